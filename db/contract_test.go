@@ -1,0 +1,235 @@
+package db_test
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/test/services"
+)
+
+var terms = db.Terms{Ratios: cloud.Ratios{CPU: 4, RAM: 1.5, Disk: 1}}
+
+func TestSQLite(t *testing.T) {
+	contract(t, func(t *testing.T) string { return "sqlite://" + filepath.Join(t.TempDir(), "a dir?#%.db") })
+}
+
+func TestMariaDB(t *testing.T) {
+	server := services.StartMariaDB(t)
+	contract(t, func(t *testing.T) string { return server.NewDatabase(t) })
+
+	t.Run("a deadlock runs the whole transaction again", func(t *testing.T) {
+		database := migrated(t, server.NewDatabase(t))
+		addHost(t, database, "a")
+		addHost(t, database, "b")
+		var attempts atomic.Int64
+		var holdingOne, both sync.WaitGroup
+		holdingOne.Add(2)
+		for _, order := range [][2]string{{"a", "b"}, {"b", "a"}} {
+			meet := sync.OnceFunc(func() { holdingOne.Done(); holdingOne.Wait() })
+			both.Go(func() {
+				assert.NoError(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
+					attempts.Add(1)
+					for _, name := range order {
+						if _, err := db.One[db.Host](db.Locked(tx).Where("name = ?", name), db.ErrNoRow); err != nil {
+							return err
+						}
+						meet()
+					}
+					return nil
+				}))
+			})
+		}
+		both.Wait()
+		assert.EqualValues(t, 3, attempts.Load())
+	})
+
+	t.Run("a database that is out of reach is Unavailable", func(t *testing.T) {
+		url := server.NewDatabase(t)
+		address := url[strings.Index(url, "@")+1 : strings.LastIndex(url, "/")]
+		proxy := services.StartProxy(t, address)
+		database := migrated(t, strings.Replace(url, address, proxy.Address, 1))
+		cut := func([]byte) bool { return false }
+		proxy.Alter.Store(&cut)
+		_, err := db.All[db.Host](database.Read(t.Context()))
+		assert.True(t, fault.Is(err, fault.Unavailable), err)
+		err = database.Tx(t.Context(), func(*gorm.DB) error { return nil })
+		assert.True(t, fault.Is(err, fault.Unavailable), err)
+	})
+}
+
+func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
+	for _, url := range []string{"", "postgres://u:hunter2@h/db", "mysql://u:hunter2@h", "mysql://u:hunter2%@h/db"} {
+		_, err := db.Open(t.Context(), url)
+		require.ErrorContains(t, err, "must look like")
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+// contract holds what the roles rely on, whichever database they have.
+func contract(t *testing.T, newURL func(*testing.T) string) {
+	t.Run("the schema is versioned", func(t *testing.T) {
+		database := open(t, newURL(t))
+		require.ErrorContains(t, database.CheckSchema(t.Context()), "ferry db migrate")
+		version, err := database.Migrate(t.Context())
+		require.NoError(t, err)
+		addHost(t, database, "kept")
+
+		// As if the migration had been interrupted before it was recorded.
+		require.NoError(t, database.Read(t.Context()).Exec("DELETE FROM schema_versions WHERE version_id = ?", version).Error)
+		_, err = database.Migrate(t.Context())
+		require.NoError(t, err)
+		kept, err := db.Exists[db.Host](database.Read(t.Context()))
+		require.NoError(t, err)
+		assert.True(t, kept)
+
+		require.NoError(t, database.Read(t.Context()).Exec("INSERT INTO schema_versions (version_id, is_applied) VALUES (999, true)").Error)
+		require.ErrorContains(t, database.CheckSchema(t.Context()), "upgrade Ferry")
+	})
+
+	t.Run("text and times come back as they went in, and names compare exactly", func(t *testing.T) {
+		database := migrated(t, newURL(t))
+		now := db.Now()
+		want := db.Server{
+			ID: "s", Name: `数据库 🚢 '; DROP TABLE servers; -- \`, Metadata: map[string]string{"ключ": "<b>"},
+			CreatedAt: now, UpdatedAt: now, LaunchedAt: &now, Fault: fault.New(fault.NoHost, "none"),
+		}
+		write(t, database, func(tx *gorm.DB) error { return tx.Create(&want).Error })
+		got, err := db.One[db.Server](database.Read(t.Context()).Where("name = ?", want.Name), db.ErrNoRow)
+		require.NoError(t, err)
+		assert.Equal(t, want.Metadata, got.Metadata)
+		assert.Equal(t, want.Fault, got.Fault)
+		assert.True(t, got.LaunchedAt.Equal(now), "%v is not %v", got.LaunchedAt, now)
+		assert.Nil(t, got.TerminatedAt)
+
+		taken := errors.New("taken")
+		for i, name := range []string{"web", "Web", "web ", "wéb"} {
+			write(t, database, func(tx *gorm.DB) error { return db.Insert(tx, &db.Project{ID: fmt.Sprint(i), Name: name}, taken) })
+		}
+		require.ErrorIs(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
+			return db.Insert(tx, &db.Project{ID: "x", Name: "web"}, taken)
+		}), taken)
+	})
+
+	t.Run("an update writes zeros, finds an unchanged row and never revives a deleted one", func(t *testing.T) {
+		database := migrated(t, newURL(t))
+		write(t, database, func(tx *gorm.DB) error { return tx.Create(&db.Project{ID: "p", Enabled: true}).Error })
+		for range 2 {
+			write(t, database, func(tx *gorm.DB) error { return db.Update(tx, &db.Project{ID: "p"}, "enabled") })
+		}
+		got, err := db.One[db.Project](database.Read(t.Context()), db.ErrNoRow)
+		require.NoError(t, err)
+		assert.False(t, got.Enabled)
+
+		write(t, database, func(tx *gorm.DB) error { return tx.Delete(&got).Error })
+		require.ErrorIs(t, database.Tx(t.Context(), func(tx *gorm.DB) error { return db.Update(tx, &got, "enabled") }), db.ErrNoRow)
+	})
+
+	t.Run("racing claims fill a host exactly", func(t *testing.T) {
+		url := newURL(t)
+		pools := []*db.DB{migrated(t, url), open(t, url)}
+		addHost(t, pools[0], "host")
+		var won atomic.Int64
+		var racers sync.WaitGroup
+		for i := range 40 {
+			racers.Go(func() {
+				err := take(t, pools[i%2], fmt.Sprint(i), cloud.Resources{VCPUs: 1, RAMMiB: 1000, DiskGiB: 1})
+				if err == nil {
+					won.Add(1)
+				} else {
+					assert.EqualError(t, err, "needs 1000 MiB of RAM, has 0")
+				}
+			})
+		}
+		racers.Wait()
+		assert.EqualValues(t, 15, won.Load(), "10,000 MiB at a ratio of 1.5")
+		assert.Equal(t, cloud.Resources{VCPUs: 15, RAMMiB: 15000, DiskGiB: 15}, used(t, pools[0]))
+	})
+
+	t.Run("a resize in place holds the larger of old and new", func(t *testing.T) {
+		database := migrated(t, newURL(t))
+		addHost(t, database, "host")
+		old := cloud.Resources{VCPUs: 1, RAMMiB: 2048, DiskGiB: 100}
+		require.NoError(t, take(t, database, "s", old))
+		require.NoError(t, take(t, database, "s", cloud.Resources{VCPUs: 2, RAMMiB: 1024, DiskGiB: 100}))
+		assert.Equal(t, cloud.Resources{VCPUs: 2, RAMMiB: 2048, DiskGiB: 100}, used(t, database))
+
+		write(t, database, func(tx *gorm.DB) error { return db.Shrink(tx, db.Claim{ServerID: "s", Host: "host", Holds: old}) })
+		assert.Equal(t, old, used(t, database))
+		require.ErrorIs(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
+			return db.Shrink(tx, db.Claim{ServerID: "s", Host: "host", Holds: old.Plus(old)})
+		}), db.ErrNoRow)
+
+		write(t, database, func(tx *gorm.DB) error { return db.Release(tx, "s", "host") })
+		assert.Zero(t, used(t, database))
+	})
+
+	t.Run("a host that changed since it was scheduled takes no claim", func(t *testing.T) {
+		database := migrated(t, newURL(t))
+		for _, change := range []string{"disabled = true", "forced_down = true", "alive_until = 0", "zone = 'other'", "foreign_ram_mib = 15000"} {
+			write(t, database, func(tx *gorm.DB) error { return tx.Exec("DELETE FROM hosts").Error })
+			addHost(t, database, "host")
+			write(t, database, func(tx *gorm.DB) error { return tx.Exec("UPDATE hosts SET " + change).Error })
+			var denial *db.Denial
+			require.ErrorAs(t, take(t, database, "s", cloud.Resources{RAMMiB: 1}), &denial, change)
+		}
+	})
+}
+
+func open(t *testing.T, url string) *db.DB {
+	t.Helper()
+	database, err := db.Open(t.Context(), url)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = database.Close() })
+	return database
+}
+
+func migrated(t *testing.T, url string) *db.DB {
+	t.Helper()
+	database := open(t, url)
+	_, err := database.Migrate(t.Context())
+	require.NoError(t, err)
+	return database
+}
+
+func write(t *testing.T, database *db.DB, fn func(*gorm.DB) error) {
+	t.Helper()
+	require.NoError(t, database.Tx(t.Context(), fn))
+}
+
+func addHost(t *testing.T, database *db.DB, name string) {
+	t.Helper()
+	write(t, database, func(tx *gorm.DB) error {
+		host := db.Host{Name: name, Total: cloud.Resources{VCPUs: 16, RAMMiB: 10000, DiskGiB: 100}, ReportedAt: db.Now()}
+		return errors.Join(tx.Create(&host).Error, tx.Model(&host).Update("alive_until", db.After(tx, time.Hour)).Error)
+	})
+}
+
+func take(t *testing.T, database *db.DB, server string, holds cloud.Resources) error {
+	return database.Tx(t.Context(), func(tx *gorm.DB) error {
+		// A read before the lock is what fixes the snapshot under REPEATABLE READ.
+		if _, err := db.Exists[db.Claim](tx); err != nil {
+			return err
+		}
+		return db.Take(tx, db.Claim{ServerID: server, Host: "host", Holds: holds}, terms)
+	})
+}
+
+func used(t *testing.T, database *db.DB) cloud.Resources {
+	t.Helper()
+	usage, err := db.Usages(database.Read(t.Context()))
+	require.NoError(t, err)
+	return usage["host"].Used
+}

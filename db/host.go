@@ -1,0 +1,43 @@
+package db
+
+import (
+	"cmp"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Host is a hypervisor and its agent: Nova's compute node and compute service in one.
+type Host struct {
+	ID   int64
+	UUID string
+	Name string
+	// Zone is the one that the host's aggregates name, or "" for the default zone.
+	Zone           string
+	IP             string
+	Facts          cloud.HostFacts `gorm:"serializer:json"`
+	Total          cloud.Resources `gorm:"embedded;embeddedPrefix:total_"`
+	Foreign        cloud.Resources `gorm:"embedded;embeddedPrefix:foreign_"`
+	FreeDiskBytes  int64
+	Disabled       bool
+	DisabledReason string
+	ForcedDown     bool
+	// AliveUntil is when, by Clock, the last heartbeat runs out.
+	AliveUntil int64
+	ReportedAt time.Time
+	// Alive is computed by the query that Hosts starts.
+	Alive bool `gorm:"->"`
+}
+
+// Hosts starts a query for hosts.
+func Hosts(tx *gorm.DB) *gorm.DB {
+	return tx.Model(&Host{}).Select("*, alive_until > " + Clock(tx) + " AS alive")
+}
+
+// Up reports whether the host can be given work.
+func (h *Host) Up() bool { return h.Alive && !h.ForcedDown }
+
+// ZoneOr returns the host's zone, given the default one.
+func (h *Host) ZoneOr(defaultZone string) string { return cmp.Or(h.Zone, defaultZone) }

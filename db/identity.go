@@ -1,0 +1,38 @@
+package db
+
+import "time"
+
+// Project owns servers and images.
+type Project struct {
+	ID          string
+	Name        string
+	Description string
+	Enabled     bool
+}
+
+// User is somebody who can log in.
+type User struct {
+	ID               string
+	Name             string
+	PasswordHash     string
+	DefaultProjectID string
+	Email            string
+	Description      string
+	Enabled          bool
+}
+
+// RoleGrant gives a user a role in a project.
+type RoleGrant struct {
+	UserID    string `gorm:"primaryKey"`
+	ProjectID string `gorm:"primaryKey"`
+	Role      string `gorm:"primaryKey"`
+}
+
+// Token is a login. Only its SHA-256 is kept, so a copy of the database logs nobody in.
+type Token struct {
+	Digest    string `gorm:"primaryKey"`
+	UserID    string
+	ProjectID string
+	IssuedAt  time.Time
+	ExpiresAt time.Time
+}

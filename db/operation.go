@@ -1,0 +1,72 @@
+package db
+
+import (
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// OperationState is how far an operation has come.
+type OperationState string
+
+// The states of an operation. The first two need a conductor.
+const (
+	Doing      OperationState = "doing"
+	Undoing    OperationState = "undoing"
+	Done       OperationState = "done"
+	Undone     OperationState = "undone"
+	Superseded OperationState = "superseded"
+)
+
+// Unfinished lists the states in which an operation needs a conductor.
+var Unfinished = []OperationState{Doing, Undoing}
+
+// Operation is one run of a workflow.
+type Operation struct {
+	ID   int64
+	Kind string
+	// Action is the name under which users see it; "" for housekeeping.
+	Action     cloud.Action
+	Subject    string
+	Generation int64
+	RequestID  string
+	UserID     string
+	ProjectID  string
+	State      OperationState
+	// Step is the one being done or undone, and Sequence counts the attempts at all steps so far.
+	Step     string
+	Sequence int64
+	// Data is the workflow's own state, as JSON.
+	Data    string
+	Failure *Failure `gorm:"serializer:json"`
+	// Owner holds the lease until LeaseUntil, by Clock. Epoch rises with each new owner.
+	Owner      string
+	Epoch      int64
+	LeaseUntil int64
+	CreatedAt  time.Time
+	FinishedAt *time.Time
+}
+
+// Failure is why an operation was turned back.
+type Failure struct {
+	Step  string       `json:"step"`
+	Host  string       `json:"host,omitempty"`
+	Cause *fault.Error `json:"cause"`
+}
+
+// Step is the record of one step being done or undone.
+type Step struct {
+	ID          int64
+	OperationID int64
+	Name        string
+	Undoing     bool
+	Host        string
+	BytesDone   int64
+	BytesTotal  int64
+	// Waiting is why the step is held up; Error is why it failed.
+	Waiting    *fault.Error `gorm:"serializer:json"`
+	Error      *fault.Error `gorm:"serializer:json"`
+	StartedAt  time.Time
+	FinishedAt *time.Time
+}

@@ -1,0 +1,88 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+const maxDeadlockRetries = 10
+
+// ErrNoRow means that an update found no row that met its conditions.
+var ErrNoRow = errors.New("the row is gone or has changed")
+
+// Tx runs fn in a transaction. After a deadlock it runs fn again, so fn must start afresh each time.
+func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
+	if d.engine == engineSQLite {
+		select {
+		case d.writer <- struct{}{}:
+			defer func() { <-d.writer }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	delay := backoff.Delay{Min: 5 * time.Millisecond, Max: 200 * time.Millisecond}
+	for attempt := 0; ; attempt++ {
+		err := d.Read(ctx).Transaction(fn)
+		if !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
+			return classify(err)
+		}
+	}
+}
+
+// Locked makes a query lock the rows that it reads until the transaction ends.
+func Locked(tx *gorm.DB) *gorm.DB {
+	return tx.Clauses(clause.Locking{Strength: clause.LockingStrengthUpdate})
+}
+
+// One returns the query's first row, or missing if it has none.
+func One[Row any](query *gorm.DB, missing error) (Row, error) {
+	var row Row
+	result := query.Limit(1).Find(&row)
+	if result.Error == nil && result.RowsAffected == 0 {
+		return row, missing
+	}
+	return row, result.Error
+}
+
+// All returns the query's rows.
+func All[Row any](query *gorm.DB) ([]Row, error) {
+	var rows []Row
+	err := query.Find(&rows).Error
+	return rows, err
+}
+
+// Exists reports whether the query has a row.
+func Exists[Row any](query *gorm.DB) (bool, error) {
+	var count int64
+	err := query.Model(new(Row)).Count(&count).Error
+	return count > 0, err
+}
+
+// Update writes the named columns of row, zero values too, and never creates it.
+func Update[Row any](tx *gorm.DB, row *Row, columns ...string) error {
+	result := tx.Model(row).Select(columns).Updates(row)
+	if result.Error == nil && result.RowsAffected == 0 {
+		return fmt.Errorf("update %s: %w", result.Statement.Table, ErrNoRow)
+	}
+	return result.Error
+}
+
+// Insert creates row, or returns taken if one of its unique values is in use.
+func Insert[Row any](tx *gorm.DB, row *Row, taken error) error {
+	return OnDuplicate(tx.Create(row).Error, taken)
+}
+
+// OnDuplicate replaces the error of a unique value that is in use.
+func OnDuplicate(err, taken error) error {
+	if errors.Is(err, gorm.ErrDuplicatedKey) {
+		return taken
+	}
+	return err
+}

@@ -1,0 +1,26 @@
+package cloud
+
+import "slices"
+
+// The built-in roles. Each implies those after it.
+const (
+	RoleAdmin  = "admin"
+	RoleMember = "member"
+	RoleReader = "reader"
+)
+
+// Caller is who asked for something.
+type Caller struct {
+	UserID    string   `json:"user_id"`
+	ProjectID string   `json:"project_id"`
+	Roles     []string `json:"roles"`
+}
+
+// Has reports whether the caller holds role.
+func (c Caller) Has(role string) bool { return slices.Contains(c.Roles, role) }
+
+// Admin reports whether the caller administers the whole cloud.
+func (c Caller) Admin() bool { return c.Has(RoleAdmin) }
+
+// Sees reports whether the caller may know of what project owns.
+func (c Caller) Sees(project string) bool { return c.Admin() || c.ProjectID == project }

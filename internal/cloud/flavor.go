@@ -1,0 +1,29 @@
+package cloud
+
+// Flavor is a server size. A server keeps its own copy, which outlives the catalogue's.
+type Flavor struct {
+	// Key is never reused, unlike ID. Nova's migration records call it the instance type id.
+	Key          int64             `json:"key"`
+	ID           string            `json:"id"`
+	Name         string            `json:"name"`
+	VCPUs        int64             `json:"vcpus"`
+	RAMMiB       int64             `json:"ram_mib"`
+	RootGiB      int64             `json:"root_gib"`
+	EphemeralGiB int64             `json:"ephemeral_gib"`
+	SwapMiB      int64             `json:"swap_mib"`
+	ExtraSpecs   map[string]string `json:"extra_specs,omitempty"`
+}
+
+// RootBytes is the root disk's size. A flavor with no root size takes the image's.
+func (f Flavor) RootBytes(base Base) int64 {
+	if f.RootGiB == 0 {
+		return base.VirtualSize
+	}
+	return f.RootGiB * GiB
+}
+
+// Needs is what a server of this flavor claims on its host.
+func (f Flavor) Needs(base Base) Resources {
+	disks := f.RootBytes(base) + f.EphemeralGiB*GiB + f.SwapMiB*MiB
+	return Resources{VCPUs: f.VCPUs, RAMMiB: f.RAMMiB, DiskGiB: (disks + GiB - 1) / GiB}
+}

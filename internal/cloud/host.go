@@ -1,0 +1,38 @@
+package cloud
+
+// HostFacts is what an agent knows of its hypervisor.
+type HostFacts struct {
+	// HypervisorType is "QEMU", or SimulatedHypervisor.
+	HypervisorType string `json:"hypervisor_type"`
+	// HypervisorVersion packs 7.2.1 as 7002001.
+	HypervisorVersion int64       `json:"hypervisor_version"`
+	Supported         []GuestType `json:"supported"`
+	CPU               CPUInfo     `json:"cpu"`
+}
+
+// SimulatedHypervisor labels hosts that run no real guests.
+const SimulatedHypervisor = "simulated"
+
+// GuestType is a kind of guest that a host can run.
+type GuestType struct {
+	Arch       string `json:"arch"`
+	Hypervisor string `json:"hypervisor"`
+	Mode       string `json:"mode"`
+}
+
+// CPUInfo describes a host's processor, with the keys of Nova's cpu_info.
+type CPUInfo struct {
+	Arch     string      `json:"arch"`
+	Model    string      `json:"model"`
+	Vendor   string      `json:"vendor"`
+	Topology CPUTopology `json:"topology"`
+	Features []string    `json:"features"`
+}
+
+// CPUTopology is the layout of a host's processors.
+type CPUTopology struct {
+	Cells   int `json:"cells"`
+	Sockets int `json:"sockets"`
+	Cores   int `json:"cores"`
+	Threads int `json:"threads"`
+}

@@ -1,0 +1,108 @@
+// Package cloud holds the domain types that every role shares. Many are stored or sent as JSON,
+// so their field tags and constant values never change.
+package cloud
+
+import "fmt"
+
+// Sizes in bytes.
+const (
+	MiB int64 = 1 << 20
+	GiB int64 = 1 << 30
+)
+
+// Resources is an amount of a host's capacity.
+type Resources struct {
+	VCPUs   int64 `json:"vcpus" gorm:"column:vcpus"`
+	RAMMiB  int64 `json:"ram_mib" gorm:"column:ram_mib"`
+	DiskGiB int64 `json:"disk_gib" gorm:"column:disk_gib"`
+}
+
+// Plus adds other to r.
+func (r Resources) Plus(other Resources) Resources {
+	return Resources{r.VCPUs + other.VCPUs, r.RAMMiB + other.RAMMiB, r.DiskGiB + other.DiskGiB}
+}
+
+// Max takes the larger of each resource.
+func (r Resources) Max(other Resources) Resources {
+	return Resources{max(r.VCPUs, other.VCPUs), max(r.RAMMiB, other.RAMMiB), max(r.DiskGiB, other.DiskGiB)}
+}
+
+// Resource names one kind of capacity.
+type Resource uint8
+
+// The kinds of capacity.
+const (
+	RAM Resource = iota + 1
+	CPU
+	Disk
+)
+
+func (r Resource) String() string {
+	return [...]string{RAM: "MiB of RAM", CPU: "vCPUs", Disk: "GiB of disk"}[r]
+}
+
+// Of picks one resource.
+func (r *Resources) Of(kind Resource) int64 {
+	switch kind {
+	case RAM:
+		return r.RAMMiB
+	case CPU:
+		return r.VCPUs
+	default:
+		return r.DiskGiB
+	}
+}
+
+// Ratios say how far each resource may be overcommitted.
+type Ratios struct {
+	CPU  float64 `json:"cpu"`
+	RAM  float64 `json:"ram"`
+	Disk float64 `json:"disk"`
+}
+
+func (r *Ratios) of(kind Resource) float64 {
+	switch kind {
+	case RAM:
+		return r.RAM
+	case CPU:
+		return r.CPU
+	default:
+		return r.Disk
+	}
+}
+
+// Capacity is a host's room. The scheduler and the ledger both judge by it, so they cannot disagree.
+type Capacity struct {
+	Total, Used Resources
+	Ratios      Ratios
+}
+
+// Shortfall says what a host lacks. The zero value means that it lacks nothing.
+type Shortfall struct {
+	Lacks     Resource
+	Need, Has int64
+}
+
+func (s Shortfall) String() string {
+	return fmt.Sprintf("needs %d %s, has %d", s.Need, s.Lacks, s.Has)
+}
+
+// Summary words the shortfall for an owner, who is not told of a host's usage.
+func (s Shortfall) Summary() string {
+	return fmt.Sprintf("no room for %d %s", s.Need, s.Lacks)
+}
+
+// Check judges one resource for a server that wants want and already holds held, as part of Used.
+// No single server may exceed the physical total, whatever the ratio.
+func (c *Capacity) Check(kind Resource, want, held *Resources) Shortfall {
+	need, own := want.Of(kind), held.Of(kind)
+	if need <= own {
+		return Shortfall{}
+	}
+	total := c.Total.Of(kind)
+	has := min(total, int64(float64(total)*c.Ratios.of(kind))-c.Used.Of(kind)+own)
+	if need > has {
+		return Shortfall{Lacks: kind, Need: need, Has: max(has, 0)}
+	}
+	return Shortfall{}
+}

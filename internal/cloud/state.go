@@ -1,0 +1,97 @@
+package cloud
+
+// VMState is a server's stable state, in Nova's words.
+type VMState string
+
+// The stable states.
+const (
+	Building VMState = "building"
+	Active   VMState = "active"
+	Stopped  VMState = "stopped"
+	Resized  VMState = "resized"
+	Errored  VMState = "error"
+	Deleted  VMState = "deleted"
+)
+
+// TaskState is what is being done to a server, in Nova's words.
+type TaskState string
+
+// The task states.
+const (
+	NoTask          TaskState = ""
+	Scheduling      TaskState = "scheduling"
+	Spawning        TaskState = "spawning"
+	PoweringOff     TaskState = "powering-off"
+	PoweringOn      TaskState = "powering-on"
+	ResizePrep      TaskState = "resize_prep"
+	ResizeMigrating TaskState = "resize_migrating"
+	ResizeFinish    TaskState = "resize_finish"
+	ResizeReverting TaskState = "resize_reverting"
+	Deleting        TaskState = "deleting"
+)
+
+// Status is the one word that the API shows for the two states.
+func Status(vm VMState, task TaskState) string {
+	switch task {
+	case ResizePrep, ResizeMigrating, ResizeFinish:
+		return "RESIZE"
+	case ResizeReverting:
+		return "REVERT_RESIZE"
+	default:
+		return statusOf[vm]
+	}
+}
+
+var statusOf = map[VMState]string{
+	Building: "BUILD", Active: "ACTIVE", Stopped: "SHUTOFF",
+	Resized: "VERIFY_RESIZE", Errored: "ERROR", Deleted: "DELETED",
+}
+
+// MoveKind tells a resize from a cold migration.
+type MoveKind string
+
+// The kinds of move, as Nova's migration_type names them.
+const (
+	Resize    MoveKind = "resize"
+	Migration MoveKind = "migration"
+)
+
+// MoveStatus is a move's state, in the words of Nova's migration records.
+type MoveStatus string
+
+// The states of a move.
+const (
+	PreMigrating  MoveStatus = "pre-migrating"
+	Migrating     MoveStatus = "migrating"
+	PostMigrating MoveStatus = "post-migrating"
+	MoveFinished  MoveStatus = "finished"
+	Confirming    MoveStatus = "confirming"
+	Confirmed     MoveStatus = "confirmed"
+	Reverting     MoveStatus = "reverting"
+	Reverted      MoveStatus = "reverted"
+	MoveFailed    MoveStatus = "error"
+	MoveCancelled MoveStatus = "cancelled"
+)
+
+// Action names something done to a server, as Nova's instance actions do.
+type Action string
+
+// The actions.
+const (
+	ActionCreate  Action = "create"
+	ActionDelete  Action = "delete"
+	ActionStart   Action = "start"
+	ActionStop    Action = "stop"
+	ActionResize  Action = "resize"
+	ActionMigrate Action = "migrate"
+	ActionConfirm Action = "confirmResize"
+	ActionRevert  Action = "revertResize"
+)
+
+// AtRest is the state of a server whose guest is, or is not, running.
+func AtRest(running bool) VMState {
+	if running {
+		return Active
+	}
+	return Stopped
+}

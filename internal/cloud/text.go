@@ -1,0 +1,49 @@
+package cloud
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// MaxNameLength is the most characters in a name, a key or a short value.
+const MaxNameLength = 255
+
+// CheckName refuses a name that is empty, too long, or could not be shown as it was given.
+func CheckName(field, name string) error {
+	switch {
+	case name == "":
+		return fault.New(fault.Invalid, "%s must not be empty", field)
+	case strings.TrimSpace(name) != name:
+		return fault.New(fault.Invalid, "%s must not start or end with white space", field)
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return fault.New(fault.Invalid, "%s must not hold control characters", field)
+	}
+	return CheckText(field, name, MaxNameLength)
+}
+
+// CheckText refuses text that is longer than limit characters, or that a database would alter.
+func CheckText(field, text string, limit int) error {
+	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+		return fault.New(fault.Invalid, "%s must be UTF-8 text with no NUL", field)
+	}
+	if n := utf8.RuneCountInString(text); n > limit {
+		return fault.New(fault.Invalid, "%s has %d characters; the limit is %d", field, n, limit)
+	}
+	return nil
+}
+
+// CheckPairs refuses metadata with a bad key or an overlong value.
+func CheckPairs(field string, pairs map[string]string) error {
+	for key, value := range pairs {
+		if err := CheckName("a key of "+field, key); err != nil {
+			return err
+		}
+		if err := CheckText(field+" "+key, value, MaxNameLength); err != nil {
+			return err
+		}
+	}
+	return nil
+}

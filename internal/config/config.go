@@ -1,0 +1,162 @@
+// Package config holds Ferry's settings, their defaults, and how they are read from TOML.
+// etc/ferry.toml describes each one.
+package config
+
+import (
+	"os"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Config is every setting. Each role reads the sections that concern it.
+type Config struct {
+	Log       Log       `toml:"log"`
+	Database  Database  `toml:"database"`
+	Bus       Bus       `toml:"bus"`
+	API       API       `toml:"api"`
+	Images    Images    `toml:"images"`
+	Conductor Conductor `toml:"conductor"`
+	Resize    Resize    `toml:"resize"`
+	Scheduler Scheduler `toml:"scheduler"`
+	Compute   Compute   `toml:"compute"`
+	Libvirt   Libvirt   `toml:"libvirt"`
+	Transfer  Transfer  `toml:"transfer"`
+	Sim       Sim       `toml:"sim"`
+}
+
+// Log is the [log] section.
+type Log struct {
+	Level string `toml:"level"`
+}
+
+// Database is the [database] section.
+type Database struct {
+	Connection string `toml:"connection"`
+}
+
+// Bus is the [bus] section.
+type Bus struct {
+	TransportURL    string   `toml:"transport_url"`
+	ResponseTimeout Duration `toml:"rpc_response_timeout"`
+}
+
+// API is the [api] section.
+type API struct {
+	Listen          string   `toml:"listen"`
+	PublicURL       string   `toml:"public_url"`
+	Region          string   `toml:"region"`
+	TokenExpiration Duration `toml:"token_expiration"`
+}
+
+// Images is the [images] section.
+type Images struct {
+	Path    string `toml:"path"`
+	SizeCap Size   `toml:"image_size_cap"`
+	URL     string `toml:"url"`
+}
+
+// Conductor is the [conductor] section.
+type Conductor struct {
+	ServiceDownTime Duration `toml:"service_down_time"`
+	ShutdownTimeout Duration `toml:"shutdown_timeout"`
+}
+
+// Resize is the [resize] section.
+type Resize struct {
+	SameHost      string `toml:"same_host"`
+	AllowDownsize bool   `toml:"allow_downsize"`
+}
+
+// Scheduler is the [scheduler] section.
+type Scheduler struct {
+	EnabledFilters      List   `toml:"enabled_filters"`
+	RAMAllocationRatio  Number `toml:"ram_allocation_ratio"`
+	CPUAllocationRatio  Number `toml:"cpu_allocation_ratio"`
+	DiskAllocationRatio Number `toml:"disk_allocation_ratio"`
+	RAMWeightMultiplier Number `toml:"ram_weight_multiplier"`
+	MaxAttempts         int    `toml:"max_attempts"`
+	DefaultZone         string `toml:"default_availability_zone"`
+}
+
+// Ratios gathers the allocation ratios.
+func (s Scheduler) Ratios() cloud.Ratios {
+	return cloud.Ratios{CPU: float64(s.CPUAllocationRatio), RAM: float64(s.RAMAllocationRatio), Disk: float64(s.DiskAllocationRatio)}
+}
+
+// Compute is the [compute] section.
+type Compute struct {
+	Host           string   `toml:"host"`
+	Driver         string   `toml:"driver"`
+	StatePath      string   `toml:"state_path"`
+	ReportInterval Duration `toml:"report_interval"`
+	BootIDFile     string   `toml:"boot_id_file"`
+	VCPUs          int64    `toml:"vcpus"`
+	MemoryMB       int64    `toml:"memory_mb"`
+	DiskGB         int64    `toml:"disk_gb"`
+}
+
+// Libvirt is the [libvirt] section.
+type Libvirt struct {
+	ConnectionURI string `toml:"connection_uri"`
+	VirtType      string `toml:"virt_type"`
+}
+
+// Transfer is the [transfer] section.
+type Transfer struct {
+	Listen       string   `toml:"listen"`
+	Advertise    string   `toml:"advertise"`
+	Precopy      bool     `toml:"precopy"`
+	Bandwidth    Rate     `toml:"bandwidth"`
+	StallTimeout Duration `toml:"stall_timeout"`
+}
+
+// Sim is the [sim] section.
+type Sim struct {
+	StepDelay Duration `toml:"step_delay"`
+}
+
+// The values of compute.driver.
+const (
+	DriverLibvirt = "libvirt"
+	DriverSim     = "sim"
+)
+
+// Default returns the settings that hold where a file says nothing.
+func Default() Config {
+	return Config{
+		Log:       Log{Level: "info"},
+		Bus:       Bus{ResponseTimeout: seconds(15)},
+		API:       API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600)},
+		Images:    Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
+		Conductor: Conductor{ServiceDownTime: seconds(20), ShutdownTimeout: seconds(60)},
+		Resize:    Resize{SameHost: "allow"},
+		Scheduler: Scheduler{
+			EnabledFilters: List{
+				"RetryFilter", "AvailabilityZoneFilter", "RamFilter", "ComputeFilter",
+				"ComputeCapabilitiesFilter", "ImagePropertiesFilter", "CoreFilter", "DiskFilter",
+			},
+			RAMAllocationRatio: 1.5, CPUAllocationRatio: 4, DiskAllocationRatio: 1,
+			RAMWeightMultiplier: 1, MaxAttempts: 3, DefaultZone: "nova",
+		},
+		Compute: Compute{
+			Host: shortHostname(), Driver: DriverLibvirt, StatePath: "/var/lib/ferry/compute",
+			ReportInterval: seconds(5), BootIDFile: "/proc/sys/kernel/random/boot_id",
+		},
+		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto"},
+		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
+	}
+}
+
+func seconds(n time.Duration) Duration { return Duration{n * time.Second} }
+
+// shortHostname falls back to a name that is valid, so that roles which do not use it still start.
+func shortHostname() string {
+	name, err := os.Hostname()
+	name, _, _ = strings.Cut(name, ".")
+	if err != nil || !hostName.MatchString(name) {
+		return "localhost"
+	}
+	return name
+}

@@ -1,0 +1,118 @@
+// Package process runs child processes that never outlive their parent.
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Child is a running process in a process group of its own, so that Ctrl-C reaches only its parent.
+type Child struct {
+	cmd  *exec.Cmd
+	done chan struct{}
+	err  error
+}
+
+// Start runs cmd. The kernel kills the child if this process dies.
+func Start(cmd *exec.Cmd) (*Child, error) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid = true
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	child := &Child{cmd: cmd, done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// The death signal follows the thread that forked, so that thread must outlast the child.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			child.err = cmd.Wait()
+			close(child.done)
+		}
+	}()
+	return child, <-started
+}
+
+// PID is the child's process id.
+func (c *Child) PID() int { return c.cmd.Process.Pid }
+
+// Done is closed once the child has exited.
+func (c *Child) Done() <-chan struct{} { return c.done }
+
+// Wait returns how the child exited.
+func (c *Child) Wait() error {
+	<-c.done
+	return c.err
+}
+
+// Stop sends SIGTERM, and SIGKILL once grace has passed. It returns how the child exited.
+func (c *Child) Stop(grace time.Duration) error {
+	_ = c.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has exited
+	select {
+	case <-c.done:
+	case <-time.After(grace):
+		_ = c.cmd.Process.Kill()
+	}
+	return c.Wait()
+}
+
+// Output runs a program to its end and returns what it printed. A failure quotes its error output.
+func Output(cmd *exec.Cmd) (string, error) {
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	child, err := Start(cmd)
+	if err == nil {
+		err = child.Wait()
+	}
+	if err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Path), err, strings.TrimSpace(stderr.String()))
+	}
+	return stdout.String(), nil
+}
+
+// Run is Output for a program found by Find.
+func Run(ctx context.Context, name string, args ...string) (string, error) {
+	path, err := Find(name)
+	if err != nil {
+		return "", err
+	}
+	return Output(exec.CommandContext(ctx, path, args...))
+}
+
+// Find looks for a program on the PATH, then in the sbin directories that ordinary users' PATH lacks.
+func Find(name string) (string, error) {
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	for _, dir := range []string{"/usr/sbin", "/sbin"} {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed", name)
+}
+
+// FreePort finds a loopback port for a child to listen on.
+func FreePort() (int, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return 0, err
+	}
+	address, ok := listener.Addr().(*net.TCPAddr)
+	if !ok {
+		return 0, errors.Join(os.ErrInvalid, listener.Close())
+	}
+	return address.Port, listener.Close()
+}

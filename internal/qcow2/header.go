@@ -1,0 +1,154 @@
+// Package qcow2 reads an image's header, so that a file can be judged before any tool opens it.
+// The layout is that of docs/interop/qcow2 in QEMU's source.
+package qcow2
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	magic = "QFI\xfb"
+
+	version2Length = 72
+	version3Length = 104
+	maxBackingName = 1023
+	minClusterBits = 9
+	maxClusterBits = 21
+	maxSize        = 1 << 61 // the most that QEMU's tables can address
+
+	featureDirty       = 1 << 0
+	featureCorrupt     = 1 << 1
+	featureDataFile    = 1 << 2
+	featureCompression = 1 << 3
+	featureExtendedL2  = 1 << 4
+	knownFeatures      = featureDirty | featureCorrupt | featureDataFile | featureCompression | featureExtendedL2
+
+	extensionEnd      = 0
+	extensionDataFile = 0x44415441
+)
+
+// Errors that Read returns for files that must not be used.
+var (
+	ErrNotQcow2 = errors.New("it does not start with a qcow2 header")
+	ErrDataFile = errors.New("it refers to an outside data file")
+)
+
+// Header is what Ferry needs to know of a qcow2 file.
+type Header struct {
+	// Size is the size that the guest sees, in bytes.
+	Size int64
+	// Backing is the backing file's name as stored, or "". It is untrusted.
+	Backing string
+}
+
+// fixedHeader is the start of the file; a version 2 file ends it before Incompatible.
+type fixedHeader struct {
+	Magic         [4]byte
+	Version       uint32
+	BackingOffset uint64
+	BackingLength uint32
+	ClusterBits   uint32
+	Size          uint64
+	Encryption    uint32
+	_             [36]byte
+	Incompatible  uint64
+	_             [20]byte
+	Length        uint32
+}
+
+// HasMagic reports whether the file starts like a qcow2 image.
+func HasMagic(file io.ReaderAt) bool {
+	var start [len(magic)]byte
+	_, err := file.ReadAt(start[:], 0)
+	return err == nil && string(start[:]) == magic
+}
+
+// Read parses a header. It refuses a file that is damaged, encrypted, or keeps its data elsewhere.
+func Read(file io.ReaderAt) (Header, error) {
+	if !HasMagic(file) {
+		return Header{}, ErrNotQcow2
+	}
+	var h fixedHeader
+	if err := binary.Read(io.NewSectionReader(file, 0, version3Length), binary.BigEndian, &h); err != nil {
+		return Header{}, errors.New("its qcow2 header is cut short")
+	}
+	if h.Version == 2 {
+		h.Incompatible, h.Length = 0, version2Length
+	}
+	if err := h.check(); err != nil {
+		return Header{}, err
+	}
+	if err := h.checkExtensions(file); err != nil {
+		return Header{}, err
+	}
+	backing, err := h.backingName(file)
+	return Header{Size: int64(h.Size), Backing: backing}, err
+}
+
+// ReadStandalone is Read for a base image, which may not have a backing file either.
+func ReadStandalone(file io.ReaderAt) (Header, error) {
+	header, err := Read(file)
+	if err == nil && header.Backing != "" {
+		err = fmt.Errorf("it refers to an outside backing file, %q; flatten it with qemu-img convert", header.Backing)
+	}
+	return header, err
+}
+
+func (h *fixedHeader) check() error {
+	switch {
+	case h.Version != 2 && h.Version != 3:
+		return fmt.Errorf("it has qcow2 version %d; only 2 and 3 exist", h.Version)
+	case h.Incompatible&featureDataFile != 0:
+		return ErrDataFile
+	case h.Incompatible&featureCorrupt != 0:
+		return errors.New("QEMU has marked it as corrupt")
+	case h.Incompatible&^knownFeatures != 0:
+		return fmt.Errorf("it uses unknown qcow2 features (%#x)", h.Incompatible&^knownFeatures)
+	case h.Encryption != 0:
+		return errors.New("it is encrypted")
+	case h.ClusterBits < minClusterBits || h.ClusterBits > maxClusterBits, h.Size > maxSize,
+		h.Version == 3 && h.Length < version3Length:
+		return errors.New("its qcow2 header is damaged")
+	}
+	return nil
+}
+
+// checkExtensions looks for a data file's name, which some QEMU versions open without its feature bit.
+func (h *fixedHeader) checkExtensions(file io.ReaderAt) error {
+	end := uint64(1) << h.ClusterBits
+	if h.BackingOffset != 0 {
+		end = min(end, h.BackingOffset)
+	}
+	var entry [8]byte
+	for at := uint64(h.Length); at < end; {
+		if _, err := file.ReadAt(entry[:], int64(at)); err != nil {
+			return errors.New("its qcow2 header is cut short")
+		}
+		switch binary.BigEndian.Uint32(entry[:4]) {
+		case extensionEnd:
+			return nil
+		case extensionDataFile:
+			return ErrDataFile
+		}
+		padded := (uint64(binary.BigEndian.Uint32(entry[4:])) + 7) &^ 7
+		at += uint64(len(entry)) + padded
+	}
+	return nil
+}
+
+func (h *fixedHeader) backingName(file io.ReaderAt) (string, error) {
+	if h.BackingOffset == 0 {
+		return "", nil
+	}
+	if h.BackingLength > maxBackingName || h.BackingOffset > 1<<h.ClusterBits {
+		return "", errors.New("its backing file's name is damaged")
+	}
+	name := make([]byte, h.BackingLength)
+	if _, err := file.ReadAt(name, int64(h.BackingOffset)); err != nil {
+		return "", errors.New("its backing file's name is cut short")
+	}
+	return string(name), nil
+}

@@ -1,0 +1,64 @@
+package wire
+
+import "github.com/ferry/ferry/internal/cloud"
+
+// SelectHosts ranks the hosts for a server. It fails with fault.NoHost, and the reasons, when none fits.
+const SelectHosts Method[Placement, Ranking] = "select_hosts"
+
+// Placement describes a server in need of a host.
+type Placement struct {
+	Needs           cloud.Resources   `json:"needs"`
+	ExtraSpecs      map[string]string `json:"extra_specs,omitempty"`
+	ImageProperties map[string]string `json:"image_properties,omitempty"`
+	// Zone is the only zone allowed, and Host the only host; "" allows any.
+	Zone string `json:"zone,omitempty"`
+	Host string `json:"host,omitempty"`
+	// Source is where a moving server is now.
+	Source *Source `json:"source,omitempty"`
+	// Tried lists hosts that were given the server and refused it; RetryFilter rules them out.
+	Tried []Refusal `json:"tried,omitempty"`
+	// Denied lists hosts on which the ledger has refused the claim; they are always ruled out.
+	Denied []Refusal `json:"denied,omitempty"`
+}
+
+// Source is the host that a server moves from.
+type Source struct {
+	Host string `json:"host"`
+	// Held is the server's present claim there.
+	Held cloud.Resources `json:"held"`
+	Stay Stay            `json:"stay"`
+}
+
+// Stay says whether a move may end on its source. The values are those of resize.same_host.
+type Stay string
+
+// The choices of Stay.
+const (
+	StayNever  Stay = "never"
+	StayAllow  Stay = "allow"
+	StayPrefer Stay = "prefer"
+)
+
+// Refusal is why one host did not take a server.
+type Refusal struct {
+	Host string `json:"host"`
+	// Summary is for the owner's tally, and Reason for administrators.
+	Summary string `json:"summary"`
+	Reason  string `json:"reason"`
+}
+
+// Ranking lists the hosts that fit, best first.
+type Ranking struct {
+	Hosts []Candidate `json:"hosts"`
+}
+
+// Candidate is a host that fits, and the terms on which the ledger is to judge the claim.
+type Candidate struct {
+	Host string `json:"host"`
+	// Zone is the one that the host's aggregates name; "" for the default zone.
+	Zone   string       `json:"zone"`
+	Ratios cloud.Ratios `json:"ratios"`
+}
+
+// NoValidHost opens every fault.NoHost. Scripts written for Nova look for these words.
+const NoValidHost = "No valid host was found."

@@ -1,0 +1,152 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// TaskKind names a task and ties its arguments to its result. Every task is safe to run twice.
+type TaskKind[Args, Result any] string
+
+// The tasks of a server's life.
+const (
+	// Spawn makes a server's first copy and starts it.
+	Spawn TaskKind[NewCopy, None] = "spawn"
+	// PowerOn starts a copy, unless it is sealed.
+	PowerOn TaskKind[CopyRef, None] = "power_on"
+	// PowerOff shuts the guest down.
+	PowerOff TaskKind[Shutdown, None] = "power_off"
+	// Destroy removes all that a host has of a server.
+	Destroy TaskKind[None, None] = "destroy"
+)
+
+// The tasks of a move.
+const (
+	// CheckCopy fails unless the copy is whole.
+	CheckCopy TaskKind[CopyRef, CopyReport] = "check_copy"
+	// PrepResize readies a destination.
+	PrepResize TaskKind[Preparation, Prepared] = "prep_resize"
+	// SendBase gives a destination the base image that it could not download.
+	SendBase TaskKind[Sending, Sent] = "send_base"
+	// Precopy sends what it can of the disks while the guest runs.
+	Precopy TaskKind[Sending, Sent] = "precopy"
+	// ResizeInstance seals the source, shuts its guest down and sends the rest.
+	ResizeInstance TaskKind[Departure, Departed] = "resize_instance"
+	// FinishResize makes the new copy the guest.
+	FinishResize TaskKind[Arrival, Arrived] = "finish_resize"
+	// Halt seals a copy and cuts its guest's power.
+	Halt TaskKind[CopyRef, None] = "halt"
+	// Restore lifts a copy's seal and makes it the guest again.
+	Restore TaskKind[Restoration, Arrived] = "restore"
+	// Discard deletes a copy.
+	Discard TaskKind[CopyRef, None] = "discard"
+	// Merge folds a copy's layers into one overlay.
+	Merge TaskKind[CopyRef, None] = "merge"
+)
+
+// CopyRef names a copy: a server's hardware and disks as one attempt at a build or a move made them.
+// Between a move and its confirm or revert a server has two.
+type CopyRef struct {
+	Copy string `json:"copy"`
+}
+
+// NewCopy describes a copy to make.
+type NewCopy struct {
+	CopyRef
+	Machine cloud.Machine `json:"machine"`
+	// Download is nil when the image has left the catalogue.
+	Download *Download `json:"download,omitempty"`
+}
+
+// Download lets an agent fetch one image from the image API.
+type Download struct {
+	ImageID string `json:"image_id"`
+	Grant   string `json:"grant"`
+}
+
+// GrantHeader carries Download.Grant to the image API.
+const GrantHeader = "X-Ferry-Image-Grant"
+
+// Shutdown says how long the guest may take to stop before its power is cut.
+type Shutdown struct {
+	CopyRef
+	Timeout time.Duration `json:"timeout"`
+}
+
+// CopyReport describes a whole copy.
+type CopyReport struct {
+	// Bytes is the space that the copy's layers take.
+	Bytes int64 `json:"bytes"`
+	// Sizes gives each disk's size as the guest sees it.
+	Sizes map[string]int64 `json:"sizes"`
+}
+
+// Preparation asks a destination to get ready.
+type Preparation struct {
+	NewCopy
+	// Source describes the copy that this one is to replace.
+	Source CopyReport `json:"source"`
+	// Over names the copy to build upon, when the server stays on its host.
+	Over string `json:"over,omitempty"`
+}
+
+// Prepared is a destination's answer.
+type Prepared struct {
+	// Peer is nil when nothing needs to be sent.
+	Peer      *Peer `json:"peer,omitempty"`
+	NeedsBase bool  `json:"needs_base,omitempty"`
+}
+
+// Peer is how a source reaches, recognises and is admitted by a destination.
+type Peer struct {
+	Address     string `json:"address"`
+	Fingerprint string `json:"fingerprint"`
+	Ticket      string `json:"ticket"`
+}
+
+// Sending names what to send, and where.
+type Sending struct {
+	CopyRef
+	Peer Peer `json:"peer"`
+}
+
+// Sent counts the bytes that went over the network.
+type Sent struct {
+	Bytes int64 `json:"bytes"`
+}
+
+// Departure asks the source to let the guest go.
+type Departure struct {
+	Shutdown
+	Peer *Peer `json:"peer,omitempty"`
+}
+
+// Departed is the source's account. It holds durations, not times, since hosts' clocks differ.
+type Departed struct {
+	Sent
+	// Layers counts each disk's layers, all of which the destination must have merged.
+	Layers map[string]int `json:"layers"`
+	// Shutdown is how long the guest took to stop, and Off how long ago that was.
+	Shutdown time.Duration `json:"shutdown"`
+	Off      time.Duration `json:"off"`
+	Forced   bool          `json:"forced,omitempty"`
+}
+
+// Arrival asks the destination to take the guest.
+type Arrival struct {
+	Restoration
+	Layers map[string]int `json:"layers"`
+}
+
+// Arrived is the account of a host that has taken the guest.
+type Arrived struct {
+	// Problem says why the guest is not running, when it may have run here and so cannot simply go back.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Restoration names the copy that is to be the guest, and whether it runs.
+type Restoration struct {
+	CopyRef
+	Start bool `json:"start"`
+}

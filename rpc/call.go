@@ -1,0 +1,87 @@
+package rpc
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Handle makes fn answer a method on every queue of the node. Requests run concurrently.
+func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn func(context.Context, Request) (Reply, error)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.handlers[string(method)] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
+		var request Request
+		if err := json.Unmarshal(body, &request); err != nil {
+			return nil, fmt.Errorf("decode %s: %w", method, err)
+		}
+		reply, err := fn(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(reply)
+	}
+}
+
+// HandleAction is Handle for a method that has no reply but its error.
+func HandleAction[Request any](n *Node, method wire.Method[Request, wire.None], fn func(context.Context, Request) error) {
+	Handle(n, method, func(ctx context.Context, request Request) (wire.None, error) {
+		return wire.None{}, fn(ctx, request)
+	})
+}
+
+// Call sends a request and waits for its reply. The handler's fault comes back as it was;
+// fault.Unavailable means that the request may or may not have been carried out.
+func Call[Request, Reply any](ctx context.Context, n *Node, queue string, method wire.Method[Request, Reply], request Request) (Reply, error) {
+	var reply Reply
+	body, err := json.Marshal(request)
+	if err != nil {
+		return reply, err
+	}
+	answer, err := n.roundTrip(ctx, queue, envelope{Method: string(method), Body: body})
+	if err != nil {
+		return reply, err
+	}
+	if answer.Error != nil {
+		return reply, answer.Error
+	}
+	err = json.Unmarshal(answer.Body, &reply)
+	return reply, err
+}
+
+// Cast sends a request and waits only until it is queued.
+func Cast[Request any](ctx context.Context, n *Node, queue string, method wire.Method[Request, wire.None], request Request) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return n.send(ctx, queue, envelope{Method: string(method), Body: body})
+}
+
+func (n *Node) roundTrip(ctx context.Context, queue string, request envelope) (envelope, error) {
+	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	defer cancel()
+	request.CallID, request.ReplyTo = uuid.NewString(), n.address
+	answered := make(chan envelope, 1)
+	n.mu.Lock()
+	n.calls[request.CallID] = answered
+	n.mu.Unlock()
+	defer func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.calls, request.CallID)
+	}()
+	if err := n.send(ctx, queue, request); err != nil {
+		return envelope{}, err
+	}
+	select {
+	case answer := <-answered:
+		return answer, nil
+	case <-ctx.Done():
+		return envelope{}, unavailable(fmt.Errorf("no reply from %s to %s: %w", queue, request.Method, ctx.Err()))
+	}
+}

@@ -1,0 +1,223 @@
+package rpc_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/test/services"
+)
+
+const (
+	patience = 30 * time.Second
+	echo     = wire.Method[string, string]("echo")
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func TestInProcess(t *testing.T) {
+	contract(t, rpc.InProcess())
+}
+
+func TestRabbitMQ(t *testing.T) {
+	broker := services.StartRabbitMQ(t)
+	contract(t, dial(t, broker.URL()))
+
+	t.Run("a wrong password is refused at once and not repeated", func(t *testing.T) {
+		_, err := rpc.DialRabbit(t.Context(), "amqp://guest:hunter2@"+broker.Address+"/", quiet)
+		require.ErrorContains(t, err, "username or password")
+		assert.NotContains(t, err.Error(), "hunter2")
+	})
+
+	t.Run("a publish whose confirm is cut off is sent again", func(t *testing.T) {
+		proxy := services.StartProxy(t, broker.Address)
+		transport := dial(t, "amqp://guest:guest@"+proxy.Address+"/")
+		got, _ := consume(t, transport, rpc.Queue{Name: t.Name(), Private: true})
+		publish(t, transport, t.Name(), "before")
+		require.Equal(t, "before", next(t, got))
+
+		swallowed := make(chan struct{})
+		swallow := func(data []byte) bool {
+			if len(data) < 20 { // a heartbeat
+				return true
+			}
+			proxy.Alter.Store(nil)
+			close(swallowed)
+			return false
+		}
+		proxy.Alter.Store(&swallow)
+		publish(t, transport, t.Name(), "during")
+		<-swallowed
+		require.Equal(t, "during", next(t, got))
+
+		proxy.Cut()
+		require.Eventually(t, func() bool {
+			return transport.Publish(t.Context(), t.Name(), []byte("after"), patience) == nil && len(got) > 0
+		}, patience, 100*time.Millisecond, "the consumer comes back")
+	})
+
+	t.Run("a memory alarm blocks neither callers nor Close", func(t *testing.T) {
+		blocked, patient := dial(t, broker.URL()), dial(t, broker.URL())
+		got, _ := consume(t, patient, rpc.Queue{Name: t.Name()})
+		broker.Control(t, "set_vm_memory_high_watermark", "0")
+		require.Eventually(t, func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+			defer cancel()
+			return errors.Is(blocked.Publish(ctx, "nowhere", nil, patience), context.DeadlineExceeded)
+		}, patience, 50*time.Millisecond)
+		require.NoError(t, blocked.Close())
+
+		published := make(chan error)
+		go func() { published <- patient.Publish(t.Context(), t.Name(), []byte("held"), patience) }()
+		broker.Control(t, "set_vm_memory_high_watermark", "0.4")
+		require.NoError(t, <-published)
+		assert.Equal(t, "held", next(t, got))
+	})
+}
+
+// contract holds what the roles rely on, whichever transport they have.
+func contract(t *testing.T, transport rpc.Transport) {
+	t.Run("an unroutable message is noticed", func(t *testing.T) {
+		require.ErrorIs(t, transport.Publish(t.Context(), "nowhere", []byte("x"), patience), rpc.ErrUnroutable)
+	})
+
+	t.Run("routable and unroutable messages are told apart when they overlap", func(t *testing.T) {
+		consume(t, transport, rpc.Queue{Name: t.Name()})
+		var publishers sync.WaitGroup
+		for range 100 {
+			publishers.Go(func() { assert.NoError(t, transport.Publish(t.Context(), t.Name(), nil, patience)) })
+			publishers.Go(func() { assert.ErrorIs(t, transport.Publish(t.Context(), "nowhere", nil, patience), rpc.ErrUnroutable) })
+		}
+		publishers.Wait()
+	})
+
+	t.Run("a shared queue keeps messages for its consumer's return, until they expire", func(t *testing.T) {
+		_, stop := consume(t, transport, rpc.Queue{Name: t.Name()})
+		stop()
+		require.NoError(t, transport.Publish(t.Context(), t.Name(), []byte("expired"), time.Millisecond))
+		publish(t, transport, t.Name(), "kept")
+		time.Sleep(50 * time.Millisecond)
+		got, _ := consume(t, transport, rpc.Queue{Name: t.Name()})
+		assert.Equal(t, "kept", next(t, got))
+	})
+
+	t.Run("a private queue goes with its consumer", func(t *testing.T) {
+		_, stop := consume(t, transport, rpc.Queue{Name: t.Name(), Private: true})
+		stop()
+		require.ErrorIs(t, transport.Publish(t.Context(), t.Name(), nil, patience), rpc.ErrUnroutable)
+	})
+
+	t.Run("each call reaches one server and gets its own reply", func(t *testing.T) {
+		var handled atomic.Int64
+		for range 2 {
+			serve(t, transport, func(ctx context.Context, text string) (string, error) {
+				handled.Add(1)
+				return text + " " + requestid.From(ctx), nil
+			})
+		}
+		caller := node(t, transport)
+		var callers sync.WaitGroup
+		for i := range 50 {
+			callers.Go(func() {
+				reply, err := rpc.Call(requestid.With(t.Context(), fmt.Sprint("req-", i)), caller, t.Name(), echo, "привет 🚢")
+				assert.NoError(t, err)
+				assert.Equal(t, fmt.Sprint("привет 🚢 req-", i), reply)
+			})
+		}
+		callers.Wait()
+		assert.EqualValues(t, 50, handled.Load())
+	})
+
+	t.Run("a fault arrives whole, and other errors are hidden from owners", func(t *testing.T) {
+		refusal := fault.New(fault.Conflict, "busy").WithDetail("busy on host2")
+		serve(t, transport, func(_ context.Context, text string) (string, error) {
+			if text == "refuse" {
+				return "", refusal
+			}
+			return "", errors.New("dial 10.0.0.7: refused")
+		})
+		caller := node(t, transport)
+		publish(t, transport, t.Name(), "not JSON, and no harm")
+		_, err := rpc.Call(t.Context(), caller, t.Name(), echo, "refuse")
+		assert.Equal(t, refusal, fault.From(err))
+
+		_, err = rpc.Call(t.Context(), caller, t.Name(), echo, "break")
+		assert.Contains(t, fault.From(err).For(true), "10.0.0.7")
+		assert.NotContains(t, fault.From(err).For(false), "10.0.0.7")
+
+		_, err = rpc.Call(t.Context(), caller, t.Name(), wire.Method[string, string]("newer"), "")
+		assert.ErrorContains(t, err, `does not know method "newer"`)
+	})
+
+	t.Run("a call that nobody answers is Unavailable", func(t *testing.T) {
+		caller := node(t, transport)
+		_, err := rpc.Call(t.Context(), caller, "nowhere", echo, "")
+		assert.True(t, fault.Is(err, fault.Unavailable), err)
+
+		consume(t, transport, rpc.Queue{Name: t.Name()})
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		_, err = rpc.Call(ctx, caller, t.Name(), echo, "")
+		assert.True(t, fault.Is(err, fault.Unavailable), err)
+	})
+}
+
+func dial(t *testing.T, url string) rpc.Transport {
+	t.Helper()
+	transport, err := rpc.DialRabbit(t.Context(), url, quiet)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, transport.Close()) })
+	return transport
+}
+
+func node(t *testing.T, transport rpc.Transport) *rpc.Node {
+	t.Helper()
+	n, err := rpc.NewNode(t.Context(), transport, patience, quiet)
+	require.NoError(t, err)
+	t.Cleanup(n.Close)
+	return n
+}
+
+func serve(t *testing.T, transport rpc.Transport, fn func(context.Context, string) (string, error)) {
+	t.Helper()
+	server := node(t, transport)
+	rpc.Handle(server, echo, fn)
+	require.NoError(t, server.Serve(t.Context(), t.Name()))
+}
+
+func consume(t *testing.T, transport rpc.Transport, queue rpc.Queue) (<-chan string, func()) {
+	t.Helper()
+	got := make(chan string, 1000)
+	stop, err := transport.Consume(t.Context(), queue, func(body []byte) { got <- string(body) })
+	require.NoError(t, err)
+	t.Cleanup(stop)
+	return got, stop
+}
+
+func publish(t *testing.T, transport rpc.Transport, queue, text string) {
+	t.Helper()
+	require.NoError(t, transport.Publish(t.Context(), queue, []byte(text), patience))
+}
+
+func next(t *testing.T, got <-chan string) string {
+	t.Helper()
+	select {
+	case text := <-got:
+		return text
+	case <-time.After(patience):
+		require.FailNow(t, "no message arrived")
+		return ""
+	}
+}

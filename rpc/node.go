@@ -1,0 +1,164 @@
+package rpc
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+)
+
+// envelopeVersion rises only with a change that an older receiver could not ignore.
+const envelopeVersion = 1
+
+// envelope is a request (it has a Method) or a reply.
+type envelope struct {
+	Version   int             `json:"v"`
+	Method    string          `json:"method,omitempty"`
+	CallID    string          `json:"call_id,omitempty"`
+	ReplyTo   string          `json:"reply_to,omitempty"`
+	RequestID string          `json:"request_id,omitempty"`
+	Body      json.RawMessage `json:"body,omitempty"`
+	Error     *fault.Error    `json:"error,omitempty"`
+}
+
+type handler func(context.Context, json.RawMessage) (json.RawMessage, error)
+
+// Node is one role's end of the transport. It has a private queue, and may serve shared ones.
+type Node struct {
+	transport Transport
+	log       *slog.Logger
+	address   string
+	timeout   time.Duration
+
+	open     context.Context
+	shutdown context.CancelFunc
+	handling sync.WaitGroup
+
+	mu       sync.Mutex
+	handlers map[string]handler
+	calls    map[string]chan envelope
+	stops    []func()
+}
+
+// NewNode joins the transport. timeout bounds every call that the node makes or answers.
+func NewNode(ctx context.Context, transport Transport, timeout time.Duration, log *slog.Logger) (*Node, error) {
+	n := &Node{
+		transport: transport, log: log, timeout: timeout, address: "ferry.reply." + uuid.NewString(),
+		handlers: map[string]handler{}, calls: map[string]chan envelope{},
+	}
+	n.open, n.shutdown = context.WithCancel(context.Background())
+	if err := n.consume(ctx, Queue{Name: n.address, Private: true}); err != nil {
+		n.shutdown()
+		return nil, err
+	}
+	return n, nil
+}
+
+// Address is the name of the node's private queue.
+func (n *Node) Address() string { return n.address }
+
+// Serve takes requests from a shared queue until the node closes. Register the handlers first.
+func (n *Node) Serve(ctx context.Context, queue string) error {
+	return n.consume(ctx, Queue{Name: queue})
+}
+
+func (n *Node) consume(ctx context.Context, queue Queue) error {
+	stop, err := n.transport.Consume(ctx, queue, n.receive)
+	if err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stops = append(n.stops, stop)
+	return nil
+}
+
+// Close stops receiving, cancels the handlers that are running and waits for them.
+func (n *Node) Close() {
+	n.mu.Lock()
+	stops := n.stops
+	n.stops = nil
+	n.mu.Unlock()
+	for _, stop := range stops {
+		stop()
+	}
+	n.shutdown()
+	n.handling.Wait()
+}
+
+func (n *Node) receive(body []byte) {
+	var message envelope
+	if err := json.Unmarshal(body, &message); err != nil {
+		n.log.Warn("dropped a message that is not Ferry's", "error", err)
+		return
+	}
+	if message.Method != "" {
+		n.handling.Go(func() { n.answer(message) })
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if waiting, ok := n.calls[message.CallID]; ok {
+		delete(n.calls, message.CallID)
+		waiting <- message
+	}
+}
+
+func (n *Node) answer(request envelope) {
+	ctx := requestid.With(n.open, request.RequestID)
+	body, err := n.dispatch(ctx, request)
+	failure := fault.From(err)
+	if failure != nil && (request.ReplyTo == "" || failure.Kind == fault.Internal) {
+		n.log.WarnContext(ctx, "a request failed", "method", request.Method, "error", err)
+	}
+	if request.ReplyTo == "" {
+		return
+	}
+	err = n.send(ctx, request.ReplyTo, envelope{CallID: request.CallID, Body: body, Error: failure})
+	if err != nil && ctx.Err() == nil {
+		n.log.WarnContext(ctx, "a reply was lost", "method", request.Method, "error", err)
+	}
+}
+
+func (n *Node) dispatch(ctx context.Context, request envelope) (json.RawMessage, error) {
+	n.mu.Lock()
+	handle, known := n.handlers[request.Method]
+	n.mu.Unlock()
+	if !known || request.Version > envelopeVersion {
+		return nil, fmt.Errorf("this release does not know method %q of message version %d", request.Method, request.Version)
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	defer cancel()
+	body, err := handle(ctx, request.Body)
+	if err != nil && ctx.Err() != nil && fault.From(err).Kind == fault.Internal {
+		err = unavailable(err)
+	}
+	return body, err
+}
+
+func (n *Node) send(ctx context.Context, queue string, message envelope) error {
+	message.Version, message.RequestID = envelopeVersion, requestid.From(ctx)
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	defer cancel()
+	// The message expires when its sender stops waiting, so it is not acted on long afterwards.
+	deadline, _ := ctx.Deadline()
+	if err := n.transport.Publish(ctx, queue, body, time.Until(deadline)); err != nil {
+		return unavailable(fmt.Errorf("send to %s: %w", queue, err))
+	}
+	return nil
+}
+
+func unavailable(cause error) error {
+	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "a service did not answer"), cause)
+}

@@ -1,0 +1,133 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+var errUnconfirmed = errors.New("the connection ended before the broker confirmed")
+
+// outgoing is a message on its way to the broker.
+type outgoing struct {
+	queue  string
+	body   []byte
+	ttl    time.Duration
+	result chan error
+}
+
+// Publish hands the message to the publishing goroutine, because the library's own Publish can
+// block past its context. A message whose confirm is lost with the connection is sent again.
+func (t *rabbit) Publish(ctx context.Context, queue string, body []byte, ttl time.Duration) error {
+	message := &outgoing{queue: queue, body: body, ttl: ttl, result: make(chan error, 1)}
+	for outbox := t.outbox; ; {
+		select {
+		case outbox <- message:
+			outbox = nil
+		case err := <-message.result:
+			if !errors.Is(err, errUnconfirmed) {
+				return err
+			}
+			outbox = t.outbox
+		case <-ctx.Done():
+			return fmt.Errorf("the broker did not take the message: %w", ctx.Err())
+		case <-t.closed.Done():
+			return errClosed
+		}
+	}
+}
+
+// publishOn writes the outbox to one channel until that channel fails.
+func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
+	if err := channel.Confirm(false); err != nil {
+		return err
+	}
+	pending := &unconfirmed{byTag: map[uint64]*outgoing{}}
+	returns, confirms := channel.NotifyReturn(make(chan amqp.Return)), channel.NotifyPublish(make(chan amqp.Confirmation))
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		pending.follow(returns, confirms)
+	}()
+	defer pending.abandon()
+
+	for tag := uint64(1); ; tag++ {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ended:
+			return errUnconfirmed
+		case message := <-t.outbox:
+			pending.add(tag, message)
+			const mandatory, immediate = true, false
+			err := channel.PublishWithContext(ctx, "", message.queue, mandatory, immediate, amqp.Publishing{
+				ContentType: "application/json",
+				MessageId:   strconv.FormatUint(tag, 10),
+				Expiration:  strconv.FormatInt(max(message.ttl.Milliseconds(), 1), 10),
+				Body:        message.body,
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// unconfirmed holds the messages of one channel that the broker has not yet answered for.
+type unconfirmed struct {
+	mu    sync.Mutex
+	byTag map[uint64]*outgoing
+}
+
+func (u *unconfirmed) add(tag uint64, message *outgoing) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.byTag[tag] = message
+}
+
+// follow reads both unbuffered streams in one goroutine, which keeps their order: the broker
+// returns an unroutable message first and then confirms it as if all were well.
+func (u *unconfirmed) follow(returns <-chan amqp.Return, confirms <-chan amqp.Confirmation) {
+	for returns != nil || confirms != nil {
+		select {
+		case returned, open := <-returns:
+			if !open {
+				returns = nil
+			} else if tag, err := strconv.ParseUint(returned.MessageId, 10, 64); err == nil {
+				u.settle(tag, ErrUnroutable)
+			}
+		case confirm, open := <-confirms:
+			switch {
+			case !open:
+				confirms = nil
+			case confirm.Ack:
+				u.settle(confirm.DeliveryTag, nil)
+			default:
+				u.settle(confirm.DeliveryTag, errors.New("the broker refused the message"))
+			}
+		}
+	}
+}
+
+func (u *unconfirmed) settle(tag uint64, err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if message, ok := u.byTag[tag]; ok {
+		delete(u.byTag, tag)
+		message.result <- err
+	}
+}
+
+func (u *unconfirmed) abandon() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, message := range u.byTag {
+		message.result <- errUnconfirmed
+	}
+	clear(u.byTag)
+}

@@ -1,0 +1,63 @@
+package services
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/process"
+)
+
+// rabbitBin holds the scripts behind Debian's wrappers, which insist on the system's account and directories.
+const rabbitBin = "/usr/lib/rabbitmq/bin"
+
+// RabbitMQ is a running broker.
+type RabbitMQ struct {
+	// Address is its host and port.
+	Address string
+	env     []string
+}
+
+// StartRabbitMQ runs a broker, and an Erlang port mapper of its own, until the test ends.
+func StartRabbitMQ(t testing.TB) *RabbitMQ {
+	t.Helper()
+	dir, port, mapperPort := TempDir(t), FreePort(t), FreePort(t)
+	start(t, exec.Command(find(t, "epmd"), "-address", "127.0.0.1", "-port", mapperPort), dir, mapperPort)
+
+	file := func(name, content string) string {
+		path := filepath.Join(dir, name)
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+		return path
+	}
+	const erlangFlags = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
+	r := &RabbitMQ{Address: "127.0.0.1:" + port, env: []string{
+		"PATH=/usr/bin:/bin", "HOME=" + dir, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
+		"RABBITMQ_NODENAME=ferry@localhost", "RABBITMQ_DIST_PORT=" + FreePort(t),
+		"RABBITMQ_CONF_ENV_FILE=" + file("env.conf", ""),
+		"RABBITMQ_CONFIG_FILE=" + file("rabbitmq.conf", "listeners.tcp.1 = 127.0.0.1:"+port+"\n"),
+		"RABBITMQ_ENABLED_PLUGINS_FILE=" + file("plugins", "[].\n"),
+		"RABBITMQ_MNESIA_BASE=" + filepath.Join(dir, "data"), "RABBITMQ_LOG_BASE=" + dir,
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangFlags, "RABBITMQ_CTL_ERL_ARGS=" + erlangFlags,
+	}}
+	cmd := exec.Command(find(t, filepath.Join(rabbitBin, "rabbitmq-server")), "-noinput")
+	// With this set the script becomes the broker, where it would otherwise be its parent.
+	cmd.Env = append(slices.Clone(r.env), "RABBITMQ_ALLOW_INPUT=true")
+	start(t, cmd, dir, port)
+	return r
+}
+
+// URL is how a client connects.
+func (r *RabbitMQ) URL() string { return "amqp://guest:guest@" + r.Address + "/" }
+
+// Control runs rabbitmqctl against the broker.
+func (r *RabbitMQ) Control(t testing.TB, args ...string) {
+	t.Helper()
+	cmd := exec.Command(filepath.Join(rabbitBin, "rabbitmqctl"), args...)
+	cmd.Env = r.env
+	output, err := process.Output(cmd)
+	require.NoError(t, err, output)
+}

@@ -1,0 +1,72 @@
+// Package services starts the real servers that tests need, in temporary directories and on
+// loopback. A server that is not installed fails the test. Not for import by other programs.
+package services
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/process"
+)
+
+const startTimeout = 2 * time.Minute
+
+// TempDir is t.TempDir with a path that is short enough for a socket.
+func TempDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "ferry-test-")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	return dir
+}
+
+// FreePort returns a loopback port that nothing listens on.
+func FreePort(t testing.TB) string {
+	t.Helper()
+	port, err := process.FreePort()
+	require.NoError(t, err)
+	return strconv.Itoa(port)
+}
+
+func find(t testing.TB, program string) string {
+	t.Helper()
+	path, err := process.Find(program)
+	require.NoError(t, err, "`make test` installs what the tests need")
+	return path
+}
+
+// start runs a server until the test ends, and waits until it listens on port.
+func start(t testing.TB, cmd *exec.Cmd, dir, port string) {
+	t.Helper()
+	logPath := filepath.Join(dir, filepath.Base(cmd.Path)+".log")
+	log, err := os.Create(logPath)
+	require.NoError(t, err)
+	defer func() { _ = log.Close() }()
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	child, err := process.Start(cmd)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = child.Stop(20 * time.Second) })
+
+	dialer := net.Dialer{Timeout: time.Second}
+	for deadline := time.After(startTimeout); ; {
+		if conn, err := dialer.Dial("tcp", "127.0.0.1:"+port); err == nil {
+			require.NoError(t, conn.Close())
+			return
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+			continue
+		case <-child.Done():
+		case <-deadline:
+		}
+		output, _ := os.ReadFile(logPath)
+		t.Fatalf("%s did not start:\n%s", cmd.Path, output)
+	}
+}
