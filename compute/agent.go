@@ -1,0 +1,144 @@
+// Package compute is the agent on each host. It carries out a conductor's tasks on the host's guests
+// and disks, keeps its own journal, and has no access to the database. Not for import by other programs.
+package compute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/gofrs/flock"
+
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/bases"
+	"github.com/ferry/ferry/virt/transfer"
+)
+
+type agent struct {
+	cfg  config.Config
+	node *rpc.Node
+	log  *slog.Logger
+	virt.Driver
+
+	identity identity
+	bootID   string
+	// instances holds the instance directories.
+	instances string
+	journal   *journal
+	bases     *bases.Cache
+	sender    *transfer.Sender
+	receiver  *transfer.Server
+	// address is where other agents reach the receiver.
+	address string
+
+	// alive ends when the agent stops; workers are what it then waits for.
+	alive   context.Context
+	workers sync.WaitGroup
+
+	mu      sync.Mutex
+	servers map[string]*server
+}
+
+// Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node.
+func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.Node, log *slog.Logger) error {
+	ctx, stop := context.WithCancel(ctx)
+	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, servers: map[string]*server{}}
+	statePath, unlock, err := lockState(cfg.Compute.StatePath)
+	defer func() {
+		stop()
+		node.Close()
+		a.workers.Wait()
+		unlock()
+	}()
+	if err != nil {
+		return err
+	}
+	listener, err := a.open(ctx, statePath)
+	if err != nil {
+		return err
+	}
+	a.workers.Go(func() { a.receiver.Serve(ctx, listener) })
+	// A host that is refused must not take the tasks of the one whose name it has.
+	if err := a.register(ctx); err != nil {
+		return err
+	}
+	rpc.HandleAction(node, wire.RunTask, a.takeTask)
+	rpc.Handle(node, wire.ConsoleLog, a.consoleLog)
+	rpc.Handle(node, wire.InspectGuest, a.inspectGuest)
+	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
+		return err
+	}
+	log.Info("the agent is ready", "transfer", a.address)
+	a.keepReporting(ctx)
+	return nil
+}
+
+// lockState returns the state directory's real path, which is how libvirt and QEMU will name its files.
+func lockState(path string) (resolved string, unlock func(), err error) {
+	unlock = func() {}
+	if resolved, err = filepath.Abs(path); err != nil {
+		return "", unlock, err
+	}
+	if err := os.MkdirAll(resolved, 0o711); err != nil {
+		return "", unlock, err
+	}
+	if resolved, err = filepath.EvalSymlinks(resolved); err != nil {
+		return "", unlock, err
+	}
+	lock := flock.New(filepath.Join(resolved, "lock"))
+	held, err := lock.TryLock()
+	if err == nil && !held {
+		err = fmt.Errorf("another agent is using %s", path)
+	}
+	return resolved, func() { _ = lock.Close() }, err
+}
+
+func (a *agent) open(ctx context.Context, statePath string) (_ net.Listener, err error) {
+	bootID, err := os.ReadFile(a.cfg.Compute.BootIDFile)
+	if err != nil {
+		return nil, fmt.Errorf("compute.boot_id_file: %w", err)
+	}
+	a.bootID = strings.TrimSpace(string(bootID))
+	a.instances = filepath.Join(statePath, "instances")
+	stall := a.cfg.Transfer.StallTimeout.Duration
+	a.sender = transfer.NewSender(int64(a.cfg.Transfer.Bandwidth), stall)
+	var basesErr, journalErr, receiverErr error
+	a.bases, basesErr = bases.Open(filepath.Join(statePath, "bases"))
+	a.journal, journalErr = openJournal(filepath.Join(statePath, "journal"))
+	a.receiver, receiverErr = transfer.NewServer(filepath.Join(statePath, "transfer.pem"), stall, a.log)
+	if err := errors.Join(basesErr, journalErr, receiverErr, os.MkdirAll(a.instances, 0o711)); err != nil {
+		return nil, err
+	}
+	records, err := a.journal.readAll()
+	if err != nil {
+		return nil, err
+	}
+	for id, r := range records {
+		s := a.server(id)
+		s.record = r
+		for _, c := range r.Copies {
+			s.admit(c)
+		}
+	}
+	return a.listen(ctx, filepath.Join(statePath, "host.json"))
+}
+
+func (a *agent) server(id string) *server {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s, ok := a.servers[id]
+	if !ok {
+		s = &server{agent: a, id: id}
+		a.servers[id] = s
+	}
+	return s
+}

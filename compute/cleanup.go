@@ -1,0 +1,135 @@
+package compute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/transfer"
+)
+
+// discard deletes a copy, but for the layers that another copy stands on.
+func (j *job) discard(ctx context.Context, ref wire.CopyRef) error {
+	c, known := j.findCopy(ref.Copy)
+	if !known {
+		return nil
+	}
+	// A copy that is still arriving has no guest, so it can go even if the hypervisor is down.
+	if c.Ticket == "" && c.Tops != nil {
+		guest, err := j.guest(ctx)
+		switch {
+		case err != nil:
+			return err
+		case guest.Copy == c.ID && guest.Running:
+			return fmt.Errorf("copy %s was started behind Ferry's back; shut the domain down", c.ID)
+		case guest.Copy == c.ID:
+			if err := j.Hypervisor.Undefine(ctx, j.id); err != nil {
+				return err
+			}
+		}
+	}
+	return j.forget(c, j.sharing(c))
+}
+
+// sharing lists the other copies in the directory of c.
+func (s *server) sharing(c diskCopy) []diskCopy {
+	return slices.DeleteFunc(slices.Clone(s.copies()), func(other diskCopy) bool { return other.ID == c.ID || other.Dir != c.Dir })
+}
+
+// forget deletes the files of c that none of spared needs, and then its record.
+func (s *server) forget(c diskCopy, spared []diskCopy) error {
+	s.receiver.Revoke(c.Ticket)
+	err := transfer.RemovePartial(s.incomingBase(c))
+	if len(spared) == 0 {
+		err = errors.Join(err, os.RemoveAll(s.dir(c).Path))
+	} else {
+		err = errors.Join(err, s.sweep(spared...))
+	}
+	if err != nil {
+		return err
+	}
+	return s.update(func(r *record) {
+		r.Copies = slices.DeleteFunc(r.Copies, func(other diskCopy) bool { return other.ID == c.ID })
+	})
+}
+
+// sweep deletes the disk files in the copies' directory that none of them uses.
+func (s *server) sweep(copies ...diskCopy) error {
+	var keep []string
+	for _, c := range copies {
+		chains, err := s.chains(c)
+		if err != nil {
+			return err
+		}
+		keep = append(append(keep, allLayers(chains)...), layers.SwapName(c.ID))
+	}
+	return s.dir(copies[0]).Sweep(keep)
+}
+
+// merge folds each disk into its overlay. Until a merge has ended only the whole chain is valid, so
+// the guest moves to the overlay afterwards, and the layers go last.
+func (j *job) merge(ctx context.Context, ref wire.CopyRef) error {
+	c, running, err := j.load(ctx, ref.Copy)
+	if err != nil {
+		return err
+	}
+	if others := j.sharing(c); len(others) > 0 {
+		return fmt.Errorf("copy %s still needs the overlay as it is", others[0].ID)
+	}
+	if _, err := j.chains(c); err != nil {
+		return err
+	}
+	dir, merged := j.dir(c), c
+	merged.Tops = map[string]string{}
+	for disk, top := range c.Tops {
+		overlay := layers.Name(disk, 0)
+		switch merged.Tops[disk] = overlay; {
+		case top == overlay:
+		case running:
+			err = j.Hypervisor.Fold(ctx, j.id, dir.Join(top), dir.Join(overlay))
+		default:
+			err = j.Disks.Commit(ctx, dir.Join(top), dir.Join(overlay))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !running && !maps.Equal(merged.Tops, c.Tops) {
+		if err := j.define(ctx, merged); err != nil {
+			return err
+		}
+	}
+	if c, _, err = j.load(ctx, ref.Copy); err != nil {
+		return err
+	}
+	return j.sweep(c)
+}
+
+func (j *job) destroy(ctx context.Context, _ wire.None) error {
+	if len(j.copies()) == 0 {
+		return nil
+	}
+	guest, err := j.Hypervisor.Inspect(ctx, j.id)
+	if err != nil {
+		return err
+	}
+	if _, ours := j.findCopy(guest.Copy); ours {
+		if err := j.Hypervisor.Kill(ctx, j.id); err != nil {
+			return err
+		}
+		if err := j.Hypervisor.Undefine(ctx, j.id); err != nil {
+			return err
+		}
+	}
+	for _, c := range j.copies() {
+		if err := j.forget(c, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}

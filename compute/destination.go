@@ -1,0 +1,122 @@
+package compute
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// prepResize does on the destination all that can be done before the guest stops.
+func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepared, error) {
+	if _, err := j.guest(ctx); err != nil {
+		return wire.Prepared{}, err
+	}
+	c := diskCopy{ID: args.Copy, Dir: j.dirName(args.Copy), Machine: args.Machine}
+	for disk, size := range args.Source.Sizes {
+		if room := c.sizes()[disk]; size > room {
+			return wire.Prepared{}, fault.New(fault.Invalid, "the %s disk holds %s, and a disk never shrinks to the flavor's %s",
+				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(room)))
+		}
+	}
+	if err := j.discardAbandoned(ctx, c.ID); err != nil {
+		return wire.Prepared{}, err
+	}
+	if args.Over != "" {
+		return wire.Prepared{}, j.prepareInPlace(ctx, c, args.Over)
+	}
+	return j.prepareToReceive(ctx, c, args)
+}
+
+// prepareInPlace lays empty layers of the new sizes over the old copy, which therefore stays whole.
+func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) error {
+	old, _, err := j.load(ctx, overID)
+	if err != nil {
+		return err
+	}
+	c.Dir = old.Dir
+	if c, err = j.addCopy(c); err != nil || c.Tops != nil {
+		return err
+	}
+	dir := j.dir(c)
+	if err := requireSpace(dir.Path, 0); err != nil {
+		return err
+	}
+	tops := map[string]string{}
+	for disk, below := range old.Tops {
+		if tops[disk], err = dir.NextName(disk); err != nil {
+			return err
+		}
+		if err := j.Disks.CreateLayer(ctx, dir.Join(tops[disk]), dir.Layer(below), c.sizes()[disk]); err != nil {
+			return err
+		}
+	}
+	return j.createDisks(ctx, c, tops)
+}
+
+func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.Preparation) (wire.Prepared, error) {
+	var prepared wire.Prepared
+	c.Ticket = rand.Text()
+	c, err := j.addCopy(c)
+	if err != nil {
+		return prepared, err
+	}
+	need := args.Source.Bytes
+	if err := j.fetchBase(ctx, args.NewCopy); ctx.Err() != nil || fault.Is(err, fault.Refused) {
+		return prepared, err
+	} else if err != nil {
+		j.log.InfoContext(ctx, "the base image will come from the source", "server", j.id, "reason", err)
+		prepared.NeedsBase = true
+		need += c.Machine.Base.Size
+	}
+	if err := requireSpace(j.instances, need); err != nil {
+		return prepared, err
+	}
+	if c.Tops == nil {
+		arriving := map[string]string{}
+		for disk := range args.Source.Sizes {
+			arriving[disk] = layers.Name(disk, 0)
+		}
+		if err := j.createDisks(ctx, c, arriving); err != nil {
+			return prepared, err
+		}
+	}
+	j.admit(c)
+	prepared.Peer = &wire.Peer{Address: j.address, Fingerprint: j.receiver.Fingerprint, Ticket: c.Ticket}
+	return prepared, nil
+}
+
+// discardAbandoned deletes what is left of attempts that were given up while this host was silent.
+func (j *job) discardAbandoned(ctx context.Context, current string) error {
+	for _, c := range j.copies() {
+		if c.Ticket != "" && c.ID != current {
+			if err := j.discard(ctx, wire.CopyRef{Copy: c.ID}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (j *job) finishResize(ctx context.Context, args wire.Arrival) (wire.Arrived, error) {
+	return j.takenOver(args.Copy, j.arrive(ctx, args))
+}
+
+func (j *job) arrive(ctx context.Context, args wire.Arrival) error {
+	if c, _ := j.findCopy(args.Copy); c.Ticket != "" {
+		j.receiver.Revoke(c.Ticket)
+		if !maps.Equal(c.Merged, args.Layers) {
+			return fmt.Errorf("the source sent the layers %v, but only %v have arrived", args.Layers, c.Merged)
+		}
+		if err := j.updateCopy(&c, func(c *diskCopy) { c.Ticket, c.Merged = "", nil }); err != nil {
+			return err
+		}
+	}
+	return j.activate(ctx, args.Copy, args.Start)
+}

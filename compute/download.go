@@ -1,0 +1,103 @@
+package compute
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// downloadTries outlasts a restart of the API.
+const downloadTries = 5
+
+var errImageGone = errors.New("the image is no longer in the catalogue")
+
+// fetchBase makes sure that this host has the copy's base image, whole.
+func (j *job) fetchBase(ctx context.Context, args wire.NewCopy) error {
+	base := args.Machine.Base
+	return j.bases.Fetch(ctx, base, func(into *os.File) error {
+		if args.Download == nil {
+			return errImageGone
+		}
+		if err := requireSpace(filepath.Dir(into.Name()), base.Size); err != nil {
+			return err
+		}
+		j.total.Store(base.Size)
+		j.done.Store(0)
+		delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 2 * time.Second}
+		for try := 1; ; try++ {
+			err := j.download(ctx, *args.Download, into, base.Size)
+			if err == nil {
+				return into.Truncate(base.Size)
+			}
+			if errors.Is(err, errImageGone) || try == downloadTries || delay.Wait(ctx) != nil {
+				return fmt.Errorf("download image %s: %w", args.Download.ImageID, err)
+			}
+		}
+	})
+}
+
+// download carries on from j.done, and leaves holes where the image has zeros.
+func (j *job) download(ctx context.Context, image wire.Download, into *os.File, size int64) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := j.cfg.Transfer.StallTimeout.Duration
+	stalled := time.AfterFunc(stall, func() { cancel(fmt.Errorf("no progress for %s", stall)) })
+	defer stalled.Stop()
+
+	body, err := j.openImage(ctx, image, j.done.Load())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	buffer, zeros := make([]byte, 256<<10), make([]byte, 256<<10)
+	for offset := j.done.Load(); offset < size; offset = j.done.Load() {
+		block := buffer[:min(int64(len(buffer)), size-offset)]
+		if _, err := io.ReadFull(body, block); err != nil {
+			return err
+		}
+		if !bytes.Equal(block, zeros[:len(block)]) {
+			if _, err := into.WriteAt(block, offset); err != nil {
+				return err
+			}
+		}
+		j.done.Add(int64(len(block)))
+		stalled.Reset(stall)
+	}
+	return nil
+}
+
+func (a *agent) openImage(ctx context.Context, image wire.Download, offset int64) (io.ReadCloser, error) {
+	address, err := url.JoinPath(a.cfg.Images.URL, "v2/images", image.ImageID, "file")
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true
+	request.Header.Set(wire.GrantHeader, image.Grant)
+	request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusPartialContent || response.StatusCode == http.StatusOK && offset == 0 {
+		return response.Body, nil
+	}
+	_ = response.Body.Close()
+	if response.StatusCode == http.StatusNotFound {
+		return nil, errImageGone
+	}
+	return nil, fmt.Errorf("%s answered %s", address, response.Status)
+}

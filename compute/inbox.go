@@ -1,0 +1,98 @@
+package compute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// baseName is what a source calls the base image. Layers go by layers.Name.
+const baseName = "base"
+
+// inbox takes in the files of an arriving copy. It merges each layer as it comes, so that the
+// copy is always one overlay on its base.
+type inbox struct {
+	*server
+	copyID string
+}
+
+// admit opens an arriving copy's ticket.
+func (s *server) admit(c diskCopy) {
+	if c.Ticket != "" {
+		s.receiver.Admit(c.Ticket, inbox{s, c.ID})
+	}
+}
+
+func (s *server) incomingBase(c diskCopy) string { return s.bases.Incoming(c.Machine.Base, c.Dir) }
+
+func (in inbox) Expect(name string, size int64) (string, error) {
+	c, _ := in.findCopy(in.copyID)
+	if name == baseName && size == c.Machine.Base.Size {
+		return in.incomingBase(c), nil
+	}
+	disk, n, isLayer := layers.Parse(name)
+	switch {
+	case !isLayer || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
+		return "", fmt.Errorf("a file %q of %d bytes was not expected", name, size)
+	case n < c.Merged[disk]: // merging it again would put old data over new
+		return "", nil
+	}
+	return in.dir(c).Join(name + ".part"), nil
+}
+
+func (in inbox) Accept(ctx context.Context, name, path string) error {
+	c, _ := in.findCopy(in.copyID)
+	if name == baseName {
+		return in.bases.Install(ctx, c.Machine.Base, path)
+	}
+	disk, n, _ := layers.Parse(name)
+	// No tool may open the file before its header has been judged.
+	header, err := in.Disks.Header(path)
+	if err != nil {
+		return err
+	}
+	size := c.sizes()[disk]
+	if header.Size > size {
+		return fmt.Errorf("%s holds %d bytes, more than the flavor's %d", name, header.Size, size)
+	}
+	if n == 0 {
+		err = in.acceptOverlay(ctx, in.dir(c), disk, path, size)
+	} else {
+		err = in.acceptLayer(ctx, in.dir(c), disk, path)
+	}
+	if err != nil {
+		return err
+	}
+	return in.updateCopy(&c, func(c *diskCopy) {
+		if c.Merged == nil {
+			c.Merged = map[string]int{}
+		}
+		c.Merged[disk] = n + 1
+	})
+}
+
+func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, disk, path string, size int64) error {
+	if err := in.Disks.Rebase(ctx, path, dir.Under(disk)); err != nil {
+		return err
+	}
+	if err := in.Disks.Check(ctx, path); err != nil {
+		return err
+	}
+	if err := in.Disks.Grow(ctx, path, size); err != nil {
+		return err
+	}
+	return durable.Rename(path, dir.Join(layers.Name(disk, 0)))
+}
+
+// acceptLayer rebases first: the layer still names the source's overlay, and a commit would write there.
+func (in inbox) acceptLayer(ctx context.Context, dir layers.Dir, disk, path string) error {
+	overlay := dir.Layer(layers.Name(disk, 0))
+	if err := in.Disks.Rebase(ctx, path, overlay); err != nil {
+		return err
+	}
+	return errors.Join(in.Disks.Commit(ctx, path, overlay.Path), os.Remove(path))
+}

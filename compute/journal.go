@@ -1,0 +1,119 @@
+package compute
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const (
+	journalVersion = 1
+	// reserveBytes are set aside so that a full disk cannot keep out the task that would free it.
+	reserveBytes = 256 << 10
+)
+
+// record is all that the agent knows of one server. It outlasts the server, to refuse late tasks.
+type record struct {
+	Version int `json:"version"`
+	// Fence is the latest task's, and Outcome how it ended; nil while it has not.
+	Fence   wire.Fence    `json:"fence"`
+	Outcome *wire.Outcome `json:"outcome,omitempty"`
+	Copies  []diskCopy    `json:"copies,omitempty"`
+}
+
+// diskCopy is a server's hardware and disks as one attempt at a build or a move made them.
+type diskCopy struct {
+	ID string `json:"id"`
+	// Dir names its instance directory. A copy made in place shares that of the copy under it.
+	Dir     string        `json:"dir"`
+	Machine cloud.Machine `json:"machine"`
+	// Tops names each disk's top layer. While the guest is defined on this copy, the hypervisor knows better.
+	Tops map[string]string `json:"tops,omitempty"`
+	// Sealed forbids starting it: another copy may be running.
+	Sealed bool `json:"sealed,omitempty"`
+	// StopBy is when a guest that was asked to leave has its power cut, and Forced that it had.
+	StopBy time.Time `json:"stop_by,omitzero"`
+	Forced bool      `json:"forced,omitempty"`
+	// MayHaveRun is whether a guest has been started on it since it was made or last sealed.
+	MayHaveRun bool `json:"may_have_run,omitempty"`
+	// BootID is the host's boot in which it last ran.
+	BootID string `json:"boot_id,omitempty"`
+	// Ticket is set while it is arriving; Merged counts each disk's layers that have.
+	Ticket string         `json:"ticket,omitempty"`
+	Merged map[string]int `json:"merged,omitempty"`
+}
+
+func (r record) find(id string) int {
+	return slices.IndexFunc(r.Copies, func(c diskCopy) bool { return c.ID == id })
+}
+
+// clone lets a record be changed without changing what others have read.
+func (r record) clone() record {
+	r.Copies = slices.Clone(r.Copies)
+	for i := range r.Copies {
+		c := &r.Copies[i]
+		c.Tops, c.Merged = maps.Clone(c.Tops), maps.Clone(c.Merged)
+	}
+	return r
+}
+
+// journal keeps one file for each server.
+type journal struct{ dir string }
+
+func openJournal(dir string) (*journal, error) {
+	j := &journal{dir}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	_ = os.WriteFile(j.reserve(), make([]byte, reserveBytes), 0o600) // the disk may be full already
+	return j, nil
+}
+
+func (j *journal) reserve() string { return filepath.Join(j.dir, "reserve") }
+
+func (j *journal) write(serverID string, r record) error {
+	r.Version = journalVersion
+	path := filepath.Join(j.dir, serverID+".json")
+	err := durable.WriteJSON(path, r)
+	if errors.Is(err, syscall.ENOSPC) && os.Remove(j.reserve()) == nil {
+		err = durable.WriteJSON(path, r)
+	}
+	if err != nil {
+		return fault.Hide(fault.Unavailable, "the host cannot write its journal", err)
+	}
+	return nil
+}
+
+// readAll fails on a record that it cannot read: without it the agent might start a sealed copy.
+func (j *journal) readAll() (map[string]record, error) {
+	entries, err := os.ReadDir(j.dir)
+	if err != nil {
+		return nil, err
+	}
+	records := map[string]record{}
+	for _, entry := range entries {
+		id, isRecord := strings.CutSuffix(entry.Name(), ".json")
+		if !isRecord {
+			continue
+		}
+		path := filepath.Join(j.dir, entry.Name())
+		if records[id], err = durable.ReadJSON[record](path); err != nil {
+			return nil, err
+		}
+		if version := records[id].Version; version != journalVersion {
+			return nil, fmt.Errorf("%s has journal version %d, and this release knows only %d", path, version, journalVersion)
+		}
+	}
+	return records, nil
+}

@@ -1,0 +1,165 @@
+package compute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+const (
+	consoleFile = "console.log"
+	// powerButtonInterval repeats the request, since a guest that is still booting misses it.
+	powerButtonInterval = 2 * time.Second
+)
+
+func (s *server) define(ctx context.Context, c diskCopy) error {
+	dir := s.dir(c)
+	definition := virt.Definition{ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(consoleFile)}
+	for _, disk := range []string{layers.Root, layers.Ephemeral} {
+		if top, ok := c.Tops[disk]; ok {
+			definition.Disks = append(definition.Disks, dir.Layer(top))
+		}
+	}
+	if c.Machine.SwapBytes > 0 {
+		definition.Disks = append(definition.Disks, virt.File{Path: dir.Join(layers.SwapName(c.ID)), Format: cloud.Raw})
+	}
+	return s.Hypervisor.Define(ctx, definition)
+}
+
+// activate makes a copy the guest, and starts it if asked.
+func (s *server) activate(ctx context.Context, copyID string, start bool) error {
+	guest, err := s.guest(ctx)
+	if err != nil || guest.Running && guest.Copy == copyID {
+		return err
+	}
+	c, known := s.findCopy(copyID)
+	switch {
+	case !known:
+		return fmt.Errorf("this host has no copy %s of server %s", copyID, s.id)
+	case guest.Running:
+		return fmt.Errorf("copy %s of the server is running here", guest.Copy)
+	case c.Sealed:
+		return fault.New(fault.Conflict, "this copy of the server is sealed, because another may be running")
+	}
+	if _, err := s.chains(c); err != nil {
+		return err
+	}
+	if guest.Copy != copyID {
+		if err := s.define(ctx, c); err != nil {
+			return err
+		}
+	}
+	if !start {
+		return nil
+	}
+	return s.start(ctx, c)
+}
+
+// start records first that the guest may have run, and takes that back only if it surely has not.
+func (s *server) start(ctx context.Context, c diskCopy) error {
+	ranBefore := c.MayHaveRun
+	if err := s.updateCopy(&c, func(c *diskCopy) { c.MayHaveRun, c.BootID = true, s.bootID }); err != nil {
+		return err
+	}
+	err := s.Hypervisor.Start(ctx, s.id)
+	if err != nil && !fault.Is(err, fault.Unavailable) && !ranBefore {
+		if journalErr := s.updateCopy(&c, func(c *diskCopy) { c.MayHaveRun = false }); journalErr != nil {
+			return journalErr
+		}
+	}
+	return err
+}
+
+// takenOver is the result of a task that hands the guest to a copy. It is a failure only if the guest
+// has surely not run there, since the conductor then goes back to the other copy and would lose its writes.
+func (s *server) takenOver(copyID string, err error) (wire.Arrived, error) {
+	if c, _ := s.findCopy(copyID); err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
+		return wire.Arrived{Problem: err.Error()}, nil
+	}
+	return wire.Arrived{}, err
+}
+
+// shutDown asks the guest to stop, and reports whether it did by the deadline.
+func (s *server) shutDown(ctx context.Context, deadline time.Time) (stopped bool, err error) {
+	for time.Now().Before(deadline) {
+		if err := s.Hypervisor.PressPowerButton(ctx, s.id); err != nil {
+			// libvirt refuses while the guest is paused or is on its way down; waiting settles both.
+			s.log.DebugContext(ctx, "the power button did not work", "server", s.id, "error", err)
+		}
+		waiting, cancel := context.WithTimeout(ctx, min(powerButtonInterval, time.Until(deadline)))
+		err := s.Hypervisor.AwaitStop(waiting, s.id)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) error {
+	return j.activate(ctx, ref.Copy, true)
+}
+
+func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
+	_, running, err := j.load(ctx, args.Copy)
+	if err != nil {
+		return err
+	}
+	if running {
+		stopped, err := j.shutDown(ctx, time.Now().Add(args.Timeout))
+		if err == nil && !stopped {
+			j.log.WarnContext(ctx, "the guest did not shut down in time; cutting its power", "server", j.id, "timeout", args.Timeout)
+			err = j.Hypervisor.Kill(ctx, j.id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// This is the second chance for layers that could not be merged while the guest ran.
+	if err := j.merge(ctx, args.CopyRef); err != nil {
+		j.log.WarnContext(ctx, "the disk keeps its layers", "server", j.id, "error", err)
+	}
+	return nil
+}
+
+func (j *job) halt(ctx context.Context, ref wire.CopyRef) error {
+	if _, known := j.findCopy(ref.Copy); !known {
+		return nil
+	}
+	c, running, err := j.load(ctx, ref.Copy)
+	if err != nil {
+		return err
+	}
+	if err := j.updateCopy(&c, func(c *diskCopy) { c.Sealed, c.MayHaveRun = true, false }); err != nil || !running {
+		return err
+	}
+	return j.Hypervisor.Kill(ctx, j.id)
+}
+
+func (j *job) restore(ctx context.Context, args wire.Restoration) (wire.Arrived, error) {
+	return j.takenOver(args.Copy, j.unseal(ctx, args))
+}
+
+func (j *job) unseal(ctx context.Context, args wire.Restoration) error {
+	c, running, err := j.load(ctx, args.Copy)
+	if err != nil {
+		return err
+	}
+	// A guest that has heard the power button is on its way down, and has to get there to be started again.
+	if running {
+		if _, err := j.shutDown(ctx, c.StopBy); err != nil {
+			return err
+		}
+	}
+	if err := j.updateCopy(&c, func(c *diskCopy) { c.Sealed, c.StopBy, c.Forced = false, time.Time{}, false }); err != nil {
+		return err
+	}
+	return j.activate(ctx, args.Copy, args.Start)
+}

@@ -1,0 +1,74 @@
+package compute
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/transfer"
+)
+
+// shipment is what one task sends to one destination.
+type shipment struct {
+	*job
+	wire.Sent
+	peer wire.Peer
+	// delivered counts each disk's layers that the destination is known to have.
+	delivered map[string]int
+}
+
+// parcel is a file and the name under which the destination knows it.
+type parcel struct{ name, path string }
+
+func (j *job) newShipment(peer wire.Peer) *shipment {
+	return &shipment{job: j, peer: peer, delivered: map[string]int{}}
+}
+
+// sendLayers sends each disk's layers from the overlay up, but for the top spared, and counts them.
+// The destination knows a layer by its place in the chain, and skips those that it has.
+func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[string]int, error) {
+	chains, err := s.chains(c)
+	if err != nil {
+		return nil, err
+	}
+	var parcels []parcel
+	for disk, chain := range chains {
+		for n := s.delivered[disk]; n < len(chain)-spared; n++ {
+			parcels = append(parcels, parcel{layers.Name(disk, n), s.dir(c).Join(chain[n])})
+		}
+		s.delivered[disk] = len(chain) - spared
+	}
+	return s.delivered, s.send(ctx, parcels)
+}
+
+func (s *shipment) send(ctx context.Context, parcels []parcel) error {
+	sizes := make([]int64, len(parcels))
+	for i, p := range parcels {
+		info, err := os.Stat(p.path)
+		if err != nil {
+			return err
+		}
+		sizes[i] = info.Size()
+		s.total.Add(sizes[i])
+	}
+	for i, p := range parcels {
+		before, moved := s.done.Load(), false
+		sent, err := s.sender.Send(ctx, s.peer, p.name, p.path, func(offset int64) {
+			moved = true
+			s.done.Store(before + offset)
+		})
+		s.Bytes += sent
+		if refused, ok := errors.AsType[*transfer.RefusedError](err); ok {
+			return fault.Hide(fault.Refused, "the destination did not take the disk", refused)
+		} else if err != nil {
+			return err
+		}
+		if !moved {
+			s.total.Add(-sizes[i])
+		}
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package compute
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Pre-copy stops when the rest is small, or did not shrink enough in the last round, or after so many rounds.
+const (
+	smallRest = 4 << 20
+	minShrink = 0.75
+	maxRounds = 12
+)
+
+// checkCopy finds, while the guest still runs, whatever would keep its copy from booting.
+func (j *job) checkCopy(ctx context.Context, ref wire.CopyRef) (wire.CopyReport, error) {
+	report := wire.CopyReport{Sizes: map[string]int64{}}
+	guest, err := j.guest(ctx)
+	if err != nil {
+		return report, err
+	}
+	c, _, err := j.load(ctx, ref.Copy)
+	if err != nil {
+		return report, err
+	}
+	if err := j.bases.Verify(ctx, c.Machine.Base); err != nil {
+		return report, err
+	}
+	chains, err := j.chains(c)
+	if err != nil {
+		return report, err
+	}
+	dir := j.dir(c)
+	for disk, top := range c.Tops {
+		header, err := j.Disks.Header(dir.Join(top))
+		if err != nil {
+			return report, err
+		}
+		report.Sizes[disk] = header.Size
+		// The tables of a file in use cannot be checked; QEMU marks its header if it meets damage.
+		if !slices.Contains(guest.Files, dir.Join(top)) || !guest.Running {
+			if err := j.Disks.Check(ctx, dir.Join(top)); err != nil {
+				return report, err
+			}
+		}
+	}
+	report.Bytes, err = dir.Allocated(allLayers(chains)...)
+	return report, err
+}
+
+func (j *job) sendBase(ctx context.Context, args wire.Sending) (wire.Sent, error) {
+	c, _, err := j.load(ctx, args.Copy)
+	if err != nil {
+		return wire.Sent{}, err
+	}
+	s := j.newShipment(args.Peer)
+	err = s.send(ctx, []parcel{{baseName, j.dir(c).Base.Path}})
+	return s.Sent, err
+}
+
+// precopy freezes the disks under new layers and sends the frozen ones, round after round. There is
+// always one round, so that the destination has rebased and grown the overlay before the guest stops.
+func (j *job) precopy(ctx context.Context, args wire.Sending) (wire.Sent, error) {
+	s := j.newShipment(args.Peer)
+	if !j.cfg.Transfer.Precopy {
+		return s.Sent, nil
+	}
+	var lastRest int64
+	for round := 0; ; round++ {
+		c, running, err := j.load(ctx, args.Copy)
+		if err != nil || !running {
+			return s.Sent, err
+		}
+		if _, err := s.sendLayers(ctx, c, 1); err != nil {
+			return s.Sent, err
+		}
+		rest, err := j.dir(c).Allocated(slices.Collect(maps.Values(c.Tops))...)
+		if err != nil {
+			return s.Sent, err
+		}
+		if round == maxRounds || round > 0 && (rest <= smallRest || float64(rest) > minShrink*float64(lastRest)) {
+			return s.Sent, nil
+		}
+		lastRest = rest
+		if err := j.freeze(ctx, c); err != nil {
+			return s.Sent, err
+		}
+	}
+}
+
+func (s *server) freeze(ctx context.Context, c diskCopy) error {
+	dir := s.dir(c)
+	over := map[string]string{}
+	for disk, top := range c.Tops {
+		name, err := dir.NextName(disk)
+		if err != nil {
+			return err
+		}
+		over[dir.Join(top)] = dir.Join(name)
+	}
+	return s.Hypervisor.Freeze(ctx, s.id, over)
+}
+
+// resizeInstance seals the copy before the guest stops, so that nothing but a recorded undo or
+// revert starts it here again.
+func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Departed, error) {
+	var departed wire.Departed
+	c, running, err := j.load(ctx, args.Copy)
+	if err != nil {
+		return departed, err
+	}
+	began := time.Now()
+	err = j.updateCopy(&c, func(c *diskCopy) { c.Sealed, c.MayHaveRun, c.StopBy = true, false, began.Add(args.Timeout) })
+	if err != nil {
+		return departed, err
+	}
+	if running {
+		if err := j.stopForMove(ctx, &c); err != nil {
+			return departed, err
+		}
+	}
+	stopped := time.Now()
+	if args.Peer != nil {
+		s := j.newShipment(*args.Peer)
+		if departed.Layers, err = s.sendLayers(ctx, c, 0); err != nil {
+			return departed, err
+		}
+		departed.Sent = s.Sent
+	}
+	departed.Shutdown, departed.Off, departed.Forced = stopped.Sub(began), time.Since(stopped), c.Forced
+	return departed, nil
+}
+
+func (j *job) stopForMove(ctx context.Context, c *diskCopy) error {
+	if stopped, err := j.shutDown(ctx, c.StopBy); stopped || err != nil {
+		return err
+	}
+	if err := j.updateCopy(c, func(c *diskCopy) { c.Forced = true }); err != nil {
+		return err
+	}
+	return j.Hypervisor.Kill(ctx, j.id)
+}

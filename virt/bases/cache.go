@@ -1,0 +1,174 @@
+// Package bases is a host's cache of base images. A file is named by its SHA-256, is checked
+// against it before use, and is never written again. Not for import by other programs.
+package bases
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"syscall"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/qcow2"
+	"github.com/ferry/ferry/virt"
+)
+
+var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// Cache is a directory of base images.
+type Cache struct {
+	dir     string
+	mu      sync.Mutex
+	entries map[string]*entry
+}
+
+type entry struct {
+	// turn is held while the file is checked or fetched, so that concurrent users share one download.
+	turn chan struct{}
+	// checked is the file as it was when its digest last matched.
+	checked identity
+}
+
+// identity changes whenever a file is written or replaced.
+type identity struct {
+	inode    uint64
+	size     int64
+	modified syscall.Timespec
+}
+
+// Open returns the cache in dir.
+func Open(dir string) (*Cache, error) {
+	return &Cache{dir: dir, entries: map[string]*entry{}}, os.MkdirAll(dir, 0o755)
+}
+
+// File is where a base is kept. AppArmor's helper for libvirt may read files that end in .img.
+func (c *Cache) File(base cloud.Base) virt.File {
+	return virt.File{Path: filepath.Join(c.dir, base.SHA256+".img"), Format: base.Format}
+}
+
+// Incoming is where a base is put while it arrives, before Install.
+func (c *Cache) Incoming(base cloud.Base, owner string) string {
+	return filepath.Join(c.dir, base.SHA256+"."+owner+".part")
+}
+
+// Verify fails unless the cache holds exactly this base. It reads the file only if that has changed.
+func (c *Cache) Verify(ctx context.Context, base cloud.Base) error {
+	return c.withEntry(ctx, base, func(e *entry) error { return c.verify(ctx, e, base) })
+}
+
+// Fetch makes the cache hold the base, calling download with an empty file if it does not yet.
+func (c *Cache) Fetch(ctx context.Context, base cloud.Base, download func(into *os.File) error) error {
+	return c.withEntry(ctx, base, func(e *entry) error {
+		if c.verify(ctx, e, base) == nil {
+			return nil
+		}
+		path := c.Incoming(base, "download")
+		if err := durable.Remove(path); err != nil {
+			return err
+		}
+		file, err := os.Create(path)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.Remove(path) }()
+		if err := errors.Join(download(file), file.Close()); err != nil {
+			return err
+		}
+		return c.install(ctx, e, base, path)
+	})
+}
+
+// Install checks the file at path and moves it into the cache.
+func (c *Cache) Install(ctx context.Context, base cloud.Base, path string) error {
+	return c.withEntry(ctx, base, func(e *entry) error {
+		if c.verify(ctx, e, base) == nil {
+			return os.Remove(path)
+		}
+		return c.install(ctx, e, base, path)
+	})
+}
+
+func (c *Cache) withEntry(ctx context.Context, base cloud.Base, fn func(*entry) error) error {
+	if !digestPattern.MatchString(base.SHA256) {
+		return fmt.Errorf("%q is not a SHA-256 digest", base.SHA256)
+	}
+	c.mu.Lock()
+	e, ok := c.entries[base.SHA256]
+	if !ok {
+		e = &entry{turn: make(chan struct{}, 1)}
+		c.entries[base.SHA256] = e
+	}
+	c.mu.Unlock()
+	select {
+	case e.turn <- struct{}{}:
+		defer func() { <-e.turn }()
+		return fn(e)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Cache) verify(ctx context.Context, e *entry, base cloud.Base) error {
+	path := c.File(base).Path
+	now, err := identify(path)
+	if err != nil || now == e.checked {
+		return err
+	}
+	if err := check(ctx, path, base); err != nil {
+		return err
+	}
+	e.checked = now
+	return nil
+}
+
+func (c *Cache) install(ctx context.Context, e *entry, base cloud.Base, path string) (err error) {
+	if err := check(ctx, path, base); err != nil {
+		return err
+	}
+	if err := os.Chmod(path, 0o444); err != nil {
+		return err
+	}
+	if err := durable.Rename(path, c.File(base).Path); err != nil {
+		return err
+	}
+	e.checked, err = identify(c.File(base).Path)
+	return err
+}
+
+func identify(path string) (identity, error) {
+	var stat syscall.Stat_t
+	if err := syscall.Stat(path, &stat); err != nil {
+		return identity{}, &os.PathError{Op: "find the base image", Path: path, Err: err}
+	}
+	return identity{stat.Ino, stat.Size, stat.Mtim}, nil
+}
+
+func check(ctx context.Context, path string, base cloud.Base) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(hash.Sum(nil)); got != base.SHA256 {
+		return fmt.Errorf("the base image %s has SHA-256 %s, not %s", path, got, base.SHA256)
+	}
+	if base.Format == cloud.Qcow2 {
+		if _, err := qcow2.ReadStandalone(file); err != nil {
+			return fmt.Errorf("the base image %s cannot be used: %w", path, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+// Package layers knows how a guest's disks lie in an instance directory. A disk is a chain of
+// layers: root.qcow2 is the overlay on the base image, and root.1.qcow2, root.2.qcow2 and so on lie
+// over it during a move. Not for import by other programs.
+package layers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/virt"
+)
+
+// The disks that hold data, in the guest's order.
+const (
+	Root      = "root"
+	Ephemeral = "ephemeral"
+)
+
+var (
+	layerName = regexp.MustCompile(`^(root|ephemeral)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
+	swapName  = regexp.MustCompile(`^swap\..+\.img$`)
+)
+
+// Name is the file name of a disk's nth layer; layer 0 is its overlay.
+func Name(disk string, n int) string {
+	if n == 0 {
+		return disk + ".qcow2"
+	}
+	return fmt.Sprintf("%s.%d.qcow2", disk, n)
+}
+
+// Parse is the inverse of Name.
+func Parse(name string) (disk string, n int, ok bool) {
+	match := layerName.FindStringSubmatch(name)
+	if match == nil {
+		return "", 0, false
+	}
+	n, _ = strconv.Atoi(match[2]) // the overlay has no number
+	return match[1], n, true
+}
+
+// SwapName is the file name of a copy's swap area, which is never moved but made anew.
+func SwapName(copyID string) string { return "swap." + copyID + ".img" }
+
+// Dir is an instance directory.
+type Dir struct {
+	Path string
+	// Base is this host's file of the image under the root disk.
+	Base virt.File
+	Tool virt.DiskTool
+}
+
+// Join is the path of a file in the directory.
+func (d Dir) Join(name string) string { return filepath.Join(d.Path, name) }
+
+// Layer is a layer of the directory, as another layer or a guest refers to it.
+func (d Dir) Layer(name string) virt.File { return virt.File{Path: d.Join(name), Format: cloud.Qcow2} }
+
+// Under is what lies under a disk's overlay.
+func (d Dir) Under(disk string) virt.File {
+	if disk == Root {
+		return d.Base
+	}
+	return virt.File{}
+}
+
+// Chain names a disk's layers from its overlay up to top. It fails unless each header names exactly
+// the file that belongs under it, so a tool that opens the chain stays inside it.
+func (d Dir) Chain(top string) ([]string, error) {
+	disk, n, ok := Parse(top)
+	if !ok {
+		return nil, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
+	}
+	var chain []string
+	for {
+		name := Name(disk, n)
+		chain = append(chain, name)
+		header, err := d.Tool.Header(d.Join(name))
+		if err != nil {
+			return nil, err
+		}
+		if n == 0 && header.Backing == d.Under(disk).Path {
+			slices.Reverse(chain)
+			return chain, nil
+		}
+		belowDisk, below, ok := Parse(filepath.Base(header.Backing))
+		if !ok || belowDisk != disk || below >= n || header.Backing != d.Join(Name(disk, below)) {
+			return nil, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
+		}
+		n = below
+	}
+}
+
+// NextName is a name for a new layer of disk that no file has, so a leftover is never written over.
+func (d Dir) NextName(disk string) (string, error) {
+	entries, err := os.ReadDir(d.Path)
+	highest := 0
+	for _, entry := range entries {
+		if of, n, ok := Parse(entry.Name()); ok && of == disk {
+			highest = max(highest, n)
+		}
+	}
+	return Name(disk, highest+1), err
+}
+
+// Allocated is the space that the named files take.
+func (d Dir) Allocated(names ...string) (int64, error) {
+	var total int64
+	for _, name := range names {
+		var stat syscall.Stat_t
+		if err := syscall.Stat(d.Join(name), &stat); err != nil {
+			return 0, &os.PathError{Op: "stat", Path: d.Join(name), Err: err}
+		}
+		total += min(stat.Blocks*512, stat.Size)
+	}
+	return total, nil
+}
+
+// Sweep deletes every layer and swap area but those named.
+func (d Dir) Sweep(keep []string) error {
+	entries, err := os.ReadDir(d.Path)
+	for _, entry := range entries {
+		name := entry.Name()
+		if (layerName.MatchString(name) || swapName.MatchString(name)) && !slices.Contains(keep, name) {
+			err = errors.Join(err, durable.Remove(d.Join(name)))
+		}
+	}
+	return err
+}

@@ -1,0 +1,196 @@
+// Package sim stands in for the hypervisor and the disks' contents, for tests of scale and of
+// faults. Its guests are files, so they outlive their agent. Not for import by other programs.
+//
+// A guest writes one block to its root disk when it boots and one when it shuts down, and reports
+// on its console how many it finds, so a lost layer shows.
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/virt"
+)
+
+type hypervisor struct {
+	dir string
+	mu  sync.Mutex
+}
+
+type domain struct {
+	Definition virt.Definition
+	Running    bool
+}
+
+// New returns a driver that keeps its guests under an agent's state path.
+func New(statePath string) (virt.Driver, error) {
+	dir := filepath.Join(statePath, "sim")
+	return virt.Driver{Hypervisor: &hypervisor{dir: dir}, Disks: diskTool{}}, os.MkdirAll(dir, 0o700)
+}
+
+func (h *hypervisor) path(id string) string { return filepath.Join(h.dir, id+".json") }
+
+func (h *hypervisor) change(id string, fn func(*domain) error) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	d, err := durable.ReadJSON[domain](h.path(id))
+	if err != nil {
+		return err
+	}
+	if err := fn(&d); err != nil {
+		return err
+	}
+	return store(h.path(id), d)
+}
+
+func (*hypervisor) Describe(context.Context) (virt.Host, error) {
+	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: cloud.HostFacts{
+		HypervisorType: cloud.SimulatedHypervisor, HypervisorVersion: 1000000,
+		Supported: []cloud.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
+		CPU: cloud.CPUInfo{
+			Arch: "x86_64", Model: cloud.SimulatedHypervisor, Vendor: cloud.SimulatedHypervisor, Features: []string{},
+			Topology: cloud.CPUTopology{Cells: 1, Sockets: 1, Cores: 16, Threads: 1},
+		},
+	}}, nil
+}
+
+func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) {
+	entries, err := os.ReadDir(h.dir)
+	if err != nil {
+		return nil, err
+	}
+	var guests []virt.Guest
+	for _, entry := range entries {
+		id, isDomain := strings.CutSuffix(entry.Name(), ".json")
+		if !isDomain {
+			continue
+		}
+		guest, err := h.Inspect(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if guest.ID != "" {
+			guests = append(guests, guest)
+		}
+	}
+	return guests, nil
+}
+
+func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
+	d, err := durable.ReadJSON[domain](h.path(id))
+	guest := virt.Guest{ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running}
+	for _, disk := range d.Definition.Disks {
+		guest.Files = append(guest.Files, disk.Path)
+	}
+	return guest, ignoreMissing(err)
+}
+
+func (h *hypervisor) Define(_ context.Context, definition virt.Definition) error {
+	return store(h.path(definition.ID), domain{Definition: definition})
+}
+
+func (h *hypervisor) Undefine(_ context.Context, id string) error { return durable.Remove(h.path(id)) }
+
+func (h *hypervisor) Start(_ context.Context, id string) error {
+	return h.change(id, func(d *domain) error {
+		if d.Running {
+			return nil
+		}
+		disk, err := d.write("boot")
+		if err != nil {
+			return err
+		}
+		d.Running = true
+		machine := d.Definition.Machine
+		return os.WriteFile(d.Definition.Console, fmt.Appendf(nil,
+			"This guest is simulated.\ncpus=%d\nram_mib=%d\ndisk_mib=%d\nearlier_writes=%d\n",
+			machine.VCPUs, machine.RAMMiB, disk.Size/cloud.MiB, len(disk.Blocks)), 0o600)
+	})
+}
+
+// write adds a block to the root disk, and returns the disk as it was before.
+func (d *domain) write(text string) (layer, error) {
+	top := d.Definition.Disks[0].Path
+	disk, _, err := flatten(top)
+	if err != nil {
+		return disk, err
+	}
+	return disk, changeLayer(top, func(l *layer) { l.Blocks[fmt.Sprint(len(disk.Blocks))] = text })
+}
+
+func (h *hypervisor) PressPowerButton(_ context.Context, id string) error {
+	return h.change(id, func(d *domain) (err error) {
+		if d.Running {
+			_, err = d.write("shutdown")
+		}
+		d.Running = false
+		return err
+	})
+}
+
+func (h *hypervisor) AwaitStop(ctx context.Context, id string) error {
+	guest, err := h.Inspect(ctx, id)
+	if err == nil && guest.Running { // only Ferry ever stops a simulated guest
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	return err
+}
+
+func (h *hypervisor) Kill(_ context.Context, id string) error {
+	return ignoreMissing(h.change(id, func(d *domain) error {
+		d.Running = false
+		return nil
+	}))
+}
+
+func (h *hypervisor) Freeze(_ context.Context, id string, layers map[string]string) error {
+	return h.changeDisks(id, func(disk *virt.File) error {
+		top, ok := layers[disk.Path]
+		if !ok {
+			return nil
+		}
+		header, err := diskTool{}.Header(disk.Path)
+		if err == nil {
+			err = createLayer(top, disk.Path, header.Size)
+		}
+		disk.Path = top
+		return err
+	})
+}
+
+func (h *hypervisor) Fold(ctx context.Context, id, top, into string) error {
+	return h.changeDisks(id, func(disk *virt.File) error {
+		if disk.Path != top {
+			return nil
+		}
+		disk.Path = into
+		return diskTool{}.Commit(ctx, top, into)
+	})
+}
+
+func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
+	return h.change(id, func(d *domain) (err error) {
+		for i := range d.Definition.Disks {
+			err = errors.Join(err, fn(&d.Definition.Disks[i]))
+		}
+		return err
+	})
+}
+
+func (*hypervisor) Close() error { return nil }
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,132 @@
+package transfer
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+// reception is the receiver's side of one connection.
+type reception struct {
+	conn   net.Conn
+	reader *bufio.Reader
+	stall  time.Duration
+}
+
+// tell sends a status. A sender that misses one connects again and asks.
+func (r *reception) tell(s status) {
+	_ = r.conn.SetWriteDeadline(time.Now().Add(r.stall))
+	_ = json.NewEncoder(r.conn).Encode(s)
+}
+
+// refuse marks a failure of this host, which sending again would not cure.
+func refuse(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &RefusedError{err.Error()}
+}
+
+func (r *reception) receive(ctx context.Context, inbox Inbox, file hello) error {
+	path, err := inbox.Expect(file.Name, file.Size)
+	if err != nil {
+		return refuse(err)
+	}
+	if path != "" {
+		if err := r.fill(ctx, inbox, file, path); err != nil {
+			return err
+		}
+	}
+	r.tell(status{Offset: file.Size, Done: true})
+	return nil
+}
+
+func (r *reception) fill(ctx context.Context, inbox Inbox, file hello, path string) error {
+	part, err := openPartial(path, file.Size)
+	if err != nil {
+		return refuse(err)
+	}
+	defer part.close()
+	r.tell(status{Offset: part.offset.Load()})
+
+	var working atomic.Bool
+	defer every(ctx, statusInterval, func() { r.tell(status{Offset: part.offset.Load(), Working: working.Load()}) })()
+	stopMarking := every(ctx, statusInterval, part.mark)
+	err = r.readChunks(part, file.Size)
+	working.Store(err == nil)
+	stopMarking()
+	if err != nil {
+		part.mark()
+		return err
+	}
+	if err := part.finish(); err != nil {
+		return refuse(err)
+	}
+	return refuse(inbox.Accept(ctx, file.Name, path))
+}
+
+func (r *reception) readChunks(part *partial, size int64) error {
+	plain := make([]byte, min(maxChunk, size))
+	var packed []byte
+	for part.offset.Load() < size {
+		_ = r.conn.SetReadDeadline(time.Now().Add(r.stall))
+		h, err := readChunkHeader(r.reader, part.offset.Load(), size)
+		if err != nil {
+			return err
+		}
+		data := plain[:h.Length]
+		if h.Packed == 0 {
+			_, err = io.ReadFull(r.reader, data)
+		} else {
+			if packed == nil {
+				packed = make([]byte, len(plain))
+			}
+			err = unpack(r.reader, packed[:h.Packed], data)
+		}
+		if err != nil {
+			return err
+		}
+		if checksum(h.Offset, data) != h.Checksum {
+			return errCorrupt
+		}
+		if err := part.write(h.Offset, data); err != nil {
+			return refuse(err)
+		}
+	}
+	return nil
+}
+
+func unpack(r io.Reader, packed, into []byte) error {
+	if _, err := io.ReadFull(r, packed); err != nil {
+		return err
+	}
+	if n, err := s2.DecodedLen(packed); err != nil || n != len(into) {
+		return errCorrupt
+	}
+	_, err := s2.Decode(into, packed)
+	return err
+}
+
+// every calls fn at each interval until stop returns.
+func every(ctx context.Context, interval time.Duration, fn func()) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var ticking sync.WaitGroup
+	ticking.Go(func() {
+		for backoff.Sleep(ctx, interval) == nil {
+			fn()
+		}
+	})
+	return func() {
+		cancel()
+		ticking.Wait()
+	}
+}

@@ -1,0 +1,139 @@
+package transfer
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Sender sends a host's files, all under one cap on bandwidth.
+type Sender struct {
+	limiter *rate.Limiter
+	chunk   int
+	stall   time.Duration
+}
+
+// NewSender returns a sender of at most bandwidth bytes a second (0 for no cap) that gives up on
+// a file once it has made no progress for stall.
+func NewSender(bandwidth int64, stall time.Duration) *Sender {
+	if bandwidth == 0 {
+		return &Sender{limiter: rate.NewLimiter(rate.Inf, 0), chunk: maxChunk, stall: stall}
+	}
+	// Small chunks keep a slow transfer visibly moving.
+	chunk := int(min(max(bandwidth/16/zeroBlock, 1)*zeroBlock, maxChunk))
+	return &Sender{limiter: rate.NewLimiter(rate.Limit(bandwidth), chunk), chunk: chunk, stall: stall}
+}
+
+// localError is a failure to read the file being sent.
+type localError struct{ error }
+
+// Send copies the file at path, which must not change, and returns once the peer has accepted it.
+// It resumes after a cut. It returns the bytes put on the network; a *RefusedError blames the peer.
+func (s *Sender) Send(ctx context.Context, peer wire.Peer, name, path string, progress func(offset int64)) (int64, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	u := &upload{Sender: s, peer: peer, file: file, progress: progress, advanced: time.Now(),
+		hello: hello{Ticket: peer.Ticket, Name: name, Size: info.Size()}}
+	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: time.Second}); ; {
+		err := u.attempt(ctx)
+		_, refused := errors.AsType[*RefusedError](err)
+		_, local := errors.AsType[localError](err)
+		switch {
+		case err == nil, refused, local:
+			return u.sent, err
+		case ctx.Err() == nil && time.Since(u.advanced) >= s.stall:
+			return u.sent, &RefusedError{fmt.Sprintf("the transfer to %s made no progress for %s: %v", peer.Address, s.stall, err)}
+		case delay.Wait(ctx) != nil:
+			return u.sent, ctx.Err()
+		}
+	}
+}
+
+// upload is one file on its way, over as many connections as it takes.
+type upload struct {
+	*Sender
+	peer     wire.Peer
+	hello    hello
+	file     *os.File
+	progress func(int64)
+
+	sent int64
+	// confirmed is the furthest offset that the peer has reported, and advanced when it last got on.
+	confirmed int64
+	advanced  time.Time
+}
+
+func (u *upload) attempt(parent context.Context) error {
+	ctx, hangUp := context.WithCancel(parent)
+	defer hangUp()
+	raw, err := (&net.Dialer{Timeout: u.stall}).DialContext(ctx, "tcp", u.peer.Address)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = raw.Close() })
+	socket := &writeBehind{Conn: raw}
+	defer func() { u.sent += socket.written }()
+	conn := tls.Client(socket, pinned(u.peer.Fingerprint))
+	_ = conn.SetReadDeadline(u.advanced.Add(u.stall))
+	if err := json.NewEncoder(conn).Encode(u.hello); err != nil {
+		return err
+	}
+	statuses := bufio.NewReader(conn)
+	first, err := u.nextStatus(conn, statuses)
+	if err != nil || first.Done {
+		return err
+	}
+
+	socket.hold()
+	written := make(chan error, 1)
+	go func() {
+		chunks := chunkWriter{upload: u, conn: conn, socket: socket.buffer}
+		err := chunks.writeFrom(ctx, first.Offset)
+		if _, local := errors.AsType[localError](err); local {
+			hangUp()
+		}
+		written <- err
+	}()
+	for latest := first; err == nil && !latest.Done; {
+		latest, err = u.nextStatus(conn, statuses)
+	}
+	hangUp()
+	if local, ok := errors.AsType[localError](<-written); ok {
+		return local
+	}
+	return err
+}
+
+// nextStatus waits for the peer's word, for as long as the transfer has not stalled.
+func (u *upload) nextStatus(conn net.Conn, statuses *bufio.Reader) (status, error) {
+	_ = conn.SetReadDeadline(u.advanced.Add(u.stall))
+	s, err := readLine[status](statuses)
+	if err != nil {
+		return s, err
+	}
+	if s.Refusal != "" {
+		return s, &RefusedError{s.Refusal}
+	}
+	if s.Working || s.Offset > u.confirmed {
+		u.confirmed, u.advanced = s.Offset, time.Now()
+	}
+	return s, nil
+}

@@ -1,0 +1,98 @@
+// Package virt says what an agent needs of a hypervisor and of a disk tool. The libvirt and sim
+// drivers provide both. Not for import by other programs.
+package virt
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Driver is a hypervisor and the tool for its disks.
+type Driver struct {
+	Hypervisor Hypervisor
+	Disks      DiskTool
+}
+
+// Hypervisor runs guests, which it knows by their servers' ids. An error of kind fault.Unavailable
+// means that the call may have taken effect; any other means that it did not.
+type Hypervisor interface {
+	Describe(ctx context.Context) (Host, error)
+	// List returns every guest, Ferry's or not.
+	List(ctx context.Context) ([]Guest, error)
+	// Inspect returns the zero Guest if there is none. It first waits for a Freeze that is under way.
+	Inspect(ctx context.Context, id string) (Guest, error)
+	// Define creates a stopped guest, or replaces a stopped guest's definition.
+	Define(ctx context.Context, definition Definition) error
+	Undefine(ctx context.Context, id string) error
+	Start(ctx context.Context, id string) error
+	// PressPowerButton asks the guest to shut down. One that is still booting does not hear it.
+	PressPowerButton(ctx context.Context, id string) error
+	// AwaitStop returns once the guest has let go of its disks.
+	AwaitStop(ctx context.Context, id string) error
+	Kill(ctx context.Context, id string) error
+	// Freeze makes a running guest write to new layers, all at one instant. It maps each file
+	// that is to stop changing to the path of the layer to put over it.
+	Freeze(ctx context.Context, id string, layers map[string]string) error
+	// Fold merges a running guest's layers, from top down, into the file into, and carries on there.
+	Fold(ctx context.Context, id, top, into string) error
+	Close() error
+}
+
+// Host is a hypervisor's size and abilities.
+type Host struct {
+	Facts         cloud.HostFacts
+	VCPUs, RAMMiB int64
+}
+
+// Guest is a virtual machine as its hypervisor sees it.
+type Guest struct {
+	ID string
+	// Copy is the one that the guest is defined on, or "" if the guest is not Ferry's.
+	Copy    string
+	Running bool
+	// Files are those that the guest writes to: the top layer of each disk.
+	Files []string
+	// Uses is filled in for guests that are not Ferry's.
+	Uses cloud.Resources
+}
+
+// Definition is all that a hypervisor needs to run a guest.
+type Definition struct {
+	ID, Copy string
+	Machine  cloud.Machine
+	// Disks come in the guest's order; it boots from the first.
+	Disks   []File
+	Console string
+}
+
+// File is a disk file and its format.
+type File struct {
+	Path   string
+	Format cloud.DiskFormat
+}
+
+// DiskTool changes layers that no guest is using. What it has written is on disk when it returns.
+type DiskTool interface {
+	// Header reads a layer's header without following it, and refuses one that is not safe to open.
+	Header(path string) (Header, error)
+	// CreateLayer makes an empty layer over backing, without opening backing.
+	CreateLayer(ctx context.Context, path string, backing File, size int64) error
+	// CreateEphemeral makes a layer with no backing that holds an empty filesystem.
+	CreateEphemeral(ctx context.Context, path string, size int64) error
+	// CreateSwap makes a raw swap area.
+	CreateSwap(ctx context.Context, path string, size int64) error
+	// Rebase replaces a layer's backing name without opening the old one. The zero File removes it.
+	Rebase(ctx context.Context, path string, backing File) error
+	// Commit writes the layers from top down into the layer into, and leaves them as they are.
+	Commit(ctx context.Context, top, into string) error
+	Grow(ctx context.Context, path string, size int64) error
+	// Check fails if the layer's tables are damaged.
+	Check(ctx context.Context, path string) error
+}
+
+// Header is what a layer says of itself.
+type Header struct {
+	Size    int64
+	Backing string
+}
