@@ -1,0 +1,44 @@
+package aggregates
+
+import (
+	"cmp"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+func lockHost(tx *gorm.DB, name string) (db.Host, error) {
+	return db.One[db.Host](db.Locked(tx).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
+}
+
+// settleZone stores the zone that a host's aggregates now name. A server never changes zone by this:
+// the ledger takes the same lock, so no claim can slip in between the check and the change.
+func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
+	host, err := lockHost(tx, name)
+	if err != nil {
+		return err
+	}
+	memberships, err := db.All[db.Aggregate](tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)", name).Order("id"))
+	if err != nil {
+		return err
+	}
+	var zone string
+	for _, a := range memberships {
+		named := a.Metadata[ZoneKey]
+		if zone != "" && named != "" && named != zone {
+			return fault.New(fault.Conflict, "Host %s cannot be in both zone %s and zone %s.", name, zone, named)
+		}
+		zone = cmp.Or(zone, named)
+	}
+	if from, to := host.ZoneOr(c.defaultZone), cmp.Or(zone, c.defaultZone); from != to {
+		if occupied, err := db.Exists[db.Claim](tx.Where("host = ?", name)); err != nil {
+			return err
+		} else if occupied {
+			return fault.New(fault.Conflict, "Host %s has servers in zone %s, so it cannot move to zone %s. Migrate them away first.", name, from, to)
+		}
+	}
+	host.Zone = zone
+	return db.Update(tx, &host, "zone")
+}

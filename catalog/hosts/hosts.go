@@ -1,0 +1,77 @@
+// Package hosts reads hosts with their usage, and keeps what operators set on them. Not for import by other programs.
+package hosts
+
+import (
+	"context"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Host is a host and what is used of it.
+type Host struct {
+	db.Host
+	// Used counts guests that are not Ferry's too; Servers does not.
+	Used    cloud.Resources
+	Servers int64
+}
+
+// Get finds a host by its name.
+func Get(query *gorm.DB, name string) (db.Host, error) {
+	return db.One[db.Host](db.Hosts(query).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
+}
+
+// Named returns the hosts that have the given names.
+func Named(query *gorm.DB, names []string) (map[string]db.Host, error) {
+	rows, err := db.All[db.Host](db.Hosts(query).Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
+	byName := make(map[string]db.Host, len(rows))
+	for _, row := range rows {
+		byName[row.Name] = row
+	}
+	return byName, err
+}
+
+// List returns every host, in the order of their names.
+func List(ctx context.Context, database *db.DB) ([]Host, error) {
+	rows, err := db.All[db.Host](db.Hosts(database.Read(ctx)).Order("name"))
+	if err != nil {
+		return nil, err
+	}
+	usage, err := db.Usages(database.Read(ctx))
+	list := make([]Host, len(rows))
+	for i, row := range rows {
+		list[i] = Host{Host: row, Used: usage[row.Name].Used.Plus(row.Foreign), Servers: usage[row.Name].Servers}
+	}
+	return list, err
+}
+
+// Change is what an operator sets on a host. Its nil fields stay as they are.
+type Change struct {
+	Disabled       *bool
+	DisabledReason string
+	ForcedDown     *bool
+}
+
+// Set applies a change.
+func Set(ctx context.Context, database *db.DB, name string, change Change) (host db.Host, err error) {
+	if err := cloud.CheckText("disabled_reason", change.DisabledReason, cloud.MaxNameLength); err != nil {
+		return host, err
+	}
+	err = database.Tx(ctx, func(tx *gorm.DB) error {
+		if host, err = Get(db.Locked(tx), name); err != nil {
+			return err
+		}
+		if change.Disabled != nil {
+			host.Disabled, host.DisabledReason = *change.Disabled, change.DisabledReason
+		}
+		if change.ForcedDown != nil {
+			host.ForcedDown = *change.ForcedDown
+		}
+		return db.Update(tx, &host, "disabled", "disabled_reason", "forced_down")
+	})
+	return host, err
+}

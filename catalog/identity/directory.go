@@ -1,0 +1,193 @@
+// Package identity keeps projects, users, their roles and their tokens. Not for import by other programs.
+package identity
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/crypto/bcrypt"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	maxDescription   = 4096
+	maxPasswordBytes = 72 // bcrypt reads no further
+)
+
+// Roles lists the roles that can be granted. A role's id is its name.
+var Roles = []string{cloud.RoleAdmin, cloud.RoleMember, cloud.RoleReader}
+
+// Directory is the built-in identity service.
+type Directory struct {
+	db        *db.DB
+	tokenLife time.Duration
+}
+
+// New returns a directory whose tokens last for tokenLife.
+func New(database *db.DB, tokenLife time.Duration) *Directory {
+	return &Directory{db: database, tokenLife: tokenLife}
+}
+
+// newID has Keystone's form.
+func newID() string { return strings.ReplaceAll(uuid.NewString(), "-", "") }
+
+func notFound(kind, id string) error {
+	return fault.New(fault.NotFound, "Could not find %s: %s.", kind, id)
+}
+
+func nameTaken(kind, name string) error {
+	return fault.New(fault.Conflict, "A %s named %q already exists.", kind, name)
+}
+
+func named(query *gorm.DB, name string) *gorm.DB {
+	if name != "" {
+		query = query.Where("name = ?", name)
+	}
+	return query.Order("name")
+}
+
+// CreateProject adds a project and fills in its id.
+func (d *Directory) CreateProject(ctx context.Context, project *db.Project) error {
+	if err := errors.Join(cloud.CheckName("name", project.Name), cloud.CheckText("description", project.Description, maxDescription)); err != nil {
+		return err
+	}
+	project.ID = newID()
+	return d.db.Tx(ctx, func(tx *gorm.DB) error { return db.Insert(tx, project, nameTaken("project", project.Name)) })
+}
+
+// Project finds a project by its id.
+func (d *Directory) Project(ctx context.Context, id string) (db.Project, error) {
+	return db.One[db.Project](d.db.Read(ctx).Where("id = ?", id), notFound("project", id))
+}
+
+// Projects lists all projects, or the one named.
+func (d *Directory) Projects(ctx context.Context, name string) ([]db.Project, error) {
+	return db.All[db.Project](named(d.db.Read(ctx), name))
+}
+
+// DeleteProject removes a project that has no servers, and with it every login to it.
+func (d *Directory) DeleteProject(ctx context.Context, id string) error {
+	return d.db.Tx(ctx, func(tx *gorm.DB) error {
+		project, err := db.One[db.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
+		if err != nil {
+			return err
+		}
+		inUse, err := db.Exists[db.Server](tx.Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting))
+		if err != nil {
+			return err
+		}
+		if inUse {
+			return fault.New(fault.Conflict, "Project %s still has servers; delete them first.", project.Name)
+		}
+		return errors.Join(tx.Where("project_id = ?", id).Delete(&db.RoleGrant{}).Error, tx.Delete(&project).Error)
+	})
+}
+
+// CreateUser adds a user and fills in its id. With no password the user cannot log in.
+func (d *Directory) CreateUser(ctx context.Context, user *db.User, password string) error {
+	err := errors.Join(cloud.CheckName("name", user.Name), cloud.CheckText("email", user.Email, cloud.MaxNameLength),
+		cloud.CheckText("description", user.Description, maxDescription))
+	if err == nil && user.DefaultProjectID != "" {
+		_, err = d.Project(ctx, user.DefaultProjectID)
+	}
+	if err == nil {
+		user.PasswordHash, err = hashPassword(password)
+	}
+	if err != nil {
+		return err
+	}
+	user.ID = newID()
+	return d.db.Tx(ctx, func(tx *gorm.DB) error { return db.Insert(tx, user, nameTaken("user", user.Name)) })
+}
+
+func hashPassword(password string) (string, error) {
+	if len(password) > maxPasswordBytes {
+		return "", fault.New(fault.Invalid, "A password may have at most %d bytes.", maxPasswordBytes)
+	}
+	if password == "" {
+		return "", nil
+	}
+	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.DefaultCost)
+	return string(hash), err
+}
+
+// User finds a user by its id.
+func (d *Directory) User(ctx context.Context, id string) (db.User, error) {
+	return db.One[db.User](d.db.Read(ctx).Where("id = ?", id), notFound("user", id))
+}
+
+// Users lists all users, or the one named.
+func (d *Directory) Users(ctx context.Context, name string) ([]db.User, error) {
+	return db.All[db.User](named(d.db.Read(ctx), name))
+}
+
+// DeleteUser removes a user, whose tokens stop working.
+func (d *Directory) DeleteUser(ctx context.Context, id string) error {
+	user, err := d.User(ctx, id)
+	if err != nil {
+		return err
+	}
+	return d.db.Tx(ctx, func(tx *gorm.DB) error {
+		return errors.Join(tx.Where("user_id = ?", id).Delete(&db.RoleGrant{}).Error, tx.Delete(&user).Error)
+	})
+}
+
+// Grant gives a user a role in a project.
+func (d *Directory) Grant(ctx context.Context, grant db.RoleGrant) error {
+	if !slices.Contains(Roles, grant.Role) {
+		return notFound("role", grant.Role)
+	}
+	if _, err := d.User(ctx, grant.UserID); err != nil {
+		return err
+	}
+	if _, err := d.Project(ctx, grant.ProjectID); err != nil {
+		return err
+	}
+	return d.db.Tx(ctx, func(tx *gorm.DB) error { return db.Insert(tx, &grant, nil) })
+}
+
+// Withdraw takes a role away, from tokens already issued too.
+func (d *Directory) Withdraw(ctx context.Context, grant db.RoleGrant) error {
+	return d.db.Tx(ctx, func(tx *gorm.DB) error {
+		result := tx.Delete(&grant)
+		if result.Error == nil && result.RowsAffected == 0 {
+			return notFound("role assignment", grant.Role)
+		}
+		return result.Error
+	})
+}
+
+// Admin names the first user and its project.
+const Admin = "admin"
+
+// Bootstrap makes sure that the user admin exists, administers the project admin, and has this password.
+func (d *Directory) Bootstrap(ctx context.Context, password string) error {
+	if password == "" {
+		return fault.New(fault.Invalid, "the administrator's password must not be empty")
+	}
+	hash, err := hashPassword(password)
+	if err != nil {
+		return err
+	}
+	return d.db.Tx(ctx, func(tx *gorm.DB) error {
+		var project db.Project
+		var user db.User
+		if err := tx.Where(db.Project{Name: Admin}).Attrs(db.Project{ID: newID(), Enabled: true}).FirstOrCreate(&project).Error; err != nil {
+			return err
+		}
+		err := tx.Where(db.User{Name: Admin}).Attrs(db.User{ID: newID()}).
+			Assign(db.User{PasswordHash: hash, DefaultProjectID: project.ID, Enabled: true}).FirstOrCreate(&user).Error
+		if err != nil {
+			return err
+		}
+		return db.Insert(tx, &db.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: cloud.RoleAdmin}, nil)
+	})
+}

@@ -1,0 +1,126 @@
+package identity
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"slices"
+	"sync"
+
+	"golang.org/x/crypto/bcrypt"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+var (
+	errBadLogin = fault.New(fault.Unauthenticated, "The user name or the password is wrong.")
+	errBadScope = fault.New(fault.Unauthenticated, "The user has no role in that project, or there is no such project.")
+	errBadToken = fault.New(fault.Unauthenticated, "The request needs a valid token in X-Auth-Token.")
+)
+
+// decoyHash makes a login as an unknown user take as long as any other.
+var decoyHash = sync.OnceValue(func() string {
+	hash, _ := hashPassword(rand.Text())
+	return hash
+})
+
+// Ref names a user or a project by its id or, failing that, its name.
+type Ref struct{ ID, Name string }
+
+func (r Ref) match(query *gorm.DB) *gorm.DB {
+	if r.ID != "" {
+		return query.Where("id = ?", r.ID)
+	}
+	return query.Where("name = ?", r.Name)
+}
+
+// Session is what a token stands for. It has no project if it is unscoped.
+type Session struct {
+	db.Token
+	UserName, ProjectName string
+	// Roles includes the implied ones.
+	Roles []string `gorm:"-"`
+}
+
+// Caller is who acts with the session's token.
+func (s Session) Caller() cloud.Caller {
+	return cloud.Caller{UserID: s.UserID, ProjectID: s.ProjectID, Roles: s.Roles}
+}
+
+// Login trades a password for a token. With no scope it takes the user's default project, if it can.
+func (d *Directory) Login(ctx context.Context, who Ref, password string, scope *Ref) (string, Session, error) {
+	user, err := db.One[db.User](who.match(d.db.Read(ctx)).Where("enabled AND password_hash <> ''"), nil)
+	if err != nil {
+		return "", Session{}, err
+	}
+	hash := user.PasswordHash
+	if hash == "" {
+		hash = decoyHash()
+	}
+	if bcrypt.CompareHashAndPassword([]byte(hash), []byte(password)) != nil || len(password) > maxPasswordBytes {
+		return "", Session{}, errBadLogin
+	}
+	wanted := Ref{ID: user.DefaultProjectID}
+	if scope != nil {
+		wanted = *scope
+	}
+	project, err := db.One[db.Project](wanted.match(d.db.Read(ctx)).
+		Where("enabled AND id IN (SELECT project_id FROM role_grants WHERE user_id = ?)", user.ID), errBadScope)
+	if err != nil && (scope != nil || !errors.Is(err, errBadScope)) {
+		return "", Session{}, err
+	}
+
+	secret, now := rand.Text()+rand.Text(), db.Now()
+	token := db.Token{Digest: digest(secret), UserID: user.ID, ProjectID: project.ID, IssuedAt: now, ExpiresAt: now.Add(d.tokenLife)}
+	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
+		return errors.Join(tx.Where("expires_at < ?", now).Delete(&db.Token{}).Error, tx.Create(&token).Error)
+	})
+	if err != nil {
+		return "", Session{}, err
+	}
+	session, err := d.Validate(ctx, secret)
+	return secret, session, err
+}
+
+// Validate returns what a token stands for now: a role that was withdrawn since is gone from it.
+func (d *Directory) Validate(ctx context.Context, secret string) (Session, error) {
+	type row struct {
+		Session
+		Role string
+	}
+	rows, err := db.All[row](d.db.Read(ctx).Table("tokens").
+		Select("tokens.*, users.name AS user_name, projects.name AS project_name, role_grants.role").
+		Joins("JOIN users ON users.id = tokens.user_id AND users.enabled").
+		Joins("LEFT JOIN projects ON projects.id = tokens.project_id AND projects.enabled").
+		Joins("LEFT JOIN role_grants ON role_grants.user_id = users.id AND role_grants.project_id = projects.id").
+		Where("tokens.digest = ? AND tokens.expires_at > ?", digest(secret), db.Now()))
+	if err != nil {
+		return Session{}, err
+	}
+	if len(rows) == 0 || rows[0].ProjectID != "" && rows[0].Role == "" {
+		return Session{}, errBadToken
+	}
+	session := rows[0].Session
+	for i, role := range Roles {
+		if slices.ContainsFunc(rows, func(r row) bool { return r.Role == role }) {
+			session.Roles = Roles[i:]
+			break
+		}
+	}
+	return session, nil
+}
+
+// Revoke ends a token.
+func (d *Directory) Revoke(ctx context.Context, secret string) error {
+	return d.db.Tx(ctx, func(tx *gorm.DB) error { return tx.Delete(&db.Token{Digest: digest(secret)}).Error })
+}
+
+func digest(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,105 @@
+package images
+
+import (
+	"context"
+	"crypto/md5" // Glance's checksum field, which clients compare; nothing here trusts it
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/dustin/go-humanize"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/qcow2"
+)
+
+const sector = 512
+
+func queued(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
+	image, err := owned(query, caller, id)
+	if err == nil && image.Status != Queued {
+		err = fault.New(fault.Conflict, "Image %s already has its file, which never changes.", id)
+	}
+	return image, err
+}
+
+// Upload stores a queued image's file and makes it active. If it fails, the image stays queued.
+func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, content io.Reader) error {
+	image, err := queued(c.db.Read(ctx), caller, id)
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(c.dir, "upload-*.part")
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
+	if err := c.receive(&image, file, content); err != nil {
+		return err
+	}
+	if image.VirtualSize, err = inspect(file, image); err != nil {
+		return err
+	}
+	image.Status = Active
+	placed := false
+	return c.db.Tx(ctx, func(tx *gorm.DB) error {
+		if _, err := queued(db.Locked(tx), caller, id); err != nil {
+			return err
+		}
+		if !placed {
+			if err := durable.Rename(file.Name(), c.path(image)); err != nil {
+				return err
+			}
+			placed = true
+		}
+		return db.Update(tx, &image, "status", "size", "virtual_size", "sha256", "md5")
+	})
+}
+
+func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (err error) {
+	strong, weak := sha256.New(), md5.New()
+	image.Size, err = io.CopyBuffer(io.MultiWriter(file, strong, weak), io.LimitReader(content, c.sizeCap+1), make([]byte, 1<<20))
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return fault.New(fault.Invalid, "The upload ended after %d bytes, before the whole image had arrived.", image.Size)
+	case err != nil:
+		return err
+	case image.Size == 0:
+		return fault.New(fault.Invalid, "The image is empty.")
+	case image.Size > c.sizeCap:
+		return fault.New(fault.TooLarge, "The image is larger than %s (images.image_size_cap).", humanize.IBytes(uint64(c.sizeCap)))
+	}
+	image.SHA256, image.MD5 = hex.EncodeToString(strong.Sum(nil)), hex.EncodeToString(weak.Sum(nil))
+	return file.Sync()
+}
+
+// inspect returns the size that a guest would see, and refuses a file that is not what was declared,
+// or that would let a guest read other files of its host.
+func inspect(file *os.File, image db.Image) (int64, error) {
+	if image.DiskFormat == cloud.Raw {
+		if qcow2.HasMagic(file) {
+			return 0, fault.New(fault.Invalid, "The image is declared raw, but starts with a qcow2 header; create it with disk_format qcow2.")
+		}
+		return (image.Size + sector - 1) / sector * sector, nil
+	}
+	header, err := qcow2.ReadStandalone(file)
+	if err != nil {
+		return 0, fault.New(fault.Invalid, "The image cannot be used: %v.", err)
+	}
+	return header.Size, nil
+}
+
+// OpenFile opens an active image's file.
+func (c *Catalog) OpenFile(image db.Image) (*os.File, error) {
+	file, err := os.Open(c.path(image))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fault.Hide(fault.NotFound, "The image's file is missing", err)
+	}
+	return file, err
+}

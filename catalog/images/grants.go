@@ -1,0 +1,52 @@
+package images
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// grantLife leaves room for a slow download to resume.
+const grantLife = 24 * time.Hour
+
+// Grant lets an agent, which has no account, download a server's image for a while. It returns nil
+// if the catalogue no longer has that content under that id.
+func Grant(query *gorm.DB, wanted cloud.Image) (*wire.Download, error) {
+	image, err := db.One[db.Image](query.Where("id = ? AND sha256 = ?", wanted.ID, wanted.Base.SHA256), nil)
+	if err != nil || image.ID == "" {
+		return nil, err
+	}
+	return &wire.Download{ImageID: image.ID, Grant: sign(image, time.Now().Add(grantLife).Unix())}, nil
+}
+
+// Redeem finds the image that a grant is for.
+func Redeem(query *gorm.DB, id, grant string) (db.Image, error) {
+	refused := fault.New(fault.NotFound, "The download grant is wrong or has expired, or the image is gone.")
+	image, err := db.One[db.Image](query.Where("id = ?", id), refused)
+	if err != nil {
+		return image, err
+	}
+	expiryText, _, _ := strings.Cut(grant, ".")
+	expiry, _ := strconv.ParseInt(expiryText, 10, 64)
+	if time.Now().Unix() > expiry || !hmac.Equal([]byte(grant), []byte(sign(image, expiry))) {
+		return db.Image{}, refused
+	}
+	return image, nil
+}
+
+func sign(image db.Image, expiry int64) string {
+	text := strconv.FormatInt(expiry, 10)
+	mac := hmac.New(sha256.New, []byte(image.GrantKey))
+	mac.Write([]byte(text))
+	return text + "." + hex.EncodeToString(mac.Sum(nil))
+}

@@ -1,0 +1,152 @@
+// Package images is the catalogue of images and the store of their files. Not for import by other programs.
+package images
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// An image is queued until its file has arrived whole and has been checked.
+const (
+	Queued = "queued"
+	Active = "active"
+)
+
+const (
+	public        = "public"
+	community     = "community"
+	maxProperties = 128
+	maxValue      = 65535
+)
+
+// Catalog holds images.
+type Catalog struct {
+	db      *db.DB
+	dir     string
+	sizeCap int64
+}
+
+// Open returns a catalogue that keeps files of at most sizeCap bytes in dir.
+func Open(database *db.DB, dir string, sizeCap int64) (*Catalog, error) {
+	return &Catalog{db: database, dir: dir, sizeCap: sizeCap}, os.MkdirAll(dir, 0o700)
+}
+
+func (c *Catalog) path(image db.Image) string { return filepath.Join(c.dir, image.ID) }
+
+func notFound(id string) error { return fault.New(fault.NotFound, "No image found with ID %s.", id) }
+
+func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
+	if caller.Admin() {
+		return query
+	}
+	return query.Where("project_id = ? OR visibility IN ?", caller.ProjectID, []string{public, community})
+}
+
+// Get finds an image that the caller may use.
+func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
+	return db.One[db.Image](visible(query, caller).Where("id = ?", id), notFound(id))
+}
+
+// owned finds an image that the caller may change.
+func owned(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
+	image, err := Get(query, caller, id)
+	if err == nil && !caller.Sees(image.ProjectID) {
+		err = fault.New(fault.Forbidden, "Image %s belongs to another project.", id)
+	}
+	return image, err
+}
+
+// Filter narrows a list of images. Its zero fields match all.
+type Filter struct {
+	IDs                             []string
+	Name, Visibility, Status, Owner string
+	db.Page
+}
+
+// List returns the images that the caller may use, newest first.
+func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]db.Image, error) {
+	query := visible(c.db.Read(ctx), caller).Where(&db.Image{Name: f.Name, Visibility: f.Visibility, Status: f.Status, ProjectID: f.Owner})
+	if f.IDs != nil {
+		query = query.Where("id IN ?", f.IDs)
+	}
+	return db.Paged[db.Image](query, visible(c.db.Read(ctx), caller), f.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
+}
+
+// Create adds a queued image.
+func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *db.Image) error {
+	image.ID = cmp.Or(image.ID, uuid.NewString())
+	image.ProjectID = cmp.Or(image.ProjectID, caller.ProjectID)
+	image.Visibility = cmp.Or(image.Visibility, "shared")
+	image.ContainerFormat = cmp.Or(image.ContainerFormat, "bare")
+	image.Status, image.GrantKey = Queued, rand.Text()
+	if err := validate(image); err != nil {
+		return err
+	}
+	if !caller.Admin() && (image.Visibility == public || image.ProjectID != caller.ProjectID) {
+		return fault.New(fault.Forbidden, "Only an administrator may make an image public or give it to another project.")
+	}
+	return c.db.Tx(ctx, func(tx *gorm.DB) error {
+		return db.Insert(tx, image, fault.New(fault.Conflict, "An image with ID %s already exists.", image.ID))
+	})
+}
+
+func validate(image *db.Image) error {
+	id, err := uuid.Parse(image.ID)
+	switch {
+	case err != nil || id.String() != image.ID:
+		return fault.New(fault.Invalid, "id must be a UUID in lower case")
+	case image.DiskFormat != cloud.Raw && image.DiskFormat != cloud.Qcow2:
+		return fault.New(fault.Invalid, "disk_format is %q, but must be qcow2 or raw; qemu-img convert makes those of other formats", image.DiskFormat)
+	case image.ContainerFormat != "bare":
+		return fault.New(fault.Invalid, "container_format is %q, but must be bare", image.ContainerFormat)
+	case !slices.Contains([]string{public, community, "shared", "private"}, image.Visibility):
+		return fault.New(fault.Invalid, "visibility is %q, but must be public, community, shared or private", image.Visibility)
+	case min(image.MinRAMMiB, image.MinDiskGiB) < 0 || max(image.MinRAMMiB, image.MinDiskGiB) > math.MaxInt32:
+		return fault.New(fault.Invalid, "min_ram and min_disk must be between 0 and %d", math.MaxInt32)
+	case max(len(image.Properties), len(image.Tags)) > maxProperties:
+		return fault.New(fault.TooLarge, "An image may have at most %d properties and as many tags.", maxProperties)
+	}
+	if timeout, set := image.Properties[cloud.ShutdownTimeoutProperty]; set && image.Copy().ShutdownTimeout(-1) < 0 {
+		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds", cloud.ShutdownTimeoutProperty, timeout)
+	}
+	err = errors.Join(cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
+	for key, value := range image.Properties {
+		err = cmp.Or(err, cloud.CheckName("a property's name", key), cloud.CheckText(key, value, maxValue))
+	}
+	for _, tag := range image.Tags {
+		err = cmp.Or(err, cloud.CheckName("a tag", tag))
+	}
+	return err
+}
+
+// Delete removes an image. Servers built from it keep working, and can still move.
+func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) error {
+	var image db.Image
+	err := c.db.Tx(ctx, func(tx *gorm.DB) (err error) {
+		if image, err = owned(db.Locked(tx), caller, id); err != nil {
+			return err
+		}
+		if image.Protected {
+			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
+		}
+		return tx.Delete(&image).Error
+	})
+	if err != nil {
+		return err
+	}
+	return durable.Remove(c.path(image))
+}

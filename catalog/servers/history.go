@@ -1,0 +1,63 @@
+package servers
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+func actionsOf(query *gorm.DB, serverID string) *gorm.DB {
+	return query.Where("subject = ? AND action <> ''", serverID)
+}
+
+// Actions lists the operations on a server, newest first. Markers are request ids.
+func Actions(ctx context.Context, database *db.DB, server db.Server, changed Period, page db.Page) ([]db.Operation, error) {
+	query := changed.bound(actionsOf(database.Read(ctx), server.ID), "COALESCE(finished_at, created_at)")
+	return db.Paged[db.Operation](query, actionsOf(database.Read(ctx), server.ID), page, db.Order{By: "id", Marker: "request_id", Descending: true})
+}
+
+// Action finds the operation that one request started on a server.
+func Action(query *gorm.DB, server db.Server, requestID string) (db.Operation, error) {
+	return db.One[db.Operation](actionsOf(query, server.ID).Where("request_id = ?", requestID),
+		fault.New(fault.NotFound, "Action for request_id %s on instance %s not found.", requestID, server.ID))
+}
+
+// Steps lists the steps of some operations, oldest first.
+func Steps(query *gorm.DB, operationIDs ...int64) ([]db.Step, error) {
+	return db.All[db.Step](query.Where("operation_id IN ?", operationIDs).Order("id"))
+}
+
+func visibleMoves(query *gorm.DB, caller cloud.Caller) *gorm.DB {
+	if caller.Admin() {
+		return query
+	}
+	return query.Where("server_id IN (SELECT id FROM servers WHERE project_id = ?)", caller.ProjectID)
+}
+
+// GetMove finds a move by its UUID.
+func GetMove(query *gorm.DB, caller cloud.Caller, id string) (db.Move, error) {
+	return db.One[db.Move](visibleMoves(query, caller).Where("uuid = ?", id), fault.New(fault.NotFound, "Move %s could not be found.", id))
+}
+
+// MoveFilter narrows a list of moves. Its zero fields match all.
+type MoveFilter struct {
+	// Like holds the values that columns must have.
+	Like db.Move
+	// Host may be the source or the destination.
+	Host    string
+	Changed Period
+	db.Page
+}
+
+// Moves lists moves, newest first.
+func Moves(ctx context.Context, database *db.DB, caller cloud.Caller, f MoveFilter) ([]db.Move, error) {
+	query := f.Changed.bound(visibleMoves(database.Read(ctx), caller), "updated_at").Where(&f.Like)
+	if f.Host != "" {
+		query = query.Where("source = ? OR destination = ?", f.Host, f.Host)
+	}
+	return db.Paged[db.Move](query, visibleMoves(database.Read(ctx), caller), f.Page, db.Order{By: "id", Marker: "uuid", Descending: true})
+}

@@ -1,0 +1,93 @@
+// Package servers reads servers and their history, as far as a caller may see them. Only a conductor
+// changes them. Not for import by other programs.
+package servers
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// scanBatch is how many rows are read at a time for the conditions that SQL does not judge.
+const scanBatch = 1000
+
+func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
+	if caller.Admin() {
+		return query
+	}
+	return query.Where("project_id = ?", caller.ProjectID)
+}
+
+// Get finds a server. Another project's is not found, and nor is a deleted one.
+func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
+	return GetEvenDeleted(query.Where("vm_state <> ?", cloud.Deleted), caller, id)
+}
+
+// GetEvenDeleted is Get for reading a server's history.
+func GetEvenDeleted(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
+	return db.One[db.Server](visible(query, caller).Where("id = ?", id), fault.New(fault.NotFound, "Instance %s could not be found.", id))
+}
+
+// Period is a stretch of time; a zero end is open.
+type Period struct{ Since, Before time.Time }
+
+func (p Period) bound(query *gorm.DB, column string) *gorm.DB {
+	if !p.Since.IsZero() {
+		query = query.Where(column+" >= ?", p.Since.UTC())
+	}
+	if !p.Before.IsZero() {
+		query = query.Where(column+" <= ?", p.Before.UTC())
+	}
+	return query
+}
+
+// Filter narrows a list of servers. Its zero fields match all that are not deleted.
+type Filter struct {
+	ID, ProjectID, UserID, Host string
+	// Deleted asks for deleted servers alone. Changed takes them along with the others, as in Nova.
+	Deleted bool
+	Changed Period
+	// Tests must all hold.
+	Tests []func(*db.Server) bool
+	db.Page
+}
+
+// List returns servers, newest first.
+func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) ([]db.Server, error) {
+	var found []db.Server
+	page := f.Page
+	if len(f.Tests) > 0 {
+		page.Limit = scanBatch
+	}
+	for {
+		query := visible(database.Read(ctx), caller).Where(&db.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
+		if f.Deleted {
+			query = query.Where("vm_state = ?", cloud.Deleted)
+		} else if f.Changed == (Period{}) {
+			query = query.Where("vm_state <> ?", cloud.Deleted)
+		}
+		batch, err := db.Paged[db.Server](f.Changed.bound(query, "updated_at"), visible(database.Read(ctx), caller),
+			page, db.Order{By: "ordinal", Marker: "id", Descending: true})
+		if err != nil || len(f.Tests) == 0 {
+			return batch, err
+		}
+		for i := range batch {
+			if slices.ContainsFunc(f.Tests, func(holds func(*db.Server) bool) bool { return !holds(&batch[i]) }) {
+				continue
+			}
+			if found = append(found, batch[i]); len(found) == f.Limit {
+				return found, nil
+			}
+		}
+		if len(batch) < page.Limit {
+			return found, nil
+		}
+		page.Marker = batch[len(batch)-1].ID
+	}
+}

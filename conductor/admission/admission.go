@@ -1,0 +1,149 @@
+// Package admission is how an operation gets hold of a server: one at a time, in the transaction
+// that stores it. Not for import by other programs.
+package admission
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Gate admits operations.
+type Gate struct {
+	DB     *db.DB
+	Runner *runner.Runner
+}
+
+// Entry is a request being judged.
+type Entry struct {
+	Tx     *gorm.DB
+	Server db.Server
+	Caller cloud.Caller
+	// Operation is set by Start.
+	Operation db.Operation
+
+	runner *runner.Runner
+}
+
+// Enter locks the server and calls admit, which may Start an operation. A request that has been
+// admitted before succeeds without it.
+func (g *Gate) Enter(ctx context.Context, request wire.ServerRequest, admit func(*Entry) error) error {
+	return g.commit(ctx, request.Caller, func(e *Entry) (err error) {
+		e.Server, err = servers.Get(db.Locked(e.Tx), request.Caller, request.ServerID)
+		if err != nil {
+			return err
+		}
+		return e.unlessRepeated(admit)
+	})
+}
+
+// Preview is Enter with no lock and no transaction, for the checks that come before scheduling.
+func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Entry) error) (err error) {
+	e := &Entry{Tx: g.DB.Read(ctx), Caller: request.Caller}
+	if e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID); err != nil {
+		return err
+	}
+	return e.unlessRepeated(check)
+}
+
+// Create is Enter for a server that does not exist yet.
+func (g *Gate) Create(ctx context.Context, caller cloud.Caller, server db.Server, admit func(*Entry) error) error {
+	repeated := errors.New("repeated")
+	err := g.commit(ctx, caller, func(e *Entry) error {
+		e.Server = server
+		if err := db.Insert(e.Tx, &e.Server, repeated); err != nil {
+			return err
+		}
+		return admit(e)
+	})
+	if errors.Is(err, repeated) {
+		return nil
+	}
+	return err
+}
+
+func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Entry) error) error {
+	var e *Entry
+	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
+		e = &Entry{Tx: tx, Caller: caller, runner: g.Runner}
+		return admit(e)
+	})
+	if err == nil && e.Operation.ID != 0 {
+		g.Runner.Launch(e.Operation)
+	}
+	return err
+}
+
+func (e *Entry) requestID() string { return requestid.From(e.Tx.Statement.Context) }
+
+func (e *Entry) unlessRepeated(admit func(*Entry) error) error {
+	repeated, err := db.Exists[db.Operation](e.Tx.Where("subject = ? AND request_id = ?", e.Server.ID, e.requestID()))
+	if err != nil || repeated {
+		return err
+	}
+	return admit(e)
+}
+
+// Require refuses an action unless the server is idle and in one of the given states.
+func (e *Entry) Require(action cloud.Action, states ...cloud.VMState) error {
+	s := &e.Server
+	switch {
+	case s.TaskState != cloud.NoTask:
+		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is in task_state %s (status %s).", action, s.ID, s.TaskState, s.Status())
+	case s.OperationID != 0:
+		return fault.New(fault.Conflict, "Cannot '%s' instance %s while its resize is being confirmed.", action, s.ID)
+	case !slices.Contains(states, s.VMState):
+		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is in vm_state %s (status %s).", action, s.ID, s.VMState, s.Status())
+	}
+	return nil
+}
+
+// RequireUp refuses an action that needs a host which is down. role says what the host is to the server.
+func (e *Entry) RequireUp(action cloud.Action, role, name string) (db.Host, error) {
+	host, err := hosts.Get(e.Tx, name)
+	if err != nil || host.Up() {
+		return host, err
+	}
+	how := "down"
+	if host.ForcedDown {
+		how = "forced down"
+	}
+	return host, fault.New(fault.Conflict, "Cannot '%s' instance %s while its %s is down.", action, e.Server.ID, role).
+		WithDetail("Cannot '%s' instance %s while its %s, %s, is %s.", action, e.Server.ID, role, name, how)
+}
+
+// Start gives the server to a new operation.
+func Start[S any](e *Entry, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state S) (err error) {
+	e.Server.Generation++
+	e.Operation, err = runner.Start(e.Tx, e.runner, w, db.Operation{
+		Action: action, Subject: e.Server.ID, Generation: e.Server.Generation,
+		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+	}, state)
+	if err != nil {
+		return err
+	}
+	e.Server.OperationID, e.Server.TaskState = e.Operation.ID, task
+	return db.Update(e.Tx, &e.Server, "generation", "operation_id", "task_state")
+}
+
+// Leave frees the server for the next operation, and writes the other columns named with it.
+func Leave(tx *gorm.DB, server db.Server, columns ...string) error {
+	server.OperationID, server.TaskState = 0, cloud.NoTask
+	return db.Update(tx, &server, append(columns, "operation_id", "task_state")...)
+}
+
+// SetTask shows what is being done to a server.
+func SetTask(tx *gorm.DB, serverID string, task cloud.TaskState) error {
+	return db.Update(tx, &db.Server{ID: serverID, TaskState: task}, "task_state")
+}

@@ -1,0 +1,77 @@
+package conductor
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// heartbeats keeps the hosts' records, which their agents cannot write.
+type heartbeats struct {
+	db        *db.DB
+	downTime  time.Duration
+	reconcile func(context.Context, wire.HostReport) error
+	log       *slog.Logger
+
+	alive       context.Context
+	reconciling sync.WaitGroup
+	// busy holds the names of the hosts that are being reconciled.
+	busy sync.Map
+}
+
+func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
+	if err := h.db.Tx(ctx, func(tx *gorm.DB) error { return h.record(tx, report) }); err != nil {
+		return err
+	}
+	// Reconciling asks the agent questions, so it cannot be part of the answer.
+	if _, busy := h.busy.LoadOrStore(report.Name, true); !busy {
+		h.reconciling.Go(func() {
+			defer h.busy.Delete(report.Name)
+			if err := h.reconcile(h.alive, report); err != nil && h.alive.Err() == nil {
+				h.log.Info("power states will be checked at the next heartbeat", "host", report.Name, "reason", err)
+			}
+		})
+	}
+	return nil
+}
+
+func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
+	known, err := db.One[db.Host](db.Locked(db.Hosts(tx)).Where("name = ?", report.Name), nil)
+	if err != nil {
+		return err
+	}
+	host := db.Host{
+		ID: known.ID, UUID: report.UUID, Name: report.Name, IP: report.IP, Facts: report.Facts,
+		Total: report.Total, Foreign: report.Foreign, FreeDiskBytes: report.FreeDiskBytes, ReportedAt: db.Now(),
+	}
+	if known.ID == 0 {
+		err = db.Insert(tx, &host, fault.New(fault.Unavailable, "the host is being registered"))
+	} else if err = mayReplace(tx, known, report); err == nil {
+		err = db.Update(tx, &host, "uuid", "ip", "facts", "total_vcpus", "total_ram_mib", "total_disk_gib",
+			"foreign_vcpus", "foreign_ram_mib", "foreign_disk_gib", "free_disk_bytes", "reported_at")
+	}
+	if err != nil {
+		return err
+	}
+	return tx.Model(&host).Update("alive_until", db.After(tx, h.downTime)).Error
+}
+
+// mayReplace lets a reinstalled machine take its old name, but only when nothing could be lost by it.
+func mayReplace(tx *gorm.DB, known db.Host, report wire.HostReport) error {
+	if known.UUID == report.UUID {
+		return nil
+	}
+	occupied, err := db.Exists[db.Claim](tx.Where("host = ?", known.Name))
+	if err != nil || !occupied && !known.Alive {
+		return err
+	}
+	return fault.New(fault.Conflict, "the name %s belongs to an agent with another state directory, which is up or has servers: "+
+		"check compute.host and compute.state_path", report.Name)
+}

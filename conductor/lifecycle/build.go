@@ -1,0 +1,87 @@
+package lifecycle
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// building is the stored state of a build.
+type building struct {
+	Placement wire.Placement `json:"placement"`
+	Image     cloud.Image    `json:"image"`
+	Machine   cloud.Machine  `json:"machine"`
+	// Host is set exactly while the server has a claim there.
+	Host string `json:"host"`
+	Copy string `json:"copy"`
+}
+
+type buildRun = runner.Run[building]
+
+func (s *Service) buildWorkflow() *runner.Workflow[building] {
+	return &runner.Workflow[building]{
+		Kind: "build",
+		Steps: []runner.Step[building]{
+			{Name: "schedule", Do: s.pickHost},
+			{Name: "spawn", Host: func(b *building) string { return b.Host }, Do: s.spawn, Undo: s.unspawn},
+		},
+		Done: func(tx *gorm.DB, run *buildRun) error {
+			server := db.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
+			return admission.Leave(tx, server, "vm_state", "running", "launched_at")
+		},
+		Undone: s.retryOrFail,
+	}
+}
+
+func (s *Service) pickHost(ctx context.Context, run *buildRun) error {
+	if run.State.Host != "" {
+		return nil
+	}
+	return s.placer.Place(ctx, run.State.Placement, func(offer placement.Offer) error {
+		return run.Update(ctx, func(tx *gorm.DB, run *buildRun) error {
+			b := &run.State
+			b.Host, b.Copy = offer.Host, cloud.CopyID(run.Operation.Generation, len(b.Placement.Tried)+1)
+			server := db.Server{ID: run.Subject(), Host: b.Host, Copy: b.Copy, TaskState: cloud.Spawning}
+			if err := db.Update(tx, &server, "host", "copy", "task_state"); err != nil {
+				return err
+			}
+			return offer.Claim(tx, server.ID)
+		})
+	})
+}
+
+func (s *Service) spawn(ctx context.Context, run *buildRun) error {
+	b := &run.State
+	download, err := images.Grant(s.DB.Read(ctx), b.Image)
+	if err != nil {
+		return err
+	}
+	return agents.Do(ctx, s.agents, run, b.Host, wire.Spawn, wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download})
+}
+
+func (s *Service) unspawn(ctx context.Context, run *buildRun) error {
+	return agents.Do(ctx, s.agents, run, run.State.Host, wire.Destroy, wire.None{})
+}
+
+func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error) {
+	b, failure := &run.State, run.Operation.Failure
+	if b.Host != "" {
+		if err := db.Release(tx, run.Subject(), b.Host); err != nil {
+			return false, err
+		}
+		b.Host = ""
+		if s.placer.Retry(&b.Placement, failure) {
+			return true, db.Update(tx, &db.Server{ID: run.Subject(), TaskState: cloud.Scheduling}, "host", "copy", "task_state")
+		}
+	}
+	return false, admission.Leave(tx, db.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause}, "vm_state", "fault", "host", "copy")
+}

@@ -1,0 +1,131 @@
+package lifecycle
+
+import (
+	"context"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// deleting is the stored state of a delete.
+type deleting struct {
+	// Hosts may still have something of the server.
+	Hosts []string `json:"hosts"`
+}
+
+func (d *deleting) firstHost() string {
+	if len(d.Hosts) == 0 {
+		return ""
+	}
+	return d.Hosts[0]
+}
+
+type deleteRun = runner.Run[deleting]
+
+// moveStatusOnDelete is how a move that is still open ends when its server does.
+var moveStatusOnDelete = map[cloud.MoveStatus]cloud.MoveStatus{
+	cloud.PreMigrating: cloud.MoveCancelled, cloud.Migrating: cloud.MoveCancelled, cloud.PostMigrating: cloud.MoveCancelled,
+	cloud.MoveFinished: cloud.Confirmed, cloud.Confirming: cloud.Confirmed, cloud.Reverting: cloud.Reverted,
+}
+
+// Delete admits a delete in any state. It takes the place of the operation under way, whose tasks
+// the agents then stop and refuse.
+func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error {
+	return s.Enter(ctx, request, func(e *admission.Entry) error {
+		if e.Server.TaskState == cloud.Deleting {
+			return nil
+		}
+		if id := e.Server.OperationID; id != 0 {
+			if err := runner.Supersede(e.Tx, id, fault.New(fault.Cancelled, "the server was deleted")); err != nil {
+				return err
+			}
+		}
+		involved, err := closeMove(e.Tx, e.Server.ID)
+		if err != nil {
+			return err
+		}
+		claims, err := db.All[db.Claim](e.Tx.Where("server_id = ?", e.Server.ID))
+		if err != nil {
+			return err
+		}
+		for _, claim := range claims {
+			involved = append(involved, claim.Host)
+		}
+		slices.Sort(involved)
+		return admission.Start(e, s.delete, cloud.ActionDelete, cloud.Deleting, deleting{Hosts: slices.Compact(involved)})
+	})
+}
+
+// closeMove ends the server's open move and returns its hosts, one of which may have files but no claim.
+func closeMove(tx *gorm.DB, serverID string) ([]string, error) {
+	move, err := db.One[db.Move](tx.Where("server_id = ?", serverID).Order("id DESC"), nil)
+	closed, open := moveStatusOnDelete[move.Status]
+	if err != nil || !open {
+		return nil, err
+	}
+	move.Status = closed
+	return []string{move.Source, move.Destination}, db.Update(tx, &move, "status")
+}
+
+// The server is gone for its owner after the first step. The second waits for the hosts that were
+// silent, and they stay charged until they answer.
+func (s *Service) deleteWorkflow() *runner.Workflow[deleting] {
+	return &runner.Workflow[deleting]{
+		Kind: "delete",
+		Steps: []runner.Step[deleting]{
+			{Name: "terminate", Host: (*deleting).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
+			{Name: "purge", Host: (*deleting).firstHost, Decided: true, Do: s.purge, Skip: func(d *deleting) bool { return len(d.Hosts) == 0 }},
+		},
+	}
+}
+
+func (s *Service) terminate(ctx context.Context, run *deleteRun) error {
+	known, err := hosts.Named(s.DB.Read(ctx), run.State.Hosts)
+	if err != nil {
+		return err
+	}
+	for _, name := range run.State.Hosts {
+		if host := known[name]; !host.Up() {
+			continue
+		}
+		if err := s.clear(ctx, run, name); err != nil && !fault.Is(err, fault.Silent) {
+			return err
+		}
+	}
+	return nil
+}
+
+// purge takes the hosts in turn, so that one which never returns does not hold up another.
+func (s *Service) purge(ctx context.Context, run *deleteRun) error {
+	var waiting error
+	for _, name := range run.State.Hosts {
+		if err := s.clear(ctx, run, name); err != nil {
+			waiting = err
+		}
+	}
+	return waiting
+}
+
+func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error {
+	if _, err := agents.Try(ctx, s.agents, run, host, wire.Destroy, wire.None{}); err != nil {
+		return err
+	}
+	return run.Update(ctx, func(tx *gorm.DB, run *deleteRun) error {
+		run.State.Hosts = slices.DeleteFunc(run.State.Hosts, func(name string) bool { return name == host })
+		return db.Release(tx, run.Subject(), host)
+	})
+}
+
+func markDeleted(tx *gorm.DB, run *deleteRun) error {
+	server := db.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
+	return admission.Leave(tx, server, "vm_state", "running", "terminated_at")
+}

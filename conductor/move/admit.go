@@ -1,0 +1,165 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Move admits a resize or a cold migration. It schedules and claims before it answers, because
+// OpenStack's clients report a move that is accepted and then fails as a success.
+func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
+	var plan *moving
+	var generation int64
+	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
+		generation = e.Server.Generation
+		plan, err = s.plan(e, request)
+		return err
+	})
+	if err != nil || plan == nil {
+		return err
+	}
+	return s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
+		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error {
+			if err := e.Require(actionOf(request), cloud.Active, cloud.Stopped); err != nil {
+				return err
+			}
+			if e.Server.Generation != generation {
+				return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", e.Server.ID)
+			}
+			return s.begin(e, request, *plan, offer)
+		})
+	})
+}
+
+func actionOf(request wire.MoveRequest) cloud.Action {
+	if request.FlavorID == "" {
+		return cloud.ActionMigrate
+	}
+	return cloud.ActionResize
+}
+
+// plan makes every check that needs no destination, and says what one must offer.
+func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, error) {
+	server, action := &e.Server, actionOf(request)
+	if err := e.Require(action, cloud.Active, cloud.Stopped); err != nil {
+		return nil, err
+	}
+	flavor, stay := server.Flavor, wire.StayNever
+	if action == cloud.ActionResize {
+		wanted, err := flavors.Get(e.Tx, e.Caller, request.FlavorID)
+		if err != nil {
+			return nil, fault.AsInvalid(err)
+		}
+		flavor, stay = wanted.Copy(), wire.Stay(s.cfg.Resize.SameHost)
+		if err := s.checkResize(server, flavor); err != nil {
+			return nil, err
+		}
+	}
+	source, err := e.RequireUp(action, "host", server.Host)
+	if err != nil {
+		return nil, err
+	}
+	base := server.Image.Base
+	m := &moving{
+		ends: ends{
+			Old: site{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
+			New: site{Flavor: flavor, Holds: flavor.Needs(base)},
+		},
+		Placement: placement.Request(flavor, server.Image), Image: server.Image,
+		Machine: cloud.NewMachine(server.Name, flavor, base), DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
+		ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
+	}
+	m.Placement.Source = &wire.Source{Host: server.Host, Held: m.Old.Holds, Stay: stay}
+	m.Placement.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone)
+	if request.Host == "" {
+		return m, nil
+	}
+	// Naming the host is the one way across zones, and only for a server whose owner asked for none.
+	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
+	if request.Host == server.Host {
+		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.", server.ID, server.Host)
+	}
+	_, err = hosts.Get(e.Tx, request.Host)
+	return m, fault.AsInvalid(err)
+}
+
+func (s *Service) checkResize(server *db.Server, to cloud.Flavor) error {
+	from, base := server.Flavor, server.Image.Base
+	const needsSetting = "A resize only grows, unless the setting resize.allow_downsize is on."
+	switch {
+	case to.Key == from.Key:
+		return fault.New(fault.Invalid, "When resizing, instances must change flavor: the server already has %s.", from.Name)
+	case to.RootBytes(base) < from.RootBytes(base):
+		return fault.New(fault.Invalid, "Flavor %s has a smaller disk, %d GiB against %d. A disk never shrinks.", to.Name, to.RootGiB, from.RootGiB)
+	case to.EphemeralGiB < from.EphemeralGiB:
+		return fault.New(fault.Invalid, "Flavor %s has a smaller ephemeral disk, %d GiB against %d. A disk never shrinks.", to.Name, to.EphemeralGiB, from.EphemeralGiB)
+	case s.cfg.Resize.AllowDownsize:
+	case to.VCPUs < from.VCPUs:
+		return fault.New(fault.Invalid, "Flavor %s is smaller, with %d vCPUs against %d. %s", to.Name, to.VCPUs, from.VCPUs, needsSetting)
+	case to.RAMMiB < from.RAMMiB:
+		return fault.New(fault.Invalid, "Flavor %s is smaller, with %d MiB of RAM against %d. %s", to.Name, to.RAMMiB, from.RAMMiB, needsSetting)
+	}
+	return server.Image.CheckFits(to)
+}
+
+// begin stores the claim, the move's record, its operation and the task state together.
+func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, offer placement.Offer) error {
+	if err := offer.Claim(e.Tx, e.Server.ID); err != nil {
+		return err
+	}
+	m.aimAt(offer.Host, e.Server.Generation+1)
+	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
+	record := db.Move{
+		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+		Kind: cloud.Resize, Status: cloud.PreMigrating, WasRunning: m.WasRunning,
+		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
+		Destination: m.New.Host, NewCopy: m.New.Copy, NewFlavor: m.New.Flavor,
+	}
+	if actionOf(request) == cloud.ActionMigrate {
+		record.Kind = cloud.Migration
+	}
+	if err := e.Tx.Create(&record).Error; err != nil {
+		return err
+	}
+	m.MoveID = record.ID
+	if err := admission.Start(e, s.move, actionOf(request), cloud.ResizePrep, m); err != nil {
+		return err
+	}
+	record.OperationID = e.Operation.ID
+	return db.Update(e.Tx, &record, "operation_id")
+}
+
+// Cancel turns a move back, unless the destination may already have started the guest.
+func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error {
+	record, err := servers.GetMove(s.DB.Read(ctx), request.Caller, request.MoveID)
+	if err != nil {
+		return err
+	}
+	if record.Kind == cloud.Migration && !request.Caller.Admin() {
+		return fault.New(fault.Forbidden, "Only an administrator may cancel a migration.")
+	}
+	err = s.Runner.Cancel(ctx, record.OperationID, fault.New(fault.Cancelled, "the move was cancelled by user %s", request.Caller.UserID))
+	switch {
+	case !errors.Is(err, runner.ErrTooLate):
+		return err
+	case record.Status == cloud.MoveCancelled:
+		return nil
+	case record.Status == cloud.MoveFailed, record.DecisionID != 0 && record.Status != cloud.MoveFinished:
+		return fault.New(fault.Conflict, "Move %s cannot be cancelled: its status is %s.", record.UUID, record.Status)
+	}
+	return fault.New(fault.Conflict, "Move %s cannot be cancelled: the guest may have started on the destination. Revert it instead.", record.UUID)
+}

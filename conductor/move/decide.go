@@ -1,0 +1,153 @@
+package move
+
+import (
+	"context"
+	"errors"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// deciding is the stored state of a confirm or a revert.
+type deciding struct {
+	ends
+	// Running is whether the guest runs now.
+	Running bool `json:"running"`
+	// RanOnNew is whether it ran when the decision was admitted.
+	RanOnNew bool `json:"ran_on_new"`
+}
+
+type (
+	decisionRun  = runner.Run[deciding]
+	decisionStep = func(context.Context, *decisionRun) error
+)
+
+func oldSite(d *deciding) site   { return d.Old }
+func newSite(d *deciding) site   { return d.New }
+func oldHost(d *deciding) string { return d.Old.Host }
+func newHost(d *deciding) string { return d.New.Host }
+
+// Confirm admits the deletion of the old copy. The source may be down: the confirm then ends when it returns.
+func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error {
+	return s.decide(ctx, request, cloud.ActionConfirm, func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+		return cloud.Confirming, admission.Start(e, s.confirm, cloud.ActionConfirm, cloud.NoTask, d)
+	})
+}
+
+// Revert admits the return to the old copy. What the guest has written since the move is dropped.
+func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error {
+	return s.decide(ctx, request, cloud.ActionRevert, func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+		if _, err := e.RequireUp(cloud.ActionRevert, "former host", d.Old.Host); err != nil {
+			return "", err
+		}
+		return cloud.Reverting, admission.Start(e, s.revert, cloud.ActionRevert, cloud.ResizeReverting, d)
+	})
+}
+
+func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action cloud.Action, start func(*admission.Entry, deciding) (cloud.MoveStatus, error)) error {
+	return s.Enter(ctx, request, func(e *admission.Entry) error {
+		if err := e.Require(action, cloud.Resized); err != nil {
+			return err
+		}
+		if _, err := e.RequireUp(action, "host", e.Server.Host); err != nil {
+			return err
+		}
+		m, err := db.One[db.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished), db.ErrNoRow)
+		if err != nil {
+			return err
+		}
+		base := e.Server.Image.Base
+		m.Status, err = start(e, deciding{Running: e.Server.Running, RanOnNew: e.Server.Running, ends: ends{
+			MoveID: m.ID, WasRunning: m.WasRunning,
+			Old: site{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
+			New: site{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)},
+		}})
+		if err != nil {
+			return err
+		}
+		m.DecisionID = e.Operation.ID
+		return db.Update(e.Tx, &m, "status", "decision_id")
+	})
+}
+
+// confirmWorkflow deletes the old copy only on the destination's fresh word that the new one is whole.
+func (s *Service) confirmWorkflow() *runner.Workflow[deciding] {
+	return &runner.Workflow[deciding]{
+		Kind: "confirm",
+		Steps: []runner.Step[deciding]{
+			{Name: "check_destination", Host: newHost, Do: s.check(newSite), End: func(tx *gorm.DB, run *decisionRun) error {
+				return keepClaim(tx, run.Subject(), run.State.New, run.State.Old)
+			}},
+			{Name: "confirm_resize", Host: oldHost, Decided: true, Do: s.order(wire.Discard, oldSite)},
+			{Name: "merge", Host: newHost, Decided: true, Do: s.mergeAt(newSite), Skip: func(d *deciding) bool { return !d.inPlace() }},
+		},
+		Done:   decided(cloud.Confirmed),
+		Undone: undecided,
+	}
+}
+
+// revertWorkflow deletes the new copy only once the old one is the guest again. If that cannot start,
+// the server is back in VERIFY_RESIZE on the new one.
+func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
+	resumeNew := func(ctx context.Context, run *decisionRun) (err error) {
+		run.State.Running, err = s.restore(ctx, run, run.State.New, run.State.RanOnNew)
+		return err
+	}
+	resumeOld := func(ctx context.Context, run *decisionRun) (err error) {
+		run.State.Running, err = s.restore(ctx, run, run.State.Old, run.State.WasRunning)
+		return err
+	}
+	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
+		d := &run.State
+		return errors.Join(settleOn(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New))
+	}
+	return &runner.Workflow[deciding]{
+		Kind: "revert",
+		Steps: []runner.Step[deciding]{
+			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
+			{Name: "revert_resize", Host: newHost, Do: s.order(wire.Halt, newSite), Undo: resumeNew},
+			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.order(wire.Halt, oldSite), End: backOnOld},
+			{Name: "discard", Host: newHost, Decided: true, Do: s.order(wire.Discard, newSite)},
+			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
+		},
+		Done:   decided(cloud.Reverted),
+		Undone: undecided,
+	}
+}
+
+func (s *Service) check(pick func(*deciding) site) decisionStep {
+	return func(ctx context.Context, run *decisionRun) error {
+		at := pick(&run.State)
+		_, err := agents.Try(ctx, s.agents, run, at.Host, wire.CheckCopy, at.ref())
+		return err
+	}
+}
+
+func (s *Service) order(kind wire.TaskKind[wire.CopyRef, wire.None], pick func(*deciding) site) decisionStep {
+	return func(ctx context.Context, run *decisionRun) error {
+		at := pick(&run.State)
+		return agents.Do(ctx, s.agents, run, at.Host, kind, at.ref())
+	}
+}
+
+func (s *Service) mergeAt(pick func(*deciding) site) decisionStep {
+	return func(ctx context.Context, run *decisionRun) error { return s.merge(ctx, run, pick(&run.State)) }
+}
+
+func decided(status cloud.MoveStatus) func(*gorm.DB, *decisionRun) error {
+	return func(tx *gorm.DB, run *decisionRun) error {
+		server := db.Server{ID: run.Subject(), VMState: cloud.AtRest(run.State.Running)}
+		return errors.Join(admission.Leave(tx, server, "vm_state"), run.State.setStatus(tx, status))
+	}
+}
+
+func undecided(tx *gorm.DB, run *decisionRun) (again bool, err error) {
+	server := db.Server{ID: run.Subject(), Running: run.State.Running}
+	return false, errors.Join(admission.Leave(tx, server, "running"), run.State.setStatus(tx, cloud.MoveFinished))
+}

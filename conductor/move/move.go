@@ -1,0 +1,187 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const (
+	stepPrepResize   = "prep_resize"
+	stepSendBase     = "send_base"
+	stepPrecopy      = "precopy"
+	stepFinishResize = "finish_resize"
+)
+
+// moving is the stored state of a move.
+type moving struct {
+	ends
+	Placement       wire.Placement `json:"placement"`
+	Image           cloud.Image    `json:"image"`
+	Machine         cloud.Machine  `json:"machine"`
+	DiskConfig      string         `json:"disk_config"`
+	ShutdownTimeout time.Duration  `json:"shutdown_timeout"`
+
+	// What the steps have learnt.
+	Source    wire.CopyReport `json:"source"`
+	Prepared  wire.Prepared   `json:"prepared"`
+	Layers    map[string]int  `json:"layers"`
+	StoppedAt time.Time       `json:"stopped_at"`
+	Figures   db.MoveFigures  `json:"figures"`
+	// Running is whether the guest runs once the move has ended, either way.
+	Running bool `json:"running"`
+	// Abandoned means that the destination was silent, and is to be tidied when it returns.
+	Abandoned bool `json:"abandoned"`
+}
+
+type moveRun = runner.Run[moving]
+
+func (m *moving) aimAt(host string, generation int64) {
+	m.New.Host, m.New.Copy = host, cloud.CopyID(generation, len(m.Placement.Tried)+1)
+}
+
+// moveWorkflow takes an admitted server to its destination. The source keeps a whole, bootable disk throughout.
+func (s *Service) moveWorkflow() *runner.Workflow[moving] {
+	source := func(m *moving) string { return m.Old.Host }
+	destination := func(m *moving) string { return m.New.Host }
+	return &runner.Workflow[moving]{
+		Kind: "move",
+		Steps: []runner.Step[moving]{
+			{Name: "schedule", Do: s.pickAnother, Skip: func(m *moving) bool { return m.New.Host != "" }},
+			{Name: "check_source", Host: source, Do: s.checkSource},
+			{Name: stepPrepResize, Host: destination, Do: s.prepare, Undo: s.clearDestination},
+			{
+				Name: stepSendBase, Host: source, Do: s.sendBase,
+				Skip: func(m *moving) bool { return !m.Prepared.NeedsBase },
+			},
+			{
+				Name: stepPrecopy, Host: source, Do: s.precopy, Undo: s.mergeSource,
+				Begin: show(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moving) bool { return m.inPlace() || !m.WasRunning },
+			},
+			{
+				Name: "resize_instance", Host: source, Do: s.stopAndSendRest, Undo: s.restoreSource,
+				Begin: show(cloud.ResizeMigrating, cloud.Migrating),
+			},
+			{
+				Name: stepFinishResize, Host: destination, Do: s.startOnDestination, Undo: s.withdrawStart,
+				Begin: show(cloud.ResizeFinish, cloud.PostMigrating),
+			},
+		},
+		CancelBefore: stepFinishResize,
+		Done:         awaitDecision,
+		Undone:       s.retryOrGiveUp,
+	}
+}
+
+// show makes a step's progress visible in the server's and the move's states.
+func show(task cloud.TaskState, status cloud.MoveStatus) func(*gorm.DB, *moveRun) error {
+	return func(tx *gorm.DB, run *moveRun) error {
+		return errors.Join(admission.SetTask(tx, run.Subject(), task), run.State.record(tx, status))
+	}
+}
+
+func (m *moving) record(tx *gorm.DB, status cloud.MoveStatus) error {
+	return db.Update(tx, &db.Move{ID: m.MoveID, Status: status, Figures: m.Figures}, "status", "figures")
+}
+
+func (s *Service) pickAnother(ctx context.Context, run *moveRun) error {
+	if run.State.New.Host != "" {
+		return nil
+	}
+	return s.placer.Place(ctx, run.State.Placement, func(offer placement.Offer) error {
+		return run.Update(ctx, func(tx *gorm.DB, run *moveRun) error {
+			m := &run.State
+			m.aimAt(offer.Host, run.Operation.Generation)
+			if err := offer.Claim(tx, run.Subject()); err != nil {
+				return err
+			}
+			return db.Update(tx, &db.Move{ID: m.MoveID, Destination: m.New.Host, NewCopy: m.New.Copy}, "destination", "new_copy")
+		})
+	})
+}
+
+func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
+	m := &run.State
+	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, m.Old.ref())
+	return err
+}
+
+func (s *Service) prepare(ctx context.Context, run *moveRun) error {
+	m := &run.State
+	download, err := images.Grant(s.DB.Read(ctx), m.Image)
+	if err != nil {
+		return err
+	}
+	preparation := wire.Preparation{NewCopy: wire.NewCopy{CopyRef: m.New.ref(), Machine: m.Machine, Download: download}, Source: m.Source}
+	if m.inPlace() {
+		preparation.Over = m.Old.Copy
+	}
+	m.Prepared, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.PrepResize, preparation)
+	return err
+}
+
+func (s *Service) sendBase(ctx context.Context, run *moveRun) error {
+	return s.send(ctx, run, wire.SendBase)
+}
+
+func (s *Service) precopy(ctx context.Context, run *moveRun) error {
+	return s.send(ctx, run, wire.Precopy)
+}
+
+func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wire.Sending, wire.Sent]) error {
+	m := &run.State
+	sent, err := agents.Run(ctx, s.agents, run, m.Old.Host, kind, wire.Sending{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer})
+	m.Figures.BytesSent += sent.Bytes
+	return err
+}
+
+func (s *Service) stopAndSendRest(ctx context.Context, run *moveRun) error {
+	m := &run.State
+	departure := wire.Departure{Shutdown: wire.Shutdown{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, Peer: m.Prepared.Peer}
+	departed, err := agents.Run(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, departure)
+	if err != nil {
+		return err
+	}
+	m.Layers, m.StoppedAt = departed.Layers, time.Now().Add(-departed.Off)
+	m.Figures.BytesSent += departed.Bytes
+	m.Figures.BytesSentOff, m.Figures.Forced = departed.Bytes, departed.Forced
+	if m.WasRunning {
+		m.Figures.Shutdown = departed.Shutdown
+	}
+	return nil
+}
+
+func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
+	m := &run.State
+	arrival := wire.Arrival{Restoration: wire.Restoration{CopyRef: m.New.ref(), Start: m.WasRunning}, Layers: m.Layers}
+	arrived, err := agents.Run(ctx, s.agents, run, m.New.Host, wire.FinishResize, arrival)
+	if err != nil {
+		return err
+	}
+	m.Running, m.Figures.Problem = m.WasRunning && arrived.Problem == "", arrived.Problem
+	if m.Running {
+		m.Figures.Off = time.Since(m.StoppedAt)
+	}
+	return nil
+}
+
+func awaitDecision(tx *gorm.DB, run *moveRun) error {
+	m := &run.State
+	server := db.Server{ID: run.Subject(), VMState: cloud.Resized, DiskConfig: m.DiskConfig, LaunchedAt: new(db.Now())}
+	return errors.Join(
+		settleOn(tx, server.ID, m.New, m.Running),
+		admission.Leave(tx, server, "vm_state", "disk_config", "launched_at"),
+		m.record(tx, cloud.MoveFinished),
+	)
+}

@@ -1,0 +1,90 @@
+// Package move resizes and cold-migrates servers, and confirms or reverts those moves. A migration
+// is a resize to the same flavor: there is one path. Not for import by other programs.
+package move
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Service admits and runs these operations.
+type Service struct {
+	*admission.Gate
+	agents *agents.Client
+	placer *placement.Placer
+	cfg    config.Config
+
+	move            *runner.Workflow[moving]
+	confirm, revert *runner.Workflow[deciding]
+	tidy            *runner.Workflow[site]
+}
+
+// New registers the workflows with the gate's runner.
+func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cfg config.Config) *Service {
+	s := &Service{Gate: gate, agents: agents, placer: placer, cfg: cfg}
+	s.move = runner.Register(gate.Runner, s.moveWorkflow())
+	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())
+	s.revert = runner.Register(gate.Runner, s.revertWorkflow())
+	s.tidy = runner.Register(gate.Runner, s.tidyWorkflow())
+	return s
+}
+
+// site is one of a move's two copies of the server, and what it claims.
+type site struct {
+	Host   string          `json:"host"`
+	Copy   string          `json:"copy"`
+	Flavor cloud.Flavor    `json:"flavor"`
+	Holds  cloud.Resources `json:"holds"`
+}
+
+func (s site) ref() wire.CopyRef { return wire.CopyRef{Copy: s.Copy} }
+
+// ends is what every operation of a move knows of it.
+type ends struct {
+	MoveID int64 `json:"move_id"`
+	Old    site  `json:"old"`
+	// New has no Host while another destination is being looked for.
+	New        site `json:"new"`
+	WasRunning bool `json:"was_running"`
+}
+
+func (e *ends) inPlace() bool { return e.Old.Host == e.New.Host }
+
+func (e *ends) setStatus(tx *gorm.DB, status cloud.MoveStatus) error {
+	return db.Update(tx, &db.Move{ID: e.MoveID, Status: status}, "status")
+}
+
+// keepClaim leaves the server charged for kept alone.
+func keepClaim(tx *gorm.DB, serverID string, kept, dropped site) error {
+	if kept.Host == dropped.Host {
+		return db.Shrink(tx, db.Claim{ServerID: serverID, Host: kept.Host, Holds: kept.Holds})
+	}
+	return db.Release(tx, serverID, dropped.Host)
+}
+
+// settleOn records which copy is the guest.
+func settleOn(tx *gorm.DB, serverID string, at site, running bool) error {
+	server := db.Server{ID: serverID, Host: at.Host, Copy: at.Copy, Flavor: at.Flavor, Running: running}
+	return db.Update(tx, &server, "host", "copy", "flavor", "running")
+}
+
+// restore makes a sealed copy the guest again, and reports whether it is running.
+func (s *Service) restore(ctx context.Context, step agents.Step, at site, start bool) (running bool, err error) {
+	arrived, err := agents.Run(ctx, s.agents, step, at.Host, wire.Restore, wire.Restoration{CopyRef: at.ref(), Start: start})
+	return start && err == nil && arrived.Problem == "", err
+}
+
+// merge is tolerated: a disk that keeps its layers is whole, and is merged when its guest next stops.
+func (s *Service) merge(ctx context.Context, step agents.Step, at site) error {
+	return runner.Tolerate(agents.Do(ctx, s.agents, step, at.Host, wire.Merge, at.ref()))
+}

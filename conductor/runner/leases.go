@@ -1,0 +1,116 @@
+package runner
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+// A conductor that dies is replaced within leaseLife + sweepInterval.
+const (
+	leaseLife     = 6 * time.Second
+	sweepInterval = 1500 * time.Millisecond
+)
+
+// lease is this runner's hold on an operation. Safety does not rest on it lasting: every write and
+// every task carries the epoch, and a lower one is refused.
+type lease struct {
+	epoch   int64
+	release context.CancelFunc
+}
+
+// Serve renews this runner's leases and takes over those that have lapsed, until ctx ends. It then
+// stops its operations where they are and gives up their leases, so that another takes them at once.
+func (r *Runner) Serve(ctx context.Context) {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = sweepInterval {
+		if err := r.sweep(ctx); err != nil && ctx.Err() == nil {
+			r.log.Warn("cannot renew the leases", "error", err)
+		}
+	}
+	r.mu.Lock()
+	r.stop()
+	r.mu.Unlock()
+	r.workers.Wait()
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	err := r.db.Tx(leaving, func(tx *gorm.DB) error {
+		return tx.Model(&db.Operation{}).Where("state IN ? AND owner = ?", db.Unfinished, r.id).Update("lease_until", 0).Error
+	})
+	if err != nil {
+		r.log.Warn("the leases will have to lapse", "error", err)
+	}
+}
+
+func (r *Runner) sweep(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, leaseLife)
+	defer cancel()
+	if err := r.renew(ctx); err != nil {
+		return err
+	}
+	read := r.db.Read(ctx)
+	lapsed := "state IN ? AND lease_until < " + db.Clock(read)
+	candidates, err := db.All[db.Operation](read.Select("id").Where(lapsed, db.Unfinished).
+		Where("kind IN ?", slices.Collect(maps.Keys(r.workflows))))
+	if err != nil {
+		return err
+	}
+	for _, candidate := range candidates {
+		var op db.Operation
+		err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
+			op, err = db.One[db.Operation](db.Locked(tx).Where("id = ?", candidate.ID).Where(lapsed, db.Unfinished), nil)
+			if err != nil || op.ID == 0 {
+				return err
+			}
+			return r.seize(tx, &op)
+		})
+		if err != nil {
+			return err
+		}
+		if op.ID != 0 {
+			r.log.Info("took over an operation", "kind", op.Kind, "subject", op.Subject, "step", op.Step, "request", op.RequestID)
+			r.Launch(op)
+		}
+	}
+	return nil
+}
+
+// renew extends the leases of the operations being run, and stops those that are no longer this runner's.
+func (r *Runner) renew(ctx context.Context) error {
+	r.mu.Lock()
+	held := maps.Clone(r.held)
+	r.mu.Unlock()
+	if len(held) == 0 {
+		return nil
+	}
+	ids := slices.Sorted(maps.Keys(held))
+	if err := r.db.Tx(ctx, func(tx *gorm.DB) error { return r.extend(tx, ids...) }); err != nil {
+		return err
+	}
+	current, err := db.All[db.Operation](r.db.Read(ctx).Select("id", "epoch").Where("id IN ?", ids))
+	for _, op := range current {
+		if op.Epoch != held[op.ID].epoch {
+			held[op.ID].release()
+		}
+	}
+	return err
+}
+
+func (r *Runner) extend(tx *gorm.DB, ids ...int64) error {
+	return tx.Model(&db.Operation{}).Where("id IN ? AND owner = ?", ids, r.id).Update("lease_until", db.After(tx, leaseLife)).Error
+}
+
+// seize makes a locked operation this runner's.
+func (r *Runner) seize(tx *gorm.DB, op *db.Operation) error {
+	op.Owner = r.id
+	op.Epoch++
+	if err := db.Update(tx, op, "owner", "epoch"); err != nil {
+		return err
+	}
+	return r.extend(tx, op.ID)
+}

@@ -1,0 +1,144 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Run is an operation in the hands of the conductor that holds its lease.
+type Run[S any] struct {
+	// Operation is for reading. Changes to State are stored with the step's outcome.
+	Operation db.Operation
+	State     S
+
+	runner   *Runner
+	workflow *Workflow[S]
+	progress wire.Progress
+	waiting  bool
+}
+
+// Subject is what the operation works on.
+func (run *Run[S]) Subject() string { return run.Operation.Subject }
+
+// Fence orders what this attempt at a step asks of others.
+func (run *Run[S]) Fence() wire.Fence {
+	return wire.Fence{Generation: run.Operation.Generation, Epoch: run.Operation.Epoch, Sequence: run.Operation.Sequence}
+}
+
+// Report records how far the step has come and why it is held up, if it is. That is only for those
+// who watch, so a failure to record it is not the step's.
+func (run *Run[S]) Report(ctx context.Context, progress wire.Progress, waiting *fault.Error) {
+	if progress == run.progress && (waiting != nil) == run.waiting {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	err := run.runner.db.Tx(ctx, func(tx *gorm.DB) error {
+		if err := run.lock(tx); err != nil {
+			return err
+		}
+		step := db.Step{BytesDone: progress.Done, BytesTotal: progress.Total, Waiting: waiting}
+		return updateOpenStep(tx, run.Operation.ID, step, "bytes_done", "bytes_total", "waiting")
+	})
+	if err == nil {
+		run.progress, run.waiting = progress, waiting != nil
+	}
+}
+
+// Tally sets the count of bytes that is stored with the step's outcome.
+func (run *Run[S]) Tally(progress wire.Progress) { run.progress = progress }
+
+// Update commits a change to the state together with other writes, if this run still holds the lease.
+// fn works on a copy of the run, which replaces it once the transaction has committed.
+func (run *Run[S]) Update(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
+	data, err := json.Marshal(run.State)
+	if err != nil {
+		return err
+	}
+	var next Run[S]
+	err = run.runner.db.Tx(ctx, func(tx *gorm.DB) error {
+		next = Run[S]{Operation: run.Operation, runner: run.runner, workflow: run.workflow, progress: run.progress}
+		if err := errors.Join(json.Unmarshal(data, &next.State), next.lock(tx)); err != nil {
+			return err
+		}
+		if err := fn(tx, &next); err != nil {
+			return err
+		}
+		return next.save(tx)
+	})
+	if err == nil {
+		run.Operation, run.State = next.Operation, next.State
+	}
+	return err
+}
+
+func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op db.Operation) error {
+	run, err := w.load(r, op)
+	if err != nil {
+		return err
+	}
+	delay := backoff.Delay{Min: 100 * time.Millisecond, Max: maxRetryPause}
+	for run.Operation.FinishedAt == nil {
+		again, err := run.attempt(ctx)
+		if err != nil {
+			return err
+		}
+		if !again {
+			delay.Reset()
+			run.progress, run.waiting = wire.Progress{}, false
+		} else if err := delay.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// attempt runs the present step or undo once and records the outcome.
+func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
+	step := &run.workflow.Steps[run.workflow.index(run.Operation.Step)]
+	work, undoing := step.Do, run.Operation.State == db.Undoing
+	if undoing {
+		work = step.Undo
+	}
+	err = work(ctx, run)
+	if ctx.Err() != nil || errors.Is(err, errLeaseLost) {
+		return false, errors.Join(ctx.Err(), err)
+	}
+	cause := fault.From(err)
+	record := func(tx *gorm.DB, next *Run[S]) error { return next.advance(tx, cause) }
+	if cause != nil {
+		run.runner.log.WarnContext(ctx, "a step failed", "kind", run.Operation.Kind, "subject", run.Subject(),
+			"step", step.Name, "undoing", undoing, "host", step.host(&run.State), "error", err)
+	}
+	switch {
+	case cause == nil, isTolerated(err) && cause.Kind != fault.Unavailable:
+	case cause.Kind == fault.Unavailable, undoing, step.Decided:
+		again, run.waiting = true, false
+		record = func(tx *gorm.DB, _ *Run[S]) error {
+			return updateOpenStep(tx, run.Operation.ID, db.Step{Waiting: cause}, "waiting")
+		}
+	default:
+		record = func(tx *gorm.DB, next *Run[S]) error { return next.turnBack(tx, cause) }
+	}
+	return again, run.insist(ctx, record)
+}
+
+// insist is Update for an outcome, which is worth waiting for the database for.
+func (run *Run[S]) insist(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
+	for delay := (backoff.Delay{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
+		err := run.Update(ctx, fn)
+		if err == nil || errors.Is(err, errLeaseLost) || delay.Wait(ctx) != nil {
+			return err
+		}
+		run.runner.log.WarnContext(ctx, "cannot record a step's outcome yet", "subject", run.Subject(), "error", err)
+	}
+}

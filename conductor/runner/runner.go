@@ -1,0 +1,159 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+)
+
+const maxRetryPause = 10 * time.Second
+
+// ErrTooLate is Cancel's refusal.
+var ErrTooLate = errors.New("the operation can no longer be cancelled")
+
+// workflow is a Workflow of any state.
+type workflow interface {
+	drive(context.Context, *Runner, db.Operation) error
+	cancel(*gorm.DB, *Runner, db.Operation, *fault.Error) (db.Operation, error)
+}
+
+// Runner is one conductor's share of the operations.
+type Runner struct {
+	db  *db.DB
+	log *slog.Logger
+	// id is this runner's name in the leases that it holds.
+	id        string
+	workflows map[string]workflow
+
+	alive   context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu   sync.Mutex
+	held map[int64]*lease
+}
+
+// New returns a runner. Register its workflows, then call Serve.
+func New(database *db.DB, log *slog.Logger) *Runner {
+	r := &Runner{db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{}, held: map[int64]*lease{}}
+	r.alive, r.stop = context.WithCancel(context.Background())
+	return r
+}
+
+// Register lets the runner run operations of a workflow.
+func Register[S any](r *Runner, w *Workflow[S]) *Workflow[S] {
+	r.workflows[w.Kind] = w
+	return w
+}
+
+// Start stores a new operation in the caller's transaction, and returns it for Launch once that has
+// committed. If Launch never comes, some runner picks it up when its lease lapses.
+func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state S) (db.Operation, error) {
+	op.Kind, op.State, op.Owner = w.Kind, db.Doing, r.id
+	op.Epoch++
+	if err := tx.Create(&op).Error; err != nil {
+		return op, err
+	}
+	run := &Run[S]{Operation: op, State: state, runner: r, workflow: w}
+	if err := errors.Join(r.extend(tx, op.ID), run.forward(tx, 0)); err != nil {
+		return op, err
+	}
+	err := run.save(tx)
+	return run.Operation, err
+}
+
+// Launch runs an operation whose lease this runner has just taken.
+func (r *Runner) Launch(op db.Operation) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	earlier := r.held[op.ID]
+	if r.alive.Err() != nil || earlier != nil && earlier.epoch >= op.Epoch {
+		return
+	}
+	if earlier != nil {
+		earlier.release()
+	}
+	ctx, release := context.WithCancel(requestid.With(r.alive, op.RequestID))
+	mine := &lease{epoch: op.Epoch, release: release}
+	r.held[op.ID] = mine
+	r.workers.Go(func() {
+		defer r.drop(op.ID, mine)
+		if err := r.workflows[op.Kind].drive(ctx, r, op); err != nil && ctx.Err() == nil && !errors.Is(err, errLeaseLost) {
+			r.log.ErrorContext(ctx, "cannot run an operation", "kind", op.Kind, "subject", op.Subject, "error", err)
+		}
+	})
+}
+
+func (r *Runner) drop(id int64, l *lease) {
+	l.release()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.held[id] == l {
+		delete(r.held, id)
+	}
+}
+
+func lockOperation(tx *gorm.DB, id int64) (db.Operation, error) {
+	return db.One[db.Operation](db.Locked(tx).Where("id = ?", id), fmt.Errorf("operation %d: %w", id, db.ErrNoRow))
+}
+
+// Cancel takes an operation over from whoever runs it, and turns it back. The row's lock settles the
+// race with the step that ends the right to cancel: only one of the two commits first.
+func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error) error {
+	var op db.Operation
+	err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
+		if op, err = lockOperation(tx, id); err != nil {
+			return err
+		}
+		op, err = r.workflows[op.Kind].cancel(tx, r, op, cause)
+		return err
+	})
+	if err == nil {
+		r.Launch(op)
+	}
+	return err
+}
+
+func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op db.Operation, cause *fault.Error) (db.Operation, error) {
+	if op.FinishedAt != nil || op.State == db.Doing && w.index(op.Step) >= w.index(w.CancelBefore) {
+		return op, ErrTooLate
+	}
+	if err := r.seize(tx, &op); err != nil {
+		return op, err
+	}
+	run, err := w.load(r, op)
+	if err != nil {
+		return op, err
+	}
+	if op.State == db.Doing {
+		err = run.turnBack(tx, cause)
+	} else { // it is on its way back already, and now must not start again
+		run.Operation.Failure.Cause = cause
+	}
+	if err != nil {
+		return op, err
+	}
+	err = run.save(tx)
+	return run.Operation, err
+}
+
+// Supersede ends an operation where it stands, with no undo, for a later one that clears up after it.
+func Supersede(tx *gorm.DB, id int64, cause *fault.Error) error {
+	op, err := lockOperation(tx, id)
+	if err != nil || op.FinishedAt != nil {
+		return err
+	}
+	op.State, op.FinishedAt, op.Failure = db.Superseded, new(db.Now()), &db.Failure{Step: op.Step, Cause: cause}
+	op.Epoch++
+	return errors.Join(closeStep(tx, id, cause), db.Update(tx, &op, "state", "finished_at", "failure", "epoch"))
+}

@@ -1,0 +1,130 @@
+package runner
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// errLeaseLost means that the operation's row has moved on without this run.
+var errLeaseLost = errors.New("the operation has been taken over")
+
+// load makes a run from an operation's row.
+func (w *Workflow[S]) load(r *Runner, op db.Operation) (*Run[S], error) {
+	run := &Run[S]{Operation: op, runner: r, workflow: w}
+	if w.index(op.Step) < 0 {
+		return nil, fmt.Errorf("this release does not know step %q of %s", op.Step, w.Kind)
+	}
+	return run, json.Unmarshal([]byte(op.Data), &run.State)
+}
+
+// lock takes the operation's row, provided that nobody has changed it since this run last did.
+func (run *Run[S]) lock(tx *gorm.DB) error {
+	op := &run.Operation
+	_, err := db.One[db.Operation](db.Locked(tx).Select("id").
+		Where("id = ? AND epoch = ? AND sequence = ?", op.ID, op.Epoch, op.Sequence), errLeaseLost)
+	return err
+}
+
+// save writes the run to its row, under the next sequence number.
+func (run *Run[S]) save(tx *gorm.DB) error {
+	data, err := json.Marshal(run.State)
+	if err != nil {
+		return err
+	}
+	run.Operation.Data = string(data)
+	run.Operation.Sequence++
+	return db.Update(tx, &run.Operation, "state", "step", "sequence", "data", "failure", "finished_at")
+}
+
+// forward begins the first step from index on that is not skipped, or ends the operation.
+func (run *Run[S]) forward(tx *gorm.DB, index int) error {
+	run.Operation.State, run.Operation.Failure = db.Doing, nil
+	for _, step := range run.workflow.Steps[index:] {
+		if !step.skipped(&run.State) {
+			if err := run.enter(tx, &step); err != nil {
+				return err
+			}
+			return run.hook(tx, step.Begin)
+		}
+	}
+	run.end(db.Done)
+	return run.hook(tx, run.workflow.Done)
+}
+
+// backward begins the first undo from index down, or ends the operation, or starts it again.
+func (run *Run[S]) backward(tx *gorm.DB, index int) error {
+	run.Operation.State = db.Undoing
+	for ; index >= 0; index-- {
+		if step := &run.workflow.Steps[index]; step.Undo != nil && !step.skipped(&run.State) {
+			return run.enter(tx, step)
+		}
+	}
+	if undone := run.workflow.Undone; undone != nil {
+		if again, err := undone(tx, run); err != nil {
+			return err
+		} else if again {
+			return run.forward(tx, 0)
+		}
+	}
+	run.end(db.Undone)
+	return nil
+}
+
+// turnBack fails the present step and begins its undo.
+func (run *Run[S]) turnBack(tx *gorm.DB, cause *fault.Error) error {
+	index := run.workflow.index(run.Operation.Step)
+	run.Operation.Failure = &db.Failure{Step: run.Operation.Step, Host: run.workflow.Steps[index].host(&run.State), Cause: cause}
+	if err := closeStep(tx, run.Operation.ID, cause); err != nil {
+		return err
+	}
+	return run.backward(tx, index)
+}
+
+// advance closes the present step or undo and goes on in the same direction.
+func (run *Run[S]) advance(tx *gorm.DB, passedOver *fault.Error) error {
+	index := run.workflow.index(run.Operation.Step)
+	closed := db.Step{FinishedAt: new(db.Now()), Error: passedOver, BytesDone: run.progress.Done, BytesTotal: run.progress.Total}
+	if err := updateOpenStep(tx, run.Operation.ID, closed, "finished_at", "error", "waiting", "bytes_done", "bytes_total"); err != nil {
+		return err
+	}
+	if run.Operation.State == db.Undoing {
+		return run.backward(tx, index-1)
+	}
+	if err := run.hook(tx, run.workflow.Steps[index].End); err != nil {
+		return err
+	}
+	return run.forward(tx, index+1)
+}
+
+func (run *Run[S]) enter(tx *gorm.DB, step *Step[S]) error {
+	run.Operation.Step = step.Name
+	return tx.Create(&db.Step{
+		OperationID: run.Operation.ID, Name: step.Name, Undoing: run.Operation.State == db.Undoing,
+		Host: step.host(&run.State), StartedAt: db.Now(),
+	}).Error
+}
+
+func (run *Run[S]) end(state db.OperationState) {
+	run.Operation.State, run.Operation.FinishedAt = state, new(db.Now())
+}
+
+func (run *Run[S]) hook(tx *gorm.DB, fn func(*gorm.DB, *Run[S]) error) error {
+	if fn == nil {
+		return nil
+	}
+	return fn(tx, run)
+}
+
+func closeStep(tx *gorm.DB, operationID int64, cause *fault.Error) error {
+	return updateOpenStep(tx, operationID, db.Step{FinishedAt: new(db.Now()), Error: cause}, "finished_at", "error", "waiting")
+}
+
+func updateOpenStep(tx *gorm.DB, operationID int64, values db.Step, columns ...string) error {
+	return tx.Model(&db.Step{}).Where("operation_id = ? AND finished_at IS NULL", operationID).Select(columns).Updates(&values).Error
+}
