@@ -41,19 +41,22 @@ func TestMariaDB(t *testing.T) {
 			meet := sync.OnceFunc(func() { holdingOne.Done(); holdingOne.Wait() })
 			both.Go(func() {
 				assert.NoError(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
-					attempts.Add(1)
+					id := fmt.Sprint(attempts.Add(1))
+					var err error
 					for _, name := range order {
-						if _, err := db.One[db.Host](db.Locked(tx).Where("name = ?", name), db.ErrNoRow); err != nil {
-							return err
-						}
+						_, lockErr := db.One[db.Host](db.Locked(tx).Where("name = ?", name), db.ErrNoRow)
+						err = errors.Join(err, lockErr)
 						meet()
 					}
-					return nil
+					return errors.Join(err, tx.Create(&db.Project{ID: id, Name: id}).Error)
 				}))
 			})
 		}
 		both.Wait()
 		assert.EqualValues(t, 3, attempts.Load())
+		written, err := db.All[db.Project](database.Read(t.Context()))
+		require.NoError(t, err)
+		assert.Len(t, written, 2, "a write that follows the deadlock must not commit by itself")
 	})
 
 	t.Run("a database that is out of reach is Unavailable", func(t *testing.T) {

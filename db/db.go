@@ -146,7 +146,7 @@ func open(dialector gorm.Dialector, engine engine) (*DB, error) {
 	}
 	pool.SetMaxOpenConns(maxConnections)
 	pool.SetMaxIdleConns(maxConnections)
-	return &DB{gorm: g, pool: pool, engine: engine, writer: make(chan struct{}, 1)}, classifyErrors(g)
+	return &DB{gorm: g, pool: pool, engine: engine, writer: make(chan struct{}, 1)}, watchStatements(g)
 }
 
 // Close releases the connections.

@@ -45,15 +45,35 @@ func classify(err error) error {
 	return err
 }
 
-// classifyErrors applies classify to reads; Tx does the same for writes.
-func classifyErrors(g *gorm.DB) error {
+// deadlock is where a transaction's statements note that the server has rolled it back.
+type deadlock struct{ err error }
+
+type deadlockKey struct{}
+
+// watchStatements classifies the errors of reads, and stops a transaction's statements after a
+// deadlock: the server has left the transaction by then, and would commit each one by itself.
+func watchStatements(g *gorm.DB) error {
+	noted := func(tx *gorm.DB) *deadlock {
+		if d, inTx := tx.Statement.Context.Value(deadlockKey{}).(*deadlock); inTx {
+			return d
+		}
+		return &deadlock{}
+	}
+	before := func(tx *gorm.DB) { _ = tx.AddError(noted(tx).err) }
 	after := func(tx *gorm.DB) {
-		if !isDeadlock(tx.Error) {
+		if isDeadlock(tx.Error) {
+			noted(tx).err = tx.Error
+		} else {
 			tx.Error = classify(tx.Error)
 		}
 	}
+	const name = "ferry:watch"
+	c := g.Callback()
 	return errors.Join(
-		g.Callback().Query().After("*").Register("ferry:classify", after),
-		g.Callback().Row().After("*").Register("ferry:classify", after),
+		c.Query().Before("*").Register(name+":before", before), c.Query().After("*").Register(name, after),
+		c.Create().Before("*").Register(name+":before", before), c.Create().After("*").Register(name, after),
+		c.Update().Before("*").Register(name+":before", before), c.Update().After("*").Register(name, after),
+		c.Delete().Before("*").Register(name+":before", before), c.Delete().After("*").Register(name, after),
+		c.Raw().Before("*").Register(name+":before", before), c.Raw().After("*").Register(name, after),
 	)
 }

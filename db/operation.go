@@ -70,3 +70,11 @@ type Step struct {
 	StartedAt  time.Time
 	FinishedAt *time.Time
 }
+
+// For words the failure for an administrator, who is told the host too, or for an owner.
+func (f Failure) For(admin bool) string {
+	if admin && f.Host != "" {
+		return f.Step + " on " + f.Host + ": " + f.Cause.For(admin)
+	}
+	return f.Step + ": " + f.Cause.For(admin)
+}

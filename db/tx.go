@@ -1,6 +1,7 @@
 package db
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,8 +30,9 @@ func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
 	}
 	delay := backoff.Delay{Min: 5 * time.Millisecond, Max: 200 * time.Millisecond}
 	for attempt := 0; ; attempt++ {
-		err := d.Read(ctx).Transaction(fn)
-		if !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
+		var rolledBack deadlock
+		err := d.Read(context.WithValue(ctx, deadlockKey{}, &rolledBack)).Transaction(fn)
+		if err = cmp.Or(rolledBack.err, err); !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
 			return classify(err)
 		}
 	}

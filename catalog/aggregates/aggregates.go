@@ -2,8 +2,8 @@
 package aggregates
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,7 +41,7 @@ func nameTaken(name string) error {
 // Create adds an aggregate, in a zone unless that is nil.
 func (c *Catalog) Create(ctx context.Context, name string, zone *string) (Aggregate, error) {
 	a := db.Aggregate{UUID: uuid.NewString(), Name: name}
-	if err := errors.Join(cloud.CheckName("name", name), applyMetadata(&a, map[string]*string{ZoneKey: zone})); err != nil {
+	if err := cmp.Or(cloud.CheckName("name", name), applyMetadata(&a, map[string]*string{ZoneKey: zone})); err != nil {
 		return Aggregate{}, err
 	}
 	err := c.db.Tx(ctx, func(tx *gorm.DB) error {
@@ -132,7 +132,7 @@ func (c *Catalog) Update(ctx context.Context, id string, name *string, metadata 
 		if name != nil {
 			a.Name = *name
 		}
-		if err := errors.Join(cloud.CheckName("name", a.Name), applyMetadata(&a.Aggregate, metadata)); err != nil {
+		if err := cmp.Or(cloud.CheckName("name", a.Name), applyMetadata(&a.Aggregate, metadata)); err != nil {
 			return err
 		}
 		a.ChangedAt = new(db.Now())

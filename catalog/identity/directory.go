@@ -2,6 +2,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -56,7 +57,7 @@ func named(query *gorm.DB, name string) *gorm.DB {
 
 // CreateProject adds a project and fills in its id.
 func (d *Directory) CreateProject(ctx context.Context, project *db.Project) error {
-	if err := errors.Join(cloud.CheckName("name", project.Name), cloud.CheckText("description", project.Description, maxDescription)); err != nil {
+	if err := cmp.Or(cloud.CheckName("name", project.Name), cloud.CheckText("description", project.Description, maxDescription)); err != nil {
 		return err
 	}
 	project.ID = newID()
@@ -93,7 +94,7 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 
 // CreateUser adds a user and fills in its id. With no password the user cannot log in.
 func (d *Directory) CreateUser(ctx context.Context, user *db.User, password string) error {
-	err := errors.Join(cloud.CheckName("name", user.Name), cloud.CheckText("email", user.Email, cloud.MaxNameLength),
+	err := cmp.Or(cloud.CheckName("name", user.Name), cloud.CheckText("email", user.Email, cloud.MaxNameLength),
 		cloud.CheckText("description", user.Description, maxDescription))
 	if err == nil && user.DefaultProjectID != "" {
 		_, err = d.Project(ctx, user.DefaultProjectID)

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -123,7 +122,7 @@ func validate(image *db.Image) error {
 	if timeout, set := image.Properties[cloud.ShutdownTimeoutProperty]; set && image.Copy().ShutdownTimeout(-1) < 0 {
 		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds", cloud.ShutdownTimeoutProperty, timeout)
 	}
-	err = errors.Join(cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
+	err = cmp.Or(cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
 	for key, value := range image.Properties {
 		err = cmp.Or(err, cloud.CheckName("a property's name", key), cloud.CheckText(key, value, maxValue))
 	}

@@ -61,3 +61,18 @@ func Moves(ctx context.Context, database *db.DB, caller cloud.Caller, f MoveFilt
 	}
 	return db.Paged[db.Move](query, visibleMoves(database.Read(ctx), caller), f.Page, db.Order{By: "id", Marker: "uuid", Descending: true})
 }
+
+// MoveOperations returns the operation that made a move, and then its latest confirm or revert.
+func MoveOperations(query *gorm.DB, move db.Move) ([]db.Operation, error) {
+	return db.All[db.Operation](query.Where("id IN ?", []int64{move.OperationID, move.DecisionID}).Order("id"))
+}
+
+// Names maps the ids of servers, deleted ones too, to their names.
+func Names(query *gorm.DB, ids []string) (map[string]string, error) {
+	rows, err := db.All[db.Server](query.Select("id", "name").Where("id IN ?", ids))
+	names := make(map[string]string, len(rows))
+	for _, row := range rows {
+		names[row.ID] = row.Name
+	}
+	return names, err
+}

@@ -5,9 +5,10 @@ type HostFacts struct {
 	// HypervisorType is "QEMU", or SimulatedHypervisor.
 	HypervisorType string `json:"hypervisor_type"`
 	// HypervisorVersion packs 7.2.1 as 7002001.
-	HypervisorVersion int64       `json:"hypervisor_version"`
-	Supported         []GuestType `json:"supported"`
-	CPU               CPUInfo     `json:"cpu"`
+	HypervisorVersion int64 `json:"hypervisor_version"`
+	// Supported starts with the kind of guest that the host defines.
+	Supported []GuestType `json:"supported"`
+	CPU       CPUInfo     `json:"cpu"`
 }
 
 // SimulatedHypervisor labels hosts that run no real guests.

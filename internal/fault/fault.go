@@ -21,6 +21,7 @@ const (
 	NotAllowed      Kind = "method_not_allowed"
 	NotAcceptable   Kind = "not_acceptable"
 	BadMediaType    Kind = "bad_media_type"
+	NotImplemented  Kind = "not_implemented"
 	NoHost          Kind = "no_host"
 	Refused         Kind = "refused"     // a destination cannot take the server; another might
 	Silent          Kind = "silent"      // a host did not answer in time

@@ -1,0 +1,88 @@
+// Package api serves Ferry's HTTP APIs on one port. It decodes, calls and renders; the rules are the
+// catalogues' and the conductor's. Not for import by other programs.
+package api
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/gorilla/mux"
+
+	computeapi "github.com/ferry/ferry/api/compute"
+	ferryapi "github.com/ferry/ferry/api/ferry"
+	identityapi "github.com/ferry/ferry/api/identity"
+	imageapi "github.com/ferry/ferry/api/image"
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/rpc"
+)
+
+// drainTimeout is how long requests under way may take once the API is told to stop.
+const drainTimeout = 3 * time.Second
+
+// Run serves until ctx ends. It closes the node.
+func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) error {
+	defer node.Close()
+	handler, err := newHandler(cfg, database, node, log)
+	if err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.API.Listen)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	log.Info("the API is ready", "listen", listener.Addr())
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if err := server.Shutdown(draining); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return server.Close()
+}
+
+func newHandler(cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) (http.Handler, error) {
+	directory := identity.New(database, cfg.API.TokenExpiration.Duration)
+	catalog, err := images.Open(database, cfg.Images.Path, int64(cfg.Images.SizeCap))
+	if err != nil {
+		return nil, err
+	}
+	server := &rest.Server{Validate: directory.Validate, PublicURL: cfg.API.PublicURL, Log: log}
+	router := mux.NewRouter().SkipClean(true)
+	server.Mount(router, computeapi.New(database, node, cfg.Scheduler.DefaultZone))
+	server.Mount(router, identityapi.New(directory, cfg.API.Region))
+	server.Mount(router, imageapi.New(database, catalog, server.Authenticate))
+	server.Mount(router, ferryapi.New(database, node, cfg.Scheduler.DefaultZone))
+	server.Mount(router, rest.API{})
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id := requestid.New()
+		w.Header().Set("X-OpenStack-Request-Id", id)
+		w.Header().Set("X-Compute-Request-Id", id)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		// Clients ask for /v2.1/ as well as /v2.1, and some do not follow redirects.
+		if r.URL.Path != "/" {
+			r.URL.Path = strings.TrimSuffix(r.URL.Path, "/")
+		}
+		router.ServeHTTP(w, r.WithContext(requestid.With(r.Context(), id)))
+	}), nil
+}

@@ -1,0 +1,175 @@
+package compute
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/db"
+)
+
+type flavorSummary struct {
+	summaryView
+	Description optional[*string] `json:"description,omitzero"`
+}
+
+type flavorView struct {
+	flavorSummary
+	VCPUs int64 `json:"vcpus"`
+	RAM   int64 `json:"ram"`
+	Disk  int64 `json:"disk"`
+	// Swap is a number, but "" for none below 2.75.
+	Swap       json.RawMessage             `json:"swap"`
+	Ephemeral  int64                       `json:"OS-FLV-EXT-DATA:ephemeral"`
+	Disabled   bool                        `json:"OS-FLV-DISABLED:disabled"`
+	Public     bool                        `json:"os-flavor-access:is_public"`
+	RxTxFactor float64                     `json:"rxtx_factor"`
+	ExtraSpecs optional[map[string]string] `json:"extra_specs,omitzero"`
+}
+
+func (r *request) summariseFlavor(f *db.Flavor) flavorSummary {
+	return flavorSummary{summaryView{f.ID, f.Name, r.links("flavors", f.ID)}, when(r.version >= 55, f.Description)}
+}
+
+func (r *request) viewFlavor(f *db.Flavor) flavorView {
+	swap := strconv.FormatInt(f.SwapMiB, 10)
+	if f.SwapMiB == 0 && r.version < 75 {
+		swap = `""`
+	}
+	return flavorView{
+		flavorSummary: r.summariseFlavor(f), VCPUs: f.VCPUs, RAM: f.RAMMiB, Disk: f.RootGiB, Swap: json.RawMessage(swap),
+		Ephemeral: f.EphemeralGiB, Public: f.Public, RxTxFactor: f.RxTxFactor, ExtraSpecs: when(r.version >= 61, object(f.ExtraSpecs)),
+	}
+}
+
+func (a *api) listFlavors(r *request) (rest.Reply, error) {
+	found, next, err := a.findFlavors(r)
+	return listed("flavors", rest.Map(found, r.summariseFlavor), next), err
+}
+
+func (a *api) listFlavorDetails(r *request) (rest.Reply, error) {
+	found, next, err := a.findFlavors(r)
+	return listed("flavors", rest.Map(found, r.viewFlavor), next), err
+}
+
+func (a *api) findFlavors(r *request) (found []db.Flavor, next string, err error) {
+	var filter flavors.Filter
+	var accessErr, ramErr, diskErr, pageErr error
+	filter.Access, accessErr = flavorAccess(r)
+	filter.MinRAMMiB, ramErr = r.QueryCount("minRam")
+	filter.MinDiskGiB, diskErr = r.QueryCount("minDisk")
+	filter.Page, pageErr = r.Page()
+	if err := cmp.Or(accessErr, ramErr, diskErr, pageErr); err != nil {
+		return nil, "", err
+	}
+	found, err = a.flavors.List(r.Context(), r.Caller, filter)
+	return found, nextPage(r, filter.Page, found, func(f *db.Flavor) string { return f.ID }), err
+}
+
+func flavorAccess(r *request) (flavors.Access, error) {
+	if strings.EqualFold(r.Query.Get("is_public"), "none") {
+		return flavors.Any, nil
+	}
+	public, err := r.QueryBool("is_public")
+	if r.Query.Has("is_public") && !public {
+		return flavors.Private, err
+	}
+	return flavors.Usable, err
+}
+
+func (a *api) flavor(r *request) (db.Flavor, error) {
+	return flavors.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+}
+
+func (a *api) showFlavor(r *request) (rest.Reply, error) {
+	f, err := a.flavor(r)
+	return rest.OK("flavor", r.viewFlavor(&f)), err
+}
+
+func (a *api) createFlavor(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Flavor struct {
+			ID          rest.Text         `json:"id"`
+			Name        string            `json:"name"`
+			Description optional[*string] `json:"description"`
+			VCPUs       rest.Int          `json:"vcpus"`
+			RAM         rest.Int          `json:"ram"`
+			Disk        *rest.Int         `json:"disk"`
+			Ephemeral   rest.Int          `json:"OS-FLV-EXT-DATA:ephemeral"`
+			Swap        rest.Int          `json:"swap"`
+			RxTxFactor  *rest.Float       `json:"rxtx_factor"`
+			Public      *rest.Bool        `json:"os-flavor-access:is_public"`
+		} `json:"flavor"`
+	}](r.Request)
+	given := body.Flavor
+	if err := cmp.Or(err, r.needs(55, "description", given.Description.present)); err != nil {
+		return rest.Reply{}, err
+	}
+	if given.Disk == nil {
+		return rest.Reply{}, rest.Invalid("disk", "it is required")
+	}
+	f := db.Flavor{
+		ID: string(given.ID), Name: given.Name, Description: given.Description.value,
+		VCPUs: int64(given.VCPUs), RAMMiB: int64(given.RAM), RootGiB: int64(*given.Disk),
+		EphemeralGiB: int64(given.Ephemeral), SwapMiB: int64(given.Swap),
+		RxTxFactor: float64(*cmp.Or(given.RxTxFactor, new(rest.Float(1)))), Public: bool(*cmp.Or(given.Public, new(rest.Bool(true)))),
+	}
+	err = a.flavors.Create(r.Context(), &f)
+	return rest.OK("flavor", r.viewFlavor(&f)), err
+}
+
+func (a *api) updateFlavor(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Flavor struct {
+			Description optional[*string] `json:"description"`
+		} `json:"flavor"`
+	}](r.Request)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	if !body.Flavor.Description.present {
+		return rest.Reply{}, rest.Invalid("description", "it is required")
+	}
+	f, err := a.flavors.Describe(r.Context(), r.Caller, r.Var("id"), body.Flavor.Description.value)
+	return rest.OK("flavor", r.viewFlavor(&f)), err
+}
+
+func (a *api) deleteFlavor(r *request) (rest.Reply, error) {
+	return rest.Empty(http.StatusAccepted), a.flavors.Delete(r.Context(), r.Caller, r.Var("id"))
+}
+
+func (a *api) listFlavorAccess(r *request) (rest.Reply, error) {
+	type accessView struct {
+		FlavorID string `json:"flavor_id"`
+		TenantID string `json:"tenant_id"`
+	}
+	grants, err := a.flavors.Grants(r.Context(), r.Caller, r.Var("id"))
+	return rest.OK("flavor_access", rest.Map(grants, func(g *db.FlavorGrant) accessView { return accessView{r.Var("id"), g.ProjectID} })), err
+}
+
+func (a *api) changeFlavorAccess(r *request) (rest.Reply, error) {
+	name, encoded, err := decodeAction(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	args, err := rest.Parse[struct {
+		Tenant string `json:"tenant"`
+	}](name, encoded)
+	switch {
+	case err != nil:
+	case name == "addTenantAccess":
+		err = a.flavors.Grant(r.Context(), r.Caller, r.Var("id"), args.Tenant)
+	case name == "removeTenantAccess":
+		err = a.flavors.Withdraw(r.Context(), r.Caller, r.Var("id"), args.Tenant)
+	default:
+		err = noSuchAction(name, "addTenantAccess and removeTenantAccess")
+	}
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	return a.listFlavorAccess(r)
+}

@@ -1,0 +1,141 @@
+package compute
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+type actionView struct {
+	Action    cloud.Action          `json:"action"`
+	ServerID  string                `json:"instance_uuid"`
+	RequestID string                `json:"request_id"`
+	UserID    *string               `json:"user_id"`
+	ProjectID *string               `json:"project_id"`
+	StartTime string                `json:"start_time"`
+	Message   *string               `json:"message"`
+	UpdatedAt optional[string]      `json:"updated_at,omitzero"`
+	Events    optional[[]eventView] `json:"events,omitzero"`
+}
+
+type eventView struct {
+	Event      string            `json:"event"`
+	StartTime  string            `json:"start_time"`
+	FinishTime *string           `json:"finish_time"`
+	Result     *string           `json:"result"`
+	Traceback  optional[*string] `json:"traceback,omitzero"`
+	HostID     optional[string]  `json:"hostId,omitzero"`
+	Host       optional[string]  `json:"host,omitzero"`
+	Details    optional[*string] `json:"details,omitzero"`
+}
+
+// eventNames gives Nova's event for each step, by the kind of operation. Steps that share one are shown as one.
+var eventNames = map[string]map[string]string{
+	"build":  {"schedule": "conductor_schedule_and_build_instances", "spawn": "compute__do_build_and_run_instance"},
+	"power":  {"power_on": "compute_start_instance", "power_off": "compute_stop_instance"},
+	"delete": {"terminate": "compute_terminate_instance", "purge": "compute_terminate_instance"},
+	"move": {
+		"schedule": "cold_migrate", "check_source": "compute_prep_resize", "prep_resize": "compute_prep_resize",
+		"send_base": "compute_resize_instance", "precopy": "compute_resize_instance", "resize_instance": "compute_resize_instance",
+		"finish_resize": "compute_finish_resize",
+	},
+	"confirm": {"check_destination": "compute_confirm_resize", "confirm_resize": "compute_confirm_resize", "merge": "compute_confirm_resize"},
+	"revert": {
+		"check_source": "compute_revert_resize", "revert_resize": "compute_revert_resize", "finish_revert_resize": "compute_finish_revert_resize",
+		"discard": "compute_finish_revert_resize", "merge": "compute_finish_revert_resize",
+	},
+}
+
+func viewAction(r *request, op *db.Operation) actionView {
+	view := actionView{
+		Action: op.Action, ServerID: op.Subject, RequestID: op.RequestID, UserID: nullable(op.UserID), ProjectID: nullable(op.ProjectID),
+		StartTime: rest.Microseconds(op.CreatedAt), UpdatedAt: when(r.version >= 58, rest.Microseconds(*cmp.Or(op.FinishedAt, &op.CreatedAt))),
+	}
+	if op.Failure != nil {
+		view.Message = new("Error")
+	}
+	return view
+}
+
+// viewEvents lists an operation's events, newest first. An undo shows only if it went wrong.
+func viewEvents(r *request, server db.Server, op db.Operation, steps []db.Step) []eventView {
+	var events []eventView
+	if op.Kind == "move" { // Nova's first two events are the admission, which is over when the operation begins
+		for _, name := range []string{"conductor_migrate_server", "cold_migrate"} {
+			events = append(events, viewEvent(r, server, name, db.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+		}
+	}
+	continues := ""
+	for _, step := range steps {
+		if step.Undoing && step.Error == nil {
+			continue
+		}
+		event := viewEvent(r, server, cmp.Or(eventNames[op.Kind][step.Name], step.Name), step)
+		if event.Event == continues {
+			event.StartTime, events = events[len(events)-1].StartTime, events[:len(events)-1]
+		}
+		if events, continues = append(events, event), event.Event; step.Error != nil {
+			continues = ""
+		}
+	}
+	slices.Reverse(events)
+	return list(events)
+}
+
+func viewEvent(r *request, server db.Server, name string, step db.Step) eventView {
+	admin := r.Caller.Admin()
+	event := eventView{Event: name, StartTime: rest.Microseconds(step.StartedAt), FinishTime: nullableTime(step.FinishedAt)}
+	var cause *string
+	if step.Error != nil {
+		event.Result, cause = new("Error"), new(db.Failure{Step: step.Name, Host: step.Host, Cause: step.Error}.For(admin))
+	} else if step.FinishedAt != nil {
+		event.Result = new("Success")
+	}
+	event.Traceback = when(admin, cause)
+	event.HostID = when(r.version >= 62, hostID(server.ProjectID, step.Host))
+	event.Host = when(r.version >= 62 && admin, step.Host)
+	event.Details = when(r.version >= 84, cause)
+	return event
+}
+
+func (a *api) serverWithHistory(r *request) (db.Server, error) {
+	if r.version < 21 {
+		return a.server(r)
+	}
+	return servers.GetEvenDeleted(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+}
+
+func (a *api) listActions(r *request) (rest.Reply, error) {
+	server, serverErr := a.serverWithHistory(r)
+	page, pageErr := r.pageFrom(58)
+	period, periodErr := r.period(58)
+	if err := cmp.Or(serverErr, pageErr, periodErr); err != nil {
+		return rest.Reply{}, err
+	}
+	ops, err := servers.Actions(r.Context(), a.db, server, period, page)
+	return rest.Reply{Status: http.StatusOK, Body: listing[actionView]{
+		key: "instanceActions", linksKey: "links",
+		items: rest.Map(ops, func(op *db.Operation) actionView { return viewAction(r, op) }),
+		next:  nextPage(r, page, ops, func(op *db.Operation) string { return op.RequestID }),
+	}}, err
+}
+
+func (a *api) showAction(r *request) (rest.Reply, error) {
+	server, err := a.serverWithHistory(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	op, err := servers.Action(a.db.Read(r.Context()), server, r.Var("request"))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
+	view := viewAction(r, &op)
+	view.Events = when(r.version >= 51 || r.Caller.Admin(), viewEvents(r, server, op, steps))
+	return rest.OK("instanceAction", view), err
+}

@@ -1,0 +1,67 @@
+package compute
+
+import (
+	"cmp"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+type migrationView struct {
+	ID            int64                    `json:"id"`
+	ServerID      string                   `json:"instance_uuid"`
+	Status        cloud.MoveStatus         `json:"status"`
+	SourceCompute string                   `json:"source_compute"`
+	SourceNode    string                   `json:"source_node"`
+	DestCompute   string                   `json:"dest_compute"`
+	DestNode      string                   `json:"dest_node"`
+	DestHost      string                   `json:"dest_host"`
+	OldFlavorKey  int64                    `json:"old_instance_type_id"`
+	NewFlavorKey  int64                    `json:"new_instance_type_id"`
+	CreatedAt     string                   `json:"created_at"`
+	UpdatedAt     string                   `json:"updated_at"`
+	Type          optional[cloud.MoveKind] `json:"migration_type,omitzero"`
+	UUID          optional[string]         `json:"uuid,omitzero"`
+	UserID        optional[string]         `json:"user_id,omitzero"`
+	ProjectID     optional[string]         `json:"project_id,omitzero"`
+}
+
+func (a *api) listMigrations(r *request) (rest.Reply, error) {
+	page, pageErr := r.pageFrom(59)
+	period, periodErr := r.period(59)
+	if err := cmp.Or(pageErr, periodErr); err != nil {
+		return rest.Reply{}, err
+	}
+	q := r.Query
+	filter := servers.MoveFilter{Host: q.Get("host"), Changed: period, Page: page, Like: db.Move{
+		ServerID: q.Get("instance_uuid"), Source: q.Get("source_compute"),
+		Status: cloud.MoveStatus(q.Get("status")), Kind: cloud.MoveKind(q.Get("migration_type")),
+	}}
+	if r.version >= 80 {
+		filter.Like.UserID, filter.Like.ProjectID = q.Get("user_id"), q.Get("project_id")
+	}
+	moves, err := servers.Moves(r.Context(), a.db, r.Caller, filter)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(moves, func(m *db.Move) string { return m.Destination }))
+	return listed("migrations", rest.Map(moves, func(m *db.Move) migrationView {
+		return migrationView{
+			ID: m.ID, ServerID: m.ServerID, Status: m.Status, SourceCompute: m.Source, SourceNode: m.Source,
+			DestCompute: m.Destination, DestNode: m.Destination, DestHost: known[m.Destination].IP,
+			OldFlavorKey: m.OldFlavor.Key, NewFlavorKey: m.NewFlavor.Key,
+			CreatedAt: rest.Microseconds(m.CreatedAt), UpdatedAt: rest.Microseconds(m.UpdatedAt),
+			Type: when(r.version >= 23, m.Kind), UUID: when(r.version >= 59, m.UUID),
+			UserID: when(r.version >= 80, m.UserID), ProjectID: when(r.version >= 80, m.ProjectID),
+		}
+	}), nextPage(r, page, moves, func(m *db.Move) string { return m.UUID })), err
+}
+
+// listLiveMigrations is always empty: in Nova this route lists live migrations alone, and Ferry makes none.
+func (a *api) listLiveMigrations(r *request) (rest.Reply, error) {
+	_, err := a.server(r)
+	return rest.OK("migrations", []migrationView{}), err
+}

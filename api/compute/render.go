@@ -1,0 +1,106 @@
+package compute
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/db"
+)
+
+// optional is a key that is there or not, which is not the same as null. Tag it omitzero.
+type optional[T any] struct {
+	value   T
+	present bool
+}
+
+func when[T any](present bool, value T) optional[T] { return optional[T]{value, present} }
+
+func (o optional[T]) IsZero() bool { return !o.present }
+
+func (o optional[T]) MarshalJSON() ([]byte, error) { return json.Marshal(o.value) }
+
+func (o *optional[T]) UnmarshalJSON(data []byte) error {
+	o.present = true
+	return json.Unmarshal(data, &o.value)
+}
+
+// null is the value of a key that Nova has and Ferry never fills.
+var null *string
+
+// nullable shows the empty string as null.
+func nullable[T ~string](text T) *T {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+func nullableTime(t *time.Time) *string {
+	if t == nil {
+		return nil
+	}
+	return new(rest.Microseconds(*t))
+}
+
+// object shows a nil map as {}.
+func object(m map[string]string) map[string]string {
+	if m == nil {
+		return map[string]string{}
+	}
+	return m
+}
+
+// list shows a nil slice as [].
+func list[T any](items []T) []T { return append([]T{}, items...) }
+
+func (r *request) bookmark(collection, id string) rest.Link {
+	return rest.Link{Rel: "bookmark", Href: r.Origin + prefix + "/" + collection + "/" + url.PathEscape(id)}
+}
+
+func (r *request) links(collection, id string) []rest.Link {
+	return []rest.Link{{Rel: "self", Href: r.Origin + prefix + root + "/" + collection + "/" + url.PathEscape(id)}, r.bookmark(collection, id)}
+}
+
+// listing is a page of a list, with a link to the next if it is full.
+type listing[View any] struct {
+	key, linksKey string
+	items         []View
+	next          string
+}
+
+func (l listing[View]) MarshalJSON() ([]byte, error) {
+	items, err := json.Marshal(l.items)
+	if err != nil {
+		return nil, err
+	}
+	body := map[string]json.RawMessage{l.key: items}
+	if l.next != "" {
+		if body[l.linksKey], err = json.Marshal([]rest.Link{{Rel: "next", Href: l.next}}); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(body)
+}
+
+// nextPage is the link that follows a full page, or "".
+func nextPage[Row any](r *request, page db.Page, rows []Row, marker func(*Row) string) string {
+	if len(rows) == 0 || len(rows) != page.Limit {
+		return ""
+	}
+	return r.Origin + r.URL.Path + "?" + r.QueryAfter(marker(&rows[len(rows)-1]))
+}
+
+func listed[View any](key string, items []View, next string) rest.Reply {
+	return rest.Reply{Status: http.StatusOK, Body: listing[View]{key, key + "_links", items, next}}
+}
+
+// pageFrom reads limit and marker, for a list that has pages from a version on.
+func (r *request) pageFrom(version int) (db.Page, error) {
+	if r.version < version {
+		return db.Page{}, nil
+	}
+	return r.Page()
+}

@@ -1,0 +1,209 @@
+package compute
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"slices"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Nova's power states.
+const (
+	powerNoState  = 0
+	powerRunning  = 1
+	powerShutdown = 4
+)
+
+type summaryView struct {
+	ID    string      `json:"id"`
+	Name  string      `json:"name"`
+	Links []rest.Link `json:"links"`
+}
+
+type serverView struct {
+	summaryView
+	Status      string            `json:"status"`
+	TenantID    string            `json:"tenant_id"`
+	UserID      string            `json:"user_id"`
+	Metadata    map[string]string `json:"metadata"`
+	HostID      string            `json:"hostId"`
+	Image       reference         `json:"image"`
+	Flavor      serverFlavor      `json:"flavor"`
+	Created     string            `json:"created"`
+	Updated     string            `json:"updated"`
+	Addresses   struct{}          `json:"addresses"`
+	AccessIPv4  string            `json:"accessIPv4"`
+	AccessIPv6  string            `json:"accessIPv6"`
+	KeyName     *string           `json:"key_name"`
+	ConfigDrive string            `json:"config_drive"`
+	Progress    optional[int]     `json:"progress,omitzero"`
+	Fault       *serverFault      `json:"fault,omitempty"`
+
+	DiskConfig   string           `json:"OS-DCF:diskConfig"`
+	Zone         string           `json:"OS-EXT-AZ:availability_zone"`
+	VMState      cloud.VMState    `json:"OS-EXT-STS:vm_state"`
+	TaskState    *cloud.TaskState `json:"OS-EXT-STS:task_state"`
+	PowerState   int              `json:"OS-EXT-STS:power_state"`
+	LaunchedAt   *string          `json:"OS-SRV-USG:launched_at"`
+	TerminatedAt *string          `json:"OS-SRV-USG:terminated_at"`
+	Volumes      [0]struct{}      `json:"os-extended-volumes:volumes_attached"`
+
+	Locked       optional[bool]        `json:"locked,omitzero"`
+	LockedReason optional[*string]     `json:"locked_reason,omitzero"`
+	Description  optional[*string]     `json:"description,omitzero"`
+	Tags         optional[[]string]    `json:"tags,omitzero"`
+	Certificates optional[*string]     `json:"trusted_image_certificates,omitzero"`
+	Groups       optional[[0]struct{}] `json:"server_groups,omitzero"`
+	HostStatus   optional[string]      `json:"host_status,omitzero"`
+	*placementView
+	*bootView
+}
+
+// placementView is for administrators.
+type placementView struct {
+	Host         *string `json:"OS-EXT-SRV-ATTR:host"`
+	Hypervisor   *string `json:"OS-EXT-SRV-ATTR:hypervisor_hostname"`
+	InstanceName string  `json:"OS-EXT-SRV-ATTR:instance_name"`
+}
+
+// bootView is for administrators, from 2.3.
+type bootView struct {
+	Hostname      string  `json:"OS-EXT-SRV-ATTR:hostname"`
+	ReservationID string  `json:"OS-EXT-SRV-ATTR:reservation_id"`
+	LaunchIndex   int     `json:"OS-EXT-SRV-ATTR:launch_index"`
+	KernelID      string  `json:"OS-EXT-SRV-ATTR:kernel_id"`
+	RamdiskID     string  `json:"OS-EXT-SRV-ATTR:ramdisk_id"`
+	RootDevice    string  `json:"OS-EXT-SRV-ATTR:root_device_name"`
+	UserData      *string `json:"OS-EXT-SRV-ATTR:user_data"`
+}
+
+type reference struct {
+	ID    string      `json:"id"`
+	Links []rest.Link `json:"links"`
+}
+
+// serverFlavor is a reference, and from 2.47 a copy.
+type serverFlavor struct {
+	*reference
+	*flavorCopy
+}
+
+type flavorCopy struct {
+	OriginalName string            `json:"original_name"`
+	VCPUs        int64             `json:"vcpus"`
+	RAM          int64             `json:"ram"`
+	Disk         int64             `json:"disk"`
+	Ephemeral    int64             `json:"ephemeral"`
+	Swap         int64             `json:"swap"`
+	ExtraSpecs   map[string]string `json:"extra_specs"`
+}
+
+type serverFault struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+	Created string `json:"created"`
+}
+
+func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
+	admin := r.Caller.Admin()
+	v := serverView{
+		summaryView: summaryView{s.ID, s.Name, r.links("servers", s.ID)},
+		Status:      s.Status(), TenantID: s.ProjectID, UserID: s.UserID, Metadata: object(s.Metadata),
+		HostID: hostID(s.ProjectID, s.Host), Image: reference{s.Image.ID, []rest.Link{r.bookmark("images", s.Image.ID)}},
+		Flavor: viewServerFlavor(r, s.Flavor), Created: rest.Seconds(s.CreatedAt), Updated: rest.Seconds(s.UpdatedAt),
+		Progress:   when(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
+		DiskConfig: s.DiskConfig, Zone: a.zoneOf(s, host), VMState: s.VMState, TaskState: nullable(s.TaskState),
+		PowerState: powerState(s), LaunchedAt: nullableTime(s.LaunchedAt), TerminatedAt: nullableTime(s.TerminatedAt),
+
+		Locked:       when(r.version >= 9, false),
+		HostStatus:   when(r.version >= 16 && admin, hostStatus(host)),
+		Description:  when(r.version >= 19, s.Description),
+		Tags:         when(r.version >= 26, list(s.Tags)),
+		Certificates: when(r.version >= 63, null),
+		LockedReason: when(r.version >= 73, null),
+	}
+	if s.Fault != nil {
+		v.Fault = &serverFault{http.StatusInternalServerError, s.Fault.For(admin), rest.Seconds(s.UpdatedAt)}
+	}
+	if admin {
+		v.placementView = &placementView{nullable(s.Host), nullable(s.Host), cloud.DomainName(s.ID)}
+	}
+	if admin && r.version >= 3 {
+		v.bootView = &bootView{Hostname: s.Name, ReservationID: "r-" + s.ID[:8], RootDevice: "/dev/vda"}
+	}
+	return v
+}
+
+func viewServerFlavor(r *request, f cloud.Flavor) serverFlavor {
+	if r.version < 47 {
+		return serverFlavor{reference: &reference{f.ID, []rest.Link{r.bookmark("flavors", f.ID)}}}
+	}
+	return serverFlavor{flavorCopy: &flavorCopy{f.Name, f.VCPUs, f.RAMMiB, f.RootGiB, f.EphemeralGiB, f.SwapMiB, object(f.ExtraSpecs)}}
+}
+
+func (a *api) zoneOf(s *db.Server, host db.Host) string {
+	if s.Host == "" {
+		return s.RequestedZone
+	}
+	return cmp.Or(host.Zone, a.defaultZone)
+}
+
+// hostID tells a project which of its servers share a host, and not which host.
+func hostID(project, host string) string {
+	if host == "" {
+		return ""
+	}
+	sum := sha256.Sum224([]byte(project + host))
+	return hex.EncodeToString(sum[:])
+}
+
+func powerState(s *db.Server) int {
+	switch {
+	case s.Running:
+		return powerRunning
+	case s.LaunchedAt == nil || s.VMState == cloud.Deleted:
+		return powerNoState
+	}
+	return powerShutdown
+}
+
+func hostStatus(host db.Host) string {
+	switch {
+	case host.Name == "":
+		return ""
+	case host.ForcedDown:
+		return "DOWN"
+	case host.Disabled:
+		return "MAINTENANCE"
+	case !host.Alive:
+		return "UNKNOWN"
+	}
+	return "UP"
+}
+
+func (a *api) server(r *request) (db.Server, error) {
+	return servers.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+}
+
+func (a *api) showServer(r *request) (rest.Reply, error) {
+	server, err := a.server(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	known, err := hosts.Named(a.db.Read(r.Context()), []string{server.Host})
+	view := a.viewServer(r, &server, known[server.Host])
+	view.Groups.present = r.version >= 71
+	return rest.OK("server", view), err
+}
+
+func (a *api) deleteServer(r *request) (rest.Reply, error) {
+	return rest.Empty(http.StatusNoContent), tell(a, r, wire.DeleteServer, r.aboutServer())
+}

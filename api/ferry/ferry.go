@@ -1,0 +1,36 @@
+// Package ferry serves /ferry/v1: what Ferry adds to Nova's API, kept apart so that Nova's replies
+// gain no keys. Not for import by other programs.
+package ferry
+
+import (
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/rpc"
+)
+
+type api struct {
+	db          *db.DB
+	node        *rpc.Node
+	defaultZone string
+}
+
+// New returns the API.
+func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
+	a := &api{database, node, defaultZone}
+	return rest.API{Prefix: "/ferry/v1", Routes: []rest.Route{
+		rest.Get("/servers/{id}/operations/{request}", rest.Reader, a.showOperation),
+		rest.Get("/moves", rest.Reader, a.listMoves),
+		rest.Get("/moves/{id}", rest.Reader, a.showMove),
+		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
+		rest.Get("/hosts", rest.Admin, a.listHosts),
+		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
+	}}
+}
+
+// adminOnly hides a host's name from owners.
+func adminOnly(r *rest.Request, text string) string {
+	if r.Caller.Admin() {
+		return text
+	}
+	return ""
+}

@@ -1,0 +1,42 @@
+package ferry
+
+import (
+	"slices"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+func (a *api) viewHost(h *hosts.Host) client.Host {
+	hypervisor := h.Facts.HypervisorType
+	if hypervisor != cloud.SimulatedHypervisor && len(h.Facts.Supported) > 0 {
+		hypervisor = h.Facts.Supported[0].Hypervisor
+	}
+	return client.Host{
+		Name: h.Name, Zone: h.ZoneOr(a.defaultZone), Up: h.Up(), ForcedDown: h.ForcedDown,
+		Enabled: !h.Disabled, DisabledReason: h.DisabledReason, Hypervisor: hypervisor, ReportedAt: h.ReportedAt, Servers: h.Servers,
+		VCPUs:   client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs},
+		RAMMiB:  client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB},
+		DiskGiB: client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB},
+	}
+}
+
+func (a *api) listHosts(r *rest.Request) (rest.Reply, error) {
+	all, err := hosts.List(r.Context(), a.db)
+	return rest.OK("hosts", rest.Map(all, a.viewHost)), err
+}
+
+func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
+	all, err := hosts.List(r.Context(), a.db)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	at := slices.IndexFunc(all, func(h hosts.Host) bool { return h.Name == r.Var("name") })
+	if at < 0 {
+		return rest.Reply{}, fault.New(fault.NotFound, "Compute host %s could not be found.", r.Var("name"))
+	}
+	return rest.OK("host", a.viewHost(&all[at])), nil
+}

@@ -1,0 +1,75 @@
+package ferry
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+func (a *api) viewMoves(r *rest.Request, moves []db.Move) ([]client.Move, error) {
+	names, err := servers.Names(a.db.Read(r.Context()), rest.Map(moves, func(m *db.Move) string { return m.ServerID }))
+	return rest.Map(moves, func(m *db.Move) client.Move {
+		view := client.Move{
+			ID: m.UUID, ServerID: m.ServerID, ServerName: names[m.ServerID], Kind: string(m.Kind), Status: string(m.Status),
+			Source: adminOnly(r, m.Source), Destination: adminOnly(r, m.Destination),
+			OldFlavor: m.OldFlavor.Name, NewFlavor: m.NewFlavor.Name, CreatedAt: m.CreatedAt,
+			BytesSent: m.Figures.BytesSent, BytesSentOff: m.Figures.BytesSentOff,
+			ShutdownSeconds: m.Figures.Shutdown.Seconds(), OffSeconds: m.Figures.Off.Seconds(), ForcedOff: m.Figures.Forced,
+		}
+		if m.Figures.Problem != "" {
+			view.Problem = cmp.Or(adminOnly(r, m.Figures.Problem), "the destination could not start the guest again")
+		}
+		return view
+	}), err
+}
+
+func (a *api) listMoves(r *rest.Request) (rest.Reply, error) {
+	page, err := r.Page()
+	if r.Query.Has("host") {
+		err = cmp.Or(r.Require(rest.Admin), err)
+	}
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	moves, err := servers.Moves(r.Context(), a.db, r.Caller, servers.MoveFilter{
+		Like: db.Move{ServerID: r.Query.Get("server"), Status: cloud.MoveStatus(r.Query.Get("status"))}, Host: r.Query.Get("host"), Page: page,
+	})
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	views, err := a.viewMoves(r, moves)
+	return rest.OK("moves", views), err
+}
+
+func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
+	move, err := servers.GetMove(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	views, viewErr := a.viewMoves(r, []db.Move{move})
+	ops, err := servers.MoveOperations(a.db.Read(r.Context()), move)
+	if err := cmp.Or(viewErr, err); err != nil {
+		return rest.Reply{}, err
+	}
+	view := views[0]
+	for _, op := range ops {
+		operation, err := a.viewOperation(r, op)
+		if err != nil {
+			return rest.Reply{}, err
+		}
+		view.Operations = append(view.Operations, operation)
+	}
+	return rest.OK("move", view), nil
+}
+
+func (a *api) cancelMove(r *rest.Request) (rest.Reply, error) {
+	_, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.CancelMove, wire.CancelRequest{Caller: r.Caller, MoveID: r.Var("id")})
+	return rest.Empty(http.StatusAccepted), err
+}

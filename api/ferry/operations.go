@@ -1,0 +1,46 @@
+package ferry
+
+import (
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
+	server, err := servers.GetEvenDeleted(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	op, err := servers.Action(a.db.Read(r.Context()), server, r.Var("request"))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	view, err := a.viewOperation(r, op)
+	return rest.OK("operation", view), err
+}
+
+func (a *api) viewOperation(r *rest.Request, op db.Operation) (client.Operation, error) {
+	words := func(f *fault.Error) string {
+		if f == nil {
+			return ""
+		}
+		return f.For(r.Caller.Admin())
+	}
+	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
+	view := client.Operation{
+		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), State: string(op.State),
+		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
+		Steps: rest.Map(steps, func(s *db.Step) client.Step {
+			return client.Step{
+				Name: s.Name, Undo: s.Undoing, Host: adminOnly(r, s.Host), BytesDone: s.BytesDone, BytesTotal: s.BytesTotal,
+				Waiting: words(s.Waiting), Error: words(s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
+			}
+		}),
+	}
+	if op.Failure != nil {
+		view.Failure = op.Failure.For(r.Caller.Admin())
+	}
+	return view, err
+}

@@ -1,0 +1,143 @@
+// Package image serves the part of Glance's v2 API that adds, lists and removes images. Not for import by other programs.
+package image
+
+import (
+	"mime"
+	"net/http"
+	"strings"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const (
+	prefix      = "/image"
+	octetStream = "application/octet-stream"
+)
+
+type api struct {
+	db           *db.DB
+	catalog      *images.Catalog
+	authenticate func(*rest.Request) error
+}
+
+// New returns the API.
+func New(database *db.DB, catalog *images.Catalog, authenticate func(*rest.Request) error) rest.API {
+	a := &api{database, catalog, authenticate}
+	return rest.API{Prefix: prefix, Routes: []rest.Route{
+		rest.Get("", rest.Public, listVersions),
+		rest.Get("/versions", rest.Public, listVersions),
+		rest.Get("/v2/images", rest.Reader, a.list),
+		rest.Post("/v2/images", rest.Member, a.create),
+		rest.Get("/v2/images/{id}", rest.Reader, a.show),
+		rest.Delete("/v2/images/{id}", rest.Member, a.delete),
+		rest.Put("/v2/images/{id}/file", rest.Member, a.upload),
+		// It does its own guarding, since it takes an agent's grant as well as a token.
+		rest.Get("/v2/images/{id}/file", rest.Public, a.download),
+	}}
+}
+
+func listVersions(r *rest.Request) (rest.Reply, error) {
+	type version struct {
+		ID     string      `json:"id"`
+		Status string      `json:"status"`
+		Links  []rest.Link `json:"links"`
+	}
+	current := version{"v2.5", "CURRENT", []rest.Link{{Rel: "self", Href: r.Origin + prefix + "/v2/"}}}
+	return rest.OK("versions", []version{current}).WithStatus(http.StatusMultipleChoices), nil
+}
+
+func (a *api) list(r *rest.Request) (rest.Reply, error) {
+	page, err := r.Page()
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	filter := images.Filter{Name: r.Query.Get("name"), Status: r.Query.Get("status"), Owner: r.Query.Get("owner"), Page: page}
+	if visibility := r.Query.Get("visibility"); visibility != "all" {
+		filter.Visibility = visibility
+	}
+	if r.Query.Has("id") {
+		filter.IDs = strings.Split(strings.TrimPrefix(r.Query.Get("id"), "in:"), ",")
+	}
+	var found []db.Image
+	// No image is hidden, and the SDK asks for the hidden ones when it has not found a name.
+	if hidden, err := r.QueryBool("os_hidden"); err != nil {
+		return rest.Reply{}, err
+	} else if !hidden {
+		if found, err = a.catalog.List(r.Context(), r.Caller, filter); err != nil {
+			return rest.Reply{}, err
+		}
+	}
+	body := struct {
+		Images []view `json:"images"`
+		First  string `json:"first"`
+		Next   string `json:"next,omitempty"`
+	}{Images: rest.Map(found, viewOf), First: "/v2/images"}
+	if len(found) == page.Limit {
+		body.Next = "/v2/images?" + r.QueryAfter(found[len(found)-1].ID)
+	}
+	return rest.Reply{Status: http.StatusOK, Body: body}, nil
+}
+
+func (a *api) create(r *rest.Request) (rest.Reply, error) {
+	image, err := decodeImage(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	if err := a.catalog.Create(r.Context(), r.Caller, &image); err != nil {
+		return rest.Reply{}, err
+	}
+	r.Writer.Header().Set("Location", r.Origin+prefix+"/v2/images/"+image.ID)
+	return rest.Reply{Status: http.StatusCreated, Body: viewOf(&image)}, nil
+}
+
+func (a *api) show(r *rest.Request) (rest.Reply, error) {
+	image, err := images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	return rest.Reply{Status: http.StatusOK, Body: viewOf(&image)}, err
+}
+
+func (a *api) delete(r *rest.Request) (rest.Reply, error) {
+	return rest.Empty(http.StatusNoContent), a.catalog.Delete(r.Context(), r.Caller, r.Var("id"))
+}
+
+func (a *api) upload(r *rest.Request) (rest.Reply, error) {
+	// A form's encoding would otherwise be stored as part of the disk.
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != octetStream {
+		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.", octetStream)
+	}
+	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), r.Request.Body)
+}
+
+func (a *api) download(r *rest.Request) (rest.Reply, error) {
+	image, err := a.downloadable(r)
+	if err != nil || image.Status != images.Active {
+		return rest.Empty(http.StatusNoContent), err
+	}
+	file, err := a.catalog.OpenFile(image)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	defer func() { _ = file.Close() }()
+	r.Writer.Header().Set("Content-Type", octetStream)
+	if r.Header.Get("Range") == "" {
+		r.Writer.Header().Set("Content-MD5", image.MD5)
+	}
+	http.ServeContent(r.Writer, r.Request, "", image.UpdatedAt, file)
+	return rest.Reply{}, nil
+}
+
+func (a *api) downloadable(r *rest.Request) (db.Image, error) {
+	if grant := r.Header.Get(wire.GrantHeader); grant != "" {
+		return images.Redeem(a.db.Read(r.Context()), r.Var("id"), grant)
+	}
+	if err := a.authenticate(r); err != nil {
+		return db.Image{}, err
+	}
+	if err := r.Require(rest.Reader); err != nil {
+		return db.Image{}, err
+	}
+	return images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+}

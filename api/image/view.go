@@ -1,0 +1,109 @@
+package image
+
+import (
+	"encoding/json"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// settable holds the keys that a client may give. Any key that is in neither it nor reported is a property.
+type settable struct {
+	ID              string           `json:"id"`
+	Name            string           `json:"name"`
+	Owner           string           `json:"owner"`
+	Visibility      string           `json:"visibility"`
+	Protected       bool             `json:"protected"`
+	Hidden          bool             `json:"os_hidden"`
+	ContainerFormat string           `json:"container_format"`
+	DiskFormat      cloud.DiskFormat `json:"disk_format"`
+	MinRAM          int64            `json:"min_ram"`
+	MinDisk         int64            `json:"min_disk"`
+	Tags            []string         `json:"tags"`
+}
+
+type reported struct {
+	Status      string  `json:"status"`
+	Size        *int64  `json:"size"`
+	VirtualSize *int64  `json:"virtual_size"`
+	Checksum    *string `json:"checksum"`
+	HashAlgo    *string `json:"os_hash_algo"`
+	HashValue   *string `json:"os_hash_value"`
+	CreatedAt   string  `json:"created_at"`
+	UpdatedAt   string  `json:"updated_at"`
+	Self        string  `json:"self"`
+	File        string  `json:"file"`
+}
+
+// view is an image as Glance shows it, with its properties among its own keys.
+type view struct {
+	settable
+	reported
+	properties map[string]string
+}
+
+func viewOf(i *db.Image) view {
+	self := "/v2/images/" + i.ID
+	v := view{
+		settable{
+			ID: i.ID, Name: i.Name, Owner: i.ProjectID, Visibility: i.Visibility, Protected: i.Protected,
+			ContainerFormat: i.ContainerFormat, DiskFormat: i.DiskFormat, MinRAM: i.MinRAMMiB, MinDisk: i.MinDiskGiB,
+			Tags: append([]string{}, i.Tags...),
+		},
+		reported{Status: i.Status, CreatedAt: rest.Seconds(i.CreatedAt), UpdatedAt: rest.Seconds(i.UpdatedAt), Self: self, File: self + "/file"},
+		i.Properties,
+	}
+	if i.Status == images.Active {
+		v.Size, v.VirtualSize, v.Checksum, v.HashAlgo, v.HashValue = &i.Size, &i.VirtualSize, &i.MD5, new("sha256"), &i.SHA256
+	}
+	return v
+}
+
+func (v view) MarshalJSON() ([]byte, error) {
+	return json.Marshal(keysOf(v.properties, v.settable, v.reported))
+}
+
+// keysOf merges the JSON objects of values that always encode.
+func keysOf(objects ...any) map[string]json.RawMessage {
+	keys := map[string]json.RawMessage{}
+	for _, object := range objects {
+		if encoded, _ := json.Marshal(object); string(encoded) != "null" {
+			_ = json.Unmarshal(encoded, &keys)
+		}
+	}
+	return keys
+}
+
+func decodeImage(r *rest.Request) (db.Image, error) {
+	given, err := rest.Decode[map[string]json.RawMessage](r)
+	if err != nil {
+		return db.Image{}, err
+	}
+	own, readOnly, properties := keysOf(settable{}), keysOf(reported{}), map[string]string{}
+	for key, value := range given {
+		if readOnly[key] != nil {
+			return db.Image{}, fault.New(fault.Forbidden, "Attribute '%s' is read-only.", key)
+		}
+		if own[key] != nil {
+			own[key] = value
+		} else if properties[key], err = rest.Parse[string](key, value); err != nil {
+			return db.Image{}, err
+		}
+	}
+	encoded, err := json.Marshal(own)
+	if err != nil {
+		return db.Image{}, err
+	}
+	s, err := rest.Parse[settable]("", encoded)
+	if err == nil && s.Hidden {
+		err = rest.Invalid("os_hidden", "Ferry has no hidden images")
+	}
+	return db.Image{
+		ID: s.ID, Name: s.Name, ProjectID: s.Owner, Visibility: s.Visibility, Protected: s.Protected,
+		ContainerFormat: s.ContainerFormat, DiskFormat: s.DiskFormat, MinRAMMiB: s.MinRAM, MinDiskGiB: s.MinDisk,
+		Tags: s.Tags, Properties: properties,
+	}, err
+}

@@ -1,0 +1,51 @@
+package rest
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/ferry/ferry/internal/fault"
+)
+
+var statusFor = map[fault.Kind]int{
+	fault.Invalid:         http.StatusBadRequest,
+	fault.NoHost:          http.StatusBadRequest,
+	fault.Unauthenticated: http.StatusUnauthorized,
+	fault.Forbidden:       http.StatusForbidden,
+	fault.NotFound:        http.StatusNotFound,
+	fault.NotAllowed:      http.StatusMethodNotAllowed,
+	fault.NotAcceptable:   http.StatusNotAcceptable,
+	fault.Conflict:        http.StatusConflict,
+	fault.TooLarge:        http.StatusRequestEntityTooLarge,
+	fault.BadMediaType:    http.StatusUnsupportedMediaType,
+	fault.NotImplemented:  http.StatusNotImplemented,
+	fault.Unavailable:     http.StatusServiceUnavailable,
+}
+
+type keystoneError struct {
+	Code    int    `json:"code"`
+	Title   string `json:"title"`
+	Message string `json:"message"`
+}
+
+func (s *Server) failure(r *Request, api API, err error) Reply {
+	f := fault.From(err)
+	status := cmp.Or(statusFor[f.Kind], http.StatusInternalServerError)
+	switch status {
+	case http.StatusUnauthorized:
+		r.Writer.Header().Set("WWW-Authenticate", `Keystone uri="`+r.Origin+`/identity/v3"`)
+	case http.StatusServiceUnavailable:
+		r.Writer.Header().Set("Retry-After", "2")
+		fallthrough
+	case http.StatusInternalServerError:
+		if r.Context().Err() == nil {
+			s.Log.ErrorContext(r.Context(), "a request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+		}
+	}
+	message := f.For(r.Caller.Admin())
+	// In OpenStack a 401 comes from Keystone's middleware, whichever service is behind it.
+	if api.ErrorBody == nil || status == http.StatusUnauthorized {
+		return Reply{status, map[string]keystoneError{"error": {status, http.StatusText(status), message}}}
+	}
+	return Reply{status, api.ErrorBody(status, message)}
+}

@@ -1,0 +1,191 @@
+// Package client is Ferry's Go client. The CLI is built on it, and other programs may be too.
+//
+//	credentials, err := client.LoadCredentials("")
+//	c, err := client.Login(ctx, credentials)
+//	request, err := c.Resize(ctx, serverID, flavorID)
+//	_, err = c.Wait(ctx, request, nil)
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	microversion   = "compute 2.84"
+	requestTimeout = time.Minute
+)
+
+// The services in the catalogue.
+const (
+	computeService = "compute"
+	imageService   = "image"
+	ferryService   = "ferry"
+)
+
+// Client is one user's connection to a cloud. It is safe for concurrent use, and logs in again when its token expires.
+type Client struct {
+	credentials Credentials
+	http        *http.Client
+
+	mu      sync.Mutex
+	session session
+}
+
+// Error is a refusal by the cloud.
+type Error struct {
+	// Status is the HTTP status.
+	Status    int
+	Message   string
+	RequestID string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%s (HTTP %d)", e.Message, e.Status) }
+
+func hasStatus(err error, status int) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	return ok && refusal.Status == status
+}
+
+// call is one request to a service.
+type call struct {
+	method, service, path string
+	query                 url.Values
+	// body is sent as JSON, unless upload is set.
+	body   any
+	upload io.Reader
+}
+
+// do makes a call and decodes the reply into a T.
+func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID string, err error) {
+	if request.upload == nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+	}
+	header, err := c.try(ctx, request, &reply)
+	if hasStatus(err, http.StatusUnauthorized) && request.upload == nil {
+		if err = c.login(ctx); err == nil {
+			header, err = c.try(ctx, request, &reply)
+		}
+	}
+	return reply, header.Get("X-OpenStack-Request-Id"), err
+}
+
+// get fetches the value that a reply holds under key.
+func get[T any](ctx context.Context, c *Client, service, path, key string, query url.Values) (value T, err error) {
+	reply, _, err := do[map[string]json.RawMessage](ctx, c, call{method: http.MethodGet, service: service, path: path, query: query})
+	if err == nil {
+		err = json.Unmarshal(reply[key], &value)
+	}
+	return value, err
+}
+
+// getAll follows a list's markers to its end.
+func getAll[T any](ctx context.Context, c *Client, service, path, key string, query url.Values, marker func(T) string) ([]T, error) {
+	const pageSize = 1000
+	query.Set("limit", fmt.Sprint(pageSize))
+	all := []T{}
+	for {
+		page, err := get[[]T](ctx, c, service, path, key, query)
+		if all = append(all, page...); err != nil || len(page) < pageSize {
+			return all, err
+		}
+		query.Set("marker", marker(page[len(page)-1]))
+	}
+}
+
+func (c *Client) try(ctx context.Context, request call, reply any) (http.Header, error) {
+	c.mu.Lock()
+	s := c.session
+	c.mu.Unlock()
+	endpoint, listed := s.endpoints[request.service]
+	if !listed {
+		return nil, fmt.Errorf("the cloud lists no %s service for this project and region", request.service)
+	}
+	address := endpoint + request.path
+	if len(request.query) > 0 {
+		address += "?" + request.query.Encode()
+	}
+	return c.send(ctx, address, s.token, request, reply)
+}
+
+func (c *Client) send(ctx context.Context, address, token string, request call, reply any) (http.Header, error) {
+	content, contentType := request.upload, "application/octet-stream"
+	if request.body != nil {
+		encoded, err := json.Marshal(request.body)
+		if err != nil {
+			return nil, err
+		}
+		content, contentType = bytes.NewReader(encoded), "application/json"
+	}
+	r, err := http.NewRequestWithContext(ctx, request.method, address, content)
+	if err != nil {
+		return nil, err
+	}
+	r.Header.Set("Content-Type", contentType)
+	r.Header.Set("OpenStack-API-Version", microversion)
+	r.Header.Set("X-Auth-Token", token)
+	response, err := c.http.Do(r)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	switch {
+	case err != nil:
+	case response.StatusCode >= http.StatusMultipleChoices:
+		err = refusal(response, body)
+	case len(body) > 0:
+		err = json.Unmarshal(body, reply)
+	}
+	return response.Header, err
+}
+
+// refusal reads Nova's and Keystone's bodies alike: both hold the message under one key.
+func refusal(response *http.Response, body []byte) error {
+	var faults map[string]struct {
+		Message string `json:"message"`
+	}
+	_ = json.Unmarshal(body, &faults) // a proxy's error page leaves the status to speak
+	message := http.StatusText(response.StatusCode)
+	for _, f := range faults {
+		message = cmp.Or(f.Message, message)
+	}
+	return &Error{Status: response.StatusCode, Message: message, RequestID: response.Header.Get("X-OpenStack-Request-Id")}
+}
+
+// pathOf joins escaped segments, so that a name stays one segment.
+func pathOf(segments ...string) string {
+	var path strings.Builder
+	for _, segment := range segments {
+		path.WriteString("/" + url.PathEscape(segment))
+	}
+	return path.String()
+}
+
+// only picks the one thing that a name or an id matched.
+func only[T any](kind, nameOrID string, matches []T, id func(T) string) (T, error) {
+	var none T
+	switch len(matches) {
+	case 0:
+		return none, &Error{Status: http.StatusNotFound, Message: fmt.Sprintf("No %s has the name or id %q.", kind, nameOrID)}
+	case 1:
+		return matches[0], nil
+	}
+	ids := make([]string, len(matches))
+	for i, match := range matches {
+		ids[i] = id(match)
+	}
+	return none, fmt.Errorf("%d %ss are named %q; use an id: %s", len(matches), kind, nameOrID, strings.Join(ids, ", "))
+}

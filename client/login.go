@@ -1,0 +1,119 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+)
+
+// session is a token and the endpoints that came with it.
+type session struct {
+	token     string
+	admin     bool
+	endpoints map[string]string
+}
+
+type authRef struct {
+	ID       string   `json:"id,omitempty"`
+	Name     string   `json:"name,omitempty"`
+	Domain   *authRef `json:"domain,omitempty"`
+	Password string   `json:"password,omitempty"`
+}
+
+type authRequest struct {
+	Identity struct {
+		Methods  []string           `json:"methods"`
+		Password map[string]authRef `json:"password"`
+	} `json:"identity"`
+	Scope map[string]authRef `json:"scope,omitempty"`
+}
+
+type authReply struct {
+	Token struct {
+		Roles   []authRef `json:"roles"`
+		Catalog []struct {
+			Type      string `json:"type"`
+			Endpoints []struct {
+				Interface string `json:"interface"`
+				Region    string `json:"region"`
+				URL       string `json:"url"`
+			} `json:"endpoints"`
+		} `json:"catalog"`
+	} `json:"token"`
+}
+
+// Login gets a token with a password.
+func Login(ctx context.Context, credentials Credentials) (*Client, error) {
+	c := &Client{credentials: credentials, http: http.DefaultClient}
+	if path := credentials.CACert; path != "" {
+		pem, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", path)
+		}
+		c.http = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := c.login(ctx); err != nil {
+		return nil, fmt.Errorf("log in as %s: %w", cmp.Or(credentials.Username, credentials.UserID), err)
+	}
+	return c, nil
+}
+
+func (c *Client) login(ctx context.Context) error {
+	creds := c.credentials
+	var auth authRequest
+	auth.Identity.Methods = []string{"password"}
+	user := refer(creds.UserID, creds.Username, creds.UserDomainID, creds.UserDomainName)
+	user.Password = creds.Password
+	auth.Identity.Password = map[string]authRef{"user": user}
+	if creds.ProjectID != "" || creds.ProjectName != "" {
+		auth.Scope = map[string]authRef{"project": refer(creds.ProjectID, creds.ProjectName, creds.ProjectDomainID, creds.ProjectDomainName)}
+	}
+	address := strings.TrimSuffix(strings.TrimRight(creds.AuthURL, "/"), "/v3") + "/v3/auth/tokens"
+	var reply authReply
+	header, err := c.send(ctx, address, "", call{method: http.MethodPost, body: map[string]authRequest{"auth": auth}}, &reply)
+	if err != nil {
+		return err
+	}
+	s := session{token: header.Get("X-Subject-Token"), endpoints: map[string]string{}}
+	for _, role := range reply.Token.Roles {
+		s.admin = s.admin || role.Name == "admin"
+	}
+	for _, service := range reply.Token.Catalog {
+		for _, e := range service.Endpoints {
+			if e.Interface == "public" && cmp.Or(creds.Region, e.Region) == e.Region {
+				s.endpoints[service.Type] = strings.TrimSuffix(e.URL, "/")
+			}
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.session = s
+	return nil
+}
+
+func refer(id, name, domainID, domainName string) authRef {
+	switch {
+	case id != "":
+		return authRef{ID: id}
+	case domainID != "":
+		return authRef{Name: name, Domain: &authRef{ID: domainID}}
+	}
+	return authRef{Name: name, Domain: &authRef{Name: cmp.Or(domainName, "Default")}}
+}
+
+func (c *Client) isAdmin() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.session.admin
+}

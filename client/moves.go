@@ -1,0 +1,52 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+)
+
+// MoveFilter narrows a list of moves. Its zero value takes all that the user may see.
+type MoveFilter struct {
+	ServerID, Status string
+	// Host, for administrators, may be the source or the destination.
+	Host string
+}
+
+// Moves lists moves, newest first.
+func (c *Client) Moves(ctx context.Context, filter MoveFilter) ([]Move, error) {
+	query := queryOf("server", filter.ServerID, "status", filter.Status, "host", filter.Host)
+	return getAll(ctx, c, ferryService, "/moves", "moves", query, func(m Move) string { return m.ID })
+}
+
+// Move finds a move, with its steps, by its id. Given a server's name or id, it finds that server's latest.
+func (c *Client) Move(ctx context.Context, moveOrServer string) (Move, error) {
+	show := func(id string) (Move, error) {
+		return get[Move](ctx, c, ferryService, pathOf("moves", id), "move", nil)
+	}
+	if isUUID(moveOrServer) {
+		if move, err := show(moveOrServer); !hasStatus(err, http.StatusNotFound) {
+			return move, err
+		}
+	}
+	server, err := c.Server(ctx, moveOrServer)
+	if hasStatus(err, http.StatusNotFound) {
+		return only[Move]("move or server", moveOrServer, nil, nil)
+	} else if err != nil {
+		return Move{}, err
+	}
+	latest, err := get[[]Move](ctx, c, ferryService, "/moves", "moves", queryOf("server", server.ID, "limit", "1"))
+	if err != nil {
+		return Move{}, err
+	}
+	if len(latest) == 0 {
+		return Move{}, &Error{Status: http.StatusNotFound, Message: "Server " + server.Name + " has never moved."}
+	}
+	return show(latest[0].ID)
+}
+
+// CancelMove asks for a move to be undone. That is possible until the destination may have started the guest.
+func (c *Client) CancelMove(ctx context.Context, moveID string) error {
+	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("moves", moveID, "cancel")})
+	return err
+}

@@ -1,0 +1,52 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+// outagePatience is how long Wait bears with an API that does not answer.
+const outagePatience = time.Minute
+
+// Request is a request that the cloud has accepted.
+type Request struct {
+	ID       string `json:"request_id"`
+	ServerID string `json:"server_id"`
+}
+
+// Operation returns the present state of a request's work.
+func (c *Client) Operation(ctx context.Context, request Request) (Operation, error) {
+	return get[Operation](ctx, c, ferryService, pathOf("servers", request.ServerID, "operations", request.ID), "operation", nil)
+}
+
+// Wait follows a request's work to its end, passing each state of it to watch unless that is nil.
+// It fails unless the work was done. If ctx ends first, the work goes on.
+func (c *Client) Wait(ctx context.Context, request Request, watch func(Operation)) (Operation, error) {
+	answered := time.Now()
+	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}); ; {
+		op, err := c.Operation(ctx, request)
+		refusal, refused := errors.AsType[*Error](err)
+		switch {
+		case err == nil:
+			if answered = time.Now(); watch != nil {
+				watch(op)
+			}
+		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > outagePatience:
+			return op, err
+		}
+		if op.FinishedAt != nil {
+			if op.Failure != "" {
+				return op, fmt.Errorf("%s failed at %s", op.Action, op.Failure)
+			}
+			return op, nil
+		}
+		if err := delay.Wait(ctx); err != nil {
+			return op, err
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"regexp"
+	"time"
+)
+
+// Server is a virtual machine.
+type Server struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Status is Nova's: BUILD, ACTIVE, SHUTOFF, RESIZE, VERIFY_RESIZE, REVERT_RESIZE or ERROR.
+	Status    string `json:"status"`
+	Task      string `json:"task,omitempty"`
+	Running   bool   `json:"running"`
+	ProjectID string `json:"project_id"`
+	// Host is shown only to administrators.
+	Host      string    `json:"host,omitempty"`
+	Zone      string    `json:"zone"`
+	Flavor    Flavor    `json:"flavor"`
+	ImageID   string    `json:"image_id"`
+	CreatedAt time.Time `json:"created_at"`
+	// Fault is why the status is ERROR.
+	Fault string `json:"fault,omitempty"`
+}
+
+// novaServer is a server as the Compute API shows it.
+type novaServer struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	Status    string    `json:"status"`
+	Task      string    `json:"OS-EXT-STS:task_state"`
+	Power     int       `json:"OS-EXT-STS:power_state"`
+	ProjectID string    `json:"tenant_id"`
+	Host      string    `json:"OS-EXT-SRV-ATTR:host"`
+	Zone      string    `json:"OS-EXT-AZ:availability_zone"`
+	Created   time.Time `json:"created"`
+	Image     Image     `json:"image"`
+	Flavor    struct {
+		Flavor
+		OriginalName string `json:"original_name"`
+	} `json:"flavor"`
+	Fault struct {
+		Message string `json:"message"`
+	} `json:"fault"`
+}
+
+func (s novaServer) server() Server {
+	s.Flavor.Name = s.Flavor.OriginalName
+	return Server{
+		ID: s.ID, Name: s.Name, Status: s.Status, Task: s.Task, Running: s.Power == 1, ProjectID: s.ProjectID,
+		Host: s.Host, Zone: s.Zone, Flavor: s.Flavor.Flavor, ImageID: s.Image.ID, CreatedAt: s.Created, Fault: s.Fault.Message,
+	}
+}
+
+// ServerFilter narrows a list of servers. Its zero value takes all of the user's project.
+type ServerFilter struct {
+	// Name must match exactly.
+	Name, Status string
+	// AllProjects and Host are for administrators.
+	AllProjects bool
+	Host        string
+}
+
+// Servers lists servers, newest first.
+func (c *Client) Servers(ctx context.Context, filter ServerFilter) ([]Server, error) {
+	query := queryOf("status", filter.Status, "host", filter.Host)
+	if filter.Name != "" {
+		query.Set("name", "^"+regexp.QuoteMeta(filter.Name)+"$")
+	}
+	if filter.AllProjects {
+		query.Set("all_tenants", "true")
+	}
+	found, err := getAll(ctx, c, computeService, "/servers/detail", "servers", query, func(s novaServer) string { return s.ID })
+	servers := make([]Server, len(found))
+	for i, s := range found {
+		servers[i] = s.server()
+	}
+	return servers, err
+}
+
+// queryOf takes keys and values in turn, and leaves out the empty values.
+func queryOf(pairs ...string) url.Values {
+	query := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			query.Set(pairs[i], pairs[i+1])
+		}
+	}
+	return query
+}
+
+// Server finds a server by its id or its name. An administrator's own project comes before the others.
+func (c *Client) Server(ctx context.Context, nameOrID string) (Server, error) {
+	id := func(s Server) string { return s.ID }
+	if nameOrID == "" {
+		return only("server", nameOrID, nil, id)
+	}
+	if isUUID(nameOrID) {
+		s, err := get[novaServer](ctx, c, computeService, pathOf("servers", nameOrID), "server", nil)
+		if !hasStatus(err, http.StatusNotFound) {
+			return s.server(), err
+		}
+	}
+	matches, err := c.Servers(ctx, ServerFilter{Name: nameOrID})
+	if err == nil && len(matches) == 0 && c.isAdmin() {
+		matches, err = c.Servers(ctx, ServerFilter{Name: nameOrID, AllProjects: true})
+	}
+	if err != nil {
+		return Server{}, err
+	}
+	return only("server", nameOrID, matches, id)
+}
+
+var isUUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString
+
+// NewServer describes a server to create.
+type NewServer struct {
+	Name     string `json:"name"`
+	FlavorID string `json:"flavorRef"`
+	ImageID  string `json:"imageRef"`
+	Zone     string `json:"availability_zone,omitempty"`
+}
+
+// CreateServer asks for a server.
+func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, error) {
+	type body struct {
+		NewServer
+		Networks string `json:"networks"`
+	}
+	reply, id, err := do[map[string]novaServer](ctx, c, call{
+		method: http.MethodPost, service: computeService, path: "/servers", body: map[string]body{"server": {server, "auto"}},
+	})
+	return Request{ID: id, ServerID: reply["server"].ID}, err
+}
+
+// DeleteServer asks for a server to be deleted, whatever its state.
+func (c *Client) DeleteServer(ctx context.Context, serverID string) (Request, error) {
+	_, id, err := do[json.RawMessage](ctx, c, call{method: http.MethodDelete, service: computeService, path: pathOf("servers", serverID)})
+	return Request{ID: id, ServerID: serverID}, err
+}
+
+func actionCall(serverID, name string, args map[string]string) call {
+	return call{
+		method: http.MethodPost, service: computeService, path: pathOf("servers", serverID, "action"),
+		body: map[string]map[string]string{name: args},
+	}
+}
+
+func (c *Client) act(ctx context.Context, serverID, name string, args map[string]string) (Request, error) {
+	_, id, err := do[json.RawMessage](ctx, c, actionCall(serverID, name, args))
+	return Request{ID: id, ServerID: serverID}, err
+}
+
+// Start asks for a stopped server to be started.
+func (c *Client) Start(ctx context.Context, serverID string) (Request, error) {
+	return c.act(ctx, serverID, "os-start", nil)
+}
+
+// Stop asks for a server to be shut down.
+func (c *Client) Stop(ctx context.Context, serverID string) (Request, error) {
+	return c.act(ctx, serverID, "os-stop", nil)
+}
+
+// Resize asks for a move to another flavor. It ends in VERIFY_RESIZE.
+func (c *Client) Resize(ctx context.Context, serverID, flavorID string) (Request, error) {
+	return c.act(ctx, serverID, "resize", map[string]string{"flavorRef": flavorID})
+}
+
+// Migrate asks for a move to host, or, given "", to the host that the scheduler picks. It ends in VERIFY_RESIZE.
+func (c *Client) Migrate(ctx context.Context, serverID, host string) (Request, error) {
+	if host == "" {
+		return c.act(ctx, serverID, "migrate", nil)
+	}
+	return c.act(ctx, serverID, "migrate", map[string]string{"host": host})
+}
+
+// Confirm asks for a move to be made final.
+func (c *Client) Confirm(ctx context.Context, serverID string) (Request, error) {
+	return c.act(ctx, serverID, "confirmResize", nil)
+}
+
+// Revert asks for a move to be taken back. What the guest has written since the move is dropped.
+func (c *Client) Revert(ctx context.Context, serverID string) (Request, error) {
+	return c.act(ctx, serverID, "revertResize", nil)
+}
+
+// ConsoleLog returns the end of what the guest has printed on its serial port since it was last started.
+func (c *Client) ConsoleLog(ctx context.Context, serverID string) (string, error) {
+	reply, _, err := do[map[string]string](ctx, c, actionCall(serverID, "os-getConsoleOutput", map[string]string{}))
+	return reply["output"], err
+}

@@ -1,0 +1,87 @@
+package client
+
+import "time"
+
+// The types in this file are the bodies of /ferry/v1. Host names appear only for administrators.
+
+// Operation is the work that one request started on a server.
+type Operation struct {
+	RequestID string `json:"request_id"`
+	ServerID  string `json:"server_id"`
+	// Action is the name of the instance action: create, resize, confirmResize and so on.
+	Action string `json:"action"`
+	// State is doing or undoing, and in the end done, undone or superseded (by a delete).
+	State string `json:"state"`
+	// Failure gives the step, the host and the cause, once the operation has been turned back.
+	Failure    string     `json:"failure,omitempty"`
+	StartedAt  time.Time  `json:"started_at"`
+	FinishedAt *time.Time `json:"finished_at,omitempty"`
+	Steps      []Step     `json:"steps"`
+}
+
+// Step is one step of an operation, or its undo.
+type Step struct {
+	Name string `json:"name"`
+	Undo bool   `json:"undo,omitempty"`
+	Host string `json:"host,omitempty"`
+	// BytesDone and BytesTotal count the disk's bytes that the step works through, zeros included.
+	BytesDone  int64 `json:"bytes_done"`
+	BytesTotal int64 `json:"bytes_total"`
+	// Waiting is why the step is held up, and Error why it failed.
+	Waiting    string     `json:"waiting,omitempty"`
+	Error      string     `json:"error,omitempty"`
+	StartedAt  time.Time  `json:"started_at"`
+	FinishedAt *time.Time `json:"finished_at,omitempty"`
+}
+
+// Move is a resize or a cold migration.
+type Move struct {
+	ID         string `json:"id"`
+	ServerID   string `json:"server_id"`
+	ServerName string `json:"server_name"`
+	// Kind is resize or migration, and Status that of Nova's migration record.
+	Kind        string    `json:"kind"`
+	Status      string    `json:"status"`
+	Source      string    `json:"source,omitempty"`
+	Destination string    `json:"destination,omitempty"`
+	OldFlavor   string    `json:"old_flavor"`
+	NewFlavor   string    `json:"new_flavor"`
+	CreatedAt   time.Time `json:"created_at"`
+	// BytesSent went from the source to the destination, BytesSentOff of them while the guest was off.
+	BytesSent    int64 `json:"bytes_sent"`
+	BytesSentOff int64 `json:"bytes_sent_off"`
+	// ShutdownSeconds is how long the guest took to stop. OffSeconds runs from then until it ran on
+	// the destination. Both are 0 for a server that was stopped.
+	ShutdownSeconds float64 `json:"shutdown_seconds"`
+	OffSeconds      float64 `json:"off_seconds"`
+	// ForcedOff means that the guest did not shut down in time, and its power was cut.
+	ForcedOff bool `json:"forced_off"`
+	// Problem says why a guest that reached its destination is not running there.
+	Problem string `json:"problem,omitempty"`
+	// Operations holds the move itself, then its latest confirm or revert. Lists leave it out.
+	Operations []Operation `json:"operations,omitempty"`
+}
+
+// Host is a hypervisor.
+type Host struct {
+	Name           string `json:"name"`
+	Zone           string `json:"zone"`
+	Up             bool   `json:"up"`
+	ForcedDown     bool   `json:"forced_down"`
+	Enabled        bool   `json:"enabled"`
+	DisabledReason string `json:"disabled_reason,omitempty"`
+	// Hypervisor is kvm, qemu (emulation) or simulated.
+	Hypervisor string    `json:"hypervisor"`
+	ReportedAt time.Time `json:"reported_at"`
+	// Servers counts those that hold a claim here; one that is moving counts on both its hosts.
+	Servers int64 `json:"servers"`
+	VCPUs   Usage `json:"vcpus"`
+	RAMMiB  Usage `json:"ram_mib"`
+	DiskGiB Usage `json:"disk_gib"`
+}
+
+// Usage is how much of a resource a host has, with no overcommit, and how much is claimed.
+type Usage struct {
+	Total int64 `json:"total"`
+	Used  int64 `json:"used"`
+}
