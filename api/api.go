@@ -29,9 +29,8 @@ import (
 // drainTimeout is how long requests under way may take once the API is told to stop.
 const drainTimeout = 3 * time.Second
 
-// Run serves until ctx ends. It closes the node.
+// Run serves until ctx ends.
 func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) error {
-	defer node.Close()
 	handler, err := newHandler(cfg, database, node, log)
 	if err != nil {
 		return err

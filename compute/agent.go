@@ -48,7 +48,7 @@ type agent struct {
 	servers map[string]*server
 }
 
-// Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node.
+// Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that no handler outlives it.
 func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.Node, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(ctx)
 	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, servers: map[string]*server{}}

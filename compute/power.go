@@ -2,7 +2,6 @@ package compute
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -13,11 +12,7 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-const (
-	consoleFile = "console.log"
-	// powerButtonInterval repeats the request, since a guest that is still booting misses it.
-	powerButtonInterval = 2 * time.Second
-)
+const consoleFile = "console.log"
 
 func (s *server) define(ctx context.Context, c diskCopy) error {
 	dir := s.dir(c)
@@ -86,23 +81,6 @@ func (s *server) takenOver(copyID string, err error) (wire.Arrived, error) {
 	return wire.Arrived{}, err
 }
 
-// shutDown asks the guest to stop, and reports whether it did by the deadline.
-func (s *server) shutDown(ctx context.Context, deadline time.Time) (stopped bool, err error) {
-	for time.Now().Before(deadline) {
-		if err := s.Hypervisor.PressPowerButton(ctx, s.id); err != nil {
-			// libvirt refuses while the guest is paused or is on its way down; waiting settles both.
-			s.log.DebugContext(ctx, "the power button did not work", "server", s.id, "error", err)
-		}
-		waiting, cancel := context.WithTimeout(ctx, min(powerButtonInterval, time.Until(deadline)))
-		err := s.Hypervisor.AwaitStop(waiting, s.id)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) {
-			return err == nil, err
-		}
-	}
-	return false, nil
-}
-
 func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) error {
 	return j.activate(ctx, ref.Copy, true)
 }
@@ -113,7 +91,7 @@ func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
 		return err
 	}
 	if running {
-		stopped, err := j.shutDown(ctx, time.Now().Add(args.Timeout))
+		stopped, err := virt.ShutDown(ctx, j.Hypervisor, j.id, time.Now().Add(args.Timeout))
 		if err == nil && !stopped {
 			j.log.WarnContext(ctx, "the guest did not shut down in time; cutting its power", "server", j.id, "timeout", args.Timeout)
 			err = j.Hypervisor.Kill(ctx, j.id)
@@ -154,7 +132,7 @@ func (j *job) unseal(ctx context.Context, args wire.Restoration) error {
 	}
 	// A guest that has heard the power button is on its way down, and has to get there to be started again.
 	if running {
-		if _, err := j.shutDown(ctx, c.StopBy); err != nil {
+		if _, err := virt.ShutDown(ctx, j.Hypervisor, j.id, c.StopBy); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
 )
 
 // Pre-copy stops when the rest is small, or did not shrink enough in the last round, or after so many rounds.
@@ -136,7 +137,7 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 }
 
 func (j *job) stopForMove(ctx context.Context, c *diskCopy) error {
-	if stopped, err := j.shutDown(ctx, c.StopBy); stopped || err != nil {
+	if stopped, err := virt.ShutDown(ctx, j.Hypervisor, j.id, c.StopBy); stopped || err != nil {
 		return err
 	}
 	if err := j.updateCopy(c, func(c *diskCopy) { c.Forced = true }); err != nil {

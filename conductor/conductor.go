@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// Run is a conductor until ctx ends. It closes the node.
+// Run is a conductor until ctx ends. It closes the node, so that no handler outlives it.
 func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) error {
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
 	agentClient := agents.New(node, cfg.Conductor.ServiceDownTime.Duration)

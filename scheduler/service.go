@@ -21,9 +21,8 @@ type service struct {
 	pipeline *pipeline
 }
 
-// Run answers placement requests until ctx ends. It closes the node.
+// Run answers placement requests until ctx ends.
 func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.Node, log *slog.Logger) error {
-	defer node.Close()
 	p, err := newPipeline(cfg)
 	if err != nil {
 		return err

@@ -1,0 +1,32 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver-qemu e2fsprogs
+# The race detector needs a C compiler; the binary itself does not.
+TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
+	python3-openstackclient gcc libc6-dev
+
+.PHONY: build demo test lint clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ferry ./cmd/ferry
+
+demo:
+	@scripts/install-packages $(DEMO_PACKAGES)
+	@$(MAKE) --no-print-directory build
+	bin/ferry demo
+
+test:
+	@scripts/install-packages $(TEST_PACKAGES)
+	CGO_ENABLED=1 go test -race -count=1 -timeout 30m ./...
+
+lint: $(GOLANGCI_LINT)
+	go vet ./...
+	$(GOLANGCI_LINT) run
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv .tools/golangci-lint $@
+
+clean:
+	rm -rf bin .tools

@@ -1,0 +1,56 @@
+// Package cli is the ferry command. Its subpackages are not for import by other programs.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/cli/dev"
+	"github.com/ferry/ferry/cli/operator"
+	"github.com/ferry/ferry/cli/serve"
+)
+
+// Main runs the command that the process's arguments name, and exits: with 0 only if it succeeded.
+func Main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	if err := root().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "ferry:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func root() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:           "ferry",
+		Short:         "Ferry resizes and cold-migrates virtual machines, behind OpenStack's Compute API",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, c.CommandPath())
+	})
+	cmd.AddCommand(serve.Command(), serve.DatabaseCommand(), dev.Command(), dev.DemoCommand())
+	cmd.AddCommand(operator.Commands()...)
+	for _, group := range cmd.Commands() {
+		if !group.Runnable() {
+			group.RunE = requireSubcommand
+		}
+	}
+	return cmd
+}
+
+// requireSubcommand keeps a mistyped subcommand from printing the help and succeeding.
+func requireSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	return fmt.Errorf("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
+}

@@ -1,0 +1,200 @@
+package dev
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/ferry/ferry/cli/serve"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/scheduler"
+)
+
+const brokerPatience = 30 * time.Second
+
+// cloud is a running `ferry dev`.
+type cloud struct {
+	options
+	cfg         config.Config
+	url         string
+	credentials client.Credentials
+	backends    serve.Backends
+	logs        io.Writer
+	log         *slog.Logger
+
+	// failed gets the error of a role or a process that has ended for good.
+	failed chan error
+	// teardown is run from its end.
+	teardown []func() error
+}
+
+// start returns once the cloud can take requests.
+func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
+	c := &cloud{options: o, logs: logs, failed: make(chan error, 1)}
+	for _, step := range []func(context.Context) error{c.configure, c.claimDir, c.connect, c.launch} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, c.stop())
+		}
+	}
+	return c, nil
+}
+
+func (c *cloud) path(parts ...string) string { return filepath.Join(c.dir, filepath.Join(parts...)) }
+
+func (c *cloud) onStop(fn func() error) { c.teardown = append(c.teardown, fn) }
+
+func (c *cloud) fail(err error) {
+	select {
+	case c.failed <- err:
+	default:
+	}
+}
+
+func (c *cloud) wait(ctx context.Context) error {
+	select {
+	case err := <-c.failed:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// stop ends the roles, then the guests, then the hypervisors.
+func (c *cloud) stop() (err error) {
+	for _, fn := range slices.Backward(c.teardown) {
+		err = errors.Join(err, fn())
+	}
+	return err
+}
+
+// configure settles what all roles share, and refuses bad flags before anything is written.
+func (c *cloud) configure(ctx context.Context) (err error) {
+	if c.dir, err = c.stateDir(); err != nil {
+		return err
+	}
+	cfg := config.Default()
+	if err := cmp.Or(c.check(), c.applyHostSize(&cfg.Compute)); err != nil {
+		return err
+	}
+	if cfg.API.Listen, c.url, err = reserve(ctx, c.listen); err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	cfg.Database.Connection = cmp.Or(c.database, "sqlite://"+c.path("ferry.db"))
+	cfg.Bus.TransportURL = c.bus
+	cfg.Images.Path, cfg.Images.URL = c.path("images"), c.url+"/image"
+	cfg.Compute.Driver, cfg.Compute.BootIDFile = c.driver, c.path("run", "boot_id")
+	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
+	cfg.Transfer.Listen = "127.0.0.1:0"
+	if err := cfg.Override(c.overrides...); err != nil {
+		return fmt.Errorf("--set: %w", err)
+	}
+	c.cfg, c.log = cfg, serve.NewLogger(c.logs, cfg.Log)
+	return scheduler.CheckConfig(cfg.Scheduler)
+}
+
+// reserve checks that an address is free, picks the port if that is 0, and gives the URL that reaches it.
+func reserve(ctx context.Context, address string) (listen, url string, err error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return "", "", err
+	}
+	host, _, _ := net.SplitHostPort(address)
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	listen = net.JoinHostPort(host, port)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return listen, "http://" + net.JoinHostPort(host, port), listener.Close()
+}
+
+func (c *cloud) claimDir(context.Context) error {
+	if err := os.MkdirAll(c.path("run"), 0o700); err != nil {
+		return err
+	}
+	lock := flock.New(c.path("run", "lock"))
+	if held, err := lock.TryLock(); err != nil || !held {
+		return cmp.Or(err, fmt.Errorf("another `ferry dev` is running in %s", c.dir))
+	}
+	c.onStop(lock.Close)
+	driver, err := c.remember("driver", c.cfg.Compute.Driver)
+	if err == nil && driver != c.cfg.Compute.Driver {
+		err = fmt.Errorf("%s holds a cloud of the %s driver: give --driver %s, or another --dir", c.dir, driver, driver)
+	}
+	if err != nil {
+		return err
+	}
+	// Scripts take openrc as the sign that the cloud is ready. To the agents each start is a new
+	// boot of their hosts, so the guests that the last stop shut down are started again.
+	return errors.Join(durable.Remove(c.path("openrc")), durable.Remove(c.path("clouds.yaml")),
+		durable.WriteFile(c.cfg.Compute.BootIDFile, []byte(rand.Text()), 0o600))
+}
+
+// remember returns what an earlier start stored under name, or else stores value.
+func (c *cloud) remember(name, value string) (string, error) {
+	if stored, err := os.ReadFile(c.path(name)); !errors.Is(err, os.ErrNotExist) {
+		return string(stored), err
+	}
+	return value, durable.WriteFile(c.path(name), []byte(value), 0o600)
+}
+
+func (c *cloud) connect(ctx context.Context) (err error) {
+	if c.backends.DB, err = db.Open(ctx, c.cfg.Database.Connection); err != nil {
+		return err
+	}
+	c.onStop(c.backends.DB.Close)
+	if _, err := c.backends.DB.Migrate(ctx); err != nil {
+		return err
+	}
+	c.backends.Transport = rpc.InProcess()
+	if url := c.cfg.Bus.TransportURL; url != "" {
+		dialing, cancel := context.WithTimeout(ctx, brokerPatience)
+		defer cancel()
+		if c.backends.Transport, err = rpc.DialRabbit(dialing, url, c.log); err != nil {
+			return err
+		}
+	}
+	c.onStop(c.backends.Transport.Close)
+	return nil
+}
+
+func (c *cloud) launch(ctx context.Context) error {
+	known, err := db.All[db.Host](c.backends.DB.Read(ctx))
+	if err != nil {
+		return err
+	}
+	hosts, err := c.prepareHosts()
+	if err != nil {
+		return err
+	}
+	services := []service{{"conductor", serve.Conductor, c.cfg}, {"scheduler", serve.Scheduler, c.cfg}, {"api", serve.API, c.cfg}}
+	for _, host := range hosts {
+		services = append(services, service{host.Compute.Host, serve.Compute, host})
+	}
+	ready := c.run(services)
+	if err := c.seedCatalog(ctx, len(known) == 0); err != nil {
+		return err
+	}
+	if err := c.awaitRoles(ctx); err != nil {
+		return err
+	}
+	ready()
+	if err := c.dealZones(ctx, known); err != nil {
+		return err
+	}
+	return c.writeCredentials()
+}

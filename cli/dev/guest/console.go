@@ -1,0 +1,59 @@
+package guest
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+// bootTimeout allows for emulation on a busy machine.
+const bootTimeout = 5 * time.Minute
+
+var (
+	readyLine = regexp.MustCompile(`READY boot=.* writes=\d+\s`)
+	wroteLine = regexp.MustCompile(`WROTE (\d+)\s`)
+)
+
+// Report is what the guest says of itself when it has booted.
+type Report struct {
+	Boot, CPUs, MemoryMiB, DiskMiB int
+	// Data is "ok" if its random file still has the checksum of the first boot, and no record is missing or wrong.
+	Data, Checksum string
+	// Writes counts the records that it found.
+	Writes int
+}
+
+// LastWrite is the number of the last record that a console log announces as safely on disk.
+func LastWrite(console string) int {
+	all := wroteLine.FindAllStringSubmatch(console, -1)
+	if len(all) == 0 {
+		return 0
+	}
+	n, _ := strconv.Atoi(all[len(all)-1][1])
+	return n
+}
+
+// Await reads a console log until the guest has booted and has written a few more records.
+func Await(ctx context.Context, readConsole func(context.Context) (string, error)) (Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
+	for {
+		console, err := readConsole(ctx)
+		if err != nil {
+			return Report{}, err
+		}
+		var r Report
+		_, err = fmt.Sscanf(readyLine.FindString(console), "READY boot=%d cpus=%d memory_mib=%d disk_mib=%d data=%s checksum=%s writes=%d",
+			&r.Boot, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.Data, &r.Checksum, &r.Writes)
+		if err == nil && LastWrite(console) >= r.Writes+3 {
+			return r, nil
+		}
+		if err := backoff.Sleep(ctx, 200*time.Millisecond); err != nil {
+			return r, fmt.Errorf("the guest did not boot (%w); its console says:\n%s", err, console)
+		}
+	}
+}

@@ -1,0 +1,146 @@
+// Package guest builds the small Linux guest that the demo and the tests boot, and reads what it
+// prints. It needs neither root nor mounts: the parts are unpacked from Debian's packages. Not for
+// import by other programs.
+package guest
+
+import (
+	"context"
+	"crypto/sha256"
+	_ "embed" // the guest's init script
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+
+	"github.com/gofrs/flock"
+
+	"github.com/ferry/ferry/internal/process"
+)
+
+//go:embed init.sh
+var initScript []byte
+
+const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet no_timer_check cryptomgr.notests\n"
+
+// The disk has a FAT partition to boot from and an ext4 partition for data. Sizes are in sectors.
+const (
+	sector      = 512
+	bootStart   = 2048
+	bootSectors = 65536
+	dataStart   = bootStart + bootSectors
+	dataSectors = 262144
+)
+
+// Image returns the path of the guest's qcow2 image, and builds it first if the user's cache lacks it.
+func Image(ctx context.Context, progress io.Writer) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	cache = filepath.Join(cache, "ferry")
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return "", err
+	}
+	lock := flock.New(filepath.Join(cache, "lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+
+	recipe := sha256.Sum256(fmt.Append(nil, initScript, bootConfig, modules, dataSectors))
+	image := filepath.Join(cache, fmt.Sprintf("guest-%x.qcow2", recipe[:6]))
+	if _, err := os.Stat(image); err == nil {
+		return image, nil
+	}
+	_, _ = fmt.Fprintln(progress, "Building a small Linux guest from Debian's packages (once; a 30 MB download).")
+	work, err := os.MkdirTemp(cache, "build-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(work) }()
+	b := &builder{ctx: ctx, dir: work}
+	for _, step := range []func() error{b.unpackPackages, b.makeInitrd, b.makeDisk} {
+		if err := step(); err != nil {
+			return "", fmt.Errorf("build the guest: %w", err)
+		}
+	}
+	return image, os.Rename(b.path("guest.qcow2"), image)
+}
+
+// builder works in a scratch directory, in which the packages are unpacked under "root".
+type builder struct {
+	ctx context.Context
+	dir string
+}
+
+func (b *builder) path(parts ...string) string { return filepath.Join(b.dir, filepath.Join(parts...)) }
+
+// run prefers the unpacked programs to the machine's.
+func (b *builder) run(name string, args ...string) (string, error) {
+	unpacked := b.path("root/usr/bin")
+	program, err := exec.LookPath(filepath.Join(unpacked, name))
+	if err != nil {
+		if program, err = process.Find(name); err != nil {
+			return "", err
+		}
+	}
+	cmd := exec.CommandContext(b.ctx, program, args...)
+	cmd.Dir = b.dir
+	cmd.Env = append(os.Environ(), "PATH="+unpacked+":"+os.Getenv("PATH"), "MTOOLS_SKIP_CHECK=1", "LC_ALL=C")
+	return process.Output(cmd)
+}
+
+func (b *builder) makeDisk() error {
+	kernel, err := b.find("vmlinuz-*")
+	if err != nil {
+		return err
+	}
+	err = errors.Join(b.writePartitionTable(), os.Rename(kernel, b.path("vmlinuz")), os.WriteFile(b.path("syslinux.cfg"), []byte(bootConfig), 0o600))
+	if err != nil {
+		return err
+	}
+	bootOffset := strconv.Itoa(bootStart * sector)
+	for _, command := range [][]string{
+		{"mformat", "-i", "disk.raw@@" + bootOffset, "-T", strconv.Itoa(bootSectors), "-h", "64", "-s", "32", "-H", strconv.Itoa(bootStart), "::"},
+		{"mcopy", "-i", "disk.raw@@" + bootOffset, "vmlinuz", "initrd", "syslinux.cfg", "::"},
+		{"syslinux", "--offset", bootOffset, "--install", "disk.raw"},
+		{"mke2fs", "-qF", "-t", "ext4", "-b", "4096", "-E", fmt.Sprintf("offset=%d,nodiscard,lazy_itable_init=0", dataStart*sector), "disk.raw", fmt.Sprint(dataSectors/2, "k")},
+		{"qemu-img", "convert", "-f", "raw", "-O", "qcow2", "disk.raw", "guest.qcow2"},
+	} {
+		if _, err := b.run(command[0], command[1:]...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writePartitionTable starts the raw disk with syslinux's boot code and a DOS partition table.
+func (b *builder) writePartitionTable() error {
+	code, err := os.ReadFile(b.path("root/usr/lib/syslinux/mbr/mbr.bin"))
+	if err != nil {
+		return err
+	}
+	type partition struct {
+		Flags          byte
+		_              [3]byte
+		Type           byte
+		_              [3]byte
+		Start, Sectors uint32
+	}
+	const active, fat16, linux = 0x80, 0x06, 0x83
+	record := struct {
+		Code       [446]byte
+		Partitions [4]partition
+		Signature  uint16
+	}{Signature: 0xAA55, Partitions: [4]partition{
+		{Flags: active, Type: fat16, Start: bootStart, Sectors: bootSectors},
+		{Type: linux, Start: dataStart, Sectors: dataSectors},
+	}}
+	copy(record.Code[:], code)
+	encoded, err := binary.Append(nil, binary.LittleEndian, record)
+	return errors.Join(err, os.WriteFile(b.path("disk.raw"), encoded, 0o600), os.Truncate(b.path("disk.raw"), (dataStart+dataSectors)*sector))
+}

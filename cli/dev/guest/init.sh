@@ -1,0 +1,48 @@
+#!/bin/busybox sh
+# The whole userland of the small guest. It checks its data, says what it finds, and then appends
+# numbered records to a file until it is told to shut down. Each is on disk before it is announced.
+/bin/busybox --install -s /bin
+export PATH=/bin
+mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+exec >/dev/ttyS0 2>&1
+
+for module in /modules/*; do insmod "$module"; done
+mount -t ext4 /dev/vda2 /data
+cd /data || exit
+
+boot=$(($(cat boots 2>/dev/null || echo 0) + 1))
+echo $boot >boots
+if [ ! -f checksum ]; then
+	head -c 1048576 /dev/urandom >random
+	sha256sum random >checksum
+	: >records
+fi
+sync
+
+# Record n is the number n, padded to 4 KiB. A gap or a wrong one makes the data BAD.
+writes=$(awk '$1 != NR { exit 1 } END { print NR }' records) && sha256sum -cs checksum && data=ok || data=BAD
+
+cat >/etc/acpi/PWRF/00000080 <<'BUTTON'
+#!/bin/sh
+touch /stop
+BUTTON
+chmod +x /etc/acpi/PWRF/00000080
+acpid -f -l /dev/null -p /acpid.pid &
+until ls -l /proc/$!/fd | grep -q input/event; do usleep 20000; done
+
+echo "READY boot=$boot cpus=$(nproc) memory_mib=$(awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo)" \
+	"disk_mib=$(($(cat /sys/block/vda/size) / 2048)) data=$data checksum=$(cut -c1-12 checksum) writes=$writes"
+
+while [ ! -e /stop ]; do
+	# The limit keeps the file inside its partition.
+	if [ "$writes" -lt 20000 ] && printf '%-4095d\n' $((writes + 1)) >>records && sync -d records; then
+		writes=$((writes + 1))
+		echo "WROTE $writes"
+	fi
+	usleep 100000
+done
+mount -o remount,ro /data
+echo "DOWN"
+poweroff -f

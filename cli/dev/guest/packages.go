@@ -1,0 +1,91 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/ferry/ferry/internal/process"
+)
+
+// modules are loaded in this order. One that the kernel has built in has no file, and is left out.
+var modules = strings.Fields("virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button")
+
+var kernelPackage = regexp.MustCompile(`Depends: (linux-image-\S+)`)
+
+// unpackPackages downloads rather than installs, so the machine gets no second kernel or boot loader.
+func (b *builder) unpackPackages() error {
+	dependencies, err := b.run("apt-cache", "depends", "linux-image-cloud-amd64")
+	kernel := kernelPackage.FindStringSubmatch(dependencies)
+	if kernel == nil {
+		return errors.Join(errors.New("apt knows no linux-image-cloud-amd64: this needs Debian on amd64, after `apt-get update`"), err)
+	}
+	if _, err := b.run("apt-get", "download", "-q", kernel[1], "syslinux", "syslinux-common", "mtools", "busybox-static"); err != nil {
+		return fmt.Errorf("%w (is `apt-get update` overdue?)", err)
+	}
+	entries, err := os.ReadDir(b.dir)
+	for _, entry := range entries {
+		if err == nil && strings.HasSuffix(entry.Name(), ".deb") {
+			_, err = b.run("dpkg-deb", "-x", entry.Name(), "root")
+		}
+	}
+	return err
+}
+
+// find returns the unpacked file whose name matches pattern.
+func (b *builder) find(pattern string) (found string, err error) {
+	err = filepath.WalkDir(b.path("root"), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if matches, _ := filepath.Match(pattern, entry.Name()); matches && entry.Type().IsRegular() {
+			found = path
+			return fs.SkipAll
+		}
+		return nil
+	})
+	if err == nil && found == "" {
+		err = fmt.Errorf("the packages hold no %s: %w", pattern, fs.ErrNotExist)
+	}
+	return found, err
+}
+
+func (b *builder) makeInitrd() error {
+	busybox, err := b.find("busybox")
+	if err != nil {
+		return err
+	}
+	names := strings.Fields("bin dev proc sys data modules etc etc/acpi etc/acpi/PWRF")
+	for _, dir := range names {
+		err = errors.Join(err, os.MkdirAll(b.path("initrd.d", dir), 0o755))
+	}
+	err = errors.Join(err, b.include(busybox, "bin/busybox"), os.WriteFile(b.path("initrd.d/init"), initScript, 0o755))
+	names = append(names, "bin/busybox", "init")
+	for i, module := range modules {
+		if path, missing := b.find(module + ".ko*"); missing == nil {
+			name := fmt.Sprintf("modules/%02d-%s", i, filepath.Base(path))
+			names, err = append(names, name), errors.Join(err, b.include(path, name))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(b.ctx, busybox, "cpio", "-o", "-H", "newc", "-R", "0:0", "-F", b.path("initrd"))
+	cmd.Dir, cmd.Stdin = b.path("initrd.d"), strings.NewReader(strings.Join(names, "\n")+"\n")
+	_, err = process.Output(cmd)
+	return err
+}
+
+// include copies a file into the initrd's tree. cpio would store a hard link without its content.
+func (b *builder) include(path, name string) error {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(b.path("initrd.d", name), content, 0o755)
+}

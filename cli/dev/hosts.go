@@ -1,0 +1,115 @@
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry/cli/dev/libvirtd"
+	"github.com/ferry/ferry/cli/serve"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/virt"
+)
+
+// guestGrace is how long guests get to shut down when the cloud stops.
+const guestGrace = 10 * time.Second
+
+func hostName(i int) string { return fmt.Sprint("host", i+1) }
+
+func (c *cloud) describeHosts() string {
+	kind, noun := "libvirt", "hosts"
+	if c.cfg.Compute.Driver == config.DriverSim {
+		kind = "simulated"
+	}
+	if c.hosts == 1 {
+		noun = "host"
+	}
+	return fmt.Sprint(c.hosts, " ", kind, " ", noun)
+}
+
+// prepareHosts starts each host's hypervisor, and returns its agent's settings.
+func (c *cloud) prepareHosts() ([]config.Config, error) {
+	hosts := make([]config.Config, c.hosts)
+	for i := range hosts {
+		hosts[i] = c.cfg
+		host := &hosts[i]
+		host.Database = config.Database{}
+		host.Compute.Host, host.Compute.StatePath = hostName(i), c.path("hosts", hostName(i), "state")
+		if host.Compute.Driver == config.DriverLibvirt {
+			if err := c.startLibvirtd(host); err != nil {
+				return nil, err
+			}
+		}
+	}
+	c.onStop(func() error {
+		var all errgroup.Group
+		for _, host := range hosts {
+			all.Go(func() error { return stopGuests(host) })
+		}
+		return all.Wait()
+	})
+	return hosts, nil
+}
+
+func (c *cloud) startLibvirtd(host *config.Config) error {
+	name := host.Compute.Host
+	daemon, err := libvirtd.Prepare(c.path("hosts", name, "libvirt"))
+	if err != nil {
+		return err
+	}
+	c.onStop(daemon.Unlink)
+	logPath := c.path("hosts", name, "libvirtd.log")
+	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	c.onStop(log.Close)
+	const maxQuickExits = 5
+	exits, last := 0, time.Now()
+	c.onStop(c.supervise("libvirtd-"+name, func() *exec.Cmd {
+		cmd := daemon.Command()
+		cmd.Stdout, cmd.Stderr = log, log
+		return cmd
+	}, func(err error) {
+		if time.Since(last) > time.Second {
+			exits = 0
+		}
+		if exits, last = exits+1, time.Now(); exits == maxQuickExits {
+			c.fail(fmt.Errorf("libvirtd of %s keeps failing (as root it needs user namespaces): %w; see %s", name, err, logPath))
+		}
+	}))
+	host.Libvirt.ConnectionURI = daemon.URI()
+	return durable.WriteFile(c.path("run", name+".uri"), []byte(daemon.URI()+"\n"), 0o600)
+}
+
+// stopGuests leaves no QEMU behind, since the hypervisor is this cloud's own and goes with it.
+func stopGuests(host config.Config) error {
+	driver, err := serve.OpenDriver(host)
+	if err != nil {
+		return err
+	}
+	ctx, h := context.Background(), driver.Hypervisor
+	guests, err := h.List(ctx)
+	if fault.Is(err, fault.Unavailable) {
+		return fmt.Errorf("any guests of %s are still running: %w", host.Compute.Host, err)
+	}
+	var all errgroup.Group
+	for _, guest := range guests {
+		if guest.Running {
+			all.Go(func() error {
+				if stopped, _ := virt.ShutDown(ctx, h, guest.ID, time.Now().Add(guestGrace)); stopped {
+					return nil
+				}
+				return h.Kill(ctx, guest.ID)
+			})
+		}
+	}
+	return errors.Join(err, all.Wait(), h.Close())
+}

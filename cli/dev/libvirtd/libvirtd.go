@@ -1,0 +1,109 @@
+// Package libvirtd sets up private, unprivileged libvirt daemons, so that one machine can be several
+// hosts. They share nothing with the machine's own libvirt. Not for import by other programs.
+package libvirtd
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/process"
+)
+
+// nobody is the id that root's daemon sees itself under, which puts it in session mode.
+const nobody = 65534
+
+// qemuConf leaves out all that needs privileges or another daemon.
+const qemuConf = `security_driver = "none"
+stdio_handler = "file"
+cgroup_controllers = [ ]
+namespaces = [ ]
+dynamic_ownership = 0
+remember_owner = 0
+`
+
+// Daemon is one host's libvirtd.
+type Daemon struct {
+	program string
+	// home is a short link to the daemon's directory: QEMU's monitor socket lies some 70
+	// characters below it, and a socket's whole path may have 107.
+	home string
+}
+
+// Prepare writes a daemon's configuration in dir.
+func Prepare(dir string) (*Daemon, error) {
+	for _, tool := range []string{"qemu-system-x86_64", "qemu-img", "libvirtd"} {
+		if _, err := process.Find(tool); err != nil {
+			return nil, fmt.Errorf("%w: install qemu-system-x86, qemu-utils and libvirt-daemon, or use --driver sim", err)
+		}
+	}
+	d := &Daemon{}
+	d.program, _ = process.Find("libvirtd")
+	for _, sub := range []string{"etc/libvirt", "run", "cache", "lib"} {
+		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.link(dir); err != nil {
+		return nil, err
+	}
+	daemonConf := fmt.Sprintf("unix_sock_dir = %q\nunix_sock_rw_perms = \"0700\"\nauth_unix_rw = \"none\"\nhost_uuid = %q\nlog_outputs = \"3:stderr\"\n",
+		filepath.Join(d.home, "run"), uuid.NewSHA1(uuid.NameSpaceURL, []byte(dir)))
+	return d, errors.Join(
+		os.WriteFile(filepath.Join(dir, "etc/libvirt/libvirtd.conf"), []byte(daemonConf), 0o600),
+		os.WriteFile(filepath.Join(dir, "etc/libvirt/qemu.conf"), []byte(qemuConf), 0o600),
+	)
+}
+
+// link has the same name every time, so that a new daemon finds the guests that outlived the last.
+func (d *Daemon) link(dir string) error {
+	digest := sha256.Sum256([]byte(dir))
+	private := fmt.Sprintf("/tmp/ferry-%d-%x", os.Geteuid(), digest[:5])
+	if err := os.Mkdir(private, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	var stat syscall.Stat_t
+	if err := syscall.Lstat(private, &stat); err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
+		return fmt.Errorf("%s is not a private directory of this user; remove it", private)
+	}
+	d.home = filepath.Join(private, "h")
+	return errors.Join(durable.Remove(d.home), os.Symlink(dir, d.home))
+}
+
+// URI is how virsh and the agent connect.
+func (d *Daemon) URI() string {
+	return (&url.URL{Scheme: "qemu+unix", Path: "/session", RawQuery: "socket=" + filepath.Join(d.home, "run", "libvirt-sock")}).String()
+}
+
+// Command runs the daemon in the foreground.
+func (d *Daemon) Command() *exec.Cmd {
+	cmd := exec.Command(d.program)
+	cmd.Dir = "/"
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + d.home}
+	for name, sub := range map[string]string{"CONFIG_HOME": "etc", "RUNTIME_DIR": "run", "CACHE_HOME": "cache", "DATA_HOME": "lib"} {
+		cmd.Env = append(cmd.Env, "XDG_"+name+"="+filepath.Join(d.home, sub))
+	}
+	if os.Geteuid() == 0 {
+		// In a user namespace the daemon has no privileges, yet root's files are its own.
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Cloneflags:  syscall.CLONE_NEWUSER,
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: 0, Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Getegid(), Size: 1}},
+		}
+	}
+	return cmd
+}
+
+// Unlink removes what the daemon has outside its directory. Call it once its guests are gone.
+func (d *Daemon) Unlink() error {
+	return errors.Join(os.Remove(d.home), os.Remove(filepath.Dir(d.home)))
+}

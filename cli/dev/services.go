@@ -1,0 +1,173 @@
+package dev
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry/cli/serve"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+const (
+	restartPause = 200 * time.Millisecond
+	stopGrace    = 10 * time.Second
+	probePause   = 50 * time.Millisecond
+)
+
+// service is one role with its settings.
+type service struct {
+	name string
+	role serve.Role
+	cfg  config.Config
+}
+
+// run starts the services. Until ready is called, a process that exits fails the cloud; afterwards it is restarted.
+func (c *cloud) run(services []service) (ready func()) {
+	var isReady atomic.Bool
+	var stops []func() error
+	for _, s := range services {
+		if c.split {
+			stops = append(stops, c.runAsChild(s, &isReady))
+		} else {
+			stops = append(stops, c.runInProcess(s))
+		}
+	}
+	c.onStop(func() error {
+		var all errgroup.Group
+		for _, stop := range stops {
+			all.Go(stop)
+		}
+		return all.Wait()
+	})
+	return func() { isReady.Store(true) }
+}
+
+// background runs fn until stop is called, which waits for it.
+func background(fn func(context.Context)) (stop func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		fn(ctx)
+	}()
+	return func() error {
+		cancel()
+		<-ended
+		return nil
+	}
+}
+
+func (c *cloud) runInProcess(s service) (stop func() error) {
+	backends := c.backends
+	if s.role == serve.Compute {
+		backends.DB = nil
+	}
+	return background(func(ctx context.Context) {
+		if err := s.role.Run(ctx, s.cfg, backends, c.log.With("role", s.name)); err != nil {
+			c.fail(fmt.Errorf("%s: %w", s.name, err))
+		}
+	})
+}
+
+func (c *cloud) runAsChild(s service, ready *atomic.Bool) (stop func() error) {
+	path := c.path("run", s.name+".toml")
+	program, programErr := os.Executable()
+	settings, err := s.cfg.TOML()
+	if err := cmp.Or(programErr, err, durable.WriteFile(path, settings, 0o600)); err != nil {
+		c.fail(err)
+		return func() error { return nil }
+	}
+	return c.supervise(s.name, func() *exec.Cmd {
+		cmd := exec.Command(program, "serve", string(s.role), "--config", path)
+		cmd.Stdout, cmd.Stderr = c.logs, c.logs
+		return cmd
+	}, func(err error) {
+		if !ready.Load() {
+			c.fail(fmt.Errorf("%s did not start: %w", s.name, err))
+		}
+	})
+}
+
+// supervise keeps a process running, and its id in run/NAME.pid.
+func (c *cloud) supervise(name string, command func() *exec.Cmd, exited func(error)) (stop func() error) {
+	pidFile := c.path("run", name+".pid")
+	return background(func(ctx context.Context) {
+		defer func() { _ = durable.Remove(pidFile) }()
+		for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = restartPause {
+			child, err := process.Start(command())
+			if err == nil {
+				if err := durable.WriteFile(pidFile, fmt.Appendln(nil, child.PID()), 0o600); err != nil {
+					c.log.Warn("cannot write a pid file", "error", err)
+				}
+				select {
+				case <-child.Done():
+					err = cmp.Or(child.Wait(), errors.New("it exited"))
+				case <-ctx.Done():
+					_ = child.Stop(stopGrace)
+					return
+				}
+			}
+			c.log.Warn("restarting a process", "name", name, "reason", err)
+			exited(err)
+		}
+	})
+}
+
+// awaitRoles asks each role something harmless until it answers. An agent listens only once a conductor has registered it.
+func (c *cloud) awaitRoles(ctx context.Context) error {
+	node, err := rpc.NewNode(ctx, c.backends.Transport, time.Second, c.log)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	probes := []func() error{
+		func() error {
+			_, err := rpc.Call(ctx, node, wire.SchedulerQueue, wire.SelectHosts, wire.Placement{})
+			if fault.Is(err, fault.NoHost) {
+				return nil
+			}
+			return err
+		},
+		func() error {
+			response, err := (&http.Client{Timeout: time.Second}).Get(c.url + "/compute")
+			if err != nil {
+				return err
+			}
+			return response.Body.Close()
+		},
+	}
+	for i := range c.hosts {
+		probes = append(probes, func() error {
+			_, err := rpc.Call(ctx, node, wire.AgentQueue(hostName(i)), wire.InspectGuest, wire.GuestQuery{ServerID: uuid.Nil.String()})
+			return err
+		})
+	}
+	for _, probe := range probes {
+		for probe() != nil {
+			select {
+			case err := <-c.failed:
+				return err
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(probePause):
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+// Package operator holds the commands that work on a cloud through its API. Not for import by other programs.
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/client"
+)
+
+// Commands returns `ferry server`, `ferry move` and `ferry host`.
+func Commands() []*cobra.Command {
+	commands := []*cobra.Command{serverCommand(), moveCommand(), hostCommand()}
+	for _, cmd := range commands {
+		cmd.PersistentFlags().String("os-cloud", "", "the `CLOUD` of clouds.yaml to use, in place of the OS_* variables")
+		cmd.PersistentFlags().StringP("format", "f", "table", "table or json")
+	}
+	return commands
+}
+
+// session is one run of a command.
+type session struct {
+	ctx  context.Context
+	api  *client.Client
+	args []string
+	// out gets the result, and notes the progress, so that a result can be piped.
+	out, notes io.Writer
+	json       bool
+	noWait     bool
+}
+
+// command makes a command that logs in and calls run. use names its arguments, and so counts them.
+func command(use, short string, run func(*session) error) *cobra.Command {
+	wanted := strings.Fields(use)[1:]
+	return &cobra.Command{
+		Use: use, Short: short,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == len(wanted) || len(args) > len(wanted) && strings.HasSuffix(use, "...") {
+				return nil
+			}
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			format, _ := cmd.Flags().GetString("format")
+			if format != "table" && format != "json" {
+				return fmt.Errorf("--format is %q, but must be table or json", format)
+			}
+			cloud, _ := cmd.Flags().GetString("os-cloud")
+			credentials, err := client.LoadCredentials(cloud)
+			if err != nil {
+				return err
+			}
+			s := &session{ctx: cmd.Context(), args: args, out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), json: format == "json"}
+			s.noWait, _ = cmd.Flags().GetBool("no-wait")
+			if s.api, err = client.Login(s.ctx, credentials); err != nil {
+				return err
+			}
+			return run(s)
+		},
+	}
+}
+
+// waiting is command for one that starts work and follows it.
+func waiting(use, short string, run func(*session) error) *cobra.Command {
+	cmd := command(use, short, run)
+	cmd.Flags().Bool("no-wait", false, "return once the request is accepted")
+	return cmd
+}
+
+func (s *session) note(format string, args ...any) { _, _ = fmt.Fprintf(s.notes, format+"\n", args...) }
+
+// print writes value as JSON, or else the tables, with a blank line between them.
+func (s *session) print(value any, tables ...table) error {
+	if s.json {
+		encoder := json.NewEncoder(s.out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	texts := make([]string, len(tables))
+	for i, t := range tables {
+		texts[i] = t.String()
+	}
+	_, err := io.WriteString(s.out, strings.Join(texts, "\n"))
+	return err
+}
+
+// table is rows of cells, to be shown in columns.
+type table [][]string
+
+func (t *table) add(cells ...string) { *t = append(*t, cells) }
+
+// field adds a row of a name and a value, unless there is no value.
+func (t *table) field(name, value string) {
+	if value != "" {
+		t.add(name, value)
+	}
+}
+
+func (t table) String() string {
+	var padded, text strings.Builder
+	columns := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
+	for _, row := range t {
+		for _, cell := range row {
+			_, _ = io.WriteString(columns, printable(cell)+"\t")
+		}
+		_, _ = io.WriteString(columns, "\n")
+	}
+	_ = columns.Flush()
+	for line := range strings.Lines(padded.String()) {
+		text.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return text.String()
+}
+
+// printable keeps other people's text from breaking a table or steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func seconds(s float64) string { return fmt.Sprintf("%.2f s", s) }

@@ -1,0 +1,130 @@
+package operator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/client"
+)
+
+func serverCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "server", Short: "Create, resize, migrate and delete servers"}
+	cmd.AddCommand(
+		listServersCommand(), createCommand(), resizeCommand(), migrateCommand(),
+		command("show SERVER", "Show a server", func(s *session) error { return s.showServer(s.args[0]) }),
+		command("log SERVER", "Print a server's console log", (*session).printLog),
+		waiting("delete SERVER...", "Delete servers, whatever their state", (*session).deleteServers),
+		actionCommand("start", "Start a stopped server", (*client.Client).Start),
+		actionCommand("stop", "Shut a server down", (*client.Client).Stop),
+		actionCommand("confirm", "Make a move final, and free the old host", (*client.Client).Confirm),
+		actionCommand("revert", "Take a move back; what the guest has written since the move is dropped", (*client.Client).Revert),
+	)
+	return cmd
+}
+
+func listServersCommand() *cobra.Command {
+	var filter client.ServerFilter
+	cmd := command("list", "List servers, newest first", func(s *session) error {
+		filter.AllProjects = filter.AllProjects || filter.Host != ""
+		servers, err := s.api.Servers(s.ctx, filter)
+		if err != nil {
+			return err
+		}
+		t := table{{"ID", "NAME", "STATUS", "FLAVOR", "HOST", "ZONE"}}
+		for _, server := range servers {
+			t.add(server.ID, server.Name, server.Status, server.Flavor.Name, cmp.Or(server.Host, "-"), cmp.Or(server.Zone, "-"))
+		}
+		return s.print(servers, t)
+	})
+	cmd.Flags().BoolVar(&filter.AllProjects, "all-projects", false, "list every project's servers")
+	cmd.Flags().StringVar(&filter.Host, "host", "", "list every project's servers on this `HOST`")
+	cmd.Flags().StringVar(&filter.Status, "status", "", "list only those with this `STATUS`")
+	return cmd
+}
+
+func (s *session) showServer(nameOrID string) error {
+	server, err := s.api.Server(s.ctx, nameOrID)
+	if err != nil {
+		return err
+	}
+	f := server.Flavor
+	var t table
+	t.field("ID", server.ID)
+	t.field("Name", server.Name)
+	t.field("Status", server.Status)
+	t.field("Task", server.Task)
+	t.field("Fault", server.Fault)
+	t.field("Flavor", fmt.Sprintf("%s (vCPUs %d, RAM %d MiB, disk %d GiB)", f.Name, f.VCPUs, f.RAMMiB, f.DiskGiB))
+	t.field("Host", server.Host)
+	t.field("Zone", server.Zone)
+	t.field("Image", server.ImageID)
+	t.field("Created", localTime(server.CreatedAt))
+	return s.print(server, t)
+}
+
+func (s *session) printLog() error {
+	server, err := s.api.Server(s.ctx, s.args[0])
+	if err != nil {
+		return err
+	}
+	log, err := s.api.ConsoleLog(s.ctx, server.ID)
+	if err != nil {
+		return err
+	}
+	if s.json {
+		return s.print(map[string]string{"output": log})
+	}
+	for line := range strings.Lines(log) {
+		if _, err := io.WriteString(s.out, printable(strings.TrimRight(line, "\r\n"))+"\n"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func createCommand() *cobra.Command {
+	var flavorName, imageName, zone string
+	cmd := waiting("create NAME", "Create a server", func(s *session) error {
+		flavor, flavorErr := s.api.Flavor(s.ctx, flavorName)
+		image, imageErr := s.api.Image(s.ctx, imageName)
+		if err := errors.Join(flavorErr, imageErr); err != nil {
+			return err
+		}
+		request, err := s.api.CreateServer(s.ctx, client.NewServer{Name: s.args[0], FlavorID: flavor.ID, ImageID: image.ID, Zone: zone})
+		if err := s.await(request, err); err != nil {
+			return err
+		}
+		return s.showServer(request.ServerID)
+	})
+	cmd.Example = "  ferry server create db1 --flavor m1.small --image debian"
+	requiredFlag(cmd, &flavorName, "flavor", "the `FLAVOR`'s name or id")
+	requiredFlag(cmd, &imageName, "image", "the `IMAGE`'s name or id")
+	cmd.Flags().StringVar(&zone, "availability-zone", "", "the `ZONE` to build it in")
+	return cmd
+}
+
+func requiredFlag(cmd *cobra.Command, value *string, name, usage string) {
+	cmd.Flags().StringVar(value, name, "", usage)
+	_ = cmd.MarkFlagRequired(name) // fails only for a flag that does not exist
+}
+
+func (s *session) deleteServers() (err error) {
+	requests := []client.Request{}
+	for _, name := range s.args {
+		server, failure := s.api.Server(s.ctx, name)
+		if failure == nil {
+			var request client.Request
+			request, failure = s.api.DeleteServer(s.ctx, server.ID)
+			if failure = s.await(request, failure); failure == nil {
+				requests = append(requests, request)
+			}
+		}
+		err = errors.Join(err, failure)
+	}
+	return errors.Join(err, s.print(requests))
+}

@@ -1,0 +1,108 @@
+// Package serve wires each role to its database, transport and driver. Not for import by other programs.
+package serve
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/ferry/ferry/api"
+	"github.com/ferry/ferry/compute"
+	"github.com/ferry/ferry/conductor"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/scheduler"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt"
+	"github.com/ferry/ferry/virt/sim"
+)
+
+// Role is one of Ferry's services.
+type Role string
+
+// The roles.
+const (
+	API       Role = "api"
+	Conductor Role = "conductor"
+	Scheduler Role = "scheduler"
+	Compute   Role = "compute"
+)
+
+// Backends are what a role stands on. An agent is given no database.
+type Backends struct {
+	DB        *db.DB
+	Transport rpc.Transport
+}
+
+// Run is a role until ctx ends, which is no error.
+func (role Role) Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
+	err := role.run(ctx, cfg, backends, log)
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
+	node, err := rpc.NewNode(ctx, backends.Transport, cfg.Bus.ResponseTimeout.Duration, log)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	switch role {
+	case API:
+		return api.Run(ctx, cfg, backends.DB, node, log)
+	case Conductor:
+		return conductor.Run(ctx, cfg, backends.DB, node, log)
+	case Scheduler:
+		return scheduler.Run(ctx, cfg.Scheduler, backends.DB, node, log)
+	default:
+		driver, err := OpenDriver(cfg)
+		if err != nil {
+			return err
+		}
+		return errors.Join(compute.Run(ctx, cfg, driver, node, log), driver.Hypervisor.Close())
+	}
+}
+
+// OpenDriver returns the driver that compute.driver names.
+func OpenDriver(cfg config.Config) (virt.Driver, error) {
+	if cfg.Compute.Driver == config.DriverSim {
+		return sim.New(cfg.Compute.StatePath)
+	}
+	return libvirt.New(cfg.Libvirt)
+}
+
+// NewLogger logs lines of key=value, each with its request's id.
+func NewLogger(w io.Writer, cfg config.Log) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(cfg.Level)) // the settings have been validated
+	return slog.New(requestid.LogHandler{Handler: slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})})
+}
+
+// awaitDatabase waits for a database that is down, since services start in any order.
+func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (*db.DB, error) {
+	for delay := (backoff.Delay{Min: 200 * time.Millisecond, Max: 5 * time.Second}); ; {
+		database, err := openDatabase(ctx, cfg)
+		if !fault.Is(err, fault.Unavailable) {
+			return database, err
+		}
+		log.Warn("cannot reach the database", "error", err)
+		if delay.Wait(ctx) != nil {
+			return nil, err
+		}
+	}
+}
+
+func openDatabase(ctx context.Context, cfg config.Database) (*db.DB, error) {
+	if cfg.Connection == "" {
+		return nil, errors.New("database.connection is not set")
+	}
+	return db.Open(ctx, cfg.Connection)
+}
