@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
 )
 
 // bootTimeout allows for emulation on a busy machine.
-const bootTimeout = 5 * time.Minute
+const bootTimeout = 3 * time.Minute
 
 var (
 	readyLine = regexp.MustCompile(`READY boot=.* writes=\d+\s`)
@@ -39,9 +40,7 @@ func LastWrite(console string) int {
 
 // Await reads a console log until the guest has booted and has written a few more records.
 func Await(ctx context.Context, readConsole func(context.Context) (string, error)) (Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
-	defer cancel()
-	for {
+	for deadline := time.Now().Add(bootTimeout); ; {
 		console, err := readConsole(ctx)
 		if err != nil {
 			return Report{}, err
@@ -52,8 +51,11 @@ func Await(ctx context.Context, readConsole func(context.Context) (string, error
 		if err == nil && LastWrite(console) >= r.Writes+3 {
 			return r, nil
 		}
+		if time.Now().After(deadline) || strings.Contains(console, "Kernel panic") {
+			return r, fmt.Errorf("the guest did not boot; its console says:\n%s", console)
+		}
 		if err := backoff.Sleep(ctx, 200*time.Millisecond); err != nil {
-			return r, fmt.Errorf("the guest did not boot (%w); its console says:\n%s", err, console)
+			return r, err
 		}
 	}
 }

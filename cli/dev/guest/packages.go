@@ -14,7 +14,7 @@ import (
 )
 
 // modules are loaded in this order. One that the kernel has built in has no file, and is left out.
-var modules = strings.Fields("virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button")
+var modules = strings.Fields("virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button")
 
 var kernelPackage = regexp.MustCompile(`Depends: (linux-image-\S+)`)
 
