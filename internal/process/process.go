@@ -3,10 +3,7 @@ package process
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -102,17 +99,4 @@ func Find(name string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("%s is not installed", name)
-}
-
-// FreePort finds a loopback port for a child to listen on.
-func FreePort() (int, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return 0, err
-	}
-	address, ok := listener.Addr().(*net.TCPAddr)
-	if !ok {
-		return 0, errors.Join(os.ErrInvalid, listener.Close())
-	}
-	return address.Port, listener.Close()
 }

@@ -3,6 +3,7 @@
 package services
 
 import (
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -27,12 +28,25 @@ func TempDir(t testing.TB) string {
 	return dir
 }
 
-// FreePort returns a loopback port that nothing listens on.
+// FreePort returns a loopback port that nothing listens on. It lies below the range that the kernel
+// deals out, so that no outgoing connection takes it before its server has started.
 func FreePort(t testing.TB) string {
 	t.Helper()
-	port, err := process.FreePort()
-	require.NoError(t, err)
-	return strconv.Itoa(port)
+	for range 100 {
+		port := strconv.Itoa(10000 + rand.IntN(20000))
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			require.NoError(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatal("found no free port")
+	return ""
+}
+
+// Listens reports whether something accepts connections at a loopback address.
+func Listens(address string) bool {
+	conn, err := net.DialTimeout("tcp", address, time.Second)
+	return err == nil && conn.Close() == nil
 }
 
 func find(t testing.TB, program string) string {
@@ -54,12 +68,7 @@ func start(t testing.TB, cmd *exec.Cmd, dir, port string) {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = child.Stop(20 * time.Second) })
 
-	dialer := net.Dialer{Timeout: time.Second}
-	for deadline := time.After(startTimeout); ; {
-		if conn, err := dialer.Dial("tcp", "127.0.0.1:"+port); err == nil {
-			require.NoError(t, conn.Close())
-			return
-		}
+	for deadline := time.After(startTimeout); !Listens("127.0.0.1:" + port); {
 		select {
 		case <-time.After(50 * time.Millisecond):
 			continue

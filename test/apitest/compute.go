@@ -1,0 +1,136 @@
+package apitest
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// patience is long, because nothing is timed: it only ends a test that would hang.
+const patience = 3 * time.Minute
+
+// Until polls on the test's own goroutine, so that the condition may fail the test.
+func Until(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(25 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	}
+}
+
+// NewTenant has an administrator make a project and a user of one name, with a role.
+func (u User) NewTenant(name, role string) User {
+	project := u.Post("/identity/v3/projects", JSONf(`{"project": {"name": %s}}`, name)).Want(http.StatusCreated).Text("project/id")
+	user := u.Post("/identity/v3/users", JSONf(`{"user": {"name": %s, "password": "pw"}}`, name)).Want(http.StatusCreated).Text("user/id")
+	u.Do(http.MethodPut, "/identity/v3/projects/"+project+"/users/"+user+"/roles/"+role, "").Want(http.StatusNoContent)
+	return Login(u.T, u.URL, name, "pw")
+}
+
+// NewFlavor makes a flavor whose id is its name. sizes is the rest of its JSON.
+func (u User) NewFlavor(name, sizes string) {
+	u.Post("flavors", JSONf(`{"flavor": {"id": %s, "name": %[1]s, `, name)+sizes+"}}").Want(http.StatusOK)
+}
+
+// Upload makes an image from the given JSON, sends its file, and returns its id and the upload's reply.
+func (u User) Upload(image string, content []byte) (string, Reply) {
+	id := u.Post("/image/v2/images", image).Want(http.StatusCreated).Text("id")
+	return id, u.With("Content-Type: application/octet-stream").Do(http.MethodPut, "/image/v2/images/"+id+"/file", string(content))
+}
+
+// NewImage makes a public image.
+func (u User) NewImage(format string, content []byte) string {
+	id, reply := u.Upload(JSONf(`{"name": "image", "visibility": "public", "disk_format": %s}`, format), content)
+	reply.Want(http.StatusNoContent)
+	return id
+}
+
+// Server is one server, as one user sees it.
+type Server struct {
+	User
+	ID string
+}
+
+// Create asks for a server. more is further JSON for its object, from a comma on.
+func (u User) Create(name, flavor, image, more string) Server {
+	body := JSONf(`{"server": {"name": %s, "flavorRef": %s, "imageRef": %s, "networks": "none"`, name, flavor, image) + more + "}}"
+	return Server{u, u.At("2.84").Post("servers", body).Want(http.StatusAccepted).Text("server/id")}
+}
+
+// Boot creates a server and waits until it is active.
+func (u User) Boot(flavor, image string) Server {
+	s := u.Create("server", flavor, image, "")
+	s.Settles("ACTIVE")
+	return s
+}
+
+// As is the server as another user sees it.
+func (s Server) As(u User) Server { return Server{u, s.ID} }
+
+// Show returns the server's object.
+func (s Server) Show() Reply { return s.Get("servers/" + s.ID).Want(http.StatusOK).Part("server") }
+
+// Host is for administrators.
+func (s Server) Host() string { return s.Show().Text("OS-EXT-SRV-ATTR:host") }
+
+// Act posts an action.
+func (s Server) Act(body string) Reply { return s.Post("servers/"+s.ID+"/action", body) }
+
+// Console returns the console log.
+func (s Server) Console() string {
+	return s.Act(`{"os-getConsoleOutput": {}}`).Want(http.StatusOK).Text("output")
+}
+
+// Latest returns the server's latest operation, from Ferry's own API.
+func (s Server) Latest() Reply {
+	request := s.At("2.84").Get("servers/" + s.ID + "/os-instance-actions").Want(http.StatusOK).Text("instanceActions/0/request_id")
+	return s.Get("/ferry/v1/servers/" + s.ID + "/operations/" + request).Want(http.StatusOK).Part("operation")
+}
+
+// Ends waits for the latest operation to end, and returns it.
+func (s Server) Ends() Reply {
+	s.T.Helper()
+	Until(s.T, "the operation ends", func() bool { return s.Latest().Has("finished_at") })
+	return s.Latest()
+}
+
+// Settles is Ends, after which the server must be idle and have the status.
+func (s Server) Settles(status string) Reply {
+	s.T.Helper()
+	op, shown := s.Ends(), s.Show()
+	require.Equal(s.T, status, shown.Text("status"), "%s", op.Body)
+	require.Equal(s.T, "null", shown.Text("OS-EXT-STS:task_state"))
+	return op
+}
+
+// Does posts an action that must be accepted and succeed, and leave the server with the status.
+func (s Server) Does(action, status string) Reply {
+	s.T.Helper()
+	reply := s.Act(action)
+	require.Contains(s.T, []int{http.StatusAccepted, http.StatusNoContent}, reply.Status, "%s", reply.Body)
+	op := s.Settles(status)
+	require.Equal(s.T, "done", op.Text("state"), "%s", op.Body)
+	return op
+}
+
+// Delete deletes the server and waits until its hosts have let go of it.
+func (s Server) Delete() {
+	s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
+	s.Ends()
+	s.Get("servers/" + s.ID).Want(http.StatusNotFound)
+}
+
+// The bodies of the actions that take no arguments.
+const (
+	Migrate = `{"migrate": null}`
+	Confirm = `{"confirmResize": null}`
+	Revert  = `{"revertResize": null}`
+	Stop    = `{"os-stop": null}`
+	Start   = `{"os-start": null}`
+)
+
+// ResizeTo is the body of a resize.
+func ResizeTo(flavor string) string { return JSONf(`{"resize": {"flavorRef": %s}}`, flavor) }
+
+// MigrateTo is the body of a migration to a host.
+func MigrateTo(host string) string { return JSONf(`{"migrate": {"host": %s}}`, host) }

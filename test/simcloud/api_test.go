@@ -1,0 +1,189 @@
+package simcloud_test
+
+import (
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	computeapi "github.com/ferry/ferry/api/compute"
+	ferryapi "github.com/ferry/ferry/api/ferry"
+	identityapi "github.com/ferry/ferry/api/identity"
+	imageapi "github.com/ferry/ferry/api/image"
+	"github.com/ferry/ferry/api/rest"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+func TestEveryRouteButDiscoveryAndLoginNeedsAToken(t *testing.T) {
+	c := newCloud(t, 0)
+	nobody, reader := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("reader", "reader")
+	open := []string{"GET /compute", "GET /compute/v2.1", "GET /identity", "GET /identity/v3", "POST /identity/v3/auth/tokens", "GET /image", "GET /image/versions"}
+	adminPaths := regexp.MustCompile(`os-(migrations|aggregates|services|hypervisors|flavor-access)|zone/detail|/hosts|v3/(users|projects)$`)
+	for _, api := range []rest.API{computeapi.New(nil, nil, ""), identityapi.New(nil, ""), imageapi.New(nil, nil, nil), ferryapi.New(nil, nil, "")} {
+		for _, route := range api.Routes {
+			path := regexp.MustCompile(`\{\w+\}`).ReplaceAllString(api.Prefix+route.Path, c.image)
+			if slices.Contains(open, route.Method+" "+path) {
+				continue
+			}
+			assert.True(t, nobody.Do(route.Method, path, "{}").Want(http.StatusUnauthorized).Has("error/title"))
+			if adminPaths.MatchString(path) || route.Method != http.MethodGet && !strings.HasSuffix(path, "/tokens") {
+				reader.Do(route.Method, path, "{}").Want(http.StatusForbidden)
+			}
+		}
+	}
+	nobody.With("X-Ferry-Image-Grant: 99999999999.00").Get("/image/v2/images/"+c.image+"/file").Refused(404, "grant is wrong")
+}
+
+func TestAProjectSeesOnlyItsOwn(t *testing.T) {
+	c := newCloud(t, 2)
+	alice, bob := c.admin.NewTenant("alice", "member"), c.admin.NewTenant("bob", "member")
+	image, _ := alice.Upload(`{"disk_format": "raw"}`, []byte("hers"))
+	s := alice.Boot("small", image)
+	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
+	move := alice.Get("/ferry/v1/moves").Text("moves/0/id")
+
+	for _, path := range []string{"servers/" + s.ID, "servers/" + s.ID + "/os-instance-actions", "/ferry/v1/moves/" + move, "/image/v2/images/" + image + "/file"} {
+		alice.Get(path).Want(http.StatusOK)
+		bob.Get(path).Want(http.StatusNotFound)
+	}
+	for _, action := range []string{Confirm, Revert, Stop, ResizeTo("huge"), `{"os-getConsoleOutput": {}}`} {
+		s.As(bob).Act(action).Want(http.StatusNotFound)
+	}
+	bob.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNotFound)
+	bob.Post("/ferry/v1/moves/"+move+"/cancel", "").Want(http.StatusNotFound)
+	bob.Do(http.MethodDelete, "/image/v2/images/"+c.image, "").Want(http.StatusForbidden)
+	bob.Get("servers?all_tenants=1").Want(http.StatusForbidden)
+	assert.Empty(t, bob.Get("servers?project_id="+alice.ProjectID).Each("servers", "id"))
+	assert.Empty(t, bob.Get("/ferry/v1/moves").Each("moves", "id"))
+	assert.Equal(t, []string{c.image}, bob.Get("/image/v2/images").Each("images", "id"))
+	assert.NotContains(t, string(s.Show().Body), "host2")
+	assert.Empty(t, c.admin.Get("servers").Each("servers", "id"))
+	assert.Equal(t, []string{s.ID}, c.admin.Get("servers?all_tenants=&host=host2").Each("servers", "id"))
+
+	c.admin.Do(http.MethodDelete, "/identity/v3/projects/"+alice.ProjectID, "").Refused(409, "still has servers")
+	c.admin.Do(http.MethodDelete, "/identity/v3/projects/"+alice.ProjectID+"/users/"+alice.ID+"/roles/member", "").Want(http.StatusNoContent)
+	alice.Get("servers").Want(http.StatusUnauthorized)
+	bob.With("X-Subject-Token: "+bob.Token).Do(http.MethodDelete, "/identity/v3/auth/tokens", "").Want(http.StatusNoContent)
+	bob.Get("servers").Want(http.StatusUnauthorized)
+	for name, password := range map[string]string{"bob": "wrong", "nobody": "pw"} {
+		bob.Post("/identity/v3/auth/tokens", JSONf(`{"auth": {"identity": {"methods": ["password"], "password": {"user": {"name": %s, "password": %s}}}}}`,
+			name, password)).Refused(401, "user name or the password is wrong")
+	}
+}
+
+func TestMicroversionsAreNegotiated(t *testing.T) {
+	c := newCloud(t, 1)
+	version := User{T: t, URL: c.admin.URL}.Get("/compute/v2.1/").Want(http.StatusOK)
+	assert.Equal(t, []string{"2.1", "2.84"}, []string{version.Text("version/min_version"), version.Text("version/version")})
+	for header, want := range map[string]string{
+		"": "2.1", "OpenStack-API-Version: compute latest": "2.84", "OpenStack-API-Version: volume 3.0, compute 2.10": "2.10",
+		"X-OpenStack-Nova-API-Version: 2.47": "2.47", "OpenStack-API-Version: volume 3.0": "2.1",
+	} {
+		reply := c.admin.At("").With(header).Get("flavors").Want(http.StatusOK)
+		assert.Equal(t, "compute "+want, reply.Header.Get("OpenStack-API-Version"))
+		assert.Equal(t, want, reply.Header.Get("X-OpenStack-Nova-API-Version"))
+		assert.Contains(t, reply.Header.Get("Vary"), "OpenStack-API-Version")
+	}
+	for asked, status := range map[string]int{"2.85": 406, "2.0": 406, "3.1": 406, "2": 400, "2.01": 400, "two": 400} {
+		c.admin.At(asked).Get("flavors").Refused(status, asked)
+	}
+
+	s := c.admin.Boot("small", c.image)
+	server, action := "servers/"+s.ID, "servers/"+s.ID+"/os-instance-actions/"+s.Latest().Text("request_id")
+	for _, test := range []struct{ path, key, before, from string }{
+		{server, "server/OS-EXT-SRV-ATTR:root_device_name", "2.2", "2.3"}, {server, "server/locked", "2.8", "2.9"},
+		{server, "server/host_status", "2.15", "2.16"}, {server, "server/description", "2.18", "2.19"},
+		{server, "server/tags", "2.25", "2.26"}, {server, "server/flavor/original_name", "2.46", "2.47"},
+		{server, "server/flavor/id", "2.47", "2.46"}, {server, "server/trusted_image_certificates", "2.62", "2.63"},
+		{server, "server/server_groups", "2.70", "2.71"}, {server, "server/locked_reason", "2.72", "2.73"},
+		{"flavors/small", "flavor/description", "2.54", "2.55"}, {"flavors/small", "flavor/extra_specs", "2.60", "2.61"},
+		{"os-services", "services/0/forced_down", "2.10", "2.11"}, {"os-hypervisors/detail", "hypervisors/0/cpu_info/arch", "2.27", "2.28"},
+		{action, "instanceAction/updated_at", "2.57", "2.58"}, {action, "instanceAction/events/0/hostId", "2.61", "2.62"},
+		{action, "instanceAction/events/0/details", "2.83", "2.84"},
+	} {
+		assert.False(t, c.admin.At(test.before).Get(test.path).Want(http.StatusOK).Has(test.key), "%s at %s", test.key, test.before)
+		assert.True(t, c.admin.At(test.from).Get(test.path).Want(http.StatusOK).Has(test.key), "%s at %s", test.key, test.from)
+	}
+	assert.Empty(t, c.admin.At("2.74").Get("flavors/small").Text("flavor/swap"))
+	assert.Equal(t, "0", c.admin.At("2.75").Get("flavors/small").Text("flavor/swap"))
+	assert.Equal(t, "1", string(c.admin.At("2.52").Get("os-hypervisors").Part("hypervisors/0/id").Body))
+	assert.Len(t, c.admin.At("2.53").Get("os-hypervisors").Text("hypervisors/0/id"), 36)
+	assert.Regexp(t, `^[\d-]{10}T[\d:]{8}Z$`, s.Show().Text("created"))
+	assert.Regexp(t, `^[\d-]{10}T[\d:]{8}\.\d{6}$`, s.Show().Text("OS-SRV-USG:launched_at"))
+	assert.Equal(t, "ram_mib=512\ndisk_mib=1024\nearlier_writes=0", s.Act(`{"os-getConsoleOutput": {"length": "3"}}`).Text("output"))
+}
+
+func TestServersAreFilteredAndPaged(t *testing.T) {
+	c := newCloud(t, 1)
+	names := []string{`<b>"db" & 'co' 🚢`, "web10", "web1"}
+	for _, name := range names {
+		c.admin.Create(name, "small", c.image, "").Settles("ACTIVE")
+	}
+	slices.Reverse(names)
+	list := func(query string) []string {
+		return c.admin.Get("servers?"+query).Want(http.StatusOK).Each("servers", "name")
+	}
+	assert.Equal(t, names, list(""))
+	assert.Equal(t, names[:2], list("name=web1"))
+	assert.Equal(t, names[:1], list("name="+url.QueryEscape("^web1$")))
+	assert.Equal(t, names[2:], list("name="+url.QueryEscape("🚢")+"&status=active&flavor=small"))
+	assert.Empty(t, list("status=SHUTOFF"))
+
+	first := c.admin.Get("servers/detail?limit=2")
+	second := c.admin.Get(strings.TrimPrefix(first.Text("servers_links/0/href"), c.admin.URL))
+	assert.Equal(t, names, append(first.Each("servers", "name"), second.Each("servers", "name")...))
+	assert.False(t, second.Has("servers_links"))
+	for query, cause := range map[string]string{
+		"marker=x": "marker [x] not found", "limit=-1": "limit", "name=(": "regular expression", "status=ASLEEP": "Invalid status",
+		"changes-since=yesterday": "changes-since", "name=%ff": "UTF-8",
+	} {
+		c.admin.Get("servers?"+query).Refused(400, cause)
+	}
+	c.admin.Get("servers/web1").Want(http.StatusNotFound)
+}
+
+func TestFlavorsAndTheirExtraSpecsSteerPlacement(t *testing.T) {
+	c := newCloud(t, 2)
+	c.admin.NewFlavor("pinned", `"vcpus": "1", "ram": "512", "disk": 1, "os-flavor-access:is_public": "false"`)
+	c.admin.Post("flavors/pinned/os-extra_specs", `{"extra_specs": {"capabilities:host": "host2", "hw:x": 1}}`).Want(http.StatusOK)
+	assert.Equal(t, "host2", c.admin.Boot("pinned", c.image).Host())
+	c.admin.Do(http.MethodDelete, "flavors/pinned/os-extra_specs/capabilities:host", "").Want(http.StatusOK)
+	assert.JSONEq(t, `{"hw:x": "1"}`, c.admin.Get("flavors/pinned/os-extra_specs").Text("extra_specs"))
+
+	user := c.admin.NewTenant("user", "member")
+	assert.Equal(t, []string{"huge", "large", "small"}, user.Get("flavors?is_public=None").Each("flavors", "id"))
+	c.admin.Post("flavors/pinned/action", JSONf(`{"addTenantAccess": {"tenant": %s}}`, user.ProjectID)).Want(http.StatusOK)
+	assert.Equal(t, []string{"pinned"}, user.Get("flavors?marker=large&limit=1").Each("flavors", "id"))
+	c.admin.Post("flavors", `{"flavor": {"name": "small", "vcpus": 1, "ram": 1, "disk": 1}}`).Refused(409, "already exists")
+	c.admin.Post("flavors", `{"flavor": {"name": "none", "vcpus": 0, "ram": 1, "disk": 1}}`).Refused(400, "vcpus is 0")
+	c.admin.Post("flavors", `{"flavor": {"name": "half", "vcpus": 1, "ram": 1.5, "disk": 1}}`).Refused(400, "flavor.ram: it must be a whole number")
+}
+
+func TestAHostWithServersCannotChangeZone(t *testing.T) {
+	c := newCloud(t, 2)
+	create := func(zone string) string {
+		return "os-aggregates/" + c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": %s, "availability_zone": %[1]s}}`, zone)).Want(200).Text("aggregate/id")
+	}
+	east, west := create("east"), create("west")
+	c.admin.Boot("small", c.image)
+	c.admin.Post(east+"/action", `{"add_host": {"host": "host1"}}`).Refused(409, "has servers in zone nova")
+	c.admin.Post(east+"/action", `{"add_host": {"host": "host2"}}`).Want(200)
+	c.admin.Post(west+"/action", `{"add_host": {"host": "host2"}}`).Refused(409, "both zone east and zone west")
+	c.admin.Post(west+"/action", `{"add_host": {"host": "host9"}}`).Want(404)
+	assert.Equal(t, []string{"east", "nova"}, c.admin.Get("os-availability-zone").Each("availabilityZoneInfo", "zoneName"))
+
+	s := c.admin.Create("eastern", "small", c.image, `, "availability_zone": "east"`)
+	s.Settles("ACTIVE")
+	c.admin.Post(east+"/action", `{"remove_host": {"host": "host2"}}`).Refused(409, "has servers in zone east")
+	c.admin.Post(east+"/action", `{"set_metadata": {"metadata": {"availability_zone": null}}}`).Refused(409, "has servers in zone east")
+	c.admin.Do(http.MethodDelete, east, "").Refused(400, "still has hosts")
+	c.admin.Post("os-aggregates", `{"aggregate": {"name": "odd", "availability_zone": "a:b"}}`).Refused(400, "colon")
+	s.Delete()
+	c.admin.Post(east+"/action", `{"remove_host": {"host": "host2"}}`).Want(200)
+	c.admin.Do(http.MethodDelete, east, "").Want(200)
+	assert.Equal(t, []string{"nova", "nova"}, c.admin.Get("os-services").Each("services", "zone"))
+}

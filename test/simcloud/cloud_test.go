@@ -1,0 +1,250 @@
+// These tests run every real role in one process, on simulated hosts whose drivers can be made to
+// fail or to wait. What a real disk and a real guest do is proven in test/e2e.
+package simcloud_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/cli/serve"
+	"github.com/ferry/ferry/compute"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/sim"
+)
+
+type cloud struct {
+	t        *testing.T
+	cfg      config.Config
+	dir      string
+	backends serve.Backends
+	log      *slog.Logger
+	hosts    map[string]*host
+	stops    map[string]func()
+
+	admin apitest.User
+	image string
+}
+
+type host struct {
+	cfg    config.Config
+	driver virt.Driver
+	// hooks maps a driver's method to a func() error that runs before it.
+	hooks sync.Map
+}
+
+// newCloud has hosts host1 and on, the flavors small, large and huge, and one image.
+func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
+	t.Parallel()
+	c := &cloud{t: t, cfg: config.Default(), dir: t.TempDir(), hosts: map[string]*host{}, stops: map[string]func(){}}
+	address := "127.0.0.1:" + services.FreePort(t)
+	require.NoError(t, c.cfg.Override(append([]string{
+		"api.listen=" + address, "images.url=http://" + address + "/image", "images.path=" + filepath.Join(c.dir, "images"),
+		"compute.driver=sim", "compute.disk_gb=200", "compute.report_interval=500ms", "transfer.listen=127.0.0.1:0",
+		"resize.same_host=never",
+	}, settings...)...))
+	c.log = serve.NewLogger(t.Output(), config.Log{Level: "warn"})
+	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(c.dir, "ferry.db"))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, database.Close()) })
+	_, err = database.Migrate(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, identity.New(database, 0).Bootstrap(t.Context(), "pw"))
+	c.backends = serve.Backends{DB: database, Transport: rpc.InProcess()}
+	for _, role := range []serve.Role{serve.Conductor, serve.Scheduler, serve.API} {
+		c.startRole(role)
+	}
+	apitest.Until(t, "the API listens", func() bool { return services.Listens(address) })
+	c.admin = apitest.Login(t, "http://"+address, "admin", "pw")
+	for i := range hosts {
+		c.addHost(fmt.Sprint("host", i+1))
+	}
+	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 512, "disk": 1`)
+	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 2048, "disk": 20`)
+	c.admin.NewFlavor("huge", `"vcpus": 4, "ram": 32768, "disk": 20`)
+	c.image = c.admin.NewImage("raw", []byte("any bytes will do"))
+	return c
+}
+
+func (c *cloud) background(name string, run func(context.Context) error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := run(ctx); ctx.Err() == nil {
+			assert.NoError(c.t, err, name)
+		}
+	})
+	c.stops[name] = func() { cancel(); running.Wait() }
+	c.t.Cleanup(c.stops[name])
+}
+
+func (c *cloud) startRole(role serve.Role) {
+	cfg := c.cfg
+	c.background(string(role), func(ctx context.Context) error { return role.Run(ctx, cfg, c.backends, c.log) })
+}
+
+func (c *cloud) addHost(name string, settings ...string) {
+	h := &host{cfg: c.cfg}
+	require.NoError(c.t, h.cfg.Override(append([]string{"compute.host=" + name, "compute.state_path=" + filepath.Join(c.dir, name)}, settings...)...))
+	driver, err := sim.New(h.cfg.Compute.StatePath)
+	require.NoError(c.t, err)
+	h.driver = virt.Driver{Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h}}
+	c.hosts[name] = h
+	c.startAgent(name)
+	apitest.Until(c.t, name+" registers", func() bool { return c.admin.Get("/ferry/v1/hosts/"+name).Status == http.StatusOK })
+}
+
+func (c *cloud) startAgent(name string) {
+	cfg, driver := c.hosts[name].cfg, c.hosts[name].driver
+	c.background(name, func(ctx context.Context) error { return c.runAgent(ctx, cfg, driver) })
+}
+
+func (c *cloud) runAgent(ctx context.Context, cfg config.Config, driver virt.Driver) error {
+	node, err := rpc.NewNode(ctx, c.backends.Transport, cfg.Bus.ResponseTimeout.Duration, c.log)
+	if err != nil {
+		return err
+	}
+	return compute.Run(ctx, cfg, driver, node, c.log.With("host", cfg.Compute.Host))
+}
+
+func (c *cloud) setService(host, change string) {
+	id := c.admin.Get("os-services?host=" + host).Text("services/0/id")
+	c.admin.Do(http.MethodPut, "os-services/"+id, change).Want(http.StatusOK)
+}
+
+// usedRAM lists what the ledger charges each host, in MiB.
+func (c *cloud) usedRAM() string {
+	return strings.Join(c.admin.Get("os-hypervisors/detail").Each("hypervisors", "memory_mb_used"), " ")
+}
+
+// files lists the disk files on a host.
+func (c *cloud) files(host string) (names []string) {
+	paths, err := filepath.Glob(filepath.Join(c.dir, host, "instances", "*", "*"))
+	require.NoError(c.t, err)
+	for _, path := range paths {
+		if name := filepath.Base(path); name != "console.log" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// isOnlyOn holds the one state that every operation must end in: one guest, on one overlay, and nothing elsewhere.
+func (c *cloud) isOnlyOn(s apitest.Server, home string, running bool) {
+	c.t.Helper()
+	if home != "" {
+		require.Equal(c.t, home, s.As(c.admin).Host())
+	}
+	for name, h := range c.hosts {
+		guest, err := h.driver.Hypervisor.Inspect(c.t.Context(), s.ID)
+		require.NoError(c.t, err)
+		dirs, err := os.ReadDir(filepath.Join(c.dir, name, "instances"))
+		require.NoError(c.t, err)
+		used := c.admin.Get("/ferry/v1/hosts/" + name).Text("host/ram_mib/used")
+		if name != home {
+			require.Empty(c.t, guest.ID, "a domain is left on %s", name)
+			require.Empty(c.t, dirs, "a directory is left on %s", name)
+			require.Equal(c.t, "0", used, "%s is still charged", name)
+			continue
+		}
+		require.Equal(c.t, running, guest.Running)
+		require.Equal(c.t, []string{"root.qcow2"}, c.files(name))
+		require.Equal(c.t, s.Show().Text("flavor/ram"), used)
+	}
+}
+
+// fail makes a driver's method fail that many times.
+func (h *host) fail(method string, times int64) {
+	var calls atomic.Int64
+	h.hooks.Store(method, func() error {
+		if calls.Add(1) <= times {
+			return fmt.Errorf("%s broke at 10.1.2.3", method)
+		}
+		return nil
+	})
+}
+
+// hold makes the next call of a driver's method wait for release.
+func (c *cloud) hold(host, method string) (reached <-chan struct{}, release func()) {
+	arrived, released := make(chan struct{}), make(chan struct{})
+	release = sync.OnceFunc(func() { close(released) })
+	h := c.hosts[host]
+	h.hooks.Store(method, func() error {
+		if _, first := h.hooks.LoadAndDelete(method); first {
+			close(arrived)
+			select {
+			case <-released:
+			case <-c.t.Context().Done():
+			}
+		}
+		return nil
+	})
+	return arrived, release
+}
+
+func (h *host) before(method string, call func() error) error {
+	if hook, ok := h.hooks.Load(method); ok {
+		if err := hook.(func() error)(); err != nil {
+			return err
+		}
+	}
+	return call()
+}
+
+type hookedHypervisor struct {
+	virt.Hypervisor
+	*host
+}
+
+func (h hookedHypervisor) Define(ctx context.Context, d virt.Definition) error {
+	return h.before("Define", func() error { return h.Hypervisor.Define(ctx, d) })
+}
+
+func (h hookedHypervisor) Undefine(ctx context.Context, id string) error {
+	return h.before("Undefine", func() error { return h.Hypervisor.Undefine(ctx, id) })
+}
+
+func (h hookedHypervisor) Start(ctx context.Context, id string) error {
+	return h.before("Start", func() error { return h.Hypervisor.Start(ctx, id) })
+}
+
+func (h hookedHypervisor) PressPowerButton(ctx context.Context, id string) error {
+	return h.before("PressPowerButton", func() error { return h.Hypervisor.PressPowerButton(ctx, id) })
+}
+
+func (h hookedHypervisor) Freeze(ctx context.Context, id string, layers map[string]string) error {
+	return h.before("Freeze", func() error { return h.Hypervisor.Freeze(ctx, id, layers) })
+}
+
+func (h hookedHypervisor) Fold(ctx context.Context, id, top, into string) error {
+	return h.before("Fold", func() error { return h.Hypervisor.Fold(ctx, id, top, into) })
+}
+
+type hookedDisks struct {
+	virt.DiskTool
+	*host
+}
+
+func (d hookedDisks) Rebase(ctx context.Context, path string, backing virt.File) error {
+	return d.before("Rebase", func() error { return d.DiskTool.Rebase(ctx, path, backing) })
+}
+
+func (d hookedDisks) Commit(ctx context.Context, top, into string) error {
+	return d.before("Commit", func() error { return d.DiskTool.Commit(ctx, top, into) })
+}
