@@ -29,26 +29,26 @@ func (c *Config) Validate() error {
 		positive("scheduler.ram_allocation_ratio", float64(c.Scheduler.RAMAllocationRatio)),
 		positive("scheduler.cpu_allocation_ratio", float64(c.Scheduler.CPUAllocationRatio)),
 		positive("scheduler.disk_allocation_ratio", float64(c.Scheduler.DiskAllocationRatio)),
-		require(math.Abs(float64(c.Scheduler.RAMWeightMultiplier)) < math.Inf(1),
+		must(math.Abs(float64(c.Scheduler.RAMWeightMultiplier)) < math.Inf(1),
 			"scheduler.ram_weight_multiplier must be a finite number"),
 		positive("scheduler.max_attempts", float64(c.Scheduler.MaxAttempts)),
-		require(c.Scheduler.DefaultZone != "" && !strings.Contains(c.Scheduler.DefaultZone, ":"),
+		must(c.Scheduler.DefaultZone != "" && !strings.Contains(c.Scheduler.DefaultZone, ":"),
 			"scheduler.default_availability_zone must be a name with no colon"),
-		require(hostName.MatchString(c.Compute.Host),
+		must(hostName.MatchString(c.Compute.Host),
 			"compute.host must be at most 200 letters, digits, dots, dashes and underscores"),
 		oneOf("compute.driver", c.Compute.Driver, DriverLibvirt, DriverSim),
-		require(c.Compute.StatePath != "", "compute.state_path must not be empty"),
+		must(c.Compute.StatePath != "", "compute.state_path must not be empty"),
 		positive("compute.report_interval", c.Compute.ReportInterval.Seconds()),
-		require(min(c.Compute.VCPUs, c.Compute.MemoryMB, c.Compute.DiskGB) >= 0,
+		must(min(c.Compute.VCPUs, c.Compute.MemoryMB, c.Compute.DiskGB) >= 0,
 			"compute.vcpus, compute.memory_mb and compute.disk_gb must not be negative"),
 		oneOf("libvirt.virt_type", c.Libvirt.VirtType, "auto", "kvm", "qemu"),
 		address("transfer.listen", c.Transfer.Listen),
-		require(c.Transfer.Bandwidth >= 0, "transfer.bandwidth must not be negative"),
+		must(c.Transfer.Bandwidth >= 0, "transfer.bandwidth must not be negative"),
 		positive("transfer.stall_timeout", c.Transfer.StallTimeout.Seconds()),
 	)
 }
 
-func require(holds bool, problem string) error {
+func must(holds bool, problem string) error {
 	if holds {
 		return nil
 	}
@@ -56,21 +56,21 @@ func require(holds bool, problem string) error {
 }
 
 func oneOf(key, value string, choices ...string) error {
-	return require(slices.Contains(choices, value),
+	return must(slices.Contains(choices, value),
 		fmt.Sprintf("%s is %q, but must be one of: %s", key, value, strings.Join(choices, ", ")))
 }
 
 func positive(key string, value float64) error {
-	return require(value > 0 && !math.IsInf(value, 1), fmt.Sprintf("%s is %v, but must be a number above 0", key, value))
+	return must(value > 0 && !math.IsInf(value, 1), fmt.Sprintf("%s is %v, but must be a number above 0", key, value))
 }
 
 func address(key, value string) error {
 	_, _, err := net.SplitHostPort(value)
-	return require(err == nil, fmt.Sprintf("%s is %q, but must be HOST:PORT", key, value))
+	return must(err == nil, fmt.Sprintf("%s is %q, but must be HOST:PORT", key, value))
 }
 
 func webURL(key, value string) error {
 	u, err := url.Parse(value)
 	valid := err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != ""
-	return require(value == "" || valid, key+" must start with http:// or https://")
+	return must(value == "" || valid, key+" must start with http:// or https://")
 }
