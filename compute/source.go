@@ -119,12 +119,12 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 	if err != nil {
 		return departed, err
 	}
+	stopped := began
 	if running {
-		if err := j.stopForMove(ctx, &c); err != nil {
+		if stopped, err = j.stopForMove(ctx, &c); err != nil {
 			return departed, err
 		}
 	}
-	stopped := time.Now()
 	if args.Peer != nil {
 		s := j.newShipment(*args.Peer)
 		if departed.Layers, err = s.sendLayers(ctx, c, 0); err != nil {
@@ -136,12 +136,12 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 	return departed, nil
 }
 
-func (j *job) stopForMove(ctx context.Context, c *diskCopy) error {
-	if stopped, err := virt.ShutDown(ctx, j.Hypervisor, j.id, c.StopBy); stopped || err != nil {
-		return err
+func (j *job) stopForMove(ctx context.Context, c *diskCopy) (stopped time.Time, err error) {
+	if stopped, err = virt.ShutDown(ctx, j.Hypervisor, j.id, c.StopBy); !stopped.IsZero() || err != nil {
+		return stopped, err
 	}
 	if err := j.updateCopy(c, func(c *diskCopy) { c.Forced = true }); err != nil {
-		return err
+		return stopped, err
 	}
-	return j.Hypervisor.Kill(ctx, j.id)
+	return time.Now(), j.Hypervisor.Kill(ctx, j.id)
 }

@@ -4,6 +4,7 @@ package virt
 
 import (
 	"context"
+	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
 )
@@ -28,8 +29,8 @@ type Hypervisor interface {
 	Start(ctx context.Context, id string) error
 	// PressPowerButton asks the guest to shut down. One that is still booting does not hear it.
 	PressPowerButton(ctx context.Context, id string) error
-	// AwaitStop returns once the guest has let go of its disks.
-	AwaitStop(ctx context.Context, id string) error
+	// AwaitStop returns once the guest has let go of its disks, with the time at which it powered off.
+	AwaitStop(ctx context.Context, id string) (time.Time, error)
 	Kill(ctx context.Context, id string) error
 	// Freeze makes a running guest write to new layers, all at one instant. It maps each file
 	// that is to stop changing to the path of the layer to put over it.

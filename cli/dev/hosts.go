@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -36,6 +37,7 @@ func (c *cloud) describeHosts() string {
 
 // prepareHosts starts each host's hypervisor, and returns its agent's settings.
 func (c *cloud) prepareHosts() ([]config.Config, error) {
+	c.onStop(background(process.ReapOrphans))
 	hosts := make([]config.Config, c.hosts)
 	for i := range hosts {
 		hosts[i] = c.cfg
@@ -104,7 +106,7 @@ func stopGuests(host config.Config) error {
 	for _, guest := range guests {
 		if guest.Running {
 			all.Go(func() error {
-				if stopped, _ := virt.ShutDown(ctx, h, guest.ID, time.Now().Add(guestGrace)); stopped {
+				if stopped, _ := virt.ShutDown(ctx, h, guest.ID, time.Now().Add(guestGrace)); !stopped.IsZero() {
 					return nil
 				}
 				return h.Kill(ctx, guest.ID)

@@ -27,19 +27,35 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	cmd.SysProcAttr.Setpgid = true
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	child := &Child{cmd: cmd, done: make(chan struct{})}
-	started := make(chan error)
+	result := make(chan error)
 	go func() {
 		// The death signal follows the thread that forked, so that thread must outlast the child.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			child.err = cmd.Wait()
-			close(child.done)
+		err := child.start()
+		if result <- err; err == nil {
+			child.collect()
 		}
 	}()
-	return child, <-started
+	return child, <-result
+}
+
+func (c *Child) start() error {
+	started.Lock()
+	defer started.Unlock()
+	err := c.cmd.Start()
+	if err == nil {
+		started.pids[c.PID()] = true
+	}
+	return err
+}
+
+func (c *Child) collect() {
+	c.err = c.cmd.Wait()
+	started.Lock()
+	defer started.Unlock()
+	delete(started.pids, c.PID())
+	close(c.done)
 }
 
 // PID is the child's process id.

@@ -188,10 +188,10 @@ type layer struct {
 	Size             int64 `json:"virtual-size"`
 }
 
-// chain lists the files under one of a domain's disks, from the top down.
-func (c *cloud) chain(host string, s apitest.Server, device string) (layers []layer) {
-	top := regexp.MustCompile(device + `\s+(.+)`).FindStringSubmatch(c.virsh(host, "domblklist", s.ID))
-	require.NotNil(c.t, top, "no disk %s", device)
+// chain lists the files of a domain's root disk, from the top down.
+func (c *cloud) chain(host string, s apitest.Server) (layers []layer) {
+	top := regexp.MustCompile(`vda\s+(.+)`).FindStringSubmatch(c.virsh(host, "domblklist", s.ID))
+	require.NotNil(c.t, top, "no root disk")
 	require.NoError(c.t, json.Unmarshal([]byte(c.run("qemu-img", "info", "-U", "--backing-chain", "--output=json", top[1])), &layers))
 	return layers
 }
@@ -200,7 +200,7 @@ func (c *cloud) chain(host string, s apitest.Server, device string) (layers []la
 func (c *cloud) runsOnOneOverlay(host string, s apitest.Server) {
 	c.t.Helper()
 	assert.Equal(c.t, "running", c.virsh(host, "domstate", s.ID))
-	chain := c.chain(host, s, "vda")
+	chain := c.chain(host, s)
 	require.Len(c.t, chain, 2)
 	assert.Equal(c.t, filepath.Join(c.dir, "hosts", host, "state", "bases"), filepath.Dir(chain[1].Filename))
 	assert.Equal(c.t, strings.TrimSuffix(filepath.Base(chain[1].Filename), ".img"), strings.Fields(c.run("sha256sum", chain[1].Filename))[0],
@@ -220,7 +220,7 @@ func (c *cloud) isEmpty(host string) {
 
 // lastWriteOn is the last write that the guest announced before it left a host.
 func (c *cloud) lastWriteOn(host string, s apitest.Server) int {
-	console, err := os.ReadFile(filepath.Join(filepath.Dir(c.chain(host, s, "vda")[0].Filename), "console.log"))
+	console, err := os.ReadFile(filepath.Join(filepath.Dir(c.chain(host, s)[0].Filename), "console.log"))
 	require.NoError(c.t, err)
 	require.Contains(c.t, string(console), "DOWN", fmt.Sprintf("the guest shut down cleanly on %s", host))
 	return guest.LastWrite(string(console))

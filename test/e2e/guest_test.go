@@ -98,7 +98,7 @@ func TestAResizeInPlaceCopiesNothingAndCanBeReverted(t *testing.T) {
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 	resized := booted(s)
 	assert.Equal(t, []int{2, 2, 2048}, []int{resized.Boot, resized.CPUs, resized.DiskMiB})
-	assert.Len(t, c.chain("host1", s, "vda"), 3, "the old overlay lies untouched under a new layer")
+	assert.Len(t, c.chain("host1", s), 3, "the old overlay lies untouched under a new layer")
 	s.Does(Revert, "ACTIVE")
 	first.Boot, first.Writes = 2, resized.Writes
 	assert.Equal(t, first, booted(s))
@@ -108,7 +108,7 @@ func TestAResizeInPlaceCopiesNothingAndCanBeReverted(t *testing.T) {
 	booted(s)
 	s.Does(Confirm, "ACTIVE")
 	c.runsOnOneOverlay("host1", s)
-	assert.EqualValues(t, 2<<30, c.chain("host1", s, "vda")[0].Size)
+	assert.EqualValues(t, 2<<30, c.chain("host1", s)[0].Size)
 	assert.Equal(t, "0", c.admin.Get("/ferry/v1/moves").Text("moves/0/bytes_sent"))
 
 	// Stopping the cloud stops the guest; starting it again brings both back.
@@ -155,6 +155,6 @@ func TestAMoveThatFailsLeavesTheGuestAsItWasAndOneWithoutItsImageStillWorks(t *t
 	moved := booted(s)
 	assert.Equal(t, []int{3, 2, 2048, completed}, []int{moved.Boot, moved.CPUs, moved.DiskMiB, moved.Writes})
 	c.runsOnOneOverlay("host2", s)
-	assert.Equal(t, "raw", c.chain("host2", s, "vda")[1].Format)
+	assert.Equal(t, "raw", c.chain("host2", s)[1].Format)
 	c.isEmpty("host1")
 }

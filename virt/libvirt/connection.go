@@ -3,11 +3,13 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
 	"sync"
+	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
@@ -30,6 +32,8 @@ type hypervisor struct {
 	eventsMu sync.Mutex
 	// changed is closed, and replaced, whenever any domain starts or stops.
 	changed chan struct{}
+	// poweredOff holds when guests turned themselves off, which is before libvirt has cleaned up after them.
+	poweredOff map[string]time.Time
 }
 
 // New returns the driver. It connects on first use, and again whenever libvirtd has restarted.
@@ -39,7 +43,7 @@ func New(cfg config.Libvirt) (virt.Driver, error) {
 		return virt.Driver{}, fmt.Errorf("libvirt.connection_uri: %w", err)
 	}
 	return virt.Driver{
-		Hypervisor: &hypervisor{uri: uri, virtType: cfg.VirtType, changed: make(chan struct{})},
+		Hypervisor: &hypervisor{uri: uri, virtType: cfg.VirtType, changed: make(chan struct{}), poweredOff: map[string]time.Time{}},
 		Disks:      qemuimg.Tool{},
 	}, nil
 }
@@ -59,15 +63,31 @@ func (h *hypervisor) connect() (*lv.Libvirt, error) {
 		return nil, unreachable(errors.Join(err, conn.Disconnect()))
 	}
 	go func() {
-		for range events {
-			h.eventsMu.Lock()
-			close(h.changed)
-			h.changed = make(chan struct{})
-			h.eventsMu.Unlock()
+		for event := range events {
+			h.note(event)
 		}
 	}()
 	h.conn = conn
 	return conn, nil
+}
+
+func (h *hypervisor) note(event lv.DomainEventLifecycleMsg) {
+	h.eventsMu.Lock()
+	defer h.eventsMu.Unlock()
+	switch id := uuid.UUID(event.Dom.UUID).String(); lv.DomainEventType(event.Event) {
+	case lv.DomainEventShutdown:
+		h.poweredOff[id] = cmp.Or(h.poweredOff[id], time.Now())
+	case lv.DomainEventStarted, lv.DomainEventUndefined:
+		delete(h.poweredOff, id)
+	}
+	close(h.changed)
+	h.changed = make(chan struct{})
+}
+
+func (h *hypervisor) poweredOffAt(id string) time.Time {
+	h.eventsMu.Lock()
+	defer h.eventsMu.Unlock()
+	return cmp.Or(h.poweredOff[id], time.Now())
 }
 
 func (h *hypervisor) nextChange() <-chan struct{} {

@@ -149,7 +149,7 @@ func (h *hypervisor) unlessAlready(ctx context.Context, id string, on bool, chan
 	})
 }
 
-func (h *hypervisor) AwaitStop(ctx context.Context, id string) error {
+func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error) {
 	for {
 		changed := h.nextChange()
 		var active int32
@@ -157,14 +157,17 @@ func (h *hypervisor) AwaitStop(ctx context.Context, id string) error {
 			active, err = conn.DomainIsActive(domain)
 			return err
 		})
-		if err != nil || active == 0 {
-			return ignoreMissing(err)
+		if err := ignoreMissing(err); err != nil {
+			return time.Time{}, err
+		}
+		if active == 0 {
+			return h.poweredOffAt(id), nil
 		}
 		select {
 		case <-changed:
 		case <-time.After(missedEventPoll):
 		case <-ctx.Done():
-			return ctx.Err()
+			return time.Time{}, ctx.Err()
 		}
 	}
 }

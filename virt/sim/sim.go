@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
@@ -136,13 +137,16 @@ func (h *hypervisor) PressPowerButton(_ context.Context, id string) error {
 	})
 }
 
-func (h *hypervisor) AwaitStop(ctx context.Context, id string) error {
+func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error) {
 	guest, err := h.Inspect(ctx, id)
 	if err == nil && guest.Running { // only Ferry ever stops a simulated guest
 		<-ctx.Done()
-		return ctx.Err()
+		err = ctx.Err()
 	}
-	return err
+	if err != nil {
+		return time.Time{}, err
+	}
+	return time.Now(), nil
 }
 
 func (h *hypervisor) Kill(_ context.Context, id string) error {

@@ -1,0 +1,53 @@
+package process
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// started holds the children that Start has made, whose exits are their own callers' to collect.
+var started = struct {
+	sync.Mutex
+	pids map[int]bool
+}{pids: map[int]bool{}}
+
+// ReapOrphans stands in for init towards this process's descendants, until ctx ends. QEMU detaches from
+// libvirtd, which then counts it as running until it is reaped; some containers' init takes seconds, or never does.
+func ReapOrphans(ctx context.Context) {
+	if lists, _ := filepath.Glob("/proc/self/task/*/children"); len(lists) == 0 {
+		return // this kernel cannot list them, so they are left to init
+	}
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, unix.SIGCHLD)
+	defer signal.Stop(exits)
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	for {
+		select {
+		case <-exits:
+			reap()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func reap() {
+	started.Lock()
+	defer started.Unlock()
+	lists, _ := filepath.Glob("/proc/self/task/*/children")
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		for field := range strings.FieldsSeq(string(text)) {
+			if pid, err := strconv.Atoi(field); err == nil && !started.pids[pid] {
+				_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil)
+			}
+		}
+	}
+}
