@@ -6,7 +6,7 @@ DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
 	python3-openstackclient gcc libc6-dev
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test bench soak compat lint clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ferry ./cmd/ferry
@@ -19,6 +19,15 @@ demo:
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
 	CGO_ENABLED=1 go test -race -count=1 -timeout 30m ./...
+
+# Each long run is a package of tests under its own build tag, with the Debian packages that it needs
+# in its file "packages". ONLY=NAME picks one folder.
+bench: SUITES = bench/$(or $(ONLY),*)
+soak: SUITES = test/soak/$(or $(ONLY),*)
+compat: SUITES = test/compat
+bench soak compat: build
+	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(SUITES)/packages),$(file <$(list))))
+	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))
 
 lint: $(GOLANGCI_LINT)
 	go vet ./...

@@ -50,3 +50,16 @@ func (c *Client) CancelMove(ctx context.Context, moveID string) error {
 	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("moves", moveID, "cancel")})
 	return err
 }
+
+// StartMove is Resize or Migrate with Ferry's own options.
+func (c *Client) StartMove(ctx context.Context, serverID string, options MoveOptions) (Request, error) {
+	_, id, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "moves"), body: options})
+	return Request{ID: id, ServerID: serverID}, err
+}
+
+// PlanMove says what StartMove would do, or gives its refusal, and changes nothing.
+func (c *Client) PlanMove(ctx context.Context, serverID string, options MoveOptions) (MovePlan, error) {
+	path := pathOf("servers", serverID, "moves", "dry-run")
+	reply, _, err := do[map[string]MovePlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: path, body: options})
+	return reply["plan"], err
+}

@@ -62,6 +62,27 @@ type Move struct {
 	Operations []Operation `json:"operations,omitempty"`
 }
 
+// MoveOptions describe a move to start or to plan.
+type MoveOptions struct {
+	// FlavorID makes it a resize. Without it, it is a migration, which is for administrators.
+	FlavorID string `json:"flavor_id,omitempty"`
+	// Host names the destination, which is for administrators too.
+	Host string `json:"host,omitempty"`
+	// NoForce undoes the move rather than cut the power of a guest that does not shut down in time.
+	NoForce bool `json:"no_force,omitempty"`
+}
+
+// MovePlan is what a move would do if it began now.
+type MovePlan struct {
+	Source      string `json:"source,omitempty"`
+	Destination string `json:"destination,omitempty"`
+	SameHost    bool   `json:"same_host"`
+	// Bytes is what the source has to send, before zeros are left out and before the guest writes more.
+	Bytes int64 `json:"bytes"`
+	// OffSeconds leaves out the guest's own shutdown and boot.
+	OffSeconds float64 `json:"off_seconds"`
+}
+
 // Host is a hypervisor.
 type Host struct {
 	Name           string `json:"name"`

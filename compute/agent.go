@@ -3,6 +3,7 @@
 package compute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gofrs/flock"
 
@@ -39,6 +41,8 @@ type agent struct {
 	receiver  *transfer.Server
 	// address is where other agents reach the receiver.
 	address string
+	// lastStart is how long the latest start of a guest took.
+	lastStart atomic.Int64
 
 	// alive ends when the agent stops; workers are what it then waits for.
 	alive   context.Context
@@ -74,25 +78,32 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.HandleAction(node, wire.RunTask, a.takeTask)
 	rpc.Handle(node, wire.ConsoleLog, a.consoleLog)
 	rpc.Handle(node, wire.InspectGuest, a.inspectGuest)
+	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
+	rpc.Handle(node, wire.FindFiles, a.findFiles)
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err
 	}
 	log.Info("the agent is ready", "transfer", a.address)
+	a.workers.Go(func() { a.keepEvicting(ctx) })
 	a.keepReporting(ctx)
 	return nil
 }
 
-// lockState returns the state directory's real path, which is how libvirt and QEMU will name its files.
+// realDir makes a directory and returns its real path, which is how libvirt and QEMU will name its files.
+func realDir(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		err = os.MkdirAll(path, 0o711)
+	}
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
 func lockState(path string) (resolved string, unlock func(), err error) {
-	unlock = func() {}
-	if resolved, err = filepath.Abs(path); err != nil {
-		return "", unlock, err
-	}
-	if err := os.MkdirAll(resolved, 0o711); err != nil {
-		return "", unlock, err
-	}
-	if resolved, err = filepath.EvalSymlinks(resolved); err != nil {
-		return "", unlock, err
+	if resolved, err = realDir(path); err != nil {
+		return "", func() {}, err
 	}
 	lock := flock.New(filepath.Join(resolved, "lock"))
 	held, err := lock.TryLock()
@@ -108,14 +119,16 @@ func (a *agent) open(ctx context.Context, statePath string) (_ net.Listener, err
 		return nil, fmt.Errorf("compute.boot_id_file: %w", err)
 	}
 	a.bootID = strings.TrimSpace(string(bootID))
-	a.instances = filepath.Join(statePath, "instances")
+	if a.instances, err = realDir(cmp.Or(a.cfg.Compute.InstancesPath, filepath.Join(statePath, "instances"))); err != nil {
+		return nil, err
+	}
 	stall := a.cfg.Transfer.StallTimeout.Duration
 	a.sender = transfer.NewSender(int64(a.cfg.Transfer.Bandwidth), stall)
 	var basesErr, journalErr, receiverErr error
 	a.bases, basesErr = bases.Open(filepath.Join(statePath, "bases"))
 	a.journal, journalErr = openJournal(filepath.Join(statePath, "journal"))
 	a.receiver, receiverErr = transfer.NewServer(filepath.Join(statePath, "transfer.pem"), stall, a.log)
-	if err := errors.Join(basesErr, journalErr, receiverErr, os.MkdirAll(a.instances, 0o711)); err != nil {
+	if err := errors.Join(basesErr, journalErr, receiverErr); err != nil {
 		return nil, err
 	}
 	records, err := a.journal.readAll()

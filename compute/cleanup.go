@@ -14,7 +14,7 @@ import (
 )
 
 // discard deletes a copy, but for the layers that another copy stands on.
-func (j *job) discard(ctx context.Context, ref wire.CopyRef) error {
+func (j *job) discard(ctx context.Context, ref wire.Disposal) error {
 	c, known := j.findCopy(ref.Copy)
 	if !known {
 		return nil
@@ -33,7 +33,14 @@ func (j *job) discard(ctx context.Context, ref wire.CopyRef) error {
 			}
 		}
 	}
-	return j.forget(c, j.sharing(c))
+	return j.forget(c, func() error {
+		if others := j.sharing(c); len(others) > 0 && !c.Borrowed {
+			return j.sweep(others...)
+		} else if c.Borrowed || ref.Shared { // the host that keeps the directory sweeps it
+			return nil
+		}
+		return os.RemoveAll(j.dir(c).Path)
+	})
 }
 
 // sharing lists the other copies in the directory of c.
@@ -41,16 +48,10 @@ func (s *server) sharing(c diskCopy) []diskCopy {
 	return slices.DeleteFunc(slices.Clone(s.copies()), func(other diskCopy) bool { return other.ID == c.ID || other.Dir != c.Dir })
 }
 
-// forget deletes the files of c that none of spared needs, and then its record.
-func (s *server) forget(c diskCopy, spared []diskCopy) error {
+// forget deletes the files of c, and then its record.
+func (s *server) forget(c diskCopy, deleteFiles func() error) error {
 	s.receiver.Revoke(c.Ticket)
-	err := transfer.RemovePartial(s.incomingBase(c))
-	if len(spared) == 0 {
-		err = errors.Join(err, os.RemoveAll(s.dir(c).Path))
-	} else {
-		err = errors.Join(err, s.sweep(spared...))
-	}
-	if err != nil {
+	if err := errors.Join(transfer.RemovePartial(s.incomingBase(c)), deleteFiles()); err != nil {
 		return err
 	}
 	return s.update(func(r *record) {
@@ -71,17 +72,26 @@ func (s *server) sweep(copies ...diskCopy) error {
 	return s.dir(copies[0]).Sweep(keep)
 }
 
-// merge folds each disk into its overlay. Until a merge has ended only the whole chain is valid, so
-// the guest moves to the overlay afterwards, and the layers go last.
 func (j *job) merge(ctx context.Context, ref wire.CopyRef) error {
-	c, running, err := j.load(ctx, ref.Copy)
+	if c, _ := j.findCopy(ref.Copy); c.Borrowed {
+		if err := j.updateCopy(&c, func(c *diskCopy) { c.Borrowed = false }); err != nil {
+			return err
+		}
+	}
+	return j.fold(ctx, ref.Copy)
+}
+
+// fold merges each disk into its overlay. Until a merge has ended only the whole chain is valid, so
+// the guest moves to the overlay afterwards, and the layers go last.
+func (j *job) fold(ctx context.Context, copyID string) error {
+	c, running, err := j.load(ctx, copyID)
 	if err != nil {
 		return err
 	}
-	if others := j.sharing(c); len(others) > 0 {
-		return fmt.Errorf("copy %s still needs the overlay as it is", others[0].ID)
+	if c.Borrowed || len(j.sharing(c)) > 0 {
+		return errors.New("another copy still needs the overlay as it is")
 	}
-	if _, err := j.chains(c); err != nil {
+	if err := j.link(ctx, c); err != nil {
 		return err
 	}
 	dir, merged := j.dir(c), c
@@ -104,7 +114,7 @@ func (j *job) merge(ctx context.Context, ref wire.CopyRef) error {
 			return err
 		}
 	}
-	if c, _, err = j.load(ctx, ref.Copy); err != nil {
+	if c, _, err = j.load(ctx, copyID); err != nil {
 		return err
 	}
 	return j.sweep(c)
@@ -127,7 +137,7 @@ func (j *job) destroy(ctx context.Context, _ wire.None) error {
 		}
 	}
 	for _, c := range j.copies() {
-		if err := j.forget(c, nil); err != nil {
+		if err := j.forget(c, func() error { return os.RemoveAll(j.dir(c).Path) }); err != nil {
 			return err
 		}
 	}

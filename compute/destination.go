@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 
 	"github.com/dustin/go-humanize"
 
@@ -34,7 +36,6 @@ func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepa
 	return j.prepareToReceive(ctx, c, args)
 }
 
-// prepareInPlace lays empty layers of the new sizes over the old copy, which therefore stays whole.
 func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) error {
 	old, _, err := j.load(ctx, overID)
 	if err != nil {
@@ -44,12 +45,17 @@ func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) err
 	if c, err = j.addCopy(c); err != nil || c.Tops != nil {
 		return err
 	}
+	return j.stack(ctx, c, old.Tops)
+}
+
+// stack lays empty layers of the new sizes over the old copy's, which therefore stay whole.
+func (j *job) stack(ctx context.Context, c diskCopy, oldTops map[string]string) (err error) {
 	dir := j.dir(c)
-	if err := requireSpace(dir.Path, 0); err != nil {
+	if err := j.requireSpace(ctx, dir.Path, 0); err != nil {
 		return err
 	}
 	tops := map[string]string{}
-	for disk, below := range old.Tops {
+	for disk, below := range oldTops {
 		if tops[disk], err = dir.NextName(disk); err != nil {
 			return err
 		}
@@ -60,43 +66,55 @@ func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) err
 	return j.createDisks(ctx, c, tops)
 }
 
+// sharesDirWith looks for the nonce that the source has just written.
+func (a *agent) sharesDirWith(source wire.CopyReport) bool {
+	nonce, err := os.ReadFile(filepath.Join(a.instances, source.Dir, layers.NonceName))
+	return err == nil && source.Nonce != "" && string(nonce) == source.Nonce
+}
+
 func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.Preparation) (wire.Prepared, error) {
-	var prepared wire.Prepared
-	c.Ticket = rand.Text()
+	if c.Ticket, c.Borrowed = rand.Text(), j.sharesDirWith(args.Source); c.Borrowed {
+		c.Dir = args.Source.Dir
+	}
 	c, err := j.addCopy(c)
 	if err != nil {
-		return prepared, err
+		return wire.Prepared{}, err
 	}
-	need := args.Source.Bytes
+	prepared := wire.Prepared{Shared: c.Borrowed, Peer: &wire.Peer{Address: j.address, Fingerprint: j.receiver.Fingerprint, Ticket: c.Ticket}}
 	if err := j.fetchBase(ctx, args.NewCopy); ctx.Err() != nil || fault.Is(err, fault.Refused) {
 		return prepared, err
 	} else if err != nil {
 		j.log.InfoContext(ctx, "the base image will come from the source", "server", j.id, "reason", err)
 		prepared.NeedsBase = true
-		need += c.Machine.Base.Size
+		args.Source.Bytes += c.Machine.Base.Size
 	}
-	if err := requireSpace(j.instances, need); err != nil {
-		return prepared, err
-	}
-	if c.Tops == nil {
-		arriving := map[string]string{}
-		for disk := range args.Source.Sizes {
-			arriving[disk] = layers.Name(disk, 0)
-		}
-		if err := j.createDisks(ctx, c, arriving); err != nil {
-			return prepared, err
-		}
+	switch {
+	case c.Tops != nil:
+	case c.Borrowed:
+		err = j.stack(ctx, c, args.Source.Tops)
+	default:
+		err = j.makeRoom(ctx, c, args.Source)
 	}
 	j.admit(c)
-	prepared.Peer = &wire.Peer{Address: j.address, Fingerprint: j.receiver.Fingerprint, Ticket: c.Ticket}
-	return prepared, nil
+	return prepared, err
+}
+
+func (j *job) makeRoom(ctx context.Context, c diskCopy, source wire.CopyReport) error {
+	if err := j.requireSpace(ctx, j.instances, source.Bytes); err != nil {
+		return err
+	}
+	arriving := map[string]string{}
+	for disk := range source.Sizes {
+		arriving[disk] = layers.Name(disk, 0)
+	}
+	return j.createDisks(ctx, c, arriving)
 }
 
 // discardAbandoned deletes what is left of attempts that were given up while this host was silent.
 func (j *job) discardAbandoned(ctx context.Context, current string) error {
 	for _, c := range j.copies() {
 		if c.Ticket != "" && c.ID != current {
-			if err := j.discard(ctx, wire.CopyRef{Copy: c.ID}); err != nil {
+			if err := j.discard(ctx, wire.Disposal{CopyRef: wire.CopyRef{Copy: c.ID}}); err != nil {
 				return err
 			}
 		}

@@ -28,7 +28,7 @@ func (j *job) fetchBase(ctx context.Context, args wire.NewCopy) error {
 		if args.Download == nil {
 			return errImageGone
 		}
-		if err := requireSpace(filepath.Dir(into.Name()), base.Size); err != nil {
+		if err := j.requireSpace(ctx, filepath.Dir(into.Name()), base.Size); err != nil {
 			return err
 		}
 		j.total.Store(base.Size)

@@ -36,7 +36,7 @@ func (in inbox) Expect(name string, size int64) (string, error) {
 	}
 	disk, n, isLayer := layers.Parse(name)
 	switch {
-	case !isLayer || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
+	case !isLayer || c.Borrowed || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
 		return "", fmt.Errorf("a file %q of %d bytes was not expected", name, size)
 	case n < c.Merged[disk]: // merging it again would put old data over new
 		return "", nil

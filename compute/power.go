@@ -43,7 +43,7 @@ func (s *server) activate(ctx context.Context, copyID string, start bool) error 
 	case c.Sealed:
 		return fault.New(fault.Conflict, "this copy of the server is sealed, because another may be running")
 	}
-	if _, err := s.chains(c); err != nil {
+	if err := s.link(ctx, c); err != nil {
 		return err
 	}
 	if guest.Copy != copyID {
@@ -63,7 +63,11 @@ func (s *server) start(ctx context.Context, c diskCopy) error {
 	if err := s.updateCopy(&c, func(c *diskCopy) { c.MayHaveRun, c.BootID = true, s.bootID }); err != nil {
 		return err
 	}
+	began := time.Now()
 	err := s.Hypervisor.Start(ctx, s.id)
+	if err == nil {
+		s.lastStart.Store(int64(time.Since(began)))
+	}
 	if err != nil && !fault.Is(err, fault.Unavailable) && !ranBefore {
 		if journalErr := s.updateCopy(&c, func(c *diskCopy) { c.MayHaveRun = false }); journalErr != nil {
 			return journalErr
@@ -101,7 +105,7 @@ func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
 		}
 	}
 	// This is the second chance for layers that could not be merged while the guest ran.
-	if err := j.merge(ctx, args.CopyRef); err != nil {
+	if err := j.fold(ctx, args.Copy); err != nil {
 		j.log.WarnContext(ctx, "the disk keeps its layers", "server", j.id, "error", err)
 	}
 	return nil

@@ -1,12 +1,15 @@
 package compute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -40,4 +43,32 @@ func (a *agent) consoleLog(_ context.Context, query wire.GuestQuery) (wire.Conso
 	}
 	tail, err := io.ReadAll(io.NewSectionReader(file, max(info.Size()-maxConsoleBytes, 0), maxConsoleBytes))
 	return wire.Console{Output: strings.ToValidUTF8(string(tail), "\uFFFD")}, err
+}
+
+// usualStart stands in until the agent has timed a start.
+const usualStart = 500 * time.Millisecond
+
+func (a *agent) measureCopy(_ context.Context, query wire.CopyQuery) (measure wire.CopyMeasure, err error) {
+	s := a.server(query.ServerID)
+	c, known := s.findCopy(query.Copy)
+	if !known {
+		return measure, fault.New(fault.Conflict, "the server is not on its host")
+	}
+	chains, err := s.chains(c)
+	if err != nil {
+		return measure, err
+	}
+	measure = wire.CopyMeasure{Dir: c.Dir, Rate: a.sender.Rate(), Start: cmp.Or(time.Duration(a.lastStart.Load()), usualStart)}
+	measure.Bytes, err = s.dir(c).Allocated(allLayers(chains)...)
+	if measure.BytesOff = measure.Bytes; a.cfg.Transfer.Precopy {
+		measure.BytesOff = min(measure.Bytes, smallRest)
+	}
+	return measure, err
+}
+
+// findFiles only looks, so it is a guess: a move itself goes by a nonce and by the base's digest.
+func (a *agent) findFiles(_ context.Context, query wire.FileQuery) (wire.FilesFound, error) {
+	_, dirErr := os.Stat(filepath.Join(a.instances, query.Dir))
+	_, baseErr := os.Stat(a.bases.File(query.Base).Path)
+	return wire.FilesFound{Dir: dirErr == nil, Base: baseErr == nil}, nil
 }

@@ -2,10 +2,10 @@ package compute
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/ferry/ferry/virt"
@@ -52,13 +52,17 @@ func (s *server) updateCopy(c *diskCopy, change func(*diskCopy)) error {
 // addCopy journals a copy before any of its files exist, so that none can be left unaccounted for.
 // If the copy is known already, it returns it as it stands.
 func (s *server) addCopy(c diskCopy) (diskCopy, error) {
-	if !filepath.IsLocal(c.ID) || filepath.Base(c.ID) != c.ID {
-		return c, fmt.Errorf("%q cannot name a copy", c.ID)
+	if !isFileName(c.ID) || !isFileName(c.Dir) {
+		return c, fmt.Errorf("%q in %q cannot name a copy", c.ID, c.Dir)
 	}
 	if known, ok := s.findCopy(c.ID); ok {
 		return known, nil
 	}
 	return c, s.update(func(r *record) { r.Copies = append(r.Copies, c) })
+}
+
+func isFileName(name string) bool {
+	return filepath.IsLocal(name) && filepath.Base(name) == name && name != "."
 }
 
 func (s *server) copies() []diskCopy {
@@ -132,9 +136,9 @@ func (c diskCopy) sizes() map[string]int64 {
 	return sizes
 }
 
-// chains names the layers of each disk of c, from the overlay up.
-func (s *server) chains(c diskCopy) (map[string][]string, error) {
-	chains := map[string][]string{}
+// chains gives the layers of each disk of c.
+func (s *server) chains(c diskCopy) (map[string]layers.Chain, error) {
+	chains := map[string]layers.Chain{}
 	for disk, top := range c.Tops {
 		chain, err := s.dir(c).Chain(top)
 		if err != nil {
@@ -145,6 +149,18 @@ func (s *server) chains(c diskCopy) (map[string][]string, error) {
 	return chains, nil
 }
 
-func allLayers(chains map[string][]string) []string {
-	return slices.Concat(slices.Collect(maps.Values(chains))...)
+// link makes the disks of c safe to open here. On a shared directory they may have been another host's last.
+func (s *server) link(ctx context.Context, c diskCopy) error {
+	chains, err := s.chains(c)
+	for _, chain := range chains {
+		err = errors.Join(err, s.dir(c).Link(ctx, chain))
+	}
+	return err
+}
+
+func allLayers(chains map[string]layers.Chain) (names []string) {
+	for _, chain := range chains {
+		names = append(names, chain.Names...)
+	}
+	return names
 }

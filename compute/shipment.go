@@ -36,10 +36,10 @@ func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[
 	}
 	var parcels []parcel
 	for disk, chain := range chains {
-		for n := s.delivered[disk]; n < len(chain)-spared; n++ {
-			parcels = append(parcels, parcel{layers.Name(disk, n), s.dir(c).Join(chain[n])})
+		for n := s.delivered[disk]; n < len(chain.Names)-spared; n++ {
+			parcels = append(parcels, parcel{layers.Name(disk, n), s.dir(c).Join(chain.Names[n])})
 		}
-		s.delivered[disk] = len(chain) - spared
+		s.delivered[disk] = len(chain.Names) - spared
 	}
 	return s.delivered, s.send(ctx, parcels)
 }

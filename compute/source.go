@@ -2,12 +2,16 @@ package compute
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
 )
 
 // Pre-copy stops when the rest is small, or did not shrink enough in the last round, or after so many rounds.
@@ -18,7 +22,7 @@ const (
 )
 
 // checkCopy finds, while the guest still runs, whatever would keep its copy from booting.
-func (j *job) checkCopy(ctx context.Context, ref wire.CopyRef) (wire.CopyReport, error) {
+func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyReport, error) {
 	report := wire.CopyReport{Sizes: map[string]int64{}}
 	guest, err := j.guest(ctx)
 	if err != nil {
@@ -43,11 +47,15 @@ func (j *job) checkCopy(ctx context.Context, ref wire.CopyRef) (wire.CopyReport,
 		}
 		report.Sizes[disk] = header.Size
 		// The tables of a file in use cannot be checked; QEMU marks its header if it meets damage.
-		if !slices.Contains(guest.Files, dir.Join(top)) || !guest.Running {
+		if chains[disk].Linked() && (!slices.Contains(guest.Files, dir.Join(top)) || !guest.Running) {
 			if err := j.Disks.Check(ctx, dir.Join(top)); err != nil {
 				return report, err
 			}
 		}
+	}
+	// Without its nonce the directory is taken for one that is not shared, which costs only a copy.
+	if nonce := rand.Text(); ref.Leaving && os.WriteFile(dir.Join(layers.NonceName), []byte(nonce), 0o644) == nil {
+		report.Dir, report.Tops, report.Nonce = c.Dir, c.Tops, nonce
 	}
 	report.Bytes, err = dir.Allocated(allLayers(chains)...)
 	return report, err
@@ -83,7 +91,7 @@ func (j *job) precopy(ctx context.Context, args wire.Sending) (wire.Sent, error)
 		if err != nil {
 			return s.Sent, err
 		}
-		if round == maxRounds || round > 0 && (rest <= smallRest || float64(rest) > minShrink*float64(lastRest)) {
+		if !worthAnotherRound(round, rest, lastRest) {
 			return s.Sent, nil
 		}
 		lastRest = rest
@@ -91,6 +99,10 @@ func (j *job) precopy(ctx context.Context, args wire.Sending) (wire.Sent, error)
 			return s.Sent, err
 		}
 	}
+}
+
+func worthAnotherRound(roundsDone int, rest, lastRest int64) bool {
+	return roundsDone == 0 || roundsDone < maxRounds && rest > smallRest && float64(rest) <= minShrink*float64(lastRest)
 }
 
 func (s *server) freeze(ctx context.Context, c diskCopy) error {
@@ -121,7 +133,7 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 	}
 	stopped := began
 	if running {
-		if stopped, err = j.stopForMove(ctx, &c); err != nil {
+		if stopped, err = j.stopForMove(ctx, &c, args); err != nil {
 			return departed, err
 		}
 	}
@@ -136,9 +148,12 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 	return departed, nil
 }
 
-func (j *job) stopForMove(ctx context.Context, c *diskCopy) (stopped time.Time, err error) {
+func (j *job) stopForMove(ctx context.Context, c *diskCopy, args wire.Departure) (stopped time.Time, err error) {
 	if stopped, err = virt.ShutDown(ctx, j.Hypervisor, j.id, c.StopBy); !stopped.IsZero() || err != nil {
 		return stopped, err
+	}
+	if args.NoForce {
+		return stopped, fault.New(fault.Conflict, "the guest did not shut down within %s, and its power was not to be cut", args.Timeout)
 	}
 	if err := j.updateCopy(c, func(c *diskCopy) { c.Forced = true }); err != nil {
 		return stopped, err

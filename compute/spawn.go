@@ -2,20 +2,12 @@ package compute
 
 import (
 	"context"
-	"fmt"
 	"os"
 
-	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
-
 	"github.com/ferry/ferry/internal/durable"
-	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
 )
-
-// spareBytes is left free on the disk for the journal, the console and the guest's next writes.
-const spareBytes = 16 << 20
 
 func (j *job) spawn(ctx context.Context, args wire.NewCopy) error {
 	if _, err := j.guest(ctx); err != nil {
@@ -68,23 +60,4 @@ func (s *server) createDisks(ctx context.Context, c diskCopy, given map[string]s
 		}
 	}
 	return s.updateCopy(&c, func(c *diskCopy) { c.Tops = tops })
-}
-
-// diskSpace measures the filesystem that holds path.
-func diskSpace(path string) (free, total int64, err error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(path, &stat); err != nil {
-		return 0, 0, &os.PathError{Op: "statfs", Path: path, Err: err}
-	}
-	return int64(stat.Bavail) * stat.Bsize, int64(stat.Blocks) * stat.Bsize, nil
-}
-
-// requireSpace checks what is really free, which bases and other files lower and the ledger cannot know.
-func requireSpace(path string, need int64) error {
-	free, _, err := diskSpace(path)
-	if err != nil || need+spareBytes <= free {
-		return err
-	}
-	amounts := fmt.Sprintf("needs %s of free disk space, has %s", humanize.IBytes(uint64(need+spareBytes)), humanize.IBytes(uint64(free)))
-	return fault.New(fault.Refused, "not enough free disk space").WithDetail("%s in %s", amounts, path)
 }

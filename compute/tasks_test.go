@@ -131,7 +131,7 @@ func TestOnlyARestoreLiftsASeal(t *testing.T) {
 	assert.False(t, h.running())
 	require.Nil(t, give(h, wire.Fence{Generation: 4}, wire.Restore, wire.Restoration{CopyRef: first, Start: true}))
 	assert.True(t, h.running())
-	assert.ErrorContains(t, give(h, wire.Fence{Generation: 5}, wire.Discard, first), "was started", "a running copy is never discarded")
+	assert.ErrorContains(t, give(h, wire.Fence{Generation: 5}, wire.Discard, wire.Disposal{CopyRef: first}), "was started", "a running copy is never discarded")
 }
 
 func TestADestinationRefusesWhatItCannotHoldBeforeAnythingIsSent(t *testing.T) {

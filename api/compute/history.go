@@ -40,7 +40,7 @@ var eventNames = map[string]map[string]string{
 	"power":  {"power_on": "compute_start_instance", "power_off": "compute_stop_instance"},
 	"delete": {"terminate": "compute_terminate_instance", "purge": "compute_terminate_instance"},
 	"move": {
-		"schedule": "cold_migrate", "check_source": "compute_prep_resize", "prep_resize": "compute_prep_resize",
+		"schedule": "cold_migrate", "queue": "compute_prep_resize", "check_source": "compute_prep_resize", "prep_resize": "compute_prep_resize",
 		"send_base": "compute_resize_instance", "precopy": "compute_resize_instance", "resize_instance": "compute_resize_instance",
 		"finish_resize": "compute_finish_resize",
 	},

@@ -19,6 +19,8 @@ func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
 	a := &api{database, node, defaultZone}
 	return rest.API{Prefix: "/ferry/v1", Routes: []rest.Route{
 		rest.Get("/servers/{id}/operations/{request}", rest.Reader, a.showOperation),
+		rest.Post("/servers/{id}/moves", rest.Member, a.startMove),
+		rest.Post("/servers/{id}/moves/dry-run", rest.Member, a.planMove),
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),

@@ -73,3 +73,34 @@ func (a *api) cancelMove(r *rest.Request) (rest.Reply, error) {
 	_, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.CancelMove, wire.CancelRequest{Caller: r.Caller, MoveID: r.Var("id")})
 	return rest.Empty(http.StatusAccepted), err
 }
+
+func decodeMove(r *rest.Request) (wire.MoveRequest, error) {
+	options, err := rest.Decode[client.MoveOptions](r)
+	if err == nil && (options.FlavorID == "" || options.Host != "") {
+		err = r.Require(rest.Admin)
+	}
+	return wire.MoveRequest{
+		ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")},
+		FlavorID:      options.FlavorID, Host: options.Host, NoForce: options.NoForce,
+	}, err
+}
+
+func (a *api) startMove(r *rest.Request) (rest.Reply, error) {
+	request, err := decodeMove(r)
+	if err == nil {
+		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.MoveServer, request)
+	}
+	return rest.Empty(http.StatusAccepted), err
+}
+
+func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
+	request, err := decodeMove(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanMove, request)
+	return rest.OK("plan", client.MovePlan{
+		Source: adminOnly(r, plan.Source), Destination: adminOnly(r, plan.Destination), SameHost: plan.Source == plan.Destination,
+		Bytes: plan.Bytes, OffSeconds: plan.Off.Seconds(),
+	}), err
+}

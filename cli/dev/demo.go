@@ -51,7 +51,7 @@ type demo struct {
 func (d *demo) say(format string, args ...any) { _, _ = fmt.Fprintf(d.out, format+"\n", args...) }
 
 func (d *demo) run(ctx context.Context, logs io.Writer) error {
-	image, err := guest.Image(ctx, d.out)
+	image, err := guest.Image(ctx, guest.Records, d.out)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,32 +42,67 @@ func actionCommand(name, short string, ask func(*client.Client, context.Context,
 	})
 }
 
+// moveFlags are what resize and migrate share.
+type moveFlags struct {
+	client.MoveOptions
+	dryRun bool
+}
+
+func (f *moveFlags) bind(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.Host, "host", "", "the destination `HOST` (default: the scheduler picks)")
+	cmd.Flags().BoolVar(&f.NoForce, "no-force", false, "undo the move if the guest does not shut down, rather than cut its power")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "show the destination, the bytes to send and the expected off time, and change nothing")
+}
+
 func resizeCommand() *cobra.Command {
+	var flags moveFlags
 	var flavorName string
 	cmd := waiting("resize SERVER", "Move a server to a larger flavor; then confirm or revert", func(s *session) error {
 		flavor, err := s.api.Flavor(s.ctx, flavorName)
 		if err != nil {
 			return err
 		}
-		return s.move(func(id string) (client.Request, error) { return s.api.Resize(s.ctx, id, flavor.ID) })
+		flags.FlavorID = flavor.ID
+		return s.move(flags)
 	})
 	cmd.Example = "  ferry server resize db1 --flavor m1.large\n  ferry server confirm db1"
 	requiredFlag(cmd, &flavorName, "flavor", "the new `FLAVOR`'s name or id")
+	flags.bind(cmd)
 	return cmd
 }
 
 func migrateCommand() *cobra.Command {
-	var host string
-	cmd := waiting("migrate SERVER", "Move a server to another host; then confirm or revert", func(s *session) error {
-		return s.move(func(id string) (client.Request, error) { return s.api.Migrate(s.ctx, id, host) })
-	})
+	var flags moveFlags
+	cmd := waiting("migrate SERVER", "Move a server to another host; then confirm or revert", func(s *session) error { return s.move(flags) })
 	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1"
-	cmd.Flags().StringVar(&host, "host", "", "the destination `HOST` (default: the scheduler picks)")
+	flags.bind(cmd)
 	return cmd
 }
 
-func (s *session) move(ask func(serverID string) (client.Request, error)) error {
-	id, err := s.act(ask)
+func (s *session) planMove(options client.MoveOptions) error {
+	server, err := s.api.Server(s.ctx, s.args[0])
+	if err != nil {
+		return err
+	}
+	plan, err := s.api.PlanMove(s.ctx, server.ID, options)
+	if err != nil {
+		return err
+	}
+	destination, off := cmp.Or(plan.Destination, "another host"), "none: the server is stopped"
+	if plan.SameHost {
+		destination = cmp.Or(plan.Destination, "the same host")
+	}
+	if server.Running {
+		off = "about " + seconds(plan.OffSeconds) + ", besides the guest's own shutdown and boot"
+	}
+	return s.print(plan, table{{"Destination", destination}, {"To send", size(plan.Bytes)}, {"Off time", off}})
+}
+
+func (s *session) move(flags moveFlags) error {
+	if flags.dryRun {
+		return s.planMove(flags.MoveOptions)
+	}
+	id, err := s.act(func(id string) (client.Request, error) { return s.api.StartMove(s.ctx, id, flags.MoveOptions) })
 	if err != nil {
 		return err
 	}

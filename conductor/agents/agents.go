@@ -82,9 +82,9 @@ func Do[Args any](ctx context.Context, c *Client, step Step, host string, kind w
 	return err
 }
 
-// Ask puts a question about a server to a host.
-func Ask[Reply any](ctx context.Context, c *Client, host string, question wire.Method[wire.GuestQuery, Reply], serverID string) (Reply, error) {
-	return rpc.Call(ctx, c.node, wire.AgentQueue(host), question, wire.GuestQuery{ServerID: serverID})
+// Ask puts a question to a host.
+func Ask[Query, Reply any](ctx context.Context, c *Client, host string, question wire.Method[Query, Reply], query Query) (Reply, error) {
+	return rpc.Call(ctx, c.node, wire.AgentQueue(host), question, query)
 }
 
 func run[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, mayGiveUp bool) (result Result, err error) {

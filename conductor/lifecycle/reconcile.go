@@ -32,7 +32,7 @@ func (s *Service) Reconcile(ctx context.Context, report wire.HostReport) error {
 // reconcile asks again, since the heartbeat may be older than the server's last operation. The answer
 // counts only if no operation has begun since before the question.
 func (s *Service) reconcile(ctx context.Context, host string, seen db.Server) error {
-	power, err := agents.Ask(ctx, s.agents, host, wire.InspectGuest, seen.ID)
+	power, err := agents.Ask(ctx, s.agents, host, wire.InspectGuest, wire.GuestQuery{ServerID: seen.ID})
 	if err != nil || power.Running == seen.Running {
 		return err
 	}

@@ -81,7 +81,7 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 		},
 		Placement: placement.Request(flavor, server.Image), Image: server.Image,
 		Machine: cloud.NewMachine(server.Name, flavor, base), DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
-		ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
+		NoForce: request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
 	m.Placement.Source = &wire.Source{Host: server.Host, Held: m.Old.Holds, Stay: stay}
 	m.Placement.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone)
@@ -90,7 +90,7 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 	}
 	// Naming the host is the one way across zones, and only for a server whose owner asked for none.
 	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
-	if request.Host == server.Host {
+	if request.Host == server.Host && action == cloud.ActionMigrate {
 		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.", server.ID, server.Host)
 	}
 	_, err = hosts.Get(e.Tx, request.Host)

@@ -64,7 +64,7 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action
 		}
 		base := e.Server.Image.Base
 		m.Status, err = start(e, deciding{Running: e.Server.Running, RanOnNew: e.Server.Running, ends: ends{
-			MoveID: m.ID, WasRunning: m.WasRunning,
+			MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared,
 			Old: site{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
 			New: site{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)},
 		}})
@@ -84,8 +84,8 @@ func (s *Service) confirmWorkflow() *runner.Workflow[deciding] {
 			{Name: "check_destination", Host: newHost, Do: s.check(newSite), End: func(tx *gorm.DB, run *decisionRun) error {
 				return keepClaim(tx, run.Subject(), run.State.New, run.State.Old)
 			}},
-			{Name: "confirm_resize", Host: oldHost, Decided: true, Do: s.order(wire.Discard, oldSite)},
-			{Name: "merge", Host: newHost, Decided: true, Do: s.mergeAt(newSite), Skip: func(d *deciding) bool { return !d.inPlace() }},
+			{Name: "confirm_resize", Host: oldHost, Decided: true, Do: s.discard(oldSite)},
+			{Name: "merge", Host: newHost, Decided: true, Do: s.mergeAt(newSite), Skip: func(d *deciding) bool { return !d.stacked() }},
 		},
 		Done:   decided(cloud.Confirmed),
 		Undone: undecided,
@@ -111,9 +111,9 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		Kind: "revert",
 		Steps: []runner.Step[deciding]{
 			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
-			{Name: "revert_resize", Host: newHost, Do: s.order(wire.Halt, newSite), Undo: resumeNew},
-			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.order(wire.Halt, oldSite), End: backOnOld},
-			{Name: "discard", Host: newHost, Decided: true, Do: s.order(wire.Discard, newSite)},
+			{Name: "revert_resize", Host: newHost, Do: s.halt(newSite), Undo: resumeNew},
+			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld},
+			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newSite)},
 			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
 		},
 		Done:   decided(cloud.Reverted),
@@ -124,15 +124,22 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 func (s *Service) check(pick func(*deciding) site) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		_, err := agents.Try(ctx, s.agents, run, at.Host, wire.CheckCopy, at.ref())
+		_, err := agents.Try(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.Inspection{CopyRef: at.ref()})
 		return err
 	}
 }
 
-func (s *Service) order(kind wire.TaskKind[wire.CopyRef, wire.None], pick func(*deciding) site) decisionStep {
+func (s *Service) halt(pick func(*deciding) site) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		return agents.Do(ctx, s.agents, run, at.Host, kind, at.ref())
+		return agents.Do(ctx, s.agents, run, at.Host, wire.Halt, at.ref())
+	}
+}
+
+func (s *Service) discard(pick func(*deciding) site) decisionStep {
+	return func(ctx context.Context, run *decisionRun) error {
+		at := pick(&run.State)
+		return agents.Do(ctx, s.agents, run, at.Host, wire.Discard, wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared})
 	}
 }
 

@@ -32,6 +32,7 @@ type moving struct {
 	Machine         cloud.Machine  `json:"machine"`
 	DiskConfig      string         `json:"disk_config"`
 	ShutdownTimeout time.Duration  `json:"shutdown_timeout"`
+	NoForce         bool           `json:"no_force"`
 
 	// What the steps have learnt.
 	Source    wire.CopyReport `json:"source"`
@@ -59,6 +60,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 		Kind: "move",
 		Steps: []runner.Step[moving]{
 			{Name: "schedule", Do: s.pickAnother, Skip: func(m *moving) bool { return m.New.Host != "" }},
+			{Name: "queue", Do: s.takeSlots, Skip: (*moving).inPlace},
 			{Name: "check_source", Host: source, Do: s.checkSource},
 			{Name: stepPrepResize, Host: destination, Do: s.prepare, Undo: s.clearDestination},
 			{
@@ -67,7 +69,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 			},
 			{
 				Name: stepPrecopy, Host: source, Do: s.precopy, Undo: s.mergeSource,
-				Begin: show(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moving) bool { return m.inPlace() || !m.WasRunning },
+				Begin: show(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moving) bool { return m.stacked() || !m.WasRunning },
 			},
 			{
 				Name: "resize_instance", Host: source, Do: s.stopAndSendRest, Undo: s.restoreSource,
@@ -92,7 +94,7 @@ func show(task cloud.TaskState, status cloud.MoveStatus) func(*gorm.DB, *moveRun
 }
 
 func (m *moving) record(tx *gorm.DB, status cloud.MoveStatus) error {
-	return db.Update(tx, &db.Move{ID: m.MoveID, Status: status, Figures: m.Figures}, "status", "figures")
+	return db.Update(tx, &db.Move{ID: m.MoveID, Status: status, Figures: m.Figures, Shared: m.Shared}, "status", "figures", "shared")
 }
 
 func (s *Service) pickAnother(ctx context.Context, run *moveRun) error {
@@ -113,7 +115,7 @@ func (s *Service) pickAnother(ctx context.Context, run *moveRun) error {
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, m.Old.ref())
+	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.Inspection{CopyRef: m.Old.ref(), Leaving: !m.inPlace()})
 	return err
 }
 
@@ -128,6 +130,7 @@ func (s *Service) prepare(ctx context.Context, run *moveRun) error {
 		preparation.Over = m.Old.Copy
 	}
 	m.Prepared, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.PrepResize, preparation)
+	m.Shared = m.Prepared.Shared
 	return err
 }
 
@@ -148,7 +151,10 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 
 func (s *Service) stopAndSendRest(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	departure := wire.Departure{Shutdown: wire.Shutdown{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, Peer: m.Prepared.Peer}
+	departure := wire.Departure{Shutdown: wire.Shutdown{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
+	if !m.stacked() {
+		departure.Peer = m.Prepared.Peer
+	}
 	departed, err := agents.Run(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, departure)
 	if err != nil {
 		return err

@@ -56,7 +56,12 @@ type ends struct {
 	// New has no Host while another destination is being looked for.
 	New        site `json:"new"`
 	WasRunning bool `json:"was_running"`
+	// Shared means that the hosts see one instance directory.
+	Shared bool `json:"shared"`
 }
+
+// stacked reports whether the new copy is layers over the old one, so that no disk travels.
+func (e *ends) stacked() bool { return e.inPlace() || e.Shared }
 
 func (e *ends) inPlace() bool { return e.Old.Host == e.New.Host }
 
@@ -77,6 +82,8 @@ func settleOn(tx *gorm.DB, serverID string, at site, running bool) error {
 	server := db.Server{ID: serverID, Host: at.Host, Copy: at.Copy, Flavor: at.Flavor, Running: running}
 	return db.Update(tx, &server, "host", "copy", "flavor", "running")
 }
+
+func (s site) disposal() wire.Disposal { return wire.Disposal{CopyRef: s.ref()} }
 
 // restore makes a sealed copy the guest again, and reports whether it is running.
 func (s *Service) restore(ctx context.Context, step agents.Step, at site, start bool) (running bool, err error) {

@@ -35,14 +35,17 @@ func (s *Service) mergeSource(ctx context.Context, run *moveRun) error {
 func (s *Service) clearDestination(ctx context.Context, run *moveRun) error {
 	m, failure := &run.State, run.Operation.Failure
 	if m.inPlace() {
-		return agents.Do(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.ref())
+		return agents.Do(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.disposal())
 	}
 	var err error = failure.Cause
 	if failure.Step != stepPrepResize || failure.Cause.Kind != fault.Silent {
-		_, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.ref())
+		_, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.disposal())
 	}
 	if m.Abandoned = fault.Is(err, fault.Silent); m.Abandoned {
 		return runner.Tolerate(err)
+	}
+	if err == nil && m.Shared { // the destination deletes nothing there, so its empty layers are the source's to sweep
+		return s.merge(ctx, run, m.Old)
 	}
 	return err
 }
@@ -66,8 +69,8 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 		}
 		failure.Host = m.New.Host
 		if destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure) {
-			m.New.Host, m.Prepared, m.Abandoned = "", wire.Prepared{}, false
-			return true, show(cloud.ResizePrep, cloud.PreMigrating)(tx, run)
+			m.New.Host, m.Prepared, m.Shared, m.Abandoned = "", wire.Prepared{}, false, false
+			return true, errors.Join(db.Update(tx, &db.Move{ID: m.MoveID}, "has_slots"), show(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
 		}
 	}
 	status := cloud.MoveFailed
@@ -92,7 +95,7 @@ func (s *Service) tidyLater(tx *gorm.DB, run *moveRun) error {
 
 func (s *Service) tidyWorkflow() *runner.Workflow[site] {
 	discard := func(ctx context.Context, run *runner.Run[site]) error {
-		err := agents.Do(ctx, s.agents, run, run.State.Host, wire.Discard, run.State.ref())
+		err := agents.Do(ctx, s.agents, run, run.State.Host, wire.Discard, run.State.disposal())
 		if fault.Is(err, fault.Stale) { // a later move to that host has deleted the copy itself
 			return nil
 		}

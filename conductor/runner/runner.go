@@ -41,11 +41,13 @@ type Runner struct {
 
 	mu   sync.Mutex
 	held map[int64]*lease
+	// ended is closed, and replaced, whenever a run ends.
+	ended chan struct{}
 }
 
 // New returns a runner. Register its workflows, then call Serve.
 func New(database *db.DB, log *slog.Logger) *Runner {
-	r := &Runner{db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{}, held: map[int64]*lease{}}
+	r := &Runner{db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{}, held: map[int64]*lease{}, ended: make(chan struct{})}
 	r.alive, r.stop = context.WithCancel(context.Background())
 	return r
 }
@@ -101,6 +103,15 @@ func (r *Runner) drop(id int64, l *lease) {
 	if r.held[id] == l {
 		delete(r.held, id)
 	}
+	close(r.ended)
+	r.ended = make(chan struct{})
+}
+
+// NextEnd is closed when one of this runner's operations next ends.
+func (r *Runner) NextEnd() <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ended
 }
 
 func lockOperation(tx *gorm.DB, id int64) (db.Operation, error) {

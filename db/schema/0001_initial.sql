@@ -171,11 +171,14 @@ CREATE TABLE IF NOT EXISTS moves (
     old_flavor   {json},
     new_flavor   {json},
     was_running  BOOLEAN      NOT NULL,
+    has_slots    BOOLEAN      NOT NULL,
+    shared       BOOLEAN      NOT NULL,
     figures      {json},
     created_at   {time}       NOT NULL,
     updated_at   {time}       NOT NULL
 ) {options};
 CREATE INDEX {if_new} moves_by_server ON moves (server_id, id);
+CREATE INDEX {if_new} moves_by_status ON moves (status);
 
 CREATE TABLE IF NOT EXISTS operations (
     id          {serial},

@@ -6,8 +6,6 @@ import (
 	"os"
 	"strings"
 	"time"
-
-	"github.com/ferry/ferry/internal/cloud"
 )
 
 // Config is every setting. Each role reads the sections that concern it.
@@ -67,22 +65,7 @@ type Conductor struct {
 type Resize struct {
 	SameHost      string `toml:"same_host"`
 	AllowDownsize bool   `toml:"allow_downsize"`
-}
-
-// Scheduler is the [scheduler] section.
-type Scheduler struct {
-	EnabledFilters      List   `toml:"enabled_filters"`
-	RAMAllocationRatio  Number `toml:"ram_allocation_ratio"`
-	CPUAllocationRatio  Number `toml:"cpu_allocation_ratio"`
-	DiskAllocationRatio Number `toml:"disk_allocation_ratio"`
-	RAMWeightMultiplier Number `toml:"ram_weight_multiplier"`
-	MaxAttempts         int    `toml:"max_attempts"`
-	DefaultZone         string `toml:"default_availability_zone"`
-}
-
-// Ratios gathers the allocation ratios.
-func (s Scheduler) Ratios() cloud.Ratios {
-	return cloud.Ratios{CPU: float64(s.CPUAllocationRatio), RAM: float64(s.RAMAllocationRatio), Disk: float64(s.DiskAllocationRatio)}
+	MaxConcurrent int    `toml:"max_concurrent_moves"`
 }
 
 // Compute is the [compute] section.
@@ -90,6 +73,8 @@ type Compute struct {
 	Host           string   `toml:"host"`
 	Driver         string   `toml:"driver"`
 	StatePath      string   `toml:"state_path"`
+	InstancesPath  string   `toml:"instances_path"`
+	UnusedBaseAge  Duration `toml:"unused_base_age"`
 	ReportInterval Duration `toml:"report_interval"`
 	BootIDFile     string   `toml:"boot_id_file"`
 	VCPUs          int64    `toml:"vcpus"`
@@ -131,18 +116,11 @@ func Default() Config {
 		API:       API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600)},
 		Images:    Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
 		Conductor: Conductor{ServiceDownTime: seconds(20), ShutdownTimeout: seconds(60)},
-		Resize:    Resize{SameHost: "allow"},
-		Scheduler: Scheduler{
-			EnabledFilters: List{
-				"RetryFilter", "AvailabilityZoneFilter", "RamFilter", "ComputeFilter",
-				"ComputeCapabilitiesFilter", "ImagePropertiesFilter", "CoreFilter", "DiskFilter",
-			},
-			RAMAllocationRatio: 1.5, CPUAllocationRatio: 4, DiskAllocationRatio: 1,
-			RAMWeightMultiplier: 1, MaxAttempts: 3, DefaultZone: "nova",
-		},
+		Resize:    Resize{SameHost: "allow", MaxConcurrent: 4},
+		Scheduler: defaultScheduler(),
 		Compute: Compute{
 			Host: shortHostname(), Driver: DriverLibvirt, StatePath: "/var/lib/ferry/compute",
-			ReportInterval: seconds(5), BootIDFile: "/proc/sys/kernel/random/boot_id",
+			UnusedBaseAge: Duration{24 * time.Hour}, ReportInterval: seconds(5), BootIDFile: "/proc/sys/kernel/random/boot_id",
 		},
 		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto"},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},

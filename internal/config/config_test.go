@@ -81,8 +81,14 @@ func TestABadFileNamesItsFault(t *testing.T) {
 }
 
 func TestTheSampleShowsEverySettingAtItsDefault(t *testing.T) {
-	sample, err := os.ReadFile("../../etc/ferry.toml")
+	paths, err := filepath.Glob("../../etc/*.toml")
 	require.NoError(t, err)
+	var sample []byte
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		sample = append(sample, content...)
+	}
 	uncommented := regexp.MustCompile(`(?m)^#(\w+ = )`).ReplaceAllString(string(sample), "$1")
 	cfg, err := load(t, uncommented)
 	require.NoError(t, err)

@@ -3,7 +3,9 @@ package wire
 import (
 	"cmp"
 	"encoding/json"
+	"time"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -72,6 +74,8 @@ type Outcome struct {
 const (
 	ConsoleLog   Method[GuestQuery, Console]    = "console_log"
 	InspectGuest Method[GuestQuery, GuestPower] = "inspect_guest"
+	MeasureCopy  Method[CopyQuery, CopyMeasure] = "measure_copy"
+	FindFiles    Method[FileQuery, FilesFound]  = "find_files"
 )
 
 // GuestQuery names a server on the agent's host.
@@ -89,4 +93,33 @@ type GuestPower struct {
 	Running bool `json:"running"`
 	// HostRebooted means that the guest last ran before the host's latest boot.
 	HostRebooted bool `json:"host_rebooted"`
+}
+
+// CopyQuery names one copy of a server.
+type CopyQuery struct {
+	GuestQuery
+	CopyRef
+}
+
+// CopyMeasure is what a source expects of moving a copy.
+type CopyMeasure struct {
+	Dir string `json:"dir"`
+	// Bytes is the space that its layers take, and BytesOff how much of it would be left when the guest stops.
+	Bytes    int64 `json:"bytes"`
+	BytesOff int64 `json:"bytes_off"`
+	// Rate is the link's bytes a second, and Start how long the guest's last start took.
+	Rate  float64       `json:"rate"`
+	Start time.Duration `json:"start"`
+}
+
+// FileQuery names an instance directory and a base.
+type FileQuery struct {
+	Dir  string     `json:"dir"`
+	Base cloud.Base `json:"base"`
+}
+
+// FilesFound says which of them a host has.
+type FilesFound struct {
+	Dir  bool `json:"dir"`
+	Base bool `json:"base"`
 }

@@ -1,18 +1,23 @@
 package wire
 
-import "github.com/ferry/ferry/internal/cloud"
+import (
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
 
 // What the API asks of a conductor. A reply means that the operation is stored, not that it is done.
 // Repeating a request under the same request id changes nothing.
 const (
-	CreateServer  Method[NewServer, None]     = "create_server"
-	DeleteServer  Method[ServerRequest, None] = "delete_server"
-	StartServer   Method[ServerRequest, None] = "start_server"
-	StopServer    Method[ServerRequest, None] = "stop_server"
-	MoveServer    Method[MoveRequest, None]   = "move_server"
-	ConfirmResize Method[ServerRequest, None] = "confirm_resize"
-	RevertResize  Method[ServerRequest, None] = "revert_resize"
-	CancelMove    Method[CancelRequest, None] = "cancel_move"
+	CreateServer  Method[NewServer, None]       = "create_server"
+	DeleteServer  Method[ServerRequest, None]   = "delete_server"
+	StartServer   Method[ServerRequest, None]   = "start_server"
+	StopServer    Method[ServerRequest, None]   = "stop_server"
+	MoveServer    Method[MoveRequest, None]     = "move_server"
+	PlanMove      Method[MoveRequest, MovePlan] = "plan_move"
+	ConfirmResize Method[ServerRequest, None]   = "confirm_resize"
+	RevertResize  Method[ServerRequest, None]   = "revert_resize"
+	CancelMove    Method[CancelRequest, None]   = "cancel_move"
 )
 
 // NewServer asks for a server.
@@ -42,6 +47,16 @@ type MoveRequest struct {
 	// Host names the destination; without it the scheduler picks one.
 	Host       string `json:"host,omitempty"`
 	DiskConfig string `json:"disk_config,omitempty"`
+	// NoForce undoes the move rather than cut the power of a guest that does not shut down.
+	NoForce bool `json:"no_force,omitempty"`
+}
+
+// MovePlan is what a move would do. PlanMove stores nothing.
+type MovePlan struct {
+	Source      string        `json:"source"`
+	Destination string        `json:"destination"`
+	Bytes       int64         `json:"bytes"`
+	Off         time.Duration `json:"off"`
 }
 
 // CancelRequest names the move to undo.

@@ -24,7 +24,7 @@ const (
 // The tasks of a move.
 const (
 	// CheckCopy fails unless the copy is whole.
-	CheckCopy TaskKind[CopyRef, CopyReport] = "check_copy"
+	CheckCopy TaskKind[Inspection, CopyReport] = "check_copy"
 	// PrepResize readies a destination.
 	PrepResize TaskKind[Preparation, Prepared] = "prep_resize"
 	// SendBase gives a destination the base image that it could not download.
@@ -40,8 +40,8 @@ const (
 	// Restore lifts a copy's seal and makes it the guest again.
 	Restore TaskKind[Restoration, Arrived] = "restore"
 	// Discard deletes a copy.
-	Discard TaskKind[CopyRef, None] = "discard"
-	// Merge folds a copy's layers into one overlay.
+	Discard TaskKind[Disposal, None] = "discard"
+	// Merge makes a copy the only one in its directory, and folds its layers into one overlay.
 	Merge TaskKind[CopyRef, None] = "merge"
 )
 
@@ -74,12 +74,29 @@ type Shutdown struct {
 	Timeout time.Duration `json:"timeout"`
 }
 
+// Inspection names the copy to check. Leaving asks for what a destination needs to know of it too.
+type Inspection struct {
+	CopyRef
+	Leaving bool `json:"leaving,omitempty"`
+}
+
+// Disposal names the copy to delete. Shared leaves its files, on which another host's copy stands.
+type Disposal struct {
+	CopyRef
+	Shared bool `json:"shared,omitempty"`
+}
+
 // CopyReport describes a whole copy.
 type CopyReport struct {
 	// Bytes is the space that the copy's layers take.
 	Bytes int64 `json:"bytes"`
 	// Sizes gives each disk's size as the guest sees it.
 	Sizes map[string]int64 `json:"sizes"`
+	// Dir names its instance directory, Tops its top layers, and Nonce is in a file that has just
+	// been put there. A destination that finds it shares the directory.
+	Dir   string            `json:"dir,omitempty"`
+	Tops  map[string]string `json:"tops,omitempty"`
+	Nonce string            `json:"nonce,omitempty"`
 }
 
 // Preparation asks a destination to get ready.
@@ -96,6 +113,8 @@ type Prepared struct {
 	// Peer is nil when nothing needs to be sent.
 	Peer      *Peer `json:"peer,omitempty"`
 	NeedsBase bool  `json:"needs_base,omitempty"`
+	// Shared means that the destination sees the source's disks, so that only a base may need sending.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Peer is how a source reaches, recognises and is admitted by a destination.
@@ -120,6 +139,8 @@ type Sent struct {
 type Departure struct {
 	Shutdown
 	Peer *Peer `json:"peer,omitempty"`
+	// NoForce fails the task, and leaves the guest running, if it does not stop in time.
+	NoForce bool `json:"no_force,omitempty"`
 }
 
 // Departed is the source's account. It holds durations, not times, since hosts' clocks differ.

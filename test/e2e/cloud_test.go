@@ -157,7 +157,7 @@ func (c *cloud) virsh(host string, args ...string) string {
 }
 
 func guestImage(t *testing.T) string {
-	path, err := guest.Image(t.Context(), t.Output())
+	path, err := guest.Image(t.Context(), guest.Records, t.Output())
 	require.NoError(t, err)
 	return path
 }

@@ -69,7 +69,7 @@ func TestAWritingGuestMovesWithEveryRoleInItsOwnProcess(t *testing.T) {
 
 	// The conductor and the source's agent die while the disk is on its way.
 	s.Act(Migrate).Want(http.StatusAccepted)
-	Until(t, "the copy has begun", func() bool { return s.Latest().Has("steps/2") })
+	Until(t, "the copy has begun", func() bool { return s.Latest().Has("steps/3") })
 	for _, role := range []string{"conductor", "host2"} {
 		pid, err := strconv.Atoi(c.read("run", role+".pid"))
 		require.NoError(t, err)

@@ -138,7 +138,7 @@ func (c *cloud) files(host string) (names []string) {
 	paths, err := filepath.Glob(filepath.Join(c.dir, host, "instances", "*", "*"))
 	require.NoError(c.t, err)
 	for _, path := range paths {
-		if name := filepath.Base(path); name != "console.log" {
+		if name := filepath.Base(path); name != "console.log" && name != "nonce" {
 			names = append(names, name)
 		}
 	}

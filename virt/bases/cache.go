@@ -96,17 +96,20 @@ func (c *Cache) Install(ctx context.Context, base cloud.Base, path string) error
 	})
 }
 
+func (c *Cache) entry(digest string) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.entries[digest] == nil {
+		c.entries[digest] = &entry{turn: make(chan struct{}, 1)}
+	}
+	return c.entries[digest]
+}
+
 func (c *Cache) withEntry(ctx context.Context, base cloud.Base, fn func(*entry) error) error {
 	if !digestPattern.MatchString(base.SHA256) {
 		return fmt.Errorf("%q is not a SHA-256 digest", base.SHA256)
 	}
-	c.mu.Lock()
-	e, ok := c.entries[base.SHA256]
-	if !ok {
-		e = &entry{turn: make(chan struct{}, 1)}
-		c.entries[base.SHA256] = e
-	}
-	c.mu.Unlock()
+	e := c.entry(base.SHA256)
 	select {
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()

@@ -4,6 +4,7 @@
 package layers
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -50,6 +51,9 @@ func Parse(name string) (disk string, n int, ok bool) {
 // SwapName is the file name of a copy's swap area, which is never moved but made anew.
 func SwapName(copyID string) string { return "swap." + copyID + ".img" }
 
+// NonceName is the file by which another host finds out that it shares a directory.
+const NonceName = "nonce"
+
 // Dir is an instance directory.
 type Dir struct {
 	Path string
@@ -72,31 +76,54 @@ func (d Dir) Under(disk string) virt.File {
 	return virt.File{}
 }
 
-// Chain names a disk's layers from its overlay up to top. It fails unless each header names exactly
-// the file that belongs under it, so a tool that opens the chain stays inside it.
-func (d Dir) Chain(top string) ([]string, error) {
+// Chain is a disk's layers, from its overlay up.
+type Chain struct {
+	Names []string
+	// misdirected holds, for each layer whose header has another host's path, what belongs there.
+	misdirected map[string]virt.File
+}
+
+// Linked reports whether a tool that opens the chain here would stay inside it.
+func (c Chain) Linked() bool { return len(c.misdirected) == 0 }
+
+// Chain follows a disk's headers down from top, by file names alone. It fails unless each names a
+// lower layer of the same disk, and the overlay its base.
+func (d Dir) Chain(top string) (Chain, error) {
+	chain := Chain{misdirected: map[string]virt.File{}}
 	disk, n, ok := Parse(top)
 	if !ok {
-		return nil, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
+		return chain, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
 	}
-	var chain []string
-	for {
+	for n >= 0 {
 		name := Name(disk, n)
-		chain = append(chain, name)
 		header, err := d.Tool.Header(d.Join(name))
 		if err != nil {
-			return nil, err
+			return chain, err
 		}
-		if n == 0 && header.Backing == d.Under(disk).Path {
-			slices.Reverse(chain)
-			return chain, nil
+		under, next := d.Under(disk), -1
+		if _, below, _ := Parse(filepath.Base(header.Backing)); n > 0 {
+			next = min(below, n-1)
+			under = d.Layer(Name(disk, next))
 		}
-		belowDisk, below, ok := Parse(filepath.Base(header.Backing))
-		if !ok || belowDisk != disk || below >= n || header.Backing != d.Join(Name(disk, below)) {
-			return nil, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
+		if filepath.Base(header.Backing) != filepath.Base(under.Path) {
+			return chain, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
 		}
-		n = below
+		if header.Backing != under.Path {
+			chain.misdirected[name] = under
+		}
+		chain.Names, n = slices.Insert(chain.Names, 0, name), next
 	}
+	return chain, nil
+}
+
+// Link points a chain at this host's paths. No guest may be using it, here or elsewhere.
+func (d Dir) Link(ctx context.Context, chain Chain) error {
+	for name, under := range chain.misdirected {
+		if err := d.Tool.Rebase(ctx, d.Join(name), under); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // NextName is a name for a new layer of disk that no file has, so a leftover is never written over.
@@ -124,12 +151,12 @@ func (d Dir) Allocated(names ...string) (int64, error) {
 	return total, nil
 }
 
-// Sweep deletes every layer and swap area but those named.
+// Sweep deletes the nonce, and every layer and swap area but those named.
 func (d Dir) Sweep(keep []string) error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		name := entry.Name()
-		if (layerName.MatchString(name) || swapName.MatchString(name)) && !slices.Contains(keep, name) {
+		if (layerName.MatchString(name) || swapName.MatchString(name) || name == NonceName) && !slices.Contains(keep, name) {
 			err = errors.Join(err, durable.Remove(d.Join(name)))
 		}
 	}

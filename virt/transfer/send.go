@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,6 +24,18 @@ type Sender struct {
 	limiter *rate.Limiter
 	chunk   int
 	stall   time.Duration
+	// measured is the bytes a second of the last large file.
+	measured atomic.Int64
+}
+
+const (
+	assumedRate = 125_000_000 // 1 Gbit/s
+	largeFile   = 16 << 20
+)
+
+// Rate is the bytes a second to expect: what was last measured, or else 1 Gbit/s, within the cap.
+func (s *Sender) Rate() float64 {
+	return min(float64(cmp.Or(s.measured.Load(), assumedRate)), float64(s.limiter.Limit()))
 }
 
 // NewSender returns a sender of at most bandwidth bytes a second (0 for no cap) that gives up on
@@ -50,13 +64,17 @@ func (s *Sender) Send(ctx context.Context, peer wire.Peer, name, path string, pr
 	if err != nil {
 		return 0, err
 	}
-	u := &upload{Sender: s, peer: peer, file: file, progress: progress, advanced: time.Now(),
+	began := time.Now()
+	u := &upload{Sender: s, peer: peer, file: file, progress: progress, advanced: began,
 		hello: hello{Ticket: peer.Ticket, Name: name, Size: info.Size()}}
 	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: time.Second}); ; {
 		err := u.attempt(ctx)
 		_, refused := errors.AsType[*RefusedError](err)
 		_, local := errors.AsType[localError](err)
 		switch {
+		case err == nil && u.sent >= largeFile:
+			s.measured.Store(int64(float64(u.sent) / time.Since(began).Seconds()))
+			return u.sent, nil
 		case err == nil, refused, local:
 			return u.sent, err
 		case ctx.Err() == nil && time.Since(u.advanced) >= s.stall:

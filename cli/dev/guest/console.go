@@ -16,7 +16,7 @@ const bootTimeout = 3 * time.Minute
 
 var (
 	readyLine = regexp.MustCompile(`READY boot=.* writes=\d+\s`)
-	wroteLine = regexp.MustCompile(`WROTE (\d+)\s`)
+	wroteLine = regexp.MustCompile(`WROTE (\d+) (\d+)\s`)
 )
 
 // Report is what the guest says of itself when it has booted.
@@ -28,17 +28,32 @@ type Report struct {
 	Writes int
 }
 
-// LastWrite is the number of the last record that a console log announces as safely on disk.
-func LastWrite(console string) int {
-	all := wroteLine.FindAllStringSubmatch(console, -1)
-	if len(all) == 0 {
-		return 0
-	}
-	n, _ := strconv.Atoi(all[len(all)-1][1])
-	return n
+// Write is one that the guest has announced as safely on disk, At some time after its boot.
+type Write struct {
+	Number int
+	At     time.Duration
 }
 
-// Await reads a console log until the guest has booted and has written a few more records.
+// Writes lists those of a console log.
+func Writes(console string) (writes []Write) {
+	for _, line := range wroteLine.FindAllStringSubmatch(console, -1) {
+		number, _ := strconv.Atoi(line[1])
+		hundredths, _ := strconv.Atoi(line[2])
+		writes = append(writes, Write{number, time.Duration(hundredths) * 10 * time.Millisecond})
+	}
+	return writes
+}
+
+// LastWrite is the number of the last write of a console log, or 0.
+func LastWrite(console string) int {
+	writes := Writes(console)
+	if len(writes) == 0 {
+		return 0
+	}
+	return writes[len(writes)-1].Number
+}
+
+// Await reads a console log until the guest has booted and is at its workload.
 func Await(ctx context.Context, readConsole func(context.Context) (string, error)) (Report, error) {
 	for deadline := time.Now().Add(bootTimeout); ; {
 		console, err := readConsole(ctx)
@@ -48,7 +63,7 @@ func Await(ctx context.Context, readConsole func(context.Context) (string, error
 		var r Report
 		_, err = fmt.Sscanf(readyLine.FindString(console), "READY boot=%d cpus=%d memory_mib=%d disk_mib=%d data=%s checksum=%s writes=%d",
 			&r.Boot, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.Data, &r.Checksum, &r.Writes)
-		if err == nil && LastWrite(console) >= r.Writes+3 {
+		if err == nil && (LastWrite(console) >= r.Writes+3 || strings.Contains(console, "IDLE")) {
 			return r, nil
 		}
 		if time.Now().After(deadline) || strings.Contains(console, "Kernel panic") {

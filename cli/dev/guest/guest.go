@@ -24,7 +24,7 @@ import (
 //go:embed init.sh
 var initScript []byte
 
-const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet no_timer_check cryptomgr.notests\n"
+const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet no_timer_check cryptomgr.notests workload="
 
 // The disk has a FAT partition to boot from and an ext4 partition for data. Sizes are in sectors.
 const (
@@ -35,8 +35,22 @@ const (
 	dataSectors = 262144
 )
 
+// Workload is what the guest does once it has booted.
+type Workload string
+
+// The workloads.
+const (
+	// Records appends a numbered record of 4 KiB ten times a second, and checks them all at the next boot.
+	Records Workload = "records"
+	// Stream writes random data in sequence at 2 MiB a second, in pieces of StreamPiece bytes.
+	Stream Workload = "stream"
+	Idle   Workload = "idle"
+
+	StreamPiece = 256 << 10
+)
+
 // Image returns the path of the guest's qcow2 image, and builds it first if the user's cache lacks it.
-func Image(ctx context.Context, progress io.Writer) (string, error) {
+func Image(ctx context.Context, workload Workload, progress io.Writer) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
@@ -52,7 +66,7 @@ func Image(ctx context.Context, progress io.Writer) (string, error) {
 	defer func() { _ = lock.Close() }()
 
 	recipe := sha256.Sum256(fmt.Append(nil, initScript, bootConfig, modules, dataSectors))
-	image := filepath.Join(cache, fmt.Sprintf("guest-%x.qcow2", recipe[:6]))
+	image := filepath.Join(cache, fmt.Sprintf("%s-%x.qcow2", workload, recipe[:6]))
 	if _, err := os.Stat(image); err == nil {
 		return image, nil
 	}
@@ -62,7 +76,7 @@ func Image(ctx context.Context, progress io.Writer) (string, error) {
 		return "", err
 	}
 	defer func() { _ = os.RemoveAll(work) }()
-	b := &builder{ctx: ctx, dir: work}
+	b := &builder{ctx: ctx, dir: work, workload: workload}
 	for _, step := range []func() error{b.unpackPackages, b.makeInitrd, b.makeDisk} {
 		if err := step(); err != nil {
 			return "", fmt.Errorf("build the guest: %w", err)
@@ -73,8 +87,9 @@ func Image(ctx context.Context, progress io.Writer) (string, error) {
 
 // builder works in a scratch directory, in which the packages are unpacked under "root".
 type builder struct {
-	ctx context.Context
-	dir string
+	ctx      context.Context
+	dir      string
+	workload Workload
 }
 
 func (b *builder) path(parts ...string) string { return filepath.Join(b.dir, filepath.Join(parts...)) }
@@ -99,7 +114,7 @@ func (b *builder) makeDisk() error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(b.writePartitionTable(), os.Rename(kernel, b.path("vmlinuz")), os.WriteFile(b.path("syslinux.cfg"), []byte(bootConfig), 0o600))
+	err = errors.Join(b.writePartitionTable(), os.Rename(kernel, b.path("vmlinuz")), os.WriteFile(b.path("syslinux.cfg"), []byte(bootConfig+b.workload+"\n"), 0o600))
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,6 @@
 #!/bin/busybox sh
-# The whole userland of the small guest. It checks its data, says what it finds, and then appends
-# numbered records to a file until it is told to shut down. Each is on disk before it is announced.
+# The whole userland of the small guest. It checks its data, says what it finds, and then runs the
+# $workload of the kernel's command line until it is told to shut down. A write is on disk before it is announced.
 /bin/busybox --install -s /bin
 export PATH=/bin
 mount -t devtmpfs dev /dev
@@ -35,14 +35,40 @@ until ls -l /proc/$!/fd | grep -q input/event; do usleep 20000; done
 echo "READY boot=$boot cpus=$(nproc) memory_mib=$(awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo)" \
 	"disk_mib=$(($(cat /sys/block/vda/size) / 2048)) data=$data checksum=$(cut -c1-12 checksum) writes=$writes"
 
-while [ ! -e /stop ]; do
+# now sets $now to the hundredths of a second since boot.
+now() {
+	read -r now _ </proc/uptime
+	now=${now%.*}${now#*.}
+}
+
+announce() {
+	writes=$((writes + 1))
+	now
+	echo "WROTE $writes $now"
+}
+
+idle() {
+	[ -e /idle ] || { touch /idle && echo IDLE; }
+	usleep 200000
+}
+
+records() {
 	# The limit keeps the file inside its partition.
-	if [ "$writes" -lt 20000 ] && printf '%-4095d\n' $((writes + 1)) >>records && sync -d records; then
-		writes=$((writes + 1))
-		echo "WROTE $writes"
-	fi
+	[ "$writes" -lt 20000 ] && printf '%-4095d\n' $((writes + 1)) >>records && sync -d records && announce
 	usleep 100000
-done
+}
+
+# stream writes 2 MiB a second, past the partitions. It catches up after a slow write.
+stream() {
+	dd if=random of=/dev/vda bs=256k count=1 seek=$((1024 + writes % 2048)) oflag=direct conv=fsync 2>/dev/null && announce
+	early=$((began + writes * 25 / 2 - now))
+	[ $early -le 0 ] || usleep $((early * 10000))
+}
+
+now
+began=$now
+# shellcheck disable=SC2154 # the kernel sets it
+while [ ! -e /stop ]; do "$workload"; done
 mount -o remount,ro /data
 echo "DOWN"
 poweroff -f
