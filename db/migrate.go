@@ -27,7 +27,8 @@ func (d *DB) Migrate(ctx context.Context) (version int64, err error) {
 	if _, err := provider.Up(ctx); err != nil {
 		return 0, fmt.Errorf("migrate the database: %w", err)
 	}
-	return int64(len(provider.ListSources())), d.CheckSchema(ctx)
+	sources := provider.ListSources()
+	return sources[len(sources)-1].Version, d.CheckSchema(ctx)
 }
 
 // CheckSchema fails unless the schema is exactly this release's.

@@ -24,13 +24,14 @@ type Access int
 // The levels of access.
 const (
 	Admin Access = iota
+	Fleet
 	Member
 	Reader
 	AnyToken
 	Public
 )
 
-var roleFor = map[Access]string{Admin: cloud.RoleAdmin, Member: cloud.RoleMember, Reader: cloud.RoleReader}
+var roleFor = map[Access]string{Admin: cloud.RoleAdmin, Fleet: cloud.RoleFleet, Member: cloud.RoleMember, Reader: cloud.RoleReader}
 
 // Request is a request that has passed its route's guard.
 type Request struct {

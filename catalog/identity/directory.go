@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -24,7 +25,7 @@ const (
 )
 
 // Roles lists the roles that can be granted. A role's id is its name.
-var Roles = []string{cloud.RoleAdmin, cloud.RoleMember, cloud.RoleReader}
+var Roles = []string{cloud.RoleAdmin, cloud.RoleMember, cloud.RoleReader, cloud.RoleFleet}
 
 // Directory is the built-in identity service.
 type Directory struct {
@@ -170,6 +171,7 @@ func (d *Directory) Withdraw(ctx context.Context, grant db.RoleGrant) error {
 const Admin = "admin"
 
 // Bootstrap makes sure that the user admin exists, administers the project admin, and has this password.
+// The project starts with no quota.
 func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 	if password == "" {
 		return fault.New(fault.Invalid, "the administrator's password must not be empty")
@@ -181,8 +183,14 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		var project db.Project
 		var user db.User
-		if err := tx.Where(db.Project{Name: Admin}).Attrs(db.Project{ID: newID(), Enabled: true}).FirstOrCreate(&project).Error; err != nil {
+		fresh := newID()
+		if err := tx.Where(db.Project{Name: Admin}).Attrs(db.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error; err != nil {
 			return err
+		}
+		if project.ID == fresh {
+			if err := quotas.Lift(tx, project.ID); err != nil {
+				return err
+			}
 		}
 		err := tx.Where(db.User{Name: Admin}).Attrs(db.User{ID: newID()}).
 			Assign(db.User{PasswordHash: hash, DefaultProjectID: project.ID, Enabled: true}).FirstOrCreate(&user).Error

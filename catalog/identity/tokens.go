@@ -49,7 +49,7 @@ type Session struct {
 
 // Caller is who acts with the session's token.
 func (s Session) Caller() cloud.Caller {
-	return cloud.Caller{UserID: s.UserID, ProjectID: s.ProjectID, Roles: s.Roles}
+	return cloud.Caller{UserID: s.UserID, UserName: s.UserName, ProjectID: s.ProjectID, Roles: s.Roles}
 }
 
 // Login trades a password for a token. With no scope it takes the user's default project, if it can.
@@ -106,13 +106,22 @@ func (d *Directory) Validate(ctx context.Context, secret string) (Session, error
 		return Session{}, errBadToken
 	}
 	session := rows[0].Session
-	for i, role := range Roles {
-		if slices.ContainsFunc(rows, func(r row) bool { return r.Role == role }) {
-			session.Roles = Roles[i:]
-			break
+	var granted []string
+	for _, r := range rows {
+		granted = append(granted, r.Role)
+	}
+	session.Roles = withImplied(granted)
+	return session, nil
+}
+
+// withImplied adds the roles that the granted ones imply, and drops those that mean nothing to Ferry.
+func withImplied(granted []string) (roles []string) {
+	for _, role := range Roles {
+		if slices.Contains(granted, role) || len(roles) > 0 && role != cloud.RoleFleet {
+			roles = append(roles, role)
 		}
 	}
-	return session, nil
+	return roles
 }
 
 // Revoke ends a token.

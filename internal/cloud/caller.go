@@ -9,9 +9,13 @@ const (
 	RoleReader = "reader"
 )
 
+// RoleFleet may run commands on the hosts. No other role implies it.
+const RoleFleet = "fleet"
+
 // Caller is who asked for something.
 type Caller struct {
 	UserID    string   `json:"user_id"`
+	UserName  string   `json:"user_name,omitempty"`
 	ProjectID string   `json:"project_id"`
 	Roles     []string `json:"roles"`
 }

@@ -1,0 +1,91 @@
+// Package audit is the log of logins, refusals and changes, each with who made it. It only grows:
+// no purge may touch it. Not for import by other programs.
+package audit
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/requestid"
+)
+
+// The outcomes of an entry.
+const (
+	Done    = "done"
+	Refused = "refused"
+	Failed  = "failed"
+	// Unknown is a request that is under way, or whose API process died before it answered.
+	Unknown = "unknown"
+)
+
+const (
+	maxShort = 255
+	maxLong  = 8192
+)
+
+// Record logs a change in the transaction that makes it. action is a short name such as "job.create",
+// subject names the thing changed, and detail must hold no secret.
+func Record(tx *gorm.DB, caller cloud.Caller, action, subject, detail string) error {
+	entry := By(caller)
+	entry.Action, entry.Subject, entry.Detail, entry.Outcome = action, subject, detail, Done
+	return Save(tx, &entry)
+}
+
+// By starts an entry.
+func By(caller cloud.Caller) db.AuditEntry {
+	return db.AuditEntry{UserID: caller.UserID, UserName: caller.UserName, ProjectID: caller.ProjectID}
+}
+
+// Save adds an entry, or completes one that it has added. Text is cut and mended to fit, so that no
+// input can keep its own entry out of the log.
+func Save(tx *gorm.DB, e *db.AuditEntry) error {
+	e.UserName, e.Source, e.Action = fit(e.UserName, maxShort), fit(e.Source, maxShort), fit(e.Action, maxShort)
+	e.Subject, e.Detail, e.Reason = fit(e.Subject, maxLong), fit(e.Detail, maxLong), fit(e.Reason, maxLong)
+	if e.ID != 0 {
+		return db.Update(tx, e, "user_id", "user_name", "project_id", "action", "subject", "outcome", "status", "detail", "reason")
+	}
+	e.At, e.RequestID = db.Now(), requestid.From(tx.Statement.Context)
+	return tx.Create(e).Error
+}
+
+func fit(text string, limit int) string {
+	runes := []rune(strings.ReplaceAll(text[:min(len(text), 4*limit+1)], "\x00", "\uFFFD"))
+	if len(runes) > limit {
+		return string(runes[:limit-1]) + "…"
+	}
+	return string(runes)
+}
+
+// Filter narrows the log. Its zero fields match all.
+type Filter struct {
+	// Like holds the values that columns must have.
+	Like          db.AuditEntry
+	AfterID       int64
+	Since, Before time.Time
+}
+
+// Each calls fn with the entries, oldest first, and holds only a batch in memory.
+func Each(ctx context.Context, database *db.DB, f Filter, fn func(*db.AuditEntry) error) error {
+	const batchSize = 500
+	for {
+		query := database.Read(ctx).Where(&f.Like).Where("id > ?", f.AfterID)
+		if !f.Since.IsZero() {
+			query = query.Where("at >= ?", f.Since.UTC())
+		}
+		if !f.Before.IsZero() {
+			query = query.Where("at <= ?", f.Before.UTC())
+		}
+		batch, err := db.All[db.AuditEntry](query.Order("id").Limit(batchSize))
+		for i := 0; i < len(batch) && err == nil; i++ {
+			f.AfterID, err = batch[i].ID, fn(&batch[i])
+		}
+		if err != nil || len(batch) < batchSize {
+			return err
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package quotas
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+var ofServers = []Resource{Instances, Cores, RAM}
+
+// Hold makes a project's other quota checks wait until the transaction ends. Count after it.
+func Hold(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+projectID) }
+
+// Allow refuses a total of keypairs, groups, group members or metadata items that is over the limit.
+func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
+	limits, err := Limits(query, h)
+	if limit := limits[resource]; err == nil && limit != Unlimited && total > limit {
+		return fault.New(fault.Forbidden, "Quota exceeded for %s: that would make %d, and the limit is %d.", resource, total, limit)
+	}
+	return err
+}
+
+// AdmitServers returns how many servers of a flavor a user may add, from least to most.
+func AdmitServers(tx *gorm.DB, h Holder, flavor cloud.Flavor, least, most int64) (int64, error) {
+	return admit(tx, h, Amounts{Instances: 1, Cores: flavor.VCPUs, RAM: flavor.RAMMiB}, least, most)
+}
+
+// AdmitResize refuses growth beyond the quota of the server's owner, whoever asks for it.
+func AdmitResize(tx *gorm.DB, server *db.Server, to cloud.Flavor) error {
+	growth := Amounts{Cores: to.VCPUs - server.Flavor.VCPUs, RAM: to.RAMMiB - server.Flavor.RAMMiB}
+	if growth[Cores] <= 0 && growth[RAM] <= 0 {
+		return nil
+	}
+	_, err := admit(tx, Holder{ProjectID: server.ProjectID, UserID: server.UserID}, growth, 1, 1)
+	return err
+}
+
+func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, error) {
+	for _, h := range []Holder{{ProjectID: user.ProjectID}, user} {
+		limits, err := Limits(tx, h)
+		if err != nil {
+			return 0, err
+		}
+		if !slices.ContainsFunc(ofServers, func(r Resource) bool { return limits[r] != Unlimited }) {
+			continue
+		}
+		if err := Hold(tx, h.ProjectID); err != nil {
+			return 0, err
+		}
+		usage, err := Count(tx, h)
+		if err != nil {
+			return 0, err
+		}
+		var over []string
+		for _, r := range ofServers {
+			if limits[r] == Unlimited || each[r] <= 0 {
+				continue
+			}
+			fits := (limits[r] - usage.Total(r)) / each[r]
+			if most = min(most, fits); fits < least {
+				over = append(over, fmt.Sprintf("%s: Requested %d, but already used %d of %d %[1]s", r, least*each[r], usage.Total(r), limits[r]))
+			}
+		}
+		if len(over) > 0 {
+			return 0, fault.New(fault.Forbidden, "Quota exceeded for %s.", strings.Join(over, "; "))
+		}
+	}
+	return most, nil
+}
+
+// Set changes the limits of a project or of a user in it. Without force it refuses a limit that is already exceeded.
+func Set(tx *gorm.DB, h Holder, wanted Amounts, force bool) error {
+	if err := Hold(tx, h.ProjectID); err != nil {
+		return err
+	}
+	usage, err := Count(tx, h)
+	if err != nil {
+		return err
+	}
+	project, err := Limits(tx, Holder{ProjectID: h.ProjectID})
+	if err != nil {
+		return err
+	}
+	for _, r := range slices.Sorted(maps.Keys(wanted)) {
+		switch limit := wanted[r]; {
+		case force:
+		case limit != Unlimited && limit < usage.Total(r):
+			return fault.New(fault.Invalid, "Quota limit %d for %s must be greater than or equal to already used and reserved %d.", limit, r, usage.Total(r))
+		case h.UserID != "" && project[r] != Unlimited && (limit == Unlimited || limit > project[r]):
+			return fault.New(fault.Invalid, "Quota limit %d for %s must be less than or equal to the project's, %d.", limit, r, project[r])
+		}
+	}
+	return Store(tx, h, wanted)
+}

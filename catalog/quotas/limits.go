@@ -1,0 +1,90 @@
+// Package quotas keeps what each project may use, and enforces it in the transaction that would use
+// more. Not for import by other programs.
+package quotas
+
+import (
+	"maps"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/db"
+)
+
+// Resource is something that a quota limits, by Nova's name for it.
+type Resource string
+
+// The resources that are enforced.
+const (
+	Instances     Resource = "instances"
+	Cores         Resource = "cores"
+	RAM           Resource = "ram"
+	MetadataItems Resource = "metadata_items"
+	KeyPairs      Resource = "key_pairs"
+	Groups        Resource = "server_groups"
+	GroupMembers  Resource = "server_group_members"
+)
+
+// Unlimited is the limit that is none.
+const Unlimited = -1
+
+// DefaultClass holds the limits of projects that have none of their own.
+const DefaultClass = "default"
+
+// Amounts holds a number for each resource.
+type Amounts map[Resource]int64
+
+// builtIn has Nova's defaults. Old microversions also show limits on things that Ferry lacks, which are only stored.
+var builtIn = Amounts{
+	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
+	"injected_files": 5, "injected_file_content_bytes": 10240, "injected_file_path_bytes": 255,
+	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
+}
+
+// Holder is a class, a project, or one user in a project.
+type Holder struct{ Class, ProjectID, UserID string }
+
+func (h Holder) rows(query *gorm.DB) *gorm.DB {
+	return query.Where("class = ? AND project_id = ? AND user_id = ?", h.Class, h.ProjectID, h.UserID)
+}
+
+// Limits returns a holder's limits: a user's own, else the project's, else the default class's.
+func Limits(query *gorm.DB, h Holder) (Amounts, error) {
+	if h.Class != "" {
+		query = h.rows(query)
+	} else {
+		query = query.Where("class = ? OR class = '' AND project_id = ? AND user_id IN ?", DefaultClass, h.ProjectID, []string{"", h.UserID})
+	}
+	rows, err := db.All[db.QuotaLimit](query.Order("class DESC, user_id"))
+	limits := maps.Clone(builtIn)
+	for _, row := range rows {
+		limits[Resource(row.Resource)] = row.Most
+	}
+	return limits, err
+}
+
+// Store sets limits as they are given. Set checks them first.
+func Store(tx *gorm.DB, h Holder, limits Amounts) error {
+	for resource, most := range limits {
+		row := db.QuotaLimit{Class: h.Class, ProjectID: h.ProjectID, UserID: h.UserID, Resource: string(resource), Most: most}
+		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&row).Error; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Reset returns a user to the project's limits, or a project and all its users to the defaults.
+func Reset(tx *gorm.DB, h Holder) error {
+	if h.UserID != "" {
+		return h.rows(tx).Delete(&db.QuotaLimit{}).Error
+	}
+	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&db.QuotaLimit{}).Error
+}
+
+// Lift takes away a project's limits on servers, keypairs and groups.
+func Lift(tx *gorm.DB, projectID string) error {
+	return Store(tx, Holder{ProjectID: projectID}, Amounts{
+		Instances: Unlimited, Cores: Unlimited, RAM: Unlimited, KeyPairs: Unlimited, Groups: Unlimited, GroupMembers: Unlimited,
+	})
+}
