@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/scheduler/plugin"
 )
 
 // maxCandidates is how many hosts a reply ranks; the later ones serve when a claim loses a race.
@@ -22,7 +23,7 @@ type service struct {
 }
 
 // Run answers placement requests until ctx ends.
-func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.Node, log *slog.Logger) error {
+func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.Node, log *slog.Logger, _ ...plugin.Plugin) error {
 	p, err := newPipeline(cfg)
 	if err != nil {
 		return err
@@ -38,7 +39,7 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 }
 
 // CheckConfig refuses settings that Run would refuse.
-func CheckConfig(cfg config.Scheduler) error {
+func CheckConfig(cfg config.Scheduler, _ ...plugin.Plugin) error {
 	_, err := newPipeline(cfg)
 	return err
 }

@@ -26,11 +26,6 @@ type Placer struct {
 // New returns a placer that gives a server to at most maxAttempts hosts.
 func New(node *rpc.Node, maxAttempts int) *Placer { return &Placer{node, maxAttempts} }
 
-// Request describes a server of the given flavor and image.
-func Request(flavor cloud.Flavor, image cloud.Image) wire.Placement {
-	return wire.Placement{Needs: flavor.Needs(image.Base), ExtraSpecs: flavor.ExtraSpecs, ImageProperties: image.Properties}
-}
-
 // Offer is a host that the scheduler proposes.
 type Offer struct {
 	wire.Candidate

@@ -1,12 +1,22 @@
 package wire
 
-import "github.com/ferry/ferry/internal/cloud"
+import (
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
 
 // SelectHosts ranks the hosts for a server. It fails with fault.NoHost, and the reasons, when none fits.
 const SelectHosts Method[Placement, Ranking] = "select_hosts"
 
 // Placement describes a server in need of a host.
 type Placement struct {
+	ServerID   string      `json:"server_id,omitempty"`
+	ProjectID  string      `json:"project_id,omitempty"`
+	FlavorName string      `json:"flavor_name,omitempty"`
+	Hints      cloud.Hints `json:"hints,omitzero"`
+	// Base is the SHA-256 of the server's base image.
+	Base string `json:"base,omitempty"`
+
 	Needs           cloud.Resources   `json:"needs"`
 	ExtraSpecs      map[string]string `json:"extra_specs,omitempty"`
 	ImageProperties map[string]string `json:"image_properties,omitempty"`
@@ -62,3 +72,38 @@ type Candidate struct {
 
 // NoValidHost opens every fault.NoHost. Scripts written for Nova look for these words.
 const NoValidHost = "No valid host was found."
+
+// Explanation accounts for every host in one decision.
+type Explanation struct {
+	// Hosts holds those that passed, best first, and then those that did not.
+	Hosts []Verdict `json:"hosts,omitempty"`
+	// Tally counts the hosts that were refused, by reasons that name none.
+	Tally []Count `json:"tally,omitempty"`
+	// Refusal is set if no host passed.
+	Refusal *fault.Error `json:"refusal,omitempty"`
+}
+
+// Verdict is what became of one host.
+type Verdict struct {
+	Host string `json:"host"`
+	// Filter refused it, for Reason. Both are "" if it passed.
+	Filter string `json:"filter,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Weight is the sum of Scores.
+	Weight float64 `json:"weight,omitempty"`
+	Scores []Score `json:"scores,omitempty"`
+}
+
+// Score is one weigher's part of a weight: Value is Raw, normalised and multiplied.
+type Score struct {
+	Weigher string  `json:"weigher"`
+	Raw     float64 `json:"raw"`
+	Value   float64 `json:"value"`
+}
+
+// Count is how many hosts were refused for one reason.
+type Count struct {
+	Filter string `json:"filter"`
+	Reason string `json:"reason"`
+	Hosts  int    `json:"hosts"`
+}

@@ -1,0 +1,123 @@
+package compute
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/groups"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// From these microversions on a group shows its owner, may be soft, and has one policy with rules.
+const (
+	groupOwnerVersion = 13
+	softPolicyVersion = 15
+	groupRulesVersion = 64
+)
+
+type groupView struct {
+	ID        string                      `json:"id"`
+	Name      string                      `json:"name"`
+	Members   []string                    `json:"members"`
+	Policies  []cloud.Policy              `json:"policies,omitempty"`
+	Metadata  optional[map[string]string] `json:"metadata,omitzero"`
+	Policy    cloud.Policy                `json:"policy,omitempty"`
+	Rules     *groupRules                 `json:"rules,omitempty"`
+	ProjectID string                      `json:"project_id,omitempty"`
+	UserID    string                      `json:"user_id,omitempty"`
+}
+
+type groupRules struct {
+	MaxPerHost *rest.Int `json:"max_server_per_host,omitempty"`
+}
+
+type groupRequest struct {
+	Name     string         `json:"name"`
+	Policies []cloud.Policy `json:"policies"`
+	Policy   *cloud.Policy  `json:"policy"`
+	Rules    *groupRules    `json:"rules"`
+}
+
+func (r *request) viewGroup(g *groups.Group) groupView {
+	view := groupView{ID: g.ID, Name: g.Name, Members: list(g.Members)}
+	if r.version >= groupOwnerVersion {
+		view.ProjectID, view.UserID = g.ProjectID, g.UserID
+	}
+	if r.version < groupRulesVersion {
+		view.Policies, view.Metadata = []cloud.Policy{g.Policy}, when(true, object(nil))
+		return view
+	}
+	view.Policy, view.Rules = g.Policy, &groupRules{}
+	if g.MaxPerHost != 0 {
+		view.Rules.MaxPerHost = new(rest.Int(g.MaxPerHost))
+	}
+	return view
+}
+
+func (a *api) listServerGroups(r *request) (rest.Reply, error) {
+	page, pageErr := r.Page()
+	offset, offsetErr := r.QueryCount("offset")
+	if err := cmp.Or(pageErr, offsetErr); err != nil {
+		return rest.Reply{}, err
+	}
+	project := r.Caller.ProjectID
+	if r.Query.Has("all_projects") && r.Caller.Admin() { // as in Nova, whatever its value
+		project = ""
+	}
+	found, err := groups.List(a.db.Read(r.Context()), project, int(offset), page.Limit)
+	return rest.OK("server_groups", rest.Map(found, r.viewGroup)), err
+}
+
+func (a *api) showServerGroup(r *request) (rest.Reply, error) {
+	g, err := groups.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	return rest.OK("server_group", r.viewGroup(&g)), err
+}
+
+func (a *api) createServerGroup(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Group groupRequest `json:"server_group"`
+	}](r.Request)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	wanted, err := body.Group.group(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	g, err := groups.Create(r.Context(), a.db, r.Caller, wanted)
+	return rest.OK("server_group", r.viewGroup(&g)), err
+}
+
+func (body groupRequest) group(r *request) (db.ServerGroup, error) {
+	g := db.ServerGroup{Name: body.Name}
+	if r.version < groupRulesVersion {
+		if err := cmp.Or(r.needs(groupRulesVersion, "policy", body.Policy != nil), r.needs(groupRulesVersion, "rules", body.Rules != nil)); err != nil {
+			return g, err
+		}
+		if len(body.Policies) != 1 {
+			return g, rest.Invalid("policies", "it must hold exactly one policy")
+		}
+		g.Policy = body.Policies[0]
+		return g, r.needs(softPolicyVersion, "policies", g.Policy == cloud.SoftAffinity || g.Policy == cloud.SoftAntiAffinity)
+	}
+	switch {
+	case body.Policies != nil:
+		return g, rest.Invalid("policies", "from microversion 2.64 on, give policy instead")
+	case body.Policy == nil:
+		return g, rest.Invalid("policy", "it is required")
+	}
+	g.Policy = *body.Policy
+	if body.Rules != nil && body.Rules.MaxPerHost != nil {
+		if g.MaxPerHost = int64(*body.Rules.MaxPerHost); g.MaxPerHost < 1 || g.MaxPerHost > math.MaxInt32 {
+			return g, rest.Invalid("max_server_per_host", "it must be from 1 to 2147483647")
+		}
+	}
+	return g, nil
+}
+
+func (a *api) deleteServerGroup(r *request) (rest.Reply, error) {
+	return rest.Empty(http.StatusNoContent), groups.Delete(r.Context(), a.db, r.Caller, r.Var("id"))
+}

@@ -1,0 +1,99 @@
+// Package groups keeps server groups. The ledger enforces their rules. Not for import by other programs.
+package groups
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Group is a server group and the ids of its members, oldest first.
+type Group struct {
+	db.ServerGroup
+	Members []string
+}
+
+// Create adds a group, of the given name and rule, to the caller's project.
+func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g db.ServerGroup) (Group, error) {
+	switch err := cloud.CheckName("name", g.Name); {
+	case err != nil:
+		return Group{}, err
+	case !g.Policy.Known():
+		return Group{}, fault.New(fault.Invalid, "The policy %q is not one of affinity, anti-affinity, soft-affinity and soft-anti-affinity.", g.Policy)
+	case g.MaxPerHost != 0 && g.Policy != cloud.AntiAffinity:
+		return Group{}, fault.New(fault.Invalid, "Only the anti-affinity policy takes the rule max_server_per_host.")
+	}
+	g.ID, g.ProjectID, g.UserID = uuid.NewString(), caller.ProjectID, caller.UserID
+	return Group{ServerGroup: g}, database.Tx(ctx, func(tx *gorm.DB) error {
+		return tx.Create(&g).Error
+	})
+}
+
+// Find returns a group without its members. Another project's is not found.
+func Find(query *gorm.DB, caller cloud.Caller, id string) (db.ServerGroup, error) {
+	missing := fault.New(fault.NotFound, "Instance group %s could not be found.", id)
+	g, err := db.One[db.ServerGroup](query.Where("id = ?", id), missing)
+	if err == nil && !caller.Sees(g.ProjectID) {
+		return db.ServerGroup{}, missing
+	}
+	return g, err
+}
+
+// Get is Find, with the members.
+func Get(read *gorm.DB, caller cloud.Caller, id string) (Group, error) {
+	row, err := Find(read, caller, id)
+	if err != nil {
+		return Group{}, err
+	}
+	found, err := withMembers(read, []db.ServerGroup{row})
+	return found[0], err
+}
+
+// List returns a stretch of a project's groups, oldest first; given no project, of every project's.
+func List(read *gorm.DB, projectID string, offset, limit int) ([]Group, error) {
+	rows, err := db.All[db.ServerGroup](read.Where(&db.ServerGroup{ProjectID: projectID}).Order("ordinal").Offset(offset).Limit(limit))
+	if err != nil {
+		return nil, err
+	}
+	return withMembers(read, rows)
+}
+
+func withMembers(read *gorm.DB, rows []db.ServerGroup) ([]Group, error) {
+	ids := make([]string, len(rows))
+	for i, row := range rows {
+		ids[i] = row.ID
+	}
+	hints, err := db.All[db.ServerHint](db.Members(read, ids...).Select("server_hints.server_id, server_hints.group_id").Order("servers.ordinal"))
+	members := map[string][]string{}
+	for _, hint := range hints {
+		members[hint.GroupID] = append(members[hint.GroupID], hint.ServerID)
+	}
+	list := make([]Group, len(rows))
+	for i, row := range rows {
+		list[i] = Group{row, members[row.ID]}
+	}
+	return list, err
+}
+
+// Of lists the ids of the groups that a server is in: one or none, and never nil.
+func Of(read *gorm.DB, serverID string) ([]string, error) {
+	ids := []string{}
+	err := read.Model(&db.ServerGroup{}).Where("id IN (SELECT group_id FROM server_hints WHERE server_id = ?)", serverID).Pluck("id", &ids).Error
+	return ids, err
+}
+
+// Delete removes a group. Its members stay where they are, and are free to move.
+func Delete(ctx context.Context, database *db.DB, caller cloud.Caller, id string) error {
+	return database.Tx(ctx, func(tx *gorm.DB) error {
+		g, err := Find(db.Locked(tx), caller, id)
+		if err != nil {
+			return err
+		}
+		return tx.Delete(&g).Error
+	})
+}

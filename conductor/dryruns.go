@@ -1,0 +1,13 @@
+package conductor
+
+import (
+	"github.com/ferry/ferry/conductor/lifecycle"
+	"github.com/ferry/ferry/conductor/move"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+// handleDryRuns answers the questions that store nothing.
+func handleDryRuns(node *rpc.Node, _ *lifecycle.Service, moves *move.Service) {
+	rpc.Handle(node, wire.PlanMove, moves.Plan)
+}

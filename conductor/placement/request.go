@@ -1,0 +1,100 @@
+package placement
+
+import (
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/groups"
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Request describes a server of the given flavor and image.
+func Request(flavor cloud.Flavor, image cloud.Image) wire.Placement {
+	return wire.Placement{
+		FlavorName: flavor.Name, Needs: flavor.Needs(image.Base), ExtraSpecs: flavor.ExtraSpecs,
+		ImageProperties: image.Properties, Base: image.Base.SHA256,
+	}
+}
+
+func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Placement {
+	request := Request(flavor, server.Image)
+	request.ServerID, request.ProjectID, request.Hints = server.ID, server.ProjectID, hints
+	return request
+}
+
+// ForCreate describes a new server, and sets its RequestedZone. It refuses wishes that name a zone,
+// a host, a group or a server that is not there for the caller.
+func ForCreate(read *gorm.DB, caller cloud.Caller, server *db.Server, wishes cloud.Wishes, defaultZone string) (wire.Placement, error) {
+	request := describe(server, server.Flavor, wishes.Hints)
+	request.Zone, request.Host = wishes.Zone, wishes.Host
+	if wishes.Host != "" {
+		host, err := hosts.Get(read, wishes.Host)
+		if err != nil {
+			return request, fault.AsInvalid(err)
+		}
+		if wishes.ZoneOfHost {
+			request.Zone = host.ZoneOr(defaultZone)
+		}
+	}
+	server.RequestedZone = request.Zone
+	if err := checkZone(read, wishes.Zone, defaultZone); err != nil {
+		return request, err
+	}
+	return request, checkHints(read, caller, wishes.Hints)
+}
+
+func checkZone(read *gorm.DB, zone, defaultZone string) error {
+	if zone == "" {
+		return nil
+	}
+	query := read.Where("zone = ?", zone)
+	if zone == defaultZone {
+		query = query.Or("zone = ''")
+	}
+	if exists, err := db.Exists[db.Host](query); err != nil || exists {
+		return err
+	}
+	return fault.New(fault.Invalid, "The requested availability zone is not available: no host is in zone %q.", zone)
+}
+
+func checkHints(read *gorm.DB, caller cloud.Caller, hints cloud.Hints) error {
+	if hints.Group != "" {
+		if _, err := groups.Find(read, caller, hints.Group); err != nil {
+			return fault.AsInvalid(err)
+		}
+	}
+	named := slices.Concat(hints.SameHost, hints.DifferentHost)
+	if len(named) == 0 {
+		return nil
+	}
+	found, err := db.All[db.Server](read.Select("id", "project_id").Where("id IN ? AND vm_state <> ?", named, cloud.Deleted))
+	if err != nil {
+		return err
+	}
+	for _, id := range named {
+		if !slices.ContainsFunc(found, func(s db.Server) bool { return s.ID == id && caller.Sees(s.ProjectID) }) {
+			return fault.New(fault.Invalid, "Instance %s, which a scheduler hint names, could not be found.", id)
+		}
+	}
+	return nil
+}
+
+// Remember stores a new server's hints, which makes it a member of its group. It belongs in the
+// transaction that stores the server.
+func Remember(tx *gorm.DB, request wire.Placement) error {
+	if request.Hints.IsZero() {
+		return nil
+	}
+	return tx.Create(&db.ServerHint{ServerID: request.ServerID, GroupID: request.Hints.Group, Hints: request.Hints}).Error
+}
+
+// ForMove describes a server that is to have the given flavor, with the hints that it was created with.
+func ForMove(read *gorm.DB, server *db.Server, flavor cloud.Flavor) (wire.Placement, error) {
+	stored, err := db.One[db.ServerHint](read.Where("server_id = ?", server.ID), nil)
+	return describe(server, flavor, stored.Hints), err
+}

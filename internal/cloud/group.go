@@ -1,0 +1,55 @@
+package cloud
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Policy is what a server group asks of its members' hosts.
+type Policy string
+
+// The policies. The soft ones only weigh.
+const (
+	Affinity         Policy = "affinity"
+	AntiAffinity     Policy = "anti-affinity"
+	SoftAffinity     Policy = "soft-affinity"
+	SoftAntiAffinity Policy = "soft-anti-affinity"
+)
+
+// Known reports whether p is one of the policies.
+func (p Policy) Known() bool {
+	return slices.Contains([]Policy{Affinity, AntiAffinity, SoftAffinity, SoftAntiAffinity}, p)
+}
+
+// Group is a server group's rule and where its members are. The scheduler and the ledger both judge
+// by it, so they cannot disagree. The zero value allows anything.
+type Group struct {
+	Policy Policy
+	// MaxPerHost is how many anti-affinity members may share a host; 0 means 1.
+	MaxPerHost int64
+	// Members lists, for each host that has any, the members there. One that is moving is on both its hosts.
+	Members map[string][]string
+}
+
+// Allows reports whether the rule lets a server have a place on a host.
+func (g *Group) Allows(serverID, host string) bool {
+	here := g.Members[host]
+	switch g.Policy {
+	case Affinity:
+		return len(here) > 0 || len(g.Members) == 0
+	case AntiAffinity:
+		return int64(len(here)) < max(g.MaxPerHost, 1) || slices.Contains(here, serverID)
+	default:
+		return true
+	}
+}
+
+// Objection words why Allows refuses a host: for an owner, and with numbers for an administrator.
+func (g *Group) Objection(host string) (summary, reason string) {
+	if g.Policy == Affinity {
+		summary = "has no member of the affinity group"
+		return summary, summary
+	}
+	return "has its share of the anti-affinity group",
+		fmt.Sprintf("has %d of the anti-affinity group's servers, and may have %d", len(g.Members[host]), max(g.MaxPerHost, 1))
+}

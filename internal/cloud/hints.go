@@ -1,0 +1,105 @@
+package cloud
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Hints are stored with the server and sent with each request for a host, so they are bounded.
+const (
+	maxHintValues = 1000
+	maxHintLength = 4096
+)
+
+var uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// Wishes are what the creator of a server says of its place.
+type Wishes struct {
+	Zone string `json:"zone,omitempty"`
+	// Host is for administrators, and counts for the build alone.
+	Host string `json:"host,omitempty"`
+	// ZoneOfHost asks for whichever zone Host is in, which is what ZONE:HOST means.
+	ZoneOfHost bool  `json:"zone_of_host,omitempty"`
+	Hints      Hints `json:"hints,omitzero"`
+}
+
+// Hints are a server's scheduler hints. They hold for its build and for every move.
+type Hints struct {
+	// Group is a server group's id; SameHost and DifferentHost hold servers' ids.
+	Group         string   `json:"group,omitempty"`
+	SameHost      []string `json:"same_host,omitempty"`
+	DifferentHost []string `json:"different_host,omitempty"`
+	// Other is for plugins.
+	Other map[string][]string `json:"other,omitempty"`
+}
+
+// IsZero reports whether there are none.
+func (h Hints) IsZero() bool {
+	return h.Group == "" && len(h.SameHost)+len(h.DifferentHost)+len(h.Other) == 0
+}
+
+// ParseWishes checks the form of what a caller asks for. zone may be Nova's ZONE:HOST or ZONE:HOST:NODE.
+func ParseWishes(caller Caller, zone, host string, hints map[string][]string) (w Wishes, err error) {
+	w = Wishes{Zone: zone, Host: host}
+	if parts := strings.Split(zone, ":"); len(parts) > 1 {
+		named, node := parts[1], parts[len(parts)-1]
+		w = Wishes{Host: cmp.Or(named, node), ZoneOfHost: parts[0] != ""}
+		switch {
+		case len(parts) > 3 || w.Host == "" || node != "" && node != w.Host:
+			return w, fault.New(fault.Invalid, "The availability zone %q must be ZONE or ZONE:HOST. A zone's name holds no colon.", zone)
+		case host != "":
+			return w, fault.New(fault.Invalid, "Name the host once: in host, or in the availability zone.")
+		}
+	}
+	if w.Host != "" && !caller.Admin() {
+		return w, fault.New(fault.Forbidden, "Policy doesn't allow this request: only an administrator may name a server's host.")
+	}
+	w.Hints, err = parseHints(hints)
+	return w, cmp.Or(CheckText("availability_zone", w.Zone, MaxNameLength), CheckText("host", w.Host, MaxNameLength), err)
+}
+
+func parseHints(given map[string][]string) (h Hints, err error) {
+	total := 0
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		values := given[key]
+		if total += max(len(values), 1); total > maxHintValues {
+			return h, fault.New(fault.Invalid, "Scheduler hints may hold at most %d values.", maxHintValues)
+		}
+		switch key {
+		case "group":
+			if values, err = hintedIDs(key, values); err == nil && len(values) != 1 {
+				return h, fault.New(fault.Invalid, "The scheduler hint group must be one server group's id.")
+			}
+			h.Group = strings.Join(values, "")
+		case "same_host":
+			h.SameHost, err = hintedIDs(key, values)
+		case "different_host":
+			h.DifferentHost, err = hintedIDs(key, values)
+		default:
+			if h.Other == nil {
+				h.Other = map[string][]string{}
+			}
+			h.Other[key] = append([]string{}, values...)
+			err = cmp.Or(CheckName("a scheduler hint's key", key), CheckText("the scheduler hint "+key, strings.Join(values, ""), maxHintLength))
+		}
+		if err != nil {
+			return h, err
+		}
+	}
+	return h, nil
+}
+
+func hintedIDs(key string, values []string) ([]string, error) {
+	ids := make([]string, len(values))
+	for i, value := range values {
+		if ids[i] = strings.ToLower(value); !uuidPattern.MatchString(ids[i]) {
+			return nil, fault.New(fault.Invalid, "The scheduler hint %s has %.60q, which is not a UUID.", key, value)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(ids))), nil
+}
