@@ -2,11 +2,13 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -30,8 +32,35 @@ func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g db.Serv
 	}
 	g.ID, g.ProjectID, g.UserID = uuid.NewString(), caller.ProjectID, caller.UserID
 	return Group{ServerGroup: g}, database.Tx(ctx, func(tx *gorm.DB) error {
+		if err := quotas.Hold(tx, g.ProjectID); err != nil {
+			return err
+		}
+		owner := quotas.Holder{ProjectID: g.ProjectID, UserID: g.UserID}
+		count, err := Count(tx, g.ProjectID)
+		if err := cmp.Or(err, quotas.Allow(tx, owner, quotas.Groups, count+1)); err != nil {
+			return err
+		}
 		return tx.Create(&g).Error
 	})
+}
+
+// Count returns how many groups a project has.
+func Count(read *gorm.DB, projectID string) (count int64, err error) {
+	err = read.Model(&db.ServerGroup{}).Where("project_id = ?", projectID).Count(&count).Error
+	return count, err
+}
+
+// Admit refuses one more member of a group that has its quota of them. Others wait until the transaction ends.
+func Admit(tx *gorm.DB, caller cloud.Caller, id string) error {
+	g, err := Find(db.Locked(tx), caller, id)
+	if err != nil {
+		return fault.AsInvalid(err)
+	}
+	var members int64
+	if err := db.Members(tx, id).Count(&members).Error; err != nil {
+		return err
+	}
+	return quotas.Allow(tx, quotas.Holder{ProjectID: g.ProjectID, UserID: caller.UserID}, quotas.GroupMembers, members+1)
 }
 
 // Find returns a group without its members. Another project's is not found.

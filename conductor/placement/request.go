@@ -86,9 +86,14 @@ func checkHints(read *gorm.DB, caller cloud.Caller, hints cloud.Hints) error {
 
 // Remember stores a new server's hints, which makes it a member of its group. It belongs in the
 // transaction that stores the server.
-func Remember(tx *gorm.DB, request wire.Placement) error {
+func Remember(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error {
 	if request.Hints.IsZero() {
 		return nil
+	}
+	if group := request.Hints.Group; group != "" {
+		if err := groups.Admit(tx, caller, group); err != nil {
+			return err
+		}
 	}
 	return tx.Create(&db.ServerHint{ServerID: request.ServerID, GroupID: request.Hints.Group, Hints: request.Hints}).Error
 }
