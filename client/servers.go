@@ -124,16 +124,24 @@ type NewServer struct {
 	FlavorID string `json:"flavorRef"`
 	ImageID  string `json:"imageRef"`
 	Zone     string `json:"availability_zone,omitempty"`
+	// Host is for administrators.
+	Host string `json:"host,omitempty"`
+	// Hints are scheduler hints, such as group or different_host.
+	Hints map[string][]string `json:"-"`
 }
 
 // CreateServer asks for a server.
 func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, error) {
-	type body struct {
-		NewServer
-		Networks string `json:"networks"`
+	var body struct {
+		Server struct {
+			NewServer
+			Networks string `json:"networks"`
+		} `json:"server"`
+		Hints map[string][]string `json:"os:scheduler_hints,omitempty"`
 	}
+	body.Server.NewServer, body.Server.Networks, body.Hints = server, "auto", server.Hints
 	reply, id, err := do[map[string]novaServer](ctx, c, call{
-		method: http.MethodPost, service: computeService, path: "/servers", body: map[string]body{"server": {server, "auto"}},
+		method: http.MethodPost, service: computeService, path: "/servers", body: body,
 	})
 	return Request{ID: id, ServerID: reply["server"].ID}, err
 }

@@ -34,7 +34,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.StartServer, life.Start)
 	rpc.HandleAction(node, wire.StopServer, life.Stop)
 	rpc.HandleAction(node, wire.MoveServer, moves.Move)
-	rpc.Handle(node, wire.PlanMove, moves.Plan)
+	handleDryRuns(node, life, moves)
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)

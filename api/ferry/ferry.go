@@ -17,7 +17,7 @@ type api struct {
 // New returns the API.
 func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
 	a := &api{database, node, defaultZone}
-	return rest.API{Prefix: "/ferry/v1", Routes: []rest.Route{
+	return rest.API{Prefix: "/ferry/v1", Routes: append([]rest.Route{
 		rest.Get("/servers/{id}/operations/{request}", rest.Reader, a.showOperation),
 		rest.Post("/servers/{id}/moves", rest.Member, a.startMove),
 		rest.Post("/servers/{id}/moves/dry-run", rest.Member, a.planMove),
@@ -26,7 +26,7 @@ func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
 		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
-	}}
+	}, a.schedulingRoutes()...)}
 }
 
 // adminOnly hides a host's name from owners.

@@ -22,6 +22,9 @@ type Config struct {
 	Libvirt   Libvirt   `toml:"libvirt"`
 	Transfer  Transfer  `toml:"transfer"`
 	Sim       Sim       `toml:"sim"`
+	Fleet     Fleet     `toml:"fleet"`
+	Master    Master    `toml:"master"`
+	Minion    Minion    `toml:"minion"`
 }
 
 // Log is the [log] section.
@@ -80,6 +83,13 @@ type Compute struct {
 	VCPUs          int64    `toml:"vcpus"`
 	MemoryMB       int64    `toml:"memory_mb"`
 	DiskGB         int64    `toml:"disk_gb"`
+
+	CPUAllocationRatio  Number `toml:"cpu_allocation_ratio"`
+	RAMAllocationRatio  Number `toml:"ram_allocation_ratio"`
+	DiskAllocationRatio Number `toml:"disk_allocation_ratio"`
+	ReservedCPUs        int64  `toml:"reserved_host_cpus"`
+	ReservedMemoryMB    int64  `toml:"reserved_host_memory_mb"`
+	ReservedDiskMB      int64  `toml:"reserved_host_disk_mb"`
 }
 
 // Libvirt is the [libvirt] section.
@@ -124,6 +134,9 @@ func Default() Config {
 		},
 		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto"},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
+		Fleet:    defaultFleet(),
+		Master:   defaultMaster(),
+		Minion:   defaultMinion(),
 	}
 }
 

@@ -39,6 +39,7 @@ func (c *Config) Validate() error {
 		address("transfer.listen", c.Transfer.Listen),
 		must(c.Transfer.Bandwidth >= 0, "transfer.bandwidth must not be negative"),
 		positive("transfer.stall_timeout", c.Transfer.StallTimeout.Seconds()),
+		validateFleet(c.Fleet, c.Master, c.Minion),
 	)
 }
 

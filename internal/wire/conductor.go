@@ -57,6 +57,7 @@ type MovePlan struct {
 	Destination string        `json:"destination"`
 	Bytes       int64         `json:"bytes"`
 	Off         time.Duration `json:"off"`
+	Explanation Explanation   `json:"explanation"`
 }
 
 // CancelRequest names the move to undo.
