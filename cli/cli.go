@@ -13,21 +13,24 @@ import (
 	"github.com/ferry/ferry/cli/dev"
 	"github.com/ferry/ferry/cli/operator"
 	"github.com/ferry/ferry/cli/serve"
+	"github.com/ferry/ferry/cli/simulate"
+	"github.com/ferry/ferry/scheduler/plugin"
 )
 
 // Main runs the command that the process's arguments name, and exits: with 0 only if it succeeded.
-func Main() {
+// The plugins join the scheduler in `serve scheduler`, `dev` and `scheduler simulate`.
+func Main(plugins ...plugin.Plugin) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if err := root().ExecuteContext(ctx); err != nil {
+	if err := root(plugins).ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "ferry:", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func root() *cobra.Command {
+func root(plugins []plugin.Plugin) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:           "ferry",
 		Short:         "Ferry resizes and cold-migrates virtual machines, behind OpenStack's Compute API",
@@ -39,6 +42,9 @@ func root() *cobra.Command {
 	})
 	cmd.AddCommand(serve.Command(), serve.DatabaseCommand(), dev.Command(), dev.DemoCommand())
 	cmd.AddCommand(operator.Commands()...)
+	scheduling := &cobra.Command{Use: "scheduler", Short: "Ask the scheduler what it would do"}
+	scheduling.AddCommand(simulate.Command(plugins...), operator.DumpCommand())
+	cmd.AddCommand(scheduling)
 	for _, group := range cmd.Commands() {
 		if !group.Runnable() {
 			group.RunE = requireSubcommand

@@ -57,9 +57,13 @@ func (c *Client) StartMove(ctx context.Context, serverID string, options MoveOpt
 	return Request{ID: id, ServerID: serverID}, err
 }
 
-// PlanMove says what StartMove would do, or gives its refusal, and changes nothing.
+// PlanMove says what StartMove would do, or gives its refusal, and changes nothing. If no host fits, it
+// returns the plan, which says why, along with the error.
 func (c *Client) PlanMove(ctx context.Context, serverID string, options MoveOptions) (MovePlan, error) {
 	path := pathOf("servers", serverID, "moves", "dry-run")
-	reply, _, err := do[map[string]MovePlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: path, body: options})
+	reply, id, err := do[map[string]MovePlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: path, body: options})
+	if err == nil {
+		err = reply["plan"].refusal(id)
+	}
 	return reply["plan"], err
 }

@@ -81,6 +81,7 @@ type MovePlan struct {
 	Bytes int64 `json:"bytes"`
 	// OffSeconds leaves out the guest's own shutdown and boot.
 	OffSeconds float64 `json:"off_seconds"`
+	Explanation
 }
 
 // Host is a hypervisor.

@@ -52,6 +52,10 @@ func (a *agent) report(ctx context.Context) error {
 		return err
 	}
 	offered := a.cfg.Compute
+	host.Facts.Ratios, host.Facts.Reserved = offered.Ratios(), offered.Reserved()
+	if host.Facts.Bases, err = a.bases.Digests(); err != nil {
+		a.log.Warn("cannot list the base images", "error", err)
+	}
 	report := wire.HostReport{
 		Name: a.identity.Name, UUID: a.identity.UUID, Facts: host.Facts, FreeDiskBytes: free,
 		Total: cloud.Resources{

@@ -10,4 +10,5 @@ import (
 // handleDryRuns answers the questions that store nothing.
 func handleDryRuns(node *rpc.Node, _ *lifecycle.Service, moves *move.Service) {
 	rpc.Handle(node, wire.PlanMove, moves.Plan)
+	rpc.Handle(node, wire.DescribeMove, moves.Describe)
 }

@@ -3,6 +3,7 @@ package conductor
 import (
 	"context"
 	"log/slog"
+	"reflect"
 	"sync"
 	"time"
 
@@ -56,6 +57,9 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 	} else if err = mayReplace(tx, known, report); err == nil {
 		err = db.Update(tx, &host, "uuid", "ip", "facts", "total_vcpus", "total_ram_mib", "total_disk_gib",
 			"foreign_vcpus", "foreign_ram_mib", "foreign_disk_gib", "free_disk_bytes", "reported_at")
+	}
+	if err == nil && (known.ID == 0 || known.Total != host.Total || known.Foreign != host.Foreign || !reflect.DeepEqual(known.Facts, host.Facts)) {
+		err = db.NoteHost(tx, host.Name)
 	}
 	if err != nil {
 		return err

@@ -41,3 +41,8 @@ func (h *Host) Up() bool { return h.Alive && !h.ForcedDown }
 
 // ZoneOr returns the host's zone, given the default one.
 func (h *Host) ZoneOr(defaultZone string) string { return cmp.Or(h.Zone, defaultZone) }
+
+// Load adds to the host's claims what it reserves, and the guests that are not Ferry's.
+func (h *Host) Load(claims Usage) cloud.Load {
+	return cloud.Load{Servers: claims.Servers, Used: claims.Used.Plus(h.Foreign).Plus(h.Facts.Reserved)}
+}

@@ -1,6 +1,8 @@
 package db
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
 	"gorm.io/gorm"
@@ -21,6 +23,10 @@ type Terms struct {
 	// Zone is the host's Zone column.
 	Zone   string
 	Ratios cloud.Ratios
+	// Load, if set, is the most that the host may carry before the claim.
+	Load *cloud.Load
+	// Group is the id of the server's group, if it is in one.
+	Group string
 }
 
 // Denial is the ledger's refusal of a claim.
@@ -33,36 +39,60 @@ func (d *Denial) Error() string { return d.Reason }
 
 func deny(reason string) error { return &Denial{Summary: reason, Reason: reason} }
 
-// Take records a claim if the host has room now, whatever the scheduler saw, or returns a *Denial.
-// A server that already holds a claim there keeps the larger of each resource.
+// ErrOvertaken means that a host would take the claim, but has been given more since the scheduler judged it.
+var ErrOvertaken = errors.New("the host has been given more since it was ranked")
+
+// Take records a claim if Judge allows it. A server that already holds a claim there keeps the larger of each resource.
 func Take(tx *gorm.DB, claim Claim, terms Terms) error {
+	held, err := Judge(tx, claim, terms)
+	if err != nil {
+		return err
+	}
+	claim.Holds = claim.Holds.Max(held)
+	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error; err != nil {
+		return err
+	}
+	return NoteHost(tx, claim.Host)
+}
+
+// Judge returns a *Denial unless the host has room now and the group's rule allows it, whatever the
+// scheduler saw. Both stay locked. held is what the server holds there already.
+func Judge(tx *gorm.DB, claim Claim, terms Terms) (held cloud.Resources, err error) {
+	group, err := GroupClaims(Locked(tx), tx, terms.Group)
+	if err != nil {
+		return held, err
+	}
+	if !group.Allows(claim.ServerID, claim.Host) {
+		summary, reason := group.Objection(claim.Host)
+		return held, &Denial{Summary: summary, Reason: reason}
+	}
 	host, err := One[Host](Locked(Hosts(tx)).Where("name = ?", claim.Host), deny("is gone"))
 	switch {
 	case err != nil:
-		return err
+		return held, err
 	case !host.Up():
-		return deny("is down")
+		return held, deny("is down")
 	case host.Disabled:
-		return deny("is disabled")
+		return held, deny("is disabled")
 	case host.Zone != terms.Zone:
-		return deny("has just changed zone")
+		return held, deny("has just changed zone")
 	}
-	usage, err := Usages(tx.Where("host = ?", claim.Host))
-	if err != nil {
-		return err
+	usage, usageErr := Usages(tx.Where("host = ?", claim.Host))
+	own, err := One[Claim](tx.Where("server_id = ? AND host = ?", claim.ServerID, claim.Host), nil)
+	if err := cmp.Or(usageErr, err); err != nil {
+		return held, err
 	}
-	held, err := One[Claim](tx.Where("server_id = ? AND host = ?", claim.ServerID, claim.Host), nil)
-	if err != nil {
-		return err
-	}
-	room := cloud.Capacity{Total: host.Total, Used: usage[host.Name].Used.Plus(host.Foreign), Ratios: terms.Ratios}
+	load := host.Load(usage[host.Name])
+	room := cloud.Capacity{Total: host.Total, Used: load.Used, Ratios: terms.Ratios}
 	for _, kind := range []cloud.Resource{cloud.RAM, cloud.CPU, cloud.Disk} {
-		if short := room.Check(kind, &claim.Holds, &held.Holds); short.Lacks != 0 {
-			return &Denial{Summary: short.Summary(), Reason: short.String()}
+		if short := room.Check(kind, &claim.Holds, &own.Holds); short.Lacks != 0 {
+			return held, &Denial{Summary: short.Summary(), Reason: short.String()}
 		}
 	}
-	claim.Holds = claim.Holds.Max(held.Holds)
-	return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error
+	if terms.Load != nil && load.Exceeds(*terms.Load) {
+		return held, ErrOvertaken
+	}
+	return own.Holds, nil
 }
 
 // Shrink lowers a claim to what the server keeps. It cannot raise one.
@@ -71,12 +101,15 @@ func Shrink(tx *gorm.DB, claim Claim) error {
 	if err := Update(within, &claim, "vcpus", "ram_mib", "disk_gib"); err != nil {
 		return fmt.Errorf("shrink the claim of %s on %s: %w", claim.ServerID, claim.Host, err)
 	}
-	return nil
+	return NoteHost(tx, claim.Host)
 }
 
 // Release drops a server's claim on a host, if it has one.
 func Release(tx *gorm.DB, serverID, host string) error {
-	return tx.Where("server_id = ? AND host = ?", serverID, host).Delete(&Claim{}).Error
+	if err := tx.Where("server_id = ? AND host = ?", serverID, host).Delete(&Claim{}).Error; err != nil {
+		return err
+	}
+	return NoteHost(tx, host)
 }
 
 // Usage is the sum of a host's claims.

@@ -1,73 +1,104 @@
+// Package scheduler is the role that picks hosts for servers: it keeps a view of the hosts current,
+// and puts each request to the pipeline. Not for import by other programs, which have scheduler/plugin.
 package scheduler
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"log/slog"
+	"time"
 
-	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/scheduler/cases"
+	"github.com/ferry/ferry/scheduler/pipeline"
 	"github.com/ferry/ferry/scheduler/plugin"
+	"github.com/ferry/ferry/scheduler/plugins"
 )
 
-// maxCandidates is how many hosts a reply ranks; the later ones serve when a claim loses a race.
-const maxCandidates = 3
+// upkeepInterval is how often an idle scheduler catches up, so that the next request does not have to.
+const upkeepInterval = time.Minute
 
-type service struct {
-	db       *db.DB
-	cfg      config.Scheduler
-	pipeline *pipeline
-}
+type service struct{ *view }
 
-// Run answers placement requests until ctx ends.
-func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.Node, log *slog.Logger, _ ...plugin.Plugin) error {
-	p, err := newPipeline(cfg)
+// Run answers placement requests until ctx ends. compiled are the Go plugins that the binary was built with.
+func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.Node, log *slog.Logger, compiled ...plugin.Plugin) error {
+	loaded, p, err := assemble(cfg, compiled, log)
 	if err != nil {
 		return err
 	}
-	s := &service{db: database, cfg: cfg, pipeline: p}
+	defer loaded.Close()
+	if err := loaded.Start(); err != nil {
+		return err
+	}
+	s := service{newView(database, p)}
 	rpc.Handle(node, wire.SelectHosts, s.selectHosts)
+	rpc.Handle(node, wire.ExplainHosts, s.explainHosts)
+	rpc.Handle(node, wire.DumpCase, s.dumpCase)
 	if err := node.Serve(ctx, wire.SchedulerQueue); err != nil {
 		return err
 	}
 	log.Info("the scheduler is ready")
-	<-ctx.Done()
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = upkeepInterval {
+		_, err := s.current(ctx)
+		if err := errors.Join(err, database.Tx(ctx, db.PruneHostChanges)); err != nil && ctx.Err() == nil {
+			log.Warn("cannot catch up with the hosts", "error", err)
+		}
+	}
 	return nil
 }
 
-// CheckConfig refuses settings that Run would refuse.
-func CheckConfig(cfg config.Scheduler, _ ...plugin.Plugin) error {
-	_, err := newPipeline(cfg)
+// CheckConfig refuses settings that Run would refuse. It starts no plugin's program.
+func CheckConfig(cfg config.Scheduler, compiled ...plugin.Plugin) error {
+	_, _, err := assemble(cfg, compiled, slog.Default())
 	return err
 }
 
-func (s *service) selectHosts(ctx context.Context, request wire.Placement) (wire.Ranking, error) {
-	rows, err := hosts.List(ctx, s.db)
+func assemble(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*plugins.Set, *pipeline.Pipeline, error) {
+	loaded, err := plugins.Load(cfg, compiled, log)
 	if err != nil {
-		return wire.Ranking{}, err
+		return nil, nil, err
 	}
-	views := make([]host, len(rows))
-	for i := range rows {
-		views[i] = s.view(&rows[i])
-	}
-	ranked, err := s.pipeline.rank(views, &request)
-	if err != nil {
-		return wire.Ranking{}, err
-	}
-	var ranking wire.Ranking
-	for _, h := range ranked[:min(len(ranked), maxCandidates)] {
-		ranking.Hosts = append(ranking.Hosts, wire.Candidate{Host: h.name, Zone: h.aggregateZone, Ratios: h.room.Ratios})
-	}
-	return ranking, nil
+	p, err := pipeline.New(cfg, loaded.Plugins)
+	return loaded, p, err
 }
 
-func (s *service) view(row *hosts.Host) host {
-	return host{
-		name: row.Name, zone: row.ZoneOr(s.cfg.DefaultZone), aggregateZone: row.Zone,
-		up: row.Up(), enabled: !row.Disabled, facts: row.Facts, numInstances: row.Servers,
-		room: cloud.Capacity{Total: row.Total, Used: row.Used, Ratios: s.cfg.Ratios()},
+// ask reads the hints after the hosts: a claim that the hints miss is then one that the fleet has
+// missed too, which the ledger notices.
+func (s service) ask(ctx context.Context, placement wire.Placement) (*pipeline.Fleet, *pipeline.Request, error) {
+	fleet, err := s.current(ctx, placement.Changed...)
+	if err != nil {
+		return nil, nil, err
 	}
+	request, err := resolve(s.db.Read(ctx), placement)
+	return fleet, &request, err
+}
+
+func (s service) selectHosts(ctx context.Context, placement wire.Placement) (wire.Ranking, error) {
+	fleet, request, err := s.ask(ctx, placement)
+	if err != nil {
+		return wire.Ranking{}, err
+	}
+	hosts, err := s.pipeline.Decide(ctx, fleet, request)
+	return wire.Ranking{Hosts: hosts}, err
+}
+
+func (s service) explainHosts(ctx context.Context, placement wire.Placement) (wire.Ranking, error) {
+	fleet, request, err := s.ask(ctx, placement)
+	if err != nil {
+		return wire.Ranking{}, err
+	}
+	return s.pipeline.Explain(ctx, fleet, request)
+}
+
+func (s service) dumpCase(ctx context.Context, placement wire.Placement) (json.RawMessage, error) {
+	fleet, request, err := s.ask(ctx, placement)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(cases.Capture(db.Now().Format(time.RFC3339), s.pipeline.Settings(), fleet, request))
 }

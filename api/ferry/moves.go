@@ -101,6 +101,6 @@ func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
 	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanMove, request)
 	return rest.OK("plan", client.MovePlan{
 		Source: adminOnly(r, plan.Source), Destination: adminOnly(r, plan.Destination), SameHost: plan.Source == plan.Destination,
-		Bytes: plan.Bytes, OffSeconds: plan.Off.Seconds(),
+		Bytes: plan.Bytes, OffSeconds: plan.Off.Seconds(), Explanation: viewExplanation(r, plan.Explanation),
 	}), err
 }

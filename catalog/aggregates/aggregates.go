@@ -17,7 +17,7 @@ import (
 )
 
 // ZoneKey is the metadata key that puts an aggregate's hosts in a zone.
-const ZoneKey = "availability_zone"
+const ZoneKey = cloud.ZoneKey
 
 // Aggregate is an aggregate and its hosts.
 type Aggregate struct {
@@ -59,9 +59,14 @@ func applyMetadata(a *db.Aggregate, changes map[string]*string) error {
 	for key, value := range changes {
 		if value == nil {
 			delete(a.Metadata, key)
-		} else {
-			a.Metadata[key] = *value
+			continue
 		}
+		if cloud.IsSetting(key) {
+			if _, err := cloud.ParseSetting(key, *value); err != nil {
+				return err
+			}
+		}
+		a.Metadata[key] = *value
 	}
 	if zone, inZone := a.Metadata[ZoneKey]; inZone {
 		if strings.Contains(zone, ":") {

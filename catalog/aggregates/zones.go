@@ -2,6 +2,7 @@ package aggregates
 
 import (
 	"cmp"
+	"errors"
 
 	"gorm.io/gorm"
 
@@ -40,5 +41,5 @@ func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
 		}
 	}
 	host.Zone = zone
-	return db.Update(tx, &host, "zone")
+	return errors.Join(db.Update(tx, &host, "zone"), db.NoteHost(tx, name))
 }

@@ -3,6 +3,7 @@ package hosts
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"gorm.io/gorm"
@@ -15,7 +16,7 @@ import (
 // Host is a host and what is used of it.
 type Host struct {
 	db.Host
-	// Used counts guests that are not Ferry's too; Servers does not.
+	// Used counts what is reserved and guests that are not Ferry's too; Servers does not.
 	Used    cloud.Resources
 	Servers int64
 }
@@ -37,14 +38,24 @@ func Named(query *gorm.DB, names []string) (map[string]db.Host, error) {
 
 // List returns every host, in the order of their names.
 func List(ctx context.Context, database *db.DB) ([]Host, error) {
-	rows, err := db.All[db.Host](db.Hosts(database.Read(ctx)).Order("name"))
+	return withUsage(database.Read(ctx), database.Read(ctx))
+}
+
+// Some is List for the hosts that have the given names.
+func Some(read *gorm.DB, names ...string) ([]Host, error) {
+	return withUsage(read.Where("name IN ?", names), read.Where("host IN ?", names))
+}
+
+func withUsage(hosts, claims *gorm.DB) ([]Host, error) {
+	rows, err := db.All[db.Host](db.Hosts(hosts).Order("name"))
 	if err != nil {
 		return nil, err
 	}
-	usage, err := db.Usages(database.Read(ctx))
+	usage, err := db.Usages(claims)
 	list := make([]Host, len(rows))
 	for i, row := range rows {
-		list[i] = Host{Host: row, Used: usage[row.Name].Used.Plus(row.Foreign), Servers: usage[row.Name].Servers}
+		load := row.Load(usage[row.Name])
+		list[i] = Host{Host: row, Used: load.Used, Servers: load.Servers}
 	}
 	return list, err
 }
@@ -71,7 +82,7 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 		if change.ForcedDown != nil {
 			host.ForcedDown = *change.ForcedDown
 		}
-		return db.Update(tx, &host, "disabled", "disabled_reason", "forced_down")
+		return errors.Join(db.Update(tx, &host, "disabled", "disabled_reason", "forced_down"), db.NoteHost(tx, name))
 	})
 	return host, err
 }

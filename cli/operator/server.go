@@ -87,27 +87,6 @@ func (s *session) printLog() error {
 	return nil
 }
 
-func createCommand() *cobra.Command {
-	var flavorName, imageName, zone string
-	cmd := waiting("create NAME", "Create a server", func(s *session) error {
-		flavor, flavorErr := s.api.Flavor(s.ctx, flavorName)
-		image, imageErr := s.api.Image(s.ctx, imageName)
-		if err := errors.Join(flavorErr, imageErr); err != nil {
-			return err
-		}
-		request, err := s.api.CreateServer(s.ctx, client.NewServer{Name: s.args[0], FlavorID: flavor.ID, ImageID: image.ID, Zone: zone})
-		if err := s.await(request, err); err != nil {
-			return err
-		}
-		return s.showServer(request.ServerID)
-	})
-	cmd.Example = "  ferry server create db1 --flavor m1.small --image debian"
-	requiredFlag(cmd, &flavorName, "flavor", "the `FLAVOR`'s name or id")
-	requiredFlag(cmd, &imageName, "image", "the `IMAGE`'s name or id")
-	cmd.Flags().StringVar(&zone, "availability-zone", "", "the `ZONE` to build it in")
-	return cmd
-}
-
 func requiredFlag(cmd *cobra.Command, value *string, name, usage string) {
 	cmd.Flags().StringVar(value, name, "", usage)
 	_ = cmd.MarkFlagRequired(name) // fails only for a flag that does not exist

@@ -51,7 +51,7 @@ type moveFlags struct {
 func (f *moveFlags) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.Host, "host", "", "the destination `HOST` (default: the scheduler picks)")
 	cmd.Flags().BoolVar(&f.NoForce, "no-force", false, "undo the move if the guest does not shut down, rather than cut its power")
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "show the destination, the bytes to send and the expected off time, and change nothing")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "show the destination and why, the bytes to send and the expected off time, and change nothing")
 }
 
 func resizeCommand() *cobra.Command {
@@ -85,9 +85,6 @@ func (s *session) planMove(options client.MoveOptions) error {
 		return err
 	}
 	plan, err := s.api.PlanMove(s.ctx, server.ID, options)
-	if err != nil {
-		return err
-	}
 	destination, off := cmp.Or(plan.Destination, "another host"), "none: the server is stopped"
 	if plan.SameHost {
 		destination = cmp.Or(plan.Destination, "the same host")
@@ -95,7 +92,7 @@ func (s *session) planMove(options client.MoveOptions) error {
 	if server.Running {
 		off = "about " + seconds(plan.OffSeconds) + ", besides the guest's own shutdown and boot"
 	}
-	return s.print(plan, table{{"Destination", destination}, {"To send", size(plan.Bytes)}, {"Off time", off}})
+	return s.printPlan(plan, table{{"Destination", destination}, {"To send", size(plan.Bytes)}, {"Off time", off}}, plan.Explanation, err)
 }
 
 func (s *session) move(flags moveFlags) error {

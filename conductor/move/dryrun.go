@@ -2,22 +2,41 @@ package move
 
 import (
 	"context"
-	"errors"
 	"time"
-
-	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
-	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-var errRollBack = errors.New("a dry run commits nothing")
-
-// Plan is Move's own checks, scheduling and claim, rolled back, and then an estimate from the two hosts.
+// Plan is Move's own checks and scheduling, with no claim, and then an estimate from the two hosts.
+// That no host fits is in the plan's explanation.
 func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (wire.MovePlan, error) {
+	m, err := s.preview(ctx, request)
+	if err != nil {
+		return wire.MovePlan{}, err
+	}
+	host, account, err := s.placer.Rehearse(ctx, s.DB, m.Placement)
+	if err != nil || host == "" {
+		return wire.MovePlan{Source: m.Old.Host, Explanation: account}, err
+	}
+	m.New.Host = host
+	plan, err := s.estimate(ctx, request.ServerID, m)
+	plan.Explanation = account
+	return plan, err
+}
+
+// Describe gives what Move would ask the scheduler.
+func (s *Service) Describe(ctx context.Context, request wire.MoveRequest) (wire.Placement, error) {
+	m, err := s.preview(ctx, request)
+	if err != nil {
+		return wire.Placement{}, err
+	}
+	return m.Placement, nil
+}
+
+func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moving, error) {
 	m := &moving{}
 	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
 		if m, err = s.plan(e, request); err == nil {
@@ -25,22 +44,7 @@ func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (wire.Move
 		}
 		return err
 	})
-	if err != nil {
-		return wire.MovePlan{}, err
-	}
-	err = s.placer.Place(ctx, m.Placement, func(offer placement.Offer) error {
-		m.New.Host = offer.Host
-		return s.DB.Tx(ctx, func(tx *gorm.DB) error {
-			if err := offer.Claim(tx, request.ServerID); err != nil {
-				return err
-			}
-			return errRollBack
-		})
-	})
-	if !errors.Is(err, errRollBack) {
-		return wire.MovePlan{}, err
-	}
-	return s.estimate(ctx, request.ServerID, m)
+	return m, err
 }
 
 func (s *Service) estimate(ctx context.Context, serverID string, m *moving) (wire.MovePlan, error) {

@@ -11,48 +11,108 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
+// patience is how often a request that keeps being overtaken asks for the best host before it will
+// take the next best, so that one busy conductor cannot starve another.
+const patience = 8
+
 // Placer finds hosts.
 type Placer struct {
 	node        *rpc.Node
 	maxAttempts int
+	// A build needs both turns and a move only the second, so a move, for which a caller waits, never
+	// stands behind a burst of builds.
+	building, placing turn
 }
 
 // New returns a placer that gives a server to at most maxAttempts hosts.
-func New(node *rpc.Node, maxAttempts int) *Placer { return &Placer{node, maxAttempts} }
+func New(node *rpc.Node, maxAttempts int) *Placer {
+	return &Placer{node: node, maxAttempts: maxAttempts, building: newTurn(), placing: newTurn()}
+}
 
 // Offer is a host that the scheduler proposes.
 type Offer struct {
 	wire.Candidate
-	needs cloud.Resources
+	request *wire.Placement
+}
+
+func (o Offer) terms() db.Terms {
+	return db.Terms{Zone: o.Zone, Ratios: o.Ratios, Group: o.request.Hints.Group}
+}
+
+func (o Offer) claim(serverID string) db.Claim {
+	return db.Claim{ServerID: serverID, Host: o.Host, Holds: o.request.Needs}
 }
 
 // Claim takes the offer for a server. Its error must reach Place.
 func (o Offer) Claim(tx *gorm.DB, serverID string) error {
-	return db.Take(tx, db.Claim{ServerID: serverID, Host: o.Host, Holds: o.needs}, db.Terms{Zone: o.Zone, Ratios: o.Ratios})
+	terms := o.terms()
+	terms.Load = &o.Load
+	return db.Take(tx, o.claim(serverID), terms)
 }
 
-// Place calls commit with one offer after another until the ledger accepts one. Each denial rules a
-// host out, so it ends, if need be with the scheduler's fault.NoHost.
+// denied rules the offer's host out of its request if err is the ledger's denial.
+func (o Offer) denied(err error) bool {
+	denial, denied := errors.AsType[*db.Denial](err)
+	if denied {
+		o.request.Denied = append(slices.Clip(o.request.Denied), wire.Refusal{Host: o.Host, Summary: denial.Summary, Reason: denial.Reason})
+	}
+	return denied
+}
+
+// Place calls commit with one offer after another until the ledger accepts one, or the scheduler has
+// none left and gives its fault.NoHost. A host that was given more after it was ranked may no longer
+// be the best, so the request is ranked again: a burst then lands as if its requests came one by one.
 func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(Offer) error) error {
-	request.Denied = slices.Clone(request.Denied)
-	for {
+	if request.Source == nil {
+		defer p.building.take(ctx)()
+	}
+	defer p.placing.take(ctx)()
+	for round := 0; ; round++ {
 		ranking, err := rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.SelectHosts, request)
 		if err != nil {
 			return err
 		}
+		request.Changed = nil
 		for _, candidate := range ranking.Hosts {
-			err := commit(Offer{candidate, request.Needs})
-			denial, denied := errors.AsType[*db.Denial](err)
-			if !denied {
+			offer := Offer{candidate, &request}
+			if err = commit(offer); offer.denied(err) {
+				continue
+			}
+			if !errors.Is(err, db.ErrOvertaken) {
 				return err
 			}
-			request.Denied = append(request.Denied, wire.Refusal{Host: candidate.Host, Summary: denial.Summary, Reason: denial.Reason})
+			if request.Changed = append(request.Changed, offer.Host); round < patience {
+				break
+			}
+		}
+	}
+}
+
+// Rehearse is Place with an account of every host, and no claim. If none fits, host is "" and the account says why.
+func (p *Placer) Rehearse(ctx context.Context, database *db.DB, request wire.Placement) (host string, account wire.Explanation, err error) {
+	for {
+		ranking, err := rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.ExplainHosts, request)
+		if err != nil || len(ranking.Hosts) == 0 {
+			return "", ranking.Explanation, err
+		}
+		for n, candidate := range ranking.Hosts {
+			offer := Offer{candidate, &request}
+			err := database.Tx(ctx, func(tx *gorm.DB) error {
+				_, err := db.Judge(tx, offer.claim(request.ServerID), offer.terms())
+				return err
+			})
+			if offer.denied(err) {
+				continue
+			}
+			if n == 0 || err != nil {
+				return offer.Host, ranking.Explanation, err
+			}
+			break // for an account that has the denials in it
 		}
 	}
 }

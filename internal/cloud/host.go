@@ -1,6 +1,6 @@
 package cloud
 
-// HostFacts is what an agent knows of its hypervisor.
+// HostFacts is what an agent knows of its host.
 type HostFacts struct {
 	// HypervisorType is "QEMU", or SimulatedHypervisor.
 	HypervisorType string `json:"hypervisor_type"`
@@ -9,6 +9,12 @@ type HostFacts struct {
 	// Supported starts with the kind of guest that the host defines.
 	Supported []GuestType `json:"supported"`
 	CPU       CPUInfo     `json:"cpu"`
+	// Ratios are the host's own allocation ratios; 0 leaves one to its aggregates and the scheduler.
+	Ratios Ratios `json:"ratios,omitzero"`
+	// Reserved is kept for the host itself, and counts as used.
+	Reserved Resources `json:"reserved,omitzero"`
+	// Bases lists the SHA-256 of each base image that it holds.
+	Bases []string `json:"bases,omitempty"`
 }
 
 // SimulatedHypervisor labels hosts that run no real guests.

@@ -93,16 +93,34 @@ func (s Shortfall) Summary() string {
 }
 
 // Check judges one resource for a server that wants want and already holds held, as part of Used.
-// No single server may exceed the physical total, whatever the ratio.
 func (c *Capacity) Check(kind Resource, want, held *Resources) Shortfall {
 	need, own := want.Of(kind), held.Of(kind)
 	if need <= own {
 		return Shortfall{}
 	}
-	total := c.Total.Of(kind)
-	has := min(total, int64(float64(total)*c.Ratios.of(kind))-c.Used.Of(kind)+own)
-	if need > has {
+	if has := c.Room(kind, own); need > has {
 		return Shortfall{Lacks: kind, Need: need, Has: max(has, 0)}
 	}
 	return Shortfall{}
+}
+
+// Room is the most of one resource that a server may have, if it holds own of it already. No single
+// server may exceed the physical total, whatever the ratio.
+func (c *Capacity) Room(kind Resource, own int64) int64 {
+	// 100 × 1.15 is a hair under 115 in floating point.
+	const hair, ceiling = 1e-6, 1 << 53
+	total := c.Total.Of(kind)
+	limit := int64(min(float64(total)*c.Ratios.of(kind)+hair, ceiling))
+	return min(total, limit-c.Used.Of(kind)+own)
+}
+
+// Load is what a host carries.
+type Load struct {
+	Servers int64     `json:"servers"`
+	Used    Resources `json:"used"`
+}
+
+// Exceeds reports whether l is more than other in any respect.
+func (l Load) Exceeds(other Load) bool {
+	return l.Servers > other.Servers || l.Used.Max(other.Used) != other.Used
 }

@@ -1,12 +1,35 @@
 package wire
 
 import (
+	"encoding/json"
+
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// SelectHosts ranks the hosts for a server. It fails with fault.NoHost, and the reasons, when none fits.
-const SelectHosts Method[Placement, Ranking] = "select_hosts"
+// What is asked of a scheduler.
+const (
+	// SelectHosts ranks the hosts for a server. It fails with fault.NoHost, and the reasons, when none fits.
+	SelectHosts Method[Placement, Ranking] = "select_hosts"
+	// ExplainHosts is SelectHosts with an account of every host, which holds the refusal if there is one.
+	ExplainHosts Method[Placement, Ranking] = "explain_hosts"
+	// DumpCase writes the cloud and a request as a case for `ferry scheduler simulate`.
+	DumpCase Method[Placement, json.RawMessage] = "dump_case"
+)
+
+// What the API asks of a conductor, to learn of a placement without making it.
+const (
+	PlanServer Method[NewServer, ServerPlan] = "plan_server"
+	// DescribeServer and DescribeMove give what the scheduler would be asked.
+	DescribeServer Method[NewServer, Placement]   = "describe_server"
+	DescribeMove   Method[MoveRequest, Placement] = "describe_move"
+)
+
+// ServerPlan is where a new server would go.
+type ServerPlan struct {
+	Host        string      `json:"host"`
+	Explanation Explanation `json:"explanation"`
+}
 
 // Placement describes a server in need of a host.
 type Placement struct {
@@ -29,6 +52,8 @@ type Placement struct {
 	Tried []Refusal `json:"tried,omitempty"`
 	// Denied lists hosts on which the ledger has refused the claim; they are always ruled out.
 	Denied []Refusal `json:"denied,omitempty"`
+	// Changed lists hosts that the ledger found fuller than a ranking said. The scheduler reads them again.
+	Changed []string `json:"changed,omitempty"`
 }
 
 // Source is the host that a server moves from.
@@ -60,6 +85,8 @@ type Refusal struct {
 // Ranking lists the hosts that fit, best first.
 type Ranking struct {
 	Hosts []Candidate `json:"hosts"`
+	// Explanation is ExplainHosts's alone.
+	Explanation Explanation `json:"explanation,omitzero"`
 }
 
 // Candidate is a host that fits, and the terms on which the ledger is to judge the claim.
@@ -68,6 +95,8 @@ type Candidate struct {
 	// Zone is the one that the host's aggregates name; "" for the default zone.
 	Zone   string       `json:"zone"`
 	Ratios cloud.Ratios `json:"ratios"`
+	// Load is what the scheduler saw. The host was judged and ranked by it, so it must not have grown.
+	Load cloud.Load `json:"load"`
 }
 
 // NoValidHost opens every fault.NoHost. Scripts written for Nova look for these words.

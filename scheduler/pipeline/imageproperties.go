@@ -1,4 +1,4 @@
-package scheduler
+package pipeline
 
 import (
 	"cmp"
@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/wire"
 )
 
 // guestTypeProperties pairs each property with the older name that Glance images still carry.
@@ -24,7 +23,7 @@ var guestTypeAliases = map[string]string{
 
 // imagePropertiesFilter is ImagePropertiesFilter: one kind of guest that the host supports must
 // have every value that the image asks for. The version counts only if it asks for any.
-func imagePropertiesFilter(r *wire.Placement) check {
+func imagePropertiesFilter(f *Fleet, r *Request) []check {
 	var wanted, asked []string
 	for _, names := range guestTypeProperties {
 		if value := strings.ToLower(cmp.Or(r.ImageProperties[names[0]], r.ImageProperties[names[1]])); value != "" {
@@ -43,9 +42,12 @@ func imagePropertiesFilter(r *wire.Placement) check {
 	hasAll := func(t cloud.GuestType) bool {
 		return !slices.ContainsFunc(wanted, func(v string) bool { return v != t.Arch && v != t.Hypervisor && v != t.Mode })
 	}
-	return refuseIf(failsImage, strings.Join(asked, ", "), func(h *host) bool {
-		return !slices.ContainsFunc(h.facts.Supported, hasAll) || !versionFits(h.facts.HypervisorVersion)
-	})
+	return []check{{
+		keep: f.where(func(e *entry) bool {
+			return versionFits(e.Facts.HypervisorVersion) && slices.ContainsFunc(e.Facts.Supported, hasAll)
+		}),
+		summary: "does not support the image's " + strings.Join(asked, ", "),
+	}}
 }
 
 var versionBound = regexp.MustCompile(`^\s*(==|!=|<=|>=|<|>)\s*(\d{1,6})(?:\.(\d{1,3}))?(?:\.(\d{1,3}))?\s*$`)

@@ -1,0 +1,77 @@
+package pipeline
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// capability is a fact of a host that a flavor's extra specs can ask for. It reads "" if the host has not said.
+type capability struct {
+	name string
+	read func(*Host) string
+}
+
+var capabilities = [...]capability{
+	{"host", func(h *Host) string { return h.Name }},
+	{"hypervisor_hostname", func(h *Host) string { return h.Name }},
+	{"hypervisor_type", func(h *Host) string { return h.Facts.HypervisorType }},
+	{"hypervisor_version", func(h *Host) string { return decimal(h.Facts.HypervisorVersion) }},
+	{"vcpus_total", func(h *Host) string { return decimal(h.Total.VCPUs) }},
+	{"vcpus_used", func(h *Host) string { return decimal(h.Used.VCPUs) }},
+	{"num_instances", func(h *Host) string { return decimal(h.Instances) }},
+	{"num_io_ops", func(h *Host) string { return decimal(h.IOOps) }},
+	{"total_usable_ram_mb", func(h *Host) string { return decimal(h.Total.RAMMiB) }},
+	{"total_usable_disk_gb", func(h *Host) string { return decimal(h.Total.DiskGiB) }},
+	{"free_ram_mb", func(h *Host) string { return decimal(h.Total.RAMMiB - h.Used.RAMMiB) }},
+	{"free_disk_mb", func(h *Host) string { return decimal((h.Total.DiskGiB - h.Used.DiskGiB) * 1024) }},
+
+	{"cpu_info:arch", func(h *Host) string { return h.Facts.CPU.Arch }},
+	{"cpu_info:model", func(h *Host) string { return h.Facts.CPU.Model }},
+	{"cpu_info:vendor", func(h *Host) string { return h.Facts.CPU.Vendor }},
+	{"cpu_info:features", func(h *Host) string { return pythonList(h.Facts.CPU.Features) }},
+	{"cpu_info:topology:cells", func(h *Host) string { return count(h.Facts.CPU.Topology.Cells) }},
+	{"cpu_info:topology:sockets", func(h *Host) string { return count(h.Facts.CPU.Topology.Sockets) }},
+	{"cpu_info:topology:cores", func(h *Host) string { return count(h.Facts.CPU.Topology.Cores) }},
+	{"cpu_info:topology:threads", func(h *Host) string { return count(h.Facts.CPU.Topology.Threads) }},
+}
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }
+
+// count is for things of which a host has at least one, so that 0 means unknown.
+func count(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
+}
+
+// pythonList is the text that Nova matches a list against, so existing extra specs keep their meaning.
+func pythonList(items []string) string {
+	if len(items) == 0 {
+		return "[]"
+	}
+	return "['" + strings.Join(items, "', '") + "']"
+}
+
+// capabilitiesFilter is ComputeCapabilitiesFilter. A key under "capabilities:" must name a fact of
+// the host; a key with no scope counts only if it does; other scopes are not this filter's.
+func capabilitiesFilter(f *Fleet, r *Request) (checks []check) {
+	for _, key := range slices.Sorted(maps.Keys(r.ExtraSpecs)) {
+		name, scoped := strings.CutPrefix(key, "capabilities:")
+		at := slices.IndexFunc(capabilities[:], func(c capability) bool { return c.name == name })
+		spec := r.ExtraSpecs[key]
+		switch {
+		case !scoped && (at < 0 || strings.Contains(key, ":")):
+		case at < 0:
+			checks = append(checks, specCheck(key, spec, only(nil), func(*entry) string { return "" }))
+		default:
+			matches := parseSpec(spec)
+			checks = append(checks, specCheck(key, spec,
+				f.where(func(e *entry) bool { return e.capabilities[at].text != "" && matches(e.capabilities[at]) }),
+				func(e *entry) string { return e.capabilities[at].text }))
+		}
+	}
+	return checks
+}

@@ -1,0 +1,126 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// maxHostsNamed keeps a refusal readable in a large cloud; the tally still counts every host.
+const maxHostsNamed = 20
+
+// Explain is Decide with an account of every host. That no host fits is part of the account, not an error.
+func (p *Pipeline) Explain(ctx context.Context, f *Fleet, r *Request) (wire.Ranking, error) {
+	d := p.begin(f, r)
+	defer d.end()
+	if err := d.filter(ctx); err != nil {
+		return wire.Ranking{}, err
+	}
+	d.scores = make([][]wire.Score, len(d.passed))
+	if err := d.weigh(ctx); err != nil {
+		return wire.Ranking{}, err
+	}
+	refusals := d.refusals()
+	account := wire.Explanation{Hosts: d.ranked(), Tally: tally(refusals)}
+	for _, r := range refusals {
+		for _, i := range r.hosts {
+			account.Hosts = append(account.Hosts, wire.Verdict{Host: f.entries[i].Name, Filter: r.filter, Reason: r.words(f.entries[i])})
+		}
+	}
+	if len(d.passed) == 0 {
+		account.Refusal = d.noHost(refusals)
+	}
+	return wire.Ranking{Hosts: d.candidates(), Explanation: account}, nil
+}
+
+// ranked gives the verdicts of the hosts that passed, best first.
+func (d *decision) ranked() []wire.Verdict {
+	verdicts := make([]wire.Verdict, len(d.passed))
+	for k, i := range d.passed {
+		verdicts[k] = wire.Verdict{Host: d.fleet.entries[i].Name, Weight: d.weights[k], Scores: d.scores[k]}
+	}
+	var preferred string
+	if k := d.preferred(); k >= 0 {
+		preferred = verdicts[k].Host
+	}
+	slices.SortStableFunc(verdicts, func(a, b wire.Verdict) int {
+		return cmp.Or(bit(b.Host == preferred)-bit(a.Host == preferred), cmp.Compare(b.Weight, a.Weight))
+	})
+	return verdicts
+}
+
+// refusal is a check, and the hosts that it was the first to rule out.
+type refusal struct {
+	*check
+	hosts []id
+}
+
+func (c *check) words(e *entry) string {
+	if c.reason == nil {
+		return c.summary
+	}
+	return c.reason(e)
+}
+
+// refusals runs the checks again, now watching what each drops. Those that an administrator wants to
+// read first come first: hosts that were tried, and then those that got furthest.
+func (d *decision) refusals() (refusals []refusal) {
+	left := slices.Clone(d.fleet.every)
+	before := make([]id, 0, len(left))
+	for n := range d.checks {
+		before = append(before[:0], left...)
+		if left = d.checks[n].keep(left); len(left) < len(before) && d.checks[n].filter != namedHost {
+			refusals = append(refusals, refusal{&d.checks[n], slices.Clone(except(left)(before))})
+		}
+	}
+	tried := slices.DeleteFunc(slices.Clone(refusals), func(r refusal) bool { return !r.earlier })
+	slices.Reverse(refusals)
+	return append(tried, slices.DeleteFunc(refusals, func(r refusal) bool { return r.earlier })...)
+}
+
+// tally counts the hosts by reason, the commonest first.
+func tally(refusals []refusal) (counts []wire.Count) {
+	for _, r := range refusals {
+		if at := slices.IndexFunc(counts, func(c wire.Count) bool { return c.Reason == r.summary }); at >= 0 {
+			counts[at].Hosts += len(r.hosts)
+		} else {
+			counts = append(counts, wire.Count{Filter: r.filter, Reason: r.summary, Hosts: len(r.hosts)})
+		}
+	}
+	slices.SortFunc(counts, func(a, b wire.Count) int { return cmp.Or(b.Hosts-a.Hosts, strings.Compare(a.Reason, b.Reason)) })
+	return counts
+}
+
+// noHost tells owners how many hosts refused for each reason, and administrators which.
+func (d *decision) noHost(refusals []refusal) *fault.Error {
+	switch {
+	case len(d.fleet.entries) == 0:
+		return fault.New(fault.NoHost, "%s No compute host has registered.", wire.NoValidHost)
+	case len(refusals) == 0:
+		return fault.New(fault.NoHost, "%s The host that was asked for is gone.", wire.NoValidHost)
+	}
+	var counts, reasons []string
+	refused := 0
+	for _, c := range tally(refusals) {
+		noun := "hosts"
+		if c.Hosts == 1 {
+			noun = "host"
+		}
+		counts, refused = append(counts, fmt.Sprintf("%d %s: %s", c.Hosts, noun, c.Reason)), refused+c.Hosts
+	}
+	for _, r := range refusals {
+		for _, i := range r.hosts[:min(len(r.hosts), maxHostsNamed-len(reasons))] {
+			reasons = append(reasons, d.fleet.entries[i].Name+": "+r.words(d.fleet.entries[i]))
+		}
+	}
+	total := strings.Join(counts, "; ")
+	if more := refused - len(reasons); more > 0 {
+		reasons = append(reasons, fmt.Sprintf("and %d more. In all, %s", more, total))
+	}
+	return fault.New(fault.NoHost, "%s %s", wire.NoValidHost, total).WithDetail("%s %s", wire.NoValidHost, strings.Join(reasons, "; "))
+}

@@ -1,0 +1,205 @@
+package pipeline
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// A check is one reason to rule hosts out of one request.
+type check struct {
+	// filter is the name of the filter that made it.
+	filter string
+	keep   sieve
+	// summary is for the owner's tally, so it says nothing of a host. reason, if set, tells administrators more.
+	summary string
+	reason  func(*entry) string
+	// earlier marks a host that was given the server, or its claim, and refused.
+	earlier bool
+}
+
+// A filter does a request's share of the work once, and returns no check if it would pass every host.
+type filter struct {
+	name    string
+	prepare func(*Fleet, *Request) []check
+}
+
+// namedHost is the rule that leaves only the host that was asked for.
+const namedHost = "host"
+
+// rules apply whatever the settings say.
+var rules = []filter{{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule}}
+
+// filters holds those that scheduler.enabled_filters can name.
+var filters = []filter{
+	{"RetryFilter", retryFilter},
+	{"AvailabilityZoneFilter", zoneFilter},
+	{"ComputeFilter", computeFilter},
+	{"RamFilter", capacityFilter(cloud.RAM, ramRoom)},
+	{"CoreFilter", capacityFilter(cloud.CPU, cpuRoom)},
+	{"DiskFilter", capacityFilter(cloud.Disk, diskRoom)},
+	{"IoOpsFilter", ioOpsFilter},
+	{"NumInstancesFilter", numInstancesFilter},
+	{"ComputeCapabilitiesFilter", capabilitiesFilter},
+	{"ImagePropertiesFilter", imagePropertiesFilter},
+	{"AggregateInstanceExtraSpecsFilter", aggregateSpecsFilter},
+	{"AggregateMultiTenancyIsolation", tenancyFilter},
+	{"ServerGroupAffinityFilter", affinityFilter},
+	{"ServerGroupAntiAffinityFilter", antiAffinityFilter},
+	{"SameHostFilter", sameHostFilter},
+	{"DifferentHostFilter", differentHostFilter},
+}
+
+// source is the host that the server is on now, or noHost.
+func (f *Fleet) source(r *Request) id {
+	if r.Source != nil {
+		if i, known := f.byName[r.Source.Host]; known {
+			return i
+		}
+	}
+	return noHost
+}
+
+func namedHostRule(f *Fleet, r *Request) []check {
+	if r.Host == "" {
+		return nil
+	}
+	return []check{{keep: only(f.find([]string{r.Host})), summary: "is not the host asked for"}}
+}
+
+func sourceRule(f *Fleet, r *Request) []check {
+	if r.Source == nil || r.Source.Stay != wire.StayNever {
+		return nil
+	}
+	return []check{{keep: except([]id{f.source(r)}), summary: "is the server's current host"}}
+}
+
+func ignoreRule(f *Fleet, r *Request) []check {
+	var ignored []id
+	for _, name := range r.IgnoreHosts {
+		ignored = append(ignored, f.byFolded[strings.ToLower(name)]...)
+	}
+	if len(ignored) == 0 {
+		return nil
+	}
+	slices.Sort(ignored)
+	return []check{{keep: except(ignored), summary: "is to be ignored"}}
+}
+
+func deniedRule(f *Fleet, r *Request) []check { return refuseAgain(f, r.Denied) }
+
+func retryFilter(f *Fleet, r *Request) []check { return refuseAgain(f, r.Tried) }
+
+func refuseAgain(f *Fleet, refusals []wire.Refusal) (checks []check) {
+	for _, refusal := range refusals {
+		checks = append(checks, check{
+			keep: except(f.find([]string{refusal.Host})), earlier: true,
+			summary: refusal.Summary, reason: func(*entry) string { return refusal.Reason },
+		})
+	}
+	return checks
+}
+
+func zoneFilter(f *Fleet, r *Request) []check {
+	if r.Zone == "" {
+		return nil
+	}
+	return []check{{
+		keep: equalTo(f.zones, unique.Make(r.Zone)), summary: "is not in zone " + r.Zone,
+		reason: func(e *entry) string { return fmt.Sprintf("is in zone %s, not %s", e.zone, r.Zone) },
+	}}
+}
+
+func computeFilter(f *Fleet, _ *Request) []check {
+	return []check{
+		{keep: atLeast(f.columns[isUp], 1, noHost), summary: "is down"},
+		{keep: atLeast(f.columns[isEnabled], 1, noHost), summary: "is disabled"},
+	}
+}
+
+func capacityFilter(kind cloud.Resource, room column) func(*Fleet, *Request) []check {
+	return func(f *Fleet, r *Request) []check {
+		need := r.Needs.Of(kind)
+		if need <= 0 {
+			return nil
+		}
+		shortfall := func(e *entry) cloud.Shortfall {
+			var held cloud.Resources
+			if r.Source != nil && r.Source.Host == e.Name {
+				held = r.Source.Held
+			}
+			return e.room.Check(kind, &r.Needs, &held)
+		}
+		// The column does not know that the server's own claim is room for it.
+		exempt := f.source(r)
+		if exempt != noHost && shortfall(f.entries[exempt]).Lacks != 0 {
+			exempt = noHost
+		}
+		return []check{{
+			keep:    atLeast(f.columns[room], float64(need), exempt),
+			summary: cloud.Shortfall{Lacks: kind, Need: need}.Summary(),
+			reason:  func(e *entry) string { return shortfall(e).String() },
+		}}
+	}
+}
+
+func ioOpsFilter(f *Fleet, _ *Request) []check {
+	return []check{{
+		keep: atLeast(f.columns[ioRoom], 1, noHost), summary: "is busy with other builds and moves",
+		reason: func(e *entry) string {
+			return fmt.Sprintf("has %d builds and moves under way, and may have %d", e.IOOps, f.cfg.MaxIOOpsPerHost)
+		},
+	}}
+}
+
+// numInstancesFilter passes the source, to which a resize in place adds no server.
+func numInstancesFilter(f *Fleet, r *Request) []check {
+	return []check{{
+		keep: atLeast(f.columns[instanceRoom], 1, f.source(r)), summary: "has as many servers as it may",
+		reason: func(e *entry) string {
+			return fmt.Sprintf("has %d servers, and may have %d", e.Instances, f.cfg.MaxInstancesPerHost)
+		},
+	}}
+}
+
+func affinityFilter(f *Fleet, r *Request) []check {
+	if r.Group.Policy != cloud.Affinity || len(r.Group.Members) == 0 {
+		return nil
+	}
+	return groupCheck(&r.Group, only(f.find(slices.Collect(maps.Keys(r.Group.Members)))))
+}
+
+func antiAffinityFilter(f *Fleet, r *Request) []check {
+	if r.Group.Policy != cloud.AntiAffinity {
+		return nil
+	}
+	full := slices.DeleteFunc(slices.Collect(maps.Keys(r.Group.Members)), func(host string) bool { return r.Group.Allows(r.ServerID, host) })
+	return groupCheck(&r.Group, except(f.find(full)))
+}
+
+func groupCheck(group *cloud.Group, keep sieve) []check {
+	summary, _ := group.Objection("")
+	return []check{{keep: keep, summary: summary, reason: func(e *entry) string {
+		_, reason := group.Objection(e.Name)
+		return reason
+	}}}
+}
+
+func sameHostFilter(f *Fleet, r *Request) []check {
+	if len(r.SameHosts) == 0 {
+		return nil
+	}
+	return []check{{keep: only(f.find(r.SameHosts)), summary: "has no server that the same_host hint names"}}
+}
+
+func differentHostFilter(f *Fleet, r *Request) []check {
+	if len(r.DifferentHosts) == 0 {
+		return nil
+	}
+	return []check{{keep: except(f.find(r.DifferentHosts)), summary: "has a server that the different_host hint names"}}
+}

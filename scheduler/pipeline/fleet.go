@@ -1,0 +1,188 @@
+package pipeline
+
+import (
+	"iter"
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// id is a host's position in its fleet.
+type id = int32
+
+// column names one number that every host has. Each is kept in a slice of its own, so that a pass
+// over the fleet reads only what it needs, in order.
+type column int
+
+const (
+	isUp column = iota
+	isEnabled
+	ramRoom
+	cpuRoom
+	diskRoom
+	// The places left below max_io_ops_per_host and max_instances_per_host.
+	ioRoom
+	instanceRoom
+	// What the weighers read, none of it below 0.
+	freeRAM
+	freeCPU
+	freeDisk
+	ioOps
+	// multipliers is the first of one column for each weigher.
+	multipliers
+	columnCount = multipliers + column(weigherCount)
+)
+
+// Fleet is a set of hosts. It never changes, so any number of decisions may share it, and one that
+// waits for a plugin holds nobody up.
+type Fleet struct {
+	cfg     *config.Scheduler
+	entries []*entry
+	every   []id
+	zones   []unique.Handle[string]
+	columns [columnCount][]float64
+	// weighs says which weighers may have a multiplier other than 0 on some host.
+	weighs   [weigherCount]bool
+	byName   map[string]id
+	byFolded map[string][]id
+}
+
+// NewFleet prepares hosts, whose names must differ, for this pipeline. A tie goes to the earlier one.
+func (p *Pipeline) NewFleet(hosts []Host) *Fleet {
+	entries := make([]*entry, len(hosts))
+	for i := range hosts {
+		entries[i] = newEntry(hosts[i], &p.cfg)
+	}
+	return index(&p.cfg, entries)
+}
+
+func index(cfg *config.Scheduler, entries []*entry) *Fleet {
+	n := len(entries)
+	f := &Fleet{
+		cfg: cfg, entries: entries, every: make([]id, n), zones: make([]unique.Handle[string], n),
+		byName: make(map[string]id, n), byFolded: make(map[string][]id, n),
+	}
+	for c := range f.columns {
+		f.columns[c] = make([]float64, n)
+	}
+	for i, e := range entries {
+		folded := strings.ToLower(e.Name)
+		f.every[i], f.byName[e.Name], f.byFolded[folded] = id(i), id(i), append(f.byFolded[folded], id(i))
+		f.zones[i] = unique.Make(e.zone)
+		for c, number := range f.numbers(e) {
+			f.columns[c][i] = number
+		}
+	}
+	return f
+}
+
+// numbers works out a host's row of the columns, and notes the weighers that count for it.
+func (f *Fleet) numbers(e *entry) [columnCount]float64 {
+	row := [columnCount]float64{
+		isUp: float64(bit(e.Up)), isEnabled: float64(bit(e.Enabled)),
+		ramRoom:      float64(e.room.Room(cloud.RAM, 0)),
+		cpuRoom:      float64(e.room.Room(cloud.CPU, 0)),
+		diskRoom:     float64(e.room.Room(cloud.Disk, 0)),
+		ioRoom:       float64(f.cfg.MaxIOOpsPerHost - e.IOOps),
+		instanceRoom: float64(f.cfg.MaxInstancesPerHost - e.Instances),
+		freeRAM:      float64(max(e.Total.RAMMiB-e.Used.RAMMiB, 0)),
+		freeCPU:      max(float64(float64(e.Total.VCPUs)*e.room.Ratios.CPU)-float64(e.Used.VCPUs), 0),
+		freeDisk:     float64(max(e.Total.DiskGiB-e.Used.DiskGiB, 0)),
+		ioOps:        float64(max(e.IOOps, 0)),
+	}
+	for w := range weighers {
+		multiplier := e.setting(weighers[w].name+cloud.MultiplierSuffix, float64(weighers[w].multiplier(f.cfg)))
+		row[multipliers+column(w)], f.weighs[w] = multiplier, f.weighs[w] || multiplier != 0
+	}
+	return row
+}
+
+// With returns a fleet in which these hosts replace those of their names. It copies only the columns
+// that change. If a host is new, the result is in the order of the names.
+func (f *Fleet) With(hosts ...Host) *Fleet {
+	if len(hosts) == 0 {
+		return f
+	}
+	next := *f
+	next.entries = slices.Clone(f.entries)
+	var copied [columnCount]bool
+	rezoned := false
+	for _, h := range hosts {
+		e := newEntry(h, f.cfg)
+		i, known := f.byName[h.Name]
+		if !known {
+			next.entries = append(next.entries, e)
+			continue
+		}
+		next.entries[i], rezoned = e, rezoned || e.zone != f.entries[i].zone
+		for c, number := range next.numbers(e) {
+			if number == next.columns[c][i] {
+				continue
+			}
+			if !copied[c] {
+				next.columns[c], copied[c] = slices.Clone(f.columns[c]), true
+			}
+			next.columns[c][i] = number
+		}
+	}
+	if len(next.entries) > len(f.entries) {
+		slices.SortFunc(next.entries, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
+	} else if !rezoned {
+		return &next
+	}
+	return index(f.cfg, next.entries)
+}
+
+// Without returns a fleet that lacks the named hosts.
+func (f *Fleet) Without(names ...string) *Fleet {
+	gone := f.find(names)
+	if len(gone) == 0 {
+		return f
+	}
+	entries := slices.Clone(f.entries)
+	for _, i := range gone {
+		entries[i] = nil
+	}
+	return index(f.cfg, slices.DeleteFunc(entries, func(e *entry) bool { return e == nil }))
+}
+
+// Host finds a host by its name.
+func (f *Fleet) Host(name string) (Host, bool) {
+	i, known := f.byName[name]
+	if !known {
+		return Host{}, false
+	}
+	return f.entries[i].Host, true
+}
+
+// Hosts yields the hosts in order.
+func (f *Fleet) Hosts() iter.Seq[Host] {
+	return func(yield func(Host) bool) {
+		for _, e := range f.entries {
+			if !yield(e.Host) {
+				return
+			}
+		}
+	}
+}
+
+// find returns the ids of those of the named hosts that the fleet has, in order.
+func (f *Fleet) find(names []string) []id {
+	ids := make([]id, 0, len(names))
+	for _, name := range names {
+		if i, known := f.byName[name]; known {
+			ids = append(ids, i)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+func (f *Fleet) candidate(i id) wire.Candidate {
+	e := f.entries[i]
+	return wire.Candidate{Host: e.Name, Zone: e.Zone, Ratios: e.room.Ratios, Load: cloud.Load{Servers: e.Instances, Used: e.Used}}
+}

@@ -1,0 +1,103 @@
+package pipeline
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Host is all that a decision knows of a host.
+type Host struct {
+	Name string
+	// Zone is the one that its aggregates name; "" for the default zone.
+	Zone        string
+	Up, Enabled bool
+	// Used counts what is reserved, and guests that are not Ferry's.
+	Total, Used      cloud.Resources
+	Instances, IOOps int64
+	Facts            cloud.HostFacts
+	Aggregates       []Aggregate
+}
+
+// Aggregate is one that a host is in.
+type Aggregate struct {
+	Name     string            `json:"name"`
+	Metadata map[string]string `json:"metadata"`
+}
+
+// Request is a server in need of a host, with its hints resolved to hosts.
+type Request struct {
+	wire.Placement
+	Group cloud.Group
+	// SameHosts, unless it is empty, lists the only hosts that the same_host hint allows.
+	// DifferentHosts lists those that the different_host hint rules out.
+	SameHosts, DifferentHosts []string
+	// IgnoreHosts are always ruled out, whatever their letter case.
+	IgnoreHosts []string
+}
+
+// entry is a host with all that can be worked out before a request is known.
+type entry struct {
+	Host
+	zone         string
+	room         cloud.Capacity
+	metadata     map[string][]value
+	capabilities [len(capabilities)]value
+}
+
+func newEntry(h Host, cfg *config.Scheduler) *entry {
+	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone)}
+	own, configured := h.Facts.Ratios, cfg.Ratios()
+	e.room = cloud.Capacity{Total: h.Total, Used: h.Used, Ratios: cloud.Ratios{
+		CPU:  cmp.Or(own.CPU, h.setting("cpu_allocation_ratio", configured.CPU)),
+		RAM:  cmp.Or(own.RAM, h.setting("ram_allocation_ratio", configured.RAM)),
+		Disk: cmp.Or(own.Disk, h.setting("disk_allocation_ratio", configured.Disk)),
+	}}
+	if h.Zone != "" {
+		e.addMetadata(cloud.ZoneKey, h.Zone)
+	}
+	for _, a := range h.Aggregates {
+		for key, list := range a.Metadata {
+			for item := range strings.SplitSeq(list, ",") {
+				e.addMetadata(key, strings.TrimSpace(item))
+			}
+		}
+	}
+	for i, c := range capabilities {
+		e.capabilities[i] = newValue(c.read(&e.Host))
+	}
+	return e
+}
+
+func (e *entry) addMetadata(key, item string) {
+	if e.metadata == nil {
+		e.metadata = map[string][]value{}
+	}
+	if v := newValue(item); !slices.Contains(e.metadata[key], v) {
+		e.metadata[key] = append(e.metadata[key], v)
+	}
+}
+
+// setting is the smallest number that the host's aggregates give for key. If none gives one, or any
+// gives something else, it is the configured one, as in Nova.
+func (h *Host) setting(key string, configured float64) float64 {
+	smallest, found := configured, false
+	for _, a := range h.Aggregates {
+		text, given := a.Metadata[key]
+		if !given {
+			continue
+		}
+		number, err := cloud.ParseSetting(key, text)
+		if err != nil {
+			return configured
+		}
+		if !found || number < smallest {
+			smallest, found = number, true
+		}
+	}
+	return smallest
+}

@@ -1,0 +1,161 @@
+// Package pipeline is the scheduler's pure core: filters rule hosts out, weighers rank the rest, and
+// a refusal says why. It reads no database and keeps nothing between requests, so a planner can ask
+// it about fleets that do not exist yet. Not for import by other programs.
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Candidates is how many hosts a decision names; the later ones serve when a claim loses a race.
+const Candidates = 3
+
+// Pipeline is a choice of filters and weighers. It is safe for concurrent use.
+type Pipeline struct {
+	cfg     config.Scheduler
+	filters []filter
+	plugins Plugins
+}
+
+// New checks the names of the enabled filters. The plugins run after the built-in ones, named there or not.
+func New(cfg config.Scheduler, plugins Plugins) (*Pipeline, error) {
+	p := &Pipeline{cfg: cfg, filters: slices.Clone(rules), plugins: plugins}
+	if err := plugins.checkNames(); err != nil {
+		return nil, err
+	}
+	var known []string
+	for _, f := range filters {
+		known = append(known, f.name)
+	}
+	for _, f := range plugins.Filters {
+		known = append(known, f.Name)
+	}
+	for _, name := range cfg.EnabledFilters {
+		switch at := slices.Index(known, name); {
+		case at < 0:
+			return nil, fmt.Errorf("scheduler.enabled_filters: unknown filter %q; did you mean %q?", name, config.Nearest(name, known))
+		case at < len(filters):
+			p.filters = append(p.filters, filters[at])
+		}
+	}
+	return p, nil
+}
+
+// Settings returns the pipeline's settings, with only built-in filters among the enabled ones.
+func (p *Pipeline) Settings() config.Scheduler {
+	cfg := p.cfg
+	cfg.EnabledFilters = config.List{}
+	for _, f := range p.filters[len(rules):] {
+		cfg.EnabledFilters = append(cfg.EnabledFilters, f.name)
+	}
+	return cfg
+}
+
+// decision is one run of a request over a fleet.
+type decision struct {
+	plugins *Plugins
+	fleet   *Fleet
+	request *Request
+	checks  []check
+	// scores, when it is not nil, collects each weigher's part of each weight.
+	scores [][]wire.Score
+	*scratch
+}
+
+// scratch is memory that decisions take turns with. Nothing in it is read before it is written.
+type scratch struct {
+	// passed lists hosts in the fleet's order, and weights goes with it.
+	passed  []id
+	weights []float64
+	// raw is by host id.
+	raw []float64
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (p *Pipeline) begin(f *Fleet, r *Request) *decision {
+	d := &decision{plugins: &p.plugins, fleet: f, request: r, scratch: scratches.Get().(*scratch)}
+	n := len(f.entries)
+	d.passed = append(d.passed[:0], f.every...)
+	d.weights, d.raw = slices.Grow(d.weights[:0], n), slices.Grow(d.raw[:0], n)[:n]
+	d.checks = make([]check, 0, len(p.filters))
+	for _, filter := range p.filters {
+		for _, c := range filter.prepare(f, r) {
+			c.filter = filter.name
+			d.checks = append(d.checks, c)
+		}
+	}
+	return d
+}
+
+func (d *decision) end() { scratches.Put(d.scratch) }
+
+func (d *decision) filter(ctx context.Context) error {
+	for _, c := range d.checks {
+		d.passed = c.keep(d.passed)
+	}
+	return d.filterByPlugins(ctx)
+}
+
+// Decide considers every host and returns the best few, best first, or a fault.NoHost that gives the reasons.
+func (p *Pipeline) Decide(ctx context.Context, f *Fleet, r *Request) ([]wire.Candidate, error) {
+	d := p.begin(f, r)
+	defer d.end()
+	if err := d.filter(ctx); err != nil {
+		return nil, err
+	}
+	if len(d.passed) == 0 {
+		return nil, d.noHost(d.refusals())
+	}
+	if err := d.weigh(ctx); err != nil {
+		return nil, err
+	}
+	return d.candidates(), nil
+}
+
+// preferred is the position in passed of the source, if the server would rather stay there, and else -1. It outranks every weight.
+func (d *decision) preferred() int {
+	if s := d.request.Source; s != nil && s.Stay == wire.StayPrefer {
+		if k, passed := slices.BinarySearch(d.passed, d.fleet.source(d.request)); passed {
+			return k
+		}
+	}
+	return -1
+}
+
+func (d *decision) candidates() []wire.Candidate {
+	best := heaviest(d.weights)
+	if k := d.preferred(); k >= 0 {
+		best = slices.Insert(slices.DeleteFunc(best, func(other int) bool { return other == k }), 0, k)
+	}
+	candidates := make([]wire.Candidate, min(len(best), Candidates))
+	for n := range candidates {
+		candidates[n] = d.fleet.candidate(d.passed[best[n]])
+	}
+	return candidates
+}
+
+// heaviest returns the positions of the greatest few weights, in one pass. The earlier of two equals wins.
+func heaviest(weights []float64) []int {
+	best := make([]int, 0, Candidates+1)
+	var toBeat float64
+	for k, weight := range weights {
+		if weight <= toBeat && k >= Candidates {
+			continue
+		}
+		at := len(best)
+		for at > 0 && weights[best[at-1]] < weight {
+			at--
+		}
+		best = slices.Insert(best, at, k)
+		best = best[:min(len(best), Candidates)]
+		toBeat = weights[best[len(best)-1]]
+	}
+	return best
+}

@@ -1,0 +1,116 @@
+package scheduler
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/scheduler/pipeline"
+)
+
+type hostRow struct {
+	hosts.Host
+	aggregates []pipeline.Aggregate
+}
+
+func readAll(ctx context.Context, database *db.DB) ([]hostRow, error) {
+	list, err := hosts.List(ctx, database)
+	if err != nil {
+		return nil, err
+	}
+	return withAggregates(database.Read(ctx), list)
+}
+
+func readSome(read *gorm.DB, names []string) ([]hostRow, error) {
+	list, err := hosts.Some(read, names...)
+	if err != nil {
+		return nil, err
+	}
+	return withAggregates(read.Where("aggregate_hosts.host IN ?", names), list)
+}
+
+func withAggregates(query *gorm.DB, list []hosts.Host) ([]hostRow, error) {
+	type membership struct {
+		Host, Name string
+		Metadata   map[string]string `gorm:"serializer:json"`
+	}
+	memberships, err := db.All[membership](query.Table("aggregate_hosts").Select("host, name, metadata").
+		Joins("JOIN aggregates ON aggregates.id = aggregate_hosts.aggregate_id").Order("aggregates.id"))
+	byHost := map[string][]pipeline.Aggregate{}
+	for _, m := range memberships {
+		byHost[m.Host] = append(byHost[m.Host], pipeline.Aggregate{Name: m.Name, Metadata: m.Metadata})
+	}
+	rows := make([]hostRow, len(list))
+	for i, host := range list {
+		rows[i] = hostRow{host, byHost[host.Name]}
+	}
+	return rows, err
+}
+
+// silentHosts finds those whose heartbeat has run out.
+func silentHosts(read *gorm.DB) (map[string]bool, error) {
+	var names []string
+	err := read.Model(&db.Host{}).Where("alive_until <= "+db.Clock(read)).Pluck("name", &names).Error
+	silent := make(map[string]bool, len(names))
+	for _, name := range names {
+		silent[name] = true
+	}
+	return silent, err
+}
+
+var diskTasks = []cloud.TaskState{cloud.Spawning, cloud.ResizePrep, cloud.ResizeMigrating, cloud.ResizeFinish}
+
+// busyHosts counts the builds and moves under way on each host that has any. A move counts on both of its hosts.
+func busyHosts(read *gorm.DB) (map[string]int64, error) {
+	rows, err := db.All[db.Usage](read.Table("claims").Select("host, COUNT(*) AS servers").Group("host").
+		Where("server_id IN (SELECT id FROM servers WHERE task_state IN ?)", diskTasks))
+	busy := make(map[string]int64, len(rows))
+	for _, row := range rows {
+		busy[row.Host] = row.Servers
+	}
+	return busy, err
+}
+
+// resolve finds the hosts that a request's hints stand for. A server that has been deleted binds nobody.
+func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err error) {
+	r.Placement = placement
+	if r.Group, err = db.GroupClaims(read, read, r.Hints.Group); err != nil {
+		return r, err
+	}
+	near, err := hinted(read, r.Hints.SameHost)
+	if err != nil {
+		return r, err
+	}
+	for _, server := range near {
+		r.SameHosts = append(r.SameHosts, server.Host) // one that has no host allows none
+	}
+	apart, err := hinted(read, r.Hints.DifferentHost)
+	if err != nil || len(apart) == 0 {
+		return r, err
+	}
+	ids := make([]string, len(apart))
+	for i, server := range apart {
+		ids[i] = server.ID
+	}
+	err = read.Model(&db.Claim{}).Where("server_id IN ?", ids).Order("host").Pluck("host", &r.DifferentHosts).Error
+	return r, err
+}
+
+// hinted reads the servers that a hint names. While one has no host yet, the request has to wait for it.
+func hinted(read *gorm.DB, ids []string) ([]db.Server, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	servers, err := db.All[db.Server](read.Select("id", "host", "task_state").Where("id IN ? AND vm_state <> ?", ids, cloud.Deleted).Order("id"))
+	for _, server := range servers {
+		if server.TaskState == cloud.Scheduling {
+			return nil, fault.New(fault.Unavailable, "instance %s, which a scheduler hint names, is still being scheduled", server.ID)
+		}
+	}
+	return servers, err
+}
