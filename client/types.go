@@ -10,6 +10,8 @@ type Operation struct {
 	ServerID  string `json:"server_id"`
 	// Action is the name of the instance action: create, resize, confirmResize and so on.
 	Action string `json:"action"`
+	// UserID is who asked for it: "" for Ferry itself, and resize.confirm_window for that timer.
+	UserID string `json:"user_id,omitempty"`
 	// State is doing or undoing, and in the end done, undone or superseded (by a delete).
 	State string `json:"state"`
 	// Failure gives the step, the host and the cause, once the operation has been turned back.

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,6 +82,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.InspectGuest, a.inspectGuest)
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
+	rpc.Handle(node, wire.TakeStock, a.takeStock)
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err
 	}
@@ -154,4 +157,10 @@ func (a *agent) server(id string) *server {
 		a.servers[id] = s
 	}
 	return s
+}
+
+func (a *agent) knownServers() []*server {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Values(a.servers))
 }

@@ -19,28 +19,32 @@ func (j *job) discard(ctx context.Context, ref wire.Disposal) error {
 	if !known {
 		return nil
 	}
-	// A copy that is still arriving has no guest, so it can go even if the hypervisor is down.
-	if c.Ticket == "" && c.Tops != nil {
-		guest, err := j.guest(ctx)
-		switch {
-		case err != nil:
-			return err
-		case guest.Copy == c.ID && guest.Running:
-			return fmt.Errorf("copy %s was started behind Ferry's back; shut the domain down", c.ID)
-		case guest.Copy == c.ID:
-			if err := j.Hypervisor.Undefine(ctx, j.id); err != nil {
-				return err
-			}
-		}
+	if err := j.undefine(ctx, c); err != nil {
+		return err
 	}
 	return j.forget(c, func() error {
-		if others := j.sharing(c); len(others) > 0 && !c.Borrowed {
-			return j.sweep(others...)
-		} else if c.Borrowed || ref.Shared { // the host that keeps the directory sweeps it
+		if c.Borrowed || ref.Shared { // the host that keeps the directory sweeps it
 			return nil
+		} else if others := j.sharing(c); len(others) > 0 {
+			return j.sweep(others...)
 		}
 		return os.RemoveAll(j.dir(c).Path)
 	})
+}
+
+// undefine removes the domain if it is defined on c.
+func (s *server) undefine(ctx context.Context, c diskCopy) error {
+	if c.arriving() { // it has no guest, so it can go even if the hypervisor is down
+		return nil
+	}
+	guest, err := s.guest(ctx)
+	switch {
+	case err != nil || guest.Copy != c.ID:
+		return err
+	case guest.Running:
+		return fmt.Errorf("copy %s was started behind Ferry's back; shut the domain down", c.ID)
+	}
+	return s.Hypervisor.Undefine(ctx, s.id)
 }
 
 // sharing lists the other copies in the directory of c.

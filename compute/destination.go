@@ -27,9 +27,6 @@ func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepa
 				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(room)))
 		}
 	}
-	if err := j.discardAbandoned(ctx, c.ID); err != nil {
-		return wire.Prepared{}, err
-	}
 	if args.Over != "" {
 		return wire.Prepared{}, j.prepareInPlace(ctx, c, args.Over)
 	}
@@ -108,18 +105,6 @@ func (j *job) makeRoom(ctx context.Context, c diskCopy, source wire.CopyReport) 
 		arriving[disk] = layers.Name(disk, 0)
 	}
 	return j.createDisks(ctx, c, arriving)
-}
-
-// discardAbandoned deletes what is left of attempts that were given up while this host was silent.
-func (j *job) discardAbandoned(ctx context.Context, current string) error {
-	for _, c := range j.copies() {
-		if c.Ticket != "" && c.ID != current {
-			if err := j.discard(ctx, wire.Disposal{CopyRef: wire.CopyRef{Copy: c.ID}}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func (j *job) finishResize(ctx context.Context, args wire.Arrival) (wire.Arrived, error) {

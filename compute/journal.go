@@ -44,6 +44,8 @@ type diskCopy struct {
 	Borrowed bool `json:"borrowed,omitempty"`
 	// Sealed forbids starting it: another copy may be running.
 	Sealed bool `json:"sealed,omitempty"`
+	// Quarantined means that it is sealed for good, and kept because it may have writes that the guest lacks.
+	Quarantined bool `json:"quarantined,omitempty"`
 	// StopBy is when a guest that was asked to leave has its power cut, and Forced that it had.
 	StopBy time.Time `json:"stop_by,omitzero"`
 	Forced bool      `json:"forced,omitempty"`
@@ -55,6 +57,8 @@ type diskCopy struct {
 	Ticket string         `json:"ticket,omitempty"`
 	Merged map[string]int `json:"merged,omitempty"`
 }
+
+func (c diskCopy) arriving() bool { return c.Ticket != "" || c.Tops == nil }
 
 func (r record) find(id string) int {
 	return slices.IndexFunc(r.Copies, func(c diskCopy) bool { return c.ID == id })
@@ -106,10 +110,13 @@ func (j *journal) readAll() (map[string]record, error) {
 	records := map[string]record{}
 	for _, entry := range entries {
 		id, isRecord := strings.CutSuffix(entry.Name(), ".json")
-		if !isRecord {
+		path := filepath.Join(j.dir, entry.Name())
+		if strings.HasPrefix(id, ".") { // a write that a crash cut short, before it replaced the record
+			_ = os.Remove(path)
+			continue
+		} else if !isRecord {
 			continue
 		}
-		path := filepath.Join(j.dir, entry.Name())
 		if records[id], err = durable.ReadJSON[record](path); err != nil {
 			return nil, err
 		}

@@ -12,11 +12,9 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-const consoleFile = "console.log"
-
 func (s *server) define(ctx context.Context, c diskCopy) error {
 	dir := s.dir(c)
-	definition := virt.Definition{ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(consoleFile)}
+	definition := virt.Definition{ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName)}
 	for _, disk := range []string{layers.Root, layers.Ephemeral} {
 		if top, ok := c.Tops[disk]; ok {
 			definition.Disks = append(definition.Disks, dir.Layer(top))
@@ -133,6 +131,8 @@ func (j *job) unseal(ctx context.Context, args wire.Restoration) error {
 	c, running, err := j.load(ctx, args.Copy)
 	if err != nil {
 		return err
+	} else if c.Quarantined {
+		return fault.New(fault.Conflict, "this copy of the server is quarantined")
 	}
 	// A guest that has heard the power button is on its way down, and has to get there to be started again.
 	if running {

@@ -8,11 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
 )
 
 // maxConsoleBytes is Nova's limit too.
@@ -26,11 +28,11 @@ func (a *agent) inspectGuest(ctx context.Context, query wire.GuestQuery) (wire.G
 
 func (a *agent) consoleLog(_ context.Context, query wire.GuestQuery) (wire.Console, error) {
 	s := a.server(query.ServerID)
-	copies := s.copies()
+	copies := slices.DeleteFunc(slices.Clone(s.copies()), func(c diskCopy) bool { return c.Quarantined })
 	if len(copies) == 0 {
 		return wire.Console{}, fault.New(fault.Conflict, "the server is not on its host yet")
 	}
-	file, err := os.Open(s.dir(copies[len(copies)-1]).Join(consoleFile))
+	file, err := os.Open(s.dir(copies[len(copies)-1]).Join(layers.ConsoleName))
 	if errors.Is(err, fs.ErrNotExist) { // it has not run on this host
 		return wire.Console{}, nil
 	} else if err != nil {

@@ -17,7 +17,7 @@ import (
 // register sends the first heartbeat, for as long as the hypervisor or the conductor is out of reach.
 func (a *agent) register(ctx context.Context) error {
 	for delay := (backoff.Delay{Min: 100 * time.Millisecond, Max: 2 * time.Second}); ; {
-		err := a.report(ctx)
+		err := a.rejoin(ctx)
 		if !fault.Is(err, fault.Unavailable) {
 			return err
 		}

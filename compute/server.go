@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 )
@@ -20,6 +21,8 @@ type server struct {
 	mu      sync.Mutex
 	record  record
 	running *job
+	// floor is the lowest fence that was valid when the agent started.
+	floor wire.Fence
 }
 
 // update changes the record, and its journal first.
@@ -91,21 +94,27 @@ func (s *server) guest(ctx context.Context) (virt.Guest, error) {
 	if !known {
 		return guest, fmt.Errorf("a domain with UUID %s exists here that this agent did not define", s.id)
 	}
+	tops, err := s.topsOf(c, guest)
+	if err == nil && !maps.Equal(tops, c.Tops) {
+		err = s.updateCopy(&c, func(c *diskCopy) { c.Tops = tops })
+	}
+	return guest, err
+}
+
+// topsOf names the layers that a guest which is defined on c writes to.
+func (s *server) topsOf(c diskCopy, guest virt.Guest) (map[string]string, error) {
 	tops := map[string]string{}
 	for _, path := range guest.Files {
 		name := filepath.Base(path)
 		disk, _, isLayer := layers.Parse(name)
 		if path != s.dir(c).Join(name) || !isLayer && name != layers.SwapName(c.ID) {
-			return guest, fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
+			return nil, fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
 		}
 		if isLayer {
 			tops[disk] = name
 		}
 	}
-	if !maps.Equal(tops, c.Tops) {
-		err = s.updateCopy(&c, func(c *diskCopy) { c.Tops = tops })
-	}
-	return guest, err
+	return tops, nil
 }
 
 // load returns a copy with its present top layers, and whether its guest is running.

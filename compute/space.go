@@ -2,7 +2,6 @@ package compute
 
 import (
 	"context"
-	"maps"
 	"os"
 	"slices"
 	"time"
@@ -61,10 +60,7 @@ func (a *agent) evict(ctx context.Context, age time.Duration) {
 
 // usesBase counts a copy that is only arriving or is only kept for a revert: each is journalled before its base is fetched.
 func (a *agent) usesBase(digest string) bool {
-	a.mu.Lock()
-	servers := slices.Collect(maps.Values(a.servers))
-	a.mu.Unlock()
-	return slices.ContainsFunc(servers, func(s *server) bool {
+	return slices.ContainsFunc(a.knownServers(), func(s *server) bool {
 		return slices.ContainsFunc(s.copies(), func(c diskCopy) bool { return c.Machine.Base.SHA256 == digest })
 	})
 }

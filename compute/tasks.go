@@ -44,6 +44,8 @@ var taskTable = []taskEntry{
 	action(wire.Halt, (*job).halt, "the host could not stop the guest"),
 	task(wire.Restore, (*job).restore, "the host could not bring the guest back"),
 	action(wire.Discard, (*job).discard, "the host could not delete its copy"),
+	action(wire.Retire, (*job).retire, "the host could not put its copy away"),
+	action(wire.Preserve, (*job).preserve, "the host could not keep the newer disk"),
 	action(wire.Merge, (*job).merge, "the disk's layers could not be merged"),
 }
 
@@ -98,7 +100,7 @@ func (s *server) admitTask(ctx context.Context, t *wire.Task) (*wire.Outcome, er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	latest := s.record.Fence
-	if t.Fence.Before(latest) {
+	if t.Fence.Before(latest) || t.Fence.Before(s.floor) {
 		return nil, fault.New(fault.Stale, "a later task has overtaken this one")
 	}
 	if t.Fence != latest {
@@ -147,7 +149,7 @@ func (j *job) run(ctx context.Context, previous *job) {
 	if err != nil {
 		log.WarnContext(ctx, "a task failed", "error", err)
 	} else {
-		log.DebugContext(ctx, "a task is done")
+		log.InfoContext(ctx, "a task is done")
 	}
 	j.tell(ctx, j.task.Load(), wire.News{Progress: j.progress(), Outcome: outcome})
 }

@@ -1,12 +1,8 @@
 package compute
 
 import (
-	"context"
-	"encoding/json"
-	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,90 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
-	"github.com/ferry/ferry/rpc"
-	"github.com/ferry/ferry/virt/sim"
 )
-
-var (
-	quiet = slog.New(slog.DiscardHandler)
-	first = wire.CopyRef{Copy: "1-1"}
-	// The base is the empty file.
-	machine = cloud.Machine{RootBytes: cloud.GiB, Base: cloud.Base{
-		SHA256: "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855", Format: cloud.Raw,
-	}}
-)
-
-// host is an agent, and a conductor's end of the transport.
-type host struct {
-	t         *testing.T
-	cfg       config.Config
-	transport rpc.Transport
-	conductor *rpc.Node
-	serverID  string
-	outcomes  sync.Map
-	stop      func()
-}
-
-func newHost(t *testing.T) *host {
-	h := &host{t: t, cfg: config.Default(), transport: rpc.InProcess(), serverID: uuid.NewString()}
-	require.NoError(t, h.cfg.Override("compute.driver=sim", "transfer.listen=127.0.0.1:0", "compute.state_path="+t.TempDir()))
-	bases := filepath.Join(h.cfg.Compute.StatePath, "bases")
-	require.NoError(t, os.Mkdir(bases, 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(bases, machine.Base.SHA256+".img"), nil, 0o600))
-	h.conductor = h.newNode()
-	t.Cleanup(h.conductor.Close)
-	rpc.HandleAction(h.conductor, wire.ReportHost, func(context.Context, wire.HostReport) error { return nil })
-	rpc.HandleAction(h.conductor, wire.TaskNews, func(_ context.Context, news wire.News) error {
-		if news.Outcome != nil {
-			h.outcomes.Store(news.ID, news.Outcome)
-		}
-		return nil
-	})
-	require.NoError(t, h.conductor.Serve(t.Context(), wire.ConductorQueue))
-	h.start()
-	require.Nil(t, give(h, wire.Fence{Generation: 1, Epoch: 1, Sequence: 1}, wire.Spawn, wire.NewCopy{CopyRef: first, Machine: machine}))
-	return h
-}
-
-func (h *host) newNode() *rpc.Node {
-	node, err := rpc.NewNode(h.t.Context(), h.transport, time.Minute, quiet)
-	require.NoError(h.t, err)
-	return node
-}
-
-func (h *host) start() {
-	driver, err := sim.New(h.cfg.Compute.StatePath)
-	require.NoError(h.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	node := h.newNode()
-	running.Go(func() { assert.NoError(h.t, Run(ctx, h.cfg, driver, node, quiet)) })
-	h.stop = func() { cancel(); running.Wait() }
-	h.t.Cleanup(h.stop)
-}
-
-// give sends a task again and again until it hears the outcome, and returns its failure.
-func give[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, Result], args Args) *fault.Error {
-	encoded, err := json.Marshal(args)
-	require.NoError(h.t, err)
-	task := wire.Task{ServerID: h.serverID, Fence: fence, Kind: string(kind), Args: encoded, NewsTo: h.conductor.Address(), NewsID: uuid.NewString()}
-	var outcome any
-	require.Eventually(h.t, func() (heard bool) {
-		_ = rpc.Cast(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.RunTask, task)
-		outcome, heard = h.outcomes.Load(task.NewsID)
-		return heard
-	}, time.Minute, 2*time.Millisecond)
-	return outcome.(*wire.Outcome).Error
-}
-
-func (h *host) running() bool {
-	power, err := rpc.Call(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.InspectGuest, wire.GuestQuery{ServerID: h.serverID})
-	require.NoError(h.t, err)
-	return power.Running
-}
 
 func TestALowerTaskIsRefusedEvenAfterDeleteAndRestart(t *testing.T) {
 	h := newHost(t)
@@ -113,9 +28,7 @@ func TestALowerTaskIsRefusedEvenAfterDeleteAndRestart(t *testing.T) {
 
 func TestARepeatedTaskGetsTheJournalledOutcomeAndDoesNotRunAgain(t *testing.T) {
 	h := newHost(t)
-	driver, err := sim.New(h.cfg.Compute.StatePath)
-	require.NoError(t, err)
-	require.NoError(t, driver.Hypervisor.Kill(t.Context(), h.serverID))
+	require.NoError(t, h.driver.Hypervisor.Kill(t.Context(), h.serverID))
 	h.stop()
 	h.start()
 	require.Nil(t, give(h, wire.Fence{Generation: 1, Epoch: 2, Sequence: 1}, wire.Spawn, wire.NewCopy{CopyRef: first, Machine: machine}))
@@ -150,4 +63,15 @@ func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(j.dir, "server.json"), []byte(`{"version": 2}`), 0o600))
 	_, err = j.readAll()
 	require.ErrorContains(t, err, "journal version 2")
+}
+
+func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
+	h := newHost(t)
+	require.Nil(t, give(h, wire.Fence{Generation: 2}, wire.PowerOff, wire.Shutdown{CopyRef: first, Timeout: time.Minute}))
+	h.stop()
+	h.floors.Fences = map[string]wire.Fence{h.serverID: {Generation: 3, Sequence: 2}}
+	h.start()
+	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, first).Kind)
+	assert.False(t, h.running())
+	require.Nil(t, give(h, wire.Fence{Generation: 3, Sequence: 2}, wire.PowerOn, first))
 }

@@ -5,26 +5,34 @@ package conductor
 import (
 	"context"
 	"log/slog"
+	"sync"
+	"time"
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/doctor"
 	"github.com/ferry/ferry/conductor/lifecycle"
 	"github.com/ferry/ferry/conductor/move"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
-// Run is a conductor until ctx ends. It closes the node, so that no handler outlives it.
-func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) error {
+// Run is a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests give a tap.
+func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger, taps ...runner.Tap) error {
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
+	for _, tap := range taps {
+		gate.Runner.Tap = tap
+	}
 	agentClient := agents.New(node, cfg.Conductor.ServiceDownTime.Duration)
 	placer := placement.New(node, cfg.Scheduler.MaxAttempts)
 	life := lifecycle.New(gate, agentClient, placer, cfg)
-	moves := move.New(gate, agentClient, placer, cfg)
+	chores := tidy.New(gate.Runner, agentClient)
+	moves := move.New(gate, agentClient, placer, chores, cfg)
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx}
 	defer beats.reconciling.Wait()
 	defer node.Close()
@@ -39,10 +47,35 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
 	rpc.HandleAction(node, wire.ReportHost, beats.hear)
+	rpc.Handle(node, wire.Examine, doctor.New(gate, agentClient, chores, life.Reconcile).Examine)
+	rpc.Handle(node, wire.Rejoin, func(ctx context.Context, request wire.Return) (wire.Floors, error) {
+		defer agentClient.Resend(request.Host)
+		return floors(database.Read(ctx), request)
+	})
+	rpc.HandleAction(node, wire.TakeOver, func(context.Context, wire.None) error {
+		gate.Runner.Wake()
+		return nil
+	})
 	if err := node.Serve(ctx, wire.ConductorQueue); err != nil {
 		return err
 	}
 	log.Info("the conductor is ready")
-	gate.Runner.Serve(ctx)
+	var timers sync.WaitGroup
+	defer timers.Wait()
+	timers.Go(func() { moves.KeepConfirming(ctx, log) })
+	runUntilHandedOver(ctx, gate.Runner, node)
 	return nil
+}
+
+// runUntilHandedOver stops admitting before it gives up its leases, and then wakes another conductor.
+func runUntilHandedOver(ctx context.Context, r *runner.Runner, node *rpc.Node) {
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() {
+		node.Close()
+		stop()
+	})
+	r.Serve(running)
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = rpc.Cast(leaving, node, wire.ConductorQueue, wire.TakeOver, wire.None{}) // without it, their next sweep does
 }

@@ -35,6 +35,9 @@ func isDeadlock(err error) bool { return hasNumber(err, errDeadlock) }
 
 // classify marks the errors that say nothing of the request, only that the database is out of reach.
 func classify(err error) error {
+	if fault.Is(err, fault.Unavailable) {
+		return err
+	}
 	_, network := errors.AsType[net.Error](err)
 	embedded, isEmbedded := errors.AsType[*sqlite.Error](err)
 	if network || errors.Is(err, driver.ErrBadConn) || errors.Is(err, mysql.ErrInvalidConn) ||
@@ -69,7 +72,17 @@ func watchStatements(g *gorm.DB) error {
 	}
 	const name = "ferry:watch"
 	c := g.Callback()
+	query := c.Query().Get("gorm:query")
 	return errors.Join(
+		c.Query().Replace("gorm:query", func(tx *gorm.DB) {
+			unbounded := tx.Statement.Context
+			if _, bounded := unbounded.Deadline(); !bounded {
+				ctx, cancel := context.WithTimeout(unbounded, patience)
+				defer func() { cancel(); tx.Statement.Context = unbounded }()
+				tx.Statement.Context = ctx
+			}
+			query(tx)
+		}),
 		c.Query().Before("*").Register(name+":before", before), c.Query().After("*").Register(name, after),
 		c.Create().Before("*").Register(name+":before", before), c.Create().After("*").Register(name, after),
 		c.Update().Before("*").Register(name+":before", before), c.Update().After("*").Register(name, after),

@@ -3,6 +3,7 @@ package db
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"time"
@@ -13,13 +14,27 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-const maxDeadlockRetries = 10
+const (
+	maxDeadlockRetries = 10
+	// patience bounds a transaction or a read, so that a database which hangs gives an error too.
+	patience = 15 * time.Second
+)
 
 // ErrNoRow means that an update found no row that met its conditions.
 var ErrNoRow = errors.New("the row is gone or has changed")
 
 // Tx runs fn in a transaction. After a deadlock it runs fn again, so fn must start afresh each time.
 func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	err := d.transact(ctx, fn)
+	if errors.Is(err, sql.ErrTxDone) { // the driver rolled it back when ctx ended
+		err = cmp.Or(ctx.Err(), err)
+	}
+	return classify(err)
+}
+
+func (d *DB) transact(ctx context.Context, fn func(tx *gorm.DB) error) error {
 	if d.engine == engineSQLite {
 		select {
 		case d.writer <- struct{}{}:
@@ -33,7 +48,7 @@ func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
 		var rolledBack deadlock
 		err := d.Read(context.WithValue(ctx, deadlockKey{}, &rolledBack)).Transaction(fn)
 		if err = cmp.Or(rolledBack.err, err); !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
-			return classify(err)
+			return err
 		}
 	}
 }

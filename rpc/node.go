@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -39,7 +40,9 @@ type Node struct {
 
 	open     context.Context
 	shutdown context.CancelFunc
+	closing  sync.Once
 	handling sync.WaitGroup
+	active   atomic.Int64
 
 	mu       sync.Mutex
 	handlers map[string]handler
@@ -80,17 +83,27 @@ func (n *Node) consume(ctx context.Context, queue Queue) error {
 	return nil
 }
 
-// Close stops receiving, cancels the handlers that are running and waits for them.
+// closeGrace is how long the handlers that are running get to answer when their node closes.
+const closeGrace = 2 * time.Second
+
+// Close stops taking requests, and waits for the handlers that are running, which it soon cancels.
+// The node can still Cast afterwards.
 func (n *Node) Close() {
-	n.mu.Lock()
-	stops := n.stops
-	n.stops = nil
-	n.mu.Unlock()
-	for _, stop := range stops {
-		stop()
-	}
-	n.shutdown()
-	n.handling.Wait()
+	n.closing.Do(func() {
+		n.mu.Lock()
+		private, shared := n.stops[0], n.stops[1:]
+		n.mu.Unlock()
+		for _, stop := range shared {
+			stop()
+		}
+		// The private queue stays open meanwhile, for the replies that those handlers wait for.
+		for deadline := time.Now().Add(closeGrace); n.active.Load() > 0 && time.Now().Before(deadline); {
+			time.Sleep(5 * time.Millisecond)
+		}
+		private()
+		n.shutdown()
+		n.handling.Wait()
+	})
 }
 
 func (n *Node) receive(body []byte) {
@@ -100,7 +113,11 @@ func (n *Node) receive(body []byte) {
 		return
 	}
 	if message.Method != "" {
-		n.handling.Go(func() { n.answer(message) })
+		n.active.Add(1)
+		n.handling.Go(func() {
+			defer n.active.Add(-1)
+			n.answer(message)
+		})
 		return
 	}
 	n.mu.Lock()
@@ -120,6 +137,9 @@ func (n *Node) answer(request envelope) {
 	}
 	if request.ReplyTo == "" {
 		return
+	}
+	if request.RequestID != "" {
+		n.log.DebugContext(ctx, "answered", "method", request.Method)
 	}
 	err = n.send(ctx, request.ReplyTo, envelope{CallID: request.CallID, Body: body, Error: failure})
 	if err != nil && ctx.Err() == nil {

@@ -24,6 +24,7 @@ func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
+		rest.Post("/doctor", rest.Admin, a.examine),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
 		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
 	}}

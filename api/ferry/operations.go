@@ -30,7 +30,7 @@ func (a *api) viewOperation(r *rest.Request, op db.Operation) (client.Operation,
 	}
 	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
 	view := client.Operation{
-		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), State: string(op.State),
+		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), UserID: op.UserID, State: string(op.State),
 		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
 		Steps: rest.Map(steps, func(s *db.Step) client.Step {
 			return client.Step{

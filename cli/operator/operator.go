@@ -16,9 +16,9 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// Commands returns `ferry server`, `ferry move` and `ferry host`.
+// Commands returns `ferry server`, `ferry move` and their kin.
 func Commands() []*cobra.Command {
-	commands := []*cobra.Command{serverCommand(), moveCommand(), hostCommand()}
+	commands := []*cobra.Command{serverCommand(), moveCommand(), hostCommand(), doctorCommand()}
 	for _, cmd := range commands {
 		cmd.PersistentFlags().String("os-cloud", "", "the `CLOUD` of clouds.yaml to use, in place of the OS_* variables")
 		cmd.PersistentFlags().StringP("format", "f", "table", "table or json")

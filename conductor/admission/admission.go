@@ -101,6 +101,8 @@ func (e *Entry) Require(action cloud.Action, states ...cloud.VMState) error {
 	switch {
 	case s.TaskState != cloud.NoTask:
 		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is in task_state %s (status %s).", action, s.ID, s.TaskState, s.Status())
+	case s.OperationID != 0 && s.VMState != cloud.Resized:
+		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is being repaired.", action, s.ID)
 	case s.OperationID != 0:
 		return fault.New(fault.Conflict, "Cannot '%s' instance %s while its resize is being confirmed.", action, s.ID)
 	case !slices.Contains(states, s.VMState):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -42,7 +43,10 @@ type Client struct {
 // mailbox holds the latest news of one task. An outcome is never pushed out by progress that came late.
 type mailbox struct {
 	news    wire.News
+	host    string
 	changed chan struct{}
+	// returned is signalled when the host's agent has started again.
+	returned chan struct{}
 }
 
 // New returns a client for which Try gives up after patience.
@@ -57,23 +61,57 @@ func (c *Client) deliver(_ context.Context, news wire.News) error {
 	defer c.mu.Unlock()
 	if box := c.waiting[news.ID]; box != nil && box.news.Outcome == nil {
 		box.news = news
-		select {
-		case box.changed <- struct{}{}:
-		default:
-		}
+		signal(box.changed)
 	}
 	return nil
+}
+
+// Resend sends a host's tasks again without waiting for their silence to be noticed.
+func (c *Client) Resend(host string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, box := range c.waiting {
+		if box.host == host {
+			signal(box.returned)
+		}
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Vigil is how a step bears with a host that is silent.
+type Vigil struct {
+	// Advice tells an administrator what can be done.
+	Advice string
+	// GiveUp is asked each time the task is to be sent again. An error ends the wait.
+	GiveUp func(ctx context.Context, silence time.Duration) error
 }
 
 // Run has a host carry out a task, and waits for as long as that takes. A host that is silent may
 // have done it, so nothing else is safe meanwhile.
 func Run[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args) (Result, error) {
-	return run(ctx, c, step, host, kind, args, false)
+	return Keep(ctx, c, step, host, kind, args, Vigil{
+		Advice: "only that host can go on: bring it back and start its agent",
+		GiveUp: func(context.Context, time.Duration) error { return nil },
+	})
 }
 
 // Try is Run for a task that can be abandoned. It fails with fault.Silent if the host stays silent.
 func Try[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args) (Result, error) {
-	return run(ctx, c, step, host, kind, args, true)
+	return Keep(ctx, c, step, host, kind, args, Vigil{
+		Advice: fmt.Sprintf("start its agent, or the step is given up after %s", c.patience),
+		GiveUp: func(_ context.Context, silence time.Duration) error {
+			if silence < c.patience {
+				return nil
+			}
+			return fault.New(fault.Silent, "the host did not answer for %s", c.patience)
+		},
+	})
 }
 
 // Do is Run for a task that has no result.
@@ -87,17 +125,29 @@ func Ask[Query, Reply any](ctx context.Context, c *Client, host string, question
 	return rpc.Call(ctx, c.node, wire.AgentQueue(host), question, query)
 }
 
-func run[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, mayGiveUp bool) (result Result, err error) {
+// reported is a failure in an agent's own words.
+type reported struct{ error }
+
+func (r reported) Unwrap() error { return r.error }
+
+// Reported tells an agent's word that its task failed from a failure to get its word.
+func Reported(err error) bool {
+	_, ok := errors.AsType[reported](err)
+	return ok
+}
+
+// Keep is Run with a vigil of the caller's own.
+func Keep[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, vigil Vigil) (result Result, err error) {
 	task := wire.Task{ServerID: step.Subject(), Fence: step.Fence(), Kind: string(kind), NewsTo: c.node.Address(), NewsID: uuid.NewString()}
 	if task.Args, err = json.Marshal(args); err != nil {
 		return result, err
 	}
-	outcome, err := c.await(ctx, step, host, task, mayGiveUp)
+	outcome, err := c.await(ctx, step, host, task, vigil)
 	if err != nil {
 		return result, err
 	}
 	if outcome.Error != nil {
-		return result, outcome.Error
+		return result, reported{outcome.Error}
 	}
 	err = json.Unmarshal(outcome.Result, &result)
 	return result, err
@@ -105,8 +155,8 @@ func run[Args, Result any](ctx context.Context, c *Client, step Step, host strin
 
 // await sends the task, and again whenever news of it stops. The agent joins a repeat to the task
 // that it has, so a lost message or a restarted agent costs only time.
-func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, mayGiveUp bool) (*wire.Outcome, error) {
-	box := &mailbox{changed: make(chan struct{}, 1)}
+func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, vigil Vigil) (*wire.Outcome, error) {
+	box := &mailbox{host: host, changed: make(chan struct{}, 1), returned: make(chan struct{}, 1)}
 	c.mu.Lock()
 	c.waiting[task.NewsID] = box
 	c.mu.Unlock()
@@ -117,7 +167,8 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 	}()
 
 	var news wire.News
-	heard := time.Now()
+	// silence adds up pauses rather than read the clock, so a conductor that was frozen blames no host.
+	var silence time.Duration
 	pause, _ := c.send(ctx, host, task)
 	for {
 		select {
@@ -131,16 +182,19 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 				step.Tally(news.Progress)
 				return news.Outcome, nil
 			}
-			heard, pause = time.Now(), resendAfter
+			silence, pause = 0, resendAfter
 			step.Report(ctx, news.Progress, nil)
+		case <-box.returned:
+			silence, pause = 0, unsentPause // it listens once it has its answer
 		case <-time.After(pause):
-			if mayGiveUp && time.Since(heard) >= c.patience {
-				return nil, fault.New(fault.Silent, "the host did not answer for %s", c.patience)
+			silence += pause
+			if err := vigil.GiveUp(ctx, silence); err != nil {
+				return nil, err
 			}
 			var brokerDown bool
-			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; is its agent running?", host)
+			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, vigil.Advice)
 			if pause, brokerDown = c.send(ctx, host, task); brokerDown {
-				heard, waiting = time.Now(), fault.New(fault.Unavailable, "waiting for the message broker")
+				silence, waiting = 0, fault.New(fault.Unavailable, "waiting for the message broker")
 			}
 			step.Report(ctx, news.Progress, waiting)
 		}

@@ -9,8 +9,10 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -35,9 +37,11 @@ func newHost(d *deciding) string { return d.New.Host }
 
 // Confirm admits the deletion of the old copy. The source may be down: the confirm then ends when it returns.
 func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error {
-	return s.decide(ctx, request, cloud.ActionConfirm, func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
-		return cloud.Confirming, admission.Start(e, s.confirm, cloud.ActionConfirm, cloud.NoTask, d)
-	})
+	return s.decide(ctx, request, cloud.ActionConfirm, s.startConfirm)
+}
+
+func (s *Service) startConfirm(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+	return cloud.Confirming, admission.Start(e, s.confirm, cloud.ActionConfirm, cloud.NoTask, d)
 }
 
 // Revert admits the return to the old copy. What the guest has written since the move is dropped.
@@ -55,7 +59,8 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action
 		if err := e.Require(action, cloud.Resized); err != nil {
 			return err
 		}
-		if _, err := e.RequireUp(action, "host", e.Server.Host); err != nil {
+		// A revert can do without a host that has been forced down; a confirm needs its word.
+		if host, err := e.RequireUp(action, "host", e.Server.Host); err != nil && (action != cloud.ActionRevert || !host.ForcedDown) {
 			return err
 		}
 		m, err := db.One[db.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished), db.ErrNoRow)
@@ -99,8 +104,11 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		run.State.Running, err = s.restore(ctx, run, run.State.New, run.State.RanOnNew)
 		return err
 	}
-	resumeOld := func(ctx context.Context, run *decisionRun) (err error) {
-		run.State.Running, err = s.restore(ctx, run, run.State.Old, run.State.WasRunning)
+	resumeOld := func(ctx context.Context, run *decisionRun) error {
+		d := &run.State
+		restoration := wire.Restoration{CopyRef: d.Old.ref(), Start: d.WasRunning}
+		arrived, err := runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, restoration)
+		d.Running = d.WasRunning && err == nil && arrived.Problem == ""
 		return err
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
@@ -112,7 +120,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		Steps: []runner.Step[deciding]{
 			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
 			{Name: "revert_resize", Host: newHost, Do: s.halt(newSite), Undo: resumeNew},
-			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld},
+			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
 			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newSite)},
 			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
 		},
@@ -131,15 +139,19 @@ func (s *Service) check(pick func(*deciding) site) decisionStep {
 
 func (s *Service) halt(pick func(*deciding) site) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
-		at := pick(&run.State)
-		return agents.Do(ctx, s.agents, run, at.Host, wire.Halt, at.ref())
+		return sealOrWriteOff(ctx, s, run, pick(&run.State))
 	}
 }
 
 func (s *Service) discard(pick func(*deciding) site) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		return agents.Do(ctx, s.agents, run, at.Host, wire.Discard, wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared})
+		disposal := wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared}
+		_, err := runOrWriteOff(ctx, s, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, disposal)
+		if !fault.Is(err, fault.WrittenOff) {
+			return err
+		}
+		return leaveToTidy(ctx, s, run, tidy.Chore{Host: at.Host, Retirement: wire.Retirement{Disposal: disposal, Keep: wire.KeepNever}}, err)
 	}
 }
 

@@ -42,8 +42,6 @@ type moving struct {
 	Figures   db.MoveFigures  `json:"figures"`
 	// Running is whether the guest runs once the move has ended, either way.
 	Running bool `json:"running"`
-	// Abandoned means that the destination was silent, and is to be tidied when it returns.
-	Abandoned bool `json:"abandoned"`
 }
 
 type moveRun = runner.Run[moving]
@@ -61,7 +59,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 		Steps: []runner.Step[moving]{
 			{Name: "schedule", Do: s.pickAnother, Skip: func(m *moving) bool { return m.New.Host != "" }},
 			{Name: "queue", Do: s.takeSlots, Skip: (*moving).inPlace},
-			{Name: "check_source", Host: source, Do: s.checkSource},
+			{Name: "check_source", Host: source, Do: s.checkSource, Undo: s.sweepSource},
 			{Name: stepPrepResize, Host: destination, Do: s.prepare, Undo: s.clearDestination},
 			{
 				Name: stepSendBase, Host: source, Do: s.sendBase,
@@ -77,7 +75,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 			},
 			{
 				Name: stepFinishResize, Host: destination, Do: s.startOnDestination, Undo: s.withdrawStart,
-				Begin: show(cloud.ResizeFinish, cloud.PostMigrating),
+				Begin: show(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: neverRanOrWrittenOff,
 			},
 		},
 		CancelBefore: stepFinishResize,
@@ -171,7 +169,8 @@ func (s *Service) stopAndSendRest(ctx context.Context, run *moveRun) error {
 func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	arrival := wire.Arrival{Restoration: wire.Restoration{CopyRef: m.New.ref(), Start: m.WasRunning}, Layers: m.Layers}
-	arrived, err := agents.Run(ctx, s.agents, run, m.New.Host, wire.FinishResize, arrival)
+	then := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
+	arrived, err := runOrWriteOff(ctx, s, run, m.New.Host, then, wire.FinishResize, arrival)
 	if err != nil {
 		return err
 	}

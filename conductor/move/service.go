@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -22,20 +23,19 @@ type Service struct {
 	*admission.Gate
 	agents *agents.Client
 	placer *placement.Placer
+	tidy   *tidy.Service
 	cfg    config.Config
 
 	move            *runner.Workflow[moving]
 	confirm, revert *runner.Workflow[deciding]
-	tidy            *runner.Workflow[site]
 }
 
 // New registers the workflows with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cfg config.Config) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, cfg: cfg}
+func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, tidy *tidy.Service, cfg config.Config) *Service {
+	s := &Service{Gate: gate, agents: agents, placer: placer, tidy: tidy, cfg: cfg}
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
 	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())
 	s.revert = runner.Register(gate.Runner, s.revertWorkflow())
-	s.tidy = runner.Register(gate.Runner, s.tidyWorkflow())
 	return s
 }
 
@@ -58,6 +58,8 @@ type ends struct {
 	WasRunning bool `json:"was_running"`
 	// Shared means that the hosts see one instance directory.
 	Shared bool `json:"shared"`
+	// WrittenOff lists the hosts that this operation no longer waits for.
+	WrittenOff []string `json:"written_off,omitempty"`
 }
 
 // stacked reports whether the new copy is layers over the old one, so that no disk travels.

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -17,7 +18,11 @@ import (
 
 // withdrawStart waits for the destination's word that its copy is sealed. Only then may the source's start.
 func (s *Service) withdrawStart(ctx context.Context, run *moveRun) error {
-	return agents.Do(ctx, s.agents, run, run.State.New.Host, wire.Halt, run.State.New.ref())
+	m := &run.State
+	if err := sealOrWriteOff(ctx, s, run, m.New); err != nil || !m.Shared || run.Operation.Failure.Cause.Kind != fault.WrittenOff {
+		return err
+	}
+	return agents.Do(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.Preservation{CopyRef: m.Old.ref(), Other: m.New.Copy})
 }
 
 func (s *Service) restoreSource(ctx context.Context, run *moveRun) (err error) {
@@ -30,24 +35,33 @@ func (s *Service) mergeSource(ctx context.Context, run *moveRun) error {
 	return s.merge(ctx, run, run.State.Old)
 }
 
-// clearDestination does not hold the server up for a destination that is silent: its copy was never
-// started and never will be, so it can go later.
-func (s *Service) clearDestination(ctx context.Context, run *moveRun) error {
+// clearDestination does not hold the server up for a destination that is silent or cannot delete its
+// copy: that will never be started, so it can go later.
+func (s *Service) clearDestination(ctx context.Context, run *moveRun) (err error) {
 	m, failure := &run.State, run.Operation.Failure
-	if m.inPlace() {
+	switch {
+	case m.inPlace():
 		return agents.Do(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.disposal())
-	}
-	var err error = failure.Cause
-	if failure.Step != stepPrepResize || failure.Cause.Kind != fault.Silent {
+	case m.wroteOff(m.New.Host), failure.Step == stepPrepResize && failure.Cause.Kind == fault.Silent:
+		err = fault.New(fault.Silent, "the host is away")
+	default:
 		_, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.disposal())
 	}
-	if m.Abandoned = fault.Is(err, fault.Silent); m.Abandoned {
-		return runner.Tolerate(err)
+	if err == nil || ctx.Err() != nil {
+		return err
 	}
-	if err == nil && m.Shared { // the destination deletes nothing there, so its empty layers are the source's to sweep
-		return s.merge(ctx, run, m.Old)
+	chore := tidy.Chore{Host: m.New.Host, Retirement: wire.Retirement{Disposal: m.New.disposal(), Keep: wire.KeepIfItRan}}
+	return leaveToTidy(ctx, s, run, chore, err)
+}
+
+// sweepSource deletes what a destination may have put in a directory that it shares. The destination
+// itself deletes nothing there.
+func (s *Service) sweepSource(ctx context.Context, run *moveRun) error {
+	if m := &run.State; m.inPlace() || m.Source.Nonce == "" {
+		return nil
 	}
-	return err
+	_, err := agents.Try(ctx, s.agents, run, run.State.Old.Host, wire.Merge, run.State.Old.ref())
+	return runner.Tolerate(err)
 }
 
 // destinationsFault reports whether another host might do better, at no further cost to the guest.
@@ -64,12 +78,12 @@ func destinationsFault(failure *db.Failure) bool {
 func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err error) {
 	m, failure := &run.State, *run.Operation.Failure
 	if m.New.Host != "" {
-		if err := errors.Join(keepClaim(tx, run.Subject(), m.Old, m.New), s.tidyLater(tx, run)); err != nil {
+		if err := keepClaim(tx, run.Subject(), m.Old, m.New); err != nil {
 			return false, err
 		}
 		failure.Host = m.New.Host
 		if destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure) {
-			m.New.Host, m.Prepared, m.Shared, m.Abandoned = "", wire.Prepared{}, false, false
+			m.New.Host, m.Prepared, m.Shared = "", wire.Prepared{}, false
 			return true, errors.Join(db.Update(tx, &db.Move{ID: m.MoveID}, "has_slots"), show(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
 		}
 	}
@@ -79,30 +93,4 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 	}
 	server := db.Server{ID: run.Subject(), VMState: cloud.AtRest(m.Running), Running: m.Running}
 	return false, errors.Join(admission.Leave(tx, server, "vm_state", "running"), m.record(tx, status))
-}
-
-// tidyLater leaves an abandoned copy to an operation of its own, which continues the move's fence.
-func (s *Service) tidyLater(tx *gorm.DB, run *moveRun) error {
-	if !run.State.Abandoned {
-		return nil
-	}
-	parent := run.Operation
-	_, err := runner.Start(tx, s.Runner, s.tidy, db.Operation{
-		Subject: parent.Subject, RequestID: parent.RequestID, Generation: parent.Generation, Epoch: parent.Epoch, Sequence: parent.Sequence,
-	}, run.State.New)
-	return err
-}
-
-func (s *Service) tidyWorkflow() *runner.Workflow[site] {
-	discard := func(ctx context.Context, run *runner.Run[site]) error {
-		err := agents.Do(ctx, s.agents, run, run.State.Host, wire.Discard, run.State.disposal())
-		if fault.Is(err, fault.Stale) { // a later move to that host has deleted the copy itself
-			return nil
-		}
-		return err
-	}
-	return &runner.Workflow[site]{
-		Kind:  "tidy",
-		Steps: []runner.Step[site]{{Name: "discard", Host: func(at *site) string { return at.Host }, Decided: true, Do: discard}},
-	}
 }

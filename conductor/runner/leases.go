@@ -9,7 +9,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/backoff"
 )
 
 // A conductor that dies is replaced within leaseLife + sweepInterval.
@@ -28,9 +27,14 @@ type lease struct {
 // Serve renews this runner's leases and takes over those that have lapsed, until ctx ends. It then
 // stops its operations where they are and gives up their leases, so that another takes them at once.
 func (r *Runner) Serve(ctx context.Context) {
-	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = sweepInterval {
+	for ctx.Err() == nil {
 		if err := r.sweep(ctx); err != nil && ctx.Err() == nil {
 			r.log.Warn("cannot renew the leases", "error", err)
+		}
+		select {
+		case <-time.After(sweepInterval):
+		case <-r.wake:
+		case <-ctx.Done():
 		}
 	}
 	r.mu.Lock()
@@ -44,6 +48,14 @@ func (r *Runner) Serve(ctx context.Context) {
 	})
 	if err != nil {
 		r.log.Warn("the leases will have to lapse", "error", err)
+	}
+}
+
+// Wake has Serve look for lapsed leases now.
+func (r *Runner) Wake() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
 	}
 }
 

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,7 +24,7 @@ type Run[S any] struct {
 	runner   *Runner
 	workflow *Workflow[S]
 	progress wire.Progress
-	waiting  bool
+	waiting  fault.Error
 }
 
 // Subject is what the operation works on.
@@ -37,7 +38,8 @@ func (run *Run[S]) Fence() wire.Fence {
 // Report records how far the step has come and why it is held up, if it is. That is only for those
 // who watch, so a failure to record it is not the step's.
 func (run *Run[S]) Report(ctx context.Context, progress wire.Progress, waiting *fault.Error) {
-	if progress == run.progress && (waiting != nil) == run.waiting {
+	reason := *cmp.Or(waiting, &fault.Error{})
+	if progress == run.progress && reason == run.waiting {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -50,7 +52,7 @@ func (run *Run[S]) Report(ctx context.Context, progress wire.Progress, waiting *
 		return updateOpenStep(tx, run.Operation.ID, step, "bytes_done", "bytes_total", "waiting")
 	})
 	if err == nil {
-		run.progress, run.waiting = progress, waiting != nil
+		run.progress, run.waiting = progress, reason
 	}
 }
 
@@ -94,11 +96,12 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op db.Operation) err
 		}
 		if !again {
 			delay.Reset()
-			run.progress, run.waiting = wire.Progress{}, false
+			run.progress, run.waiting = wire.Progress{}, fault.Error{}
 		} else if err := delay.Wait(ctx); err != nil {
 			return err
 		}
 	}
+	r.log.InfoContext(ctx, "an operation has ended", "kind", w.Kind, "subject", run.Subject(), "state", run.Operation.State)
 	return nil
 }
 
@@ -109,7 +112,8 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	if undoing {
 		work = step.Undo
 	}
-	err = work(ctx, run)
+	attempt := Attempt{Kind: run.workflow.Kind, Subject: run.Subject(), Step: step.Name, Host: step.host(&run.State), Undoing: undoing}
+	err = run.runner.Tap.Attempt(ctx, attempt, func() error { return work(ctx, run) })
 	if ctx.Err() != nil || errors.Is(err, errLeaseLost) {
 		return false, errors.Join(ctx.Err(), err)
 	}
@@ -121,8 +125,8 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	}
 	switch {
 	case cause == nil, isTolerated(err) && cause.Kind != fault.Unavailable:
-	case cause.Kind == fault.Unavailable, undoing, step.Decided:
-		again, run.waiting = true, false
+	case cause.Kind == fault.Unavailable, undoing, step.Decided, step.UndoOnlyIf != nil && !step.UndoOnlyIf(err):
+		again, run.waiting = true, *cause
 		record = func(tx *gorm.DB, _ *Run[S]) error {
 			return updateOpenStep(tx, run.Operation.ID, db.Step{Waiting: cause}, "waiting")
 		}

@@ -29,6 +29,9 @@ type workflow interface {
 
 // Runner is one conductor's share of the operations.
 type Runner struct {
+	// Tap may be replaced before any workflow is registered.
+	Tap Tap
+
 	db  *db.DB
 	log *slog.Logger
 	// id is this runner's name in the leases that it holds.
@@ -43,11 +46,15 @@ type Runner struct {
 	held map[int64]*lease
 	// ended is closed, and replaced, whenever a run ends.
 	ended chan struct{}
+	wake  chan struct{}
 }
 
 // New returns a runner. Register its workflows, then call Serve.
 func New(database *db.DB, log *slog.Logger) *Runner {
-	r := &Runner{db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{}, held: map[int64]*lease{}, ended: make(chan struct{})}
+	r := &Runner{
+		Tap: noTap{}, db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{},
+		held: map[int64]*lease{}, ended: make(chan struct{}), wake: make(chan struct{}, 1),
+	}
 	r.alive, r.stop = context.WithCancel(context.Background())
 	return r
 }
@@ -55,6 +62,11 @@ func New(database *db.DB, log *slog.Logger) *Runner {
 // Register lets the runner run operations of a workflow.
 func Register[S any](r *Runner, w *Workflow[S]) *Workflow[S] {
 	r.workflows[w.Kind] = w
+	names := make([]string, len(w.Steps))
+	for i, step := range w.Steps {
+		names[i] = step.Name
+	}
+	r.Tap.Registered(w.Kind, names)
 	return w
 }
 
@@ -72,6 +84,15 @@ func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state
 	}
 	err := run.save(tx)
 	return run.Operation, err
+}
+
+// Leave is Start for an operation that nobody will Launch. The next sweep of any runner takes it.
+func Leave[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state S) error {
+	op, err := Start(tx, r, w, op, state)
+	if err != nil {
+		return err
+	}
+	return db.Update(tx, &db.Operation{ID: op.ID}, "lease_until")
 }
 
 // Launch runs an operation whose lease this runner has just taken.

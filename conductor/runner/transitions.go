@@ -39,7 +39,7 @@ func (run *Run[S]) save(tx *gorm.DB) error {
 	}
 	run.Operation.Data = string(data)
 	run.Operation.Sequence++
-	return db.Update(tx, &run.Operation, "state", "step", "sequence", "data", "failure", "finished_at")
+	return db.Update(tx, &run.Operation, "state", "step", "generation", "sequence", "data", "failure", "finished_at")
 }
 
 // forward begins the first step from index on that is not skipped, or ends the operation.

@@ -28,6 +28,9 @@ type Step[S any] struct {
 	Begin, End func(*gorm.DB, *Run[S]) error
 	// Decided steps cannot be turned back: Do is tried until it succeeds.
 	Decided bool
+	// UndoOnlyIf, when set, picks the errors that prove the step to have had no effect that an undo
+	// would lose. After any other, Do runs again.
+	UndoOnlyIf func(error) bool
 }
 
 // Workflow is a kind of operation. Its state S is stored as JSON after every step.

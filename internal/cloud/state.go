@@ -86,6 +86,7 @@ const (
 	ActionMigrate Action = "migrate"
 	ActionConfirm Action = "confirmResize"
 	ActionRevert  Action = "revertResize"
+	ActionRepair  Action = "repair"
 )
 
 // AtRest is the state of a server whose guest is, or is not, running.

@@ -63,9 +63,10 @@ type Conductor struct {
 
 // Resize is the [resize] section.
 type Resize struct {
-	SameHost      string `toml:"same_host"`
-	AllowDownsize bool   `toml:"allow_downsize"`
-	MaxConcurrent int    `toml:"max_concurrent_moves"`
+	SameHost      string   `toml:"same_host"`
+	AllowDownsize bool     `toml:"allow_downsize"`
+	MaxConcurrent int      `toml:"max_concurrent_moves"`
+	ConfirmWindow Duration `toml:"confirm_window"`
 }
 
 // Compute is the [compute] section.

@@ -25,6 +25,7 @@ const (
 	NoHost          Kind = "no_host"
 	Refused         Kind = "refused"     // a destination cannot take the server; another might
 	Silent          Kind = "silent"      // a host did not answer in time
+	WrittenOff      Kind = "written_off" // a silent host was forced down, which asserts that it is powered off
 	Stale           Kind = "stale"       // a later task has overtaken this one
 	Cancelled       Kind = "cancelled"   // somebody asked for the work to be undone
 	Unavailable     Kind = "unavailable" // the outcome is unknown: try again

@@ -158,6 +158,7 @@ func TestAConfirmWaitsForItsSourceAndRetriesItsCleanUp(t *testing.T) {
 	c.stops["host1"]()
 	c.setService("host1", `{"forced_down": true}`)
 	s.Act(Revert).Refused(http.StatusConflict, "its former host, host1, is forced down")
+	c.setService("host1", `{"forced_down": false}`)
 	s.Act(Confirm).Want(http.StatusNoContent)
 	Until(t, "the confirm says what it waits for", func() bool { return s.Latest().Has("steps/1/waiting") })
 	assert.Contains(t, s.Latest().Text("steps/1/waiting"), "waiting for host1")

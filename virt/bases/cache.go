@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -22,6 +23,9 @@ import (
 )
 
 var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// downloader is the owner of a base that comes from the image API.
+const downloader = "download"
 
 // Cache is a directory of base images.
 type Cache struct {
@@ -44,8 +48,14 @@ type identity struct {
 	modified syscall.Timespec
 }
 
-// Open returns the cache in dir.
+// Open returns the cache in dir, less any download that a crash cut short.
 func Open(dir string) (*Cache, error) {
+	files, _ := os.ReadDir(dir)
+	for _, file := range files {
+		if strings.HasSuffix(file.Name(), "."+downloader+".part") {
+			_ = os.Remove(filepath.Join(dir, file.Name()))
+		}
+	}
 	return &Cache{dir: dir, entries: map[string]*entry{}}, os.MkdirAll(dir, 0o755)
 }
 
@@ -70,7 +80,7 @@ func (c *Cache) Fetch(ctx context.Context, base cloud.Base, download func(into *
 		if c.verify(ctx, e, base) == nil {
 			return nil
 		}
-		path := c.Incoming(base, "download")
+		path := c.Incoming(base, downloader)
 		if err := durable.Remove(path); err != nil {
 			return err
 		}

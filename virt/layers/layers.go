@@ -12,10 +12,12 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -51,8 +53,18 @@ func Parse(name string) (disk string, n int, ok bool) {
 // SwapName is the file name of a copy's swap area, which is never moved but made anew.
 func SwapName(copyID string) string { return "swap." + copyID + ".img" }
 
-// NonceName is the file by which another host finds out that it shares a directory.
-const NonceName = "nonce"
+// The files of an instance directory that hold no disk.
+const (
+	// NonceName is the file by which another host finds out that it shares the directory.
+	NonceName   = "nonce"
+	ConsoleName = "console.log"
+)
+
+// IsDisk reports whether Ferry gives this name to a layer or a swap area, whole or still arriving.
+func IsDisk(name string) bool {
+	name = strings.TrimSuffix(strings.TrimSuffix(name, ".mark"), ".part")
+	return layerName.MatchString(name) || swapName.MatchString(name)
+}
 
 // Dir is an instance directory.
 type Dir struct {
@@ -126,16 +138,41 @@ func (d Dir) Link(ctx context.Context, chain Chain) error {
 	return nil
 }
 
+// Duplicate copies the chain under top into another directory, where it then stands by itself.
+func (d Dir) Duplicate(ctx context.Context, top string, to Dir) error {
+	chain, err := d.Chain(top)
+	if err != nil {
+		return err
+	}
+	for _, name := range chain.Names {
+		if _, err := process.Run(ctx, "cp", "--reflink=auto", "--", d.Join(name), to.Join(name)); err != nil {
+			return err
+		}
+		if err := durable.Sync(to.Join(name)); err != nil {
+			return err
+		}
+	}
+	if chain, err = to.Chain(top); err != nil {
+		return err
+	}
+	return errors.Join(to.Link(ctx, chain), durable.Sync(to.Path), durable.Sync(filepath.Dir(to.Path)))
+}
+
 // NextName is a name for a new layer of disk that no file has, so a leftover is never written over.
 func (d Dir) NextName(disk string) (string, error) {
+	highest, err := d.Highest(disk)
+	return Name(disk, highest+1), err
+}
+
+// Highest is the number of a disk's newest layer in the directory.
+func (d Dir) Highest(disk string) (highest int, err error) {
 	entries, err := os.ReadDir(d.Path)
-	highest := 0
 	for _, entry := range entries {
 		if of, n, ok := Parse(entry.Name()); ok && of == disk {
 			highest = max(highest, n)
 		}
 	}
-	return Name(disk, highest+1), err
+	return highest, err
 }
 
 // Allocated is the space that the named files take.
@@ -156,7 +193,7 @@ func (d Dir) Sweep(keep []string) error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		name := entry.Name()
-		if (layerName.MatchString(name) || swapName.MatchString(name) || name == NonceName) && !slices.Contains(keep, name) {
+		if (IsDisk(name) || name == NonceName) && !slices.Contains(keep, name) {
 			err = errors.Join(err, durable.Remove(d.Join(name)))
 		}
 	}

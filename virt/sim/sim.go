@@ -46,10 +46,21 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 	if err != nil {
 		return err
 	}
+	was := d.Running
 	if err := fn(&d); err != nil {
 		return err
 	}
-	return store(h.path(id), d)
+	// In this order a crash can leave a run out of the log, but never leave one open.
+	if was && !d.Running {
+		err = h.logPower(&d)
+	}
+	if err == nil {
+		err = store(h.path(id), d)
+	}
+	if err == nil && !was && d.Running {
+		_ = h.logPower(&d)
+	}
+	return err
 }
 
 func (*hypervisor) Describe(context.Context) (virt.Host, error) {

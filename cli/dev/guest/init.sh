@@ -60,7 +60,7 @@ records() {
 
 # stream writes 2 MiB a second, past the partitions. It catches up after a slow write.
 stream() {
-	dd if=random of=/dev/vda bs=256k count=1 seek=$((1024 + writes % 2048)) oflag=direct conv=fsync 2>/dev/null && announce
+	dd if=random of=/dev/vda bs=256k count=1 skip=$((writes % 4)) seek=$((1024 + writes % 2048)) oflag=direct conv=fsync 2>/dev/null && announce
 	early=$((began + writes * 25 / 2 - now))
 	[ $early -le 0 ] || usleep $((early * 10000))
 }

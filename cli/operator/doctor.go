@@ -1,0 +1,92 @@
+package operator
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+// repairPatience is how long repairs that were begun are waited for.
+const repairPatience = time.Minute
+
+func doctorCommand() *cobra.Command {
+	var examination client.Examination
+	cmd := command("doctor", "Compare the ledger, the servers, and each host's domains and disks", func(s *session) error { return s.examine(examination) })
+	cmd.Long = cmd.Short + ". It exits 0 only if they agree."
+	cmd.Flags().BoolVar(&examination.Repair, "repair", false, "make the repairs that can lose nothing")
+	cmd.Flags().StringVar(&examination.Discard, "discard", "", "delete the quarantined disks of the server with this `ID`")
+	return cmd
+}
+
+func (s *session) examine(examination client.Examination) error {
+	d, err := s.api.Examine(s.ctx, examination)
+	repairing := map[string]bool{}
+	for _, f := range d.Findings {
+		if f.Repairing {
+			repairing[f.ServerID] = true
+			s.note("Repairing: %s; %s.", printable(subjectOf(f)+f.Detail), f.Remedy)
+		}
+	}
+	for deadline, unsettled := time.Now().Add(repairPatience), len(repairing) > 0; err == nil && unsettled; {
+		if err = backoff.Sleep(s.ctx, 250*time.Millisecond); err == nil {
+			d, err = s.api.Examine(s.ctx, client.Examination{})
+		}
+		unsettled = time.Now().Before(deadline) && slices.ContainsFunc(d.Findings, func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] })
+	}
+	if err != nil {
+		return err
+	}
+
+	var t table
+	problems := 0
+	for _, f := range d.Findings {
+		level := "note"
+		if f.Problem {
+			level, problems = "PROBLEM", problems+1
+		}
+		t.add(level, subjectOf(f)+f.Detail)
+		if f.Repairable {
+			t.add("", "--repair would "+f.Remedy)
+		} else if f.Remedy != "" {
+			t.add("", "-> "+f.Remedy)
+		}
+	}
+	if err := s.print(d, t); err != nil {
+		return err
+	}
+	scope := fmt.Sprintf("%s and %s", english.Plural(d.Hosts, "host", ""), english.Plural(d.Servers, "server", ""))
+	if !d.Agrees {
+		return fmt.Errorf("found %s among %s", english.Plural(problems, "problem", ""), scope)
+	}
+	s.note("The ledger, the domains and the disks of %s agree.", scope)
+	return nil
+}
+
+func subjectOf(f client.Finding) (subject string) {
+	if f.Host != "" {
+		subject = f.Host + ": "
+	}
+	if f.ServerID != "" {
+		subject += "server " + f.ServerID + " "
+	}
+	return subject
+}
+
+func forceDownCommand() *cobra.Command {
+	var undo bool
+	cmd := command("force-down HOST", "Assert that a silent host is powered off, so that moves stop waiting for it", func(s *session) error {
+		if err := s.api.ForceDown(s.ctx, s.args[0], !undo); err != nil {
+			return err
+		}
+		return s.showHost()
+	})
+	cmd.Long = cmd.Short + ".\nMake sure first: if a guest still runs there, a second copy of it may be started elsewhere."
+	cmd.Flags().BoolVar(&undo, "undo", false, "let the host be used again")
+	return cmd
+}

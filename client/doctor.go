@@ -1,0 +1,67 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+)
+
+// Examination says what Examine does besides looking.
+type Examination struct {
+	// Repair makes the repairs that can lose nothing.
+	Repair bool `json:"repair,omitempty"`
+	// Discard is the id of a server whose quarantined disks are to be deleted.
+	Discard string `json:"discard,omitempty"`
+}
+
+// Diagnosis is what an examination found among so many hosts and servers.
+type Diagnosis struct {
+	// Agrees means that no finding is a problem.
+	Agrees   bool      `json:"agrees"`
+	Hosts    int       `json:"hosts"`
+	Servers  int       `json:"servers"`
+	Findings []Finding `json:"findings"`
+}
+
+// Finding is a difference between the database and a host or, if it is not a Problem, a remark.
+type Finding struct {
+	// Kind is host, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine or foreign.
+	Kind     string `json:"kind"`
+	Problem  bool   `json:"problem"`
+	Host     string `json:"host,omitempty"`
+	ServerID string `json:"server_id,omitempty"`
+	Detail   string `json:"detail"`
+	// Remedy says what a repair does if the finding is Repairable, and otherwise what an operator can do.
+	Remedy     string `json:"remedy,omitempty"`
+	Repairable bool   `json:"repairable,omitempty"`
+	// Repairing means that the repair has been made or begun. A later examination shows its result.
+	Repairing bool `json:"repairing,omitempty"`
+}
+
+// Examine compares the ledger, the servers, and each host's domains and disk files. It is for administrators.
+func (c *Client) Examine(ctx context.Context, examination Examination) (Diagnosis, error) {
+	reply, _, err := do[map[string]Diagnosis](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/doctor", body: examination})
+	return reply["diagnosis"], err
+}
+
+// ForceDown asserts that a host is powered off, or takes that back. It is for administrators.
+func (c *Client) ForceDown(ctx context.Context, host string, down bool) error {
+	type service struct {
+		ID string `json:"id"`
+	}
+	var services []service
+	var err error
+	if host != "" {
+		services, err = get[[]service](ctx, c, computeService, "/os-services", "services", queryOf("host", host, "binary", "nova-compute"))
+	}
+	if err != nil {
+		return err
+	}
+	found, err := only("host", host, services, func(s service) string { return s.ID })
+	if err == nil {
+		_, _, err = do[json.RawMessage](ctx, c, call{
+			method: http.MethodPut, service: computeService, path: pathOf("os-services", found.ID), body: map[string]bool{"forced_down": down},
+		})
+	}
+	return err
+}

@@ -1,0 +1,56 @@
+// Package doctor compares the ledger, the servers, and each host's journal, domains and disk files,
+// and makes the repairs that can lose nothing. Not for import by other programs.
+package doctor
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Service examines the cloud.
+type Service struct {
+	*admission.Gate
+	agents *agents.Client
+	tidy   *tidy.Service
+	// reconcile records the power states of a host's guests.
+	reconcile func(context.Context, wire.HostReport) error
+	mending   *runner.Workflow[mending]
+}
+
+// New registers the workflow of repairs with the gate's runner.
+func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service, reconcile func(context.Context, wire.HostReport) error) *Service {
+	s := &Service{Gate: gate, agents: agents, tidy: tidy, reconcile: reconcile}
+	s.mending = runner.Register(gate.Runner, s.mendingWorkflow())
+	return s
+}
+
+// Examine reports what it finds. Repairs on hosts are only begun; a later examination shows their result.
+func (s *Service) Examine(ctx context.Context, request wire.Examination) (wire.Diagnosis, error) {
+	if !request.Caller.Admin() {
+		return wire.Diagnosis{}, fault.New(fault.Forbidden, "Only an administrator may examine the cloud.")
+	}
+	view, err := s.look(ctx)
+	if err != nil {
+		return wire.Diagnosis{}, err
+	}
+	findings := judge(view)
+	if request.Discard != "" {
+		if err := offerDiscard(view, findings, request.Discard); err != nil {
+			return wire.Diagnosis{}, err
+		}
+	}
+	if err := s.repair(ctx, request, view, findings); err != nil {
+		return wire.Diagnosis{}, err
+	}
+	diagnosis := wire.Diagnosis{Hosts: len(view.hosts), Servers: view.live}
+	for _, f := range findings {
+		diagnosis.Findings = append(diagnosis.Findings, f.Finding)
+	}
+	return diagnosis, nil
+}

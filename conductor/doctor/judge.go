@@ -1,0 +1,145 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/tidy"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// finding is a wire.Finding and the means to repair it, of which at most one is set.
+type finding struct {
+	wire.Finding
+	// write corrects the database.
+	write func(tx *gorm.DB) error
+	// mend and chore work on the host.
+	mend  *mending
+	chore *tidy.Chore
+	// copy is the one that is quarantined, in a finding of that kind.
+	copy wire.StockCopy
+}
+
+// The kinds of finding that a repair treats specially. Scripts read the kinds, so none ever changes.
+const (
+	kindPower      = "power"
+	kindQuarantine = "quarantine"
+)
+
+// verdict gathers the findings of one view.
+type verdict struct {
+	*view
+	findings []*finding
+	// uses maps each instance directory that some journal knows to the files that are needed in it.
+	uses map[string][]string
+}
+
+func judge(v *view) []*finding {
+	j := &verdict{view: v, uses: map[string][]string{}}
+	for _, host := range v.hosts {
+		for _, c := range host.Copies {
+			j.uses[c.Dir] = append(j.uses[c.Dir], c.Uses...)
+		}
+	}
+	j.operations()
+	j.ledger()
+	for i := range v.hosts {
+		if host := &v.hosts[i]; host.silence != nil {
+			j.problem("host", host.Name, "", "cannot be examined: %v", host.silence).advise("start its agent")
+		} else {
+			j.copies(host)
+			j.domains(host)
+			j.files(host)
+		}
+	}
+	slices.SortStableFunc(j.findings, func(a, b *finding) int {
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ServerID, b.ServerID))
+	})
+	return j.findings
+}
+
+func (j *verdict) note(kind, host, serverID, format string, args ...any) *finding {
+	f := &finding{Finding: wire.Finding{Kind: kind, Host: host, ServerID: serverID, Detail: fmt.Sprintf(format, args...)}}
+	j.findings = append(j.findings, f)
+	return f
+}
+
+func (j *verdict) problem(kind, host, serverID, format string, args ...any) *finding {
+	f := j.note(kind, host, serverID, format, args...)
+	f.Problem = true
+	return f
+}
+
+func (f *finding) advise(remedy string) { f.Remedy = remedy }
+
+func (f *finding) repairBy(remedy string) *finding {
+	f.Remedy, f.Repairable = remedy, true
+	return f
+}
+
+// idle lists the servers that can be judged.
+func (j *verdict) idle() iter.Seq[db.Server] {
+	return func(yield func(db.Server) bool) {
+		for id, server := range j.servers {
+			if !j.busy[id] && !yield(server) {
+				return
+			}
+		}
+	}
+}
+
+func (j *verdict) operations() {
+	for _, step := range j.open {
+		if step.Waiting != nil && step.Waiting.Kind != fault.Conflict { // a place in a queue is no trouble
+			j.problem("waiting", step.Host, step.Subject, "its %s is held up at %s: %s", step.Kind, step.Name, step.Waiting)
+		} else {
+			j.note("busy", step.Host, step.Subject, "was not examined: its %s is at %s", step.Kind, step.Name)
+		}
+	}
+	for server := range j.idle() {
+		if server.OperationID != 0 || server.TaskState != cloud.NoTask {
+			j.problem("task", server.Host, server.ID, "shows the task %q, but no operation is under way", server.TaskState).
+				repairBy("clear the task").write = func(tx *gorm.DB) error { return admission.Leave(tx, server) }
+		}
+	}
+}
+
+func (j *verdict) ledger() {
+	type key struct{ serverID, host string }
+	due := map[key]cloud.Resources{}
+	for server := range j.idle() {
+		for _, at := range j.sites(server) {
+			due[key{server.ID, at.host}] = due[key{server.ID, at.host}].Max(at.holds)
+		}
+	}
+	restate := func(k key, holds cloud.Resources, format string, args ...any) {
+		j.problem("claim", k.host, k.serverID, format, args...).repairBy("correct the ledger").write = func(tx *gorm.DB) error {
+			return db.Restate(tx, db.Claim{ServerID: k.serverID, Host: k.host, Holds: holds})
+		}
+	}
+	for _, claim := range j.claims {
+		k := key{claim.ServerID, claim.Host}
+		if holds := due[k]; !j.busy[k.serverID] && holds != claim.Holds {
+			restate(k, holds, "is charged %s, but holds %s", words(claim.Holds), words(holds))
+		}
+		delete(due, k)
+	}
+	for k, holds := range due {
+		restate(k, holds, "is charged nothing, but holds %s", words(holds))
+	}
+}
+
+func words(r cloud.Resources) string {
+	if r == (cloud.Resources{}) {
+		return "nothing"
+	}
+	return fmt.Sprintf("%d %s, %d %s and %d %s", r.VCPUs, cloud.CPU, r.RAMMiB, cloud.RAM, r.DiskGiB, cloud.Disk)
+}

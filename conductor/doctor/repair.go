@@ -1,0 +1,152 @@
+package doctor
+
+import (
+	"context"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// mending is the stored state of a repair. One with no Copy changed only the database, or left chores.
+type mending struct {
+	Host string `json:"host,omitempty"`
+	Copy string `json:"copy,omitempty"`
+	// Define gives the copy a domain again. Otherwise its layers are merged and its directory swept.
+	Define bool `json:"define,omitempty"`
+}
+
+func (s *Service) mendingWorkflow() *runner.Workflow[mending] {
+	type run = runner.Run[mending]
+	host := func(m *mending) string { return m.Host }
+	define := func(ctx context.Context, run *run) error {
+		_, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Restore, wire.Restoration{CopyRef: wire.CopyRef{Copy: run.State.Copy}})
+		return err
+	}
+	merge := func(ctx context.Context, run *run) error {
+		return agents.Do(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy})
+	}
+	leave := func(tx *gorm.DB, run *run) error { return admission.Leave(tx, db.Server{ID: run.Subject()}) }
+	return &runner.Workflow[mending]{
+		Kind: "repair",
+		Steps: []runner.Step[mending]{
+			{Name: "define", Host: host, Do: define, Skip: func(m *mending) bool { return !m.Define }},
+			{Name: "merge", Host: host, Do: merge, Skip: func(m *mending) bool { return m.Copy == "" || m.Define }},
+		},
+		Done:   leave,
+		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, leave(tx, run) },
+	}
+}
+
+// offerDiscard turns the server's quarantined copies into chores.
+func offerDiscard(v *view, findings []*finding, serverID string) error {
+	if at := slices.IndexFunc(v.hosts, func(h hostView) bool { return h.silence != nil && h.Name == v.servers[serverID].Host }); at >= 0 {
+		return fault.New(fault.Conflict, "The server's own host, %s, does not answer, so the quarantined disk may be the only one.", v.hosts[at].Name)
+	}
+	var found bool
+	for _, f := range findings {
+		if f.Kind == kindQuarantine && f.ServerID == serverID {
+			found = true
+			f.repairBy("delete it").chore = &tidy.Chore{Host: f.Host, Retirement: wire.Retirement{Disposal: v.disposal(f.Host, f.copy), Keep: wire.KeepNever}}
+		}
+	}
+	if !found {
+		return fault.New(fault.Invalid, "No host that answers has a quarantined disk of an idle server with the id %q.", serverID)
+	}
+	return nil
+}
+
+func (s *Service) repair(ctx context.Context, request wire.Examination, v *view, findings []*finding) error {
+	byServer := map[string][]*finding{}
+	for _, f := range findings {
+		switch {
+		case !f.Repairable, !request.Repair && f.Kind != kindQuarantine:
+		case f.Kind == kindPower:
+			if err := s.reconcile(ctx, v.reportOf(f.Host)); err != nil {
+				return err
+			}
+			f.Repairing = true
+		default:
+			byServer[f.ServerID] = append(byServer[f.ServerID], f)
+		}
+	}
+	for id, own := range byServer {
+		if err := s.repairServer(ctx, request.Caller, v.servers[id], own); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *view) reportOf(name string) wire.HostReport {
+	report := wire.HostReport{Name: name}
+	for _, domain := range v.hosts[slices.IndexFunc(v.hosts, func(h hostView) bool { return h.Name == name })].Domains {
+		if domain.Running {
+			report.Running = append(report.Running, domain.ID)
+		}
+	}
+	return report
+}
+
+// repairServer makes one server's repairs as one operation, which its history shows. It does nothing
+// if the server has changed since it was examined.
+func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen db.Server, findings []*finding) error {
+	var op db.Operation
+	var made []*finding
+	err := s.DB.Tx(ctx, func(tx *gorm.DB) error {
+		op, made = db.Operation{}, nil
+		server, err := db.One[db.Server](db.Locked(tx).Where("id = ?", findings[0].ServerID), nil)
+		if err != nil || server.Generation != seen.Generation {
+			return err
+		}
+		origin := db.Operation{
+			Action: cloud.ActionRepair, Subject: server.ID, Generation: server.Generation + 1,
+			RequestID: requestid.From(ctx), UserID: caller.UserID, ProjectID: caller.ProjectID,
+		}
+		var work mending
+		for _, f := range findings {
+			switch {
+			case f.write != nil:
+				err = f.write(tx)
+			case f.chore != nil:
+				err = s.tidy.Later(tx, origin, *f.chore)
+			case work.Copy != "" && work != *f.mend: // it has to wait for the next examination
+				continue
+			default:
+				work = *f.mend
+			}
+			if made = append(made, f); err != nil {
+				return err
+			}
+		}
+		if server.ID == "" { // only a claim was left of it
+			return nil
+		}
+		if op, err = runner.Start(tx, s.Runner, s.mending, origin, work); err != nil {
+			return err
+		}
+		if server.Generation, server.OperationID = op.Generation, 0; op.FinishedAt == nil {
+			server.OperationID = op.ID
+		}
+		return db.Update(tx, &server, "generation", "operation_id")
+	})
+	if err != nil {
+		return err
+	}
+	for _, f := range made {
+		f.Repairing = true
+	}
+	if op.ID != 0 && op.FinishedAt == nil {
+		s.Runner.Launch(op)
+	}
+	return nil
+}

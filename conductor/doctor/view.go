@@ -1,0 +1,148 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const (
+	// stockPatience leaves time for the reply within the usual timeout of a call.
+	stockPatience = 8 * time.Second
+	hostsAtOnce   = 256
+)
+
+// view is what the database and the hosts said, at slightly different moments.
+type view struct {
+	hosts []hostView
+	// servers holds those that exist, and the deleted ones of which something is left.
+	servers map[string]db.Server
+	live    int
+	claims  []db.Claim
+	// undecided holds the moves that await a confirm or a revert, by server.
+	undecided map[string]db.Move
+	// busy holds the servers that changed, or could have, between those moments. They are not judged.
+	busy map[string]bool
+	// open holds the present step of each unfinished operation.
+	open []openStep
+}
+
+type hostView struct {
+	db.Host
+	wire.Stock
+	silence error
+}
+
+type openStep struct {
+	Kind, Subject, Name, Host string
+	Waiting                   *fault.Error `gorm:"serializer:json"`
+}
+
+func (s *Service) look(ctx context.Context) (*view, error) {
+	read := s.DB.Read(ctx)
+	openSteps := func() ([]openStep, error) {
+		return db.All[openStep](read.Table("operations").Select("kind, subject, name, host, waiting").
+			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").Where("state IN ?", db.Unfinished).Order("operations.id"))
+	}
+	began := db.Now()
+	openBefore, openErr := openSteps()
+	before, serversErr := db.All[db.Server](read.Where("vm_state <> ?", cloud.Deleted))
+	claims, claimsErr := db.All[db.Claim](read.Order("host, server_id"))
+	moves, movesErr := db.All[db.Move](read.Where("status = ?", cloud.MoveFinished))
+	hosts, hostsErr := db.All[db.Host](db.Hosts(read).Order("name"))
+	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr); err != nil {
+		return nil, err
+	}
+	v := &view{
+		hosts: s.takeStock(ctx, hosts), claims: claims, live: len(before),
+		servers: map[string]db.Server{}, undecided: map[string]db.Move{}, busy: map[string]bool{},
+	}
+	v.open, openErr = openSteps()
+	after, serversErr := db.All[db.Server](read.Where("vm_state <> ? OR id IN ?", cloud.Deleted, v.mentionedBeyond(before)))
+	if err := cmp.Or(openErr, serversErr); err != nil {
+		return nil, err
+	}
+
+	for _, m := range moves {
+		v.undecided[m.ServerID] = m
+	}
+	for _, step := range slices.Concat(openBefore, v.open) {
+		v.busy[step.Subject] = true
+	}
+	for _, server := range after {
+		v.servers[server.ID] = server
+		v.busy[server.ID] = v.busy[server.ID] || !server.UpdatedAt.Before(began)
+	}
+	for _, server := range before { // a clock that is behind would hide a change from the test above
+		now := v.servers[server.ID]
+		v.busy[server.ID] = v.busy[server.ID] || now.Generation != server.Generation || !now.UpdatedAt.Equal(server.UpdatedAt)
+	}
+	return v, nil
+}
+
+func (s *Service) takeStock(ctx context.Context, hosts []db.Host) []hostView {
+	ctx, cancel := context.WithTimeout(ctx, stockPatience)
+	defer cancel()
+	views := make([]hostView, len(hosts))
+	var all errgroup.Group
+	all.SetLimit(hostsAtOnce)
+	for i, host := range hosts {
+		if views[i].Host = host; !host.Alive {
+			views[i].silence = errors.New("it is down")
+			continue
+		}
+		all.Go(func() error {
+			views[i].Stock, views[i].silence = agents.Ask(ctx, s.agents, host.Name, wire.TakeStock, wire.None{})
+			return nil
+		})
+	}
+	_ = all.Wait()
+	return views
+}
+
+// mentionedBeyond lists the servers other than known of which a claim or a copy exists.
+func (v *view) mentionedBeyond(known []db.Server) []string {
+	mentioned := map[string]bool{}
+	for _, claim := range v.claims {
+		mentioned[claim.ServerID] = true
+	}
+	for _, host := range v.hosts {
+		for _, c := range host.Copies {
+			mentioned[c.ServerID] = true
+		}
+	}
+	for _, server := range known {
+		delete(mentioned, server.ID)
+	}
+	return slices.Collect(maps.Keys(mentioned))
+}
+
+// site is a copy that the database says a host has.
+type site struct {
+	host, copy string
+	holds      cloud.Resources
+	// home is false for the copy that is kept for a revert.
+	home bool
+}
+
+func (v *view) sites(server db.Server) (sites []site) {
+	if server.VMState == cloud.Deleted || server.Host == "" {
+		return nil
+	}
+	sites = append(sites, site{server.Host, server.Copy, server.Flavor.Needs(server.Image.Base), true})
+	if m, ok := v.undecided[server.ID]; ok {
+		sites = append(sites, site{m.Source, m.OldCopy, m.OldFlavor.Needs(server.Image.Base), false})
+	}
+	return sites
+}

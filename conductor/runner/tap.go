@@ -1,0 +1,23 @@
+package runner
+
+import "context"
+
+// Tap stands between a runner and its workflows, so that a test can break any step without knowing it.
+type Tap interface {
+	// Registered is told of each workflow.
+	Registered(kind string, steps []string)
+	// Attempt is called in place of each Do and Undo, which is work.
+	Attempt(ctx context.Context, attempt Attempt, work func() error) error
+}
+
+// Attempt is one call of a step's Do or Undo.
+type Attempt struct {
+	Kind, Subject, Step, Host string
+	Undoing                   bool
+}
+
+type noTap struct{}
+
+func (noTap) Registered(string, []string) {}
+
+func (noTap) Attempt(_ context.Context, _ Attempt, work func() error) error { return work() }

@@ -1,0 +1,46 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const powerLog = "power.log"
+
+// PowerEvent is a start or a stop of a guest. The log of them lets a test see what happened between two looks.
+type PowerEvent struct {
+	At             time.Time
+	ServerID, Copy string
+	On             bool
+	// Writes is how many the guest found at its start, or had made by its stop.
+	Writes int
+}
+
+func (h *hypervisor) logPower(d *domain) error {
+	disk, _, _ := flatten(d.Definition.Disks[0].Path) // a guest whose disk is ruined can still be stopped
+	event := PowerEvent{At: time.Now(), ServerID: d.Definition.ID, Copy: d.Definition.Copy, On: d.Running, Writes: len(disk.Blocks)}
+	if event.On {
+		event.Writes-- // that of this boot
+	}
+	file, err := os.OpenFile(filepath.Join(h.dir, powerLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(event), file.Close())
+}
+
+// PowerEvents reads the log of the host that has the given state path.
+func PowerEvents(statePath string) (events []PowerEvent, err error) {
+	log, err := os.ReadFile(filepath.Join(statePath, "sim", powerLog))
+	for line := range bytes.Lines(log) {
+		var event PowerEvent
+		if json.Unmarshal(line, &event) == nil { // a full disk may have cut the line short
+			events = append(events, event)
+		}
+	}
+	return events, ignoreMissing(err)
+}
