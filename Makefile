@@ -6,6 +6,9 @@ DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
 	python3-openstackclient gcc libc6-dev
 
+# Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
+UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,-gcflags='$(library)=-race=false -d=checkptr=0')
+
 .PHONY: build demo test bench soak compat lint clean
 
 build:
@@ -18,16 +21,19 @@ demo:
 
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
-	CGO_ENABLED=1 go test -race -count=1 -timeout 30m ./...
+	CGO_ENABLED=1 go test -race $(UNWATCHED) -count=1 -parallel 4 -timeout 30m ./...
 
 # Each long run is a package of tests under its own build tag, with the Debian packages that it needs
 # in its file "packages". ONLY=NAME picks one folder.
 bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
+soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
+	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
 compat: SUITES = test/compat
 bench soak compat: build
 	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(SUITES)/packages),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))
+	$(AT_LENGTH)
 
 lint: $(GOLANGCI_LINT)
 	go vet ./...

@@ -88,6 +88,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	}
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { a.keepEvicting(ctx) })
+	a.workers.Go(func() { a.keepResuming(ctx) })
 	a.keepReporting(ctx)
 	return nil
 }

@@ -51,16 +51,23 @@ func (j *job) stack(ctx context.Context, c diskCopy, oldTops map[string]string) 
 	if err := j.requireSpace(ctx, dir.Path, 0); err != nil {
 		return err
 	}
-	tops := map[string]string{}
-	for disk, below := range oldTops {
-		if tops[disk], err = dir.NextName(disk); err != nil {
-			return err
+	if c.Planned == nil {
+		planned := map[string]string{}
+		for disk := range oldTops {
+			if planned[disk], err = dir.NextName(disk); err != nil {
+				return err
+			}
 		}
-		if err := j.Disks.CreateLayer(ctx, dir.Join(tops[disk]), dir.Layer(below), c.sizes()[disk]); err != nil {
+		if err := j.updateCopy(&c, func(c *diskCopy) { c.Planned = planned }); err != nil {
 			return err
 		}
 	}
-	return j.createDisks(ctx, c, tops)
+	for disk, below := range oldTops {
+		if err := j.Disks.CreateLayer(ctx, dir.Join(c.Planned[disk]), dir.Layer(below), c.sizes()[disk]); err != nil {
+			return err
+		}
+	}
+	return j.createDisks(ctx, c, c.Planned)
 }
 
 // sharesDirWith looks for the nonce that the source has just written.

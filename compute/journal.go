@@ -40,6 +40,8 @@ type diskCopy struct {
 	Machine cloud.Machine `json:"machine"`
 	// Tops names each disk's top layer. While the guest is defined on this copy, the hypervisor knows better.
 	Tops map[string]string `json:"tops,omitempty"`
+	// Planned names the layers to lay over another copy's, so that a second attempt makes the same files.
+	Planned map[string]string `json:"planned,omitempty"`
 	// Borrowed means that it stands on another host's copy in a shared directory, in which this host deletes nothing.
 	Borrowed bool `json:"borrowed,omitempty"`
 	// Sealed forbids starting it: another copy may be running.

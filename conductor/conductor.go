@@ -28,7 +28,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	for _, tap := range taps {
 		gate.Runner.Tap = tap
 	}
-	agentClient := agents.New(node, cfg.Conductor.ServiceDownTime.Duration)
+	agentClient := agents.New(node, cfg)
 	placer := placement.New(node, cfg.Scheduler.MaxAttempts)
 	life := lifecycle.New(gate, agentClient, placer, cfg)
 	chores := tidy.New(gate.Runner, agentClient)

@@ -71,6 +71,21 @@ func TestMariaDB(t *testing.T) {
 		err = database.Tx(t.Context(), func(*gorm.DB) error { return nil })
 		assert.True(t, fault.Is(err, fault.Unavailable), err)
 	})
+
+	t.Run("a database that hangs is Unavailable too", func(t *testing.T) {
+		proxy := services.StartProxy(t, server.Address)
+		database := migrated(t, strings.Replace(server.NewDatabase(t), server.Address, proxy.Address, 1))
+		proxy.Alter.Store(new(func([]byte) bool { <-t.Context().Done(); return false }))
+		var read error
+		var reading sync.WaitGroup
+		reading.Go(func() { _, read = db.All[db.Host](database.Read(t.Context())) })
+		written := database.Tx(t.Context(), func(*gorm.DB) error { return nil })
+		reading.Wait()
+		for _, err := range []error{read, written} {
+			assert.True(t, fault.Is(err, fault.Unavailable), err)
+			assert.ErrorContains(t, err, "deadline exceeded")
+		}
+	})
 }
 
 func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {

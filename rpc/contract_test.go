@@ -68,6 +68,22 @@ func TestRabbitMQ(t *testing.T) {
 		}, patience, 100*time.Millisecond, "the consumer comes back")
 	})
 
+	t.Run("work that outlasts the acknowledgement timeout is delivered once", func(t *testing.T) {
+		broker.Control(t, "eval", "application:set_env(rabbit, consumer_timeout, 200), application:set_env(rabbit, channel_tick_interval, 100).")
+		transport := dial(t, broker.URL())
+		got := make(chan string, 8)
+		stop, err := transport.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(body []byte) {
+			if got <- string(body); string(body) == "long" {
+				time.Sleep(time.Second)
+			}
+		})
+		require.NoError(t, err)
+		defer stop()
+		publish(t, transport, t.Name(), "long")
+		publish(t, transport, t.Name(), "next")
+		assert.Equal(t, []string{"long", "next"}, []string{next(t, got), next(t, got)})
+	})
+
 	t.Run("a memory alarm blocks neither callers nor Close", func(t *testing.T) {
 		blocked, patient := dial(t, broker.URL()), dial(t, broker.URL())
 		got, _ := consume(t, patient, rpc.Queue{Name: t.Name()})

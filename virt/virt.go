@@ -32,6 +32,8 @@ type Hypervisor interface {
 	// AwaitStop returns once the guest has let go of its disks, with the time at which it powered off.
 	AwaitStop(ctx context.Context, id string) (time.Time, error)
 	Kill(ctx context.Context, id string) error
+	// ResumeStalled lets the guests of Ferry's run on that were paused because a write failed.
+	ResumeStalled(ctx context.Context) error
 	// Freeze makes a running guest write to new layers, all at one instant. It maps each file
 	// that is to stop changing to the path of the layer to put over it.
 	Freeze(ctx context.Context, id string, layers map[string]string) error

@@ -25,31 +25,23 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 const (
-	mib      = 1 << 20
-	runs     = 3
-	inOwnNet = "FERRY_BENCH_IN_NAMESPACE"
+	mib  = 1 << 20
+	runs = 3
 )
 
-// TestMain runs the benchmark again with a network and a /run of its own, so that it shapes no real link.
+// TestMain gives the benchmark a network and a /run of its own, so that it shapes no real link.
 func TestMain(m *testing.M) {
-	if os.Getenv(inOwnNet) != "" {
-		os.Exit(m.Run())
-	}
-	cmd := exec.Command(os.Args[0], os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), inOwnNet+"=1"), os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	// The guests are built first: that needs the real network.
 	for _, workload := range []guest.Workload{guest.Idle, guest.Stream} {
 		if _, err := guest.Image(context.Background(), workload, os.Stderr); err != nil {
 			log.Fatal(err)
 		}
 	}
-	if err := cmd.Run(); err != nil {
-		log.Fatalf("%v (this benchmark needs root, for its network namespace)", err)
-	}
+	os.Exit(services.RunIsolated(m, syscall.CLONE_NEWNET|syscall.CLONE_NEWNS))
 }
 
 // rig is a `ferry dev` of two hosts.

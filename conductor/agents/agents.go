@@ -11,17 +11,14 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
-const (
-	// resendAfter is how long a task may go without news before it is sent again.
-	resendAfter = 2500 * time.Millisecond
-	// unsentPause is the wait after the broker would not take a task.
-	unsentPause = 250 * time.Millisecond
-)
+// unsentPause is the wait after the broker would not take a task.
+const unsentPause = 250 * time.Millisecond
 
 // Step is the attempt at a step that a task belongs to. It gives each host at most one task.
 type Step interface {
@@ -33,8 +30,9 @@ type Step interface {
 
 // Client talks to agents.
 type Client struct {
-	node     *rpc.Node
-	patience time.Duration
+	node *rpc.Node
+	// patience is Try's, and resendAfter how long a task may go without news before it is sent again.
+	patience, resendAfter time.Duration
 
 	mu      sync.Mutex
 	waiting map[string]*mailbox
@@ -49,9 +47,12 @@ type mailbox struct {
 	returned chan struct{}
 }
 
-// New returns a client for which Try gives up after patience.
-func New(node *rpc.Node, patience time.Duration) *Client {
-	c := &Client{node: node, patience: patience, waiting: map[string]*mailbox{}}
+// New returns a client.
+func New(node *rpc.Node, cfg config.Config) *Client {
+	c := &Client{
+		node: node, waiting: map[string]*mailbox{},
+		patience: cfg.Conductor.ServiceDownTime.Duration, resendAfter: min(cfg.Bus.ResponseTimeout.Duration/6, 2500*time.Millisecond),
+	}
 	rpc.HandleAction(node, wire.TaskNews, c.deliver)
 	return c
 }
@@ -182,7 +183,7 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 				step.Tally(news.Progress)
 				return news.Outcome, nil
 			}
-			silence, pause = 0, resendAfter
+			silence, pause = 0, c.resendAfter
 			step.Report(ctx, news.Progress, nil)
 		case <-box.returned:
 			silence, pause = 0, unsentPause // it listens once it has its answer
@@ -203,10 +204,10 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 
 // send returns how long to wait for news, and whether the broker, rather than the host, is at fault.
 func (c *Client) send(ctx context.Context, host string, task wire.Task) (pause time.Duration, brokerDown bool) {
-	ctx, cancel := context.WithTimeout(ctx, resendAfter)
+	ctx, cancel := context.WithTimeout(ctx, c.resendAfter)
 	defer cancel()
 	if err := rpc.Cast(ctx, c.node, wire.AgentQueue(host), wire.RunTask, task); err != nil {
 		return unsentPause, !errors.Is(err, rpc.ErrUnroutable)
 	}
-	return resendAfter, false
+	return c.resendAfter, false
 }

@@ -17,7 +17,9 @@ import (
 
 // MariaDB is a running database server.
 type MariaDB struct {
-	port      string
+	*Daemon
+	// Address is its host and port.
+	Address   string
 	databases atomic.Int64
 }
 
@@ -36,18 +38,17 @@ func StartMariaDB(t testing.TB) *MariaDB {
 	require.NoError(t, os.WriteFile(accounts, []byte("GRANT ALL ON *.* TO ferry@'127.0.0.1' IDENTIFIED BY 'secret';\n"), 0o600))
 	options = append(options, "--bind-address=127.0.0.1", "--port="+port, "--skip-name-resolve",
 		"--socket="+filepath.Join(dir, "socket"), "--init-file="+accounts)
-	start(t, exec.Command(find(t, "mariadbd"), options...), dir, port)
-	return &MariaDB{port: port}
+	return &MariaDB{Daemon: start(t, exec.Command(find(t, "mariadbd"), options...), dir, port), Address: "127.0.0.1:" + port}
 }
 
 // NewDatabase creates an empty database and returns its URL.
 func (m *MariaDB) NewDatabase(t testing.TB) string {
 	t.Helper()
 	name := fmt.Sprintf("ferry%d", m.databases.Add(1))
-	pool, err := sql.Open("mysql", "ferry:secret@tcp(127.0.0.1:"+m.port+")/")
+	pool, err := sql.Open("mysql", "ferry:secret@tcp("+m.Address+")/")
 	require.NoError(t, err)
 	defer func() { _ = pool.Close() }()
 	_, err = pool.ExecContext(t.Context(), "CREATE DATABASE "+name)
 	require.NoError(t, err)
-	return "mysql://ferry:secret@127.0.0.1:" + m.port + "/" + name
+	return "mysql://ferry:secret@" + m.Address + "/" + name
 }

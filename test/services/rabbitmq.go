@@ -17,6 +17,7 @@ const rabbitBin = "/usr/lib/rabbitmq/bin"
 
 // RabbitMQ is a running broker.
 type RabbitMQ struct {
+	*Daemon
 	// Address is its host and port.
 	Address string
 	env     []string
@@ -46,7 +47,7 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 	cmd := exec.Command(find(t, filepath.Join(rabbitBin, "rabbitmq-server")), "-noinput")
 	// With this set the script becomes the broker, where it would otherwise be its parent.
 	cmd.Env = append(slices.Clone(r.env), "RABBITMQ_ALLOW_INPUT=true")
-	start(t, cmd, dir, port)
+	r.Daemon = start(t, cmd, dir, port)
 	return r
 }
 

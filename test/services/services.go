@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -56,9 +57,39 @@ func find(t testing.TB, program string) string {
 	return path
 }
 
-// start runs a server until the test ends, and waits until it listens on port.
-func start(t testing.TB, cmd *exec.Cmd, dir, port string) {
+// Daemon is a server's process.
+type Daemon struct {
+	cmd       *exec.Cmd
+	dir, port string
+	child     *process.Child
+}
+
+// start runs a server until the test ends.
+func start(t testing.TB, cmd *exec.Cmd, dir, port string) *Daemon {
 	t.Helper()
+	d := &Daemon{cmd: cmd, dir: dir, port: port}
+	t.Cleanup(func() {
+		if d.child != nil {
+			_ = d.child.Stop(20 * time.Second)
+		}
+	})
+	d.Start(t)
+	return d
+}
+
+// PID is the id of the server's present process.
+func (d *Daemon) PID() int { return d.child.PID() }
+
+// Kill ends the server with no warning.
+func (d *Daemon) Kill(t testing.TB) {
+	require.NoError(t, syscall.Kill(d.PID(), syscall.SIGKILL))
+	<-d.child.Done()
+}
+
+// Start runs the server on the data that it has, and waits until it listens.
+func (d *Daemon) Start(t testing.TB) {
+	t.Helper()
+	cmd, dir, port := &exec.Cmd{Path: d.cmd.Path, Args: d.cmd.Args, Env: d.cmd.Env}, d.dir, d.port
 	logPath := filepath.Join(dir, filepath.Base(cmd.Path)+".log")
 	log, err := os.Create(logPath)
 	require.NoError(t, err)
@@ -66,7 +97,7 @@ func start(t testing.TB, cmd *exec.Cmd, dir, port string) {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	child, err := process.Start(cmd)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = child.Stop(20 * time.Second) })
+	d.child = child
 
 	for deadline := time.After(startTimeout); !Listens("127.0.0.1:" + port); {
 		select {

@@ -36,15 +36,20 @@ type cloud struct {
 	backends serve.Backends
 	log      *slog.Logger
 	hosts    map[string]*host
-	stops    map[string]func()
+	link     *link
+	// cancels tell a role to stop, and stops also wait for it.
+	cancels, stops map[string]func()
 
 	admin apitest.User
 	image string
 }
 
 type host struct {
-	cfg    config.Config
-	driver virt.Driver
+	cfg config.Config
+	// driver is plain with hooks.
+	driver, plain virt.Driver
+	// around, when set, stands for every call that has a hook.
+	around atomic.Pointer[func(method string, call func() error) error]
 	// hooks maps a driver's method to a func() error that runs before it.
 	hooks sync.Map
 }
@@ -52,21 +57,22 @@ type host struct {
 // newCloud has hosts host1 and on, the flavors small, large and huge, and one image.
 func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
 	t.Parallel()
-	c := &cloud{t: t, cfg: config.Default(), dir: t.TempDir(), hosts: map[string]*host{}, stops: map[string]func(){}}
+	c := &cloud{t: t, cfg: config.Default(), dir: t.TempDir(), hosts: map[string]*host{}, cancels: map[string]func(){}, stops: map[string]func(){}}
 	address := "127.0.0.1:" + services.FreePort(t)
 	require.NoError(t, c.cfg.Override(append([]string{
 		"api.listen=" + address, "images.url=http://" + address + "/image", "images.path=" + filepath.Join(c.dir, "images"),
 		"compute.driver=sim", "compute.disk_gb=200", "compute.report_interval=500ms", "transfer.listen=127.0.0.1:0",
-		"resize.same_host=never",
+		"resize.same_host=never", "log.level=warn",
 	}, settings...)...))
-	c.log = serve.NewLogger(t.Output(), config.Log{Level: "warn"})
+	c.log = serve.NewLogger(t.Output(), c.cfg.Log)
 	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(c.dir, "ferry.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, database.Close()) })
 	_, err = database.Migrate(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, identity.New(database, 0).Bootstrap(t.Context(), "pw"))
-	c.backends = serve.Backends{DB: database, Transport: rpc.InProcess()}
+	c.link = &link{Transport: rpc.InProcess()}
+	c.backends = serve.Backends{DB: database, Transport: c.link}
 	for _, role := range []serve.Role{serve.Conductor, serve.Scheduler, serve.API} {
 		c.startRole(role)
 	}
@@ -90,7 +96,7 @@ func (c *cloud) background(name string, run func(context.Context) error) {
 			assert.NoError(c.t, err, name)
 		}
 	})
-	c.stops[name] = func() { cancel(); running.Wait() }
+	c.cancels[name], c.stops[name] = cancel, func() { cancel(); running.Wait() }
 	c.t.Cleanup(c.stops[name])
 }
 
@@ -104,7 +110,7 @@ func (c *cloud) addHost(name string, settings ...string) {
 	require.NoError(c.t, h.cfg.Override(append([]string{"compute.host=" + name, "compute.state_path=" + filepath.Join(c.dir, name)}, settings...)...))
 	driver, err := sim.New(h.cfg.Compute.StatePath)
 	require.NoError(c.t, err)
-	h.driver = virt.Driver{Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h}}
+	h.plain, h.driver = driver, virt.Driver{Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h}}
 	c.hosts[name] = h
 	c.startAgent(name)
 	apitest.Until(c.t, name+" registers", func() bool { return c.admin.Get("/ferry/v1/hosts/"+name).Status == http.StatusOK })
@@ -199,6 +205,13 @@ func (c *cloud) hold(host, method string) (reached <-chan struct{}, release func
 }
 
 func (h *host) before(method string, call func() error) error {
+	if around := h.around.Load(); around != nil {
+		return (*around)(method, func() error { return h.hooked(method, call) })
+	}
+	return h.hooked(method, call)
+}
+
+func (h *host) hooked(method string, call func() error) error {
 	if hook, ok := h.hooks.Load(method); ok {
 		if err := hook.(func() error)(); err != nil {
 			return err
@@ -236,6 +249,10 @@ func (h hookedHypervisor) Fold(ctx context.Context, id, top, into string) error 
 	return h.before("Fold", func() error { return h.Hypervisor.Fold(ctx, id, top, into) })
 }
 
+func (h hookedHypervisor) Kill(ctx context.Context, id string) error {
+	return h.before("Kill", func() error { return h.Hypervisor.Kill(ctx, id) })
+}
+
 type hookedDisks struct {
 	virt.DiskTool
 	*host
@@ -247,4 +264,12 @@ func (d hookedDisks) Rebase(ctx context.Context, path string, backing virt.File)
 
 func (d hookedDisks) Commit(ctx context.Context, top, into string) error {
 	return d.before("Commit", func() error { return d.DiskTool.Commit(ctx, top, into) })
+}
+
+func (d hookedDisks) CreateLayer(ctx context.Context, path string, backing virt.File, size int64) error {
+	return d.before("CreateLayer", func() error { return d.DiskTool.CreateLayer(ctx, path, backing, size) })
+}
+
+func (d hookedDisks) Check(ctx context.Context, path string) error {
+	return d.before("Check", func() error { return d.DiskTool.Check(ctx, path) })
 }

@@ -103,7 +103,7 @@ func TestAMoveWorksAgainAfterOneWhoseCleanUpFailed(t *testing.T) {
 	s := c.admin.Boot("small", c.image)
 	c.hosts["host2"].fail("Start", 1)
 	c.hosts["host2"].fail("Undefine", 2)
-	c.hosts["host1"].fail("Fold", 1)
+	c.hosts["host1"].fail("Fold", 2)
 	s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 	s.Settles("ACTIVE")
 	assert.Len(t, c.files("host1"), 2, "the failed merge has left a layer")
@@ -111,6 +111,7 @@ func TestAMoveWorksAgainAfterOneWhoseCleanUpFailed(t *testing.T) {
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 	s.Does(Confirm, "ACTIVE")
 	assert.Contains(t, s.Console(), "earlier_writes=4")
+	c.recovers(t)
 	c.isOnlyOn(s, "host2", true)
 }
 

@@ -84,10 +84,18 @@ func (h *hypervisor) note(event lv.DomainEventLifecycleMsg) {
 	h.changed = make(chan struct{})
 }
 
+// poweredOffAt is zero unless the guest has turned itself off since it was last started.
 func (h *hypervisor) poweredOffAt(id string) time.Time {
 	h.eventsMu.Lock()
 	defer h.eventsMu.Unlock()
-	return cmp.Or(h.poweredOff[id], time.Now())
+	return h.poweredOff[id]
+}
+
+// forgetPowerOff does not rely on the event of a start, which may be lost with its connection.
+func (h *hypervisor) forgetPowerOff(id string) {
+	h.eventsMu.Lock()
+	defer h.eventsMu.Unlock()
+	delete(h.poweredOff, id)
 }
 
 func (h *hypervisor) nextChange() <-chan struct{} {

@@ -77,7 +77,7 @@ func foreignUse(conn *lv.Libvirt, domain lv.Domain, parsed *libvirtxml.Domain, f
 	return uses
 }
 
-func (h *hypervisor) Inspect(ctx context.Context, id string) (virt.Guest, error) {
+func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error) {
 	for {
 		var guest virt.Guest
 		job := int32(lv.DomainJobNone)
@@ -121,6 +121,7 @@ func (h *hypervisor) Undefine(ctx context.Context, id string) error {
 }
 
 func (h *hypervisor) Start(ctx context.Context, id string) error {
+	h.forgetPowerOff(id)
 	return h.unlessAlready(ctx, id, true, (*lv.Libvirt).DomainCreate)
 }
 
@@ -147,29 +148,6 @@ func (h *hypervisor) unlessAlready(ctx context.Context, id string, on bool, chan
 		}
 		return err
 	})
-}
-
-func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error) {
-	for {
-		changed := h.nextChange()
-		var active int32
-		err := h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
-			active, err = conn.DomainIsActive(domain)
-			return err
-		})
-		if err := ignoreMissing(err); err != nil {
-			return time.Time{}, err
-		}
-		if active == 0 {
-			return h.poweredOffAt(id), nil
-		}
-		select {
-		case <-changed:
-		case <-time.After(missedEventPoll):
-		case <-ctx.Done():
-			return time.Time{}, ctx.Err()
-		}
-	}
 }
 
 func ignoreMissing(err error) error {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -16,14 +17,16 @@ type PowerEvent struct {
 	At             time.Time
 	ServerID, Copy string
 	On             bool
-	// Writes is how many the guest found at its start, or had made by its stop.
+	// Writes is how many the guest found at its start, or had made by its stop; -1 if its disk is unreadable.
 	Writes int
 }
 
 func (h *hypervisor) logPower(d *domain) error {
-	disk, _, _ := flatten(d.Definition.Disks[0].Path) // a guest whose disk is ruined can still be stopped
+	disk, _, err := flatten(d.Definition.Disks[0].Path)
 	event := PowerEvent{At: time.Now(), ServerID: d.Definition.ID, Copy: d.Definition.Copy, On: d.Running, Writes: len(disk.Blocks)}
-	if event.On {
+	if err != nil { // a guest whose disk is gone can still be stopped
+		event.Writes = -1
+	} else if event.On {
 		event.Writes-- // that of this boot
 	}
 	file, err := os.OpenFile(filepath.Join(h.dir, powerLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
@@ -44,3 +47,6 @@ func PowerEvents(statePath string) (events []PowerEvent, err error) {
 	}
 	return events, ignoreMissing(err)
 }
+
+// ResumeStalled has nothing to do: a simulated guest that cannot write fails at once.
+func (*hypervisor) ResumeStalled(context.Context) error { return nil }

@@ -1,0 +1,98 @@
+package invariant
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/virt/sim"
+)
+
+// Event is a start or a stop of a guest on a host. Its Writes is Unknown for a guest that never said.
+type Event struct {
+	sim.PowerEvent
+	Host string
+}
+
+// Unknown is a count of writes that was not seen.
+const Unknown = -1
+
+// SimulatedEvents reads the logs of simulated hosts.
+func SimulatedEvents(hosts []Host) (all []Event, err error) {
+	for _, host := range hosts {
+		events, err := sim.PowerEvents(host.StatePath)
+		if err != nil {
+			return nil, err
+		}
+		for _, event := range events {
+			all = append(all, Event{event, host.Host})
+		}
+	}
+	return all, nil
+}
+
+// lineage follows one server through its starts and stops.
+type lineage struct {
+	// latest is the last event, and writes the most that each copy is known to have had.
+	latest Event
+	writes map[string]int
+}
+
+func (c *check) history() error {
+	events, err := c.Events()
+	slices.SortStableFunc(events, func(a, b Event) int { return a.At.Compare(b.At) })
+	lineages := map[string]*lineage{}
+	for _, e := range events {
+		if lineages[e.ServerID] == nil {
+			lineages[e.ServerID] = &lineage{writes: map[string]int{}}
+		}
+		if r := c.records[e.ServerID]; r != nil {
+			c.follow(r, lineages[e.ServerID], e)
+		}
+	}
+	return err
+}
+
+func (c *check) follow(r *record, l *lineage, e Event) {
+	before := l.latest
+	elsewhere := before.Host != e.Host || before.Copy != e.Copy
+	if e.On && before.On && elsewhere {
+		c.fail("two running copies: %s started on %s at %s, while it ran on %s", r.ID, e.Host, e.At.Format(time.StampMilli), before.Host)
+	}
+	due, ranBefore := l.writes[e.Copy]
+	switch {
+	case !ranBefore && r.attemptAtBuild(before.Copy, e.Copy):
+	case !ranBefore:
+		due = l.writes[before.Copy]
+	case e.On && elsewhere && !r.mayGoBack(e.At):
+		c.fail("lost data: %s went back from copy %s to %s, which nobody decided", r.ID, before.Copy, e.Copy)
+	}
+	if e.Writes != Unknown && e.Writes < due {
+		c.fail("lost data: copy %s of %s on %s has %d writes of %d", e.Copy, r.ID, e.Host, e.Writes, due)
+	}
+	l.latest, l.writes[e.Copy] = e, max(e.Writes, due)
+}
+
+// attemptAtBuild reports whether a copy replaces one of a build that failed, which was never the owner's.
+func (r *record) attemptAtBuild(earlier, later string) bool {
+	ofBuild := func(copyID string) bool {
+		return strings.HasPrefix(copyID, fmt.Sprint(r.operations[0].Generation, "-"))
+	}
+	return ofBuild(earlier) && ofBuild(later)
+}
+
+// mayGoBack reports whether a revert, or the undo of a move whose destination was forced down, was under way.
+func (r *record) mayGoBack(at time.Time) bool {
+	return slices.ContainsFunc(r.operations, func(op db.Operation) bool {
+		during := op.CreatedAt.Before(at) && (op.FinishedAt == nil || op.State == db.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
+		return during && (op.Action == cloud.ActionRevert || wroteOff(op))
+	})
+}
+
+func wroteOff(op db.Operation) bool {
+	return op.Failure != nil && op.Failure.Cause.Kind == fault.WrittenOff
+}

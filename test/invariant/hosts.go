@@ -1,0 +1,107 @@
+package invariant
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// hosts holds each host's domains and files against the database.
+func (c *check) hosts() error {
+	// needed holds the files of the copies that should exist, and present the domains that do.
+	needed, present := map[string]bool{}, map[string]bool{}
+	for _, host := range c.Hosts {
+		guests, err := host.Hypervisor.List(c.ctx)
+		if err != nil {
+			return err
+		}
+		for _, guest := range guests {
+			present[host.Host+guest.ID] = true
+			if c.domainIsDue(host, guest) {
+				c.disksAreWhole(host, guest, needed)
+			}
+		}
+	}
+	for _, r := range c.records {
+		for _, host := range []string{r.Host, r.undecided().Source} {
+			if r.placed() && host != "" && !present[host+r.ID] {
+				c.fail("lost data: %s has no domain on %s", r.ID, host)
+			}
+		}
+	}
+	for _, host := range c.Hosts {
+		if err := c.nothingIsLeft(host, needed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *check) domainIsDue(host Host, guest virt.Guest) bool {
+	r := c.records[guest.ID]
+	switch {
+	case r != nil && r.placed() && r.Host == host.Host && r.Copy == guest.Copy:
+		if guest.Running != r.Running {
+			c.fail("power: %s is shown as %s, but running is %t on %s", r.ID, r.Status(), guest.Running, host.Host)
+		}
+	case r != nil && r.undecided().Source == host.Host && r.undecided().OldCopy == guest.Copy:
+		if guest.Running {
+			c.fail("two running copies: the old copy of %s runs on %s", r.ID, host.Host)
+		}
+	default:
+		c.fail("leftover: a domain of %s on %s, on copy %s", guest.ID, host.Host, guest.Copy)
+		return false
+	}
+	return true
+}
+
+// disksAreWhole follows each disk down to its overlay.
+func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]bool) {
+	r := c.records[guest.ID]
+	for _, path := range guest.Files {
+		needed[filepath.Dir(path)], needed[path] = true, true
+		for depth := 0; strings.HasSuffix(path, ".qcow2"); depth++ {
+			header, err := host.Disks.Header(path)
+			if err != nil {
+				c.fail("lost data: %s on %s: %v", r.ID, host.Host, err)
+			}
+			if depth == 1 && r.undecided().ID == 0 && !c.aMergeFailed(r) {
+				c.fail("leftover: %s on %s has more than one layer", r.ID, host.Host)
+			}
+			needed[path], path = true, header.Backing
+		}
+	}
+}
+
+// aMergeFailed is the one reason for which a disk may keep its layers.
+func (c *check) aMergeFailed(r *record) bool {
+	failed, _ := db.Exists[db.Step](c.DB.Read(c.ctx).
+		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)", r.ID))
+	return failed
+}
+
+func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
+	left, _ := filepath.Glob(filepath.Join(host.StatePath, "bases", "*.part*"))
+	dirs, err := filepath.Glob(filepath.Join(cmp.Or(host.InstancesPath, filepath.Join(host.StatePath, "instances")), "*"))
+	for _, dir := range dirs {
+		files, _ := filepath.Glob(filepath.Join(dir, "*"))
+		serverID, _, _ := strings.Cut(filepath.Base(dir), ".")
+		if r := c.records[serverID]; !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, wroteOff)) {
+			left = append(left, dir)
+		}
+		for _, file := range files {
+			if needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file)) {
+				left = append(left, file)
+			}
+		}
+	}
+	for _, path := range left {
+		c.fail("leftover: %s on %s", path, host.Host)
+	}
+	return err
+}

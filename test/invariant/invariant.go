@@ -1,0 +1,175 @@
+// Package invariant holds what must be true of a cloud at rest, whatever has happened to it. It reads
+// the database, the hypervisors and the disks itself, and asks none of Ferry's roles. Not for import by other programs.
+package invariant
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/virt"
+)
+
+// Cloud is what Check looks at.
+type Cloud struct {
+	DB    *db.DB
+	Hosts []Host
+	// Events returns every start and stop of a guest so far.
+	Events func() ([]Event, error)
+}
+
+// Host is an agent's settings and its driver.
+type Host struct {
+	config.Compute
+	virt.Driver
+}
+
+// Idle reports whether no operation is under way.
+func (c Cloud) Idle(ctx context.Context) (bool, error) {
+	busy, err := db.Exists[db.Operation](c.DB.Read(ctx).Where("state IN ?", db.Unfinished))
+	return !busy, err
+}
+
+// Await gives the cloud until patience ends to come to rest, and returns what is then still wrong.
+func (c Cloud) Await(ctx context.Context, patience time.Duration) (violations []string) {
+	deadline := time.Now().Add(patience)
+	for delay := (backoff.Delay{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}); ; {
+		if idle, _ := c.Idle(ctx); idle || time.Now().After(deadline) {
+			if violations = c.Check(ctx); len(violations) == 0 || time.Now().After(deadline) {
+				return violations
+			}
+		}
+		if err := delay.Wait(ctx); err != nil {
+			return []string{err.Error()}
+		}
+	}
+}
+
+// record is one server's rows.
+type record struct {
+	db.Server
+	// operations and moves are oldest first.
+	operations []db.Operation
+	moves      []db.Move
+	claims     map[string]cloud.Resources
+}
+
+type check struct {
+	Cloud
+	ctx        context.Context
+	records    map[string]*record
+	violations []string
+}
+
+func (c *check) fail(format string, args ...any) {
+	c.violations = append(c.violations, fmt.Sprintf(format, args...))
+}
+
+// Check returns what is wrong: two running copies, a guest that should run and does not, lost data,
+// a claim that differs from reality, a leftover file or domain, or a stuck task.
+func (c Cloud) Check(ctx context.Context) []string {
+	k := &check{Cloud: c, ctx: ctx, records: map[string]*record{}}
+	for _, part := range []func() error{k.read, k.history, k.hosts} {
+		if err := part(); err != nil {
+			return []string{"cannot check: " + err.Error()}
+		}
+	}
+	for _, r := range k.records {
+		k.nothingIsStuck(r)
+		k.powerIsAsAsked(r)
+		k.claimsAreReal(r)
+	}
+	return k.violations
+}
+
+func (c *check) read() error {
+	read := c.DB.Read(c.ctx)
+	servers, serversErr := db.All[db.Server](read)
+	operations, operationsErr := db.All[db.Operation](read.Omit("data").Order("id"))
+	moves, movesErr := db.All[db.Move](read.Order("id"))
+	claims, claimsErr := db.All[db.Claim](read)
+	of := func(id string) *record {
+		if c.records[id] == nil {
+			c.records[id] = &record{Server: db.Server{ID: id, VMState: cloud.Deleted}, claims: map[string]cloud.Resources{}}
+		}
+		return c.records[id]
+	}
+	for _, server := range servers {
+		of(server.ID).Server = server
+	}
+	for _, op := range operations {
+		of(op.Subject).operations = append(of(op.Subject).operations, op)
+	}
+	for _, m := range moves {
+		of(m.ServerID).moves = append(of(m.ServerID).moves, m)
+	}
+	for _, claim := range claims {
+		of(claim.ServerID).claims[claim.Host] = claim.Holds
+	}
+	return cmp.Or(serversErr, operationsErr, movesErr, claimsErr)
+}
+
+// undecided is the move that awaits a confirm or a revert, or the zero Move.
+func (r *record) undecided() db.Move {
+	if n := len(r.moves); n > 0 && r.moves[n-1].Status == cloud.MoveFinished {
+		return r.moves[n-1]
+	}
+	return db.Move{}
+}
+
+func (r *record) placed() bool { return r.VMState != cloud.Deleted && r.Host != "" }
+
+func (c *check) nothingIsStuck(r *record) {
+	for _, op := range r.operations {
+		if op.FinishedAt == nil {
+			c.fail("stuck: the %s of %s is %s %s", op.Kind, r.ID, op.State, op.Step)
+		}
+	}
+	if r.TaskState != cloud.NoTask || r.OperationID != 0 || r.VMState == cloud.Building {
+		c.fail("stuck: %s is %s with the task %q", r.ID, r.VMState, r.TaskState)
+	}
+	for _, m := range r.moves {
+		ended := slices.Contains([]cloud.MoveStatus{cloud.Confirmed, cloud.Reverted, cloud.MoveFailed, cloud.MoveCancelled}, m.Status)
+		if !ended && (m.ID != r.undecided().ID || r.VMState != cloud.Resized) {
+			c.fail("stuck: move %s of %s is %s", m.UUID, r.ID, m.Status)
+		}
+	}
+}
+
+// powerIsAsAsked allows either state after a start or a stop that failed.
+func (c *check) powerIsAsAsked(r *record) {
+	mayRun, mayBeOff := false, true
+	for _, op := range r.operations {
+		done := op.State == db.Done
+		switch op.Action {
+		case cloud.ActionCreate, cloud.ActionStart:
+			mayRun, mayBeOff = true, mayBeOff && !done
+		case cloud.ActionStop:
+			mayRun, mayBeOff = mayRun && !done, true
+		default:
+		}
+	}
+	if r.placed() && (r.Running && !mayRun || !r.Running && !mayBeOff) {
+		c.fail("power: %s is %s, which nobody asked for", r.ID, map[bool]string{true: "running", false: "off"}[r.Running])
+	}
+}
+
+func (c *check) claimsAreReal(r *record) {
+	due := map[string]cloud.Resources{}
+	if r.placed() {
+		due[r.Host] = r.Flavor.Needs(r.Image.Base)
+	}
+	if m := r.undecided(); m.ID != 0 {
+		due[m.Source] = due[m.Source].Max(m.OldFlavor.Needs(r.Image.Base))
+	}
+	if !maps.Equal(due, r.claims) {
+		c.fail("claims: %s is charged %v, but holds %v", r.ID, r.claims, due)
+	}
+}

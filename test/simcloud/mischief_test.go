@@ -1,0 +1,108 @@
+package simcloud_test
+
+import (
+	"fmt"
+	mathrand "math/rand/v2"
+	"net/http"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"pgregory.net/rapid"
+
+	"github.com/ferry/ferry/db"
+	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
+)
+
+func TestMain(m *testing.M) {
+	services.QuickChecks(3)
+	os.Exit(m.Run())
+}
+
+// spoil loses, repeats and delays messages, each with the given chance. Delays reorder them.
+func spoil(seed uint64, chance float64, delays *sync.WaitGroup) func([]byte, func()) {
+	var mu sync.Mutex
+	dice := mathrand.New(mathrand.NewPCG(seed, 0))
+	return func(_ []byte, deliver func()) {
+		mu.Lock()
+		fate, delay := dice.Float64()/chance, time.Duration(dice.ExpFloat64()*float64(200*time.Millisecond))
+		mu.Unlock()
+		lost, repeated, delayed := fate < 1, 1 <= fate && fate < 2, 2 <= fate && fate < 3
+		if !lost && !delayed {
+			deliver()
+		}
+		if repeated || delayed {
+			delays.Go(func() { time.Sleep(delay); deliver() })
+		}
+	}
+}
+
+// wish is one request of a user's, after which they wait so long at most for the server to be idle.
+type wish struct {
+	Server   int
+	Action   string
+	Patience time.Duration
+}
+
+// grant sends a wish. Any answer will do but an internal error, since others are at the same servers.
+func (c *cloud) grant(w wish) {
+	name := fmt.Sprint("server", w.Server)
+	found := c.admin.Get("servers?name="+name).Want(http.StatusOK).Each("servers", "id")
+	if len(found) == 0 {
+		body := JSONf(`{"server": {"name": %s, "flavorRef": "small", "imageRef": %s, "networks": "none"}}`, name, c.image)
+		assert.NotEqual(c.t, http.StatusInternalServerError, c.admin.Post("servers", body).Status)
+		return
+	}
+	s := Server{User: c.admin, ID: found[0]}
+	var reply Reply
+	switch latest := migration(s); {
+	case w.Action == "delete":
+		reply = s.Do(http.MethodDelete, "servers/"+s.ID, "")
+	case w.Action != "cancel":
+		reply = s.Act(w.Action)
+	case latest.Body != nil:
+		reply = s.Post("/ferry/v1/moves/"+latest.Text("uuid")+"/cancel", "")
+	}
+	assert.NotEqual(c.t, http.StatusInternalServerError, reply.Status, "%s", reply.Body)
+	for deadline := time.Now().Add(w.Patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if busy, _ := db.Exists[db.Server](c.backends.DB.Read(c.t.Context()).Where("id = ? AND operation_id <> 0", s.ID)); !busy {
+			return
+		}
+	}
+}
+
+func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.T) {
+	c := newCloud(t, 3, "log.level=error", "resize.same_host=allow", "resize.max_concurrent_moves=2", "compute.memory_mb=2048", "bus.rpc_response_timeout=1500ms")
+	c.startConductor("second conductor", &tap{})
+	wishes := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) wish {
+		actions := []string{Migrate, Confirm, Revert, ResizeTo("large"), "cancel", Migrate, Confirm, Revert, "delete"}
+		return wish{
+			Server: rapid.IntRange(1, 3).Draw(t, "server"), Action: rapid.SampledFrom(actions).Draw(t, "action"),
+			Patience: rapid.SampledFrom([]time.Duration{3 * time.Second, 0, 30 * time.Millisecond}).Draw(t, "patience"),
+		}
+	}), 10, 14)
+	var moves int64
+	rapid.Check(t, func(r *rapid.T) {
+		var users, delays sync.WaitGroup
+		scripts := rapid.SliceOfN(wishes, 3, 4).Draw(r, "users")
+		c.link.mischief.Store(new(spoil(rapid.Uint64().Draw(r, "seed"), rapid.Float64Range(0.03, 0.1).Draw(r, "chance"), &delays)))
+		for _, script := range scripts {
+			users.Go(func() {
+				for _, w := range script {
+					c.grant(w)
+				}
+			})
+		}
+		users.Wait()
+		c.rests()
+		c.link.mischief.Store(nil)
+		delays.Wait()
+		c.recovers(r)
+		moves += int64(len(c.admin.Get("os-migrations").Each("migrations", "id")))
+		c.empty()
+	})
+	assert.NotZero(t, moves)
+}

@@ -1,0 +1,365 @@
+package simcloud_test
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"flag"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+// scenario prepares a server, and returns what sets the operations under test going.
+type scenario struct {
+	name    string
+	prepare func(c *cloud) (begin func())
+}
+
+func (c *cloud) create(image string) Server {
+	s := c.admin.Create("server", "small", image, "")
+	c.rests()
+	return s
+}
+
+func (c *cloud) accepts(s Server, action string) {
+	reply := s.Act(action)
+	require.Less(c.t, reply.Status, 300, "%s", reply.Body)
+}
+
+// acting is the scenario of the last action, after the others.
+func acting(name string, actions ...string) scenario {
+	return scenario{name, func(c *cloud) func() {
+		s := c.create(c.image)
+		for _, action := range actions[:len(actions)-1] {
+			c.accepts(s, action)
+			c.rests()
+		}
+		return func() { c.accepts(s, actions[len(actions)-1]) }
+	}}
+}
+
+var moveScenarios = []scenario{
+	acting("resize", ResizeTo("large")),
+	acting("confirm", ResizeTo("large"), Confirm),
+	acting("revert", ResizeTo("large"), Revert),
+	acting("resize stopped", Stop, ResizeTo("large")),
+	acting("revert stopped", Stop, ResizeTo("large"), Revert),
+}
+
+var otherScenarios = []scenario{
+	{"create", func(c *cloud) func() { return func() { c.admin.Create("server", "small", c.image, "") } }},
+	acting("stop", Stop),
+	acting("start", Stop, Start),
+	{"delete", func(c *cloud) func() {
+		s := c.create(c.image)
+		c.accepts(s, Migrate)
+		c.rests()
+		c.setService("host1", `{"forced_down": true}`)
+		return func() { s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent) }
+	}},
+	{"migrate without the image", func(c *cloud) func() {
+		image := c.admin.NewImage("raw", []byte(rand.Text()))
+		s := c.create(image)
+		c.admin.Do(http.MethodDelete, "/image/v2/images/"+image, "").Want(http.StatusNoContent)
+		return func() { c.accepts(s, Migrate) }
+	}},
+	{"migrate past a host that refuses", func(c *cloud) func() {
+		s := c.create(c.image)
+		c.hosts["host2"].fail("Rebase", 1)
+		return func() { c.accepts(s, Migrate) }
+	}},
+	{"migrate to a host that cannot clean up", func(c *cloud) func() {
+		s := c.create(c.image)
+		c.hosts["host2"].fail("Start", 1)
+		c.hosts["host2"].fail("Undefine", 1)
+		return func() { c.accepts(s, Migrate) }
+	}},
+	{"repair a domain", func(c *cloud) func() {
+		s := c.create(c.image)
+		c.accepts(s, Stop)
+		c.rests()
+		require.NoError(c.t, c.hosts["host1"].plain.Hypervisor.Undefine(c.t.Context(), s.ID))
+		return func() { c.examine(`{"repair": true}`) }
+	}},
+	{"repair a directory", func(c *cloud) func() {
+		s := c.create(c.image)
+		require.NoError(c.t, os.WriteFile(filepath.Join(c.dir, "host1", "instances", s.ID+".1-1", "root.7.qcow2"), nil, 0o600))
+		return func() { c.examine(`{"repair": true}`) }
+	}},
+}
+
+// driverCall is the first call of a method on a host during a step.
+type driverCall struct{ host, method string }
+
+// target is a step, and the calls that it made of the drivers when nothing went wrong.
+type target struct {
+	step  string
+	calls []driverCall
+}
+
+// trial is one run of a scenario, in which the first attempt at one step meets a mishap.
+type trial struct {
+	*cloud
+	tap *tap
+	// later takes what only the test's own goroutine may do.
+	later  chan func()
+	struck atomic.Bool
+}
+
+// mishap replaces an attempt at a step.
+type mishap struct {
+	name   string
+	strike func(r *trial, ctx context.Context, at runner.Attempt, work func() error) error
+	// harmless mishaps are no reason to undo. With shakyUndo every undo fails once, after its effect.
+	harmless, shakyUndo bool
+}
+
+var errInjected = errors.New("an injected failure")
+
+func failAfter(_ *trial, _ context.Context, _ runner.Attempt, work func() error) error {
+	_ = work()
+	return errInjected
+}
+
+// meanwhile has a user do something between a step's effect and the record of it.
+func meanwhile(name string, do func(c *cloud, s Server)) mishap {
+	return mishap{name: name, strike: func(r *trial, _ context.Context, at runner.Attempt, work func() error) error {
+		err, done := work(), make(chan struct{})
+		r.later <- func() { defer close(done); do(r.cloud, Server{User: r.admin, ID: at.Subject}) }
+		<-done
+		return err
+	}}
+}
+
+var stepMishaps = []mishap{
+	{name: "fails before its effect", strike: func(*trial, context.Context, runner.Attempt, func() error) error { return errInjected }},
+	{name: "fails after its effect", strike: failAfter},
+	{name: "fails, and so do the undos", strike: failAfter, shakyUndo: true},
+	{name: "runs twice", harmless: true, strike: func(_ *trial, _ context.Context, _ runner.Attempt, work func() error) error {
+		return cmp.Or[error](work(), fault.New(fault.Unavailable, "its outcome was lost"))
+	}},
+	{name: "loses its conductor", harmless: true, strike: func(r *trial, ctx context.Context, _ runner.Attempt, work func() error) error {
+		err := work()
+		r.later <- func() { r.tapConductor(r.tap) }
+		<-ctx.Done()
+		return err
+	}},
+	meanwhile("meets a delete", func(_ *cloud, s Server) { s.Do(http.MethodDelete, "servers/"+s.ID, "") }),
+	meanwhile("meets a cancel", func(c *cloud, s Server) {
+		if latest := migration(s); latest.Body != nil {
+			s.Post("/ferry/v1/moves/"+latest.Text("uuid")+"/cancel", "")
+		}
+	}),
+}
+
+func callMishaps(call driverCall) []mishap {
+	during := func(replace func(r *trial, call func() error) error) func(*trial, context.Context, runner.Attempt, func() error) error {
+		return func(r *trial, _ context.Context, _ runner.Attempt, work func() error) error {
+			h := r.hosts[call.host]
+			h.around.Store(new(func(method string, real func() error) error {
+				if method != call.method {
+					return real()
+				}
+				h.around.Store(nil)
+				return replace(r, real)
+			}))
+			defer h.around.Store(nil)
+			return work()
+		}
+	}
+	name := call.method + " on " + call.host
+	return []mishap{
+		{name: "has " + name + " fail", shakyUndo: true, strike: during(func(*trial, func() error) error { return errInjected })},
+		{name: "loses its agent after " + name, harmless: true, strike: during(func(r *trial, real func() error) error {
+			_ = real()
+			// From here on the agent's calls have no effect, and it is stopping, so it journals no outcome.
+			dead := fault.New(fault.Unavailable, "the agent is dead")
+			h := r.hosts[call.host]
+			h.around.Store(new(func(string, func() error) error { return dead }))
+			stopping := make(chan struct{})
+			r.later <- func() {
+				r.cancels[call.host]()
+				close(stopping)
+				r.stops[call.host]()
+				h.around.Store(nil)
+				r.startAgent(call.host)
+			}
+			<-stopping
+			return dead
+		})},
+	}
+}
+
+// run plays a scenario to its end, checks the cloud, and empties it. It returns how the operations ended.
+func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, func() error) error) (endings []db.OperationState) {
+	begin := s.prepare(r.cloud)
+	earlier, err := db.One[db.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
+	require.NoError(r.t, err)
+	r.tap.around.Store(&around)
+	begin()
+	for deadline, idle := time.Now().Add(time.Minute), false; !idle && time.Now().Before(deadline); {
+		select {
+		case do := <-r.later:
+			do()
+		case <-time.After(5 * time.Millisecond):
+			idle, _ = r.invariants().Idle(r.t.Context())
+		}
+	}
+	r.tap.around.Store(nil)
+	require.NoError(r.t, r.backends.DB.Read(r.t.Context()).Model(&db.Operation{}).Where("id > ?", earlier.ID).Order("id").Pluck("state", &endings).Error)
+
+	for _, h := range r.hosts {
+		h.hooks.Clear()
+	}
+	if strings.HasPrefix(s.name, "repair") { // one that failed has to be asked for again
+		r.examine(`{"repair": true}`)
+	}
+	r.recovers(r.t)
+	r.empty()
+	return endings
+}
+
+// empty deletes every server. One that is stopped is started first, to show what is on its disk.
+func (c *cloud) empty() {
+	ctx := c.t.Context()
+	require.NoError(c.t, c.backends.DB.Tx(ctx, func(tx *gorm.DB) error {
+		return tx.Model(&db.Host{}).Where("forced_down").Update("forced_down", false).Error
+	}))
+	servers, err := db.All[db.Server](c.backends.DB.Read(ctx).Where("vm_state <> 'deleted'"))
+	require.NoError(c.t, err)
+	for _, server := range servers {
+		s := Server{User: c.admin, ID: server.ID}
+		if !server.Running && server.Host != "" {
+			s.Act(Confirm)
+			c.rests()
+			c.accepts(s, Start)
+			c.rests()
+		}
+		s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
+	}
+	c.recovers(c.t)
+	// Checked history is dropped, or each check would take longer than the last.
+	require.NoError(c.t, c.backends.DB.Tx(ctx, func(tx *gorm.DB) error {
+		return errors.Join(tx.Exec("DELETE FROM servers").Error, tx.Exec("DELETE FROM moves").Error, tx.Exec("DELETE FROM operations").Error)
+	}))
+	for _, h := range c.hosts {
+		require.NoError(c.t, durable.Remove(filepath.Join(h.cfg.Compute.StatePath, "sim", "power.log")))
+	}
+}
+
+// survey plays a scenario undisturbed, to learn its steps.
+func (r *trial) survey(s scenario) (targets []*target, endings []db.OperationState) {
+	var mu sync.Mutex
+	endings = r.run(s, func(_ context.Context, at runner.Attempt, work func() error) error {
+		found := &target{step: at.Kind + "/" + at.Step}
+		mu.Lock()
+		known := slices.ContainsFunc(targets, func(t *target) bool { return t.step == found.step })
+		if !known && !at.Undoing {
+			targets = append(targets, found)
+		}
+		mu.Unlock()
+		for name, h := range r.hosts {
+			h.around.Store(new(func(method string, real func() error) error {
+				mu.Lock()
+				if call := (driverCall{name, method}); !slices.Contains(found.calls, call) {
+					found.calls = append(found.calls, call)
+				}
+				mu.Unlock()
+				return real()
+			}))
+			defer h.around.Store(nil)
+		}
+		return work()
+	})
+	return targets, endings
+}
+
+func (r *trial) try(s scenario, step string, m mishap) []db.OperationState {
+	r.struck.Store(false)
+	var undone sync.Map
+	defer func() {
+		if r.t.Failed() {
+			r.t.Fatalf("that was in the scenario %q, when %s %s", s.name, step, m.name)
+		}
+	}()
+	endings := r.run(s, func(ctx context.Context, at runner.Attempt, work func() error) error {
+		if at.Undoing && m.shakyUndo {
+			if _, again := undone.LoadOrStore(at, true); !again {
+				return failAfter(r, ctx, at, work)
+			}
+		} else if !at.Undoing && at.Kind+"/"+at.Step == step && !r.struck.Swap(true) {
+			return m.strike(r, ctx, at, work)
+		}
+		return work()
+	})
+	require.True(r.t, r.struck.Load(), "the step was not reached")
+	return endings
+}
+
+// The steps are found by watching the scenarios, so a new one is tried with no change here. Each is
+// tried in the first scenario that has it; with EVERY_SCENARIO set, as in `make soak`, in all of them.
+func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
+	t.Parallel()
+	var reached, registered sync.Map
+	t.Cleanup(func() {
+		for step := range registered.Range {
+			_, ok := reached.Load(step)
+			assert.True(t, ok || t.Failed() || strings.Contains(flag.Lookup("test.run").Value.String(), "/"), "no scenario reaches %s", step)
+		}
+	})
+	for _, layout := range []string{"apart", "in place", "shared"} {
+		t.Run(layout, func(t *testing.T) {
+			c := newCloud(t, 3, "log.level=error", "resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
+			scenarios := moveScenarios
+			if layout == "apart" {
+				scenarios = slices.Concat(scenarios, otherScenarios)
+			} else if layout == "shared" {
+				c.share()
+			}
+			r := &trial{cloud: c, tap: &tap{}, later: make(chan func())}
+			c.tapConductor(r.tap)
+			tried, trials := map[string]bool{}, 0
+			for _, s := range scenarios {
+				targets, undisturbed := r.survey(s)
+				for _, target := range targets {
+					if reached.Store(target.step, true); tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
+						continue
+					}
+					tried[target.step] = true
+					mishaps := slices.Clone(stepMishaps)
+					for _, call := range target.calls {
+						mishaps = append(mishaps, callMishaps(call)...)
+					}
+					for _, m := range mishaps {
+						endings := r.try(s, target.step, m)
+						if trials++; m.harmless {
+							require.Equal(t, undisturbed, endings, "in the scenario %q, when %s %s", s.name, target.step, m.name)
+						}
+					}
+				}
+			}
+			for step := range r.tap.steps.Range {
+				registered.Store(step, true)
+			}
+			t.Logf("%d trials of %d steps", trials, len(tried))
+		})
+	}
+}

@@ -1,0 +1,111 @@
+//go:build soak
+
+package moves_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/test/services"
+)
+
+// blow is a fault that was dealt.
+type blow struct {
+	kind       string
+	from, till time.Time
+}
+
+const fullDisk = "a full disk"
+
+// signal reaches a process of this cloud by the id in its pid file, if the id is still that process's.
+func (c *cloud) signal(name string, signal syscall.Signal) (pid int) {
+	text, _ := os.ReadFile(c.path("run", name+".pid"))
+	pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+	namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+	if own, _ := os.Readlink("/proc/self/ns/mnt"); namespace != own || syscall.Kill(pid, signal) != nil {
+		return 0
+	}
+	return pid
+}
+
+// faults each return once they are over.
+func (c *cloud) faults(dice *rand.Rand) map[string]func() {
+	pick := func(names ...string) string { return names[dice.IntN(len(names))] }
+	freeze := func(pid int, d time.Duration) {
+		if pid != 0 {
+			time.Sleep(d)
+			assert.NoError(c.t, syscall.Kill(pid, syscall.SIGCONT))
+		}
+	}
+	restart := func(d *services.Daemon) func() { return func() { d.Kill(c.t); d.Start(c.t) } }
+	faults := map[string]func(){
+		"kill -9 of a conductor":         func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGKILL) },
+		"kill -9 of an agent":            func() { c.signal(pick(hostNames...), syscall.SIGKILL) },
+		"kill -9 of an API or scheduler": func() { c.signal(pick("api", "api-2", "scheduler", "scheduler-2"), syscall.SIGKILL) },
+		"kill -9 of the database":        restart(c.database.Daemon),
+		"kill -9 of the broker":          restart(c.broker.Daemon),
+		"SIGTERM of a conductor":         func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGTERM) },
+		"SIGSTOP past a lease":           func() { freeze(c.signal(pick("conductor", "conductor-2"), syscall.SIGSTOP), 9*time.Second) },
+		"SIGSTOP of an agent":            func() { freeze(c.signal(pick(hostNames...), syscall.SIGSTOP), 4*time.Second) },
+		"cut connections":                func() { c.proxies[dice.IntN(len(c.proxies))].Cut() },
+		fullDisk:                         func() { c.fillDisk(pick(hostNames...), 3*time.Second) },
+	}
+	if c.real {
+		faults["kill -9 of libvirtd"] = func() { c.signal("libvirtd-"+pick(hostNames...), syscall.SIGKILL) }
+	}
+	return faults
+}
+
+func (c *cloud) fillDisk(host string, d time.Duration) {
+	ballast, err := os.Create(c.path("hosts", host, "state", "ballast"))
+	require.NoError(c.t, err)
+	block := make([]byte, 1<<20)
+	for deadline := time.Now().Add(d); time.Now().Before(deadline); {
+		if _, err := ballast.Write(block); err != nil {
+			require.ErrorIs(c.t, err, syscall.ENOSPC)
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+	require.NoError(c.t, errors.Join(ballast.Close(), os.Remove(ballast.Name())))
+}
+
+// wreak deals the faults in shuffled rounds until ctx ends, the ones that are over at once more often.
+// Each comes while a move is under way.
+func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, pause time.Duration) (blows []blow) {
+	faults := c.faults(dice)
+	deck := slices.Sorted(maps.Keys(faults))
+	for _, kind := range slices.Clone(deck) {
+		if strings.HasSuffix(kind, "9 of a conductor") || strings.HasSuffix(kind, "9 of an agent") || strings.HasSuffix(kind, "libvirtd") {
+			deck = append(deck, kind, kind)
+		}
+	}
+	for {
+		dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		for _, kind := range deck {
+			err := backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(2*pause))))
+			for moving := false; err == nil && !moving; err = backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(pause/4)))) {
+				moving, _ = db.Exists[db.Operation](c.DB.Read(ctx).Where("kind = 'move' AND state IN ?", db.Unfinished))
+			}
+			if err != nil {
+				return blows
+			}
+			from := time.Now()
+			faults[kind]()
+			blows = append(blows, blow{kind, from, time.Now()})
+		}
+	}
+}

@@ -1,0 +1,185 @@
+//go:build soak
+
+package moves_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/cli/dev/guest"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/invariant"
+)
+
+// limit bounds each run. One that has not made its moves by then fails.
+const limit = 40 * time.Minute
+
+func TestAThousandMovesOnSimulatedHosts(t *testing.T) {
+	c := startCloud(t, config.DriverSim, "sim.step_delay=50ms", "conductor.shutdown_timeout=2s")
+	c.soak(c.admin.NewImage("raw", []byte("any bytes")), 12, 1000, time.Second)
+}
+
+func TestFiftyMovesOfRealGuestsThatWrite(t *testing.T) {
+	path, err := guest.Image(t.Context(), guest.Records, t.Output())
+	require.NoError(t, err)
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	c := startCloud(t, config.DriverLibvirt, "transfer.bandwidth=1MiB/s")
+	c.soak(c.admin.NewImage("qcow2", content), 2, 50, 2*time.Second)
+}
+
+func (c *cloud) soak(image string, users, moves int, pause time.Duration) {
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SEED"), fmt.Sprint(rand.Uint64())), 10, 64)
+	require.NoError(c.t, err)
+	c.t.Logf("SEED=%d", seed)
+	c.admin.NewFlavor("a", `"vcpus": 1, "ram": 128, "disk": 1`)
+	c.admin.NewFlavor("b", `"vcpus": 1, "ram": 160, "disk": 1`)
+
+	ctx, stop := context.WithTimeout(c.t.Context(), limit)
+	var working sync.WaitGroup
+	defer working.Wait()
+	defer stop()
+	for i := range users {
+		u := &user{cloud: c, name: fmt.Sprint("server", i), image: image, dice: rand.New(rand.NewPCG(seed, uint64(i+1)))}
+		working.Go(func() { u.work(ctx) })
+	}
+	working.Go(func() {
+		for ended := int64(0); ended < int64(moves) && backoff.Sleep(ctx, time.Second) == nil; {
+			c.DB.Read(ctx).Model(&db.Operation{}).Where("kind = 'move' AND finished_at IS NOT NULL").Count(&ended)
+		}
+		stop()
+	})
+	began := time.Now()
+	blows := c.wreak(ctx, rand.New(rand.NewPCG(seed, 0)), pause)
+	working.Wait()
+
+	assert.Empty(c.t, c.Await(c.t.Context(), 2*time.Minute))
+	c.everyGuestStillWrites()
+	assert.Empty(c.t, c.Check(c.t.Context()))
+	apitest.Until(c.t, "every host is up", func() bool { return !slices.Contains(c.admin.Get("/ferry/v1/hosts").Each("hosts", "up"), "false") })
+	diagnosis, err := c.apis[0].Examine(c.t.Context(), client.Examination{})
+	require.NoError(c.t, err)
+	assert.True(c.t, diagnosis.Agrees, "%+v", diagnosis.Findings)
+	c.report(blows, moves, time.Since(began))
+}
+
+func (c *cloud) everyGuestStillWrites() {
+	servers, err := c.apis[0].Servers(c.t.Context(), client.ServerFilter{})
+	require.NoError(c.t, err)
+	for _, server := range servers {
+		if s := (apitest.Server{User: c.admin, ID: server.ID}); c.real && server.Host != "" {
+			before := guest.LastWrite(s.Console())
+			apitest.Until(c.t, server.Name+" writes", func() bool { return guest.LastWrite(s.Console()) > before })
+		}
+	}
+}
+
+// report holds the moves that met a crash, and no full disk, to their target.
+func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
+	moves, err := db.All[db.Operation](c.DB.Read(c.t.Context()).Omit("data").Where("kind = 'move'"))
+	require.NoError(c.t, err)
+	var completed, crashed, survived int
+	undone := map[string]int{}
+	for _, m := range moves {
+		var met []string
+		for _, b := range blows {
+			if m.FinishedAt != nil && b.from.Before(*m.FinishedAt) && m.CreatedAt.Before(b.till) {
+				met = append(met, b.kind)
+			}
+		}
+		onlyCrashes := len(met) > 0 && !slices.Contains(met, fullDisk)
+		if onlyCrashes {
+			crashed++
+		}
+		if m.State != db.Done {
+			undone[fmt.Sprintf("%s (only crashes: %t)", m.Failure.For(false), onlyCrashes)]++
+		} else if completed++; onlyCrashes {
+			survived++
+		}
+	}
+	dealt := map[string]int{}
+	for _, b := range blows {
+		dealt[b.kind]++
+	}
+	events, err := c.Events()
+	require.NoError(c.t, err)
+	counted := slices.DeleteFunc(slices.Clone(events), func(e invariant.Event) bool { return !e.On || e.Writes == invariant.Unknown })
+	c.t.Logf("%d moves in %s, %d completed; %d of the %d that met only crashes completed; the writes of %d boots were checked",
+		len(moves), took.Round(time.Second), completed, survived, crashed, len(counted))
+	for _, tally := range []map[string]int{dealt, undone} {
+		for _, key := range slices.Sorted(maps.Keys(tally)) {
+			c.t.Logf("%5d  %s", tally[key], key)
+		}
+	}
+	assert.GreaterOrEqual(c.t, len(moves), wanted)
+	assert.GreaterOrEqual(c.t, len(counted), completed*9/10)
+	assert.Len(c.t, dealt, len(c.faults(nil)), "every kind of fault was dealt")
+	assert.GreaterOrEqual(c.t, float64(survived)/float64(crashed), 0.9)
+}
+
+// user owns one server, and asks for whatever its state allows. They shrug at any refusal or outage.
+type user struct {
+	*cloud
+	name, image string
+	dice        *rand.Rand
+}
+
+func (u *user) work(ctx context.Context) {
+	for backoff.Sleep(ctx, 100*time.Millisecond) == nil {
+		// A request is left to end by itself, so that one which hangs shows.
+		err := u.next(u.t.Context(), u.apis[u.dice.IntN(len(u.apis))])
+		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusInternalServerError || errors.Is(err, context.DeadlineExceeded) {
+			u.t.Errorf("the API must answer 503 in an outage, but: %v", err)
+		}
+	}
+}
+
+func (u *user) next(ctx context.Context, api *client.Client) error {
+	found, err := api.Servers(ctx, client.ServerFilter{Name: u.name})
+	if err != nil {
+		return err
+	} else if len(found) == 0 {
+		_, err = api.CreateServer(ctx, client.NewServer{Name: u.name, FlavorID: "a", ImageID: u.image})
+		return err
+	}
+	s, roll := found[0], u.dice.IntN(100)
+	if s.Task != "" {
+		return nil
+	}
+	if u.real && s.Running { // the guest is to have reported its data, and to be writing
+		if console, err := api.ConsoleLog(ctx, s.ID); guest.LastWrite(console) == 0 {
+			return err
+		}
+	}
+	switch {
+	case s.Status == "ERROR", roll < 1:
+		_, err = api.DeleteServer(ctx, s.ID)
+	case s.Status == "VERIFY_RESIZE" && roll < 30:
+		_, err = api.Revert(ctx, s.ID)
+	case s.Status == "VERIFY_RESIZE":
+		_, err = api.Confirm(ctx, s.ID)
+	case roll < 50:
+		_, err = api.Migrate(ctx, s.ID, "")
+	default:
+		_, err = api.Resize(ctx, s.ID, map[string]string{"a": "b", "b": "a"}[s.Flavor.Name])
+	}
+	return err
+}

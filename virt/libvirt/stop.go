@@ -1,0 +1,77 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/virt"
+)
+
+const (
+	lockPoll = 2 * time.Millisecond
+	// exitPatience is how long QEMU's locks are watched before libvirt is asked again.
+	exitPatience = time.Second
+)
+
+// AwaitStop does not wait for libvirt's own word, which comes 200 ms after QEMU has gone. QEMU holds
+// locks on the files that it writes to, and drops the last of them only once it has flushed and closed them.
+func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error) {
+	for {
+		changed := h.nextChange()
+		guest, err := h.inspect(ctx, id)
+		if err != nil {
+			return time.Time{}, err
+		} else if !guest.Running {
+			return cmp.Or(h.poweredOffAt(id), time.Now()), nil
+		}
+		// Where locking is off, the lack of a lock proves nothing.
+		locking := len(guest.Files) > 0 && !slices.ContainsFunc(guest.Files, unlocked)
+		if h.poweredOffAt(id).IsZero() {
+			select {
+			case <-changed:
+			case <-time.After(missedEventPoll):
+			case <-ctx.Done():
+				return time.Time{}, ctx.Err()
+			}
+		}
+		at := h.poweredOffAt(id)
+		for deadline := time.Now().Add(exitPatience); locking && !at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
+			if !slices.ContainsFunc(guest.Files, func(path string) bool { return !unlocked(path) }) {
+				return at, nil
+			}
+		}
+		if err := backoff.Sleep(ctx, lockPoll); err != nil {
+			return time.Time{}, err
+		}
+	}
+}
+
+// unlocked reports whether the file surely has no lock on it.
+func unlocked(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type == unix.F_UNLCK
+}
+
+// Inspect waits for libvirt to catch up with a guest that has powered off, which AwaitStop does not.
+func (h *hypervisor) Inspect(ctx context.Context, id string) (virt.Guest, error) {
+	for deadline := time.Now().Add(30 * time.Second); ; {
+		guest, err := h.inspect(ctx, id)
+		if err != nil || !guest.Running || h.poweredOffAt(id).IsZero() || time.Now().After(deadline) {
+			return guest, err
+		}
+		if err := backoff.Sleep(ctx, jobPoll); err != nil {
+			return virt.Guest{}, err
+		}
+	}
+}
