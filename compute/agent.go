@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,11 +82,13 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.InspectGuest, a.inspectGuest)
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
+	rpc.Handle(node, wire.TakeStock, a.takeStock)
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err
 	}
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { a.keepEvicting(ctx) })
+	a.workers.Go(func() { a.keepResuming(ctx) })
 	a.keepReporting(ctx)
 	return nil
 }
@@ -154,4 +158,10 @@ func (a *agent) server(id string) *server {
 		a.servers[id] = s
 	}
 	return s
+}
+
+func (a *agent) knownServers() []*server {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Values(a.servers))
 }

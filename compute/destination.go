@@ -27,9 +27,6 @@ func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepa
 				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(room)))
 		}
 	}
-	if err := j.discardAbandoned(ctx, c.ID); err != nil {
-		return wire.Prepared{}, err
-	}
 	if args.Over != "" {
 		return wire.Prepared{}, j.prepareInPlace(ctx, c, args.Over)
 	}
@@ -54,16 +51,23 @@ func (j *job) stack(ctx context.Context, c diskCopy, oldTops map[string]string) 
 	if err := j.requireSpace(ctx, dir.Path, 0); err != nil {
 		return err
 	}
-	tops := map[string]string{}
-	for disk, below := range oldTops {
-		if tops[disk], err = dir.NextName(disk); err != nil {
-			return err
+	if c.Planned == nil {
+		planned := map[string]string{}
+		for disk := range oldTops {
+			if planned[disk], err = dir.NextName(disk); err != nil {
+				return err
+			}
 		}
-		if err := j.Disks.CreateLayer(ctx, dir.Join(tops[disk]), dir.Layer(below), c.sizes()[disk]); err != nil {
+		if err := j.updateCopy(&c, func(c *diskCopy) { c.Planned = planned }); err != nil {
 			return err
 		}
 	}
-	return j.createDisks(ctx, c, tops)
+	for disk, below := range oldTops {
+		if err := j.Disks.CreateLayer(ctx, dir.Join(c.Planned[disk]), dir.Layer(below), c.sizes()[disk]); err != nil {
+			return err
+		}
+	}
+	return j.createDisks(ctx, c, c.Planned)
 }
 
 // sharesDirWith looks for the nonce that the source has just written.
@@ -108,18 +112,6 @@ func (j *job) makeRoom(ctx context.Context, c diskCopy, source wire.CopyReport) 
 		arriving[disk] = layers.Name(disk, 0)
 	}
 	return j.createDisks(ctx, c, arriving)
-}
-
-// discardAbandoned deletes what is left of attempts that were given up while this host was silent.
-func (j *job) discardAbandoned(ctx context.Context, current string) error {
-	for _, c := range j.copies() {
-		if c.Ticket != "" && c.ID != current {
-			if err := j.discard(ctx, wire.Disposal{CopyRef: wire.CopyRef{Copy: c.ID}}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func (j *job) finishResize(ctx context.Context, args wire.Arrival) (wire.Arrived, error) {
