@@ -1,6 +1,8 @@
 package db
 
 import (
+	"errors"
+
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
@@ -16,5 +18,5 @@ func Restate(tx *gorm.DB, claim Claim) error {
 	if _, err := One[Host](Locked(tx).Select("id").Where("name = ?", claim.Host), nil); err != nil {
 		return err
 	}
-	return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error
+	return errors.Join(tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error, NoteHost(tx, claim.Host))
 }
