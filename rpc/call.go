@@ -4,13 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Handle makes fn answer a method on every queue of the node. Requests run concurrently.
+const sendsPerCall = 5
+
+// Handle makes fn answer a method on every queue of the node. Requests run concurrently, and may come twice.
 func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn func(context.Context, Request) (Reply, error)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -75,13 +78,17 @@ func (n *Node) roundTrip(ctx context.Context, queue string, request envelope) (e
 		defer n.mu.Unlock()
 		delete(n.calls, request.CallID)
 	}()
-	if err := n.send(ctx, queue, request); err != nil {
-		return envelope{}, err
-	}
-	select {
-	case answer := <-answered:
-		return answer, nil
-	case <-ctx.Done():
-		return envelope{}, unavailable(fmt.Errorf("no reply from %s to %s: %w", queue, request.Method, ctx.Err()))
+	// A request goes with the process that took it, so it is repeated for another to answer.
+	for {
+		if err := n.send(ctx, queue, request); err != nil {
+			return envelope{}, err
+		}
+		select {
+		case answer := <-answered:
+			return answer, nil
+		case <-time.After(n.timeout / sendsPerCall):
+		case <-ctx.Done():
+			return envelope{}, unavailable(fmt.Errorf("no reply from %s to %s: %w", queue, request.Method, ctx.Err()))
+		}
 	}
 }

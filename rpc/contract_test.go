@@ -177,6 +177,27 @@ func contract(t *testing.T, transport rpc.Transport) {
 		assert.ErrorContains(t, err, `does not know method "newer"`)
 	})
 
+	t.Run("a call that is lost with the process that took it is answered by the next", func(t *testing.T) {
+		const method wire.Method[string, string] = "echo"
+		var nodes [2]*rpc.Node
+		for i := range nodes {
+			var err error
+			nodes[i], err = rpc.NewNode(t.Context(), transport, 10*time.Second, quiet)
+			require.NoError(t, err)
+			defer nodes[i].Close()
+		}
+		taken, die := consume(t, transport, rpc.Queue{Name: t.Name()})
+		rpc.Handle(nodes[1], method, func(_ context.Context, text string) (string, error) { return text, nil })
+		go func() {
+			<-taken
+			die()
+			assert.NoError(t, nodes[1].Serve(t.Context(), t.Name()))
+		}()
+		reply, err := rpc.Call(t.Context(), nodes[0], t.Name(), method, "hello")
+		require.NoError(t, err)
+		assert.Equal(t, "hello", reply)
+	})
+
 	t.Run("a call that nobody answers is Unavailable", func(t *testing.T) {
 		caller := node(t, transport)
 		_, err := rpc.Call(t.Context(), caller, "nowhere", echo, "")

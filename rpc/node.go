@@ -43,6 +43,8 @@ type Node struct {
 	closing  sync.Once
 	handling sync.WaitGroup
 	active   atomic.Int64
+	// answering holds the ids of the calls being handled.
+	answering sync.Map
 
 	mu       sync.Mutex
 	handlers map[string]handler
@@ -113,9 +115,13 @@ func (n *Node) receive(body []byte) {
 		return
 	}
 	if message.Method != "" {
+		if _, repeated := n.answering.LoadOrStore(message.CallID, true); repeated && message.CallID != "" {
+			return
+		}
 		n.active.Add(1)
 		n.handling.Go(func() {
 			defer n.active.Add(-1)
+			defer n.answering.Delete(message.CallID)
 			n.answer(message)
 		})
 		return

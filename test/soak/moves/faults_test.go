@@ -84,8 +84,8 @@ func (c *cloud) fillDisk(host string, d time.Duration) {
 }
 
 // wreak deals the faults in shuffled rounds until ctx ends, the ones that are over at once more often.
-// Each comes while a move is under way.
-func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, pause time.Duration) (blows []blow) {
+// Each comes while a move is under way, once so many more have ended.
+func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows []blow) {
 	faults := c.faults(dice)
 	deck := slices.Sorted(maps.Keys(faults))
 	for _, kind := range slices.Clone(deck) {
@@ -96,8 +96,12 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, pause time.Duration)
 	for {
 		dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		for _, kind := range deck {
-			err := backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(2*pause))))
-			for moving := false; err == nil && !moving; err = backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(pause/4)))) {
+			var err error
+			for due := c.movesEnded(ctx) + every; err == nil && c.movesEnded(ctx) < due; {
+				err = backoff.Sleep(ctx, 100*time.Millisecond)
+			}
+			for moving := false; err == nil && !moving; {
+				err = backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(time.Second))))
 				moving, _ = db.Exists[db.Operation](c.DB.Read(ctx).Where("kind = 'move' AND state IN ?", db.Unfinished))
 			}
 			if err != nil {
@@ -108,4 +112,14 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, pause time.Duration)
 			blows = append(blows, blow{kind, from, time.Now()})
 		}
 	}
+}
+
+// movesEnded waits for a database that is still starting.
+func (c *cloud) movesEnded(ctx context.Context) (n int64) {
+	for c.DB.Read(ctx).Model(&db.Operation{}).Where("kind = 'move' AND finished_at IS NOT NULL").Count(&n).Error != nil {
+		if backoff.Sleep(ctx, 100*time.Millisecond) != nil {
+			break
+		}
+	}
+	return n
 }

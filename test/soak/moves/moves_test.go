@@ -34,7 +34,7 @@ const limit = 40 * time.Minute
 
 func TestAThousandMovesOnSimulatedHosts(t *testing.T) {
 	c := startCloud(t, config.DriverSim, "sim.step_delay=50ms", "conductor.shutdown_timeout=2s")
-	c.soak(c.admin.NewImage("raw", []byte("any bytes")), 12, 1000, time.Second)
+	c.soak(c.admin.NewImage("raw", []byte("any bytes")), 12, 1000, 10)
 }
 
 func TestFiftyMovesOfRealGuestsThatWrite(t *testing.T) {
@@ -43,10 +43,10 @@ func TestFiftyMovesOfRealGuestsThatWrite(t *testing.T) {
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	c := startCloud(t, config.DriverLibvirt, "transfer.bandwidth=1MiB/s")
-	c.soak(c.admin.NewImage("qcow2", content), 2, 50, 2*time.Second)
+	c.soak(c.admin.NewImage("qcow2", content), 2, 50, 1)
 }
 
-func (c *cloud) soak(image string, users, moves int, pause time.Duration) {
+func (c *cloud) soak(image string, users, moves int, movesPerFault int64) {
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SEED"), fmt.Sprint(rand.Uint64())), 10, 64)
 	require.NoError(c.t, err)
 	c.t.Logf("SEED=%d", seed)
@@ -62,13 +62,13 @@ func (c *cloud) soak(image string, users, moves int, pause time.Duration) {
 		working.Go(func() { u.work(ctx) })
 	}
 	working.Go(func() {
-		for ended := int64(0); ended < int64(moves) && backoff.Sleep(ctx, time.Second) == nil; {
-			c.DB.Read(ctx).Model(&db.Operation{}).Where("kind = 'move' AND finished_at IS NOT NULL").Count(&ended)
+		for c.movesEnded(ctx) < int64(moves) && ctx.Err() == nil {
+			time.Sleep(time.Second)
 		}
 		stop()
 	})
 	began := time.Now()
-	blows := c.wreak(ctx, rand.New(rand.NewPCG(seed, 0)), pause)
+	blows := c.wreak(ctx, rand.New(rand.NewPCG(seed, 0)), movesPerFault)
 	working.Wait()
 
 	assert.Empty(c.t, c.Await(c.t.Context(), 2*time.Minute))
