@@ -71,6 +71,27 @@ linters:
             - github.com/ferry/ferry/virt
             - github.com/ferry/ferry/rpc
             - github.com/ferry/ferry/internal
+        # Nor has a minion, or a broker.
+        minion:
+          files: ["${base-path}/fleet/minion/**", "${base-path}/fleet/protocol/**", "${base-path}/fleet/target/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/ferry/ferry/fleet/protocol
+            - github.com/ferry/ferry/internal
+        # The API and the conductors share fleet/store with the masters, as all three share the database.
+        master:
+          files: ["${base-path}/fleet/master/**", "${base-path}/fleet/store/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/ferry/ferry/fleet/store
+            - github.com/ferry/ferry/fleet/protocol
+            - github.com/ferry/ferry/fleet/target
+            - github.com/ferry/ferry/catalog
+            - github.com/ferry/ferry/db
+            - github.com/ferry/ferry/rpc
+            - github.com/ferry/ferry/internal
         scheduler:
           files: ["${base-path}/scheduler/**", "!$test"]
           list-mode: lax
@@ -87,6 +108,8 @@ linters:
           deny: *ours
           allow:
             - github.com/ferry/ferry/conductor
+            - github.com/ferry/ferry/fleet/store
+            - github.com/ferry/ferry/fleet/target
             - github.com/ferry/ferry/catalog
             - github.com/ferry/ferry/db
             - github.com/ferry/ferry/rpc
@@ -97,6 +120,8 @@ linters:
           deny: *ours
           allow:
             - github.com/ferry/ferry/api
+            - github.com/ferry/ferry/fleet/store
+            - github.com/ferry/ferry/fleet/target
             - github.com/ferry/ferry/catalog
             - github.com/ferry/ferry/client
             - github.com/ferry/ferry/db

@@ -1,0 +1,133 @@
+package master
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// maxGreetings bounds the connections whose keys are not yet judged. The rest wait in the kernel.
+const maxGreetings = 256
+
+func (m *master) accept(ctx context.Context, listener net.Listener) error {
+	greetings, settings := make(chan struct{}, maxGreetings), m.identity.TLS()
+	for {
+		conn, err := listener.Accept()
+		if ctx.Err() != nil && err != nil {
+			return nil
+		} else if err != nil {
+			m.log.Warn("cannot take a connection; a master needs an open file for each minion", "error", err)
+			_ = backoff.Sleep(ctx, time.Second)
+			continue
+		}
+		greetings <- struct{}{}
+		m.running.Go(func() {
+			defer func() { <-greetings }()
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			if err := m.greet(tls.Server(conn, settings)); err != nil {
+				m.log.Debug("turned a connection away", "from", conn.RemoteAddr(), "reason", err)
+				_ = conn.Close()
+			}
+		})
+	}
+}
+
+// greet is all that a key which is not accepted can reach.
+func (m *master) greet(conn *tls.Conn) error {
+	_, fingerprint, err := protocol.Peer(conn)
+	if err != nil {
+		return err
+	}
+	hello, err := protocol.Read[protocol.Hello](conn, protocol.MaxGreeting)
+	if err != nil {
+		return err
+	}
+	l := &link{
+		KeyRef: store.KeyRef{Name: hello.Name, Fingerprint: fingerprint}, process: hello.Process,
+		holder: protocol.Digest([]byte(fingerprint + hello.Machine)),
+	}
+	l.address, _, _ = net.SplitHostPort(conn.RemoteAddr().String())
+	state, refusal := m.judge(l, hello)
+	var replaced *link
+	if refusal == nil {
+		replaced, refusal = m.checkClone(l)
+	}
+	welcome := protocol.Welcome{State: state, Now: time.Now()}
+	if refusal != nil {
+		welcome.Refusal = fault.From(refusal).Message
+		_ = protocol.Write(conn, welcome)
+		return refusal
+	}
+	if err := protocol.Write(conn, welcome); err != nil {
+		return err
+	}
+	if l.session, err = protocol.Multiplex(conn, yamux.Server, m.cfg.Fleet.Keepalive.Duration); err != nil {
+		return err
+	}
+	return m.attach(l, replaced)
+}
+
+func refuse(format string, args ...any) error { return fault.New(fault.Forbidden, format, args...) }
+
+func (m *master) judge(l *link, hello protocol.Hello) (cloud.KeyState, error) {
+	cluster := m.cfg.Fleet.Cluster
+	if !config.IsName(hello.Name) {
+		return "", refuse("a minion's name must be %s", config.NameRule)
+	}
+	if hello.Cluster != cluster {
+		return "", refuse("this is the master of cluster %s, and the minion's fleet.cluster is %.200q", cluster, hello.Cluster)
+	}
+	m.mu.Lock()
+	known := m.accepts(l.KeyRef)
+	m.mu.Unlock()
+	if known {
+		return cloud.KeyAccepted, nil
+	}
+	central, err := m.cloud()
+	if err != nil {
+		return "", err
+	}
+	key, err := central.Enrol(m.alive, store.Applicant{KeyRef: l.KeyRef, Cluster: cluster, Address: l.address, Token: hello.Token}, m.cfg.Master.MaxWaitingKeys)
+	switch {
+	case err != nil:
+		return "", err
+	case key.Cluster != cluster:
+		return key.State, refuse("its key belongs to cluster %s; to move it, run `ferry key delete %s`", key.Cluster, key.Name)
+	case key.State == cloud.KeyAccepted:
+		return key.State, m.refreshRoster(m.alive, central)
+	case key.State == cloud.KeyRejected:
+		return key.State, refuse("its key was rejected")
+	case key.State == cloud.KeyDenied:
+		return key.State, refuse("another key has the name %s; see `ferry key list`", key.Name)
+	case hello.Token != "":
+		return key.State, refuse("its token is used, expired or for another minion, so its key waits for `ferry key accept %s`", key.Name)
+	}
+	return key.State, refuse("its key waits for `ferry key accept %s`", key.Name)
+}
+
+// checkClone returns the connection that a new one replaces. If that is another process's and
+// still answers, two machines have one key, and the first keeps it.
+func (m *master) checkClone(l *link) (replaced *link, err error) {
+	m.mu.Lock()
+	first := m.links[l.Name]
+	m.mu.Unlock()
+	if first == nil || first.process == l.process || !first.answers() {
+		return first, nil
+	}
+	conflict := fmt.Sprintf("a second minion at %s used this key while the one at %s was connected", l.address, first.address)
+	if central, err := m.cloud(); err == nil {
+		_ = central.ReportClone(m.alive, l.Name, l.Fingerprint, conflict) // the clone tries again soon
+	}
+	return nil, refuse("another running minion has this key, so this one is a clone: give it a name and a state directory of its own")
+}

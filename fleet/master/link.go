@@ -1,0 +1,112 @@
+package master
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/fleet/store"
+)
+
+// maxRequestsPerLink keeps one slow minion from taking every worker.
+const maxRequestsPerLink = 4
+
+// link is the connection of an accepted minion.
+type link struct {
+	store.KeyRef
+	// holder stands for the key on one machine, and process for one start of the minion.
+	holder, process, address string
+	session                  *yamux.Session
+	// grains is nil until the minion has announced its start. The master's lock guards it.
+	grains map[string]string
+}
+
+// answers tells a minion that is there from a socket that only looks open, and closes the latter.
+func (l *link) answers() bool {
+	_, err := l.session.Ping()
+	if err != nil {
+		_ = l.session.Close()
+	}
+	return err == nil
+}
+
+func (m *master) attach(l, replaced *link) error {
+	m.mu.Lock()
+	current := m.links[l.Name]
+	admitted := m.accepts(l.KeyRef) && (current == nil || current == replaced)
+	if admitted {
+		m.links[l.Name] = l
+		m.linkChanged(l.Name)
+	}
+	m.mu.Unlock()
+	if !admitted {
+		return errors.Join(errors.New("its key was withdrawn or used again during the greeting"), l.session.Close())
+	}
+	if current != nil {
+		m.running.Go(func() { _ = current.session.Close() })
+	}
+	m.running.Go(func() { m.serve(l) })
+	return nil
+}
+
+func (m *master) detach(l *link) {
+	m.mu.Lock()
+	if m.links[l.Name] == l {
+		delete(m.links, l.Name)
+		m.linkChanged(l.Name)
+		m.report(l, false)
+	}
+	m.mu.Unlock()
+	// A peer that has stopped reading holds up the closing for seconds.
+	m.running.Go(func() { _ = l.session.Close() })
+}
+
+// linkChanged needs m.mu held.
+func (m *master) linkChanged(name string) {
+	if watched := m.watched[name]; watched != nil {
+		close(watched)
+		delete(m.watched, name)
+	}
+}
+
+// report needs m.mu held.
+func (m *master) report(l *link, connected bool) {
+	m.unreported[l.Name] = store.Presence{Name: l.Name, Fingerprint: l.Fingerprint, Address: l.address, Connected: connected, Grains: l.grains}
+	select {
+	case m.moved <- struct{}{}:
+	default:
+	}
+}
+
+// linkTo returns a minion's connection, or nil, and a channel that is closed when that changes.
+func (m *master) linkTo(name string) (*link, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.watched[name] == nil {
+		m.watched[name] = make(chan struct{})
+	}
+	return m.links[name], m.watched[name]
+}
+
+func (m *master) serve(l *link) {
+	defer m.detach(l)
+	requests := make(chan struct{}, maxRequestsPerLink)
+	for {
+		stream, err := l.session.AcceptStreamWithContext(m.alive)
+		if err != nil {
+			return
+		}
+		select {
+		case requests <- struct{}{}:
+		case <-m.alive.Done():
+			return
+		}
+		m.work(func() {
+			defer func() { <-requests }()
+			defer context.AfterFunc(m.alive, func() { _ = l.session.Close() })()
+			protocol.Answer(stream, func(request protocol.Request) (protocol.Reply, error) { return m.answer(l, request) })
+		})
+	}
+}

@@ -1,0 +1,71 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/store"
+)
+
+// The jobs of the socket live in an SQLite database of the master's own. It has the cloud's schema, so
+// the same rules and the same dispatcher serve both.
+const localDatabase = "local.db"
+
+// restoreLocal carries on with the socket's jobs, if there have ever been any.
+func (m *master) restoreLocal() error {
+	if _, err := os.Stat(m.path(localDatabase)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	_, err := m.localStore()
+	return err
+}
+
+func (m *master) localStore() (*store.Store, error) {
+	m.opening.Lock()
+	defer m.opening.Unlock()
+	if err := m.alive.Err(); err != nil {
+		return nil, err
+	}
+	if d := m.local.Load(); d != nil {
+		return d.store, nil
+	}
+	database, err := db.Open(m.alive, "sqlite://"+m.path(localDatabase))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := database.Migrate(m.alive); err != nil {
+		return nil, errors.Join(err, database.Close())
+	}
+	d := newDispatcher(m, store.NewLocal(database, m.cfg, m.liveRoster), true)
+	m.localDB = database
+	m.local.Store(d)
+	m.running.Go(func() { _ = d.run(m.alive) })
+	return d.store, nil
+}
+
+// liveRoster is the roster with what the connections show.
+func (m *master) liveRoster() store.Roster {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	roster := *m.roster
+	roster.Minions = slices.Clone(roster.Minions)
+	for i := range roster.Minions {
+		minion := &roster.Minions[i]
+		minion.Status = store.Offline
+		if l := m.links[minion.Name]; l != nil && l.grains != nil {
+			minion.Status, minion.Grains = store.Online, l.grains
+		}
+	}
+	return roster
+}
+
+func (m *master) recordLocal(ctx context.Context, central *store.Store) error {
+	if local := m.local.Load(); local != nil {
+		return local.store.RecordIn(ctx, central)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package master
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	maxGrains = 200
+	// chunkCost is charged for each chunk besides its bytes, so that empty ones are bounded too.
+	chunkCost = 64
+)
+
+// answer serves a request. Whatever a minion says, it speaks only of itself and of its own jobs.
+func (m *master) answer(l *link, request protocol.Request) (reply protocol.Reply, err error) {
+	switch {
+	case request.Start != nil:
+		err = m.hearStart(l, request.Start.Grains)
+	case request.Output != nil:
+		err = m.hearOutput(l, request.Output)
+	case request.Result != nil:
+		err = m.hearResult(l, request.Result)
+	case request.Script != "":
+		reply.Script, err = m.giveScript(l, request.Script)
+	default:
+		err = fault.New(fault.NotImplemented, "this master does not know the request")
+	}
+	return reply, err
+}
+
+func (m *master) hearStart(l *link, grains map[string]string) error {
+	if len(grains) == 0 || len(grains) > maxGrains {
+		return fault.New(fault.Invalid, "a minion must have between 1 and %d grains", maxGrains)
+	}
+	if err := cloud.CheckPairs("the grains", grains); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.links[l.Name] == l {
+		l.grains = grains
+		m.report(l, true)
+	}
+	return nil
+}
+
+func (m *master) dispatcherOf(job protocol.Job) (*dispatcher, error) {
+	if job.Local {
+		return m.local.Load(), nil
+	}
+	_, err := m.cloud()
+	return m.central.Load(), err
+}
+
+func (m *master) hearOutput(l *link, output *protocol.Output) error {
+	d, err := m.dispatcherOf(output.Job)
+	if err != nil {
+		return err
+	}
+	t := d.claimed(l, func(t *task) bool { return t.job.UUID == output.Job.ID })
+	if t == nil {
+		return fault.New(fault.NotFound, "the job is not running on this minion")
+	}
+	cost := 0
+	for _, chunk := range output.Chunks {
+		cost += chunkCost + len(chunk.Data)
+	}
+	if t.streamed.Add(int64(cost)) > 4*config.MaxJobOutput || slices.ContainsFunc(output.Chunks, func(c cloud.Chunk) bool { return c.Start < 0 }) {
+		return fault.New(fault.TooLarge, "the rest of the output must come with the result")
+	}
+	return d.store.AddOutput(m.alive, output.Job.ID, l.Name, output.Chunks)
+}
+
+// hearResult cuts a result to size rather than refuse it, since the minion would offer it for ever.
+func (m *master) hearResult(l *link, result *protocol.Result) error {
+	d, err := m.dispatcherOf(result.Job)
+	if err != nil || d == nil {
+		return err
+	}
+	o := result.Outcome
+	if !o.Status.Final() {
+		o.Status, o.Reason = cloud.TargetUnknown, fmt.Sprintf("the minion reported the status %.40q", o.Status)
+	}
+	o.Reason = fmt.Sprintf("%.2000s", o.Reason)
+	for _, stream := range []*[]byte{&o.Stdout, &o.Stderr} {
+		if len(*stream) > config.MaxJobOutput {
+			*stream, o.Truncated = (*stream)[:config.MaxJobOutput], true
+		}
+	}
+	return d.store.Finish(m.alive, result.Job.ID, l.Name, o)
+}
+
+func (m *master) giveScript(l *link, digest string) ([]byte, error) {
+	for _, d := range []*dispatcher{m.central.Load(), m.local.Load()} {
+		if d.claimed(l, func(t *task) bool { return t.job.ScriptDigest == digest }) != nil {
+			return m.script(digest)
+		}
+	}
+	// Not final: a master that has just started may not have read its jobs yet.
+	return nil, fault.New(fault.Unavailable, "no running job of this minion names that script")
+}

@@ -1,0 +1,143 @@
+package minion
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+var (
+	errCancelled = errors.New("it was cancelled")
+	errTimedOut  = errors.New("it ran past its timeout")
+)
+
+// job is an order that is being carried out.
+type job struct {
+	*minion
+	protocol.Order
+	stdout, stderr capture
+}
+
+// take starts an order, unless its job is known already.
+func (m *minion) take(l *link, delivery protocol.Delivery) error {
+	order, err := delivery.Open(l.key, m.name)
+	if err != nil {
+		m.log.Warn("refused an order", "reason", err)
+		return err
+	}
+	e := entry{Job: order.Job, Expires: order.Expires, Function: order.Function, BootID: m.bootID}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.journal.reserve(e) {
+		if stop := m.stops[order.Job.ID]; stop != nil && order.Cancel {
+			stop(errCancelled)
+		}
+		return nil
+	}
+	if e.Outcome = m.refusal(l, order); e.Outcome != nil {
+		m.running.Go(func() { m.finish(e) })
+		return nil
+	}
+	ctx, stop := context.WithCancelCause(m.alive)
+	m.stops[order.Job.ID] = stop
+	m.running.Go(func() {
+		e.Outcome = m.run(ctx, order, e)
+		m.mu.Lock()
+		delete(m.stops, order.Job.ID)
+		m.mu.Unlock()
+		if stop(nil); e.Outcome != nil {
+			m.finish(e)
+		}
+	})
+	return nil
+}
+
+// refusal is the outcome of an order that must not start, or nil.
+func (m *minion) refusal(l *link, order protocol.Order) *cloud.Outcome {
+	switch err := protocol.CheckCall(order.Function, order.Args, m.cfg.Fleet.ScriptsOnly); {
+	case order.Cancel:
+		return &cloud.Outcome{Status: cloud.TargetCancelled, Reason: "it was cancelled before it started"}
+	case l.now().After(order.Expires):
+		return &cloud.Outcome{Status: cloud.TargetUndelivered, Reason: "the order reached the minion after its deadline"}
+	case err != nil:
+		return &cloud.Outcome{Status: cloud.TargetFailed, Reason: "the minion refused it: " + err.Error()}
+	}
+	return nil
+}
+
+// run returns nil if the outcome is for the minion's next start to tell.
+func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *cloud.Outcome {
+	if err := m.journal.put(e); err != nil {
+		return &cloud.Outcome{Status: cloud.TargetFailed, Reason: "it was not started, because the minion cannot write its journal: " + err.Error()}
+	}
+	m.log.Debug("starting a job", "job", order.Job.ID, "function", order.Function)
+	ctx, cancel := context.WithTimeoutCause(ctx, order.Timeout, errTimedOut)
+	defer cancel()
+	j := &job{minion: m, Order: order}
+	j.stdout.limit, j.stderr.limit = int(m.cfg.Minion.MaxOutput), int(m.cfg.Minion.MaxOutput)
+	err := functions[order.Function](ctx, j)
+
+	o := &cloud.Outcome{Status: cloud.TargetFailed}
+	exit, exited := errors.AsType[exitError](err)
+	switch cause := context.Cause(ctx); {
+	case err == nil:
+		o.Status, o.ExitCode = cloud.TargetOK, new(0)
+	case exited:
+		o.ExitCode, o.Reason = &exit.code, exit.reason
+	case errors.Is(cause, errTimedOut):
+		o.Status, o.Reason = cloud.TargetTimedOut, fmt.Sprintf("it had not ended after %s", order.Timeout)
+	case errors.Is(cause, errCancelled):
+		o.Status, o.Reason = cloud.TargetCancelled, "it was cancelled while it ran"
+	case cause != nil && order.Function == protocol.SystemReboot:
+		return nil
+	case cause != nil:
+		o.Status, o.Reason = cloud.TargetUnknown, "the minion was stopped while it ran"
+	default:
+		o.Reason = err.Error()
+	}
+	o.Stdout, o.Stderr, o.Truncated = j.stdout.from(0), j.stderr.from(0), j.stdout.overflowed() || j.stderr.overflowed()
+	return o
+}
+
+// finish keeps a result on disk until the master has stored it.
+func (m *minion) finish(e entry) {
+	if err := m.journal.put(e); err != nil {
+		m.log.Warn("a result is kept only in memory", "job", e.Job.ID, "error", err)
+	}
+	if _, err := m.ask(m.alive, protocol.Request{Result: &protocol.Result{Job: e.Job, Outcome: *e.Outcome}}); err != nil {
+		if m.alive.Err() == nil {
+			m.log.Warn("the master refused a result, which is offered again at the next start", "job", e.Job.ID, "error", err)
+		}
+		return
+	}
+	e.Outcome, e.Acknowledged = nil, true
+	err := m.journal.put(e)
+	if l, gone := m.awaitLink(m.alive); gone == nil && err == nil {
+		err = m.journal.compact(l.now())
+	}
+	if err != nil {
+		m.log.Warn("cannot write the journal", "error", err)
+	}
+}
+
+// recover settles what the last start left. A job that was running is never started again.
+func (m *minion) recover() {
+	for _, e := range m.journal.unfinished() {
+		rebooted := e.BootID != "" && m.bootID != "" && e.BootID != m.bootID
+		switch {
+		case e.Outcome != nil:
+		case rebooted && e.Function == protocol.SystemReboot:
+			e.Outcome = &cloud.Outcome{Status: cloud.TargetOK, ExitCode: new(0), Stdout: []byte("rebooted\n")}
+		case rebooted:
+			e.Outcome = &cloud.Outcome{Status: cloud.TargetUnknown, Reason: "the host rebooted while it ran"}
+		default:
+			// What is left of it would have no timeout, and could overlap a retry.
+			tree{mark: m.mark(e.Job)}.kill()
+			e.Outcome = &cloud.Outcome{Status: cloud.TargetUnknown, Reason: "the minion died while it ran"}
+		}
+		m.running.Go(func() { m.finish(e) })
+	}
+}

@@ -1,0 +1,150 @@
+package minion
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+)
+
+const (
+	journalVersion = 1
+	// remembrance is how long after its order has expired a job is still known, in case the master's clock is set back.
+	remembrance = time.Hour
+	// minCompaction is how much the file grows, at least, before it is rewritten.
+	minCompaction = 256 << 10
+)
+
+// entry is all that is kept of a job. A line of the journal is one entry, and replaces that job's earlier ones.
+type entry struct {
+	Version  int          `json:"version"`
+	Job      protocol.Job `json:"job"`
+	Expires  time.Time    `json:"expires"`
+	Function string       `json:"function"`
+	BootID   string       `json:"boot_id"`
+	// Outcome is there from the job's end until the master has it.
+	Outcome      *cloud.Outcome `json:"outcome,omitempty"`
+	Acknowledged bool           `json:"acknowledged,omitempty"`
+}
+
+// journal is what makes a job start at most once and its result outlast the minion. It appends,
+// because that costs one flush where replacing a file costs two.
+type journal struct {
+	path string
+
+	mu      sync.Mutex
+	entries map[string]entry
+	// size is the length of the file's whole lines, and compacted what it was after the last rewrite.
+	size, compacted int64
+}
+
+func openJournal(path string) (*journal, error) {
+	j := &journal{path: path, entries: map[string]entry{}}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return j, durable.WriteFile(path, nil, 0o600)
+	} else if err != nil {
+		return nil, err
+	}
+	lines := slices.Collect(bytes.Lines(data))
+	for i, line := range lines {
+		var e entry
+		err := json.Unmarshal(line, &e)
+		// A power cut may tear the last line, on which nothing had yet been done.
+		if i == len(lines)-1 && (err != nil || !bytes.HasSuffix(line, []byte("\n"))) {
+			break
+		}
+		if e.Version > journalVersion {
+			return nil, fmt.Errorf("%s has version %d and this release knows only %d: upgrade Ferry", path, e.Version, journalVersion)
+		} else if err != nil {
+			return nil, fmt.Errorf("%s:%d is damaged (%w); once no job is under way for this minion, delete the file", path, i+1, err)
+		}
+		j.entries[e.Job.ID] = e
+		j.size += int64(len(line))
+	}
+	return j, nil
+}
+
+// reserve reports whether a job is new, and knows it from then on.
+func (j *journal) reserve(e entry) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if _, known := j.entries[e.Job.ID]; known {
+		return false
+	}
+	j.entries[e.Job.ID] = e
+	return true
+}
+
+// unfinished lists the jobs of which the master has no result.
+func (j *journal) unfinished() []entry {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(j.entries)), func(e entry) bool { return e.Acknowledged })
+}
+
+func (e entry) line() ([]byte, error) {
+	e.Version = journalVersion
+	encoded, err := json.Marshal(e)
+	return append(encoded, '\n'), err
+}
+
+// put returns once the entry is on disk. Even if it fails, this process knows the entry.
+func (j *journal) put(e entry) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.entries[e.Job.ID] = e
+	line, err := e.line()
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(j.path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	// Writing at the end of the last whole line, and cutting there, leaves no torn one in the middle.
+	end := j.size + int64(len(line))
+	_, err = file.WriteAt(line, j.size)
+	if err = cmp.Or(err, file.Truncate(end), file.Sync()); err != nil {
+		return errors.Join(err, file.Truncate(j.size))
+	}
+	j.size = end
+	return nil
+}
+
+// compact drops, once the file has doubled, the results that the master has and the jobs that could no longer start.
+func (j *journal) compact(masterTime time.Time) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.size < 2*j.compacted+minCompaction {
+		return nil
+	}
+	maps.DeleteFunc(j.entries, func(_ string, e entry) bool { return e.Acknowledged && masterTime.Sub(e.Expires) > remembrance })
+	var data []byte
+	for _, e := range j.entries {
+		line, err := e.line()
+		if err != nil {
+			return err
+		}
+		data = append(data, line...)
+	}
+	err := durable.WriteFile(j.path, data, 0o600)
+	// The file may have been replaced even so.
+	info, statErr := os.Stat(j.path)
+	if statErr == nil {
+		j.size, j.compacted = info.Size(), info.Size()
+	}
+	return cmp.Or(err, statErr)
+}

@@ -1,0 +1,46 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+// The largest frames. Anybody may send a greeting, so that one is small.
+const (
+	MaxGreeting = 4 << 10
+	MaxFrame    = 8 << 20
+)
+
+// Write sends a message as its length and its JSON.
+func Write[T any](w io.Writer, message T) error {
+	encoded, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(encoded)), uint32(len(encoded)))
+	_, err = w.Write(append(frame, encoded...))
+	return err
+}
+
+// Read takes exactly one message from r.
+func Read[T any](r io.Reader, limit uint32) (message T, err error) {
+	var size uint32
+	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
+		return message, err
+	}
+	if size > limit {
+		return message, fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+	}
+	// Memory grows with the bytes that come, not with the length that was claimed.
+	encoded, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	if err != nil {
+		return message, err
+	}
+	if len(encoded) < int(size) {
+		return message, io.ErrUnexpectedEOF
+	}
+	err = json.Unmarshal(encoded, &message)
+	return message, err
+}

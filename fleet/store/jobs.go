@@ -1,0 +1,176 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// maxProgressBytes is about how much output one Progress carries.
+const maxProgressBytes = 16 << 20
+
+var idPrefix = regexp.MustCompile(`^[0-9a-f-]{4,36}$`)
+
+func noJob(id string) error { return fault.New(fault.NotFound, "No job has the id %.40q.", id) }
+
+// findJob takes an id, or the start of one.
+func findJob(query *gorm.DB, id string) (db.FleetJob, error) {
+	if !idPrefix.MatchString(id) {
+		return db.FleetJob{}, noJob(id)
+	}
+	jobs, err := db.All[db.FleetJob](query.Where("uuid >= ? AND uuid < ?", id, id+"~").Limit(2))
+	switch {
+	case err != nil || len(jobs) == 0:
+		return db.FleetJob{}, cmp.Or(err, noJob(id))
+	case len(jobs) > 1:
+		return db.FleetJob{}, fault.New(fault.Invalid, "Several jobs' ids start with %s.", id)
+	}
+	return jobs[0], nil
+}
+
+// repeated returns the job that an earlier request with the same id made.
+func repeated(query *gorm.DB, wanted db.FleetJob) (job db.FleetJob, found bool, err error) {
+	job, err = db.One[db.FleetJob](query.Where("uuid = ?", wanted.UUID), nil)
+	if job.ID != 0 && (job.Function != wanted.Function || job.Target != wanted.Target || !slices.EqualFunc(job.Args, wanted.Args, bytes.Equal)) {
+		err = fault.New(fault.Conflict, "A different job has the id %s.", job.UUID)
+	}
+	return job, job.ID != 0, err
+}
+
+func targetsOf(query *gorm.DB, jobID int64) *gorm.DB {
+	return query.Model(&db.FleetTarget{}).Where("job_id = ?", jobID)
+}
+
+// Tally counts a job's targets by their status.
+type Tally map[cloud.TargetStatus]int
+
+func (t Tally) String() string {
+	var counts []string
+	for status, n := range t {
+		counts = append(counts, fmt.Sprint(status, " ", n))
+	}
+	return summary(counts)
+}
+
+// summary joins the parts in a fixed order, and keeps to what an event's detail can hold.
+func summary(parts []string) string {
+	slices.Sort(parts)
+	return fmt.Sprintf("%.4000s", strings.Join(parts, ", "))
+}
+
+func tallies(query *gorm.DB, jobIDs ...int64) (map[int64]Tally, error) {
+	type count struct {
+		JobID  int64
+		Status cloud.TargetStatus
+		N      int
+	}
+	counts, err := db.All[count](query.Model(&db.FleetTarget{}).Select("job_id, status, COUNT(*) AS n").Where("job_id IN ?", jobIDs).Group("job_id, status"))
+	byJob := map[int64]Tally{}
+	for _, c := range counts {
+		if byJob[c.JobID] == nil {
+			byJob[c.JobID] = Tally{}
+		}
+		byJob[c.JobID][c.Status] = c.N
+	}
+	return byJob, err
+}
+
+// Jobs lists jobs, newest first, with a tally under each one's ID.
+func (s *Store) Jobs(ctx context.Context, page db.Page) ([]db.FleetJob, map[int64]Tally, error) {
+	if err := s.EndOverdue(ctx); err != nil {
+		return nil, nil, err
+	}
+	jobs, err := db.Paged[db.FleetJob](s.db.Read(ctx), s.db.Read(ctx), page, db.Order{By: "id", Marker: "uuid", Descending: true})
+	ids := make([]int64, len(jobs))
+	for i, job := range jobs {
+		ids[i] = job.ID
+	}
+	counts, countErr := tallies(s.db.Read(ctx), ids...)
+	return jobs, counts, cmp.Or(err, countErr)
+}
+
+// Progress is what has happened to a job between two revisions.
+type Progress struct {
+	Job      db.FleetJob
+	Revision int64
+	// More means that there is more to read at once, even if the job has ended.
+	More    bool
+	Targets []db.FleetTarget
+	Chunks  []db.FleetChunk
+}
+
+// Follow returns what has happened to a job after a revision, and waits up to patience for something to.
+func (s *Store) Follow(ctx context.Context, id string, after int64, patience time.Duration) (p Progress, err error) {
+	if patience == 0 {
+		if err := s.EndOverdue(ctx); err != nil {
+			return p, err
+		}
+	}
+	err = s.await(ctx, patience, func() (bool, error) {
+		p, err = s.progress(ctx, id, after)
+		return p.Job.FinishedAt != nil || len(p.Targets)+len(p.Chunks) > 0, err
+	})
+	return p, err
+}
+
+func (s *Store) progress(ctx context.Context, id string, after int64) (p Progress, err error) {
+	// In this order, a job that shows as ended comes with all of its results.
+	if p.Job, err = findJob(s.db.Read(ctx), id); err != nil {
+		return p, err
+	}
+	now, err := readCounters(s.db.Read(ctx))
+	if p.Revision = now.Revision; err != nil || p.Revision == after {
+		return p, err
+	}
+	type weight struct{ Revision, Bytes int64 }
+	weights, err := db.All[weight](s.db.Read(ctx).Table("(?) AS changes", s.db.Read(ctx).Raw(
+		`SELECT revision, COALESCE(LENGTH(stdout), 0) + COALESCE(LENGTH(stderr), 0) AS n FROM fleet_targets WHERE job_id = ? AND revision > ?
+		UNION ALL SELECT revision, LENGTH(data) FROM fleet_chunks WHERE job_id = ? AND revision > ?`, p.Job.ID, after, p.Job.ID, after)).
+		Select("revision, SUM(n) AS bytes").Group("revision").Order("revision"))
+	if err != nil || len(weights) == 0 {
+		return p, err
+	}
+	changed := s.db.Read(ctx).Where("job_id = ? AND revision > ?", p.Job.ID, after)
+	var total int64
+	for _, w := range weights[:len(weights)-1] {
+		if total += w.Bytes; total > maxProgressBytes {
+			p.Revision, p.More, changed = w.Revision, true, changed.Where("revision <= ?", w.Revision)
+			break
+		}
+	}
+	changed = changed.Session(&gorm.Session{})
+	if p.Job.FinishedAt == nil {
+		p.Chunks, err = db.All[db.FleetChunk](changed.Order("id"))
+	}
+	targets, targetsErr := db.All[db.FleetTarget](changed)
+	p.Targets = targets
+	return p, cmp.Or(err, targetsErr)
+}
+
+// Cancel ends the targets that have not been sent the job, and has the others stop it.
+func (s *Store) Cancel(ctx context.Context, by cloud.Caller, id string) error {
+	return s.write(ctx, func(c *change) error {
+		job, err := findJob(c.tx, id)
+		if err == nil && job.FinishedAt != nil {
+			err = fault.New(fault.Conflict, "Job %s has ended already.", job.UUID)
+		}
+		if err != nil {
+			return err
+		}
+		return cmp.Or(
+			c.record(by, "job", job.UUID, "cancel", ""),
+			c.end(cloud.TargetCancelled, "it was cancelled before it started", "job_id = ? AND status IN ?", job.ID, notSent),
+			c.rouse(db.FleetTarget{Cancelling: true}, "job_id = ? AND status = ?", job.ID, cloud.TargetRunning))
+	})
+}

@@ -1,0 +1,125 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// KeyRef names one key. The fingerprint keeps a decision from landing on a key that its author never saw.
+type KeyRef struct{ Name, Fingerprint string }
+
+// Keys lists every key.
+func (s *Store) Keys(ctx context.Context) ([]db.FleetKey, error) {
+	return db.All[db.FleetKey](s.db.Read(ctx).Omit("grains", "labels").Order("name, created_at"))
+}
+
+// Accept makes minions of keys.
+func (s *Store) Accept(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
+	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error { return c.accept(by, key, "") })
+}
+
+// Reject refuses keys until they are accepted or deleted.
+func (s *Store) Reject(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
+	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error {
+		rejected := db.FleetKey{Name: key.Name, Fingerprint: key.Fingerprint, State: cloud.KeyRejected}
+		return cmp.Or(c.dismiss(key, "rejected"), db.Update(c.tx, &rejected, "state", "connected"),
+			c.record(by, "key", key.Name, "reject", key.Fingerprint))
+	})
+}
+
+// Delete forgets keys and their labels. A minion that still runs is pending again at its next try.
+func (s *Store) Delete(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
+	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error {
+		return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error, c.record(by, "key", key.Name, "delete", key.Fingerprint))
+	})
+}
+
+func (s *Store) decide(ctx context.Context, keys []KeyRef, decide func(*change, *db.FleetKey) error) error {
+	clusters := map[string]bool{}
+	err := s.write(ctx, func(c *change) error {
+		for _, ref := range keys {
+			key, err := db.One[db.FleetKey](c.tx.Where("name = ? AND fingerprint = ?", ref.Name, ref.Fingerprint),
+				fault.New(fault.NotFound, "%.200q has no key with the fingerprint %.64q.", ref.Name, ref.Fingerprint))
+			if err != nil {
+				return err
+			}
+			clusters[key.Cluster] = true
+			if err := decide(c, &key); err != nil {
+				return err
+			}
+		}
+		return c.changeRoster()
+	})
+	if err == nil {
+		s.reloadMasters(ctx, clusters)
+	}
+	return err
+}
+
+func acceptedKey(query *gorm.DB, name string, missing error) (db.FleetKey, error) {
+	return db.One[db.FleetKey](query.Where("name = ? AND state = ?", name, cloud.KeyAccepted), missing)
+}
+
+func (c *change) accept(by cloud.Caller, key *db.FleetKey, how string) error {
+	holder, err := acceptedKey(c.tx, key.Name, nil)
+	if err != nil {
+		return err
+	}
+	if holder.Name != "" && holder.Fingerprint != key.Fingerprint {
+		return fault.New(fault.Conflict, "%s already has the accepted key %s. If the host was reinstalled, delete that key first.", key.Name, holder.Fingerprint)
+	}
+	key.State, key.Conflict = cloud.KeyAccepted, ""
+	return cmp.Or(db.Update(c.tx, key, "state", "conflict"),
+		c.tx.Model(&db.FleetKey{}).Where("name = ? AND state = ?", key.Name, cloud.KeyPending).Update("state", cloud.KeyDenied).Error,
+		c.record(by, "key", key.Name, "accept", key.Fingerprint+how))
+}
+
+// dismiss ends what a minion had to do, so that no later key of its name inherits that.
+func (c *change) dismiss(key *db.FleetKey, verb string) error {
+	if key.State != cloud.KeyAccepted {
+		return nil
+	}
+	reason := "its key was " + verb
+	return cmp.Or(
+		c.end(cloud.TargetUndelivered, reason, "minion = ? AND status IN ?", key.Name, notSent),
+		c.end(cloud.TargetUnknown, reason+" while it ran", "minion = ? AND status = ?", key.Name, cloud.TargetRunning))
+}
+
+// Label sets a minion's trusted labels. An empty value removes one.
+func (s *Store) Label(ctx context.Context, by cloud.Caller, name string, labels map[string]string) error {
+	var changes []string
+	for label, value := range labels {
+		if err := cmp.Or(checkKey("a label's name", label), cloud.CheckText("label "+label, value, cloud.MaxNameLength)); err != nil {
+			return err
+		}
+		changes = append(changes, label+"="+value)
+	}
+	return s.write(ctx, func(c *change) error {
+		key, err := acceptedKey(c.tx, name, fault.New(fault.NotFound, "No minion with an accepted key is named %.200q.", name))
+		if err != nil {
+			return err
+		}
+		merged := map[string]string{}
+		maps.Copy(merged, key.Labels)
+		maps.Copy(merged, labels)
+		maps.DeleteFunc(merged, func(_, value string) bool { return value == "" })
+		key.Labels = merged
+		return cmp.Or(db.Update(c.tx, &key, "labels"), c.changeRoster(), c.record(by, "minion", name, "label", summary(changes)))
+	})
+}
+
+// checkKey refuses a name that a target could not ask for.
+func checkKey(field, key string) error {
+	if len(key) > 200 || strings.ContainsAny(key, ":=/ ") {
+		return fault.New(fault.Invalid, "%s must have at most 200 bytes, and no colon, equals sign, slash or space", field)
+	}
+	return cloud.CheckName(field, key)
+}

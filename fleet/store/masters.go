@@ -1,0 +1,87 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// MasterLease is how long a master counts as up after it has last said so.
+const MasterLease = 10 * time.Second
+
+func masters(query *gorm.DB) *gorm.DB {
+	return query.Model(&db.FleetMaster{}).Select("*, alive_until > " + db.Clock(query) + " AS alive")
+}
+
+// Masters lists the master of each cluster.
+func (s *Store) Masters(ctx context.Context) ([]db.FleetMaster, error) {
+	return db.All[db.FleetMaster](masters(s.db.Read(ctx)).Order("cluster"))
+}
+
+// Hold has a master count as up for lease, unless its cluster has another that is.
+func (s *Store) Hold(ctx context.Context, cluster, fingerprint string, lease time.Duration) error {
+	return s.db.Tx(ctx, func(tx *gorm.DB) error {
+		now, err := readCounters(db.Locked(tx))
+		if err != nil {
+			return err
+		}
+		holder, err := db.One[db.FleetMaster](masters(tx).Where("cluster = ?", cluster), nil)
+		if err != nil {
+			return err
+		}
+		if holder.Alive && holder.Fingerprint != fingerprint {
+			return fault.New(fault.Conflict, "cluster %s already has a master, with the key %s: stop that one, or set fleet.cluster", cluster, holder.Fingerprint)
+		}
+		master := db.FleetMaster{Cluster: cluster, Fingerprint: fingerprint, AliveUntil: now.Now + lease.Milliseconds()}
+		return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&master).Error
+	})
+}
+
+// Disconnect shows all of a cluster's minions as offline, as they are when its master starts.
+func (s *Store) Disconnect(ctx context.Context, cluster string) error {
+	return s.write(ctx, func(c *change) error {
+		c.announce("", "", "master", cluster, "start")
+		return c.tx.Model(&db.FleetKey{}).Where("cluster = ? AND connected", cluster).Update("connected", false).Error
+	})
+}
+
+// Presence is a minion's coming, with its grains, or its going.
+type Presence struct {
+	Name, Fingerprint, Address string
+	Connected                  bool
+	Grains                     map[string]string
+}
+
+// SetPresence records who has come and gone.
+func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
+	return s.write(ctx, func(c *change) error {
+		for _, p := range changes {
+			key := db.FleetKey{Name: p.Name, Fingerprint: p.Fingerprint, Address: p.Address, Connected: p.Connected, Grains: p.Grains, SeenAt: new(db.Now())}
+			verb, columns := "lost", []string{"connected", "seen_at"}
+			if p.Connected {
+				verb, columns = "start", append(columns, "address", "grains")
+			}
+			if err := c.tx.Model(&key).Select(columns).Updates(&key).Error; err != nil {
+				return err
+			}
+			c.announce("", p.Address, "minion", p.Name, verb)
+		}
+		return nil
+	})
+}
+
+// ReportClone shows that a second machine has a minion's key, until that key is deleted or accepted again.
+func (s *Store) ReportClone(ctx context.Context, name, fingerprint, conflict string) error {
+	return s.writeShared(ctx, func(c *change) error {
+		result := c.tx.Model(&db.FleetKey{Name: name, Fingerprint: fingerprint}).Where("conflict = ''").Update("conflict", conflict)
+		if result.Error != nil || result.RowsAffected == 0 {
+			return result.Error
+		}
+		return c.record(asMinion(name), "key", name, "clone", conflict)
+	})
+}

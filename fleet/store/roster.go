@@ -1,0 +1,138 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/target"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Whether a minion can be given a job now.
+const (
+	Online     = "online"
+	Offline    = "offline"
+	MasterDown = "master_down"
+)
+
+// Minion is an accepted key, with all that is known of its host. A master stores it as JSON.
+type Minion struct {
+	target.Minion
+	Cluster     string     `json:"cluster"`
+	Fingerprint string     `json:"fingerprint"`
+	Status      string     `json:"-"`
+	Conflict    string     `json:"-"`
+	SeenAt      *time.Time `json:"-"`
+}
+
+// ScriptVersion names the content of one version of a script.
+type ScriptVersion struct {
+	Name    string `json:"name"`
+	Version int64  `json:"version"`
+	Digest  string `json:"digest"`
+}
+
+// Roster is what a job is resolved against.
+type Roster struct {
+	Revision int64 `json:"revision"`
+	// Minions are sorted by name, and Scripts by name and version.
+	Minions []Minion        `json:"minions"`
+	Scripts []ScriptVersion `json:"scripts"`
+}
+
+// Find returns the minion of a name, or nil.
+func (r *Roster) Find(name string) *Minion {
+	at, found := slices.BinarySearchFunc(r.Minions, name, func(m Minion, name string) int { return strings.Compare(m.Name, name) })
+	if !found {
+		return nil
+	}
+	return &r.Minions[at]
+}
+
+// Roster reads the roster of one cluster, or of all if that is "".
+func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
+	if s.localRoster != nil {
+		return s.localRoster(), nil
+	}
+	read := func() *gorm.DB { return s.db.Read(ctx) }
+	// Read first, so that a change which comes in between is read again.
+	now, err := readCounters(read())
+	if err != nil {
+		return Roster{}, err
+	}
+	keys, keysErr := db.All[db.FleetKey](read().Where(&db.FleetKey{State: cloud.KeyAccepted, Cluster: cluster}).Order("name"))
+	masters, mastersErr := s.Masters(ctx)
+	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&db.FleetScript{}).Order("name, version"))
+	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: make([]Minion, len(keys))}
+	for i, key := range keys {
+		status := Offline
+		if !slices.ContainsFunc(masters, func(m db.FleetMaster) bool { return m.Cluster == key.Cluster && m.Alive }) {
+			status = MasterDown
+		} else if key.Connected {
+			status = Online
+		}
+		roster.Minions[i] = Minion{
+			Minion:  target.Minion{Name: key.Name, Labels: key.Labels, Grains: key.Grains},
+			Cluster: key.Cluster, Fingerprint: key.Fingerprint, Status: status, Conflict: key.Conflict, SeenAt: key.SeenAt,
+		}
+	}
+	return roster, cmp.Or(keysErr, mastersErr, scriptsErr, s.addPlaces(ctx, &roster), s.addPillar(ctx, &roster))
+}
+
+// addPlaces gives each minion the zone and the aggregates of the host that has its name.
+func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
+	type place struct{ Host, Zone, Aggregate string }
+	places, err := db.All[place](s.db.Read(ctx).Table("hosts").
+		Select("hosts.name AS host, hosts.zone, COALESCE(aggregates.name, '') AS aggregate").
+		Joins("LEFT JOIN aggregate_hosts ON aggregate_hosts.host = hosts.name").
+		Joins("LEFT JOIN aggregates ON aggregates.id = aggregate_hosts.aggregate_id").Order("aggregates.name"))
+	for _, p := range places {
+		if m := roster.Find(p.Host); m != nil {
+			if m.Zone = cmp.Or(p.Zone, s.defaultZone); p.Aggregate != "" {
+				m.Aggregates = append(m.Aggregates, p.Aggregate)
+			}
+		}
+	}
+	return err
+}
+
+// Minions lists the minions that a target takes.
+func (s *Store) Minions(ctx context.Context, kind target.Kind, expression string) ([]Minion, error) {
+	roster, err := s.Roster(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	return roster.match(kind, expression)
+}
+
+func (r *Roster) match(kind target.Kind, expression string) ([]Minion, error) {
+	t, err := target.Parse(cmp.Or(kind, target.Glob), expression)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range t.Named {
+		if r.Find(name) == nil {
+			return nil, fault.New(fault.Invalid, "No minion with an accepted key is named %.200q; see `ferry key list`.", name)
+		}
+	}
+	var matched []Minion
+	for i := range r.Minions {
+		if t.Matches(&r.Minions[i].Minion) {
+			matched = append(matched, r.Minions[i])
+		}
+	}
+	return matched, nil
+}
+
+// RosterRevision is the revision that Roster would now return.
+func (s *Store) RosterRevision(ctx context.Context) (int64, error) {
+	now, err := readCounters(s.db.Read(ctx))
+	return now.Roster, err
+}

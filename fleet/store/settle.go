@@ -1,0 +1,113 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+var (
+	notSent  = []cloud.TargetStatus{cloud.TargetHeld, cloud.TargetQueued}
+	underWay = []cloud.TargetStatus{cloud.TargetQueued, cloud.TargetRunning}
+)
+
+var errJobGone = errors.New("the job has been purged")
+
+func (c *change) job(id string) (*db.FleetJob, error) {
+	if c.jobs[id] == nil {
+		job, err := db.One[db.FleetJob](c.tx.Omit("target", "args", "caller").Where("uuid = ?", id), errJobGone)
+		if err != nil {
+			return nil, err
+		}
+		c.jobs[id] = &job
+	}
+	return c.jobs[id], nil
+}
+
+// end gives the targets that meet a condition a final status which no minion has reported.
+func (c *change) end(status cloud.TargetStatus, reason, condition string, values ...any) error {
+	type ending struct{ UUID, Minion, Cluster string }
+	endings, err := db.All[ending](c.tx.Table("fleet_targets").Select("uuid, minion, cluster").
+		Joins("JOIN fleet_jobs ON fleet_jobs.id = job_id").Where(condition, values...))
+	if err != nil || len(endings) == 0 {
+		return err
+	}
+	for _, e := range endings {
+		c.unsettled[e.UUID] = true
+		c.announce("", string(status), "job", e.UUID, "ret", e.Minion)
+	}
+	return c.tx.Where(condition, values...).Updates(&db.FleetTarget{
+		Outcome: cloud.Outcome{Status: status, Reason: reason}, Presumed: status == cloud.TargetUnknown,
+		Revision: c.Revision, FinishedAt: new(db.Now()),
+	}).Error
+}
+
+// rouse sets the fields of update that are not zero on the targets that meet a condition, and tells their masters.
+func (c *change) rouse(update db.FleetTarget, condition string, values ...any) error {
+	var clusters []string
+	err := c.tx.Model(&db.FleetTarget{}).Where(condition, values...).Distinct().Pluck("cluster", &clusters).Error
+	for _, cluster := range clusters {
+		c.clusters[cluster] = true
+	}
+	update.Revision = c.Revision
+	return cmp.Or(err, c.tx.Where(condition, values...).Updates(&update).Error)
+}
+
+// settle starts a job's next batch once the present one has ended, or else ends the job.
+func (c *change) settle(id string) error {
+	job, err := c.job(id)
+	if err != nil || job.FinishedAt != nil {
+		return err
+	}
+	busy, err := db.One[db.FleetTarget](targetsOf(c.tx, job.ID).Select("job_id").Where("status IN ?", underWay), nil)
+	if err != nil || busy.JobID != 0 {
+		return err
+	}
+	next, err := db.One[db.FleetTarget](targetsOf(c.tx, job.ID).Select("job_id, batch").Where("status = ?", cloud.TargetHeld).Order("batch"), nil)
+	if err != nil {
+		return err
+	}
+	if next.JobID != 0 {
+		if begun, err := c.beginBatch(job, next.Batch); begun || err != nil {
+			return err
+		}
+	}
+	counts, err := tallies(c.tx, job.ID)
+	c.announce("", counts[job.ID].String(), "job", id, "done")
+	job.FinishedAt = new(db.Now())
+	return cmp.Or(err, db.Update(c.tx, job, "finished_at"), c.tx.Where("job_id = ?", job.ID).Delete(&db.FleetChunk{}).Error)
+}
+
+func (c *change) beginBatch(job *db.FleetJob, batch int) (begun bool, err error) {
+	if job.StopOnFailure {
+		failed, err := db.One[db.FleetTarget](targetsOf(c.tx, job.ID).Select("minion").Order("minion").
+			Where("status NOT IN ?", []cloud.TargetStatus{cloud.TargetOK, cloud.TargetHeld}), nil)
+		if err != nil {
+			return false, err
+		}
+		if failed.Minion != "" {
+			return false, c.end(cloud.TargetCancelled, "held back because "+failed.Minion+" did not succeed", "job_id = ? AND status = ?", job.ID, cloud.TargetHeld)
+		}
+	}
+	queued := db.FleetTarget{Outcome: cloud.Outcome{Status: cloud.TargetQueued}, Due: c.Now + job.Deadline.Milliseconds()}
+	return true, c.rouse(queued, "job_id = ? AND status = ? AND batch = ?", job.ID, cloud.TargetHeld, batch)
+}
+
+// EndOverdue gives up the targets whose time has passed. Masters call it, and so does whoever looks at a job.
+func (s *Store) EndOverdue(ctx context.Context) error {
+	query := s.db.Read(ctx)
+	if overdue, err := db.Exists[db.FleetTarget](query.Where("status IN ? AND due <= "+db.Clock(query), underWay)); err != nil || !overdue {
+		return err
+	}
+	return s.write(ctx, func(c *change) error {
+		const overdue = "status = ? AND due <= ?"
+		return cmp.Or(
+			c.end(cloud.TargetUndelivered, "its cluster's master was down at the deadline",
+				overdue+" AND cluster IN (SELECT cluster FROM fleet_masters WHERE alive_until <= ?)", cloud.TargetQueued, c.Now, c.Now),
+			c.end(cloud.TargetUndelivered, "its minion did not answer before the deadline", overdue, cloud.TargetQueued, c.Now),
+			c.end(cloud.TargetUnknown, "it was sent the job, and no result came in time", overdue, cloud.TargetRunning, c.Now))
+	})
+}

@@ -1,0 +1,119 @@
+// Package store keeps the fleet's keys, scripts, pillar, jobs and events, and the rules for changing
+// them. The API, the conductors and the masters share it. Not for import by other programs.
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/audit"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+)
+
+// insertBatch keeps one INSERT small: SQLite's driver binds its values in quadratic time.
+const insertBatch = 25
+
+// Store is the fleet's part of a database.
+type Store struct {
+	db          *db.DB
+	cfg         config.Fleet
+	defaultZone string
+	// localRoster is set for a master's own database, which holds nothing but jobs.
+	localRoster func() Roster
+	bell        bell
+
+	mu         sync.Mutex
+	queue      []*sharedWrite
+	committing bool
+}
+
+// New returns the store in the cloud's database. Until Attach, it learns of others' changes only by looking.
+func New(database *db.DB, cfg config.Config) *Store {
+	return &Store{db: database, cfg: cfg.Fleet, defaultZone: cfg.Scheduler.DefaultZone, bell: bell{db: database, next: make(chan struct{})}}
+}
+
+// NewLocal returns the store of the jobs that a master takes through its socket.
+func NewLocal(database *db.DB, cfg config.Config, roster func() Roster) *Store {
+	s := New(database, cfg)
+	s.localRoster = roster
+	return s
+}
+
+// counters is the row of fleet_counters, with the database's clock.
+type counters struct{ Revision, Roster, Now int64 }
+
+var errNoCounters = errors.New("the table fleet_counters has lost its row")
+
+func readCounters(query *gorm.DB) (counters, error) {
+	return db.One[counters](query.Table("fleet_counters").Select("revision, roster, "+db.Clock(query)+" AS now"), errNoCounters)
+}
+
+// change is a transaction that holds the fleet's one lock.
+type change struct {
+	tx *gorm.DB
+	counters
+	events []db.FleetEvent
+	// jobs are those read so far, and unsettled those of which a target has ended.
+	jobs      map[string]*db.FleetJob
+	unsettled map[string]bool
+	// clusters are those whose masters have something new to do.
+	clusters map[string]bool
+}
+
+func (s *Store) write(ctx context.Context, fn func(*change) error) error {
+	var c *change
+	err := s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
+		c = &change{tx: tx, jobs: map[string]*db.FleetJob{}, unsettled: map[string]bool{}, clusters: map[string]bool{}}
+		if c.counters, err = readCounters(db.Locked(tx)); err != nil {
+			return err
+		}
+		c.Revision++
+		if err := fn(c); err != nil {
+			return err
+		}
+		return c.close()
+	})
+	if err == nil {
+		s.bell.ring(c.clusters)
+	}
+	return err
+}
+
+func (c *change) close() error {
+	for id := range c.unsettled {
+		if err := c.settle(id); err != nil {
+			return err
+		}
+	}
+	if err := c.tx.CreateInBatches(c.events, insertBatch).Error; err != nil {
+		return err
+	}
+	return db.Update(c.tx, &db.FleetCounter{ID: 1, Revision: c.Revision, Roster: c.Roster}, "revision", "roster")
+}
+
+// changeRoster makes every master read the keys, labels, pillar and scripts again.
+func (c *change) changeRoster() error {
+	c.Roster = c.Revision
+	masters, err := db.All[db.FleetMaster](c.tx)
+	for _, master := range masters {
+		c.clusters[master.Cluster] = true
+	}
+	return err
+}
+
+// announce publishes an event under the tag that its parts make.
+func (c *change) announce(user, detail string, parts ...string) {
+	c.events = append(c.events, db.FleetEvent{Tag: strings.Join(parts, "/"), UserName: user, Detail: detail, CreatedAt: db.Now()})
+}
+
+// record audits and announces somebody's change to a key, a minion, a script or the pillar.
+func (c *change) record(by cloud.Caller, kind, name, verb, detail string) error {
+	c.announce(by.UserName, detail, kind, name, verb)
+	return audit.Record(c.tx, by, kind+"."+verb, name, detail)
+}

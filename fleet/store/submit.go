@@ -1,0 +1,169 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/catalog/audit"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/fleet/target"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+// Spec asks for a job.
+type Spec struct {
+	// ID, when set, makes the request safe to repeat: a job that has it already is not made again.
+	ID       string
+	Kind     target.Kind
+	Target   string
+	Function string
+	Args     [][]byte
+	// Timeout and Deadline are the settings' if they are 0.
+	Timeout, Deadline time.Duration
+	// Batch is how many run at a time, as a count or a percentage; "" is all.
+	Batch         string
+	StopOnFailure bool
+}
+
+// Submit stores a job with a row for each target. It returns the minions as they were before
+// anything was sent, or none if the job was there already.
+func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (db.FleetJob, []Minion, error) {
+	if s.localRoster != nil && spec.ID != "" {
+		// The job will join the cloud's, where another may have been given the same id.
+		spec.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(s.cfg.Cluster+"/"+spec.ID)).String()
+	}
+	job := db.FleetJob{
+		UUID: cmp.Or(spec.ID, uuid.NewString()), Caller: by, TargetKind: string(cmp.Or(spec.Kind, target.Glob)), Target: spec.Target,
+		Function: spec.Function, Args: spec.Args, StopOnFailure: spec.StopOnFailure,
+		Timeout: cmp.Or(spec.Timeout, s.cfg.Timeout.Duration), Deadline: cmp.Or(spec.Deadline, spec.Timeout, s.cfg.Deadline.Duration),
+	}
+	if id, err := uuid.Parse(job.UUID); err != nil || id.String() != job.UUID {
+		return job, nil, fault.New(fault.Invalid, "A job's id must be a UUID in lower case.")
+	}
+	if spec.ID != "" {
+		if earlier, found, err := repeated(s.db.Read(ctx), job); found || err != nil {
+			return earlier, nil, err
+		}
+	}
+	roster, err := s.Roster(ctx, "")
+	if err := cmp.Or(protocol.CheckCall(job.Function, job.Args, s.cfg.ScriptsOnly), err); err != nil {
+		return job, nil, err
+	}
+	if job.Function == protocol.ScriptRun {
+		script, err := findScript(roster.Scripts, string(job.Args[0]))
+		if err != nil {
+			return job, nil, fault.AsInvalid(err)
+		}
+		job.ScriptVersion, job.ScriptDigest = script.Version, script.Digest
+	}
+	minions, err := roster.match(spec.Kind, spec.Target)
+	if err == nil && len(minions) == 0 {
+		err = fault.New(fault.Invalid, "No minion matches the %s %.200q, of the %d whose keys are accepted.", job.TargetKind, job.Target, len(roster.Minions))
+	}
+	if err != nil {
+		return job, nil, err
+	}
+	if job.BatchSize, err = batchSize(spec.Batch, len(minions)); err != nil {
+		return job, nil, err
+	}
+	job, err = s.create(ctx, job, minions)
+	return job, minions, err
+}
+
+func batchSize(batch string, targets int) (int, error) {
+	if batch == "" {
+		return 0, nil
+	}
+	count, isPercentage := strings.CutSuffix(batch, "%")
+	n, err := strconv.ParseFloat(count, 64)
+	switch {
+	case err == nil && isPercentage && n > 0 && n <= 100:
+		return max(1, int(n*float64(targets)/100)), nil
+	case err == nil && !isPercentage && n >= 1 && n == float64(int32(n)):
+		return int(n), nil
+	}
+	return 0, fault.New(fault.Invalid, "The batch is %.50q, but must be a count such as 5 or a percentage such as 10%%.", batch)
+}
+
+// Retry makes a new job of an ended one, for the targets that did not succeed and with the very same script.
+func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (db.FleetJob, []Minion, error) {
+	job, err := findJob(s.db.Read(ctx), id)
+	if err != nil {
+		return job, nil, err
+	}
+	if job.FinishedAt == nil {
+		return job, nil, fault.New(fault.Conflict, "Job %s has not ended. Wait for it, or cancel it.", job.UUID)
+	}
+	var names []string
+	err = targetsOf(s.db.Read(ctx), job.ID).Where("status <> ?", cloud.TargetOK).Order("minion").Pluck("minion", &names).Error
+	roster, rosterErr := s.Roster(ctx, "")
+	if err := cmp.Or(err, rosterErr, protocol.CheckCall(job.Function, job.Args, s.cfg.ScriptsOnly)); err != nil {
+		return job, nil, err
+	}
+	if len(names) == 0 {
+		return job, nil, fault.New(fault.Conflict, "Job %s succeeded on every target, so there is nothing to retry.", job.UUID)
+	}
+	if job.ScriptDigest != "" && !slices.ContainsFunc(roster.Scripts, func(v ScriptVersion) bool { return v.Digest == job.ScriptDigest }) {
+		return job, nil, fault.New(fault.Conflict, "The script of job %s has been deleted.", job.UUID)
+	}
+	minions := make([]Minion, len(names))
+	for i, name := range names {
+		// One whose key is gone stays a target, so that the retry cannot succeed without it.
+		minions[i] = *cmp.Or(roster.Find(name), &Minion{Minion: target.Minion{Name: name}, Status: Offline})
+	}
+	job.ID, job.UUID, job.RetryOf, job.Caller, job.FinishedAt, job.Recorded = 0, uuid.NewString(), job.UUID, by, nil, 0
+	job.TargetKind, job.Target = string(target.List), strings.Join(names, ",")
+	job, err = s.create(ctx, job, minions)
+	return job, minions, err
+}
+
+func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion) (job db.FleetJob, err error) {
+	slices.SortFunc(minions, func(a, b Minion) int { return natural.Compare(a.Name, b.Name) })
+	wanted.Local, wanted.CreatedAt = s.localRoster != nil, db.Now()
+	err = s.write(ctx, func(c *change) (err error) {
+		var found bool
+		if job, found, err = repeated(c.tx, wanted); found || err != nil {
+			return err
+		}
+		job = wanted
+		if err := c.insertJob(&job, len(minions)); err != nil {
+			return err
+		}
+		targets := make([]db.FleetTarget, len(minions))
+		for i, m := range minions {
+			t := &targets[i]
+			t.JobID, t.Minion, t.Cluster, t.Revision, t.Status = job.ID, m.Name, m.Cluster, c.Revision, cloud.TargetHeld
+			if t.Batch = i / cmp.Or(job.BatchSize, len(minions)); t.Batch == 0 {
+				t.Status, t.Due, c.clusters[m.Cluster] = cloud.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
+			}
+		}
+		return c.tx.CreateInBatches(targets, insertBatch).Error
+	})
+	return job, err
+}
+
+func (c *change) insertJob(job *db.FleetJob, targets int) error {
+	call := []string{job.Function}
+	for _, arg := range job.Args {
+		call = append(call, strconv.Quote(string(arg)))
+	}
+	detail := fmt.Sprintf("on %d minions (%s %.200q): %s", targets, job.TargetKind, job.Target, strings.Join(call, " "))
+	if job.ScriptDigest != "" {
+		detail = fmt.Sprintf("version %d, SHA-256 %s, %s", job.ScriptVersion, job.ScriptDigest, detail)
+	}
+	if job.Local {
+		detail = "through a master's socket at " + job.CreatedAt.Format(time.RFC3339) + ", " + detail
+	}
+	c.announce(job.Caller.UserName, fmt.Sprintf("%s on %d minions", job.Function, targets), "job", job.UUID, "new")
+	return cmp.Or(c.tx.Create(job).Error, audit.Record(c.tx, job.Caller, "job.create", job.UUID, detail))
+}
