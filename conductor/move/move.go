@@ -71,6 +71,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 				Name: stepPrecopy, Host: source, Do: s.precopy, Undo: s.mergeSource,
 				Begin: show(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moving) bool { return m.stacked() || !m.WasRunning },
 			},
+			s.beforeScript(),
 			{
 				Name: "resize_instance", Host: source, Do: s.stopAndSendRest, Undo: s.restoreSource,
 				Begin: show(cloud.ResizeMigrating, cloud.Migrating),
@@ -79,6 +80,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 				Name: stepFinishResize, Host: destination, Do: s.startOnDestination, Undo: s.withdrawStart,
 				Begin: show(cloud.ResizeFinish, cloud.PostMigrating),
 			},
+			s.afterScript(),
 		},
 		CancelBefore: stepFinishResize,
 		Done:         awaitDecision,

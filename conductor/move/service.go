@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
@@ -23,6 +24,7 @@ type Service struct {
 	agents *agents.Client
 	placer *placement.Placer
 	cfg    config.Config
+	jobs   *hostjobs.Client
 
 	move            *runner.Workflow[moving]
 	confirm, revert *runner.Workflow[deciding]

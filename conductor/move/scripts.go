@@ -1,0 +1,60 @@
+package move
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/conductor/hostjobs"
+	"github.com/ferry/ferry/conductor/runner"
+)
+
+// The phases, which a script is given as its first argument.
+const (
+	phaseBefore = "before"
+	phaseAfter  = "after"
+	phaseUndone = "undone"
+)
+
+// RunScriptsWith lets moves run the scripts that fleet.before_move and fleet.after_move name.
+func (s *Service) RunScriptsWith(jobs *hostjobs.Client) { s.jobs = jobs }
+
+// beforeScript may stop the move while the guest still runs.
+func (s *Service) beforeScript() runner.Step[moving] {
+	return runner.Step[moving]{
+		Name: "before_script", Host: func(m *moving) string { return m.Old.Host },
+		Skip: func(m *moving) bool { return s.cfg.Fleet.BeforeMove == "" || !m.WasRunning },
+		Do: func(ctx context.Context, run *moveRun) error {
+			return s.runScript(ctx, run, s.cfg.Fleet.BeforeMove, phaseBefore, run.State.Old.Host)
+		},
+		// The guest stays where it was, so whatever the first script took it out of, the second puts it back in.
+		Undo: func(ctx context.Context, run *moveRun) error {
+			started, err := s.jobs.Stop(ctx, run.Operation, run.State.scriptKey(phaseBefore))
+			if err != nil || !started || s.cfg.Fleet.AfterMove == "" {
+				return err
+			}
+			return runner.Tolerate(s.runScript(ctx, run, s.cfg.Fleet.AfterMove, phaseUndone, run.State.Old.Host))
+		},
+	}
+}
+
+// afterScript cannot stop the move, since the guest has run on the destination. A failure is shown with the step.
+func (s *Service) afterScript() runner.Step[moving] {
+	return runner.Step[moving]{
+		Name: "after_script", Host: func(m *moving) string { return m.New.Host }, Decided: true,
+		Skip: func(m *moving) bool { return s.cfg.Fleet.AfterMove == "" || !m.WasRunning },
+		Do: func(ctx context.Context, run *moveRun) error {
+			return runner.Tolerate(s.runScript(ctx, run, s.cfg.Fleet.AfterMove, phaseAfter, run.State.New.Host))
+		},
+	}
+}
+
+// scriptKey differs for each destination that is tried.
+func (m *moving) scriptKey(phase string) string { return phase + "/" + m.New.Copy }
+
+func (s *Service) runScript(ctx context.Context, run *moveRun, script, phase, host string) error {
+	m := &run.State
+	_, err := s.jobs.Run(ctx, run.Operation, hostjobs.Job{
+		Key: m.scriptKey(phase), Host: host, Function: "script.run", Args: []string{script, phase, run.Subject(), m.Old.Host, m.New.Host},
+		Timeout: s.cfg.Fleet.MoveScriptTimeout.Duration, Deadline: s.cfg.Fleet.Deadline.Duration,
+	})
+	return err
+}
