@@ -3,7 +3,6 @@ package dev
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -30,13 +29,17 @@ const brokerPatience = 30 * time.Second
 // cloud is a running `ferry dev`.
 type cloud struct {
 	options
-	cfg         config.Config
-	url         string
-	credentials client.Credentials
-	backends    serve.Backends
-	logs        io.Writer
-	log         *slog.Logger
+	cfg config.Config
+	url string
+	// masterAddress is where minions reach the master.
+	masterAddress string
+	credentials   client.Credentials
+	backends      serve.Backends
+	logs          io.Writer
+	log           *slog.Logger
 
+	// units are the roles and the hypervisors, by the names of their pid files.
+	units map[string]*unit
 	// failed gets the error of a role or a process that has ended for good.
 	failed chan error
 	// teardown is run from its end.
@@ -45,7 +48,7 @@ type cloud struct {
 
 // start returns once the cloud can take requests.
 func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
-	c := &cloud{options: o, logs: logs, failed: make(chan error, 1)}
+	c := &cloud{options: o, logs: logs, backends: serve.Backends{Plugins: o.plugins}, units: map[string]*unit{}, failed: make(chan error, 1)}
 	for _, step := range []func(context.Context) error{c.configure, c.claimDir, c.connect, c.launch} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.stop())
@@ -91,24 +94,29 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	if err := cmp.Or(c.check(), c.applyHostSize(&cfg.Compute)); err != nil {
 		return err
 	}
-	if cfg.API.Listen, c.url, err = reserve(ctx, c.listen); err != nil {
+	var apiAddress string
+	if cfg.API.Listen, apiAddress, err = reserve(ctx, c.listen); err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
+	c.url = "http://" + apiAddress
 	cfg.Database.Connection = cmp.Or(c.database, "sqlite://"+c.path("ferry.db"))
 	cfg.Bus.TransportURL = c.bus
 	cfg.Images.Path, cfg.Images.URL = c.path("images"), c.url+"/image"
-	cfg.Compute.Driver, cfg.Compute.BootIDFile = c.driver, c.path("run", "boot_id")
+	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
-	cfg.Transfer.Listen = "127.0.0.1:0"
+	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
 	if err := cfg.Override(c.overrides...); err != nil {
 		return fmt.Errorf("--set: %w", err)
 	}
+	if cfg.Master.Listen, c.masterAddress, err = reserve(ctx, cfg.Master.Listen); err != nil {
+		return fmt.Errorf("master.listen: %w", err)
+	}
 	c.cfg, c.log = cfg, serve.NewLogger(c.logs, cfg.Log)
-	return scheduler.CheckConfig(cfg.Scheduler)
+	return scheduler.CheckConfig(cfg.Scheduler, c.plugins...)
 }
 
-// reserve checks that an address is free, picks the port if that is 0, and gives the URL that reaches it.
-func reserve(ctx context.Context, address string) (listen, url string, err error) {
+// reserve checks that an address is free, picks the port if that is 0, and gives the address that reaches it.
+func reserve(ctx context.Context, address string) (listen, reach string, err error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return "", "", err
@@ -119,7 +127,7 @@ func reserve(ctx context.Context, address string) (listen, url string, err error
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	return listen, "http://" + net.JoinHostPort(host, port), listener.Close()
+	return listen, net.JoinHostPort(host, port), listener.Close()
 }
 
 func (c *cloud) claimDir(context.Context) error {
@@ -138,10 +146,9 @@ func (c *cloud) claimDir(context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Scripts take openrc as the sign that the cloud is ready. To the agents each start is a new
-	// boot of their hosts, so the guests that the last stop shut down are started again.
+	// Scripts take openrc as the sign that the cloud is ready.
 	return errors.Join(durable.Remove(c.path("openrc")), durable.Remove(c.path("clouds.yaml")),
-		durable.WriteFile(c.cfg.Compute.BootIDFile, []byte(rand.Text()), 0o600))
+		durable.WriteFile(c.path("run", "master.address"), []byte(c.masterAddress+"\n"), 0o600))
 }
 
 // remember returns what an earlier start stored under name, or else stores value.
@@ -181,15 +188,23 @@ func (c *cloud) launch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	services := []service{{"conductor", serve.Conductor, c.cfg}, {"scheduler", serve.Scheduler, c.cfg}, {"api", serve.API, c.cfg}}
+	minions, keys, err := c.configureMinions(ctx, hosts)
+	if err != nil {
+		return err
+	}
+	services := []service{{"master", serve.Master, c.cfg}, {"conductor", serve.Conductor, c.cfg}, {"scheduler", serve.Scheduler, c.cfg}, {"api", serve.API, c.cfg}}
 	for _, host := range hosts {
 		services = append(services, service{host.Compute.Host, serve.Compute, host})
 	}
+	for _, minion := range minions {
+		services = append(services, service{minionName(minion.Minion.ID), serve.Minion, minion})
+	}
+	minionsConnected := c.minionsConnected(ctx, keys)
 	ready := c.run(services)
-	if err := c.seedCatalog(ctx, len(known) == 0); err != nil {
+	if err := cmp.Or(c.serveSystemctl(hosts), c.seedCatalog(ctx, len(known) == 0), c.grantFleet(ctx)); err != nil {
 		return err
 	}
-	if err := c.awaitRoles(ctx); err != nil {
+	if err := c.awaitRoles(ctx, minionsConnected); err != nil {
 		return err
 	}
 	ready()

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/scheduler/plugin"
 )
 
 const defaultHostSize = "vcpus=16,ram=16384,disk=200"
@@ -25,11 +26,12 @@ type options struct {
 	database, bus       string
 	split               bool
 	overrides           []string
+	plugins             []plugin.Plugin
 }
 
 // Command is `ferry dev`.
-func Command() *cobra.Command {
-	var o options
+func Command(plugins ...plugin.Plugin) *cobra.Command {
+	o := options{plugins: plugins}
 	cmd := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a whole cloud on this machine, until Ctrl-C",
@@ -49,6 +51,7 @@ func Command() *cobra.Command {
 			return errors.Join(c.wait(cmd.Context()), c.stop())
 		},
 	}
+	cmd.AddCommand(systemctlCommand())
 	flags := cmd.Flags()
 	flags.StringVar(&o.dir, "dir", "", "the `DIR` that holds all state (default ~/.local/state/ferry/dev)")
 	flags.StringVar(&o.listen, "listen", config.Default().API.Listen, "the API's `ADDR`")

@@ -2,6 +2,7 @@ package dev
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -44,6 +45,10 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 		host := &hosts[i]
 		host.Database = config.Database{}
 		host.Compute.Host, host.Compute.StatePath = hostName(i), c.path("hosts", hostName(i), "state")
+		host.Compute.BootIDFile = c.path("run", hostName(i)+".boot_id")
+		if err := newBoot(*host); err != nil {
+			return nil, err
+		}
 		if host.Compute.Driver == config.DriverLibvirt {
 			if err := c.startLibvirtd(host); err != nil {
 				return nil, err
@@ -58,6 +63,11 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 		return all.Wait()
 	})
 	return hosts, nil
+}
+
+// newBoot makes an agent's next start a new boot of its host, so that the guests which were shut down are started again.
+func newBoot(host config.Config) error {
+	return durable.WriteFile(host.Compute.BootIDFile, []byte(rand.Text()), 0o600)
 }
 
 func (c *cloud) startLibvirtd(host *config.Config) error {
@@ -75,18 +85,21 @@ func (c *cloud) startLibvirtd(host *config.Config) error {
 	c.onStop(log.Close)
 	const maxQuickExits = 5
 	exits, last := 0, time.Now()
-	c.onStop(c.supervise("libvirtd-"+name, func() *exec.Cmd {
+	command := func() *exec.Cmd {
 		cmd := daemon.Command()
 		cmd.Stdout, cmd.Stderr = log, log
 		return cmd
-	}, func(err error) {
+	}
+	exited := func(err error) {
 		if time.Since(last) > time.Second {
 			exits = 0
 		}
 		if exits, last = exits+1, time.Now(); exits == maxQuickExits {
 			c.fail(fmt.Errorf("libvirtd of %s keeps failing (as root it needs user namespaces): %w; see %s", name, err, logPath))
 		}
-	}))
+	}
+	u := c.startUnit("libvirtd-"+name, func() func() error { return c.supervise("libvirtd-"+name, command, exited) })
+	c.onStop(func() error { u.down(); return nil })
 	host.Libvirt.ConnectionURI = daemon.URI()
 	return durable.WriteFile(c.path("run", name+".uri"), []byte(daemon.URI()+"\n"), 0o600)
 }

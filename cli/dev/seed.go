@@ -93,6 +93,7 @@ func (c *cloud) writeCredentials() error {
 		return err
 	}
 	lines := []string{"export OS_REGION_NAME=" + shellQuote(c.credentials.Region) + "\n", "export OS_IDENTITY_API_VERSION=3\n"}
+	lines = append(lines, "export FERRY_MASTER_SOCKET="+shellQuote(c.cfg.Master.Socket())+"\n")
 	for key, value := range auth {
 		lines = append(lines, "export OS_"+strings.ToUpper(key)+"="+shellQuote(value)+"\n")
 	}

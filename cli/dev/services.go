@@ -8,11 +8,11 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/internal/backoff"
@@ -40,23 +40,39 @@ type service struct {
 // run starts the services. Until ready is called, a process that exits fails the cloud; afterwards it is restarted.
 func (c *cloud) run(services []service) (ready func()) {
 	var isReady atomic.Bool
-	var stops []func() error
 	for _, s := range services {
-		if c.split {
-			stops = append(stops, c.runAsChild(s, &isReady))
-		} else {
-			stops = append(stops, c.runInProcess(s))
-		}
+		c.startUnit(s.name, func() func() error {
+			if c.split {
+				return c.runAsChild(s, &isReady)
+			}
+			return c.runInProcess(s)
+		})
 	}
 	c.onStop(func() error {
-		var all errgroup.Group
-		for _, stop := range stops {
-			all.Go(stop)
+		var all sync.WaitGroup
+		for _, s := range services {
+			all.Go(c.units[s.name].down)
 		}
-		return all.Wait()
+		all.Wait()
+		return nil
 	})
 	return func() { isReady.Store(true) }
 }
+
+// unit is a role or a hypervisor, which can be stopped and started again.
+type unit struct {
+	start func() (stop func() error)
+	stop  func() error
+}
+
+func (c *cloud) startUnit(name string, start func() (stop func() error)) *unit {
+	c.units[name] = &unit{start: start, stop: start()}
+	return c.units[name]
+}
+
+func (u *unit) up() { u.stop = u.start() }
+
+func (u *unit) down() { _ = u.stop() } // a unit's failure goes to the cloud's fail
 
 // background runs fn until stop is called, which waits for it.
 func background(fn func(context.Context)) (stop func() error) {
@@ -75,7 +91,7 @@ func background(fn func(context.Context)) (stop func() error) {
 
 func (c *cloud) runInProcess(s service) (stop func() error) {
 	backends := c.backends
-	if s.role == serve.Compute {
+	if s.role == serve.Compute || s.role == serve.Minion {
 		backends.DB = nil
 	}
 	return background(func(ctx context.Context) {
@@ -130,13 +146,14 @@ func (c *cloud) supervise(name string, command func() *exec.Cmd, exited func(err
 }
 
 // awaitRoles asks each role something harmless until it answers. An agent listens only once a conductor has registered it.
-func (c *cloud) awaitRoles(ctx context.Context) error {
+func (c *cloud) awaitRoles(ctx context.Context, minionsConnected func() error) error {
 	node, err := rpc.NewNode(ctx, c.backends.Transport, time.Second, c.log)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
 	probes := []func() error{
+		minionsConnected,
 		func() error {
 			_, err := rpc.Call(ctx, node, wire.SchedulerQueue, wire.SelectHosts, wire.Placement{})
 			if fault.Is(err, fault.NoHost) {

@@ -12,13 +12,14 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ferry/ferry/client"
 )
 
 // Commands returns `ferry server`, `ferry move` and `ferry host`.
 func Commands() []*cobra.Command {
-	commands := []*cobra.Command{serverCommand(), moveCommand(), hostCommand()}
+	commands := append(fleetCommands(), serverCommand(), moveCommand(), hostCommand())
 	for _, cmd := range commands {
 		cmd.PersistentFlags().String("os-cloud", "", "the `CLOUD` of clouds.yaml to use, in place of the OS_* variables")
 		cmd.PersistentFlags().StringP("format", "f", "table", "table or json")
@@ -28,9 +29,11 @@ func Commands() []*cobra.Command {
 
 // session is one run of a command.
 type session struct {
-	ctx  context.Context
-	api  *client.Client
-	args []string
+	ctx   context.Context
+	api   *client.Client
+	args  []string
+	flags *pflag.FlagSet
+	in    io.Reader
 	// out gets the result, and notes the progress, so that a result can be piped.
 	out, notes io.Writer
 	json       bool
@@ -38,12 +41,14 @@ type session struct {
 }
 
 // command makes a command that logs in and calls run. use names its arguments, and so counts them.
+// The last may be [OPTIONAL], or REPEATED with three dots.
 func command(use, short string, run func(*session) error) *cobra.Command {
-	wanted := strings.Fields(use)[1:]
+	most := len(strings.Fields(use)) - 1
+	least := most - strings.Count(use, " [")
 	return &cobra.Command{
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == len(wanted) || len(args) > len(wanted) && strings.HasSuffix(use, "...") {
+			if len(args) >= least && (len(args) <= most || strings.Contains(use, "...")) {
 				return nil
 			}
 			return fmt.Errorf("usage: %s", cmd.UseLine())
@@ -53,16 +58,15 @@ func command(use, short string, run func(*session) error) *cobra.Command {
 			if format != "table" && format != "json" {
 				return fmt.Errorf("--format is %q, but must be table or json", format)
 			}
-			cloud, _ := cmd.Flags().GetString("os-cloud")
-			credentials, err := client.LoadCredentials(cloud)
+			api, err := connect(cmd)
 			if err != nil {
 				return err
 			}
-			s := &session{ctx: cmd.Context(), args: args, out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), json: format == "json"}
-			s.noWait, _ = cmd.Flags().GetBool("no-wait")
-			if s.api, err = client.Login(s.ctx, credentials); err != nil {
-				return err
+			s := &session{
+				ctx: cmd.Context(), api: api, args: args, flags: cmd.Flags(),
+				in: cmd.InOrStdin(), out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), json: format == "json",
 			}
+			s.noWait, _ = cmd.Flags().GetBool("no-wait")
 			return run(s)
 		},
 	}

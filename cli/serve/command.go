@@ -9,6 +9,8 @@ import (
 
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/scheduler"
+	"github.com/ferry/ferry/scheduler/plugin"
 )
 
 // settings are the flags that name a configuration.
@@ -25,7 +27,7 @@ func (s *settings) bind(cmd *cobra.Command) {
 func (s *settings) load() (config.Config, error) { return config.Load(s.path, s.overrides...) }
 
 // Command is `ferry serve`.
-func Command() *cobra.Command {
+func Command(plugins ...plugin.Plugin) *cobra.Command {
 	var flags settings
 	cmd := &cobra.Command{Use: "serve", Short: "Run one role, as in production", Example: "  ferry serve conductor --config /etc/ferry/ferry.toml"}
 	flags.bind(cmd)
@@ -46,18 +48,26 @@ func Command() *cobra.Command {
 				if role == Compute {
 					log = log.With("host", cfg.Compute.Host)
 				}
-				return role.serve(cmd.Context(), cfg, log)
+				return role.serve(cmd.Context(), cfg, plugins, log)
 			},
 		})
 	}
+	cmd.AddCommand(fleetCommand(Master, "Carry jobs to one cluster's minions", &flags), fleetCommand(Minion, "Run jobs on this host", &flags))
 	return cmd
 }
 
-func (role Role) serve(ctx context.Context, cfg config.Config, log *slog.Logger) (err error) {
-	if cfg.Bus.TransportURL == "" {
-		return errors.New("bus.transport_url is not set: roles in separate processes need RabbitMQ (`ferry dev` needs none)")
+var errNoBroker = errors.New("bus.transport_url is not set: roles in separate processes need RabbitMQ (`ferry dev` needs none)")
+
+func (role Role) serve(ctx context.Context, cfg config.Config, plugins []plugin.Plugin, log *slog.Logger) (err error) {
+	if role == Scheduler {
+		if err := scheduler.CheckConfig(cfg.Scheduler, plugins...); err != nil {
+			return err
+		}
 	}
-	var backends Backends
+	if cfg.Bus.TransportURL == "" {
+		return errNoBroker
+	}
+	backends := Backends{Plugins: plugins}
 	if role != Compute {
 		if backends.DB, err = awaitDatabase(ctx, cfg.Database, log); err != nil {
 			return err

@@ -12,12 +12,14 @@ import (
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/conductor"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/minion"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/scheduler"
+	"github.com/ferry/ferry/scheduler/plugin"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/libvirt"
 	"github.com/ferry/ferry/virt/sim"
@@ -32,12 +34,15 @@ const (
 	Conductor Role = "conductor"
 	Scheduler Role = "scheduler"
 	Compute   Role = "compute"
+	Master    Role = "master"
+	Minion    Role = "minion"
 )
 
-// Backends are what a role stands on. An agent is given no database.
+// Backends are what a role stands on. An agent is given no database, and a minion nothing.
 type Backends struct {
 	DB        *db.DB
 	Transport rpc.Transport
+	Plugins   []plugin.Plugin
 }
 
 // Run is a role until ctx ends, which is no error.
@@ -50,6 +55,13 @@ func (role Role) Run(ctx context.Context, cfg config.Config, backends Backends, 
 }
 
 func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
+	switch role {
+	case Minion:
+		return minion.Run(ctx, cfg, log)
+	case Master:
+		return runMaster(ctx, cfg, log, func(context.Context) (*db.DB, error) { return backends.DB, nil },
+			func(context.Context) (rpc.Transport, error) { return backends.Transport, nil })
+	}
 	node, err := rpc.NewNode(ctx, backends.Transport, cfg.Bus.ResponseTimeout.Duration, log)
 	if err != nil {
 		return err
@@ -61,7 +73,7 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 	case Conductor:
 		return conductor.Run(ctx, cfg, backends.DB, node, log)
 	case Scheduler:
-		return scheduler.Run(ctx, cfg.Scheduler, backends.DB, node, log)
+		return scheduler.Run(ctx, cfg.Scheduler, backends.DB, node, log, backends.Plugins...)
 	default:
 		driver, err := OpenDriver(cfg)
 		if err != nil {

@@ -1,0 +1,93 @@
+// Package fleet serves /ferry/v1/fleet: commands on the hosts. Not for import by other programs.
+package fleet
+
+import (
+	"time"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/rpc"
+)
+
+const (
+	prefix = "/ferry/v1/fleet"
+	// longPoll is how long a request with wait=true is held while nothing happens.
+	longPoll = 10 * time.Second
+	maxSpan  = 366 * 24 * time.Hour
+)
+
+type handler func(*store.Store, *rest.Request) (rest.Reply, error)
+
+// routes guards each route with the fleet role: even a job's output may hold a host's secrets.
+type routes struct {
+	open func() (*store.Store, error)
+	all  []rest.Route
+}
+
+func (rs *routes) add(route func(string, rest.Access, rest.Handler) rest.Route, path string, h handler) {
+	rs.all = append(rs.all, route(path, rest.Fleet, func(r *rest.Request) (rest.Reply, error) {
+		s, err := rs.open()
+		if err != nil {
+			return rest.Reply{}, err
+		}
+		return h(s, r)
+	}))
+}
+
+// jobRoutes are those that a master's socket serves too.
+func jobRoutes(open func() (*store.Store, error)) *routes {
+	rs := &routes{open: open}
+	rs.add(rest.Post, "/jobs", startJob)
+	rs.add(rest.Get, "/jobs", listJobs)
+	rs.add(rest.Get, "/jobs/{id}", followJob)
+	rs.add(rest.Post, "/jobs/{id}/cancel", cancelJob)
+	rs.add(rest.Post, "/jobs/{id}/retry", retryJob)
+	rs.add(rest.Get, "/minions", listMinions)
+	return rs
+}
+
+// New returns the API.
+func New(cfg config.Config, database *db.DB, node *rpc.Node) rest.API {
+	s := store.New(database, cfg)
+	if node != nil {
+		s.Attach(node)
+	}
+	rs := jobRoutes(func() (*store.Store, error) { return s, nil })
+	rs.add(rest.Post, "/minions/{name}/labels", labelMinion)
+	rs.add(rest.Get, "/masters", listMasters)
+	rs.add(rest.Get, "/keys", listKeys)
+	rs.add(rest.Post, "/keys/accept", decideKeys((*store.Store).Accept))
+	rs.add(rest.Post, "/keys/reject", decideKeys((*store.Store).Reject))
+	rs.add(rest.Post, "/keys/delete", decideKeys((*store.Store).Delete))
+	rs.add(rest.Post, "/tokens", newToken)
+	rs.add(rest.Get, "/pillar", listPillar)
+	rs.add(rest.Post, "/pillar", setPillar)
+	rs.add(rest.Delete, "/pillar", unsetPillar)
+	rs.add(rest.Post, "/scripts", addScript)
+	rs.add(rest.Get, "/scripts", listScripts)
+	rs.add(rest.Get, "/scripts/{name}", showScript)
+	rs.add(rest.Delete, "/scripts/{name}", deleteScript)
+	rs.add(rest.Get, "/events", listEvents)
+	return rest.API{Prefix: prefix, Routes: rs.all}
+}
+
+func span(field string, seconds float64) (time.Duration, error) {
+	if seconds != 0 && (seconds < time.Millisecond.Seconds() || seconds > maxSpan.Seconds()) {
+		return 0, rest.Invalid(field, "it must be between a millisecond and a year")
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
+}
+
+// position reads how far a follower has come, and how long it will wait for more.
+func position(r *rest.Request) (after int64, patience time.Duration, err error) {
+	if after, err = r.QueryCount("after"); err != nil {
+		return 0, 0, err
+	}
+	wait, err := r.QueryBool("wait")
+	if wait {
+		patience = longPoll
+	}
+	return after, patience, err
+}

@@ -1,0 +1,129 @@
+package fleet
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/fleet/target"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+func startJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	request, err := rest.Decode[client.JobRequest](r)
+	timeout, timeoutErr := span("timeout_seconds", request.TimeoutSeconds)
+	deadline, deadlineErr := span("deadline_seconds", request.DeadlineSeconds)
+	if err := cmp.Or(err, timeoutErr, deadlineErr); err != nil {
+		return rest.Reply{}, err
+	}
+	if len(request.Args) > 0 && len(request.ArgsBase64) > 0 {
+		return rest.Reply{}, rest.Invalid("args_base64", "it stands in for args, so give only one of them")
+	}
+	return dispatched(s.Submit(r.Context(), r.Caller, store.Spec{
+		ID: request.ID, Kind: target.Kind(request.TargetType), Target: request.Target, Function: request.Function,
+		Args:    append(request.ArgsBase64, rest.Map(request.Args, func(arg *string) []byte { return []byte(*arg) })...),
+		Timeout: timeout, Deadline: deadline, Batch: request.Batch, StopOnFailure: request.StopOnFailure,
+	}))
+}
+
+func retryJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	return dispatched(s.Retry(r.Context(), r.Caller, r.Var("id")))
+}
+
+func dispatched(job db.FleetJob, minions []store.Minion, err error) (rest.Reply, error) {
+	dispatch := client.Dispatch{Job: viewJob(&job), Minions: map[string]string{}}
+	for _, m := range minions {
+		dispatch.Minions[m.Name] = m.Status
+	}
+	return rest.Reply{Status: http.StatusAccepted, Body: dispatch}, err
+}
+
+func cancelJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	return rest.Empty(http.StatusAccepted), s.Cancel(r.Context(), r.Caller, r.Var("id"))
+}
+
+func viewJob(job *db.FleetJob) client.Job {
+	view := client.Job{
+		JobRequest: client.JobRequest{
+			ID: job.UUID, Target: job.Target, TargetType: job.TargetKind, Function: job.Function,
+			Args:           rest.Map(job.Args, func(arg *[]byte) string { return string(*arg) }),
+			TimeoutSeconds: job.Timeout.Seconds(), DeadlineSeconds: job.Deadline.Seconds(), StopOnFailure: job.StopOnFailure,
+		},
+		User: job.Caller.UserName, ScriptVersion: job.ScriptVersion, RetryOf: job.RetryOf, Local: job.Local,
+		CreatedAt: job.CreatedAt, FinishedAt: job.FinishedAt,
+	}
+	if slices.ContainsFunc(job.Args, func(arg []byte) bool { return !utf8.Valid(arg) }) {
+		view.ArgsBase64 = job.Args
+	}
+	if job.BatchSize > 0 {
+		view.Batch = strconv.Itoa(job.BatchSize)
+	}
+	return view
+}
+
+func viewStatus(status cloud.TargetStatus) string {
+	if status == cloud.TargetHeld {
+		status = cloud.TargetQueued
+	}
+	return string(status)
+}
+
+func listJobs(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	page, err := r.Page()
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	jobs, tallies, err := s.Jobs(r.Context(), page)
+	return rest.OK("jobs", rest.Map(jobs, func(job *db.FleetJob) client.Job {
+		view := viewJob(job)
+		view.Counts = map[string]int{}
+		for status, n := range tallies[job.ID] {
+			view.Counts[viewStatus(status)] += n
+		}
+		return view
+	})), err
+}
+
+func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	after, patience, err := position(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	p, err := s.Follow(r.Context(), r.Var("id"), after, patience)
+	return rest.Reply{Status: http.StatusOK, Body: client.JobProgress{
+		Job: viewJob(&p.Job), Revision: p.Revision, More: p.More,
+		Results: rest.Map(p.Targets, func(t *db.FleetTarget) client.JobResult {
+			return client.JobResult{
+				Minion: t.Minion, Status: viewStatus(t.Status), ExitCode: t.ExitCode, Stdout: t.Stdout, Stderr: t.Stderr,
+				Truncated: t.Truncated, Reason: t.Reason, StartedAt: t.StartedAt, FinishedAt: t.FinishedAt,
+			}
+		}),
+		Output: rest.Map(p.Chunks, func(c *db.FleetChunk) client.JobOutput {
+			return client.JobOutput{Minion: c.Minion, Stderr: c.Stderr, Start: c.Start, Data: c.Data}
+		}),
+	}}, err
+}
+
+// listEvents without `after` answers at once with the latest id, from which a watcher starts.
+func listEvents(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	after, patience, err := position(r)
+	var events []db.FleetEvent
+	switch {
+	case err != nil:
+	case r.Query.Has("after"):
+		events, err = s.Events(r.Context(), after, patience)
+	default:
+		after, err = s.LastEvent(r.Context())
+	}
+	views := rest.Map(events, func(e *db.FleetEvent) client.FleetEvent {
+		after = e.ID
+		return client.FleetEvent{ID: e.ID, Tag: e.Tag, At: e.CreatedAt, User: e.UserName, Detail: e.Detail}
+	})
+	return rest.Reply{Status: http.StatusOK, Body: client.FleetEvents{Events: views, Last: after}}, err
+}

@@ -1,0 +1,93 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/fleet/target"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+func listMinions(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	expression := "*"
+	if r.Query.Has("target") {
+		expression = r.Query.Get("target")
+	}
+	minions, err := s.Minions(r.Context(), target.Kind(r.Query.Get("target_type")), expression)
+	return rest.OK("minions", rest.Map(minions, func(m *store.Minion) client.Minion {
+		return client.Minion{
+			Name: m.Name, Cluster: m.Cluster, Status: m.Status, SeenAt: m.SeenAt, Fingerprint: m.Fingerprint,
+			Zone: m.Zone, Aggregates: m.Aggregates, Labels: m.Labels, Grains: m.Grains,
+		}
+	})), err
+}
+
+func labelMinion(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	change, err := rest.Decode[client.LabelChange](r)
+	if err == nil {
+		err = s.Label(r.Context(), r.Caller, r.Var("name"), change.Labels)
+	}
+	return rest.Empty(http.StatusNoContent), err
+}
+
+func listMasters(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	masters, err := s.Masters(r.Context())
+	return rest.OK("masters", rest.Map(masters, func(m *db.FleetMaster) client.Master {
+		return client.Master{Cluster: m.Cluster, Fingerprint: m.Fingerprint, Up: m.Alive}
+	})), err
+}
+
+func listKeys(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	keys, err := s.Keys(r.Context())
+	return rest.OK("keys", rest.Map(keys, func(k *db.FleetKey) client.MinionKey {
+		return client.MinionKey{
+			KeyRef: client.KeyRef{Name: k.Name, Fingerprint: k.Fingerprint},
+			State:  string(k.State), Cluster: k.Cluster, Address: k.Address, Conflict: k.Conflict, CreatedAt: k.CreatedAt,
+		}
+	})), err
+}
+
+func decideKeys(decide func(*store.Store, context.Context, cloud.Caller, []store.KeyRef) error) handler {
+	return func(s *store.Store, r *rest.Request) (rest.Reply, error) {
+		decision, err := rest.Decode[client.KeyDecision](r)
+		if err == nil {
+			err = decide(s, r.Context(), r.Caller, rest.Map(decision.Keys, func(k *client.KeyRef) store.KeyRef { return store.KeyRef(*k) }))
+		}
+		return rest.Empty(http.StatusNoContent), err
+	}
+}
+
+func newToken(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	request, err := rest.Decode[client.EnrolmentRequest](r)
+	life, lifeErr := span("life_seconds", request.LifeSeconds)
+	if err := cmp.Or(err, lifeErr); err != nil {
+		return rest.Reply{}, err
+	}
+	text, token, err := s.NewToken(r.Context(), r.Caller, request.Cluster, request.Name, cmp.Or(life, time.Hour))
+	return rest.Reply{Status: http.StatusCreated, Body: client.Enrolment{Token: text, ExpiresAt: token.ExpiresAt}}, err
+}
+
+func listPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	entries, err := s.Pillar(r.Context())
+	return rest.OK("pillar", rest.Map(entries, func(e *db.FleetPillar) client.PillarEntry {
+		return client.PillarEntry{Target: e.Target, Key: e.Name, Value: e.Value}
+	})), err
+}
+
+func setPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	entry, err := rest.Decode[client.PillarEntry](r)
+	if err == nil {
+		err = s.SetPillar(r.Context(), r.Caller, db.FleetPillar{Target: entry.Target, Name: entry.Key, Value: entry.Value})
+	}
+	return rest.Empty(http.StatusNoContent), err
+}
+
+func unsetPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	return rest.Empty(http.StatusNoContent), s.UnsetPillar(r.Context(), r.Caller, r.Query.Get("target"), r.Query.Get("key"))
+}
