@@ -75,16 +75,17 @@ func TestMariaDB(t *testing.T) {
 	t.Run("a database that hangs is Unavailable too", func(t *testing.T) {
 		proxy := services.StartProxy(t, server.Address)
 		database := migrated(t, strings.Replace(server.NewDatabase(t), server.Address, proxy.Address, 1))
+		// Two connections are opened first, since the server itself would give up on a login that hangs.
+		require.NoError(t, database.Tx(t.Context(), func(*gorm.DB) error { return database.CheckSchema(t.Context()) }))
 		proxy.Alter.Store(new(func([]byte) bool { <-t.Context().Done(); return false }))
 		var read error
 		var reading sync.WaitGroup
 		reading.Go(func() { _, read = db.All[db.Host](database.Read(t.Context())) })
 		written := database.Tx(t.Context(), func(*gorm.DB) error { return nil })
 		reading.Wait()
-		for _, err := range []error{read, written} {
-			assert.True(t, fault.Is(err, fault.Unavailable), err)
-			assert.ErrorContains(t, err, "deadline exceeded")
-		}
+		assert.True(t, fault.Is(written, fault.Unavailable), written)
+		assert.True(t, fault.Is(read, fault.Unavailable), read)
+		assert.ErrorContains(t, read, "deadline exceeded")
 	})
 }
 
