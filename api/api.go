@@ -15,6 +15,7 @@ import (
 
 	computeapi "github.com/ferry/ferry/api/compute"
 	ferryapi "github.com/ferry/ferry/api/ferry"
+	fleetapi "github.com/ferry/ferry/api/fleet"
 	identityapi "github.com/ferry/ferry/api/identity"
 	imageapi "github.com/ferry/ferry/api/image"
 	"github.com/ferry/ferry/api/rest"
@@ -31,7 +32,7 @@ const drainTimeout = 3 * time.Second
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) error {
-	handler, err := newHandler(cfg, database, node, log)
+	handler, err := NewHandler(ctx, cfg, database, node, log)
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 		return err
 	}
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+		Handler: handler, MaxHeaderBytes: 128 << 10, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
@@ -59,20 +60,42 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	return server.Close()
 }
 
-func newHandler(cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) (http.Handler, error) {
-	directory := identity.New(database, cfg.API.TokenExpiration.Duration)
-	catalog, err := images.Open(database, cfg.Images.Path, int64(cfg.Images.SizeCap))
+// Assemble returns the APIs that the settings ask for, in the order in which they are matched, and
+// who judges their tokens.
+func Assemble(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node) (apis []rest.API, authority identity.Authority, err error) {
+	if cfg.Keystone.AuthURL == "" {
+		directory := identity.New(database, cfg.API.TokenExpiration.Duration)
+		authority, apis = directory, append(apis, identityapi.New(directory, cfg.API.Region, cfg.Glance.Endpoint))
+	} else if authority, err = identity.NewKeystone(cfg.Keystone); err != nil {
+		return nil, nil, err
+	}
+	store, err := images.Open(database, cfg.Images.Path, int64(cfg.Images.SizeCap))
+	var source images.Source = store
+	if err == nil && cfg.Glance.Endpoint != "" {
+		source, err = images.NewGlance(ctx, cfg.Glance, store)
+	}
+	return append(apis,
+		computeapi.New(cfg, computeapi.Backends{DB: database, Node: node, Authority: authority, Images: source}),
+		imageapi.New(database, store, cfg.Glance.Endpoint != ""),
+		fleetapi.New(cfg, database, node),
+		ferryapi.New(database, node, source, cfg.Scheduler.DefaultZone),
+	), authority, err
+}
+
+// NewHandler is the whole API. Its streams, and its copying of images, end with ctx.
+func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) (http.Handler, error) {
+	apis, authority, err := Assemble(ctx, cfg, database, node)
 	if err != nil {
 		return nil, err
 	}
-	server := &rest.Server{Validate: directory.Validate, PublicURL: cfg.API.PublicURL, Log: log}
+	server := &rest.Server{
+		Identify: authority.Identify, LoginURL: authority.URL(), PublicURL: cfg.API.PublicURL,
+		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), Log: log,
+	}
 	router := mux.NewRouter().SkipClean(true)
-	server.Mount(router, computeapi.New(database, node, cfg.Scheduler.DefaultZone))
-	server.Mount(router, identityapi.New(directory, cfg.API.Region))
-	server.Mount(router, imageapi.New(database, catalog, server.Authenticate))
-	server.Mount(router, ferryapi.New(database, node, cfg.Scheduler.DefaultZone))
-	server.Mount(router, rest.API{})
-
+	for _, api := range append(apis, rest.API{}) {
+		server.Mount(router, api)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id := requestid.New()
 		w.Header().Set("X-OpenStack-Request-Id", id)
@@ -80,7 +103,7 @@ func newHandler(cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Lo
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		// Clients ask for /v2.1/ as well as /v2.1, and some do not follow redirects.
 		if r.URL.Path != "/" {
-			r.URL.Path = strings.TrimSuffix(r.URL.Path, "/")
+			r.URL.Path = computeapi.WithoutProject(strings.TrimSuffix(r.URL.Path, "/"))
 		}
 		router.ServeHTTP(w, r.WithContext(requestid.With(r.Context(), id)))
 	}), nil

@@ -83,6 +83,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
 	rpc.Handle(node, wire.TakeStock, a.takeStock)
+	rpc.Handle(node, wire.HostUptime, hostUptime)
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err
 	}

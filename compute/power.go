@@ -95,7 +95,7 @@ func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
 	if running {
 		stopped, err := virt.ShutDown(ctx, j.Hypervisor, j.id, time.Now().Add(args.Timeout))
 		if err == nil && stopped.IsZero() {
-			j.log.WarnContext(ctx, "the guest did not shut down in time; cutting its power", "server", j.id, "timeout", args.Timeout)
+			j.log.WarnContext(ctx, "cutting the power of a guest that has not shut down", "server", j.id, "timeout", args.Timeout)
 			err = j.Hypervisor.Kill(ctx, j.id)
 		}
 		if err != nil {

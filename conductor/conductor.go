@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/doctor"
+	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/lifecycle"
 	"github.com/ferry/ferry/conductor/move"
 	"github.com/ferry/ferry/conductor/placement"
@@ -33,6 +34,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	life := lifecycle.New(gate, agentClient, placer, cfg)
 	chores := tidy.New(gate.Runner, agentClient)
 	moves := move.New(gate, agentClient, placer, chores, cfg)
+	moves.RunScriptsWith(hostjobs.New(cfg, database, node))
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx}
 	defer beats.reconciling.Wait()
 	defer node.Close()
@@ -41,6 +43,13 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.DeleteServer, life.Delete)
 	rpc.HandleAction(node, wire.StartServer, life.Start)
 	rpc.HandleAction(node, wire.StopServer, life.Stop)
+	rpc.HandleAction(node, wire.RebootServer, life.Reboot)
+	rpc.HandleAction(node, wire.PauseServer, life.Pause)
+	rpc.HandleAction(node, wire.UpdateServer, life.Update)
+	rpc.Handle(node, wire.EditMetadata, life.EditMetadata)
+	rpc.Handle(node, wire.EditTags, life.EditTags)
+	rpc.HandleAction(node, wire.LockServer, life.Lock)
+	rpc.HandleAction(node, wire.ResetState, life.ResetState)
 	rpc.HandleAction(node, wire.MoveServer, moves.Move)
 	handleDryRuns(node, life, moves)
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)

@@ -33,9 +33,13 @@ type Image struct {
 
 // Copy is what a server keeps of the image.
 func (i *Image) Copy() cloud.Image {
+	format := i.DiskFormat
+	if format == cloud.AMI {
+		format = cloud.Raw
+	}
 	return cloud.Image{
 		ID: i.ID, MinRAMMiB: i.MinRAMMiB, MinDiskGiB: i.MinDiskGiB, Properties: i.Properties,
-		Base: cloud.Base{SHA256: i.SHA256, Format: i.DiskFormat, Size: i.Size, VirtualSize: i.VirtualSize},
+		Base: cloud.Base{SHA256: i.SHA256, Format: format, Size: i.Size, VirtualSize: i.VirtualSize},
 	}
 }
 

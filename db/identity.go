@@ -36,3 +36,10 @@ type Token struct {
 	IssuedAt  time.Time
 	ExpiresAt time.Time
 }
+
+// LoginFailure counts the wrong passwords for one user from one address, by a digest of the two.
+type LoginFailure struct {
+	Digest   string `gorm:"primaryKey"`
+	Failures int64
+	FailedAt time.Time
+}

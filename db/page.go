@@ -2,6 +2,7 @@ package db
 
 import (
 	"fmt"
+	"slices"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -13,6 +14,14 @@ import (
 type Page struct {
 	Marker string
 	Limit  int
+	// Sorting comes before the list's own order, which then only breaks ties.
+	Sorting []SortKey
+}
+
+// SortKey is SQL that is never null, and never a caller's text.
+type SortKey struct {
+	SQL        string
+	Descending bool
 }
 
 // Order names the unique column that a list is sorted by, and the column that markers refer to.
@@ -23,6 +32,7 @@ type Order struct {
 
 // Paged returns one page of query. The marker is looked for among the rows of scope.
 func Paged[Row any](query, scope *gorm.DB, page Page, order Order) ([]Row, error) {
+	keys := append(slices.Clone(page.Sorting), SortKey{order.By, order.Descending})
 	if page.Marker != "" {
 		marked := scope.Model(new(Row)).Where(clause.Eq{Column: order.Marker, Value: page.Marker}).Session(&gorm.Session{})
 		if found, err := Exists[Row](marked); err != nil {
@@ -30,14 +40,26 @@ func Paged[Row any](query, scope *gorm.DB, page Page, order Order) ([]Row, error
 		} else if !found {
 			return nil, fault.New(fault.Invalid, "marker [%s] not found", page.Marker)
 		}
-		after := ">"
-		if order.Descending {
-			after = "<"
-		}
-		query = query.Where(fmt.Sprintf("%s %s (?)", order.By, after), marked.Select(order.By).Limit(1))
+		query = query.Where(after(marked, keys))
 	}
 	if page.Limit > 0 {
 		query = query.Limit(page.Limit)
 	}
-	return All[Row](query.Order(clause.OrderByColumn{Column: clause.Column{Name: order.By}, Desc: order.Descending}))
+	for _, key := range keys {
+		query = query.Order(clause.OrderByColumn{Column: clause.Column{Name: key.SQL, Raw: true}, Desc: key.Descending})
+	}
+	return All[Row](query)
+}
+
+// after is the condition that a row sorts after the marked one.
+func after(marked *gorm.DB, keys []SortKey) clause.Expr {
+	key, later := keys[0], ">"
+	if key.Descending {
+		later = "<"
+	}
+	value := marked.Select(key.SQL).Limit(1).Session(&gorm.Session{})
+	if len(keys) == 1 {
+		return gorm.Expr(fmt.Sprintf("%s %s (?)", key.SQL, later), value)
+	}
+	return gorm.Expr(fmt.Sprintf("(%s %s (?) OR %[1]s = (?) AND ?)", key.SQL, later), value, value, after(marked, keys[1:]))
 }

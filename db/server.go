@@ -20,6 +20,20 @@ type Server struct {
 	Metadata    map[string]string `gorm:"serializer:json"`
 	Tags        []string          `gorm:"serializer:json"`
 	DiskConfig  string
+	Hostname    string
+	// ReservationID is shared by the servers of one request, and LaunchIndex counts them from 0.
+	ReservationID string
+	LaunchIndex   int
+	// PublicKey is the keypair's as it was at the create, and UserData is in base64.
+	KeyName, PublicKey, UserData string
+	Ports                        []cloud.Port `gorm:"serializer:json"`
+	AccessIPv4                   string       `gorm:"column:access_ipv4"`
+	AccessIPv6                   string       `gorm:"column:access_ipv6"`
+	// LockedBy is "" if the server is not locked.
+	LockedBy     cloud.Locker
+	LockedReason *string
+	// Frozen is Paused or Suspended while the guest is, even under an ERROR that an administrator has set.
+	Frozen cloud.VMState
 	// RequestedZone is what the owner asked for; the zone that the server is in is its host's.
 	RequestedZone string
 	Host          string

@@ -18,6 +18,7 @@ type Driver struct {
 // Hypervisor runs guests, which it knows by their servers' ids. An error of kind fault.Unavailable
 // means that the call may have taken effect; any other means that it did not.
 type Hypervisor interface {
+	Pauser
 	Describe(ctx context.Context) (Host, error)
 	// List returns every guest, Ferry's or not.
 	List(ctx context.Context) ([]Guest, error)

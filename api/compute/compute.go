@@ -5,11 +5,16 @@ package compute
 import (
 	"cmp"
 	"net/http"
+	"regexp"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/aggregates"
 	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
 )
 
@@ -18,72 +23,57 @@ const (
 	root   = "/v2.1"
 )
 
+// Backends are what the API stands on.
+type Backends struct {
+	DB        *db.DB
+	Node      *rpc.Node
+	Authority identity.Authority
+	Images    images.Source
+}
+
 type api struct {
 	db          *db.DB
 	node        *rpc.Node
+	authority   identity.Authority
+	images      images.Source
 	defaultZone string
 	flavors     *flavors.Catalog
 	aggregates  *aggregates.Catalog
+	networks    networks.Catalog
 }
 
-type handler func(*request) (rest.Reply, error)
+type (
+	handler func(*request) (rest.Reply, error)
+	adder   func(method rest.Maker, path string, access rest.Access, h handler)
+)
 
-// New returns the API.
-func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
-	a := &api{database, node, defaultZone, flavors.New(database), aggregates.New(database, defaultZone)}
+// New returns the API. It serves /v2 as well, which is /v2.1 with no microversions.
+func New(cfg config.Config, b Backends) rest.API {
+	zone := cfg.Scheduler.DefaultZone
+	a := &api{b.DB, b.Node, b.Authority, b.Images, zone, flavors.New(b.DB), aggregates.New(b.DB, zone), networks.New(cfg.Network)}
 	routes := []rest.Route{rest.Get("", rest.Public, listVersions)}
-	add := func(route func(string, rest.Access, rest.Handler) rest.Route, path string, access rest.Access, h handler) {
-		routes = append(routes, route(root+path, access, negotiated(h)))
+	add := func(method rest.Maker, path string, access rest.Access, h handler) {
+		route := method("/{root:v2(?:\\.1)?}"+path, access, negotiated(h))
+		if path == actionPath {
+			route.OnlyReads = readsConsole
+		}
+		routes = append(routes, route)
 	}
 	add(rest.Get, "", rest.Public, showVersion)
-
-	add(rest.Get, "/servers", rest.Reader, a.listServers)
-	add(rest.Get, "/servers/detail", rest.Reader, a.listServerDetails)
-	add(rest.Post, "/servers", rest.Member, a.createServer)
-	add(rest.Get, "/servers/{id}", rest.Reader, a.showServer)
-	add(rest.Delete, "/servers/{id}", rest.Member, a.deleteServer)
-	add(rest.Post, "/servers/{id}/action", rest.Member, a.actOnServer)
-	add(rest.Get, "/servers/{id}/os-instance-actions", rest.Reader, a.listActions)
-	add(rest.Get, "/servers/{id}/os-instance-actions/{request}", rest.Reader, a.showAction)
-	add(rest.Get, "/servers/{id}/migrations", rest.Admin, from(23, a.listLiveMigrations))
-	add(rest.Get, "/os-migrations", rest.Admin, a.listMigrations)
-
-	add(rest.Get, "/flavors", rest.Reader, a.listFlavors)
-	add(rest.Get, "/flavors/detail", rest.Reader, a.listFlavorDetails)
-	add(rest.Post, "/flavors", rest.Admin, a.createFlavor)
-	add(rest.Get, "/flavors/{id}", rest.Reader, a.showFlavor)
-	add(rest.Put, "/flavors/{id}", rest.Admin, from(55, a.updateFlavor))
-	add(rest.Delete, "/flavors/{id}", rest.Admin, a.deleteFlavor)
-	add(rest.Post, "/flavors/{id}/action", rest.Admin, a.changeFlavorAccess)
-	add(rest.Get, "/flavors/{id}/os-flavor-access", rest.Admin, a.listFlavorAccess)
-	add(rest.Get, "/flavors/{id}/os-extra_specs", rest.Reader, a.listExtraSpecs)
-	add(rest.Post, "/flavors/{id}/os-extra_specs", rest.Admin, a.setExtraSpecs)
-	add(rest.Get, "/flavors/{id}/os-extra_specs/{key}", rest.Reader, a.showExtraSpec)
-	add(rest.Put, "/flavors/{id}/os-extra_specs/{key}", rest.Admin, a.setExtraSpec)
-	add(rest.Delete, "/flavors/{id}/os-extra_specs/{key}", rest.Admin, a.deleteExtraSpec)
-
-	add(rest.Get, "/os-aggregates", rest.Admin, a.listAggregates)
-	add(rest.Post, "/os-aggregates", rest.Admin, a.createAggregate)
-	add(rest.Get, "/os-aggregates/{id}", rest.Admin, a.showAggregate)
-	add(rest.Put, "/os-aggregates/{id}", rest.Admin, a.updateAggregate)
-	add(rest.Delete, "/os-aggregates/{id}", rest.Admin, a.deleteAggregate)
-	add(rest.Post, "/os-aggregates/{id}/action", rest.Admin, a.actOnAggregate)
-	add(rest.Get, "/os-availability-zone", rest.Reader, a.listZones(false))
-	add(rest.Get, "/os-availability-zone/detail", rest.Admin, a.listZones(true))
-
-	add(rest.Get, "/os-services", rest.Admin, a.listServices)
-	add(rest.Put, "/os-services/{id}", rest.Admin, a.updateService)
-
-	add(rest.Get, "/os-hypervisors", rest.Admin, a.listHypervisors(false))
-	add(rest.Get, "/os-hypervisors/detail", rest.Admin, a.listHypervisors(true))
-	add(rest.Get, "/os-hypervisors/statistics", rest.Admin, a.hypervisorStatistics)
-	add(rest.Get, "/os-hypervisors/{id}", rest.Admin, a.showHypervisor)
-	add(rest.Get, "/os-hypervisors/{id}/uptime", rest.Admin, a.hypervisorUptime)
-	add(rest.Get, "/os-hypervisors/{pattern}/search", rest.Admin, before(53, a.searchHypervisors(false)))
-	add(rest.Get, "/os-hypervisors/{pattern}/servers", rest.Admin, before(53, a.searchHypervisors(true)))
-
-	return rest.API{Prefix: prefix, Routes: routes, ErrorBody: faultBody}
+	add(rest.Get, "/extensions", rest.Reader, listExtensions)
+	add(rest.Get, "/extensions/{id}", rest.Reader, showExtension)
+	a.addServers(add)
+	a.addFlavors(add)
+	a.addProjects(add)
+	a.addHosts(add)
+	a.addLacking(add)
+	return rest.API{Prefix: prefix, Routes: routes, ErrorBody: faultBody, AuditBodies: true}
 }
+
+var projectInPath = regexp.MustCompile(`^(` + prefix + `/v2(?:\.1)?)/(?:[0-9a-f]{32}|[0-9a-f-]{36})(/|$)`)
+
+// WithoutProject drops the project's id that older service catalogues put after the version. The token alone names the project.
+func WithoutProject(path string) string { return projectInPath.ReplaceAllString(path, "$1$2") }
 
 var faultNames = map[int]string{
 	http.StatusBadRequest:            "badRequest",

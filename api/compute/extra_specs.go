@@ -23,13 +23,10 @@ func (a *api) showExtraSpec(r *request) (rest.Reply, error) {
 
 func (a *api) setExtraSpecs(r *request) (rest.Reply, error) {
 	body, err := rest.Decode[struct {
-		Specs map[string]rest.Text `json:"extra_specs"`
+		Specs map[string]rest.Text `json:"extra_specs" is:"required"`
 	}](r.Request)
 	if err != nil {
 		return rest.Reply{}, err
-	}
-	if body.Specs == nil {
-		return rest.Reply{}, rest.Invalid("extra_specs", "it is required")
 	}
 	return rest.OK("extra_specs", body.Specs), a.storeExtraSpecs(r, body.Specs)
 }

@@ -56,14 +56,23 @@ func (a *api) listFlavorDetails(r *request) (rest.Reply, error) {
 	return listed("flavors", rest.Map(found, r.viewFlavor), next), err
 }
 
+// flavorSorts gives the SQL for each of Nova's sort keys.
+var flavorSorts = map[string]string{
+	"": "id", "flavorid": "id", "id": "ordinal", "created_at": "ordinal", "name": "name", "description": "COALESCE(description, '')",
+	"vcpus": "vcpus", "memory_mb": "ram_mib", "root_gb": "root_gib", "ephemeral_gb": "ephemeral_gib", "swap": "swap_mib",
+	"rxtx_factor": "rxtx_factor", "is_public": "public", "disabled": "", "updated_at": "", "vcpu_weight": "",
+}
+
 func (a *api) findFlavors(r *request) (found []db.Flavor, next string, err error) {
 	var filter flavors.Filter
-	var accessErr, ramErr, diskErr, pageErr error
+	var accessErr, ramErr, diskErr, pageErr, sortErr error
 	filter.Access, accessErr = flavorAccess(r)
 	filter.MinRAMMiB, ramErr = r.QueryCount("minRam")
 	filter.MinDiskGiB, diskErr = r.QueryCount("minDisk")
 	filter.Page, pageErr = r.Page()
-	if err := cmp.Or(accessErr, ramErr, diskErr, pageErr); err != nil {
+	filter.Sorting, sortErr = r.Sorting(flavorSorts, "asc")
+	keysErr := r.onlyQuery(75, "is_public", "minRam", "minDisk", "limit", "marker", "sort_key", "sort_dir")
+	if err := cmp.Or(keysErr, accessErr, ramErr, diskErr, pageErr, sortErr); err != nil {
 		return nil, "", err
 	}
 	found, err = a.flavors.List(r.Context(), r.Caller, filter)
@@ -93,48 +102,43 @@ func (a *api) showFlavor(r *request) (rest.Reply, error) {
 func (a *api) createFlavor(r *request) (rest.Reply, error) {
 	body, err := rest.Decode[struct {
 		Flavor struct {
-			ID          rest.Text         `json:"id"`
-			Name        string            `json:"name"`
-			Description optional[*string] `json:"description"`
-			VCPUs       rest.Int          `json:"vcpus"`
-			RAM         rest.Int          `json:"ram"`
-			Disk        *rest.Int         `json:"disk"`
-			Ephemeral   rest.Int          `json:"OS-FLV-EXT-DATA:ephemeral"`
-			Swap        rest.Int          `json:"swap"`
-			RxTxFactor  *rest.Float       `json:"rxtx_factor"`
-			Public      *rest.Bool        `json:"os-flavor-access:is_public"`
-		} `json:"flavor"`
+			ID          *rest.Text  `json:"id"`
+			Name        string      `json:"name" is:"required"`
+			Description *string     `json:"description" from:"55"`
+			VCPUs       rest.Int    `json:"vcpus" is:"required"`
+			RAM         rest.Int    `json:"ram" is:"required"`
+			Disk        rest.Int    `json:"disk" is:"required"`
+			Ephemeral   rest.Int    `json:"OS-FLV-EXT-DATA:ephemeral"`
+			Swap        rest.Int    `json:"swap"`
+			RxTxFactor  *rest.Float `json:"rxtx_factor"`
+			Public      *rest.Bool  `json:"os-flavor-access:is_public"`
+		} `json:"flavor" is:"required"`
 	}](r.Request)
-	given := body.Flavor
-	if err := cmp.Or(err, r.needs(55, "description", given.Description.present)); err != nil {
+	if err != nil {
 		return rest.Reply{}, err
 	}
-	if given.Disk == nil {
-		return rest.Reply{}, rest.Invalid("disk", "it is required")
-	}
+	given := body.Flavor
 	f := db.Flavor{
-		ID: string(given.ID), Name: given.Name, Description: given.Description.value,
-		VCPUs: int64(given.VCPUs), RAMMiB: int64(given.RAM), RootGiB: int64(*given.Disk),
+		ID: string(*cmp.Or(given.ID, new(rest.Text))), Name: given.Name, Description: given.Description,
+		VCPUs: int64(given.VCPUs), RAMMiB: int64(given.RAM), RootGiB: int64(given.Disk),
 		EphemeralGiB: int64(given.Ephemeral), SwapMiB: int64(given.Swap),
 		RxTxFactor: float64(*cmp.Or(given.RxTxFactor, new(rest.Float(1)))), Public: bool(*cmp.Or(given.Public, new(rest.Bool(true)))),
 	}
 	err = a.flavors.Create(r.Context(), &f)
+	r.Made(f.ID)
 	return rest.OK("flavor", r.viewFlavor(&f)), err
 }
 
 func (a *api) updateFlavor(r *request) (rest.Reply, error) {
 	body, err := rest.Decode[struct {
 		Flavor struct {
-			Description optional[*string] `json:"description"`
-		} `json:"flavor"`
+			Description *string `json:"description" is:"required"`
+		} `json:"flavor" is:"required"`
 	}](r.Request)
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	if !body.Flavor.Description.present {
-		return rest.Reply{}, rest.Invalid("description", "it is required")
-	}
-	f, err := a.flavors.Describe(r.Context(), r.Caller, r.Var("id"), body.Flavor.Description.value)
+	f, err := a.flavors.Describe(r.Context(), r.Caller, r.Var("id"), body.Flavor.Description)
 	return rest.OK("flavor", r.viewFlavor(&f)), err
 }
 
@@ -157,12 +161,14 @@ func (a *api) changeFlavorAccess(r *request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	args, err := rest.Parse[struct {
-		Tenant string `json:"tenant"`
+		Tenant string `json:"tenant" is:"required,min=1,max=64"`
 	}](name, encoded)
 	switch {
 	case err != nil:
 	case name == "addTenantAccess":
-		err = a.flavors.Grant(r.Context(), r.Caller, r.Var("id"), args.Tenant)
+		if err = a.checkProject(r, args.Tenant); err == nil {
+			err = a.flavors.Grant(r.Context(), r.Caller, r.Var("id"), args.Tenant)
+		}
 	case name == "removeTenantAccess":
 		err = a.flavors.Withdraw(r.Context(), r.Caller, r.Var("id"), args.Tenant)
 	default:

@@ -38,6 +38,10 @@ type eventView struct {
 var eventNames = map[string]map[string]string{
 	"build":  {"schedule": "conductor_schedule_and_build_instances", "spawn": "compute__do_build_and_run_instance"},
 	"power":  {"power_on": "compute_start_instance", "power_off": "compute_stop_instance"},
+	"reboot": {"power_off": "compute_reboot_instance", "power_on": "compute_reboot_instance"},
+	"pause": {
+		"pause": "compute_pause_instance", "unpause": "compute_unpause_instance", "suspend": "compute_suspend_instance", "resume": "compute_resume_instance",
+	},
 	"delete": {"terminate": "compute_terminate_instance", "purge": "compute_terminate_instance"},
 	"move": {
 		"schedule": "cold_migrate", "queue": "compute_prep_resize", "check_source": "compute_prep_resize", "prep_resize": "compute_prep_resize",
@@ -69,6 +73,9 @@ func viewEvents(r *request, server db.Server, op db.Operation, steps []db.Step) 
 		for _, name := range []string{"conductor_migrate_server", "cold_migrate"} {
 			events = append(events, viewEvent(r, server, name, db.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 		}
+	}
+	if op.Kind == "edit" { // it has no steps
+		events = append(events, viewEvent(r, server, "api_"+string(op.Action), db.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
 	continues := ""
 	for _, step := range steps {
@@ -114,7 +121,7 @@ func (a *api) listActions(r *request) (rest.Reply, error) {
 	server, serverErr := a.serverWithHistory(r)
 	page, pageErr := r.pageFrom(58)
 	period, periodErr := r.period(58)
-	if err := cmp.Or(serverErr, pageErr, periodErr); err != nil {
+	if err := cmp.Or(serverErr, pageErr, periodErr, r.onlyQuery(58, r.withPeriod("limit", "marker")...)); err != nil {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, period, page)

@@ -3,8 +3,10 @@ package compute
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
@@ -12,6 +14,8 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
 )
 
 type hypervisorView struct {
@@ -19,6 +23,7 @@ type hypervisorView struct {
 	Hostname string  `json:"hypervisor_hostname"`
 	liveness
 	Servers optional[[]hostedServer] `json:"servers,omitzero"`
+	Uptime  string                   `json:"uptime,omitempty"`
 	*hypervisorDetail
 }
 
@@ -123,7 +128,7 @@ func (a *api) listHypervisors(detail bool) handler {
 		withServers, flagErr := r.withServers()
 		page, pageErr := r.pageFrom(33)
 		found, err := a.matchingHosts(r, pattern)
-		if err := cmp.Or(flagErr, pageErr, err); err != nil {
+		if err := cmp.Or(r.onlyQuery(53, "hypervisor_hostname_pattern", "with_servers", "limit", "marker"), flagErr, pageErr, err); err != nil {
 			return rest.Reply{}, err
 		}
 		marker := func(h *hosts.Host) string { return r.keyOf(&h.Host).text }
@@ -158,10 +163,22 @@ func (a *api) showHypervisor(r *request) (rest.Reply, error) {
 	return rest.OK("hypervisor", view), err
 }
 
-// hypervisorUptime gives the answer that clients expect of a driver that reports none.
 func (a *api) hypervisorUptime(r *request) (rest.Reply, error) {
-	_, err := a.hostByKey(r, "Hypervisor")
-	return rest.Reply{}, cmp.Or(err, error(fault.New(fault.NotImplemented, "Ferry does not report a hypervisor's uptime.")))
+	host, err := a.hostByKey(r, "Hypervisor")
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	if !host.Up() {
+		return rest.Reply{}, fault.New(fault.Invalid, "Compute service of %s is unavailable at this time.", host.Name)
+	}
+	uptime, err := rpc.Call(r.Context(), a.node, wire.AgentQueue(host.Name), wire.HostUptime, wire.None{})
+	minutes, loads := int(uptime.Up.Minutes()), uptime.Loads
+	return rest.OK("hypervisor", hypervisorView{
+		ID: r.keyOf(&host.Host), Hostname: host.Name, liveness: livenessOf(&host.Host),
+		// Clients parse this as the output of uptime(1). Ferry does not count users.
+		Uptime: fmt.Sprintf(" %s up %d days, %2d:%02d,  0 users,  load average: %.2f, %.2f, %.2f\n",
+			db.Now().Format(time.TimeOnly), minutes/(24*60), minutes/60%24, minutes%60, loads[0], loads[1], loads[2]),
+	}), err
 }
 
 func (a *api) hypervisorStatistics(r *request) (rest.Reply, error) {

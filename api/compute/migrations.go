@@ -32,7 +32,11 @@ type migrationView struct {
 func (a *api) listMigrations(r *request) (rest.Reply, error) {
 	page, pageErr := r.pageFrom(59)
 	period, periodErr := r.period(59)
-	if err := cmp.Or(pageErr, periodErr); err != nil {
+	keys := r.withPeriod("limit", "marker", "hidden", "host", "instance_uuid", "source_compute", "status", "migration_type")
+	if r.version >= 80 {
+		keys = append(keys, "user_id", "project_id")
+	}
+	if err := cmp.Or(pageErr, periodErr, r.onlyQuery(59, keys...)); err != nil {
 		return rest.Reply{}, err
 	}
 	q := r.Query

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"reflect"
 	"time"
 
 	"github.com/ferry/ferry/api/rest"
@@ -17,6 +18,15 @@ type optional[T any] struct {
 }
 
 func when[T any](present bool, value T) optional[T] { return optional[T]{value, present} }
+
+func (o optional[T]) pointer() *T {
+	if !o.present {
+		return nil
+	}
+	return &o.value
+}
+
+func (optional[T]) Wrapped() reflect.Type { return reflect.TypeFor[T]() }
 
 func (o optional[T]) IsZero() bool { return !o.present }
 
@@ -90,7 +100,7 @@ func nextPage[Row any](r *request, page db.Page, rows []Row, marker func(*Row) s
 	if len(rows) == 0 || len(rows) != page.Limit {
 		return ""
 	}
-	return r.Origin + r.URL.Path + "?" + r.QueryAfter(marker(&rows[len(rows)-1]))
+	return r.Origin + r.URL.EscapedPath() + "?" + r.QueryAfter(marker(&rows[len(rows)-1]))
 }
 
 func listed[View any](key string, items []View, next string) rest.Reply {

@@ -60,7 +60,7 @@ func (r *request) viewGroup(g *groups.Group) groupView {
 func (a *api) listServerGroups(r *request) (rest.Reply, error) {
 	page, pageErr := r.Page()
 	offset, offsetErr := r.QueryCount("offset")
-	if err := cmp.Or(pageErr, offsetErr); err != nil {
+	if err := cmp.Or(pageErr, offsetErr, r.onlyQuery(75, "all_projects", "limit", "offset")); err != nil {
 		return rest.Reply{}, err
 	}
 	project := r.Caller.ProjectID
@@ -88,6 +88,7 @@ func (a *api) createServerGroup(r *request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	g, err := groups.Create(r.Context(), a.db, r.Caller, wanted)
+	r.Made(g.ID)
 	return rest.OK("server_group", r.viewGroup(&g)), err
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/groups"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
@@ -19,8 +20,11 @@ import (
 const (
 	powerNoState  = 0
 	powerRunning  = 1
+	powerPaused   = 3
 	powerShutdown = 4
 )
+
+const rootDevice = "/dev/vda"
 
 type summaryView struct {
 	ID    string      `json:"id"`
@@ -30,24 +34,37 @@ type summaryView struct {
 
 type serverView struct {
 	summaryView
-	Status      string            `json:"status"`
-	TenantID    string            `json:"tenant_id"`
-	UserID      string            `json:"user_id"`
-	Metadata    map[string]string `json:"metadata"`
-	HostID      string            `json:"hostId"`
-	Image       reference         `json:"image"`
-	Flavor      serverFlavor      `json:"flavor"`
-	Created     string            `json:"created"`
-	Updated     string            `json:"updated"`
-	Addresses   struct{}          `json:"addresses"`
-	AccessIPv4  string            `json:"accessIPv4"`
-	AccessIPv6  string            `json:"accessIPv6"`
-	KeyName     *string           `json:"key_name"`
-	ConfigDrive string            `json:"config_drive"`
-	Progress    optional[int]     `json:"progress,omitzero"`
-	Fault       *serverFault      `json:"fault,omitempty"`
+	Status     string                   `json:"status"`
+	TenantID   string                   `json:"tenant_id"`
+	UserID     string                   `json:"user_id"`
+	Metadata   map[string]string        `json:"metadata"`
+	HostID     string                   `json:"hostId"`
+	Image      reference                `json:"image"`
+	Flavor     serverFlavor             `json:"flavor"`
+	Created    string                   `json:"created"`
+	Updated    string                   `json:"updated"`
+	Addresses  map[string][]addressView `json:"addresses"`
+	AccessIPv4 string                   `json:"accessIPv4"`
+	AccessIPv6 string                   `json:"accessIPv6"`
+	DiskConfig string                   `json:"OS-DCF:diskConfig"`
+	Progress   optional[int]            `json:"progress,omitzero"`
+	Fault      *serverFault             `json:"fault,omitempty"`
 
-	DiskConfig   string           `json:"OS-DCF:diskConfig"`
+	Locked       optional[bool]     `json:"locked,omitzero"`
+	LockedReason optional[*string]  `json:"locked_reason,omitzero"`
+	Description  optional[*string]  `json:"description,omitzero"`
+	Tags         optional[[]string] `json:"tags,omitzero"`
+	Certificates optional[*string]  `json:"trusted_image_certificates,omitzero"`
+	Groups       optional[[]string] `json:"server_groups,omitzero"`
+	*extendedView
+
+	ports []cloud.Port
+}
+
+// extendedView is left out of the reply to an update below 2.75.
+type extendedView struct {
+	KeyName      *string          `json:"key_name"`
+	ConfigDrive  string           `json:"config_drive"`
 	Zone         string           `json:"OS-EXT-AZ:availability_zone"`
 	VMState      cloud.VMState    `json:"OS-EXT-STS:vm_state"`
 	TaskState    *cloud.TaskState `json:"OS-EXT-STS:task_state"`
@@ -55,14 +72,7 @@ type serverView struct {
 	LaunchedAt   *string          `json:"OS-SRV-USG:launched_at"`
 	TerminatedAt *string          `json:"OS-SRV-USG:terminated_at"`
 	Volumes      [0]struct{}      `json:"os-extended-volumes:volumes_attached"`
-
-	Locked       optional[bool]        `json:"locked,omitzero"`
-	LockedReason optional[*string]     `json:"locked_reason,omitzero"`
-	Description  optional[*string]     `json:"description,omitzero"`
-	Tags         optional[[]string]    `json:"tags,omitzero"`
-	Certificates optional[*string]     `json:"trusted_image_certificates,omitzero"`
-	Groups       optional[[0]struct{}] `json:"server_groups,omitzero"`
-	HostStatus   optional[string]      `json:"host_status,omitzero"`
+	HostStatus   optional[string] `json:"host_status,omitzero"`
 	*placementView
 	*bootView
 }
@@ -119,16 +129,19 @@ func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
 		Status:      s.Status(), TenantID: s.ProjectID, UserID: s.UserID, Metadata: object(s.Metadata),
 		HostID: hostID(s.ProjectID, s.Host), Image: reference{s.Image.ID, []rest.Link{r.bookmark("images", s.Image.ID)}},
 		Flavor: viewServerFlavor(r, s.Flavor), Created: rest.Seconds(s.CreatedAt), Updated: rest.Seconds(s.UpdatedAt),
-		Progress:   when(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
-		DiskConfig: s.DiskConfig, Zone: a.zoneOf(s, host), VMState: s.VMState, TaskState: nullable(s.TaskState),
-		PowerState: powerState(s), LaunchedAt: nullableTime(s.LaunchedAt), TerminatedAt: nullableTime(s.TerminatedAt),
+		Progress:  when(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
+		Addresses: viewAddresses(s.Ports, true), ports: s.Ports, AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6, DiskConfig: s.DiskConfig,
 
-		Locked:       when(r.version >= 9, false),
-		HostStatus:   when(r.version >= 16 && admin, hostStatus(host)),
+		Locked:       when(r.version >= 9, s.LockedBy != ""),
 		Description:  when(r.version >= 19, s.Description),
 		Tags:         when(r.version >= 26, list(s.Tags)),
 		Certificates: when(r.version >= 63, null),
-		LockedReason: when(r.version >= 73, null),
+		LockedReason: when(r.version >= 73, s.LockedReason),
+		extendedView: &extendedView{
+			KeyName: nullable(s.KeyName), Zone: a.zoneOf(s, host), VMState: s.VMState, TaskState: nullable(s.TaskState),
+			PowerState: powerState(s), LaunchedAt: nullableTime(s.LaunchedAt), TerminatedAt: nullableTime(s.TerminatedAt),
+			HostStatus: when(r.version >= 16 && admin, hostStatus(host)),
+		},
 	}
 	if s.Fault != nil {
 		v.Fault = &serverFault{http.StatusInternalServerError, s.Fault.For(admin), rest.Seconds(s.UpdatedAt)}
@@ -137,7 +150,9 @@ func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
 		v.placementView = &placementView{nullable(s.Host), nullable(s.Host), cloud.DomainName(s.ID)}
 	}
 	if admin && r.version >= 3 {
-		v.bootView = &bootView{Hostname: s.Name, ReservationID: "r-" + s.ID[:8], RootDevice: "/dev/vda"}
+		v.bootView = &bootView{
+			Hostname: s.Hostname, ReservationID: s.ReservationID, LaunchIndex: s.LaunchIndex, RootDevice: rootDevice, UserData: nullable(s.UserData),
+		}
 	}
 	return v
 }
@@ -167,6 +182,8 @@ func hostID(project, host string) string {
 
 func powerState(s *db.Server) int {
 	switch {
+	case s.Running && s.Frozen == cloud.Paused:
+		return powerPaused
 	case s.Running:
 		return powerRunning
 	case s.LaunchedAt == nil || s.VMState == cloud.Deleted:
@@ -193,14 +210,23 @@ func (a *api) server(r *request) (db.Server, error) {
 	return servers.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 }
 
-func (a *api) showServer(r *request) (rest.Reply, error) {
+func (a *api) viewOneServer(r *request) (serverView, error) {
 	server, err := a.server(r)
 	if err != nil {
-		return rest.Reply{}, err
+		return serverView{}, err
 	}
 	known, err := hosts.Named(a.db.Read(r.Context()), []string{server.Host})
 	view := a.viewServer(r, &server, known[server.Host])
-	view.Groups.present = r.version >= 71
+	if r.version >= 71 && err == nil {
+		var ids []string
+		ids, err = groups.Of(a.db.Read(r.Context()), server.ID)
+		view.Groups = when(true, list(ids))
+	}
+	return view, err
+}
+
+func (a *api) showServer(r *request) (rest.Reply, error) {
+	view, err := a.viewOneServer(r)
 	return rest.OK("server", view), err
 }
 

@@ -43,38 +43,97 @@ func tell[Message any](a *api, r *request, method wire.Method[Message, wire.None
 	return err
 }
 
+const consoleAction = "os-getConsoleOutput"
+
+func readsConsole(r *rest.Request) bool {
+	name, _, _ := decodeAction(&request{Request: r})
+	return name == consoleAction
+}
+
+var (
+	plainActions = map[string]wire.Method[wire.ServerRequest, wire.None]{
+		"os-start": wire.StartServer, "os-stop": wire.StopServer, "revertResize": wire.RevertResize, "forceDelete": wire.DeleteServer,
+	}
+	pauseActions = []cloud.Action{cloud.ActionPause, cloud.ActionUnpause, cloud.ActionSuspend, cloud.ActionResume}
+)
+
 func (a *api) actOnServer(r *request) (rest.Reply, error) {
 	name, args, err := decodeAction(r)
 	if err != nil {
 		return rest.Reply{}, err
 	}
 	accepted := rest.Empty(http.StatusAccepted)
+	if method, plain := plainActions[name]; plain {
+		return accepted, tell(a, r, method, r.aboutServer())
+	}
+	if slices.Contains(pauseActions, cloud.Action(name)) {
+		return accepted, tell(a, r, wire.PauseServer, wire.PauseRequest{ServerRequest: r.aboutServer(), Action: cloud.Action(name)})
+	}
+	if feature, lacks := lackingActions[name]; lacks {
+		return a.lacking(feature)(r)
+	}
 	switch name {
-	case "os-start":
-		return accepted, tell(a, r, wire.StartServer, r.aboutServer())
-	case "os-stop":
-		return accepted, tell(a, r, wire.StopServer, r.aboutServer())
+	case "reboot":
+		return accepted, a.reboot(r, args)
 	case "resize":
 		return accepted, a.resize(r, args)
 	case "migrate":
 		return accepted, a.migrate(r, args)
 	case "confirmResize":
 		return rest.Empty(http.StatusNoContent), tell(a, r, wire.ConfirmResize, r.aboutServer())
-	case "revertResize":
-		return accepted, tell(a, r, wire.RevertResize, r.aboutServer())
-	case "os-getConsoleOutput":
+	case "lock":
+		return accepted, a.lock(r, args)
+	case "unlock":
+		return accepted, tell(a, r, wire.LockServer, wire.LockRequest{ServerRequest: r.aboutServer()})
+	case "os-resetState":
+		return accepted, a.resetState(r, args)
+	case "restore":
+		server, err := a.server(r)
+		return accepted, cmp.Or(err, error(fault.New(fault.Conflict, "Cannot 'restore' instance %s: it is not deleted, and in Ferry a delete is final.", server.ID)))
+	case consoleAction:
 		return a.consoleOutput(r, args)
 	}
-	return rest.Reply{}, noSuchAction(name, "os-start, os-stop, resize, migrate, confirmResize, revertResize and os-getConsoleOutput")
+	return rest.Reply{}, noSuchAction(name, "os-start, os-stop, reboot, pause, unpause, suspend, resume, lock, unlock, "+
+		"resize, migrate, confirmResize, revertResize, os-resetState, forceDelete and "+consoleAction)
+}
+
+func (a *api) reboot(r *request, encoded json.RawMessage) error {
+	args, err := rest.Parse[struct {
+		Type string `json:"type" is:"required" enum:"SOFT HARD Soft Hard soft hard"`
+	}]("reboot", encoded)
+	if err != nil {
+		return err
+	}
+	return tell(a, r, wire.RebootServer, wire.RebootRequest{ServerRequest: r.aboutServer(), Hard: strings.EqualFold(args.Type, "hard")})
+}
+
+func (a *api) lock(r *request, encoded json.RawMessage) error {
+	args, err := rest.ParseAt[struct {
+		Reason *string `json:"locked_reason" from:"73" is:"min=1"`
+	}](r.version, "lock", encoded)
+	if err != nil {
+		return err
+	}
+	return tell(a, r, wire.LockServer, wire.LockRequest{ServerRequest: r.aboutServer(), Lock: true, Reason: args.Reason})
+}
+
+func (a *api) resetState(r *request, encoded json.RawMessage) error {
+	args, err := rest.Parse[struct {
+		State string `json:"state" is:"required" enum:"active error"`
+	}]("os-resetState", encoded)
+	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
+		return err
+	}
+	return tell(a, r, wire.ResetState, wire.StateReset{ServerRequest: r.aboutServer(), Failed: args.State == "error"})
 }
 
 func (a *api) resize(r *request, encoded json.RawMessage) error {
 	args, err := rest.Parse[struct {
-		FlavorRef  rest.Text `json:"flavorRef"`
-		DiskConfig string    `json:"OS-DCF:diskConfig"`
+		FlavorRef  rest.Text `json:"flavorRef" is:"required,min=1"`
+		DiskConfig string    `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
 	}]("resize", encoded)
 	flavor := idOf(string(args.FlavorRef))
-	if err := cmp.Or(err, required("flavorRef", flavor), checkDiskConfig(args.DiskConfig)); err != nil {
+	if err := cmp.Or(err, required("flavorRef", flavor)); err != nil {
 		return err
 	}
 	return tell(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), FlavorID: flavor, DiskConfig: args.DiskConfig})
@@ -82,32 +141,23 @@ func (a *api) resize(r *request, encoded json.RawMessage) error {
 
 // migrate refuses a host below 2.56, where Nova would ignore it and move the server somewhere else.
 func (a *api) migrate(r *request, encoded json.RawMessage) error {
-	args, err := rest.Parse[struct {
-		Host *string `json:"host"`
-	}]("migrate", encoded)
-	if err := cmp.Or(r.Require(rest.Admin), err, r.needs(56, "host", args.Host != nil)); err != nil {
+	args, err := rest.ParseAt[struct {
+		Host *string `json:"host" from:"56" is:"min=1"`
+	}](r.version, "migrate", encoded)
+	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return err
 	}
-	move := wire.MoveRequest{ServerRequest: r.aboutServer()}
-	if args.Host != nil {
-		if move.Host = *args.Host; move.Host == "" {
-			return rest.Invalid("host", "it must be a host's name, or null")
-		}
-	}
-	return tell(a, r, wire.MoveServer, move)
+	return tell(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), Host: *cmp.Or(args.Host, new(""))})
 }
 
 func (a *api) consoleOutput(r *request, encoded json.RawMessage) (rest.Reply, error) {
 	args, err := rest.Parse[struct {
-		Length *rest.Int `json:"length"`
-	}]("os-getConsoleOutput", encoded)
+		Length *rest.Int `json:"length" is:"min=-1"`
+	}](consoleAction, encoded)
 	if err != nil {
 		return rest.Reply{}, err
 	}
 	lines := int(*cmp.Or(args.Length, new(rest.Int(-1))))
-	if lines < -1 {
-		return rest.Reply{}, rest.Invalid("length", "it must be a number of lines, or -1 for all")
-	}
 	server, err := a.server(r)
 	if err != nil {
 		return rest.Reply{}, err

@@ -2,85 +2,70 @@ package compute
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
-	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 )
 
+const maxPorts = 16
+
 type createRequest struct {
-	Server     map[string]json.RawMessage `json:"server"`
+	Server     newServer                  `json:"server" is:"required"`
 	Hints      map[string]json.RawMessage `json:"os:scheduler_hints"`
 	OtherHints map[string]json.RawMessage `json:"OS-SCH-HNT:scheduler_hints"`
 }
 
 type newServer struct {
-	Name        string            `json:"name"`
+	placeFields
+	Name        string            `json:"name" is:"required"`
 	ImageRef    string            `json:"imageRef"`
-	FlavorRef   rest.Text         `json:"flavorRef"`
-	Zone        string            `json:"availability_zone"`
+	FlavorRef   rest.Text         `json:"flavorRef" is:"required,min=1"`
 	Metadata    map[string]string `json:"metadata"`
-	DiskConfig  string            `json:"OS-DCF:diskConfig"`
-	Description optional[*string] `json:"description"`
-	Tags        []string          `json:"tags"`
-	Networks    json.RawMessage   `json:"networks"`
-	MinCount    *rest.Int         `json:"min_count"`
-	MaxCount    *rest.Int         `json:"max_count"`
-	// Devices may hold only what clients add by themselves: the image as the local boot disk.
-	Devices []json.RawMessage `json:"block_device_mapping_v2"`
+	DiskConfig  string            `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
+	AccessIPv4  string            `json:"accessIPv4" is:"ipv4"`
+	AccessIPv6  string            `json:"accessIPv6" is:"ipv6"`
+	KeyName     *string           `json:"key_name"`
+	UserData    *string           `json:"user_data" is:"base64,max=65535"`
+	Description *string           `json:"description" from:"19"`
+	Tags        []string          `json:"tags" from:"52"`
+	// Networks is a list, or from 2.37 "auto" or "none".
+	Networks          json.RawMessage `json:"networks"`
+	MinCount          *rest.Int       `json:"min_count" is:"min=1,max=200"`
+	MaxCount          *rest.Int       `json:"max_count" is:"min=1,max=200"`
+	ReturnReservation rest.Bool       `json:"return_reservation_id"`
+	// AdminPass is only echoed, as by a Nova that injects no passwords, which is its default.
+	AdminPass *string `json:"adminPass"`
+	// Devices and SecurityGroups may hold only what clients add by themselves: the image as the local
+	// boot disk, and the group "default".
+	Devices        []json.RawMessage `json:"block_device_mapping_v2"`
+	SecurityGroups []struct {
+		Name string `json:"name"`
+	} `json:"security_groups"`
+
+	ConfigDrive  json.RawMessage `json:"config_drive" lacks:"config drives"`
+	Personality  json.RawMessage `json:"personality" before:"57" lacks:"file injection"`
+	Volumes      json.RawMessage `json:"block_device_mapping" lacks:"volumes"`
+	Certificates json.RawMessage `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
 }
 
-// unsupportedAtCreate names what Nova takes and Ferry would have to drop. Each is refused unless it is empty.
-var unsupportedAtCreate = map[string]string{
-	"key_name": "keypairs", "user_data": "user data", "config_drive": "config drives", "personality": "file injection",
-	"adminPass": "setting a guest's password", "security_groups": "security groups", "block_device_mapping": "volumes",
-	"accessIPv4": "addresses", "accessIPv6": "addresses", "trusted_image_certificates": "signed images",
-	"host": "naming a host at create", "hypervisor_hostname": "naming a host at create", "return_reservation_id": "multiple create",
+type networkWish struct {
+	UUID    string          `json:"uuid" is:"min=1"`
+	FixedIP *string         `json:"fixed_ip" is:"ip"`
+	Port    json.RawMessage `json:"port" lacks:"Neutron's ports"`
+	Tag     json.RawMessage `json:"tag" from:"32" lacks:"device tags"`
 }
 
 func unsupported(field, feature string) error {
 	return rest.Invalid(field, "Ferry does not support "+feature)
-}
-
-func isEmpty(value json.RawMessage) bool {
-	return slices.Contains([]string{"", "null", `""`, "[]", "{}", "false", `"false"`, `"False"`}, strings.Join(strings.Fields(string(value)), ""))
-}
-
-func decodeNewServer(r *request) (newServer, error) {
-	body, err := rest.Decode[createRequest](r.Request)
-	switch {
-	case err != nil:
-		return newServer{}, err
-	case body.Server == nil:
-		return newServer{}, rest.Invalid("server", "it is required")
-	case len(body.Hints)+len(body.OtherHints) > 0:
-		return newServer{}, unsupported("os:scheduler_hints", "scheduler hints")
-	}
-	for _, field := range slices.Sorted(maps.Keys(unsupportedAtCreate)) {
-		if !isEmpty(body.Server[field]) {
-			return newServer{}, unsupported(field, unsupportedAtCreate[field])
-		}
-		delete(body.Server, field)
-	}
-	supported, err := json.Marshal(body.Server)
-	if err != nil {
-		return newServer{}, err
-	}
-	s, err := rest.Parse[newServer]("server", supported)
-	if err != nil {
-		return s, err
-	}
-	return s, cmp.Or(
-		required("imageRef", s.ImageRef), required("flavorRef", s.FlavorRef), checkDiskConfig(s.DiskConfig),
-		r.needs(19, "description", s.Description.present), r.needs(52, "tags", s.Tags != nil),
-		checkNetworks(r, s.Networks), checkCount("min_count", s.MinCount), checkCount("max_count", s.MaxCount), s.checkDevices(),
-	)
 }
 
 func required[T ~string](field string, value T) error {
@@ -90,33 +75,33 @@ func required[T ~string](field string, value T) error {
 	return nil
 }
 
-func checkDiskConfig(value string) error {
-	if value != "" && value != "AUTO" && value != "MANUAL" {
-		return rest.Invalid("OS-DCF:diskConfig", "it must be AUTO or MANUAL")
+func (s *newServer) ports(r *request) ([]cloud.PortWish, error) {
+	anyNetwork := []cloud.PortWish{{}}
+	switch text := string(s.Networks); text {
+	case "", "null":
+		if r.version >= 37 {
+			return nil, rest.Invalid("networks", `it is required from microversion 2.37 on; give "auto", "none" or a list`)
+		}
+		return anyNetwork, nil
+	case "[]":
+		return anyNetwork, nil
+	case `"auto"`:
+		return anyNetwork, r.needs(37, "networks: "+text, true)
+	case `"none"`:
+		return nil, r.needs(37, "networks: "+text, true)
 	}
-	return nil
+	wishes, err := rest.ParseAt[[]networkWish](r.version, "networks", s.Networks)
+	if len(wishes) > maxPorts {
+		err = rest.Invalid("networks", "a server may have at most 16")
+	}
+	return rest.Map(wishes, func(w *networkWish) cloud.PortWish {
+		err = cmp.Or(err, required("networks.uuid", w.UUID))
+		ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
+		return cloud.PortWish{NetworkID: w.UUID, IP: ip}
+	}), err
 }
 
-func checkNetworks(r *request, networks json.RawMessage) error {
-	switch text := string(networks); {
-	case text == "" && r.version >= 37:
-		return rest.Invalid("networks", `it is required from microversion 2.37 on; give "none"`)
-	case text == `"auto"` || text == `"none"`:
-		return r.needs(37, "networks: "+text, true)
-	case !isEmpty(networks):
-		return unsupported("networks", "guest networks")
-	}
-	return nil
-}
-
-func checkCount(field string, count *rest.Int) error {
-	if count != nil && *count != 1 {
-		return rest.Invalid(field, "it must be 1, since Ferry creates one server for each request")
-	}
-	return nil
-}
-
-func (s *newServer) checkDevices() error {
+func (s *newServer) checkExtras() error {
 	for _, encoded := range s.Devices {
 		var device struct {
 			UUID        string `json:"uuid"`
@@ -127,27 +112,61 @@ func (s *newServer) checkDevices() error {
 			return unsupported("block_device_mapping_v2", "volumes, or disks beyond the flavor's")
 		}
 	}
+	for _, group := range s.SecurityGroups {
+		if group.Name != "default" {
+			return unsupported("security_groups", "security groups")
+		}
+	}
 	return nil
 }
 
+func (a *api) newServerMessage(r *request, body createRequest) (wire.NewServer, error) {
+	s := &body.Server
+	least := *cmp.Or(s.MinCount, new(rest.Int(1)))
+	message := wire.NewServer{
+		Caller: r.Caller, ID: uuid.NewString(), ReservationID: "r-" + strings.ToLower(rand.Text()[:8]),
+		MinCount: int64(least), MaxCount: int64(*cmp.Or(s.MaxCount, &least)),
+		Name: s.Name, Description: s.Description, FlavorID: idOf(string(s.FlavorRef)), Metadata: s.Metadata, Tags: s.Tags,
+		DiskConfig: cmp.Or(s.DiskConfig, "MANUAL"), AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6,
+		KeyName: *cmp.Or(s.KeyName, new("")), UserData: *cmp.Or(s.UserData, new("")),
+	}
+	var portsErr, wishesErr error
+	message.Ports, portsErr = s.ports(r)
+	message.Wishes, wishesErr = s.wishes(r, body.Hints, body.OtherHints)
+	err := cmp.Or(s.checkExtras(), required("imageRef", s.ImageRef), portsErr, wishesErr)
+	switch {
+	case err != nil:
+	case message.MinCount > message.MaxCount:
+		err = rest.Invalid("min_count", "it must not be more than max_count")
+	case message.MaxCount > 1 && slices.ContainsFunc(message.Ports, func(p cloud.PortWish) bool { return p.IP.IsValid() }):
+		err = rest.Invalid("fixed_ip", "several servers cannot share one")
+	default:
+		message.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), idOf(s.ImageRef))
+	}
+	return message, err
+}
+
 func (a *api) createServer(r *request) (rest.Reply, error) {
-	s, err := decodeNewServer(r)
+	body, err := rest.Decode[createRequest](r.Request)
 	if err != nil {
 		return rest.Reply{}, err
+	}
+	message, err := a.newServerMessage(r, body)
+	if err == nil {
+		err = tell(a, r, wire.CreateServer, message)
+	}
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	r.Made(message.ID)
+	if body.Server.ReturnReservation {
+		return rest.OK("reservation_id", message.ReservationID).WithStatus(http.StatusAccepted), nil
 	}
 	created := struct {
 		reference
 		DiskConfig string `json:"OS-DCF:diskConfig"`
-	}{reference{ID: uuid.NewString()}, cmp.Or(s.DiskConfig, "MANUAL")}
-	err = tell(a, r, wire.CreateServer, wire.NewServer{
-		Caller: r.Caller, ID: created.ID, Name: s.Name, Description: s.Description.value,
-		FlavorID: idOf(string(s.FlavorRef)), ImageID: idOf(s.ImageRef), Zone: s.Zone,
-		Metadata: s.Metadata, Tags: s.Tags, DiskConfig: created.DiskConfig,
-	})
-	if err != nil {
-		return rest.Reply{}, err
-	}
-	created.Links = r.links("servers", created.ID)
+		AdminPass  string `json:"adminPass"`
+	}{reference{message.ID, r.links("servers", message.ID)}, message.DiskConfig, *cmp.Or(body.Server.AdminPass, new(rand.Text()[:12]))}
 	r.Writer.Header().Set("Location", created.Links[0].Href)
 	return rest.OK("server", created).WithStatus(http.StatusAccepted), nil
 }

@@ -2,8 +2,7 @@ package compute
 
 import (
 	"cmp"
-	"path"
-	"regexp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,12 +10,24 @@ import (
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/fault"
 )
 
-// statuses holds Nova's too: one that Ferry never shows is still a fair thing to ask for.
-var statuses = strings.Fields(`ACTIVE BUILD DELETED ERROR HARD_REBOOT MIGRATING PASSWORD PAUSED REBOOT REBUILD RESCUE
-	RESIZE REVERT_RESIZE SHELVED SHELVED_OFFLOADED SHUTOFF SOFT_DELETED SUSPENDED UNKNOWN VERIFY_RESIZE`)
+// listKeys are the query's keys besides serverFilters.
+var listKeys = strings.Fields(`limit marker sort_key sort_dir all_tenants project_id tenant_id user_id uuid host node
+	deleted availability_zone changes-since changes-before`)
+
+// serverSorts gives the SQL for each of Nova's sort keys.
+var serverSorts = map[string]string{
+	"": "ordinal", "created_at": "ordinal", "updated_at": "updated_at", "uuid": "id", "display_name": "name", "hostname": "hostname",
+	"display_description": "COALESCE(description, '')", "project_id": "project_id", "user_id": "user_id", "key_name": "key_name",
+	"vm_state": "vm_state", "task_state": "task_state", "power_state": "running", "launch_index": "launch_index",
+	"launched_at": "COALESCE(launched_at, '1970-01-01')", "terminated_at": "COALESCE(terminated_at, '1970-01-01')",
+	"access_ip_v4": "access_ipv4", "access_ip_v6": "access_ipv6", "auto_disk_config": "(disk_config = 'AUTO')",
+	"locked": "(locked_by <> '')", "locked_by": "locked_by", "host": "host", "node": "host",
+	"availability_zone": "COALESCE((SELECT zone FROM hosts WHERE hosts.name = servers.host), '')",
+	"image_ref":         "JSON_EXTRACT(image, '$.id')", "instance_type_id": "JSON_EXTRACT(flavor, '$.key') + 0",
+	"config_drive": "", "kernel_id": "", "ramdisk_id": "", "progress": "", "root_device_name": "",
+}
 
 func (a *api) listServers(r *request) (rest.Reply, error) {
 	found, next, err := a.findServers(r)
@@ -36,7 +47,7 @@ func (a *api) listServerDetails(r *request) (rest.Reply, error) {
 
 func (a *api) findServers(r *request) (found []db.Server, next string, err error) {
 	filter, err := serverFilter(r)
-	if err != nil {
+	if err != nil || r.Query.Get("limit") == "0" { // for servers alone, 0 means none
 		return nil, "", err
 	}
 	if zone := r.Query.Get("availability_zone"); zone != "" {
@@ -56,15 +67,18 @@ func serverFilter(r *request) (servers.Filter, error) {
 	filter := servers.Filter{ProjectID: r.Caller.ProjectID, ID: r.Query.Get("uuid"), UserID: r.Query.Get("user_id")}
 	everyProject, everyErr := r.QueryBool("all_tenants")
 	deleted, deletedErr := r.QueryBool("deleted")
-	var pageErr, periodErr, testsErr error
+	var pageErr, sortErr, periodErr, testsErr error
 	filter.Page, pageErr = r.Page()
+	filter.Sorting, sortErr = r.Sorting(serverSorts, "desc")
 	filter.Changed, periodErr = r.period(minVersion)
 	filter.Tests, testsErr = serverTests(r)
-	if err := cmp.Or(everyErr, deletedErr, pageErr, periodErr, testsErr); err != nil {
+	keysErr := r.onlyQuery(75, slices.AppendSeq(slices.Clone(listKeys), maps.Keys(serverFilters))...)
+	if err := cmp.Or(keysErr, everyErr, deletedErr, pageErr, sortErr, periodErr, testsErr); err != nil {
 		return filter, err
 	}
 	askedDeleted := strings.EqualFold(r.Query.Get("status"), "DELETED")
-	if everyProject || askedDeleted {
+	byHost := slices.ContainsFunc(filter.Sorting, func(key db.SortKey) bool { return key.SQL == "host" })
+	if everyProject || askedDeleted || byHost {
 		if err := r.Require(rest.Admin); err != nil {
 			return filter, err
 		}
@@ -92,50 +106,10 @@ func (r *request) period(since int) (period servers.Period, err error) {
 	return period, err
 }
 
-func serverTests(r *request) (tests []func(*db.Server) bool, err error) {
-	if r.Query.Has("name") {
-		pattern, err := regexp.Compile(r.Query.Get("name"))
-		if err != nil {
-			return nil, rest.Invalid("name", "it must be a regular expression: "+err.Error())
-		}
-		tests = append(tests, func(s *db.Server) bool { return pattern.MatchString(s.Name) })
+// withPeriod adds the keys that period reads.
+func (r *request) withPeriod(keys ...string) []string {
+	if r.version >= 66 {
+		keys = append(keys, "changes-before")
 	}
-	if wanted := rest.Map(r.Query["status"], func(s *string) string { return strings.ToUpper(*s) }); len(wanted) > 0 {
-		if r.version >= 38 && !slices.ContainsFunc(wanted, func(s string) bool { return slices.Contains(statuses, s) }) {
-			return nil, fault.New(fault.Invalid, "Invalid status value %s.", wanted[0])
-		}
-		tests = append(tests, func(s *db.Server) bool { return slices.Contains(wanted, s.Status()) })
-	}
-	for key, field := range map[string]func(*db.Server) string{
-		"flavor":     func(s *db.Server) string { return s.Flavor.ID },
-		"image":      func(s *db.Server) string { return s.Image.ID },
-		"vm_state":   func(s *db.Server) string { return string(s.VMState) },
-		"task_state": func(s *db.Server) string { return string(s.TaskState) },
-	} {
-		if wanted := r.Query.Get(key); wanted != "" {
-			tests = append(tests, func(s *db.Server) bool { return field(s) == idOf(wanted) })
-		}
-	}
-	for key, holds := range map[string]func(has, asked int) bool{
-		"tags":         func(has, asked int) bool { return has == asked },
-		"tags-any":     func(has, _ int) bool { return has > 0 },
-		"not-tags":     func(has, asked int) bool { return has < asked },
-		"not-tags-any": func(has, _ int) bool { return has == 0 },
-	} {
-		if asked := strings.Split(r.Query.Get(key), ","); r.version >= 26 && r.Query.Has(key) {
-			tests = append(tests, func(s *db.Server) bool {
-				has := slices.DeleteFunc(slices.Clone(asked), func(tag string) bool { return !slices.Contains(s.Tags, tag) })
-				return holds(len(has), len(asked))
-			})
-		}
-	}
-	return tests, nil
-}
-
-// idOf accepts an id, or a link that ends in one.
-func idOf(reference string) string {
-	if strings.Contains(reference, "://") {
-		return path.Base(reference)
-	}
-	return reference
+	return append(keys, "changes-since")
 }

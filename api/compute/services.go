@@ -3,6 +3,7 @@ package compute
 import (
 	"cmp"
 	"encoding/json"
+	"net/http"
 	"slices"
 	"strconv"
 
@@ -86,6 +87,9 @@ func (a *api) viewService(r *request, h *db.Host) serviceView {
 }
 
 func (a *api) listServices(r *request) (rest.Reply, error) {
+	if err := r.onlyQuery(75, "host", "binary"); err != nil {
+		return rest.Reply{}, err
+	}
 	all, err := hosts.List(r.Context(), a.db)
 	all = slices.DeleteFunc(all, func(h hosts.Host) bool {
 		return cmp.Or(r.Query.Get("host"), h.Name) != h.Name || cmp.Or(r.Query.Get("binary"), agentBinary) != agentBinary
@@ -123,6 +127,14 @@ func (a *api) updateService(r *request) (rest.Reply, error) {
 	}
 	host, err := hosts.Set(r.Context(), a.db, found.Name, change)
 	return rest.OK("service", a.viewService(r, &host)), err
+}
+
+func (a *api) deleteService(r *request) (rest.Reply, error) {
+	host, err := a.hostByKey(r, "Service")
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	return rest.Empty(http.StatusNoContent), hosts.Remove(r.Context(), a.db, host.Name)
 }
 
 // serviceChange is the request and the reply of the routes below 2.53.

@@ -15,6 +15,8 @@ const (
 	minVersion = 1
 	maxVersion = 84
 
+	legacyRoot = "v2"
+
 	versionHeader       = "OpenStack-API-Version"
 	legacyVersionHeader = "X-OpenStack-Nova-API-Version"
 )
@@ -29,6 +31,9 @@ type request struct {
 
 func negotiated(h handler) rest.Handler {
 	return func(r *rest.Request) (rest.Reply, error) {
+		if r.Version = minVersion; r.Var("root") == legacyRoot {
+			return h(&request{r, minVersion})
+		}
 		header := r.Writer.Header()
 		header.Set("Vary", versionHeader+", "+legacyVersionHeader)
 		version, err := parseVersion(askedVersion(r))
@@ -37,6 +42,7 @@ func negotiated(h handler) rest.Handler {
 		}
 		header.Set(versionHeader, fmt.Sprintf("compute 2.%d", version))
 		header.Set(legacyVersionHeader, fmt.Sprintf("2.%d", version))
+		r.Version = version
 		return h(&request{r, version})
 	}
 }
@@ -97,6 +103,14 @@ func (r *request) needs(version int, field string, given bool) error {
 	return nil
 }
 
+// onlyQuery refuses, from a version on, a query with a key that is not among those given.
+func (r *request) onlyQuery(version int, keys ...string) error {
+	if r.version < version {
+		return nil
+	}
+	return r.OnlyQuery(keys...)
+}
+
 type versionView struct {
 	ID         string      `json:"id"`
 	Status     string      `json:"status"`
@@ -119,12 +133,22 @@ func currentVersion(r *rest.Request) versionView {
 	}
 }
 
+func legacyVersion(r *rest.Request) versionView {
+	return versionView{
+		ID: "v2.0", Status: "SUPPORTED", Updated: "2011-01-21T11:33:21Z",
+		Links: []rest.Link{{Rel: "self", Href: r.Origin + prefix + "/" + legacyRoot + "/"}},
+	}
+}
+
 func listVersions(r *rest.Request) (rest.Reply, error) {
-	return rest.OK("versions", []versionView{currentVersion(r)}), nil
+	return rest.OK("versions", []versionView{legacyVersion(r), currentVersion(r)}), nil
 }
 
 func showVersion(r *request) (rest.Reply, error) {
 	view := currentVersion(r.Request)
-	view.MediaTypes = []mediaType{{"application/json", "application/vnd.openstack.compute+json;version=2.1"}}
+	if r.Var("root") == legacyRoot {
+		view = legacyVersion(r.Request)
+	}
+	view.MediaTypes = []mediaType{{"application/json", "application/vnd.openstack.compute+json;version=" + r.Var("root")[1:]}}
 	return rest.OK("version", view), nil
 }

@@ -3,7 +3,10 @@
 package ferry
 
 import (
+	"sync/atomic"
+
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/rpc"
 )
@@ -11,20 +14,24 @@ import (
 type api struct {
 	db          *db.DB
 	node        *rpc.Node
+	images      images.Source
 	defaultZone string
+	streams     atomic.Int64
 }
 
 // New returns the API.
-func New(database *db.DB, node *rpc.Node, defaultZone string) rest.API {
-	a := &api{database, node, defaultZone}
-	return rest.API{Prefix: "/ferry/v1", Routes: append([]rest.Route{
+func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone string) rest.API {
+	a := &api{db: database, node: node, images: source, defaultZone: defaultZone}
+	return rest.API{Prefix: "/ferry/v1", AuditBodies: true, Routes: append([]rest.Route{
 		rest.Get("/servers/{id}/operations/{request}", rest.Reader, a.showOperation),
 		rest.Post("/servers/{id}/moves", rest.Member, a.startMove),
-		rest.Post("/servers/{id}/moves/dry-run", rest.Member, a.planMove),
+		rest.Post("/servers/{id}/moves/dry-run", rest.Member, a.planMove).ReadOnly(),
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
 		rest.Post("/doctor", rest.Admin, a.examine),
+		rest.Get("/events", rest.Reader, a.streamEvents),
+		rest.Get("/audit", rest.Admin, a.exportAudit),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
 		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
 	}, a.schedulingRoutes()...)}

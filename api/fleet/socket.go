@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/api/rest"
-	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud"
 )
@@ -23,9 +22,9 @@ type accountKey struct{}
 // ServeSocket serves the routes of jobs on a master's socket until ctx ends. It asks for no token:
 // whoever can open the socket can also read the master's key.
 func ServeSocket(ctx context.Context, socket net.Listener, open func() (*store.Store, error), log *slog.Logger) error {
-	guard := &rest.Server{Log: log, Validate: func(ctx context.Context, _ string) (identity.Session, error) {
+	guard := &rest.Server{Log: log, Identify: func(ctx context.Context, _ string) (cloud.Caller, error) {
 		account, _ := ctx.Value(accountKey{}).(string)
-		return identity.Session{UserName: "local:" + account, Roles: []string{cloud.RoleFleet, cloud.RoleAdmin}}, nil
+		return cloud.Caller{UserName: "local:" + account, Roles: []string{cloud.RoleFleet, cloud.RoleAdmin}}, nil
 	}}
 	router := mux.NewRouter().SkipClean(true)
 	guard.Mount(router, rest.API{Prefix: prefix, Routes: jobRoutes(open).all})

@@ -1,8 +1,8 @@
 package identity
 
 import (
+	"cmp"
 	"net/http"
-	"slices"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
@@ -10,7 +10,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// account is a project, a user or the domain, in requests and in replies.
+// account is a project, a user or the domain.
 type account struct {
 	ID               string            `json:"id"`
 	Name             string            `json:"name"`
@@ -19,20 +19,30 @@ type account struct {
 	DomainID         string            `json:"domain_id,omitempty"`
 	DefaultProjectID string            `json:"default_project_id,omitempty"`
 	Email            string            `json:"email,omitempty"`
-	Password         string            `json:"password,omitempty"`
 	Links            map[string]string `json:"links"`
 }
 
-func decodeAccount(r *rest.Request, key string) (account, error) {
-	body, err := rest.DecodeLoosely[map[string]account](r)
-	given := body[key]
-	if given.Enabled == nil {
-		given.Enabled = new(true)
-	}
-	if err == nil && given.DomainID != "" && given.DomainID != defaultDomain.ID {
+func decodeChange(r *rest.Request, key string) (identity.Change, error) {
+	body, err := rest.DecodeLoosely[map[string]struct {
+		identity.Change
+		DomainID string `json:"domain_id"`
+	}](r)
+	given, ok := body[key]
+	switch {
+	case err != nil:
+	case !ok:
+		err = rest.Invalid(key, "it is required")
+	case given.DomainID != "" && given.DomainID != defaultDomain.ID:
 		err = rest.Invalid("domain_id", "the only domain is default")
 	}
-	return given, err
+	return given.Change, err
+}
+
+func selfOrAdmin(r *rest.Request, userID string) error {
+	if userID == r.Caller.UserID {
+		return nil
+	}
+	return r.Require(rest.Admin)
 }
 
 func self(r *rest.Request, collection, id string) map[string]string {
@@ -49,12 +59,14 @@ func (a *api) listProjects(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) createProject(r *rest.Request) (rest.Reply, error) {
-	given, err := decodeAccount(r, "project")
+	given, err := decodeChange(r, "project")
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	project := db.Project{Name: given.Name, Description: given.Description, Enabled: *given.Enabled}
+	project := db.Project{Enabled: true}
+	given.ToProject(&project)
 	err = a.directory.CreateProject(r.Context(), &project)
+	r.Made(project.ID)
 	return rest.OK("project", viewProject(r, &project)).WithStatus(http.StatusCreated), err
 }
 
@@ -63,6 +75,24 @@ func (a *api) showProject(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, r.Require(rest.Admin)
 	}
 	project, err := a.directory.Project(r.Context(), r.Var("id"))
+	return rest.OK("project", viewProject(r, &project)), err
+}
+
+func (a *api) listProjectsOfUser(r *rest.Request) (rest.Reply, error) {
+	user := cmp.Or(r.Var("id"), r.Caller.UserID)
+	if err := selfOrAdmin(r, user); err != nil {
+		return rest.Reply{}, err
+	}
+	projects, err := a.directory.ProjectsOf(r.Context(), user)
+	return rest.OK("projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) })), err
+}
+
+func (a *api) updateProject(r *rest.Request) (rest.Reply, error) {
+	change, err := decodeChange(r, "project")
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	project, err := a.directory.UpdateProject(r.Context(), r.Var("id"), change)
 	return rest.OK("project", viewProject(r, &project)), err
 }
 
@@ -83,52 +113,36 @@ func (a *api) listUsers(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) createUser(r *rest.Request) (rest.Reply, error) {
-	given, err := decodeAccount(r, "user")
+	given, err := decodeChange(r, "user")
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	user := db.User{Name: given.Name, Description: given.Description, Enabled: *given.Enabled, DefaultProjectID: given.DefaultProjectID, Email: given.Email}
-	err = a.directory.CreateUser(r.Context(), &user, given.Password)
+	user := db.User{Enabled: true}
+	given.ToUser(&user)
+	err = a.directory.CreateUser(r.Context(), &user, *cmp.Or(given.Password, new("")))
+	r.Made(user.ID)
 	return rest.OK("user", viewUser(r, &user)).WithStatus(http.StatusCreated), fault.AsInvalid(err)
 }
 
 func (a *api) showUser(r *rest.Request) (rest.Reply, error) {
-	if r.Var("id") != r.Caller.UserID && !r.Caller.Admin() {
-		return rest.Reply{}, r.Require(rest.Admin)
+	if err := selfOrAdmin(r, r.Var("id")); err != nil {
+		return rest.Reply{}, err
 	}
 	user, err := a.directory.User(r.Context(), r.Var("id"))
 	return rest.OK("user", viewUser(r, &user)), err
 }
 
+func (a *api) updateUser(r *rest.Request) (rest.Reply, error) {
+	change, err := decodeChange(r, "user")
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	user, err := a.directory.UpdateUser(r.Context(), r.Var("id"), change)
+	return rest.OK("user", viewUser(r, &user)), err
+}
+
 func (a *api) deleteUser(r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusNoContent), a.directory.DeleteUser(r.Context(), r.Var("id"))
-}
-
-func grantOf(r *rest.Request) db.RoleGrant {
-	return db.RoleGrant{UserID: r.Var("user"), ProjectID: r.Var("project"), Role: r.Var("role")}
-}
-
-func (a *api) grantRole(r *rest.Request) (rest.Reply, error) {
-	return rest.Empty(http.StatusNoContent), a.directory.Grant(r.Context(), grantOf(r))
-}
-
-func (a *api) withdrawRole(r *rest.Request) (rest.Reply, error) {
-	return rest.Empty(http.StatusNoContent), a.directory.Withdraw(r.Context(), grantOf(r))
-}
-
-func viewRole(name *string) named { return named{ID: *name, Name: *name} }
-
-func listRoles(r *rest.Request) (rest.Reply, error) {
-	roles := slices.DeleteFunc(slices.Clone(identity.Roles), func(role string) bool { return !matchesName(r, role) })
-	return rest.OK("roles", rest.Map(roles, viewRole)), nil
-}
-
-func showRole(r *rest.Request) (rest.Reply, error) {
-	id := r.Var("id")
-	if !slices.Contains(identity.Roles, id) {
-		return rest.Reply{}, fault.New(fault.NotFound, "Could not find role: %s.", id)
-	}
-	return rest.OK("role", viewRole(&id)), nil
 }
 
 func viewDomain(r *rest.Request) account {
@@ -142,6 +156,9 @@ func listDomains(r *rest.Request) (rest.Reply, error) {
 	}
 	return rest.OK("domains", domains), nil
 }
+
+// listDomainScopes is always empty: roles are granted in projects alone.
+func listDomainScopes(*rest.Request) (rest.Reply, error) { return rest.OK("domains", []account{}), nil }
 
 func showDomain(r *rest.Request) (rest.Reply, error) {
 	if r.Var("id") != defaultDomain.ID {

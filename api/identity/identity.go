@@ -14,18 +14,24 @@ const prefix = "/identity"
 type api struct {
 	directory *identity.Directory
 	region    string
+	// glance is the image endpoint to list, or "" for Ferry's own.
+	glance string
 }
 
 // New returns the API.
-func New(directory *identity.Directory, region string) rest.API {
-	a := &api{directory, region}
+func New(directory *identity.Directory, region, glance string) rest.API {
+	a := &api{directory, region, glance}
 	const grant = "/v3/projects/{project}/users/{user}/roles/{role}"
-	return rest.API{Prefix: prefix, Routes: []rest.Route{
+	return rest.API{Prefix: prefix, AuditBodies: true, Routes: []rest.Route{
 		rest.Get("", rest.Public, listVersions),
 		rest.Get("/v3", rest.Public, showVersion),
 		rest.Post("/v3/auth/tokens", rest.Public, a.login),
 		rest.Get("/v3/auth/tokens", rest.AnyToken, a.showToken),
 		rest.Delete("/v3/auth/tokens", rest.AnyToken, a.revokeToken),
+		rest.Head("/v3/auth/tokens", rest.AnyToken, a.showToken),
+		rest.Get("/v3/auth/catalog", rest.Reader, a.showCatalog),
+		rest.Get("/v3/auth/projects", rest.AnyToken, a.listProjectsOfUser),
+		rest.Get("/v3/auth/domains", rest.AnyToken, listDomainScopes),
 
 		rest.Get("/v3/domains", rest.Admin, listDomains),
 		rest.Get("/v3/domains/{id}", rest.AnyToken, showDomain),
@@ -35,13 +41,20 @@ func New(directory *identity.Directory, region string) rest.API {
 		rest.Get("/v3/projects", rest.Admin, a.listProjects),
 		rest.Post("/v3/projects", rest.Admin, a.createProject),
 		rest.Get("/v3/projects/{id}", rest.Reader, a.showProject),
+		rest.Patch("/v3/projects/{id}", rest.Admin, a.updateProject),
 		rest.Delete("/v3/projects/{id}", rest.Admin, a.deleteProject),
 
 		rest.Get("/v3/users", rest.Admin, a.listUsers),
 		rest.Post("/v3/users", rest.Admin, a.createUser),
 		rest.Get("/v3/users/{id}", rest.AnyToken, a.showUser),
+		rest.Patch("/v3/users/{id}", rest.Admin, a.updateUser),
 		rest.Delete("/v3/users/{id}", rest.Admin, a.deleteUser),
+		rest.Get("/v3/users/{id}/projects", rest.AnyToken, a.listProjectsOfUser),
+		rest.Post("/v3/users/{id}/password", rest.AnyToken, a.changePassword),
 
+		rest.Get("/v3/role_assignments", rest.Admin, a.listAssignments),
+		rest.Get("/v3/projects/{project}/users/{user}/roles", rest.Admin, a.listRolesOfUser),
+		rest.Head(grant, rest.Admin, a.checkRole),
 		rest.Put(grant, rest.Admin, a.grantRole),
 		rest.Delete(grant, rest.Admin, a.withdrawRole),
 	}}

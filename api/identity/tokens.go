@@ -1,12 +1,17 @@
 package identity
 
 import (
+	"cmp"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -26,24 +31,40 @@ func (n named) ref() (identity.Ref, error) {
 	if d := n.Domain; d != nil && d.ID != defaultDomain.ID && !strings.EqualFold(d.Name, defaultDomain.Name) {
 		return identity.Ref{}, fault.New(fault.Unauthenticated, "There is no such domain; the only one is Default.")
 	}
-	return identity.Ref{ID: n.ID, Name: n.Name}, nil
+	return identity.Ref{ID: n.ID, Name: n.Name}, cloud.CheckText("a name or an id", n.ID+n.Name, 2*cloud.MaxNameLength)
 }
 
 type loginRequest struct {
 	Auth struct {
 		Identity struct {
-			Methods  []string `json:"methods"`
+			Methods  []string `json:"methods" is:"required,min=1"`
 			Password struct {
 				User struct {
 					named
 					Password string `json:"password"`
 				} `json:"user"`
 			} `json:"password"`
-		} `json:"identity"`
-		Scope *struct {
-			Project *named `json:"project"`
-		} `json:"scope"`
-	} `json:"auth"`
+			Token named `json:"token"`
+		} `json:"identity" is:"required"`
+		// Scope is an object, or the word "unscoped".
+		Scope json.RawMessage `json:"scope"`
+	} `json:"auth" is:"required"`
+}
+
+func parseScope(encoded json.RawMessage) (identity.Scope, error) {
+	var given struct{ Project *named }
+	switch text := string(encoded); {
+	case text == "" || text == "null":
+		return identity.Scope{}, nil
+	case text == `"unscoped"` || text == `{"unscoped":{}}`:
+		return identity.Scope{Unscoped: true}, nil
+	case json.Unmarshal(encoded, &given) != nil:
+		return identity.Scope{}, rest.Invalid("auth.scope", `it must name a project, or be "unscoped"`)
+	case given.Project == nil:
+		return identity.Scope{}, fault.New(fault.Unauthenticated, "A token can be scoped only to a project.")
+	}
+	project, err := given.Project.ref()
+	return identity.Scope{Project: &project}, err
 }
 
 func (a *api) login(r *rest.Request) (rest.Reply, error) {
@@ -51,33 +72,49 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	auth := body.Auth
-	if len(auth.Identity.Methods) == 0 {
-		return rest.Reply{}, rest.Invalid("auth.identity.methods", "it is required")
+	proof := body.Auth.Identity
+	r.LoginAs("")
+	user, userErr := proof.Password.User.ref()
+	scope, scopeErr := parseScope(body.Auth.Scope)
+	var secret string
+	var session identity.Session
+	switch err = cmp.Or(userErr, scopeErr); {
+	case err != nil:
+	case slices.Contains(proof.Methods, "password"):
+		r.LoginAs(cmp.Or(user.ID, user.Name))
+		secret, session, err = a.directory.Login(r.Context(), identity.Password{User: user, Secret: proof.Password.User.Password, Source: r.Source()}, scope)
+	case slices.Contains(proof.Methods, "token"):
+		secret, session, err = a.directory.Rescope(r.Context(), proof.Token.ID, scope)
+	default:
+		err = fault.New(fault.Unauthenticated, "The only authentication methods are password and token.")
 	}
-	if !slices.Contains(auth.Identity.Methods, "password") {
-		return rest.Reply{}, fault.New(fault.Unauthenticated, "The only authentication method is password.")
-	}
-	user, err := auth.Identity.Password.User.ref()
 	if err != nil {
-		return rest.Reply{}, err
+		return rest.Reply{}, sayWhenToRetry(r, err)
 	}
-	var scope *identity.Ref
-	if auth.Scope != nil {
-		if auth.Scope.Project == nil {
-			return rest.Reply{}, fault.New(fault.Unauthenticated, "A token can be scoped only to a project.")
-		}
-		scope = &identity.Ref{}
-		if *scope, err = auth.Scope.Project.ref(); err != nil {
-			return rest.Reply{}, err
-		}
-	}
-	secret, session, err := a.directory.Login(r.Context(), user, auth.Identity.Password.User.Password, scope)
-	if err != nil {
-		return rest.Reply{}, err
-	}
+	r.Caller = session.Caller()
 	r.Writer.Header().Set(subjectHeader, secret)
 	return rest.OK("token", a.viewToken(r, session)).WithStatus(http.StatusCreated), nil
+}
+
+func sayWhenToRetry(r *rest.Request, err error) error {
+	if soon, ok := errors.AsType[identity.TooSoon](err); ok {
+		r.Writer.Header().Set("Retry-After", strconv.Itoa(soon.Seconds))
+	}
+	return err
+}
+
+func (a *api) changePassword(r *rest.Request) (rest.Reply, error) {
+	body, err := rest.DecodeLoosely[struct {
+		User struct {
+			Present string `json:"original_password" is:"required"`
+			Next    string `json:"password" is:"required"`
+		} `json:"user" is:"required"`
+	}](r)
+	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err); err != nil {
+		return rest.Reply{}, err
+	}
+	present := identity.Password{User: identity.Ref{ID: r.Var("id")}, Secret: body.User.Present, Source: r.Source()}
+	return rest.Empty(http.StatusNoContent), sayWhenToRetry(r, a.directory.ChangePassword(r.Context(), present, body.User.Next))
 }
 
 // subject is the token that a request is about: one of the caller's own, unless it is an administrator.
@@ -105,6 +142,7 @@ func (a *api) revokeToken(r *rest.Request) (rest.Reply, error) {
 type tokenView struct {
 	Methods   []string  `json:"methods"`
 	User      named     `json:"user"`
+	AuditIDs  []string  `json:"audit_ids"`
 	IssuedAt  string    `json:"issued_at"`
 	ExpiresAt string    `json:"expires_at"`
 	Project   *named    `json:"project,omitempty"`
@@ -129,22 +167,33 @@ type endpoint struct {
 
 func (a *api) viewToken(r *rest.Request, s identity.Session) tokenView {
 	view := tokenView{
-		Methods: []string{"password"}, User: named{s.UserID, s.UserName, &defaultDomain},
+		Methods: []string{"password"}, User: named{s.UserID, s.UserName, &defaultDomain}, AuditIDs: []string{s.Digest[:min(len(s.Digest), 22)]},
 		IssuedAt: rest.Microseconds(s.IssuedAt) + "Z", ExpiresAt: rest.Microseconds(s.ExpiresAt) + "Z",
 	}
 	if s.ProjectID == "" {
 		return view
 	}
 	view.Project, view.Roles = &named{s.ProjectID, s.ProjectName, &defaultDomain}, rest.Map(s.Roles, viewRole)
-	for _, entry := range []struct{ kind, name, path string }{
-		{"identity", "keystone", "/identity/v3"}, {"compute", "nova", "/compute/v2.1"},
-		{"image", "glance", "/image"}, {"ferry", "ferry", "/ferry/v1"},
+	if !r.Query.Has("nocatalog") {
+		view.Catalog = a.catalog(r)
+	}
+	return view
+}
+
+func (a *api) catalog(r *rest.Request) (services []service) {
+	for _, entry := range []struct{ kind, name, url string }{
+		{"identity", "keystone", r.Origin + "/identity/v3"}, {"compute", "nova", r.Origin + "/compute/v2.1"},
+		{"image", "glance", cmp.Or(a.glance, r.Origin+"/image")}, {"ferry", "ferry", r.Origin + "/ferry/v1"},
 	} {
 		listed := service{ID: entry.kind, Type: entry.kind, Name: entry.name}
 		for _, audience := range []string{"public", "internal", "admin"} {
-			listed.Endpoints = append(listed.Endpoints, endpoint{entry.kind + "-" + audience, audience, a.region, a.region, r.Origin + entry.path})
+			listed.Endpoints = append(listed.Endpoints, endpoint{entry.kind + "-" + audience, audience, a.region, a.region, entry.url})
 		}
-		view.Catalog = append(view.Catalog, listed)
+		services = append(services, listed)
 	}
-	return view
+	return services
+}
+
+func (a *api) showCatalog(r *rest.Request) (rest.Reply, error) {
+	return rest.OK("catalog", a.catalog(r)), nil
 }

@@ -1,7 +1,10 @@
-// Package image serves the part of Glance's v2 API that adds, lists and removes images. Not for import by other programs.
+// Package image serves the part of Glance's v2 API that adds, lists, changes and removes images. Not for import by other programs.
 package image
 
 import (
+	"cmp"
+	_ "embed" // for the schema
+	"encoding/json"
 	"mime"
 	"net/http"
 	"strings"
@@ -19,25 +22,46 @@ const (
 )
 
 type api struct {
-	db           *db.DB
-	catalog      *images.Catalog
-	authenticate func(*rest.Request) error
+	db      *db.DB
+	catalog *images.Catalog
 }
 
-// New returns the API.
-func New(database *db.DB, catalog *images.Catalog, authenticate func(*rest.Request) error) rest.API {
-	a := &api{database, catalog, authenticate}
-	return rest.API{Prefix: prefix, Routes: []rest.Route{
+// New returns the API. Beside an existing Glance it only gives agents their downloads.
+func New(database *db.DB, catalog *images.Catalog, besideGlance bool) rest.API {
+	a := &api{database, catalog}
+	// It does its own guarding, since it takes an agent's grant as well as a token.
+	routes := []rest.Route{rest.Get("/v2/images/{id}/file", rest.Public, a.download)}
+	if besideGlance {
+		return rest.API{Prefix: prefix, Routes: routes}
+	}
+	return rest.API{Prefix: prefix, AuditBodies: true, Routes: append(routes,
 		rest.Get("", rest.Public, listVersions),
 		rest.Get("/versions", rest.Public, listVersions),
+		rest.Get("/v2/schemas/image", rest.Reader, showSchema),
 		rest.Get("/v2/images", rest.Reader, a.list),
 		rest.Post("/v2/images", rest.Member, a.create),
 		rest.Get("/v2/images/{id}", rest.Reader, a.show),
+		rest.Patch("/v2/images/{id}", rest.Member, a.update),
 		rest.Delete("/v2/images/{id}", rest.Member, a.delete),
 		rest.Put("/v2/images/{id}/file", rest.Member, a.upload),
-		// It does its own guarding, since it takes an agent's grant as well as a token.
-		rest.Get("/v2/images/{id}/file", rest.Public, a.download),
-	}}
+		rest.Put("/v2/images/{id}/tags/{tag}", rest.Member, a.tag),
+		rest.Delete("/v2/images/{id}/tags/{tag}", rest.Member, a.tag),
+	)}
+}
+
+// imageSchema is what Horizon and the glance command check each image against.
+//
+//go:embed schema.json
+var imageSchema json.RawMessage
+
+func showSchema(*rest.Request) (rest.Reply, error) {
+	return rest.Reply{Status: http.StatusOK, Body: imageSchema}, nil
+}
+
+// sorts gives the SQL for each of Glance's sort keys.
+var sorts = map[string]string{
+	"": "ordinal", "created_at": "ordinal", "updated_at": "updated_at", "id": "id", "name": "name", "status": "status",
+	"size": "size", "disk_format": "disk_format", "container_format": "container_format",
 }
 
 func listVersions(r *rest.Request) (rest.Reply, error) {
@@ -51,11 +75,20 @@ func listVersions(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) list(r *rest.Request) (rest.Reply, error) {
+	for key := range strings.FieldsFuncSeq(r.Query.Get("sort"), func(c rune) bool { return c == ',' }) {
+		key, direction, _ := strings.Cut(key, ":")
+		r.Query.Add("sort_key", key)
+		r.Query.Add("sort_dir", cmp.Or(direction, "desc"))
+	}
+	r.Query.Del("sort")
 	page, err := r.Page()
+	if err == nil {
+		page.Sorting, err = r.Sorting(sorts, "desc")
+	}
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	filter := images.Filter{Name: r.Query.Get("name"), Status: r.Query.Get("status"), Owner: r.Query.Get("owner"), Page: page}
+	filter := images.Filter{Name: r.Query.Get("name"), Status: r.Query.Get("status"), Owner: r.Query.Get("owner"), Tags: r.Query["tag"], Page: page}
 	if visibility := r.Query.Get("visibility"); visibility != "all" {
 		filter.Visibility = visibility
 	}
@@ -90,6 +123,7 @@ func (a *api) create(r *rest.Request) (rest.Reply, error) {
 	if err := a.catalog.Create(r.Context(), r.Caller, &image); err != nil {
 		return rest.Reply{}, err
 	}
+	r.Made(image.ID)
 	r.Writer.Header().Set("Location", r.Origin+prefix+"/v2/images/"+image.ID)
 	return rest.Reply{Status: http.StatusCreated, Body: viewOf(&image)}, nil
 }
@@ -107,6 +141,9 @@ func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 	// A form's encoding would otherwise be stored as part of the disk.
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != octetStream {
 		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.", octetStream)
+	}
+	if err := a.catalog.CheckSize(r.ContentLength); err != nil {
+		return rest.Reply{}, err
 	}
 	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), r.Request.Body)
 }
@@ -133,7 +170,7 @@ func (a *api) downloadable(r *rest.Request) (db.Image, error) {
 	if grant := r.Header.Get(wire.GrantHeader); grant != "" {
 		return images.Redeem(a.db.Read(r.Context()), r.Var("id"), grant)
 	}
-	if err := a.authenticate(r); err != nil {
+	if err := r.Authenticate(); err != nil {
 		return db.Image{}, err
 	}
 	if err := r.Require(rest.Reader); err != nil {

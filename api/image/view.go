@@ -2,6 +2,7 @@ package image
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/images"
@@ -36,6 +37,7 @@ type reported struct {
 	UpdatedAt   string  `json:"updated_at"`
 	Self        string  `json:"self"`
 	File        string  `json:"file"`
+	Schema      string  `json:"schema"`
 }
 
 // view is an image as Glance shows it, with its properties among its own keys.
@@ -53,7 +55,10 @@ func viewOf(i *db.Image) view {
 			ContainerFormat: i.ContainerFormat, DiskFormat: i.DiskFormat, MinRAM: i.MinRAMMiB, MinDisk: i.MinDiskGiB,
 			Tags: append([]string{}, i.Tags...),
 		},
-		reported{Status: i.Status, CreatedAt: rest.Seconds(i.CreatedAt), UpdatedAt: rest.Seconds(i.UpdatedAt), Self: self, File: self + "/file"},
+		reported{
+			Status: i.Status, CreatedAt: rest.Seconds(i.CreatedAt), UpdatedAt: rest.Seconds(i.UpdatedAt),
+			Self: self, File: self + "/file", Schema: "/v2/schemas/image",
+		},
 		i.Properties,
 	}
 	if i.Status == images.Active {
@@ -82,28 +87,37 @@ func decodeImage(r *rest.Request) (db.Image, error) {
 	if err != nil {
 		return db.Image{}, err
 	}
+	var image db.Image
+	err = apply(given, &image)
+	return image, err
+}
+
+// apply sets all that a client may set of an image. What is not given becomes empty.
+func apply(given map[string]json.RawMessage, image *db.Image) (err error) {
 	own, readOnly, properties := keysOf(settable{}), keysOf(reported{}), map[string]string{}
 	for key, value := range given {
-		if readOnly[key] != nil {
-			return db.Image{}, fault.New(fault.Forbidden, "Attribute '%s' is read-only.", key)
-		}
-		if own[key] != nil {
+		switch {
+		case readOnly[key] != nil:
+			return fault.New(fault.Forbidden, "Attribute '%s' is read-only.", key)
+		case string(value) == "null":
+		case own[key] != nil:
 			own[key] = value
-		} else if properties[key], err = rest.Parse[string](key, value); err != nil {
-			return db.Image{}, err
+		default:
+			if properties[key], err = rest.Parse[string](key, value); err != nil {
+				return err
+			}
 		}
 	}
 	encoded, err := json.Marshal(own)
 	if err != nil {
-		return db.Image{}, err
+		return err
 	}
 	s, err := rest.Parse[settable]("", encoded)
 	if err == nil && s.Hidden {
 		err = rest.Invalid("os_hidden", "Ferry has no hidden images")
 	}
-	return db.Image{
-		ID: s.ID, Name: s.Name, ProjectID: s.Owner, Visibility: s.Visibility, Protected: s.Protected,
-		ContainerFormat: s.ContainerFormat, DiskFormat: s.DiskFormat, MinRAMMiB: s.MinRAM, MinDiskGiB: s.MinDisk,
-		Tags: s.Tags, Properties: properties,
-	}, err
+	image.ID, image.Name, image.ProjectID, image.Visibility, image.Protected = s.ID, s.Name, s.Owner, s.Visibility, s.Protected
+	image.ContainerFormat, image.DiskFormat, image.MinRAMMiB, image.MinDiskGiB = s.ContainerFormat, s.DiskFormat, s.MinRAM, s.MinDisk
+	image.Tags, image.Properties = slices.Compact(slices.Sorted(slices.Values(s.Tags))), properties
+	return err
 }

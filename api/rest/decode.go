@@ -18,17 +18,32 @@ import (
 
 const (
 	maxBodyBytes = 1 << 20
-	bodyTimeout  = 30 * time.Second
+	maxDepth     = 32
+	maxValues    = 10_000
+	// maxDigits keeps out numbers such as 1e999999, on which exact arithmetic would spend seconds.
+	maxDigits   = 32
+	bodyTimeout = 30 * time.Second
 )
 
 // Body reads a request's body, which must be one JSON object.
 func (r *Request) Body() (json.RawMessage, error) {
+	if r.body == nil && r.bodyErr == nil {
+		r.body, r.bodyErr = r.readJSON('{', "object")
+	}
+	return r.body, r.bodyErr
+}
+
+func (r *Request) readJSON(opening byte, noun string) (json.RawMessage, error) {
+	tooLarge := fault.New(fault.TooLarge, "The request body is too large: the limit is 1 MiB.")
+	if r.ContentLength > maxBodyBytes {
+		return nil, tooLarge
+	}
 	connection := http.NewResponseController(r.Writer)
 	_ = connection.SetReadDeadline(time.Now().Add(bodyTimeout))
 	data, err := io.ReadAll(http.MaxBytesReader(r.Writer, r.Request.Body, maxBodyBytes))
 	_ = connection.SetReadDeadline(time.Time{})
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, fault.New(fault.TooLarge, "The request body is too large: the limit is 1 MiB.")
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge
 	} else if err != nil {
 		return nil, fault.New(fault.Invalid, "The request body did not arrive whole.")
 	}
@@ -36,42 +51,87 @@ func (r *Request) Body() (json.RawMessage, error) {
 	if !utf8.Valid(data) {
 		return nil, fault.New(fault.Invalid, "Malformed request body: JSON must be UTF-8.")
 	}
-	var object json.RawMessage
-	if err := json.Unmarshal(data, &object); err != nil {
+	if err := checkShape(data); err != nil {
+		return nil, err
+	}
+	var value json.RawMessage
+	if err := json.Unmarshal(data, &value); err != nil {
 		return nil, fault.New(fault.Invalid, "Malformed request body: it is not valid JSON: %v.", err)
 	}
-	if object[0] != '{' {
-		return nil, fault.New(fault.Invalid, "Malformed request body: it must be a JSON object.")
+	if value[0] != opening {
+		return nil, fault.New(fault.Invalid, "Malformed request body: it must be a JSON %s.", noun)
 	}
-	return object, nil
+	return value, nil
 }
 
-// Decode reads the body into a T, and refuses keys that T lacks.
-func Decode[T any](r *Request) (T, error) {
+// checkShape refuses JSON that would be slow to judge, and leaves its syntax to the decoder.
+func checkShape(data []byte) error {
+	tokens := json.NewDecoder(bytes.NewReader(data))
+	tokens.UseNumber()
+	for depth, values := 0, 0; ; values++ {
+		token, err := tokens.Token()
+		if err != nil {
+			return nil
+		}
+		switch token {
+		case json.Delim('{'), json.Delim('['):
+			depth++
+		case json.Delim('}'), json.Delim(']'):
+			depth, values = depth-1, values-1
+		}
+		number, _ := token.(json.Number)
+		_, exponent, _ := strings.Cut(strings.ToLower(string(number)), "e")
+		switch {
+		case depth > maxDepth:
+			return fault.New(fault.Invalid, "The request body is nested too deeply: the limit is %d levels.", maxDepth)
+		case values >= maxValues:
+			return fault.New(fault.TooLarge, "The request body holds too many keys and values: the limit is %d.", maxValues)
+		case len(number) > maxDigits || len(exponent) > len("+99"):
+			return fault.New(fault.Invalid, "The request body holds a number that is too large or too long.")
+		}
+	}
+}
+
+// Decode validates the body by the schema of T, at the request's microversion, and reads it into a T.
+func Decode[T any](r *Request) (T, error) { return decode[T](r, dialect{version: r.Version}) }
+
+// DecodeLoosely is Decode for the APIs whose clients add keys of their own.
+func DecodeLoosely[T any](r *Request) (T, error) { return decode[T](r, dialect{loose: true}) }
+
+// DecodeList is Decode for a body that is a list.
+func DecodeList[T any](r *Request) ([]T, error) {
+	r.body, r.bodyErr = r.readJSON('[', "list")
+	return Decode[[]T](r)
+}
+
+func decode[T any](r *Request, d dialect) (T, error) {
 	body, err := r.Body()
 	if err != nil {
 		return *new(T), err
 	}
-	return Parse[T]("", body)
+	return parse[T](d, "", body)
 }
 
-// DecodeLoosely is Decode for the APIs whose clients add keys of their own.
-func DecodeLoosely[T any](r *Request) (T, error) {
-	var value T
-	body, err := r.Body()
+// Parse is Decode for the part of a body that lies under field. For a struct, null stands for {}.
+func Parse[T any](field string, data json.RawMessage) (T, error) { return ParseAt[T](0, field, data) }
+
+// ParseAt is Parse for a type whose fields depend on the microversion.
+func ParseAt[T any](version int, field string, data json.RawMessage) (T, error) {
+	if string(data) == "null" && reflect.TypeFor[T]().Kind() == reflect.Struct {
+		data = json.RawMessage("{}")
+	}
+	return parse[T](dialect{version: version}, field, data)
+}
+
+func parse[T any](d dialect, field string, data json.RawMessage) (value T, err error) {
+	v, err := validatorFor(reflect.TypeFor[T](), d)
 	if err != nil {
 		return value, err
 	}
-	err = json.Unmarshal(body, &value)
-	return value, explain("", err)
-}
-
-// Parse is Decode for the part of a body that lies under field.
-func Parse[T any](field string, data json.RawMessage) (T, error) {
-	var value T
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&value)
+	if data, err = v.check(field, data); err != nil {
+		return value, err
+	}
+	err = json.Unmarshal(data, &value)
 	return value, explain(field, err)
 }
 
@@ -83,9 +143,6 @@ func explain(field string, err error) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		path := strings.Trim(field+"."+mismatch.Field, ".")
 		return Invalid(cmp.Or(path, "the body"), "it must be "+jsonType(mismatch.Type)+", not "+mismatch.Value)
-	}
-	if key, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
-		return Invalid(key, "there is no such field")
 	}
 	return Invalid(cmp.Or(field, "the body"), err.Error())
 }
@@ -133,7 +190,7 @@ func scalar[T any](data []byte, target *T, parse func(string) (T, error)) error 
 	quoted := json.Unmarshal(data, &text) == nil
 	value, err := parse(text)
 	if err != nil || !quoted && strings.ContainsAny(text, "{[") {
-		return &json.UnmarshalTypeError{Value: string(data[:min(len(data), 40)]), Type: reflect.TypeFor[T]()}
+		return &json.UnmarshalTypeError{Value: strings.ToValidUTF8(string(data[:min(len(data), 40)]), ""), Type: reflect.TypeFor[T]()}
 	}
 	*target = value
 	return nil

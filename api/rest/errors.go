@@ -18,6 +18,7 @@ var statusFor = map[fault.Kind]int{
 	fault.Conflict:        http.StatusConflict,
 	fault.TooLarge:        http.StatusRequestEntityTooLarge,
 	fault.BadMediaType:    http.StatusUnsupportedMediaType,
+	fault.TooMany:         http.StatusTooManyRequests,
 	fault.NotImplemented:  http.StatusNotImplemented,
 	fault.Unavailable:     http.StatusServiceUnavailable,
 }
@@ -33,7 +34,7 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 	status := cmp.Or(statusFor[f.Kind], http.StatusInternalServerError)
 	switch status {
 	case http.StatusUnauthorized:
-		r.Writer.Header().Set("WWW-Authenticate", `Keystone uri="`+r.Origin+`/identity/v3"`)
+		r.Writer.Header().Set("WWW-Authenticate", `Keystone uri="`+cmp.Or(s.LoginURL, r.Origin+"/identity/v3")+`"`)
 	case http.StatusServiceUnavailable:
 		r.Writer.Header().Set("Retry-After", "2")
 		fallthrough

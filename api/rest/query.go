@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/db"
@@ -53,8 +55,8 @@ func (r *Request) QueryTime(key string) (time.Time, error) {
 	if !r.Query.Has(key) {
 		return time.Time{}, nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
-		if value, err := time.Parse(layout, r.Query.Get(key)); err == nil {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02 15:04:05Z07:00", time.DateTime, time.DateOnly} {
+		if value, err := time.Parse(layout, r.Query.Get(key)); err == nil && value.UTC().Year() > 0 && value.UTC().Year() < 10000 {
 			return value, nil
 		}
 	}
@@ -79,3 +81,45 @@ func Seconds(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05Z")
 
 // Microseconds formats a time as Nova's other records show it: in UTC, with no zone.
 func Microseconds(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000") }
+
+// OnlyQuery refuses a query with a key that is not among those given.
+func (r *Request) OnlyQuery(keys ...string) error {
+	for _, key := range slices.Sorted(maps.Keys(r.Query)) {
+		if !slices.Contains(keys, key) {
+			return fault.New(fault.Invalid, "Invalid input for query parameters: there is no %s here.", key)
+		}
+	}
+	return nil
+}
+
+// Sorting reads sort_key and sort_dir. columns gives the SQL for each key that is allowed, or "" for
+// one that is the same in every row; the key "" is the default. A key with no direction of its own
+// takes the first, or else fallback.
+func (r *Request) Sorting(columns map[string]string, fallback string) (sorting []db.SortKey, err error) {
+	keys, directions := r.Query["sort_key"], r.Query["sort_dir"]
+	if len(directions) > max(len(keys), 1) {
+		return nil, Invalid("sort_dir", "there are more directions than keys")
+	}
+	for _, direction := range directions {
+		if !strings.EqualFold(direction, "asc") && !strings.EqualFold(direction, "desc") {
+			return nil, Invalid("sort_dir", "it must be asc or desc")
+		}
+	}
+	if len(keys) == 0 && len(directions) > 0 {
+		keys = []string{""}
+	}
+	for i, key := range keys {
+		column, known := columns[key]
+		if !known {
+			return nil, Invalid("sort_key", "it must be one of"+strings.Join(slices.Sorted(maps.Keys(columns)), " "))
+		}
+		direction := cmp.Or(r.Query.Get("sort_dir"), fallback)
+		if i < len(directions) {
+			direction = directions[i]
+		}
+		if column != "" && !slices.ContainsFunc(sorting, func(k db.SortKey) bool { return k.SQL == column }) {
+			sorting = append(sorting, db.SortKey{SQL: column, Descending: strings.EqualFold(direction, "desc")})
+		}
+	}
+	return sorting, nil
+}

@@ -3,17 +3,13 @@
 package rest
 
 import (
-	"cmp"
-	"context"
 	"encoding/json"
-	"log/slog"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/gorilla/mux"
 
-	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -41,6 +37,23 @@ type Request struct {
 	// Origin is the scheme, host and port that links must use.
 	Origin string
 	Query  url.Values
+	// Version is the microversion's minor number, in an API that has those.
+	Version int
+
+	server  *Server
+	body    json.RawMessage
+	bodyErr error
+	entry   db.AuditEntry
+	subject string
+}
+
+// Token is what the caller authenticated with.
+func (r *Request) Token() string { return r.Header.Get("X-Auth-Token") }
+
+// Authenticate sets the request's caller from its token.
+func (r *Request) Authenticate() (err error) {
+	r.Caller, err = r.server.Identify(r.Context(), r.Token())
+	return err
 }
 
 // Var is a variable of the route's path.
@@ -78,23 +91,39 @@ type Route struct {
 	Method, Path string
 	Access       Access
 	Handler      Handler
+	// OnlyReads picks out the requests that change nothing although they are not GETs. They are not audited.
+	OnlyReads func(*Request) bool
 }
 
-// Get makes a route.
-func Get(path string, access Access, h Handler) Route { return Route{http.MethodGet, path, access, h} }
-
-// Post makes a route.
-func Post(path string, access Access, h Handler) Route {
-	return Route{http.MethodPost, path, access, h}
+// ReadOnly is the route with every request marked as changing nothing.
+func (r Route) ReadOnly() Route {
+	r.OnlyReads = func(*Request) bool { return true }
+	return r
 }
 
-// Put makes a route.
-func Put(path string, access Access, h Handler) Route { return Route{http.MethodPut, path, access, h} }
-
-// Delete makes a route.
-func Delete(path string, access Access, h Handler) Route {
-	return Route{http.MethodDelete, path, access, h}
+func (r Route) changes(request *Request) bool {
+	return r.Method != http.MethodGet && r.Method != http.MethodHead && (r.OnlyReads == nil || !r.OnlyReads(request))
 }
+
+// Maker makes the routes of one method.
+type Maker func(path string, access Access, h Handler) Route
+
+// On returns the maker for a method.
+func On(method string) Maker {
+	return func(path string, access Access, h Handler) Route {
+		return Route{Method: method, Path: path, Access: access, Handler: h}
+	}
+}
+
+// The makers for the usual methods.
+var (
+	Get    = On(http.MethodGet)
+	Head   = On(http.MethodHead)
+	Post   = On(http.MethodPost)
+	Put    = On(http.MethodPut)
+	Patch  = On(http.MethodPatch)
+	Delete = On(http.MethodDelete)
+)
 
 // API is a set of routes with one style of errors.
 type API struct {
@@ -102,69 +131,8 @@ type API struct {
 	Routes []Route
 	// ErrorBody wraps an error's message; nil gives Keystone's form.
 	ErrorBody func(status int, message string) any
-}
-
-// Server turns APIs into HTTP handlers.
-type Server struct {
-	Validate func(ctx context.Context, token string) (identity.Session, error)
-	// PublicURL, when set, replaces the origin that the client used.
-	PublicURL string
-	Log       *slog.Logger
-}
-
-// Mount adds an API to router, along with answers for the paths and methods that it lacks.
-func (s *Server) Mount(router *mux.Router, api API) {
-	routes := mux.NewRouter().SkipClean(true)
-	for _, route := range api.Routes {
-		routes.Handle(cmp.Or(api.Prefix+route.Path, "/"), s.handler(api, route)).Methods(route.Method)
-	}
-	refuse := func(kind fault.Kind) http.Handler {
-		return s.handler(api, Route{Access: Public, Handler: func(r *Request) (Reply, error) {
-			return Reply{}, fault.New(kind, "Ferry has no route %s %s.", r.Method, r.URL.Path)
-		}})
-	}
-	routes.NotFoundHandler, routes.MethodNotAllowedHandler = refuse(fault.NotFound), refuse(fault.NotAllowed)
-	router.PathPrefix(api.Prefix).Handler(routes)
-}
-
-func (s *Server) handler(api API, route Route) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, raw *http.Request) {
-		r := &Request{Request: raw, Writer: w, Origin: cmp.Or(strings.TrimSuffix(s.PublicURL, "/"), "http://"+raw.Host)}
-		reply, err := s.serve(r, route)
-		if err != nil {
-			reply = s.failure(r, api, err)
-		}
-		if reply.Status == 0 {
-			return
-		}
-		s.Log.DebugContext(r.Context(), "answered", "method", r.Method, "path", r.URL.Path, "status", reply.Status)
-		if reply.Body == nil {
-			w.WriteHeader(reply.Status)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(reply.Status)
-		_ = json.NewEncoder(w).Encode(reply.Body) // fails only if the client has gone
-	})
-}
-
-func (s *Server) serve(r *Request, route Route) (Reply, error) {
-	if route.Access != Public {
-		if err := s.Authenticate(r); err != nil {
-			return Reply{}, err
-		}
-	}
-	if err := cmp.Or(r.Require(route.Access), r.parseURL()); err != nil {
-		return Reply{}, err
-	}
-	return route.Handler(r)
-}
-
-// Authenticate sets the request's caller from its token.
-func (s *Server) Authenticate(r *Request) error {
-	session, err := s.Validate(r.Context(), r.Header.Get("X-Auth-Token"))
-	r.Caller = session.Caller()
-	return err
+	// AuditBodies puts requests' bodies in the audit log, less the keys that look like secrets.
+	AuditBodies bool
 }
 
 // Map applies fn to each item. Its result is never nil, so it renders as a list.

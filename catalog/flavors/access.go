@@ -22,14 +22,11 @@ func (c *Catalog) Grants(ctx context.Context, caller cloud.Caller, id string) ([
 	return db.All[db.FlavorGrant](c.db.Read(ctx).Where("flavor_ordinal = ?", f.Ordinal).Order("project_id"))
 }
 
-// Grant lets a project use a private flavor.
+// Grant lets a project use a private flavor. The caller has checked that the project exists.
 func (c *Catalog) Grant(ctx context.Context, caller cloud.Caller, id, project string) error {
 	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *db.Flavor) error {
 		if f.Public {
 			return fault.New(fault.Conflict, "Flavor %s is public, so every project has access to it.", id)
-		}
-		if _, err := db.One[db.Project](tx.Where("id = ?", project), fault.New(fault.Invalid, "Project ID %s is not a valid project.", project)); err != nil {
-			return err
 		}
 		return db.Insert(tx, &db.FlavorGrant{FlavorOrdinal: f.Ordinal, ProjectID: project},
 			fault.New(fault.Conflict, "Project %s already has access to flavor %s.", project, id))

@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	maxID            = 64
 	maxDescription   = 4096
 	maxPasswordBytes = 72 // bcrypt reads no further
 )
@@ -56,9 +57,18 @@ func named(query *gorm.DB, name string) *gorm.DB {
 	return query.Order("name")
 }
 
+func checkProject(p *db.Project) error {
+	return cmp.Or(cloud.CheckName("name", p.Name), cloud.CheckText("description", p.Description, maxDescription))
+}
+
+func checkUser(u *db.User) error {
+	return cmp.Or(cloud.CheckName("name", u.Name), cloud.CheckText("email", u.Email, cloud.MaxNameLength),
+		cloud.CheckText("description", u.Description, maxDescription))
+}
+
 // CreateProject adds a project and fills in its id.
 func (d *Directory) CreateProject(ctx context.Context, project *db.Project) error {
-	if err := cmp.Or(cloud.CheckName("name", project.Name), cloud.CheckText("description", project.Description, maxDescription)); err != nil {
+	if err := checkProject(project); err != nil {
 		return err
 	}
 	project.ID = newID()
@@ -75,6 +85,15 @@ func (d *Directory) Projects(ctx context.Context, name string) ([]db.Project, er
 	return db.All[db.Project](named(d.db.Read(ctx), name))
 }
 
+// ProjectsOf lists the projects in which a user has a role.
+func (d *Directory) ProjectsOf(ctx context.Context, userID string) ([]db.Project, error) {
+	return db.All[db.Project](ofUser(d.db.Read(ctx), userID).Order("name"))
+}
+
+func ofUser(projects *gorm.DB, userID string) *gorm.DB {
+	return projects.Where("id IN (SELECT project_id FROM role_grants WHERE user_id = ?)", userID)
+}
+
 // DeleteProject removes a project that has no servers, and with it every login to it.
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
@@ -89,14 +108,13 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 		if inUse {
 			return fault.New(fault.Conflict, "Project %s still has servers; delete them first.", project.Name)
 		}
-		return errors.Join(tx.Where("project_id = ?", id).Delete(&db.RoleGrant{}).Error, tx.Delete(&project).Error)
+		return errors.Join(tx.Where("project_id = ?", id).Delete(&db.RoleGrant{}).Error, quotas.Reset(tx, quotas.Holder{ProjectID: id}), tx.Delete(&project).Error)
 	})
 }
 
 // CreateUser adds a user and fills in its id. With no password the user cannot log in.
 func (d *Directory) CreateUser(ctx context.Context, user *db.User, password string) error {
-	err := cmp.Or(cloud.CheckName("name", user.Name), cloud.CheckText("email", user.Email, cloud.MaxNameLength),
-		cloud.CheckText("description", user.Description, maxDescription))
+	err := checkUser(user)
 	if err == nil && user.DefaultProjectID != "" {
 		_, err = d.Project(ctx, user.DefaultProjectID)
 	}
@@ -154,6 +172,19 @@ func (d *Directory) Grant(ctx context.Context, grant db.RoleGrant) error {
 		return err
 	}
 	return d.db.Tx(ctx, func(tx *gorm.DB) error { return db.Insert(tx, &grant, nil) })
+}
+
+// Assignment is a grant with the names of its user and its project.
+type Assignment struct {
+	db.RoleGrant
+	UserName, ProjectName string
+}
+
+// Assignments lists the grants that match the fields of like that are set.
+func (d *Directory) Assignments(ctx context.Context, like db.RoleGrant) ([]Assignment, error) {
+	return db.All[Assignment](d.db.Read(ctx).Table("role_grants").Where(&like).
+		Select("role_grants.*, users.name AS user_name, projects.name AS project_name").
+		Joins("JOIN users ON users.id = user_id JOIN projects ON projects.id = project_id").Order("project_name, user_name, role"))
 }
 
 // Withdraw takes a role away, from tokens already issued too.

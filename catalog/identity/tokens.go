@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -8,6 +9,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/bcrypt"
 	"gorm.io/gorm"
@@ -52,33 +54,67 @@ func (s Session) Caller() cloud.Caller {
 	return cloud.Caller{UserID: s.UserID, UserName: s.UserName, ProjectID: s.ProjectID, Roles: s.Roles}
 }
 
-// Login trades a password for a token. With no scope it takes the user's default project, if it can.
-func (d *Directory) Login(ctx context.Context, who Ref, password string, scope *Ref) (string, Session, error) {
-	user, err := db.One[db.User](who.match(d.db.Read(ctx)).Where("enabled AND password_hash <> ''"), nil)
+// Password is an attempt to prove who one is, and the address that it came from.
+type Password struct {
+	User           Ref
+	Secret, Source string
+}
+
+// Scope is what a token is asked for. The zero value takes the user's default project, if it can.
+type Scope struct {
+	Project  *Ref
+	Unscoped bool
+}
+
+func (d *Directory) authenticate(ctx context.Context, p Password) (db.User, error) {
+	user, err := db.One[db.User](p.User.match(d.db.Read(ctx)).Where("enabled AND password_hash <> ''"), nil)
+	if err != nil {
+		return user, err
+	}
+	return user, d.throttled(ctx, cmp.Or(user.Name, p.User.ID, p.User.Name), p.Source, func() bool {
+		hash := user.PasswordHash
+		if hash == "" {
+			hash = decoyHash()
+		}
+		return bcrypt.CompareHashAndPassword([]byte(hash), []byte(p.Secret)) == nil && len(p.Secret) <= maxPasswordBytes
+	})
+}
+
+// Login trades a password for a token.
+func (d *Directory) Login(ctx context.Context, password Password, scope Scope) (string, Session, error) {
+	user, err := d.authenticate(ctx, password)
 	if err != nil {
 		return "", Session{}, err
 	}
-	hash := user.PasswordHash
-	if hash == "" {
-		hash = decoyHash()
-	}
-	if bcrypt.CompareHashAndPassword([]byte(hash), []byte(password)) != nil || len(password) > maxPasswordBytes {
-		return "", Session{}, errBadLogin
-	}
-	wanted := Ref{ID: user.DefaultProjectID}
-	if scope != nil {
-		wanted = *scope
-	}
-	project, err := db.One[db.Project](wanted.match(d.db.Read(ctx)).
-		Where("enabled AND id IN (SELECT project_id FROM role_grants WHERE user_id = ?)", user.ID), errBadScope)
-	if err != nil && (scope != nil || !errors.Is(err, errBadScope)) {
+	return d.issue(ctx, user, scope, db.Now().Add(d.tokenLife))
+}
+
+// Rescope trades a token for one with another scope, which ends when the first does.
+func (d *Directory) Rescope(ctx context.Context, token string, scope Scope) (string, Session, error) {
+	session, err := d.Validate(ctx, token)
+	if err != nil {
 		return "", Session{}, err
 	}
+	user, err := d.User(ctx, session.UserID)
+	if err != nil {
+		return "", Session{}, err
+	}
+	return d.issue(ctx, user, scope, session.ExpiresAt)
+}
 
-	secret, now := rand.Text()+rand.Text(), db.Now()
-	token := db.Token{Digest: digest(secret), UserID: user.ID, ProjectID: project.ID, IssuedAt: now, ExpiresAt: now.Add(d.tokenLife)}
-	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
-		return errors.Join(tx.Where("expires_at < ?", now).Delete(&db.Token{}).Error, tx.Create(&token).Error)
+func (d *Directory) issue(ctx context.Context, user db.User, scope Scope, expiry time.Time) (string, Session, error) {
+	secret := rand.Text() + rand.Text()
+	token := db.Token{Digest: digest(secret), UserID: user.ID, IssuedAt: db.Now(), ExpiresAt: expiry}
+	if !scope.Unscoped {
+		wanted := cmp.Or(scope.Project, &Ref{ID: user.DefaultProjectID})
+		project, err := db.One[db.Project](ofUser(wanted.match(d.db.Read(ctx)), user.ID).Where("enabled"), errBadScope)
+		if err != nil && (scope.Project != nil || !errors.Is(err, errBadScope)) {
+			return "", Session{}, err
+		}
+		token.ProjectID = project.ID
+	}
+	err := d.db.Tx(ctx, func(tx *gorm.DB) error {
+		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).Delete(&db.Token{}).Error, tx.Create(&token).Error)
 	})
 	if err != nil {
 		return "", Session{}, err

@@ -35,31 +35,51 @@ func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, co
 	if err != nil {
 		return err
 	}
+	image.Status = Active
+	return c.store(ctx, &image, content, func(tx *gorm.DB) error {
+		if now, err := queued(db.Locked(tx), caller, id); err != nil {
+			return err
+		} else if now.DiskFormat != image.DiskFormat {
+			return fault.New(fault.Conflict, "The disk_format of image %s changed during its upload.", id)
+		}
+		return db.Update(tx, &image, "status", "size", "virtual_size", "sha256", "md5")
+	})
+}
+
+// store receives and checks a file, and puts it in its place in the transaction in which record succeeds.
+func (c *Catalog) store(ctx context.Context, image *db.Image, content io.Reader, record func(*gorm.DB) error) error {
 	file, err := os.CreateTemp(c.dir, "upload-*.part")
 	if err != nil {
 		return err
 	}
 	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
-	if err := c.receive(&image, file, content); err != nil {
+	if err := c.receive(image, file, content); err != nil {
 		return err
 	}
-	if image.VirtualSize, err = inspect(file, image); err != nil {
+	if image.VirtualSize, err = inspect(file, *image); err != nil {
 		return err
 	}
-	image.Status = Active
 	placed := false
 	return c.db.Tx(ctx, func(tx *gorm.DB) error {
-		if _, err := queued(db.Locked(tx), caller, id); err != nil {
+		if err := record(tx); err != nil || placed {
 			return err
 		}
-		if !placed {
-			if err := durable.Rename(file.Name(), c.path(image)); err != nil {
-				return err
-			}
-			placed = true
-		}
-		return db.Update(tx, &image, "status", "size", "virtual_size", "sha256", "md5")
+		placed = true
+		return durable.Rename(file.Name(), c.path(*image))
 	})
+}
+
+// CheckSize refuses a file that is over the cap.
+func (c *Catalog) CheckSize(bytes int64) error {
+	if bytes > c.sizeCap {
+		return fault.New(fault.TooLarge, "The image is larger than %s (images.image_size_cap).", humanize.IBytes(uint64(c.sizeCap)))
+	}
+	return nil
+}
+
+func (c *Catalog) hasFile(image db.Image) bool {
+	_, err := os.Stat(c.path(image))
+	return err == nil
 }
 
 func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (err error) {
@@ -73,7 +93,7 @@ func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (er
 	case image.Size == 0:
 		return fault.New(fault.Invalid, "The image is empty.")
 	case image.Size > c.sizeCap:
-		return fault.New(fault.TooLarge, "The image is larger than %s (images.image_size_cap).", humanize.IBytes(uint64(c.sizeCap)))
+		return c.CheckSize(image.Size)
 	}
 	image.SHA256, image.MD5 = hex.EncodeToString(strong.Sum(nil)), hex.EncodeToString(weak.Sum(nil))
 	return file.Sync()
@@ -82,7 +102,7 @@ func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (er
 // inspect returns the size that a guest would see, and refuses a file that is not what was declared,
 // or that would let a guest read other files of its host.
 func inspect(file *os.File, image db.Image) (int64, error) {
-	if image.DiskFormat == cloud.Raw {
+	if image.DiskFormat != cloud.Qcow2 {
 		if qcow2.HasMagic(file) {
 			return 0, fault.New(fault.Invalid, "The image is declared raw, but starts with a qcow2 header; create it with disk_format qcow2.")
 		}

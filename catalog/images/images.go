@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"math"
 	"os"
 	"path/filepath"
@@ -50,7 +51,7 @@ func notFound(id string) error { return fault.New(fault.NotFound, "No image foun
 
 func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	if caller.Admin() {
-		return query
+		return query.Where("visibility <> ?", copied)
 	}
 	return query.Where("project_id = ? OR visibility IN ?", caller.ProjectID, []string{public, community})
 }
@@ -71,7 +72,7 @@ func owned(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
 
 // Filter narrows a list of images. Its zero fields match all.
 type Filter struct {
-	IDs                             []string
+	IDs, Tags                       []string
 	Name, Visibility, Status, Owner string
 	db.Page
 }
@@ -81,6 +82,10 @@ func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]db
 	query := visible(c.db.Read(ctx), caller).Where(&db.Image{Name: f.Name, Visibility: f.Visibility, Status: f.Status, ProjectID: f.Owner})
 	if f.IDs != nil {
 		query = query.Where("id IN ?", f.IDs)
+	}
+	for _, tag := range f.Tags {
+		quoted, _ := json.Marshal(tag)
+		query = query.Where("INSTR(tags, ?) > 0", string(quoted))
 	}
 	return db.Paged[db.Image](query, visible(c.db.Read(ctx), caller), f.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
 }
@@ -96,11 +101,48 @@ func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *db.Ima
 		return err
 	}
 	if !caller.Admin() && (image.Visibility == public || image.ProjectID != caller.ProjectID) {
-		return fault.New(fault.Forbidden, "Only an administrator may make an image public or give it to another project.")
+		return errNeedsAdmin
 	}
 	return c.db.Tx(ctx, func(tx *gorm.DB) error {
 		return db.Insert(tx, image, fault.New(fault.Conflict, "An image with ID %s already exists.", image.ID))
 	})
+}
+
+var errNeedsAdmin = fault.New(fault.Forbidden, "Only an administrator may make an image public or give it to another project.")
+
+// Update applies change to an image. Servers that were built from it keep what they had.
+func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, change func(*db.Image) error) (image db.Image, err error) {
+	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
+		if image, err = owned(db.Locked(tx), caller, id); err != nil {
+			return err
+		}
+		was := image
+		if err := change(&image); err != nil {
+			return err
+		}
+		switch {
+		case image.ID != was.ID, was.Status != Queued && (image.DiskFormat != was.DiskFormat || image.ContainerFormat != was.ContainerFormat):
+			return fault.New(fault.Forbidden, "An image's id never changes, and nor do its formats once it has its file.")
+		case !caller.Admin() && (image.Visibility == public && was.Visibility != public || image.ProjectID != was.ProjectID):
+			return errNeedsAdmin
+		}
+		if err := validate(&image); err != nil {
+			return err
+		}
+		return db.Update(tx, &image, "name", "project_id", "visibility", "protected", "container_format", "disk_format",
+			"min_ram_mib", "min_disk_gib", "properties", "tags")
+	})
+	return image, err
+}
+
+func checkFormats(disk cloud.DiskFormat, container string) error {
+	switch {
+	case disk != cloud.Raw && disk != cloud.Qcow2 && disk != cloud.AMI:
+		return fault.New(fault.Invalid, "disk_format is %q, but must be qcow2 or raw; qemu-img convert makes those of other formats", disk)
+	case container != "bare" && container != string(cloud.AMI):
+		return fault.New(fault.Invalid, "container_format is %q, but must be bare", container)
+	}
+	return nil
 }
 
 func validate(image *db.Image) error {
@@ -108,10 +150,6 @@ func validate(image *db.Image) error {
 	switch {
 	case err != nil || id.String() != image.ID:
 		return fault.New(fault.Invalid, "id must be a UUID in lower case")
-	case image.DiskFormat != cloud.Raw && image.DiskFormat != cloud.Qcow2:
-		return fault.New(fault.Invalid, "disk_format is %q, but must be qcow2 or raw; qemu-img convert makes those of other formats", image.DiskFormat)
-	case image.ContainerFormat != "bare":
-		return fault.New(fault.Invalid, "container_format is %q, but must be bare", image.ContainerFormat)
 	case !slices.Contains([]string{public, community, "shared", "private"}, image.Visibility):
 		return fault.New(fault.Invalid, "visibility is %q, but must be public, community, shared or private", image.Visibility)
 	case min(image.MinRAMMiB, image.MinDiskGiB) < 0 || max(image.MinRAMMiB, image.MinDiskGiB) > math.MaxInt32:
@@ -122,7 +160,7 @@ func validate(image *db.Image) error {
 	if timeout, set := image.Properties[cloud.ShutdownTimeoutProperty]; set && image.Copy().ShutdownTimeout(-1) < 0 {
 		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds", cloud.ShutdownTimeoutProperty, timeout)
 	}
-	err = cmp.Or(cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
+	err = cmp.Or(checkFormats(image.DiskFormat, image.ContainerFormat), cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
 	for key, value := range image.Properties {
 		err = cmp.Or(err, cloud.CheckName("a property's name", key), cloud.CheckText(key, value, maxValue))
 	}

@@ -15,7 +15,7 @@ import (
 
 var ofServers = []Resource{Instances, Cores, RAM}
 
-// Hold makes a project's other quota checks wait until the transaction ends. Count after it.
+// Hold makes a project's other quota checks wait until the transaction ends. A check binds only if it comes after this.
 func Hold(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+projectID) }
 
 // Allow refuses a total of keypairs, groups, group members or metadata items that is over the limit.
@@ -50,9 +50,6 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 		}
 		if !slices.ContainsFunc(ofServers, func(r Resource) bool { return limits[r] != Unlimited }) {
 			continue
-		}
-		if err := Hold(tx, h.ProjectID); err != nil {
-			return 0, err
 		}
 		usage, err := Count(tx, h)
 		if err != nil {

@@ -58,7 +58,7 @@ type Filter struct {
 	db.Page
 }
 
-// List returns servers, newest first.
+// List returns servers, newest first unless the page is sorted.
 func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) ([]db.Server, error) {
 	var found []db.Server
 	page := f.Page
@@ -90,4 +90,14 @@ func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) (
 		}
 		page.Marker = batch[len(batch)-1].ID
 	}
+}
+
+// ExistingDuring lists the servers that were built and existed at some time in a period, project by
+// project. It takes all projects' if projectID is "".
+func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Page) ([]db.Server, error) {
+	page.Sorting = []db.SortKey{{SQL: "project_id"}}
+	ofProject := &db.Server{ProjectID: projectID}
+	existing := query.Where(ofProject).
+		Where("launched_at IS NOT NULL AND created_at <= ? AND (terminated_at IS NULL OR terminated_at >= ?)", period.Before.UTC(), period.Since.UTC())
+	return db.Paged[db.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }

@@ -3,13 +3,14 @@
 package admission
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
@@ -36,9 +37,23 @@ type Entry struct {
 	runner *runner.Runner
 }
 
-// Enter locks the server and calls admit, which may Start an operation. A request that has been
-// admitted before succeeds without it.
+// Enter takes the server's row and calls admit, which may Start an operation. A request that has been
+// admitted before succeeds without it. A locked server admits administrators alone.
 func (g *Gate) Enter(ctx context.Context, request wire.ServerRequest, admit func(*Entry) error) error {
+	return g.EnterEvenLocked(ctx, request, unlessLocked(admit))
+}
+
+func unlessLocked(admit func(*Entry) error) func(*Entry) error {
+	return func(e *Entry) error {
+		if s := &e.Server; s.LockedBy != "" && !e.Caller.Admin() {
+			return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.", s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
+		}
+		return admit(e)
+	}
+}
+
+// EnterEvenLocked is Enter for the changes that a lock does not guard.
+func (g *Gate) EnterEvenLocked(ctx context.Context, request wire.ServerRequest, admit func(*Entry) error) error {
 	return g.commit(ctx, request.Caller, func(e *Entry) (err error) {
 		e.Server, err = servers.Get(db.Locked(e.Tx), request.Caller, request.ServerID)
 		if err != nil {
@@ -54,21 +69,33 @@ func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check fu
 	if e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID); err != nil {
 		return err
 	}
-	return e.unlessRepeated(check)
+	return e.unlessRepeated(unlessLocked(check))
 }
 
-// Create is Enter for a server that does not exist yet.
-func (g *Gate) Create(ctx context.Context, caller cloud.Caller, server db.Server, admit func(*Entry) error) error {
-	repeated := errors.New("repeated")
-	err := g.commit(ctx, caller, func(e *Entry) error {
-		e.Server = server
-		if err := db.Insert(e.Tx, &e.Server, repeated); err != nil {
+// Create is Enter for the servers that draft describes, all of which are stored or none. It runs
+// draft under the lock of the project's quota. firstID tells whether the request has been admitted before.
+func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, draft func(*gorm.DB) ([]db.Server, error), admit func(*Entry) error) error {
+	var started []db.Operation
+	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
+		started = nil
+		if err := quotas.Hold(tx, caller.ProjectID); err != nil {
 			return err
 		}
-		return admit(e)
+		if repeated, err := db.Exists[db.Server](tx.Where("id = ?", firstID)); err != nil || repeated {
+			return err
+		}
+		drafts, err := draft(tx)
+		for i := 0; i < len(drafts) && err == nil; i++ {
+			e := &Entry{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
+			if err = tx.Create(&e.Server).Error; err == nil {
+				err = admit(e)
+			}
+			started = append(started, e.Operation)
+		}
+		return err
 	})
-	if errors.Is(err, repeated) {
-		return nil
+	for i := 0; i < len(started) && err == nil; i++ {
+		g.Runner.Launch(started[i])
 	}
 	return err
 }
@@ -137,6 +164,14 @@ func Start[S any](e *Entry, w *runner.Workflow[S], action cloud.Action, task clo
 	}
 	e.Server.OperationID, e.Server.TaskState = e.Operation.ID, task
 	return db.Update(e.Tx, &e.Server, "generation", "operation_id", "task_state")
+}
+
+// Note records an action that is over once the transaction commits.
+func (e *Entry) Note(action cloud.Action) error {
+	return e.Tx.Create(&db.Operation{
+		Kind: "edit", Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: db.Done, FinishedAt: new(db.Now()),
+		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+	}).Error
 }
 
 // Leave frees the server for the next operation, and writes the other columns named with it.

@@ -3,13 +3,15 @@ package lifecycle
 import (
 	"cmp"
 	"context"
-	"slices"
-	"strings"
+	"fmt"
+	"strconv"
 
+	"github.com/google/uuid"
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/flavors"
-	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/catalog/keypairs"
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db"
@@ -18,78 +20,76 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Nova's limits.
-const (
-	maxMetadataItems = 128
-	maxTags          = 50
-	maxTagLength     = 60
-)
-
-// Create admits a build. A server that fits nowhere is admitted too, and ends in ERROR with the reason.
+// Create admits the builds of as many servers as the quota allows, from MinCount to MaxCount, or of
+// none. A server that fits nowhere is admitted too, and ends in ERROR with the reason.
 func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
-	if err := checkLabels(r); err != nil {
-		return err
-	}
 	read := s.DB.Read(ctx)
-	flavor, err := flavors.Get(read, r.Caller, r.FlavorID)
+	pattern, err := s.draft(read, r)
 	if err != nil {
-		return fault.AsInvalid(err)
-	}
-	image, err := images.Get(read, r.Caller, r.ImageID)
-	if err != nil {
-		return fault.AsInvalid(err)
-	}
-	if image.Status != images.Active {
-		return fault.New(fault.Invalid, "Image %s is not active: its file has not been uploaded.", image.ID)
-	}
-	server := db.Server{
-		ID: r.ID, Name: r.Name, Description: r.Description, ProjectID: r.Caller.ProjectID, UserID: r.Caller.UserID,
-		Flavor: flavor.Copy(), Image: image.Copy(), Metadata: r.Metadata, Tags: slices.Compact(slices.Sorted(slices.Values(r.Tags))),
-		DiskConfig: r.DiskConfig, RequestedZone: r.Zone, VMState: cloud.Building,
-	}
-	if err := cmp.Or(server.Image.CheckFits(server.Flavor), s.checkZone(read, r.Zone)); err != nil {
 		return err
 	}
-	state := building{
-		Placement: placement.Request(server.Flavor, server.Image), Image: server.Image,
-		Machine: cloud.NewMachine(server.Name, server.Flavor, server.Image.Base),
+	place, err := placement.ForCreate(read, r.Caller, &pattern, r.Wishes, s.cfg.Scheduler.DefaultZone)
+	if err != nil {
+		return err
 	}
-	state.Placement.Zone = r.Zone
-	return s.Gate.Create(ctx, r.Caller, server, func(e *admission.Entry) error {
+	return s.Gate.Create(ctx, r.Caller, r.ID, func(tx *gorm.DB) ([]db.Server, error) {
+		count, err := quotas.AdmitServers(tx, ownerOf(&pattern), pattern.Flavor, max(r.MinCount, 1), max(r.MaxCount, 1))
+		if err != nil {
+			return nil, err
+		}
+		return s.multiply(tx, pattern, int(count), r.Ports)
+	}, func(e *admission.Entry) error {
+		server := &e.Server
+		state := building{Placement: place, Image: server.Image, Machine: cloud.NewMachine(server.Name, server.Flavor, server.Image.Base)}
+		state.Placement.ServerID = server.ID
+		if err := placement.Remember(e.Tx, r.Caller, state.Placement); err != nil {
+			return err
+		}
 		return admission.Start(e, s.build, cloud.ActionCreate, cloud.Scheduling, state)
 	})
 }
 
-func checkLabels(r wire.NewServer) error {
-	switch {
-	case len(r.Metadata) > maxMetadataItems:
-		return fault.New(fault.Forbidden, "A server may have at most %d metadata items.", maxMetadataItems)
-	case len(r.Tags) > maxTags:
-		return fault.New(fault.Invalid, "A server may have at most %d tags.", maxTags)
+// draft checks a request and describes its server. It stores nothing.
+func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
+	tags, err := tagSet(r.Tags)
+	if err := cmp.Or(cloud.CheckName("name", r.Name), checkDescription("description", r.Description), err); err != nil {
+		return db.Server{}, err
 	}
-	err := cmp.Or(cloud.CheckName("name", r.Name), cloud.CheckPairs("metadata", r.Metadata))
-	if r.Description != nil {
-		err = cmp.Or(err, cloud.CheckText("description", *r.Description, cloud.MaxNameLength))
+	flavor, err := flavors.Get(read, r.Caller, r.FlavorID)
+	if err != nil {
+		return db.Server{}, fault.AsInvalid(err)
 	}
-	for _, tag := range r.Tags {
-		if tag == "" || strings.ContainsAny(tag, "/,") {
-			return fault.New(fault.Invalid, "The tag %q is empty, or holds a slash or a comma.", tag)
+	var key db.Keypair
+	if r.KeyName != "" {
+		if key, err = keypairs.Get(read, r.Caller.UserID, r.KeyName); err != nil {
+			return db.Server{}, fault.AsInvalid(err)
 		}
-		err = cmp.Or(err, cloud.CheckText("a tag", tag, maxTagLength))
 	}
-	return err
+	server := db.Server{
+		ID: r.ID, Name: r.Name, Description: r.Description, ProjectID: r.Caller.ProjectID, UserID: r.Caller.UserID,
+		Flavor: flavor.Copy(), Image: r.Image, Metadata: r.Metadata, Tags: tags, DiskConfig: r.DiskConfig, VMState: cloud.Building,
+		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: r.AccessIPv6,
+		KeyName: key.Name, PublicKey: key.PublicKey, UserData: r.UserData,
+	}
+	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
 }
 
-func (s *Service) checkZone(read *gorm.DB, zone string) error {
-	if zone == "" {
-		return nil
+// multiply numbers the names of several servers, and gives each its addresses. The first keeps the request's id.
+func (s *Service) multiply(tx *gorm.DB, pattern db.Server, count int, ports []cloud.PortWish) (servers []db.Server, err error) {
+	for i := range count {
+		server := pattern
+		if server.LaunchIndex = i; i > 0 {
+			server.ID = uuid.NewString()
+		}
+		if count > 1 {
+			suffix := "-" + strconv.Itoa(i+1)
+			server.Name = fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), pattern.Name, suffix)
+		}
+		server.Hostname = cloud.Hostname(server.Name, server.ID)
+		if server.Ports, err = s.networks.Assign(tx, server.ID, ports); err != nil {
+			return nil, err
+		}
+		servers = append(servers, server)
 	}
-	query := read.Where("zone = ?", zone)
-	if zone == s.cfg.Scheduler.DefaultZone {
-		query = query.Or("zone = ''")
-	}
-	if exists, err := db.Exists[db.Host](query); err != nil || exists {
-		return err
-	}
-	return fault.New(fault.Invalid, "The requested availability zone is not available: no host is in zone %q.", zone)
+	return servers, nil
 }

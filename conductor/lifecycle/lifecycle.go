@@ -1,7 +1,8 @@
-// Package lifecycle builds, starts, stops and deletes servers. Not for import by other programs.
+// Package lifecycle builds, edits, powers, pauses and deletes servers. Not for import by other programs.
 package lifecycle
 
 import (
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
@@ -12,20 +13,24 @@ import (
 // Service admits and runs these operations.
 type Service struct {
 	*admission.Gate
-	agents *agents.Client
-	placer *placement.Placer
-	cfg    config.Config
+	agents   *agents.Client
+	placer   *placement.Placer
+	networks networks.Catalog
+	cfg      config.Config
 
-	build  *runner.Workflow[building]
-	power  *runner.Workflow[switching]
-	delete *runner.Workflow[deleting]
+	build         *runner.Workflow[building]
+	power, reboot *runner.Workflow[switching]
+	pause         *runner.Workflow[pausing]
+	delete        *runner.Workflow[deleting]
 }
 
 // New registers the workflows with the gate's runner.
 func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cfg config.Config) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, cfg: cfg}
+	s := &Service{Gate: gate, agents: agents, placer: placer, networks: networks.New(cfg.Network), cfg: cfg}
 	s.build = runner.Register(gate.Runner, s.buildWorkflow())
 	s.power = runner.Register(gate.Runner, s.powerWorkflow())
+	s.reboot = runner.Register(gate.Runner, s.rebootWorkflow())
+	s.pause = runner.Register(gate.Runner, s.pauseWorkflow())
 	s.delete = runner.Register(gate.Runner, s.deleteWorkflow())
 	return s
 }

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,10 +12,11 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// switching is the stored state of a start or a stop.
+// switching is the stored state of a start, a stop or a reboot.
 type switching struct {
 	Host    string        `json:"host"`
 	Copy    string        `json:"copy"`
@@ -23,6 +25,10 @@ type switching struct {
 	// From is the server's state before; one that awaits a confirm keeps it.
 	From cloud.VMState `json:"from"`
 }
+
+func (p *switching) host() string { return p.Host }
+
+const stepPowerOn = "power_on"
 
 type powerRun = runner.Run[switching]
 
@@ -38,14 +44,38 @@ func (s *Service) Stop(ctx context.Context, request wire.ServerRequest) error {
 
 func (s *Service) admitSwitch(ctx context.Context, request wire.ServerRequest, action cloud.Action, on bool) error {
 	return s.Enter(ctx, request, func(e *admission.Entry) error {
-		if err := e.Require(action, cloud.AtRest(!on)); err != nil {
-			return err
+		states := []cloud.VMState{cloud.Active, cloud.Errored}
+		if on {
+			states = []cloud.VMState{cloud.Stopped}
 		}
-		if _, err := e.RequireUp(action, "host", e.Server.Host); err != nil {
+		if err := requireGuest(e, action, states...); err != nil {
 			return err
 		}
 		return s.startSwitch(e, on)
 	})
+}
+
+// requireGuest refuses an action unless the server is idle, in one of the states, and on a host that is up.
+func requireGuest(e *admission.Entry, action cloud.Action, states ...cloud.VMState) error {
+	if err := cmp.Or(e.Require(action, states...), requireBuilt(e, action)); err != nil {
+		return err
+	}
+	_, err := e.RequireUp(action, "host", e.Server.Host)
+	return err
+}
+
+func requireBuilt(e *admission.Entry, action cloud.Action) error {
+	if e.Server.Host == "" {
+		return fault.New(fault.Conflict, "Cannot '%s' instance %s, whose build failed: it has no guest. Delete it.", action, e.Server.ID)
+	}
+	return nil
+}
+
+func (s *Service) switchOf(server *db.Server) switching {
+	return switching{
+		Host: server.Host, Copy: server.Copy, From: server.VMState,
+		Timeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
+	}
 }
 
 func (s *Service) startSwitch(e *admission.Entry, on bool) error {
@@ -53,24 +83,25 @@ func (s *Service) startSwitch(e *admission.Entry, on bool) error {
 	if on {
 		action, task = cloud.ActionStart, cloud.PoweringOn
 	}
-	return admission.Start(e, s.power, action, task, switching{
-		Host: e.Server.Host, Copy: e.Server.Copy, On: on, From: e.Server.VMState,
-		Timeout: e.Server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
-	})
+	state := s.switchOf(&e.Server)
+	state.On = on
+	return admission.Start(e, s.power, action, task, state)
 }
 
 func (s *Service) powerWorkflow() *runner.Workflow[switching] {
-	host := func(p *switching) string { return p.Host }
 	return &runner.Workflow[switching]{
 		Kind: "power",
 		Steps: []runner.Step[switching]{
-			{Name: "power_on", Host: host, Skip: func(p *switching) bool { return !p.On }, Do: s.powerOn},
-			{Name: "power_off", Host: host, Skip: func(p *switching) bool { return p.On }, Do: s.powerOff},
+			{Name: stepPowerOn, Host: (*switching).host, Skip: func(p *switching) bool { return !p.On }, Do: s.powerOn},
+			{Name: "power_off", Host: (*switching).host, Skip: func(p *switching) bool { return p.On }, Do: s.powerOff},
 		},
 		Done: func(tx *gorm.DB, run *powerRun) error {
 			return leaveAtRest(tx, run.Subject(), run.State.From, run.State.On)
 		},
 		Undone: func(tx *gorm.DB, run *powerRun) (bool, error) {
+			if run.State.From == cloud.Errored {
+				return false, admission.Leave(tx, db.Server{ID: run.Subject()})
+			}
 			return false, leaveAtRest(tx, run.Subject(), run.State.From, !run.State.On)
 		},
 	}
@@ -90,5 +121,8 @@ func leaveAtRest(tx *gorm.DB, serverID string, from cloud.VMState, running bool)
 	if from != cloud.Resized {
 		server.VMState = cloud.AtRest(running)
 	}
-	return admission.Leave(tx, server, "vm_state", "running")
+	if from == cloud.Errored {
+		return admission.Leave(tx, server, "vm_state", "running", "frozen", "fault")
+	}
+	return admission.Leave(tx, server, "vm_state", "running", "frozen")
 }

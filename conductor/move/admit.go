@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/flavors"
 	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
@@ -65,7 +66,7 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 			return nil, fault.AsInvalid(err)
 		}
 		flavor, stay = wanted.Copy(), wire.Stay(s.cfg.Resize.SameHost)
-		if err := s.checkResize(server, flavor); err != nil {
+		if err := cmp.Or(quotas.AdmitResize(e.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
 			return nil, err
 		}
 	}
@@ -79,9 +80,12 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 			Old: site{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
 			New: site{Flavor: flavor, Holds: flavor.Needs(base)},
 		},
-		Placement: placement.Request(flavor, server.Image), Image: server.Image,
+		Image:   server.Image,
 		Machine: cloud.NewMachine(server.Name, flavor, base), DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
 		NoForce: request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
+	}
+	if m.Placement, err = placement.ForMove(e.Tx, server, flavor); err != nil {
+		return nil, err
 	}
 	m.Placement.Source = &wire.Source{Host: server.Host, Held: m.Old.Holds, Stay: stay}
 	m.Placement.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone)
@@ -118,6 +122,11 @@ func (s *Service) checkResize(server *db.Server, to cloud.Flavor) error {
 
 // begin stores the claim, the move's record, its operation and the task state together.
 func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, offer placement.Offer) error {
+	if actionOf(request) == cloud.ActionResize {
+		if err := cmp.Or(quotas.Hold(e.Tx, e.Server.ProjectID), quotas.AdmitResize(e.Tx, &e.Server, m.New.Flavor)); err != nil {
+			return err
+		}
+	}
 	if err := offer.Claim(e.Tx, e.Server.ID); err != nil {
 		return err
 	}

@@ -17,6 +17,9 @@ const (
 	Qcow2 DiskFormat = "qcow2"
 )
 
+// AMI is Glance's name for a raw disk that came from EC2. Only the catalogue keeps that name.
+const AMI DiskFormat = "ami"
+
 // Base identifies the content under a server's overlay.
 type Base struct {
 	SHA256      string     `json:"sha256"`

@@ -5,12 +5,14 @@ type VMState string
 
 // The stable states.
 const (
-	Building VMState = "building"
-	Active   VMState = "active"
-	Stopped  VMState = "stopped"
-	Resized  VMState = "resized"
-	Errored  VMState = "error"
-	Deleted  VMState = "deleted"
+	Building  VMState = "building"
+	Active    VMState = "active"
+	Stopped   VMState = "stopped"
+	Paused    VMState = "paused"
+	Suspended VMState = "suspended"
+	Resized   VMState = "resized"
+	Errored   VMState = "error"
+	Deleted   VMState = "deleted"
 )
 
 // TaskState is what is being done to a server, in Nova's words.
@@ -23,6 +25,12 @@ const (
 	Spawning        TaskState = "spawning"
 	PoweringOff     TaskState = "powering-off"
 	PoweringOn      TaskState = "powering-on"
+	Rebooting       TaskState = "rebooting"
+	RebootingHard   TaskState = "rebooting_hard"
+	Pausing         TaskState = "pausing"
+	Unpausing       TaskState = "unpausing"
+	Suspending      TaskState = "suspending"
+	Resuming        TaskState = "resuming"
 	ResizePrep      TaskState = "resize_prep"
 	ResizeMigrating TaskState = "resize_migrating"
 	ResizeFinish    TaskState = "resize_finish"
@@ -37,13 +45,17 @@ func Status(vm VMState, task TaskState) string {
 		return "RESIZE"
 	case ResizeReverting:
 		return "REVERT_RESIZE"
+	case Rebooting:
+		return "REBOOT"
+	case RebootingHard:
+		return "HARD_REBOOT"
 	default:
 		return statusOf[vm]
 	}
 }
 
 var statusOf = map[VMState]string{
-	Building: "BUILD", Active: "ACTIVE", Stopped: "SHUTOFF",
+	Building: "BUILD", Active: "ACTIVE", Stopped: "SHUTOFF", Paused: "PAUSED", Suspended: "SUSPENDED",
 	Resized: "VERIFY_RESIZE", Errored: "ERROR", Deleted: "DELETED",
 }
 
@@ -82,11 +94,28 @@ const (
 	ActionDelete  Action = "delete"
 	ActionStart   Action = "start"
 	ActionStop    Action = "stop"
+	ActionReboot  Action = "reboot"
+	ActionPause   Action = "pause"
+	ActionUnpause Action = "unpause"
+	ActionSuspend Action = "suspend"
+	ActionResume  Action = "resume"
+	ActionLock    Action = "lock"
+	ActionUnlock  Action = "unlock"
+	ActionReset   Action = "resetState"
 	ActionResize  Action = "resize"
 	ActionMigrate Action = "migrate"
 	ActionConfirm Action = "confirmResize"
 	ActionRevert  Action = "revertResize"
 	ActionRepair  Action = "repair"
+)
+
+// Locker is who has locked a server.
+type Locker string
+
+// The lockers.
+const (
+	LockedByOwner Locker = "owner"
+	LockedByAdmin Locker = "admin"
 )
 
 // AtRest is the state of a server whose guest is, or is not, running.

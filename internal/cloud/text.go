@@ -1,6 +1,8 @@
 package cloud
 
 import (
+	"cmp"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -46,4 +48,12 @@ func CheckPairs(field string, pairs map[string]string) error {
 		}
 	}
 	return nil
+}
+
+var notInHostname = regexp.MustCompile(`[^a-z0-9]+`)
+
+// Hostname makes a DNS label of a server's name, or else of its id.
+func Hostname(name, id string) string {
+	label := strings.Trim(notInHostname.ReplaceAllString(strings.ToLower(name), "-"), "-")
+	return cmp.Or(strings.TrimRight(label[:min(len(label), 63)], "-"), "server-"+id)
 }

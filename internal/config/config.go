@@ -14,7 +14,10 @@ type Config struct {
 	Database  Database  `toml:"database"`
 	Bus       Bus       `toml:"bus"`
 	API       API       `toml:"api"`
+	Keystone  Keystone  `toml:"keystone"`
 	Images    Images    `toml:"images"`
+	Glance    Glance    `toml:"glance"`
+	Network   Network   `toml:"network"`
 	Conductor Conductor `toml:"conductor"`
 	Resize    Resize    `toml:"resize"`
 	Scheduler Scheduler `toml:"scheduler"`
@@ -49,6 +52,19 @@ type API struct {
 	PublicURL       string   `toml:"public_url"`
 	Region          string   `toml:"region"`
 	TokenExpiration Duration `toml:"token_expiration"`
+}
+
+// Keystone is the [keystone] section.
+type Keystone struct {
+	AuthURL        string   `toml:"auth_url"`
+	CAFile         string   `toml:"cafile"`
+	TokenCacheTime Duration `toml:"token_cache_time"`
+}
+
+// Glance is the [glance] section.
+type Glance struct {
+	Endpoint string `toml:"endpoint_override"`
+	CAFile   string `toml:"cafile"`
 }
 
 // Images is the [images] section.
@@ -125,6 +141,8 @@ func Default() Config {
 		Log:       Log{Level: "info"},
 		Bus:       Bus{ResponseTimeout: seconds(15)},
 		API:       API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600)},
+		Keystone:  Keystone{TokenCacheTime: seconds(300)},
+		Network:   Network{Flat: []FlatNetwork{}},
 		Images:    Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
 		Conductor: Conductor{ServiceDownTime: seconds(20), ShutdownTimeout: seconds(60)},
 		Resize:    Resize{SameHost: "allow", MaxConcurrent: 4},

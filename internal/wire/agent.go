@@ -76,7 +76,14 @@ const (
 	InspectGuest Method[GuestQuery, GuestPower] = "inspect_guest"
 	MeasureCopy  Method[CopyQuery, CopyMeasure] = "measure_copy"
 	FindFiles    Method[FileQuery, FilesFound]  = "find_files"
+	HostUptime   Method[None, Uptime]           = "host_uptime"
 )
+
+// Uptime is how long a host has run, and its load averages over 1, 5 and 15 minutes.
+type Uptime struct {
+	Up    time.Duration `json:"up"`
+	Loads [3]float64    `json:"loads"`
+}
 
 // GuestQuery names a server on the agent's host.
 type GuestQuery struct {

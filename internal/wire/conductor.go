@@ -13,6 +13,8 @@ const (
 	DeleteServer  Method[ServerRequest, None]   = "delete_server"
 	StartServer   Method[ServerRequest, None]   = "start_server"
 	StopServer    Method[ServerRequest, None]   = "stop_server"
+	RebootServer  Method[RebootRequest, None]   = "reboot_server"
+	PauseServer   Method[PauseRequest, None]    = "pause_server"
 	MoveServer    Method[MoveRequest, None]     = "move_server"
 	PlanMove      Method[MoveRequest, MovePlan] = "plan_move"
 	ConfirmResize Method[ServerRequest, None]   = "confirm_resize"
@@ -20,24 +22,46 @@ const (
 	CancelMove    Method[CancelRequest, None]   = "cancel_move"
 )
 
-// NewServer asks for a server.
+// NewServer asks for one server, or for several alike.
 type NewServer struct {
-	Caller      cloud.Caller      `json:"caller"`
-	ID          string            `json:"id"`
-	Name        string            `json:"name"`
-	Description *string           `json:"description,omitempty"`
-	FlavorID    string            `json:"flavor_id"`
-	ImageID     string            `json:"image_id"`
-	Zone        string            `json:"zone,omitempty"`
-	Metadata    map[string]string `json:"metadata,omitempty"`
-	Tags        []string          `json:"tags,omitempty"`
-	DiskConfig  string            `json:"disk_config"`
+	Caller cloud.Caller `json:"caller"`
+	// ID is the first server's.
+	ID            string  `json:"id"`
+	ReservationID string  `json:"reservation_id"`
+	MinCount      int64   `json:"min_count,omitempty"`
+	MaxCount      int64   `json:"max_count,omitempty"`
+	Name          string  `json:"name"`
+	Description   *string `json:"description,omitempty"`
+	FlavorID      string  `json:"flavor_id"`
+	// Image has been looked up by the API, which alone holds the token that Glance wants.
+	Image      cloud.Image       `json:"image"`
+	Wishes     cloud.Wishes      `json:"wishes"`
+	Ports      []cloud.PortWish  `json:"ports,omitempty"`
+	Metadata   map[string]string `json:"metadata,omitempty"`
+	Tags       []string          `json:"tags,omitempty"`
+	DiskConfig string            `json:"disk_config"`
+	AccessIPv4 string            `json:"access_ipv4,omitempty"`
+	AccessIPv6 string            `json:"access_ipv6,omitempty"`
+	KeyName    string            `json:"key_name,omitempty"`
+	UserData   string            `json:"user_data,omitempty"`
 }
 
 // ServerRequest names the server to act on.
 type ServerRequest struct {
 	Caller   cloud.Caller `json:"caller"`
 	ServerID string       `json:"server_id"`
+}
+
+// RebootRequest asks for a shutdown and a start; if Hard, for a cut of the power and a start.
+type RebootRequest struct {
+	ServerRequest
+	Hard bool `json:"hard,omitempty"`
+}
+
+// PauseRequest asks for a pause, an unpause, a suspend or a resume.
+type PauseRequest struct {
+	ServerRequest
+	Action cloud.Action `json:"action"`
 }
 
 // MoveRequest asks for a resize to FlavorID, or, without one, for a cold migration.

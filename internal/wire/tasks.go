@@ -17,6 +17,12 @@ const (
 	PowerOn TaskKind[CopyRef, None] = "power_on"
 	// PowerOff shuts the guest down.
 	PowerOff TaskKind[Shutdown, None] = "power_off"
+	// Pause and Unpause stop and start the guest's processors.
+	Pause   TaskKind[CopyRef, None] = "pause"
+	Unpause TaskKind[CopyRef, None] = "unpause"
+	// Suspend saves the guest's memory and stops it, and Resume carries on from there.
+	Suspend TaskKind[CopyRef, None] = "suspend"
+	Resume  TaskKind[CopyRef, None] = "resume"
 	// Destroy removes all that a host has of a server.
 	Destroy TaskKind[None, None] = "destroy"
 )

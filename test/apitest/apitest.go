@@ -26,10 +26,15 @@ type User struct {
 // Login gets a token for the project of the same name as the user.
 func Login(t testing.TB, url, name, password string) User {
 	t.Helper()
+	return login(t, url, name, password, JSONf(`{"name": %s, "domain": {"name": "Default"}}`, name))
+}
+
+func login(t testing.TB, url, name, password, project string) User {
+	t.Helper()
 	u := User{T: t, URL: url, Microversion: "2.84"}
 	reply := u.Post("/identity/v3/auth/tokens", JSONf(`{"auth": {"identity": {"methods": ["password"],
 		"password": {"user": {"name": %s, "domain": {"id": "default"}, "password": %s}}},
-		"scope": {"project": {"name": %[1]s, "domain": {"name": "Default"}}}}}`, name, password)).Want(http.StatusCreated)
+		"scope": {"project": `, name, password)+project+"}}}").Want(http.StatusCreated)
 	u.Token, u.ID, u.ProjectID = reply.Header.Get("X-Subject-Token"), reply.Text("token/user/id"), reply.Text("token/project/id")
 	return u
 }
@@ -70,6 +75,23 @@ func (u User) Post(path, body string) Reply { return u.Do(http.MethodPost, path,
 // Do sends a request. A path with no leading slash lies under the Compute API.
 func (u User) Do(method, path, body string) Reply {
 	u.T.Helper()
+	response := u.Open(method, path, body)
+	defer func() { _ = response.Body.Close() }()
+	data, err := io.ReadAll(response.Body)
+	require.NoError(u.T, err)
+	return Reply{t: u.T, request: method + " " + path, Status: response.StatusCode, Header: response.Header, Body: bytes.TrimSpace(data)}
+}
+
+// Status is Do for a reply whose body may never end.
+func (u User) Status(method, path, body string) int {
+	response := u.Open(method, path, body)
+	require.NoError(u.T, response.Body.Close())
+	return response.StatusCode
+}
+
+// Open is Do with the body left to be read and closed.
+func (u User) Open(method, path, body string) *http.Response {
+	u.T.Helper()
 	if !strings.HasPrefix(path, "/") {
 		path = "/compute/v2.1/" + path
 	}
@@ -86,10 +108,7 @@ func (u User) Do(method, path, body string) Reply {
 	}
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(u.T, err)
-	defer func() { _ = response.Body.Close() }()
-	data, err := io.ReadAll(response.Body)
-	require.NoError(u.T, err)
-	return Reply{t: u.T, request: method + " " + path, Status: response.StatusCode, Header: response.Header, Body: bytes.TrimSpace(data)}
+	return response
 }
 
 // Reply is a response, or a part of its body. Paths into it look like "servers/0/name".

@@ -22,9 +22,14 @@ func Until(t testing.TB, what string, holds func() bool) {
 // NewTenant has an administrator make a project and a user of one name, with a role.
 func (u User) NewTenant(name, role string) User {
 	project := u.Post("/identity/v3/projects", JSONf(`{"project": {"name": %s}}`, name)).Want(http.StatusCreated).Text("project/id")
+	return u.NewUser(name, project, role)
+}
+
+// NewUser has an administrator make a user with a role in a project. Its password is "pw".
+func (u User) NewUser(name, project, role string) User {
 	user := u.Post("/identity/v3/users", JSONf(`{"user": {"name": %s, "password": "pw"}}`, name)).Want(http.StatusCreated).Text("user/id")
 	u.Do(http.MethodPut, "/identity/v3/projects/"+project+"/users/"+user+"/roles/"+role, "").Want(http.StatusNoContent)
-	return Login(u.T, u.URL, name, "pw")
+	return login(u.T, u.URL, name, "pw", JSONf(`{"id": %s}`, project))
 }
 
 // NewFlavor makes a flavor whose id is its name. sizes is the rest of its JSON.

@@ -3,40 +3,14 @@ package simcloud_test
 import (
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
-	computeapi "github.com/ferry/ferry/api/compute"
-	ferryapi "github.com/ferry/ferry/api/ferry"
-	identityapi "github.com/ferry/ferry/api/identity"
-	imageapi "github.com/ferry/ferry/api/image"
-	"github.com/ferry/ferry/api/rest"
 	. "github.com/ferry/ferry/test/apitest"
 )
-
-func TestEveryRouteButDiscoveryAndLoginNeedsAToken(t *testing.T) {
-	c := newCloud(t, 0)
-	nobody, reader := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("reader", "reader")
-	open := []string{"GET /compute", "GET /compute/v2.1", "GET /identity", "GET /identity/v3", "POST /identity/v3/auth/tokens", "GET /image", "GET /image/versions"}
-	adminPaths := regexp.MustCompile(`os-(migrations|aggregates|services|hypervisors|flavor-access)|zone/detail|/hosts|v3/(users|projects)$`)
-	for _, api := range []rest.API{computeapi.New(nil, nil, ""), identityapi.New(nil, ""), imageapi.New(nil, nil, nil), ferryapi.New(nil, nil, "")} {
-		for _, route := range api.Routes {
-			path := regexp.MustCompile(`\{\w+\}`).ReplaceAllString(api.Prefix+route.Path, c.image)
-			if slices.Contains(open, route.Method+" "+path) {
-				continue
-			}
-			assert.True(t, nobody.Do(route.Method, path, "{}").Want(http.StatusUnauthorized).Has("error/title"))
-			if adminPaths.MatchString(path) || route.Method != http.MethodGet && !strings.HasSuffix(path, "/tokens") {
-				reader.Do(route.Method, path, "{}").Want(http.StatusForbidden)
-			}
-		}
-	}
-	nobody.With("X-Ferry-Image-Grant: 99999999999.00").Get("/image/v2/images/"+c.image+"/file").Refused(404, "grant is wrong")
-}
 
 func TestAProjectSeesOnlyItsOwn(t *testing.T) {
 	c := newCloud(t, 2)

@@ -3,6 +3,7 @@
 package simcloud_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -65,7 +66,7 @@ func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
 		"resize.same_host=never", "log.level=warn",
 	}, settings...)...))
 	c.log = serve.NewLogger(t.Output(), c.cfg.Log)
-	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(c.dir, "ferry.db"))
+	database, err := db.Open(t.Context(), cmp.Or(c.cfg.Database.Connection, "sqlite://"+filepath.Join(c.dir, "ferry.db")))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, database.Close()) })
 	_, err = database.Migrate(t.Context())

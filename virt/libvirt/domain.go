@@ -117,12 +117,12 @@ func (h *hypervisor) Define(ctx context.Context, definition virt.Definition) err
 }
 
 func (h *hypervisor) Undefine(ctx context.Context, id string) error {
-	return ignoreMissing(h.onDomain(ctx, id, (*lv.Libvirt).DomainUndefine))
+	return ignoreMissing(h.onDomain(ctx, id, undefineWithSavedMemory))
 }
 
 func (h *hypervisor) Start(ctx context.Context, id string) error {
 	h.forgetPowerOff(id)
-	return h.unlessAlready(ctx, id, true, (*lv.Libvirt).DomainCreate)
+	return h.unlessAlready(ctx, id, true, bootAfresh)
 }
 
 func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {

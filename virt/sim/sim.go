@@ -29,6 +29,8 @@ type hypervisor struct {
 type domain struct {
 	Definition virt.Definition
 	Running    bool
+	// A Paused guest is deaf to its power button. Saved stands for a suspended guest's memory.
+	Paused, Saved bool
 }
 
 // New returns a driver that keeps its guests under an agent's state path.
@@ -120,7 +122,7 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		d.Running = true
+		d.Running, d.Paused, d.Saved = true, false, false
 		machine := d.Definition.Machine
 		return os.WriteFile(d.Definition.Console, fmt.Appendf(nil,
 			"This guest is simulated.\ncpus=%d\nram_mib=%d\ndisk_mib=%d\nearlier_writes=%d\n",
@@ -140,10 +142,10 @@ func (d *domain) write(text string) (layer, error) {
 
 func (h *hypervisor) PressPowerButton(_ context.Context, id string) error {
 	return h.change(id, func(d *domain) (err error) {
-		if d.Running {
+		if d.Running && !d.Paused {
 			_, err = d.write("shutdown")
+			d.Running = false
 		}
-		d.Running = false
 		return err
 	})
 }

@@ -1,0 +1,98 @@
+package compute
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/keypairs"
+	"github.com/ferry/ferry/db"
+)
+
+type keypairView struct {
+	Name        string           `json:"name"`
+	PublicKey   string           `json:"public_key"`
+	Fingerprint string           `json:"fingerprint"`
+	Type        optional[string] `json:"type,omitzero"`
+	UserID      string           `json:"user_id,omitempty"`
+	PrivateKey  string           `json:"private_key,omitempty"`
+	*keypairRecord
+}
+
+type keypairRecord struct {
+	ID        int64   `json:"id"`
+	CreatedAt string  `json:"created_at"`
+	UpdatedAt *string `json:"updated_at"`
+	DeletedAt *string `json:"deleted_at"`
+	Deleted   bool    `json:"deleted"`
+}
+
+func (r *request) viewKeypair(k *db.Keypair) keypairView {
+	return keypairView{Name: k.Name, PublicKey: k.PublicKey, Fingerprint: k.Fingerprint, Type: when(r.version >= 2, k.Type)}
+}
+
+// keypairOwner is the caller, or from 2.10 the user whom an administrator names.
+func (r *request) keypairOwner(named string) (string, error) {
+	if r.version < 10 || named == "" || named == r.Caller.UserID {
+		return r.Caller.UserID, nil
+	}
+	return named, r.Require(rest.Admin)
+}
+
+func (a *api) listKeypairs(r *request) (rest.Reply, error) {
+	owner, ownerErr := r.keypairOwner(r.Query.Get("user_id"))
+	page, pageErr := r.pageFrom(35)
+	if err := cmp.Or(ownerErr, pageErr, r.onlyQuery(75, "user_id", "limit", "marker")); err != nil {
+		return rest.Reply{}, err
+	}
+	found, err := keypairs.List(a.db.Read(r.Context()), owner, page)
+	return listed("keypairs", rest.Map(found, func(k *db.Keypair) map[string]keypairView {
+		return map[string]keypairView{"keypair": r.viewKeypair(k)}
+	}), nextPage(r, page, found, func(k *db.Keypair) string { return k.Name })), err
+}
+
+func (a *api) showKeypair(r *request) (rest.Reply, error) {
+	owner, err := r.keypairOwner(r.Query.Get("user_id"))
+	if err := cmp.Or(err, r.onlyQuery(75, "user_id")); err != nil {
+		return rest.Reply{}, err
+	}
+	k, err := keypairs.Get(a.db.Read(r.Context()), owner, r.Var("name"))
+	view := r.viewKeypair(&k)
+	view.UserID, view.keypairRecord = k.UserID, &keypairRecord{ID: k.ID, CreatedAt: rest.Microseconds(k.CreatedAt)}
+	return rest.OK("keypair", view), err
+}
+
+func (a *api) createKeypair(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Keypair struct {
+			Name      string `json:"name" is:"required"`
+			PublicKey string `json:"public_key" is:"min=1"`
+			Type      string `json:"type" from:"2" enum:"ssh x509"`
+			UserID    string `json:"user_id" from:"10"`
+		} `json:"keypair" is:"required"`
+	}](r.Request)
+	given := body.Keypair
+	owner, ownerErr := r.keypairOwner(given.UserID)
+	if err := cmp.Or(err, ownerErr); err != nil {
+		return rest.Reply{}, err
+	}
+	k := db.Keypair{UserID: owner, Name: given.Name, PublicKey: given.PublicKey, Type: cmp.Or(given.Type, keypairs.SSH)}
+	private, err := keypairs.Create(r.Context(), a.db, r.Caller.ProjectID, &k)
+	view := r.viewKeypair(&k)
+	view.UserID, view.PrivateKey = owner, private
+	if r.version < 2 {
+		return rest.OK("keypair", view), err
+	}
+	return rest.OK("keypair", view).WithStatus(http.StatusCreated), err
+}
+
+func (a *api) deleteKeypair(r *request) (rest.Reply, error) {
+	owner, err := r.keypairOwner(r.Query.Get("user_id"))
+	if err = cmp.Or(err, r.onlyQuery(75, "user_id")); err == nil {
+		err = keypairs.Delete(r.Context(), a.db, owner, r.Var("name"))
+	}
+	if r.version < 2 {
+		return rest.Empty(http.StatusAccepted), err
+	}
+	return rest.Empty(http.StatusNoContent), err
+}

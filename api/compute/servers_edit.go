@@ -1,0 +1,133 @@
+package compute
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+func (a *api) updateServer(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Server struct {
+			Name        optional[string]  `json:"name"`
+			AccessIPv4  optional[string]  `json:"accessIPv4" is:"ipv4"`
+			AccessIPv6  optional[string]  `json:"accessIPv6" is:"ipv6"`
+			DiskConfig  optional[string]  `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
+			Description optional[*string] `json:"description" from:"19"`
+		} `json:"server" is:"required"`
+	}](r.Request)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	s := body.Server
+	err = tell(a, r, wire.UpdateServer, wire.ServerUpdate{
+		ServerRequest: r.aboutServer(), Name: s.Name.pointer(), AccessIPv4: s.AccessIPv4.pointer(), AccessIPv6: s.AccessIPv6.pointer(),
+		DiskConfig: s.DiskConfig.pointer(), Describe: s.Description.present, Description: s.Description.value,
+	})
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	view, err := a.viewOneServer(r)
+	if r.version < 75 {
+		view.extendedView, view.Addresses = nil, viewAddresses(view.ports, false)
+	}
+	return rest.OK("server", view), err
+}
+
+func (a *api) listMetadata(r *request) (rest.Reply, error) {
+	server, err := a.server(r)
+	return rest.OK("metadata", object(server.Metadata)), err
+}
+
+func (a *api) setMetadata(replace bool) handler {
+	return func(r *request) (rest.Reply, error) {
+		body, err := rest.Decode[struct {
+			Metadata map[string]string `json:"metadata" is:"required"`
+		}](r.Request)
+		if err != nil {
+			return rest.Reply{}, err
+		}
+		metadata, err := a.editMetadata(r, wire.MetadataEdit{Set: body.Metadata, Replace: replace})
+		return rest.OK("metadata", object(metadata)), err
+	}
+}
+
+func (a *api) editMetadata(r *request, edit wire.MetadataEdit) (map[string]string, error) {
+	edit.ServerRequest = r.aboutServer()
+	return rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.EditMetadata, edit)
+}
+
+func (a *api) showMetadataItem(r *request) (rest.Reply, error) {
+	server, err := a.server(r)
+	value, has := server.Metadata[r.Var("key")]
+	if err == nil && !has {
+		err = fault.New(fault.NotFound, "Metadata item %s was not found.", r.Var("key"))
+	}
+	return rest.OK("meta", map[string]string{r.Var("key"): value}), err
+}
+
+func (a *api) setMetadataItem(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Meta map[string]string `json:"meta" is:"required"`
+	}](r.Request)
+	if _, has := body.Meta[r.Var("key")]; err == nil && (!has || len(body.Meta) != 1) {
+		err = rest.Invalid("meta", "it must hold the key that the path names, and no other")
+	}
+	if err == nil {
+		_, err = a.editMetadata(r, wire.MetadataEdit{Set: body.Meta})
+	}
+	return rest.OK("meta", body.Meta), err
+}
+
+func (a *api) deleteMetadataItem(r *request) (rest.Reply, error) {
+	_, err := a.editMetadata(r, wire.MetadataEdit{Delete: r.Var("key")})
+	return rest.Empty(http.StatusNoContent), err
+}
+
+func (a *api) editTags(r *request, edit wire.TagEdit) (wire.TagsEdited, error) {
+	edit.ServerRequest = r.aboutServer()
+	return rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.EditTags, edit)
+}
+
+func (a *api) listTags(r *request) (rest.Reply, error) {
+	server, err := a.server(r)
+	return rest.OK("tags", list(server.Tags)), err
+}
+
+func (a *api) replaceTags(r *request) (rest.Reply, error) {
+	body, err := rest.Decode[struct {
+		Tags []string `json:"tags" is:"required"`
+	}](r.Request)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	edited, err := a.editTags(r, wire.TagEdit{Add: body.Tags, Replace: true})
+	return rest.OK("tags", list(edited.Tags)), err
+}
+
+// deleteTags deletes the one that the path names, or else all.
+func (a *api) deleteTags(r *request) (rest.Reply, error) {
+	_, err := a.editTags(r, wire.TagEdit{Delete: r.Var("tag"), Replace: r.Var("tag") == ""})
+	return rest.Empty(http.StatusNoContent), err
+}
+
+func (a *api) checkTag(r *request) (rest.Reply, error) {
+	server, err := a.server(r)
+	if err == nil && !slices.Contains(server.Tags, r.Var("tag")) {
+		err = fault.New(fault.NotFound, "Server %s has no tag '%s'.", server.ID, r.Var("tag"))
+	}
+	return rest.Empty(http.StatusNoContent), err
+}
+
+func (a *api) addTag(r *request) (rest.Reply, error) {
+	edited, err := a.editTags(r, wire.TagEdit{Add: []string{r.Var("tag")}})
+	if err != nil || !edited.Grew {
+		return rest.Empty(http.StatusNoContent), err
+	}
+	r.Writer.Header().Set("Location", r.Origin+r.URL.EscapedPath())
+	return rest.Empty(http.StatusCreated), nil
+}

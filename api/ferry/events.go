@@ -1,0 +1,121 @@
+package ferry
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	// The stream reads the database, which is the truth, so it works behind any number of API processes.
+	eventPoll = 250 * time.Millisecond
+	// keepAlive is also how often the stream's token is checked again.
+	keepAlive  = 15 * time.Second
+	maxStreams = 256
+)
+
+// streamEvents sends an operation, whole, as a server-sent event each time that it changes.
+func (a *api) streamEvents(r *rest.Request) (rest.Reply, error) {
+	defer a.streams.Add(-1)
+	if a.streams.Add(1) > maxStreams {
+		return rest.Reply{}, fault.New(fault.TooMany, "This API process has %d event streams open already.", maxStreams)
+	}
+	feed, err := a.openFeed(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	stream := r.Stream("text/event-stream")
+	w := &watcher{api: a, r: r, feed: feed, out: stream, sent: map[int64][]byte{}}
+	poll, ping := time.NewTicker(eventPoll), time.NewTicker(keepAlive)
+	defer poll.Stop()
+	defer ping.Stop()
+	// On any failure the stream just ends: the client reconnects from its last id, and is told why then.
+	for _, err = fmt.Fprintf(stream, "id: %d\n\n", feed.Cursor()); err == nil && w.sendChanges() == nil && stream.Flush() == nil; {
+		select {
+		case <-poll.C:
+		case <-ping.C:
+			err = w.keepAlive()
+		case <-stream.Stopping:
+			return rest.Reply{}, nil
+		case <-r.Context().Done():
+			return rest.Reply{}, nil
+		}
+	}
+	return rest.Reply{}, nil
+}
+
+func (a *api) openFeed(r *rest.Request) (*servers.Feed, error) {
+	given := cmp.Or(r.Header.Get("Last-Event-ID"), r.Query.Get("after"))
+	cursor, err := strconv.ParseInt(cmp.Or(given, "-1"), 10, 64)
+	if err != nil || given != "" && cursor < 0 {
+		return nil, rest.Invalid("after", "it must be the id of an event")
+	}
+	read, server := a.db.Read(r.Context()), r.Query.Get("server")
+	if err = r.OnlyQuery("after", "server"); err == nil && server != "" {
+		_, err = servers.GetEvenDeleted(read, r.Caller, server)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return servers.NewFeed(read, r.Caller, server, cursor)
+}
+
+// watcher is one client's stream.
+type watcher struct {
+	*api
+	r    *rest.Request
+	feed *servers.Feed
+	out  io.Writer
+	// sent is what the client last got of each operation that is under way.
+	sent map[int64][]byte
+}
+
+// sendChanges gives the new cursor last, so that a client which is cut off in between misses nothing.
+func (w *watcher) sendChanges() error {
+	before := w.feed.Cursor()
+	ops, err := w.feed.Next(w.db.Read(w.r.Context()))
+	if err != nil {
+		return err
+	}
+	for _, op := range ops {
+		view, err := w.viewOperation(w.r, op)
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(view)
+		if err == nil && !bytes.Equal(data, w.sent[op.ID]) {
+			_, err = fmt.Fprintf(w.out, "event: operation\ndata: %s\n\n", data)
+		}
+		if err != nil {
+			return err
+		}
+		if w.sent[op.ID] = data; op.FinishedAt != nil {
+			delete(w.sent, op.ID)
+		}
+	}
+	if cursor := w.feed.Cursor(); cursor != before {
+		_, err = fmt.Fprintf(w.out, "id: %d\n\n", cursor)
+	}
+	return err
+}
+
+// keepAlive fails once the token no longer gives the rights that the stream began with.
+func (w *watcher) keepAlive() error {
+	access := rest.Reader
+	if w.r.Caller.Admin() {
+		access = rest.Admin
+	}
+	if err := cmp.Or(w.r.Authenticate(), w.r.Require(access)); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w.out, ": still here\n\n")
+	return err
+}

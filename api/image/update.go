@@ -1,0 +1,74 @@
+package image
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// patch is an operation of JSON Patch. As in Glance, it names a key of the image itself.
+type patch struct {
+	Op    string          `json:"op" is:"required" enum:"add replace remove"`
+	Path  string          `json:"path" is:"required,min=2"`
+	Value json.RawMessage `json:"value"`
+}
+
+var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~")
+
+func (p patch) apply(keys map[string]json.RawMessage) error {
+	key := unescapePointer.Replace(p.Path[1:])
+	switch {
+	case strings.LastIndex(p.Path, "/") != 0:
+		return rest.Invalid("path", "it must be a slash and the name of one of the image's keys")
+	case p.Op != "remove" && p.Value == nil:
+		return rest.Invalid("value", "it is required")
+	case p.Op != "add" && keys[key] == nil && keysOf(reported{})[key] == nil:
+		return fault.New(fault.Conflict, "The image has no property %s.", key)
+	case p.Op == "remove" && keysOf(settable{})[key] != nil:
+		return fault.New(fault.Forbidden, "Attribute '%s' may not be removed.", key)
+	case p.Op == "remove":
+		keys[key] = json.RawMessage("null")
+	default:
+		keys[key] = p.Value
+	}
+	return nil
+}
+
+func (a *api) update(r *rest.Request) (rest.Reply, error) {
+	patches, err := rest.DecodeList[patch](r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	image, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *db.Image) error {
+		keys := keysOf(image.Properties, viewOf(image).settable)
+		for _, p := range patches {
+			if err := p.apply(keys); err != nil {
+				return err
+			}
+		}
+		return apply(keys, image)
+	})
+	return rest.Reply{Status: http.StatusOK, Body: viewOf(&image)}, err
+}
+
+// tag adds a tag, or for a DELETE removes it.
+func (a *api) tag(r *rest.Request) (rest.Reply, error) {
+	_, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *db.Image) error {
+		switch at := slices.Index(image.Tags, r.Var("tag")); {
+		case r.Method == http.MethodPut && at < 0:
+			image.Tags = append(image.Tags, r.Var("tag"))
+		case r.Method == http.MethodPut:
+		case at < 0:
+			return fault.New(fault.NotFound, "Image %s has no tag %s.", image.ID, r.Var("tag"))
+		default:
+			image.Tags = slices.Delete(image.Tags, at, at+1)
+		}
+		return nil
+	})
+	return rest.Empty(http.StatusNoContent), err
+}

@@ -1,0 +1,92 @@
+package rest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/gorilla/mux"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Server turns APIs into HTTP handlers.
+type Server struct {
+	// Identify says who holds a token.
+	Identify func(ctx context.Context, token string) (cloud.Caller, error)
+	// LoginURL is where users log in, if not here.
+	LoginURL string
+	// PublicURL, when set, replaces the origin that the client used.
+	PublicURL string
+	// Auditor is nil where there is no database.
+	Auditor *Auditor
+	// Stopping ends streams when it is closed.
+	Stopping <-chan struct{}
+	Log      *slog.Logger
+}
+
+// Mount adds an API to router, along with answers for the paths and methods that it lacks.
+func (s *Server) Mount(router *mux.Router, api API) {
+	routes := mux.NewRouter().SkipClean(true)
+	for _, route := range api.Routes {
+		routes.Handle(cmp.Or(api.Prefix+route.Path, "/"), s.handler(api, route)).Methods(route.Method)
+	}
+	refuse := func(kind fault.Kind) http.Handler {
+		return s.handler(api, Get("", Public, func(r *Request) (Reply, error) {
+			return Reply{}, fault.New(kind, "Ferry has no route %s %s.", r.Method, r.URL.Path)
+		}))
+	}
+	routes.NotFoundHandler, routes.MethodNotAllowedHandler = refuse(fault.NotFound), refuse(fault.NotAllowed)
+	router.PathPrefix(api.Prefix).Handler(routes)
+}
+
+func (s *Server) handler(api API, route Route) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, raw *http.Request) {
+		r := &Request{Request: raw, Writer: w, Origin: cmp.Or(strings.TrimSuffix(s.PublicURL, "/"), "http://"+raw.Host), server: s}
+		reply, change, err := s.serve(r, route)
+		if err != nil {
+			reply = s.failure(r, api, err)
+		}
+		if err := s.Auditor.end(r, api, change, cmp.Or(reply.Status, http.StatusOK), err); err != nil {
+			s.Log.ErrorContext(r.Context(), "cannot write to the audit log", "method", r.Method, "path", r.URL.Path, "error", err)
+		}
+		if reply.Status == 0 {
+			return
+		}
+		s.Log.DebugContext(r.Context(), "answered", "method", r.Method, "path", r.URL.Path, "status", reply.Status)
+		if reply.Body == nil {
+			w.WriteHeader(reply.Status)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(reply.Status)
+		_ = json.NewEncoder(w).Encode(reply.Body) // fails only if the client has gone
+	})
+}
+
+// serve also reports whether the request tried to change something.
+func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error) {
+	if route.Access != Public {
+		if err := r.Authenticate(); err != nil {
+			return Reply{}, false, err
+		}
+	}
+	if err := r.Require(route.Access); err != nil {
+		return Reply{}, false, err
+	}
+	change, err = route.changes(r), r.parseURL()
+	if err == nil && change && route.Access != Public {
+		if err := s.Auditor.begin(r); err != nil {
+			return Reply{}, false, err
+		}
+	}
+	if err != nil {
+		return Reply{}, change, err
+	}
+	reply, err := route.Handler(r)
+	return reply, change, err
+}

@@ -1,0 +1,72 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	// After freeFailures wrong passwords, each further try must wait twice as long as the last.
+	freeFailures = 5
+	maxWait      = 5 * time.Minute
+	// failureMemory is how long a count outlasts its latest failure.
+	failureMemory = time.Hour
+)
+
+// TooSoon refuses a password that comes too soon after wrong ones. It does not say whether that was right.
+type TooSoon struct{ Seconds int }
+
+func (t TooSoon) Error() string { return t.Unwrap().Error() }
+
+func (t TooSoon) Unwrap() error {
+	return fault.New(fault.TooMany, "There have been too many wrong passwords for this user from this address; try again in %d s.", t.Seconds)
+}
+
+func failuresOf(query *gorm.DB, key string) (db.LoginFailure, error) {
+	f, err := db.One[db.LoginFailure](query.Where("digest = ? AND failed_at > ?", key, db.Now().Add(-failureMemory)), nil)
+	if err != nil || f.Failures < freeFailures {
+		return f, err
+	}
+	wait := min(time.Second<<min(f.Failures-freeFailures, 16), maxWait)
+	if left := time.Until(f.FailedAt.Add(wait)); left > 0 {
+		return f, TooSoon{int(math.Ceil(left.Seconds()))}
+	}
+	return f, nil
+}
+
+// throttled runs a check of a password. Failures count by user and address, so that nobody can lock
+// a user out from elsewhere. The verdict is judged again at the end, so guesses sent together gain nothing.
+func (d *Directory) throttled(ctx context.Context, user, source string, isRight func() bool) error {
+	key := digest(source + " " + user)
+	if _, err := failuresOf(d.db.Read(ctx), key); err != nil {
+		return err
+	}
+	right := isRight()
+	// A guesser that hangs up must still be counted.
+	err := d.db.Tx(context.WithoutCancel(ctx), func(tx *gorm.DB) error {
+		if err := db.Lock(tx, "login"); err != nil {
+			return err
+		}
+		f, err := failuresOf(tx, key)
+		if err != nil {
+			return err
+		}
+		if right {
+			return tx.Delete(&db.LoginFailure{Digest: key}).Error
+		}
+		return errors.Join(tx.Where("failed_at < ?", db.Now().Add(-failureMemory)).Delete(&db.LoginFailure{}).Error,
+			tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&db.LoginFailure{Digest: key, Failures: f.Failures + 1, FailedAt: db.Now()}).Error)
+	})
+	if err == nil && !right {
+		return errBadLogin
+	}
+	return err
+}

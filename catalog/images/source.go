@@ -1,0 +1,23 @@
+package images
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Source is where servers' images come from: the built-in Catalog, or a Glance.
+type Source interface {
+	// Resolve returns an image that the caller, who holds token, may build from, and that agents can download.
+	Resolve(ctx context.Context, caller cloud.Caller, token, id string) (cloud.Image, error)
+}
+
+// Resolve implements Source.
+func (c *Catalog) Resolve(ctx context.Context, caller cloud.Caller, _, id string) (cloud.Image, error) {
+	image, err := Get(c.db.Read(ctx), caller, id)
+	if err == nil && image.Status != Active {
+		err = fault.New(fault.Invalid, "Image %s is not active: its file has not been uploaded.", image.ID)
+	}
+	return image.Copy(), fault.AsInvalid(err)
+}

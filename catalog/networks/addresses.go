@@ -1,0 +1,139 @@
+package networks
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"net"
+	"net/netip"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Assign gives a new server a port for each wish, in the transaction that stores the server.
+func (c Catalog) Assign(tx *gorm.DB, serverID string, wishes []cloud.PortWish) (ports []cloud.Port, err error) {
+	for _, wish := range wishes {
+		network, err := c.Get(wish.NetworkID)
+		switch {
+		case wish.NetworkID == "" && len(c) == 0:
+			continue
+		case wish.NetworkID == "":
+			network = c[0]
+		case err != nil:
+			return nil, fault.AsInvalid(err)
+		}
+		port, err := network.assign(tx, serverID, wish.IP)
+		if err != nil {
+			return nil, err
+		}
+		ports = append(ports, port)
+	}
+	return ports, nil
+}
+
+func (n Network) assign(tx *gorm.DB, serverID string, ip netip.Addr) (port cloud.Port, err error) {
+	if err := db.Lock(tx, "addresses"); err != nil {
+		return port, err
+	}
+	if ip.IsValid() {
+		err = n.checkFree(tx, ip)
+	} else {
+		ip, err = n.nextFree(tx)
+	}
+	if err != nil {
+		return port, err
+	}
+	mac, err := freeMAC(tx)
+	if err != nil {
+		return port, err
+	}
+	return cloud.Port{NetworkID: n.ID, Network: n.Name, IP: ip, MAC: mac},
+		tx.Create(&db.Address{NetworkID: n.ID, Number: number(ip), MAC: mac, ServerID: serverID}).Error
+}
+
+func number(ip netip.Addr) string {
+	bytes := ip.As16()
+	return hex.EncodeToString(bytes[:])
+}
+
+func (n Network) offers(ip netip.Addr) bool {
+	first, last := n.Pool()
+	return ip.IsValid() && !ip.Less(first) && !last.Less(ip) && ip != n.Gateway && !slices.Contains(n.DNS, ip)
+}
+
+// reclaim frees the addresses of deleted servers. One that still has a claim may still run on a silent host.
+func (n Network) reclaim(tx *gorm.DB) error {
+	return tx.Where("network_id = ? AND server_id IN (SELECT id FROM servers WHERE vm_state = ?) AND server_id NOT IN (SELECT server_id FROM claims)",
+		n.ID, cloud.Deleted).Delete(&db.Address{}).Error
+}
+
+func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
+	if first, last := n.Pool(); !n.offers(ip) {
+		return fault.New(fault.Invalid, "Fixed IP %s is not one that network %s offers: those are %s to %s, less its gateway and name servers.", ip, n.Name, first, last)
+	}
+	if err := n.reclaim(tx); err != nil {
+		return err
+	}
+	taken, err := db.Exists[db.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(ip)))
+	if taken {
+		return fault.New(fault.Invalid, "Fixed IP %s is already in use.", ip)
+	}
+	return err
+}
+
+// nextFree goes upward from the highest address given, and looks for gaps only at the top. So an
+// address is reused late, when neighbours have forgotten its old MAC.
+func (n Network) nextFree(tx *gorm.DB) (netip.Addr, error) {
+	first, last := n.Pool()
+	inPool := func() *gorm.DB {
+		return tx.Model(&db.Address{}).Where("network_id = ? AND number BETWEEN ? AND ?", n.ID, number(first), number(last))
+	}
+	highest, err := db.One[db.Address](inPool().Order("number DESC"), nil)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	from := first
+	if bytes, _ := hex.DecodeString(highest.Number); len(bytes) == net.IPv6len {
+		from = netip.AddrFrom16([net.IPv6len]byte(bytes)).Unmap().Next()
+	}
+	if ip, found := n.firstFree(from, nil); found {
+		return ip, nil
+	}
+	var taken []string
+	if err := n.reclaim(tx); err != nil {
+		return netip.Addr{}, err
+	}
+	if err := inPool().Order("number").Pluck("number", &taken).Error; err != nil {
+		return netip.Addr{}, err
+	}
+	ip, found := n.firstFree(first, taken)
+	if !found {
+		return ip, fault.New(fault.Conflict, "Network %s has no free address: all %d from %s to %s are in use.", n.Name, len(taken), first, last)
+	}
+	return ip, nil
+}
+
+func (n Network) firstFree(from netip.Addr, sortedTaken []string) (netip.Addr, bool) {
+	_, last := n.Pool()
+	for ip := from; ip.IsValid() && !last.Less(ip); ip = ip.Next() {
+		if _, taken := slices.BinarySearch(sortedTaken, number(ip)); !taken && n.offers(ip) {
+			return ip, true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// freeMAC is locally administered, and keeps clear of the prefixes of Neutron and libvirt, which may share the bridge.
+func freeMAC(tx *gorm.DB) (string, error) {
+	for {
+		mac := net.HardwareAddr{0xfa, 0xfe, 0, 0, 0, 0}
+		_, _ = rand.Read(mac[2:])
+		if taken, err := db.Exists[db.Address](tx.Where("mac = ?", mac.String())); err != nil || !taken {
+			return mac.String(), err
+		}
+	}
+}

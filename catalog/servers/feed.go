@@ -1,0 +1,88 @@
+package servers
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+const (
+	feedBatch = 500
+	// commitSlack outlasts any transaction: ids are drawn in order, but may commit out of it.
+	commitSlack = 30 * time.Second
+)
+
+// Feed follows the operations on the servers that a caller may see.
+type Feed struct {
+	caller   cloud.Caller
+	serverID string
+	// Every operation up to floor is either in open, or has been returned as finished.
+	floor int64
+	open  map[int64]bool
+	// finished holds the creation times of those above floor that have.
+	finished map[int64]time.Time
+}
+
+// NewFeed starts with the operations after a cursor or, given a negative one, with those under way.
+// With a serverID it follows that server alone.
+func NewFeed(query *gorm.DB, caller cloud.Caller, serverID string, cursor int64) (*Feed, error) {
+	f := &Feed{caller: caller, serverID: serverID, floor: cursor, open: map[int64]bool{}, finished: map[int64]time.Time{}}
+	if cursor >= 0 {
+		return f, nil
+	}
+	old, err := db.One[db.Operation](query.Select("id").Where("created_at < ?", db.Now().Add(-commitSlack)).Order("id DESC"), nil)
+	if err != nil {
+		return nil, err
+	}
+	f.floor = old.ID
+	present, err := db.All[db.Operation](f.scope(query).Select("id", "created_at", "finished_at").Where("id > ? OR state IN ?", f.floor, db.Unfinished))
+	f.note(present)
+	return f, err
+}
+
+func (f *Feed) scope(query *gorm.DB) *gorm.DB {
+	query = query.Where("action <> ''").Where(&db.Operation{Subject: f.serverID})
+	if f.caller.Admin() {
+		return query.Where("subject IN (SELECT id FROM servers)")
+	}
+	return query.Where("subject IN (SELECT id FROM servers WHERE project_id = ?)", f.caller.ProjectID)
+}
+
+// Next returns the operations that are under way, and those that have finished since the last call.
+func (f *Feed) Next(query *gorm.DB) ([]db.Operation, error) {
+	// The 0 keeps a list from being empty, which SQL would take for NULL.
+	open, finished := append(slices.Collect(maps.Keys(f.open)), 0), append(slices.Collect(maps.Keys(f.finished)), 0)
+	ops, err := db.All[db.Operation](f.scope(query).Omit("data").Where("id IN ? OR id > ? AND id NOT IN ?", open, f.floor, finished).
+		Order("id").Limit(len(open) + feedBatch))
+	f.note(ops)
+	return ops, err
+}
+
+func (f *Feed) note(ops []db.Operation) {
+	for _, op := range ops {
+		if f.open[op.ID] = true; op.FinishedAt != nil {
+			delete(f.open, op.ID)
+			f.finished[op.ID] = op.CreatedAt
+		}
+	}
+	for id, created := range f.finished {
+		if time.Since(created) > commitSlack {
+			f.floor = max(f.floor, id)
+		}
+	}
+	maps.DeleteFunc(f.finished, func(id int64, _ time.Time) bool { return id <= f.floor })
+}
+
+// Cursor starts a new feed that misses nothing which this one has yet to return. It may repeat some.
+func (f *Feed) Cursor() int64 {
+	cursor := f.floor
+	for id := range f.open {
+		cursor = min(cursor, id-1)
+	}
+	return cursor
+}

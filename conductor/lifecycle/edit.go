@@ -1,0 +1,158 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Nova's limits.
+const (
+	maxTags      = 50
+	maxTagLength = 60
+)
+
+func checkDescription(field string, text *string) error {
+	return cloud.CheckText(field, *cmp.Or(text, new("")), cloud.MaxNameLength)
+}
+
+func checkMetadata(query *gorm.DB, server *db.Server) error {
+	return cmp.Or(cloud.CheckPairs("metadata", server.Metadata),
+		quotas.Allow(query, ownerOf(server), quotas.MetadataItems, int64(len(server.Metadata))))
+}
+
+func ownerOf(server *db.Server) quotas.Holder {
+	return quotas.Holder{ProjectID: server.ProjectID, UserID: server.UserID}
+}
+
+// tagSet sorts tags and drops the repeated ones.
+func tagSet(tags []string) ([]string, error) {
+	tags = slices.Compact(slices.Sorted(slices.Values(tags)))
+	if len(tags) > maxTags {
+		return nil, fault.New(fault.Invalid, "A server may have at most %d tags.", maxTags)
+	}
+	for _, tag := range tags {
+		if err := cloud.CheckText("a tag", tag, maxTagLength); err != nil {
+			return nil, err
+		}
+		if tag == "" || strings.ContainsAny(tag, "/,") {
+			return nil, fault.New(fault.Invalid, "The tag %q is empty, or holds a slash or a comma.", tag)
+		}
+	}
+	return tags, nil
+}
+
+// Update changes a server's name and the like. As in Nova, a lock does not guard those.
+func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
+	return s.EnterEvenLocked(ctx, u.ServerRequest, func(e *admission.Entry) error {
+		server := &e.Server
+		server.Name, server.DiskConfig = *cmp.Or(u.Name, &server.Name), *cmp.Or(u.DiskConfig, &server.DiskConfig)
+		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4), *cmp.Or(u.AccessIPv6, &server.AccessIPv6)
+		if u.Describe {
+			server.Description = u.Description
+		}
+		if err := cmp.Or(cloud.CheckName("name", server.Name), checkDescription("description", server.Description)); err != nil {
+			return err
+		}
+		return db.Update(e.Tx, server, "name", "description", "disk_config", "access_ipv4", "access_ipv6")
+	})
+}
+
+// EditMetadata returns the metadata as it then is.
+func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (metadata map[string]string, err error) {
+	err = s.Enter(ctx, edit.ServerRequest, func(e *admission.Entry) error {
+		metadata = map[string]string{}
+		if !edit.Replace {
+			maps.Copy(metadata, e.Server.Metadata)
+		}
+		maps.Copy(metadata, edit.Set)
+		e.Server.Metadata = metadata
+		if edit.Delete != "" { // which must work even over the quota
+			if _, has := metadata[edit.Delete]; !has {
+				return fault.New(fault.NotFound, "Metadata item %s was not found.", edit.Delete)
+			}
+			delete(metadata, edit.Delete)
+		} else if err := checkMetadata(e.Tx, &e.Server); err != nil {
+			return err
+		}
+		return db.Update(e.Tx, &e.Server, "metadata")
+	})
+	return metadata, err
+}
+
+// EditTags returns the tags as they then are.
+func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.TagsEdited, err error) {
+	err = s.EnterEvenLocked(ctx, edit.ServerRequest, func(e *admission.Entry) (err error) {
+		before := e.Server.Tags
+		if edit.Delete != "" && !slices.Contains(before, edit.Delete) {
+			return fault.New(fault.NotFound, "Server %s has no tag '%s'.", e.Server.ID, edit.Delete)
+		}
+		kept := slices.DeleteFunc(slices.Clone(before), func(tag string) bool { return edit.Replace || tag == edit.Delete })
+		if e.Server.Tags, err = tagSet(append(kept, edit.Add...)); err != nil {
+			return err
+		}
+		edited = wire.TagsEdited{Tags: e.Server.Tags, Grew: len(e.Server.Tags) > len(before)}
+		return db.Update(e.Tx, &e.Server, "tags")
+	})
+	return edited, err
+}
+
+// Lock keeps all but administrators from acting on a server, or ends that. Only an administrator lifts an administrator's lock.
+func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
+	if err := checkDescription("locked_reason", request.Reason); err != nil {
+		return err
+	}
+	return s.EnterEvenLocked(ctx, request.ServerRequest, func(e *admission.Entry) error {
+		server, action := &e.Server, cloud.ActionLock
+		switch overruled := server.LockedBy == cloud.LockedByAdmin && !e.Caller.Admin(); {
+		case overruled && request.Lock:
+			return nil
+		case overruled:
+			return fault.New(fault.Forbidden, "Instance %s was locked by an administrator, and only one can unlock it.", server.ID)
+		case !request.Lock:
+			server.LockedBy, server.LockedReason, action = "", nil, cloud.ActionUnlock
+		case e.Caller.Admin() && e.Caller.ProjectID != server.ProjectID:
+			server.LockedBy, server.LockedReason = cloud.LockedByAdmin, request.Reason
+		default:
+			server.LockedBy, server.LockedReason = cloud.LockedByOwner, request.Reason
+		}
+		if err := db.Update(e.Tx, server, "locked_by", "locked_reason"); err != nil {
+			return err
+		}
+		return e.Note(action)
+	})
+}
+
+// ResetState marks an idle server as ERROR, or returns it to the state that its guest is in. Unlike
+// Nova's, it never abandons an operation or an unconfirmed move, which would orphan a disk.
+func (s *Service) ResetState(ctx context.Context, reset wire.StateReset) error {
+	return s.Enter(ctx, reset.ServerRequest, func(e *admission.Entry) error {
+		if err := e.Require(cloud.ActionReset, cloud.Active, cloud.Stopped, cloud.Paused, cloud.Suspended, cloud.Errored); err != nil {
+			return err
+		}
+		server := &e.Server
+		if reset.Failed {
+			server.VMState = cloud.Errored
+			server.Fault = cmp.Or(server.Fault, fault.New(fault.Conflict, "An administrator set the state to error."))
+		} else if err := requireBuilt(e, cloud.ActionReset); err != nil {
+			return err
+		} else {
+			server.VMState, server.Fault = cmp.Or(server.Frozen, cloud.AtRest(server.Running)), nil
+		}
+		if err := db.Update(e.Tx, server, "vm_state", "fault"); err != nil {
+			return err
+		}
+		return e.Note(cloud.ActionReset)
+	})
+}

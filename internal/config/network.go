@@ -1,0 +1,83 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+)
+
+// Network is the [network] section.
+type Network struct {
+	Flat []FlatNetwork `toml:"flat"`
+}
+
+// FlatNetwork is a subnet that every host reaches through a bridge of one name.
+type FlatNetwork struct {
+	Name    string       `toml:"name"`
+	Bridge  string       `toml:"bridge"`
+	CIDR    netip.Prefix `toml:"cidr"`
+	Gateway netip.Addr   `toml:"gateway"`
+	DNS     []netip.Addr `toml:"dns"`
+	First   netip.Addr   `toml:"first"`
+	Last    netip.Addr   `toml:"last"`
+}
+
+// DevNetwork is the network of `ferry dev`.
+func DevNetwork() FlatNetwork {
+	gateway := netip.MustParseAddr("10.88.0.1")
+	return FlatNetwork{Name: "private", Bridge: "ferry0", CIDR: netip.MustParsePrefix("10.88.0.0/16"), Gateway: gateway, DNS: []netip.Addr{gateway}}
+}
+
+// Broadcast is the subnet's highest address.
+func (n FlatNetwork) Broadcast() netip.Addr {
+	bytes := n.CIDR.Addr().AsSlice()
+	for bit := n.CIDR.Bits(); bit < 8*len(bytes); bit++ {
+		bytes[bit/8] |= 0x80 >> (bit % 8)
+	}
+	address, _ := netip.AddrFromSlice(bytes)
+	return address
+}
+
+// Pool bounds the addresses that servers may get.
+func (n FlatNetwork) Pool() (first, last netip.Addr) {
+	return cmp.Or(n.First, n.CIDR.Addr().Next()), cmp.Or(n.Last, n.Broadcast().Prev())
+}
+
+var (
+	networkName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+	bridgeName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,14}$`) // Linux allows an interface 15 bytes
+)
+
+func (n Network) validate() error {
+	for i, network := range n.Flat {
+		if problem := network.problem(n.Flat[:i]); problem != "" {
+			return fmt.Errorf("network.flat: network %d (%q): %s", i+1, network.Name, problem)
+		}
+	}
+	return nil
+}
+
+func (n FlatNetwork) problem(earlier []FlatNetwork) string {
+	switch {
+	case !networkName.MatchString(n.Name):
+		return "name must be 1 to 63 letters, digits, dots, dashes and underscores"
+	case slices.ContainsFunc(earlier, func(other FlatNetwork) bool { return other.Name == n.Name }):
+		return "another network has that name"
+	case !bridgeName.MatchString(n.Bridge):
+		return "bridge must be an interface's name of at most 15 characters"
+	case !n.CIDR.IsValid() || n.CIDR != n.CIDR.Masked():
+		return "cidr must be a subnet such as 10.0.0.0/24, with no host bits set"
+	case slices.ContainsFunc(earlier, func(other FlatNetwork) bool { return other.Bridge == n.Bridge && other.CIDR.Overlaps(n.CIDR) }):
+		return "its cidr overlaps that of another network on the same bridge"
+	case n.Gateway.IsValid() && !n.CIDR.Contains(n.Gateway):
+		return "gateway must lie in the cidr"
+	case slices.Contains(n.DNS, netip.Addr{}):
+		return "dns must list addresses"
+	}
+	if first, last := n.Pool(); !n.CIDR.Contains(first) || !n.CIDR.Contains(last) || last.Less(first) {
+		return "it leaves no addresses for servers: first and last must lie in the cidr, in that order"
+	}
+	return ""
+}

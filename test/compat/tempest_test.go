@@ -1,0 +1,127 @@
+//go:build compat
+
+package compat_test
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/process"
+)
+
+const (
+	testPrefix = "tempest.api.compute."
+	// Tempest's tests share state, so each cloud takes them one at a time. They mostly sleep, so several clouds pay.
+	shards = 4
+)
+
+var (
+	classAndTest = regexp.MustCompile(`\.[A-Z].*`)
+	resultLine   = regexp.MustCompile(`(?m)^\{0\} (?:\w+Class \()?tempest\.api\.compute\.([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)`)
+)
+
+// TestTempest runs every module that required.txt names. No test may fail, and the required ones may not skip.
+func TestTempest(t *testing.T) {
+	summary := row(t, "Tempest", "did not run")
+	results := runTempest(t, "2.1")
+	passed := 0
+	for _, name := range requiredTests(t) {
+		if assert.Equal(t, "ok", results[name], name) {
+			passed++
+		}
+	}
+	*summary = fmt.Sprintf("%d of %d required tests; in their modules %s", passed, len(requiredTests(t)), tally(results))
+}
+
+// TestTheSameModulesAtTheLatestVersion has Tempest hold every reply to its schemas for 2.84.
+func TestTheSameModulesAtTheLatestVersion(t *testing.T) {
+	summary := row(t, "Tempest at 2.84", "did not run")
+	results := runTempest(t, "2.84")
+	assert.Equal(t, "ok", results["servers.test_server_actions.ServerActionsTestJSON.test_resize_server_confirm"])
+	*summary = tally(results)
+}
+
+func requiredTests(t *testing.T) []string {
+	list, err := os.ReadFile("tempest/required.txt")
+	require.NoError(t, err)
+	return strings.Fields(string(list))
+}
+
+func tally(results map[string]string) string {
+	count := map[string]int{}
+	for _, result := range results {
+		count[result]++
+	}
+	return fmt.Sprintf("%d passed, %d failed, %d skipped", count["ok"], count["FAILED"], count["SKIPPED"])
+}
+
+// runTempest maps each test, or each class that did not get as far as its tests, to its result.
+func runTempest(t *testing.T, minVersion string) map[string]string {
+	var modules []string
+	for _, name := range requiredTests(t) {
+		modules = append(modules, classAndTest.ReplaceAllString(name, ""))
+	}
+	var dealt [shards][]string
+	for i, module := range slices.Compact(modules) {
+		dealt[i%shards] = append(dealt[i%shards], "^"+regexp.QuoteMeta(testPrefix+module+"."))
+	}
+	results := map[string]string{}
+	var mu sync.Mutex
+	var running sync.WaitGroup
+	for i, patterns := range dealt {
+		running.Go(func() {
+			t.Run(fmt.Sprint("cloud", i+1), func(t *testing.T) {
+				found := runShard(t, minVersion, patterns)
+				mu.Lock()
+				defer mu.Unlock()
+				maps.Copy(results, found)
+			})
+		})
+	}
+	running.Wait()
+	return results
+}
+
+func runShard(t *testing.T, minVersion string, patterns []string) map[string]string {
+	c := startCloud(t)
+	c.admin.NewFlavor("larger", `"vcpus": 2, "ram": 1024, "disk": 2`)
+	workspace := filepath.Join(c.dir, "tempest")
+	run(t, command(c.dir, nil, "tempest", "init", workspace))
+	render(t, "tempest/tempest.conf", filepath.Join(workspace, "etc", "tempest.conf"), struct{ URL, Password, Image, OtherImage, MinVersion string }{
+		c.url, c.password, c.admin.NewImage("raw", []byte("one")), c.admin.NewImage("raw", []byte("another")), minVersion,
+	})
+	included := filepath.Join(workspace, "included.txt")
+	require.NoError(t, os.WriteFile(included, []byte(strings.Join(patterns, "\n")), 0o600))
+	excluded, err := filepath.Abs("tempest/excluded.txt")
+	require.NoError(t, err)
+
+	// Listing only the Compute API's tests saves loading all the others.
+	require.NoError(t, os.WriteFile(filepath.Join(workspace, ".stestr.conf"),
+		[]byte("[DEFAULT]\ntest_path="+debianModules+"/tempest/api/compute\ntop_dir="+debianModules+"\n"), 0o600))
+	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest", "run", "--serial", "--include-list", included, "--exclude-list", excluded))
+	results := map[string]string{}
+	for _, match := range resultLine.FindAllStringSubmatch(output, -1) {
+		results[match[1]] = match[2]
+	}
+	if !assert.NoError(t, err) {
+		t.Log(withoutLogs(output))
+	}
+	return results
+}
+
+const debianModules = "/usr/lib/python3/dist-packages"
+
+var capturedLog = regexp.MustCompile(`(?s)Captured pythonlogging:.*?\n\n\n|\{0\} [^\n]* \.\.\. (ok|SKIPPED)[^\n]*\n`)
+
+// withoutLogs keeps the failures and their tracebacks.
+func withoutLogs(output string) string { return capturedLog.ReplaceAllString(output, "") }

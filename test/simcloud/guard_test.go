@@ -1,0 +1,168 @@
+package simcloud_test
+
+import (
+	"cmp"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/api"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+// passes stands for any answer that shows that the caller got past the guards.
+const passes = 0
+
+// verdicts are what nobody, a reader of the owner's project, a member of another project, and an administrator get.
+type verdicts struct{ nobody, reader, stranger, admin int }
+
+var (
+	open       = verdicts{passes, passes, passes, passes}
+	anyRead    = verdicts{401, passes, passes, passes}
+	anyWrite   = verdicts{401, 403, passes, passes}
+	ownedRead  = verdicts{401, passes, 404, passes}
+	ownedWrite = verdicts{401, 403, 404, passes}
+	ownAccount = verdicts{401, passes, 403, passes}
+	adminOnly  = verdicts{401, 403, 403, passes}
+	fleetOnly  = verdicts{401, 403, 403, 403}
+)
+
+// guards says who may use which route, apart from the routes' own table. The first match counts, and
+// a route that none matches must be for administrators alone.
+var guards = []struct {
+	routes string
+	verdicts
+	body string
+}{
+	{`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?)$|^POST /identity/v3/auth/tokens$`, open, ""},
+	{`/ferry/v1/fleet/`, fleetOnly, ""},
+	{`/servers/{id}/migrations$|/os-hypervisors/`, adminOnly, ""},
+	{`^PUT .*/servers/{id}$`, ownedWrite, `{"server": {"name": "taken"}}`},
+	{`^POST .*/servers/{id}/action$`, ownedWrite, Stop},
+	{`^P.*/servers/{id}/metadata$`, ownedWrite, `{"metadata": {"k": "taken"}}`},
+	{`^PUT .*/servers/{id}/metadata/`, ownedWrite, `{"meta": {"k": "taken"}}`},
+	{`^PUT .*/servers/{id}/tags$`, ownedWrite, `{"tags": ["k", "taken"]}`},
+	{`^POST /ferry/v1/servers/{id}/moves`, ownedWrite, `{"flavor_id": "huge"}`},
+	{`^PATCH /image/`, ownedWrite, `[{"op": "add", "path": "/k", "value": "taken"}]`},
+	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedRead, ""},
+	{`/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedWrite, ""},
+	{`^GET .*/os-quota-sets/{id}/defaults$`, anyRead, ""},
+	{`^GET .*/(os-quota-sets/{id}|os-simple-tenant-usage/{id}|v3/projects/{id}$|v3/users/{id})`, ownAccount, ""},
+	{`^POST /identity/v3/users/{id}/password$`, ownAccount, ""},
+	{`/identity/v3/(auth/|domains/{id})`, anyRead, ""},
+	{`^GET .*/(servers(/detail)?|flavors(/detail|/{id}(/os-extra_specs.*)?)?|os-availability-zone|limits|os-server-groups)$`, anyRead, ""},
+	{`^GET .*/(extensions|os-networks|os-keypairs|v2/images$|schemas/|v1/moves$|v1/events$|v1/openapi)`, anyRead, ""},
+	{`^(POST|DELETE) .*/(servers|servers/dry-run|os-server-groups|os-keypairs.*|v2/images)$`, anyWrite, ""},
+	{`^GET /compute/v2.1/[^/]+{rest}`, anyRead, ""},
+	{` /compute/v2.1/[^/]+{rest}`, anyWrite, ""},
+}
+
+// route is a method and a path with its variables in braces.
+type route struct{ method, pattern string }
+
+var (
+	variableRule = regexp.MustCompile(`\{(\w+):[^}]*\}`)
+	variable     = regexp.MustCompile(`([\w-]*)/?\{(\w+)\}`)
+)
+
+// routes lists every route that the API serves, with those that delete last and the innermost of them first.
+func (c *cloud) routes() (routes []route) {
+	apis, _, err := api.Assemble(c.t.Context(), c.cfg, nil, nil)
+	require.NoError(c.t, err)
+	var deletes []route
+	for _, served := range apis {
+		for _, r := range served.Routes {
+			found := route{r.Method, strings.Replace(variableRule.ReplaceAllString(served.Prefix+r.Path, "{$1}"), "{root}", "v2.1", 1)}
+			if r.Method == http.MethodDelete {
+				deletes = append(deletes, found)
+			} else {
+				routes = append(routes, found)
+			}
+		}
+	}
+	slices.SortStableFunc(deletes, func(a, b route) int { return strings.Count(b.pattern, "/") - strings.Count(a.pattern, "/") })
+	return append(routes, deletes...)
+}
+
+// fill puts in each variable the value that is given for its collection, or else "k".
+func (r route) fill(values map[string]string) string {
+	return variable.ReplaceAllStringFunc(r.pattern, func(part string) string {
+		match := variable.FindStringSubmatch(part)
+		if value, known := values[match[1]]; match[2] == "rest" {
+			return match[1]
+		} else if known {
+			return match[1] + "/" + value
+		}
+		return match[1] + "/k"
+	})
+}
+
+// furnish gives a project one of everything, and returns each thing's id by the name of its collection.
+func (c *cloud) furnish() (owner, reader User, s Server, ids map[string]string) {
+	owner = c.admin.NewTenant("owner", "member")
+	reader = c.admin.NewUser("reader", owner.ProjectID, "reader")
+	image, _ := owner.Upload(`{"disk_format": "raw", "tags": ["k"]}`, []byte("private"))
+	s = owner.Create("server", "small", image, `, "metadata": {"k": "v"}, "tags": ["k"], "networks": "auto"`)
+	s.Settles("ACTIVE")
+	request := s.Does(ResizeTo("large"), "VERIFY_RESIZE").Text("request_id")
+	s.Does(Confirm, "ACTIVE")
+	return owner, reader, s, map[string]string{
+		"servers": s.ID, "images": image, "moves": owner.Get("/ferry/v1/moves").Text("moves/0/id"), "operations": request, "os-instance-actions": request,
+		"os-server-groups": owner.Post("os-server-groups", `{"server_group": {"name": "g", "policy": "affinity"}}`).Text("server_group/id"),
+		"os-quota-sets":    owner.ProjectID, "os-simple-tenant-usage": owner.ProjectID, "projects": owner.ProjectID, "users": reader.ID,
+		"roles": "reader", "domains": "default", "flavors": "small", "ips": "lan", "hosts": "host1",
+		"os-aggregates": c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id"),
+	}
+}
+
+const oneNetwork = `network.flat=[{name="lan", bridge="br0", cidr="10.0.0.0/24", gateway="10.0.0.1"}]`
+
+func TestEveryRouteIsGuarded(t *testing.T) {
+	c := newCloud(t, 2, oneNetwork)
+	owner, reader, s, ids := c.furnish()
+	nobody, stranger := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("stranger", "member")
+	holdings := func() string {
+		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) + string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body)
+	}
+	before, routes := holdings(), c.routes()
+	require.Greater(t, len(routes), 200)
+
+	try := func(who string, u User, pick func(verdicts) int) {
+		for _, r := range routes {
+			name, expected, body := r.method+" "+r.pattern, adminOnly, "{}"
+			for _, guard := range guards {
+				if regexp.MustCompile(guard.routes).MatchString(name) {
+					expected, body = guard.verdicts, cmp.Or(guard.body, body)
+					break
+				}
+			}
+			if strings.HasSuffix(name, "/file") {
+				u = u.With("Content-Type: application/octet-stream")
+			}
+			status := u.Status(r.method, r.fill(ids), body)
+			switch want := pick(expected); {
+			case want != passes:
+				assert.Equal(t, want, status, "%s as %s", name, who)
+			case expected == ownedRead && !strings.Contains(name, "{rest}"): // which also proves that the stranger's 404 is not everyone's
+				assert.Less(t, status, 300, "%s as %s", name, who)
+			default:
+				assert.True(t, status != 401 && status != 403 && status < 500, "%s as %s: %d", name, who, status)
+			}
+		}
+	}
+	try("nobody", nobody, func(v verdicts) int { return v.nobody })
+	try("a reader", reader, func(v verdicts) int { return v.reader })
+	try("a stranger", stranger, func(v verdicts) int { return v.stranger })
+	for _, action := range []string{Migrate, `{"os-resetState": {"state": "error"}}`} {
+		s.Act(action).Refused(403, "admin role")
+	}
+	nobody.With("X-Ferry-Image-Grant: 99999999999.00").Get("/image/v2/images/"+c.image+"/file").Refused(404, "grant is wrong")
+	assert.True(t, nobody.Get("servers").Has("error/title"), "a 401 has Keystone's form")
+	assert.Equal(t, before, holdings())
+	try("an administrator", c.admin, func(v verdicts) int { return v.admin })
+}

@@ -1,0 +1,32 @@
+package sim
+
+import "context"
+
+func (h *hypervisor) Pause(_ context.Context, id string) error { return h.setPaused(id, true) }
+
+func (h *hypervisor) Unpause(_ context.Context, id string) error { return h.setPaused(id, false) }
+
+func (h *hypervisor) setPaused(id string, paused bool) error {
+	return h.change(id, func(d *domain) error {
+		d.Paused = paused
+		return nil
+	})
+}
+
+func (h *hypervisor) Suspend(_ context.Context, id string) error {
+	return h.change(id, func(d *domain) error {
+		d.Saved, d.Running = d.Saved || d.Running, false
+		return nil
+	})
+}
+
+func (h *hypervisor) Resume(ctx context.Context, id string) error {
+	err := h.change(id, func(d *domain) error {
+		d.Saved, d.Running = false, d.Saved || d.Running
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return h.Start(ctx, id)
+}
