@@ -30,8 +30,8 @@ type Scheduler struct {
 	MaxAttempts   int      `toml:"max_attempts"`
 	DefaultZone   string   `toml:"default_availability_zone"`
 	PluginTimeout Duration `toml:"plugin_timeout"`
-	Filters       []Plugin `toml:"filters,inline"`
-	Weighers      []Plugin `toml:"weighers,inline"`
+	Filters       []Plugin `toml:"filters"`
+	Weighers      []Plugin `toml:"weighers"`
 }
 
 // Plugin is a [[scheduler.filters]] or [[scheduler.weighers]] entry. One with neither an expression

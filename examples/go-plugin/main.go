@@ -1,0 +1,31 @@
+// Go-plugin is Ferry with one more filter and one more weigher.
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferry/ferry/cli"
+	"github.com/ferry/ferry/scheduler/plugin"
+)
+
+func main() { cli.Main(gpuHosts{}) }
+
+// gpuHosts keeps the hosts of the aggregate "gpu" for flavors that ask for one, and fills each before the next.
+type gpuHosts struct{}
+
+func (gpuHosts) Name() string { return "gpu" }
+
+func (gpuHosts) Filter(_ context.Context, r plugin.Request, h plugin.Host) (string, error) {
+	if slices.Contains(h.Aggregates, "gpu") != (r.Flavor.ExtraSpecs["acme:gpu"] == "true") {
+		return "GPU hosts and GPU flavors go only with each other", nil
+	}
+	return "", nil
+}
+
+func (gpuHosts) Weigh(_ context.Context, _ plugin.Request, h plugin.Host) (float64, error) {
+	if slices.Contains(h.Aggregates, "gpu") {
+		return float64(h.NumInstances), nil
+	}
+	return 0, nil
+}
