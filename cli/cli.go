@@ -40,7 +40,7 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 	cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, c.CommandPath())
 	})
-	cmd.AddCommand(serve.Command(), serve.DatabaseCommand(), dev.Command(), dev.DemoCommand())
+	cmd.AddCommand(serve.Command(plugins...), serve.DatabaseCommand(), dev.Command(plugins...), dev.DemoCommand())
 	cmd.AddCommand(operator.Commands()...)
 	scheduling := &cobra.Command{Use: "scheduler", Short: "Ask the scheduler what it would do"}
 	scheduling.AddCommand(simulate.Command(plugins...), operator.DumpCommand())

@@ -5,18 +5,32 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/cli"
 	"github.com/ferry/ferry/internal/process"
 )
 
+// asFerry makes the test binary be the stock command, which saves building that.
+const asFerry = "FERRY_EXAMPLES_RUN_MAIN"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asFerry) != "" {
+		cli.Main()
+	}
+	os.Exit(m.Run())
+}
+
 func run(t *testing.T, dir string, command ...string) (string, error) {
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), asFerry+"=1", "GOWORK=off", "GORACE=atexit_sleep_ms=0")
 	return process.Output(cmd)
 }
 
@@ -33,14 +47,17 @@ func buildOutside(t *testing.T) string {
 	}
 	_, err = run(t, dir, "go", "mod", "edit", "-module=example.com/mine", "-require="+ferry+"@v0.0.0", "-replace="+ferry+"="+root)
 	require.NoError(t, err)
-	_, err = run(t, dir, "go", "build", "-trimpath", "-o", "ferry")
+	// With this test's own flags, the packages come from the build cache.
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	_, err = run(t, dir, "go", "build", "-race="+strconv.FormatBool(race), "-buildvcs=false", "-ldflags=-s -w", "-o", "ferry")
 	require.NoError(t, err)
 	return filepath.Join(dir, "ferry")
 }
 
 func TestTheExamples(t *testing.T) {
-	outside, stock := buildOutside(t), filepath.Join(t.TempDir(), "ferry")
-	_, err := run(t, "..", "go", "build", "-trimpath", "-o", stock, "./cmd/ferry")
+	outside := buildOutside(t)
+	stock, err := os.Executable()
 	require.NoError(t, err)
 	simulate := func(t *testing.T, dir, binary string, flags ...string) (string, error) {
 		return run(t, dir, append([]string{binary, "scheduler", "simulate", "../cases.json"}, flags...)...)
