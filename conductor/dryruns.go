@@ -8,7 +8,9 @@ import (
 )
 
 // handleDryRuns answers the questions that store nothing.
-func handleDryRuns(node *rpc.Node, _ *lifecycle.Service, moves *move.Service) {
+func handleDryRuns(node *rpc.Node, life *lifecycle.Service, moves *move.Service) {
+	rpc.Handle(node, wire.PlanServer, life.Plan)
+	rpc.Handle(node, wire.DescribeServer, life.Describe)
 	rpc.Handle(node, wire.PlanMove, moves.Plan)
 	rpc.Handle(node, wire.DescribeMove, moves.Describe)
 }

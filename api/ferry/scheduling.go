@@ -1,12 +1,72 @@
 package ferry
 
 import (
+	"github.com/google/uuid"
+
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
 )
 
-func (a *api) schedulingRoutes() []rest.Route { return nil }
+func (a *api) schedulingRoutes() []rest.Route {
+	return []rest.Route{
+		rest.Post("/servers/dry-run", rest.Member, a.planServer).ReadOnly(),
+		rest.Get("/scheduler/case", rest.Admin, a.dumpCase),
+	}
+}
+
+// imagined describes a server that will never be stored.
+func (a *api) imagined(r *rest.Request, options client.ServerOptions) (server wire.NewServer, err error) {
+	if options.FlavorID == "" || options.ImageID == "" {
+		return server, rest.Invalid("flavor and image", "a new server needs both")
+	}
+	server = wire.NewServer{Caller: r.Caller, ID: uuid.NewString(), Name: "dry-run", FlavorID: options.FlavorID}
+	if server.Wishes, err = cloud.ParseWishes(r.Caller, options.Zone, options.Host, options.Hints); err == nil {
+		server.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), options.ImageID)
+	}
+	return server, err
+}
+
+func (a *api) planServer(r *rest.Request) (rest.Reply, error) {
+	options, err := rest.Decode[client.ServerOptions](r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	server, err := a.imagined(r, options)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanServer, server)
+	return rest.OK("plan", client.ServerPlan{Host: adminOnly(r, plan.Host), Explanation: viewExplanation(r, plan.Explanation)}), err
+}
+
+func (a *api) dumpCase(r *rest.Request) (rest.Reply, error) {
+	placement, err := a.describe(r, r.Query.Get("server"), r.Query.Get("flavor"), r.Query.Get("image"))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	written, err := rpc.Call(r.Context(), a.node, wire.SchedulerQueue, wire.DumpCase, placement)
+	return rest.OK("case", written), err
+}
+
+func (a *api) describe(r *rest.Request, serverID, flavorID, imageID string) (wire.Placement, error) {
+	switch {
+	case serverID != "" && imageID != "":
+		return wire.Placement{}, rest.Invalid("image", "a server that moves keeps its own")
+	case serverID != "":
+		move := wire.MoveRequest{ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: serverID}, FlavorID: flavorID}
+		return rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.DescribeMove, move)
+	case flavorID == "" && imageID == "":
+		return wire.Placement{ProjectID: r.Caller.ProjectID}, nil
+	}
+	server, err := a.imagined(r, client.ServerOptions{FlavorID: flavorID, ImageID: imageID})
+	if err != nil {
+		return wire.Placement{}, err
+	}
+	return rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.DescribeServer, server)
+}
 
 // viewExplanation gives owners the tally, and administrators the hosts as well.
 func viewExplanation(r *rest.Request, e wire.Explanation) client.Explanation {

@@ -13,18 +13,12 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Request describes a server of the given flavor and image.
-func Request(flavor cloud.Flavor, image cloud.Image) wire.Placement {
-	return wire.Placement{
-		FlavorName: flavor.Name, Needs: flavor.Needs(image.Base), ExtraSpecs: flavor.ExtraSpecs,
-		ImageProperties: image.Properties, Base: image.Base.SHA256,
-	}
-}
-
 func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Placement {
-	request := Request(flavor, server.Image)
-	request.ServerID, request.ProjectID, request.Hints = server.ID, server.ProjectID, hints
-	return request
+	image := &server.Image
+	return wire.Placement{
+		ServerID: server.ID, ProjectID: server.ProjectID, Hints: hints, ImageProperties: image.Properties, Base: image.Base.SHA256,
+		FlavorName: flavor.Name, Needs: flavor.Needs(image.Base), ExtraSpecs: flavor.ExtraSpecs,
+	}
 }
 
 // ForCreate describes a new server, and sets its RequestedZone. It refuses wishes that name a zone,

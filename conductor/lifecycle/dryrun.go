@@ -1,0 +1,45 @@
+package lifecycle
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/groups"
+	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Plan is Create's own checks and scheduling for one server. It stores nothing.
+func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerPlan, err error) {
+	server, request, err := s.describe(ctx, r)
+	if err != nil {
+		return plan, err
+	}
+	err = s.DB.Tx(ctx, func(tx *gorm.DB) error {
+		if _, err := quotas.AdmitServers(tx, ownerOf(&server), server.Flavor, 1, 1); err != nil || request.Hints.Group == "" {
+			return err
+		}
+		return groups.Admit(tx, r.Caller, request.Hints.Group)
+	})
+	if err == nil {
+		plan.Host, plan.Explanation, err = s.placer.Rehearse(ctx, s.DB, request)
+	}
+	return plan, err
+}
+
+// Describe gives what Create would ask the scheduler.
+func (s *Service) Describe(ctx context.Context, r wire.NewServer) (wire.Placement, error) {
+	_, request, err := s.describe(ctx, r)
+	return request, err
+}
+
+func (s *Service) describe(ctx context.Context, r wire.NewServer) (server db.Server, request wire.Placement, err error) {
+	read := s.DB.Read(ctx)
+	if server, err = s.draft(read, r); err == nil {
+		request, err = placement.ForCreate(read, r.Caller, &server, r.Wishes, s.cfg.Scheduler.DefaultZone)
+	}
+	return server, request, err
+}
