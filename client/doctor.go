@@ -46,6 +46,10 @@ func (c *Client) Examine(ctx context.Context, examination Examination) (Diagnosi
 
 // ForceDown asserts that a host is powered off, or takes that back. It is for administrators.
 func (c *Client) ForceDown(ctx context.Context, host string, down bool) error {
+	return c.changeService(ctx, host, http.MethodPut, map[string]bool{"forced_down": down})
+}
+
+func (c *Client) changeService(ctx context.Context, host, method string, body any) error {
 	type service struct {
 		ID string `json:"id"`
 	}
@@ -59,9 +63,7 @@ func (c *Client) ForceDown(ctx context.Context, host string, down bool) error {
 	}
 	found, err := only("host", host, services, func(s service) string { return s.ID })
 	if err == nil {
-		_, _, err = do[json.RawMessage](ctx, c, call{
-			method: http.MethodPut, service: computeService, path: pathOf("os-services", found.ID), body: map[string]bool{"forced_down": down},
-		})
+		_, _, err = do[json.RawMessage](ctx, c, call{method: method, service: computeService, path: pathOf("os-services", found.ID), body: body})
 	}
 	return err
 }

@@ -83,6 +83,9 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
 	rpc.Handle(node, wire.TakeStock, a.takeStock)
+	rpc.Handle(node, wire.SurveyDomains, a.surveyDomains)
+	rpc.Handle(node, wire.FindDisks, a.findDisks)
+	rpc.Handle(node, wire.UseConsole, a.useConsole)
 	rpc.Handle(node, wire.HostUptime, hostUptime)
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err

@@ -26,10 +26,14 @@ func (j *job) discard(ctx context.Context, ref wire.Disposal) error {
 		if c.Borrowed || ref.Shared { // the host that keeps the directory sweeps it
 			return nil
 		} else if others := j.sharing(c); len(others) > 0 {
-			return j.sweep(others...)
+			return errors.Join(j.sweep(others...), removeAdopted(c, false))
 		}
-		return os.RemoveAll(j.dir(c).Path)
+		return j.removeFiles(c)
 	})
+}
+
+func (s *server) removeFiles(c diskCopy) error {
+	return errors.Join(os.RemoveAll(s.dir(c).Path), removeAdopted(c, true))
 }
 
 // undefine removes the domain if it is defined on c.
@@ -71,7 +75,7 @@ func (s *server) sweep(copies ...diskCopy) error {
 		if err != nil {
 			return err
 		}
-		keep = append(append(keep, allLayers(chains)...), layers.SwapName(c.ID))
+		keep = slices.Concat(keep, allLayers(chains), c.sideNames())
 	}
 	return s.dir(copies[0]).Sweep(keep)
 }
@@ -141,7 +145,7 @@ func (j *job) destroy(ctx context.Context, _ wire.None) error {
 		}
 	}
 	for _, c := range j.copies() {
-		if err := j.forget(c, func() error { return os.RemoveAll(j.dir(c).Path) }); err != nil {
+		if err := j.forget(c, func() error { return j.removeFiles(c) }); err != nil {
 			return err
 		}
 	}

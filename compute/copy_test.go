@@ -68,8 +68,8 @@ func (g *scriptedGuest) Inspect(context.Context, string) (guest virt.Guest, err 
 	return guest, g.change(func() error { guest = g.guest; return nil })
 }
 
-func (g *scriptedGuest) Define(_ context.Context, d virt.Definition) error {
-	return g.change(func() error {
+func (g *scriptedGuest) Define(_ context.Context, d virt.Definition) (cloud.Hardware, error) {
+	return cloud.Hardware{Definition: "scripted"}, g.change(func() error {
 		g.guest = virt.Guest{ID: d.ID, Copy: d.Copy, Files: []string{d.Disks[0].Path}}
 		return nil
 	})

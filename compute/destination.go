@@ -12,17 +12,18 @@ import (
 
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 )
 
 // prepResize does on the destination all that can be done before the guest stops.
 func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepared, error) {
-	if _, err := j.guest(ctx); err != nil {
+	if err := j.checkFit(ctx, args.Machine); err != nil {
 		return wire.Prepared{}, err
 	}
 	c := diskCopy{ID: args.Copy, Dir: j.dirName(args.Copy), Machine: args.Machine}
 	for disk, size := range args.Source.Sizes {
-		if room := c.sizes()[disk]; size > room {
+		if room := c.Machine.Sizes()[disk]; size > room {
 			return wire.Prepared{}, fault.New(fault.Invalid, "the %s disk holds %s, and a disk never shrinks to the flavor's %s",
 				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(room)))
 		}
@@ -38,7 +39,7 @@ func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) err
 	if err != nil {
 		return err
 	}
-	c.Dir = old.Dir
+	c.Dir, c.Replaces, c.Adopted = old.Dir, old.ID, virt.Belongings{Base: old.Adopted.Base, Disks: old.Adopted.Disks}
 	if c, err = j.addCopy(c); err != nil || c.Tops != nil {
 		return err
 	}
@@ -63,7 +64,7 @@ func (j *job) stack(ctx context.Context, c diskCopy, oldTops map[string]string) 
 		}
 	}
 	for disk, below := range oldTops {
-		if err := j.Disks.CreateLayer(ctx, dir.Join(c.Planned[disk]), dir.Layer(below), c.sizes()[disk]); err != nil {
+		if err := j.Disks.CreateLayer(ctx, dir.Join(c.Planned[disk]), dir.Layer(below), c.Machine.Sizes()[disk]); err != nil {
 			return err
 		}
 	}
@@ -78,7 +79,7 @@ func (a *agent) sharesDirWith(source wire.CopyReport) bool {
 
 func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.Preparation) (wire.Prepared, error) {
 	if c.Ticket, c.Borrowed = rand.Text(), j.sharesDirWith(args.Source); c.Borrowed {
-		c.Dir = args.Source.Dir
+		c.Dir, c.Replaces = args.Source.Dir, args.Replaces
 	}
 	c, err := j.addCopy(c)
 	if err != nil {

@@ -24,6 +24,9 @@ var errImageGone = errors.New("the image is no longer in the catalogue")
 // fetchBase makes sure that this host has the copy's base image, whole.
 func (j *job) fetchBase(ctx context.Context, args wire.NewCopy) error {
 	base := args.Machine.Base
+	if base.SHA256 == "" { // an adopted disk may have none
+		return nil
+	}
 	return j.bases.Fetch(ctx, base, func(into *os.File) error {
 		if args.Download == nil {
 			return errImageGone

@@ -5,13 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// baseName is what a source calls the base image. Layers go by layers.Name.
-const baseName = "base"
+// A source calls layers by layers.Name, and attachments by their roles.
+const (
+	baseName = "base"
+	// rawSuffix follows the name of an adopted disk's lowest layer if that is raw.
+	rawSuffix = ".raw"
+)
 
 // inbox takes in the files of an arriving copy. It merges each layer as it comes, so that the
 // copy is always one overlay on its base.
@@ -34,9 +40,16 @@ func (in inbox) Expect(name string, size int64) (string, error) {
 	if name == baseName && size == c.Machine.Base.Size {
 		return in.incomingBase(c), nil
 	}
+	if slices.Contains(c.Machine.Hardware.Attachments, name) && !c.Borrowed {
+		if exists(in.side(c, name)) {
+			return "", nil
+		}
+		return in.side(c, name) + ".part", nil
+	}
+	name, raw := strings.CutSuffix(name, rawSuffix)
 	disk, n, isLayer := layers.Parse(name)
 	switch {
-	case !isLayer || c.Borrowed || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
+	case !isLayer || raw && n > 0 || c.Borrowed || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
 		return "", fmt.Errorf("a file %q of %d bytes was not expected", name, size)
 	case n < c.Merged[disk]: // merging it again would put old data over new
 		return "", nil
@@ -49,13 +62,24 @@ func (in inbox) Accept(ctx context.Context, name, path string) error {
 	if name == baseName {
 		return in.bases.Install(ctx, c.Machine.Base, path)
 	}
+	if layers.Travels(name) {
+		return durable.Rename(path, in.side(c, name))
+	}
+	name, raw := strings.CutSuffix(name, rawSuffix)
 	disk, n, _ := layers.Parse(name)
+	if raw {
+		converted := in.dir(c).Join(name)
+		if err := errors.Join(in.Disks.Convert(ctx, path, converted), os.Remove(path)); err != nil {
+			return err
+		}
+		path = converted
+	}
 	// No tool may open the file before its header has been judged.
 	header, err := in.Disks.Header(path)
 	if err != nil {
 		return err
 	}
-	size := c.sizes()[disk]
+	size := c.Machine.Sizes()[disk]
 	if header.Size > size {
 		return fmt.Errorf("%s holds %d bytes, more than the flavor's %d", name, header.Size, size)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
 )
 
 const (
@@ -42,6 +43,10 @@ type diskCopy struct {
 	Tops map[string]string `json:"tops,omitempty"`
 	// Planned names the layers to lay over another copy's, so that a second attempt makes the same files.
 	Planned map[string]string `json:"planned,omitempty"`
+	// Replaces names the copy under it in a directory that they share, whose attachments it takes over.
+	Replaces string `json:"replaces,omitempty"`
+	// Adopted holds the files of a guest that Ferry did not make, which stay where they were.
+	Adopted virt.Belongings `json:"adopted,omitzero"`
 	// Borrowed means that it stands on another host's copy in a shared directory, in which this host deletes nothing.
 	Borrowed bool `json:"borrowed,omitempty"`
 	// Sealed forbids starting it: another copy may be running.

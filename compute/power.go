@@ -1,7 +1,9 @@
 package compute
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -12,22 +14,41 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
+// define also pins the copy's hardware, so that it is the same machine when it is next defined.
 func (s *server) define(ctx context.Context, c diskCopy) error {
 	dir := s.dir(c)
-	definition := virt.Definition{ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName)}
-	for _, disk := range []string{layers.Root, layers.Ephemeral} {
-		if top, ok := c.Tops[disk]; ok {
-			definition.Disks = append(definition.Disks, dir.Layer(top))
+	definition := virt.Definition{ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), Attachments: map[string]string{}}
+	for n := range len(c.Tops) {
+		disk := cloud.DataDisk(n)
+		definition.Disks = append(definition.Disks, virt.Disk{Role: disk, File: dir.Layer(c.Tops[disk])})
+	}
+	for _, role := range c.sideRoles() {
+		if path := s.side(c, role); role == layers.Swap {
+			definition.Disks = append(definition.Disks, virt.Disk{Role: role, File: virt.File{Path: path, Format: cmp.Or(c.Adopted.SwapFormat, cloud.Raw)}})
+		} else {
+			definition.Attachments[role] = path
 		}
 	}
-	if c.Machine.SwapBytes > 0 {
-		definition.Disks = append(definition.Disks, virt.File{Path: dir.Join(layers.SwapName(c.ID)), Format: cloud.Raw})
+	pinned, err := s.Hypervisor.Define(ctx, definition)
+	if err != nil || pinned.Definition == c.Machine.Hardware.Definition {
+		return err
 	}
-	return s.Hypervisor.Define(ctx, definition)
+	return s.updateCopy(&c, func(c *diskCopy) { c.Machine.Hardware = pinned })
 }
 
 // activate makes a copy the guest, and starts it if asked.
 func (s *server) activate(ctx context.Context, copyID string, start bool) error {
+	if err := s.install(ctx, copyID, start); err != nil {
+		return err
+	}
+	c, _ := s.findCopy(copyID)
+	if err := s.markGuest(c); err != nil {
+		s.log.WarnContext(ctx, "no other host could take this server's disks over", "server", s.id, "error", err)
+	}
+	return nil
+}
+
+func (s *server) install(ctx context.Context, copyID string, start bool) error {
 	guest, err := s.guest(ctx)
 	if err != nil || guest.Running && guest.Copy == copyID {
 		return err
@@ -41,10 +62,10 @@ func (s *server) activate(ctx context.Context, copyID string, start bool) error 
 	case c.Sealed:
 		return fault.New(fault.Conflict, "this copy of the server is sealed, because another may be running")
 	}
-	if err := s.link(ctx, c); err != nil {
+	if err := errors.Join(s.link(ctx, c), s.inheritSides(ctx, c, true)); err != nil {
 		return err
 	}
-	if guest.Copy != copyID {
+	if guest.Copy != copyID || c.Machine.Hardware.Definition == "" {
 		if err := s.define(ctx, c); err != nil {
 			return err
 		}
@@ -77,10 +98,12 @@ func (s *server) start(ctx context.Context, c diskCopy) error {
 // takenOver is the result of a task that hands the guest to a copy. It is a failure only if the guest
 // has surely not run there, since the conductor then goes back to the other copy and would lose its writes.
 func (s *server) takenOver(copyID string, err error) (wire.Arrived, error) {
-	if c, _ := s.findCopy(copyID); err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
-		return wire.Arrived{Problem: err.Error()}, nil
+	c, _ := s.findCopy(copyID)
+	arrived := wire.Arrived{Hardware: c.Machine.Hardware}
+	if err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
+		arrived.Problem, err = err.Error(), nil
 	}
-	return wire.Arrived{}, err
+	return arrived, err
 }
 
 func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) error {

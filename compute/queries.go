@@ -32,7 +32,12 @@ func (a *agent) consoleLog(_ context.Context, query wire.GuestQuery) (wire.Conso
 	if len(copies) == 0 {
 		return wire.Console{}, fault.New(fault.Conflict, "the server is not on its host yet")
 	}
-	file, err := os.Open(s.dir(copies[len(copies)-1]).Join(layers.ConsoleName))
+	newest := copies[len(copies)-1]
+	path := s.dir(newest).Join(layers.ConsoleName)
+	if !exists(path) && newest.Adopted.Console != "" { // it has not been started on a definition of Ferry's yet
+		path = newest.Adopted.Console
+	}
+	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) { // it has not run on this host
 		return wire.Console{}, nil
 	} else if err != nil {
@@ -61,7 +66,7 @@ func (a *agent) measureCopy(_ context.Context, query wire.CopyQuery) (measure wi
 		return measure, err
 	}
 	measure = wire.CopyMeasure{Dir: c.Dir, Rate: a.sender.Rate(), Start: cmp.Or(time.Duration(a.lastStart.Load()), usualStart)}
-	measure.Bytes, err = s.dir(c).Allocated(allLayers(chains)...)
+	measure.Bytes, err = allocated(chains)
 	if measure.BytesOff = measure.Bytes; a.cfg.Transfer.Precopy {
 		measure.BytesOff = min(measure.Bytes, smallRest)
 	}
@@ -72,5 +77,5 @@ func (a *agent) measureCopy(_ context.Context, query wire.CopyQuery) (measure wi
 func (a *agent) findFiles(_ context.Context, query wire.FileQuery) (wire.FilesFound, error) {
 	_, dirErr := os.Stat(filepath.Join(a.instances, query.Dir))
 	_, baseErr := os.Stat(a.bases.File(query.Base).Path)
-	return wire.FilesFound{Dir: dirErr == nil, Base: baseErr == nil}, nil
+	return wire.FilesFound{Dir: dirErr == nil, Base: baseErr == nil || query.Base.SHA256 == ""}, nil
 }

@@ -1,6 +1,7 @@
 package compute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ type server struct {
 	mu      sync.Mutex
 	record  record
 	running *job
+	console *consoleSession
 	// floor is the lowest fence that was valid when the agent started.
 	floor wire.Fence
 }
@@ -105,13 +107,11 @@ func (s *server) guest(ctx context.Context) (virt.Guest, error) {
 func (s *server) topsOf(c diskCopy, guest virt.Guest) (map[string]string, error) {
 	tops := map[string]string{}
 	for _, path := range guest.Files {
-		name := filepath.Base(path)
-		disk, _, isLayer := layers.Parse(name)
-		if path != s.dir(c).Join(name) || !isLayer && name != layers.SwapName(c.ID) {
-			return nil, fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
-		}
-		if isLayer {
+		name := s.dir(c).NameOf(path)
+		if disk, _, isLayer := layers.Parse(name); isLayer {
 			tops[disk] = name
+		} else if path != s.side(c, layers.Swap) {
+			return nil, fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
 		}
 	}
 	return tops, nil
@@ -133,16 +133,16 @@ func (s *server) load(ctx context.Context, id string) (c diskCopy, running bool,
 func (s *server) dirName(copyID string) string { return s.id + "." + copyID }
 
 func (s *server) dir(c diskCopy) layers.Dir {
-	return layers.Dir{Path: filepath.Join(s.instances, c.Dir), Base: s.bases.File(c.Machine.Base), Tool: s.Disks}
+	dir := layers.Dir{Path: filepath.Join(s.instances, c.Dir), Base: c.Adopted.Base, Adopted: c.Adopted.Disks, Tool: s.Disks}
+	if c.hasCachedBase() {
+		dir.Base = s.bases.File(c.Machine.Base)
+	}
+	return dir
 }
 
-// sizes gives the size of each disk of c that holds data.
-func (c diskCopy) sizes() map[string]int64 {
-	sizes := map[string]int64{layers.Root: c.Machine.RootBytes}
-	if c.Machine.EphemeralBytes > 0 {
-		sizes[layers.Ephemeral] = c.Machine.EphemeralBytes
-	}
-	return sizes
+// hasCachedBase is false for a server with no base, and for one whose base was adopted where it lies.
+func (c diskCopy) hasCachedBase() bool {
+	return c.Machine.Base.SHA256 != "" && c.Adopted.Base.Path == ""
 }
 
 // chains gives the layers of each disk of c.
@@ -172,4 +172,12 @@ func allLayers(chains map[string]layers.Chain) (names []string) {
 		names = append(names, chain.Names...)
 	}
 	return names
+}
+
+func allocated(chains map[string]layers.Chain) (total int64, err error) {
+	for _, chain := range chains {
+		bytes, chainErr := layers.Allocated(chain.Files...)
+		total, err = total+bytes, cmp.Or(err, chainErr)
+	}
+	return total, err
 }

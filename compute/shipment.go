@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
@@ -28,6 +29,7 @@ func (j *job) newShipment(peer wire.Peer) *shipment {
 }
 
 // sendLayers sends each disk's layers from the overlay up, but for the top spared, and counts them.
+// The attachments go with them, the firmware's variables only with the last.
 // The destination knows a layer by its place in the chain, and skips those that it has.
 func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[string]int, error) {
 	chains, err := s.chains(c)
@@ -36,10 +38,19 @@ func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[
 	}
 	var parcels []parcel
 	for disk, chain := range chains {
-		for n := s.delivered[disk]; n < len(chain.Names)-spared; n++ {
-			parcels = append(parcels, parcel{layers.Name(disk, n), s.dir(c).Join(chain.Names[n])})
+		for n := s.delivered[disk]; n < len(chain.Files)-spared; n++ {
+			name := layers.Name(disk, n)
+			if chain.Files[n].Format == cloud.Raw {
+				name += rawSuffix
+			}
+			parcels = append(parcels, parcel{name, chain.Files[n].Path})
 		}
-		s.delivered[disk] = len(chain.Names) - spared
+		s.delivered[disk] = len(chain.Files) - spared
+	}
+	for _, role := range c.Machine.Hardware.Attachments {
+		if path := s.side(c, role); role != layers.NVRAM || spared == 0 && exists(path) {
+			parcels = append(parcels, parcel{role, path})
+		}
 	}
 	return s.delivered, s.send(ctx, parcels)
 }

@@ -3,11 +3,11 @@ package compute
 import (
 	"context"
 	"crypto/rand"
-	"maps"
 	"os"
 	"slices"
 	"time"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -32,7 +32,12 @@ func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyRepo
 	if err != nil {
 		return report, err
 	}
-	if err := j.bases.Verify(ctx, c.Machine.Base); err != nil {
+	if c.hasCachedBase() {
+		err = j.bases.Verify(ctx, c.Machine.Base)
+	} else if path := c.Adopted.Base.Path; path != "" {
+		err = j.bases.VerifyOutside(ctx, c.Machine.Base, path)
+	}
+	if err != nil {
 		return report, err
 	}
 	chains, err := j.chains(c)
@@ -41,23 +46,27 @@ func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyRepo
 	}
 	dir := j.dir(c)
 	for disk, top := range c.Tops {
-		header, err := j.Disks.Header(dir.Join(top))
-		if err != nil {
+		if report.Sizes[disk], err = dir.Size(top); err != nil {
 			return report, err
 		}
-		report.Sizes[disk] = header.Size
+		if lowest := chains[disk].Files[0]; lowest.Format == cloud.Raw { // the destination converts it, and holds both for a while
+			bytes, _ := layers.Allocated(lowest)
+			report.Bytes += bytes
+		}
 		// The tables of a file in use cannot be checked; QEMU marks its header if it meets damage.
-		if chains[disk].Linked() && (!slices.Contains(guest.Files, dir.Join(top)) || !guest.Running) {
+		if dir.Layer(top).Format == cloud.Qcow2 && chains[disk].Linked() && (!slices.Contains(guest.Files, dir.Join(top)) || !guest.Running) {
 			if err := j.Disks.Check(ctx, dir.Join(top)); err != nil {
 				return report, err
 			}
 		}
 	}
 	// Without its nonce the directory is taken for one that is not shared, which costs only a copy.
-	if nonce := rand.Text(); ref.Leaving && os.WriteFile(dir.Join(layers.NonceName), []byte(nonce), 0o644) == nil {
+	// No other host could see an adopted disk there.
+	if nonce := rand.Text(); ref.Leaving && c.Adopted.Disks == nil && os.WriteFile(dir.Join(layers.NonceName), []byte(nonce), 0o644) == nil {
 		report.Dir, report.Tops, report.Nonce = c.Dir, c.Tops, nonce
 	}
-	report.Bytes, err = dir.Allocated(allLayers(chains)...)
+	bytes, err := allocated(chains)
+	report.Bytes += bytes
 	return report, err
 }
 
@@ -87,7 +96,11 @@ func (j *job) precopy(ctx context.Context, args wire.Sending) (wire.Sent, error)
 		if _, err := s.sendLayers(ctx, c, 1); err != nil {
 			return s.Sent, err
 		}
-		rest, err := j.dir(c).Allocated(slices.Collect(maps.Values(c.Tops))...)
+		var tops []virt.File
+		for _, top := range c.Tops {
+			tops = append(tops, j.dir(c).Layer(top))
+		}
+		rest, err := layers.Allocated(tops...)
 		if err != nil {
 			return s.Sent, err
 		}

@@ -2,15 +2,24 @@ package compute
 
 import (
 	"context"
+	"errors"
 	"os"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
 )
 
-func (j *job) spawn(ctx context.Context, args wire.NewCopy) error {
-	if _, err := j.guest(ctx); err != nil {
+func (j *job) spawn(ctx context.Context, args wire.NewCopy) (cloud.Hardware, error) {
+	err := j.build(ctx, args)
+	c, _ := j.findCopy(args.Copy)
+	return c.Machine.Hardware, err
+}
+
+func (j *job) build(ctx context.Context, args wire.NewCopy) error {
+	if err := j.checkFit(ctx, args.Machine); err != nil {
 		return err
 	}
 	c, err := j.addCopy(diskCopy{ID: args.Copy, Dir: j.dirName(args.Copy), Machine: args.Machine})
@@ -25,7 +34,19 @@ func (j *job) spawn(ctx context.Context, args wire.NewCopy) error {
 			return err
 		}
 	}
-	return j.activate(ctx, c.ID, true)
+	return j.activate(ctx, c.ID, !args.StayOff)
+}
+
+// checkFit looks again at what the scheduler judged from a heartbeat, and refuses a domain that is somebody else's.
+func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
+	if _, err := j.guest(ctx); err != nil {
+		return err
+	}
+	host, err := j.Hypervisor.Describe(ctx)
+	if lacks := cloud.Lacks(machine.Hardware.Needs, host.Facts.Offers); err == nil && len(lacks) > 0 {
+		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", cloud.DescribeLack(lacks))
+	}
+	return err
 }
 
 // createDisks makes the directory and the disks of c, but for the top layers given, which exist or will arrive.
@@ -35,12 +56,12 @@ func (s *server) createDisks(ctx context.Context, c diskCopy, given map[string]s
 		return err
 	}
 	tops := map[string]string{}
-	for disk, size := range c.sizes() {
+	for disk, size := range c.Machine.Sizes() {
 		var err error
 		switch tops[disk] = layers.Name(disk, 0); {
 		case given[disk] != "":
 			tops[disk] = given[disk]
-		case disk == layers.Root:
+		case disk == cloud.RootDisk:
 			err = s.Disks.CreateLayer(ctx, dir.Join(tops[disk]), dir.Base, size)
 		default:
 			err = s.Disks.CreateEphemeral(ctx, dir.Join(tops[disk]), size)
@@ -49,8 +70,11 @@ func (s *server) createDisks(ctx context.Context, c diskCopy, given map[string]s
 			return err
 		}
 	}
-	if size := c.Machine.SwapBytes; size > 0 {
-		if err := s.Disks.CreateSwap(ctx, dir.Join(layers.SwapName(c.ID)), size); err != nil {
+	if err := errors.Join(s.createSides(ctx, c), s.inheritSides(ctx, c, false)); err != nil {
+		return err
+	}
+	if c.Replaces == "" { // which spares a move the write while its guest is off
+		if err := s.markGuest(c); err != nil {
 			return err
 		}
 	}

@@ -2,8 +2,10 @@ package compute
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -48,12 +50,19 @@ func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.StockCopy) 
 	}
 	entry.Uses = allLayers(chains)
 	entry.Layered = len(entry.Uses) > len(chains)
-	_, err = os.Stat(s.dir(c).Base.Path)
-	if swap := layers.SwapName(c.ID); err == nil && c.Machine.SwapBytes > 0 && !c.Quarantined {
-		entry.Uses = append(entry.Uses, swap)
-		_, err = os.Stat(s.dir(c).Join(swap))
+	entry.Uses = append(entry.Uses, c.sideNames()...)
+	needed := []string{s.dir(c).Base.Path}
+	for _, role := range c.sideRoles() {
+		if role != layers.NVRAM && !c.Quarantined { // the firmware makes its file at its first start
+			needed = append(needed, s.side(c, role))
+		}
 	}
-	return err
+	for _, path := range needed {
+		if path != "" && !exists(path) {
+			return fmt.Errorf("%s is missing", path)
+		}
+	}
+	return nil
 }
 
 func listEntries(instances string) ([]wire.StockEntry, error) {
@@ -66,7 +75,7 @@ func listEntries(instances string) ([]wire.StockEntry, error) {
 		for _, file := range files {
 			if name := file.Name(); layers.IsDisk(name) {
 				entry.Disks = append(entry.Disks, name)
-			} else if name != layers.NonceName && name != layers.ConsoleName {
+			} else if !slices.Contains([]string{layers.NonceName, layers.ConsoleName, layers.GuestName}, name) {
 				entry.Foreign = append(entry.Foreign, name)
 			}
 		}

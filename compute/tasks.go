@@ -31,7 +31,7 @@ type taskEntry struct {
 }
 
 var taskTable = []taskEntry{
-	action(wire.Spawn, (*job).spawn, "the host could not build the server"),
+	task(wire.Spawn, (*job).spawn, "the host could not build the server"),
 	action(wire.PowerOn, (*job).powerOn, "the host could not start the guest"),
 	action(wire.PowerOff, (*job).powerOff, "the host could not stop the guest"),
 	action(wire.Pause, (*job).pause, "the host could not pause the guest"),
@@ -48,6 +48,9 @@ var taskTable = []taskEntry{
 	action(wire.Halt, (*job).halt, "the host could not stop the guest"),
 	task(wire.Restore, (*job).restore, "the host could not bring the guest back"),
 	action(wire.Discard, (*job).discard, "the host could not delete its copy"),
+	task(wire.Adopt, (*job).adopt, "the host could not adopt the domain"),
+	action(wire.Disown, (*job).disown, "the host could not give the domain back"),
+	task(wire.Inherit, (*job).inherit, "the host could not take the disks over"),
 	action(wire.Retire, (*job).retire, "the host could not put its copy away"),
 	action(wire.Preserve, (*job).preserve, "the host could not keep the newer disk"),
 	action(wire.Merge, (*job).merge, "the disk's layers could not be merged"),

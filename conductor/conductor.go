@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/adoption"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/doctor"
 	"github.com/ferry/ferry/conductor/hostjobs"
@@ -32,7 +33,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	agentClient := agents.New(node, cfg)
 	placer := placement.New(node, cfg.Scheduler.MaxAttempts)
 	life := lifecycle.New(gate, agentClient, placer, cfg)
-	chores := tidy.New(gate.Runner, agentClient)
+	chores := tidy.New(database, gate.Runner, agentClient)
 	moves := move.New(gate, agentClient, placer, chores, cfg)
 	moves.RunScriptsWith(hostjobs.New(cfg, database, node))
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx}
@@ -55,6 +56,8 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
+	rpc.HandleAction(node, wire.EvacuateServer, moves.Evacuate)
+	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient).Adopt)
 	rpc.HandleAction(node, wire.ReportHost, beats.hear)
 	rpc.Handle(node, wire.Examine, doctor.New(gate, agentClient, chores, life.Reconcile).Examine)
 	rpc.Handle(node, wire.Rejoin, func(ctx context.Context, request wire.Return) (wire.Floors, error) {

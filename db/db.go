@@ -149,8 +149,13 @@ func open(dialector gorm.Dialector, engine engine) (*DB, error) {
 	return &DB{gorm: g, pool: pool, engine: engine, writer: make(chan struct{}, 1)}, watchStatements(g)
 }
 
-// Close releases the connections.
-func (d *DB) Close() error { return d.pool.Close() }
+// Close releases the connections. That one of them has long been dead is no error.
+func (d *DB) Close() error {
+	if err := d.pool.Close(); d.engine == engineSQLite {
+		return err
+	}
+	return nil
+}
 
 // Read starts a query outside any transaction. Writes go through Tx.
 func (d *DB) Read(ctx context.Context) *gorm.DB { return d.gorm.WithContext(ctx) }

@@ -4,6 +4,7 @@ package virt
 
 import (
 	"context"
+	"io"
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
@@ -19,13 +20,14 @@ type Driver struct {
 // means that the call may have taken effect; any other means that it did not.
 type Hypervisor interface {
 	Pauser
+	Adopter
 	Describe(ctx context.Context) (Host, error)
 	// List returns every guest, Ferry's or not.
 	List(ctx context.Context) ([]Guest, error)
 	// Inspect returns the zero Guest if there is none. It first waits for a Freeze that is under way.
 	Inspect(ctx context.Context, id string) (Guest, error)
-	// Define creates a stopped guest, or replaces a stopped guest's definition.
-	Define(ctx context.Context, definition Definition) error
+	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the hardware, pinned.
+	Define(ctx context.Context, definition Definition) (cloud.Hardware, error)
 	Undefine(ctx context.Context, id string) error
 	Start(ctx context.Context, id string) error
 	// PressPowerButton asks the guest to shut down. One that is still booting does not hear it.
@@ -40,6 +42,8 @@ type Hypervisor interface {
 	Freeze(ctx context.Context, id string, layers map[string]string) error
 	// Fold merges a running guest's layers, from top down, into the file into, and carries on there.
 	Fold(ctx context.Context, id, top, into string) error
+	// Console joins the guest's first serial port until ctx ends or the guest stops. It ends an earlier Console.
+	Console(ctx context.Context, id string, input io.Reader, output io.Writer) error
 	Close() error
 }
 
@@ -66,14 +70,22 @@ type Definition struct {
 	ID, Copy string
 	Machine  cloud.Machine
 	// Disks come in the guest's order; it boots from the first.
-	Disks   []File
-	Console string
+	Disks []Disk
+	// Attachments maps roles to the paths of its other files. The firmware makes its variables' file if that is missing.
+	Attachments map[string]string
+	Console     string
+}
+
+// Disk is the file that a guest writes to, and which of the server's disks that is.
+type Disk struct {
+	Role string
+	File
 }
 
 // File is a disk file and its format.
 type File struct {
-	Path   string
-	Format cloud.DiskFormat
+	Path   string           `json:"path"`
+	Format cloud.DiskFormat `json:"format"`
 }
 
 // DiskTool changes layers that no guest is using. What it has written is on disk when it returns.
@@ -86,6 +98,10 @@ type DiskTool interface {
 	CreateEphemeral(ctx context.Context, path string, size int64) error
 	// CreateSwap makes a raw swap area.
 	CreateSwap(ctx context.Context, path string, size int64) error
+	// CreateCD makes an ISO 9660 image of files.
+	CreateCD(ctx context.Context, path, label string, files map[string][]byte) error
+	// Convert copies a raw file into a new layer with no backing.
+	Convert(ctx context.Context, raw, path string) error
 	// Rebase replaces a layer's backing name without opening the old one. The zero File removes it.
 	Rebase(ctx context.Context, path string, backing File) error
 	// Commit writes the layers from top down into the layer into, and leaves them as they are.

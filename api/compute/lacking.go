@@ -15,7 +15,7 @@ const (
 	lacksVolumes   = "volumes"
 	lacksSnapshots = "snapshots or backups"
 	lacksLive      = "live migration; migrate moves a server with a short stop"
-	lacksConsoles  = "remote consoles; the console log can be read"
+	lacksConsoles  = "remote consoles; `ferry server console` attaches to the serial port"
 	lacksGroups    = "security groups"
 	lacksFloating  = "floating addresses"
 	lacksPorts     = "changing a server's networks"
@@ -24,8 +24,8 @@ const (
 
 // lackingActions names what each of Nova's other server actions would need.
 var lackingActions = map[string]string{
-	"rebuild": "rebuild", "evacuate": "evacuation, since a server's disk is on its host",
-	"shelve": "shelving", "shelveOffload": "shelving", "unshelve": "shelving", "rescue": "rescue", "unrescue": "rescue",
+	"rebuild": "rebuild",
+	"shelve":  "shelving", "shelveOffload": "shelving", "unshelve": "shelving", "rescue": "rescue", "unrescue": "rescue",
 	"createImage": lacksSnapshots, "createBackup": lacksSnapshots, "os-migrateLive": lacksLive, "changePassword": lacksPasswords,
 	"os-getVNCConsole": lacksConsoles, "os-getSPICEConsole": lacksConsoles, "os-getSerialConsole": lacksConsoles, "os-getRDPConsole": lacksConsoles,
 	"addSecurityGroup": lacksGroups, "removeSecurityGroup": lacksGroups, "addFloatingIp": lacksFloating, "removeFloatingIp": lacksFloating,

@@ -79,6 +79,8 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 		return accepted, a.resize(r, args)
 	case "migrate":
 		return accepted, a.migrate(r, args)
+	case "evacuate":
+		return rest.Empty(http.StatusOK), a.evacuate(r, args)
 	case "confirmResize":
 		return rest.Empty(http.StatusNoContent), tell(a, r, wire.ConfirmResize, r.aboutServer())
 	case "lock":
@@ -94,7 +96,7 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 		return a.consoleOutput(r, args)
 	}
 	return rest.Reply{}, noSuchAction(name, "os-start, os-stop, reboot, pause, unpause, suspend, resume, lock, unlock, "+
-		"resize, migrate, confirmResize, revertResize, os-resetState, forceDelete and "+consoleAction)
+		"resize, migrate, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+consoleAction)
 }
 
 func (a *api) reboot(r *request, encoded json.RawMessage) error {
@@ -148,6 +150,18 @@ func (a *api) migrate(r *request, encoded json.RawMessage) error {
 		return err
 	}
 	return tell(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), Host: *cmp.Or(args.Host, new(""))})
+}
+
+// evacuate always keeps the disks. Old clients send onSharedStorage as false unasked, so that is no consent to lose them.
+func (a *api) evacuate(r *request, encoded json.RawMessage) error {
+	args, err := rest.ParseAt[struct {
+		Host   string     `json:"host"`
+		Shared *rest.Bool `json:"onSharedStorage"`
+	}](r.version, "evacuate", encoded)
+	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
+		return err
+	}
+	return tell(a, r, wire.EvacuateServer, wire.EvacuationRequest{ServerRequest: r.aboutServer(), Host: args.Host})
 }
 
 func (a *api) consoleOutput(r *request, encoded json.RawMessage) (rest.Reply, error) {

@@ -51,7 +51,7 @@ type newServer struct {
 		Name string `json:"name"`
 	} `json:"security_groups"`
 
-	ConfigDrive  json.RawMessage `json:"config_drive" lacks:"config drives"`
+	ConfigDrive  rest.Bool       `json:"config_drive"` // every server has one
 	Personality  json.RawMessage `json:"personality" before:"57" lacks:"file injection"`
 	Volumes      json.RawMessage `json:"block_device_mapping" lacks:"volumes"`
 	Certificates json.RawMessage `json:"trusted_image_certificates" from:"63" lacks:"signed images"`

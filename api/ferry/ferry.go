@@ -3,6 +3,7 @@
 package ferry
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/ferry/ferry/api/rest"
@@ -22,7 +23,7 @@ type api struct {
 // New returns the API.
 func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone string) rest.API {
 	a := &api{db: database, node: node, images: source, defaultZone: defaultZone}
-	return rest.API{Prefix: "/ferry/v1", AuditBodies: true, Routes: append([]rest.Route{
+	return rest.API{Prefix: "/ferry/v1", AuditBodies: true, Routes: slices.Concat([]rest.Route{
 		rest.Get("/servers/{id}/operations/{request}", rest.Reader, a.showOperation),
 		rest.Post("/servers/{id}/moves", rest.Member, a.startMove),
 		rest.Post("/servers/{id}/moves/dry-run", rest.Member, a.planMove).ReadOnly(),
@@ -34,7 +35,7 @@ func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone stri
 		rest.Get("/audit", rest.Admin, a.exportAudit),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
 		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
-	}, a.schedulingRoutes()...)}
+	}, a.schedulingRoutes(), a.guestRoutes())}
 }
 
 // adminOnly hides a host's name from owners.

@@ -49,7 +49,7 @@ type cloud struct {
 // start returns once the cloud can take requests.
 func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
 	c := &cloud{options: o, logs: logs, backends: serve.Backends{Plugins: o.plugins}, units: map[string]*unit{}, failed: make(chan error, 1)}
-	for _, step := range []func(context.Context) error{c.configure, c.claimDir, c.connect, c.launch} {
+	for _, step := range []func(context.Context) error{c.configure, c.claimDir, c.chooseNetworking, c.connect, c.launch} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.stop())
 		}
@@ -105,8 +105,13 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
-	if err := cfg.Override(c.overrides...); err != nil {
+	if err := cfg.Override(c.overridesFor("")...); err != nil {
 		return fmt.Errorf("--set: %w", err)
+	}
+	for i := range c.hosts {
+		if err := new(cfg).Override(c.overridesFor(hostName(i))...); err != nil {
+			return fmt.Errorf("--set for %s: %w", hostName(i), err)
+		}
 	}
 	if cfg.Master.Listen, c.masterAddress, err = reserve(ctx, cfg.Master.Listen); err != nil {
 		return fmt.Errorf("master.listen: %w", err)

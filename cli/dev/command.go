@@ -62,7 +62,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 	flags.StringVar(&o.database, "db", "", "a `URL` such as mysql://user:pass@host:port/name (default SQLite)")
 	flags.StringVar(&o.bus, "bus", "", "a `URL` such as amqp://user:pass@host:port/ (default in process)")
 	flags.BoolVar(&o.split, "split", false, "run each role in a process of its own; needs --db and --bus")
-	flags.StringArrayVar(&o.overrides, "set", nil, "override a setting, as `KEY=VALUE`")
+	flags.StringArrayVar(&o.overrides, "set", nil, "override a setting, as `KEY=VALUE`; for one host's agent, as HOST:KEY=VALUE")
 	return cmd
 }
 
@@ -78,6 +78,23 @@ func (o *options) check() error {
 		return errors.New("--split needs --db and --bus, through which the processes meet")
 	}
 	return nil
+}
+
+// overridesFor lists the settings that are meant for one host alone or, given "", for all. A prefix
+// that names no host stays on its key, which is then refused.
+func (o *options) overridesFor(host string) (settings []string) {
+	for _, override := range o.overrides {
+		meant, setting := "", override
+		for i := range o.hosts {
+			if rest, cut := strings.CutPrefix(override, hostName(i)+":"); cut {
+				meant, setting = hostName(i), rest
+			}
+		}
+		if meant == host {
+			settings = append(settings, setting)
+		}
+	}
+	return settings
 }
 
 func (o *options) stateDir() (string, error) {

@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -46,7 +47,7 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 		host.Database = config.Database{}
 		host.Compute.Host, host.Compute.StatePath = hostName(i), c.path("hosts", hostName(i), "state")
 		host.Compute.BootIDFile = c.path("run", hostName(i)+".boot_id")
-		if err := newBoot(*host); err != nil {
+		if err := cmp.Or(host.Override(c.overridesFor(hostName(i))...), newBoot(*host)); err != nil {
 			return nil, err
 		}
 		if host.Compute.Driver == config.DriverLibvirt {
@@ -72,7 +73,7 @@ func newBoot(host config.Config) error {
 
 func (c *cloud) startLibvirtd(host *config.Config) error {
 	name := host.Compute.Host
-	daemon, err := libvirtd.Prepare(c.path("hosts", name, "libvirt"))
+	daemon, err := libvirtd.Prepare(c.path("hosts", name, "libvirt"), c.cfg.Libvirt.Networking == "bridge")
 	if err != nil {
 		return err
 	}

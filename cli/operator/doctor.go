@@ -77,16 +77,3 @@ func subjectOf(f client.Finding) (subject string) {
 	}
 	return subject
 }
-
-func forceDownCommand() *cobra.Command {
-	var undo bool
-	cmd := command("force-down HOST", "Assert that a silent host is powered off, so that moves stop waiting for it", func(s *session) error {
-		if err := s.api.ForceDown(s.ctx, s.args[0], !undo); err != nil {
-			return err
-		}
-		return s.showHost()
-	})
-	cmd.Long = cmd.Short + ".\nMake sure first: if a guest still runs there, a second copy of it may be started elsewhere."
-	cmd.Flags().BoolVar(&undo, "undo", false, "let the host be used again")
-	return cmd
-}

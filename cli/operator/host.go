@@ -12,7 +12,7 @@ import (
 func hostCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "host", Short: "Show hosts and what is used of them"}
 	cmd.AddCommand(command("list", "List hosts", (*session).listHosts), command("show HOST", "Show a host and its servers", (*session).showHost))
-	cmd.AddCommand(forceDownCommand())
+	cmd.AddCommand(adoptCommand(), forceDownCommand(), removeHostCommand())
 	return cmd
 }
 

@@ -15,7 +15,7 @@ import (
 func serverCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "server", Short: "Create, resize, migrate and delete servers"}
 	cmd.AddCommand(
-		listServersCommand(), createCommand(), resizeCommand(), migrateCommand(),
+		listServersCommand(), createCommand(), resizeCommand(), migrateCommand(), evacuateCommand(), consoleCommand(),
 		command("show SERVER", "Show a server", func(s *session) error { return s.showServer(s.args[0]) }),
 		command("log SERVER", "Print a server's console log", (*session).printLog),
 		waiting("delete SERVER...", "Delete servers, whatever their state", (*session).deleteServers),

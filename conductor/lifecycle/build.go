@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 
 	"gorm.io/gorm"
 
@@ -20,6 +21,8 @@ type building struct {
 	Placement wire.Placement `json:"placement"`
 	Image     cloud.Image    `json:"image"`
 	Machine   cloud.Machine  `json:"machine"`
+	// Pinned is the hardware as the host has defined it.
+	Pinned cloud.Hardware `json:"pinned,omitzero"`
 	// Host is set exactly while the server has a claim there.
 	Host string `json:"host"`
 	Copy string `json:"copy"`
@@ -36,7 +39,9 @@ func (s *Service) buildWorkflow() *runner.Workflow[building] {
 		},
 		Done: func(tx *gorm.DB, run *buildRun) error {
 			server := db.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
-			return admission.Leave(tx, server, "vm_state", "running", "launched_at")
+			hardware := run.State.Pinned
+			run.State = building{Host: run.State.Host, Copy: run.State.Copy} // the user data need not stay in the history
+			return errors.Join(db.SetHardware(tx, server.ID, hardware), admission.Leave(tx, server, "vm_state", "running", "launched_at"))
 		},
 		Undone: s.retryOrFail,
 	}
@@ -65,7 +70,8 @@ func (s *Service) spawn(ctx context.Context, run *buildRun) error {
 	if err != nil {
 		return err
 	}
-	return agents.Do(ctx, s.agents, run, b.Host, wire.Spawn, wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download})
+	b.Pinned, err = agents.Run(ctx, s.agents, run, b.Host, wire.Spawn, wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download})
+	return err
 }
 
 func (s *Service) unspawn(ctx context.Context, run *buildRun) error {

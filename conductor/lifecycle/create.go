@@ -40,13 +40,27 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 		return s.multiply(tx, pattern, int(count), r.Ports)
 	}, func(e *admission.Entry) error {
 		server := &e.Server
-		state := building{Placement: place, Image: server.Image, Machine: cloud.NewMachine(server.Name, server.Flavor, server.Image.Base)}
-		state.Placement.ServerID = server.ID
+		machine, err := s.equip(e.Tx, server)
+		if err != nil {
+			return err
+		}
+		state := building{Placement: place, Image: server.Image, Machine: machine}
+		state.Placement.ServerID, state.Placement.Traits = server.ID, machine.Hardware.Needs
 		if err := placement.Remember(e.Tx, r.Caller, state.Placement); err != nil {
 			return err
 		}
 		return admission.Start(e, s.build, cloud.ActionCreate, cloud.Scheduling, state)
 	})
+}
+
+// equip stores the hardware that a new server's image and ports ask for.
+func (s *Service) equip(tx *gorm.DB, server *db.Server) (cloud.Machine, error) {
+	nics, nicsErr := s.networks.NICs(server.Ports)
+	hardware, err := cloud.NewHardware(server.Image.Properties, nics)
+	if err := cmp.Or(nicsErr, err, db.SetHardware(tx, server.ID, hardware)); err != nil {
+		return cloud.Machine{}, err
+	}
+	return db.MachineOf(tx, server, server.Flavor)
 }
 
 // draft checks a request and describes its server. It stores nothing.
@@ -71,7 +85,8 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
 		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: r.AccessIPv6,
 		KeyName: key.Name, PublicKey: key.PublicKey, UserData: r.UserData,
 	}
-	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
+	_, err = cloud.NewHardware(server.Image.Properties, nil)
+	return server, cmp.Or(err, checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
 }
 
 // multiply numbers the names of several servers, and gives each its addresses. The first keeps the request's id.

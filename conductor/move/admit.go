@@ -80,13 +80,17 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 			Old: site{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
 			New: site{Flavor: flavor, Holds: flavor.Needs(base)},
 		},
-		Image:   server.Image,
-		Machine: cloud.NewMachine(server.Name, flavor, base), DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
-		NoForce: request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
+		Image:      server.Image,
+		DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
+		NoForce:    request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
 	if m.Placement, err = placement.ForMove(e.Tx, server, flavor); err != nil {
 		return nil, err
 	}
+	if m.Machine, err = db.MachineOf(e.Tx, server, flavor); err != nil {
+		return nil, err
+	}
+	m.Placement.Traits = m.Machine.Hardware.Needs
 	m.Placement.Source = &wire.Source{Host: server.Host, Held: m.Old.Holds, Stay: stay}
 	m.Placement.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone)
 	if request.Host == "" {
@@ -132,20 +136,27 @@ func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, 
 	}
 	m.aimAt(offer.Host, e.Server.Generation+1)
 	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
+	kind := cloud.Resize
+	if actionOf(request) == cloud.ActionMigrate {
+		kind = cloud.Migration
+	}
+	return startRecorded(e, s.move, actionOf(request), cloud.ResizePrep, &m, kind)
+}
+
+// startRecorded starts an operation together with its migration record.
+func startRecorded[S any, P twoEnded[S]](e *admission.Entry, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state P, kind cloud.MoveKind) error {
+	m := state.bothEnds()
 	record := db.Move{
 		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
-		Kind: cloud.Resize, Status: cloud.PreMigrating, WasRunning: m.WasRunning,
+		Kind: kind, Status: cloud.PreMigrating, WasRunning: m.WasRunning, Shared: m.Shared,
 		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
 		Destination: m.New.Host, NewCopy: m.New.Copy, NewFlavor: m.New.Flavor,
-	}
-	if actionOf(request) == cloud.ActionMigrate {
-		record.Kind = cloud.Migration
 	}
 	if err := e.Tx.Create(&record).Error; err != nil {
 		return err
 	}
 	m.MoveID = record.ID
-	if err := admission.Start(e, s.move, actionOf(request), cloud.ResizePrep, m); err != nil {
+	if err := admission.Start(e, w, action, task, *state); err != nil {
 		return err
 	}
 	record.OperationID = e.Operation.ID
@@ -158,7 +169,7 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 	if err != nil {
 		return err
 	}
-	if record.Kind == cloud.Migration && !request.Caller.Admin() {
+	if record.Kind != cloud.Resize && !request.Caller.Admin() {
 		return fault.New(fault.Forbidden, "Only an administrator may cancel a migration.")
 	}
 	err = s.Runner.Cancel(ctx, record.OperationID, fault.New(fault.Cancelled, "the move was cancelled by user %s", request.Caller.UserID))

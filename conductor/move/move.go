@@ -40,6 +40,8 @@ type moving struct {
 	Layers    map[string]int  `json:"layers"`
 	StoppedAt time.Time       `json:"stopped_at"`
 	Figures   db.MoveFigures  `json:"figures"`
+	// Repinned means that Machine has hardware which the database does not have yet.
+	Repinned bool `json:"repinned,omitempty"`
 	// Running is whether the guest runs once the move has ended, either way.
 	Running bool `json:"running"`
 }
@@ -125,7 +127,7 @@ func (s *Service) prepare(ctx context.Context, run *moveRun) error {
 	if err != nil {
 		return err
 	}
-	preparation := wire.Preparation{NewCopy: wire.NewCopy{CopyRef: m.New.ref(), Machine: m.Machine, Download: download}, Source: m.Source}
+	preparation := wire.Preparation{NewCopy: wire.NewCopy{CopyRef: m.New.ref(), Machine: m.Machine, Download: download}, Source: m.Source, Replaces: m.Old.Copy}
 	if m.inPlace() {
 		preparation.Over = m.Old.Copy
 	}
@@ -176,6 +178,9 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 	if err != nil {
 		return err
 	}
+	if m.Repinned = arrived.Hardware.Definition != m.Machine.Hardware.Definition; m.Repinned {
+		m.Machine.Hardware = arrived.Hardware
+	}
 	m.Running, m.Figures.Problem = m.WasRunning && arrived.Problem == "", arrived.Problem
 	if m.Running {
 		m.Figures.Off = time.Since(m.StoppedAt)
@@ -186,6 +191,12 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	m := &run.State
 	server := db.Server{ID: run.Subject(), VMState: cloud.Resized, DiskConfig: m.DiskConfig, LaunchedAt: new(db.Now())}
+	if m.Repinned {
+		if err := db.SetHardware(tx, server.ID, m.Machine.Hardware); err != nil {
+			return err
+		}
+	}
+	m.Machine = cloud.Machine{} // the user data need not stay in the history
 	return errors.Join(
 		settleOn(tx, server.ID, m.New, m.Running),
 		admission.Leave(tx, server, "vm_state", "disk_config", "launched_at"),

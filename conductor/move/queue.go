@@ -54,6 +54,7 @@ func (s *Service) trySlots(tx *gorm.DB, run *moveRun) error {
 	for _, host := range hosts {
 		var ahead int64
 		err := tx.Model(&db.Move{}).Where("status IN ? AND source <> destination AND ? IN (source, destination)", underWay, host.Name).
+			Where("kind <> ?", cloud.Evacuation).
 			Where("id < ? OR has_slots AND id <> ?", m.MoveID, m.MoveID).Count(&ahead).Error
 		if err != nil {
 			return err

@@ -29,6 +29,7 @@ type Service struct {
 	jobs   *hostjobs.Client
 
 	move            *runner.Workflow[moving]
+	evacuate        *runner.Workflow[evacuating]
 	confirm, revert *runner.Workflow[deciding]
 }
 
@@ -36,6 +37,7 @@ type Service struct {
 func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, tidy *tidy.Service, cfg config.Config) *Service {
 	s := &Service{Gate: gate, agents: agents, placer: placer, tidy: tidy, cfg: cfg}
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
+	s.evacuate = runner.Register(gate.Runner, s.evacuationWorkflow())
 	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())
 	s.revert = runner.Register(gate.Runner, s.revertWorkflow())
 	return s

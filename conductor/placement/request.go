@@ -25,7 +25,8 @@ func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Pl
 // a host, a group or a server that is not there for the caller.
 func ForCreate(read *gorm.DB, caller cloud.Caller, server *db.Server, wishes cloud.Wishes, defaultZone string) (wire.Placement, error) {
 	request := describe(server, server.Flavor, wishes.Hints)
-	request.Zone, request.Host = wishes.Zone, wishes.Host
+	hardware, _ := cloud.NewHardware(server.Image.Properties, nil) // the draft has been checked
+	request.Zone, request.Host, request.Traits = wishes.Zone, wishes.Host, hardware.Needs
 	if wishes.Host != "" {
 		host, err := hosts.Get(read, wishes.Host)
 		if err != nil {

@@ -4,9 +4,11 @@ package tidy
 
 import (
 	"context"
+	"time"
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
@@ -24,14 +26,15 @@ type Chore struct {
 
 // Service runs chores.
 type Service struct {
+	db       *db.DB
 	runner   *runner.Runner
 	agents   *agents.Client
 	workflow *runner.Workflow[Chore]
 }
 
 // New registers the workflow.
-func New(r *runner.Runner, agents *agents.Client) *Service {
-	s := &Service{runner: r, agents: agents}
+func New(database *db.DB, r *runner.Runner, agents *agents.Client) *Service {
+	s := &Service{db: database, runner: r, agents: agents}
 	s.workflow = runner.Register(r, &runner.Workflow[Chore]{
 		Kind:  kind,
 		Steps: []runner.Step[Chore]{{Name: "retire", Host: func(c *Chore) string { return c.Host }, Decided: true, Do: s.retire}},
@@ -47,13 +50,26 @@ func (s *Service) Later(tx *gorm.DB, origin db.Operation, chore Chore) error {
 }
 
 func (s *Service) retire(ctx context.Context, run *runner.Run[Chore]) error {
+	host := run.State.Host
+	untilRemoved := agents.Vigil{
+		Advice: "start its agent, or, if it will never return, run `ferry host remove " + host + "`",
+		GiveUp: func(ctx context.Context, _ time.Duration) error {
+			if _, err := hosts.Get(s.db.Read(ctx), host); fault.Is(err, fault.NotFound) {
+				return err
+			}
+			return nil
+		},
+	}
 	for overtaken := run.Operation.Generation == 0; ; overtaken = true {
 		if overtaken {
 			if err := run.Update(ctx, takeGeneration); err != nil {
 				return err
 			}
 		}
-		if err := agents.Do(ctx, s.agents, run, run.State.Host, wire.Retire, run.State.Retirement); !fault.Is(err, fault.Stale) {
+		_, err := agents.Keep(ctx, s.agents, run, host, wire.Retire, run.State.Retirement, untilRemoved)
+		if fault.Is(err, fault.NotFound) {
+			return runner.Tolerate(err)
+		} else if !fault.Is(err, fault.Stale) {
 			return err
 		}
 	}

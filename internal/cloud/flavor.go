@@ -25,5 +25,5 @@ func (f Flavor) RootBytes(base Base) int64 {
 // Needs is what a server of this flavor claims on its host.
 func (f Flavor) Needs(base Base) Resources {
 	disks := f.RootBytes(base) + f.EphemeralGiB*GiB + f.SwapMiB*MiB
-	return Resources{VCPUs: f.VCPUs, RAMMiB: f.RAMMiB, DiskGiB: (disks + GiB - 1) / GiB}
+	return Resources{VCPUs: f.VCPUs, RAMMiB: f.RAMMiB, DiskGiB: WholeGiB(disks)}
 }

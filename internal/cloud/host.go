@@ -9,6 +9,9 @@ type HostFacts struct {
 	// Supported starts with the kind of guest that the host defines.
 	Supported []GuestType `json:"supported"`
 	CPU       CPUInfo     `json:"cpu"`
+	// Offers is what guests may need of it, in order.
+	Offers []Trait `json:"offers,omitempty"`
+
 	// Ratios are the host's own allocation ratios; 0 leaves one to its aggregates and the scheduler.
 	Ratios Ratios `json:"ratios,omitzero"`
 	// Reserved is kept for the host itself, and counts as used.

@@ -1,6 +1,9 @@
 package cloud
 
-import "fmt"
+import (
+	"fmt"
+	"maps"
+)
 
 // Machine is the virtual hardware of a server at one size.
 type Machine struct {
@@ -11,16 +14,68 @@ type Machine struct {
 	RootBytes      int64  `json:"root_bytes"`
 	EphemeralBytes int64  `json:"ephemeral_bytes,omitempty"`
 	SwapBytes      int64  `json:"swap_bytes,omitempty"`
+
+	Hardware Hardware `json:"hardware,omitzero"`
+	// Seed is nil for a server that has no config drive of Ferry's.
+	Seed *Seed `json:"seed,omitempty"`
 }
 
-// NewMachine sizes a server's hardware by a flavor.
-func NewMachine(name string, flavor Flavor, base Base) Machine {
-	return Machine{
-		Name: name, VCPUs: flavor.VCPUs, RAMMiB: flavor.RAMMiB, Base: base,
-		RootBytes:      flavor.RootBytes(base),
-		EphemeralBytes: flavor.EphemeralGiB * GiB,
-		SwapBytes:      flavor.SwapMiB * MiB,
+// Seed is what a guest learns of itself at its first boot.
+type Seed struct {
+	Hostname    string            `json:"hostname"`
+	ProjectID   string            `json:"project_id"`
+	LaunchIndex int               `json:"launch_index,omitempty"`
+	KeyName     string            `json:"key_name,omitempty"`
+	PublicKey   string            `json:"public_key,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	// UserData is in base64.
+	UserData string `json:"user_data,omitempty"`
+}
+
+// The disks that hold data. An adopted server may have more, named by DataDisk.
+const (
+	RootDisk      = "root"
+	EphemeralDisk = "ephemeral"
+)
+
+// DataDisk names a server's nth disk, counting from 0.
+func DataDisk(n int) string {
+	if n < 2 {
+		return []string{RootDisk, EphemeralDisk}[n]
 	}
+	return fmt.Sprint("data", n)
+}
+
+// NewMachine sizes a server's hardware by a flavor. A flavor counts whole GiB, and one ephemeral
+// size for all further disks, so an adopted disk keeps its exact size until a flavor gives it more.
+func NewMachine(name string, flavor Flavor, base Base, hardware Hardware) Machine {
+	sized := func(disk string, bytes int64) int64 {
+		if had := hardware.Adopted[disk]; WholeGiB(had)*GiB == bytes {
+			return had
+		}
+		return bytes
+	}
+	ephemeral := flavor.EphemeralGiB * GiB
+	for n := 2; n < len(hardware.Adopted); n++ {
+		ephemeral -= WholeGiB(hardware.Adopted[DataDisk(n)]) * GiB
+	}
+	return Machine{
+		Name: name, VCPUs: flavor.VCPUs, RAMMiB: flavor.RAMMiB, Base: base, Hardware: hardware,
+		RootBytes: sized(RootDisk, flavor.RootBytes(base)), EphemeralBytes: sized(EphemeralDisk, ephemeral), SwapBytes: flavor.SwapMiB * MiB,
+	}
+}
+
+// WholeGiB rounds bytes up.
+func WholeGiB(bytes int64) int64 { return (bytes + GiB - 1) / GiB }
+
+// Sizes gives the size of each disk that holds data.
+func (m Machine) Sizes() map[string]int64 {
+	sizes := map[string]int64{}
+	maps.Copy(sizes, m.Hardware.Adopted)
+	if sizes[RootDisk] = m.RootBytes; m.EphemeralBytes > 0 {
+		sizes[EphemeralDisk] = m.EphemeralBytes
+	}
+	return sizes
 }
 
 // DomainName is what a server's guest is called on its hypervisor.

@@ -35,6 +35,7 @@ const (
 	ResizeMigrating TaskState = "resize_migrating"
 	ResizeFinish    TaskState = "resize_finish"
 	ResizeReverting TaskState = "resize_reverting"
+	Rebuilding      TaskState = "rebuilding"
 	Deleting        TaskState = "deleting"
 )
 
@@ -45,6 +46,8 @@ func Status(vm VMState, task TaskState) string {
 		return "RESIZE"
 	case ResizeReverting:
 		return "REVERT_RESIZE"
+	case Rebuilding:
+		return "REBUILD"
 	case Rebooting:
 		return "REBOOT"
 	case RebootingHard:
@@ -64,8 +67,9 @@ type MoveKind string
 
 // The kinds of move, as Nova's migration_type names them.
 const (
-	Resize    MoveKind = "resize"
-	Migration MoveKind = "migration"
+	Resize     MoveKind = "resize"
+	Migration  MoveKind = "migration"
+	Evacuation MoveKind = "evacuation"
 )
 
 // MoveStatus is a move's state, in the words of Nova's migration records.
@@ -81,6 +85,7 @@ const (
 	Confirmed     MoveStatus = "confirmed"
 	Reverting     MoveStatus = "reverting"
 	Reverted      MoveStatus = "reverted"
+	MoveDone      MoveStatus = "done" // an evacuation needs no confirm
 	MoveFailed    MoveStatus = "error"
 	MoveCancelled MoveStatus = "cancelled"
 )
@@ -90,23 +95,25 @@ type Action string
 
 // The actions.
 const (
-	ActionCreate  Action = "create"
-	ActionDelete  Action = "delete"
-	ActionStart   Action = "start"
-	ActionStop    Action = "stop"
-	ActionReboot  Action = "reboot"
-	ActionPause   Action = "pause"
-	ActionUnpause Action = "unpause"
-	ActionSuspend Action = "suspend"
-	ActionResume  Action = "resume"
-	ActionLock    Action = "lock"
-	ActionUnlock  Action = "unlock"
-	ActionReset   Action = "resetState"
-	ActionResize  Action = "resize"
-	ActionMigrate Action = "migrate"
-	ActionConfirm Action = "confirmResize"
-	ActionRevert  Action = "revertResize"
-	ActionRepair  Action = "repair"
+	ActionCreate   Action = "create"
+	ActionDelete   Action = "delete"
+	ActionStart    Action = "start"
+	ActionStop     Action = "stop"
+	ActionReboot   Action = "reboot"
+	ActionPause    Action = "pause"
+	ActionUnpause  Action = "unpause"
+	ActionSuspend  Action = "suspend"
+	ActionResume   Action = "resume"
+	ActionLock     Action = "lock"
+	ActionUnlock   Action = "unlock"
+	ActionReset    Action = "resetState"
+	ActionResize   Action = "resize"
+	ActionMigrate  Action = "migrate"
+	ActionConfirm  Action = "confirmResize"
+	ActionRevert   Action = "revertResize"
+	ActionAdopt    Action = "adopt"
+	ActionEvacuate Action = "evacuate"
+	ActionRepair   Action = "repair"
 )
 
 // Locker is who has locked a server.

@@ -113,6 +113,9 @@ type Compute struct {
 type Libvirt struct {
 	ConnectionURI string `toml:"connection_uri"`
 	VirtType      string `toml:"virt_type"`
+	CPUMode       string `toml:"cpu_mode"`
+	CPUModels     List   `toml:"cpu_models"`
+	Networking    string `toml:"networking"`
 }
 
 // Transfer is the [transfer] section.
@@ -151,7 +154,7 @@ func Default() Config {
 			Host: shortHostname(), Driver: DriverLibvirt, StatePath: "/var/lib/ferry/compute",
 			UnusedBaseAge: Duration{24 * time.Hour}, ReportInterval: seconds(5), BootIDFile: "/proc/sys/kernel/random/boot_id",
 		},
-		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto"},
+		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge"},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
 		Fleet:    defaultFleet(),
 		Master:   defaultMaster(),

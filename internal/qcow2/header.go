@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 )
 
 const (
@@ -26,8 +27,9 @@ const (
 	featureExtendedL2  = 1 << 4
 	knownFeatures      = featureDirty | featureCorrupt | featureDataFile | featureCompression | featureExtendedL2
 
-	extensionEnd      = 0
-	extensionDataFile = 0x44415441
+	extensionEnd           = 0
+	extensionBackingFormat = 0xe2792aca
+	extensionDataFile      = 0x44415441
 )
 
 // Errors that Read returns for files that must not be used.
@@ -42,6 +44,8 @@ type Header struct {
 	Size int64
 	// Backing is the backing file's name as stored, or "". It is untrusted.
 	Backing string
+	// BackingFormat is what the header says of that file, or "".
+	BackingFormat string
 }
 
 // fixedHeader is the start of the file; a version 2 file ends it before Incompatible.
@@ -81,11 +85,26 @@ func Read(file io.ReaderAt) (Header, error) {
 	if err := h.check(); err != nil {
 		return Header{}, err
 	}
-	if err := h.checkExtensions(file); err != nil {
+	format, err := h.readExtensions(file)
+	if err != nil {
 		return Header{}, err
 	}
 	backing, err := h.backingName(file)
-	return Header{Size: int64(h.Size), Backing: backing}, err
+	return Header{Size: int64(h.Size), Backing: backing, BackingFormat: format}, err
+}
+
+// ReadFile is Read for a path, which its errors name.
+func ReadFile(path string) (Header, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Header{}, err
+	}
+	defer func() { _ = file.Close() }()
+	header, err := Read(file)
+	if err != nil {
+		return header, fmt.Errorf("%s cannot be used: %w", path, err)
+	}
+	return header, nil
 }
 
 // ReadStandalone is Read for a base image, which may not have a backing file either.
@@ -116,8 +135,8 @@ func (h *fixedHeader) check() error {
 	return nil
 }
 
-// checkExtensions looks for a data file's name, which some QEMU versions open without its feature bit.
-func (h *fixedHeader) checkExtensions(file io.ReaderAt) error {
+// readExtensions returns the backing format. It refuses a data file's name, which some QEMU versions open without its feature bit.
+func (h *fixedHeader) readExtensions(file io.ReaderAt) (backingFormat string, err error) {
 	end := uint64(1) << h.ClusterBits
 	if h.BackingOffset != 0 {
 		end = min(end, h.BackingOffset)
@@ -125,18 +144,23 @@ func (h *fixedHeader) checkExtensions(file io.ReaderAt) error {
 	var entry [8]byte
 	for at := uint64(h.Length); at < end; {
 		if _, err := file.ReadAt(entry[:], int64(at)); err != nil {
-			return errors.New("its qcow2 header is cut short")
+			return "", errors.New("its qcow2 header is cut short")
 		}
 		switch binary.BigEndian.Uint32(entry[:4]) {
 		case extensionEnd:
-			return nil
+			return backingFormat, nil
+		case extensionBackingFormat:
+			const longestName = 16
+			name := make([]byte, min(binary.BigEndian.Uint32(entry[4:]), longestName))
+			n, _ := file.ReadAt(name, int64(at)+int64(len(entry)))
+			backingFormat = string(name[:n])
 		case extensionDataFile:
-			return ErrDataFile
+			return "", ErrDataFile
 		}
 		padded := (uint64(binary.BigEndian.Uint32(entry[4:])) + 7) &^ 7
 		at += uint64(len(entry)) + padded
 	}
-	return nil
+	return backingFormat, nil
 }
 
 func (h *fixedHeader) backingName(file io.ReaderAt) (string, error) {

@@ -43,6 +43,8 @@ type Placement struct {
 	Needs           cloud.Resources   `json:"needs"`
 	ExtraSpecs      map[string]string `json:"extra_specs,omitempty"`
 	ImageProperties map[string]string `json:"image_properties,omitempty"`
+	// Traits is what a host must offer to run the server.
+	Traits []cloud.Trait `json:"traits,omitempty"`
 	// Zone is the only zone allowed, and Host the only host; "" allows any.
 	Zone string `json:"zone,omitempty"`
 	Host string `json:"host,omitempty"`

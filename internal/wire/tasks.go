@@ -11,8 +11,8 @@ type TaskKind[Args, Result any] string
 
 // The tasks of a server's life.
 const (
-	// Spawn makes a server's first copy and starts it.
-	Spawn TaskKind[NewCopy, None] = "spawn"
+	// Spawn makes a server's first copy and starts it. It returns the hardware, pinned.
+	Spawn TaskKind[NewCopy, cloud.Hardware] = "spawn"
 	// PowerOn starts a copy, unless it is sealed.
 	PowerOn TaskKind[CopyRef, None] = "power_on"
 	// PowerOff shuts the guest down.
@@ -63,6 +63,8 @@ type NewCopy struct {
 	Machine cloud.Machine `json:"machine"`
 	// Download is nil when the image has left the catalogue.
 	Download *Download `json:"download,omitempty"`
+	// StayOff keeps Spawn from starting it.
+	StayOff bool `json:"stay_off,omitempty"`
 }
 
 // Download lets an agent fetch one image from the image API.
@@ -110,6 +112,8 @@ type Preparation struct {
 	NewCopy
 	// Source describes the copy that this one is to replace.
 	Source CopyReport `json:"source"`
+	// Replaces is that copy's id.
+	Replaces string `json:"replaces,omitempty"`
 	// Over names the copy to build upon, when the server stays on its host.
 	Over string `json:"over,omitempty"`
 }
@@ -170,6 +174,8 @@ type Arrival struct {
 type Arrived struct {
 	// Problem says why the guest is not running, when it may have run here and so cannot simply go back.
 	Problem string `json:"problem,omitempty"`
+	// Hardware has any disk that the new flavor added.
+	Hardware cloud.Hardware `json:"hardware,omitzero"`
 }
 
 // Restoration names the copy that is to be the guest, and whether it runs.

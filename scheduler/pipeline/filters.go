@@ -33,7 +33,7 @@ type filter struct {
 const namedHost = "host"
 
 // rules apply whatever the settings say.
-var rules = []filter{{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule}}
+var rules = []filter{{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule}, {"hardware", hardwareRule}}
 
 // filters holds those that scheduler.enabled_filters can name.
 var filters = []filter{
@@ -89,6 +89,26 @@ func ignoreRule(f *Fleet, r *Request) []check {
 	}
 	slices.Sort(ignored)
 	return []check{{keep: except(ignored), summary: "is to be ignored"}}
+}
+
+// hardwareRule judges each set of offers once. A fleet has few different ones.
+func hardwareRule(f *Fleet, r *Request) []check {
+	if len(r.Traits) == 0 {
+		return nil
+	}
+	verdicts := map[unique.Handle[string]]bool{}
+	return []check{{
+		keep: f.where(func(e *entry) bool {
+			fits, judged := verdicts[e.offers]
+			if !judged {
+				fits = len(cloud.Lacks(r.Traits, e.Facts.Offers)) == 0
+				verdicts[e.offers] = fits
+			}
+			return fits
+		}),
+		summary: "lacks hardware or a network that the server needs",
+		reason:  func(e *entry) string { return cloud.DescribeLack(cloud.Lacks(r.Traits, e.Facts.Offers)) },
+	}}
 }
 
 func deniedRule(f *Fleet, r *Request) []check { return refuseAgain(f, r.Denied) }

@@ -2,8 +2,10 @@ package pipeline
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -43,14 +45,16 @@ type Request struct {
 // entry is a host with all that can be worked out before a request is known.
 type entry struct {
 	Host
-	zone         string
-	room         cloud.Capacity
+	zone string
+	room cloud.Capacity
+	// offers is the same for hosts that offer the same traits.
+	offers       unique.Handle[string]
 	metadata     map[string][]value
 	capabilities [len(capabilities)]value
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
-	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone)}
+	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone), offers: unique.Make(fmt.Sprint(h.Facts.Offers))}
 	own, configured := h.Facts.Ratios, cfg.Ratios()
 	e.room = cloud.Capacity{Total: h.Total, Used: h.Used, Ratios: cloud.Ratios{
 		CPU:  cmp.Or(own.CPU, h.setting("cpu_allocation_ratio", configured.CPU)),

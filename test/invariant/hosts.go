@@ -95,7 +95,7 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 			left = append(left, dir)
 		}
 		for _, file := range files {
-			if needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file)) {
+			if needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file)) && !c.records[serverID].ownsSide(file) {
 				left = append(left, file)
 			}
 		}
@@ -104,4 +104,9 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 		c.fail("leftover: %s on %s", path, host.Host)
 	}
 	return err
+}
+
+// ownsSide reports whether a file lies beside the layers of a copy that should exist.
+func (r *record) ownsSide(path string) bool {
+	return slices.ContainsFunc([]string{r.Copy, r.undecided().OldCopy}, func(copyID string) bool { return strings.HasSuffix(path, "."+copyID+".img") })
 }

@@ -136,7 +136,7 @@ func (c *check) nothingIsStuck(r *record) {
 		c.fail("stuck: %s is %s with the task %q", r.ID, r.VMState, r.TaskState)
 	}
 	for _, m := range r.moves {
-		ended := slices.Contains([]cloud.MoveStatus{cloud.Confirmed, cloud.Reverted, cloud.MoveFailed, cloud.MoveCancelled}, m.Status)
+		ended := slices.Contains([]cloud.MoveStatus{cloud.Confirmed, cloud.Reverted, cloud.MoveDone, cloud.MoveFailed, cloud.MoveCancelled}, m.Status)
 		if !ended && (m.ID != r.undecided().ID || r.VMState != cloud.Resized) {
 			c.fail("stuck: move %s of %s is %s", m.UUID, r.ID, m.Status)
 		}
@@ -149,7 +149,7 @@ func (c *check) powerIsAsAsked(r *record) {
 	for _, op := range r.operations {
 		done := op.State == db.Done
 		switch op.Action {
-		case cloud.ActionCreate, cloud.ActionStart:
+		case cloud.ActionCreate, cloud.ActionAdopt, cloud.ActionStart:
 			mayRun, mayBeOff = true, mayBeOff && !done
 		case cloud.ActionStop:
 			mayRun, mayBeOff = mayRun && !done, true

@@ -22,6 +22,7 @@ import (
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/db"
+	domain "github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/test/apitest"
@@ -145,7 +146,7 @@ func (c *cloud) files(host string) (names []string) {
 	paths, err := filepath.Glob(filepath.Join(c.dir, host, "instances", "*", "*"))
 	require.NoError(c.t, err)
 	for _, path := range paths {
-		if name := filepath.Base(path); name != "console.log" && name != "nonce" {
+		if name := filepath.Base(path); strings.HasSuffix(name, ".qcow2") || strings.HasSuffix(name, ".part") {
 			names = append(names, name)
 		}
 	}
@@ -226,8 +227,9 @@ type hookedHypervisor struct {
 	*host
 }
 
-func (h hookedHypervisor) Define(ctx context.Context, d virt.Definition) error {
-	return h.before("Define", func() error { return h.Hypervisor.Define(ctx, d) })
+func (h hookedHypervisor) Define(ctx context.Context, d virt.Definition) (pinned domain.Hardware, err error) {
+	err = h.before("Define", func() (err error) { pinned, err = h.Hypervisor.Define(ctx, d); return err })
+	return pinned, err
 }
 
 func (h hookedHypervisor) Undefine(ctx context.Context, id string) error {

@@ -73,7 +73,8 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	foreign, orphan := filepath.Join(c.dir, "host1", "instances", "notes.txt"), file(Server{ID: uuid.NewString()}, "root.qcow2")
 	require.NoError(t, errors.Join(os.WriteFile(foreign, nil, 0o600), os.Mkdir(filepath.Dir(orphan), 0o700), os.WriteFile(orphan, nil, 0o600)))
 	stranger := virt.Definition{ID: uuid.NewString()}
-	require.NoError(t, hypervisor.Define(t.Context(), stranger))
+	_, err := hypervisor.Define(t.Context(), stranger)
+	require.NoError(t, err)
 	for range 2 {
 		found := c.examine(`{"repair": true}`)
 		details := strings.Join(found.Each("findings", "detail"), "\n")

@@ -124,7 +124,7 @@ func TestABadCreateIsRefused(t *testing.T) {
 		`"availability_zone": "mars"`: `no host is in zone "mars"`, `"max_count": 201`: "between 1 and 200",
 		`"user_data": "#!/bin/sh"`: "user_data: it must be in base64", `"networks": [{"uuid": "n"}]`: "Network n could not be found",
 		`"min_count": "3", "max_count": 2`: "not be more than max_count", `"key_name": "none"`: "Keypair none not found", `"name": null`: "not null",
-		`"accessIPv4": "::1"`: "an IPv4 address", `"config_drive": true`: "does not support config drives", `"tags": ["a/b"]`: "a slash or a comma",
+		`"accessIPv4": "::1"`: "an IPv4 address", `"tags": ["a/b"]`: "a slash or a comma",
 		`"personality": []`: "gone from microversion 2.57 on", `"networks": [{"port": "p"}]`: "does not support Neutron's ports",
 		`"block_device_mapping_v2": [{"source_type": "volume"}]`: "does not support volumes", `"colour": "red"`: "no such field",
 	} {

@@ -3,6 +3,7 @@
 package bases
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -74,6 +75,11 @@ func (c *Cache) Verify(ctx context.Context, base cloud.Base) error {
 	return c.withEntry(ctx, base, func(e *entry) error { return c.verify(ctx, e, base) })
 }
 
+// VerifyOutside is Verify for a base that was adopted where it lies.
+func (c *Cache) VerifyOutside(ctx context.Context, base cloud.Base, path string) error {
+	return c.withKey(ctx, path+base.SHA256, func(e *entry) error { return e.verify(ctx, path, base) })
+}
+
 // Fetch makes the cache hold the base, calling download with an empty file if it does not yet.
 func (c *Cache) Fetch(ctx context.Context, base cloud.Base, download func(into *os.File) error) error {
 	return c.withEntry(ctx, base, func(e *entry) error {
@@ -119,7 +125,11 @@ func (c *Cache) withEntry(ctx context.Context, base cloud.Base, fn func(*entry) 
 	if !digestPattern.MatchString(base.SHA256) {
 		return fmt.Errorf("%q is not a SHA-256 digest", base.SHA256)
 	}
-	e := c.entry(base.SHA256)
+	return c.withKey(ctx, base.SHA256, fn)
+}
+
+func (c *Cache) withKey(ctx context.Context, key string, fn func(*entry) error) error {
+	e := c.entry(key)
 	select {
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()
@@ -130,7 +140,10 @@ func (c *Cache) withEntry(ctx context.Context, base cloud.Base, fn func(*entry) 
 }
 
 func (c *Cache) verify(ctx context.Context, e *entry, base cloud.Base) error {
-	path := c.File(base).Path
+	return e.verify(ctx, c.File(base).Path, base)
+}
+
+func (e *entry) verify(ctx context.Context, path string, base cloud.Base) error {
 	now, err := identify(path)
 	if err != nil || now == e.checked {
 		return err
@@ -165,23 +178,31 @@ func identify(path string) (identity, error) {
 }
 
 func check(ctx context.Context, path string, base cloud.Base) error {
-	file, err := os.Open(path)
+	found, err := Identify(ctx, virt.File{Path: path, Format: base.Format}, base.SHA256)
+	if err == nil && found.SHA256 != base.SHA256 {
+		err = fmt.Errorf("the base image %s has SHA-256 %s, not %s", path, found.SHA256, base.SHA256)
+	}
+	return err
+}
+
+// Identify reads a whole file, and describes it as a base. One that lacks the expected digest, if there is one, is not looked into.
+func Identify(ctx context.Context, image virt.File, expected string) (base cloud.Base, err error) {
+	file, err := os.Open(image.Path)
 	if err != nil {
-		return err
+		return base, err
 	}
 	defer func() { _ = file.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return err
+	size, err := io.Copy(hash, file)
+	base = cloud.Base{SHA256: hex.EncodeToString(hash.Sum(nil)), Format: image.Format, Size: size, VirtualSize: size}
+	if err != nil || image.Format != cloud.Qcow2 || cmp.Or(expected, base.SHA256) != base.SHA256 {
+		return base, err
 	}
-	if got := hex.EncodeToString(hash.Sum(nil)); got != base.SHA256 {
-		return fmt.Errorf("the base image %s has SHA-256 %s, not %s", path, got, base.SHA256)
+	header, err := qcow2.ReadStandalone(file)
+	if err != nil {
+		return base, fmt.Errorf("the base image %s cannot be used: %w", image.Path, err)
 	}
-	if base.Format == cloud.Qcow2 {
-		if _, err := qcow2.ReadStandalone(file); err != nil {
-			return fmt.Errorf("the base image %s cannot be used: %w", path, err)
-		}
-	}
-	return nil
+	base.VirtualSize = header.Size
+	return base, nil
 }

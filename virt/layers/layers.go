@@ -21,16 +21,29 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// The disks that hold data, in the guest's order.
+// The roles of the files beside the layers. Each copy has its own.
 const (
-	Root      = "root"
-	Ephemeral = "ephemeral"
+	// Swap and ConfigDrive are made anew for each copy.
+	Swap        = "swap"
+	ConfigDrive = "config"
+	// NVRAM holds the firmware's variables, and travels once the guest is off.
+	NVRAM = "nvram"
+	// These never change, and travel beforehand. Media is followed by a number.
+	Kernel = "kernel"
+	Initrd = "initrd"
+	Media  = "media"
 )
 
+const travellingRoles = `nvram|kernel|initrd|media[0-9]+`
+
 var (
-	layerName = regexp.MustCompile(`^(root|ephemeral)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
-	swapName  = regexp.MustCompile(`^swap\..+\.img$`)
+	layerName  = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
+	sideName   = regexp.MustCompile(`^(swap|config|` + travellingRoles + `)\..+\.img$`)
+	travelling = regexp.MustCompile(`^(` + travellingRoles + `)$`)
 )
+
+// Travels reports whether a role is that of a file which is sent beside the layers.
+func Travels(role string) bool { return travelling.MatchString(role) }
 
 // Name is the file name of a disk's nth layer; layer 0 is its overlay.
 func Name(disk string, n int) string {
@@ -50,112 +63,87 @@ func Parse(name string) (disk string, n int, ok bool) {
 	return match[1], n, true
 }
 
-// SwapName is the file name of a copy's swap area, which is never moved but made anew.
-func SwapName(copyID string) string { return "swap." + copyID + ".img" }
+// SideName is the name of a copy's file of the given role.
+func SideName(role, copyID string) string { return role + "." + copyID + ".img" }
 
 // The files of an instance directory that hold no disk.
 const (
 	// NonceName is the file by which another host finds out that it shares the directory.
 	NonceName   = "nonce"
 	ConsoleName = "console.log"
+	// GuestName holds the id of the copy that is the guest, for a host that takes the directory over.
+	GuestName = "guest"
 )
 
-// IsDisk reports whether Ferry gives this name to a layer or a swap area, whole or still arriving.
+// IsDisk reports whether Ferry gives this name to a layer or a file beside them, whole or still arriving.
 func IsDisk(name string) bool {
 	name = strings.TrimSuffix(strings.TrimSuffix(name, ".mark"), ".part")
-	return layerName.MatchString(name) || swapName.MatchString(name)
+	return layerName.MatchString(name) || sideName.MatchString(name)
 }
 
 // Dir is an instance directory.
 type Dir struct {
 	Path string
-	// Base is this host's file of the image under the root disk.
+	// Base is this host's file of the image under the root disk; the zero File if there is none.
 	Base virt.File
-	Tool virt.DiskTool
+	// Adopted holds the files that a disk had when it was adopted, from the lowest above its base up. They
+	// stay where they are, and the last of them stands in for the disk's overlay.
+	Adopted map[string][]virt.File
+	Tool    virt.DiskTool
 }
 
 // Join is the path of a file in the directory.
-func (d Dir) Join(name string) string { return filepath.Join(d.Path, name) }
+func (d Dir) Join(name string) string { return d.Layer(name).Path }
 
 // Layer is a layer of the directory, as another layer or a guest refers to it.
-func (d Dir) Layer(name string) virt.File { return virt.File{Path: d.Join(name), Format: cloud.Qcow2} }
+func (d Dir) Layer(name string) virt.File {
+	if files := d.Adopted[strings.TrimSuffix(name, ".qcow2")]; len(files) > 0 {
+		return files[len(files)-1]
+	}
+	return virt.File{Path: filepath.Join(d.Path, name), Format: cloud.Qcow2}
+}
+
+// NameOf is the inverse of Join. It returns "" for a path that is not the directory's.
+func (d Dir) NameOf(path string) string {
+	for disk := range d.Adopted {
+		if path == d.Join(Name(disk, 0)) {
+			return Name(disk, 0)
+		}
+	}
+	if filepath.Dir(path) != d.Path {
+		return ""
+	}
+	return filepath.Base(path)
+}
+
+// Size is the size of the disk that a layer tops, as the guest sees it.
+func (d Dir) Size(name string) (int64, error) {
+	file := d.Layer(name)
+	if file.Format == cloud.Qcow2 {
+		header, err := d.Tool.Header(file.Path)
+		return header.Size, err
+	}
+	info, err := os.Stat(file.Path)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
 
 // Under is what lies under a disk's overlay.
 func (d Dir) Under(disk string) virt.File {
-	if disk == Root {
+	if disk == cloud.RootDisk {
 		return d.Base
 	}
 	return virt.File{}
 }
 
-// Chain is a disk's layers, from its overlay up.
-type Chain struct {
-	Names []string
-	// misdirected holds, for each layer whose header has another host's path, what belongs there.
-	misdirected map[string]virt.File
-}
-
-// Linked reports whether a tool that opens the chain here would stay inside it.
-func (c Chain) Linked() bool { return len(c.misdirected) == 0 }
-
-// Chain follows a disk's headers down from top, by file names alone. It fails unless each names a
-// lower layer of the same disk, and the overlay its base.
-func (d Dir) Chain(top string) (Chain, error) {
-	chain := Chain{misdirected: map[string]virt.File{}}
-	disk, n, ok := Parse(top)
-	if !ok {
-		return chain, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
-	}
-	for n >= 0 {
-		name := Name(disk, n)
-		header, err := d.Tool.Header(d.Join(name))
-		if err != nil {
-			return chain, err
-		}
-		under, next := d.Under(disk), -1
-		if _, below, _ := Parse(filepath.Base(header.Backing)); n > 0 {
-			next = min(below, n-1)
-			under = d.Layer(Name(disk, next))
-		}
-		if filepath.Base(header.Backing) != filepath.Base(under.Path) {
-			return chain, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
-		}
-		if header.Backing != under.Path {
-			chain.misdirected[name] = under
-		}
-		chain.Names, n = slices.Insert(chain.Names, 0, name), next
-	}
-	return chain, nil
-}
-
-// Link points a chain at this host's paths. No guest may be using it, here or elsewhere.
-func (d Dir) Link(ctx context.Context, chain Chain) error {
-	for name, under := range chain.misdirected {
-		if err := d.Tool.Rebase(ctx, d.Join(name), under); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Duplicate copies the chain under top into another directory, where it then stands by itself.
-func (d Dir) Duplicate(ctx context.Context, top string, to Dir) error {
-	chain, err := d.Chain(top)
-	if err != nil {
+// CopyFile keeps holes, and shares blocks where the filesystem can. The copy is on disk when it returns.
+func CopyFile(ctx context.Context, from, to string) error {
+	if _, err := process.Run(ctx, "cp", "--reflink=auto", "--", from, to+".part"); err != nil {
 		return err
 	}
-	for _, name := range chain.Names {
-		if _, err := process.Run(ctx, "cp", "--reflink=auto", "--", d.Join(name), to.Join(name)); err != nil {
-			return err
-		}
-		if err := durable.Sync(to.Join(name)); err != nil {
-			return err
-		}
-	}
-	if chain, err = to.Chain(top); err != nil {
-		return err
-	}
-	return errors.Join(to.Link(ctx, chain), durable.Sync(to.Path), durable.Sync(filepath.Dir(to.Path)))
+	return errors.Join(os.Chmod(to+".part", 0o600), durable.Rename(to+".part", to))
 }
 
 // NextName is a name for a new layer of disk that no file has, so a leftover is never written over.
@@ -175,26 +163,26 @@ func (d Dir) Highest(disk string) (highest int, err error) {
 	return highest, err
 }
 
-// Allocated is the space that the named files take.
-func (d Dir) Allocated(names ...string) (int64, error) {
+// Allocated is the space that files take.
+func Allocated(files ...virt.File) (int64, error) {
 	var total int64
-	for _, name := range names {
+	for _, file := range files {
 		var stat syscall.Stat_t
-		if err := syscall.Stat(d.Join(name), &stat); err != nil {
-			return 0, &os.PathError{Op: "stat", Path: d.Join(name), Err: err}
+		if err := syscall.Stat(file.Path, &stat); err != nil {
+			return 0, &os.PathError{Op: "stat", Path: file.Path, Err: err}
 		}
 		total += min(stat.Blocks*512, stat.Size)
 	}
 	return total, nil
 }
 
-// Sweep deletes the nonce, and every layer and swap area but those named.
+// Sweep deletes the nonce, and every file of a disk but those named.
 func (d Dir) Sweep(keep []string) error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		name := entry.Name()
 		if (IsDisk(name) || name == NonceName) && !slices.Contains(keep, name) {
-			err = errors.Join(err, durable.Remove(d.Join(name)))
+			err = errors.Join(err, durable.Remove(filepath.Join(d.Path, name)))
 		}
 	}
 	return err

@@ -22,12 +22,12 @@ import (
 )
 
 type hypervisor struct {
-	uri      *url.URL
-	virtType string
+	uri *url.URL
+	cfg config.Libvirt
 
 	mu   sync.Mutex
 	conn *lv.Libvirt
-	host *virt.Host
+	host *probed
 
 	eventsMu sync.Mutex
 	// changed is closed, and replaced, whenever any domain starts or stops.
@@ -43,7 +43,7 @@ func New(cfg config.Libvirt) (virt.Driver, error) {
 		return virt.Driver{}, fmt.Errorf("libvirt.connection_uri: %w", err)
 	}
 	return virt.Driver{
-		Hypervisor: &hypervisor{uri: uri, virtType: cfg.VirtType, changed: make(chan struct{}), poweredOff: map[string]time.Time{}},
+		Hypervisor: &hypervisor{uri: uri, cfg: cfg, changed: make(chan struct{}), poweredOff: map[string]time.Time{}},
 		Disks:      qemuimg.Tool{},
 	}, nil
 }
@@ -132,12 +132,20 @@ func (h *hypervisor) call(ctx context.Context, fn func(*lv.Libvirt) error) error
 
 // onDomain is call for one server's domain.
 func (h *hypervisor) onDomain(ctx context.Context, id string, fn func(*lv.Libvirt, lv.Domain) error) error {
+	domain, err := domainOf(id)
+	if err != nil {
+		return err
+	}
+	return h.call(ctx, func(conn *lv.Libvirt) error { return fn(conn, domain) })
+}
+
+// domainOf names a domain by its UUID, which is all that libvirt goes by. An adopted one has another name.
+func domainOf(id string) (lv.Domain, error) {
 	parsed, err := uuid.Parse(id)
 	if err != nil {
-		return fmt.Errorf("server id %q: %w", id, err)
+		return lv.Domain{}, fmt.Errorf("server id %q: %w", id, err)
 	}
-	domain := lv.Domain{Name: cloud.DomainName(id), UUID: lv.UUID(parsed)}
-	return h.call(ctx, func(conn *lv.Libvirt) error { return fn(conn, domain) })
+	return lv.Domain{Name: cloud.DomainName(id), UUID: lv.UUID(parsed)}, nil
 }
 
 func unreachable(cause error) error {

@@ -1,17 +1,27 @@
 package libvirt
 
 import (
+	"cmp"
+	"context"
 	"encoding/xml"
+	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 
+	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
 )
 
-// ownership is the metadata element that marks a domain as Ferry's.
+// ownershipURI names the metadata element that marks a domain as Ferry's.
+const ownershipURI = "urn:ferry:domain:1"
+
 type ownership struct {
 	XMLName xml.Name `xml:"urn:ferry:domain:1 server"`
 	Copy    string   `xml:"copy,attr"`
@@ -21,49 +31,129 @@ type ownership struct {
 // copyOf returns the copy that a domain is defined on, or "" if it is not Ferry's.
 func copyOf(domain *libvirtxml.Domain) string {
 	var metadata struct{ Owner ownership }
-	if domain.Metadata == nil || xml.Unmarshal([]byte("<metadata>"+domain.Metadata.XML+"</metadata>"), &metadata) != nil {
+	if readMetadata(domain, &metadata) != nil {
 		return ""
 	}
 	return metadata.Owner.Copy
 }
 
-// domainXML defines a guest with no autostart: only a conductor may say which copy runs.
-func domainXML(d virt.Definition, virtType string) (string, error) {
-	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
+func readMetadata[T any](domain *libvirtxml.Domain, into *T) error {
+	return xml.Unmarshal([]byte("<metadata>"+cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML+"</metadata>"), into)
+}
+
+// Define gives no domain autostart: only a conductor may say which copy runs.
+func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardware, error) {
+	hardware := d.Machine.Hardware
+	host, err := h.probe(ctx)
 	if err != nil {
-		return "", err
+		return hardware, err
 	}
-	domain := libvirtxml.Domain{
-		Type: virtType, Name: cloud.DomainName(d.ID), UUID: d.ID,
-		Metadata: &libvirtxml.DomainMetadata{XML: string(owner)},
-		Memory:   &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB), Unit: "MiB"},
-		VCPU:     &libvirtxml.DomainVCPU{Value: uint(d.Machine.VCPUs)},
-		OS: &libvirtxml.DomainOS{
-			Type:        &libvirtxml.DomainOSType{Type: "hvm", Arch: guestArch, Machine: "pc"},
-			BootDevices: []libvirtxml.DomainBootDevice{{Dev: "hd"}},
-		},
-		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
-		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
-		Devices: &libvirtxml.DomainDeviceList{
-			Serials: []libvirtxml.DomainSerial{{
-				Source: &libvirtxml.DomainChardevSource{File: &libvirtxml.DomainChardevSourceFile{Path: d.Console, Append: "off"}},
-			}},
-			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
-			MemBalloon:  &libvirtxml.DomainMemBalloon{Model: "none"},
-		},
+	domain := &libvirtxml.Domain{}
+	if hardware.Definition == "" {
+		domain, err = host.design(d.ID, hardware)
+	} else {
+		err = domain.Unmarshal(hardware.Definition)
 	}
-	if virtType == "kvm" {
-		domain.CPU = &libvirtxml.DomainCPU{Mode: "host-model"}
+	if err != nil {
+		return hardware, err
 	}
-	for i, file := range d.Disks {
-		domain.Devices.Disks = append(domain.Devices.Disks, libvirtxml.DomainDisk{
-			Device: "disk",
-			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: string(file.Format), Cache: cacheMode(file.Path), Discard: "unmap"},
-			Source: fileSource(file.Path),
-			Target: &libvirtxml.DomainDiskTarget{Dev: "vd" + string(rune('a'+i)), Bus: "virtio"},
+	roles, err := furnish(domain, d)
+	text, marshalErr := domain.Marshal()
+	if err := cmp.Or(err, marshalErr); err != nil {
+		return hardware, err
+	}
+	err = h.call(ctx, func(conn *lv.Libvirt) error {
+		defined, err := conn.DomainDefineXML(text)
+		if err == nil {
+			domain, err = readSaved(conn, defined)
+		}
+		return err
+	})
+	if err != nil {
+		return hardware, err
+	}
+	return h.pin(ctx, hardware, domain, roles)
+}
+
+// furnish gives a pinned or a newly designed domain its size and this copy's files. It returns each file's role.
+func furnish(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
+	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
+	domain.Metadata = &libvirtxml.DomainMetadata{XML: cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML + string(owner)}
+	domain.Memory = &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB), Unit: "MiB"}
+	domain.VCPU = &libvirtxml.DomainVCPU{Value: uint(d.Machine.VCPUs)}
+	if domain.CPU != nil && domain.CPU.Topology != nil {
+		fitTopology(domain.CPU.Topology, int(d.Machine.VCPUs))
+	}
+	if serials := domain.Devices.Serials; len(serials) > 0 {
+		serials[0].Log = &libvirtxml.DomainChardevLog{File: d.Console, Append: "off"}
+	}
+
+	files := maps.Clone(d.Attachments)
+	for _, disk := range d.Disks {
+		files[disk.Role] = disk.Path
+	}
+	arrangeDisks(domain, d)
+	roles = map[string]string{}
+	for _, slot := range slots(domain) {
+		role := strings.TrimPrefix(*slot, placeholder)
+		if *slot, roles[files[role]] = files[role], role; *slot == "" {
+			err = fmt.Errorf("the copy has no %s file", role)
+		}
+	}
+	return roles, err
+}
+
+// fitTopology keeps the number of sockets where it can, since some guests are licensed by the socket.
+func fitTopology(t *libvirtxml.DomainCPUTopology, vcpus int) {
+	t.Dies = 0
+	if vcpus%(t.Sockets*t.Threads) != 0 {
+		t.Sockets, t.Threads = 1, 1
+	}
+	t.Cores = vcpus / (t.Sockets * t.Threads)
+}
+
+// arrangeDisks drops the disks that the server no longer has and adds its new ones. The others keep their places.
+func arrangeDisks(domain *libvirtxml.Domain, d virt.Definition) {
+	devices := domain.Devices
+	index := func(role string) int {
+		return slices.IndexFunc(devices.Disks, func(disk libvirtxml.DomainDisk) bool { return pathOf(disk.Source) == placeholder+role })
+	}
+	devices.Disks = slices.DeleteFunc(devices.Disks, func(disk libvirtxml.DomainDisk) bool {
+		return disk.Device == "disk" && !slices.ContainsFunc(d.Disks, func(has virt.Disk) bool { return placeholder+has.Role == pathOf(disk.Source) })
+	})
+	add := func(role, device, bus string) {
+		devices.Disks = append(devices.Disks, libvirtxml.DomainDisk{
+			Device: device, Source: fileSource(placeholder + role), Target: &libvirtxml.DomainDiskTarget{Dev: freeTarget(devices.Disks, bus), Bus: bus},
+			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: string(cloud.Raw)},
 		})
 	}
-	return domain.Marshal()
+	bus := cmp.Or(d.Machine.Hardware.DiskBus, "virtio")
+	for i, disk := range d.Disks {
+		if index(disk.Role) < 0 {
+			add(disk.Role, "disk", bus)
+			devices.Disks[len(devices.Disks)-1].Driver.Discard = "unmap"
+		}
+		entry := &devices.Disks[index(disk.Role)]
+		if i == 0 {
+			bus = entry.Target.Bus
+		}
+		if entry.Driver.Type, entry.Driver.Cache = string(disk.Format), cacheMode(disk.Path); entry.Driver.Cache != "none" {
+			entry.Driver.IO = "" // native I/O needs O_DIRECT
+		}
+	}
+	if _, has := d.Attachments[layers.ConfigDrive]; has && index(layers.ConfigDrive) < 0 {
+		add(layers.ConfigDrive, "cdrom", map[bool]string{false: "ide", true: "sata"}[d.Machine.Hardware.Q35()])
+	}
+}
+
+func freeTarget(disks []libvirtxml.DomainDisk, bus string) string {
+	prefix := cmp.Or(map[string]string{"virtio": "vd", "ide": "hd"}[bus], "sd")
+	for letter := 'a'; ; letter++ {
+		name := prefix + string(letter)
+		if !slices.ContainsFunc(disks, func(disk libvirtxml.DomainDisk) bool { return disk.Target.Dev == name }) {
+			return name
+		}
+	}
 }
 
 func fileSource(path string) *libvirtxml.DomainDiskSource {

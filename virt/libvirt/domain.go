@@ -19,7 +19,11 @@ const (
 )
 
 func readDomain(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
-	text, err := conn.DomainGetXMLDesc(domain, 0)
+	return readXML(conn, domain, 0)
+}
+
+func readXML(conn *lv.Libvirt, domain lv.Domain, flags lv.DomainXMLFlags) (*libvirtxml.Domain, error) {
+	text, err := conn.DomainGetXMLDesc(domain, flags)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +75,7 @@ func foreignUse(conn *lv.Libvirt, domain lv.Domain, parsed *libvirtxml.Domain, f
 	}
 	for _, file := range files {
 		if _, capacity, _, err := conn.DomainGetBlockInfo(domain, file, 0); err == nil {
-			uses.DiskGiB += (int64(capacity) + cloud.GiB - 1) / cloud.GiB
+			uses.DiskGiB += cloud.WholeGiB(int64(capacity))
 		}
 	}
 	return uses
@@ -99,21 +103,6 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 			return virt.Guest{}, err
 		}
 	}
-}
-
-func (h *hypervisor) Define(ctx context.Context, definition virt.Definition) error {
-	host, err := h.Describe(ctx)
-	if err != nil {
-		return err
-	}
-	text, err := domainXML(definition, host.Facts.Supported[0].Hypervisor)
-	if err != nil {
-		return err
-	}
-	return h.call(ctx, func(conn *lv.Libvirt) error {
-		_, err := conn.DomainDefineXML(text)
-		return err
-	})
 }
 
 func (h *hypervisor) Undefine(ctx context.Context, id string) error {

@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -18,52 +19,94 @@ import (
 // guestArch is the one architecture that Ferry defines guests for.
 const guestArch = "x86_64"
 
-func (h *hypervisor) Describe(ctx context.Context) (virt.Host, error) {
+// probed is what is found out once about the host.
+type probed struct {
+	virt.Host
+	virtType       string
+	userNetworking bool
+	uefi           firmware
+	// model is the host's own processor, and features what that has. cpu is what new guests get; nil for QEMU's default.
+	model    libvirtxml.DomainCPU
+	features []string
+	cpu      *libvirtxml.DomainCPU
+}
+
+func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 	h.mu.Lock()
-	known := h.host
+	p := h.host
 	h.mu.Unlock()
-	if known != nil {
-		return *known, nil
+	if p != nil {
+		return p, nil
 	}
-	var host virt.Host
+	p = &probed{userNetworking: h.cfg.Networking == "user"}
 	var capabilities string
 	err := h.call(ctx, func(conn *lv.Libvirt) error {
 		_, memoryKiB, cpus, _, cells, sockets, cores, threads, err := conn.NodeGetInfo()
 		if err != nil {
 			return err
 		}
-		host.VCPUs, host.RAMMiB = int64(cpus), int64(memoryKiB>>10)
-		host.Facts.CPU.Topology = cloud.CPUTopology{Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads)}
+		p.VCPUs, p.RAMMiB = int64(cpus), int64(memoryKiB>>10)
+		p.Facts.CPU.Topology = cloud.CPUTopology{Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads)}
 		if capabilities, err = conn.ConnectGetCapabilities(); err != nil {
 			return err
 		}
 		version, err := conn.ConnectGetVersion()
-		host.Facts.HypervisorType, host.Facts.HypervisorVersion = "QEMU", int64(version)
+		p.Facts.HypervisorType, p.Facts.HypervisorVersion = "QEMU", int64(version)
 		return err
 	})
-	if err != nil {
-		return host, err
-	}
 	var caps libvirtxml.Caps
-	if err := caps.Unmarshal(capabilities); err != nil {
-		return host, err
+	if err := cmp.Or(err, caps.Unmarshal(capabilities)); err != nil {
+		return nil, err
 	}
 	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // without it, emulation is the safe choice
-	virtType, err := chooseVirtType(h.virtType, domainTypes(&caps), cpuinfo)
+	if p.virtType, err = chooseVirtType(h.cfg.VirtType, domainTypes(&caps), cpuinfo); err != nil {
+		return nil, err
+	}
+	conn, err := h.connect()
 	if err != nil {
-		return host, err
+		return nil, err
 	}
-	describeCPU(&host.Facts.CPU, caps.Host.CPU)
-	// The first entry is how guests are defined.
-	for _, arch := range []string{guestArch, "i686"} {
-		for _, hypervisor := range slices.Compact([]string{virtType, "qemu"}) {
-			host.Facts.Supported = append(host.Facts.Supported, cloud.GuestType{Arch: arch, Hypervisor: hypervisor, Mode: "hvm"})
-		}
+	features, err := p.probeCPU(conn, h.cfg)
+	if err != nil && !conn.IsConnected() {
+		return nil, unreachable(err)
+	} else if err != nil {
+		return nil, err
 	}
+	p.describe(&caps, features)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.host = &host
-	return host, nil
+	h.host = p
+	return p, nil
+}
+
+func (p *probed) describe(caps *libvirtxml.Caps, features []string) {
+	facts, virtTypes := &p.Facts, slices.Compact([]string{p.virtType, "qemu"})
+	offer := func(kind cloud.TraitKind, names ...string) {
+		for _, name := range names {
+			facts.Offers = append(facts.Offers, kind.Of(name))
+		}
+	}
+	describeCPU(&facts.CPU, caps.Host.CPU)
+	// The first entry is how guests are defined.
+	for _, arch := range []string{guestArch, "i686"} {
+		for _, hypervisor := range virtTypes {
+			facts.Supported = append(facts.Supported, cloud.GuestType{Arch: arch, Hypervisor: hypervisor, Mode: "hvm"})
+		}
+	}
+	for _, guest := range caps.Guests {
+		for _, machine := range guest.Arch.Machines {
+			if guest.Arch.Name == guestArch {
+				offer(cloud.MachineTrait, machine.Name)
+			}
+		}
+	}
+	var loaders []string
+	if p.uefi, loaders = findFirmware(); p.uefi.Code != "" {
+		facts.Offers = append(facts.Offers, cloud.AnyUEFI)
+	}
+	offer(cloud.FirmwareTrait, loaders...)
+	offer(cloud.VirtTrait, virtTypes...)
+	offer(cloud.CPUTrait, features...)
 }
 
 // domainTypes lists the ways in which libvirt offers to run Ferry's guests.

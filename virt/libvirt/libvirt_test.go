@@ -35,10 +35,15 @@ func TestKVMIsPickedOnlyIfTheProcessorBacksIt(t *testing.T) {
 }
 
 func TestAServersNameStaysTextInItsDomain(t *testing.T) {
-	text, err := domainXML(virt.Definition{
+	domain, err := (&probed{virtType: "qemu"}).design("id", cloud.Hardware{})
+	require.NoError(t, err)
+	_, err = furnish(domain, virt.Definition{
 		ID: "id", Copy: "2-1", Machine: cloud.Machine{Name: `</name></server></metadata><devices><disk/>`},
-		Disks: []virt.File{{Path: `/srv/'"<&/root.qcow2`, Format: cloud.Qcow2}},
-	}, "qemu")
+		Disks:       []virt.Disk{{Role: cloud.RootDisk, File: virt.File{Path: `/srv/'"<&/root.qcow2`, Format: cloud.Qcow2}}},
+		Attachments: map[string]string{},
+	})
+	require.NoError(t, err)
+	text, err := domain.Marshal()
 	require.NoError(t, err)
 	var parsed libvirtxml.Domain
 	require.NoError(t, parsed.Unmarshal(text))

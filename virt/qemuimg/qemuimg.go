@@ -5,7 +5,6 @@ package qemuimg
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
@@ -24,16 +23,8 @@ type Tool struct{}
 
 // Header implements virt.DiskTool.
 func (Tool) Header(path string) (virt.Header, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return virt.Header{}, err
-	}
-	defer func() { _ = file.Close() }()
-	header, err := qcow2.Read(file)
-	if err != nil {
-		return virt.Header{}, fmt.Errorf("%s cannot be used: %w", path, err)
-	}
-	return virt.Header(header), nil
+	header, err := qcow2.ReadFile(path)
+	return virt.Header{Size: header.Size, Backing: header.Backing}, err
 }
 
 // CreateLayer implements virt.DiskTool.
@@ -42,7 +33,7 @@ func (Tool) CreateLayer(ctx context.Context, path string, backing virt.File, siz
 }
 
 // CreateEphemeral implements virt.DiskTool. The label is the one that cloud-init mounts.
-func (Tool) CreateEphemeral(ctx context.Context, path string, size int64) error {
+func (t Tool) CreateEphemeral(ctx context.Context, path string, size int64) error {
 	raw := path + ".part"
 	defer func() { _ = os.Remove(raw) }()
 	if err := createSparse(raw, size); err != nil {
@@ -51,6 +42,11 @@ func (Tool) CreateEphemeral(ctx context.Context, path string, size int64) error 
 	if _, err := process.Run(ctx, "mke2fs", "-qF", "-t", "ext4", "-L", "ephemeral0", raw); err != nil {
 		return err
 	}
+	return t.Convert(ctx, raw, path)
+}
+
+// Convert implements virt.DiskTool.
+func (Tool) Convert(ctx context.Context, raw, path string) error {
 	return write(ctx, path, "convert", "-f", "raw", "-O", "qcow2", raw, path)
 }
 
@@ -74,7 +70,10 @@ func (Tool) Rebase(ctx context.Context, path string, backing virt.File) error {
 
 // Commit implements virt.DiskTool. Naming the target keeps the commit out of the base, which is shared.
 func (Tool) Commit(ctx context.Context, top, into string) error {
-	return write(ctx, into, "commit", "-f", "qcow2", "-t", "writeback", "-d", "-b", into, top)
+	if _, err := process.Run(ctx, "qemu-img", "commit", "-f", "qcow2", "-t", "writeback", "-d", "-b", into, top); err != nil {
+		return err
+	}
+	return durable.Sync(into)
 }
 
 // Grow implements virt.DiskTool. qemu-img refuses to shrink unless told to.

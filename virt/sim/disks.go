@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -99,4 +100,12 @@ func (diskTool) Grow(_ context.Context, path string, size int64) error {
 func (diskTool) Check(_ context.Context, path string) error {
 	_, _, err := flatten(path)
 	return err
+}
+
+func (diskTool) CreateCD(_ context.Context, path, _ string, files map[string][]byte) error {
+	return store(path, files)
+}
+
+func (diskTool) Convert(context.Context, string, string) error {
+	return errors.New("a simulated host has no raw disks")
 }

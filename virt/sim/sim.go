@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -69,6 +70,7 @@ func (*hypervisor) Describe(context.Context) (virt.Host, error) {
 	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: cloud.HostFacts{
 		HypervisorType: cloud.SimulatedHypervisor, HypervisorVersion: 1000000,
 		Supported: []cloud.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
+		Offers:    []cloud.Trait{cloud.AnyBridge, cloud.AnyUEFI, cloud.MachineTrait.Of("pc"), cloud.MachineTrait.Of("q35")},
 		CPU: cloud.CPUInfo{
 			Arch: "x86_64", Model: cloud.SimulatedHypervisor, Vendor: cloud.SimulatedHypervisor, Features: []string{},
 			Topology: cloud.CPUTopology{Cells: 1, Sockets: 1, Cores: 16, Threads: 1},
@@ -107,8 +109,10 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 	return guest, ignoreMissing(err)
 }
 
-func (h *hypervisor) Define(_ context.Context, definition virt.Definition) error {
-	return store(h.path(definition.ID), domain{Definition: definition})
+func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (cloud.Hardware, error) {
+	hardware := definition.Machine.Hardware
+	hardware.Definition = cloud.SimulatedHypervisor
+	return hardware, store(h.path(definition.ID), domain{Definition: definition})
 }
 
 func (h *hypervisor) Undefine(_ context.Context, id string) error { return durable.Remove(h.path(id)) }
@@ -197,10 +201,16 @@ func (h *hypervisor) Fold(ctx context.Context, id, top, into string) error {
 func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
 	return h.change(id, func(d *domain) (err error) {
 		for i := range d.Definition.Disks {
-			err = errors.Join(err, fn(&d.Definition.Disks[i]))
+			err = errors.Join(err, fn(&d.Definition.Disks[i].File))
 		}
 		return err
 	})
+}
+
+// Console echoes what is typed.
+func (*hypervisor) Console(_ context.Context, _ string, input io.Reader, output io.Writer) error {
+	_, err := io.Copy(output, input)
+	return err
 }
 
 func (*hypervisor) Close() error { return nil }

@@ -1,4 +1,4 @@
-// Package libvirtd sets up private, unprivileged libvirt daemons, so that one machine can be several
+// Package libvirtd sets up private libvirt daemons, so that one machine can be several
 // hosts. They share nothing with the machine's own libvirt. Not for import by other programs.
 package libvirtd
 
@@ -34,19 +34,24 @@ remember_owner = 0
 // Daemon is one host's libvirtd.
 type Daemon struct {
 	program string
+	// system means that it is really root, as in production, and so can plug guests into bridges.
+	system bool
 	// home is a short link to the daemon's directory: QEMU's monitor socket lies some 70
 	// characters below it, and a socket's whole path may have 107.
 	home string
 }
 
 // Prepare writes a daemon's configuration in dir.
-func Prepare(dir string) (*Daemon, error) {
+func Prepare(dir string, system bool) (*Daemon, error) {
 	for _, tool := range []string{"qemu-system-x86_64", "qemu-img", "libvirtd"} {
 		if _, err := process.Find(tool); err != nil {
 			return nil, fmt.Errorf("%w: install qemu-system-x86, qemu-utils and libvirt-daemon, or use --driver sim", err)
 		}
 	}
-	d := &Daemon{}
+	d, accounts := &Daemon{system: system}, ""
+	if system {
+		accounts = "user = \"root\"\ngroup = \"root\"\n"
+	}
 	d.program, _ = process.Find("libvirtd")
 	for _, sub := range []string{"etc/libvirt", "run", "cache", "lib"} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
@@ -60,7 +65,7 @@ func Prepare(dir string) (*Daemon, error) {
 		filepath.Join(d.home, "run"), uuid.NewSHA1(uuid.NameSpaceURL, []byte(dir)))
 	return d, errors.Join(
 		os.WriteFile(filepath.Join(dir, "etc/libvirt/libvirtd.conf"), []byte(daemonConf), 0o600),
-		os.WriteFile(filepath.Join(dir, "etc/libvirt/qemu.conf"), []byte(qemuConf), 0o600),
+		os.WriteFile(filepath.Join(dir, "etc/libvirt/qemu.conf"), []byte(qemuConf+accounts), 0o600),
 	)
 }
 
@@ -81,11 +86,14 @@ func (d *Daemon) link(dir string) error {
 
 // URI is how virsh and the agent connect.
 func (d *Daemon) URI() string {
-	return (&url.URL{Scheme: "qemu+unix", Path: "/session", RawQuery: "socket=" + filepath.Join(d.home, "run", "libvirt-sock")}).String()
+	return (&url.URL{Scheme: "qemu+unix", Path: map[bool]string{true: "/system", false: "/session"}[d.system], RawQuery: "socket=" + filepath.Join(d.home, "run", "libvirt-sock")}).String()
 }
 
 // Command runs the daemon in the foreground.
 func (d *Daemon) Command() *exec.Cmd {
+	if d.system {
+		return d.systemCommand()
+	}
 	cmd := exec.Command(d.program)
 	cmd.Dir = "/"
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + d.home}

@@ -1,0 +1,80 @@
+package ferry
+
+import (
+	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+// guestRoutes are for the guests that operators already have, and those that are in trouble.
+func (a *api) guestRoutes() []rest.Route {
+	return []rest.Route{
+		rest.Post("/hosts/{name}/adoptions", rest.Admin, a.adopt),
+		rest.Post("/servers/{id}/evacuation", rest.Admin, a.evacuate),
+		rest.Post("/servers/{id}/console", rest.Member, a.openConsole),
+		// What is typed may be a password, so only the opening is audited.
+		rest.Post("/servers/{id}/console/{session}", rest.Member, a.useConsole).ReadOnly(),
+	}
+}
+
+func (a *api) adopt(r *rest.Request) (rest.Reply, error) {
+	asked, err := rest.Decode[client.AdoptionOptions](r)
+	if err == nil && asked.All == (len(asked.Domains) > 0) {
+		err = rest.Invalid("domains", "give either domains or all")
+	}
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	adoptions, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.AdoptDomains,
+		wire.AdoptionRequest{Caller: r.Caller, Host: r.Var("name"), Domains: asked.Domains, DryRun: asked.DryRun})
+	return rest.OK("adoptions", rest.Map(adoptions, func(a *wire.Adoption) client.Adoption { return client.Adoption(*a) })), err
+}
+
+func (a *api) evacuate(r *rest.Request) (rest.Reply, error) {
+	asked, err := rest.Decode[client.EvacuationOptions](r)
+	if err == nil {
+		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.EvacuateServer, wire.EvacuationRequest{
+			ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")}, Host: asked.Host, LoseDisks: asked.LoseDisks,
+		})
+	}
+	return rest.Empty(http.StatusAccepted), err
+}
+
+func (a *api) openConsole(r *rest.Request) (rest.Reply, error) {
+	session := uuid.NewString()
+	_, err := a.exchange(r, wire.ConsoleRequest{Session: session, Open: true})
+	return rest.OK("session", session).WithStatus(http.StatusCreated), err
+}
+
+func (a *api) useConsole(r *rest.Request) (rest.Reply, error) {
+	asked, err := rest.Decode[client.ConsoleExchange](r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	output, err := a.exchange(r, wire.ConsoleRequest{Session: r.Var("session"), Input: asked.Input, Typed: asked.Typed, Seen: asked.Seen})
+	return rest.OK("console", client.ConsoleOutput(output)), err
+}
+
+// exchange checks the caller's rights afresh each time, so a lock or the loss of a role ends a session.
+func (a *api) exchange(r *rest.Request, request wire.ConsoleRequest) (none wire.ConsoleOutput, err error) {
+	server, err := servers.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	switch {
+	case err != nil:
+		return none, err
+	case server.LockedBy != "" && !r.Caller.Admin():
+		return none, fault.New(fault.Conflict, "Instance %s is locked.", server.ID)
+	case request.Open && !server.Running:
+		return none, fault.New(fault.Conflict, "Instance %s is not running: its status is %s.", server.ID, server.Status())
+	case server.Host == "":
+		return none, fault.New(fault.Conflict, "Instance %s has no guest.", server.ID)
+	}
+	request.ServerID = server.ID
+	return rpc.Call(r.Context(), a.node, wire.AgentQueue(server.Host), wire.UseConsole, request)
+}

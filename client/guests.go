@@ -1,0 +1,53 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+)
+
+// AdoptionOptions pick a host's domains: All that are not Ferry's, or those named, by name or UUID.
+type AdoptionOptions struct {
+	All     bool     `json:"all,omitempty"`
+	Domains []string `json:"domains,omitempty"`
+	DryRun  bool     `json:"dry_run,omitempty"`
+}
+
+// Adoption is what becomes of one domain. Its UUID is the server's id.
+type Adoption struct {
+	Domain   string `json:"domain"`
+	ServerID string `json:"server_id"`
+	Running  bool   `json:"running"`
+	// Refusal is why it is left alone.
+	Refusal   string `json:"refusal,omitempty"`
+	Name      string `json:"name,omitempty"`
+	ProjectID string `json:"project_id,omitempty"`
+	Flavor    string `json:"flavor,omitempty"`
+	// NewFlavor means that no flavor had the domain's size, so that one is made.
+	NewFlavor bool `json:"new_flavor,omitempty"`
+}
+
+// Adopt makes servers of libvirt domains without restarting them. Each one that is not refused has
+// an operation under requestID, to Wait for. It is for administrators.
+func (c *Client) Adopt(ctx context.Context, host string, options AdoptionOptions) (adoptions []Adoption, requestID string, err error) {
+	reply, id, err := do[map[string][]Adoption](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("hosts", host, "adoptions"), body: options})
+	return reply["adoptions"], id, err
+}
+
+// EvacuationOptions describe an evacuation.
+type EvacuationOptions struct {
+	Host string `json:"host,omitempty"`
+	// LoseDisks builds the server afresh from its image, with none of its data.
+	LoseDisks bool `json:"lose_disks,omitempty"`
+}
+
+// Evacuate restarts a server whose host has been forced down. It is for administrators.
+func (c *Client) Evacuate(ctx context.Context, serverID string, options EvacuationOptions) (Request, error) {
+	_, id, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "evacuation"), body: options})
+	return Request{ID: id, ServerID: serverID}, err
+}
+
+// RemoveHost forgets a host that has no servers and whose agent has stopped. It is for administrators.
+func (c *Client) RemoveHost(ctx context.Context, host string) error {
+	return c.changeService(ctx, host, http.MethodDelete, nil)
+}

@@ -1,0 +1,126 @@
+package compute
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const (
+	// consoleBacklog is how much output is kept for a caller who is behind.
+	consoleBacklog = 256 << 10
+	consoleWait    = time.Second
+	// A session that nobody uses for this long ends.
+	consoleIdle = 30 * time.Second
+)
+
+// consoleSession holds a guest's serial port open between requests.
+type consoleSession struct {
+	id    string
+	close context.CancelFunc
+	idle  *time.Timer
+	// input holds what is waiting to be typed.
+	input chan []byte
+
+	mu sync.Mutex
+	// backlog is the end of the output, which is printed bytes long in all.
+	backlog        []byte
+	printed, typed int64
+	ended          string
+	// changed is closed, and replaced, at each output and at the end.
+	changed chan struct{}
+}
+
+func (a *agent) useConsole(ctx context.Context, request wire.ConsoleRequest) (wire.ConsoleOutput, error) {
+	session := a.server(request.ServerID).consoleFor(request)
+	if session == nil {
+		return wire.ConsoleOutput{Seen: request.Seen, Ended: "another session has taken the console, or the agent has restarted"}, nil
+	}
+	session.idle.Reset(consoleIdle)
+	output, changed, err := session.exchange(request)
+	if err != nil || request.Open || len(request.Input)+len(output.Output) > 0 || output.Ended != "" {
+		return output, err
+	}
+	select {
+	case <-changed:
+	case <-time.After(consoleWait):
+	case <-ctx.Done():
+	}
+	output, _, err = session.exchange(request)
+	return output, err
+}
+
+func (s *server) consoleFor(request wire.ConsoleRequest) *consoleSession {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.console != nil && s.console.id == request.Session {
+		return s.console
+	} else if !request.Open {
+		return nil
+	} else if s.console != nil {
+		s.console.close()
+	}
+	ctx, cancel := context.WithCancel(s.alive)
+	c := &consoleSession{id: request.Session, close: cancel, idle: time.AfterFunc(consoleIdle, cancel), input: make(chan []byte, 64), changed: make(chan struct{})}
+	keys, keyboard := io.Pipe()
+	context.AfterFunc(ctx, func() { _ = keyboard.Close() })
+	s.workers.Go(func() {
+		for {
+			select {
+			case input := <-c.input:
+				_, _ = keyboard.Write(input)
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	s.workers.Go(func() {
+		defer cancel()
+		if err := s.Hypervisor.Console(ctx, s.id, keys, c); err != nil && ctx.Err() == nil {
+			s.log.Info("a console has ended", "server", s.id, "reason", err)
+		}
+		c.update(func() { c.ended = "the guest has stopped, or has no serial port that can be attached to" })
+	})
+	s.console = c
+	return c
+}
+
+func (c *consoleSession) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+// Write never waits for the caller, or the guest would wait too.
+func (c *consoleSession) Write(output []byte) (int, error) {
+	c.update(func() {
+		c.backlog, c.printed = append(c.backlog, output...), c.printed+int64(len(output))
+		c.backlog = c.backlog[max(len(c.backlog)-consoleBacklog, 0):]
+	})
+	return len(output), nil
+}
+
+func (c *consoleSession) exchange(request wire.ConsoleRequest) (wire.ConsoleOutput, <-chan struct{}, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(request.Input) > 0 {
+		if request.Typed == c.typed {
+			select {
+			case c.input <- request.Input:
+				c.typed += int64(len(request.Input))
+			default:
+				return wire.ConsoleOutput{}, nil, fault.New(fault.Conflict, "The guest is not reading its console.")
+			}
+		}
+		return wire.ConsoleOutput{Seen: request.Seen, Ended: c.ended}, c.changed, nil
+	}
+	unseen := min(max(c.printed-request.Seen, 0), int64(len(c.backlog)))
+	return wire.ConsoleOutput{Output: slices.Clone(c.backlog[int64(len(c.backlog))-unseen:]), Seen: c.printed, Ended: c.ended}, c.changed, nil
+}

@@ -1,0 +1,66 @@
+package compute
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// inheritable finds the directory in which another host's copy is the guest; "" if this host sees none.
+func (s *server) inheritable(copyID string) string {
+	entries, _ := os.ReadDir(s.instances)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), s.id+".") || slices.ContainsFunc(s.copies(), func(c diskCopy) bool { return c.Dir == entry.Name() }) {
+			continue
+		}
+		if marked, _ := os.ReadFile(filepath.Join(s.instances, entry.Name(), layers.GuestName)); string(marked) == copyID {
+			return entry.Name()
+		}
+	}
+	return ""
+}
+
+func (a *agent) findDisks(_ context.Context, query wire.CopyQuery) (bool, error) {
+	return a.server(query.ServerID).inheritable(query.Copy) != "", nil
+}
+
+func (j *job) inherit(ctx context.Context, args wire.Inheritance) (wire.Arrived, error) {
+	return j.takenOver(args.Copy, j.takeDisksOver(ctx, args))
+}
+
+func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err error) {
+	if err := j.checkFit(ctx, args.Machine); err != nil {
+		return err
+	}
+	c, known := j.findCopy(args.Copy)
+	if !known {
+		c = diskCopy{ID: args.Copy, Dir: j.inheritable(args.Replaces), Machine: args.Machine, Replaces: args.Replaces, Borrowed: true}
+		if c.Dir == "" {
+			return fault.New(fault.Refused, "the host does not see the server's disks")
+		}
+		if c, err = j.addCopy(c); err != nil {
+			return err
+		}
+	}
+	if c.Tops == nil {
+		tops := map[string]string{}
+		for disk := range c.Machine.Sizes() {
+			if tops[disk], err = j.dir(c).EvidentTop(disk); err != nil {
+				return err
+			}
+		}
+		if err := j.fetchBase(ctx, args.NewCopy); err != nil {
+			return err
+		}
+		if err := j.createDisks(ctx, c, tops); err != nil {
+			return err
+		}
+	}
+	return j.activate(ctx, c.ID, !args.StayOff)
+}

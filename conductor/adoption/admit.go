@@ -1,0 +1,141 @@
+package adoption
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+var errDryRun = errors.New("a dry run commits nothing")
+
+// Adopt admits an adoption for each domain that can be moved safely, and says why not for the others.
+func (s *Service) Adopt(ctx context.Context, request wire.AdoptionRequest) ([]wire.Adoption, error) {
+	host, err := hosts.Get(s.DB.Read(ctx), request.Host)
+	if err != nil {
+		return nil, err
+	} else if !host.Up() {
+		return nil, fault.New(fault.Conflict, "Host %s is down.", host.Name)
+	}
+	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.SurveyDomains, wire.None{})
+	if err == nil && len(request.Domains) > 0 {
+		domains, err = pick(domains, request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	adoptions := make([]wire.Adoption, len(domains))
+	for i, d := range domains {
+		adoptions[i] = wire.Adoption{Domain: d.Name, ServerID: d.ID, Running: d.Running, Refusal: d.Refusal}
+		if d.Refusal != "" {
+			continue
+		}
+		var op db.Operation
+		err := s.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
+			if op, err = s.admit(tx, request, d, &adoptions[i]); err == nil && request.DryRun {
+				return errDryRun
+			}
+			return err
+		})
+		switch {
+		case fault.Is(err, fault.Conflict), fault.Is(err, fault.Invalid):
+			adoptions[i].Refusal = err.Error()
+		case err == nil && op.ID != 0:
+			s.Runner.Launch(op)
+		case err != nil && !errors.Is(err, errDryRun):
+			return nil, err
+		}
+	}
+	return adoptions, nil
+}
+
+func pick(all []cloud.Domain, request wire.AdoptionRequest) (picked []cloud.Domain, err error) {
+	for _, name := range request.Domains {
+		matches := func(d cloud.Domain) bool { return d.Name == name || strings.EqualFold(d.ID, name) }
+		if at := slices.IndexFunc(all, matches); at < 0 {
+			return nil, fault.New(fault.Invalid, "Host %s has no domain %q that is not Ferry's already.", request.Host, name)
+		} else if !slices.ContainsFunc(picked, matches) {
+			picked = append(picked, all[at])
+		}
+	}
+	return picked, nil
+}
+
+// admit takes the claim whether or not the host has room: the guest is there already.
+func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d cloud.Domain, told *wire.Adoption) (op db.Operation, err error) {
+	requestID := requestid.From(tx.Statement.Context)
+	earlier, err := db.One[db.Server](db.Locked(tx).Where("id = ?", d.ID), nil)
+	repeated, repeatedErr := db.Exists[db.Operation](tx.Where("subject = ? AND request_id = ?", d.ID, requestID))
+	busy, busyErr := db.Exists[db.Operation](tx.Where("subject = ? AND state IN ?", d.ID, db.Unfinished))
+	if err := cmp.Or(err, repeatedErr, busyErr); err != nil || repeated {
+		told.Name, told.ProjectID, told.Flavor = earlier.Name, earlier.ProjectID, earlier.Flavor.Name
+		return op, err
+	} else if busy || earlier.ID != "" && earlier.VMState != cloud.Deleted {
+		return op, fault.New(fault.Conflict, "the server %s, on %s, has the same UUID", earlier.Name, earlier.Host)
+	}
+
+	flavor, made, err := flavorFor(tx, d)
+	server := db.Server{
+		ID: d.ID, Name: cmp.Or(d.Nova.Name, d.Name), ProjectID: cmp.Or(d.Nova.ProjectID, request.Caller.ProjectID), UserID: cmp.Or(d.Nova.UserID, request.Caller.UserID),
+		Flavor: flavor, DiskConfig: "MANUAL", Host: request.Host, Generation: earlier.Generation + 1, VMState: cloud.Building, TaskState: cloud.Spawning,
+	}
+	const maxOwnerID = 64
+	if err := cmp.Or(err, cloud.CheckName("its name", server.Name),
+		cloud.CheckText("its project", server.ProjectID, maxOwnerID), cloud.CheckText("its user", server.UserID, maxOwnerID)); err != nil {
+		return op, err
+	}
+	server.Copy, server.Hostname = cloud.CopyID(server.Generation, 1), cloud.Hostname(server.Name, server.ID)
+	told.Name, told.ProjectID, told.Flavor, told.NewFlavor = server.Name, server.ProjectID, flavor.Name, made
+
+	op, err = runner.Start(tx, s.Runner, s.workflow, db.Operation{
+		Action: cloud.ActionAdopt, Subject: server.ID, Generation: server.Generation,
+		RequestID: requestID, UserID: request.Caller.UserID, ProjectID: request.Caller.ProjectID,
+	}, adopting{
+		Host: server.Host, Copy: server.Copy, ImageID: d.Nova.ImageID, Running: d.Running,
+		Machine: cloud.NewMachine(server.Name, flavor, cloud.Base{}, cloud.Hardware{Adopted: d.Disks}),
+	})
+	server.OperationID = op.ID
+	return op, errors.Join(err, tx.Where("id = ?", earlier.ID).Delete(&db.Server{}).Error,
+		db.Insert(tx, &server, fault.New(fault.Conflict, "it is being adopted")),
+		db.Restate(tx, db.Claim{ServerID: server.ID, Host: server.Host, Holds: flavor.Needs(cloud.Base{})}))
+}
+
+// flavorFor finds a flavor of the domain's size, Nova's by preference, or else makes a private one.
+func flavorFor(tx *gorm.DB, d cloud.Domain) (_ cloud.Flavor, made bool, err error) {
+	wanted := d.Flavor()
+	alike, err := db.All[db.Flavor](tx.Where("vcpus = ? AND ram_mib = ? AND root_gib = ? AND ephemeral_gib = ? AND swap_mib = ?",
+		wanted.VCPUs, wanted.RAMMiB, wanted.RootGiB, wanted.EphemeralGiB, wanted.SwapMiB).Order("ordinal"))
+	taken, takenErr := db.Exists[db.Flavor](tx.Where("name = ?", wanted.Name))
+	if err := cmp.Or(err, takenErr); err != nil {
+		return wanted, false, err
+	}
+	keepsName := cloud.CheckName("name", wanted.Name) == nil && (!taken || slices.ContainsFunc(alike, func(f db.Flavor) bool { return f.Name == wanted.Name }))
+	for _, f := range alike { // another flavor's extra specs could keep the server from hosts that suit it
+		if keepsName && f.Name == wanted.Name || !keepsName && len(f.ExtraSpecs) == 0 {
+			return f.Copy(), false, nil
+		}
+	}
+	f := db.Flavor{
+		ID: uuid.NewString(), Name: wanted.Name, VCPUs: wanted.VCPUs, RAMMiB: wanted.RAMMiB,
+		RootGiB: wanted.RootGiB, EphemeralGiB: wanted.EphemeralGiB, SwapMiB: wanted.SwapMiB, RxTxFactor: 1,
+	}
+	if !keepsName {
+		f.Name = fmt.Sprintf("adopted.c%d.m%d.d%d.e%d.s%d", f.VCPUs, f.RAMMiB, f.RootGiB, f.EphemeralGiB, f.SwapMiB)
+	}
+	err = db.Insert(tx, &f, fault.New(fault.Conflict, "the flavor %s does not suit it; rename that", f.Name))
+	return f.Copy(), true, err
+}

@@ -1,0 +1,33 @@
+package db
+
+import (
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+type serverHardware struct {
+	ServerID string         `gorm:"primaryKey"`
+	Hardware cloud.Hardware `gorm:"serializer:json"`
+}
+
+func (serverHardware) TableName() string { return "server_hardware" }
+
+// SetHardware stores a server's hardware.
+func SetHardware(tx *gorm.DB, serverID string, hardware cloud.Hardware) error {
+	return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&serverHardware{serverID, hardware}).Error
+}
+
+// MachineOf describes a server at the size of a flavor, with its stored hardware.
+func MachineOf(query *gorm.DB, s *Server, flavor cloud.Flavor) (cloud.Machine, error) {
+	row, err := One[serverHardware](query.Where("server_id = ?", s.ID), nil)
+	machine := cloud.NewMachine(s.Name, flavor, s.Image.Base, row.Hardware)
+	if row.Hardware.Adopted == nil {
+		machine.Seed = &cloud.Seed{
+			Hostname: s.Hostname, ProjectID: s.ProjectID, LaunchIndex: s.LaunchIndex,
+			KeyName: s.KeyName, PublicKey: s.PublicKey, Metadata: s.Metadata, UserData: s.UserData,
+		}
+	}
+	return machine, err
+}

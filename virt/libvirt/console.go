@@ -1,0 +1,25 @@
+package libvirt
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	lv "github.com/digitalocean/go-libvirt"
+)
+
+// Console has a connection of its own, since only closing that ends the stream.
+func (h *hypervisor) Console(ctx context.Context, id string, input io.Reader, output io.Writer) error {
+	domain, err := domainOf(id)
+	if err != nil {
+		return err
+	}
+	conn, err := lv.ConnectToURI(h.uri)
+	if err != nil {
+		return unreachable(err)
+	}
+	hangUp := sync.OnceFunc(func() { _ = conn.Disconnect() })
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
+	return conn.DomainOpenConsoleBidirectional(domain, nil, input, output, uint32(lv.DomainConsoleForce))
+}

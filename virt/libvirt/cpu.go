@@ -1,0 +1,93 @@
+package libvirt
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/config"
+)
+
+// featuresOf spells out a named model, with the features that are added to it or taken from it.
+func featuresOf(conn *lv.Libvirt, cpu *libvirtxml.DomainCPU) ([]string, error) {
+	text, err := (&libvirtxml.CapsHostCPU{Arch: guestArch, Model: cpu.Model.Value}).Marshal()
+	if err != nil {
+		return nil, err
+	}
+	if text, err = conn.ConnectBaselineCPU([]string{text}, lv.ConnectBaselineCPUExpandFeatures); err != nil {
+		return nil, err
+	}
+	var expanded libvirtxml.DomainCPU
+	err = expanded.Unmarshal(text)
+	has := map[string]bool{}
+	for _, feature := range slices.Concat(expanded.Features, cpu.Features) {
+		has[feature.Name] = feature.Policy != "disable" && feature.Policy != "forbid"
+	}
+	maps.DeleteFunc(has, func(_ string, on bool) bool { return !on })
+	return slices.Sorted(maps.Keys(has)), err
+}
+
+func namedCPU(model string) *libvirtxml.DomainCPU {
+	return &libvirtxml.DomainCPU{Mode: "custom", Match: "exact", Check: "partial", Model: &libvirtxml.DomainCPUModel{Value: model, Fallback: "forbid"}}
+}
+
+// probeCPU settles the processor that new guests get, and the features that the host offers.
+func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string, err error) {
+	text, err := conn.ConnectGetDomainCapabilities(nil, lv.OptString{guestArch}, nil, lv.OptString{p.virtType}, 0)
+	var caps libvirtxml.DomainCaps
+	if err := cmp.Or(err, caps.Unmarshal(text)); err != nil {
+		return nil, err
+	}
+	var usable []string
+	p.model = *namedCPU("qemu64")
+	for _, mode := range caps.CPU.Modes {
+		for _, model := range mode.Models {
+			if mode.Name == "host-model" {
+				p.model = *namedCPU(model.Name)
+			} else if model.Usable != "no" {
+				usable = append(usable, model.Name)
+			}
+		}
+		for _, feature := range mode.Features {
+			if feature.Name != "invtsc" { // libvirt's host-model leaves it out too: it ties a guest to one clock rate
+				p.model.Features = append(p.model.Features, libvirtxml.DomainCPUFeature(feature))
+			}
+		}
+	}
+	if p.features, err = featuresOf(conn, &p.model); err != nil {
+		return nil, err
+	}
+	switch {
+	case cfg.CPUMode == "host-model", cfg.CPUMode == "auto" && p.virtType == "kvm":
+		p.cpu = &p.model
+	case cfg.CPUMode == "host-passthrough" && p.virtType == "kvm":
+		p.cpu = &libvirtxml.DomainCPU{Mode: "host-passthrough"}
+	case cfg.CPUMode == "host-passthrough":
+		return nil, errors.New("libvirt.cpu_mode is host-passthrough, which needs KVM")
+	case cfg.CPUMode == "custom":
+		return p.chooseModels(conn, cfg.CPUModels, usable)
+	}
+	return p.features, nil
+}
+
+// chooseModels gives new guests the first model. As in Nova, the host then offers only what its models have.
+func (p *probed) chooseModels(conn *lv.Libvirt, models, usable []string) (offered []string, err error) {
+	for _, wanted := range models {
+		at := slices.IndexFunc(usable, func(name string) bool { return strings.EqualFold(name, wanted) })
+		if at < 0 {
+			return nil, fmt.Errorf("libvirt.cpu_models: this host cannot run %q; it can run %s", wanted, strings.Join(usable, ", "))
+		}
+		features, err := featuresOf(conn, namedCPU(usable[at]))
+		if err != nil {
+			return nil, err
+		}
+		p.cpu, offered = cmp.Or(p.cpu, namedCPU(usable[at])), append(offered, features...)
+	}
+	return offered, nil
+}

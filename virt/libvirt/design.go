@@ -1,0 +1,100 @@
+package libvirt
+
+import (
+	"cmp"
+	"fmt"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// design makes a new server's domain, with no size and no disks yet. libvirt adds the rest when it is defined.
+func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error) {
+	domain := &libvirtxml.Domain{
+		Type: p.virtType, Name: cloud.DomainName(id), UUID: id,
+		// The product is not Nova's, or cloud-init would look for a metadata service.
+		SysInfo: []libvirtxml.DomainSysInfo{{SMBIOS: &libvirtxml.DomainSysInfoSMBIOS{System: &libvirtxml.DomainSysInfoSystem{
+			Entry: []libvirtxml.DomainSysInfoEntry{{Name: "manufacturer", Value: "Ferry"}, {Name: "product", Value: "Ferry server"}, {Name: "serial", Value: id}},
+		}}}},
+		OS: &libvirtxml.DomainOS{
+			Type:        &libvirtxml.DomainOSType{Type: "hvm", Arch: guestArch, Machine: cmp.Or(h.MachineType, "pc")},
+			BootDevices: []libvirtxml.DomainBootDevice{{Dev: "hd"}}, SMBios: &libvirtxml.DomainSMBios{Mode: "sysinfo"},
+		},
+		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
+		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
+		Devices: &libvirtxml.DomainDeviceList{
+			Serials:     []libvirtxml.DomainSerial{{Source: terminal()}},
+			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
+			// Some boot loaders and Windows do not start without a display adapter.
+			Videos:     []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: "vga"}}},
+			MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
+		},
+	}
+	if p.cpu != nil {
+		domain.CPU = new(*p.cpu)
+	}
+	if h.UEFI {
+		if p.uefi.Code == "" {
+			return nil, fault.New(fault.Refused, "the host has no UEFI firmware")
+		}
+		domain.OS.Loader = &libvirtxml.DomainLoader{Path: p.uefi.Code, Readonly: "yes", Type: "pflash"}
+		domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: placeholder + layers.NVRAM, Template: p.uefi.Variables}
+	}
+	if h.DiskBus == "scsi" {
+		domain.Devices.Controllers = append(domain.Devices.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
+	}
+	if h.GuestAgent {
+		domain.Devices.Channels = []libvirtxml.DomainChannel{{
+			Source: &libvirtxml.DomainChardevSource{UNIX: &libvirtxml.DomainChardevSourceUNIX{}},
+			Target: &libvirtxml.DomainChannelTarget{VirtIO: &libvirtxml.DomainChannelTargetVirtIO{Name: "org.qemu.guest_agent.0"}},
+		}}
+	}
+	if h.Windows {
+		suitWindows(domain)
+	}
+	for i, nic := range h.NICs {
+		if model := cmp.Or(h.NICModel, "virtio"); p.userNetworking {
+			addUserNIC(domain, i, nic, model)
+		} else {
+			domain.Devices.Interfaces = append(domain.Devices.Interfaces, libvirtxml.DomainInterface{
+				MAC: &libvirtxml.DomainInterfaceMAC{Address: nic.MAC}, Model: &libvirtxml.DomainInterfaceModel{Type: model}, ROM: &libvirtxml.DomainROM{Enabled: "no"},
+				Source: &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: nic.Bridge}},
+			})
+		}
+	}
+	return domain, nil
+}
+
+func terminal() *libvirtxml.DomainChardevSource {
+	return &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}
+}
+
+// suitWindows gives local time, and cores rather than sockets, of which desktop editions use only two.
+func suitWindows(domain *libvirtxml.Domain) {
+	domain.Clock.Offset = "localtime"
+	domain.CPU = cmp.Or(domain.CPU, &libvirtxml.DomainCPU{})
+	domain.CPU.Topology = &libvirtxml.DomainCPUTopology{Sockets: 1, Cores: 1, Threads: 1}
+	if domain.Type == "kvm" {
+		on := &libvirtxml.DomainFeatureState{State: "on"}
+		domain.Features.HyperV = &libvirtxml.DomainFeatureHyperV{Relaxed: on, VAPIC: on}
+		domain.Clock.Timer = []libvirtxml.DomainTimer{{Name: "hypervclock", Present: "yes"}}
+	}
+}
+
+// addUserNIC goes past libvirt, which cannot keep user-mode networking from reaching the outside.
+func addUserNIC(domain *libvirtxml.Domain, i int, nic cloud.NIC, model string) {
+	const firstSlot = 0x0f // clear of those that libvirt deals out
+	if model == "virtio" {
+		model = "virtio-net-pci"
+	}
+	domain.QEMUCommandline = cmp.Or(domain.QEMUCommandline, &libvirtxml.DomainQEMUCommandline{})
+	for _, arg := range []string{
+		"-netdev", fmt.Sprintf("user,id=user%d,restrict=on", i),
+		"-device", fmt.Sprintf("%s,netdev=user%d,mac=%s,addr=%#x,romfile=", model, i, nic.MAC, firstSlot+i),
+	} {
+		domain.QEMUCommandline.Args = append(domain.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
+	}
+}

@@ -1,0 +1,144 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// placeholder, followed by a role, stands for a file's path in a pinned definition.
+const placeholder = "/ferry/"
+
+// ownershipElement matches Ferry's mark, with or without the prefix that libvirt gives it on a running domain.
+var ownershipElement = regexp.MustCompile(`(?s)\s*<(?:\w+:)?server [^>]*` + ownershipURI + `.*?</(?:\w+:)?server>`)
+
+// readSaved returns the definition that a domain's next start would use, passwords included.
+func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
+	return readXML(conn, domain, lv.DomainXMLInactive|lv.DomainXMLSecure)
+}
+
+// slots points to every path of a file that belongs to the guest.
+func slots(domain *libvirtxml.Domain) (all []*string) {
+	for _, disk := range domain.Devices.Disks {
+		if pathOf(disk.Source) != "" {
+			all = append(all, &disk.Source.File.File)
+		}
+	}
+	all = append(all, &domain.OS.Kernel, &domain.OS.Initrd)
+	if domain.OS.NVRam != nil {
+		all = append(all, &domain.OS.NVRam.NVRam)
+	}
+	return slices.DeleteFunc(all, func(slot *string) bool { return *slot == "" })
+}
+
+// pin turns a domain into hardware that any host can define. roles names each of its files. It changes domain.
+func (h *hypervisor) pin(ctx context.Context, hardware cloud.Hardware, domain *libvirtxml.Domain, roles map[string]string) (cloud.Hardware, error) {
+	host, err := h.probe(ctx)
+	if err != nil {
+		return hardware, err
+	}
+	hardware.Attachments = nil
+	for _, slot := range slots(domain) {
+		role := roles[*slot]
+		if *slot = placeholder + role; layers.Travels(role) {
+			hardware.Attachments = append(hardware.Attachments, role)
+		}
+	}
+	if domain.CPU != nil && domain.CPU.Mode == "host-model" { // which would be another processor on another host
+		topology := domain.CPU.Topology
+		domain.CPU = new(host.model)
+		domain.CPU.Topology = topology
+	}
+	if hardware.Definition == "" { // what it needs is settled on its first host, by what it got there
+		if hardware.Needs, err = h.needsOf(ctx, domain); err != nil {
+			return hardware, err
+		}
+	}
+	forgetHost(domain)
+	hardware.Definition, err = domain.Marshal()
+	return hardware, err
+}
+
+// forgetHost takes out the server's size, and what is true only of the present host.
+func forgetHost(domain *libvirtxml.Domain) {
+	domain.ID, domain.Memory, domain.CurrentMemory, domain.VCPU, domain.SecLabel = nil, nil, nil, nil, nil
+	if domain.Metadata != nil {
+		domain.Metadata.XML = strings.TrimSpace(ownershipElement.ReplaceAllString(domain.Metadata.XML, ""))
+	}
+	devices := domain.Devices
+	devices.Emulator = ""
+	for i := range devices.Disks {
+		devices.Disks[i].BackingStore = nil
+	}
+	for i := range devices.Serials {
+		devices.Serials[i].Source, devices.Serials[i].Log, devices.Serials[i].Protocol = terminal(), nil, nil
+	}
+	// libvirt makes the first serial port's console again.
+	devices.Consoles = slices.DeleteFunc(devices.Consoles, func(c libvirtxml.DomainConsole) bool { return c.Target == nil || c.Target.Type == "serial" })
+	for _, channel := range devices.Channels {
+		if channel.Source != nil && channel.Source.UNIX != nil {
+			*channel.Source.UNIX = libvirtxml.DomainChardevSourceUNIX{}
+		}
+	}
+	for _, display := range devices.Graphics { // its port and its address may be taken, or missing, elsewhere
+		switch {
+		case display.VNC != nil:
+			display.VNC.Port, display.VNC.AutoPort = -1, "yes"
+			portableListeners(&display.VNC.Listen, &display.VNC.Listeners)
+		case display.Spice != nil:
+			display.Spice.Port, display.Spice.TLSPort, display.Spice.AutoPort = 0, 0, "yes"
+			portableListeners(&display.Spice.Listen, &display.Spice.Listeners)
+		}
+	}
+}
+
+func portableListeners(address *string, listeners *[]libvirtxml.DomainGraphicListener) {
+	if ip := net.ParseIP(*address); *address != "" && !ip.IsUnspecified() && !ip.IsLoopback() {
+		*address, *listeners = "127.0.0.1", nil
+	}
+}
+
+func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]cloud.Trait, error) {
+	host, err := h.probe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	needs := []cloud.Trait{cloud.VirtTrait.Of(domain.Type), cloud.MachineTrait.Of(domain.OS.Type.Machine)}
+	if domain.OS.Loader != nil && domain.OS.Loader.Path != "" {
+		needs = append(needs, cloud.FirmwareTrait.Of(domain.OS.Loader.Path))
+	} else if domain.OS.Firmware == "efi" {
+		needs = append(needs, cloud.AnyUEFI)
+	}
+	for _, nic := range domain.Devices.Interfaces {
+		if nic.Source != nil && nic.Source.Bridge != nil {
+			needs = append(needs, cloud.BridgeTrait.Of(nic.Source.Bridge.Bridge))
+		} else if nic.Source != nil && nic.Source.Network != nil {
+			needs = append(needs, cloud.NetworkTrait.Of(nic.Source.Network.Network))
+		}
+	}
+	features := host.features
+	switch cpu := domain.CPU; {
+	case cpu == nil || cpu.Check == "none" && cmp.Or(cpu.Mode, "custom") == "custom" && cpu.Model != nil && cpu.Model.Value == "qemu64":
+		features = nil // QEMU's default runs anywhere
+	case cpu.Model != nil:
+		err = h.call(ctx, func(conn *lv.Libvirt) (err error) {
+			features, err = featuresOf(conn, cpu)
+			return err
+		})
+	}
+	for _, feature := range features {
+		if slices.Contains(host.features, feature) {
+			needs = append(needs, cloud.CPUTrait.Of(feature))
+		}
+	}
+	return cloud.TraitSet(needs), err
+}
