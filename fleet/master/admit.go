@@ -94,6 +94,7 @@ func (m *master) judge(l *link, hello protocol.Hello) (cloud.KeyState, error) {
 	if known {
 		return cloud.KeyAccepted, nil
 	}
+	<-m.starting.Done()
 	central, err := m.cloud()
 	if err != nil {
 		return "", err

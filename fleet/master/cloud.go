@@ -46,6 +46,7 @@ func (m *master) joinCloud(ctx context.Context, backends Backends) error {
 	defer m.leaveCluster(central)
 	d := newDispatcher(m, central, false)
 	m.central.Store(d)
+	m.started()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.run(ctx) })
 	group.Go(func() error { return m.hearBroker(ctx, backends, central) })

@@ -9,6 +9,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,6 +20,9 @@ import (
 	"github.com/ferry/ferry/internal/unixsocket"
 	"github.com/ferry/ferry/rpc"
 )
+
+// startPatience is how long a master that has just started lets a new key wait for the database.
+const startPatience = 3 * time.Second
 
 // Backends are what a master reaches for once it is running. The first two wait for a service that is down.
 type Backends struct {
@@ -39,6 +43,9 @@ type master struct {
 
 	// central has the cloud's jobs, and is nil until the database has first answered.
 	central atomic.Pointer[dispatcher]
+	// starting ends once central is set, or has been waited for long enough.
+	starting context.Context
+	started  context.CancelFunc
 	// local has the jobs of the socket, and is nil until there has been one.
 	local   atomic.Pointer[dispatcher]
 	opening sync.Mutex
@@ -92,7 +99,9 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 }
 
 func newMaster(alive context.Context, cfg config.Config, log *slog.Logger) *master {
+	starting, started := context.WithTimeout(alive, startPatience)
 	return &master{
+		starting: starting, started: started,
 		cfg: cfg, log: log, alive: alive, workers: make(chan struct{}, cfg.Master.Workers), roster: &store.Roster{Revision: -1},
 		links: map[string]*link{}, watched: map[string]chan struct{}{}, unreported: map[string]store.Presence{}, moved: make(chan struct{}, 1),
 	}
