@@ -40,9 +40,10 @@ func Main(m *testing.M) {
 // Cloud is an API and its backends.
 type Cloud struct {
 	serve.Backends
-	Config config.Config
-	Broker *services.RabbitMQ
-	URL    string
+	Config   config.Config
+	Broker   *services.RabbitMQ
+	Database *services.MariaDB
+	URL      string
 	// API is logged in as the user operator, who has the fleet role and no other.
 	API *client.Client
 	// Program is what Spawn runs: the test's own, unless it is set.
@@ -51,12 +52,12 @@ type Cloud struct {
 
 // Start runs a cloud until the test ends.
 func Start(t *testing.T, settings ...string) *Cloud {
-	c := &Cloud{Config: config.Default(), Broker: services.StartRabbitMQ(t)}
+	c := &Cloud{Config: config.Default(), Broker: services.StartRabbitMQ(t), Database: services.StartMariaDB(t)}
 	address := "127.0.0.1:" + services.FreePort(t)
 	c.URL = "http://" + address
 	require.NoError(t, c.Config.Override(append([]string{
 		"api.listen=" + address, "api.token_expiration=12h", "images.path=" + t.TempDir(), "log.level=error",
-		"database.connection=" + services.StartMariaDB(t).NewDatabase(t), "bus.transport_url=" + c.Broker.URL(),
+		"database.connection=" + c.Database.NewDatabase(t), "bus.transport_url=" + c.Broker.URL(),
 		// No minion of a test may reach the real systemctl.
 		"minion.systemctl=/bin/false",
 	}, settings...)...))
