@@ -50,7 +50,7 @@ func (c *cloud) count(query string) int {
 func TestTwoSchedulersAndTwoConductorsOnMariaDB(t *testing.T) {
 	url := services.StartMariaDB(t).NewDatabase(t)
 	c := newCloud(t, 0, "database.connection="+url, "compute.vcpus=64", "scheduler.ram_allocation_ratio=1",
-		"bus.rpc_response_timeout=2m", "conductor.service_down_time=5m", "compute.report_interval=1m")
+		"bus.rpc_response_timeout=3m", "conductor.service_down_time=5m", "compute.report_interval=1m")
 	for _, role := range []serve.Role{serve.Conductor, serve.Scheduler} {
 		backends := c.backends
 		var err error

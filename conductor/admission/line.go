@@ -1,0 +1,16 @@
+package admission
+
+import (
+	"hash/crc32"
+	"sync"
+)
+
+// lines is where a project's creates wait for each other. They would otherwise wait for its quota
+// lock, each with a connection, and a burst would leave none for leases, claims or other projects.
+type lines [64]sync.Mutex
+
+func (l *lines) join(projectID string) (leave func()) {
+	line := &l[crc32.ChecksumIEEE([]byte(projectID))%uint32(len(l))]
+	line.Lock()
+	return line.Unlock
+}
