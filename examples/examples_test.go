@@ -2,6 +2,7 @@
 package examples_test
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,12 +11,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/cli"
 	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/apitest"
 )
 
 // asFerry makes the test binary be the stock command, which saves building that.
@@ -90,11 +93,70 @@ func TestTheExamples(t *testing.T) {
 		assert.ErrorContains(t, err, "2 of 2 cases have another result than they expect")
 	})
 
-	t.Run("the roles get the Go plugin", func(t *testing.T) {
-		const misspelt, hint = "scheduler.enabled_filters=gpus", `unknown filter "gpus"; did you mean "gpu"?`
-		_, err := run(t, ".", outside, "serve", "scheduler", "--config", os.DevNull, "--set", misspelt)
-		require.ErrorContains(t, err, hint)
-		_, err = run(t, ".", outside, "dev", "--driver", "sim", "--dir", t.TempDir(), "--listen", "127.0.0.1:0", "--set", misspelt)
-		assert.ErrorContains(t, err, hint)
+	t.Run("the scheduler knows the Go plugin's name", func(t *testing.T) {
+		_, err := run(t, ".", outside, "serve", "scheduler", "--config", os.DevNull, "--set", "scheduler.enabled_filters=gpus")
+		assert.ErrorContains(t, err, `unknown filter "gpus"; did you mean "gpu"?`)
 	})
+
+	t.Run("in a cloud", func(t *testing.T) { inACloud(t, outside) })
+}
+
+// startCloud runs ferry dev on three simulated hosts, and puts its openrc in the environment.
+func startCloud(t *testing.T, binary string) apitest.User {
+	dir := t.TempDir()
+	cmd := exec.Command(binary, "dev", "--driver", "sim", "--dir", dir, "--listen", "127.0.0.1:0", "--set", "log.level=error", "--set", "conductor.service_down_time=5m")
+	cmd.Stderr = t.Output()
+	dev, err := process.Start(cmd)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dev.Stop(time.Minute)) })
+	apitest.Until(t, "the cloud is ready", func() bool { _, err := os.Stat(filepath.Join(dir, "openrc")); return err == nil })
+	variables, err := run(t, dir, "env", "-i", "sh", "-c", ". ./openrc && env")
+	require.NoError(t, err)
+	t.Setenv("OS_CLOUD", "")
+	for line := range strings.Lines(variables) {
+		if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); strings.HasPrefix(name, "OS_") {
+			t.Setenv(name, value)
+		}
+	}
+	return apitest.Login(t, strings.TrimSuffix(os.Getenv("OS_AUTH_URL"), "/identity/v3"), "admin", os.Getenv("OS_PASSWORD"))
+}
+
+func inACloud(t *testing.T, binary string) {
+	admin := startCloud(t, binary)
+	admin.NewImage("raw", []byte("any bytes"))
+	admin.NewFlavor("tall", `"vcpus": 1, "ram": 20000, "disk": 20`)
+	admin.Post("os-aggregates", `{"aggregate": {"name": "gpu"}}`).Want(http.StatusOK)
+	admin.Post("os-aggregates/1/action", `{"add_host": {"host": "host1"}}`).Want(http.StatusOK)
+	ferry := func(line string) (string, error) {
+		return run(t, ".", "sh", "-c", `ferry() { "$0" "$@"; }; `+line, binary)
+	}
+	shows := func(line string, parts ...string) {
+		t.Helper()
+		out, err := ferry(line)
+		require.NoError(t, err)
+		for _, part := range parts {
+			assert.Contains(t, strings.Join(strings.Fields(out), " "), part, line)
+		}
+	}
+	const create, refused = "ferry server create --image image --flavor m1.small ", "host1 gpu is refused by gpu: GPU hosts and GPU flavors go only with each other"
+	shows(create+"a --host host3", "Host host3")
+	shows(create+"b --dry-run", "Destination host2", "host3 weight 0.8750 ram 0.8750 (14336), gpu 0.0000 (0)", refused)
+	shows(create+"b --hint same_host=a --dry-run", "Destination host3", "host2 SameHostFilter")
+	shows("ferry server migrate a --dry-run", "Destination host2", "host3 source is the server's current host", refused)
+
+	out, err := ferry("ferry server resize a --flavor tall --dry-run")
+	require.ErrorContains(t, err, "exit status 1: ferry: No valid host was found.")
+	assert.Contains(t, out, "host2  RamFilter  needs 20000 MiB of RAM, has 16384")
+
+	const simulate = " | ferry scheduler simulate - --format json"
+	shows("ferry scheduler dump"+simulate, `"passed":["host2","host3"],"weights":{"host2":1,"host3":0.875}`)
+	shows("ferry scheduler dump --server a"+simulate, `"order":["host2"]`)
+	shows("ferry scheduler dump --server a --flavor m1.medium"+simulate, `"order":["host2","host3"]`)
+	shows("ferry scheduler dump --image image --flavor tall"+simulate, `"order":[]`)
+
+	admin.NewTenant("owner", "member")
+	const asOwner = "export OS_USERNAME=owner OS_PROJECT_NAME=owner OS_PASSWORD=pw; "
+	shows(asOwner+create+"c --dry-run", "Destination a host that fits HOSTS RESULT WHY 2 fit 1 gpu is refused by gpu")
+	_, err = ferry(asOwner + "ferry scheduler dump")
+	assert.ErrorContains(t, err, "HTTP 403")
 }
