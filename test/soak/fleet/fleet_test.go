@@ -86,7 +86,7 @@ func TestAHundredThousandExecutions(t *testing.T) {
 	go func() { _ = group.Wait(); close(ended) }()
 	random, faults, done := rand.New(rand.NewPCG(seed, 0)), map[string]int{}, 0
 	for range ended {
-		if done++; done%jobsPerFault == 0 {
+		if done++; done%jobsPerFault == 0 && next.Load() < int64(jobs) {
 			faults[s.strike(random, done/jobsPerFault)]++
 		}
 		if done%(max(jobs/10, 1)) == 0 {
