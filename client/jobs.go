@@ -57,6 +57,8 @@ type Job struct {
 type Dispatch struct {
 	Job     Job               `json:"job"`
 	Minions map[string]string `json:"minions"`
+	// Skipped names the hypervisors that the target would take, if they had minions with accepted keys.
+	Skipped []string `json:"skipped,omitempty"`
 }
 
 // JobResult is a job on one minion.

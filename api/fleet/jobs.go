@@ -36,9 +36,9 @@ func retryJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	return dispatched(s.Retry(r.Context(), r.Caller, r.Var("id")))
 }
 
-func dispatched(job db.FleetJob, minions []store.Minion, err error) (rest.Reply, error) {
-	dispatch := client.Dispatch{Job: viewJob(&job), Minions: map[string]string{}}
-	for _, m := range minions {
+func dispatched(d store.Dispatch, err error) (rest.Reply, error) {
+	dispatch := client.Dispatch{Job: viewJob(&d.Job), Minions: map[string]string{}, Skipped: d.Skipped}
+	for _, m := range d.Minions {
 		dispatch.Minions[m.Name] = m.Status
 	}
 	return rest.Reply{Status: http.StatusAccepted, Body: dispatch}, err

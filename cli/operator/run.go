@@ -96,7 +96,7 @@ Functions:
 	targetType = targetFlags(cmd)
 	flags := cmd.Flags()
 	flags.VarP(secondsFlag{&request.TimeoutSeconds}, "timeout", "t", "kill the job on a host after this long (default fleet.timeout, 1h)")
-	flags.Var(secondsFlag{&request.DeadlineSeconds}, "deadline", "wait this long for a host that is offline (default --timeout if given, else fleet.deadline, 10s)")
+	flags.Var(secondsFlag{&request.DeadlineSeconds}, "deadline", "wait this long for a host that is offline (default fleet.deadline, 10s, or a longer --timeout)")
 	flags.StringVarP(&request.Batch, "batch", "b", "", "run on this `COUNT` or percentage of the hosts at a time")
 	flags.BoolVar(&request.StopOnFailure, "stop-on-failure", false, "start no further batch once a host has not succeeded")
 	flags.BoolVar(&dryRun, "dry-run", false, "list the hosts and whether each can be reached, and run nothing")
@@ -116,6 +116,9 @@ func (s *session) follow(dispatch client.Dispatch, err error) error {
 		if status != "online" {
 			s.note("%s: %s; waiting up to %s", natural.Fold(byStatus[status]), strings.ReplaceAll(status, "_", " "), span(dispatch.Job.DeadlineSeconds))
 		}
+	}
+	if len(dispatch.Skipped) > 0 {
+		s.note("%s: left out, for want of a minion with an accepted key", natural.Fold(dispatch.Skipped))
 	}
 	if async, _ := s.flags.GetBool("async"); async || s.noWait {
 		return s.print(dispatch.Job, table{{dispatch.Job.ID}})

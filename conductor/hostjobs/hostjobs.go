@@ -60,7 +60,7 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 	for _, arg := range job.Args {
 		spec.Args = append(spec.Args, []byte(arg))
 	}
-	if _, _, err := c.store.Submit(ctx, callerOf(op), spec); err != nil {
+	if _, err := c.store.Submit(ctx, callerOf(op), spec); err != nil {
 		return cloud.Outcome{}, job.failure(err)
 	}
 	row, err := c.follow(ctx, spec.ID)

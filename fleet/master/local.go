@@ -51,8 +51,7 @@ func (m *master) localStore() (*store.Store, error) {
 func (m *master) liveRoster() store.Roster {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	roster := *m.roster
-	roster.Minions = slices.Clone(roster.Minions)
+	roster := store.Roster{Minions: slices.Clone(m.roster.Minions), Scripts: m.roster.Scripts}
 	for i := range roster.Minions {
 		minion := &roster.Minions[i]
 		minion.Status = store.Offline

@@ -44,13 +44,13 @@ func newScene(t testing.TB) *scene {
 		require.NoError(t, cmp.Or(err, s.store.Accept(ctx, cloud.Caller{}, []store.KeyRef{key})))
 		_, err = s.store.AddScript(ctx, cloud.Caller{}, name, []byte("script of "+name))
 		require.NoError(t, err)
-		job, _, err := s.store.Submit(ctx, cloud.Caller{}, store.Spec{
+		d, err := s.store.Submit(ctx, cloud.Caller{}, store.Spec{
 			ID: strings.Repeat(name, 8) + "-0000-0000-0000-000000000000", Target: name, Function: protocol.ScriptRun, Args: [][]byte{[]byte(name)}, Timeout: time.Hour,
 		})
 		require.NoError(t, err)
-		_, err = s.store.Claim(ctx, &job, store.Assignment{JobID: job.ID, Minion: name}, name)
+		_, err = s.store.Claim(ctx, &d.Job, store.Assignment{JobID: d.Job.ID, Minion: name}, name)
 		require.NoError(t, err)
-		s.jobs[name] = job
+		s.jobs[name] = d.Job
 	}
 	s.cfg.Master.LostAfter.Duration = time.Hour
 	d := newDispatcher(s.master, s.store, false)

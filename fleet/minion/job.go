@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 )
 
 var (
@@ -27,6 +28,9 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 	if err != nil {
 		m.log.Warn("refused an order", "reason", err)
 		return err
+	}
+	if m.alive.Err() != nil {
+		return fault.New(fault.Unavailable, "the minion is stopping") // its next start is sent the order again
 	}
 	e := entry{Job: order.Job, Expires: order.Expires, Function: order.Function, BootID: m.bootID}
 	m.mu.Lock()

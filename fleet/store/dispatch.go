@@ -42,7 +42,7 @@ func (s *Store) Work(ctx context.Context, cluster string, after int64) (Work, er
 		return work, err
 	}
 	query := s.db.Read(ctx).Model(&db.FleetTarget{}).Where("cluster = ?", cluster)
-	if after == 0 {
+	if after == 0 || after > now.Revision { // the latter is a database that has been restored
 		query = query.Where("status IN ?", underWay)
 	} else {
 		query = query.Where("revision > ? AND status <> ?", after, cloud.TargetHeld)

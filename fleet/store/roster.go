@@ -45,6 +45,8 @@ type Roster struct {
 	// Minions are sorted by name, and Scripts by name and version.
 	Minions []Minion        `json:"minions"`
 	Scripts []ScriptVersion `json:"scripts"`
+	// unenrolled are the hypervisors that have no minion among these.
+	unenrolled []Minion
 }
 
 // Find returns the minion of a name, or nil.
@@ -92,12 +94,17 @@ func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
 	places, err := db.All[place](s.db.Read(ctx).Table("hosts").
 		Select("hosts.name AS host, hosts.zone, COALESCE(aggregates.name, '') AS aggregate").
 		Joins("LEFT JOIN aggregate_hosts ON aggregate_hosts.host = hosts.name").
-		Joins("LEFT JOIN aggregates ON aggregates.id = aggregate_hosts.aggregate_id").Order("aggregates.name"))
+		Joins("LEFT JOIN aggregates ON aggregates.id = aggregate_hosts.aggregate_id").Order("hosts.name, aggregates.name"))
 	for _, p := range places {
-		if m := roster.Find(p.Host); m != nil {
-			if m.Zone = cmp.Or(p.Zone, s.defaultZone); p.Aggregate != "" {
-				m.Aggregates = append(m.Aggregates, p.Aggregate)
+		m := roster.Find(p.Host)
+		if m == nil {
+			if n := len(roster.unenrolled); n == 0 || roster.unenrolled[n-1].Name != p.Host {
+				roster.unenrolled = append(roster.unenrolled, Minion{Minion: target.Minion{Name: p.Host}})
 			}
+			m = &roster.unenrolled[len(roster.unenrolled)-1]
+		}
+		if m.Zone = cmp.Or(p.Zone, s.defaultZone); p.Aggregate != "" {
+			m.Aggregates = append(m.Aggregates, p.Aggregate)
 		}
 	}
 	return err
@@ -109,26 +116,31 @@ func (s *Store) Minions(ctx context.Context, kind target.Kind, expression string
 	if err != nil {
 		return nil, err
 	}
-	return roster.match(kind, expression)
+	minions, _, err := roster.match(kind, expression)
+	return minions, err
 }
 
-func (r *Roster) match(kind target.Kind, expression string) ([]Minion, error) {
+func (r *Roster) match(kind target.Kind, expression string) (matched []Minion, skipped []string, err error) {
 	t, err := target.Parse(cmp.Or(kind, target.Glob), expression)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for _, name := range t.Named {
 		if r.Find(name) == nil {
-			return nil, fault.New(fault.Invalid, "No minion with an accepted key is named %.200q; see `ferry key list`.", name)
+			return nil, nil, fault.New(fault.Invalid, "No minion with an accepted key is named %.200q; see `ferry key list`.", name)
 		}
 	}
-	var matched []Minion
 	for i := range r.Minions {
 		if t.Matches(&r.Minions[i].Minion) {
 			matched = append(matched, r.Minions[i])
 		}
 	}
-	return matched, nil
+	for _, host := range r.unenrolled {
+		if t.Matches(&host.Minion) {
+			skipped = append(skipped, host.Name)
+		}
+	}
+	return matched, skipped, nil
 }
 
 // RosterRevision is the revision that Roster would now return.

@@ -28,16 +28,24 @@ type Spec struct {
 	Target   string
 	Function string
 	Args     [][]byte
-	// Timeout and Deadline are the settings' if they are 0.
+	// Timeout and Deadline are the settings' if they are 0, but a longer Timeout lengthens that Deadline.
 	Timeout, Deadline time.Duration
 	// Batch is how many run at a time, as a count or a percentage; "" is all.
 	Batch         string
 	StopOnFailure bool
 }
 
-// Submit stores a job with a row for each target. It returns the minions as they were before
-// anything was sent, or none if the job was there already.
-func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (db.FleetJob, []Minion, error) {
+// Dispatch is a job that has been stored. One that was there already has only Job.
+type Dispatch struct {
+	Job db.FleetJob
+	// Minions are as they were before anything was sent.
+	Minions []Minion
+	// Skipped names the hypervisors that the target would take, if they had minions.
+	Skipped []string
+}
+
+// Submit stores a job with a row for each target.
+func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatch, error) {
 	if s.localRoster != nil && spec.ID != "" {
 		// The job will join the cloud's, where another may have been given the same id.
 		spec.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(s.cfg.Cluster+"/"+spec.ID)).String()
@@ -45,39 +53,39 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (db.Flee
 	job := db.FleetJob{
 		UUID: cmp.Or(spec.ID, uuid.NewString()), Caller: by, TargetKind: string(cmp.Or(spec.Kind, target.Glob)), Target: spec.Target,
 		Function: spec.Function, Args: spec.Args, StopOnFailure: spec.StopOnFailure,
-		Timeout: cmp.Or(spec.Timeout, s.cfg.Timeout.Duration), Deadline: cmp.Or(spec.Deadline, spec.Timeout, s.cfg.Deadline.Duration),
+		Timeout: cmp.Or(spec.Timeout, s.cfg.Timeout.Duration), Deadline: cmp.Or(spec.Deadline, max(spec.Timeout, s.cfg.Deadline.Duration)),
 	}
 	if id, err := uuid.Parse(job.UUID); err != nil || id.String() != job.UUID {
-		return job, nil, fault.New(fault.Invalid, "A job's id must be a UUID in lower case.")
+		return Dispatch{}, fault.New(fault.Invalid, "A job's id must be a UUID in lower case.")
 	}
 	if spec.ID != "" {
 		if earlier, found, err := repeated(s.db.Read(ctx), job); found || err != nil {
-			return earlier, nil, err
+			return Dispatch{Job: earlier}, err
 		}
 	}
 	roster, err := s.Roster(ctx, "")
 	if err := cmp.Or(protocol.CheckCall(job.Function, job.Args, s.cfg.ScriptsOnly), err); err != nil {
-		return job, nil, err
+		return Dispatch{}, err
 	}
 	if job.Function == protocol.ScriptRun {
 		script, err := findScript(roster.Scripts, string(job.Args[0]))
 		if err != nil {
-			return job, nil, fault.AsInvalid(err)
+			return Dispatch{}, fault.AsInvalid(err)
 		}
 		job.ScriptVersion, job.ScriptDigest = script.Version, script.Digest
 	}
-	minions, err := roster.match(spec.Kind, spec.Target)
+	minions, skipped, err := roster.match(spec.Kind, spec.Target)
 	if err == nil && len(minions) == 0 {
 		err = fault.New(fault.Invalid, "No minion matches the %s %.200q, of the %d whose keys are accepted.", job.TargetKind, job.Target, len(roster.Minions))
 	}
 	if err != nil {
-		return job, nil, err
+		return Dispatch{}, err
 	}
 	if job.BatchSize, err = batchSize(spec.Batch, len(minions)); err != nil {
-		return job, nil, err
+		return Dispatch{}, err
 	}
 	job, err = s.create(ctx, job, minions)
-	return job, minions, err
+	return Dispatch{job, minions, skipped}, err
 }
 
 func batchSize(batch string, targets int) (int, error) {
@@ -96,25 +104,25 @@ func batchSize(batch string, targets int) (int, error) {
 }
 
 // Retry makes a new job of an ended one, for the targets that did not succeed and with the very same script.
-func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (db.FleetJob, []Minion, error) {
+func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch, error) {
 	job, err := findJob(s.db.Read(ctx), id)
 	if err != nil {
-		return job, nil, err
+		return Dispatch{}, err
 	}
 	if job.FinishedAt == nil {
-		return job, nil, fault.New(fault.Conflict, "Job %s has not ended. Wait for it, or cancel it.", job.UUID)
+		return Dispatch{}, fault.New(fault.Conflict, "Job %s has not ended. Wait for it, or cancel it.", job.UUID)
 	}
 	var names []string
 	err = targetsOf(s.db.Read(ctx), job.ID).Where("status <> ?", cloud.TargetOK).Order("minion").Pluck("minion", &names).Error
 	roster, rosterErr := s.Roster(ctx, "")
 	if err := cmp.Or(err, rosterErr, protocol.CheckCall(job.Function, job.Args, s.cfg.ScriptsOnly)); err != nil {
-		return job, nil, err
+		return Dispatch{}, err
 	}
 	if len(names) == 0 {
-		return job, nil, fault.New(fault.Conflict, "Job %s succeeded on every target, so there is nothing to retry.", job.UUID)
+		return Dispatch{}, fault.New(fault.Conflict, "Job %s succeeded on every target, so there is nothing to retry.", job.UUID)
 	}
 	if job.ScriptDigest != "" && !slices.ContainsFunc(roster.Scripts, func(v ScriptVersion) bool { return v.Digest == job.ScriptDigest }) {
-		return job, nil, fault.New(fault.Conflict, "The script of job %s has been deleted.", job.UUID)
+		return Dispatch{}, fault.New(fault.Conflict, "The script of job %s has been deleted.", job.UUID)
 	}
 	minions := make([]Minion, len(names))
 	for i, name := range names {
@@ -124,7 +132,7 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (db.Fleet
 	job.ID, job.UUID, job.RetryOf, job.Caller, job.FinishedAt, job.Recorded = 0, uuid.NewString(), job.UUID, by, nil, 0
 	job.TargetKind, job.Target = string(target.List), strings.Join(names, ",")
 	job, err = s.create(ctx, job, minions)
-	return job, minions, err
+	return Dispatch{Job: job, Minions: minions}, err
 }
 
 func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion) (job db.FleetJob, err error) {
@@ -147,7 +155,10 @@ func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion
 				t.Status, t.Due, c.clusters[m.Cluster] = cloud.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
 			}
 		}
-		return c.tx.CreateInBatches(targets, insertBatch).Error
+		if err := c.tx.CreateInBatches(targets, insertBatch).Error; err != nil || job.RetryOf == "" {
+			return err
+		}
+		return c.end(cloud.TargetUndelivered, "its key is no longer accepted", "job_id = ? AND cluster = ''", job.ID)
 	})
 	return job, err
 }

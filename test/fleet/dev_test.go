@@ -116,4 +116,10 @@ func TestFerryDev(t *testing.T) {
 		reply := s.Act(`{"os-getConsoleOutput": {}}`)
 		return reply.Status == http.StatusOK && s.Console() != console && s.Show().Text("status") == "ACTIVE"
 	})
+
+	t.Log("a hypervisor without a minion is named, not passed over in silence")
+	c.must("key", "delete", from)
+	reply := admin.Post("/ferry/v1/fleet/jobs", `{"target": "*", "function": "test.ping"}`).Want(http.StatusAccepted)
+	assert.Equal(t, from, reply.Text("skipped/0"))
+	assert.Equal(t, "online", reply.Text("minions/"+to))
 }

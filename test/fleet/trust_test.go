@@ -154,6 +154,7 @@ func keyDenied(c *cluster) {
 	c.Await(c.all(), 1, "offline")
 	waiting := c.start(client.JobRequest{Function: "test.ping"})
 	c.must("key", "delete", first.Name(), "--fingerprint", first.Key().Fingerprint[:12])
+	assert.Contains(c.T, c.refused("1 undelivered", "job", "retry", waiting), "its key is no longer accepted")
 	c.must("key", "accept", first.Name())
 	assert.Equal(c.T, "ok", statuses(c.call("grains.get", "install")))
 	assert.Equal(c.T, "its key was deleted", c.wait(waiting)[0].Reason, "a new key inherits no job")
