@@ -48,7 +48,8 @@ var eventNames = map[string]map[string]string{
 		"send_base": "compute_resize_instance", "precopy": "compute_resize_instance", "resize_instance": "compute_resize_instance",
 		"finish_resize": "compute_finish_resize",
 	},
-	"confirm": {"check_destination": "compute_confirm_resize", "confirm_resize": "compute_confirm_resize", "merge": "compute_confirm_resize"},
+	"evacuate": {"rebuild": "compute_rebuild_instance", "merge": "compute_rebuild_instance"},
+	"confirm":  {"check_destination": "compute_confirm_resize", "confirm_resize": "compute_confirm_resize", "merge": "compute_confirm_resize"},
 	"revert": {
 		"check_source": "compute_revert_resize", "revert_resize": "compute_revert_resize", "finish_revert_resize": "compute_finish_revert_resize",
 		"discard": "compute_finish_revert_resize", "merge": "compute_finish_revert_resize",

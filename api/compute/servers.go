@@ -130,7 +130,7 @@ func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
 		HostID: hostID(s.ProjectID, s.Host), Image: reference{s.Image.ID, []rest.Link{r.bookmark("images", s.Image.ID)}},
 		Flavor: viewServerFlavor(r, s.Flavor), Created: rest.Seconds(s.CreatedAt), Updated: rest.Seconds(s.UpdatedAt),
 		Progress:  when(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
-		Addresses: viewAddresses(s.Ports, true), ports: s.Ports, AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6, DiskConfig: s.DiskConfig,
+		Addresses: viewAddresses(s.Ports, true), ports: s.Ports, AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6, DiskConfig: s.DiskConfig, ConfigDrive: "True",
 
 		Locked:       when(r.version >= 9, s.LockedBy != ""),
 		Description:  when(r.version >= 19, s.Description),

@@ -56,7 +56,7 @@ var serverFilters = map[string]testMaker{
 	"launch_index":     equal(func(s *db.Server) string { return strconv.Itoa(s.LaunchIndex) }),
 	"power_state":      equal(func(s *db.Server) string { return strconv.Itoa(powerState(s)) }),
 	"progress":         equal(func(*db.Server) string { return "0" }),
-	"config_drive":     flag(func(*db.Server) bool { return false }),
+	"config_drive":     flag(func(*db.Server) bool { return true }),
 	"auto_disk_config": flag(func(s *db.Server) bool { return s.DiskConfig == "AUTO" }),
 	"locked":           since(73, flag(func(s *db.Server) bool { return s.LockedBy != "" })),
 	"created_at":       inSecond(func(s *db.Server) *time.Time { return &s.CreatedAt }),

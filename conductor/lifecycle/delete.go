@@ -93,7 +93,7 @@ func (s *Service) terminate(ctx context.Context, run *deleteRun) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range run.State.Hosts {
+	for _, name := range slices.Clone(run.State.Hosts) {
 		if host := known[name]; !host.Up() {
 			continue
 		}
@@ -106,8 +106,11 @@ func (s *Service) terminate(ctx context.Context, run *deleteRun) error {
 
 // purge takes the hosts in turn, so that one which never returns does not hold up another.
 func (s *Service) purge(ctx context.Context, run *deleteRun) error {
-	var waiting error
-	for _, name := range run.State.Hosts {
+	known, waiting := hosts.Named(s.DB.Read(ctx), run.State.Hosts)
+	for _, name := range slices.Clone(run.State.Hosts) {
+		if _, exists := known[name]; !exists { // it was removed for good, with its claims
+			continue
+		}
 		if err := s.clear(ctx, run, name); err != nil {
 			waiting = err
 		}

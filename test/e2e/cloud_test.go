@@ -10,8 +10,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,6 +24,7 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 // TestMain is the ferry command when it is run under that name, so the race detector watches every role.
@@ -128,14 +131,18 @@ func processesUsing(dir string) (found []string) {
 	return found
 }
 
-// try runs a program after `source openrc`.
-func (c *cloud) try(program string, args ...string) (string, error) {
+// command runs a program after `source openrc`.
+func (c *cloud) command(program string, args ...string) *exec.Cmd {
 	if program == "ferry" {
 		program = ferryCommand(c.t).Path
 	}
 	cmd := exec.Command("sh", append([]string{"-c", `. "$0" && exec "$@"`, filepath.Join(c.dir, "openrc"), program}, args...)...)
 	cmd.Env = cleanEnv()
-	output, err := process.Output(cmd)
+	return cmd
+}
+
+func (c *cloud) try(program string, args ...string) (string, error) {
+	output, err := process.Output(c.command(program, args...))
 	return strings.TrimSpace(output), err
 }
 
@@ -224,4 +231,14 @@ func (c *cloud) lastWriteOn(host string, s apitest.Server) int {
 	require.NoError(c.t, err)
 	require.Contains(c.t, string(console), "DOWN", fmt.Sprintf("the guest shut down cleanly on %s", host))
 	return guest.LastWrite(string(console))
+}
+
+func mariaDB(t *testing.T) string  { return services.StartMariaDB(t).NewDatabase(t) }
+func rabbitMQ(t *testing.T) string { return services.StartRabbitMQ(t).URL() }
+
+// signal reaches a role of a cloud that runs with --split, which starts a dead one again.
+func (c *cloud) signal(role string, signal syscall.Signal) {
+	pid, err := strconv.Atoi(c.read("run", role+".pid"))
+	require.NoError(c.t, err)
+	require.NoError(c.t, syscall.Kill(pid, signal))
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/internal/process"
 	. "github.com/ferry/ferry/test/apitest"
-	"github.com/ferry/ferry/test/services"
 )
 
 func TestTheDemoPasses(t *testing.T) {
@@ -34,7 +33,7 @@ func TestTheDemoPasses(t *testing.T) {
 func TestAWritingGuestMovesWithEveryRoleInItsOwnProcess(t *testing.T) {
 	t.Parallel()
 	// The cap makes the copy last long enough for the guest to write many times during it.
-	c := startCloud(t, "--split", "--hosts", "2", "--db", services.StartMariaDB(t).NewDatabase(t), "--bus", services.StartRabbitMQ(t).URL(),
+	c := startCloud(t, "--split", "--hosts", "2", "--db", mariaDB(t), "--bus", rabbitMQ(t),
 		"--set", "resize.same_host=never", "--set", "transfer.bandwidth=400KiB/s")
 	pids := map[string]bool{}
 	for _, role := range []string{"api", "conductor", "scheduler", "host1", "host2"} {
@@ -70,11 +69,8 @@ func TestAWritingGuestMovesWithEveryRoleInItsOwnProcess(t *testing.T) {
 	// The conductor and the source's agent die while the disk is on its way.
 	s.Act(Migrate).Want(http.StatusAccepted)
 	Until(t, "the copy has begun", func() bool { return s.Latest().Has("steps/3") })
-	for _, role := range []string{"conductor", "host2"} {
-		pid, err := strconv.Atoi(c.read("run", role+".pid"))
-		require.NoError(t, err)
-		require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
-	}
+	c.signal("conductor", syscall.SIGKILL)
+	c.signal("host2", syscall.SIGKILL)
 	s.Settles("VERIFY_RESIZE")
 	migrated := booted(s)
 	assert.Equal(t, c.lastWriteOn("host2", s), migrated.Writes)

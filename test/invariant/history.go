@@ -65,7 +65,7 @@ func (c *check) follow(r *record, l *lineage, e Event) {
 	}
 	due, ranBefore := l.writes[e.Copy]
 	switch {
-	case !ranBefore && r.attemptAtBuild(before.Copy, e.Copy):
+	case !ranBefore && (r.attemptAtBuild(before.Copy, e.Copy) || r.builtAfresh(e.Copy)):
 	case !ranBefore:
 		due = l.writes[before.Copy]
 	case e.On && elsewhere && !r.mayGoBack(e.At):
@@ -95,4 +95,9 @@ func (r *record) mayGoBack(at time.Time) bool {
 
 func wroteOff(op db.Operation) bool {
 	return op.Failure != nil && op.Failure.Cause.Kind == fault.WrittenOff
+}
+
+// builtAfresh reports whether a copy is an evacuation's that was asked to lose the disks.
+func (r *record) builtAfresh(copyID string) bool {
+	return slices.ContainsFunc(r.moves, func(m db.Move) bool { return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared })
 }

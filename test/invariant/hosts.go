@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 )
@@ -22,7 +23,7 @@ func (c *check) hosts() error {
 		}
 		for _, guest := range guests {
 			present[host.Host+guest.ID] = true
-			if c.domainIsDue(host, guest) {
+			if guest.Copy != "" && c.domainIsDue(host, guest) {
 				c.disksAreWhole(host, guest, needed)
 			}
 		}
@@ -63,6 +64,7 @@ func (c *check) domainIsDue(host Host, guest virt.Guest) bool {
 // disksAreWhole follows each disk down to its overlay.
 func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]bool) {
 	r := c.records[guest.ID]
+	needed[filepath.Join(host.instances(), guest.ID+"."+guest.Copy)] = true // an adopted guest's disks lie elsewhere
 	for _, path := range guest.Files {
 		needed[filepath.Dir(path)], needed[path] = true, true
 		for depth := 0; strings.HasSuffix(path, ".qcow2"); depth++ {
@@ -87,11 +89,11 @@ func (c *check) aMergeFailed(r *record) bool {
 
 func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 	left, _ := filepath.Glob(filepath.Join(host.StatePath, "bases", "*.part*"))
-	dirs, err := filepath.Glob(filepath.Join(cmp.Or(host.InstancesPath, filepath.Join(host.StatePath, "instances")), "*"))
+	dirs, err := filepath.Glob(filepath.Join(host.instances(), "*"))
 	for _, dir := range dirs {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
 		serverID, _, _ := strings.Cut(filepath.Base(dir), ".")
-		if r := c.records[serverID]; !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, wroteOff)) {
+		if r := c.records[serverID]; !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, quarantines)) {
 			left = append(left, dir)
 		}
 		for _, file := range files {
@@ -110,3 +112,9 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 func (r *record) ownsSide(path string) bool {
 	return slices.ContainsFunc([]string{r.Copy, r.undecided().OldCopy}, func(copyID string) bool { return strings.HasSuffix(path, "."+copyID+".img") })
 }
+
+func (h Host) instances() string {
+	return cmp.Or(h.InstancesPath, filepath.Join(h.StatePath, "instances"))
+}
+
+func quarantines(op db.Operation) bool { return wroteOff(op) || op.Action == cloud.ActionEvacuate }

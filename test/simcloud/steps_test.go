@@ -92,6 +92,10 @@ var otherScenarios = []scenario{
 		c.hosts["host2"].fail("Undefine", 1)
 		return func() { c.accepts(s, Migrate) }
 	}},
+	{"adopt", func(c *cloud) func() {
+		c.defineForeign("host1")
+		return func() { c.admin.Post("/ferry/v1/hosts/host1/adoptions", `{"all": true}`).Want(http.StatusOK) }
+	}},
 	{"repair a domain", func(c *cloud) func() {
 		s := c.create(c.image)
 		c.accepts(s, Stop)
@@ -211,6 +215,7 @@ func callMishaps(call driverCall) []mishap {
 // run plays a scenario to its end, checks the cloud, and empties it. It returns how the operations ended.
 func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, func() error) error) (endings []db.OperationState) {
 	begin := s.prepare(r.cloud)
+	defer r.dropForeign("host1")
 	earlier, err := db.One[db.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
 	require.NoError(r.t, err)
 	r.tap.around.Store(&around)
@@ -224,6 +229,9 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 		}
 	}
 	r.tap.around.Store(nil)
+	if s.name == "evacuate" {
+		r.revive("host1")
+	}
 	require.NoError(r.t, r.backends.DB.Read(r.t.Context()).Model(&db.Operation{}).Where("id > ?", earlier.ID).Order("id").Pluck("state", &endings).Error)
 
 	for _, h := range r.hosts {
@@ -328,7 +336,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	for _, layout := range []string{"apart", "in place", "shared"} {
 		t.Run(layout, func(t *testing.T) {
 			c := newCloud(t, 3, "log.level=error", "resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
-			scenarios := moveScenarios
+			scenarios := append(slices.Clone(moveScenarios), evacuation(layout != "shared"))
 			if layout == "apart" {
 				scenarios = slices.Concat(scenarios, otherScenarios)
 			} else if layout == "shared" {

@@ -2,18 +2,43 @@ package sim
 
 import (
 	"context"
-	"errors"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt"
 )
 
-var errNoAdoption = errors.New("a simulated host has no real domains to adopt")
-
-func (*hypervisor) Survey(context.Context) ([]virt.Foreign, error) { return nil, nil }
-
-func (*hypervisor) Mark(context.Context, string, string, cloud.Machine, virt.Belongings) (cloud.Hardware, error) {
-	return cloud.Hardware{}, errNoAdoption
+// Survey finds the domains that were defined on no copy.
+func (h *hypervisor) Survey(ctx context.Context) (found []virt.Foreign, err error) {
+	guests, err := h.List(ctx)
+	for _, guest := range guests {
+		if guest.Copy != "" {
+			continue
+		}
+		root, err := diskTool{}.Header(guest.Files[0])
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, virt.Foreign{
+			Domain: cloud.Domain{
+				ID: guest.ID, Name: guest.ID, Running: guest.Running, VCPUs: 1, RAMMiB: 512, Disks: map[string]int64{cloud.RootDisk: root.Size},
+			},
+			Belongings: virt.Belongings{Disks: map[string][]virt.File{cloud.RootDisk: {{Path: guest.Files[0], Format: cloud.Qcow2}}}},
+		})
+	}
+	return found, err
 }
 
-func (*hypervisor) Unmark(context.Context, string, virt.Belongings) error { return errNoAdoption }
+func (h *hypervisor) Mark(_ context.Context, id, copyID string, machine cloud.Machine, _ virt.Belongings) (cloud.Hardware, error) {
+	machine.Hardware.Definition = cloud.SimulatedHypervisor
+	return machine.Hardware, h.change(id, func(d *domain) error {
+		d.Definition.Copy, d.Definition.Machine = copyID, machine
+		return nil
+	})
+}
+
+func (h *hypervisor) Unmark(_ context.Context, id string, _ virt.Belongings) error {
+	return ignoreMissing(h.change(id, func(d *domain) error {
+		d.Definition.Copy = ""
+		return nil
+	}))
+}

@@ -36,9 +36,9 @@ type Daemon struct {
 	program string
 	// system means that it is really root, as in production, and so can plug guests into bridges.
 	system bool
-	// home is a short link to the daemon's directory: QEMU's monitor socket lies some 70
-	// characters below it, and a socket's whole path may have 107.
-	home string
+	// home and etc are short links to the daemon's directories: a guest agent's socket lies over 80
+	// characters below the second, and a socket's whole path may have 107.
+	home, etc string
 }
 
 // Prepare writes a daemon's configuration in dir.
@@ -71,8 +71,8 @@ func Prepare(dir string, system bool) (*Daemon, error) {
 
 // link has the same name every time, so that a new daemon finds the guests that outlived the last.
 func (d *Daemon) link(dir string) error {
-	digest := sha256.Sum256([]byte(dir))
-	private := fmt.Sprintf("/tmp/ferry-%d-%x", os.Geteuid(), digest[:5])
+	digest := sha256.Sum256(fmt.Append(nil, os.Geteuid(), dir))
+	private := fmt.Sprintf("/tmp/ferry-%x", digest[:4])
 	if err := os.Mkdir(private, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -80,8 +80,8 @@ func (d *Daemon) link(dir string) error {
 	if err := syscall.Lstat(private, &stat); err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
 		return fmt.Errorf("%s is not a private directory of this user; remove it", private)
 	}
-	d.home = filepath.Join(private, "h")
-	return errors.Join(durable.Remove(d.home), os.Symlink(dir, d.home))
+	d.home, d.etc = filepath.Join(private, "h"), filepath.Join(private, "e")
+	return errors.Join(durable.Remove(d.home), os.Symlink(dir, d.home), durable.Remove(d.etc), os.Symlink(filepath.Join(dir, "etc"), d.etc))
 }
 
 // URI is how virsh and the agent connect.
@@ -96,8 +96,8 @@ func (d *Daemon) Command() *exec.Cmd {
 	}
 	cmd := exec.Command(d.program)
 	cmd.Dir = "/"
-	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + d.home}
-	for name, sub := range map[string]string{"CONFIG_HOME": "etc", "RUNTIME_DIR": "run", "CACHE_HOME": "cache", "DATA_HOME": "lib"} {
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + d.home, "XDG_CONFIG_HOME=" + d.etc}
+	for name, sub := range map[string]string{"RUNTIME_DIR": "run", "CACHE_HOME": "cache", "DATA_HOME": "lib"} {
 		cmd.Env = append(cmd.Env, "XDG_"+name+"="+filepath.Join(d.home, sub))
 	}
 	if os.Geteuid() == 0 {
@@ -113,5 +113,5 @@ func (d *Daemon) Command() *exec.Cmd {
 
 // Unlink removes what the daemon has outside its directory. Call it once its guests are gone.
 func (d *Daemon) Unlink() error {
-	return errors.Join(os.Remove(d.home), os.Remove(filepath.Dir(d.home)))
+	return errors.Join(os.Remove(d.home), os.Remove(d.etc), os.Remove(filepath.Dir(d.home)))
 }

@@ -1,0 +1,41 @@
+package e2e_test
+
+import (
+	"net/http"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/cli/dev/guest"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
+	t.Parallel()
+	c := startCloud(t, "--split", "--hosts", "2", "--db", mariaDB(t), "--bus", rabbitMQ(t),
+		"--set", "compute.instances_path="+t.TempDir(), "--set", "conductor.service_down_time=8s")
+	s := c.admin.Create("server", "small", c.addGuest("qcow2"), `, "host": "host1"`)
+	s.Settles("ACTIVE")
+	first, announced := booted(s), guest.LastWrite(s.Console())
+	_, err := c.try("ferry", "server", "evacuate", s.ID)
+	require.ErrorContains(t, err, "has not been forced down")
+
+	c.signal("host1", syscall.SIGSTOP)
+	defer c.signal("host1", syscall.SIGCONT)
+	c.virsh("host1", "destroy", s.ID)
+	c.run("ferry", "host", "force-down", "host1")
+	Until(t, "its heartbeats have lapsed", func() bool {
+		return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", "{}").Status == http.StatusAccepted
+	})
+	s.Settles("ACTIVE")
+	moved := booted(s)
+	assert.Equal(t, []any{"host2", 2, first.Checksum}, []any{s.Host(), moved.Boot, moved.Checksum})
+	assert.GreaterOrEqual(t, moved.Writes, announced)
+
+	c.signal("host1", syscall.SIGCONT)
+	c.run("ferry", "host", "force-down", "--undo", "host1")
+	Until(t, "the host that came back lets go of it", func() bool { return c.virsh("host1", "list", "--all", "--uuid") == "" })
+	c.runsOnOneOverlay("host2", s)
+}
