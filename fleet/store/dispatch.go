@@ -3,28 +3,20 @@ package store
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-const (
-	// minDelivery is the least time that an order has to reach its minion.
-	minDelivery = 10 * time.Second
-	// resultGrace is how long after its timeout a job's result may take to come.
-	resultGrace = 30 * time.Second
-)
-
 // Assignment is the part of a target's row that its master works from.
 type Assignment struct {
-	JobID        int64
-	Minion       string
-	Revision     int64
-	Status       cloud.TargetStatus
-	Due, StartBy int64
-	Holder       string
-	Cancelling   bool
+	JobID      int64
+	Minion     string
+	Revision   int64
+	Status     cloud.TargetStatus
+	StartBy    int64
+	Holder     string
+	Cancelling bool
 }
 
 // Work is what has changed for a cluster's master.
@@ -62,15 +54,8 @@ func (s *Store) Claim(ctx context.Context, job *db.FleetJob, a Assignment, holde
 	claimed := new(Assignment)
 	err := s.writeShared(ctx, func(c *change) error {
 		*claimed = a
-		startBy := max(a.Due, c.Now+minDelivery.Milliseconds())
-		result := c.tx.Exec(`UPDATE fleet_targets SET status = ?, holder = ?, revision = ?, started_at = ?, start_by = ?, due = ?
-			WHERE job_id = ? AND minion = ? AND status = ? AND due > ?`,
-			cloud.TargetRunning, holder, c.Revision, db.Now(), startBy, startBy+(job.Timeout+resultGrace).Milliseconds(),
-			a.JobID, a.Minion, cloud.TargetQueued, c.Now)
-		if result.RowsAffected > 0 {
-			claimed.Status, claimed.Holder, claimed.Revision, claimed.StartBy = cloud.TargetRunning, holder, c.Revision, startBy
-		}
-		return result.Error
+		c.newsOf(job).claims[a.Minion] = claim{holder, claimed}
+		return nil
 	})
 	if err != nil {
 		return a, err
@@ -81,14 +66,8 @@ func (s *Store) Claim(ctx context.Context, job *db.FleetJob, a Assignment, holde
 // Finish stores a minion's result, unless it has been stored already or was never asked for.
 func (s *Store) Finish(ctx context.Context, id, minion string, o cloud.Outcome) error {
 	return s.writeForJob(ctx, id, func(c *change, job *db.FleetJob) error {
-		result := c.tx.Exec(`UPDATE fleet_targets SET status = ?, exit_code = ?, stdout = ?, stderr = ?, truncated = ?, reason = ?,
-			presumed = FALSE, revision = ?, finished_at = ? WHERE job_id = ? AND minion = ? AND (status = ? OR presumed)`,
-			o.Status, o.ExitCode, o.Stdout, o.Stderr, o.Truncated, o.Reason, c.Revision, db.Now(), job.ID, minion, cloud.TargetRunning)
-		if result.RowsAffected > 0 {
-			c.unsettled[id] = true
-			c.announce("", string(o.Status), "job", id, "ret", minion)
-		}
-		return result.Error
+		c.newsOf(job).results[minion] = o
+		return nil
 	})
 }
 
@@ -102,7 +81,7 @@ func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []cloud
 		for i, chunk := range chunks {
 			rows[i] = db.FleetChunk{JobID: job.ID, Minion: minion, Revision: c.Revision, Chunk: chunk}
 		}
-		return c.tx.CreateInBatches(rows, insertBatch).Error
+		return insertAll(c.tx, rows)
 	})
 }
 

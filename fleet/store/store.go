@@ -3,8 +3,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 
@@ -15,9 +17,6 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 )
-
-// insertBatch keeps one INSERT small: SQLite's driver binds its values in quadratic time.
-const insertBatch = 25
 
 // Store is the fleet's part of a database.
 type Store struct {
@@ -62,6 +61,7 @@ type change struct {
 	// jobs are those read so far, and unsettled those of which a target has ended.
 	jobs      map[string]*db.FleetJob
 	unsettled map[string]bool
+	news      map[int64]news
 	// clusters are those whose masters have something new to do.
 	clusters map[string]bool
 }
@@ -69,7 +69,7 @@ type change struct {
 func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 	var c *change
 	err := s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-		c = &change{tx: tx, jobs: map[string]*db.FleetJob{}, unsettled: map[string]bool{}, clusters: map[string]bool{}}
+		c = &change{tx: tx, jobs: map[string]*db.FleetJob{}, unsettled: map[string]bool{}, news: map[int64]news{}, clusters: map[string]bool{}}
 		if c.counters, err = readCounters(db.Locked(tx)); err != nil {
 			return err
 		}
@@ -86,15 +86,34 @@ func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 }
 
 func (c *change) close() error {
+	for _, n := range c.news {
+		if err := cmp.Or(c.writeClaims(n), c.writeResults(n)); err != nil {
+			return err
+		}
+	}
 	for id := range c.unsettled {
 		if err := c.settle(id); err != nil {
 			return err
 		}
 	}
-	if err := c.tx.CreateInBatches(c.events, insertBatch).Error; err != nil {
+	if err := insertAll(c.tx, c.events); err != nil {
 		return err
 	}
 	return db.Update(c.tx, &db.FleetCounter{ID: 1, Revision: c.Revision, Roster: c.Roster}, "revision", "roster")
+}
+
+// insertAll is CreateInBatches without its savepoint. SQLite's driver binds a statement's values in quadratic time.
+func insertAll[Row any](tx *gorm.DB, rows []Row) error {
+	size := 200
+	if tx.Name() == "sqlite" {
+		size = 25
+	}
+	for batch := range slices.Chunk(rows, size) {
+		if err := tx.Session(&gorm.Session{}).Create(&batch).Error; err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // changeRoster makes every master read the keys, labels, pillar and scripts again.

@@ -155,7 +155,7 @@ func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion
 				t.Status, t.Due, c.clusters[m.Cluster] = cloud.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
 			}
 		}
-		if err := c.tx.CreateInBatches(targets, insertBatch).Error; err != nil || job.RetryOf == "" {
+		if err := insertAll(c.tx, targets); err != nil || job.RetryOf == "" {
 			return err
 		}
 		return c.end(cloud.TargetUndelivered, "its key is no longer accepted", "job_id = ? AND cluster = ''", job.ID)
