@@ -108,4 +108,6 @@ type Host struct {
 type Usage struct {
 	Total int64 `json:"total"`
 	Used  int64 `json:"used"`
+	// Reserved is the part of Used that the host keeps for itself.
+	Reserved int64 `json:"reserved,omitempty"`
 }

@@ -1,8 +1,6 @@
 package ferry
 
 import (
-	"slices"
-
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/client"
@@ -18,9 +16,9 @@ func (a *api) viewHost(h *hosts.Host) client.Host {
 	return client.Host{
 		Name: h.Name, Zone: h.ZoneOr(a.defaultZone), Up: h.Up(), ForcedDown: h.ForcedDown,
 		Enabled: !h.Disabled, DisabledReason: h.DisabledReason, Hypervisor: hypervisor, ReportedAt: h.ReportedAt, Servers: h.Servers,
-		VCPUs:   client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs},
-		RAMMiB:  client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB},
-		DiskGiB: client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB},
+		VCPUs:   client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs, Reserved: h.Facts.Reserved.VCPUs},
+		RAMMiB:  client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB, Reserved: h.Facts.Reserved.RAMMiB},
+		DiskGiB: client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB, Reserved: h.Facts.Reserved.DiskGiB},
 	}
 }
 
@@ -30,13 +28,12 @@ func (a *api) listHosts(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
-	all, err := hosts.List(r.Context(), a.db)
+	found, err := hosts.Some(a.db.Read(r.Context()), r.Var("name"))
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	at := slices.IndexFunc(all, func(h hosts.Host) bool { return h.Name == r.Var("name") })
-	if at < 0 {
+	if len(found) == 0 {
 		return rest.Reply{}, fault.New(fault.NotFound, "Compute host %s could not be found.", r.Var("name"))
 	}
-	return rest.OK("host", a.viewHost(&all[at])), nil
+	return rest.OK("host", a.viewHost(&found[0])), nil
 }

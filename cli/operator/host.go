@@ -68,4 +68,9 @@ func hostState(h client.Host) string {
 	return state
 }
 
-func usage(u client.Usage) string { return fmt.Sprintf("%d/%d", u.Used, u.Total) }
+func usage(u client.Usage) string {
+	if u.Reserved > 0 {
+		return fmt.Sprintf("%d/%d (%d reserved)", u.Used, u.Total, u.Reserved)
+	}
+	return fmt.Sprintf("%d/%d", u.Used, u.Total)
+}

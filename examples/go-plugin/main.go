@@ -14,6 +14,12 @@ func main() { cli.Main(gpuHosts{}) }
 // gpuHosts keeps the hosts of the aggregate "gpu" for flavors that ask for one, and fills each before the next.
 type gpuHosts struct{}
 
+// A method with a mistyped signature would otherwise be passed over.
+var (
+	_ plugin.Filter  = gpuHosts{}
+	_ plugin.Weigher = gpuHosts{}
+)
+
 func (gpuHosts) Name() string { return "gpu" }
 
 func (gpuHosts) Filter(_ context.Context, r plugin.Request, h plugin.Host) (string, error) {

@@ -309,6 +309,13 @@ func TestRatiosAndReservationsReachTheSchedulerAndTheLedger(t *testing.T) {
 			c.admin.Post(action, `{"set_metadata": {"metadata": {"ram_allocation_ratio": "1"}}}`).Want(http.StatusOK)
 			assert.Equal(t, "host2", c.admin.Boot("large", c.image).Host())
 			assert.Equal(t, "0 2048 0 48", c.usedRAM())
+			assert.Equal(t, "48", c.admin.Get("/ferry/v1/hosts/host4").Text("host/ram_mib/reserved"))
+
+			require.False(t, c.plan(c.admin, "large", "").Has("plan/host"))
+			c.stops["host4"]()
+			c.hosts["host4"].cfg.Compute.ReservedMemoryMB = 0
+			c.startAgent("host4")
+			Until(t, "a heartbeat frees the reserve", func() bool { return c.plan(c.admin, "large", "").Has("plan/host") })
 		})
 	}
 }
