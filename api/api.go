@@ -18,9 +18,11 @@ import (
 	fleetapi "github.com/ferry/ferry/api/fleet"
 	identityapi "github.com/ferry/ferry/api/identity"
 	imageapi "github.com/ferry/ferry/api/image"
+	networkapi "github.com/ferry/ferry/api/network"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/requestid"
@@ -77,6 +79,7 @@ func Assemble(ctx context.Context, cfg config.Config, database *db.DB, node *rpc
 	return append(apis,
 		computeapi.New(cfg, computeapi.Backends{DB: database, Node: node, Authority: authority, Images: source}),
 		imageapi.New(database, store, cfg.Glance.Endpoint != ""),
+		networkapi.New(database, networks.New(cfg.Network)),
 		fleetapi.New(cfg, database, node),
 		ferryapi.New(database, node, source, cfg.Scheduler.DefaultZone),
 	), authority, err

@@ -96,6 +96,10 @@ func (c *Client) login(ctx context.Context) error {
 			}
 		}
 	}
+	// An existing Keystone may list only the Compute API, beside which Ferry's own is served.
+	if origin, _, found := strings.Cut(s.endpoints[computeService], "/compute/v2"); found && s.endpoints[ferryService] == "" {
+		s.endpoints[ferryService] = origin + "/ferry/v1"
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.session = s

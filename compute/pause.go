@@ -3,17 +3,14 @@ package compute
 import (
 	"context"
 
-	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
+// pause leaves a guest that has just stopped by itself to the next heartbeat.
 func (j *job) pause(ctx context.Context, ref wire.CopyRef) error {
 	_, running, err := j.load(ctx, ref.Copy)
-	if err != nil {
+	if err != nil || !running {
 		return err
-	}
-	if !running {
-		return fault.New(fault.Conflict, "the guest has stopped, so it cannot be paused")
 	}
 	return j.Hypervisor.Pause(ctx, j.id)
 }

@@ -30,6 +30,7 @@ func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone stri
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
 		rest.Post("/doctor", rest.Admin, a.examine),
+		rest.Get("/openapi.yaml", rest.Reader, describe),
 		rest.Get("/events", rest.Reader, a.streamEvents),
 		rest.Get("/audit", rest.Admin, a.exportAudit),
 		rest.Get("/hosts", rest.Admin, a.listHosts),

@@ -183,7 +183,8 @@ func (a *api) viewToken(r *rest.Request, s identity.Session) tokenView {
 func (a *api) catalog(r *rest.Request) (services []service) {
 	for _, entry := range []struct{ kind, name, url string }{
 		{"identity", "keystone", r.Origin + "/identity/v3"}, {"compute", "nova", r.Origin + "/compute/v2.1"},
-		{"image", "glance", cmp.Or(a.glance, r.Origin+"/image")}, {"ferry", "ferry", r.Origin + "/ferry/v1"},
+		{"image", "glance", cmp.Or(a.glance, r.Origin+"/image")}, {"network", "neutron", r.Origin + "/network"},
+		{"ferry", "ferry", r.Origin + "/ferry/v1"},
 	} {
 		listed := service{ID: entry.kind, Type: entry.kind, Name: entry.name}
 		for _, audience := range []string{"public", "internal", "admin"} {

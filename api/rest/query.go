@@ -111,7 +111,7 @@ func (r *Request) Sorting(columns map[string]string, fallback string) (sorting [
 	for i, key := range keys {
 		column, known := columns[key]
 		if !known {
-			return nil, Invalid("sort_key", "it must be one of"+strings.Join(slices.Sorted(maps.Keys(columns)), " "))
+			return nil, Invalid("sort_key", "it must be one of "+strings.TrimSpace(strings.Join(slices.Sorted(maps.Keys(columns)), " ")))
 		}
 		direction := cmp.Or(r.Query.Get("sort_dir"), fallback)
 		if i < len(directions) {

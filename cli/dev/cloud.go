@@ -105,6 +105,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
+	cfg.Network.Flat = []config.FlatNetwork{config.DevNetwork()}
 	if err := cfg.Override(c.overrides...); err != nil {
 		return fmt.Errorf("--set: %w", err)
 	}

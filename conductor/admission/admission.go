@@ -24,6 +24,8 @@ import (
 type Gate struct {
 	DB     *db.DB
 	Runner *runner.Runner
+
+	creating lines
 }
 
 // Entry is a request being judged.
@@ -75,6 +77,7 @@ func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check fu
 // Create is Enter for the servers that draft describes, all of which are stored or none. It runs
 // draft under the lock of the project's quota. firstID tells whether the request has been admitted before.
 func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, draft func(*gorm.DB) ([]db.Server, error), admit func(*Entry) error) error {
+	defer g.creating.join(caller.ProjectID)()
 	var started []db.Operation
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
 		started = nil
@@ -166,7 +169,7 @@ func Start[S any](e *Entry, w *runner.Workflow[S], action cloud.Action, task clo
 	return db.Update(e.Tx, &e.Server, "generation", "operation_id", "task_state")
 }
 
-// Note records an action that is over once the transaction commits.
+// Note records an action that is over once the transaction commits. Users do not see one with no name.
 func (e *Entry) Note(action cloud.Action) error {
 	return e.Tx.Create(&db.Operation{
 		Kind: "edit", Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: db.Done, FinishedAt: new(db.Now()),

@@ -68,7 +68,7 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
 	server := db.Server{
 		ID: r.ID, Name: r.Name, Description: r.Description, ProjectID: r.Caller.ProjectID, UserID: r.Caller.UserID,
 		Flavor: flavor.Copy(), Image: r.Image, Metadata: r.Metadata, Tags: tags, DiskConfig: r.DiskConfig, VMState: cloud.Building,
-		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: r.AccessIPv6,
+		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: shortAddress(r.AccessIPv6),
 		KeyName: key.Name, PublicKey: key.PublicKey, UserData: r.UserData,
 	}
 	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
@@ -36,6 +38,14 @@ func ownerOf(server *db.Server) quotas.Holder {
 	return quotas.Holder{ProjectID: server.ProjectID, UserID: server.UserID}
 }
 
+// shortAddress writes an address in its one standard way.
+func shortAddress(text string) string {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return address.String()
+	}
+	return ""
+}
+
 // tagSet sorts tags and drops the repeated ones.
 func tagSet(tags []string) ([]string, error) {
 	tags = slices.Compact(slices.Sorted(slices.Values(tags)))
@@ -53,12 +63,22 @@ func tagSet(tags []string) ([]string, error) {
 	return tags, nil
 }
 
+// noted makes an edit count once, so that a request which arrives again cannot undo a later one.
+func noted(edit func(*admission.Entry) error) func(*admission.Entry) error {
+	return func(e *admission.Entry) error {
+		if err := edit(e); err != nil {
+			return err
+		}
+		return e.Note("")
+	}
+}
+
 // Update changes a server's name and the like. As in Nova, a lock does not guard those.
 func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
-	return s.EnterEvenLocked(ctx, u.ServerRequest, func(e *admission.Entry) error {
+	return s.EnterEvenLocked(ctx, u.ServerRequest, noted(func(e *admission.Entry) error {
 		server := &e.Server
 		server.Name, server.DiskConfig = *cmp.Or(u.Name, &server.Name), *cmp.Or(u.DiskConfig, &server.DiskConfig)
-		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4), *cmp.Or(u.AccessIPv6, &server.AccessIPv6)
+		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4), shortAddress(*cmp.Or(u.AccessIPv6, &server.AccessIPv6))
 		if u.Describe {
 			server.Description = u.Description
 		}
@@ -66,13 +86,13 @@ func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
 			return err
 		}
 		return db.Update(e.Tx, server, "name", "description", "disk_config", "access_ipv4", "access_ipv6")
-	})
+	}))
 }
 
 // EditMetadata returns the metadata as it then is.
-func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (metadata map[string]string, err error) {
-	err = s.Enter(ctx, edit.ServerRequest, func(e *admission.Entry) error {
-		metadata = map[string]string{}
+func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (map[string]string, error) {
+	err := s.Enter(ctx, edit.ServerRequest, noted(func(e *admission.Entry) error {
+		metadata := map[string]string{}
 		if !edit.Replace {
 			maps.Copy(metadata, e.Server.Metadata)
 		}
@@ -87,13 +107,17 @@ func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (met
 			return err
 		}
 		return db.Update(e.Tx, &e.Server, "metadata")
-	})
-	return metadata, err
+	}))
+	if err != nil {
+		return nil, err
+	}
+	server, err := servers.Get(s.DB.Read(ctx), edit.Caller, edit.ServerID)
+	return server.Metadata, err
 }
 
 // EditTags returns the tags as they then are.
 func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.TagsEdited, err error) {
-	err = s.EnterEvenLocked(ctx, edit.ServerRequest, func(e *admission.Entry) (err error) {
+	err = s.EnterEvenLocked(ctx, edit.ServerRequest, noted(func(e *admission.Entry) (err error) {
 		before := e.Server.Tags
 		if edit.Delete != "" && !slices.Contains(before, edit.Delete) {
 			return fault.New(fault.NotFound, "Server %s has no tag '%s'.", e.Server.ID, edit.Delete)
@@ -102,9 +126,14 @@ func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.
 		if e.Server.Tags, err = tagSet(append(kept, edit.Add...)); err != nil {
 			return err
 		}
-		edited = wire.TagsEdited{Tags: e.Server.Tags, Grew: len(e.Server.Tags) > len(before)}
+		edited.Grew = len(e.Server.Tags) > len(before)
 		return db.Update(e.Tx, &e.Server, "tags")
-	})
+	}))
+	if err != nil {
+		return edited, err
+	}
+	server, err := servers.Get(s.DB.Read(ctx), edit.Caller, edit.ServerID)
+	edited.Tags = server.Tags
 	return edited, err
 }
 

@@ -16,16 +16,16 @@ import (
 
 // pauseRule is one way to freeze or thaw a guest.
 type pauseRule struct {
-	from, to cloud.VMState
-	shown    cloud.TaskState
-	task     wire.TaskKind[wire.CopyRef, wire.None]
+	from, to   cloud.VMState
+	shown      cloud.TaskState
+	task, undo wire.TaskKind[wire.CopyRef, wire.None]
 }
 
 var pauseRules = map[cloud.Action]pauseRule{
-	cloud.ActionPause:   {cloud.Active, cloud.Paused, cloud.Pausing, wire.Pause},
-	cloud.ActionUnpause: {cloud.Paused, cloud.Active, cloud.Unpausing, wire.Unpause},
-	cloud.ActionSuspend: {cloud.Active, cloud.Suspended, cloud.Suspending, wire.Suspend},
-	cloud.ActionResume:  {cloud.Suspended, cloud.Active, cloud.Resuming, wire.Resume},
+	cloud.ActionPause:   {cloud.Active, cloud.Paused, cloud.Pausing, wire.Pause, wire.Unpause},
+	cloud.ActionUnpause: {cloud.Paused, cloud.Active, cloud.Unpausing, wire.Unpause, wire.Pause},
+	cloud.ActionSuspend: {cloud.Active, cloud.Suspended, cloud.Suspending, wire.Suspend, wire.Resume},
+	cloud.ActionResume:  {cloud.Suspended, cloud.Active, cloud.Resuming, wire.Resume, wire.Suspend},
 }
 
 // pausing is the stored state of a pause, an unpause, a suspend or a resume.
@@ -57,6 +57,10 @@ func (s *Service) pauseWorkflow() *runner.Workflow[pausing] {
 			Name: string(action), Host: func(p *pausing) string { return p.Host }, Skip: func(p *pausing) bool { return p.Action != action },
 			Do: func(ctx context.Context, run *pauseRun) error {
 				return agents.Do(ctx, s.agents, run, run.State.Host, pauseRules[action].task, wire.CopyRef{Copy: run.State.Copy})
+			},
+			// Tolerated, or a host that can do neither would hold the server for ever, out of a hard reboot's reach.
+			Undo: func(ctx context.Context, run *pauseRun) error {
+				return runner.Tolerate(agents.Do(ctx, s.agents, run, run.State.Host, pauseRules[action].undo, wire.CopyRef{Copy: run.State.Copy}))
 			},
 		}
 	}

@@ -132,6 +132,13 @@ const (
 	Revert  = `{"revertResize": null}`
 	Stop    = `{"os-stop": null}`
 	Start   = `{"os-start": null}`
+	Pause   = `{"pause": null}`
+	Unpause = `{"unpause": null}`
+	Suspend = `{"suspend": null}`
+	Resume  = `{"resume": null}`
+
+	Reboot     = `{"reboot": {"type": "SOFT"}}`
+	HardReboot = `{"reboot": {"type": "HARD"}}`
 )
 
 // ResizeTo is the body of a resize.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -74,6 +75,9 @@ func run(t *testing.T, cmd *exec.Cmd) string {
 	return strings.TrimSpace(output)
 }
 
+// noise matches what went well, and the frames of Python's tracebacks.
+var noise = regexp.MustCompile(`(?m)^(\s.*|.*(level=INFO|application   |HTTP/1.1" [23]).*)\n`)
+
 // serve runs a server until the test ends, and waits until it is ready. A failed test shows the end of its log.
 func serve(t *testing.T, name string, cmd *exec.Cmd, ready func() bool) {
 	t.Helper()
@@ -86,6 +90,7 @@ func serve(t *testing.T, name string, cmd *exec.Cmd, ready func() bool) {
 		_ = child.Stop(time.Minute)
 		assert.NoError(t, log.Close())
 		if output, _ := os.ReadFile(log.Name()); t.Failed() {
+			output = noise.ReplaceAll(output, nil)
 			t.Logf("%s said:\n%s", name, output[max(len(output)-6000, 0):])
 		}
 	})
@@ -118,7 +123,7 @@ func startFerry(t *testing.T, port string, flags ...string) *cloud {
 	program, err := os.Executable()
 	require.NoError(t, err)
 	// On a machine that is this busy, a late heartbeat must not take a host down.
-	args := []string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:" + port, "--driver", "sim", "--set", "conductor.service_down_time=120s", "--set", `network.flat=[{name="private",bridge="b",cidr="10.88.0.0/16"}]`}
+	args := []string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:" + port, "--driver", "sim", "--set", "conductor.service_down_time=120s"}
 	serve(t, "ferry", command(c.dir, []string{"FERRY_TEST_AS_MAIN=1"}, program, append(args, flags...)...), func() bool {
 		_, err := os.Stat(filepath.Join(c.dir, "openrc"))
 		return err == nil

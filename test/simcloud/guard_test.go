@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/api"
+	"github.com/ferry/ferry/api/rest"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -39,7 +40,7 @@ var guards = []struct {
 	verdicts
 	body string
 }{
-	{`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?)$|^POST /identity/v3/auth/tokens$`, open, ""},
+	{`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?|network)$|^POST /identity/v3/auth/tokens$`, open, ""},
 	{`/ferry/v1/fleet/`, fleetOnly, ""},
 	{`/servers/{id}/migrations$|/os-hypervisors/`, adminOnly, ""},
 	{`^PUT .*/servers/{id}$`, ownedWrite, `{"server": {"name": "taken"}}`},
@@ -49,7 +50,7 @@ var guards = []struct {
 	{`^PUT .*/servers/{id}/tags$`, ownedWrite, `{"tags": ["k", "taken"]}`},
 	{`^POST /ferry/v1/servers/{id}/moves`, ownedWrite, `{"flavor_id": "huge"}`},
 	{`^PATCH /image/`, ownedWrite, `[{"op": "add", "path": "/k", "value": "taken"}]`},
-	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedRead, ""},
+	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images|ports)/{id}`, ownedRead, ""},
 	{`/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedWrite, ""},
 	{`^GET .*/os-quota-sets/{id}/defaults$`, anyRead, ""},
 	{`^GET .*/(os-quota-sets/{id}|os-simple-tenant-usage/{id}|v3/projects/{id}$|v3/users/{id})`, ownAccount, ""},
@@ -58,12 +59,16 @@ var guards = []struct {
 	{`^GET .*/(servers(/detail)?|flavors(/detail|/{id}(/os-extra_specs.*)?)?|os-availability-zone|limits|os-server-groups)$`, anyRead, ""},
 	{`^GET .*/(extensions|os-networks|os-keypairs|v2/images$|schemas/|v1/moves$|v1/events$|v1/openapi)`, anyRead, ""},
 	{`^(POST|DELETE) .*/(servers|servers/dry-run|os-server-groups|os-keypairs.*|v2/images)$`, anyWrite, ""},
+	{`^GET /network/`, anyRead, ""},
 	{`^GET /compute/v2.1/[^/]+{rest}`, anyRead, ""},
 	{` /compute/v2.1/[^/]+{rest}`, anyWrite, ""},
 }
 
 // route is a method and a path with its variables in braces.
-type route struct{ method, pattern string }
+type route struct {
+	method, pattern string
+	access          rest.Access
+}
 
 var (
 	variableRule = regexp.MustCompile(`\{(\w+):[^}]*\}`)
@@ -77,7 +82,7 @@ func (c *cloud) routes() (routes []route) {
 	var deletes []route
 	for _, served := range apis {
 		for _, r := range served.Routes {
-			found := route{r.Method, strings.Replace(variableRule.ReplaceAllString(served.Prefix+r.Path, "{$1}"), "{root}", "v2.1", 1)}
+			found := route{r.Method, strings.Replace(variableRule.ReplaceAllString(served.Prefix+r.Path, "{$1}"), "{root}", "v2.1", 1), r.Access}
 			if r.Method == http.MethodDelete {
 				deletes = append(deletes, found)
 			} else {
@@ -116,6 +121,7 @@ func (c *cloud) furnish() (owner, reader User, s Server, ids map[string]string) 
 		"os-server-groups": owner.Post("os-server-groups", `{"server_group": {"name": "g", "policy": "affinity"}}`).Text("server_group/id"),
 		"os-quota-sets":    owner.ProjectID, "os-simple-tenant-usage": owner.ProjectID, "projects": owner.ProjectID, "users": reader.ID,
 		"roles": "reader", "domains": "default", "flavors": "small", "ips": "lan", "hosts": "host1",
+		"ports":         owner.Get("/network/v2.0/ports").Each("ports", "id")[0],
 		"os-aggregates": c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id"),
 	}
 }

@@ -21,9 +21,12 @@ func (h *hypervisor) Suspend(_ context.Context, id string) error {
 }
 
 func (h *hypervisor) Resume(ctx context.Context, id string) error {
-	err := h.change(id, func(d *domain) error {
-		d.Saved, d.Running = false, d.Saved || d.Running
-		return nil
+	err := h.change(id, func(d *domain) (err error) {
+		if d.Saved {
+			d.Saved, d.Running = false, true
+			_, err = d.write("resume")
+		}
+		return err
 	})
 	if err != nil {
 		return err

@@ -1,7 +1,7 @@
 // Package sim stands in for the hypervisor and the disks' contents, for tests of scale and of
 // faults. Its guests are files, so they outlive their agent. Not for import by other programs.
 //
-// A guest writes one block to its root disk when it boots and one when it shuts down, and reports
+// A guest writes one block to its root disk when it boots or resumes and one when it shuts down, and reports
 // on its console how many it finds, so a lost layer shows.
 package sim
 

@@ -1,0 +1,15 @@
+package ferry
+
+import (
+	_ "embed" // for the description
+
+	"github.com/ferry/ferry/api/rest"
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+func describe(r *rest.Request) (rest.Reply, error) {
+	_, _ = r.Stream("application/yaml").Write(openAPI) // fails only if the client has gone
+	return rest.Reply{}, nil
+}

@@ -1,0 +1,679 @@
+openapi: 3.0.3
+info:
+  title: Ferry
+  version: "1"
+  description: >-
+    What Ferry adds to OpenStack's Compute API. x-role is the least role that a route needs. Hosts' names
+    are shown to administrators alone. Later releases add routes and fields, and remove none.
+servers: [{url: /ferry/v1}]
+security: [{token: []}]
+paths:
+  /openapi.yaml:
+    get:
+      summary: This description.
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/yaml: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/operations/{request}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: request, in: path, required: true, schema: {type: string}}
+    get:
+      summary: Show the progress of the operation that a request started.
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [operation], properties: {operation: {$ref: "#/components/schemas/Operation"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/dry-run:
+    post:
+      summary: "Say where a new server would go and why, and change nothing."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ServerOptions"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/ServerPlan"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/moves:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Start a resize or, as an administrator, a migration."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MoveOptions"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/moves/dry-run:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Say what a move would do, and change nothing."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MoveOptions"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/MovePlan"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /moves:
+    get:
+      summary: "List moves, newest first."
+      x-role: reader
+      parameters:
+        - {name: server, in: query, schema: {type: string}, description: A server's id.}
+        - {name: host, in: query, schema: {type: string}, description: The source or the destination; for administrators.}
+        - {name: status, in: query, schema: {type: string}, description: That of Nova's migration record.}
+        - {name: limit, in: query, schema: {type: integer}, description: At most 1000.}
+        - {name: marker, in: query, schema: {type: string}, description: The id of the last item of the page before.}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [moves], properties: {moves: {type: array, items: {$ref: "#/components/schemas/Move"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /moves/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: Show a move with its operations.
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [move], properties: {move: {$ref: "#/components/schemas/Move"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /moves/{id}/cancel:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Undo a move that has not yet started the guest on its destination.
+      x-role: member
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /events:
+    get:
+      summary: "Follow operations as server-sent events. Each event is named operation, and its data is the whole Operation, sent again whenever it changes."
+      x-role: reader
+      parameters:
+        - {name: server, in: query, schema: {type: string}, description: Follow this server alone.}
+        - {name: after, in: query, schema: {type: integer}, description: "The last id received, as in the header Last-Event-ID; 0 replays everything. Events may then repeat, but none is missed."}
+      responses:
+        "200": {description: OK, content: {text/event-stream: {schema: {$ref: "#/components/schemas/Operation"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /audit:
+    get:
+      summary: "Export the audit log as JSON lines, oldest first."
+      x-role: admin
+      parameters:
+        - {name: after, in: query, schema: {type: integer}, description: The id of the last entry that is not wanted.}
+        - {name: since, in: query, schema: {type: string}, description: A time in ISO 8601.}
+        - {name: before, in: query, schema: {type: string}, description: A time in ISO 8601.}
+        - {name: user_id, in: query, schema: {type: string}}
+        - {name: user_name, in: query, schema: {type: string}}
+        - {name: project_id, in: query, schema: {type: string}}
+        - {name: subject, in: query, schema: {type: string}, description: The id of the thing acted on.}
+        - {name: outcome, in: query, schema: {type: string}, description: "done, refused, failed or unknown."}
+      responses:
+        "200": {description: OK, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/AuditEntry"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /hosts:
+    get:
+      summary: List hosts.
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [hosts], properties: {hosts: {type: array, items: {$ref: "#/components/schemas/Host"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      summary: Show a host.
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /doctor:
+    post:
+      summary: "Compare the database with the hosts, and repair if asked."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Examination"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [diagnosis], properties: {diagnosis: {$ref: "#/components/schemas/Diagnosis"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /scheduler/case:
+    get:
+      summary: Write the hosts and one request as a case for `ferry scheduler simulate`.
+      x-role: admin
+      parameters:
+        - {name: server, in: query, schema: {type: string}, description: "A server's id, for a move."}
+        - {name: flavor, in: query, schema: {type: string}, description: A flavor's id.}
+        - {name: image, in: query, schema: {type: string}, description: "An image's id, for a new server."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [case], properties: {case: {type: object}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/jobs:
+    post:
+      summary: Start a job.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/JobRequest"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {$ref: "#/components/schemas/Dispatch"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      summary: List jobs.
+      x-role: fleet
+      parameters:
+        - {name: limit, in: query, schema: {type: integer}, description: At most 1000.}
+        - {name: marker, in: query, schema: {type: string}, description: The id of the last item of the page before.}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [jobs], properties: {jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/jobs/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: Follow a job.
+      x-role: fleet
+      parameters:
+        - {name: after, in: query, schema: {type: integer}, description: The last revision received.}
+        - {name: wait, in: query, schema: {type: boolean}, description: "Hold the request, for up to 10 s, until there is news."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/JobProgress"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/jobs/{id}/cancel:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Cancel a job.
+      x-role: fleet
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/jobs/{id}/retry:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Run a job again on the targets that did not succeed.
+      x-role: fleet
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {$ref: "#/components/schemas/Dispatch"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/minions:
+    get:
+      summary: List minions.
+      x-role: fleet
+      parameters:
+        - {name: target, in: query, schema: {type: string}}
+        - {name: target_type, in: query, schema: {type: string}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [minions], properties: {minions: {type: array, items: {$ref: "#/components/schemas/Minion"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/minions/{name}/labels:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Change a minion's labels.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/LabelChange"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/masters:
+    get:
+      summary: List masters.
+      x-role: fleet
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [masters], properties: {masters: {type: array, items: {$ref: "#/components/schemas/Master"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/keys:
+    get:
+      summary: List minions' keys.
+      x-role: fleet
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [keys], properties: {keys: {type: array, items: {$ref: "#/components/schemas/MinionKey"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/keys/accept:
+    post:
+      summary: Accept keys.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/KeyDecision"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/keys/reject:
+    post:
+      summary: Reject keys.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/KeyDecision"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/keys/delete:
+    post:
+      summary: Forget keys.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/KeyDecision"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/tokens:
+    post:
+      summary: Make a token with which a minion enrols.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EnrolmentRequest"}}}}
+      responses:
+        "201": {description: Created, content: {application/json: {schema: {$ref: "#/components/schemas/Enrolment"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/pillar:
+    get:
+      summary: List the pillar.
+      x-role: fleet
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [pillar], properties: {pillar: {type: array, items: {$ref: "#/components/schemas/PillarEntry"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Set an entry of the pillar.
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/PillarEntry"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Remove an entry of the pillar.
+      x-role: fleet
+      parameters:
+        - {name: target, in: query, schema: {type: string}}
+        - {name: key, in: query, schema: {type: string}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/scripts:
+    post:
+      summary: "Add a script, or a new version of one."
+      x-role: fleet
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ScriptUpload"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [script], properties: {script: {$ref: "#/components/schemas/Script"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      summary: List scripts.
+      x-role: fleet
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [scripts], properties: {scripts: {type: array, items: {$ref: "#/components/schemas/Script"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/scripts/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show a script, by NAME or NAME@VERSION."
+      x-role: fleet
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [script], properties: {script: {$ref: "#/components/schemas/Script"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Remove a script.
+      x-role: fleet
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/events:
+    get:
+      summary: Read the fleet's events.
+      x-role: fleet
+      parameters:
+        - {name: after, in: query, schema: {type: integer}, description: The last id received.}
+        - {name: wait, in: query, schema: {type: boolean}, description: "Hold the request, for up to 10 s, until there is news."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/FleetEvents"}}}}
+        default: {$ref: "#/components/responses/Error"}
+components:
+  securitySchemes:
+    token: {type: apiKey, in: header, name: X-Auth-Token}
+  responses:
+    Error:
+      description: A refusal or a failure, with its cause.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties:
+              error: {type: object, properties: {code: {type: integer}, title: {type: string}, message: {type: string}}}
+  schemas:
+    Operation:
+      description: Operation is the work that one request started on a server.
+      type: object
+      properties:
+        request_id: {type: string}
+        server_id: {type: string}
+        action: {type: string, description: "action is the name of the instance action: create, resize, confirmResize and so on."}
+        user_id: {type: string, description: "user_id is who asked for it: \"\" for Ferry itself, and resize.confirm_window for that timer."}
+        state: {type: string, description: "state is doing or undoing, and in the end done, undone or superseded (by a delete)."}
+        failure: {type: string, description: "failure gives the step, the host and the cause, once the operation has been turned back."}
+        started_at: {type: string, format: date-time}
+        finished_at: {type: string, format: date-time, nullable: true}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+    ServerOptions:
+      description: "ServerOptions describe a server to plan, in the terms of NewServer."
+      type: object
+      properties:
+        flavor_id: {type: string}
+        image_id: {type: string}
+        availability_zone: {type: string}
+        host: {type: string}
+        hints: {type: object, additionalProperties: {type: array, items: {type: string}}}
+    ServerPlan:
+      description: ServerPlan is where a server would be built if it were created now.
+      type: object
+      properties:
+        refusal: {type: string, description: refusal is set if no host fits.}
+        passed: {type: integer, description: "passed counts the hosts that fit, and tally the others."}
+        tally: {type: array, items: {$ref: "#/components/schemas/Count"}}
+        hosts: {type: array, items: {$ref: "#/components/schemas/Verdict"}, description: "hosts is for administrators: those that fit, best first, and then the others."}
+        host: {type: string}
+    MoveOptions:
+      description: MoveOptions describe a move to start or to plan.
+      type: object
+      properties:
+        flavor_id: {type: string, description: "flavor_id makes it a resize. Without it, it is a migration, which is for administrators."}
+        host: {type: string, description: "host names the destination, which is for administrators too."}
+        no_force: {type: boolean, description: no_force undoes the move rather than cut the power of a guest that does not shut down in time.}
+    MovePlan:
+      description: MovePlan is what a move would do if it began now.
+      type: object
+      properties:
+        refusal: {type: string, description: refusal is set if no host fits.}
+        passed: {type: integer, description: "passed counts the hosts that fit, and tally the others."}
+        tally: {type: array, items: {$ref: "#/components/schemas/Count"}}
+        hosts: {type: array, items: {$ref: "#/components/schemas/Verdict"}, description: "hosts is for administrators: those that fit, best first, and then the others."}
+        source: {type: string}
+        destination: {type: string}
+        same_host: {type: boolean}
+        bytes: {type: integer, description: "bytes is what the source has to send, before zeros are left out and before the guest writes more."}
+        off_seconds: {type: number, description: off_seconds leaves out the guest's own shutdown and boot.}
+    Move:
+      description: Move is a resize or a cold migration.
+      type: object
+      properties:
+        id: {type: string}
+        server_id: {type: string}
+        server_name: {type: string}
+        kind: {type: string, description: "kind is resize or migration, and status that of Nova's migration record."}
+        status: {type: string}
+        source: {type: string}
+        destination: {type: string}
+        old_flavor: {type: string}
+        new_flavor: {type: string}
+        created_at: {type: string, format: date-time}
+        bytes_sent: {type: integer, description: "bytes_sent went from the source to the destination, bytes_sent_off of them while the guest was off."}
+        bytes_sent_off: {type: integer}
+        shutdown_seconds: {type: number, description: shutdown_seconds is how long the guest took to stop. off_seconds runs from then until it ran on the destination. Both are 0 for a server that was stopped.}
+        off_seconds: {type: number}
+        forced_off: {type: boolean, description: "forced_off means that the guest did not shut down in time, and its power was cut."}
+        problem: {type: string, description: problem says why a guest that reached its destination is not running there.}
+        operations: {type: array, items: {$ref: "#/components/schemas/Operation"}, description: "operations holds the move itself, then its latest confirm or revert. Lists leave it out."}
+    AuditEntry:
+      description: AuditEntry is a line of /ferry/v1/audit.
+      type: object
+      properties:
+        id: {type: integer}
+        time: {type: string, format: date-time}
+        request_id: {type: string}
+        user_id: {type: string, description: "user_id and project_id are \"\" if the caller proved no identity. user_name is then the one that it claimed."}
+        user_name: {type: string}
+        project_id: {type: string}
+        source: {type: string, description: source is the address that the request came from.}
+        action: {type: string, description: "action is \"login\", a method and a path, or a name such as \"job.create\"."}
+        subject: {type: string}
+        outcome: {type: string, description: "outcome is done, refused, failed, or unknown if the request is under way or was cut off."}
+        status: {type: integer}
+        detail: {type: string, description: "detail is what was asked for, less secrets, and reason why it was not done."}
+        reason: {type: string}
+    Host:
+      description: Host is a hypervisor.
+      type: object
+      properties:
+        name: {type: string}
+        zone: {type: string}
+        up: {type: boolean}
+        forced_down: {type: boolean}
+        enabled: {type: boolean}
+        disabled_reason: {type: string}
+        hypervisor: {type: string, description: "hypervisor is kvm, qemu (emulation) or simulated."}
+        reported_at: {type: string, format: date-time}
+        servers: {type: integer, description: servers counts those that hold a claim here; one that is moving counts on both its hosts.}
+        vcpus: {$ref: "#/components/schemas/Usage"}
+        ram_mib: {$ref: "#/components/schemas/Usage"}
+        disk_gib: {$ref: "#/components/schemas/Usage"}
+    Examination:
+      description: Examination says what Examine does besides looking.
+      type: object
+      properties:
+        repair: {type: boolean, description: repair makes the repairs that can lose nothing.}
+        discard: {type: string, description: discard is the id of a server whose quarantined disks are to be deleted.}
+    Diagnosis:
+      description: Diagnosis is what an examination found among so many hosts and servers.
+      type: object
+      properties:
+        agrees: {type: boolean, description: agrees means that no finding is a problem.}
+        hosts: {type: integer}
+        servers: {type: integer}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+    JobRequest:
+      description: "JobRequest asks for a function to be run on hosts. It needs the fleet role, as all host commands do."
+      type: object
+      properties:
+        id: {type: string, description: id is a UUID that makes the request safe to repeat. StartJob picks one if it is empty.}
+        target: {type: string}
+        target_type: {type: string, description: "target_type is glob (the default), list, regex, grain, pillar, label, zone, aggregate or compound."}
+        function: {type: string}
+        args: {type: array, items: {type: string}}
+        args_base64: {type: array, items: {type: string, format: byte}, description: args_base64 stands in for args that JSON cannot carry. StartJob fills it in when one is not UTF-8.}
+        timeout_seconds: {type: number, description: "timeout_seconds bounds the run on each host, and deadline_seconds the wait for one that is offline."}
+        deadline_seconds: {type: number}
+        batch: {type: string, description: "batch is how many hosts run at a time, such as \"5\" or \"10%\"."}
+        stop_on_failure: {type: boolean}
+    Dispatch:
+      description: "Dispatch is a new job, with the Minion.Status that each of its targets had before anything was sent."
+      type: object
+      properties:
+        job: {$ref: "#/components/schemas/Job"}
+        minions: {type: object, additionalProperties: {type: string}}
+    Job:
+      description: Job is a request that the cloud has stored. Its Batch is a count.
+      type: object
+      properties:
+        id: {type: string, description: id is a UUID that makes the request safe to repeat. StartJob picks one if it is empty.}
+        target: {type: string}
+        target_type: {type: string, description: "target_type is glob (the default), list, regex, grain, pillar, label, zone, aggregate or compound."}
+        function: {type: string}
+        args: {type: array, items: {type: string}}
+        args_base64: {type: array, items: {type: string, format: byte}, description: args_base64 stands in for args that JSON cannot carry. StartJob fills it in when one is not UTF-8.}
+        timeout_seconds: {type: number, description: "timeout_seconds bounds the run on each host, and deadline_seconds the wait for one that is offline."}
+        deadline_seconds: {type: number}
+        batch: {type: string, description: "batch is how many hosts run at a time, such as \"5\" or \"10%\"."}
+        stop_on_failure: {type: boolean}
+        user: {type: string}
+        script_version: {type: integer}
+        retry_of: {type: string}
+        local: {type: boolean, description: local means that it came through a master's socket.}
+        created_at: {type: string, format: date-time}
+        finished_at: {type: string, format: date-time, nullable: true}
+        counts: {type: object, additionalProperties: {type: integer}, description: counts has the number of targets in each status. Only Jobs fills it in.}
+    JobProgress:
+      description: JobProgress is what has changed about a job since an earlier Revision.
+      type: object
+      properties:
+        job: {$ref: "#/components/schemas/Job"}
+        revision: {type: integer}
+        more: {type: boolean, description: "more means that there is more to read at once, even if the job has ended."}
+        results: {type: array, items: {$ref: "#/components/schemas/JobResult"}}
+        output: {type: array, items: {$ref: "#/components/schemas/JobOutput"}}
+    Minion:
+      description: Minion is a host that can be given jobs.
+      type: object
+      properties:
+        name: {type: string}
+        cluster: {type: string}
+        status: {type: string, description: "status is online, offline, or master_down if its cluster's master is."}
+        seen_at: {type: string, format: date-time, nullable: true, description: seen_at is when it last connected or disconnected.}
+        fingerprint: {type: string}
+        zone: {type: string}
+        aggregates: {type: array, items: {type: string}}
+        labels: {type: object, additionalProperties: {type: string}, description: labels are set by operators. grains are the minion's own word.}
+        grains: {type: object, additionalProperties: {type: string}}
+    LabelChange:
+      description: LabelChange is the body of a request to label a minion. An empty value removes a label.
+      type: object
+      properties:
+        labels: {type: object, additionalProperties: {type: string}}
+    Master:
+      description: Master is a cluster's master.
+      type: object
+      properties:
+        cluster: {type: string}
+        fingerprint: {type: string}
+        up: {type: boolean}
+    MinionKey:
+      description: MinionKey is a key that has come to a master under a name.
+      type: object
+      properties:
+        name: {type: string}
+        fingerprint: {type: string}
+        state: {type: string, description: "state is pending, accepted, rejected, or denied if another key had the name."}
+        cluster: {type: string}
+        address: {type: string}
+        conflict: {type: string, description: conflict describes a second machine that has used the key.}
+        created_at: {type: string, format: date-time}
+    KeyDecision:
+      description: "KeyDecision is the body of a request to accept, reject or delete keys."
+      type: object
+      properties:
+        keys: {type: array, items: {$ref: "#/components/schemas/KeyRef"}}
+    EnrolmentRequest:
+      description: EnrolmentRequest asks for a token that has one key accepted unattended.
+      type: object
+      properties:
+        name: {type: string, description: "name, when set, is the only minion that can use it."}
+        cluster: {type: string}
+        life_seconds: {type: number, description: life_seconds is an hour if it is 0.}
+    Enrolment:
+      description: Enrolment is a token for the setting minion.token. It is shown only once.
+      type: object
+      properties:
+        token: {type: string}
+        expires_at: {type: string, format: date-time}
+    PillarEntry:
+      description: "PillarEntry gives a value to the minions of a compound target, and to no others."
+      type: object
+      properties:
+        target: {type: string}
+        key: {type: string}
+        value: {type: string}
+    ScriptUpload:
+      description: ScriptUpload is the body of a request to add a script.
+      type: object
+      properties:
+        name: {type: string}
+        content_base64: {type: string, format: byte}
+    Script:
+      description: Script is one version of a catalogue script.
+      type: object
+      properties:
+        name: {type: string}
+        version: {type: integer}
+        sha256: {type: string}
+        size: {type: integer}
+        author: {type: string}
+        created_at: {type: string, format: date-time}
+        content_base64: {type: string, format: byte, description: content_base64 is left out of lists.}
+    FleetEvents:
+      description: "FleetEvents is a stretch of events, and the id to go on after."
+      type: object
+      properties:
+        events: {type: array, items: {$ref: "#/components/schemas/FleetEvent"}}
+        last: {type: integer}
+    Step:
+      description: "Step is one step of an operation, or its undo."
+      type: object
+      properties:
+        name: {type: string}
+        undo: {type: boolean}
+        host: {type: string}
+        bytes_done: {type: integer, description: "bytes_done and bytes_total count the disk's bytes that the step works through, zeros included."}
+        bytes_total: {type: integer}
+        waiting: {type: string, description: "waiting is why the step is held up, and error why it failed."}
+        error: {type: string}
+        started_at: {type: string, format: date-time}
+        finished_at: {type: string, format: date-time, nullable: true}
+    Count:
+      description: Count is how many hosts were refused for one reason.
+      type: object
+      properties:
+        filter: {type: string}
+        reason: {type: string}
+        hosts: {type: integer}
+    Verdict:
+      description: Verdict is what became of one host.
+      type: object
+      properties:
+        host: {type: string}
+        filter: {type: string, description: "filter is the first that refused it, for reason. Both are \"\" if it fits."}
+        reason: {type: string}
+        weight: {type: number, description: weight is the sum of the scores' values. A host that is alone in fitting is not weighed.}
+        scores: {type: array, items: {$ref: "#/components/schemas/Score"}}
+    Usage:
+      description: "Usage is how much of a resource a host has, with no overcommit, and how much is claimed."
+      type: object
+      properties:
+        total: {type: integer}
+        used: {type: integer}
+    Finding:
+      description: "Finding is a difference between the database and a host or, if it is not a Problem, a remark."
+      type: object
+      properties:
+        kind: {type: string, description: "kind is host, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine or foreign."}
+        problem: {type: boolean}
+        host: {type: string}
+        server_id: {type: string}
+        detail: {type: string}
+        remedy: {type: string, description: "remedy says what a repair does if the finding is repairable, and otherwise what an operator can do."}
+        repairable: {type: boolean}
+        repairing: {type: boolean, description: repairing means that the repair has been made or begun. A later examination shows its result.}
+    JobResult:
+      description: JobResult is a job on one minion.
+      type: object
+      properties:
+        minion: {type: string}
+        status: {type: string, description: "status is queued, then running, then one of ok, failed, timed_out, undelivered, cancelled and unknown."}
+        exit_code: {type: integer, nullable: true, description: exit_code is nil unless the function ran to an end of its own.}
+        stdout_base64: {type: string, format: byte}
+        stderr_base64: {type: string, format: byte}
+        truncated: {type: boolean, description: truncated means that output past the minion's cap was dropped.}
+        reason: {type: string, description: "reason says why, where the exit code does not."}
+        started_at: {type: string, format: date-time, nullable: true}
+        finished_at: {type: string, format: date-time, nullable: true}
+    JobOutput:
+      description: JobOutput is a piece of what a job that is still running has printed.
+      type: object
+      properties:
+        minion: {type: string}
+        stderr: {type: boolean}
+        start: {type: integer, description: start is the count of the stream's bytes before these. A piece may come twice.}
+        data_base64: {type: string, format: byte}
+    KeyRef:
+      description: KeyRef names one key.
+      type: object
+      properties:
+        name: {type: string}
+        fingerprint: {type: string}
+    FleetEvent:
+      description: "FleetEvent is something that happened to a job, a minion, a key or a script."
+      type: object
+      properties:
+        id: {type: integer}
+        tag: {type: string, description: tag is a path such as job/id/ret/host1.}
+        at: {type: string, format: date-time}
+        user: {type: string}
+        detail: {type: string}
+    Score:
+      description: "Score is one weigher's part of a weight: Value is Raw, normalised and multiplied."
+      type: object
+      properties:
+        weigher: {type: string}
+        raw: {type: number}
+        value: {type: number}

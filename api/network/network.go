@@ -1,0 +1,112 @@
+// Package network shows the flat networks, and the servers' ports on them, in the form of Neutron's v2
+// API. It only reads. Horizon's first page fails if the catalogue lists no such service. Not for import by other programs.
+package network
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/networks"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	prefix = "/network"
+	root   = "/v2.0"
+)
+
+type api struct {
+	db       *db.DB
+	networks networks.Catalog
+}
+
+// New returns the API.
+func New(database *db.DB, catalog networks.Catalog) rest.API {
+	a := &api{database, catalog}
+	return rest.API{Prefix: prefix, ErrorBody: errorBody, Routes: slices.Concat(
+		[]rest.Route{
+			rest.Get("", rest.Public, listVersions),
+			// Clients ask for these whatever the extensions are. There are none of any.
+			rest.Get(root+"/extensions", rest.Reader, none("extensions")),
+			rest.Get(root+"/security-groups", rest.Reader, none("security_groups")),
+			rest.Get(root+"/floatingips", rest.Reader, none("floatingips")),
+			rest.Get(root+"/routers", rest.Reader, none("routers")),
+			rest.Get(root+"/quotas/{project}{rest:(?:/.*)?}", rest.Reader, noQuotas),
+		},
+		collection("network", a.findNetworks), collection("subnet", a.findSubnets), collection("port", a.findPorts),
+	)}
+}
+
+func errorBody(status int, message string) any {
+	type body struct {
+		Type    string `json:"type"`
+		Message string `json:"message"`
+		Detail  string `json:"detail"`
+	}
+	return map[string]body{"NeutronError": {Type: "HTTP" + strings.ReplaceAll(http.StatusText(status), " ", ""), Message: message}}
+}
+
+func listVersions(r *rest.Request) (rest.Reply, error) {
+	type version struct {
+		ID     string      `json:"id"`
+		Status string      `json:"status"`
+		Links  []rest.Link `json:"links"`
+	}
+	return rest.OK("versions", []version{{"v2.0", "CURRENT", []rest.Link{{Rel: "self", Href: r.Origin + prefix + root + "/"}}}}), nil
+}
+
+func none(key string) rest.Handler {
+	return func(*rest.Request) (rest.Reply, error) { return rest.OK(key, [0]struct{}{}), nil }
+}
+
+func noQuotas(*rest.Request) (rest.Reply, error) { return rest.OK("quota", struct{}{}), nil }
+
+// collection makes the routes that list and show one kind of thing.
+func collection[View any](kind string, find func(*rest.Request) ([]View, error)) []rest.Route {
+	list := func(r *rest.Request) ([]View, error) {
+		all, err := find(r)
+		return slices.DeleteFunc(append([]View{}, all...), func(view View) bool { return !matches(r, view) }), err
+	}
+	return []rest.Route{
+		rest.Get(root+"/"+kind+"s", rest.Reader, func(r *rest.Request) (rest.Reply, error) {
+			found, err := list(r)
+			return rest.OK(kind+"s", found), err
+		}),
+		rest.Get(root+"/"+kind+"s/{id}", rest.Reader, func(r *rest.Request) (rest.Reply, error) {
+			r.Query.Set("id", r.Var("id"))
+			found, err := list(r)
+			if err != nil {
+				return rest.Reply{}, err
+			} else if len(found) == 0 {
+				return rest.Reply{}, fault.New(fault.NotFound, "The %s %s could not be found.", kind, r.Var("id"))
+			}
+			return rest.OK(kind, found[0]), nil
+		}),
+	}
+}
+
+// matches takes each key of the query that the view has for a filter, any of whose values may match.
+func matches[View any](r *rest.Request, view View) bool {
+	var keys map[string]json.RawMessage
+	encoded, _ := json.Marshal(view)
+	_ = json.Unmarshal(encoded, &keys)
+	for key, wanted := range r.Query {
+		text := string(keys[key])
+		isText := json.Unmarshal(keys[key], &text) == nil
+		if keys[key] != nil && !slices.ContainsFunc(wanted, func(w string) bool { return w == text || !isText && strings.EqualFold(w, text) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// derivedID gives a subnet or a port an id that never changes, though it is not stored.
+func derivedID(from string) string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:"+from)).String()
+}

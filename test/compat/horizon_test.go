@@ -1,0 +1,146 @@
+//go:build compat
+
+package compat_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/services"
+)
+
+func startHorizon(t *testing.T, c *cloud) (url string) {
+	dir, address := t.TempDir(), "127.0.0.1:"+services.FreePort(t)
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "local"), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "local", "__init__.py"), nil, 0o600))
+	render(t, "services/local_settings.py", filepath.Join(dir, "local", "local_settings.py"), c.url)
+	serve(t, "horizon", command(dir, []string{"DJANGO_SETTINGS_MODULE=openstack_dashboard.settings"},
+		python, "-W", "ignore", "-m", "django", "runserver", "--noreload", "--insecure", address), func() bool { return services.Listens(address) })
+	return "http://" + address
+}
+
+// browser is headless Chromium. Its methods fail the test, and then show what the page said.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func startBrowser(t *testing.T) browser {
+	program, err := process.Find("chromium")
+	require.NoError(t, err)
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.WindowSize(1600, 1000), chromedp.WSURLReadTimeout(2*time.Minute),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	if os.Geteuid() == 0 {
+		options = append(options, chromedp.NoSandbox)
+	}
+	ctx, closeBrowser := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(closeBrowser)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	t.Cleanup(closeTab)
+	require.NoError(t, chromedp.Do(ctx))
+	return browser{t, ctx}
+}
+
+func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, 2*time.Minute)
+	defer cancel()
+	if err := chromedp.Do(ctx, steps...); err != nil {
+		b.t.Fatalf("%v, on a page that says:\n%s", err, b.text("body"))
+	}
+}
+
+// text joins that of all the elements that match.
+func (b browser) text(selector string) string {
+	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join(' ')", selector)))
+	require.NoError(b.t, err)
+	return text
+}
+
+// sees waits for an element, and holds that Horizon has reported no error.
+func (b browser) sees(selector string) {
+	b.t.Helper()
+	b.do(chromedp.WaitVisible(chromedp.CSS(selector)))
+	assert.Empty(b.t, b.text(".alert-danger:not(.hide), .alert-warning:not(.hide)"))
+	if dir := os.Getenv("SCREENSHOTS"); dir != "" {
+		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		require.NoError(b.t, err)
+		require.NoError(b.t, os.WriteFile(filepath.Join(dir, time.Now().Format("150405.000.png")), picture, 0o600))
+	}
+}
+
+func click(selector string) chromedp.Action[chromedp.Void] {
+	return chromedp.Click(chromedp.CSS(selector))
+}
+
+// submits clicks something that loads a new page.
+func (b browser) submits(selector string) {
+	b.t.Helper()
+	b.do(chromedp.WaitVisible(chromedp.CSS(selector)), func(ctx context.Context, _ *chromedp.Target) (chromedp.Void, error) {
+		_, err := chromedp.RunResponse(ctx, click(selector))
+		return chromedp.Void{}, err
+	})
+}
+
+func TestHorizon(t *testing.T) {
+	row(t, "Horizon", "in Chromium: log in, list instances, resize, confirm, migrate, revert")
+	c := startCloud(t, "--set", "resize.same_host=never")
+	const name = `<b>db</b> "一" 🚢`
+	s := c.admin.Create(name, "1", c.admin.NewImage("raw", []byte("any bytes")), `, "networks": "auto"`)
+	s.Settles("ACTIVE")
+	horizon, b := startHorizon(t, c), startBrowser(t)
+	line := "#instances__row__" + s.ID
+	action := func(name string) string { return "#instances__row_" + s.ID + "__action_" + name }
+	open := func(page string) {
+		b.do(chromedp.Navigate(horizon + page))
+		b.sees(line)
+	}
+
+	b.do(chromedp.Navigate(horizon+"/auth/login/?next=/project/"),
+		chromedp.SendKeys(chromedp.CSS("#id_username"), "admin"), chromedp.SendKeys(chromedp.CSS("#id_password"), c.password))
+	b.submits("#loginBtn")
+	b.sees("#project_usage")
+	assert.Contains(t, b.text("#project_usage"), name)
+	open("/project/instances/")
+	assert.Regexp(t, `(?s)🚢.*image.*10\.88\.0\.2.*m1\.tiny.*Active.*Running`, b.text(line))
+	assert.Contains(t, b.text(line), name)
+
+	b.do(click(line+" .dropdown-toggle"), click(action("resize")), click(".modal .themable-select .dropdown-toggle"), click(`.modal a[data-select-value="2"]`))
+	b.sees(".modal .button-final")
+	b.submits(".modal .button-final")
+	s.Settles("VERIFY_RESIZE")
+	open("/project/instances/")
+	assert.Regexp(t, `(?s)m1\.small.*Confirm or Revert Resize/Migrate`, b.text(line))
+	b.submits(action("confirm"))
+	s.Settles("ACTIVE")
+
+	open("/admin/instances/")
+	from := s.Host()
+	b.do(click(line+" .dropdown-toggle"), click(action("migrate")))
+	b.submits(".modal .btn-submit")
+	s.Settles("VERIFY_RESIZE")
+	assert.NotEqual(t, from, s.Host())
+	open("/admin/instances/")
+	assert.Contains(t, b.text(line), s.Host())
+	b.do(click(line + " .dropdown-toggle"))
+	b.submits(action("revert"))
+	s.Settles("ACTIVE")
+	assert.Equal(t, from, s.Host())
+
+	for page, table := range map[string]string{
+		"/project/instances/" + s.ID + "/": "#instance_details__overview", "/admin/hypervisors/": "#hypervisors", "/admin/flavors/": "#flavors",
+	} {
+		b.do(chromedp.Navigate(horizon + page))
+		b.sees(table)
+	}
+}
