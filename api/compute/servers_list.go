@@ -21,11 +21,11 @@ var serverSorts = map[string]string{
 	"": "ordinal", "created_at": "ordinal", "updated_at": "updated_at", "uuid": "id", "display_name": "name", "hostname": "hostname",
 	"display_description": "COALESCE(description, '')", "project_id": "project_id", "user_id": "user_id", "key_name": "key_name",
 	"vm_state": "vm_state", "task_state": "task_state", "power_state": "running", "launch_index": "launch_index",
-	"launched_at": "COALESCE(launched_at, '1970-01-01 00:00:00.000000')", "terminated_at": "COALESCE(terminated_at, '1970-01-01 00:00:00.000000')",
+	"launched_at": "COALESCE(launched_at, '1970-01-01')", "terminated_at": "COALESCE(terminated_at, '1970-01-01')",
 	"access_ip_v4": "access_ipv4", "access_ip_v6": "access_ipv6", "auto_disk_config": "(disk_config = 'AUTO')",
 	"locked": "(locked_by <> '')", "locked_by": "locked_by", "host": "host", "node": "host",
 	"availability_zone": "COALESCE((SELECT zone FROM hosts WHERE hosts.name = servers.host), '')",
-	"image_ref":         "JSON_EXTRACT(image, '$.id')", "instance_type_id": "JSON_EXTRACT(flavor, '$.key') + 0",
+	"image_ref":         "CAST(JSON_EXTRACT(image, '$.id') AS CHAR)", "instance_type_id": "JSON_EXTRACT(flavor, '$.key') + 0",
 	"config_drive": "", "kernel_id": "", "ramdisk_id": "", "progress": "", "root_device_name": "",
 }
 

@@ -149,10 +149,14 @@ func (c *check) powerIsAsAsked(r *record) {
 	for _, op := range r.operations {
 		done := op.State == db.Done
 		switch op.Action {
-		case cloud.ActionCreate, cloud.ActionStart:
+		case cloud.ActionCreate, cloud.ActionStart, cloud.ActionResume:
 			mayRun, mayBeOff = true, mayBeOff && !done
 		case cloud.ActionStop:
 			mayRun, mayBeOff = mayRun && !done, true
+		case cloud.ActionSuspend:
+			mayRun, mayBeOff = mayRun && !done, mayBeOff || done
+		case cloud.ActionReboot:
+			mayRun, mayBeOff = true, !done
 		default:
 		}
 	}

@@ -247,7 +247,10 @@ func (c *cloud) empty() {
 	require.NoError(c.t, err)
 	for _, server := range servers {
 		s := Server{User: c.admin, ID: server.ID}
-		if !server.Running && server.Host != "" {
+		if server.Frozen != "" {
+			c.accepts(s, HardReboot)
+			c.rests()
+		} else if !server.Running && server.Host != "" {
 			s.Act(Confirm)
 			c.rests()
 			c.accepts(s, Start)
