@@ -473,6 +473,7 @@ components:
       properties:
         job: {$ref: "#/components/schemas/Job"}
         minions: {type: object, additionalProperties: {type: string}}
+        skipped: {type: array, items: {type: string}, description: "skipped names the hypervisors that the target would take, if they had minions with accepted keys."}
     Job:
       description: Job is a request that the cloud has stored. Its Batch is a count.
       type: object
@@ -622,6 +623,7 @@ components:
       properties:
         total: {type: integer}
         used: {type: integer}
+        reserved: {type: integer, description: reserved is the part of used that the host keeps for itself.}
     Finding:
       description: "Finding is a difference between the database and a host or, if it is not a Problem, a remark."
       type: object
