@@ -77,7 +77,10 @@ func TestFerryDev(t *testing.T) {
 		}
 		return lines
 	}
-	migrate := func() { c.write("runs", ""); s.As(admin.At("2.84")).Act(apitest.MigrateTo(to)).Want(http.StatusAccepted) }
+	migrate := func() {
+		c.write("runs", "")
+		s.As(admin.At("2.84")).Act(apitest.MigrateTo(to)).Want(http.StatusAccepted)
+	}
 
 	t.Log("a failing before script stops the move while the guest runs")
 	c.write("fail-before", "")
