@@ -76,7 +76,7 @@ func run(t *testing.T, cmd *exec.Cmd) string {
 }
 
 // noise matches what went well, and the frames of Python's tracebacks.
-var noise = regexp.MustCompile(`(?m)^(\s.*|.*(level=INFO|application   |HTTP/1.1" [23]).*)\n`)
+var noise = regexp.MustCompile(`(?m)^(\s.*|.*(level=INFO|Warning: |application   |HTTP/1.1" [23]).*)\n`)
 
 // serve runs a server until the test ends, and waits until it is ready. A failed test shows the end of its log.
 func serve(t *testing.T, name string, cmd *exec.Cmd, ready func() bool) {

@@ -79,14 +79,21 @@ func (b browser) sees(selector string) {
 	}
 }
 
+// click goes by the element, not by its place, since Horizon's dialogs slide in.
 func click(selector string) chromedp.Action[chromedp.Void] {
-	return chromedp.Click(chromedp.CSS(selector))
+	return func(ctx context.Context, _ *chromedp.Target) (chromedp.Void, error) {
+		err := chromedp.Do(ctx, chromedp.WaitVisible(chromedp.CSS(selector)))
+		if err == nil {
+			_, err = chromedp.Run(ctx, chromedp.Evaluate[bool](fmt.Sprintf("document.querySelector(%q).click(), true", selector)))
+		}
+		return chromedp.Void{}, err
+	}
 }
 
 // submits clicks something that loads a new page.
 func (b browser) submits(selector string) {
 	b.t.Helper()
-	b.do(chromedp.WaitVisible(chromedp.CSS(selector)), func(ctx context.Context, _ *chromedp.Target) (chromedp.Void, error) {
+	b.do(func(ctx context.Context, _ *chromedp.Target) (chromedp.Void, error) {
 		_, err := chromedp.RunResponse(ctx, click(selector))
 		return chromedp.Void{}, err
 	})
@@ -116,8 +123,8 @@ func TestHorizon(t *testing.T) {
 	assert.Contains(t, b.text(line), name)
 
 	b.do(click(line+" .dropdown-toggle"), click(action("resize")), click(".modal .themable-select .dropdown-toggle"), click(`.modal a[data-select-value="2"]`))
-	b.sees(".modal .button-final")
-	b.submits(".modal .button-final")
+	b.sees(".modal input[type=submit]")
+	b.submits(".modal input[type=submit]")
 	s.Settles("VERIFY_RESIZE")
 	open("/project/instances/")
 	assert.Regexp(t, `(?s)m1\.small.*Confirm or Revert Resize/Migrate`, b.text(line))
@@ -127,7 +134,7 @@ func TestHorizon(t *testing.T) {
 	open("/admin/instances/")
 	from := s.Host()
 	b.do(click(line+" .dropdown-toggle"), click(action("migrate")))
-	b.submits(".modal .btn-submit")
+	b.submits(".modal-footer .btn-danger, .modal-footer .btn-primary")
 	s.Settles("VERIFY_RESIZE")
 	assert.NotEqual(t, from, s.Host())
 	open("/admin/instances/")

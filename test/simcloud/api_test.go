@@ -8,7 +8,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/db"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -160,4 +163,73 @@ func TestAHostWithServersCannotChangeZone(t *testing.T) {
 	c.admin.Post(east+"/action", `{"remove_host": {"host": "host2"}}`).Want(200)
 	c.admin.Do(http.MethodDelete, east, "").Want(200)
 	assert.Equal(t, []string{"nova", "nova"}, c.admin.Get("os-services").Each("services", "zone"))
+}
+
+func TestAnImageIsChangedOnlyWithinItsOwnersRights(t *testing.T) {
+	c := newCloud(t, 0)
+	ann, bob := c.admin.NewTenant("ann", "member"), c.admin.NewTenant("bob", "member")
+	id, _ := ann.Upload(`{"name": "old", "disk_format": "raw", "a": "1"}`, []byte("hers"))
+	path := "/image/v2/images/" + id
+	replace := func(key, value string) Reply {
+		return ann.Do(http.MethodPatch, path, JSONf(`[{"op": "replace", "path": %s, "value": %s}]`, "/"+key, value))
+	}
+	replace("visibility", "public").Refused(403, "Only an administrator")
+	replace("owner", bob.ProjectID).Refused(403, "Only an administrator")
+	replace("disk_format", "qcow2").Refused(403, "nor do its formats")
+	replace("checksum", "0").Refused(403, "read-only")
+	replace("b", "2").Refused(409, "no property b")
+	bob.Get(path).Want(http.StatusNotFound)
+
+	replace("visibility", "community").Want(http.StatusOK)
+	ann.Do(http.MethodPatch, path, `[{"op": "remove", "path": "/a"}, {"op": "add", "path": "/x~1y", "value": "2"}]`).Want(http.StatusOK)
+	seen := string(bob.Get(path).Want(http.StatusOK).Body)
+	assert.Contains(t, seen, `"x/y":"2"`)
+	assert.NotContains(t, seen, `"a":`)
+	bob.Do(http.MethodPut, path+"/tags/mine", "").Refused(403, "another project")
+}
+
+func TestAHostIsForgottenOnlyOnceItIsEmptyAndSilent(t *testing.T) {
+	c := newCloud(t, 2)
+	s := c.admin.Boot("small", c.image)
+	s.Does(Migrate, "VERIFY_RESIZE")
+	service := "os-services/" + c.admin.Get("os-services?host=host1").Text("services/0/id")
+	c.admin.Do(http.MethodDelete, service, "").Refused(409, "unconfirmed moves")
+	s.Does(Confirm, "ACTIVE")
+	c.admin.Do(http.MethodDelete, service, "").Refused(409, "still reporting")
+
+	c.stops["host1"]()
+	Until(t, "host1 is removed", func() bool { // in a loop, since a last heartbeat may still be on its way
+		require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec("UPDATE hosts SET alive_until = 0 WHERE name = 'host1'").Error }))
+		return c.admin.Do(http.MethodDelete, service, "").Status == http.StatusNoContent
+	})
+	c.admin.Do(http.MethodDelete, service, "").Want(http.StatusNotFound)
+}
+
+func TestOldAndNewClientsGetTheirOwnForms(t *testing.T) {
+	c := newCloud(t, 1, oneNetwork)
+	c.admin.Post("os-keypairs", JSONf(`{"keypair": {"name": "key", "public_key": %s}}`, publicKey)).Want(http.StatusCreated)
+	s := c.admin.Create("db1", "small", c.image, `, "networks": "auto", "key_name": "key", "user_data": "aGk="`)
+	s.Settles("ACTIVE")
+	c.admin.At("2.1").Do(http.MethodDelete, "os-keypairs/key", "").Want(http.StatusAccepted)
+	stored, err := db.One[db.Server](c.backends.DB.Read(t.Context()), db.ErrNoRow)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"key", publicKey, "aGk="}, []string{stored.KeyName, stored.PublicKey, stored.UserData})
+
+	update := func(version string) Reply {
+		return s.At(version).Do(http.MethodPut, "servers/"+s.ID, `{"server": {}}`).Part("server")
+	}
+	for _, key := range []string{"key_name", "OS-EXT-SRV-ATTR:host", "addresses/lan/0/OS-EXT-IPS-MAC:mac_addr"} {
+		assert.Equal(t, []bool{false, true}, []bool{update("2.74").Has(key), update("2.75").Has(key)}, key)
+	}
+	for path, first := range map[string]string{"servers": "2.75", "flavors": "2.75", "os-keypairs": "2.75", "limits": "2.75", "os-migrations": "2.59", "os-hypervisors": "2.53"} {
+		c.admin.At("2.52").Get(path + "?colour=red").Want(http.StatusOK)
+		c.admin.At(first).Get(path+"?colour=red").Refused(400, "there is no colour here")
+	}
+	c.admin.At("2.36").Get("os-networks").Refused(404, "gone from microversion 2.36 on")
+	c.admin.Post("servers/"+s.ID+"/os-volume_attachments", "{}").Refused(400, "does not support volumes")
+
+	legacy := c.admin.Get("/compute/v2/" + c.admin.ProjectID + "/servers/" + s.ID).Want(http.StatusOK)
+	assert.Equal(t, "small", legacy.Text("server/flavor/id"), "/v2 ignores the microversion")
+	assert.Equal(t, []string{s.ID}, c.admin.Get("/network/v2.0/ports?admin_state_up=True&device_id=x&device_id="+s.ID).Each("ports", "device_id"))
+	assert.Empty(t, c.admin.Get("/network/v2.0/networks?name=LAN").Each("networks", "id"))
 }
