@@ -6,7 +6,6 @@ package scheduler_test
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -84,28 +83,29 @@ func TestADecisionIsAThousandTimesFasterThanNovas(t *testing.T) {
 	lines, err := os.ReadFile(path)
 	require.NoError(t, err)
 
-	perHost := map[int]float64{}
-	measure := func(what string, trial *cases.Trial, hosts int) {
+	measure := func(trial *cases.Trial, note string) time.Duration {
 		// A busy machine stretches Nova's long decisions more than Ferry's short ones, so Nova gets its better figure.
-		theirs, ours := baseline.Hosts[fmt.Sprint(hosts)], median(t, trial)
+		theirs, ours := baseline.Hosts[trial.Name], median(t, trial)
 		nova := time.Duration(min(theirs.Wall, theirs.CPU) * float64(time.Millisecond))
-		t.Logf("%6d hosts, %-32s Nova %9s  Ferry %9s  %5d times faster", hosts, what+":", nova, ours, nova/ours)
-		if perHost[hosts] = float64(ours) / float64(hosts); hosts == 10_000 {
-			assert.GreaterOrEqual(t, int(nova/ours), 1000, what)
+		t.Logf("hosts: %-36s Nova %9s  Ferry %9s  %5d times faster", trial.Name+note, nova, ours, nova/ours)
+		if len(trial.Hosts) == 10_000 {
+			assert.GreaterOrEqual(t, int(nova/ours), 1000, trial.Name+note)
 		}
+		return ours
 	}
 	trials := agreeing(t, lines)
-	require.Len(t, trials, 3)
+	require.Len(t, trials, 4)
+	times := map[string]time.Duration{}
 	for _, trial := range trials {
-		measure("Nova's filters and weighers", trial, len(trial.Hosts))
+		times[trial.Name] = measure(trial, "")
 	}
-	assert.Less(t, perHost[10_000], 2*perHost[1000], "the time must grow linearly")
+	assert.Less(t, times["10000"], 20*times["1000"], "the time must grow linearly")
 
 	// Nova leaves capacity to Placement, which is not in its figure.
 	largest := trials[2].Case
 	largest.Config.EnabledFilters = config.Default().Scheduler.EnabledFilters
 	withCapacity, err := largest.Prepare(pipeline.Plugins{})
 	require.NoError(t, err)
-	measure("with Ferry's default filters", withCapacity, 10_000)
+	measure(withCapacity, " with Ferry's default filters")
 	t.Logf("load average %.1f", baseline.Load)
 }

@@ -18,7 +18,7 @@ func aggregateSpecsFilter(f *Fleet, r *Request) (checks []check) {
 		}
 		matches := parseSpec(r.ExtraSpecs[key])
 		checks = append(checks, specCheck(key, r.ExtraSpecs[key],
-			f.where(func(e *entry) bool { return slices.ContainsFunc(e.metadata[name], matches) }),
+			f.byTrait(metadataTrait, func(e *entry) bool { return slices.ContainsFunc(e.metadata[name], matches) }),
 			func(e *entry) string { return strings.Join(texts(e.metadata[name]), ", ") }))
 	}
 	return checks
@@ -27,7 +27,7 @@ func aggregateSpecsFilter(f *Fleet, r *Request) (checks []check) {
 // tenancyFilter keeps a host whose aggregates name projects for those projects.
 func tenancyFilter(f *Fleet, r *Request) []check {
 	return []check{{
-		keep: f.where(func(e *entry) bool {
+		keep: f.byTrait(metadataTrait, func(e *entry) bool {
 			projects, isolated := e.metadata[tenantKey]
 			return !isolated || slices.ContainsFunc(projects, func(v value) bool { return v.text == r.ProjectID })
 		}),

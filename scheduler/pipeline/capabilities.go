@@ -10,31 +10,35 @@ import (
 // capability is a fact of a host that a flavor's extra specs can ask for. It reads "" if the host has not said.
 type capability struct {
 	name string
-	read func(*Host) string
+	// shared makes it a trait. The others differ from host to host, or change with each claim.
+	shared bool
+	read   func(*Host) string
 }
 
-var capabilities = [...]capability{
-	{"host", func(h *Host) string { return h.Name }},
-	{"hypervisor_hostname", func(h *Host) string { return h.Name }},
-	{"hypervisor_type", func(h *Host) string { return h.Facts.HypervisorType }},
-	{"hypervisor_version", func(h *Host) string { return decimal(h.Facts.HypervisorVersion) }},
-	{"vcpus_total", func(h *Host) string { return decimal(h.Total.VCPUs) }},
-	{"vcpus_used", func(h *Host) string { return decimal(h.Used.VCPUs) }},
-	{"num_instances", func(h *Host) string { return decimal(h.Instances) }},
-	{"num_io_ops", func(h *Host) string { return decimal(h.IOOps) }},
-	{"total_usable_ram_mb", func(h *Host) string { return decimal(h.Total.RAMMiB) }},
-	{"total_usable_disk_gb", func(h *Host) string { return decimal(h.Total.DiskGiB) }},
-	{"free_ram_mb", func(h *Host) string { return decimal(h.Total.RAMMiB - h.Used.RAMMiB) }},
-	{"free_disk_mb", func(h *Host) string { return decimal((h.Total.DiskGiB - h.Used.DiskGiB) * 1024) }},
+const own, shared = false, true
 
-	{"cpu_info:arch", func(h *Host) string { return h.Facts.CPU.Arch }},
-	{"cpu_info:model", func(h *Host) string { return h.Facts.CPU.Model }},
-	{"cpu_info:vendor", func(h *Host) string { return h.Facts.CPU.Vendor }},
-	{"cpu_info:features", func(h *Host) string { return pythonList(h.Facts.CPU.Features) }},
-	{"cpu_info:topology:cells", func(h *Host) string { return count(h.Facts.CPU.Topology.Cells) }},
-	{"cpu_info:topology:sockets", func(h *Host) string { return count(h.Facts.CPU.Topology.Sockets) }},
-	{"cpu_info:topology:cores", func(h *Host) string { return count(h.Facts.CPU.Topology.Cores) }},
-	{"cpu_info:topology:threads", func(h *Host) string { return count(h.Facts.CPU.Topology.Threads) }},
+var capabilities = [...]capability{
+	{"host", own, func(h *Host) string { return h.Name }},
+	{"hypervisor_hostname", own, func(h *Host) string { return h.Name }},
+	{"hypervisor_type", shared, func(h *Host) string { return h.Facts.HypervisorType }},
+	{"hypervisor_version", shared, func(h *Host) string { return decimal(h.Facts.HypervisorVersion) }},
+	{"vcpus_total", shared, func(h *Host) string { return decimal(h.Total.VCPUs) }},
+	{"vcpus_used", own, func(h *Host) string { return decimal(h.Used.VCPUs) }},
+	{"num_instances", own, func(h *Host) string { return decimal(h.Instances) }},
+	{"num_io_ops", own, func(h *Host) string { return decimal(h.IOOps) }},
+	{"total_usable_ram_mb", shared, func(h *Host) string { return decimal(h.Total.RAMMiB) }},
+	{"total_usable_disk_gb", shared, func(h *Host) string { return decimal(h.Total.DiskGiB) }},
+	{"free_ram_mb", own, func(h *Host) string { return decimal(h.Total.RAMMiB - h.Used.RAMMiB) }},
+	{"free_disk_mb", own, func(h *Host) string { return decimal((h.Total.DiskGiB - h.Used.DiskGiB) * 1024) }},
+
+	{"cpu_info:arch", shared, func(h *Host) string { return h.Facts.CPU.Arch }},
+	{"cpu_info:model", shared, func(h *Host) string { return h.Facts.CPU.Model }},
+	{"cpu_info:vendor", shared, func(h *Host) string { return h.Facts.CPU.Vendor }},
+	{"cpu_info:features", shared, func(h *Host) string { return pythonList(h.Facts.CPU.Features) }},
+	{"cpu_info:topology:cells", shared, func(h *Host) string { return count(h.Facts.CPU.Topology.Cells) }},
+	{"cpu_info:topology:sockets", shared, func(h *Host) string { return count(h.Facts.CPU.Topology.Sockets) }},
+	{"cpu_info:topology:cores", shared, func(h *Host) string { return count(h.Facts.CPU.Topology.Cores) }},
+	{"cpu_info:topology:threads", shared, func(h *Host) string { return count(h.Facts.CPU.Topology.Threads) }},
 }
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
@@ -68,9 +72,12 @@ func capabilitiesFilter(f *Fleet, r *Request) (checks []check) {
 			checks = append(checks, specCheck(key, spec, only(nil), func(*entry) string { return "" }))
 		default:
 			matches := parseSpec(spec)
-			checks = append(checks, specCheck(key, spec,
-				f.where(func(e *entry) bool { return e.capabilities[at].text != "" && matches(e.capabilities[at]) }),
-				func(e *entry) string { return e.capabilities[at].text }))
+			passes := func(e *entry) bool { return e.capabilities[at].text != "" && matches(e.capabilities[at]) }
+			keep := f.where(passes)
+			if capabilities[at].shared {
+				keep = f.byTrait(trait(at), passes)
+			}
+			checks = append(checks, specCheck(key, spec, keep, func(e *entry) string { return e.capabilities[at].text }))
 		}
 	}
 	return checks

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unique"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
@@ -110,7 +109,7 @@ func zoneFilter(f *Fleet, r *Request) []check {
 		return nil
 	}
 	return []check{{
-		keep: equalTo(f.zones, unique.Make(r.Zone)), summary: "is not in zone " + r.Zone,
+		keep: f.byTrait(zoneTrait, func(e *entry) bool { return e.zone == r.Zone }), summary: "is not in zone " + r.Zone,
 		reason: func(e *entry) string { return fmt.Sprintf("is in zone %s, not %s", e.zone, r.Zone) },
 	}}
 }

@@ -4,7 +4,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"unique"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -43,7 +42,7 @@ type Fleet struct {
 	cfg     *config.Scheduler
 	entries []*entry
 	every   []id
-	zones   []unique.Handle[string]
+	classes [traitCount]classes
 	columns [columnCount][]float64
 	// weighs says which weighers may have a multiplier other than 0 on some host.
 	weighs   [weigherCount]bool
@@ -63,8 +62,11 @@ func (p *Pipeline) NewFleet(hosts []Host) *Fleet {
 func index(cfg *config.Scheduler, entries []*entry) *Fleet {
 	n := len(entries)
 	f := &Fleet{
-		cfg: cfg, entries: entries, every: make([]id, n), zones: make([]unique.Handle[string], n),
+		cfg: cfg, entries: entries, every: make([]id, n),
 		byName: make(map[string]id, n), byFolded: make(map[string][]id, n),
+	}
+	for t := range traitCount {
+		f.classes[t] = classify(entries, t)
 	}
 	for c := range f.columns {
 		f.columns[c] = make([]float64, n)
@@ -72,7 +74,6 @@ func index(cfg *config.Scheduler, entries []*entry) *Fleet {
 	for i, e := range entries {
 		folded := strings.ToLower(e.Name)
 		f.every[i], f.byName[e.Name], f.byFolded[folded] = id(i), id(i), append(f.byFolded[folded], id(i))
-		f.zones[i] = unique.Make(e.zone)
 		for c, number := range f.numbers(e) {
 			f.columns[c][i] = number
 		}
@@ -110,7 +111,7 @@ func (f *Fleet) With(hosts ...Host) *Fleet {
 	next := *f
 	next.entries = slices.Clone(f.entries)
 	var copied [columnCount]bool
-	rezoned := false
+	reclassed := false
 	for _, h := range hosts {
 		e := newEntry(h, f.cfg)
 		i, known := f.byName[h.Name]
@@ -118,7 +119,7 @@ func (f *Fleet) With(hosts ...Host) *Fleet {
 			next.entries = append(next.entries, e)
 			continue
 		}
-		next.entries[i], rezoned = e, rezoned || e.zone != f.entries[i].zone
+		next.entries[i], reclassed = e, reclassed || !e.alike(f.entries[i])
 		for c, number := range next.numbers(e) {
 			if number == next.columns[c][i] {
 				continue
@@ -131,7 +132,7 @@ func (f *Fleet) With(hosts ...Host) *Fleet {
 	}
 	if len(next.entries) > len(f.entries) {
 		slices.SortFunc(next.entries, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
-	} else if !rezoned {
+	} else if !reclassed {
 		return &next
 	}
 	return index(f.cfg, next.entries)

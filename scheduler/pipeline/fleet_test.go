@@ -59,8 +59,9 @@ func TestTheBuiltInFiltersAndWeighersAllocateNothingPerHost(t *testing.T) {
 		names[i] = h.Name
 	}
 	members := map[string][]string{"h00001": {"a"}, "h00002": {"b"}}
+	fleet := p.NewFleet(hosts)
 	for _, policy := range []cloud.Policy{cloud.Affinity, cloud.AntiAffinity, cloud.SoftAffinity, cloud.SoftAntiAffinity} {
-		d := p.begin(p.NewFleet(hosts), &Request{
+		request := &Request{
 			Placement: wire.Placement{
 				ProjectID: "p2", Zone: "nova", Needs: cloud.Resources{VCPUs: 1, RAMMiB: 1, DiskGiB: 1}, Tried: []wire.Refusal{{Host: "h00003"}},
 				Source: &wire.Source{Host: "h00004", Stay: wire.StayNever},
@@ -71,7 +72,9 @@ func TestTheBuiltInFiltersAndWeighersAllocateNothingPerHost(t *testing.T) {
 				ImageProperties: map[string]string{"hw_architecture": "x86_64", "img_hv_requested_version": ">=6,<9"},
 			},
 			Group: cloud.Group{Policy: policy, Members: members}, SameHosts: names, DifferentHosts: names[5:6], IgnoreHosts: names[6:7],
-		})
+		}
+		assert.Less(t, testing.AllocsPerRun(3, func() { p.begin(fleet, request) }), 200.0, "preparing for 2000 hosts")
+		d := p.begin(fleet, request)
 		assert.Zero(t, testing.AllocsPerRun(3, func() {
 			d.passed = append(d.passed[:0], d.fleet.every...)
 			if d.filter(t.Context()) != nil || d.weigh(t.Context()) != nil {
@@ -87,13 +90,28 @@ func TestAFleetThatIsChangedBitByBitDecidesLikeANewOne(t *testing.T) {
 	name := rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f"})
 	host := rapid.Custom(func(t *rapid.T) Host {
 		h := newHost(name.Draw(t, "name"), rapid.SampledFrom([]int64{0, 1024, 150 << 10}).Draw(t, "used"))
-		h.Zone, h.Up, h.IOOps = rapid.SampledFrom([]string{"", "east"}).Draw(t, "zone"), rapid.Bool().Draw(t, "up"), rapid.Int64Range(0, 8).Draw(t, "io")
+		h.Up, h.IOOps = rapid.Bool().Draw(t, "up"), rapid.Int64Range(0, 8).Draw(t, "io")
+		// One trait at a time, since a change to another would have the classes rebuilt anyway.
+		h.Facts.CPU.Model = "new"
+		switch rapid.IntRange(0, 6).Draw(t, "oddity") {
+		case 0:
+			h.Zone = "east"
+		case 1:
+			h.Facts.CPU.Model = "old"
+		case 2:
+			h.Facts.HypervisorVersion = 1
+		case 3:
+			inAggregates(map[string]string{tenantKey: "theirs"})(&h)
+		}
 		inAggregates(map[string]string{"io_ops_weight_multiplier": rapid.SampledFrom([]string{"0", "-3"}).Draw(t, "multiplier")})(&h)
 		return h
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		fleet, hosts := p.NewFleet(nil), map[string]Host{}
-		request := asking(wire.Placement{Needs: cloud.Resources{RAMMiB: 1}, Zone: rapid.SampledFrom([]string{"", "nova"}).Draw(t, "asked")})
+		request := asking(wire.Placement{
+			Needs: cloud.Resources{RAMMiB: 1}, Zone: "nova", ExtraSpecs: map[string]string{"capabilities:cpu_info:model": "new", "capabilities:num_io_ops": "<= 6"},
+			ImageProperties: map[string]string{"hw_vm_mode": "hvm", "img_hv_requested_version": ">2"},
+		})
 		for range 8 {
 			older := fleet
 			before, _ := order(t, p, older, request)

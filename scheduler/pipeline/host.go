@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -47,6 +48,8 @@ type entry struct {
 	room         cloud.Capacity
 	metadata     map[string][]value
 	capabilities [len(capabilities)]value
+
+	guestForm, metadataForm string
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
@@ -70,7 +73,17 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 	for i, c := range capabilities {
 		e.capabilities[i] = newValue(c.read(&e.Host))
 	}
+	e.guestForm, e.metadataForm = fmt.Sprintf("%q %d", h.Facts.Supported, h.Facts.HypervisorVersion), fmt.Sprintf("%q", e.shownMetadata())
 	return e
+}
+
+// shownMetadata is a copy, as text.
+func (e *entry) shownMetadata() map[string][]string {
+	shown := make(map[string][]string, len(e.metadata))
+	for key, values := range e.metadata {
+		shown[key] = texts(values)
+	}
+	return shown
 }
 
 func (e *entry) addMetadata(key, item string) {

@@ -43,7 +43,7 @@ func imagePropertiesFilter(f *Fleet, r *Request) []check {
 		return !slices.ContainsFunc(wanted, func(v string) bool { return v != t.Arch && v != t.Hypervisor && v != t.Mode })
 	}
 	return []check{{
-		keep: f.where(func(e *entry) bool {
+		keep: f.byTrait(guestTrait, func(e *entry) bool {
 			return versionFits(e.Facts.HypervisorVersion) && slices.ContainsFunc(e.Facts.Supported, hasAll)
 		}),
 		summary: "does not support the image's " + strings.Join(asked, ", "),

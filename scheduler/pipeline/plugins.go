@@ -123,14 +123,11 @@ func (d *decision) shownHosts() []plugin.Host {
 			VCPUsUsed: e.Used.VCPUs, MemoryMBUsed: e.Used.RAMMiB, DiskGBUsed: e.Used.DiskGiB,
 			HypervisorType: e.Facts.HypervisorType, HypervisorVersion: e.Facts.HypervisorVersion,
 			CPUArch: e.Facts.CPU.Arch, CPUModel: e.Facts.CPU.Model, CPUFeatures: append([]string{}, e.Facts.CPU.Features...),
-			Aggregates: make([]string, len(e.Aggregates)), Metadata: make(map[string][]string, len(e.metadata)),
+			Aggregates: make([]string, len(e.Aggregates)), Metadata: e.shownMetadata(),
 			GroupMembers: int64(len(d.request.Group.Members[e.Name])), HasImage: slices.Contains(e.Facts.Bases, d.request.Base),
 		}
 		for n, a := range e.Aggregates {
 			h.Aggregates[n] = a.Name
-		}
-		for key, values := range e.metadata {
-			h.Metadata[key] = texts(values)
 		}
 		hosts[k] = h
 	}

@@ -29,18 +29,6 @@ func atLeast(numbers []float64, least float64, exempt id) sieve {
 	}
 }
 
-// equalTo keeps the hosts whose value is wanted.
-func equalTo[T comparable](values []T, wanted T) sieve {
-	return func(ids []id) []id {
-		kept := 0
-		for _, i := range ids {
-			ids[kept] = i
-			kept += bit(values[i] == wanted)
-		}
-		return ids[:kept]
-	}
-}
-
 // where keeps the hosts that pass a test.
 func (f *Fleet) where(passes func(*entry) bool) sieve {
 	return func(ids []id) []id {
