@@ -17,7 +17,10 @@ func bit(b bool) int {
 	return 0
 }
 
-// atLeast keeps the hosts whose number is at least least, and the exempt one.
+// atLeast keeps the hosts whose number is at least least, and the exempt one. Like the other makers
+// of loops it is not inlined, because the compiler would then leave bit as a call in the loop.
+//
+//go:noinline
 func atLeast(numbers []float64, least float64, exempt id) sieve {
 	return func(ids []id) []id {
 		kept := 0
@@ -30,6 +33,8 @@ func atLeast(numbers []float64, least float64, exempt id) sieve {
 }
 
 // where keeps the hosts that pass a test.
+//
+//go:noinline
 func (f *Fleet) where(passes func(*entry) bool) sieve {
 	return func(ids []id) []id {
 		kept := 0
