@@ -25,7 +25,7 @@ var serverSorts = map[string]string{
 	"access_ip_v4": "access_ipv4", "access_ip_v6": "access_ipv6", "auto_disk_config": "(disk_config = 'AUTO')",
 	"locked": "(locked_by <> '')", "locked_by": "locked_by", "host": "host", "node": "host",
 	"availability_zone": "COALESCE((SELECT zone FROM hosts WHERE hosts.name = servers.host), '')",
-	"image_ref":         "JSON_EXTRACT(image, '$.id')", "instance_type_id": "JSON_EXTRACT(flavor, '$.key') + 0",
+	"image_ref":         "CAST(JSON_EXTRACT(image, '$.id') AS CHAR)", "instance_type_id": "JSON_EXTRACT(flavor, '$.key') + 0",
 	"config_drive": "", "kernel_id": "", "ramdisk_id": "", "progress": "", "root_device_name": "",
 }
 

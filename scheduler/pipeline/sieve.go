@@ -17,7 +17,10 @@ func bit(b bool) int {
 	return 0
 }
 
-// atLeast keeps the hosts whose number is at least least, and the exempt one.
+// atLeast keeps the hosts whose number is at least least, and the exempt one. Like the other makers
+// of loops it is not inlined, because the compiler would then leave bit as a call in the loop.
+//
+//go:noinline
 func atLeast(numbers []float64, least float64, exempt id) sieve {
 	return func(ids []id) []id {
 		kept := 0
@@ -29,19 +32,9 @@ func atLeast(numbers []float64, least float64, exempt id) sieve {
 	}
 }
 
-// equalTo keeps the hosts whose value is wanted.
-func equalTo[T comparable](values []T, wanted T) sieve {
-	return func(ids []id) []id {
-		kept := 0
-		for _, i := range ids {
-			ids[kept] = i
-			kept += bit(values[i] == wanted)
-		}
-		return ids[:kept]
-	}
-}
-
 // where keeps the hosts that pass a test.
+//
+//go:noinline
 func (f *Fleet) where(passes func(*entry) bool) sieve {
 	return func(ids []id) []id {
 		kept := 0
