@@ -39,6 +39,7 @@ type cloud struct {
 	log      *slog.Logger
 	hosts    map[string]*host
 	link     *link
+	tapped   *tap
 	// cancels tell a role to stop, and stops also wait for it.
 	cancels, stops map[string]func()
 

@@ -69,6 +69,7 @@ func (p *tap) Attempt(ctx context.Context, attempt runner.Attempt, work func() e
 // tapConductor replaces the conductor with one that is tapped.
 func (c *cloud) tapConductor(p *tap) {
 	c.stops["conductor"]()
+	c.tapped = p
 	c.startConductor("conductor", p)
 }
 

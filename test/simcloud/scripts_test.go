@@ -1,0 +1,47 @@
+package simcloud_test
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/cli/serve"
+	"github.com/ferry/ferry/fleet/store"
+	domain "github.com/ferry/ferry/internal/cloud"
+	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
+)
+
+func init() {
+	otherScenarios = append(otherScenarios, scenario{"migrate with scripts", func(c *cloud) func() {
+		if c.cfg.Fleet.BeforeMove == "" {
+			c.startFleet()
+		}
+		return acting("", Migrate).prepare(c)
+	}})
+}
+
+// startFleet gives each host a minion, and has every later move run a script before and after.
+func (c *cloud) startFleet() {
+	ctx, address := c.t.Context(), "127.0.0.1:"+services.FreePort(c.t)
+	require.NoError(c.t, c.cfg.Override("fleet.before_move=hook", "fleet.after_move=hook", "fleet.deadline=5m", "minion.systemctl=/bin/false",
+		"master.listen="+address, "minion.master="+address, "master.state_path="+filepath.Join(c.dir, "master")))
+	fleet := store.New(c.backends.DB, c.cfg)
+	_, err := fleet.AddScript(ctx, domain.Caller{}, "hook", []byte("true"))
+	require.NoError(c.t, err)
+	for name := range c.hosts {
+		cfg := c.cfg
+		cfg.Minion.ID, cfg.Minion.StatePath = name, filepath.Join(c.dir, "minion-"+name)
+		cfg.Minion.Token, _, err = fleet.NewToken(ctx, domain.Caller{}, "", name, time.Hour)
+		require.NoError(c.t, err)
+		c.background("minion-"+name, func(ctx context.Context) error { return serve.Minion.Run(ctx, cfg, serve.Backends{}, c.log) })
+	}
+	c.startRole(serve.Master)
+	Until(c.t, "the minions have enrolled", func() bool {
+		roster, err := fleet.Roster(ctx, "")
+		return err == nil && len(roster.Minions) == len(c.hosts)
+	})
+	c.tapConductor(c.tapped)
+}
