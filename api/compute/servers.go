@@ -130,7 +130,7 @@ func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
 		HostID: hostID(s.ProjectID, s.Host), Image: reference{s.Image.ID, []rest.Link{r.bookmark("images", s.Image.ID)}},
 		Flavor: viewServerFlavor(r, s.Flavor), Created: rest.Seconds(s.CreatedAt), Updated: rest.Seconds(s.UpdatedAt),
 		Progress:  when(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
-		Addresses: viewAddresses(s.Ports, true), ports: s.Ports, AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6, DiskConfig: s.DiskConfig, ConfigDrive: "True",
+		Addresses: viewAddresses(s.Ports, true), ports: s.Ports, AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6, DiskConfig: s.DiskConfig,
 
 		Locked:       when(r.version >= 9, s.LockedBy != ""),
 		Description:  when(r.version >= 19, s.Description),
@@ -138,7 +138,7 @@ func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
 		Certificates: when(r.version >= 63, null),
 		LockedReason: when(r.version >= 73, s.LockedReason),
 		extendedView: &extendedView{
-			KeyName: nullable(s.KeyName), Zone: a.zoneOf(s, host), VMState: s.VMState, TaskState: nullable(s.TaskState),
+			KeyName: nullable(s.KeyName), ConfigDrive: "True", Zone: a.zoneOf(s, host), VMState: s.VMState, TaskState: nullable(s.TaskState),
 			PowerState: powerState(s), LaunchedAt: nullableTime(s.LaunchedAt), TerminatedAt: nullableTime(s.TerminatedAt),
 			HostStatus: when(r.version >= 16 && admin, hostStatus(host)),
 		},

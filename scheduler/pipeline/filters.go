@@ -90,21 +90,12 @@ func ignoreRule(f *Fleet, r *Request) []check {
 	return []check{{keep: except(ignored), summary: "is to be ignored"}}
 }
 
-// hardwareRule judges each set of offers once. A fleet has few different ones.
 func hardwareRule(f *Fleet, r *Request) []check {
 	if len(r.Traits) == 0 {
 		return nil
 	}
-	verdicts := map[unique.Handle[string]]bool{}
 	return []check{{
-		keep: f.where(func(e *entry) bool {
-			fits, judged := verdicts[e.offers]
-			if !judged {
-				fits = len(cloud.Lacks(r.Traits, e.Facts.Offers)) == 0
-				verdicts[e.offers] = fits
-			}
-			return fits
-		}),
+		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(cloud.Lacks(r.Traits, e.Facts.Offers)) == 0 }),
 		summary: "lacks hardware or a network that the server needs",
 		reason:  func(e *entry) string { return cloud.DescribeLack(cloud.Lacks(r.Traits, e.Facts.Offers)) },
 	}}
