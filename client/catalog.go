@@ -18,10 +18,15 @@ type Flavor struct {
 	DiskGiB int64  `json:"disk"`
 }
 
+// Flavors lists those that the user may see.
+func (c *Client) Flavors(ctx context.Context) ([]Flavor, error) {
+	return getAll(ctx, c, computeService, "/flavors/detail", "flavors", queryOf("is_public", "None"), func(f Flavor) string { return f.ID })
+}
+
 // Flavor finds a flavor by its id or its name.
 func (c *Client) Flavor(ctx context.Context, nameOrID string) (Flavor, error) {
 	id := func(f Flavor) string { return f.ID }
-	all, err := getAll(ctx, c, computeService, "/flavors/detail", "flavors", queryOf("is_public", "None"), id)
+	all, err := c.Flavors(ctx)
 	if err != nil {
 		return Flavor{}, err
 	}

@@ -27,26 +27,34 @@ func (c *Client) Operation(ctx context.Context, request Request) (Operation, err
 // Wait follows a request's work to its end, passing each state of it to watch unless that is nil.
 // It fails unless the work was done. If ctx ends first, the work goes on.
 func (c *Client) Wait(ctx context.Context, request Request, watch func(Operation)) (Operation, error) {
+	op, err := poll(ctx, 250*time.Millisecond, func() (Operation, error) { return c.Operation(ctx, request) }, func(op Operation) bool {
+		if watch != nil {
+			watch(op)
+		}
+		return op.FinishedAt != nil
+	})
+	if err == nil && op.Failure != "" {
+		err = fmt.Errorf("%s failed at %s", op.Action, op.Failure)
+	}
+	return op, err
+}
+
+// poll reads until ended says so, with pauses that grow to longest.
+func poll[T any](ctx context.Context, longest time.Duration, read func() (T, error), ended func(T) bool) (T, error) {
 	answered := time.Now()
-	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}); ; {
-		op, err := c.Operation(ctx, request)
+	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: longest}); ; {
+		state, err := read()
 		refusal, refused := errors.AsType[*Error](err)
 		switch {
 		case err == nil:
-			if answered = time.Now(); watch != nil {
-				watch(op)
+			if answered = time.Now(); ended(state) {
+				return state, nil
 			}
 		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > outagePatience:
-			return op, err
-		}
-		if op.FinishedAt != nil {
-			if op.Failure != "" {
-				return op, fmt.Errorf("%s failed at %s", op.Action, op.Failure)
-			}
-			return op, nil
+			return state, err
 		}
 		if err := delay.Wait(ctx); err != nil {
-			return op, err
+			return state, err
 		}
 	}
 }

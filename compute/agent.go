@@ -80,6 +80,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.HandleAction(node, wire.RunTask, a.takeTask)
 	rpc.Handle(node, wire.ConsoleLog, a.consoleLog)
 	rpc.Handle(node, wire.InspectGuest, a.inspectGuest)
+	rpc.Handle(node, wire.ProbeLife, a.probeLife)
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
 	rpc.Handle(node, wire.TakeStock, a.takeStock)

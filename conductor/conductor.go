@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
+	"github.com/ferry/ferry/conductor/upkeep"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
@@ -35,7 +36,9 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	life := lifecycle.New(gate, agentClient, placer, cfg)
 	chores := tidy.New(database, gate.Runner, agentClient)
 	moves := move.New(gate, agentClient, placer, chores, cfg)
-	moves.RunScriptsWith(hostjobs.New(cfg, database, node))
+	jobs := hostjobs.New(cfg, database, node)
+	moves.RunScriptsWith(jobs)
+	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg)
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx}
 	defer beats.reconciling.Wait()
 	defer node.Close()
@@ -58,6 +61,9 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
 	rpc.HandleAction(node, wire.EvacuateServer, moves.Evacuate)
 	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient).Adopt)
+	rpc.Handle(node, wire.PlanUpkeep, upkeeps.Plan)
+	rpc.Handle(node, wire.StartUpkeep, upkeeps.Start)
+	rpc.HandleAction(node, wire.SteerUpkeep, upkeeps.Steer)
 	rpc.HandleAction(node, wire.ReportHost, beats.hear)
 	rpc.Handle(node, wire.Examine, doctor.New(gate, agentClient, chores, life.Reconcile).Examine)
 	rpc.Handle(node, wire.Rejoin, func(ctx context.Context, request wire.Return) (wire.Floors, error) {

@@ -38,6 +38,7 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 	s := service{newView(database, p)}
 	rpc.Handle(node, wire.SelectHosts, s.selectHosts)
 	rpc.Handle(node, wire.ExplainHosts, s.explainHosts)
+	rpc.Handle(node, wire.PlanMoves, s.planMoves)
 	rpc.Handle(node, wire.DumpCase, s.dumpCase)
 	if err := node.Serve(ctx, wire.SchedulerQueue); err != nil {
 		return err

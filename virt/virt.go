@@ -35,6 +35,8 @@ type Hypervisor interface {
 	// AwaitStop returns once the guest has let go of its disks, with the time at which it powered off.
 	AwaitStop(ctx context.Context, id string) (time.Time, error)
 	Kill(ctx context.Context, id string) error
+	// ShowsLife reports whether a running guest has written to a disk since its start or, for cloud.SignAgent, answers.
+	ShowsLife(ctx context.Context, id string, sign cloud.SignKind) (bool, error)
 	// ResumeStalled lets the guests of Ferry's run on that were paused because a write failed.
 	ResumeStalled(ctx context.Context) error
 	// Freeze makes a running guest write to new layers, all at one instant. It maps each file

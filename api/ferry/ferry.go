@@ -36,7 +36,7 @@ func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone stri
 		rest.Get("/audit", rest.Admin, a.exportAudit),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
 		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
-	}, a.schedulingRoutes(), a.guestRoutes())}
+	}, a.schedulingRoutes(), a.guestRoutes(), a.upkeepRoutes())}
 }
 
 // adminOnly hides a host's name from owners.

@@ -320,6 +320,108 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/FleetEvents"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}/adoptions:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Make servers of a host's libvirt domains."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AdoptionOptions"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [adoptions], properties: {adoptions: {type: array, items: {$ref: "#/components/schemas/Adoption"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/evacuation:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Restart a server whose host has been forced down."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EvacuationOptions"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/console:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Attach to a server's serial port, and take it from whoever had it."
+      x-role: member
+      responses:
+        "201": {description: Created, content: {application/json: {schema: {type: object, required: [session], properties: {session: {type: string}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/console/{session}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: session, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Type, or wait for output."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ConsoleExchange"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [console], properties: {console: {$ref: "#/components/schemas/ConsoleOutput"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /host-operations:
+    get:
+      summary: "List drains, restores and maintenances, newest first."
+      x-role: admin
+      parameters:
+        - {name: limit, in: query, schema: {type: integer}, description: At most 1000.}
+        - {name: marker, in: query, schema: {type: string}, description: The id of the last item of the page before.}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host_operations], properties: {host_operations: {type: array, items: {$ref: "#/components/schemas/HostOperation"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: "Start one. If it runs commands on hosts, it needs the fleet role too."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HostRequest"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [host_operation], properties: {host_operation: {$ref: "#/components/schemas/HostOperation"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /host-operations/dry-run:
+    post:
+      summary: "Say what one would do, and change nothing."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HostRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/HostPlan"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /host-operations/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show one with its hosts and moves."
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host_operation], properties: {host_operation: {$ref: "#/components/schemas/HostOperation"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /host-operations/{id}/pause:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Let what is under way end, and start no more."
+      x-role: admin
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /host-operations/{id}/resume:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Go on with one that is paused or has failed."
+      x-role: admin
+      requestBody: {required: false, content: {application/json: {schema: {$ref: "#/components/schemas/Resumption"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /host-operations/{id}/cancel:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Stop one for good. Its hosts stay disabled."
+      x-role: admin
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     token: {type: apiKey, in: header, name: X-Auth-Token}
@@ -679,3 +781,109 @@ components:
         weigher: {type: string}
         raw: {type: number}
         value: {type: number}
+    AdoptionOptions:
+      description: "AdoptionOptions pick a host's domains: All that are not Ferry's, or those named, by name or UUID."
+      type: object
+      properties:
+        all: {type: boolean}
+        domains: {type: array, items: {type: string}}
+        dry_run: {type: boolean}
+    Adoption:
+      description: "Adoption is what becomes of one domain. Its UUID is the server's id."
+      type: object
+      properties:
+        domain: {type: string}
+        server_id: {type: string}
+        running: {type: boolean}
+        refusal: {type: string, description: "refusal is why it is left alone."}
+        name: {type: string}
+        project_id: {type: string}
+        flavor: {type: string}
+        new_flavor: {type: boolean, description: "new_flavor means that no flavor had the domain's size, so that one is made."}
+    EvacuationOptions:
+      description: "EvacuationOptions describe an evacuation."
+      type: object
+      properties:
+        host: {type: string}
+        lose_disks: {type: boolean, description: "lose_disks builds the server afresh from its image, with none of its data."}
+    ConsoleExchange:
+      description: "ConsoleExchange types Input, which follows the session's first Typed bytes, or else asks for the output after Seen."
+      type: object
+      properties:
+        input: {type: string, format: byte}
+        typed: {type: integer}
+        seen: {type: integer}
+    ConsoleOutput:
+      description: "ConsoleOutput is what the guest has printed, up to Seen. Ended says why nothing more will come."
+      type: object
+      properties:
+        output: {type: string, format: byte}
+        seen: {type: integer}
+        ended: {type: string}
+    HostRequest:
+      description: "HostRequest asks for a drain, a restore or a maintenance. What is left zero takes its default."
+      type: object
+      properties:
+        kind: {type: string, description: "kind is 'drain', 'restore' or 'maintain'. target is a host's name or, to maintain, a target as in a JobRequest."}
+        target: {type: string}
+        target_type: {type: string}
+        parallel: {type: integer, description: "parallel is how many servers leave one host at a time (2)."}
+        life: {type: string, description: "life is the sign on which a move is confirmed: 'disk', 'agent', 'tcp:PORT' or 'script:NAME'. It has five minutes to come."}
+        life_timeout_seconds: {type: number}
+        partial: {type: boolean, description: "partial goes on although some servers cannot move. confirm_pending confirms others' moves that are in the way."}
+        confirm_pending: {type: boolean}
+        return: {type: boolean, description: "return has a restore bring back the servers that left."}
+        script: {type: string, description: "The rest is for a maintenance."}
+        reboot: {type: boolean}
+        check: {type: string}
+        max_unavailable: {type: integer}
+        stop_by: {type: string, format: date-time}
+    HostOperation:
+      description: "HostOperation is a drain, a restore or a maintenance. A list leaves out Hosts and Moves."
+      type: object
+      properties:
+        id: {type: string}
+        request: {$ref: "#/components/schemas/HostRequest"}
+        user: {type: string}
+        state: {type: string, description: "state is running, pausing, cancelling, paused, failed, cancelled or done. outcome says why it stopped short."}
+        outcome: {type: string}
+        created_at: {type: string, format: date-time}
+        finished_at: {type: string, format: date-time}
+        hosts: {type: array, items: {$ref: "#/components/schemas/HostTurn"}}
+        moves: {type: array, items: {$ref: "#/components/schemas/HostMove"}}
+    HostTurn:
+      description: "HostTurn is how far an operation has come with one host."
+      type: object
+      properties:
+        host: {type: string}
+        phase: {type: string, description: "phase is waiting, draining, script, verifying, rebooting, checking, restoring or done."}
+        waiting: {type: string}
+        problem: {type: string}
+    HostMove:
+      description: "HostMove is one server's move in the turn of Host. Its figures are estimates in a plan, and else measured."
+      type: object
+      properties:
+        host: {type: string}
+        server_id: {type: string}
+        name: {type: string}
+        source: {type: string}
+        destination: {type: string}
+        restarts: {type: boolean, description: "restarts means that the guest runs, and so is stopped and started."}
+        phase: {type: string, description: "phase is planned, blocked, moving, awaiting_life, confirming, reverting, moved or failed."}
+        problem: {type: string}
+        move_id: {type: string}
+        step: {$ref: "#/components/schemas/Step"}
+        bytes: {type: integer}
+        off_seconds: {type: number}
+    HostPlan:
+      description: "HostPlan is what an operation would do, with the hosts in their order. Refusal is why it would not start."
+      type: object
+      properties:
+        hosts: {type: array, items: {type: string}}
+        moves: {type: array, items: {$ref: "#/components/schemas/HostMove"}}
+        refusal: {type: string}
+    Resumption:
+      description: "Resumption may replace an operation's StopBy. One that has passed is dropped."
+      type: object
+      properties:
+        stop_by: {type: string, format: date-time}

@@ -22,25 +22,27 @@ func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) viewOperation(r *rest.Request, op db.Operation) (client.Operation, error) {
+	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
+	view := client.Operation{
+		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), UserID: op.UserID, State: string(op.State),
+		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
+		Steps: rest.Map(steps, func(s *db.Step) client.Step { return viewStep(r, s) }),
+	}
+	if op.Failure != nil {
+		view.Failure = op.Failure.For(r.Caller.Admin())
+	}
+	return view, err
+}
+
+func viewStep(r *rest.Request, s *db.Step) client.Step {
 	words := func(f *fault.Error) string {
 		if f == nil {
 			return ""
 		}
 		return f.For(r.Caller.Admin())
 	}
-	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
-	view := client.Operation{
-		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), UserID: op.UserID, State: string(op.State),
-		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
-		Steps: rest.Map(steps, func(s *db.Step) client.Step {
-			return client.Step{
-				Name: s.Name, Undo: s.Undoing, Host: adminOnly(r, s.Host), BytesDone: s.BytesDone, BytesTotal: s.BytesTotal,
-				Waiting: words(s.Waiting), Error: words(s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
-			}
-		}),
+	return client.Step{
+		Name: s.Name, Undo: s.Undoing, Host: adminOnly(r, s.Host), BytesDone: s.BytesDone, BytesTotal: s.BytesTotal,
+		Waiting: words(s.Waiting), Error: words(s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
 	}
-	if op.Failure != nil {
-		view.Failure = op.Failure.For(r.Caller.Admin())
-	}
-	return view, err
 }

@@ -77,6 +77,10 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 			return err
 		}
 		if change.Disabled != nil {
+			// A guest that landed there now could be rebooted with the host.
+			if err := db.RequireNoUpkeep(tx.Where("phase <> ?", cloud.TurnWaiting), name); err != nil && !*change.Disabled {
+				return err
+			}
 			host.Disabled, host.DisabledReason = *change.Disabled, change.DisabledReason
 		}
 		if change.ForcedDown != nil {

@@ -10,9 +10,9 @@ import (
 )
 
 func hostCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "host", Short: "Show hosts and what is used of them"}
+	cmd := &cobra.Command{Use: "host", Short: "Show, drain and maintain hosts"}
 	cmd.AddCommand(command("list", "List hosts", (*session).listHosts), command("show HOST", "Show a host and its servers", (*session).showHost))
-	cmd.AddCommand(adoptCommand(), forceDownCommand(), removeHostCommand())
+	cmd.AddCommand(drainCommand(), restoreCommand(), maintainCommand(), adoptCommand(), forceDownCommand(), removeHostCommand())
 	return cmd
 }
 

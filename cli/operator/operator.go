@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -19,10 +17,11 @@ import (
 
 // Commands returns `ferry server`, `ferry move` and their kin.
 func Commands() []*cobra.Command {
-	commands := append(fleetCommands(), serverCommand(), moveCommand(), hostCommand(), doctorCommand())
+	commands := append(fleetCommands(), serverCommand(), moveCommand(), hostCommand(), operationCommand(), doctorCommand())
 	for _, cmd := range commands {
 		cmd.PersistentFlags().String("os-cloud", "", "the `CLOUD` of clouds.yaml to use, in place of the OS_* variables")
 		cmd.PersistentFlags().StringP("format", "f", "table", "table or json")
+		addCompletion(cmd)
 	}
 	return commands
 }
@@ -38,6 +37,8 @@ type session struct {
 	out, notes io.Writer
 	json       bool
 	noWait     bool
+	// wanted is the state, besides done, that a host operation was asked to end in.
+	wanted string
 }
 
 // command makes a command that logs in and calls run. use names its arguments, and so counts them.
@@ -89,50 +90,8 @@ func (s *session) print(value any, tables ...table) error {
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)
 	}
-	texts := make([]string, len(tables))
-	for i, t := range tables {
-		texts[i] = t.String()
-	}
-	_, err := io.WriteString(s.out, strings.Join(texts, "\n"))
+	_, err := io.WriteString(s.out, joinTables(s.out, tables))
 	return err
-}
-
-// table is rows of cells, to be shown in columns.
-type table [][]string
-
-func (t *table) add(cells ...string) { *t = append(*t, cells) }
-
-// field adds a row of a name and a value, unless there is no value.
-func (t *table) field(name, value string) {
-	if value != "" {
-		t.add(name, value)
-	}
-}
-
-func (t table) String() string {
-	var padded, text strings.Builder
-	columns := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
-	for _, row := range t {
-		for _, cell := range row {
-			_, _ = io.WriteString(columns, printable(cell)+"\t")
-		}
-		_, _ = io.WriteString(columns, "\n")
-	}
-	_ = columns.Flush()
-	for line := range strings.Lines(padded.String()) {
-		text.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-	return text.String()
-}
-
-// printable keeps other people's text from breaking a table or steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/ferry/ferry/api"
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/conductor"
+	"github.com/ferry/ferry/conductor/upkeep"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/minion"
 	"github.com/ferry/ferry/internal/backoff"
@@ -67,6 +69,13 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 		return err
 	}
 	defer node.Close()
+	if role != Compute {
+		announcing, stop := context.WithCancel(ctx)
+		var announcer sync.WaitGroup
+		defer announcer.Wait()
+		defer stop()
+		announcer.Go(func() { upkeep.Announce(announcing, backends.DB, cfg.Compute.Host, string(role)) })
+	}
 	switch role {
 	case API:
 		return api.Run(ctx, cfg, backends.DB, node, log)

@@ -65,6 +65,29 @@ func (g *Gate) EnterEvenLocked(ctx context.Context, request wire.ServerRequest, 
 	})
 }
 
+// EnterAll is Enter for several servers, which are all admitted or none.
+func (g *Gate) EnterAll(ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Entry) error) error {
+	entries := make([]*Entry, len(serverIDs))
+	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
+		for i, id := range slices.Sorted(slices.Values(serverIDs)) {
+			entries[i] = &Entry{Tx: tx, Caller: caller, runner: g.Runner}
+			if entries[i].Server, err = servers.Get(db.Locked(tx), caller, id); err != nil {
+				return err
+			}
+		}
+		for i := 0; i < len(entries) && err == nil; i++ {
+			err = entries[i].unlessRepeated(unlessLocked(admit))
+		}
+		return err
+	})
+	for _, e := range entries {
+		if err == nil && e.Operation.ID != 0 {
+			g.Runner.Launch(e.Operation)
+		}
+	}
+	return err
+}
+
 // Preview is Enter with no lock and no transaction, for the checks that come before scheduling.
 func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Entry) error) (err error) {
 	e := &Entry{Tx: g.DB.Read(ctx), Caller: request.Caller}

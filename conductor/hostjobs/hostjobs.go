@@ -70,6 +70,30 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 	return row.Outcome, job.failure(fmt.Errorf("%s; see `ferry job show %s`", describe(row.Outcome), spec.ID))
 }
 
+// Made reports whether the job of a key exists.
+func (c *Client) Made(ctx context.Context, op db.Operation, key string) (bool, error) {
+	_, err := c.store.Follow(ctx, jobID(op, key), 0, 0)
+	if fault.Is(err, fault.NotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Minions lists those that a target takes.
+func (c *Client) Minions(ctx context.Context, kind target.Kind, expression string) ([]store.Minion, error) {
+	return c.store.Minions(ctx, kind, expression)
+}
+
+// Pin turns a script's name into NAME@VERSION.
+func (c *Client) Pin(ctx context.Context, script string) (string, error) {
+	roster, err := c.store.Roster(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	found, err := roster.Script(script)
+	return fmt.Sprint(found.Name, "@", found.Version), fault.AsInvalid(err)
+}
+
 // Stop cancels the job of a key and waits for its end. It reports whether the job may have started.
 func (c *Client) Stop(ctx context.Context, op db.Operation, key string) (started bool, err error) {
 	id := jobID(op, key)

@@ -23,11 +23,14 @@ type deciding struct {
 	Running bool `json:"running"`
 	// RanOnNew is whether it ran when the decision was admitted.
 	RanOnNew bool `json:"ran_on_new"`
+	// KeepNew has a revert quarantine the new copy, since the guest's owner did not ask to lose it.
+	KeepNew bool `json:"keep_new,omitempty"`
 }
 
 type (
-	decisionRun  = runner.Run[deciding]
-	decisionStep = func(context.Context, *decisionRun) error
+	decisionRun   = runner.Run[deciding]
+	decisionStart = func(*admission.Entry, deciding) (cloud.MoveStatus, error)
+	decisionStep  = func(context.Context, *decisionRun) error
 )
 
 func oldSite(d *deciding) site   { return d.Old }
@@ -46,15 +49,17 @@ func (s *Service) startConfirm(e *admission.Entry, d deciding) (cloud.MoveStatus
 
 // Revert admits the return to the old copy. What the guest has written since the move is dropped.
 func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error {
-	return s.decide(ctx, request, cloud.ActionRevert, func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
-		if _, err := e.RequireUp(cloud.ActionRevert, "former host", d.Old.Host); err != nil {
-			return "", err
-		}
-		return cloud.Reverting, admission.Start(e, s.revert, cloud.ActionRevert, cloud.ResizeReverting, d)
-	})
+	return s.decide(ctx, request, cloud.ActionRevert, s.startRevert)
 }
 
-func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action cloud.Action, start func(*admission.Entry, deciding) (cloud.MoveStatus, error)) error {
+func (s *Service) startRevert(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+	if _, err := e.RequireUp(cloud.ActionRevert, "former host", d.Old.Host); err != nil {
+		return "", err
+	}
+	return cloud.Reverting, admission.Start(e, s.revert, cloud.ActionRevert, cloud.ResizeReverting, d)
+}
+
+func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action cloud.Action, start decisionStart) error {
 	return s.Enter(ctx, request, func(e *admission.Entry) error {
 		if err := e.Require(action, cloud.Resized); err != nil {
 			return err
@@ -111,6 +116,13 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		d.Running = d.WasRunning && err == nil && arrived.Problem == ""
 		return err
 	}
+	haltNew := func(ctx context.Context, run *decisionRun) error {
+		d := &run.State
+		if err := sealOrWriteOff(ctx, s, run, d.New); err != nil || !d.KeepNew || !d.Shared {
+			return err
+		}
+		return agents.Do(ctx, s.agents, run, d.Old.Host, wire.Preserve, wire.Preservation{CopyRef: d.Old.ref(), Other: d.New.Copy})
+	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
 		d := &run.State
 		return errors.Join(settleOn(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New))
@@ -119,7 +131,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		Kind: "revert",
 		Steps: []runner.Step[deciding]{
 			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
-			{Name: "revert_resize", Host: newHost, Do: s.halt(newSite), Undo: resumeNew},
+			{Name: "revert_resize", Host: newHost, Do: haltNew, Undo: resumeNew},
 			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
 			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newSite)},
 			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
@@ -146,12 +158,18 @@ func (s *Service) halt(pick func(*deciding) site) decisionStep {
 func (s *Service) discard(pick func(*deciding) site) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		disposal := wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared}
-		_, err := runOrWriteOff(ctx, s, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, disposal)
+		retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
+		var err error
+		if run.State.KeepNew && !run.State.Shared {
+			retirement.Keep = wire.KeepAlways
+			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retirement)
+		} else {
+			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retirement.Disposal)
+		}
 		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
-		return leaveToTidy(ctx, s, run, tidy.Chore{Host: at.Host, Retirement: wire.Retirement{Disposal: disposal, Keep: wire.KeepNever}}, err)
+		return leaveToTidy(ctx, s, run, tidy.Chore{Host: at.Host, Retirement: retirement}, err)
 	}
 }
 

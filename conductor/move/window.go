@@ -39,7 +39,10 @@ func (s *Service) KeepConfirming(ctx context.Context, log *slog.Logger) {
 // confirmIfUntouched leaves a move alone if there is a sign that the old copy is still wanted.
 func (s *Service) confirmIfUntouched(ctx context.Context, due db.Move) error {
 	reverted, err := db.Exists[db.Operation](s.DB.Read(ctx).Where("id = ? AND action = ?", due.DecisionID, cloud.ActionRevert))
-	if err != nil || reverted || due.Figures.Problem != "" {
+	// A drain decides its own moves, by a sign of life.
+	watched, watchedErr := db.Exists[db.Trip](s.DB.Read(ctx).
+		Where("server_id = ? AND request_id = (SELECT request_id FROM operations WHERE id = ?)", due.ServerID, due.OperationID))
+	if err := cmp.Or(err, watchedErr); err != nil || reverted || watched || due.Figures.Problem != "" {
 		return err
 	}
 	return s.decide(ctx, wire.ServerRequest{Caller: confirmWindow, ServerID: due.ServerID}, cloud.ActionConfirm,

@@ -38,6 +38,8 @@ func New(node *rpc.Node, maxAttempts int) *Placer {
 type Offer struct {
 	wire.Candidate
 	request *wire.Placement
+	// shared means that several servers take it, each on top of the last.
+	shared bool
 }
 
 func (o Offer) terms() db.Terms {
@@ -51,9 +53,14 @@ func (o Offer) claim(serverID string) db.Claim {
 // Claim takes the offer for a server. Its error must reach Place.
 func (o Offer) Claim(tx *gorm.DB, serverID string) error {
 	terms := o.terms()
-	terms.Load = &o.Load
+	if !o.shared {
+		terms.Load = &o.Load
+	}
 	return db.Take(tx, o.claim(serverID), terms)
 }
+
+// For is the offer for one of the servers that go to its host together.
+func (o Offer) For(request *wire.Placement) Offer { return Offer{o.Candidate, request, true} }
 
 // denied rules the offer's host out of its request if err is the ledger's denial.
 func (o Offer) denied(err error) bool {
@@ -79,7 +86,7 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 		}
 		request.Changed = nil
 		for _, candidate := range ranking.Hosts {
-			offer := Offer{candidate, &request}
+			offer := Offer{Candidate: candidate, request: &request}
 			if err = commit(offer); offer.denied(err) {
 				continue
 			}
@@ -101,7 +108,7 @@ func (p *Placer) Rehearse(ctx context.Context, database *db.DB, request wire.Pla
 			return "", ranking.Explanation, err
 		}
 		for n, candidate := range ranking.Hosts {
-			offer := Offer{candidate, &request}
+			offer := Offer{Candidate: candidate, request: &request}
 			err := database.Tx(ctx, func(tx *gorm.DB) error {
 				_, err := db.Judge(tx, offer.claim(request.ServerID), offer.terms())
 				return err

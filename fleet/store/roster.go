@@ -58,6 +58,9 @@ func (r *Roster) Find(name string) *Minion {
 	return &r.Minions[at]
 }
 
+// Script finds a script by NAME or NAME@VERSION.
+func (r *Roster) Script(ref string) (ScriptVersion, error) { return findScript(r.Scripts, ref) }
+
 // Roster reads the roster of one cluster, or of all if that is "".
 func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 	if s.localRoster != nil {

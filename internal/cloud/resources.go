@@ -124,3 +124,8 @@ type Load struct {
 func (l Load) Exceeds(other Load) bool {
 	return l.Servers > other.Servers || l.Used.Max(other.Used) != other.Used
 }
+
+// Minus subtracts each resource.
+func (r Resources) Minus(other Resources) Resources {
+	return Resources{VCPUs: r.VCPUs - other.VCPUs, RAMMiB: r.RAMMiB - other.RAMMiB, DiskGiB: r.DiskGiB - other.DiskGiB}
+}

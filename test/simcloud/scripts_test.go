@@ -3,6 +3,7 @@ package simcloud_test
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -23,14 +24,24 @@ func init() {
 	}})
 }
 
-// startFleet gives each host a minion, and has every later move run a script before and after.
+// startFleet has every later move run a script before and after.
 func (c *cloud) startFleet() {
+	require.NoError(c.t, c.cfg.Override("fleet.before_move=hook", "fleet.after_move=hook"))
+	c.startMinions(map[string]string{"hook": "true"})
+	c.tapConductor(c.tapped)
+}
+
+// startMinions gives each host a minion, and the catalogue its scripts.
+func (c *cloud) startMinions(scripts map[string]string) {
 	ctx, address := c.t.Context(), "127.0.0.1:"+services.FreePort(c.t)
-	require.NoError(c.t, c.cfg.Override("fleet.before_move=hook", "fleet.after_move=hook", "fleet.deadline=5m", "minion.systemctl=/bin/false",
+	require.NoError(c.t, c.cfg.Override("fleet.deadline=5m", "minion.systemctl=/bin/false",
 		"master.listen="+address, "minion.master="+address, "master.state_path="+filepath.Join(c.dir, "master")))
 	fleet := store.New(c.backends.DB, c.cfg)
-	_, err := fleet.AddScript(ctx, domain.Caller{}, "hook", []byte("true"))
-	require.NoError(c.t, err)
+	var err error
+	for name, body := range scripts {
+		_, err = fleet.AddScript(ctx, domain.Caller{}, name, []byte(body))
+		require.NoError(c.t, err)
+	}
 	for name := range c.hosts {
 		cfg := c.cfg
 		cfg.Minion.ID, cfg.Minion.StatePath = name, filepath.Join(c.dir, "minion-"+name)
@@ -41,7 +52,6 @@ func (c *cloud) startFleet() {
 	c.startRole(serve.Master)
 	Until(c.t, "the minions have enrolled", func() bool {
 		roster, err := fleet.Roster(ctx, "")
-		return err == nil && len(roster.Minions) == len(c.hosts)
+		return err == nil && len(slices.DeleteFunc(roster.Minions, func(m store.Minion) bool { return m.Status != store.Online })) == len(c.hosts)
 	})
-	c.tapConductor(c.tapped)
 }

@@ -242,6 +242,7 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 	}
 	r.recovers(r.t)
 	r.empty()
+	r.setService("host1", `{"status": "enabled"}`)
 	return endings
 }
 
@@ -339,7 +340,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	for _, layout := range []string{"apart", "in place", "shared"} {
 		t.Run(layout, func(t *testing.T) {
 			c := newCloud(t, 3, "log.level=error", "resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
-			scenarios := append(slices.Clone(moveScenarios), evacuation(layout != "shared"))
+			scenarios := append(slices.Clone(moveScenarios), evacuation(layout != "shared"), draining())
 			if layout == "apart" {
 				scenarios = slices.Concat(scenarios, otherScenarios)
 			} else if layout == "shared" {

@@ -6,6 +6,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -205,6 +206,12 @@ func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
 		}
 		return err
 	})
+}
+
+// ShowsLife is true unless the server's metadata had sim_life=none when it was defined.
+func (h *hypervisor) ShowsLife(_ context.Context, id string, _ cloud.SignKind) (bool, error) {
+	d, err := durable.ReadJSON[domain](h.path(id))
+	return cmp.Or(d.Definition.Machine.Seed, &cloud.Seed{}).Metadata["sim_life"] != "none", err
 }
 
 // Console echoes what is typed.

@@ -1,0 +1,138 @@
+package operator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/client"
+)
+
+func operationCommand() *cobra.Command {
+	var how client.Resumption
+	steering := func(use, short string, steer func(s *session, id string) error) *cobra.Command {
+		return waiting(use, short, func(s *session) error {
+			op, err := s.findOperation()
+			if err == nil {
+				err = steer(s, op.ID)
+			}
+			if err != nil {
+				return err
+			}
+			return s.watchOperation(op)
+		})
+	}
+	resume := steering("resume OPERATION", "Go on with one that is paused or has failed", func(s *session, id string) error {
+		return s.api.ResumeHostOperation(s.ctx, id, how)
+	})
+	resume.Flags().Var(timeFlag{&how.StopBy}, "stop-by", stopByUsage)
+	cmd := &cobra.Command{
+		Use: "operation", Short: "Follow and steer drains, restores and maintenances",
+		Example: "  ferry operation list\n  ferry operation watch 3f2a\n  ferry operation resume 3f2a --stop-by 05:00",
+	}
+	cmd.AddCommand(
+		command("list", "List them, newest first", (*session).listOperations),
+		command("show OPERATION", "Show how one stands", func(s *session) error {
+			op, err := s.findOperation()
+			if err != nil {
+				return err
+			}
+			return s.print(op, operationTables(op)...)
+		}),
+		steering("watch OPERATION", "Follow one until it stops", func(*session, string) error { return nil }),
+		steering("pause OPERATION", "Let what is under way end, and start no more", func(s *session, id string) error {
+			s.wanted = "paused"
+			return s.api.PauseHostOperation(s.ctx, id)
+		}),
+		resume,
+		steering("cancel OPERATION", "Stop one for good, and turn back the moves that still can be", func(s *session, id string) error {
+			s.wanted = "cancelled"
+			return s.api.CancelHostOperation(s.ctx, id)
+		}))
+	return cmd
+}
+
+// findOperation takes the beginning of an id too.
+func (s *session) findOperation() (client.HostOperation, error) {
+	all, err := s.api.HostOperations(s.ctx)
+	if err != nil {
+		return client.HostOperation{}, err
+	}
+	all = slices.DeleteFunc(all, func(op client.HostOperation) bool { return s.args[0] == "" || !strings.HasPrefix(op.ID, s.args[0]) })
+	if len(all) != 1 {
+		return client.HostOperation{}, fmt.Errorf("%d operations have an id that begins with %q; see `ferry operation list`", len(all), s.args[0])
+	}
+	return s.api.HostOperation(s.ctx, all[0].ID)
+}
+
+func (s *session) listOperations() error {
+	all, err := s.api.HostOperations(s.ctx)
+	if err != nil {
+		return err
+	}
+	t := table{{"ID", "KIND", "STATE", "BEGUN", "BY", "TARGET"}}
+	for _, op := range all {
+		t.add(op.ID[:8], op.Request.Kind, op.State, localTime(op.CreatedAt), op.User, op.Request.Target)
+	}
+	return s.print(all, t)
+}
+
+func operationTables(op client.HostOperation) []table {
+	tables, summary := movesTables(op.Moves, false)
+	byPhase, phases := map[string][]string{}, []string{}
+	for _, turn := range op.Hosts {
+		if byPhase[turn.Phase] = append(byPhase[turn.Phase], turn.Host); len(byPhase[turn.Phase]) == 1 {
+			phases = append(phases, turn.Phase)
+		}
+	}
+	for _, phase := range phases {
+		summary.add("Hosts "+map[bool]string{true: "at "}[phase != "done" && phase != "waiting"]+phase, strings.Join(byPhase[phase], ", "))
+	}
+	summary.add("Operation", op.Request.Kind+" "+op.ID)
+	summary.add("State", op.State)
+	return append(tables, summary)
+}
+
+// watchOperation fails unless the operation ends as the command wanted.
+func (s *session) watchOperation(op client.HostOperation) (err error) {
+	if s.noWait {
+		return s.print(op, table{{op.ID}})
+	}
+	short, b := op.ID[:8], newBoard(s.notes)
+	op, err = s.api.WaitHostOperation(s.ctx, op.ID, b.show)
+	if b.clear(); err != nil {
+		return fmt.Errorf("%w; the operation goes on, see `ferry operation watch %s`", err, short)
+	}
+	s.note("")
+	if err := s.print(op, operationTables(op)...); err != nil {
+		return err
+	}
+	var out []string
+	for _, turn := range op.Hosts {
+		if op.Request.Kind != "restore" && turn.Phase != "waiting" && (turn.Phase != "done" || op.Request.Kind == "drain") {
+			out = append(out, turn.Host)
+		}
+	}
+	if len(out) > 0 {
+		s.note("Left disabled: %s. `ferry host restore %s` enables it.", strings.Join(out, ", "), out[0])
+	}
+	switch op.State {
+	case "done", s.wanted:
+		return nil
+	case "cancelled":
+		return errors.New("the operation was cancelled")
+	}
+	return fmt.Errorf("%s\nTo go on: ferry operation resume %s", printableLines(cmp.Or(op.Outcome, "the operation is paused")), short)
+}
+
+func printableLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i := range lines {
+		lines[i] = printable(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,137 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+)
+
+// HostRequest asks for a drain, a restore or a maintenance. What is left zero takes its default.
+type HostRequest struct {
+	// Kind is "drain", "restore" or "maintain". Target is a host's name or, to maintain, a target as in a JobRequest.
+	Kind       string `json:"kind"`
+	Target     string `json:"target"`
+	TargetType string `json:"target_type,omitempty"`
+	// Parallel is how many servers leave one host at a time (2).
+	Parallel int `json:"parallel,omitempty"`
+	// Life is the sign on which a move is confirmed: "disk", "agent", "tcp:PORT" or "script:NAME". It has five minutes to come.
+	Life               string  `json:"life,omitempty"`
+	LifeTimeoutSeconds float64 `json:"life_timeout_seconds,omitempty"`
+	// Partial goes on although some servers cannot move. ConfirmPending confirms others' moves that are in the way.
+	Partial        bool `json:"partial,omitempty"`
+	ConfirmPending bool `json:"confirm_pending,omitempty"`
+	// Return has a restore bring back the servers that left.
+	Return bool `json:"return,omitempty"`
+
+	// The rest is for a maintenance.
+	Script         string     `json:"script,omitempty"`
+	Reboot         bool       `json:"reboot,omitempty"`
+	Check          string     `json:"check,omitempty"`
+	MaxUnavailable int        `json:"max_unavailable,omitempty"`
+	StopBy         *time.Time `json:"stop_by,omitempty"`
+}
+
+// HostOperation is a drain, a restore or a maintenance. A list leaves out Hosts and Moves.
+type HostOperation struct {
+	ID      string      `json:"id"`
+	Request HostRequest `json:"request"`
+	User    string      `json:"user"`
+	// State is running, pausing, cancelling, paused, failed, cancelled or done. Outcome says why it stopped short.
+	State      string     `json:"state"`
+	Outcome    string     `json:"outcome,omitempty"`
+	CreatedAt  time.Time  `json:"created_at"`
+	FinishedAt *time.Time `json:"finished_at,omitempty"`
+	Hosts      []HostTurn `json:"hosts,omitempty"`
+	Moves      []HostMove `json:"moves,omitempty"`
+}
+
+// HostTurn is how far an operation has come with one host.
+type HostTurn struct {
+	Host string `json:"host"`
+	// Phase is waiting, draining, script, verifying, rebooting, checking, restoring or done.
+	Phase   string `json:"phase"`
+	Waiting string `json:"waiting,omitempty"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// HostMove is one server's move in the turn of Host. Its figures are estimates in a plan, and else measured.
+type HostMove struct {
+	Host        string `json:"host"`
+	ServerID    string `json:"server_id"`
+	Name        string `json:"name"`
+	Source      string `json:"source"`
+	Destination string `json:"destination,omitempty"`
+	// Restarts means that the guest runs, and so is stopped and started.
+	Restarts bool `json:"restarts"`
+	// Phase is planned, blocked, moving, awaiting_life, confirming, reverting, moved or failed.
+	Phase   string `json:"phase"`
+	Problem string `json:"problem,omitempty"`
+	MoveID  string `json:"move_id,omitempty"`
+	// Step is the one under way.
+	Step       *Step   `json:"step,omitempty"`
+	Bytes      int64   `json:"bytes"`
+	OffSeconds float64 `json:"off_seconds"`
+}
+
+// HostPlan is what an operation would do, with the hosts in their order. Refusal is why it would not start.
+type HostPlan struct {
+	Hosts   []string   `json:"hosts"`
+	Moves   []HostMove `json:"moves"`
+	Refusal string     `json:"refusal,omitempty"`
+}
+
+// Resumption may replace an operation's StopBy. One that has passed is dropped.
+type Resumption struct {
+	StopBy *time.Time `json:"stop_by,omitempty"`
+}
+
+// PlanHostOperation changes nothing.
+func (c *Client) PlanHostOperation(ctx context.Context, request HostRequest) (HostPlan, error) {
+	reply, _, err := do[map[string]HostPlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/host-operations/dry-run", body: request})
+	return reply["plan"], err
+}
+
+// StartHostOperation returns once the operation is stored.
+func (c *Client) StartHostOperation(ctx context.Context, request HostRequest) (HostOperation, error) {
+	reply, _, err := do[map[string]HostOperation](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/host-operations", body: request})
+	return reply["host_operation"], err
+}
+
+// HostOperations lists them, newest first.
+func (c *Client) HostOperations(ctx context.Context) ([]HostOperation, error) {
+	return getAll(ctx, c, ferryService, "/host-operations", "host_operations", queryOf(), func(o HostOperation) string { return o.ID })
+}
+
+// HostOperation finds one by its id.
+func (c *Client) HostOperation(ctx context.Context, id string) (HostOperation, error) {
+	return get[HostOperation](ctx, c, ferryService, pathOf("host-operations", id), "host_operation", nil)
+}
+
+// PauseHostOperation lets the moves and commands under way end, and starts no more.
+func (c *Client) PauseHostOperation(ctx context.Context, id string) error {
+	return c.steer(ctx, id, "pause", Resumption{})
+}
+
+// ResumeHostOperation goes on with one that is paused or has failed.
+func (c *Client) ResumeHostOperation(ctx context.Context, id string, how Resumption) error {
+	return c.steer(ctx, id, "resume", how)
+}
+
+// CancelHostOperation is a pause for good, which also turns back the moves that still can be. Hosts stay disabled.
+func (c *Client) CancelHostOperation(ctx context.Context, id string) error {
+	return c.steer(ctx, id, "cancel", Resumption{})
+}
+
+func (c *Client) steer(ctx context.Context, id, verb string, how Resumption) error {
+	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("host-operations", id, verb), body: how})
+	return err
+}
+
+// WaitHostOperation passes each state of an operation to watch, until it stops. If ctx ends first, it goes on.
+func (c *Client) WaitHostOperation(ctx context.Context, id string, watch func(HostOperation)) (HostOperation, error) {
+	return poll(ctx, time.Second, func() (HostOperation, error) { return c.HostOperation(ctx, id) }, func(op HostOperation) bool {
+		watch(op)
+		return op.FinishedAt != nil
+	})
+}

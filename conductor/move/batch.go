@@ -1,0 +1,87 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// Migrate admits the migration of servers to one host, all or none. If group is not "", they are all
+// of that affinity group, whose rule would keep each of them alone from leaving.
+func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []string, group, host string) error {
+	plans, generations := map[string]*moving{}, map[string]int64{}
+	for _, id := range serverIDs {
+		request := wire.MoveRequest{ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host}
+		err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
+			if plans[id], err = s.plan(e, request); err == nil && group != "" {
+				plans[id].Placement.Hints.Group = ""
+			}
+			generations[id] = e.Server.Generation
+			return err
+		})
+		if err != nil || plans[id] == nil {
+			return err
+		}
+	}
+	return s.placer.Place(ctx, plans[serverIDs[0]].Placement, func(offer placement.Offer) error {
+		return s.EnterAll(ctx, caller, serverIDs, func(e *admission.Entry) error {
+			id := e.Server.ID
+			if err := cmp.Or(e.Require(cloud.ActionMigrate, cloud.Active, cloud.Stopped), requireWhole(e.Tx, group, serverIDs)); err != nil {
+				return err
+			}
+			if e.Server.Generation != generations[id] {
+				return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", id)
+			}
+			return s.begin(e, wire.MoveRequest{}, *plans[id], offer.For(&plans[id].Placement))
+		})
+	})
+}
+
+func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
+	group, err := db.GroupClaims(db.Locked(tx), tx, groupID)
+	for _, members := range group.Members {
+		if slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
+			return fault.New(fault.Conflict, "Its affinity group has a member that would stay behind.")
+		}
+	}
+	return err
+}
+
+// ConfirmMove is Confirm for that move, and no later one of its server.
+func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m db.Move) error {
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionConfirm, only(m, s.startConfirm))
+}
+
+// RevertKeeping is Revert for that move, but quarantines the newer disks rather than delete them.
+func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m db.Move) error {
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionRevert, only(m, func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+		d.KeepNew = m.WasRunning
+		return s.startRevert(e, d)
+	}))
+}
+
+func only(m db.Move, start decisionStart) decisionStart {
+	return func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+		if d.MoveID != m.ID {
+			return "", fault.New(fault.Conflict, "Move %s has been decided.", m.UUID)
+		}
+		return start(e, d)
+	}
+}
+
+// Estimate asks a server's host and a destination what a migration would cost.
+func (s *Service) Estimate(ctx context.Context, server *db.Server, destination string) (bytes int64, off time.Duration, err error) {
+	m := &moving{Image: server.Image, ends: ends{Old: site{Host: server.Host, Copy: server.Copy}, New: site{Host: destination}, WasRunning: server.Running}}
+	plan, err := s.estimate(ctx, server.ID, m)
+	return plan.Bytes, plan.Off, err
+}

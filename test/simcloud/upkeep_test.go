@@ -1,0 +1,303 @@
+package simcloud_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/conductor/runner"
+	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/invariant"
+)
+
+const hostOperations = "/ferry/v1/host-operations"
+
+// upkeep is a host operation.
+type upkeep struct {
+	User
+	path string
+}
+
+// askOf posts a host operation. more is further JSON for its object, from a comma on.
+func (c *cloud) askOf(kind, target, more string) Reply {
+	return c.admin.Post(hostOperations, JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
+}
+
+func (c *cloud) begin(kind, target, more string) upkeep {
+	return upkeep{c.admin, hostOperations + "/" + c.askOf(kind, target, more).Want(http.StatusAccepted).Text("host_operation/id")}
+}
+
+func (u upkeep) show() Reply { return u.Get(u.path).Want(http.StatusOK).Part("host_operation") }
+
+func (u upkeep) steer(verb string) upkeep {
+	u.Post(u.path+"/"+verb, "").Want(http.StatusAccepted)
+	return u
+}
+
+func (u upkeep) ends(state string) Reply {
+	u.T.Helper()
+	Until(u.T, "the host operation ends", func() bool { return u.show().Has("finished_at") })
+	shown := u.show()
+	require.Equal(u.T, state, shown.Text("state"), "%s", shown.Body)
+	return shown
+}
+
+func (c *cloud) on(host, flavor, more string) Server {
+	s := c.admin.Create(flavor, flavor, c.image, JSONf(`, "host": %s`, host)+more)
+	s.Settles("ACTIVE")
+	return s
+}
+
+func (c *cloud) enabled(host string) bool {
+	return c.admin.Get("/ferry/v1/hosts/"+host).Text("host/enabled") == "true"
+}
+
+func (c *cloud) moveCount() int { return len(c.admin.Get("os-migrations").Each("migrations", "id")) }
+
+func draining() scenario {
+	return scenario{"drain", func(c *cloud) func() {
+		c.on("host1", "small", "")
+		return func() { c.begin("drain", "host1", "") }
+	}}
+}
+
+func TestADrainKeepsPowerStatesAndARestoreBringsServersBack(t *testing.T) {
+	c := newCloud(t, 3)
+	running, stopped, elsewhere := c.on("host1", "small", ""), c.on("host1", "large", ""), c.on("host1", "small", "")
+	stopped.Does(Stop, "SHUTOFF")
+	plan := c.admin.Post(hostOperations+"/dry-run", `{"kind": "drain", "target": "host1"}`).Want(http.StatusOK).Part("plan")
+	assert.Equal(t, []string{"large", "small", "small"}, plan.Each("moves", "name"))
+	assert.Equal(t, []string{"false", "true", "true"}, plan.Each("moves", "restarts"))
+	assert.NotEqual(t, "0", plan.Text("moves/1/off_seconds"))
+	assert.True(t, c.enabled("host1"))
+
+	drained := c.begin("drain", "host1", "").ends("done")
+	assert.Equal(t, plan.Each("moves", "destination"), drained.Each("moves", "destination"))
+	assert.Equal(t, []string{"ACTIVE", "SHUTOFF"}, []string{running.Show().Text("status"), stopped.Show().Text("status")})
+	assert.Equal(t, []string{"confirmed", "confirmed", "confirmed"}, c.admin.Get("os-migrations").Each("migrations", "status"))
+	assert.Empty(t, c.files("host1"))
+	assert.False(t, c.enabled("host1"))
+
+	elsewhere.Does(Migrate, "VERIFY_RESIZE")
+	elsewhere.Does(Confirm, "ACTIVE")
+	c.begin("restore", "host1", `, "return": true`).ends("done")
+	assert.True(t, c.enabled("host1"))
+	assert.Equal(t, []string{"host1", "host1"}, []string{running.Host(), stopped.Host()})
+	assert.NotEqual(t, "host1", elsewhere.Host(), "somebody has put it where it is")
+	c.recovers(t)
+}
+
+func TestADrainThatDoesNotFitMovesNothingUnlessToldTo(t *testing.T) {
+	c := newCloud(t, 1)
+	c.admin.NewFlavor("half", `"vcpus": 1, "ram": 10000, "disk": 1`)
+	servers := []Server{c.on("host1", "half", ""), c.on("host1", "half", ""), c.on("host1", "small", "")}
+	c.askOf("drain", "host1", "").Refused(http.StatusConflict, "small on host1: No valid host was found")
+
+	c.addHost("host10")
+	c.on("host10", "half", "")
+	assert.Regexp(t, `(?s)half on host1: No valid host.*host10: needs 10000 MiB`, c.askOf("drain", "host1", "").Want(http.StatusConflict).Message())
+	assert.True(t, c.enabled("host1"))
+	assert.Zero(t, c.moveCount())
+
+	assert.Contains(t, c.begin("drain", "host1", `, "partial": true`).ends("failed").Text("outcome"), "half has not moved")
+	assert.Equal(t, []string{"host10", "host1", "host10"}, []string{servers[0].Host(), servers[1].Host(), servers[2].Host()})
+	assert.True(t, c.enabled("host10"))
+	c.recovers(t)
+}
+
+func TestADrainIsNotUndoneUnderItsFeet(t *testing.T) {
+	c := newCloud(t, 2)
+	first, second := c.on("host1", "large", ""), c.on("host1", "small", "")
+	reached, release := c.hold("host1", "Freeze")
+	drain := c.begin("drain", "host1", `, "parallel": 1`)
+	<-reached
+	c.askOf("restore", "host1", "").Refused(http.StatusConflict, "ferry operation cancel")
+	c.askOf("drain", "host1", "").Refused(http.StatusConflict, "is in operation")
+	service := "os-services/" + c.admin.Get("os-services?host=host1").Text("services/0/id")
+	c.admin.Do(http.MethodPut, service, `{"status": "enabled"}`).Refused(http.StatusConflict, "is in operation")
+
+	drain.steer("pause")
+	release()
+	assert.Equal(t, []string{"moved", "planned"}, drain.ends("paused").Each("moves", "phase"))
+
+	reached, release = c.hold("host1", "Freeze")
+	drain.steer("resume")
+	<-reached
+	drain.steer("cancel")
+	Until(t, "the move is turned back", func() bool { return second.Latest().Has("failure") })
+	release()
+	drain.ends("cancelled")
+	drain.Post(drain.path+"/resume", "").Refused(http.StatusConflict, "is cancelled")
+	c.begin("restore", "host1", "").ends("done")
+	assert.Equal(t, []string{"host2", "host1"}, []string{first.Host(), second.Host()})
+	c.recovers(t)
+}
+
+func TestAGuestThatShowsNoLifeGoesBackAndItsNewerDiskIsKept(t *testing.T) {
+	for _, layout := range []string{"apart", "shared"} {
+		t.Run(layout, func(t *testing.T) {
+			c := newCloud(t, 2, "resize.confirm_window=100ms")
+			if layout == "shared" {
+				c.share()
+			}
+			dead, alive := c.on("host1", "large", `, "metadata": {"sim_life": "none"}`), c.on("host1", "small", "")
+			outcome := c.begin("drain", "host1", `, "life_timeout_seconds": 1`).ends("failed").Text("outcome")
+			assert.Contains(t, outcome, "large has not moved. It showed no sign of life (disk) on host2 within 1s")
+			assert.Equal(t, []string{"host1", "ACTIVE", "host2"}, []string{dead.Host(), dead.Show().Text("status"), alive.Host()})
+			assert.Equal(t, 2, c.moveCount(), "it is not tried again")
+			found := c.examine(`{}`)
+			require.Equal(t, []string{"quarantine"}, found.Each("findings", "kind"))
+			c.examine(JSONf(`{"discard": %s}`, dead.ID))
+			c.recovers(t)
+		})
+	}
+}
+
+func TestADrainNamesWhatItCannotMove(t *testing.T) {
+	c := newCloud(t, 2)
+	locked, paused, pending, broken := c.on("host1", "small", ""), c.on("host1", "small", ""), c.on("host1", "small", ""), c.on("host1", "small", "")
+	tagged := c.on("host1", "small", `, "tags": ["do-not-move"]`)
+	c.accepts(locked, `{"lock": null}`)
+	c.accepts(broken, `{"os-resetState": {"state": "error"}}`)
+	paused.Does(`{"pause": null}`, "PAUSED")
+	pending.Does(ResizeTo("large"), "VERIFY_RESIZE")
+
+	drain := c.begin("drain", "host1", "")
+	assert.Regexp(t, `(?s)is locked.*is paused.*--confirm-pending.*in ERROR.*tag do-not-move`, drain.ends("failed").Text("outcome"))
+	assert.Equal(t, "VERIFY_RESIZE", pending.Show().Text("status"))
+
+	c.accepts(locked, `{"unlock": null}`)
+	paused.Does(`{"unpause": null}`, "ACTIVE")
+	broken.Delete()
+	tagged.Do(http.MethodDelete, "servers/"+tagged.ID+"/tags", "").Want(http.StatusNoContent)
+	assert.NotContains(t, drain.steer("resume").ends("failed").Text("outcome"), "\n", "only the resize is left")
+
+	c.defineForeign("host1")
+	assert.Contains(t, c.begin("drain", "host1", `, "confirm_pending": true`).ends("failed").Text("outcome"), "not Ferry's")
+	assert.Equal(t, "ACTIVE", pending.Show().Text("status"))
+	c.dropForeign("host1")
+	c.begin("drain", "host1", "").ends("done")
+	c.recovers(t)
+}
+
+func TestADrainKeepsGroupsWhole(t *testing.T) {
+	c := newCloud(t, 3)
+	member := func(hint string) Server {
+		s := c.hinted(c.admin, `, "host": "host1"`, hint)
+		c.lands(s)
+		return s
+	}
+	_, affinity := newGroup(c.admin, `"policy": "affinity"`)
+	_, antiAffinity := newGroup(c.admin, `"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`)
+	together, apart := []Server{member(affinity), member(affinity), member(affinity)}, []Server{member(antiAffinity), member(antiAffinity)}
+	follower := member(JSONf(`"same_host": %s`, apart[0].ID))
+
+	// The first try at one member fails, so all of them have to go back and set off again.
+	p, failed := &tap{}, false
+	p.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
+		if at.Subject == together[1].ID && at.Step == "prep_resize" && !failed {
+			failed = true
+			return errInjected
+		}
+		return work()
+	}))
+	c.tapConductor(p)
+	c.begin("drain", "host1", `, "parallel": 6`).ends("done")
+	assert.Equal(t, []string{together[0].Host(), together[0].Host()}, []string{together[1].Host(), together[2].Host()})
+	assert.Equal(t, apart[0].Host(), follower.Host())
+
+	events, err := c.invariants().Events()
+	require.NoError(t, err)
+	slices.SortFunc(events, func(a, b invariant.Event) int { return a.At.Compare(b.At) })
+	var power []bool
+	for _, e := range events {
+		if e.ServerID == apart[0].ID || e.ServerID == apart[1].ID {
+			power = append(power, e.On)
+		}
+	}
+	assert.Equal(t, []bool{true, true, false, true, false, true}, power, "the two were never off together")
+}
+
+// maintainable gives each host a minion, and the administrator the right to use them.
+func (c *cloud) maintainable(scripts map[string]string) {
+	c.startMinions(scripts)
+	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+c.admin.ProjectID+"/users/"+c.admin.ID+"/roles/fleet", "").Want(http.StatusNoContent)
+	c.admin = Login(c.t, c.admin.URL, "admin", "pw")
+}
+
+func (c *cloud) patched() []string {
+	log, _ := os.ReadFile(filepath.Join(c.dir, "patched"))
+	return strings.Fields(string(log))
+}
+
+func TestTenHostsWithThirtyServersArePatchedWithThirtyMoves(t *testing.T) {
+	for _, atOnce := range []int{1, 3} {
+		t.Run(fmt.Sprint(atOnce, " at a time"), func(t *testing.T) {
+			c := newCloud(t, 10)
+			c.maintainable(map[string]string{"patch": "cd '" + c.dir + `'; [ -z "$(ls "$FERRY_MINION_ID/instances")" ] && echo "$FERRY_MINION_ID" >>patched`})
+			for i := range 30 {
+				c.admin.Create("server", "small", c.image, fmt.Sprintf(`, "host": "host%d"`, i%9+1))
+			}
+			c.rests()
+			c.begin("maintain", "*", fmt.Sprint(`, "script": "patch", "max_unavailable": `, atOnce)).ends("done")
+			assert.Equal(t, 30, c.moveCount())
+			assert.Equal(t, "host10", c.patched()[0], "the emptiest goes first")
+			assert.ElementsMatch(t, slices.Collect(maps.Keys(c.hosts)), c.patched())
+			assert.NotContains(t, c.admin.Get("/ferry/v1/hosts").Each("hosts", "enabled"), "false")
+			c.recovers(t)
+		})
+	}
+}
+
+func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
+	c := newCloud(t, 4, "compute.host=host4")
+	c.askOf("maintain", "*", `, "script": "patch"`).Want(http.StatusForbidden)
+	c.maintainable(map[string]string{
+		"patch":  "cd '" + c.dir + `'; [ ! -e "break-$FERRY_MINION_ID" ] || { echo no space >&2; exit 9; }; echo "$FERRY_MINION_ID" >>patched`,
+		"health": "cd '" + c.dir + `'; [ -e "asked-$1" ] || { touch "asked-$1"; exit 1; }`,
+	})
+	servers := []Server{c.on("host2", "small", ""), c.on("host3", "large", "")}
+	c.setService("host4", `{"status": "disabled", "disabled_reason": "bad fan"}`)
+	for cause, refused := range map[string]Reply{
+		"host9 could not be found":   c.askOf("drain", "host9", ""),
+		"No host matches":            c.askOf("maintain", "host", `, "script": "patch"`),
+		"nothing":                    c.askOf("maintain", "*", `, "script": "nothing"`),
+		"host4 runs the last live":   c.askOf("maintain", "*", `, "reboot": true`),
+		"tcp:PORT":                   c.askOf("drain", "host1", `, "life": "tcp:0"`),
+		"has passed":                 c.askOf("maintain", "*", `, "script": "patch", "stop_by": "2020-01-01T00:00:00Z"`),
+		"only for a maintenance":     c.askOf("drain", "host1", `, "reboot": true`),
+		"a script, a reboot or both": c.askOf("maintain", "*", ""),
+	} {
+		assert.Contains(t, refused.Message(), cause)
+	}
+
+	broken := filepath.Join(c.dir, "break-host2")
+	require.NoError(t, os.WriteFile(broken, nil, 0o600))
+	maintenance := c.begin("maintain", "*", `, "script": "patch", "life": "script:health"`)
+	assert.Regexp(t, `^host2: .*exit code 9: "no space"`, maintenance.ends("failed").Text("outcome"))
+	assert.Equal(t, []string{"host1", "host4"}, c.patched())
+	assert.Equal(t, []string{"true", "false", "true", "false"}, c.admin.Get("/ferry/v1/hosts").Each("hosts", "enabled"))
+	c.recovers(t)
+
+	require.NoError(t, os.Remove(broken))
+	maintenance.Post(maintenance.path+"/resume", `{"stop_by": "2020-01-01T00:00:00Z"}`).Want(http.StatusAccepted)
+	assert.Contains(t, maintenance.ends("paused").Text("outcome"), "no host is started after")
+	maintenance.steer("resume").ends("done")
+	assert.Equal(t, []string{"host1", "host4", "host2", "host3"}, c.patched())
+	assert.Equal(t, "bad fan", c.admin.Get("/ferry/v1/hosts/host4").Text("host/disabled_reason"))
+	assert.FileExists(t, filepath.Join(c.dir, "asked-"+servers[1].ID))
+
+	c.stops["minion-host1"]()
+	Until(t, "the minion is offline", func() bool { return c.admin.Get("/ferry/v1/minions").Text("minions/0/status") != "online" })
+	c.askOf("maintain", "*", `, "script": "patch"`).Refused(http.StatusConflict, "minion of host1 is offline")
+	c.recovers(t)
+}
