@@ -297,7 +297,7 @@ func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
 	assert.FileExists(t, filepath.Join(c.dir, "asked-"+servers[1].ID))
 
 	c.stops["minion-host1"]()
-	Until(t, "the minion is offline", func() bool { return c.admin.Get("/ferry/v1/minions").Text("minions/0/status") != "online" })
+	Until(t, "the minion is offline", func() bool { return c.admin.Get("/ferry/v1/fleet/minions").Text("minions/0/status") != "online" })
 	c.askOf("maintain", "*", `, "script": "patch"`).Refused(http.StatusConflict, "minion of host1 is offline")
 	c.recovers(t)
 }
