@@ -4,7 +4,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver-qemu e2fsprogs
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
-	python3-openstackclient gcc libc6-dev
+	python3-openstackclient ovmf gcc libc6-dev
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,-gcflags='$(library)=-race=false -d=checkptr=0')
@@ -29,7 +29,7 @@ bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
-compat: SUITES = test/compat
+compat: SUITES = $(if $(ONLY),test/compat/$(ONLY),test/compat test/compat/debian)
 bench soak compat: build
 	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(SUITES)/packages),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))

@@ -39,12 +39,11 @@ func TestMain(m *testing.M) { os.Exit(services.RunIsolated(m, syscall.CLONE_NEWN
 
 const ferry = "../../../bin/ferry"
 
-var hostNames = []string{"host1", "host2", "host3"}
-
 type cloud struct {
 	t        *testing.T
 	dir      string
 	real     bool
+	names    []string
 	database *services.MariaDB
 	broker   *services.RabbitMQ
 	// Every role reaches the database and the broker through these.
@@ -57,11 +56,12 @@ type cloud struct {
 
 func (c *cloud) path(parts ...string) string { return filepath.Join(c.dir, filepath.Join(parts...)) }
 
-func startCloud(t *testing.T, driver string, settings ...string) *cloud {
+func startCloud(t *testing.T, driver string, hosts int, settings ...string) *cloud {
 	c := &cloud{t: t, dir: services.TempDir(t), real: driver == config.DriverLibvirt, database: services.StartMariaDB(t), broker: services.StartRabbitMQ(t)}
 	c.proxies = []*services.Proxy{services.StartProxy(t, c.database.Address), services.StartProxy(t, c.broker.Address)}
-	for _, host := range hostNames {
-		c.mountDisk(host)
+	for i := range hosts {
+		c.names = append(c.names, fmt.Sprint("host", i+1))
+		c.mountDisk(c.names[i])
 	}
 	logPath := filepath.Join(cmp.Or(os.Getenv("LOGS"), c.dir), driver+".log")
 	log, err := os.Create(logPath)
@@ -70,7 +70,7 @@ func startCloud(t *testing.T, driver string, settings ...string) *cloud {
 
 	url, listen := c.database.NewDatabase(t), "127.0.0.1:"+services.FreePort(t)
 	args := []string{
-		"dev", "--split", "--dir", c.dir, "--listen", listen, "--driver", driver, "--hosts", fmt.Sprint(len(hostNames)),
+		"dev", "--split", "--dir", c.dir, "--listen", listen, "--driver", driver, "--hosts", fmt.Sprint(len(c.names)),
 		"--db", strings.Replace(url, c.database.Address, c.proxies[0].Address, 1), "--bus", "amqp://guest:guest@" + c.proxies[1].Address + "/",
 	}
 	for _, setting := range append(settings, "conductor.service_down_time=20s", "resize.allow_downsize=true") {
@@ -137,7 +137,7 @@ func (c *cloud) watch(databaseURL string) {
 	c.DB, err = db.Open(c.t.Context(), databaseURL)
 	require.NoError(c.t, err)
 	c.t.Cleanup(func() { _ = c.DB.Close() })
-	for _, host := range hostNames {
+	for _, host := range c.names {
 		cfg, err := config.Load(c.path("run", host+".toml"))
 		require.NoError(c.t, err)
 		driver, err := serve.OpenDriver(cfg)

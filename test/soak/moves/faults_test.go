@@ -54,18 +54,18 @@ func (c *cloud) faults(dice *rand.Rand) map[string]func() {
 	restart := func(d *services.Daemon) func() { return func() { d.Kill(c.t); d.Start(c.t) } }
 	faults := map[string]func(){
 		"kill -9 of a conductor":         func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGKILL) },
-		"kill -9 of an agent":            func() { c.signal(pick(hostNames...), syscall.SIGKILL) },
+		"kill -9 of an agent":            func() { c.signal(pick(c.names...), syscall.SIGKILL) },
 		"kill -9 of an API or scheduler": func() { c.signal(pick("api", "api-2", "scheduler", "scheduler-2"), syscall.SIGKILL) },
 		"kill -9 of the database":        restart(c.database.Daemon),
 		"kill -9 of the broker":          restart(c.broker.Daemon),
 		"SIGTERM of a conductor":         func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGTERM) },
 		"SIGSTOP past a lease":           func() { freeze(c.signal(pick("conductor", "conductor-2"), syscall.SIGSTOP), 9*time.Second) },
-		"SIGSTOP of an agent":            func() { freeze(c.signal(pick(hostNames...), syscall.SIGSTOP), 4*time.Second) },
+		"SIGSTOP of an agent":            func() { freeze(c.signal(pick(c.names...), syscall.SIGSTOP), 4*time.Second) },
 		"cut connections":                func() { c.proxies[dice.IntN(len(c.proxies))].Cut() },
-		fullDisk:                         func() { c.fillDisk(pick(hostNames...), 3*time.Second) },
+		fullDisk:                         func() { c.fillDisk(pick(c.names...), 3*time.Second) },
 	}
 	if c.real {
-		faults["kill -9 of libvirtd"] = func() { c.signal("libvirtd-"+pick(hostNames...), syscall.SIGKILL) }
+		faults["kill -9 of libvirtd"] = func() { c.signal("libvirtd-"+pick(c.names...), syscall.SIGKILL) }
 	}
 	return faults
 }

@@ -33,7 +33,7 @@ import (
 const limit = 40 * time.Minute
 
 func TestAThousandMovesOnSimulatedHosts(t *testing.T) {
-	c := startCloud(t, config.DriverSim, "sim.step_delay=50ms", "conductor.shutdown_timeout=2s")
+	c := startCloud(t, config.DriverSim, 3, "sim.step_delay=50ms", "conductor.shutdown_timeout=2s")
 	c.soak(c.admin.NewImage("raw", []byte("any bytes")), 12, 1000, 10)
 }
 
@@ -42,7 +42,7 @@ func TestFiftyMovesOfRealGuestsThatWrite(t *testing.T) {
 	require.NoError(t, err)
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
-	c := startCloud(t, config.DriverLibvirt, "transfer.bandwidth=1MiB/s")
+	c := startCloud(t, config.DriverLibvirt, 3, "transfer.bandwidth=1MiB/s")
 	c.soak(c.admin.NewImage("qcow2", content), 2, 50, 1)
 }
 
