@@ -108,6 +108,7 @@ linters:
           deny: *ours
           allow:
             - github.com/ferry/ferry/conductor
+            - github.com/ferry/ferry/fleet/protocol
             - github.com/ferry/ferry/fleet/store
             - github.com/ferry/ferry/fleet/target
             - github.com/ferry/ferry/catalog

@@ -43,6 +43,7 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 	cmd.AddCommand(serve.Command(plugins...), serve.DatabaseCommand(), dev.Command(plugins...), dev.DemoCommand())
 	cmd.AddCommand(operator.Commands()...)
 	scheduling := &cobra.Command{Use: "scheduler", Short: "Ask the scheduler what it would do"}
+	scheduling.Example = "  ferry scheduler simulate cases.jsonl"
 	scheduling.AddCommand(simulate.Command(plugins...), operator.DumpCommand())
 	cmd.AddCommand(scheduling)
 	for _, group := range cmd.Commands() {

@@ -25,7 +25,7 @@ var (
 // DemoCommand is `ferry demo`.
 func DemoCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "demo",
+		Use: "demo", Example: "  ferry demo",
 		Short: "Resize and migrate a real guest between two hosts on this machine, then clean up",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -26,7 +26,7 @@ func namesOf[T any](list func(*client.Client, context.Context) ([]T, error), nam
 	}
 }
 
-func everyServer(api *client.Client, ctx context.Context) ([]client.Server, error) { //nolint:revive // it has a method's shape
+func everyServer(api *client.Client, ctx context.Context) ([]client.Server, error) {
 	servers, err := api.Servers(ctx, client.ServerFilter{AllProjects: true})
 	if err != nil { // the user is no administrator
 		return api.Servers(ctx, client.ServerFilter{})

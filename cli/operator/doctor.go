@@ -19,6 +19,7 @@ func doctorCommand() *cobra.Command {
 	var examination client.Examination
 	cmd := command("doctor", "Compare the ledger, the servers, and each host's domains and disks", func(s *session) error { return s.examine(examination) })
 	cmd.Long = cmd.Short + ". It exits 0 only if they agree."
+	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
 	cmd.Flags().BoolVar(&examination.Repair, "repair", false, "make the repairs that can lose nothing")
 	cmd.Flags().StringVar(&examination.Discard, "discard", "", "delete the quarantined disks of the server with this `ID`")
 	return cmd

@@ -11,6 +11,7 @@ import (
 
 func hostCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "host", Short: "Show, drain and maintain hosts"}
+	cmd.Example = "  ferry host list\n  ferry host drain host1 --dry-run\n  ferry host maintain 'host*' --script patch --reboot"
 	cmd.AddCommand(command("list", "List hosts", (*session).listHosts), command("show HOST", "Show a host and its servers", (*session).showHost))
 	cmd.AddCommand(drainCommand(), restoreCommand(), maintainCommand(), adoptCommand(), forceDownCommand(), removeHostCommand())
 	return cmd

@@ -18,6 +18,7 @@ import (
 
 func jobCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "job", Short: "Show, cancel and retry what has been run on hosts"}
+	cmd.Example = "  ferry job list\n  ferry job show 3f2a\n  ferry job retry 3f2a"
 	var limit int
 	var marker string
 	list := command("list", "List jobs, newest first", func(s *session) error { return s.listJobs(marker, limit) })
@@ -147,6 +148,7 @@ func eventCommand() *cobra.Command {
 	watch.Flags().Int64Var(&after, "after", -1, "start after the event with this `ID`; 0 is the oldest that is kept, and -1 the latest")
 	watch.Flags().IntVar(&count, "count", 0, "stop after this `NUMBER` of events")
 	cmd := &cobra.Command{Use: "event", Short: "Follow what happens to jobs, minions, keys and scripts"}
+	cmd.Example = "  ferry event watch 'job/*'"
 	cmd.AddCommand(watch)
 	return cmd
 }

@@ -28,6 +28,7 @@ func keyCommand() *cobra.Command {
 	})
 	list.Flags().StringVar(&state, "state", "", "list only those in this `STATE`: pending, accepted, rejected or denied")
 	cmd := &cobra.Command{Use: "key", Short: "Decide which minions may connect"}
+	cmd.Example = "  ferry key list\n  ferry key accept host1"
 	cmd.AddCommand(list, tokenCommand(),
 		keyDecision{"accept", "accepted", "Accept keys; a glob takes only pending ones", true, (*client.Client).AcceptKeys}.command(),
 		keyDecision{"reject", "rejected", "Refuse keys, and cut their connections; a glob takes only pending ones", true, (*client.Client).RejectKeys}.command(),

@@ -23,6 +23,7 @@ func minionCommand() *cobra.Command {
 	}))
 	targetType = targetFlags(list)
 	cmd := &cobra.Command{Use: "minion", Short: "Show and label the hosts that can be given jobs"}
+	cmd.Example = "  ferry minion list\n  ferry minion label host1 rack=r4"
 	cmd.AddCommand(list, command("label MINION KEY=VALUE...", "Set trusted labels; KEY= removes one", (*session).labelMinion))
 	return cmd
 }
@@ -68,6 +69,7 @@ func (s *session) labelMinion() error {
 
 func pillarCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "pillar", Short: "Keep data that goes only to the minions that it is for"}
+	cmd.Example = "  ferry pillar set 'zone@zone1' mirror http://mirror1"
 	cmd.AddCommand(
 		command("list", "List the entries; where two give a minion the same key, the later wins", (*session).listPillar),
 		command("set TARGET KEY VALUE", "Give a value to the minions of a compound target; - reads it from standard input", (*session).setPillar),

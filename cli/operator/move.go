@@ -11,6 +11,7 @@ import (
 
 func moveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "move", Short: "Follow, explain and cancel resizes and migrations"}
+	cmd.Example = "  ferry move list --status error\n  ferry move show db1"
 	cmd.AddCommand(
 		listMovesCommand(),
 		command("show MOVE", "Show a move's steps; a server's name stands for its latest move", func(s *session) error { return s.showMove(s.args[0]) }),

@@ -16,6 +16,7 @@ const maxUpload = 600 << 10
 
 func scriptCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "script", Short: "Keep the catalogue of scripts that hosts can run"}
+	cmd.Example = "  ferry script add patch ./patch.sh\n  ferry script show patch@2"
 	cmd.AddCommand(
 		command("add NAME FILE", "Add a script, or its next version; - reads standard input", (*session).addScript),
 		command("list [NAME]", "List each script's latest version, or all versions of one", (*session).listScripts),

@@ -14,6 +14,7 @@ import (
 
 func serverCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "server", Short: "Create, resize, migrate and delete servers"}
+	cmd.Example = "  ferry server create db1 --flavor m1.tiny --image debian\n  ferry server resize db1 --flavor m1.small --dry-run\n  ferry server confirm db1"
 	cmd.AddCommand(
 		listServersCommand(), createCommand(), resizeCommand(), migrateCommand(), evacuateCommand(), consoleCommand(),
 		command("show SERVER", "Show a server", func(s *session) error { return s.showServer(s.args[0]) }),

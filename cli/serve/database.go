@@ -55,6 +55,7 @@ func DatabaseCommand() *cobra.Command {
 	_ = bootstrap.MarkFlagRequired("password-file")
 
 	cmd := &cobra.Command{Use: "db", Short: "Prepare the database"}
+	cmd.Example = "  ferry db migrate --config ferry.toml"
 	flags.bind(cmd)
 	cmd.AddCommand(migrate, bootstrap)
 	return cmd

@@ -29,6 +29,8 @@ func TestThreeHostsAreMaintainedWithTheirGuestsDataIntact(t *testing.T) {
 	script, log := filepath.Join(scratch, "patch"), filepath.Join(scratch, "log")
 	require.NoError(t, os.WriteFile(script, []byte(`echo "$FERRY_MINION_ID" >>'`+log+"'\n"), 0o600))
 	c.run("ferry", "script", "add", "patch", script)
+	assert.Regexp(t, `^host1\nhost2\nhost3\n:`, c.run("ferry", "__complete", "host", "drain", "h"))
+	assert.Regexp(t, `^a\n:`, c.run("ferry", "__complete", "server", "migrate", "a"))
 	bootID := c.read("run", "host1.boot_id")
 
 	_, err := c.try("ferry", "host", "maintain", "host*", "--script", "patch", "--reboot")
