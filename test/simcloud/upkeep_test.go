@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/invariant"
+	"github.com/ferry/ferry/test/services"
 )
 
 const hostOperations = "/ferry/v1/host-operations"
@@ -71,7 +72,13 @@ func draining() scenario {
 }
 
 func TestADrainKeepsPowerStatesAndARestoreBringsServersBack(t *testing.T) {
-	c := newCloud(t, 3)
+	t.Parallel()
+	for engine, connection := range map[string]string{"MariaDB": services.StartMariaDB(t).NewDatabase(t), "SQLite": ""} {
+		t.Run(engine, func(t *testing.T) { drainAndRestore(t, newCloud(t, 3, "database.connection="+connection)) })
+	}
+}
+
+func drainAndRestore(t *testing.T, c *cloud) {
 	running, stopped, elsewhere := c.on("host1", "small", ""), c.on("host1", "large", ""), c.on("host1", "small", "")
 	stopped.Does(Stop, "SHUTOFF")
 	plan := c.admin.Post(hostOperations+"/dry-run", `{"kind": "drain", "target": "host1"}`).Want(http.StatusOK).Part("plan")
