@@ -21,7 +21,7 @@ func Capture(name string, cfg config.Scheduler, fleet *pipeline.Fleet, r *pipeli
 			NumInstances: h.Instances, NumIOOps: h.IOOps, Supported: [][]string{}, CPU: h.Facts.CPU,
 			HypervisorType: h.Facts.HypervisorType, HypervisorVersion: h.Facts.HypervisorVersion,
 			Aggregates: list(h.Aggregates), GroupMembers: list(r.Group.Members[h.Name]),
-			BaseImages: h.Facts.Bases, ratios: ratios(h.Facts.Ratios),
+			BaseImages: h.Facts.Bases, Traits: h.Facts.Offers, ratios: ratios(h.Facts.Ratios),
 		}
 		written.CPU.Features = list(written.CPU.Features)
 		for _, t := range h.Facts.Supported {
@@ -52,7 +52,7 @@ func requestOf(r *pipeline.Request) request {
 		Instance: r.ServerID, Project: r.ProjectID, Zone: r.Zone, Host: r.Host, IgnoreHosts: list(r.IgnoreHosts),
 		Flavor:          flavor{r.FlavorName, sizeOf(r.Needs), maps.Collect(maps.All(r.ExtraSpecs))},
 		ImageProperties: maps.Collect(maps.All(r.ImageProperties)),
-		SameHosts:       r.SameHosts, DifferentHosts: r.DifferentHosts, BaseImage: r.Base, Hints: r.Hints.Other,
+		SameHosts:       r.SameHosts, DifferentHosts: r.DifferentHosts, BaseImage: r.Base, Traits: r.Traits, Hints: r.Hints.Other,
 	}
 	if r.Group.Policy != "" {
 		written.Group = &group{r.Group.Policy, r.Group.MaxPerHost}

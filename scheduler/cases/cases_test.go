@@ -86,6 +86,25 @@ func TestAShortCaseTakesTheDefaults(t *testing.T) {
 	}
 }
 
+func TestADumpKeepsWhatNovasCasesLack(t *testing.T) {
+	c, err := parse(`{"config": {"multipliers": {"base_image": 5}}, "hosts": [
+		{"name": "bare", "memory_mb": 9}, {"name": "apart", "memory_mb": 9, "traits": ["cpu:aes"]}, {"name": "far", "memory_mb": 9, "traits": ["cpu:aes"]},
+		{"name": "strict", "memory_mb": 9, "traits": ["cpu:aes"], "ram_allocation_ratio": 0.1},
+		{"name": "cached", "memory_mb": 4, "traits": ["cpu:avx", "cpu:aes"], "base_images": ["b"]},
+		{"name": "roomy", "memory_mb": 9, "traits": ["cpu:aes"]}, {"name": "home", "memory_mb": 2, "memory_mb_used": 2, "traits": ["cpu:aes"]}],
+		"request": {"flavor": {"memory_mb": 2}, "traits": ["cpu:aes"], "base_image": "b", "different_hosts": ["apart"],
+		"same_hosts": ["bare", "apart", "strict", "cached", "roomy", "home"], "source": {"host": "home", "same_host": "prefer", "memory_mb": 1}}}`)
+	require.NoError(t, err)
+	for range 2 {
+		trial, result, _ := explain(t, c)
+		assert.Equal(t, []string{"home", "cached", "roomy"}, result.Order)
+		written, err := json.Marshal(Capture(c.Name, trial.pipeline.Settings(), trial.fleet, &trial.request))
+		require.NoError(t, err)
+		c, err = parse(string(written))
+		require.NoError(t, err)
+	}
+}
+
 func TestABadCaseNamesItsFault(t *testing.T) {
 	for text, cause := range map[string]string{
 		" \n":                         "there is no case in it",

@@ -63,6 +63,7 @@ type host struct {
 	Aggregates        []pipeline.Aggregate `json:"aggregates"`
 	GroupMembers      []string             `json:"group_members"`
 	BaseImages        []string             `json:"base_images,omitempty"`
+	Traits            []cloud.Trait        `json:"traits,omitempty"`
 	ratios
 }
 
@@ -80,6 +81,7 @@ type request struct {
 	SameHosts      []string            `json:"same_hosts,omitempty"`
 	DifferentHosts []string            `json:"different_hosts,omitempty"`
 	BaseImage      string              `json:"base_image,omitempty"`
+	Traits         []cloud.Trait       `json:"traits,omitempty"`
 	Hints          map[string][]string `json:"hints,omitempty"`
 }
 

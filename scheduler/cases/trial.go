@@ -69,7 +69,7 @@ func (h *host) read(defaultZone string) (pipeline.Host, error) {
 		Instances: h.NumInstances, IOOps: h.NumIOOps, Aggregates: h.Aggregates,
 		Facts: cloud.HostFacts{
 			HypervisorType: h.HypervisorType, HypervisorVersion: h.HypervisorVersion, CPU: h.CPU,
-			Ratios: cloud.Ratios(h.ratios), Bases: h.BaseImages,
+			Ratios: cloud.Ratios(h.ratios), Bases: h.BaseImages, Offers: slices.Sorted(slices.Values(h.Traits)),
 		},
 	}
 	if h.Zone != defaultZone {
@@ -116,7 +116,7 @@ func (r *request) read() pipeline.Request {
 	read := pipeline.Request{
 		Placement: wire.Placement{
 			ServerID: r.Instance, ProjectID: r.Project, FlavorName: r.Flavor.Name, Needs: r.Flavor.read(), ExtraSpecs: r.Flavor.ExtraSpecs,
-			ImageProperties: r.ImageProperties, Base: r.BaseImage, Zone: r.Zone, Host: r.Host, Hints: cloud.Hints{Other: r.Hints},
+			ImageProperties: r.ImageProperties, Base: r.BaseImage, Traits: r.Traits, Zone: r.Zone, Host: r.Host, Hints: cloud.Hints{Other: r.Hints},
 		},
 		SameHosts: r.SameHosts, DifferentHosts: r.DifferentHosts, IgnoreHosts: r.IgnoreHosts,
 	}
