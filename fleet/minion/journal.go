@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
@@ -47,6 +49,8 @@ type journal struct {
 	entries map[string]entry
 	// size is the length of the file's whole lines, and compacted what it was after the last rewrite.
 	size, compacted int64
+	// torn means that part of a line follows them, which must go before another is added.
+	torn bool
 }
 
 func openJournal(path string) (*journal, error) {
@@ -63,6 +67,7 @@ func openJournal(path string) (*journal, error) {
 		err := json.Unmarshal(line, &e)
 		// A power cut may tear the last line, on which nothing had yet been done.
 		if i == len(lines)-1 && (err != nil || !bytes.HasSuffix(line, []byte("\n"))) {
+			j.torn = true
 			break
 		}
 		if e.Version > journalVersion {
@@ -114,21 +119,24 @@ func (j *journal) put(e entry) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	// Writing at the end of the last whole line, and cutting there, leaves no torn one in the middle.
-	end := j.size + int64(len(line))
-	_, err = file.WriteAt(line, j.size)
-	if err = cmp.Or(err, file.Truncate(end), file.Sync()); err != nil {
-		return errors.Join(err, file.Truncate(j.size))
+	if j.torn {
+		if err := file.Truncate(j.size); err != nil {
+			return err
+		}
 	}
-	j.size = end
-	return nil
+	_, err = file.WriteAt(line, j.size)
+	err = cmp.Or(err, unix.Fdatasync(int(file.Fd())))
+	if j.torn = err != nil; !j.torn {
+		j.size += int64(len(line))
+	}
+	return err
 }
 
 // compact drops, once the file has doubled, the results that the master has and the jobs that could no longer start.
 func (j *journal) compact(masterTime time.Time) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.size < 2*j.compacted+minCompaction {
+	if j.torn || j.size < 2*j.compacted+minCompaction {
 		return nil
 	}
 	maps.DeleteFunc(j.entries, func(_ string, e entry) bool { return e.Acknowledged && masterTime.Sub(e.Expires) > remembrance })

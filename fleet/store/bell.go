@@ -18,8 +18,10 @@ import (
 const (
 	// LookInterval is how often the database is read unprompted, which is what a lost message costs.
 	LookInterval = time.Second
-	ringTimeout  = 2 * time.Second
-	waiterLease  = time.Minute
+	// ringPause lets a stream of commits be told, and so be read, in fewer and larger pieces.
+	ringPause   = 10 * time.Millisecond
+	ringTimeout = 2 * time.Second
+	waiterLease = time.Minute
 )
 
 // bell tells whoever waits, in this process or another, that the store has changed.
@@ -77,6 +79,7 @@ func (b *bell) ring(clusters map[string]bool) {
 		go func() {
 			for clusters := b.takeNews(); clusters != nil; clusters = b.takeNews() {
 				b.tell(node, clusters)
+				time.Sleep(ringPause)
 			}
 		}()
 	}

@@ -29,10 +29,10 @@ import (
 )
 
 const (
-	clusters, minionsEach = 2, 25
-	submitters            = 4
+	clusters, minionsEach = 2, 125
+	submitters            = 3
 	// jobsPerFault ties the faults to the work done, so that a slow machine meets as many.
-	jobsPerFault = 10
+	jobsPerFault = 3
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -105,7 +105,7 @@ func start(t *testing.T) *soak {
 		c := s.NewCluster(t, fmt.Sprint("cluster", i+1))
 		s.masters = append(s.masters, c.Master.Spawn())
 		for j := range minionsEach {
-			if j%5 == 0 {
+			if j%25 == 0 {
 				s.networks = append(s.networks, services.StartProxy(t, c.Master.Config.Master.Listen))
 			}
 			m := c.NewMinion(fmt.Sprint(c.Name, "-host", j+1), "minion.master="+s.networks[len(s.networks)-1].Address)
@@ -138,11 +138,11 @@ func (s *soak) run(ctx context.Context, request client.JobRequest) (report clien
 func (s *soak) strike(random *rand.Rand, turn int) string {
 	time.Sleep(time.Duration(random.Int64N(int64(200 * time.Millisecond)))) // into the middle of the other jobs
 	switch n := random.IntN(10); {
-	case turn%25 == 5:
+	case turn%45 == 5:
 		s.Broker.Kill(s.t)
 		s.Broker.Start(s.t)
 		return "broker killed"
-	case turn%50 == 15:
+	case turn%70 == 25:
 		s.Database.Kill(s.t)
 		s.Database.Start(s.t)
 		return "database killed"
