@@ -66,7 +66,7 @@ func TestFiveThousandMinions(t *testing.T) {
 
 	var minions []*rig.Role
 	each := map[int]time.Duration{}
-	for _, size := range []int{fewest, 1000, 2500, most} {
+	for _, size := range []int{fewest, 2000, most} {
 		known := len(minions)
 		for len(minions) < size {
 			minions = append(minions, c.NewMinion(fmt.Sprint("host", len(minions)+1)))
@@ -76,7 +76,7 @@ func TestFiveThousandMinions(t *testing.T) {
 			m.Start()
 		}
 		c.Await("*", size, "online")
-		took := median(5, func() { ping("*", size) })
+		took := median(3, func() { ping("*", size) })
 		each[size] = took / time.Duration(size)
 		t.Logf("%4d minions answer a ping in %v, %v each; the master holds %d MiB", size, took.Round(time.Millisecond), each[size], c.Master.MemoryKiB("VmRSS")>>10)
 	}

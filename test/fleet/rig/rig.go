@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -125,10 +126,14 @@ func (c *Cluster) NewMinion(name string, settings ...string) *Role {
 func (c *Cluster) Accept(minions ...*Role) {
 	keys, all := make([]client.KeyRef, len(minions)), store.New(c.DB, c.Config)
 	var enrolments errgroup.Group
+	enrolments.SetLimit(100)
 	for i, m := range minions {
-		keys[i] = m.Key()
 		enrolments.Go(func() error {
-			_, err := all.Enrol(c.T.Context(), store.Applicant{KeyRef: store.KeyRef(keys[i]), Cluster: c.Name}, math.MaxInt)
+			identity, err := protocol.LoadIdentity(m.statePath())
+			if keys[i] = (client.KeyRef{Name: m.Name(), Fingerprint: identity.Fingerprint}); err != nil {
+				return err
+			}
+			_, err = all.Enrol(c.T.Context(), store.Applicant{KeyRef: store.KeyRef(keys[i]), Cluster: c.Name}, math.MaxInt)
 			return err
 		})
 	}
