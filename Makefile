@@ -7,7 +7,8 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 	python3-openstackclient ovmf gcc libc6-dev
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
-UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,-gcflags='$(library)=-race=false -d=checkptr=0')
+# The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
+UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
 
 .PHONY: build demo test bench soak compat lint clean
 
@@ -21,7 +22,7 @@ demo:
 
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
-	CGO_ENABLED=1 go test -race $(UNWATCHED) -count=1 -parallel 4 -timeout 30m ./...
+	CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m ./...
 
 # Each long run is a package of tests under its own build tag, with the Debian packages that it needs
 # in its file "packages". ONLY=NAME picks one folder.
