@@ -99,7 +99,8 @@ func (j *job) fold(ctx context.Context, copyID string) error {
 	if c.Borrowed || len(j.sharing(c)) > 0 {
 		return errors.New("another copy still needs the overlay as it is")
 	}
-	if err := j.link(ctx, c); err != nil {
+	// What another host's copy left goes first, so that a failed merge keeps no more than its layers.
+	if err := errors.Join(j.sweep(c), j.link(ctx, c)); err != nil {
 		return err
 	}
 	dir, merged := j.dir(c), c

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -240,7 +241,12 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 	if strings.HasPrefix(s.name, "repair") { // one that failed has to be asked for again
 		r.examine(`{"repair": true}`)
 	}
-	r.recovers(r.t)
+	if r.recovers(r.t); s.name == "evacuate" {
+		for _, id := range r.examine(`{}`).Each("findings", "server_id") {
+			r.examine(JSONf(`{"discard": %s}`, id))
+			r.recovers(r.t)
+		}
+	}
 	r.empty()
 	r.setService("host1", `{"status": "enabled"}`)
 	return endings
@@ -328,13 +334,14 @@ func (r *trial) try(s scenario, step string, m mishap) []db.OperationState {
 
 // The steps are found by watching the scenarios, so a new one is tried with no change here. Each is
 // tried in the first scenario that has it; with EVERY_SCENARIO set, as in `make soak`, in all of them.
+// SCENARIO picks some by a regular expression.
 func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	t.Parallel()
 	var reached, registered sync.Map
 	t.Cleanup(func() {
 		for step := range registered.Range {
 			_, ok := reached.Load(step)
-			assert.True(t, ok || t.Failed() || strings.Contains(flag.Lookup("test.run").Value.String(), "/"), "no scenario reaches %s", step)
+			assert.True(t, ok || t.Failed() || os.Getenv("SCENARIO") != "" || strings.Contains(flag.Lookup("test.run").Value.String(), "/"), "no scenario reaches %s", step)
 		}
 	})
 	for _, layout := range []string{"apart", "in place", "shared"} {
@@ -350,6 +357,9 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 			c.tapConductor(r.tap)
 			tried, trials := map[string]bool{}, 0
 			for _, s := range scenarios {
+				if only := os.Getenv("SCENARIO"); only != "" && !regexp.MustCompile(only).MatchString(s.name) {
+					continue
+				}
 				targets, undisturbed := r.survey(s)
 				for _, target := range targets {
 					if reached.Store(target.step, true); tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
