@@ -27,13 +27,13 @@ const (
 
 var (
 	classAndTest = regexp.MustCompile(`\.[A-Z].*`)
-	resultLine   = regexp.MustCompile(`(?m)^\{0\} (?:\w+Class \()?tempest\.api\.compute\.([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)`)
+	resultLine   = regexp.MustCompile(`(?m)^\{0\} (?:\w+Class \()?tempest\.api\.compute\.([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)(.*)`)
 )
 
 // TestTempest runs every module that required.txt names. No test may fail, and the required ones may not skip.
 func TestTempest(t *testing.T) {
 	summary := row(t, "Tempest", "did not run")
-	results := runTempest(t, "2.1")
+	results := runTempest(t, "2.1", "excluded.txt")
 	passed := 0
 	for _, name := range requiredTests(t) {
 		if assert.Equal(t, "ok", results[name], name) {
@@ -43,10 +43,10 @@ func TestTempest(t *testing.T) {
 	*summary = fmt.Sprintf("%d of %d required tests; in their modules %s", passed, len(requiredTests(t)), tally(results))
 }
 
-// TestTheSameModulesAtTheLatestVersion has Tempest hold every reply to its schemas for 2.84.
-func TestTheSameModulesAtTheLatestVersion(t *testing.T) {
-	summary := row(t, "Tempest at 2.84", "did not run")
-	results := runTempest(t, "2.84")
+// Tempest 33 has no schemas past 2.79, so it would refuse the keys that come later.
+func TestTheSameModulesAtALateVersion(t *testing.T) {
+	summary := row(t, "Tempest at 2.79", "did not run")
+	results := runTempest(t, "2.79", "excluded.txt", "excluded-2.79.txt")
 	assert.Equal(t, "ok", results["servers.test_server_actions.ServerActionsTestJSON.test_resize_server_confirm"])
 	*summary = tally(results)
 }
@@ -66,7 +66,13 @@ func tally(results map[string]string) string {
 }
 
 // runTempest maps each test, or each class that did not get as far as its tests, to its result.
-func runTempest(t *testing.T, minVersion string) map[string]string {
+func runTempest(t *testing.T, minVersion string, exclusions ...string) map[string]string {
+	var excluded []byte
+	for _, name := range exclusions {
+		list, err := os.ReadFile(filepath.Join("tempest", name))
+		require.NoError(t, err)
+		excluded = append(excluded, list...)
+	}
 	var modules []string
 	for _, name := range requiredTests(t) {
 		modules = append(modules, classAndTest.ReplaceAllString(name, ""))
@@ -81,7 +87,7 @@ func runTempest(t *testing.T, minVersion string) map[string]string {
 	for i, patterns := range dealt {
 		running.Go(func() {
 			t.Run(fmt.Sprint("cloud", i+1), func(t *testing.T) {
-				found := runShard(t, minVersion, patterns)
+				found := runShard(t, minVersion, strings.Join(patterns, "\n"), string(excluded))
 				mu.Lock()
 				defer mu.Unlock()
 				maps.Copy(results, found)
@@ -92,7 +98,7 @@ func runTempest(t *testing.T, minVersion string) map[string]string {
 	return results
 }
 
-func runShard(t *testing.T, minVersion string, patterns []string) map[string]string {
+func runShard(t *testing.T, minVersion, included, excluded string) map[string]string {
 	c := startCloud(t)
 	c.admin.NewFlavor("larger", `"vcpus": 2, "ram": 1024, "disk": 2`)
 	workspace := filepath.Join(c.dir, "tempest")
@@ -100,18 +106,19 @@ func runShard(t *testing.T, minVersion string, patterns []string) map[string]str
 	render(t, "tempest/tempest.conf", filepath.Join(workspace, "etc", "tempest.conf"), struct{ URL, Password, Image, OtherImage, MinVersion string }{
 		c.url, c.password, c.admin.NewImage("raw", []byte("one")), c.admin.NewImage("raw", []byte("another")), minVersion,
 	})
-	included := filepath.Join(workspace, "included.txt")
-	require.NoError(t, os.WriteFile(included, []byte(strings.Join(patterns, "\n")), 0o600))
-	excluded, err := filepath.Abs("tempest/excluded.txt")
-	require.NoError(t, err)
-
-	// Listing only the Compute API's tests saves loading all the others.
-	require.NoError(t, os.WriteFile(filepath.Join(workspace, ".stestr.conf"),
-		[]byte("[DEFAULT]\ntest_path="+debianModules+"/tempest/api/compute\ntop_dir="+debianModules+"\n"), 0o600))
-	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest", "run", "--serial", "--include-list", included, "--exclude-list", excluded))
+	for name, content := range map[string]string{
+		"included": included, "excluded": excluded,
+		// Listing only the Compute API's tests saves loading all the others.
+		".stestr.conf": "[DEFAULT]\ntest_path=" + debianModules + "/tempest/api/compute\ntop_dir=" + debianModules + "\n",
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(workspace, name), []byte(content), 0o600))
+	}
+	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest", "run", "--serial", "--include-list", "included", "--exclude-list", "excluded"))
 	results := map[string]string{}
 	for _, match := range resultLine.FindAllStringSubmatch(output, -1) {
-		results[match[1]] = match[2]
+		if results[match[1]] = match[2]; match[2] != "ok" {
+			t.Log(match[1], match[2]+match[3])
+		}
 	}
 	if !assert.NoError(t, err) {
 		t.Log(withoutLogs(output))
