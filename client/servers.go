@@ -13,7 +13,8 @@ import (
 type Server struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// Status is Nova's: BUILD, ACTIVE, SHUTOFF, RESIZE, VERIFY_RESIZE, REVERT_RESIZE or ERROR.
+	// Status is Nova's: BUILD, ACTIVE, SHUTOFF, PAUSED, SUSPENDED, REBOOT, HARD_REBOOT, RESIZE,
+	// VERIFY_RESIZE, REVERT_RESIZE or ERROR.
 	Status    string `json:"status"`
 	Task      string `json:"task,omitempty"`
 	Running   bool   `json:"running"`

@@ -145,7 +145,7 @@ func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 	if err := a.catalog.CheckSize(r.ContentLength); err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), r.Request.Body)
+	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), r.Upload())
 }
 
 func (a *api) download(r *rest.Request) (rest.Reply, error) {

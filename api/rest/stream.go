@@ -1,12 +1,33 @@
 package rest
 
 import (
+	"errors"
+	"io"
 	"net/http"
 	"time"
 )
 
-// streamWriteTimeout drops a client that has stopped reading.
-const streamWriteTimeout = 30 * time.Second
+// These drop a client that has stopped reading, or sending.
+const (
+	streamWriteTimeout = 30 * time.Second
+	uploadReadTimeout  = 2 * time.Minute
+)
+
+// Upload is a body of any length. It fails when nothing has come for a while, however long it takes in all.
+func (r *Request) Upload() io.Reader { return upload{r} }
+
+type upload struct{ r *Request }
+
+func (u upload) Read(into []byte) (int, error) {
+	connection := http.NewResponseController(u.r.Writer)
+	_ = connection.SetReadDeadline(time.Now().Add(uploadReadTimeout))
+	n, err := u.r.Request.Body.Read(into)
+	if err == nil || errors.Is(err, io.EOF) {
+		_ = connection.SetReadDeadline(time.Time{})
+		return n, err
+	}
+	return n, io.ErrUnexpectedEOF // a stall or a broken encoding is the client's fault too
+}
 
 // Stream is a reply that is sent as it is made.
 type Stream struct {

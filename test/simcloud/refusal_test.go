@@ -173,3 +173,33 @@ func TestAnImageThatRefersToAnOutsideFileIsRefused(t *testing.T) {
 	assert.Equal(t, []string{"active", "1048576", ""}, []string{shown.Text("status"), shown.Text("virtual_size"), shown.Text("owner_specified.openstack.md5")})
 	c.admin.With("Content-Type: application/octet-stream").Do(http.MethodPut, "/image/v2/images/"+id+"/file", "again").Refused(409, "never changes")
 }
+
+func TestAnotherProjectsPrivateFlavorIsAsUnknownAsAnyOther(t *testing.T) {
+	c := newCloud(t, 2)
+	c.admin.NewFlavor("theirs", `"vcpus": 2, "ram": 1024, "disk": 2, "os-flavor-access:is_public": false`)
+	c.admin.Post("flavors/theirs/action", JSONf(`{"addTenantAccess": {"tenant": %s}}`, c.admin.ProjectID)).Want(http.StatusOK)
+	s := c.admin.NewTenant("owner", "member").Boot("small", c.image)
+	for path, body := range map[string]string{
+		"servers/" + s.ID + "/action":                  ResizeTo("FLAVOR"),
+		"/ferry/v1/servers/" + s.ID + "/moves":         `{"flavor_id": "FLAVOR"}`,
+		"/ferry/v1/servers/" + s.ID + "/moves/dry-run": `{"flavor_id": "FLAVOR"}`,
+		"/ferry/v1/servers/dry-run":                    JSONf(`{"flavor_id": "FLAVOR", "image_id": %s}`, c.image),
+		"servers":                                      JSONf(`{"server": {"name": "n", "flavorRef": "FLAVOR", "imageRef": %s, "networks": "none"}}`, c.image),
+	} {
+		for _, flavor := range []string{"theirs", "unknown"} {
+			s.Post(path, strings.Replace(body, "FLAVOR", flavor, 1)).Refused(400, "Flavor "+flavor+" could not be found.")
+		}
+	}
+}
+
+func TestAnOwnerReadsNoDetailOfADriversFailure(t *testing.T) {
+	c := newCloud(t, 1)
+	c.hosts["host1"].fail("Start", 1)
+	s := c.admin.NewTenant("owner", "member").Create("db1", "small", c.image, "")
+	request := s.Settles("ERROR").Text("request_id")
+	assert.NotEmpty(t, s.Show().Text("fault/message"))
+	for _, path := range []string{"servers/" + s.ID, "servers/" + s.ID + "/os-instance-actions/" + request, "/ferry/v1/servers/" + s.ID + "/operations/" + request} {
+		assert.Contains(t, string(c.admin.Get(path).Body), "Start broke at 10.1.2.3")
+		assert.NotRegexp(t, `10\.1\.2\.3|host1`, string(s.Get(path).Want(http.StatusOK).Body))
+	}
+}
