@@ -65,8 +65,7 @@ func (a *api) findSubnets(*rest.Request) ([]subnetView, error) {
 
 type portView struct {
 	resource
-	NetworkID string `json:"network_id"`
-	// Status is DOWN, since no guest is plugged into its bridge.
+	NetworkID      string      `json:"network_id"`
 	Status         string      `json:"status"`
 	Up             bool        `json:"admin_state_up"`
 	MAC            string      `json:"mac_address"`
@@ -84,10 +83,14 @@ type fixedIP struct {
 func (a *api) findPorts(r *rest.Request) (views []portView, err error) {
 	found, err := servers.WithPorts(a.db.Read(r.Context()), r.Caller, r.Query["device_id"])
 	for _, s := range found {
+		status := "DOWN"
+		if s.Running {
+			status = "ACTIVE"
+		}
 		for _, port := range s.Ports {
 			views = append(views, portView{
 				resource:  resource{ID: derivedID("port:" + s.ID + port.MAC), ProjectID: s.ProjectID, TenantID: s.ProjectID},
-				NetworkID: port.NetworkID, Status: "DOWN", Up: true, MAC: port.MAC, ServerID: s.ID, Owner: "compute:nova",
+				NetworkID: port.NetworkID, Status: status, Up: true, MAC: port.MAC, ServerID: s.ID, Owner: "compute:nova",
 				FixedIPs: [1]fixedIP{{subnetID(port.NetworkID), port.IP}},
 			})
 		}

@@ -102,10 +102,10 @@ func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Pag
 	return db.Paged[db.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }
 
-// WithPorts returns just the ids, projects and ports of the servers named, or of all if ids is nil.
+// WithPorts returns just the ids, projects, power and ports of the servers named, or of all if ids is nil.
 func WithPorts(query *gorm.DB, caller cloud.Caller, ids []string) ([]db.Server, error) {
 	if ids != nil {
 		query = query.Where("id IN ?", ids)
 	}
-	return db.All[db.Server](visible(query, caller).Select("id", "project_id", "ports").Where("vm_state <> ?", cloud.Deleted).Order("ordinal"))
+	return db.All[db.Server](visible(query, caller).Select("id", "project_id", "running", "ports").Where("vm_state <> ?", cloud.Deleted).Order("ordinal"))
 }
