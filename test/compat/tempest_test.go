@@ -22,7 +22,7 @@ import (
 const (
 	testPrefix = "tempest.api.compute."
 	// Tempest's tests share state, so each cloud takes them one at a time. They mostly sleep, so several clouds pay.
-	shards = 5
+	shards = 4
 )
 
 var (
