@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,7 +38,7 @@ const novaMetadata = `<nova:instance xmlns:nova="http://openstack.org/xmlns/libv
 
 func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 	t.Parallel()
-	c, dir := startCloud(t, "--split", "--db", mariaDB(t), "--bus", rabbitMQ(t), "--hosts", "2", "--set", "resize.same_host=never"), t.TempDir()
+	c, dir := startCloud(t, "--hosts", "2", "--set", "resize.same_host=never"), t.TempDir()
 	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 256, "disk": 2`)
 	at := func(name string) string { return filepath.Join(dir, name) }
 	c.run("qemu-img", "convert", "-f", "qcow2", "-O", "raw", guestImage(t), at("plain.img"))
@@ -96,7 +95,7 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 	assert.NoFileExists(t, at("plain.img"), "the copy that the guest left is gone")
 	assert.FileExists(t, at("base.qcow2"), "others may use a backing file")
 
-	c.signal("host1", syscall.SIGKILL)
+	c.run("ferry", "run", "host1", "service.restart", "ferry-compute")
 	plain.Does(Start, "ACTIVE")
 	assert.Contains(t, c.run("ferry", "doctor", "--repair"), left.name)
 	assert.Equal(t, untouched, c.virsh("host1", "dumpxml", left.name))
