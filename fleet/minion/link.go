@@ -96,15 +96,20 @@ func (m *minion) checkMaster(fingerprint, tokensMaster string) error {
 func (m *minion) serve(ctx context.Context, l *link) error {
 	defer func() { _ = l.session.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = l.session.Close() })()
-	if _, err := protocol.Call(ctx, l.session, protocol.Request{Start: &protocol.Start{Grains: m.grains()}}); err != nil {
-		return err
-	}
 	m.setLink(l)
 	defer m.setLink(nil)
+	// Orders are taken meanwhile: the master's workers may all be delivering, with none left to answer this.
+	announced := make(chan error, 1)
+	m.running.Go(func() {
+		_, err := protocol.Call(ctx, l.session, protocol.Request{Start: &protocol.Start{Grains: m.grains()}})
+		if announced <- err; err != nil {
+			_ = l.session.Close()
+		}
+	})
 	for {
 		stream, err := l.session.AcceptStream()
 		if err != nil {
-			return fmt.Errorf("the connection ended: %w", err)
+			return fmt.Errorf("the connection ended: %w", cmp.Or(<-announced, err))
 		}
 		m.running.Go(func() {
 			protocol.Answer(stream, func(d protocol.Delivery) (protocol.Reply, error) { return protocol.Reply{}, m.take(l, d) })

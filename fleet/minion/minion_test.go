@@ -56,7 +56,8 @@ func (s *standIn) meet(cfg config.Config) (stop func()) {
 	require.NoError(s.t, cmp.Or(err, protocol.Write(conn, protocol.Welcome{State: cloud.KeyAccepted, Now: s.now})))
 	s.session, err = protocol.Multiplex(conn, yamux.Server, time.Hour)
 	require.NoError(s.t, err)
-	require.NotNil(s.t, s.next().Start)
+	_, err = protocol.Call(s.t.Context(), s.session, protocol.Delivery{})
+	require.ErrorContains(s.t, err, "signature", "a minion answers orders while it waits for the answer to its start")
 	return func() { cancel(); running.Wait() }
 }
 
