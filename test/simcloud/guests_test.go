@@ -17,14 +17,13 @@ import (
 )
 
 // defineForeign starts a guest that is not Ferry's.
-func (c *cloud) defineForeign(host string) Server {
+func (c *cloud) defineForeign(host string) {
 	driver, id, dir := c.hosts[host].plain, uuid.NewString(), c.t.TempDir()
 	disk := virt.Disk{Role: "root", File: virt.File{Path: filepath.Join(dir, "disk"), Format: "qcow2"}}
 	require.NoError(c.t, driver.Disks.CreateLayer(c.t.Context(), disk.Path, virt.File{}, 1<<30))
 	_, err := driver.Hypervisor.Define(c.t.Context(), virt.Definition{ID: id, Disks: []virt.Disk{disk}, Console: filepath.Join(dir, "console")})
 	require.NoError(c.t, err)
 	require.NoError(c.t, driver.Hypervisor.Start(c.t.Context(), id))
-	return Server{User: c.admin, ID: id}
 }
 
 // dropForeign holds that a domain whose adoption was undone is as it was, and removes it.

@@ -347,10 +347,12 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	for _, layout := range []string{"apart", "in place", "shared"} {
 		t.Run(layout, func(t *testing.T) {
 			c := newCloud(t, 3, "log.level=error", "resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
-			scenarios := append(slices.Clone(moveScenarios), evacuation(layout != "shared"), draining())
-			if layout == "apart" {
-				scenarios = slices.Concat(scenarios, otherScenarios)
-			} else if layout == "shared" {
+			scenarios := moveScenarios
+			switch layout {
+			case "apart":
+				scenarios = slices.Concat(scenarios, []scenario{evacuation(true), draining()}, otherScenarios)
+			case "shared":
+				scenarios = append(slices.Clone(scenarios), evacuation(false))
 				c.share()
 			}
 			r := &trial{cloud: c, tap: &tap{}, later: make(chan func())}
