@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/selfsigned"
 )
 
 const helloTimeout = 10 * time.Second
@@ -50,12 +51,12 @@ type admission struct {
 
 // NewServer returns a server whose key is kept in keyPath. It drops a sender that is silent for stall.
 func NewServer(keyPath string, stall time.Duration, log *slog.Logger) (*Server, error) {
-	certificate, err := loadKey(keyPath)
+	certificate, err := selfsigned.Load(keyPath)
 	if err != nil {
 		return nil, err
 	}
 	return &Server{
-		Fingerprint: fingerprint(certificate.Leaf), stall: stall, log: log, tickets: map[[sha256.Size]byte]*admission{},
+		Fingerprint: selfsigned.Fingerprint(certificate.Leaf), stall: stall, log: log, tickets: map[[sha256.Size]byte]*admission{},
 		tls: &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{certificate}},
 	}, nil
 }
