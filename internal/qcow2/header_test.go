@@ -28,7 +28,7 @@ func TestHeadersAgreeWithQEMU(t *testing.T) {
 		image := bytes.NewReader(create(t, "-o", compat, "-u", "-b", "/srv/base.img", "-F", "raw"))
 		header, err := Read(image)
 		require.NoError(t, err)
-		assert.Equal(t, Header{Size: 3 << 20, Backing: "/srv/base.img"}, header)
+		assert.Equal(t, Header{Size: 3 << 20, Backing: "/srv/base.img", BackingFormat: "raw"}, header)
 		_, err = ReadStandalone(image)
 		require.ErrorContains(t, err, "outside backing file")
 	}
