@@ -9,6 +9,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
+TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
 
 .PHONY: build demo test bench soak compat lint clean
 
@@ -20,9 +21,11 @@ demo:
 	@$(MAKE) --no-print-directory build
 	bin/ferry demo
 
+# Emulated guests would starve the other tests, so they run last.
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
-	CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m ./...
+	$(TEST) $$(go list ./... | grep -v /test/e2e)
+	$(TEST) ./test/e2e
 
 # Each long run is a package of tests under its own build tag, with the Debian packages that it needs
 # in its file "packages". ONLY=NAME picks one folder.
@@ -30,7 +33,7 @@ bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
-compat: SUITES = $(if $(ONLY),test/compat/$(ONLY),test/compat test/compat/debian)
+compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/e2e)
 bench soak compat: build
 	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(SUITES)/packages),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))

@@ -24,7 +24,7 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.SysProcAttr.Setpgid = true
+	cmd.SysProcAttr.Setpgid = !cmd.SysProcAttr.Setsid // a session is a new group too
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	child := &Child{cmd: cmd, done: make(chan struct{})}
 	result := make(chan error)

@@ -1,3 +1,5 @@
+//go:build compat
+
 package e2e_test
 
 import (

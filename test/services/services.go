@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-const startTimeout = 2 * time.Minute
+const startTimeout = 4 * time.Minute
 
 // TempDir is t.TempDir with a path that is short enough for a socket.
 func TempDir(t testing.TB) string {
@@ -95,6 +95,8 @@ func (d *Daemon) Start(t testing.TB) {
 	require.NoError(t, err)
 	defer func() { _ = log.Close() }()
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	// Linux shares the processors out by session, and each QEMU makes its own.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	child, err := process.Start(cmd)
 	require.NoError(t, err)
 	d.child = child
