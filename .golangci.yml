@@ -120,12 +120,21 @@ linters:
           deny: *ours
           allow:
             - github.com/ferry/ferry/api
+            - github.com/ferry/ferry/dashboard
             - github.com/ferry/ferry/fleet/store
             - github.com/ferry/ferry/fleet/target
             - github.com/ferry/ferry/catalog
             - github.com/ferry/ferry/client
             - github.com/ferry/ferry/db
             - github.com/ferry/ferry/rpc
+            - github.com/ferry/ferry/internal
+        # The API mounts the dashboard, which knows it only as a client does.
+        dashboard:
+          files: ["${base-path}/dashboard/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/ferry/ferry/client
             - github.com/ferry/ferry/internal
         # Floor 4. The operator's commands reach the cloud only through its API.
         operator:

@@ -4,7 +4,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver-qemu e2fsprogs
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
-	python3-openstackclient gcc libc6-dev
+	python3-openstackclient chromium gcc libc6-dev
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,-gcflags='$(library)=-race=false -d=checkptr=0')

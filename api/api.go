@@ -81,6 +81,7 @@ func Assemble(ctx context.Context, cfg config.Config, database *db.DB, node *rpc
 		imageapi.New(database, store, cfg.Glance.Endpoint != ""),
 		networkapi.New(database, networks.New(cfg.Network)),
 		fleetapi.New(cfg, database, node),
+		ferryapi.NewCapacity(database, cfg.Scheduler),
 		ferryapi.New(database, node, source, cfg.Scheduler.DefaultZone),
 	), authority, err
 }
@@ -96,9 +97,20 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), Log: log,
 	}
 	router := mux.NewRouter().SkipClean(true)
-	for _, api := range append(apis, rest.API{}) {
+	handler := withRequestID(router)
+	pages, err := newDashboard(ctx, cfg, handler, log)
+	if err != nil {
+		return nil, err
+	}
+	for _, api := range apis {
 		server.Mount(router, api)
 	}
+	router.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return pages.Wants(r) }).Handler(pages)
+	server.Mount(router, rest.API{})
+	return handler, nil
+}
+
+func withRequestID(router http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id := requestid.New()
 		w.Header().Set("X-OpenStack-Request-Id", id)
@@ -109,5 +121,5 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 			r.URL.Path = computeapi.WithoutProject(strings.TrimSuffix(r.URL.Path, "/"))
 		}
 		router.ServeHTTP(w, r.WithContext(requestid.With(r.Context(), id)))
-	}), nil
+	})
 }

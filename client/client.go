@@ -64,6 +64,8 @@ type call struct {
 	// body is sent as JSON, unless upload is set.
 	body   any
 	upload io.Reader
+	// subject is the token that a call to the identity service is about.
+	subject string
 }
 
 // do makes a call and decodes the reply into a T.
@@ -74,7 +76,7 @@ func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID
 		defer cancel()
 	}
 	header, err := c.try(ctx, request, &reply)
-	if hasStatus(err, http.StatusUnauthorized) && request.upload == nil {
+	if hasStatus(err, http.StatusUnauthorized) && request.upload == nil && c.credentials.AuthURL != "" {
 		if err = c.login(ctx); err == nil {
 			header, err = c.try(ctx, request, &reply)
 		}
@@ -136,6 +138,9 @@ func (c *Client) send(ctx context.Context, address, token string, request call, 
 	r.Header.Set("Content-Type", contentType)
 	r.Header.Set("OpenStack-API-Version", microversion)
 	r.Header.Set("X-Auth-Token", token)
+	if request.subject != "" {
+		r.Header.Set("X-Subject-Token", request.subject)
+	}
 	response, err := c.http.Do(r)
 	if err != nil {
 		return nil, err

@@ -25,7 +25,8 @@ type Server struct {
 	ImageID   string    `json:"image_id"`
 	CreatedAt time.Time `json:"created_at"`
 	// Fault is why the status is ERROR.
-	Fault string `json:"fault,omitempty"`
+	Fault    string            `json:"fault,omitempty"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // novaServer is a server as the Compute API shows it.
@@ -47,6 +48,7 @@ type novaServer struct {
 	Fault struct {
 		Message string `json:"message"`
 	} `json:"fault"`
+	Metadata map[string]string `json:"metadata"`
 }
 
 func (s novaServer) server() Server {
@@ -54,6 +56,7 @@ func (s novaServer) server() Server {
 	return Server{
 		ID: s.ID, Name: s.Name, Status: s.Status, Task: s.Task, Running: s.Power == 1, ProjectID: s.ProjectID,
 		Host: s.Host, Zone: s.Zone, Flavor: s.Flavor.Flavor, ImageID: s.Image.ID, CreatedAt: s.Created, Fault: s.Fault.Message,
+		Metadata: s.Metadata,
 	}
 }
 

@@ -49,6 +49,8 @@ type Move struct {
 	OldFlavor   string    `json:"old_flavor"`
 	NewFlavor   string    `json:"new_flavor"`
 	CreatedAt   time.Time `json:"created_at"`
+	// WasRunning means that the guest ran when the move began.
+	WasRunning bool `json:"was_running"`
 	// BytesSent went from the source to the destination, BytesSentOff of them while the guest was off.
 	BytesSent    int64 `json:"bytes_sent"`
 	BytesSentOff int64 `json:"bytes_sent_off"`

@@ -24,6 +24,8 @@ type api struct {
 func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone string) rest.API {
 	a := &api{db: database, node: node, images: source, defaultZone: defaultZone}
 	return rest.API{Prefix: "/ferry/v1", AuditBodies: true, Routes: slices.Concat([]rest.Route{
+		rest.Get("/servers", rest.Reader, a.searchServers),
+		rest.Get("/servers/{id}/operations", rest.Reader, a.listOperations),
 		rest.Get("/servers/{id}/operations/{request}", rest.Reader, a.showOperation),
 		rest.Post("/servers/{id}/moves", rest.Member, a.startMove),
 		rest.Post("/servers/{id}/moves/dry-run", rest.Member, a.planMove).ReadOnly(),

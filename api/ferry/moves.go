@@ -19,7 +19,7 @@ func (a *api) viewMoves(r *rest.Request, moves []db.Move) ([]client.Move, error)
 		view := client.Move{
 			ID: m.UUID, ServerID: m.ServerID, ServerName: names[m.ServerID], Kind: string(m.Kind), Status: string(m.Status),
 			Source: adminOnly(r, m.Source), Destination: adminOnly(r, m.Destination),
-			OldFlavor: m.OldFlavor.Name, NewFlavor: m.NewFlavor.Name, CreatedAt: m.CreatedAt,
+			OldFlavor: m.OldFlavor.Name, NewFlavor: m.NewFlavor.Name, CreatedAt: m.CreatedAt, WasRunning: m.WasRunning,
 			BytesSent: m.Figures.BytesSent, BytesSentOff: m.Figures.BytesSentOff,
 			ShutdownSeconds: m.Figures.Shutdown.Seconds(), OffSeconds: m.Figures.Off.Seconds(), ForcedOff: m.Figures.Forced,
 		}

@@ -15,6 +15,31 @@ paths:
       responses:
         "200": {description: OK, content: {application/yaml: {schema: {type: string}}}}
         default: {$ref: "#/components/responses/Error"}
+  /servers:
+    get:
+      summary: "Search the servers that the caller may see, newest first."
+      x-role: reader
+      parameters:
+        - {name: search, in: query, schema: {type: string}, description: "A part of the name, or the whole id."}
+        - {name: status, in: query, schema: {type: string}, description: "Nova's, in capitals."}
+        - {name: host, in: query, schema: {type: string}, description: "For administrators."}
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 1000."}
+        - {name: marker, in: query, schema: {type: string}, description: "The id of the last item of the page before."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [servers], properties: {servers: {type: array, items: {$ref: "#/components/schemas/ServerSummary"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/operations:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "List a server's operations, newest first and without their steps."
+      x-role: reader
+      parameters:
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 1000."}
+        - {name: marker, in: query, schema: {type: string}, description: "The request id of the last item of the page before."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [operations], properties: {operations: {type: array, items: {$ref: "#/components/schemas/Operation"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /servers/{id}/operations/{request}:
     parameters:
       - {name: id, in: path, required: true, schema: {type: string}}
@@ -126,6 +151,27 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}}}}}}
         default: {$ref: "#/components/responses/Error"}
+  /capacity/zones:
+    get:
+      summary: "Count the hosts of each zone."
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [zones], properties: {zones: {type: array, items: {$ref: "#/components/schemas/Zone"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /capacity/hosts:
+    get:
+      summary: "Search hosts, with their overcommit limits."
+      x-role: admin
+      parameters:
+        - {name: name, in: query, schema: {type: string}, description: "A whole name."}
+        - {name: search, in: query, schema: {type: string}, description: "A part of a name."}
+        - {name: zone, in: query, schema: {type: string}, description: "A zone's name."}
+        - {name: state, in: query, schema: {type: string}, description: "down or disabled."}
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 1000."}
+        - {name: marker, in: query, schema: {type: string}, description: "The name of the last item of the page before."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [hosts], properties: {hosts: {type: array, items: {$ref: "#/components/schemas/HostCapacity"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /doctor:
     post:
       summary: "Compare the database with the hosts, and repair if asked."
@@ -199,6 +245,7 @@ paths:
       parameters:
         - {name: target, in: query, schema: {type: string}}
         - {name: target_type, in: query, schema: {type: string}}
+        - {name: name, in: query, schema: {type: array, items: {type: string}}, description: "In place of a target. Unknown names, zones and aggregates are left out."}
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [minions], properties: {minions: {type: array, items: {$ref: "#/components/schemas/Minion"}}}}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -223,6 +270,8 @@ paths:
     get:
       summary: List minions' keys.
       x-role: fleet
+      parameters:
+        - {name: state, in: query, schema: {type: string, enum: [pending, accepted, rejected, denied]}}
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [keys], properties: {keys: {type: array, items: {$ref: "#/components/schemas/MinionKey"}}}}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -505,6 +554,7 @@ components:
         bytes_sent_off: {type: integer}
         shutdown_seconds: {type: number, description: shutdown_seconds is how long the guest took to stop. off_seconds runs from then until it ran on the destination. Both are 0 for a server that was stopped.}
         off_seconds: {type: number}
+        was_running: {type: boolean, description: was_running means that the guest ran when the move began.}
         forced_off: {type: boolean, description: "forced_off means that the guest did not shut down in time, and its power was cut."}
         problem: {type: string, description: problem says why a guest that reached its destination is not running there.}
         operations: {type: array, items: {$ref: "#/components/schemas/Operation"}, description: "operations holds the move itself, then its latest confirm or revert. Lists leave it out."}
@@ -528,7 +578,7 @@ components:
     Host:
       description: Host is a hypervisor.
       type: object
-      properties:
+      properties: &host
         name: {type: string}
         zone: {type: string}
         up: {type: boolean}
@@ -541,6 +591,33 @@ components:
         vcpus: {$ref: "#/components/schemas/Usage"}
         ram_mib: {$ref: "#/components/schemas/Usage"}
         disk_gib: {$ref: "#/components/schemas/Usage"}
+    HostCapacity:
+      description: "HostCapacity is a host, and how much may be claimed of it with overcommit."
+      type: object
+      properties:
+        <<: *host
+        vcpu_limit: {type: integer}
+        ram_limit_mib: {type: integer}
+        disk_limit_gib: {type: integer}
+    Zone:
+      description: Zone counts the hosts of an availability zone.
+      type: object
+      properties:
+        name: {type: string}
+        hosts: {type: integer}
+        down: {type: integer}
+        disabled: {type: integer}
+    ServerSummary:
+      description: ServerSummary is a server in a list.
+      type: object
+      properties:
+        id: {type: string}
+        name: {type: string}
+        status: {type: string}
+        task: {type: string}
+        host: {type: string}
+        flavor: {type: string}
+        created_at: {type: string, format: date-time}
     Examination:
       description: Examination says what Examine does besides looking.
       type: object

@@ -23,6 +23,10 @@ func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) viewOperation(r *rest.Request, op db.Operation) (client.Operation, error) {
 	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
+	return viewWithSteps(r, &op, steps), err
+}
+
+func viewWithSteps(r *rest.Request, op *db.Operation, steps []db.Step) client.Operation {
 	view := client.Operation{
 		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), UserID: op.UserID, State: string(op.State),
 		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
@@ -31,7 +35,7 @@ func (a *api) viewOperation(r *rest.Request, op db.Operation) (client.Operation,
 	if op.Failure != nil {
 		view.Failure = op.Failure.For(r.Caller.Admin())
 	}
-	return view, err
+	return view
 }
 
 func viewStep(r *rest.Request, s *db.Step) client.Step {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/ferry/ferry/api/rest"
@@ -14,12 +15,21 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-func listMinions(s *store.Store, r *rest.Request) (rest.Reply, error) {
+func findMinions(s *store.Store, r *rest.Request) ([]store.Minion, error) {
 	expression := "*"
-	if r.Query.Has("target") {
+	switch {
+	case r.Query.Has("name") && r.Query.Has("target"):
+		return nil, rest.Invalid("name", "it stands in for target, so give only one of them")
+	case r.Query.Has("name"):
+		return s.MinionsNamed(r.Context(), r.Query["name"])
+	case r.Query.Has("target"):
 		expression = r.Query.Get("target")
 	}
-	minions, err := s.Minions(r.Context(), target.Kind(r.Query.Get("target_type")), expression)
+	return s.Minions(r.Context(), target.Kind(r.Query.Get("target_type")), expression)
+}
+
+func listMinions(s *store.Store, r *rest.Request) (rest.Reply, error) {
+	minions, err := findMinions(s, r)
 	return rest.OK("minions", rest.Map(minions, func(m *store.Minion) client.Minion {
 		return client.Minion{
 			Name: m.Name, Cluster: m.Cluster, Status: m.Status, SeenAt: m.SeenAt, Fingerprint: m.Fingerprint,
@@ -44,7 +54,11 @@ func listMasters(s *store.Store, r *rest.Request) (rest.Reply, error) {
 }
 
 func listKeys(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	keys, err := s.Keys(r.Context())
+	state := cloud.KeyState(r.Query.Get("state"))
+	if !slices.Contains([]cloud.KeyState{"", cloud.KeyPending, cloud.KeyAccepted, cloud.KeyRejected, cloud.KeyDenied}, state) {
+		return rest.Reply{}, rest.Invalid("state", "it must be pending, accepted, rejected or denied")
+	}
+	keys, err := s.KeysIn(r.Context(), state)
 	return rest.OK("keys", rest.Map(keys, func(k *db.FleetKey) client.MinionKey {
 		return client.MinionKey{
 			KeyRef: client.KeyRef{Name: k.Name, Fingerprint: k.Fingerprint},

@@ -50,6 +50,9 @@ func New(name, endpoint, version, caFile string) (*Service, error) {
 	return &Service{name, strings.TrimSuffix(strings.TrimRight(endpoint, "/"), version) + version, client}, nil
 }
 
+// Do sends a request that the caller has made whole.
+func (s *Service) Do(request *http.Request) (*http.Response, error) { return s.client.Do(request) }
+
 var kindOf = map[int]fault.Kind{
 	http.StatusUnauthorized: fault.Unauthenticated, http.StatusForbidden: fault.Forbidden, http.StatusNotFound: fault.NotFound,
 }

@@ -16,9 +16,9 @@ import (
 // KeyRef names one key. The fingerprint keeps a decision from landing on a key that its author never saw.
 type KeyRef struct{ Name, Fingerprint string }
 
-// Keys lists every key.
-func (s *Store) Keys(ctx context.Context) ([]db.FleetKey, error) {
-	return db.All[db.FleetKey](s.db.Read(ctx).Omit("grains", "labels").Order("name, created_at"))
+// KeysIn lists the keys in one state, or all if that is "", without their grains and labels.
+func (s *Store) KeysIn(ctx context.Context, state cloud.KeyState) ([]db.FleetKey, error) {
+	return db.All[db.FleetKey](s.db.Read(ctx).Where(&db.FleetKey{State: state}).Omit("grains", "labels").Order("name, created_at"))
 }
 
 // Accept makes minions of keys.

@@ -72,10 +72,24 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 	if err != nil {
 		return Roster{}, err
 	}
-	keys, keysErr := db.All[db.FleetKey](read().Where(&db.FleetKey{State: cloud.KeyAccepted, Cluster: cluster}).Order("name"))
-	masters, mastersErr := s.Masters(ctx)
+	minions, minionsErr := s.readMinions(ctx, read().Where(&db.FleetKey{Cluster: cluster}))
 	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&db.FleetScript{}).Order("name, version"))
-	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: make([]Minion, len(keys))}
+	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: minions}
+	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster), s.addPillar(ctx, &roster))
+}
+
+// MinionsNamed reads only the minions that have the given names, and leaves out their places and pillar.
+func (s *Store) MinionsNamed(ctx context.Context, names []string) ([]Minion, error) {
+	if s.localRoster != nil {
+		return slices.DeleteFunc(slices.Clone(s.localRoster().Minions), func(m Minion) bool { return !slices.Contains(names, m.Name) }), nil
+	}
+	return s.readMinions(ctx, s.db.Read(ctx).Where("name IN ?", names))
+}
+
+func (s *Store) readMinions(ctx context.Context, query *gorm.DB) ([]Minion, error) {
+	keys, keysErr := db.All[db.FleetKey](query.Where(&db.FleetKey{State: cloud.KeyAccepted}).Order("name"))
+	masters, mastersErr := s.Masters(ctx)
+	minions := make([]Minion, len(keys))
 	for i, key := range keys {
 		status := Offline
 		if !slices.ContainsFunc(masters, func(m db.FleetMaster) bool { return m.Cluster == key.Cluster && m.Alive }) {
@@ -83,12 +97,12 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 		} else if key.Connected {
 			status = Online
 		}
-		roster.Minions[i] = Minion{
+		minions[i] = Minion{
 			Minion:  target.Minion{Name: key.Name, Labels: key.Labels, Grains: key.Grains},
 			Cluster: key.Cluster, Fingerprint: key.Fingerprint, Status: status, Conflict: key.Conflict, SeenAt: key.SeenAt,
 		}
 	}
-	return roster, cmp.Or(keysErr, mastersErr, scriptsErr, s.addPlaces(ctx, &roster), s.addPillar(ctx, &roster))
+	return minions, cmp.Or(keysErr, mastersErr)
 }
 
 // addPlaces gives each minion the zone and the aggregates of the host that has its name.

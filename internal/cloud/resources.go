@@ -107,11 +107,14 @@ func (c *Capacity) Check(kind Resource, want, held *Resources) Shortfall {
 // Room is the most of one resource that a server may have, if it holds own of it already. No single
 // server may exceed the physical total, whatever the ratio.
 func (c *Capacity) Room(kind Resource, own int64) int64 {
+	return min(c.Total.Of(kind), c.Limit(kind)-c.Used.Of(kind)+own)
+}
+
+// Limit is how much of one resource all of a host's servers may have together.
+func (c *Capacity) Limit(kind Resource) int64 {
 	// 100 × 1.15 is a hair under 115 in floating point.
 	const hair, ceiling = 1e-6, 1 << 53
-	total := c.Total.Of(kind)
-	limit := int64(min(float64(total)*c.Ratios.of(kind)+hair, ceiling))
-	return min(total, limit-c.Used.Of(kind)+own)
+	return int64(min(float64(c.Total.Of(kind))*c.Ratios.of(kind)+hair, ceiling))
 }
 
 // Load is what a host carries.

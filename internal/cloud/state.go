@@ -1,5 +1,7 @@
 package cloud
 
+import "cmp"
+
 // VMState is a server's stable state, in Nova's words.
 type VMState string
 
@@ -41,20 +43,28 @@ const (
 
 // Status is the one word that the API shows for the two states.
 func Status(vm VMState, task TaskState) string {
-	switch task {
-	case ResizePrep, ResizeMigrating, ResizeFinish:
-		return "RESIZE"
-	case ResizeReverting:
-		return "REVERT_RESIZE"
-	case Rebuilding:
-		return "REBUILD"
-	case Rebooting:
-		return "REBOOT"
-	case RebootingHard:
-		return "HARD_REBOOT"
-	default:
-		return statusOf[vm]
+	return cmp.Or(statusDuring[task], statusOf[vm])
+}
+
+// StatesOf is the reverse of Status: a server has the status during any of tasks, or in the state vm
+// during none of overriding.
+func StatesOf(status string) (vm VMState, tasks, overriding []TaskState) {
+	for state, shown := range statusOf {
+		if shown == status {
+			vm = state
+		}
 	}
+	for task, shown := range statusDuring {
+		if overriding = append(overriding, task); shown == status {
+			tasks = append(tasks, task)
+		}
+	}
+	return vm, tasks, overriding
+}
+
+var statusDuring = map[TaskState]string{
+	ResizePrep: "RESIZE", ResizeMigrating: "RESIZE", ResizeFinish: "RESIZE", ResizeReverting: "REVERT_RESIZE",
+	Rebuilding: "REBUILD", Rebooting: "REBOOT", RebootingHard: "HARD_REBOOT",
 }
 
 var statusOf = map[VMState]string{

@@ -57,12 +57,7 @@ type entry struct {
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
 	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone), offers: unique.Make(fmt.Sprint(h.Facts.Offers))}
-	own, configured := h.Facts.Ratios, cfg.Ratios()
-	e.room = cloud.Capacity{Total: h.Total, Used: h.Used, Ratios: cloud.Ratios{
-		CPU:  cmp.Or(own.CPU, h.setting("cpu_allocation_ratio", configured.CPU)),
-		RAM:  cmp.Or(own.RAM, h.setting("ram_allocation_ratio", configured.RAM)),
-		Disk: cmp.Or(own.Disk, h.setting("disk_allocation_ratio", configured.Disk)),
-	}}
+	e.room = cloud.Capacity{Total: h.Total, Used: h.Used, Ratios: cloud.HostRatios(h.Facts.Ratios, cfg.Ratios(), h.eachMetadata)}
 	if h.Zone != "" {
 		e.addMetadata(cloud.ZoneKey, h.Zone)
 	}
@@ -98,22 +93,14 @@ func (e *entry) addMetadata(key, item string) {
 	}
 }
 
-// setting is the smallest number that the host's aggregates give for key. If none gives one, or any
-// gives something else, it is the configured one, as in Nova.
 func (h *Host) setting(key string, configured float64) float64 {
-	smallest, found := configured, false
+	return cloud.AggregateSetting(key, configured, h.eachMetadata)
+}
+
+func (h *Host) eachMetadata(yield func(map[string]string) bool) {
 	for _, a := range h.Aggregates {
-		text, given := a.Metadata[key]
-		if !given {
-			continue
-		}
-		number, err := cloud.ParseSetting(key, text)
-		if err != nil {
-			return configured
-		}
-		if !found || number < smallest {
-			smallest, found = number, true
+		if !yield(a.Metadata) {
+			return
 		}
 	}
-	return smallest
 }

@@ -1,0 +1,28 @@
+package servers
+
+import (
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Search is a filter that SQL judges whole, so that no more rows are read than a page holds.
+type Search struct {
+	// Text is a part of the name, or the whole id.
+	Text, Status, Host string
+	db.Page
+}
+
+// Find returns servers, newest first.
+func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]db.Server, error) {
+	query := visible(read, caller).Where("vm_state <> ?", cloud.Deleted).Where(&db.Server{Host: s.Host})
+	if s.Text != "" {
+		query = query.Where("INSTR(LOWER(name), LOWER(?)) > 0 OR id = ?", s.Text, s.Text)
+	}
+	if s.Status != "" {
+		vm, tasks, overriding := cloud.StatesOf(s.Status)
+		query = query.Where("task_state IN ? OR vm_state = ? AND task_state NOT IN ?", tasks, vm, overriding)
+	}
+	return db.Paged[db.Server](query, visible(read, caller), s.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
+}

@@ -1,0 +1,66 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+)
+
+// Site is a cloud as a program sees it that acts for many users, and keeps only their tokens.
+type Site struct {
+	// AuthURL ends in /v3. Origin is where /compute and /ferry are served.
+	AuthURL, Origin string
+	HTTP            *http.Client
+}
+
+// Account is who holds a token.
+type Account struct {
+	User, Project string
+	Roles         []string
+}
+
+// Has reports whether the account holds a role in its project.
+func (a Account) Has(role string) bool { return slices.Contains(a.Roles, role) }
+
+// Login trades a password for a token. It ignores the credentials' AuthURL and CACert.
+func (s Site) Login(ctx context.Context, credentials Credentials) (token string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	credentials.AuthURL = s.AuthURL
+	c := &Client{credentials: credentials, http: s.HTTP}
+	err = c.login(ctx)
+	return c.session.token, err
+}
+
+// Resume checks a token, and returns a client that works until the token ends.
+func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error) {
+	var reply struct {
+		Token struct {
+			User    authRef   `json:"user"`
+			Project authRef   `json:"project"`
+			Roles   []authRef `json:"roles"`
+		} `json:"token"`
+	}
+	if err := s.aboutToken(ctx, http.MethodGet, "?nocatalog", token, &reply); err != nil {
+		return nil, Account{}, err
+	}
+	account := Account{User: reply.Token.User.Name, Project: reply.Token.Project.Name}
+	for _, role := range reply.Token.Roles {
+		account.Roles = append(account.Roles, role.Name)
+	}
+	endpoints := map[string]string{computeService: s.Origin + "/compute/v2.1", ferryService: s.Origin + "/ferry/v1"}
+	return &Client{http: s.HTTP, session: session{token: token, admin: account.Has("admin"), endpoints: endpoints}}, account, nil
+}
+
+// Logout revokes a token.
+func (s Site) Logout(ctx context.Context, token string) error {
+	return s.aboutToken(ctx, http.MethodDelete, "", token, new(json.RawMessage))
+}
+
+func (s Site) aboutToken(ctx context.Context, method, query, token string, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := (&Client{http: s.HTTP}).send(ctx, s.AuthURL+"/auth/tokens"+query, token, call{method: method, subject: token}, reply)
+	return err
+}

@@ -1,0 +1,88 @@
+package dashboard
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+// maxShownOutput bounds each stream of each outcome. Its end is what is kept.
+const maxShownOutput = 32 << 10
+
+func showJobs(v *visit) (any, error) {
+	v.Title = "History"
+	read := func(p client.Page) ([]client.Job, error) { return v.api.Jobs(v.Context(), p.Marker, p.Limit) }
+	return readPage(v, "after", pageSize, read, func(j client.Job) string { return j.ID })
+}
+
+// outcome is what hosts must share to be shown as one.
+type outcome struct {
+	Status, Reason, Stdout, Stderr string
+	ExitCode                       int
+	Truncated                      bool
+}
+
+type outcomeGroup struct {
+	outcome
+	Names string
+	Count int
+	// Shortened means that the page leaves out the start of the output.
+	Shortened bool
+}
+
+// mergeResults puts what went wrong first, and what went well last.
+func mergeResults(results []client.JobResult) []outcomeGroup {
+	names := map[outcome][]string{}
+	var groups []outcomeGroup
+	for _, r := range results {
+		o := outcome{r.Status, r.Reason, string(r.Stdout), string(r.Stderr), *cmp.Or(r.ExitCode, new(0)), r.Truncated}
+		if names[o] = append(names[o], r.Minion); len(names[o]) == 1 {
+			groups = append(groups, outcomeGroup{outcome: o})
+		}
+	}
+	for i := range groups {
+		g := &groups[i]
+		g.Names, g.Count = natural.Fold(names[g.outcome]), len(names[g.outcome])
+		g.Shortened = max(len(g.Stdout), len(g.Stderr)) > maxShownOutput
+		g.Stdout, g.Stderr = tail(g.Stdout), tail(g.Stderr)
+	}
+	slices.SortStableFunc(groups, func(a, b outcomeGroup) int { return byUrgency(a.Status, b.Status) })
+	return groups
+}
+
+func tail(output string) string {
+	return strings.ToValidUTF8(output[max(len(output)-maxShownOutput, 0):], "\uFFFD")
+}
+
+type jobPage struct {
+	client.Job
+	Outcomes                        listing[outcomeGroup]
+	Targets, Ended, Failed, Skipped int
+}
+
+func (p jobPage) settled() bool { return p.FinishedAt != nil }
+
+func showJob(v *visit) (any, error) {
+	report, err := v.api.Job(v.Context(), v.PathValue("id"))
+	v.Title = report.Job.Function + " on " + report.Job.Target
+	outcomes, pageErr := cutPage(v, "from", pageSize, mergeResults(report.Results))
+	skipped, skippedErr := v.count("skipped")
+	p := jobPage{Job: report.Job, Outcomes: outcomes, Targets: len(report.Results), Skipped: skipped}
+	for _, r := range report.Results {
+		if status := cloud.TargetStatus(r.Status); status.Final() {
+			if p.Ended++; status != cloud.TargetOK {
+				p.Failed++
+			}
+		}
+	}
+	return p, cmp.Or(err, pageErr, skippedErr)
+}
+
+var jobActions = map[string]action{
+	"retry":  func(v *visit) (string, error) { return jobLink(v.api.RetryJob(v.Context(), v.PathValue("id"))) },
+	"cancel": func(v *visit) (string, error) { return "", v.api.CancelJob(v.Context(), v.PathValue("id")) },
+}

@@ -1,0 +1,91 @@
+package dashboard
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+func listMoves(v *visit, filter client.MoveFilter, length int) (listing[client.Move], error) {
+	read := func(p client.Page) ([]client.Move, error) { return v.api.MovesPage(v.Context(), filter, p) }
+	return readPage(v, "after", length, read, func(m client.Move) string { return m.ID })
+}
+
+func showMoves(v *visit) (any, error) {
+	v.Title = "Moves"
+	return listMoves(v, client.MoveFilter{Status: v.Field("status")}, pageSize)
+}
+
+// openStep is the step under way, or the zero one.
+func openStep(m client.Move) client.Step {
+	for _, op := range m.Operations {
+		if at := slices.IndexFunc(op.Steps, func(s client.Step) bool { return s.FinishedAt == nil }); at >= 0 && op.FinishedAt == nil {
+			return op.Steps[at]
+		}
+	}
+	return client.Step{}
+}
+
+type movePage struct {
+	client.Move
+	Timelines []timeline
+}
+
+func (p movePage) CanCancel() bool {
+	early := p.Status == string(cloud.PreMigrating) || p.Status == string(cloud.Migrating)
+	return early && p.Kind != string(cloud.Evacuation) && len(p.Operations) > 0 && p.Operations[0].State == "doing"
+}
+
+func (p movePage) CanDecide() bool { return p.Status == string(cloud.MoveFinished) }
+
+func (p movePage) settled() bool {
+	return !slices.ContainsFunc(p.Operations, func(op client.Operation) bool { return op.FinishedAt == nil })
+}
+
+func showMove(v *visit) (any, error) {
+	move, err := v.api.Move(v.Context(), v.PathValue("move"))
+	v.Title = "Move of " + move.ServerName
+	p := movePage{Move: move}
+	for _, op := range move.Operations {
+		p.Timelines = append(p.Timelines, newTimeline(move, op, time.Now()))
+	}
+	return p, err
+}
+
+// undecided finds a move that awaits a decision. The API decides a server's latest move, which a page
+// that was left open may not be showing.
+func undecided(v *visit, moveID string) (client.Move, error) {
+	move, err := v.api.Move(v.Context(), moveID)
+	if err == nil && move.Status != string(cloud.MoveFinished) {
+		err = refuse(http.StatusConflict, "This move awaits no decision: its status is %s.", move.Status)
+	}
+	return move, err
+}
+
+var moveActions = map[string]action{
+	"cancel": func(v *visit) (string, error) { return "", v.api.CancelMove(v.Context(), v.PathValue("move")) },
+	"confirm": func(v *visit) (string, error) {
+		move, err := undecided(v, v.PathValue("move"))
+		if err == nil {
+			_, err = v.api.Confirm(v.Context(), move.ServerID)
+		}
+		return "", err
+	},
+}
+
+func showRevert(v *visit) (any, error) {
+	move, err := undecided(v, v.PathValue("server"))
+	v.Title = "Revert " + move.ServerName
+	return move, err
+}
+
+func revertMove(v *visit) (string, error) {
+	move, err := undecided(v, v.Field("move"))
+	if err == nil {
+		_, err = v.api.Revert(v.Context(), move.ServerID)
+	}
+	return link("moves", move.ID), err
+}

@@ -1,0 +1,84 @@
+package dashboard
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+type runPage struct {
+	Scripts []client.Script
+	// Request has an id of its own, so that a second click starts no second job.
+	Request client.JobRequest
+	Matched int
+	Groups  []hostGroup
+	Refusal *client.Error
+}
+
+// hostGroup is the hosts that have one status.
+type hostGroup struct {
+	Status, Names string
+	Count         int
+}
+
+// jobRequest reads the query, which the preview and its run share. Each line is an argument, but a command line is one.
+func jobRequest(v *visit) (client.JobRequest, error) {
+	timeout, err := v.count("timeout")
+	request := client.JobRequest{
+		ID: v.PostForm.Get("id"), Target: v.Field("target"), TargetType: v.Field("target_type"),
+		TimeoutSeconds: float64(timeout), Batch: v.Field("batch"), StopOnFailure: v.Field("stop_on_failure") != "",
+	}
+	var script string
+	if request.Function, script, _ = strings.Cut(v.Field("function"), " "); script != "" {
+		request.Args = []string{script}
+	}
+	if text := strings.TrimRight(v.Field("args"), "\n"); text != "" && request.Function == "cmd.run" {
+		request.Args = append(request.Args, text)
+	} else if text != "" {
+		request.Args = append(request.Args, strings.Split(text, "\n")...)
+	}
+	return request, err
+}
+
+func showRun(v *visit) (any, error) {
+	v.Title = "Run a command"
+	scripts, err := latestScripts(v)
+	request, refusal := jobRequest(v)
+	request.ID = cmp.Or(request.ID, uuid.NewString())
+	var minions []client.Minion
+	if refusal == nil && request.Target != "" && request.Function != "" {
+		minions, refusal = v.api.Minions(v.Context(), request.Target, request.TargetType)
+	}
+	byStatus := map[string][]string{}
+	for _, m := range minions {
+		byStatus[m.Status] = append(byStatus[m.Status], m.Name)
+	}
+	p := runPage{Scripts: scripts, Request: request, Matched: len(minions), Refusal: explain(refusal)}
+	for _, status := range slices.Sorted(maps.Keys(byStatus)) {
+		p.Groups = append(p.Groups, hostGroup{status, natural.Fold(byStatus[status]), len(byStatus[status])})
+	}
+	return p, err
+}
+
+func startJob(v *visit) (string, error) {
+	request, err := jobRequest(v)
+	if err != nil {
+		return "", err
+	}
+	return jobLink(v.api.StartJob(v.Context(), request))
+}
+
+// jobLink carries how many hosts were skipped, which only the reply to the start tells.
+func jobLink(dispatch client.Dispatch, err error) (string, error) {
+	path := link("commands", "jobs", dispatch.Job.ID)
+	if len(dispatch.Skipped) > 0 {
+		path += "?skipped=" + plainCount(int64(len(dispatch.Skipped)))
+	}
+	return path, err
+}

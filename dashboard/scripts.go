@@ -1,0 +1,89 @@
+package dashboard
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ferry/ferry/client"
+)
+
+// latestScripts has each script once, by name.
+func latestScripts(v *visit) ([]client.Script, error) {
+	versions, err := v.api.Scripts(v.Context())
+	latest := map[string]client.Script{}
+	for _, s := range versions {
+		if s.Version > latest[s.Name].Version {
+			latest[s.Name] = s
+		}
+	}
+	return slices.SortedFunc(maps.Values(latest), func(a, b client.Script) int { return cmp.Compare(a.Name, b.Name) }), err
+}
+
+func showScripts(v *visit) (any, error) {
+	v.Title = "Scripts"
+	scripts, err := latestScripts(v)
+	shown, pageErr := cutPage(v, "from", pageSize, scripts)
+	return shown, cmp.Or(err, pageErr)
+}
+
+type scriptPage struct {
+	client.Script
+	Text string
+	// Editable is false for content that a browser's text field would change.
+	Editable bool
+	Versions []client.Script
+	// Latest is the version that a save expects to follow, or 0 for a new script.
+	Latest int64
+}
+
+func versionsOf(v *visit, name string) (versions []client.Script, latest int64, err error) {
+	versions, err = v.api.Scripts(v.Context())
+	if versions = slices.DeleteFunc(versions, func(s client.Script) bool { return s.Name != name }); len(versions) > 0 {
+		latest = versions[len(versions)-1].Version
+	}
+	return versions, latest, err
+}
+
+func showScript(v *visit) (any, error) {
+	p, err := scriptPage{Editable: true, Text: "#!/bin/sh\nset -eu\n"}, error(nil)
+	if v.Title = "New script"; v.PathValue("name") != "" {
+		if p.Script, err = v.api.Script(v.Context(), v.PathValue("name")); err != nil {
+			return nil, err
+		}
+		v.Title, p.Text, p.Editable = p.Name, string(p.Content), utf8.Valid(p.Content) && !bytes.ContainsAny(p.Content, "\r\x00")
+		p.Versions, p.Latest, err = versionsOf(v, p.Name)
+	}
+	if v.PostForm.Has("content") {
+		p.Text = v.Field("content")
+	}
+	return p, err
+}
+
+var scriptActions = map[string]action{
+	"save": saveScript,
+	"delete": func(v *visit) (string, error) {
+		return "/commands/scripts", v.api.DeleteScript(v.Context(), v.Field("name"))
+	},
+}
+
+// saveScript does not let one person's text silently replace what another has saved meanwhile.
+func saveScript(v *visit) (string, error) {
+	name := strings.TrimSpace(v.Field("name"))
+	seen, seenErr := v.count("latest")
+	_, latest, err := versionsOf(v, name)
+	switch err := cmp.Or(seenErr, err); {
+	case err != nil:
+		return "", err
+	case seen == 0 && latest > 0:
+		return "", refuse(http.StatusConflict, "There is a script %s already. Choose another name, or edit that one.", name)
+	case latest > int64(seen):
+		return "", refuse(http.StatusConflict, "Version %d was saved while you edited. Save again to follow it with your text.", latest)
+	}
+	_, err = v.api.AddScript(v.Context(), name, []byte(v.Field("content")))
+	return link("commands", "scripts", name), err
+}

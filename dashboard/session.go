@@ -1,0 +1,71 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+	"unicode"
+
+	"github.com/ferry/ferry/client"
+)
+
+// tokenCookie holds the user's token itself, so a login outlives this process and works at any other.
+const tokenCookie = "ferry_token"
+
+func (d *Dashboard) cookie(token string) *http.Cookie {
+	return &http.Cookie{Name: tokenCookie, Value: token, Path: "/", HttpOnly: true, Secure: d.https, SameSite: http.SameSiteLaxMode}
+}
+
+func (d *Dashboard) resume(v *visit) error {
+	cookie, err := v.Cookie(tokenCookie)
+	if err != nil {
+		return refuse(http.StatusUnauthorized, "Log in first.")
+	}
+	v.api, v.Account, err = d.options.Site(v.Request).Resume(v.Context(), cookie.Value)
+	return err
+}
+
+func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request, refusal error) {
+	d.respond(w, &visit{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r)))}, "login")
+}
+
+func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
+	if err := parseForm(r); err != nil {
+		d.showLogin(w, r, err)
+		return
+	}
+	form := r.PostForm
+	token, err := d.options.Site(r).Login(r.Context(), client.Credentials{
+		Username: form.Get("user"), Password: form.Get("password"), ProjectName: cmp.Or(form.Get("project"), form.Get("user")),
+		UserDomainName: form.Get("domain"), ProjectDomainName: form.Get("domain"),
+	})
+	if err != nil {
+		d.showLogin(w, r, err)
+		return
+	}
+	http.SetCookie(w, d.cookie(token))
+	w.Header().Set("Location", localPath(r.Form.Get("next"))) // http.Redirect would rewrite what has been checked
+	w.WriteHeader(http.StatusSeeOther)
+}
+
+// localPath keeps a link to the login form from leading on to another site. Browsers read a backslash
+// as a slash, and skip tabs and line breaks.
+func localPath(next string) string {
+	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.Contains(next, `\`) || strings.ContainsFunc(next, unicode.IsControl) {
+		return "/"
+	}
+	return next
+}
+
+func (d *Dashboard) logout(w http.ResponseWriter, r *http.Request) {
+	gone := d.cookie("")
+	gone.MaxAge = -1
+	http.SetCookie(w, gone)
+	if cookie, err := r.Cookie(tokenCookie); err == nil {
+		if failure := explain(d.options.Site(r).Logout(r.Context(), cookie.Value)); failure != nil && failure.Status != http.StatusUnauthorized {
+			d.showLogin(w, r, refuse(failure.Status, "This browser is logged out, but its token could not be revoked. %s", failure.Message))
+			return
+		}
+	}
+	http.Redirect(w, r, "/login", http.StatusSeeOther)
+}

@@ -1,0 +1,123 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+var upkeepTitles = map[string]string{string(cloud.Drain): "Drain", string(cloud.Restore): "Restore", string(cloud.Maintain): "Maintain"}
+
+func showUpkeeps(v *visit) (any, error) {
+	v.Title = "Host operations"
+	read := func(p client.Page) ([]client.HostOperation, error) { return v.api.HostOperationsPage(v.Context(), p) }
+	return readPage(v, "after", pageSize, read, func(op client.HostOperation) string { return op.ID })
+}
+
+// hostRequest reads the query, which the plan and its start share.
+func hostRequest(v *visit) (client.HostRequest, error) {
+	parallel, parallelErr := v.count("parallel")
+	unavailable, err := v.count("max_unavailable")
+	request := client.HostRequest{
+		Kind: v.Field("kind"), Target: v.Field("target"), TargetType: v.Field("target_type"), Parallel: parallel, Life: v.Field("life"),
+		Partial: v.Field("partial") != "", ConfirmPending: v.Field("confirm_pending") != "", Return: v.Field("return") != "",
+		Script: v.Field("script"), Reboot: v.Field("reboot") != "", Check: v.Field("check"), MaxUnavailable: unavailable,
+	}
+	if text := v.Field("stop_by"); text != "" {
+		stopBy, parseErr := time.Parse("2006-01-02T15:04", text)
+		if request.StopBy = &stopBy; parseErr != nil {
+			err = refuse(http.StatusBadRequest, "stop_by must look like 2030-01-31T06:00, which %q does not.", text)
+		}
+	}
+	return request, cmp.Or(parallelErr, err)
+}
+
+type upkeepPlanPage struct {
+	Verb    string
+	Scripts []client.Script
+	// Plan is nil until the form says enough, or if the request itself is refused.
+	Plan    *client.HostPlan
+	Refusal *client.Error
+	Hosts   string
+	Moves   listing[client.HostMove]
+}
+
+func showUpkeepPlan(v *visit) (any, error) {
+	request, refusal := hostRequest(v)
+	p, maintains := upkeepPlanPage{Verb: upkeepTitles[request.Kind]}, request.Kind == string(cloud.Maintain)
+	if v.Title = p.Verb + " " + cmp.Or(request.Target, "hosts"); p.Verb == "" {
+		return nil, refuse(http.StatusBadRequest, "kind must be drain, restore or maintain, which %q is not.", request.Kind)
+	}
+	var scriptsErr, pageErr error
+	if maintains {
+		p.Scripts, scriptsErr = latestScripts(v)
+	}
+	// A link from a host's page has no more than the target, which is not enough to maintain it.
+	if refusal == nil && request.Target != "" && (!maintains || v.Form.Has("script")) {
+		var plan client.HostPlan
+		if plan, refusal = v.api.PlanHostOperation(v.Context(), request); refusal == nil {
+			p.Plan, p.Hosts = &plan, natural.Fold(plan.Hosts)
+			p.Moves, pageErr = cutPage(v, "from", pageSize, urgentFirst(plan.Moves))
+		}
+	}
+	p.Refusal = explain(refusal)
+	return p, cmp.Or(scriptsErr, pageErr)
+}
+
+// urgentFirst keeps what is stuck or under way on the first page of a long list.
+func urgentFirst(moves []client.HostMove) []client.HostMove {
+	if len(moves) > pageSize {
+		slices.SortStableFunc(moves, func(a, b client.HostMove) int { return byUrgency(a.Phase, b.Phase) })
+	}
+	return moves
+}
+
+func startUpkeep(v *visit) (string, error) {
+	request, err := hostRequest(v)
+	if err != nil {
+		return "", err
+	}
+	op, err := v.api.StartHostOperation(v.Context(), request)
+	return link("host-operations", op.ID), err
+}
+
+type upkeepPage struct {
+	client.HostOperation
+	Turns     listing[client.HostTurn]
+	Trips     listing[client.HostMove]
+	Moved     int
+	CanResume bool
+}
+
+func (p upkeepPage) settled() bool { return p.FinishedAt != nil }
+
+func canResume(op client.HostOperation) bool {
+	return op.State == string(cloud.UpkeepPaused) || op.State == string(cloud.UpkeepFailed)
+}
+
+func showUpkeep(v *visit) (any, error) {
+	op, err := v.api.HostOperation(v.Context(), v.PathValue("id"))
+	v.Title = upkeepTitles[op.Request.Kind] + " " + op.Request.Target
+	turns, turnsErr := cutPage(v, "hosts_from", pageSize, op.Hosts)
+	trips, tripsErr := cutPage(v, "from", pageSize, urgentFirst(op.Moves))
+	p := upkeepPage{HostOperation: op, Turns: turns, Trips: trips, CanResume: canResume(op)}
+	for _, move := range op.Moves {
+		if move.Phase == string(cloud.TripDone) {
+			p.Moved++
+		}
+	}
+	return p, cmp.Or(err, turnsErr, tripsErr)
+}
+
+var upkeepActions = map[string]action{
+	"pause":  func(v *visit) (string, error) { return "", v.api.PauseHostOperation(v.Context(), v.PathValue("id")) },
+	"cancel": func(v *visit) (string, error) { return "", v.api.CancelHostOperation(v.Context(), v.PathValue("id")) },
+	"resume": func(v *visit) (string, error) {
+		return "", v.api.ResumeHostOperation(v.Context(), v.PathValue("id"), client.Resumption{})
+	},
+}

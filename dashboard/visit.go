@@ -1,0 +1,123 @@
+package dashboard
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// visit is one request for a page. Templates get it as their root.
+type visit struct {
+	*http.Request
+	api     *client.Client
+	Account client.Account
+	Title   string
+	// Streaming means that the browser has the page already, so slow parts can be waited for.
+	Streaming bool
+	Live      bool
+	Data      any
+	// Failure takes the page's place. Refusal is why its form was turned down.
+	Failure, Refusal *client.Error
+}
+
+func (v *visit) Admin() bool  { return v.Account.Has(cloud.RoleAdmin) }
+func (v *visit) Member() bool { return v.Account.Has(cloud.RoleMember) }
+func (v *visit) Fleet() bool  { return v.Account.Has(cloud.RoleFleet) }
+
+// Field is a value of the form or the query. Browsers send every line break as CRLF.
+func (v *visit) Field(name string) string { return strings.ReplaceAll(v.Form.Get(name), "\r\n", "\n") }
+
+// Under reports whether the page's path starts with a prefix.
+func (v *visit) Under(prefix string) bool { return strings.HasPrefix(v.URL.Path, prefix) }
+
+// count reads a field that may be empty.
+func (v *visit) count(name string) (int, error) {
+	n, err := strconv.ParseUint(cmp.Or(v.Field(name), "0"), 10, 31)
+	if err != nil {
+		return 0, refuse(http.StatusBadRequest, "%s must be a whole number, which %q is not.", name, v.Field(name))
+	}
+	return int(n), nil
+}
+
+func refuse(status int, format string, args ...any) error {
+	return &client.Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// explain gives any error a status. It is nil for nil.
+func explain(err error) *client.Error {
+	if refusal, refused := errors.AsType[*client.Error](err); refused || err == nil {
+		return refusal
+	}
+	return &client.Error{Status: http.StatusBadGateway, Message: "The request got no usable answer: " + err.Error()}
+}
+
+// link joins escaped segments, so that a name stays one segment.
+func link(segments ...string) string {
+	for i := range segments {
+		segments[i] = url.PathEscape(segments[i])
+	}
+	return "/" + strings.Join(segments, "/")
+}
+
+func (d *Dashboard) serve(w http.ResponseWriter, r *http.Request, p page) {
+	v := &visit{Request: r, Live: p.refresh > 0}
+	v.Streaming = v.Live && r.Method == http.MethodGet && r.Header.Get("Accept") == eventStream
+	v.Failure = explain(cmp.Or(d.resume(v), parseForm(r)))
+	if v.Streaming {
+		d.stream(w, v, p)
+		return
+	}
+	if v.loggedOut() {
+		http.Redirect(w, r, "/login?"+url.Values{"next": {r.URL.RequestURI()}}.Encode(), http.StatusSeeOther)
+		return
+	}
+	if v.Failure == nil && r.Method == http.MethodPost && p.actions != nil {
+		next, err := v.act(p)
+		if v.Refusal = explain(err); err == nil {
+			http.Redirect(w, r, cmp.Or(next, r.URL.RequestURI()), http.StatusSeeOther)
+			return
+		}
+	}
+	if v.Failure == nil {
+		v.read(p)
+	}
+	d.respond(w, v, p.template)
+}
+
+func parseForm(r *http.Request) error {
+	err := r.ParseForm()
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return refuse(http.StatusRequestEntityTooLarge, "The form is larger than %s.", size(maxFormBytes))
+	} else if err != nil {
+		return refuse(http.StatusBadRequest, "The form or the query is malformed: %v.", err)
+	}
+	return nil
+}
+
+func (v *visit) loggedOut() bool {
+	return v.Failure != nil && v.Failure.Status == http.StatusUnauthorized
+}
+
+func (v *visit) act(p page) (next string, err error) {
+	if do := p.actions[v.PostForm.Get("do")]; do != nil {
+		return do(v)
+	}
+	return "", refuse(http.StatusBadRequest, "This page has no action %q.", v.PostForm.Get("do"))
+}
+
+func (v *visit) read(p page) {
+	var err error
+	if p.role == "" || v.Account.Has(p.role) {
+		v.Data, err = p.show(v)
+	} else {
+		err = refuse(http.StatusForbidden, "This page needs the %s role in project %s.", p.role, v.Account.Project)
+	}
+	v.Failure = explain(err)
+}
