@@ -75,6 +75,10 @@ func (s session) open(path string) { s.Open(s.cloud.URL + path) }
 
 func (s session) do(verb string) { s.Follow("button[value=" + verb + "]") }
 
+func latestAction(s apitest.Server) string {
+	return s.Get("/ferry/v1/servers/" + s.ID + "/operations").Text("operations/0/action")
+}
+
 // flag makes a file that the gate looks for, until lower is called.
 func (s session) flag(name string) (lower func()) {
 	path := filepath.Join(s.cloud.Dir, name)
@@ -142,6 +146,8 @@ func (s session) restart() {
 }
 
 func (s session) member() {
+	apitest.Until(s.T, "the guest that the restart stopped is started", func() bool { return latestAction(s.odd) == "start" })
+	s.odd.Settles("ACTIVE")
 	s.Follow(".account button")
 	s.Login("ann", "pw")
 	hidesOthers := func(name string) {

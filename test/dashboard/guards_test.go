@@ -47,7 +47,7 @@ func (s session) guards() {
 	assert.Equal(t, http.StatusNotFound, s.send(http.MethodPost, "/servers/"+s.db.ID, remove, "Cookie", cookie).status)
 	assert.Equal(t, http.StatusForbidden, s.send(http.MethodPost, "/servers/"+s.odd.ID+"/migrate", url.Values{"do": {"migrate"}}, "Cookie", cookie).status)
 	assert.Equal(t, http.StatusBadRequest, s.send(http.MethodGet, "/servers?q=%zz", nil, "Cookie", cookie).status)
-	assert.Equal(t, "create", s.odd.Get("/ferry/v1/servers/"+s.odd.ID+"/operations").Text("operations/0/action"))
+	assert.Equal(t, "create", latestAction(s.odd), "nothing was done to it")
 
 	s.send(http.MethodPost, "/logout", nil, "Cookie", cookie)
 	assert.Equal(t, http.StatusSeeOther, s.send(http.MethodGet, "/servers", nil, "Cookie", cookie).status, "the token is revoked")

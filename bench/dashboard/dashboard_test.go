@@ -1,0 +1,100 @@
+//go:build bench
+
+package dashboard_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/test/dashboard/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+const (
+	serversPerHost = 20
+	runs           = 5
+)
+
+type site struct {
+	*rig.Cloud
+	// ids fills in the paths of pages.
+	ids *strings.Replacer
+}
+
+// newSite has three hosts with agents and minions. The others, and their servers and keys, are copies
+// of those in the database. They are fuller, so the dry runs end on a host that can answer.
+func newSite(t *testing.T, hosts int) site {
+	c := rig.NewCloud(t, "resize.same_host=never")
+	server := c.Admin.Boot("1", c.Image)
+	server.Does(`{"migrate": null}`, "VERIFY_RESIZE")
+	server.Does(`{"confirmResize": null}`, "ACTIVE")
+	move := c.Admin.Get("/ferry/v1/moves").Text("moves/0/id")
+	job := c.Admin.Post("/ferry/v1/fleet/jobs", `{"target": "*", "function": "test.ping"}`).Text("job/id")
+	require.NoError(t, c.DB.Tx(t.Context(), func(tx *gorm.DB) error {
+		host, hostErr := db.One[db.Host](tx, db.ErrNoRow)
+		key, keyErr := db.One[db.FleetKey](tx, db.ErrNoRow)
+		model, modelErr := db.One[db.Server](tx, db.ErrNoRow)
+		claim, claimErr := db.One[db.Claim](tx, db.ErrNoRow)
+		err := errors.Join(hostErr, keyErr, modelErr, claimErr)
+		for i := 0; i < hosts && err == nil; i++ {
+			name := fmt.Sprintf("node%04d", i)
+			host.ID, host.UUID, host.Name, host.AliveUntil = 0, uuid.NewString(), name, time.Now().Add(time.Hour).UnixMilli()
+			key.Name, key.Fingerprint = name, fmt.Sprintf("%064x", i)
+			servers, claims := make([]db.Server, serversPerHost), make([]db.Claim, serversPerHost)
+			for j := range servers {
+				model.ID, model.Name, model.Host = uuid.NewString(), fmt.Sprintf("guest-%d-%d", i, j), name
+				servers[j], claims[j] = model, db.Claim{ServerID: model.ID, Host: name, Holds: claim.Holds}
+			}
+			err = errors.Join(tx.Create(&host).Error, tx.Create(&key).Error, tx.Create(&servers).Error, tx.Create(&claims).Error, db.NoteHost(tx, name))
+		}
+		return err
+	}))
+	require.Equal(t, fmt.Sprint(hosts+3), c.Admin.Get("/ferry/v1/capacity/zones").Text("zones/0/hosts"))
+	return site{c, strings.NewReplacer("SERVER", server.ID, "MOVE", move, "JOB", job, "HOST", server.Host())}
+}
+
+// load is the browser's own figure, from the start of the navigation to the end of the load event.
+func (s site) load(b rig.Browser, path, proof string) float64 {
+	b.Open(s.URL + s.ids.Replace(path))
+	b.Sees("#content", proof)
+	b.Until(`performance.getEntriesByType("navigation")[0].duration`)
+	return rig.Run(b, chromedp.Evaluate[float64](`performance.getEntriesByType("navigation")[0].duration`))
+}
+
+func TestEachPageLoadsInATenfoldCloudWithinThreeTimes(t *testing.T) {
+	sites := []site{newSite(t, 100), newSite(t, 1000)}
+	// Cookies go by the host and not the port, so each cloud has its own browser.
+	browsers := []rig.Browser{rig.NewBrowser(t), rig.NewBrowser(t)}
+	for i, b := range browsers {
+		b.Open(sites[i].URL)
+		b.Login("admin", sites[i].Password)
+	}
+	for _, page := range []struct{ path, proof string }{
+		{"/", "node0000"}, {"/servers", "guest-"}, {"/servers?q=guest-0-19", "guest-0-19"}, {"/servers/SERVER", "confirmResize"},
+		{"/servers/SERVER/resize", "Goes to host"}, {"/servers/SERVER/migrate", "Goes to host"}, {"/moves/MOVE", "finish_resize"},
+		{"/hosts", "node0000"}, {"/hosts/node0050", "guest-50-"}, {"/host-operations/new?kind=drain&target=HOST", "planned"},
+		{"/commands?target=*&function=test.ping", "would run"}, {"/commands/jobs/JOB", "True"}, {"/commands/keys?state=accepted", "node0000"},
+	} {
+		var times [2][]float64
+		for range runs {
+			for i, s := range sites {
+				times[i] = append(times[i], s.load(browsers[i], page.path, page.proof))
+			}
+		}
+		small, large := slices.Sorted(slices.Values(times[0]))[runs/2], slices.Sorted(slices.Values(times[1]))[runs/2]
+		t.Logf("%-46s %5.0f ms %5.0f ms %5.1f times", page.path, small, large, large/small)
+		assert.LessOrEqual(t, large/small, 3.0, page.path)
+	}
+}
