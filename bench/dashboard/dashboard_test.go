@@ -17,6 +17,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/dashboard/rig"
 )
 
@@ -42,25 +43,29 @@ func newSite(t *testing.T, hosts int) site {
 	server.Does(`{"confirmResize": null}`, "ACTIVE")
 	move := c.Admin.Get("/ferry/v1/moves").Text("moves/0/id")
 	job := c.Admin.Post("/ferry/v1/fleet/jobs", `{"target": "*", "function": "test.ping"}`).Text("job/id")
-	require.NoError(t, c.DB.Tx(t.Context(), func(tx *gorm.DB) error {
-		host, hostErr := db.One[db.Host](tx, db.ErrNoRow)
-		key, keyErr := db.One[db.FleetKey](tx, db.ErrNoRow)
-		model, modelErr := db.One[db.Server](tx, db.ErrNoRow)
-		claim, claimErr := db.One[db.Claim](tx, db.ErrNoRow)
-		err := errors.Join(hostErr, keyErr, modelErr, claimErr)
-		for i := 0; i < hosts && err == nil; i++ {
-			name := fmt.Sprintf("node%04d", i)
-			host.ID, host.UUID, host.Name, host.AliveUntil = 0, uuid.NewString(), name, time.Now().Add(time.Hour).UnixMilli()
-			key.Name, key.Fingerprint = name, fmt.Sprintf("%064x", i)
-			servers, claims := make([]db.Server, serversPerHost), make([]db.Claim, serversPerHost)
-			for j := range servers {
-				model.ID, model.Name, model.Host = uuid.NewString(), fmt.Sprintf("guest-%d-%d", i, j), name
-				servers[j], claims[j] = model, db.Claim{ServerID: model.ID, Host: name, Holds: claim.Holds}
-			}
-			err = errors.Join(tx.Create(&host).Error, tx.Create(&key).Error, tx.Create(&servers).Error, tx.Create(&claims).Error, db.NoteHost(tx, name))
+	read := c.DB.Read(t.Context())
+	host, hostErr := db.One[db.Host](read, db.ErrNoRow)
+	key, keyErr := db.One[db.FleetKey](read, db.ErrNoRow)
+	model, modelErr := db.One[db.Server](read, db.ErrNoRow)
+	claim, claimErr := db.One[db.Claim](read, db.ErrNoRow)
+	require.NoError(t, errors.Join(hostErr, keyErr, modelErr, claimErr))
+	c.Stop() // so that the copying holds up no role's writes
+	for i := range hosts {
+		name := fmt.Sprintf("node%04d", i)
+		host.ID, host.UUID, host.Name, host.AliveUntil = 0, uuid.NewString(), name, time.Now().Add(time.Hour).UnixMilli()
+		key.Name, key.Fingerprint = name, fmt.Sprintf("%064x", i)
+		servers, claims := make([]db.Server, serversPerHost), make([]db.Claim, serversPerHost)
+		for j := range servers {
+			model.ID, model.Name, model.Host = uuid.NewString(), fmt.Sprintf("guest-%d-%d", i, j), name
+			servers[j], claims[j] = model, db.Claim{ServerID: model.ID, Host: name, Holds: claim.Holds}
 		}
-		return err
-	}))
+		require.NoError(t, c.DB.Tx(t.Context(), func(tx *gorm.DB) error {
+			return errors.Join(tx.Create(&host).Error, tx.Create(&key).Error, tx.Create(&servers).Error, tx.Create(&claims).Error)
+		}))
+	}
+	c.Start()
+	apitest.Until(t, "the guest is started again", func() bool { return server.Latest().Text("action") == "start" })
+	server.Settles("ACTIVE")
 	require.Equal(t, fmt.Sprint(hosts+3), c.Admin.Get("/ferry/v1/capacity/zones").Text("zones/0/hosts"))
 	return site{c, strings.NewReplacer("SERVER", server.ID, "MOVE", move, "JOB", job, "HOST", server.Host())}
 }
