@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The lists in this file cost what one page holds, however large the cloud is.
+// The lists in this file are narrowed by the API, for programs that show a part of a large cloud.
 
 // Page is at most Limit items of a list, from after the one that Marker names, if any.
 type Page struct {
