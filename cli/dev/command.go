@@ -46,7 +46,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Ferry is ready at %s with %s. In another terminal:\n\n  source %s\n  ferry host list\n\n",
+			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Ferry is ready at %s with %s. A browser finds the dashboard there. In another terminal:\n\n  source %s\n  ferry host list\n\n",
 				c.url, c.describeHosts(), shellQuote(c.path("openrc")))
 			return errors.Join(c.wait(cmd.Context()), c.stop())
 		},

@@ -25,7 +25,7 @@ func TestWhatTheDatabaseDecides(t *testing.T) {
 	for engine, connection := range map[string]string{"MariaDB": mariaDB.NewDatabase(t), "SQLite": ""} {
 		t.Run(engine, func(t *testing.T) {
 			c := newCloud(t, 2, sixAddresses, "database.connection="+connection)
-			for _, check := range []func(*cloud){namesStayText, serversSortAndPage, quotasHoldUnderRaces, addressesAreNeverShared} {
+			for _, check := range []func(*cloud){namesStayText, serversSortAndPage, quotasHoldUnderRaces, addressesAreNeverShared, searchesTakeTextLiterally} {
 				check(c)
 			}
 		})
@@ -185,4 +185,12 @@ func addressesAreNeverShared(c *cloud) {
 	first.Ends()
 	reborn := c.askFor(u, auto).Want(http.StatusAccepted).Text("server/id")
 	assert.Equal(t, "10.0.0.5", u.Get("servers/"+reborn+"/ips/lan").Text("lan/0/addr"))
+}
+
+func searchesTakeTextLiterally(c *cloud) {
+	c.admin.Create(`100%_Sure\`, "small", c.image, "").Settles("ACTIVE")
+	assert.Equal(c.t, []string{`100%_Sure\`}, c.admin.Get("/ferry/v1/servers?status=ACTIVE&search="+url.QueryEscape(`%_sure\`)).Each("servers", "name"))
+	assert.Equal(c.t, []string{"host2"}, c.admin.Get("/ferry/v1/capacity/hosts?search=T2&zone=nova").Each("hosts", "name"))
+	assert.Empty(c.t, c.admin.Get("/ferry/v1/capacity/hosts?state=down").Each("hosts", "name"))
+	assert.Equal(c.t, []string{"nova"}, c.admin.Get("/ferry/v1/capacity/zones").Each("zones", "name"))
 }
