@@ -219,6 +219,13 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 	defer r.dropForeign("host1")
 	earlier, err := db.One[db.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
 	require.NoError(r.t, err)
+	operations := func() *gorm.DB {
+		since := r.backends.DB.Read(r.t.Context()).Model(&db.Operation{}).Where("id > ?", earlier.ID)
+		if s.name == "evacuate" { // the dead host is tidied only once it is back
+			return since.Where("kind <> 'tidy'")
+		}
+		return since
+	}
 	r.tap.around.Store(&around)
 	begin()
 	for deadline, idle := time.Now().Add(time.Minute), false; !idle && time.Now().Before(deadline); {
@@ -226,14 +233,15 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 		case do := <-r.later:
 			do()
 		case <-time.After(5 * time.Millisecond):
-			idle, _ = r.invariants().Idle(r.t.Context())
+			busy, err := db.Exists[db.Operation](operations().Where("state IN ?", db.Unfinished))
+			idle = !busy && err == nil
 		}
 	}
 	r.tap.around.Store(nil)
+	require.NoError(r.t, operations().Order("id").Pluck("state", &endings).Error)
 	if s.name == "evacuate" {
 		r.revive("host1")
 	}
-	require.NoError(r.t, r.backends.DB.Read(r.t.Context()).Model(&db.Operation{}).Where("id > ?", earlier.ID).Order("id").Pluck("state", &endings).Error)
 
 	for _, h := range r.hosts {
 		h.hooks.Clear()
@@ -344,20 +352,27 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 			assert.True(t, ok || t.Failed() || os.Getenv("SCENARIO") != "" || strings.Contains(flag.Lookup("test.run").Value.String(), "/"), "no scenario reaches %s", step)
 		}
 	})
-	for _, layout := range []string{"apart", "in place", "shared"} {
-		t.Run(layout, func(t *testing.T) {
+	// The parts run side by side, since they mostly wait.
+	for part, scenarios := range map[string][]scenario{
+		"apart": moveScenarios, "apart, the others": otherScenarios, "apart, whole hosts": {evacuation(true), draining()},
+		"in place": moveScenarios, "shared": moveScenarios, "shared, a dead host": {evacuation(false)},
+	} {
+		t.Run(part, func(t *testing.T) {
+			layout, _, isFurther := strings.Cut(part, ",")
 			c := newCloud(t, 3, "log.level=error", "resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
-			scenarios := moveScenarios
-			switch layout {
-			case "apart":
-				scenarios = slices.Concat(scenarios, []scenario{evacuation(true), draining()}, otherScenarios)
-			case "shared":
-				scenarios = append(slices.Clone(scenarios), evacuation(false))
+			if layout == "shared" {
 				c.share()
 			}
 			r := &trial{cloud: c, tap: &tap{}, later: make(chan func())}
 			c.tapConductor(r.tap)
 			tried, trials := map[string]bool{}, 0
+			if isFurther { // a plain move's steps are left to the first part
+				targets, _ := r.survey(acting("confirm", Migrate, Confirm))
+				moving, _ := r.survey(moveScenarios[0])
+				for _, target := range append(targets, moving...) {
+					tried[target.step] = true
+				}
+			}
 			for _, s := range scenarios {
 				if only := os.Getenv("SCENARIO"); only != "" && !regexp.MustCompile(only).MatchString(s.name) {
 					continue
@@ -383,7 +398,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 			for step := range r.tap.steps.Range {
 				registered.Store(step, true)
 			}
-			t.Logf("%d trials of %d steps", trials, len(tried))
+			t.Logf("%d trials", trials)
 		})
 	}
 }
