@@ -23,7 +23,9 @@ func (j *job) discard(ctx context.Context, ref wire.Disposal) error {
 		return err
 	}
 	return j.forget(c, func() error {
-		if c.Borrowed || ref.Shared { // the host that keeps the directory sweeps it
+		if c.Borrowed { // the host that keeps the directory sweeps it, but that one may be dead
+			return j.removeSides(c)
+		} else if ref.Shared {
 			return nil
 		} else if others := j.sharing(c); len(others) > 0 {
 			return errors.Join(j.sweep(others...), removeAdopted(c, false))

@@ -37,6 +37,13 @@ func (c diskCopy) sideNames() (names []string) {
 	return names
 }
 
+func (s *server) removeSides(c diskCopy) (err error) {
+	for _, name := range c.sideNames() {
+		err = errors.Join(err, durable.Remove(s.dir(c).Join(name)))
+	}
+	return err
+}
+
 // createSides makes the files that never travel.
 func (s *server) createSides(ctx context.Context, c diskCopy) error {
 	if size := c.Machine.SwapBytes; size > 0 {

@@ -221,8 +221,8 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 	require.NoError(r.t, err)
 	operations := func() *gorm.DB {
 		since := r.backends.DB.Read(r.t.Context()).Model(&db.Operation{}).Where("id > ?", earlier.ID)
-		if s.name == "evacuate" { // the dead host is tidied only once it is back
-			return since.Where("kind <> 'tidy'")
+		if s.name == "evacuate" { // what waits for the dead host ends only once that is back
+			return since.Where("kind <> 'tidy' AND step <> 'purge'")
 		}
 		return since
 	}
