@@ -35,7 +35,7 @@ soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/e2e)
 bench soak compat: build
-	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(SUITES)/packages),$(file <$(list))))
+	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(addsuffix /packages,$(SUITES))),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))
 	$(AT_LENGTH)
 
