@@ -38,12 +38,20 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 			if err := e.Require(actionOf(request), cloud.Active, cloud.Stopped); err != nil {
 				return err
 			}
-			if e.Server.Generation != generation {
-				return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", e.Server.ID)
+			if err := requireUnchanged(&e.Server, generation); err != nil {
+				return err
 			}
 			return s.begin(e, request, *plan, offer)
 		})
 	})
+}
+
+// requireUnchanged refuses a plan that was made, with no lock, for an earlier generation of the server.
+func requireUnchanged(server *db.Server, generation int64) error {
+	if server.Generation != generation {
+		return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", server.ID)
+	}
+	return nil
 }
 
 func actionOf(request wire.MoveRequest) cloud.Action {

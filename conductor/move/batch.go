@@ -39,8 +39,8 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 			if err := cmp.Or(e.Require(cloud.ActionMigrate, cloud.Active, cloud.Stopped), requireWhole(e.Tx, group, serverIDs)); err != nil {
 				return err
 			}
-			if e.Server.Generation != generations[id] {
-				return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", id)
+			if err := requireUnchanged(&e.Server, generations[id]); err != nil {
+				return err
 			}
 			return s.begin(e, wire.MoveRequest{}, *plans[id], offer.For(&plans[id].Placement))
 		})

@@ -48,8 +48,8 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 			return err
 		}
 		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error {
-			if e.Server.Generation != generation {
-				return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", e.Server.ID)
+			if err := requireUnchanged(&e.Server, generation); err != nil {
+				return err
 			}
 			if _, err := requireDead(e); err != nil {
 				return err
