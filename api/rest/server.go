@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gorilla/mux"
 
@@ -62,10 +65,41 @@ func (s *Server) handler(api API, route Route) http.Handler {
 			w.WriteHeader(reply.Status)
 			return
 		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(reply.Status)
-		_ = json.NewEncoder(w).Encode(reply.Body) // fails only if the client has gone
+		if err != nil && raw.ContentLength != 0 {
+			defer linger(w, raw)()
+		}
+		s.write(r, reply)
 	})
+}
+
+func (s *Server) write(r *Request, reply Reply) {
+	body, err := json.Marshal(reply.Body)
+	if err != nil {
+		s.Log.ErrorContext(r.Context(), "cannot render a reply", "path", r.URL.Path, "error", err)
+		reply.Status = http.StatusInternalServerError
+	}
+	body = append(body, '\n')
+	r.Writer.Header().Set("Content-Type", "application/json")
+	r.Writer.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	r.Writer.WriteHeader(reply.Status)
+	_, _ = r.Writer.Write(body) // fails only if the client has gone
+}
+
+// lingerTime is how long the rest of a refused request is taken in.
+const lingerTime = 30 * time.Second
+
+// linger returns what to call after a refusal has been written. It reads the rest of the body, since a
+// client that is cut off while it sends reports a broken connection and never shows the reason.
+func linger(w http.ResponseWriter, raw *http.Request) (drain func()) {
+	connection := http.NewResponseController(w)
+	if raw.Header.Get("Expect") != "" || connection.EnableFullDuplex() != nil {
+		return func() {}
+	}
+	return func() {
+		if cmp.Or(connection.Flush(), connection.SetReadDeadline(time.Now().Add(lingerTime))) == nil {
+			_, _ = io.Copy(io.Discard, raw.Body)
+		}
+	}
 }
 
 // serve also reports whether the request tried to change something.

@@ -14,7 +14,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/ferry/ferry/internal/durable"
 )
@@ -35,7 +38,16 @@ func Load(path string) (tls.Certificate, error) {
 	return certificate, nil
 }
 
+// create gives all who ask at once the same key.
 func create(path string) ([]byte, error) {
+	lock := flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY))
+	if err := lock.Lock(); err != nil {
+		return nil, err
+	}
+	defer func() { _ = lock.Close() }()
+	if encoded, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
+		return encoded, err
+	}
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
