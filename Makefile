@@ -11,10 +11,14 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
 TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
 
-.PHONY: build demo test bench soak compat lint clean
+.PHONY: build package demo test bench soak compat lint clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ferry ./cmd/ferry
+
+package:
+	rm -rf dist
+	scripts/package dist amd64 arm64
 
 demo:
 	@scripts/install-packages $(DEMO_PACKAGES)
@@ -33,7 +37,7 @@ bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
-compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/e2e)
+compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/e2e)
 bench soak compat: build
 	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(addsuffix /packages,$(SUITES))),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))
@@ -48,4 +52,4 @@ $(GOLANGCI_LINT):
 	mv .tools/golangci-lint $@
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools

@@ -4,7 +4,9 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -24,7 +26,10 @@ import (
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/rpc"
 )
@@ -38,7 +43,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	if err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.API.Listen)
+	listener, err := listen(ctx, cfg.API)
 	if err != nil {
 		return err
 	}
@@ -48,7 +53,8 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	log.Info("the API is ready", "listen", listener.Addr())
+	monitor.Of(ctx).Started()
+	log.Info("the API is ready", "listen", listener.Addr(), "tls", cfg.API.CertFile != "")
 	select {
 	case err := <-failed:
 		return err
@@ -60,6 +66,29 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 		return err
 	}
 	return server.Close()
+}
+
+func listen(ctx context.Context, cfg config.API) (net.Listener, error) {
+	if cfg.CertFile == "" {
+		return new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	}
+	pair := &certs.Pair{CertFile: cfg.CertFile, KeyFile: cfg.KeyFile}
+	settings, err := pair.Server()
+	if err != nil {
+		return nil, fmt.Errorf("api.certfile: %w", err)
+	}
+	monitor.Of(ctx).OnScrape(func(context.Context) error {
+		current, err := pair.Current()
+		if err == nil {
+			metrics.CertificateExpiry.WithLabelValues(cfg.CertFile).Set(float64(current.Leaf.NotAfter.Unix()))
+		}
+		return err
+	})
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	if err != nil {
+		return nil, err
+	}
+	return tls.NewListener(listener, settings), nil
 }
 
 // Assemble returns the APIs that the settings ask for, in the order in which they are matched, and
@@ -94,9 +123,11 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 	}
 	server := &rest.Server{
 		Identify: authority.Identify, LoginURL: authority.URL(), PublicURL: cfg.API.PublicURL,
-		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), Log: log,
+		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), MaxRequests: int64(cfg.API.MaxRequests), Log: log,
 	}
-	router := mux.NewRouter().SkipClean(true)
+	router, health := mux.NewRouter().SkipClean(true), monitor.Of(ctx)
+	router.HandleFunc("/healthz", health.Healthz).Methods(http.MethodGet, http.MethodHead)
+	router.HandleFunc("/readyz", health.Readyz).Methods(http.MethodGet, http.MethodHead)
 	handler := withRequestID(router)
 	pages, err := newDashboard(ctx, cfg, handler, log)
 	if err != nil {
@@ -106,7 +137,10 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 		server.Mount(router, api)
 	}
 	router.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return pages.Wants(r) }).Handler(pages)
-	server.Mount(router, rest.API{})
+	server.Mount(router, rest.API{Routes: []rest.Route{rest.Get("/metrics", rest.Admin, func(r *rest.Request) (rest.Reply, error) {
+		health.Metrics(r.Writer, r.Request)
+		return rest.Reply{}, nil
+	})}})
 	return handler, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 	"github.com/ferry/ferry/cli/operator"
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/cli/simulate"
+	"github.com/ferry/ferry/internal/build"
 	"github.com/ferry/ferry/scheduler/plugin"
 )
 
@@ -34,13 +36,14 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:           "ferry",
 		Short:         "Ferry resizes and cold-migrates virtual machines, behind OpenStack's Compute API",
+		Version:       build.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, c.CommandPath())
 	})
-	cmd.AddCommand(serve.Command(plugins...), serve.DatabaseCommand(), dev.Command(plugins...), dev.DemoCommand())
+	cmd.AddCommand(serve.Command(plugins...), serve.DatabaseCommand(), serve.ConfigCommand(plugins...), versionCommand(), dev.Command(plugins...), dev.DemoCommand())
 	cmd.AddCommand(operator.Commands()...)
 	scheduling := &cobra.Command{Use: "scheduler", Short: "Ask the scheduler what it would do"}
 	scheduling.Example = "  ferry scheduler simulate cases.jsonl"
@@ -60,4 +63,14 @@ func requireSubcommand(cmd *cobra.Command, args []string) error {
 		return cmd.Help()
 	}
 	return fmt.Errorf("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Name this build", Example: "  ferry version", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "ferry %s (%s, %s/%s)\n", build.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			return err
+		},
+	}
 }

@@ -3,12 +3,11 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
+
+	"github.com/ferry/ferry/internal/certs"
 )
 
 // session is a token and the endpoints that came with it.
@@ -50,16 +49,12 @@ type authReply struct {
 // Login gets a token with a password.
 func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 	c := &Client{credentials: credentials, http: http.DefaultClient}
-	if path := credentials.CACert; path != "" {
-		pem, err := os.ReadFile(path)
+	if credentials.CACert != "" {
+		transport, err := certs.Transport(credentials.CACert)
 		if err != nil {
 			return nil, err
 		}
-		roots := x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", path)
-		}
-		c.http = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}}}
+		c.http = &http.Client{Transport: transport}
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,7 +20,9 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
@@ -39,12 +42,15 @@ type agent struct {
 	instances string
 	journal   *journal
 	bases     *bases.Cache
+	images    *http.Client
 	sender    *transfer.Sender
 	receiver  *transfer.Server
 	// address is where other agents reach the receiver.
 	address string
 	// lastStart is how long the latest start of a guest took.
 	lastStart atomic.Int64
+	// worked is whether a task has ended since the last heartbeat.
+	worked atomic.Bool
 
 	// alive ends when the agent stops; workers are what it then waits for.
 	alive   context.Context
@@ -91,6 +97,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err
 	}
+	monitor.Of(ctx).Started()
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { a.keepEvicting(ctx) })
 	a.workers.Go(func() { a.keepResuming(ctx) })
@@ -131,6 +138,11 @@ func (a *agent) open(ctx context.Context, statePath string) (_ net.Listener, err
 	if a.instances, err = realDir(cmp.Or(a.cfg.Compute.InstancesPath, filepath.Join(statePath, "instances"))); err != nil {
 		return nil, err
 	}
+	transport, err := certs.Transport(a.cfg.Images.CAFile)
+	if err != nil {
+		return nil, fmt.Errorf("images.cafile: %w", err)
+	}
+	a.images = &http.Client{Transport: transport}
 	stall := a.cfg.Transfer.StallTimeout.Duration
 	a.sender = transfer.NewSender(int64(a.cfg.Transfer.Bandwidth), stall)
 	var basesErr, journalErr, receiverErr error

@@ -91,7 +91,7 @@ func (a *agent) openImage(ctx context.Context, image wire.Download, offset int64
 	request.Close = true
 	request.Header.Set(wire.GrantHeader, image.Grant)
 	request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
-	response, err := http.DefaultClient.Do(request)
+	response, err := a.images.Do(request)
 	if err != nil {
 		return nil, err
 	}

@@ -22,9 +22,11 @@ const (
 	journalVersion = 1
 	// reserveBytes are set aside so that a full disk cannot keep out the task that would free it.
 	reserveBytes = 256 << 10
+	// tombstoneLife is far longer than any message lives.
+	tombstoneLife = 30 * 24 * time.Hour
 )
 
-// record is all that the agent knows of one server. It outlasts the server, to refuse late tasks.
+// record is all that the agent knows of one server. It outlasts the server by tombstoneLife, to refuse late tasks.
 type record struct {
 	Version int `json:"version"`
 	// Fence is the latest task's, and Outcome how it ended; nil while it has not.
@@ -129,6 +131,9 @@ func (j *journal) readAll() (map[string]record, error) {
 		}
 		if version := records[id].Version; version != journalVersion {
 			return nil, fmt.Errorf("%s has journal version %d, and this release knows only %d", path, version, journalVersion)
+		}
+		if info, err := entry.Info(); err == nil && len(records[id].Copies) == 0 && time.Since(info.ModTime()) > tombstoneLife && os.Remove(path) == nil {
+			delete(records, id)
 		}
 	}
 	return records, nil

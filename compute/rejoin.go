@@ -11,7 +11,11 @@ import (
 // rejoin brings a starting agent level with its host and with the conductor. It starts and deletes no
 // guest: a task that was cut short is sent again, and one that was given up meanwhile is now refused.
 func (a *agent) rejoin(ctx context.Context) error {
-	if err := a.report(ctx); err != nil {
+	report, err := a.describe(ctx)
+	if err == nil {
+		err = a.beat(ctx, report, true)
+	}
+	if err != nil {
 		return err
 	}
 	request := wire.Return{Host: a.identity.Name}

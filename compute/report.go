@@ -5,11 +5,15 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -28,35 +32,69 @@ func (a *agent) register(ctx context.Context) error {
 	}
 }
 
+// A full report is sent for some beats after anything has happened, since the conductor passes over
+// servers that are busy, and now and then as a safety net.
+const (
+	fullAfterChange = 2
+	fullEvery       = 12
+)
+
 // keepReporting sends heartbeats. A host whose hypervisor does not answer sends none, and so goes down.
 func (a *agent) keepReporting(ctx context.Context) {
+	var last wire.HostReport
+	var quiet int
 	// The first goes at once: the conductor can ask about guests only now that the agent listens.
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = a.cfg.Compute.ReportInterval.Duration {
-		if err := a.report(ctx); err != nil && ctx.Err() == nil {
+		report, err := a.describe(ctx)
+		if last.FreeDiskBytes = report.FreeDiskBytes; a.worked.Swap(false) || !reflect.DeepEqual(report, last) {
+			quiet = 0
+		}
+		if err == nil {
+			err = a.beat(ctx, report, quiet < fullAfterChange || quiet%fullEvery == 0)
+		}
+		if last, quiet = report, quiet+1; err != nil && ctx.Err() == nil {
+			quiet = 0
 			a.log.Warn("a heartbeat failed", "error", err)
 		}
+		monitor.Of(ctx).Note("heartbeat", err)
 	}
 }
 
-func (a *agent) report(ctx context.Context) error {
+func (a *agent) beat(ctx context.Context, report wire.HostReport, full bool) (err error) {
+	// A heartbeat that is lost must not hold up the next ones.
+	ctx, cancel := context.WithTimeout(ctx, max(a.cfg.Compute.ReportInterval.Duration, 2*time.Second))
+	defer cancel()
+	if full {
+		_, err = rpc.Call(ctx, a.node, wire.ConductorQueue, wire.ReportHost, report)
+	} else {
+		err = rpc.Cast(ctx, a.node, wire.ConductorQueue, wire.Pulse, wire.HostPulse{Name: report.Name, UUID: report.UUID})
+	}
+	if err != nil {
+		return fmt.Errorf("report to the conductor: %w", err)
+	}
+	return nil
+}
+
+func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error) {
 	host, err := a.Hypervisor.Describe(ctx)
 	if err != nil {
-		return err
+		return report, err
 	}
 	guests, err := a.Hypervisor.List(ctx)
 	if err != nil {
-		return err
+		return report, err
 	}
 	free, total, err := diskSpace(a.instances)
 	if err != nil {
-		return err
+		return report, err
 	}
 	offered := a.cfg.Compute
 	host.Facts.Ratios, host.Facts.Reserved = offered.Ratios(), offered.Reserved()
 	if host.Facts.Bases, err = a.bases.Digests(); err != nil {
 		a.log.Warn("cannot list the base images", "error", err)
 	}
-	report := wire.HostReport{
+	metrics.FreeDiskBytes.WithLabelValues(a.identity.Name).Set(float64(free))
+	report = wire.HostReport{
 		Name: a.identity.Name, UUID: a.identity.UUID, Facts: host.Facts, FreeDiskBytes: free,
 		Total: cloud.Resources{
 			VCPUs:   cmp.Or(offered.VCPUs, host.VCPUs),
@@ -74,13 +112,8 @@ func (a *agent) report(ctx context.Context) error {
 			}
 		}
 	}
-	// A heartbeat that is lost must not hold up the next ones.
-	ctx, cancel := context.WithTimeout(ctx, max(offered.ReportInterval.Duration, 2*time.Second))
-	defer cancel()
-	if _, err := rpc.Call(ctx, a.node, wire.ConductorQueue, wire.ReportHost, report); err != nil {
-		return fmt.Errorf("report to the conductor: %w", err)
-	}
-	return nil
+	slices.Sort(report.Running)
+	return report, nil
 }
 
 // noteRunning records a guest that runs in this boot, though it was not started here in it.

@@ -26,7 +26,7 @@ func (a *agent) takeStock(ctx context.Context, _ wire.None) (wire.Stock, error) 
 	}
 	for _, s := range a.knownServers() {
 		for _, c := range s.copies() {
-			entry := wire.StockCopy{ServerID: s.id, Copy: c.ID, Dir: c.Dir, Sealed: c.Sealed, Quarantined: c.Quarantined}
+			entry := wire.StockCopy{ServerID: s.id, Copy: c.ID, Dir: c.Dir, Sealed: c.Sealed, Quarantined: c.Quarantined, Arriving: c.arriving(), Size: c.Machine.Size()}
 			if err := s.listFiles(c, defined[s.id], &entry); err != nil {
 				entry.Damage = err.Error()
 			}

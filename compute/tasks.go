@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -152,6 +153,8 @@ func (j *job) run(ctx context.Context, previous *job) {
 	if !current {
 		return
 	}
+	j.worked.Store(true)
+	metrics.TaskSeconds.WithLabelValues(t.Kind, metrics.Outcome(err)).Observe(time.Since(began).Seconds())
 	log := j.log.With("task", t.Kind, "server", j.id, "took", time.Since(began).Round(time.Millisecond))
 	if err != nil {
 		log.WarnContext(ctx, "a task failed", "error", err)
@@ -208,7 +211,7 @@ func (j *job) sendNews(ctx context.Context) {
 
 // tell sends news. A conductor that hears none sends the task again.
 func (a *agent) tell(ctx context.Context, t *wire.Task, news wire.News) {
-	news.ID = t.NewsID
+	news.ID, news.Host = t.NewsID, a.identity.Name
 	if err := rpc.Cast(ctx, a.node, t.NewsTo, wire.TaskNews, news); err != nil {
 		a.log.DebugContext(ctx, "news of a task was lost", "task", t.Kind, "error", err)
 	}

@@ -16,11 +16,13 @@ import (
 	"github.com/ferry/ferry/conductor/lifecycle"
 	"github.com/ferry/ferry/conductor/move"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/retention"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/conductor/upkeep"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -39,6 +41,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
 	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg)
+	examiner := doctor.New(gate, agentClient, chores, life.Reconcile)
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx}
 	defer beats.reconciling.Wait()
 	defer node.Close()
@@ -65,7 +68,8 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.Handle(node, wire.StartUpkeep, upkeeps.Start)
 	rpc.HandleAction(node, wire.SteerUpkeep, upkeeps.Steer)
 	rpc.HandleAction(node, wire.ReportHost, beats.hear)
-	rpc.Handle(node, wire.Examine, doctor.New(gate, agentClient, chores, life.Reconcile).Examine)
+	rpc.HandleAction(node, wire.Pulse, beats.feel)
+	rpc.Handle(node, wire.Examine, examiner.Examine)
 	rpc.Handle(node, wire.Rejoin, func(ctx context.Context, request wire.Return) (wire.Floors, error) {
 		defer agentClient.Resend(request.Host)
 		return floors(database.Read(ctx), request)
@@ -77,10 +81,13 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	if err := node.Serve(ctx, wire.ConductorQueue); err != nil {
 		return err
 	}
+	monitor.Of(ctx).Started()
 	log.Info("the conductor is ready")
 	var timers sync.WaitGroup
 	defer timers.Wait()
 	timers.Go(func() { moves.KeepConfirming(ctx, log) })
+	timers.Go(func() { beats.keepStoring(ctx) })
+	timers.Go(func() { retention.Keep(ctx, database, cfg.Database.KeepHistory.Duration, examiner.Traceless, log) })
 	runUntilHandedOver(ctx, gate.Runner, node)
 	return nil
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -25,6 +27,40 @@ type heartbeats struct {
 	reconciling sync.WaitGroup
 	// busy holds the names of the hosts that are being reconciled.
 	busy sync.Map
+
+	mu sync.Mutex
+	// pulses have been heard and not yet stored.
+	pulses []wire.HostPulse
+}
+
+func (h *heartbeats) feel(_ context.Context, pulse wire.HostPulse) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.pulses = append(h.pulses, pulse)
+	return nil
+}
+
+// keepStoring writes the pulses of many hosts with one statement, until ctx ends.
+func (h *heartbeats) keepStoring(ctx context.Context) {
+	for backoff.Sleep(ctx, min(h.downTime/20, time.Second)) == nil {
+		h.mu.Lock()
+		pulses := h.pulses
+		h.pulses = nil
+		h.mu.Unlock()
+		// Past 1,000 values MariaDB turns a list into a subquery, and no longer uses the index.
+		for batch := range slices.Chunk(pulses, 500) {
+			var names, uuids []string
+			for _, pulse := range batch {
+				names, uuids = append(names, pulse.Name), append(uuids, pulse.UUID)
+			}
+			err := h.db.Tx(ctx, func(tx *gorm.DB) error {
+				return tx.Exec("UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ?", db.After(tx, h.downTime), db.Now(), names, uuids).Error
+			})
+			if err != nil && ctx.Err() == nil {
+				h.log.Warn("cannot store the heartbeats", "hosts", len(batch), "error", err)
+			}
+		}
+	}
 }
 
 func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
@@ -36,7 +72,7 @@ func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
 		h.reconciling.Go(func() {
 			defer h.busy.Delete(report.Name)
 			if err := h.reconcile(h.alive, report); err != nil && h.alive.Err() == nil {
-				h.log.Info("power states will be checked at the next heartbeat", "host", report.Name, "reason", err)
+				h.log.Info("power states will be checked at the next report", "host", report.Name, "reason", err)
 			}
 		})
 	}

@@ -12,8 +12,8 @@ import (
 // tokenCookie holds the user's token itself, so a login outlives this process and works at any other.
 const tokenCookie = "ferry_token"
 
-func (d *Dashboard) cookie(token string) *http.Cookie {
-	return &http.Cookie{Name: tokenCookie, Value: token, Path: "/", HttpOnly: true, Secure: d.https, SameSite: http.SameSiteLaxMode}
+func (d *Dashboard) cookie(r *http.Request, token string) *http.Cookie {
+	return &http.Cookie{Name: tokenCookie, Value: token, Path: "/", HttpOnly: true, Secure: d.https || r.TLS != nil, SameSite: http.SameSiteLaxMode}
 }
 
 func (d *Dashboard) resume(v *visit) error {
@@ -43,7 +43,7 @@ func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
 		d.showLogin(w, r, err)
 		return
 	}
-	http.SetCookie(w, d.cookie(token))
+	http.SetCookie(w, d.cookie(r, token))
 	w.Header().Set("Location", localPath(r.Form.Get("next"))) // http.Redirect would rewrite what has been checked
 	w.WriteHeader(http.StatusSeeOther)
 }
@@ -58,7 +58,7 @@ func localPath(next string) string {
 }
 
 func (d *Dashboard) logout(w http.ResponseWriter, r *http.Request) {
-	gone := d.cookie("")
+	gone := d.cookie(r, "")
 	gone.MaxAge = -1
 	http.SetCookie(w, gone)
 	if cookie, err := r.Cookie(tokenCookie); err == nil {

@@ -7,7 +7,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -15,18 +14,14 @@ import (
 	"time"
 
 	"github.com/glebarez/sqlite"
-	"github.com/go-sql-driver/mysql"
-	gormmysql "gorm.io/driver/mysql"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 	"gorm.io/gorm/logger"
+
+	"github.com/ferry/ferry/internal/config"
 )
 
-const (
-	maxConnections = 16
-	// idleTransactionSeconds frees the locks of a process that froze inside a transaction.
-	idleTransactionSeconds = "5"
-)
+const maxConnections = 16
 
 type engine int
 
@@ -47,17 +42,21 @@ type DB struct {
 
 // Open connects to mysql://user:password@host:port/name or sqlite:///path. It leaves the schema alone.
 func Open(ctx context.Context, connection string) (*DB, error) {
-	if path, ok := strings.CutPrefix(connection, "sqlite://"); ok {
+	return Connect(ctx, config.Database{Connection: connection})
+}
+
+// Connect is Open with the settings for a password and for TLS.
+func Connect(ctx context.Context, settings config.Database) (*DB, error) {
+	if path, ok := strings.CutPrefix(settings.Connection, "sqlite://"); ok {
 		return openSQLite(path)
 	}
-	u, err := url.Parse(connection)
-	if err != nil || u.Scheme != "mysql" || u.Host == "" || len(u.Path) < 2 {
-		// The parser's error would repeat the password.
-		return nil, errors.New("the database URL must look like mysql://user:password@host:port/name or sqlite:///path")
-	}
-	d, err := openMySQL(ctx, u)
+	cfg, err := mysqlConfig(settings)
 	if err != nil {
-		return nil, fmt.Errorf("connect to the database at %s: %w", u.Host, classify(err))
+		return nil, err
+	}
+	d, err := openMySQL(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the database at %s: %w", cfg.Addr, classify(err))
 	}
 	return d, nil
 }
@@ -84,55 +83,6 @@ func openSQLite(path string) (*DB, error) {
 	return open(sqlite.Open(dsn.String()), engineSQLite)
 }
 
-func openMySQL(ctx context.Context, u *url.URL) (*DB, error) {
-	cfg := mysql.NewConfig()
-	cfg.User = u.User.Username()
-	cfg.Passwd, _ = u.User.Password()
-	cfg.Net, cfg.Addr, cfg.DBName = "tcp", u.Host, u.Path[1:]
-	if u.Port() == "" {
-		cfg.Addr = net.JoinHostPort(u.Hostname(), "3306")
-	}
-	cfg.ParseTime, cfg.InterpolateParams = true, true
-	cfg.ClientFoundRows = true // an update that changes nothing still counts its row
-	cfg.Timeout, cfg.ReadTimeout, cfg.WriteTimeout = 5*time.Second, time.Minute, time.Minute
-	cfg.Logger = &mysql.NopLogger{}
-
-	engine, err := identify(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-	// Under REPEATABLE READ a claim would add up a snapshot taken before it won the host's lock.
-	cfg.Params = map[string]string{"time_zone": "'+00:00'", "transaction_isolation": "'READ-COMMITTED'"}
-	if engine == engineMariaDB {
-		cfg.Params = map[string]string{
-			"time_zone": "'+00:00'", "tx_isolation": "'READ-COMMITTED'",
-			"idle_transaction_timeout": idleTransactionSeconds,
-		}
-	}
-	connector, err := mysql.NewConnector(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return open(gormmysql.New(gormmysql.Config{Conn: sql.OpenDB(connector), SkipInitializeWithVersion: true}), engine)
-}
-
-func identify(ctx context.Context, cfg *mysql.Config) (engine, error) {
-	connector, err := mysql.NewConnector(cfg)
-	if err != nil {
-		return 0, err
-	}
-	pool := sql.OpenDB(connector)
-	defer func() { _ = pool.Close() }()
-	var version string
-	if err := pool.QueryRowContext(ctx, "SELECT VERSION()").Scan(&version); err != nil {
-		return 0, err
-	}
-	if strings.Contains(version, "MariaDB") {
-		return engineMariaDB, nil
-	}
-	return engineMySQL, nil
-}
-
 func open(dialector gorm.Dialector, engine engine) (*DB, error) {
 	g, err := gorm.Open(dialector, &gorm.Config{
 		Logger: logger.Discard, SkipDefaultTransaction: true, TranslateError: true, NowFunc: Now,
@@ -156,6 +106,9 @@ func (d *DB) Close() error {
 	}
 	return nil
 }
+
+// Ping fails unless the database answers.
+func (d *DB) Ping(ctx context.Context) error { return classify(d.pool.PingContext(ctx)) }
 
 // Read starts a query outside any transaction. Writes go through Tx.
 func (d *DB) Read(ctx context.Context) *gorm.DB { return d.gorm.WithContext(ctx) }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"strings"
 
 	sqlite "github.com/glebarez/go-sqlite"
 	"github.com/go-sql-driver/mysql"
@@ -19,6 +20,7 @@ const (
 	errTooManyConnections = 1040
 	errShuttingDown       = 1053
 	errDuplicateIndex     = 1061
+	errNoSuchTable        = 1146
 	errLockWaitTimeout    = 1205
 	errDeadlock           = 1213
 	errConnectionKilled   = 1927
@@ -32,6 +34,10 @@ func hasNumber(err error, numbers ...uint16) bool {
 }
 
 func isDeadlock(err error) bool { return hasNumber(err, errDeadlock) }
+
+func isMissingTable(err error) bool {
+	return hasNumber(err, errNoSuchTable) || err != nil && strings.Contains(err.Error(), "no such table") // SQLite has no code for it
+}
 
 // classify marks the errors that say nothing of the request, only that the database is out of reach.
 func classify(err error) error {

@@ -3,7 +3,9 @@ package db
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -18,10 +20,21 @@ var schemaFiles embed.FS
 
 const versionTable = "schema_versions"
 
+// ErrMigrate means that the schema is older than this release's.
+var ErrMigrate = errors.New("run `ferry db migrate`")
+
 // Migrate brings the schema up to this release. It is safe to interrupt and to run again.
 func (d *DB) Migrate(ctx context.Context) (version int64, err error) {
 	provider, err := d.migrations()
 	if err != nil {
+		return 0, err
+	}
+	unlock, err := d.lockSchema(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer unlock()
+	if err := d.mendVersions(ctx); err != nil {
 		return 0, err
 	}
 	if _, err := provider.Up(ctx); err != nil {
@@ -37,16 +50,63 @@ func (d *DB) CheckSchema(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	current, wanted, err := provider.GetVersions(ctx)
+	sources := provider.ListSources()
+	wanted := sources[len(sources)-1].Version
+	var current int64
+	// goose would create its table here, which is for a migration alone to do.
+	err = d.Read(ctx).Table(versionTable).Select("COALESCE(MAX(version_id), 0)").Find(&current).Error
+	if isMissingTable(err) {
+		err = nil
+	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("read the schema's version: %w", err)
 	case current < wanted:
-		return fmt.Errorf("the database has schema version %d and this release needs %d: run `ferry db migrate`", current, wanted)
+		return fmt.Errorf("the database has schema version %d and this release needs %d: %w", current, wanted, ErrMigrate)
 	case current > wanted:
 		return fmt.Errorf("the database has schema version %d and this release knows only %d: upgrade Ferry", current, wanted)
 	}
 	return nil
+}
+
+// lockSchema makes a second migration wait for the first. The lock goes with its connection.
+func (d *DB) lockSchema(ctx context.Context) (unlock func(), err error) {
+	if d.engine == engineSQLite {
+		return func() {}, nil
+	}
+	conn, err := d.pool.Conn(ctx)
+	if err != nil {
+		return nil, classify(err)
+	}
+	unlock = func() { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
+	for held := false; !held; {
+		if err := conn.QueryRowContext(ctx, "SELECT GET_LOCK(MD5(CONCAT('ferry/', DATABASE())), 10)").Scan(&held); err != nil {
+			unlock()
+			return nil, fmt.Errorf("wait for another migration: %w", classify(err))
+		}
+	}
+	return unlock, nil
+}
+
+// mendVersions finishes a table of versions that was created but not given its first row, which goose refuses.
+func (d *DB) mendVersions(ctx context.Context) error {
+	var rows int64
+	err := d.Read(ctx).Table(versionTable).Count(&rows).Error
+	if isMissingTable(err) {
+		return d.requireEmpty(ctx)
+	} else if err != nil || rows > 0 {
+		return err
+	}
+	return d.Read(ctx).Exec("INSERT INTO " + versionTable + " (version_id, is_applied) VALUES (0, true)").Error
+}
+
+// requireEmpty keeps Ferry out of another program's database. Nova's has tables of the same names.
+func (d *DB) requireEmpty(ctx context.Context) error {
+	tables, err := d.Read(ctx).Migrator().GetTables()
+	if err == nil && len(tables) > 0 {
+		err = fmt.Errorf("the database holds tables that are not Ferry's, such as %s: give Ferry an empty one", tables[0])
+	}
+	return err
 }
 
 func (d *DB) migrations() (*goose.Provider, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -17,10 +18,13 @@ const sendsPerCall = 5
 func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn func(context.Context, Request) (Reply, error)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.handlers[string(method)] = func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
+	n.handlers[string(method)] = func(ctx context.Context, message envelope) (json.RawMessage, error) {
 		var request Request
-		if err := json.Unmarshal(body, &request); err != nil {
+		if err := json.Unmarshal(message.Body, &request); err != nil {
 			return nil, fmt.Errorf("decode %s: %w", method, err)
+		}
+		if own, allowed := any(request).(wire.FromHost); message.host != "" && (!allowed || own.Speaker() != message.host) {
+			return nil, fault.New(fault.Forbidden, "the broker account %s%s may only report on the host %[2]s", wire.HostAccountPrefix, message.host)
 		}
 		reply, err := fn(ctx, request)
 		if err != nil {
@@ -71,7 +75,7 @@ func (n *Node) roundTrip(ctx context.Context, queue string, request envelope) (e
 	request.CallID, request.ReplyTo = uuid.NewString(), n.address
 	answered := make(chan envelope, 1)
 	n.mu.Lock()
-	n.calls[request.CallID] = answered
+	n.calls[request.CallID] = call{queue, answered}
 	n.mu.Unlock()
 	defer func() {
 		n.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
@@ -36,7 +37,7 @@ func TestRabbitMQ(t *testing.T) {
 	contract(t, dial(t, broker.URL()))
 
 	t.Run("a wrong password is refused at once and not repeated", func(t *testing.T) {
-		_, err := rpc.DialRabbit(t.Context(), "amqp://guest:hunter2@"+broker.Address+"/", quiet)
+		_, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: config.URLs{"amqp://guest:hunter2@" + broker.Address + "/"}}, quiet)
 		require.ErrorContains(t, err, "username or password")
 		assert.NotContains(t, err.Error(), "hunter2")
 	})
@@ -72,8 +73,8 @@ func TestRabbitMQ(t *testing.T) {
 		broker.Control(t, "eval", "application:set_env(rabbit, consumer_timeout, 200), application:set_env(rabbit, channel_tick_interval, 100).")
 		transport := dial(t, broker.URL())
 		got := make(chan string, 8)
-		stop, err := transport.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(body []byte) {
-			if got <- string(body); string(body) == "long" {
+		stop, err := transport.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(d rpc.Delivery) {
+			if got <- string(d.Body); string(d.Body) == "long" {
 				time.Sleep(time.Second)
 			}
 		})
@@ -211,9 +212,9 @@ func contract(t *testing.T, transport rpc.Transport) {
 	})
 }
 
-func dial(t *testing.T, url string) rpc.Transport {
+func dial(t *testing.T, urls ...string) rpc.Transport {
 	t.Helper()
-	transport, err := rpc.DialRabbit(t.Context(), url, quiet)
+	transport, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: urls}, quiet)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, transport.Close()) })
 	return transport
@@ -237,7 +238,7 @@ func serve(t *testing.T, transport rpc.Transport, fn func(context.Context, strin
 func consume(t *testing.T, transport rpc.Transport, queue rpc.Queue) (<-chan string, func()) {
 	t.Helper()
 	got := make(chan string, 1000)
-	stop, err := transport.Consume(t.Context(), queue, func(body []byte) { got <- string(body) })
+	stop, err := transport.Consume(t.Context(), queue, func(d rpc.Delivery) { got <- string(d.Body) })
 	require.NoError(t, err)
 	t.Cleanup(stop)
 	return got, stop

@@ -45,7 +45,7 @@ func (t *inProcess) Publish(ctx context.Context, queue string, body []byte, ttl 
 	return ctx.Err()
 }
 
-func (t *inProcess) Consume(_ context.Context, queue Queue, deliver func([]byte)) (func(), error) {
+func (t *inProcess) Consume(_ context.Context, queue Queue, deliver func(Delivery)) (func(), error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	messages, ok := t.queues[queue.Name]
@@ -62,7 +62,7 @@ func (t *inProcess) Consume(_ context.Context, queue Queue, deliver func([]byte)
 				return
 			case message := <-messages:
 				if time.Now().Before(message.expires) {
-					deliver(message.body)
+					deliver(Delivery{Body: message.body})
 				}
 			}
 		}
@@ -77,5 +77,9 @@ func (t *inProcess) Consume(_ context.Context, queue Queue, deliver func([]byte)
 		}
 	}), nil
 }
+
+func (t *inProcess) Host() string { return "" }
+
+func (t *inProcess) Check() error { return nil }
 
 func (t *inProcess) Close() error { return nil }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +13,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
 )
 
 // envelopeVersion rises only with a change that an older receiver could not ignore.
@@ -27,9 +30,18 @@ type envelope struct {
 	RequestID string          `json:"request_id,omitempty"`
 	Body      json.RawMessage `json:"body,omitempty"`
 	Error     *fault.Error    `json:"error,omitempty"`
+
+	// host is the Delivery's.
+	host string
 }
 
-type handler func(context.Context, json.RawMessage) (json.RawMessage, error)
+type handler func(context.Context, envelope) (json.RawMessage, error)
+
+// call is a request that waits for its reply.
+type call struct {
+	queue    string
+	answered chan envelope
+}
 
 // Node is one role's end of the transport. It has a private queue, and may serve shared ones.
 type Node struct {
@@ -48,15 +60,19 @@ type Node struct {
 
 	mu       sync.Mutex
 	handlers map[string]handler
-	calls    map[string]chan envelope
+	calls    map[string]call
 	stops    []func()
 }
 
 // NewNode joins the transport. timeout bounds every call that the node makes or answers.
 func NewNode(ctx context.Context, transport Transport, timeout time.Duration, log *slog.Logger) (*Node, error) {
+	prefix := "ferry.reply."
+	if host := transport.Host(); host != "" {
+		prefix = wire.HostPrivatePrefix(host)
+	}
 	n := &Node{
-		transport: transport, log: log, timeout: timeout, address: "ferry.reply." + uuid.NewString(),
-		handlers: map[string]handler{}, calls: map[string]chan envelope{},
+		transport: transport, log: log, timeout: timeout, address: prefix + uuid.NewString(),
+		handlers: map[string]handler{}, calls: map[string]call{},
 	}
 	n.open, n.shutdown = context.WithCancel(context.Background())
 	if err := n.consume(ctx, Queue{Name: n.address, Private: true}); err != nil {
@@ -108,10 +124,14 @@ func (n *Node) Close() {
 	})
 }
 
-func (n *Node) receive(body []byte) {
-	var message envelope
-	if err := json.Unmarshal(body, &message); err != nil {
+func (n *Node) receive(delivery Delivery) {
+	message := envelope{host: delivery.Host}
+	if err := json.Unmarshal(delivery.Body, &message); err != nil {
 		n.log.Warn("dropped a message that is not Ferry's", "error", err)
+		return
+	}
+	if message.host != "" && message.ReplyTo != "" && !strings.HasPrefix(message.ReplyTo, wire.HostPrivatePrefix(message.host)) {
+		n.log.Warn("dropped a host's request to be answered at a queue that is not its own", "account", wire.HostAccountPrefix+message.host)
 		return
 	}
 	if message.Method != "" {
@@ -119,7 +139,9 @@ func (n *Node) receive(body []byte) {
 			return
 		}
 		n.active.Add(1)
+		metrics.RequestsInProgress.Inc()
 		n.handling.Go(func() {
+			defer metrics.RequestsInProgress.Dec()
 			defer n.active.Add(-1)
 			defer n.answering.Delete(message.CallID)
 			n.answer(message)
@@ -128,9 +150,9 @@ func (n *Node) receive(body []byte) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if waiting, ok := n.calls[message.CallID]; ok {
+	if waiting, ok := n.calls[message.CallID]; ok && (message.host == "" || waiting.queue == wire.AgentQueue(message.host)) {
 		delete(n.calls, message.CallID)
-		waiting <- message
+		waiting.answered <- message
 	}
 }
 
@@ -138,7 +160,7 @@ func (n *Node) answer(request envelope) {
 	ctx := requestid.With(n.open, request.RequestID)
 	body, err := n.dispatch(ctx, request)
 	failure := fault.From(err)
-	if failure != nil && (request.ReplyTo == "" || failure.Kind == fault.Internal) {
+	if failure != nil && (request.ReplyTo == "" || failure.Kind == fault.Internal || request.host != "") {
 		n.log.WarnContext(ctx, "a request failed", "method", request.Method, "error", err)
 	}
 	if request.ReplyTo == "" {
@@ -162,7 +184,7 @@ func (n *Node) dispatch(ctx context.Context, request envelope) (json.RawMessage,
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()
-	body, err := handle(ctx, request.Body)
+	body, err := handle(ctx, request)
 	if err != nil && ctx.Err() != nil && fault.From(err).Kind == fault.Internal {
 		err = unavailable(err)
 	}

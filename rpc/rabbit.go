@@ -3,63 +3,79 @@ package rpc
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
-	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/certs"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/wire"
 )
 
-const (
-	heartbeat    = 5 * time.Second
-	dialTimeout  = 5 * time.Second
-	closeTimeout = time.Second
-)
+// upstream is the one exchange that a host's own account may write to. Only controllers' queues are bound to it.
+const upstream = "ferry.upstream"
 
-// rabbit publishes and consumes on separate connections: a broker that is short of memory stops
-// reading from publishers, and consumers must keep draining it.
+// rabbit publishes and consumes on one connection. A broker that is short of memory stops reading
+// from it but goes on delivering, and deliveries need no acknowledgement, so consumers still drain it.
 type rabbit struct {
-	log                   *slog.Logger
-	publishing, consuming *link
-	outbox                chan *outgoing
-	closed                context.Context
-	close                 context.CancelFunc
-	workers               sync.WaitGroup
+	log    *slog.Logger
+	link   *link
+	quorum bool
+	outbox chan *outgoing
+	// broken counts the channels that are waiting to be opened again.
+	broken  atomic.Int64
+	closed  context.Context
+	close   context.CancelFunc
+	workers sync.WaitGroup
 }
 
-// DialRabbit connects to RabbitMQ, and reconnects whenever the connection is lost. It waits for a
-// broker that is down until ctx ends, but fails at once if the broker refuses the account.
-func DialRabbit(ctx context.Context, url string, log *slog.Logger) (Transport, error) {
-	uri, err := amqp.ParseURI(url)
+// DialRabbit connects to the first broker that answers, and to the next whenever the connection is lost.
+// It waits for brokers that are down until ctx ends, but fails at once if it is refused.
+func DialRabbit(ctx context.Context, cfg config.Bus, log *slog.Logger) (Transport, error) {
+	l, err := newLink(cfg)
 	if err != nil {
-		// The parser's error would repeat the password.
-		return nil, errors.New("the broker URL must look like amqp://user:password@host:port/vhost")
+		return nil, err
 	}
-	address := net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port))
-	t := &rabbit{
-		log:        log.With("broker", address),
-		publishing: &link{url: url},
-		consuming:  &link{url: url},
-		outbox:     make(chan *outgoing),
-	}
+	t := &rabbit{log: log, link: l, quorum: cfg.QuorumQueues, outbox: make(chan *outgoing)}
 	for delay := reconnectDelay(); ; {
-		if _, err = t.publishing.connect(); err == nil {
+		if _, err = l.connect(); err == nil {
 			break
 		}
-		t.log.Warn("cannot reach the broker", "error", err)
-		refused := errors.Is(err, amqp.ErrCredentials) || errors.Is(err, amqp.ErrVhost)
-		if refused || delay.Wait(ctx) != nil {
-			return nil, fmt.Errorf("connect to RabbitMQ at %s: %w", address, err)
+		if refused(err) || delay.Wait(ctx) != nil {
+			return nil, err
 		}
+		log.Warn("cannot reach the broker", "error", err)
 	}
 	t.closed, t.close = context.WithCancel(context.Background())
-	t.workers.Go(func() { t.keep(t.closed, t.publishing, t.publishOn) })
+	t.workers.Go(func() { t.keep(t.closed, t.publishOn) })
 	return t, nil
+}
+
+// refused reports whether err is a fault of the settings, which waiting does not cure.
+func refused(err error) bool {
+	broker, spoke := errors.AsType[*amqp.Error](err)
+	return certs.Untrusted(err) || spoke && (broker.Code == amqp.AccessRefused || broker.Code == amqp.PreconditionFailed)
+}
+
+func hostOf(account string) string {
+	if host, isHost := strings.CutPrefix(account, wire.HostAccountPrefix); isHost {
+		return host
+	}
+	return ""
+}
+
+func (t *rabbit) Host() string { return hostOf(t.link.account) }
+
+func (t *rabbit) Check() error {
+	if t.broken.Load() > 0 {
+		return errors.New("the connection to the broker is lost")
+	}
+	return nil
 }
 
 func reconnectDelay() backoff.Delay {
@@ -67,16 +83,21 @@ func reconnectDelay() backoff.Delay {
 }
 
 // keep runs session on a fresh channel, and again each time it fails, until ctx ends.
-func (t *rabbit) keep(ctx context.Context, l *link, session func(context.Context, *amqp.Channel) error) {
+func (t *rabbit) keep(ctx context.Context, session func(context.Context, *amqp.Channel) error) {
+	var broken int64
+	defer func() { t.broken.Add(-broken) }()
 	for delay := reconnectDelay(); ; {
 		began := time.Now()
-		channel, err := l.channel()
+		channel, err := t.link.channel()
 		if err == nil {
-			err = session(ctx, channel)
+			t.broken.Add(-broken)
+			broken, err = 0, session(ctx, channel)
 		}
 		if ctx.Err() != nil {
 			return
 		}
+		t.broken.Add(1 - broken)
+		broken = 1
 		t.log.Warn("lost the broker; reconnecting", "error", err)
 		if time.Since(began) > delay.Max {
 			delay.Reset()
@@ -89,59 +110,7 @@ func (t *rabbit) keep(ctx context.Context, l *link, session func(context.Context
 
 func (t *rabbit) Close() error {
 	t.close()
-	t.publishing.close()
-	t.consuming.close()
+	t.link.close()
 	t.workers.Wait()
 	return nil
-}
-
-// link is one connection, dialled again on demand.
-type link struct {
-	url    string
-	mu     sync.Mutex
-	conn   *amqp.Connection
-	socket net.Conn
-	closed bool
-}
-
-func (l *link) connect() (*amqp.Connection, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return nil, errClosed
-	}
-	if l.conn == nil || l.conn.IsClosed() {
-		conn, err := amqp.DialConfig(l.url, amqp.Config{Heartbeat: heartbeat, Dial: l.dial})
-		if err != nil {
-			return nil, err
-		}
-		l.conn = conn
-	}
-	return l.conn, nil
-}
-
-func (l *link) dial(network, address string) (socket net.Conn, err error) {
-	l.socket, err = amqp.DefaultDial(dialTimeout)(network, address)
-	return l.socket, err
-}
-
-func (l *link) channel() (*amqp.Channel, error) {
-	conn, err := l.connect()
-	if err != nil {
-		return nil, err
-	}
-	return conn.Channel()
-}
-
-func (l *link) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	if l.conn == nil || l.conn.IsClosed() {
-		return
-	}
-	// A blocked broker never answers, while its heartbeats push any read deadline back.
-	socket := l.socket
-	defer time.AfterFunc(closeTimeout, func() { _ = socket.Close() }).Stop()
-	_ = l.conn.Close()
 }

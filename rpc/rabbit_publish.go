@@ -55,6 +55,10 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 		pending.follow(returns, confirms)
 	}()
 	defer pending.abandon()
+	var exchange string
+	if t.Host() != "" {
+		exchange = upstream
+	}
 
 	for tag := uint64(1); ; tag++ {
 		select {
@@ -65,8 +69,9 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 		case message := <-t.outbox:
 			pending.add(tag, message)
 			const mandatory, immediate = true, false
-			err := channel.PublishWithContext(ctx, "", message.queue, mandatory, immediate, amqp.Publishing{
+			err := channel.PublishWithContext(ctx, exchange, message.queue, mandatory, immediate, amqp.Publishing{
 				ContentType: "application/json",
+				UserId:      t.link.account,
 				MessageId:   strconv.FormatUint(tag, 10),
 				Expiration:  strconv.FormatInt(max(message.ttl.Milliseconds(), 1), 10),
 				Body:        message.body,

@@ -20,12 +20,23 @@ type Queue struct {
 	Private bool
 }
 
+// Delivery is a message as it arrives.
+type Delivery struct {
+	Body []byte
+	// Host is set if the broker vouches that a host's own account sent it. Other senders are trusted.
+	Host string
+}
+
 // Transport moves bytes.
 type Transport interface {
 	// Publish returns once the queue holds the message, which is dropped if nobody takes it within ttl.
 	Publish(ctx context.Context, queue string, body []byte, ttl time.Duration) error
 	// Consume declares the queue, then passes its messages to deliver, one at a time, until stop
 	// returns. ctx bounds only the wait for the declaration.
-	Consume(ctx context.Context, queue Queue, deliver func(body []byte)) (stop func(), err error)
+	Consume(ctx context.Context, queue Queue, deliver func(Delivery)) (stop func(), err error)
+	// Host is set if this end has a host's own account.
+	Host() string
+	// Check fails while messages cannot be sent or received.
+	Check() error
 	Close() error
 }

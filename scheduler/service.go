@@ -12,6 +12,8 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/scheduler/cases"
@@ -43,6 +45,7 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 	if err := node.Serve(ctx, wire.SchedulerQueue); err != nil {
 		return err
 	}
+	monitor.Of(ctx).Started()
 	log.Info("the scheduler is ready")
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = upkeepInterval {
 		_, err := s.current(ctx)
@@ -79,7 +82,11 @@ func (s service) ask(ctx context.Context, placement wire.Placement) (*pipeline.F
 	return fleet, &request, err
 }
 
-func (s service) selectHosts(ctx context.Context, placement wire.Placement) (wire.Ranking, error) {
+func (s service) selectHosts(ctx context.Context, placement wire.Placement) (_ wire.Ranking, err error) {
+	began := time.Now()
+	defer func() {
+		metrics.SchedulingSeconds.WithLabelValues(metrics.Outcome(err)).Observe(time.Since(began).Seconds())
+	}()
 	fleet, request, err := s.ask(ctx, placement)
 	if err != nil {
 		return wire.Ranking{}, err

@@ -35,6 +35,8 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 	switch status {
 	case http.StatusUnauthorized:
 		r.Writer.Header().Set("WWW-Authenticate", `Keystone uri="`+cmp.Or(s.LoginURL, r.Origin+"/identity/v3")+`"`)
+	case http.StatusTooManyRequests:
+		r.Writer.Header().Set("Retry-After", cmp.Or(r.Writer.Header().Get("Retry-After"), "1"))
 	case http.StatusServiceUnavailable:
 		r.Writer.Header().Set("Retry-After", "2")
 		fallthrough

@@ -45,6 +45,8 @@ type Request struct {
 	bodyErr error
 	entry   db.AuditEntry
 	subject string
+	// counted is whether it takes one of the server's MaxRequests.
+	counted bool
 }
 
 // Token is what the caller authenticated with.

@@ -9,12 +9,14 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorilla/mux"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
 )
 
 // Server turns APIs into HTTP handlers.
@@ -29,7 +31,11 @@ type Server struct {
 	Auditor *Auditor
 	// Stopping ends streams when it is closed.
 	Stopping <-chan struct{}
-	Log      *slog.Logger
+	// MaxRequests is how many may be under way at once, not counting streams. 0 is any number.
+	MaxRequests int64
+	Log         *slog.Logger
+
+	underWay atomic.Int64
 }
 
 // Mount adds an API to router, along with answers for the paths and methods that it lacks.
@@ -49,7 +55,9 @@ func (s *Server) Mount(router *mux.Router, api API) {
 
 func (s *Server) handler(api API, route Route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, raw *http.Request) {
-		r := &Request{Request: raw, Writer: w, Origin: cmp.Or(strings.TrimSuffix(s.PublicURL, "/"), "http://"+raw.Host), server: s}
+		began := time.Now()
+		r := &Request{Request: raw, Writer: w, Origin: s.origin(raw), server: s}
+		defer r.leave()
 		reply, change, err := s.serve(r, route)
 		if err != nil {
 			reply = s.failure(r, api, err)
@@ -60,6 +68,8 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		if reply.Status == 0 {
 			return
 		}
+		r.leave()
+		metrics.HTTPSeconds.WithLabelValues(route.Method, strconv.Itoa(reply.Status)).Observe(time.Since(began).Seconds())
 		s.Log.DebugContext(r.Context(), "answered", "method", r.Method, "path", r.URL.Path, "status", reply.Status)
 		if reply.Body == nil {
 			w.WriteHeader(reply.Status)
@@ -70,6 +80,31 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		}
 		s.write(r, reply)
 	})
+}
+
+func (s *Server) origin(r *http.Request) string {
+	if s.PublicURL != "" {
+		return strings.TrimSuffix(s.PublicURL, "/")
+	} else if r.TLS != nil {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
+// enter turns a request away before it has cost the database anything.
+func (r *Request) enter() error {
+	r.counted = true
+	if most := r.server.MaxRequests; r.server.underWay.Add(1) > most && most > 0 {
+		return fault.New(fault.TooMany, "The API is busy with %d other requests (api.max_requests), so this one was not begun; try again.", most)
+	}
+	return nil
+}
+
+func (r *Request) leave() {
+	if r.counted {
+		r.counted = false
+		r.server.underWay.Add(-1)
+	}
 }
 
 func (s *Server) write(r *Request, reply Reply) {
@@ -104,6 +139,9 @@ func linger(w http.ResponseWriter, raw *http.Request) (drain func()) {
 
 // serve also reports whether the request tried to change something.
 func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error) {
+	if err := r.enter(); err != nil {
+		return Reply{}, false, err
+	}
 	if route.Access != Public {
 		if err := r.Authenticate(); err != nil {
 			return Reply{}, false, err

@@ -39,6 +39,7 @@ type Stream struct {
 
 // Stream starts a 200. The handler then returns the zero Reply.
 func (r *Request) Stream(contentType string) Stream {
+	r.leave()
 	r.Writer.Header().Set("Content-Type", contentType)
 	r.Writer.Header().Set("Cache-Control", "no-store")
 	r.Writer.Header().Set("X-Accel-Buffering", "no") // or nginx holds it back

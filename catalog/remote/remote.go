@@ -3,16 +3,14 @@ package remote
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
+	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
 )
@@ -32,19 +30,11 @@ type Service struct {
 
 // New takes an endpoint with or without its version, such as "/v3". With no caFile it trusts the system's certificates.
 func New(name, endpoint, version, caFile string) (*Service, error) {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout = answerTimeout
-	if caFile != "" {
-		pem, err := os.ReadFile(caFile)
-		if err != nil {
-			return nil, fmt.Errorf("read %s's cafile: %w", name, err)
-		}
-		roots := x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	transport, err := certs.Transport(caFile)
+	if err != nil {
+		return nil, fmt.Errorf("read %s's cafile: %w", name, err)
 	}
+	transport.ResponseHeaderTimeout = answerTimeout
 	// A redirect would carry the user's token to wherever it points.
 	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return &Service{name, strings.TrimSuffix(strings.TrimRight(endpoint, "/"), version) + version, client}, nil

@@ -100,7 +100,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	}
 	c.url = "http://" + apiAddress
 	cfg.Database.Connection = cmp.Or(c.database, "sqlite://"+c.path("ferry.db"))
-	cfg.Bus.TransportURL = c.bus
+	_ = cfg.Bus.TransportURL.UnmarshalText([]byte(c.bus)) // the URLs are judged when they are dialled
 	cfg.Images.Path, cfg.Images.URL = c.path("images"), c.url+"/image"
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
@@ -108,6 +108,9 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Network.Flat = []config.FlatNetwork{config.DevNetwork()}
 	if err := cfg.Override(c.overridesFor("")...); err != nil {
 		return fmt.Errorf("--set: %w", err)
+	}
+	if cfg.API.CertFile != "" {
+		return errors.New("--set: `ferry dev` speaks plain HTTP; api.certfile is for `ferry serve api`")
 	}
 	for i := range c.hosts {
 		if err := new(cfg).Override(c.overridesFor(hostName(i))...); err != nil {
@@ -166,7 +169,7 @@ func (c *cloud) remember(name, value string) (string, error) {
 }
 
 func (c *cloud) connect(ctx context.Context) (err error) {
-	if c.backends.DB, err = db.Open(ctx, c.cfg.Database.Connection); err != nil {
+	if c.backends.DB, err = db.Connect(ctx, c.cfg.Database); err != nil {
 		return err
 	}
 	c.onStop(c.backends.DB.Close)
@@ -174,10 +177,10 @@ func (c *cloud) connect(ctx context.Context) (err error) {
 		return err
 	}
 	c.backends.Transport = rpc.InProcess()
-	if url := c.cfg.Bus.TransportURL; url != "" {
+	if len(c.cfg.Bus.TransportURL) > 0 {
 		dialing, cancel := context.WithTimeout(ctx, brokerPatience)
 		defer cancel()
-		if c.backends.Transport, err = rpc.DialRabbit(dialing, url, c.log); err != nil {
+		if c.backends.Transport, err = rpc.DialRabbit(dialing, c.cfg.Bus, c.log); err != nil {
 			return err
 		}
 	}

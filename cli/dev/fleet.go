@@ -29,7 +29,7 @@ func (c *cloud) configureMinions(ctx context.Context, hosts []config.Config) (mi
 	var pending []store.KeyRef
 	for _, cfg := range hosts {
 		name := cfg.Compute.Host
-		cfg.Bus.TransportURL = ""
+		cfg.Bus = config.Default().Bus
 		cfg.Minion.ID, cfg.Minion.StatePath, cfg.Minion.PIDFile = name, c.path("hosts", name, "minion"), ""
 		cfg.Minion.Master, cfg.Minion.MasterFingerprint = c.masterAddress, master.Fingerprint
 		cfg.Minion.Systemctl = config.List{program, "dev", "systemctl", c.systemctlSocket(), name}

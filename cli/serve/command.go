@@ -7,8 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferry/ferry/internal/build"
 	"github.com/ferry/ferry/internal/config"
-	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/scheduler"
 	"github.com/ferry/ferry/scheduler/plugin"
 )
@@ -24,7 +25,24 @@ func (s *settings) bind(cmd *cobra.Command) {
 	cmd.PersistentFlags().StringArrayVar(&s.overrides, "set", nil, "override a setting, as `KEY=VALUE`")
 }
 
-func (s *settings) load() (config.Config, error) { return config.Load(s.path, s.overrides...) }
+func (s *settings) load(check func(*config.Config) error) (config.Config, error) {
+	return config.LoadChecked(s.path, check, s.overrides...)
+}
+
+// check refuses settings that this role, and perhaps no other, cannot start with.
+func (role Role) check(plugins []plugin.Plugin) func(*config.Config) error {
+	return func(cfg *config.Config) error {
+		if role == Scheduler {
+			if err := scheduler.CheckConfig(cfg.Scheduler, plugins...); err != nil {
+				return err
+			}
+		}
+		if role != Minion && len(cfg.Bus.TransportURL) == 0 {
+			return errors.New("bus.transport_url is not set: roles in separate processes need RabbitMQ (`ferry dev` needs none)")
+		}
+		return nil
+	}
+}
 
 // Command is `ferry serve`.
 func Command(plugins ...plugin.Plugin) *cobra.Command {
@@ -40,7 +58,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 		cmd.AddCommand(&cobra.Command{
 			Use: string(role), Short: short, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
-				cfg, err := flags.load()
+				cfg, err := flags.load(role.check(plugins))
 				if err != nil {
 					return err
 				}
@@ -48,7 +66,8 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 				if role == Compute {
 					log = log.With("host", cfg.Compute.Host)
 				}
-				return role.serve(cmd.Context(), cfg, plugins, log)
+				log.Info("starting", "version", build.Version())
+				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error { return role.serve(ctx, cfg, plugins, log) })
 			},
 		})
 	}
@@ -56,29 +75,20 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 	return cmd
 }
 
-var errNoBroker = errors.New("bus.transport_url is not set: roles in separate processes need RabbitMQ (`ferry dev` needs none)")
-
 func (role Role) serve(ctx context.Context, cfg config.Config, plugins []plugin.Plugin, log *slog.Logger) (err error) {
-	if role == Scheduler {
-		if err := scheduler.CheckConfig(cfg.Scheduler, plugins...); err != nil {
-			return err
-		}
-	}
-	if cfg.Bus.TransportURL == "" {
-		return errNoBroker
-	}
 	backends := Backends{Plugins: plugins}
 	if role != Compute {
 		if backends.DB, err = awaitDatabase(ctx, cfg.Database, log); err != nil {
 			return err
 		}
 		defer func() { _ = backends.DB.Close() }()
+		monitor.Of(ctx).Need("database", backends.DB.Ping)
 		if err := backends.DB.CheckSchema(ctx); err != nil {
 			return err
 		}
 	}
-	if backends.Transport, err = rpc.DialRabbit(ctx, cfg.Bus.TransportURL, log); err != nil {
+	if backends.Transport, err = awaitBroker(ctx, cfg.Bus, log); err != nil {
 		return err
 	}
-	return errors.Join(role.Run(ctx, cfg, backends, log), backends.Transport.Close())
+	return errors.Join(role.run(ctx, cfg, backends, log), backends.Transport.Close())
 }

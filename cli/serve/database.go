@@ -3,13 +3,13 @@ package serve
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/conductor/doctor"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/config"
 )
 
 // DatabaseCommand is `ferry db`.
@@ -17,7 +17,7 @@ func DatabaseCommand() *cobra.Command {
 	var flags settings
 	onDatabase := func(run func(*cobra.Command, *db.DB) (string, error)) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, _ []string) error {
-			cfg, err := flags.load()
+			cfg, err := flags.load(nil)
 			if err != nil {
 				return err
 			}
@@ -43,20 +43,30 @@ func DatabaseCommand() *cobra.Command {
 	bootstrap := &cobra.Command{
 		Use: "bootstrap", Short: "Create the user admin, or reset its password", Args: cobra.NoArgs,
 		RunE: onDatabase(func(cmd *cobra.Command, database *db.DB) (string, error) {
-			password, err := os.ReadFile(passwordFile)
+			password, err := config.Secret("", passwordFile)
 			if err := errors.Join(err, database.CheckSchema(cmd.Context())); err != nil {
 				return "", err
 			}
-			line := strings.TrimRight(strings.TrimPrefix(string(password), "\ufeff"), "\r\n")
-			return "The user admin can log in to the project admin.", identity.New(database, 0).Bootstrap(cmd.Context(), line)
+			return "The user admin can log in to the project admin.", identity.New(database, 0).Bootstrap(cmd.Context(), password)
 		}),
 	}
 	bootstrap.Flags().StringVar(&passwordFile, "password-file", "", "the `FILE` that holds the password")
 	_ = bootstrap.MarkFlagRequired("password-file")
 
+	restored := &cobra.Command{
+		Use: "restored", Short: "Make a database that comes from a backup safe to use, before any role starts on it", Args: cobra.NoArgs,
+		RunE: onDatabase(func(cmd *cobra.Command, database *db.DB) (string, error) {
+			if err := database.CheckSchema(cmd.Context()); err != nil {
+				return "", err
+			}
+			ended, err := doctor.AfterRestore(cmd.Context(), database)
+			return fmt.Sprintf("Operations that were under way at the backup, and are now ended: %d.\nStart the roles, then run `ferry doctor --repair` until it finds no problem.", ended), err
+		}),
+	}
+
 	cmd := &cobra.Command{Use: "db", Short: "Prepare the database"}
 	cmd.Example = "  ferry db migrate --config ferry.toml"
 	flags.bind(cmd)
-	cmd.AddCommand(migrate, bootstrap)
+	cmd.AddCommand(migrate, bootstrap, restored)
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/fleet/master"
 	"github.com/ferry/ferry/fleet/minion"
 	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/build"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
 )
@@ -30,7 +31,7 @@ func fleetCommand(role Role, short string, flags *settings) *cobra.Command {
 					flags.overrides = append(flags.overrides, key+"="+flag.Value.String())
 				}
 			}
-			cfg, err := flags.load()
+			cfg, err := flags.load(role.check(nil))
 			if err != nil {
 				return err
 			}
@@ -40,7 +41,10 @@ func fleetCommand(role Role, short string, flags *settings) *cobra.Command {
 				d, run = daemon{cfg.Minion.StatePath, cfg.Minion.PIDFile, cfg.Minion.User}, minion.Run
 				log = log.With("minion", cmp.Or(cfg.Minion.ID, cfg.Compute.Host))
 			}
-			return d.run(cmd.Context(), cmd.ErrOrStderr(), log, func() error { return run(cmd.Context(), cfg, log) })
+			log.Info("starting", "version", build.Version())
+			return d.run(cmd.Context(), cmd.ErrOrStderr(), log, func() error {
+				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error { return run(ctx, cfg, log) })
+			})
 		},
 	}
 	cmd.Flags().StringP("log-level", "l", "", "the `LEVEL` to log at: debug, info, warn or error")
@@ -51,9 +55,6 @@ func fleetCommand(role Role, short string, flags *settings) *cobra.Command {
 
 // serveMaster opens the backends while the master is already running, so that it can start during an outage.
 func serveMaster(ctx context.Context, cfg config.Config, log *slog.Logger) error {
-	if cfg.Bus.TransportURL == "" {
-		return errNoBroker
-	}
 	var opened Backends
 	err := runMaster(ctx, cfg, log,
 		func(ctx context.Context) (_ *db.DB, err error) {
@@ -63,7 +64,7 @@ func serveMaster(ctx context.Context, cfg config.Config, log *slog.Logger) error
 			return opened.DB, opened.DB.CheckSchema(ctx)
 		},
 		func(ctx context.Context) (_ rpc.Transport, err error) {
-			opened.Transport, err = rpc.DialRabbit(ctx, cfg.Bus.TransportURL, log)
+			opened.Transport, err = awaitBroker(ctx, cfg.Bus, log)
 			return opened.Transport, err
 		})
 	if opened.DB != nil {
@@ -83,6 +84,7 @@ func runMaster(ctx context.Context, cfg config.Config, log *slog.Logger, databas
 			if err != nil {
 				return nil, err
 			}
+			watchBroker(ctx, transport)
 			return rpc.NewNode(ctx, transport, cfg.Bus.ResponseTimeout.Duration, log)
 		},
 		ServeSocket: func(ctx context.Context, socket net.Listener, local func() (*store.Store, error)) error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/api"
+	"github.com/ferry/ferry/catalog/census"
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/conductor"
 	"github.com/ferry/ferry/conductor/upkeep"
@@ -18,6 +19,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/scheduler"
@@ -49,11 +51,25 @@ type Backends struct {
 
 // Run is a role until ctx ends, which is no error.
 func (role Role) Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
-	err := role.run(ctx, cfg, backends, log)
-	if ctx.Err() != nil {
-		return nil
+	return role.monitored(ctx, cfg, func(ctx context.Context) error { return role.run(ctx, cfg, backends, log) })
+}
+
+// monitored listens first, so that a role which waits for its backends can say so.
+func (role Role) monitored(ctx context.Context, cfg config.Config, run func(context.Context) error) error {
+	ctx = monitor.With(ctx, string(role))
+	stop, err := monitor.Of(ctx).Listen(ctx, cfg.Monitor.Addresses()[string(role)])
+	if err != nil {
+		return err
 	}
-	return err
+	defer stop()
+	if err := run(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func watchBroker(ctx context.Context, transport rpc.Transport) {
+	monitor.Of(ctx).Need("broker", func(context.Context) error { return transport.Check() })
 }
 
 func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
@@ -69,7 +85,12 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 		return err
 	}
 	defer node.Close()
+	watchBroker(ctx, backends.Transport)
+	if role == API || role == Conductor {
+		monitor.Of(ctx).OnScrape(func(ctx context.Context) error { return census.Take(ctx, backends.DB) })
+	}
 	if role != Compute {
+		monitor.Of(ctx).Need("database", backends.DB.Ping)
 		announcing, stop := context.WithCancel(ctx)
 		var announcer sync.WaitGroup
 		defer announcer.Wait()
@@ -114,6 +135,7 @@ func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (
 		if !fault.Is(err, fault.Unavailable) {
 			return database, err
 		}
+		monitor.Of(ctx).Note("database", err)
 		log.Warn("cannot reach the database", "error", err)
 		if delay.Wait(ctx) != nil {
 			return nil, err
@@ -121,9 +143,15 @@ func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (
 	}
 }
 
+// awaitBroker does the same for the broker.
+func awaitBroker(ctx context.Context, cfg config.Bus, log *slog.Logger) (rpc.Transport, error) {
+	monitor.Of(ctx).Note("broker", errors.New("not yet connected"))
+	return rpc.DialRabbit(ctx, cfg, log)
+}
+
 func openDatabase(ctx context.Context, cfg config.Database) (*db.DB, error) {
 	if cfg.Connection == "" {
 		return nil, errors.New("database.connection is not set")
 	}
-	return db.Open(ctx, cfg.Connection)
+	return db.Connect(ctx, cfg)
 }

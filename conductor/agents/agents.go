@@ -60,7 +60,7 @@ func New(node *rpc.Node, cfg config.Config) *Client {
 func (c *Client) deliver(_ context.Context, news wire.News) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if box := c.waiting[news.ID]; box != nil && box.news.Outcome == nil {
+	if box := c.waiting[news.ID]; box != nil && box.news.Outcome == nil && news.Host == box.host {
 		box.news = news
 		signal(box.changed)
 	}

@@ -4,11 +4,14 @@ package doctor
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -53,4 +56,22 @@ func (s *Service) Examine(ctx context.Context, request wire.Examination) (wire.D
 		diagnosis.Findings = append(diagnosis.Findings, f.Finding)
 	}
 	return diagnosis, nil
+}
+
+// Traceless returns those of the servers of which no host has a copy. It fails if a host cannot say.
+func (s *Service) Traceless(ctx context.Context, serverIDs []string) ([]string, error) {
+	hosts, err := db.All[db.Host](db.Hosts(s.DB.Read(ctx)))
+	if err != nil {
+		return nil, err
+	}
+	left := map[string]bool{}
+	for _, host := range s.takeStock(ctx, hosts) {
+		if host.silence != nil {
+			return nil, fmt.Errorf("deleted servers are kept while %s cannot be examined: %w", host.Name, host.silence)
+		}
+		for _, c := range host.Copies {
+			left[c.ServerID] = true
+		}
+	}
+	return slices.DeleteFunc(serverIDs, func(id string) bool { return left[id] }), nil
 }

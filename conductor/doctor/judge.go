@@ -40,10 +40,17 @@ type verdict struct {
 	findings []*finding
 	// uses maps each instance directory that some journal knows to the files that are needed in it.
 	uses map[string][]string
+	// residents maps each host to the idle servers that should have a copy there.
+	residents map[string][]string
 }
 
 func judge(v *view) []*finding {
-	j := &verdict{view: v, uses: map[string][]string{}}
+	j := &verdict{view: v, uses: map[string][]string{}, residents: map[string][]string{}}
+	for server := range j.idle() {
+		for _, at := range slices.CompactFunc(j.sites(server), func(a, b site) bool { return a.host == b.host }) {
+			j.residents[at.host] = append(j.residents[at.host], server.ID)
+		}
+	}
 	for _, host := range v.hosts {
 		for _, c := range host.Copies {
 			j.uses[c.Dir] = append(j.uses[c.Dir], c.Uses...)

@@ -29,10 +29,10 @@ func (h *hostView) domainOf(serverID string) wire.StockDomain {
 
 // copies holds the journal against the database, both ways.
 func (j *verdict) copies(host *hostView) {
-	for server := range j.idle() {
-		for _, at := range j.sites(server) {
+	for _, id := range j.residents[host.Name] {
+		for _, at := range j.sites(j.servers[id]) {
 			if at.host == host.Name {
-				j.expected(host, server, at)
+				j.expected(host, j.servers[id], at)
 			}
 		}
 	}
@@ -44,6 +44,9 @@ func (j *verdict) copies(host *hostView) {
 		case !known:
 			j.problem("copy", host.Name, c.ServerID, "has a disk in %s, but the database has no such server", path).
 				advise("it is left alone; was the database restored from a backup?")
+		case !c.Quarantined && !c.Arriving && !j.atHome(server):
+			j.problem("copy", host.Name, c.ServerID, "has copy %s in %s, which the database does not know of", c.Copy, path).
+				advise("it is left alone until the server's own copy is found, since it may be the guest")
 		case domain.Running && domain.Copy == c.Copy:
 			j.problem("copy", host.Name, c.ServerID, "runs on copy %s, which is not the server's", c.Copy).
 				advise("find out which copy has the data, and shut the other down with virsh")
@@ -78,14 +81,19 @@ func (j *verdict) expected(host *hostView, server db.Server, at site) {
 	_, undecided := j.undecided[server.ID]
 	switch {
 	case !has:
-		problem("copy", "should have copy %s here, but the journal has none", at.copy).advise(remedy)
+		f := problem("copy", "should have copy %s here, but the journal has none", at.copy)
+		if f.advise(remedy); at.home {
+			j.strayed(server, f)
+		}
 	case c.Damage != "":
 		problem("disk", "could not boot from copy %s: %s", at.copy, c.Damage).advise(remedy)
 	case !at.home && domain.Running && domain.Copy == at.copy:
 		problem("domain", "runs on the copy that is kept for a revert").advise("shut that domain down with virsh")
 	case !at.home:
 	case c.Sealed:
-		problem("copy", "has its own copy sealed, so it cannot start").advise("find out whether another copy is the guest")
+		f := problem("copy", "has its own copy sealed, so it cannot start")
+		f.advise("find out whether another copy is the guest")
+		j.strayed(server, f)
 	case domain.Copy != at.copy && !domain.Running:
 		problem("domain", "has no domain on copy %s", at.copy).repairBy("define it again").mend = &mending{Host: host.Name, Copy: at.copy, Define: true}
 	case domain.Running != server.Running:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/store"
@@ -56,6 +57,11 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 	spec := store.Spec{
 		ID: jobID(op, job.Key), Kind: target.List, Target: job.Host, Function: job.Function,
 		Timeout: job.Timeout, Deadline: job.Deadline,
+		// A step that has been overtaken must not make its job after the undo has looked for it.
+		Guard: func(tx *gorm.DB) error {
+			_, err := db.One[db.Operation](tx.Select("id").Where("id = ? AND epoch = ?", op.ID, op.Epoch), fault.New(fault.Unavailable, "the operation has been taken over"))
+			return err
+		},
 	}
 	for _, arg := range job.Args {
 		spec.Args = append(spec.Args, []byte(arg))

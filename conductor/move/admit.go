@@ -20,9 +20,16 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
+// maxAdmitting is about how many moves a busy conductor can place before their callers stop waiting.
+const maxAdmitting = 256
+
 // Move admits a resize or a cold migration. It schedules and claims before it answers, because
 // OpenStack's clients report a move that is accepted and then fails as a success.
 func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
+	defer s.admitting.Add(-1)
+	if s.admitting.Add(1) > maxAdmitting {
+		return fault.New(fault.TooMany, "%d other moves are waiting to be scheduled, so this one was not begun; try again.", maxAdmitting)
+	}
 	var plan *moving
 	var generation int64
 	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {

@@ -85,6 +85,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 		CancelBefore: stepFinishResize,
 		Done:         awaitDecision,
 		Undone:       s.retryOrGiveUp,
+		Ended:        count,
 	}
 }
 

@@ -16,8 +16,6 @@ import (
 // queueSweep is how soon a slot that another conductor has freed is noticed.
 const queueSweep = 500 * time.Millisecond
 
-var underWay = []cloud.MoveStatus{cloud.PreMigrating, cloud.Migrating, cloud.PostMigrating}
-
 // fullHost is why a move stays in the queue.
 type fullHost string
 
@@ -53,7 +51,7 @@ func (s *Service) trySlots(tx *gorm.DB, run *moveRun) error {
 	}
 	for _, host := range hosts {
 		var ahead int64
-		err := tx.Model(&db.Move{}).Where("status IN ? AND source <> destination AND ? IN (source, destination)", underWay, host.Name).
+		err := tx.Model(&db.Move{}).Where("status IN ? AND source <> destination AND ? IN (source, destination)", cloud.MovesUnderWay, host.Name).
 			Where("kind <> ?", cloud.Evacuation).
 			Where("id < ? OR has_slots AND id <> ?", m.MoveID, m.MoveID).Count(&ahead).Error
 		if err != nil {

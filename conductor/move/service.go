@@ -4,6 +4,7 @@ package move
 
 import (
 	"context"
+	"sync/atomic"
 
 	"gorm.io/gorm"
 
@@ -27,6 +28,8 @@ type Service struct {
 	tidy   *tidy.Service
 	cfg    config.Config
 	jobs   *hostjobs.Client
+	// admitting counts the requests for moves that have not been answered.
+	admitting atomic.Int64
 
 	move            *runner.Workflow[moving]
 	evacuate        *runner.Workflow[evacuating]
@@ -36,6 +39,7 @@ type Service struct {
 // New registers the workflows with the gate's runner.
 func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, tidy *tidy.Service, cfg config.Config) *Service {
 	s := &Service{Gate: gate, agents: agents, placer: placer, tidy: tidy, cfg: cfg}
+	startCounting()
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
 	s.evacuate = runner.Register(gate.Runner, s.evacuationWorkflow())
 	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())

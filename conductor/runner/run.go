@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -101,6 +102,10 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op db.Operation) err
 			return err
 		}
 	}
+	metrics.Operations.WithLabelValues(w.Kind, string(run.Operation.State)).Inc()
+	if w.Ended != nil {
+		w.Ended(run)
+	}
 	r.log.InfoContext(ctx, "an operation has ended", "kind", w.Kind, "subject", run.Subject(), "state", run.Operation.State)
 	return nil
 }
@@ -113,7 +118,11 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 		work = step.Undo
 	}
 	attempt := Attempt{Kind: run.workflow.Kind, Subject: run.Subject(), Step: step.Name, Host: step.host(&run.State), Undoing: undoing}
+	began := time.Now()
 	err = run.runner.Tap.Attempt(ctx, attempt, func() error { return work(ctx, run) })
+	if !undoing {
+		metrics.StepSeconds.WithLabelValues(attempt.Kind, step.Name).Observe(time.Since(began).Seconds())
+	}
 	if ctx.Err() != nil || errors.Is(err, errLeaseLost) {
 		return false, errors.Join(ctx.Err(), err)
 	}

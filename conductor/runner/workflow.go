@@ -44,6 +44,8 @@ type Workflow[S any] struct {
 	Done func(*gorm.DB, *Run[S]) error
 	// Undone joins the transaction that follows the last undo. It may ask for the steps to start again.
 	Undone func(*gorm.DB, *Run[S]) (again bool, err error)
+	// Ended is called once either end has been committed. It may be missed, so it is only for the metrics.
+	Ended func(*Run[S])
 }
 
 func (w *Workflow[S]) index(name string) int {

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -47,6 +48,7 @@ func (m *master) joinCloud(ctx context.Context, backends Backends) error {
 	d := newDispatcher(m, central, false)
 	m.central.Store(d)
 	m.started()
+	monitor.Of(ctx).Need("database", database.Ping)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.run(ctx) })
 	group.Go(func() error { return m.hearBroker(ctx, backends, central) })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/metrics"
 )
 
 // maxRequestsPerLink keeps one slow minion from taking every worker.
@@ -65,6 +66,7 @@ func (m *master) detach(l *link) {
 
 // linkChanged needs m.mu held.
 func (m *master) linkChanged(name string) {
+	metrics.MinionsConnected.WithLabelValues(m.cfg.Fleet.Cluster).Set(float64(len(m.links)))
 	if watched := m.watched[name]; watched != nil {
 		close(watched)
 		delete(m.watched, name)

@@ -17,6 +17,8 @@ import (
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/unixsocket"
 	"github.com/ferry/ferry/rpc"
 )
@@ -88,6 +90,9 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 	if err != nil {
 		return err
 	}
+	metrics.MinionsConnected.WithLabelValues(cfg.Fleet.Cluster).Set(0)
+	monitor.Of(ctx).Note("database", errNoDatabase)
+	monitor.Of(ctx).Started()
 	log.Info("the master is ready", "cluster", cfg.Fleet.Cluster, "listen", listener.Addr(), "fingerprint", m.identity.Fingerprint)
 	group.Go(func() error { return m.accept(ctx, listener) })
 	group.Go(func() error { return backends.ServeSocket(ctx, socket, m.localStore) })

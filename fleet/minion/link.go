@@ -124,6 +124,15 @@ func (m *minion) setLink(l *link) {
 	m.link, m.relinked = l, make(chan struct{})
 }
 
+func (m *minion) checkLink(context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.link == nil {
+		return errors.New("not connected")
+	}
+	return nil
+}
+
 func (m *minion) awaitLink(ctx context.Context) (*link, error) {
 	for {
 		m.mu.Lock()

@@ -6,6 +6,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -14,6 +17,7 @@ import (
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/monitor"
 )
 
 const (
@@ -54,6 +58,8 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger) error {
 	}
 	defer m.running.Wait()
 	m.log.Info("the minion has started", "master", cfg.Minion.Master, "fingerprint", m.identity.Fingerprint)
+	monitor.Of(ctx).Need("master", m.checkLink)
+	monitor.Of(ctx).Started()
 	m.recover()
 	m.stayConnected(ctx)
 	return nil
@@ -63,6 +69,11 @@ func open(alive context.Context, cfg config.Config, log *slog.Logger) (m *minion
 	m = &minion{
 		cfg: cfg, log: log, name: cmp.Or(cfg.Minion.ID, cfg.Compute.Host), process: rand.Text(), alive: alive,
 		bootID: readText(cfg.Compute.BootIDFile), relinked: make(chan struct{}), stops: map[string]context.CancelCauseFunc{},
+	}
+	if m.cfg.Minion.Token, err = config.Secret(cfg.Minion.Token, cfg.Minion.TokenFile); errors.Is(err, fs.ErrNotExist) {
+		log.Info("there is no minion.token_file; only a key that is not yet accepted needs it", "path", cfg.Minion.TokenFile)
+	} else if err != nil {
+		return nil, fmt.Errorf("minion.token_file: %w", err)
 	}
 	// Jobs run in another directory, and are given paths in this one.
 	if m.cfg.Minion.StatePath, err = filepath.Abs(cfg.Minion.StatePath); err != nil {

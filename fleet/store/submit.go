@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/audit"
 	"github.com/ferry/ferry/db"
@@ -33,6 +34,8 @@ type Spec struct {
 	// Batch is how many run at a time, as a count or a percentage; "" is all.
 	Batch         string
 	StopOnFailure bool
+	// Guard, if set, may refuse the job in the transaction that would store it, which no cancel overlaps.
+	Guard func(*gorm.DB) error
 }
 
 // Dispatch is a job that has been stored. One that was there already has only Job.
@@ -84,7 +87,7 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 	if job.BatchSize, err = batchSize(spec.Batch, len(minions)); err != nil {
 		return Dispatch{}, err
 	}
-	job, err = s.create(ctx, job, minions)
+	job, err = s.create(ctx, job, minions, spec.Guard)
 	return Dispatch{job, minions, skipped}, err
 }
 
@@ -131,17 +134,22 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch
 	}
 	job.ID, job.UUID, job.RetryOf, job.Caller, job.FinishedAt, job.Recorded = 0, uuid.NewString(), job.UUID, by, nil, 0
 	job.TargetKind, job.Target = string(target.List), strings.Join(names, ",")
-	job, err = s.create(ctx, job, minions)
+	job, err = s.create(ctx, job, minions, nil)
 	return Dispatch{Job: job, Minions: minions}, err
 }
 
-func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion) (job db.FleetJob, err error) {
+func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion, guard func(*gorm.DB) error) (job db.FleetJob, err error) {
 	slices.SortFunc(minions, func(a, b Minion) int { return natural.Compare(a.Name, b.Name) })
 	wanted.Local, wanted.CreatedAt = s.localRoster != nil, db.Now()
 	err = s.write(ctx, func(c *change) (err error) {
 		var found bool
 		if job, found, err = repeated(c.tx, wanted); found || err != nil {
 			return err
+		}
+		if guard != nil {
+			if err := guard(c.tx); err != nil {
+				return err
+			}
 		}
 		job = wanted
 		if err := c.insertJob(&job, len(minions)); err != nil {

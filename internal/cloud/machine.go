@@ -65,6 +65,25 @@ func NewMachine(name string, flavor Flavor, base Base, hardware Hardware) Machin
 	}
 }
 
+// Size is all that a flavor decides of a machine.
+type Size struct {
+	VCPUs          int64 `json:"vcpus"`
+	RAMMiB         int64 `json:"ram_mib"`
+	RootBytes      int64 `json:"root_bytes"`
+	EphemeralBytes int64 `json:"ephemeral_bytes"`
+	SwapBytes      int64 `json:"swap_bytes"`
+}
+
+// Size returns the machine's.
+func (m Machine) Size() Size {
+	return Size{m.VCPUs, m.RAMMiB, m.RootBytes, m.EphemeralBytes, m.SwapBytes}
+}
+
+func (s Size) String() string {
+	return fmt.Sprintf("%d vCPUs, %d MiB of RAM, a disk of %d GiB, %d GiB ephemeral and %d MiB of swap",
+		s.VCPUs, s.RAMMiB, WholeGiB(s.RootBytes), WholeGiB(s.EphemeralBytes), s.SwapBytes/MiB)
+}
+
 // WholeGiB rounds bytes up.
 func WholeGiB(bytes int64) int64 { return (bytes + GiB - 1) / GiB }
 

@@ -142,3 +142,9 @@ func AtRest(running bool) VMState {
 	}
 	return Stopped
 }
+
+// MovesUnderWay lists the statuses of a move whose guest has not yet arrived, and MovesEnded those that never change.
+var (
+	MovesUnderWay = []MoveStatus{PreMigrating, Migrating, PostMigrating}
+	MovesEnded    = []MoveStatus{Confirmed, Reverted, MoveDone, MoveFailed, MoveCancelled}
+)

@@ -14,6 +14,7 @@ type Config struct {
 	Database  Database  `toml:"database"`
 	Bus       Bus       `toml:"bus"`
 	API       API       `toml:"api"`
+	Monitor   Monitor   `toml:"monitor"`
 	Keystone  Keystone  `toml:"keystone"`
 	Images    Images    `toml:"images"`
 	Glance    Glance    `toml:"glance"`
@@ -35,23 +36,30 @@ type Log struct {
 	Level string `toml:"level"`
 }
 
-// Database is the [database] section.
-type Database struct {
-	Connection string `toml:"connection"`
-}
-
-// Bus is the [bus] section.
-type Bus struct {
-	TransportURL    string   `toml:"transport_url"`
-	ResponseTimeout Duration `toml:"rpc_response_timeout"`
-}
-
 // API is the [api] section.
 type API struct {
 	Listen          string   `toml:"listen"`
+	CertFile        string   `toml:"certfile"`
+	KeyFile         string   `toml:"keyfile"`
 	PublicURL       string   `toml:"public_url"`
 	Region          string   `toml:"region"`
 	TokenExpiration Duration `toml:"token_expiration"`
+	MaxRequests     int      `toml:"max_requests"`
+}
+
+// Monitor is the [monitor] section: where each role serves its health and its metrics.
+type Monitor struct {
+	API       string `toml:"api"`
+	Conductor string `toml:"conductor"`
+	Scheduler string `toml:"scheduler"`
+	Compute   string `toml:"compute"`
+	Master    string `toml:"master"`
+	Minion    string `toml:"minion"`
+}
+
+// Addresses maps the roles to their addresses, of which "" is none.
+func (m Monitor) Addresses() map[string]string {
+	return map[string]string{"api": m.API, "conductor": m.Conductor, "scheduler": m.Scheduler, "compute": m.Compute, "master": m.Master, "minion": m.Minion}
 }
 
 // Keystone is the [keystone] section.
@@ -72,6 +80,7 @@ type Images struct {
 	Path    string `toml:"path"`
 	SizeCap Size   `toml:"image_size_cap"`
 	URL     string `toml:"url"`
+	CAFile  string `toml:"cafile"`
 }
 
 // Conductor is the [conductor] section.
@@ -142,8 +151,9 @@ const (
 func Default() Config {
 	return Config{
 		Log:       Log{Level: "info"},
-		Bus:       Bus{ResponseTimeout: seconds(15)},
-		API:       API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600)},
+		Database:  Database{KeepHistory: Duration{90 * day}},
+		Bus:       Bus{TransportURL: URLs{}, ResponseTimeout: seconds(15)},
+		API:       API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600), MaxRequests: 1024},
 		Keystone:  Keystone{TokenCacheTime: seconds(300)},
 		Network:   Network{Flat: []FlatNetwork{}},
 		Images:    Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
@@ -152,7 +162,7 @@ func Default() Config {
 		Scheduler: defaultScheduler(),
 		Compute: Compute{
 			Host: shortHostname(), Driver: DriverLibvirt, StatePath: "/var/lib/ferry/compute",
-			UnusedBaseAge: Duration{24 * time.Hour}, ReportInterval: seconds(5), BootIDFile: "/proc/sys/kernel/random/boot_id",
+			UnusedBaseAge: Duration{day}, ReportInterval: seconds(5), BootIDFile: "/proc/sys/kernel/random/boot_id",
 		},
 		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge"},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},

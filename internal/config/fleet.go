@@ -42,6 +42,7 @@ type Minion struct {
 	Master            string `toml:"master"`
 	MasterFingerprint string `toml:"master_fingerprint"`
 	Token             string `toml:"token"`
+	TokenFile         string `toml:"token_file"`
 	StatePath         string `toml:"state_path"`
 	Grains            List   `toml:"grains"`
 	MaxOutput         Size   `toml:"max_output"`
@@ -69,7 +70,7 @@ func defaultFleet() Fleet {
 func defaultMaster() Master {
 	return Master{
 		Listen: "127.0.0.1:8780", StatePath: "/var/lib/ferry/master", Workers: 64, MaxWaitingKeys: 10000,
-		LostAfter: seconds(60), KeepJobs: Duration{7 * 24 * time.Hour},
+		LostAfter: seconds(60), KeepJobs: Duration{7 * day},
 	}
 }
 
@@ -95,6 +96,7 @@ func validateFleet(fleet Fleet, master Master, minion Minion) error {
 		positive("master.lost_after", master.LostAfter.Seconds()),
 		positive("master.keep_jobs", master.KeepJobs.Seconds()),
 		must(minion.ID == "" || IsName(minion.ID), "minion.id must be "+NameRule),
+		oneSecret("minion.token", minion.Token, minion.TokenFile),
 		address("minion.master", minion.Master),
 		must(minion.StatePath != "", "minion.state_path must not be empty"),
 		must(!slices.ContainsFunc(minion.Grains, func(grain string) bool { return !isPair(grain) }),

@@ -4,56 +4,89 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
 )
 
-// Load reads a file over the defaults, then applies overrides of the form KEY=VALUE.
+const (
+	byteOrderMark = "\ufeff"
+	envPrefix     = "FERRY_"
+)
+
+// Load reads a file over the defaults. The environment overrides that, and overrides of the form KEY=VALUE both.
 func Load(path string, overrides ...string) (Config, error) {
+	return LoadChecked(path, nil, overrides...)
+}
+
+// LoadChecked is Load with a further check, whose complaints are also traced to their lines.
+func LoadChecked(path string, check func(*Config) error, overrides ...string) (Config, error) {
 	cfg := Default()
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return cfg, err
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
 	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return cfg, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
 	}
+	data, sources := survey(path, data)
 	if line, err := cfg.decode(data); err != nil {
 		return cfg, fmt.Errorf("%s:%d: %w", path, line, err)
 	}
-	if err := cfg.Validate(); err != nil {
-		return cfg, fmt.Errorf("%s: %w", path, err)
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		if rest, ours := strings.CutPrefix(name, envPrefix); ours && strings.Contains(rest, "__") {
+			key := strings.ToLower(strings.Replace(rest, "__", ".", 1))
+			if sources[key], err = name, cfg.Set(key, value); err != nil {
+				return cfg, fmt.Errorf("%s: %w", name, err)
+			}
+		}
 	}
-	return cfg, cfg.Override(overrides...)
+	for _, override := range overrides {
+		key, err := cfg.apply(override)
+		if sources[key] = "--set"; err != nil {
+			return cfg, err
+		}
+	}
+	if err = cfg.Validate(); err == nil && check != nil {
+		err = check(&cfg)
+	}
+	return cfg, sources.locate(path, err)
 }
 
 // Override applies settings of the form KEY=VALUE. Text needs no quotes.
 func (c *Config) Override(overrides ...string) error {
 	for _, override := range overrides {
-		key, value, ok := strings.Cut(override, "=")
-		key = strings.TrimSpace(key)
-		if !ok {
-			return fmt.Errorf("%q is not of the form KEY=VALUE", override)
-		}
-		if !slices.Contains(Keys(), key) {
-			return unknownKey(key)
-		}
-		if err := c.set(key, value); err != nil {
+		if _, err := c.apply(override); err != nil {
 			return err
 		}
 	}
 	return c.Validate()
 }
 
-func (c *Config) set(key, value string) error {
-	if !strings.ContainsAny(value, "#\n") {
+func (c *Config) apply(override string) (key string, err error) {
+	key, value, ok := strings.Cut(override, "=")
+	if key = strings.TrimSpace(key); !ok || strings.Contains(key, ":/") {
+		start, _, _ := strings.Cut(key, ":/") // what follows may be a password
+		return key, fmt.Errorf("the override that starts with %q is not of the form KEY=VALUE", start)
+	}
+	return key, c.Set(key, value)
+}
+
+// Set changes one setting, and does not validate.
+func (c *Config) Set(key, value string) error {
+	if !slices.Contains(Keys(), key) {
+		return unknownKey(key)
+	}
+	if !strings.ContainsAny(value, "#\n") && !IsSecret(key) {
 		if _, err := c.decode([]byte(key + " = " + value)); err == nil {
 			return nil
 		}
@@ -62,9 +95,13 @@ func (c *Config) set(key, value string) error {
 	if err != nil {
 		return err
 	}
-	_, err = c.decode(append([]byte(key), quoted[len("V"):]...))
+	document, _ := survey("", append([]byte(key), quoted[len("V"):]...))
+	_, err = c.decode(document)
 	return err
 }
+
+// IsSecret reports whether a setting is a password or a token, which is never shown and never read as TOML.
+func IsSecret(key string) bool { return strings.HasSuffix(key, ".password") || key == "minion.token" }
 
 // TOML returns a file that Load reads back as c.
 func (c *Config) TOML() ([]byte, error) { return toml.Marshal(c) }
@@ -97,16 +134,19 @@ func unknownKey(key string) error {
 	return fmt.Errorf("unknown setting %q; did you mean %q?", key, Nearest(key, known))
 }
 
-// Keys lists every setting as section.name.
-func Keys() []string {
-	var keys []string
+// kinds maps each setting, as section.name, to the kind of its value.
+var kinds = sync.OnceValue(func() map[string]reflect.Kind {
+	all := map[string]reflect.Kind{}
 	for section := range reflect.TypeFor[Config]().Fields() {
 		for field := range section.Type.Fields() {
-			keys = append(keys, section.Tag.Get("toml")+"."+field.Tag.Get("toml"))
+			all[section.Tag.Get("toml")+"."+field.Tag.Get("toml")] = field.Type.Kind()
 		}
 	}
-	return keys
-}
+	return all
+})
+
+// Keys lists every setting as section.name.
+func Keys() []string { return slices.Sorted(maps.Keys(kinds())) }
 
 // Nearest returns the choice that is spelt most like name.
 func Nearest(name string, choices []string) string {

@@ -78,7 +78,7 @@ func (s Scheduler) validate() error {
 		bounded("scheduler.soft_anti_affinity_weight_multiplier", s.SoftAntiAffinityWeightMultiplier),
 		bounded("scheduler.base_image_weight_multiplier", s.BaseImageWeightMultiplier),
 		must(!(s.SoftAffinityWeightMultiplier < 0 || s.SoftAntiAffinityWeightMultiplier < 0),
-			"the soft policies' multipliers must not be negative, which would turn each into the other"),
+			"scheduler.soft_affinity_weight_multiplier and scheduler.soft_anti_affinity_weight_multiplier must not be negative, which would turn each into the other"),
 		positive("scheduler.max_attempts", float64(s.MaxAttempts)),
 		must(s.DefaultZone != "" && !strings.Contains(s.DefaultZone, ":"),
 			"scheduler.default_availability_zone must be a name with no colon"),

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -18,7 +19,10 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$`)
 func (c *Config) Validate() error {
 	return errors.Join(
 		oneOf("log.level", c.Log.Level, "debug", "info", "warn", "error"),
-		positive("bus.rpc_response_timeout", c.Bus.ResponseTimeout.Seconds()),
+		validateBackends(c.Database, c.Bus),
+		c.Monitor.validate(),
+		keyPair("api", c.API.CertFile, c.API.KeyFile),
+		positive("api.max_requests", float64(c.API.MaxRequests)),
 		address("api.listen", c.API.Listen),
 		webURL("api.public_url", c.API.PublicURL),
 		positive("api.token_expiration", c.API.TokenExpiration.Seconds()),
@@ -50,6 +54,15 @@ func (c *Config) Validate() error {
 	)
 }
 
+func (m Monitor) validate() (err error) {
+	for role, listen := range m.Addresses() {
+		if listen != "" {
+			err = errors.Join(err, address("monitor."+role, listen))
+		}
+	}
+	return err
+}
+
 func must(holds bool, problem string) error {
 	if holds {
 		return nil
@@ -67,7 +80,10 @@ func positive(key string, value float64) error {
 }
 
 func address(key, value string) error {
-	_, _, err := net.SplitHostPort(value)
+	_, port, err := net.SplitHostPort(value)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
 	return must(err == nil, fmt.Sprintf("%s is %q, but must be HOST:PORT", key, value))
 }
 

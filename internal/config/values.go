@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -10,19 +11,27 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Duration is written with a unit ("90s", "2m"), or as a number of seconds as in nova.conf.
+const day = 24 * time.Hour
+
+var unitGap = regexp.MustCompile(` +([a-z])`)
+
+// Duration is written with a unit ("90s", "2m", "30d"), or as a number of seconds as in nova.conf.
 // It is a struct so that the TOML decoder cannot read a bare number as nanoseconds.
 type Duration struct{ time.Duration }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
-	value := strings.TrimSpace(string(text))
-	if _, err := strconv.ParseFloat(value, 64); err == nil {
+	value := unitGap.ReplaceAllString(strings.TrimSpace(string(text)), "$1")
+	if amount, inDays := strings.CutSuffix(value, "d"); inDays {
+		if days, err := strconv.ParseFloat(amount, 64); err == nil {
+			value = strconv.FormatFloat(24*days, 'f', -1, 64) + "h"
+		}
+	} else if _, err := strconv.ParseFloat(value, 64); err == nil {
 		value += "s"
 	}
 	parsed, err := time.ParseDuration(value)
 	if err != nil || parsed < 0 {
-		return fmt.Errorf("%q is not a duration such as 500ms, 90s or 2m", text)
+		return fmt.Errorf("%q is not a duration such as 500ms, 90s, 2m or 30d", text)
 	}
 	d.Duration = parsed
 	return nil

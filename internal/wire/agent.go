@@ -54,9 +54,13 @@ type Task struct {
 // News tells how a task is going. Outcome is set once it has ended.
 type News struct {
 	ID       string   `json:"id"`
+	Host     string   `json:"host,omitempty"`
 	Progress Progress `json:"progress,omitzero"`
 	Outcome  *Outcome `json:"outcome,omitempty"`
 }
+
+// Speaker implements FromHost.
+func (n News) Speaker() string { return n.Host }
 
 // Progress counts the bytes that a task has worked through.
 type Progress struct {

@@ -90,8 +90,20 @@ type CancelRequest struct {
 	MoveID string       `json:"move_id"`
 }
 
-// ReportHost is an agent's heartbeat. The first one registers the host.
-const ReportHost Method[HostReport, None] = "report_host"
+// An agent's heartbeat is a ReportHost, of which the first registers the host, or a Pulse if it has nothing new to say.
+const (
+	ReportHost Method[HostReport, None] = "report_host"
+	Pulse      Method[HostPulse, None]  = "pulse"
+)
+
+// HostPulse names a host as its HostReport does.
+type HostPulse struct {
+	Name string `json:"name"`
+	UUID string `json:"uuid"`
+}
+
+// Speaker implements FromHost.
+func (p HostPulse) Speaker() string { return p.Name }
 
 // HostReport is a host's own account of itself.
 type HostReport struct {
@@ -107,3 +119,6 @@ type HostReport struct {
 	// Running lists Ferry's servers whose guests run.
 	Running []string `json:"running,omitempty"`
 }
+
+// Speaker implements FromHost.
+func (r HostReport) Speaker() string { return r.Name }

@@ -1,8 +1,6 @@
 package wire
 
-import (
-	"github.com/ferry/ferry/internal/cloud"
-)
+import "github.com/ferry/ferry/internal/cloud"
 
 // Examine compares the database with what every host has.
 const Examine Method[Examination, Diagnosis] = "examine"
@@ -55,6 +53,9 @@ type StockCopy struct {
 	Dir         string `json:"dir"`
 	Sealed      bool   `json:"sealed,omitempty"`
 	Quarantined bool   `json:"quarantined,omitempty"`
+	// Arriving means that it is not yet whole. Size is its machine's.
+	Arriving bool       `json:"arriving,omitempty"`
+	Size     cloud.Size `json:"size"`
 	// Uses lists the files that it needs. Layered means that a disk has more than its overlay.
 	Uses    []string `json:"uses"`
 	Layered bool     `json:"layered,omitempty"`

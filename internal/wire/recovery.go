@@ -10,6 +10,9 @@ type Return struct {
 	Servers []string `json:"servers"`
 }
 
+// Speaker implements FromHost.
+func (r Return) Speaker() string { return r.Host }
+
 // Floors maps servers to fences.
 type Floors struct {
 	Fences map[string]Fence `json:"fences"`

@@ -16,3 +16,15 @@ const (
 
 // AgentQueue is the queue of one host's agent.
 func AgentQueue(host string) string { return "ferry.compute." + host }
+
+// HostAccountPrefix starts the name of a broker account that speaks only for the host whose name follows.
+const HostAccountPrefix = "ferry-host-"
+
+// HostPrivatePrefix starts the names of the private queues of such an account. No host's name has a slash.
+func HostPrivatePrefix(host string) string { return AgentQueue(host) + "/" }
+
+// FromHost is a request that a host's own account may make.
+type FromHost interface {
+	// Speaker is the host that it speaks for.
+	Speaker() string
+}

@@ -68,7 +68,7 @@ func Start(t *testing.T, settings ...string) *Cloud {
 	t.Cleanup(func() { assert.NoError(t, c.DB.Close()) })
 	_, err = c.DB.Migrate(t.Context())
 	require.NoError(t, err)
-	c.Transport, err = rpc.DialRabbit(t.Context(), c.Broker.URL(), serve.NewLogger(t.Output(), c.Config.Log))
+	c.Transport, err = rpc.DialRabbit(t.Context(), c.Config.Bus, serve.NewLogger(t.Output(), c.Config.Log))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Transport.Close()) })
 	c.role(t, serve.API, c.Config).Start()
@@ -117,7 +117,7 @@ func (c *Cluster) NewMinion(name string, settings ...string) *Role {
 	cfg := c.Master.Config
 	dir, err := os.MkdirTemp(c.Dir, name+"-")
 	require.NoError(c.T, err)
-	cfg.Database, cfg.Bus.TransportURL, cfg.Minion.ID, cfg.Minion.StatePath = config.Database{}, "", name, dir
+	cfg.Database, cfg.Bus.TransportURL, cfg.Minion.ID, cfg.Minion.StatePath = config.Database{}, nil, name, dir
 	require.NoError(c.T, cfg.Override(settings...))
 	return c.role(c.T, serve.Minion, cfg)
 }

@@ -1,0 +1,193 @@
+// Package novaconf is `ferry config import`. Not for import by other programs.
+package novaconf
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"gopkg.in/ini.v1"
+
+	"github.com/ferry/ferry/internal/config"
+)
+
+// Command converts a nova.conf.
+func Command() *cobra.Command {
+	return &cobra.Command{
+		Use: "import NOVA_CONF", Short: "Print the settings that a nova.conf amounts to, and list its other options", Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := read(args[0])
+			if err != nil {
+				return err
+			}
+			document, err := c.convert()
+			if err == nil {
+				_, err = io.WriteString(cmd.OutOrStdout(), document)
+			}
+			return err
+		},
+	}
+}
+
+type conversion struct {
+	// given holds Nova's options by section.option, and left why each is not converted: "" if no rule knows it.
+	given, left map[string]string
+	settings    map[string]setting
+	notes       []string
+}
+
+// setting is a value for one of Ferry's keys, and the option that it came from.
+type setting struct{ value, option string }
+
+func read(path string) (*conversion, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
+		return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	}
+	// As in oslo.config, a comment takes a whole line, and an indented line goes on with the value above it.
+	file, err := ini.LoadSources(ini.LoadOptions{IgnoreInlineComment: true, IgnoreContinuation: true, AllowPythonMultilineValues: true}, content)
+	if noDelimiter, ok := errors.AsType[ini.ErrDelimiterNotFound](err); ok { // its text might be a password
+		before, _, _ := bytes.Cut(content, []byte(noDelimiter.Line))
+		return nil, fmt.Errorf("%s:%d: this line is neither a [section] nor option = value", path, bytes.Count(before, []byte("\n"))+1)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	c := &conversion{given: map[string]string{}, left: map[string]string{}, settings: map[string]setting{}}
+	for _, section := range file.Sections() {
+		name := strings.ToLower(section.Name())
+		if name == "default" {
+			name = "DEFAULT"
+		}
+		for _, key := range section.Keys() {
+			option := name + "." + key.Name()
+			c.given[option], c.left[option] = strings.TrimSpace(key.Value()), ""
+		}
+	}
+	return c, nil
+}
+
+func (c *conversion) take(option string) string {
+	delete(c.left, option)
+	return c.given[option]
+}
+
+var variable = regexp.MustCompile(`[$\\]\$|\$\{?([A-Za-z_]\w*)\}?`)
+
+// expand fills in $name from the option's own section or from DEFAULT.
+func (c *conversion) expand(option string, depth int) (value string, err error) {
+	section, _, _ := strings.Cut(option, ".")
+	return variable.ReplaceAllStringFunc(c.given[option], func(reference string) string {
+		name := variable.FindStringSubmatch(reference)[1]
+		if name == "" {
+			return "$"
+		}
+		for _, other := range []string{section + "." + name, "DEFAULT." + name} {
+			if _, set := c.given[other]; set && other != option && depth < 8 {
+				inner, innerErr := c.expand(other, depth+1)
+				err = cmp.Or(err, innerErr)
+				return inner
+			}
+		}
+		err = errors.New("it has a $variable that the file does not set")
+		return ""
+	}), err
+}
+
+func (c *conversion) apply(r rule) {
+	names := strings.Fields(r.from)
+	at := slices.IndexFunc(names, func(option string) bool { return c.given[option] != "" })
+	if at < 0 {
+		return
+	}
+	option := names[at]
+	value, err := c.expand(option, 0)
+	if err == nil && r.convert != nil {
+		value, err = r.convert(c, value)
+	}
+	if delete(c.left, option); err != nil {
+		c.left[option] = err.Error()
+		return
+	}
+	for key := range strings.FieldsSeq(r.to) {
+		c.settings[key] = setting{value, option}
+	}
+}
+
+// build drops the settings that Ferry would refuse, until the rest are valid together.
+func (c *conversion) build() (config.Config, error) {
+	drop := func(key, reason string) {
+		c.left[c.settings[key].option] = reason
+		delete(c.settings, key)
+	}
+	for {
+		cfg, before := config.Default(), len(c.settings)
+		for key, s := range c.settings {
+			if err := cfg.Set(key, s.value); err != nil {
+				drop(key, err.Error())
+			}
+		}
+		err := cfg.Validate()
+		if err != nil {
+			for complaint := range strings.Lines(err.Error()) {
+				for key := range c.settings {
+					if slices.Contains(strings.FieldsFunc(complaint, func(r rune) bool { return strings.ContainsRune(" ,:\n", r) }), key) {
+						drop(key, strings.TrimSpace(complaint))
+					}
+				}
+			}
+		}
+		if len(c.settings) == before {
+			return cfg, err
+		}
+	}
+}
+
+func (c *conversion) convert() (string, error) {
+	for _, r := range rules() {
+		c.apply(r)
+	}
+	cfg, err := c.build()
+	if err != nil {
+		return "", err
+	}
+	whole, err := cfg.TOML()
+	var out strings.Builder
+	out.WriteString("# Converted from Nova's settings. What is not here has Ferry's default, which may differ from Nova's.\n")
+	for _, note := range c.notes {
+		fmt.Fprintln(&out, "#", note)
+	}
+	var section, written string
+	for line := range strings.Lines(string(whole)) {
+		name, _, _ := strings.Cut(line, " = ")
+		if strings.HasPrefix(line, "[") {
+			section = strings.Trim(line, "[]\n")
+		} else if _, set := c.settings[section+"."+name]; set {
+			if written != section {
+				fmt.Fprintf(&out, "\n[%s]\n", section)
+			}
+			written = section
+			out.WriteString(line)
+		}
+	}
+	if len(c.left) > 0 {
+		out.WriteString("\n# Not converted. Where no reason is given, Ferry has no such setting.\n")
+	}
+	for _, option := range slices.Sorted(maps.Keys(c.left)) {
+		section, name, _ := strings.Cut(option, ".")
+		line := strings.TrimSuffix(fmt.Sprintf("[%s] %s: %s", section, name, c.left[option]), ": ")
+		fmt.Fprintln(&out, "#  ", strings.Join(strings.Fields(line), " "))
+	}
+	return out.String(), err
+}

@@ -1,0 +1,84 @@
+package novaconf
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/config"
+)
+
+const sample = `[DEFAULT]
+my_ip = 192.0.2.11
+osapi_compute_listen = $my_ip
+transport_url = rabbit://nova:p#%231@mq1:5671,nova:p$$2@mq2:5671//
+allow_resize_to_same_host = False
+resize_confirm_window = 3600
+ram_allocation_ratio = "1.25"
+cpu_allocation_ratio = 0.0
+initial_cpu_allocation_ratio = 8
+reserved_host_memory_mb: 4096
+instances_path = $state_path/instances
+; a comment
+[database]
+connection = mysql+pymysql://nova:s%40cret@db/nova?charset=utf8&ssl_ca=/etc/ca.pem
+[oslo_messaging_rabbit]
+ssl = yes
+[filter_scheduler]
+enabled_filters = ComputeFilter, PciPassthroughFilter,
+    RamFilter
+[Libvirt]
+virt_type = lxc
+cpu_mode = custom
+cpu_models = Haswell,IvyBridge
+[neutron]
+password = hunter2
+`
+
+func convertText(t *testing.T, text string) (string, error) {
+	path := filepath.Join(t.TempDir(), "nova.conf")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	c, err := read(path)
+	if err != nil {
+		return "", err
+	}
+	return c.convert()
+}
+
+func TestSharedOptionsAreConvertedAndTheRestListed(t *testing.T) {
+	document, err := convertText(t, sample)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "ferry.toml")
+	require.NoError(t, os.WriteFile(path, []byte(document), 0o600))
+	got, err := config.Load(path)
+	require.NoError(t, err, document)
+
+	want := config.Default()
+	require.NoError(t, want.Override("api.listen=192.0.2.11:8774", "transfer.listen=192.0.2.11:8779",
+		"bus.transport_url=amqps://nova:p#%231@mq1:5671/,amqps://nova:p$2@mq2:5671/",
+		"database.connection=mysql://nova:s%40cret@db/nova", "database.cafile=/etc/ca.pem", "resize.same_host=never", "resize.confirm_window=1h",
+		"scheduler.ram_allocation_ratio=1.25", "compute.ram_allocation_ratio=1.25", "scheduler.cpu_allocation_ratio=8", "compute.reserved_host_memory_mb=4096",
+		"scheduler.enabled_filters=ComputeFilter,RamFilter,AvailabilityZoneFilter,CoreFilter,DiskFilter", "libvirt.cpu_mode=custom", "libvirt.cpu_models=Haswell,IvyBridge"))
+	assert.Equal(t, want, got)
+	assert.Contains(t, document, `Ferry has no filter "PciPassthroughFilter"`)
+	assert.True(t, strings.HasSuffix(document, `no such setting.
+#   [DEFAULT] cpu_allocation_ratio: it stands for the default
+#   [DEFAULT] instances_path
+#   [libvirt] virt_type: libvirt.virt_type is "lxc", but must be one of: auto, kvm, qemu
+#   [neutron] password
+`), document)
+
+	again, err := convertText(t, "\ufeff"+strings.ReplaceAll(sample, "\n", "\r\n"))
+	require.NoError(t, err)
+	assert.Equal(t, document, again)
+}
+
+func TestALineThatIsNoOptionIsNamedAndNotRepeated(t *testing.T) {
+	_, err := convertText(t, "[DEFAULT]\ndebug = true\nhunter2\n")
+	require.ErrorContains(t, err, "nova.conf:3:")
+	assert.NotContains(t, err.Error(), "hunter2")
+}

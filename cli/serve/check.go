@@ -1,0 +1,193 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/cli/novaconf"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/certs"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/scheduler"
+	"github.com/ferry/ferry/scheduler/plugin"
+)
+
+const checkTimeout = 15 * time.Second
+
+// ConfigCommand is `ferry config`.
+func ConfigCommand(plugins ...plugin.Plugin) *cobra.Command {
+	var flags settings
+	var offline bool
+	check := &cobra.Command{
+		Use: "check [ROLE...]", Short: "Try the settings and the connections",
+		Long: "Try the settings, and each service that they name. The roles compute and minion, if given, add\n" +
+			"the hypervisor, the image API and the master. It changes nothing.",
+		ValidArgs: slices.Sorted(maps.Keys(config.Monitor{}.Addresses())), Args: cobra.OnlyValidArgs,
+		RunE: func(cmd *cobra.Command, roles []string) error {
+			cfg, err := flags.load(func(cfg *config.Config) error { return scheduler.CheckConfig(cfg.Scheduler, plugins...) })
+			if err != nil {
+				return err
+			}
+			c := &checkup{ctx: cmd.Context(), cfg: cfg, out: cmd.OutOrStdout()}
+			if c.report("settings", flags.path, nil); !offline {
+				c.connections(roles)
+			}
+			if c.failures > 0 {
+				return fmt.Errorf("%d of the checks failed", c.failures)
+			}
+			return nil
+		},
+	}
+	flags.bind(check)
+	check.Flags().BoolVar(&offline, "offline", false, "try only the settings")
+	cmd := &cobra.Command{Use: "config", Short: "Check settings, or convert Nova's"}
+	cmd.Example = "  ferry config check --config ferry.toml compute\n  ferry config import /etc/nova/nova.conf > ferry.toml"
+	cmd.AddCommand(check, novaconf.Command())
+	return cmd
+}
+
+type checkup struct {
+	ctx      context.Context
+	cfg      config.Config
+	out      io.Writer
+	failures int
+}
+
+func (c *checkup) report(what, found string, err error) {
+	verdict := "ok"
+	if err != nil {
+		verdict, found = "FAILED", strings.ReplaceAll(err.Error(), "\n", "; ")
+		c.failures++
+	}
+	_, _ = fmt.Fprintf(c.out, "%-6s  %-11s  %s\n", verdict, what, found)
+}
+
+func (c *checkup) try(wanted bool, what string, attempt func(context.Context) (found string, err error)) {
+	if wanted {
+		ctx, cancel := context.WithTimeout(c.ctx, checkTimeout)
+		defer cancel()
+		found, err := attempt(ctx)
+		c.report(what, found, err)
+	}
+}
+
+func (c *checkup) connections(roles []string) {
+	cfg := c.cfg
+	has := func(wanted ...Role) bool {
+		return slices.ContainsFunc(wanted, func(role Role) bool { return slices.Contains(roles, string(role)) })
+	}
+	// A file may be shared with roles whose secrets this account cannot read.
+	needs := func(set bool, users ...Role) bool { return has(users...) || set && len(roles) == 0 }
+	c.try(needs(cfg.Database.Connection != "", API, Conductor, Scheduler, Master), "database", c.database)
+	if needs(len(cfg.Bus.TransportURL) > 0, API, Conductor, Scheduler, Master, Compute) {
+		c.brokers()
+	}
+	c.try(cfg.API.CertFile != "" && needs(true, API), "certificate", c.certificate)
+	c.try(cfg.Keystone.AuthURL != "" && needs(true, API), "keystone", answers(cfg.Keystone.AuthURL, cfg.Keystone.CAFile))
+	c.try(cfg.Glance.Endpoint != "" && needs(true, API), "glance", answers(cfg.Glance.Endpoint, cfg.Glance.CAFile))
+	c.try(has(Compute), "image API", answers(cfg.Images.URL, cfg.Images.CAFile))
+	c.try(has(Compute) && cfg.Compute.Driver == config.DriverLibvirt, "libvirt", c.hypervisor)
+	c.try(has(Minion), "master", func(ctx context.Context) (string, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", cfg.Minion.Master)
+		if err != nil {
+			return "", err
+		}
+		return cfg.Minion.Master + " takes connections", conn.Close()
+	})
+}
+
+func (c *checkup) database(ctx context.Context) (string, error) {
+	if path, embedded := strings.CutPrefix(c.cfg.Database.Connection, "sqlite://"); embedded {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) { // opening it would make it
+			_, err = os.Stat(filepath.Dir(path))
+			return "the file is not there yet: " + db.ErrMigrate.Error(), err
+		}
+	}
+	database, err := openDatabase(ctx, c.cfg.Database)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = database.Close() }()
+	if err = database.CheckSchema(ctx); errors.Is(err, db.ErrMigrate) {
+		return "it answers, but " + err.Error(), nil
+	}
+	return "it answers, with this release's schema", err
+}
+
+func (c *checkup) brokers() {
+	outcomes, err := rpc.CheckRabbit(c.cfg.Bus)
+	if err != nil {
+		c.report("broker", "", err)
+	}
+	for _, address := range slices.Sorted(maps.Keys(outcomes)) {
+		c.report("broker", address+" takes the account", outcomes[address])
+	}
+	c.try(slices.Contains(slices.Collect(maps.Values(outcomes)), nil), "queues", func(ctx context.Context) (string, error) {
+		quiet := slog.New(slog.DiscardHandler)
+		transport, err := rpc.DialRabbit(ctx, c.cfg.Bus, quiet)
+		if err != nil {
+			return "", err
+		}
+		node, err := rpc.NewNode(ctx, transport, checkTimeout, quiet)
+		if err == nil {
+			node.Close()
+		}
+		return "the account can make and read one", errors.Join(err, transport.Close())
+	})
+}
+
+func (c *checkup) certificate(context.Context) (string, error) {
+	pair, err := (&certs.Pair{CertFile: c.cfg.API.CertFile, KeyFile: c.cfg.API.KeyFile}).Current()
+	if err != nil {
+		return "", err
+	}
+	end := pair.Leaf.NotAfter
+	if time.Now().After(end) {
+		return "", fmt.Errorf("%s ran out on %s", c.cfg.API.CertFile, end.Format(time.DateOnly))
+	}
+	return "valid until " + end.Format(time.DateOnly), nil
+}
+
+func (c *checkup) hypervisor(ctx context.Context) (string, error) {
+	driver, err := OpenDriver(c.cfg)
+	if err != nil {
+		return "", err
+	}
+	host, err := driver.Hypervisor.Describe(ctx)
+	return fmt.Sprintf("%s has %d CPUs and %d MiB", c.cfg.Libvirt.ConnectionURI, host.VCPUs, host.RAMMiB), errors.Join(err, driver.Hypervisor.Close())
+}
+
+// answers asks for the versions at an OpenStack endpoint, which need no token.
+func answers(address, caFile string) func(context.Context) (string, error) {
+	return func(ctx context.Context) (string, error) {
+		transport, transportErr := certs.Transport(caFile)
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+		if err := cmp.Or(transportErr, err); err != nil {
+			return "", err
+		}
+		response, err := transport.RoundTrip(request)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", address, err)
+		}
+		if err = response.Body.Close(); response.StatusCode >= http.StatusBadRequest && response.StatusCode != http.StatusUnauthorized {
+			err = fmt.Errorf("%s answered %s", address, response.Status)
+		}
+		return address + " answers", err
+	}
+}

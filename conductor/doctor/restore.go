@@ -1,0 +1,117 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// AfterRestore prepares a database that is older than its hosts, and returns how many operations it
+// has ended. Resumed, those would act on a past that the hosts have left, and might start a second copy.
+func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
+	cause := fault.New(fault.Cancelled, "the database was restored from a backup")
+	err = database.Tx(ctx, func(tx *gorm.DB) error {
+		var unfinished []int64
+		err := tx.Model(&db.Operation{}).Where("state IN ?", db.Unfinished).Pluck("id", &unfinished).Error
+		for _, id := range unfinished {
+			err = cmp.Or(err, runner.Supersede(tx, id, cause))
+		}
+		ended = len(unfinished)
+		moves, servers := func() *gorm.DB { return tx.Model(&db.Move{}) }, func() *gorm.DB { return tx.Model(&db.Server{}) }
+		const undecided = "EXISTS (SELECT 1 FROM moves WHERE server_id = servers.id AND status = ?)"
+		return cmp.Or(err,
+			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
+			moves().Where("status = ? AND old_copy = (SELECT copy FROM servers WHERE servers.id = server_id)", cloud.Reverting).Update("status", cloud.Reverted).Error,
+			moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).Update("status", cloud.MoveFinished).Error,
+			servers().Where("vm_state = ? AND NOT "+undecided, cloud.Resized, cloud.MoveFinished).
+				Update("vm_state", gorm.Expr("CASE WHEN running THEN ? ELSE ? END", cloud.AtRest(true), cloud.AtRest(false))).Error,
+			servers().Where("vm_state = ?", cloud.Building).Updates(&db.Server{VMState: cloud.Errored, Fault: cause}).Error,
+			tx.Model(&db.Upkeep{}).Where("state IN ?", cloud.UpkeepsHolding).
+				Updates(&db.Upkeep{State: cloud.UpkeepCancelled, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
+			// Agents refuse a generation that is below one they have seen. The time is above any that counting, or an earlier restore, has reached.
+			tx.Exec("UPDATE servers SET generation = ?, operation_id = 0, task_state = ? WHERE vm_state <> ?", time.Now().UnixMilli(), cloud.NoTask, cloud.Deleted).Error,
+		)
+	})
+	return ended, err
+}
+
+// located is a copy and the host that has it.
+type located struct {
+	host *hostView
+	wire.StockCopy
+}
+
+// strayed judges a server whose own copy is missing or sealed, as when it has moved since a backup. A
+// copy is sealed before another may start, so the one that is whole and not sealed is the guest.
+func (j *verdict) strayed(server db.Server, f *finding) {
+	var guests, others []located
+	for i := range j.hosts {
+		host := &j.hosts[i]
+		if host.silence != nil {
+			return
+		}
+		for _, c := range host.Copies {
+			switch {
+			case c.ServerID != server.ID, c.Arriving:
+			case !c.Sealed && c.Damage == "" && host.domainOf(server.ID).Copy == c.Copy:
+				guests = append(guests, located{host, c})
+			default:
+				others = append(others, located{host, c})
+			}
+		}
+	}
+	if len(guests) == 1 {
+		j.follow(server, guests[0], f)
+	} else if len(guests) == 0 && len(others) == 1 && others[0].Copy == server.Copy && !others[0].Quarantined {
+		f.repairBy("lift the seal, since no other host has a copy that could have run").mend = &mending{Host: server.Host, Copy: server.Copy, Define: true}
+	}
+}
+
+// follow offers to record where the guest really is. The next examination corrects the ledger.
+func (j *verdict) follow(server db.Server, guest located, f *finding) {
+	move, undecided := j.undecided[server.ID]
+	f.repairBy(fmt.Sprintf("record that its guest is copy %s on %s", guest.Copy, guest.host.Name)).write = func(tx *gorm.DB) error {
+		catalogue, err := db.All[db.Flavor](tx.Order("ordinal"))
+		machine, machineErr := db.MachineOf(tx, &server, server.Flavor)
+		if err := cmp.Or(err, machineErr); err != nil {
+			return err
+		}
+		flavors := []cloud.Flavor{server.Flavor, move.OldFlavor}
+		for _, flavor := range catalogue {
+			flavors = append(flavors, flavor.Copy())
+		}
+		at := slices.IndexFunc(flavors, func(flavor cloud.Flavor) bool {
+			return cloud.NewMachine("", flavor, machine.Base, machine.Hardware).Size() == guest.Size
+		})
+		if at < 0 {
+			return fault.New(fault.Conflict, "Server %s now has %s. Create a flavor of that size, and repair again.", server.ID, guest.Size)
+		}
+		if move.Status = cloud.Confirmed; guest.Copy == move.OldCopy {
+			move.Status = cloud.Reverted
+		}
+		if undecided {
+			err = db.Update(tx, &move, "status")
+		}
+		running := guest.host.domainOf(server.ID).Running
+		found := db.Server{ID: server.ID, Host: guest.host.Name, Copy: guest.Copy, Flavor: flavors[at], Running: running, VMState: cloud.AtRest(running)}
+		return cmp.Or(err, db.Update(tx, &found, "host", "copy", "flavor", "running", "vm_state", "frozen"))
+	}
+}
+
+// atHome reports whether a server's own copy is known to be there and to be the guest, or it needs none.
+func (j *verdict) atHome(server db.Server) bool {
+	return len(j.sites(server)) == 0 || slices.ContainsFunc(j.hosts, func(host hostView) bool {
+		c, has := host.copyOf(server.ID, server.Copy)
+		return host.Name == server.Host && has && !c.Sealed
+	})
+}

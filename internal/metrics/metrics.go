@@ -1,0 +1,73 @@
+// Package metrics holds what Ferry tells Prometheus. Operators' alerts go by these names, so a released one never changes.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/ferry/ferry/internal/build"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Registry has all of them.
+var Registry = prometheus.NewRegistry()
+
+var (
+	factory = promauto.With(Registry)
+	// From a simulated step to the copy of a large disk.
+	longBuckets  = prometheus.ExponentialBuckets(0.005, 4, 11)
+	shortBuckets = prometheus.ExponentialBuckets(0.0005, 3, 10)
+)
+
+func counter(name, help string, labels ...string) *prometheus.CounterVec {
+	return factory.NewCounterVec(prometheus.CounterOpts{Namespace: "ferry", Name: name, Help: help}, labels)
+}
+
+func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
+	return factory.NewGaugeVec(prometheus.GaugeOpts{Namespace: "ferry", Name: name, Help: help}, labels)
+}
+
+func histogram(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
+	return factory.NewHistogramVec(prometheus.HistogramOpts{Namespace: "ferry", Name: name, Help: help, Buckets: buckets}, labels)
+}
+
+// What a process counts itself. A series appears once its role has used it.
+var (
+	Moves       = counter("moves_total", "Moves that have ended, by outcome: done, failed or cancelled.", "outcome")
+	Operations  = counter("operations_total", "Operations that have ended.", "kind", "state")
+	StepSeconds = histogram("step_seconds", "The time of each attempt at a step.", longBuckets, "kind", "step")
+	OffSeconds  = histogram("move_off_seconds", "From a guest's stop on the source to its start on the destination.", []float64{0.25, 0.5, 1, 2, 5, 10, 30, 60, 300})
+	MoveBytes   = counter("move_bytes_total", "Bytes sent between hosts, by whether the guest was running or off.", "guest")
+
+	SchedulingSeconds = histogram("scheduling_seconds", "The time to rank the hosts for one request.", shortBuckets, "outcome")
+	HTTPSeconds       = histogram("http_request_seconds", "The time to answer an API request.", shortBuckets, "method", "status")
+	TaskSeconds       = histogram("agent_task_seconds", "The time of each task on this host.", longBuckets, "task", "outcome")
+	FreeDiskBytes     = gauge("host_free_disk_bytes", "The free space where the guests' disks are.", "host")
+	MinionsConnected  = gauge("minions_connected", "Minions that this master holds a connection to.", "cluster")
+	CertificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the API's certificate runs out.", "path")
+	Ready             = gauge("ready", "1 if /readyz answers 200.", "role")
+
+	RequestsInProgress = gauge("rpc_requests_in_progress", "Requests from other roles that are being handled.").WithLabelValues()
+)
+
+// What is read from the database at each scrape, and so is the same at every controller.
+var (
+	QueueDepth = gauge("queue_depth", "Moves that wait for a slot, and job targets that wait for a minion.", "queue")
+	OpenMoves  = gauge("moves_open", "Moves that are under_way, or undecided.", "state")
+	HeldUp     = gauge("operations_held_up", "Operations that wait for a host or a service that does not answer.")
+	Hosts      = gauge("hosts", "Hosts that are up, disabled, forced_down or down.", "state")
+)
+
+func init() {
+	Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	gauge("build_info", "Always 1.", "version").WithLabelValues(build.Version()).Set(1)
+}
+
+// Outcome words an error as a label.
+func Outcome(err error) string {
+	if err == nil {
+		return "ok"
+	}
+	return string(fault.From(err).Kind)
+}
