@@ -1,6 +1,7 @@
 package db_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/test/services"
 )
@@ -29,6 +31,44 @@ func TestSQLite(t *testing.T) {
 func TestMariaDB(t *testing.T) {
 	server := services.StartMariaDB(t)
 	contract(t, func(t *testing.T) string { return server.NewDatabase(t) })
+
+	t.Run("a migration that is cut off at any statement is finished by the next", func(t *testing.T) {
+		proxy, url := services.StartProxy(t, server.Address), server.NewDatabase(t)
+		// Each run is cut at the first statement that no run has sent yet, which then reaches the server in the next.
+		var sent sync.Map
+		proxy.Alter.Store(new(func(data []byte) bool {
+			changes := bytes.Contains(data, []byte("CREATE ")) || bytes.Contains(data, []byte("INSERT "))
+			_, before := sent.LoadOrStore(string(data), true)
+			return before || !changes
+		}))
+		database, runs := open(t, strings.Replace(url, server.Address, proxy.Address, 1)), 1
+		for _, err := database.Migrate(t.Context()); err != nil; _, err = database.Migrate(t.Context()) {
+			runs++
+			require.Less(t, runs, 300, err)
+			require.ErrorIs(t, database.CheckSchema(t.Context()), db.ErrMigrate)
+		}
+		assert.Greater(t, runs, 50)
+		assert.Equal(t, services.Dump(t, migrated(t, server.NewDatabase(t)), false), services.Dump(t, open(t, url), false))
+	})
+
+	t.Run("migrations that start together both succeed", func(t *testing.T) {
+		url := server.NewDatabase(t)
+		var both sync.WaitGroup
+		for _, database := range []*db.DB{open(t, url), open(t, url)} {
+			both.Go(func() {
+				_, err := database.Migrate(t.Context())
+				assert.NoError(t, err)
+			})
+		}
+		both.Wait()
+	})
+
+	t.Run("TLS is never given up for plain text", func(t *testing.T) {
+		_, err := db.Connect(t.Context(), config.Database{Connection: server.NewDatabase(t), TLS: true})
+		require.ErrorContains(t, err, "server does not support TLS")
+		_, err = db.Open(t.Context(), server.NewDatabase(t)+"?ssl_ca=ca.pem")
+		require.ErrorContains(t, err, "database.cafile")
+	})
 
 	t.Run("a deadlock runs the whole transaction again", func(t *testing.T) {
 		database := migrated(t, server.NewDatabase(t))
@@ -90,7 +130,7 @@ func TestMariaDB(t *testing.T) {
 }
 
 func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
-	for _, url := range []string{"", "postgres://u:hunter2@h/db", "mysql://u:hunter2@h", "mysql://u:hunter2%@h/db"} {
+	for _, url := range []string{"", "postgres://u:hunter2@h/db", "mysql://u:hunter2@h", "mysql://u:hunter2%@h/db", "mysql://u:1/hunter2@h/db"} {
 		_, err := db.Open(t.Context(), url)
 		require.ErrorContains(t, err, "must look like")
 		assert.NotContains(t, err.Error(), "hunter2")
@@ -116,6 +156,15 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 
 		require.NoError(t, database.Read(t.Context()).Exec("INSERT INTO schema_versions (version_id, is_applied) VALUES (999, true)").Error)
 		require.ErrorContains(t, database.CheckSchema(t.Context()), "upgrade Ferry")
+	})
+
+	t.Run("another program's database is left alone", func(t *testing.T) {
+		database := open(t, newURL(t))
+		require.NoError(t, database.Read(t.Context()).Exec("CREATE TABLE aggregates (id INTEGER)").Error)
+		require.ErrorIs(t, database.CheckSchema(t.Context()), db.ErrMigrate)
+		_, err := database.Migrate(t.Context())
+		require.ErrorContains(t, err, "not Ferry's, such as aggregates")
+		assert.Len(t, services.Dump(t, database, false), 1)
 	})
 
 	t.Run("text and times come back as they went in, and names compare exactly", func(t *testing.T) {

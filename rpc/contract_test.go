@@ -42,6 +42,28 @@ func TestRabbitMQ(t *testing.T) {
 		assert.NotContains(t, err.Error(), "hunter2")
 	})
 
+	t.Run("a host's account speaks only for its host", func(t *testing.T) { hostAccounts(t, broker) })
+
+	t.Run("the next broker is taken when one is lost", func(t *testing.T) {
+		first := services.StartProxy(t, broker.Address)
+		transport := dial(t, "amqp://guest:guest@127.0.0.1:"+services.FreePort(t), "amqp://guest:guest@"+first.Address, broker.URL())
+		got, _ := consume(t, transport, rpc.Queue{Name: t.Name()})
+		var used atomic.Bool
+		first.Alter.Store(new(func([]byte) bool { used.Store(true); return false }))
+		publish(t, transport, t.Name(), "over")
+		assert.Equal(t, "over", next(t, got))
+		assert.True(t, used.Load())
+	})
+
+	t.Run("a queue of the other type is refused with the setting's name", func(t *testing.T) {
+		consume(t, dial(t, broker.URL()), rpc.Queue{Name: t.Name()})
+		quorum, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: config.URLs{broker.URL()}, QuorumQueues: true}, quiet)
+		require.NoError(t, err)
+		_, err = quorum.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(rpc.Delivery) {})
+		require.ErrorContains(t, err, "bus.quorum_queues")
+		require.NoError(t, quorum.Close())
+	})
+
 	t.Run("a publish whose confirm is cut off is sent again", func(t *testing.T) {
 		proxy := services.StartProxy(t, broker.Address)
 		transport := dial(t, "amqp://guest:guest@"+proxy.Address+"/")

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 
 	"github.com/gorilla/mux"
@@ -16,6 +17,33 @@ import (
 
 	"github.com/ferry/ferry/internal/fault"
 )
+
+func TestPastTheMostRequestsTheRestAreToldToComeBack(t *testing.T) {
+	router, entered, release := mux.NewRouter(), make(chan struct{}), make(chan struct{})
+	wait := func(*Request) (Reply, error) {
+		entered <- struct{}{}
+		<-release
+		return Empty(http.StatusNoContent), nil
+	}
+	stream := func(r *Request) (Reply, error) { r.Stream("text/plain"); return wait(r) }
+	(&Server{MaxRequests: 1, Log: slog.New(slog.DiscardHandler)}).Mount(router, API{Routes: []Route{Get("/wait", Public, wait), Get("/stream", Public, stream)}})
+	get := func(path string) *httptest.ResponseRecorder {
+		reply := httptest.NewRecorder()
+		router.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+		return reply
+	}
+	var held sync.WaitGroup
+	for _, path := range []string{"/stream", "/wait"} {
+		held.Go(func() { get(path) })
+		<-entered
+	}
+	refused := get("/other")
+	assert.Equal(t, http.StatusTooManyRequests, refused.Code)
+	assert.Equal(t, "1", refused.Header().Get("Retry-After"))
+	close(release)
+	held.Wait()
+	assert.Equal(t, http.StatusNotFound, get("/other").Code)
+}
 
 func TestAClientThatSendsAllBeforeItReadsLearnsWhyItWasRefused(t *testing.T) {
 	router := mux.NewRouter()

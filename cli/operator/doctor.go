@@ -12,8 +12,12 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-// repairPatience is how long repairs that were begun are waited for.
-const repairPatience = time.Minute
+const (
+	// repairPatience is how long repairs that were begun are waited for.
+	repairPatience = time.Minute
+	// One repair can uncover the next: a server's true host, then its claims and its old copy.
+	repairRounds = 4
+)
 
 func doctorCommand() *cobra.Command {
 	var examination client.Examination
@@ -25,7 +29,8 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) examine(examination client.Examination) error {
+// examineOnce waits for the repairs that it begins, and returns what is found afterwards.
+func (s *session) examineOnce(examination client.Examination) (client.Diagnosis, error) {
 	d, err := s.api.Examine(s.ctx, examination)
 	repairing := map[string]bool{}
 	for _, f := range d.Findings {
@@ -39,6 +44,15 @@ func (s *session) examine(examination client.Examination) error {
 			d, err = s.api.Examine(s.ctx, client.Examination{})
 		}
 		unsettled = time.Now().Before(deadline) && slices.ContainsFunc(d.Findings, func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] })
+	}
+	return d, err
+}
+
+func (s *session) examine(examination client.Examination) error {
+	d, err := s.examineOnce(examination)
+	repairable := func(f client.Finding) bool { return f.Repairable && f.Problem }
+	for round := 1; err == nil && examination.Repair && round < repairRounds && slices.ContainsFunc(d.Findings, repairable); round++ {
+		d, err = s.examineOnce(client.Examination{Repair: true})
 	}
 	if err != nil {
 		return err

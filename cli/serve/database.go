@@ -60,7 +60,7 @@ func DatabaseCommand() *cobra.Command {
 				return "", err
 			}
 			ended, err := doctor.AfterRestore(cmd.Context(), database)
-			return fmt.Sprintf("Operations that were under way at the backup, and are now ended: %d.\nStart the roles, then run `ferry doctor --repair` until it finds no problem.", ended), err
+			return fmt.Sprintf("Operations that were under way at the backup, and are now ended: %d.\nStart the roles, then run `ferry doctor --repair`.", ended), err
 		}),
 	}
 

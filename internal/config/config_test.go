@@ -26,7 +26,13 @@ cpu_allocation_ratio = 16
 enabled_filters = "RamFilter, CoreFilter,"
 [conductor]
 service_down_time = 90
-shutdown_timeout = "2m"
+shutdown_timeout = "2 m"
+[resize]
+allow_downsize = "True"
+max_concurrent_moves = '8'
+confirm_window = "1.5d"
+[bus]
+transport_url = "amqp://u:a,b@mq1/, amqps://u:a,b@mq2/"
 [images]
 image_size_cap = "10 GiB"
 [transfer]
@@ -37,6 +43,8 @@ bandwidth = "1Gbit/s"
 	want.Scheduler.RAMAllocationRatio, want.Scheduler.CPUAllocationRatio = 2.5, 16
 	want.Scheduler.EnabledFilters = List{"RamFilter", "CoreFilter"}
 	want.Conductor = Conductor{ServiceDownTime: seconds(90), ShutdownTimeout: Duration{2 * time.Minute}}
+	want.Resize = Resize{SameHost: "allow", AllowDownsize: true, MaxConcurrent: 8, ConfirmWindow: Duration{36 * time.Hour}}
+	want.Bus.TransportURL = URLs{"amqp://u:a,b@mq1/", "amqps://u:a,b@mq2/"}
 	want.Images.SizeCap, want.Transfer.Bandwidth = 10<<30, 125_000_000
 	assert.Equal(t, want, cfg)
 
@@ -61,19 +69,46 @@ func TestOverrides(t *testing.T) {
 	require.ErrorContains(t, cfg.Override("resize.allow_downsize"), "KEY=VALUE")
 }
 
+func TestSecretsComeFromTheEnvironmentOrAFileAsTheyAre(t *testing.T) {
+	t.Setenv("FERRY_MINION_ID", "set for a job, and no setting")
+	t.Setenv("FERRY_BUS__PASSWORD", `"it's" #1`)
+	t.Setenv("FERRY_DATABASE__PASSWORD", `'quoted'`)
+	cfg, err := load(t, "[bus]\npassword = 'overridden'")
+	require.NoError(t, err)
+	assert.Equal(t, []string{`"it's" #1`, `'quoted'`}, []string{cfg.Bus.Password, cfg.Database.Password})
+
+	t.Setenv("FERRY_LOG__LEVEL", "all")
+	_, err = load(t, "[log]\nlevel = 'info'")
+	require.ErrorContains(t, err, `FERRY_LOG__LEVEL: log.level is "all"`)
+	t.Setenv("FERRY_LOG__LEVL", "info")
+	_, err = load(t, "")
+	require.ErrorContains(t, err, `FERRY_LOG__LEVL: unknown setting "log.levl"; did you mean "log.level"?`)
+	assert.NotContains(t, cfg.Override("mysql://u:hunter2=@h/db").Error(), "hunter2")
+
+	path := filepath.Join(t.TempDir(), "password")
+	require.NoError(t, os.WriteFile(path, []byte("\ufeff pass word \r\n"), 0o600))
+	secret, err := Secret("", path)
+	require.NoError(t, err)
+	assert.Equal(t, " pass word ", secret)
+}
+
 func TestABadFileNamesItsFault(t *testing.T) {
 	for text, cause := range map[string]string{
-		"\n[resize]\nsamehost = 'never'":            `ferry.toml:3: unknown setting "resize.samehost"; did you mean "resize.same_host"?`,
-		"[schedular]\nmax_attempts = 1":             `ferry.toml:1: unknown setting "schedular"; did you mean "scheduler"?`,
-		"[resize]\nsame_host = 'maybe'":             `resize.same_host is "maybe", but must be one of: allow, prefer, never`,
-		"[resize]\nallow_downsize = 'sure'":         "ferry.toml:2: resize.allow_downsize",
-		"[scheduler]\nram_allocation_ratio = 0":     "must be a number above 0",
-		"[scheduler]\nram_allocation_ratio = nan":   "must be a number above 0",
-		"[scheduler]\nram_allocation_ratio = '1,5'": `ferry.toml:2: scheduler.ram_allocation_ratio: "1,5" is not a number`,
-		"[images]\nimage_size_cap = '1,5GB'":        "is not a size",
-		"[conductor]\nservice_down_time = -1":       "is not a duration",
-		"[api\n":                                    "ferry.toml:1:",
-		"\xff\xfe[\x00":                             "is not UTF-8",
+		"\n[resize]\nsamehost = 'never'":                   `ferry.toml:3: unknown setting "resize.samehost"; did you mean "resize.same_host"?`,
+		"[schedular]\nmax_attempts = 1":                    `ferry.toml:1: unknown setting "schedular"; did you mean "scheduler"?`,
+		"[resize]\nsame_host = 'maybe'":                    `ferry.toml:2: resize.same_host is "maybe", but must be one of: allow, prefer, never`,
+		"[resize]\nallow_downsize = 'sure'":                "ferry.toml:2: resize.allow_downsize",
+		"[scheduler]\nram_allocation_ratio = 0":            "must be a number above 0",
+		"[scheduler]\nram_allocation_ratio = nan":          "must be a number above 0",
+		"[scheduler]\nram_allocation_ratio = '1,5'":        `ferry.toml:2: scheduler.ram_allocation_ratio: "1,5" is not a number`,
+		"[images]\nimage_size_cap = '1,5GB'":               "is not a size",
+		"[conductor]\nservice_down_time = -1":              "is not a duration",
+		"api.listen = 'x'\n\n[log]\nlevel = 'all'":         "ferry.toml:4: log.level",
+		"[[network.flat]]\nname = ''":                      "ferry.toml:1: network.flat",
+		"[scheduler]\nmax_attempts = '03'":                 "ferry.toml:2: scheduler.max_attempts",
+		"[bus]\ncafile = 'ca'\ntransport_url = 'amqp://h'": "ferry.toml:3: bus.transport_url must start with amqps://",
+		"[api\n":        "ferry.toml:1:",
+		"\xff\xfe[\x00": "is not UTF-8",
 	} {
 		_, err := load(t, text)
 		assert.ErrorContains(t, err, cause)

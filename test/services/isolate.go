@@ -12,9 +12,12 @@ import (
 
 const isolated = "FERRY_TEST_IN_NAMESPACES"
 
+// Isolated reports whether this is the process that RunIsolated has started.
+func Isolated() bool { return os.Getenv(isolated) != "" }
+
 // RunIsolated runs a package's tests in new namespaces of the given kinds, and returns their exit code.
 func RunIsolated(m *testing.M, namespaces uintptr) int {
-	if os.Getenv(isolated) != "" {
+	if Isolated() {
 		return m.Run()
 	}
 	cmd := exec.Command(os.Args[0], os.Args[1:]...)

@@ -1,6 +1,7 @@
 package services
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,9 +27,25 @@ type RabbitMQ struct {
 // StartRabbitMQ runs a broker, and an Erlang port mapper of its own, until the test ends.
 func StartRabbitMQ(t testing.TB) *RabbitMQ {
 	t.Helper()
-	dir, port, mapperPort := TempDir(t), FreePort(t), FreePort(t)
-	start(t, exec.Command(find(t, "epmd"), "-address", "127.0.0.1", "-port", mapperPort), dir, mapperPort)
+	return StartRabbitMQCluster(t, 1)[0]
+}
 
+// StartRabbitMQCluster runs brokers that have joined each other.
+func StartRabbitMQCluster(t testing.TB, size int) (nodes []*RabbitMQ) {
+	t.Helper()
+	home, mapperPort := TempDir(t), FreePort(t)
+	start(t, exec.Command(find(t, "epmd"), "-address", "127.0.0.1", "-port", mapperPort), home, mapperPort)
+	var peers string
+	for n := range size {
+		nodes = append(nodes, startNode(t, fmt.Sprint("ferry", n, "@localhost"), home, mapperPort, peers))
+		peers = "cluster_formation.classic_config.nodes.1 = ferry0@localhost\n"
+	}
+	return nodes
+}
+
+// startNode finds the cluster's secret in home.
+func startNode(t testing.TB, name, home, mapperPort, settings string) *RabbitMQ {
+	dir, port := TempDir(t), FreePort(t)
 	file := func(name, content string) string {
 		path := filepath.Join(dir, name)
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
@@ -36,10 +53,10 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 	}
 	const erlangFlags = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
 	r := &RabbitMQ{Address: "127.0.0.1:" + port, env: []string{
-		"PATH=/usr/bin:/bin", "HOME=" + dir, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
-		"RABBITMQ_NODENAME=ferry@localhost", "RABBITMQ_DIST_PORT=" + FreePort(t),
+		"PATH=/usr/bin:/bin", "HOME=" + home, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
+		"RABBITMQ_NODENAME=" + name, "RABBITMQ_DIST_PORT=" + FreePort(t),
 		"RABBITMQ_CONF_ENV_FILE=" + file("env.conf", ""),
-		"RABBITMQ_CONFIG_FILE=" + file("rabbitmq.conf", "listeners.tcp.1 = 127.0.0.1:"+port+"\n"),
+		"RABBITMQ_CONFIG_FILE=" + file("rabbitmq.conf", "listeners.tcp.1 = 127.0.0.1:"+port+"\n"+settings),
 		"RABBITMQ_ENABLED_PLUGINS_FILE=" + file("plugins", "[].\n"),
 		"RABBITMQ_MNESIA_BASE=" + filepath.Join(dir, "data"), "RABBITMQ_LOG_BASE=" + dir,
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangFlags, "RABBITMQ_CTL_ERL_ARGS=" + erlangFlags,
@@ -54,11 +71,12 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 // URL is how a client connects.
 func (r *RabbitMQ) URL() string { return "amqp://guest:guest@" + r.Address + "/" }
 
-// Control runs rabbitmqctl against the broker.
-func (r *RabbitMQ) Control(t testing.TB, args ...string) {
+// Control runs rabbitmqctl against the broker, and returns what it prints.
+func (r *RabbitMQ) Control(t testing.TB, args ...string) string {
 	t.Helper()
 	cmd := exec.Command(filepath.Join(rabbitBin, "rabbitmqctl"), args...)
 	cmd.Env = r.env
 	output, err := process.Output(cmd)
 	require.NoError(t, err, output)
+	return output
 }

@@ -59,6 +59,20 @@ type host struct {
 
 // newCloud has hosts host1 and on, the flavors small, large and huge, and one image.
 func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
+	c := emptyCloud(t, settings...)
+	_, err := c.backends.DB.Migrate(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, identity.New(c.backends.DB, 0).Bootstrap(t.Context(), "pw"))
+	c.start(hosts)
+	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 512, "disk": 1`)
+	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 2048, "disk": 20`)
+	c.admin.NewFlavor("huge", `"vcpus": 4, "ram": 32768, "disk": 20`)
+	c.image = c.admin.NewImage("raw", []byte("any bytes will do"))
+	return c
+}
+
+// emptyCloud has settings, and a database with no tables.
+func emptyCloud(t *testing.T, settings ...string) *cloud {
 	t.Parallel()
 	c := &cloud{t: t, cfg: config.Default(), dir: t.TempDir(), hosts: map[string]*host{}, cancels: map[string]func(){}, stops: map[string]func(){}}
 	address := "127.0.0.1:" + services.FreePort(t)
@@ -71,24 +85,28 @@ func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
 	database, err := db.Open(t.Context(), cmp.Or(c.cfg.Database.Connection, "sqlite://"+filepath.Join(c.dir, "ferry.db")))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, database.Close()) })
-	_, err = database.Migrate(t.Context())
-	require.NoError(t, err)
-	require.NoError(t, identity.New(database, 0).Bootstrap(t.Context(), "pw"))
 	c.link = &link{Transport: rpc.InProcess()}
 	c.backends = serve.Backends{DB: database, Transport: c.link}
+	return c
+}
+
+func (c *cloud) start(hosts int) {
 	for _, role := range []serve.Role{serve.Conductor, serve.Scheduler, serve.API} {
 		c.startRole(role)
 	}
-	apitest.Until(t, "the API listens", func() bool { return services.Listens(address) })
-	c.admin = apitest.Login(t, "http://"+address, "admin", "pw")
+	apitest.Until(c.t, "the API listens", func() bool { return services.Listens(c.cfg.API.Listen) })
+	c.admin = apitest.Login(c.t, "http://"+c.cfg.API.Listen, "admin", "pw")
 	for i := range hosts {
 		c.addHost(fmt.Sprint("host", i+1))
 	}
-	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 512, "disk": 1`)
-	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 2048, "disk": 20`)
-	c.admin.NewFlavor("huge", `"vcpus": 4, "ram": 32768, "disk": 20`)
-	c.image = c.admin.NewImage("raw", []byte("any bytes will do"))
-	return c
+}
+
+// onBothDatabases passes test the setting that picks each.
+func onBothDatabases(t *testing.T, test func(t *testing.T, setting string)) {
+	t.Parallel()
+	for engine, connection := range map[string]string{"MariaDB": services.StartMariaDB(t).NewDatabase(t), "SQLite": ""} {
+		t.Run(engine, func(t *testing.T) { test(t, "database.connection="+connection) })
+	}
 }
 
 func (c *cloud) background(name string, run func(context.Context) error) {

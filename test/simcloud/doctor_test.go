@@ -22,7 +22,7 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	c := newCloud(t, 2)
 	// With no heartbeats to record power states, only the doctor can.
 	c.link.mischief.Store(new(func(body []byte, deliver func()) {
-		if !bytes.Contains(body, []byte("report_host")) {
+		if !bytes.Contains(body, []byte("report_host")) && !bytes.Contains(body, []byte("pulse")) {
 			deliver()
 		}
 	}))

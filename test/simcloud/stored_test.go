@@ -13,23 +13,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/ferry/ferry/test/apitest"
-	"github.com/ferry/ferry/test/services"
 )
 
 const sixAddresses = `network.flat=[{name="lan", bridge="br0", cidr="10.0.0.0/29"}, {name="v6", bridge="br0", cidr="fd00::/64", gateway="fd00::1"}]`
 
 // These depend on the database's locks, collation and SQL, so they run on both.
 func TestWhatTheDatabaseDecides(t *testing.T) {
-	t.Parallel()
-	mariaDB := services.StartMariaDB(t)
-	for engine, connection := range map[string]string{"MariaDB": mariaDB.NewDatabase(t), "SQLite": ""} {
-		t.Run(engine, func(t *testing.T) {
-			c := newCloud(t, 2, sixAddresses, "database.connection="+connection)
-			for _, check := range []func(*cloud){namesStayText, serversSortAndPage, quotasHoldUnderRaces, addressesAreNeverShared, searchesTakeTextLiterally} {
-				check(c)
-			}
-		})
-	}
+	onBothDatabases(t, func(t *testing.T, database string) {
+		c := newCloud(t, 2, sixAddresses, database)
+		for _, check := range []func(*cloud){namesStayText, serversSortAndPage, quotasHoldUnderRaces, addressesAreNeverShared, searchesTakeTextLiterally} {
+			check(c)
+		}
+	})
 }
 
 // together makes the calls at once, and counts their statuses.

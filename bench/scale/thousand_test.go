@@ -1,0 +1,144 @@
+//go:build bench
+
+package scale_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
+)
+
+const (
+	mostHosts, serversPerHost, inFlight, longRun = 1000, 20, 200, 10_000
+	// Each of a move's seven tasks takes stepDelay, so that moves stay in flight rather than wait for the two cores.
+	stepDelay = "1500ms"
+	pollPause = time.Second
+	// A client is between two moves for part of its time.
+	spareClients = 1.2
+
+	maxGrowth, maxIdleCores, maxMemoryGrowth = 2, 0.25, 1.15
+)
+
+type sized struct{ move, page, idle figures }
+
+// keepMoving does so many resizes and confirms, and returns the median number of moves that were open meanwhile.
+func (f *ferry) keepMoving(servers []server, moves, open int, finished func(count int)) int64 {
+	var counts []int64
+	var watching sync.WaitGroup
+	ctx, stop := context.WithCancel(f.t.Context())
+	defer stop()
+	watching.Go(func() {
+		for backoff.Sleep(ctx, 2*time.Second) == nil {
+			var count int64
+			if f.db.Read(ctx).Model(&db.Move{}).Where("status IN ?", append([]cloud.MoveStatus{cloud.MoveFinished, cloud.Confirming}, cloud.MovesUnderWay...)).Count(&count).Error == nil {
+				counts = append(counts, count)
+			}
+		}
+	})
+	var done atomic.Int64
+	together(f.t, moves, int(spareClients*float64(open)), func(i int) error {
+		_, err := f.cycle(&servers[i], pollPause)
+		finished(int(done.Add(1)))
+		return err
+	})
+	stop()
+	watching.Wait()
+	return median(counts)
+}
+
+func (f *ferry) pages(count int) {
+	marker := ""
+	together(f.t, count, 1, func(int) error {
+		r, err := f.decode(http.MethodGet, fmt.Sprint("/servers/detail?limit=", listed, marker), "")
+		if marker = ""; len(r.Servers) == listed {
+			marker = "&marker=" + r.Servers[listed-1].ID
+		}
+		return err
+	})
+}
+
+func (f *ferry) measureSize(servers []server, moves, open int, finished func(count int)) (m sized) {
+	t := f.t
+	// The time for an agent's reports to become pulses.
+	time.Sleep(4 * config.Default().Compute.ReportInterval.Duration)
+	const idleSeconds, pages = 60, 500
+	m.idle, _ = f.cost(idleSeconds, func() { time.Sleep(idleSeconds * time.Second) })
+	t.Logf("%d servers: ms of CPU for each idle second: %v", len(servers), m.idle)
+	m.page, _ = f.cost(pages, func() { f.pages(pages) })
+	t.Logf("ms of CPU for a page of %d: %v", listed, m.page)
+	var held int64
+	var rate float64
+	m.move, rate = f.cost(moves, func() { held = f.keepMoving(servers, moves, open, finished) })
+	t.Logf("%d moves, %.1f a second, with a median of %d in flight; ms of CPU for each: %v", moves, rate, held, m.move)
+	assert.GreaterOrEqual(t, held, int64(open), "moves in flight")
+	f.requireClean()
+	return m
+}
+
+func TestAThousandHosts(t *testing.T) {
+	f := startFerry(t, "sim.step_delay="+stepDelay)
+	f.addCrowd(1, mostHosts/10)
+	servers := f.boot(t, mostHosts/10*serversPerHost, inFlight, pollPause)
+	tenth := f.measureSize(servers, 200, inFlight/10, func(int) {})
+
+	f.addCrowd(mostHosts/10+1, mostHosts)
+	servers = append(servers, f.boot(t, mostHosts*serversPerHost-len(servers), inFlight, pollPause)...)
+	memory := make([]float64, 10)
+	whole := f.measureSize(servers, longRun, inFlight, func(count int) {
+		if tenths := 10 * count / longRun; count%(longRun/10) == 0 {
+			now := f.memory()
+			memory[tenths-1] = now.total()
+			t.Logf("MiB of memory after %d moves: %v", count, now)
+		}
+	})
+	assert.LessOrEqual(t, whole.move.total()/tenth.move.total(), float64(maxGrowth), "CPU for a move")
+	assert.LessOrEqual(t, whole.page.total()/tenth.page.total(), float64(maxGrowth), "CPU for a page")
+	assert.Less(t, whole.idle.total()/1000, maxIdleCores, "cores of an idle cloud")
+	assert.LessOrEqual(t, median(memory[7:])/median(memory[:3]), maxMemoryGrowth, "memory at the end and at the start")
+	f.overload(servers[longRun : longRun+3000])
+}
+
+// overload asks for all the resizes at once. Each must be made, or be turned away with a time to come back.
+func (f *ferry) overload(servers []server) {
+	t, statuses := f.t, make([]int, len(servers))
+	together(t, len(servers), len(servers), func(i int) error {
+		err := f.resize(&servers[i])
+		if refused, ok := errors.AsType[*refusal](err); ok && refused.retryAfter != "" {
+			statuses[i], err = refused.status, nil
+		} else {
+			statuses[i] = http.StatusAccepted
+		}
+		return err
+	})
+	tally := map[int]int{}
+	for _, status := range statuses {
+		tally[status]++
+	}
+	t.Logf("%d resizes at once are answered with: %v", len(servers), tally)
+	assert.NotZero(t, tally[http.StatusTooManyRequests]+tally[http.StatusServiceUnavailable])
+	together(t, len(servers), inFlight, func(i int) error {
+		s := &servers[i]
+		r, err := f.decode(http.MethodGet, "/servers/"+s.ID, "")
+		// A 503 leaves open whether the move was begun.
+		if begun := r.Server.Status != "ACTIVE"; err != nil || statuses[i] != http.StatusServiceUnavailable && begun != (statuses[i] == http.StatusAccepted) {
+			return cmp.Or(err, fmt.Errorf("%s is %s after a %d", s.ID, r.Server.Status, statuses[i]))
+		} else if !begun {
+			return nil
+		}
+		return cmp.Or(f.await(s, "VERIFY_RESIZE", pollPause), f.confirm(s, pollPause))
+	})
+	f.requireClean()
+}

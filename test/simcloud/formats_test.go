@@ -1,0 +1,194 @@
+package simcloud_test
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/tools/txtar"
+
+	"github.com/ferry/ferry/fleet/store"
+	domain "github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
+)
+
+// Each archive in testdata/formats is all that one release had stored with a move in VERIFY_RESIZE.
+// It is never edited. WRITE_FORMATS=NAME adds the present release's. The keys in it guard nothing.
+const (
+	formatsDir = "testdata/formats"
+	// theDirectory stands for the cloud's own in an archive.
+	theDirectory = "/CLOUD"
+	dumpName     = "database.sql"
+	fieldsName   = "message-fields"
+	endOfSQL     = ";\n"
+)
+
+func archives(t *testing.T, engine string) map[string]*txtar.Archive {
+	paths, err := filepath.Glob(filepath.Join(formatsDir, "*."+engine+".txtar"))
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	found := map[string]*txtar.Archive{}
+	for _, path := range paths {
+		found[filepath.Base(path)], err = txtar.ParseFile(path)
+		require.NoError(t, err)
+	}
+	return found
+}
+
+func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
+	t.Parallel()
+	server := services.StartMariaDB(t)
+	for engine, newDatabase := range map[string]func(testing.TB) string{"MariaDB": server.NewDatabase, "SQLite": func(testing.TB) string { return "" }} {
+		for name, archive := range archives(t, engine) {
+			t.Run(name, func(t *testing.T) {
+				c := emptyCloud(t, sixAddresses, "database.connection="+newDatabase(t))
+				c.unpack(archive)
+				_, err := c.backends.DB.Migrate(t.Context())
+				require.NoError(t, err)
+				c.start(2)
+				s := Server{User: c.admin, ID: c.admin.Get("servers").Text("servers/0/id")}
+				Until(t, "the hosts answer", func() bool { return c.examine(`{}`).Text("findings") == "[]" })
+				assert.Equal(t, "done", s.Settles("VERIFY_RESIZE").Text("state"))
+
+				s.Does(Revert, "ACTIVE")
+				c.isOnlyOn(s, "host1", true)
+				assert.Contains(t, s.Console(), "ram_mib=512\ndisk_mib=1024\nearlier_writes=2")
+				assert.Equal(t, "10.0.0.1", s.Show().Text("addresses/lan/0/addr"))
+				s.Does(Migrate, "VERIFY_RESIZE")
+				c.admin.Boot("small", s.Show().Text("image/id"))
+
+				// The minions are accepted under their stored keys, and take only the master's.
+				c.startMinions(nil)
+				assert.Equal(t, "stored", c.runStoredScript())
+			})
+		}
+	}
+}
+
+// Agents of the last release still send and read the fields that it had.
+func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, database string) {
+		c, engine := newCloud(t, 0, sixAddresses, database), filepath.Base(t.Name())
+		fields := c.resizeAndListen()
+		if name := os.Getenv("WRITE_FORMATS"); name != "" {
+			c.startMinions(map[string]string{"hook": "printf stored"})
+			c.runStoredScript()
+			require.NoError(t, os.MkdirAll(formatsDir, 0o755))
+			require.NoError(t, os.WriteFile(filepath.Join(formatsDir, name+"."+engine+".txtar"), c.pack(fields), 0o644))
+		}
+		for name, archive := range archives(t, engine) {
+			at := slices.IndexFunc(archive.Files, func(f txtar.File) bool { return f.Name == fieldsName })
+			assert.Subset(t, fields, strings.Fields(string(archive.Files[at].Data)), name)
+		}
+	})
+}
+
+func (c *cloud) runStoredScript() (output string) {
+	fleet, ctx := store.New(c.backends.DB, c.cfg), c.t.Context()
+	job, err := fleet.Submit(ctx, domain.Caller{}, store.Spec{Target: "host1", Function: "script.run", Args: [][]byte{[]byte("hook")}})
+	require.NoError(c.t, err)
+	Until(c.t, "the script has run", func() bool {
+		progress, err := fleet.Follow(ctx, job.Job.UUID, 0, 0)
+		require.NoError(c.t, err)
+		output = string(progress.Targets[0].Stdout)
+		return progress.Targets[0].Status.Final()
+	})
+	return output
+}
+
+// resizeAndListen leaves a server in VERIFY_RESIZE, and lists the fields of the messages on the way.
+func (c *cloud) resizeAndListen() []string {
+	var mu sync.Mutex
+	fields, topics := map[string]bool{}, map[string]string{}
+	c.link.mischief.Store(new(func(body []byte, deliver func()) {
+		defer deliver()
+		var message struct {
+			Method string
+			CallID string `json:"call_id"`
+			Body   struct {
+				ID, Kind string
+				NewsID   string `json:"news_id"`
+			}
+		}
+		_ = json.Unmarshal(body, &message) // a body that is no object has no fields
+		mu.Lock()
+		defer mu.Unlock()
+		topic := cmp.Or(message.Method, "reply") + ":" + cmp.Or(message.Body.Kind, topics[message.Body.ID], topics[message.CallID])
+		if key := cmp.Or(message.Body.NewsID, message.CallID); key != "" && message.Method != "" {
+			topics[key] = cmp.Or(message.Body.Kind, message.Method)
+		}
+		if message.Method != string(wire.Pulse) && !bytes.Contains(body, []byte(`"progress"`)) || bytes.Contains(body, []byte(`"outcome"`)) {
+			listFields(topic, body, fields)
+		}
+	}))
+	c.addHost("host1")
+	s := c.admin.Create("stored", "small", c.image, `, "networks": "auto", "metadata": {"role": "db"}`)
+	s.Settles("ACTIVE")
+	c.addHost("host2")
+	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
+	mu.Lock()
+	defer mu.Unlock()
+	// What only some runs send is left out.
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), regexp.MustCompile(`^(reply|report_host):(inspect_guest|$)|^inspect_guest|report_host:.*\.(running|bases)|^\w+:\w*\.error|\.changed$`).MatchString)
+}
+
+func listFields(prefix string, value json.RawMessage, into map[string]bool) {
+	var object map[string]json.RawMessage
+	var list []json.RawMessage
+	if into[prefix] = true; json.Unmarshal(value, &object) == nil {
+		for key, inner := range object {
+			listFields(prefix+"."+key, inner, into)
+		}
+	} else if json.Unmarshal(value, &list) == nil {
+		for _, inner := range list {
+			listFields(prefix, inner, into)
+		}
+	}
+}
+
+// pack stops the cloud. An archive ends each file with a newline, which unpack takes off again.
+func (c *cloud) pack(fields []string) []byte {
+	for _, stop := range c.stops {
+		stop()
+	}
+	archive := &txtar.Archive{}
+	add := func(name, content string) {
+		archive.Files = append(archive.Files, txtar.File{Name: name, Data: []byte(strings.ReplaceAll(content, c.dir, theDirectory) + "\n")})
+	}
+	add(fieldsName, strings.Join(fields, "\n"))
+	add(dumpName, strings.Join(services.Dump(c.t, c.backends.DB, true), endOfSQL))
+	require.NoError(c.t, fs.WalkDir(os.DirFS(c.dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() || strings.HasPrefix(name, "ferry.db") || slices.Contains([]string{"reserve", "lock"}, entry.Name()) {
+			return err
+		}
+		content, err := os.ReadFile(filepath.Join(c.dir, name))
+		add(name, string(content))
+		return err
+	}))
+	return txtar.Format(archive)
+}
+
+func (c *cloud) unpack(archive *txtar.Archive) {
+	for _, file := range archive.Files {
+		content, path := strings.ReplaceAll(strings.TrimSuffix(string(file.Data), "\n"), theDirectory, c.dir), filepath.Join(c.dir, file.Name)
+		if file.Name == dumpName {
+			services.Restore(c.t, c.backends.DB, strings.Split(content, endOfSQL))
+		} else {
+			require.NoError(c.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700)))
+		}
+	}
+}
