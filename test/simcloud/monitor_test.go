@@ -28,7 +28,7 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 	}
 	nobody.Get("/metrics").Want(http.StatusUnauthorized)
 
-	first, second := c.create(c.image), c.create(c.image)
+	first, second := c.createOn("host1"), c.createOn("host1")
 	reached, release := c.hold("host2", "Rebase")
 	first.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	<-reached
