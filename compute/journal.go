@@ -1,6 +1,7 @@
 package compute
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -83,11 +85,15 @@ func (r record) clone() record {
 	return r
 }
 
-// journal keeps one file for each server.
-type journal struct{ dir string }
+// journal keeps one file for each server. The writes for one server must not overlap.
+type journal struct {
+	dir string
+	// files maps servers to their *durable.Twin.
+	files sync.Map
+}
 
 func openJournal(dir string) (*journal, error) {
-	j := &journal{dir}
+	j := &journal{dir: dir}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -97,12 +103,19 @@ func openJournal(dir string) (*journal, error) {
 
 func (j *journal) reserve() string { return filepath.Join(j.dir, "reserve") }
 
-func (j *journal) write(serverID string, r record) error {
+func (j *journal) file(serverID string) *durable.Twin {
+	file, _ := j.files.LoadOrStore(serverID, &durable.Twin{Path: filepath.Join(j.dir, serverID+".json")})
+	return file.(*durable.Twin)
+}
+
+func (j *journal) write(serverID string, r record, flush bool) error {
 	r.Version = journalVersion
-	path := filepath.Join(j.dir, serverID+".json")
-	err := durable.WriteJSON(path, r)
+	encoded, err := json.Marshal(r)
+	if err == nil {
+		err = j.file(serverID).Write(encoded, flush)
+	}
 	if errors.Is(err, syscall.ENOSPC) && os.Remove(j.reserve()) == nil {
-		err = durable.WriteJSON(path, r)
+		err = j.file(serverID).Write(encoded, flush)
 	}
 	if err != nil {
 		return fault.Hide(fault.Unavailable, "the host cannot write its journal", err)
@@ -126,15 +139,29 @@ func (j *journal) readAll() (map[string]record, error) {
 		} else if !isRecord {
 			continue
 		}
-		if records[id], err = durable.ReadJSON[record](path); err != nil {
+		r, err := j.read(id)
+		if err != nil {
 			return nil, err
 		}
-		if version := records[id].Version; version != journalVersion {
-			return nil, fmt.Errorf("%s has journal version %d, and this release knows only %d", path, version, journalVersion)
-		}
-		if info, err := entry.Info(); err == nil && len(records[id].Copies) == 0 && time.Since(info.ModTime()) > tombstoneLife && os.Remove(path) == nil {
-			delete(records, id)
+		if info, err := entry.Info(); err == nil && len(r.Copies) == 0 && time.Since(info.ModTime()) > tombstoneLife && os.Remove(path) == nil {
+			j.files.Delete(id)
+		} else {
+			records[id] = r
 		}
 	}
 	return records, nil
+}
+
+func (j *journal) read(serverID string) (r record, err error) {
+	file := j.file(serverID)
+	encoded, err := file.Read()
+	if err != nil {
+		return r, err
+	}
+	if err := json.Unmarshal(encoded, &r); r.Version != journalVersion {
+		return r, fmt.Errorf("%s has journal version %d, and this release knows only %d", file.Path, r.Version, journalVersion)
+	} else if err != nil {
+		return r, fmt.Errorf("%s: %w", file.Path, err)
+	}
+	return r, nil
 }

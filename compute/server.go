@@ -37,7 +37,7 @@ func (s *server) update(change func(*record)) error {
 func (s *server) updateLocked(change func(*record)) error {
 	changed := s.record.clone()
 	change(&changed)
-	if err := s.journal.write(s.id, changed); err != nil {
+	if err := s.journal.write(s.id, changed, true); err != nil {
 		return err
 	}
 	s.record = changed

@@ -188,8 +188,10 @@ func (j *job) conclude(ctx context.Context, outcome *wire.Outcome) (current bool
 		return false
 	}
 	j.running = nil
-	if err := j.updateLocked(func(r *record) { r.Outcome = outcome }); err != nil {
-		j.log.WarnContext(ctx, "the task will run again if it is sent again", "error", err)
+	// It needs no flush: a task whose outcome is lost only runs again, as after a crash a moment sooner.
+	j.record.Outcome = outcome
+	if err := j.journal.write(j.id, j.record, false); err != nil {
+		j.log.WarnContext(ctx, "after a restart the task would run again if it were sent again", "error", err)
 	}
 	return true
 }

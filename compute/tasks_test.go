@@ -1,8 +1,10 @@
 package compute
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -60,7 +63,7 @@ func TestADestinationRefusesWhatItCannotHoldBeforeAnythingIsSent(t *testing.T) {
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	j, err := openJournal(t.TempDir())
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(j.dir, "server.json"), []byte(`{"version": 2}`), 0o600))
+	require.NoError(t, (&durable.Twin{Path: filepath.Join(j.dir, "server.json")}).Write([]byte(`{"version":2}`), true))
 	_, err = j.readAll()
 	require.ErrorContains(t, err, "journal version 2")
 }
@@ -74,4 +77,18 @@ func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
 	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, first).Kind)
 	assert.False(t, h.running())
 	require.Nil(t, give(h, wire.Fence{Generation: 3, Sequence: 2}, wire.PowerOn, first))
+}
+
+func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {
+	j, err := openJournal(t.TempDir())
+	require.NoError(t, err)
+	for id, r := range map[string]record{"left": {}, "just left": {}, "stayed": {Copies: []diskCopy{{ID: "1-1"}}}} {
+		require.NoError(t, j.write(id, r, true))
+		if id != "just left" {
+			require.NoError(t, os.Chtimes(j.file(id).Path, time.Time{}, time.Now().Add(-tombstoneLife-time.Hour)))
+		}
+	}
+	records, err := (&journal{dir: j.dir}).readAll()
+	require.NoError(t, err)
+	assert.Equal(t, []string{"just left", "stayed"}, slices.Sorted(maps.Keys(records)))
 }

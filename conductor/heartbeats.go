@@ -53,7 +53,7 @@ func (h *heartbeats) keepStoring(ctx context.Context) {
 			for _, pulse := range batch {
 				names, uuids = append(names, pulse.Name), append(uuids, pulse.UUID)
 			}
-			err := h.db.Tx(ctx, func(tx *gorm.DB) error {
+			err := h.db.Write(ctx, func(tx *gorm.DB) error {
 				return tx.Exec("UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ?", db.After(tx, h.downTime), db.Now(), names, uuids).Error
 			})
 			if err != nil && ctx.Err() == nil {

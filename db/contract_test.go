@@ -182,6 +182,14 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		assert.True(t, got.LaunchedAt.Equal(now), "%v is not %v", got.LaunchedAt, now)
 		assert.Nil(t, got.TerminatedAt)
 
+		write(t, database, func(tx *gorm.DB) error {
+			return tx.Create(&db.Server{ID: "t", Description: new("other"), Running: true, Tags: []string{"a"}, Flavor: cloud.Flavor{VCPUs: 2}, TerminatedAt: &now}).Error
+		})
+		plain, plainErr := db.All[db.Server](database.Read(t.Context()).Order("id"))
+		bulk, err := db.Bulk[db.Server](database.Read(t.Context()).Order("id"))
+		require.NoError(t, errors.Join(plainErr, err))
+		assert.Equal(t, plain, bulk)
+
 		taken := errors.New("taken")
 		for i, name := range []string{"web", "Web", "web ", "wéb"} {
 			write(t, database, func(tx *gorm.DB) error { return db.Insert(tx, &db.Project{ID: fmt.Sprint(i), Name: name}, taken) })

@@ -110,7 +110,7 @@ func (d *DB) Close() error {
 // Ping fails unless the database answers.
 func (d *DB) Ping(ctx context.Context) error { return classify(d.pool.PingContext(ctx)) }
 
-// Read starts a query outside any transaction. Writes go through Tx.
+// Read starts a query outside any transaction. Writes go through Tx or Write.
 func (d *DB) Read(ctx context.Context) *gorm.DB { return d.gorm.WithContext(ctx) }
 
 // Now is the time as the database stores it. It is for the record; deadlines use Clock.

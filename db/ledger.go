@@ -1,7 +1,6 @@
 package db
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -77,12 +76,18 @@ func Judge(tx *gorm.DB, claim Claim, terms Terms) (held cloud.Resources, err err
 	case host.Zone != terms.Zone:
 		return held, deny("has just changed zone")
 	}
-	usage, usageErr := Usages(tx.Where("host = ?", claim.Host))
-	own, err := One[Claim](tx.Where("server_id = ? AND host = ?", claim.ServerID, claim.Host), nil)
-	if err := cmp.Or(usageErr, err); err != nil {
+	claims, err := All[Claim](tx.Where("host = ?", claim.Host))
+	if err != nil {
 		return held, err
 	}
-	load := host.Load(usage[host.Name])
+	var own Claim
+	usage := Usage{Servers: int64(len(claims))}
+	for _, other := range claims {
+		if usage.Used = usage.Used.Plus(other.Holds); other.ServerID == claim.ServerID {
+			own = other
+		}
+	}
+	load := host.Load(usage)
 	room := cloud.Capacity{Total: host.Total, Used: load.Used, Ratios: terms.Ratios}
 	for _, kind := range []cloud.Resource{cloud.RAM, cloud.CPU, cloud.Disk} {
 		if short := room.Check(kind, &claim.Holds, &own.Holds); short.Lacks != 0 {

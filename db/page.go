@@ -32,6 +32,11 @@ type Order struct {
 
 // Paged returns one page of query. The marker is looked for among the rows of scope.
 func Paged[Row any](query, scope *gorm.DB, page Page, order Order) ([]Row, error) {
+	return PagedBy(All[Row], query, scope, page, order)
+}
+
+// PagedBy is Paged with another way to read the rows.
+func PagedBy[Row any](read func(*gorm.DB) ([]Row, error), query, scope *gorm.DB, page Page, order Order) ([]Row, error) {
 	keys := append(slices.Clone(page.Sorting), SortKey{order.By, order.Descending})
 	if page.Marker != "" {
 		marked := scope.Model(new(Row)).Where(clause.Eq{Column: order.Marker, Value: page.Marker}).Session(&gorm.Session{})
@@ -48,7 +53,7 @@ func Paged[Row any](query, scope *gorm.DB, page Page, order Order) ([]Row, error
 	for _, key := range keys {
 		query = query.Order(clause.OrderByColumn{Column: clause.Column{Name: key.SQL, Raw: true}, Desc: key.Descending})
 	}
-	return All[Row](query)
+	return read(query)
 }
 
 // after is the condition that a row sorts after the marked one.

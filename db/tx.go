@@ -25,16 +25,21 @@ var ErrNoRow = errors.New("the row is gone or has changed")
 
 // Tx runs fn in a transaction. After a deadlock it runs fn again, so fn must start afresh each time.
 func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
+	return d.Write(ctx, func(g *gorm.DB) error { return g.Transaction(fn) })
+}
+
+// Write is Tx for a single statement, which needs no transaction around it.
+func (d *DB) Write(ctx context.Context, fn func(*gorm.DB) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	err := d.transact(ctx, fn)
+	err := d.write(ctx, fn)
 	if errors.Is(err, sql.ErrTxDone) { // the driver rolled it back when ctx ended
 		err = cmp.Or(ctx.Err(), err)
 	}
 	return classify(err)
 }
 
-func (d *DB) transact(ctx context.Context, fn func(tx *gorm.DB) error) error {
+func (d *DB) write(ctx context.Context, fn func(*gorm.DB) error) error {
 	if d.engine == engineSQLite {
 		select {
 		case d.writer <- struct{}{}:
@@ -46,7 +51,7 @@ func (d *DB) transact(ctx context.Context, fn func(tx *gorm.DB) error) error {
 	delay := backoff.Delay{Min: 5 * time.Millisecond, Max: 200 * time.Millisecond}
 	for attempt := 0; ; attempt++ {
 		var rolledBack deadlock
-		err := d.Read(context.WithValue(ctx, deadlockKey{}, &rolledBack)).Transaction(fn)
+		err := fn(d.Read(context.WithValue(ctx, deadlockKey{}, &rolledBack)))
 		if err = cmp.Or(rolledBack.err, err); !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package compute
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 
 	"github.com/ferry/ferry/api/rest"
@@ -126,11 +125,11 @@ func (a *api) listActions(r *request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, period, page)
-	return rest.Reply{Status: http.StatusOK, Body: listing[actionView]{
-		key: "instanceActions", linksKey: "links",
-		items: rest.Map(ops, func(op *db.Operation) actionView { return viewAction(r, op) }),
-		next:  nextPage(r, page, ops, func(op *db.Operation) string { return op.RequestID }),
-	}}, err
+	return listedWith(
+		"instanceActions", "links",
+		rest.Map(ops, func(op *db.Operation) actionView { return viewAction(r, op) }),
+		nextPage(r, page, ops, func(op *db.Operation) string { return op.RequestID }),
+	), err
 }
 
 func (a *api) showAction(r *request) (rest.Reply, error) {

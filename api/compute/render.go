@@ -74,27 +74,6 @@ func (r *request) links(collection, id string) []rest.Link {
 	return []rest.Link{{Rel: "self", Href: r.Origin + prefix + root + "/" + collection + "/" + url.PathEscape(id)}, r.bookmark(collection, id)}
 }
 
-// listing is a page of a list, with a link to the next if it is full.
-type listing[View any] struct {
-	key, linksKey string
-	items         []View
-	next          string
-}
-
-func (l listing[View]) MarshalJSON() ([]byte, error) {
-	items, err := json.Marshal(l.items)
-	if err != nil {
-		return nil, err
-	}
-	body := map[string]json.RawMessage{l.key: items}
-	if l.next != "" {
-		if body[l.linksKey], err = json.Marshal([]rest.Link{{Rel: "next", Href: l.next}}); err != nil {
-			return nil, err
-		}
-	}
-	return json.Marshal(body)
-}
-
 // nextPage is the link that follows a full page, or "".
 func nextPage[Row any](r *request, page db.Page, rows []Row, marker func(*Row) string) string {
 	if len(rows) == 0 || len(rows) != page.Limit {
@@ -103,8 +82,17 @@ func nextPage[Row any](r *request, page db.Page, rows []Row, marker func(*Row) s
 	return r.Origin + r.URL.EscapedPath() + "?" + r.QueryAfter(marker(&rows[len(rows)-1]))
 }
 
+// listed is a page of a list, with a link to the next if it is full.
 func listed[View any](key string, items []View, next string) rest.Reply {
-	return rest.Reply{Status: http.StatusOK, Body: listing[View]{key, key + "_links", items, next}}
+	return listedWith(key, key+"_links", items, next)
+}
+
+func listedWith[View any](key, linksKey string, items []View, next string) rest.Reply {
+	body := rest.Object{{Key: key, Value: items}}
+	if next != "" {
+		body = append(body, rest.Field{Key: linksKey, Value: []rest.Link{{Rel: "next", Href: next}}})
+	}
+	return rest.Reply{Status: http.StatusOK, Body: body}
 }
 
 // pageFrom reads limit and marker, for a list that has pages from a version on.

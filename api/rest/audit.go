@@ -92,7 +92,7 @@ func (a *Auditor) save(ctx context.Context, r *Request) error {
 	e := r.entry
 	e.UserID, e.UserName, e.ProjectID = r.Caller.UserID, cmp.Or(r.Caller.UserName, e.UserName), r.Caller.ProjectID
 	e.Source, e.Action, e.Subject = r.Source(), cmp.Or(e.Action, r.Method+" "+r.URL.Path), cmp.Or(r.subject, e.Subject, r.Var("id"))
-	return a.db.Tx(ctx, func(tx *gorm.DB) error {
+	return a.db.Write(ctx, func(tx *gorm.DB) error {
 		saved := e
 		err := audit.Save(tx, &saved)
 		if err == nil {

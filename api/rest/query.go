@@ -77,7 +77,7 @@ func (r *Request) QueryAfter(marker string) string {
 }
 
 // Seconds formats a time as servers and images show it.
-func Seconds(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05Z") }
+func Seconds(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // Microseconds formats a time as Nova's other records show it: in UTC, with no zone.
 func Microseconds(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000") }

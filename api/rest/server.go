@@ -1,9 +1,9 @@
 package rest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"io"
 	"log/slog"
 	"net/http"
@@ -108,12 +108,15 @@ func (r *Request) leave() {
 }
 
 func (s *Server) write(r *Request, reply Reply) {
-	body, err := json.Marshal(reply.Body)
-	if err != nil {
+	buffer := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(buffer)
+	buffer.Reset()
+	if err := encode(buffer, reply.Body); err != nil {
 		s.Log.ErrorContext(r.Context(), "cannot render a reply", "path", r.URL.Path, "error", err)
-		reply.Status = http.StatusInternalServerError
+		r.Writer.WriteHeader(http.StatusInternalServerError)
+		return
 	}
-	body = append(body, '\n')
+	body := buffer.Bytes()
 	r.Writer.Header().Set("Content-Type", "application/json")
 	r.Writer.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	r.Writer.WriteHeader(reply.Status)

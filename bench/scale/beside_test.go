@@ -64,7 +64,7 @@ func (s *stack) measure(samples int, latencyPause, loadPause time.Duration) (m m
 		return err
 	}
 	together(t, 2, 1, list)
-	m.listCPU, _ = s.cost(10*samples, func() { together(t, 10*samples, 1, list) })
+	m.listCPU, _ = s.cost(20*samples, func() { together(t, 20*samples, 1, list) })
 	m.memory = s.memory()
 	t.Logf("ms of CPU for a list of %d: %v", listed, m.listCPU)
 	t.Logf("MiB of memory: %v", m.memory)

@@ -26,9 +26,9 @@ func Get(query *gorm.DB, name string) (db.Host, error) {
 	return db.One[db.Host](db.Hosts(query).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
-// Named returns the hosts that have the given names.
+// Named returns the hosts that have the given names, with only their places and states.
 func Named(query *gorm.DB, names []string) (map[string]db.Host, error) {
-	rows, err := db.All[db.Host](db.Hosts(query).Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
+	rows, err := db.All[db.Host](query.Select("name, zone, ip, disabled, forced_down, alive_until > "+db.Clock(query)+" AS alive").Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
 	byName := make(map[string]db.Host, len(rows))
 	for _, row := range rows {
 		byName[row.Name] = row

@@ -43,11 +43,17 @@ func AdmitResize(tx *gorm.DB, server *db.Server, to cloud.Flavor) error {
 }
 
 func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, error) {
-	for _, h := range []Holder{{ProjectID: user.ProjectID}, user} {
-		limits, err := Limits(tx, h)
-		if err != nil {
-			return 0, err
-		}
+	rows, err := limitRows(tx, user)
+	if err != nil {
+		return 0, err
+	}
+	holders := []Holder{{ProjectID: user.ProjectID}}
+	// A user who has only the project's limits cannot pass them before the project does.
+	if slices.ContainsFunc(rows, func(row db.QuotaLimit) bool { return row.UserID != "" }) {
+		holders = append(holders, user)
+	}
+	for _, h := range holders {
+		limits := h.limitsIn(rows)
 		if !slices.ContainsFunc(ofServers, func(r Resource) bool { return limits[r] != Unlimited }) {
 			continue
 		}

@@ -50,17 +50,28 @@ func (h Holder) rows(query *gorm.DB) *gorm.DB {
 
 // Limits returns a holder's limits: a user's own, else the project's, else the default class's.
 func Limits(query *gorm.DB, h Holder) (Amounts, error) {
+	rows, err := limitRows(query, h)
+	return h.limitsIn(rows), err
+}
+
+// limitRows puts those that override others last.
+func limitRows(query *gorm.DB, h Holder) ([]db.QuotaLimit, error) {
 	if h.Class != "" {
 		query = h.rows(query)
 	} else {
 		query = query.Where("class = ? OR class = '' AND project_id = ? AND user_id IN ?", DefaultClass, h.ProjectID, []string{"", h.UserID})
 	}
-	rows, err := db.All[db.QuotaLimit](query.Order("class DESC, user_id"))
+	return db.All[db.QuotaLimit](query.Order("class DESC, user_id"))
+}
+
+func (h Holder) limitsIn(rows []db.QuotaLimit) Amounts {
 	limits := maps.Clone(builtIn)
 	for _, row := range rows {
-		limits[Resource(row.Resource)] = row.Most
+		if row.UserID == "" || row.UserID == h.UserID {
+			limits[Resource(row.Resource)] = row.Most
+		}
 	}
-	return limits, err
+	return limits
 }
 
 // Store sets limits as they are given. Set checks them first.

@@ -1,6 +1,8 @@
 package quotas
 
 import (
+	"fmt"
+
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
@@ -17,28 +19,26 @@ type Usage struct {
 // Total is what counts against a limit.
 func (u Usage) Total(r Resource) int64 { return u.InUse[r] + u.Reserved[r] }
 
-var decidedMoves = []cloud.MoveStatus{cloud.Confirmed, cloud.Reverted, cloud.MoveFailed, cloud.MoveCancelled}
-
 // Count adds up a holder's servers. It is one statement, so a move that lands meanwhile is seen whole or not at all.
 func Count(query *gorm.DB, h Holder) (Usage, error) {
-	type sizes struct {
-		Flavor    cloud.Flavor `gorm:"serializer:json"`
-		OldFlavor cloud.Flavor `gorm:"serializer:json"`
-		NewFlavor cloud.Flavor `gorm:"serializer:json"`
+	type sums struct{ Servers, Cores, RAM, MostCores, MostRAM int64 }
+	greatest := map[bool]string{true: "MAX", false: "GREATEST"}[query.Name() == "sqlite"]
+	size := func(flavor, field string) string {
+		return "COALESCE(JSON_EXTRACT(" + flavor + ", '$." + field + "') + 0, 0)"
 	}
-	query = query.Table("servers").Select("servers.flavor, moves.old_flavor, moves.new_flavor").
-		Joins("LEFT JOIN moves ON moves.server_id = servers.id AND moves.status NOT IN ?", decidedMoves).
+	total := func(field, name string) string {
+		return fmt.Sprintf("CAST(COALESCE(SUM(%s), 0) AS SIGNED) AS %s, CAST(COALESCE(SUM(%s(%[1]s, %[4]s, %[5]s)), 0) AS SIGNED) AS most_%[2]s",
+			size("servers.flavor", field), name, greatest, size("moves.old_flavor", field), size("moves.new_flavor", field))
+	}
+	// A server's open move is its latest, which the index finds however long its history is.
+	query = query.Table("servers").Select("COUNT(*) AS servers, "+total("vcpus", "cores")+", "+total("ram_mib", "ram")).
+		Joins("LEFT JOIN moves ON moves.id = (SELECT id FROM moves WHERE server_id = servers.id ORDER BY server_id DESC, id DESC LIMIT 1) AND moves.status NOT IN ?", cloud.MovesEnded).
 		Where("servers.project_id = ? AND servers.vm_state <> ? AND servers.task_state <> ?", h.ProjectID, cloud.Deleted, cloud.Deleting)
 	if h.UserID != "" {
 		query = query.Where("servers.user_id = ?", h.UserID)
 	}
-	rows, err := db.All[sizes](query)
-	usage := Usage{InUse: Amounts{Instances: int64(len(rows))}, Reserved: Amounts{}}
-	for _, s := range rows {
-		usage.InUse[Cores] += s.Flavor.VCPUs
-		usage.InUse[RAM] += s.Flavor.RAMMiB
-		usage.Reserved[Cores] += max(s.Flavor.VCPUs, s.OldFlavor.VCPUs, s.NewFlavor.VCPUs) - s.Flavor.VCPUs
-		usage.Reserved[RAM] += max(s.Flavor.RAMMiB, s.OldFlavor.RAMMiB, s.NewFlavor.RAMMiB) - s.Flavor.RAMMiB
-	}
-	return usage, err
+	s, err := db.One[sums](query, nil)
+	return Usage{
+		InUse: Amounts{Instances: s.Servers, Cores: s.Cores, RAM: s.RAM}, Reserved: Amounts{Cores: s.MostCores - s.Cores, RAM: s.MostRAM - s.RAM},
+	}, err
 }

@@ -58,7 +58,7 @@ type Filter struct {
 	db.Page
 }
 
-// List returns servers, newest first unless the page is sorted.
+// List returns servers, newest first unless the page is sorted. They are only for reading.
 func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) ([]db.Server, error) {
 	var found []db.Server
 	page := f.Page
@@ -72,7 +72,7 @@ func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) (
 		} else if f.Changed == (Period{}) {
 			query = query.Where("vm_state <> ?", cloud.Deleted)
 		}
-		batch, err := db.Paged[db.Server](f.Changed.bound(query, "updated_at"), visible(database.Read(ctx), caller),
+		batch, err := db.PagedBy(db.Bulk[db.Server], f.Changed.bound(query, "updated_at"), visible(database.Read(ctx), caller),
 			page, db.Order{By: "ordinal", Marker: "id", Descending: true})
 		if err != nil || len(f.Tests) == 0 {
 			return batch, err

@@ -65,6 +65,8 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 				log := NewLogger(cmd.ErrOrStderr(), cfg.Log).With("role", role)
 				if role == Compute {
 					log = log.With("host", cfg.Compute.Host)
+				} else {
+					collectLessOften()
 				}
 				log.Info("starting", "version", build.Version())
 				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error { return role.serve(ctx, cfg, plugins, log) })

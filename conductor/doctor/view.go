@@ -57,7 +57,7 @@ func (s *Service) look(ctx context.Context) (*view, error) {
 	}
 	began := db.Now()
 	openBefore, openErr := openSteps()
-	before, serversErr := db.All[db.Server](read.Where("vm_state <> ?", cloud.Deleted))
+	before, serversErr := db.Bulk[db.Server](read.Where("vm_state <> ?", cloud.Deleted))
 	claims, claimsErr := db.All[db.Claim](read.Order("host, server_id"))
 	moves, movesErr := db.All[db.Move](read.Where("status = ?", cloud.MoveFinished))
 	hosts, hostsErr := db.All[db.Host](db.Hosts(read).Order("name"))
@@ -69,7 +69,7 @@ func (s *Service) look(ctx context.Context) (*view, error) {
 		servers: map[string]db.Server{}, undecided: map[string]db.Move{}, busy: map[string]bool{},
 	}
 	v.open, openErr = openSteps()
-	after, serversErr := db.All[db.Server](read.Where("vm_state <> ? OR id IN ?", cloud.Deleted, v.mentionedBeyond(before)))
+	after, serversErr := db.Bulk[db.Server](read.Where("vm_state <> ? OR id IN ?", cloud.Deleted, v.mentionedBeyond(before)))
 	if err := cmp.Or(openErr, serversErr); err != nil {
 		return nil, err
 	}

@@ -151,6 +151,13 @@ func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, 
 	}
 	m.aimAt(offer.Host, e.Server.Generation+1)
 	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
+	if !m.inPlace() {
+		err := s.findSlots(e.Tx, &m)
+		if _, queued := errors.AsType[fullHost](err); err != nil && !queued {
+			return err
+		}
+		m.Unqueued = err == nil
+	}
 	kind := cloud.Resize
 	if actionOf(request) == cloud.ActionMigrate {
 		kind = cloud.Migration
@@ -163,7 +170,7 @@ func startRecorded[S any, P twoEnded[S]](e *admission.Entry, w *runner.Workflow[
 	m := state.bothEnds()
 	record := db.Move{
 		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
-		Kind: kind, Status: cloud.PreMigrating, WasRunning: m.WasRunning, Shared: m.Shared,
+		Kind: kind, Status: cloud.PreMigrating, WasRunning: m.WasRunning, Shared: m.Shared, HasSlots: m.Unqueued,
 		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
 		Destination: m.New.Host, NewCopy: m.New.Copy, NewFlavor: m.New.Flavor,
 	}

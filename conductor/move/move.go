@@ -60,7 +60,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 		Kind: "move",
 		Steps: []runner.Step[moving]{
 			{Name: "schedule", Do: s.pickAnother, Skip: func(m *moving) bool { return m.New.Host != "" }},
-			{Name: "queue", Do: s.takeSlots, Skip: (*moving).inPlace},
+			{Name: "queue", Do: s.takeSlots, Skip: func(m *moving) bool { return m.inPlace() || m.Unqueued }},
 			{Name: "check_source", Host: source, Do: s.checkSource, Undo: s.sweepSource},
 			{Name: stepPrepResize, Host: destination, Do: s.prepare, Undo: s.clearDestination},
 			{
@@ -191,7 +191,8 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 
 func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	m := &run.State
-	server := db.Server{ID: run.Subject(), VMState: cloud.Resized, DiskConfig: m.DiskConfig, LaunchedAt: new(db.Now())}
+	server := m.New.holding(run.Subject(), m.Running)
+	server.VMState, server.DiskConfig, server.LaunchedAt = cloud.Resized, m.DiskConfig, new(db.Now())
 	if m.Repinned {
 		if err := db.SetHardware(tx, server.ID, m.Machine.Hardware); err != nil {
 			return err
@@ -199,8 +200,7 @@ func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	}
 	m.Machine = cloud.Machine{} // the user data need not stay in the history
 	return errors.Join(
-		settleOn(tx, server.ID, m.New, m.Running),
-		admission.Leave(tx, server, "vm_state", "disk_config", "launched_at"),
+		admission.Leave(tx, server, append(siteColumns(), "vm_state", "disk_config", "launched_at")...),
 		m.record(tx, cloud.MoveFinished),
 	)
 }

@@ -1,8 +1,10 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"gorm.io/gorm"
@@ -42,24 +44,32 @@ func (s *Service) takeSlots(ctx context.Context, run *moveRun) error {
 	}
 }
 
-// trySlots counts older moves that are still queued as if they held their slots, so that none starves.
 func (s *Service) trySlots(tx *gorm.DB, run *moveRun) error {
-	m := &run.State
-	hosts, err := db.All[db.Host](db.Locked(tx).Select("name").Where("name IN ?", []string{m.Old.Host, m.New.Host}).Order("name"))
-	if err != nil {
+	if err := s.findSlots(tx, &run.State); err != nil {
 		return err
 	}
+	return db.Update(tx, &db.Move{ID: run.State.MoveID, HasSlots: true}, "has_slots")
+}
+
+// findSlots locks both hosts, and fails with a fullHost unless each has a slot. It counts older moves
+// that are still queued as if they held theirs, so that none starves.
+func (s *Service) findSlots(tx *gorm.DB, m *moving) error {
+	hosts := []string{m.Old.Host, m.New.Host}
+	if _, err := db.All[db.Host](db.Locked(tx).Select("id").Where("name IN ?", hosts).Order("name")); err != nil {
+		return err
+	}
+	id := cmp.Or(m.MoveID, math.MaxInt64) // one that is being admitted is the youngest
+	ahead, err := db.All[db.Move](tx.Select("source", "destination").Where("status IN ? AND source <> destination AND kind <> ? "+
+		"AND (source IN ? OR destination IN ?) AND (id < ? OR has_slots AND id <> ?)", cloud.MovesUnderWay, cloud.Evacuation, hosts, hosts, id, id))
+	taken := map[string]int{}
+	for _, other := range ahead {
+		taken[other.Source]++
+		taken[other.Destination]++
+	}
 	for _, host := range hosts {
-		var ahead int64
-		err := tx.Model(&db.Move{}).Where("status IN ? AND source <> destination AND ? IN (source, destination)", cloud.MovesUnderWay, host.Name).
-			Where("kind <> ?", cloud.Evacuation).
-			Where("id < ? OR has_slots AND id <> ?", m.MoveID, m.MoveID).Count(&ahead).Error
-		if err != nil {
-			return err
-		}
-		if ahead >= int64(s.cfg.Resize.MaxConcurrent) {
-			return fullHost(host.Name)
+		if taken[host] >= s.cfg.Resize.MaxConcurrent {
+			return fullHost(host)
 		}
 	}
-	return db.Update(tx, &db.Move{ID: m.MoveID, HasSlots: true}, "has_slots")
+	return err
 }

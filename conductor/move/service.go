@@ -66,6 +66,8 @@ type ends struct {
 	WasRunning bool `json:"was_running"`
 	// Shared means that the hosts see one instance directory.
 	Shared bool `json:"shared"`
+	// Unqueued means that the move found its slots free when it was admitted.
+	Unqueued bool `json:"unqueued,omitempty"`
 	// WrittenOff lists the hosts that this operation no longer waits for.
 	WrittenOff []string `json:"written_off,omitempty"`
 }
@@ -87,10 +89,16 @@ func keepClaim(tx *gorm.DB, serverID string, kept, dropped site) error {
 	return db.Release(tx, serverID, dropped.Host)
 }
 
+// holding is a server whose siteColumns say that this copy is the guest.
+func (s site) holding(serverID string, running bool) db.Server {
+	return db.Server{ID: serverID, Host: s.Host, Copy: s.Copy, Flavor: s.Flavor, Running: running}
+}
+
+func siteColumns() []string { return []string{"host", "copy", "flavor", "running"} }
+
 // settleOn records which copy is the guest.
 func settleOn(tx *gorm.DB, serverID string, at site, running bool) error {
-	server := db.Server{ID: serverID, Host: at.Host, Copy: at.Copy, Flavor: at.Flavor, Running: running}
-	return db.Update(tx, &server, "host", "copy", "flavor", "running")
+	return db.Update(tx, new(at.holding(serverID, running)), siteColumns()...)
 }
 
 func (s site) disposal() wire.Disposal { return wire.Disposal{CopyRef: s.ref()} }

@@ -83,7 +83,7 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 		}
 		failure.Host = m.New.Host
 		if destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure) {
-			m.New.Host, m.Prepared, m.Shared = "", wire.Prepared{}, false
+			m.New.Host, m.Prepared, m.Shared, m.Unqueued = "", wire.Prepared{}, false, false
 			return true, errors.Join(db.Update(tx, &db.Move{ID: m.MoveID}, "has_slots"), show(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
 		}
 	}

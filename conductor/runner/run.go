@@ -63,6 +63,16 @@ func (run *Run[S]) Tally(progress wire.Progress) { run.progress = progress }
 // Update commits a change to the state together with other writes, if this run still holds the lease.
 // fn works on a copy of the run, which replaces it once the transaction has committed.
 func (run *Run[S]) Update(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
+	return run.commit(ctx, func(tx *gorm.DB, next *Run[S]) error {
+		if err := next.lock(tx); err != nil {
+			return err
+		}
+		return fn(tx, next)
+	})
+}
+
+// commit learns only from its last statement that the lease is lost, which rolls all back.
+func (run *Run[S]) commit(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
 	data, err := json.Marshal(run.State)
 	if err != nil {
 		return err
@@ -70,7 +80,7 @@ func (run *Run[S]) Update(ctx context.Context, fn func(*gorm.DB, *Run[S]) error)
 	var next Run[S]
 	err = run.runner.db.Tx(ctx, func(tx *gorm.DB) error {
 		next = Run[S]{Operation: run.Operation, runner: run.runner, workflow: run.workflow, progress: run.progress}
-		if err := errors.Join(json.Unmarshal(data, &next.State), next.lock(tx)); err != nil {
+		if err := json.Unmarshal(data, &next.State); err != nil {
 			return err
 		}
 		if err := fn(tx, &next); err != nil {
@@ -147,6 +157,10 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 
 // insist is Update for an outcome, which is worth waiting for the database for.
 func (run *Run[S]) insist(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
+	// The first try saves a statement. If it fails, Update tells a lost lease from other causes.
+	if run.commit(ctx, fn) == nil {
+		return nil
+	}
 	for delay := (backoff.Delay{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
 		err := run.Update(ctx, fn)
 		if err == nil || errors.Is(err, errLeaseLost) || delay.Wait(ctx) != nil {

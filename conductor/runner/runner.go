@@ -79,7 +79,7 @@ func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state
 		return op, err
 	}
 	run := &Run[S]{Operation: op, State: state, runner: r, workflow: w}
-	if err := errors.Join(r.extend(tx, op.ID), run.forward(tx, 0)); err != nil {
+	if err := run.forward(tx, 0); err != nil {
 		return op, err
 	}
 	err := run.save(tx)

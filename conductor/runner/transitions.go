@@ -31,15 +31,28 @@ func (run *Run[S]) lock(tx *gorm.DB) error {
 	return err
 }
 
-// save writes the run to its row, under the next sequence number.
+// save writes the run to its row under the next sequence number, with the same proviso, and renews its lease.
 func (run *Run[S]) save(tx *gorm.DB) error {
+	op := &run.Operation
 	data, err := json.Marshal(run.State)
+	var failure *string
+	if op.Failure != nil && err == nil {
+		var encoded []byte
+		encoded, err = json.Marshal(op.Failure)
+		failure = new(string(encoded))
+	}
 	if err != nil {
 		return err
 	}
-	run.Operation.Data = string(data)
-	run.Operation.Sequence++
-	return db.Update(tx, &run.Operation, "state", "step", "generation", "sequence", "data", "failure", "finished_at")
+	op.Data = string(data)
+	op.Sequence++
+	result := tx.Exec("UPDATE operations SET state = ?, step = ?, generation = ?, sequence = ?, data = ?, failure = ?, finished_at = ?, lease_until = ? "+
+		"WHERE id = ? AND epoch = ? AND sequence = ?", op.State, op.Step, op.Generation, op.Sequence, op.Data, failure, op.FinishedAt, db.After(tx, leaseLife),
+		op.ID, op.Epoch, op.Sequence-1)
+	if result.Error == nil && result.RowsAffected == 0 {
+		return errLeaseLost
+	}
+	return result.Error
 }
 
 // forward begins the first step from index on that is not skipped, or ends the operation.

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -68,7 +69,7 @@ func TestAWritingGuestMovesWithEveryRoleInItsOwnProcess(t *testing.T) {
 
 	// The conductor and the source's agent die while the disk is on its way.
 	s.Act(Migrate).Want(http.StatusAccepted)
-	Until(t, "the copy has begun", func() bool { return s.Latest().Has("steps/3") })
+	Until(t, "the copy has begun", func() bool { return slices.Contains(s.Latest().Each("steps", "name"), "precopy") })
 	c.signal("conductor", syscall.SIGKILL)
 	c.signal("host2", syscall.SIGKILL)
 	s.Settles("VERIFY_RESIZE")

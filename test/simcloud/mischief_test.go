@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 }
 
 // spoil loses, repeats and delays messages, each with the given chance. Delays reorder them.
-func spoil(seed uint64, chance float64, delays *sync.WaitGroup) func([]byte, func()) {
+func spoil(seed uint64, chance float64, delays *atomic.Int64) func([]byte, func()) {
 	var mu sync.Mutex
 	dice := mathrand.New(mathrand.NewPCG(seed, 0))
 	return func(_ []byte, deliver func()) {
@@ -35,7 +36,8 @@ func spoil(seed uint64, chance float64, delays *sync.WaitGroup) func([]byte, fun
 			deliver()
 		}
 		if repeated || delayed {
-			delays.Go(func() { time.Sleep(delay); deliver() })
+			delays.Add(1)
+			time.AfterFunc(delay, func() { deliver(); delays.Add(-1) })
 		}
 	}
 }
@@ -86,7 +88,8 @@ func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.
 	}), 10, 14)
 	var moves int64
 	rapid.Check(t, func(r *rapid.T) {
-		var users, delays sync.WaitGroup
+		var delays atomic.Int64
+		var users sync.WaitGroup
 		scripts := rapid.SliceOfN(wishes, 3, 4).Draw(r, "users")
 		c.link.mischief.Store(new(spoil(rapid.Uint64().Draw(r, "seed"), rapid.Float64Range(0.03, 0.1).Draw(r, "chance"), &delays)))
 		for _, script := range scripts {
@@ -99,7 +102,7 @@ func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.
 		users.Wait()
 		c.rests()
 		c.link.mischief.Store(nil)
-		delays.Wait()
+		Until(t, "the late messages have come", func() bool { return delays.Load() == 0 })
 		c.recovers(r)
 		moves += int64(len(c.admin.Get("os-migrations").Each("migrations", "id")))
 		c.empty()

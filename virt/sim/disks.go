@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt"
@@ -28,7 +30,15 @@ func store[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, data, 0o600)
+	fresh := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+	if err := os.WriteFile(fresh, data, 0o600); err != nil {
+		return errors.Join(err, durable.Remove(fresh))
+	}
+	// ext4 would start to flush a file that is renamed over another.
+	if unix.Renameat2(unix.AT_FDCWD, fresh, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) == nil {
+		return os.Remove(fresh)
+	}
+	return os.Rename(fresh, path)
 }
 
 func createLayer(path, backing string, size int64) error {

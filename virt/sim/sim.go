@@ -14,8 +14,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
@@ -26,6 +28,13 @@ import (
 type hypervisor struct {
 	dir string
 	mu  sync.Mutex
+	// listed is the latest List, if nothing had changed for a while before it.
+	listed atomic.Pointer[listing]
+}
+
+type listing struct {
+	changed time.Time
+	guests  []virt.Guest
 }
 
 type domain struct {
@@ -79,7 +88,24 @@ func (*hypervisor) Describe(context.Context) (virt.Host, error) {
 	}}, nil
 }
 
+// List reads the guests only if their directory has changed, since a thousand idle hosts each ask every few seconds.
 func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) {
+	dir, err := os.Stat(h.dir)
+	if err != nil {
+		return nil, err
+	}
+	if last := h.listed.Load(); last != nil && last.changed.Equal(dir.ModTime()) {
+		return slices.Clone(last.guests), nil
+	}
+	settled := time.Since(dir.ModTime()) > time.Second // two changes close together may get one time
+	guests, err := h.readGuests(ctx)
+	if err == nil && settled {
+		h.listed.Store(&listing{dir.ModTime(), slices.Clone(guests)})
+	}
+	return guests, err
+}
+
+func (h *hypervisor) readGuests(ctx context.Context) ([]virt.Guest, error) {
 	entries, err := os.ReadDir(h.dir)
 	if err != nil {
 		return nil, err

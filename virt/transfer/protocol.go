@@ -2,7 +2,7 @@
 // receiver by its key's fingerprint and is admitted by a ticket, so hosts need no standing trust.
 // Not for import by other programs.
 //
-// One connection carries one file. The sender writes a hello line, the receiver answers with a
+// A connection carries one file after another. For each the sender writes a hello line, the receiver answers with a
 // status line that says where to start, and the sender writes chunks in rising order, the last of
 // them ending at the file's size. The receiver sends a status each second, and one when it is done.
 package transfer

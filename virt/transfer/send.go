@@ -4,8 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -26,6 +24,7 @@ type Sender struct {
 	stall   time.Duration
 	// measured is the bytes a second of the last large file.
 	measured atomic.Int64
+	spare    spareLines
 }
 
 const (
@@ -99,31 +98,36 @@ type upload struct {
 	advanced  time.Time
 }
 
-func (u *upload) attempt(parent context.Context) error {
+func (u *upload) attempt(parent context.Context) (err error) {
+	l := u.spare.take(u.peer)
+	if l == nil {
+		if l, err = dial(parent, u.peer, u.stall); err != nil {
+			return err
+		}
+	}
 	ctx, hangUp := context.WithCancel(parent)
 	defer hangUp()
-	raw, err := (&net.Dialer{Timeout: u.stall}).DialContext(ctx, "tcp", u.peer.Address)
-	if err != nil {
+	keep := context.AfterFunc(ctx, l.close)
+	err = u.sendOn(ctx, l, hangUp)
+	u.sent, l.socket.written = u.sent+l.socket.written, 0
+	if err == nil && keep() {
+		u.spare.put(u.peer, l)
+	}
+	return err
+}
+
+func (u *upload) sendOn(ctx context.Context, l *line, hangUp func()) error {
+	_ = l.conn.SetReadDeadline(u.advanced.Add(u.stall))
+	if err := l.greet(u.hello); err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { _ = raw.Close() })
-	socket := &writeBehind{Conn: raw}
-	defer func() { u.sent += socket.written }()
-	conn := tls.Client(socket, pinned(u.peer.Fingerprint))
-	_ = conn.SetReadDeadline(u.advanced.Add(u.stall))
-	if err := json.NewEncoder(conn).Encode(u.hello); err != nil {
-		return err
-	}
-	statuses := bufio.NewReader(conn)
-	first, err := u.nextStatus(conn, statuses)
+	first, err := u.nextStatus(l.conn, l.statuses)
 	if err != nil || first.Done {
 		return err
 	}
-
-	socket.hold()
 	written := make(chan error, 1)
 	go func() {
-		chunks := chunkWriter{upload: u, conn: conn, socket: socket.buffer}
+		chunks := chunkWriter{upload: u, conn: l.conn, socket: l.socket.buffer}
 		err := chunks.writeFrom(ctx, first.Offset)
 		if _, local := errors.AsType[localError](err); local {
 			hangUp()
@@ -131,9 +135,11 @@ func (u *upload) attempt(parent context.Context) error {
 		written <- err
 	}()
 	for latest := first; err == nil && !latest.Done; {
-		latest, err = u.nextStatus(conn, statuses)
+		latest, err = u.nextStatus(l.conn, l.statuses)
 	}
-	hangUp()
+	if err != nil {
+		hangUp()
+	}
 	if local, ok := errors.AsType[localError](<-written); ok {
 		return local
 	}

@@ -102,26 +102,33 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 }
 
 func (s *Server) handle(serving context.Context, socket net.Conn) {
+	defer func() { _ = socket.Close() }()
+	defer context.AfterFunc(serving, func() { _ = socket.Close() })()
+	conn := tls.Server(newReadAhead(socket), s.tls)
+	r := &reception{conn: conn, reader: bufio.NewReader(conn), stall: s.stall}
+	for more := true; more; {
+		_ = conn.SetDeadline(time.Now().Add(helloTimeout))
+		greeting, err := readLine[hello](r.reader)
+		more = err == nil && s.take(serving, socket, r, greeting)
+	}
+}
+
+// take receives one file, and reports whether the connection is fit for another.
+func (s *Server) take(serving context.Context, socket net.Conn, r *reception, greeting hello) bool {
 	ctx, hangUp := context.WithCancel(serving)
 	defer hangUp()
-	context.AfterFunc(ctx, func() { _ = socket.Close() })
-	conn := tls.Server(newReadAhead(socket), s.tls)
-	_ = conn.SetDeadline(time.Now().Add(helloTimeout))
-	r := &reception{conn: conn, reader: bufio.NewReader(conn), stall: s.stall}
-	greeting, err := readLine[hello](r.reader)
-	if err != nil {
-		return
-	}
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	a := s.takeOver(greeting.Ticket, hangUp)
 	if a == nil {
 		r.tell(status{Refusal: "the transfer ticket is wrong or has expired"})
-		return
+		return false
 	}
 	a.busy.Lock()
 	defer a.busy.Unlock()
 	if ctx.Err() != nil {
-		return
+		return false
 	}
+	var err error
 	// A refusal is kept, because a sender that was busy writing may not have heard it.
 	if a.refusal == "" {
 		err = r.receive(ctx, a.inbox, greeting)
@@ -135,6 +142,7 @@ func (s *Server) handle(serving context.Context, socket net.Conn) {
 	if err != nil && ctx.Err() == nil {
 		s.log.Warn("a transfer broke off", "file", greeting.Name, "from", socket.RemoteAddr(), "error", err)
 	}
+	return err == nil && a.refusal == ""
 }
 
 // takeOver hangs up on the ticket's earlier connection, which its sender has given up for dead.

@@ -117,6 +117,24 @@ func TestZerosAreNotSentAndNorIsAFileThatHasArrived(t *testing.T) {
 	assert.Less(t, r.delivers(NewSender(0, patience), content), 4<<10)
 }
 
+func TestAConnectionCarriesTheNextFileUnderItsOwnTicket(t *testing.T) {
+	r, sender := newRig(t), NewSender(0, patience)
+	again := func() int {
+		require.NoError(t, os.Remove(filepath.Join(r.inbox.dir, "disk")))
+		return r.delivers(sender, random(100))
+	}
+	r.delivers(sender, random(100))
+	r.server.Revoke("ticket")
+	r.server.Admit("next", r.inbox)
+	r.peer.Ticket = "next"
+	again()
+	r.proxy.Cut()
+	assert.Greater(t, again(), 1000, "a connection that was cut is replaced, with a handshake")
+	r.peer.Ticket = "ticket"
+	_, err := r.send(t.Context(), sender, random(100))
+	require.ErrorContains(t, err, "has expired")
+}
+
 func TestACutOrACorruptedConnectionResumes(t *testing.T) {
 	for name, spoil := range map[string]func([]byte) bool{
 		"cut":       func([]byte) bool { return false },

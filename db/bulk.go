@@ -1,0 +1,68 @@
+package db
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+
+	"gorm.io/gorm"
+)
+
+// Bulk is All for long lists, at a third of its cost. Rows whose JSON is the same share what it
+// decodes to, so they must not be changed. A column that may be null needs a pointer or JSON.
+func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
+	ctx, cancel := context.WithTimeout(query.Statement.Context, patience)
+	defer cancel()
+	defer func() { err = classify(err) }()
+	var row Row
+	query = query.WithContext(ctx).Model(&row)
+	if err := query.Statement.Parse(&row); err != nil {
+		return nil, err
+	}
+	schema := query.Statement.Schema
+	targets := make([]any, len(schema.DBNames))
+	for i, column := range schema.DBNames {
+		field := schema.FieldsByDBName[column]
+		value := field.ReflectValueOf(ctx, reflect.ValueOf(&row))
+		if targets[i] = value.Addr().Interface(); field.Serializer != nil {
+			targets[i] = &sharedJSON{field: value, decoded: map[string]reflect.Value{}}
+		}
+	}
+	rows, err := query.Select(schema.DBNames).Rows()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		if err := rows.Scan(targets...); err != nil {
+			return nil, err
+		}
+		all = append(all, row)
+	}
+	return all, rows.Err()
+}
+
+// sharedJSON decodes each text of a column once.
+type sharedJSON struct {
+	field   reflect.Value
+	decoded map[string]reflect.Value
+}
+
+func (s *sharedJSON) Scan(column any) error {
+	text, _ := column.([]byte)
+	if asString, is := column.(string); is {
+		text = []byte(asString)
+	}
+	value, seen := s.decoded[string(text)]
+	if !seen {
+		value = reflect.New(s.field.Type())
+		if len(text) > 0 {
+			if err := json.Unmarshal(text, value.Interface()); err != nil {
+				return err
+			}
+		}
+		s.decoded[string(text)] = value
+	}
+	s.field.Set(value.Elem())
+	return nil
+}
