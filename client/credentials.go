@@ -26,16 +26,23 @@ type Credentials struct {
 	UserDomainID      string `yaml:"user_domain_id"`
 	ProjectDomainName string `yaml:"project_domain_name"`
 	ProjectDomainID   string `yaml:"project_domain_id"`
-	Region            string `yaml:"-"`
+	// An application credential of an existing Keystone replaces the user, the password and the project.
+	ApplicationCredentialID     string `yaml:"application_credential_id"`
+	ApplicationCredentialSecret string `yaml:"application_credential_secret"`
+	Region                      string `yaml:"-"`
 	// CACert is the path of the certificates to trust in place of the system's.
 	CACert string `yaml:"-"`
 }
 
+// ErrNoPassword comes with credentials that lack nothing else, so that a program can ask for it.
+var ErrNoPassword = errors.New("OS_PASSWORD is not set")
+
 type cloudsFile struct {
 	Clouds map[string]struct {
-		Auth   Credentials `yaml:"auth"`
-		Region string      `yaml:"region_name"`
-		CACert string      `yaml:"cacert"`
+		Auth    Credentials `yaml:"auth"`
+		Region  string      `yaml:"region_name"`
+		Regions []yaml.Node `yaml:"regions"`
+		CACert  string      `yaml:"cacert"`
 	} `yaml:"clouds"`
 }
 
@@ -50,9 +57,13 @@ func LoadCredentials(cloud string) (Credentials, error) {
 			UserDomainName: env("USER_DOMAIN_NAME"), UserDomainID: env("USER_DOMAIN_ID"),
 			ProjectDomainName: env("PROJECT_DOMAIN_NAME"), ProjectDomainID: env("PROJECT_DOMAIN_ID"),
 			Region: env("REGION_NAME"), CACert: env("CACERT"),
+			ApplicationCredentialID: env("APPLICATION_CREDENTIAL_ID"), ApplicationCredentialSecret: env("APPLICATION_CREDENTIAL_SECRET"),
 		}
-		if missing := c.missing(); missing != "" {
-			return c, fmt.Errorf("OS_%s is not set: source an openrc file, or name a cloud of clouds.yaml in OS_CLOUD", strings.ToUpper(missing))
+		const advice = "source an openrc file, or name a cloud of clouds.yaml in OS_CLOUD"
+		if missing := c.missing(); missing == "password" {
+			return c, fmt.Errorf("%w: %s", ErrNoPassword, advice)
+		} else if missing != "" {
+			return c, fmt.Errorf("OS_%s is not set: %s", strings.ToUpper(missing), advice)
 		}
 		return c, nil
 	}
@@ -66,8 +77,13 @@ func LoadCredentials(cloud string) (Credentials, error) {
 	}
 	c := entry.Auth
 	// Horizon writes the file without the password.
-	c.Password, c.Region, c.CACert = cmp.Or(c.Password, env("PASSWORD")), entry.Region, entry.CACert
-	if missing := c.missing(); missing != "" {
+	c.Password, c.Region, c.CACert = cmp.Or(c.Password, env("PASSWORD")), cmp.Or(entry.Region, env("REGION_NAME")), cmp.Or(entry.CACert, env("CACERT"))
+	if c.Region == "" && len(entry.Regions) > 0 {
+		c.Region = entry.Regions[0].Value // "" if it is an object, which takes any region
+	}
+	if missing := c.missing(); missing == "password" {
+		return c, fmt.Errorf("%s: cloud %q has no auth.password, and %w", path, cloud, ErrNoPassword)
+	} else if missing != "" {
 		return c, fmt.Errorf("%s: cloud %q has no auth.%s", path, cloud, missing)
 	}
 	return c, nil
@@ -80,6 +96,8 @@ func (c *Credentials) missing() string {
 	switch {
 	case c.AuthURL == "":
 		return "auth_url"
+	case c.ApplicationCredentialID != "":
+		return ""
 	case c.Username == "" && c.UserID == "":
 		return "username"
 	case c.Password == "":

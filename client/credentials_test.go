@@ -21,7 +21,9 @@ clouds:
       username: "ops"
       project_id: 0123
       user_domain_name: Default
-    region_name: RegionOne
+    regions:
+    - RegionOne
+    - RegionTwo
     interface: public
     identity_api_version: 3
 `
@@ -29,9 +31,12 @@ clouds:
 	require.NoError(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(clouds, "\n", "\r\n")), 0o600))
 	t.Setenv("OS_CLIENT_CONFIG_FILE", path)
 	t.Setenv("OS_CLOUD", "prod")
-	t.Setenv("OS_PASSWORD", "")
+	for _, unset := range []string{"OS_PASSWORD", "OS_REGION_NAME", "OS_CACERT"} {
+		t.Setenv(unset, "")
+	}
 	_, err := client.LoadCredentials("")
 	require.ErrorContains(t, err, `cloud "prod" has no auth.password`)
+	require.ErrorIs(t, err, client.ErrNoPassword)
 	_, err = client.LoadCredentials("test")
 	require.ErrorContains(t, err, `has no cloud "test"; it has: prod`)
 

@@ -22,12 +22,14 @@ type authRef struct {
 	Name     string   `json:"name,omitempty"`
 	Domain   *authRef `json:"domain,omitempty"`
 	Password string   `json:"password,omitempty"`
+	Secret   string   `json:"secret,omitempty"`
 }
 
 type authRequest struct {
 	Identity struct {
-		Methods  []string           `json:"methods"`
-		Password map[string]authRef `json:"password"`
+		Methods     []string           `json:"methods"`
+		Password    map[string]authRef `json:"password,omitempty"`
+		Application *authRef           `json:"application_credential,omitempty"`
 	} `json:"identity"`
 	Scope map[string]authRef `json:"scope,omitempty"`
 }
@@ -46,7 +48,7 @@ type authReply struct {
 	} `json:"token"`
 }
 
-// Login gets a token with a password.
+// Login gets a token.
 func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 	c := &Client{credentials: credentials, http: http.DefaultClient}
 	if credentials.CACert != "" {
@@ -59,24 +61,32 @@ func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := c.login(ctx); err != nil {
-		return nil, fmt.Errorf("log in as %s: %w", cmp.Or(credentials.Username, credentials.UserID), err)
+		return nil, fmt.Errorf("log in as %s: %w", cmp.Or(credentials.Username, credentials.UserID, credentials.ApplicationCredentialID), err)
 	}
 	return c, nil
 }
 
+func (c *Credentials) request() (auth authRequest) {
+	if c.ApplicationCredentialID != "" {
+		auth.Identity.Methods = []string{"application_credential"}
+		auth.Identity.Application = &authRef{ID: c.ApplicationCredentialID, Secret: c.ApplicationCredentialSecret}
+		return auth
+	}
+	auth.Identity.Methods = []string{"password"}
+	user := refer(c.UserID, c.Username, c.UserDomainID, c.UserDomainName)
+	user.Password = c.Password
+	auth.Identity.Password = map[string]authRef{"user": user}
+	if c.ProjectID != "" || c.ProjectName != "" {
+		auth.Scope = map[string]authRef{"project": refer(c.ProjectID, c.ProjectName, c.ProjectDomainID, c.ProjectDomainName)}
+	}
+	return auth
+}
+
 func (c *Client) login(ctx context.Context) error {
 	creds := c.credentials
-	var auth authRequest
-	auth.Identity.Methods = []string{"password"}
-	user := refer(creds.UserID, creds.Username, creds.UserDomainID, creds.UserDomainName)
-	user.Password = creds.Password
-	auth.Identity.Password = map[string]authRef{"user": user}
-	if creds.ProjectID != "" || creds.ProjectName != "" {
-		auth.Scope = map[string]authRef{"project": refer(creds.ProjectID, creds.ProjectName, creds.ProjectDomainID, creds.ProjectDomainName)}
-	}
 	address := strings.TrimSuffix(strings.TrimRight(creds.AuthURL, "/"), "/v3") + "/v3/auth/tokens"
 	var reply authReply
-	header, err := c.send(ctx, address, "", call{method: http.MethodPost, body: map[string]authRequest{"auth": auth}}, &reply)
+	header, err := c.send(ctx, address, "", call{method: http.MethodPost, body: map[string]authRequest{"auth": creds.request()}}, &reply)
 	if err != nil {
 		return err
 	}

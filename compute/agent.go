@@ -100,8 +100,10 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	monitor.Of(ctx).Started()
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { a.keepEvicting(ctx) })
-	a.workers.Go(func() { a.keepResuming(ctx) })
-	a.keepReporting(ctx)
+	beats := make(chan struct{}, 1)
+	defer close(beats)
+	a.workers.Go(func() { a.keepResuming(ctx, beats) })
+	a.keepReporting(ctx, beats)
 	return nil
 }
 

@@ -40,11 +40,15 @@ const (
 )
 
 // keepReporting sends heartbeats. A host whose hypervisor does not answer sends none, and so goes down.
-func (a *agent) keepReporting(ctx context.Context) {
+func (a *agent) keepReporting(ctx context.Context, beats chan<- struct{}) {
 	var last wire.HostReport
 	var quiet int
 	// The first goes at once: the conductor can ask about guests only now that the agent listens.
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = a.cfg.Compute.ReportInterval.Duration {
+		select {
+		case beats <- struct{}{}:
+		default:
+		}
 		report, err := a.describe(ctx)
 		if last.FreeDiskBytes = report.FreeDiskBytes; a.worked.Swap(false) || !reflect.DeepEqual(report, last) {
 			quiet = 0

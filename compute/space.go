@@ -41,9 +41,9 @@ func (a *agent) requireSpace(ctx context.Context, path string, need int64) error
 		WithDetail("needs %s of free disk space, has %s in %s", humanize.IBytes(uint64(need)), humanize.IBytes(uint64(free)), path)
 }
 
-// keepResuming lets guests that a full disk has paused run on, once there is room again.
-func (a *agent) keepResuming(ctx context.Context) {
-	for backoff.Sleep(ctx, a.cfg.Compute.ReportInterval.Duration) == nil {
+// keepResuming lets guests that a full disk has paused run on, once there is room again. It looks at each heartbeat.
+func (a *agent) keepResuming(ctx context.Context, beats <-chan struct{}) {
+	for range beats {
 		if a.requireSpace(ctx, a.instances, 0) != nil {
 			a.log.Warn("the disk is full; guests that write are paused until there is room", "path", a.instances)
 		} else if err := a.Hypervisor.ResumeStalled(ctx); err != nil && !fault.Is(err, fault.Unavailable) && ctx.Err() == nil {

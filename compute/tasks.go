@@ -202,7 +202,7 @@ func (j *job) progress() wire.Progress {
 
 func (j *job) sendNews(ctx context.Context) {
 	var told wire.Progress
-	var toldAt time.Time
+	toldAt := time.Now()
 	for backoff.Sleep(ctx, progressInterval) == nil {
 		if now := j.progress(); now != told || time.Since(toldAt) >= signOfLifeInterval {
 			j.tell(ctx, j.task.Load(), wire.News{Progress: now})

@@ -2,6 +2,8 @@ package compute
 
 import (
 	"maps"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
 )
 
 func TestALowerTaskIsRefusedEvenAfterDeleteAndRestart(t *testing.T) {
@@ -91,4 +94,17 @@ func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {
 	records, err := (&journal{dir: j.dir}).readAll()
 	require.NoError(t, err)
 	assert.Equal(t, []string{"just left", "stayed"}, slices.Sorted(maps.Keys(records)))
+}
+
+func TestAPortIsASignOfLifeOnlyWhileItIsOpen(t *testing.T) {
+	h := newHost(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	query := wire.LifeQuery{GuestQuery: wire.GuestQuery{ServerID: h.serverID}, Kind: cloud.SignTCP, Address: netip.MustParseAddrPort(listener.Addr().String())}
+	for _, open := range []bool{true, false} {
+		alive, err := rpc.Call(t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.ProbeLife, query)
+		require.NoError(t, err)
+		assert.Equal(t, open, alive)
+		_ = listener.Close()
+	}
 }

@@ -64,7 +64,13 @@ func (h *heartbeats) keepStoring(ctx context.Context) {
 }
 
 func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
-	if err := h.db.Tx(ctx, func(tx *gorm.DB) error { return h.record(tx, report) }); err != nil {
+	known, err := db.One[db.Host](db.Hosts(h.db.Read(ctx)).Where("name = ?", report.Name), nil)
+	if err == nil && saysNothingNew(known, report) {
+		err = h.feel(ctx, wire.HostPulse{Name: report.Name, UUID: report.UUID})
+	} else if err == nil {
+		err = h.db.Tx(ctx, func(tx *gorm.DB) error { return h.record(tx, report) })
+	}
+	if err != nil {
 		return err
 	}
 	// Reconciling asks the agent questions, so it cannot be part of the answer.
@@ -77,6 +83,17 @@ func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
 		})
 	}
 	return nil
+}
+
+// sameOffer reports whether the schedulers' view of a host still holds.
+func sameOffer(known db.Host, report wire.HostReport) bool {
+	return known.Total == report.Total && known.Foreign == report.Foreign && reflect.DeepEqual(known.Facts, report.Facts)
+}
+
+// saysNothingNew lets the free space drift by a hundredth.
+func saysNothingNew(known db.Host, report wire.HostReport) bool {
+	drift := max(known.FreeDiskBytes-report.FreeDiskBytes, report.FreeDiskBytes-known.FreeDiskBytes)
+	return known.Alive && known.UUID == report.UUID && known.IP == report.IP && sameOffer(known, report) && drift <= report.FreeDiskBytes/100
 }
 
 func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
@@ -94,7 +111,7 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 		err = db.Update(tx, &host, "uuid", "ip", "facts", "total_vcpus", "total_ram_mib", "total_disk_gib",
 			"foreign_vcpus", "foreign_ram_mib", "foreign_disk_gib", "free_disk_bytes", "reported_at")
 	}
-	if err == nil && (known.ID == 0 || known.Total != host.Total || known.Foreign != host.Foreign || !reflect.DeepEqual(known.Facts, host.Facts)) {
+	if err == nil && (known.ID == 0 || !sameOffer(known, report)) {
 		err = db.NoteHost(tx, host.Name)
 	}
 	if err != nil {

@@ -9,26 +9,30 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
 )
 
 const (
-	// A broker that hangs is given up after about three half beats. Each beat costs it work for every host.
-	heartbeat    = 10 * time.Second
+	// silenceLimit has the kernel give up on a broker whose machine is gone or cut off. That costs nothing,
+	// where heartbeats as frequent would be most of an idle cloud's work.
+	silenceLimit = 10 * time.Second
 	dialTimeout  = 5 * time.Second
 	closeTimeout = time.Second
 )
 
 // link is one connection to one of a cluster's brokers, dialled again on demand.
 type link struct {
-	brokers []amqp.URI
-	account string
-	tls     *tls.Config
+	brokers   []amqp.URI
+	account   string
+	tls       *tls.Config
+	heartbeat time.Duration
 
 	mu sync.Mutex
 	// next is the broker to try first.
@@ -46,7 +50,7 @@ func newLink(cfg config.Bus) (*link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bus.password_file: %w", err)
 	}
-	l := &link{}
+	l := &link{heartbeat: cfg.Heartbeat.Duration}
 	if l.tls, err = certs.Client(cfg.CAFile, cfg.CertFile, cfg.KeyFile); err != nil {
 		return nil, fmt.Errorf("the broker's certificates: %w", err)
 	}
@@ -79,7 +83,7 @@ func (l *link) connect() (_ *amqp.Connection, failures error) {
 	for range l.brokers {
 		broker := l.brokers[l.next]
 		l.next = (l.next + 1) % len(l.brokers)
-		conn, err := amqp.DialConfig(broker.String(), amqp.Config{Heartbeat: heartbeat, Dial: l.dial, TLSClientConfig: l.tls.Clone()})
+		conn, err := amqp.DialConfig(broker.String(), amqp.Config{Heartbeat: l.heartbeat, Dial: l.dial, TLSClientConfig: l.tls.Clone()})
 		if err == nil {
 			l.conn = conn
 			return conn, nil
@@ -90,8 +94,20 @@ func (l *link) connect() (_ *amqp.Connection, failures error) {
 }
 
 func (l *link) dial(network, address string) (socket net.Conn, err error) {
-	l.socket, err = amqp.DefaultDial(dialTimeout)(network, address)
-	return l.socket, err
+	dialer := net.Dialer{Timeout: dialTimeout, Control: limitSilence, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceLimit + time.Second, Interval: time.Second}}
+	if l.socket, err = dialer.Dial(network, address); err != nil {
+		return nil, err
+	}
+	// The library lifts this once it has logged in.
+	return l.socket, l.socket.SetDeadline(time.Now().Add(dialTimeout))
+}
+
+func limitSilence(_, _ string, socket syscall.RawConn) error {
+	var refusal error
+	err := socket.Control(func(fd uintptr) {
+		refusal = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silenceLimit.Milliseconds()))
+	})
+	return errors.Join(err, refusal)
 }
 
 func (l *link) channel() (*amqp.Channel, error) {

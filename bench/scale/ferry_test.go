@@ -47,7 +47,7 @@ func TestMain(m *testing.M) {
 			return serve.Compute.Run(ctx, cfg, serve.Backends{Transport: transport}, logger)
 		})
 		// Real hosts do not all beat at one moment.
-		time.Sleep(4 * config.Default().Compute.ReportInterval.Duration / time.Duration(last-first+1))
+		time.Sleep(2 * config.Default().Compute.ReportInterval.Duration / time.Duration(last-first+1))
 	}
 	fmt.Println(group.Wait())
 	os.Exit(1)

@@ -14,18 +14,20 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/test/apitest"
 )
 
 const (
 	mostHosts, serversPerHost, inFlight, longRun = 1000, 20, 200, 10_000
 	// Each of a move's seven tasks takes stepDelay, so that moves stay in flight rather than wait for the two cores.
 	stepDelay = "1500ms"
-	pollPause = time.Second
+	pollPause = 3 * time.Second
 	// A client is between two moves for part of its time.
 	spareClients = 1.2
 
@@ -73,8 +75,8 @@ func (f *ferry) pages(count int) {
 func (f *ferry) measureSize(servers []server, moves, open int, finished func(count int)) (m sized) {
 	t := f.t
 	// The time for an agent's reports to become pulses.
-	time.Sleep(4 * config.Default().Compute.ReportInterval.Duration)
-	const idleSeconds, pages = 60, 500
+	time.Sleep(3 * config.Default().Compute.ReportInterval.Duration)
+	const idleSeconds, pages = 120, 500 // each agent sends one full report in that time
 	m.idle, _ = f.cost(idleSeconds, func() { time.Sleep(idleSeconds * time.Second) })
 	t.Logf("%d servers: ms of CPU for each idle second: %v", len(servers), m.idle)
 	m.page, _ = f.cost(pages, func() { f.pages(pages) })
@@ -88,14 +90,38 @@ func (f *ferry) measureSize(servers []server, moves, open int, finished func(cou
 	return m
 }
 
+// fill creates servers a hundred at a time until there are count, and lists them.
+func (f *ferry) fill(count int) []server {
+	read := f.db.Read(f.t.Context())
+	counted := func(condition string) (n int64) {
+		require.NoError(f.t, read.Model(&db.Server{}).Where(condition).Count(&n).Error)
+		return n
+	}
+	const building = "task_state IN ('scheduling', 'spawning')"
+	for made := counted("TRUE"); made < int64(count); made += 100 {
+		f.admin.Create("load", small, f.image, `, "min_count": 100`)
+		for counted(building) > 200 {
+			time.Sleep(500 * time.Millisecond)
+		}
+	}
+	apitest.Until(f.t, "all are built", func() bool { time.Sleep(time.Second); return counted(building) == 0 })
+	require.EqualValues(f.t, count, counted("vm_state = 'active'"))
+	rows, err := db.All[db.Server](read.Select("id", "flavor").Order("id")) // which is no order of hosts
+	require.NoError(f.t, err)
+	servers := make([]server, len(rows))
+	for i, row := range rows {
+		servers[i].ID, servers[i].Flavor.Name = row.ID, row.Flavor.Name
+	}
+	return servers
+}
+
 func TestAThousandHosts(t *testing.T) {
 	f := startFerry(t, "sim.step_delay="+stepDelay)
 	f.addCrowd(1, mostHosts/10)
-	servers := f.boot(t, mostHosts/10*serversPerHost, inFlight, pollPause)
-	tenth := f.measureSize(servers, 200, inFlight/10, func(int) {})
+	tenth := f.measureSize(f.fill(mostHosts/10*serversPerHost), 144, inFlight/10, func(int) {})
 
 	f.addCrowd(mostHosts/10+1, mostHosts)
-	servers = append(servers, f.boot(t, mostHosts*serversPerHost-len(servers), inFlight, pollPause)...)
+	servers := f.fill(mostHosts * serversPerHost)
 	memory := make([]float64, 10)
 	whole := f.measureSize(servers, longRun, inFlight, func(count int) {
 		if tenths := 10 * count / longRun; count%(longRun/10) == 0 {

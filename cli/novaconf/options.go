@@ -31,6 +31,7 @@ func rules() []rule {
 		{"DEFAULT.transport_url", "bus.transport_url", (*conversion).brokers},
 		{"DEFAULT.rpc_response_timeout", "bus.rpc_response_timeout", nil},
 		{"oslo_messaging_rabbit.rabbit_quorum_queue", "bus.quorum_queues", either("true", "false")},
+		{"oslo_messaging_rabbit.heartbeat_timeout_threshold", "bus.heartbeat_timeout_threshold", nil},
 		{"oslo_messaging_rabbit.ssl_ca_file", "bus.cafile", nil},
 		{"oslo_messaging_rabbit.ssl_cert_file", "bus.certfile", nil},
 		{"oslo_messaging_rabbit.ssl_key_file", "bus.keyfile", nil},

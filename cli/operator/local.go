@@ -25,12 +25,7 @@ func withLocal(cmd *cobra.Command) *cobra.Command {
 // connect logs in, unless --local says to use the master's socket.
 func connect(cmd *cobra.Command) (*client.Client, error) {
 	if local, _ := cmd.Flags().GetBool("local"); !local {
-		cloud, _ := cmd.Flags().GetString("os-cloud")
-		credentials, err := client.LoadCredentials(cloud)
-		if err != nil {
-			return nil, err
-		}
-		return client.Login(cmd.Context(), credentials)
+		return login(cmd)
 	}
 	path, _ := cmd.Flags().GetString("config")
 	socket := os.Getenv("FERRY_MASTER_SOCKET")

@@ -30,30 +30,40 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 	if s.admitting.Add(1) > maxAdmitting {
 		return fault.New(fault.TooMany, "%d other moves are waiting to be scheduled, so this one was not begun; try again.", maxAdmitting)
 	}
-	var plan *moving
-	var generation int64
-	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
-		generation = e.Server.Generation
-		plan, err = s.plan(e, request)
-		return err
-	})
+	plan, err := s.draft(ctx, request)
 	if err != nil || plan == nil {
 		return err
 	}
 	return s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
-		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error {
-			if err := e.Require(actionOf(request), cloud.Active, cloud.Stopped); err != nil {
-				return err
-			}
-			if err := requireUnchanged(&e.Server, generation); err != nil {
-				return err
-			}
-			return s.begin(e, request, *plan, offer)
-		})
+		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error { return s.admit(e, plan, offer) })
 	})
 }
 
-// requireUnchanged refuses a plan that was made, with no lock, for an earlier generation of the server.
+// draft is a plan that was made with no lock, for one generation of its server.
+type draft struct {
+	*moving
+	request    wire.MoveRequest
+	generation int64
+}
+
+// draft returns nil for a request that has been admitted before.
+func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft, err error) {
+	err = s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
+		d = &draft{request: request, generation: e.Server.Generation}
+		d.moving, err = s.plan(e, request)
+		return err
+	})
+	return d, err
+}
+
+func (s *Service) admit(e *admission.Entry, d *draft, offer placement.Offer) error {
+	if err := cmp.Or(e.Require(actionOf(d.request), cloud.Active, cloud.Stopped), requireUnchanged(&e.Server, d.generation)); err != nil {
+		return err
+	}
+	return s.begin(e, d.request, *d.moving, offer)
+}
+
+// requireUnchanged refuses a plan that was made for an earlier generation of the server.
 func requireUnchanged(server *db.Server, generation int64) error {
 	if server.Generation != generation {
 		return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", server.ID)

@@ -1,7 +1,6 @@
 package move
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -19,30 +18,23 @@ import (
 // Migrate admits the migration of servers to one host, all or none. If group is not "", they are all
 // of that affinity group, whose rule would keep each of them alone from leaving.
 func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []string, group, host string) error {
-	plans, generations := map[string]*moving{}, map[string]int64{}
+	plans := map[string]*draft{}
 	for _, id := range serverIDs {
-		request := wire.MoveRequest{ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host}
-		err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
-			if plans[id], err = s.plan(e, request); err == nil && group != "" {
-				plans[id].Placement.Hints.Group = ""
-			}
-			generations[id] = e.Server.Generation
+		plan, err := s.draft(ctx, wire.MoveRequest{ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host})
+		if err != nil || plan == nil {
 			return err
-		})
-		if err != nil || plans[id] == nil {
-			return err
+		}
+		if plans[id] = plan; group != "" {
+			plan.Placement.Hints.Group = ""
 		}
 	}
 	return s.placer.Place(ctx, plans[serverIDs[0]].Placement, func(offer placement.Offer) error {
 		return s.EnterAll(ctx, caller, serverIDs, func(e *admission.Entry) error {
-			id := e.Server.ID
-			if err := cmp.Or(e.Require(cloud.ActionMigrate, cloud.Active, cloud.Stopped), requireWhole(e.Tx, group, serverIDs)); err != nil {
+			if err := requireWhole(e.Tx, group, serverIDs); err != nil {
 				return err
 			}
-			if err := requireUnchanged(&e.Server, generations[id]); err != nil {
-				return err
-			}
-			return s.begin(e, wire.MoveRequest{}, *plans[id], offer.For(&plans[id].Placement))
+			plan := plans[e.Server.ID]
+			return s.admit(e, plan, offer.For(&plan.Placement))
 		})
 	})
 }

@@ -34,6 +34,7 @@ type Bus struct {
 	CertFile        string   `toml:"certfile"`
 	KeyFile         string   `toml:"keyfile"`
 	QuorumQueues    bool     `toml:"quorum_queues"`
+	Heartbeat       Duration `toml:"heartbeat_timeout_threshold"`
 	ResponseTimeout Duration `toml:"rpc_response_timeout"`
 }
 
@@ -71,6 +72,7 @@ func validateBackends(database Database, bus Bus) error {
 		oneSecret("bus.password", bus.Password, bus.PasswordFile),
 		keyPair("bus", bus.CertFile, bus.KeyFile),
 		must(!plain || bus.CAFile+bus.CertFile == "", "bus.transport_url must start with amqps:// for bus.cafile or bus.certfile to be used"),
+		must(bus.Heartbeat.Duration >= time.Second, "bus.heartbeat_timeout_threshold must be at least a second"),
 		positive("bus.rpc_response_timeout", bus.ResponseTimeout.Seconds()),
 	)
 }

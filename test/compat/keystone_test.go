@@ -85,6 +85,10 @@ func TestAnExistingKeystoneAndGlance(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, run(t, command(e.Dir, append(e.as("shop"), "FERRY_TEST_AS_MAIN=1"), program, "server", "confirm", "db1", "--format", "json")), `"ACTIVE"`)
 
+	id := e.openstack(t, "shop", "application credential create -f value -c id --secret s3cret robot")
+	robot := []string{"FERRY_TEST_AS_MAIN=1", "OS_AUTH_URL=" + e.Keystone, "OS_APPLICATION_CREDENTIAL_ID=" + id, "OS_APPLICATION_CREDENTIAL_SECRET=s3cret"}
+	assert.Contains(t, run(t, command(e.Dir, robot, program, "server", "list")), "db1")
+
 	create := func(image string) apitest.Reply {
 		return shop.Post("servers", apitest.JSONf(`{"server": {"name": "n", "flavorRef": "1", "imageRef": %s, "networks": "none"}}`, image))
 	}

@@ -22,9 +22,12 @@ type Proxy struct {
 }
 
 // StartProxy forwards to target until the test ends.
-func StartProxy(t testing.TB, target string) *Proxy {
+func StartProxy(t testing.TB, target string) *Proxy { return StartProxyAt(t, "127.0.0.1:0", target) }
+
+// StartProxyAt is StartProxy for a test that has a network of its own.
+func StartProxyAt(t testing.TB, listen, target string) *Proxy {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", listen)
 	require.NoError(t, err)
 	p := &Proxy{Address: listener.Addr().String()}
 	t.Cleanup(func() {

@@ -28,7 +28,7 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 	}
 	nobody.Get("/metrics").Want(http.StatusUnauthorized)
 
-	first, second := c.createOn("host1"), c.createOn("host1")
+	first, second := c.on("host1", "small", ""), c.on("host1", "small", "")
 	reached, release := c.hold("host2", "Rebase")
 	first.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	<-reached

@@ -17,7 +17,7 @@ import (
 func TestADatabaseFromABackupIsBroughtLevelWithTheHosts(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 2, database)
-		boot := func() Server { return c.createOn("host1") }
+		boot := func() Server { return c.on("host1", "small", "") }
 		unchanged, moved, undecided, reverted, halfway, sealed := boot(), boot(), boot(), boot(), boot(), boot()
 		reverted.Does(ResizeTo("large"), "VERIFY_RESIZE")
 		reached, release := c.hold("host2", "Rebase")

@@ -40,12 +40,6 @@ func (c *cloud) create(image string) Server {
 	return s
 }
 
-func (c *cloud) createOn(host string) Server {
-	s := c.admin.Create("server", "small", c.image, JSONf(`, "host": %s`, host))
-	s.Settles("ACTIVE")
-	return s
-}
-
 func (c *cloud) accepts(s Server, action string) {
 	reply := s.Act(action)
 	require.Less(c.t, reply.Status, 300, "%s", reply.Body)

@@ -17,7 +17,6 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/invariant"
-	"github.com/ferry/ferry/test/services"
 )
 
 const hostOperations = "/ferry/v1/host-operations"
@@ -72,10 +71,7 @@ func draining() scenario {
 }
 
 func TestADrainKeepsPowerStatesAndARestoreBringsServersBack(t *testing.T) {
-	t.Parallel()
-	for engine, connection := range map[string]string{"MariaDB": services.StartMariaDB(t).NewDatabase(t), "SQLite": ""} {
-		t.Run(engine, func(t *testing.T) { drainAndRestore(t, newCloud(t, 3, "database.connection="+connection)) })
-	}
+	onBothDatabases(t, func(t *testing.T, database string) { drainAndRestore(t, newCloud(t, 3, database)) })
 }
 
 func drainAndRestore(t *testing.T, c *cloud) {
@@ -307,4 +303,11 @@ func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
 	Until(t, "the minion is offline", func() bool { return c.admin.Get("/ferry/v1/fleet/minions").Text("minions/0/status") != "online" })
 	c.askOf("maintain", "*", `, "script": "patch"`).Refused(http.StatusConflict, "minion of host1 is offline")
 	c.recovers(t)
+}
+
+func TestAHostThatFailsItsCheckStaysDisabled(t *testing.T) {
+	c := newCloud(t, 2)
+	c.maintainable(map[string]string{"patch": "true", "check": `[ "$FERRY_MINION_ID" = host1 ] || { echo wrong kernel >&2; exit 1; }`})
+	assert.Regexp(t, `^host2: .*"wrong kernel"`, c.begin("maintain", "*", `, "script": "patch", "check": "check"`).ends("failed").Text("outcome"))
+	assert.Equal(t, []bool{true, false}, []bool{c.enabled("host1"), c.enabled("host2")})
 }

@@ -4,6 +4,7 @@ package install_test
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"os/exec"
@@ -16,7 +17,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
 )
@@ -65,4 +68,26 @@ func TestMovesOutliveEachNodeOfABrokerCluster(t *testing.T) {
 		node.Start(t)
 	}
 	assert.Equal(t, roles, run(t, dir, nil, "sh", "-c", "cat run/*.pid"), "no role had to be restarted")
+}
+
+func TestABrokerThatIsCutOffWithNoWordIsLeftForTheNext(t *testing.T) {
+	loopback(t)
+	broker := services.StartRabbitMQ(t)
+	const doomed = "192.0.2.99"
+	run(t, "", nil, "ip", "address", "add", doomed, "dev", "lo")
+	proxy := services.StartProxyAt(t, doomed+":0", broker.Address)
+	cfg := config.Default().Bus
+	cfg.TransportURL = config.URLs{"amqp://guest:guest@" + proxy.Address, broker.URL()}
+	transport, err := rpc.DialRabbit(t.Context(), cfg, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	require.NoError(t, err)
+	defer func() { _ = transport.Close() }()
+	_, err = transport.Consume(t.Context(), rpc.Queue{Name: "idle"}, func(rpc.Delivery) {})
+	require.NoError(t, err)
+
+	run(t, "", nil, "ip", "address", "delete", doomed+"/32", "dev", "lo")
+	cut := time.Now()
+	apitest.Until(t, "the loss is noticed", func() bool { return transport.Check() != nil })
+	t.Logf("a role that only listens noticed after %.1f s", time.Since(cut).Seconds())
+	assert.Less(t, time.Since(cut), cfg.Heartbeat.Duration, "it did not take a missed heartbeat")
+	require.NoError(t, transport.Publish(t.Context(), "idle", nil, time.Minute))
 }
