@@ -14,7 +14,7 @@ TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -co
 .PHONY: build package demo test bench soak compat lint clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/ferry ./cmd/ferry
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/ferry/ferry/internal/build.version=v$$(scripts/version)" -o bin/ferry ./cmd/ferry
 
 package:
 	rm -rf dist

@@ -42,7 +42,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	moves.RunScriptsWith(jobs)
 	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg)
 	examiner := doctor.New(gate, agentClient, chores, life.Reconcile)
-	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx}
+	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, felt: make(chan struct{}, 1)}
 	defer beats.reconciling.Wait()
 	defer node.Close()
 

@@ -31,22 +31,34 @@ type heartbeats struct {
 	mu sync.Mutex
 	// pulses have been heard and not yet stored.
 	pulses []wire.HostPulse
+	felt   chan struct{}
 }
 
 func (h *heartbeats) feel(_ context.Context, pulse wire.HostPulse) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.pulses = append(h.pulses, pulse)
+	select {
+	case h.felt <- struct{}{}:
+	default:
+	}
 	return nil
 }
 
-// keepStoring writes the pulses of many hosts with one statement, until ctx ends.
+// keepStoring writes the pulses of many hosts with one statement, until ctx ends. The more have come, the
+// longer it waits for the next ones, so a small cloud's are stored at once and a large one's each second.
 func (h *heartbeats) keepStoring(ctx context.Context) {
-	for backoff.Sleep(ctx, min(h.downTime/20, time.Second)) == nil {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; {
+		select {
+		case <-h.felt:
+		case <-ctx.Done():
+			return
+		}
 		h.mu.Lock()
 		pulses := h.pulses
 		h.pulses = nil
 		h.mu.Unlock()
+		pause = min(time.Duration(len(pulses))*20*time.Millisecond, h.downTime/20, time.Second)
 		// Past 1,000 values MariaDB turns a list into a subquery, and no longer uses the index.
 		for batch := range slices.Chunk(pulses, 500) {
 			var names, uuids []string

@@ -20,10 +20,10 @@ import (
 
 func TestPastTheMostRequestsTheRestAreToldToComeBack(t *testing.T) {
 	router, entered, release := mux.NewRouter(), make(chan struct{}), make(chan struct{})
-	wait := func(*Request) (Reply, error) {
+	wait := func(r *Request) (Reply, error) {
 		entered <- struct{}{}
 		<-release
-		return Empty(http.StatusNoContent), nil
+		return Empty(http.StatusNoContent), r.Context().Err()
 	}
 	stream := func(r *Request) (Reply, error) { r.Stream("text/plain"); return wait(r) }
 	(&Server{MaxRequests: 1, Log: slog.New(slog.DiscardHandler)}).Mount(router, API{Routes: []Route{Get("/wait", Public, wait), Get("/stream", Public, stream)}})

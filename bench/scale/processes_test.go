@@ -75,11 +75,9 @@ func (s *stack) spawn(label string, cmd *exec.Cmd) {
 // figures has a number for each label.
 type figures map[string]float64
 
-func (f figures) total(without ...string) (sum float64) {
-	for label, value := range f {
-		if !slices.Contains(without, label) {
-			sum += value
-		}
+func (f figures) total() (sum float64) {
+	for _, value := range f {
+		sum += value
 	}
 	return sum
 }

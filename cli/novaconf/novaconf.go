@@ -56,6 +56,7 @@ func read(path string) (*conversion, error) {
 	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
 	}
+	content = regexp.MustCompile(`\r\n?`).ReplaceAll(content, []byte("\n")) // as Python reads it
 	// As in oslo.config, a comment takes a whole line, and an indented line goes on with the value above it.
 	file, err := ini.LoadSources(ini.LoadOptions{IgnoreInlineComment: true, IgnoreContinuation: true, AllowPythonMultilineValues: true}, content)
 	if noDelimiter, ok := errors.AsType[ini.ErrDelimiterNotFound](err); ok { // its text might be a password

@@ -72,9 +72,11 @@ func TestSharedOptionsAreConvertedAndTheRestListed(t *testing.T) {
 #   [neutron] password
 `), document)
 
-	again, err := convertText(t, "\ufeff"+strings.ReplaceAll(sample, "\n", "\r\n"))
-	require.NoError(t, err)
-	assert.Equal(t, document, again)
+	for _, lineEnd := range []string{"\r\n", "\r"} {
+		again, err := convertText(t, "\ufeff"+strings.ReplaceAll(sample, "\n", lineEnd))
+		require.NoError(t, err)
+		assert.Equal(t, document, again)
+	}
 }
 
 func TestALineThatIsNoOptionIsNamedAndNotRepeated(t *testing.T) {

@@ -54,7 +54,7 @@ func (s *Service) trySlots(tx *gorm.DB, run *moveRun) error {
 // findSlots locks both hosts, and fails with a fullHost unless each has a slot. It counts older moves
 // that are still queued as if they held theirs, so that none starves.
 func (s *Service) findSlots(tx *gorm.DB, m *moving) error {
-	hosts := []string{m.Old.Host, m.New.Host}
+	hosts := []string{min(m.Old.Host, m.New.Host), max(m.Old.Host, m.New.Host)}
 	if _, err := db.All[db.Host](db.Locked(tx).Select("id").Where("name IN ?", hosts).Order("name")); err != nil {
 		return err
 	}

@@ -30,11 +30,17 @@ func TempDir(t testing.TB) string {
 }
 
 // FreePort returns a loopback port that nothing listens on. It lies below the range that the kernel
-// deals out, so that no outgoing connection takes it before its server has started.
+// deals out, so that no outgoing connection takes it before its server has started. Until the test
+// ends, a socket of its name keeps every other test from it, in whichever process.
 func FreePort(t testing.TB) string {
 	t.Helper()
 	for range 100 {
 		port := strconv.Itoa(10000 + rand.IntN(20000))
+		claim, err := net.Listen("unix", "@ferry-test-port-"+port)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
 		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
 			require.NoError(t, listener.Close())
 			return port

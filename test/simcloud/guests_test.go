@@ -40,11 +40,15 @@ func (c *cloud) dropForeign(host string) {
 func (c *cloud) lose(host string) {
 	c.powerOff(host)
 	c.setService(host, `{"forced_down": true}`)
+	c.outliveHeartbeat(host)
+}
+
+func (c *cloud) outliveHeartbeat(host string) {
 	Until(c.t, "it is silent", func() bool { // a heartbeat may still be on its way
 		require.NoError(c.t, c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error {
 			return tx.Model(&db.Host{}).Where("name = ?", host).Update("alive_until", 0).Error
 		}))
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(300 * time.Millisecond)
 		row, err := db.One[db.Host](db.Hosts(c.backends.DB.Read(c.t.Context())).Where("name = ?", host), nil)
 		return err == nil && !row.Alive
 	})
