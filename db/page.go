@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/glebarez/sqlite"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
@@ -67,4 +68,13 @@ func after(marked *gorm.DB, keys []SortKey) clause.Expr {
 		return gorm.Expr(fmt.Sprintf("%s %s (?)", key.SQL, later), value)
 	}
 	return gorm.Expr(fmt.Sprintf("(%s %s (?) OR %[1]s = (?) AND ?)", key.SQL, later), value, value, after(marked, keys[1:]))
+}
+
+// Through makes a query read a table by an index. Left to itself, MariaDB uses only the first column of
+// one that gives the order, and so walks every row before a page's marker.
+func Through(query *gorm.DB, table, index string) *gorm.DB {
+	if query.Name() == sqlite.DriverName {
+		return query
+	}
+	return query.Clauses(clause.From{Tables: []clause.Table{{Name: table + " FORCE INDEX (" + index + ")", Raw: true}}})
 }

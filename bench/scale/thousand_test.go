@@ -26,7 +26,7 @@ import (
 const (
 	mostHosts, serversPerHost, inFlight, longRun = 1000, 20, 200, 10_000
 	// Each of a move's seven tasks takes stepDelay, so that moves stay in flight rather than wait for the two cores.
-	stepDelay = "1500ms"
+	stepDelay = "2500ms"
 	pollPause = 3 * time.Second
 	// A client is between two moves for part of its time.
 	spareClients = 1.2
@@ -34,7 +34,7 @@ const (
 	maxGrowth, maxIdleCores, maxMemoryGrowth = 2, 0.25, 1.15
 )
 
-type sized struct{ move, page, idle figures }
+type sized struct{ move, page figures }
 
 // keepMoving does so many resizes and confirms, and returns the median number of moves that were open meanwhile.
 func (f *ferry) keepMoving(servers []server, moves, open int, finished func(count int)) int64 {
@@ -61,26 +61,9 @@ func (f *ferry) keepMoving(servers []server, moves, open int, finished func(coun
 	return median(counts)
 }
 
-func (f *ferry) pages(count int) {
-	marker := ""
-	together(f.t, count, 1, func(int) error {
-		r, err := f.decode(http.MethodGet, fmt.Sprint("/servers/detail?limit=", listed, marker), "")
-		if marker = ""; len(r.Servers) == listed {
-			marker = "&marker=" + r.Servers[listed-1].ID
-		}
-		return err
-	})
-}
-
 func (f *ferry) measureSize(servers []server, moves, open int, finished func(count int)) (m sized) {
 	t := f.t
-	// The time for an agent's reports to become pulses.
-	time.Sleep(3 * config.Default().Compute.ReportInterval.Duration)
-	const idleSeconds, pages = 120, 500 // each agent sends one full report in that time
-	m.idle, _ = f.cost(idleSeconds, func() { time.Sleep(idleSeconds * time.Second) })
-	t.Logf("%d servers: ms of CPU for each idle second: %v", len(servers), m.idle)
-	m.page, _ = f.cost(pages, func() { f.pages(pages) })
-	t.Logf("ms of CPU for a page of %d: %v", listed, m.page)
+	m.page = f.pageCost()
 	var held int64
 	var rate float64
 	m.move, rate = f.cost(moves, func() { held = f.keepMoving(servers, moves, open, finished) })
@@ -122,6 +105,10 @@ func TestAThousandHosts(t *testing.T) {
 
 	f.addCrowd(mostHosts/10+1, mostHosts)
 	servers := f.fill(mostHosts * serversPerHost)
+	// After three beats an agent's reports have become pulses, and in two minutes each sends one full report.
+	time.Sleep(3 * config.Default().Compute.ReportInterval.Duration)
+	idle, _ := f.cost(120, func() { time.Sleep(120 * time.Second) })
+	t.Logf("ms of CPU for each idle second: %v", idle)
 	memory := make([]float64, 10)
 	whole := f.measureSize(servers, longRun, inFlight, func(count int) {
 		if tenths := 10 * count / longRun; count%(longRun/10) == 0 {
@@ -132,7 +119,7 @@ func TestAThousandHosts(t *testing.T) {
 	})
 	assert.LessOrEqual(t, whole.move.total()/tenth.move.total(), float64(maxGrowth), "CPU for a move")
 	assert.LessOrEqual(t, whole.page.total()/tenth.page.total(), float64(maxGrowth), "CPU for a page")
-	assert.Less(t, whole.idle.total()/1000, maxIdleCores, "cores of an idle cloud")
+	assert.Less(t, idle.total()/1000, maxIdleCores, "cores of an idle cloud")
 	assert.LessOrEqual(t, median(memory[7:])/median(memory[:3]), maxMemoryGrowth, "memory at the end and at the start")
 	f.overload(servers[longRun : longRun+3000])
 }

@@ -67,6 +67,9 @@ func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) (
 	}
 	for {
 		query := visible(database.Read(ctx), caller).Where(&db.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
+		if f.ProjectID != "" && f.ID+f.Host == "" {
+			query = db.Through(query, "servers", "servers_by_project")
+		}
 		if f.Deleted {
 			query = query.Where("vm_state = ?", cloud.Deleted)
 		} else if f.Changed == (Period{}) {

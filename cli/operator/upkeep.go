@@ -14,14 +14,15 @@ import (
 
 // upkeepCommand makes one of drain, restore and maintain. All plan first, and move servers in the same way.
 func upkeepCommand(use, short string, request *client.HostRequest, prepare func(*session) (ask bool)) *cobra.Command {
-	var dryRun bool
+	var dryRun, yes bool
 	cmd := waiting(use, short, func(s *session) error {
 		request.Target = s.args[0]
-		ask := prepare(s)
+		ask := prepare(s) && !yes
 		return s.upkeep(ask, *request, dryRun)
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&dryRun, "dry-run", false, "show the moves, their bytes and their off times, and change nothing")
+	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first, as a maintenance otherwise does")
 	flags.IntVar(&request.Parallel, "parallel", 2, "how many servers leave a host at a time")
 	flags.StringVar(&request.Life, "life", "disk", "the `SIGN` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
 	flags.Var(secondsFlag{&request.LifeTimeoutSeconds}, "life-timeout", "revert a move that shows no sign for this long (default 5m)")
@@ -51,10 +52,9 @@ func restoreCommand() *cobra.Command {
 func maintainCommand() *cobra.Command {
 	request := &client.HostRequest{Kind: "maintain"}
 	var targetType func() string
-	var yes bool
 	cmd := upkeepCommand("maintain TARGET", "Drain, patch, reboot and restore hosts, one after another", request, func(*session) bool {
 		request.TargetType = targetType()
-		return !yes
+		return true
 	})
 	cmd.Example = "  ferry script add patch ./patch.sh\n  ferry host maintain '*' --script patch --reboot --dry-run\n" +
 		"  ferry host maintain --zone zone1 --script patch --reboot --check healthy --stop-by 05:00 --yes"
@@ -65,7 +65,6 @@ func maintainCommand() *cobra.Command {
 	flags.StringVar(&request.Check, "check", "", "a `SCRIPT` that must succeed before the host is enabled again")
 	flags.IntVar(&request.MaxUnavailable, "max-unavailable", 1, "how many hosts may be out at a time")
 	flags.Var(timeFlag{&request.StopBy}, "stop-by", stopByUsage)
-	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	return cmd
 }
 

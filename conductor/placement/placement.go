@@ -24,14 +24,15 @@ const patience = 8
 type Placer struct {
 	node        *rpc.Node
 	maxAttempts int
-	// A build needs both turns and a move only the second, so a move, for which a caller waits, never
-	// stands behind a burst of builds.
-	building, placing turn
+	// A build needs this turn and then the first lane, and a move only a lane, so a move, for which a
+	// caller waits, never stands behind a burst of builds.
+	building turn
+	lanes    [3]turn
 }
 
 // New returns a placer that gives a server to at most maxAttempts hosts.
 func New(node *rpc.Node, maxAttempts int) *Placer {
-	return &Placer{node: node, maxAttempts: maxAttempts, building: newTurn(), placing: newTurn()}
+	return &Placer{node: node, maxAttempts: maxAttempts, building: newTurn(), lanes: [3]turn{newTurn(), newTurn(), newTurn()}}
 }
 
 // Offer is a host that the scheduler proposes.
@@ -78,13 +79,20 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 	if request.Source == nil {
 		defer p.building.take(ctx)()
 	}
-	defer p.placing.take(ctx)()
+	lane, release, err := p.takeLane(ctx, request.Source != nil)
+	if err != nil {
+		return err
+	}
+	defer release()
 	for round := 0; ; round++ {
 		ranking, err := rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.SelectHosts, request)
 		if err != nil {
 			return err
 		}
 		request.Changed = nil
+		if lane < len(ranking.Hosts) && !staysPut(request, ranking.Hosts[0]) {
+			ranking.Hosts = slices.Concat(ranking.Hosts[lane:], ranking.Hosts[:lane])
+		}
 		for _, candidate := range ranking.Hosts {
 			offer := Offer{Candidate: candidate, request: &request}
 			if err = commit(offer); offer.denied(err) {
@@ -93,11 +101,16 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 			if !errors.Is(err, db.ErrOvertaken) {
 				return err
 			}
-			if request.Changed = append(request.Changed, offer.Host); round < patience {
+			if request.Changed = append(request.Changed, offer.Host); round < patience && lane == 0 {
 				break
 			}
 		}
 	}
+}
+
+// staysPut reports whether the best host is the server's own, for which no other placement competes.
+func staysPut(request wire.Placement, best wire.Candidate) bool {
+	return request.Source != nil && request.Source.Host == best.Host
 }
 
 // Rehearse is Place with an account of every host, and no claim. If none fits, host is "" and the account says why.

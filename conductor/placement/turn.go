@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/ferry/ferry/internal/fault"
 )
 
 // longestTurn keeps a lost message or a slow plugin from holding up every other placement.
@@ -19,13 +21,45 @@ func newTurn() turn { return make(turn, 1) }
 func (t turn) take(ctx context.Context) (release func()) {
 	select {
 	case t <- struct{}{}:
+		return t.hold()
 	case <-ctx.Done():
 		return func() {}
 	}
+}
+
+func (t turn) hold() (release func()) {
 	passOn := sync.OnceFunc(func() { <-t })
 	timer := time.AfterFunc(longestTurn, passOn)
 	return func() {
 		timer.Stop()
 		passOn()
+	}
+}
+
+// takeLane waits for the turn to place. A move that has waited for longestTurn will also take a side
+// lane, which is for the second or the third best host, so that a burst is placed three at a time.
+func (p *Placer) takeLane(ctx context.Context, isMove bool) (lane int, release func(), err error) {
+	if !isMove {
+		return 0, p.lanes[0].take(ctx), nil
+	}
+	var second, third turn
+	var tooLate <-chan time.Time
+	if deadline, awaited := ctx.Deadline(); awaited { // a refusal is better than an answer that comes after its caller has gone
+		tooLate = time.After(time.Until(deadline) * 3 / 4)
+	}
+	for impatient := time.After(longestTurn); ; second, third = p.lanes[1], p.lanes[2] {
+		select {
+		case p.lanes[0] <- struct{}{}:
+			return 0, p.lanes[0].hold(), nil
+		case second <- struct{}{}:
+			return 1, second.hold(), nil
+		case third <- struct{}{}:
+			return 2, third.hold(), nil
+		case <-impatient:
+		case <-tooLate:
+			return 0, nil, fault.New(fault.TooMany, "Too many other moves are waiting to be scheduled, so this one was not begun; try again.")
+		case <-ctx.Done():
+			return 0, nil, ctx.Err()
+		}
 	}
 }
