@@ -11,7 +11,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-var errUnconfirmed = errors.New("the connection ended before the broker confirmed")
+var (
+	errUnconfirmed = errors.New("the connection ended before the broker confirmed")
+	errRefused     = errors.New("the broker refused the message")
+)
 
 // outgoing is a message on its way to the broker.
 type outgoing struct {
@@ -47,7 +50,9 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 	if err := channel.Confirm(false); err != nil {
 		return err
 	}
-	pending := &unconfirmed{byTag: map[uint64]*outgoing{}}
+	defer func() { go func() { _ = channel.Close() }() }() // which a blocked broker would not answer
+	opened := time.Now()
+	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, refusals: make(chan struct{}, 1)}
 	returns, confirms := channel.NotifyReturn(make(chan amqp.Return)), channel.NotifyPublish(make(chan amqp.Confirmation))
 	ended := make(chan struct{})
 	go func() {
@@ -60,13 +65,19 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 		exchange = upstream
 	}
 
-	for tag := uint64(1); ; tag++ {
+	for tag := uint64(0); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-ended:
 			return errUnconfirmed
+		case <-pending.refusals:
+			// A channel that first met a quorum queue while its leader was dead goes on asking that node for good.
+			if time.Since(opened) > reconnectDelay().Max {
+				return errRefused
+			}
 		case message := <-t.outbox:
+			tag++
 			pending.add(tag, message)
 			const mandatory, immediate = true, false
 			err := channel.PublishWithContext(ctx, exchange, message.queue, mandatory, immediate, amqp.Publishing{
@@ -85,8 +96,9 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 
 // unconfirmed holds the messages of one channel that the broker has not yet answered for.
 type unconfirmed struct {
-	mu    sync.Mutex
-	byTag map[uint64]*outgoing
+	mu       sync.Mutex
+	byTag    map[uint64]*outgoing
+	refusals chan struct{}
 }
 
 func (u *unconfirmed) add(tag uint64, message *outgoing) {
@@ -113,7 +125,11 @@ func (u *unconfirmed) follow(returns <-chan amqp.Return, confirms <-chan amqp.Co
 			case confirm.Ack:
 				u.settle(confirm.DeliveryTag, nil)
 			default:
-				u.settle(confirm.DeliveryTag, errors.New("the broker refused the message"))
+				u.settle(confirm.DeliveryTag, errRefused)
+				select {
+				case u.refusals <- struct{}{}:
+				default:
+				}
 			}
 		}
 	}
