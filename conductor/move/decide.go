@@ -68,7 +68,7 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action
 		if host, err := e.RequireUp(action, "host", e.Server.Host); err != nil && (action != cloud.ActionRevert || !host.ForcedDown) {
 			return err
 		}
-		m, err := db.One[db.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished), db.ErrNoRow)
+		m, err := db.One[db.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).Order("server_id DESC, id DESC"), db.ErrNoRow)
 		if err != nil {
 			return err
 		}
