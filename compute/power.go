@@ -53,10 +53,10 @@ func (s *server) install(ctx context.Context, copyID string, start bool) error {
 	if err != nil || guest.Running && guest.Copy == copyID {
 		return err
 	}
-	c, known := s.findCopy(copyID)
+	c, err := s.requireCopy(copyID)
 	switch {
-	case !known:
-		return fmt.Errorf("this host has no copy %s of server %s", copyID, s.id)
+	case err != nil:
+		return err
 	case guest.Running:
 		return fmt.Errorf("copy %s of the server is running here", guest.Copy)
 	case c.Sealed:

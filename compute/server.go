@@ -85,6 +85,14 @@ func (s *server) findCopy(id string) (diskCopy, bool) {
 	return diskCopy{}, false
 }
 
+func (s *server) requireCopy(id string) (diskCopy, error) {
+	c, known := s.findCopy(id)
+	if !known {
+		return c, fmt.Errorf("this host has no copy %s of server %s", id, s.id)
+	}
+	return c, nil
+}
+
 // guest asks the hypervisor for the server's guest, and brings the journal up to date with the
 // layers that it writes to. It refuses a guest that this agent did not define.
 func (s *server) guest(ctx context.Context) (virt.Guest, error) {
@@ -123,11 +131,8 @@ func (s *server) load(ctx context.Context, id string) (c diskCopy, running bool,
 	if err != nil {
 		return c, false, err
 	}
-	c, known := s.findCopy(id)
-	if !known {
-		return c, false, fmt.Errorf("this host has no copy %s of server %s", id, s.id)
-	}
-	return c, guest.Running && guest.Copy == id, nil
+	c, err = s.requireCopy(id)
+	return c, guest.Running && guest.Copy == id, err
 }
 
 func (s *server) dirName(copyID string) string { return s.id + "." + copyID }

@@ -28,7 +28,7 @@ func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyRepo
 	if err != nil {
 		return report, err
 	}
-	c, _, err := j.load(ctx, ref.Copy)
+	c, err := j.requireCopy(ref.Copy)
 	if err != nil {
 		return report, err
 	}

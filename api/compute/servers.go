@@ -9,7 +9,6 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/groups"
-	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
@@ -211,13 +210,12 @@ func (a *api) server(r *request) (db.Server, error) {
 }
 
 func (a *api) viewOneServer(r *request) (serverView, error) {
-	server, err := a.server(r)
+	server, host, err := servers.GetWithHost(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 	if err != nil {
 		return serverView{}, err
 	}
-	known, err := hosts.Named(a.db.Read(r.Context()), []string{server.Host})
-	view := a.viewServer(r, &server, known[server.Host])
-	if r.version >= 71 && err == nil {
+	view := a.viewServer(r, &server, host)
+	if r.version >= 71 {
 		var ids []string
 		ids, err = groups.Of(a.db.Read(r.Context()), server.ID)
 		view.Groups = when(true, list(ids))

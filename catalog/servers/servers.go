@@ -31,7 +31,24 @@ func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
 
 // GetEvenDeleted is Get for reading a server's history.
 func GetEvenDeleted(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
-	return db.One[db.Server](visible(query, caller).Where("id = ?", id), fault.New(fault.NotFound, "Instance %s could not be found.", id))
+	return db.One[db.Server](visible(query, caller).Where("id = ?", id), notFound(id))
+}
+
+func notFound(id string) error {
+	return fault.New(fault.NotFound, "Instance %s could not be found.", id)
+}
+
+// GetWithHost is Get with the zone and the state of the server's host. It is one statement, because clients poll it.
+func GetWithHost(query *gorm.DB, caller cloud.Caller, id string) (db.Server, db.Host, error) {
+	type placed struct {
+		db.Server
+		HostName, Zone              string
+		Disabled, ForcedDown, Alive bool
+	}
+	query = query.Table("servers").Joins("LEFT JOIN hosts ON hosts.name = servers.host").
+		Select("servers.*, hosts.name AS host_name, zone, disabled, forced_down, alive_until > " + db.Clock(query) + " AS alive")
+	row, err := db.One[placed](visible(query, caller).Where("servers.id = ? AND vm_state <> ?", id, cloud.Deleted), notFound(id))
+	return row.Server, db.Host{Name: row.HostName, Zone: row.Zone, Disabled: row.Disabled, ForcedDown: row.ForcedDown, Alive: row.Alive}, err
 }
 
 // Period is a stretch of time; a zero end is open.
