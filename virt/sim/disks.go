@@ -6,47 +6,29 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt"
 )
 
 // layer is the content of a simulated layer file. As in qcow2, a block hides the same block below it.
 type layer struct {
-	Simulated bool              `json:"simulated"`
-	Size      int64             `json:"size"`
-	Backing   string            `json:"backing,omitempty"`
-	Blocks    map[string]string `json:"blocks"`
+	layerHeader
+	Blocks map[string]string `json:"blocks"`
 }
 
-// store writes atomically. Simulated content need not survive a power cut.
-func store[T any](path string, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	fresh := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	if err := os.WriteFile(fresh, data, 0o600); err != nil {
-		return errors.Join(err, durable.Remove(fresh))
-	}
-	// ext4 would start to flush a file that is renamed over another.
-	if unix.Renameat2(unix.AT_FDCWD, fresh, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) == nil {
-		return os.Remove(fresh)
-	}
-	return os.Rename(fresh, path)
+type layerHeader struct {
+	Simulated bool   `json:"simulated"`
+	Size      int64  `json:"size"`
+	Backing   string `json:"backing,omitempty"`
 }
 
 func createLayer(path, backing string, size int64) error {
-	return store(path, layer{Simulated: true, Size: size, Backing: backing, Blocks: map[string]string{}})
+	return store(path, layer{layerHeader{Simulated: true, Size: size, Backing: backing}, map[string]string{}})
 }
 
-func changeLayer(path string, change func(*layer)) error {
-	l, err := durable.ReadJSON[layer](path)
+func changeLayer[Layer any](path string, change func(*Layer)) error {
+	l, err := load[Layer](path)
 	if err != nil {
 		return err
 	}
@@ -54,11 +36,19 @@ func changeLayer(path string, change func(*layer)) error {
 	return store(path, l)
 }
 
+func changeHeader(path string, change func(*layerHeader)) error {
+	type unread struct {
+		layerHeader
+		Blocks json.RawMessage `json:"blocks"`
+	}
+	return changeLayer(path, func(l *unread) { change(&l.layerHeader) })
+}
+
 // flatten returns what a guest sees through top, and the layers that it looked through.
 func flatten(top string) (seen layer, paths []string, err error) {
 	seen.Blocks = map[string]string{}
 	for path := top; path == top || strings.HasSuffix(path, ".qcow2"); {
-		l, err := durable.ReadJSON[layer](path)
+		l, err := load[layer](path)
 		if err != nil {
 			return seen, nil, err
 		}
@@ -72,8 +62,8 @@ func flatten(top string) (seen layer, paths []string, err error) {
 type diskTool struct{}
 
 func (diskTool) Header(path string) (virt.Header, error) {
-	l, err := durable.ReadJSON[layer](path)
-	return virt.Header{Size: l.Size, Backing: l.Backing}, err
+	header, err := load[layerHeader](path)
+	return virt.Header{Size: header.Size, Backing: header.Backing}, err
 }
 
 func (diskTool) CreateLayer(_ context.Context, path string, backing virt.File, size int64) error {
@@ -89,7 +79,7 @@ func (diskTool) CreateSwap(_ context.Context, path string, size int64) error {
 }
 
 func (diskTool) Rebase(_ context.Context, path string, backing virt.File) error {
-	return changeLayer(path, func(l *layer) { l.Backing = backing.Path })
+	return changeHeader(path, func(h *layerHeader) { h.Backing = backing.Path })
 }
 
 func (diskTool) Commit(_ context.Context, top, into string) error {
@@ -104,7 +94,7 @@ func (diskTool) Commit(_ context.Context, top, into string) error {
 }
 
 func (diskTool) Grow(_ context.Context, path string, size int64) error {
-	return changeLayer(path, func(l *layer) { l.Size = max(l.Size, size) })
+	return changeHeader(path, func(h *layerHeader) { h.Size = max(h.Size, size) })
 }
 
 func (diskTool) Check(_ context.Context, path string) error {

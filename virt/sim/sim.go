@@ -52,10 +52,15 @@ func New(statePath string) (virt.Driver, error) {
 
 func (h *hypervisor) path(id string) string { return filepath.Join(h.dir, id+".json") }
 
+// store touches the directory, by which List knows of the change.
+func (h *hypervisor) store(d domain) error {
+	return errors.Join(store(h.path(d.Definition.ID), d), os.Chtimes(h.dir, time.Time{}, time.Now()))
+}
+
 func (h *hypervisor) change(id string, fn func(*domain) error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	d, err := durable.ReadJSON[domain](h.path(id))
+	d, err := load[domain](h.path(id))
 	if err != nil {
 		return err
 	}
@@ -68,7 +73,7 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 		err = h.logPower(&d)
 	}
 	if err == nil {
-		err = store(h.path(id), d)
+		err = h.store(d)
 	}
 	if err == nil && !was && d.Running {
 		_ = h.logPower(&d)
@@ -128,7 +133,7 @@ func (h *hypervisor) readGuests(ctx context.Context) ([]virt.Guest, error) {
 }
 
 func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
-	d, err := durable.ReadJSON[domain](h.path(id))
+	d, err := load[domain](h.path(id))
 	guest := virt.Guest{ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running}
 	for _, disk := range d.Definition.Disks {
 		guest.Files = append(guest.Files, disk.Path)
@@ -139,7 +144,7 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (cloud.Hardware, error) {
 	hardware := definition.Machine.Hardware
 	hardware.Definition = cloud.SimulatedHypervisor
-	return hardware, store(h.path(definition.ID), domain{Definition: definition})
+	return hardware, h.store(domain{Definition: definition})
 }
 
 func (h *hypervisor) Undefine(_ context.Context, id string) error { return durable.Remove(h.path(id)) }
@@ -236,7 +241,7 @@ func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
 
 // ShowsLife is true unless the server's metadata had sim_life=none when it was defined.
 func (h *hypervisor) ShowsLife(_ context.Context, id string, _ cloud.SignKind) (bool, error) {
-	d, err := durable.ReadJSON[domain](h.path(id))
+	d, err := load[domain](h.path(id))
 	return cmp.Or(d.Definition.Machine.Seed, &cloud.Seed{}).Metadata["sim_life"] != "none", err
 }
 
