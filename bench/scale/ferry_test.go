@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
 
@@ -70,6 +71,21 @@ func (f *ferry) command(args ...string) *exec.Cmd {
 	return exec.Command(program, append(args, "--config", "ferry.toml")...)
 }
 
+var timerSlack = regexp.MustCompile(`(?m)^TimerSlackNSec=(.*)$`)
+
+// serve starts a role with the timer slack that its systemd unit gives it.
+func (f *ferry) serve(label, role string, cmd *exec.Cmd) {
+	unit, err := os.ReadFile("../../etc/systemd/ferry-" + role + ".service")
+	require.NoError(f.t, err)
+	require.Regexp(f.t, timerSlack, string(unit))
+	slack, err := time.ParseDuration(string(timerSlack.FindSubmatch(unit)[1]))
+	require.NoError(f.t, err)
+	script := fmt.Sprint("echo ", slack.Nanoseconds(), ` > /proc/self/timerslack_ns && exec "$@"`)
+	slackened := exec.Command("sh", append([]string{"-c", script, "sh"}, cmd.Args...)...)
+	slackened.Env = cmd.Env
+	f.spawn(label, slackened)
+}
+
 // startFerry runs the controllers. As in Nova by default, each resize changes host.
 func startFerry(t *testing.T, settings ...string) *ferry {
 	f := &ferry{stack: newStack(t)}
@@ -85,7 +101,7 @@ func startFerry(t *testing.T, settings ...string) *ferry {
 	f.run(f.command("db", "migrate"))
 	f.run(f.command("db", "bootstrap", "--password-file", f.write("password", "pw")))
 	for _, role := range []string{"api", "conductor", "scheduler"} {
-		f.spawn(role, f.command("serve", role))
+		f.serve(role, role, f.command("serve", role))
 	}
 	f.db, err = db.Connect(t.Context(), cfg.Database)
 	require.NoError(t, err)
@@ -100,7 +116,7 @@ func startFerry(t *testing.T, settings ...string) *ferry {
 func (f *ferry) addAgents(count int) {
 	for n := range count {
 		settings := hostSettings(n + 1)
-		f.spawn("agents", f.command("serve", "compute", "--set", settings[0], "--set", settings[1]))
+		f.serve("agents", "compute", f.command("serve", "compute", "--set", settings[0], "--set", settings[1]))
 	}
 	f.awaitHosts(count)
 }
@@ -110,7 +126,7 @@ func (f *ferry) addCrowd(first, last int) {
 	require.NoError(f.t, err)
 	cmd := exec.Command(self)
 	cmd.Env = append(os.Environ(), fmt.Sprint(crowdVariable, "=", first, " ", last))
-	f.spawn("agents", cmd)
+	f.serve("agents", "compute", cmd)
 	f.awaitHosts(last)
 }
 
