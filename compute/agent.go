@@ -20,6 +20,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
@@ -90,6 +91,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
 	rpc.Handle(node, wire.TakeStock, a.takeStock)
+	rpc.Handle(node, wire.DescribeCopy, a.describeCopy)
 	rpc.Handle(node, wire.SurveyDomains, a.surveyDomains)
 	rpc.Handle(node, wire.FindDisks, a.findDisks)
 	rpc.Handle(node, wire.UseConsole, a.useConsole)
@@ -100,7 +102,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	monitor.Of(ctx).Started()
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { a.keepEvicting(ctx) })
-	beats := make(chan struct{}, 1)
+	beats := bell.New()
 	defer close(beats)
 	a.workers.Go(func() { a.keepResuming(ctx, beats) })
 	a.keepReporting(ctx, beats)

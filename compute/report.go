@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
@@ -40,15 +41,12 @@ const (
 )
 
 // keepReporting sends heartbeats. A host whose hypervisor does not answer sends none, and so goes down.
-func (a *agent) keepReporting(ctx context.Context, beats chan<- struct{}) {
+func (a *agent) keepReporting(ctx context.Context, beats bell.Bell) {
 	var last wire.HostReport
 	var quiet int
 	// The first goes at once: the conductor can ask about guests only now that the agent listens.
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = a.cfg.Compute.ReportInterval.Duration {
-		select {
-		case beats <- struct{}{}:
-		default:
-		}
+		beats.Ring()
 		report, err := a.describe(ctx)
 		if last.FreeDiskBytes = report.FreeDiskBytes; a.worked.Swap(false) || !reflect.DeepEqual(report, last) {
 			quiet = 0

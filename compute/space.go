@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -42,7 +43,7 @@ func (a *agent) requireSpace(ctx context.Context, path string, need int64) error
 }
 
 // keepResuming lets guests that a full disk has paused run on, once there is room again. It looks at each heartbeat.
-func (a *agent) keepResuming(ctx context.Context, beats <-chan struct{}) {
+func (a *agent) keepResuming(ctx context.Context, beats bell.Bell) {
 	for range beats {
 		if a.requireSpace(ctx, a.instances, 0) != nil {
 			a.log.Warn("the disk is full; guests that write are paused until there is room", "path", a.instances)

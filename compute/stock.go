@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
@@ -35,6 +36,11 @@ func (a *agent) takeStock(ctx context.Context, _ wire.None) (wire.Stock, error) 
 	}
 	stock.Entries, err = listEntries(a.instances)
 	return stock, err
+}
+
+func (a *agent) describeCopy(_ context.Context, query wire.CopyQuery) (cloud.Machine, error) {
+	c, err := a.server(query.ServerID).requireCopy(query.Copy)
+	return c.Machine, err
 }
 
 // listFiles fails if a file that the copy needs is missing, or is not what its neighbours say.

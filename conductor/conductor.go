@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/adoption"
 	"github.com/ferry/ferry/conductor/agents"
@@ -21,6 +22,7 @@ import (
 	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/conductor/upkeep"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
@@ -41,8 +43,8 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
 	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg)
-	examiner := doctor.New(gate, agentClient, chores, life.Reconcile)
-	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, felt: make(chan struct{}, 1)}
+	examiner := doctor.New(gate, agentClient, chores, networks.New(cfg.Network), life.Reconcile)
+	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, felt: bell.New()}
 	defer beats.reconciling.Wait()
 	defer node.Close()
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -31,17 +32,14 @@ type heartbeats struct {
 	mu sync.Mutex
 	// pulses have been heard and not yet stored.
 	pulses []wire.HostPulse
-	felt   chan struct{}
+	felt   bell.Bell
 }
 
 func (h *heartbeats) feel(_ context.Context, pulse wire.HostPulse) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.pulses = append(h.pulses, pulse)
-	select {
-	case h.felt <- struct{}{}:
-	default:
-	}
+	h.felt.Ring()
 	return nil
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ferry/ferry/internal/bell"
 )
 
 var (
@@ -52,7 +54,7 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 	}
 	defer func() { go func() { _ = channel.Close() }() }() // which a blocked broker would not answer
 	opened := time.Now()
-	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, refusals: make(chan struct{}, 1)}
+	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, refusals: bell.New()}
 	returns, confirms := channel.NotifyReturn(make(chan amqp.Return)), channel.NotifyPublish(make(chan amqp.Confirmation))
 	ended := make(chan struct{})
 	go func() {
@@ -98,7 +100,7 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 type unconfirmed struct {
 	mu       sync.Mutex
 	byTag    map[uint64]*outgoing
-	refusals chan struct{}
+	refusals bell.Bell
 }
 
 func (u *unconfirmed) add(tag uint64, message *outgoing) {
@@ -126,10 +128,7 @@ func (u *unconfirmed) follow(returns <-chan amqp.Return, confirms <-chan amqp.Co
 				u.settle(confirm.DeliveryTag, nil)
 			default:
 				u.settle(confirm.DeliveryTag, errRefused)
-				select {
-				case u.refusals <- struct{}{}:
-				default:
-				}
+				u.refusals.Ring()
 			}
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
+const addressLock = "addresses"
+
 // Assign gives a new server a port for each wish, in the transaction that stores the server.
 func (c Catalog) Assign(tx *gorm.DB, serverID string, wishes []cloud.PortWish) (ports []cloud.Port, err error) {
 	for _, wish := range wishes {
@@ -36,7 +38,7 @@ func (c Catalog) Assign(tx *gorm.DB, serverID string, wishes []cloud.PortWish) (
 }
 
 func (n Network) assign(tx *gorm.DB, serverID string, ip netip.Addr) (port cloud.Port, err error) {
-	if err := db.Lock(tx, "addresses"); err != nil {
+	if err := db.Lock(tx, addressLock); err != nil {
 		return port, err
 	}
 	if ip.IsValid() {
@@ -51,8 +53,12 @@ func (n Network) assign(tx *gorm.DB, serverID string, ip netip.Addr) (port cloud
 	if err != nil {
 		return port, err
 	}
-	return cloud.Port{NetworkID: n.ID, Network: n.Name, IP: ip, MAC: mac},
-		tx.Create(&db.Address{NetworkID: n.ID, Number: number(ip), MAC: mac, ServerID: serverID}).Error
+	port = cloud.Port{NetworkID: n.ID, Network: n.Name, IP: ip, MAC: mac}
+	return port, record(tx, serverID, port)
+}
+
+func record(tx *gorm.DB, serverID string, port cloud.Port) error {
+	return tx.Create(&db.Address{NetworkID: port.NetworkID, Number: number(port.IP), MAC: port.MAC, ServerID: serverID}).Error
 }
 
 func number(ip netip.Addr) string {

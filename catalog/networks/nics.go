@@ -3,7 +3,11 @@ package networks
 import (
 	"net/netip"
 
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 )
 
 // NICs gives ports their networks' settings.
@@ -16,4 +20,34 @@ func (c Catalog) NICs(ports []cloud.Port) (nics []cloud.NIC, err error) {
 		nics = append(nics, cloud.NIC{NetworkID: n.ID, Bridge: n.Bridge, MAC: port.MAC, Address: netip.PrefixFrom(port.IP, n.CIDR.Bits()), Gateway: n.Gateway, DNS: n.DNS})
 	}
 	return nics, nil
+}
+
+// Retake is the inverse of NICs, for a guest that has its addresses already and has lost their records.
+func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []cloud.NIC) (ports []cloud.Port, err error) {
+	if err := db.Lock(tx, addressLock); err != nil {
+		return nil, err
+	}
+	for _, nic := range nics {
+		n, err := c.Get(nic.NetworkID)
+		if err != nil {
+			return nil, fault.New(fault.Conflict, "Server %s is on bridge %s, in a network that network.flat no longer has.", serverID, nic.Bridge)
+		}
+		port := cloud.Port{NetworkID: n.ID, Network: n.Name, IP: nic.Address.Addr(), MAC: nic.MAC}
+		if err := n.reclaim(tx); err != nil {
+			return nil, err
+		}
+		holder, err := db.One[db.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(port.IP)), nil)
+		if holder.ServerID != "" {
+			err = fault.New(fault.Conflict, "Server %s has the address %s, which is recorded for server %s. If that one is gone, delete it, and repair again.",
+				serverID, port.IP, holder.ServerID)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if err := record(tx, serverID, port); err != nil {
+			return nil, err
+		}
+		ports = append(ports, port)
+	}
+	return ports, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -42,9 +43,9 @@ type Client struct {
 type mailbox struct {
 	news    wire.News
 	host    string
-	changed chan struct{}
-	// returned is signalled when the host's agent has started again.
-	returned chan struct{}
+	changed bell.Bell
+	// returned rings when the host's agent has started again.
+	returned bell.Bell
 }
 
 // New returns a client.
@@ -62,7 +63,7 @@ func (c *Client) deliver(_ context.Context, news wire.News) error {
 	defer c.mu.Unlock()
 	if box := c.waiting[news.ID]; box != nil && box.news.Outcome == nil && news.Host == box.host {
 		box.news = news
-		signal(box.changed)
+		box.changed.Ring()
 	}
 	return nil
 }
@@ -73,15 +74,8 @@ func (c *Client) Resend(host string) {
 	defer c.mu.Unlock()
 	for _, box := range c.waiting {
 		if box.host == host {
-			signal(box.returned)
+			box.returned.Ring()
 		}
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }
 
@@ -157,7 +151,7 @@ func Keep[Args, Result any](ctx context.Context, c *Client, step Step, host stri
 // await sends the task, and again whenever news of it stops. The agent joins a repeat to the task
 // that it has, so a lost message or a restarted agent costs only time.
 func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, vigil Vigil) (*wire.Outcome, error) {
-	box := &mailbox{host: host, changed: make(chan struct{}, 1), returned: make(chan struct{}, 1)}
+	box := &mailbox{host: host, changed: bell.New(), returned: bell.New()}
 	c.mu.Lock()
 	c.waiting[task.NewsID] = box
 	c.mu.Unlock()

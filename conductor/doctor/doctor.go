@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
@@ -19,16 +20,17 @@ import (
 // Service examines the cloud.
 type Service struct {
 	*admission.Gate
-	agents *agents.Client
-	tidy   *tidy.Service
+	agents   *agents.Client
+	tidy     *tidy.Service
+	networks networks.Catalog
 	// reconcile records the power states of a host's guests.
 	reconcile func(context.Context, wire.HostReport) error
 	mending   *runner.Workflow[mending]
 }
 
 // New registers the workflow of repairs with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service, reconcile func(context.Context, wire.HostReport) error) *Service {
-	s := &Service{Gate: gate, agents: agents, tidy: tidy, reconcile: reconcile}
+func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service, networks networks.Catalog, reconcile func(context.Context, wire.HostReport) error) *Service {
+	s := &Service{Gate: gate, agents: agents, tidy: tidy, networks: networks, reconcile: reconcile}
 	s.mending = runner.Register(gate.Runner, s.mendingWorkflow())
 	return s
 }

@@ -24,6 +24,8 @@ type finding struct {
 	// mend and chore work on the host.
 	mend  *mending
 	chore *tidy.Chore
+	// unrecorded is a guest that its host has to describe before it can be written.
+	unrecorded *located
 	// copy is the one that is quarantined, in a finding of that kind.
 	copy wire.StockCopy
 }
@@ -46,6 +48,7 @@ type verdict struct {
 
 func judge(v *view) []*finding {
 	j := &verdict{view: v, uses: map[string][]string{}, residents: map[string][]string{}}
+	j.unrecorded()
 	for server := range j.idle() {
 		for _, at := range slices.CompactFunc(j.sites(server), func(a, b site) bool { return a.host == b.host }) {
 			j.residents[at.host] = append(j.residents[at.host], server.ID)

@@ -43,7 +43,7 @@ func (j *verdict) copies(host *hostView) {
 		case j.busy[c.ServerID], slices.ContainsFunc(j.sites(server), func(at site) bool { return at.host == host.Name && at.copy == c.Copy && !c.Quarantined }):
 		case !known:
 			j.problem("copy", host.Name, c.ServerID, "has a disk in %s, but the database has no such server", path).
-				advise("it is left alone; was the database restored from a backup?")
+				advise("it is left alone until every host answers, and exactly one has a copy of it that is whole and not sealed")
 		case !c.Quarantined && !c.Arriving && !j.atHome(server):
 			j.problem("copy", host.Name, c.ServerID, "has copy %s in %s, which the database does not know of", c.Copy, path).
 				advise("it is left alone until the server's own copy is found, since it may be the guest")

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"gorm.io/gorm"
@@ -79,12 +80,11 @@ func (s *Service) repair(ctx context.Context, request wire.Examination, v *view,
 			byServer[f.ServerID] = append(byServer[f.ServerID], f)
 		}
 	}
+	var failures error // one server's must not keep the others from being repaired
 	for id, own := range byServer {
-		if err := s.repairServer(ctx, request.Caller, v.servers[id], own); err != nil {
-			return err
-		}
+		failures = errors.Join(failures, s.repairServer(ctx, request.Caller, v.servers[id], own))
 	}
-	return nil
+	return failures
 }
 
 func (v *view) reportOf(name string) wire.HostReport {
@@ -99,18 +99,25 @@ func (v *view) reportOf(name string) wire.HostReport {
 
 // repairServer makes one server's repairs as one operation, which its history shows. It does nothing
 // if the server has changed since it was examined.
-func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen db.Server, findings []*finding) error {
+func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen db.Server, findings []*finding) (err error) {
+	if f := findings[0]; f.unrecorded != nil {
+		if f.write, err = s.recovery(ctx, caller, seen, *f.unrecorded); err != nil {
+			return err
+		}
+	}
+	lockServer := func(tx *gorm.DB) (db.Server, error) {
+		return db.One[db.Server](db.Locked(tx).Where("id = ?", findings[0].ServerID), nil)
+	}
 	var op db.Operation
 	var made []*finding
-	err := s.DB.Tx(ctx, func(tx *gorm.DB) error {
+	err = s.DB.Tx(ctx, func(tx *gorm.DB) error {
 		op, made = db.Operation{}, nil
-		server, err := db.One[db.Server](db.Locked(tx).Where("id = ?", findings[0].ServerID), nil)
+		server, err := lockServer(tx)
 		if err != nil || server.Generation != seen.Generation {
 			return err
 		}
 		origin := db.Operation{
-			Action: cloud.ActionRepair, Subject: server.ID, Generation: server.Generation + 1,
-			RequestID: requestid.From(ctx), UserID: caller.UserID, ProjectID: caller.ProjectID,
+			Action: cloud.ActionRepair, Subject: findings[0].ServerID, RequestID: requestid.From(ctx), UserID: caller.UserID, ProjectID: caller.ProjectID,
 		}
 		var work mending
 		for _, f := range findings {
@@ -128,9 +135,10 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen db
 				return err
 			}
 		}
-		if server.ID == "" { // only a claim was left of it
-			return nil
+		if server, err = lockServer(tx); err != nil || server.ID == "" { // only a claim was left of it
+			return err
 		}
+		origin.Generation = server.Generation + 1
 		if op, err = runner.Start(tx, s.Runner, s.mending, origin, work); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"gorm.io/gorm"
 
@@ -38,8 +37,7 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 			servers().Where("vm_state = ?", cloud.Building).Updates(&db.Server{VMState: cloud.Errored, Fault: cause}).Error,
 			tx.Model(&db.Upkeep{}).Where("state IN ?", cloud.UpkeepsHolding).
 				Updates(&db.Upkeep{State: cloud.UpkeepCancelled, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
-			// Agents refuse a generation that is below one they have seen. The time is above any that counting, or an earlier restore, has reached.
-			tx.Exec("UPDATE servers SET generation = ?, operation_id = 0, task_state = ? WHERE vm_state <> ?", time.Now().UnixMilli(), cloud.NoTask, cloud.Deleted).Error,
+			tx.Exec("UPDATE servers SET generation = ?, operation_id = 0, task_state = ? WHERE vm_state <> ?", aboveAnyGeneration(), cloud.NoTask, cloud.Deleted).Error,
 		)
 	})
 	return ended, err
@@ -51,25 +49,30 @@ type located struct {
 	wire.StockCopy
 }
 
-// strayed judges a server whose own copy is missing or sealed, as when it has moved since a backup. A
-// copy is sealed before another may start, so the one that is whole and not sealed is the guest.
-func (j *verdict) strayed(server db.Server, f *finding) {
-	var guests, others []located
+// locate sorts a server's whole copies into those that could be its guest and the others, and finds none
+// while a host is silent. A copy is sealed before another may start, so one that is not sealed is the guest.
+func (j *verdict) locate(serverID string) (guests, others []located) {
 	for i := range j.hosts {
 		host := &j.hosts[i]
 		if host.silence != nil {
-			return
+			return nil, nil
 		}
 		for _, c := range host.Copies {
 			switch {
-			case c.ServerID != server.ID, c.Arriving:
-			case !c.Sealed && c.Damage == "" && host.domainOf(server.ID).Copy == c.Copy:
+			case c.ServerID != serverID, c.Arriving:
+			case !c.Sealed && c.Damage == "" && host.domainOf(serverID).Copy == c.Copy:
 				guests = append(guests, located{host, c})
 			default:
 				others = append(others, located{host, c})
 			}
 		}
 	}
+	return guests, others
+}
+
+// strayed judges a server whose own copy is missing or sealed, as when it has moved since a backup.
+func (j *verdict) strayed(server db.Server, f *finding) {
+	guests, others := j.locate(server.ID)
 	if len(guests) == 1 {
 		j.follow(server, guests[0], f)
 	} else if len(guests) == 0 && len(others) == 1 && others[0].Copy == server.Copy && !others[0].Quarantined {
@@ -81,20 +84,13 @@ func (j *verdict) strayed(server db.Server, f *finding) {
 func (j *verdict) follow(server db.Server, guest located, f *finding) {
 	move, undecided := j.undecided[server.ID]
 	f.repairBy(fmt.Sprintf("record that its guest is copy %s on %s", guest.Copy, guest.host.Name)).write = func(tx *gorm.DB) error {
-		catalogue, err := db.All[db.Flavor](tx.Order("ordinal"))
-		machine, machineErr := db.MachineOf(tx, &server, server.Flavor)
-		if err := cmp.Or(err, machineErr); err != nil {
+		machine, err := db.MachineOf(tx, &server, server.Flavor)
+		if err != nil {
 			return err
 		}
-		flavors := []cloud.Flavor{server.Flavor, move.OldFlavor}
-		for _, flavor := range catalogue {
-			flavors = append(flavors, flavor.Copy())
-		}
-		at := slices.IndexFunc(flavors, func(flavor cloud.Flavor) bool {
-			return cloud.NewMachine("", flavor, machine.Base, machine.Hardware).Size() == guest.Size
-		})
-		if at < 0 {
-			return fault.New(fault.Conflict, "Server %s now has %s. Create a flavor of that size, and repair again.", server.ID, guest.Size)
+		flavor, err := flavorOf(tx, guest, machine, server.Flavor, move.OldFlavor)
+		if err != nil {
+			return err
 		}
 		if move.Status = cloud.Confirmed; guest.Copy == move.OldCopy {
 			move.Status = cloud.Reverted
@@ -103,9 +99,23 @@ func (j *verdict) follow(server db.Server, guest located, f *finding) {
 			err = db.Update(tx, &move, "status")
 		}
 		running := guest.host.domainOf(server.ID).Running
-		found := db.Server{ID: server.ID, Host: guest.host.Name, Copy: guest.Copy, Flavor: flavors[at], Running: running, VMState: cloud.AtRest(running)}
+		found := db.Server{ID: server.ID, Host: guest.host.Name, Copy: guest.Copy, Flavor: flavor, Running: running, VMState: cloud.AtRest(running)}
 		return cmp.Or(err, db.Update(tx, &found, "host", "copy", "flavor", "running", "vm_state", "frozen"))
 	}
+}
+
+// flavorOf finds a flavor of the guest's size: the first of the likely ones, or else of the catalogue.
+func flavorOf(tx *gorm.DB, guest located, machine cloud.Machine, likely ...cloud.Flavor) (cloud.Flavor, error) {
+	catalogue, err := db.All[db.Flavor](tx.Order("ordinal"))
+	for _, flavor := range catalogue {
+		likely = append(likely, flavor.Copy())
+	}
+	for _, flavor := range likely {
+		if cloud.NewMachine("", flavor, machine.Base, machine.Hardware).Size() == guest.Size {
+			return flavor, err
+		}
+	}
+	return cloud.Flavor{}, cmp.Or(err, error(fault.New(fault.Conflict, "Server %s now has %s. Create a flavor of that size, and repair again.", guest.ServerID, guest.Size)))
 }
 
 // atHome reports whether a server's own copy is known to be there and to be the guest, or it needs none.

@@ -52,12 +52,7 @@ func (r *Runner) Serve(ctx context.Context) {
 }
 
 // Wake has Serve look for lapsed leases now.
-func (r *Runner) Wake() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
+func (r *Runner) Wake() { r.wake.Ring() }
 
 func (r *Runner) sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, leaseLife)

@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
 )
@@ -46,14 +47,14 @@ type Runner struct {
 	held map[int64]*lease
 	// ended is closed, and replaced, whenever a run ends.
 	ended chan struct{}
-	wake  chan struct{}
+	wake  bell.Bell
 }
 
 // New returns a runner. Register its workflows, then call Serve.
 func New(database *db.DB, log *slog.Logger) *Runner {
 	r := &Runner{
 		Tap: noTap{}, db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{},
-		held: map[int64]*lease{}, ended: make(chan struct{}), wake: make(chan struct{}, 1),
+		held: map[int64]*lease{}, ended: make(chan struct{}), wake: bell.New(),
 	}
 	r.alive, r.stop = context.WithCancel(context.Background())
 	return r

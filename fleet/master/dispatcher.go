@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -99,7 +100,7 @@ func (d *dispatcher) apply(ctx context.Context, a store.Assignment, job *db.Flee
 	switch {
 	case t == nil && a.Status.Final():
 	case t == nil:
-		t = &task{dispatcher: d, job: job, assignment: a, changed: make(chan struct{}, 1)}
+		t = &task{dispatcher: d, job: job, assignment: a, changed: bell.New()}
 		d.tasks[a.Minion] = append(d.tasks[a.Minion], t)
 		d.running.Go(func() { t.pursue(ctx) })
 	default:

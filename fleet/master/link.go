@@ -76,10 +76,7 @@ func (m *master) linkChanged(name string) {
 // report needs m.mu held.
 func (m *master) report(l *link, connected bool) {
 	m.unreported[l.Name] = store.Presence{Name: l.Name, Fingerprint: l.Fingerprint, Address: l.address, Connected: connected, Grains: l.grains}
-	select {
-	case m.moved <- struct{}{}:
-	default:
-	}
+	m.moved.Ring()
 }
 
 // linkTo returns a minion's connection, or nil, and a channel that is closed when that changes.

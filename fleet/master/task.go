@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -20,7 +21,7 @@ const retryPause = 500 * time.Millisecond
 type task struct {
 	dispatcher *dispatcher
 	job        *db.FleetJob
-	changed    chan struct{}
+	changed    bell.Bell
 	streamed   atomic.Int64
 
 	mu         sync.Mutex
@@ -43,10 +44,7 @@ func (t *task) update(a store.Assignment) {
 	defer t.mu.Unlock()
 	if a.Revision > t.assignment.Revision {
 		t.assignment = a
-		select {
-		case t.changed <- struct{}{}:
-		default:
-		}
+		t.changed.Ring()
 	}
 }
 

@@ -37,6 +37,9 @@ type Finding struct {
 // TakeStock asks an agent for all that its host has.
 const TakeStock Method[None, Stock] = "take_stock"
 
+// DescribeCopy asks an agent for the machine that its journal has for a copy.
+const DescribeCopy Method[CopyQuery, cloud.Machine] = "describe_copy"
+
 // Stock is a host's journal, domains and disk files, each read by itself.
 type Stock struct {
 	Copies  []StockCopy   `json:"copies"`

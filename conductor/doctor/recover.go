@@ -1,0 +1,82 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// unrecorded finds the guests that were built after a backup. Nothing else is judged of them until they are recorded.
+func (j *verdict) unrecorded() {
+	for i := range j.hosts {
+		for _, c := range j.hosts[i].Copies {
+			server, known := j.servers[c.ServerID]
+			if neverBuilt := server.VMState == cloud.Errored && server.LaunchedAt == nil; j.busy[c.ServerID] || known && !neverBuilt {
+				continue
+			}
+			if guests, _ := j.locate(c.ServerID); len(guests) == 1 {
+				j.busy[c.ServerID] = true
+				j.problem("copy", guests[0].host.Name, c.ServerID, "has a guest on copy %s, but the database has no record of its build", guests[0].Copy).
+					repairBy("record it from its host's journal").unrecorded = &guests[0]
+			}
+		}
+	}
+}
+
+// recovery asks a host what it knows of a guest, and returns the write that makes a server of it again.
+func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server db.Server, guest located) (func(*gorm.DB) error, error) {
+	query := wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy}}
+	machine, err := agents.Ask(ctx, s.agents, guest.host.Name, wire.DescribeCopy, query)
+	if err != nil {
+		return nil, fmt.Errorf("ask %s about server %s: %w", guest.host.Name, guest.ServerID, err)
+	}
+	return func(tx *gorm.DB) (err error) {
+		found := server
+		if found.ID == "" {
+			if found, err = s.recreate(tx, caller, guest.ServerID, machine); err != nil {
+				return err
+			}
+		}
+		if found.Flavor, err = flavorOf(tx, guest, machine, found.Flavor); err != nil {
+			return err
+		}
+		found.Host, found.Copy, found.Running = guest.host.Name, guest.Copy, guest.host.domainOf(found.ID).Running
+		found.VMState, found.Fault, found.LaunchedAt = cloud.AtRest(found.Running), nil, new(db.Now())
+		return errors.Join(
+			db.Update(tx, &found, "flavor", "host", "copy", "running", "vm_state", "fault", "launched_at"),
+			db.SetHardware(tx, found.ID, machine.Hardware),
+			db.Restate(tx, db.Claim{ServerID: found.ID, Host: found.Host, Holds: found.Flavor.Needs(machine.Base)}),
+		)
+	}, nil
+}
+
+// recreate stores what a journal knows of a server. That leaves out who made it, so the caller stands in.
+func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine cloud.Machine) (db.Server, error) {
+	seed := cmp.Or(machine.Seed, &cloud.Seed{ProjectID: caller.ProjectID, Hostname: cloud.Hostname(machine.Name, id)})
+	server := db.Server{
+		ID: id, Name: machine.Name, ProjectID: seed.ProjectID, UserID: caller.UserID, DiskConfig: "MANUAL", Generation: aboveAnyGeneration(),
+		Hostname: seed.Hostname, LaunchIndex: seed.LaunchIndex, KeyName: seed.KeyName, PublicKey: seed.PublicKey, Metadata: seed.Metadata, UserData: seed.UserData,
+	}
+	image, err := db.One[db.Image](tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal"), nil)
+	if err != nil {
+		return server, err
+	}
+	server.Image = image.Copy()
+	server.Image.Base = machine.Base
+	if server.Ports, err = s.networks.Retake(tx, id, machine.Hardware.NICs); err != nil {
+		return server, err
+	}
+	return server, tx.Create(&server).Error
+}
+
+// aboveAnyGeneration is one that no agent can have seen: the time is above all that counting, or an earlier restore, has reached.
+func aboveAnyGeneration() int64 { return time.Now().UnixMilli() }
