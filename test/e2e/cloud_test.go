@@ -83,14 +83,19 @@ type cloud struct {
 
 func startCloud(t *testing.T, flags ...string) *cloud {
 	// The name would break a socket's path, a shell's word or XML that was not handled with care.
-	c := &cloud{t: t, dir: filepath.Join(t.TempDir(), `it's a <long> & "odd", directory`), flags: flags}
+	c := newCloud(t, `it's a <long> & "odd", directory`, flags...)
+	c.start()
+	return c
+}
+
+func newCloud(t *testing.T, dirName string, flags ...string) *cloud {
+	c := &cloud{t: t, dir: filepath.Join(t.TempDir(), dirName), flags: flags}
 	t.Cleanup(func() {
 		c.stop()
 		if t.Failed() {
 			t.Log(c.log.String())
 		}
 	})
-	c.start()
 	return c
 }
 
@@ -175,9 +180,13 @@ func (c *cloud) addGuest(format string) (imageID string) {
 	c.run("qemu-img", "convert", "-f", "qcow2", "-O", format, guestImage(c.t), path)
 	content, err := os.ReadFile(path)
 	require.NoError(c.t, err)
+	c.addFlavors()
+	return c.admin.NewImage(format, content)
+}
+
+func (c *cloud) addFlavors() {
 	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 128, "disk": 1`)
 	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 256, "disk": 2`)
-	return c.admin.NewImage(format, content)
 }
 
 // booted waits for the guest's report, which must say that its data is whole.

@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -23,40 +20,20 @@ import (
 	domain "github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/archive"
 	"github.com/ferry/ferry/test/services"
 )
 
-// Each archive in testdata/formats is all that one release had stored with a move in VERIFY_RESIZE.
-// It is never edited. WRITE_FORMATS=NAME adds the present release's. The keys in it guard nothing.
-const (
-	formatsDir = "testdata/formats"
-	// theDirectory stands for the cloud's own in an archive.
-	theDirectory = "/CLOUD"
-	dumpName     = "database.sql"
-	fieldsName   = "message-fields"
-	endOfSQL     = ";\n"
-)
-
-func archives(t *testing.T, engine string) map[string]*txtar.Archive {
-	paths, err := filepath.Glob(filepath.Join(formatsDir, "*."+engine+".txtar"))
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	found := map[string]*txtar.Archive{}
-	for _, path := range paths {
-		found[filepath.Base(path)], err = txtar.ParseFile(path)
-		require.NoError(t, err)
-	}
-	return found
-}
+const fieldsName = "message-fields"
 
 func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 	t.Parallel()
 	server := services.StartMariaDB(t)
 	for engine, newDatabase := range map[string]func(testing.TB) string{"MariaDB": server.NewDatabase, "SQLite": func(testing.TB) string { return "" }} {
-		for name, archive := range archives(t, engine) {
+		for name, stored := range archive.All(t, engine) {
 			t.Run(name, func(t *testing.T) {
 				c := emptyCloud(t, sixAddresses, "database.connection="+newDatabase(t))
-				c.unpack(archive)
+				stored.Unpack(t, c.dir, c.backends.DB)
 				_, err := c.backends.DB.Migrate(t.Context())
 				require.NoError(t, err)
 				c.start(2)
@@ -84,15 +61,19 @@ func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c, engine := newCloud(t, 0, sixAddresses, database), filepath.Base(t.Name())
 		fields := c.resizeAndListen()
-		if name := os.Getenv("WRITE_FORMATS"); name != "" {
+		if archive.Wanted() != "" {
 			c.startMinions(map[string]string{"hook": "printf stored"})
 			c.runStoredScript()
-			require.NoError(t, os.MkdirAll(formatsDir, 0o755))
-			require.NoError(t, os.WriteFile(filepath.Join(formatsDir, name+"."+engine+".txtar"), c.pack(fields), 0o644))
+			for _, stop := range c.stops {
+				stop()
+			}
+			stored := archive.Pack(t, c.dir, c.backends.DB, func(string) bool { return false })
+			stored.Add(fieldsName, []byte(strings.Join(fields, "\n")))
+			stored.Save(t, engine)
 		}
-		for name, archive := range archives(t, engine) {
-			at := slices.IndexFunc(archive.Files, func(f txtar.File) bool { return f.Name == fieldsName })
-			assert.Subset(t, fields, strings.Fields(string(archive.Files[at].Data)), name)
+		for name, stored := range archive.All(t, engine) {
+			at := slices.IndexFunc(stored.Files, func(f txtar.File) bool { return f.Name == fieldsName })
+			assert.Subset(t, fields, strings.Fields(string(stored.Files[at].Data)), name)
 		}
 	})
 }
@@ -156,39 +137,6 @@ func listFields(prefix string, value json.RawMessage, into map[string]bool) {
 	} else if json.Unmarshal(value, &list) == nil {
 		for _, inner := range list {
 			listFields(prefix, inner, into)
-		}
-	}
-}
-
-// pack stops the cloud. An archive ends each file with a newline, which unpack takes off again.
-func (c *cloud) pack(fields []string) []byte {
-	for _, stop := range c.stops {
-		stop()
-	}
-	archive := &txtar.Archive{}
-	add := func(name, content string) {
-		archive.Files = append(archive.Files, txtar.File{Name: name, Data: []byte(strings.ReplaceAll(content, c.dir, theDirectory) + "\n")})
-	}
-	add(fieldsName, strings.Join(fields, "\n"))
-	add(dumpName, strings.Join(services.Dump(c.t, c.backends.DB, true), endOfSQL))
-	require.NoError(c.t, fs.WalkDir(os.DirFS(c.dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() || strings.HasPrefix(name, "ferry.db") || slices.Contains([]string{"reserve", "lock"}, entry.Name()) {
-			return err
-		}
-		content, err := os.ReadFile(filepath.Join(c.dir, name))
-		add(name, string(content))
-		return err
-	}))
-	return txtar.Format(archive)
-}
-
-func (c *cloud) unpack(archive *txtar.Archive) {
-	for _, file := range archive.Files {
-		content, path := strings.ReplaceAll(strings.TrimSuffix(string(file.Data), "\n"), theDirectory, c.dir), filepath.Join(c.dir, file.Name)
-		if file.Name == dumpName {
-			services.Restore(c.t, c.backends.DB, strings.Split(content, endOfSQL))
-		} else {
-			require.NoError(c.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700)))
 		}
 	}
 }
