@@ -2,7 +2,9 @@ package compute
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -98,9 +100,11 @@ func (a *agent) openImage(ctx context.Context, image wire.Download, offset int64
 	if response.StatusCode == http.StatusPartialContent || response.StatusCode == http.StatusOK && offset == 0 {
 		return response.Body, nil
 	}
-	_ = response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusNotFound {
 		return nil, errImageGone
 	}
-	return nil, fmt.Errorf("%s answered %s", address, response.Status)
+	var refusal struct{ Error struct{ Message string } }
+	_ = json.NewDecoder(io.LimitReader(response.Body, 4096)).Decode(&refusal) // a proxy's page has no message
+	return nil, fmt.Errorf("%s answered %s: %s", address, response.Status, cmp.Or(refusal.Error.Message, "no reason was given"))
 }

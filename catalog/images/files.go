@@ -120,6 +120,8 @@ func (c *Catalog) OpenFile(image db.Image) (*os.File, error) {
 	file, err := os.Open(c.path(image))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fault.Hide(fault.NotFound, "The image's file is missing", err)
+	} else if err != nil {
+		return nil, fault.Hide(fault.Internal, "The API cannot read the image's file; its log says why", err)
 	}
-	return file, err
+	return file, nil
 }

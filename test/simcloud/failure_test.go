@@ -1,6 +1,7 @@
 package simcloud_test
 
 import (
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -105,6 +106,15 @@ func TestASilentDestinationIsReplacedAndTidiedWhenItReturns(t *testing.T) {
 	c.stops["host2"]()
 	assert.Contains(t, s.Does(Migrate, "VERIFY_RESIZE").Each("steps", "host"), "host2")
 	assert.Equal(t, "host3", s.Host())
+}
+
+func TestABuildSaysWhyItsImageCouldNotBeDownloaded(t *testing.T) {
+	c := newCloud(t, 1)
+	file := filepath.Join(c.dir, "images", c.image)
+	require.NoError(t, errors.Join(os.Remove(file), os.Symlink(file, file))) // which not even root can open
+	s := c.admin.Create("web", "small", c.image, "")
+	s.Settles("ERROR")
+	assert.Contains(t, s.Show().Text("fault/message"), "The API cannot read the image's file")
 }
 
 func TestTheBaseComesFromTheSourceIfTheImageIsGoneOrWrong(t *testing.T) {
