@@ -24,6 +24,11 @@ func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	return query.Where("project_id = ?", caller.ProjectID)
 }
 
+// inProjectOrder is for a page of one project's servers.
+func inProjectOrder(query *gorm.DB) *gorm.DB {
+	return db.Through(query, "servers", "servers_by_project")
+}
+
 // Get finds a server. Another project's is not found, and nor is a deleted one.
 func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
 	return GetEvenDeleted(query.Where("vm_state <> ?", cloud.Deleted), caller, id)
@@ -85,7 +90,7 @@ func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) (
 	for {
 		query := visible(database.Read(ctx), caller).Where(&db.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
 		if f.ProjectID != "" && f.ID+f.Host == "" {
-			query = db.Through(query, "servers", "servers_by_project")
+			query = inProjectOrder(query)
 		}
 		if f.Deleted {
 			query = query.Where("vm_state = ?", cloud.Deleted)
