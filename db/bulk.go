@@ -8,7 +8,7 @@ import (
 	"gorm.io/gorm"
 )
 
-// Bulk is All for long lists, at a third of its cost. Rows whose JSON is the same share what it
+// Bulk is a cheaper All for long lists. Rows whose JSON is the same share what it
 // decodes to, so they must not be changed. A column that may be null needs a pointer or JSON.
 func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
 	ctx, cancel := context.WithTimeout(query.Statement.Context, patience)

@@ -3,6 +3,7 @@ package rest
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
 	"strconv"
 	"sync"
 )
@@ -17,6 +18,22 @@ type Object []Field
 type Field struct {
 	Key   string
 	Value any
+}
+
+func (s *Server) write(r *Request, reply Reply) {
+	buffer := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(buffer)
+	buffer.Reset()
+	if err := encode(buffer, reply.Body); err != nil {
+		s.Log.ErrorContext(r.Context(), "cannot render a reply", "path", r.URL.Path, "error", err)
+		r.Writer.WriteHeader(http.StatusInternalServerError)
+		return
+	}
+	body := buffer.Bytes()
+	r.Writer.Header().Set("Content-Type", "application/json")
+	r.Writer.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	r.Writer.WriteHeader(reply.Status)
+	_, _ = r.Writer.Write(body) // fails only if the client has gone
 }
 
 func encode(into *bytes.Buffer, body any) (err error) {

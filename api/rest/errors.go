@@ -2,7 +2,9 @@ package rest
 
 import (
 	"cmp"
+	"io"
 	"net/http"
+	"time"
 
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -51,4 +53,21 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 		return Reply{status, map[string]keystoneError{"error": {status, http.StatusText(status), message}}}
 	}
 	return Reply{status, api.ErrorBody(status, message)}
+}
+
+// lingerTime is how long the rest of a refused request is taken in.
+const lingerTime = 30 * time.Second
+
+// linger returns what to call after a refusal has been written. It reads the rest of the body, since a
+// client that is cut off while it sends reports a broken connection and never shows the reason.
+func linger(w http.ResponseWriter, raw *http.Request) (drain func()) {
+	connection := http.NewResponseController(w)
+	if raw.Header.Get("Expect") != "" || connection.EnableFullDuplex() != nil {
+		return func() {}
+	}
+	return func() {
+		if cmp.Or(connection.Flush(), connection.SetReadDeadline(time.Now().Add(lingerTime))) == nil {
+			_, _ = io.Copy(io.Discard, raw.Body)
+		}
+	}
 }

@@ -1,10 +1,8 @@
 package rest
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -89,55 +87,6 @@ func (s *Server) origin(r *http.Request) string {
 		return "https://" + r.Host
 	}
 	return "http://" + r.Host
-}
-
-// enter turns a request away before it has cost the database anything.
-func (r *Request) enter() error {
-	r.counted = true
-	if most := r.server.MaxRequests; r.server.underWay.Add(1) > most && most > 0 {
-		return fault.New(fault.TooMany, "The API is busy with %d other requests (api.max_requests), so this one was not begun; try again.", most)
-	}
-	return nil
-}
-
-func (r *Request) leave() {
-	if r.counted {
-		r.counted = false
-		r.server.underWay.Add(-1)
-	}
-}
-
-func (s *Server) write(r *Request, reply Reply) {
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer buffers.Put(buffer)
-	buffer.Reset()
-	if err := encode(buffer, reply.Body); err != nil {
-		s.Log.ErrorContext(r.Context(), "cannot render a reply", "path", r.URL.Path, "error", err)
-		r.Writer.WriteHeader(http.StatusInternalServerError)
-		return
-	}
-	body := buffer.Bytes()
-	r.Writer.Header().Set("Content-Type", "application/json")
-	r.Writer.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	r.Writer.WriteHeader(reply.Status)
-	_, _ = r.Writer.Write(body) // fails only if the client has gone
-}
-
-// lingerTime is how long the rest of a refused request is taken in.
-const lingerTime = 30 * time.Second
-
-// linger returns what to call after a refusal has been written. It reads the rest of the body, since a
-// client that is cut off while it sends reports a broken connection and never shows the reason.
-func linger(w http.ResponseWriter, raw *http.Request) (drain func()) {
-	connection := http.NewResponseController(w)
-	if raw.Header.Get("Expect") != "" || connection.EnableFullDuplex() != nil {
-		return func() {}
-	}
-	return func() {
-		if cmp.Or(connection.Flush(), connection.SetReadDeadline(time.Now().Add(lingerTime))) == nil {
-			_, _ = io.Copy(io.Discard, raw.Body)
-		}
-	}
 }
 
 // serve also reports whether the request tried to change something.

@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"gopkg.in/ini.v1"
@@ -49,12 +47,9 @@ type conversion struct {
 type setting struct{ value, option string }
 
 func read(path string) (*conversion, error) {
-	content, err := os.ReadFile(path)
+	content, err := config.ReadText(path)
 	if err != nil {
 		return nil, err
-	}
-	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
-		return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
 	}
 	content = regexp.MustCompile(`\r\n?`).ReplaceAll(content, []byte("\n")) // as Python reads it
 	// As in oslo.config, a comment takes a whole line, and an indented line goes on with the value above it.

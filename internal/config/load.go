@@ -29,13 +29,9 @@ func Load(path string, overrides ...string) (Config, error) {
 // LoadChecked is Load with a further check, whose complaints are also traced to their lines.
 func LoadChecked(path string, check func(*Config) error, overrides ...string) (Config, error) {
 	cfg := Default()
-	data, err := os.ReadFile(path)
+	data, err := ReadText(path)
 	if err != nil {
 		return cfg, err
-	}
-	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
-	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
-		return cfg, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
 	}
 	data, sources := survey(path, data)
 	if line, err := cfg.decode(data); err != nil {
@@ -62,6 +58,15 @@ func LoadChecked(path string, check func(*Config) error, overrides ...string) (C
 	return cfg, sources.locate(path, err)
 }
 
+// ReadText reads a file of settings, less its byte order mark.
+func ReadText(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	}
+	return bytes.TrimPrefix(data, []byte(byteOrderMark)), err
+}
+
 // Override applies settings of the form KEY=VALUE. Text needs no quotes.
 func (c *Config) Override(overrides ...string) error {
 	for _, override := range overrides {
@@ -86,7 +91,7 @@ func (c *Config) Set(key, value string) error {
 	if !slices.Contains(Keys(), key) {
 		return unknownKey(key)
 	}
-	if !strings.ContainsAny(value, "#\n") && !IsSecret(key) {
+	if !strings.ContainsAny(value, "#\n") && !isSecret(key) {
 		if _, err := c.decode([]byte(key + " = " + value)); err == nil {
 			return nil
 		}
@@ -100,8 +105,8 @@ func (c *Config) Set(key, value string) error {
 	return err
 }
 
-// IsSecret reports whether a setting is a password or a token, which is never shown and never read as TOML.
-func IsSecret(key string) bool { return strings.HasSuffix(key, ".password") || key == "minion.token" }
+// isSecret picks the settings that are taken as typed, quotes and all.
+func isSecret(key string) bool { return strings.HasSuffix(key, ".password") || key == "minion.token" }
 
 // TOML returns a file that Load reads back as c.
 func (c *Config) TOML() ([]byte, error) { return toml.Marshal(c) }
