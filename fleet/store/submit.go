@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 
@@ -176,13 +177,14 @@ func (c *change) insertJob(job *db.FleetJob, targets int) error {
 	for _, arg := range job.Args {
 		call = append(call, strconv.Quote(string(arg)))
 	}
-	detail := fmt.Sprintf("on %d minions (%s %.200q): %s", targets, job.TargetKind, job.Target, strings.Join(call, " "))
+	minions := english.Plural(targets, "minion", "")
+	detail := fmt.Sprintf("on %s (%s %.200q): %s", minions, job.TargetKind, job.Target, strings.Join(call, " "))
 	if job.ScriptDigest != "" {
 		detail = fmt.Sprintf("version %d, SHA-256 %s, %s", job.ScriptVersion, job.ScriptDigest, detail)
 	}
 	if job.Local {
 		detail = "through a master's socket at " + job.CreatedAt.Format(time.RFC3339) + ", " + detail
 	}
-	c.announce(job.Caller.UserName, fmt.Sprintf("%s on %d minions", job.Function, targets), "job", job.UUID, "new")
+	c.announce(job.Caller.UserName, job.Function+" on "+minions, "job", job.UUID, "new")
 	return cmp.Or(c.tx.Create(job).Error, audit.Record(c.tx, job.Caller, "job.create", job.UUID, detail))
 }

@@ -60,12 +60,6 @@ func (u User) With(header string) User {
 	return u
 }
 
-// In is the same user in a subtest.
-func (u User) In(t testing.TB) User {
-	u.T = t
-	return u
-}
-
 // Get sends a GET.
 func (u User) Get(path string) Reply { return u.Do(http.MethodGet, path, "") }
 

@@ -200,7 +200,7 @@ func outage(c *cluster) {
 func events(c *cluster) {
 	c.up(1)
 	id := c.start(client.JobRequest{Function: "test.ping"})
-	assert.Regexp(c.T, `^.* job/`+id+`/new  operator  test.ping on 1 minions\n.*/ret/`+c.name(1)+`  ok\n.*/done  ok 1\n$`,
+	assert.Regexp(c.T, `^.* job/`+id+`/new  operator  test.ping on 1 minion\n.*/ret/`+c.name(1)+`  ok\n.*/done  ok 1\n$`,
 		c.must("event", "watch", "job/"+id, "--after", "0", "--count", "3"))
 	var event client.FleetEvent
 	require.NoError(c.T, json.Unmarshal([]byte(c.must("event", "watch", "minion/"+c.all(), "--after", "0", "--count", "1", "-f", "json")), &event))

@@ -271,7 +271,7 @@ func roleAndAudit(c *cluster) {
 	c.must("script", "delete", c.Name)
 	c.must("pillar", "set", c.all(), c.Name+".key", "hush")
 	c.must("key", "delete", m.Name())
-	assert.Regexp(c.T, `^operator job.create version 1, SHA-256 \w{64}, on 1 minions .*: script.run "`+c.Name+`" "an argument"$`, c.audited(id))
+	assert.Regexp(c.T, `^operator job.create version 1, SHA-256 \w{64}, on 1 minion .*: script.run "`+c.Name+`" "an argument"$`, c.audited(id))
 	assert.Regexp(c.T, "^operator script.add version 1, .*\noperator script.delete", c.audited(c.Name))
 	assert.Regexp(c.T, "key.pending .*\noperator key.accept .*\noperator key.delete "+m.Key().Fingerprint, c.audited(m.Name()))
 	assert.NotContains(c.T, c.audited(""), "hush")
