@@ -71,6 +71,17 @@ func (r *rig) plainCopy(path string) float64 {
 	})
 }
 
+// warm starts each copy alike: its source is cached, and the memory that it will take has just been
+// used. A virtual machine may pay more for memory that has lain idle than for the copy itself.
+func (r *rig) warm(path string) {
+	source, err := os.Open(path)
+	require.NoError(r.t, err)
+	scratch, err := os.Create(r.path("scratch"))
+	require.NoError(r.t, err)
+	_, err = io.Copy(scratch, source)
+	require.NoError(r.t, errors.Join(err, source.Close(), scratch.Sync(), scratch.Close(), os.Remove(scratch.Name())))
+}
+
 // prepareSSH makes throwaway keys, and the directory that sshd wants in a /run that only this benchmark sees.
 func (r *rig) prepareSSH() {
 	require.NoError(r.t, unix.Mount("tmpfs", "/run", "tmpfs", 0, ""))

@@ -44,7 +44,11 @@ func TestDowntime(t *testing.T) {
 	stopped := r.stoppedServer(guest.Idle, 1024)
 	var ferry, scp []cost
 	for range runs {
-		ferry, scp = append(ferry, r.migrateStopped(stopped)), append(scp, r.scp(r.file(stopped.Host(), stopped, "root.qcow2")))
+		r.warm(r.file(stopped.Host(), stopped, "root.qcow2"))
+		ferry = append(ferry, r.migrateStopped(stopped))
+		moved := r.file(stopped.Host(), stopped, "root.qcow2")
+		r.warm(moved)
+		scp = append(scp, r.scp(moved))
 	}
 	stopped.Delete()
 	flatten := r.flattenAndSCP()

@@ -68,8 +68,10 @@ func (p *partial) write(offset int64, data []byte) error {
 	end := offset + int64(len(data))
 	p.offset.Store(end)
 	if end-p.flushing >= writeBackBatch {
-		// Only a hint: finish does the flush that counts.
+		// Only hints: finish does the flush that counts. What has reached the disk leaves the page cache,
+		// so that a transfer takes a few MiB of the host's memory and not a disk's worth.
 		_ = unix.SyncFileRange(int(p.file.Fd()), p.flushing, end-p.flushing, unix.SYNC_FILE_RANGE_WRITE)
+		_ = unix.Fadvise(int(p.file.Fd()), 0, p.flushing, unix.FADV_DONTNEED)
 		p.flushing = end
 	}
 	return nil
