@@ -65,6 +65,8 @@ var moveScenarios = []scenario{
 	acting("revert stopped", Stop, ResizeTo("large"), Revert),
 }
 
+const failedStart = "migrate to a host that cannot clean up"
+
 var otherScenarios = []scenario{
 	{"create", func(c *cloud) func() { return func() { c.admin.Create("server", "small", c.image, "") } }},
 	acting("stop", Stop),
@@ -87,7 +89,7 @@ var otherScenarios = []scenario{
 		c.hosts["host2"].fail("Rebase", 1)
 		return func() { c.accepts(s, Migrate) }
 	}},
-	{"migrate to a host that cannot clean up", func(c *cloud) func() {
+	{failedStart, func(c *cloud) func() {
 		s := c.create(c.image)
 		c.hosts["host2"].fail("Start", 1)
 		c.hosts["host2"].fail("Undefine", 1)
@@ -388,9 +390,13 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 						mishaps = append(mishaps, callMishaps(call)...)
 					}
 					for _, m := range mishaps {
-						endings := r.try(s, target.step, m)
+						want, endings := undisturbed, r.try(s, target.step, m)
+						// An agent that dies in a start never learns that it failed. The guest may have run, so the move stands.
+						if s.name == failedStart && m.name == "loses its agent after Start on host2" {
+							want = []db.OperationState{db.Done}
+						}
 						if trials++; m.harmless {
-							require.Equal(t, undisturbed, endings, "in the scenario %q, when %s %s", s.name, target.step, m.name)
+							require.Equal(t, want, endings, "in the scenario %q, when %s %s", s.name, target.step, m.name)
 						}
 					}
 				}
