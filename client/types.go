@@ -12,6 +12,8 @@ type Operation struct {
 	Action string `json:"action"`
 	// UserID is who asked for it: "" for Ferry itself, and resize.confirm_window for that timer.
 	UserID string `json:"user_id,omitempty"`
+	// UserName is given to administrators, within a move, for a user whom Ferry itself keeps.
+	UserName string `json:"user_name,omitempty"`
 	// State is doing or undoing, and in the end done, undone or superseded (by a delete).
 	State string `json:"state"`
 	// Failure gives the step, the host and the cause, once the operation has been turned back.

@@ -61,12 +61,21 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 	view := views[0]
 	for _, op := range ops {
 		operation, err := a.viewOperation(r, op)
+		if err == nil && r.Caller.Admin() {
+			operation.UserName, err = a.userName(r, op.UserID)
+		}
 		if err != nil {
 			return rest.Reply{}, err
 		}
 		view.Operations = append(view.Operations, operation)
 	}
 	return rest.OK("move", view), nil
+}
+
+// userName is "" for a timer, a deleted user and one of Keystone's.
+func (a *api) userName(r *rest.Request, id string) (string, error) {
+	user, err := db.One[db.User](a.db.Read(r.Context()).Select("name").Where("id = ?", id), nil)
+	return user.Name, err
 }
 
 func (a *api) cancelMove(r *rest.Request) (rest.Reply, error) {

@@ -493,6 +493,7 @@ components:
         server_id: {type: string}
         action: {type: string, description: "action is the name of the instance action: create, resize, confirmResize and so on."}
         user_id: {type: string, description: "user_id is who asked for it: \"\" for Ferry itself, and resize.confirm_window for that timer."}
+        user_name: {type: string, description: "user_name is given to administrators, within a move, for a user whom Ferry itself keeps."}
         state: {type: string, description: "state is doing or undoing, and in the end done, undone or superseded (by a delete)."}
         failure: {type: string, description: "failure gives the step, the host and the cause, once the operation has been turned back."}
         started_at: {type: string, format: date-time}

@@ -66,7 +66,7 @@ func (s *session) showMove(moveOrServer string) error {
 	for _, op := range m.Operations {
 		t.field("Failure", op.Failure)
 		if op.RequestID != m.Operations[0].RequestID {
-			t.field("Decided by", op.UserID)
+			t.field("Decided by", cmp.Or(op.UserName, op.UserID))
 		}
 		for _, step := range op.Steps {
 			steps.add(stepName(step), cmp.Or(step.Host, "-"), seconds(elapsed(step).Seconds()), cmp.Or(stepBytes(step), "-"), stepState(step))

@@ -68,6 +68,7 @@ func TestTheFerryCommandsDriveAMove(t *testing.T) {
 	assert.Equal(t, []string{"VERIFY_RESIZE", "host3", "m1.small"}, []string{resized.Status, resized.Host, resized.Flavor.Name})
 	assert.Regexp(t, `(?s)m1.tiny -> m1.small.*host1 -> host3.*was off for.*finish_resize +host3`, ferry("move show db.1"))
 	assert.Equal(t, "ACTIVE", server("server confirm db.1").Status)
+	assert.Regexp(t, `Decided by:? +admin\n`, ferry("move show db.1"))
 	assert.Contains(t, ferry("host show host3"), "db.1")
 	assert.Equal(t, "host2", server("server migrate db.1 --host host2").Host)
 	assert.Equal(t, "host3", server("server revert db.1").Host)

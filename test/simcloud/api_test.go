@@ -38,6 +38,8 @@ func TestAProjectSeesOnlyItsOwn(t *testing.T) {
 	assert.Empty(t, bob.Get("/ferry/v1/moves").Each("moves", "id"))
 	assert.Equal(t, []string{c.image}, bob.Get("/image/v2/images").Each("images", "id"))
 	assert.NotContains(t, string(s.Show().Body), "host2")
+	assert.NotContains(t, string(alice.Get("/ferry/v1/moves/"+move).Body), "user_name")
+	assert.Equal(t, "alice", c.admin.Get("/ferry/v1/moves/"+move).Text("move/operations/0/user_name"))
 	assert.Empty(t, c.admin.Get("servers").Each("servers", "id"))
 	assert.Equal(t, []string{s.ID}, c.admin.Get("servers?all_tenants=&host=host2").Each("servers", "id"))
 

@@ -102,6 +102,7 @@ func TestTheConfirmWindowConfirmsAndTheHistorySaysSo(t *testing.T) {
 	Until(t, "it is confirmed", func() bool { return migration(s).Text("status") == "confirmed" })
 	latest := s.Get("servers/" + s.ID + "/os-instance-actions").Part("instanceActions/0")
 	assert.Equal(t, []string{"confirmResize", "resize.confirm_window"}, []string{latest.Text("action"), latest.Text("user_id")})
+	assert.Equal(t, "resize.confirm_window", s.Get("/ferry/v1/moves/"+migration(s).Text("uuid")).Text("move/operations/1/user_id"))
 	assert.Equal(t, "finished", migration(kept).Text("status"), "its owner wanted the old copy back")
 }
 
