@@ -124,12 +124,17 @@ func (s *stack) memory() figures {
 
 // cost is the milliseconds of CPU for each of the count things that work does, and how many it did in a second.
 func (s *stack) cost(count int, work func()) (cpu figures, perSecond float64) {
-	read := func(_ procfs.Proc, stat procfs.ProcStat) float64 { return 1000 * stat.CPUTime() }
+	read := func(_ procfs.Proc, stat procfs.ProcStat) float64 {
+		// The time of a child that has exited lives on only in its parent's count.
+		stat.UTime += uint(stat.CUTime + stat.CSTime)
+		return 1000 * stat.CPUTime()
+	}
 	before, began := s.sum(read), time.Now()
 	work()
 	perSecond, cpu = float64(count)/time.Since(began).Seconds(), s.sum(read)
 	for label := range cpu {
 		cpu[label] = (cpu[label] - before[label]) / float64(count)
+		require.Greater(s.t, cpu[label], -0.001, "a process of %s has gone uncounted", label)
 	}
 	return cpu, perSecond
 }
