@@ -52,6 +52,15 @@ type Trip struct {
 	Problem string
 }
 
+// ScriptRun is a maintenance's script or check on one host. Status is "" until its job has ended.
+type ScriptRun struct {
+	ID, UpkeepID   int64
+	Host, Purpose  string
+	Script, Digest string
+	Job            string
+	Status         cloud.TargetStatus
+}
+
 // Controller is a machine that runs a role without which no operation goes on, until AliveUntil by Clock.
 type Controller struct {
 	Host       string `gorm:"primaryKey"`

@@ -85,7 +85,7 @@ func (p *purge) oldestFirst(ctx context.Context, table string, condition clause.
 func (p *purge) upkeeps(ctx context.Context) error {
 	return p.oldestFirst(ctx, "upkeeps", gorm.Expr("finished_at < ? AND state NOT IN ? AND NOT EXISTS "+
 		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)", p.cutoff, cloud.UpkeepsHolding),
-		reference{"trips", "upkeep_id"}, reference{"turns", "upkeep_id"})
+		reference{"trips", "upkeep_id"}, reference{"turns", "upkeep_id"}, reference{"script_runs", "upkeep_id"})
 }
 
 func (p *purge) moves(ctx context.Context) error {

@@ -47,7 +47,7 @@ func (p *party) awaitLife(ctx context.Context, trip *db.Trip) (problem string, e
 		alive, fresh, err := p.look(ctx, trip, look)
 		if look++; alive {
 			return "", nil
-		} else if overdue && fresh && err == nil || time.Since(began) > p.terms.LifeTimeout+hostPatience {
+		} else if overdue && fresh && err == nil || time.Since(began) > p.terms.LifeTimeout+p.patience() {
 			return fmt.Sprintf("It showed no sign of life (%s) on %s within %s", p.terms.Life.Kind, trip.Destination, p.terms.LifeTimeout), nil
 		}
 		if err := delay.Wait(ctx); err != nil {

@@ -218,7 +218,7 @@ func (p *party) settle(ctx context.Context, trip *db.Trip) (status cloud.MoveSta
 		}
 		if err = decide(requestid.With(ctx, requestid.New()), p.upkeep.Caller, move); err == nil {
 			tries++
-		} else if isVerdict(err) && time.Since(began) < hostPatience && p.mayGoOn(p.db.Read(ctx)) == nil { // a host may be down for a moment
+		} else if isVerdict(err) && time.Since(began) < p.patience() && p.mayGoOn(p.db.Read(ctx)) == nil { // a host may be down for a moment
 			err = nil
 		}
 		return false, err

@@ -19,9 +19,6 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// hostPatience is how long a minion or an agent may stay away, as it does when its host starts.
-const hostPatience = 10 * time.Minute
-
 // reasonPrefix marks a host as disabled by an upkeep, rather than by an operator.
 const reasonPrefix = "ferry operation "
 
@@ -95,7 +92,7 @@ func (w *worker) say(ctx context.Context, turn *db.Turn, waiting string) error {
 // job is never cut short by a pause or a cancel: half a patch is worse than a whole one.
 func (w *worker) job(key, function string, args ...string) func(context.Context, *db.Turn) error {
 	return func(ctx context.Context, turn *db.Turn) error {
-		job := hostjobs.Job{Key: key + "/" + turn.Host, Host: turn.Host, Function: function, Args: args, Deadline: hostPatience}
+		job := hostjobs.Job{Key: key + "/" + turn.Host, Host: turn.Host, Function: function, Args: args, Deadline: w.patience()}
 		if function == protocol.SystemReboot {
 			// The phase is stored first, so of two controllers that are to be rebooted at once, one sees the other.
 			if made, err := w.jobs.Made(ctx, w.op, job.Key); err != nil {
@@ -133,8 +130,8 @@ func (w *worker) awaitStock(ctx context.Context, turn *db.Turn) (stock wire.Stoc
 		defer cancel()
 		if stock, err = agents.Ask(asking, w.agents, turn.Host, wire.TakeStock, wire.None{}); err == nil && host.Up() {
 			return true, w.say(ctx, turn, "")
-		} else if time.Since(began) > hostPatience {
-			return false, fault.New(fault.Conflict, "its agent or its hypervisor has not answered for %s", hostPatience)
+		} else if time.Since(began) > w.patience() {
+			return false, fault.New(fault.Conflict, "its agent or its hypervisor has not answered for %s", w.patience())
 		}
 		return false, cmp.Or(w.say(ctx, turn, "waiting for its agent"), w.mayGoOn(w.db.Read(ctx)))
 	})

@@ -35,6 +35,9 @@ type worker struct {
 	run *runner.Run[stint]
 }
 
+// patience is how long a minion or an agent may stay away, as it does when its host starts.
+func (s *Service) patience() time.Duration { return s.cfg.Conductor.HostTimeout.Duration }
+
 // save commits only while this conductor holds the lease.
 func (w *worker) save(ctx context.Context, fn func(*gorm.DB) error) error {
 	w.mu.Lock()

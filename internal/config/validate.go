@@ -32,6 +32,7 @@ func (c *Config) Validate() error {
 		positive("images.image_size_cap", float64(c.Images.SizeCap)),
 		webURL("images.url", c.Images.URL),
 		positive("conductor.service_down_time", c.Conductor.ServiceDownTime.Seconds()),
+		positive("conductor.host_timeout", c.Conductor.HostTimeout.Seconds()),
 		oneOf("resize.same_host", c.Resize.SameHost, "allow", "prefer", "never"),
 		positive("resize.max_concurrent_moves", float64(c.Resize.MaxConcurrent)),
 		c.Scheduler.validate(),
