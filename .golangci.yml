@@ -2,7 +2,7 @@ version: "2"
 
 run:
   relative-path-mode: gomod
-  build-tags: [bench, soak, compat]
+  build-tags: [bench, soak, compat, hosts]
 
 formatters:
   enable: [gofmt]

@@ -4,14 +4,14 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver-qemu e2fsprogs
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
-	python3-openstackclient chromium ovmf gcc libc6-dev
+	python3-openstackclient chromium ovmf systemd gcc libc6-dev
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
 TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
 
-.PHONY: build package demo test bench soak compat lint clean
+.PHONY: build package demo test bench soak compat hosts lint clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/ferry/ferry/internal/build.version=v$$(scripts/version)" -o bin/ferry ./cmd/ferry
@@ -38,7 +38,9 @@ soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/e2e)
-bench soak compat: build
+# Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
+hosts: SUITES = test/hosts
+bench soak compat hosts: build
 	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(addsuffix /packages,$(SUITES))),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))
 	$(AT_LENGTH)
