@@ -28,6 +28,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/bases"
+	"github.com/ferry/ferry/virt/space"
 	"github.com/ferry/ferry/virt/transfer"
 )
 
@@ -41,11 +42,14 @@ type agent struct {
 	bootID   string
 	// instances holds the instance directories.
 	instances string
-	journal   *journal
-	bases     *bases.Cache
-	images    *http.Client
-	sender    *transfer.Sender
-	receiver  *transfer.Server
+	// mayBeShared is whether other hosts may see those, and so take a server's disks over.
+	mayBeShared bool
+	space       space.Reservations
+	journal     *journal
+	bases       *bases.Cache
+	images      *http.Client
+	sender      *transfer.Sender
+	receiver    *transfer.Server
 	// address is where other agents reach the receiver.
 	address string
 	// lastStart is how long the latest start of a guest took.
@@ -142,6 +146,8 @@ func (a *agent) open(ctx context.Context, statePath string) (_ net.Listener, err
 	if a.instances, err = realDir(cmp.Or(a.cfg.Compute.InstancesPath, filepath.Join(statePath, "instances"))); err != nil {
 		return nil, err
 	}
+	a.mayBeShared = a.cfg.Compute.InstancesPath != "" || !space.IsLocal(a.instances)
+	a.space.Dirs = []string{a.instances, filepath.Join(statePath, "bases")}
 	transport, err := certs.Transport(a.cfg.Images.CAFile)
 	if err != nil {
 		return nil, fmt.Errorf("images.cafile: %w", err)

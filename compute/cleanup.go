@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
 	"github.com/ferry/ferry/virt/transfer"
 )
 
@@ -35,7 +35,7 @@ func (j *job) discard(ctx context.Context, ref wire.Disposal) error {
 }
 
 func (s *server) removeFiles(c diskCopy) error {
-	return errors.Join(os.RemoveAll(s.dir(c).Path), removeAdopted(c, true))
+	return errors.Join(os.RemoveAll(s.dir(c).Path), space.Release(s.dir(c).Path), removeAdopted(c, true))
 }
 
 // undefine removes the domain if it is defined on c.
@@ -61,7 +61,7 @@ func (s *server) sharing(c diskCopy) []diskCopy {
 // forget deletes the files of c, and then its record.
 func (s *server) forget(c diskCopy, deleteFiles func() error) error {
 	s.receiver.Revoke(c.Ticket)
-	if err := errors.Join(transfer.RemovePartial(s.incomingBase(c)), deleteFiles()); err != nil {
+	if err := errors.Join(transfer.RemovePartial(s.incomingBase(c)), space.Release(s.incomingBase(c)), deleteFiles()); err != nil {
 		return err
 	}
 	return s.update(func(r *record) {
@@ -77,58 +77,9 @@ func (s *server) sweep(copies ...diskCopy) error {
 		if err != nil {
 			return err
 		}
-		keep = slices.Concat(keep, allLayers(chains), c.sideNames())
+		keep = slices.Concat(keep, allLayers(chains), c.sideNames(), []string{layers.TopsName(c.ID)})
 	}
 	return s.dir(copies[0]).Sweep(keep)
-}
-
-func (j *job) merge(ctx context.Context, ref wire.CopyRef) error {
-	if c, _ := j.findCopy(ref.Copy); c.Borrowed {
-		if err := j.updateCopy(&c, func(c *diskCopy) { c.Borrowed = false }); err != nil {
-			return err
-		}
-	}
-	return j.fold(ctx, ref.Copy)
-}
-
-// fold merges each disk into its overlay. Until a merge has ended only the whole chain is valid, so
-// the guest moves to the overlay afterwards, and the layers go last.
-func (j *job) fold(ctx context.Context, copyID string) error {
-	c, running, err := j.load(ctx, copyID)
-	if err != nil {
-		return err
-	}
-	if c.Borrowed || len(j.sharing(c)) > 0 {
-		return errors.New("another copy still needs the overlay as it is")
-	}
-	// What another host's copy left goes first, so that a failed merge keeps no more than its layers.
-	if err := errors.Join(j.sweep(c), j.link(ctx, c)); err != nil {
-		return err
-	}
-	dir, merged := j.dir(c), c
-	merged.Tops = map[string]string{}
-	for disk, top := range c.Tops {
-		overlay := layers.Name(disk, 0)
-		switch merged.Tops[disk] = overlay; {
-		case top == overlay:
-		case running:
-			err = j.Hypervisor.Fold(ctx, j.id, dir.Join(top), dir.Join(overlay))
-		default:
-			err = j.Disks.Commit(ctx, dir.Join(top), dir.Join(overlay))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if !running && !maps.Equal(merged.Tops, c.Tops) {
-		if err := j.define(ctx, merged); err != nil {
-			return err
-		}
-	}
-	if c, _, err = j.load(ctx, copyID); err != nil {
-		return err
-	}
-	return j.sweep(c)
 }
 
 func (j *job) destroy(ctx context.Context, _ wire.None) error {
@@ -137,7 +88,7 @@ func (j *job) destroy(ctx context.Context, _ wire.None) error {
 	}
 	guest, err := j.Hypervisor.Inspect(ctx, j.id)
 	if err != nil {
-		return err
+		return j.killIfHung(ctx, err)
 	}
 	if _, ours := j.findCopy(guest.Copy); ours {
 		if err := j.Hypervisor.Kill(ctx, j.id); err != nil {

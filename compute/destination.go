@@ -49,7 +49,7 @@ func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) err
 // stack lays empty layers of the new sizes over the old copy's, which therefore stay whole.
 func (j *job) stack(ctx context.Context, c diskCopy, oldTops map[string]string) (err error) {
 	dir := j.dir(c)
-	if err := j.requireSpace(ctx, dir.Path, 0); err != nil {
+	if err := j.reserve(ctx, dir.Path, 0); err != nil {
 		return err
 	}
 	if c.Planned == nil {
@@ -91,7 +91,9 @@ func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.Prepar
 	} else if err != nil {
 		j.log.InfoContext(ctx, "the base image will come from the source", "server", j.id, "reason", err)
 		prepared.NeedsBase = true
-		args.Source.Bytes += c.Machine.Base.Size
+		if err := j.reserve(ctx, j.incomingBase(c), c.Machine.Base.Size); err != nil {
+			return prepared, err
+		}
 	}
 	switch {
 	case c.Tops != nil:
@@ -105,7 +107,7 @@ func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.Prepar
 }
 
 func (j *job) makeRoom(ctx context.Context, c diskCopy, source wire.CopyReport) error {
-	if err := j.requireSpace(ctx, j.instances, source.Bytes); err != nil {
+	if err := j.reserve(ctx, j.dir(c).Path, source.Bytes); err != nil {
 		return err
 	}
 	arriving := map[string]string{}
@@ -124,6 +126,9 @@ func (j *job) arrive(ctx context.Context, args wire.Arrival) error {
 		j.receiver.Revoke(c.Ticket)
 		if !maps.Equal(c.Merged, args.Layers) {
 			return fmt.Errorf("the source sent the layers %v, but only %v have arrived", args.Layers, c.Merged)
+		}
+		if err := j.releaseSpace(c); err != nil {
+			return err
 		}
 		if err := j.updateCopy(&c, func(c *diskCopy) { c.Ticket, c.Merged = "", nil }); err != nil {
 			return err

@@ -11,11 +11,11 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/space"
 )
 
 // downloadTries outlasts a restart of the API.
@@ -33,9 +33,10 @@ func (j *job) fetchBase(ctx context.Context, args wire.NewCopy) error {
 		if args.Download == nil {
 			return errImageGone
 		}
-		if err := j.requireSpace(ctx, filepath.Dir(into.Name()), base.Size); err != nil {
+		if err := j.reserve(ctx, into.Name(), base.Size); err != nil {
 			return err
 		}
+		defer func() { _ = space.Release(into.Name()) }()
 		j.total.Store(base.Size)
 		j.done.Store(0)
 		delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 2 * time.Second}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
 )
 
 // A source calls layers by layers.Name, and attachments by their roles.
@@ -35,8 +36,20 @@ func (s *server) admit(c diskCopy) {
 
 func (s *server) incomingBase(c diskCopy) string { return s.bases.Incoming(c.Machine.Base, c.Dir) }
 
-func (in inbox) Expect(name string, size int64) (string, error) {
+// Expect adds to the copy's reservation, since a guest goes on writing while its disks are sent.
+func (in inbox) Expect(ctx context.Context, name string, size, allocated int64) (string, error) {
 	c, _ := in.findCopy(in.copyID)
+	path, err := in.pathFor(c, name, size)
+	if path == "" || name == baseName || err != nil {
+		return path, err
+	}
+	if _, n, _ := layers.Parse(name); n > 0 || strings.HasSuffix(name, rawSuffix) {
+		allocated *= 2 // it lies beside the overlay while it is merged or converted into that
+	}
+	return path, in.reserve(ctx, in.dir(c).Path, max(allocated-space.Used(path), 0))
+}
+
+func (in inbox) pathFor(c diskCopy, name string, size int64) (string, error) {
 	if name == baseName && size == c.Machine.Base.Size {
 		return in.incomingBase(c), nil
 	}
@@ -60,7 +73,7 @@ func (in inbox) Expect(name string, size int64) (string, error) {
 func (in inbox) Accept(ctx context.Context, name, path string) error {
 	c, _ := in.findCopy(in.copyID)
 	if name == baseName {
-		return in.bases.Install(ctx, c.Machine.Base, path)
+		return errors.Join(in.bases.Install(ctx, c.Machine.Base, path), space.Release(path))
 	}
 	if layers.Travels(name) {
 		return durable.Rename(path, in.side(c, name))

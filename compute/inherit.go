@@ -51,7 +51,7 @@ func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err err
 	if c.Tops == nil {
 		tops := map[string]string{}
 		for disk := range c.Machine.Sizes() {
-			if tops[disk], err = j.dir(c).EvidentTop(disk); err != nil {
+			if tops[disk], err = j.dir(c).TopOf(args.Replaces, disk); err != nil {
 				return err
 			}
 		}

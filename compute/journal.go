@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	journalVersion = 1
+	// Version 2 has the fields of version 1, but a disk's overlay may be any of its layers.
+	journalVersion = 2
 	// reserveBytes are set aside so that a full disk cannot keep out the task that would free it.
 	reserveBytes = 256 << 10
 	// tombstoneLife is far longer than any message lives.
@@ -80,7 +81,7 @@ func (r record) clone() record {
 	r.Copies = slices.Clone(r.Copies)
 	for i := range r.Copies {
 		c := &r.Copies[i]
-		c.Tops, c.Merged = maps.Clone(c.Tops), maps.Clone(c.Merged)
+		c.Tops, c.Merged, c.Adopted.Disks = maps.Clone(c.Tops), maps.Clone(c.Merged), maps.Clone(c.Adopted.Disks)
 	}
 	return r
 }
@@ -158,8 +159,8 @@ func (j *journal) read(serverID string) (r record, err error) {
 	if err != nil {
 		return r, err
 	}
-	if err := json.Unmarshal(encoded, &r); r.Version != journalVersion {
-		return r, fmt.Errorf("%s has journal version %d, and this release knows only %d", file.Path, r.Version, journalVersion)
+	if err := json.Unmarshal(encoded, &r); r.Version < 1 || r.Version > journalVersion {
+		return r, fmt.Errorf("%s has journal version %d, and this release knows only 1 to %d", file.Path, r.Version, journalVersion)
 	} else if err != nil {
 		return r, fmt.Errorf("%s: %w", file.Path, err)
 	}

@@ -62,10 +62,11 @@ func (s *server) install(ctx context.Context, copyID string, start bool) error {
 	case c.Sealed:
 		return fault.New(fault.Conflict, "this copy of the server is sealed, because another may be running")
 	}
-	if err := errors.Join(s.link(ctx, c), s.inheritSides(ctx, c, true)); err != nil {
+	if err := errors.Join(s.link(ctx, c), s.inheritSides(ctx, c, true), s.recordTops(c, nil)); err != nil {
 		return err
 	}
-	if guest.Copy != copyID || c.Machine.Hardware.Definition == "" {
+	// The definition lists each disk's layers, and may have dropped those that an unfinished pull still needs.
+	if guest.Copy != copyID || c.Machine.Hardware.Definition == "" || s.dir(c).Pulling() {
 		if err := s.define(ctx, c); err != nil {
 			return err
 		}
@@ -113,7 +114,7 @@ func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) error {
 func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
 	_, running, err := j.load(ctx, args.Copy)
 	if err != nil {
-		return err
+		return j.killIfHung(ctx, err)
 	}
 	if running {
 		stopped, err := virt.ShutDown(ctx, j.Hypervisor, j.id, time.Now().Add(args.Timeout))
@@ -130,6 +131,15 @@ func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
 		j.log.WarnContext(ctx, "the disk keeps its layers", "server", j.id, "error", err)
 	}
 	return nil
+}
+
+// killIfHung is the way out for a guest that is to stop, when a call hangs on its QEMU. The task is then tried again.
+func (j *job) killIfHung(ctx context.Context, cause error) error {
+	if hung, _ := errors.AsType[virt.HungError](cause); !hung.OnGuest || j.Hypervisor.Kill(ctx, j.id) != nil {
+		return cause
+	}
+	j.log.WarnContext(ctx, "cut the power of a guest whose QEMU hung", "server", j.id, "reason", cause)
+	return fault.From(cause)
 }
 
 func (j *job) halt(ctx context.Context, ref wire.CopyRef) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/virt/space"
 )
 
 // register sends the first heartbeat, for as long as the hypervisor or the conductor is out of reach.
@@ -82,11 +83,11 @@ func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error
 	if err != nil {
 		return report, err
 	}
-	guests, err := a.Hypervisor.List(ctx)
+	guests, err := a.Hypervisor.Overview(ctx)
 	if err != nil {
 		return report, err
 	}
-	free, total, err := diskSpace(a.instances)
+	free, total, err := space.Measure(a.instances)
 	if err != nil {
 		return report, err
 	}

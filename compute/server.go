@@ -24,7 +24,8 @@ type server struct {
 	running *job
 	console *consoleSession
 	// floor is the lowest fence that was valid when the agent started.
-	floor wire.Fence
+	floor  wire.Fence
+	outage outage
 }
 
 // update changes the record, and its journal first.
@@ -161,6 +162,19 @@ func (s *server) chains(c diskCopy) (map[string]layers.Chain, error) {
 		chains[disk] = chain
 	}
 	return chains, nil
+}
+
+// recordTops lets another host find the copy's top layers, and next, which are about to be put over them.
+func (s *server) recordTops(c diskCopy, next map[string]string) error {
+	if dir := s.dir(c); s.mayBeShared || dir.HasCopy(c.ID) {
+		return dir.RecordTops(c.ID, layers.Tops{Now: c.Tops, Next: next})
+	}
+	return nil
+}
+
+// hasFilesElsewhere is true of an adopted copy, which no other host could run from its directory.
+func (c diskCopy) hasFilesElsewhere() bool {
+	return len(c.Adopted.Disks)+len(c.Adopted.Attachments) > 0 || c.Adopted.Base.Path != ""
 }
 
 // link makes the disks of c safe to open here. On a shared directory they may have been another host's last.

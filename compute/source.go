@@ -60,9 +60,12 @@ func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyRepo
 			}
 		}
 	}
+	if err := j.recordTops(c, nil); err != nil { // another copy's layers may be put over these next
+		return report, err
+	}
 	// Without its nonce the directory is taken for one that is not shared, which costs only a copy.
 	// No other host could see an adopted disk there.
-	if nonce := rand.Text(); ref.Leaving && c.Adopted.Disks == nil && os.WriteFile(dir.Join(layers.NonceName), []byte(nonce), 0o644) == nil {
+	if nonce := rand.Text(); ref.Leaving && !c.hasFilesElsewhere() && os.WriteFile(dir.Join(layers.NonceName), []byte(nonce), 0o644) == nil {
 		report.Dir, report.Tops, report.Nonce = c.Dir, c.Tops, nonce
 	}
 	bytes, err := allocated(chains)
@@ -120,13 +123,16 @@ func worthAnotherRound(roundsDone int, rest, lastRest int64) bool {
 
 func (s *server) freeze(ctx context.Context, c diskCopy) error {
 	dir := s.dir(c)
-	over := map[string]string{}
+	over, next := map[string]string{}, map[string]string{}
 	for disk, top := range c.Tops {
 		name, err := dir.NextName(disk)
 		if err != nil {
 			return err
 		}
-		over[dir.Join(top)] = dir.Join(name)
+		over[dir.Join(top)], next[disk] = dir.Join(name), name
+	}
+	if err := s.recordTops(c, next); err != nil {
+		return err
 	}
 	return s.Hypervisor.Freeze(ctx, s.id, over)
 }
@@ -156,6 +162,9 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 			return departed, err
 		}
 		departed.Sent = s.Sent
+	} else if _, err := j.guest(ctx); err != nil {
+		// The guest will start on these very files, so libvirt must first have given them back to their owner.
+		return departed, err
 	}
 	departed.Shutdown, departed.Off, departed.Forced = stopped.Sub(began), time.Since(stopped), c.Forced
 	return departed, nil

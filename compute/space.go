@@ -2,50 +2,51 @@ package compute
 
 import (
 	"context"
-	"os"
+	"errors"
 	"slices"
 	"time"
-
-	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/virt/space"
 )
 
-// spareBytes is left free on the disk for the journal, the console and the guest's next writes.
-const spareBytes = 16 << 20
-
-// diskSpace measures the filesystem that holds path.
-func diskSpace(path string) (free, total int64, err error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(path, &stat); err != nil {
-		return 0, 0, &os.PathError{Op: "statfs", Path: path, Err: err}
-	}
-	return int64(stat.Bavail) * stat.Bsize, int64(stat.Blocks) * stat.Bsize, nil
+// reserve holds room for a file or a directory to grow, until space.Release. It goes by what is
+// really free, which bases and other files lower and the ledger cannot know.
+func (a *agent) reserve(ctx context.Context, target string, bytes int64) error {
+	return a.withRoom(ctx, func() error { return a.space.Reserve(target, bytes) })
 }
 
-// requireSpace checks what is really free, which bases and other files lower and the ledger cannot
-// know. Unused bases make way first.
-func (a *agent) requireSpace(ctx context.Context, path string, need int64) error {
-	need += spareBytes
-	free, _, err := diskSpace(path)
-	if err == nil && free < need {
+// releaseSpace ends the reservations for a copy. That of a directory which it only borrows is another host's.
+func (s *server) releaseSpace(c diskCopy) error {
+	err := space.Release(s.incomingBase(c))
+	if !c.Borrowed {
+		err = errors.Join(err, space.Release(s.dir(c).Path))
+	}
+	return err
+}
+
+// withRoom runs a check of space. Unused bases make way before it is failed.
+func (a *agent) withRoom(ctx context.Context, check func() error) error {
+	err := check()
+	if _, short := errors.AsType[*space.Shortage](err); short {
 		a.evict(ctx, 0)
-		free, _, err = diskSpace(path)
+		err = check()
 	}
-	if err != nil || need <= free {
-		return err
+	if shortage, short := errors.AsType[*space.Shortage](err); short {
+		return fault.New(fault.Refused, "not enough free disk space").WithDetail("%s", shortage)
 	}
-	return fault.New(fault.Refused, "not enough free disk space").
-		WithDetail("needs %s of free disk space, has %s in %s", humanize.IBytes(uint64(need)), humanize.IBytes(uint64(free)), path)
+	return err
 }
 
 // keepResuming lets guests that a full disk has paused run on, once there is room again. It looks at each heartbeat.
 func (a *agent) keepResuming(ctx context.Context, beats bell.Bell) {
 	for range beats {
-		if a.requireSpace(ctx, a.instances, 0) != nil {
+		if space.IsFull(a.instances) {
+			a.evict(ctx, 0)
+		}
+		if space.IsFull(a.instances) {
 			a.log.Warn("the disk is full; guests that write are paused until there is room", "path", a.instances)
 		} else if err := a.Hypervisor.ResumeStalled(ctx); err != nil && !fault.Is(err, fault.Unavailable) && ctx.Err() == nil {
 			a.log.Warn("cannot resume a paused guest", "error", err)

@@ -78,6 +78,9 @@ func (s *server) createDisks(ctx context.Context, c diskCopy, given map[string]s
 			return err
 		}
 	}
+	if err := s.recordTops(diskCopy{ID: c.ID, Dir: c.Dir, Tops: tops}, nil); err != nil {
+		return err
+	}
 	for _, path := range []string{dir.Path, s.instances} {
 		if err := durable.Sync(path); err != nil {
 			return err

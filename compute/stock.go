@@ -6,11 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
 )
 
 // takeStock changes nothing, and judges nothing that needs the database.
@@ -45,7 +47,7 @@ func (a *agent) describeCopy(_ context.Context, query wire.CopyQuery) (cloud.Mac
 
 // listFiles fails if a file that the copy needs is missing, or is not what its neighbours say.
 func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.StockCopy) (err error) {
-	if guest.Copy == c.ID {
+	if guest.Copy == c.ID && len(guest.Files) > 0 {
 		if c.Tops, err = s.topsOf(c, guest); err != nil {
 			return err
 		}
@@ -73,6 +75,7 @@ func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.StockCopy) 
 
 func listEntries(instances string) ([]wire.StockEntry, error) {
 	found, err := os.ReadDir(instances)
+	found = slices.DeleteFunc(found, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), space.Suffix) })
 	entries := make([]wire.StockEntry, len(found))
 	for i, dir := range found {
 		entry := &entries[i]
@@ -81,7 +84,7 @@ func listEntries(instances string) ([]wire.StockEntry, error) {
 		for _, file := range files {
 			if name := file.Name(); layers.IsDisk(name) {
 				entry.Disks = append(entry.Disks, name)
-			} else if !slices.Contains([]string{layers.NonceName, layers.ConsoleName, layers.GuestName}, name) {
+			} else if !layers.IsRecord(name) && !slices.Contains([]string{layers.NonceName, layers.ConsoleName, layers.GuestName}, name) {
 				entry.Foreign = append(entry.Foreign, name)
 			}
 		}

@@ -29,6 +29,8 @@ type taskFunc func(context.Context, *job, json.RawMessage) (json.RawMessage, err
 type taskEntry struct {
 	kind string
 	run  taskFunc
+	// startsCopy marks a task that hands the guest to a copy. It never fails while the guest may be running there.
+	startsCopy bool
 }
 
 var taskTable = []taskEntry{
@@ -45,13 +47,13 @@ var taskTable = []taskEntry{
 	task(wire.SendBase, (*job).sendBase, "the base image could not be sent"),
 	task(wire.Precopy, (*job).precopy, "the disk could not be copied"),
 	task(wire.ResizeInstance, (*job).resizeInstance, "the server could not leave its host"),
-	task(wire.FinishResize, (*job).finishResize, "the destination could not start the guest"),
+	handOver(wire.FinishResize, (*job).finishResize, "the destination could not start the guest"),
 	action(wire.Halt, (*job).halt, "the host could not stop the guest"),
-	task(wire.Restore, (*job).restore, "the host could not bring the guest back"),
+	handOver(wire.Restore, (*job).restore, "the host could not bring the guest back"),
 	action(wire.Discard, (*job).discard, "the host could not delete its copy"),
 	task(wire.Adopt, (*job).adopt, "the host could not adopt the domain"),
 	action(wire.Disown, (*job).disown, "the host could not give the domain back"),
-	task(wire.Inherit, (*job).inherit, "the host could not take the disks over"),
+	handOver(wire.Inherit, (*job).inherit, "the host could not take the disks over"),
 	action(wire.Retire, (*job).retire, "the host could not put its copy away"),
 	action(wire.Preserve, (*job).preserve, "the host could not keep the newer disk"),
 	action(wire.Merge, (*job).merge, "the disk's layers could not be merged"),
@@ -59,7 +61,7 @@ var taskTable = []taskEntry{
 
 // task binds a kind to its function. summary is what an owner reads of an error that is not a fault.
 func task[Args, Result any](kind wire.TaskKind[Args, Result], fn func(*job, context.Context, Args) (Result, error), summary string) taskEntry {
-	return taskEntry{string(kind), func(ctx context.Context, j *job, encoded json.RawMessage) (json.RawMessage, error) {
+	return taskEntry{kind: string(kind), run: func(ctx context.Context, j *job, encoded json.RawMessage) (json.RawMessage, error) {
 		var args Args
 		if err := json.Unmarshal(encoded, &args); err != nil {
 			return nil, err
@@ -77,6 +79,12 @@ func task[Args, Result any](kind wire.TaskKind[Args, Result], fn func(*job, cont
 
 func action[Args any](kind wire.TaskKind[Args, wire.None], fn func(*job, context.Context, Args) error, summary string) taskEntry {
 	return task(kind, func(j *job, ctx context.Context, args Args) (wire.None, error) { return wire.None{}, fn(j, ctx, args) }, summary)
+}
+
+func handOver[Args any](kind wire.TaskKind[Args, wire.Arrived], fn func(*job, context.Context, Args) (wire.Arrived, error), summary string) taskEntry {
+	entry := task(kind, fn, summary)
+	entry.startsCopy = true
+	return entry
 }
 
 // job is a task being run on its server.
@@ -174,7 +182,11 @@ func (j *job) perform(ctx context.Context, t *wire.Task) (json.RawMessage, error
 	}
 	for _, entry := range taskTable {
 		if entry.kind == t.Kind {
-			return entry.run(ctx, j, t.Args)
+			result, err := entry.run(ctx, j, t.Args)
+			if entry.startsCopy {
+				return result, err
+			}
+			return result, j.limitOutage(t.Fence.Generation, err)
 		}
 	}
 	return nil, fmt.Errorf("this agent does not know the task %q: upgrade it", t.Kind)

@@ -66,9 +66,9 @@ func TestADestinationRefusesWhatItCannotHoldBeforeAnythingIsSent(t *testing.T) {
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	j, err := openJournal(t.TempDir())
 	require.NoError(t, err)
-	require.NoError(t, (&durable.Twin{Path: filepath.Join(j.dir, "server.json")}).Write([]byte(`{"version":2}`), true))
+	require.NoError(t, (&durable.Twin{Path: filepath.Join(j.dir, "server.json")}).Write([]byte(`{"version":3}`), true))
 	_, err = j.readAll()
-	require.ErrorContains(t, err, "journal version 2")
+	require.ErrorContains(t, err, "journal version 3")
 }
 
 func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {

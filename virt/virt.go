@@ -4,10 +4,12 @@ package virt
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 )
 
 // Driver is a hypervisor and the tool for its disks.
@@ -22,8 +24,10 @@ type Hypervisor interface {
 	Pauser
 	Adopter
 	Describe(ctx context.Context) (Host, error)
-	// List returns every guest, Ferry's or not.
+	// List returns every guest, Ferry's or not. One that the hypervisor is busy with has no Files.
 	List(ctx context.Context) ([]Guest, error)
+	// Overview is List for a heartbeat: it may leave out any guest's Files, and waits for no guest.
+	Overview(ctx context.Context) ([]Guest, error)
 	// Inspect returns the zero Guest if there is none. It first waits for a Freeze that is under way.
 	Inspect(ctx context.Context, id string) (Guest, error)
 	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the hardware, pinned.
@@ -43,11 +47,32 @@ type Hypervisor interface {
 	// that is to stop changing to the path of the layer to put over it.
 	Freeze(ctx context.Context, id string, layers map[string]string) error
 	// Fold merges a running guest's layers, from top down, into the file into, and carries on there.
-	Fold(ctx context.Context, id, top, into string) error
+	// It fails with ErrCannotCommit where Pull would work.
+	Fold(ctx context.Context, id, top, into string, progress Progress) error
+	// Pull copies into a running guest's top layer all that lies between it and base, which may be "".
+	// When it returns, that is on disk and the layer is backed by base.
+	Pull(ctx context.Context, id, top, base string, progress Progress) error
 	// Console joins the guest's first serial port until ctx ends or the guest stops. It ends an earlier Console.
 	Console(ctx context.Context, id string, input io.Reader, output io.Writer) error
 	Close() error
 }
+
+// Progress is told how far a merge has come, in units of the hypervisor's own. total is above 0.
+type Progress func(done, total int64)
+
+// ErrCannotCommit means that a running guest's layers cannot be merged downward.
+var ErrCannotCommit = errors.New("a commit is not possible")
+
+// HungError is a fault.Unavailable for a hypervisor that has used up its time to answer.
+type HungError struct {
+	Fault *fault.Error
+	// OnGuest means that it answers other calls, so that it is the guest's QEMU or its storage that hangs.
+	OnGuest bool
+}
+
+func (e HungError) Error() string { return e.Fault.Error() }
+
+func (e HungError) Unwrap() error { return e.Fault }
 
 // Host is a hypervisor's size and abilities.
 type Host struct {
@@ -61,6 +86,8 @@ type Guest struct {
 	// Copy is the one that the guest is defined on, or "" if the guest is not Ferry's.
 	Copy    string
 	Running bool
+	// Suspended means that it is stopped with its memory saved. Only Inspect says so.
+	Suspended bool
 	// Files are those that the guest writes to: the top layer of each disk.
 	Files []string
 	// Uses is filled in for guests that are not Ferry's.

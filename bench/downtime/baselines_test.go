@@ -24,7 +24,9 @@ import (
 // plainStart times libvirt alone starting a stopped server's domain, and leaves the server running.
 func (r *rig) plainStart(s apitest.Server) float64 {
 	uri := strings.TrimSpace(r.read(r.path("cloud/run", s.Host()+".uri")))
-	driver, err := libvirt.New(config.Libvirt{ConnectionURI: uri})
+	settings := config.Default().Libvirt
+	settings.ConnectionURI = uri
+	driver, err := libvirt.New(settings)
 	require.NoError(r.t, err)
 	ctx, h := r.t.Context(), driver.Hypervisor
 	defer func() { _ = h.Close() }()

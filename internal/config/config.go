@@ -121,11 +121,12 @@ type Compute struct {
 
 // Libvirt is the [libvirt] section.
 type Libvirt struct {
-	ConnectionURI string `toml:"connection_uri"`
-	VirtType      string `toml:"virt_type"`
-	CPUMode       string `toml:"cpu_mode"`
-	CPUModels     List   `toml:"cpu_models"`
-	Networking    string `toml:"networking"`
+	ConnectionURI string   `toml:"connection_uri"`
+	VirtType      string   `toml:"virt_type"`
+	CPUMode       string   `toml:"cpu_mode"`
+	CPUModels     List     `toml:"cpu_models"`
+	Networking    string   `toml:"networking"`
+	Timeout       Duration `toml:"timeout"`
 }
 
 // Transfer is the [transfer] section.
@@ -165,7 +166,7 @@ func Default() Config {
 			Host: shortHostname(), Driver: DriverLibvirt, StatePath: "/var/lib/ferry/compute",
 			UnusedBaseAge: Duration{day}, ReportInterval: seconds(10), BootIDFile: "/proc/sys/kernel/random/boot_id",
 		},
-		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge"},
+		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge", Timeout: seconds(30)},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
 		Fleet:    defaultFleet(),
 		Master:   defaultMaster(),

@@ -50,6 +50,7 @@ func (c *Config) Validate() error {
 		oneOf("libvirt.networking", c.Libvirt.Networking, "bridge", "user"),
 		address("transfer.listen", c.Transfer.Listen),
 		must(c.Transfer.Bandwidth >= 0, "transfer.bandwidth must not be negative"),
+		positive("libvirt.timeout", c.Libvirt.Timeout.Seconds()),
 		positive("transfer.stall_timeout", c.Transfer.StallTimeout.Seconds()),
 		validateFleet(c.Fleet, c.Master, c.Minion),
 	)

@@ -267,8 +267,13 @@ func (h hookedHypervisor) Freeze(ctx context.Context, id string, layers map[stri
 	return h.before("Freeze", func() error { return h.Hypervisor.Freeze(ctx, id, layers) })
 }
 
-func (h hookedHypervisor) Fold(ctx context.Context, id, top, into string) error {
-	return h.before("Fold", func() error { return h.Hypervisor.Fold(ctx, id, top, into) })
+func (h hookedHypervisor) Fold(ctx context.Context, id, top, into string, progress virt.Progress) error {
+	return h.before("Fold", func() error { return h.Hypervisor.Fold(ctx, id, top, into, progress) })
+}
+
+// Pull shares Fold's hook, so that a test breaks a live merge whichever way it is made.
+func (h hookedHypervisor) Pull(ctx context.Context, id, top, base string, progress virt.Progress) error {
+	return h.before("Fold", func() error { return h.Hypervisor.Pull(ctx, id, top, base, progress) })
 }
 
 func (h hookedHypervisor) Kill(ctx context.Context, id string) error {

@@ -49,11 +49,11 @@ type identity struct {
 	modified syscall.Timespec
 }
 
-// Open returns the cache in dir, less any download that a crash cut short.
+// Open returns the cache in dir, less any download that a crash cut short, and its reservation of space.
 func Open(dir string) (*Cache, error) {
 	files, _ := os.ReadDir(dir)
 	for _, file := range files {
-		if strings.HasSuffix(file.Name(), "."+downloader+".part") {
+		if strings.Contains(file.Name(), "."+downloader+".part") {
 			_ = os.Remove(filepath.Join(dir, file.Name()))
 		}
 	}

@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt"
@@ -45,13 +43,9 @@ func (d Dir) Chain(top string) (Chain, error) {
 		if err != nil {
 			return chain, err
 		}
-		under, next := d.Under(disk), -1
-		if _, below, _ := Parse(cmp.Or(d.NameOf(header.Backing), filepath.Base(header.Backing))); n > 0 {
-			next = min(below, n-1)
-			under = d.Layer(Name(disk, next))
-		}
-		if filepath.Base(header.Backing) != filepath.Base(under.Path) {
-			return chain, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
+		under, next, err := d.under(name, header)
+		if err != nil {
+			return chain, err
 		}
 		if header.Backing != under.Path {
 			chain.misdirected[name] = under
@@ -59,6 +53,25 @@ func (d Dir) Chain(top string) (Chain, error) {
 		chain.Names, chain.Files, n = slices.Insert(chain.Names, 0, name), slices.Insert(chain.Files, 0, d.Layer(name)), next
 	}
 	return chain, nil
+}
+
+// under finds what belongs under a layer, and that file's number: -1 for the base, or for nothing.
+func (d Dir) under(name string, header virt.Header) (virt.File, int, error) {
+	disk, n, _ := Parse(name)
+	below, err := d.pulledFrom(name)
+	if err != nil || below == "" && d.isOverlay(disk, header) {
+		return d.Under(disk), -1, err
+	}
+	of, next, isLayer := Parse(cmp.Or(below, d.NameOf(header.Backing), filepath.Base(header.Backing)))
+	if !isLayer || of != disk || next >= n {
+		return virt.File{}, -1, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
+	}
+	return d.Layer(Name(disk, next)), next, nil
+}
+
+// isOverlay reports whether a layer's header puts it directly on its disk's base, or on nothing if there is none.
+func (d Dir) isOverlay(disk string, header virt.Header) bool {
+	return d.NameOf(header.Backing) == "" && filepath.Base(header.Backing) == filepath.Base(d.Under(disk).Path)
 }
 
 // Link points a chain at this host's paths. No guest may be using it, here or elsewhere.
@@ -82,28 +95,15 @@ func (d Dir) Duplicate(ctx context.Context, top string, to Dir) error {
 			return err
 		}
 	}
+	for i, name := range chain.Names { // the copy's header must not be believed either, if a pull has not ended
+		if below, _ := d.pulledFrom(name); below != "" {
+			if err := to.BeginPull(Chain{Names: chain.Names[:i+1]}); err != nil {
+				return err
+			}
+		}
+	}
 	if chain, err = to.Chain(top); err != nil {
 		return err
 	}
 	return errors.Join(to.Link(ctx, chain), durable.Sync(to.Path), durable.Sync(filepath.Dir(to.Path)))
-}
-
-// EvidentTop finds a disk's top layer without the word of the host that ran it. It fails unless
-// all the disk's layers form one chain whose top was written last.
-func (d Dir) EvidentTop(disk string) (string, error) {
-	highest, err := d.Highest(disk)
-	chain, chainErr := d.Chain(Name(disk, highest))
-	if err := cmp.Or(err, chainErr); err != nil {
-		return "", err
-	}
-	var newest time.Time
-	for n := highest; n >= 0; n-- {
-		info, err := os.Stat(d.Join(Name(disk, n)))
-		if n == highest && err == nil {
-			newest = info.ModTime()
-		} else if err == nil && (info.ModTime().After(newest) || !slices.Contains(chain.Names, info.Name())) {
-			return "", fmt.Errorf("it is not clear which layer in %s is the %s disk's top: %s is newer than %s, or apart from it", d.Path, disk, info.Name(), Name(disk, highest))
-		}
-	}
-	return Name(disk, highest), nil
 }

@@ -1,6 +1,6 @@
 // Package layers knows how a guest's disks lie in an instance directory. A disk is a chain of
 // layers: root.qcow2 is the overlay on the base image, and root.1.qcow2, root.2.qcow2 and so on lie
-// over it during a move. Not for import by other programs.
+// over it during a move. After a pull the overlay is the layer that was the top, under its own name. Not for import by other programs.
 package layers
 
 import (
@@ -45,7 +45,7 @@ var (
 // Travels reports whether a role is that of a file which is sent beside the layers.
 func Travels(role string) bool { return travelling.MatchString(role) }
 
-// Name is the file name of a disk's nth layer; layer 0 is its overlay.
+// Name is the file name of a disk's nth layer; layer 0 is its first overlay.
 func Name(disk string, n int) string {
 	if n == 0 {
 		return disk + ".qcow2"
@@ -79,6 +79,12 @@ const (
 func IsDisk(name string) bool {
 	name = strings.TrimSuffix(strings.TrimSuffix(name, ".mark"), ".part")
 	return layerName.MatchString(name) || sideName.MatchString(name)
+}
+
+// IsRecord reports whether Ferry gives this name to a file that says how the layers lie.
+func IsRecord(name string) bool {
+	layer, ofPull := strings.CutSuffix(name, pullSuffix)
+	return ofPull && layerName.MatchString(layer) || topsName.MatchString(name)
 }
 
 // Dir is an instance directory.
@@ -176,12 +182,12 @@ func Allocated(files ...virt.File) (int64, error) {
 	return total, nil
 }
 
-// Sweep deletes the nonce, and every file of a disk but those named.
+// Sweep deletes the nonce, and every file of a disk and every record but those named. A layer that is kept keeps its own record.
 func (d Dir) Sweep(keep []string) error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		name := entry.Name()
-		if (IsDisk(name) || name == NonceName) && !slices.Contains(keep, name) {
+		if (IsDisk(name) || IsRecord(name) || name == NonceName) && !slices.Contains(keep, strings.TrimSuffix(name, pullSuffix)) {
 			err = errors.Join(err, durable.Remove(filepath.Join(d.Path, name)))
 		}
 	}

@@ -3,9 +3,7 @@
 package libvirt
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"sync"
@@ -16,18 +14,34 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
-	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/qemuimg"
+)
+
+const (
+	// maxDomainCalls leaves some of libvirtd's 20 workers for the heartbeat, however slow the guests are.
+	maxDomainCalls  = 12
+	maxIdleSessions = 4
 )
 
 type hypervisor struct {
 	uri *url.URL
 	cfg config.Libvirt
+	// domainCalls holds a token for each call on a domain that is under way.
+	domainCalls chan struct{}
+	// subscribing is held while the session for events is opened.
+	subscribing chan struct{}
 
-	mu   sync.Mutex
-	conn *lv.Libvirt
-	host *probed
+	mu sync.Mutex
+	// sessions holds all that are open, and idle those that carry no call.
+	sessions map[*session]bool
+	idle     []*session
+	events   *session
+	// unfinished maps a domain to a change that was given up, and is closed once libvirtd has ended that.
+	unfinished map[string]chan struct{}
+	host       *probed
+	// foreignUses holds what each domain that is not Ferry's took when it could last be read.
+	foreignUses map[string]cloud.Resources
 
 	eventsMu sync.Mutex
 	// changed is closed, and replaced, whenever any domain starts or stops.
@@ -42,101 +56,69 @@ func New(cfg config.Libvirt) (virt.Driver, error) {
 	if err != nil {
 		return virt.Driver{}, fmt.Errorf("libvirt.connection_uri: %w", err)
 	}
-	return virt.Driver{
-		Hypervisor: &hypervisor{uri: uri, cfg: cfg, changed: make(chan struct{}), poweredOff: map[string]time.Time{}},
-		Disks:      qemuimg.Tool{},
-	}, nil
+	h := &hypervisor{
+		uri: uri, cfg: cfg, domainCalls: make(chan struct{}, maxDomainCalls), subscribing: make(chan struct{}, 1),
+		sessions: map[*session]bool{}, unfinished: map[string]chan struct{}{},
+		changed: make(chan struct{}), poweredOff: map[string]time.Time{},
+	}
+	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, nil
 }
 
-func (h *hypervisor) connect() (*lv.Libvirt, error) {
+// take returns an idle session or a new one. Each goes back by give or by drop.
+func (h *hypervisor) take(ctx context.Context) (*session, error) {
+	for s := h.takeIdle(); s != nil; s = h.takeIdle() {
+		if s.IsConnected() {
+			return s, nil
+		}
+		h.drop(s)
+	}
+	s, err := dial(ctx, h.uri)
+	if err != nil {
+		return nil, err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.conn != nil && h.conn.IsConnected() {
-		return h.conn, nil
-	}
-	conn, err := lv.ConnectToURI(h.uri)
-	if err != nil {
-		return nil, unreachable(err)
-	}
-	events, err := conn.LifecycleEvents(context.Background())
-	if err != nil {
-		return nil, unreachable(errors.Join(err, conn.Disconnect()))
-	}
-	go func() {
-		for event := range events {
-			h.note(event)
-		}
-	}()
-	h.conn = conn
-	return conn, nil
+	h.sessions[s] = true
+	return s, nil
 }
 
-func (h *hypervisor) note(event lv.DomainEventLifecycleMsg) {
-	h.eventsMu.Lock()
-	defer h.eventsMu.Unlock()
-	switch id := uuid.UUID(event.Dom.UUID).String(); lv.DomainEventType(event.Event) {
-	case lv.DomainEventShutdown:
-		h.poweredOff[id] = cmp.Or(h.poweredOff[id], time.Now())
-	case lv.DomainEventStarted, lv.DomainEventUndefined:
-		delete(h.poweredOff, id)
+func (h *hypervisor) takeIdle() (s *session) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if last := len(h.idle) - 1; last >= 0 {
+		s, h.idle = h.idle[last], h.idle[:last]
 	}
-	close(h.changed)
-	h.changed = make(chan struct{})
+	return s
 }
 
-// poweredOffAt is zero unless the guest has turned itself off since it was last started.
-func (h *hypervisor) poweredOffAt(id string) time.Time {
-	h.eventsMu.Lock()
-	defer h.eventsMu.Unlock()
-	return h.poweredOff[id]
+func (h *hypervisor) give(s *session) {
+	h.mu.Lock()
+	wanted := len(h.idle) < maxIdleSessions
+	if wanted {
+		h.idle = append(h.idle, s)
+	}
+	h.mu.Unlock()
+	if !wanted {
+		h.drop(s)
+	}
 }
 
-// forgetPowerOff does not rely on the event of a start, which may be lost with its connection.
-func (h *hypervisor) forgetPowerOff(id string) {
-	h.eventsMu.Lock()
-	defer h.eventsMu.Unlock()
-	delete(h.poweredOff, id)
-}
-
-func (h *hypervisor) nextChange() <-chan struct{} {
-	h.eventsMu.Lock()
-	defer h.eventsMu.Unlock()
-	return h.changed
+func (h *hypervisor) drop(s *session) {
+	h.mu.Lock()
+	delete(h.sessions, s)
+	h.mu.Unlock()
+	s.close()
 }
 
 func (h *hypervisor) Close() error {
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.conn == nil || !h.conn.IsConnected() {
-		return nil
+	open := h.sessions
+	h.sessions, h.idle, h.events = map[*session]bool{}, nil, nil
+	h.mu.Unlock()
+	for s := range open {
+		s.close()
 	}
-	return h.conn.Disconnect()
-}
-
-// call runs fn to its end even if ctx ends meanwhile: libvirtd would carry on regardless, and
-// whoever undoes the call has to come after it.
-func (h *hypervisor) call(ctx context.Context, fn func(*lv.Libvirt) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	conn, err := h.connect()
-	if err != nil {
-		return err
-	}
-	err = fn(conn)
-	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered {
-		return unreachable(err)
-	}
-	return err
-}
-
-// onDomain is call for one server's domain.
-func (h *hypervisor) onDomain(ctx context.Context, id string, fn func(*lv.Libvirt, lv.Domain) error) error {
-	domain, err := domainOf(id)
-	if err != nil {
-		return err
-	}
-	return h.call(ctx, func(conn *lv.Libvirt) error { return fn(conn, domain) })
+	return nil
 }
 
 // domainOf names a domain by its UUID, which is all that libvirt goes by. An adopted one has another name.
@@ -146,8 +128,4 @@ func domainOf(id string) (lv.Domain, error) {
 		return lv.Domain{}, fmt.Errorf("server id %q: %w", id, err)
 	}
 	return lv.Domain{Name: cloud.DomainName(id), UUID: lv.UUID(parsed)}, nil
-}
-
-func unreachable(cause error) error {
-	return fault.Hide(fault.Unavailable, "the hypervisor is not answering", cause)
 }

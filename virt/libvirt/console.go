@@ -14,11 +14,13 @@ func (h *hypervisor) Console(ctx context.Context, id string, input io.Reader, ou
 	if err != nil {
 		return err
 	}
-	conn, err := lv.ConnectToURI(h.uri)
+	opening, cancel := context.WithTimeout(ctx, h.cfg.Timeout.Duration)
+	defer cancel()
+	conn, err := dial(opening, h.uri)
 	if err != nil {
 		return unreachable(err)
 	}
-	hangUp := sync.OnceFunc(func() { _ = conn.Disconnect() })
+	hangUp := sync.OnceFunc(conn.close)
 	defer hangUp()
 	defer context.AfterFunc(ctx, hangUp)()
 	return conn.DomainOpenConsoleBidirectional(domain, nil, input, output, uint32(lv.DomainConsoleForce))

@@ -2,13 +2,13 @@ package libvirt
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -44,45 +44,9 @@ func guestOf(domain *libvirtxml.Domain) virt.Guest {
 	return guest
 }
 
-func (h *hypervisor) List(ctx context.Context) (guests []virt.Guest, err error) {
-	err = h.call(ctx, func(conn *lv.Libvirt) error {
-		domains, _, err := conn.ConnectListAllDomains(1, 0)
-		if err != nil {
-			return err
-		}
-		for _, domain := range domains {
-			parsed, err := readDomain(conn, domain)
-			if lv.IsNotFound(err) {
-				continue
-			} else if err != nil {
-				return err
-			}
-			guest := guestOf(parsed)
-			if guest.Copy == "" {
-				guest.Uses = foreignUse(conn, domain, parsed, guest.Files)
-			}
-			guests = append(guests, guest)
-		}
-		return nil
-	})
-	return guests, err
-}
-
-func foreignUse(conn *lv.Libvirt, domain lv.Domain, parsed *libvirtxml.Domain, files []string) cloud.Resources {
-	var uses cloud.Resources
-	if parsed.VCPU != nil && parsed.Memory != nil { // libvirt always reports memory in KiB
-		uses.VCPUs, uses.RAMMiB = int64(parsed.VCPU.Value), int64(parsed.Memory.Value>>10)
-	}
-	for _, file := range files {
-		if _, capacity, _, err := conn.DomainGetBlockInfo(domain, file, 0); err == nil {
-			uses.DiskGiB += cloud.WholeGiB(int64(capacity))
-		}
-	}
-	return uses
-}
-
 func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error) {
-	for {
+	patience := slowCall * h.cfg.Timeout.Duration
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
 		var guest virt.Guest
 		job := int32(lv.DomainJobNone)
 		err := h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
@@ -91,9 +55,14 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 				job = kind
 			}
 			parsed, err := readDomain(conn, domain)
-			if err == nil {
-				guest = guestOf(parsed)
+			if err != nil {
+				return err
 			}
+			if guest = guestOf(parsed); guest.Running {
+				return nil
+			}
+			saved, err := conn.DomainHasManagedSaveImage(domain, 0)
+			guest.Suspended = saved == 1
 			return err
 		})
 		if err != nil || job == int32(lv.DomainJobNone) {
@@ -103,30 +72,38 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 			return virt.Guest{}, err
 		}
 	}
+	return virt.Guest{}, guestHung(fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what", patience))
 }
 
 func (h *hypervisor) Undefine(ctx context.Context, id string) error {
-	return ignoreMissing(h.onDomain(ctx, id, undefineWithSavedMemory))
+	return ignoreMissing(h.change(ctx, id, undefineWithSavedMemory))
 }
 
 func (h *hypervisor) Start(ctx context.Context, id string) error {
 	h.forgetPowerOff(id)
-	return h.unlessAlready(ctx, id, true, bootAfresh)
+	return h.change(ctx, id, unlessAlready(true, bootAfresh))
 }
 
 func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {
-	return h.unlessAlready(ctx, id, false, func(conn *lv.Libvirt, domain lv.Domain) error {
+	return h.onDomain(ctx, id, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
 		return conn.DomainShutdownFlags(domain, lv.DomainShutdownAcpiPowerBtn)
-	})
+	}))
 }
 
 func (h *hypervisor) Kill(ctx context.Context, id string) error {
-	return ignoreMissing(h.unlessAlready(ctx, id, false, (*lv.Libvirt).DomainDestroy))
+	destroy := unlessAlready(false, (*lv.Libvirt).DomainDestroy)
+	// A change that hangs on the guest's QEMU ends only when that is killed. It may also be a start, so the kill is repeated after it.
+	if domain, err := domainOf(id); err == nil && h.unfinishedChange(id) != nil {
+		if err := h.call(ctx, func(conn *lv.Libvirt) error { return destroy(conn, domain) }); ignoreMissing(err) != nil {
+			return err
+		}
+	}
+	return ignoreMissing(h.change(ctx, id, destroy))
 }
 
 // unlessAlready forgives a change of power that failed if the domain is in the wanted state all the same.
-func (h *hypervisor) unlessAlready(ctx context.Context, id string, on bool, change func(*lv.Libvirt, lv.Domain) error) error {
-	return h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+func unlessAlready(on bool, change domainCall) domainCall {
+	return func(conn *lv.Libvirt, domain lv.Domain) error {
 		err := change(conn, domain)
 		if err == nil {
 			return nil
@@ -136,7 +113,7 @@ func (h *hypervisor) unlessAlready(ctx context.Context, id string, on bool, chan
 			return askErr
 		}
 		return err
-	})
+	}
 }
 
 func ignoreMissing(err error) error {

@@ -62,14 +62,15 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 	if p.virtType, err = chooseVirtType(h.cfg.VirtType, domainTypes(&caps), cpuinfo); err != nil {
 		return nil, err
 	}
-	conn, err := h.connect()
-	if err != nil {
-		return nil, err
-	}
-	features, err := p.probeCPU(conn, h.cfg)
-	if err != nil && !conn.IsConnected() {
-		return nil, unreachable(err)
-	} else if err != nil {
+	var features []string
+	var unusable error
+	err = h.call(ctx, func(conn *lv.Libvirt) error {
+		if features, unusable = p.probeCPU(conn, h.cfg); !conn.IsConnected() {
+			return unusable
+		}
+		return nil
+	})
+	if err := cmp.Or(err, unusable); err != nil {
 		return nil, err
 	}
 	p.describe(&caps, features)

@@ -15,18 +15,18 @@ func (h *hypervisor) Unpause(ctx context.Context, id string) error {
 }
 
 func (h *hypervisor) Suspend(ctx context.Context, id string) error {
-	return h.unlessAlready(ctx, id, false, func(conn *lv.Libvirt, domain lv.Domain) error {
+	return h.changeWithin(ctx, id, memoryCall, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
 		return conn.DomainManagedSave(domain, uint32(lv.DomainSaveRunning))
-	})
+	}))
 }
 
 func (h *hypervisor) Resume(ctx context.Context, id string) error {
 	h.forgetPowerOff(id)
-	return h.unlessAlready(ctx, id, true, (*lv.Libvirt).DomainCreate)
+	return h.changeWithin(ctx, id, memoryCall, unlessAlready(true, (*lv.Libvirt).DomainCreate))
 }
 
 func (h *hypervisor) unlessIn(ctx context.Context, id string, wanted lv.DomainState, change func(*lv.Libvirt, lv.Domain) error) error {
-	return h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+	return h.change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
 		if state, _, err := conn.DomainGetState(domain, 0); err != nil || lv.DomainState(state) == wanted {
 			return err
 		}

@@ -64,8 +64,9 @@ func unlocked(path string) bool {
 }
 
 // Inspect waits for libvirt to catch up with a guest that has powered off, which AwaitStop does not.
+// By then libvirt has given the guest's files back to their owner.
 func (h *hypervisor) Inspect(ctx context.Context, id string) (virt.Guest, error) {
-	for deadline := time.Now().Add(30 * time.Second); ; {
+	for deadline := time.Now().Add(h.cfg.Timeout.Duration); ; {
 		guest, err := h.inspect(ctx, id)
 		if err != nil || !guest.Running || h.poweredOffAt(id).IsZero() || time.Now().After(deadline) {
 			return guest, err

@@ -93,6 +93,8 @@ func (*hypervisor) Describe(context.Context) (virt.Host, error) {
 	}}, nil
 }
 
+func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) { return h.List(ctx) }
+
 // List reads the guests only if their directory has changed, since a thousand idle hosts each ask every few seconds.
 func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) {
 	dir, err := os.Stat(h.dir)
@@ -134,7 +136,7 @@ func (h *hypervisor) readGuests(ctx context.Context) ([]virt.Guest, error) {
 
 func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 	d, err := load[domain](h.path(id))
-	guest := virt.Guest{ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running}
+	guest := virt.Guest{ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running, Suspended: d.Saved && !d.Running}
 	for _, disk := range d.Definition.Disks {
 		guest.Files = append(guest.Files, disk.Path)
 	}
@@ -220,13 +222,26 @@ func (h *hypervisor) Freeze(_ context.Context, id string, layers map[string]stri
 	})
 }
 
-func (h *hypervisor) Fold(ctx context.Context, id, top, into string) error {
+func (h *hypervisor) Fold(ctx context.Context, id, top, into string, _ virt.Progress) error {
 	return h.changeDisks(id, func(disk *virt.File) error {
 		if disk.Path != top {
 			return nil
 		}
 		disk.Path = into
 		return diskTool{}.Commit(ctx, top, into)
+	})
+}
+
+func (h *hypervisor) Pull(_ context.Context, id, top, base string, _ virt.Progress) error {
+	return h.changeDisks(id, func(disk *virt.File) error {
+		if disk.Path != top {
+			return nil
+		}
+		seen, _, err := flatten(top)
+		if err != nil {
+			return err
+		}
+		return changeLayer(top, func(l *layer) { l.Blocks, l.Backing = seen.Blocks, base })
 	})
 }
 

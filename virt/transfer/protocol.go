@@ -30,6 +30,8 @@ type hello struct {
 	Ticket string `json:"ticket"`
 	Name   string `json:"name"`
 	Size   int64  `json:"size"`
+	// Allocated is the space that the file takes. An earlier release's sender does not say.
+	Allocated int64 `json:"allocated,omitempty"`
 }
 
 type status struct {

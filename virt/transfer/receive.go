@@ -37,7 +37,7 @@ func refuse(err error) error {
 }
 
 func (r *reception) receive(ctx context.Context, inbox Inbox, file hello) error {
-	path, err := inbox.Expect(file.Name, file.Size)
+	path, err := inbox.Expect(ctx, file.Name, file.Size, file.Allocated)
 	if err != nil {
 		return refuse(err)
 	}

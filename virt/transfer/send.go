@@ -15,6 +15,7 @@ import (
 
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/space"
 )
 
 // Sender sends a host's files, all under one cap on bandwidth.
@@ -65,7 +66,7 @@ func (s *Sender) Send(ctx context.Context, peer wire.Peer, name, path string, pr
 	}
 	began := time.Now()
 	u := &upload{Sender: s, peer: peer, file: file, progress: progress, advanced: began,
-		hello: hello{Ticket: peer.Ticket, Name: name, Size: info.Size()}}
+		hello: hello{Ticket: peer.Ticket, Name: name, Size: info.Size(), Allocated: space.Used(path)}}
 	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: time.Second}); ; {
 		err := u.attempt(ctx)
 		_, refused := errors.AsType[*RefusedError](err)

@@ -20,7 +20,7 @@ const helloTimeout = 10 * time.Second
 // Inbox is what one ticket admits a sender to. Its calls never overlap.
 type Inbox interface {
 	// Expect returns where to write the named file, or "" if it has been accepted before.
-	Expect(name string, size int64) (path string, err error)
+	Expect(ctx context.Context, name string, size, allocated int64) (path string, err error)
 	// Accept takes over a file that is whole and on disk.
 	Accept(ctx context.Context, name, path string) error
 }

@@ -31,7 +31,7 @@ type dirInbox struct {
 	refuse error
 }
 
-func (in *dirInbox) Expect(name string, _ int64) (string, error) {
+func (in *dirInbox) Expect(_ context.Context, name string, _, _ int64) (string, error) {
 	if _, err := os.Stat(filepath.Join(in.dir, name)); err == nil {
 		return "", nil
 	}

@@ -1,0 +1,50 @@
+package layers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/durable"
+)
+
+// pullSuffix follows a layer's name in that of a file which names the layer under it. QEMU ends a pull by
+// changing the layer's header, before the pulled data is surely on disk. So while this file exists it is
+// believed rather than the header, and a guest that has died since is put back on the whole chain.
+const pullSuffix = ".pull"
+
+// BeginPull records a chain as it is, before its lower layers are pulled into its top.
+func (d Dir) BeginPull(chain Chain) error {
+	last := len(chain.Names) - 1
+	return durable.WriteFile(d.Join(chain.Names[last])+pullSuffix, []byte(chain.Names[last-1]), 0o644)
+}
+
+// EndPull makes top its disk's overlay. Call it only once the pulled data is on disk.
+func (d Dir) EndPull(top string) error {
+	disk, _, _ := Parse(top)
+	header, err := d.Tool.Header(d.Join(top))
+	if err != nil {
+		return err
+	}
+	if !d.isOverlay(disk, header) {
+		return fmt.Errorf("%s still has the backing file %q after its pull", d.Join(top), header.Backing)
+	}
+	return errors.Join(durable.Remove(d.Join(top)+pullSuffix), durable.Sync(d.Path))
+}
+
+// Pulling reports whether a pull in the directory has begun and not ended.
+func (d Dir) Pulling() bool {
+	entries, _ := os.ReadDir(d.Path)
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".qcow2"+pullSuffix) })
+}
+
+// pulledFrom names the layer under one whose pull has not ended, and is "" for any other.
+func (d Dir) pulledFrom(name string) (string, error) {
+	below, err := os.ReadFile(d.Join(name) + pullSuffix)
+	if errors.Is(err, os.ErrNotExist) {
+		return "", nil
+	}
+	return string(below), err
+}

@@ -1,0 +1,90 @@
+package layers
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/ferry/ferry/internal/durable"
+)
+
+var topsName = regexp.MustCompile(`^tops\..+\.json$`)
+
+// TopsName is the name of the file that holds a copy's Tops.
+func TopsName(copyID string) string { return "tops." + copyID + ".json" }
+
+// Tops tells other hosts which layers a copy writes to, in case its own host dies. That host writes it
+// before the guest starts or gets new layers, so it is never behind.
+type Tops struct {
+	// Now names each disk's top layer.
+	Now map[string]string `json:"now"`
+	// Next names the layers that are being put over those. One that exists is either empty or the top.
+	Next map[string]string `json:"next,omitempty"`
+}
+
+// RecordTops writes nothing if the record is right already. On a full disk it leaves no record rather than a wrong one.
+func (d Dir) RecordTops(copyID string, tops Tops) error {
+	path := d.Join(TopsName(copyID))
+	if had, err := durable.ReadJSON[Tops](path); err == nil && maps.Equal(had.Now, tops.Now) && maps.Equal(had.Next, tops.Next) {
+		return nil
+	}
+	err := durable.WriteJSON(path, tops)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return durable.Remove(path)
+	}
+	return err
+}
+
+// HasCopy reports whether a copy has recorded its top layers here.
+func (d Dir) HasCopy(copyID string) bool {
+	_, err := os.Stat(d.Join(TopsName(copyID)))
+	return err == nil
+}
+
+// TopOf finds the top layer of one of a copy's disks without the word of the host that ran it.
+func (d Dir) TopOf(copyID, disk string) (string, error) {
+	tops, err := durable.ReadJSON[Tops](d.Join(TopsName(copyID)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return d.evidentTop(disk)
+	} else if err != nil {
+		return "", err
+	}
+	// A new layer that has no header yet was never written to. Any other failure to read one proves nothing.
+	if next := tops.Next[disk]; next != "" {
+		if info, err := os.Stat(d.Join(next)); err == nil && info.Size() > 0 {
+			tops.Now[disk] = next
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
+	_, err = d.Chain(tops.Now[disk])
+	return tops.Now[disk], err
+}
+
+// evidentTop is for a copy that has no record. It fails unless all the disk's layers from its overlay up
+// form one chain whose top was written last.
+func (d Dir) evidentTop(disk string) (string, error) {
+	highest, err := d.Highest(disk)
+	chain, chainErr := d.Chain(Name(disk, highest))
+	if err := cmp.Or(err, chainErr); err != nil {
+		return "", err
+	}
+	_, overlay, _ := Parse(chain.Names[0])
+	var newest time.Time
+	for n := highest; n >= 0; n-- {
+		info, err := os.Stat(d.Join(Name(disk, n)))
+		if n == highest && err == nil {
+			newest = info.ModTime()
+		} else if err == nil && (info.ModTime().After(newest) || n > overlay && !slices.Contains(chain.Names, info.Name())) {
+			return "", fmt.Errorf("it is not clear which layer in %s is the %s disk's top: %s is newer than %s, or apart from it", d.Path, disk, info.Name(), Name(disk, highest))
+		}
+	}
+	return Name(disk, highest), nil
+}

@@ -1,0 +1,96 @@
+package libvirt
+
+import (
+	"context"
+	"encoding/xml"
+	"errors"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/virt"
+)
+
+func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }
+
+func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, true) }
+
+// list reads a domain's XML only where it has to, and never while the domain has a job: from
+// libvirt 11 that call waits for the job, and one slow guest would make its host look down.
+func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Guest, err error) {
+	h.mu.Lock()
+	lastUses := h.foreignUses
+	h.mu.Unlock()
+	uses := map[string]cloud.Resources{}
+	err = h.call(ctx, func(conn *lv.Libvirt) error {
+		domains, _, err := conn.ConnectListAllDomains(1, 0)
+		if err != nil {
+			return err
+		}
+		for _, domain := range domains {
+			guest := virt.Guest{ID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0}
+			if guest.Copy, err = markedCopy(conn, domain); guest.Copy == "" {
+				guest.Uses = lastUses[guest.ID]
+			}
+			if err == nil && (withFiles || guest.Copy == "") && !isBusy(conn, domain) {
+				guest, err = readGuest(conn, domain)
+			}
+			if lv.IsNotFound(err) {
+				continue
+			} else if err != nil {
+				return err
+			}
+			guests, uses[guest.ID] = append(guests, guest), guest.Uses
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.foreignUses = uses
+	return guests, nil
+}
+
+// markedCopy is copyOf without the domain's XML.
+func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
+	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement), lv.OptString{ownershipURI}, lv.DomainAffectCurrent)
+	if answer, ok := errors.AsType[lv.Error](err); ok && lv.ErrorNumber(answer.Code) == lv.ErrNoDomainMetadata {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	var mark struct {
+		Copy string `xml:"copy,attr"`
+	}
+	err = xml.Unmarshal([]byte(text), &mark)
+	return mark.Copy, err
+}
+
+// isBusy is false for a stopped domain, about which libvirt refuses the question.
+func isBusy(conn *lv.Libvirt, domain lv.Domain) bool {
+	state, _, _, err := conn.DomainGetControlInfo(domain, 0)
+	return err == nil && lv.DomainControlState(state) != lv.DomainControlOk
+}
+
+func readGuest(conn *lv.Libvirt, domain lv.Domain) (virt.Guest, error) {
+	parsed, err := readDomain(conn, domain)
+	if err != nil {
+		return virt.Guest{}, err
+	}
+	guest := guestOf(parsed)
+	if guest.Copy != "" {
+		return guest, nil
+	}
+	if parsed.VCPU != nil && parsed.Memory != nil { // libvirt always reports memory in KiB
+		guest.Uses.VCPUs, guest.Uses.RAMMiB = int64(parsed.VCPU.Value), int64(parsed.Memory.Value>>10)
+	}
+	for _, file := range guest.Files {
+		if _, capacity, _, err := conn.DomainGetBlockInfo(domain, file, 0); err == nil {
+			guest.Uses.DiskGiB += cloud.WholeGiB(int64(capacity))
+		}
+	}
+	return guest, nil
+}

@@ -1,0 +1,201 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/virt"
+)
+
+// profileDir is where libvirt writes each running guest's AppArmor rules.
+var profileDir = "/etc/apparmor.d/libvirt"
+
+// A commit has lost its race with the guest's writes once it has copied this many times what there was at first, and a GiB more.
+const commitOverrun = 3
+
+// diskJob is a running guest's disk, and the block job on it.
+type diskJob struct {
+	libvirtxml.DomainDisk
+	// kind is DomainBlockJobTypeUnknown if there is no job.
+	kind        lv.DomainBlockJobType
+	done, total int64
+}
+
+// Fold is an active block commit and a pivot. The target is always named: repeated blindly, a
+// commit would go on into the shared base.
+func (h *hypervisor) Fold(ctx context.Context, id, top, into string, progress virt.Progress) error {
+	var started bool
+	var firstTotal int64
+	return h.driveJob(ctx, id, []string{top, into}, progress, func(disk diskJob) (request domainCall, ended bool, err error) {
+		switch {
+		case pathOf(disk.Source) == into:
+			return nil, true, nil
+		case disk.Mirror == nil && started:
+			return nil, false, endedEarly(top)
+		case disk.Mirror == nil && deniesWrite(id, into):
+			return nil, false, fmt.Errorf("%w: AppArmor denies the guest's QEMU writes to %s", virt.ErrCannotCommit, into)
+		case disk.Mirror == nil:
+			started = true
+			return func(conn *lv.Libvirt, domain lv.Domain) error {
+				return conn.DomainBlockCommit(domain, disk.Target.Dev, lv.OptString{into}, nil, 0, lv.DomainBlockCommitActive)
+			}, false, nil
+		case pathOf(disk.Mirror.Source) != into:
+			return nil, false, foreignJob(top)
+		case disk.Mirror.Ready == "yes":
+			return abortJob(disk, lv.DomainBlockJobAbortPivot), false, nil
+		case firstTotal == 0:
+			firstTotal = disk.total
+		case disk.done > commitOverrun*firstTotal+cloud.GiB:
+			return abortJob(disk, 0), false, fmt.Errorf("%w: the guest writes faster than it copies", virt.ErrCannotCommit)
+		}
+		started = true
+		return nil, false, nil
+	})
+}
+
+// deniesWrite reads the guest's AppArmor rules. Before 12.1, libvirt denies writes to every file that
+// was a backing file when it last wrote them, and no later rule can override that.
+func deniesWrite(id, path string) bool {
+	rules, _ := os.ReadFile(filepath.Join(profileDir, "libvirt-"+id+".files")) // without AppArmor there are none
+	resolved, _ := filepath.EvalSymlinks(path)
+	return strings.Contains(string(rules), `deny "`+resolved+`" w,`)
+}
+
+// Pull is a block pull. It ends a commit that it finds, which leaves the chain whole.
+func (h *hypervisor) Pull(ctx context.Context, id, top, base string, progress virt.Progress) error {
+	var started bool
+	return h.driveJob(ctx, id, []string{top}, progress, func(disk diskJob) (request domainCall, ended bool, err error) {
+		below := backingIndexes(disk.DomainDisk)
+		var keep lv.OptString
+		if last := len(below) - 1; base != "" && last >= 0 {
+			below, keep = below[:last], lv.OptString{fmt.Sprintf("%s[%d]", disk.Target.Dev, below[last])}
+		}
+		switch {
+		case disk.kind == lv.DomainBlockJobTypePull:
+			started = true
+			return nil, false, nil
+		case disk.kind == lv.DomainBlockJobTypeActiveCommit:
+			return abortJob(disk, 0), false, nil
+		case disk.kind != lv.DomainBlockJobTypeUnknown:
+			return nil, false, foreignJob(top)
+		case len(below) == 0:
+			return flushDisk(disk), true, nil
+		case started:
+			return nil, false, endedEarly(top)
+		}
+		started = true
+		return func(conn *lv.Libvirt, domain lv.Domain) error {
+			return conn.DomainBlockRebase(domain, disk.Target.Dev, keep, 0, 0)
+		}, false, nil
+	})
+}
+
+// flushDisk resizes a disk to the size that it has, which makes QEMU write out the layer's tables. A pull
+// changes the header without doing so, and libvirt has no other call that flushes and does not pause the guest.
+func flushDisk(disk diskJob) domainCall {
+	return func(conn *lv.Libvirt, domain lv.Domain) error {
+		_, capacity, _, err := conn.DomainGetBlockInfo(domain, disk.Target.Dev, 0)
+		if err != nil {
+			return err
+		}
+		return conn.DomainBlockResize(domain, disk.Target.Dev, capacity, lv.DomainBlockResizeBytes)
+	}
+}
+
+// backingIndexes lists libvirt's numbers for the files under a disk's top layer, from the highest down.
+func backingIndexes(disk libvirtxml.DomainDisk) (indexes []uint) {
+	for store := disk.BackingStore; store != nil && pathOf(store.Source) != ""; store = store.BackingStore {
+		indexes = append(indexes, store.Index)
+	}
+	return indexes
+}
+
+func abortJob(disk diskJob, flags lv.DomainBlockJobAbortFlags) domainCall {
+	return func(conn *lv.Libvirt, domain lv.Domain) error {
+		return conn.DomainBlockJobAbort(domain, disk.Target.Dev, flags)
+	}
+}
+
+func endedEarly(top string) error {
+	return fmt.Errorf("the merge of %s ended early; libvirt's log has the reason", top)
+}
+
+func foreignJob(top string) error {
+	return fmt.Errorf("a block job that is not Ferry's is running on %s", top)
+}
+
+// driveJob asks next what to do with the disk that writes to one of tops, until next says that the job has ended.
+// Each request is chosen from the disk's present state, so a merge that was cut short is simply driven again.
+func (h *hypervisor) driveJob(ctx context.Context, id string, tops []string, progress virt.Progress,
+	next func(diskJob) (request domainCall, ended bool, err error)) error {
+	patience := slowCall * h.cfg.Timeout.Duration
+	done, advanced := int64(-1), time.Now()
+	for delay := (backoff.Delay{Min: jobPoll, Max: 10 * jobPoll}); ; {
+		disk, err := h.readJob(ctx, id, tops)
+		if err != nil {
+			return err
+		}
+		if disk.done != done && disk.total > 0 {
+			done, advanced = disk.done, time.Now()
+			progress(disk.done, disk.total)
+		}
+		if time.Since(advanced) > patience {
+			stalled := fmt.Errorf("the merge of %s made no progress for %s", tops[0], patience)
+			return errors.Join(stalled, h.change(ctx, id, abortJob(disk, lv.DomainBlockJobAbortAsync)))
+		}
+		request, ended, err := next(disk)
+		if request != nil {
+			err = cmp.Or(h.change(ctx, id, request), err)
+		} else if err == nil && !ended {
+			err = delay.Wait(ctx)
+		}
+		if err != nil || ended {
+			return err
+		}
+	}
+}
+
+// readJob asks for the job before the disk's files, so that a job which has ended is always seen with its effect.
+func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job diskJob, err error) {
+	found := false
+	err = h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+		find := func() error {
+			live, err := readDomain(conn, domain)
+			if err != nil {
+				return err
+			}
+			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool { return slices.Contains(tops, pathOf(d.Source)) })
+			if found = at >= 0; found {
+				job.DomainDisk = live.Devices.Disks[at]
+			}
+			return nil
+		}
+		if err := find(); err != nil || !found {
+			return err
+		}
+		running, kind, _, done, total, err := conn.DomainGetBlockJobInfo(domain, job.Target.Dev, 0)
+		if err != nil {
+			return err
+		} else if running == 1 {
+			job.kind, job.done, job.total = lv.DomainBlockJobType(kind), int64(done), int64(total)
+			return nil
+		}
+		return find()
+	})
+	if err == nil && !found {
+		err = fmt.Errorf("the guest is not using %s", tops[0])
+	}
+	return job, err
+}
