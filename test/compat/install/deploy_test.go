@@ -36,7 +36,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 	run(t, "", nil, "cp", image, filepath.Join(s.work, "guest.qcow2"))
 
 	deploy := s.open("deploy.md")
-	deploy.followUntil("A first move")
+	deploy.FollowUntil("A first move")
 	first := s.booted("host1")
 	assert.Equal(t, "ferry", s.on("ctl1", "ps -o user= -C ferry | sort -u"))
 	for setting, cause := range map[string]string{
@@ -51,7 +51,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 		assert.Regexp(t, "FAILED.*"+cause, output)
 	}
 
-	deploy.followUntil("A second controller")
+	deploy.FollowUntil("A second controller")
 	resized := s.booted("host2")
 	assert.Equal(t, []int{2, 2, 2048}, []int{resized.Boot, resized.CPUs, resized.DiskMiB})
 	assert.Greater(t, resized.Writes, first.Writes)
@@ -67,7 +67,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 		}
 	}
 
-	deploy.followUntil("What was tried")
+	deploy.FollowUntil("Disks on NFS")
 	for _, service := range []string{"8774", "5671", "3306 -starttls mysql"} {
 		assert.Equal(t, s.on("ctl1", "openssl x509 -in ctl1.crt"),
 			s.on("ctl2", "openssl s_client -connect ctl1:"+service+" </dev/null 2>/dev/null | openssl x509"), "the renewed certificate at %s", service)
@@ -75,7 +75,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 
 	// The backup is older than the move that follows it, which the second controller makes alone.
 	operating := s.open("operating.md")
-	operating.followUntil("Restore")
+	operating.FollowUntil("Restore")
 	s.on("ctl1", "systemctl stop ferry-api ferry-conductor ferry-scheduler ferry-master")
 	s.on("host1", "rm /var/lib/ferry/compute/bases/*.img")
 	assert.NotContains(t, s.ferry("server migrate db1")+s.ferry("move show db1"), "send_base", "the second API has the image")
@@ -84,7 +84,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 	assert.Equal(t, 3, moved.Boot)
 	s.ferry("server create late --flavor small --image guest --host host2")
 
-	operating.followUntil("Upgrades")
+	operating.FollowUntil("Upgrades")
 	s.ferry("server resize late --flavor large --host host1")
 	late, err := guest.Await(t.Context(), func(context.Context) (string, error) { return s.ferry("server log late") + "\n", nil })
 	require.NoError(t, err)

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,19 +16,11 @@ import (
 
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/manual"
 	"github.com/ferry/ferry/test/services"
 )
 
-var addresses = map[string]string{"ctl1": "192.0.2.1", "ctl2": "192.0.2.2", "host1": "192.0.2.11", "host2": "192.0.2.12"}
-
-const hostsFile = `127.0.0.1 localhost
-192.0.2.1 ctl1.example.org ctl1
-192.0.2.2 ctl2.example.org ctl2
-192.0.2.11 host1
-192.0.2.12 host2
-192.0.2.1 cloud.example.org
-192.0.2.2 cloud.example.org
-`
+const hostsFile = manual.HostsFile + "192.0.2.2 cloud.example.org\n"
 
 // site is four machines on one bridge. They share the directory work, which stands for the copying of files.
 type site struct {
@@ -46,7 +37,7 @@ func newSite(t *testing.T) *site {
 	run(t, "", nil, "ip", "link", "add", "site", "up", "type", "bridge")
 	boot, err := filepath.Abs("machine/boot")
 	require.NoError(t, err)
-	for name, address := range addresses {
+	for name, address := range manual.Addresses {
 		cmd := exec.Command(boot, name, s.dir)
 		cmd.Stderr, cmd.SysProcAttr = t.Output(), &syscall.SysProcAttr{
 			Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC, Unshareflags: syscall.CLONE_NEWNS,
@@ -81,30 +72,6 @@ func (s *site) on(machine, script string) string {
 	return output
 }
 
-// page is the blocks of a doc that are still to be run.
-type page struct {
-	*site
-	rest string
-}
-
-func (s *site) open(name string) *page {
-	text, err := os.ReadFile(filepath.Join(checkout, "docs", name))
-	require.NoError(s.t, err)
-	return &page{s, string(text)}
-}
-
-var block = regexp.MustCompile("(?s)```sh on ([^\n]+)\n(.*?)```")
-
-// followUntil runs the blocks up to a heading, each on the machines that it names.
-func (p *page) followUntil(heading string) {
-	p.t.Helper()
-	part, rest, found := strings.Cut(p.rest, "\n## "+heading+"\n")
-	blocks := block.FindAllStringSubmatch(part, -1)
-	require.True(p.t, found && len(blocks) > 0, "no blocks before a heading %q", heading)
-	for _, b := range blocks {
-		for machine := range strings.FieldsSeq(b[1]) {
-			p.t.Logf("on %s:\n%s", machine, p.on(machine, b[2]))
-		}
-	}
-	p.rest = rest
+func (s *site) open(name string) *manual.Page {
+	return manual.Open(s.t, filepath.Join(checkout, "docs", name), s.on)
 }

@@ -1,0 +1,248 @@
+//go:build hosts
+
+package hosts_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/manual"
+)
+
+// ctx outlasts a case, whose own context has ended by the time that it cleans up.
+var ctx = context.Background()
+
+// site is what the cases of one release share. They run one at a time.
+var site installation
+
+type installation struct {
+	// tried names the case that installed it. api is nil if that failed.
+	tried string
+	api   *client.Client
+}
+
+func (*installation) close() {
+	for _, name := range []string{"ctl1", "host1", "host2"} {
+		if pid := (&machine{dir: filepath.Join(siteDir, name)}).pid(); pid != 0 && keep == "" {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+}
+
+// cloud is the site as one case sees it.
+type cloud struct {
+	t                  *testing.T
+	api                *client.Client
+	ctl1, host1, host2 *machine
+	hosts, machines    []*machine
+	began              time.Time
+}
+
+// onLocalDisks gives a case two empty hosts. When the case ends, the doctor must find nothing, and AppArmor must have denied nothing.
+func onLocalDisks(t *testing.T) *cloud {
+	c := &cloud{t: t, began: time.Now()}
+	for _, name := range []string{"ctl1", "host1", "host2"} {
+		c.machines = append(c.machines, &machine{t, name, filepath.Join(siteDir, name)})
+	}
+	c.ctl1, c.host1, c.host2, c.hosts = c.machines[0], c.machines[1], c.machines[2], c.machines[1:]
+	t.Cleanup(c.report)
+	if site.tried == "" {
+		site.tried = t.Name()
+		c.install()
+	}
+	require.NotNil(t, site.api, "the installation failed in %s", site.tried)
+	c.api = site.api
+	c.empty()
+	t.Cleanup(func() {
+		if !t.Failed() {
+			c.empty()
+			c.healthy()
+		}
+	})
+	return c
+}
+
+// onNFS is onLocalDisks with the hosts' disks on a directory that the controller exports.
+func onNFS(t *testing.T) *cloud {
+	c := onLocalDisks(t)
+	for _, host := range c.hosts {
+		host.atEnd(`sed -i /^instances_path/d /etc/ferry/ferry.toml; sed -i /nfs/d /etc/fstab; rm -rf /etc/systemd/system/ferry-compute.service.d
+			systemctl daemon-reload; ` + restartAgent + "; umount /var/lib/ferry/instances")
+	}
+	t.Cleanup(c.empty)
+	c.deployDoc().SkipTo("Disks on NFS").FollowUntil("What was tried")
+	c.awaitHosts()
+	return c
+}
+
+func (c *cloud) machine(name string) *machine {
+	if i := slices.IndexFunc(c.machines, func(m *machine) bool { return m.name == name }); i >= 0 {
+		return c.machines[i]
+	}
+	return nil
+}
+
+// deployDoc runs blocks as an operator would, who first copies what they need from the controller.
+func (c *cloud) deployDoc() *manual.Page {
+	return manual.Open(c.t, filepath.Join(checkout, "docs/deploy.md"), func(name, script string) string {
+		m, began := c.machine(name), time.Now()
+		if m == nil {
+			return "(there is no such machine here)"
+		}
+		if m != c.ctl1 {
+			m.feed(c.ctl1.run("tar -c ca.crt "+name+".* | base64"), "base64 -d | tar -x")
+		}
+		return m.run(script) + "\n(" + time.Since(began).Round(time.Second).String() + ")"
+	})
+}
+
+// install follows the docs up to the first server. Machines that were kept get the new package instead.
+func (c *cloud) install() {
+	t, files := c.t, os.Getenv("FERRY_TEST_FILES")
+	require.NoError(t, os.MkdirAll(siteDir, 0o755))
+	require.NoError(t, os.WriteFile(filepath.Join(siteDir, "hosts"), []byte(manual.HostsFile), 0o644))
+	native(t, "mount", "--bind", filepath.Join(siteDir, "hosts"), "/etc/hosts")
+	kept := c.ctl1.pid() != 0
+	if !kept {
+		native(t, "ip", "link", "add", "site", "up", "address", "52:54:00:00:00:fe", "type", "bridge")
+		native(t, "ip", "address", "add", "192.0.2.254/24", "dev", "site")
+		for _, m := range c.machines {
+			m.create()
+		}
+	}
+	c.powerOnAll()
+	for _, m := range c.machines {
+		m.feed(manual.HostsFile, "cat > /etc/hosts; rm -f ./*.deb")
+		m.upload(filepath.Join(files, "*.deb"))
+		if kept {
+			m.run(`dpkg --force-confold --install ./*.deb; systemctl try-restart 'ferry-*'`)
+		}
+	}
+	t.Logf("the machines were up after %s", time.Since(c.began).Round(time.Second))
+	if !kept {
+		c.ctl1.upload(filepath.Join(files, "guest.qcow2"))
+		c.deployDoc().FollowUntil("A first server")
+	}
+	for _, m := range c.machines {
+		t.Log(m.name, m.run(`. /etc/os-release; echo "$PRETTY_NAME, Linux $(uname -r)"; ferry version; sync
+			dpkg-query -W systemd apparmor libvirt0 qemu-system-x86 mariadb-server rabbitmq-server | xargs`))
+	}
+	c.ctl1.run(awaitReady + "9771/readyz")
+	c.login()
+}
+
+// login reads the operator's openrc, for a client and a ferry command that run outside the machines and so are quick.
+func (c *cloud) login() {
+	t, authority := c.t, filepath.Join(siteDir, "ca.crt")
+	require.NoError(t, os.WriteFile(authority, []byte(c.ctl1.run("cat ca.crt")), 0o644))
+	openrc := append(strings.Fields(c.ctl1.run(". ./openrc; env | grep ^OS_")), "OS_CACERT="+authority, "OS_CLOUD=")
+	for _, variable := range openrc {
+		name, value, _ := strings.Cut(variable, "=")
+		require.NoError(t, os.Setenv(name, value))
+	}
+	credentials, err := client.LoadCredentials("")
+	require.NoError(t, err)
+	api, err := client.Login(ctx, credentials)
+	require.NoError(t, err)
+	if _, err := api.Image(ctx, guestImage); err != nil {
+		addGuest(t, api)
+	}
+	c.api, site.api = api, api
+}
+
+func (c *cloud) tryFerry(args ...string) (string, error) {
+	limited, cancel := context.WithTimeout(ctx, 3*patience)
+	defer cancel()
+	cmd := exec.CommandContext(limited, filepath.Join(checkout, "bin/ferry"), args...)
+	return process.Output(cmd)
+}
+
+// ferry runs a command as the administrator.
+func (c *cloud) ferry(args ...string) string {
+	c.t.Helper()
+	output, err := c.tryFerry(args...)
+	require.NoError(c.t, err, output)
+	return output
+}
+
+func (c *cloud) powerOnAll() {
+	off := slices.DeleteFunc(slices.Clone(c.machines), func(m *machine) bool { return m.pid() != 0 })
+	for _, m := range off {
+		m.powerOn()
+	}
+	for _, m := range off {
+		m.awaitBoot()
+	}
+}
+
+// awaitHosts waits for the agent and the minion of each host.
+func (c *cloud) awaitHosts() {
+	c.t.Helper()
+	for _, m := range c.hosts {
+		m.run(awaitReady + "9775/readyz http://127.0.0.1:9776/readyz")
+		until(c.t, m.name+" is up", func() bool { host, err := c.api.Host(ctx, m.name); return err == nil && host.Up })
+	}
+}
+
+// empty brings back the hosts and deletes every server, whatever state a case has left them in.
+func (c *cloud) empty() {
+	c.t.Helper()
+	c.powerOnAll()
+	hosts, err := c.api.Hosts(ctx)
+	require.NoError(c.t, err)
+	for _, host := range hosts {
+		if host.ForcedDown {
+			require.NoError(c.t, c.api.ForceDown(ctx, host.Name, false))
+		}
+		if !host.Enabled {
+			c.ferry("host", "restore", host.Name)
+		}
+	}
+	c.awaitHosts()
+	servers, err := c.api.Servers(ctx, client.ServerFilter{})
+	require.NoError(c.t, err)
+	for _, s := range servers {
+		(&server{cloud: c, id: s.ID}).does(c.api.DeleteServer(ctx, s.ID))
+	}
+}
+
+// healthy holds that the doctor finds nothing. An operation that still cleans up is waited for.
+func (c *cloud) healthy() {
+	c.t.Helper()
+	var diagnosis client.Diagnosis
+	until(c.t, "no operation is under way", func() bool {
+		var err error
+		diagnosis, err = c.api.Examine(ctx, client.Examination{})
+		require.NoError(c.t, err)
+		return !slices.ContainsFunc(diagnosis.Findings, func(f client.Finding) bool { return f.Kind == "busy" })
+	})
+	require.Empty(c.t, diagnosis.Findings)
+	require.True(c.t, diagnosis.Agrees)
+}
+
+// report fails a case in which AppArmor denied anything, and shows the logs of one that has failed.
+func (c *cloud) report() {
+	for _, m := range c.machines {
+		if _, err := os.Stat(m.path("console")); err == nil {
+			assert.Empty(c.t, m.denials(), "AppArmor's denials on %s", m.name)
+		}
+	}
+	for _, m := range c.machines {
+		if c.t.Failed() && m.pid() != 0 {
+			journal, _ := m.try("journalctl -q -n 40 -u 'ferry-*' -u libvirtd --since -" + time.Since(c.began).Round(time.Second).String())
+			c.t.Logf("the journal of %s:\n%s", m.name, journal)
+		}
+	}
+}

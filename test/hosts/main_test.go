@@ -1,0 +1,125 @@
+//go:build hosts
+
+// These tests run the package on real Debian machines, which are guests of QEMU. They need root.
+package hosts_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ferry/ferry/cli/dev/guest"
+	"github.com/ferry/ferry/internal/process"
+)
+
+const checkout = "../.."
+
+var suites = map[string]string{"debian12": "bookworm", "debian13": "trixie"}
+
+var (
+	// siteDir holds the machines of one release. It is set only in the process that runs that release's cases.
+	siteDir = os.Getenv("FERRY_TEST_SITE")
+	// keep is where machines stay up after a run, for the next to use.
+	keep = os.Getenv("KEEP")
+)
+
+func TestMain(m *testing.M) {
+	if siteDir == "" {
+		if err := runReleases(); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	code := m.Run()
+	if site.tried == "" {
+		log.Fatal("ONLY matches no release and no case")
+	}
+	site.close()
+	os.Exit(code)
+}
+
+// runReleases runs the cases once for each release, side by side: one release seldom keeps two processors busy.
+func runReleases() error {
+	releases, cases := slices.Sorted(maps.Keys(suites)), os.Getenv("ONLY")
+	if release, rest, _ := strings.Cut(cases, "/"); suites[release] != "" {
+		releases, cases = []string{release}, rest
+	}
+	dir, err := os.MkdirTemp("", "ferry-test-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := gather(filepath.Join(dir, "files")); err != nil {
+		return err
+	}
+	failures := make([]error, len(releases))
+	var running sync.WaitGroup
+	for i, release := range releases {
+		running.Go(func() {
+			if err := runRelease(release, cases, dir); err != nil {
+				failures[i] = fmt.Errorf("%s: %w", release, err)
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(failures...)
+}
+
+// gather makes the files that an operator starts with, while the network can be reached.
+func gather(files string) error {
+	if _, err := process.Output(exec.Command(filepath.Join(checkout, "scripts/package"), files, "amd64")); err != nil {
+		return err
+	}
+	image, err := guest.Image(context.Background(), guest.Records, os.Stderr)
+	if err != nil {
+		return err
+	}
+	return os.Symlink(image, filepath.Join(files, "guest.qcow2"))
+}
+
+// runRelease runs this program again, in namespaces that have no network but what it makes.
+func runRelease(release, cases, scratch string) error {
+	image, err := machineImage(suites[release])
+	if err != nil {
+		return err
+	}
+	dir := filepath.Join(scratch, release)
+	if keep != "" {
+		dir = filepath.Join(keep, release)
+	}
+	command := []string{"unshare", "--mount", "--net"}
+	if pid := (&machine{dir: filepath.Join(dir, "ctl1")}).pid(); pid != 0 {
+		command = []string{"nsenter", "--net", "--target", fmt.Sprint(pid), "unshare", "--mount"}
+	} else if _, err := os.Stat(dir); err == nil {
+		return fmt.Errorf("the machines in %s no longer run: delete it", dir)
+	}
+	cmd := exec.Command(command[0], slices.Concat(command[1:], os.Args, []string{"-test.run=" + cases})...)
+	cmd.Env = append(os.Environ(), "FERRY_TEST_SITE="+dir, "FERRY_TEST_IMAGE="+image, "FERRY_TEST_FILES="+filepath.Join(scratch, "files"))
+	output, input := io.Pipe()
+	cmd.Stdout, cmd.Stderr = input, input
+	child, err := process.Start(cmd)
+	if err != nil {
+		return err
+	}
+	go func() { input.CloseWithError(child.Wait()) }()
+	for lines := bufio.NewReader(output); ; {
+		line, err := lines.ReadString('\n')
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		fmt.Print(release, " | ", line)
+	}
+}

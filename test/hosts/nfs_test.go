@@ -1,0 +1,56 @@
+//go:build hosts
+
+package hosts_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/client"
+)
+
+func TestOnNFSAResizeCopiesNothing(t *testing.T) {
+	c := onNFS(t)
+	s := c.boot(c.host1)
+	assert.Contains(t, c.ctl1.run("ls /srv/instances"), s.id)
+	s.failsToStart(c.host2, 2)
+	s.revertThenConfirm(c.host2, 2)
+	move, err := c.api.Move(ctx, s.id)
+	require.NoError(t, err)
+	assert.Zero(t, move.BytesSent)
+
+	s.noteWrites()
+	c.ferry("host", "drain", "host2")
+	s.booted(5, after)
+	s.settledOn(c.host1)
+}
+
+func TestOnNFSAGuestIsEvacuatedAfterAPowerCut(t *testing.T) {
+	c := onNFS(t)
+	s := c.boot(c.host1)
+	s.noteWrites()
+	c.host1.cutPower()
+	c.ferry("host", "force-down", "host1")
+	var request client.Request
+	until(t, "the host's heartbeats have lapsed", func() bool {
+		var err error
+		if request, err = c.api.Evacuate(ctx, s.id, client.EvacuationOptions{}); err != nil {
+			require.ErrorContains(t, err, "its agent has reported")
+		}
+		return err == nil
+	})
+	s.does(request, nil)
+	s.booted(2, before)
+	pid := s.runsOnOneOverlay(c.host2)
+
+	starts := "grep -c 'starting up libvirt' /var/log/libvirt/qemu/*" + s.id + ".log"
+	c.powerOnAll()
+	c.ferry("host", "force-down", "--undo", "host1")
+	c.awaitHosts()
+	until(t, "the host that came back lets go of it", func() bool { return c.host1.run("virsh list --all --uuid") == "" })
+	assert.Equal(t, pid, s.settledOn(c.host2))
+	assert.Equal(t, "1", c.host1.run(starts), "it has not tried to start a second copy")
+	s.restarted(3, before)
+}
