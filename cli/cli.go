@@ -50,6 +50,9 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 	scheduling.AddCommand(simulate.Command(plugins...), operator.DumpCommand())
 	cmd.AddCommand(scheduling)
 	for _, group := range cmd.Commands() {
+		if group.Name() == "doctor" {
+			group.AddCommand(serve.HostDoctorCommand())
+		}
 		if !group.Runnable() {
 			group.RunE = requireSubcommand
 		}

@@ -1,0 +1,132 @@
+package hostcheck
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt"
+)
+
+// oldestTried is the oldest libvirt that the tests run on.
+const oldestTried = 9_000_000
+
+func (c *Checker) askLibvirt(ctx context.Context) (*libvirt.Daemon, []virt.Finding) {
+	type answer struct {
+		libvirt.Daemon
+		err error
+	}
+	uri := c.host.cfg.Libvirt.ConnectionURI
+	got, ended := bounded(ctx, c, "libvirt", func() answer {
+		daemon, err := libvirt.AskDaemon(uri)
+		return answer{daemon, err}
+	})
+	switch {
+	case !ended:
+		return nil, problem("see what it waits for in `journalctl -u libvirtd -u virtqemud`, and restart it; guests keep running",
+			"libvirt at %s has not answered in %s", uri, c.patience)
+	case errors.Is(got.err, fs.ErrPermission):
+		return nil, problem("run this as root, as the agent is", "this account may not use %s", got.Address)
+	case got.err != nil:
+		return nil, problem("install libvirt-daemon-system and run `systemctl enable --now libvirtd` (virtqemud.socket where the daemons are modular), "+
+			"or correct libvirt.connection_uri", "libvirt does not answer at %s: %v", got.Address, got.err)
+	}
+	return &got.Daemon, judgeVersion(got.Daemon)
+}
+
+func judgeVersion(d libvirt.Daemon) []virt.Finding {
+	version := fmt.Sprintf("%d.%d.%d", d.Version/1_000_000, d.Version/1000%1000, d.Version%1000)
+	if d.Version < oldestTried {
+		return note("upgrade it, or try a resize and its revert before you rely on this host", "libvirt %s at %s is older than 9.0, the oldest that Ferry is tested with", version, d.Address)
+	}
+	return ok("libvirt %s answers at %s", version, d.Address)
+}
+
+func (h host) kvm() []virt.Finding {
+	if h.daemon == nil {
+		return needsLibvirt()
+	}
+	const (
+		enable  = "turn on VT-x or AMD-V in the firmware, or nested virtualisation if this host is itself a guest"
+		load    = "load kvm_intel or kvm_amd, let QEMU's account open /dev/kvm, and restart libvirt and the agent"
+		emulate = `; or set libvirt.virt_type = "qemu" to accept emulation`
+	)
+	setting := h.cfg.Libvirt.VirtType
+	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), libvirt.BacksKVM([]byte(h.read("/proc/cpuinfo")))
+	lack, remedy := "libvirt does not offer KVM, though the processor has it", load
+	if !backed {
+		lack, remedy = "the processor has neither vmx nor svm", enable
+	}
+	switch {
+	case len(h.daemon.DomainTypes) == 0:
+		return fatal("install qemu-system-x86, and restart libvirt", "libvirt finds no QEMU for x86-64 guests")
+	case setting == "qemu":
+		return note(`set libvirt.virt_type = "auto" to use KVM where it works`, "guests are emulated, and so are slow, because the settings say so")
+	case offered && backed:
+		// Only QEMU's account has to be able to open the device, and libvirt has tried that.
+		if err := h.createVM(); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return fatal("stop any other hypervisor, and see the kernel's log"+emulate, "KVM is offered, but cannot make a machine: %v", err)
+		}
+		return ok("guests run under KVM")
+	case setting == "kvm" && offered:
+		return fatal(remedy+emulate, "KVM is offered, but %s, so a guest would start and never boot", lack)
+	case setting == "kvm":
+		return fatal(remedy+emulate, `libvirt.virt_type is "kvm", but %s`, lack)
+	case backed && h.system:
+		return problem(remedy+emulate, "guests are emulated, and so are slow: %s", lack)
+	}
+	return note(remedy, "guests are emulated, and so are slow: %s", lack)
+}
+
+// tools are the programs that the agent runs, with the Debian package of each.
+var tools = []struct{ name, from, neededBy string }{
+	{"qemu-img", "qemu-utils", ""},
+	{"mke2fs", "e2fsprogs", "flavors with an ephemeral disk"},
+	{"mkswap", "util-linux", "flavors with swap"},
+	{"cp", "coreutils", "copies of a guest's files"},
+}
+
+func (host) programs() (found []virt.Finding) {
+	var names []string
+	for _, tool := range tools {
+		names = append(names, tool.name)
+		if _, err := process.Find(tool.name); err != nil && tool.neededBy == "" {
+			found = append(found, fatal("install "+tool.from, "%v, so no disk can be made", err)...)
+		} else if err != nil {
+			found = append(found, problem("install "+tool.from, "%v, and %s need it", err, tool.neededBy)...)
+		}
+	}
+	return orOK(found, "%s are installed", strings.Join(names, ", "))
+}
+
+func (h host) bridges() (found []virt.Finding) {
+	if h.cfg.Libvirt.Networking == "user" {
+		return ok(`none is needed, since libvirt.networking is "user"`)
+	}
+	names, err := h.bridgeNames()
+	if err != nil {
+		return problem("allow this process netlink sockets", "the bridges cannot be listed: %v", err)
+	}
+	for _, network := range h.cfg.Network.Flat {
+		if !slices.Contains(names, network.Bridge) {
+			found = append(found, problem("create it in the host's network settings, or correct network.flat",
+				"the bridge %s is missing, so no server of the network %s can come here", network.Bridge, network.Name)...)
+		}
+	}
+	if len(found) == 0 && len(names) == 0 {
+		return problem("create the bridge that network.flat names on the controllers", "there is no bridge, so no server with a network can come here")
+	}
+	return orOK(found, "guests can be plugged into %s", strings.Join(names, ", "))
+}
+
+func orOK(found []virt.Finding, format string, args ...any) []virt.Finding {
+	if len(found) > 0 {
+		return found
+	}
+	return ok(format, args...)
+}

@@ -1,0 +1,55 @@
+package hostcheck
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry/ferry/virt/libvirt"
+)
+
+// kernel is what the checks ask of the machine that a test cannot arrange on it.
+type kernel struct {
+	// root is above /etc, /proc, /sys and /usr.
+	root         string
+	createVM     func() error
+	synchronised func() (bool, error)
+	label        func(path string) string
+	statfs       func(path string, stat *unix.Statfs_t) error
+	bridgeNames  func() ([]string, error)
+}
+
+func realKernel() kernel {
+	return kernel{root: "/", createVM: createVM, synchronised: synchronised, label: selinuxLabel, statfs: unix.Statfs, bridgeNames: libvirt.BridgeNames}
+}
+
+// createVM makes an empty virtual machine and drops it, which fails if another hypervisor holds the processor.
+func createVM() error {
+	const kvmCreateVM = 0xAE01
+	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = device.Close() }()
+	for {
+		vm, err := unix.IoctlRetInt(int(device.Fd()), kvmCreateVM)
+		if err == nil {
+			return unix.Close(vm)
+		} else if err != unix.EINTR { //nolint:errorlint // a bare errno
+			return os.NewSyscallError("KVM_CREATE_VM", err)
+		}
+	}
+}
+
+// synchronised goes by the kernel's estimate of its error, as timedatectl does. That reaches 16 s when no service steers the clock.
+func synchronised() (bool, error) {
+	var state unix.Timex
+	_, err := unix.Adjtimex(&state)
+	return state.Maxerror < 16_000_000, err
+}
+
+func selinuxLabel(path string) string {
+	label := make([]byte, 1024)
+	n, _ := unix.Getxattr(path, "security.selinux", label)
+	return unix.ByteSliceToString(label[:max(n, 0)])
+}
