@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"net"
@@ -56,6 +57,8 @@ type agent struct {
 	lastStart atomic.Int64
 	// worked is whether a task has ended since the last heartbeat.
 	worked atomic.Bool
+	// checkup is what the checks of the host last found.
+	checkup checkup
 
 	// alive ends when the agent stops; workers are what it then waits for.
 	alive   context.Context
@@ -76,13 +79,17 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 		a.workers.Wait()
 		unlock()
 	}()
+	var listener net.Listener
+	if err == nil {
+		listener, err = a.open(ctx, statePath)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		a.checkHost(ctx) // its findings say what to do
+	}
 	if err != nil {
 		return err
 	}
-	listener, err := a.open(ctx, statePath)
-	if err != nil {
-		return err
-	}
+	a.workers.Go(func() { a.keepChecking(ctx) })
 	a.workers.Go(func() { a.receiver.Serve(ctx, listener) })
 	// A host that is refused must not take the tasks of the one whose name it has.
 	if err := a.register(ctx); err != nil {
@@ -94,7 +101,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.ProbeLife, a.probeLife)
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
-	rpc.Handle(node, wire.TakeStock, a.takeStock)
+	rpc.Handle(node, wire.TakeStock, a.takeStockAndCheck)
 	rpc.Handle(node, wire.DescribeCopy, a.describeCopy)
 	rpc.Handle(node, wire.SurveyDomains, a.surveyDomains)
 	rpc.Handle(node, wire.FindDisks, a.findDisks)

@@ -92,7 +92,7 @@ func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error
 		return report, err
 	}
 	offered := a.cfg.Compute
-	host.Facts.Ratios, host.Facts.Reserved = offered.Ratios(), offered.Reserved()
+	host.Facts.Ratios, host.Facts.Reserved, host.Facts.Unfit = offered.Ratios(), offered.Reserved(), a.unfit()
 	if host.Facts.Bases, err = a.bases.Digests(); err != nil {
 		a.log.Warn("cannot list the base images", "error", err)
 	}

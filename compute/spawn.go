@@ -42,6 +42,9 @@ func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
 	if _, err := j.guest(ctx); err != nil {
 		return err
 	}
+	if err := j.requireFit(ctx); err != nil {
+		return err
+	}
 	host, err := j.Hypervisor.Describe(ctx)
 	if lacks := cloud.Lacks(machine.Hardware.Needs, host.Facts.Offers); err == nil && len(lacks) > 0 {
 		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", cloud.DescribeLack(lacks))

@@ -55,6 +55,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.host }} has under 10 GiB free. A full disk pauses its guests."}
+      - alert: FerryHostProblem
+        expr: ferry_host_problems > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.host }} fails the check {{ $labels.check }}. `ferry doctor` says what to do."}
       - alert: FerryMinionsLost
         expr: ferry_minions_connected < 0.9 * max_over_time(ferry_minions_connected[1h])
         for: 5m

@@ -16,6 +16,8 @@ import (
 type Driver struct {
 	Hypervisor Hypervisor
 	Disks      DiskTool
+	// Checks is nil where there is no real host to check.
+	Checks HostChecker
 }
 
 // Hypervisor runs guests, which it knows by their servers' ids. An error of kind fault.Unavailable

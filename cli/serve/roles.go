@@ -25,6 +25,7 @@ import (
 	"github.com/ferry/ferry/scheduler"
 	"github.com/ferry/ferry/scheduler/plugin"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/hostcheck"
 	"github.com/ferry/ferry/virt/libvirt"
 	"github.com/ferry/ferry/virt/sim"
 )
@@ -118,7 +119,9 @@ func OpenDriver(cfg config.Config) (virt.Driver, error) {
 	if cfg.Compute.Driver == config.DriverSim {
 		return sim.New(cfg.Compute.StatePath)
 	}
-	return libvirt.New(cfg.Libvirt)
+	driver, err := libvirt.New(cfg.Libvirt)
+	driver.Checks = hostcheck.New(cfg, hostcheck.Patience)
+	return driver, err
 }
 
 // NewLogger logs lines of key=value, each with its request's id.

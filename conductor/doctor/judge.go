@@ -68,6 +68,7 @@ func judge(v *view) []*finding {
 			j.copies(host)
 			j.domains(host)
 			j.files(host)
+			j.setup(host)
 		}
 	}
 	slices.SortStableFunc(j.findings, func(a, b *finding) int {

@@ -11,6 +11,8 @@ type HostFacts struct {
 	CPU       CPUInfo     `json:"cpu"`
 	// Offers is what guests may need of it, in order.
 	Offers []Trait `json:"offers,omitempty"`
+	// Unfit says why no guest could start on it, if that is so.
+	Unfit string `json:"unfit,omitempty"`
 
 	// Ratios are the host's own allocation ratios; 0 leaves one to its aggregates and the scheduler.
 	Ratios Ratios `json:"ratios,omitzero"`

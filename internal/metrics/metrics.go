@@ -44,6 +44,7 @@ var (
 	HTTPSeconds       = histogram("http_request_seconds", "The time to answer an API request.", shortBuckets, "method", "status")
 	TaskSeconds       = histogram("agent_task_seconds", "The time of each task on this host.", longBuckets, "task", "outcome")
 	FreeDiskBytes     = gauge("host_free_disk_bytes", "The free space where the guests' disks are.", "host")
+	HostProblems      = gauge("host_problems", "The problems that each check of `ferry doctor host` finds.", "host", "check")
 	MinionsConnected  = gauge("minions_connected", "Minions that this master holds a connection to.", "cluster")
 	CertificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the API's certificate runs out.", "path")
 	Ready             = gauge("ready", "1 if /readyz answers 200.", "role")

@@ -47,6 +47,8 @@ type Stock struct {
 	// Path is the directory that holds the instance directories, and Entries all that is in it.
 	Path    string       `json:"path"`
 	Entries []StockEntry `json:"entries"`
+	// Findings are what the agent's checks of its host have found. They name no host.
+	Findings []Finding `json:"findings,omitempty"`
 }
 
 // StockCopy is a copy in the journal.

@@ -15,7 +15,7 @@ func Capture(name string, cfg config.Scheduler, fleet *pipeline.Fleet, r *pipeli
 	c := Case{Name: name, Config: settingsOf(cfg), Hosts: []host{}, Request: requestOf(r)}
 	for h := range fleet.Hosts() {
 		written := host{
-			Name: h.Name, Zone: cmp.Or(h.Zone, cfg.DefaultZone), Up: &h.Up, Enabled: &h.Enabled,
+			Name: h.Name, Zone: cmp.Or(h.Zone, cfg.DefaultZone), Up: &h.Up, Enabled: new(h.Enabled && h.Facts.Unfit == ""),
 			VCPUs: h.Total.VCPUs, MemoryMB: h.Total.RAMMiB, DiskGB: h.Total.DiskGiB,
 			VCPUsUsed: h.Used.VCPUs, MemoryMBUsed: h.Used.RAMMiB, DiskGBUsed: h.Used.DiskGiB,
 			NumInstances: h.Instances, NumIOOps: h.IOOps, Supported: [][]string{}, CPU: h.Facts.CPU,

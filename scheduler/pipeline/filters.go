@@ -32,7 +32,7 @@ type filter struct {
 const namedHost = "host"
 
 // rules apply whatever the settings say.
-var rules = []filter{{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule}, {"hardware", hardwareRule}}
+var rules = []filter{{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule}, {"setup", setupRule}, {"hardware", hardwareRule}}
 
 // filters holds those that scheduler.enabled_filters can name.
 var filters = []filter{
@@ -88,6 +88,16 @@ func ignoreRule(f *Fleet, r *Request) []check {
 	}
 	slices.Sort(ignored)
 	return []check{{keep: except(ignored), summary: "is to be ignored"}}
+}
+
+func setupRule(f *Fleet, _ *Request) []check {
+	if !slices.ContainsFunc(f.classes[offersTrait].samples, func(e *entry) bool { return e.Facts.Unfit != "" }) {
+		return nil
+	}
+	return []check{{
+		keep: f.byTrait(offersTrait, func(e *entry) bool { return e.Facts.Unfit == "" }), summary: "cannot start guests",
+		reason: func(e *entry) string { return "cannot start guests: " + e.Facts.Unfit },
+	}}
 }
 
 func hardwareRule(f *Fleet, r *Request) []check {

@@ -47,7 +47,7 @@ type entry struct {
 	Host
 	zone string
 	room cloud.Capacity
-	// offers is the same for hosts that offer the same traits.
+	// offers is the same for hosts that offer the same traits, and are both fit or both not.
 	offers       unique.Handle[string]
 	metadata     map[string][]value
 	capabilities [len(capabilities)]value
@@ -56,7 +56,7 @@ type entry struct {
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
-	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone), offers: unique.Make(fmt.Sprint(h.Facts.Offers))}
+	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone), offers: unique.Make(fmt.Sprint(h.Facts.Offers, h.Facts.Unfit != ""))}
 	e.room = cloud.Capacity{Total: h.Total, Used: h.Used, Ratios: cloud.HostRatios(h.Facts.Ratios, cfg.Ratios(), h.eachMetadata)}
 	if h.Zone != "" {
 		e.addMetadata(cloud.ZoneKey, h.Zone)

@@ -40,7 +40,7 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 	release()
 	c.rests()
 
-	// The roles share this process, and so their metrics. Each that the rules use must exist, but for those of a master and of TLS.
+	// The roles share this process, and so their metrics. Each that the rules use must exist, but for those of a master, of TLS and of a real host.
 	rules, err := os.ReadFile("../../etc/alerts.yml")
 	require.NoError(t, err)
 	Until(t, "a move is counted", func() bool {
@@ -48,7 +48,7 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 		return strings.Contains(scraped, "ferry_move_off_seconds")
 	})
 	for _, name := range regexp.MustCompile(`ferry_\w+`).FindAllString(string(rules), -1) {
-		if !strings.Contains(name, "minions") && !strings.Contains(name, "certificate") {
+		if !strings.Contains(name, "minions") && !strings.Contains(name, "certificate") && name != "ferry_host_problems" {
 			assert.True(t, strings.Contains(scraped, "\n"+name), name)
 		}
 	}
