@@ -43,7 +43,7 @@ func TestAHostThatCannotStartGuestsGetsNoneUntilItIsMended(t *testing.T) {
 	export.squashed.Store(true)
 	s.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	c.rests()
-	assert.Contains(t, string(c.admin.Get("/ferry/v1/moves").Body), "cannot start guests: root is squashed")
+	assert.Contains(t, string(c.admin.Get("/ferry/v1/moves/"+c.admin.Get("/ferry/v1/moves").Text("moves/0/id")).Body), "cannot start guests: root is squashed")
 	problems("1")
 
 	Until(t, "the scheduler knows", func() bool {
