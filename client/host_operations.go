@@ -30,29 +30,52 @@ type HostRequest struct {
 	Check          string     `json:"check,omitempty"`
 	MaxUnavailable int        `json:"max_unavailable,omitempty"`
 	StopBy         *time.Time `json:"stop_by,omitempty"`
+
+	// These, where given, are the only texts that Script, Check and Life's script may have. A plan fills them in.
+	ScriptSHA256 string `json:"script_sha256,omitempty"`
+	CheckSHA256  string `json:"check_sha256,omitempty"`
+	LifeSHA256   string `json:"life_sha256,omitempty"`
 }
 
-// HostOperation is a drain, a restore or a maintenance. A list leaves out Hosts and Moves.
+// HostOperation is a drain, a restore or a maintenance. A list leaves out Hosts, Moves and Scripts.
 type HostOperation struct {
 	ID      string      `json:"id"`
 	Request HostRequest `json:"request"`
 	User    string      `json:"user"`
 	// State is running, pausing, cancelling, paused, failed, cancelled or done. Outcome says why it stopped short.
-	State      string     `json:"state"`
-	Outcome    string     `json:"outcome,omitempty"`
-	CreatedAt  time.Time  `json:"created_at"`
-	FinishedAt *time.Time `json:"finished_at,omitempty"`
-	Hosts      []HostTurn `json:"hosts,omitempty"`
-	Moves      []HostMove `json:"moves,omitempty"`
+	State      string       `json:"state"`
+	Outcome    string       `json:"outcome,omitempty"`
+	CreatedAt  time.Time    `json:"created_at"`
+	FinishedAt *time.Time   `json:"finished_at,omitempty"`
+	Hosts      []HostTurn   `json:"hosts,omitempty"`
+	Moves      []HostMove   `json:"moves,omitempty"`
+	Scripts    []HostScript `json:"scripts,omitempty"`
+	// LeftOut is as in a HostPlan.
+	LeftOut []string `json:"left_out,omitempty"`
+}
+
+// HostScript is one run of a maintenance's script or check.
+type HostScript struct {
+	Host string `json:"host"`
+	// Purpose is "script" or "check", and Script is NAME@VERSION.
+	Purpose string `json:"purpose"`
+	Script  string `json:"script"`
+	SHA256  string `json:"sha256"`
+	JobID   string `json:"job_id"`
+	// Status is that of the job on the host.
+	Status string `json:"status"`
 }
 
 // HostTurn is how far an operation has come with one host.
 type HostTurn struct {
 	Host string `json:"host"`
-	// Phase is waiting, draining, script, verifying, rebooting, checking, restoring or done.
+	// Phase is waiting, draining, script, verifying, rebooting, checking, restoring, done or removed.
 	Phase   string `json:"phase"`
 	Waiting string `json:"waiting,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// Disabled and DisabledReason are the host's now, whoever set them.
+	Disabled       bool   `json:"disabled,omitempty"`
+	DisabledReason string `json:"disabled_reason,omitempty"`
 }
 
 // HostMove is one server's move in the turn of Host. Its figures are estimates in a plan, and else measured.
@@ -72,6 +95,10 @@ type HostMove struct {
 	Step       *Step   `json:"step,omitempty"`
 	Bytes      int64   `json:"bytes"`
 	OffSeconds float64 `json:"off_seconds"`
+	// Power is running, stopped, paused or suspended.
+	Power string `json:"power,omitempty"`
+	// EarlierFailure is the problem of the last try, if this is not the first.
+	EarlierFailure string `json:"earlier_failure,omitempty"`
 }
 
 // HostPlan is what an operation would do, with the hosts in their order. Refusal is why it would not start.
@@ -79,11 +106,19 @@ type HostPlan struct {
 	Hosts   []string   `json:"hosts"`
 	Moves   []HostMove `json:"moves"`
 	Refusal string     `json:"refusal,omitempty"`
+	// Request has the scripts pinned. Start that one to run exactly the texts that were planned.
+	Request HostRequest `json:"request"`
+	// LeftOut names, with the reasons, the machines that the target may mean but cannot take.
+	LeftOut []string `json:"left_out,omitempty"`
 }
 
-// Resumption may replace an operation's StopBy. One that has passed is dropped.
+// Resumption may replace some of an operation's terms. A StopBy that has passed is dropped.
 type Resumption struct {
 	StopBy *time.Time `json:"stop_by,omitempty"`
+	// A Script with a new text runs on every host that is not done, also on one that ran the old text.
+	Script string `json:"script,omitempty"`
+	Check  string `json:"check,omitempty"`
+	Life   string `json:"life,omitempty"`
 }
 
 // PlanHostOperation changes nothing.

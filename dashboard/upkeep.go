@@ -82,6 +82,9 @@ func startUpkeep(v *visit) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// The plan's form has the scripts as they were when it was shown.
+	request.Script, request.Check, request.Life = cmp.Or(v.Field("planned_script"), request.Script), cmp.Or(v.Field("planned_check"), request.Check), cmp.Or(v.Field("planned_life"), request.Life)
+	request.ScriptSHA256, request.CheckSHA256, request.LifeSHA256 = v.Field("script_sha256"), v.Field("check_sha256"), v.Field("life_sha256")
 	op, err := v.api.StartHostOperation(v.Context(), request)
 	return link("host-operations", op.ID), err
 }
@@ -90,6 +93,7 @@ type upkeepPage struct {
 	client.HostOperation
 	Turns     listing[client.HostTurn]
 	Trips     listing[client.HostMove]
+	Runs      listing[client.HostScript]
 	Moved     int
 	CanResume bool
 }
@@ -105,19 +109,20 @@ func showUpkeep(v *visit) (any, error) {
 	v.Title = upkeepTitles[op.Request.Kind] + " " + op.Request.Target
 	turns, turnsErr := cutPage(v, "hosts_from", pageSize, op.Hosts)
 	trips, tripsErr := cutPage(v, "from", pageSize, urgentFirst(op.Moves))
-	p := upkeepPage{HostOperation: op, Turns: turns, Trips: trips, CanResume: canResume(op)}
+	runs, runsErr := cutPage(v, "runs_from", pageSize, op.Scripts)
+	p := upkeepPage{HostOperation: op, Turns: turns, Trips: trips, Runs: runs, CanResume: canResume(op)}
 	for _, move := range op.Moves {
 		if move.Phase == string(cloud.TripDone) {
 			p.Moved++
 		}
 	}
-	return p, cmp.Or(err, turnsErr, tripsErr)
+	return p, cmp.Or(err, turnsErr, tripsErr, runsErr)
 }
 
 var upkeepActions = map[string]action{
 	"pause":  func(v *visit) (string, error) { return "", v.api.PauseHostOperation(v.Context(), v.PathValue("id")) },
 	"cancel": func(v *visit) (string, error) { return "", v.api.CancelHostOperation(v.Context(), v.PathValue("id")) },
 	"resume": func(v *visit) (string, error) {
-		return "", v.api.ResumeHostOperation(v.Context(), v.PathValue("id"), client.Resumption{})
+		return "", v.api.ResumeHostOperation(v.Context(), v.PathValue("id"), client.Resumption{Script: v.Field("script"), Check: v.Field("check"), Life: v.Field("life")})
 	},
 }

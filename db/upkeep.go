@@ -28,7 +28,7 @@ type Turn struct {
 	Host     string `gorm:"primaryKey"`
 	Position int
 	Phase    cloud.TurnPhase
-	// HasAgent is false for a machine that runs no guests. StaysDisabled means that an operator had disabled it.
+	// HasAgent is false for a machine that runs no guests. StaysDisabled is what the first plan expected.
 	HasAgent, StaysDisabled bool
 	Waiting, Problem        string
 }
@@ -72,7 +72,7 @@ type Controller struct {
 func RequireNoUpkeep(turns *gorm.DB, hosts ...string) error {
 	type holder struct{ Host, UUID, State string }
 	held, err := One[holder](turns.Table("turns").Select("host, uuid, state").Joins("JOIN upkeeps ON upkeeps.id = upkeep_id").
-		Where("state IN ? AND phase <> ? AND host IN ?", cloud.UpkeepsHolding, cloud.TurnDone, hosts), nil)
+		Where("state IN ? AND phase NOT IN ? AND host IN ?", cloud.UpkeepsHolding, cloud.TurnsOver, hosts), nil)
 	if err != nil || held.UUID == "" {
 		return err
 	}

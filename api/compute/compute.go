@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
 )
@@ -40,6 +41,7 @@ type api struct {
 	flavors     *flavors.Catalog
 	aggregates  *aggregates.Catalog
 	networks    networks.Catalog
+	fleet       *store.Store
 }
 
 type (
@@ -50,7 +52,7 @@ type (
 // New returns the API. It serves /v2 as well, which is /v2.1 with no microversions.
 func New(cfg config.Config, b Backends) rest.API {
 	zone := cfg.Scheduler.DefaultZone
-	a := &api{b.DB, b.Node, b.Authority, b.Images, zone, flavors.New(b.DB), aggregates.New(b.DB, zone), networks.New(cfg.Network)}
+	a := &api{b.DB, b.Node, b.Authority, b.Images, zone, flavors.New(b.DB), aggregates.New(b.DB, zone), networks.New(cfg.Network), store.New(b.DB, cfg)}
 	routes := []rest.Route{rest.Get("", rest.Public, listVersions)}
 	add := func(method rest.Maker, path string, access rest.Access, h handler) {
 		route := method("/{root:v2(?:\\.1)?}"+path, access, negotiated(h))

@@ -134,7 +134,7 @@ func (a *api) deleteService(r *request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Empty(http.StatusNoContent), hosts.Remove(r.Context(), a.db, host.Name)
+	return rest.Empty(http.StatusNoContent), a.fleet.RemoveHost(r.Context(), r.Caller, host.Name)
 }
 
 // serviceChange is the request and the reply of the routes below 2.53.

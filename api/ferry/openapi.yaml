@@ -428,7 +428,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /host-operations/dry-run:
     post:
-      summary: "Say what one would do, and change nothing."
+      summary: "Say what one would do, and change nothing. Start the plan's request to run exactly the scripts that it shows."
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HostRequest"}}}}
       responses:
@@ -456,7 +456,7 @@ paths:
     parameters:
       - {name: id, in: path, required: true, schema: {type: string}}
     post:
-      summary: "Go on with one that is paused or has failed."
+      summary: "Go on with one that is paused or has failed. If it runs commands on hosts, it needs the fleet role too."
       x-role: admin
       requestBody: {required: false, content: {application/json: {schema: {$ref: "#/components/schemas/Resumption"}}}}
       responses:
@@ -916,8 +916,11 @@ components:
         check: {type: string}
         max_unavailable: {type: integer}
         stop_by: {type: string, format: date-time}
+        script_sha256: {type: string, description: "These, where given, are the only texts that script, check and life's script may have. A plan fills them in."}
+        check_sha256: {type: string}
+        life_sha256: {type: string}
     HostOperation:
-      description: "HostOperation is a drain, a restore or a maintenance. A list leaves out Hosts and Moves."
+      description: "HostOperation is a drain, a restore or a maintenance. A list leaves out hosts, moves and scripts."
       type: object
       properties:
         id: {type: string}
@@ -929,14 +932,28 @@ components:
         finished_at: {type: string, format: date-time}
         hosts: {type: array, items: {$ref: "#/components/schemas/HostTurn"}}
         moves: {type: array, items: {$ref: "#/components/schemas/HostMove"}}
+        scripts: {type: array, items: {$ref: "#/components/schemas/HostScript"}}
+        left_out: {type: array, items: {type: string}, description: "left_out is as in a HostPlan."}
+    HostScript:
+      description: "HostScript is one run of a maintenance's script or check."
+      type: object
+      properties:
+        host: {type: string}
+        purpose: {type: string, description: "purpose is 'script' or 'check', and script is NAME@VERSION."}
+        script: {type: string}
+        sha256: {type: string}
+        job_id: {type: string}
+        status: {type: string, description: "status is that of the job on the host."}
     HostTurn:
       description: "HostTurn is how far an operation has come with one host."
       type: object
       properties:
         host: {type: string}
-        phase: {type: string, description: "phase is waiting, draining, script, verifying, rebooting, checking, restoring or done."}
+        phase: {type: string, description: "phase is waiting, draining, script, verifying, rebooting, checking, restoring, done or removed."}
         waiting: {type: string}
         problem: {type: string}
+        disabled: {type: boolean, description: "disabled and disabled_reason are the host's now, whoever set them."}
+        disabled_reason: {type: string}
     HostMove:
       description: "HostMove is one server's move in the turn of Host. Its figures are estimates in a plan, and else measured."
       type: object
@@ -953,6 +970,8 @@ components:
         step: {$ref: "#/components/schemas/Step"}
         bytes: {type: integer}
         off_seconds: {type: number}
+        power: {type: string, description: "power is running, stopped, paused or suspended."}
+        earlier_failure: {type: string, description: "earlier_failure is the problem of the last try, if this is not the first."}
     HostPlan:
       description: "HostPlan is what an operation would do, with the hosts in their order. Refusal is why it would not start."
       type: object
@@ -960,8 +979,13 @@ components:
         hosts: {type: array, items: {type: string}}
         moves: {type: array, items: {$ref: "#/components/schemas/HostMove"}}
         refusal: {type: string}
+        request: {$ref: "#/components/schemas/HostRequest"}
+        left_out: {type: array, items: {type: string}, description: "left_out names, with the reasons, the machines that the target may mean but cannot take."}
     Resumption:
-      description: "Resumption may replace an operation's StopBy. One that has passed is dropped."
+      description: "Resumption may replace some of an operation's terms. A stop_by that has passed is dropped."
       type: object
       properties:
+        script: {type: string, description: "A script with a new text runs on every host that is not done, also on one that ran the old text."}
+        check: {type: string}
+        life: {type: string}
         stop_by: {type: string, format: date-time}

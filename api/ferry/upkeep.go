@@ -3,9 +3,6 @@ package ferry
 import (
 	"cmp"
 	"net/http"
-	"slices"
-
-	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/upkeeps"
@@ -48,29 +45,22 @@ func (a *api) planUpkeep(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanUpkeep, request)
-	return rest.OK("plan", client.HostPlan{Hosts: plan.Hosts, Refusal: plan.Refusal, Moves: rest.Map(plan.Trips, func(t *wire.PlannedTrip) client.HostMove {
-		phase := cloud.TripPlanned
-		if t.Problem != "" {
-			phase = cloud.TripBlocked
-		}
-		return client.HostMove{
-			Host: t.Host, ServerID: t.ServerID, Name: t.Name, Source: t.Source, Destination: t.Destination, Restarts: t.Running,
-			Phase: string(phase), Problem: t.Problem, Bytes: t.Bytes, OffSeconds: t.Off.Seconds(),
-		}
-	})}), err
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	moves, err := viewPlannedTrips(a.db.Read(r.Context()), plan.Trips)
+	return rest.OK("plan", client.HostPlan{Request: viewTerms(plan.Terms), Hosts: plan.Hosts, LeftOut: plan.Terms.LeftOut, Refusal: plan.Refusal, Moves: moves}), err
 }
 
 func (a *api) steer(wish cloud.UpkeepState) rest.Handler {
 	return func(r *rest.Request) (rest.Reply, error) {
-		var how client.Resumption
 		u, err := upkeeps.Get(a.db.Read(r.Context()), r.Var("id"))
-		if err == nil && wish == cloud.UpkeepRunning {
-			if err = requireRights(r, u.Terms); err == nil && r.ContentLength != 0 {
-				how, err = rest.Decode[client.Resumption](r)
-			}
+		if err != nil {
+			return rest.Reply{}, err
 		}
+		steering, err := decodeSteering(r, &u, wish)
 		if err == nil {
-			_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.SteerUpkeep, wire.Steering{Caller: r.Caller, ID: u.UUID, Wish: wish, StopBy: how.StopBy})
+			_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.SteerUpkeep, steering)
 		}
 		return rest.Empty(http.StatusAccepted), err
 	}
@@ -94,7 +84,7 @@ func (a *api) listUpkeeps(r *rest.Request) (rest.Reply, error) {
 func viewUpkeep(u *db.Upkeep) client.HostOperation {
 	return client.HostOperation{
 		ID: u.UUID, Request: viewTerms(u.Terms), User: cmp.Or(u.Caller.UserName, u.Caller.UserID),
-		State: string(u.State), Outcome: u.Outcome, CreatedAt: u.CreatedAt, FinishedAt: u.FinishedAt,
+		State: string(u.State), Outcome: u.Outcome, LeftOut: u.Terms.LeftOut, CreatedAt: u.CreatedAt, FinishedAt: u.FinishedAt,
 	}
 }
 
@@ -102,42 +92,26 @@ func (a *api) showUpkeep(r *rest.Request, id string) (rest.Reply, error) {
 	read := a.db.Read(r.Context())
 	u, err := upkeeps.Get(read, id)
 	turns, turnsErr := upkeeps.Turns(read, u.ID)
-	type movedTrip struct {
-		db.Trip
-		MoveUUID      string
-		MoveOperation int64
-		Figures       db.MoveFigures `gorm:"serializer:json"`
-	}
-	trips, tripsErr := db.All[movedTrip](read.Table("trips").Where("upkeep_id = ?", u.ID).Order("trips.id").
-		Select("trips.*, COALESCE(moves.uuid, '') AS move_uuid, COALESCE(moves.operation_id, 0) AS move_operation, COALESCE(moves.figures, '{}') AS figures").
-		Joins("LEFT JOIN operations ON operations.subject = trips.server_id AND operations.request_id = trips.request_id AND operations.kind = 'move'").
-		Joins("LEFT JOIN moves ON moves.server_id = trips.server_id AND moves.operation_id = operations.id"))
-	if err := cmp.Or(err, turnsErr, tripsErr); err != nil {
+	runs, runsErr := db.All[db.ScriptRun](read.Where("upkeep_id = ?", u.ID).Order("id"))
+	moves, movesErr := viewTrips(r, read, u.ID)
+	disabled, disabledErr := db.All[db.Host](read.Select("name", "disabled_reason").Where("disabled AND name IN (SELECT host FROM turns WHERE upkeep_id = ?)", u.ID))
+	if err := cmp.Or(err, turnsErr, runsErr, movesErr, disabledErr); err != nil {
 		return rest.Reply{}, err
 	}
-	view, position := viewUpkeep(&u), map[string]int{}
-	view.Hosts = rest.Map(turns, func(t *db.Turn) client.HostTurn {
-		position[t.Host] = t.Position
-		return client.HostTurn{Host: t.Host, Phase: string(t.Phase), Waiting: t.Waiting, Problem: t.Problem}
-	})
-	view.Moves = rest.Map(trips, func(t *movedTrip) client.HostMove {
-		move := client.HostMove{
-			Host: t.Host, ServerID: t.ServerID, Name: t.Name, Source: t.Source, Destination: t.Destination, Restarts: t.Running,
-			Phase: string(t.Phase), Problem: t.Problem, MoveID: t.MoveUUID, Bytes: t.Figures.BytesSent, OffSeconds: t.Figures.Off.Seconds(),
-		}
-		if t.Phase == cloud.TripMoving && err == nil {
-			move.Step, err = openStep(r, read, t.MoveOperation)
-		}
-		return move
-	})
-	slices.SortStableFunc(view.Moves, func(a, b client.HostMove) int { return position[a.Host] - position[b.Host] })
-	return rest.OK("host_operation", view), err
-}
-
-func openStep(r *rest.Request, read *gorm.DB, operationID int64) (*client.Step, error) {
-	step, err := db.One[db.Step](read.Where("operation_id = ? AND finished_at IS NULL", operationID), nil)
-	if step.ID == 0 {
-		return nil, err
+	view, reasons := viewUpkeep(&u), map[string]string{}
+	for _, host := range disabled {
+		reasons[host.Name] = host.DisabledReason
 	}
-	return new(viewStep(r, &step)), nil
+	view.Moves, view.Hosts = moves, rest.Map(turns, func(t *db.Turn) client.HostTurn {
+		reason, isDisabled := reasons[t.Host]
+		return client.HostTurn{Host: t.Host, Phase: string(t.Phase), Waiting: t.Waiting, Problem: t.Problem, Disabled: isDisabled, DisabledReason: reason}
+	})
+	view.Scripts = rest.Map(runs, func(run *db.ScriptRun) client.HostScript {
+		status := cmp.Or(run.Status, cloud.TargetRunning)
+		if run.Status == "" && u.FinishedAt != nil {
+			status = cloud.TargetUnknown
+		}
+		return client.HostScript{Host: run.Host, Purpose: run.Purpose, Script: run.Script, SHA256: run.Digest, JobID: run.Job, Status: string(status)}
+	})
+	return rest.OK("host_operation", view), nil
 }

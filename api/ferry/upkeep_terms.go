@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -23,13 +24,35 @@ const (
 func decodeUpkeep(r *rest.Request) (wire.UpkeepRequest, error) {
 	asked, err := rest.Decode[client.HostRequest](r)
 	life, lifeErr := parseSign(asked.Life)
+	life.Digest = asked.LifeSHA256
 	t := cloud.UpkeepTerms{
 		Kind: cloud.UpkeepKind(asked.Kind), Target: asked.Target, TargetKind: asked.TargetType, Parallel: cmp.Or(asked.Parallel, defaultParallel),
 		Life: life, LifeTimeout: cmp.Or(time.Duration(asked.LifeTimeoutSeconds*float64(time.Second)), defaultLifeTimeout),
 		Partial: asked.Partial, ConfirmPending: asked.ConfirmPending, Return: asked.Return,
 		Script: asked.Script, Reboot: asked.Reboot, Check: asked.Check, MaxUnavailable: asked.MaxUnavailable, StopBy: asked.StopBy,
+		ScriptDigest: asked.ScriptSHA256, CheckDigest: asked.CheckSHA256,
 	}
 	return wire.UpkeepRequest{Caller: r.Caller, Terms: t}, cmp.Or(err, lifeErr, checkTerms(t), requireRights(r, t))
+}
+
+func decodeSteering(r *rest.Request, u *db.Upkeep, wish cloud.UpkeepState) (steering wire.Steering, err error) {
+	var how client.Resumption
+	if r.ContentLength != 0 {
+		how, err = rest.Decode[client.Resumption](r)
+	}
+	steering = wire.Steering{Caller: r.Caller, ID: u.UUID, Wish: wish, StopBy: how.StopBy, Script: how.Script, Check: how.Check}
+	if err != nil || wish != cloud.UpkeepRunning && how == (client.Resumption{}) {
+		return steering, err
+	} else if wish != cloud.UpkeepRunning {
+		return steering, rest.Invalid("script", "only a resume takes script, check, life and stop_by")
+	}
+	terms := u.Terms
+	terms.Script, terms.Check, terms.StopBy = cmp.Or(how.Script, terms.Script), cmp.Or(how.Check, terms.Check), cmp.Or(how.StopBy, terms.StopBy)
+	if how.Life != "" {
+		terms.Life, err = parseSign(how.Life)
+		steering.Life = &terms.Life
+	}
+	return steering, cmp.Or(requireRights(r, u.Terms), requireRights(r, terms), err, checkTerms(terms))
 }
 
 func checkTerms(t cloud.UpkeepTerms) error {
@@ -53,13 +76,15 @@ func checkTerms(t cloud.UpkeepTerms) error {
 		return rest.Invalid("script", "a maintenance needs a script, a reboot or both")
 	case !maintains && (t.Script+t.Check+t.TargetKind != "" || t.Reboot || t.MaxUnavailable != 0 || t.StopBy != nil):
 		return rest.Invalid("kind", "script, reboot, check, max_unavailable, stop_by and target_type are only for a maintenance")
+	case t.Script == "" && t.ScriptDigest != "", t.Check == "" && t.CheckDigest != "", t.Life.Script == "" && t.Life.Digest != "":
+		return rest.Invalid("script_sha256", "it, check_sha256 and life_sha256 go only with their scripts")
 	}
 	return nil
 }
 
 // requireRights asks for the right to run commands on hosts, if the terms do.
 func requireRights(r *rest.Request, t cloud.UpkeepTerms) error {
-	if t.Kind == cloud.Maintain || t.Life.Kind == cloud.SignScript {
+	if t.Kind == cloud.Maintain || t.Script+t.Check != "" || t.Life.Kind == cloud.SignScript {
 		return r.Require(rest.Fleet)
 	}
 	return nil
@@ -91,5 +116,6 @@ func viewTerms(t cloud.UpkeepTerms) client.HostRequest {
 		Kind: string(t.Kind), Target: t.Target, TargetType: t.TargetKind, Parallel: t.Parallel, Life: life, LifeTimeoutSeconds: t.LifeTimeout.Seconds(),
 		Partial: t.Partial, ConfirmPending: t.ConfirmPending, Return: t.Return,
 		Script: t.Script, Reboot: t.Reboot, Check: t.Check, MaxUnavailable: t.MaxUnavailable, StopBy: t.StopBy,
+		ScriptSHA256: t.ScriptDigest, CheckSHA256: t.CheckDigest, LifeSHA256: t.Life.Digest,
 	}
 }

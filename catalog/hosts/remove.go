@@ -1,7 +1,6 @@
 package hosts
 
 import (
-	"context"
 	"errors"
 
 	"gorm.io/gorm"
@@ -13,22 +12,20 @@ import (
 
 // Remove forgets a host whose agent has stopped and that holds nothing of any server, with the claims
 // that deleted servers still have there. If its agent comes back, it registers as new.
-func Remove(ctx context.Context, database *db.DB, name string) error {
-	return database.Tx(ctx, func(tx *gorm.DB) error {
-		host, err := Get(db.Locked(tx), name)
-		if err != nil {
-			return err
-		}
-		occupied, err := db.Exists[db.Claim](tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted))
-		switch {
-		case err != nil:
-			return err
-		case occupied:
-			return fault.New(fault.Conflict, "Host %s still has servers, or the old copies of unconfirmed moves. Move or delete them first.", name)
-		case host.Alive:
-			return fault.New(fault.Conflict, "The agent of host %s is still reporting, and would register again. Stop it first.", name)
-		}
-		return errors.Join(tx.Where("host = ?", name).Delete(&db.Claim{}).Error, tx.Where("host = ?", name).Delete(&db.AggregateHost{}).Error,
-			tx.Delete(&db.Host{ID: host.ID}).Error, db.NoteHost(tx, name))
-	})
+func Remove(tx *gorm.DB, name string) error {
+	host, err := Get(db.Locked(tx), name)
+	if err != nil {
+		return err
+	}
+	occupied, err := db.Exists[db.Claim](tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted))
+	switch {
+	case err != nil:
+		return err
+	case occupied:
+		return fault.New(fault.Conflict, "Host %s still has servers, or the old copies of unconfirmed moves. Move or delete them first.", name)
+	case host.Alive:
+		return fault.New(fault.Conflict, "The agent of host %s is still reporting, and would register again. Stop it first.", name)
+	}
+	return errors.Join(tx.Where("host = ?", name).Delete(&db.Claim{}).Error, tx.Where("host = ?", name).Delete(&db.AggregateHost{}).Error,
+		tx.Delete(&db.Host{ID: host.ID}).Error, db.NoteHost(tx, name))
 }

@@ -52,11 +52,14 @@ func (b *board) show(op client.HostOperation) {
 		if turn.Problem != "" {
 			line = fmt.Sprintf("%s: failed at %s", turn.Host, turn.Phase)
 		}
-		over := turn.Phase == "done" || turn.Problem != ""
+		over := turn.Phase == "done" || turn.Phase == "removed" || turn.Problem != ""
 		if !over && turn.Phase != "waiting" {
 			tell(turn.Host, line, "", false)
 		}
 		for _, m := range op.Moves {
+			if m.Host == turn.Host && m.EarlierFailure != "" {
+				tell("earlier"+m.ServerID+m.Host, "  "+m.Name+", at an earlier try: "+m.EarlierFailure, "", true)
+			}
 			if m.Host == turn.Host && m.Phase != "planned" && m.Phase != "blocked" {
 				line, detail := describeTrip(m)
 				tell(m.ServerID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"], line, detail, m.Phase == "moved" || m.Phase == "failed")

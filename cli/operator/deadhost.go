@@ -22,7 +22,7 @@ func evacuateCommand() *cobra.Command {
 }
 
 func removeHostCommand() *cobra.Command {
-	return command("remove HOST", "Forget a host that has no servers and will not return", func(s *session) error {
+	return command("remove HOST", "Forget a host that has no servers and will not return, and its minion's key", func(s *session) error {
 		return s.api.RemoveHost(s.ctx, s.args[0])
 	})
 }

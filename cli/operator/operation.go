@@ -7,10 +7,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mattn/go-runewidth"
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/natural"
 )
+
+// maxListedOutcome keeps a list short. `ferry operation show` has the whole of it.
+const maxListedOutcome = 100
 
 func operationCommand() *cobra.Command {
 	var how client.Resumption
@@ -30,9 +35,12 @@ func operationCommand() *cobra.Command {
 		return s.api.ResumeHostOperation(s.ctx, id, how)
 	})
 	resume.Flags().Var(timeFlag{&how.StopBy}, "stop-by", stopByUsage)
+	resume.Flags().StringVar(&how.Script, "script", "", "a corrected `SCRIPT`, for every host that is not done")
+	resume.Flags().StringVar(&how.Check, "check", "", "a corrected check `SCRIPT`")
+	resume.Flags().StringVar(&how.Life, "life", "", "another `SIGN` on which a move is confirmed")
 	cmd := &cobra.Command{
 		Use: "operation", Short: "Follow and steer drains, restores and maintenances",
-		Example: "  ferry operation list\n  ferry operation watch 3f2a\n  ferry operation resume 3f2a --stop-by 05:00",
+		Example: "  ferry operation list\n  ferry operation watch 3f2a\n  ferry operation resume 3f2a --script patch --stop-by 05:00",
 	}
 	cmd.AddCommand(
 		command("list", "List them, newest first", (*session).listOperations),
@@ -41,7 +49,7 @@ func operationCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return s.print(op, operationTables(op)...)
+			return s.print(op, operationTables(op, true)...)
 		}),
 		steering("watch OPERATION", "Follow one until it stops", func(*session, string) error { return nil }),
 		steering("pause OPERATION", "Let what is under way end, and start no more", func(s *session, id string) error {
@@ -74,15 +82,21 @@ func (s *session) listOperations() error {
 	if err != nil {
 		return err
 	}
-	t := table{{"ID", "KIND", "STATE", "BEGUN", "BY", "TARGET"}}
+	t := table{{"ID", "KIND", "STATE", "BEGUN", "BY", "TARGET", "WHY"}}
 	for _, op := range all {
-		t.add(op.ID[:8], op.Request.Kind, op.State, localTime(op.CreatedAt), op.User, op.Request.Target)
+		t.add(op.ID[:8], op.Request.Kind, op.State, localTime(op.CreatedAt), op.User, op.Request.Target, runewidth.Truncate(op.Outcome, maxListedOutcome, "…"))
 	}
 	return s.print(all, t)
 }
 
-func operationTables(op client.HostOperation) []table {
-	tables, summary := movesTables(op.Moves, false)
+// operationTables leaves out the servers of which the outcome tells, and the outcome too if an error is to carry it.
+func operationTables(op client.HostOperation, withOutcome bool) []table {
+	tables, summary := movesTables(slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
+		return m.Problem != "" && strings.Contains(op.Outcome, m.Name+" has not moved. "+m.Problem)
+	}), false)
+	if len(op.Scripts) > 0 {
+		tables = append(tables, runsTable(op.Scripts))
+	}
 	byPhase, phases := map[string][]string{}, []string{}
 	for _, turn := range op.Hosts {
 		if byPhase[turn.Phase] = append(byPhase[turn.Phase], turn.Host); len(byPhase[turn.Phase]) == 1 {
@@ -90,11 +104,46 @@ func operationTables(op client.HostOperation) []table {
 		}
 	}
 	for _, phase := range phases {
-		summary.add("Hosts "+map[bool]string{true: "at "}[phase != "done" && phase != "waiting"]+phase, strings.Join(byPhase[phase], ", "))
+		summary.add("Hosts "+map[bool]string{true: "at "}[phase != "done" && phase != "waiting" && phase != "removed"]+phase, strings.Join(byPhase[phase], ", "))
 	}
+	for _, turn := range op.Hosts {
+		if turn.Waiting != "" {
+			summary.add("Now", turn.Host+": "+turn.Waiting)
+		}
+	}
+	for _, line := range op.LeftOut {
+		summary.add("Left out", line)
+	}
+	summary = append(summary, scriptFields(op.Request)...)
 	summary.add("Operation", op.Request.Kind+" "+op.ID)
 	summary.add("State", op.State)
+	if heading := "Why"; withOutcome {
+		for line := range strings.Lines(op.Outcome) {
+			summary.add(heading, strings.TrimSpace(line))
+			heading = ""
+		}
+	}
 	return append(tables, summary)
+}
+
+// runsTable has a row for all the hosts on which one text ended in one way.
+func runsTable(runs []client.HostScript) table {
+	var kinds []client.HostScript
+	hosts := map[client.HostScript][]string{}
+	for _, run := range runs {
+		kind := client.HostScript{Purpose: run.Purpose, Script: run.Script, SHA256: run.SHA256, Status: run.Status}
+		if hosts[kind] == nil {
+			kinds = append(kinds, kind)
+		}
+		if !slices.Contains(hosts[kind], run.Host) {
+			hosts[kind] = append(hosts[kind], run.Host)
+		}
+	}
+	t := table{{"RAN", "AS", "SHA-256", "STATUS", "ON"}}
+	for _, kind := range kinds {
+		t.add(kind.Script, kind.Purpose, fmt.Sprintf(shortDigest, kind.SHA256), kind.Status, natural.Fold(hosts[kind]))
+	}
+	return t
 }
 
 // watchOperation fails unless the operation ends as the command wanted.
@@ -108,12 +157,12 @@ func (s *session) watchOperation(op client.HostOperation) (err error) {
 		return fmt.Errorf("%w; the operation goes on, see `ferry operation watch %s`", err, short)
 	}
 	s.note("")
-	if err := s.print(op, operationTables(op)...); err != nil {
+	if err := s.print(op, operationTables(op, op.State == s.wanted)...); err != nil {
 		return err
 	}
 	var out []string
 	for _, turn := range op.Hosts {
-		if op.Request.Kind != "restore" && turn.Phase != "waiting" && (turn.Phase != "done" || op.Request.Kind == "drain") {
+		if turn.Disabled {
 			out = append(out, turn.Host)
 		}
 	}
@@ -124,7 +173,7 @@ func (s *session) watchOperation(op client.HostOperation) (err error) {
 	case "done", s.wanted:
 		return nil
 	case "cancelled":
-		return errors.New("the operation was cancelled")
+		return errors.New(strings.TrimSpace("the operation was cancelled\n" + printableLines(op.Outcome)))
 	}
 	return fmt.Errorf("%s\nTo go on: ferry operation resume %s", printableLines(cmp.Or(op.Outcome, "the operation is paused")), short)
 }

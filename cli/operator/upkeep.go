@@ -87,7 +87,7 @@ func (s *session) upkeep(ask bool, request client.HostRequest, dryRun bool) erro
 			return err
 		}
 	}
-	op, err := s.api.StartHostOperation(s.ctx, request)
+	op, err := s.api.StartHostOperation(s.ctx, plan.Request)
 	if err != nil {
 		return err
 	}
@@ -100,19 +100,42 @@ func planTables(plan client.HostPlan) []table {
 	if len(plan.Hosts) > 1 {
 		summary = append(table{{"Hosts, in order", strings.Join(plan.Hosts, ", ")}}, summary...)
 	}
-	return append(moves, summary)
+	for _, line := range plan.LeftOut {
+		summary.add("Left out", line)
+	}
+	return append(moves, append(summary, scriptFields(plan.Request)...))
+}
+
+// shortDigest is how much of a SHA-256 tells two texts apart in a table.
+const shortDigest = "%.12s"
+
+func scriptFields(request client.HostRequest) (t table) {
+	field := func(name, script, digest string) {
+		if digest != "" {
+			script += fmt.Sprintf(" (SHA-256 "+shortDigest+")", digest)
+		}
+		t.field(name, script)
+	}
+	field("Script", request.Script, request.ScriptSHA256)
+	field("Check", request.Check, request.CheckSHA256)
+	if request.LifeSHA256 != "" {
+		field("Sign of life", request.Life, request.LifeSHA256)
+	}
+	return t
 }
 
 // movesTables lists the moves, then what is wrong with any, and sums them up.
 func movesTables(moves []client.HostMove, planned bool) (tables []table, summary table) {
-	going, staying := table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME"}}, table{{"NOT MOVED", "ON", "WHY"}}
+	going, staying := table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME"}}, table{{"NOT MOVED", "ON", "POWER", "WHY"}}
+	moving := table{{"UNDER WAY", "FROM", "TO", "PHASE"}}
 	var bytes int64
 	restarts, about := 0, map[bool]string{true: "about "}[planned]
-	for i, m := range moves {
-		triedAgain := slices.ContainsFunc(moves[i+1:], func(later client.HostMove) bool { return later.ServerID == m.ServerID && later.Host == m.Host })
+	for _, m := range moves {
 		switch off := "stays off"; {
-		case m.Problem != "" && !triedAgain:
-			staying.add(m.Name, m.Source, m.Problem)
+		case m.Problem != "":
+			staying.add(m.Name, m.Source, m.Power, m.Problem)
+		case m.Phase != "moved" && m.Phase != "planned":
+			moving.add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "))
 		case m.Phase == "moved" || planned:
 			if bytes += m.Bytes; m.Restarts {
 				restarts, off = restarts+1, about+seconds(m.OffSeconds)
@@ -128,7 +151,7 @@ func movesTables(moves []client.HostMove, planned bool) (tables []table, summary
 		summary[0][1] = fmt.Sprintf("%d, which sent %s", len(going)-1, size(bytes))
 	}
 	summary.add("Guests restarted", fmt.Sprint(restarts))
-	return slices.DeleteFunc([]table{going, staying}, func(t table) bool { return len(t) == 1 }), summary
+	return slices.DeleteFunc([]table{going, moving, staying}, func(t table) bool { return len(t) == 1 }), summary
 }
 
 const stopByUsage = "start no host after this `TIME`: 05:00, \"2027-01-31 05:00\", or a duration such as 4h"

@@ -43,11 +43,16 @@ type Job struct {
 	Key            string
 	Host, Function string
 	Args           []string
+	// Script, if set, is the only text that script.run may run.
+	Script cloud.PinnedScript
 	// Timeout bounds the run, and Deadline the wait for a minion that is offline. 0 takes the settings'.
 	Timeout, Deadline time.Duration
+	// Watch, if set, is called each second until the job ends. An error ends the wait, and not the job.
+	Watch func(sent bool) error
 }
 
-func jobID(op db.Operation, key string) string {
+// ID is that of an operation's job.
+func ID(op db.Operation, key string) string {
 	return uuid.NewSHA1(uuid.NameSpaceOID, fmt.Appendf(nil, "%s/%d/%s", op.RequestID, op.ID, key)).String()
 }
 
@@ -55,7 +60,7 @@ func jobID(op db.Operation, key string) string {
 // ends, the job goes on and Run may be called again. Whether the operation's user may run it is the caller's to check.
 func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outcome, error) {
 	spec := store.Spec{
-		ID: jobID(op, job.Key), Kind: target.List, Target: job.Host, Function: job.Function,
+		ID: ID(op, job.Key), Kind: target.List, Target: job.Host, Function: job.Function, Script: job.Script,
 		Timeout: job.Timeout, Deadline: job.Deadline,
 		// A step that has been overtaken must not make its job after the undo has looked for it.
 		Guard: func(tx *gorm.DB) error {
@@ -69,7 +74,7 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 	if _, err := c.store.Submit(ctx, callerOf(op), spec); err != nil {
 		return cloud.Outcome{}, job.failure(err)
 	}
-	row, err := c.follow(ctx, spec.ID)
+	row, err := c.follow(ctx, spec.ID, job.Watch)
 	if err != nil || row.Status == cloud.TargetOK {
 		return row.Outcome, err
 	}
@@ -78,37 +83,48 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 
 // Made reports whether the job of a key exists.
 func (c *Client) Made(ctx context.Context, op db.Operation, key string) (bool, error) {
-	_, err := c.store.Follow(ctx, jobID(op, key), 0, 0)
+	_, err := c.store.Follow(ctx, ID(op, key), 0, 0)
 	if fault.Is(err, fault.NotFound) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// Minions lists those that a target takes.
-func (c *Client) Minions(ctx context.Context, kind target.Kind, expression string) ([]store.Minion, error) {
-	return c.store.Minions(ctx, kind, expression)
+// Reach resolves a target.
+func (c *Client) Reach(ctx context.Context, kind target.Kind, expression string) (store.Reach, error) {
+	return c.store.Reach(ctx, kind, expression)
 }
 
-// Pin turns a script's name into NAME@VERSION.
-func (c *Client) Pin(ctx context.Context, script string) (string, error) {
-	roster, err := c.store.Roster(ctx, "")
-	if err != nil {
+// Status is that of a host's minion, or "" if it has no accepted key.
+func (c *Client) Status(ctx context.Context, host string) (string, error) {
+	minions, err := c.store.MinionsNamed(ctx, []string{host})
+	if len(minions) == 0 {
 		return "", err
 	}
-	found, err := roster.Script(script)
-	return fmt.Sprint(found.Name, "@", found.Version), fault.AsInvalid(err)
+	return minions[0].Status, err
+}
+
+// Withdraw cancels the job of a key, unless its minion has been sent it.
+func (c *Client) Withdraw(ctx context.Context, op db.Operation, key, reason string) error {
+	return c.store.Withdraw(ctx, ID(op, key), reason)
+}
+
+// Abandon cancels the job of a key, which its minion learns if it ever returns.
+func (c *Client) Abandon(ctx context.Context, op db.Operation, key string) error {
+	if err := c.store.Cancel(ctx, callerOf(op), ID(op, key)); !fault.Is(err, fault.Conflict) {
+		return err
+	}
+	return nil
 }
 
 // Stop cancels the job of a key and waits for its end. It reports whether the job may have started.
 func (c *Client) Stop(ctx context.Context, op db.Operation, key string) (started bool, err error) {
-	id := jobID(op, key)
-	if err := c.store.Cancel(ctx, callerOf(op), id); fault.Is(err, fault.NotFound) {
+	if err := c.Abandon(ctx, op, key); fault.Is(err, fault.NotFound) {
 		return false, nil
-	} else if err != nil && !fault.Is(err, fault.Conflict) {
+	} else if err != nil {
 		return false, err
 	}
-	row, err := c.follow(ctx, id)
+	row, err := c.follow(ctx, ID(op, key), nil)
 	return row.StartedAt != nil && row.Status != cloud.TargetUndelivered, err
 }
 
@@ -116,17 +132,24 @@ func callerOf(op db.Operation) cloud.Caller {
 	return cloud.Caller{UserID: op.UserID, ProjectID: op.ProjectID, UserName: op.Kind + ":" + op.Subject}
 }
 
-func (c *Client) follow(ctx context.Context, id string) (row db.FleetTarget, err error) {
-	for after := int64(0); !row.Status.Final(); {
-		p, err := c.store.Follow(ctx, id, after, patience)
-		if err != nil {
+func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) error) (row db.FleetTarget, err error) {
+	wait := patience
+	if watch != nil {
+		wait = time.Second
+	}
+	for after := int64(0); !row.Status.Final() && err == nil; {
+		var p store.Progress
+		if p, err = c.store.Follow(ctx, id, after, wait); err != nil {
 			return row, err
 		}
 		if after = p.Revision; len(p.Targets) > 0 {
 			row = p.Targets[0]
 		}
+		if watch != nil && !row.Status.Final() {
+			err = watch(row.Status == cloud.TargetRunning)
+		}
 	}
-	return row, nil
+	return row, err
 }
 
 // failure keeps the host and what it printed from a server's owner.

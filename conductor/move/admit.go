@@ -109,6 +109,9 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 		DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
 		NoForce:    request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
+	if m.Scripts, err = s.pinScripts(e.Tx); err != nil {
+		return nil, err
+	}
 	if m.Placement, err = placement.ForMove(e.Tx, server, flavor); err != nil {
 		return nil, err
 	}

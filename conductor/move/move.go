@@ -33,6 +33,8 @@ type moving struct {
 	DiskConfig      string         `json:"disk_config"`
 	ShutdownTimeout time.Duration  `json:"shutdown_timeout"`
 	NoForce         bool           `json:"no_force"`
+	// Scripts holds the texts that the settings named when the move was admitted.
+	Scripts map[string]cloud.PinnedScript `json:"scripts,omitempty"`
 
 	// What the steps have learnt.
 	Source    wire.CopyReport `json:"source"`

@@ -3,8 +3,13 @@ package move
 import (
 	"context"
 
+	"gorm.io/gorm"
+
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 )
 
 // The phases, which a script is given as its first argument.
@@ -16,6 +21,22 @@ const (
 
 // RunScriptsWith lets moves run the scripts that fleet.before_move and fleet.after_move name.
 func (s *Service) RunScriptsWith(jobs *hostjobs.Client) { s.jobs = jobs }
+
+// pinScripts passes over a script that the catalogue lacks. The step that needs it says so.
+func (s *Service) pinScripts(read *gorm.DB) (map[string]cloud.PinnedScript, error) {
+	pins := map[string]cloud.PinnedScript{}
+	for _, name := range []string{s.cfg.Fleet.BeforeMove, s.cfg.Fleet.AfterMove} {
+		if name == "" {
+			continue
+		}
+		if pin, err := store.PinScript(read, name, ""); err == nil {
+			pins[name] = pin
+		} else if !fault.Is(err, fault.Invalid) {
+			return nil, err
+		}
+	}
+	return pins, nil
+}
 
 // beforeScript may stop the move while the guest still runs.
 func (s *Service) beforeScript() runner.Step[moving] {
@@ -54,7 +75,7 @@ func (s *Service) runScript(ctx context.Context, run *moveRun, script, phase, ho
 	m := &run.State
 	_, err := s.jobs.Run(ctx, run.Operation, hostjobs.Job{
 		Key: m.scriptKey(phase), Host: host, Function: "script.run", Args: []string{script, phase, run.Subject(), m.Old.Host, m.New.Host},
-		Timeout: s.cfg.Fleet.MoveScriptTimeout.Duration, Deadline: s.cfg.Fleet.Deadline.Duration,
+		Script: m.Scripts[script], Timeout: s.cfg.Fleet.MoveScriptTimeout.Duration, Deadline: s.cfg.Fleet.Deadline.Duration,
 	})
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
@@ -15,9 +14,6 @@ import (
 
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/fleet/protocol"
-	"github.com/ferry/ferry/fleet/store"
-	"github.com/ferry/ferry/fleet/target"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/natural"
@@ -63,7 +59,7 @@ func (s *Service) Start(ctx context.Context, request wire.UpkeepRequest) (string
 		for i := range d.turns {
 			d.turns[i].UpkeepID = u.ID
 		}
-		op, err = s.begin(tx, &u, request.Caller)
+		op, err = s.begin(tx, &u, request.Caller, stint{})
 		return errors.Join(err, tx.CreateInBatches(d.turns, insertBatch).Error, insertTrips(tx, u.ID, d.trips))
 	})
 	if err == nil {
@@ -78,7 +74,7 @@ func (s *Service) Plan(ctx context.Context, request wire.UpkeepRequest) (wire.Up
 	if err != nil {
 		return wire.UpkeepPlan{}, err
 	}
-	plan := wire.UpkeepPlan{Hosts: d.hosts(), Refusal: d.refusal(), Trips: make([]wire.PlannedTrip, len(d.trips))}
+	plan := wire.UpkeepPlan{Hosts: d.hosts(), Refusal: d.refusal(), Terms: d.terms, Trips: make([]wire.PlannedTrip, len(d.trips))}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Bus.ResponseTimeout.Duration/3)
 	defer cancel()
 	var estimates errgroup.Group
@@ -128,9 +124,9 @@ func (s *Service) requireFree(tx *gorm.DB, except int64, names []string) error {
 
 func (s *Service) draft(ctx context.Context, terms cloud.UpkeepTerms) (*draft, error) {
 	d, names := &draft{terms: terms}, []string{terms.Target}
-	err := s.pinScripts(ctx, &d.terms)
+	err := pinScripts(s.db.Read(ctx), &d.terms)
 	if err == nil && terms.Kind == cloud.Maintain {
-		names, err = s.match(ctx, terms)
+		names, d.terms.LeftOut, err = s.match(ctx, terms)
 	} else if err == nil {
 		_, err = hosts.Get(s.db.Read(ctx), terms.Target)
 	}
@@ -144,7 +140,7 @@ func (s *Service) draft(ctx context.Context, terms cloud.UpkeepTerms) (*draft, e
 	byName := map[string]hosts.Host{}
 	for _, host := range known {
 		if byName[host.Name] = host; !host.Up() && (terms.Kind != cloud.Restore || terms.Return) {
-			return nil, fault.New(fault.Conflict, "Host %s is down. Start its agent or, if it is dead, see `ferry server evacuate --help`.", host.Name)
+			return nil, fault.New(fault.Conflict, "Host %s is down. Start its agent or, if it is dead, see `ferry server evacuate --help` and `ferry host remove --help`.", host.Name)
 		}
 	}
 	slices.SortFunc(names, func(a, b string) int {
@@ -152,7 +148,7 @@ func (s *Service) draft(ctx context.Context, terms cloud.UpkeepTerms) (*draft, e
 	})
 	for i, name := range names {
 		host, hasAgent := byName[name]
-		d.turns = append(d.turns, db.Turn{Host: name, Position: i, Phase: cloud.TurnWaiting, HasAgent: hasAgent, StaysDisabled: disabledByOperator(host.Host)})
+		d.turns = append(d.turns, db.Turn{Host: name, Position: i, Phase: cloud.TurnWaiting, HasAgent: hasAgent, StaysDisabled: staysDisabled(host.Host, terms.Kind)})
 	}
 	if terms.Kind == cloud.Restore {
 		d.itinerary, err = s.planReturn(ctx, d.terms, nil)
@@ -160,38 +156,4 @@ func (s *Service) draft(ctx context.Context, terms cloud.UpkeepTerms) (*draft, e
 		d.itinerary, err = s.planDrain(ctx, d.terms, d.turns, nil, nil)
 	}
 	return d, err
-}
-
-// pinScripts settles the versions, so that every host gets the same.
-func (s *Service) pinScripts(ctx context.Context, terms *cloud.UpkeepTerms) (err error) {
-	for _, name := range []*string{&terms.Script, &terms.Check, &terms.Life.Script} {
-		if *name != "" && err == nil {
-			*name, err = s.jobs.Pin(ctx, *name)
-		}
-	}
-	return err
-}
-
-func (s *Service) match(ctx context.Context, terms cloud.UpkeepTerms) (names []string, err error) {
-	if terms.StopBy != nil && terms.StopBy.Before(time.Now()) {
-		return nil, fault.New(fault.Invalid, "The time to stop by, %s, has passed.", terms.StopBy.Format(time.RFC3339))
-	}
-	if terms.Reboot {
-		if err := protocol.CheckCall(protocol.SystemReboot, nil, s.cfg.Fleet.ScriptsOnly); err != nil {
-			return nil, err
-		}
-	}
-	minions, err := s.jobs.Minions(ctx, target.Kind(terms.TargetKind), terms.Target)
-	if err == nil && len(minions) == 0 {
-		err = fault.New(fault.Invalid, "No host matches %.200q; see `ferry minion list`.", terms.Target)
-	}
-	for _, minion := range minions {
-		if minion.Status != store.Online {
-			return nil, fault.New(fault.Conflict, "The minion of %s is %s. Start it, or leave the host out of the target.", minion.Name, strings.ReplaceAll(minion.Status, "_", " "))
-		}
-		if names = append(names, minion.Name); terms.Reboot && err == nil {
-			err = requireOtherControllers(s.db.Read(ctx), minion.Name)
-		}
-	}
-	return names, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"gorm.io/gorm"
@@ -21,6 +22,9 @@ func (w *worker) drain(ctx context.Context, turn *db.Turn) error {
 		return err
 	}
 	err := w.moveAll(ctx, turn, func(failed []db.Trip) (*itinerary, error) {
+		if err := w.requireMeans(ctx, turn); err != nil {
+			return nil, err
+		}
 		if err := w.awaitQuiet(ctx, turn); err != nil {
 			return nil, err
 		}
@@ -36,10 +40,23 @@ func (w *worker) drain(ctx context.Context, turn *db.Turn) error {
 	return w.proveEmpty(ctx, turn)
 }
 
+// requireMeans keeps guests from being restarted for a turn that could not go on.
+func (w *worker) requireMeans(ctx context.Context, turn *db.Turn) error {
+	_, err := requireHost(w.db.Read(ctx), turn.Host)
+	if err := cmp.Or(err, w.requireScripts(w.db.Read(ctx))); err != nil || w.terms.Kind != cloud.Maintain {
+		return err
+	}
+	status, err := w.jobs.Status(ctx, turn.Host)
+	if err == nil && status == "" {
+		err = fault.New(fault.Conflict, "it no longer has a minion with an accepted key; see `ferry key list`")
+	}
+	return err
+}
+
 // awaitQuiet waits for what others have asked of the host's servers, and confirms their moves if the terms say so.
 func (w *worker) awaitQuiet(ctx context.Context, turn *db.Turn) error {
 	read := w.db.Read(ctx)
-	asked := map[int64]bool{}
+	asked, v := map[int64]bool{}, w.vigil(turn.Host)
 	return w.until(ctx, func() (bool, error) {
 		if err := w.mayGoOn(read); err != nil {
 			return false, err
@@ -56,16 +73,18 @@ func (w *worker) awaitQuiet(ctx context.Context, turn *db.Turn) error {
 		busy, busyErr := db.One[db.Server](read.Select("id", "name").Where("operation_id <> 0").Where(
 			"id IN (SELECT server_id FROM claims WHERE host = ?) OR id IN (SELECT server_id FROM moves WHERE status IN ? AND ? IN (source, destination))",
 			turn.Host, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, turn.Host), nil)
-		if err := cmp.Or(err, busyErr); err != nil || busy.ID == "" {
-			return true, cmp.Or(err, w.say(ctx, turn, ""))
+		if err := cmp.Or(err, busyErr); err != nil {
+			return false, err
+		} else if busy.ID == "" {
+			return v.whileDown(ctx, "its agent", turn.Host)
 		}
-		return false, w.say(ctx, turn, "waiting for the operation on "+busy.Name+" to end")
+		return false, v.overServer(ctx, busy, "waiting for the operation on "+busy.Name+" to end")
 	})
 }
 
 // proveEmpty waits for clean-ups that are still on their way. Quarantined disks may stay: no server needs them.
 func (w *worker) proveEmpty(ctx context.Context, turn *db.Turn) error {
-	read := w.db.Read(ctx)
+	read, began, v := w.db.Read(ctx), time.Now(), w.vigil(turn.Host)
 	return w.until(ctx, func() (bool, error) {
 		var left []string
 		claimsErr := read.Model(&db.Claim{}).Where("host = ?", turn.Host).Pluck("server_id", &left).Error
@@ -89,8 +108,10 @@ func (w *worker) proveEmpty(ctx context.Context, turn *db.Turn) error {
 			return false, fault.New(fault.Conflict, "it still has something of server %s; run `ferry doctor`", left[at])
 		} else if len(left) == 0 {
 			return true, nil
+		} else if time.Since(began) > w.patience() {
+			return false, fault.New(fault.Conflict, "server %s has not been cleared away within %s; run `ferry doctor`", left[0], w.patience())
 		}
-		return false, cmp.Or(w.say(ctx, turn, "waiting for server "+left[0]+" to be cleared away"), w.mayGoOn(read))
+		return false, cmp.Or(v.say(ctx, "waiting for server "+left[0]+" to be cleared away"), w.mayGoOn(read))
 	})
 }
 
@@ -156,7 +177,7 @@ func (w *worker) runRound(ctx context.Context, trips []db.Trip) error {
 	for _, trip := range trips {
 		p := together[trip.Together]
 		if wave := map[bool]int{true: 1}[trip.Follows]; p == nil || trip.Together == "" {
-			p = &party{worker: w}
+			p = &party{vigil: w.vigil(trip.Host)}
 			together[trip.Together], waves[wave] = p, append(waves[wave], p)
 		}
 		p.trips = append(p.trips, trip)
@@ -164,10 +185,17 @@ func (w *worker) runRound(ctx context.Context, trips []db.Trip) error {
 	for _, wave := range waves {
 		all, ctx := errgroup.WithContext(ctx)
 		all.SetLimit(w.terms.Parallel)
-		for _, p := range wave {
-			all.Go(func() error { return p.travel(ctx) })
+		verdicts := make([]error, len(wave))
+		for i, p := range wave {
+			all.Go(func() error {
+				err := p.travel(ctx)
+				if isVerdict(err) { // the others must not be cut short
+					verdicts[i], err = err, nil
+				}
+				return err
+			})
 		}
-		if err := all.Wait(); err != nil {
+		if err := cmp.Or(all.Wait(), cmp.Or(verdicts...)); err != nil {
 			return err
 		}
 	}

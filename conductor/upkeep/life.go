@@ -1,7 +1,9 @@
 package upkeep
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -15,6 +17,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 )
+
+var errHostDown = errors.New("the host is down")
 
 // watch stores its verdict before anything is done about it, so that no two conductors judge differently.
 func (p *party) watch(ctx context.Context) error {
@@ -43,9 +47,24 @@ func (p *party) awaitLife(ctx context.Context, trip *db.Trip) (problem string, e
 		case move.Figures.Problem != "":
 			return "It could not be started on " + trip.Destination + " (" + move.Figures.Problem + ")", nil
 		}
+		if host, err := presentHost(p.db.Read(ctx), trip.Destination); err != nil {
+			return "", err
+		} else if host.ForcedDown {
+			return trip.Destination + " was forced down before it showed a sign of life", nil
+		}
+		if up, err := p.whileDown(ctx, "a sign of life from "+trip.Name, trip.Destination); err != nil {
+			return "", err
+		} else if !up {
+			if began = time.Now(); delay.Wait(ctx) != nil {
+				return "", ctx.Err()
+			}
+			continue
+		}
 		overdue := time.Since(*op.FinishedAt) > p.terms.LifeTimeout
 		alive, fresh, err := p.look(ctx, trip, look)
-		if look++; alive {
+		if _, isStale := errors.AsType[stale](err); isStale {
+			return "", err // the guest is not to blame
+		} else if look++; alive {
 			return "", nil
 		} else if overdue && fresh && err == nil || time.Since(began) > p.terms.LifeTimeout+p.patience() {
 			return fmt.Sprintf("It showed no sign of life (%s) on %s within %s", p.terms.Life.Kind, trip.Destination, p.terms.LifeTimeout), nil
@@ -73,13 +92,24 @@ func (p *party) look(ctx context.Context, trip *db.Trip, number int) (alive, fre
 		if !ip.IsValid() {
 			query.Address = netip.AddrPort{}
 		}
+		ctx, cancel := context.WithTimeout(ctx, p.cfg.Bus.ResponseTimeout.Duration/4)
+		defer cancel()
 		alive, err = agents.Ask(ctx, p.agents, trip.Destination, wire.ProbeLife, query)
 		return alive, true, err
 	}
 	job := hostjobs.Job{Key: fmt.Sprint("life/", trip.ID, "/", number), Host: trip.Destination, Function: protocol.ScriptRun, Args: args, Timeout: p.terms.LifeTimeout}
 	made, err := p.jobs.Made(ctx, p.op, job.Key)
+	if err == nil && !made {
+		job.Script, err = p.pinned(p.db.Read(ctx), purposeLife)
+	}
 	if err != nil {
 		return false, false, err
+	}
+	job.Watch = func(bool) error {
+		if host, err := presentHost(p.db.Read(ctx), job.Host); err != nil || host.Up() {
+			return err
+		}
+		return cmp.Or(p.jobs.Abandon(ctx, p.op, job.Key), errHostDown)
 	}
 	outcome, err := p.jobs.Run(ctx, p.op, job)
 	if outcome.ExitCode != nil || outcome.Status == cloud.TargetTimedOut {

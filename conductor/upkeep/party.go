@@ -20,11 +20,16 @@ import (
 
 // party is one server, or an affinity group, whose members all arrive or all go back. Its trips change phase together.
 type party struct {
-	*worker
+	*vigil
 	trips []db.Trip
 }
 
-var errGroupBusy = errors.New("another member of the anti-affinity group may be off")
+// groupBusy holds a party back while another member of its anti-affinity group may be off.
+type groupBusy struct{ member db.Server }
+
+func (groupBusy) Error() string { return "another member of the anti-affinity group may be off" }
+
+// travel leaves the trips under way if it fails for a host that is down. A resume takes them up again.
 
 func (p *party) travel(ctx context.Context) (err error) {
 	phases := map[cloud.TripPhase]func(context.Context) error{
@@ -66,10 +71,10 @@ func (p *party) setOff(ctx context.Context) error {
 	}
 	return p.until(ctx, func() (bool, error) {
 		err := p.enter(ctx, cloud.TripMoving, p.maySetOff)
-		if errors.Is(err, errGroupBusy) {
-			return false, nil
+		if busy, is := errors.AsType[groupBusy](err); is {
+			return false, p.overServer(ctx, busy.member, p.trips[0].Name+" waits for "+busy.member.Name+", of its anti-affinity group")
 		}
-		return true, err
+		return true, cmp.Or(err, p.say(ctx, ""))
 	})
 }
 
@@ -83,10 +88,13 @@ func (p *party) maySetOff(tx *gorm.DB) error {
 		return err
 	}
 	_, lockErr := db.One[db.ServerGroup](db.Locked(tx).Where("id = ?", lead.Apart), nil)
-	travelling, tripsErr := db.Exists[db.Trip](tx.Where("apart = ? AND phase IN ?", lead.Apart, cloud.TripsUnderWay))
-	busy, err := db.Exists[db.ServerHint](db.Members(tx, lead.Apart).Where("servers.operation_id <> 0"))
-	if travelling || busy {
-		return errGroupBusy
+	travelling, tripsErr := db.One[db.Server](tx.Table("trips").Select("server_id AS id, name").Where("apart = ? AND phase IN ?", lead.Apart, cloud.TripsUnderWay).
+		Where("upkeep_id IN (SELECT id FROM upkeeps WHERE finished_at IS NULL)"), nil)
+	busy, err := db.One[db.Server](db.Members(tx, lead.Apart).Select("servers.id, servers.name").Where("servers.operation_id <> 0"), nil)
+	for _, member := range []db.Server{travelling, busy} {
+		if member.ID != "" {
+			return groupBusy{member}
+		}
 	}
 	return cmp.Or(lockErr, tripsErr, err)
 }
@@ -144,7 +152,10 @@ func (p *party) move(ctx context.Context) error {
 			if err == nil {
 				move, op, err = upkeeps.MoveOf(read, &p.trips[i])
 			}
-			return op.FinishedAt != nil, err
+			if err != nil || op.FinishedAt != nil {
+				return true, cmp.Or(err, p.say(ctx, ""))
+			}
+			return false, p.overMove(ctx, p.trips[i].Name, move)
 		})
 		if err != nil {
 			return err
@@ -189,8 +200,8 @@ func (p *party) decide(ctx context.Context) error {
 	for i := range ended {
 		trip := &ended[i]
 		status, err := p.settle(ctx, trip)
-		switch {
-		case isVerdict(err):
+		switch _, isAway := errors.AsType[away](err); {
+		case isVerdict(err) && !isAway:
 			trip.Retry, trip.Problem = false, strings.TrimSpace(trip.Problem+" Its move is left for you to confirm or revert: "+fault.From(err).For(true))
 		case err != nil:
 			return err
@@ -211,15 +222,21 @@ func (p *party) settle(ctx context.Context, trip *db.Trip) (status cloud.MoveSta
 	}
 	err = p.until(ctx, func() (bool, error) {
 		move, _, err := upkeeps.MoveOf(p.db.Read(ctx), trip)
-		if status = move.Status; err != nil || status != cloud.MoveFinished {
-			return status != cloud.Confirming && status != cloud.Reverting, err
+		if status = move.Status; err == nil && (status == cloud.Confirming || status == cloud.Reverting) {
+			return false, p.overMove(ctx, trip.Name, move)
+		} else if err != nil || status != cloud.MoveFinished {
+			return true, cmp.Or(err, p.say(ctx, ""))
 		} else if tries == maxTries {
 			return false, fault.New(fault.Conflict, "see `ferry move show %s`", move.UUID)
 		}
 		if err = decide(requestid.With(ctx, requestid.New()), p.upkeep.Caller, move); err == nil {
 			tries++
-		} else if isVerdict(err) && time.Since(began) < p.patience() && p.mayGoOn(p.db.Read(ctx)) == nil { // a host may be down for a moment
-			err = nil
+		} else if isVerdict(err) {
+			if awayErr := p.overMove(ctx, trip.Name, move); awayErr != nil || p.waitsForHost() {
+				return false, awayErr
+			} else if time.Since(began) < p.patience() && p.mayGoOn(p.db.Read(ctx)) == nil { // the server may be busy for a moment
+				err = nil
+			}
 		}
 		return false, err
 	})

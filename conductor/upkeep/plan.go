@@ -28,19 +28,22 @@ const (
 type itinerary struct {
 	trips   []db.Trip
 	servers map[string]*db.Server
-	// unplaced holds the servers that could move, but have nowhere to go.
-	unplaced map[string]bool
+	// blocked holds the servers that cannot move, and unplaced those that could but have nowhere to go.
+	blocked, unplaced map[string]bool
 	// drafts holds each movable server's trip without its ends, and asked their placements.
 	drafts map[string]db.Trip
 	asked  wire.Reshuffle
 }
 
 func newItinerary() *itinerary {
-	return &itinerary{servers: map[string]*db.Server{}, unplaced: map[string]bool{}, drafts: map[string]db.Trip{}}
+	return &itinerary{servers: map[string]*db.Server{}, blocked: map[string]bool{}, unplaced: map[string]bool{}, drafts: map[string]db.Trip{}}
 }
 
-func (it *itinerary) block(host, serverID, name, source, problem string) {
-	it.trips = append(it.trips, db.Trip{Host: host, ServerID: serverID, Name: name, Source: source, Phase: cloud.TripBlocked, Problem: problem})
+// block lists a server once, although one that awaits a decision is in the way of two hosts.
+func (it *itinerary) block(trip db.Trip) {
+	if trip.Phase = cloud.TripBlocked; !it.blocked[trip.ServerID] {
+		it.trips, it.blocked[trip.ServerID] = append(it.trips, trip), true
+	}
 }
 
 func insertTrips(tx *gorm.DB, upkeepID int64, trips []db.Trip) error {
@@ -105,7 +108,7 @@ func (s *Service) listForeign(ctx context.Context, it *itinerary, host db.Host) 
 	}
 	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.SurveyDomains, wire.None{})
 	for _, d := range domains {
-		it.block(host.Name, d.ID, d.Name, host.Name, notFerrys(host.Name))
+		it.block(db.Trip{Host: host.Name, ServerID: d.ID, Name: d.Name, Source: host.Name, Running: d.Running, Problem: notFerrys(host.Name)})
 	}
 	return err
 }
@@ -147,7 +150,7 @@ func (it *itinerary) add(read *gorm.DB, server *db.Server, host, zone string, te
 		}
 	}
 	if problem != "" {
-		it.block(host, server.ID, server.Name, server.Host, problem)
+		it.block(db.Trip{Host: host, ServerID: server.ID, Name: server.Name, Source: server.Host, Running: server.Running, Problem: problem})
 		return cmp.Or(err, machineErr)
 	}
 	trip := db.Trip{ServerID: server.ID, Name: server.Name, Running: server.Running, Follows: len(request.Hints.SameHost) > 0}

@@ -86,6 +86,9 @@ func (s *Service) work(ctx context.Context, run *runner.Run[stint]) error {
 		return err
 	}
 	w := &worker{Service: s, upkeep: u, terms: u.Terms, op: run.Operation, run: run}
+	if passed, err := w.retryFailed(ctx, turns, run.State.Failed); !passed {
+		return err
+	}
 	all, ctx := errgroup.WithContext(ctx)
 	ended, busy, late := make(chan struct{}, len(turns)), 0, false
 	take := func(turn db.Turn) {
@@ -96,7 +99,7 @@ func (s *Service) work(ctx context.Context, run *runner.Run[stint]) error {
 		})
 	}
 	for _, turn := range turns {
-		if turn.Phase != cloud.TurnWaiting && turn.Phase != cloud.TurnDone && turn.Problem == "" {
+		if turn.Phase != cloud.TurnWaiting && !over(turn) && turn.Problem == "" {
 			take(turn)
 		}
 	}
@@ -128,6 +131,28 @@ func (s *Service) work(ctx context.Context, run *runner.Run[stint]) error {
 	return err
 }
 
+func over(turn db.Turn) bool { return slices.Contains(cloud.TurnsOver, turn.Phase) }
+
+// retryFailed takes the hosts that failed before a resume, and first those that the script or the reboot may have broken.
+func (w *worker) retryFailed(ctx context.Context, turns []db.Turn, failed map[string]bool) (passed bool, err error) {
+	for _, wave := range []bool{true, false} {
+		inWave := func(turn db.Turn) bool {
+			pastDrain, has := failed[turn.Host]
+			return has && pastDrain == wave && !over(turn)
+		}
+		all, ctx := errgroup.WithContext(ctx)
+		for i := range turns {
+			if inWave(turns[i]) && turns[i].Problem == "" {
+				all.Go(func() error { return w.takeTurn(ctx, &turns[i]) })
+			}
+		}
+		if err := all.Wait(); err != nil || slices.ContainsFunc(turns, inWave) {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
 // beginTurn joins other turns only if that sends no server to a host which has yet to be done.
 func (w *worker) beginTurn(ctx context.Context, turn *db.Turn, beside bool) (begun bool, err error) {
 	if beside && turn.HasAgent {
@@ -137,14 +162,17 @@ func (w *worker) beginTurn(ctx context.Context, turn *db.Turn, beside bool) (beg
 		}
 		it, err := w.planDrain(ctx, w.terms, []db.Turn{*turn}, later, nil)
 		if err != nil || slices.ContainsFunc(it.trips, func(t db.Trip) bool { return t.Destination == "" || slices.Contains(later, t.Destination) }) {
-			return false, err
+			return false, ctx.Err() // a host that cannot be planned begins alone, and its turn then says why
 		}
 	}
 	err = w.save(ctx, func(tx *gorm.DB) error {
 		if failed, err := db.Exists[db.Turn](tx.Where("upkeep_id = ? AND problem <> ''", turn.UpkeepID)); err != nil || failed {
 			return cmp.Or(err, errHalted)
 		}
-		return cmp.Or(w.mayGoOn(tx), db.Update(tx, &db.Turn{UpkeepID: turn.UpkeepID, Host: turn.Host, Phase: cloud.TurnDraining}, "phase"))
+		if err := cmp.Or(w.mayGoOn(tx), db.Update(tx, &db.Turn{UpkeepID: turn.UpkeepID, Host: turn.Host, Phase: cloud.TurnDraining}, "phase")); err != nil {
+			return err
+		}
+		return w.enableForRestore(tx, turn.Host)
 	})
 	if err == nil {
 		turn.Phase = cloud.TurnDraining
@@ -153,6 +181,6 @@ func (w *worker) beginTurn(ctx context.Context, turn *db.Turn, beside bool) (beg
 }
 
 func (w *worker) laterHosts(ctx context.Context, turn *db.Turn) (names []string, err error) {
-	err = w.db.Read(ctx).Model(&db.Turn{}).Where("upkeep_id = ? AND phase <> ? AND host <> ?", turn.UpkeepID, cloud.TurnDone, turn.Host).Pluck("host", &names).Error
+	err = unfinishedTurns(w.db.Read(ctx), turn.UpkeepID).Where("host <> ?", turn.Host).Pluck("host", &names).Error
 	return names, err
 }

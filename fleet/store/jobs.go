@@ -174,3 +174,14 @@ func (s *Store) Cancel(ctx context.Context, by cloud.Caller, id string) error {
 			c.rouse(db.FleetTarget{Cancelling: true}, "job_id = ? AND status = ?", job.ID, cloud.TargetRunning))
 	})
 }
+
+// Withdraw cancels a job on the minions that have not been sent it, and lets it run on the others.
+func (s *Store) Withdraw(ctx context.Context, id, reason string) error {
+	return s.write(ctx, func(c *change) error {
+		job, err := findJob(c.tx, id)
+		if err != nil {
+			return err
+		}
+		return c.end(cloud.TargetCancelled, reason, "job_id = ? AND status IN ?", job.ID, notSent)
+	})
+}

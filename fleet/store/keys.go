@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -37,8 +38,25 @@ func (s *Store) Reject(ctx context.Context, by cloud.Caller, keys []KeyRef) erro
 
 // Delete forgets keys and their labels. A minion that still runs is pending again at its next try.
 func (s *Store) Delete(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
-	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error {
-		return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error, c.record(by, "key", key.Name, "delete", key.Fingerprint))
+	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error { return c.delete(by, key, "") })
+}
+
+func (c *change) delete(by cloud.Caller, key *db.FleetKey, why string) error {
+	return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error, c.record(by, "key", key.Name, "delete", key.Fingerprint+why))
+}
+
+// RemoveHost removes a host together with its keys and the tokens for its name, so that it returns only if somebody accepts it.
+// A rejected key stays rejected.
+func (s *Store) RemoveHost(ctx context.Context, by cloud.Caller, name string) error {
+	return s.write(ctx, func(c *change) error {
+		if err := hosts.Remove(c.tx, name); err != nil {
+			return err
+		}
+		keys, err := db.All[db.FleetKey](c.tx.Where("name = ? AND state <> ?", name, cloud.KeyRejected))
+		for i := 0; i < len(keys) && err == nil; i++ {
+			err = c.delete(by, &keys[i], ", since its host was removed")
+		}
+		return cmp.Or(err, c.tx.Where("name = ?", name).Delete(&db.FleetToken{}).Error, c.changeRoster())
 	})
 }
 

@@ -50,14 +50,21 @@ func (s *Store) UnsetPillar(ctx context.Context, by cloud.Caller, expression, na
 }
 
 func (s *Store) addPillar(ctx context.Context, roster *Roster) error {
+	var machines []*target.Minion
+	for i := range roster.Minions {
+		machines = append(machines, &roster.Minions[i].Minion)
+	}
+	for i := range roster.unenrolled {
+		machines = append(machines, &roster.unenrolled[i].Minion)
+	}
 	entries, err := s.Pillar(ctx)
 	for _, entry := range entries {
 		t, err := target.Parse(target.Compound, entry.Target)
 		if err != nil {
 			return err
 		}
-		for i := range roster.Minions {
-			if m := &roster.Minions[i].Minion; t.Matches(m) {
+		for _, m := range machines {
+			if t.Matches(m) {
 				if m.Pillar == nil {
 					m.Pillar = map[string]string{}
 				}

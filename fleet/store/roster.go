@@ -46,7 +46,7 @@ type Roster struct {
 	Minions []Minion        `json:"minions"`
 	Scripts []ScriptVersion `json:"scripts"`
 	// unenrolled are the hypervisors that have no minion among these.
-	unenrolled []Minion
+	unenrolled []Absentee
 }
 
 // Find returns the minion of a name, or nil.
@@ -57,9 +57,6 @@ func (r *Roster) Find(name string) *Minion {
 	}
 	return &r.Minions[at]
 }
-
-// Script finds a script by NAME or NAME@VERSION.
-func (r *Roster) Script(ref string) (ScriptVersion, error) { return findScript(r.Scripts, ref) }
 
 // Roster reads the roster of one cluster, or of all if that is "".
 func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
@@ -75,7 +72,7 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 	minions, minionsErr := s.readMinions(ctx, read().Where(&db.FleetKey{Cluster: cluster}))
 	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&db.FleetScript{}).Order("name, version"))
 	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: minions}
-	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster), s.addPillar(ctx, &roster))
+	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster), s.addRefusedKeys(ctx, &roster), s.addPillar(ctx, &roster))
 }
 
 // MinionsNamed reads only the minions that have the given names, and leaves out their places and pillar.
@@ -113,12 +110,14 @@ func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
 		Joins("LEFT JOIN aggregate_hosts ON aggregate_hosts.host = hosts.name").
 		Joins("LEFT JOIN aggregates ON aggregates.id = aggregate_hosts.aggregate_id").Order("hosts.name, aggregates.name"))
 	for _, p := range places {
-		m := roster.Find(p.Host)
-		if m == nil {
+		var m *target.Minion
+		if minion := roster.Find(p.Host); minion != nil {
+			m = &minion.Minion
+		} else {
 			if n := len(roster.unenrolled); n == 0 || roster.unenrolled[n-1].Name != p.Host {
-				roster.unenrolled = append(roster.unenrolled, Minion{Minion: target.Minion{Name: p.Host}})
+				roster.unenrolled = append(roster.unenrolled, Absentee{Minion: target.Minion{Name: p.Host}})
 			}
-			m = &roster.unenrolled[len(roster.unenrolled)-1]
+			m = &roster.unenrolled[len(roster.unenrolled)-1].Minion
 		}
 		if m.Zone = cmp.Or(p.Zone, s.defaultZone); p.Aggregate != "" {
 			m.Aggregates = append(m.Aggregates, p.Aggregate)

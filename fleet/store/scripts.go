@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"gorm.io/gorm"
+
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
@@ -83,6 +85,36 @@ func findScript(versions []ScriptVersion, ref string) (ScriptVersion, error) {
 		}
 	}
 	return ScriptVersion{}, noScript(ref)
+}
+
+func findPinned(versions []ScriptVersion, pin cloud.PinnedScript) (ScriptVersion, error) {
+	name, _, _ := strings.Cut(pin.Ref, "@")
+	for _, v := range slices.Backward(versions) {
+		if v.Name == name && v.Digest == pin.Digest {
+			return v, nil
+		}
+	}
+	return ScriptVersion{}, ScriptReplaced(pin.Ref)
+}
+
+// ScriptReplaced refuses a script whose text is no longer the one that was planned.
+func ScriptReplaced(ref string) error {
+	return fault.New(fault.Conflict, "The script %.220s has been deleted or replaced since it was planned.", ref)
+}
+
+// PinScript settles the text of NAME or NAME@VERSION. Given a digest, it makes sure that the catalogue still has that text.
+func PinScript(read *gorm.DB, ref, digest string) (cloud.PinnedScript, error) {
+	name, _, numbered := strings.Cut(ref, "@")
+	versions, err := db.All[ScriptVersion](read.Model(&db.FleetScript{}).Where("name = ?", name).Order("version"))
+	pin := cloud.PinnedScript{Ref: ref, Digest: digest}
+	found, findErr := findScript(versions, ref)
+	if digest != "" {
+		found, findErr = findPinned(versions, pin)
+	}
+	if pin.Digest = found.Digest; !numbered {
+		pin.Ref = fmt.Sprint(name, "@", found.Version)
+	}
+	return pin, cmp.Or(err, fault.AsInvalid(findErr))
 }
 
 // ScriptBody returns the content that has a digest.

@@ -30,6 +30,8 @@ type Spec struct {
 	Target   string
 	Function string
 	Args     [][]byte
+	// Script, if set, is the only text that script.run may run.
+	Script cloud.PinnedScript
 	// Timeout and Deadline are the settings' if they are 0, but a longer Timeout lengthens that Deadline.
 	Timeout, Deadline time.Duration
 	// Batch is how many run at a time, as a count or a percentage; "" is all.
@@ -73,6 +75,9 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 	}
 	if job.Function == protocol.ScriptRun {
 		script, err := findScript(roster.Scripts, string(job.Args[0]))
+		if spec.Script.Digest != "" {
+			script, err = findPinned(roster.Scripts, spec.Script)
+		}
 		if err != nil {
 			return Dispatch{}, fault.AsInvalid(err)
 		}
@@ -149,6 +154,12 @@ func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion
 		}
 		if guard != nil {
 			if err := guard(c.tx); err != nil {
+				return err
+			}
+		}
+		// The script may have been deleted since the roster was read.
+		if wanted.ScriptDigest != "" && !wanted.Local {
+			if _, err := PinScript(c.tx, string(wanted.Args[0]), wanted.ScriptDigest); err != nil {
 				return err
 			}
 		}

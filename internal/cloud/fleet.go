@@ -60,3 +60,9 @@ type Chunk struct {
 	Start int    `json:"start"`
 	Data  []byte `json:"data"`
 }
+
+// PinnedScript is a catalogue script as it was planned. The digest decides, since a NAME@VERSION can be deleted and added again.
+type PinnedScript struct {
+	Ref    string `json:"ref"`
+	Digest string `json:"digest"`
+}

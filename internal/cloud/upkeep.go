@@ -42,7 +42,12 @@ const (
 	TurnChecking  TurnPhase = "checking"
 	TurnRestoring TurnPhase = "restoring"
 	TurnDone      TurnPhase = "done"
+	// TurnRemoved ends the turn of a host that was removed before it was done.
+	TurnRemoved TurnPhase = "removed"
 )
+
+// TurnsOver lists the phases in which nothing is left to do.
+var TurnsOver = []TurnPhase{TurnDone, TurnRemoved}
 
 // TripPhase is how far an upkeep has come with one move.
 type TripPhase string
@@ -69,6 +74,7 @@ const DoNotMove = "do-not-move"
 type Sign struct {
 	Kind   SignKind `json:"kind"`
 	Script string   `json:"script,omitempty"`
+	Digest string   `json:"digest,omitempty"`
 	Port   uint16   `json:"port,omitempty"`
 }
 
@@ -103,4 +109,9 @@ type UpkeepTerms struct {
 	Check          string     `json:"check,omitempty"`
 	MaxUnavailable int        `json:"max_unavailable,omitempty"`
 	StopBy         *time.Time `json:"stop_by,omitempty"`
+	// The digests, and Life's, pin the scripts' text. Upkeeps from before schema 8 have none.
+	ScriptDigest string `json:"script_digest,omitempty"`
+	CheckDigest  string `json:"check_digest,omitempty"`
+	// LeftOut names the machines that Target may mean but cannot take, with the reasons.
+	LeftOut []string `json:"left_out,omitempty"`
 }

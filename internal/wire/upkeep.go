@@ -25,6 +25,8 @@ type UpkeepPlan struct {
 	Hosts   []string      `json:"hosts"`
 	Trips   []PlannedTrip `json:"trips"`
 	Refusal string        `json:"refusal,omitempty"`
+	// Terms are the request's, with its scripts pinned.
+	Terms cloud.UpkeepTerms `json:"terms"`
 }
 
 // PlannedTrip is a move in the turn of Host, or the Problem that stands in its way.
@@ -40,12 +42,15 @@ type PlannedTrip struct {
 	Off         time.Duration `json:"off,omitempty"`
 }
 
-// Steering asks for an upkeep to be running, paused or cancelled. StopBy replaces the terms' when it resumes.
+// Steering asks for an upkeep to be running, paused or cancelled. When it resumes, the rest replaces the terms'.
 type Steering struct {
 	Caller cloud.Caller      `json:"caller"`
 	ID     string            `json:"id"`
 	Wish   cloud.UpkeepState `json:"wish"`
 	StopBy *time.Time        `json:"stop_by,omitempty"`
+	Script string            `json:"script,omitempty"`
+	Check  string            `json:"check,omitempty"`
+	Life   *cloud.Sign       `json:"life,omitempty"`
 }
 
 // PlanMoves asks a scheduler to place many servers together.

@@ -1,0 +1,76 @@
+package upkeep
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/fleet/target"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+// match refuses a target that takes a host which it cannot reach. Other machines are only named as
+// left out, since anybody who can reach a master can leave a pending key.
+func (s *Service) match(ctx context.Context, terms cloud.UpkeepTerms) (names, leftOut []string, err error) {
+	if terms.StopBy != nil && terms.StopBy.Before(time.Now()) {
+		return nil, nil, fault.New(fault.Invalid, "The time to stop by, %s, has passed.", terms.StopBy.Format(time.RFC3339))
+	}
+	if terms.Reboot {
+		if err := protocol.CheckCall(protocol.SystemReboot, nil, s.cfg.Fleet.ScriptsOnly); err != nil {
+			return nil, nil, err
+		}
+	}
+	reach, err := s.jobs.Reach(ctx, target.Kind(terms.TargetKind), terms.Target)
+	switch leftOut = absences(reach.Others); {
+	case err != nil:
+		return nil, nil, err
+	case len(reach.Hosts) > 0:
+		return nil, nil, fault.New(fault.Conflict, "The target takes hosts on which nothing can run. Accept their keys (see `ferry key list`), "+
+			"or leave them out as with -C '* and not %s'.\n%s", reach.Hosts[0].Name, strings.Join(absences(reach.Hosts), "\n"))
+	case len(reach.Unknown) > 0:
+		leftOut = append(leftOut, fold(reach.Unknown)+": its grains are not known, since it has no accepted key")
+	}
+	if len(reach.Minions) == 0 {
+		err = fault.New(fault.Invalid, "No host matches %.200q; see `ferry minion list`.%s", terms.Target, strings.Join(append([]string{""}, leftOut...), "\n"))
+	}
+	for _, minion := range reach.Minions {
+		if minion.Status != store.Online {
+			return nil, nil, fault.New(fault.Conflict, "The minion of %s is %s. Start it, or leave the host out of the target.", minion.Name, strings.ReplaceAll(minion.Status, "_", " "))
+		}
+		if names = append(names, minion.Name); terms.Reboot && err == nil {
+			err = requireOtherControllers(s.db.Read(ctx), minion.Name)
+		}
+	}
+	return names, leftOut, err
+}
+
+// absences has a line for each reason.
+func absences(machines []store.Absentee) (lines []string) {
+	byKey := map[cloud.KeyState][]string{}
+	for _, machine := range machines {
+		byKey[machine.Key] = append(byKey[machine.Key], machine.Name)
+	}
+	for _, state := range []cloud.KeyState{cloud.KeyRejected, cloud.KeyPending, cloud.KeyDenied, ""} {
+		reason := "its key is " + string(state)
+		if state == "" {
+			reason = "it has no minion"
+		}
+		if names := byKey[state]; names != nil {
+			lines = append(lines, fold(names)+": "+reason)
+		}
+	}
+	return lines
+}
+
+// fold keeps thousands of stray keys from swelling a plan.
+func fold(names []string) string {
+	const most = 1000
+	if len(names) > most {
+		return natural.Fold(names[:most]) + " and more"
+	}
+	return natural.Fold(names)
+}

@@ -1,0 +1,122 @@
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+func ifDead(host string) string {
+	return fmt.Sprintf("Bring it back, and resume. If it is dead, run `ferry host force-down %s`, evacuate its servers, run `ferry host remove %[1]s`, and resume.", host)
+}
+
+func presentHost(query *gorm.DB, name string) (db.Host, error) {
+	host, err := hosts.Get(query, name)
+	if fault.Is(err, fault.NotFound) {
+		err = fault.New(fault.Conflict, "it has been removed. A resume goes on without it.")
+	}
+	return host, err
+}
+
+// requireHost fails the turn of a host that an operator has given up.
+func requireHost(query *gorm.DB, name string) (db.Host, error) {
+	host, err := presentHost(query, name)
+	if err == nil && host.ForcedDown {
+		err = fault.New(fault.Conflict, "it has been forced down. Undo that, or evacuate its servers and run `ferry host remove %s`; then resume.", name)
+	}
+	return host, err
+}
+
+// away is the verdict on a wait for a host that has stayed down.
+type away struct{ error }
+
+func (a away) Unwrap() error { return a.error }
+
+// vigil is one wait in a host's turn. It says what it is for, and ends if a host that it needs stays down.
+type vigil struct {
+	*worker
+	turn, said string
+	// downSince is when a host was first seen to be down, and forcedSince to be forced down or removed.
+	downSince, forcedSince time.Time
+}
+
+func (w *worker) vigil(turn string) *vigil { return &vigil{worker: w, turn: turn} }
+
+func (v *vigil) say(ctx context.Context, waiting string) error {
+	if waiting == "" {
+		v.downSince, v.forcedSince = time.Time{}, time.Time{}
+	}
+	if v.said == waiting {
+		return nil
+	}
+	v.said = waiting
+	return v.worker.say(ctx, v.turn, waiting)
+}
+
+func (v *vigil) waitsForHost() bool { return !v.downSince.IsZero() }
+
+// whileDown reports whether the hosts are up. If not, it lets a pause or a cancel through, and fails once patience runs out.
+func (v *vigil) whileDown(ctx context.Context, what string, names ...string) (up bool, err error) {
+	if down, err := v.findDown(ctx, what, names); down || err != nil {
+		return false, err
+	}
+	return true, v.say(ctx, "")
+}
+
+func (v *vigil) findDown(ctx context.Context, what string, names []string) (down bool, err error) {
+	known, err := hosts.Named(v.db.Read(ctx), names)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range names {
+		host, present := known[name]
+		if name == "" || host.Up() {
+			continue
+		}
+		state, now := "is down", time.Now()
+		if !present {
+			state = "has been removed"
+		} else if host.ForcedDown {
+			state = "has been forced down"
+		}
+		if v.downSince = cmp.Or(v.downSince, now); !present || host.ForcedDown && !host.Alive {
+			v.forcedSince = cmp.Or(v.forcedSince, now)
+		}
+		// A move that can do without a host which was forced down needs a moment to notice.
+		if !v.forcedSince.IsZero() && now.Sub(v.forcedSince) > v.cfg.Conductor.ServiceDownTime.Duration || now.Sub(v.downSince) > v.patience() {
+			advice := map[bool]string{true: " " + ifDead(name)}[present]
+			return true, away{fault.New(fault.Conflict, "gave up waiting for %s, since %s %s.%s", what, name, state, advice)}
+		}
+		return true, cmp.Or(v.say(ctx, fmt.Sprintf("waiting for %s; %s %s", what, name, state)), v.mayGoOn(v.db.Read(ctx)))
+	}
+	v.downSince, v.forcedSince = time.Time{}, time.Time{}
+	return false, nil
+}
+
+func (v *vigil) overMove(ctx context.Context, server string, move db.Move) error {
+	_, err := v.whileDown(ctx, "the move of "+server, move.Source, move.Destination)
+	return err
+}
+
+// overServer watches the hosts that an operation on a server may need. waiting is what to say while they are up.
+func (v *vigil) overServer(ctx context.Context, server db.Server, waiting string) error {
+	read := v.db.Read(ctx)
+	var names []string
+	claimsErr := read.Model(&db.Claim{}).Where("server_id = ?", server.ID).Pluck("host", &names).Error
+	decision, err := db.One[db.Move](read.Where("server_id = ? AND status IN ?", server.ID, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}), nil)
+	if err := cmp.Or(claimsErr, err); err != nil {
+		return err
+	}
+	if down, err := v.findDown(ctx, "the operation on "+server.Name, append(names, decision.Source, decision.Destination)); down || err != nil {
+		return err
+	}
+	return v.say(ctx, waiting)
+}

@@ -1,0 +1,70 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/target"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Absentee is a machine that has no accepted key.
+type Absentee struct {
+	target.Minion
+	// Key is "" if no minion has come under its name.
+	Key cloud.KeyState
+}
+
+// Reach is all that a target takes, or would take.
+type Reach struct {
+	Minions []Minion
+	// Hosts are the hypervisors that it would take if they had accepted keys, and Others the other such machines.
+	Hosts, Others []Absentee
+	// Unknown names the hypervisors that have never told their grains, if the target asks about those.
+	Unknown []string
+}
+
+// Reach resolves a target.
+func (s *Store) Reach(ctx context.Context, kind target.Kind, expression string) (reach Reach, err error) {
+	roster, err := s.Roster(ctx, "")
+	t, parseErr := target.Parse(cmp.Or(kind, target.Glob), expression)
+	keys, keysErr := db.All[db.FleetKey](s.db.Read(ctx).Where("state <> ? AND name NOT IN (SELECT name FROM hosts)", cloud.KeyAccepted).Order("name, state DESC"))
+	if err := cmp.Or(err, parseErr, keysErr); err != nil {
+		return reach, err
+	}
+	for _, host := range roster.unenrolled {
+		if t.Matches(&host.Minion) {
+			reach.Hosts = append(reach.Hosts, host)
+		} else if t.Uses(target.Grain) && len(host.Grains) == 0 {
+			reach.Unknown = append(reach.Unknown, host.Name)
+		}
+	}
+	for _, key := range slices.CompactFunc(keys, func(a, b db.FleetKey) bool { return a.Name == b.Name }) {
+		machine := Absentee{target.Minion{Name: key.Name, Labels: key.Labels, Grains: key.Grains}, key.State}
+		if roster.Find(key.Name) == nil && t.Matches(&machine.Minion) {
+			reach.Others = append(reach.Others, machine)
+		}
+	}
+	reach.Minions, _, err = roster.match(kind, expression)
+	return reach, err
+}
+
+// addRefusedKeys lets a target find a host by the labels and grains that it had before its key was rejected.
+func (s *Store) addRefusedKeys(ctx context.Context, roster *Roster) error {
+	if len(roster.unenrolled) == 0 {
+		return nil
+	}
+	keys, err := db.All[db.FleetKey](s.db.Read(ctx).Where("state <> ? AND name IN (SELECT name FROM hosts)", cloud.KeyAccepted).Order("state"))
+	byName := map[string]db.FleetKey{}
+	for _, key := range keys { // a rejected key comes last, and only it can have been a minion
+		byName[key.Name] = key
+	}
+	for i := range roster.unenrolled {
+		host := &roster.unenrolled[i]
+		key := byName[host.Name]
+		host.Key, host.Labels, host.Grains = key.State, key.Labels, key.Grains
+	}
+	return err
+}

@@ -1,0 +1,372 @@
+package simcloud_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/protocol"
+	"github.com/ferry/ferry/fleet/store"
+	domain "github.com/ferry/ferry/internal/cloud"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+// steered is a script that logs WORD:HOST, waits while the file hold-WORD-HOST exists, and fails if fail-WORD-HOST does.
+func (c *cloud) steered(word string) string {
+	return fmt.Sprintf(`cd '%s'; me=%s-$FERRY_MINION_ID; echo "%[2]s:$FERRY_MINION_ID" >>patched
+for i in $(seq 1200); do [ -e "hold-$me" ] && sleep 0.1 || break; done
+[ ! -e "fail-$me" ] || { echo "$me broke" >&2; exit 1; }`, c.dir, word)
+}
+
+func (c *cloud) flag(name string) (lower func()) {
+	path := filepath.Join(c.dir, name)
+	require.NoError(c.t, os.WriteFile(path, nil, 0o600))
+	return func() { require.NoError(c.t, os.Remove(path)) }
+}
+
+func (c *cloud) awaitLogged(entry string) {
+	Until(c.t, entry+" is logged", func() bool { return strings.Contains(strings.Join(c.patched(), " "), entry) })
+}
+
+// logged returns what the scripts have logged since it was last called.
+func (c *cloud) logged() []string {
+	defer c.flag("patched")
+	return c.patched()
+}
+
+func (c *cloud) fleet() *store.Store { return store.New(c.backends.DB, c.cfg) }
+
+func (c *cloud) addScript(name, text string) {
+	_, err := c.fleet().AddScript(c.t.Context(), domain.Caller{}, name, []byte(text))
+	require.NoError(c.t, err)
+}
+
+// replaceScript gives other text the name and the version 1.
+func (c *cloud) replaceScript(name, text string) {
+	c.admin.Do(http.MethodDelete, "/ferry/v1/fleet/scripts/"+name, "").Want(http.StatusNoContent)
+	c.addScript(name, text)
+}
+
+func (c *cloud) planOf(kind, target, more string) Reply {
+	return c.admin.Post(hostOperations+"/dry-run", JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
+}
+
+func (u upkeep) resumeWith(body string) Reply { return u.Post(u.path+"/resume", body) }
+
+func (c *cloud) disabledReasons() (reasons []string) {
+	for _, name := range c.admin.Get("/ferry/v1/hosts").Each("hosts", "name") {
+		host := c.admin.Get("/ferry/v1/hosts/" + name).Part("host")
+		if host.Text("enabled") == "true" {
+			reasons = append(reasons, "enabled")
+		} else {
+			reasons = append(reasons, host.Text("disabled_reason"))
+		}
+	}
+	return reasons
+}
+
+func TestAFailedHostPassesBeforeAnyOtherGoesOn(t *testing.T) {
+	c := newCloud(t, 4)
+	c.maintainable(map[string]string{"patch": c.steered("patch"), "check": c.steered("check")})
+	mend, release := c.flag("fail-check-host2"), c.flag("hold-patch-host1")
+	m := c.begin("maintain", "*", `, "script": "patch", "check": "check", "max_unavailable": 2`)
+	Until(t, "host2 fails", func() bool { return m.show().Has("hosts/1/problem") })
+	c.awaitLogged("patch:host1")
+	m.steer("pause")
+	release()
+	assert.Equal(t, []string{"checking", "checking", "waiting", "waiting"}, m.ends("failed").Each("hosts", "phase"))
+	c.logged()
+
+	assert.Contains(t, m.steer("resume").ends("failed").Text("outcome"), "check-host2 broke")
+	assert.Equal(t, []string{"check:host2"}, c.logged())
+
+	// A pause on its way back to the check does not make it an ordinary host.
+	c.addScript("patch", c.steered("again"))
+	release = c.flag("hold-again-host2")
+	m.resumeWith(`{"script": "patch"}`).Want(http.StatusAccepted)
+	c.awaitLogged("again:host2")
+	m.steer("pause")
+	release()
+	m.ends("paused")
+	m.steer("resume").ends("failed")
+	assert.Equal(t, []string{"again:host2", "check:host2"}, c.logged())
+
+	mend()
+	m.steer("resume").ends("done")
+	ran := c.logged()
+	assert.Equal(t, "check:host2", ran[0])
+	assert.ElementsMatch(t, strings.Fields("again:host1 check:host1 again:host3 check:host3 again:host4 check:host4"), ran[1:])
+}
+
+func TestAnOperatorsDisablingOutlastsEveryOperation(t *testing.T) {
+	c := newCloud(t, 6)
+	c.maintainable(map[string]string{"patch": c.steered("patch")})
+	disable := func(host, reason string) {
+		c.setService(host, JSONf(`{"status": "disabled", "disabled_reason": %s}`, reason))
+	}
+	disable("host3", "ferry operation broke its fan")
+	disable("host4", "for a moment")
+	drained := "ferry operation " + c.begin("drain", "host5", "").ends("done").Text("id") + " (drain)"
+	release := c.flag("hold-patch-host1")
+	m := c.begin("maintain", "*", `, "script": "patch"`)
+	c.awaitLogged("patch:host1")
+	disable("host1", "during its turn")
+	disable("host2", "while it waits")
+	c.setService("host4", `{"status": "enabled"}`)
+	release()
+	m.ends("done")
+	want := []string{"during its turn", "while it waits", "ferry operation broke its fan", "enabled", drained, "enabled"}
+	assert.Equal(t, want, c.disabledReasons())
+
+	c.begin("drain", "host3", "").ends("done")
+	mend := c.flag("fail-patch-host6")
+	m = c.begin("maintain", "host6", `, "script": "patch"`)
+	m.ends("failed")
+	disable("host6", "after it failed")
+	mend()
+	m.steer("resume").ends("done")
+	c.flag("fail-patch-host2")
+	m = c.begin("maintain", "host2", `, "script": "patch"`)
+	m.ends("failed")
+	m.steer("cancel").ends("cancelled")
+	want[5] = "after it failed"
+	assert.Equal(t, want, c.disabledReasons())
+
+	// A restore enables its host once, and not again when it is resumed.
+	s := c.on("host4", "small", "")
+	c.begin("restore", "host1", "").ends("done")
+	c.begin("drain", "host4", "").ends("done")
+	c.accepts(s, `{"lock": null}`)
+	restore := c.begin("restore", "host4", `, "return": true`)
+	restore.ends("failed")
+	c.accepts(s, `{"unlock": null}`)
+	disable("host4", "second thoughts")
+	assert.Contains(t, restore.steer("resume").ends("failed").Text("outcome"), "second thoughts")
+	assert.Equal(t, []string{"second thoughts", "host1"}, []string{c.disabledReasons()[3], s.Host()})
+}
+
+func TestAMaintenanceRunsOnlyTheTextThatWasPlanned(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, database string) {
+		c := newCloud(t, 3, database)
+		c.maintainable(map[string]string{"fw": c.steered("fw"), "check": c.steered("check"), "life": "true"})
+		const terms = `, "script": "fw", "check": "check", "life": "script:life"`
+		c.flag("fail-fw-host2")
+		m := c.begin("maintain", "*", terms)
+		m.ends("failed")
+		c.logged()
+		for name, text := range map[string]string{"fw": c.steered("fw"), "check": c.steered("check"), "life": "true"} {
+			c.replaceScript(name, c.steered("other"))
+			m.resumeWith("").Refused(http.StatusConflict, name+"@1 has been deleted or replaced")
+			c.addScript(name, text) // the same text will do, whatever its number now
+		}
+		m.steer("resume").ends("failed")
+		assert.Equal(t, []string{"fw:host2"}, c.logged())
+
+		m.resumeWith(`{"script": "nothing"}`).Refused(http.StatusBadRequest, "no script")
+		m.Post(m.path+"/cancel", `{"script": "fw"}`).Refused(http.StatusBadRequest, "only a resume")
+		c.addScript("fw", c.steered("fixed"))
+		release := c.flag("hold-check-host2")
+		m.resumeWith(`{"script": "fw"}`).Want(http.StatusAccepted)
+		c.awaitLogged("check:host2")
+		m.resumeWith(`{"script": "fw@2"}`).Refused(http.StatusConflict, "Pause it first")
+		c.replaceScript("fw", c.steered("other"))
+		release()
+		assert.Regexp(t, `^host3: .*fw@3 has been deleted or replaced`, m.ends("failed").Text("outcome"))
+		assert.Equal(t, []string{"fixed:host2", "check:host2"}, c.logged())
+
+		c.addScript("recheck", c.steered("recheck"))
+		m.resumeWith(`{"script": "fw@1", "check": "recheck"}`).Want(http.StatusAccepted)
+		shown := m.ends("done")
+		assert.Equal(t, []string{"other:host3", "recheck:host3"}, c.logged())
+		assert.Equal(t, strings.Fields("host1 host1 host2 host2 host2 host2 host3 host3"), shown.Each("scripts", "host"))
+		assert.Equal(t, strings.Fields("fw@1 check@1 fw@1 fw@1 fw@3 check@1 fw@1 recheck@1"), shown.Each("scripts", "script"))
+		assert.Equal(t, strings.Fields("ok ok failed failed ok ok ok ok"), shown.Each("scripts", "status"))
+		other := protocol.Digest([]byte(c.steered("other")))
+		assert.Equal(t, other, shown.Text("scripts/6/sha256"))
+		assert.Contains(t, auditLog(c, "action=operation.correct")[1].Detail, "script fw@1, SHA-256 "+other)
+
+		// The plan's own request starts what the plan showed, or nothing.
+		planned := c.planOf("maintain", "host1", `, "script": "fw"`).Want(http.StatusOK).Text("plan/request")
+		c.replaceScript("fw", c.steered("late"))
+		c.admin.Post(hostOperations, planned).Refused(http.StatusConflict, "fw@1 has been deleted or replaced")
+	})
+}
+
+func TestCorrectingAScriptNeedsTheFleetRole(t *testing.T) {
+	c := newCloud(t, 2)
+	c.accepts(c.on("host1", "small", ""), `{"lock": null}`)
+	drain := c.begin("drain", "host1", "")
+	drain.ends("failed")
+	for _, body := range []string{`{"script": "fw"}`, `{"check": "fw"}`, `{"life": "script:fw"}`} {
+		drain.resumeWith(body).Want(http.StatusForbidden)
+	}
+	c.maintainable(map[string]string{"fw": "true"})
+	upkeep{c.admin, drain.path}.resumeWith(`{"script": "fw"}`).Refused(http.StatusBadRequest, "only for a maintenance")
+}
+
+func TestAMaintenanceStoredWithoutDigestsResumes(t *testing.T) {
+	c := newCloud(t, 1)
+	c.maintainable(map[string]string{"fw": c.steered("fw")})
+	failed := func() upkeep {
+		defer c.flag("fail-fw-host1")()
+		m := c.begin("maintain", "*", `, "script": "fw"`)
+		const terms = `{"kind":"maintain","target":"*","parallel":2,"life":{"kind":"disk"},"life_timeout":300000000000,"script":"fw@1"}`
+		require.NoError(t, c.backends.DB.Read(t.Context()).Exec("UPDATE upkeeps SET terms = ? WHERE uuid = ?", terms, m.ends("failed").Text("id")).Error)
+		return m
+	}
+	failed().steer("resume").ends("done")
+	m := failed()
+	c.replaceScript("fw", c.steered("other"))
+	m.resumeWith("").Refused(http.StatusConflict, "fw@1 has been deleted or replaced")
+	assert.Equal(t, []string{"fw:host1", "fw:host1", "fw:host1"}, c.logged())
+}
+
+func TestMovesAndJobsRunOnlyTheTextThatTheyBeganWith(t *testing.T) {
+	c := newCloud(t, 2, "fleet.before_move=before", "fleet.after_move=after")
+	c.maintainable(map[string]string{"before": c.steered("before"), "after": c.steered("after"), "life": c.steered("life")})
+	s := c.on("host1", "small", "")
+	meanwhile := func(change func()) {
+		reached, release := c.hold(s.Host(), "Freeze")
+		s.Act(Migrate).Want(http.StatusAccepted)
+		<-reached
+		change()
+		release()
+	}
+	meanwhile(func() { c.replaceScript("before", c.steered("other")) })
+	assert.Contains(t, s.Settles("ACTIVE").Text("failure"), "before@1 has been deleted or replaced")
+	assert.Empty(t, c.logged())
+	meanwhile(func() {
+		c.addScript("before", c.steered("newer"))
+		c.replaceScript("after", c.steered("newer"))
+	})
+	assert.Contains(t, string(s.Settles("VERIFY_RESIZE").Body), "after@1 has been deleted or replaced")
+	assert.Equal(t, []string{"other:host1"}, c.logged())
+	s.Does(Confirm, "ACTIVE")
+
+	// A guest is not reverted for the want of a script that could judge it.
+	reached, release := c.hold("host2", "Freeze")
+	drain := c.begin("drain", "host2", `, "life": "script:life"`)
+	<-reached
+	c.replaceScript("life", c.steered("other"))
+	release()
+	assert.Contains(t, drain.ends("failed").Text("outcome"), "life@1 has been deleted or replaced")
+	assert.Equal(t, "VERIFY_RESIZE", s.Show().Text("status"))
+	drain.resumeWith(`{"life": "disk"}`).Want(http.StatusAccepted)
+	drain.ends("done")
+	assert.Equal(t, []string{"newer:host2", "newer:host1"}, c.logged())
+
+	c.stops["minion-host1"]()
+	_, err := c.fleet().Submit(t.Context(), domain.Caller{}, store.Spec{Target: "host1", Function: "script.run", Args: [][]byte{[]byte("life")}})
+	require.NoError(t, err)
+	c.admin.Do(http.MethodDelete, "/ferry/v1/fleet/scripts/life", "").Refused(http.StatusConflict, "still needs life")
+}
+
+func (c *cloud) keysOf(name string) (refs []store.KeyRef) {
+	keys, err := db.All[db.FleetKey](c.backends.DB.Read(c.t.Context()).Where("name = ?", name))
+	require.NoError(c.t, err)
+	for _, key := range keys {
+		refs = append(refs, store.KeyRef{Name: name, Fingerprint: key.Fingerprint})
+	}
+	return refs
+}
+
+// outlive ends the last heartbeat of a host whose agent has stopped, which spares a wait for conductor.service_down_time.
+func (c *cloud) outlive(host string) {
+	Until(c.t, host+" is down", func() bool {
+		read := c.backends.DB.Read(c.t.Context())
+		lapsed, err := db.Exists[db.Host](read.Where("name = ? AND alive_until = 0", host))
+		require.NoError(c.t, err)
+		require.NoError(c.t, read.Exec("UPDATE hosts SET alive_until = 0 WHERE name = ?", host).Error)
+		return lapsed
+	})
+}
+
+func (c *cloud) remove(host string) {
+	service := "os-services/" + c.admin.Get("os-services?host="+host).Text("services/0/id")
+	Until(c.t, host+" is removed", func() bool {
+		c.outlive(host)
+		return c.admin.Status(http.MethodDelete, service, "") == http.StatusNoContent
+	})
+}
+
+func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
+	c, nobody := newCloud(t, 3), domain.Caller{}
+	c.maintainable(map[string]string{"patch": "true"})
+	ctx, fleet := t.Context(), c.fleet()
+	require.NoError(t, fleet.Label(ctx, nobody, "host2", map[string]string{"rack": "a"}))
+	require.NoError(t, fleet.Reject(ctx, nobody, c.keysOf("host2")))
+	c.addHost("host4")
+	c.addHost("host5")
+	for _, name := range []string{"host4", "stranger"} {
+		_, err := fleet.Enrol(ctx, store.Applicant{KeyRef: store.KeyRef{Name: name, Fingerprint: "f"}, Cluster: c.cfg.Fleet.Cluster}, 10)
+		require.NoError(t, err)
+	}
+	const patch = `, "script": "patch"`
+	for _, ask := range []func(kind, target, more string) Reply{c.planOf, c.askOf} {
+		assert.Regexp(t, `(?s)host2: its key is rejected.*host4: its key is pending.*host5: it has no minion`, ask("maintain", "*", patch).Want(http.StatusConflict).Message())
+		ask("maintain", "nova", patch+`, "target_type": "zone"`).Refused(http.StatusConflict, "host5: it has no minion")
+		ask("maintain", "rack:a", patch+`, "target_type": "label"`).Refused(http.StatusConflict, "host2: its key is rejected")
+	}
+	assert.Contains(t, c.planOf("maintain", "G@kernel:* and not host2", patch+`, "target_type": "compound"`).Want(http.StatusOK).Text("plan/left_out"), "host[4-5]: its grains are not known")
+
+	// A removed host is no longer trusted, even if it comes back with a token that was made for it.
+	token, _, err := fleet.NewToken(ctx, nobody, "", "host3", c.cfg.Fleet.Timeout.Duration)
+	require.NoError(t, err)
+	key := c.keysOf("host3")[0]
+	c.stops["minion-host3"]()
+	for _, host := range []string{"host2", "host3", "host4", "host5"} {
+		c.stops[host]()
+		c.remove(host)
+	}
+	assert.Equal(t, []string{"host1"}, c.admin.Get("/ferry/v1/fleet/minions").Each("minions", "name"))
+	assert.Equal(t, "admin", auditLog(c, "action=key.delete&subject=host3")[0].UserName)
+	shown := c.begin("maintain", "*", patch).ends("done")
+	assert.Equal(t, []string{"host1"}, shown.Each("hosts", "host"))
+	assert.Contains(t, shown.Text("left_out"), "stranger: its key is pending", "a machine that is no host blocks nothing")
+	returned, err := fleet.Enrol(ctx, store.Applicant{KeyRef: key, Cluster: c.cfg.Fleet.Cluster, Token: token}, 10)
+	require.NoError(t, err)
+	assert.Equal(t, domain.KeyPending, returned.State)
+}
+
+func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {
+	c := newCloud(t, 3)
+	c.maintainable(map[string]string{"patch": "true"})
+	named := func(name string) Server {
+		s := c.admin.Create(name, "small", c.image, `, "host": "host1"`)
+		s.Settles("ACTIVE")
+		return s
+	}
+	locked, paused, pending, stopped := named("locked"), named("paused"), named("pending"), named("stopped")
+	c.accepts(locked, `{"lock": null}`)
+	paused.Does(`{"pause": null}`, "PAUSED")
+	pending.Does(MigrateTo("host2"), "VERIFY_RESIZE")
+	stopped.Does(Stop, "SHUTOFF")
+	fates := func(listing Reply) (all []string) {
+		for i := range listing.Each("moves", "name") {
+			move := listing.Part(fmt.Sprint("moves/", i))
+			all = append(all, move.Text("name")+" "+move.Text("power")+" "+move.Text("phase")+" "+move.Text("restarts"))
+		}
+		return all
+	}
+	assert.ElementsMatch(t, []string{"locked running blocked false", "paused paused blocked false", "pending running blocked false", "stopped stopped planned false"},
+		fates(c.planOf("maintain", "*", `, "script": "patch"`).Want(http.StatusOK).Part("plan")))
+
+	pending.Does(Revert, "ACTIVE")
+	paused.Delete()
+	c.hosts["host2"].fail("Rebase", 1000)
+	c.hosts["host3"].fail("Rebase", 1000)
+	drain := c.begin("drain", "host1", "")
+	assert.ElementsMatch(t, []string{"locked", "pending", "stopped"}, drain.ends("failed").Each("moves", "name"))
+	c.hosts["host2"].hooks.Clear()
+	c.hosts["host3"].hooks.Clear()
+	shown := drain.steer("resume").ends("failed")
+	assert.ElementsMatch(t, []string{"locked running blocked false", "pending running moved true", "stopped stopped moved false"}, fates(shown))
+	assert.Contains(t, strings.Join(shown.Each("moves", "earlier_failure"), ""), "Its move failed")
+}
