@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gorilla/mux"
@@ -30,6 +31,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/monitor"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/rpc"
 )
@@ -43,6 +45,15 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	if err != nil {
 		return err
 	}
+	store, err := images.Open(database, cfg.Images.Path, int64(cfg.Images.SizeCap))
+	if err != nil {
+		return err
+	}
+	collecting, stop := context.WithCancel(ctx)
+	var collector sync.WaitGroup
+	defer collector.Wait()
+	defer stop()
+	collector.Go(func() { panics.Restart(collecting, log, func() { store.KeepCollecting(collecting, log) }) })
 	listener, err := listen(ctx, cfg.API)
 	if err != nil {
 		return err

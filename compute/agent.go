@@ -25,6 +25,7 @@ import (
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
@@ -112,11 +113,11 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	}
 	monitor.Of(ctx).Started()
 	log.Info("the agent is ready", "transfer", a.address)
-	a.workers.Go(func() { a.keepEvicting(ctx) })
+	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepEvicting(ctx) }) })
 	beats := bell.New()
 	defer close(beats)
-	a.workers.Go(func() { a.keepResuming(ctx, beats) })
-	a.keepReporting(ctx, beats)
+	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepResuming(ctx, beats) }) })
+	panics.Restart(ctx, log, func() { a.keepReporting(ctx, beats) })
 	return nil
 }
 

@@ -16,7 +16,7 @@ import (
 func (s *server) inheritable(copyID string) string {
 	entries, _ := os.ReadDir(s.instances)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), s.id+".") || slices.ContainsFunc(s.copies(), func(c diskCopy) bool { return c.Dir == entry.Name() }) {
+		if !strings.HasPrefix(entry.Name(), s.id+".") || slices.ContainsFunc(s.copies(), func(c diskCopy) bool { return c.Dir == entry.Name() && c.Quarantined }) {
 			continue
 		}
 		if marked, _ := os.ReadFile(filepath.Join(s.instances, entry.Name(), layers.GuestName)); string(marked) == copyID {
@@ -44,6 +44,9 @@ func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err err
 		if c.Dir == "" {
 			return fault.New(fault.Refused, "the host does not see the server's disks")
 		}
+		if err := j.giveUp(ctx, c.Dir); err != nil {
+			return err
+		}
 		if c, err = j.addCopy(c); err != nil {
 			return err
 		}
@@ -63,4 +66,21 @@ func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err err
 		}
 	}
 	return j.activate(ctx, c.ID, !args.StayOff)
+}
+
+// giveUp forgets the copies that this host still has in a directory, as after a move whose other end
+// has died. Their files stay for the copy that takes the directory over.
+func (j *job) giveUp(ctx context.Context, dir string) error {
+	for _, stale := range j.copies() {
+		if stale.Dir != dir {
+			continue
+		}
+		if err := j.undefine(ctx, stale); err != nil {
+			return err
+		}
+		if err := j.forget(stale, func() error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package compute
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -16,9 +17,10 @@ func (j *job) retire(ctx context.Context, args wire.Retirement) error {
 	if c.arriving() {
 		return j.discard(ctx, args.Disposal)
 	}
-	// A borrowed copy has no files of its own to keep. The verdict is journalled first, since a halt forgets that it ran.
-	keep := !c.Borrowed && (args.Keep == wire.KeepAlways || args.Keep == wire.KeepIfItRan && (c.MayHaveRun || c.Quarantined))
-	if err := j.updateCopy(&c, func(c *diskCopy) { c.Sealed, c.Quarantined = true, keep }); err != nil {
+	// A borrowed copy has no files of its own to keep, unless no other host is left to keep the directory.
+	// The verdict is journalled first, since a halt forgets that it ran.
+	keep := args.Keep == wire.KeepAlways && (!c.Borrowed || !args.Shared) || args.Keep == wire.KeepIfItRan && !c.Borrowed && (c.MayHaveRun || c.Quarantined)
+	if err := j.updateCopy(&c, func(c *diskCopy) { c.Sealed, c.Quarantined, c.Borrowed = true, keep, c.Borrowed && !keep }); err != nil {
 		return err
 	}
 	if err := j.halt(ctx, args.CopyRef); err != nil {
@@ -37,7 +39,8 @@ func (j *job) preserve(ctx context.Context, args wire.Preservation) error {
 	if err != nil {
 		return err
 	}
-	kept, err := j.addCopy(diskCopy{ID: args.Other, Dir: j.dirName(args.Other), Machine: own.Machine, Sealed: true, Quarantined: true})
+	id := cmp.Or(args.As, args.Other)
+	kept, err := j.addCopy(diskCopy{ID: id, Dir: j.dirName(id), Machine: own.Machine, Sealed: true, Quarantined: true})
 	if err != nil || kept.Tops != nil {
 		return err
 	}

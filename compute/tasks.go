@@ -54,6 +54,8 @@ var taskTable = []taskEntry{
 	task(wire.Adopt, (*job).adopt, "the host could not adopt the domain"),
 	action(wire.Disown, (*job).disown, "the host could not give the domain back"),
 	handOver(wire.Inherit, (*job).inherit, "the host could not take the disks over"),
+	task(wire.ExpectBase, (*job).expectBase, "the host could not get ready for the base image"),
+	task(wire.DonateBase, (*job).donateBase, "the base image could not be sent"),
 	action(wire.Retire, (*job).retire, "the host could not put its copy away"),
 	action(wire.Preserve, (*job).preserve, "the host could not keep the newer disk"),
 	action(wire.Merge, (*job).merge, "the disk's layers could not be merged"),

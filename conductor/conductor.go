@@ -25,6 +25,7 @@ import (
 	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -32,13 +33,14 @@ import (
 // Run is a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests give a tap.
 func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger, taps ...runner.Tap) error {
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
+	gate.Runner.Abandoned = release
 	for _, tap := range taps {
 		gate.Runner.Tap = tap
 	}
-	agentClient := agents.New(node, cfg)
+	agentClient := agents.New(node, database, cfg)
 	placer := placement.New(node, cfg.Scheduler.MaxAttempts)
-	life := lifecycle.New(gate, agentClient, placer, cfg)
 	chores := tidy.New(database, gate.Runner, agentClient)
+	life := lifecycle.New(gate, agentClient, placer, chores, cfg)
 	moves := move.New(gate, agentClient, placer, chores, cfg)
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
@@ -87,9 +89,10 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	log.Info("the conductor is ready")
 	var timers sync.WaitGroup
 	defer timers.Wait()
-	timers.Go(func() { moves.KeepConfirming(ctx, log) })
-	timers.Go(func() { beats.keepStoring(ctx) })
-	timers.Go(func() { retention.Keep(ctx, database, cfg.Database.KeepHistory.Duration, examiner.Traceless, log) })
+	keep := func(loop func()) { timers.Go(func() { panics.Restart(ctx, log, loop) }) }
+	keep(func() { moves.KeepConfirming(ctx, log) })
+	keep(func() { beats.keepStoring(ctx) })
+	keep(func() { retention.Keep(ctx, database, cfg.Database.KeepHistory.Duration, examiner.Traceless, log) })
 	runUntilHandedOver(ctx, gate.Runner, node)
 	return nil
 }

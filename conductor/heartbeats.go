@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -74,6 +75,9 @@ func (h *heartbeats) keepStoring(ctx context.Context) {
 }
 
 func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
+	if err := report.Check(); err != nil {
+		return err
+	}
 	known, err := db.One[db.Host](db.Hosts(h.db.Read(ctx)).Where("name = ?", report.Name), nil)
 	if err == nil && saysNothingNew(known, report) {
 		err = h.feel(ctx, wire.HostPulse{Name: report.Name, UUID: report.UUID})
@@ -87,7 +91,8 @@ func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
 	if _, busy := h.busy.LoadOrStore(report.Name, true); !busy {
 		h.reconciling.Go(func() {
 			defer h.busy.Delete(report.Name)
-			if err := h.reconcile(h.alive, report); err != nil && h.alive.Err() == nil {
+			err := panics.Catch(h.alive, h.log, func() error { return h.reconcile(h.alive, report) })
+			if err != nil && h.alive.Err() == nil {
 				h.log.Info("power states will be checked at the next report", "host", report.Name, "reason", err)
 			}
 		})

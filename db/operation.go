@@ -53,6 +53,8 @@ type Failure struct {
 	Step  string       `json:"step"`
 	Host  string       `json:"host,omitempty"`
 	Cause *fault.Error `json:"cause"`
+	// Cancelled means that somebody has asked for the undo, before it began or since, so the steps must not start again.
+	Cancelled bool `json:"cancelled,omitempty"`
 }
 
 // Step is the record of one step being done or undone.

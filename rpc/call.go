@@ -54,10 +54,12 @@ func Call[Request, Reply any](ctx context.Context, n *Node, queue string, method
 		return reply, err
 	}
 	if answer.Error != nil {
+		if failure, believed := wire.DecodeFailure(answer.Error); !believed {
+			return reply, failure
+		}
 		return reply, answer.Error
 	}
-	err = json.Unmarshal(answer.Body, &reply)
-	return reply, err
+	return wire.DecodeReply[Reply](request, answer.Body)
 }
 
 // Cast sends a request and waits only until it is queued.

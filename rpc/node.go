@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -184,7 +185,11 @@ func (n *Node) dispatch(ctx context.Context, request envelope) (json.RawMessage,
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()
-	body, err := handle(ctx, request)
+	var body json.RawMessage
+	err := panics.Catch(ctx, n.log, func() (err error) {
+		body, err = handle(ctx, request)
+		return err
+	})
 	if err != nil && ctx.Err() != nil && fault.From(err).Kind == fault.Internal {
 		err = unavailable(err)
 	}

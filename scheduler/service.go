@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/monitor"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/scheduler/cases"
@@ -48,7 +49,10 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 	monitor.Of(ctx).Started()
 	log.Info("the scheduler is ready")
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = upkeepInterval {
-		_, err := s.current(ctx)
+		err := panics.Catch(ctx, log, func() error {
+			_, err := s.current(ctx)
+			return err
+		})
 		if err := errors.Join(err, database.Tx(ctx, db.PruneHostChanges)); err != nil && ctx.Err() == nil {
 			log.Warn("cannot catch up with the hosts", "error", err)
 		}

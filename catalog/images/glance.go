@@ -28,7 +28,7 @@ import (
 const (
 	// copied is the visibility of a copy of one of Glance's images, which no user sees.
 	copied = "glance"
-	// copyLife is how long a copy is kept after its last use. A host that needs it later gets it from the move's source.
+	// copyLife is how long a copy is kept after its last build, if no server stands on it.
 	copyLife     = 7 * 24 * time.Hour
 	stallTimeout = time.Minute
 )
@@ -176,13 +176,14 @@ func (d download) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// evict deletes the copies that have not been used lately, and any stale one of the image given.
+// evict deletes the copies that no server needs and that have not been used lately, and any stale one of the image given.
 func (g *Glance) evict(ctx context.Context, id string) error {
-	return g.store.db.Tx(ctx, func(tx *gorm.DB) error {
-		old, err := db.All[db.Image](db.Locked(tx).Where("visibility = ? AND (updated_at < ? OR id = ?)", copied, db.Now().Add(-copyLife), id))
-		for _, image := range old {
-			err = errors.Join(err, tx.Delete(&image).Error, durable.Remove(g.store.path(image)))
+	err := g.store.db.Tx(ctx, func(tx *gorm.DB) error {
+		stale, err := db.One[db.Image](db.Locked(tx).Where("visibility = ? AND id = ?", copied, id), nil)
+		if err != nil || stale.ID == "" {
+			return err
 		}
-		return err
+		return errors.Join(tx.Delete(&stale).Error, durable.Remove(g.store.path(stale)))
 	})
+	return errors.Join(err, g.store.dropUnneeded(ctx, "visibility = ? AND updated_at < ?", copied, db.Now().Add(-copyLife)))
 }

@@ -19,10 +19,13 @@ import (
 // grantLife leaves room for a slow download to resume.
 const grantLife = 24 * time.Hour
 
-// Grant lets an agent, which has no account, download a server's image for a while. It returns nil
-// if the catalogue no longer has that content under that id.
+// Grant lets an agent, which has no account, download a server's image for a while. Any image of the
+// same content will do. It returns nil if there is none.
 func Grant(query *gorm.DB, wanted cloud.Image) (*wire.Download, error) {
 	image, err := db.One[db.Image](query.Where("id = ? AND sha256 = ?", wanted.ID, wanted.Base.SHA256), nil)
+	if err == nil && image.ID == "" && wanted.Base.SHA256 != "" {
+		image, err = db.One[db.Image](query.Where("sha256 = ?", wanted.Base.SHA256).Order("ordinal DESC"), nil)
+	}
 	if err != nil || image.ID == "" {
 		return nil, err
 	}

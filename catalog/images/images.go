@@ -16,7 +16,6 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -49,11 +48,14 @@ func (c *Catalog) path(image db.Image) string { return filepath.Join(c.dir, imag
 
 func notFound(id string) error { return fault.New(fault.NotFound, "No image found with ID %s.", id) }
 
+// hidden lists the visibilities of images that are only there for agents.
+var hidden = []string{copied, deleted}
+
 func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	if caller.Admin() {
-		return query.Where("visibility <> ?", copied)
+		return query.Where("visibility NOT IN ?", hidden)
 	}
-	return query.Where("project_id = ? OR visibility IN ?", caller.ProjectID, []string{public, community})
+	return query.Where("visibility NOT IN ? AND (project_id = ? OR visibility IN ?)", hidden, caller.ProjectID, []string{public, community})
 }
 
 // Get finds an image that the caller may use.
@@ -104,7 +106,7 @@ func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *db.Ima
 		return errNeedsAdmin
 	}
 	return c.db.Tx(ctx, func(tx *gorm.DB) error {
-		return db.Insert(tx, image, fault.New(fault.Conflict, "An image with ID %s already exists.", image.ID))
+		return db.Insert(tx, image, fault.New(fault.Conflict, "An image with ID %s already exists, or was deleted and is still kept for its servers.", image.ID))
 	})
 }
 
@@ -170,20 +172,21 @@ func validate(image *db.Image) error {
 	return err
 }
 
-// Delete removes an image. Servers built from it keep working, and can still move.
+// Delete removes an image from the catalogue. Its file is kept, unseen, for as long as a server stands on it.
 func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) error {
-	var image db.Image
-	err := c.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-		if image, err = owned(db.Locked(tx), caller, id); err != nil {
+	err := c.db.Tx(ctx, func(tx *gorm.DB) error {
+		image, err := owned(db.Locked(tx), caller, id)
+		if err != nil {
 			return err
 		}
 		if image.Protected {
 			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
 		}
-		return tx.Delete(&image).Error
+		image.Visibility = deleted
+		return db.Update(tx, &image, "visibility")
 	})
 	if err != nil {
 		return err
 	}
-	return durable.Remove(c.path(image))
+	return c.dropUnneeded(ctx, "visibility = ? AND id = ?", deleted, id)
 }

@@ -47,11 +47,19 @@ func (g *Gate) Enter(ctx context.Context, request wire.ServerRequest, admit func
 
 func unlessLocked(admit func(*Entry) error) func(*Entry) error {
 	return func(e *Entry) error {
-		if s := &e.Server; s.LockedBy != "" && !e.Caller.Admin() {
-			return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.", s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
+		if err := RequireUnlocked(&e.Server, e.Caller); err != nil {
+			return err
 		}
 		return admit(e)
 	}
+}
+
+// RequireUnlocked refuses all but administrators while a server is locked.
+func RequireUnlocked(s *db.Server, caller cloud.Caller) error {
+	if s.LockedBy != "" && !caller.Admin() {
+		return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.", s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
+	}
+	return nil
 }
 
 // EnterEvenLocked is Enter for the changes that a lock does not guard.
@@ -140,6 +148,11 @@ func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Entr
 
 func (e *Entry) requestID() string { return requestid.From(e.Tx.Statement.Context) }
 
+// Origin names the server and the request, for work that is left for later.
+func (e *Entry) Origin() db.Operation {
+	return db.Operation{Subject: e.Server.ID, RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID}
+}
+
 func (e *Entry) unlessRepeated(admit func(*Entry) error) error {
 	repeated, err := db.Exists[db.Operation](e.Tx.Where("subject = ? AND request_id = ?", e.Server.ID, e.requestID()))
 	if err != nil || repeated {
@@ -170,12 +183,24 @@ func (e *Entry) RequireUp(action cloud.Action, role, name string) (db.Host, erro
 	if err != nil || host.Up() {
 		return host, err
 	}
-	how := "down"
+	how, next := "down", "Bring it back, or make sure that it is powered off and run `ferry host force-down "+name+"`; then"
 	if host.ForcedDown {
-		how = "forced down"
+		how, next = "forced down", "If it is back, run `ferry host force-down "+name+" --undo`; otherwise"
 	}
 	return host, fault.New(fault.Conflict, "Cannot '%s' instance %s while its %s is down.", action, e.Server.ID, role).
-		WithDetail("Cannot '%s' instance %s while its %s, %s, is %s.", action, e.Server.ID, role, name, how)
+		WithDetail("Cannot '%s' instance %s while its %s, %s, is %s. %s %s.", action, e.Server.ID, role, name, how, next, e.wayOut(name))
+}
+
+// wayOut is what an administrator can do with the server once that host is forced down.
+func (e *Entry) wayOut(host string) string {
+	const evacuate = "`ferry server evacuate` restarts the server on another host"
+	switch {
+	case host != e.Server.Host:
+		return "confirm the move"
+	case e.Server.VMState == cloud.Resized:
+		return evacuate + " that sees its disks, and a revert goes back to a former host that is up"
+	}
+	return evacuate
 }
 
 // Start gives the server to a new operation.

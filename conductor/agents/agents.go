@@ -5,12 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
@@ -32,8 +32,11 @@ type Step interface {
 // Client talks to agents.
 type Client struct {
 	node *rpc.Node
+	db   *db.DB
 	// patience is Try's, and resendAfter how long a task may go without news before it is sent again.
 	patience, resendAfter time.Duration
+	// stallTimeout is how long a task may go without progress while its agent answers.
+	stallTimeout time.Duration
 
 	mu      sync.Mutex
 	waiting map[string]*mailbox
@@ -49,9 +52,9 @@ type mailbox struct {
 }
 
 // New returns a client.
-func New(node *rpc.Node, cfg config.Config) *Client {
+func New(node *rpc.Node, database *db.DB, cfg config.Config) *Client {
 	c := &Client{
-		node: node, waiting: map[string]*mailbox{},
+		node: node, db: database, waiting: map[string]*mailbox{}, stallTimeout: cfg.Conductor.StallTimeout.Duration,
 		patience: cfg.Conductor.ServiceDownTime.Duration, resendAfter: min(cfg.Bus.ResponseTimeout.Duration/6, 2500*time.Millisecond),
 	}
 	rpc.HandleAction(node, wire.TaskNews, c.deliver)
@@ -77,42 +80,6 @@ func (c *Client) Resend(host string) {
 			box.returned.Ring()
 		}
 	}
-}
-
-// Vigil is how a step bears with a host that is silent.
-type Vigil struct {
-	// Advice tells an administrator what can be done.
-	Advice string
-	// GiveUp is asked each time the task is to be sent again. An error ends the wait.
-	GiveUp func(ctx context.Context, silence time.Duration) error
-}
-
-// Run has a host carry out a task, and waits for as long as that takes. A host that is silent may
-// have done it, so nothing else is safe meanwhile.
-func Run[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args) (Result, error) {
-	return Keep(ctx, c, step, host, kind, args, Vigil{
-		Advice: "only that host can go on: bring it back and start its agent",
-		GiveUp: func(context.Context, time.Duration) error { return nil },
-	})
-}
-
-// Try is Run for a task that can be abandoned. It fails with fault.Silent if the host stays silent.
-func Try[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args) (Result, error) {
-	return Keep(ctx, c, step, host, kind, args, Vigil{
-		Advice: fmt.Sprintf("start its agent, or the step is given up after %s", c.patience),
-		GiveUp: func(_ context.Context, silence time.Duration) error {
-			if silence < c.patience {
-				return nil
-			}
-			return fault.New(fault.Silent, "the host did not answer for %s", c.patience)
-		},
-	})
-}
-
-// Do is Run for a task that has no result.
-func Do[Args any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, wire.None], args Args) error {
-	_, err := Run(ctx, c, step, host, kind, args)
-	return err
 }
 
 // Ask puts a question to a host.
@@ -142,10 +109,13 @@ func Keep[Args, Result any](ctx context.Context, c *Client, step Step, host stri
 		return result, err
 	}
 	if outcome.Error != nil {
-		return result, reported{outcome.Error}
+		failure, believed := wire.DecodeFailure(outcome.Error)
+		if !believed {
+			return result, failure
+		}
+		return result, reported{failure}
 	}
-	err = json.Unmarshal(outcome.Result, &result)
-	return result, err
+	return wire.DecodeReply[Result](args, outcome.Result)
 }
 
 // await sends the task, and again whenever news of it stops. The agent joins a repeat to the task
@@ -164,23 +134,34 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 	var news wire.News
 	// silence adds up pauses rather than read the clock, so a conductor that was frozen blames no host.
 	var silence time.Duration
+	// stalled does the same for the time in which the agent answers, but gets no further.
+	stalled, heard := time.Duration(0), time.Now()
 	pause, _ := c.send(ctx, host, task)
 	for {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-box.changed:
+			before := news.Progress
 			c.mu.Lock()
 			news = box.news
 			c.mu.Unlock()
+			news.Progress = wire.Progress{Done: max(news.Progress.Done, 0), Total: max(news.Progress.Total, 0)}
 			if news.Outcome != nil {
 				step.Tally(news.Progress)
 				return news.Outcome, nil
 			}
-			silence, pause = 0, c.resendAfter
-			step.Report(ctx, news.Progress, nil)
+			if stalled += min(time.Since(heard), c.resendAfter); news.Progress != before {
+				stalled = 0
+			}
+			silence, pause, heard = 0, c.resendAfter, time.Now()
+			stall := c.judgeStall(host, stalled, vigil)
+			if stall != nil && vigil.abandonsStall {
+				return nil, stall
+			}
+			step.Report(ctx, news.Progress, stall)
 		case <-box.returned:
-			silence, pause = 0, unsentPause // it listens once it has its answer
+			silence, stalled, pause = 0, 0, unsentPause // it listens once it has its answer
 		case <-time.After(pause):
 			silence += pause
 			if err := vigil.GiveUp(ctx, silence); err != nil {

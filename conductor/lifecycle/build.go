@@ -11,8 +11,10 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -70,12 +72,27 @@ func (s *Service) spawn(ctx context.Context, run *buildRun) error {
 	if err != nil {
 		return err
 	}
-	b.Pinned, err = agents.Run(ctx, s.agents, run, b.Host, wire.Spawn, wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download})
+	fresh := wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download}
+	b.Pinned, err = agents.Keep(ctx, s.agents, run, b.Host, wire.Spawn, fresh, untilWrittenOff(run))
 	return err
 }
 
+// untilWrittenOff notes nothing: a copy that never became the owner's can be written off twice.
+func untilWrittenOff(run *buildRun) agents.Vigil {
+	return agents.UntilWrittenOff(run, run.State.Host, "the server is built on another", func(*building) {})
+}
+
 func (s *Service) unspawn(ctx context.Context, run *buildRun) error {
-	return agents.Do(ctx, s.agents, run, run.State.Host, wire.Destroy, wire.None{})
+	if run.Operation.Failure.Cause.Kind != fault.WrittenOff {
+		_, err := agents.Keep(ctx, s.agents, run, run.State.Host, wire.Destroy, wire.None{}, untilWrittenOff(run))
+		if !fault.Is(err, fault.WrittenOff) {
+			return err
+		}
+	}
+	retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, Keep: wire.KeepNever}
+	return run.Update(ctx, func(tx *gorm.DB, run *buildRun) error {
+		return s.tidy.Later(tx, run.Operation, tidy.Chore{Host: run.State.Host, Retirement: retirement})
+	})
 }
 
 func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error) {

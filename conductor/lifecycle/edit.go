@@ -151,7 +151,7 @@ func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
 			return fault.New(fault.Forbidden, "Instance %s was locked by an administrator, and only one can unlock it.", server.ID)
 		case !request.Lock:
 			server.LockedBy, server.LockedReason, action = "", nil, cloud.ActionUnlock
-		case e.Caller.Admin() && e.Caller.ProjectID != server.ProjectID:
+		case e.Caller.Admin():
 			server.LockedBy, server.LockedReason = cloud.LockedByAdmin, request.Reason
 		default:
 			server.LockedBy, server.LockedReason = cloud.LockedByOwner, request.Reason

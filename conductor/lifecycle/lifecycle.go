@@ -7,6 +7,7 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -15,6 +16,7 @@ type Service struct {
 	*admission.Gate
 	agents   *agents.Client
 	placer   *placement.Placer
+	tidy     *tidy.Service
 	networks networks.Catalog
 	cfg      config.Config
 
@@ -25,8 +27,8 @@ type Service struct {
 }
 
 // New registers the workflows with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cfg config.Config) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, networks: networks.New(cfg.Network), cfg: cfg}
+func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, tidy *tidy.Service, cfg config.Config) *Service {
+	s := &Service{Gate: gate, agents: agents, placer: placer, tidy: tidy, networks: networks.New(cfg.Network), cfg: cfg}
 	s.build = runner.Register(gate.Runner, s.buildWorkflow())
 	s.power = runner.Register(gate.Runner, s.powerWorkflow())
 	s.reboot = runner.Register(gate.Runner, s.rebootWorkflow())

@@ -52,15 +52,19 @@ func (s *Service) Pause(ctx context.Context, request wire.PauseRequest) error {
 }
 
 func (s *Service) pauseWorkflow() *runner.Workflow[pausing] {
+	ask := func(ctx context.Context, run *pauseRun, task wire.TaskKind[wire.CopyRef, wire.None]) error {
+		_, err := agents.Keep(ctx, s.agents, run, run.State.Host, task, wire.CopyRef{Copy: run.State.Copy}, agents.UntilStalled(run.State.Host, 0))
+		return err
+	}
 	step := func(action cloud.Action) runner.Step[pausing] {
 		return runner.Step[pausing]{
 			Name: string(action), Host: func(p *pausing) string { return p.Host }, Skip: func(p *pausing) bool { return p.Action != action },
 			Do: func(ctx context.Context, run *pauseRun) error {
-				return agents.Do(ctx, s.agents, run, run.State.Host, pauseRules[action].task, wire.CopyRef{Copy: run.State.Copy})
+				return ask(ctx, run, pauseRules[action].task)
 			},
 			// Tolerated, or a host that can do neither would hold the server for ever, out of a hard reboot's reach.
 			Undo: func(ctx context.Context, run *pauseRun) error {
-				return runner.Tolerate(agents.Do(ctx, s.agents, run, run.State.Host, pauseRules[action].undo, wire.CopyRef{Copy: run.State.Copy}))
+				return runner.Tolerate(ask(ctx, run, pauseRules[action].undo))
 			},
 		}
 	}

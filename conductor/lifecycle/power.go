@@ -108,12 +108,16 @@ func (s *Service) powerWorkflow() *runner.Workflow[switching] {
 }
 
 func (s *Service) powerOn(ctx context.Context, run *powerRun) error {
-	return agents.Do(ctx, s.agents, run, run.State.Host, wire.PowerOn, wire.CopyRef{Copy: run.State.Copy})
+	p := &run.State
+	_, err := agents.Keep(ctx, s.agents, run, p.Host, wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(p.Host, 0))
+	return err
 }
 
 func (s *Service) powerOff(ctx context.Context, run *powerRun) error {
 	p := &run.State
-	return agents.Do(ctx, s.agents, run, p.Host, wire.PowerOff, wire.Shutdown{CopyRef: wire.CopyRef{Copy: p.Copy}, Timeout: p.Timeout})
+	shutdown := wire.Shutdown{CopyRef: wire.CopyRef{Copy: p.Copy}, Timeout: p.Timeout}
+	_, err := agents.Keep(ctx, s.agents, run, p.Host, wire.PowerOff, shutdown, agents.UntilStalled(p.Host, p.Timeout))
+	return err
 }
 
 func leaveAtRest(tx *gorm.DB, serverID string, from cloud.VMState, running bool) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/google/uuid"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/flavors"
 	"github.com/ferry/ferry/catalog/hosts"
@@ -66,9 +67,13 @@ func (s *Service) admit(e *admission.Entry, d *draft, offer placement.Offer) err
 // requireUnchanged refuses a plan that was made for an earlier generation of the server.
 func requireUnchanged(server *db.Server, generation int64) error {
 	if server.Generation != generation {
-		return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", server.ID)
+		return errChanged(server)
 	}
 	return nil
+}
+
+func errChanged(server *db.Server) error {
+	return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", server.ID)
 }
 
 func actionOf(request wire.MoveRequest) cloud.Action {
@@ -207,7 +212,11 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 	if record.Kind != cloud.Resize && !request.Caller.Admin() {
 		return fault.New(fault.Forbidden, "Only an administrator may cancel a migration.")
 	}
-	err = s.Runner.Cancel(ctx, record.OperationID, fault.New(fault.Cancelled, "the move was cancelled by user %s", request.Caller.UserID))
+	cause := fault.New(fault.Cancelled, "the move was cancelled by user %s", request.Caller.UserID)
+	err = s.Runner.Cancel(ctx, record.OperationID, cause, func(tx *gorm.DB) error {
+		server, err := db.One[db.Server](db.Locked(tx).Where("id = ?", record.ServerID), nil)
+		return cmp.Or(err, admission.RequireUnlocked(&server, request.Caller))
+	})
 	switch {
 	case !errors.Is(err, runner.ErrTooLate):
 		return err

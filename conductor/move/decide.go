@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -25,6 +26,8 @@ type deciding struct {
 	RanOnNew bool `json:"ran_on_new"`
 	// KeepNew has a revert quarantine the new copy, since the guest's owner did not ask to lose it.
 	KeepNew bool `json:"keep_new,omitempty"`
+	// KeepOld has a confirm quarantine the old copy, which may have run again in a revert that lost its host.
+	KeepOld bool `json:"keep_old,omitempty"`
 }
 
 type (
@@ -44,10 +47,19 @@ func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error
 }
 
 func (s *Service) startConfirm(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+	reverts, err := db.All[db.Operation](e.Tx.Select("failure").
+		Where("subject = ? AND action = ? AND id > (SELECT operation_id FROM moves WHERE id = ?)", e.Server.ID, cloud.ActionRevert, d.MoveID))
+	if err != nil {
+		return "", err
+	}
+	d.KeepOld = slices.ContainsFunc(reverts, func(op db.Operation) bool {
+		return op.Failure != nil && op.Failure.Step == stepFinishRevert && op.Failure.Cause.Kind == fault.WrittenOff
+	})
 	return cloud.Confirming, admission.Start(e, s.confirm, cloud.ActionConfirm, cloud.NoTask, d)
 }
 
-// Revert admits the return to the old copy. What the guest has written since the move is dropped.
+// Revert admits the return to the old copy. What the guest has written since the move is dropped,
+// unless its host is forced down: the revert is then a way out rather than a choice, and the writes are quarantined.
 func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error {
 	return s.decide(ctx, request, cloud.ActionRevert, s.startRevert)
 }
@@ -61,29 +73,55 @@ func (s *Service) startRevert(e *admission.Entry, d deciding) (cloud.MoveStatus,
 
 func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action cloud.Action, start decisionStart) error {
 	return s.Enter(ctx, request, func(e *admission.Entry) error {
+		if action == cloud.ActionRevert {
+			if err := giveWayToRevert(e); err != nil {
+				return err
+			}
+		}
 		if err := e.Require(action, cloud.Resized); err != nil {
 			return err
 		}
 		// A revert can do without a host that has been forced down; a confirm needs its word.
-		if host, err := e.RequireUp(action, "host", e.Server.Host); err != nil && (action != cloud.ActionRevert || !host.ForcedDown) {
+		host, err := e.RequireUp(action, "host", e.Server.Host)
+		if err != nil && (action != cloud.ActionRevert || !host.ForcedDown) {
 			return err
 		}
 		m, err := db.One[db.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).Order("server_id DESC, id DESC"), db.ErrNoRow)
 		if err != nil {
 			return err
 		}
-		base := e.Server.Image.Base
-		m.Status, err = start(e, deciding{Running: e.Server.Running, RanOnNew: e.Server.Running, ends: ends{
-			MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared,
-			Old: site{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
-			New: site{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)},
-		}})
+		older, newer := sitesOf(m, e.Server.Image.Base)
+		m.Status, err = start(e, deciding{
+			ends:    ends{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
+			Running: e.Server.Running, RanOnNew: e.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
+		})
 		if err != nil {
 			return err
 		}
 		m.DecisionID = e.Operation.ID
 		return db.Update(e.Tx, &m, "status", "decision_id")
 	})
+}
+
+// giveWayToRevert ends an operation that waits to start the new copy on a host that is dead.
+func giveWayToRevert(e *admission.Entry) error {
+	if e.Server.OperationID == 0 || e.Server.VMState != cloud.Resized {
+		return nil
+	}
+	st, err := standingOf(e.Tx, db.Locked, &e.Server)
+	if fault.Is(err, fault.Conflict) || st.move.Status != cloud.MoveFinished && (st.move.Status != cloud.Reverting || st.op.State != db.Undoing) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if dead, err := agents.Dead(db.Locked(e.Tx), e.Server.Host); err != nil || !dead || e.Server.TaskState == cloud.Deleting {
+		return err
+	}
+	e.Server.OperationID, e.Server.TaskState = 0, cloud.NoTask
+	return errors.Join(
+		runner.Supersede(e.Tx, st.op.ID, fault.New(fault.Cancelled, "the move was reverted")),
+		db.Update(e.Tx, &db.Move{ID: st.move.ID, Status: cloud.MoveFinished}, "status"),
+	)
 }
 
 // confirmWorkflow deletes the old copy only on the destination's fresh word that the new one is whole.
@@ -109,10 +147,15 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		run.State.Running, err = s.restore(ctx, run, run.State.New, run.State.RanOnNew)
 		return err
 	}
-	resumeOld := func(ctx context.Context, run *decisionRun) error {
+	resumeOld := func(ctx context.Context, run *decisionRun) (err error) {
 		d := &run.State
 		restoration := wire.Restoration{CopyRef: d.Old.ref(), Start: d.WasRunning}
-		arrived, err := runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, restoration)
+		var arrived wire.Arrived
+		if d.stacked() { // a write to the old copy spoils the layers over it, so there is no going back unless its host says that there was none
+			arrived, err = agents.Run(ctx, s.agents, run, d.Old.Host, wire.Restore, restoration)
+		} else {
+			arrived, err = runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, restoration)
+		}
 		d.Running = d.WasRunning && err == nil && arrived.Problem == ""
 		return err
 	}
@@ -121,7 +164,9 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		if err := sealOrWriteOff(ctx, s, run, d.New); err != nil || !d.KeepNew || !d.Shared {
 			return err
 		}
-		return agents.Do(ctx, s.agents, run, d.Old.Host, wire.Preserve, wire.Preservation{CopyRef: d.Old.ref(), Other: d.New.Copy})
+		preservation := wire.Preservation{CopyRef: d.Old.ref(), Other: d.New.Copy, As: cloud.CopyID(run.Operation.Generation, 0)}
+		_, err := runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Preserve, preservation)
+		return err
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
 		d := &run.State
@@ -132,7 +177,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		Steps: []runner.Step[deciding]{
 			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
 			{Name: "revert_resize", Host: newHost, Do: haltNew, Undo: resumeNew},
-			{Name: "finish_revert_resize", Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
+			{Name: stepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
 			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newSite)},
 			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
 		},
@@ -160,7 +205,7 @@ func (s *Service) discard(pick func(*deciding) site) decisionStep {
 		at := pick(&run.State)
 		retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
 		var err error
-		if run.State.KeepNew && !run.State.Shared {
+		if (run.State.KeepNew || run.State.KeepOld) && !run.State.Shared {
 			retirement.Keep = wire.KeepAlways
 			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retirement)
 		} else {

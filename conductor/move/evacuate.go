@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -20,121 +21,140 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
+// askPatience keeps one host that hangs from using up the whole of a request's time.
+const askPatience = 8 * time.Second
+
 // evacuating is the stored state of an evacuation. Shared means that the disks are kept.
 type evacuating struct {
 	ends
 	Image   cloud.Image   `json:"image"`
 	Machine cloud.Machine `json:"machine"`
 	Running bool          `json:"running"`
+	// Repinned means that Machine has hardware which the database does not have yet.
+	Repinned bool `json:"repinned,omitempty"`
+	// Donor, if set, sends the base to Peer.
+	Donor string    `json:"donor,omitempty"`
+	Peer  wire.Peer `json:"peer,omitzero"`
 }
+
+// oneHost is false even if the copy left behind is on the destination, since the guest is not.
+func (*evacuating) oneHost() bool { return false }
 
 type evacuationRun = runner.Run[evacuating]
 
-// Evacuate admits the restart of a server whose host is dead.
+// evacuationPlan was made with no lock, for one generation of its server.
+type evacuationPlan struct {
+	evacuating
+	standing   standing
+	placement  wire.Placement
+	generation int64
+}
+
+// Evacuate admits the restart of a server whose host is dead, in whatever state that left it.
 func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) error {
-	var v *evacuating
-	var place wire.Placement
-	var generation int64
+	var plan *evacuationPlan
 	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
-		v, generation = &evacuating{}, e.Server.Generation
-		place, err = s.planEvacuation(e, request, v)
+		plan, err = s.planEvacuation(e, request)
 		return err
 	})
-	if err != nil || v == nil {
+	if err != nil || plan == nil {
 		return err
 	}
-	return s.placer.Place(ctx, place, func(offer placement.Offer) error {
-		if err := s.requireDisksAt(ctx, offer.Host, request, v.Old); err != nil {
+	return s.placer.Place(ctx, plan.placement, func(offer placement.Offer) (err error) {
+		if err := s.requireDisksAt(ctx, offer.Host, request, plan.standing); err != nil {
+			return err
+		}
+		if plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image); err != nil {
 			return err
 		}
 		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error {
-			if err := requireUnchanged(&e.Server, generation); err != nil {
+			now, err := standingOf(e.Tx, db.Locked, &e.Server)
+			if err := cmp.Or(err, requireUnchanged(&e.Server, plan.generation)); err != nil {
+				return err
+			} else if !now.sameAs(plan.standing) {
+				return errChanged(&e.Server)
+			}
+			if _, err := requireDead(e.Tx, now.dead); err != nil {
 				return err
 			}
-			if _, err := requireDead(e); err != nil {
+			if err := s.settle(e, now); err != nil {
 				return err
 			}
-			if err := s.abandonOperation(e); err != nil {
-				return err
-			}
-			return s.beginEvacuation(e, *v, offer)
+			return s.beginEvacuation(e, plan.evacuating, offer)
 		})
 	})
 }
 
 // requireDead locks the host, so an agent that comes back is either seen to be alive or finds the server taken.
-func requireDead(e *admission.Entry) (db.Host, error) {
-	host, err := hosts.Get(db.Locked(e.Tx), e.Server.Host)
+func requireDead(tx *gorm.DB, name string) (db.Host, error) {
+	host, err := hosts.Get(db.Locked(tx), name)
 	switch {
 	case err != nil:
 	case !host.ForcedDown:
-		err = fault.New(fault.Invalid, "Host %s has not been forced down. Make sure that it is powered off, then run `ferry host force-down %[1]s`.", host.Name)
+		err = fault.New(fault.Invalid, "Host %s has not been forced down, and a server whose host is up needs no evacuation. "+
+			"If it is dead, make sure that it is powered off, then run `ferry host force-down %[1]s`.", host.Name)
 	case host.Alive:
-		err = fault.New(fault.Invalid, "Host %s is forced down, but its agent has reported within conductor.service_down_time.", host.Name)
+		err = fault.New(fault.Invalid, "Host %s is forced down, but its agent has reported within conductor.service_down_time. "+
+			"Make sure that it is powered off, and ask again after that time.", host.Name)
 	}
 	return host, err
 }
 
-func (s *Service) planEvacuation(e *admission.Entry, request wire.EvacuationRequest, v *evacuating) (place wire.Placement, err error) {
-	server := &e.Server
-	if server.Host == "" || server.VMState == cloud.Building || server.VMState == cloud.Resized || server.TaskState == cloud.Deleting {
-		return place, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s while its status is %s. An unconfirmed move can be reverted.", server.ID, server.Status())
+func (s *Service) planEvacuation(e *admission.Entry, request wire.EvacuationRequest) (_ *evacuationPlan, err error) {
+	server, plan := &e.Server, &evacuationPlan{generation: e.Server.Generation}
+	switch {
+	case server.VMState == cloud.Building:
+		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s while its status is BUILD. A build goes to another host once its own is forced down.", server.ID)
+	case server.Host == "" || server.TaskState == cloud.Deleting:
+		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.", server.ID)
 	}
-	source, err := requireDead(e)
+	if plan.standing, err = standingOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server); err != nil {
+		return nil, err
+	}
+	dead, err := requireDead(e.Tx, plan.standing.dead)
 	if err != nil {
-		return place, err
+		return nil, err
 	}
-	at := site{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base)}
-	v.ends, v.Image = ends{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: server.Running || server.Frozen != ""}, server.Image
-	if v.Machine, err = db.MachineOf(e.Tx, server, server.Flavor); err != nil {
-		return place, err
-	} else if request.LoseDisks && v.Machine.Hardware.Adopted != nil {
-		return place, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from.", server.ID)
+	at := plan.standing.guest
+	plan.ends, plan.Image = ends{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.standing.running}, server.Image
+	if plan.Machine, err = db.MachineOf(e.Tx, server, at.Flavor); err != nil {
+		return nil, err
+	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
+		return nil, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.", server.ID)
 	}
-	place, err = placement.ForMove(e.Tx, server, server.Flavor)
-	place.Source, place.Traits = &wire.Source{Host: at.Host, Held: at.Holds, Stay: wire.StayNever}, v.Machine.Hardware.Needs
-	if place.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone); request.Host != "" && err == nil {
+	place, err := placement.ForMove(e.Tx, server, at.Flavor)
+	place.Source, place.Traits = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}, plan.Machine.Hardware.Needs
+	if place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone); request.Host != "" && err == nil {
 		place.Host, place.Zone = request.Host, server.RequestedZone
 		_, err = hosts.Get(e.Tx, request.Host)
 	}
-	return place, fault.AsInvalid(err)
+	plan.placement = place
+	return plan, fault.AsInvalid(err)
 }
 
-func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.EvacuationRequest, old site) error {
+func askBriefly[Query, Reply any](ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	defer cancel()
+	return agents.Ask(ctx, s.agents, host, question, query)
+}
+
+func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.EvacuationRequest, st standing) error {
 	if request.LoseDisks {
 		return nil
 	}
-	sees, err := agents.Ask(ctx, s.agents, host, wire.FindDisks, wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: old.ref()})
-	if err != nil || sees {
+	sees, err := askBriefly(ctx, s, host, wire.FindDisks, wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: st.guest.ref()})
+	if sees || ctx.Err() != nil {
 		return err
+	} else if err != nil {
+		const reason = "did not say whether it sees the server's disks"
+		return &db.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
 	}
-	const reason = "does not see the server's disks (`ferry server evacuate --lose-disks` builds it afresh from its image)"
+	otherwise := "`ferry server evacuate --lose-disks` builds it afresh from its image"
+	if st.closed == cloud.Confirmed && st.move.Status != cloud.Confirming && !st.stacked() {
+		otherwise = "`ferry server revert` brings back the disks from before the move; " + otherwise
+	}
+	reason := "does not see the server's disks (" + otherwise + ")"
 	return &db.Denial{Summary: reason, Reason: reason}
-}
-
-// abandonOperation ends one that waits for the dead host, provided that the guest cannot be running anywhere else.
-func (s *Service) abandonOperation(e *admission.Entry) error {
-	id := e.Server.OperationID
-	if id == 0 {
-		return nil
-	}
-	op, opErr := db.One[db.Operation](db.Locked(e.Tx).Where("id = ?", id), db.ErrNoRow)
-	m, err := db.One[db.Move](e.Tx.Where("operation_id = ?", id), nil)
-	switch err := cmp.Or(opErr, err); {
-	case err != nil:
-		return err
-	case m.Status == cloud.PostMigrating, m.Kind == cloud.Evacuation, op.Action == cloud.ActionRevert, op.Action == cloud.ActionRepair:
-		return fault.New(fault.Conflict, "Cannot 'evacuate' instance %s during its %s, at %s.", e.Server.ID, op.Action, op.Step)
-	}
-	if err := runner.Supersede(e.Tx, id, fault.New(fault.Cancelled, "the server was evacuated")); err != nil || m.ID == 0 {
-		return err
-	}
-	m.Status = cloud.MoveCancelled
-	if err := db.Update(e.Tx, &m, "status"); err != nil || m.Destination == m.Source {
-		return err
-	}
-	retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: wire.CopyRef{Copy: m.NewCopy}}, Keep: wire.KeepIfItRan}
-	return errors.Join(db.Release(e.Tx, m.ServerID, m.Destination), s.tidy.Later(e.Tx, op, tidy.Chore{Host: m.Destination, Retirement: retirement}))
 }
 
 func (s *Service) beginEvacuation(e *admission.Entry, v evacuating, offer placement.Offer) error {
@@ -152,15 +172,15 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuating] {
 		if err := sealOrWriteOff(ctx, s, run, run.State.New); err != nil {
 			return err
 		}
-		chore := tidy.Chore{Host: run.State.New.Host, Retirement: wire.Retirement{Disposal: run.State.New.disposal(), Keep: wire.KeepNever}}
+		chore := tidy.Chore{Host: run.State.New.Host, Retirement: wire.Retirement{Disposal: run.State.New.disposal(), Keep: wire.KeepIfItRan}}
 		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error { return s.tidy.Later(tx, run.Operation, chore) })
 	}
 	return &runner.Workflow[evacuating]{
 		Kind: "evacuate",
-		Steps: []runner.Step[evacuating]{
+		Steps: append(s.baseSteps(), []runner.Step[evacuating]{
 			{Name: "rebuild", Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: neverRanOrWrittenOff, End: s.leaveDeadHost},
 			{Name: "merge", Host: destination, Decided: true, Do: merge, Skip: func(v *evacuating) bool { return !v.Shared }},
-		},
+		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
 			server := db.Server{ID: run.Subject(), VMState: cloud.AtRest(run.State.Running), LaunchedAt: new(db.Now())}
 			run.State.Machine = cloud.Machine{}
@@ -184,7 +204,10 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	if fresh := (wire.NewCopy{CopyRef: v.New.ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning}); v.Shared {
 		arrived, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Inherit, wire.Inheritance{NewCopy: fresh, Replaces: v.Old.Copy})
 	} else {
-		_, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Spawn, fresh)
+		arrived.Hardware, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Spawn, fresh)
+	}
+	if pinned := arrived.Hardware; pinned.Definition != "" && pinned.Definition != v.Machine.Hardware.Definition {
+		v.Machine.Hardware, v.Repinned = pinned, true
 	}
 	v.Running = v.WasRunning && arrived.Problem == ""
 	return err
@@ -196,6 +219,11 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: v.Old.ref(), Shared: v.Shared}, Keep: wire.KeepAlways}
 	if v.Shared {
 		retirement.Keep = wire.KeepNever
+	}
+	if v.Repinned {
+		if err := db.SetHardware(tx, run.Subject(), v.Machine.Hardware); err != nil {
+			return err
+		}
 	}
 	return errors.Join(settleOn(tx, run.Subject(), v.New, v.Running), keepClaim(tx, run.Subject(), v.New, v.Old),
 		s.tidy.Later(tx, run.Operation, tidy.Chore{Host: v.Old.Host, Retirement: retirement}))

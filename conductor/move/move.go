@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -22,7 +23,12 @@ const (
 	stepSendBase     = "send_base"
 	stepPrecopy      = "precopy"
 	stepFinishResize = "finish_resize"
+	stepAfterScript  = "after_script"
+	stepFinishRevert = "finish_revert_resize"
 )
+
+// errNoPeer is for a destination's answer that an earlier release stored unchecked.
+var errNoPeer = fault.New(fault.Refused, "the destination named no peer to send to")
 
 // moving is the stored state of a move.
 type moving struct {
@@ -149,7 +155,10 @@ func (s *Service) precopy(ctx context.Context, run *moveRun) error {
 
 func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wire.Sending, wire.Sent]) error {
 	m := &run.State
-	sent, err := agents.Run(ctx, s.agents, run, m.Old.Host, kind, wire.Sending{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer})
+	if m.Prepared.Peer == nil {
+		return errNoPeer
+	}
+	sent, err := agents.Keep(ctx, s.agents, run, m.Old.Host, kind, wire.Sending{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(m.Old.Host, 0))
 	m.Figures.BytesSent += sent.Bytes
 	return err
 }
@@ -158,9 +167,11 @@ func (s *Service) stopAndSendRest(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	departure := wire.Departure{Shutdown: wire.Shutdown{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
 	if !m.stacked() {
-		departure.Peer = m.Prepared.Peer
+		if departure.Peer = m.Prepared.Peer; departure.Peer == nil {
+			return errNoPeer
+		}
 	}
-	departed, err := agents.Run(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, departure)
+	departed, err := agents.Keep(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, departure, agents.UntilStalled(m.Old.Host, m.ShutdownTimeout))
 	if err != nil {
 		return err
 	}
@@ -181,10 +192,10 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 	if err != nil {
 		return err
 	}
-	if m.Repinned = arrived.Hardware.Definition != m.Machine.Hardware.Definition; m.Repinned {
+	if m.Repinned = arrived.Hardware.Definition != "" && arrived.Hardware.Definition != m.Machine.Hardware.Definition; m.Repinned {
 		m.Machine.Hardware = arrived.Hardware
 	}
-	m.Running, m.Figures.Problem = m.WasRunning && arrived.Problem == "", arrived.Problem
+	m.Running, m.Figures.Problem = m.WasRunning && arrived.Problem == "", wire.Shorten(arrived.Problem)
 	if m.Running {
 		m.Figures.Off = time.Since(m.StoppedAt)
 	}

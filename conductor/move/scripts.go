@@ -60,7 +60,7 @@ func (s *Service) beforeScript() runner.Step[moving] {
 // afterScript cannot stop the move, since the guest has run on the destination. A failure is shown with the step.
 func (s *Service) afterScript() runner.Step[moving] {
 	return runner.Step[moving]{
-		Name: "after_script", Host: func(m *moving) string { return m.New.Host }, Decided: true,
+		Name: stepAfterScript, Host: func(m *moving) string { return m.New.Host }, Decided: true,
 		Skip: func(m *moving) bool { return s.cfg.Fleet.AfterMove == "" || !m.WasRunning },
 		Do: func(ctx context.Context, run *moveRun) error {
 			return runner.Tolerate(s.runScript(ctx, run, s.cfg.Fleet.AfterMove, phaseAfter, run.State.New.Host))

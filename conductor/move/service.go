@@ -111,5 +111,6 @@ func (s *Service) restore(ctx context.Context, step agents.Step, at site, start 
 
 // merge is tolerated: a disk that keeps its layers is whole, and is merged when its guest next stops.
 func (s *Service) merge(ctx context.Context, step agents.Step, at site) error {
-	return runner.Tolerate(agents.Do(ctx, s.agents, step, at.Host, wire.Merge, at.ref()))
+	_, err := agents.Keep(ctx, s.agents, step, at.Host, wire.Merge, at.ref(), agents.UntilStalled(at.Host, 0))
+	return runner.Tolerate(err)
 }

@@ -19,10 +19,16 @@ import (
 // withdrawStart waits for the destination's word that its copy is sealed. Only then may the source's start.
 func (s *Service) withdrawStart(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	if err := sealOrWriteOff(ctx, s, run, m.New); err != nil || !m.Shared || run.Operation.Failure.Cause.Kind != fault.WrittenOff {
+	if err := sealOrWriteOff(ctx, s, run, m.New); err != nil || !m.Shared || !mayHaveRunOnNew(run.Operation.Failure) {
 		return err
 	}
 	return agents.Do(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.Preservation{CopyRef: m.Old.ref(), Other: m.New.Copy})
+}
+
+// mayHaveRunOnNew reports whether a move was turned back without its destination's word that the guest
+// never ran there. An earlier release let a cancel replace the cause.
+func mayHaveRunOnNew(failure *db.Failure) bool {
+	return failure.Step == stepFinishResize && (failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)
 }
 
 func (s *Service) restoreSource(ctx context.Context, run *moveRun) (err error) {
@@ -45,7 +51,7 @@ func (s *Service) clearDestination(ctx context.Context, run *moveRun) (err error
 	case m.wroteOff(m.New.Host), failure.Step == stepPrepResize && failure.Cause.Kind == fault.Silent:
 		err = fault.New(fault.Silent, "the host is away")
 	default:
-		_, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.disposal())
+		_, err = agents.TryBriefly(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.disposal())
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
@@ -77,18 +83,21 @@ func destinationsFault(failure *db.Failure) bool {
 
 func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err error) {
 	m, failure := &run.State, *run.Operation.Failure
+	cancelled := failure.Cause.Kind == fault.Cancelled
 	if m.New.Host != "" {
 		if err := keepClaim(tx, run.Subject(), m.Old, m.New); err != nil {
 			return false, err
 		}
 		failure.Host = m.New.Host
-		if destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure) {
+		if again = destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure); again && failure.Cancelled {
+			cancelled = true
+		} else if again {
 			m.New.Host, m.Prepared, m.Shared, m.Unqueued = "", wire.Prepared{}, false, false
 			return true, errors.Join(db.Update(tx, &db.Move{ID: m.MoveID}, "has_slots"), show(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
 		}
 	}
 	status := cloud.MoveFailed
-	if failure.Cause.Kind == fault.Cancelled {
+	if cancelled {
 		status = cloud.MoveCancelled
 	}
 	server := db.Server{ID: run.Subject(), VMState: cloud.AtRest(m.Running), Running: m.Running}

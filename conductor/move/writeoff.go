@@ -1,20 +1,14 @@
 package move
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
-	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -23,45 +17,28 @@ import (
 type twoEnded[S any] interface {
 	*S
 	bothEnds() *ends
+	oneHost() bool
 }
 
 func (e *ends) bothEnds() *ends { return e }
 
 func (e *ends) wroteOff(host string) bool { return slices.Contains(e.WrittenOff, host) }
 
-var errNotWrittenOff = errors.New("the host may still be running")
+func (e *ends) oneHost() bool { return e.inPlace() }
 
-// runOrWriteOff is agents.Run for a step that can do without a host which is powered off. An operator
-// asserts that by forcing the host down, and is believed once its heartbeats have stopped too.
-// then tells the operator what would follow.
-//
-// The write-off commits under the host's lock and raises the fence. So an agent that comes back is
-// either seen to be alive, or learns when it rejoins that the task is void.
+// runOrWriteOff is agents.Run for a step that can do without a host which is powered off, if the
+// operation has another. then tells the operator what would follow.
 func runOrWriteOff[S any, P twoEnded[S], Args, Result any](ctx context.Context, s *Service, run *runner.Run[S], host, then string,
 	kind wire.TaskKind[Args, Result], args Args) (result Result, err error) {
-	writtenOff := fault.New(fault.WrittenOff, "the host was forced down")
-	if e := P(&run.State).bothEnds(); e.inPlace() {
+	if state := P(&run.State); state.oneHost() {
 		return agents.Run(ctx, s.agents, run, host, kind, args)
-	} else if e.wroteOff(host) {
-		return result, writtenOff
+	} else if state.bothEnds().wroteOff(host) {
+		return result, agents.ErrWrittenOff
 	}
-	writeOff := func(tx *gorm.DB, run *runner.Run[S]) error {
-		if known, err := hosts.Get(db.Locked(tx), host); err != nil || known.Alive || !known.ForcedDown {
-			return cmp.Or(err, errNotWrittenOff)
-		}
-		e := P(&run.State).bothEnds()
+	return agents.Keep(ctx, s.agents, run, host, kind, args, agents.UntilWrittenOff(run, host, then, func(state *S) {
+		e := P(state).bothEnds()
 		e.WrittenOff = append(e.WrittenOff, host)
-		return nil
-	}
-	return agents.Keep(ctx, s.agents, run, host, kind, args, agents.Vigil{
-		Advice: fmt.Sprintf("start its agent, or make sure that it is powered off and run `ferry host force-down %s`: then %s", host, then),
-		GiveUp: func(ctx context.Context, _ time.Duration) error {
-			if run.Update(ctx, writeOff) != nil {
-				return nil
-			}
-			return writtenOff
-		},
-	})
+	}))
 }
 
 // sealOrWriteOff returns once a copy cannot be running.
@@ -75,7 +52,7 @@ func sealOrWriteOff[S any, P twoEnded[S]](ctx context.Context, s *Service, run *
 
 // neverRanOrWrittenOff picks the only failures after which a guest may go back to its other copy.
 func neverRanOrWrittenOff(err error) bool {
-	return agents.Reported(err) || fault.Is(err, fault.WrittenOff)
+	return agents.Reported(err) && !fault.Is(err, fault.Stale) || fault.Is(err, fault.WrittenOff)
 }
 
 // leaveToTidy passes over a step that could not delete a copy. Should it run twice, so does the chore, harmlessly.

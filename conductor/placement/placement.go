@@ -89,6 +89,9 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 		if err != nil {
 			return err
 		}
+		if len(ranking.Hosts) == 0 {
+			return ranking.Explanation.Refusal
+		}
 		request.Changed = nil
 		if lane < len(ranking.Hosts) && !staysPut(request, ranking.Hosts[0]) {
 			ranking.Hosts = slices.Concat(ranking.Hosts[lane:], ranking.Hosts[:lane])

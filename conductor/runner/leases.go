@@ -2,6 +2,8 @@ package runner
 
 import (
 	"context"
+	"database/sql"
+	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/panics"
 )
 
 // A conductor that dies is replaced within leaseLife + sweepInterval.
@@ -28,7 +31,7 @@ type lease struct {
 // stops its operations where they are and gives up their leases, so that another takes them at once.
 func (r *Runner) Serve(ctx context.Context) {
 	for ctx.Err() == nil {
-		if err := r.sweep(ctx); err != nil && ctx.Err() == nil {
+		if err := panics.Catch(ctx, r.log, func() error { return r.sweep(ctx) }); err != nil && ctx.Err() == nil {
 			r.log.Warn("cannot renew the leases", "error", err)
 		}
 		select {
@@ -70,8 +73,11 @@ func (r *Runner) sweep(ctx context.Context) error {
 	for _, candidate := range candidates {
 		var op db.Operation
 		err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-			op, err = db.One[db.Operation](db.Locked(tx).Where("id = ?", candidate.ID).Where(lapsed, db.Unfinished), nil)
+			op, err = db.One[db.Operation](db.Locked(tx).Omit("failure").Where("id = ?", candidate.ID).Where(lapsed, db.Unfinished), nil)
 			if err != nil || op.ID == 0 {
+				return err
+			}
+			if op.Failure, err = readFailure(tx, op.ID); err != nil {
 				return err
 			}
 			return r.seize(tx, &op)
@@ -85,6 +91,18 @@ func (r *Runner) sweep(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// readFailure leaves out one that is damaged, which would otherwise end each sweep at its operation.
+func readFailure(tx *gorm.DB, id int64) (failure *db.Failure, err error) {
+	var encoded sql.NullString
+	if err := tx.Model(&db.Operation{}).Select("failure").Where("id = ?", id).Scan(&encoded).Error; err != nil {
+		return nil, err
+	}
+	if json.Unmarshal([]byte(encoded.String), &failure) != nil {
+		return nil, nil
+	}
+	return failure, nil
 }
 
 // renew extends the leases of the operations being run, and stops those that are no longer this runner's.

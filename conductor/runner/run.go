@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -26,6 +27,8 @@ type Run[S any] struct {
 	workflow *Workflow[S]
 	progress wire.Progress
 	waiting  fault.Error
+	// panics counts the latest attempts that ended in one.
+	panics int
 }
 
 // Subject is what the operation works on.
@@ -107,7 +110,7 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op db.Operation) err
 		}
 		if !again {
 			delay.Reset()
-			run.progress, run.waiting = wire.Progress{}, fault.Error{}
+			run.progress, run.waiting, run.panics = wire.Progress{}, fault.Error{}, 0
 		} else if err := delay.Wait(ctx); err != nil {
 			return err
 		}
@@ -129,12 +132,19 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	}
 	attempt := Attempt{Kind: run.workflow.Kind, Subject: run.Subject(), Step: step.Name, Host: step.host(&run.State), Undoing: undoing}
 	began := time.Now()
-	err = run.runner.Tap.Attempt(ctx, attempt, func() error { return work(ctx, run) })
+	err = panics.Catch(ctx, run.runner.log, func() error {
+		return run.runner.Tap.Attempt(ctx, attempt, func() error { return work(ctx, run) })
+	})
 	if !undoing {
 		metrics.StepSeconds.WithLabelValues(attempt.Kind, step.Name).Observe(time.Since(began).Seconds())
 	}
 	if ctx.Err() != nil || errors.Is(err, errLeaseLost) {
 		return false, errors.Join(ctx.Err(), err)
+	}
+	if run.panics++; !panics.Caught(err) {
+		run.panics = 0
+	} else if run.panics >= maxPanics {
+		return false, err
 	}
 	cause := fault.From(err)
 	record := func(tx *gorm.DB, next *Run[S]) error { return next.advance(tx, cause) }

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/requestid"
 )
 
@@ -32,6 +33,8 @@ type workflow interface {
 type Runner struct {
 	// Tap may be replaced before any workflow is registered.
 	Tap Tap
+	// Abandoned joins the transaction that ends an operation whose data cannot be read, or which keeps panicking.
+	Abandoned func(*gorm.DB, db.Operation, *fault.Error) error
 
 	db  *db.DB
 	log *slog.Logger
@@ -112,7 +115,11 @@ func (r *Runner) Launch(op db.Operation) {
 	r.held[op.ID] = mine
 	r.workers.Go(func() {
 		defer r.drop(op.ID, mine)
-		if err := r.workflows[op.Kind].drive(ctx, r, op); err != nil && ctx.Err() == nil && !errors.Is(err, errLeaseLost) {
+		err := panics.Catch(ctx, r.log, func() error { return r.workflows[op.Kind].drive(ctx, r, op) })
+		if isBroken(err) || panics.Caught(err) {
+			err = r.abandon(ctx, op, err)
+		}
+		if err != nil && ctx.Err() == nil && !errors.Is(err, errLeaseLost) {
 			r.log.ErrorContext(ctx, "cannot run an operation", "kind", op.Kind, "subject", op.Subject, "error", err)
 		}
 	})
@@ -142,24 +149,32 @@ func lockOperation(tx *gorm.DB, id int64) (db.Operation, error) {
 
 // Cancel takes an operation over from whoever runs it, and turns it back. The row's lock settles the
 // race with the step that ends the right to cancel: only one of the two commits first.
-func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error) error {
+// allow may refuse, in the same transaction.
+func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow func(*gorm.DB) error) error {
 	var op db.Operation
 	err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
+		if err := allow(tx); err != nil {
+			return err
+		}
 		if op, err = lockOperation(tx, id); err != nil {
 			return err
 		}
 		op, err = r.workflows[op.Kind].cancel(tx, r, op, cause)
 		return err
 	})
-	if err == nil {
+	if err == nil && op.ID != 0 {
 		r.Launch(op)
 	}
 	return err
 }
 
+// cancel returns the operation to Launch, or the zero one if it had been cancelled before.
 func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op db.Operation, cause *fault.Error) (db.Operation, error) {
 	if op.FinishedAt != nil || op.State == db.Doing && w.index(op.Step) >= w.index(w.CancelBefore) {
 		return op, ErrTooLate
+	}
+	if op.Failure != nil && op.Failure.Cancelled {
+		return db.Operation{}, nil
 	}
 	if err := r.seize(tx, &op); err != nil {
 		return op, err
@@ -170,8 +185,8 @@ func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op db.Operation, cause *fau
 	}
 	if op.State == db.Doing {
 		err = run.turnBack(tx, cause)
-	} else { // it is on its way back already, and now must not start again
-		run.Operation.Failure.Cause = cause
+	} else { // the cause stays, since the undos go by it
+		run.Operation.Failure.Cancelled = true
 	}
 	if err != nil {
 		return op, err
@@ -182,7 +197,8 @@ func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op db.Operation, cause *fau
 
 // Supersede ends an operation where it stands, with no undo, for a later one that clears up after it.
 func Supersede(tx *gorm.DB, id int64, cause *fault.Error) error {
-	op, err := lockOperation(tx, id)
+	// Its failure is replaced unread, so that a damaged one cannot stand in the way.
+	op, err := lockOperation(tx.Omit("failure"), id)
 	if err != nil || op.FinishedAt != nil {
 		return err
 	}

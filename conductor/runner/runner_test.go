@@ -167,7 +167,7 @@ func TestCancelIsRefusedFromItsStepOn(t *testing.T) {
 			b.serve(second)
 			op := b.start(first, w)
 			<-reached
-			err := second.Cancel(t.Context(), op.ID, fault.New(fault.Cancelled, "no"))
+			err := second.Cancel(t.Context(), op.ID, fault.New(fault.Cancelled, "no"), func(*gorm.DB) error { return nil })
 			close(release)
 			if slices.Contains(strings.Fields(calls), "-a") {
 				require.NoError(t, err)

@@ -20,7 +20,13 @@ func (w *Workflow[S]) load(r *Runner, op db.Operation) (*Run[S], error) {
 	if w.index(op.Step) < 0 {
 		return nil, fmt.Errorf("this release does not know step %q of %s", op.Step, w.Kind)
 	}
-	return run, json.Unmarshal([]byte(op.Data), &run.State)
+	if op.State == db.Undoing && (op.Failure == nil || op.Failure.Cause == nil) {
+		return nil, broken{errors.New("it is being undone, and the cause cannot be read")}
+	}
+	if err := json.Unmarshal([]byte(op.Data), &run.State); err != nil {
+		return nil, broken{fmt.Errorf("its data cannot be read: %w", err)}
+	}
+	return run, nil
 }
 
 // lock takes the operation's row, provided that nobody has changed it since this run last did.
@@ -93,6 +99,7 @@ func (run *Run[S]) backward(tx *gorm.DB, index int) error {
 func (run *Run[S]) turnBack(tx *gorm.DB, cause *fault.Error) error {
 	index := run.workflow.index(run.Operation.Step)
 	run.Operation.Failure = &db.Failure{Step: run.Operation.Step, Host: run.workflow.Steps[index].host(&run.State), Cause: cause}
+	run.Operation.Failure.Cancelled = cause.Kind == fault.Cancelled
 	if err := closeStep(tx, run.Operation.ID, cause); err != nil {
 		return err
 	}

@@ -88,6 +88,7 @@ type Conductor struct {
 	ServiceDownTime Duration `toml:"service_down_time"`
 	ShutdownTimeout Duration `toml:"shutdown_timeout"`
 	HostTimeout     Duration `toml:"host_timeout"`
+	StallTimeout    Duration `toml:"stall_timeout"`
 }
 
 // Resize is the [resize] section.
@@ -159,7 +160,7 @@ func Default() Config {
 		Keystone:  Keystone{TokenCacheTime: seconds(300)},
 		Network:   Network{Flat: []FlatNetwork{}},
 		Images:    Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
-		Conductor: Conductor{ServiceDownTime: seconds(30), ShutdownTimeout: seconds(60), HostTimeout: seconds(600)},
+		Conductor: Conductor{ServiceDownTime: seconds(30), ShutdownTimeout: seconds(60), HostTimeout: seconds(600), StallTimeout: seconds(900)},
 		Resize:    Resize{SameHost: "allow", MaxConcurrent: 4},
 		Scheduler: defaultScheduler(),
 		Compute: Compute{

@@ -33,6 +33,7 @@ func (c *Config) Validate() error {
 		webURL("images.url", c.Images.URL),
 		positive("conductor.service_down_time", c.Conductor.ServiceDownTime.Seconds()),
 		positive("conductor.host_timeout", c.Conductor.HostTimeout.Seconds()),
+		positive("conductor.stall_timeout", c.Conductor.StallTimeout.Seconds()),
 		oneOf("resize.same_host", c.Resize.SameHost, "allow", "prefer", "never"),
 		positive("resize.max_concurrent_moves", float64(c.Resize.MaxConcurrent)),
 		c.Scheduler.validate(),

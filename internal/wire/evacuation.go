@@ -1,5 +1,7 @@
 package wire
 
+import "github.com/ferry/ferry/internal/cloud"
+
 // EvacuateServer asks a conductor to restart a server whose host has been forced down.
 const EvacuateServer Method[EvacuationRequest, None] = "evacuate_server"
 
@@ -21,4 +23,18 @@ const Inherit TaskKind[Inheritance, Arrived] = "inherit"
 type Inheritance struct {
 	NewCopy
 	Replaces string `json:"replaces"`
+}
+
+// The tasks by which a base that has left the catalogue gets from one host to another.
+const (
+	// ExpectBase opens a ticket for it.
+	ExpectBase TaskKind[NewCopy, Prepared] = "expect_base"
+	// DonateBase sends it from the cache of a host that need have no copy of the server.
+	DonateBase TaskKind[Donation, Sent] = "donate_base"
+)
+
+// Donation names the base to send, and where.
+type Donation struct {
+	Base cloud.Base `json:"base"`
+	Peer Peer       `json:"peer"`
 }

@@ -49,4 +49,6 @@ type Retirement struct {
 type Preservation struct {
 	CopyRef
 	Other string `json:"other"`
+	// As is the duplicate's id, if Other's may be taken by an earlier one.
+	As string `json:"as,omitempty"`
 }

@@ -117,4 +117,6 @@ func (h Host) instances() string {
 	return cmp.Or(h.InstancesPath, filepath.Join(h.StatePath, "instances"))
 }
 
-func quarantines(op db.Operation) bool { return wroteOff(op) || op.Action == cloud.ActionEvacuate }
+func quarantines(op db.Operation) bool {
+	return wroteOff(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && strings.Contains(op.Data, `"keep_new":true`)
+}

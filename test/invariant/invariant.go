@@ -92,7 +92,7 @@ func (c Cloud) Check(ctx context.Context) []string {
 func (c *check) read() error {
 	read := c.DB.Read(c.ctx)
 	servers, serversErr := db.All[db.Server](read)
-	operations, operationsErr := db.All[db.Operation](read.Omit("data").Order("id"))
+	operations, operationsErr := db.All[db.Operation](read.Order("id"))
 	moves, movesErr := db.All[db.Move](read.Order("id"))
 	claims, claimsErr := db.All[db.Claim](read)
 	of := func(id string) *record {

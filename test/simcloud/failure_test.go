@@ -129,7 +129,7 @@ func TestTheBaseComesFromTheSourceIfTheImageIsGoneOrWrong(t *testing.T) {
 		content, err := os.ReadFile(bases[0])
 		require.NoError(t, err)
 		assert.Equal(t, "any bytes will do", string(content))
-		c.admin.Do(http.MethodDelete, "/image/v2/images/"+c.image, "")
+		c.forgetImage(c.image)
 	}
 
 	bases, _ := filepath.Glob(filepath.Join(c.dir, "host3", "bases", "*"))

@@ -145,6 +145,11 @@ func TestADecisionDoesWithoutAHostThatIsForcedDown(t *testing.T) {
 
 			c.startAgent(test.lost)
 			c.recovers(t)
+			if test.decision == Revert { // nobody could choose to drop what the guest wrote on a host that is dead
+				assert.Equal(t, []string{"quarantine"}, c.examine(`{}`).Each("findings", "kind"))
+				c.examine(JSONf(`{"discard": %s}`, s.ID))
+				c.recovers(t)
+			}
 			c.isOnlyOn(s, test.home, true)
 		})
 	}

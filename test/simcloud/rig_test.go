@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor"
 	"github.com/ferry/ferry/conductor/runner"
@@ -102,17 +103,26 @@ func (c *cloud) powerOff(name string) {
 	require.NoError(c.t, os.WriteFile(h.cfg.Compute.BootIDFile, []byte(rand.Text()), 0o600))
 }
 
+// forgetImage leaves nothing of an image, as for a base that was adopted, or deleted under an earlier release.
+func (c *cloud) forgetImage(id string) {
+	require.NoError(c.t, c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error { return tx.Exec("DELETE FROM images WHERE id = ?", id).Error }))
+}
+
 func (c *cloud) examine(body string) Reply {
 	return c.admin.Post("/ferry/v1/doctor", body).Want(http.StatusOK).Part("diagnosis")
 }
 
-// link is a transport that passes each message to mischief, if that is set.
+// link is a transport that passes each message through edit and to mischief, if those are set.
 type link struct {
 	rpc.Transport
+	edit     atomic.Pointer[func(body []byte) []byte]
 	mischief atomic.Pointer[func(body []byte, deliver func())]
 }
 
 func (l *link) Publish(ctx context.Context, queue string, body []byte, ttl time.Duration) error {
+	if edit := l.edit.Load(); edit != nil {
+		body = (*edit)(body)
+	}
 	mischief := l.mischief.Load()
 	if mischief == nil {
 		return l.Transport.Publish(ctx, queue, body, ttl)

@@ -65,6 +65,21 @@ var moveScenarios = []scenario{
 	acting("revert stopped", Stop, ResizeTo("large"), Revert),
 }
 
+// evacuationWithADonor leaves the base on host3, which takes no servers, and on the dead host.
+var evacuationWithADonor = scenario{"evacuate", func(c *cloud) func() {
+	c.setService("host3", `{"status": "enabled"}`)
+	image := c.admin.NewImage("raw", []byte(rand.Text()))
+	c.admin.Create("donor", "small", image, `, "host": "host3"`)
+	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
+	c.rests()
+	c.forgetImage(image)
+	c.setService("host3", `{"status": "disabled"}`)
+	c.lose("host1")
+	return func() {
+		Until(c.t, "host3 has reported its base", func() bool { return evacuate(s, false).Status == http.StatusAccepted })
+	}
+}}
+
 const failedStart = "migrate to a host that cannot clean up"
 
 var otherScenarios = []scenario{
@@ -81,7 +96,7 @@ var otherScenarios = []scenario{
 	{"migrate without the image", func(c *cloud) func() {
 		image := c.admin.NewImage("raw", []byte(rand.Text()))
 		s := c.create(image)
-		c.admin.Do(http.MethodDelete, "/image/v2/images/"+image, "").Want(http.StatusNoContent)
+		c.forgetImage(image)
 		return func() { c.accepts(s, Migrate) }
 	}},
 	{"migrate past a host that refuses", func(c *cloud) func() {
@@ -357,7 +372,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	// The parts run side by side, since they mostly wait.
 	for part, scenarios := range map[string][]scenario{
 		"apart": moveScenarios, "apart, the others": otherScenarios, "apart, whole hosts": {evacuation(true), draining()},
-		"in place": moveScenarios, "shared": moveScenarios, "shared, a dead host": {evacuation(false)},
+		"in place": moveScenarios, "shared": moveScenarios, "shared, a dead host": {evacuation(false), evacuationWithADonor},
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")

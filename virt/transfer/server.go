@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/selfsigned"
 )
 
@@ -94,7 +95,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
 		if err == nil {
-			connections.Go(func() { s.handle(ctx, conn) })
+			connections.Go(func() {
+				_ = panics.Catch(ctx, s.log, func() error { // the sender sees its connection close
+					s.handle(ctx, conn)
+					return nil
+				})
+			})
 		} else if errors.Is(err, net.ErrClosed) || backoff.Sleep(ctx, 100*time.Millisecond) != nil {
 			return
 		}

@@ -1,0 +1,62 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+)
+
+const (
+	// deleted is the visibility of an image that no user sees any more, but whose file a host may still need.
+	deleted         = "deleted"
+	collectInterval = time.Hour
+)
+
+// inUse reports whether a server stands on the image's content, and so could not be evacuated without it.
+func inUse(query *gorm.DB, image db.Image) (bool, error) {
+	if image.SHA256 == "" {
+		return false, nil
+	}
+	user, err := db.One[db.Server](query.Select("id").Where("vm_state <> ? AND INSTR(image, ?) > 0", cloud.Deleted, `"sha256":"`+image.SHA256+`"`), nil)
+	return user.ID != "", err
+}
+
+// dropUnneeded deletes those of the hidden images selected that no server needs.
+func (c *Catalog) dropUnneeded(ctx context.Context, condition string, args ...any) error {
+	var ids []string
+	err := c.db.Read(ctx).Model(&db.Image{}).Where(condition, args...).Pluck("id", &ids).Error
+	for _, id := range ids {
+		err = errors.Join(err, c.dropIfUnneeded(ctx, id, condition, args))
+	}
+	return err
+}
+
+func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args []any) error {
+	return c.db.Tx(ctx, func(tx *gorm.DB) error {
+		image, err := db.One[db.Image](db.Locked(tx).Where("id = ?", id).Where(condition, args...), nil)
+		if err != nil || image.ID == "" {
+			return err
+		}
+		if keep, err := inUse(tx, image); err != nil || keep {
+			return err
+		}
+		return errors.Join(tx.Delete(&image).Error, durable.Remove(c.path(image)))
+	})
+}
+
+// KeepCollecting deletes the files of deleted images once no server needs them, until ctx ends.
+func (c *Catalog) KeepCollecting(ctx context.Context, log *slog.Logger) {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = collectInterval {
+		if err := c.dropUnneeded(ctx, "visibility = ?", deleted); err != nil && ctx.Err() == nil {
+			log.Warn("cannot delete the files of deleted images", "error", err)
+		}
+	}
+}

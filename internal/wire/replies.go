@@ -1,0 +1,194 @@
+package wire
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	// maxCause and maxDefinition keep what a host says within the columns that store it.
+	maxCause      = 4000
+	maxDefinition = 1 << 20
+)
+
+// DecodeReply reads the reply to a request, and refuses one that does not answer it. Nothing else may be stored or acted on.
+func DecodeReply[Reply any](request any, encoded json.RawMessage) (Reply, error) {
+	var reply Reply
+	err := json.Unmarshal(encoded, &reply)
+	if err == nil {
+		err = checkReply(request, reply)
+	}
+	if err != nil {
+		return *new(Reply), nonsense(err)
+	}
+	return reply, nil
+}
+
+func nonsense(why error) *fault.Error {
+	return fault.Hide(fault.Internal, "the answer made no sense", errors.New(Shorten(why.Error())))
+}
+
+// Shorten cuts a host's words to a length that can be stored.
+func Shorten(text string) string { return fmt.Sprintf("%.*s", maxCause, text) }
+
+// DecodeFailure cuts another role's account of a failure to a size that can be stored. It is not
+// believed if it has no words, or is of a kind that only a conductor's own decision can give.
+func DecodeFailure(told *fault.Error) (failure *fault.Error, believed bool) {
+	if told.Message == "" || len(told.Kind) > 64 || slices.Contains([]fault.Kind{"", fault.WrittenOff, fault.Cancelled}, told.Kind) {
+		return nonsense(fmt.Errorf("it is a failure of the kind %q, which says %q", told.Kind, told.Message)), false
+	}
+	return &fault.Error{Kind: told.Kind, Message: Shorten(told.Message), Detail: Shorten(told.Detail)}, true
+}
+
+// Check refuses a report that the ledger could not work with.
+func (r HostReport) Check() error {
+	err := cmp.Or(
+		unless(r.Name != "" && r.UUID != "", "it names no host"),
+		counts(r.Total.VCPUs, r.Total.RAMMiB, r.Total.DiskGiB, r.Foreign.VCPUs, r.Foreign.RAMMiB, r.Foreign.DiskGiB, r.FreeDiskBytes),
+	)
+	if err != nil {
+		return fault.New(fault.Invalid, "the host's report makes no sense: %v", err)
+	}
+	return nil
+}
+
+func checkReply(request, reply any) error {
+	switch r := reply.(type) {
+	case CopyReport:
+		return r.check()
+	case Prepared:
+		asked, _ := request.(Preparation)
+		return r.check(asked)
+	case Sent:
+		return counts(r.Bytes)
+	case Departed:
+		asked, _ := request.(Departure)
+		return r.check(asked)
+	case Arrived:
+		// A guest that is only brought back, or that did not start, may never have been pinned.
+		if _, back := request.(Restoration); r.Hardware.Definition == "" && (back || r.Problem != "") {
+			return nil
+		}
+		return pinned(r.Hardware)
+	case cloud.Hardware:
+		return pinned(r)
+	case cloud.Machine:
+		return checkMachine(request, r)
+	case CopyMeasure:
+		return cmp.Or(counts(r.Bytes, r.BytesOff, int64(r.Start)), unless(r.Rate > 0, "its link has no rate"))
+	case []cloud.Domain:
+		return each(r, checkDomain)
+	case Stock:
+		return r.check()
+	case Ranking:
+		asked, _ := request.(Placement)
+		return r.check(asked)
+	case []Hop:
+		asked, _ := request.(Reshuffle)
+		return checkHops(asked, r)
+	}
+	return nil
+}
+
+func unless(holds bool, format string, args ...any) error {
+	if holds {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func each[Item any](items []Item, check func(Item) error) error {
+	for _, item := range items {
+		if err := check(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func counts(numbers ...int64) error {
+	return unless(slices.Min(numbers) >= 0, "it counts %d of something", slices.Min(numbers))
+}
+
+func pinned(h cloud.Hardware) error {
+	return unless(h.Definition != "" && len(h.Definition) <= maxDefinition, "the guest's definition has %d bytes", len(h.Definition))
+}
+
+func (r CopyReport) check() error {
+	err := cmp.Or(counts(r.Bytes), unless(r.Sizes[cloud.RootDisk] > 0, "it has no root disk"), unless(r.Nonce == "" || r.Dir != "", "it names no directory"))
+	for disk, size := range r.Sizes {
+		err = cmp.Or(err, counts(size), unless(r.Nonce == "" || r.Tops[disk] != "", "its %s disk has no top layer", disk))
+	}
+	return err
+}
+
+func (r Prepared) check(asked Preparation) error {
+	if asked.Over != "" {
+		return unless(r.Peer == nil && !r.NeedsBase && !r.Shared, "it expects a transfer to the server's own host")
+	}
+	if r.Peer == nil || r.Peer.Fingerprint == "" || r.Peer.Ticket == "" {
+		return errors.New("it names no peer to send to")
+	}
+	_, _, err := net.SplitHostPort(r.Peer.Address)
+	return cmp.Or(err, unless(!r.Shared || asked.Source.Nonce != "", "it shares a directory that has no nonce"))
+}
+
+func (r Departed) check(asked Departure) error {
+	err := cmp.Or(counts(r.Bytes, int64(r.Off)), unless(asked.Peer == nil || r.Layers[cloud.RootDisk] > 0, "it sent no root disk"))
+	for disk, layers := range r.Layers {
+		err = cmp.Or(err, unless(layers > 0, "it sent no layer of the %s disk", disk))
+	}
+	return err
+}
+
+func checkMachine(request any, m cloud.Machine) error {
+	if asked, adopted := request.(NewCopy); adopted {
+		return cmp.Or(pinned(m.Hardware), unless(m.Size() == asked.Machine.Size(), "the guest has %s", m.Size()))
+	}
+	return unless(min(m.VCPUs, m.RAMMiB, m.RootBytes) > 0, "the guest has %s", m.Size())
+}
+
+func checkDomain(d cloud.Domain) error {
+	err := cmp.Or(unless(uuid.Validate(d.ID) == nil, "a domain has the id %q", d.ID), counts(d.VCPUs, d.RAMMiB, d.SwapBytes))
+	for _, size := range d.Disks {
+		err = cmp.Or(err, counts(size))
+	}
+	return err
+}
+
+func (r Stock) check() error {
+	return cmp.Or(unless(r.Path != "", "it names no directory of instances"), each(r.Copies, func(c StockCopy) error {
+		return unless(uuid.Validate(c.ServerID) == nil && c.Copy != "" && c.Dir != "", "it has copy %q of server %q in %q", c.Copy, c.ServerID, c.Dir)
+	}))
+}
+
+// check holds a ranking to the demands that the ledger does not know of. A host that was denied would be offered without end.
+func (r Ranking) check(asked Placement) error {
+	return cmp.Or(unless(len(r.Hosts) > 0 || r.Explanation.Refusal != nil, "it has neither a host nor a refusal"), each(r.Hosts, func(c Candidate) error {
+		denied := slices.ContainsFunc(asked.Denied, func(d Refusal) bool { return d.Host == c.Host })
+		stays := asked.Source != nil && asked.Source.Stay == StayNever && asked.Source.Host == c.Host
+		return cmp.Or(
+			unless(c.Host != "" && cmp.Or(asked.Host, c.Host) == c.Host && !denied && !stays, "it offers the host %q, which is ruled out", c.Host),
+			unless(min(c.Ratios.CPU, c.Ratios.RAM, c.Ratios.Disk) > 0, "it has no allocation ratios for %s", c.Host),
+		)
+	}))
+}
+
+func checkHops(asked Reshuffle, hops []Hop) error {
+	known := map[string]bool{}
+	for _, server := range asked.Servers {
+		known[server.ServerID] = true
+	}
+	return each(hops, func(h Hop) error {
+		return unless(known[h.ServerID] && (h.To != "" || h.Refusal != ""), "it moves server %q from %q to %q", h.ServerID, h.From, h.To)
+	})
+}
