@@ -36,6 +36,8 @@ type Finding struct {
 	Repairable bool   `json:"repairable,omitempty"`
 	// Repairing means that the repair has been made or begun. A later examination shows its result.
 	Repairing bool `json:"repairing,omitempty"`
+	// RepairFailure is why the last repair of the server failed. It makes the finding a Problem.
+	RepairFailure string `json:"repair_failure,omitempty"`
 }
 
 // Examine compares the ledger, the servers, and each host's domains and disk files. It is for administrators.

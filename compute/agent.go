@@ -48,6 +48,7 @@ type agent struct {
 	mayBeShared bool
 	space       space.Reservations
 	journal     *journal
+	processor   processor
 	bases       *bases.Cache
 	images      *http.Client
 	sender      *transfer.Sender
@@ -90,7 +91,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	if err != nil {
 		return err
 	}
-	a.workers.Go(func() { a.keepChecking(ctx) })
+	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepChecking(ctx) }) })
 	a.workers.Go(func() { a.receiver.Serve(ctx, listener) })
 	// A host that is refused must not take the tasks of the one whose name it has.
 	if err := a.register(ctx); err != nil {
@@ -151,6 +152,7 @@ func (a *agent) open(ctx context.Context, statePath string) (_ net.Listener, err
 		return nil, fmt.Errorf("compute.boot_id_file: %w", err)
 	}
 	a.bootID = strings.TrimSpace(string(bootID))
+	a.processor.path = filepath.Join(statePath, "cpu-features.json")
 	if a.instances, err = realDir(cmp.Or(a.cfg.Compute.InstancesPath, filepath.Join(statePath, "instances"))); err != nil {
 		return nil, err
 	}

@@ -28,6 +28,9 @@ func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepa
 				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(room)))
 		}
 	}
+	if err := j.validate(ctx, c); err != nil {
+		return wire.Prepared{}, err
+	}
 	if args.Over != "" {
 		return wire.Prepared{}, j.prepareInPlace(ctx, c, args.Over)
 	}
@@ -115,10 +118,6 @@ func (j *job) makeRoom(ctx context.Context, c diskCopy, source wire.CopyReport) 
 		arriving[disk] = layers.Name(disk, 0)
 	}
 	return j.createDisks(ctx, c, arriving)
-}
-
-func (j *job) finishResize(ctx context.Context, args wire.Arrival) (wire.Arrived, error) {
-	return j.takenOver(args.Copy, j.arrive(ctx, args))
 }
 
 func (j *job) arrive(ctx context.Context, args wire.Arrival) error {

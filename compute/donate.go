@@ -3,7 +3,6 @@ package compute
 import (
 	"context"
 	"crypto/rand"
-	"path/filepath"
 
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -13,7 +12,7 @@ func (j *job) expectBase(ctx context.Context, args wire.NewCopy) (wire.Prepared,
 	base := args.Machine.Base
 	c, err := j.addCopy(diskCopy{ID: args.Copy, Dir: j.dirName(args.Copy), Machine: args.Machine, Ticket: rand.Text()})
 	if err == nil {
-		err = j.requireSpace(ctx, filepath.Dir(j.bases.File(base).Path), base.Size)
+		err = j.reserve(ctx, j.incomingBase(c), base.Size)
 	}
 	if err != nil {
 		return wire.Prepared{}, err

@@ -30,10 +30,6 @@ func (a *agent) findDisks(_ context.Context, query wire.CopyQuery) (bool, error)
 	return a.server(query.ServerID).inheritable(query.Copy) != "", nil
 }
 
-func (j *job) inherit(ctx context.Context, args wire.Inheritance) (wire.Arrived, error) {
-	return j.takenOver(args.Copy, j.takeDisksOver(ctx, args))
-}
-
 func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err error) {
 	if err := j.checkFit(ctx, args.Machine); err != nil {
 		return err

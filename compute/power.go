@@ -1,7 +1,6 @@
 package compute
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,30 +10,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/layers"
 )
-
-// define also pins the copy's hardware, so that it is the same machine when it is next defined.
-func (s *server) define(ctx context.Context, c diskCopy) error {
-	dir := s.dir(c)
-	definition := virt.Definition{ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), Attachments: map[string]string{}}
-	for n := range len(c.Tops) {
-		disk := cloud.DataDisk(n)
-		definition.Disks = append(definition.Disks, virt.Disk{Role: disk, File: dir.Layer(c.Tops[disk])})
-	}
-	for _, role := range c.sideRoles() {
-		if path := s.side(c, role); role == layers.Swap {
-			definition.Disks = append(definition.Disks, virt.Disk{Role: role, File: virt.File{Path: path, Format: cmp.Or(c.Adopted.SwapFormat, cloud.Raw)}})
-		} else {
-			definition.Attachments[role] = path
-		}
-	}
-	pinned, err := s.Hypervisor.Define(ctx, definition)
-	if err != nil || pinned.Definition == c.Machine.Hardware.Definition {
-		return err
-	}
-	return s.updateCopy(&c, func(c *diskCopy) { c.Machine.Hardware = pinned })
-}
 
 // activate makes a copy the guest, and starts it if asked.
 func (s *server) activate(ctx context.Context, copyID string, start bool) error {
@@ -65,14 +41,15 @@ func (s *server) install(ctx context.Context, copyID string, start bool) error {
 	if err := errors.Join(s.link(ctx, c), s.inheritSides(ctx, c, true), s.recordTops(c, nil)); err != nil {
 		return err
 	}
-	// The definition lists each disk's layers, and may have dropped those that an unfinished pull still needs.
-	if guest.Copy != copyID || c.Machine.Hardware.Definition == "" || s.dir(c).Pulling() {
-		if err := s.define(ctx, c); err != nil {
-			return err
-		}
+	if guest.Copy != copyID || c.Machine.Hardware.Definition == "" {
+		err = s.defineAnew(ctx, c)
+	} else if s.dir(c).Pulling() { // the definition lists each disk's layers, and may have dropped those that an unfinished pull still needs
+		err = s.define(ctx, c)
+	} else if start {
+		err = s.refit(ctx, c)
 	}
-	if !start {
-		return nil
+	if err != nil || !start {
+		return err
 	}
 	return s.start(ctx, c)
 }
@@ -107,8 +84,10 @@ func (s *server) takenOver(copyID string, err error) (wire.Arrived, error) {
 	return arrived, err
 }
 
-func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) error {
-	return j.activate(ctx, ref.Copy, true)
+func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) (cloud.Hardware, error) {
+	err := j.activate(ctx, ref.Copy, true)
+	c, _ := j.findCopy(ref.Copy)
+	return c.Machine.Hardware, err
 }
 
 func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
@@ -154,10 +133,6 @@ func (j *job) halt(ctx context.Context, ref wire.CopyRef) error {
 		return err
 	}
 	return j.Hypervisor.Kill(ctx, j.id)
-}
-
-func (j *job) restore(ctx context.Context, args wire.Restoration) (wire.Arrived, error) {
-	return j.takenOver(args.Copy, j.unseal(ctx, args))
 }
 
 func (j *job) unseal(ctx context.Context, args wire.Restoration) error {

@@ -3,9 +3,6 @@ package compute
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,18 +34,7 @@ func (a *agent) consoleLog(_ context.Context, query wire.GuestQuery) (wire.Conso
 	if !exists(path) && newest.Adopted.Console != "" { // it has not been started on a definition of Ferry's yet
 		path = newest.Adopted.Console
 	}
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) { // it has not run on this host
-		return wire.Console{}, nil
-	} else if err != nil {
-		return wire.Console{}, err
-	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return wire.Console{}, err
-	}
-	tail, err := io.ReadAll(io.NewSectionReader(file, max(info.Size()-maxConsoleBytes, 0), maxConsoleBytes))
+	tail, err := layers.ConsoleTail(path, maxConsoleBytes)
 	return wire.Console{Output: strings.ToValidUTF8(string(tail), "\uFFFD")}, err
 }
 

@@ -79,7 +79,7 @@ func (a *agent) beat(ctx context.Context, report wire.HostReport, full bool) (er
 }
 
 func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error) {
-	host, err := a.Hypervisor.Describe(ctx)
+	host, err := a.describeHypervisor(ctx)
 	if err != nil {
 		return report, err
 	}

@@ -105,25 +105,26 @@ func (s *server) guest(ctx context.Context) (virt.Guest, error) {
 	if !known {
 		return guest, fmt.Errorf("a domain with UUID %s exists here that this agent did not define", s.id)
 	}
-	tops, err := s.topsOf(c, guest)
-	if err == nil && !maps.Equal(tops, c.Tops) {
+	tops, _ := s.topsOf(c, guest) // somebody else's disk stands in the way of a move, and of nothing else
+	if !maps.Equal(tops, c.Tops) {
 		err = s.updateCopy(&c, func(c *diskCopy) { c.Tops = tops })
 	}
 	return guest, err
 }
 
-// topsOf names the layers that a guest which is defined on c writes to.
-func (s *server) topsOf(c diskCopy, guest virt.Guest) (map[string]string, error) {
-	tops := map[string]string{}
+// topsOf names the layers that a guest which is defined on c writes to. A disk that somebody has detached
+// keeps its top, or its files would be swept. The error tells of a disk that is not Ferry's.
+func (s *server) topsOf(c diskCopy, guest virt.Guest) (tops map[string]string, stray error) {
+	tops = maps.Clone(c.Tops)
 	for _, path := range guest.Files {
 		name := s.dir(c).NameOf(path)
-		if disk, _, isLayer := layers.Parse(name); isLayer {
+		if disk, _, isLayer := layers.Parse(name); isLayer && tops[disk] != "" {
 			tops[disk] = name
 		} else if path != s.side(c, layers.Swap) {
-			return nil, fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
+			stray = fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
 		}
 	}
-	return tops, nil
+	return tops, stray
 }
 
 // load returns a copy with its present top layers, and whether its guest is running.

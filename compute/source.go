@@ -29,6 +29,9 @@ func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyRepo
 		return report, err
 	}
 	c, err := j.requireCopy(ref.Copy)
+	if err == nil && (ref.Leaving || ref.Sizes != nil) {
+		err = j.requireMovable(ctx, c.ID, ref.Sizes)
+	}
 	if err != nil {
 		return report, err
 	}
@@ -142,6 +145,9 @@ func (s *server) freeze(ctx context.Context, c diskCopy) error {
 func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Departed, error) {
 	var departed wire.Departed
 	c, running, err := j.load(ctx, args.Copy)
+	if err == nil && !c.Sealed { // the copy may have taken hours since the guest was last looked at
+		err = j.requireUnchanged(ctx, c)
+	}
 	if err != nil {
 		return departed, err
 	}

@@ -45,7 +45,7 @@ func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
 	if err := j.requireFit(ctx); err != nil {
 		return err
 	}
-	host, err := j.Hypervisor.Describe(ctx)
+	host, err := j.describeHypervisor(ctx)
 	if lacks := cloud.Lacks(machine.Hardware.Needs, host.Facts.Offers); err == nil && len(lacks) > 0 {
 		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", cloud.DescribeLack(lacks))
 	}

@@ -84,7 +84,7 @@ func listEntries(instances string) ([]wire.StockEntry, error) {
 		for _, file := range files {
 			if name := file.Name(); layers.IsDisk(name) {
 				entry.Disks = append(entry.Disks, name)
-			} else if !layers.IsRecord(name) && !slices.Contains([]string{layers.NonceName, layers.ConsoleName, layers.GuestName}, name) {
+			} else if !layers.IsRecord(name) && !layers.IsConsole(name) && !slices.Contains([]string{layers.NonceName, layers.GuestName}, name) {
 				entry.Foreign = append(entry.Foreign, name)
 			}
 		}

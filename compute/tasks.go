@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -35,7 +36,7 @@ type taskEntry struct {
 
 var taskTable = []taskEntry{
 	task(wire.Spawn, (*job).spawn, "the host could not build the server"),
-	action(wire.PowerOn, (*job).powerOn, "the host could not start the guest"),
+	task(wire.PowerOn, (*job).powerOn, "the host could not start the guest"),
 	action(wire.PowerOff, (*job).powerOff, "the host could not stop the guest"),
 	action(wire.Pause, (*job).pause, "the host could not pause the guest"),
 	action(wire.Unpause, (*job).unpause, "the host could not unpause the guest"),
@@ -47,13 +48,13 @@ var taskTable = []taskEntry{
 	task(wire.SendBase, (*job).sendBase, "the base image could not be sent"),
 	task(wire.Precopy, (*job).precopy, "the disk could not be copied"),
 	task(wire.ResizeInstance, (*job).resizeInstance, "the server could not leave its host"),
-	handOver(wire.FinishResize, (*job).finishResize, "the destination could not start the guest"),
+	handOver(wire.FinishResize, (*job).arrive, "the destination could not start the guest"),
 	action(wire.Halt, (*job).halt, "the host could not stop the guest"),
-	handOver(wire.Restore, (*job).restore, "the host could not bring the guest back"),
+	handOver(wire.Restore, (*job).unseal, "the host could not bring the guest back"),
 	action(wire.Discard, (*job).discard, "the host could not delete its copy"),
 	task(wire.Adopt, (*job).adopt, "the host could not adopt the domain"),
 	action(wire.Disown, (*job).disown, "the host could not give the domain back"),
-	handOver(wire.Inherit, (*job).inherit, "the host could not take the disks over"),
+	handOver(wire.Inherit, (*job).takeDisksOver, "the host could not take the disks over"),
 	task(wire.ExpectBase, (*job).expectBase, "the host could not get ready for the base image"),
 	task(wire.DonateBase, (*job).donateBase, "the base image could not be sent"),
 	action(wire.Retire, (*job).retire, "the host could not put its copy away"),
@@ -68,7 +69,11 @@ func task[Args, Result any](kind wire.TaskKind[Args, Result], fn func(*job, cont
 		if err := json.Unmarshal(encoded, &args); err != nil {
 			return nil, err
 		}
-		result, err := fn(j, ctx, args)
+		var result Result
+		err := panics.Catch(ctx, j.log, func() (err error) {
+			result, err = fn(j, ctx, args)
+			return err
+		})
 		if err == nil {
 			return json.Marshal(result)
 		}
@@ -83,8 +88,11 @@ func action[Args any](kind wire.TaskKind[Args, wire.None], fn func(*job, context
 	return task(kind, func(j *job, ctx context.Context, args Args) (wire.None, error) { return wire.None{}, fn(j, ctx, args) }, summary)
 }
 
-func handOver[Args any](kind wire.TaskKind[Args, wire.Arrived], fn func(*job, context.Context, Args) (wire.Arrived, error), summary string) taskEntry {
-	entry := task(kind, fn, summary)
+// handOver catches a panic itself, since even then it must not report a failure if the guest may have run.
+func handOver[Args interface{ CopyID() string }](kind wire.TaskKind[Args, wire.Arrived], fn func(*job, context.Context, Args) error, summary string) taskEntry {
+	entry := task(kind, func(j *job, ctx context.Context, args Args) (wire.Arrived, error) {
+		return j.takenOver(args.CopyID(), panics.Catch(ctx, j.log, func() error { return fn(j, ctx, args) }))
+	}, summary)
 	entry.startsCopy = true
 	return entry
 }

@@ -44,7 +44,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	moves := move.New(gate, agentClient, placer, chores, cfg)
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
-	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg)
+	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg, log)
 	examiner := doctor.New(gate, agentClient, chores, networks.New(cfg.Network), life.Reconcile)
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, felt: bell.New()}
 	defer beats.reconciling.Wait()

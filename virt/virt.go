@@ -25,6 +25,7 @@ type Driver struct {
 type Hypervisor interface {
 	Pauser
 	Adopter
+	Fitter
 	Describe(ctx context.Context) (Host, error)
 	// List returns every guest, Ferry's or not. One that the hypervisor is busy with has no Files.
 	List(ctx context.Context) ([]Guest, error)
@@ -80,6 +81,8 @@ func (e HungError) Unwrap() error { return e.Fault }
 type Host struct {
 	Facts         cloud.HostFacts
 	VCPUs, RAMMiB int64
+	// Features are all that its processor can give a guest, whichever of them it offers.
+	Features []string
 }
 
 // Guest is a virtual machine as its hypervisor sees it.
@@ -105,6 +108,8 @@ type Definition struct {
 	// Attachments maps roles to the paths of its other files. The firmware makes its variables' file if that is missing.
 	Attachments map[string]string
 	Console     string
+	// Withdrawn are features of the pinned processor that the host no longer has, and that the guest is to do without.
+	Withdrawn []string `json:"-"`
 }
 
 // Disk is the file that a guest writes to, and which of the server's disks that is.

@@ -808,7 +808,7 @@ components:
       description: "Finding is a difference between the database and a host or, if it is not a Problem, a remark."
       type: object
       properties:
-        kind: {type: string, description: "kind is host, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine or foreign."}
+        kind: {type: string, description: "kind is host, setup, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine or foreign."}
         problem: {type: boolean}
         host: {type: string}
         server_id: {type: string}
@@ -816,6 +816,7 @@ components:
         remedy: {type: string, description: "remedy says what a repair does if the finding is repairable, and otherwise what an operator can do."}
         repairable: {type: boolean}
         repairing: {type: boolean, description: repairing means that the repair has been made or begun. A later examination shows its result.}
+        repair_failure: {type: string, description: repair_failure is why the last repair of the server failed. It makes the finding a problem.}
     JobResult:
       description: JobResult is a job on one minion.
       type: object

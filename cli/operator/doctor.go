@@ -12,17 +12,13 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-const (
-	// repairPatience is how long repairs that were begun are waited for.
-	repairPatience = time.Minute
-	// One repair can uncover the next: a server's true host, then its claims and its old copy.
-	repairRounds = 4
-)
+// One repair can uncover the next: a server's true host, then its claims and its old copy.
+const repairRounds = 4
 
 func doctorCommand() *cobra.Command {
 	var examination client.Examination
 	cmd := command("doctor", "Compare the ledger, the servers, and each host's domains and disks", func(s *session) error { return s.examine(examination) })
-	cmd.Long = cmd.Short + ". It exits 0 only if they agree."
+	cmd.Long = cmd.Short + ". It exits 0 only if they agree, and every repair that was asked for has been made."
 	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
 	cmd.Flags().BoolVar(&examination.Repair, "repair", false, "make the repairs that can lose nothing")
 	cmd.Flags().StringVar(&examination.Discard, "discard", "", "delete the quarantined disks of the server with this `ID`")
@@ -39,19 +35,21 @@ func (s *session) examineOnce(examination client.Examination) (client.Diagnosis,
 			s.note("Repairing: %s; %s.", printable(subjectOf(f)+f.Detail), f.Remedy)
 		}
 	}
-	for deadline, unsettled := time.Now().Add(repairPatience), len(repairing) > 0; err == nil && unsettled; {
-		if err = backoff.Sleep(s.ctx, 250*time.Millisecond); err == nil {
+	// A merge may take long. One that stalls is no longer busy, but held up or failed.
+	busy := func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] }
+	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 5 * time.Second}
+	for unsettled := len(repairing) > 0; err == nil && unsettled; unsettled = slices.ContainsFunc(d.Findings, busy) {
+		if err = delay.Wait(s.ctx); err == nil {
 			d, err = s.api.Examine(s.ctx, client.Examination{})
 		}
-		unsettled = time.Now().Before(deadline) && slices.ContainsFunc(d.Findings, func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] })
 	}
 	return d, err
 }
 
 func (s *session) examine(examination client.Examination) error {
 	d, err := s.examineOnce(examination)
-	repairable := func(f client.Finding) bool { return f.Repairable && f.Problem }
-	for round := 1; err == nil && examination.Repair && round < repairRounds && slices.ContainsFunc(d.Findings, repairable); round++ {
+	untried := func(f client.Finding) bool { return f.Repairable && f.RepairFailure == "" }
+	for round := 1; err == nil && examination.Repair && round < repairRounds && slices.ContainsFunc(d.Findings, untried); round++ {
 		d, err = s.examineOnce(client.Examination{Repair: true})
 	}
 	if err != nil {
@@ -59,13 +57,19 @@ func (s *session) examine(examination client.Examination) error {
 	}
 
 	var t table
-	problems := 0
+	problems, unrepaired := 0, 0
 	for _, f := range d.Findings {
 		level := "note"
 		if f.Problem {
 			level, problems = "PROBLEM", problems+1
 		}
 		t.add(level, subjectOf(f)+f.Detail)
+		if examination.Repair && f.Repairable || f.Kind == "quarantine" && f.ServerID == examination.Discard {
+			unrepaired++
+		}
+		if f.RepairFailure != "" {
+			t.add("", "the repair failed: "+f.RepairFailure)
+		}
 		if f.Repairable {
 			t.add("", "--repair would "+f.Remedy)
 		} else if f.Remedy != "" {
@@ -76,7 +80,9 @@ func (s *session) examine(examination client.Examination) error {
 		return err
 	}
 	scope := fmt.Sprintf("%s and %s", english.Plural(d.Hosts, "host", ""), english.Plural(d.Servers, "server", ""))
-	if !d.Agrees {
+	if unrepaired > 0 {
+		return fmt.Errorf("%s failed among %s", english.Plural(unrepaired, "repair", ""), scope)
+	} else if !d.Agrees {
 		return fmt.Errorf("found %s among %s", english.Plural(problems, "problem", ""), scope)
 	}
 	s.note("The ledger, the domains and the disks of %s agree.", scope)

@@ -45,6 +45,9 @@ func (s *Service) Examine(ctx context.Context, request wire.Examination) (wire.D
 		return wire.Diagnosis{}, err
 	}
 	findings := judge(view)
+	if err := addRepairFailures(s.DB.Read(ctx), findings); err != nil {
+		return wire.Diagnosis{}, err
+	}
 	if request.Discard != "" {
 		if err := offerDiscard(view, findings, request.Discard); err != nil {
 			return wire.Diagnosis{}, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -100,8 +101,12 @@ func (j *verdict) expected(host *hostView, server db.Server, at site) {
 		problem(kindPower, "is shown as %s, but its guest is %s", server.Status(), map[bool]string{true: "running", false: "off"}[domain.Running]).
 			repairBy("record the guest's real state")
 	case c.Layered && !undecided:
-		j.note("layers", host.Name, server.ID, "has a disk of several layers, which is whole but slower").
-			repairBy("merge them").mend = &mending{Host: host.Name, Copy: at.copy}
+		f := j.note("layers", host.Name, server.ID, "has a disk of several layers, which is whole but slower")
+		if server.VMState == cloud.Suspended { // its saved memory names the layers
+			f.advise("resume it, and repair then")
+		} else {
+			f.repairBy("merge them").mend = &mending{Host: host.Name, Copy: at.copy}
+		}
 	}
 }
 

@@ -30,11 +30,15 @@ func (s *Service) mendingWorkflow() *runner.Workflow[mending] {
 	type run = runner.Run[mending]
 	host := func(m *mending) string { return m.Host }
 	define := func(ctx context.Context, run *run) error {
-		_, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Restore, wire.Restoration{CopyRef: wire.CopyRef{Copy: run.State.Copy}})
+		arrived, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Restore, wire.Restoration{CopyRef: wire.CopyRef{Copy: run.State.Copy}})
+		if err == nil && arrived.Problem != "" {
+			err = fault.Hide(fault.Internal, "the host could not define the domain", errors.New(wire.Shorten(arrived.Problem)))
+		}
 		return err
 	}
 	merge := func(ctx context.Context, run *run) error {
-		return agents.Do(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy})
+		_, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy})
+		return err
 	}
 	leave := func(tx *gorm.DB, run *run) error { return admission.Leave(tx, db.Server{ID: run.Subject()}) }
 	return &runner.Workflow[mending]{
@@ -46,6 +50,23 @@ func (s *Service) mendingWorkflow() *runner.Workflow[mending] {
 		Done:   leave,
 		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, leave(tx, run) },
 	}
+}
+
+// addRepairFailures marks what is still wrong with each server whose latest operation is a repair that failed.
+func addRepairFailures(read *gorm.DB, findings []*finding) error {
+	for _, f := range findings {
+		if f.mend == nil {
+			continue
+		}
+		last, err := db.One[db.Operation](read.Select("action", "failure").Where("subject = ?", f.ServerID).Order("id DESC"), nil)
+		if err != nil {
+			return err
+		}
+		if last.Action == cloud.ActionRepair && last.Failure != nil {
+			f.Problem, f.RepairFailure = true, last.Failure.Cause.For(true)
+		}
+	}
+	return nil
 }
 
 // offerDiscard turns the server's quarantined copies into chores.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
@@ -23,10 +24,15 @@ type switching struct {
 	On      bool          `json:"on"`
 	Timeout time.Duration `json:"timeout"`
 	// From is the server's state before; one that awaits a confirm keeps it.
-	From cloud.VMState `json:"from"`
+	From  cloud.VMState `json:"from"`
+	Repin repin.Record  `json:"repin,omitzero"`
 }
 
 func (p *switching) host() string { return p.Host }
+
+func (p *switching) repinned() repin.Record { return p.Repin }
+
+func storePin(tx *gorm.DB, run *powerRun) error { return run.State.Repin.Store(tx, run.Subject()) }
 
 const stepPowerOn = "power_on"
 
@@ -92,7 +98,8 @@ func (s *Service) powerWorkflow() *runner.Workflow[switching] {
 	return &runner.Workflow[switching]{
 		Kind: "power",
 		Steps: []runner.Step[switching]{
-			{Name: stepPowerOn, Host: (*switching).host, Skip: func(p *switching) bool { return !p.On }, Do: s.powerOn},
+			{Name: stepPowerOn, Host: (*switching).host, Skip: func(p *switching) bool { return !p.On }, Do: s.powerOn, End: storePin},
+			repin.Step((*switching).host, (*switching).repinned),
 			{Name: "power_off", Host: (*switching).host, Skip: func(p *switching) bool { return p.On }, Do: s.powerOff},
 		},
 		Done: func(tx *gorm.DB, run *powerRun) error {
@@ -107,9 +114,9 @@ func (s *Service) powerWorkflow() *runner.Workflow[switching] {
 	}
 }
 
-func (s *Service) powerOn(ctx context.Context, run *powerRun) error {
+func (s *Service) powerOn(ctx context.Context, run *powerRun) (err error) {
 	p := &run.State
-	_, err := agents.Keep(ctx, s.agents, run, p.Host, wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(p.Host, 0))
+	p.Repin.Pinned, err = agents.Keep(ctx, s.agents, run, p.Host, wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(p.Host, 0))
 	return err
 }
 

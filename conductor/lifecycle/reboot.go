@@ -6,6 +6,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
@@ -32,7 +33,8 @@ func (s *Service) rebootWorkflow() *runner.Workflow[switching] {
 		Kind: "reboot",
 		Steps: []runner.Step[switching]{
 			{Name: "power_off", Host: (*switching).host, Do: s.powerOff},
-			{Name: stepPowerOn, Host: (*switching).host, Do: s.powerOn},
+			{Name: stepPowerOn, Host: (*switching).host, Do: s.powerOn, End: storePin},
+			repin.Step((*switching).host, (*switching).repinned),
 		},
 		Done: func(tx *gorm.DB, run *powerRun) error { return leaveAtRest(tx, run.Subject(), run.State.From, true) },
 		Undone: func(tx *gorm.DB, run *powerRun) (bool, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
@@ -28,6 +29,8 @@ type deciding struct {
 	KeepNew bool `json:"keep_new,omitempty"`
 	// KeepOld has a confirm quarantine the old copy, which may have run again in a revert that lost its host.
 	KeepOld bool `json:"keep_old,omitempty"`
+	// Repin has a revert bring back the old hardware too.
+	Repin repin.Record `json:"repin,omitzero"`
 }
 
 type (
@@ -156,7 +159,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		} else {
 			arrived, err = runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, restoration)
 		}
-		d.Running = d.WasRunning && err == nil && arrived.Problem == ""
+		d.Running, d.Repin.Pinned = d.WasRunning && err == nil && arrived.Problem == "", arrived.Hardware
 		return err
 	}
 	haltNew := func(ctx context.Context, run *decisionRun) error {
@@ -170,7 +173,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
 		d := &run.State
-		return errors.Join(settleOn(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New))
+		return errors.Join(settleOn(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
 	}
 	return &runner.Workflow[deciding]{
 		Kind: "revert",
@@ -178,6 +181,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
 			{Name: "revert_resize", Host: newHost, Do: haltNew, Undo: resumeNew},
 			{Name: stepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
+			repin.Step(oldHost, func(d *deciding) repin.Record { return d.Repin }),
 			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newSite)},
 			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
 		},

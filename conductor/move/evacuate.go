@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
@@ -30,8 +31,7 @@ type evacuating struct {
 	Image   cloud.Image   `json:"image"`
 	Machine cloud.Machine `json:"machine"`
 	Running bool          `json:"running"`
-	// Repinned means that Machine has hardware which the database does not have yet.
-	Repinned bool `json:"repinned,omitempty"`
+	Repin   repin.Record  `json:"repin,omitzero"`
 	// Donor, if set, sends the base to Peer.
 	Donor string    `json:"donor,omitempty"`
 	Peer  wire.Peer `json:"peer,omitzero"`
@@ -179,6 +179,7 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuating] {
 		Kind: "evacuate",
 		Steps: append(s.baseSteps(), []runner.Step[evacuating]{
 			{Name: "rebuild", Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: neverRanOrWrittenOff, End: s.leaveDeadHost},
+			repin.Step(destination, func(v *evacuating) repin.Record { return v.Repin }),
 			{Name: "merge", Host: destination, Decided: true, Do: merge, Skip: func(v *evacuating) bool { return !v.Shared }},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
@@ -206,10 +207,7 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	} else {
 		arrived.Hardware, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Spawn, fresh)
 	}
-	if pinned := arrived.Hardware; pinned.Definition != "" && pinned.Definition != v.Machine.Hardware.Definition {
-		v.Machine.Hardware, v.Repinned = pinned, true
-	}
-	v.Running = v.WasRunning && arrived.Problem == ""
+	v.Running, v.Repin.Pinned = v.WasRunning && arrived.Problem == "", arrived.Hardware
 	return err
 }
 
@@ -220,11 +218,6 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	if v.Shared {
 		retirement.Keep = wire.KeepNever
 	}
-	if v.Repinned {
-		if err := db.SetHardware(tx, run.Subject(), v.Machine.Hardware); err != nil {
-			return err
-		}
-	}
-	return errors.Join(settleOn(tx, run.Subject(), v.New, v.Running), keepClaim(tx, run.Subject(), v.New, v.Old),
+	return errors.Join(settleOn(tx, run.Subject(), v.New, v.Running), keepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
 		s.tidy.Later(tx, run.Operation, tidy.Chore{Host: v.Old.Host, Retirement: retirement}))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
@@ -49,7 +50,8 @@ type moving struct {
 	StoppedAt time.Time       `json:"stopped_at"`
 	Figures   db.MoveFigures  `json:"figures"`
 	// Repinned means that Machine has hardware which the database does not have yet.
-	Repinned bool `json:"repinned,omitempty"`
+	Repinned bool         `json:"repinned,omitempty"`
+	Repin    repin.Record `json:"repin,omitzero"`
 	// Running is whether the guest runs once the move has ended, either way.
 	Running bool `json:"running"`
 }
@@ -88,6 +90,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moving] {
 				Name: stepFinishResize, Host: destination, Do: s.startOnDestination, Undo: s.withdrawStart,
 				Begin: show(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: neverRanOrWrittenOff,
 			},
+			repin.Step(destination, func(m *moving) repin.Record { return m.Repin }),
 			s.afterScript(),
 		},
 		CancelBefore: stepFinishResize,
@@ -126,7 +129,7 @@ func (s *Service) pickAnother(ctx context.Context, run *moveRun) error {
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.Inspection{CopyRef: m.Old.ref(), Leaving: !m.inPlace()})
+	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.Inspection{CopyRef: m.Old.ref(), Leaving: !m.inPlace(), Sizes: m.Machine.Sizes()})
 	return err
 }
 
@@ -192,7 +195,11 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 	if err != nil {
 		return err
 	}
-	if m.Repinned = arrived.Hardware.Definition != "" && arrived.Hardware.Definition != m.Machine.Hardware.Definition; m.Repinned {
+	if pinned := arrived.Hardware; pinned.Definition != "" {
+		m.Repin.Lost = m.Machine.Hardware.LostIn(pinned)
+		m.Repinned = pinned.Definition != m.Machine.Hardware.Definition || len(m.Repin.Lost) > 0
+	}
+	if m.Repinned {
 		m.Machine.Hardware = arrived.Hardware
 	}
 	m.Running, m.Figures.Problem = m.WasRunning && arrived.Problem == "", wire.Shorten(arrived.Problem)

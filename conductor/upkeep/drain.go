@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/requestid"
 )
 
@@ -188,7 +189,7 @@ func (w *worker) runRound(ctx context.Context, trips []db.Trip) error {
 		verdicts := make([]error, len(wave))
 		for i, p := range wave {
 			all.Go(func() error {
-				err := p.travel(ctx)
+				err := panics.Catch(ctx, w.log, func() error { return p.travel(ctx) })
 				if isVerdict(err) { // the others must not be cut short
 					verdicts[i], err = err, nil
 				}

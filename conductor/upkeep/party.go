@@ -30,7 +30,6 @@ type groupBusy struct{ member db.Server }
 func (groupBusy) Error() string { return "another member of the anti-affinity group may be off" }
 
 // travel leaves the trips under way if it fails for a host that is down. A resume takes them up again.
-
 func (p *party) travel(ctx context.Context) (err error) {
 	phases := map[cloud.TripPhase]func(context.Context) error{
 		cloud.TripPlanned: p.setOff, cloud.TripMoving: p.move, cloud.TripWatching: p.watch, cloud.TripConfirming: p.decide, cloud.TripReverting: p.decide,

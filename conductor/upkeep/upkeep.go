@@ -5,6 +5,7 @@ package upkeep
 
 import (
 	"errors"
+	"log/slog"
 	"time"
 
 	"gorm.io/gorm"
@@ -30,6 +31,7 @@ type Service struct {
 	moves    *move.Service
 	jobs     *hostjobs.Client
 	cfg      config.Config
+	log      *slog.Logger
 	workflow *runner.Workflow[stint]
 }
 
@@ -42,8 +44,8 @@ type stint struct {
 }
 
 // New registers the workflow with the runner of moves.
-func New(moves *move.Service, node *rpc.Node, agents *agents.Client, jobs *hostjobs.Client, cfg config.Config) *Service {
-	s := &Service{db: moves.DB, runner: moves.Runner, node: node, agents: agents, moves: moves, jobs: jobs, cfg: cfg}
+func New(moves *move.Service, node *rpc.Node, agents *agents.Client, jobs *hostjobs.Client, cfg config.Config, log *slog.Logger) *Service {
+	s := &Service{db: moves.DB, runner: moves.Runner, node: node, agents: agents, moves: moves, jobs: jobs, cfg: cfg, log: log}
 	s.workflow = runner.Register(s.runner, &runner.Workflow[stint]{
 		Kind: "upkeep", Steps: []runner.Step[stint]{{Name: "work", Decided: true, Do: s.work}}, Done: conclude,
 	})

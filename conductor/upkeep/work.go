@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/panics"
 )
 
 // sweep is how soon a change that another conductor made is noticed.
@@ -95,7 +96,7 @@ func (s *Service) work(ctx context.Context, run *runner.Run[stint]) error {
 		busy++
 		all.Go(func() error {
 			defer func() { ended <- struct{}{} }()
-			return w.takeTurn(ctx, &turn)
+			return panics.Catch(ctx, w.log, func() error { return w.takeTurn(ctx, &turn) })
 		})
 	}
 	for _, turn := range turns {
@@ -143,7 +144,9 @@ func (w *worker) retryFailed(ctx context.Context, turns []db.Turn, failed map[st
 		all, ctx := errgroup.WithContext(ctx)
 		for i := range turns {
 			if inWave(turns[i]) && turns[i].Problem == "" {
-				all.Go(func() error { return w.takeTurn(ctx, &turns[i]) })
+				all.Go(func() error {
+					return panics.Catch(ctx, w.log, func() error { return w.takeTurn(ctx, &turns[i]) })
+				})
 			}
 		}
 		if err := all.Wait(); err != nil || slices.ContainsFunc(turns, inWave) {

@@ -15,6 +15,7 @@ type Hardware struct {
 	UEFI        bool   `json:"uefi,omitempty"`
 	MachineType string `json:"machine_type,omitempty"`
 	DiskBus     string `json:"disk_bus,omitempty"`
+	CDBus       string `json:"cd_bus,omitempty"`
 	NICModel    string `json:"nic_model,omitempty"`
 	GuestAgent  bool   `json:"guest_agent,omitempty"`
 	Windows     bool   `json:"windows,omitempty"`
@@ -59,6 +60,12 @@ func NewHardware(properties map[string]string, nics []NIC) (h Hardware, err erro
 		Windows:     choose("os_type", "linux", "windows") == "windows",
 		NICs:        nics,
 	}
+	if strings.TrimSpace(properties["hw_cdrom_bus"]) != "" {
+		h.CDBus = choose("hw_cdrom_bus", "ide", "sata", "scsi")
+	}
+	if h.Q35() && h.CDBus == "ide" {
+		err = cmp.Or(err, error(fault.New(fault.Invalid, "The image's hw_cdrom_bus is ide, which the machine type %s lacks: use scsi or sata.", h.MachineType)))
+	}
 	if h.Q35() && h.DiskBus == "ide" {
 		err = cmp.Or(err, error(fault.New(fault.Invalid, "The image's hw_disk_bus is ide, which the machine type %s lacks: use sata.", h.MachineType)))
 	}
@@ -78,3 +85,40 @@ func NewHardware(properties map[string]string, nics []NIC) (h Hardware, err erro
 
 // Q35 reports whether the machine type is of the family that has PCI Express and no IDE.
 func (h Hardware) Q35() bool { return strings.Contains(h.MachineType, "q35") }
+
+// ConfigDriveBus is the bus of the config drive's CD-ROM. Debian 12's cloud kernel has no SATA driver, so on q35
+// it is SCSI, unless the guest boots from SATA or is Windows, which comes with no virtio-scsi driver.
+func (h Hardware) ConfigDriveBus() string {
+	switch {
+	case h.CDBus != "":
+		return h.CDBus
+	case !h.Q35():
+		return "ide"
+	case h.Windows || h.DiskBus == "sata":
+		return "sata"
+	}
+	return "scsi"
+}
+
+// CPUFeatures lists those that a host must have to run it.
+func (h Hardware) CPUFeatures() (names []string) {
+	for _, need := range h.Needs {
+		if name, is := strings.CutPrefix(string(need), string(CPUTrait.Of(""))); is {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Without no longer needs these CPU features.
+func (h Hardware) Without(features []string) Hardware {
+	h.Needs = slices.DeleteFunc(slices.Clone(h.Needs), func(need Trait) bool {
+		return slices.ContainsFunc(features, func(name string) bool { return need == CPUTrait.Of(name) })
+	})
+	return h
+}
+
+// LostIn lists the CPU features that a later pin of the same guest is without.
+func (h Hardware) LostIn(later Hardware) []string {
+	return h.Without(later.CPUFeatures()).CPUFeatures()
+}

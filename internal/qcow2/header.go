@@ -29,6 +29,7 @@ const (
 
 	extensionEnd           = 0
 	extensionBackingFormat = 0xe2792aca
+	extensionBitmaps       = 0x23852875
 	extensionDataFile      = 0x44415441
 )
 
@@ -57,9 +58,13 @@ type fixedHeader struct {
 	ClusterBits   uint32
 	Size          uint64
 	Encryption    uint32
-	_             [36]byte
+	_             [24]byte
+	Snapshots     uint32
+	_             [8]byte
 	Incompatible  uint64
-	_             [20]byte
+	_             [8]byte
+	Autoclear     uint64
+	_             [4]byte
 	Length        uint32
 }
 
@@ -72,25 +77,28 @@ func HasMagic(file io.ReaderAt) bool {
 
 // Read parses a header. It refuses a file that is damaged, encrypted, or keeps its data elsewhere.
 func Read(file io.ReaderAt) (Header, error) {
-	if !HasMagic(file) {
-		return Header{}, ErrNotQcow2
-	}
-	var h fixedHeader
-	if err := binary.Read(io.NewSectionReader(file, 0, version3Length), binary.BigEndian, &h); err != nil {
-		return Header{}, errors.New("its qcow2 header is cut short")
-	}
-	if h.Version == 2 {
-		h.Incompatible, h.Length = 0, version2Length
-	}
-	if err := h.check(); err != nil {
-		return Header{}, err
-	}
-	format, err := h.readExtensions(file)
+	h, found, err := readFixed(file)
 	if err != nil {
 		return Header{}, err
 	}
 	backing, err := h.backingName(file)
-	return Header{Size: int64(h.Size), Backing: backing, BackingFormat: format}, err
+	return Header{Size: int64(h.Size), Backing: backing, BackingFormat: found.backingFormat}, err
+}
+
+func readFixed(file io.ReaderAt) (h fixedHeader, found extensions, err error) {
+	if !HasMagic(file) {
+		return h, found, ErrNotQcow2
+	}
+	if err := readAt(file, 0, &h); err != nil {
+		return h, found, errors.New("its qcow2 header is cut short")
+	}
+	if h.Version == 2 {
+		h.Incompatible, h.Autoclear, h.Length = 0, 0, version2Length
+	}
+	if err = h.check(); err == nil {
+		found, err = h.readExtensions(file)
+	}
+	return h, found, err
 }
 
 // ReadFile is Read for a path, which its errors name.
@@ -135,8 +143,14 @@ func (h *fixedHeader) check() error {
 	return nil
 }
 
-// readExtensions returns the backing format. It refuses a data file's name, which some QEMU versions open without its feature bit.
-func (h *fixedHeader) readExtensions(file io.ReaderAt) (backingFormat string, err error) {
+// extensions is what Ferry needs of those that follow the header. bitmapsAt is that extension's place in the file.
+type extensions struct {
+	backingFormat string
+	bitmapsAt     int64
+}
+
+// readExtensions refuses a data file's name, which some QEMU versions open without its feature bit.
+func (h *fixedHeader) readExtensions(file io.ReaderAt) (found extensions, err error) {
 	end := uint64(1) << h.ClusterBits
 	if h.BackingOffset != 0 {
 		end = min(end, h.BackingOffset)
@@ -144,23 +158,25 @@ func (h *fixedHeader) readExtensions(file io.ReaderAt) (backingFormat string, er
 	var entry [8]byte
 	for at := uint64(h.Length); at < end; {
 		if _, err := file.ReadAt(entry[:], int64(at)); err != nil {
-			return "", errors.New("its qcow2 header is cut short")
+			return found, errors.New("its qcow2 header is cut short")
 		}
 		switch binary.BigEndian.Uint32(entry[:4]) {
 		case extensionEnd:
-			return backingFormat, nil
+			return found, nil
 		case extensionBackingFormat:
 			const longestName = 16
 			name := make([]byte, min(binary.BigEndian.Uint32(entry[4:]), longestName))
 			n, _ := file.ReadAt(name, int64(at)+int64(len(entry)))
-			backingFormat = string(name[:n])
+			found.backingFormat = string(name[:n])
+		case extensionBitmaps:
+			found.bitmapsAt = int64(at) + int64(len(entry))
 		case extensionDataFile:
-			return "", ErrDataFile
+			return found, ErrDataFile
 		}
 		padded := (uint64(binary.BigEndian.Uint32(entry[4:])) + 7) &^ 7
 		at += uint64(len(entry)) + padded
 	}
-	return backingFormat, nil
+	return found, nil
 }
 
 func (h *fixedHeader) backingName(file io.ReaderAt) (string, error) {

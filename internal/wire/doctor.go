@@ -32,6 +32,8 @@ type Finding struct {
 	Repairable bool   `json:"repairable,omitempty"`
 	// Repairing means that this examination has made the repair or begun it.
 	Repairing bool `json:"repairing,omitempty"`
+	// RepairFailure is why the last repair of the server failed. It makes the finding a Problem.
+	RepairFailure string `json:"repair_failure,omitempty"`
 }
 
 // TakeStock asks an agent for all that its host has.

@@ -13,8 +13,8 @@ type TaskKind[Args, Result any] string
 const (
 	// Spawn makes a server's first copy and starts it. It returns the hardware, pinned.
 	Spawn TaskKind[NewCopy, cloud.Hardware] = "spawn"
-	// PowerOn starts a copy, unless it is sealed.
-	PowerOn TaskKind[CopyRef, None] = "power_on"
+	// PowerOn starts a copy, unless it is sealed. It returns the hardware, pinned.
+	PowerOn TaskKind[CopyRef, cloud.Hardware] = "power_on"
 	// PowerOff shuts the guest down.
 	PowerOff TaskKind[Shutdown, None] = "power_off"
 	// Pause and Unpause stop and start the guest's processors.
@@ -57,6 +57,9 @@ type CopyRef struct {
 	Copy string `json:"copy"`
 }
 
+// CopyID gives the copy of any arguments that embed a CopyRef.
+func (r CopyRef) CopyID() string { return r.Copy }
+
 // NewCopy describes a copy to make.
 type NewCopy struct {
 	CopyRef
@@ -86,6 +89,8 @@ type Shutdown struct {
 type Inspection struct {
 	CopyRef
 	Leaving bool `json:"leaving,omitempty"`
+	// Sizes are those that a move is to give the disks. With them, the copy must also be fit to move.
+	Sizes map[string]int64 `json:"sizes,omitempty"`
 }
 
 // Disposal names the copy to delete. Shared leaves its files, on which another host's copy stands.

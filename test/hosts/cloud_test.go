@@ -228,7 +228,8 @@ func (c *cloud) healthy() {
 		require.NoError(c.t, err)
 		return !slices.ContainsFunc(diagnosis.Findings, func(f client.Finding) bool { return f.Kind == "busy" })
 	})
-	require.Empty(c.t, diagnosis.Findings)
+	// The machines have no time server to reach.
+	require.Empty(c.t, slices.DeleteFunc(diagnosis.Findings, func(f client.Finding) bool { return !f.Problem && strings.HasPrefix(f.Detail, "clock: ") }))
 	require.True(c.t, diagnosis.Agrees)
 }
 

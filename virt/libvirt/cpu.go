@@ -39,9 +39,8 @@ func namedCPU(model string) *libvirtxml.DomainCPU {
 
 // probeCPU settles the processor that new guests get, and the features that the host offers.
 func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string, err error) {
-	text, err := conn.ConnectGetDomainCapabilities(nil, lv.OptString{guestArch}, nil, lv.OptString{p.virtType}, 0)
 	var caps libvirtxml.DomainCaps
-	if err := cmp.Or(err, caps.Unmarshal(text)); err != nil {
+	if err := caps.Unmarshal(p.abilities.domainCaps); err != nil {
 		return nil, err
 	}
 	var usable []string
@@ -60,7 +59,7 @@ func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []strin
 			}
 		}
 	}
-	if p.features, err = featuresOf(conn, &p.model); err != nil {
+	if p.Features, err = featuresOf(conn, &p.model); err != nil {
 		return nil, err
 	}
 	switch {
@@ -73,7 +72,7 @@ func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []strin
 	case cfg.CPUMode == "custom":
 		return p.chooseModels(conn, cfg.CPUModels, usable)
 	}
-	return p.features, nil
+	return p.Features, nil
 }
 
 // chooseModels gives new guests the first model. As in Nova, the host then offers only what its models have.

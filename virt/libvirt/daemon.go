@@ -2,6 +2,7 @@ package libvirt
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/url"
 	"slices"
@@ -67,4 +68,4 @@ func (d Daemon) Uses(model string) bool { return slices.Contains(d.SecurityModel
 func BacksKVM(cpuinfo []byte) bool { return hardwareVirtualisation.Match(cpuinfo) }
 
 // BridgeNames lists the bridges that guests could be plugged into.
-func BridgeNames() ([]string, error) { return bridges() }
+func BridgeNames() ([]string, error) { return bridges(context.Background()) }

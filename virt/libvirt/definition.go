@@ -48,21 +48,15 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardw
 	if err != nil {
 		return hardware, err
 	}
-	domain := &libvirtxml.Domain{}
-	if hardware.Definition == "" {
-		domain, err = host.design(d.ID, hardware)
-	} else {
-		err = domain.Unmarshal(hardware.Definition)
-	}
+	domain, roles, err := host.compose(ctx, d)
 	if err != nil {
 		return hardware, err
 	}
-	roles, err := furnish(domain, d)
-	text, marshalErr := domain.Marshal()
-	if err := cmp.Or(err, marshalErr); err != nil {
+	text, err := domain.Marshal()
+	if err != nil {
 		return hardware, err
 	}
-	err = h.call(ctx, func(conn *lv.Libvirt) error {
+	err = h.change(ctx, d.ID, func(conn *lv.Libvirt, _ lv.Domain) error {
 		defined, err := conn.DomainDefineXML(text)
 		if err == nil {
 			domain, err = readSaved(conn, defined)
@@ -72,18 +66,33 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardw
 	if err != nil {
 		return hardware, err
 	}
-	return h.pin(ctx, hardware, domain, roles)
+	return h.pin(ctx, hardware.Without(d.Withdrawn), domain, roles)
+}
+
+// compose makes the domain that this host is to run. It returns each file's role too.
+func (p *probed) compose(ctx context.Context, d virt.Definition) (domain *libvirtxml.Domain, roles map[string]string, err error) {
+	if hardware := d.Machine.Hardware; hardware.Definition == "" {
+		domain, err = p.design(d.ID, hardware)
+	} else {
+		domain = &libvirtxml.Domain{}
+		if err = domain.Unmarshal(hardware.Definition); err == nil {
+			forgetHost(domain) // an older pin holds more of its host
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	disableFeatures(domain.CPU, d.Withdrawn)
+	_, portsErr := fitPorts(ctx, domain)
+	roles, err = furnish(domain, d)
+	return domain, roles, cmp.Or(portsErr, err)
 }
 
 // furnish gives a pinned or a newly designed domain its size and this copy's files. It returns each file's role.
 func furnish(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
 	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
 	domain.Metadata = &libvirtxml.DomainMetadata{XML: cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML + string(owner)}
-	domain.Memory = &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB), Unit: "MiB"}
-	domain.VCPU = &libvirtxml.DomainVCPU{Value: uint(d.Machine.VCPUs)}
-	if domain.CPU != nil && domain.CPU.Topology != nil {
-		fitTopology(domain.CPU.Topology, int(d.Machine.VCPUs))
-	}
+	resize(domain, d.Machine.VCPUs, d.Machine.RAMMiB)
 	if serials := domain.Devices.Serials; len(serials) > 0 {
 		serials[0].Log = &libvirtxml.DomainChardevLog{File: d.Console, Append: "off"}
 	}
@@ -101,15 +110,6 @@ func furnish(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]str
 		}
 	}
 	return roles, err
-}
-
-// fitTopology keeps the number of sockets where it can, since some guests are licensed by the socket.
-func fitTopology(t *libvirtxml.DomainCPUTopology, vcpus int) {
-	t.Dies = 0
-	if vcpus%(t.Sockets*t.Threads) != 0 {
-		t.Sockets, t.Threads = 1, 1
-	}
-	t.Cores = vcpus / (t.Sockets * t.Threads)
 }
 
 // arrangeDisks drops the disks that the server no longer has and adds its new ones. The others keep their places.
@@ -142,7 +142,7 @@ func arrangeDisks(domain *libvirtxml.Domain, d virt.Definition) {
 		}
 	}
 	if _, has := d.Attachments[layers.ConfigDrive]; has && index(layers.ConfigDrive) < 0 {
-		add(layers.ConfigDrive, "cdrom", map[bool]string{false: "ide", true: "sata"}[d.Machine.Hardware.Q35()])
+		add(layers.ConfigDrive, "cdrom", d.Machine.Hardware.ConfigDriveBus())
 	}
 }
 

@@ -37,13 +37,14 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 		domain.CPU = new(*p.cpu)
 	}
 	if h.UEFI {
-		if p.uefi.Code == "" {
+		uefi, _ := findFirmware(p.descriptors, p.libvirtVersion)
+		if uefi.Code.Filename == "" {
 			return nil, fault.New(fault.Refused, "the host has no UEFI firmware")
 		}
-		domain.OS.Loader = &libvirtxml.DomainLoader{Path: p.uefi.Code, Readonly: "yes", Type: "pflash"}
-		domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: placeholder + layers.NVRAM, Template: p.uefi.Variables}
+		domain.OS.Loader = &libvirtxml.DomainLoader{Path: uefi.Code.Filename, Format: uefi.Code.declaredFormat(), Readonly: "yes", Type: "pflash"}
+		domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: placeholder + layers.NVRAM, Template: uefi.Variables.Filename, Format: uefi.Variables.declaredFormat()}
 	}
-	if h.DiskBus == "scsi" {
+	if h.DiskBus == "scsi" || h.ConfigDriveBus() == "scsi" {
 		domain.Devices.Controllers = append(domain.Devices.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
 	}
 	if h.GuestAgent {

@@ -19,16 +19,19 @@ import (
 // guestArch is the one architecture that Ferry defines guests for.
 const guestArch = "x86_64"
 
-// probed is what is found out once about the host.
+// probed is what is found out about the host, and kept until its QEMU or its processor changes.
 type probed struct {
 	virt.Host
 	virtType       string
 	userNetworking bool
-	uefi           firmware
-	// model is the host's own processor, and features what that has. cpu is what new guests get; nil for QEMU's default.
-	model    libvirtxml.DomainCPU
-	features []string
-	cpu      *libvirtxml.DomainCPU
+	libvirtVersion uint64
+	// descriptors is the directory in which firmware is described.
+	descriptors string
+	// abilities is the answer of readAbilities that all this was worked out from.
+	abilities abilities
+	// model is the host's own processor. cpu is what new guests get; nil for QEMU's default.
+	model libvirtxml.DomainCPU
+	cpu   *libvirtxml.DomainCPU
 }
 
 func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
@@ -38,7 +41,7 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 	if p != nil {
 		return p, nil
 	}
-	p = &probed{userNetworking: h.cfg.Networking == "user"}
+	p = &probed{userNetworking: h.cfg.Networking == "user", descriptors: descriptorDir}
 	var capabilities string
 	err := h.call(ctx, func(conn *lv.Libvirt) error {
 		_, memoryKiB, cpus, _, cells, sockets, cores, threads, err := conn.NodeGetInfo()
@@ -50,8 +53,7 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 		if capabilities, err = conn.ConnectGetCapabilities(); err != nil {
 			return err
 		}
-		version, err := conn.ConnectGetVersion()
-		p.Facts.HypervisorType, p.Facts.HypervisorVersion = "QEMU", int64(version)
+		p.libvirtVersion, err = conn.ConnectGetLibVersion()
 		return err
 	})
 	var caps libvirtxml.Caps
@@ -63,21 +65,58 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 		return nil, err
 	}
 	var features []string
-	var unusable error
-	err = h.call(ctx, func(conn *lv.Libvirt) error {
-		if features, unusable = p.probeCPU(conn, h.cfg); !conn.IsConnected() {
-			return unusable
+	var refusal error
+	err = h.call(ctx, func(conn *lv.Libvirt) (err error) {
+		if p.abilities, err = readAbilities(conn, p.virtType); err != nil {
+			return err
 		}
-		return nil
+		if features, err = p.probeCPU(conn, h.cfg); conn.IsConnected() { // so the fault is the settings'
+			refusal, err = err, nil
+		}
+		return err
 	})
-	if err := cmp.Or(err, unusable); err != nil {
+	if err := cmp.Or(err, refusal); err != nil {
 		return nil, err
 	}
+	p.Facts.HypervisorType, p.Facts.HypervisorVersion = "QEMU", int64(p.abilities.qemuVersion)
 	p.describe(&caps, features)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.host = p
 	return p, nil
+}
+
+// abilities changes with QEMU, the kernel and the microcode. libvirt notices each of those without a restart.
+type abilities struct {
+	qemuVersion uint64
+	domainCaps  string
+}
+
+func readAbilities(conn *lv.Libvirt, virtType string) (a abilities, err error) {
+	if a.domainCaps, err = conn.ConnectGetDomainCapabilities(nil, lv.OptString{guestArch}, nil, lv.OptString{virtType}, 0); err == nil {
+		a.qemuVersion, err = conn.ConnectGetVersion()
+	}
+	return a, err
+}
+
+// probeAfresh is probe, but for a result that is out of date.
+func (h *hypervisor) probeAfresh(ctx context.Context) (*probed, error) {
+	p, err := h.probe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var now abilities
+	err = h.call(ctx, func(conn *lv.Libvirt) (err error) {
+		now, err = readAbilities(conn, p.virtType)
+		return err
+	})
+	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered || now == p.abilities {
+		return p, err
+	}
+	h.mu.Lock()
+	h.host = nil
+	h.mu.Unlock()
+	return h.probe(ctx)
 }
 
 func (p *probed) describe(caps *libvirtxml.Caps, features []string) {
@@ -101,11 +140,6 @@ func (p *probed) describe(caps *libvirtxml.Caps, features []string) {
 			}
 		}
 	}
-	var loaders []string
-	if p.uefi, loaders = findFirmware(); p.uefi.Code != "" {
-		facts.Offers = append(facts.Offers, cloud.AnyUEFI)
-	}
-	offer(cloud.FirmwareTrait, loaders...)
 	offer(cloud.VirtTrait, virtTypes...)
 	offer(cloud.CPUTrait, features...)
 }

@@ -20,10 +20,15 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine cloud.
 		Name    string   `xml:"name"`
 	}{Copy: copyID, Name: machine.Name})
 	var saved *libvirtxml.Domain
-	err = cmp.Or(err, h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+	err = cmp.Or(err, h.change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
 		if saved, err = readSaved(conn, domain); err != nil {
 			return err
 		}
+		live, err := readDomain(conn, domain)
+		if err != nil {
+			return err
+		}
+		settleFirmware(saved, live)
 		return setMark(conn, domain, lv.OptString{string(mark)}, false)
 	}))
 	if err != nil {
@@ -40,7 +45,7 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine cloud.
 }
 
 func (h *hypervisor) Unmark(ctx context.Context, id string, has virt.Belongings) error {
-	return ignoreMissing(h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error { return setMark(conn, domain, nil, has.Autostart) }))
+	return ignoreMissing(h.change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error { return setMark(conn, domain, nil, has.Autostart) }))
 }
 
 func setMark(conn *lv.Libvirt, domain lv.Domain, element lv.OptString, autostart bool) error {

@@ -40,5 +40,5 @@ func bootAfresh(conn *lv.Libvirt, domain lv.Domain) error {
 }
 
 func undefineWithSavedMemory(conn *lv.Libvirt, domain lv.Domain) error {
-	return conn.DomainUndefineFlags(domain, lv.DomainUndefineManagedSave|lv.DomainUndefineKeepNvram)
+	return conn.DomainUndefineFlags(domain, lv.DomainUndefineManagedSave|lv.DomainUndefineKeepNvram|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineCheckpointsMetadata)
 }

@@ -23,7 +23,11 @@ var ownershipElement = regexp.MustCompile(`(?s)\s*<(?:\w+:)?server [^>]*` + owne
 
 // readSaved returns the definition that a domain's next start would use, passwords included.
 func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
-	return readXML(conn, domain, lv.DomainXMLInactive|lv.DomainXMLSecure)
+	saved, err := readXML(conn, domain, lv.DomainXMLInactive|lv.DomainXMLSecure)
+	if err == nil && saved.OS.NVRam != nil && pathOf(saved.OS.NVRam.Source) != "" { // libvirt has two ways to name this file
+		saved.OS.NVRam.NVRam, saved.OS.NVRam.Source = pathOf(saved.OS.NVRam.Source), nil
+	}
+	return saved, err
 }
 
 // slots points to every path of a file that belongs to the guest.
@@ -54,9 +58,7 @@ func (h *hypervisor) pin(ctx context.Context, hardware cloud.Hardware, domain *l
 		}
 	}
 	if domain.CPU != nil && domain.CPU.Mode == "host-model" { // which would be another processor on another host
-		topology := domain.CPU.Topology
-		domain.CPU = new(host.model)
-		domain.CPU.Topology = topology
+		domain.CPU = host.spellOut(domain.CPU)
 	}
 	if hardware.Definition == "" { // what it needs is settled on its first host, by what it got there
 		if hardware.Needs, err = h.needsOf(ctx, domain); err != nil {
@@ -68,14 +70,32 @@ func (h *hypervisor) pin(ctx context.Context, hardware cloud.Hardware, domain *l
 	return hardware, err
 }
 
-// forgetHost takes out the server's size, and what is true only of the present host.
+// spellOut names the host's processor, with all that its owner had asked of it.
+func (p *probed) spellOut(asked *libvirtxml.DomainCPU) *libvirtxml.DomainCPU {
+	cpu := p.model
+	cpu.Topology, cpu.Cache, cpu.MaxPhysAddr = asked.Topology, asked.Cache, asked.MaxPhysAddr
+	cpu.Features = append(slices.DeleteFunc(slices.Clone(cpu.Features), func(has libvirtxml.DomainCPUFeature) bool {
+		return slices.ContainsFunc(asked.Features, func(f libvirtxml.DomainCPUFeature) bool { return f.Name == has.Name })
+	}), asked.Features...)
+	return &cpu
+}
+
+// forgetHost takes out the server's size, and what is true only of the present host or its libvirt.
 func forgetHost(domain *libvirtxml.Domain) {
-	domain.ID, domain.Memory, domain.CurrentMemory, domain.VCPU, domain.SecLabel = nil, nil, nil, nil, nil
+	domain.ID, domain.CurrentMemory, domain.VCPU, domain.SecLabel = nil, nil, nil, nil
+	if domain.MemoryTune == nil { // whose limits are measured from the memory
+		domain.Memory = nil
+	}
+	if loaderPath(domain) != "" { // an older libvirt takes either a firmware's description or its path
+		domain.OS.Firmware, domain.OS.FirmwareInfo = "", nil
+	}
 	if domain.Metadata != nil {
 		domain.Metadata.XML = strings.TrimSpace(ownershipElement.ReplaceAllString(domain.Metadata.XML, ""))
 	}
 	devices := domain.Devices
 	devices.Emulator = ""
+	// It is part of every q35. A newer libvirt lists it by itself, and an older one would refuse it.
+	devices.Watchdogs = slices.DeleteFunc(devices.Watchdogs, func(w libvirtxml.DomainWatchdog) bool { return w.Model == "itco" && w.Action == "reset" })
 	for i := range devices.Disks {
 		devices.Disks[i].BackingStore = nil
 	}
@@ -93,6 +113,9 @@ func forgetHost(domain *libvirtxml.Domain) {
 		switch {
 		case display.VNC != nil:
 			display.VNC.Port, display.VNC.AutoPort = -1, "yes"
+			if display.VNC.WebSocket != 0 {
+				display.VNC.WebSocket = -1
+			}
 			portableListeners(&display.VNC.Listen, &display.VNC.Listeners)
 		case display.Spice != nil:
 			display.Spice.Port, display.Spice.TLSPort, display.Spice.AutoPort = 0, 0, "yes"
@@ -113,8 +136,9 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 		return nil, err
 	}
 	needs := []cloud.Trait{cloud.VirtTrait.Of(domain.Type), cloud.MachineTrait.Of(domain.OS.Type.Machine)}
-	if domain.OS.Loader != nil && domain.OS.Loader.Path != "" {
-		needs = append(needs, cloud.FirmwareTrait.Of(domain.OS.Loader.Path))
+	// No host offers a firmware from a place of the operator's own. The destination looks for that one.
+	if _, loaders := findFirmware(host.descriptors, host.libvirtVersion); slices.Contains(loaders, loaderPath(domain)) {
+		needs = append(needs, cloud.FirmwareTrait.Of(loaderPath(domain)))
 	} else if domain.OS.Firmware == "efi" {
 		needs = append(needs, cloud.AnyUEFI)
 	}
@@ -125,7 +149,7 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 			needs = append(needs, cloud.NetworkTrait.Of(nic.Source.Network.Network))
 		}
 	}
-	features := host.features
+	features := host.Features
 	switch cpu := domain.CPU; {
 	case cpu == nil || cpu.Check == "none" && cmp.Or(cpu.Mode, "custom") == "custom" && cpu.Model != nil && cpu.Model.Value == "qemu64":
 		features = nil // QEMU's default runs anywhere
@@ -136,7 +160,7 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 		})
 	}
 	for _, feature := range features {
-		if slices.Contains(host.features, feature) {
+		if slices.Contains(host.Features, feature) {
 			needs = append(needs, cloud.CPUTrait.Of(feature))
 		}
 	}

@@ -22,7 +22,7 @@ type session struct {
 
 // dial opens a session, unless ctx ends first.
 func dial(ctx context.Context, uri *url.URL) (*session, error) {
-	if uri.Scheme != "qemu+unix" && (uri.Scheme != "qemu" || uri.Host != "") {
+	if uri = withSocket(uri); uri.Scheme != "qemu+unix" && (uri.Scheme != "qemu" || uri.Host != "") {
 		conn, err := lv.ConnectToURI(uri)
 		return &session{Libvirt: conn}, err
 	}

@@ -28,7 +28,7 @@ func (h *hypervisor) Survey(ctx context.Context) (found []virt.Foreign, err erro
 	err = h.call(ctx, func(conn *lv.Libvirt) error {
 		domains, _, err := conn.ConnectListAllDomains(1, 0)
 		for _, domain := range domains {
-			live, err := readDomain(conn, domain)
+			live, err := readXML(conn, domain, lv.DomainXMLSecure)
 			if lv.IsNotFound(err) {
 				continue
 			} else if err != nil {
@@ -65,11 +65,9 @@ func survey(conn *lv.Libvirt, domain lv.Domain, live *libvirtxml.Domain) virt.Fo
 	f := virt.Foreign{Domain: cloud.Domain{ID: live.UUID, Name: live.Name, Running: running(live), Nova: novaRecord(live)}}
 	saved, err := readSaved(conn, domain)
 	if err == nil {
-		f.VCPUs, f.RAMMiB = int64(cmp.Or(saved.VCPU.Current, saved.VCPU.Value)), int64(saved.Memory.Value+1023)>>10
-		err = cmp.Or(refuseState(conn, domain), refuseDevices(live), refuseDevices(saved), listFiles(&f, saved))
-	}
-	if err == nil && !slices.Equal(guestOf(live).Files, guestOf(saved).Files) {
-		err = errors.New("it runs on other disks than its saved definition names; make the two agree")
+		settleFirmware(saved, live)
+		f.VCPUs, f.RAMMiB = sizeOfDomain(saved)
+		err = cmp.Or(refuseState(conn, domain), refuseDevices(live), refuseDevices(saved), listFiles(&f, saved), refusePending(saved, live))
 	}
 	if err != nil {
 		f.Refusal = err.Error()
@@ -123,6 +121,11 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 	if len(f.Domain.Disks) == 0 {
 		return errors.New("it has no disk")
 	}
+	for role, files := range f.Belongings.Disks {
+		if err := layers.CheckGrowth(files, f.Domain.Disks[role]+1); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -160,7 +163,8 @@ func sizeOf(file virt.File) (int64, error) {
 	case !info.Mode().IsRegular():
 		return 0, fmt.Errorf("%s is not a plain file", file.Path)
 	case file.Format == cloud.Raw:
-		return info.Size(), nil
+		const sector = 512 // QEMU shows whole ones
+		return (info.Size() + sector - 1) / sector * sector, nil
 	case file.Format != cloud.Qcow2:
 		return 0, fmt.Errorf("the format of %s is given as %q, not as raw or qcow2", file.Path, file.Format)
 	}

@@ -78,6 +78,9 @@ func (Tool) Commit(ctx context.Context, top, into string) error {
 
 // Grow implements virt.DiskTool. qemu-img refuses to shrink unless told to.
 func (Tool) Grow(ctx context.Context, path string, size int64) error {
+	if header, err := qcow2.ReadFile(path); err == nil && header.Size == size { // QEMU would refuse some files even this
+		return nil
+	}
 	return write(ctx, path, "resize", "-f", "qcow2", path, decimal(size))
 }
 

@@ -1,0 +1,48 @@
+// Package repin keeps the database's copy of a server's hardware in step with its host's, and says so
+// when the guest has lost CPU features. Not for import by other programs.
+package repin
+
+import (
+	"context"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Record is part of an operation's state.
+type Record struct {
+	// Pinned is the hardware that a host has reported and the database does not have yet.
+	Pinned cloud.Hardware `json:"pinned,omitzero"`
+	// Lost are the CPU features that the guest had before.
+	Lost []string `json:"lost_cpu_features,omitempty"`
+}
+
+// Store joins the transaction that ends the step in which the host reported. An older agent reports nothing.
+func (r *Record) Store(tx *gorm.DB, serverID string) error {
+	pinned := r.Pinned
+	if r.Pinned = (cloud.Hardware{}); pinned.Definition == "" {
+		return nil
+	}
+	machine, err := db.MachineOf(tx, &db.Server{ID: serverID}, cloud.Flavor{})
+	if r.Lost = machine.Hardware.LostIn(pinned); err != nil || len(r.Lost) == 0 && machine.Hardware.Definition == pinned.Definition {
+		return err
+	}
+	return db.SetHardware(tx, serverID, pinned)
+}
+
+// Step puts a loss in the server's history. The operation goes on: the guest could not have started with those features.
+func Step[S any](host func(*S) string, record func(*S) Record) runner.Step[S] {
+	return runner.Step[S]{
+		Name: "keep_cpu", Host: host, Decided: true,
+		Skip: func(state *S) bool { return len(record(state).Lost) == 0 },
+		Do: func(_ context.Context, run *runner.Run[S]) error {
+			return runner.Tolerate(fault.New(fault.Refused, "an update has taken CPU features from the host, so the guest's processor is now without %s",
+				strings.Join(record(&run.State).Lost, ", ")))
+		},
+	}
+}

@@ -1,0 +1,79 @@
+package qcow2
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+)
+
+const (
+	// maxL1Entries is QEMU's limit, which bounds a disk by the size of its clusters.
+	maxL1Entries = 4 << 20
+	maxBitmaps   = 65535
+
+	autoclearBitmaps = 1 << 0
+	bitmapInUse      = 1 << 0
+)
+
+// CheckGrowth fails if QEMU would refuse to grow a file to this size, and says what to do about it.
+func CheckGrowth(path string, size int64) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	h, found, err := readFixed(file)
+	if err != nil || uint64(size) <= h.Size {
+		return err
+	}
+	entryBytes := uint64(8)
+	if h.Incompatible&featureExtendedL2 != 0 {
+		entryBytes = 16
+	}
+	perL1Entry := uint64(1) << (2 * h.ClusterBits) / entryBytes
+	switch {
+	case h.Version == 2 && h.Snapshots > 0:
+		return errors.New("it is of qcow2 version 2 and has internal snapshots; stop the guest, and run `qemu-img amend -o compat=1.1` on the file")
+	case (uint64(size)-1)/perL1Entry >= maxL1Entries:
+		return fmt.Errorf("with clusters of %d bytes it holds at most %d GiB; stop the guest, and rewrite the file with `qemu-img convert`", 1<<h.ClusterBits, perL1Entry*maxL1Entries>>30)
+	case found.bitmapsAt == 0 || h.Autoclear&autoclearBitmaps == 0:
+		return nil
+	}
+	return checkBitmaps(file, found.bitmapsAt)
+}
+
+// checkBitmaps cannot tell a bitmap that a crash has spoilt from one that a running guest keeps.
+func checkBitmaps(file io.ReaderAt, extension int64) error {
+	var directory struct {
+		Count  uint32
+		_      [12]byte
+		Offset int64
+	}
+	err := readAt(file, extension, &directory)
+	for n, at := uint32(0), directory.Offset; err == nil && n < min(directory.Count, maxBitmaps); n++ {
+		var entry struct {
+			_          [12]byte
+			Flags      uint32
+			_          [2]byte
+			NameLength uint16
+			ExtraBytes uint32
+		}
+		err = readAt(file, at, &entry)
+		at += int64(binary.Size(entry)) + int64(entry.ExtraBytes)
+		if name := make([]byte, entry.NameLength); entry.Flags&bitmapInUse != 0 {
+			_, _ = file.ReadAt(name, at)
+			return fmt.Errorf("its bitmap %q is inconsistent or in use; stop the guest, and remove it with `qemu-img bitmap --remove`", name)
+		}
+		at = (at + int64(entry.NameLength) + 7) &^ 7
+	}
+	if err != nil {
+		return fmt.Errorf("its list of bitmaps is damaged: %w", err)
+	}
+	return nil
+}
+
+func readAt[T any](file io.ReaderAt, offset int64, into *T) error {
+	return binary.Read(io.NewSectionReader(file, offset, int64(binary.Size(into))), binary.BigEndian, into)
+}

@@ -1,0 +1,80 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/virt"
+)
+
+func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []string, err error) {
+	if d.Machine.Hardware.Definition == "" {
+		return nil, nil
+	}
+	var saved, live *libvirtxml.Domain
+	var kept []string
+	err = h.onDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+		if live, err = readXML(conn, domain, lv.DomainXMLSecure); err != nil || copyOf(live) != d.Copy {
+			return err
+		}
+		if saved, err = readSaved(conn, domain); err == nil {
+			kept, err = keptBeside(conn, domain)
+		}
+		return err
+	})
+	if err != nil || saved == nil {
+		return nil, ignoreMissing(err)
+	}
+	given := &libvirtxml.Domain{}
+	if err := given.Unmarshal(d.Machine.Hardware.Definition); err != nil {
+		return nil, err
+	}
+	given.Memory = cmp.Or(given.Memory, &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB << 10)})
+	if _, err := furnish(given, d); err != nil {
+		return nil, err
+	}
+	// The pin holds what these two stood for when it was made.
+	settleFirmware(saved, given)
+	if saved.CPU != nil && saved.CPU.Mode == "host-model" {
+		saved.CPU = given.CPU
+	}
+	inSaved, err := compare(given, saved, false)
+	if err != nil || !running(live) {
+		return append(inSaved, kept...), err
+	}
+	inLive, err := compare(given, live, true)
+	for _, change := range inLive {
+		if !slices.Contains(inSaved, change) {
+			change += " in the running guest"
+		}
+		changes = append(changes, change)
+	}
+	for _, change := range inSaved {
+		if !slices.Contains(inLive, change) {
+			changes = append(changes, change+" in the saved definition")
+		}
+	}
+	return append(changes, kept...), err
+}
+
+// keptBeside finds what libvirt keeps beside a definition. A move would leave it behind, and autostart could start the copy that is left.
+func keptBeside(conn *lv.Libvirt, domain lv.Domain) (changes []string, err error) {
+	snapshots, _, snapshotsErr := conn.DomainListAllSnapshots(domain, 1, 0)
+	for _, snapshot := range snapshots {
+		changes = append(changes, fmt.Sprintf("the snapshot %s was taken", snapshot.Name))
+	}
+	checkpoints, _, checkpointsErr := conn.DomainListAllCheckpoints(domain, 1, 0)
+	for _, checkpoint := range checkpoints {
+		changes = append(changes, fmt.Sprintf("the checkpoint %s was made", checkpoint.Name))
+	}
+	autostart, err := conn.DomainGetAutostart(domain)
+	if autostart == 1 {
+		changes = append(changes, "autostart was turned on")
+	}
+	return changes, cmp.Or(snapshotsErr, checkpointsErr, err)
+}

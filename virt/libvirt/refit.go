@@ -1,0 +1,57 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/virt"
+)
+
+// Refit edits the saved definition and the pinned one alike, so that the pin takes on no change of somebody else's.
+func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardware, error) {
+	hardware := d.Machine.Hardware
+	var saved *libvirtxml.Domain
+	err := h.onDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+		saved, err = readSaved(conn, domain)
+		return err
+	})
+	if err != nil {
+		return hardware, err
+	}
+	replugged, err := fitPorts(ctx, saved)
+	if err != nil || !replugged && len(d.Withdrawn) == 0 {
+		return hardware, err
+	}
+	pinned := &libvirtxml.Domain{}
+	if err := pinned.Unmarshal(hardware.Definition); err != nil {
+		return hardware, err
+	}
+	disableFeatures(saved.CPU, d.Withdrawn)
+	disableFeatures(pinned.CPU, d.Withdrawn)
+	hardware = hardware.Without(d.Withdrawn)
+	text, err := saved.Marshal()
+	var pinErr error
+	if hardware.Definition, pinErr = pinned.Marshal(); err != nil || pinErr != nil {
+		return d.Machine.Hardware, cmp.Or(err, pinErr)
+	}
+	return hardware, h.change(ctx, d.ID, func(conn *lv.Libvirt, _ lv.Domain) error {
+		_, err := conn.DomainDefineXML(text)
+		return err
+	})
+}
+
+// disableFeatures keeps a named model, less these features. The host's own processor has none of them anyway.
+func disableFeatures(cpu *libvirtxml.DomainCPU, names []string) {
+	if cpu == nil || cpu.Model == nil || cmp.Or(cpu.Mode, "custom") != "custom" || len(names) == 0 {
+		return
+	}
+	cpu.Features = slices.DeleteFunc(slices.Clone(cpu.Features), func(f libvirtxml.DomainCPUFeature) bool { return slices.Contains(names, f.Name) })
+	for _, name := range names {
+		cpu.Features = append(cpu.Features, libvirtxml.DomainCPUFeature{Policy: "disable", Name: name})
+	}
+}

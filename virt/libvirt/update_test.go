@@ -1,0 +1,105 @@
+package libvirt
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/process"
+	daemon "github.com/ferry/ferry/test/hypervisor"
+)
+
+// The update replaces QEMU, while libvirtd runs, with one whose best processor has no AES.
+func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
+	qemu, err := process.Find("qemu-system-x86_64")
+	require.NoError(t, err)
+	bin := t.TempDir()
+	install := func(options string) {
+		require.NoError(t, os.WriteFile(filepath.Join(bin, filepath.Base(qemu)), fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\" %s\n", qemu, options), 0o700))
+	}
+	install("")
+	started := daemon.Start(t, daemon.Options{Prepare: func(_ string, cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "PATH="+bin+":/usr/sbin:/usr/bin") }})
+	cfg := started.Config()
+	cfg.CPUMode = "host-model"
+	h := hostWith(t, started, cfg)
+	g := h.designed(t, nil).define()
+	require.Contains(t, g.Machine.Hardware.CPUFeatures(), "aes")
+	h.Virsh("attach-disk", g.ID, g.blank("x.img"), "vdx", "--config")
+
+	// libvirt goes by the program's time, in whole seconds; probing it took longer than one.
+	install("-global max-x86_64-cpu.aes=off")
+	host, err := h.driver.Describe(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []cloud.Trait{"cpu:aes"}, cloud.Lacks(g.Machine.Hardware.Needs, host.Facts.Offers))
+	require.ErrorContains(t, h.driver.Start(t.Context(), g.ID), "aes")
+	require.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition), "aes")
+
+	g.Withdrawn = []string{"aes"}
+	require.NoError(t, h.driver.Validate(t.Context(), g.Definition))
+	pinned, err := h.driver.Refit(t.Context(), g.Definition)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"aes"}, g.Machine.Hardware.LostIn(pinned))
+	g.Machine.Hardware, g.Withdrawn = pinned, nil
+	assert.Equal(t, []string{"the disk vdx was added"}, g.start().changes(), "that is neither dropped nor pinned")
+	assert.Contains(t, h.Virsh("dumpxml", g.ID), "policy='disable' name='aes'")
+	assert.NoError(t, h.driver.Validate(t.Context(), g.Definition))
+}
+
+func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
+	h := startHost(t)
+	g := h.designed(t, map[string]string{"hw_firmware_type": "uefi"})
+	probe, err := h.driver.(*hypervisor).probe(t.Context())
+	require.NoError(t, err)
+	installed, _ := findFirmware(descriptorDir, probe.libvirtVersion)
+	describe := func(name string, f firmware) {
+		require.NoError(t, os.WriteFile(filepath.Join(g.dir, name), fmt.Appendf(nil, `{"interface-types": ["uefi"], "targets": [{"architecture": "x86_64"}],
+			"mapping": {"executable": {"filename": %q, "format": %q}, "nvram-template": {"filename": %q, "format": %q}}}`,
+			f.Code.Filename, f.Code.Format, f.Variables.Filename, f.Variables.Format), 0o600))
+	}
+	convert := func(raw flashFile) flashFile {
+		path := filepath.Join(g.dir, filepath.Base(raw.Filename)+".qcow2")
+		g.qemuImg("convert", "-f", "raw", "-O", "qcow2", raw.Filename, path)
+		return flashFile{path, cloud.Qcow2}
+	}
+	probe.descriptors = g.dir
+	describe("10-mixed.json", firmware{installed.Code, convert(installed.Variables)})
+	describe("20-qcow2.json", firmware{convert(installed.Code), convert(installed.Variables)})
+
+	if probe.libvirtVersion >= firmwareFormatsSince {
+		fresh := h.designed(t, map[string]string{"hw_firmware_type": "uefi"}).define().start()
+		assert.Regexp(t, `(?s)<loader [^>]*format='qcow2'.*<nvram [^>]* format='qcow2'`, fresh.saved())
+	} else {
+		_, err := h.driver.Define(t.Context(), g.Definition)
+		require.ErrorContains(t, err, "no UEFI firmware")
+	}
+
+	describe("30-raw.json", installed)
+	assert.NotContains(t, g.define().Machine.Hardware.Definition, ".fd.qcow2", "a raw one suits every host")
+	if probe.libvirtVersion < firmwareFormatsSince {
+		g.Machine.Hardware.Definition = strings.Replace(g.Machine.Hardware.Definition, "<loader ", `<loader format="qcow2" `, 1)
+		assert.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition), "would take for raw", "pinned on a host with a newer libvirt")
+	}
+}
+
+func TestTheConfigDriveIsOnABusThatTheGuestHasADriverFor(t *testing.T) {
+	h := startHost(t)
+	for properties, bus := range map[[3]string]string{
+		{"pc"}: "ide", {"q35"}: "scsi", {"q35", "os_type", "windows"}: "sata", {"q35", "hw_disk_bus", "sata"}: "sata",
+		{"pc", "hw_cdrom_bus", " SCSI"}: "scsi", {"pc", "hw_cdrom_bus", "sata"}: "sata", {"q35", "hw_cdrom_bus", "sata"}: "sata",
+	} {
+		saved := h.designed(t, map[string]string{"hw_machine_type": properties[0], properties[1]: properties[2]}).define().saved()
+		assert.Regexp(t, `config.img'/>\s*<target dev='\w+' bus='`+bus, saved, properties)
+		assert.Equal(t, bus == "scsi", strings.Contains(saved, "virtio-scsi"), properties)
+	}
+	for machine, bus := range map[string]string{"q35": "ide", "pc": "usb"} {
+		_, err := cloud.NewHardware(map[string]string{"hw_machine_type": machine, "hw_cdrom_bus": bus}, nil)
+		assert.ErrorContains(t, err, "hw_cdrom_bus")
+	}
+}
