@@ -64,6 +64,17 @@ func TestAResizeInPlaceIsRevertedAndConfirmed(t *testing.T) {
 	s.restarted(4, after)
 }
 
+func TestAGuestMovesToAnOpenVSwitchBridge(t *testing.T) {
+	c := onLocalDisks(t)
+	c.host2.atEnd("ovs-vsctl --if-exists del-br br0; systemctl stop openvswitch-switch; ip link add br0 up type bridge")
+	c.host2.run("ip link delete br0; systemctl start openvswitch-switch; ovs-vsctl add-br br0; ip link set br0 up")
+	t.Cleanup(c.empty)
+	s := c.boot(c.host1)
+	s.resize(c.host2)
+	s.booted(2, after)
+	assert.Equal(t, s.domain(c.host2).Devices.Interfaces[0].Target.Dev, c.host2.run("ovs-vsctl list-ports br0"))
+}
+
 func TestAMoveIsCancelledAndThenFails(t *testing.T) {
 	c := onLocalDisks(t)
 	s := c.boot(c.host1)

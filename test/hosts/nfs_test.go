@@ -27,6 +27,20 @@ func TestOnNFSAResizeCopiesNothing(t *testing.T) {
 	s.settledOn(c.host1)
 }
 
+func TestOnNFSASquashedRootIsNamedBeforeAnyStart(t *testing.T) {
+	c := onNFS(t)
+	c.ctl1.atEnd("exportfs -r")
+	c.ctl1.run("exportfs -o rw,root_squash,no_subtree_check host1:/srv/instances; exportfs -f")
+	findings, err := c.host1.try("ferry doctor host")
+	require.Error(t, err)
+	assert.Regexp(t, `PROBLEM +ownership .*\n.*no_root_squash`, findings)
+	c.host2.run("ferry doctor host")
+
+	output, err := c.tryFerry("server", "create", "guest", "--flavor", before.Name, "--image", guestImage, "--host", "host1")
+	require.Error(t, err)
+	assert.Contains(t, output+err.Error(), "no_root_squash")
+}
+
 func TestOnNFSAGuestIsEvacuatedAfterAPowerCut(t *testing.T) {
 	c := onNFS(t)
 	s := c.boot(c.host1)
