@@ -37,7 +37,7 @@ bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
-compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/e2e)
+compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/servers test/e2e)
 # Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
 hosts: SUITES = test/hosts
 bench soak compat hosts: build

@@ -2,6 +2,7 @@ package db
 
 import (
 	"context"
+	"crypto/md5"
 	"database/sql"
 	"database/sql/driver"
 	"embed"
@@ -79,11 +80,15 @@ func (d *DB) lockSchema(ctx context.Context) (unlock func(), err error) {
 		return nil, classify(err)
 	}
 	unlock = func() { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
-	for held := false; !held; {
-		if err := conn.QueryRowContext(ctx, "SELECT GET_LOCK(MD5(CONCAT('ferry/', DATABASE())), 10)").Scan(&held); err != nil {
-			unlock()
-			return nil, fmt.Errorf("wait for another migration: %w", classify(err))
-		}
+	// The digest keeps the lock's name short. It is made here because MySQL 9.6 has no MD5().
+	var name []byte
+	err = conn.QueryRowContext(ctx, "SELECT CONCAT('ferry/', DATABASE())").Scan(&name)
+	for held := false; !held && err == nil; {
+		err = conn.QueryRowContext(ctx, "SELECT GET_LOCK(?, 10)", fmt.Sprintf("%x", md5.Sum(name))).Scan(&held)
+	}
+	if err != nil {
+		unlock()
+		return nil, fmt.Errorf("wait for another migration: %w", classify(err))
 	}
 	return unlock, nil
 }

@@ -89,3 +89,16 @@ func identify(ctx context.Context, cfg *mysql.Config) (engine, error) {
 	}
 	return engineMySQL, nil
 }
+
+// IsGalera reports whether the server is a node of a Galera cluster, whose row locks hold only on the node that took them.
+func (d *DB) IsGalera(ctx context.Context) (bool, error) {
+	if d.engine == engineSQLite {
+		return false, nil
+	}
+	var name, value string
+	err := d.pool.QueryRowContext(ctx, "SHOW GLOBAL VARIABLES LIKE 'wsrep_on'").Scan(&name, &value)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	return value == "ON", classify(err)
+}

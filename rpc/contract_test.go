@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -89,6 +90,28 @@ func TestRabbitMQ(t *testing.T) {
 		require.Eventually(t, func() bool {
 			return transport.Publish(t.Context(), t.Name(), []byte("after"), patience) == nil && len(got) > 0
 		}, patience, 100*time.Millisecond, "the consumer comes back")
+	})
+
+	t.Run("a message over the broker's limit fails by itself", func(t *testing.T) {
+		transport, huge := dial(t, broker.URL()), strings.Repeat("x", 16<<20)
+		serve(t, transport, func(_ context.Context, text string) (string, error) {
+			return map[string]string{"small": text, "large": huge}[text], nil
+		})
+		caller := node(t, transport)
+		var callers sync.WaitGroup
+		for _, request := range []string{huge, "large"} {
+			callers.Go(func() {
+				_, err := rpc.Call(t.Context(), caller, t.Name(), echo, request)
+				assert.ErrorContains(t, err, "raise max_message_size")
+				assert.False(t, fault.Is(err, fault.Unavailable), "nobody should try again")
+			})
+		}
+		for range 20 {
+			reply, err := rpc.Call(t.Context(), caller, t.Name(), echo, "small")
+			require.NoError(t, err)
+			assert.Equal(t, "small", reply)
+		}
+		callers.Wait()
 	})
 
 	t.Run("work that outlasts the acknowledgement timeout is delivered once", func(t *testing.T) {

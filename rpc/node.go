@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -171,6 +172,9 @@ func (n *Node) answer(request envelope) {
 		n.log.DebugContext(ctx, "answered", "method", request.Method)
 	}
 	err = n.send(ctx, request.ReplyTo, envelope{CallID: request.CallID, Body: body, Error: failure})
+	if errors.Is(err, errTooLarge) {
+		err = n.send(ctx, request.ReplyTo, envelope{CallID: request.CallID, Error: fault.Hide(fault.Internal, "the reply is too large", err)})
+	}
 	if err != nil && ctx.Err() == nil {
 		n.log.WarnContext(ctx, "a reply was lost", "method", request.Method, "error", err)
 	}
@@ -206,7 +210,9 @@ func (n *Node) send(ctx context.Context, queue string, message envelope) error {
 	defer cancel()
 	// The message expires when its sender stops waiting, so it is not acted on long afterwards.
 	deadline, _ := ctx.Deadline()
-	if err := n.transport.Publish(ctx, queue, body, time.Until(deadline)); err != nil {
+	if err := n.transport.Publish(ctx, queue, body, time.Until(deadline)); errors.Is(err, errTooLarge) {
+		return err
+	} else if err != nil {
 		return unavailable(fmt.Errorf("send to %s: %w", queue, err))
 	}
 	return nil

@@ -1,9 +1,11 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"sync"
 	"time"
@@ -61,7 +63,15 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 		defer close(ended)
 		pending.follow(returns, confirms)
 	}()
-	defer pending.abandon()
+	closed := channel.NotifyClose(make(chan *amqp.Error, 1))
+	defer func() {
+		select {
+		case reason := <-closed:
+			pending.refuseOversized(reason)
+		default:
+		}
+		pending.abandon()
+	}()
 	var exchange string
 	if t.Host() != "" {
 		exchange = upstream
@@ -140,6 +150,25 @@ func (u *unconfirmed) settle(tag uint64, err error) {
 	if message, ok := u.byTag[tag]; ok {
 		delete(u.byTag, tag)
 		message.result <- err
+	}
+}
+
+var oversized = regexp.MustCompile(`message size (\d+) is larger than`)
+
+// refuseOversized fails the message for which the broker has closed the channel. Sent again, it would close the next one too.
+func (u *unconfirmed) refuseOversized(reason *amqp.Error) {
+	match := oversized.FindStringSubmatch(cmp.Or(reason, &amqp.Error{}).Reason)
+	if match == nil {
+		return
+	}
+	size, _ := strconv.Atoi(match[1])
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for tag, message := range u.byTag {
+		if len(message.body) >= size {
+			delete(u.byTag, tag)
+			message.result <- fmt.Errorf("%w of %d bytes; raise max_message_size in rabbitmq.conf", errTooLarge, len(message.body))
+		}
 	}
 }
 

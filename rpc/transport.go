@@ -11,7 +11,10 @@ import (
 // ErrUnroutable means that the queue does not exist, so nobody will get the message.
 var ErrUnroutable = errors.New("no such queue")
 
-var errClosed = errors.New("the transport is closed")
+var (
+	errClosed   = errors.New("the transport is closed")
+	errTooLarge = errors.New("the broker does not take a message")
+)
 
 // Queue is a named place where messages wait for one of its consumers.
 type Queue struct {

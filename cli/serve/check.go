@@ -124,10 +124,16 @@ func (c *checkup) database(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer func() { _ = database.Close() }()
-	if err = database.CheckSchema(ctx); errors.Is(err, db.ErrMigrate) {
-		return "it answers, but " + err.Error(), nil
+	var caveat string
+	if galera, err := database.IsGalera(ctx); err != nil {
+		return "", err
+	} else if galera {
+		caveat = ". It is a Galera node: every controller must write to the same one, since row locks do not reach across nodes"
 	}
-	return "it answers, with this release's schema", err
+	if err = database.CheckSchema(ctx); errors.Is(err, db.ErrMigrate) {
+		return "it answers, but " + err.Error() + caveat, nil
+	}
+	return "it answers, with this release's schema" + caveat, err
 }
 
 func (c *checkup) brokers() {

@@ -23,22 +23,31 @@ type MariaDB struct {
 	databases atomic.Int64
 }
 
-// StartMariaDB runs mariadbd until the test ends.
-func StartMariaDB(t testing.TB) *MariaDB {
+// StartMariaDB runs mariadbd, or the MySQL that PrefixVariable names, until the test ends.
+func StartMariaDB(t testing.TB, more ...string) *MariaDB {
 	t.Helper()
 	dir, port := TempDir(t), FreePort(t)
-	options := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--innodb-log-file-size=16M"}
+	options := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
 	if os.Geteuid() == 0 {
 		options = append(options, "--user=root")
 	}
-	_, err := process.Run(t.Context(), find(t, "mariadb-install-db"), append(options, "--skip-test-db")...)
+	server, installer, installation := "mariadbd", "mariadb-install-db", "--skip-test-db"
+	if prefix := os.Getenv(PrefixVariable); prefix == "" {
+		options = append(options, "--innodb-log-file-size=16M")
+	} else {
+		server = filepath.Join(prefix, "bin/mysqld")
+		installer, installation = server, "--initialize-insecure"
+		options = append(options, "--mysqlx=off", "--skip-log-bin", "--tls-version=")
+	}
+	_, err := process.Run(t.Context(), find(t, installer), append(options, installation)...)
 	require.NoError(t, err)
 
 	accounts := filepath.Join(dir, "accounts.sql")
-	require.NoError(t, os.WriteFile(accounts, []byte("GRANT ALL ON *.* TO ferry@'127.0.0.1' IDENTIFIED BY 'secret';\n"), 0o600))
+	const grant = "CREATE USER IF NOT EXISTS ferry@'127.0.0.1' IDENTIFIED BY 'secret';\nGRANT ALL ON *.* TO ferry@'127.0.0.1';\n"
+	require.NoError(t, os.WriteFile(accounts, []byte(grant), 0o600))
 	options = append(options, "--bind-address=127.0.0.1", "--port="+port, "--skip-name-resolve",
 		"--socket="+filepath.Join(dir, "socket"), "--init-file="+accounts)
-	return &MariaDB{Daemon: start(t, exec.Command(find(t, "mariadbd"), options...), dir, port), Address: "127.0.0.1:" + port}
+	return &MariaDB{Daemon: start(t, exec.Command(find(t, server), append(options, more...)...), dir, port), Address: "127.0.0.1:" + port}
 }
 
 // NewDatabase creates an empty database and returns its URL.

@@ -1,6 +1,7 @@
 package services
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,8 +14,13 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// rabbitBin holds the scripts behind Debian's wrappers, which insist on the system's account and directories.
-const rabbitBin = "/usr/lib/rabbitmq/bin"
+// rabbitScript finds a script behind the wrappers, which insist on the system's account and directories.
+func rabbitScript(name string) string {
+	if prefix := os.Getenv(PrefixVariable); prefix != "" {
+		return filepath.Join(prefix, "lib/rabbitmq/sbin", name)
+	}
+	return filepath.Join("/usr/lib/rabbitmq/bin", name)
+}
 
 // RabbitMQ is a running broker.
 type RabbitMQ struct {
@@ -35,9 +41,10 @@ func StartRabbitMQCluster(t testing.TB, size int) (nodes []*RabbitMQ) {
 	t.Helper()
 	home, mapperPort := TempDir(t), FreePort(t)
 	start(t, exec.Command(find(t, "epmd"), "-address", "127.0.0.1", "-port", mapperPort), home, mapperPort)
+	const limit = "max_message_size = 16777216\n" // RabbitMQ 4's default
 	var peers string
 	for n := range size {
-		nodes = append(nodes, startNode(t, fmt.Sprint("ferry", n, "@localhost"), home, mapperPort, peers))
+		nodes = append(nodes, startNode(t, fmt.Sprint("ferry", n, "@localhost"), home, mapperPort, limit+peers))
 		peers = "cluster_formation.classic_config.nodes.1 = ferry0@localhost\n"
 	}
 	return nodes
@@ -53,7 +60,7 @@ func startNode(t testing.TB, name, home, mapperPort, settings string) *RabbitMQ 
 	}
 	const erlangFlags = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
 	r := &RabbitMQ{Address: "127.0.0.1:" + port, env: []string{
-		"PATH=/usr/bin:/bin", "HOME=" + home, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
+		"PATH=" + filepath.Join(cmp.Or(os.Getenv(PrefixVariable), "/usr"), "bin") + ":/usr/bin:/bin", "HOME=" + home, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
 		"RABBITMQ_NODENAME=" + name, "RABBITMQ_DIST_PORT=" + FreePort(t),
 		"RABBITMQ_CONF_ENV_FILE=" + file("env.conf", ""),
 		"RABBITMQ_CONFIG_FILE=" + file("rabbitmq.conf", "listeners.tcp.1 = 127.0.0.1:"+port+"\n"+settings),
@@ -61,7 +68,7 @@ func startNode(t testing.TB, name, home, mapperPort, settings string) *RabbitMQ 
 		"RABBITMQ_MNESIA_BASE=" + filepath.Join(dir, "data"), "RABBITMQ_LOG_BASE=" + dir,
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangFlags, "RABBITMQ_CTL_ERL_ARGS=" + erlangFlags,
 	}}
-	cmd := exec.Command(find(t, filepath.Join(rabbitBin, "rabbitmq-server")), "-noinput")
+	cmd := exec.Command(find(t, rabbitScript("rabbitmq-server")), "-noinput")
 	// With this set the script becomes the broker, where it would otherwise be its parent.
 	cmd.Env = append(slices.Clone(r.env), "RABBITMQ_ALLOW_INPUT=true")
 	r.Daemon = start(t, cmd, dir, port)
@@ -74,7 +81,7 @@ func (r *RabbitMQ) URL() string { return "amqp://guest:guest@" + r.Address + "/"
 // Control runs rabbitmqctl against the broker, and returns what it prints.
 func (r *RabbitMQ) Control(t testing.TB, args ...string) string {
 	t.Helper()
-	cmd := exec.Command(filepath.Join(rabbitBin, "rabbitmqctl"), args...)
+	cmd := exec.Command(rabbitScript("rabbitmqctl"), args...)
 	cmd.Env = r.env
 	output, err := process.Output(cmd)
 	require.NoError(t, err, output)

@@ -20,6 +20,9 @@ import (
 
 const startTimeout = 4 * time.Minute
 
+// PrefixVariable may name a conda prefix, whose MySQL and RabbitMQ then stand in for Debian's MariaDB and RabbitMQ.
+const PrefixVariable = "FERRY_TEST_SERVERS"
+
 // TempDir is t.TempDir with a path that is short enough for a socket.
 func TempDir(t testing.TB) string {
 	t.Helper()
