@@ -52,9 +52,9 @@ func TestWhatWasDoneWithVirshIsNamed(t *testing.T) {
 
 	t.Run("undone", func(t *testing.T) {
 		g := h.designed(t, nil).define()
+		h.Virsh("snapshot-create-as", g.ID, "monday")
 		h.Virsh("attach-disk", g.ID, g.blank("x.img"), "sdx", "--targetbus", "scsi", "--config")
 		h.Virsh("change-media", g.ID, "hda", "--eject", "--config")
-		h.Virsh("snapshot-create-as", g.ID, "monday", "--diskspec", "sdx,snapshot=no")
 		assert.Equal(t, []string{"the cdrom hda was changed (driver, source)", "the disk sdx was added", "the snapshot monday was taken"}, g.changes())
 		h.Virsh("snapshot-delete", g.ID, "monday")
 		h.Virsh("detach-disk", g.ID, "sdx", "--config")

@@ -11,6 +11,7 @@ import (
 
 	lv "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -31,6 +32,7 @@ type hypervisor struct {
 	domainCalls chan struct{}
 	// subscribing is held while the session for events is opened.
 	subscribing chan struct{}
+	refreshing  singleflight.Group
 
 	mu sync.Mutex
 	// sessions holds all that are open, and idle those that carry no call.
@@ -40,8 +42,8 @@ type hypervisor struct {
 	// unfinished maps a domain to a change that was given up, and is closed once libvirtd has ended that.
 	unfinished map[string]chan struct{}
 	host       *probed
-	// foreignUses holds what each domain that is not Ferry's took when it could last be read.
-	foreignUses map[string]cloud.Resources
+	// listed stands in for a domain that cannot be read just now.
+	listed map[lv.UUID]listedGuest
 
 	eventsMu sync.Mutex
 	// changed is closed, and replaced, whenever any domain starts or stops.

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	lv "github.com/digitalocean/go-libvirt"
+	"golang.org/x/sys/unix"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
@@ -90,9 +91,15 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 type abilities struct {
 	qemuVersion uint64
 	domainCaps  string
+	// kvmChanged is when the device appeared or got its owner, which at a boot may be after the agent has started.
+	kvmChanged unix.Timespec
 }
 
 func readAbilities(conn *lv.Libvirt, virtType string) (a abilities, err error) {
+	var kvm unix.Stat_t
+	if unix.Stat("/dev/kvm", &kvm) == nil {
+		a.kvmChanged = kvm.Ctim
+	}
 	if a.domainCaps, err = conn.ConnectGetDomainCapabilities(nil, lv.OptString{guestArch}, nil, lv.OptString{virtType}, 0); err == nil {
 		a.qemuVersion, err = conn.ConnectGetVersion()
 	}

@@ -12,7 +12,15 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }
+// listedGuest is a guest as it was last read. run is the number that libvirt gives a domain at each start.
+type listedGuest struct {
+	virt.Guest
+	run int32
+}
+
+func bareGuest(domain lv.Domain) virt.Guest {
+	return virt.Guest{ID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0}
+}
 
 func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, true) }
 
@@ -20,18 +28,18 @@ func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) { return h.
 // libvirt 11 that call waits for the job, and one slow guest would make its host look down.
 func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Guest, err error) {
 	h.mu.Lock()
-	lastUses := h.foreignUses
+	last := h.listed
 	h.mu.Unlock()
-	uses := map[string]cloud.Resources{}
+	listed := map[lv.UUID]listedGuest{}
 	err = h.call(ctx, func(conn *lv.Libvirt) error {
 		domains, _, err := conn.ConnectListAllDomains(1, 0)
 		if err != nil {
 			return err
 		}
 		for _, domain := range domains {
-			guest := virt.Guest{ID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0}
+			guest := bareGuest(domain)
 			if guest.Copy, err = markedCopy(conn, domain); guest.Copy == "" {
-				guest.Uses = lastUses[guest.ID]
+				guest.Uses = last[domain.UUID].Uses
 			}
 			if err == nil && (withFiles || guest.Copy == "") && !isBusy(conn, domain) {
 				guest, err = readGuest(conn, domain)
@@ -41,7 +49,7 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 			} else if err != nil {
 				return err
 			}
-			guests, uses[guest.ID] = append(guests, guest), guest.Uses
+			guests, listed[domain.UUID] = append(guests, guest), listedGuest{guest, domain.ID}
 		}
 		return nil
 	})
@@ -50,7 +58,7 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.foreignUses = uses
+	h.listed = listed
 	return guests, nil
 }
 

@@ -12,7 +12,7 @@ import (
 
 // Describe looks afresh at what comes and goes while an agent runs: QEMU, firmware, bridges and libvirt's networks.
 func (h *hypervisor) Describe(ctx context.Context) (virt.Host, error) {
-	p, err := h.probeAfresh(ctx)
+	p, err := promptly(ctx, h, "probe", h.probeAfresh, h.probe)
 	if err != nil {
 		return virt.Host{}, err
 	}

@@ -27,6 +27,9 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	if err != nil {
 		return err
 	}
+	// libvirt would make a tap device for each interface, even for a command line that it only prints.
+	nics := domain.Devices.Interfaces
+	domain.Devices.Interfaces = nil
 	text, err := domain.Marshal()
 	if err != nil {
 		return err
@@ -36,7 +39,7 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 		if _, err := conn.ConnectDomainXMLToNative("qemu-argv", text, 0); err != nil {
 			return err
 		}
-		for _, nic := range domain.Devices.Interfaces { // which were left out of that command line
+		for _, nic := range nics {
 			if nic.FilterRef == nil {
 				continue
 			}

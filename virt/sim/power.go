@@ -36,6 +36,15 @@ func (h *hypervisor) logPower(d *domain) error {
 	return errors.Join(json.NewEncoder(file).Encode(event), file.Close())
 }
 
+// Writes counts those that a guest would find through a layer; -1 if that is not a simulated one.
+func Writes(top string) int {
+	disk, _, err := flatten(top)
+	if err != nil {
+		return -1
+	}
+	return len(disk.Blocks)
+}
+
 // PowerEvents reads the log of the host that has the given state path.
 func PowerEvents(statePath string) (events []PowerEvent, err error) {
 	log, err := os.ReadFile(filepath.Join(statePath, "sim", powerLog))
