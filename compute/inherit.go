@@ -12,14 +12,16 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// inheritable finds the directory in which another host's copy is the guest; "" if this host sees none.
+// inheritable finds the directory of another host's copy; "" if this host sees none. A host that
+// died in the middle of a move or of an evacuation may have left another copy marked as the guest.
 func (s *server) inheritable(copyID string) string {
 	entries, _ := os.ReadDir(s.instances)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), s.id+".") || slices.ContainsFunc(s.copies(), func(c diskCopy) bool { return c.Dir == entry.Name() && c.Quarantined }) {
 			continue
 		}
-		if marked, _ := os.ReadFile(filepath.Join(s.instances, entry.Name(), layers.GuestName)); string(marked) == copyID {
+		dir := layers.Dir{Path: filepath.Join(s.instances, entry.Name())}
+		if marked, _ := os.ReadFile(dir.Join(layers.GuestName)); string(marked) == copyID || dir.HasCopy(copyID) {
 			return entry.Name()
 		}
 	}

@@ -65,11 +65,15 @@ func (c *check) follow(r *record, l *lineage, e Event) {
 	}
 	due, ranBefore := l.writes[e.Copy]
 	switch {
-	case !ranBefore && (r.attemptAtBuild(before.Copy, e.Copy) || r.builtAfresh(e.Copy)):
+	case !ranBefore && r.attemptAtBuild(before.Copy, e.Copy):
+	case !ranBefore && r.builtAfresh(e.Copy):
+		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	case !ranBefore:
 		due = l.writes[before.Copy]
 	case e.On && elsewhere && !r.mayGoBack(e.At):
 		c.fail("lost data: %s went back from copy %s to %s, which nobody decided", r.ID, before.Copy, e.Copy)
+	case e.On && elsewhere && !r.choseToRevert(e):
+		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	}
 	if e.Writes != Unknown && e.Writes < due {
 		c.fail("lost data: copy %s of %s on %s has %d writes of %d", e.Copy, r.ID, e.Host, e.Writes, due)
@@ -88,9 +92,12 @@ func (r *record) attemptAtBuild(earlier, later string) bool {
 // mayGoBack reports whether a revert, or the undo of a move whose destination was forced down, was under way.
 func (r *record) mayGoBack(at time.Time) bool {
 	return slices.ContainsFunc(r.operations, func(op db.Operation) bool {
-		during := op.CreatedAt.Before(at) && (op.FinishedAt == nil || op.State == db.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
-		return during && (op.Action == cloud.ActionRevert || wroteOff(op))
+		return underWay(op, at) && (op.Action == cloud.ActionRevert || wroteOff(op))
 	})
+}
+
+func underWay(op db.Operation, at time.Time) bool {
+	return op.CreatedAt.Before(at) && (op.FinishedAt == nil || op.State == db.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
 }
 
 func wroteOff(op db.Operation) bool {

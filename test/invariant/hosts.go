@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
 )
 
 // hosts holds each host's domains and files against the database.
@@ -89,6 +89,8 @@ func (c *check) aMergeFailed(r *record) bool {
 
 func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 	left, _ := filepath.Glob(filepath.Join(host.StatePath, "bases", "*.part*"))
+	reservations, _ := filepath.Glob(filepath.Join(host.StatePath, "*", "*"+space.Suffix))
+	left = append(left, reservations...)
 	dirs, err := filepath.Glob(filepath.Join(host.instances(), "*"))
 	for _, dir := range dirs {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
@@ -115,8 +117,4 @@ func (r *record) ownsSide(path string) bool {
 
 func (h Host) instances() string {
 	return cmp.Or(h.InstancesPath, filepath.Join(h.StatePath, "instances"))
-}
-
-func quarantines(op db.Operation) bool {
-	return wroteOff(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && strings.Contains(op.Data, `"keep_new":true`)
 }

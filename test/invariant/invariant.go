@@ -145,7 +145,7 @@ func (c *check) nothingIsStuck(r *record) {
 
 // powerIsAsAsked allows either state after a start or a stop that failed.
 func (c *check) powerIsAsAsked(r *record) {
-	mayRun, mayBeOff := false, true
+	mayRun, mayBeOff, suspended := false, true, false
 	for _, op := range r.operations {
 		done := op.State == db.Done
 		switch op.Action {
@@ -154,7 +154,9 @@ func (c *check) powerIsAsAsked(r *record) {
 		case cloud.ActionStop:
 			mayRun, mayBeOff = mayRun && !done, true
 		case cloud.ActionSuspend:
-			mayRun, mayBeOff = mayRun && !done, mayBeOff || done
+			mayRun, mayBeOff, suspended = mayRun && !done, mayBeOff || done, done
+		case cloud.ActionEvacuate: // its memory is gone, so a suspended guest boots
+			mayRun = mayRun || suspended
 		case cloud.ActionReboot:
 			mayRun, mayBeOff = true, !done
 		default:

@@ -55,11 +55,19 @@ type host struct {
 	around atomic.Pointer[func(method string, call func() error) error]
 	// hooks maps a driver's method to a func() error that runs before it.
 	hooks sync.Map
+	// hung, while set, holds every task at its first look at the guest, whatever its context says, until it is closed.
+	hung atomic.Pointer[chan struct{}]
+	// features, when set, are its processor's.
+	features atomic.Pointer[[]string]
 }
 
 // newCloud has hosts host1 and on, the flavors small, large and huge, and one image.
 func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
-	c := emptyCloud(t, settings...)
+	return emptyCloud(t, settings...).populate(hosts)
+}
+
+func (c *cloud) populate(hosts int) *cloud {
+	t := c.t
 	_, err := c.backends.DB.Migrate(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, identity.New(c.backends.DB, 0).Bootstrap(t.Context(), "pw"))
@@ -74,6 +82,11 @@ func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
 // emptyCloud has settings, and a database with no tables.
 func emptyCloud(t *testing.T, settings ...string) *cloud {
 	t.Parallel()
+	return unscheduledCloud(t, settings...)
+}
+
+// unscheduledCloud is emptyCloud for a test that runs its parts side by side itself.
+func unscheduledCloud(t *testing.T, settings ...string) *cloud {
 	c := &cloud{t: t, cfg: config.Default(), dir: t.TempDir(), hosts: map[string]*host{}, cancels: map[string]func(){}, stops: map[string]func(){}}
 	address := "127.0.0.1:" + services.FreePort(t)
 	require.NoError(t, c.cfg.Override(append([]string{
@@ -248,7 +261,14 @@ type hookedHypervisor struct {
 
 func (h hookedHypervisor) Define(ctx context.Context, d virt.Definition) (pinned domain.Hardware, err error) {
 	err = h.before("Define", func() (err error) { pinned, err = h.Hypervisor.Define(ctx, d); return err })
-	return pinned, err
+	return h.pinFeatures(d, pinned), err
+}
+
+func (h hookedHypervisor) Inspect(ctx context.Context, id string) (virt.Guest, error) {
+	if released := h.hung.Load(); released != nil {
+		<-*released
+	}
+	return h.Hypervisor.Inspect(ctx, id)
 }
 
 func (h hookedHypervisor) Undefine(ctx context.Context, id string) error {

@@ -92,3 +92,26 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	assert.Contains(t, c.examine(`{}`).Each("findings", "kind"), "quarantine")
 	assert.Equal(t, []string{"root.qcow2"}, c.files("host2"), "a copy that nobody decided to drop is kept")
 }
+
+func TestARepairThatFailsIsAProblemUntilOneSucceeds(t *testing.T) {
+	c := newCloud(t, 1, "resize.same_host=prefer")
+	s := c.admin.Boot("small", c.image)
+	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
+	c.hosts["host1"].fail("Fold", 2)
+	s.Does(Confirm, "ACTIVE")
+	found := c.examine(`{}`)
+	assert.Equal(t, []string{"true", "layers"}, []string{found.Text("agrees"), found.Text("findings/0/kind")})
+
+	c.examine(`{"repair": true}`)
+	c.rests()
+	found = c.examine(`{}`)
+	assert.Equal(t, "false", found.Text("agrees"))
+	assert.Contains(t, found.Text("findings/0/repair_failure"), "Fold broke")
+
+	s.Does(Suspend, "SUSPENDED")
+	assert.Equal(t, "resume it, and repair then", c.examine(`{"repair": true}`).Text("findings/0/remedy"))
+	s.Does(Resume, "ACTIVE")
+	c.examine(`{"repair": true}`)
+	c.rests()
+	assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
+}

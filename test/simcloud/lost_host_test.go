@@ -28,8 +28,9 @@ func (c *cloud) die(host string) {
 func (c *cloud) rebootsForEver(host string) {
 	c.stops["minion-"+host]()
 	cfg := c.cfg
-	cfg.Minion.ID, cfg.Minion.StatePath, cfg.Minion.Systemctl = host, filepath.Join(c.dir, "minion-"+host), filepath.Join(c.dir, "systemctl")
-	require.NoError(c.t, os.WriteFile(cfg.Minion.Systemctl, []byte("#!/bin/sh\necho reboot:"+host+" >>'"+c.dir+"/patched'\n"), 0o700))
+	systemctl := filepath.Join(c.dir, "systemctl")
+	cfg.Minion.ID, cfg.Minion.StatePath, cfg.Minion.Systemctl = host, filepath.Join(c.dir, "minion-"+host), []string{systemctl}
+	require.NoError(c.t, os.WriteFile(systemctl, []byte("#!/bin/sh\necho reboot:"+host+" >>'"+c.dir+"/patched'\n"), 0o700))
 	Until(c.t, "the minion is offline", func() bool { return c.minionStatus(host) == "offline" })
 	c.background("minion-"+host, func(ctx context.Context) error { return serve.Minion.Run(ctx, cfg, serve.Backends{}, c.log) })
 	Until(c.t, "the minion is online", func() bool { return c.minionStatus(host) == "online" })

@@ -133,8 +133,8 @@ type driverCall struct{ host, method string }
 
 // target is a step, and the calls that it made of the drivers when nothing went wrong.
 type target struct {
-	step  string
-	calls []driverCall
+	step, host string
+	calls      []driverCall
 }
 
 // trial is one run of a scenario, in which the first attempt at one step meets a mishap.
@@ -312,7 +312,7 @@ func (c *cloud) empty() {
 func (r *trial) survey(s scenario) (targets []*target, endings []db.OperationState) {
 	var mu sync.Mutex
 	endings = r.run(s, func(_ context.Context, at runner.Attempt, work func() error) error {
-		found := &target{step: at.Kind + "/" + at.Step}
+		found := &target{step: at.Kind + "/" + at.Step, host: at.Host}
 		mu.Lock()
 		known := slices.ContainsFunc(targets, func(t *target) bool { return t.step == found.step })
 		if !known && !at.Undoing {
@@ -372,7 +372,8 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	// The parts run side by side, since they mostly wait.
 	for part, scenarios := range map[string][]scenario{
 		"apart": moveScenarios, "apart, the others": otherScenarios, "apart, whole hosts": {evacuation(true), draining()},
-		"in place": moveScenarios, "shared": moveScenarios, "shared, a dead host": {evacuation(false), evacuationWithADonor},
+		"in place": moveScenarios, "shared": moveScenarios, "shared, a dead host": {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
+		"apart, updated hosts": updateScenarios,
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")

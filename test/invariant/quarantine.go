@@ -1,0 +1,51 @@
+package invariant
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/virt/sim"
+)
+
+// quarantines reports whether an operation may leave a quarantined disk.
+func quarantines(op db.Operation) bool {
+	return wroteOff(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && keepsNew(op)
+}
+
+func keepsNew(revert db.Operation) bool { return strings.Contains(revert.Data, `"keep_new":true`) }
+
+// choseToRevert reports whether somebody asked to drop the writes of the copy that a guest left for this one.
+func (r *record) choseToRevert(e Event) bool {
+	return slices.ContainsFunc(r.moves, func(m db.Move) bool { return m.OldCopy == e.Copy }) &&
+		slices.ContainsFunc(r.operations, func(op db.Operation) bool {
+			return op.Action == cloud.ActionRevert && !keepsNew(op) && underWay(op, e.At)
+		})
+}
+
+// requireQuarantine holds that the writes which a guest left behind at a start still lie in a directory beside its own.
+func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Time) {
+	discarded := slices.ContainsFunc(r.operations, func(op db.Operation) bool { return op.Action == cloud.ActionRepair && op.CreatedAt.After(at) })
+	if !r.placed() || discarded {
+		return
+	}
+	var own string
+	var layers []string
+	for _, host := range c.Hosts {
+		if guest, _ := host.Hypervisor.Inspect(c.ctx, r.ID); host.Host == r.Host && len(guest.Files) > 0 {
+			own = filepath.Dir(guest.Files[0])
+		}
+		found, _ := filepath.Glob(filepath.Join(host.instances(), r.ID+".*", "root*.qcow2"))
+		layers = append(layers, found...)
+	}
+	holdsThem := func(layer string) bool {
+		has := sim.Writes(layer)
+		return filepath.Dir(layer) != own && (has >= writes || has == Unknown)
+	}
+	if !slices.ContainsFunc(layers, holdsThem) {
+		c.fail("lost data: nobody chose to drop the %d writes of copy %s of %s on %s, and no quarantine has them", writes, left.Copy, r.ID, left.Host)
+	}
+}

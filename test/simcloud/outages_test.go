@@ -1,0 +1,313 @@
+package simcloud_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	domain "github.com/ferry/ferry/internal/cloud"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+// outage is what happens to a host during the first attempt at a step.
+type outage struct {
+	name   string
+	strike func(r *trial, at runner.Attempt, work func() error) error
+	// cancelsUndo has a cancel arrive when the first undo begins.
+	cancelsUndo bool
+}
+
+// do runs fn on the test's own goroutine, and waits for it.
+func (r *trial) do(fn func()) {
+	done := make(chan struct{})
+	r.later <- func() { defer close(done); fn() }
+	<-done
+}
+
+func isOutcomeFrom(host string, body []byte) bool {
+	return bytes.Contains(body, []byte(`"host":"`+host+`"`)) && bytes.Contains(body, []byte(`"outcome"`))
+}
+
+func dieBeforehand(r *trial, at runner.Attempt, work func() error) error {
+	r.do(func() { r.lose(at.Host) })
+	return work()
+}
+
+func dieBeforeAnswering(r *trial, at runner.Attempt, work func() error) error {
+	lose := sync.OnceFunc(func() {
+		go r.do(func() { r.lose(at.Host); r.link.mischief.Store(nil) })
+	})
+	r.link.mischief.Store(new(func(body []byte, deliver func()) {
+		if isOutcomeFrom(at.Host, body) {
+			lose()
+		} else {
+			deliver()
+		}
+	}))
+	return work()
+}
+
+func dieAfterCall(method string) func(*trial, runner.Attempt, func() error) error {
+	return func(r *trial, at runner.Attempt, work func() error) error {
+		h := r.hosts[at.Host]
+		var dead atomic.Bool
+		h.around.Store(new(func(name string, call func() error) error {
+			if dead.Load() {
+				return errInjected
+			}
+			err := call()
+			if dead.Store(name == method); dead.Load() {
+				stopping := make(chan struct{})
+				r.later <- func() { r.cancels[at.Host](); close(stopping); r.lose(at.Host); h.around.Store(nil) }
+				<-stopping
+			}
+			return err
+		}))
+		return work()
+	}
+}
+
+func otherHostDies(r *trial, at runner.Attempt, work func() error) error {
+	r.do(func() {
+		move, err := db.One[db.Move](r.backends.DB.Read(r.t.Context()).Where("server_id = ?", at.Subject).Order("id DESC"), nil)
+		require.NoError(r.t, err)
+		for _, host := range []string{move.Source, move.Destination} {
+			if host != "" && host != at.Host && !slices.Contains(r.dead(), host) {
+				r.lose(host)
+			}
+		}
+	})
+	return work()
+}
+
+// hang keeps the host's tasks from getting anywhere, though its agent answers, until a step has said so.
+func hang(r *trial, at runner.Attempt, work func() error) error {
+	h, released := r.hosts[at.Host], make(chan struct{})
+	h.hung.Store(&released)
+	returned := make(chan struct{})
+	defer close(returned)
+	go r.do(func() {
+		defer close(released)
+		defer h.hung.Store(nil)
+		Until(r.t, "the step has ended or says that its host is stuck", func() bool {
+			said, err := db.Exists[db.Step](r.backends.DB.Read(r.t.Context()).Where("finished_at IS NULL AND waiting LIKE '%has made no progress%'"))
+			select {
+			case <-returned:
+				return true
+			default:
+				return err == nil && said
+			}
+		})
+	})
+	return work()
+}
+
+func answer(outcome string) func(*trial, runner.Attempt, func() error) error {
+	return func(r *trial, at runner.Attempt, work func() error) error {
+		r.garble(func(body []byte) []byte {
+			var message map[string]json.RawMessage
+			var news map[string]json.RawMessage
+			if !isOutcomeFrom(at.Host, body) || json.Unmarshal(body, &message) != nil || json.Unmarshal(message["body"], &news) != nil {
+				return body
+			}
+			news["outcome"] = json.RawMessage(outcome)
+			message["body"], _ = json.Marshal(news)
+			body, _ = json.Marshal(message)
+			return body
+		})
+		defer r.link.edit.Store(nil)
+		return work()
+	}
+}
+
+func outagesOf(t *target) []outage {
+	all := []outage{
+		{name: "finds its host dead", strike: dieBeforehand},
+		{name: "loses its host before the answer", strike: dieBeforeAnswering},
+		{name: "meets a host that hangs", strike: hang},
+		{name: "is answered with an empty result", strike: answer(`{"result": {}}`)},
+		{name: "is answered with the wrong type", strike: answer(`{"result": [-1]}`)},
+		{name: "is told by its host that the host is dead", strike: answer(`{"error": {"kind": "written_off", "message": "trust me"}}`)},
+	}
+	if kind, _, _ := strings.Cut(t.step, "/"); slices.Contains([]string{"move", "confirm", "revert"}, kind) {
+		all = append(all, outage{name: "loses the other host", strike: otherHostDies})
+	}
+	for _, call := range t.calls {
+		if call.host == t.host && os.Getenv("EVERY_SCENARIO") != "" {
+			all = append(all, outage{name: "loses its host after " + call.method, strike: dieAfterCall(call.method)})
+		}
+	}
+	for _, o := range all {
+		if strings.HasPrefix(t.step, "move/") && (os.Getenv("EVERY_SCENARIO") != "" || o.name == all[1].name) {
+			all = append(all, outage{o.name + ", and a cancel meets the undo", o.strike, true})
+		}
+	}
+	return all
+}
+
+// dead lists the hosts that are forced down.
+func (c *cloud) dead() (names []string) {
+	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).Model(&db.Host{}).Where("forced_down").Pluck("name", &names).Error)
+	return names
+}
+
+// rescue does what the docs tell an operator to do next, and reports whether the server needs nothing more.
+// Only local disks are ever given up, and only when no other way is left.
+func (c *cloud) rescue(server db.Server) (usable bool) {
+	s, dead := Server{User: c.admin, ID: server.ID}, c.dead()
+	idle, stranded := server.OperationID == 0, slices.Contains(dead, server.Host)
+	switch {
+	case idle && !stranded && server.VMState == domain.Resized:
+		s.Act(Confirm)
+		return false
+	case idle && !stranded, len(dead) == 0:
+		return idle
+	}
+	refusal := evacuate(s, false)
+	require.NotEqual(c.t, http.StatusInternalServerError, refusal.Status, "%s", refusal.Body)
+	if bytes.Contains(refusal.Body, []byte("--lose-disks")) && s.Act(Revert).Status != http.StatusAccepted {
+		if bytes.Contains(refusal.Body, []byte("ferry server revert")) || c.hosts["host1"].cfg.Compute.InstancesPath != "" {
+			return false
+		}
+		evacuate(s, true)
+	}
+	return false
+}
+
+// survive plays a scenario through an outage. Every server must be usable again while the host is still dead.
+func (r *trial) survive(s scenario, step string, o outage) {
+	var struck, cancelled atomic.Bool
+	defer func() {
+		if r.t.Failed() {
+			r.t.Fatalf("that was in the scenario %q, when %s %s", s.name, step, o.name)
+		}
+	}()
+	begin := s.prepare(r.cloud)
+	defer r.dropForeign("host1")
+	r.tap.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
+		if !at.Undoing && at.Kind+"/"+at.Step == step && !struck.Swap(true) {
+			return o.strike(r, at, work)
+		} else if at.Undoing && o.cancelsUndo && !cancelled.Swap(true) {
+			r.do(func() { cancelMove(Server{User: r.admin, ID: at.Subject}) })
+		}
+		return work()
+	}))
+	begin()
+	var stuck []db.Server
+	for deadline, settled := time.Now().Add(time.Minute), false; !settled; {
+		select {
+		case do := <-r.later:
+			do()
+		case <-time.After(100 * time.Millisecond):
+			reached := struck.Load()
+			servers, err := db.All[db.Server](r.backends.DB.Read(r.t.Context()).Where("vm_state <> ?", domain.Deleted))
+			require.NoError(r.t, err)
+			stuck = slices.DeleteFunc(servers, r.rescue)
+			settled = reached && len(stuck) == 0
+		}
+		if time.Now().After(deadline) {
+			require.NotEmpty(r.t, stuck, "the step was not reached")
+			last := Server{User: r.admin, ID: stuck[0].ID}
+			r.t.Fatalf("there is no way out for %s\n%s\n%s", last.Show().Body, last.Latest().Body, evacuate(last, false).Body)
+		}
+	}
+	r.tap.around.Store(nil)
+	r.link.mischief.Store(nil)
+	for name, h := range r.hosts {
+		h.hooks.Clear()
+		h.around.Store(nil)
+		if slices.Contains(r.dead(), name) {
+			r.revive(name)
+		}
+	}
+	if strings.HasPrefix(s.name, "repair") { // one that failed has to be asked for again
+		r.examine(`{"repair": true}`)
+	}
+	r.recovers(r.t)
+	r.discardQuarantines()
+	r.empty()
+}
+
+// discardQuarantines also requires that the doctor, who has asked every host, finds nothing else.
+func (c *cloud) discardQuarantines() {
+	Until(c.t, "only quarantined disks are left", func() bool {
+		found := c.examine(`{}`)
+		if at := slices.Index(found.Each("findings", "kind"), "quarantine"); at >= 0 {
+			c.admin.Post("/ferry/v1/doctor", JSONf(`{"discard": %s}`, found.Each("findings", "server_id")[at]))
+			c.recovers(c.t)
+			return false
+		}
+		return found.Text("agrees") == "true" && !slices.Contains(found.Each("findings", "kind"), "busy")
+	})
+}
+
+func named(scenarios []scenario, pattern string) []scenario {
+	return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !regexp.MustCompile(pattern).MatchString(s.name) })
+}
+
+// Each step is tried in the first scenario of its part that has it; with EVERY_SCENARIO set, in all of them,
+// and with its host dying after each of its calls too. Drains and maintenances are in lost_host_test.go.
+func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
+	t.Parallel()
+	parts := map[string][]scenario{
+		"shared, power":      named(otherScenarios, "^(stop|start|reboot)$"),
+		"shared, pauses":     named(otherScenarios, "^(pause|unpause|suspend|resume)$"),
+		"shared, evacuation": {evacuation(false)},
+		"apart, the others":  named(otherScenarios, "^(create|delete|adopt|repair.*)$"),
+		"apart, evacuation":  {evacuation(true)},
+	}
+	for _, layout := range []string{"apart", "in place", "shared", "shared in place"} {
+		for _, name := range []string{"resize", "confirm", "revert"} {
+			parts[layout+", "+name] = named(moveScenarios, "^"+name)
+		}
+	}
+	// The parts mostly wait, so more run side by side than -parallel would let.
+	var all sync.WaitGroup
+	defer all.Wait()
+	turns := make(chan struct{}, 6)
+	for part, scenarios := range parts {
+		all.Go(func() {
+			turns <- struct{}{}
+			defer func() { <-turns }()
+			t.Run(part, func(t *testing.T) {
+				sameHost := map[bool]string{true: "prefer", false: "never"}[strings.Contains(part, "in place")]
+				c := unscheduledCloud(t, "log.level=error", "resize.same_host="+sameHost, "bus.rpc_response_timeout=6s", "conductor.stall_timeout=3s").populate(3)
+				if strings.HasPrefix(part, "shared") {
+					c.share()
+				}
+				r := &trial{cloud: c, tap: &tap{}, later: make(chan func())}
+				c.tapConductor(r.tap)
+				tried, trials := map[string]bool{}, 0
+				for _, s := range scenarios {
+					targets, _ := r.survey(s)
+					for _, target := range targets {
+						// A chore holds no server, so nobody needs a way out of one.
+						if target.host == "" || target.step == "tidy/retire" || tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
+							continue
+						}
+						tried[target.step] = true
+						for _, o := range outagesOf(target) {
+							r.survive(s, target.step, o)
+							trials++
+						}
+					}
+				}
+				require.NotZero(t, trials)
+				t.Logf("%d trials", trials)
+			})
+		})
+	}
+}

@@ -1,0 +1,96 @@
+package simcloud_test
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	domain "github.com/ferry/ferry/internal/cloud"
+	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/virt"
+)
+
+// These hooks give a simulated host CPU features, which its guests are pinned to. virt/libvirt tests the same on QEMU.
+
+func (h hookedHypervisor) Describe(ctx context.Context) (virt.Host, error) {
+	host, err := h.Hypervisor.Describe(ctx)
+	if features := h.features.Load(); features != nil {
+		host.Features = *features
+	}
+	for _, name := range host.Features {
+		host.Facts.Offers = append(host.Facts.Offers, domain.CPUTrait.Of(name))
+	}
+	return host, err
+}
+
+func (h hookedHypervisor) Refit(_ context.Context, d virt.Definition) (domain.Hardware, error) {
+	return d.Machine.Hardware.Without(d.Withdrawn), nil
+}
+
+func (h hookedHypervisor) pinFeatures(d virt.Definition, pinned domain.Hardware) domain.Hardware {
+	if features := h.features.Load(); features != nil && d.Machine.Hardware.Definition == "" {
+		for _, name := range *features {
+			pinned.Needs = domain.TraitSet(append(slices.Clone(pinned.Needs), domain.CPUTrait.Of(name)))
+		}
+	}
+	return pinned.Without(d.Withdrawn)
+}
+
+func (c *cloud) setFeatures(features ...string) {
+	for _, h := range c.hosts {
+		h.features.Store(&features)
+	}
+}
+
+// serverWithHLE is pinned to a feature that every host offers.
+func (c *cloud) serverWithHLE() Server {
+	c.setFeatures("sse2", "hle")
+	Until(c.t, "every host has reported the feature", func() bool {
+		var without int64
+		return c.backends.DB.Read(c.t.Context()).Table("hosts").Where("facts NOT LIKE '%cpu:hle%'").Count(&without).Error == nil && without == 0
+	})
+	s := c.admin.Create("server", "small", c.image, `, "host": "host1"`)
+	c.rests()
+	return s
+}
+
+// afterAnUpdate is acting, with the feature taken from every host before the last action.
+func afterAnUpdate(name string, actions ...string) scenario {
+	return scenario{name + " after an update", func(c *cloud) func() {
+		s := c.serverWithHLE()
+		for _, action := range actions[:len(actions)-1] {
+			c.accepts(s, action)
+			c.rests()
+		}
+		c.setFeatures("sse2")
+		return func() { c.accepts(s, actions[len(actions)-1]) }
+	}}
+}
+
+var updateScenarios = []scenario{
+	afterAnUpdate("migrate", Migrate), afterAnUpdate("revert", Migrate, Revert), afterAnUpdate("start", Stop, Start), afterAnUpdate("reboot", Reboot),
+}
+
+var evacuationAfterAnUpdate = scenario{"evacuate", func(c *cloud) func() {
+	s := c.serverWithHLE()
+	c.lose("host1")
+	c.setFeatures("sse2")
+	return func() { evacuate(s, false).Want(http.StatusAccepted) }
+}}
+
+func TestAGuestLosesAFeatureThatAnUpdateTookButNotOneThatAHostNeverHad(t *testing.T) {
+	c := newCloud(t, 2)
+	s := c.serverWithHLE()
+	c.addHost("host3")
+	c.hosts["host2"].features.Store(&[]string{"sse2"})
+	s.Act(MigrateTo("host3")).Refused(http.StatusBadRequest, "CPU feature")
+
+	assert.Contains(t, string(s.Does(MigrateTo("host2"), "VERIFY_RESIZE").Body), "the guest's processor is now without hle")
+	assert.NotContains(t, s.Does(Revert, "ACTIVE").Each("steps", "name"), "keep_cpu", "its old host still has the feature")
+	assert.Contains(t, s.Does(MigrateTo("host2"), "VERIFY_RESIZE").Each("steps", "name"), "keep_cpu", "so the revert brought it back")
+	s.Does(Confirm, "ACTIVE")
+	assert.NotContains(t, s.Does(Reboot, "ACTIVE").Each("steps", "name"), "keep_cpu", "it is said once")
+}
