@@ -1,5 +1,3 @@
-//go:build compat
-
 package e2e_test
 
 import (
@@ -23,20 +21,24 @@ type handmade struct {
 	name, console string
 }
 
-func (c *cloud) defineByHand(name, disk, format, metadata, devices string) handmade {
+func (c *cloud) defineByHand(name, disk, format, settings, devices string) handmade {
 	h, file := handmade{name: name, console: disk + ".log"}, filepath.Join(c.t.TempDir(), "domain.xml")
-	require.NoError(c.t, os.WriteFile(file, fmt.Appendf(nil, `<domain type="qemu"><name>%s</name><metadata>%s</metadata>
+	require.NoError(c.t, os.WriteFile(file, fmt.Appendf(nil, `<domain type="qemu"><name>%s</name>%s
 		<memory unit="MiB">128</memory><os><type arch="x86_64" machine="pc">hvm</type></os><features><acpi/></features>
 		<devices><disk type="file"><driver name="qemu" type="%s"/><source file="%s"/><target dev="vda"/></disk>
-		<serial type="file"><source path="%s"/></serial>%s</devices></domain>`, name, metadata, format, disk, h.console, devices), 0o600))
+		<serial type="file"><source path="%s"/></serial>%s</devices></domain>`, name, settings, format, disk, h.console, devices), 0o600))
 	c.virsh("host1", "define", file)
 	h.Server = Server{User: c.admin, ID: c.virsh("host1", "domuuid", name)}
 	return h
 }
 
-const novaMetadata = `<nova:instance xmlns:nova="http://openstack.org/xmlns/libvirt/nova/1.1"><nova:name>shop</nova:name>
+const novaMetadata = `<metadata><nova:instance xmlns:nova="http://openstack.org/xmlns/libvirt/nova/1.1"><nova:name>shop</nova:name>
 	<nova:flavor name="m1.old"><nova:memory>128</nova:memory><nova:disk>1</nova:disk><nova:vcpus>1</nova:vcpus></nova:flavor>
-	<nova:owner><nova:user uuid="u-1">u</nova:user><nova:project uuid="p-1">p</nova:project></nova:owner></nova:instance>`
+	<nova:owner><nova:user uuid="u-1">u</nova:user><nova:project uuid="p-1">p</nova:project></nova:owner></nova:instance></metadata>`
+
+// spareVCPUs lists more processors than the server will have, which its next definition must not.
+const spareVCPUs = `<vcpu current="1">3</vcpu><vcpus><vcpu id="0" enabled="yes" hotpluggable="no"/>
+	<vcpu id="1" enabled="no" hotpluggable="yes"/><vcpu id="2" enabled="no" hotpluggable="yes"/></vcpus>`
 
 func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 	t.Parallel()
@@ -52,7 +54,7 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 		c.run("qemu-img", "create", "-f", "raw", at(name), "1M")
 	}
 	const mac = "52:54:00:12:34:57"
-	plain := c.defineByHand("plain", at("plain.img"), "raw", "", `<interface type="user"><mac address="`+mac+`"/><model type="virtio"/><link state="down"/></interface>`)
+	plain := c.defineByHand("plain", at("plain.img"), "raw", spareVCPUs, `<interface type="user"><mac address="`+mac+`"/><model type="virtio"/><link state="down"/></interface>`)
 	layered := c.defineByHand("instance-0000002a", at("top.qcow2"), "qcow2", novaMetadata, "")
 	left := c.defineByHand("left", at("left.img"), "raw", "", "")
 	c.defineByHand("tied", at("tied.img"), "raw", "", `<disk type="block"><source dev="/dev/null"/><target dev="vdb"/></disk>`)

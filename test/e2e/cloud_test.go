@@ -76,6 +76,8 @@ type cloud struct {
 	t     *testing.T
 	dir   string
 	flags []string
+	// env is added to that of `ferry dev`.
+	env   []string
 	log   lockedBuffer
 	child *process.Child
 	admin apitest.User
@@ -101,7 +103,7 @@ func newCloud(t *testing.T, dirName string, flags ...string) *cloud {
 
 func (c *cloud) start() {
 	cmd := ferryCommand(c.t, append([]string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:0", "--set", "conductor.service_down_time=60s"}, c.flags...)...)
-	cmd.Stdout, cmd.Stderr = &c.log, &c.log
+	cmd.Stdout, cmd.Stderr, cmd.Env = &c.log, &c.log, append(cmd.Env, c.env...)
 	starts := strings.Count(c.log.String(), "Ferry is ready")
 	child, err := process.Start(cmd)
 	require.NoError(c.t, err)

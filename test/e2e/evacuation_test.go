@@ -1,5 +1,3 @@
-//go:build compat
-
 package e2e_test
 
 import (

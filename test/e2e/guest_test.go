@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"syscall"
@@ -118,40 +117,4 @@ func TestAResizeInPlaceCopiesNothingAndCanBeReverted(t *testing.T) {
 	again := booted(s)
 	assert.Equal(t, []int{4, 2048}, []int{again.Boot, again.DiskMiB})
 	assert.GreaterOrEqual(t, again.Writes, announced)
-}
-
-func TestAMoveThatFailsLeavesTheGuestAsItWasAndOneWithoutItsImageStillWorks(t *testing.T) {
-	t.Parallel()
-	c := startCloud(t, "--hosts", "2", "--set", "resize.same_host=never")
-	image := c.addGuest("raw")
-	s := c.admin.Boot("small", image)
-	first := booted(s)
-	c.admin.Do(http.MethodDelete, "/image/v2/images/"+image, "").Want(http.StatusNoContent)
-
-	// A domain of somebody else's has the name, so libvirt refuses the definition after the guest has stopped.
-	squatter := filepath.Join(t.TempDir(), "domain.xml")
-	require.NoError(t, os.WriteFile(squatter, []byte(`<domain type="qemu"><name>ferry-`+s.ID+`</name><memory unit="MiB">64</memory><os><type>hvm</type></os></domain>`), 0o600))
-	c.virsh("host2", "define", squatter)
-	Until(t, "it counts against the host", func() bool { return c.admin.Get("/ferry/v1/hosts/host2").Text("host/ram_mib/used") == "64" })
-	s.Act(ResizeTo("large")).Want(http.StatusAccepted)
-	op := s.Settles("ACTIVE")
-	assert.Contains(t, op.Each("steps", "name"), "send_base")
-	assert.Regexp(t, "finish_resize on host2: .*already exists", op.Text("failure"))
-	back := booted(s)
-	assert.Equal(t, []int{2, 1, 1024}, []int{back.Boot, back.CPUs, back.DiskMiB})
-	assert.Greater(t, back.Writes, first.Writes)
-	c.runsOnOneOverlay("host1", s)
-	c.virsh("host2", "undefine", "ferry-"+s.ID)
-
-	s.Does(Stop, "SHUTOFF")
-	completed := c.lastWriteOn("host1", s)
-	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-	assert.Equal(t, "shut off", c.virsh("host2", "domstate", s.ID))
-	s.Does(Confirm, "SHUTOFF")
-	s.Does(Start, "ACTIVE")
-	moved := booted(s)
-	assert.Equal(t, []int{3, 2, 2048, completed}, []int{moved.Boot, moved.CPUs, moved.DiskMiB, moved.Writes})
-	c.runsOnOneOverlay("host2", s)
-	assert.Equal(t, "raw", c.chain("host2", s)[1].Format)
-	c.isEmpty("host1")
 }

@@ -114,8 +114,9 @@ func (c *cloud) install() {
 	require.NoError(t, os.MkdirAll(siteDir, 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(siteDir, "hosts"), []byte(manual.HostsFile), 0o644))
 	native(t, "mount", "--bind", filepath.Join(siteDir, "hosts"), "/etc/hosts")
-	kept := c.ctl1.pid() != 0
-	if !kept {
+	_, err := os.Stat(filepath.Join(siteDir, "ca.crt")) // which the first login leaves
+	kept := err == nil
+	if c.ctl1.pid() == 0 {
 		native(t, "ip", "link", "add", "site", "up", "address", "52:54:00:00:00:fe", "type", "bridge")
 		native(t, "ip", "address", "add", "192.0.2.254/24", "dev", "site")
 		for _, m := range c.machines {

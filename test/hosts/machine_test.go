@@ -183,6 +183,13 @@ func (m *machine) set(variables ...string) {
 	m.feed(strings.Join(variables, "\n"), "cat > /etc/default/ferry; sync; "+restartAgent)
 }
 
+// hook has libvirt run a script at each start and stop of a guest, until the case ends.
+func (m *machine) hook(script string) {
+	const path = "/etc/libvirt/hooks/qemu"
+	m.atEnd("rm -f " + path)
+	m.feed("#!/bin/sh\n"+script, "install -D /dev/null "+path+"; cat > "+path+"; systemctl restart libvirtd; virsh version")
+}
+
 const restartAgent = "systemctl restart ferry-compute; " + awaitReady + "9775/readyz"
 
 // awaitReady lacks only a role's port and path.

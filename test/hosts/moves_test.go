@@ -30,10 +30,7 @@ func (s *server) revertThenConfirm(to *machine, boots int) {
 // failsToStart has a host's libvirt refuse the new size, which it does only once the guest has stopped.
 func (s *server) failsToStart(on *machine, boots int) {
 	s.t.Helper()
-	on.atEnd("rm -f /etc/libvirt/hooks/qemu")
-	on.feed(`#!/bin/sh
-		if [ "$2" = prepare ] && grep -q '>196608</currentMemory>'; then echo 'not today' >&2; exit 1; fi`,
-		"install -D /dev/null /etc/libvirt/hooks/qemu; cat > /etc/libvirt/hooks/qemu; systemctl restart libvirtd; virsh version")
+	on.hook(`if [ "$2" = prepare ] && grep -q '>196608</currentMemory>'; then echo 'not today' >&2; exit 1; fi`)
 	op := s.ends(s.beginResize(on))
 	require.Regexp(s.t, "(?s)finish_resize on "+on.name+": .*not today", op.Failure)
 	on.run("rm /etc/libvirt/hooks/qemu")

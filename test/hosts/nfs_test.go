@@ -16,6 +16,8 @@ func TestOnNFSAResizeCopiesNothing(t *testing.T) {
 	s := c.boot(c.host1)
 	assert.Contains(t, c.ctl1.run("ls /srv/instances"), s.id)
 	s.failsToStart(c.host2, 2)
+	// libvirt runs this after QEMU has gone, and gives the disks back to root only afterwards.
+	c.host1.hook(`[ "$2" != stopped ] || sleep 8`)
 	s.revertThenConfirm(c.host2, 2)
 	move, err := c.api.Move(ctx, s.id)
 	require.NoError(t, err)

@@ -189,7 +189,7 @@ func (s *server) runsOnOneOverlay(host *machine) (pid string) {
 	var chain []struct{ Filename string }
 	require.NoError(s.t, json.Unmarshal([]byte(host.run("qemu-img info -U --backing-chain --output=json "+top)), &chain))
 	require.Equal(s.t, []struct{ Filename string }{{top}, {base}}, chain)
-	assert.Equal(s.t, top, host.run("ls "+filepath.Dir(top)+"/root*"), "no other layer is left")
+	assert.Equal(s.t, "libvirt-qemu "+top, host.run("stat -c '%U %n' "+filepath.Dir(top)+"/root*"), "no other layer is left")
 	assert.Contains(s.t, base, strings.Fields(host.run("sha256sum " + base))[0], "the base has never been written")
 	until(s.t, "the guest writes on", func() bool { return guest.LastWrite(s.console()) > last })
 	return s.qemu(host)

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -23,6 +24,9 @@ import (
 type Host struct {
 	t   *testing.T
 	URI string
+	// PID is the daemon's process.
+	PID int
+	dir string
 }
 
 // Options are a daemon's peculiarities.
@@ -44,7 +48,7 @@ func Start(t *testing.T, options Options) *Host {
 	dir := t.TempDir()
 	daemon, err := libvirtd.Prepare(dir, options.System)
 	require.NoError(t, err)
-	h, cmd := &Host{t: t, URI: daemon.URI()}, daemon.Command()
+	h, cmd := &Host{t: t, URI: daemon.URI(), dir: dir}, daemon.Command()
 	if options.Prepare != nil {
 		options.Prepare(dir, cmd)
 	}
@@ -57,6 +61,7 @@ func Start(t *testing.T, options Options) *Host {
 	}
 	child, err := process.Start(cmd)
 	require.NoError(t, err)
+	h.PID = child.PID()
 	t.Cleanup(func() {
 		running, _ := h.Try("list", "--uuid")
 		for _, id := range strings.Fields(running) {
@@ -95,6 +100,15 @@ func (h *Host) Virsh(args ...string) string {
 	output, err := h.Try(args...)
 	require.NoError(h.t, err, args)
 	return output
+}
+
+// QEMU is the process of a running domain.
+func (h *Host) QEMU(id string) int {
+	text, err := os.ReadFile(filepath.Join(h.dir, "run/libvirt/qemu/run", h.Virsh("domname", id)+".pid"))
+	require.NoError(h.t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	require.NoError(h.t, err)
+	return pid
 }
 
 // File writes a file for virsh to read.
