@@ -51,7 +51,7 @@ func (s *server) defineAnew(ctx context.Context, c diskCopy) error {
 
 // refit readies a stopped guest to start on a host that may have been updated since it was defined.
 func (s *server) refit(ctx context.Context, c diskCopy) error {
-	if _, err := s.describeHypervisor(ctx); err != nil {
+	if _, err := s.describeHypervisor(ctx, virt.Fresh); err != nil {
 		return err
 	}
 	pinned, err := s.Hypervisor.Refit(ctx, s.definitionOf(c))

@@ -24,8 +24,8 @@ type processor struct {
 }
 
 // describeHypervisor adds the withdrawn features to what the hypervisor offers.
-func (a *agent) describeHypervisor(ctx context.Context) (virt.Host, error) {
-	host, err := a.Hypervisor.Describe(ctx)
+func (a *agent) describeHypervisor(ctx context.Context, freshness virt.Freshness) (virt.Host, error) {
+	host, err := a.Hypervisor.Describe(ctx, freshness)
 	if err != nil || len(host.Features) == 0 {
 		return host, err
 	}

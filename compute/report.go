@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
+	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/space"
 )
 
@@ -79,7 +80,7 @@ func (a *agent) beat(ctx context.Context, report wire.HostReport, full bool) (er
 }
 
 func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error) {
-	host, err := a.describeHypervisor(ctx)
+	host, err := a.describeHypervisor(ctx, virt.Prompt)
 	if err != nil {
 		return report, err
 	}

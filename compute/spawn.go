@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 )
 
@@ -45,7 +46,7 @@ func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
 	if err := j.requireFit(ctx); err != nil {
 		return err
 	}
-	host, err := j.describeHypervisor(ctx)
+	host, err := j.describeHypervisor(ctx, virt.Fresh)
 	if lacks := cloud.Lacks(machine.Hardware.Needs, host.Facts.Offers); err == nil && len(lacks) > 0 {
 		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", cloud.DescribeLack(lacks))
 	}

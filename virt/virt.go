@@ -26,7 +26,7 @@ type Hypervisor interface {
 	Pauser
 	Adopter
 	Fitter
-	Describe(ctx context.Context) (Host, error)
+	Describe(ctx context.Context, freshness Freshness) (Host, error)
 	// List returns every guest, Ferry's or not. One that the hypervisor is busy with has no Files.
 	List(ctx context.Context) ([]Guest, error)
 	// Overview is List for a heartbeat: it may leave out any guest's Files, and waits for no guest.
@@ -152,3 +152,13 @@ type Header struct {
 	Size    int64
 	Backing string
 }
+
+// Freshness says whether a caller will wait for a hypervisor that is slow to describe its host.
+type Freshness int
+
+const (
+	// Fresh waits, since a guest is about to be defined or started on what it says.
+	Fresh Freshness = iota
+	// Prompt takes the last description instead, since a late heartbeat marks the host down.
+	Prompt
+)

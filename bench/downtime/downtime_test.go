@@ -39,7 +39,7 @@ func (s series) off() float64 { return median(s.moves, func(m move) float64 { re
 func (s series) cold() float64 { return s.copy + s.start }
 
 func TestDowntime(t *testing.T) {
-	r := newRig(t)
+	r := newRig(t, "")
 	r.prepareSSH()
 	stopped := r.stoppedServer(guest.Idle, 1024)
 	var ferry, scp []cost
@@ -61,10 +61,10 @@ func TestDowntime(t *testing.T) {
 
 	fmt.Print("\n| overlay and guest | off | plain start | copy, then start | shutdown | boot | longest gap in writes | sent while off |\n|---|---|---|---|---|---|---|---|\n")
 	for _, s := range []series{idle, small, medium, large} {
-		longestGap := slices.MaxFunc(s.moves, func(a, b move) int { return cmp.Compare(a.longestGap, b.longestGap) }).longestGap
+		gap := slices.MaxFunc(s.moves, func(a, b move) int { return cmp.Compare(a.longestGap, b.longestGap) }).longestGap
 		fmt.Printf("| %s | %.2f s | %.2f s | %.1f s | %.2f s | %.1f s | %.2f s | %.2f MiB |\n", s.name, s.off(), s.start, s.cold(),
 			median(s.moves, func(m move) float64 { return m.shutdown }), median(s.moves, func(m move) float64 { return m.boot }),
-			longestGap, median(s.moves, func(m move) float64 { return m.sentOff })/mib)
+			gap, median(s.moves, func(m move) float64 { return m.sentOff })/mib)
 	}
 	wall, cpu := func(c cost) float64 { return c.seconds }, func(c cost) float64 { return c.cpuSeconds }
 	fmt.Printf("\nUnshaped, 1 GiB: Ferry %.2f s on %.2f CPU s; scp %.2f s on %.2f CPU s; flatten and scp %.1f s.\n",

@@ -44,13 +44,18 @@ func (r *rig) migrate(s apitest.Server) (m move) {
 
 	record := r.admin.Get("/ferry/v1/moves").Part("moves/0")
 	m.shutdown, m.sent, m.sentOff = number(r.t, record.Text("shutdown_seconds")), number(r.t, record.Text("bytes_sent")), number(r.t, record.Text("bytes_sent_off"))
-	writes := guest.Writes(r.read(r.file(source, s, "console.log")))
-	for i := max(writesBefore, 1); i < len(writes); i++ {
-		m.longestGap = max(m.longestGap, (writes[i].At - writes[i-1].At).Seconds())
-	}
+	m.longestGap = longestGap(guest.Writes(r.read(r.file(source, s, "console.log"))), writesBefore)
 	r.t.Logf("%+.3v", m)
 	s.Does(apitest.Confirm, "ACTIVE")
 	return m
+}
+
+// longestGap is the most seconds that a guest waited for one write, of those from an index on.
+func longestGap(writes []guest.Write, from int) (seconds float64) {
+	for i := max(from, 1); i < len(writes); i++ {
+		seconds = max(seconds, (writes[i].At - writes[i-1].At).Seconds())
+	}
+	return seconds
 }
 
 // watchQEMU returns a function that waits for the guest's present process to exit.

@@ -4,6 +4,7 @@
 package downtime_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -52,17 +53,20 @@ type rig struct {
 	admin apitest.User
 	// noise is a file of random bytes, far longer than any compressor's window.
 	noise string
+	// shared is compute.instances_path, if that is set.
+	shared string
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, dir: t.TempDir()}
+func newRig(t *testing.T, shared string, flags ...string) *rig {
+	r := &rig{t: t, dir: t.TempDir(), shared: shared}
 	r.run("ip", "link", "set", "lo", "up")
 	r.noise = r.path("noise")
 	noise := make([]byte, noiseMiB*mib)
 	_, _ = rand.Read(noise)
 	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
 
-	cmd := exec.Command("../../bin/ferry", "dev", "--dir", r.path("cloud"), "--hosts", "2", "--set", "log.level=warn")
+	cmd := exec.Command("../../bin/ferry", "dev", "--dir", r.path("cloud"), "--hosts", "2", "--set", "log.level=warn", "--set", "compute.instances_path="+shared)
+	cmd.Args = append(cmd.Args, flags...)
 	cmd.Stderr = t.Output()
 	var err error
 	r.dev, err = process.Start(cmd)
@@ -122,7 +126,7 @@ func (r *rig) awaitWorkload(s apitest.Server) {
 }
 
 func (r *rig) file(host string, s apitest.Server, name string) string {
-	found, _ := filepath.Glob(r.path("cloud/hosts", host, "state/instances", s.ID+".*", name))
+	found, _ := filepath.Glob(filepath.Join(cmp.Or(r.shared, r.path("cloud/hosts", host, "state/instances")), s.ID+".*", name))
 	require.Len(r.t, found, 1)
 	return found[0]
 }

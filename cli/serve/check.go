@@ -26,6 +26,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/scheduler"
 	"github.com/ferry/ferry/scheduler/plugin"
+	"github.com/ferry/ferry/virt"
 )
 
 const checkTimeout = 15 * time.Second
@@ -175,7 +176,7 @@ func (c *checkup) hypervisor(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	host, err := driver.Hypervisor.Describe(ctx)
+	host, err := driver.Hypervisor.Describe(ctx, virt.Fresh)
 	return fmt.Sprintf("%s has %d CPUs and %d MiB", c.cfg.Libvirt.ConnectionURI, host.VCPUs, host.RAMMiB), errors.Join(err, driver.Hypervisor.Close())
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/runner"
 	. "github.com/ferry/ferry/test/apitest"
@@ -97,6 +98,28 @@ func TestAServerIsEvacuatedAfterItsImageIsDeleted(t *testing.T) {
 	evacuate(s, false).Want(http.StatusAccepted)
 	require.Equal(t, "done", s.Settles("ACTIVE").Text("state"))
 	assert.Contains(t, s.Console(), "earlier_writes=1")
+}
+
+// An earlier release dropped a deleted image at once, even while servers used it.
+func TestAnEvacuationGetsItsBaseFromAnotherHostWhenNoImageHasIt(t *testing.T) {
+	c := newCloud(t, 3)
+	c.share()
+	s, neighbour := c.on("host1", "small", ""), c.on("host3", "small", "")
+	require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec("DELETE FROM images").Error }))
+	c.lose("host1")
+	toHost2 := func() Reply { return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", `{"host": "host2"}`) }
+
+	c.stops["host3"]()
+	c.outliveHeartbeat("host3")
+	assert.Contains(t, string(toHost2().Want(http.StatusBadRequest).Body), "cannot get the server's base")
+
+	c.startAgent("host3")
+	Until(t, "host3 offers the base", func() bool { return toHost2().Status == http.StatusAccepted })
+	assert.Subset(t, s.Settles("ACTIVE").Each("steps", "name"), []string{"expect_base", "send_base", "rebuild"})
+	assert.Equal(t, []string{"host2", "host3"}, []string{s.Host(), neighbour.Host()})
+	assert.Contains(t, s.Console(), "earlier_writes=1")
+	c.revive("host1")
+	c.recovers(t)
 }
 
 func TestAMemberCannotSteerPastAnAdministratorsLock(t *testing.T) {

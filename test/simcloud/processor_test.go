@@ -15,8 +15,8 @@ import (
 
 // These hooks give a simulated host CPU features, which its guests are pinned to. virt/libvirt tests the same on QEMU.
 
-func (h hookedHypervisor) Describe(ctx context.Context) (virt.Host, error) {
-	host, err := h.Hypervisor.Describe(ctx)
+func (h hookedHypervisor) Describe(ctx context.Context, freshness virt.Freshness) (virt.Host, error) {
+	host, err := h.Hypervisor.Describe(ctx, freshness)
 	if features := h.features.Load(); features != nil {
 		host.Features = *features
 	}

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"testing"
 
+	"github.com/ferry/ferry/virt"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -32,7 +33,7 @@ func TestWhatIsAdoptedStartsAtAnySize(t *testing.T) {
 			g := h.handmade(t, test.byHand).start().adopt()
 			assert.Equal(t, test.vcpus, g.Machine.VCPUs)
 			assert.Empty(t, g.changes())
-			host, err := h.driver.Describe(t.Context())
+			host, err := h.driver.Describe(t.Context(), virt.Fresh)
 			require.NoError(t, err)
 			assert.Subset(t, host.Facts.Offers, g.Machine.Hardware.Needs)
 			for _, size := range [][2]int64{{test.vcpus, 64}, {6, 256}, {3, 256}} {

@@ -59,7 +59,7 @@ func TestAHeartbeatDoesNotWaitForAGuestWhoseQEMUHangs(t *testing.T) {
 	h := startHost(t)
 	g := h.designed(t, nil).define().start()
 	heartbeat := func() {
-		_, err := h.driver.Describe(t.Context())
+		_, err := h.driver.Describe(t.Context(), virt.Prompt)
 		require.NoError(t, err)
 		guests, err := h.driver.Overview(t.Context())
 		require.NoError(t, err)

@@ -11,8 +11,13 @@ import (
 )
 
 // Describe looks afresh at what comes and goes while an agent runs: QEMU, firmware, bridges and libvirt's networks.
-func (h *hypervisor) Describe(ctx context.Context) (virt.Host, error) {
-	p, err := promptly(ctx, h, "probe", h.probeAfresh, h.probe)
+func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ virt.Host, err error) {
+	var p *probed
+	if freshness == virt.Prompt {
+		p, err = promptly(ctx, h, "probe", h.probeAfresh, h.probe)
+	} else {
+		p, err = h.probeAfresh(ctx)
+	}
 	if err != nil {
 		return virt.Host{}, err
 	}

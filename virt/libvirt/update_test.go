@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/process"
 	daemon "github.com/ferry/ferry/test/hypervisor"
+	"github.com/ferry/ferry/virt"
 )
 
 // The update replaces QEMU, while libvirtd runs, with one whose best processor has no AES.
@@ -35,7 +36,7 @@ func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
 
 	// libvirt goes by the program's time, in whole seconds; probing it took longer than one.
 	install("-global max-x86_64-cpu.aes=off")
-	host, err := h.driver.Describe(t.Context())
+	host, err := h.driver.Describe(t.Context(), virt.Fresh)
 	require.NoError(t, err)
 	assert.Equal(t, []cloud.Trait{"cpu:aes"}, cloud.Lacks(g.Machine.Hardware.Needs, host.Facts.Offers))
 	require.ErrorContains(t, h.driver.Start(t.Context(), g.ID), "aes")

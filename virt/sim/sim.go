@@ -81,7 +81,7 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 	return err
 }
 
-func (*hypervisor) Describe(context.Context) (virt.Host, error) {
+func (*hypervisor) Describe(context.Context, virt.Freshness) (virt.Host, error) {
 	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: cloud.HostFacts{
 		HypervisorType: cloud.SimulatedHypervisor, HypervisorVersion: 1000000,
 		Supported: []cloud.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},

@@ -79,40 +79,9 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	admin.NewFlavor("large", `"vcpus": 2, "ram": 768, "disk": 5`)
 	content, err := os.ReadFile(image)
 	require.NoError(t, err)
-	imageID, _ := admin.Upload(`{"disk_format": "qcow2", "os_shutdown_timeout": "300"}`, content)
-	userData := base64.StdEncoding.EncodeToString([]byte("#!/bin/sh\necho once >>/var/first-boot\n"))
-	s := Server{User: admin, ID: admin.Post("servers", JSONf(`{"server": {"name": "Web 1", "flavorRef": "small", "imageRef": %s,
-		"networks": "auto", "key_name": "test", "user_data": %s}}`, imageID, userData)).Want(http.StatusAccepted).Text("server/id")}
-	s.Settles("ACTIVE")
-	address := s.Show().Text("addresses/lan/0/addr")
-
-	// ssh learns the host key at the first login, and refuses another.
-	ssh := func(command string) string {
-		return run(t, "ssh", "-F", "/dev/null", "-i", key, "-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-o", "StrictHostKeyChecking=accept-new",
-			"-o", "UserKnownHostsFile="+filepath.Join(dir, "known_hosts"), "debian@"+address, command)
-	}
-	const identity = `hostname; cat /var/lib/cloud/data/instance-id /var/first-boot /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; ip -br link; sudo cat /sys/class/dmi/id/product_uuid`
-	logIn := func() (is string, freeMiB int) {
-		for deadline := time.Now().Add(20 * time.Minute); !strings.Contains(s.Console(), " finished at "); time.Sleep(time.Second) {
-			require.True(t, time.Now().Before(deadline), "cloud-init did not finish:\n%s", s.Console())
-		}
-		freeMiB, err := strconv.Atoi(ssh("df -m --output=size / | tail -1"))
-		require.NoError(t, err)
-		return ssh(identity), freeMiB
-	}
-	before, small := logIn()
-	assert.True(t, strings.HasPrefix(before, "web-1\n"+s.ID+"\nonce\n"), before)
-	written, from := ssh("head -c 8M /dev/urandom >file && sha256sum file"), s.Host()
-
-	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-	assert.NotEqual(t, from, s.Host())
-	after, large := logIn()
-	assert.Equal(t, before, after)
-	assert.Equal(t, written+"\n2", ssh("sha256sum file; nproc"))
-	assert.Greater(t, large, small+2800)
-	assert.Equal(t, "false", admin.Get("/ferry/v1/moves").Text("moves/0/forced_off"))
-	s.Does(Confirm, "ACTIVE")
-	t.Logf("%s moved from %s to %s, and its root filesystem grew from %d to %d MiB", address, from, s.Host(), small, large)
+	first, _ := resizeDebian(t, admin, content, key, "pc", "i440FX")
+	first.Delete()
+	s, ssh := resizeDebian(t, admin, content, key, "q35", "Q35")
 
 	// Both hosts lose the bridge's name. The guest stays plugged in.
 	booted := ssh("cat /proc/sys/kernel/random/boot_id")
@@ -127,4 +96,45 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	})
 	s.Act(Migrate).Refused(http.StatusBadRequest, "bridge")
 	assert.Equal(t, booted, ssh("cat /proc/sys/kernel/random/boot_id"))
+}
+
+// resizeDebian boots the image on a machine type, resizes it to the other host, and returns a way to run commands in it.
+func resizeDebian(t *testing.T, admin User, content []byte, key, machineType, chipset string) (s Server, ssh func(command string) string) {
+	imageID, _ := admin.Upload(JSONf(`{"disk_format": "qcow2", "os_shutdown_timeout": "300", "hw_machine_type": %s}`, machineType), content)
+	userData := base64.StdEncoding.EncodeToString([]byte("#!/bin/sh\necho once >>/var/first-boot\n"))
+	s = Server{User: admin, ID: admin.Post("servers", JSONf(`{"server": {"name": "Web 1", "flavorRef": "small", "imageRef": %s,
+		"networks": "auto", "key_name": "test", "user_data": %s}}`, imageID, userData)).Want(http.StatusAccepted).Text("server/id")}
+	s.Settles("ACTIVE")
+	address := s.Show().Text("addresses/lan/0/addr")
+
+	// ssh learns the host key at the first login, and refuses another.
+	knownHosts := filepath.Join(t.TempDir(), "known_hosts")
+	ssh = func(command string) string {
+		return run(t, "ssh", "-F", "/dev/null", "-i", key, "-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-o", "StrictHostKeyChecking=accept-new",
+			"-o", "UserKnownHostsFile="+knownHosts, "debian@"+address, command)
+	}
+	const identity = `hostname; cat /var/lib/cloud/data/instance-id /var/first-boot /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; ip -br link; sudo cat /sys/class/dmi/id/product_uuid`
+	logIn := func() (is string, freeMiB int) {
+		for deadline := time.Now().Add(20 * time.Minute); !strings.Contains(s.Console(), " finished at "); time.Sleep(time.Second) {
+			require.True(t, time.Now().Before(deadline), "cloud-init did not finish:\n%s", s.Console())
+		}
+		freeMiB, err := strconv.Atoi(ssh("df -m --output=size / | tail -1"))
+		require.NoError(t, err)
+		return ssh(identity), freeMiB
+	}
+	before, small := logIn()
+	assert.True(t, strings.HasPrefix(before, "web-1\n"+s.ID+"\nonce\n"), before)
+	assert.Regexp(t, "-cloud-amd64\nconfigdrive\n.*"+chipset, ssh("uname -r; cloud-id; cat /sys/class/dmi/id/product_name"))
+	written, from := ssh("head -c 8M /dev/urandom >file && sha256sum file"), s.Host()
+
+	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
+	assert.NotEqual(t, from, s.Host())
+	after, large := logIn()
+	assert.Equal(t, before, after)
+	assert.Equal(t, written+"\n2", ssh("sha256sum file; nproc"))
+	assert.Greater(t, large, small+2800)
+	assert.Equal(t, "false", admin.Get("/ferry/v1/moves").Text("moves/0/forced_off"))
+	s.Does(Confirm, "ACTIVE")
+	t.Logf("%s moved from %s to %s, and its root filesystem grew from %d to %d MiB", address, from, s.Host(), small, large)
+	return s, ssh
 }
