@@ -12,6 +12,8 @@ linters:
   default: standard
   enable: [bodyclose, depguard, errorlint, misspell, nolintlint, unconvert, unparam]
   settings:
+    misspell:
+      ignore-rules: [exportfs]
     # Imports run downward only, and roles meet only in internal/wire. Each rule lists all of
     # Ferry that its folder may import; docs/architecture.md shows the floors.
     depguard:

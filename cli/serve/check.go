@@ -171,7 +171,10 @@ func (c *checkup) certificate(context.Context) (string, error) {
 	return "valid until " + end.Format(time.DateOnly), nil
 }
 
-func (c *checkup) hypervisor(ctx context.Context) (string, error) {
+// hypervisor has more time than the other checks, since a libvirtd that has just been installed first probes every QEMU.
+func (c *checkup) hypervisor(context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(c.ctx, 10*c.cfg.Libvirt.Timeout.Duration)
+	defer cancel()
 	driver, err := OpenDriver(c.cfg)
 	if err != nil {
 		return "", err

@@ -125,7 +125,7 @@ func (s *server) noteWrites() {
 }
 
 // booted waits for the guest's report: its disk has seen this many boots, its size is the flavor's, and its data is whole.
-func (s *server) booted(boots int, flavor client.Flavor) guest.Report {
+func (s *server) booted(boots int, flavor client.Flavor) {
 	s.t.Helper()
 	began := time.Now()
 	until(s.t, "the guest has booted", func() bool {
@@ -145,7 +145,6 @@ func (s *server) booted(boots int, flavor client.Flavor) guest.Report {
 	assert.EqualValues(s.t, flavor.VCPUs, report.CPUs)
 	assert.EqualValues(s.t, flavor.DiskGiB<<10, report.DiskMiB)
 	assert.InDelta(s.t, flavor.RAMMiB-32, report.MemoryMiB, 31, "its kernel keeps some memory")
-	return report
 }
 
 // qemu returns the process id of the guest on a host. It must be under KVM, confined by its own profile, and not root.

@@ -15,13 +15,13 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// die ends all that runs on a host.
-func (c *cloud) die(host string) {
-	if stop := c.stops["minion-"+host]; stop != nil {
+// host2Dies ends all that runs on it.
+func (c *cloud) host2Dies() {
+	if stop := c.stops["minion-host2"]; stop != nil {
 		stop()
 	}
-	c.powerOff(host)
-	c.outlive(host)
+	c.powerOff("host2")
+	c.outlive("host2")
 }
 
 // rebootsForEver gives a host a minion whose reboot does nothing but say that it was asked for.
@@ -51,7 +51,7 @@ var stagesOfATurn = map[string]func(c *cloud) upkeep{
 		defer c.flag("hold-patch-host1")()
 		m := c.begin("maintain", "*", `, "script": "patch"`)
 		c.awaitLogged("patch:host1")
-		c.die("host2")
+		c.host2Dies()
 		return m
 	},
 	"script": func(c *cloud) upkeep { return c.dieIn("patch") },
@@ -60,7 +60,7 @@ var stagesOfATurn = map[string]func(c *cloud) upkeep{
 		c.rebootsForEver("host2")
 		m := c.begin("maintain", "host2", `, "reboot": true`)
 		c.awaitLogged("reboot:host2")
-		c.die("host2")
+		c.host2Dies()
 		return m
 	},
 }
@@ -69,7 +69,7 @@ func (c *cloud) dieIn(word string) upkeep {
 	c.flag("hold-" + word + "-host2")
 	m := c.begin("maintain", "*", `, "script": "patch", "check": "check"`)
 	c.awaitLogged(word + ":host2")
-	c.die("host2")
+	c.host2Dies()
 	return m
 }
 
@@ -128,7 +128,7 @@ func TestADrainWhoseHostsDieUnderAMoveLeavesAWayOut(t *testing.T) {
 			defer c.flag("hold-life-host2")()
 			drain := c.begin("drain", "host1", `, "life": "script:life"`)
 			c.awaitLogged("life:host2")
-			c.die("host2")
+			c.host2Dies()
 			return drain, "host2"
 		},
 	} {

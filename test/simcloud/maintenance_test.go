@@ -37,8 +37,9 @@ func (c *cloud) awaitLogged(entry string) {
 
 // logged returns what the scripts have logged since it was last called.
 func (c *cloud) logged() []string {
-	defer c.flag("patched")
-	return c.patched()
+	entries := c.patched()
+	c.flag("patched") // which empties the log
+	return entries
 }
 
 func (c *cloud) fleet() *store.Store { return store.New(c.backends.DB, c.cfg) }

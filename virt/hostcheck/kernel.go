@@ -1,6 +1,7 @@
 package hostcheck
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,7 @@ func createVM() error {
 		vm, err := unix.IoctlRetInt(int(device.Fd()), kvmCreateVM)
 		if err == nil {
 			return unix.Close(vm)
-		} else if err != unix.EINTR { //nolint:errorlint // a bare errno
+		} else if !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("KVM_CREATE_VM", err)
 		}
 	}
