@@ -4,6 +4,7 @@ package repin
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"gorm.io/gorm"
@@ -29,7 +30,7 @@ func (r *Record) Store(tx *gorm.DB, serverID string) error {
 		return nil
 	}
 	machine, err := db.MachineOf(tx, &db.Server{ID: serverID}, cloud.Flavor{})
-	if r.Lost = machine.Hardware.LostIn(pinned); err != nil || len(r.Lost) == 0 && machine.Hardware.Definition == pinned.Definition {
+	if r.Lost = machine.Hardware.LostIn(pinned); err != nil || slices.Equal(machine.Hardware.Needs, pinned.Needs) && machine.Hardware.Definition == pinned.Definition {
 		return err
 	}
 	return db.SetHardware(tx, serverID, pinned)

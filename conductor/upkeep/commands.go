@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 )
 
 // withdrawn is the reason of a job that a pause or a cancel took back before its minion had it.
@@ -51,9 +52,14 @@ func (w *worker) runScript(p purpose) func(context.Context, *db.Turn) error {
 
 func (w *worker) reboot(ctx context.Context, turn *db.Turn) error {
 	// The phase is stored first, so of two controllers that are to be rebooted at once, one sees the other.
-	_, err := w.command(ctx, turn, &hostjobs.Job{Key: "reboot/" + turn.Host, Function: protocol.SystemReboot}, func() error {
+	outcome, err := w.command(ctx, turn, &hostjobs.Job{Key: "reboot/" + turn.Host, Function: protocol.SystemReboot}, func() error {
 		return requireOtherControllers(w.db.Read(ctx), turn.Host)
 	})
+	if outcome.Status == cloud.TargetUnknown && isVerdict(err) && w.requireHostOf(ctx, turn) == nil {
+		if status, _ := w.jobs.Status(ctx, turn.Host); status != store.Online {
+			return fault.New(fault.Conflict, "it has not come back from its reboot within %s (fleet.timeout). %s", w.cfg.Fleet.Timeout, ifDead(turn.Host))
+		}
+	}
 	return err
 }
 

@@ -68,6 +68,11 @@ func (c *check) follow(r *record, l *lineage, e Event) {
 	case !ranBefore && r.attemptAtBuild(before.Copy, e.Copy):
 	case !ranBefore && r.builtAfresh(e.Copy):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
+	case !ranBefore && r.revertedTo(before.Copy, e.Copy) != "":
+		due = l.writes[r.revertedTo(before.Copy, e.Copy)]
+		if slices.ContainsFunc(r.operations, keepsNew) {
+			c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
+		}
 	case !ranBefore:
 		due = l.writes[before.Copy]
 	case e.On && elsewhere && !r.mayGoBack(e.At):
@@ -102,6 +107,17 @@ func underWay(op db.Operation, at time.Time) bool {
 
 func wroteOff(op db.Operation) bool {
 	return op.Failure != nil && op.Failure.Cause.Kind == fault.WrittenOff
+}
+
+// revertedTo returns the copy that an evacuation went on from, if a revert had left another for it and had not yet started it.
+func (r *record) revertedTo(left, evacuated string) string {
+	for i := 1; i < len(r.moves); i++ {
+		earlier, m := r.moves[i-1], r.moves[i]
+		if m.Kind == cloud.Evacuation && m.NewCopy == evacuated && earlier.Status == cloud.Reverted && earlier.NewCopy == left {
+			return earlier.OldCopy
+		}
+	}
+	return ""
 }
 
 // builtAfresh reports whether a copy is an evacuation's that was asked to lose the disks.

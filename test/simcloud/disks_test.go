@@ -121,7 +121,7 @@ func TestACopyThatKeepsAdvancingOutlastsEveryTimeout(t *testing.T) {
 	_, _ = rand.Read(noise)
 	image := c.admin.NewImage("raw", noise)
 	s := c.admin.Boot("small", image)
-	c.admin.Do(http.MethodDelete, "/image/v2/images/"+image, "").Want(http.StatusNoContent)
+	c.forgetImage(image)
 	began := time.Now()
 	assert.Contains(t, s.Does(Migrate, "VERIFY_RESIZE").Each("steps", "bytes_done"), fmt.Sprint(len(noise)))
 	assert.Greater(t, time.Since(began), 7*time.Second, "the cap held it back")

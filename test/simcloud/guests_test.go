@@ -55,6 +55,7 @@ func (c *cloud) outliveHeartbeat(host string) {
 }
 
 func (c *cloud) revive(host string) {
+	c.stops[host]() // one that was only forced down still runs
 	c.startAgent(host)
 	c.setService(host, `{"forced_down": false}`)
 }

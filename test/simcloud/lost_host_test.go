@@ -21,7 +21,7 @@ func (c *cloud) host2Dies() {
 		stop()
 	}
 	c.powerOff("host2")
-	c.outlive("host2")
+	c.outliveHeartbeat("host2")
 }
 
 // rebootsForEver gives a host a minion whose reboot does nothing but say that it was asked for.
@@ -74,12 +74,16 @@ func (c *cloud) dieIn(word string) upkeep {
 }
 
 func TestAHostThatIsLostAtAnyStageLeavesAWayOut(t *testing.T) {
+	t.Parallel()
 	for stage, reach := range stagesOfATurn {
 		for _, then := range []string{"stays dead", "is forced down", "is removed", "the operation is cancelled"} {
 			t.Run(stage+"/"+then, func(t *testing.T) {
 				settings := []string{"master.lost_after=2s"}
 				if then == "stays dead" {
 					settings = append(settings, "conductor.host_timeout=3s")
+				}
+				if then == "stays dead" && stage == "reboot" {
+					settings = append(settings, "fleet.timeout=3s")
 				}
 				c := newCloud(t, 2, settings...)
 				c.maintainable(map[string]string{"patch": c.steered("patch"), "check": c.steered("check")})
@@ -106,6 +110,7 @@ func TestAHostThatIsLostAtAnyStageLeavesAWayOut(t *testing.T) {
 }
 
 func TestADrainWhoseHostsDieUnderAMoveLeavesAWayOut(t *testing.T) {
+	t.Parallel()
 	// Each leaves the drain of host1 waiting for a dead host, which it returns.
 	for stage, reach := range map[string]func(c *cloud) (upkeep, string){
 		"the source, as the guest stops": func(c *cloud) (upkeep, string) {
@@ -138,7 +143,7 @@ func TestADrainWhoseHostsDieUnderAMoveLeavesAWayOut(t *testing.T) {
 				c.maintainable(nil)
 				s := c.on("host1", "small", "")
 				drain, dead := reach(c)
-				c.outlive(dead)
+				c.outliveHeartbeat(dead)
 				if then == "cancelled" {
 					drain.says(dead + " is down")
 					assert.Contains(t, drain.steer("cancel").ends("cancelled").Text("moves/0/problem"), "stopped following its move")

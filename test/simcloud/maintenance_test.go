@@ -5,12 +5,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
@@ -191,7 +193,8 @@ func TestAMaintenanceRunsOnlyTheTextThatWasPlanned(t *testing.T) {
 		assert.Equal(t, strings.Fields("ok ok failed failed ok ok ok ok"), shown.Each("scripts", "status"))
 		other := protocol.Digest([]byte(c.steered("other")))
 		assert.Equal(t, other, shown.Text("scripts/6/sha256"))
-		assert.Contains(t, auditLog(c, "action=operation.correct")[1].Detail, "script fw@1, SHA-256 "+other)
+		corrections := slices.DeleteFunc(auditLog(c, ""), func(e client.AuditEntry) bool { return e.Action != "operation.correct" })
+		assert.Contains(t, corrections[1].Detail, "script fw@1, SHA-256 "+other)
 
 		// The plan's own request starts what the plan showed, or nothing.
 		planned := c.planOf("maintain", "host1", `, "script": "fw"`).Want(http.StatusOK).Text("plan/request")
@@ -278,21 +281,10 @@ func (c *cloud) keysOf(name string) (refs []store.KeyRef) {
 	return refs
 }
 
-// outlive ends the last heartbeat of a host whose agent has stopped, which spares a wait for conductor.service_down_time.
-func (c *cloud) outlive(host string) {
-	Until(c.t, host+" is down", func() bool {
-		read := c.backends.DB.Read(c.t.Context())
-		lapsed, err := db.Exists[db.Host](read.Where("name = ? AND alive_until = 0", host))
-		require.NoError(c.t, err)
-		require.NoError(c.t, read.Exec("UPDATE hosts SET alive_until = 0 WHERE name = ?", host).Error)
-		return lapsed
-	})
-}
-
 func (c *cloud) remove(host string) {
 	service := "os-services/" + c.admin.Get("os-services?host="+host).Text("services/0/id")
 	Until(c.t, host+" is removed", func() bool {
-		c.outlive(host)
+		c.outliveHeartbeat(host)
 		return c.admin.Status(http.MethodDelete, service, "") == http.StatusNoContent
 	})
 }
@@ -327,7 +319,8 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 		c.remove(host)
 	}
 	assert.Equal(t, []string{"host1"}, c.admin.Get("/ferry/v1/fleet/minions").Each("minions", "name"))
-	assert.Equal(t, "admin", auditLog(c, "action=key.delete&subject=host3")[0].UserName)
+	entries := auditLog(c, "subject=host3&user_name=admin")
+	assert.Equal(t, "key.delete", entries[len(entries)-1].Action)
 	shown := c.begin("maintain", "*", patch).ends("done")
 	assert.Equal(t, []string{"host1"}, shown.Each("hosts", "host"))
 	assert.Contains(t, shown.Text("left_out"), "stranger: its key is pending", "a machine that is no host blocks nothing")

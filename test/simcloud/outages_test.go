@@ -284,7 +284,8 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 			defer func() { <-turns }()
 			t.Run(part, func(t *testing.T) {
 				sameHost := map[bool]string{true: "prefer", false: "never"}[strings.Contains(part, "in place")]
-				c := unscheduledCloud(t, "log.level=error", "resize.same_host="+sameHost, "bus.rpc_response_timeout=6s", "conductor.stall_timeout=3s").populate(3)
+				c := unscheduledCloud(t, "log.level=error", "resize.same_host="+sameHost,
+					"bus.rpc_response_timeout=6s", "conductor.stall_timeout=3s", "conductor.shutdown_timeout=2s").populate(3)
 				if strings.HasPrefix(part, "shared") {
 					c.share()
 				}

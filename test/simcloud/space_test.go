@@ -30,7 +30,7 @@ func TestTwoArrivalsCannotCountOnTheSameFreeSpace(t *testing.T) {
 	first.Act(Migrate).Want(http.StatusAccepted)
 	<-reached
 	second.Act(Migrate).Want(http.StatusAccepted)
-	assert.Regexp(t, "prep_resize on host2: .*is reserved for other copies", string(second.Settles("ACTIVE").Body))
+	assert.Regexp(t, "host2: failed at prep_resize: .*is reserved for other copies", string(second.Settles("ACTIVE").Body))
 	release()
 	first.Settles("VERIFY_RESIZE")
 	second.Does(Migrate, "VERIFY_RESIZE")
