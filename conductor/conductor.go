@@ -67,7 +67,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
 	rpc.HandleAction(node, wire.EvacuateServer, moves.Evacuate)
-	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient).Adopt)
+	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient, chores).Adopt)
 	rpc.Handle(node, wire.PlanUpkeep, upkeeps.Plan)
 	rpc.Handle(node, wire.StartUpkeep, upkeeps.Start)
 	rpc.HandleAction(node, wire.SteerUpkeep, upkeeps.Steer)

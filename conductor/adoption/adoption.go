@@ -10,8 +10,10 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -19,6 +21,7 @@ import (
 type Service struct {
 	*admission.Gate
 	agents   *agents.Client
+	tidy     *tidy.Service
 	workflow *runner.Workflow[adopting]
 }
 
@@ -34,8 +37,8 @@ type adopting struct {
 type adoptionRun = runner.Run[adopting]
 
 // New registers the workflow with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client) *Service {
-	s := &Service{Gate: gate, agents: agents}
+func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service) *Service {
+	s := &Service{Gate: gate, agents: agents, tidy: tidy}
 	s.workflow = runner.Register(gate.Runner, &runner.Workflow[adopting]{
 		Kind:  "adopt",
 		Steps: []runner.Step[adopting]{{Name: "adopt", Host: func(a *adopting) string { return a.Host }, Do: s.adopt, Undo: s.disown}},
@@ -58,13 +61,25 @@ func New(gate *admission.Gate, agents *agents.Client) *Service {
 
 func (s *Service) adopt(ctx context.Context, run *adoptionRun) error {
 	a := &run.State
-	machine, err := agents.Run(ctx, s.agents, run, a.Host, wire.Adopt, wire.NewCopy{CopyRef: wire.CopyRef{Copy: a.Copy}, Machine: a.Machine})
+	machine, err := agents.Keep(ctx, s.agents, run, a.Host, wire.Adopt, wire.NewCopy{CopyRef: wire.CopyRef{Copy: a.Copy}, Machine: a.Machine}, untilWrittenOff(run))
 	if err == nil {
 		a.Machine = machine
 	}
 	return err
 }
 
+func untilWrittenOff(run *adoptionRun) agents.Vigil {
+	return agents.UntilWrittenOff(run, run.State.Host, "the adoption is undone", func(*adopting) {})
+}
+
+// disown leaves a dead host to give the domain back when it returns.
 func (s *Service) disown(ctx context.Context, run *adoptionRun) error {
-	return agents.Do(ctx, s.agents, run, run.State.Host, wire.Disown, wire.CopyRef{Copy: run.State.Copy})
+	host, ref := run.State.Host, wire.CopyRef{Copy: run.State.Copy}
+	if run.Operation.Failure.Cause.Kind != fault.WrittenOff {
+		if _, err := agents.Keep(ctx, s.agents, run, host, wire.Disown, ref, untilWrittenOff(run)); !fault.Is(err, fault.WrittenOff) {
+			return err
+		}
+	}
+	chore := tidy.Chore{Host: host, Retirement: wire.Retirement{Disposal: wire.Disposal{CopyRef: ref}, Keep: wire.KeepAlways}, Disown: true}
+	return run.Update(ctx, func(tx *gorm.DB, run *adoptionRun) error { return s.tidy.Later(tx, run.Operation, chore) })
 }

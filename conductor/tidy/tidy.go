@@ -22,6 +22,8 @@ const kind = "tidy"
 type Chore struct {
 	Host string `json:"host"`
 	wire.Retirement
+	// Disown gives an adopted domain back to its old owner instead, untouched.
+	Disown bool `json:"disown,omitempty"`
 }
 
 // Service runs chores.
@@ -66,7 +68,12 @@ func (s *Service) retire(ctx context.Context, run *runner.Run[Chore]) error {
 				return err
 			}
 		}
-		_, err := agents.Keep(ctx, s.agents, run, host, wire.Retire, run.State.Retirement, untilRemoved)
+		var err error
+		if chore := run.State; chore.Disown {
+			_, err = agents.Keep(ctx, s.agents, run, host, wire.Disown, chore.CopyRef, untilRemoved)
+		} else {
+			_, err = agents.Keep(ctx, s.agents, run, host, wire.Retire, chore.Retirement, untilRemoved)
+		}
 		if fault.Is(err, fault.NotFound) {
 			return runner.Tolerate(err)
 		} else if !fault.Is(err, fault.Stale) {

@@ -27,11 +27,11 @@ func (c *cloud) defineForeign(host string) {
 }
 
 // dropForeign holds that a domain whose adoption was undone is as it was, and removes it.
-func (c *cloud) dropForeign(host string) {
+func (c *cloud) dropForeign(host string, mayBeOff bool) {
 	found, err := c.hosts[host].plain.Hypervisor.Survey(c.t.Context())
 	require.NoError(c.t, err, "its disk is gone")
 	for _, f := range found {
-		require.True(c.t, f.Running)
+		require.True(c.t, f.Running || mayBeOff)
 		require.NoError(c.t, c.hosts[host].plain.Hypervisor.Undefine(c.t.Context(), f.ID))
 	}
 }

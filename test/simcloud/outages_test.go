@@ -196,7 +196,7 @@ func (r *trial) survive(s scenario, step string, o outage) {
 		}
 	}()
 	begin := s.prepare(r.cloud)
-	defer r.dropForeign("host1")
+	defer r.dropForeign("host1", true)
 	r.tap.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
 		if !at.Undoing && at.Kind+"/"+at.Step == step && !struck.Swap(true) {
 			return o.strike(r, at, work)

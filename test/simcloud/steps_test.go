@@ -233,7 +233,7 @@ func callMishaps(call driverCall) []mishap {
 // run plays a scenario to its end, checks the cloud, and empties it. It returns how the operations ended.
 func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, func() error) error) (endings []db.OperationState) {
 	begin := s.prepare(r.cloud)
-	defer r.dropForeign("host1")
+	defer r.dropForeign("host1", false)
 	earlier, err := db.One[db.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
 	require.NoError(r.t, err)
 	operations := func() *gorm.DB {

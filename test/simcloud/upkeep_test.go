@@ -187,7 +187,7 @@ func TestADrainNamesWhatItCannotMove(t *testing.T) {
 	c.defineForeign("host1")
 	assert.Contains(t, c.begin("drain", "host1", `, "confirm_pending": true`).ends("failed").Text("outcome"), "not Ferry's")
 	assert.Equal(t, "ACTIVE", pending.Show().Text("status"))
-	c.dropForeign("host1")
+	c.dropForeign("host1", false)
 	c.begin("drain", "host1", "").ends("done")
 	c.recovers(t)
 }
