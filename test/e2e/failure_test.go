@@ -66,16 +66,16 @@ func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 			c.virsh("host1", "attach-disk", s.ID, filepath.Join(c.scripts, "extra.img"), "vdx", "--config")
 			return func() { c.virsh("host1", "detach-disk", s.ID, "vdx", "--config") }
 		}},
-		{"prep_resize on host2: .*libvirtd has been silent", false, func() func() {
+		{"host2: failed at prep_resize: .*libvirtd has been silent", false, func() func() {
 			c.signal("libvirtd-host2", syscall.SIGSTOP)
 			return func() { c.signal("libvirtd-host2", syscall.SIGCONT) }
 		}},
-		{"prep_resize on host2: .*has the name ferry-", false, func() func() { c.run("sh", "-c", squat); return evict }},
-		{"send_base on host.: .*did not take", false, func() func() {
+		{"host2: failed at prep_resize: .*has the name ferry-", false, func() func() { c.run("sh", "-c", squat); return evict }},
+		{"host2: failed at send_base: .*did not take", false, func() func() {
 			require.NoError(t, os.MkdirAll(filepath.Join(base, "in the way"), 0o700))
 			return func() { require.NoError(t, os.RemoveAll(base)) }
 		}},
-		{"precopy on host.: .*the disk broke", false, func() func() { return c.write("check", breaks) }},
+		{"precopy.*the disk broke", false, func() func() { return c.write("check", breaks) }},
 		{"before_script on host1", false, func() func() { return c.write("veto", "") }},
 		{"resize_instance on host.: .*the disk broke", true, func() func() { return c.write("commit", breaks) }},
 		{"finish_resize on host2: .*already exists", true, func() func() {

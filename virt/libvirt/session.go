@@ -32,7 +32,8 @@ func dial(ctx context.Context, uri *url.URL) (*session, error) {
 	}
 	s := &session{socket: &socket{Conn: raw}}
 	s.Libvirt = lv.NewWithDialer(dialers.NewAlreadyConnected(s.socket))
-	stop := context.AfterFunc(ctx, s.interrupt)
+	// go-libvirt has a data race if a connection ends just as it opens, so one that is nearly open may finish.
+	stop := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Now().Add(time.Second)) })
 	err = s.ConnectToURI(lv.RemoteURI(uri))
 	if !stop() {
 		err = context.Cause(ctx)
