@@ -81,7 +81,8 @@ func (m *machine) powerOn() {
 	if m.name == "ctl1" {
 		processors = "1"
 	}
-	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg", "-cpu", "max", "-smp", processors, "-m", "2048",
+	// With a thread for each processor, a machine under QEMU 7.2 has been seen to freeze.
+	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg,thread=single", "-cpu", "max", "-smp", processors, "-m", "2048",
 		"-kernel", filepath.Join(image, "vmlinuz"), "-initrd", filepath.Join(image, "initrd"), "-append", kernel,
 		"-chardev", "file,id=console,append=on,path="+m.path("console"), "-serial", "chardev:console", "-pidfile", m.path("pid"),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+m.path("disk"), "-device", "virtio-rng-pci",

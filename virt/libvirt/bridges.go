@@ -43,7 +43,7 @@ func ovsBridges(ctx context.Context, kinds map[string]string) []string {
 	if all := slices.Collect(maps.Values(kinds)); !slices.Contains(all, "openvswitch") && !slices.Contains(all, "tun") {
 		return nil
 	}
-	output, err := process.Run(ctx, "ovs-vsctl", "--timeout=2", "list-br")
+	output, err := process.Run(ctx, "ovs-vsctl", "--timeout=2", "--verbose=syslog:off", "list-br")
 	if err != nil {
 		return nil
 	}

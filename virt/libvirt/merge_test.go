@@ -72,6 +72,24 @@ func TestWhatAPullHasCopiedOutlastsACrash(t *testing.T) {
 	g.start()
 }
 
+// AppArmor would deny the guest every file that such a list leaves out. test/hosts shows the start itself.
+func TestAFrozenGuestStartsWithNoPartialListOfLayers(t *testing.T) {
+	g := startHost(t).designed(t, nil)
+	d := g.layerDisk(0, true)
+	g.Disks[0].Path = d.overlay
+	require.NoError(t, os.Remove(d.top))
+	g.define().start()
+	require.NoError(t, g.driver.Freeze(t.Context(), g.ID, map[string]string{d.overlay: d.top}))
+	g.crash()
+	require.Contains(t, g.saved(), d.overlay)
+	require.NotContains(t, g.saved(), d.base)
+
+	_, err := g.driver.Refit(t.Context(), g.Definition)
+	require.NoError(t, err)
+	assert.NotContains(t, g.saved(), "backingStore")
+	assert.Regexp(t, "(?s)"+d.top+".*"+d.overlay+".*"+d.base, g.start().Virsh("dumpxml", g.ID))
+}
+
 func TestACommitIsTriedOnlyWhereAppArmorAllowsIt(t *testing.T) {
 	defer func(dir string) { profileDir = dir }(profileDir)
 	profileDir = t.TempDir()

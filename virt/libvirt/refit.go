@@ -23,8 +23,9 @@ func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardwa
 	if err != nil {
 		return hardware, err
 	}
+	forgot := forgetPartialChains(saved)
 	replugged, err := fitPorts(ctx, saved)
-	if err != nil || !replugged && len(d.Withdrawn) == 0 {
+	if err != nil || !forgot && !replugged && len(d.Withdrawn) == 0 {
 		return hardware, err
 	}
 	pinned := &libvirtxml.Domain{}
@@ -43,6 +44,22 @@ func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardwa
 		_, err := conn.DomainDefineXML(text)
 		return err
 	})
+}
+
+// forgetPartialChains makes libvirt read a disk's layers from their headers. A freeze leaves only the upper ones
+// in the saved definition. AppArmor's helper takes that list as whole, so the guest would be denied its base.
+func forgetPartialChains(domain *libvirtxml.Domain) (forgot bool) {
+	for i, disk := range domain.Devices.Disks {
+		lowest := disk.BackingStore
+		for lowest != nil && lowest.BackingStore != nil {
+			lowest = lowest.BackingStore
+		}
+		// A whole list ends with an empty element.
+		if lowest != nil && pathOf(lowest.Source) != "" {
+			domain.Devices.Disks[i].BackingStore, forgot = nil, true
+		}
+	}
+	return forgot
 }
 
 // disableFeatures keeps a named model, less these features. The host's own processor has none of them anyway.
