@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
+	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
 	"github.com/ferry/ferry/virt/space"
@@ -63,6 +66,12 @@ func (s *server) forget(c diskCopy, deleteFiles func() error) error {
 	s.receiver.Revoke(c.Ticket)
 	if err := errors.Join(transfer.RemovePartial(s.incomingBase(c)), space.Release(s.incomingBase(c)), deleteFiles()); err != nil {
 		return err
+	}
+	// A power cut would otherwise bring back files that the journal no longer knows.
+	for _, dir := range []string{s.dir(c).Path, s.instances, filepath.Dir(s.incomingBase(c))} {
+		if err := durable.Sync(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return s.update(func(r *record) {
 		r.Copies = slices.DeleteFunc(r.Copies, func(other diskCopy) bool { return other.ID == c.ID })

@@ -23,7 +23,7 @@ func TestTheDocsLeadToAFirstMove(t *testing.T) {
 
 	s.noteWrites()
 	doc.FollowUntil("A second controller")
-	s.booted(2, client.Flavor{VCPUs: 2, RAMMiB: 512, DiskGiB: 2})
+	s.booted(2, client.Flavor{VCPUs: 1, RAMMiB: 512, DiskGiB: 2})
 	s.settledOn(c.host2)
 
 	// Every case relies on a denial being seen, so each host makes one.

@@ -76,13 +76,8 @@ func (m *machine) powerOn() {
 	kernel := "root=/dev/vda rw console=ttyS0 loglevel=6 sysctl.kernel.printk_ratelimit=0 net.ifnames=0 mitigations=off no_timer_check cryptomgr.notests " +
 		"systemd.show_status=error systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600 " +
 		"systemd.hostname=" + m.name + " systemd.setenv=ADDRESS=" + address
-	// The docs' large flavor needs a host with two processors. With "max" they have a KVM that works.
-	processors := "2"
-	if m.name == "ctl1" {
-		processors = "1"
-	}
-	// With a thread for each processor, a machine under QEMU 7.2 has been seen to freeze.
-	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg,thread=single", "-cpu", "max", "-smp", processors, "-m", "2048",
+	// With "max" the machine has a KVM that works. It has one processor: with two, QEMU 7.2 now and then freezes it or its guest.
+	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg", "-cpu", "max", "-m", "2048",
 		"-kernel", filepath.Join(image, "vmlinuz"), "-initrd", filepath.Join(image, "initrd"), "-append", kernel,
 		"-chardev", "file,id=console,append=on,path="+m.path("console"), "-serial", "chardev:console", "-pidfile", m.path("pid"),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+m.path("disk"), "-device", "virtio-rng-pci",

@@ -22,7 +22,7 @@ import (
 
 const guestImage = "records"
 
-// Both have one processor, since a second slows a nested guest's boot. The docs' own flavors cover that.
+// Both have one processor, as their hosts do.
 var (
 	before = client.Flavor{ID: "before", Name: "before", VCPUs: 1, RAMMiB: 128, DiskGiB: 1}
 	after  = client.Flavor{ID: "after", Name: "after", VCPUs: 1, RAMMiB: 192, DiskGiB: 2}

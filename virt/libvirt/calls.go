@@ -10,6 +10,7 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt"
 )
@@ -39,7 +40,16 @@ func (h *hypervisor) onDomain(ctx context.Context, id string, fn domainCall) err
 
 // change is onDomain for requests that later ones must not overtake, such as a start.
 func (h *hypervisor) change(ctx context.Context, id string, fn domainCall) error {
+	defer h.flushDefinitions()
 	return h.changeWithin(ctx, id, slowCall, fn)
+}
+
+// flushDefinitions does what libvirt leaves out when it replaces or deletes a definition's file. Without it a power cut
+// could bring back one that names a frozen layer as the top. A failure is not the change's, which has been made.
+func (h *hypervisor) flushDefinitions() {
+	if h.uri.Path == "/system" && h.uri.Host == "" {
+		_ = durable.Sync("/etc/libvirt/qemu")
+	}
 }
 
 // changeWithin holds back the domain's later calls if it is given up: libvirtd carries on regardless,

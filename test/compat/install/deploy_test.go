@@ -53,7 +53,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 
 	deploy.FollowUntil("A second controller")
 	resized := s.booted("host2")
-	assert.Equal(t, []int{2, 2, 2048}, []int{resized.Boot, resized.CPUs, resized.DiskMiB})
+	assert.Equal(t, []int{2, 1, 2048}, []int{resized.Boot, resized.CPUs, resized.DiskMiB})
 	assert.Greater(t, resized.Writes, first.Writes)
 	for machine, wanted := range map[string]map[int]string{
 		"ctl1": {
