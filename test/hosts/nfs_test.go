@@ -50,10 +50,10 @@ func TestOnNFSAGuestIsEvacuatedAfterAPowerCut(t *testing.T) {
 	c.host1.cutPower()
 	c.ferry("host", "force-down", "host1")
 	var request client.Request
-	until(t, "the host's heartbeats have lapsed", func() bool {
+	until(t, "the host's heartbeats and its NFS lease have lapsed", func() bool {
 		var err error
 		if request, err = c.api.Evacuate(ctx, s.id, client.EvacuationOptions{}); err != nil {
-			require.ErrorContains(t, err, "its agent has reported")
+			require.Regexp(t, "its agent has reported|until the dead host's lease ends", err.Error())
 		}
 		return err == nil
 	})
