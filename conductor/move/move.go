@@ -163,6 +163,14 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 	}
 	sent, err := agents.Keep(ctx, s.agents, run, m.Old.Host, kind, wire.Sending{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(m.Old.Host, 0))
 	m.Figures.BytesSent += sent.Bytes
+	return m.nameDestination(err)
+}
+
+// nameDestination completes a refusal that the source reports, which knows the other host only by its address.
+func (m *moving) nameDestination(err error) error {
+	if refusal, is := errors.AsType[*fault.Error](err); is && refusal.Kind == fault.Refused && !m.stacked() {
+		return refusal.WithDetail("%s (the destination is %s)", refusal, m.New.Host)
+	}
 	return err
 }
 
@@ -176,7 +184,7 @@ func (s *Service) stopAndSendRest(ctx context.Context, run *moveRun) error {
 	}
 	departed, err := agents.Keep(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, departure, agents.UntilStalled(m.Old.Host, m.ShutdownTimeout))
 	if err != nil {
-		return err
+		return m.nameDestination(err)
 	}
 	m.Layers, m.StoppedAt = departed.Layers, time.Now().Add(-departed.Off)
 	m.Figures.BytesSent += departed.Bytes
