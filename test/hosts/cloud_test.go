@@ -219,15 +219,18 @@ func (c *cloud) empty() {
 	}
 }
 
-// healthy holds that the doctor finds nothing. An operation that still cleans up is waited for.
+// healthy holds that the doctor finds nothing. An operation that still cleans up is waited for,
+// and so is a host that is too slow for the doctor's few seconds.
 func (c *cloud) healthy() {
 	c.t.Helper()
 	var diagnosis client.Diagnosis
-	until(c.t, "no operation is under way", func() bool {
+	until(c.t, "no operation is under way, and every host answers", func() bool {
 		var err error
 		diagnosis, err = c.api.Examine(ctx, client.Examination{})
 		require.NoError(c.t, err)
-		return !slices.ContainsFunc(diagnosis.Findings, func(f client.Finding) bool { return f.Kind == "busy" })
+		return !slices.ContainsFunc(diagnosis.Findings, func(f client.Finding) bool {
+			return f.Kind == "busy" || strings.Contains(f.Detail, "no reply from")
+		})
 	})
 	// The machines have no time server to reach.
 	require.Empty(c.t, slices.DeleteFunc(diagnosis.Findings, func(f client.Finding) bool { return !f.Problem && strings.HasPrefix(f.Detail, "clock: ") }))
