@@ -61,12 +61,13 @@ func TestMerges(t *testing.T) {
 	for way, shared := range map[string]string{"commit": "", "pull": t.TempDir()} {
 		t.Run(way, func(t *testing.T) {
 			r := newRig(t, shared, "--set", "resize.same_host=prefer")
-			r.admin.NewFlavor("other", `"vcpus": 1, "ram": 160, "disk": 8`)
 			s := r.stoppedServer(guest.Stream, 1024)
 			s.Does(apitest.Start, "ACTIVE")
 			r.awaitWorkload(s)
 			for i := range runs {
-				merges[way] = append(merges[way], r.confirmInPlace(s, []string{"other", "bench"}[i%2]))
+				flavor := fmt.Sprint("larger", i)
+				r.admin.NewFlavor(flavor, fmt.Sprintf(`"vcpus": 1, "ram": %d, "disk": 8`, 160+32*i))
+				merges[way] = append(merges[way], r.confirmInPlace(s, flavor))
 			}
 		})
 	}
