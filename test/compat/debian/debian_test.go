@@ -79,9 +79,9 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	admin.NewFlavor("large", `"vcpus": 2, "ram": 768, "disk": 5`)
 	content, err := os.ReadFile(image)
 	require.NoError(t, err)
-	first, _ := resizeDebian(t, admin, content, key, "pc", "i440FX")
+	first, _ := resizeDebian(t, admin, content, key, "pc", "0x1237")
 	first.Delete()
-	s, ssh := resizeDebian(t, admin, content, key, "q35", "Q35")
+	s, ssh := resizeDebian(t, admin, content, key, "q35", "0x29c0")
 
 	// Both hosts lose the bridge's name. The guest stays plugged in.
 	booted := ssh("cat /proc/sys/kernel/random/boot_id")
@@ -99,6 +99,7 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 }
 
 // resizeDebian boots the image on a machine type, resizes it to the other host, and returns a way to run commands in it.
+// chipset is the PCI id of that type's host bridge.
 func resizeDebian(t *testing.T, admin User, content []byte, key, machineType, chipset string) (s Server, ssh func(command string) string) {
 	imageID, _ := admin.Upload(JSONf(`{"disk_format": "qcow2", "os_shutdown_timeout": "300", "hw_machine_type": %s}`, machineType), content)
 	userData := base64.StdEncoding.EncodeToString([]byte("#!/bin/sh\necho once >>/var/first-boot\n"))
@@ -124,7 +125,7 @@ func resizeDebian(t *testing.T, admin User, content []byte, key, machineType, ch
 	}
 	before, small := logIn()
 	assert.True(t, strings.HasPrefix(before, "web-1\n"+s.ID+"\nonce\n"), before)
-	assert.Regexp(t, "-cloud-amd64\nconfigdrive\n.*"+chipset, ssh("uname -r; cloud-id; cat /sys/class/dmi/id/product_name"))
+	assert.Regexp(t, "-cloud-amd64\nconfigdrive\n"+chipset, ssh("uname -r; cloud-id; cat /sys/bus/pci/devices/0000:00:00.0/device"))
 	written, from := ssh("head -c 8M /dev/urandom >file && sha256sum file"), s.Host()
 
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
