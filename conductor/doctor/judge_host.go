@@ -130,7 +130,11 @@ func (j *verdict) files(host *hostView) {
 		switch {
 		case j.busy[serverID]:
 		case !known && uuid.Validate(serverID) == nil && len(entry.Disks) > 0:
-			j.problem("file", host.Name, serverID, "has disks in %s, which no journal knows", path).advise("they are left alone; remove them if they are not wanted")
+			advice := "they are left alone; remove them if they are not wanted"
+			if slices.ContainsFunc(j.hosts, func(other hostView) bool { return other.silence != nil }) {
+				advice = "do not remove them: a host that could not be examined may share the directory, and be using them"
+			}
+			j.problem("file", host.Name, serverID, "has disks in %s, which no journal knows", path).advise(advice)
 		case !known:
 			j.note("foreign", host.Name, "", "%s is not Ferry's, and is left alone", path)
 		case slices.ContainsFunc(host.Copies, func(c wire.StockCopy) bool { return c.Dir == entry.Name && c.Damage == "" }):

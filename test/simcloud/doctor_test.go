@@ -115,3 +115,13 @@ func TestARepairThatFailsIsAProblemUntilOneSucceeds(t *testing.T) {
 	c.rests()
 	assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
 }
+
+func TestTheDoctorDoesNotOfferASilentHostsDisksForRemoval(t *testing.T) {
+	c := newCloud(t, 2)
+	c.share()
+	c.on("host2", "small", "")
+	c.lose("host2")
+	findings := c.examine(`{}`).Text("findings")
+	assert.Contains(t, findings, "do not remove them")
+	assert.NotContains(t, findings, "if they are not wanted")
+}
