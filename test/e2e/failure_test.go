@@ -75,7 +75,7 @@ func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 			require.NoError(t, os.MkdirAll(filepath.Join(base, "in the way"), 0o700))
 			return func() { require.NoError(t, os.RemoveAll(base)) }
 		}},
-		{"precopy.*the disk broke", false, func() func() { return c.write("check", breaks) }},
+		{"host2: failed at precopy: .*the disk broke", false, func() func() { return c.write("check", breaks) }},
 		{"before_script on host1", false, func() func() { return c.write("veto", "") }},
 		{"resize_instance on host.: .*the disk broke", true, func() func() { return c.write("commit", breaks) }},
 		{"finish_resize on host2: .*already exists", true, func() func() {

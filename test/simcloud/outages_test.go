@@ -196,7 +196,8 @@ func (r *trial) survive(s scenario, step string, o outage) {
 		}
 	}()
 	begin := s.prepare(r.cloud)
-	defer r.dropForeign("host1", true)
+	var lost []string
+	defer func() { r.dropForeign("host1", slices.Contains(lost, "host1")) }()
 	r.tap.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
 		if !at.Undoing && at.Kind+"/"+at.Step == step && !struck.Swap(true) {
 			return o.strike(r, at, work)
@@ -226,10 +227,11 @@ func (r *trial) survive(s scenario, step string, o outage) {
 	}
 	r.tap.around.Store(nil)
 	r.link.mischief.Store(nil)
+	lost = r.dead()
 	for name, h := range r.hosts {
 		h.hooks.Clear()
 		h.around.Store(nil)
-		if slices.Contains(r.dead(), name) {
+		if slices.Contains(lost, name) {
 			r.revive(name)
 		}
 	}
