@@ -28,8 +28,16 @@ func (s *server) inheritable(copyID string) string {
 	return ""
 }
 
+// findDisks refuses disks on which the guest could not start yet. An NFS server keeps a dead host's locks for a while.
 func (a *agent) findDisks(_ context.Context, query wire.CopyQuery) (bool, error) {
-	return a.server(query.ServerID).inheritable(query.Copy) != "", nil
+	dir := a.server(query.ServerID).inheritable(query.Copy)
+	if dir == "" {
+		return false, nil
+	}
+	if layer := (layers.Dir{Path: filepath.Join(a.instances, dir)}).LockedLayer(); layer != "" {
+		return false, fault.New(fault.Conflict, "%s is locked, which lasts if the guest still runs somewhere", layer)
+	}
+	return true, nil
 }
 
 func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err error) {

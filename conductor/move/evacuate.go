@@ -146,7 +146,7 @@ func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.
 	if sees || ctx.Err() != nil {
 		return err
 	} else if err != nil {
-		const reason = "did not say whether it sees the server's disks (NFS holds them until the dead host's lease ends, usually after 90 s: ask again)"
+		const reason = "cannot open the server's disks yet (NFS holds them until the dead host's lease ends, usually after 90 s: ask again)"
 		return &db.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
 	}
 	otherwise := "`ferry server evacuate --lose-disks` builds it afresh from its image"

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"strings"
 	"net/http"
 	"syscall"
 	"testing"
@@ -24,11 +25,12 @@ func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 
 	c.signal("host1", syscall.SIGSTOP)
 	defer c.signal("host1", syscall.SIGCONT)
-	c.virsh("host1", "destroy", s.ID)
 	c.run("ferry", "host", "force-down", "host1")
-	Until(t, "its heartbeats have lapsed", func() bool {
-		return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", "{}").Status == http.StatusAccepted
-	})
+	evacuate := func() Reply { return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", "{}") }
+	Until(t, "its heartbeats have lapsed", func() bool { return !strings.Contains(evacuate().Message(), "its agent has reported") })
+	evacuate().Refused(http.StatusBadRequest, "root.qcow2 is locked")
+	c.virsh("host1", "destroy", s.ID)
+	evacuate().Want(http.StatusAccepted)
 	s.Settles("ACTIVE")
 	moved := booted(s)
 	assert.Equal(t, []any{"host2", 2, first.Checksum}, []any{s.Host(), moved.Boot, moved.Checksum})

@@ -3,14 +3,12 @@ package libvirt
 import (
 	"cmp"
 	"context"
-	"os"
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
 )
 
 const (
@@ -54,13 +52,8 @@ func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error
 
 // unlocked reports whether the file surely has no lock on it.
 func unlocked(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type == unix.F_UNLCK
+	locked, err := layers.Locked(path)
+	return err == nil && !locked
 }
 
 // Inspect waits for libvirt to catch up with a guest that has powered off, which AwaitStop does not.
