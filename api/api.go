@@ -118,11 +118,11 @@ func Assemble(ctx context.Context, cfg config.Config, database *db.DB, node *rpc
 	}
 	return append(apis,
 		computeapi.New(cfg, computeapi.Backends{DB: database, Node: node, Authority: authority, Images: source}),
-		imageapi.New(database, store, cfg.Glance.Endpoint != ""),
+		imageapi.New(database, store, authority, cfg.Glance.Endpoint != ""),
 		networkapi.New(database, networks.New(cfg.Network)),
 		fleetapi.New(cfg, database, node),
 		ferryapi.NewCapacity(database, cfg.Scheduler),
-		ferryapi.New(database, node, source, cfg.Scheduler.DefaultZone),
+		ferryapi.New(database, node, authority, source, cfg.Scheduler.DefaultZone),
 	), authority, err
 }
 
@@ -132,9 +132,10 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 	if err != nil {
 		return nil, err
 	}
+	_ = database.RequireRoom() // this sets the reserve aside
 	server := &rest.Server{
 		Identify: authority.Identify, LoginURL: authority.URL(), PublicURL: cfg.API.PublicURL,
-		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), MaxRequests: int64(cfg.API.MaxRequests), Log: log,
+		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), MaxRequests: cfg.API.MaxRequests, RequireRoom: database.RequireRoom, Log: log,
 	}
 	router, health := mux.NewRouter().SkipClean(true), monitor.Of(ctx)
 	router.HandleFunc("/healthz", health.Healthz).Methods(http.MethodGet, http.MethodHead)
@@ -157,6 +158,8 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 
 func withRequestID(router http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A deadline outlasts the reply that it was set for.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 		id := requestid.New()
 		w.Header().Set("X-OpenStack-Request-Id", id)
 		w.Header().Set("X-Compute-Request-Id", id)

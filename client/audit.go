@@ -1,6 +1,14 @@
 package client
 
-import "time"
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+)
 
 // AuditEntry is a line of /ferry/v1/audit.
 type AuditEntry struct {
@@ -22,4 +30,39 @@ type AuditEntry struct {
 	// Detail is what was asked for, less secrets, and Reason why it was not done.
 	Detail string `json:"detail,omitempty"`
 	Reason string `json:"reason,omitempty"`
+}
+
+// AuditFilter narrows the audit log. Its zero value takes all of it.
+type AuditFilter struct {
+	UserName, ProjectID, Subject, Outcome string
+	Since, Before                         time.Time
+	// Last, unless it is 0, keeps only so many of the newest entries.
+	Last int
+}
+
+// Audit passes each entry to each, oldest first, until that fails. It is for administrators.
+func (c *Client) Audit(ctx context.Context, filter AuditFilter, each func(AuditEntry) error) error {
+	query := queryOf("user_name", filter.UserName, "project_id", filter.ProjectID, "subject", filter.Subject, "outcome", filter.Outcome)
+	for key, at := range map[string]time.Time{"since": filter.Since, "before": filter.Before} {
+		if !at.IsZero() {
+			query.Set(key, at.UTC().Format(time.RFC3339Nano))
+		}
+	}
+	if filter.Last != 0 {
+		query.Set("last", strconv.Itoa(filter.Last))
+	}
+	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodGet, service: ferryService, path: "/audit", query: query, read: func(body io.Reader) error {
+		for lines := json.NewDecoder(body); ; {
+			var entry AuditEntry
+			if err := lines.Decode(&entry); errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if err := each(entry); err != nil {
+				return err
+			}
+		}
+	}})
+	return err
 }

@@ -2,9 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"slices"
 )
@@ -44,39 +41,40 @@ func (c *Client) CreateFlavor(ctx context.Context, flavor Flavor) (Flavor, error
 	return reply["flavor"], err
 }
 
-// Image is a disk that servers are built from.
-type Image struct {
-	ID   string `json:"id,omitempty"`
+// Network is one that a server can have a port on.
+type Network struct {
+	ID   string `json:"id"`
 	Name string `json:"name"`
-	// DiskFormat is qcow2 or raw.
-	DiskFormat string `json:"disk_format"`
 }
 
-// Image finds an image by its id or its name.
-func (c *Client) Image(ctx context.Context, nameOrID string) (Image, error) {
-	id := func(i Image) string { return i.ID }
-	var matches []Image
-	for _, key := range []string{"id", "name"} {
-		if len(matches) == 0 && nameOrID != "" && (key == "name" || isUUID(nameOrID)) {
-			var err error
-			if matches, err = getAll(ctx, c, imageService, "/v2/images", "images", queryOf(key, nameOrID), id); err != nil {
-				return Image{}, err
-			}
-		}
-	}
-	return only("image", nameOrID, matches, id)
-}
-
-// CreateImage adds an image with the given content. If the content is refused, no image is left.
-func (c *Client) CreateImage(ctx context.Context, image Image, content io.Reader) (Image, error) {
-	image, _, err := do[Image](ctx, c, call{method: http.MethodPost, service: imageService, path: "/v2/images", body: image})
+// Network finds a network by its id or its name.
+func (c *Client) Network(ctx context.Context, nameOrID string) (Network, error) {
+	all, err := get[[]Network](ctx, c, networkService, "/v2.0/networks", "networks", nil)
 	if err != nil {
-		return Image{}, err
+		return Network{}, err
 	}
-	path := pathOf("v2", "images", image.ID)
-	if _, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPut, service: imageService, path: path + "/file", upload: io.NopCloser(content)}); err != nil {
-		_, _, deleteErr := do[json.RawMessage](context.WithoutCancel(ctx), c, call{method: http.MethodDelete, service: imageService, path: path})
-		return Image{}, errors.Join(err, deleteErr)
+	all = slices.DeleteFunc(all, func(n Network) bool { return n.ID != nameOrID && n.Name != nameOrID })
+	return only("network", nameOrID, all, func(n Network) string { return n.ID })
+}
+
+// Keypair is a user's public key, under a name.
+type Keypair struct {
+	Name        string `json:"name"`
+	PublicKey   string `json:"public_key"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
+
+// Keypairs lists the user's own.
+func (c *Client) Keypairs(ctx context.Context) ([]Keypair, error) {
+	found, err := getAll(ctx, c, computeService, "/os-keypairs", "keypairs", queryOf(), func(k map[string]Keypair) string { return k["keypair"].Name })
+	keys := make([]Keypair, len(found))
+	for i := range found {
+		keys[i] = found[i]["keypair"]
 	}
-	return image, nil
+	return keys, err
+}
+
+// AddKeypair stores a public key in OpenSSH's format.
+func (c *Client) AddKeypair(ctx context.Context, name, publicKey string) error {
+	return c.tell(ctx, http.MethodPost, computeService, "/os-keypairs", map[string]Keypair{"keypair": {Name: name, PublicKey: publicKey}})
 }

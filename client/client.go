@@ -28,9 +28,11 @@ const (
 
 // The services in the catalogue.
 const (
-	computeService = "compute"
-	imageService   = "image"
-	ferryService   = "ferry"
+	computeService  = "compute"
+	imageService    = "image"
+	ferryService    = "ferry"
+	identityService = "identity"
+	networkService  = "network"
 )
 
 // Client is one user's connection to a cloud. It is safe for concurrent use, and logs in again when its token expires.
@@ -66,11 +68,13 @@ type call struct {
 	upload io.Reader
 	// subject is the token that a call to the identity service is about.
 	subject string
+	// read, if set, takes a reply that may be too long to hold.
+	read func(io.Reader) error
 }
 
 // do makes a call and decodes the reply into a T.
 func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID string, err error) {
-	if request.upload == nil {
+	if request.upload == nil && request.read == nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
@@ -82,6 +86,12 @@ func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID
 		}
 	}
 	return reply, header.Get("X-OpenStack-Request-Id"), err
+}
+
+// tell makes a call whose reply says nothing.
+func (c *Client) tell(ctx context.Context, method, service, path string, body any) error {
+	_, _, err := do[json.RawMessage](ctx, c, call{method: method, service: service, path: path, body: body})
+	return err
 }
 
 // get fetches the value that a reply holds under key.
@@ -108,11 +118,11 @@ func getAll[T any](ctx context.Context, c *Client, service, path, key string, qu
 }
 
 func (c *Client) try(ctx context.Context, request call, reply any) (http.Header, error) {
-	c.mu.Lock()
-	s := c.session
-	c.mu.Unlock()
+	s := c.current()
 	endpoint, listed := s.endpoints[request.service]
-	if !listed {
+	if !listed && s.token != "" && s.project.ID == "" && s.user.ID != "" {
+		return nil, errors.New("the login named no project, and the user has no default one: set project_name, or OS_PROJECT_NAME")
+	} else if !listed {
 		return nil, fmt.Errorf("the cloud lists no %s service for this project and region", request.service)
 	}
 	address := endpoint + request.path
@@ -146,6 +156,9 @@ func (c *Client) send(ctx context.Context, address, token string, request call, 
 		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
+	if request.read != nil && response.StatusCode == http.StatusOK {
+		return response.Header, request.read(response.Body)
+	}
 	body, err := io.ReadAll(response.Body)
 	switch {
 	case err != nil:
@@ -184,7 +197,7 @@ func only[T any](kind, nameOrID string, matches []T, id func(T) string) (T, erro
 	var none T
 	switch len(matches) {
 	case 0:
-		return none, &Error{Status: http.StatusNotFound, Message: fmt.Sprintf("No %s has the name or id %q.", kind, nameOrID)}
+		return none, &Error{Status: http.StatusNotFound, Message: fmt.Sprintf("No %s has the name or id %.200q.", kind, nameOrID)}
 	case 1:
 		return matches[0], nil
 	}

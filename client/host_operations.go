@@ -99,6 +99,8 @@ type HostMove struct {
 	Power string `json:"power,omitempty"`
 	// EarlierFailure is the problem of the last try, if this is not the first.
 	EarlierFailure string `json:"earlier_failure,omitempty"`
+	// ProjectID is that of the server's owner.
+	ProjectID string `json:"project_id,omitempty"`
 }
 
 // HostPlan is what an operation would do, with the hosts in their order. Refusal is why it would not start.

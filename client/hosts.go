@@ -1,6 +1,9 @@
 package client
 
-import "context"
+import (
+	"context"
+	"net/http"
+)
 
 // Hosts lists the hosts by name. It is for administrators.
 func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
@@ -13,4 +16,38 @@ func (c *Client) Host(ctx context.Context, name string) (Host, error) {
 		return only[Host]("host", name, nil, nil)
 	}
 	return get[Host](ctx, c, ferryService, pathOf("hosts", name), "host", nil)
+}
+
+// HostCapacities lists every host with its limits. It is for administrators.
+func (c *Client) HostCapacities(ctx context.Context) ([]HostCapacity, error) {
+	return getAll(ctx, c, ferryService, "/capacity/hosts", "hosts", queryOf(), func(h HostCapacity) string { return h.Name })
+}
+
+// DisableHost keeps new servers off a host, and leaves those that it has. It is for administrators.
+func (c *Client) DisableHost(ctx context.Context, host, reason string) error {
+	change := map[string]string{"status": "disabled"}
+	if reason != "" {
+		change["disabled_reason"] = reason
+	}
+	return c.changeService(ctx, host, http.MethodPut, change)
+}
+
+// EnableHost lets a host take servers again. It is for administrators.
+func (c *Client) EnableHost(ctx context.Context, host string) error {
+	return c.changeService(ctx, host, http.MethodPut, map[string]string{"status": "enabled"})
+}
+
+// Traits lists those that a host reports and those that it was given. It is for administrators.
+func (c *Client) Traits(ctx context.Context, host string) ([]string, error) {
+	return get[[]string](ctx, c, ferryService, pathOf("hosts", host), "traits", nil)
+}
+
+// AddTrait gives a host a trait whose name starts with CUSTOM_. It is for administrators.
+func (c *Client) AddTrait(ctx context.Context, host, trait string) error {
+	return c.tell(ctx, http.MethodPut, ferryService, pathOf("hosts", host, "traits", trait), nil)
+}
+
+// RemoveTrait takes back AddTrait.
+func (c *Client) RemoveTrait(ctx context.Context, host, trait string) error {
+	return c.tell(ctx, http.MethodDelete, ferryService, pathOf("hosts", host, "traits", trait), nil)
 }

@@ -12,9 +12,11 @@ import (
 
 // session is a token and the endpoints that came with it.
 type session struct {
-	token     string
-	admin     bool
-	endpoints map[string]string
+	token string
+	admin bool
+	// user and project are the token's.
+	user, project authRef
+	endpoints     map[string]string
 }
 
 type authRef struct {
@@ -23,12 +25,14 @@ type authRef struct {
 	Domain   *authRef `json:"domain,omitempty"`
 	Password string   `json:"password,omitempty"`
 	Secret   string   `json:"secret,omitempty"`
+	User     *authRef `json:"user,omitempty"`
 }
 
 type authRequest struct {
 	Identity struct {
 		Methods     []string           `json:"methods"`
 		Password    map[string]authRef `json:"password,omitempty"`
+		Token       *authRef           `json:"token,omitempty"`
 		Application *authRef           `json:"application_credential,omitempty"`
 	} `json:"identity"`
 	Scope map[string]authRef `json:"scope,omitempty"`
@@ -36,6 +40,8 @@ type authRequest struct {
 
 type authReply struct {
 	Token struct {
+		User    authRef   `json:"user"`
+		Project authRef   `json:"project"`
 		Roles   []authRef `json:"roles"`
 		Catalog []struct {
 			Type      string `json:"type"`
@@ -51,31 +57,41 @@ type authReply struct {
 // Login gets a token.
 func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 	c := &Client{credentials: credentials, http: http.DefaultClient}
-	if credentials.CACert != "" {
+	if credentials.CACert != "" || credentials.TLS != nil {
 		transport, err := certs.Transport(credentials.CACert)
 		if err != nil {
 			return nil, err
+		}
+		if given := credentials.TLS.Clone(); given != nil {
+			given.RootCAs = cmp.Or(transport.TLSClientConfig.RootCAs, given.RootCAs)
+			transport.TLSClientConfig = given
 		}
 		c.http = &http.Client{Transport: transport}
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := c.login(ctx); err != nil {
-		return nil, fmt.Errorf("log in as %s: %w", cmp.Or(credentials.Username, credentials.UserID, credentials.ApplicationCredentialID), err)
+		return nil, fmt.Errorf("log in as %s: %w", cmp.Or(credentials.Username, credentials.UserID, credentials.ApplicationCredentialID, "a token's user"), err)
 	}
 	return c, nil
 }
 
 func (c *Credentials) request() (auth authRequest) {
-	if c.ApplicationCredentialID != "" {
+	user := refer(c.UserID, c.Username, c.UserDomainID, c.UserDomainName)
+	switch {
+	case c.hasApplicationCredential():
 		auth.Identity.Methods = []string{"application_credential"}
 		auth.Identity.Application = &authRef{ID: c.ApplicationCredentialID, Secret: c.ApplicationCredentialSecret}
+		if c.ApplicationCredentialID == "" {
+			auth.Identity.Application.Name, auth.Identity.Application.User = c.ApplicationCredentialName, &user
+		}
 		return auth
+	case c.Token != "":
+		auth.Identity.Methods, auth.Identity.Token = []string{"token"}, &authRef{ID: c.Token}
+	default:
+		user.Password = c.Password
+		auth.Identity.Methods, auth.Identity.Password = []string{"password"}, map[string]authRef{"user": user}
 	}
-	auth.Identity.Methods = []string{"password"}
-	user := refer(c.UserID, c.Username, c.UserDomainID, c.UserDomainName)
-	user.Password = c.Password
-	auth.Identity.Password = map[string]authRef{"user": user}
 	if c.ProjectID != "" || c.ProjectName != "" {
 		auth.Scope = map[string]authRef{"project": refer(c.ProjectID, c.ProjectName, c.ProjectDomainID, c.ProjectDomainName)}
 	}
@@ -84,23 +100,24 @@ func (c *Credentials) request() (auth authRequest) {
 
 func (c *Client) login(ctx context.Context) error {
 	creds := c.credentials
-	address := strings.TrimSuffix(strings.TrimRight(creds.AuthURL, "/"), "/v3") + "/v3/auth/tokens"
+	address := strings.TrimSuffix(strings.TrimRight(creds.AuthURL, "/"), "/v3") + "/v3"
 	var reply authReply
-	header, err := c.send(ctx, address, "", call{method: http.MethodPost, body: map[string]authRequest{"auth": creds.request()}}, &reply)
+	header, err := c.send(ctx, address+"/auth/tokens", "", call{method: http.MethodPost, body: map[string]authRequest{"auth": creds.request()}}, &reply)
 	if err != nil {
 		return err
 	}
-	s := session{token: header.Get("X-Subject-Token"), endpoints: map[string]string{}}
+	s := session{token: header.Get("X-Subject-Token"), user: reply.Token.User, project: reply.Token.Project, endpoints: map[string]string{}}
 	for _, role := range reply.Token.Roles {
 		s.admin = s.admin || role.Name == "admin"
 	}
 	for _, service := range reply.Token.Catalog {
 		for _, e := range service.Endpoints {
-			if e.Interface == "public" && cmp.Or(creds.Region, e.Region) == e.Region {
+			if e.Interface == cmp.Or(creds.Interface, "public") && cmp.Or(creds.Region, e.Region) == e.Region {
 				s.endpoints[service.Type] = strings.TrimSuffix(e.URL, "/")
 			}
 		}
 	}
+	s.endpoints[identityService] = address
 	// An existing Keystone may list only the Compute API, beside which Ferry's own is served.
 	if origin, _, found := strings.Cut(s.endpoints[computeService], "/compute/v2"); found && s.endpoints[ferryService] == "" {
 		s.endpoints[ferryService] = origin + "/ferry/v1"
@@ -121,8 +138,10 @@ func refer(id, name, domainID, domainName string) authRef {
 	return authRef{Name: name, Domain: &authRef{Name: cmp.Or(domainName, "Default")}}
 }
 
-func (c *Client) isAdmin() bool {
+func (c *Client) current() session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.session.admin
+	return c.session
 }
+
+func (c *Client) isAdmin() bool { return c.current().admin }

@@ -28,6 +28,10 @@ type Server struct {
 	// Fault is why the status is ERROR.
 	Fault    string            `json:"fault,omitempty"`
 	Metadata map[string]string `json:"metadata,omitempty"`
+	KeyName  string            `json:"key_name,omitempty"`
+	Tags     []string          `json:"tags,omitempty"`
+	// Addresses go by their networks' names.
+	Addresses map[string][]string `json:"addresses,omitempty"`
 }
 
 // novaServer is a server as the Compute API shows it.
@@ -49,16 +53,33 @@ type novaServer struct {
 	Fault struct {
 		Message string `json:"message"`
 	} `json:"fault"`
-	Metadata map[string]string `json:"metadata"`
+	Metadata  map[string]string `json:"metadata"`
+	KeyName   string            `json:"key_name"`
+	Tags      []string          `json:"tags"`
+	Addresses map[string][]struct {
+		Address string `json:"addr"`
+	} `json:"addresses"`
 }
 
 func (s novaServer) server() Server {
 	s.Flavor.Name = s.Flavor.OriginalName
-	return Server{
+	server := Server{
 		ID: s.ID, Name: s.Name, Status: s.Status, Task: s.Task, Running: s.Power == 1, ProjectID: s.ProjectID,
 		Host: s.Host, Zone: s.Zone, Flavor: s.Flavor.Flavor, ImageID: s.Image.ID, CreatedAt: s.Created, Fault: s.Fault.Message,
-		Metadata: s.Metadata,
+		Metadata: s.Metadata, KeyName: s.KeyName,
 	}
+	if len(s.Tags) > 0 {
+		server.Tags = s.Tags
+	}
+	for network, addresses := range s.Addresses {
+		for _, a := range addresses {
+			if server.Addresses == nil {
+				server.Addresses = map[string][]string{}
+			}
+			server.Addresses[network] = append(server.Addresses[network], a.Address)
+		}
+	}
+	return server
 }
 
 // ServerFilter narrows a list of servers. Its zero value takes all of the user's project.
@@ -132,6 +153,19 @@ type NewServer struct {
 	Host string `json:"host,omitempty"`
 	// Hints are scheduler hints, such as group or different_host.
 	Hints map[string][]string `json:"-"`
+	// KeyName names the keypair that may log in, and UserData goes to cloud-init.
+	KeyName  string            `json:"key_name,omitempty"`
+	UserData []byte            `json:"user_data,omitempty"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Tags     []string          `json:"tags,omitempty"`
+	// Ports are the server's interfaces. With none given, the cloud picks a network.
+	Ports []NewPort `json:"-"`
+}
+
+// NewPort is an interface on a network, with the address that it is to have, if that matters.
+type NewPort struct {
+	NetworkID string `json:"uuid"`
+	Address   string `json:"fixed_ip,omitempty"`
 }
 
 // CreateServer asks for a server.
@@ -139,11 +173,14 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, e
 	var body struct {
 		Server struct {
 			NewServer
-			Networks string `json:"networks"`
+			Networks json.RawMessage `json:"networks"`
 		} `json:"server"`
 		Hints map[string][]string `json:"os:scheduler_hints,omitempty"`
 	}
-	body.Server.NewServer, body.Server.Networks, body.Hints = server, "auto", server.Hints
+	body.Server.NewServer, body.Server.Networks, body.Hints = server, json.RawMessage(`"auto"`), server.Hints
+	if len(server.Ports) > 0 {
+		body.Server.Networks, _ = json.Marshal(server.Ports) // strings always encode
+	}
 	reply, id, err := do[map[string]novaServer](ctx, c, call{
 		method: http.MethodPost, service: computeService, path: "/servers", body: body,
 	})
@@ -176,6 +213,11 @@ func (c *Client) Start(ctx context.Context, serverID string) (Request, error) {
 // Stop asks for a server to be shut down.
 func (c *Client) Stop(ctx context.Context, serverID string) (Request, error) {
 	return c.act(ctx, serverID, "os-stop", nil)
+}
+
+// Reboot asks the guest to restart, or if hard is set cuts its power and starts it again.
+func (c *Client) Reboot(ctx context.Context, serverID string, hard bool) (Request, error) {
+	return c.act(ctx, serverID, "reboot", map[string]string{"type": map[bool]string{false: "SOFT", true: "HARD"}[hard]})
 }
 
 // Resize asks for a move to another flavor. It ends in VERIFY_RESIZE.

@@ -49,8 +49,9 @@ func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error
 	for _, role := range reply.Token.Roles {
 		account.Roles = append(account.Roles, role.Name)
 	}
-	endpoints := map[string]string{computeService: s.Origin + "/compute/v2.1", ferryService: s.Origin + "/ferry/v1"}
-	return &Client{http: s.HTTP, session: session{token: token, admin: account.Has("admin"), endpoints: endpoints}}, account, nil
+	endpoints := map[string]string{computeService: s.Origin + "/compute/v2.1", ferryService: s.Origin + "/ferry/v1", identityService: s.AuthURL}
+	resumed := session{token: token, admin: account.Has("admin"), user: reply.Token.User, project: reply.Token.Project, endpoints: endpoints}
+	return &Client{http: s.HTTP, session: resumed}, account, nil
 }
 
 // Logout revokes a token.

@@ -59,6 +59,8 @@ type agent struct {
 	lastStart atomic.Int64
 	// worked is whether a task has ended since the last heartbeat.
 	worked atomic.Bool
+	// newTPM rings when a copy with a TPM is added.
+	newTPM bell.Bell
 	// checkup is what the checks of the host last found.
 	checkup checkup
 
@@ -73,7 +75,7 @@ type agent struct {
 // Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that no handler outlives it.
 func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.Node, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(ctx)
-	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, servers: map[string]*server{}}
+	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, newTPM: bell.New(), servers: map[string]*server{}}
 	statePath, unlock, err := lockState(cfg.Compute.StatePath)
 	defer func() {
 		stop()
@@ -115,6 +117,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	monitor.Of(ctx).Started()
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepEvicting(ctx) }) })
+	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepSavingTPMs(ctx) }) })
 	beats := bell.New()
 	defer close(beats)
 	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepResuming(ctx, beats) }) })

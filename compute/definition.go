@@ -62,11 +62,11 @@ func (s *server) refit(ctx context.Context, c diskCopy) error {
 }
 
 func (s *server) keepPin(ctx context.Context, c diskCopy, pinned cloud.Hardware) error {
-	lost := c.Machine.Hardware.LostIn(pinned)
-	if len(lost) > 0 {
-		s.log.WarnContext(ctx, "the guest loses CPU features that this host no longer has", "server", s.id, "features", strings.Join(lost, ","))
-	} else if pinned.Definition == c.Machine.Hardware.Definition {
+	if c.Machine.Hardware.SamePin(pinned) {
 		return nil
+	}
+	if lost := c.Machine.Hardware.LostIn(pinned); len(lost) > 0 {
+		s.log.WarnContext(ctx, "the guest loses CPU features that this host no longer has", "server", s.id, "features", strings.Join(lost, ","))
 	}
 	return s.updateCopy(&c, func(c *diskCopy) { c.Machine.Hardware = pinned })
 }
@@ -96,7 +96,7 @@ func (s *server) requireMovable(ctx context.Context, copyID string, sizes map[st
 	if err != nil {
 		return err
 	}
-	if err := s.requireUnchanged(ctx, c); err != nil {
+	if err := cmp.Or(s.requireUnchanged(ctx, c), s.saveTPM(ctx, c)); err != nil {
 		return err
 	}
 	chains, err := s.chains(c)

@@ -37,7 +37,9 @@ func (a *agent) describeHypervisor(ctx context.Context, freshness virt.Freshness
 	for _, name := range withdrawn {
 		host.Facts.Offers = append(host.Facts.Offers, cloud.CPUTrait.Of(name))
 	}
-	host.Facts.Offers = cloud.TraitSet(host.Facts.Offers)
+	if host.Facts.Offers = cloud.TraitSet(host.Facts.Offers); len(withdrawn) > 0 {
+		host.Facts.Withdrawn = withdrawn
+	}
 	return host, nil
 }
 

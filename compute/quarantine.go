@@ -29,6 +29,9 @@ func (j *job) retire(ctx context.Context, args wire.Retirement) error {
 	if !keep {
 		return j.discard(ctx, args.Disposal)
 	}
+	if err := j.saveTPM(ctx, c); err != nil {
+		j.log.WarnContext(ctx, "the quarantined disk has an older state of its TPM, or none", "server", j.id, "error", err)
+	}
 	j.log.WarnContext(ctx, "quarantined a disk", "server", j.id, "dir", j.dir(c).Path)
 	return j.undefine(ctx, c)
 }

@@ -26,6 +26,8 @@ type server struct {
 	// floor is the lowest fence that was valid when the agent started.
 	floor  wire.Fence
 	outage outage
+	// savingTPM keeps an older state from being written over a newer one.
+	savingTPM sync.Mutex
 }
 
 // update changes the record, and its journal first.
@@ -63,6 +65,9 @@ func (s *server) addCopy(c diskCopy) (diskCopy, error) {
 	}
 	if known, ok := s.findCopy(c.ID); ok {
 		return known, nil
+	}
+	if c.hasTPM() {
+		defer s.newTPM.Ring()
 	}
 	return c, s.update(func(r *record) { r.Copies = append(r.Copies, c) })
 }

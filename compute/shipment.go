@@ -29,7 +29,7 @@ func (j *job) newShipment(peer wire.Peer) *shipment {
 }
 
 // sendLayers sends each disk's layers from the overlay up, but for the top spared, and counts them.
-// The attachments go with them, the firmware's variables only with the last.
+// The attachments go with them, those that the guest writes only with the last.
 // The destination knows a layer by its place in the chain, and skips those that it has.
 func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[string]int, error) {
 	chains, err := s.chains(c)
@@ -48,7 +48,7 @@ func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[
 		s.delivered[disk] = len(chain.Files) - spared
 	}
 	for _, role := range c.Machine.Hardware.Attachments {
-		if path := s.side(c, role); role != layers.NVRAM || spared == 0 && exists(path) {
+		if path := s.side(c, role); !layers.GuestWrites(role) || spared == 0 && exists(path) {
 			parcels = append(parcels, parcel{role, path})
 		}
 	}

@@ -22,7 +22,9 @@ func (s *server) side(c diskCopy, role string) string {
 // sideRoles lists the roles of those files. The firmware's is there before it has been pinned or made.
 func (c diskCopy) sideRoles() []string {
 	roles := slices.Clone(c.Machine.Hardware.Attachments)
-	for role, has := range map[string]bool{layers.Swap: c.Machine.SwapBytes > 0, layers.ConfigDrive: c.Machine.Seed != nil, layers.NVRAM: c.Machine.Hardware.UEFI} {
+	for role, has := range map[string]bool{
+		layers.Swap: c.Machine.SwapBytes > 0, layers.ConfigDrive: c.Machine.Seed != nil, layers.NVRAM: c.Machine.Hardware.UEFI, layers.TPM: c.hasTPM(),
+	} {
 		if has && !slices.Contains(roles, role) {
 			roles = append(roles, role)
 		}
@@ -62,14 +64,14 @@ func (s *server) createSides(ctx context.Context, c diskCopy) error {
 }
 
 // inheritSides copies attachments from the copy that c replaces in its directory, so that a revert finds
-// that one's as they were. The firmware's variables are taken only once the old guest is off.
+// that one's as they were. Those that the guest writes are taken only once the old guest is off.
 func (s *server) inheritSides(ctx context.Context, c diskCopy, guestIsOff bool) error {
 	old, known := s.findCopy(c.Replaces)
 	if !known {
 		old = diskCopy{ID: c.Replaces, Dir: c.Dir}
 	}
 	for _, role := range c.Machine.Hardware.Attachments {
-		if c.Replaces == "" || exists(s.side(c, role)) || role == layers.NVRAM && (!guestIsOff || !exists(s.side(old, role))) {
+		if c.Replaces == "" || exists(s.side(c, role)) || layers.GuestWrites(role) && (!guestIsOff || !exists(s.side(old, role))) {
 			continue
 		}
 		if err := layers.CopyFile(ctx, s.side(old, role), s.side(c, role)); err != nil {

@@ -162,6 +162,14 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 			return departed, err
 		}
 	}
+	if c.hasTPM() { // swtpm has written its last once libvirt knows that the guest is off
+		if _, err := j.guest(ctx); err != nil {
+			return departed, err
+		}
+		if err := j.saveTPM(ctx, c); err != nil {
+			return departed, err
+		}
+	}
 	if args.Peer != nil {
 		s := j.newShipment(*args.Peer)
 		if departed.Layers, err = s.sendLayers(ctx, c, 0); err != nil {

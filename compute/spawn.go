@@ -47,7 +47,7 @@ func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
 		return err
 	}
 	host, err := j.describeHypervisor(ctx, virt.Fresh)
-	if lacks := cloud.Lacks(machine.Hardware.Needs, host.Facts.Offers); err == nil && len(lacks) > 0 {
+	if lacks := cloud.Lacks(machine.Needs(), host.Facts.Offers); err == nil && len(lacks) > 0 {
 		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", cloud.DescribeLack(lacks))
 	}
 	return err

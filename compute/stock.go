@@ -61,7 +61,7 @@ func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.StockCopy) 
 	entry.Uses = append(entry.Uses, c.sideNames()...)
 	needed := []string{s.dir(c).Base.Path}
 	for _, role := range c.sideRoles() {
-		if role != layers.NVRAM && !c.Quarantined { // the firmware makes its file at its first start
+		if !layers.GuestWrites(role) && !c.Quarantined {
 			needed = append(needed, s.side(c, role))
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/adoption"
 	"github.com/ferry/ferry/conductor/agents"
@@ -45,7 +44,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
 	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg, log)
-	examiner := doctor.New(gate, agentClient, chores, networks.New(cfg.Network), life.Reconcile)
+	examiner := doctor.New(gate, agentClient, chores, placer, cfg, life.Reconcile)
 	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, felt: bell.New()}
 	defer beats.reconciling.Wait()
 	defer node.Close()

@@ -9,17 +9,18 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync/atomic"
 
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/share"
 )
 
 const (
 	contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-	// maxFormBytes leaves room for a script whose every byte is escaped.
-	maxFormBytes = 4 << 20
-	anyOtherPath = "/"
+	maxFormBytes = 64 << 10
+	// maxFleetFormBytes leaves room for a script whose every byte is escaped.
+	maxFleetFormBytes = 4 << 20
+	anyOtherPath      = "/"
 )
 
 //go:embed assets templates
@@ -42,12 +43,12 @@ type Dashboard struct {
 	routes  *http.ServeMux
 	guard   *http.CrossOriginProtection
 	https   bool
-	streams atomic.Int64
+	streams share.Slots
 }
 
 // New returns a dashboard.
 func New(options Options) (*Dashboard, error) {
-	d := &Dashboard{options: options, routes: http.NewServeMux(), guard: http.NewCrossOriginProtection()}
+	d := &Dashboard{options: options, routes: http.NewServeMux(), guard: http.NewCrossOriginProtection(), streams: share.Slots{Total: maxStreams, Each: maxStreamsEach}}
 	if options.PublicURL != "" {
 		public, err := url.Parse(options.PublicURL)
 		if err == nil {
@@ -85,5 +86,5 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Security-Policy", contentPolicy)
 	w.Header().Set("Referrer-Policy", "same-origin")
 	w.Header().Set("Cache-Control", "no-store")
-	d.guard.Handler(http.MaxBytesHandler(d.routes, maxFormBytes)).ServeHTTP(w, r)
+	d.guard.Handler(d.routes).ServeHTTP(w, r)
 }

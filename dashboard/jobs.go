@@ -10,8 +10,8 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-// maxShownOutput bounds each stream of each outcome. Its end is what is kept.
-const maxShownOutput = 32 << 10
+// outputPageBytes is how much of one stream a page shows.
+const outputPageBytes = 64 << 10
 
 func showJobs(v *visit) (any, error) {
 	v.Title = "History"
@@ -21,42 +21,41 @@ func showJobs(v *visit) (any, error) {
 
 // outcome is what hosts must share to be shown as one.
 type outcome struct {
-	Status, Reason, Stdout, Stderr string
-	ExitCode                       int
-	Truncated                      bool
+	Status, Reason, Stdout, Stderr     string
+	ExitCode, StdoutBytes, StderrBytes int
+	Truncated                          bool
 }
 
 type outcomeGroup struct {
 	outcome
-	Names string
-	Count int
-	// Shortened means that the page leaves out the start of the output.
-	Shortened bool
+	// First is one of the hosts that Names lists.
+	Names, First string
+	Count        int
+	// These mean that the page leaves out the start of a stream.
+	StdoutCut, StderrCut bool
 }
 
 // mergeResults puts what went wrong first, and what went well last.
-func mergeResults(results []client.JobResult) []outcomeGroup {
+func mergeResults(results []client.JobTail) []outcomeGroup {
 	names := map[outcome][]string{}
 	var groups []outcomeGroup
 	for _, r := range results {
-		o := outcome{r.Status, r.Reason, string(r.Stdout), string(r.Stderr), *cmp.Or(r.ExitCode, new(0)), r.Truncated}
+		o := outcome{r.Status, r.Reason, string(r.Stdout), string(r.Stderr), *cmp.Or(r.ExitCode, new(0)), r.StdoutBytes, r.StderrBytes, r.Truncated}
 		if names[o] = append(names[o], r.Minion); len(names[o]) == 1 {
-			groups = append(groups, outcomeGroup{outcome: o})
+			groups = append(groups, outcomeGroup{outcome: o, First: r.Minion})
 		}
 	}
 	for i := range groups {
 		g := &groups[i]
 		g.Names, g.Count = natural.Fold(names[g.outcome]), len(names[g.outcome])
-		g.Shortened = max(len(g.Stdout), len(g.Stderr)) > maxShownOutput
-		g.Stdout, g.Stderr = tail(g.Stdout), tail(g.Stderr)
+		g.StdoutCut, g.StderrCut = len(g.Stdout) < g.StdoutBytes, len(g.Stderr) < g.StderrBytes
+		g.Stdout, g.Stderr = asText(g.Stdout), asText(g.Stderr)
 	}
 	slices.SortStableFunc(groups, func(a, b outcomeGroup) int { return byUrgency(a.Status, b.Status) })
 	return groups
 }
 
-func tail(output string) string {
-	return strings.ToValidUTF8(output[max(len(output)-maxShownOutput, 0):], "\uFFFD")
-}
+func asText(output string) string { return strings.ToValidUTF8(output, "\uFFFD") }
 
 type jobPage struct {
 	client.Job
@@ -67,7 +66,7 @@ type jobPage struct {
 func (p jobPage) settled() bool { return p.FinishedAt != nil }
 
 func showJob(v *visit) (any, error) {
-	report, err := v.api.Job(v.Context(), v.PathValue("id"))
+	report, err := v.api.JobOverview(v.Context(), v.PathValue("id"))
 	v.Title = report.Job.Function + " on " + report.Job.Target
 	outcomes, pageErr := cutPage(v, "from", pageSize, mergeResults(report.Results))
 	skipped, skippedErr := v.count("skipped")
@@ -80,6 +79,23 @@ func showJob(v *visit) (any, error) {
 		}
 	}
 	return p, cmp.Or(err, pageErr, skippedErr)
+}
+
+// outputPage is the bytes from Start to End of one stream. Earlier is where the page before it starts.
+type outputPage struct {
+	client.JobOutputPage
+	JobID, Text  string
+	Earlier, End int
+}
+
+func showOutput(v *visit) (any, error) {
+	v.Title = "Output on " + v.PathValue("minion")
+	start, err := v.count("start")
+	if err != nil {
+		return nil, err
+	}
+	page, err := v.api.JobOutputPage(v.Context(), v.PathValue("id"), v.PathValue("minion"), v.Field("stderr") == "true", start, outputPageBytes)
+	return outputPage{page, v.PathValue("id"), asText(string(page.Data)), max(start-outputPageBytes, 0), start + len(page.Data)}, err
 }
 
 var jobActions = map[string]action{

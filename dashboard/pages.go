@@ -50,6 +50,7 @@ var pages = []page{
 	{path: "/commands", template: "run", role: cloud.RoleFleet, show: showRun, actions: map[string]action{"run": startJob}},
 	{path: "/commands/jobs", template: "jobs", role: cloud.RoleFleet, refresh: calmly, show: showJobs},
 	{path: "/commands/jobs/{id}", template: "job", role: cloud.RoleFleet, refresh: briskly, show: showJob, actions: jobActions},
+	{path: "/commands/jobs/{id}/output/{minion}", template: "output", role: cloud.RoleFleet, show: showOutput},
 	{path: "/commands/scripts", template: "scripts", role: cloud.RoleFleet, refresh: calmly, show: showScripts},
 	{path: "/commands/new-script", template: "script", role: cloud.RoleFleet, show: showScript, actions: scriptActions},
 	{path: "/commands/scripts/{name}", template: "script", role: cloud.RoleFleet, show: showScript, actions: scriptActions},

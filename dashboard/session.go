@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"strings"
 	"unicode"
@@ -26,17 +27,17 @@ func (d *Dashboard) resume(v *visit) error {
 }
 
 func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request, refusal error) {
-	d.respond(w, &visit{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r)))}, "login")
+	d.respond(w, &visit{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r, maxFormBytes)))}, "login")
 }
 
 func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
-	if err := parseForm(r); err != nil {
+	if err := parseForm(r, maxFormBytes); err != nil {
 		d.showLogin(w, r, err)
 		return
 	}
 	form := r.PostForm
-	token, err := d.options.Site(r).Login(r.Context(), client.Credentials{
-		Username: form.Get("user"), Password: form.Get("password"), ProjectName: cmp.Or(form.Get("project"), form.Get("user")),
+	token, err := logIn(r.Context(), d.options.Site(r), client.Credentials{
+		Username: form.Get("user"), Password: form.Get("password"), ProjectName: form.Get("project"),
 		UserDomainName: form.Get("domain"), ProjectDomainName: form.Get("domain"),
 	})
 	if err != nil {
@@ -46,6 +47,19 @@ func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
 	http.SetCookie(w, d.cookie(r, token))
 	w.Header().Set("Location", localPath(r.Form.Get("next"))) // http.Redirect would rewrite what has been checked
 	w.WriteHeader(http.StatusSeeOther)
+}
+
+// logIn takes the user's default project if none is named, and for a user who has none the project of the user's own name.
+func logIn(ctx context.Context, site client.Site, credentials client.Credentials) (string, error) {
+	token, err := site.Login(ctx, credentials)
+	if err != nil || credentials.ProjectName != "" {
+		return token, err
+	}
+	if _, account, err := site.Resume(ctx, token); err != nil || account.Project != "" {
+		return token, err
+	}
+	credentials.ProjectName = credentials.Username
+	return site.Login(ctx, credentials)
 }
 
 // localPath keeps a link to the login form from leading on to another site. Browsers read a backslash

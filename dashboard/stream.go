@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	eventStream = "text/event-stream"
-	maxStreams  = 256
+	eventStream                = "text/event-stream"
+	maxStreams, maxStreamsEach = 512, 32
 	// keepAlive is how long a stream may be silent. The browser gives up on one after three times that.
 	keepAlive    = 10 * time.Second
 	writeTimeout = 30 * time.Second
@@ -26,15 +26,16 @@ type event struct{ name, data string }
 func (d *Dashboard) stream(w http.ResponseWriter, v *visit, p page) {
 	w.Header().Set("Content-Type", eventStream)
 	w.Header().Set("X-Accel-Buffering", "no")
-	defer d.streams.Add(-1)
-	if d.streams.Add(1) > maxStreams {
-		_ = send(w, event{"stale", fmt.Sprintf("This API process has %d pages open already.", maxStreams)})
-		return
-	}
 	if v.Failure != nil {
 		_ = send(w, d.eventOf(v, p))
 		return
 	}
+	release, held := d.streams.Take(v.Account.User)
+	if release == nil {
+		_ = send(w, event{"stale", fmt.Sprintf("This API process has %d of your pages open, which is your share.", held)})
+		return
+	}
+	defer release()
 	var last event
 	for sent := time.Now(); ; {
 		began := time.Now()

@@ -41,7 +41,7 @@ func (v *visit) Under(prefix string) bool { return strings.HasPrefix(v.URL.Path,
 func (v *visit) count(name string) (int, error) {
 	n, err := strconv.ParseUint(cmp.Or(v.Field(name), "0"), 10, 31)
 	if err != nil {
-		return 0, refuse(http.StatusBadRequest, "%s must be a whole number, which %q is not.", name, v.Field(name))
+		return 0, refuse(http.StatusBadRequest, "%s must be a whole number, which %.40q is not.", name, v.Field(name))
 	}
 	return int(n), nil
 }
@@ -69,7 +69,8 @@ func link(segments ...string) string {
 func (d *Dashboard) serve(w http.ResponseWriter, r *http.Request, p page) {
 	v := &visit{Request: r, Live: p.refresh > 0}
 	v.Streaming = v.Live && r.Method == http.MethodGet && r.Header.Get("Accept") == eventStream
-	v.Failure = explain(cmp.Or(d.resume(v), parseForm(r)))
+	refusal := d.resume(v)
+	v.Failure = explain(cmp.Or(refusal, parseForm(r, v.formLimit())))
 	if v.Streaming {
 		d.stream(w, v, p)
 		return
@@ -91,12 +92,20 @@ func (d *Dashboard) serve(w http.ResponseWriter, r *http.Request, p page) {
 	d.respond(w, v, p.template)
 }
 
-func parseForm(r *http.Request) error {
+func (v *visit) formLimit() int64 {
+	if v.Fleet() {
+		return maxFleetFormBytes
+	}
+	return maxFormBytes
+}
+
+func parseForm(r *http.Request, limit int64) error {
+	r.Body = http.MaxBytesReader(nil, r.Body, limit)
 	err := r.ParseForm()
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return refuse(http.StatusRequestEntityTooLarge, "The form is larger than %s.", size(maxFormBytes))
+		return refuse(http.StatusRequestEntityTooLarge, "The form is larger than %s.", size(limit))
 	} else if err != nil {
-		return refuse(http.StatusBadRequest, "The form or the query is malformed: %v.", err)
+		return refuse(http.StatusBadRequest, "The form or the query is malformed: %.200v.", err)
 	}
 	return nil
 }
@@ -109,7 +118,7 @@ func (v *visit) act(p page) (next string, err error) {
 	if do := p.actions[v.PostForm.Get("do")]; do != nil {
 		return do(v)
 	}
-	return "", refuse(http.StatusBadRequest, "This page has no action %q.", v.PostForm.Get("do"))
+	return "", refuse(http.StatusBadRequest, "This page has no action %.40q.", v.PostForm.Get("do"))
 }
 
 func (v *visit) read(p page) {

@@ -8,16 +8,28 @@ import (
 	"gorm.io/gorm"
 )
 
+// maxSharedJSON keeps a long list from holding on to every large text that it has passed.
+const maxSharedJSON = 4 << 10
+
 // Bulk is a cheaper All for long lists. Rows whose JSON is the same share what it
 // decodes to, so they must not be changed. A column that may be null needs a pointer or JSON.
 func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
+	err = Each(query, func(row *Row) bool {
+		all = append(all, *row)
+		return true
+	})
+	return all, err
+}
+
+// Each is Bulk that holds one row at a time, until visit returns false. It holds a connection too, so visit must not wait.
+func Each[Row any](query *gorm.DB, visit func(*Row) bool) (err error) {
 	ctx, cancel := context.WithTimeout(query.Statement.Context, patience)
 	defer cancel()
 	defer func() { err = classify(err) }()
 	var row Row
 	query = query.WithContext(ctx).Model(&row)
 	if err := query.Statement.Parse(&row); err != nil {
-		return nil, err
+		return err
 	}
 	schema := query.Statement.Schema
 	targets := make([]any, len(schema.DBNames))
@@ -30,16 +42,18 @@ func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
 	}
 	rows, err := query.Select(schema.DBNames).Rows()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = rows.Close() }()
 	for rows.Next() {
 		if err := rows.Scan(targets...); err != nil {
-			return nil, err
+			return err
 		}
-		all = append(all, row)
+		if !visit(&row) {
+			break
+		}
 	}
-	return all, rows.Err()
+	return rows.Err()
 }
 
 // sharedJSON decodes each text of a column once.
@@ -61,7 +75,9 @@ func (s *sharedJSON) Scan(column any) error {
 				return err
 			}
 		}
-		s.decoded[string(text)] = value
+		if len(text) <= maxSharedJSON {
+			s.decoded[string(text)] = value
+		}
 	}
 	s.field.Set(value.Elem())
 	return nil

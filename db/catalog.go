@@ -43,6 +43,15 @@ func (i *Image) Copy() cloud.Image {
 	}
 }
 
+// ImageMember is a project with which an image is shared. Its Status says whether the image is in that project's lists.
+type ImageMember struct {
+	ImageID   string `gorm:"primaryKey"`
+	ProjectID string `gorm:"primaryKey"`
+	Status    string
+	CreatedAt time.Time
+	UpdatedAt time.Time
+}
+
 // Flavor is an entry of the flavor catalogue.
 type Flavor struct {
 	Ordinal      int64 `gorm:"primaryKey"`

@@ -35,7 +35,8 @@ type DB struct {
 	pool   *sql.DB
 	engine engine
 	// writer queues this process's SQLite transactions, which would otherwise poll for the file's lock.
-	writer chan struct{}
+	writer  chan struct{}
+	reserve reserve
 }
 
 // Open connects to mysql://user:password@host:port/name or sqlite:///path. It leaves the schema alone.
@@ -73,7 +74,11 @@ func openSQLite(path string) (*DB, error) {
 		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)"},
 	}
 	dsn := url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}
-	return open(sqlite.Open(dsn.String()), engineSQLite)
+	d, err := open(sqlite.Open(dsn.String()), engineSQLite)
+	if err == nil {
+		d.reserve = reserve(path + "-reserve")
+	}
+	return d, err
 }
 
 func open(dialector gorm.Dialector, engine engine) (*DB, error) {

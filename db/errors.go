@@ -2,6 +2,7 @@ package db
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"net"
@@ -15,9 +16,12 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Error numbers of MariaDB and MySQL, and one of SQLite.
+// Error numbers of MariaDB and MySQL, and some of SQLite.
 const (
+	errDiskFull           = 1021
 	errTooManyConnections = 1040
+	errDuplicateColumn    = 1060
+	errTableFull          = 1114
 	errShuttingDown       = 1053
 	errDuplicateIndex     = 1061
 	errNoSuchTable        = 1146
@@ -26,6 +30,9 @@ const (
 	errConnectionKilled   = 1927
 
 	sqliteBusy = 5
+	sqliteFull = 13
+	// sqliteIndexFull is an I/O error in growing the index of the log.
+	sqliteIndexFull = 4874
 )
 
 func hasNumber(err error, numbers ...uint16) bool {
@@ -39,10 +46,28 @@ func isMissingTable(err error) bool {
 	return hasNumber(err, errNoSuchTable) || err != nil && strings.Contains(err.Error(), "no such table") // SQLite has no code for it
 }
 
+func isFull(err error) bool {
+	embedded, isEmbedded := errors.AsType[*sqlite.Error](err)
+	return isEmbedded && (embedded.Code() == sqliteFull || embedded.Code() == sqliteIndexFull) || hasNumber(err, errDiskFull, errTableFull)
+}
+
+func ignoreNoRows(err error) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil
+	}
+	return err
+}
+
+// errFull is Unavailable, so that an operation waits for room rather than fail.
+var errFull = fault.New(fault.Unavailable, "the database's disk is full, and needs free space")
+
 // classify marks the errors that say nothing of the request, only that the database is out of reach.
 func classify(err error) error {
 	if fault.Is(err, fault.Unavailable) {
 		return err
+	}
+	if isFull(err) {
+		return errFull
 	}
 	_, network := errors.AsType[net.Error](err)
 	embedded, isEmbedded := errors.AsType[*sqlite.Error](err)

@@ -19,6 +19,20 @@ func SetHardware(tx *gorm.DB, serverID string, hardware cloud.Hardware) error {
 	return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&serverHardware{serverID, hardware}).Error
 }
 
+// HardwareOf maps servers' ids to their hardware, less its definition.
+func HardwareOf(query *gorm.DB, servers []Server) (map[string]cloud.Hardware, error) {
+	ids, found := make([]string, len(servers)), map[string]cloud.Hardware{}
+	for i := range servers {
+		ids[i] = servers[i].ID
+	}
+	rows, err := All[serverHardware](query.Where("server_id IN ?", ids))
+	for _, row := range rows {
+		row.Hardware.Definition = ""
+		found[row.ServerID] = row.Hardware
+	}
+	return found, err
+}
+
 // MachineOf describes a server at the size of a flavor, with its stored hardware.
 func MachineOf(query *gorm.DB, s *Server, flavor cloud.Flavor) (cloud.Machine, error) {
 	row, err := One[serverHardware](query.Where("server_id = ?", s.ID), nil)
@@ -27,6 +41,7 @@ func MachineOf(query *gorm.DB, s *Server, flavor cloud.Flavor) (cloud.Machine, e
 		machine.Seed = &cloud.Seed{
 			Hostname: s.Hostname, ProjectID: s.ProjectID, LaunchIndex: s.LaunchIndex,
 			KeyName: s.KeyName, PublicKey: s.PublicKey, Metadata: s.Metadata, UserData: s.UserData,
+			FlavorName: flavor.Name, ReservationID: s.ReservationID,
 		}
 	}
 	return machine, err

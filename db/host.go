@@ -2,6 +2,7 @@ package db
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -15,12 +16,14 @@ type Host struct {
 	UUID string
 	Name string
 	// Zone is the one that the host's aggregates name, or "" for the default zone.
-	Zone           string
-	IP             string
-	Facts          cloud.HostFacts `gorm:"serializer:json"`
-	Total          cloud.Resources `gorm:"embedded;embeddedPrefix:total_"`
-	Foreign        cloud.Resources `gorm:"embedded;embeddedPrefix:foreign_"`
-	FreeDiskBytes  int64
+	Zone          string
+	IP            string
+	Facts         cloud.HostFacts `gorm:"serializer:json"`
+	Total         cloud.Resources `gorm:"embedded;embeddedPrefix:total_"`
+	Foreign       cloud.Resources `gorm:"embedded;embeddedPrefix:foreign_"`
+	FreeDiskBytes int64
+	// Traits are those that operators have given it.
+	Traits         []string `gorm:"serializer:json"`
 	Disabled       bool
 	DisabledReason string
 	ForcedDown     bool
@@ -38,6 +41,11 @@ func Hosts(tx *gorm.DB) *gorm.DB {
 
 // Up reports whether the host can be given work.
 func (h *Host) Up() bool { return h.Alive && !h.ForcedDown }
+
+// AllTraits lists those that the host reports, and those that operators have given it.
+func (h *Host) AllTraits() []string {
+	return slices.Sorted(slices.Values(append(h.Facts.ReportedTraits(), h.Traits...)))
+}
 
 // ZoneOr returns the host's zone, given the default one.
 func (h *Host) ZoneOr(defaultZone string) string { return cmp.Or(h.Zone, defaultZone) }

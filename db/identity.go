@@ -35,6 +35,22 @@ type Token struct {
 	ProjectID string
 	IssuedAt  time.Time
 	ExpiresAt time.Time
+	// CredentialID names the application credential that it came from, if any.
+	CredentialID string
+}
+
+// ApplicationCredential lets a program act for a user in one project, with some of the user's roles.
+type ApplicationCredential struct {
+	ID          string
+	UserID      string
+	ProjectID   string
+	Name        string
+	Description string
+	SecretHash  string
+	Roles       []string `gorm:"serializer:json"`
+	// Unrestricted lets its tokens make and delete credentials.
+	Unrestricted bool
+	ExpiresAt    *time.Time
 }
 
 // LoginFailure counts the wrong passwords for one user from one address, by a digest of the two.

@@ -145,10 +145,14 @@ func (d *DB) apply(ctx context.Context, tx *sql.Tx, name string) error {
 		if strings.TrimSpace(statement) == "" {
 			continue
 		}
-		// MySQL has no CREATE INDEX IF NOT EXISTS.
-		if _, err := tx.ExecContext(ctx, statement); err != nil && !hasNumber(err, errDuplicateIndex) {
+		// MySQL has no IF NOT EXISTS for an index or a column, and SQLite none for a column.
+		_, err := tx.ExecContext(ctx, statement)
+		if err != nil && !hasNumber(err, errDuplicateIndex, errDuplicateColumn) && !strings.Contains(err.Error(), "duplicate column name") {
 			return err
 		}
+	}
+	if name == "schema/0009_demands.sql" {
+		return moveProperties(ctx, tx)
 	}
 	return nil
 }

@@ -57,6 +57,44 @@ func PagedBy[Row any](read func(*gorm.DB) ([]Row, error), query, scope *gorm.DB,
 	return read(query)
 }
 
+// partBytes is about how much of users' text one part of a list holds.
+const partBytes = 2 << 20
+
+// Scan reads a list whose rows may be large, or are judged outside SQL. It holds no more of them than a page or a part needs.
+type Scan[Row any] struct {
+	// Query and Scope start a query afresh, as for Paged.
+	Query, Scope func() *gorm.DB
+	Order        Order
+	Marker       func(*Row) string
+	// Keep, if set, picks the rows. Weight is the bytes of a row's texts.
+	Keep   func(*Row) bool
+	Weight func(*Row) int
+}
+
+// Part returns the start of a page. If more is true, the page goes on after the last of the rows.
+func (s Scan[Row]) Part(page Page) (rows []Row, more bool, err error) {
+	const batchSize = 1000
+	wanted, bytes := page.Limit, 0
+	if s.Keep != nil {
+		page.Limit = batchSize
+	}
+	for {
+		read, done := 0, false
+		_, err := PagedBy(func(query *gorm.DB) ([]Row, error) {
+			return nil, Each(query, func(row *Row) bool {
+				if read, page.Marker = read+1, s.Marker(row); s.Keep == nil || s.Keep(row) {
+					rows, bytes = append(rows, *row), bytes+s.Weight(row)
+					done = len(rows) == wanted || bytes > partBytes
+				}
+				return !done
+			})
+		}, s.Query(), s.Scope(), page, s.Order)
+		if err != nil || done || s.Keep == nil || read < batchSize {
+			return rows, done && len(rows) != wanted, err
+		}
+	}
+}
+
 // after is the condition that a row sorts after the marked one.
 func after(marked *gorm.DB, keys []SortKey) clause.Expr {
 	key, later := keys[0], ">"

@@ -33,6 +33,9 @@ func (d *DB) Write(ctx context.Context, fn func(*gorm.DB) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	err := d.write(ctx, fn)
+	if errors.Is(classify(err), errFull) && d.reserve.release() {
+		err = d.write(ctx, fn)
+	}
 	if errors.Is(err, sql.ErrTxDone) { // the driver rolled it back when ctx ended
 		err = cmp.Or(ctx.Err(), err)
 	}

@@ -45,6 +45,11 @@ func HandleAction[Request any](n *Node, method wire.Method[Request, wire.None], 
 // fault.Unavailable means that the request may or may not have been carried out.
 func Call[Request, Reply any](ctx context.Context, n *Node, queue string, method wire.Method[Request, Reply], request Request) (Reply, error) {
 	var reply Reply
+	if validator, holdsText := any(request).(wire.Validator); holdsText {
+		if err := validator.Validate(); err != nil {
+			return reply, err
+		}
+	}
 	body, err := json.Marshal(request)
 	if err != nil {
 		return reply, err

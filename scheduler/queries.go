@@ -79,6 +79,9 @@ func busyHosts(read *gorm.DB) (map[string]int64, error) {
 // resolve finds the hosts that a request's hints stand for. A server that has been deleted binds nobody.
 func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err error) {
 	r.Placement = placement
+	if r.ImageProperties, err = db.Properties(read, r.PropertySet, r.ImageProperties); err != nil {
+		return r, err
+	}
 	if r.Group, err = db.GroupClaims(read, read, r.Hints.Group); err != nil {
 		return r, err
 	}

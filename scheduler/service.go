@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/panics"
@@ -43,6 +44,7 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 	rpc.Handle(node, wire.ExplainHosts, s.explainHosts)
 	rpc.Handle(node, wire.PlanMoves, s.planMoves)
 	rpc.Handle(node, wire.DumpCase, s.dumpCase)
+	rpc.Handle(node, wire.DescribeScheduler, func(context.Context, wire.None) (demand.Scheduler, error) { return p.Describe(), nil })
 	if err := node.Serve(ctx, wire.SchedulerQueue); err != nil {
 		return err
 	}

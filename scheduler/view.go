@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/scheduler/pipeline"
 )
 
@@ -141,12 +142,22 @@ func (v *view) adopt(rows []hostRow) []pipeline.Host {
 		if !row.Alive {
 			v.silent[row.Name] = true
 		}
+		row.Facts.Offers = withTraits(row)
 		hosts[i] = pipeline.Host{
 			Name: row.Name, Zone: row.Zone, Up: row.Up(), Enabled: !row.Disabled, Total: row.Total, Used: row.Used,
 			Instances: row.Servers, IOOps: v.busy[row.Name], Facts: row.Facts, Aggregates: row.aggregates,
 		}
 	}
 	return hosts
+}
+
+// withTraits adds to a host's offers the traits that it reports, and those that operators have given it or its aggregates.
+func withTraits(row hostRow) []cloud.Trait {
+	traits := row.AllTraits()
+	for _, a := range row.aggregates {
+		traits = append(traits, cloud.RequiredTraits(a.Metadata)...)
+	}
+	return cloud.TraitSet(append(cloud.NamedTrait.All(traits), row.Facts.Offers...))
 }
 
 // differing lists the keys under which two maps differ. Neither holds a zero value.

@@ -36,6 +36,8 @@ type Hypervisor interface {
 	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the hardware, pinned.
 	Define(ctx context.Context, definition Definition) (cloud.Hardware, error)
 	Undefine(ctx context.Context, id string) error
+	// SaveTPM writes the state of the guest's TPM to the definition's file of it, if the guest was last defined or started with that file.
+	SaveTPM(ctx context.Context, definition Definition) error
 	Start(ctx context.Context, id string) error
 	// PressPowerButton asks the guest to shut down. One that is still booting does not hear it.
 	PressPowerButton(ctx context.Context, id string) error

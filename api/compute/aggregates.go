@@ -7,6 +7,9 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/aggregates"
+	"github.com/ferry/ferry/internal/demand"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
 )
 
 type aggregateView struct {
@@ -113,5 +116,25 @@ func (a *api) setAggregateMetadata(r *request, encoded json.RawMessage) (rest.Re
 	if args.Metadata == nil {
 		return rest.Reply{}, rest.Invalid("metadata", "it is required")
 	}
+	if err := a.checkAggregateKeys(r, args.Metadata); err != nil {
+		return rest.Reply{}, err
+	}
 	return r.aggregateReply(a.aggregates.Update(r.Context(), r.Var("id"), nil, args.Metadata))
+}
+
+// checkAggregateKeys passes over the keys that stay as they are, since tools send them all each time.
+func (a *api) checkAggregateKeys(r *request, metadata map[string]*string) error {
+	aggregate, err := a.aggregates.Get(r.Context(), r.Var("id"))
+	if err != nil {
+		return err
+	}
+	changed := map[string]string{}
+	for key, value := range metadata {
+		if value != nil && *value != aggregate.Metadata[key] {
+			changed[key] = *value
+		}
+	}
+	return demand.Check(demand.AggregateKey, changed, func() (demand.Scheduler, error) {
+		return rpc.Call(r.Context(), a.node, wire.SchedulerQueue, wire.DescribeScheduler, wire.None{})
+	})
 }

@@ -66,6 +66,7 @@ func New(cfg config.Config, b Backends) rest.API {
 	add(rest.Get, "/extensions/{id}", rest.Reader, showExtension)
 	a.addServers(add)
 	a.addFlavors(add)
+	a.addImages(add)
 	a.addProjects(add)
 	a.addHosts(add)
 	a.addLacking(add)

@@ -71,8 +71,8 @@ func (a *api) findFlavors(r *request) (found []db.Flavor, next string, err error
 	filter.MinDiskGiB, diskErr = r.QueryCount("minDisk")
 	filter.Page, pageErr = r.Page()
 	filter.Sorting, sortErr = r.Sorting(flavorSorts, "asc")
-	keysErr := r.onlyQuery(75, "is_public", "minRam", "minDisk", "limit", "marker", "sort_key", "sort_dir")
-	if err := cmp.Or(keysErr, accessErr, ramErr, diskErr, pageErr, sortErr); err != nil {
+	filter.Name = r.Query.Get("name")
+	if err := cmp.Or(accessErr, ramErr, diskErr, pageErr, sortErr); err != nil {
 		return nil, "", err
 	}
 	found, err = a.flavors.List(r.Context(), r.Caller, filter)

@@ -119,9 +119,9 @@ func (a *api) serverWithHistory(r *request) (db.Server, error) {
 
 func (a *api) listActions(r *request) (rest.Reply, error) {
 	server, serverErr := a.serverWithHistory(r)
-	page, pageErr := r.pageFrom(58)
-	period, periodErr := r.period(58)
-	if err := cmp.Or(serverErr, pageErr, periodErr, r.onlyQuery(58, r.withPeriod("limit", "marker")...)); err != nil {
+	page, pageErr := r.Page() // at any version, since an owner can make the history as long as it likes
+	period, periodErr := r.period()
+	if err := cmp.Or(serverErr, pageErr, periodErr); err != nil {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, period, page)

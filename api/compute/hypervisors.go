@@ -73,12 +73,12 @@ func (u *usageView) add(h *hosts.Host) {
 func (a *api) viewHypervisor(r *request, h *hosts.Host, detail, withServers bool) (view hypervisorView, err error) {
 	view = hypervisorView{ID: r.keyOf(&h.Host), Hostname: h.Name, liveness: livenessOf(&h.Host)}
 	if withServers {
-		hosted, err := servers.List(r.Context(), a.db, r.Caller, servers.Filter{Host: h.Name})
+		hosted, err := servers.On(a.db.Read(r.Context()), h.Name)
 		if err != nil {
 			return view, err
 		}
 		view.Servers = when(len(hosted) > 0 || r.version >= 75,
-			rest.Map(hosted, func(s *db.Server) hostedServer { return hostedServer{s.ID, cloud.DomainName(s.ID)} }))
+			rest.Map(hosted, func(id *string) hostedServer { return hostedServer{*id, cloud.DomainName(*id)} }))
 	}
 	if !detail {
 		return view, nil
@@ -111,24 +111,12 @@ func (a *api) hypervisorList(r *request, found []hosts.Host, detail, withServers
 	return listed("hypervisors", views, next), err
 }
 
-// withServers reads the flag that exists from 2.53 on.
-func (r *request) withServers() (bool, error) {
-	if r.version < 53 {
-		return false, nil
-	}
-	return r.QueryBool("with_servers")
-}
-
 func (a *api) listHypervisors(detail bool) handler {
 	return func(r *request) (rest.Reply, error) {
-		var pattern string
-		if r.version >= 53 {
-			pattern = r.Query.Get("hypervisor_hostname_pattern")
-		}
-		withServers, flagErr := r.withServers()
+		withServers, flagErr := r.QueryBool("with_servers")
 		page, pageErr := r.pageFrom(33)
-		found, err := a.matchingHosts(r, pattern)
-		if err := cmp.Or(r.onlyQuery(53, "hypervisor_hostname_pattern", "with_servers", "limit", "marker"), flagErr, pageErr, err); err != nil {
+		found, err := a.matchingHosts(r, r.Query.Get("hypervisor_hostname_pattern"))
+		if err := cmp.Or(flagErr, pageErr, err); err != nil {
 			return rest.Reply{}, err
 		}
 		marker := func(h *hosts.Host) string { return r.keyOf(&h.Host).text }
@@ -154,7 +142,7 @@ func (a *api) searchHypervisors(withServers bool) handler {
 }
 
 func (a *api) showHypervisor(r *request) (rest.Reply, error) {
-	withServers, flagErr := r.withServers()
+	withServers, flagErr := r.QueryBool("with_servers")
 	host, err := a.hostByKey(r, "Hypervisor")
 	if err := cmp.Or(flagErr, err); err != nil {
 		return rest.Reply{}, err

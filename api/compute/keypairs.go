@@ -31,9 +31,9 @@ func (r *request) viewKeypair(k *db.Keypair) keypairView {
 	return keypairView{Name: k.Name, PublicKey: k.PublicKey, Fingerprint: k.Fingerprint, Type: when(r.version >= 2, k.Type)}
 }
 
-// keypairOwner is the caller, or from 2.10 the user whom an administrator names.
+// keypairOwner is the caller, or the user whom an administrator names.
 func (r *request) keypairOwner(named string) (string, error) {
-	if r.version < 10 || named == "" || named == r.Caller.UserID {
+	if named == "" || named == r.Caller.UserID {
 		return r.Caller.UserID, nil
 	}
 	return named, r.Require(rest.Admin)
@@ -42,7 +42,7 @@ func (r *request) keypairOwner(named string) (string, error) {
 func (a *api) listKeypairs(r *request) (rest.Reply, error) {
 	owner, ownerErr := r.keypairOwner(r.Query.Get("user_id"))
 	page, pageErr := r.pageFrom(35)
-	if err := cmp.Or(ownerErr, pageErr, r.onlyQuery(75, "user_id", "limit", "marker")); err != nil {
+	if err := cmp.Or(ownerErr, pageErr); err != nil {
 		return rest.Reply{}, err
 	}
 	found, err := keypairs.List(a.db.Read(r.Context()), owner, page)
@@ -53,7 +53,7 @@ func (a *api) listKeypairs(r *request) (rest.Reply, error) {
 
 func (a *api) showKeypair(r *request) (rest.Reply, error) {
 	owner, err := r.keypairOwner(r.Query.Get("user_id"))
-	if err := cmp.Or(err, r.onlyQuery(75, "user_id")); err != nil {
+	if err := cmp.Or(err, r.onlyQuery("user_id")); err != nil {
 		return rest.Reply{}, err
 	}
 	k, err := keypairs.Get(a.db.Read(r.Context()), owner, r.Var("name"))
@@ -73,6 +73,9 @@ func (a *api) createKeypair(r *request) (rest.Reply, error) {
 	}](r.Request)
 	given := body.Keypair
 	owner, ownerErr := r.keypairOwner(given.UserID)
+	if err == nil && given.PublicKey == "" {
+		err = r.Heavy()
+	}
 	if err := cmp.Or(err, ownerErr); err != nil {
 		return rest.Reply{}, err
 	}
@@ -88,7 +91,7 @@ func (a *api) createKeypair(r *request) (rest.Reply, error) {
 
 func (a *api) deleteKeypair(r *request) (rest.Reply, error) {
 	owner, err := r.keypairOwner(r.Query.Get("user_id"))
-	if err = cmp.Or(err, r.onlyQuery(75, "user_id")); err == nil {
+	if err = cmp.Or(err, r.onlyQuery("user_id")); err == nil {
 		err = keypairs.Delete(r.Context(), a.db, owner, r.Var("name"))
 	}
 	if r.version < 2 {

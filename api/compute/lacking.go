@@ -16,7 +16,7 @@ const (
 	lacksSnapshots = "snapshots or backups"
 	lacksLive      = "live migration; migrate moves a server with a short stop"
 	lacksConsoles  = "remote consoles; `ferry server console` attaches to the serial port"
-	lacksGroups    = "security groups"
+	lacksGroups    = "security groups, so a server has no firewall but its own"
 	lacksFloating  = "floating addresses"
 	lacksPorts     = "changing a server's networks"
 	lacksPasswords = "setting or reading a guest's password"
@@ -37,7 +37,7 @@ var lackingActions = map[string]string{
 var lackingPaths = map[string]string{
 	"/os-volumes": lacksVolumes, "/os-volumes_boot": lacksVolumes, "/os-snapshots": lacksSnapshots, "/os-assisted-volume-snapshots": lacksSnapshots,
 	"/os-security-groups": lacksGroups, "/os-security-group-rules": lacksGroups, "/os-floating-ips": lacksFloating, "/os-floating-ip-pools": lacksFloating,
-	"/images": "the image proxy; use the Image API", "/os-hosts": "os-hosts; use os-services and os-hypervisors",
+	"/images": "changing images through the Compute API; use the Image API", "/os-hosts": "os-hosts; use os-services and os-hypervisors",
 	"/os-tenant-networks": "tenant networks; use os-networks", "/os-console-auth-tokens": lacksConsoles,
 	"/os-server-external-events": "events from Neutron or Cinder", "/os-instance_usage_audit_log": "the usage audit task",
 	"/os-aggregates/{aggregate}/images":   "caching images ahead; a host fetches one before it needs it",
@@ -74,8 +74,10 @@ func (a *api) addLacking(add adder) {
 	}
 }
 
-// listVolumes is always empty. Clients ask before they show or delete a server.
-func (a *api) listVolumes(r *request) (rest.Reply, error) {
-	_, err := a.server(r)
-	return rest.OK("volumeAttachments", [0]struct{}{}), err
+// listNone serves a server's volumes and its security groups. Clients ask for both before they show or change a server.
+func (a *api) listNone(key string) handler {
+	return func(r *request) (rest.Reply, error) {
+		_, err := a.server(r)
+		return rest.OK(key, [0]struct{}{}), err
+	}
 }

@@ -31,22 +31,17 @@ type migrationView struct {
 
 func (a *api) listMigrations(r *request) (rest.Reply, error) {
 	page, pageErr := r.pageFrom(59)
-	period, periodErr := r.period(59)
-	keys := r.withPeriod("limit", "marker", "hidden", "host", "instance_uuid", "source_compute", "status", "migration_type")
-	if r.version >= 80 {
-		keys = append(keys, "user_id", "project_id")
-	}
-	if err := cmp.Or(pageErr, periodErr, r.onlyQuery(59, keys...)); err != nil {
-		return rest.Reply{}, err
+	period, periodErr := r.period()
+	hidden, hiddenErr := r.QueryBool("hidden")
+	if err := cmp.Or(pageErr, periodErr, hiddenErr); err != nil || hidden { // none is hidden
+		return listed("migrations", []migrationView{}, ""), err
 	}
 	q := r.Query
 	filter := servers.MoveFilter{Host: q.Get("host"), Changed: period, Page: page, Like: db.Move{
 		ServerID: q.Get("instance_uuid"), Source: q.Get("source_compute"),
 		Status: cloud.MoveStatus(q.Get("status")), Kind: cloud.MoveKind(q.Get("migration_type")),
+		UserID: q.Get("user_id"), ProjectID: q.Get("project_id"),
 	}}
-	if r.version >= 80 {
-		filter.Like.UserID, filter.Like.ProjectID = q.Get("user_id"), q.Get("project_id")
-	}
 	moves, err := servers.Moves(r.Context(), a.db, r.Caller, filter)
 	if err != nil {
 		return rest.Reply{}, err

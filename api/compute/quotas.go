@@ -67,7 +67,7 @@ func (a *api) checkProject(r *request, id string) error {
 
 func (r *request) namedHolder() (quotas.Holder, error) {
 	h := quotas.Holder{ProjectID: r.Var("id"), UserID: r.Query.Get("user_id")}
-	return h, cmp.Or(r.onlyQuery(75, "user_id"), cloud.CheckText("user_id", h.UserID, 64))
+	return h, cmp.Or(r.onlyQuery("user_id"), cloud.CheckText("user_id", h.UserID, 64))
 }
 
 func (a *api) quotaHolder(r *request) (quotas.Holder, error) {
@@ -192,7 +192,7 @@ var limitNames = map[quotas.Resource][2]string{
 func (a *api) showLimits(r *request) (rest.Reply, error) {
 	project := cmp.Or(r.Query.Get("tenant_id"), r.Caller.ProjectID)
 	withReserved, err := r.QueryBool("reserved")
-	if err := cmp.Or(a.checkProject(r, project), err, r.onlyQuery(75, "tenant_id", "reserved")); err != nil {
+	if err := cmp.Or(a.checkProject(r, project), err, r.onlyQuery("tenant_id", "reserved")); err != nil {
 		return rest.Reply{}, err
 	}
 	limits, usage, err := a.usage(r, quotas.Holder{ProjectID: project})

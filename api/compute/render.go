@@ -79,7 +79,11 @@ func nextPage[Row any](r *request, page db.Page, rows []Row, marker func(*Row) s
 	if len(rows) == 0 || len(rows) != page.Limit {
 		return ""
 	}
-	return r.Origin + r.URL.EscapedPath() + "?" + r.QueryAfter(marker(&rows[len(rows)-1]))
+	return r.linkAfter(marker(&rows[len(rows)-1]))
+}
+
+func (r *request) linkAfter(marker string) string {
+	return r.Origin + r.URL.EscapedPath() + "?" + r.QueryAfter(marker)
 }
 
 // listed is a page of a list, with a link to the next if it is full.
@@ -95,9 +99,19 @@ func listedWith[View any](key, linksKey string, items []View, next string) rest.
 	return rest.Reply{Status: http.StatusOK, Body: body}
 }
 
-// pageFrom reads limit and marker, for a list that has pages from a version on.
+// linkToNext is the After of a list in parts.
+func (r *request) linkToNext(key string) func(last string) rest.Object {
+	return func(last string) rest.Object {
+		if last == "" {
+			return nil
+		}
+		return rest.Object{{Key: key, Value: []rest.Link{{Rel: "next", Href: r.linkAfter(last)}}}}
+	}
+}
+
+// pageFrom reads limit and marker. Below the version from which a list has pages it is whole, unless either is given.
 func (r *request) pageFrom(version int) (db.Page, error) {
-	if r.version < version {
+	if r.version < version && !r.Query.Has("limit") && !r.Query.Has("marker") {
 		return db.Page{}, nil
 	}
 	return r.Page()

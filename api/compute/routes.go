@@ -1,12 +1,15 @@
 package compute
 
-import "github.com/ferry/ferry/api/rest"
+import (
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/internal/demand"
+)
 
 const actionPath = "/servers/{id}/action"
 
 func (a *api) addServers(add adder) {
-	add(rest.Get, "/servers", rest.Reader, a.listServers)
-	add(rest.Get, "/servers/detail", rest.Reader, a.listServerDetails)
+	add(rest.Get, "/servers", rest.Reader, listing(demand.Servers, a.listServers))
+	add(rest.Get, "/servers/detail", rest.Reader, listing(demand.Servers, a.listServerDetails))
 	add(rest.Post, "/servers", rest.Member, a.createServer)
 	add(rest.Get, "/servers/{id}", rest.Reader, a.showServer)
 	add(rest.Put, "/servers/{id}", rest.Member, a.updateServer)
@@ -29,17 +32,18 @@ func (a *api) addServers(add adder) {
 
 	add(rest.Get, "/servers/{id}/ips", rest.Reader, a.listAddresses)
 	add(rest.Get, "/servers/{id}/ips/{label}", rest.Reader, a.listAddressesOnNetwork)
-	add(rest.Get, "/servers/{id}/os-volume_attachments", rest.Reader, a.listVolumes)
+	add(rest.Get, "/servers/{id}/os-volume_attachments", rest.Reader, a.listNone("volumeAttachments"))
+	add(rest.Get, "/servers/{id}/os-security-groups", rest.Reader, a.listNone("security_groups"))
 
-	add(rest.Get, "/servers/{id}/os-instance-actions", rest.Reader, a.listActions)
+	add(rest.Get, "/servers/{id}/os-instance-actions", rest.Reader, listing(demand.Actions, a.listActions))
 	add(rest.Get, "/servers/{id}/os-instance-actions/{request}", rest.Reader, a.showAction)
 	add(rest.Get, "/servers/{id}/migrations", rest.Admin, from(23, a.listLiveMigrations))
-	add(rest.Get, "/os-migrations", rest.Admin, a.listMigrations)
+	add(rest.Get, "/os-migrations", rest.Admin, listing(demand.Migrations, a.listMigrations))
 }
 
 func (a *api) addFlavors(add adder) {
-	add(rest.Get, "/flavors", rest.Reader, a.listFlavors)
-	add(rest.Get, "/flavors/detail", rest.Reader, a.listFlavorDetails)
+	add(rest.Get, "/flavors", rest.Reader, listing(demand.Flavors, a.listFlavors))
+	add(rest.Get, "/flavors/detail", rest.Reader, listing(demand.Flavors, a.listFlavorDetails))
 	add(rest.Post, "/flavors", rest.Admin, a.createFlavor)
 	add(rest.Get, "/flavors/{id}", rest.Reader, a.showFlavor)
 	add(rest.Put, "/flavors/{id}", rest.Admin, from(55, a.updateFlavor))
@@ -55,12 +59,12 @@ func (a *api) addFlavors(add adder) {
 
 // addProjects adds what projects have besides servers.
 func (a *api) addProjects(add adder) {
-	add(rest.Get, "/os-keypairs", rest.Reader, a.listKeypairs)
+	add(rest.Get, "/os-keypairs", rest.Reader, listing(demand.Keypairs, a.listKeypairs))
 	add(rest.Post, "/os-keypairs", rest.Member, a.createKeypair)
 	add(rest.Get, "/os-keypairs/{name}", rest.Reader, a.showKeypair)
 	add(rest.Delete, "/os-keypairs/{name}", rest.Member, a.deleteKeypair)
 
-	add(rest.Get, "/os-server-groups", rest.Reader, a.listServerGroups)
+	add(rest.Get, "/os-server-groups", rest.Reader, listing(demand.ServerGroups, a.listServerGroups))
 	add(rest.Post, "/os-server-groups", rest.Member, a.createServerGroup)
 	add(rest.Get, "/os-server-groups/{id}", rest.Reader, a.showServerGroup)
 	add(rest.Delete, "/os-server-groups/{id}", rest.Member, a.deleteServerGroup)
@@ -76,8 +80,8 @@ func (a *api) addProjects(add adder) {
 	add(rest.Delete, "/os-quota-sets/{id}", rest.Admin, a.resetQuotas)
 	add(rest.Get, "/os-quota-class-sets/{id}", rest.Admin, a.showQuotaClass)
 	add(rest.Put, "/os-quota-class-sets/{id}", rest.Admin, a.updateQuotaClass)
-	add(rest.Get, "/os-simple-tenant-usage", rest.Admin, a.listUsage)
-	add(rest.Get, "/os-simple-tenant-usage/{id}", rest.Reader, a.showUsage)
+	add(rest.Get, "/os-simple-tenant-usage", rest.Admin, listing(demand.Usage, a.listUsage))
+	add(rest.Get, "/os-simple-tenant-usage/{id}", rest.Reader, listing(demand.Usage, a.showUsage))
 }
 
 func (a *api) addHosts(add adder) {
@@ -90,12 +94,12 @@ func (a *api) addHosts(add adder) {
 	add(rest.Get, "/os-availability-zone", rest.Reader, a.listZones(false))
 	add(rest.Get, "/os-availability-zone/detail", rest.Admin, a.listZones(true))
 
-	add(rest.Get, "/os-services", rest.Admin, a.listServices)
+	add(rest.Get, "/os-services", rest.Admin, listing(demand.Services, a.listServices))
 	add(rest.Put, "/os-services/{id}", rest.Admin, a.updateService)
 	add(rest.Delete, "/os-services/{id}", rest.Admin, a.deleteService)
 
-	add(rest.Get, "/os-hypervisors", rest.Admin, a.listHypervisors(false))
-	add(rest.Get, "/os-hypervisors/detail", rest.Admin, a.listHypervisors(true))
+	add(rest.Get, "/os-hypervisors", rest.Admin, listing(demand.Hypervisors, a.listHypervisors(false)))
+	add(rest.Get, "/os-hypervisors/detail", rest.Admin, listing(demand.Hypervisors, a.listHypervisors(true)))
 	add(rest.Get, "/os-hypervisors/statistics", rest.Admin, a.hypervisorStatistics)
 	add(rest.Get, "/os-hypervisors/{id}", rest.Admin, a.showHypervisor)
 	add(rest.Get, "/os-hypervisors/{id}/uptime", rest.Admin, a.hypervisorUptime)

@@ -60,7 +60,7 @@ func (r *request) viewGroup(g *groups.Group) groupView {
 func (a *api) listServerGroups(r *request) (rest.Reply, error) {
 	page, pageErr := r.Page()
 	offset, offsetErr := r.QueryCount("offset")
-	if err := cmp.Or(pageErr, offsetErr, r.onlyQuery(75, "all_projects", "limit", "offset")); err != nil {
+	if err := cmp.Or(pageErr, offsetErr); err != nil {
 		return rest.Reply{}, err
 	}
 	project := r.Caller.ProjectID

@@ -80,7 +80,7 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 	case "migrate":
 		return accepted, a.migrate(r, args)
 	case "evacuate":
-		return rest.Empty(http.StatusOK), a.evacuate(r, args)
+		return a.evacuate(r, args)
 	case "confirmResize":
 		return rest.Empty(http.StatusNoContent), tell(a, r, wire.ConfirmResize, r.aboutServer())
 	case "lock":
@@ -153,15 +153,27 @@ func (a *api) migrate(r *request, encoded json.RawMessage) error {
 }
 
 // evacuate always keeps the disks. Old clients send onSharedStorage as false unasked, so that is no consent to lose them.
-func (a *api) evacuate(r *request, encoded json.RawMessage) error {
+func (a *api) evacuate(r *request, encoded json.RawMessage) (rest.Reply, error) {
 	args, err := rest.ParseAt[struct {
-		Host   string     `json:"host"`
-		Shared *rest.Bool `json:"onSharedStorage"`
+		Host      string     `json:"host"`
+		Shared    *rest.Bool `json:"onSharedStorage"`
+		AdminPass string     `json:"adminPass"`
+		Force     rest.Bool  `json:"force" from:"29" before:"68"`
 	}](r.version, "evacuate", encoded)
-	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
-		return err
+	if err == nil && bool(args.Force) && args.Host == "" {
+		err = rest.Invalid("force", "it needs a host")
 	}
-	return tell(a, r, wire.EvacuateServer, wire.EvacuationRequest{ServerRequest: r.aboutServer(), Host: args.Host})
+	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
+		return rest.Reply{}, err
+	}
+	err = tell(a, r, wire.EvacuateServer, wire.EvacuationRequest{ServerRequest: r.aboutServer(), Host: args.Host, AdminPass: args.AdminPass})
+	if bool(args.Force) && fault.Is(err, fault.NoHost) {
+		err = fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.", err)
+	}
+	if r.version < 14 && args.AdminPass != "" {
+		return rest.OK("adminPass", args.AdminPass), err
+	}
+	return rest.Empty(http.StatusOK), err
 }
 
 func (a *api) consoleOutput(r *request, encoded json.RawMessage) (rest.Reply, error) {

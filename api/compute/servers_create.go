@@ -27,7 +27,7 @@ type createRequest struct {
 type newServer struct {
 	placeFields
 	Name        string            `json:"name" is:"required"`
-	ImageRef    string            `json:"imageRef"`
+	ImageRef    string            `json:"imageRef" is:"max=1024"`
 	FlavorRef   rest.Text         `json:"flavorRef" is:"required,min=1"`
 	Metadata    map[string]string `json:"metadata"`
 	DiskConfig  string            `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
@@ -42,19 +42,15 @@ type newServer struct {
 	MinCount          *rest.Int       `json:"min_count" is:"min=1,max=200"`
 	MaxCount          *rest.Int       `json:"max_count" is:"min=1,max=200"`
 	ReturnReservation rest.Bool       `json:"return_reservation_id"`
-	// AdminPass is only echoed, as by a Nova that injects no passwords, which is its default.
+	// AdminPass goes on the config drive, as in Nova.
 	AdminPass *string `json:"adminPass"`
-	// Devices and SecurityGroups may hold only what clients add by themselves: the image as the local
-	// boot disk, and the group "default".
+	// Devices may hold only what clients add by themselves: the image as the local boot disk.
 	Devices        []json.RawMessage `json:"block_device_mapping_v2"`
-	SecurityGroups []struct {
-		Name string `json:"name"`
-	} `json:"security_groups"`
-
-	ConfigDrive  rest.Bool       `json:"config_drive"` // every server has one
-	Personality  json.RawMessage `json:"personality" before:"57" lacks:"file injection"`
-	Volumes      json.RawMessage `json:"block_device_mapping" lacks:"volumes"`
-	Certificates json.RawMessage `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
+	SecurityGroups json.RawMessage   `json:"security_groups" lacks:"security groups, not even default: a server has no firewall but its own"`
+	ConfigDrive    rest.Bool         `json:"config_drive"` // every server has one
+	Personality    json.RawMessage   `json:"personality" before:"57" lacks:"file injection"`
+	Volumes        json.RawMessage   `json:"block_device_mapping" lacks:"volumes"`
+	Certificates   json.RawMessage   `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
 }
 
 type networkWish struct {
@@ -63,6 +59,9 @@ type networkWish struct {
 	Port    json.RawMessage `json:"port" lacks:"Neutron's ports"`
 	Tag     json.RawMessage `json:"tag" from:"32" lacks:"device tags"`
 }
+
+// passwordOr makes one up if none is given.
+func passwordOr(given *string) string { return *cmp.Or(given, new(rand.Text()[:12])) }
 
 func unsupported(field, feature string) error {
 	return rest.Invalid(field, "Ferry does not support "+feature)
@@ -104,17 +103,19 @@ func (s *newServer) ports(r *request) ([]cloud.PortWish, error) {
 func (s *newServer) checkExtras() error {
 	for _, encoded := range s.Devices {
 		var device struct {
-			UUID        string `json:"uuid"`
-			Source      string `json:"source_type"`
-			Destination string `json:"destination_type"`
+			UUID        string   `json:"uuid"`
+			Source      string   `json:"source_type"`
+			Destination string   `json:"destination_type"`
+			Bus         string   `json:"disk_bus"`
+			Type        string   `json:"device_type"`
+			Tag         string   `json:"tag"`
+			Size        rest.Int `json:"volume_size"`
 		}
 		if json.Unmarshal(encoded, &device) != nil || device.Source != "image" || device.Destination != "local" || device.UUID != idOf(s.ImageRef) {
 			return unsupported("block_device_mapping_v2", "volumes, or disks beyond the flavor's")
 		}
-	}
-	for _, group := range s.SecurityGroups {
-		if group.Name != "default" {
-			return unsupported("security_groups", "security groups")
+		if device.Bus+device.Tag != "" || device.Size != 0 || cmp.Or(device.Type, "disk") != "disk" {
+			return unsupported("block_device_mapping_v2", "disk_bus, device_type, tag or volume_size here: the image and the flavor decide the boot disk")
 		}
 	}
 	return nil
@@ -128,12 +129,12 @@ func (a *api) newServerMessage(r *request, body createRequest) (wire.NewServer, 
 		MinCount: int64(least), MaxCount: int64(*cmp.Or(s.MaxCount, &least)),
 		Name: s.Name, Description: s.Description, FlavorID: idOf(string(s.FlavorRef)), Metadata: s.Metadata, Tags: s.Tags,
 		DiskConfig: cmp.Or(s.DiskConfig, "MANUAL"), AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6,
-		KeyName: *cmp.Or(s.KeyName, new("")), UserData: *cmp.Or(s.UserData, new("")),
+		KeyName: *cmp.Or(s.KeyName, new("")), UserData: *cmp.Or(s.UserData, new("")), AdminPass: passwordOr(s.AdminPass),
 	}
 	var portsErr, wishesErr error
 	message.Ports, portsErr = s.ports(r)
 	message.Wishes, wishesErr = s.wishes(r, body.Hints, body.OtherHints)
-	err := cmp.Or(s.checkExtras(), required("imageRef", s.ImageRef), portsErr, wishesErr)
+	err := cmp.Or(s.checkExtras(), required("imageRef", s.ImageRef), portsErr, wishesErr, message.Validate())
 	switch {
 	case err != nil:
 	case message.MinCount > message.MaxCount:
@@ -166,7 +167,7 @@ func (a *api) createServer(r *request) (rest.Reply, error) {
 		reference
 		DiskConfig string `json:"OS-DCF:diskConfig"`
 		AdminPass  string `json:"adminPass"`
-	}{reference{message.ID, r.links("servers", message.ID)}, message.DiskConfig, *cmp.Or(body.Server.AdminPass, new(rand.Text()[:12]))}
+	}{reference{message.ID, r.links("servers", message.ID)}, message.DiskConfig, message.AdminPass}
 	r.Writer.Header().Set("Location", created.Links[0].Href)
 	return rest.OK("server", created).WithStatus(http.StatusAccepted), nil
 }

@@ -2,9 +2,11 @@ package compute
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +24,7 @@ const maxPatternLength = 1024
 type (
 	serverTest  = func(*db.Server) bool
 	serverField = func(*db.Server) string
-	// testMaker reads the filter that key names. It may return nil, which filters nothing.
+	// testMaker reads the filter that key names.
 	testMaker = func(r *request, key string) (serverTest, error)
 )
 
@@ -58,15 +60,15 @@ var serverFilters = map[string]testMaker{
 	"progress":         equal(func(*db.Server) string { return "0" }),
 	"config_drive":     flag(func(*db.Server) bool { return true }),
 	"auto_disk_config": flag(func(s *db.Server) bool { return s.DiskConfig == "AUTO" }),
-	"locked":           since(73, flag(func(s *db.Server) bool { return s.LockedBy != "" })),
+	"locked":           flag(func(s *db.Server) bool { return s.LockedBy != "" }),
 	"created_at":       inSecond(func(s *db.Server) *time.Time { return &s.CreatedAt }),
 	"launched_at":      inSecond(func(s *db.Server) *time.Time { return s.LaunchedAt }),
 	"terminated_at":    inSecond(func(s *db.Server) *time.Time { return s.TerminatedAt }),
 	"ip":               addressTest(false), "ip6": addressTest(true),
-	"tags":         since(26, tagTest(func(has, asked int) bool { return has == asked })),
-	"tags-any":     since(26, tagTest(func(has, _ int) bool { return has > 0 })),
-	"not-tags":     since(26, tagTest(func(has, asked int) bool { return has < asked })),
-	"not-tags-any": since(26, tagTest(func(has, _ int) bool { return has == 0 })),
+	"tags":         tagTest(func(has, asked int) bool { return has == asked }),
+	"tags-any":     tagTest(func(has, _ int) bool { return has > 0 }),
+	"not-tags":     tagTest(func(has, asked int) bool { return has < asked }),
+	"not-tags-any": tagTest(func(has, _ int) bool { return has == 0 }),
 }
 
 func serverTests(r *request) (tests []serverTest, err error) {
@@ -76,32 +78,36 @@ func serverTests(r *request) (tests []serverTest, err error) {
 			if err != nil {
 				return nil, err
 			}
-			if test != nil {
-				tests = append(tests, test)
-			}
+			tests = append(tests, test)
 		}
 	}
 	return tests, nil
-}
-
-func since(version int, maker testMaker) testMaker {
-	return func(r *request, key string) (serverTest, error) {
-		if r.version < version {
-			return nil, nil
-		}
-		return maker(r, key)
-	}
 }
 
 func (r *request) queryPattern(key string) (*regexp.Regexp, error) {
 	if err := cloud.CheckText(key, r.Query.Get(key), maxPatternLength); err != nil {
 		return nil, err
 	}
-	pattern, err := regexp.Compile(r.Query.Get(key))
+	parsed, err := syntax.Parse(r.Query.Get(key), syntax.Perl)
 	if err != nil {
 		return nil, rest.Invalid(key, "it must be a regular expression: "+err.Error())
 	}
-	return pattern, nil
+	if unrolled(parsed) > 2*maxPatternLength {
+		return nil, rest.Invalid(key, fmt.Sprintf("with its repetitions written out, it must have at most %d parts", 2*maxPatternLength))
+	}
+	return regexp.Compile(r.Query.Get(key))
+}
+
+// unrolled is about the size of an expression's program, which a short one with {1000} in it can make tens of megabytes.
+func unrolled(e *syntax.Regexp) int {
+	size := 1
+	if e.Op == syntax.OpLiteral {
+		size = len(e.Rune)
+	}
+	for _, sub := range e.Sub {
+		size += unrolled(sub) * max(e.Min, e.Max, 1)
+	}
+	return size
 }
 
 func matching(field serverField) testMaker {

@@ -2,7 +2,6 @@ package compute
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -10,11 +9,8 @@ import (
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
 )
-
-// listKeys are the query's keys besides serverFilters.
-var listKeys = strings.Fields(`limit marker sort_key sort_dir all_tenants project_id tenant_id user_id uuid host node
-	deleted availability_zone changes-since changes-before`)
 
 // serverSorts gives the SQL for each of Nova's sort keys.
 var serverSorts = map[string]string{
@@ -30,86 +26,71 @@ var serverSorts = map[string]string{
 }
 
 func (a *api) listServers(r *request) (rest.Reply, error) {
-	found, next, err := a.findServers(r)
-	return listed("servers", rest.Map(found, func(s *db.Server) summaryView {
-		return summaryView{s.ID, s.Name, r.links("servers", s.ID)}
-	}), next), err
+	return findServers(a, r, func(found []db.Server) ([]summaryView, error) {
+		return rest.Map(found, func(s *db.Server) summaryView { return summaryView{s.ID, s.Name, r.links("servers", s.ID)} }), nil
+	})
 }
 
 func (a *api) listServerDetails(r *request) (rest.Reply, error) {
-	found, next, err := a.findServers(r)
-	if err != nil {
-		return rest.Reply{}, err
-	}
-	known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(found, func(s *db.Server) string { return s.Host }))
-	return listed("servers", rest.Map(found, func(s *db.Server) serverView { return a.viewServer(r, s, known[s.Host]) }), next), err
+	return findServers(a, r, func(found []db.Server) ([]serverView, error) {
+		known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(found, func(s *db.Server) string { return s.Host }))
+		return rest.Map(found, func(s *db.Server) serverView { return a.viewServer(r, s, known[s.Host]) }), err
+	})
 }
 
-func (a *api) findServers(r *request) (found []db.Server, next string, err error) {
-	filter, err := serverFilter(r)
-	if err != nil || r.Query.Get("limit") == "0" { // for servers alone, 0 means none
-		return nil, "", err
+func findServers[View any](a *api, r *request, views func([]db.Server) ([]View, error)) (rest.Reply, error) {
+	page, pageErr := r.Page()
+	var sortErr error
+	page.Sorting, sortErr = r.Sorting(serverSorts, "desc")
+	filter, err := a.serverFilter(r, page)
+	if err := cmp.Or(pageErr, sortErr, err); err != nil || r.Query.Get("limit") == "0" { // for servers alone, 0 means none
+		return listed("servers", []View{}, ""), err
 	}
-	if zone := r.Query.Get("availability_zone"); zone != "" {
-		all, err := hosts.List(r.Context(), a.db)
-		if err != nil {
-			return nil, "", err
-		}
-		filter.Tests = append(filter.Tests, func(s *db.Server) bool {
-			return slices.ContainsFunc(all, func(h hosts.Host) bool { return h.Name == s.Host && h.ZoneOr(a.defaultZone) == zone })
-		})
-	}
-	found, err = servers.List(r.Context(), a.db, r.Caller, filter)
-	return found, nextPage(r, filter.Page, found, func(s *db.Server) string { return s.ID }), err
+	return rest.Parts[db.Server, View]{
+		Key: "servers", Marker: func(s *db.Server) string { return s.ID }, Views: views, After: r.linkToNext("servers_links"),
+		Read: func(page db.Page) ([]db.Server, bool, error) {
+			return servers.List(r.Context(), a.db, r.Caller, filter, page)
+		},
+	}.Reply(r.Request, page)
 }
 
-func serverFilter(r *request) (servers.Filter, error) {
-	filter := servers.Filter{ProjectID: r.Caller.ProjectID, ID: r.Query.Get("uuid"), UserID: r.Query.Get("user_id")}
+func (a *api) serverFilter(r *request, page db.Page) (servers.Filter, error) {
+	q := r.Query
+	filter := servers.Filter{ProjectID: r.Caller.ProjectID, ID: q.Get("uuid"), UserID: q.Get("user_id"), Host: cmp.Or(q.Get("host"), q.Get("node"))}
 	everyProject, everyErr := r.QueryBool("all_tenants")
 	deleted, deletedErr := r.QueryBool("deleted")
-	var pageErr, sortErr, periodErr, testsErr error
-	filter.Page, pageErr = r.Page()
-	filter.Sorting, sortErr = r.Sorting(serverSorts, "desc")
-	filter.Changed, periodErr = r.period(minVersion)
+	var periodErr, testsErr error
+	filter.Changed, periodErr = r.period()
 	filter.Tests, testsErr = serverTests(r)
-	keysErr := r.onlyQuery(75, slices.AppendSeq(slices.Clone(listKeys), maps.Keys(serverFilters))...)
-	if err := cmp.Or(keysErr, everyErr, deletedErr, pageErr, sortErr, periodErr, testsErr); err != nil {
+	if err := cmp.Or(everyErr, deletedErr, periodErr, testsErr); err != nil {
 		return filter, err
 	}
-	askedDeleted := strings.EqualFold(r.Query.Get("status"), "DELETED")
-	byHost := slices.ContainsFunc(filter.Sorting, func(key db.SortKey) bool { return key.SQL == "host" })
-	if everyProject || askedDeleted || byHost {
-		if err := r.Require(rest.Admin); err != nil {
-			return filter, err
-		}
+	filter.Deleted = deleted || strings.EqualFold(q.Get("status"), "DELETED")
+	byHost := slices.ContainsFunc(page.Sorting, func(key db.SortKey) bool { return key.SQL == "host" })
+	if (everyProject || filter.Deleted || byHost || filter.Host != "") && !r.Caller.Admin() {
+		return filter, fault.New(fault.Forbidden, "Policy doesn't allow this request: listing by all_tenants, deleted, host or node needs the admin role.")
 	}
-	if everyProject {
-		filter.ProjectID = cmp.Or(r.Query.Get("project_id"), r.Query.Get("tenant_id"))
+	if project := cmp.Or(q.Get("project_id"), q.Get("tenant_id")); everyProject {
+		filter.ProjectID = project
+	} else if project != "" && project != filter.ProjectID { // Nova would list the caller's own in their place
+		filter.Tests = append(filter.Tests, func(*db.Server) bool { return false })
 	}
-	if r.Caller.Admin() { // for anybody else these are ignored, as in Nova
-		filter.Host, filter.Deleted = cmp.Or(r.Query.Get("host"), r.Query.Get("node")), deleted || askedDeleted
+	zone := q.Get("availability_zone")
+	if zone == "" {
+		return filter, nil
 	}
-	return filter, nil
+	inZone, err := hosts.InZone(a.db.Read(r.Context()), zone, a.defaultZone)
+	filter.Tests = append(filter.Tests, func(s *db.Server) bool { return inZone[s.Host] })
+	return filter, err
 }
 
-// period reads changes-since, for a list that has it from a version on, and changes-before.
-func (r *request) period(since int) (period servers.Period, err error) {
-	if r.version >= since {
-		period.Since, err = r.QueryTime("changes-since")
-	}
-	if r.version >= 66 && err == nil {
+// period reads changes-since and changes-before.
+func (r *request) period() (period servers.Period, err error) {
+	if period.Since, err = r.QueryTime("changes-since"); err == nil {
 		period.Before, err = r.QueryTime("changes-before")
 	}
 	if err == nil && !period.Before.IsZero() && period.Before.Before(period.Since) {
 		err = rest.Invalid("changes-before", "it must not be earlier than changes-since")
 	}
 	return period, err
-}
-
-// withPeriod adds the keys that period reads.
-func (r *request) withPeriod(keys ...string) []string {
-	if r.version >= 66 {
-		keys = append(keys, "changes-before")
-	}
-	return append(keys, "changes-since")
 }

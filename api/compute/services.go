@@ -87,9 +87,6 @@ func (a *api) viewService(r *request, h *db.Host) serviceView {
 }
 
 func (a *api) listServices(r *request) (rest.Reply, error) {
-	if err := r.onlyQuery(75, "host", "binary"); err != nil {
-		return rest.Reply{}, err
-	}
 	all, err := hosts.List(r.Context(), a.db)
 	all = slices.DeleteFunc(all, func(h hosts.Host) bool {
 		return cmp.Or(r.Query.Get("host"), h.Name) != h.Name || cmp.Or(r.Query.Get("binary"), agentBinary) != agentBinary

@@ -59,7 +59,7 @@ func (a *api) findUsage(r *request, project string) (usages []projectUsage, next
 	start, startErr := r.QueryTime("start")
 	stop, stopErr := r.QueryTime("end")
 	page, pageErr := r.pageFrom(40)
-	if err := cmp.Or(startErr, stopErr, pageErr, r.onlyQuery(75, "start", "end", "detailed", "limit", "marker")); err != nil {
+	if err := cmp.Or(startErr, stopErr, pageErr); err != nil {
 		return nil, "", err
 	}
 	now := db.Now()

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -95,6 +96,16 @@ func before(version int, h handler) handler {
 	}
 }
 
+// listing is the handler of a list.
+func listing(list demand.List, h handler) handler {
+	return func(r *request) (rest.Reply, error) {
+		if err := r.Listing(list); err != nil {
+			return rest.Reply{}, err
+		}
+		return h(r)
+	}
+}
+
 // needs refuses a field that was given in a version that lacks it.
 func (r *request) needs(version int, field string, given bool) error {
 	if given && r.version < version {
@@ -103,9 +114,9 @@ func (r *request) needs(version int, field string, given bool) error {
 	return nil
 }
 
-// onlyQuery refuses, from a version on, a query with a key that is not among those given.
-func (r *request) onlyQuery(version int, keys ...string) error {
-	if r.version < version {
+// onlyQuery refuses, from 2.75 on, a query with a key that is not among those given.
+func (r *request) onlyQuery(keys ...string) error {
+	if r.version < 75 {
 		return nil
 	}
 	return r.OnlyQuery(keys...)

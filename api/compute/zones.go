@@ -26,6 +26,9 @@ type zoneService struct {
 // listZones counts a zone as available if it has an enabled host, as Nova does.
 func (a *api) listZones(detail bool) handler {
 	return func(r *request) (rest.Reply, error) {
+		if err := r.Heavy(); err != nil {
+			return rest.Reply{}, err
+		}
 		all, err := hosts.List(r.Context(), a.db)
 		zones := map[string]zoneView{}
 		for _, host := range all {

@@ -16,17 +16,21 @@ func (a *api) exportAudit(r *rest.Request) (rest.Reply, error) {
 	filter := audit.Filter{Like: db.AuditEntry{
 		UserID: q.Get("user_id"), UserName: q.Get("user_name"), ProjectID: q.Get("project_id"), Subject: q.Get("subject"), Outcome: q.Get("outcome"),
 	}}
-	var afterErr, sinceErr, beforeErr error
+	var afterErr, sinceErr, beforeErr, lastErr error
+	filter.Last, lastErr = r.QueryCount("last")
 	filter.AfterID, afterErr = r.QueryCount("after")
 	filter.Since, sinceErr = r.QueryTime("since")
 	filter.Before, beforeErr = r.QueryTime("before")
-	keysErr := r.OnlyQuery("user_id", "user_name", "project_id", "subject", "outcome", "after", "since", "before")
-	if err := cmp.Or(keysErr, afterErr, sinceErr, beforeErr); err != nil {
+	keysErr := r.OnlyQuery("user_id", "user_name", "project_id", "subject", "outcome", "after", "since", "before", "last")
+	if err := cmp.Or(keysErr, afterErr, sinceErr, beforeErr, lastErr); err != nil {
 		return rest.Reply{}, err
 	}
-	stream := r.Stream("application/x-ndjson")
+	stream, err := r.Stream("application/x-ndjson")
+	if err != nil {
+		return rest.Reply{}, err
+	}
 	lines := json.NewEncoder(stream)
-	err := audit.Each(r.Context(), a.db, filter, func(e *db.AuditEntry) error {
+	err = audit.Each(r.Context(), a.db, filter, func(e *db.AuditEntry) error {
 		return lines.Encode(client.AuditEntry{
 			ID: e.ID, Time: e.At.UTC(), RequestID: e.RequestID, UserID: e.UserID, UserName: e.UserName, ProjectID: e.ProjectID, Source: e.Source,
 			Action: e.Action, Subject: e.Subject, Outcome: e.Outcome, Status: e.Status, Detail: e.Detail, Reason: e.Reason,

@@ -11,28 +11,28 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
-	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/share"
 )
 
 const (
 	// The stream reads the database, which is the truth, so it works behind any number of API processes.
 	eventPoll = 250 * time.Millisecond
 	// keepAlive is also how often the stream's token is checked again.
-	keepAlive  = 15 * time.Second
-	maxStreams = 256
+	keepAlive = 15 * time.Second
 )
 
 // streamEvents sends an operation, whole, as a server-sent event each time that it changes.
 func (a *api) streamEvents(r *rest.Request) (rest.Reply, error) {
-	defer a.streams.Add(-1)
-	if a.streams.Add(1) > maxStreams {
-		return rest.Reply{}, fault.New(fault.TooMany, "This API process has %d event streams open already.", maxStreams)
-	}
 	feed, err := a.openFeed(r)
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	stream := r.Stream("text/event-stream")
+	stream, err := r.Stream("text/event-stream")
+	if err != nil {
+		return rest.Reply{}, err
+	}
 	w := &watcher{api: a, r: r, feed: feed, out: stream, sent: map[int64][]byte{}}
 	poll, ping := time.NewTicker(eventPoll), time.NewTicker(keepAlive)
 	defer poll.Stop()
@@ -86,7 +86,7 @@ func (w *watcher) sendChanges() error {
 		return err
 	}
 	for _, op := range ops {
-		view, err := w.viewOperation(w.r, op)
+		view, err := w.viewInTurn(op)
 		if err != nil {
 			return err
 		}
@@ -105,6 +105,16 @@ func (w *watcher) sendChanges() error {
 		_, err = fmt.Fprintf(w.out, "id: %d\n\n", cursor)
 	}
 	return err
+}
+
+// viewInTurn keeps a user's streams, which may each have a long history to catch up on, to that user's share of the database.
+func (w *watcher) viewInTurn(op db.Operation) (client.Operation, error) {
+	leave, err := w.catchingUp.Enter(w.r.Context(), w.r.Caller.UserID, share.Whole)
+	if err != nil {
+		return client.Operation{}, err
+	}
+	defer leave()
+	return w.viewOperation(w.r, op)
 }
 
 // keepAlive fails once the token no longer gives the rights that the stream began with.

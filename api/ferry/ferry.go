@@ -4,11 +4,12 @@ package ferry
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/share"
 	"github.com/ferry/ferry/rpc"
 )
 
@@ -17,12 +18,13 @@ type api struct {
 	node        *rpc.Node
 	images      images.Source
 	defaultZone string
-	streams     atomic.Int64
+	authority   identity.Authority
+	catchingUp  share.Queues
 }
 
 // New returns the API.
-func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone string) rest.API {
-	a := &api{db: database, node: node, images: source, defaultZone: defaultZone}
+func New(database *db.DB, node *rpc.Node, authority identity.Authority, source images.Source, defaultZone string) rest.API {
+	a := &api{db: database, node: node, authority: authority, images: source, defaultZone: defaultZone}
 	return rest.API{Prefix: "/ferry/v1", AuditBodies: true, Routes: slices.Concat([]rest.Route{
 		rest.Get("/servers", rest.Reader, a.searchServers),
 		rest.Get("/servers/{id}/operations", rest.Reader, a.listOperations),
@@ -38,6 +40,10 @@ func New(database *db.DB, node *rpc.Node, source images.Source, defaultZone stri
 		rest.Get("/audit", rest.Admin, a.exportAudit),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
 		rest.Get("/hosts/{name}", rest.Admin, a.showHost),
+		rest.Put("/hosts/{name}/traits/{trait}", rest.Admin, a.setTrait),
+		rest.Delete("/hosts/{name}/traits/{trait}", rest.Admin, a.setTrait),
+		rest.Get("/quotas/{id}", rest.Reader, a.showQuotas),
+		rest.Put("/quotas/{id}", rest.Admin, a.setQuotas),
 	}, a.schedulingRoutes(), a.guestRoutes(), a.upkeepRoutes())}
 }
 

@@ -76,5 +76,6 @@ func (a *api) exchange(r *rest.Request, request wire.ConsoleRequest) (none wire.
 		return none, fault.New(fault.Conflict, "Instance %s has no guest.", server.ID)
 	}
 	request.ServerID = server.ID
+	r.Idle() // the agent waits for the guest to print
 	return rpc.Call(r.Context(), a.node, wire.AgentQueue(server.Host), wire.UseConsole, request)
 }

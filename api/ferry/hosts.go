@@ -1,11 +1,15 @@
 package ferry
 
 import (
+	"net/http"
+	"slices"
+
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/natural"
 )
 
 func (a *api) viewHost(h *hosts.Host) client.Host {
@@ -24,6 +28,7 @@ func (a *api) viewHost(h *hosts.Host) client.Host {
 
 func (a *api) listHosts(r *rest.Request) (rest.Reply, error) {
 	all, err := hosts.List(r.Context(), a.db)
+	slices.SortFunc(all, func(a, b hosts.Host) int { return natural.Compare(a.Name, b.Name) })
 	return rest.OK("hosts", rest.Map(all, a.viewHost)), err
 }
 
@@ -35,5 +40,12 @@ func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
 	if len(found) == 0 {
 		return rest.Reply{}, fault.New(fault.NotFound, "Compute host %s could not be found.", r.Var("name"))
 	}
-	return rest.OK("host", a.viewHost(&found[0])), nil
+	view := a.viewHost(&found[0])
+	return rest.Reply{Status: http.StatusOK, Body: rest.Object{{Key: "host", Value: view}, {Key: "traits", Value: found[0].AllTraits()}}}, nil
+}
+
+// setTrait gives a host a trait, or for a DELETE takes it away.
+func (a *api) setTrait(r *rest.Request) (rest.Reply, error) {
+	r.Made(r.Var("name"))
+	return rest.Empty(http.StatusNoContent), hosts.SetTrait(r.Context(), a.db, r.Var("name"), r.Var("trait"), r.Method == http.MethodPut)
 }

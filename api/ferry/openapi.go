@@ -10,6 +10,7 @@ import (
 var openAPI []byte
 
 func describe(r *rest.Request) (rest.Reply, error) {
-	_, _ = r.Stream("application/yaml").Write(openAPI) // fails only if the client has gone
+	r.Writer.Header().Set("Content-Type", "application/yaml")
+	_, _ = r.Writer.Write(openAPI) // fails only if the client has gone
 	return rest.Reply{}, nil
 }

@@ -132,6 +132,7 @@ paths:
         - {name: project_id, in: query, schema: {type: string}}
         - {name: subject, in: query, schema: {type: string}, description: The id of the thing acted on.}
         - {name: outcome, in: query, schema: {type: string}, description: "done, refused, failed or unknown."}
+        - {name: last, in: query, schema: {type: integer}, description: Keep only so many of the newest entries.}
       responses:
         "200": {description: OK, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/AuditEntry"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -149,7 +150,39 @@ paths:
       summary: Show a host.
       x-role: admin
       responses:
-        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}}}}}}
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}, traits: {type: array, items: {type: string}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}/traits/{trait}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+      - {name: trait, in: path, required: true, schema: {type: string}}
+    put:
+      summary: "Give a host a trait whose name starts with CUSTOM_."
+      x-role: admin
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: "Take a custom trait away."
+      x-role: admin
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /quotas/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "List a project's quotas, or for the id default the limits of projects that have none of their own."
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [quotas], properties: {quotas: {type: array, items: {$ref: "#/components/schemas/Quota"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: "Set the limits that the body names."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/QuotaChange"}}}}
+      responses:
+        "204": {description: Done}
         default: {$ref: "#/components/responses/Error"}
   /capacity/zones:
     get:
@@ -219,6 +252,29 @@ paths:
         - {name: wait, in: query, schema: {type: boolean}, description: "Hold the request, for up to 10 s, until there is news."}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/JobProgress"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/jobs/{id}/overview:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show a job with the end of each target's output."
+      x-role: fleet
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/JobOverview"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet/jobs/{id}/output/{minion}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: minion, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Read a piece of what a job printed on a minion where it has ended."
+      x-role: fleet
+      parameters:
+        - {name: stderr, in: query, schema: {type: boolean}}
+        - {name: start, in: query, schema: {type: integer}, description: The bytes to skip.}
+        - {name: limit, in: query, schema: {type: integer, maximum: 1048576}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/JobOutputPage"}}}}
         default: {$ref: "#/components/responses/Error"}
   /fleet/jobs/{id}/cancel:
     parameters:
@@ -820,7 +876,7 @@ components:
     JobResult:
       description: JobResult is a job on one minion.
       type: object
-      properties:
+      properties: &result
         minion: {type: string}
         status: {type: string, description: "status is queued, then running, then one of ok, failed, timed_out, undelivered, cancelled and unknown."}
         exit_code: {type: integer, nullable: true, description: exit_code is nil unless the function ran to an end of its own.}
@@ -833,11 +889,43 @@ components:
     JobOutput:
       description: JobOutput is a piece of what a job that is still running has printed.
       type: object
-      properties:
+      properties: &output
         minion: {type: string}
         stderr: {type: boolean}
         start: {type: integer, description: start is the count of the stream's bytes before these. A piece may come twice.}
         data_base64: {type: string, format: byte}
+    JobTail:
+      description: "JobTail is a result with only the end of its output, and the sizes of the whole."
+      type: object
+      properties:
+        <<: *result
+        stdout_bytes: {type: integer}
+        stderr_bytes: {type: integer}
+    JobOverview:
+      description: JobOverview is a job and all of its targets.
+      type: object
+      properties:
+        job: {$ref: "#/components/schemas/Job"}
+        results: {type: array, items: {$ref: "#/components/schemas/JobTail"}}
+    JobOutputPage:
+      description: "JobOutputPage is a piece of one stream, of which there are total bytes."
+      type: object
+      properties:
+        <<: *output
+        total: {type: integer}
+    Quota:
+      description: Quota is the most that a project may have of a resource.
+      type: object
+      properties:
+        resource: {type: string}
+        limit: {type: integer, description: -1 is no limit.}
+        used: {type: integer, description: "It is absent for a resource that is counted by user or by server, and for the defaults."}
+    QuotaChange:
+      description: QuotaChange sets the limits that it names.
+      type: object
+      properties:
+        limits: {type: object, additionalProperties: {type: integer}}
+        force: {type: boolean, description: force allows a limit below what is in use.}
     KeyRef:
       description: KeyRef names one key.
       type: object
@@ -972,6 +1060,7 @@ components:
         bytes: {type: integer}
         off_seconds: {type: number}
         power: {type: string, description: "power is running, stopped, paused or suspended."}
+        project_id: {type: string}
         earlier_failure: {type: string, description: "earlier_failure is the problem of the last try, if this is not the first."}
     HostPlan:
       description: "HostPlan is what an operation would do, with the hosts in their order. Refusal is why it would not start."

@@ -23,6 +23,9 @@ func (a *api) imagined(r *rest.Request, options client.ServerOptions) (server wi
 		return server, rest.Invalid("flavor and image", "a new server needs both")
 	}
 	server = wire.NewServer{Caller: r.Caller, ID: uuid.NewString(), Name: "dry-run", FlavorID: options.FlavorID}
+	if err := cloud.CheckText("image_id", options.ImageID, cloud.MaxNameLength); err != nil {
+		return server, err
+	}
 	if server.Wishes, err = cloud.ParseWishes(r.Caller, options.Zone, options.Host, options.Hints); err == nil {
 		server.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), options.ImageID)
 	}

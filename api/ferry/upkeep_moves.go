@@ -24,7 +24,7 @@ func viewPlannedTrips(read *gorm.DB, trips []wire.PlannedTrip) ([]client.HostMov
 			Phase: string(phase), Problem: t.Problem, Bytes: t.Bytes, OffSeconds: t.Off.Seconds(),
 		}
 	})
-	return moves, addPower(read, moves)
+	return moves, addServers(read, moves)
 }
 
 // viewTrips lists an upkeep's moves in the order of its turns.
@@ -52,7 +52,7 @@ func viewTrips(r *rest.Request, read *gorm.DB, upkeepID int64) ([]client.HostMov
 		}
 		return move
 	}))
-	return moves, cmp.Or(err, addPower(read, moves))
+	return moves, cmp.Or(err, addServers(read, moves))
 }
 
 func openStep(r *rest.Request, read *gorm.DB, operationID int64) (*client.Step, error) {
@@ -87,30 +87,32 @@ func dropSuperseded(moves []client.HostMove) []client.HostMove {
 	return kept
 }
 
-// addPower takes moves whose Restarts says whether the guest runs. One that is blocked is not restarted, and is shown as it is now.
-func addPower(read *gorm.DB, moves []client.HostMove) error {
+// addServers names each server's project and its power. It takes moves whose Restarts says whether the guest runs.
+// One that is blocked is not restarted, and is shown as it is now.
+func addServers(read *gorm.DB, moves []client.HostMove) error {
 	power := map[bool]string{true: "running", false: "stopped"}
-	var blocked []*client.HostMove
-	for i := range moves {
-		move := &moves[i]
-		if move.Power = power[move.Restarts]; move.Phase == string(cloud.TripBlocked) {
-			move.Restarts, blocked = false, append(blocked, move)
-		}
-	}
-	for batch := range slices.Chunk(blocked, 500) {
-		ids := rest.Map(batch, func(move **client.HostMove) string { return (*move).ServerID })
-		servers, err := db.All[db.Server](read.Select("id", "vm_state", "running").Where("id IN ? AND vm_state <> ?", ids, cloud.Deleted))
+	for batch := range slices.Chunk(moves, 500) {
+		ids := rest.Map(batch, func(move *client.HostMove) string { return move.ServerID })
+		servers, err := db.All[db.Server](read.Select("id", "project_id", "vm_state", "running").Where("id IN ?", ids))
 		if err != nil {
 			return err
 		}
-		now := map[string]string{}
+		now := map[string]db.Server{}
 		for _, server := range servers {
-			if now[server.ID] = power[server.Running]; server.VMState == cloud.Paused || server.VMState == cloud.Suspended {
-				now[server.ID] = string(server.VMState)
-			}
+			now[server.ID] = server
 		}
-		for _, move := range batch {
-			move.Power = cmp.Or(now[move.ServerID], move.Power)
+		for i := range batch {
+			move, server := &batch[i], now[batch[i].ServerID]
+			if move.ProjectID, move.Power = server.ProjectID, power[move.Restarts]; move.Phase != string(cloud.TripBlocked) {
+				continue
+			}
+			switch move.Restarts = false; server.VMState {
+			case "", cloud.Deleted:
+			case cloud.Paused, cloud.Suspended:
+				move.Power = string(server.VMState)
+			default:
+				move.Power = power[server.Running]
+			}
 		}
 	}
 	return nil

@@ -42,6 +42,8 @@ func jobRoutes(open func() (*store.Store, error)) *routes {
 	rs.add(rest.Post, "/jobs", startJob)
 	rs.add(rest.Get, "/jobs", listJobs)
 	rs.add(rest.Get, "/jobs/{id}", followJob)
+	rs.add(rest.Get, "/jobs/{id}/overview", showOverview)
+	rs.add(rest.Get, "/jobs/{id}/output/{minion}", showOutput)
 	rs.add(rest.Post, "/jobs/{id}/cancel", cancelJob)
 	rs.add(rest.Post, "/jobs/{id}/retry", retryJob)
 	rs.add(rest.Get, "/minions", listMinions)
@@ -88,6 +90,7 @@ func position(r *rest.Request) (after int64, patience time.Duration, err error) 
 	wait, err := r.QueryBool("wait")
 	if wait {
 		patience = longPoll
+		r.Idle()
 	}
 	return after, patience, err
 }

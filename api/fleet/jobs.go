@@ -90,20 +90,25 @@ func listJobs(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	})), err
 }
 
+func viewResult(t *db.FleetTarget) client.JobResult {
+	return client.JobResult{
+		Minion: t.Minion, Status: viewStatus(t.Status), ExitCode: t.ExitCode, Stdout: t.Stdout, Stderr: t.Stderr,
+		Truncated: t.Truncated, Reason: t.Reason, StartedAt: t.StartedAt, FinishedAt: t.FinishedAt,
+	}
+}
+
 func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	after, patience, err := position(r)
+	if err == nil && patience == 0 {
+		err = r.Heavy()
+	}
 	if err != nil {
 		return rest.Reply{}, err
 	}
 	p, err := s.Follow(r.Context(), r.Var("id"), after, patience)
 	return rest.Reply{Status: http.StatusOK, Body: client.JobProgress{
 		Job: viewJob(&p.Job), Revision: p.Revision, More: p.More,
-		Results: rest.Map(p.Targets, func(t *db.FleetTarget) client.JobResult {
-			return client.JobResult{
-				Minion: t.Minion, Status: viewStatus(t.Status), ExitCode: t.ExitCode, Stdout: t.Stdout, Stderr: t.Stderr,
-				Truncated: t.Truncated, Reason: t.Reason, StartedAt: t.StartedAt, FinishedAt: t.FinishedAt,
-			}
-		}),
+		Results: rest.Map(p.Targets, viewResult),
 		Output: rest.Map(p.Chunks, func(c *db.FleetChunk) client.JobOutput {
 			return client.JobOutput{Minion: c.Minion, Stderr: c.Stderr, Start: c.Start, Data: c.Data}
 		}),

@@ -2,11 +2,14 @@ package identity
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/http"
+	"slices"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -25,7 +28,11 @@ type account struct {
 func decodeChange(r *rest.Request, key string) (identity.Change, error) {
 	body, err := rest.DecodeLoosely[map[string]struct {
 		identity.Change
-		DomainID string `json:"domain_id"`
+		DomainID string          `json:"domain_id"`
+		ParentID string          `json:"parent_id"`
+		IsDomain json.RawMessage `json:"is_domain" lacks:"further domains"`
+		Options  json.RawMessage `json:"options" lacks:"options of users or projects"`
+		Tags     json.RawMessage `json:"tags" lacks:"tags of projects"`
 	}](r)
 	given, ok := body[key]
 	switch {
@@ -34,6 +41,8 @@ func decodeChange(r *rest.Request, key string) (identity.Change, error) {
 		err = rest.Invalid(key, "it is required")
 	case given.DomainID != "" && given.DomainID != defaultDomain.ID:
 		err = rest.Invalid("domain_id", "the only domain is default")
+	case given.ParentID != "" && given.ParentID != defaultDomain.ID:
+		err = rest.Invalid("parent_id", "projects do not lie within projects")
 	}
 	return given.Change, err
 }
@@ -53,9 +62,19 @@ func viewProject(r *rest.Request, p *db.Project) account {
 	return account{ID: p.ID, Name: p.Name, Description: p.Description, Enabled: &p.Enabled, DomainID: defaultDomain.ID, Links: self(r, "projects", p.ID)}
 }
 
+// listAccounts applies the filters that projects and users have besides their name.
+func listAccounts(r *rest.Request, list demand.List, key string, accounts []account, err error) (rest.Reply, error) {
+	enabled, enabledErr := r.QueryBool("enabled")
+	isDomain, domainErr := r.QueryBool("is_domain")
+	elsewhere := func(key string) bool { return r.Query.Has(key) && r.Query.Get(key) != defaultDomain.ID }
+	return rest.OK(key, slices.DeleteFunc(accounts, func(a account) bool {
+		return r.Query.Has("enabled") && *a.Enabled != enabled || isDomain || elsewhere("domain_id") || elsewhere("parent_id")
+	})), cmp.Or(list.Check(r.Query, 0), enabledErr, domainErr, err)
+}
+
 func (a *api) listProjects(r *rest.Request) (rest.Reply, error) {
 	projects, err := a.directory.Projects(r.Context(), r.Query.Get("name"))
-	return rest.OK("projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) })), err
+	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) }), err)
 }
 
 func (a *api) createProject(r *rest.Request) (rest.Reply, error) {
@@ -84,7 +103,8 @@ func (a *api) listProjectsOfUser(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	projects, err := a.directory.ProjectsOf(r.Context(), user)
-	return rest.OK("projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) })), err
+	projects = slices.DeleteFunc(projects, func(p db.Project) bool { return !matchesName(r, p.Name) })
+	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) }), err)
 }
 
 func (a *api) updateProject(r *rest.Request) (rest.Reply, error) {
@@ -109,7 +129,7 @@ func viewUser(r *rest.Request, u *db.User) account {
 
 func (a *api) listUsers(r *rest.Request) (rest.Reply, error) {
 	users, err := a.directory.Users(r.Context(), r.Query.Get("name"))
-	return rest.OK("users", rest.Map(users, func(u *db.User) account { return viewUser(r, u) })), err
+	return listAccounts(r, demand.Users, "users", rest.Map(users, func(u *db.User) account { return viewUser(r, u) }), err)
 }
 
 func (a *api) createUser(r *rest.Request) (rest.Reply, error) {

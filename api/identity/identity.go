@@ -22,6 +22,7 @@ type api struct {
 func New(directory *identity.Directory, region, glance string) rest.API {
 	a := &api{directory, region, glance}
 	const grant = "/v3/projects/{project}/users/{user}/roles/{role}"
+	const credentials = "/v3/users/{id}/application_credentials"
 	return rest.API{Prefix: prefix, AuditBodies: true, Routes: []rest.Route{
 		rest.Get("", rest.Public, listVersions),
 		rest.Get("/v3", rest.Public, showVersion),
@@ -52,6 +53,10 @@ func New(directory *identity.Directory, region, glance string) rest.API {
 		rest.Get("/v3/users/{id}/projects", rest.AnyToken, a.listProjectsOfUser),
 		rest.Post("/v3/users/{id}/password", rest.AnyToken, a.changePassword),
 
+		rest.Get(credentials, rest.AnyToken, a.listCredentials),
+		rest.Post(credentials, rest.AnyToken, a.createCredential),
+		rest.Get(credentials+"/{credential}", rest.AnyToken, a.showCredential),
+		rest.Delete(credentials+"/{credential}", rest.AnyToken, a.deleteCredential),
 		rest.Get("/v3/role_assignments", rest.Admin, a.listAssignments),
 		rest.Get("/v3/projects/{project}/users/{user}/roles", rest.Admin, a.listRolesOfUser),
 		rest.Head(grant, rest.Admin, a.checkRole),

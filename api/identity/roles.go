@@ -1,12 +1,14 @@
 package identity
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -58,10 +60,10 @@ func (a *api) listAssignments(r *rest.Request) (rest.Reply, error) {
 	}
 	q := r.Query
 	found, err := a.directory.Assignments(r.Context(), db.RoleGrant{UserID: q.Get("user.id"), ProjectID: q.Get("scope.project.id"), Role: q.Get("role.id")})
-	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") { // there are no such grants
+	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") || q.Has("scope.OS-INHERIT:inherited_to") { // there are no such grants
 		found = nil
 	}
 	return rest.OK("role_assignments", rest.Map(found, func(g *identity.Assignment) view {
 		return view{viewRole(&g.Role), named{g.UserID, g.UserName, &defaultDomain}, map[string]named{"project": {g.ProjectID, g.ProjectName, &defaultDomain}}}
-	})), err
+	})), cmp.Or(demand.Assignments.Check(q, 0), err)
 }

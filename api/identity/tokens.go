@@ -44,7 +44,12 @@ type loginRequest struct {
 					Password string `json:"password"`
 				} `json:"user"`
 			} `json:"password"`
-			Token named `json:"token"`
+			Token      named `json:"token"`
+			Credential struct {
+				named
+				User   named  `json:"user"`
+				Secret string `json:"secret"`
+			} `json:"application_credential"`
 		} `json:"identity" is:"required"`
 		// Scope is an object, or the word "unscoped".
 		Scope json.RawMessage `json:"scope"`
@@ -54,7 +59,7 @@ type loginRequest struct {
 func parseScope(encoded json.RawMessage) (identity.Scope, error) {
 	var given struct{ Project *named }
 	switch text := string(encoded); {
-	case text == "" || text == "null":
+	case text == "" || text == "null" || text == "{}":
 		return identity.Scope{}, nil
 	case text == `"unscoped"` || text == `{"unscoped":{}}`:
 		return identity.Scope{Unscoped: true}, nil
@@ -76,6 +81,7 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 	r.LoginAs("")
 	user, userErr := proof.Password.User.ref()
 	scope, scopeErr := parseScope(body.Auth.Scope)
+	r.Detach() // logins wait in queues of their own
 	var secret string
 	var session identity.Session
 	switch err = cmp.Or(userErr, scopeErr); {
@@ -84,14 +90,25 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 		r.LoginAs(cmp.Or(user.ID, user.Name))
 		secret, session, err = a.directory.Login(r.Context(), identity.Password{User: user, Secret: proof.Password.User.Password, Source: r.Source()}, scope)
 	case slices.Contains(proof.Methods, "token"):
-		secret, session, err = a.directory.Rescope(r.Context(), proof.Token.ID, scope)
+		secret, session, err = a.directory.Rescope(r.Context(), proof.Token.ID, r.Source(), scope)
+	case slices.Contains(proof.Methods, credentialKey) && scope.Project != nil:
+		err = fault.New(fault.Unauthenticated, "An application credential has its own project, so a login with one must name none.")
+	case slices.Contains(proof.Methods, credentialKey):
+		credential, credentialErr := proof.Credential.ref()
+		owner, ownerErr := proof.Credential.User.ref()
+		r.LoginAs("credential " + cmp.Or(credential.ID, credential.Name))
+		if err = cmp.Or(credentialErr, ownerErr); err == nil {
+			secret, session, err = a.directory.LoginWithCredential(r.Context(),
+				identity.CredentialProof{Credential: credential, User: owner, Secret: proof.Credential.Secret, Source: r.Source()})
+		}
 	default:
-		err = fault.New(fault.Unauthenticated, "The only authentication methods are password and token.")
+		err = fault.New(fault.Unauthenticated, "The only authentication methods are password, token and application_credential.")
 	}
 	if err != nil {
 		return rest.Reply{}, sayWhenToRetry(r, err)
 	}
 	r.Caller = session.Caller()
+	r.Issued(secret)
 	r.Writer.Header().Set(subjectHeader, secret)
 	return rest.OK("token", a.viewToken(r, session)).WithStatus(http.StatusCreated), nil
 }
@@ -110,7 +127,7 @@ func (a *api) changePassword(r *rest.Request) (rest.Reply, error) {
 			Next    string `json:"password" is:"required"`
 		} `json:"user" is:"required"`
 	}](r)
-	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err); err != nil {
+	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err, r.Heavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	present := identity.Password{User: identity.Ref{ID: r.Var("id")}, Secret: body.User.Present, Source: r.Source()}
@@ -140,14 +157,20 @@ func (a *api) revokeToken(r *rest.Request) (rest.Reply, error) {
 }
 
 type tokenView struct {
-	Methods   []string  `json:"methods"`
-	User      named     `json:"user"`
-	AuditIDs  []string  `json:"audit_ids"`
-	IssuedAt  string    `json:"issued_at"`
-	ExpiresAt string    `json:"expires_at"`
-	Project   *named    `json:"project,omitempty"`
-	Roles     []named   `json:"roles,omitempty"`
-	Catalog   []service `json:"catalog,omitempty"`
+	Methods    []string         `json:"methods"`
+	User       named            `json:"user"`
+	AuditIDs   []string         `json:"audit_ids"`
+	IssuedAt   string           `json:"issued_at"`
+	ExpiresAt  string           `json:"expires_at"`
+	Project    *named           `json:"project,omitempty"`
+	Roles      []named          `json:"roles,omitempty"`
+	Catalog    []service        `json:"catalog,omitempty"`
+	Credential *tokenCredential `json:"application_credential,omitempty"`
+}
+
+type tokenCredential struct {
+	named
+	Restricted bool `json:"restricted"`
 }
 
 type service struct {
@@ -172,6 +195,9 @@ func (a *api) viewToken(r *rest.Request, s identity.Session) tokenView {
 	}
 	if s.ProjectID == "" {
 		return view
+	}
+	if c := s.Credential; c.ID != "" {
+		view.Methods, view.Credential = []string{credentialKey}, &tokenCredential{named{ID: c.ID, Name: c.Name}, !c.Unrestricted}
 	}
 	view.Project, view.Roles = &named{s.ProjectID, s.ProjectName, &defaultDomain}, rest.Map(s.Roles, viewRole)
 	if !r.Query.Has("nocatalog") {

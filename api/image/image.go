@@ -5,39 +5,42 @@ import (
 	"cmp"
 	_ "embed" // for the schema
 	"encoding/json"
+	"fmt"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-const (
-	prefix      = "/image"
-	octetStream = "application/octet-stream"
-)
+const prefix = "/image"
 
 type api struct {
-	db      *db.DB
-	catalog *images.Catalog
+	db        *db.DB
+	catalog   *images.Catalog
+	authority identity.Authority
 }
 
 // New returns the API. Beside an existing Glance it only gives agents their downloads.
-func New(database *db.DB, catalog *images.Catalog, besideGlance bool) rest.API {
-	a := &api{database, catalog}
+func New(database *db.DB, catalog *images.Catalog, authority identity.Authority, besideGlance bool) rest.API {
+	a := &api{database, catalog, authority}
 	// It does its own guarding, since it takes an agent's grant as well as a token.
 	routes := []rest.Route{rest.Get("/v2/images/{id}/file", rest.Public, a.download)}
 	if besideGlance {
 		return rest.API{Prefix: prefix, Routes: routes}
 	}
-	return rest.API{Prefix: prefix, AuditBodies: true, Routes: append(routes,
+	return rest.API{Prefix: prefix, AuditBodies: true, Routes: append(slices.Concat(routes, a.memberRoutes()),
 		rest.Get("", rest.Public, listVersions),
 		rest.Get("/versions", rest.Public, listVersions),
-		rest.Get("/v2/schemas/image", rest.Reader, showSchema),
+		rest.Get("/v2/schemas/image", rest.Reader, showSchema(imageSchema)),
+		rest.Get("/v2/schemas/images", rest.Reader, showSchema(listSchema("images", imageSchema))),
 		rest.Get("/v2/images", rest.Reader, a.list),
 		rest.Post("/v2/images", rest.Member, a.create),
 		rest.Get("/v2/images/{id}", rest.Reader, a.show),
@@ -54,8 +57,12 @@ func New(database *db.DB, catalog *images.Catalog, besideGlance bool) rest.API {
 //go:embed schema.json
 var imageSchema json.RawMessage
 
-func showSchema(*rest.Request) (rest.Reply, error) {
-	return rest.Reply{Status: http.StatusOK, Body: imageSchema}, nil
+func showSchema(schema json.RawMessage) rest.Handler {
+	return func(*rest.Request) (rest.Reply, error) { return rest.Reply{Status: http.StatusOK, Body: schema}, nil }
+}
+
+func listSchema(name string, item json.RawMessage) json.RawMessage {
+	return fmt.Appendf(nil, `{"name": %q, "properties": {%[1]q: {"type": "array", "items": %s}}}`, name, item)
 }
 
 // sorts gives the SQL for each of Glance's sort keys.
@@ -85,34 +92,23 @@ func (a *api) list(r *rest.Request) (rest.Reply, error) {
 	if err == nil {
 		page.Sorting, err = r.Sorting(sorts, "desc")
 	}
-	if err != nil {
+	if err := cmp.Or(err, r.Listing(demand.Images)); err != nil {
 		return rest.Reply{}, err
 	}
-	filter := images.Filter{Name: r.Query.Get("name"), Status: r.Query.Get("status"), Owner: r.Query.Get("owner"), Tags: r.Query["tag"], Page: page}
-	if visibility := r.Query.Get("visibility"); visibility != "all" {
-		filter.Visibility = visibility
-	}
-	if r.Query.Has("id") {
-		filter.IDs = strings.Split(strings.TrimPrefix(r.Query.Get("id"), "in:"), ",")
-	}
-	var found []db.Image
-	// No image is hidden, and the SDK asks for the hidden ones when it has not found a name.
-	if hidden, err := r.QueryBool("os_hidden"); err != nil {
-		return rest.Reply{}, err
-	} else if !hidden {
-		if found, err = a.catalog.List(r.Context(), r.Caller, filter); err != nil {
-			return rest.Reply{}, err
-		}
-	}
-	body := struct {
-		Images []view `json:"images"`
-		First  string `json:"first"`
-		Next   string `json:"next,omitempty"`
-	}{Images: rest.Map(found, viewOf), First: "/v2/images"}
-	if len(found) == page.Limit {
-		body.Next = "/v2/images?" + r.QueryAfter(found[len(found)-1].ID)
-	}
-	return rest.Reply{Status: http.StatusOK, Body: body}, nil
+	return rest.Parts[db.Image, view]{
+		Key: "images", Marker: func(i *db.Image) string { return i.ID },
+		Read: func(page db.Page) ([]db.Image, bool, error) {
+			return a.catalog.Search(r.Context(), r.Caller, "", r.Query, page)
+		},
+		Views: func(found []db.Image) ([]view, error) { return rest.Map(found, viewOf), nil },
+		After: func(last string) rest.Object {
+			after := rest.Object{{Key: "first", Value: "/v2/images"}, {Key: "schema", Value: "/v2/schemas/images"}}
+			if last != "" {
+				after = append(after, rest.Field{Key: "next", Value: "/v2/images?" + r.QueryAfter(last)})
+			}
+			return after
+		},
+	}.Reply(r, page)
 }
 
 func (a *api) create(r *rest.Request) (rest.Reply, error) {
@@ -139,13 +135,14 @@ func (a *api) delete(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 	// A form's encoding would otherwise be stored as part of the disk.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != octetStream {
-		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.", octetStream)
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != rest.OctetStream {
+		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.", rest.OctetStream)
 	}
-	if err := a.catalog.CheckSize(r.ContentLength); err != nil {
+	content, err := r.Upload()
+	if err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), r.Upload())
+	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), content, r.ContentLength)
 }
 
 func (a *api) download(r *rest.Request) (rest.Reply, error) {
@@ -158,7 +155,7 @@ func (a *api) download(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	defer func() { _ = file.Close() }()
-	r.Writer.Header().Set("Content-Type", octetStream)
+	r.Writer.Header().Set("Content-Type", rest.OctetStream)
 	if r.Header.Get("Range") == "" {
 		r.Writer.Header().Set("Content-MD5", image.MD5)
 	}
@@ -168,6 +165,7 @@ func (a *api) download(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) downloadable(r *rest.Request) (db.Image, error) {
 	if grant := r.Header.Get(wire.GrantHeader); grant != "" {
+		defer r.Detach() // an agent downloads only what its tasks need
 		return images.Redeem(a.db.Read(r.Context()), r.Var("id"), grant)
 	}
 	if err := r.Authenticate(); err != nil {
@@ -176,5 +174,6 @@ func (a *api) downloadable(r *rest.Request) (db.Image, error) {
 	if err := r.Require(rest.Reader); err != nil {
 		return db.Image{}, err
 	}
-	return images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	image, err := images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	return image, cmp.Or(err, r.Lasting(rest.Downloads))
 }

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -27,9 +28,9 @@ func (p patch) apply(keys map[string]json.RawMessage) error {
 		return rest.Invalid("path", "it must be a slash and the name of one of the image's keys")
 	case p.Op != "remove" && p.Value == nil:
 		return rest.Invalid("value", "it is required")
-	case p.Op != "add" && keys[key] == nil && keysOf(reported{})[key] == nil:
+	case p.Op != "add" && keys[key] == nil && reportedKeys[key] == nil:
 		return fault.New(fault.Conflict, "The image has no property %s.", key)
-	case p.Op == "remove" && keysOf(settable{})[key] != nil:
+	case p.Op == "remove" && settableKeys[key] != nil:
 		return fault.New(fault.Forbidden, "Attribute '%s' may not be removed.", key)
 	case p.Op == "remove":
 		keys[key] = json.RawMessage("null")
@@ -41,7 +42,7 @@ func (p patch) apply(keys map[string]json.RawMessage) error {
 
 func (a *api) update(r *rest.Request) (rest.Reply, error) {
 	patches, err := rest.DecodeList[patch](r)
-	if err != nil {
+	if err := cmp.Or(err, r.Heavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	image, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *db.Image) error {

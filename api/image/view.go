@@ -2,6 +2,7 @@ package image
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 
 	"github.com/ferry/ferry/api/rest"
@@ -82,6 +83,8 @@ func keysOf(objects ...any) map[string]json.RawMessage {
 	return keys
 }
 
+var settableKeys, reportedKeys = keysOf(settable{}), keysOf(reported{})
+
 func decodeImage(r *rest.Request) (db.Image, error) {
 	given, err := rest.Decode[map[string]json.RawMessage](r)
 	if err != nil {
@@ -94,10 +97,10 @@ func decodeImage(r *rest.Request) (db.Image, error) {
 
 // apply sets all that a client may set of an image. What is not given becomes empty.
 func apply(given map[string]json.RawMessage, image *db.Image) (err error) {
-	own, readOnly, properties := keysOf(settable{}), keysOf(reported{}), map[string]string{}
+	own, properties := maps.Clone(settableKeys), map[string]string{}
 	for key, value := range given {
 		switch {
-		case readOnly[key] != nil:
+		case reportedKeys[key] != nil:
 			return fault.New(fault.Forbidden, "Attribute '%s' is read-only.", key)
 		case string(value) == "null":
 		case own[key] != nil:

@@ -4,6 +4,7 @@ package network
 
 import (
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -70,6 +71,11 @@ func noQuotas(*rest.Request) (rest.Reply, error) { return rest.OK("quota", struc
 // collection makes the routes that list and show one kind of thing.
 func collection[View any](kind string, find func(*rest.Request) ([]View, error)) []rest.Route {
 	list := func(r *rest.Request) ([]View, error) {
+		if err := r.OnlyQuery(slices.AppendSeq([]string{"fields"}, maps.Keys(keysOf(*new(View))))...); err != nil {
+			return nil, err
+		} else if err := r.Heavy(); err != nil {
+			return nil, err
+		}
 		all, err := find(r)
 		return slices.DeleteFunc(append([]View{}, all...), func(view View) bool { return !matches(r, view) }), err
 	}
@@ -91,22 +97,40 @@ func collection[View any](kind string, find func(*rest.Request) ([]View, error))
 	}
 }
 
-// matches takes each key of the query that the view has for a filter, any of whose values may match.
-func matches[View any](r *rest.Request, view View) bool {
-	var keys map[string]json.RawMessage
+func keysOf[View any](view View) (keys map[string]json.RawMessage) {
 	encoded, _ := json.Marshal(view)
 	_ = json.Unmarshal(encoded, &keys)
-	for key, wanted := range r.Query {
-		text := string(keys[key])
-		isText := json.Unmarshal(keys[key], &text) == nil
-		if keys[key] != nil && !slices.ContainsFunc(wanted, func(w string) bool { return w == text || !isText && strings.EqualFold(w, text) }) {
+	return keys
+}
+
+// matches takes each key of the query that the view has for a filter, any of whose values may match.
+func matches[View any](r *rest.Request, view View) bool {
+	for key, has := range keysOf(view) {
+		if wanted := r.Query[key]; wanted != nil && !slices.ContainsFunc(wanted, func(w string) bool { return holds(has, w) }) {
 			return false
 		}
 	}
 	return true
 }
 
-// derivedID gives a subnet or a port an id that never changes, though it is not stored.
+// holds looks into a list for any item, and into an object for a KEY=VALUE, as in fixed_ips=ip_address=10.0.0.5.
+func holds(value json.RawMessage, wanted string) bool {
+	var text string
+	var list []json.RawMessage
+	var object map[string]json.RawMessage
+	switch {
+	case json.Unmarshal(value, &text) == nil:
+		return text == wanted
+	case json.Unmarshal(value, &list) == nil:
+		return slices.ContainsFunc(list, func(item json.RawMessage) bool { return holds(item, wanted) })
+	case json.Unmarshal(value, &object) == nil:
+		key, inner, _ := strings.Cut(wanted, "=")
+		return object[key] != nil && holds(object[key], inner)
+	}
+	return strings.EqualFold(string(value), wanted)
+}
+
+// derivedID gives a subnet an id that never changes, though it is not stored.
 func derivedID(from string) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:"+from)).String()
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/internal/cloud"
 )
 
 // resource is what all of Neutron's things have. Networks and subnets belong to no project.
@@ -89,7 +90,7 @@ func (a *api) findPorts(r *rest.Request) (views []portView, err error) {
 		}
 		for _, port := range s.Ports {
 			views = append(views, portView{
-				resource:  resource{ID: derivedID("port:" + s.ID + port.MAC), ProjectID: s.ProjectID, TenantID: s.ProjectID},
+				resource:  resource{ID: cloud.PortID(s.ID, port.MAC), ProjectID: s.ProjectID, TenantID: s.ProjectID},
 				NetworkID: port.NetworkID, Status: status, Up: true, MAC: port.MAC, ServerID: s.ID, Owner: "compute:nova",
 				FixedIPs: [1]fixedIP{{subnetID(port.NetworkID), port.IP}},
 			})

@@ -3,11 +3,9 @@ package rest
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
-	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -67,10 +65,10 @@ func (a *Auditor) end(r *Request, api API, change bool, status int, failure erro
 		e.Outcome = audit.Refused
 	}
 	if failure != nil {
-		e.Reason = fault.From(failure).For(true)
+		e.Reason = words(fault.From(failure), true)
 	}
 	if api.AuditBodies && r.body != nil {
-		e.Detail = string(withoutSecrets(r.body))
+		e.Detail = withoutSecrets(r.body)
 	}
 	e.Subject = r.Writer.Header().Get("Location")
 	// A password that was really tried is always logged: those are slow, and throttled.
@@ -104,24 +102,3 @@ func (a *Auditor) save(ctx context.Context, r *Request) error {
 
 // Made names, for the audit log, the thing that the request has made.
 func (r *Request) Made(id string) { r.subject = id }
-
-var secretKey = regexp.MustCompile(`(?i)pass|secret|token|credential|user_data|private|personality`)
-
-func withoutSecrets(value json.RawMessage) json.RawMessage {
-	var object map[string]json.RawMessage
-	var list []json.RawMessage
-	switch {
-	case value[0] == '{' && json.Unmarshal(value, &object) == nil:
-		for key, inner := range object {
-			if secretKey.MatchString(key) {
-				object[key] = json.RawMessage(`"***"`)
-			} else {
-				object[key] = withoutSecrets(inner)
-			}
-		}
-		value, _ = json.Marshal(object)
-	case value[0] == '[' && json.Unmarshal(value, &list) == nil:
-		value, _ = json.Marshal(Map(list, func(inner *json.RawMessage) json.RawMessage { return withoutSecrets(*inner) }))
-	}
-	return value
-}

@@ -13,13 +13,17 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/ferry/ferry/internal/fault"
 )
 
 const (
 	maxBodyBytes = 1 << 20
-	maxDepth     = 32
-	maxValues    = 10_000
+	// maxLoginBytes is for the bodies of those who have no token yet.
+	maxLoginBytes = 16 << 10
+	maxDepth      = 32
+	maxValues     = 10_000
 	// maxDigits keeps out numbers such as 1e999999, on which exact arithmetic would spend seconds.
 	maxDigits   = 32
 	bodyTimeout = 30 * time.Second
@@ -28,19 +32,22 @@ const (
 // Body reads a request's body, which must be one JSON object.
 func (r *Request) Body() (json.RawMessage, error) {
 	if r.body == nil && r.bodyErr == nil {
-		r.body, r.bodyErr = r.readJSON('{', "object")
+		r.body, r.bodyErr = r.readJSON('{', "object", maxBodyBytes)
 	}
 	return r.body, r.bodyErr
 }
 
-func (r *Request) readJSON(opening byte, noun string) (json.RawMessage, error) {
-	tooLarge := fault.New(fault.TooLarge, "The request body is too large: the limit is 1 MiB.")
-	if r.ContentLength > maxBodyBytes {
+func (r *Request) readJSON(opening byte, noun string, limit int64) (json.RawMessage, error) {
+	if r.Header.Get("Content-Type") == OctetStream { // such a body has not waited for its weight
+		limit = min(limit, lightChange)
+	}
+	tooLarge := fault.New(fault.TooLarge, "The request body is too large: the limit is %s.", strings.Replace(humanize.IBytes(uint64(limit)), ".0", "", 1))
+	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
 	connection := http.NewResponseController(r.Writer)
 	_ = connection.SetReadDeadline(time.Now().Add(bodyTimeout))
-	data, err := io.ReadAll(http.MaxBytesReader(r.Writer, r.Request.Body, maxBodyBytes))
+	data, err := io.ReadAll(http.MaxBytesReader(r.Writer, r.Request.Body, limit))
 	_ = connection.SetReadDeadline(time.Time{})
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge
@@ -100,7 +107,7 @@ func DecodeLoosely[T any](r *Request) (T, error) { return decode[T](r, dialect{l
 
 // DecodeList is Decode for a body that is a list.
 func DecodeList[T any](r *Request) ([]T, error) {
-	r.body, r.bodyErr = r.readJSON('[', "list")
+	r.body, r.bodyErr = r.readJSON('[', "list", maxBodyBytes)
 	return Decode[[]T](r)
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 )
 
+const maxPooledBytes = 4 << 20
+
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Object is a reply's body whose keys are not known beforehand. A MarshalJSON would do, but its
@@ -22,7 +24,11 @@ type Field struct {
 
 func (s *Server) write(r *Request, reply Reply) {
 	buffer := buffers.Get().(*bytes.Buffer)
-	defer buffers.Put(buffer)
+	defer func() {
+		if buffer.Cap() <= maxPooledBytes {
+			buffers.Put(buffer)
+		}
+	}()
 	buffer.Reset()
 	if err := encode(buffer, reply.Body); err != nil {
 		s.Log.ErrorContext(r.Context(), "cannot render a reply", "path", r.URL.Path, "error", err)
@@ -33,24 +39,28 @@ func (s *Server) write(r *Request, reply Reply) {
 	r.Writer.Header().Set("Content-Type", "application/json")
 	r.Writer.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	r.Writer.WriteHeader(reply.Status)
-	_, _ = r.Writer.Write(body) // fails only if the client has gone
+	_, _ = r.stream().Write(body) // fails only if the client has gone
 }
 
-func encode(into *bytes.Buffer, body any) (err error) {
-	encoder := json.NewEncoder(into)
-	object, dynamic := body.(Object)
-	if !dynamic {
-		return encoder.Encode(body)
+func encode(into *bytes.Buffer, body any) error {
+	if object, dynamic := body.(Object); dynamic {
+		return encodeFields(into, "{", object)
 	}
-	before := "{"
+	return json.NewEncoder(into).Encode(body)
+}
+
+// encodeFields writes opening, the fields and the object's end. A comma that ends opening is left out if there are no fields.
+func encodeFields(into *bytes.Buffer, opening string, object Object) error {
+	encoder := json.NewEncoder(into)
+	into.WriteString(opening)
 	for _, m := range object {
-		into.WriteString(before + strconv.Quote(m.Key) + ":")
+		into.WriteString(strconv.Quote(m.Key) + ":")
 		if err := encoder.Encode(m.Value); err != nil {
 			return err
 		}
-		into.Truncate(into.Len() - len("\n"))
-		before = ","
+		into.Bytes()[into.Len()-1] = ',' // in place of the encoder's line end
 	}
+	into.Truncate(len(bytes.TrimSuffix(into.Bytes(), []byte(","))))
 	into.WriteString("}\n")
 	return nil
 }

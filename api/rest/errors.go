@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/internal/fault"
@@ -20,6 +21,7 @@ var statusFor = map[fault.Kind]int{
 	fault.Conflict:        http.StatusConflict,
 	fault.TooLarge:        http.StatusRequestEntityTooLarge,
 	fault.BadMediaType:    http.StatusUnsupportedMediaType,
+	fault.NoSpace:         http.StatusInsufficientStorage,
 	fault.TooMany:         http.StatusTooManyRequests,
 	fault.NotImplemented:  http.StatusNotImplemented,
 	fault.Unavailable:     http.StatusServiceUnavailable,
@@ -47,12 +49,41 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 			s.Log.ErrorContext(r.Context(), "a request failed", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
 	}
-	message := f.For(r.Caller.Admin())
+	message := words(f, r.Caller.Admin())
 	// In OpenStack a 401 comes from Keystone's middleware, whichever service is behind it.
 	if api.ErrorBody == nil || status == http.StatusUnauthorized {
 		return Reply{status, map[string]keystoneError{"error": {status, http.StatusText(status), message}}}
 	}
 	return Reply{status, api.ErrorBody(status, message)}
+}
+
+// A refusal may quote a request. These bound each word of it, and the whole, in bytes.
+const (
+	maxWord    = 300
+	maxRefusal = 1500
+)
+
+// words gives a fault's text with any long piece of the request cut short. An account of hosts or of a plan stays whole.
+func words(f *fault.Error, admin bool) string {
+	text := f.For(admin)
+	if len(text) <= maxWord || f.Kind == fault.NoHost || admin && (f.Kind == fault.Conflict || statusFor[f.Kind] == 0) {
+		return text
+	}
+	parts := strings.Split(elide(text, maxRefusal), " ")
+	for i, part := range parts {
+		if len(part) > maxWord {
+			parts[i] = elide(part, 80)
+		}
+	}
+	return strings.Join(parts, " ")
+}
+
+// elide takes out the middle, since a message says what is wrong at either end.
+func elide(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit/2]+"…"+text[len(text)-limit/2:], "")
 }
 
 // lingerTime is how long the rest of a refused request is taken in.

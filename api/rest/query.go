@@ -55,10 +55,8 @@ func (r *Request) QueryTime(key string) (time.Time, error) {
 	if !r.Query.Has(key) {
 		return time.Time{}, nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02 15:04:05Z07:00", time.DateTime, time.DateOnly} {
-		if value, err := time.Parse(layout, r.Query.Get(key)); err == nil && value.UTC().Year() > 0 && value.UTC().Year() < 10000 {
-			return value, nil
-		}
+	if value, valid := cloud.ParseTime(r.Query.Get(key)); valid {
+		return value, nil
 	}
 	return time.Time{}, Invalid(key, "it must be a time such as 2026-01-02T03:04:05Z")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -45,8 +46,7 @@ type Request struct {
 	bodyErr error
 	entry   db.AuditEntry
 	subject string
-	// counted is whether it takes one of the server's MaxRequests.
-	counted bool
+	place   place
 }
 
 // Token is what the caller authenticated with.
@@ -56,6 +56,14 @@ func (r *Request) Token() string { return r.Header.Get("X-Auth-Token") }
 func (r *Request) Authenticate() (err error) {
 	r.Caller, err = r.server.Identify(r.Context(), r.Token())
 	return err
+}
+
+// Listing refuses a query that the list would not honour, and waits for the request's turn among its user's lists.
+func (r *Request) Listing(list demand.List) error {
+	if err := list.Check(r.Query, r.Version); err != nil {
+		return err
+	}
+	return r.Heavy()
 }
 
 // Var is a variable of the route's path.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/gorilla/mux"
@@ -29,15 +28,21 @@ type Server struct {
 	Auditor *Auditor
 	// Stopping ends streams when it is closed.
 	Stopping <-chan struct{}
-	// MaxRequests is how many may be under way at once, not counting streams. 0 is any number.
-	MaxRequests int64
+	// MaxRequests is how many may be under way at once, not counting streams, uploads and downloads. 0 is any number.
+	MaxRequests int
 	Log         *slog.Logger
 
-	underWay atomic.Int64
+	// RequireRoom, if set, refuses changes other than deletions while a disk is full.
+	RequireRoom func() error
+
+	load *load
 }
 
 // Mount adds an API to router, along with answers for the paths and methods that it lacks.
 func (s *Server) Mount(router *mux.Router, api API) {
+	if s.load == nil {
+		s.load = newLoad(s.MaxRequests)
+	}
 	routes := mux.NewRouter().SkipClean(true)
 	for _, route := range api.Routes {
 		routes.Handle(cmp.Or(api.Prefix+route.Path, "/"), s.handler(api, route)).Methods(route.Method)
@@ -66,7 +71,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		if reply.Status == 0 {
 			return
 		}
-		r.leave()
+		r.holdBack(reply.Status, began)
 		metrics.HTTPSeconds.WithLabelValues(route.Method, strconv.Itoa(reply.Status)).Observe(time.Since(began).Seconds())
 		s.Log.DebugContext(r.Context(), "answered", "method", r.Method, "path", r.URL.Path, "status", reply.Status)
 		if reply.Body == nil {
@@ -75,6 +80,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		}
 		if err != nil && raw.ContentLength != 0 {
 			defer linger(w, raw)()
+			r.leave()
 		}
 		s.write(r, reply)
 	})
@@ -91,20 +97,15 @@ func (s *Server) origin(r *http.Request) string {
 
 // serve also reports whether the request tried to change something.
 func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error) {
-	if err := r.enter(); err != nil {
-		return Reply{}, false, err
-	}
-	if route.Access != Public {
-		if err := r.Authenticate(); err != nil {
-			return Reply{}, false, err
-		}
+	if err := r.letIn(route); err != nil {
+		return Reply{}, r.bodyErr != nil, err
 	}
 	if err := r.Require(route.Access); err != nil {
 		return Reply{}, false, err
 	}
 	change, err = route.changes(r), r.parseURL()
 	if err == nil && change && route.Access != Public {
-		if err := s.Auditor.begin(r); err != nil {
+		if err := s.beginChange(r); err != nil {
 			return Reply{}, false, err
 		}
 	}
@@ -113,4 +114,33 @@ func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error
 	}
 	reply, err := route.Handler(r)
 	return reply, change, err
+}
+
+// letIn waits for the request's turn, and authenticates it if its route is not public.
+func (r *Request) letIn(route Route) error {
+	if route.Access != Public {
+		if err := r.enter(r.knownUser()); err != nil {
+			return err
+		}
+		return r.admit()
+	}
+	// A body that stalled in the queue would hold up everybody else at its address.
+	if route.Method == http.MethodPost {
+		if r.body, r.bodyErr = r.readJSON('{', "object", maxLoginBytes); r.bodyErr != nil {
+			return r.bodyErr
+		}
+	}
+	return r.enter("")
+}
+
+func (s *Server) beginChange(r *Request) error {
+	if err := r.pace(); err != nil {
+		return err
+	}
+	if s.RequireRoom != nil {
+		if err := s.RequireRoom(); err != nil && r.Method != http.MethodDelete {
+			return err
+		}
+	}
+	return s.Auditor.begin(r)
 }

@@ -25,7 +25,11 @@ func TestPastTheMostRequestsTheRestAreToldToComeBack(t *testing.T) {
 		<-release
 		return Empty(http.StatusNoContent), r.Context().Err()
 	}
-	stream := func(r *Request) (Reply, error) { r.Stream("text/plain"); return wait(r) }
+	stream := func(r *Request) (Reply, error) {
+		_, err := r.Stream("text/plain")
+		assert.NoError(t, err)
+		return wait(r)
+	}
 	(&Server{MaxRequests: 1, Log: slog.New(slog.DiscardHandler)}).Mount(router, API{Routes: []Route{Get("/wait", Public, wait), Get("/stream", Public, stream)}})
 	get := func(path string) *httptest.ResponseRecorder {
 		reply := httptest.NewRecorder()

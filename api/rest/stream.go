@@ -4,7 +4,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
+
+	"github.com/ferry/ferry/internal/share"
 )
 
 // These drop a client that has stopped reading, or sending.
@@ -13,20 +16,28 @@ const (
 	uploadReadTimeout  = 2 * time.Minute
 )
 
-// Upload is a body of any length. It fails when nothing has come for a while, however long it takes in all.
-func (r *Request) Upload() io.Reader { return upload{r} }
+// OctetStream is the type of an upload.
+const OctetStream = "application/octet-stream"
+
+// Upload is a body of any length. It fails when nothing has come for a while, however long it takes in all. From one
+// read to the next it holds a turn, so that a user's uploads together keep only that user's share of processors busy.
+func (r *Request) Upload() (io.Reader, error) { return upload{r}, r.Lasting(Uploads) }
 
 type upload struct{ r *Request }
 
 func (u upload) Read(into []byte) (int, error) {
+	u.r.Idle()
 	connection := http.NewResponseController(u.r.Writer)
 	_ = connection.SetReadDeadline(time.Now().Add(uploadReadTimeout))
 	n, err := u.r.Request.Body.Read(into)
-	if err == nil || errors.Is(err, io.EOF) {
-		_ = connection.SetReadDeadline(time.Time{})
-		return n, err
+	if err != nil && !errors.Is(err, io.EOF) {
+		return n, io.ErrUnexpectedEOF // a stall or a broken encoding is the client's fault too
 	}
-	return n, io.ErrUnexpectedEOF // a stall or a broken encoding is the client's fault too
+	_ = connection.SetReadDeadline(time.Time{})
+	if err == nil {
+		u.r.place.queue, err = u.r.server.load.copies.Enter(u.r.Context(), u.r.holder(), share.Whole)
+	}
+	return n, err
 }
 
 // Stream is a reply that is sent as it is made.
@@ -37,19 +48,36 @@ type Stream struct {
 	Stopping <-chan struct{}
 }
 
-// Stream starts a 200. The handler then returns the zero Reply.
-func (r *Request) Stream(contentType string) Stream {
-	r.leave()
-	r.Writer.Header().Set("Content-Type", contentType)
+// Stream starts a 200 that may last, among its user's streams. The handler then returns the zero Reply.
+func (r *Request) Stream(contentType string) (Stream, error) {
+	if err := r.Lasting(Streams); err != nil {
+		return Stream{}, err
+	}
 	r.Writer.Header().Set("Cache-Control", "no-store")
 	r.Writer.Header().Set("X-Accel-Buffering", "no") // or nginx holds it back
+	return r.begin(contentType), nil
+}
+
+func (r *Request) begin(contentType string) Stream {
+	r.Writer.Header().Set("Content-Type", contentType)
 	r.Writer.WriteHeader(http.StatusOK)
+	return r.stream()
+}
+
+func (r *Request) stream() Stream {
 	return Stream{r.Writer, http.NewResponseController(r.Writer), r.server.Stopping}
 }
 
-func (s Stream) Write(data []byte) (int, error) {
-	_ = s.connection.SetWriteDeadline(time.Now().Add(streamWriteTimeout))
-	return s.w.Write(data)
+func (s Stream) Write(data []byte) (written int, err error) {
+	const piece = 256 << 10
+	for chunk := range slices.Chunk(data, piece) {
+		_ = s.connection.SetWriteDeadline(time.Now().Add(streamWriteTimeout))
+		n, err := s.w.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
 }
 
 // Flush sends what has been written.

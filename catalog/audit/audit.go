@@ -25,7 +25,8 @@ const (
 
 const (
 	maxShort = 255
-	maxLong  = 8192
+	// MaxDetail is how many characters of a long field are kept.
+	MaxDetail = 8192
 )
 
 // Record logs a change in the transaction that makes it. action is a short name such as "job.create",
@@ -45,7 +46,7 @@ func By(caller cloud.Caller) db.AuditEntry {
 // input can keep its own entry out of the log.
 func Save(tx *gorm.DB, e *db.AuditEntry) error {
 	e.UserName, e.Source, e.Action = fit(e.UserName, maxShort), fit(e.Source, maxShort), fit(e.Action, maxShort)
-	e.Subject, e.Detail, e.Reason = fit(e.Subject, maxLong), fit(e.Detail, maxLong), fit(e.Reason, maxLong)
+	e.Subject, e.Detail, e.Reason = fit(e.Subject, MaxDetail), fit(e.Detail, MaxDetail), fit(e.Reason, MaxDetail)
 	if e.ID != 0 {
 		return db.Update(tx, e, "user_id", "user_name", "project_id", "action", "subject", "outcome", "status", "detail", "reason")
 	}
@@ -67,20 +68,32 @@ type Filter struct {
 	Like          db.AuditEntry
 	AfterID       int64
 	Since, Before time.Time
+	// Last keeps only so many of the newest.
+	Last int64
+}
+
+func (f Filter) narrow(read *gorm.DB) *gorm.DB {
+	query := read.Model(&db.AuditEntry{}).Where(&f.Like).Where("id > ?", f.AfterID)
+	if !f.Since.IsZero() {
+		query = query.Where("at >= ?", f.Since.UTC())
+	}
+	if !f.Before.IsZero() {
+		query = query.Where("at <= ?", f.Before.UTC())
+	}
+	return query
 }
 
 // Each calls fn with the entries, oldest first, and holds only a batch in memory.
 func Each(ctx context.Context, database *db.DB, f Filter, fn func(*db.AuditEntry) error) error {
 	const batchSize = 500
+	if f.Last > 0 {
+		older, err := db.One[db.AuditEntry](f.narrow(database.Read(ctx)).Select("id").Order("id DESC").Offset(int(f.Last)), nil)
+		if f.AfterID = max(f.AfterID, older.ID); err != nil {
+			return err
+		}
+	}
 	for {
-		query := database.Read(ctx).Where(&f.Like).Where("id > ?", f.AfterID)
-		if !f.Since.IsZero() {
-			query = query.Where("at >= ?", f.Since.UTC())
-		}
-		if !f.Before.IsZero() {
-			query = query.Where("at <= ?", f.Before.UTC())
-		}
-		batch, err := db.All[db.AuditEntry](query.Order("id").Limit(batchSize))
+		batch, err := db.All[db.AuditEntry](f.narrow(database.Read(ctx)).Order("id").Limit(batchSize))
 		for i := 0; i < len(batch) && err == nil; i++ {
 			f.AfterID, err = batch[i].ID, fn(&batch[i])
 		}

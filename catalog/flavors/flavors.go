@@ -60,6 +60,8 @@ const (
 type Filter struct {
 	Access                Access
 	MinRAMMiB, MinDiskGiB int64
+	// Name is a part of the name.
+	Name string
 	db.Page
 }
 
@@ -68,8 +70,12 @@ func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]db
 	query := c.db.Read(ctx).Where("ram_mib >= ? AND root_gib >= ?", f.MinRAMMiB, f.MinDiskGiB)
 	if f.Access == Usable || !caller.Admin() {
 		query = ofProject(query, caller.ProjectID)
-	} else if f.Access == Private {
+	}
+	if f.Access == Private {
 		query = query.Where("NOT public")
+	}
+	if f.Name != "" {
+		query = query.Where("INSTR(name, ?) > 0", f.Name)
 	}
 	return db.Paged[db.Flavor](query, visible(c.db.Read(ctx), caller), f.Page, db.Order{By: "id", Marker: "id"})
 }

@@ -19,17 +19,31 @@ type Search struct {
 
 func isDown(read *gorm.DB) string { return "(forced_down OR alive_until <= " + db.Clock(read) + ")" }
 
+func inZone(query *gorm.DB, zone, defaultZone string) *gorm.DB {
+	if zone == defaultZone {
+		return query.Where("zone IN ?", []string{"", zone})
+	}
+	return query.Where(&db.Host{Zone: zone})
+}
+
+// InZone returns the set of a zone's hosts.
+func InZone(read *gorm.DB, zone, defaultZone string) (map[string]bool, error) {
+	var names []string
+	err := inZone(read.Model(&db.Host{}), zone, defaultZone).Pluck("name", &names).Error
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set, err
+}
+
 // Find returns a page of hosts, in the order of their names.
 func Find(read *gorm.DB, s Search, defaultZone string) ([]Host, error) {
 	query := read.Model(&db.Host{}).Where(&db.Host{Name: s.Name, Disabled: s.Disabled}).Where("name > ?", s.Marker)
 	if s.Text != "" {
 		query = query.Where("INSTR(LOWER(name), LOWER(?)) > 0", s.Text)
 	}
-	if s.Zone == defaultZone {
-		query = query.Where("zone IN ?", []string{"", s.Zone})
-	} else {
-		query = query.Where(&db.Host{Zone: s.Zone})
-	}
+	query = inZone(query, s.Zone, defaultZone)
 	if s.Down {
 		query = query.Where(isDown(read))
 	}

@@ -4,19 +4,23 @@ package identity
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/google/uuid"
 	"golang.org/x/crypto/bcrypt"
 	"gorm.io/gorm"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/share"
 )
 
 const (
@@ -32,11 +36,15 @@ var Roles = []string{cloud.RoleAdmin, cloud.RoleMember, cloud.RoleReader, cloud.
 type Directory struct {
 	db        *db.DB
 	tokenLife time.Duration
+	// turns queues logins, and failures paces the wrong ones of each address.
+	turns    share.Queues
+	failures *lru.Cache[string, *rate.Limiter]
 }
 
 // New returns a directory whose tokens last for tokenLife.
 func New(database *db.DB, tokenLife time.Duration) *Directory {
-	return &Directory{db: database, tokenLife: tokenLife}
+	failures, _ := lru.New[string, *rate.Limiter](16384) // it fails only for a size of 0
+	return &Directory{db: database, tokenLife: tokenLife, failures: failures}
 }
 
 // newID has Keystone's form.
@@ -94,24 +102,6 @@ func ofUser(projects *gorm.DB, userID string) *gorm.DB {
 	return projects.Where("id IN (SELECT project_id FROM role_grants WHERE user_id = ?)", userID)
 }
 
-// DeleteProject removes a project that has no servers, and with it every login to it.
-func (d *Directory) DeleteProject(ctx context.Context, id string) error {
-	return d.db.Tx(ctx, func(tx *gorm.DB) error {
-		project, err := db.One[db.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
-		if err != nil {
-			return err
-		}
-		inUse, err := db.Exists[db.Server](tx.Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting))
-		if err != nil {
-			return err
-		}
-		if inUse {
-			return fault.New(fault.Conflict, "Project %s still has servers; delete them first.", project.Name)
-		}
-		return errors.Join(tx.Where("project_id = ?", id).Delete(&db.RoleGrant{}).Error, quotas.Reset(tx, quotas.Holder{ProjectID: id}), tx.Delete(&project).Error)
-	})
-}
-
 // CreateUser adds a user and fills in its id. With no password the user cannot log in.
 func (d *Directory) CreateUser(ctx context.Context, user *db.User, password string) error {
 	err := checkUser(user)
@@ -147,17 +137,6 @@ func (d *Directory) User(ctx context.Context, id string) (db.User, error) {
 // Users lists all users, or the one named.
 func (d *Directory) Users(ctx context.Context, name string) ([]db.User, error) {
 	return db.All[db.User](named(d.db.Read(ctx), name))
-}
-
-// DeleteUser removes a user, whose tokens stop working.
-func (d *Directory) DeleteUser(ctx context.Context, id string) error {
-	user, err := d.User(ctx, id)
-	if err != nil {
-		return err
-	}
-	return d.db.Tx(ctx, func(tx *gorm.DB) error {
-		return errors.Join(tx.Where("user_id = ?", id).Delete(&db.RoleGrant{}).Error, tx.Delete(&user).Error)
-	})
 }
 
 // Grant gives a user a role in a project.

@@ -22,12 +22,17 @@ const (
 )
 
 // TooSoon refuses a password that comes too soon after wrong ones. It does not say whether that was right.
-type TooSoon struct{ Seconds int }
+type TooSoon struct {
+	Seconds int
+	// AnyUser means that the wrong ones were for other users too.
+	AnyUser bool
+}
 
 func (t TooSoon) Error() string { return t.Unwrap().Error() }
 
 func (t TooSoon) Unwrap() error {
-	return fault.New(fault.TooMany, "There have been too many wrong passwords for this user from this address; try again in %d s.", t.Seconds)
+	whose := map[bool]string{false: "for this user "}[t.AnyUser]
+	return fault.New(fault.TooMany, "There have been too many wrong passwords %sfrom this address; try again in %d s.", whose, t.Seconds)
 }
 
 func failuresOf(query *gorm.DB, key string) (db.LoginFailure, error) {
@@ -37,21 +42,24 @@ func failuresOf(query *gorm.DB, key string) (db.LoginFailure, error) {
 	}
 	wait := min(time.Second<<min(f.Failures-freeFailures, 16), maxWait)
 	if left := time.Until(f.FailedAt.Add(wait)); left > 0 {
-		return f, TooSoon{int(math.Ceil(left.Seconds()))}
+		return f, TooSoon{Seconds: int(math.Ceil(left.Seconds()))}
 	}
 	return f, nil
 }
 
 // throttled runs a check of a password. Failures count by user and address, so that nobody can lock
 // a user out from elsewhere. The verdict is judged again at the end, so guesses sent together gain nothing.
-func (d *Directory) throttled(ctx context.Context, user, source string, isRight func() bool) error {
+func (d *Directory) throttled(ctx context.Context, user, source string, isRight func() (bool, error)) error {
 	key := digest(source + " " + user)
 	if _, err := failuresOf(d.db.Read(ctx), key); err != nil {
 		return err
 	}
-	right := isRight()
+	right, err := isRight()
+	if err != nil {
+		return err
+	}
 	// A guesser that hangs up must still be counted.
-	err := d.db.Tx(context.WithoutCancel(ctx), func(tx *gorm.DB) error {
+	err = d.db.Tx(context.WithoutCancel(ctx), func(tx *gorm.DB) error {
 		if err := db.Lock(tx, "login"); err != nil {
 			return err
 		}

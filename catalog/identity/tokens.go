@@ -8,15 +8,14 @@ import (
 	"encoding/hex"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
-	"golang.org/x/crypto/bcrypt"
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/share"
 )
 
 var (
@@ -24,12 +23,6 @@ var (
 	errBadScope = fault.New(fault.Unauthenticated, "The user has no role in that project, or there is no such project.")
 	errBadToken = fault.New(fault.Unauthenticated, "The request needs a valid token in X-Auth-Token.")
 )
-
-// decoyHash makes a login as an unknown user take as long as any other.
-var decoyHash = sync.OnceValue(func() string {
-	hash, _ := hashPassword(rand.Text())
-	return hash
-})
 
 // Ref names a user or a project by its id or, failing that, its name.
 type Ref struct{ ID, Name string }
@@ -47,6 +40,8 @@ type Session struct {
 	UserName, ProjectName string
 	// Roles includes the implied ones.
 	Roles []string `gorm:"-"`
+	// Credential is the one that the token came from, if any.
+	Credential db.ApplicationCredential `gorm:"-"`
 }
 
 // Caller is who acts with the session's token.
@@ -66,18 +61,12 @@ type Scope struct {
 	Unscoped bool
 }
 
-func (d *Directory) authenticate(ctx context.Context, p Password) (db.User, error) {
-	user, err := db.One[db.User](p.User.match(d.db.Read(ctx)).Where("enabled AND password_hash <> ''"), nil)
-	if err != nil {
-		return user, err
-	}
-	return user, d.throttled(ctx, cmp.Or(user.Name, p.User.ID, p.User.Name), p.Source, func() bool {
-		hash := user.PasswordHash
-		if hash == "" {
-			hash = decoyHash()
-		}
-		return bcrypt.CompareHashAndPassword([]byte(hash), []byte(p.Secret)) == nil && len(p.Secret) <= maxPasswordBytes
+func (d *Directory) authenticate(ctx context.Context, p Password) (user db.User, err error) {
+	err = d.verify(ctx, p.Source, p.Secret, func(read *gorm.DB) (_ account, err error) {
+		user, err = db.One[db.User](p.User.match(read).Where("enabled AND password_hash <> ''"), nil)
+		return account{cmp.Or(user.Name, p.User.ID, p.User.Name), user.PasswordHash}, err
 	})
+	return user, err
 }
 
 // Login trades a password for a token.
@@ -90,21 +79,28 @@ func (d *Directory) Login(ctx context.Context, password Password, scope Scope) (
 }
 
 // Rescope trades a token for one with another scope, which ends when the first does.
-func (d *Directory) Rescope(ctx context.Context, token string, scope Scope) (string, Session, error) {
-	session, err := d.Validate(ctx, token)
-	if err != nil {
-		return "", Session{}, err
+func (d *Directory) Rescope(ctx context.Context, token, source string, scope Scope) (secret string, session Session, err error) {
+	var user db.User
+	err = d.inTurn(ctx, "address "+source, share.Whole/4, func() (err error) {
+		if session, err = d.Validate(ctx, token); err == nil {
+			user, err = d.User(ctx, session.UserID)
+		}
+		return err
+	})
+	if err == nil && session.CredentialID != "" { // the new one would have all the user's roles
+		err = fault.New(fault.Forbidden, "A token from an application credential cannot be traded for another.")
 	}
-	user, err := d.User(ctx, session.UserID)
-	if err != nil {
-		return "", Session{}, err
+	if err == nil {
+		err = d.inTurn(ctx, "account "+source+" "+user.Name, share.Whole, func() (err error) {
+			secret, session, err = d.issue(ctx, user, scope, session.ExpiresAt)
+			return err
+		})
 	}
-	return d.issue(ctx, user, scope, session.ExpiresAt)
+	return secret, session, err
 }
 
 func (d *Directory) issue(ctx context.Context, user db.User, scope Scope, expiry time.Time) (string, Session, error) {
-	secret := rand.Text() + rand.Text()
-	token := db.Token{Digest: digest(secret), UserID: user.ID, IssuedAt: db.Now(), ExpiresAt: expiry}
+	token := db.Token{UserID: user.ID, ExpiresAt: expiry}
 	if !scope.Unscoped {
 		wanted := cmp.Or(scope.Project, &Ref{ID: user.DefaultProjectID})
 		project, err := db.One[db.Project](ofUser(wanted.match(d.db.Read(ctx)), user.ID).Where("enabled"), errBadScope)
@@ -113,6 +109,12 @@ func (d *Directory) issue(ctx context.Context, user db.User, scope Scope, expiry
 		}
 		token.ProjectID = project.ID
 	}
+	return d.store(ctx, token)
+}
+
+func (d *Directory) store(ctx context.Context, token db.Token) (string, Session, error) {
+	secret := rand.Text() + rand.Text()
+	token.Digest, token.IssuedAt = digest(secret), db.Now()
 	err := d.db.Tx(ctx, func(tx *gorm.DB) error {
 		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).Delete(&db.Token{}).Error, tx.Create(&token).Error)
 	})
@@ -146,7 +148,15 @@ func (d *Directory) Validate(ctx context.Context, secret string) (Session, error
 	for _, r := range rows {
 		granted = append(granted, r.Role)
 	}
-	session.Roles = withImplied(granted)
+	if session.Roles = withImplied(granted); session.CredentialID == "" {
+		return session, nil
+	}
+	session.Credential, err = db.One[db.ApplicationCredential](d.db.Read(ctx).Where("id = ?", session.CredentialID), errBadToken)
+	allowed := withImplied(session.Credential.Roles)
+	session.Roles = slices.DeleteFunc(session.Roles, func(role string) bool { return !slices.Contains(allowed, role) })
+	if err != nil || len(session.Roles) == 0 {
+		return Session{}, cmp.Or(err, error(errBadToken))
+	}
 	return session, nil
 }
 

@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"crypto/md5" // Glance's checksum field, which clients compare; nothing here trusts it
 	"crypto/sha256"
@@ -9,9 +10,11 @@ import (
 	"io"
 	"os"
 
-	"github.com/dustin/go-humanize"
 	"gorm.io/gorm"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
@@ -29,14 +32,23 @@ func queued(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
 	return image, err
 }
 
-// Upload stores a queued image's file and makes it active. If it fails, the image stays queued.
-func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, content io.Reader) error {
+// Upload stores a queued image's file and makes it active. If it fails, the image stays queued. declared is its size, or -1.
+func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, content io.Reader, declared int64) error {
 	image, err := queued(c.db.Read(ctx), caller, id)
 	if err != nil {
 		return err
 	}
-	image.Status = Active
-	return c.store(ctx, &image, content, func(tx *gorm.DB) error {
+	quota, err := quotas.CountImages(c.db.Read(ctx), image.ProjectID)
+	if err := cmp.Or(err, c.checkCap(declared), quota.Admit(0, declared), c.requireSpace(declared)); err != nil {
+		return err
+	}
+	upload := &metered{Reader: content, arrivals: &c.arrivals, project: image.ProjectID, quota: quota}
+	defer func() { c.arrivals.add(upload.project, -upload.read) }()
+	image.Status, image.Properties, image.Tags = Active, nil, nil
+	return c.store(ctx, &image, upload, func(tx *gorm.DB) error {
+		if err := quotas.AdmitImages(tx, image.ProjectID, 0, image.Size); err != nil {
+			return err
+		}
 		if now, err := queued(db.Locked(tx), caller, id); err != nil {
 			return err
 		} else if now.DiskFormat != image.DiskFormat {
@@ -48,13 +60,14 @@ func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, co
 
 // store receives and checks a file, and puts it in its place in the transaction in which record succeeds.
 func (c *Catalog) store(ctx context.Context, image *db.Image, content io.Reader, record func(*gorm.DB) error) error {
-	file, err := os.CreateTemp(c.dir, "upload-*.part")
+	file, err := os.CreateTemp(c.dir, partPattern)
 	if err != nil {
-		return err
+		return nameFullDisk(err)
 	}
-	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
+	defer func() { _, _ = os.Remove(file.Name()), file.Close() }()
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX) // where there are no locks, no file is taken for abandoned either
 	if err := c.receive(image, file, content); err != nil {
-		return err
+		return nameFullDisk(err)
 	}
 	if image.VirtualSize, err = inspect(file, *image); err != nil {
 		return err
@@ -69,14 +82,6 @@ func (c *Catalog) store(ctx context.Context, image *db.Image, content io.Reader,
 	})
 }
 
-// CheckSize refuses a file that is over the cap.
-func (c *Catalog) CheckSize(bytes int64) error {
-	if bytes > c.sizeCap {
-		return fault.New(fault.TooLarge, "The image is larger than %s (images.image_size_cap).", humanize.IBytes(uint64(c.sizeCap)))
-	}
-	return nil
-}
-
 func (c *Catalog) hasFile(image db.Image) bool {
 	_, err := os.Stat(c.path(image))
 	return err == nil
@@ -84,7 +89,7 @@ func (c *Catalog) hasFile(image db.Image) bool {
 
 func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (err error) {
 	strong, weak := sha256.New(), md5.New()
-	image.Size, err = io.CopyBuffer(io.MultiWriter(file, strong, weak), io.LimitReader(content, c.sizeCap+1), make([]byte, 1<<20))
+	image.Size, err = io.CopyBuffer(io.MultiWriter(spaceGuard{c}, file, strong, weak), io.LimitReader(content, c.sizeCap+1), make([]byte, 256<<10))
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fault.New(fault.Invalid, "The upload ended after %d bytes, before the whole image had arrived.", image.Size)
@@ -93,7 +98,7 @@ func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (er
 	case image.Size == 0:
 		return fault.New(fault.Invalid, "The image is empty.")
 	case image.Size > c.sizeCap:
-		return c.CheckSize(image.Size)
+		return c.checkCap(image.Size)
 	}
 	image.SHA256, image.MD5 = hex.EncodeToString(strong.Sum(nil)), hex.EncodeToString(weak.Sum(nil))
 	return file.Sync()

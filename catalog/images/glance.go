@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha512"
@@ -9,7 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -51,6 +55,10 @@ func NewGlance(ctx context.Context, cfg config.Glance, store *Catalog) (*Glance,
 }
 
 type glanceImage struct {
+	ID              string           `json:"id"`
+	Name            string           `json:"name"`
+	CreatedAt       time.Time        `json:"created_at"`
+	UpdatedAt       time.Time        `json:"updated_at"`
 	Status          string           `json:"status"`
 	ContainerFormat string           `json:"container_format"`
 	DiskFormat      cloud.DiskFormat `json:"disk_format"`
@@ -77,6 +85,10 @@ func (g *Glance) describe(ctx context.Context, token, id string) (image glanceIm
 	} else if err != nil {
 		return image, err
 	}
+	return g.decode(encoded)
+}
+
+func (g *Glance) decode(encoded json.RawMessage) (image glanceImage, _ error) {
 	var keys map[string]json.RawMessage
 	if err := errors.Join(json.Unmarshal(encoded, &image), json.Unmarshal(encoded, &keys)); err != nil {
 		return image, g.service.Unavailable(err)
@@ -91,6 +103,37 @@ func (g *Glance) describe(ctx context.Context, token, id string) (image glanceIm
 	return image, nil
 }
 
+func (i glanceImage) row() db.Image {
+	return db.Image{
+		ID: i.ID, Name: i.Name, Status: i.Status, MinRAMMiB: i.MinRAM, MinDiskGiB: i.MinDisk, Size: i.Size,
+		Properties: i.properties, CreatedAt: i.CreatedAt, UpdatedAt: i.UpdatedAt,
+	}
+}
+
+// Describe implements Source.
+func (g *Glance) Describe(ctx context.Context, _ cloud.Caller, token, id string) (db.Image, error) {
+	image, err := g.describe(ctx, token, id)
+	return image.row(), err
+}
+
+// Search implements Source.
+func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query url.Values, page db.Page) (found []db.Image, more bool, _ error) {
+	const partSize = 100
+	query = maps.Clone(query)
+	if query.Set("limit", strconv.Itoa(min(page.Limit, partSize))); page.Marker != "" {
+		query.Set("marker", page.Marker)
+	}
+	reply, err := remote.Get[struct {
+		Images []json.RawMessage
+		Next   string
+	}](ctx, g.service, "/images?"+query.Encode(), remote.As(token))
+	for _, encoded := range reply.Images {
+		image, decodeErr := g.decode(encoded)
+		found, err = append(found, image.row()), cmp.Or(err, decodeErr)
+	}
+	return found, reply.Next != "" && len(found) > 0 && len(found) < page.Limit, err
+}
+
 // Resolve implements Source.
 func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) (cloud.Image, error) {
 	theirs, err := g.describe(ctx, token, id)
@@ -102,6 +145,9 @@ func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) 
 	}
 	if err := checkFormats(theirs.DiskFormat, theirs.ContainerFormat); err != nil {
 		return cloud.Image{}, fault.New(fault.Invalid, "Image %s cannot be used: %v.", id, err)
+	}
+	if err := checkPropertyBytes(new(theirs.row()), 0); err != nil {
+		return cloud.Image{}, fault.New(fault.Invalid, "Image %s cannot be used. %v", id, err)
 	}
 	select {
 	case <-ctx.Done():

@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -28,20 +29,26 @@ const (
 const (
 	public        = "public"
 	community     = "community"
+	shared        = "shared"
 	maxProperties = 128
-	maxValue      = 65535
+	// maxPropertyBytes bounds them all together, as JSON.
+	maxPropertyBytes = 128 << 10
+	maxValue         = 65535
 )
+
+var visibilities = []string{public, community, shared, "private"}
 
 // Catalog holds images.
 type Catalog struct {
-	db      *db.DB
-	dir     string
-	sizeCap int64
+	db       *db.DB
+	dir      string
+	sizeCap  int64
+	arrivals arrivals
 }
 
 // Open returns a catalogue that keeps files of at most sizeCap bytes in dir.
 func Open(database *db.DB, dir string, sizeCap int64) (*Catalog, error) {
-	return &Catalog{db: database, dir: dir, sizeCap: sizeCap}, os.MkdirAll(dir, 0o700)
+	return &Catalog{db: database, dir: dir, sizeCap: sizeCap, arrivals: arrivals{bytes: map[string]int64{}}}, os.MkdirAll(dir, 0o700)
 }
 
 func (c *Catalog) path(image db.Image) string { return filepath.Join(c.dir, image.ID) }
@@ -55,7 +62,8 @@ func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	if caller.Admin() {
 		return query.Where("visibility NOT IN ?", hidden)
 	}
-	return query.Where("visibility NOT IN ? AND (project_id = ? OR visibility IN ?)", hidden, caller.ProjectID, []string{public, community})
+	return query.Where("visibility NOT IN ?", hidden).Where("project_id = ? OR visibility IN ? OR visibility = ? AND id IN (SELECT image_id FROM image_members WHERE project_id = ?)",
+		caller.ProjectID, []string{public, community}, shared, caller.ProjectID)
 }
 
 // Get finds an image that the caller may use.
@@ -72,40 +80,23 @@ func owned(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
 	return image, err
 }
 
-// Filter narrows a list of images. Its zero fields match all.
-type Filter struct {
-	IDs, Tags                       []string
-	Name, Visibility, Status, Owner string
-	db.Page
-}
-
-// List returns the images that the caller may use, newest first.
-func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]db.Image, error) {
-	query := visible(c.db.Read(ctx), caller).Where(&db.Image{Name: f.Name, Visibility: f.Visibility, Status: f.Status, ProjectID: f.Owner})
-	if f.IDs != nil {
-		query = query.Where("id IN ?", f.IDs)
-	}
-	for _, tag := range f.Tags {
-		quoted, _ := json.Marshal(tag)
-		query = query.Where("INSTR(tags, ?) > 0", string(quoted))
-	}
-	return db.Paged[db.Image](query, visible(c.db.Read(ctx), caller), f.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
-}
-
 // Create adds a queued image.
 func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *db.Image) error {
 	image.ID = cmp.Or(image.ID, uuid.NewString())
 	image.ProjectID = cmp.Or(image.ProjectID, caller.ProjectID)
-	image.Visibility = cmp.Or(image.Visibility, "shared")
+	image.Visibility = cmp.Or(image.Visibility, shared)
 	image.ContainerFormat = cmp.Or(image.ContainerFormat, "bare")
 	image.Status, image.GrantKey = Queued, rand.Text()
-	if err := validate(image); err != nil {
+	if err := cmp.Or(validate(image), checkPropertyBytes(image, 0)); err != nil {
 		return err
 	}
 	if !caller.Admin() && (image.Visibility == public || image.ProjectID != caller.ProjectID) {
 		return errNeedsAdmin
 	}
 	return c.db.Tx(ctx, func(tx *gorm.DB) error {
+		if err := quotas.AdmitImages(tx, image.ProjectID, 1, 0); err != nil {
+			return err
+		}
 		return db.Insert(tx, image, fault.New(fault.Conflict, "An image with ID %s already exists, or was deleted and is still kept for its servers.", image.ID))
 	})
 }
@@ -128,8 +119,13 @@ func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, ch
 		case !caller.Admin() && (image.Visibility == public && was.Visibility != public || image.ProjectID != was.ProjectID):
 			return errNeedsAdmin
 		}
-		if err := validate(&image); err != nil {
+		if err := cmp.Or(validate(&image), checkPropertyBytes(&image, propertyBytes(&was))); err != nil {
 			return err
+		}
+		if image.ProjectID != was.ProjectID {
+			if err := quotas.AdmitImages(tx, image.ProjectID, 1, image.Size); err != nil {
+				return err
+			}
 		}
 		return db.Update(tx, &image, "name", "project_id", "visibility", "protected", "container_format", "disk_format",
 			"min_ram_mib", "min_disk_gib", "properties", "tags")
@@ -147,12 +143,25 @@ func checkFormats(disk cloud.DiskFormat, container string) error {
 	return nil
 }
 
+func propertyBytes(image *db.Image) int {
+	encoded, _ := json.Marshal(image.Properties) // strings always encode
+	return len(encoded)
+}
+
+// checkPropertyBytes lets an image that an earlier release took with more be changed, as long as it does not grow.
+func checkPropertyBytes(image *db.Image, had int) error {
+	if size := propertyBytes(image); size > max(maxPropertyBytes, had) {
+		return fault.New(fault.TooLarge, "The image's properties would take %d bytes in all; the limit is %d KiB.", size, maxPropertyBytes>>10)
+	}
+	return nil
+}
+
 func validate(image *db.Image) error {
 	id, err := uuid.Parse(image.ID)
 	switch {
 	case err != nil || id.String() != image.ID:
 		return fault.New(fault.Invalid, "id must be a UUID in lower case")
-	case !slices.Contains([]string{public, community, "shared", "private"}, image.Visibility):
+	case !slices.Contains(visibilities, image.Visibility):
 		return fault.New(fault.Invalid, "visibility is %q, but must be public, community, shared or private", image.Visibility)
 	case min(image.MinRAMMiB, image.MinDiskGiB) < 0 || max(image.MinRAMMiB, image.MinDiskGiB) > math.MaxInt32:
 		return fault.New(fault.Invalid, "min_ram and min_disk must be between 0 and %d", math.MaxInt32)
@@ -183,7 +192,7 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
 		}
 		image.Visibility = deleted
-		return db.Update(tx, &image, "visibility")
+		return cmp.Or(db.Update(tx, &image, "visibility"), tx.Where("image_id = ?", id).Delete(&db.ImageMember{}).Error)
 	})
 	if err != nil {
 		return err

@@ -52,11 +52,11 @@ func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args
 	})
 }
 
-// KeepCollecting deletes the files of deleted images once no server needs them, until ctx ends.
+// KeepCollecting deletes the files of deleted images once no server needs them, and of abandoned uploads, until ctx ends.
 func (c *Catalog) KeepCollecting(ctx context.Context, log *slog.Logger) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = collectInterval {
-		if err := c.dropUnneeded(ctx, "visibility = ?", deleted); err != nil && ctx.Err() == nil {
-			log.Warn("cannot delete the files of deleted images", "error", err)
+		if err := errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted)); err != nil && ctx.Err() == nil {
+			log.Warn("cannot delete the files of deleted images or abandoned uploads", "error", err)
 		}
 	}
 }

@@ -2,7 +2,9 @@ package images
 
 import (
 	"context"
+	"net/url"
 
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -11,6 +13,15 @@ import (
 type Source interface {
 	// Resolve returns an image that the caller, who holds token, may build from, and that agents can download.
 	Resolve(ctx context.Context, caller cloud.Caller, token, id string) (cloud.Image, error)
+	// Describe finds an image that the caller may see.
+	Describe(ctx context.Context, caller cloud.Caller, token, id string) (db.Image, error)
+	// Search returns the start of a page of those that match a query of Glance's. If more is true, the page goes on after them.
+	Search(ctx context.Context, caller cloud.Caller, token string, query url.Values, page db.Page) (_ []db.Image, more bool, _ error)
+}
+
+// Describe implements Source.
+func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, _, id string) (db.Image, error) {
+	return Get(c.db.Read(ctx), caller, id)
 }
 
 // Resolve implements Source.

@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-var ofServers = []Resource{Instances, Cores, RAM}
+var ofServers = []Resource{Instances, Cores, RAM, Disk}
 
 // Hold makes a project's other quota checks wait until the transaction ends. A check binds only if it comes after this.
 func Hold(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+projectID) }
@@ -27,17 +27,19 @@ func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
 	return err
 }
 
-// AdmitServers returns how many servers of a flavor a user may add, from least to most.
-func AdmitServers(tx *gorm.DB, h Holder, flavor cloud.Flavor, least, most int64) (int64, error) {
-	return admit(tx, h, Amounts{Instances: 1, Cores: flavor.VCPUs, RAM: flavor.RAMMiB}, least, most)
+// AdmitServers returns how many servers like this one its user may add, from least to most.
+func AdmitServers(tx *gorm.DB, like *db.Server, least, most int64) (int64, error) {
+	each := like.Flavor.Needs(like.Image.Base)
+	return admit(tx, Holder{ProjectID: like.ProjectID, UserID: like.UserID}, Amounts{Instances: 1, Cores: each.VCPUs, RAM: each.RAMMiB, Disk: each.DiskGiB}, least, most)
 }
 
 // AdmitResize refuses growth beyond the quota of the server's owner, whoever asks for it.
 func AdmitResize(tx *gorm.DB, server *db.Server, to cloud.Flavor) error {
-	growth := Amounts{Cores: to.VCPUs - server.Flavor.VCPUs, RAM: to.RAMMiB - server.Flavor.RAMMiB}
-	if growth[Cores] <= 0 && growth[RAM] <= 0 {
+	more := to.Needs(server.Image.Base).Minus(server.Flavor.Needs(server.Image.Base))
+	if max(more.VCPUs, more.RAMMiB, more.DiskGiB) <= 0 {
 		return nil
 	}
+	growth := Amounts{Cores: more.VCPUs, RAM: more.RAMMiB, Disk: more.DiskGiB}
 	_, err := admit(tx, Holder{ProjectID: server.ProjectID, UserID: server.UserID}, growth, 1, 1)
 	return err
 }
@@ -58,6 +60,9 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 			continue
 		}
 		usage, err := Count(tx, h)
+		if err == nil && limits[Disk] != Unlimited {
+			usage.InUse[Disk], usage.Reserved[Disk], err = countDisk(tx, h)
+		}
 		if err != nil {
 			return 0, err
 		}
@@ -83,7 +88,7 @@ func Set(tx *gorm.DB, h Holder, wanted Amounts, force bool) error {
 	if err := Hold(tx, h.ProjectID); err != nil {
 		return err
 	}
-	usage, err := Count(tx, h)
+	usage, err := CountAll(tx, h)
 	if err != nil {
 		return err
 	}

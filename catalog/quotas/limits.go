@@ -23,7 +23,14 @@ const (
 	KeyPairs      Resource = "key_pairs"
 	Groups        Resource = "server_groups"
 	GroupMembers  Resource = "server_group_members"
+	// Nova's quota sets have no keys for these.
+	Disk     Resource = "disk_gigabytes"
+	Images   Resource = "images"
+	ImageGiB Resource = "image_gigabytes"
 )
+
+// Enforced lists them all.
+var Enforced = []Resource{Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems}
 
 // Unlimited is the limit that is none.
 const Unlimited = -1
@@ -37,6 +44,7 @@ type Amounts map[Resource]int64
 // builtIn has Nova's defaults. Old microversions also show limits on things that Ferry lacks, which are only stored.
 var builtIn = Amounts{
 	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
+	Disk: Unlimited, Images: 100, ImageGiB: 1000,
 	"injected_files": 5, "injected_file_content_bytes": 10240, "injected_file_path_bytes": 255,
 	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
 }
@@ -93,9 +101,10 @@ func Reset(tx *gorm.DB, h Holder) error {
 	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&db.QuotaLimit{}).Error
 }
 
-// Lift takes away a project's limits on servers, keypairs and groups.
+// Lift takes away a project's limits on servers, images, keypairs and groups.
 func Lift(tx *gorm.DB, projectID string) error {
 	return Store(tx, Holder{ProjectID: projectID}, Amounts{
 		Instances: Unlimited, Cores: Unlimited, RAM: Unlimited, KeyPairs: Unlimited, Groups: Unlimited, GroupMembers: Unlimited,
+		Disk: Unlimited, Images: Unlimited, ImageGiB: Unlimited,
 	})
 }

@@ -44,10 +44,10 @@ func New(name, endpoint, version, caFile string) (*Service, error) {
 func (s *Service) Do(request *http.Request) (*http.Response, error) { return s.client.Do(request) }
 
 var kindOf = map[int]fault.Kind{
-	http.StatusUnauthorized: fault.Unauthenticated, http.StatusForbidden: fault.Forbidden, http.StatusNotFound: fault.NotFound,
+	http.StatusBadRequest: fault.Invalid, http.StatusUnauthorized: fault.Unauthenticated, http.StatusForbidden: fault.Forbidden, http.StatusNotFound: fault.NotFound,
 }
 
-// Open returns the body of a GET. A 401, 403 or 404 is a fault of that kind; all else that fails is Unavailable.
+// Open returns the body of a GET. A 400, 401, 403 or 404 is a fault of that kind; all else that fails is Unavailable.
 func (s *Service) Open(ctx context.Context, path string, header http.Header) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+path, nil)
 	if err != nil {

@@ -16,7 +16,7 @@ func actionsOf(query *gorm.DB, serverID string) *gorm.DB {
 
 // Actions lists the operations on a server, newest first. Markers are request ids.
 func Actions(ctx context.Context, database *db.DB, server db.Server, changed Period, page db.Page) ([]db.Operation, error) {
-	query := changed.bound(actionsOf(database.Read(ctx), server.ID), "COALESCE(finished_at, created_at)")
+	query := changed.bound(actionsOf(database.Read(ctx).Omit("data"), server.ID), "COALESCE(finished_at, created_at)")
 	return db.Paged[db.Operation](query, actionsOf(database.Read(ctx), server.ID), page, db.Order{By: "id", Marker: "request_id", Descending: true})
 }
 

@@ -16,7 +16,7 @@ type Search struct {
 
 // Find returns servers, newest first.
 func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]db.Server, error) {
-	query := visible(read, caller).Where("vm_state <> ?", cloud.Deleted).Where(&db.Server{Host: s.Host})
+	query := visible(brief(read), caller).Where("vm_state <> ?", cloud.Deleted).Where(&db.Server{Host: s.Host})
 	if !caller.Admin() && s.Host == "" {
 		query = inProjectOrder(query)
 	}

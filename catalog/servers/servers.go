@@ -14,9 +14,6 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// scanBatch is how many rows are read at a time for the conditions that SQL does not judge.
-const scanBatch = 1000
-
 func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	if caller.Admin() {
 		return query
@@ -77,44 +74,45 @@ type Filter struct {
 	Changed Period
 	// Tests must all hold.
 	Tests []func(*db.Server) bool
-	db.Page
 }
 
-// List returns servers, newest first unless the page is sorted. They are only for reading.
-func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) ([]db.Server, error) {
-	var found []db.Server
-	page := f.Page
+// List returns the start of a page of servers, newest first unless it is sorted. If more is true, the page goes on
+// after them. They are only for reading.
+func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter, page db.Page) (_ []db.Server, more bool, _ error) {
+	scope := func() *gorm.DB { return visible(database.Read(ctx), caller) }
+	scan := db.Scan[db.Server]{
+		Query: func() *gorm.DB { return f.narrow(scope()) }, Scope: scope,
+		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(s *db.Server) string { return s.ID },
+		Weight: func(s *db.Server) int { return cloud.SizeOfPairs(s.Metadata) + len(s.UserData) + len(s.PublicKey) },
+	}
 	if len(f.Tests) > 0 {
-		page.Limit = scanBatch
+		scan.Keep = func(s *db.Server) bool {
+			return !slices.ContainsFunc(f.Tests, func(holds func(*db.Server) bool) bool { return !holds(s) })
+		}
 	}
-	for {
-		query := visible(database.Read(ctx), caller).Where(&db.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
-		if f.ProjectID != "" && f.ID+f.Host == "" {
-			query = inProjectOrder(query)
-		}
-		if f.Deleted {
-			query = query.Where("vm_state = ?", cloud.Deleted)
-		} else if f.Changed == (Period{}) {
-			query = query.Where("vm_state <> ?", cloud.Deleted)
-		}
-		batch, err := db.PagedBy(db.Bulk[db.Server], f.Changed.bound(query, "updated_at"), visible(database.Read(ctx), caller),
-			page, db.Order{By: "ordinal", Marker: "id", Descending: true})
-		if err != nil || len(f.Tests) == 0 {
-			return batch, err
-		}
-		for i := range batch {
-			if slices.ContainsFunc(f.Tests, func(holds func(*db.Server) bool) bool { return !holds(&batch[i]) }) {
-				continue
-			}
-			if found = append(found, batch[i]); len(found) == f.Limit {
-				return found, nil
-			}
-		}
-		if len(batch) < page.Limit {
-			return found, nil
-		}
-		page.Marker = batch[len(batch)-1].ID
+	return scan.Part(page)
+}
+
+func (f Filter) narrow(query *gorm.DB) *gorm.DB {
+	query = query.Where(&db.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
+	if f.ProjectID != "" && f.ID+f.Host == "" {
+		query = inProjectOrder(query)
 	}
+	if f.Deleted {
+		query = query.Where("vm_state = ?", cloud.Deleted)
+	} else if f.Changed == (Period{}) {
+		query = query.Where("vm_state <> ?", cloud.Deleted)
+	}
+	return f.Changed.bound(query, "updated_at")
+}
+
+// brief leaves out the columns that an owner can make large.
+func brief(query *gorm.DB) *gorm.DB { return query.Omit("metadata", "user_data", "public_key", "tags") }
+
+// On lists the ids of a host's servers.
+func On(query *gorm.DB, host string) (ids []string, err error) {
+	err = query.Model(&db.Server{}).Where("host = ? AND vm_state <> ?", host, cloud.Deleted).Order("ordinal DESC").Pluck("id", &ids).Error
+	return ids, err
 }
 
 // ExistingDuring lists the servers that were built and existed at some time in a period, project by
@@ -122,7 +120,7 @@ func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter) (
 func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Page) ([]db.Server, error) {
 	page.Sorting = []db.SortKey{{SQL: "project_id"}}
 	ofProject := &db.Server{ProjectID: projectID}
-	existing := query.Where(ofProject).
+	existing := brief(query).Where(ofProject).
 		Where("launched_at IS NOT NULL AND created_at <= ? AND (terminated_at IS NULL OR terminated_at >= ?)", period.Before.UTC(), period.Since.UTC())
 	return db.Paged[db.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }

@@ -101,7 +101,7 @@ func (c *cloud) startLibvirtd(host *config.Config) error {
 	}
 	u := c.startUnit("libvirtd-"+name, func() func() error { return c.supervise("libvirtd-"+name, command, exited) })
 	c.onStop(func() error { u.down(); return nil })
-	host.Libvirt.ConnectionURI = daemon.URI()
+	host.Libvirt.ConnectionURI, host.Libvirt.SwtpmPath = daemon.URI(), daemon.SwtpmPath()
 	return durable.WriteFile(c.path("run", name+".uri"), []byte(daemon.URI()+"\n"), 0o600)
 }
 

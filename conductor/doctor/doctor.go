@@ -10,9 +10,11 @@ import (
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -23,14 +25,21 @@ type Service struct {
 	agents   *agents.Client
 	tidy     *tidy.Service
 	networks networks.Catalog
+	placer   *placement.Placer
+	// ownProjects is false where a Keystone keeps the projects.
+	ownProjects bool
 	// reconcile records the power states of a host's guests.
 	reconcile func(context.Context, wire.HostReport) error
 	mending   *runner.Workflow[mending]
 }
 
 // New registers the workflow of repairs with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service, networks networks.Catalog, reconcile func(context.Context, wire.HostReport) error) *Service {
-	s := &Service{Gate: gate, agents: agents, tidy: tidy, networks: networks, reconcile: reconcile}
+func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service, placer *placement.Placer, cfg config.Config,
+	reconcile func(context.Context, wire.HostReport) error,
+) *Service {
+	s := &Service{
+		Gate: gate, agents: agents, tidy: tidy, placer: placer, networks: networks.New(cfg.Network), ownProjects: cfg.Keystone.AuthURL == "", reconcile: reconcile,
+	}
 	s.mending = runner.Register(gate.Runner, s.mendingWorkflow())
 	return s
 }
@@ -44,8 +53,17 @@ func (s *Service) Examine(ctx context.Context, request wire.Examination) (wire.D
 	if err != nil {
 		return wire.Diagnosis{}, err
 	}
-	findings := judge(view)
-	if err := addRepairFailures(s.DB.Read(ctx), findings); err != nil {
+	verdict, read := judge(view), s.DB.Read(ctx)
+	if err := verdict.demands(read, s.placer.Scheduler(ctx)); err != nil {
+		return wire.Diagnosis{}, err
+	}
+	if s.ownProjects {
+		if err := verdict.ownerless(read); err != nil {
+			return wire.Diagnosis{}, err
+		}
+	}
+	findings := verdict.sorted()
+	if err := addRepairFailures(read, findings); err != nil {
 		return wire.Diagnosis{}, err
 	}
 	if request.Discard != "" {

@@ -46,7 +46,7 @@ type verdict struct {
 	residents map[string][]string
 }
 
-func judge(v *view) []*finding {
+func judge(v *view) *verdict {
 	j := &verdict{view: v, uses: map[string][]string{}, residents: map[string][]string{}}
 	j.unrecorded()
 	for server := range j.idle() {
@@ -71,6 +71,10 @@ func judge(v *view) []*finding {
 			j.setup(host)
 		}
 	}
+	return j
+}
+
+func (j *verdict) sorted() []*finding {
 	slices.SortStableFunc(j.findings, func(a, b *finding) int {
 		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ServerID, b.ServerID))
 	})

@@ -49,6 +49,7 @@ func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server db.S
 		if found.Flavor, err = flavorOf(tx, guest, machine, found.Flavor); err != nil {
 			return err
 		}
+		found.Flavor.Extras = machine.Extras
 		found.Host, found.Copy, found.Running = guest.host.Name, guest.Copy, guest.host.domainOf(found.ID).Running
 		found.VMState, found.Fault, found.LaunchedAt = cloud.AtRest(found.Running), nil, new(db.Now())
 		return errors.Join(
@@ -70,7 +71,9 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 	if err != nil {
 		return server, err
 	}
-	server.Image = image.Copy()
+	if server.Image, err = db.StoreProperties(tx, image.Copy()); err != nil {
+		return server, err
+	}
 	server.Image.Base = machine.Base
 	if server.Ports, err = s.networks.Retake(tx, id, machine.Hardware.NICs); err != nil {
 		return server, err

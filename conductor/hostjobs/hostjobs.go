@@ -29,11 +29,14 @@ const (
 )
 
 // Client runs jobs.
-type Client struct{ store *store.Store }
+type Client struct {
+	db    *db.DB
+	store *store.Store
+}
 
 // New returns a client that hears of results through node. A node takes only one.
 func New(cfg config.Config, database *db.DB, node *rpc.Node) *Client {
-	return &Client{store.New(database, cfg).Attach(node)}
+	return &Client{database, store.New(database, cfg).Attach(node)}
 }
 
 // Job is one function on one host.
@@ -71,7 +74,7 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 	for _, arg := range job.Args {
 		spec.Args = append(spec.Args, []byte(arg))
 	}
-	if _, err := c.store.Submit(ctx, callerOf(op), spec); err != nil {
+	if _, err := c.store.Submit(ctx, c.callerOf(ctx, op), spec); err != nil {
 		return cloud.Outcome{}, job.failure(err)
 	}
 	row, err := c.follow(ctx, spec.ID, job.Watch)
@@ -111,7 +114,7 @@ func (c *Client) Withdraw(ctx context.Context, op db.Operation, key, reason stri
 
 // Abandon cancels the job of a key, which its minion learns if it ever returns.
 func (c *Client) Abandon(ctx context.Context, op db.Operation, key string) error {
-	if err := c.store.Cancel(ctx, callerOf(op), ID(op, key)); !fault.Is(err, fault.Conflict) {
+	if err := c.store.Cancel(ctx, c.callerOf(ctx, op), ID(op, key)); !fault.Is(err, fault.Conflict) {
 		return err
 	}
 	return nil
@@ -128,8 +131,12 @@ func (c *Client) Stop(ctx context.Context, op db.Operation, key string) (started
 	return row.StartedAt != nil && row.Status != cloud.TargetUndelivered, err
 }
 
-func callerOf(op db.Operation) cloud.Caller {
-	return cloud.Caller{UserID: op.UserID, ProjectID: op.ProjectID, UserName: op.Kind + ":" + op.Subject}
+// callerOf names the user who asked for the operation. Only a host operation keeps the name of a user of Keystone's.
+func (c *Client) callerOf(ctx context.Context, op db.Operation) cloud.Caller {
+	// A name that cannot be read leaves the id, and must not hold up the job.
+	upkeep, _ := db.One[db.Upkeep](c.db.Read(ctx).Where("uuid = ?", op.Subject), nil)
+	user, _ := db.One[db.User](c.db.Read(ctx).Select("name").Where("id = ?", op.UserID), nil)
+	return cloud.Caller{UserID: op.UserID, ProjectID: op.ProjectID, UserName: cmp.Or(upkeep.Caller.UserName, user.Name, op.UserID, "ferry")}
 }
 
 func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) error) (row db.FleetTarget, err error) {

@@ -21,7 +21,7 @@ func TestAStepThatHasBeenOvertakenMakesNoJob(t *testing.T) {
 	defer func() { _ = database.Close() }()
 	_, err = database.Migrate(ctx)
 	require.NoError(t, err)
-	c, key := &Client{store.New(database, cfg)}, store.KeyRef{Name: "host1", Fingerprint: "f"}
+	c, key := &Client{database, store.New(database, cfg)}, store.KeyRef{Name: "host1", Fingerprint: "f"}
 	token, _, err := c.store.NewToken(ctx, cloud.Caller{}, "", "", time.Hour)
 	require.NoError(t, err)
 	_, err = c.store.Enrol(ctx, store.Applicant{KeyRef: key, Cluster: cfg.Fleet.Cluster, Token: token}, 1)

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -57,6 +58,7 @@ func (s *Service) pickHost(ctx context.Context, run *buildRun) error {
 		return run.Update(ctx, func(tx *gorm.DB, run *buildRun) error {
 			b := &run.State
 			b.Host, b.Copy = offer.Host, cloud.CopyID(run.Operation.Generation, len(b.Placement.Tried)+1)
+			b.Machine = b.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
 			server := db.Server{ID: run.Subject(), Host: b.Host, Copy: b.Copy, TaskState: cloud.Spawning}
 			if err := db.Update(tx, &server, "host", "copy", "task_state"); err != nil {
 				return err
@@ -106,5 +108,6 @@ func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error
 			return true, db.Update(tx, &db.Server{ID: run.Subject(), TaskState: cloud.Scheduling}, "host", "copy", "task_state")
 		}
 	}
+	*b = building{} // the user data and the password need not stay in the history
 	return false, admission.Leave(tx, db.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause}, "vm_state", "fault", "host", "copy")
 }

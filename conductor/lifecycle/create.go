@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -23,29 +24,29 @@ import (
 // Create admits the builds of as many servers as the quota allows, from MinCount to MaxCount, or of
 // none. A server that fits nowhere is admitted too, and ends in ERROR with the reason.
 func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
-	read := s.DB.Read(ctx)
-	pattern, err := s.draft(read, r)
-	if err != nil {
-		return err
-	}
-	place, err := placement.ForCreate(read, r.Caller, &pattern, r.Wishes, s.cfg.Scheduler.DefaultZone)
+	pattern, place, err := s.describe(ctx, r)
 	if err != nil {
 		return err
 	}
 	return s.Gate.Create(ctx, r.Caller, r.ID, func(tx *gorm.DB) ([]db.Server, error) {
-		count, err := quotas.AdmitServers(tx, ownerOf(&pattern), pattern.Flavor, max(r.MinCount, 1), max(r.MaxCount, 1))
+		count, err := quotas.AdmitServers(tx, &pattern, max(r.MinCount, 1), max(r.MaxCount, 1))
 		if err != nil {
 			return nil, err
 		}
-		return s.multiply(tx, pattern, int(count), r.Ports)
+		stored := pattern
+		if stored.Image, err = db.StoreProperties(tx, r.Image); err != nil {
+			return nil, err
+		}
+		return s.multiply(tx, stored, int(count), r.Ports)
 	}, func(e *admission.Entry) error {
 		server := &e.Server
-		machine, err := s.equip(e.Tx, server)
+		machine, err := s.equip(e.Tx, server, r.Image.Properties)
 		if err != nil {
 			return err
 		}
-		state := building{Placement: place, Image: server.Image, Machine: machine}
-		state.Placement.ServerID, state.Placement.Traits = server.ID, machine.Hardware.Needs
+		state := building{Placement: place, Image: server.Image, Machine: machine.Seeded(func(seed *cloud.Seed) { seed.AdminPass = r.AdminPass })}
+		state.Placement.ServerID, state.Placement.PropertySet, state.Placement.ImageProperties = server.ID, server.Image.PropertySet, nil
+		state.Placement.Require(machine)
 		if err := placement.Remember(e.Tx, r.Caller, state.Placement); err != nil {
 			return err
 		}
@@ -53,10 +54,10 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 	})
 }
 
-// equip stores the hardware that a new server's image and ports ask for.
-func (s *Service) equip(tx *gorm.DB, server *db.Server) (cloud.Machine, error) {
+// equip stores the hardware that a new server's flavor, image and ports ask for.
+func (s *Service) equip(tx *gorm.DB, server *db.Server, properties map[string]string) (cloud.Machine, error) {
 	nics, nicsErr := s.networks.NICs(server.Ports)
-	hardware, err := cloud.NewHardware(server.Image.Properties, nics)
+	hardware, err := demand.Hardware(server.Flavor, properties, nics)
 	if err := cmp.Or(nicsErr, err, db.SetHardware(tx, server.ID, hardware)); err != nil {
 		return cloud.Machine{}, err
 	}
@@ -65,8 +66,8 @@ func (s *Service) equip(tx *gorm.DB, server *db.Server) (cloud.Machine, error) {
 
 // draft checks a request and describes its server. It stores nothing.
 func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
-	tags, err := tagSet(r.Tags)
-	if err := cmp.Or(cloud.CheckName("name", r.Name), checkDescription("description", r.Description), err); err != nil {
+	tags, err := wire.TagSet(r.Tags)
+	if err != nil {
 		return db.Server{}, err
 	}
 	flavor, err := flavors.Get(read, r.Caller, r.FlavorID)
@@ -85,8 +86,19 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
 		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: shortAddress(r.AccessIPv6),
 		KeyName: key.Name, PublicKey: key.PublicKey, UserData: r.UserData,
 	}
-	_, err = cloud.NewHardware(server.Image.Properties, nil)
-	return server, cmp.Or(err, checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
+	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
+}
+
+// settleDemands refuses all that a new server asks for and would not get, and notes the rest in its flavor.
+func (s *Service) settleDemands(ctx context.Context, server *db.Server, hints cloud.Hints) (cloud.Machine, error) {
+	flavor, properties := &server.Flavor, server.Image.Properties
+	err := cmp.Or(s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs), s.placer.Check(ctx, demand.ImageProperty, properties),
+		s.placer.Check(ctx, demand.Hint, hints.Pairs()))
+	hardware, hardwareErr := demand.Hardware(*flavor, properties, nil)
+	if err = cmp.Or(err, hardwareErr); err == nil {
+		flavor.Extras, err = demand.Extras(*flavor, properties, hardware)
+	}
+	return cloud.NewMachine(server.Name, *flavor, server.Image.Base, hardware), err
 }
 
 // multiply numbers the names of several servers, and gives each its addresses. The first keeps the request's id.

@@ -130,5 +130,6 @@ func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error 
 
 func markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := db.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
-	return admission.Leave(tx, server, "vm_state", "running", "terminated_at")
+	// The row stays for the history, but not what its owner gave the guest.
+	return admission.Leave(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data")
 }

@@ -19,7 +19,7 @@ func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerP
 		return plan, err
 	}
 	err = s.DB.Tx(ctx, func(tx *gorm.DB) error {
-		if _, err := quotas.AdmitServers(tx, ownerOf(&server), server.Flavor, 1, 1); err != nil || request.Hints.Group == "" {
+		if _, err := quotas.AdmitServers(tx, &server, 1, 1); err != nil || request.Hints.Group == "" {
 			return err
 		}
 		return groups.Admit(tx, r.Caller, request.Hints.Group)
@@ -38,8 +38,14 @@ func (s *Service) Describe(ctx context.Context, r wire.NewServer) (wire.Placemen
 
 func (s *Service) describe(ctx context.Context, r wire.NewServer) (server db.Server, request wire.Placement, err error) {
 	read := s.DB.Read(ctx)
-	if server, err = s.draft(read, r); err == nil {
-		request, err = placement.ForCreate(read, r.Caller, &server, r.Wishes, s.cfg.Scheduler.DefaultZone)
+	if server, err = s.draft(read, r); err != nil {
+		return server, request, err
 	}
+	machine, err := s.settleDemands(ctx, &server, r.Wishes.Hints)
+	if err != nil {
+		return server, request, err
+	}
+	request, err = placement.ForCreate(read, r.Caller, &server, r.Wishes, s.cfg.Scheduler.DefaultZone)
+	request.Require(machine)
 	return server, request, err
 }

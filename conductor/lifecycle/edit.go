@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"gorm.io/gorm"
 
@@ -19,19 +18,8 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Nova's limits.
-const (
-	maxTags      = 50
-	maxTagLength = 60
-)
-
-func checkDescription(field string, text *string) error {
-	return cloud.CheckText(field, *cmp.Or(text, new("")), cloud.MaxNameLength)
-}
-
 func checkMetadata(query *gorm.DB, server *db.Server) error {
-	return cmp.Or(cloud.CheckPairs("metadata", server.Metadata),
-		quotas.Allow(query, ownerOf(server), quotas.MetadataItems, int64(len(server.Metadata))))
+	return quotas.Allow(query, ownerOf(server), quotas.MetadataItems, int64(len(server.Metadata)))
 }
 
 func ownerOf(server *db.Server) quotas.Holder {
@@ -44,23 +32,6 @@ func shortAddress(text string) string {
 		return address.String()
 	}
 	return ""
-}
-
-// tagSet sorts tags and drops the repeated ones.
-func tagSet(tags []string) ([]string, error) {
-	tags = slices.Compact(slices.Sorted(slices.Values(tags)))
-	if len(tags) > maxTags {
-		return nil, fault.New(fault.Invalid, "A server may have at most %d tags.", maxTags)
-	}
-	for _, tag := range tags {
-		if err := cloud.CheckText("a tag", tag, maxTagLength); err != nil {
-			return nil, err
-		}
-		if tag == "" || strings.ContainsAny(tag, "/,") {
-			return nil, fault.New(fault.Invalid, "The tag %q is empty, or holds a slash or a comma.", tag)
-		}
-	}
-	return tags, nil
 }
 
 // noted makes an edit count once, so that a request which arrives again cannot undo a later one.
@@ -81,9 +52,6 @@ func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
 		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4), shortAddress(*cmp.Or(u.AccessIPv6, &server.AccessIPv6))
 		if u.Describe {
 			server.Description = u.Description
-		}
-		if err := cmp.Or(cloud.CheckName("name", server.Name), checkDescription("description", server.Description)); err != nil {
-			return err
 		}
 		return db.Update(e.Tx, server, "name", "description", "disk_config", "access_ipv4", "access_ipv6")
 	}))
@@ -123,7 +91,7 @@ func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.
 			return fault.New(fault.NotFound, "Server %s has no tag '%s'.", e.Server.ID, edit.Delete)
 		}
 		kept := slices.DeleteFunc(slices.Clone(before), func(tag string) bool { return edit.Replace || tag == edit.Delete })
-		if e.Server.Tags, err = tagSet(append(kept, edit.Add...)); err != nil {
+		if e.Server.Tags, err = wire.TagSet(append(kept, edit.Add...)); err != nil {
 			return err
 		}
 		edited.Grew = len(e.Server.Tags) > len(before)
@@ -139,9 +107,6 @@ func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.
 
 // Lock keeps all but administrators from acting on a server, or ends that. Only an administrator lifts an administrator's lock.
 func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
-	if err := checkDescription("locked_reason", request.Reason); err != nil {
-		return err
-	}
 	return s.EnterEvenLocked(ctx, request.ServerRequest, func(e *admission.Entry) error {
 		server, action := &e.Server, cloud.ActionLock
 		switch overruled := server.LockedBy == cloud.LockedByAdmin && !e.Caller.Admin(); {

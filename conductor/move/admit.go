@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -54,6 +55,9 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 		d.moving, err = s.plan(e, request)
 		return err
 	})
+	if err == nil && d != nil && request.FlavorID != "" { // outside the transaction, since it may ask the scheduler
+		err = s.placer.Check(ctx, demand.ExtraSpec, d.New.Flavor.ExtraSpecs)
+	}
 	return d, err
 }
 
@@ -99,6 +103,9 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 		if err := cmp.Or(quotas.AdmitResize(e.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
 			return nil, err
 		}
+		if flavor.Extras, err = extrasAfterResize(e.Tx, server, flavor); err != nil {
+			return nil, err
+		}
 	}
 	source, err := e.RequireUp(action, "host", server.Host)
 	if err != nil {
@@ -123,7 +130,7 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 	if m.Machine, err = db.MachineOf(e.Tx, server, flavor); err != nil {
 		return nil, err
 	}
-	m.Placement.Traits = m.Machine.Hardware.Needs
+	m.Placement.Require(m.Machine)
 	m.Placement.Source = &wire.Source{Host: server.Host, Held: m.Old.Holds, Stay: stay}
 	m.Placement.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone)
 	if request.Host == "" {
@@ -136,6 +143,16 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 	}
 	_, err = hosts.Get(e.Tx, request.Host)
 	return m, fault.AsInvalid(err)
+}
+
+func extrasAfterResize(read *gorm.DB, server *db.Server, to cloud.Flavor) (cloud.Extras, error) {
+	if len(to.ExtraSpecs) == 0 && server.Image.PropertySet == "" {
+		return cloud.Extras{}, nil
+	}
+	properties, propertiesErr := db.Properties(read, server.Image.PropertySet, nil)
+	machine, machineErr := db.MachineOf(read, server, to)
+	extras, err := demand.Extras(to, properties, machine.Hardware)
+	return extras, cmp.Or(propertiesErr, machineErr, demand.CheckResize(to, machine.Hardware), err)
 }
 
 func (s *Service) checkResize(server *db.Server, to cloud.Flavor) error {
@@ -167,7 +184,7 @@ func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, 
 	if err := offer.Claim(e.Tx, e.Server.ID); err != nil {
 		return err
 	}
-	m.aimAt(offer.Host, e.Server.Generation+1)
+	m.aimAt(offer.Host, s.zoneOf(offer), e.Server.Generation+1)
 	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
 	if !m.inPlace() {
 		err := s.findSlots(e.Tx, &m)
@@ -212,7 +229,7 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 	if record.Kind != cloud.Resize && !request.Caller.Admin() {
 		return fault.New(fault.Forbidden, "Only an administrator may cancel a migration.")
 	}
-	cause := fault.New(fault.Cancelled, "the move was cancelled by user %s", request.Caller.UserID)
+	cause := fault.New(fault.Cancelled, "the move was cancelled by %s", request.Caller.Name())
 	err = s.Runner.Cancel(ctx, record.OperationID, cause, func(tx *gorm.DB) error {
 		server, err := db.One[db.Server](db.Locked(tx).Where("id = ?", record.ServerID), nil)
 		return cmp.Or(err, admission.RequireUnlocked(&server, request.Caller))

@@ -122,8 +122,10 @@ func (s *Service) planEvacuation(e *admission.Entry, request wire.EvacuationRequ
 	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
 		return nil, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.", server.ID)
 	}
+	plan.Machine = plan.Machine.Seeded(func(seed *cloud.Seed) { seed.AdminPass = request.AdminPass })
 	place, err := placement.ForMove(e.Tx, server, at.Flavor)
-	place.Source, place.Traits = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}, plan.Machine.Hardware.Needs
+	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
+	place.Require(plan.Machine)
 	if place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone); request.Host != "" && err == nil {
 		place.Host, place.Zone = request.Host, server.RequestedZone
 		_, err = hosts.Get(e.Tx, request.Host)
@@ -161,7 +163,7 @@ func (s *Service) beginEvacuation(e *admission.Entry, v evacuating, offer placem
 	if err := errors.Join(db.Restate(e.Tx, db.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}), offer.Claim(e.Tx, e.Server.ID)); err != nil {
 		return err
 	}
-	v.New.Host, v.New.Copy = offer.Host, cloud.CopyID(e.Server.Generation+1, 1)
+	v.New.Host, v.New.Copy, v.Machine = offer.Host, cloud.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(s.zoneOf(offer))
 	return startRecorded(e, s.evacuate, cloud.ActionEvacuate, cloud.Rebuilding, &v, cloud.Evacuation)
 }
 
@@ -189,6 +191,7 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuating] {
 		},
 		Undone: func(tx *gorm.DB, run *evacuationRun) (bool, error) {
 			v := &run.State
+			v.Machine = cloud.Machine{}
 			return false, errors.Join(keepClaim(tx, run.Subject(), v.Old, v.New), admission.Leave(tx, db.Server{ID: run.Subject()}), v.setStatus(tx, cloud.MoveFailed))
 		},
 	}

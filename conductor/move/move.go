@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -58,7 +59,12 @@ type moving struct {
 
 type moveRun = runner.Run[moving]
 
-func (m *moving) aimAt(host string, generation int64) {
+func (s *Service) zoneOf(offer placement.Offer) string {
+	return cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone)
+}
+
+func (m *moving) aimAt(host, zone string, generation int64) {
+	m.Machine = m.Machine.InZone(zone)
 	m.New.Host, m.New.Copy = host, cloud.CopyID(generation, len(m.Placement.Tried)+1)
 }
 
@@ -118,7 +124,7 @@ func (s *Service) pickAnother(ctx context.Context, run *moveRun) error {
 	return s.placer.Place(ctx, run.State.Placement, func(offer placement.Offer) error {
 		return run.Update(ctx, func(tx *gorm.DB, run *moveRun) error {
 			m := &run.State
-			m.aimAt(offer.Host, run.Operation.Generation)
+			m.aimAt(offer.Host, s.zoneOf(offer), run.Operation.Generation)
 			if err := offer.Claim(tx, run.Subject()); err != nil {
 				return err
 			}
@@ -205,7 +211,7 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 	}
 	if pinned := arrived.Hardware; pinned.Definition != "" {
 		m.Repin.Lost = m.Machine.Hardware.LostIn(pinned)
-		m.Repinned = pinned.Definition != m.Machine.Hardware.Definition || len(m.Repin.Lost) > 0
+		m.Repinned = !m.Machine.Hardware.SamePin(pinned)
 	}
 	if m.Repinned {
 		m.Machine.Hardware = arrived.Hardware

@@ -16,7 +16,8 @@ import (
 func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Placement {
 	image := &server.Image
 	return wire.Placement{
-		ServerID: server.ID, ProjectID: server.ProjectID, Hints: hints, ImageProperties: image.Properties, Base: image.Base.SHA256,
+		ServerID: server.ID, ProjectID: server.ProjectID, Hints: hints, Base: image.Base.SHA256,
+		ImageProperties: image.Properties, PropertySet: image.PropertySet,
 		FlavorName: flavor.Name, Needs: flavor.Needs(image.Base), ExtraSpecs: flavor.ExtraSpecs,
 	}
 }
@@ -25,8 +26,7 @@ func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Pl
 // a host, a group or a server that is not there for the caller.
 func ForCreate(read *gorm.DB, caller cloud.Caller, server *db.Server, wishes cloud.Wishes, defaultZone string) (wire.Placement, error) {
 	request := describe(server, server.Flavor, wishes.Hints)
-	hardware, _ := cloud.NewHardware(server.Image.Properties, nil) // the draft has been checked
-	request.Zone, request.Host, request.Traits = wishes.Zone, wishes.Host, hardware.Needs
+	request.Zone, request.Host = wishes.Zone, wishes.Host
 	if wishes.Host != "" {
 		host, err := hosts.Get(read, wishes.Host)
 		if err != nil {

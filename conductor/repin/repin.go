@@ -4,7 +4,6 @@ package repin
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"gorm.io/gorm"
@@ -30,7 +29,7 @@ func (r *Record) Store(tx *gorm.DB, serverID string) error {
 		return nil
 	}
 	machine, err := db.MachineOf(tx, &db.Server{ID: serverID}, cloud.Flavor{})
-	if r.Lost = machine.Hardware.LostIn(pinned); err != nil || slices.Equal(machine.Hardware.Needs, pinned.Needs) && machine.Hardware.Definition == pinned.Definition {
+	if r.Lost = machine.Hardware.LostIn(pinned); err != nil || machine.Hardware.SamePin(pinned) {
 		return err
 	}
 	return db.SetHardware(tx, serverID, pinned)

@@ -31,7 +31,8 @@ type Traceless func(ctx context.Context, serverIDs []string) ([]string, error)
 func Keep(ctx context.Context, database *db.DB, age time.Duration, traceless Traceless, log *slog.Logger) {
 	for pause := time.Duration(0); age > 0 && backoff.Sleep(ctx, pause) == nil; pause = interval {
 		p := &purge{db: database, cutoff: db.Now().Add(-age)}
-		if err := cmp.Or(p.upkeeps(ctx), p.moves(ctx), p.operations(ctx), p.servers(ctx, traceless)); err != nil && ctx.Err() == nil {
+		err := cmp.Or(p.upkeeps(ctx), p.moves(ctx), p.operations(ctx), p.servers(ctx, traceless), db.PruneProperties(ctx, database, p.cutoff))
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot delete all old history", "error", err)
 		}
 		if p.deleted > 0 {

@@ -139,7 +139,8 @@ func (s *Service) planReturn(ctx context.Context, terms cloud.UpkeepTerms, faile
 func (it *itinerary) add(read *gorm.DB, server *db.Server, host, zone string, terms cloud.UpkeepTerms, failed []db.Trip) error {
 	request, err := placement.ForMove(read, server, server.Flavor)
 	machine, machineErr := db.MachineOf(read, server, server.Flavor)
-	request.Zone, request.Traits, request.Source = zone, machine.Hardware.Needs, &wire.Source{Host: server.Host}
+	request.Zone, request.Source = zone, &wire.Source{Host: server.Host}
+	request.Require(machine)
 	problem := obstacle(server, terms)
 	for _, trip := range failed {
 		if trip.ServerID != server.ID {

@@ -27,7 +27,7 @@ var functions = map[string]func(context.Context, *job) error{
 	"pillar.get":          func(_ context.Context, j *job) error { return j.printOne("pillar key", j.Pillar) },
 	"status.uptime":       printUptime,
 	"service.status":      func(ctx context.Context, j *job) error { return j.systemctl(ctx, "is-active", j.arg(0)) },
-	"service.restart":     func(ctx context.Context, j *job) error { return j.systemctl(ctx, "restart", j.arg(0)) },
+	"service.restart":     restartService,
 	protocol.SystemReboot: reboot,
 }
 
@@ -89,11 +89,33 @@ func reboot(ctx context.Context, j *job) error {
 	if j.bootID == "" {
 		return fmt.Errorf("it was not started: without %s a reboot could not be told from a restart", j.cfg.Compute.BootIDFile)
 	}
-	err := j.systemctl(ctx, "reboot")
-	// The shutdown may kill the very command that asked for it.
-	if exit, exited := errors.AsType[exitError](err); err != nil && (!exited || exit.code < signalExit) {
+	if err := j.systemctl(ctx, "reboot"); err != nil && !killed(err) {
 		return err
 	}
 	<-ctx.Done()
 	return ctx.Err()
+}
+
+// killed reports whether a signal ended a command, as a shutdown may end the very command that asked for it.
+func killed(err error) bool {
+	exit, exited := errors.AsType[exitError](err)
+	return exited && exit.code >= signalExit
+}
+
+// restartsMinion reports whether an order restarts the service that runs this process. The minion's next start reports its success.
+func restartsMinion(order protocol.Order) bool {
+	if order.Function != "service.restart" || len(order.Args) == 0 {
+		return false
+	}
+	unit := strings.TrimSuffix(string(order.Args[0]), ".service") + ".service"
+	return unit == "ferry-minion.service" || strings.HasSuffix(readText("/proc/self/cgroup"), "/"+unit)
+}
+
+func restartService(ctx context.Context, j *job) error {
+	err := j.systemctl(ctx, "restart", j.arg(0))
+	if killed(err) && restartsMinion(j.Order) {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	return err
 }

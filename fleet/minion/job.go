@@ -32,7 +32,7 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 	if m.alive.Err() != nil {
 		return fault.New(fault.Unavailable, "the minion is stopping") // its next start is sent the order again
 	}
-	e := entry{Job: order.Job, Expires: order.Expires, Function: order.Function, BootID: m.bootID}
+	e := entry{Job: order.Job, Expires: order.Expires, Function: order.Function, BootID: m.bootID, RestartsMinion: restartsMinion(order)}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.journal.reserve(e) {
@@ -95,7 +95,7 @@ func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *cloud.
 		o.Status, o.Reason = cloud.TargetTimedOut, fmt.Sprintf("it had not ended after %s", order.Timeout)
 	case errors.Is(cause, errCancelled):
 		o.Status, o.Reason = cloud.TargetCancelled, "it was cancelled while it ran"
-	case cause != nil && order.Function == protocol.SystemReboot:
+	case cause != nil && (order.Function == protocol.SystemReboot || e.RestartsMinion):
 		return nil
 	case cause != nil:
 		o.Status, o.Reason = cloud.TargetUnknown, "the minion was stopped while it ran"
@@ -135,6 +135,8 @@ func (m *minion) recover() {
 		case e.Outcome != nil:
 		case rebooted && e.Function == protocol.SystemReboot:
 			e.Outcome = &cloud.Outcome{Status: cloud.TargetOK, ExitCode: new(0), Stdout: []byte("rebooted\n")}
+		case e.RestartsMinion:
+			e.Outcome = &cloud.Outcome{Status: cloud.TargetOK, ExitCode: new(0)}
 		case rebooted:
 			e.Outcome = &cloud.Outcome{Status: cloud.TargetUnknown, Reason: "the host rebooted while it ran"}
 		default:

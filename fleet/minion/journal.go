@@ -35,6 +35,8 @@ type entry struct {
 	Expires  time.Time    `json:"expires"`
 	Function string       `json:"function"`
 	BootID   string       `json:"boot_id"`
+	// RestartsMinion means that the job has done its work if the minion starts again.
+	RestartsMinion bool `json:"restarts_minion,omitempty"`
 	// Outcome is there from the job's end until the master has it.
 	Outcome      *cloud.Outcome `json:"outcome,omitempty"`
 	Acknowledged bool           `json:"acknowledged,omitempty"`
@@ -101,8 +103,9 @@ func (j *journal) unfinished() []entry {
 
 func (e entry) line() ([]byte, error) {
 	e.Version = journalVersion
-	encoded, err := json.Marshal(e)
-	return append(encoded, '\n'), err
+	var line bytes.Buffer
+	err := json.NewEncoder(&line).Encode(e)
+	return line.Bytes(), err
 }
 
 // put returns once the entry is on disk. Even if it fails, this process knows the entry.

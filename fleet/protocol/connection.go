@@ -1,9 +1,11 @@
 package protocol
 
 import (
+	"bufio"
 	"context"
 	"crypto/ed25519"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +17,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/hashicorp/yamux"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/selfsigned"
@@ -131,11 +135,35 @@ func exchange[T any](ctx context.Context, session *yamux.Session, request T) (Re
 func Answer[T Request | Delivery](stream net.Conn, handle func(T) (Reply, error)) {
 	defer func() { _ = stream.Close() }()
 	_ = stream.SetDeadline(time.Now().Add(Patience))
-	request, err := Read[T](stream, MaxFrame)
+	frame := bufio.NewReaderSize(stream, 16)
+	leave, err := awaitRoom(frame)
+	if err != nil {
+		return // the caller asks again
+	}
+	defer leave()
+	request, err := Read[T](frame, MaxFrame)
 	var reply Reply
 	if err == nil {
 		reply, err = handle(request)
 	}
 	reply.Error = fault.From(err)
 	_ = Write(stream, reply) // the caller asks again
+}
+
+// room bounds the bytes of the large requests that a process is handling, so that many minions' output cannot come all at once.
+var room = semaphore.NewWeighted(MaxFrame)
+
+// awaitRoom holds back a large frame unread, which makes its sender wait.
+func awaitRoom(frame *bufio.Reader) (leave func(), err error) {
+	head, err := frame.Peek(4)
+	if err != nil {
+		return nil, err
+	}
+	size := int64(binary.BigEndian.Uint32(head))
+	if size <= largeFrame || size > MaxFrame {
+		return func() {}, nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), Patience/2)
+	defer cancel()
+	return func() { room.Release(size) }, room.Acquire(ctx, size)
 }

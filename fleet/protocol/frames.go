@@ -13,14 +13,21 @@ const (
 	MaxFrame    = 8 << 20
 )
 
+// largeFrame is the size above which a process reads only a few frames at a time.
+const largeFrame = 64 << 10
+
 // Write sends a message as its length and its JSON.
 func Write[T any](w io.Writer, message T) error {
 	encoded, err := json.Marshal(message)
 	if err != nil {
 		return err
 	}
-	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(encoded)), uint32(len(encoded)))
-	_, err = w.Write(append(frame, encoded...))
+	// A small frame is one write, and a large one is not copied.
+	head := min(len(encoded), largeFrame)
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+head), uint32(len(encoded)))
+	if _, err = w.Write(append(frame, encoded[:head]...)); err == nil && head < len(encoded) {
+		_, err = w.Write(encoded[head:])
+	}
 	return err
 }
 

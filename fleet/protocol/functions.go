@@ -52,7 +52,7 @@ var Functions = map[string]Function{
 func CheckCall(name string, args [][]byte, scriptsOnly bool) error {
 	f, known := Functions[name]
 	if !known {
-		return fault.New(fault.Invalid, "There is no function %.100q; did you mean %s?", name, config.Nearest(name[:min(len(name), 100)], slices.Sorted(maps.Keys(Functions))))
+		return fault.New(fault.Invalid, "There is no function %.100q; %s", name, config.Suggest(name[:min(len(name), 100)], slices.Sorted(maps.Keys(Functions))))
 	}
 	all := bytes.Join(args, []byte(" "))
 	switch {

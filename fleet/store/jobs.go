@@ -18,7 +18,7 @@ import (
 )
 
 // maxProgressBytes is about how much output one Progress carries.
-const maxProgressBytes = 16 << 20
+const maxProgressBytes = 2 << 20
 
 var idPrefix = regexp.MustCompile(`^[0-9a-f-]{4,36}$`)
 

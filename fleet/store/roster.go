@@ -146,6 +146,12 @@ func (r *Roster) match(kind target.Kind, expression string) (matched []Minion, s
 			return nil, nil, fault.New(fault.Invalid, "No minion with an accepted key is named %.200q; see `ferry key list`.", name)
 		}
 	}
+	// Under `not`, a misspelt grain would take every minion.
+	for _, key := range t.Grains {
+		if len(r.Minions) > 0 && !slices.ContainsFunc(r.Minions, func(m Minion) bool { _, has := m.Grain(key); return has }) {
+			return nil, nil, fault.New(fault.Invalid, "No minion has the grain %.200q; see `ferry run '*' grains.items`.", key)
+		}
+	}
 	for i := range r.Minions {
 		if t.Matches(&r.Minions[i].Minion) {
 			matched = append(matched, r.Minions[i])

@@ -47,6 +47,8 @@ type Target struct {
 	kinds []Kind
 	// Named is the names of a list, each of which its author expects to exist.
 	Named []string
+	// Grains are the keys that it asks about.
+	Grains []string
 }
 
 // Parse reads an expression.
@@ -99,7 +101,7 @@ func (t *Target) parse(kind Kind, text string) (matcher, error) {
 		// As in Salt, the match starts with the name and need not reach its end.
 		return func(m *Minion) bool { at := pattern.FindStringIndex(m.Name); return at != nil && at[0] == 0 }, err
 	case Grain:
-		return pairMatcher(text, func(m *Minion) map[string]string { return m.Grains })
+		return t.grainMatcher(text)
 	case Pillar:
 		return pairMatcher(text, func(m *Minion) map[string]string { return m.Pillar })
 	case Label:
@@ -114,13 +116,18 @@ func names(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune(", \t\r\n", r) })
 }
 
-// pairMatcher reads KEY:GLOB. Keys hold no colon, so values may.
-func pairMatcher(text string, pairs func(*Minion) map[string]string) (matcher, error) {
+// parsePair reads KEY:GLOB. Keys hold no colon, so values may.
+func parsePair(text string) (key string, matches func(string) bool, err error) {
 	key, pattern, paired := strings.Cut(text, ":")
 	if !paired || key == "" {
-		return nil, fmt.Errorf("%q must look like KEY:VALUE", text)
+		return "", nil, fmt.Errorf("%.200q must look like KEY:VALUE", text)
 	}
-	matches, err := compileGlob(pattern, true)
+	matches, err = compileGlob(pattern, true)
+	return key, matches, err
+}
+
+func pairMatcher(text string, pairs func(*Minion) map[string]string) (matcher, error) {
+	key, matches, err := parsePair(text)
 	return func(m *Minion) bool {
 		value, has := pairs(m)[key]
 		return has && matches(value)

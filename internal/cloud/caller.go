@@ -1,6 +1,9 @@
 package cloud
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // The built-in roles. Each implies those after it.
 const (
@@ -19,6 +22,9 @@ type Caller struct {
 	ProjectID string   `json:"project_id"`
 	Roles     []string `json:"roles"`
 }
+
+// Name is what to call the caller in a message.
+func (c Caller) Name() string { return cmp.Or(c.UserName, c.UserID) }
 
 // Has reports whether the caller holds role.
 func (c Caller) Has(role string) bool { return slices.Contains(c.Roles, role) }

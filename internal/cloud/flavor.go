@@ -12,6 +12,8 @@ type Flavor struct {
 	EphemeralGiB int64             `json:"ephemeral_gib"`
 	SwapMiB      int64             `json:"swap_mib"`
 	ExtraSpecs   map[string]string `json:"extra_specs,omitempty"`
+	// Extras is what the extra specs and the server's image came to when the server got this flavor.
+	Extras Extras `json:"extras,omitzero"`
 }
 
 // RootBytes is the root disk's size. A flavor with no root size takes the image's.

@@ -1,12 +1,9 @@
 package cloud
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
-
-	"github.com/ferry/ferry/internal/fault"
 )
 
 // Hardware is what makes a server the same machine on every host. It starts as the wishes of the
@@ -20,6 +17,11 @@ type Hardware struct {
 	GuestAgent  bool   `json:"guest_agent,omitempty"`
 	Windows     bool   `json:"windows,omitempty"`
 	NICs        []NIC  `json:"nics,omitempty"`
+	SecureBoot  string `json:"secure_boot,omitempty"`
+	TPM         TPM    `json:"tpm,omitzero"`
+	// Video is the display adapter's model, if that is not the default. InputBus is that of a tablet and a keyboard.
+	Video    string `json:"video,omitempty"`
+	InputBus string `json:"input_bus,omitempty"`
 
 	// Definition is the hypervisor's own, less the server's size and all paths. It holds the machine
 	// type's version, the processor, the firmware, the devices' addresses and the SMBIOS identity.
@@ -42,45 +44,31 @@ type NIC struct {
 	DNS       []netip.Addr `json:"dns,omitempty"`
 }
 
-// NewHardware reads an image's properties, and refuses a value that Ferry could not honour.
-func NewHardware(properties map[string]string, nics []NIC) (h Hardware, err error) {
-	choose := func(key string, choices ...string) string {
-		value := cmp.Or(strings.ToLower(strings.TrimSpace(properties[key])), choices[0])
-		if !slices.Contains(choices, value) {
-			err = cmp.Or(err, error(fault.New(fault.Invalid, "The image's %s is %q, but must be one of: %s.", key, properties[key], strings.Join(choices, ", "))))
+// TPM is an emulated one, by Nova's names for its version and its model.
+type TPM struct {
+	Version string `json:"version"`
+	Model   string `json:"model"`
+}
+
+// The values of Hardware.SecureBoot. Once the hardware is pinned, optional has become required or "".
+const (
+	SecureBootRequired = "required"
+	SecureBootOptional = "optional"
+)
+
+// DeviceNeeds is what every host of the guest must offer for the devices that its image or its flavor has asked for.
+func (h Hardware) DeviceNeeds() (needs []Trait) {
+	for kind, name := range map[TraitKind]string{TPMTrait: h.TPM.Version, VideoTrait: h.Video, InputTrait: h.InputBus} {
+		if name != "" {
+			needs = append(needs, kind.Of(name))
 		}
-		return value
 	}
-	h = Hardware{
-		UEFI:        choose("hw_firmware_type", "bios", "uefi") == "uefi",
-		MachineType: cmp.Or(strings.TrimSpace(properties["hw_machine_type"]), "pc"),
-		DiskBus:     choose("hw_disk_bus", "virtio", "scsi", "sata", "ide"),
-		NICModel:    choose("hw_vif_model", "virtio", "e1000", "e1000e", "rtl8139", "vmxnet3"),
-		GuestAgent:  slices.Contains([]string{"yes", "true", "1"}, choose("hw_qemu_guest_agent", "no", "false", "0", "yes", "true", "1")),
-		Windows:     choose("os_type", "linux", "windows") == "windows",
-		NICs:        nics,
-	}
-	if strings.TrimSpace(properties["hw_cdrom_bus"]) != "" {
-		h.CDBus = choose("hw_cdrom_bus", "ide", "sata", "scsi")
-	}
-	if h.Q35() && h.CDBus == "ide" {
-		err = cmp.Or(err, error(fault.New(fault.Invalid, "The image's hw_cdrom_bus is ide, which the machine type %s lacks: use scsi or sata.", h.MachineType)))
-	}
-	if h.Q35() && h.DiskBus == "ide" {
-		err = cmp.Or(err, error(fault.New(fault.Invalid, "The image's hw_disk_bus is ide, which the machine type %s lacks: use sata.", h.MachineType)))
-	}
-	// Every host has the default machine type, so most servers need nothing and cost the scheduler nothing.
-	if h.MachineType != "pc" {
-		h.Needs = append(h.Needs, MachineTrait.Of(h.MachineType))
-	}
-	if h.UEFI {
-		h.Needs = append(h.Needs, AnyUEFI)
-	}
-	for _, nic := range nics {
-		h.Needs = append(h.Needs, BridgeTrait.Of(nic.Bridge))
-	}
-	h.Needs = TraitSet(h.Needs)
-	return h, err
+	return needs
+}
+
+// SamePin reports whether two pins of one guest need no second record.
+func (h Hardware) SamePin(other Hardware) bool {
+	return h.Definition == other.Definition && slices.Equal(h.Needs, other.Needs)
 }
 
 // Q35 reports whether the machine type is of the family that has PCI Express and no IDE.

@@ -14,6 +14,7 @@ import (
 const (
 	maxHintValues = 1000
 	maxHintLength = 4096
+	maxHintBytes  = 64 << 10
 )
 
 var uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
@@ -43,6 +44,15 @@ func (h Hints) IsZero() bool {
 	return h.Group == "" && len(h.SameHost)+len(h.DifferentHost)+len(h.Other) == 0
 }
 
+// Pairs has each hint's values as one text.
+func (h Hints) Pairs() map[string]string {
+	pairs := map[string]string{"group": h.Group, "same_host": strings.Join(h.SameHost, ","), "different_host": strings.Join(h.DifferentHost, ",")}
+	for key, values := range h.Other {
+		pairs[key] = strings.Join(values, ",")
+	}
+	return pairs
+}
+
 // ParseWishes checks the form of what a caller asks for. zone may be Nova's ZONE:HOST or ZONE:HOST:NODE.
 func ParseWishes(caller Caller, zone, host string, hints map[string][]string) (w Wishes, err error) {
 	w = Wishes{Zone: zone, Host: host}
@@ -64,11 +74,14 @@ func ParseWishes(caller Caller, zone, host string, hints map[string][]string) (w
 }
 
 func parseHints(given map[string][]string) (h Hints, err error) {
-	total := 0
+	total, bytes := 0, 0
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		values := given[key]
 		if total += max(len(values), 1); total > maxHintValues {
 			return h, fault.New(fault.Invalid, "Scheduler hints may hold at most %d values.", maxHintValues)
+		}
+		if bytes += len(key) + len(strings.Join(values, "")); bytes > maxHintBytes {
+			return h, fault.New(fault.Invalid, "Scheduler hints may hold at most %d KiB in all.", maxHintBytes>>10)
 		}
 		switch key {
 		case "group":

@@ -11,6 +11,8 @@ type HostFacts struct {
 	CPU       CPUInfo     `json:"cpu"`
 	// Offers is what guests may need of it, in order.
 	Offers []Trait `json:"offers,omitempty"`
+	// Withdrawn lists the CPU features among Offers that an update has taken away. A guest that comes here loses them.
+	Withdrawn []string `json:"withdrawn,omitempty"`
 	// Unfit says why no guest could start on it, if that is so.
 	Unfit string `json:"unfit,omitempty"`
 

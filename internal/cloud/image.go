@@ -30,11 +30,13 @@ type Base struct {
 
 // Image is a server's copy of the image that it was built from, which outlives the catalogue's.
 type Image struct {
-	ID         string            `json:"id"`
-	Base       Base              `json:"base"`
-	MinRAMMiB  int64             `json:"min_ram_mib,omitempty"`
-	MinDiskGiB int64             `json:"min_disk_gib,omitempty"`
-	Properties map[string]string `json:"properties,omitempty"`
+	ID         string `json:"id"`
+	Base       Base   `json:"base"`
+	MinRAMMiB  int64  `json:"min_ram_mib,omitempty"`
+	MinDiskGiB int64  `json:"min_disk_gib,omitempty"`
+	// Properties travel with a request. A stored server has PropertySet in their place, and of them only its shutdown timeout.
+	Properties  map[string]string `json:"properties,omitempty"`
+	PropertySet string            `json:"property_set,omitempty"`
 }
 
 // CheckFits refuses a flavor that is too small for the image.

@@ -16,6 +16,7 @@ type Machine struct {
 	SwapBytes      int64  `json:"swap_bytes,omitempty"`
 
 	Hardware Hardware `json:"hardware,omitzero"`
+	Extras   Extras   `json:"extras,omitzero"`
 	// Seed is nil for a server that has no config drive of Ferry's.
 	Seed *Seed `json:"seed,omitempty"`
 }
@@ -29,8 +30,25 @@ type Seed struct {
 	PublicKey   string            `json:"public_key,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	// UserData is in base64.
-	UserData string `json:"user_data,omitempty"`
+	UserData      string `json:"user_data,omitempty"`
+	Zone          string `json:"zone,omitempty"`
+	FlavorName    string `json:"flavor_name,omitempty"`
+	ReservationID string `json:"reservation_id,omitempty"`
+	// AdminPass is given only at a build or an evacuation, and is not kept with the server.
+	AdminPass string `json:"admin_pass,omitempty"`
 }
+
+// Seeded returns the machine with a changed copy of its seed, if it has one.
+func (m Machine) Seeded(change func(*Seed)) Machine {
+	if m.Seed != nil {
+		m.Seed = new(*m.Seed)
+		change(m.Seed)
+	}
+	return m
+}
+
+// InZone returns the machine as it is on a host in a zone.
+func (m Machine) InZone(zone string) Machine { return m.Seeded(func(s *Seed) { s.Zone = zone }) }
 
 // The disks that hold data. An adopted server may have more, named by DataDisk.
 const (
@@ -60,7 +78,7 @@ func NewMachine(name string, flavor Flavor, base Base, hardware Hardware) Machin
 		ephemeral -= WholeGiB(hardware.Adopted[DataDisk(n)]) * GiB
 	}
 	return Machine{
-		Name: name, VCPUs: flavor.VCPUs, RAMMiB: flavor.RAMMiB, Base: base, Hardware: hardware,
+		Name: name, VCPUs: flavor.VCPUs, RAMMiB: flavor.RAMMiB, Base: base, Hardware: hardware, Extras: flavor.Extras,
 		RootBytes: sized(RootDisk, flavor.RootBytes(base)), EphemeralBytes: sized(EphemeralDisk, ephemeral), SwapBytes: flavor.SwapMiB * MiB,
 	}
 }

@@ -1,6 +1,10 @@
 package cloud
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/google/uuid"
+)
 
 // Port is a server's place on a network. It belongs to the server, not to a host, so no move changes it.
 type Port struct {
@@ -14,4 +18,9 @@ type Port struct {
 type PortWish struct {
 	NetworkID string     `json:"network_id,omitempty"`
 	IP        netip.Addr `json:"ip,omitzero"`
+}
+
+// PortID is the id of a server's port. It never changes, though it is not stored.
+func PortID(serverID, mac string) string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:port:"+serverID+mac)).String()
 }

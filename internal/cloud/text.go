@@ -57,3 +57,11 @@ func Hostname(name, id string) string {
 	label := strings.Trim(notInHostname.ReplaceAllString(strings.ToLower(name), "-"), "-")
 	return cmp.Or(strings.TrimRight(label[:min(len(label), 63)], "-"), "server-"+id)
 }
+
+// SizeOfPairs is the bytes of their keys and values.
+func SizeOfPairs(pairs map[string]string) (bytes int) {
+	for key, value := range pairs {
+		bytes += len(key) + len(value)
+	}
+	return bytes
+}

@@ -21,22 +21,43 @@ const (
 	MachineTrait  TraitKind = "machine"
 	NetworkTrait  TraitKind = "network"
 	VirtTrait     TraitKind = "virt"
+	FeatureTrait  TraitKind = "feature"
+	InputTrait    TraitKind = "input"
+	TPMTrait      TraitKind = "tpm"
+	VideoTrait    TraitKind = "video"
+	// NamedTrait is the kind of those that go by Placement's names. Only the scheduler knows which a host has.
+	NamedTrait TraitKind = "trait"
 )
 
 // Traits that stand for others.
 const (
-	AnyUEFI Trait = "firmware:uefi"
+	AnyUEFI            Trait = "firmware:uefi"
+	SecureBootFirmware Trait = "firmware:uefi with Secure Boot"
 	// AnyBridge is offered by a host that only pretends to plug guests in.
 	AnyBridge Trait = "bridge:*"
 )
 
 var traitWords = map[TraitKind]string{
 	BridgeTrait: "bridge", CPUTrait: "CPU feature", FirmwareTrait: "firmware", MachineTrait: "machine type",
-	NetworkTrait: "libvirt network", VirtTrait: "domain type",
+	NetworkTrait: "libvirt network", VirtTrait: "domain type", InputTrait: "input bus", TPMTrait: "TPM version", VideoTrait: "display adapter",
 }
 
 // Of names a trait of this kind.
 func (k TraitKind) Of(name string) Trait { return Trait(string(k) + ":" + name) }
+
+// All names several traits of this kind.
+func (k TraitKind) All(names []string) (traits []Trait) {
+	for _, name := range names {
+		traits = append(traits, k.Of(name))
+	}
+	return traits
+}
+
+// Kind is the first part of the trait.
+func (t Trait) Kind() TraitKind {
+	kind, _, _ := strings.Cut(string(t), ":")
+	return TraitKind(kind)
+}
 
 // TraitSet puts traits in order and drops the repeated ones.
 func TraitSet(traits []Trait) []Trait { return slices.Compact(slices.Sorted(slices.Values(traits))) }

@@ -127,6 +127,7 @@ type Libvirt struct {
 	CPUMode       string   `toml:"cpu_mode"`
 	CPUModels     List     `toml:"cpu_models"`
 	Networking    string   `toml:"networking"`
+	SwtpmPath     string   `toml:"swtpm_path"`
 	Timeout       Duration `toml:"timeout"`
 }
 
@@ -167,7 +168,10 @@ func Default() Config {
 			Host: shortHostname(), Driver: DriverLibvirt, StatePath: "/var/lib/ferry/compute",
 			UnusedBaseAge: Duration{day}, ReportInterval: seconds(10), BootIDFile: "/proc/sys/kernel/random/boot_id",
 		},
-		Libvirt:  Libvirt{ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge", Timeout: seconds(30)},
+		Libvirt: Libvirt{
+			ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge",
+			SwtpmPath: "/var/lib/libvirt/swtpm", Timeout: seconds(30),
+		},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
 		Fleet:    defaultFleet(),
 		Master:   defaultMaster(),

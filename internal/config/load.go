@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -130,13 +131,26 @@ func (c *Config) decode(document []byte) (line int, err error) {
 }
 
 func unknownKey(key string) error {
-	known := Keys()
-	if !strings.Contains(key, ".") {
-		for section := range reflect.TypeFor[Config]().Fields() {
-			known = append(known, section.Tag.Get("toml"))
+	var sections, inSection, sameName []string
+	section, name, _ := strings.Cut(key, ".")
+	for _, known := range Keys() {
+		itsSection, itsName, _ := strings.Cut(known, ".")
+		if sections = append(sections, itsSection); itsSection == section {
+			inSection = append(inSection, known)
+		}
+		if itsName == cmp.Or(name, section) {
+			sameName = append(sameName, known)
 		}
 	}
-	return fmt.Errorf("unknown setting %q; did you mean %q?", key, Nearest(key, known))
+	sections = slices.Compact(sections)
+	guess := cmp.Or(nearest(key, slices.Concat(inSection, sameName)), nearest(key, slices.Concat(Keys(), sections)))
+	switch {
+	case guess != "" || len(sameName) > 0:
+		return fmt.Errorf("unknown setting %q; did you mean %q?", key, cmp.Or(guess, append(sameName, "")[0]))
+	case len(inSection) > 0:
+		return fmt.Errorf("unknown setting %q; that section has %s", key, strings.Join(inSection, ", "))
+	}
+	return fmt.Errorf("unknown setting %q; there is no section [%s], only %s", key, section, strings.Join(sections, ", "))
 }
 
 // kinds maps each setting, as section.name, to the kind of its value.
@@ -153,10 +167,22 @@ var kinds = sync.OnceValue(func() map[string]reflect.Kind {
 // Keys lists every setting as section.name.
 func Keys() []string { return slices.Sorted(maps.Keys(kinds())) }
 
-// Nearest returns the choice that is spelt most like name.
-func Nearest(name string, choices []string) string {
-	distance := func(choice string) int {
-		return levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(choice))
+// nearest returns the choice that name could be a slip for, or "" if it is like none.
+func nearest(name string, choices []string) (best string) {
+	last := name[strings.LastIndex(name, ".")+1:]
+	least := max(len(last)/3, 1) + 1
+	for _, choice := range choices {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(choice)); distance <= least && (best == "" || distance < least) {
+			best, least = choice, distance
+		}
 	}
-	return slices.MinFunc(choices, func(a, b string) int { return distance(a) - distance(b) })
+	return best
+}
+
+// Suggest names the choice that name could be a slip for, or else all the choices.
+func Suggest(name string, choices []string) string {
+	if guess := nearest(name, choices); guess != "" {
+		return fmt.Sprintf("did you mean %q?", guess)
+	}
+	return "there are " + strings.Join(choices, ", ")
 }

@@ -18,6 +18,7 @@ const (
 	NotFound        Kind = "not_found"
 	Conflict        Kind = "conflict"
 	TooLarge        Kind = "too_large"
+	NoSpace         Kind = "no_space"
 	TooMany         Kind = "too_many"
 	NotAllowed      Kind = "method_not_allowed"
 	NotAcceptable   Kind = "not_acceptable"

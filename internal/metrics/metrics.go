@@ -42,6 +42,7 @@ var (
 
 	SchedulingSeconds = histogram("scheduling_seconds", "The time to rank the hosts for one request.", shortBuckets, "outcome")
 	HTTPSeconds       = histogram("http_request_seconds", "The time to answer an API request.", shortBuckets, "method", "status")
+	Overloads         = counter("overloads_total", "Requests refused with a 429, by the share that their caller had used up.", "share")
 	TaskSeconds       = histogram("agent_task_seconds", "The time of each task on this host.", longBuckets, "task", "outcome")
 	FreeDiskBytes     = gauge("host_free_disk_bytes", "The free space where the guests' disks are.", "host")
 	HostProblems      = gauge("host_problems", "The problems that each check of `ferry doctor host` finds.", "host", "check")

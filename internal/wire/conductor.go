@@ -44,6 +44,7 @@ type NewServer struct {
 	AccessIPv6 string            `json:"access_ipv6,omitempty"`
 	KeyName    string            `json:"key_name,omitempty"`
 	UserData   string            `json:"user_data,omitempty"`
+	AdminPass  string            `json:"admin_pass,omitempty"`
 }
 
 // ServerRequest names the server to act on.

@@ -11,6 +11,8 @@ type EvacuationRequest struct {
 	Host string `json:"host,omitempty"`
 	// LoseDisks builds the server afresh from its image. Without it the new host must see the old one's directory.
 	LoseDisks bool `json:"lose_disks,omitempty"`
+	// AdminPass goes on the config drive.
+	AdminPass string `json:"admin_pass,omitempty"`
 }
 
 // FindDisks asks whether a host sees the directory in which another host's copy is the guest.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -15,6 +16,8 @@ const (
 	ExplainHosts Method[Placement, Ranking] = "explain_hosts"
 	// DumpCase writes the cloud and a request as a case for `ferry scheduler simulate`.
 	DumpCase Method[Placement, json.RawMessage] = "dump_case"
+	// DescribeScheduler names its filters and weighers, on which some demands depend.
+	DescribeScheduler Method[None, demand.Scheduler] = "describe_scheduler"
 )
 
 // What the API asks of a conductor, to learn of a placement without making it.
@@ -43,8 +46,11 @@ type Placement struct {
 	Needs           cloud.Resources   `json:"needs"`
 	ExtraSpecs      map[string]string `json:"extra_specs,omitempty"`
 	ImageProperties map[string]string `json:"image_properties,omitempty"`
-	// Traits is what a host must offer to run the server.
-	Traits []cloud.Trait `json:"traits,omitempty"`
+	// PropertySet names stored properties, which the scheduler reads in place of ImageProperties.
+	PropertySet string `json:"property_set,omitempty"`
+	// Traits is what a host must offer to run the server, and Forbidden what it must not.
+	Traits    []cloud.Trait `json:"traits,omitempty"`
+	Forbidden []cloud.Trait `json:"forbidden_traits,omitempty"`
 	// Zone is the only zone allowed, and Host the only host; "" allows any.
 	Zone string `json:"zone,omitempty"`
 	Host string `json:"host,omitempty"`
@@ -56,6 +62,12 @@ type Placement struct {
 	Denied []Refusal `json:"denied,omitempty"`
 	// Changed lists hosts that the ledger found fuller than a ranking said. The scheduler reads them again.
 	Changed []string `json:"changed,omitempty"`
+}
+
+// Require asks for a host that can run the machine, and has the traits that it asks for.
+func (p *Placement) Require(machine cloud.Machine) {
+	p.Traits = cloud.TraitSet(append(machine.Needs(), cloud.NamedTrait.All(machine.Extras.Required)...))
+	p.Forbidden = cloud.NamedTrait.All(machine.Extras.Forbidden)
 }
 
 // Source is the host that a server moves from.

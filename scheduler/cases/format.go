@@ -82,6 +82,7 @@ type request struct {
 	DifferentHosts []string            `json:"different_hosts,omitempty"`
 	BaseImage      string              `json:"base_image,omitempty"`
 	Traits         []cloud.Trait       `json:"traits,omitempty"`
+	Forbidden      []cloud.Trait       `json:"forbidden_traits,omitempty"`
 	Hints          map[string][]string `json:"hints,omitempty"`
 }
 

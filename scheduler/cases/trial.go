@@ -116,7 +116,8 @@ func (r *request) read() pipeline.Request {
 	read := pipeline.Request{
 		Placement: wire.Placement{
 			ServerID: r.Instance, ProjectID: r.Project, FlavorName: r.Flavor.Name, Needs: r.Flavor.read(), ExtraSpecs: r.Flavor.ExtraSpecs,
-			ImageProperties: r.ImageProperties, Base: r.BaseImage, Traits: r.Traits, Zone: r.Zone, Host: r.Host, Hints: cloud.Hints{Other: r.Hints},
+			ImageProperties: r.ImageProperties, Base: r.BaseImage, Traits: cloud.TraitSet(r.Traits), Forbidden: r.Forbidden,
+			Zone: r.Zone, Host: r.Host, Hints: cloud.Hints{Other: r.Hints},
 		},
 		SameHosts: r.SameHosts, DifferentHosts: r.DifferentHosts, IgnoreHosts: r.IgnoreHosts,
 	}

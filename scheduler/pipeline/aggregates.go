@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -24,17 +23,25 @@ func aggregateSpecsFilter(f *Fleet, r *Request) (checks []check) {
 	return checks
 }
 
+// keptForProjects reads every key that starts with tenantKey, since one value holds only a few ids.
+func (e *entry) keptForProjects() (projects []string) {
+	for _, key := range slices.Sorted(maps.Keys(e.metadata)) {
+		if strings.HasPrefix(key, tenantKey) {
+			projects = append(projects, texts(e.metadata[key])...)
+		}
+	}
+	return projects
+}
+
 // tenancyFilter keeps a host whose aggregates name projects for those projects.
 func tenancyFilter(f *Fleet, r *Request) []check {
 	return []check{{
 		keep: f.byTrait(metadataTrait, func(e *entry) bool {
-			projects, isolated := e.metadata[tenantKey]
-			return !isolated || slices.ContainsFunc(projects, func(v value) bool { return v.text == r.ProjectID })
+			projects := e.keptForProjects()
+			return len(projects) == 0 || slices.Contains(projects, r.ProjectID)
 		}),
 		summary: "is kept for other projects",
-		reason: func(e *entry) string {
-			return fmt.Sprintf("is kept for the projects %s", strings.Join(texts(e.metadata[tenantKey]), ", "))
-		},
+		reason:  func(e *entry) string { return "is kept for the projects " + strings.Join(e.keptForProjects(), ", ") },
 	}}
 }
 

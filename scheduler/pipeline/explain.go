@@ -3,9 +3,10 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -105,22 +106,21 @@ func (d *decision) noHost(refusals []refusal) *fault.Error {
 		return fault.New(fault.NoHost, "%s The host that was asked for is gone.", wire.NoValidHost)
 	}
 	var counts, reasons []string
-	refused := 0
 	for _, c := range tally(refusals) {
-		noun := "hosts"
-		if c.Hosts == 1 {
-			noun = "host"
-		}
-		counts, refused = append(counts, fmt.Sprintf("%d %s: %s", c.Hosts, noun, c.Reason)), refused+c.Hosts
+		counts = append(counts, english.Plural(c.Hosts, "host", "")+": "+c.Reason)
 	}
+	named := 0
 	for _, r := range refusals {
-		for _, i := range r.hosts[:min(len(r.hosts), maxHostsNamed-len(reasons))] {
-			reasons = append(reasons, d.fleet.entries[i].Name+": "+r.words(d.fleet.entries[i]))
+		shown := r.hosts[:min(len(r.hosts), max(maxHostsNamed-named, 0))]
+		if r.filter == zoneFilterName && len(r.hosts) > 1 { // hosts of another zone were never in question
+			shown = nil
+		}
+		for _, i := range shown {
+			reasons, named = append(reasons, d.fleet.entries[i].Name+": "+r.words(d.fleet.entries[i])), named+1
+		}
+		if rest := len(r.hosts) - len(shown); rest > 0 {
+			reasons = append(reasons, english.Plural(rest, map[bool]string{true: "more "}[len(shown) > 0]+"host", "")+": "+r.summary)
 		}
 	}
-	total := strings.Join(counts, "; ")
-	if more := refused - len(reasons); more > 0 {
-		reasons = append(reasons, fmt.Sprintf("and %d more. In all, %s", more, total))
-	}
-	return fault.New(fault.NoHost, "%s %s", wire.NoValidHost, total).WithDetail("%s %s", wire.NoValidHost, strings.Join(reasons, "; "))
+	return fault.New(fault.NoHost, "%s %s", wire.NoValidHost, strings.Join(counts, "; ")).WithDetail("%s %s", wire.NoValidHost, strings.Join(reasons, "; "))
 }

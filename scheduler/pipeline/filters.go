@@ -31,13 +31,18 @@ type filter struct {
 // namedHost is the rule that leaves only the host that was asked for.
 const namedHost = "host"
 
+const zoneFilterName = "AvailabilityZoneFilter"
+
 // rules apply whatever the settings say.
-var rules = []filter{{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule}, {"setup", setupRule}, {"hardware", hardwareRule}}
+var rules = []filter{
+	{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule},
+	{"setup", setupRule}, {"hardware", hardwareRule}, {"traits", traitsRule},
+}
 
 // filters holds those that scheduler.enabled_filters can name.
 var filters = []filter{
 	{"RetryFilter", retryFilter},
-	{"AvailabilityZoneFilter", zoneFilter},
+	{zoneFilterName, zoneFilter},
 	{"ComputeFilter", computeFilter},
 	{"RamFilter", capacityFilter(cloud.RAM, ramRoom)},
 	{"CoreFilter", capacityFilter(cloud.CPU, cpuRoom)},
@@ -97,17 +102,6 @@ func setupRule(f *Fleet, _ *Request) []check {
 	return []check{{
 		keep: f.byTrait(offersTrait, func(e *entry) bool { return e.Facts.Unfit == "" }), summary: "cannot start guests",
 		reason: func(e *entry) string { return "cannot start guests: " + e.Facts.Unfit },
-	}}
-}
-
-func hardwareRule(f *Fleet, r *Request) []check {
-	if len(r.Traits) == 0 {
-		return nil
-	}
-	return []check{{
-		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(cloud.Lacks(r.Traits, e.Facts.Offers)) == 0 }),
-		summary: "lacks hardware or a network that the server needs",
-		reason:  func(e *entry) string { return cloud.DescribeLack(cloud.Lacks(r.Traits, e.Facts.Offers)) },
 	}}
 }
 

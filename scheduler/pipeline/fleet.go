@@ -45,9 +45,11 @@ type Fleet struct {
 	classes [traitCount]classes
 	columns [columnCount][]float64
 	// weighs says which weighers may have a multiplier other than 0 on some host.
-	weighs   [weigherCount]bool
-	byName   map[string]id
-	byFolded map[string][]id
+	weighs [weigherCount]bool
+	// isolating is whether some host is kept for servers that require a trait.
+	isolating bool
+	byName    map[string]id
+	byFolded  map[string][]id
 }
 
 // NewFleet prepares hosts, whose names must differ, for this pipeline. A tie goes to the earlier one.
@@ -73,6 +75,7 @@ func index(cfg *config.Scheduler, entries []*entry) *Fleet {
 	}
 	for i, e := range entries {
 		folded := strings.ToLower(e.Name)
+		f.isolating = f.isolating || len(e.keptFor) > 0
 		f.every[i], f.byName[e.Name], f.byFolded[folded] = id(i), id(i), append(f.byFolded[folded], id(i))
 		for c, number := range f.numbers(e) {
 			f.columns[c][i] = number

@@ -53,6 +53,8 @@ type entry struct {
 	capabilities [len(capabilities)]value
 
 	guestForm, metadataForm string
+	// keptFor holds the traits that its aggregates want every server to require.
+	keptFor []cloud.Trait
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
@@ -62,6 +64,7 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 		e.addMetadata(cloud.ZoneKey, h.Zone)
 	}
 	for _, a := range h.Aggregates {
+		e.keptFor = cloud.TraitSet(append(e.keptFor, cloud.NamedTrait.All(cloud.RequiredTraits(a.Metadata))...))
 		for key, list := range a.Metadata {
 			for item := range strings.SplitSeq(list, ",") {
 				e.addMetadata(key, strings.TrimSpace(item))

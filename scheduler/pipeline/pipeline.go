@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -39,7 +40,7 @@ func New(cfg config.Scheduler, plugins Plugins) (*Pipeline, error) {
 	for _, name := range cfg.EnabledFilters {
 		switch at := slices.Index(known, name); {
 		case at < 0:
-			return nil, fmt.Errorf("scheduler.enabled_filters: unknown filter %q; did you mean %q?", name, config.Nearest(name, known))
+			return nil, fmt.Errorf("scheduler.enabled_filters: unknown filter %q; %s", name, config.Suggest(name, known))
 		case at < len(filters):
 			p.filters = append(p.filters, filters[at])
 		}
@@ -55,6 +56,21 @@ func (p *Pipeline) Settings() config.Scheduler {
 		cfg.EnabledFilters = append(cfg.EnabledFilters, f.name)
 	}
 	return cfg
+}
+
+// Describe names the filters and the weighers that run.
+func (p *Pipeline) Describe() demand.Scheduler {
+	described := demand.Scheduler{Filters: p.Settings().EnabledFilters}
+	for _, f := range p.plugins.Filters {
+		described.Filters = append(described.Filters, f.Name)
+	}
+	for _, w := range weighers {
+		described.Weighers = append(described.Weighers, w.name)
+	}
+	for _, w := range p.plugins.Weighers {
+		described.Weighers = append(described.Weighers, w.Name)
+	}
+	return described
 }
 
 // decision is one run of a request over a fleet.

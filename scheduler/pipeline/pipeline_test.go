@@ -165,7 +165,7 @@ func TestOwnersGetATallyAndAdministratorsABoundedList(t *testing.T) {
 	_, refusal := rank(t, hosts, asking(wire.Placement{Zone: "nova", Needs: cloud.Resources{RAMMiB: 512}}))
 	const tally = "29 hosts: no room for 512 MiB of RAM; 1 host: is not in zone nova"
 	assert.Equal(t, "No valid host was found. "+tally, refusal.For(false))
-	assert.Contains(t, refusal.For(true), "node20: needs 512 MiB of RAM, has 0; and 10 more. In all, "+tally)
+	assert.Contains(t, refusal.For(true), "node20: needs 512 MiB of RAM, has 0; 9 more hosts: no room for 512 MiB of RAM; 1 host: is not in zone nova")
 }
 
 func TestAHostsRatioComesBeforeItsAggregatesAndTheirsBeforeTheSchedulers(t *testing.T) {

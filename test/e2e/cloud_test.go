@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -77,10 +78,12 @@ type cloud struct {
 	dir   string
 	flags []string
 	// env is added to that of `ferry dev`.
-	env   []string
-	log   lockedBuffer
-	child *process.Child
-	admin apitest.User
+	env []string
+	// wrapper is a command that runs it.
+	wrapper []string
+	log     lockedBuffer
+	child   *process.Child
+	admin   apitest.User
 }
 
 func startCloud(t *testing.T, flags ...string) *cloud {
@@ -101,9 +104,12 @@ func newCloud(t *testing.T, dirName string, flags ...string) *cloud {
 	return c
 }
 
-func (c *cloud) start() {
+func (c *cloud) spawn() {
 	cmd := ferryCommand(c.t, append([]string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:0", "--set", "conductor.service_down_time=60s"}, c.flags...)...)
-	cmd.Stdout, cmd.Stderr, cmd.Env = &c.log, &c.log, append(cmd.Env, c.env...)
+	if c.wrapper != nil {
+		cmd = exec.Command(c.wrapper[0], slices.Concat(c.wrapper[1:], cmd.Args)...)
+	}
+	cmd.Stdout, cmd.Stderr, cmd.Env = &c.log, &c.log, cleanEnv(c.env...)
 	starts := strings.Count(c.log.String(), "Ferry is ready")
 	child, err := process.Start(cmd)
 	require.NoError(c.t, err)
@@ -116,6 +122,10 @@ func (c *cloud) start() {
 		}
 		return strings.Count(c.log.String(), "Ferry is ready") > starts
 	})
+}
+
+func (c *cloud) start() {
+	c.spawn()
 	login := strings.Fields(c.run("sh", "-c", `echo "${OS_AUTH_URL%/identity/v3}" "$OS_USERNAME" "$OS_PASSWORD"`))
 	c.admin = apitest.Login(c.t, login[0], login[1], login[2])
 }

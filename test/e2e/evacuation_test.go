@@ -1,8 +1,8 @@
 package e2e_test
 
 import (
-	"strings"
 	"net/http"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -17,9 +17,12 @@ func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 	t.Parallel()
 	c := startCloud(t, "--split", "--hosts", "2", "--db", mariaDB(t), "--bus", rabbitMQ(t),
 		"--set", "compute.instances_path="+t.TempDir(), "--set", "conductor.service_down_time=8s")
-	s := c.admin.Create("server", "small", c.addGuest("qcow2"), `, "host": "host1"`)
+	image := c.addGuest("qcow2")
+	c.admin.Post("flavors/small/os-extra_specs", `{"extra_specs": {"hw:tpm_version": "2.0"}}`).Want(http.StatusOK)
+	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
 	s.Settles("ACTIVE")
 	first, announced := booted(s), guest.LastWrite(s.Console())
+	resets := tpmResets(s)
 	_, err := c.try("ferry", "server", "evacuate", s.ID)
 	require.ErrorContains(t, err, "has not been forced down")
 
@@ -35,6 +38,7 @@ func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 	moved := booted(s)
 	assert.Equal(t, []any{"host2", 2, first.Checksum}, []any{s.Host(), moved.Boot, moved.Checksum})
 	assert.GreaterOrEqual(t, moved.Writes, announced)
+	assert.Equal(t, resets+1, tpmResets(s))
 
 	c.signal("host1", syscall.SIGCONT)
 	c.run("ferry", "host", "force-down", "--undo", "host1")

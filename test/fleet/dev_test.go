@@ -66,6 +66,9 @@ func TestFerryDev(t *testing.T) {
 	assert.Equal(t, "host1: ok\n    True\n", c.must("run", "--aggregate", "zone1", "test.ping"))
 	assert.Equal(t, "host1: ok\n    True\n", c.must("run", "--local", "host1", "test.ping"))
 
+	assert.Equal(t, "host[1-2]: ok\n    Debian\n", c.must("run", "-G", "os_family:Debian", "grains.get", "os_family"))
+	c.refused("o minion matches", "run", "-C", "not G@os_family:Debian", "test.ping")
+	c.refused(`No minion has the grain "os_famly"`, "run", "-C", "not G@os_famly:Debian", "test.ping")
 	c.must("script", "add", "hook", c.write("hook", "cd '"+c.Dir+`'; echo "$FERRY_MINION_ID $*" >> runs
 		[ ! -e "fail-$1" ] || { echo "no $1" >&2; exit 7; }; while [ -e "hold-$1" ]; do sleep 0.05; done`))
 	s := admin.Boot("1", admin.NewImage("raw", []byte("any bytes")))
@@ -95,7 +98,7 @@ func TestFerryDev(t *testing.T) {
 	migrate()
 	c.until("the script runs", func() bool { return c.runs() == 1 })
 	c.must("move", "cancel", s.ID)
-	assert.Contains(t, c.must("job", "list"), "1 cancelled")
+	assert.Regexp(t, ` admin +host\d +script.run hook .* 1 cancelled`, c.must("job", "list"), "a move's job is its user's")
 	assert.Equal(t, ran(from+" before", from+" undone"), c.read("runs"))
 
 	t.Log("a failing after script is shown, and the move stands")
@@ -109,6 +112,7 @@ func TestFerryDev(t *testing.T) {
 
 	t.Log("services and reboots reach only the host's own processes")
 	assert.Equal(t, to+": ok\n", c.must("run", to, "service.restart", "ferry-compute"))
+	assert.Equal(t, to+": ok\n", c.must("run", to, "service.restart", "ferry-minion"))
 	assert.Contains(t, c.refused("1 failed", "run", to, "service.status", "sshd"), `has no service "sshd"`)
 	boots := func(host string) string { return c.must("run", host, "grains.get", "boot_id") }
 	rebooted, other, console := boots(to), boots(from), s.Console()

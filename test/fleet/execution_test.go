@@ -142,7 +142,7 @@ func functions(c *cluster) {
 	c.must("pillar", "set", c.all(), "db.host", "10.0.0.1:3306")
 	for _, test := range [][]string{
 		{"^True\n$", "test.ping"}, {"^" + c.name(1) + " /\n$", "cmd.run", "echo $FERRY_MINION_ID $(pwd)"},
-		{`"id": "` + c.name(1) + `",\s+"kernel": "Linux"`, "grains.items"}, {"^12\n$", "grains.get", "rack"}, {"^none\n$", "grains.get", "row", "none"},
+		{`"id": "` + c.name(1) + `",(?s:.*)"kernel": "Linux"`, "grains.items"}, {"^12\n$", "grains.get", "rack"}, {"^none\n$", "grains.get", "row", "none"},
 		{`^{\s+"db.host": "10.0.0.1:3306"\s+}`, "pillar.items"}, {"^10.0.0.1:3306\n$", "pillar.get", "db.host"}, {`"seconds": [1-9]`, "status.uptime"},
 		{"^is-active libvirtd\n$", "service.status", "libvirtd"}, {"^restart getty@tty1.service\n$", "service.restart", "getty@tty1.service"},
 	} {

@@ -58,6 +58,7 @@ func TestHostCommands(t *testing.T) {
 		{"a reboot is ok once the host is back", reboot},
 		{"the socket works in an outage and is recorded afterwards", outage},
 		{"bad requests say why", refusals},
+		{"an overview has the end of the output, and pages have the rest", outputPages},
 		{"events tell a job's story", events},
 		{"a minion is a well-behaved daemon", daemon},
 	} {

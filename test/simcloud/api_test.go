@@ -128,10 +128,10 @@ func TestServersAreFilteredAndPaged(t *testing.T) {
 func TestFlavorsAndTheirExtraSpecsSteerPlacement(t *testing.T) {
 	c := newCloud(t, 2)
 	c.admin.NewFlavor("pinned", `"vcpus": "1", "ram": "512", "disk": 1, "os-flavor-access:is_public": "false"`)
-	c.admin.Post("flavors/pinned/os-extra_specs", `{"extra_specs": {"capabilities:host": "host2", "hw:x": 1}}`).Want(http.StatusOK)
+	c.admin.Post("flavors/pinned/os-extra_specs", `{"extra_specs": {"capabilities:host": "host2", "my:x": 1}}`).Want(http.StatusOK)
 	assert.Equal(t, "host2", c.admin.Boot("pinned", c.image).Host())
 	c.admin.Do(http.MethodDelete, "flavors/pinned/os-extra_specs/capabilities:host", "").Want(http.StatusOK)
-	assert.JSONEq(t, `{"hw:x": "1"}`, c.admin.Get("flavors/pinned/os-extra_specs").Text("extra_specs"))
+	assert.JSONEq(t, `{"my:x": "1"}`, c.admin.Get("flavors/pinned/os-extra_specs").Text("extra_specs"))
 
 	user := c.admin.NewTenant("user", "member")
 	assert.Equal(t, []string{"huge", "large", "small"}, user.Get("flavors?is_public=None").Each("flavors", "id"))

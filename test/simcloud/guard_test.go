@@ -54,10 +54,11 @@ var guards = []struct {
 	{`/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedWrite, ""},
 	{`^GET .*/os-quota-sets/{id}/defaults$`, anyRead, ""},
 	{`^GET .*/(os-quota-sets/{id}|os-simple-tenant-usage/{id}|v3/projects/{id}$|v3/users/{id})`, ownAccount, ""},
-	{`^POST /identity/v3/users/{id}/password$`, ownAccount, ""},
+	{`^POST /identity/v3/users/{id}/password$|^DELETE .*/application_credentials/|^GET /ferry/v1/quotas/`, ownAccount, ""},
+	{`^POST .*/application_credentials$`, verdicts{401, passes, 403, 403}, ""},
 	{`/identity/v3/(auth/|domains/{id})`, anyRead, ""},
 	{`^GET .*/(servers(/detail)?|flavors(/detail|/{id}(/os-extra_specs.*)?)?|os-availability-zone|limits|os-server-groups)$`, anyRead, ""},
-	{`^GET .*/(extensions|os-networks|os-keypairs|v2/images$|schemas/|v1/moves$|v1/events$|v1/openapi)`, anyRead, ""},
+	{`^GET .*/(extensions|os-networks|os-keypairs|v2.1/images|v2/images$|schemas/|v1/moves$|v1/events$|v1/openapi)`, anyRead, ""},
 	{`^(POST|DELETE) .*/(servers|servers/dry-run|os-server-groups|os-keypairs.*|v2/images)$`, anyWrite, ""},
 	{`^GET /network/`, anyRead, ""},
 	{`^GET /compute/v2.1/[^/]+{rest}`, anyRead, ""},
@@ -113,6 +114,7 @@ func (c *cloud) furnish() (owner, reader User, s Server, ids map[string]string) 
 	reader = c.admin.NewUser("reader", owner.ProjectID, "reader")
 	image, _ := owner.Upload(`{"disk_format": "raw", "tags": ["k"]}`, []byte("private"))
 	s = owner.Create("server", "small", image, `, "metadata": {"k": "v"}, "tags": ["k"], "networks": "auto"`)
+	owner.Post("/image/v2/images/"+image+"/members", JSONf(`{"member": %s}`, c.admin.ProjectID)).Want(http.StatusOK)
 	s.Settles("ACTIVE")
 	request := s.Does(ResizeTo("large"), "VERIFY_RESIZE").Text("request_id")
 	s.Does(Confirm, "ACTIVE")
@@ -120,7 +122,7 @@ func (c *cloud) furnish() (owner, reader User, s Server, ids map[string]string) 
 		"servers": s.ID, "images": image, "moves": owner.Get("/ferry/v1/moves").Text("moves/0/id"), "operations": request, "os-instance-actions": request,
 		"os-server-groups": owner.Post("os-server-groups", `{"server_group": {"name": "g", "policy": "affinity"}}`).Text("server_group/id"),
 		"os-quota-sets":    owner.ProjectID, "os-simple-tenant-usage": owner.ProjectID, "projects": owner.ProjectID, "users": reader.ID,
-		"roles": "reader", "domains": "default", "flavors": "small", "ips": "lan", "hosts": "host1",
+		"roles": "reader", "domains": "default", "flavors": "small", "ips": "lan", "hosts": "host1", "quotas": owner.ProjectID, "traits": "CUSTOM_A", "members": c.admin.ProjectID,
 		"ports":         owner.Get("/network/v2.0/ports").Each("ports", "id")[0],
 		"os-aggregates": c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id"),
 	}

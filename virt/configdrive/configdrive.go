@@ -4,11 +4,10 @@ package configdrive
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
-	"net"
-	"slices"
+	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
 )
@@ -16,95 +15,82 @@ import (
 // Label is how guests find the drive.
 const Label = "config-2"
 
-// versions are the folders that hold the files. A reader looks for a dated one that it knows first.
-var versions = []string{"2018-08-27", "latest"}
+// versions are Nova's folders, which sort by their age. A reader looks for a dated one that it knows first.
+var versions = strings.Fields("2012-08-10 2013-04-04 2013-10-17 2015-10-15 2016-06-30 2016-10-06 2017-02-22 2018-08-27 2020-10-14 2025-04-04 latest")
 
 type metaData struct {
 	UUID        string            `json:"uuid"`
 	Name        string            `json:"name"`
 	Hostname    string            `json:"hostname"`
-	ProjectID   string            `json:"project_id"`
 	LaunchIndex int               `json:"launch_index"`
+	Zone        string            `json:"availability_zone"`
 	Meta        map[string]string `json:"meta,omitempty"`
 	PublicKeys  map[string]string `json:"public_keys,omitempty"`
+	Keys        []key             `json:"keys,omitempty"`
+	AdminPass   string            `json:"admin_pass,omitempty"`
+	// These came with later versions. No device has a tag, and no vCPU is pinned.
+	RandomSeed    []byte       `json:"random_seed,omitempty"`
+	ProjectID     string       `json:"project_id,omitempty"`
+	Devices       *[0]struct{} `json:"devices,omitempty"`
+	DedicatedCPUs *[0]struct{} `json:"dedicated_cpus,omitempty"`
 }
 
-type networkData struct {
-	Links    []link    `json:"links"`
-	Networks []network `json:"networks"`
-	Services []service `json:"services"`
-}
-
-type link struct {
-	ID   string `json:"id"`
+type key struct {
+	Name string `json:"name"`
 	Type string `json:"type"`
-	MAC  string `json:"ethernet_mac_address"`
+	Data string `json:"data"`
 }
 
-type network struct {
-	ID        string  `json:"id"`
-	Type      string  `json:"type"`
-	Link      string  `json:"link"`
-	NetworkID string  `json:"network_id"`
-	Address   string  `json:"ip_address"`
-	Netmask   string  `json:"netmask"`
-	Routes    []route `json:"routes"`
-}
-
-type route struct {
-	Network string `json:"network"`
-	Netmask string `json:"netmask"`
-	Gateway string `json:"gateway"`
-}
-
-type service struct {
-	Type    string `json:"type"`
-	Address string `json:"address"`
-}
-
-// Files maps each path on a server's drive to its content. The same machine always gives the same files.
-func Files(serverID string, m cloud.Machine) (map[string][]byte, error) {
+func describe(serverID string, m cloud.Machine, version string) metaData {
 	seed := m.Seed
-	meta := metaData{UUID: serverID, Name: m.Name, Hostname: seed.Hostname, ProjectID: seed.ProjectID, LaunchIndex: seed.LaunchIndex, Meta: seed.Metadata}
-	if seed.PublicKey != "" {
-		meta.PublicKeys = map[string]string{seed.KeyName: seed.PublicKey}
+	meta := metaData{
+		UUID: serverID, Name: m.Name, Hostname: seed.Hostname, LaunchIndex: seed.LaunchIndex, Zone: seed.Zone, Meta: seed.Metadata, AdminPass: seed.AdminPass,
 	}
-	metaJSON, metaErr := json.Marshal(meta)
-	networkJSON, networkErr := json.Marshal(describeNetworks(m.Hardware.NICs))
-	userData, userErr := base64.StdEncoding.DecodeString(seed.UserData)
+	if seed.PublicKey != "" {
+		meta.PublicKeys, meta.Keys = map[string]string{seed.KeyName: seed.PublicKey}, []key{{seed.KeyName, "ssh", seed.PublicKey}}
+		if strings.Contains(seed.PublicKey, "-----BEGIN CERTIFICATE-----") {
+			meta.Keys[0].Type = "x509"
+		}
+	}
+	if version >= "2013-04-04" {
+		meta.RandomSeed = make([]byte, 512)
+		_, _ = rand.Read(meta.RandomSeed)
+	}
+	if version >= "2015-10-15" {
+		meta.ProjectID = seed.ProjectID
+	}
+	if version >= "2016-06-30" {
+		meta.Devices = new([0]struct{})
+	}
+	if version >= "2020-10-14" {
+		meta.DedicatedCPUs = new([0]struct{})
+	}
+	return meta
+}
+
+// Files maps each path on a server's drive to its content.
+func Files(serverID string, m cloud.Machine) (map[string][]byte, error) {
+	networks, networksErr := json.Marshal(describeNetworks(serverID, m.Hardware.NICs))
+	ec2, ec2Err := json.Marshal(describeForEC2(serverID, m))
+	userData, err := base64.StdEncoding.DecodeString(m.Seed.UserData)
 	files := map[string][]byte{}
+	add := func(present bool, path string, content []byte) {
+		if present {
+			files[path] = content
+		}
+	}
 	for _, version := range versions {
 		folder := "openstack/" + version + "/"
-		files[folder+"meta_data.json"], files[folder+"network_data.json"] = metaJSON, networkJSON
-		if len(userData) > 0 {
-			files[folder+"user_data"] = userData
-		}
+		meta, metaErr := json.Marshal(describe(serverID, m, version))
+		files[folder+"meta_data.json"], err = meta, cmp.Or(err, metaErr)
+		add(len(userData) > 0, folder+"user_data", userData)
+		add(version >= "2013-10-17", folder+"vendor_data.json", []byte(`{}`))
+		add(version >= "2015-10-15", folder+"network_data.json", networks)
+		add(version >= "2016-10-06", folder+"vendor_data2.json", []byte(`{"static":{}}`))
 	}
-	return files, cmp.Or(metaErr, networkErr, userErr)
-}
-
-// describeNetworks gives static addresses, and a default route by the first gateway of each family.
-func describeNetworks(nics []cloud.NIC) networkData {
-	data := networkData{Links: []link{}, Networks: []network{}, Services: []service{}}
-	routed := map[string]bool{}
-	for i, nic := range nics {
-		ip, family, everywhere := nic.Address.Addr(), "ipv4", "0.0.0.0"
-		if ip.Is6() {
-			family, everywhere = "ipv6", "::"
-		}
-		n := network{
-			ID: fmt.Sprint("network", i), Type: family, Link: fmt.Sprint("link", i), NetworkID: nic.NetworkID,
-			Address: ip.String(), Netmask: net.IP(net.CIDRMask(nic.Address.Bits(), ip.BitLen())).String(), Routes: []route{},
-		}
-		if nic.Gateway.IsValid() && !routed[family] {
-			n.Routes, routed[family] = []route{{everywhere, everywhere, nic.Gateway.String()}}, true
-		}
-		data.Links, data.Networks = append(data.Links, link{n.Link, "phy", nic.MAC}), append(data.Networks, n)
-		for _, dns := range nic.DNS {
-			if s := (service{"dns", dns.String()}); !slices.Contains(data.Services, s) {
-				data.Services = append(data.Services, s)
-			}
-		}
+	for _, version := range ec2Versions {
+		files["ec2/"+version+"/meta-data.json"] = ec2
+		add(len(userData) > 0, "ec2/"+version+"/user-data", userData)
 	}
-	return data
+	return files, cmp.Or(err, networksErr, ec2Err)
 }

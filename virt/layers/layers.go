@@ -26,15 +26,16 @@ const (
 	// Swap and ConfigDrive are made anew for each copy.
 	Swap        = "swap"
 	ConfigDrive = "config"
-	// NVRAM holds the firmware's variables, and travels once the guest is off.
+	// NVRAM holds the firmware's variables, and TPM the state of the TPM. Both travel once the guest is off.
 	NVRAM = "nvram"
+	TPM   = "tpm"
 	// These never change, and travel beforehand. Media is followed by a number.
 	Kernel = "kernel"
 	Initrd = "initrd"
 	Media  = "media"
 )
 
-const travellingRoles = `nvram|kernel|initrd|media[0-9]+`
+const travellingRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
 
 var (
 	layerName  = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
@@ -44,6 +45,9 @@ var (
 
 // Travels reports whether a role is that of a file which is sent beside the layers.
 func Travels(role string) bool { return travelling.MatchString(role) }
+
+// GuestWrites reports whether a role is that of a travelling file which the guest's first start makes, and which the guest then changes.
+func GuestWrites(role string) bool { return role == NVRAM || role == TPM }
 
 // Name is the file name of a disk's nth layer; layer 0 is its first overlay.
 func Name(disk string, n int) string {

@@ -38,6 +38,7 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 	if _, err := furnish(given, d); err != nil {
 		return nil, err
 	}
+	addExtras(given, d.Machine)
 	// The pin holds what these two stood for when it was made.
 	settleFirmware(saved, given)
 	if saved.CPU != nil && saved.CPU.Mode == "host-model" {

@@ -26,8 +26,10 @@ const (
 )
 
 type hypervisor struct {
-	uri *url.URL
-	cfg config.Libvirt
+	// tpmMu keeps the states of TPMs and the notes beside them in step.
+	tpmMu sync.Mutex
+	uri   *url.URL
+	cfg   config.Libvirt
 	// domainCalls holds a token for each call on a domain that is under way.
 	domainCalls chan struct{}
 	// subscribing is held while the session for events is opened.

@@ -43,6 +43,7 @@ func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []strin
 	if err := caps.Unmarshal(p.abilities.domainCaps); err != nil {
 		return nil, err
 	}
+	p.devices = *cmp.Or(caps.Devices, &libvirtxml.DomainCapsDevices{})
 	var usable []string
 	p.model = *namedCPU("qemu64")
 	for _, mode := range caps.CPU.Modes {

@@ -49,9 +49,10 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardw
 		return hardware, err
 	}
 	domain, roles, err := host.compose(ctx, d)
-	if err != nil {
+	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
 		return hardware, err
 	}
+	removeExtras := addExtras(domain, d.Machine)
 	text, err := domain.Marshal()
 	if err != nil {
 		return hardware, err
@@ -66,10 +67,11 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardw
 	if err != nil {
 		return hardware, err
 	}
+	removeExtras(domain)
 	return h.pin(ctx, hardware.Without(d.Withdrawn), domain, roles)
 }
 
-// compose makes the domain that this host is to run. It returns each file's role too.
+// compose makes the domain that this host is to run, but for its extras. It returns each file's role too.
 func (p *probed) compose(ctx context.Context, d virt.Definition) (domain *libvirtxml.Domain, roles map[string]string, err error) {
 	if hardware := d.Machine.Hardware; hardware.Definition == "" {
 		domain, err = p.design(d.ID, hardware)

@@ -27,9 +27,9 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
 		Devices: &libvirtxml.DomainDeviceList{
 			Serials:     []libvirtxml.DomainSerial{{Source: terminal()}},
-			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
+			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: cmp.Or(map[string]string{"usb": "qemu-xhci"}[h.InputBus], "none")}},
 			// Some boot loaders and Windows do not start without a display adapter.
-			Videos:     []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: "vga"}}},
+			Videos:     []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: cmp.Or(h.Video, "vga")}}},
 			MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
 		},
 	}
@@ -37,12 +37,17 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 		domain.CPU = new(*p.cpu)
 	}
 	if h.UEFI {
-		uefi, _ := findFirmware(p.descriptors, p.libvirtVersion)
-		if uefi.Code.Filename == "" {
-			return nil, fault.New(fault.Refused, "the host has no UEFI firmware")
+		if err := p.addUEFI(domain, h.SecureBoot); err != nil {
+			return nil, err
 		}
-		domain.OS.Loader = &libvirtxml.DomainLoader{Path: uefi.Code.Filename, Format: uefi.Code.declaredFormat(), Readonly: "yes", Type: "pflash"}
-		domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: placeholder + layers.NVRAM, Template: uefi.Variables.Filename, Format: uefi.Variables.declaredFormat()}
+	}
+	if h.TPM != (cloud.TPM{}) {
+		domain.Devices.TPMs = []libvirtxml.DomainTPM{{
+			Model: h.TPM.Model, Backend: &libvirtxml.DomainTPMBackend{Emulator: &libvirtxml.DomainTPMBackendEmulator{Version: h.TPM.Version}},
+		}}
+	}
+	if h.InputBus != "" {
+		domain.Devices.Inputs = []libvirtxml.DomainInput{{Type: "tablet", Bus: h.InputBus}, {Type: "keyboard", Bus: h.InputBus}}
 	}
 	if h.DiskBus == "scsi" || h.ConfigDriveBus() == "scsi" {
 		domain.Devices.Controllers = append(domain.Devices.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
@@ -67,6 +72,21 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 		}
 	}
 	return domain, nil
+}
+
+func (p *probed) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
+	uefi, _ := findFirmware(p.descriptors, p.libvirtVersion, secureBoot != "")
+	if uefi.Code.Filename == "" && secureBoot == cloud.SecureBootOptional {
+		return p.addUEFI(domain, "")
+	} else if uefi.Code.Filename == "" {
+		return fault.New(fault.Refused, "the host has no UEFI firmware%s", map[bool]string{true: " with Secure Boot"}[secureBoot != ""])
+	}
+	domain.OS.Loader = &libvirtxml.DomainLoader{Path: uefi.Code.Filename, Format: uefi.Code.declaredFormat(), Readonly: "yes", Type: "pflash"}
+	domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: placeholder + layers.NVRAM, Template: uefi.Variables.Filename, Format: uefi.Variables.declaredFormat()}
+	if secureBoot != "" { // without these the guest's own kernel could write the keys
+		domain.OS.Loader.Secure, domain.Features.SMM = "yes", &libvirtxml.DomainFeatureSMM{State: "on"}
+	}
+	return nil
 }
 
 func terminal() *libvirtxml.DomainChardevSource {

@@ -44,9 +44,17 @@ type descriptor struct {
 	Features []string
 }
 
-// findFirmware returns the first UEFI that any machine type can run, so none with Secure Boot, and every
-// loader there is. A raw one goes before a qcow2 one, which would keep its guests from hosts with an older libvirt.
-func findFirmware(dir string, libvirtVersion uint64) (chosen firmware, loaders []string) {
+// suits reports whether it enforces Secure Boot with keys enrolled or, if that is not wanted, runs on any machine type.
+func (d descriptor) suits(secure bool) bool {
+	if secure {
+		return slices.Contains(d.Features, "secure-boot") && slices.Contains(d.Features, "enrolled-keys")
+	}
+	return !slices.Contains(d.Features, "requires-smm")
+}
+
+// findFirmware returns the first UEFI that suits, and every loader there is. A raw one goes before a
+// qcow2 one, which would keep its guests from hosts with an older libvirt.
+func findFirmware(dir string, libvirtVersion uint64, secure bool) (chosen firmware, loaders []string) {
 	for _, pattern := range []string{"/usr/share/OVMF/*CODE*", "/usr/share/edk2/*/*CODE*", "/usr/share/ovmf/*.fd"} {
 		found, _ := filepath.Glob(pattern)
 		loaders = append(loaders, found...)
@@ -61,7 +69,7 @@ func findFirmware(dir string, libvirtVersion uint64) (chosen firmware, loaders [
 		}
 		loaders = append(loaders, found.Code.Filename)
 		// libvirt wants both files in one format.
-		if format := found.Code.Format; slices.Contains(d.Interfaces, "uefi") && found.Variables.Format == format && !slices.Contains(d.Features, "requires-smm") {
+		if format := found.Code.Format; slices.Contains(d.Interfaces, "uefi") && found.Variables.Format == format && d.suits(secure) {
 			first[format] = cmp.Or(first[format], found)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/process"
 	daemon "github.com/ferry/ferry/test/hypervisor"
 	"github.com/ferry/ferry/virt"
@@ -79,7 +80,7 @@ func (g *testGuest) addDisk() {
 func (h testHost) designed(t *testing.T, properties map[string]string) *testGuest {
 	g := h.newGuest(t)
 	var err error
-	g.Machine.Hardware, err = cloud.NewHardware(properties, []cloud.NIC{{MAC: "52:54:00:00:00:01"}})
+	g.Machine.Hardware, err = demand.Hardware(cloud.Flavor{}, properties, []cloud.NIC{{MAC: "52:54:00:00:00:01"}})
 	require.NoError(t, err)
 	g.addDisk()
 	g.addDisk()

@@ -30,6 +30,7 @@ type probed struct {
 	descriptors string
 	// abilities is the answer of readAbilities that all this was worked out from.
 	abilities abilities
+	devices   libvirtxml.DomainCapsDevices
 	// model is the host's own processor. cpu is what new guests get; nil for QEMU's default.
 	model libvirtxml.DomainCPU
 	cpu   *libvirtxml.DomainCPU

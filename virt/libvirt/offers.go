@@ -1,12 +1,16 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	lv "github.com/digitalocean/go-libvirt"
 
+	"libvirt.org/go/libvirtxml"
+
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -22,10 +26,14 @@ func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ 
 		return virt.Host{}, err
 	}
 	host, offers := p.Host, slices.Clone(p.Facts.Offers)
-	uefi, loaders := findFirmware(p.descriptors, p.libvirtVersion)
+	uefi, loaders := findFirmware(p.descriptors, p.libvirtVersion, false)
 	if uefi.Code.Filename != "" {
 		offers = append(offers, cloud.AnyUEFI)
 	}
+	if secure, _ := findFirmware(p.descriptors, p.libvirtVersion, true); secure.Code.Filename != "" {
+		offers = append(offers, cloud.SecureBootFirmware)
+	}
+	offers = append(offers, p.deviceOffers()...)
 	for _, loader := range loaders {
 		offers = append(offers, cloud.FirmwareTrait.Of(loader))
 	}
@@ -45,4 +53,32 @@ func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ 
 	})
 	host.Facts.Offers = cloud.TraitSet(offers)
 	return host, err
+}
+
+// deviceOffers lists what flavors and images can ask of this host. libvirt knows whether swtpm and QEMU's display modules are installed.
+func (p *probed) deviceOffers() []cloud.Trait {
+	offers := []cloud.Trait{
+		cloud.OfferTopology, cloud.OfferCPUFlags, cloud.OfferRNG, cloud.OfferWatchdog, cloud.OfferDiskLimits,
+		cloud.InputTrait.Of("usb"), cloud.InputTrait.Of("virtio"),
+	}
+	if !p.userNetworking {
+		offers = append(offers, cloud.OfferMultiqueue)
+		if _, err := process.Find("tc"); err == nil {
+			offers = append(offers, cloud.OfferNetworkLimits)
+		}
+	}
+	offers = append(offers, cloud.VideoTrait.All(enumerated(p.devices.Video, "modelType"))...)
+	if slices.Contains(enumerated(p.devices.TPM, "backendModel"), "emulator") {
+		offers = append(offers, cloud.TPMTrait.All(enumerated(p.devices.TPM, "backendVersion"))...)
+	}
+	return offers
+}
+
+func enumerated(device *libvirtxml.DomainCapsDevice, name string) []string {
+	for _, enum := range cmp.Or(device, &libvirtxml.DomainCapsDevice{}).Enums {
+		if enum.Name == name {
+			return enum.Values
+		}
+	}
+	return nil
 }

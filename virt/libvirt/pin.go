@@ -57,6 +57,12 @@ func (h *hypervisor) pin(ctx context.Context, hardware cloud.Hardware, domain *l
 			hardware.Attachments = append(hardware.Attachments, role)
 		}
 	}
+	if hardware.TPM != (cloud.TPM{}) {
+		hardware.Attachments = append(hardware.Attachments, layers.TPM)
+	}
+	if hardware.SecureBoot == cloud.SecureBootOptional {
+		hardware.SecureBoot = map[bool]string{true: cloud.SecureBootRequired}[domain.OS.Loader.Secure == "yes"]
+	}
 	if domain.CPU != nil && domain.CPU.Mode == "host-model" { // which would be another processor on another host
 		domain.CPU = host.spellOut(domain.CPU)
 	}
@@ -64,6 +70,7 @@ func (h *hypervisor) pin(ctx context.Context, hardware cloud.Hardware, domain *l
 		if hardware.Needs, err = h.needsOf(ctx, domain); err != nil {
 			return hardware, err
 		}
+		hardware.Needs = cloud.TraitSet(append(hardware.Needs, hardware.DeviceNeeds()...))
 	}
 	forgetHost(domain)
 	hardware.Definition, err = domain.Marshal()
@@ -95,7 +102,11 @@ func forgetHost(domain *libvirtxml.Domain) {
 	devices := domain.Devices
 	devices.Emulator = ""
 	// It is part of every q35. A newer libvirt lists it by itself, and an older one would refuse it.
-	devices.Watchdogs = slices.DeleteFunc(devices.Watchdogs, func(w libvirtxml.DomainWatchdog) bool { return w.Model == "itco" && w.Action == "reset" })
+	// It takes the action of any other watchdog.
+	besideAnother := len(devices.Watchdogs) > 1
+	devices.Watchdogs = slices.DeleteFunc(devices.Watchdogs, func(w libvirtxml.DomainWatchdog) bool {
+		return w.Model == "itco" && (w.Action == "reset" || besideAnother)
+	})
 	for i := range devices.Disks {
 		devices.Disks[i].BackingStore = nil
 	}
@@ -137,7 +148,7 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 	}
 	needs := []cloud.Trait{cloud.VirtTrait.Of(domain.Type), cloud.MachineTrait.Of(domain.OS.Type.Machine)}
 	// No host offers a firmware from a place of the operator's own. The destination looks for that one.
-	if _, loaders := findFirmware(host.descriptors, host.libvirtVersion); slices.Contains(loaders, loaderPath(domain)) {
+	if _, loaders := findFirmware(host.descriptors, host.libvirtVersion, false); slices.Contains(loaders, loaderPath(domain)) {
 		needs = append(needs, cloud.FirmwareTrait.Of(loaderPath(domain)))
 	} else if domain.OS.Firmware == "efi" {
 		needs = append(needs, cloud.AnyUEFI)

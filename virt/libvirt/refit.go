@@ -20,7 +20,7 @@ func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardwa
 		saved, err = readSaved(conn, domain)
 		return err
 	})
-	if err != nil {
+	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
 		return hardware, err
 	}
 	forgot := forgetPartialChains(saved)
@@ -67,8 +67,12 @@ func disableFeatures(cpu *libvirtxml.DomainCPU, names []string) {
 	if cpu == nil || cpu.Model == nil || cmp.Or(cpu.Mode, "custom") != "custom" || len(names) == 0 {
 		return
 	}
+	setFeatures(cpu, names, "disable")
+}
+
+func setFeatures(cpu *libvirtxml.DomainCPU, names []string, policy string) {
 	cpu.Features = slices.DeleteFunc(slices.Clone(cpu.Features), func(f libvirtxml.DomainCPUFeature) bool { return slices.Contains(names, f.Name) })
 	for _, name := range names {
-		cpu.Features = append(cpu.Features, libvirtxml.DomainCPUFeature{Policy: "disable", Name: name})
+		cpu.Features = append(cpu.Features, libvirtxml.DomainCPUFeature{Policy: policy, Name: name})
 	}
 }

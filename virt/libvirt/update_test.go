@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/process"
 	daemon "github.com/ferry/ferry/test/hypervisor"
 	"github.com/ferry/ferry/virt"
@@ -58,7 +60,7 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	g := h.designed(t, map[string]string{"hw_firmware_type": "uefi"})
 	probe, err := h.driver.(*hypervisor).probe(t.Context())
 	require.NoError(t, err)
-	installed, _ := findFirmware(descriptorDir, probe.libvirtVersion)
+	installed, _ := findFirmware(descriptorDir, probe.libvirtVersion, false)
 	describe := func(name string, f firmware) {
 		require.NoError(t, os.WriteFile(filepath.Join(g.dir, name), fmt.Appendf(nil, `{"interface-types": ["uefi"], "targets": [{"architecture": "x86_64"}],
 			"mapping": {"executable": {"filename": %q, "format": %q}, "nvram-template": {"filename": %q, "format": %q}}}`,
@@ -100,7 +102,8 @@ func TestTheConfigDriveIsOnABusThatTheGuestHasADriverFor(t *testing.T) {
 		assert.Equal(t, bus == "scsi", strings.Contains(saved, "virtio-scsi"), properties)
 	}
 	for machine, bus := range map[string]string{"q35": "ide", "pc": "usb"} {
-		_, err := cloud.NewHardware(map[string]string{"hw_machine_type": machine, "hw_cdrom_bus": bus}, nil)
-		assert.ErrorContains(t, err, "hw_cdrom_bus")
+		properties := map[string]string{"hw_machine_type": machine, "hw_cdrom_bus": bus}
+		_, err := demand.Hardware(cloud.Flavor{}, properties, nil)
+		assert.ErrorContains(t, cmp.Or(demand.Check(demand.ImageProperty, properties, nil), err), "hw_cdrom_bus")
 	}
 }

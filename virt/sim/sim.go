@@ -85,7 +85,7 @@ func (*hypervisor) Describe(context.Context, virt.Freshness) (virt.Host, error) 
 	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: cloud.HostFacts{
 		HypervisorType: cloud.SimulatedHypervisor, HypervisorVersion: 1000000,
 		Supported: []cloud.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
-		Offers:    []cloud.Trait{cloud.AnyBridge, cloud.AnyUEFI, cloud.MachineTrait.Of("pc"), cloud.MachineTrait.Of("q35")},
+		Offers:    slices.Clone(offers),
 		CPU: cloud.CPUInfo{
 			Arch: "x86_64", Model: cloud.SimulatedHypervisor, Vendor: cloud.SimulatedHypervisor, Features: []string{},
 			Topology: cloud.CPUTopology{Cells: 1, Sockets: 1, Cores: 16, Threads: 1},

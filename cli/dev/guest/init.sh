@@ -32,6 +32,16 @@ chmod +x /etc/acpi/PWRF/00000080
 acpid -f -l /dev/null -p /acpid.pid &
 until ls -l /proc/$!/fd | grep -q input/event; do usleep 20000; done
 
+# A TPM counts its resets in the state that it keeps. The bytes are the command ReadClock.
+if [ -e /dev/tpm0 ]; then
+	exec 3<>/dev/tpm0
+	printf '\200\001\000\000\000\012\000\000\001\201' >&3
+	echo "TPM resets=$(($(dd bs=64 count=1 <&3 2>/dev/null | od -An -tu1 -j29 -N1)))"
+	exec 3>&-
+fi
+echo "DEVICES socket=$(cat /sys/devices/system/cpu/cpu0/topology/core_siblings_list)" \
+	"rng=$(grep -c 1af41005 /proc/bus/pci/devices) watchdog=$(grep -c 808625ab /proc/bus/pci/devices)"
+
 echo "READY boot=$boot cpus=$(nproc) memory_mib=$(awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo)" \
 	"disk_mib=$(($(cat /sys/block/vda/size) / 2048)) data=$data checksum=$(cut -c1-12 checksum) writes=$writes"
 

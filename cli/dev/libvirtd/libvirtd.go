@@ -50,7 +50,7 @@ func Prepare(dir string, system bool) (*Daemon, error) {
 	}
 	d, accounts := &Daemon{system: system}, ""
 	if system {
-		accounts = "user = \"root\"\ngroup = \"root\"\n"
+		accounts = "user = \"root\"\ngroup = \"root\"\nswtpm_user = \"root\"\nswtpm_group = \"root\"\n"
 	}
 	d.program, _ = process.Find("libvirtd")
 	for _, sub := range []string{"etc/libvirt", "run", "cache", "lib"} {
@@ -87,6 +87,14 @@ func (d *Daemon) link(dir string) error {
 // URI is how virsh and the agent connect.
 func (d *Daemon) URI() string {
 	return (&url.URL{Scheme: "qemu+unix", Path: map[bool]string{true: "/system", false: "/session"}[d.system], RawQuery: "socket=" + filepath.Join(d.home, "run", "libvirt-sock")}).String()
+}
+
+// SwtpmPath is where the daemon keeps the states of TPMs.
+func (d *Daemon) SwtpmPath() string {
+	if d.system {
+		return filepath.Join(d.home, "lib/libvirt/swtpm")
+	}
+	return filepath.Join(d.etc, "libvirt/qemu/swtpm")
 }
 
 // Command runs the daemon in the foreground.

@@ -1,0 +1,38 @@
+package hosts
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const maxTraits = 256
+
+// SetTrait gives a host a custom trait, or takes it away. The servers that are there stay.
+func SetTrait(ctx context.Context, database *db.DB, name, trait string, has bool) error {
+	if err := cloud.CheckCustomTrait(trait); err != nil {
+		return err
+	}
+	return database.Tx(ctx, func(tx *gorm.DB) error {
+		host, err := Get(db.Locked(tx), name)
+		switch at, had := slices.BinarySearch(host.Traits, trait); {
+		case err != nil, has && had:
+			return err
+		case has && len(host.Traits) >= maxTraits:
+			return fault.New(fault.Invalid, "A host may be given at most %d traits.", maxTraits)
+		case has:
+			host.Traits = slices.Insert(host.Traits, at, trait)
+		case had:
+			host.Traits = slices.Delete(host.Traits, at, at+1)
+		default:
+			return fault.New(fault.NotFound, "Host %s has not been given the trait %s.", name, trait)
+		}
+		return errors.Join(db.Update(tx, &host, "traits"), db.NoteHost(tx, name))
+	})
+}

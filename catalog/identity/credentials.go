@@ -1,0 +1,126 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	maxCredentials = 100
+	maxSecret      = 1024
+)
+
+var errBadCredential = fault.New(fault.Unauthenticated, "The application credential or its secret is wrong.")
+
+// requireUnrestricted keeps a program whose credential has leaked from making itself another.
+func (s Session) requireUnrestricted() error {
+	if s.CredentialID != "" && !s.Credential.Unrestricted {
+		return fault.New(fault.Forbidden, "This token is from a restricted application credential, which may not make or delete others.")
+	}
+	return nil
+}
+
+func checkCredential(by Session, c *db.ApplicationCredential, secret string) error {
+	if by.ProjectID == "" {
+		return fault.New(fault.Forbidden, "An application credential takes its project from the token, and this one has none.")
+	}
+	for _, role := range c.Roles {
+		if !slices.Contains(by.Roles, role) {
+			return fault.New(fault.Invalid, "An application credential cannot have the role %.40q: the token has only %s.", role, strings.Join(by.Roles, ", "))
+		}
+	}
+	if c.ExpiresAt != nil && !c.ExpiresAt.After(db.Now()) {
+		return fault.New(fault.Invalid, "expires_at must be in the future")
+	}
+	return cmp.Or(cloud.CheckName("name", c.Name), cloud.CheckText("description", c.Description, maxDescription), cloud.CheckText("secret", secret, maxSecret))
+}
+
+// CreateCredential adds one for the session's user and project, with the session's roles unless it names fewer.
+// It returns the secret, which it makes if none is given.
+func (d *Directory) CreateCredential(ctx context.Context, by Session, c *db.ApplicationCredential, secret string) (string, error) {
+	c.ID, c.UserID, c.ProjectID, secret = newID(), by.UserID, by.ProjectID, cmp.Or(secret, rand.Text()+rand.Text())
+	if c.Roles = slices.Compact(slices.Sorted(slices.Values(c.Roles))); len(c.Roles) == 0 {
+		c.Roles = by.Roles
+	}
+	err := cmp.Or(by.requireUnrestricted(), checkCredential(by, c, secret))
+	if err == nil {
+		c.SecretHash, err = hashPassword(digest(secret)) // a secret may be longer than bcrypt reads
+	}
+	if err != nil {
+		return "", err
+	}
+	return secret, d.db.Tx(ctx, func(tx *gorm.DB) error {
+		var count int64
+		if err := cmp.Or(db.Lock(tx, "credentials/"+c.UserID), tx.Model(&db.ApplicationCredential{}).Where("user_id = ?", c.UserID).Count(&count).Error); err != nil {
+			return err
+		} else if count >= maxCredentials {
+			return fault.New(fault.Forbidden, "A user may have at most %d application credentials.", maxCredentials)
+		}
+		return db.Insert(tx, c, fault.New(fault.Conflict, "An application credential named %q already exists.", c.Name))
+	})
+}
+
+// Credentials lists a user's, or the one named.
+func (d *Directory) Credentials(ctx context.Context, userID, name string) ([]db.ApplicationCredential, error) {
+	return db.All[db.ApplicationCredential](named(d.db.Read(ctx).Where("user_id = ?", userID), name))
+}
+
+// Credential finds one of a user's by its id.
+func (d *Directory) Credential(ctx context.Context, userID, id string) (db.ApplicationCredential, error) {
+	return db.One[db.ApplicationCredential](d.db.Read(ctx).Where("user_id = ? AND id = ?", userID, id), notFound("application credential", id))
+}
+
+// DeleteCredential revokes one, and with it every token that came from it.
+func (d *Directory) DeleteCredential(ctx context.Context, by Session, userID, id string) error {
+	credential, err := d.Credential(ctx, userID, id)
+	if err := cmp.Or(by.requireUnrestricted(), err); err != nil {
+		return err
+	}
+	return d.db.Tx(ctx, func(tx *gorm.DB) error { return tx.Delete(&credential).Error })
+}
+
+// CredentialProof names a credential by its id, or by its name and its user.
+type CredentialProof struct {
+	Credential, User Ref
+	Secret, Source   string
+}
+
+// LoginWithCredential gives a token for the credential's project, which ends no later than the credential does.
+func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) (string, Session, error) {
+	var credential db.ApplicationCredential
+	err := d.verify(ctx, p.Source, digest(p.Secret), func(read *gorm.DB) (_ account, err error) {
+		query := p.Credential.match(read)
+		if p.Credential.ID == "" {
+			query = query.Where("user_id IN (?)", p.User.match(read.Model(&db.User{})).Select("id"))
+		}
+		credential, err = db.One[db.ApplicationCredential](query.Where("user_id IN (SELECT id FROM users WHERE enabled)"), nil)
+		return account{"credential " + cmp.Or(credential.ID, p.Credential.ID, p.User.ID+p.User.Name+" "+p.Credential.Name), credential.SecretHash}, err
+	})
+	if errors.Is(err, errBadLogin) {
+		err = errBadCredential
+	}
+	if err != nil {
+		return "", Session{}, err
+	}
+	expiry := db.Now().Add(d.tokenLife)
+	if end := credential.ExpiresAt; end != nil && !end.After(db.Now()) {
+		return "", Session{}, fault.New(fault.Unauthenticated, "The application credential has expired.")
+	} else if end != nil && end.Before(expiry) {
+		expiry = end.UTC()
+	}
+	secret, session, err := d.store(ctx, db.Token{UserID: credential.UserID, ProjectID: credential.ProjectID, CredentialID: credential.ID, ExpiresAt: expiry})
+	if errors.Is(err, errBadToken) {
+		err = fault.New(fault.Unauthenticated, "The user no longer has any of the application credential's roles, or its project is disabled.")
+	}
+	return secret, session, err
+}

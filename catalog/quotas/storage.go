@@ -1,0 +1,78 @@
+package quotas
+
+import (
+	"github.com/dustin/go-humanize"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// countDisk adds up the disks that a holder's flavors give, in use and with what undecided moves may add.
+func countDisk(query *gorm.DB, h Holder) (inUse, reserved int64, err error) {
+	type sized struct {
+		Flavor, OldFlavor, NewFlavor cloud.Flavor `gorm:"serializer:json"`
+		Image                        cloud.Image  `gorm:"serializer:json"`
+	}
+	servers, err := db.All[sized](withOpenMoves(query, h).Select("servers.flavor, servers.image, moves.old_flavor, moves.new_flavor"))
+	for _, s := range servers {
+		disk := func(f cloud.Flavor) int64 { return f.Needs(s.Image.Base).DiskGiB }
+		inUse, reserved = inUse+disk(s.Flavor), reserved+max(disk(s.OldFlavor), disk(s.NewFlavor), disk(s.Flavor))-disk(s.Flavor)
+	}
+	return inUse, reserved, err
+}
+
+// ImageRoom is what a project's images take, and may take.
+type ImageRoom struct {
+	Count, Bytes int64
+	limits       Amounts
+}
+
+// CountImages leaves out deleted images, whose files are kept only while a server stands on them.
+func CountImages(query *gorm.DB, projectID string) (ImageRoom, error) {
+	used, err := db.One[struct{ Count, Bytes int64 }](query.Table("images").Where("project_id = ? AND visibility <> 'deleted'", projectID).
+		Select("COUNT(*) AS count, CAST(COALESCE(SUM(size), 0) AS SIGNED) AS bytes"), nil)
+	if err != nil {
+		return ImageRoom{}, err
+	}
+	limits, err := Limits(query, Holder{ProjectID: projectID})
+	return ImageRoom{used.Count, used.Bytes, limits}, err
+}
+
+// Admit refuses so many more images and bytes with Glance's status, which is not Nova's.
+func (r ImageRoom) Admit(images, bytes int64) error {
+	if limit := r.limits[Images]; limit != Unlimited && images > 0 && r.Count+images > limit {
+		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project has %d, and the limit is %d.", Images, r.Count, limit)
+	}
+	if limit := r.limits[ImageGiB]; limit != Unlimited && bytes > 0 && bytes > limit*cloud.GiB-r.Bytes {
+		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project's images take %s, and the limit is %d GiB.", ImageGiB, humanize.IBytes(uint64(r.Bytes)), limit)
+	}
+	return nil
+}
+
+// AdmitImages is Admit under the project's lock.
+func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
+	if err := Hold(tx, projectID); err != nil {
+		return err
+	}
+	room, err := CountImages(tx, projectID)
+	if err != nil {
+		return err
+	}
+	return room.Admit(images, bytes)
+}
+
+// CountAll is Count with the disks and the images.
+func CountAll(query *gorm.DB, h Holder) (Usage, error) {
+	usage, err := Count(query, h)
+	if err != nil {
+		return usage, err
+	}
+	if usage.InUse[Disk], usage.Reserved[Disk], err = countDisk(query, h); err != nil {
+		return usage, err
+	}
+	images, err := CountImages(query, h.ProjectID)
+	usage.InUse[Images], usage.InUse[ImageGiB] = images.Count, cloud.WholeGiB(images.Bytes)
+	return usage, err
+}

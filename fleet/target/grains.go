@@ -1,0 +1,30 @@
+package target
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// listGrains are lists in Salt, and here have commas between their items. A pattern takes a list if it takes any item.
+var listGrains = []string{"ipv4", "ipv6", "osrelease_info"}
+
+// Grain returns one of a minion's grains. A minion of the first release reports no os_family, and `not G@os_family:Debian` must not take it for that.
+func (m *Minion) Grain(key string) (value string, has bool) {
+	if value, has = m.Grains[key]; !has && key == "os_family" {
+		value = cloud.OSFamily(m.Grains["os"])
+		has = value != ""
+	}
+	return value, has
+}
+
+func (t *Target) grainMatcher(text string) (matcher, error) {
+	key, matches, err := parsePair(text)
+	t.Grains = append(t.Grains, key)
+	isList := slices.Contains(listGrains, key)
+	return func(m *Minion) bool {
+		value, has := m.Grain(key)
+		return has && (matches(value) || isList && slices.ContainsFunc(strings.Split(value, ","), matches))
+	}, err
+}

@@ -1,0 +1,55 @@
+package demand
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// request holds the demands of a flavor and an image that are honoured one by one. It notes the first that cannot be had together.
+type request struct {
+	flavor            cloud.Flavor
+	specs, properties map[string]string
+	err               error
+}
+
+// newRequest leaves out the demands that Check refuses, so that a server which was made with one can still be resized.
+func newRequest(flavor cloud.Flavor, properties map[string]string) *request {
+	r := &request{flavor: flavor}
+	r.specs, _ = split(ExtraSpec, flavor.ExtraSpecs)
+	r.properties, _ = split(ImageProperty, properties)
+	return r
+}
+
+func (r *request) refuse(format string, args ...any) {
+	if r.err == nil {
+		r.err = fault.New(fault.Invalid, format, args...)
+	}
+}
+
+func (r *request) spec(key string) string     { return strings.ToLower(r.specs[key]) }
+func (r *request) property(key string) string { return strings.ToLower(r.properties[key]) }
+
+// propertyFor gives the image's name for an extra spec.
+func propertyFor(spec string) string { return strings.Replace(spec, ":", "_", 1) }
+
+// agreed returns what the flavor or the image asks for, which must not differ.
+func (r *request) agreed(spec string) string {
+	ofFlavor, ofImage := r.spec(spec), r.property(propertyFor(spec))
+	if ofFlavor == "" {
+		return ofImage
+	}
+	alike := ofImage == ofFlavor || isTrue(ofImage) && isTrue(ofFlavor) || isFalse(ofImage) && isFalse(ofFlavor)
+	if ofImage != "" && !alike {
+		r.refuse("The flavor's %s is %s, but the image's %s is %s.", spec, ofFlavor, propertyFor(spec), ofImage)
+	}
+	return ofFlavor
+}
+
+// number reads a value that the table has checked, and is 0 for none.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
+}

@@ -1,0 +1,102 @@
+package wire
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Validator is a request that holds a user's text. It is judged before it is sent, so that nothing travels only to be refused for its form.
+type Validator interface{ Validate() error }
+
+// Nova's limits.
+const (
+	maxTags      = 50
+	maxTagLength = 60
+)
+
+// maxMetadataItems is above any sensible quota, and keeps a message small.
+const maxMetadataItems = 1024
+
+func short(field, text string) error { return cloud.CheckText(field, text, cloud.MaxNameLength) }
+
+func shortIfSet(field string, text *string) error { return short(field, *cmp.Or(text, new(""))) }
+
+func checkMetadata(pairs map[string]string) error {
+	if len(pairs) > maxMetadataItems {
+		return fault.New(fault.Forbidden, "Quota exceeded for metadata_items: one request may set at most %d.", maxMetadataItems)
+	}
+	return cloud.CheckPairs("metadata", pairs)
+}
+
+// TagSet sorts a server's tags and drops the repeated ones.
+func TagSet(tags []string) ([]string, error) {
+	tags = slices.Compact(slices.Sorted(slices.Values(tags)))
+	if len(tags) > maxTags {
+		return nil, fault.New(fault.Invalid, "A server may have at most %d tags.", maxTags)
+	}
+	for _, tag := range tags {
+		if err := cloud.CheckText("a tag", tag, maxTagLength); err != nil {
+			return nil, err
+		}
+		if tag == "" || strings.ContainsAny(tag, "/,") {
+			return nil, fault.New(fault.Invalid, "The tag %q is empty, or holds a slash or a comma.", tag)
+		}
+	}
+	return tags, nil
+}
+
+// Validate implements Validator.
+func (s NewServer) Validate() error {
+	_, err := TagSet(s.Tags)
+	for _, port := range s.Ports {
+		err = cmp.Or(err, short("a network's uuid", port.NetworkID))
+	}
+	return cmp.Or(cloud.CheckName("name", s.Name), shortIfSet("description", s.Description), short("flavorRef", s.FlavorID),
+		short("key_name", s.KeyName), short("adminPass", s.AdminPass), checkMetadata(s.Metadata), err)
+}
+
+// Validate implements Validator.
+func (r ServerRequest) Validate() error {
+	if len(r.ServerID) > cloud.MaxNameLength {
+		return fault.New(fault.NotFound, "Instance %.40s… could not be found.", r.ServerID)
+	}
+	return nil
+}
+
+// Validate implements Validator.
+func (r MoveRequest) Validate() error {
+	return cmp.Or(r.ServerRequest.Validate(), short("flavorRef", r.FlavorID), short("host", r.Host))
+}
+
+// Validate implements Validator.
+func (r EvacuationRequest) Validate() error {
+	return cmp.Or(r.ServerRequest.Validate(), short("host", r.Host), short("adminPass", r.AdminPass))
+}
+
+// Validate implements Validator.
+func (r CancelRequest) Validate() error { return short("the move's id", r.MoveID) }
+
+// Validate implements Validator.
+func (u ServerUpdate) Validate() error {
+	return cmp.Or(u.ServerRequest.Validate(), cloud.CheckName("name", *cmp.Or(u.Name, new("unchanged"))), shortIfSet("description", u.Description))
+}
+
+// Validate implements Validator.
+func (e MetadataEdit) Validate() error {
+	return cmp.Or(e.ServerRequest.Validate(), checkMetadata(e.Set), short("a key of metadata", e.Delete))
+}
+
+// Validate implements Validator.
+func (e TagEdit) Validate() error {
+	_, err := TagSet(e.Add)
+	return cmp.Or(e.ServerRequest.Validate(), err, short("a tag", e.Delete))
+}
+
+// Validate implements Validator.
+func (r LockRequest) Validate() error {
+	return cmp.Or(r.ServerRequest.Validate(), shortIfSet("locked_reason", r.Reason))
+}

@@ -1,0 +1,57 @@
+package pipeline
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// asked holds the kinds of need that a flavor or an image asks for outright. Their owner is told which one a host lacks.
+var asked = []cloud.TraitKind{cloud.FeatureTrait, cloud.InputTrait, cloud.TPMTrait, cloud.VideoTrait}
+
+func offerCheck(f *Fleet, needs []cloud.Trait, summary string) check {
+	return check{
+		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(cloud.Lacks(needs, e.Facts.Offers)) == 0 }),
+		summary: summary, reason: func(e *entry) string { return cloud.DescribeLack(cloud.Lacks(needs, e.Facts.Offers)) },
+	}
+}
+
+func hardwareRule(f *Fleet, r *Request) (checks []check) {
+	var others []cloud.Trait
+	for i, need := range r.Traits {
+		if kind := need.Kind(); slices.Contains(asked, kind) || need == cloud.SecureBootFirmware {
+			checks = append(checks, offerCheck(f, r.Traits[i:i+1], cloud.DescribeLack(r.Traits[i:i+1])))
+		} else if kind != cloud.NamedTrait {
+			others = append(others, need)
+		}
+	}
+	if len(others) > 0 {
+		checks = append(checks, offerCheck(f, others, "lacks hardware or a network that the server needs"))
+	}
+	return checks
+}
+
+func traitsRule(f *Fleet, r *Request) (checks []check) {
+	for i, need := range r.Traits {
+		if need.Kind() == cloud.NamedTrait {
+			checks = append(checks, offerCheck(f, r.Traits[i:i+1], cloud.DescribeLack(r.Traits[i:i+1])))
+		}
+	}
+	for _, trait := range r.Forbidden {
+		checks = append(checks, check{
+			keep:    f.byTrait(offersTrait, func(e *entry) bool { return !slices.Contains(e.Facts.Offers, trait) }),
+			summary: "has the forbidden " + strings.Replace(string(trait), ":", " ", 1),
+		})
+	}
+	if !f.isolating {
+		return checks
+	}
+	return append(checks, check{
+		keep:    f.byTrait(metadataTrait, func(e *entry) bool { return len(cloud.Lacks(e.keptFor, r.Traits)) == 0 }),
+		summary: "is kept for servers that require a trait",
+		reason: func(e *entry) string {
+			return "is kept for certain servers, and this one " + cloud.DescribeLack(cloud.Lacks(e.keptFor, r.Traits))
+		},
+	})
+}
