@@ -28,6 +28,11 @@ func Command() *cobra.Command {
 				return err
 			}
 			document, err := c.convert()
+			for _, option := range slices.Sorted(maps.Keys(c.left)) {
+				if reason := c.left[option]; reason != "" {
+					cmd.PrintErrf("warning: %s is not converted: %s\n", option, reason)
+				}
+			}
 			if err == nil {
 				_, err = io.WriteString(cmd.OutOrStdout(), document)
 			}
@@ -75,39 +80,65 @@ func read(path string) (*conversion, error) {
 }
 
 func (c *conversion) take(option string) string {
-	delete(c.left, option)
-	return c.given[option]
+	value, err := c.expand(option, 0)
+	if delete(c.left, option); err != nil {
+		c.left[option] = err.Error()
+		return ""
+	}
+	return value
 }
 
-var variable = regexp.MustCompile(`[$\\]\$|\$\{?([A-Za-z_]\w*)\}?`)
+var variable = regexp.MustCompile(`[$\\]\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_][\w.]*)\}`)
 
-// expand fills in $name from the option's own section or from DEFAULT.
+var trailingComment = regexp.MustCompile(`\s[#;]`)
+
+// maxExpanded bounds a value whose variables hold variables.
+const maxExpanded, maxDepth = 4096, 8
+
+// expand fills in ${section.name}, and $name from the option's own section or from DEFAULT.
 func (c *conversion) expand(option string, depth int) (value string, err error) {
+	if trailingComment.MatchString(c.given[option]) {
+		return "", fmt.Errorf("the line of %s ends in what looks like a comment, which Nova takes as part of the value; give it a line of its own", option)
+	}
 	section, _, _ := strings.Cut(option, ".")
-	return variable.ReplaceAllStringFunc(c.given[option], func(reference string) string {
-		name := variable.FindStringSubmatch(reference)[1]
-		if name == "" {
+	value = variable.ReplaceAllStringFunc(c.given[option], func(reference string) string {
+		parts := variable.FindStringSubmatch(reference)
+		name := parts[1] + parts[2]
+		if name == "" || err != nil {
 			return "$"
 		}
-		for _, other := range []string{section + "." + name, "DEFAULT." + name} {
-			if _, set := c.given[other]; set && other != option && depth < 8 {
-				inner, innerErr := c.expand(other, depth+1)
-				err = cmp.Or(err, innerErr)
+		for _, other := range []string{name, section + "." + name, "DEFAULT." + name} {
+			if _, set := c.given[other]; set && other != option {
+				if depth == maxDepth {
+					err = errors.New("its $variables refer to each other")
+					return ""
+				}
+				var inner string
+				inner, err = c.expand(other, depth+1)
 				return inner
 			}
 		}
 		err = errors.New("it has a $variable that the file does not set")
+		if name == "state_path" || name == "DEFAULT.state_path" {
+			err = errors.New("it has $state_path, which the file does not set and which differs between Nova's packages")
+		}
 		return ""
-	}), err
+	})
+	if len(value) > maxExpanded && value != c.given[option] {
+		return "", fmt.Errorf("with its $variables it is longer than %d bytes", maxExpanded)
+	}
+	return value, err
 }
 
 func (c *conversion) apply(r rule) {
-	names := strings.Fields(r.from)
-	at := slices.IndexFunc(names, func(option string) bool { return c.given[option] != "" })
-	if at < 0 {
+	set := slices.DeleteFunc(strings.Fields(r.from), func(option string) bool { return c.given[option] == "" })
+	if len(set) == 0 {
 		return
 	}
-	option := names[at]
+	option := set[0]
+	for _, other := range set[1:] {
+		c.left[other] = "the file also sets " + option + ", which comes first"
+	}
 	value, err := c.expand(option, 0)
 	if err == nil && r.convert != nil {
 		value, err = r.convert(c, value)
@@ -182,7 +213,7 @@ func (c *conversion) convert() (string, error) {
 	}
 	for _, option := range slices.Sorted(maps.Keys(c.left)) {
 		section, name, _ := strings.Cut(option, ".")
-		line := strings.TrimSuffix(fmt.Sprintf("[%s] %s: %s", section, name, c.left[option]), ": ")
+		line := strings.TrimSuffix(fmt.Sprintf("[%s] %s: %s", section, name, cmp.Or(c.left[option], elsewhere[option], elsewhere[section])), ": ")
 		fmt.Fprintln(&out, "#  ", strings.Join(strings.Fields(line), " "))
 	}
 	return out.String(), err

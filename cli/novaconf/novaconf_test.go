@@ -22,6 +22,7 @@ ram_allocation_ratio = "1.25"
 cpu_allocation_ratio = 0.0
 initial_cpu_allocation_ratio = 8
 reserved_host_memory_mb: 4096
+state_path = /var/lib/nova
 instances_path = $state_path/instances
 ; a comment
 [database]
@@ -33,6 +34,7 @@ enabled_filters = ComputeFilter, PciPassthroughFilter,
     RamFilter
 [Libvirt]
 virt_type = lxc
+migration_inbound_addr = ${DEFAULT.my_ip}
 cpu_mode = custom
 cpu_models = Haswell,IvyBridge
 [neutron]
@@ -58,7 +60,7 @@ func TestSharedOptionsAreConvertedAndTheRestListed(t *testing.T) {
 	require.NoError(t, err, document)
 
 	want := config.Default()
-	require.NoError(t, want.Override("api.listen=192.0.2.11:8774", "transfer.listen=192.0.2.11:8779",
+	require.NoError(t, want.Override("api.listen=192.0.2.11:8774", "transfer.listen=192.0.2.11:8779", "transfer.advertise=192.0.2.11", "compute.instances_path=/var/lib/nova/instances",
 		"bus.transport_url=amqps://nova:p#%231@mq1:5671/,amqps://nova:p$2@mq2:5671/",
 		"database.connection=mysql://nova:s%40cret@db/nova", "database.cafile=/etc/ca.pem", "resize.same_host=never", "resize.confirm_window=1h",
 		"scheduler.ram_allocation_ratio=1.25", "compute.ram_allocation_ratio=1.25", "scheduler.cpu_allocation_ratio=8", "compute.reserved_host_memory_mb=4096",
@@ -67,7 +69,7 @@ func TestSharedOptionsAreConvertedAndTheRestListed(t *testing.T) {
 	assert.Contains(t, document, `Ferry has no filter "PciPassthroughFilter"`)
 	assert.True(t, strings.HasSuffix(document, `no such setting.
 #   [DEFAULT] cpu_allocation_ratio: it stands for the default
-#   [DEFAULT] instances_path
+#   [DEFAULT] state_path: each of Ferry's roles has a state_path of its own, which must not be Nova's
 #   [libvirt] virt_type: libvirt.virt_type is "lxc", but must be one of: auto, kvm, qemu
 #   [neutron] password
 `), document)
@@ -83,4 +85,16 @@ func TestALineThatIsNoOptionIsNamedAndNotRepeated(t *testing.T) {
 	_, err := convertText(t, "[DEFAULT]\ndebug = true\nhunter2\n")
 	require.ErrorContains(t, err, "nova.conf:3:")
 	assert.NotContains(t, err.Error(), "hunter2")
+}
+
+func TestAVariableThatCannotBeFilledInIsNamedAsTheReason(t *testing.T) {
+	for text, reason := range map[string]string{
+		"instances_path = $a/x\na = /srv  # checked":          "instances_path: the line of DEFAULT.a ends in what looks like a comment",
+		"instances_path = $state_path/instances":              "instances_path: it has $state_path, which the file does not set",
+		"instances_path = $a\na = $b$b$b$b$b$b\nb = $a$a$a$a": "instances_path: its $variables refer to each other",
+	} {
+		document, err := convertText(t, "[DEFAULT]\n"+text)
+		require.NoError(t, err)
+		assert.Contains(t, document, reason)
+	}
 }

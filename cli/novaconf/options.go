@@ -56,8 +56,22 @@ func rules() []rule {
 		{"scheduler.max_attempts DEFAULT.scheduler_max_attempts", "scheduler.max_attempts", nil},
 		{"DEFAULT.default_availability_zone", "scheduler.default_availability_zone", nil},
 		{"DEFAULT.host", "compute.host", nil},
+		{"DEFAULT.instances_path", "compute.instances_path", func(c *conversion, path string) (string, error) {
+			c.notes = append(c.notes, "compute.instances_path names Nova's directory. While Nova has guests there, name another one on that disk.")
+			return path, nil
+		}},
+		{"api.compute_link_prefix DEFAULT.osapi_compute_link_prefix", "api.public_url", func(_ *conversion, prefix string) (string, error) {
+			return strings.TrimSuffix(strings.TrimRight(prefix, "/"), "/compute"), nil
+		}},
+		{"libvirt.migration_inbound_addr libvirt.live_migration_inbound_addr", "transfer.advertise", func(_ *conversion, address string) (string, error) {
+			if strings.Contains(address, "%s") {
+				return "", errors.New("it stands for the host's name: set transfer.advertise to that")
+			}
+			return address, nil
+		}},
 		{"DEFAULT.report_interval", "compute.report_interval", nil},
 		{"image_cache.remove_unused_original_minimum_age_seconds DEFAULT.remove_unused_original_minimum_age_seconds", "compute.unused_base_age", nil},
+		{"libvirt.connection_uri", "libvirt.connection_uri", nil},
 		{"libvirt.cpu_models libvirt.cpu_model", "libvirt.cpu_models", nil},
 		{"DEFAULT.my_ip", "transfer.listen", func(_ *conversion, ip string) (string, error) { return net.JoinHostPort(ip, "8779"), nil }},
 	}
@@ -74,10 +88,19 @@ func rules() []rule {
 	for _, name := range []string{"reserved_host_cpus", "reserved_host_memory_mb", "reserved_host_disk_mb"} {
 		all = append(all, rule{"DEFAULT." + name, "compute." + name, nil})
 	}
-	for _, name := range []string{"libvirt.connection_uri", "libvirt.virt_type", "libvirt.cpu_mode"} {
-		all = append(all, rule{name, name, nil})
+	for _, name := range []string{"libvirt.virt_type", "libvirt.cpu_mode"} {
+		all = append(all, rule{name, name, func(_ *conversion, word string) (string, error) { return strings.ToLower(word), nil }})
 	}
 	return all
+}
+
+// elsewhere says where Ferry keeps what an option, or a whole section, sets in Nova.
+var elsewhere = map[string]string{
+	"DEFAULT.state_path":   "each of Ferry's roles has a state_path of its own, which must not be Nova's",
+	"DEFAULT.log_dir":      "Ferry logs to standard error, which systemd keeps",
+	"DEFAULT.enabled_apis": "`ferry serve api` serves them all",
+	"quota":                "quotas are kept in the database: see `ferry quota set default`",
+	"api_database":         "Ferry has one database: see database.connection",
 }
 
 func isTrue(value string) (bool, error) {
