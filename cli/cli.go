@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,7 @@ func Main(plugins ...plugin.Plugin) {
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	if err := root(plugins).ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "ferry:", err)
+		fmt.Fprintln(os.Stderr, "ferry:", operator.Message(err))
 		os.Exit(1)
 	}
 	os.Exit(0)
@@ -53,8 +54,10 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 		if group.Name() == "doctor" {
 			group.AddCommand(serve.HostDoctorCommand())
 		}
-		if !group.Runnable() {
-			group.RunE = requireSubcommand
+		for _, c := range append(slices.Clone(group.Commands()), group) {
+			if !c.Runnable() {
+				c.RunE = requireSubcommand
+			}
 		}
 	}
 	return cmd

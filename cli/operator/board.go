@@ -41,9 +41,8 @@ func (b *board) show(op client.HostOperation) {
 	tell := func(key, line, detail string, over bool) {
 		if !over && b.width > 0 {
 			live = append(live, line+detail)
-		} else if b.said[key] != line {
-			b.said[key] = line
-			_, _ = fmt.Fprintln(b.w, time.Now().Format(time.TimeOnly), printable(line))
+		} else {
+			b.say(key, line)
 		}
 	}
 	done := 0
@@ -74,7 +73,20 @@ func (b *board) show(op client.HostOperation) {
 		return
 	}
 	planned := len(slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool { return m.Phase != "planned" }))
-	live = append(live[:min(len(live), maxLive)], fmt.Sprintf("%s: %d of %d hosts done, %d moves still to begin", op.State, done, len(op.Hosts), planned))
+	b.draw(live, fmt.Sprintf("%s: %d of %d hosts done, %d moves still to begin", op.State, done, len(op.Hosts), planned))
+}
+
+// say writes a line that stays, unless it is the last one that was said under its key.
+func (b *board) say(key, line string) {
+	if b.said[key] != line {
+		b.said[key] = line
+		_, _ = fmt.Fprintln(b.w, time.Now().Format(time.TimeOnly), printable(line))
+	}
+}
+
+// draw writes the block that clear takes away.
+func (b *board) draw(live []string, total string) {
+	live = append(slices.Clone(live[:min(len(live), maxLive)]), total)
 	for _, line := range live {
 		_, _ = fmt.Fprintln(b.w, runewidth.Truncate(printable(line), b.width-1, "…"))
 	}

@@ -41,6 +41,9 @@ var listers = map[string]lister{
 	"SERVER": namesOf(everyServer, func(s client.Server) string { return s.Name }),
 	"HOST":   hostNames, "TARGET": hostNames,
 	"FLAVOR":    namesOf((*client.Client).Flavors, func(f client.Flavor) string { return f.Name }),
+	"IMAGE":     namesOf((*client.Client).Images, func(i client.ImageDetails) string { return i.Name }),
+	"KEYPAIR":   namesOf((*client.Client).Keypairs, func(k client.Keypair) string { return k.Name }),
+	"PROJECT":   namesOf((*client.Client).Projects, func(p client.Project) string { return p.Name }),
 	"SCRIPT":    namesOf((*client.Client).Scripts, func(s client.Script) string { return s.Name }),
 	"OPERATION": namesOf((*client.Client).HostOperations, func(o client.HostOperation) string { return o.ID }),
 }
@@ -64,10 +67,14 @@ func (list lister) complete(cmd *cobra.Command, _ []string, typed string) (found
 func addCompletion(cmd *cobra.Command) {
 	placeholders := strings.Fields(cmd.Use)[1:]
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		if len(args) >= len(placeholders) {
+		at := len(args)
+		if strings.HasSuffix(cmd.Use, "[SERVER...]") {
+			at = 0
+		}
+		if at >= len(placeholders) {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		for word := range strings.FieldsFuncSeq(placeholders[len(args)], func(r rune) bool { return r < 'A' || r > 'Z' }) {
+		for word := range strings.FieldsFuncSeq(placeholders[at], func(r rune) bool { return r < 'A' || r > 'Z' }) {
 			if list := listers[word]; list != nil {
 				return list.complete(cmd, args, typed)
 			}

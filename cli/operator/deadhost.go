@@ -8,14 +8,10 @@ import (
 
 func evacuateCommand() *cobra.Command {
 	var options client.EvacuationOptions
-	cmd := waiting("evacuate SERVER", "Restart a server whose host has been forced down, on another", func(s *session) error {
-		id, err := s.act(func(id string) (client.Request, error) { return s.api.Evacuate(s.ctx, id, options) })
-		if err != nil {
-			return err
-		}
-		return s.showServer(id)
+	cmd := forServers("evacuate", "Restart servers whose host has been forced down, on others", func(s *session) error {
+		return s.actAndShow(func(id string) (client.Request, error) { return s.api.Evacuate(s.ctx, id, options) })
 	})
-	cmd.Example = "  ferry host force-down host1\n  ferry server evacuate db1"
+	cmd.Example = "  ferry host force-down host1\n  ferry server evacuate --filter host=host1"
 	cmd.Flags().StringVar(&options.Host, "host", "", "the new `HOST` (default: the scheduler picks)")
 	cmd.Flags().BoolVar(&options.LoseDisks, "lose-disks", false, "build it afresh from its image, with none of its data")
 	return cmd

@@ -1,8 +1,6 @@
 package operator
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/client"
@@ -36,7 +34,7 @@ func DumpCommand() *cobra.Command {
 		}
 		written, err := s.api.SchedulerCase(s.ctx, options)
 		if err == nil {
-			_, err = fmt.Fprintf(s.out, "%s\n", written)
+			err = writeJSON(s.out, written, "")
 		}
 		return err
 	})

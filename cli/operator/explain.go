@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/natural"
+	"github.com/ferry/ferry/internal/wire"
 )
 
 // Verdicts shows each host with its score per weigher, or with the filter that refused it.
@@ -15,8 +18,20 @@ func Verdicts(hosts []client.Verdict) string { return verdictTable(hosts).String
 
 func verdictTable(hosts []client.Verdict) table {
 	t := table{{"HOST", "RESULT", "WHY"}}
+	// The hosts of other zones were never in question, so they share a row.
+	elsewhere := map[string][]string{}
 	for _, h := range hosts {
-		if h.Filter != "" {
+		if h.Filter == "AvailabilityZoneFilter" {
+			elsewhere[h.Reason] = append(elsewhere[h.Reason], h.Host)
+		}
+	}
+	for _, h := range hosts {
+		if alike := elsewhere[h.Reason]; len(alike) > 1 {
+			if alike[0] == h.Host {
+				t.add(natural.Fold(alike), h.Filter, h.Reason)
+			}
+			continue
+		} else if h.Filter != "" {
 			t.add(h.Host, h.Filter, h.Reason)
 			continue
 		}
@@ -41,13 +56,17 @@ func explanationTable(e client.Explanation) table {
 	return t
 }
 
+var errNoValidHost = fault.New(fault.NoHost, "%s", wire.NoValidHost)
+
 // printPlan shows a dry run. One that no host fits still shows why, and then fails.
 func (s *session) printPlan(plan any, outcome table, e client.Explanation, err error) error {
 	switch {
 	case err == nil:
 		return s.print(plan, outcome, explanationTable(e))
+	case e.Refusal != "" && (len(e.Tally) == 0 || s.json):
+		return cmp.Or(s.print(plan), errors.New(e.Refusal))
 	case e.Refusal != "":
-		return cmp.Or(s.print(plan, explanationTable(e)), errors.New(e.Refusal))
+		return cmp.Or[error](s.print(plan, explanationTable(e)), errNoValidHost)
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -162,7 +161,7 @@ func tagMatches(pattern, tag string) bool {
 // printLine writes one item of a stream on one line.
 func (s *session) printLine(item any, cells ...string) error {
 	if s.json {
-		return json.NewEncoder(s.out).Encode(item)
+		return writeJSON(s.out, item, "")
 	}
 	_, err := io.WriteString(s.out, table{slices.DeleteFunc(cells, func(cell string) bool { return cell == "" })}.String())
 	return err

@@ -53,13 +53,9 @@ func (s *session) listMinions(target, targetType string, mustMatch bool) error {
 }
 
 func (s *session) labelMinion() error {
-	labels := map[string]string{}
-	for _, pair := range s.args[1:] {
-		key, value, paired := strings.Cut(pair, "=")
-		if !paired {
-			return fmt.Errorf("%q is not of the form KEY=VALUE", pair)
-		}
-		labels[key] = value
+	labels, err := pairs(s.args[1:])
+	if err != nil {
+		return err
 	}
 	if err := s.api.LabelMinion(s.ctx, s.args[0], labels); err != nil {
 		return err

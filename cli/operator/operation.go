@@ -49,7 +49,7 @@ func operationCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return s.print(op, operationTables(op, true)...)
+			return s.print(op, s.operationTables(op, true)...)
 		}),
 		steering("watch OPERATION", "Follow one until it stops", func(*session, string) error { return nil }),
 		steering("pause OPERATION", "Let what is under way end, and start no more", func(s *session, id string) error {
@@ -90,8 +90,8 @@ func (s *session) listOperations() error {
 }
 
 // operationTables leaves out the servers of which the outcome tells, and the outcome too if an error is to carry it.
-func operationTables(op client.HostOperation, withOutcome bool) []table {
-	tables, summary := movesTables(slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
+func (s *session) operationTables(op client.HostOperation, withOutcome bool) []table {
+	tables, summary := s.movesTables(slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
 		return m.Problem != "" && strings.Contains(op.Outcome, m.Name+" has not moved. "+m.Problem)
 	}), false)
 	if len(op.Scripts) > 0 {
@@ -157,7 +157,7 @@ func (s *session) watchOperation(op client.HostOperation) (err error) {
 		return fmt.Errorf("%w; the operation goes on, see `ferry operation watch %s`", err, short)
 	}
 	s.note("")
-	if err := s.print(op, operationTables(op, op.State == s.wanted)...); err != nil {
+	if err := s.print(op, s.operationTables(op, op.State == s.wanted)...); err != nil {
 		return err
 	}
 	var out []string
@@ -173,15 +173,7 @@ func (s *session) watchOperation(op client.HostOperation) (err error) {
 	case "done", s.wanted:
 		return nil
 	case "cancelled":
-		return errors.New(strings.TrimSpace("the operation was cancelled\n" + printableLines(op.Outcome)))
+		return errors.New(strings.TrimSpace("the operation was cancelled\n" + op.Outcome))
 	}
-	return fmt.Errorf("%s\nTo go on: ferry operation resume %s", printableLines(cmp.Or(op.Outcome, "the operation is paused")), short)
-}
-
-func printableLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i := range lines {
-		lines[i] = printable(lines[i])
-	}
-	return strings.Join(lines, "\n")
+	return fmt.Errorf("%s\nTo go on: ferry operation resume %s", cmp.Or(op.Outcome, "the operation is paused"), short)
 }

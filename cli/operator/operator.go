@@ -2,22 +2,26 @@
 package operator
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/google/uuid"
+
 	"github.com/ferry/ferry/client"
 )
 
 // Commands returns `ferry server`, `ferry move` and their kin.
 func Commands() []*cobra.Command {
-	commands := append(fleetCommands(), serverCommand(), moveCommand(), hostCommand(), operationCommand(), doctorCommand())
+	commands := append(fleetCommands(), serverCommand(), moveCommand(), hostCommand(), operationCommand(), doctorCommand(),
+		imageCommand(), quotaCommand(), credentialCommand(), auditCommand())
 	for _, cmd := range commands {
 		cmd.PersistentFlags().String("os-cloud", "", "the `CLOUD` of clouds.yaml to use, in place of the OS_* variables")
 		cmd.PersistentFlags().StringP("format", "f", "table", "table or json")
@@ -39,6 +43,8 @@ type session struct {
 	noWait     bool
 	// wanted is the state, besides done, that a host operation was asked to end in.
 	wanted string
+	// projects has their names by id, once one has been asked for.
+	projects map[string]string
 }
 
 // command makes a command that logs in and calls run. use names its arguments, and so counts them.
@@ -80,18 +86,62 @@ func waiting(use, short string, run func(*session) error) *cobra.Command {
 	return cmd
 }
 
-func (s *session) note(format string, args ...any) { _, _ = fmt.Fprintf(s.notes, format+"\n", args...) }
+func (s *session) note(format string, args ...any) {
+	_, _ = fmt.Fprintln(s.notes, printableLines(fmt.Sprintf(format, args...)))
+}
 
 // print writes value as JSON, or else the tables, with a blank line between them.
 func (s *session) print(value any, tables ...table) error {
 	if s.json {
-		encoder := json.NewEncoder(s.out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(value)
+		return writeJSON(s.out, value, "  ")
 	}
 	_, err := io.WriteString(s.out, joinTables(s.out, tables))
 	return err
+}
+
+// projectName falls back on the id, as for a project that has been deleted.
+func (s *session) projectName(id string) string {
+	if s.projects == nil {
+		own := s.api.CurrentProject()
+		s.projects = map[string]string{own.ID: own.Name}
+		all, _ := s.api.Projects(s.ctx)
+		for _, project := range all {
+			s.projects[project.ID] = project.Name
+		}
+	}
+	return cmp.Or(s.projects[id], id, "-")
+}
+
+// projectID takes an id that the user cannot look up as it is, and leaves the API to judge it.
+func (s *session) projectID(nameOrID string) (string, error) {
+	project, err := s.api.Project(s.ctx, nameOrID)
+	if err != nil && uuid.Validate(nameOrID) == nil {
+		return nameOrID, nil
+	}
+	return project.ID, err
+}
+
+// open takes - for standard input.
+func (s *session) open(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(s.in), nil
+	}
+	return os.Open(path)
+}
+
+// pairs reads arguments of the form KEY=VALUE.
+func pairs(given []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, pair := range given {
+		key, value, paired := strings.Cut(pair, "=")
+		if !paired {
+			return nil, fmt.Errorf("%.100q is not of the form KEY=VALUE", pair)
+		} else if earlier, twice := values[key]; twice && earlier != value {
+			return nil, fmt.Errorf("%.100q is given twice", key)
+		}
+		values[key] = value
+	}
+	return values, nil
 }
 
 func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }

@@ -65,6 +65,9 @@ func (f *follower) show(op client.Operation) {
 		if step.Error != "" {
 			outcome = stepState(step)
 		}
+		if step.Error != "" && strings.Contains(op.Failure, step.Error) { // the command's own error gives the cause
+			outcome = "failed"
+		}
 		f.write(fmt.Sprintf("%s%8s  %s", stepLabel(step), seconds(elapsed(step).Seconds()), outcome))
 		f.firstDone = 0
 	}

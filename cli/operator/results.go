@@ -99,7 +99,7 @@ func indent(prefix, output string) string {
 				size = 1
 				fmt.Fprintf(&text, `\x%02x`, line[0])
 			} else {
-				text.WriteRune(r)
+				text.WriteString(spellOut(string(r), invisible))
 			}
 			line = line[size:]
 		}

@@ -3,7 +3,6 @@ package operator
 import (
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -26,15 +25,11 @@ func scriptCommand() *cobra.Command {
 }
 
 func (s *session) addScript() error {
-	source := s.in
-	if s.args[1] != "-" {
-		file, err := os.Open(s.args[1])
-		if err != nil {
-			return err
-		}
-		defer func() { _ = file.Close() }()
-		source = file
+	source, err := s.open(s.args[1])
+	if err != nil {
+		return err
 	}
+	defer func() { _ = source.Close() }()
 	content, err := io.ReadAll(io.LimitReader(source, maxUpload))
 	if err != nil {
 		return err

@@ -2,9 +2,10 @@ package operator
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,11 +20,12 @@ func serverCommand() *cobra.Command {
 		listServersCommand(), createCommand(), resizeCommand(), migrateCommand(), evacuateCommand(), consoleCommand(),
 		command("show SERVER", "Show a server", func(s *session) error { return s.showServer(s.args[0]) }),
 		command("log SERVER", "Print a server's console log", (*session).printLog),
-		waiting("delete SERVER...", "Delete servers, whatever their state", (*session).deleteServers),
-		actionCommand("start", "Start a stopped server", (*client.Client).Start),
-		actionCommand("stop", "Shut a server down", (*client.Client).Stop),
-		actionCommand("confirm", "Make a move final, and free the old host", (*client.Client).Confirm),
-		actionCommand("revert", "Take a move back; what the guest has written since the move is dropped", (*client.Client).Revert),
+		rebootCommand(),
+		forServers("delete", "Delete servers, whatever their state", (*session).deleteServers),
+		actionCommand("start", "Start stopped servers", (*client.Client).Start),
+		actionCommand("stop", "Shut servers down", (*client.Client).Stop),
+		actionCommand("confirm", "Make moves final, and free the old hosts", (*client.Client).Confirm),
+		actionCommand("revert", "Take moves back; what a guest has written since its move is dropped", (*client.Client).Revert),
 	)
 	return cmd
 }
@@ -31,21 +33,24 @@ func serverCommand() *cobra.Command {
 func listServersCommand() *cobra.Command {
 	var filter client.ServerFilter
 	cmd := command("list", "List servers, newest first", func(s *session) error {
-		filter.AllProjects = filter.AllProjects || filter.Host != ""
-		servers, err := s.api.Servers(s.ctx, filter)
+		servers, err := s.filtered(filter)
 		if err != nil {
 			return err
 		}
-		t := table{{"ID", "NAME", "STATUS", "FLAVOR", "HOST", "ZONE"}}
-		for _, server := range servers {
-			t.add(server.ID, server.Name, server.Status, server.Flavor.Name, cmp.Or(server.Host, "-"), cmp.Or(server.Zone, "-"))
-		}
-		return s.print(servers, t)
+		return s.print(servers, s.serverTable(servers))
 	})
-	cmd.Flags().BoolVar(&filter.AllProjects, "all-projects", false, "list every project's servers")
+	filterFlags(cmd)
 	cmd.Flags().StringVar(&filter.Host, "host", "", "list every project's servers on this `HOST`")
 	cmd.Flags().StringVar(&filter.Status, "status", "", "list only those with this `STATUS`")
 	return cmd
+}
+
+func (s *session) serverTable(servers []client.Server) table {
+	t := table{{"ID", "NAME", "STATUS", "FLAVOR", "HOST", "ZONE", "PROJECT"}}
+	for _, v := range servers {
+		t.add(v.ID, v.Name, v.Status, v.Flavor.Name, cmp.Or(v.Host, "-"), cmp.Or(v.Zone, "-"), s.projectName(v.ProjectID))
+	}
+	return t
 }
 
 func (s *session) showServer(nameOrID string) error {
@@ -63,7 +68,13 @@ func (s *session) showServer(nameOrID string) error {
 	t.field("Flavor", fmt.Sprintf("%s (vCPUs %d, RAM %d MiB, disk %d GiB)", f.Name, f.VCPUs, f.RAMMiB, f.DiskGiB))
 	t.field("Host", server.Host)
 	t.field("Zone", server.Zone)
+	for _, network := range slices.Sorted(maps.Keys(server.Addresses)) {
+		t.field("Address", strings.Join(server.Addresses[network], ", ")+" on "+network)
+	}
 	t.field("Image", server.ImageID)
+	t.field("Project", s.projectName(server.ProjectID))
+	t.field("Key", server.KeyName)
+	t.field("Tags", strings.Join(server.Tags, ", "))
 	t.field("Created", localTime(server.CreatedAt))
 	return s.print(server, t)
 }
@@ -91,20 +102,4 @@ func (s *session) printLog() error {
 func requiredFlag(cmd *cobra.Command, value *string, name, usage string) {
 	cmd.Flags().StringVar(value, name, "", usage)
 	_ = cmd.MarkFlagRequired(name) // fails only for a flag that does not exist
-}
-
-func (s *session) deleteServers() (err error) {
-	requests := []client.Request{}
-	for _, name := range s.args {
-		server, failure := s.api.Server(s.ctx, name)
-		if failure == nil {
-			var request client.Request
-			request, failure = s.api.DeleteServer(s.ctx, server.ID)
-			if failure = s.await(request, failure); failure == nil {
-				requests = append(requests, request)
-			}
-		}
-		err = errors.Join(err, failure)
-	}
-	return errors.Join(err, s.print(requests))
 }

@@ -4,7 +4,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode"
 
 	"github.com/google/uuid"
 	"github.com/mattn/go-runewidth"
@@ -106,14 +105,4 @@ func cut(text string, width int) (part, rest string) {
 		part = text[:space]
 	}
 	return part, strings.TrimLeft(text[len(part):], " ")
-}
-
-// printable keeps other people's text from breaking a table or steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

@@ -74,9 +74,9 @@ func (s *session) upkeep(ask bool, request client.HostRequest, dryRun bool) erro
 		return err
 	}
 	if dryRun {
-		err = s.print(plan, planTables(plan)...)
+		err = s.print(plan, s.planTables(plan)...)
 	} else if len(plan.Moves) > 0 || request.Kind == "maintain" {
-		s.note("%s", joinTables(s.notes, planTables(plan)))
+		s.note("%s", joinTables(s.notes, s.planTables(plan)))
 	}
 	if plan.Refusal != "" {
 		return errors.New("not every server can be moved, so none is; --partial goes on without those")
@@ -95,8 +95,8 @@ func (s *session) upkeep(ask bool, request client.HostRequest, dryRun bool) erro
 	return s.watchOperation(op)
 }
 
-func planTables(plan client.HostPlan) []table {
-	moves, summary := movesTables(plan.Moves, true)
+func (s *session) planTables(plan client.HostPlan) []table {
+	moves, summary := s.movesTables(plan.Moves, true)
 	if len(plan.Hosts) > 1 {
 		summary = append(table{{"Hosts, in order", strings.Join(plan.Hosts, ", ")}}, summary...)
 	}
@@ -125,17 +125,17 @@ func scriptFields(request client.HostRequest) (t table) {
 }
 
 // movesTables lists the moves, then what is wrong with any, and sums them up.
-func movesTables(moves []client.HostMove, planned bool) (tables []table, summary table) {
-	going, staying := table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME"}}, table{{"NOT MOVED", "ON", "POWER", "WHY"}}
-	moving := table{{"UNDER WAY", "FROM", "TO", "PHASE"}}
+func (s *session) movesTables(moves []client.HostMove, planned bool) (tables []table, summary table) {
+	going, staying := table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}, table{{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"}}
+	moving := table{{"UNDER WAY", "FROM", "TO", "PHASE", "PROJECT"}}
 	var bytes int64
 	restarts, about := 0, map[bool]string{true: "about "}[planned]
 	for _, m := range moves {
 		switch off := "stays off"; {
 		case m.Problem != "":
-			staying.add(m.Name, m.Source, m.Power, m.Problem)
+			staying.add(m.Name, m.Source, m.Power, s.projectName(m.ProjectID), m.Problem)
 		case m.Phase != "moved" && m.Phase != "planned":
-			moving.add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "))
+			moving.add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "), s.projectName(m.ProjectID))
 		case m.Phase == "moved" || planned:
 			if bytes += m.Bytes; m.Restarts {
 				restarts, off = restarts+1, about+seconds(m.OffSeconds)
@@ -143,7 +143,7 @@ func movesTables(moves []client.HostMove, planned bool) (tables []table, summary
 			if m.Restarts && m.OffSeconds == 0 {
 				off = "not known"
 			}
-			going.add(m.Name, m.Source, m.Destination, size(m.Bytes), off)
+			going.add(m.Name, m.Source, m.Destination, size(m.Bytes), off, s.projectName(m.ProjectID))
 		}
 	}
 	summary.add("Moves", fmt.Sprintf("%d, with %s%s to send", len(going)-1, about, size(bytes)))
@@ -180,7 +180,7 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 		}
 		return at, nil
 	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04", "2006-01-02T15:04:05"} {
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04", "2006-01-02T15:04:05", time.DateOnly} {
 		if at, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
 			return at, nil
 		}
