@@ -128,7 +128,7 @@ func (c *cloud) install() {
 		m.feed(manual.HostsFile, "cat > /etc/hosts; rm -f ./*.deb")
 		m.upload(filepath.Join(files, "*.deb"))
 		if kept {
-			m.run(`dpkg --force-confold --install ./*.deb; systemctl try-restart 'ferry-*'`)
+			m.run(`dpkg --force-confold --install ./*.deb; ` + map[bool]string{true: "ferry db migrate; "}[m == c.ctl1] + `systemctl try-restart 'ferry-*'`)
 		}
 	}
 	t.Logf("the machines were up after %s", time.Since(c.began).Round(time.Second))
