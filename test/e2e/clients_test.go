@@ -56,7 +56,7 @@ func TestTheFerryCommandsDriveAMove(t *testing.T) {
 		return s
 	}
 	c.admin.NewImage("raw", []byte("any bytes"))
-	assert.Regexp(t, `host3 +zone1 +up +simulated +0 +0/16 +0/2048 +0/200\n`, ferry("host list"))
+	assert.Regexp(t, `host3 +zone1 +up +simulated +0 +0/64 +0/3072 +0/200\n`, ferry("host list"))
 	assert.Equal(t, "host1", server("server create db.1 --flavor m1.tiny --image image").Host)
 	refused("server show dbx1", `No server has the name or id "dbx1"`)
 	refused("server resize db.1 --flavor m1.large", "host3: needs 8192 MiB of RAM, has 2048")
