@@ -136,6 +136,7 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 	server := &rest.Server{
 		Identify: authority.Identify, LoginURL: authority.URL(), PublicURL: cfg.API.PublicURL,
 		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), MaxRequests: cfg.API.MaxRequests, RequireRoom: database.RequireRoom, Log: log,
+		Patience: 4 * cfg.Bus.ResponseTimeout.Duration,
 	}
 	router, health := mux.NewRouter().SkipClean(true), monitor.Of(ctx)
 	router.HandleFunc("/healthz", health.Healthz).Methods(http.MethodGet, http.MethodHead)

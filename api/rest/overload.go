@@ -25,8 +25,8 @@ const (
 	lightRead   = share.Whole / 4
 	lightChange = share.Whole / 16
 	// heavyAtOnce is how many users can have their whole share of heavy requests under way.
-	heavyAtOnce   = 16
-	queuePatience = 30 * time.Second
+	heavyAtOnce = 16
+	minPatience = 30 * time.Second
 
 	// A member's changes are paced, since each costs every role something and stays in the audit log.
 	changesPerSecond, changeBurst = 50, 500
@@ -128,7 +128,8 @@ func (r *Request) isRead() bool { return r.Method == http.MethodGet || r.Method 
 func (r *Request) wait(weight int64) error {
 	r.Idle()
 	l, ctx := r.server.load, r.Context()
-	ctx, cancel := context.WithTimeout(ctx, queuePatience)
+	patience := max(r.server.Patience, minPatience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	queues := &l.changes
 	if r.isRead() {
@@ -141,7 +142,7 @@ func (r *Request) wait(weight int64) error {
 		}
 	}
 	if err != nil {
-		return tooMany("waiting", "Earlier requests have kept this one waiting for %s", queuePatience)
+		return tooMany("waiting", "Earlier requests have kept this one waiting for %s", patience)
 	}
 	return nil
 }

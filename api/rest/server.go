@@ -30,7 +30,9 @@ type Server struct {
 	Stopping <-chan struct{}
 	// MaxRequests is how many may be under way at once, not counting streams, uploads and downloads. 0 is any number.
 	MaxRequests int
-	Log         *slog.Logger
+	// Patience is how long a request may wait behind its user's earlier ones, if that is more than 30 s.
+	Patience time.Duration
+	Log      *slog.Logger
 
 	// RequireRoom, if set, refuses changes other than deletions while a disk is full.
 	RequireRoom func() error

@@ -135,8 +135,8 @@ func (c *cloud) background(name string, run func(context.Context) error) {
 }
 
 func (c *cloud) startRole(role serve.Role) {
-	cfg := c.cfg
-	c.background(string(role), func(ctx context.Context) error { return role.Run(ctx, cfg, c.backends, c.log) })
+	cfg, log := c.cfg, c.log
+	c.background(string(role), func(ctx context.Context) error { return role.Run(ctx, cfg, c.backends, log) })
 }
 
 func (c *cloud) addHost(name string, settings ...string) {
@@ -151,16 +151,16 @@ func (c *cloud) addHost(name string, settings ...string) {
 }
 
 func (c *cloud) startAgent(name string) {
-	cfg, driver := c.hosts[name].cfg, c.hosts[name].driver
-	c.background(name, func(ctx context.Context) error { return c.runAgent(ctx, cfg, driver) })
+	cfg, driver, log := c.hosts[name].cfg, c.hosts[name].driver, c.log
+	c.background(name, func(ctx context.Context) error { return c.runAgent(ctx, cfg, driver, log) })
 }
 
-func (c *cloud) runAgent(ctx context.Context, cfg config.Config, driver virt.Driver) error {
-	node, err := rpc.NewNode(ctx, c.backends.Transport, cfg.Bus.ResponseTimeout.Duration, c.log)
+func (c *cloud) runAgent(ctx context.Context, cfg config.Config, driver virt.Driver, log *slog.Logger) error {
+	node, err := rpc.NewNode(ctx, c.backends.Transport, cfg.Bus.ResponseTimeout.Duration, log)
 	if err != nil {
 		return err
 	}
-	return compute.Run(ctx, cfg, driver, node, c.log.With("host", cfg.Compute.Host))
+	return compute.Run(ctx, cfg, driver, node, log.With("host", cfg.Compute.Host))
 }
 
 func (c *cloud) setService(host, change string) {

@@ -288,9 +288,9 @@ func TestAGuestThatStopsByItselfShowsAsShutOff(t *testing.T) {
 func TestASecondMachineCannotTakeAHostsName(t *testing.T) {
 	c := newCloud(t, 1)
 	cfg := c.hosts["host1"].cfg
-	require.ErrorContains(t, c.runAgent(t.Context(), cfg, c.hosts["host1"].driver), "another agent is using")
+	require.ErrorContains(t, c.runAgent(t.Context(), cfg, c.hosts["host1"].driver, c.log), "another agent is using")
 	cfg.Compute.StatePath = t.TempDir()
 	driver, err := sim.New(cfg.Compute.StatePath)
 	require.NoError(t, err)
-	require.ErrorContains(t, c.runAgent(t.Context(), cfg, driver), "the name host1 belongs to an agent with another state directory")
+	require.ErrorContains(t, c.runAgent(t.Context(), cfg, driver, c.log), "the name host1 belongs to an agent with another state directory")
 }

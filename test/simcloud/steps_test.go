@@ -243,7 +243,11 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 		}
 		return since
 	}
-	r.tap.around.Store(&around)
+	var begun sync.Map
+	r.tap.around.Store(new(func(ctx context.Context, at runner.Attempt, work func() error) error {
+		begun.Store(at.Kind+"/"+at.Step, true)
+		return around(ctx, at, work)
+	}))
 	begin()
 	for deadline, idle := time.Now().Add(time.Minute), false; !idle && time.Now().Before(deadline); {
 		select {
@@ -251,7 +255,12 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 			do()
 		case <-time.After(5 * time.Millisecond):
 			busy, err := db.Exists[db.Operation](operations().Where("state IN ?", db.Unfinished))
-			idle = !busy && err == nil
+			// A step that is left waiting must have begun, or whether it is tapped would be chance.
+			waiting, waitingErr := db.All[db.Operation](r.backends.DB.Read(r.t.Context()).Where("id > ? AND state IN ?", earlier.ID, db.Unfinished))
+			idle = !busy && cmp.Or(err, waitingErr) == nil && !slices.ContainsFunc(waiting, func(op db.Operation) bool {
+				_, seen := begun.Load(op.Kind + "/" + op.Step)
+				return !seen
+			})
 		}
 	}
 	r.tap.around.Store(nil)
