@@ -210,7 +210,7 @@ func events(c *cluster) {
 func refusals(c *cluster) {
 	c.accepted(1)
 	for cause, args := range map[string][]string{
-		`did you mean "test.ping"?`:                        {c.all(), "test.pnig"},
+		`did you mean "test.ping"?`:                      {c.all(), "test.pnig"},
 		"cmd.run takes 'COMMAND LINE', but was given 2":  {c.all(), "cmd.run", "ls", "/tmp"},
 		"takes one SERVICE by its name":                  {c.all(), "service.restart", "*"},
 		"The catalogue has no script \"../../etc/motd\"": {c.all(), "script.run", "../../etc/motd"},
