@@ -243,11 +243,7 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 		}
 		return since
 	}
-	var begun sync.Map
-	r.tap.around.Store(new(func(ctx context.Context, at runner.Attempt, work func() error) error {
-		begun.Store(at.Kind+"/"+at.Step, true)
-		return around(ctx, at, work)
-	}))
+	r.tap.around.Store(&around)
 	begin()
 	for deadline, idle := time.Now().Add(time.Minute), false; !idle && time.Now().Before(deadline); {
 		select {
@@ -255,12 +251,7 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 			do()
 		case <-time.After(5 * time.Millisecond):
 			busy, err := db.Exists[db.Operation](operations().Where("state IN ?", db.Unfinished))
-			// A step that is left waiting must have begun, or whether it is tapped would be chance.
-			waiting, waitingErr := db.All[db.Operation](r.backends.DB.Read(r.t.Context()).Where("id > ? AND state IN ?", earlier.ID, db.Unfinished))
-			idle = !busy && cmp.Or(err, waitingErr) == nil && !slices.ContainsFunc(waiting, func(op db.Operation) bool {
-				_, seen := begun.Load(op.Kind + "/" + op.Step)
-				return !seen
-			})
+			idle = !busy && err == nil
 		}
 	}
 	r.tap.around.Store(nil)
@@ -406,6 +397,10 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 				}
 				targets, undisturbed := r.survey(s)
 				for _, target := range targets {
+					// Nothing waits for the tidying of a dead host, so only chance shows it here. Another scenario has it.
+					if s.name == "evacuate" && strings.HasPrefix(target.step, "tidy/") {
+						continue
+					}
 					if reached.Store(target.step, true); tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
 						continue
 					}
