@@ -47,7 +47,7 @@ func (a Applicant) read(query func() *gorm.DB) (found application, err error) {
 	return found, err
 }
 
-// Enrol returns an applicant's key, and stores it if it is new and fewer than maxWaiting keys are undecided.
+// Enrol returns an applicant's key, and stores it if it is new and fewer than maxWaiting keys of its cluster are undecided.
 func (s *Store) Enrol(ctx context.Context, a Applicant, maxWaiting int) (db.FleetKey, error) {
 	// A minion that waits asks every few seconds, which should cost no write.
 	found, err := a.read(func() *gorm.DB { return s.db.Read(ctx) })
@@ -76,7 +76,9 @@ func (c *change) enrol(a Applicant, maxWaiting int) (db.FleetKey, error) {
 	key, hasToken := found.key, found.token.Digest != ""
 	if key.Name == "" {
 		var waiting int64
-		err := c.tx.Model(&db.FleetKey{}).Where("state IN ?", []cloud.KeyState{cloud.KeyPending, cloud.KeyDenied}).Count(&waiting).Error
+		// Each master has its own limit, so that a flood of keys in one cluster locks no other out.
+		undecided := []cloud.KeyState{cloud.KeyPending, cloud.KeyDenied}
+		err := c.tx.Model(&db.FleetKey{}).Where("cluster = ? AND state IN ?", a.Cluster, undecided).Count(&waiting).Error
 		if err != nil || waiting >= int64(maxWaiting) && !hasToken {
 			return key, err
 		}

@@ -134,7 +134,7 @@ func keyStates(c *cluster) {
 	c.Master.Stop()
 	require.NoError(c.T, c.Master.Config.Override("master.max_waiting_keys=1"))
 	c.Master.Start()
-	c.stateOf(c.NewMinion(c.name(3)))
+	require.Equal(c.T, cloud.KeyPending, c.stateOf(c.NewMinion(c.name(3))), "other clusters' waiting keys do not count")
 	_, welcome := c.dial(c.NewMinion(c.name(4)))
 	assert.Contains(c.T, welcome.Refusal, "master.max_waiting_keys")
 }
