@@ -6,8 +6,8 @@ import (
 	"net/http"
 )
 
-// Examination says what Examine does besides looking.
-type Examination struct {
+// DoctorOptions says what Examine does besides looking.
+type DoctorOptions struct {
 	// Repair makes the repairs that can lose nothing.
 	Repair bool `json:"repair,omitempty"`
 	// Discard is the id of a server whose quarantined disks are to be deleted.
@@ -41,7 +41,7 @@ type Finding struct {
 }
 
 // Examine compares the ledger, the servers, and each host's domains and disk files. It is for administrators.
-func (c *Client) Examine(ctx context.Context, examination Examination) (Diagnosis, error) {
+func (c *Client) Examine(ctx context.Context, examination DoctorOptions) (Diagnosis, error) {
 	reply, _, err := do[map[string]Diagnosis](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/doctor", body: examination})
 	return reply["diagnosis"], err
 }
@@ -69,3 +69,6 @@ func (c *Client) changeService(ctx context.Context, host, method string, body an
 	}
 	return err
 }
+
+// Examination is the earlier name of DoctorOptions.
+type Examination = DoctorOptions

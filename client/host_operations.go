@@ -114,8 +114,8 @@ type HostPlan struct {
 	LeftOut []string `json:"left_out,omitempty"`
 }
 
-// Resumption may replace some of an operation's terms. A StopBy that has passed is dropped.
-type Resumption struct {
+// ResumeOptions may replace some of an operation's terms. A StopBy that has passed is dropped.
+type ResumeOptions struct {
 	StopBy *time.Time `json:"stop_by,omitempty"`
 	// A Script with a new text runs on every host that is not done, also on one that ran the old text.
 	Script string `json:"script,omitempty"`
@@ -147,20 +147,20 @@ func (c *Client) HostOperation(ctx context.Context, id string) (HostOperation, e
 
 // PauseHostOperation lets the moves and commands under way end, and starts no more.
 func (c *Client) PauseHostOperation(ctx context.Context, id string) error {
-	return c.steer(ctx, id, "pause", Resumption{})
+	return c.changeHostOperation(ctx, id, "pause", ResumeOptions{})
 }
 
 // ResumeHostOperation goes on with one that is paused or has failed.
-func (c *Client) ResumeHostOperation(ctx context.Context, id string, how Resumption) error {
-	return c.steer(ctx, id, "resume", how)
+func (c *Client) ResumeHostOperation(ctx context.Context, id string, how ResumeOptions) error {
+	return c.changeHostOperation(ctx, id, "resume", how)
 }
 
 // CancelHostOperation is a pause for good, which also turns back the moves that still can be. Hosts stay disabled.
 func (c *Client) CancelHostOperation(ctx context.Context, id string) error {
-	return c.steer(ctx, id, "cancel", Resumption{})
+	return c.changeHostOperation(ctx, id, "cancel", ResumeOptions{})
 }
 
-func (c *Client) steer(ctx context.Context, id, verb string, how Resumption) error {
+func (c *Client) changeHostOperation(ctx context.Context, id, verb string, how ResumeOptions) error {
 	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("host-operations", id, verb), body: how})
 	return err
 }
@@ -172,3 +172,6 @@ func (c *Client) WaitHostOperation(ctx context.Context, id string, watch func(Ho
 		return op.FinishedAt != nil
 	})
 }
+
+// Resumption is the earlier name of ResumeOptions.
+type Resumption = ResumeOptions

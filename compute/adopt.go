@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -16,9 +16,9 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-func (a *agent) surveyDomains(ctx context.Context, _ wire.None) ([]cloud.Domain, error) {
-	found, err := a.Hypervisor.Survey(ctx)
-	domains := make([]cloud.Domain, len(found))
+func (a *agent) surveyDomains(ctx context.Context, _ wire.None) ([]vm.Domain, error) {
+	found, err := a.Hypervisor.ListForeign(ctx)
+	domains := make([]vm.Domain, len(found))
 	for i, f := range found {
 		domains[i] = f.Domain
 	}
@@ -26,7 +26,7 @@ func (a *agent) surveyDomains(ctx context.Context, _ wire.None) ([]cloud.Domain,
 }
 
 // adopt journals the copy before it marks the domain, and counts the files as Ferry's only once it has the hardware.
-func (j *job) adopt(ctx context.Context, args wire.NewCopy) (cloud.Machine, error) {
+func (j *job) adopt(ctx context.Context, args wire.NewCopy) (vm.Machine, error) {
 	c, known := j.findCopy(args.Copy)
 	if !known {
 		var err error
@@ -49,7 +49,7 @@ func (j *job) adopt(ctx context.Context, args wire.NewCopy) (cloud.Machine, erro
 
 func (j *job) describeAdopted(ctx context.Context, args wire.NewCopy) (diskCopy, error) {
 	c := diskCopy{ID: args.Copy, Dir: j.dirName(args.Copy), Machine: args.Machine, Tops: map[string]string{}, MayHaveRun: true}
-	found, err := j.Hypervisor.Survey(ctx)
+	found, err := j.Hypervisor.ListForeign(ctx)
 	at := slices.IndexFunc(found, func(f virt.Foreign) bool { return f.ID == j.id })
 	switch {
 	case err != nil:
@@ -59,7 +59,7 @@ func (j *job) describeAdopted(ctx context.Context, args wire.NewCopy) (diskCopy,
 	case found[at].Refusal != "":
 		return c, fault.Hide(fault.Conflict, "the domain cannot be adopted", errors.New(found[at].Refusal))
 	}
-	c.Adopted = found[at].Belongings
+	c.Adopted = found[at].AdoptedFiles
 	for disk := range c.Adopted.Disks {
 		c.Tops[disk] = layers.Name(disk, 0)
 	}
@@ -86,7 +86,7 @@ func removeAdopted(c diskCopy, disksToo bool) (err error) {
 	if c.Machine.Hardware.Definition == "" {
 		return nil
 	}
-	paths := []string{c.Adopted.Attachments[layers.Swap], c.Adopted.Attachments[layers.NVRAM]}
+	paths := []string{c.Adopted.AuxFiles[layers.Swap], c.Adopted.AuxFiles[layers.NVRAM]}
 	for _, files := range c.Adopted.Disks {
 		if disksToo {
 			paths = append(paths, files[len(files)-1].Path)

@@ -21,11 +21,11 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/panics"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
@@ -60,7 +60,7 @@ type agent struct {
 	// worked is whether a task has ended since the last heartbeat.
 	worked atomic.Bool
 	// newTPM rings when a copy with a TPM is added.
-	newTPM bell.Bell
+	newTPM wakeup.Signal
 	// checkup is what the checks of the host last found.
 	checkup checkup
 
@@ -75,7 +75,7 @@ type agent struct {
 // Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that no handler outlives it.
 func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.Node, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(ctx)
-	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, newTPM: bell.New(), servers: map[string]*server{}}
+	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, newTPM: wakeup.New(), servers: map[string]*server{}}
 	statePath, unlock, err := lockState(cfg.Compute.StatePath)
 	defer func() {
 		stop()
@@ -105,9 +105,9 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	rpc.Handle(node, wire.ProbeLife, a.probeLife)
 	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
 	rpc.Handle(node, wire.FindFiles, a.findFiles)
-	rpc.Handle(node, wire.TakeStock, a.takeStockAndCheck)
+	rpc.Handle(node, wire.GetInventory, a.takeStockAndCheck)
 	rpc.Handle(node, wire.DescribeCopy, a.describeCopy)
-	rpc.Handle(node, wire.SurveyDomains, a.surveyDomains)
+	rpc.Handle(node, wire.ListForeignDomains, a.surveyDomains)
 	rpc.Handle(node, wire.FindDisks, a.findDisks)
 	rpc.Handle(node, wire.UseConsole, a.useConsole)
 	rpc.Handle(node, wire.HostUptime, hostUptime)
@@ -118,7 +118,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	log.Info("the agent is ready", "transfer", a.address)
 	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepEvicting(ctx) }) })
 	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepSavingTPMs(ctx) }) })
-	beats := bell.New()
+	beats := wakeup.New()
 	defer close(beats)
 	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepResuming(ctx, beats) }) })
 	panics.Restart(ctx, log, func() { a.keepReporting(ctx, beats) })

@@ -113,7 +113,7 @@ func (a *agent) requireFit(ctx context.Context) error {
 }
 
 // takeStockAndCheck adds the host's own findings to its stock.
-func (a *agent) takeStockAndCheck(ctx context.Context, none wire.None) (wire.Stock, error) {
+func (a *agent) takeStockAndCheck(ctx context.Context, none wire.None) (wire.Inventory, error) {
 	checked := make(chan struct{})
 	a.workers.Go(func() {
 		defer close(checked)
@@ -125,7 +125,7 @@ func (a *agent) takeStockAndCheck(ctx context.Context, none wire.None) (wire.Sto
 	}
 	stock, err := a.takeStock(ctx, none)
 	// A host that shares the directory may be in the middle of its own check.
-	stock.Entries = slices.DeleteFunc(stock.Entries, func(e wire.StockEntry) bool { return strings.HasPrefix(e.Name, virt.ProbePrefix) })
+	stock.Entries = slices.DeleteFunc(stock.Entries, func(e wire.InventoryEntry) bool { return strings.HasPrefix(e.Name, virt.ProbePrefix) })
 	findings, _ := a.lastFindings()
 	for _, f := range findings {
 		if f.StopsGuests {

@@ -17,7 +17,7 @@ import (
 )
 
 // discard deletes a copy, but for the layers that another copy stands on.
-func (j *job) discard(ctx context.Context, ref wire.Disposal) error {
+func (j *job) discard(ctx context.Context, ref wire.DiscardArgs) error {
 	c, known := j.findCopy(ref.Copy)
 	if !known {
 		return nil

@@ -20,6 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/test/services"
@@ -68,8 +69,8 @@ func (g *scriptedGuest) Inspect(context.Context, string) (guest virt.Guest, err 
 	return guest, g.change(func() error { guest = g.guest; return nil })
 }
 
-func (g *scriptedGuest) Define(_ context.Context, d virt.Definition) (cloud.Hardware, error) {
-	return cloud.Hardware{Definition: "scripted"}, g.change(func() error {
+func (g *scriptedGuest) Define(_ context.Context, d virt.Definition) (vm.Hardware, error) {
+	return vm.Hardware{Definition: "scripted"}, g.change(func() error {
 		g.guest = virt.Guest{ID: d.ID, Copy: d.Copy, Files: []string{d.Disks[0].Path}}
 		return nil
 	})
@@ -83,7 +84,7 @@ func (g *scriptedGuest) PressPowerButton(ctx context.Context, _ string) error {
 	return g.change(func() error { g.guest.Running = false; return g.write(ctx) })
 }
 
-func (g *scriptedGuest) Freeze(ctx context.Context, _ string, over map[string]string) error {
+func (g *scriptedGuest) SnapshotDisks(ctx context.Context, _ string, over map[string]string) error {
 	return g.change(func() error {
 		below := virt.File{Path: g.guest.Files[0], Format: cloud.Qcow2}
 		g.guest.Files, g.freezes = []string{over[below.Path]}, g.freezes+1
@@ -103,7 +104,7 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 	run("qemu-io", "-f", string(format), "-c", "write -P 0xba 0 3M", image)
 	base, err := os.ReadFile(image)
 	require.NoError(t, err)
-	small := cloud.Machine{RootBytes: diskKiB << 10, Base: cloud.Base{SHA256: fmt.Sprintf("%x", sha256.Sum256(base)), Format: format}}
+	small := vm.Machine{RootBytes: diskKiB << 10, Base: cloud.Base{SHA256: fmt.Sprintf("%x", sha256.Sum256(base)), Format: format}}
 	large := small
 	large.RootBytes *= 2
 
@@ -125,11 +126,11 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 
 	second := wire.CopyRef{Copy: "2-1"}
 	succeed(source, 1, wire.Spawn, wire.NewCopy{CopyRef: first, Machine: small})
-	report := succeed(source, 2, wire.CheckCopy, wire.Inspection{CopyRef: first, Leaving: true})
-	peer := succeed(destination, 3, wire.PrepResize, wire.Preparation{NewCopy: wire.NewCopy{CopyRef: second, Machine: large}, Source: report}).Peer
-	succeed(source, 4, wire.Precopy, wire.Sending{CopyRef: first, Peer: *peer})
-	departed := succeed(source, 5, wire.ResizeInstance, wire.Departure{Shutdown: wire.Shutdown{CopyRef: first, Timeout: time.Minute}, Peer: peer})
-	succeed(destination, 6, wire.FinishResize, wire.Arrival{Restoration: wire.Restoration{CopyRef: second}, Layers: departed.Layers})
+	report := succeed(source, 2, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: first, Leaving: true})
+	peer := succeed(destination, 3, wire.PrepResize, wire.PrepResizeArgs{NewCopy: wire.NewCopy{CopyRef: second, Machine: large}, Source: report}).Peer
+	succeed(source, 4, wire.Precopy, wire.SendArgs{CopyRef: first, Peer: *peer})
+	departed := succeed(source, 5, wire.ResizeInstance, wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: first, Timeout: time.Minute}, Peer: peer})
+	succeed(destination, 6, wire.FinishResize, wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: second}, Layers: departed.Layers})
 	source.stop()
 	destination.stop()
 

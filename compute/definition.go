@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
@@ -14,18 +15,18 @@ import (
 func (s *server) definitionOf(c diskCopy) virt.Definition {
 	dir := s.dir(c)
 	definition := virt.Definition{
-		ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), Attachments: map[string]string{},
+		ID: s.id, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), AuxFiles: map[string]string{},
 		Withdrawn: s.processor.withdrawnFrom(c.Machine.Hardware),
 	}
 	for n := range len(c.Tops) {
-		disk := cloud.DataDisk(n)
+		disk := vm.DataDisk(n)
 		definition.Disks = append(definition.Disks, virt.Disk{Role: disk, File: dir.Layer(c.Tops[disk])})
 	}
 	for _, role := range c.sideRoles() {
 		if path := s.side(c, role); role == layers.Swap {
 			definition.Disks = append(definition.Disks, virt.Disk{Role: role, File: virt.File{Path: path, Format: cmp.Or(c.Adopted.SwapFormat, cloud.Raw)}})
 		} else {
-			definition.Attachments[role] = path
+			definition.AuxFiles[role] = path
 		}
 	}
 	return definition
@@ -54,18 +55,18 @@ func (s *server) refit(ctx context.Context, c diskCopy) error {
 	if _, err := s.describeHypervisor(ctx, virt.Fresh); err != nil {
 		return err
 	}
-	pinned, err := s.Hypervisor.Refit(ctx, s.definitionOf(c))
+	pinned, err := s.Hypervisor.AdaptToHost(ctx, s.definitionOf(c))
 	if err != nil {
 		return err
 	}
 	return s.keepPin(ctx, c, pinned)
 }
 
-func (s *server) keepPin(ctx context.Context, c diskCopy, pinned cloud.Hardware) error {
+func (s *server) keepPin(ctx context.Context, c diskCopy, pinned vm.Hardware) error {
 	if c.Machine.Hardware.SamePin(pinned) {
 		return nil
 	}
-	if lost := c.Machine.Hardware.LostIn(pinned); len(lost) > 0 {
+	if lost := c.Machine.Hardware.CPUFeaturesLostIn(pinned); len(lost) > 0 {
 		s.log.WarnContext(ctx, "the guest loses CPU features that this host no longer has", "server", s.id, "features", strings.Join(lost, ","))
 	}
 	return s.updateCopy(&c, func(c *diskCopy) { c.Machine.Hardware = pinned })

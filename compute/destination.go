@@ -17,22 +17,22 @@ import (
 )
 
 // prepResize does on the destination all that can be done before the guest stops.
-func (j *job) prepResize(ctx context.Context, args wire.Preparation) (wire.Prepared, error) {
+func (j *job) prepResize(ctx context.Context, args wire.PrepResizeArgs) (wire.PrepResizeResult, error) {
 	if err := j.checkFit(ctx, args.Machine); err != nil {
-		return wire.Prepared{}, err
+		return wire.PrepResizeResult{}, err
 	}
 	c := diskCopy{ID: args.Copy, Dir: j.dirName(args.Copy), Machine: args.Machine}
 	for disk, size := range args.Source.Sizes {
 		if room := c.Machine.Sizes()[disk]; size > room {
-			return wire.Prepared{}, fault.New(fault.Invalid, "the %s disk holds %s, and a disk never shrinks to the flavor's %s",
+			return wire.PrepResizeResult{}, fault.New(fault.Invalid, "the %s disk holds %s, and a disk never shrinks to the flavor's %s",
 				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(room)))
 		}
 	}
 	if err := j.validate(ctx, c); err != nil {
-		return wire.Prepared{}, err
+		return wire.PrepResizeResult{}, err
 	}
 	if args.Over != "" {
-		return wire.Prepared{}, j.prepareInPlace(ctx, c, args.Over)
+		return wire.PrepResizeResult{}, j.prepareInPlace(ctx, c, args.Over)
 	}
 	return j.prepareToReceive(ctx, c, args)
 }
@@ -42,7 +42,7 @@ func (j *job) prepareInPlace(ctx context.Context, c diskCopy, overID string) err
 	if err != nil {
 		return err
 	}
-	c.Dir, c.Replaces, c.Adopted = old.Dir, old.ID, virt.Belongings{Base: old.Adopted.Base, Disks: old.Adopted.Disks}
+	c.Dir, c.Replaces, c.Adopted = old.Dir, old.ID, virt.AdoptedFiles{Base: old.Adopted.Base, Disks: old.Adopted.Disks}
 	if c, err = j.addCopy(c); err != nil || c.Tops != nil {
 		return err
 	}
@@ -80,15 +80,15 @@ func (a *agent) sharesDirWith(source wire.CopyReport) bool {
 	return err == nil && source.Nonce != "" && string(nonce) == source.Nonce
 }
 
-func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.Preparation) (wire.Prepared, error) {
+func (j *job) prepareToReceive(ctx context.Context, c diskCopy, args wire.PrepResizeArgs) (wire.PrepResizeResult, error) {
 	if c.Ticket, c.Borrowed = rand.Text(), j.sharesDirWith(args.Source); c.Borrowed {
 		c.Dir, c.Replaces = args.Source.Dir, args.Replaces
 	}
 	c, err := j.addCopy(c)
 	if err != nil {
-		return wire.Prepared{}, err
+		return wire.PrepResizeResult{}, err
 	}
-	prepared := wire.Prepared{Shared: c.Borrowed, Peer: &wire.Peer{Address: j.address, Fingerprint: j.receiver.Fingerprint, Ticket: c.Ticket}}
+	prepared := wire.PrepResizeResult{Shared: c.Borrowed, Peer: &wire.Peer{Address: j.address, Fingerprint: j.receiver.Fingerprint, Ticket: c.Ticket}}
 	if err := j.fetchBase(ctx, args.NewCopy); ctx.Err() != nil || fault.Is(err, fault.Refused) {
 		return prepared, err
 	} else if err != nil {
@@ -120,7 +120,7 @@ func (j *job) makeRoom(ctx context.Context, c diskCopy, source wire.CopyReport) 
 	return j.createDisks(ctx, c, arriving)
 }
 
-func (j *job) arrive(ctx context.Context, args wire.Arrival) error {
+func (j *job) arrive(ctx context.Context, args wire.FinishResizeArgs) error {
 	if c, _ := j.findCopy(args.Copy); c.Ticket != "" {
 		j.receiver.Revoke(c.Ticket)
 		if !maps.Equal(c.Merged, args.Layers) {

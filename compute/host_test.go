@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -29,7 +30,7 @@ var (
 	quiet = slog.New(slog.DiscardHandler)
 	first = wire.CopyRef{Copy: "1-1"}
 	// The base is the empty file.
-	machine = cloud.Machine{RootBytes: cloud.GiB, Base: cloud.Base{
+	machine = vm.Machine{RootBytes: cloud.GiB, Base: cloud.Base{
 		SHA256: "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855", Format: cloud.Raw,
 	}}
 )
@@ -42,7 +43,7 @@ type host struct {
 	conductor *rpc.Node
 	serverID  string
 	driver    virt.Driver
-	floors    wire.Floors
+	floors    wire.RejoinReply
 	outcomes  sync.Map
 	stop      func()
 }
@@ -69,8 +70,8 @@ func prepareHost(t *testing.T, base []byte, settings ...string) *host {
 	h.conductor = h.newNode()
 	t.Cleanup(h.conductor.Close)
 	rpc.HandleAction(h.conductor, wire.ReportHost, func(context.Context, wire.HostReport) error { return nil })
-	rpc.Handle(h.conductor, wire.Rejoin, func(context.Context, wire.Return) (wire.Floors, error) { return h.floors, nil })
-	rpc.HandleAction(h.conductor, wire.TaskNews, func(_ context.Context, news wire.News) error {
+	rpc.Handle(h.conductor, wire.Rejoin, func(context.Context, wire.RejoinRequest) (wire.RejoinReply, error) { return h.floors, nil })
+	rpc.HandleAction(h.conductor, wire.ReportTask, func(_ context.Context, news wire.TaskStatus) error {
 		if news.Outcome != nil {
 			h.outcomes.Store(news.ID, news.Outcome)
 		}
@@ -104,11 +105,11 @@ func give[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, 
 func outcomeOf[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, Result], args Args) *wire.Outcome {
 	encoded, err := json.Marshal(args)
 	require.NoError(h.t, err)
-	task := wire.Task{ServerID: h.serverID, Fence: fence, Kind: string(kind), Args: encoded, NewsTo: h.conductor.Address(), NewsID: uuid.NewString()}
+	task := wire.Task{ServerID: h.serverID, Fence: fence, Kind: string(kind), Args: encoded, ReplyTo: h.conductor.Address(), ReplyID: uuid.NewString()}
 	var outcome any
 	require.Eventually(h.t, func() (heard bool) {
 		_ = rpc.Cast(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.RunTask, task)
-		outcome, heard = h.outcomes.Load(task.NewsID)
+		outcome, heard = h.outcomes.Load(task.ReplyID)
 		return heard
 	}, time.Minute, 10*time.Millisecond)
 	return outcome.(*wire.Outcome)

@@ -53,7 +53,7 @@ func (in inbox) pathFor(c diskCopy, name string, size int64) (string, error) {
 	if name == baseName && size == c.Machine.Base.Size {
 		return in.incomingBase(c), nil
 	}
-	if slices.Contains(c.Machine.Hardware.Attachments, name) && !c.Borrowed {
+	if slices.Contains(c.Machine.Hardware.AuxFiles, name) && !c.Borrowed {
 		if exists(in.side(c, name)) {
 			return "", nil
 		}

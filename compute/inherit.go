@@ -40,7 +40,7 @@ func (a *agent) findDisks(_ context.Context, query wire.CopyQuery) (bool, error)
 	return true, nil
 }
 
-func (j *job) takeDisksOver(ctx context.Context, args wire.Inheritance) (err error) {
+func (j *job) takeDisksOver(ctx context.Context, args wire.InheritArgs) (err error) {
 	if err := j.checkFit(ctx, args.Machine); err != nil {
 		return err
 	}

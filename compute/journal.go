@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -42,8 +42,8 @@ type record struct {
 type diskCopy struct {
 	ID string `json:"id"`
 	// Dir names its instance directory. A copy made in place shares that of the copy under it.
-	Dir     string        `json:"dir"`
-	Machine cloud.Machine `json:"machine"`
+	Dir     string     `json:"dir"`
+	Machine vm.Machine `json:"machine"`
 	// Tops names each disk's top layer. While the guest is defined on this copy, the hypervisor knows better.
 	Tops map[string]string `json:"tops,omitempty"`
 	// Planned names the layers to lay over another copy's, so that a second attempt makes the same files.
@@ -51,7 +51,7 @@ type diskCopy struct {
 	// Replaces names the copy under it in a directory that they share, whose attachments it takes over.
 	Replaces string `json:"replaces,omitempty"`
 	// Adopted holds the files of a guest that Ferry did not make, which stay where they were.
-	Adopted virt.Belongings `json:"adopted,omitzero"`
+	Adopted virt.AdoptedFiles `json:"adopted,omitzero"`
 	// Borrowed means that it stands on another host's copy in a shared directory, in which this host deletes nothing.
 	Borrowed bool `json:"borrowed,omitempty"`
 	// Sealed forbids starting it: another copy may be running.

@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -17,7 +17,7 @@ func (a *agent) probeLife(ctx context.Context, query wire.LifeQuery) (bool, erro
 	if guest, err := a.Hypervisor.Inspect(ctx, query.ServerID); err != nil || !guest.Running {
 		return false, err
 	}
-	if query.Kind != cloud.SignTCP || a.cfg.Compute.Driver == config.DriverSim {
+	if query.Kind != hostop.LifeByTCP || a.cfg.Compute.Driver == config.DriverSim {
 		return a.Hypervisor.ShowsLife(ctx, query.ServerID, query.Kind)
 	}
 	conn, _ := (&net.Dialer{Timeout: knockPatience}).DialContext(ctx, "tcp", query.Address.String())

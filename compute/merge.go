@@ -117,7 +117,7 @@ func (j *job) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.Cha
 	if !j.mayBeShared && !dir.Pulling() {
 		bytes, err := j.reserveForCommit(ctx, dir, chain)
 		if err == nil {
-			err = j.Hypervisor.Fold(ctx, j.id, dir.Join(top), dir.Join(chain.Names[0]), j.reportMerge(bytes))
+			err = j.Hypervisor.MergeLayers(ctx, j.id, dir.Join(top), dir.Join(chain.Names[0]), j.reportMerge(bytes))
 		}
 		if !errors.Is(err, virt.ErrCannotCommit) && !fault.Is(err, fault.Refused) {
 			return err
@@ -136,7 +136,7 @@ func (j *job) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.Cha
 	}
 	disk, _, _ := layers.Parse(top)
 	progress := j.reportMerge(bytes)
-	if err := j.Hypervisor.Pull(ctx, j.id, dir.Join(top), dir.Under(disk).Path, progress); err != nil {
+	if err := j.Hypervisor.PullLayers(ctx, j.id, dir.Join(top), dir.Under(disk).Path, progress); err != nil {
 		return err
 	}
 	progress(1, 1)

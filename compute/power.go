@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -75,22 +75,22 @@ func (s *server) start(ctx context.Context, c diskCopy) error {
 
 // takenOver is the result of a task that hands the guest to a copy. It is a failure only if the guest
 // has surely not run there, since the conductor then goes back to the other copy and would lose its writes.
-func (s *server) takenOver(copyID string, err error) (wire.Arrived, error) {
+func (s *server) takenOver(copyID string, err error) (wire.ActivateResult, error) {
 	c, _ := s.findCopy(copyID)
-	arrived := wire.Arrived{Hardware: c.Machine.Hardware}
+	arrived := wire.ActivateResult{Hardware: c.Machine.Hardware}
 	if err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
 		arrived.Problem, err = err.Error(), nil
 	}
 	return arrived, err
 }
 
-func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) (cloud.Hardware, error) {
+func (j *job) powerOn(ctx context.Context, ref wire.CopyRef) (vm.Hardware, error) {
 	err := j.activate(ctx, ref.Copy, true)
 	c, _ := j.findCopy(ref.Copy)
 	return c.Machine.Hardware, err
 }
 
-func (j *job) powerOff(ctx context.Context, args wire.Shutdown) error {
+func (j *job) powerOff(ctx context.Context, args wire.PowerOffArgs) error {
 	_, running, err := j.load(ctx, args.Copy)
 	if err != nil {
 		return j.killIfHung(ctx, err)
@@ -135,7 +135,7 @@ func (j *job) halt(ctx context.Context, ref wire.CopyRef) error {
 	return j.Hypervisor.Kill(ctx, j.id)
 }
 
-func (j *job) unseal(ctx context.Context, args wire.Restoration) error {
+func (j *job) unseal(ctx context.Context, args wire.RestoreArgs) error {
 	c, running, err := j.load(ctx, args.Copy)
 	if err != nil {
 		return err

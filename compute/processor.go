@@ -7,7 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt"
 )
@@ -35,9 +36,9 @@ func (a *agent) describeHypervisor(ctx context.Context, freshness virt.Freshness
 		a.log.WarnContext(ctx, "cannot keep the record of the host's CPU features", "error", err)
 	}
 	for _, name := range withdrawn {
-		host.Facts.Offers = append(host.Facts.Offers, cloud.CPUTrait.Of(name))
+		host.Facts.Offers = append(host.Facts.Offers, hosttrait.CPU.Of(name))
 	}
-	if host.Facts.Offers = cloud.TraitSet(host.Facts.Offers); len(withdrawn) > 0 {
+	if host.Facts.Offers = hosttrait.Set(host.Facts.Offers); len(withdrawn) > 0 {
 		host.Facts.Withdrawn = withdrawn
 	}
 	return host, nil
@@ -47,7 +48,7 @@ func (a *agent) describeHypervisor(ctx context.Context, freshness virt.Freshness
 func (a *agent) featuresInUse(kind string) (names []string) {
 	for _, s := range a.knownServers() {
 		for _, c := range s.copies() {
-			if hardware := c.Machine.Hardware; c.BootID != "" && slices.Contains(hardware.Needs, cloud.VirtTrait.Of(kind)) {
+			if hardware := c.Machine.Hardware; c.BootID != "" && slices.Contains(hardware.Needs, hosttrait.DomainType.Of(kind)) {
 				names = append(names, hardware.CPUFeatures()...)
 			}
 		}
@@ -77,7 +78,7 @@ func (p *processor) note(kind string, has []string, inUse func() []string) (with
 }
 
 // withdrawnFrom lists the withdrawn features that a guest still has.
-func (p *processor) withdrawnFrom(hardware cloud.Hardware) []string {
+func (p *processor) withdrawnFrom(hardware vm.Hardware) []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.DeleteFunc(hardware.CPUFeatures(), func(name string) bool { return !slices.Contains(p.withdrawn, name) })

@@ -9,13 +9,13 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-func (j *job) retire(ctx context.Context, args wire.Retirement) error {
+func (j *job) retire(ctx context.Context, args wire.RetireArgs) error {
 	c, known := j.findCopy(args.Copy)
 	if !known {
 		return nil
 	}
 	if c.arriving() {
-		return j.discard(ctx, args.Disposal)
+		return j.discard(ctx, args.DiscardArgs)
 	}
 	// A borrowed copy has no files of its own to keep, unless no other host is left to keep the directory.
 	// The verdict is journalled first, since a halt forgets that it ran.
@@ -27,7 +27,7 @@ func (j *job) retire(ctx context.Context, args wire.Retirement) error {
 		return err
 	}
 	if !keep {
-		return j.discard(ctx, args.Disposal)
+		return j.discard(ctx, args.DiscardArgs)
 	}
 	if err := j.saveTPM(ctx, c); err != nil {
 		j.log.WarnContext(ctx, "the quarantined disk has an older state of its TPM, or none", "server", j.id, "error", err)
@@ -37,7 +37,7 @@ func (j *job) retire(ctx context.Context, args wire.Retirement) error {
 }
 
 // preserve copies the lower layers too: they change as soon as this host's own copy runs again.
-func (j *job) preserve(ctx context.Context, args wire.Preservation) error {
+func (j *job) preserve(ctx context.Context, args wire.PreserveArgs) error {
 	own, _, err := j.load(ctx, args.Copy)
 	if err != nil {
 		return err

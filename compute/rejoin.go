@@ -18,7 +18,7 @@ func (a *agent) rejoin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	request := wire.Return{Host: a.identity.Name}
+	request := wire.RejoinRequest{Host: a.identity.Name}
 	for _, s := range a.knownServers() {
 		if len(s.copies()) == 0 {
 			continue

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/monitor"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
@@ -43,12 +43,12 @@ const (
 )
 
 // keepReporting sends heartbeats. A host whose hypervisor does not answer sends none, and so goes down.
-func (a *agent) keepReporting(ctx context.Context, beats bell.Bell) {
+func (a *agent) keepReporting(ctx context.Context, beats wakeup.Signal) {
 	var last wire.HostReport
 	var quiet int
 	// The first goes at once: the conductor can ask about guests only now that the agent listens.
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = a.cfg.Compute.ReportInterval.Duration {
-		beats.Ring()
+		beats.Send()
 		report, err := a.describe(ctx)
 		if last.FreeDiskBytes = report.FreeDiskBytes; a.worked.Swap(false) || !reflect.DeepEqual(report, last) {
 			quiet = 0
@@ -71,7 +71,7 @@ func (a *agent) beat(ctx context.Context, report wire.HostReport, full bool) (er
 	if full {
 		_, err = rpc.Call(ctx, a.node, wire.ConductorQueue, wire.ReportHost, report)
 	} else {
-		err = rpc.Cast(ctx, a.node, wire.ConductorQueue, wire.Pulse, wire.HostPulse{Name: report.Name, UUID: report.UUID})
+		err = rpc.Cast(ctx, a.node, wire.ConductorQueue, wire.Heartbeat, wire.HostHeartbeat{Name: report.Name, UUID: report.UUID})
 	}
 	if err != nil {
 		return fmt.Errorf("report to the conductor: %w", err)

@@ -67,7 +67,7 @@ func (s *server) addCopy(c diskCopy) (diskCopy, error) {
 		return known, nil
 	}
 	if c.hasTPM() {
-		defer s.newTPM.Ring()
+		defer s.newTPM.Send()
 	}
 	return c, s.update(func(r *record) { r.Copies = append(r.Copies, c) })
 }
@@ -180,7 +180,7 @@ func (s *server) recordTops(c diskCopy, next map[string]string) error {
 
 // hasFilesElsewhere is true of an adopted copy, which no other host could run from its directory.
 func (c diskCopy) hasFilesElsewhere() bool {
-	return len(c.Adopted.Disks)+len(c.Adopted.Attachments) > 0 || c.Adopted.Base.Path != ""
+	return len(c.Adopted.Disks)+len(c.Adopted.AuxFiles) > 0 || c.Adopted.Base.Path != ""
 }
 
 // link makes the disks of c safe to open here. On a shared directory they may have been another host's last.

@@ -15,7 +15,7 @@ import (
 // shipment is what one task sends to one destination.
 type shipment struct {
 	*job
-	wire.Sent
+	wire.SendResult
 	peer wire.Peer
 	// delivered counts each disk's layers that the destination is known to have.
 	delivered map[string]int
@@ -47,7 +47,7 @@ func (s *shipment) sendLayers(ctx context.Context, c diskCopy, spared int) (map[
 		}
 		s.delivered[disk] = len(chain.Files) - spared
 	}
-	for _, role := range c.Machine.Hardware.Attachments {
+	for _, role := range c.Machine.Hardware.AuxFiles {
 		if path := s.side(c, role); !layers.GuestWrites(role) || spared == 0 && exists(path) {
 			parcels = append(parcels, parcel{role, path})
 		}

@@ -16,12 +16,12 @@ import (
 
 // side is the path of one of the files that a copy has beside its layers.
 func (s *server) side(c diskCopy, role string) string {
-	return cmp.Or(c.Adopted.Attachments[role], filepath.Join(s.instances, c.Dir, layers.SideName(role, c.ID)))
+	return cmp.Or(c.Adopted.AuxFiles[role], filepath.Join(s.instances, c.Dir, layers.AuxName(role, c.ID)))
 }
 
 // sideRoles lists the roles of those files. The firmware's is there before it has been pinned or made.
 func (c diskCopy) sideRoles() []string {
-	roles := slices.Clone(c.Machine.Hardware.Attachments)
+	roles := slices.Clone(c.Machine.Hardware.AuxFiles)
 	for role, has := range map[string]bool{
 		layers.Swap: c.Machine.SwapBytes > 0, layers.ConfigDrive: c.Machine.Seed != nil, layers.NVRAM: c.Machine.Hardware.UEFI, layers.TPM: c.hasTPM(),
 	} {
@@ -34,7 +34,7 @@ func (c diskCopy) sideRoles() []string {
 
 func (c diskCopy) sideNames() (names []string) {
 	for _, role := range c.sideRoles() {
-		names = append(names, layers.SideName(role, c.ID))
+		names = append(names, layers.AuxName(role, c.ID))
 	}
 	return names
 }
@@ -70,7 +70,7 @@ func (s *server) inheritSides(ctx context.Context, c diskCopy, guestIsOff bool) 
 	if !known {
 		old = diskCopy{ID: c.Replaces, Dir: c.Dir}
 	}
-	for _, role := range c.Machine.Hardware.Attachments {
+	for _, role := range c.Machine.Hardware.AuxFiles {
 		if c.Replaces == "" || exists(s.side(c, role)) || layers.GuestWrites(role) && (!guestIsOff || !exists(s.side(old, role))) {
 			continue
 		}

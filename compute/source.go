@@ -22,7 +22,7 @@ const (
 )
 
 // checkCopy finds, while the guest still runs, whatever would keep its copy from booting.
-func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyReport, error) {
+func (j *job) checkCopy(ctx context.Context, ref wire.CheckCopyArgs) (wire.CopyReport, error) {
 	report := wire.CopyReport{Sizes: map[string]int64{}}
 	guest, err := j.guest(ctx)
 	if err != nil {
@@ -76,31 +76,31 @@ func (j *job) checkCopy(ctx context.Context, ref wire.Inspection) (wire.CopyRepo
 	return report, err
 }
 
-func (j *job) sendBase(ctx context.Context, args wire.Sending) (wire.Sent, error) {
+func (j *job) sendBase(ctx context.Context, args wire.SendArgs) (wire.SendResult, error) {
 	c, _, err := j.load(ctx, args.Copy)
 	if err != nil {
-		return wire.Sent{}, err
+		return wire.SendResult{}, err
 	}
 	s := j.newShipment(args.Peer)
 	err = s.send(ctx, []parcel{{baseName, j.dir(c).Base.Path}})
-	return s.Sent, err
+	return s.SendResult, err
 }
 
 // precopy freezes the disks under new layers and sends the frozen ones, round after round. There is
 // always one round, so that the destination has rebased and grown the overlay before the guest stops.
-func (j *job) precopy(ctx context.Context, args wire.Sending) (wire.Sent, error) {
+func (j *job) precopy(ctx context.Context, args wire.SendArgs) (wire.SendResult, error) {
 	s := j.newShipment(args.Peer)
 	if !j.cfg.Transfer.Precopy {
-		return s.Sent, nil
+		return s.SendResult, nil
 	}
 	var lastRest int64
 	for round := 0; ; round++ {
 		c, running, err := j.load(ctx, args.Copy)
 		if err != nil || !running {
-			return s.Sent, err
+			return s.SendResult, err
 		}
 		if _, err := s.sendLayers(ctx, c, 1); err != nil {
-			return s.Sent, err
+			return s.SendResult, err
 		}
 		var tops []virt.File
 		for _, top := range c.Tops {
@@ -108,14 +108,14 @@ func (j *job) precopy(ctx context.Context, args wire.Sending) (wire.Sent, error)
 		}
 		rest, err := layers.Allocated(tops...)
 		if err != nil {
-			return s.Sent, err
+			return s.SendResult, err
 		}
 		if !worthAnotherRound(round, rest, lastRest) {
-			return s.Sent, nil
+			return s.SendResult, nil
 		}
 		lastRest = rest
 		if err := j.freeze(ctx, c); err != nil {
-			return s.Sent, err
+			return s.SendResult, err
 		}
 	}
 }
@@ -137,13 +137,13 @@ func (s *server) freeze(ctx context.Context, c diskCopy) error {
 	if err := s.recordTops(c, next); err != nil {
 		return err
 	}
-	return s.Hypervisor.Freeze(ctx, s.id, over)
+	return s.Hypervisor.SnapshotDisks(ctx, s.id, over)
 }
 
 // resizeInstance seals the copy before the guest stops, so that nothing but a recorded undo or
 // revert starts it here again.
-func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Departed, error) {
-	var departed wire.Departed
+func (j *job) resizeInstance(ctx context.Context, args wire.ResizeInstanceArgs) (wire.ResizeInstanceResult, error) {
+	var departed wire.ResizeInstanceResult
 	c, running, err := j.load(ctx, args.Copy)
 	if err == nil && !c.Sealed { // the copy may have taken hours since the guest was last looked at
 		err = j.requireUnchanged(ctx, c)
@@ -175,7 +175,7 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 		if departed.Layers, err = s.sendLayers(ctx, c, 0); err != nil {
 			return departed, err
 		}
-		departed.Sent = s.Sent
+		departed.SendResult = s.SendResult
 	} else if _, err := j.guest(ctx); err != nil {
 		// The guest will start on these very files, so libvirt must first have given them back to their owner.
 		return departed, err
@@ -184,7 +184,7 @@ func (j *job) resizeInstance(ctx context.Context, args wire.Departure) (wire.Dep
 	return departed, nil
 }
 
-func (j *job) stopForMove(ctx context.Context, c *diskCopy, args wire.Departure) (stopped time.Time, err error) {
+func (j *job) stopForMove(ctx context.Context, c *diskCopy, args wire.ResizeInstanceArgs) (stopped time.Time, err error) {
 	if stopped, err = virt.ShutDown(ctx, j.Hypervisor, j.id, c.StopBy); !stopped.IsZero() || err != nil {
 		return stopped, err
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/virt/space"
 )
 
@@ -41,7 +41,7 @@ func (a *agent) withRoom(ctx context.Context, check func() error) error {
 }
 
 // keepResuming lets guests that a full disk has paused run on, once there is room again. It looks at each heartbeat.
-func (a *agent) keepResuming(ctx context.Context, beats bell.Bell) {
+func (a *agent) keepResuming(ctx context.Context, beats wakeup.Signal) {
 	for range beats {
 		if space.IsFull(a.instances) {
 			a.evict(ctx, 0)

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"os"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -13,7 +14,7 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-func (j *job) spawn(ctx context.Context, args wire.NewCopy) (cloud.Hardware, error) {
+func (j *job) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, error) {
 	err := j.build(ctx, args)
 	c, _ := j.findCopy(args.Copy)
 	return c.Machine.Hardware, err
@@ -39,7 +40,7 @@ func (j *job) build(ctx context.Context, args wire.NewCopy) error {
 }
 
 // checkFit looks again at what the scheduler judged from a heartbeat, and refuses a domain that is somebody else's.
-func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
+func (j *job) checkFit(ctx context.Context, machine vm.Machine) error {
 	if _, err := j.guest(ctx); err != nil {
 		return err
 	}
@@ -47,8 +48,8 @@ func (j *job) checkFit(ctx context.Context, machine cloud.Machine) error {
 		return err
 	}
 	host, err := j.describeHypervisor(ctx, virt.Fresh)
-	if lacks := cloud.Lacks(machine.Needs(), host.Facts.Offers); err == nil && len(lacks) > 0 {
-		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", cloud.DescribeLack(lacks))
+	if lacks := hosttrait.Missing(machine.Needs(), host.Facts.Offers); err == nil && len(lacks) > 0 {
+		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").WithDetail("the host %s", hosttrait.DescribeMissing(lacks))
 	}
 	return err
 }
@@ -65,7 +66,7 @@ func (s *server) createDisks(ctx context.Context, c diskCopy, given map[string]s
 		switch tops[disk] = layers.Name(disk, 0); {
 		case given[disk] != "":
 			tops[disk] = given[disk]
-		case disk == cloud.RootDisk:
+		case disk == vm.RootDisk:
 			err = s.Disks.CreateLayer(ctx, dir.Join(tops[disk]), dir.Base, size)
 		default:
 			err = s.Disks.CreateEphemeral(ctx, dir.Join(tops[disk]), size)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
@@ -16,8 +16,8 @@ import (
 )
 
 // takeStock changes nothing, and judges nothing that needs the database.
-func (a *agent) takeStock(ctx context.Context, _ wire.None) (wire.Stock, error) {
-	stock := wire.Stock{Path: a.instances}
+func (a *agent) takeStock(ctx context.Context, _ wire.None) (wire.Inventory, error) {
+	stock := wire.Inventory{Path: a.instances}
 	guests, err := a.Hypervisor.List(ctx)
 	if err != nil {
 		return stock, err
@@ -25,11 +25,11 @@ func (a *agent) takeStock(ctx context.Context, _ wire.None) (wire.Stock, error) 
 	defined := map[string]virt.Guest{}
 	for _, guest := range guests {
 		defined[guest.ID] = guest
-		stock.Domains = append(stock.Domains, wire.StockDomain{ID: guest.ID, Copy: guest.Copy, Running: guest.Running})
+		stock.Domains = append(stock.Domains, wire.InventoryDomain{ID: guest.ID, Copy: guest.Copy, Running: guest.Running})
 	}
 	for _, s := range a.knownServers() {
 		for _, c := range s.copies() {
-			entry := wire.StockCopy{ServerID: s.id, Copy: c.ID, Dir: c.Dir, Sealed: c.Sealed, Quarantined: c.Quarantined, Arriving: c.arriving(), Size: c.Machine.Size()}
+			entry := wire.InventoryCopy{ServerID: s.id, Copy: c.ID, Dir: c.Dir, Sealed: c.Sealed, Quarantined: c.Quarantined, Arriving: c.arriving(), Size: c.Machine.Size()}
 			if err := s.listFiles(c, defined[s.id], &entry); err != nil {
 				entry.Damage = err.Error()
 			}
@@ -40,13 +40,13 @@ func (a *agent) takeStock(ctx context.Context, _ wire.None) (wire.Stock, error) 
 	return stock, err
 }
 
-func (a *agent) describeCopy(_ context.Context, query wire.CopyQuery) (cloud.Machine, error) {
+func (a *agent) describeCopy(_ context.Context, query wire.CopyQuery) (vm.Machine, error) {
 	c, err := a.server(query.ServerID).requireCopy(query.Copy)
 	return c.Machine, err
 }
 
 // listFiles fails if a file that the copy needs is missing, or is not what its neighbours say.
-func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.StockCopy) (err error) {
+func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.InventoryCopy) (err error) {
 	if guest.Copy == c.ID && len(guest.Files) > 0 {
 		if c.Tops, err = s.topsOf(c, guest); err != nil {
 			return err
@@ -73,10 +73,10 @@ func (s *server) listFiles(c diskCopy, guest virt.Guest, entry *wire.StockCopy) 
 	return nil
 }
 
-func listEntries(instances string) ([]wire.StockEntry, error) {
+func listEntries(instances string) ([]wire.InventoryEntry, error) {
 	found, err := os.ReadDir(instances)
 	found = slices.DeleteFunc(found, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), space.Suffix) })
-	entries := make([]wire.StockEntry, len(found))
+	entries := make([]wire.InventoryEntry, len(found))
 	for i, dir := range found {
 		entry := &entries[i]
 		entry.Name = dir.Name()

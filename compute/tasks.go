@@ -89,8 +89,8 @@ func action[Args any](kind wire.TaskKind[Args, wire.None], fn func(*job, context
 }
 
 // handOver catches a panic itself, since even then it must not report a failure if the guest may have run.
-func handOver[Args interface{ CopyID() string }](kind wire.TaskKind[Args, wire.Arrived], fn func(*job, context.Context, Args) error, summary string) taskEntry {
-	entry := task(kind, func(j *job, ctx context.Context, args Args) (wire.Arrived, error) {
+func handOver[Args interface{ CopyID() string }](kind wire.TaskKind[Args, wire.ActivateResult], fn func(*job, context.Context, Args) error, summary string) taskEntry {
+	entry := task(kind, func(j *job, ctx context.Context, args Args) (wire.ActivateResult, error) {
 		return j.takenOver(args.CopyID(), panics.Catch(ctx, j.log, func() error { return fn(j, ctx, args) }))
 	}, summary)
 	entry.startsCopy = true
@@ -116,7 +116,7 @@ func (a *agent) takeTask(ctx context.Context, t wire.Task) error {
 		outcome = &wire.Outcome{Error: fault.From(err)}
 	}
 	if outcome != nil {
-		a.tell(ctx, &t, wire.News{Outcome: outcome})
+		a.tell(ctx, &t, wire.TaskStatus{Outcome: outcome})
 	}
 	return nil
 }
@@ -179,7 +179,7 @@ func (j *job) run(ctx context.Context, previous *job) {
 	} else {
 		log.InfoContext(ctx, "a task is done")
 	}
-	j.tell(ctx, j.task.Load(), wire.News{Progress: j.progress(), Outcome: outcome})
+	j.tell(ctx, j.task.Load(), wire.TaskStatus{Progress: j.progress(), Outcome: outcome})
 }
 
 func (j *job) perform(ctx context.Context, t *wire.Task) (json.RawMessage, error) {
@@ -227,16 +227,16 @@ func (j *job) sendNews(ctx context.Context) {
 	toldAt := time.Now()
 	for backoff.Sleep(ctx, progressInterval) == nil {
 		if now := j.progress(); now != told || time.Since(toldAt) >= signOfLifeInterval {
-			j.tell(ctx, j.task.Load(), wire.News{Progress: now})
+			j.tell(ctx, j.task.Load(), wire.TaskStatus{Progress: now})
 			told, toldAt = now, time.Now()
 		}
 	}
 }
 
 // tell sends news. A conductor that hears none sends the task again.
-func (a *agent) tell(ctx context.Context, t *wire.Task, news wire.News) {
-	news.ID, news.Host = t.NewsID, a.identity.Name
-	if err := rpc.Cast(ctx, a.node, t.NewsTo, wire.TaskNews, news); err != nil {
+func (a *agent) tell(ctx context.Context, t *wire.Task, news wire.TaskStatus) {
+	news.ID, news.Host = t.ReplyID, a.identity.Name
+	if err := rpc.Cast(ctx, a.node, t.ReplyTo, wire.ReportTask, news); err != nil {
 		a.log.DebugContext(ctx, "news of a task was lost", "task", t.Kind, "error", err)
 	}
 }

@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // tpmInterval is how old a TPM's state can be after an evacuation from a shared directory.
 const tpmInterval = time.Second
 
-func (c diskCopy) hasTPM() bool { return c.Machine.Hardware.TPM != cloud.TPM{} }
+func (c diskCopy) hasTPM() bool { return c.Machine.Hardware.TPM != vm.TPM{} }
 
 // saveTPM brings the copy's file of its TPM's state up to date. A copy that has not run here may have no state yet.
 func (s *server) saveTPM(ctx context.Context, c diskCopy) error {

@@ -11,41 +11,41 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/adoption"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/doctor"
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/lifecycle"
+	"github.com/ferry/ferry/conductor/maintenance"
 	"github.com/ferry/ferry/conductor/move"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/retention"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
-	"github.com/ferry/ferry/conductor/upkeep"
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/panics"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
 // Run is a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests give a tap.
-func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger, taps ...runner.Tap) error {
+func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger, interceptors ...runner.Interceptor) error {
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
 	gate.Runner.Abandoned = release
-	for _, tap := range taps {
-		gate.Runner.Tap = tap
+	for _, interceptor := range interceptors {
+		gate.Runner.Interceptor = interceptor
 	}
 	agentClient := agents.New(node, database, cfg)
 	placer := placement.New(node, cfg.Scheduler.MaxAttempts)
-	chores := tidy.New(database, gate.Runner, agentClient)
-	life := lifecycle.New(gate, agentClient, placer, chores, cfg)
-	moves := move.New(gate, agentClient, placer, chores, cfg)
+	cleanups := cleanup.New(database, gate.Runner, agentClient)
+	life := lifecycle.New(gate, agentClient, placer, cleanups, cfg)
+	moves := move.New(gate, agentClient, placer, cleanups, cfg)
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
-	upkeeps := upkeep.New(moves, node, agentClient, jobs, cfg, log)
-	examiner := doctor.New(gate, agentClient, chores, placer, cfg, life.Reconcile)
-	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, felt: bell.New()}
+	hostOps := maintenance.New(moves, node, agentClient, jobs, cfg, log)
+	doctors := doctor.New(gate, agentClient, cleanups, placer, cfg, life.Reconcile)
+	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, received: wakeup.New()}
 	defer beats.reconciling.Wait()
 	defer node.Close()
 
@@ -66,16 +66,16 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
 	rpc.HandleAction(node, wire.EvacuateServer, moves.Evacuate)
-	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient, chores).Adopt)
-	rpc.Handle(node, wire.PlanUpkeep, upkeeps.Plan)
-	rpc.Handle(node, wire.StartUpkeep, upkeeps.Start)
-	rpc.HandleAction(node, wire.SteerUpkeep, upkeeps.Steer)
-	rpc.HandleAction(node, wire.ReportHost, beats.hear)
-	rpc.HandleAction(node, wire.Pulse, beats.feel)
-	rpc.Handle(node, wire.Examine, examiner.Examine)
-	rpc.Handle(node, wire.Rejoin, func(ctx context.Context, request wire.Return) (wire.Floors, error) {
+	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient, cleanups).Adopt)
+	rpc.Handle(node, wire.PlanHostOperation, hostOps.Plan)
+	rpc.Handle(node, wire.StartHostOperation, hostOps.Start)
+	rpc.HandleAction(node, wire.ChangeHostOperation, hostOps.Change)
+	rpc.HandleAction(node, wire.ReportHost, beats.handleReport)
+	rpc.HandleAction(node, wire.Heartbeat, beats.handleHeartbeat)
+	rpc.Handle(node, wire.RunDoctor, doctors.Examine)
+	rpc.Handle(node, wire.Rejoin, func(ctx context.Context, request wire.RejoinRequest) (wire.RejoinReply, error) {
 		defer agentClient.Resend(request.Host)
-		return floors(database.Read(ctx), request)
+		return lowestFences(database.Read(ctx), request)
 	})
 	rpc.HandleAction(node, wire.TakeOver, func(context.Context, wire.None) error {
 		gate.Runner.Wake()
@@ -89,9 +89,9 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	var timers sync.WaitGroup
 	defer timers.Wait()
 	keep := func(loop func()) { timers.Go(func() { panics.Restart(ctx, log, loop) }) }
-	keep(func() { moves.KeepConfirming(ctx, log) })
-	keep(func() { beats.keepStoring(ctx) })
-	keep(func() { retention.Keep(ctx, database, cfg.Database.KeepHistory.Duration, examiner.Traceless, log) })
+	keep(func() { moves.RunAutoConfirm(ctx, log) })
+	keep(func() { beats.runStore(ctx) })
+	keep(func() { retention.Run(ctx, database, cfg.Database.KeepHistory.Duration, doctors.WithoutCopies, log) })
 	runUntilHandedOver(ctx, gate.Runner, node)
 	return nil
 }

@@ -11,10 +11,12 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/panics"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -31,38 +33,38 @@ type heartbeats struct {
 	busy sync.Map
 
 	mu sync.Mutex
-	// pulses have been heard and not yet stored.
-	pulses []wire.HostPulse
-	felt   bell.Bell
+	// pending have been heard and not yet stored.
+	pending  []wire.HostHeartbeat
+	received wakeup.Signal
 }
 
-func (h *heartbeats) feel(_ context.Context, pulse wire.HostPulse) error {
+func (h *heartbeats) handleHeartbeat(_ context.Context, beat wire.HostHeartbeat) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.pulses = append(h.pulses, pulse)
-	h.felt.Ring()
+	h.pending = append(h.pending, beat)
+	h.received.Send()
 	return nil
 }
 
-// keepStoring writes the pulses of many hosts with one statement, until ctx ends. The more have come, the
+// runStore writes the pulses of many hosts with one statement, until ctx ends. The more have come, the
 // longer it waits for the next ones, so a small cloud's are stored at once and a large one's each second.
-func (h *heartbeats) keepStoring(ctx context.Context) {
+func (h *heartbeats) runStore(ctx context.Context) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; {
 		select {
-		case <-h.felt:
+		case <-h.received:
 		case <-ctx.Done():
 			return
 		}
 		h.mu.Lock()
-		pulses := h.pulses
-		h.pulses = nil
+		beats := h.pending
+		h.pending = nil
 		h.mu.Unlock()
-		pause = min(time.Duration(len(pulses))*20*time.Millisecond, h.downTime/20, time.Second)
+		pause = min(time.Duration(len(beats))*20*time.Millisecond, h.downTime/20, time.Second)
 		// Past 1,000 values MariaDB turns a list into a subquery, and no longer uses the index.
-		for batch := range slices.Chunk(pulses, 500) {
+		for batch := range slices.Chunk(beats, 500) {
 			var names, uuids []string
-			for _, pulse := range batch {
-				names, uuids = append(names, pulse.Name), append(uuids, pulse.UUID)
+			for _, beat := range batch {
+				names, uuids = append(names, beat.Name), append(uuids, beat.UUID)
 			}
 			err := h.db.Write(ctx, func(tx *gorm.DB) error {
 				return tx.Exec("UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ?", db.After(tx, h.downTime), db.Now(), names, uuids).Error
@@ -74,13 +76,13 @@ func (h *heartbeats) keepStoring(ctx context.Context) {
 	}
 }
 
-func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
+func (h *heartbeats) handleReport(ctx context.Context, report wire.HostReport) error {
 	if err := report.Check(); err != nil {
 		return err
 	}
-	known, err := db.One[db.Host](db.Hosts(h.db.Read(ctx)).Where("name = ?", report.Name), nil)
-	if err == nil && saysNothingNew(known, report) {
-		err = h.feel(ctx, wire.HostPulse{Name: report.Name, UUID: report.UUID})
+	known, err := db.One[hostdb.Host](hostdb.Query(h.db.Read(ctx)).Where("name = ?", report.Name), nil)
+	if err == nil && unchanged(known, report) {
+		err = h.handleHeartbeat(ctx, wire.HostHeartbeat{Name: report.Name, UUID: report.UUID})
 	} else if err == nil {
 		err = h.db.Tx(ctx, func(tx *gorm.DB) error { return h.record(tx, report) })
 	}
@@ -101,22 +103,22 @@ func (h *heartbeats) hear(ctx context.Context, report wire.HostReport) error {
 }
 
 // sameOffer reports whether the schedulers' view of a host still holds.
-func sameOffer(known db.Host, report wire.HostReport) bool {
+func sameOffer(known hostdb.Host, report wire.HostReport) bool {
 	return known.Total == report.Total && known.Foreign == report.Foreign && reflect.DeepEqual(known.Facts, report.Facts)
 }
 
-// saysNothingNew lets the free space drift by a hundredth.
-func saysNothingNew(known db.Host, report wire.HostReport) bool {
+// unchanged lets the free space drift by a hundredth.
+func unchanged(known hostdb.Host, report wire.HostReport) bool {
 	drift := max(known.FreeDiskBytes-report.FreeDiskBytes, report.FreeDiskBytes-known.FreeDiskBytes)
 	return known.Alive && known.UUID == report.UUID && known.IP == report.IP && sameOffer(known, report) && drift <= report.FreeDiskBytes/100
 }
 
 func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
-	known, err := db.One[db.Host](db.Locked(db.Hosts(tx)).Where("name = ?", report.Name), nil)
+	known, err := db.One[hostdb.Host](db.Locked(hostdb.Query(tx)).Where("name = ?", report.Name), nil)
 	if err != nil {
 		return err
 	}
-	host := db.Host{
+	host := hostdb.Host{
 		ID: known.ID, UUID: report.UUID, Name: report.Name, IP: report.IP, Facts: report.Facts,
 		Total: report.Total, Foreign: report.Foreign, FreeDiskBytes: report.FreeDiskBytes, ReportedAt: db.Now(),
 	}
@@ -127,7 +129,7 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 			"foreign_vcpus", "foreign_ram_mib", "foreign_disk_gib", "free_disk_bytes", "reported_at")
 	}
 	if err == nil && (known.ID == 0 || !sameOffer(known, report)) {
-		err = db.NoteHost(tx, host.Name)
+		err = hostdb.NoteChange(tx, host.Name)
 	}
 	if err != nil {
 		return err
@@ -136,11 +138,11 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 }
 
 // mayReplace lets a reinstalled machine take its old name, but only when nothing could be lost by it.
-func mayReplace(tx *gorm.DB, known db.Host, report wire.HostReport) error {
+func mayReplace(tx *gorm.DB, known hostdb.Host, report wire.HostReport) error {
 	if known.UUID == report.UUID {
 		return nil
 	}
-	occupied, err := db.Exists[db.Claim](tx.Where("host = ?", known.Name))
+	occupied, err := db.Exists[ledger.Claim](tx.Where("host = ?", known.Name))
 	if err != nil || !occupied && !known.Alive {
 		return err
 	}

@@ -4,15 +4,17 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// floors tells a starting agent which tasks are void. A task that was given up while its host was away
+// lowestFences tells a starting agent which tasks are void. A task that was given up while its host was away
 // has not been overtaken there by a later one, and might still be on its way.
-func floors(read *gorm.DB, request wire.Return) (wire.Floors, error) {
-	answer := wire.Floors{Fences: map[string]wire.Fence{}}
+func lowestFences(read *gorm.DB, request wire.RejoinRequest) (wire.RejoinReply, error) {
+	answer := wire.RejoinReply{Fences: map[string]wire.Fence{}}
 	// The servers are read first, so an operation that is missed here is later than their floors.
-	servers, err := db.All[db.Server](read.Select("id", "generation").Where("id IN ?", request.Servers))
+	servers, err := db.All[serverdb.Server](read.Select("id", "generation").Where("id IN ?", request.Servers))
 	if err != nil {
 		return answer, err
 	}
@@ -21,8 +23,8 @@ func floors(read *gorm.DB, request wire.Return) (wire.Floors, error) {
 		generations[server.ID] = server.Generation
 		answer.Fences[server.ID] = wire.Fence{Generation: server.Generation + 1}
 	}
-	unfinished, err := db.All[db.Operation](read.Select("subject", "generation", "epoch", "sequence").
-		Where("subject IN ? AND state IN ?", request.Servers, db.Unfinished))
+	unfinished, err := db.All[operationdb.Operation](read.Select("subject", "generation", "epoch", "sequence").
+		Where("subject IN ? AND state IN ?", request.Servers, operationdb.Unfinished))
 	for _, op := range unfinished {
 		if op.Generation == generations[op.Subject] {
 			answer.Fences[op.Subject] = wire.Fence{Generation: op.Generation, Epoch: op.Epoch, Sequence: op.Sequence}

@@ -41,7 +41,7 @@ type hostsPage struct {
 	Control map[string]string
 }
 
-func showHosts(v *visit) (any, error) {
+func showHosts(v *pageRequest) (any, error) {
 	v.Title = "Hosts"
 	search := client.HostSearch{Text: strings.TrimSpace(v.Field("q")), Zone: v.Field("zone"), State: v.Field("state")}
 	hosts, hostsErr := readPage(v, "after", pageSize, func(p client.Page) ([]client.HostCapacity, error) {
@@ -56,7 +56,7 @@ func showHosts(v *visit) (any, error) {
 	return p, cmp.Or(hostsErr, zonesErr, err)
 }
 
-func minionsOf(v *visit, hosts []client.HostCapacity) ([]client.Minion, error) {
+func minionsOf(v *pageRequest, hosts []client.HostCapacity) ([]client.Minion, error) {
 	if !v.Fleet() {
 		return nil, nil
 	}
@@ -73,7 +73,7 @@ type hostPage struct {
 	Minion  *client.Minion
 }
 
-func showHost(v *visit) (any, error) {
+func showHost(v *pageRequest) (any, error) {
 	name := v.PathValue("host")
 	v.Title = name
 	found, err := v.api.SearchHosts(v.Context(), client.HostSearch{Name: name}, client.Page{Limit: 1})

@@ -6,14 +6,14 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/natural"
 )
 
 // outputPageBytes is how much of one stream a page shows.
 const outputPageBytes = 64 << 10
 
-func showJobs(v *visit) (any, error) {
+func showJobs(v *pageRequest) (any, error) {
 	v.Title = "History"
 	read := func(p client.Page) ([]client.Job, error) { return v.api.Jobs(v.Context(), p.Marker, p.Limit) }
 	return readPage(v, "after", pageSize, read, func(j client.Job) string { return j.ID })
@@ -65,15 +65,15 @@ type jobPage struct {
 
 func (p jobPage) settled() bool { return p.FinishedAt != nil }
 
-func showJob(v *visit) (any, error) {
+func showJob(v *pageRequest) (any, error) {
 	report, err := v.api.JobOverview(v.Context(), v.PathValue("id"))
 	v.Title = report.Job.Function + " on " + report.Job.Target
 	outcomes, pageErr := cutPage(v, "from", pageSize, mergeResults(report.Results))
 	skipped, skippedErr := v.count("skipped")
 	p := jobPage{Job: report.Job, Outcomes: outcomes, Targets: len(report.Results), Skipped: skipped}
 	for _, r := range report.Results {
-		if status := cloud.TargetStatus(r.Status); status.Final() {
-			if p.Ended++; status != cloud.TargetOK {
+		if status := execution.TargetStatus(r.Status); status.Final() {
+			if p.Ended++; status != execution.TargetOK {
 				p.Failed++
 			}
 		}
@@ -88,7 +88,7 @@ type outputPage struct {
 	Earlier, End int
 }
 
-func showOutput(v *visit) (any, error) {
+func showOutput(v *pageRequest) (any, error) {
 	v.Title = "Output on " + v.PathValue("minion")
 	start, err := v.count("start")
 	if err != nil {
@@ -99,6 +99,6 @@ func showOutput(v *visit) (any, error) {
 }
 
 var jobActions = map[string]action{
-	"retry":  func(v *visit) (string, error) { return jobLink(v.api.RetryJob(v.Context(), v.PathValue("id"))) },
-	"cancel": func(v *visit) (string, error) { return "", v.api.CancelJob(v.Context(), v.PathValue("id")) },
+	"retry":  func(v *pageRequest) (string, error) { return jobLink(v.api.RetryJob(v.Context(), v.PathValue("id"))) },
+	"cancel": func(v *pageRequest) (string, error) { return "", v.api.CancelJob(v.Context(), v.PathValue("id")) },
 }

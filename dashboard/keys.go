@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 type keysPage struct {
@@ -13,9 +13,9 @@ type keysPage struct {
 	State string
 }
 
-func showKeys(v *visit) (any, error) {
+func showKeys(v *pageRequest) (any, error) {
 	v.Title = "Keys"
-	state := cmp.Or(v.Field("state"), string(cloud.KeyPending))
+	state := cmp.Or(v.Field("state"), string(execution.KeyPending))
 	keys, err := v.api.MinionKeysIn(v.Context(), state)
 	shown, pageErr := cutPage(v, "from", pageSize, keys)
 	return keysPage{shown, state}, cmp.Or(err, pageErr)
@@ -28,7 +28,7 @@ var keyActions = map[string]action{
 }
 
 func onKey(decide func(*client.Client, context.Context, ...client.KeyRef) error) action {
-	return func(v *visit) (string, error) {
+	return func(v *pageRequest) (string, error) {
 		return "", decide(v.api, v.Context(), client.KeyRef{Name: v.Field("name"), Fingerprint: v.Field("fingerprint")})
 	}
 }

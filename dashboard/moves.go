@@ -9,12 +9,12 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-func listMoves(v *visit, filter client.MoveFilter, length int) (listing[client.Move], error) {
+func listMoves(v *pageRequest, filter client.MoveFilter, length int) (listing[client.Move], error) {
 	read := func(p client.Page) ([]client.Move, error) { return v.api.MovesPage(v.Context(), filter, p) }
 	return readPage(v, "after", length, read, func(m client.Move) string { return m.ID })
 }
 
-func showMoves(v *visit) (any, error) {
+func showMoves(v *pageRequest) (any, error) {
 	v.Title = "Moves"
 	return listMoves(v, client.MoveFilter{Status: v.Field("status")}, pageSize)
 }
@@ -45,7 +45,7 @@ func (p movePage) settled() bool {
 	return !slices.ContainsFunc(p.Operations, func(op client.Operation) bool { return op.FinishedAt == nil })
 }
 
-func showMove(v *visit) (any, error) {
+func showMove(v *pageRequest) (any, error) {
 	move, err := v.api.Move(v.Context(), v.PathValue("move"))
 	v.Title = "Move of " + move.ServerName
 	p := movePage{Move: move}
@@ -57,7 +57,7 @@ func showMove(v *visit) (any, error) {
 
 // undecided finds a move that awaits a decision. The API decides a server's latest move, which a page
 // that was left open may not be showing.
-func undecided(v *visit, moveID string) (client.Move, error) {
+func undecided(v *pageRequest, moveID string) (client.Move, error) {
 	move, err := v.api.Move(v.Context(), moveID)
 	if err == nil && move.Status != string(cloud.MoveFinished) {
 		err = refuse(http.StatusConflict, "This move awaits no decision: its status is %s.", move.Status)
@@ -66,8 +66,8 @@ func undecided(v *visit, moveID string) (client.Move, error) {
 }
 
 var moveActions = map[string]action{
-	"cancel": func(v *visit) (string, error) { return "", v.api.CancelMove(v.Context(), v.PathValue("move")) },
-	"confirm": func(v *visit) (string, error) {
+	"cancel": func(v *pageRequest) (string, error) { return "", v.api.CancelMove(v.Context(), v.PathValue("move")) },
+	"confirm": func(v *pageRequest) (string, error) {
 		move, err := undecided(v, v.PathValue("move"))
 		if err == nil {
 			_, err = v.api.Confirm(v.Context(), move.ServerID)
@@ -76,13 +76,13 @@ var moveActions = map[string]action{
 	},
 }
 
-func showRevert(v *visit) (any, error) {
+func showRevert(v *pageRequest) (any, error) {
 	move, err := undecided(v, v.PathValue("server"))
 	v.Title = "Revert " + move.ServerName
 	return move, err
 }
 
-func revertMove(v *visit) (string, error) {
+func revertMove(v *pageRequest) (string, error) {
 	move, err := undecided(v, v.Field("move"))
 	if err == nil {
 		_, err = v.api.Revert(v.Context(), move.ServerID)

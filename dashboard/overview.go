@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 // glance is how many of each thing the overview shows before it links to the rest.
@@ -15,7 +16,7 @@ const glance = 12
 
 type overview struct {
 	Attention []notice
-	Moves     []flight
+	Moves     []activeMove
 	MoreMoves bool
 	Zones     []zoneView
 	// Servers stand in for the zones, which are for administrators.
@@ -28,8 +29,8 @@ type notice struct {
 	Subject, Text, Link string
 }
 
-// flight is a move under way, with the step that it is at.
-type flight struct {
+// activeMove is a move under way, with the step that it is at.
+type activeMove struct {
 	client.Move
 	Step client.Step
 }
@@ -39,14 +40,14 @@ type zoneView struct {
 	Shown []client.HostCapacity
 }
 
-func showOverview(v *visit) (any, error) {
+func showOverview(v *pageRequest) (any, error) {
 	v.Title = "Overview"
 	o := &overview{}
-	parts := []func(*visit) error{o.readFlights, o.readUnconfirmed, o.readBroken}
+	parts := []func(*pageRequest) error{o.readActiveMoves, o.readUnconfirmed, o.readBroken}
 	if v.Admin() {
-		parts = append(parts, o.readZones, o.readHostsDown, o.readStoppedUpkeeps)
+		parts = append(parts, o.readZones, o.readHostsDown, o.readStoppedOperations)
 	} else {
-		parts = append(parts, func(v *visit) (err error) { o.Servers, err = searchServers(v, client.ServerSearch{}); return err })
+		parts = append(parts, func(v *pageRequest) (err error) { o.Servers, err = searchServers(v, client.ServerSearch{}); return err })
 	}
 	if v.Fleet() {
 		parts = append(parts, o.readPendingKeys)
@@ -72,7 +73,7 @@ func notices[T any](things []T, all string, word func(T) notice) (list []notice)
 
 var firstFew = client.Page{Limit: glance + 1}
 
-func (o *overview) readFlights(v *visit) error {
+func (o *overview) readActiveMoves(v *pageRequest) error {
 	// Moves that are under way come before those that may only be queued.
 	for _, status := range []cloud.MoveStatus{cloud.PostMigrating, cloud.Migrating, cloud.Reverting, cloud.Confirming, cloud.PreMigrating} {
 		moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(status)}, firstFew)
@@ -85,7 +86,7 @@ func (o *overview) readFlights(v *visit) error {
 			if err != nil {
 				return err
 			}
-			f := flight{move, openStep(move)}
+			f := activeMove{move, openStep(move)}
 			if o.Moves = append(o.Moves, f); f.Step.Waiting != "" {
 				o.Attention = append(o.Attention, notice{badge{"waiting", "warn"}, move.ServerName, f.Step.Waiting, link("moves", move.ID)})
 			}
@@ -94,7 +95,7 @@ func (o *overview) readFlights(v *visit) error {
 	return nil
 }
 
-func (o *overview) readUnconfirmed(v *visit) error {
+func (o *overview) readUnconfirmed(v *pageRequest) error {
 	moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(cloud.MoveFinished)}, firstFew)
 	o.Attention = append(o.Attention, notices(moves, "/moves?status=finished", func(m client.Move) notice {
 		return notice{badge{"unconfirmed", "warn"}, m.ServerName, fmt.Sprintf("Its %s awaits a confirm or a revert.", m.Kind), link("moves", m.ID)}
@@ -102,7 +103,7 @@ func (o *overview) readUnconfirmed(v *visit) error {
 	return err
 }
 
-func (o *overview) readBroken(v *visit) error {
+func (o *overview) readBroken(v *pageRequest) error {
 	broken, err := v.api.SearchServers(v.Context(), client.ServerSearch{Status: "ERROR"}, firstFew)
 	o.Attention = append(o.Attention, notices(broken, "/servers?status=ERROR", func(s client.ServerSummary) notice {
 		return notice{badgeOf(s.Status), s.Name, "Its page gives the cause.", link("servers", s.ID)}
@@ -110,7 +111,7 @@ func (o *overview) readBroken(v *visit) error {
 	return err
 }
 
-func (o *overview) readHostsDown(v *visit) error {
+func (o *overview) readHostsDown(v *pageRequest) error {
 	down, err := v.api.SearchHosts(v.Context(), client.HostSearch{State: "down"}, firstFew)
 	o.Attention = append(o.Attention, notices(down, "/hosts?state=down", func(h client.HostCapacity) notice {
 		return notice{badgeOf("down"), h.Name, fmt.Sprintf("Servers on it: %d.", h.Servers), link("hosts", h.Name)}
@@ -118,8 +119,8 @@ func (o *overview) readHostsDown(v *visit) error {
 	return err
 }
 
-// readStoppedUpkeeps looks only at the latest: an old failure has long been dealt with.
-func (o *overview) readStoppedUpkeeps(v *visit) error {
+// readStoppedOperations looks only at the latest: an old failure has long been dealt with.
+func (o *overview) readStoppedOperations(v *pageRequest) error {
 	latest, err := v.api.HostOperationsPage(v.Context(), firstFew)
 	for i, op := range latest {
 		redone := slices.ContainsFunc(latest[:i], func(later client.HostOperation) bool { return later.Request.Target == op.Request.Target })
@@ -130,15 +131,15 @@ func (o *overview) readStoppedUpkeeps(v *visit) error {
 	return err
 }
 
-func (o *overview) readPendingKeys(v *visit) error {
-	keys, err := v.api.MinionKeysIn(v.Context(), string(cloud.KeyPending))
+func (o *overview) readPendingKeys(v *pageRequest) error {
+	keys, err := v.api.MinionKeysIn(v.Context(), string(execution.KeyPending))
 	o.Attention = append(o.Attention, notices(keys, "/commands/keys", func(k client.MinionKey) notice {
 		return notice{badge{"pending key", "warn"}, k.Name, "It asks to join from " + k.Address + ".", "/commands/keys"}
 	})...)
 	return err
 }
 
-func (o *overview) readZones(v *visit) error {
+func (o *overview) readZones(v *pageRequest) error {
 	zones, err := v.api.Zones(v.Context())
 	for _, zone := range zones {
 		shown, hostsErr := v.api.SearchHosts(v.Context(), client.HostSearch{Zone: zone.Name}, client.Page{Limit: glance})

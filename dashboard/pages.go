@@ -20,13 +20,13 @@ type page struct {
 	role    string
 	refresh time.Duration
 	// show returns what the template needs.
-	show func(*visit) (any, error)
+	show func(*pageRequest) (any, error)
 	// actions go by the form's field "do".
 	actions map[string]action
 }
 
 // action returns where to go next, or "" to stay.
-type action func(*visit) (next string, err error)
+type action func(*pageRequest) (next string, err error)
 
 var pages = []page{
 	{path: "/{$}", template: "overview", refresh: calmly, show: showOverview},
@@ -43,9 +43,9 @@ var pages = []page{
 
 	{path: "/hosts", template: "hosts", role: cloud.RoleAdmin, refresh: calmly, show: showHosts},
 	{path: "/hosts/{host}", template: "host", role: cloud.RoleAdmin, refresh: calmly, show: showHost},
-	{path: "/host-operations", template: "upkeeps", role: cloud.RoleAdmin, refresh: calmly, show: showUpkeeps},
-	{path: "/host-operations/new", template: "upkeep_plan", role: cloud.RoleAdmin, show: showUpkeepPlan, actions: map[string]action{"start": startUpkeep}},
-	{path: "/host-operations/{id}", template: "upkeep", role: cloud.RoleAdmin, refresh: briskly, show: showUpkeep, actions: upkeepActions},
+	{path: "/host-operations", template: "host_operations", role: cloud.RoleAdmin, refresh: calmly, show: showHostOperations},
+	{path: "/host-operations/new", template: "host_plan", role: cloud.RoleAdmin, show: showHostPlan, actions: map[string]action{"start": startHostOperation}},
+	{path: "/host-operations/{id}", template: "host_operation", role: cloud.RoleAdmin, refresh: briskly, show: showHostOperation, actions: hostOperationActions},
 
 	{path: "/commands", template: "run", role: cloud.RoleFleet, show: showRun, actions: map[string]action{"run": startJob}},
 	{path: "/commands/jobs", template: "jobs", role: cloud.RoleFleet, refresh: calmly, show: showJobs},
@@ -57,6 +57,6 @@ var pages = []page{
 	{path: "/commands/keys", template: "keys", role: cloud.RoleFleet, refresh: calmly, show: showKeys, actions: keyActions},
 }
 
-var missingPage = page{template: "failure", show: func(v *visit) (any, error) {
+var missingPage = page{template: "failure", show: func(v *pageRequest) (any, error) {
 	return nil, refuse(http.StatusNotFound, "There is no page at %s.", v.URL.Path)
 }}

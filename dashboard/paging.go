@@ -16,7 +16,7 @@ type listing[T any] struct {
 }
 
 // with is the page's own URL, with one key of its query changed or, given "", removed.
-func (v *visit) with(key, value string) string {
+func (v *pageRequest) with(key, value string) string {
 	query := maps.Clone(v.URL.Query())
 	if query.Set(key, value); value == "" {
 		query.Del(key)
@@ -26,7 +26,7 @@ func (v *visit) with(key, value string) string {
 
 // readPage asks for one item more than it shows, to learn whether there is a next page. The page's
 // query has the marker under key.
-func readPage[T any](v *visit, key string, length int, read func(client.Page) ([]T, error), marker func(T) string) (l listing[T], err error) {
+func readPage[T any](v *pageRequest, key string, length int, read func(client.Page) ([]T, error), marker func(T) string) (l listing[T], err error) {
 	if l.Items, err = read(client.Page{Marker: v.Field(key), Limit: length + 1}); len(l.Items) > length {
 		l.Items, l.Next = l.Items[:length], v.with(key, marker(l.Items[length-1]))
 	}
@@ -37,7 +37,7 @@ func readPage[T any](v *visit, key string, length int, read func(client.Page) ([
 }
 
 // cutPage is readPage for a list that the API gives whole.
-func cutPage[T any](v *visit, key string, length int, all []T) (l listing[T], err error) {
+func cutPage[T any](v *pageRequest, key string, length int, all []T) (l listing[T], err error) {
 	from, err := v.count(key)
 	if l.Items = all[min(from, len(all)):]; len(l.Items) > length {
 		l.Items, l.Next = l.Items[:length], v.with(key, strconv.Itoa(from+length))

@@ -27,7 +27,7 @@ type flavorChoice struct {
 	Refusal                          *client.Error
 }
 
-func showResize(v *visit) (any, error) {
+func showResize(v *pageRequest) (any, error) {
 	server, serverErr := v.server("Resize ")
 	flavors, err := v.api.Flavors(v.Context())
 	if err := cmp.Or(serverErr, err); err != nil {
@@ -74,7 +74,7 @@ type migratePage struct {
 	Hosts   listing[client.Verdict]
 }
 
-func showMigrate(v *visit) (any, error) {
+func showMigrate(v *pageRequest) (any, error) {
 	server, err := v.server("Migrate ")
 	if err != nil {
 		return nil, err
@@ -85,8 +85,8 @@ func showMigrate(v *visit) (any, error) {
 }
 
 var moveStarters = map[string]action{
-	"migrate": func(v *visit) (string, error) { return startMove(v, client.MoveOptions{Host: v.Field("host")}) },
-	"resize": func(v *visit) (string, error) {
+	"migrate": func(v *pageRequest) (string, error) { return startMove(v, client.MoveOptions{Host: v.Field("host")}) },
+	"resize": func(v *pageRequest) (string, error) {
 		if v.Field("flavor") == "" { // the API would take that for a migration
 			return "", refuse(http.StatusBadRequest, "Choose a flavor.")
 		}
@@ -94,7 +94,7 @@ var moveStarters = map[string]action{
 	},
 }
 
-func startMove(v *visit, options client.MoveOptions) (string, error) {
+func startMove(v *pageRequest, options client.MoveOptions) (string, error) {
 	server, err := v.server("")
 	if err != nil {
 		return "", err

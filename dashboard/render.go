@@ -45,7 +45,7 @@ func serveAsset(w http.ResponseWriter, r *http.Request) {
 }
 
 // render draws a page's "frame", which is the whole of it, or only its "content".
-func (d *Dashboard) render(v *visit, name, part string) ([]byte, error) {
+func (d *Dashboard) render(v *pageRequest, name, part string) ([]byte, error) {
 	if v.Failure != nil {
 		name, v.Title = "failure", http.StatusText(v.Failure.Status)
 	}
@@ -57,7 +57,7 @@ func (d *Dashboard) render(v *visit, name, part string) ([]byte, error) {
 	return html.Bytes(), nil
 }
 
-func (d *Dashboard) respond(w http.ResponseWriter, v *visit, name string) {
+func (d *Dashboard) respond(w http.ResponseWriter, v *pageRequest, name string) {
 	html, err := d.render(v, name, "frame")
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)

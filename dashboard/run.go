@@ -28,7 +28,7 @@ type hostGroup struct {
 }
 
 // jobRequest reads the query, which the preview and its run share. Each line is an argument, but a command line is one.
-func jobRequest(v *visit) (client.JobRequest, error) {
+func jobRequest(v *pageRequest) (client.JobRequest, error) {
 	timeout, err := v.count("timeout")
 	request := client.JobRequest{
 		ID: v.PostForm.Get("id"), Target: v.Field("target"), TargetType: v.Field("target_type"),
@@ -46,7 +46,7 @@ func jobRequest(v *visit) (client.JobRequest, error) {
 	return request, err
 }
 
-func showRun(v *visit) (any, error) {
+func showRun(v *pageRequest) (any, error) {
 	v.Title = "Run a command"
 	scripts, err := latestScripts(v)
 	request, refusal := jobRequest(v)
@@ -66,7 +66,7 @@ func showRun(v *visit) (any, error) {
 	return p, err
 }
 
-func startJob(v *visit) (string, error) {
+func startJob(v *pageRequest) (string, error) {
 	request, err := jobRequest(v)
 	if err != nil {
 		return "", err

@@ -13,7 +13,7 @@ import (
 )
 
 // latestScripts has each script once, by name.
-func latestScripts(v *visit) ([]client.Script, error) {
+func latestScripts(v *pageRequest) ([]client.Script, error) {
 	versions, err := v.api.Scripts(v.Context())
 	latest := map[string]client.Script{}
 	for _, s := range versions {
@@ -24,7 +24,7 @@ func latestScripts(v *visit) ([]client.Script, error) {
 	return slices.SortedFunc(maps.Values(latest), func(a, b client.Script) int { return cmp.Compare(a.Name, b.Name) }), err
 }
 
-func showScripts(v *visit) (any, error) {
+func showScripts(v *pageRequest) (any, error) {
 	v.Title = "Scripts"
 	scripts, err := latestScripts(v)
 	shown, pageErr := cutPage(v, "from", pageSize, scripts)
@@ -41,7 +41,7 @@ type scriptPage struct {
 	Latest int64
 }
 
-func versionsOf(v *visit, name string) (versions []client.Script, latest int64, err error) {
+func versionsOf(v *pageRequest, name string) (versions []client.Script, latest int64, err error) {
 	versions, err = v.api.Scripts(v.Context())
 	if versions = slices.DeleteFunc(versions, func(s client.Script) bool { return s.Name != name }); len(versions) > 0 {
 		latest = versions[len(versions)-1].Version
@@ -49,7 +49,7 @@ func versionsOf(v *visit, name string) (versions []client.Script, latest int64, 
 	return versions, latest, err
 }
 
-func showScript(v *visit) (any, error) {
+func showScript(v *pageRequest) (any, error) {
 	p, err := scriptPage{Editable: true, Text: "#!/bin/sh\nset -eu\n"}, error(nil)
 	if v.Title = "New script"; v.PathValue("name") != "" {
 		if p.Script, err = v.api.Script(v.Context(), v.PathValue("name")); err != nil {
@@ -66,13 +66,13 @@ func showScript(v *visit) (any, error) {
 
 var scriptActions = map[string]action{
 	"save": saveScript,
-	"delete": func(v *visit) (string, error) {
+	"delete": func(v *pageRequest) (string, error) {
 		return "/commands/scripts", v.api.DeleteScript(v.Context(), v.Field("name"))
 	},
 }
 
 // saveScript does not let one person's text silently replace what another has saved meanwhile.
-func saveScript(v *visit) (string, error) {
+func saveScript(v *pageRequest) (string, error) {
 	name := strings.TrimSpace(v.Field("name"))
 	seen, seenErr := v.count("latest")
 	_, latest, err := versionsOf(v, name)

@@ -16,20 +16,20 @@ const (
 	consolePatience  = 3 * time.Second
 )
 
-func searchServers(v *visit, search client.ServerSearch) (listing[client.ServerSummary], error) {
+func searchServers(v *pageRequest, search client.ServerSearch) (listing[client.ServerSummary], error) {
 	read := func(p client.Page) ([]client.ServerSummary, error) {
 		return v.api.SearchServers(v.Context(), search, p)
 	}
 	return readPage(v, "after", pageSize, read, func(s client.ServerSummary) string { return s.ID })
 }
 
-func showServers(v *visit) (any, error) {
+func showServers(v *pageRequest) (any, error) {
 	v.Title = "Servers"
 	return searchServers(v, client.ServerSearch{Text: strings.TrimSpace(v.Field("q")), Status: v.Field("status"), Host: strings.TrimSpace(v.Field("host"))})
 }
 
 // server finds the one that the path names, and titles the page after it.
-func (v *visit) server(titlePrefix string) (client.Server, error) {
+func (v *pageRequest) server(titlePrefix string) (client.Server, error) {
 	server, err := v.api.Server(v.Context(), v.PathValue("server"))
 	v.Title = titlePrefix + server.Name
 	return server, err
@@ -53,7 +53,7 @@ func (p serverPage) AtRest() bool {
 	return p.Task == "" && (p.Status == "ACTIVE" || p.Status == "SHUTOFF")
 }
 
-func showServer(v *visit) (any, error) {
+func showServer(v *pageRequest) (any, error) {
 	server, err := v.server("")
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func showServer(v *visit) (any, error) {
 	return p, cmp.Or(err, historyErr)
 }
 
-func showConsole(v *visit) (any, error) {
+func showConsole(v *pageRequest) (any, error) {
 	server, err := v.server("Console log of ")
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ var serverActions = map[string]action{
 }
 
 func onServer(ask func(*client.Client, context.Context, string) (client.Request, error), next string) action {
-	return func(v *visit) (string, error) {
+	return func(v *pageRequest) (string, error) {
 		server, err := v.server("")
 		if err == nil {
 			_, err = ask(v.api, v.Context(), server.ID)

@@ -17,7 +17,7 @@ func (d *Dashboard) cookie(r *http.Request, token string) *http.Cookie {
 	return &http.Cookie{Name: tokenCookie, Value: token, Path: "/", HttpOnly: true, Secure: d.https || r.TLS != nil, SameSite: http.SameSiteLaxMode}
 }
 
-func (d *Dashboard) resume(v *visit) error {
+func (d *Dashboard) resume(v *pageRequest) error {
 	cookie, err := v.Cookie(tokenCookie)
 	if err != nil {
 		return refuse(http.StatusUnauthorized, "Log in first.")
@@ -27,7 +27,7 @@ func (d *Dashboard) resume(v *visit) error {
 }
 
 func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request, refusal error) {
-	d.respond(w, &visit{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r, maxFormBytes)))}, "login")
+	d.respond(w, &pageRequest{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r, maxFormBytes)))}, "login")
 }
 
 func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {

@@ -23,7 +23,7 @@ type event struct{ name, data string }
 
 // stream sends a page's content whole, at once and then whenever it differs. So a browser that
 // reconnects, to any API process, has nothing to catch up on.
-func (d *Dashboard) stream(w http.ResponseWriter, v *visit, p page) {
+func (d *Dashboard) stream(w http.ResponseWriter, v *pageRequest, p page) {
 	w.Header().Set("Content-Type", eventStream)
 	w.Header().Set("X-Accel-Buffering", "no")
 	if v.Failure != nil {
@@ -63,7 +63,7 @@ func (d *Dashboard) stream(w http.ResponseWriter, v *visit, p page) {
 	}
 }
 
-func (d *Dashboard) eventOf(v *visit, p page) event {
+func (d *Dashboard) eventOf(v *pageRequest, p page) event {
 	if v.loggedOut() {
 		return event{name: "logout"}
 	}

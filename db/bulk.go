@@ -23,9 +23,9 @@ func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
 
 // Each is Bulk that holds one row at a time, until visit returns false. It holds a connection too, so visit must not wait.
 func Each[Row any](query *gorm.DB, visit func(*Row) bool) (err error) {
-	ctx, cancel := context.WithTimeout(query.Statement.Context, patience)
+	ctx, cancel := context.WithTimeout(query.Statement.Context, statementTimeout)
 	defer cancel()
-	defer func() { err = classify(err) }()
+	defer func() { err = Classify(err) }()
 	var row Row
 	query = query.WithContext(ctx).Model(&row)
 	if err := query.Statement.Parse(&row); err != nil {

@@ -16,13 +16,18 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/schema"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/test/services"
 )
 
-var terms = db.Terms{Ratios: cloud.Ratios{CPU: 4, RAM: 1.5, Disk: 1}}
+var terms = ledger.Assumptions{Ratios: cloud.Ratios{CPU: 4, RAM: 1.5, Disk: 1}}
 
 func TestSQLite(t *testing.T) {
 	contract(t, func(t *testing.T) string { return "sqlite://" + filepath.Join(t.TempDir(), "a dir?#%.db") })
@@ -42,10 +47,10 @@ func TestMariaDB(t *testing.T) {
 			return before || !changes
 		}))
 		database, runs := open(t, strings.Replace(url, server.Address, proxy.Address, 1)), 1
-		for _, err := database.Migrate(t.Context()); err != nil; _, err = database.Migrate(t.Context()) {
+		for _, err := schema.Migrate(t.Context(), database); err != nil; _, err = schema.Migrate(t.Context(), database) {
 			runs++
 			require.Less(t, runs, 300, err)
-			require.ErrorIs(t, database.CheckSchema(t.Context()), db.ErrMigrate)
+			require.ErrorIs(t, schema.Check(t.Context(), database), schema.ErrMigrate)
 		}
 		assert.Greater(t, runs, 50)
 		assert.Equal(t, services.Dump(t, migrated(t, server.NewDatabase(t)), false), services.Dump(t, open(t, url), false))
@@ -56,7 +61,7 @@ func TestMariaDB(t *testing.T) {
 		var both sync.WaitGroup
 		for _, database := range []*db.DB{open(t, url), open(t, url)} {
 			both.Go(func() {
-				_, err := database.Migrate(t.Context())
+				_, err := schema.Migrate(t.Context(), database)
 				assert.NoError(t, err)
 			})
 		}
@@ -84,17 +89,17 @@ func TestMariaDB(t *testing.T) {
 					id := fmt.Sprint(attempts.Add(1))
 					var err error
 					for _, name := range order {
-						_, lockErr := db.One[db.Host](db.Locked(tx).Where("name = ?", name), db.ErrNoRow)
+						_, lockErr := db.One[hostdb.Host](db.Locked(tx).Where("name = ?", name), db.ErrNoRow)
 						err = errors.Join(err, lockErr)
 						meet()
 					}
-					return errors.Join(err, tx.Create(&db.Project{ID: id, Name: id}).Error)
+					return errors.Join(err, tx.Create(&accountdb.Project{ID: id, Name: id}).Error)
 				}))
 			})
 		}
 		both.Wait()
 		assert.EqualValues(t, 3, attempts.Load())
-		written, err := db.All[db.Project](database.Read(t.Context()))
+		written, err := db.All[accountdb.Project](database.Read(t.Context()))
 		require.NoError(t, err)
 		assert.Len(t, written, 2, "a write that follows the deadlock must not commit by itself")
 	})
@@ -106,7 +111,7 @@ func TestMariaDB(t *testing.T) {
 		database := migrated(t, strings.Replace(url, address, proxy.Address, 1))
 		cut := func([]byte) bool { return false }
 		proxy.Alter.Store(&cut)
-		_, err := db.All[db.Host](database.Read(t.Context()))
+		_, err := db.All[hostdb.Host](database.Read(t.Context()))
 		assert.True(t, fault.Is(err, fault.Unavailable), err)
 		err = database.Tx(t.Context(), func(*gorm.DB) error { return nil })
 		assert.True(t, fault.Is(err, fault.Unavailable), err)
@@ -116,11 +121,11 @@ func TestMariaDB(t *testing.T) {
 		proxy := services.StartProxy(t, server.Address)
 		database := migrated(t, strings.Replace(server.NewDatabase(t), server.Address, proxy.Address, 1))
 		// Two connections are opened first, since the server itself would give up on a login that hangs.
-		require.NoError(t, database.Tx(t.Context(), func(*gorm.DB) error { return database.CheckSchema(t.Context()) }))
+		require.NoError(t, database.Tx(t.Context(), func(*gorm.DB) error { return schema.Check(t.Context(), database) }))
 		proxy.Alter.Store(new(func([]byte) bool { <-t.Context().Done(); return false }))
 		var read error
 		var reading sync.WaitGroup
-		reading.Go(func() { _, read = db.All[db.Host](database.Read(t.Context())) })
+		reading.Go(func() { _, read = db.All[hostdb.Host](database.Read(t.Context())) })
 		written := database.Tx(t.Context(), func(*gorm.DB) error { return nil })
 		reading.Wait()
 		assert.True(t, fault.Is(written, fault.Unavailable), written)
@@ -141,28 +146,28 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 func contract(t *testing.T, newURL func(*testing.T) string) {
 	t.Run("the schema is versioned", func(t *testing.T) {
 		database := open(t, newURL(t))
-		require.ErrorContains(t, database.CheckSchema(t.Context()), "ferry db migrate")
-		version, err := database.Migrate(t.Context())
+		require.ErrorContains(t, schema.Check(t.Context(), database), "ferry db migrate")
+		version, err := schema.Migrate(t.Context(), database)
 		require.NoError(t, err)
 		addHost(t, database, "kept")
 
 		// As if the migration had been interrupted before it was recorded.
 		require.NoError(t, database.Read(t.Context()).Exec("DELETE FROM schema_versions WHERE version_id = ?", version).Error)
-		_, err = database.Migrate(t.Context())
+		_, err = schema.Migrate(t.Context(), database)
 		require.NoError(t, err)
-		kept, err := db.Exists[db.Host](database.Read(t.Context()))
+		kept, err := db.Exists[hostdb.Host](database.Read(t.Context()))
 		require.NoError(t, err)
 		assert.True(t, kept)
 
 		require.NoError(t, database.Read(t.Context()).Exec("INSERT INTO schema_versions (version_id, is_applied) VALUES (999, true)").Error)
-		require.ErrorContains(t, database.CheckSchema(t.Context()), "upgrade Ferry")
+		require.ErrorContains(t, schema.Check(t.Context(), database), "upgrade Ferry")
 	})
 
 	t.Run("another program's database is left alone", func(t *testing.T) {
 		database := open(t, newURL(t))
 		require.NoError(t, database.Read(t.Context()).Exec("CREATE TABLE aggregates (id INTEGER)").Error)
-		require.ErrorIs(t, database.CheckSchema(t.Context()), db.ErrMigrate)
-		_, err := database.Migrate(t.Context())
+		require.ErrorIs(t, schema.Check(t.Context(), database), schema.ErrMigrate)
+		_, err := schema.Migrate(t.Context(), database)
 		require.ErrorContains(t, err, "not Ferry's, such as aggregates")
 		assert.Len(t, services.Dump(t, database, false), 1)
 	})
@@ -170,12 +175,12 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 	t.Run("text and times come back as they went in, and names compare exactly", func(t *testing.T) {
 		database := migrated(t, newURL(t))
 		now := db.Now()
-		want := db.Server{
+		want := serverdb.Server{
 			ID: "s", Name: `数据库 🚢 '; DROP TABLE servers; -- \`, Metadata: map[string]string{"ключ": "<b>"},
 			CreatedAt: now, UpdatedAt: now, LaunchedAt: &now, Fault: fault.New(fault.NoHost, "none"),
 		}
 		write(t, database, func(tx *gorm.DB) error { return tx.Create(&want).Error })
-		got, err := db.One[db.Server](database.Read(t.Context()).Where("name = ?", want.Name), db.ErrNoRow)
+		got, err := db.One[serverdb.Server](database.Read(t.Context()).Where("name = ?", want.Name), db.ErrNoRow)
 		require.NoError(t, err)
 		assert.Equal(t, want.Metadata, got.Metadata)
 		assert.Equal(t, want.Fault, got.Fault)
@@ -183,29 +188,31 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		assert.Nil(t, got.TerminatedAt)
 
 		write(t, database, func(tx *gorm.DB) error {
-			return tx.Create(&db.Server{ID: "t", Description: new("other"), Running: true, Tags: []string{"a"}, Flavor: cloud.Flavor{VCPUs: 2}, TerminatedAt: &now}).Error
+			return tx.Create(&serverdb.Server{ID: "t", Description: new("other"), Running: true, Tags: []string{"a"}, Flavor: cloud.Flavor{VCPUs: 2}, TerminatedAt: &now}).Error
 		})
-		plain, plainErr := db.All[db.Server](database.Read(t.Context()).Order("id"))
-		bulk, err := db.Bulk[db.Server](database.Read(t.Context()).Order("id"))
+		plain, plainErr := db.All[serverdb.Server](database.Read(t.Context()).Order("id"))
+		bulk, err := db.Bulk[serverdb.Server](database.Read(t.Context()).Order("id"))
 		require.NoError(t, errors.Join(plainErr, err))
 		assert.Equal(t, plain, bulk)
 
 		taken := errors.New("taken")
 		for i, name := range []string{"web", "Web", "web ", "wéb"} {
-			write(t, database, func(tx *gorm.DB) error { return db.Insert(tx, &db.Project{ID: fmt.Sprint(i), Name: name}, taken) })
+			write(t, database, func(tx *gorm.DB) error {
+				return db.Insert(tx, &accountdb.Project{ID: fmt.Sprint(i), Name: name}, taken)
+			})
 		}
 		require.ErrorIs(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
-			return db.Insert(tx, &db.Project{ID: "x", Name: "web"}, taken)
+			return db.Insert(tx, &accountdb.Project{ID: "x", Name: "web"}, taken)
 		}), taken)
 	})
 
 	t.Run("an update writes zeros, finds an unchanged row and never revives a deleted one", func(t *testing.T) {
 		database := migrated(t, newURL(t))
-		write(t, database, func(tx *gorm.DB) error { return tx.Create(&db.Project{ID: "p", Enabled: true}).Error })
+		write(t, database, func(tx *gorm.DB) error { return tx.Create(&accountdb.Project{ID: "p", Enabled: true}).Error })
 		for range 2 {
-			write(t, database, func(tx *gorm.DB) error { return db.Update(tx, &db.Project{ID: "p"}, "enabled") })
+			write(t, database, func(tx *gorm.DB) error { return db.Update(tx, &accountdb.Project{ID: "p"}, "enabled") })
 		}
-		got, err := db.One[db.Project](database.Read(t.Context()), db.ErrNoRow)
+		got, err := db.One[accountdb.Project](database.Read(t.Context()), db.ErrNoRow)
 		require.NoError(t, err)
 		assert.False(t, got.Enabled)
 
@@ -242,13 +249,15 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		require.NoError(t, take(t, database, "s", cloud.Resources{VCPUs: 2, RAMMiB: 1024, DiskGiB: 100}))
 		assert.Equal(t, cloud.Resources{VCPUs: 2, RAMMiB: 2048, DiskGiB: 100}, used(t, database))
 
-		write(t, database, func(tx *gorm.DB) error { return db.Shrink(tx, db.Claim{ServerID: "s", Host: "host", Holds: old}) })
+		write(t, database, func(tx *gorm.DB) error {
+			return ledger.Shrink(tx, ledger.Claim{ServerID: "s", Host: "host", Holds: old})
+		})
 		assert.Equal(t, old, used(t, database))
 		require.ErrorIs(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
-			return db.Shrink(tx, db.Claim{ServerID: "s", Host: "host", Holds: old.Plus(old)})
+			return ledger.Shrink(tx, ledger.Claim{ServerID: "s", Host: "host", Holds: old.Plus(old)})
 		}), db.ErrNoRow)
 
-		write(t, database, func(tx *gorm.DB) error { return db.Release(tx, "s", "host") })
+		write(t, database, func(tx *gorm.DB) error { return ledger.Release(tx, "s", "host") })
 		assert.Zero(t, used(t, database))
 	})
 
@@ -258,7 +267,7 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 			write(t, database, func(tx *gorm.DB) error { return tx.Exec("DELETE FROM hosts").Error })
 			addHost(t, database, "host")
 			write(t, database, func(tx *gorm.DB) error { return tx.Exec("UPDATE hosts SET " + change).Error })
-			var denial *db.Denial
+			var denial *ledger.Denial
 			require.ErrorAs(t, take(t, database, "s", cloud.Resources{RAMMiB: 1}), &denial, change)
 		}
 	})
@@ -275,7 +284,7 @@ func open(t *testing.T, url string) *db.DB {
 func migrated(t *testing.T, url string) *db.DB {
 	t.Helper()
 	database := open(t, url)
-	_, err := database.Migrate(t.Context())
+	_, err := schema.Migrate(t.Context(), database)
 	require.NoError(t, err)
 	return database
 }
@@ -288,7 +297,7 @@ func write(t *testing.T, database *db.DB, fn func(*gorm.DB) error) {
 func addHost(t *testing.T, database *db.DB, name string) {
 	t.Helper()
 	write(t, database, func(tx *gorm.DB) error {
-		host := db.Host{Name: name, Total: cloud.Resources{VCPUs: 16, RAMMiB: 10000, DiskGiB: 100}, ReportedAt: db.Now()}
+		host := hostdb.Host{Name: name, Total: cloud.Resources{VCPUs: 16, RAMMiB: 10000, DiskGiB: 100}, ReportedAt: db.Now()}
 		return errors.Join(tx.Create(&host).Error, tx.Model(&host).Update("alive_until", db.After(tx, time.Hour)).Error)
 	})
 }
@@ -296,16 +305,16 @@ func addHost(t *testing.T, database *db.DB, name string) {
 func take(t *testing.T, database *db.DB, server string, holds cloud.Resources) error {
 	return database.Tx(t.Context(), func(tx *gorm.DB) error {
 		// A read before the lock is what fixes the snapshot under REPEATABLE READ.
-		if _, err := db.Exists[db.Claim](tx); err != nil {
+		if _, err := db.Exists[ledger.Claim](tx); err != nil {
 			return err
 		}
-		return db.Take(tx, db.Claim{ServerID: server, Host: "host", Holds: holds}, terms)
+		return ledger.Take(tx, ledger.Claim{ServerID: server, Host: "host", Holds: holds}, terms)
 	})
 }
 
 func used(t *testing.T, database *db.DB) cloud.Resources {
 	t.Helper()
-	usage, err := db.Usages(database.Read(t.Context()))
+	usage, err := ledger.Usages(database.Read(t.Context()))
 	require.NoError(t, err)
 	return usage["host"].Used
 }

@@ -1,5 +1,5 @@
-// Package db is Ferry's database: the models, the schema's migrations and the claims ledger, on
-// MariaDB, MySQL or embedded SQLite. Not for import by other programs.
+// Package db connects to MariaDB, MySQL or embedded SQLite, and has the helpers for transactions, queries and
+// pages. Each subpackage owns a group of tables. Not for import by other programs.
 package db
 
 import (
@@ -21,19 +21,22 @@ import (
 
 const maxConnections = 16
 
-type engine int
+// Engine is a kind of database server.
+type Engine int
 
+// The supported engines.
 const (
-	engineSQLite engine = iota
-	engineMariaDB
-	engineMySQL
+	SQLite Engine = iota
+	MariaDB
+	MySQL
 )
 
 // DB is an open database.
 type DB struct {
-	gorm   *gorm.DB
-	pool   *sql.DB
-	engine engine
+	gorm *gorm.DB
+	// Pool and Engine are exported for the migrations.
+	Pool   *sql.DB
+	Engine Engine
 	// writer queues this process's SQLite transactions, which would otherwise poll for the file's lock.
 	writer  chan struct{}
 	reserve reserve
@@ -55,7 +58,7 @@ func Connect(ctx context.Context, settings config.Database) (*DB, error) {
 	}
 	d, err := openMySQL(ctx, cfg)
 	if err != nil {
-		return nil, fmt.Errorf("connect to the database at %s: %w", cfg.Addr, classify(err))
+		return nil, fmt.Errorf("connect to the database at %s: %w", cfg.Addr, Classify(err))
 	}
 	return d, nil
 }
@@ -74,14 +77,14 @@ func openSQLite(path string) (*DB, error) {
 		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)"},
 	}
 	dsn := url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}
-	d, err := open(sqlite.Open(dsn.String()), engineSQLite)
+	d, err := open(sqlite.Open(dsn.String()), SQLite)
 	if err == nil {
 		d.reserve = reserve(path + "-reserve")
 	}
 	return d, err
 }
 
-func open(dialector gorm.Dialector, engine engine) (*DB, error) {
+func open(dialector gorm.Dialector, engine Engine) (*DB, error) {
 	g, err := gorm.Open(dialector, &gorm.Config{
 		Logger: logger.Discard, SkipDefaultTransaction: true, TranslateError: true, NowFunc: Now,
 	})
@@ -94,19 +97,19 @@ func open(dialector gorm.Dialector, engine engine) (*DB, error) {
 	}
 	pool.SetMaxOpenConns(maxConnections)
 	pool.SetMaxIdleConns(maxConnections)
-	return &DB{gorm: g, pool: pool, engine: engine, writer: make(chan struct{}, 1)}, watchStatements(g)
+	return &DB{gorm: g, Pool: pool, Engine: engine, writer: make(chan struct{}, 1)}, watchStatements(g)
 }
 
 // Close releases the connections. That one of them has long been dead is no error.
 func (d *DB) Close() error {
-	if err := d.pool.Close(); d.engine == engineSQLite {
+	if err := d.Pool.Close(); d.Engine == SQLite {
 		return err
 	}
 	return nil
 }
 
 // Ping fails unless the database answers.
-func (d *DB) Ping(ctx context.Context) error { return classify(d.pool.PingContext(ctx)) }
+func (d *DB) Ping(ctx context.Context) error { return Classify(d.Pool.PingContext(ctx)) }
 
 // Read starts a query outside any transaction. Writes go through Tx or Write.
 func (d *DB) Read(ctx context.Context) *gorm.DB { return d.gorm.WithContext(ctx) }

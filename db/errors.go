@@ -2,7 +2,6 @@ package db
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"net"
@@ -42,7 +41,14 @@ func hasNumber(err error, numbers ...uint16) bool {
 
 func isDeadlock(err error) bool { return hasNumber(err, errDeadlock) }
 
-func isMissingTable(err error) bool {
+// IsAlreadyAdded reports whether a statement failed because the column or the index that it adds is there.
+func IsAlreadyAdded(err error) bool {
+	return hasNumber(err, errDuplicateIndex, errDuplicateColumn) ||
+		err != nil && strings.Contains(err.Error(), "duplicate column name") // SQLite has no code for it
+}
+
+// IsMissingTable reports whether a statement failed because its table does not exist.
+func IsMissingTable(err error) bool {
 	return hasNumber(err, errNoSuchTable) || err != nil && strings.Contains(err.Error(), "no such table") // SQLite has no code for it
 }
 
@@ -51,18 +57,11 @@ func isFull(err error) bool {
 	return isEmbedded && (embedded.Code() == sqliteFull || embedded.Code() == sqliteIndexFull) || hasNumber(err, errDiskFull, errTableFull)
 }
 
-func ignoreNoRows(err error) error {
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil
-	}
-	return err
-}
-
 // errFull is Unavailable, so that an operation waits for room rather than fail.
 var errFull = fault.New(fault.Unavailable, "the database's disk is full, and needs free space")
 
-// classify marks the errors that say nothing of the request, only that the database is out of reach.
-func classify(err error) error {
+// Classify marks the errors that say nothing of the request, only that the database is out of reach.
+func Classify(err error) error {
 	if fault.Is(err, fault.Unavailable) {
 		return err
 	}
@@ -98,7 +97,7 @@ func watchStatements(g *gorm.DB) error {
 		if isDeadlock(tx.Error) {
 			noted(tx).err = tx.Error
 		} else {
-			tx.Error = classify(tx.Error)
+			tx.Error = Classify(tx.Error)
 		}
 	}
 	const name = "ferry:watch"
@@ -108,7 +107,7 @@ func watchStatements(g *gorm.DB) error {
 		c.Query().Replace("gorm:query", func(tx *gorm.DB) {
 			unbounded := tx.Statement.Context
 			if _, bounded := unbounded.Deadline(); !bounded {
-				ctx, cancel := context.WithTimeout(unbounded, patience)
+				ctx, cancel := context.WithTimeout(unbounded, statementTimeout)
 				defer func() { cancel(); tx.Statement.Context = unbounded }()
 				tx.Statement.Context = ctx
 			}

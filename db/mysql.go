@@ -60,7 +60,7 @@ func openMySQL(ctx context.Context, cfg *mysql.Config) (*DB, error) {
 	}
 	// Under REPEATABLE READ a claim would add up a snapshot taken before it won the host's lock.
 	cfg.Params = map[string]string{"time_zone": "'+00:00'", "transaction_isolation": "'READ-COMMITTED'"}
-	if engine == engineMariaDB {
+	if engine == MariaDB {
 		cfg.Params = map[string]string{
 			"time_zone": "'+00:00'", "tx_isolation": "'READ-COMMITTED'",
 			"idle_transaction_timeout": idleTransactionSeconds,
@@ -73,7 +73,7 @@ func openMySQL(ctx context.Context, cfg *mysql.Config) (*DB, error) {
 	return open(gormmysql.New(gormmysql.Config{Conn: sql.OpenDB(connector), SkipInitializeWithVersion: true}), engine)
 }
 
-func identify(ctx context.Context, cfg *mysql.Config) (engine, error) {
+func identify(ctx context.Context, cfg *mysql.Config) (Engine, error) {
 	connector, err := mysql.NewConnector(cfg)
 	if err != nil {
 		return 0, err
@@ -85,20 +85,20 @@ func identify(ctx context.Context, cfg *mysql.Config) (engine, error) {
 		return 0, err
 	}
 	if strings.Contains(version, "MariaDB") {
-		return engineMariaDB, nil
+		return MariaDB, nil
 	}
-	return engineMySQL, nil
+	return MySQL, nil
 }
 
 // IsGalera reports whether the server is a node of a Galera cluster, whose row locks hold only on the node that took them.
 func (d *DB) IsGalera(ctx context.Context) (bool, error) {
-	if d.engine == engineSQLite {
+	if d.Engine == SQLite {
 		return false, nil
 	}
 	var name, value string
-	err := d.pool.QueryRowContext(ctx, "SHOW GLOBAL VARIABLES LIKE 'wsrep_on'").Scan(&name, &value)
+	err := d.Pool.QueryRowContext(ctx, "SHOW GLOBAL VARIABLES LIKE 'wsrep_on'").Scan(&name, &value)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
 	}
-	return value == "ON", classify(err)
+	return value == "ON", Classify(err)
 }

@@ -16,8 +16,8 @@ import (
 
 const (
 	maxDeadlockRetries = 10
-	// patience bounds a transaction or a read, so that a database which hangs gives an error too.
-	patience = 15 * time.Second
+	// statementTimeout bounds a transaction or a read, so that a database which hangs gives an error too.
+	statementTimeout = 15 * time.Second
 )
 
 // ErrNoRow means that an update found no row that met its conditions.
@@ -30,20 +30,20 @@ func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
 
 // Write is Tx for a single statement, which needs no transaction around it.
 func (d *DB) Write(ctx context.Context, fn func(*gorm.DB) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	err := d.write(ctx, fn)
-	if errors.Is(classify(err), errFull) && d.reserve.release() {
+	if errors.Is(Classify(err), errFull) && d.reserve.release() {
 		err = d.write(ctx, fn)
 	}
 	if errors.Is(err, sql.ErrTxDone) { // the driver rolled it back when ctx ended
 		err = cmp.Or(ctx.Err(), err)
 	}
-	return classify(err)
+	return Classify(err)
 }
 
 func (d *DB) write(ctx context.Context, fn func(*gorm.DB) error) error {
-	if d.engine == engineSQLite {
+	if d.Engine == SQLite {
 		select {
 		case d.writer <- struct{}{}:
 			defer func() { <-d.writer }()

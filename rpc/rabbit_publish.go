@@ -12,7 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ferry/ferry/internal/bell"
+	"github.com/ferry/ferry/internal/wakeup"
 )
 
 var (
@@ -56,7 +56,7 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 	}
 	defer func() { go func() { _ = channel.Close() }() }() // which a blocked broker would not answer
 	opened := time.Now()
-	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, refusals: bell.New()}
+	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, refusals: wakeup.New()}
 	returns, confirms := channel.NotifyReturn(make(chan amqp.Return)), channel.NotifyPublish(make(chan amqp.Confirmation))
 	ended := make(chan struct{})
 	go func() {
@@ -110,7 +110,7 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 type unconfirmed struct {
 	mu       sync.Mutex
 	byTag    map[uint64]*outgoing
-	refusals bell.Bell
+	refusals wakeup.Signal
 }
 
 func (u *unconfirmed) add(tag uint64, message *outgoing) {
@@ -138,7 +138,7 @@ func (u *unconfirmed) follow(returns <-chan amqp.Return, confirms <-chan amqp.Co
 				u.settle(confirm.DeliveryTag, nil)
 			default:
 				u.settle(confirm.DeliveryTag, errRefused)
-				u.refusals.Ring()
+				u.refusals.Send()
 			}
 		}
 	}

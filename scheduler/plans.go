@@ -9,7 +9,7 @@ import (
 	"github.com/ferry/ferry/scheduler/planner"
 )
 
-func (s service) planMoves(ctx context.Context, asked wire.Reshuffle) ([]wire.Hop, error) {
+func (s service) planMoves(ctx context.Context, asked wire.BatchPlacement) ([]wire.Assignment, error) {
 	fleet, err := s.current(ctx)
 	inPlan := map[string]bool{}
 	for _, server := range asked.Servers {

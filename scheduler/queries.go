@@ -7,6 +7,9 @@ import (
 
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -55,7 +58,7 @@ func withAggregates(query *gorm.DB, list []hosts.Host) ([]hostRow, error) {
 // silentHosts finds those whose heartbeat has run out.
 func silentHosts(read *gorm.DB) (map[string]bool, error) {
 	var names []string
-	err := read.Model(&db.Host{}).Where("alive_until <= "+db.Clock(read)).Pluck("name", &names).Error
+	err := read.Model(&hostdb.Host{}).Where("alive_until <= "+db.Clock(read)).Pluck("name", &names).Error
 	silent := make(map[string]bool, len(names))
 	for _, name := range names {
 		silent[name] = true
@@ -67,7 +70,7 @@ var diskTasks = []cloud.TaskState{cloud.Spawning, cloud.ResizePrep, cloud.Resize
 
 // busyHosts counts the builds and moves under way on each host that has any. A move counts on both of its hosts.
 func busyHosts(read *gorm.DB) (map[string]int64, error) {
-	rows, err := db.All[db.Usage](read.Table("claims").Select("host, COUNT(*) AS servers").Group("host").
+	rows, err := db.All[ledger.Usage](read.Table("claims").Select("host, COUNT(*) AS servers").Group("host").
 		Where("server_id IN (SELECT id FROM servers WHERE task_state IN ?)", diskTasks))
 	busy := make(map[string]int64, len(rows))
 	for _, row := range rows {
@@ -79,10 +82,10 @@ func busyHosts(read *gorm.DB) (map[string]int64, error) {
 // resolve finds the hosts that a request's hints stand for. A server that has been deleted binds nobody.
 func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err error) {
 	r.Placement = placement
-	if r.ImageProperties, err = db.Properties(read, r.PropertySet, r.ImageProperties); err != nil {
+	if r.ImageProperties, err = serverdb.Properties(read, r.PropertySet, r.ImageProperties); err != nil {
 		return r, err
 	}
-	if r.Group, err = db.GroupClaims(read, read, r.Hints.Group); err != nil {
+	if r.Group, err = ledger.GroupClaims(read, read, r.Hints.Group); err != nil {
 		return r, err
 	}
 	near, err := hinted(read, r.Hints.SameHost)
@@ -100,16 +103,16 @@ func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err e
 	for i, server := range apart {
 		ids[i] = server.ID
 	}
-	err = read.Model(&db.Claim{}).Where("server_id IN ?", ids).Order("host").Pluck("host", &r.DifferentHosts).Error
+	err = read.Model(&ledger.Claim{}).Where("server_id IN ?", ids).Order("host").Pluck("host", &r.DifferentHosts).Error
 	return r, err
 }
 
 // hinted reads the servers that a hint names. While one has no host yet, the request has to wait for it.
-func hinted(read *gorm.DB, ids []string) ([]db.Server, error) {
+func hinted(read *gorm.DB, ids []string) ([]serverdb.Server, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	servers, err := db.All[db.Server](read.Select("id", "host", "task_state").Where("id IN ? AND vm_state <> ?", ids, cloud.Deleted).Order("id"))
+	servers, err := db.All[serverdb.Server](read.Select("id", "host", "task_state").Where("id IN ? AND vm_state <> ?", ids, cloud.Deleted).Order("id"))
 	for _, server := range servers {
 		if server.TaskState == cloud.Scheduling {
 			return nil, fault.New(fault.Unavailable, "instance %s, which a scheduler hint names, is still being scheduled", server.ID)

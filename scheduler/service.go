@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/demand"
@@ -21,7 +22,7 @@ import (
 	"github.com/ferry/ferry/scheduler/cases"
 	"github.com/ferry/ferry/scheduler/pipeline"
 	"github.com/ferry/ferry/scheduler/plugin"
-	"github.com/ferry/ferry/scheduler/plugins"
+	"github.com/ferry/ferry/scheduler/pluginhost"
 )
 
 // upkeepInterval is how often an idle scheduler catches up, so that the next request does not have to.
@@ -55,7 +56,7 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 			_, err := s.current(ctx)
 			return err
 		})
-		if err := errors.Join(err, database.Tx(ctx, db.PruneHostChanges)); err != nil && ctx.Err() == nil {
+		if err := errors.Join(err, database.Tx(ctx, hostdb.PruneChanges)); err != nil && ctx.Err() == nil {
 			log.Warn("cannot catch up with the hosts", "error", err)
 		}
 	}
@@ -68,8 +69,8 @@ func CheckConfig(cfg config.Scheduler, compiled ...plugin.Plugin) error {
 	return err
 }
 
-func assemble(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*plugins.Set, *pipeline.Pipeline, error) {
-	loaded, err := plugins.Load(cfg, compiled, log)
+func assemble(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*pluginhost.Set, *pipeline.Pipeline, error) {
+	loaded, err := pluginhost.Load(cfg, compiled, log)
 	if err != nil {
 		return nil, nil, err
 	}

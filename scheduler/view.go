@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/scheduler/pipeline"
 )
 
@@ -32,7 +34,7 @@ type view struct {
 	latest   int64
 	fleet    *pipeline.Fleet
 	loadedAt time.Time
-	feed     db.HostFeed
+	feed     hostdb.Feed
 	// stale holds the hosts to read again. It outlasts a refresh that fails.
 	stale map[string]bool
 	// No transaction marks these as they change, so each refresh asks for them; they are few.
@@ -152,12 +154,12 @@ func (v *view) adopt(rows []hostRow) []pipeline.Host {
 }
 
 // withTraits adds to a host's offers the traits that it reports, and those that operators have given it or its aggregates.
-func withTraits(row hostRow) []cloud.Trait {
+func withTraits(row hostRow) []hosttrait.Trait {
 	traits := row.AllTraits()
 	for _, a := range row.aggregates {
-		traits = append(traits, cloud.RequiredTraits(a.Metadata)...)
+		traits = append(traits, hostfacts.RequiredTraits(a.Metadata)...)
 	}
-	return cloud.TraitSet(append(cloud.NamedTrait.All(traits), row.Facts.Offers...))
+	return hosttrait.Set(append(hosttrait.Placement.All(traits), row.Facts.Offers...))
 }
 
 // differing lists the keys under which two maps differ. Neither holds a zero value.

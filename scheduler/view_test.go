@@ -15,6 +15,10 @@ import (
 	"github.com/ferry/ferry/catalog/aggregates"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/schema"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/scheduler/pipeline"
@@ -25,16 +29,16 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 	database, err := db.Open(ctx, "sqlite://"+filepath.Join(t.TempDir(), "ferry.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = database.Close() })
-	_, err = database.Migrate(ctx)
+	_, err = schema.Migrate(ctx, database)
 	require.NoError(t, err)
 	inTx := func(fn func(*gorm.DB) error) func() error { return func() error { return database.Tx(ctx, fn) } }
 	beat := func(tx *gorm.DB, name string, lasts time.Duration) error {
-		return tx.Model(&db.Host{}).Where("name = ?", name).Update("alive_until", db.After(tx, lasts)).Error
+		return tx.Model(&hostdb.Host{}).Where("name = ?", name).Update("alive_until", db.After(tx, lasts)).Error
 	}
 	register := func(name string) func() error {
 		return inTx(func(tx *gorm.DB) error {
-			host := db.Host{Name: name, Total: cloud.Resources{VCPUs: 8, RAMMiB: 8192, DiskGiB: 100}, ReportedAt: db.Now()}
-			return errors.Join(tx.Create(&host).Error, beat(tx, name, time.Hour), db.NoteHost(tx, name))
+			host := hostdb.Host{Name: name, Total: cloud.Resources{VCPUs: 8, RAMMiB: 8192, DiskGiB: 100}, ReportedAt: db.Now()}
+			return errors.Join(tx.Create(&host).Error, beat(tx, name, time.Hour), hostdb.NoteChange(tx, name))
 		})
 	}
 	for i := range 30 {
@@ -52,7 +56,7 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 	following := newView(database, p)
 	before := see(following)
 
-	claim := db.Claim{ServerID: "s", Host: "host", Holds: cloud.Resources{VCPUs: 2, RAMMiB: 2, DiskGiB: 2}}
+	claim := ledger.Claim{ServerID: "s", Host: "host", Holds: cloud.Resources{VCPUs: 2, RAMMiB: 2, DiskGiB: 2}}
 	catalog := aggregates.New(database, "nova")
 	_, err = catalog.Create(ctx, "rack", new("east"))
 	require.NoError(t, err)
@@ -61,11 +65,13 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 		change func() error
 	}{
 		{"registers", register("host")},
-		{"is claimed", inTx(func(tx *gorm.DB) error { return db.Take(tx, claim, db.Terms{Ratios: p.Settings().Ratios()}) })},
-		{"builds", inTx(func(tx *gorm.DB) error { return tx.Create(&db.Server{ID: "s", TaskState: cloud.Spawning}).Error })},
-		{"has built", inTx(func(tx *gorm.DB) error { return db.Update(tx, &db.Server{ID: "s"}, "task_state") })},
-		{"shrinks", inTx(func(tx *gorm.DB) error { return db.Shrink(tx, db.Claim{ServerID: "s", Host: "host"}) })},
-		{"is released", inTx(func(tx *gorm.DB) error { return db.Release(tx, "s", "host") })},
+		{"is claimed", inTx(func(tx *gorm.DB) error {
+			return ledger.Take(tx, claim, ledger.Assumptions{Ratios: p.Settings().Ratios()})
+		})},
+		{"builds", inTx(func(tx *gorm.DB) error { return tx.Create(&serverdb.Server{ID: "s", TaskState: cloud.Spawning}).Error })},
+		{"has built", inTx(func(tx *gorm.DB) error { return db.Update(tx, &serverdb.Server{ID: "s"}, "task_state") })},
+		{"shrinks", inTx(func(tx *gorm.DB) error { return ledger.Shrink(tx, ledger.Claim{ServerID: "s", Host: "host"}) })},
+		{"is released", inTx(func(tx *gorm.DB) error { return ledger.Release(tx, "s", "host") })},
 		{"falls silent", inTx(func(tx *gorm.DB) error { return beat(tx, "host", -time.Hour) })},
 		{"returns", inTx(func(tx *gorm.DB) error { return beat(tx, "host", time.Hour) })},
 		{"is disabled", func() error {
@@ -79,7 +85,7 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 		}},
 		{"leaves it", func() error { _, err := catalog.RemoveHost(ctx, "1", "host"); return err }},
 		{"is removed", inTx(func(tx *gorm.DB) error {
-			return errors.Join(tx.Where("name = 'host'").Delete(&db.Host{}).Error, db.NoteHost(tx, "host"))
+			return errors.Join(tx.Where("name = 'host'").Delete(&hostdb.Host{}).Error, hostdb.NoteChange(tx, "host"))
 		})},
 	} {
 		require.NoError(t, step.change(), step.name)

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -25,7 +28,7 @@ type Driver struct {
 type Hypervisor interface {
 	Pauser
 	Adopter
-	Fitter
+	DefinitionChecker
 	Describe(ctx context.Context, freshness Freshness) (Host, error)
 	// List returns every guest, Ferry's or not. One that the hypervisor is busy with has no Files.
 	List(ctx context.Context) ([]Guest, error)
@@ -34,7 +37,7 @@ type Hypervisor interface {
 	// Inspect returns the zero Guest if there is none. It first waits for a Freeze that is under way.
 	Inspect(ctx context.Context, id string) (Guest, error)
 	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the hardware, pinned.
-	Define(ctx context.Context, definition Definition) (cloud.Hardware, error)
+	Define(ctx context.Context, definition Definition) (vm.Hardware, error)
 	Undefine(ctx context.Context, id string) error
 	// SaveTPM writes the state of the guest's TPM to the definition's file of it, if the guest was last defined or started with that file.
 	SaveTPM(ctx context.Context, definition Definition) error
@@ -45,18 +48,18 @@ type Hypervisor interface {
 	AwaitStop(ctx context.Context, id string) (time.Time, error)
 	Kill(ctx context.Context, id string) error
 	// ShowsLife reports whether a running guest has written to a disk since its start or, for cloud.SignAgent, answers.
-	ShowsLife(ctx context.Context, id string, sign cloud.SignKind) (bool, error)
+	ShowsLife(ctx context.Context, id string, sign hostop.LifeCheckKind) (bool, error)
 	// ResumeStalled lets the guests of Ferry's run on that were paused because a write failed.
 	ResumeStalled(ctx context.Context) error
-	// Freeze makes a running guest write to new layers, all at one instant. It maps each file
+	// SnapshotDisks makes a running guest write to new layers, all at one instant. It maps each file
 	// that is to stop changing to the path of the layer to put over it.
-	Freeze(ctx context.Context, id string, layers map[string]string) error
-	// Fold merges a running guest's layers, from top down, into the file into, and carries on there.
+	SnapshotDisks(ctx context.Context, id string, layers map[string]string) error
+	// MergeLayers merges a running guest's layers, from top down, into the file into, and carries on there.
 	// It fails with ErrCannotCommit where Pull would work.
-	Fold(ctx context.Context, id, top, into string, progress Progress) error
-	// Pull copies into a running guest's top layer all that lies between it and base, which may be "".
+	MergeLayers(ctx context.Context, id, top, into string, progress Progress) error
+	// PullLayers copies into a running guest's top layer all that lies between it and base, which may be "".
 	// When it returns, that is on disk and the layer is backed by base.
-	Pull(ctx context.Context, id, top, base string, progress Progress) error
+	PullLayers(ctx context.Context, id, top, base string, progress Progress) error
 	// Console joins the guest's first serial port until ctx ends or the guest stops. It ends an earlier Console.
 	Console(ctx context.Context, id string, input io.Reader, output io.Writer) error
 	Close() error
@@ -81,7 +84,7 @@ func (e HungError) Unwrap() error { return e.Fault }
 
 // Host is a hypervisor's size and abilities.
 type Host struct {
-	Facts         cloud.HostFacts
+	Facts         hostfacts.Facts
 	VCPUs, RAMMiB int64
 	// Features are all that its processor can give a guest, whichever of them it offers.
 	Features []string
@@ -104,12 +107,12 @@ type Guest struct {
 // Definition is all that a hypervisor needs to run a guest.
 type Definition struct {
 	ID, Copy string
-	Machine  cloud.Machine
+	Machine  vm.Machine
 	// Disks come in the guest's order; it boots from the first.
 	Disks []Disk
-	// Attachments maps roles to the paths of its other files. The firmware makes its variables' file if that is missing.
-	Attachments map[string]string
-	Console     string
+	// AuxFiles maps roles to the paths of its other files. The firmware makes its variables' file if that is missing.
+	AuxFiles map[string]string `json:"Attachments"`
+	Console  string
 	// Withdrawn are features of the pinned processor that the host no longer has, and that the guest is to do without.
 	Withdrawn []string `json:"-"`
 }

@@ -69,7 +69,7 @@ func New(cfg config.Config, b Backends) rest.API {
 	a.addImages(add)
 	a.addProjects(add)
 	a.addHosts(add)
-	a.addLacking(add)
+	a.addUnsupported(add)
 	return rest.API{Prefix: prefix, Routes: routes, ErrorBody: faultBody, AuditBodies: true}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/flavors"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 )
 
 type flavorSummary struct {
@@ -31,11 +31,11 @@ type flavorView struct {
 	ExtraSpecs optional[map[string]string] `json:"extra_specs,omitzero"`
 }
 
-func (r *request) summariseFlavor(f *db.Flavor) flavorSummary {
+func (r *request) summariseFlavor(f *catalogdb.Flavor) flavorSummary {
 	return flavorSummary{summaryView{f.ID, f.Name, r.links("flavors", f.ID)}, when(r.version >= 55, f.Description)}
 }
 
-func (r *request) viewFlavor(f *db.Flavor) flavorView {
+func (r *request) viewFlavor(f *catalogdb.Flavor) flavorView {
 	swap := strconv.FormatInt(f.SwapMiB, 10)
 	if f.SwapMiB == 0 && r.version < 75 {
 		swap = `""`
@@ -63,7 +63,7 @@ var flavorSorts = map[string]string{
 	"rxtx_factor": "rxtx_factor", "is_public": "public", "disabled": "", "updated_at": "", "vcpu_weight": "",
 }
 
-func (a *api) findFlavors(r *request) (found []db.Flavor, next string, err error) {
+func (a *api) findFlavors(r *request) (found []catalogdb.Flavor, next string, err error) {
 	var filter flavors.Filter
 	var accessErr, ramErr, diskErr, pageErr, sortErr error
 	filter.Access, accessErr = flavorAccess(r)
@@ -76,7 +76,7 @@ func (a *api) findFlavors(r *request) (found []db.Flavor, next string, err error
 		return nil, "", err
 	}
 	found, err = a.flavors.List(r.Context(), r.Caller, filter)
-	return found, nextPage(r, filter.Page, found, func(f *db.Flavor) string { return f.ID }), err
+	return found, nextPage(r, filter.Page, found, func(f *catalogdb.Flavor) string { return f.ID }), err
 }
 
 func flavorAccess(r *request) (flavors.Access, error) {
@@ -90,7 +90,7 @@ func flavorAccess(r *request) (flavors.Access, error) {
 	return flavors.Usable, err
 }
 
-func (a *api) flavor(r *request) (db.Flavor, error) {
+func (a *api) flavor(r *request) (catalogdb.Flavor, error) {
 	return flavors.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 }
 
@@ -118,7 +118,7 @@ func (a *api) createFlavor(r *request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	given := body.Flavor
-	f := db.Flavor{
+	f := catalogdb.Flavor{
 		ID: string(*cmp.Or(given.ID, new(rest.Text))), Name: given.Name, Description: given.Description,
 		VCPUs: int64(given.VCPUs), RAMMiB: int64(given.RAM), RootGiB: int64(given.Disk),
 		EphemeralGiB: int64(given.Ephemeral), SwapMiB: int64(given.Swap),
@@ -152,7 +152,7 @@ func (a *api) listFlavorAccess(r *request) (rest.Reply, error) {
 		TenantID string `json:"tenant_id"`
 	}
 	grants, err := a.flavors.Grants(r.Context(), r.Caller, r.Var("id"))
-	return rest.OK("flavor_access", rest.Map(grants, func(g *db.FlavorGrant) accessView { return accessView{r.Var("id"), g.ProjectID} })), err
+	return rest.OK("flavor_access", rest.Map(grants, func(g *catalogdb.FlavorGrant) accessView { return accessView{r.Var("id"), g.ProjectID} })), err
 }
 
 func (a *api) changeFlavorAccess(r *request) (rest.Reply, error) {

@@ -20,15 +20,15 @@ type placeFields struct {
 	Node *string `json:"hypervisor_hostname"`
 }
 
-// wishes reads the fields, and the scheduler hints under each of their spellings.
-func (f placeFields) wishes(r *request, spellings ...map[string]json.RawMessage) (cloud.Wishes, error) {
+// placementOptions reads the fields, and the scheduler hints under each of their spellings.
+func (f placeFields) placementOptions(r *request, spellings ...map[string]json.RawMessage) (cloud.PlacementOptions, error) {
 	for field, value := range map[string]*string{"availability_zone": f.Zone, "host": f.Host, "hypervisor_hostname": f.Node} {
 		if value != nil && *value == "" {
-			return cloud.Wishes{}, rest.Invalid(field, "it must not be empty")
+			return cloud.PlacementOptions{}, rest.Invalid(field, "it must not be empty")
 		}
 	}
 	if f.Host != nil && f.Node != nil && *f.Host != *f.Node {
-		return cloud.Wishes{}, rest.Invalid("hypervisor_hostname", "a host has one hypervisor, which has the host's name")
+		return cloud.PlacementOptions{}, rest.Invalid("hypervisor_hostname", "a host has one hypervisor, which has the host's name")
 	}
 	hints := map[string][]string{}
 	for _, given := range spellings {
@@ -37,7 +37,7 @@ func (f placeFields) wishes(r *request, spellings ...map[string]json.RawMessage)
 		}
 	}
 	host := cmp.Or(f.Host, f.Node)
-	wishes, err := cloud.ParseWishes(r.Caller, *cmp.Or(f.Zone, new("")), *cmp.Or(host, new("")), hints)
+	wishes, err := cloud.ParsePlacementOptions(r.Caller, *cmp.Or(f.Zone, new("")), *cmp.Or(host, new("")), hints)
 	return wishes, cmp.Or(r.needs(namedHostVersion, "host", host != nil), err)
 }
 

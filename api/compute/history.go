@@ -6,7 +6,8 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -55,7 +56,7 @@ var eventNames = map[string]map[string]string{
 	},
 }
 
-func viewAction(r *request, op *db.Operation) actionView {
+func viewAction(r *request, op *operationdb.Operation) actionView {
 	view := actionView{
 		Action: op.Action, ServerID: op.Subject, RequestID: op.RequestID, UserID: nullable(op.UserID), ProjectID: nullable(op.ProjectID),
 		StartTime: rest.Microseconds(op.CreatedAt), UpdatedAt: when(r.version >= 58, rest.Microseconds(*cmp.Or(op.FinishedAt, &op.CreatedAt))),
@@ -67,15 +68,15 @@ func viewAction(r *request, op *db.Operation) actionView {
 }
 
 // viewEvents lists an operation's events, newest first. An undo shows only if it went wrong.
-func viewEvents(r *request, server db.Server, op db.Operation, steps []db.Step) []eventView {
+func viewEvents(r *request, server serverdb.Server, op operationdb.Operation, steps []operationdb.Step) []eventView {
 	var events []eventView
 	if op.Kind == "move" { // Nova's first two events are the admission, which is over when the operation begins
 		for _, name := range []string{"conductor_migrate_server", "cold_migrate"} {
-			events = append(events, viewEvent(r, server, name, db.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+			events = append(events, viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 		}
 	}
 	if op.Kind == "edit" { // it has no steps
-		events = append(events, viewEvent(r, server, "api_"+string(op.Action), db.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+		events = append(events, viewEvent(r, server, "api_"+string(op.Action), operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
 	continues := ""
 	for _, step := range steps {
@@ -94,12 +95,12 @@ func viewEvents(r *request, server db.Server, op db.Operation, steps []db.Step) 
 	return list(events)
 }
 
-func viewEvent(r *request, server db.Server, name string, step db.Step) eventView {
+func viewEvent(r *request, server serverdb.Server, name string, step operationdb.Step) eventView {
 	admin := r.Caller.Admin()
 	event := eventView{Event: name, StartTime: rest.Microseconds(step.StartedAt), FinishTime: nullableTime(step.FinishedAt)}
 	var cause *string
 	if step.Error != nil {
-		event.Result, cause = new("Error"), new(db.Failure{Step: step.Name, Host: step.Host, Cause: step.Error}.For(admin))
+		event.Result, cause = new("Error"), new(operationdb.Failure{Step: step.Name, Host: step.Host, Cause: step.Error}.For(admin))
 	} else if step.FinishedAt != nil {
 		event.Result = new("Success")
 	}
@@ -110,7 +111,7 @@ func viewEvent(r *request, server db.Server, name string, step db.Step) eventVie
 	return event
 }
 
-func (a *api) serverWithHistory(r *request) (db.Server, error) {
+func (a *api) serverWithHistory(r *request) (serverdb.Server, error) {
 	if r.version < 21 {
 		return a.server(r)
 	}
@@ -127,8 +128,8 @@ func (a *api) listActions(r *request) (rest.Reply, error) {
 	ops, err := servers.Actions(r.Context(), a.db, server, period, page)
 	return listedWith(
 		"instanceActions", "links",
-		rest.Map(ops, func(op *db.Operation) actionView { return viewAction(r, op) }),
-		nextPage(r, page, ops, func(op *db.Operation) string { return op.RequestID }),
+		rest.Map(ops, func(op *operationdb.Operation) actionView { return viewAction(r, op) }),
+		nextPage(r, page, ops, func(op *operationdb.Operation) string { return op.RequestID }),
 	), err
 }
 

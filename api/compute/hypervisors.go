@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -78,7 +79,7 @@ func (a *api) viewHypervisor(r *request, h *hosts.Host, detail, withServers bool
 			return view, err
 		}
 		view.Servers = when(len(hosted) > 0 || r.version >= 75,
-			rest.Map(hosted, func(id *string) hostedServer { return hostedServer{*id, cloud.DomainName(*id)} }))
+			rest.Map(hosted, func(id *string) hostedServer { return hostedServer{*id, vm.DomainName(*id)} }))
 	}
 	if !detail {
 		return view, nil

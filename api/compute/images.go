@@ -8,6 +8,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -33,11 +34,11 @@ type imageView struct {
 	Updated  string            `json:"updated"`
 }
 
-func (r *request) summariseImage(i *db.Image) summaryView {
+func (r *request) summariseImage(i *catalogdb.Image) summaryView {
 	return summaryView{i.ID, i.Name, r.links("images", i.ID)}
 }
 
-func (r *request) viewImage(i *db.Image) imageView {
+func (r *request) viewImage(i *catalogdb.Image) imageView {
 	status := map[string]string{images.Active: "ACTIVE", images.Queued: "SAVING", "saving": "SAVING", "killed": "ERROR"}[i.Status]
 	return imageView{
 		summaryView: r.summariseImage(i), Status: cmp.Or(status, "UNKNOWN"), Progress: map[string]int{images.Queued: 25, "saving": 50, images.Active: 100}[i.Status],
@@ -69,19 +70,19 @@ func glanceQuery(nova url.Values) url.Values {
 	return query
 }
 
-func listImages[View any](a *api, view func(*request, *db.Image) View) handler {
+func listImages[View any](a *api, view func(*request, *catalogdb.Image) View) handler {
 	return func(r *request) (rest.Reply, error) {
 		page, err := r.Page()
 		if err != nil {
 			return rest.Reply{}, err
 		}
-		return rest.Parts[db.Image, View]{
-			Key: "images", Marker: func(i *db.Image) string { return i.ID }, After: r.linkToNext("images_links"),
-			Read: func(page db.Page) ([]db.Image, bool, error) {
+		return rest.Parts[catalogdb.Image, View]{
+			Key: "images", Marker: func(i *catalogdb.Image) string { return i.ID }, After: r.linkToNext("images_links"),
+			Read: func(page db.Page) ([]catalogdb.Image, bool, error) {
 				return a.images.Search(r.Context(), r.Caller, r.Token(), glanceQuery(r.Query), page)
 			},
-			Views: func(found []db.Image) ([]View, error) {
-				return rest.Map(found, func(i *db.Image) View { return view(r, i) }), nil
+			Views: func(found []catalogdb.Image) ([]View, error) {
+				return rest.Map(found, func(i *catalogdb.Image) View { return view(r, i) }), nil
 			},
 		}.Reply(r.Request, page)
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/keypairs"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 )
 
 type keypairView struct {
@@ -27,7 +27,7 @@ type keypairRecord struct {
 	Deleted   bool    `json:"deleted"`
 }
 
-func (r *request) viewKeypair(k *db.Keypair) keypairView {
+func (r *request) viewKeypair(k *accountdb.Keypair) keypairView {
 	return keypairView{Name: k.Name, PublicKey: k.PublicKey, Fingerprint: k.Fingerprint, Type: when(r.version >= 2, k.Type)}
 }
 
@@ -46,9 +46,9 @@ func (a *api) listKeypairs(r *request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	found, err := keypairs.List(a.db.Read(r.Context()), owner, page)
-	return listed("keypairs", rest.Map(found, func(k *db.Keypair) map[string]keypairView {
+	return listed("keypairs", rest.Map(found, func(k *accountdb.Keypair) map[string]keypairView {
 		return map[string]keypairView{"keypair": r.viewKeypair(k)}
-	}), nextPage(r, page, found, func(k *db.Keypair) string { return k.Name })), err
+	}), nextPage(r, page, found, func(k *accountdb.Keypair) string { return k.Name })), err
 }
 
 func (a *api) showKeypair(r *request) (rest.Reply, error) {
@@ -79,7 +79,7 @@ func (a *api) createKeypair(r *request) (rest.Reply, error) {
 	if err := cmp.Or(err, ownerErr); err != nil {
 		return rest.Reply{}, err
 	}
-	k := db.Keypair{UserID: owner, Name: given.Name, PublicKey: given.PublicKey, Type: cmp.Or(given.Type, keypairs.SSH)}
+	k := accountdb.Keypair{UserID: owner, Name: given.Name, PublicKey: given.PublicKey, Type: cmp.Or(given.Type, keypairs.SSH)}
 	private, err := keypairs.Create(r.Context(), a.db, r.Caller.ProjectID, &k)
 	view := r.viewKeypair(&k)
 	view.UserID, view.PrivateKey = owner, private

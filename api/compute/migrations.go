@@ -6,7 +6,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -37,7 +37,7 @@ func (a *api) listMigrations(r *request) (rest.Reply, error) {
 		return listed("migrations", []migrationView{}, ""), err
 	}
 	q := r.Query
-	filter := servers.MoveFilter{Host: q.Get("host"), Changed: period, Page: page, Like: db.Move{
+	filter := servers.MoveFilter{Host: q.Get("host"), Changed: period, Page: page, Like: serverdb.Move{
 		ServerID: q.Get("instance_uuid"), Source: q.Get("source_compute"),
 		Status: cloud.MoveStatus(q.Get("status")), Kind: cloud.MoveKind(q.Get("migration_type")),
 		UserID: q.Get("user_id"), ProjectID: q.Get("project_id"),
@@ -46,8 +46,8 @@ func (a *api) listMigrations(r *request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(moves, func(m *db.Move) string { return m.Destination }))
-	return listed("migrations", rest.Map(moves, func(m *db.Move) migrationView {
+	known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(moves, func(m *serverdb.Move) string { return m.Destination }))
+	return listed("migrations", rest.Map(moves, func(m *serverdb.Move) migrationView {
 		return migrationView{
 			ID: m.ID, ServerID: m.ServerID, Status: m.Status, SourceCompute: m.Source, SourceNode: m.Source,
 			DestCompute: m.Destination, DestNode: m.Destination, DestHost: known[m.Destination].IP,
@@ -56,7 +56,7 @@ func (a *api) listMigrations(r *request) (rest.Reply, error) {
 			Type: when(r.version >= 23, m.Kind), UUID: when(r.version >= 59, m.UUID),
 			UserID: when(r.version >= 80, m.UserID), ProjectID: when(r.version >= 80, m.ProjectID),
 		}
-	}), nextPage(r, page, moves, func(m *db.Move) string { return m.UUID })), err
+	}), nextPage(r, page, moves, func(m *serverdb.Move) string { return m.UUID })), err
 }
 
 // listLiveMigrations is always empty: in Nova this route lists live migrations alone, and Ferry makes none.

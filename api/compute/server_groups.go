@@ -7,7 +7,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/groups"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -92,8 +92,8 @@ func (a *api) createServerGroup(r *request) (rest.Reply, error) {
 	return rest.OK("server_group", r.viewGroup(&g)), err
 }
 
-func (body groupRequest) group(r *request) (db.ServerGroup, error) {
-	g := db.ServerGroup{Name: body.Name}
+func (body groupRequest) group(r *request) (serverdb.ServerGroup, error) {
+	g := serverdb.ServerGroup{Name: body.Name}
 	if r.version < groupRulesVersion {
 		if err := cmp.Or(r.needs(groupRulesVersion, "policy", body.Policy != nil), r.needs(groupRulesVersion, "rules", body.Rules != nil)); err != nil {
 			return g, err

@@ -10,8 +10,10 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/groups"
 	"github.com/ferry/ferry/catalog/servers"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -121,7 +123,7 @@ type serverFault struct {
 	Created string `json:"created"`
 }
 
-func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
+func (a *api) viewServer(r *request, s *serverdb.Server, host hostdb.Host) serverView {
 	admin := r.Caller.Admin()
 	v := serverView{
 		summaryView: summaryView{s.ID, s.Name, r.links("servers", s.ID)},
@@ -146,7 +148,7 @@ func (a *api) viewServer(r *request, s *db.Server, host db.Host) serverView {
 		v.Fault = &serverFault{http.StatusInternalServerError, s.Fault.For(admin), rest.Seconds(s.UpdatedAt)}
 	}
 	if admin {
-		v.placementView = &placementView{nullable(s.Host), nullable(s.Host), cloud.DomainName(s.ID)}
+		v.placementView = &placementView{nullable(s.Host), nullable(s.Host), vm.DomainName(s.ID)}
 	}
 	if admin && r.version >= 3 {
 		v.bootView = &bootView{
@@ -163,7 +165,7 @@ func viewServerFlavor(r *request, f cloud.Flavor) serverFlavor {
 	return serverFlavor{flavorCopy: &flavorCopy{f.Name, f.VCPUs, f.RAMMiB, f.RootGiB, f.EphemeralGiB, f.SwapMiB, object(f.ExtraSpecs)}}
 }
 
-func (a *api) zoneOf(s *db.Server, host db.Host) string {
+func (a *api) zoneOf(s *serverdb.Server, host hostdb.Host) string {
 	if s.Host == "" {
 		return s.RequestedZone
 	}
@@ -179,9 +181,9 @@ func hostID(project, host string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-func powerState(s *db.Server) int {
+func powerState(s *serverdb.Server) int {
 	switch {
-	case s.Running && s.Frozen == cloud.Paused:
+	case s.Running && s.PausedState == cloud.Paused:
 		return powerPaused
 	case s.Running:
 		return powerRunning
@@ -191,7 +193,7 @@ func powerState(s *db.Server) int {
 	return powerShutdown
 }
 
-func hostStatus(host db.Host) string {
+func hostStatus(host hostdb.Host) string {
 	switch {
 	case host.Name == "":
 		return ""
@@ -205,7 +207,7 @@ func hostStatus(host db.Host) string {
 	return "UP"
 }
 
-func (a *api) server(r *request) (db.Server, error) {
+func (a *api) server(r *request) (serverdb.Server, error) {
 	return servers.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 }
 
@@ -229,5 +231,5 @@ func (a *api) showServer(r *request) (rest.Reply, error) {
 }
 
 func (a *api) deleteServer(r *request) (rest.Reply, error) {
-	return rest.Empty(http.StatusNoContent), tell(a, r, wire.DeleteServer, r.aboutServer())
+	return rest.Empty(http.StatusNoContent), callConductor(a, r, wire.DeleteServer, r.aboutServer())
 }

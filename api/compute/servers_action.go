@@ -37,8 +37,8 @@ func (r *request) aboutServer() wire.ServerRequest {
 	return wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")}
 }
 
-// tell passes a request to a conductor, and returns once that has stored it or refused it.
-func tell[Message any](a *api, r *request, method wire.Method[Message, wire.None], message Message) error {
+// callConductor passes a request to a conductor, and returns once that has stored it or refused it.
+func callConductor[Message any](a *api, r *request, method wire.Method[Message, wire.None], message Message) error {
 	_, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, method, message)
 	return err
 }
@@ -64,13 +64,13 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 	}
 	accepted := rest.Empty(http.StatusAccepted)
 	if method, plain := plainActions[name]; plain {
-		return accepted, tell(a, r, method, r.aboutServer())
+		return accepted, callConductor(a, r, method, r.aboutServer())
 	}
 	if slices.Contains(pauseActions, cloud.Action(name)) {
-		return accepted, tell(a, r, wire.PauseServer, wire.PauseRequest{ServerRequest: r.aboutServer(), Action: cloud.Action(name)})
+		return accepted, callConductor(a, r, wire.PauseServer, wire.PauseRequest{ServerRequest: r.aboutServer(), Action: cloud.Action(name)})
 	}
-	if feature, lacks := lackingActions[name]; lacks {
-		return a.lacking(feature)(r)
+	if feature, lacks := unsupportedActions[name]; lacks {
+		return a.notSupported(feature)(r)
 	}
 	switch name {
 	case "reboot":
@@ -82,11 +82,11 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 	case "evacuate":
 		return a.evacuate(r, args)
 	case "confirmResize":
-		return rest.Empty(http.StatusNoContent), tell(a, r, wire.ConfirmResize, r.aboutServer())
+		return rest.Empty(http.StatusNoContent), callConductor(a, r, wire.ConfirmResize, r.aboutServer())
 	case "lock":
 		return accepted, a.lock(r, args)
 	case "unlock":
-		return accepted, tell(a, r, wire.LockServer, wire.LockRequest{ServerRequest: r.aboutServer()})
+		return accepted, callConductor(a, r, wire.LockServer, wire.LockRequest{ServerRequest: r.aboutServer()})
 	case "os-resetState":
 		return accepted, a.resetState(r, args)
 	case "restore":
@@ -106,7 +106,7 @@ func (a *api) reboot(r *request, encoded json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	return tell(a, r, wire.RebootServer, wire.RebootRequest{ServerRequest: r.aboutServer(), Hard: strings.EqualFold(args.Type, "hard")})
+	return callConductor(a, r, wire.RebootServer, wire.RebootRequest{ServerRequest: r.aboutServer(), Hard: strings.EqualFold(args.Type, "hard")})
 }
 
 func (a *api) lock(r *request, encoded json.RawMessage) error {
@@ -116,7 +116,7 @@ func (a *api) lock(r *request, encoded json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	return tell(a, r, wire.LockServer, wire.LockRequest{ServerRequest: r.aboutServer(), Lock: true, Reason: args.Reason})
+	return callConductor(a, r, wire.LockServer, wire.LockRequest{ServerRequest: r.aboutServer(), Lock: true, Reason: args.Reason})
 }
 
 func (a *api) resetState(r *request, encoded json.RawMessage) error {
@@ -126,7 +126,7 @@ func (a *api) resetState(r *request, encoded json.RawMessage) error {
 	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return err
 	}
-	return tell(a, r, wire.ResetState, wire.StateReset{ServerRequest: r.aboutServer(), Failed: args.State == "error"})
+	return callConductor(a, r, wire.ResetState, wire.StateReset{ServerRequest: r.aboutServer(), Failed: args.State == "error"})
 }
 
 func (a *api) resize(r *request, encoded json.RawMessage) error {
@@ -138,7 +138,7 @@ func (a *api) resize(r *request, encoded json.RawMessage) error {
 	if err := cmp.Or(err, required("flavorRef", flavor)); err != nil {
 		return err
 	}
-	return tell(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), FlavorID: flavor, DiskConfig: args.DiskConfig})
+	return callConductor(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), FlavorID: flavor, DiskConfig: args.DiskConfig})
 }
 
 // migrate refuses a host below 2.56, where Nova would ignore it and move the server somewhere else.
@@ -149,7 +149,7 @@ func (a *api) migrate(r *request, encoded json.RawMessage) error {
 	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return err
 	}
-	return tell(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), Host: *cmp.Or(args.Host, new(""))})
+	return callConductor(a, r, wire.MoveServer, wire.MoveRequest{ServerRequest: r.aboutServer(), Host: *cmp.Or(args.Host, new(""))})
 }
 
 // evacuate always keeps the disks. Old clients send onSharedStorage as false unasked, so that is no consent to lose them.
@@ -166,7 +166,7 @@ func (a *api) evacuate(r *request, encoded json.RawMessage) (rest.Reply, error) 
 	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return rest.Reply{}, err
 	}
-	err = tell(a, r, wire.EvacuateServer, wire.EvacuationRequest{ServerRequest: r.aboutServer(), Host: args.Host, AdminPass: args.AdminPass})
+	err = callConductor(a, r, wire.EvacuateServer, wire.EvacuationRequest{ServerRequest: r.aboutServer(), Host: args.Host, AdminPass: args.AdminPass})
 	if bool(args.Force) && fault.Is(err, fault.NoHost) {
 		err = fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.", err)
 	}

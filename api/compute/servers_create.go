@@ -53,7 +53,7 @@ type newServer struct {
 	Certificates   json.RawMessage   `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
 }
 
-type networkWish struct {
+type networkRequest struct {
 	UUID    string          `json:"uuid" is:"min=1"`
 	FixedIP *string         `json:"fixed_ip" is:"ip"`
 	Port    json.RawMessage `json:"port" lacks:"Neutron's ports"`
@@ -74,8 +74,8 @@ func required[T ~string](field string, value T) error {
 	return nil
 }
 
-func (s *newServer) ports(r *request) ([]cloud.PortWish, error) {
-	anyNetwork := []cloud.PortWish{{}}
+func (s *newServer) ports(r *request) ([]cloud.PortRequest, error) {
+	anyNetwork := []cloud.PortRequest{{}}
 	switch text := string(s.Networks); text {
 	case "", "null":
 		if r.version >= 37 {
@@ -89,14 +89,14 @@ func (s *newServer) ports(r *request) ([]cloud.PortWish, error) {
 	case `"none"`:
 		return nil, r.needs(37, "networks: "+text, true)
 	}
-	wishes, err := rest.ParseAt[[]networkWish](r.version, "networks", s.Networks)
+	wishes, err := rest.ParseAt[[]networkRequest](r.version, "networks", s.Networks)
 	if len(wishes) > maxPorts {
 		err = rest.Invalid("networks", "a server may have at most 16")
 	}
-	return rest.Map(wishes, func(w *networkWish) cloud.PortWish {
+	return rest.Map(wishes, func(w *networkRequest) cloud.PortRequest {
 		err = cmp.Or(err, required("networks.uuid", w.UUID))
 		ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
-		return cloud.PortWish{NetworkID: w.UUID, IP: ip}
+		return cloud.PortRequest{NetworkID: w.UUID, IP: ip}
 	}), err
 }
 
@@ -133,13 +133,13 @@ func (a *api) newServerMessage(r *request, body createRequest) (wire.NewServer, 
 	}
 	var portsErr, wishesErr error
 	message.Ports, portsErr = s.ports(r)
-	message.Wishes, wishesErr = s.wishes(r, body.Hints, body.OtherHints)
+	message.Placement, wishesErr = s.placementOptions(r, body.Hints, body.OtherHints)
 	err := cmp.Or(s.checkExtras(), required("imageRef", s.ImageRef), portsErr, wishesErr, message.Validate())
 	switch {
 	case err != nil:
 	case message.MinCount > message.MaxCount:
 		err = rest.Invalid("min_count", "it must not be more than max_count")
-	case message.MaxCount > 1 && slices.ContainsFunc(message.Ports, func(p cloud.PortWish) bool { return p.IP.IsValid() }):
+	case message.MaxCount > 1 && slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
 		err = rest.Invalid("fixed_ip", "several servers cannot share one")
 	default:
 		message.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), idOf(s.ImageRef))
@@ -154,7 +154,7 @@ func (a *api) createServer(r *request) (rest.Reply, error) {
 	}
 	message, err := a.newServerMessage(r, body)
 	if err == nil {
-		err = tell(a, r, wire.CreateServer, message)
+		err = callConductor(a, r, wire.CreateServer, message)
 	}
 	if err != nil {
 		return rest.Reply{}, err

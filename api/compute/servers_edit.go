@@ -24,7 +24,7 @@ func (a *api) updateServer(r *request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	s := body.Server
-	err = tell(a, r, wire.UpdateServer, wire.ServerUpdate{
+	err = callConductor(a, r, wire.UpdateServer, wire.ServerUpdate{
 		ServerRequest: r.aboutServer(), Name: s.Name.pointer(), AccessIPv4: s.AccessIPv4.pointer(), AccessIPv6: s.AccessIPv6.pointer(),
 		DiskConfig: s.DiskConfig.pointer(), Describe: s.Description.present, Description: s.Description.value,
 	})

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/api/rest"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -22,8 +22,8 @@ import (
 const maxPatternLength = 1024
 
 type (
-	serverTest  = func(*db.Server) bool
-	serverField = func(*db.Server) string
+	serverTest  = func(*serverdb.Server) bool
+	serverField = func(*serverdb.Server) string
 	// testMaker reads the filter that key names.
 	testMaker = func(r *request, key string) (serverTest, error)
 )
@@ -32,10 +32,10 @@ type (
 var statuses = strings.Fields(`ACTIVE BUILD DELETED ERROR HARD_REBOOT MIGRATING PASSWORD PAUSED REBOOT REBUILD RESCUE
 	RESIZE REVERT_RESIZE SHELVED SHELVED_OFFLOADED SHUTOFF SOFT_DELETED SUSPENDED UNKNOWN VERIFY_RESIZE`)
 
-func nameOf(s *db.Server) string        { return s.Name }
-func descriptionOf(s *db.Server) string { return *cmp.Or(s.Description, new("")) }
-func imageOf(s *db.Server) string       { return s.Image.ID }
-func noValue(*db.Server) string         { return "" }
+func nameOf(s *serverdb.Server) string        { return s.Name }
+func descriptionOf(s *serverdb.Server) string { return *cmp.Or(s.Description, new("")) }
+func imageOf(s *serverdb.Server) string       { return s.Image.ID }
+func noValue(*serverdb.Server) string         { return "" }
 
 // serverFilters are those that SQL does not judge. Nova ignores many of them for ordinary users; here they
 // work for all, since a script that deletes what it lists is safer so.
@@ -43,27 +43,27 @@ var serverFilters = map[string]testMaker{
 	"status": statusTest,
 	"name":   matching(nameOf), "display_name": matching(nameOf),
 	"description": matching(descriptionOf), "display_description": matching(descriptionOf),
-	"hostname":         matching(func(s *db.Server) string { return s.Hostname }),
-	"key_name":         matching(func(s *db.Server) string { return s.KeyName }),
-	"access_ip_v4":     matching(func(s *db.Server) string { return s.AccessIPv4 }),
-	"access_ip_v6":     matching(func(s *db.Server) string { return s.AccessIPv6 }),
-	"root_device_name": matching(func(*db.Server) string { return rootDevice }),
+	"hostname":         matching(func(s *serverdb.Server) string { return s.Hostname }),
+	"key_name":         matching(func(s *serverdb.Server) string { return s.KeyName }),
+	"access_ip_v4":     matching(func(s *serverdb.Server) string { return s.AccessIPv4 }),
+	"access_ip_v6":     matching(func(s *serverdb.Server) string { return s.AccessIPv6 }),
+	"root_device_name": matching(func(*serverdb.Server) string { return rootDevice }),
 	"kernel_id":        matching(noValue), "ramdisk_id": matching(noValue),
 	"image": equal(imageOf), "image_ref": equal(imageOf),
-	"flavor":           equal(func(s *db.Server) string { return s.Flavor.ID }),
-	"vm_state":         equal(func(s *db.Server) string { return string(s.VMState) }),
-	"task_state":       equal(func(s *db.Server) string { return string(s.TaskState) }),
-	"locked_by":        equal(func(s *db.Server) string { return string(s.LockedBy) }),
-	"reservation_id":   equal(func(s *db.Server) string { return s.ReservationID }),
-	"launch_index":     equal(func(s *db.Server) string { return strconv.Itoa(s.LaunchIndex) }),
-	"power_state":      equal(func(s *db.Server) string { return strconv.Itoa(powerState(s)) }),
-	"progress":         equal(func(*db.Server) string { return "0" }),
-	"config_drive":     flag(func(*db.Server) bool { return true }),
-	"auto_disk_config": flag(func(s *db.Server) bool { return s.DiskConfig == "AUTO" }),
-	"locked":           flag(func(s *db.Server) bool { return s.LockedBy != "" }),
-	"created_at":       inSecond(func(s *db.Server) *time.Time { return &s.CreatedAt }),
-	"launched_at":      inSecond(func(s *db.Server) *time.Time { return s.LaunchedAt }),
-	"terminated_at":    inSecond(func(s *db.Server) *time.Time { return s.TerminatedAt }),
+	"flavor":           equal(func(s *serverdb.Server) string { return s.Flavor.ID }),
+	"vm_state":         equal(func(s *serverdb.Server) string { return string(s.VMState) }),
+	"task_state":       equal(func(s *serverdb.Server) string { return string(s.TaskState) }),
+	"locked_by":        equal(func(s *serverdb.Server) string { return string(s.LockedBy) }),
+	"reservation_id":   equal(func(s *serverdb.Server) string { return s.ReservationID }),
+	"launch_index":     equal(func(s *serverdb.Server) string { return strconv.Itoa(s.LaunchIndex) }),
+	"power_state":      equal(func(s *serverdb.Server) string { return strconv.Itoa(powerState(s)) }),
+	"progress":         equal(func(*serverdb.Server) string { return "0" }),
+	"config_drive":     flag(func(*serverdb.Server) bool { return true }),
+	"auto_disk_config": flag(func(s *serverdb.Server) bool { return s.DiskConfig == "AUTO" }),
+	"locked":           flag(func(s *serverdb.Server) bool { return s.LockedBy != "" }),
+	"created_at":       inSecond(func(s *serverdb.Server) *time.Time { return &s.CreatedAt }),
+	"launched_at":      inSecond(func(s *serverdb.Server) *time.Time { return s.LaunchedAt }),
+	"terminated_at":    inSecond(func(s *serverdb.Server) *time.Time { return s.TerminatedAt }),
 	"ip":               addressTest(false), "ip6": addressTest(true),
 	"tags":         tagTest(func(has, asked int) bool { return has == asked }),
 	"tags-any":     tagTest(func(has, _ int) bool { return has > 0 }),
@@ -113,28 +113,28 @@ func unrolled(e *syntax.Regexp) int {
 func matching(field serverField) testMaker {
 	return func(r *request, key string) (serverTest, error) {
 		pattern, err := r.queryPattern(key)
-		return func(s *db.Server) bool { return pattern.MatchString(field(s)) }, err
+		return func(s *serverdb.Server) bool { return pattern.MatchString(field(s)) }, err
 	}
 }
 
 func equal(field serverField) testMaker {
 	return func(r *request, key string) (serverTest, error) {
 		wanted := idOf(r.Query.Get(key))
-		return func(s *db.Server) bool { return wanted == "" || field(s) == wanted }, nil
+		return func(s *serverdb.Server) bool { return wanted == "" || field(s) == wanted }, nil
 	}
 }
 
 func flag(holds serverTest) testMaker {
 	return func(r *request, key string) (serverTest, error) {
 		wanted, err := r.QueryBool(key)
-		return func(s *db.Server) bool { return holds(s) == wanted }, err
+		return func(s *serverdb.Server) bool { return holds(s) == wanted }, err
 	}
 }
 
-func inSecond(field func(*db.Server) *time.Time) testMaker {
+func inSecond(field func(*serverdb.Server) *time.Time) testMaker {
 	return func(r *request, key string) (serverTest, error) {
 		wanted, err := r.QueryTime(key)
-		return func(s *db.Server) bool { return field(s) != nil && field(s).Unix() == wanted.Unix() }, err
+		return func(s *serverdb.Server) bool { return field(s) != nil && field(s).Unix() == wanted.Unix() }, err
 	}
 }
 
@@ -143,13 +143,13 @@ func statusTest(r *request, key string) (serverTest, error) {
 	if r.version >= 38 && !slices.ContainsFunc(wanted, func(s string) bool { return slices.Contains(statuses, s) }) {
 		return nil, fault.New(fault.Invalid, "Invalid status value %s.", wanted[0])
 	}
-	return func(s *db.Server) bool { return slices.Contains(wanted, s.Status()) }, nil
+	return func(s *serverdb.Server) bool { return slices.Contains(wanted, s.Status()) }, nil
 }
 
 func addressTest(v6 bool) testMaker {
 	return func(r *request, key string) (serverTest, error) {
 		pattern, err := r.queryPattern(key)
-		return func(s *db.Server) bool {
+		return func(s *serverdb.Server) bool {
 			return slices.ContainsFunc(s.Ports, func(p cloud.Port) bool { return p.IP.Is6() == v6 && pattern.MatchString(p.IP.String()) })
 		}, err
 	}
@@ -158,7 +158,7 @@ func addressTest(v6 bool) testMaker {
 func tagTest(holds func(has, asked int) bool) testMaker {
 	return func(r *request, key string) (serverTest, error) {
 		asked := strings.Split(strings.Join(r.Query[key], ","), ",")
-		return func(s *db.Server) bool {
+		return func(s *serverdb.Server) bool {
 			has := slices.DeleteFunc(slices.Clone(asked), func(tag string) bool { return !slices.Contains(s.Tags, tag) })
 			return holds(len(has), len(asked))
 		}, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -26,19 +27,19 @@ var serverSorts = map[string]string{
 }
 
 func (a *api) listServers(r *request) (rest.Reply, error) {
-	return findServers(a, r, func(found []db.Server) ([]summaryView, error) {
-		return rest.Map(found, func(s *db.Server) summaryView { return summaryView{s.ID, s.Name, r.links("servers", s.ID)} }), nil
+	return findServers(a, r, func(found []serverdb.Server) ([]summaryView, error) {
+		return rest.Map(found, func(s *serverdb.Server) summaryView { return summaryView{s.ID, s.Name, r.links("servers", s.ID)} }), nil
 	})
 }
 
 func (a *api) listServerDetails(r *request) (rest.Reply, error) {
-	return findServers(a, r, func(found []db.Server) ([]serverView, error) {
-		known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(found, func(s *db.Server) string { return s.Host }))
-		return rest.Map(found, func(s *db.Server) serverView { return a.viewServer(r, s, known[s.Host]) }), err
+	return findServers(a, r, func(found []serverdb.Server) ([]serverView, error) {
+		known, err := hosts.Named(a.db.Read(r.Context()), rest.Map(found, func(s *serverdb.Server) string { return s.Host }))
+		return rest.Map(found, func(s *serverdb.Server) serverView { return a.viewServer(r, s, known[s.Host]) }), err
 	})
 }
 
-func findServers[View any](a *api, r *request, views func([]db.Server) ([]View, error)) (rest.Reply, error) {
+func findServers[View any](a *api, r *request, views func([]serverdb.Server) ([]View, error)) (rest.Reply, error) {
 	page, pageErr := r.Page()
 	var sortErr error
 	page.Sorting, sortErr = r.Sorting(serverSorts, "desc")
@@ -46,9 +47,9 @@ func findServers[View any](a *api, r *request, views func([]db.Server) ([]View, 
 	if err := cmp.Or(pageErr, sortErr, err); err != nil || r.Query.Get("limit") == "0" { // for servers alone, 0 means none
 		return listed("servers", []View{}, ""), err
 	}
-	return rest.Parts[db.Server, View]{
-		Key: "servers", Marker: func(s *db.Server) string { return s.ID }, Views: views, After: r.linkToNext("servers_links"),
-		Read: func(page db.Page) ([]db.Server, bool, error) {
+	return rest.Parts[serverdb.Server, View]{
+		Key: "servers", Marker: func(s *serverdb.Server) string { return s.ID }, Views: views, After: r.linkToNext("servers_links"),
+		Read: func(page db.Page) ([]serverdb.Server, bool, error) {
 			return servers.List(r.Context(), a.db, r.Caller, filter, page)
 		},
 	}.Reply(r.Request, page)
@@ -73,14 +74,14 @@ func (a *api) serverFilter(r *request, page db.Page) (servers.Filter, error) {
 	if project := cmp.Or(q.Get("project_id"), q.Get("tenant_id")); everyProject {
 		filter.ProjectID = project
 	} else if project != "" && project != filter.ProjectID { // Nova would list the caller's own in their place
-		filter.Tests = append(filter.Tests, func(*db.Server) bool { return false })
+		filter.Tests = append(filter.Tests, func(*serverdb.Server) bool { return false })
 	}
 	zone := q.Get("availability_zone")
 	if zone == "" {
 		return filter, nil
 	}
 	inZone, err := hosts.InZone(a.db.Read(r.Context()), zone, a.defaultZone)
-	filter.Tests = append(filter.Tests, func(s *db.Server) bool { return inZone[s.Host] })
+	filter.Tests = append(filter.Tests, func(s *serverdb.Server) bool { return inZone[s.Host] })
 	return filter, err
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -24,7 +24,7 @@ type hostKey struct {
 	number bool
 }
 
-func (r *request) keyOf(h *db.Host) hostKey {
+func (r *request) keyOf(h *hostdb.Host) hostKey {
 	if r.version >= 53 {
 		return hostKey{text: h.UUID}
 	}
@@ -57,7 +57,7 @@ type liveness struct {
 	Status string `json:"status"`
 }
 
-func livenessOf(h *db.Host) liveness {
+func livenessOf(h *hostdb.Host) liveness {
 	l := liveness{"down", "enabled"}
 	if h.Up() {
 		l.State = "up"
@@ -79,7 +79,7 @@ type serviceView struct {
 	ForcedDown     optional[bool] `json:"forced_down,omitzero"`
 }
 
-func (a *api) viewService(r *request, h *db.Host) serviceView {
+func (a *api) viewService(r *request, h *hostdb.Host) serviceView {
 	return serviceView{
 		ID: r.keyOf(h), Binary: agentBinary, Host: h.Name, Zone: h.ZoneOr(a.defaultZone), liveness: livenessOf(h),
 		UpdatedAt: rest.Microseconds(h.ReportedAt), DisabledReason: nullable(h.DisabledReason), ForcedDown: when(r.version >= 11, h.ForcedDown),

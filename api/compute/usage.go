@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -39,7 +40,7 @@ type serverUsage struct {
 }
 
 // viewUsage counts a server from its creation, at the size that it has now.
-func viewUsage(s *db.Server, start, stop time.Time) serverUsage {
+func viewUsage(s *serverdb.Server, start, stop time.Time) serverUsage {
 	end := *cmp.Or(s.TerminatedAt, new(db.Now()))
 	within := slices.MinFunc([]time.Time{end, stop}, time.Time.Compare).Sub(slices.MaxFunc([]time.Time{s.CreatedAt, start}, time.Time.Compare))
 	view := serverUsage{
@@ -77,7 +78,7 @@ func (a *api) findUsage(r *request, project string) (usages []projectUsage, next
 		u.RAMHours, u.DiskHours = u.RAMHours+s.Hours*float64(s.RAM), u.DiskHours+s.Hours*float64(s.Disk)
 		u.Servers = append(u.Servers, s)
 	}
-	return usages, nextPage(r, page, found, func(s *db.Server) string { return s.ID }), err
+	return usages, nextPage(r, page, found, func(s *serverdb.Server) string { return s.ID }), err
 }
 
 func (a *api) listUsage(r *request) (rest.Reply, error) {

@@ -7,13 +7,13 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/audit"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 )
 
 // exportAudit sends the log as JSON lines, however long it is.
 func (a *api) exportAudit(r *rest.Request) (rest.Reply, error) {
 	q := r.Query
-	filter := audit.Filter{Like: db.AuditEntry{
+	filter := audit.Filter{Like: accountdb.AuditEntry{
 		UserID: q.Get("user_id"), UserName: q.Get("user_name"), ProjectID: q.Get("project_id"), Subject: q.Get("subject"), Outcome: q.Get("outcome"),
 	}}
 	var afterErr, sinceErr, beforeErr, lastErr error
@@ -30,7 +30,7 @@ func (a *api) exportAudit(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	lines := json.NewEncoder(stream)
-	err = audit.Each(r.Context(), a.db, filter, func(e *db.AuditEntry) error {
+	err = audit.Each(r.Context(), a.db, filter, func(e *accountdb.AuditEntry) error {
 		return lines.Encode(client.AuditEntry{
 			ID: e.ID, Time: e.At.UTC(), RequestID: e.RequestID, UserID: e.UserID, UserName: e.UserName, ProjectID: e.ProjectID, Source: e.Source,
 			Action: e.Action, Subject: e.Subject, Outcome: e.Outcome, Status: e.Status, Detail: e.Detail, Reason: e.Reason,

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/share"
 )
 
@@ -108,7 +108,7 @@ func (w *watcher) sendChanges() error {
 }
 
 // viewInTurn keeps a user's streams, which may each have a long history to catch up on, to that user's share of the database.
-func (w *watcher) viewInTurn(op db.Operation) (client.Operation, error) {
+func (w *watcher) viewInTurn(op operationdb.Operation) (client.Operation, error) {
 	leave, err := w.catchingUp.Enter(w.r.Context(), w.r.Caller.UserID, share.Whole)
 	if err != nil {
 		return client.Operation{}, err

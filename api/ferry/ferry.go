@@ -34,7 +34,7 @@ func New(database *db.DB, node *rpc.Node, authority identity.Authority, source i
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
-		rest.Post("/doctor", rest.Admin, a.examine),
+		rest.Post("/doctor", rest.Admin, a.runDoctor),
 		rest.Get("/openapi.yaml", rest.Reader, describe),
 		rest.Get("/events", rest.Reader, a.streamEvents),
 		rest.Get("/audit", rest.Admin, a.exportAudit),
@@ -44,7 +44,7 @@ func New(database *db.DB, node *rpc.Node, authority identity.Authority, source i
 		rest.Delete("/hosts/{name}/traits/{trait}", rest.Admin, a.setTrait),
 		rest.Get("/quotas/{id}", rest.Reader, a.showQuotas),
 		rest.Put("/quotas/{id}", rest.Admin, a.setQuotas),
-	}, a.schedulingRoutes(), a.guestRoutes(), a.upkeepRoutes())}
+	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes())}
 }
 
 // adminOnly hides a host's name from owners.

@@ -7,14 +7,14 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/natural"
 )
 
 func (a *api) viewHost(h *hosts.Host) client.Host {
 	hypervisor := h.Facts.HypervisorType
-	if hypervisor != cloud.SimulatedHypervisor && len(h.Facts.Supported) > 0 {
+	if hypervisor != hostfacts.SimulatedHypervisor && len(h.Facts.Supported) > 0 {
 		hypervisor = h.Facts.Supported[0].Hypervisor
 	}
 	return client.Host{

@@ -8,14 +8,16 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
-func (a *api) viewMoves(r *rest.Request, moves []db.Move) ([]client.Move, error) {
-	names, err := servers.Names(a.db.Read(r.Context()), rest.Map(moves, func(m *db.Move) string { return m.ServerID }))
-	return rest.Map(moves, func(m *db.Move) client.Move {
+func (a *api) viewMoves(r *rest.Request, moves []serverdb.Move) ([]client.Move, error) {
+	names, err := servers.Names(a.db.Read(r.Context()), rest.Map(moves, func(m *serverdb.Move) string { return m.ServerID }))
+	return rest.Map(moves, func(m *serverdb.Move) client.Move {
 		view := client.Move{
 			ID: m.UUID, ServerID: m.ServerID, ServerName: names[m.ServerID], Kind: string(m.Kind), Status: string(m.Status),
 			Source: adminOnly(r, m.Source), Destination: adminOnly(r, m.Destination),
@@ -39,7 +41,7 @@ func (a *api) listMoves(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	moves, err := servers.Moves(r.Context(), a.db, r.Caller, servers.MoveFilter{
-		Like: db.Move{ServerID: r.Query.Get("server"), Status: cloud.MoveStatus(r.Query.Get("status"))}, Host: r.Query.Get("host"), Page: page,
+		Like: serverdb.Move{ServerID: r.Query.Get("server"), Status: cloud.MoveStatus(r.Query.Get("status"))}, Host: r.Query.Get("host"), Page: page,
 	})
 	if err != nil {
 		return rest.Reply{}, err
@@ -53,7 +55,7 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	views, viewErr := a.viewMoves(r, []db.Move{move})
+	views, viewErr := a.viewMoves(r, []serverdb.Move{move})
 	ops, err := servers.MoveOperations(a.db.Read(r.Context()), move)
 	if err := cmp.Or(viewErr, err); err != nil {
 		return rest.Reply{}, err
@@ -74,7 +76,7 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 
 // userName is "" for a timer, a deleted user and one of Keystone's.
 func (a *api) userName(r *rest.Request, id string) (string, error) {
-	user, err := db.One[db.User](a.db.Read(r.Context()).Select("name").Where("id = ?", id), nil)
+	user, err := db.One[accountdb.User](a.db.Read(r.Context()).Select("name").Where("id = ?", id), nil)
 	return user.Name, err
 }
 

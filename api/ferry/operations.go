@@ -4,7 +4,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -21,16 +21,16 @@ func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("operation", view), err
 }
 
-func (a *api) viewOperation(r *rest.Request, op db.Operation) (client.Operation, error) {
+func (a *api) viewOperation(r *rest.Request, op operationdb.Operation) (client.Operation, error) {
 	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
 	return viewWithSteps(r, &op, steps), err
 }
 
-func viewWithSteps(r *rest.Request, op *db.Operation, steps []db.Step) client.Operation {
+func viewWithSteps(r *rest.Request, op *operationdb.Operation, steps []operationdb.Step) client.Operation {
 	view := client.Operation{
 		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), UserID: op.UserID, State: string(op.State),
 		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
-		Steps: rest.Map(steps, func(s *db.Step) client.Step { return viewStep(r, s) }),
+		Steps: rest.Map(steps, func(s *operationdb.Step) client.Step { return viewStep(r, s) }),
 	}
 	if op.Failure != nil {
 		view.Failure = op.Failure.For(r.Caller.Admin())
@@ -38,7 +38,7 @@ func viewWithSteps(r *rest.Request, op *db.Operation, steps []db.Step) client.Op
 	return view
 }
 
-func viewStep(r *rest.Request, s *db.Step) client.Step {
+func viewStep(r *rest.Request, s *operationdb.Step) client.Step {
 	words := func(f *fault.Error) string {
 		if f == nil {
 			return ""

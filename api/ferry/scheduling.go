@@ -17,8 +17,8 @@ func (a *api) schedulingRoutes() []rest.Route {
 	}
 }
 
-// imagined describes a server that will never be stored.
-func (a *api) imagined(r *rest.Request, options client.ServerOptions) (server wire.NewServer, err error) {
+// hypotheticalServer describes a server that will never be stored.
+func (a *api) hypotheticalServer(r *rest.Request, options client.ServerOptions) (server wire.NewServer, err error) {
 	if options.FlavorID == "" || options.ImageID == "" {
 		return server, rest.Invalid("flavor and image", "a new server needs both")
 	}
@@ -26,7 +26,7 @@ func (a *api) imagined(r *rest.Request, options client.ServerOptions) (server wi
 	if err := cloud.CheckText("image_id", options.ImageID, cloud.MaxNameLength); err != nil {
 		return server, err
 	}
-	if server.Wishes, err = cloud.ParseWishes(r.Caller, options.Zone, options.Host, options.Hints); err == nil {
+	if server.Placement, err = cloud.ParsePlacementOptions(r.Caller, options.Zone, options.Host, options.Hints); err == nil {
 		server.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), options.ImageID)
 	}
 	return server, err
@@ -37,7 +37,7 @@ func (a *api) planServer(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	server, err := a.imagined(r, options)
+	server, err := a.hypotheticalServer(r, options)
 	if err != nil {
 		return rest.Reply{}, err
 	}
@@ -64,7 +64,7 @@ func (a *api) describe(r *rest.Request, serverID, flavorID, imageID string) (wir
 	case flavorID == "" && imageID == "":
 		return wire.Placement{ProjectID: r.Caller.ProjectID}, nil
 	}
-	server, err := a.imagined(r, client.ServerOptions{FlavorID: flavorID, ImageID: imageID})
+	server, err := a.hypotheticalServer(r, client.ServerOptions{FlavorID: flavorID, ImageID: imageID})
 	if err != nil {
 		return wire.Placement{}, err
 	}

@@ -6,7 +6,8 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 )
 
 func (a *api) searchServers(r *rest.Request) (rest.Reply, error) {
@@ -19,7 +20,7 @@ func (a *api) searchServers(r *rest.Request) (rest.Reply, error) {
 	}
 	search := servers.Search{Text: r.Query.Get("search"), Status: r.Query.Get("status"), Host: r.Query.Get("host"), Page: page}
 	found, err := servers.Find(a.db.Read(r.Context()), r.Caller, search)
-	return rest.OK("servers", rest.Map(found, func(s *db.Server) client.ServerSummary {
+	return rest.OK("servers", rest.Map(found, func(s *serverdb.Server) client.ServerSummary {
 		return client.ServerSummary{
 			ID: s.ID, Name: s.Name, Status: s.Status(), Task: string(s.TaskState), Host: adminOnly(r, s.Host), Flavor: s.Flavor.Name, CreatedAt: s.CreatedAt,
 		}
@@ -33,5 +34,5 @@ func (a *api) listOperations(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, servers.Period{}, page)
-	return rest.OK("operations", rest.Map(ops, func(op *db.Operation) client.Operation { return viewWithSteps(r, op, nil) })), err
+	return rest.OK("operations", rest.Map(ops, func(op *operationdb.Operation) client.Operation { return viewWithSteps(r, op, nil) })), err
 }

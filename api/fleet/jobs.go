@@ -9,10 +9,10 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/fleet/target"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 func startJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
@@ -48,7 +48,7 @@ func cancelJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusAccepted), s.Cancel(r.Context(), r.Caller, r.Var("id"))
 }
 
-func viewJob(job *db.FleetJob) client.Job {
+func viewJob(job *fleetdb.Job) client.Job {
 	view := client.Job{
 		JobRequest: client.JobRequest{
 			ID: job.UUID, Target: job.Target, TargetType: job.TargetKind, Function: job.Function,
@@ -67,9 +67,9 @@ func viewJob(job *db.FleetJob) client.Job {
 	return view
 }
 
-func viewStatus(status cloud.TargetStatus) string {
-	if status == cloud.TargetHeld {
-		status = cloud.TargetQueued
+func viewStatus(status execution.TargetStatus) string {
+	if status == execution.TargetHeld {
+		status = execution.TargetQueued
 	}
 	return string(status)
 }
@@ -80,7 +80,7 @@ func listJobs(s *store.Store, r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	jobs, tallies, err := s.Jobs(r.Context(), page)
-	return rest.OK("jobs", rest.Map(jobs, func(job *db.FleetJob) client.Job {
+	return rest.OK("jobs", rest.Map(jobs, func(job *fleetdb.Job) client.Job {
 		view := viewJob(job)
 		view.Counts = map[string]int{}
 		for status, n := range tallies[job.ID] {
@@ -90,7 +90,7 @@ func listJobs(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	})), err
 }
 
-func viewResult(t *db.FleetTarget) client.JobResult {
+func viewResult(t *fleetdb.Target) client.JobResult {
 	return client.JobResult{
 		Minion: t.Minion, Status: viewStatus(t.Status), ExitCode: t.ExitCode, Stdout: t.Stdout, Stderr: t.Stderr,
 		Truncated: t.Truncated, Reason: t.Reason, StartedAt: t.StartedAt, FinishedAt: t.FinishedAt,
@@ -109,7 +109,7 @@ func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	return rest.Reply{Status: http.StatusOK, Body: client.JobProgress{
 		Job: viewJob(&p.Job), Revision: p.Revision, More: p.More,
 		Results: rest.Map(p.Targets, viewResult),
-		Output: rest.Map(p.Chunks, func(c *db.FleetChunk) client.JobOutput {
+		Output: rest.Map(p.Chunks, func(c *fleetdb.Chunk) client.JobOutput {
 			return client.JobOutput{Minion: c.Minion, Stderr: c.Stderr, Start: c.Start, Data: c.Data}
 		}),
 	}}, err
@@ -118,7 +118,7 @@ func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 // listEvents without `after` answers at once with the latest id, from which a watcher starts.
 func listEvents(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	after, patience, err := position(r)
-	var events []db.FleetEvent
+	var events []fleetdb.Event
 	switch {
 	case err != nil:
 	case r.Query.Has("after"):
@@ -126,7 +126,7 @@ func listEvents(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	default:
 		after, err = s.LastEvent(r.Context())
 	}
-	views := rest.Map(events, func(e *db.FleetEvent) client.FleetEvent {
+	views := rest.Map(events, func(e *fleetdb.Event) client.FleetEvent {
 		after = e.ID
 		return client.FleetEvent{ID: e.ID, Tag: e.Tag, At: e.CreatedAt, User: e.UserName, Detail: e.Detail}
 	})

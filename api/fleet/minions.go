@@ -9,10 +9,11 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/fleet/target"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 func findMinions(s *store.Store, r *rest.Request) ([]store.Minion, error) {
@@ -48,18 +49,18 @@ func labelMinion(s *store.Store, r *rest.Request) (rest.Reply, error) {
 
 func listMasters(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	masters, err := s.Masters(r.Context())
-	return rest.OK("masters", rest.Map(masters, func(m *db.FleetMaster) client.Master {
+	return rest.OK("masters", rest.Map(masters, func(m *fleetdb.Master) client.Master {
 		return client.Master{Cluster: m.Cluster, Fingerprint: m.Fingerprint, Up: m.Alive}
 	})), err
 }
 
 func listKeys(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	state := cloud.KeyState(r.Query.Get("state"))
-	if !slices.Contains([]cloud.KeyState{"", cloud.KeyPending, cloud.KeyAccepted, cloud.KeyRejected, cloud.KeyDenied}, state) {
+	state := execution.KeyState(r.Query.Get("state"))
+	if !slices.Contains([]execution.KeyState{"", execution.KeyPending, execution.KeyAccepted, execution.KeyRejected, execution.KeyDenied}, state) {
 		return rest.Reply{}, rest.Invalid("state", "it must be pending, accepted, rejected or denied")
 	}
 	keys, err := s.KeysIn(r.Context(), state)
-	return rest.OK("keys", rest.Map(keys, func(k *db.FleetKey) client.MinionKey {
+	return rest.OK("keys", rest.Map(keys, func(k *fleetdb.Key) client.MinionKey {
 		return client.MinionKey{
 			KeyRef: client.KeyRef{Name: k.Name, Fingerprint: k.Fingerprint},
 			State:  string(k.State), Cluster: k.Cluster, Address: k.Address, Conflict: k.Conflict, CreatedAt: k.CreatedAt,
@@ -89,7 +90,7 @@ func newToken(s *store.Store, r *rest.Request) (rest.Reply, error) {
 
 func listPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	entries, err := s.Pillar(r.Context())
-	return rest.OK("pillar", rest.Map(entries, func(e *db.FleetPillar) client.PillarEntry {
+	return rest.OK("pillar", rest.Map(entries, func(e *fleetdb.Pillar) client.PillarEntry {
 		return client.PillarEntry{Target: e.Target, Key: e.Name, Value: e.Value}
 	})), err
 }
@@ -97,7 +98,7 @@ func listPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
 func setPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	entry, err := rest.Decode[client.PillarEntry](r)
 	if err == nil {
-		err = s.SetPillar(r.Context(), r.Caller, db.FleetPillar{Target: entry.Target, Name: entry.Key, Value: entry.Value})
+		err = s.SetPillar(r.Context(), r.Caller, fleetdb.Pillar{Target: entry.Target, Name: entry.Key, Value: entry.Value})
 	}
 	return rest.Empty(http.StatusNoContent), err
 }

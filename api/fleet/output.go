@@ -18,7 +18,7 @@ func showOverview(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	}
 	job, tails, err := s.Overview(r.Context(), r.Var("id"))
 	return rest.Reply{Status: http.StatusOK, Body: client.JobOverview{Job: viewJob(&job), Results: rest.Map(tails, func(t *store.Tail) client.JobTail {
-		return client.JobTail{JobResult: viewResult(&t.FleetTarget), StdoutBytes: t.StdoutBytes, StderrBytes: t.StderrBytes}
+		return client.JobTail{JobResult: viewResult(&t.Target), StdoutBytes: t.StdoutBytes, StderrBytes: t.StderrBytes}
 	})}}, err
 }
 

@@ -5,11 +5,11 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/store"
 )
 
-func viewScript(s *db.FleetScript) client.Script {
+func viewScript(s *fleetdb.Script) client.Script {
 	return client.Script{Name: s.Name, Version: s.Version, SHA256: s.Digest, Size: s.Size, Author: s.Author, CreatedAt: s.CreatedAt, Content: s.Body}
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -58,7 +58,7 @@ func self(r *rest.Request, collection, id string) map[string]string {
 	return map[string]string{"self": r.Origin + prefix + "/v3/" + collection + "/" + id}
 }
 
-func viewProject(r *rest.Request, p *db.Project) account {
+func viewProject(r *rest.Request, p *accountdb.Project) account {
 	return account{ID: p.ID, Name: p.Name, Description: p.Description, Enabled: &p.Enabled, DomainID: defaultDomain.ID, Links: self(r, "projects", p.ID)}
 }
 
@@ -74,7 +74,7 @@ func listAccounts(r *rest.Request, list demand.List, key string, accounts []acco
 
 func (a *api) listProjects(r *rest.Request) (rest.Reply, error) {
 	projects, err := a.directory.Projects(r.Context(), r.Query.Get("name"))
-	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) }), err)
+	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *accountdb.Project) account { return viewProject(r, p) }), err)
 }
 
 func (a *api) createProject(r *rest.Request) (rest.Reply, error) {
@@ -82,7 +82,7 @@ func (a *api) createProject(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	project := db.Project{Enabled: true}
+	project := accountdb.Project{Enabled: true}
 	given.ToProject(&project)
 	err = a.directory.CreateProject(r.Context(), &project)
 	r.Made(project.ID)
@@ -103,8 +103,8 @@ func (a *api) listProjectsOfUser(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	projects, err := a.directory.ProjectsOf(r.Context(), user)
-	projects = slices.DeleteFunc(projects, func(p db.Project) bool { return !matchesName(r, p.Name) })
-	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *db.Project) account { return viewProject(r, p) }), err)
+	projects = slices.DeleteFunc(projects, func(p accountdb.Project) bool { return !matchesName(r, p.Name) })
+	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *accountdb.Project) account { return viewProject(r, p) }), err)
 }
 
 func (a *api) updateProject(r *rest.Request) (rest.Reply, error) {
@@ -120,7 +120,7 @@ func (a *api) deleteProject(r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusNoContent), a.directory.DeleteProject(r.Context(), r.Var("id"))
 }
 
-func viewUser(r *rest.Request, u *db.User) account {
+func viewUser(r *rest.Request, u *accountdb.User) account {
 	return account{
 		ID: u.ID, Name: u.Name, Description: u.Description, Enabled: &u.Enabled, DomainID: defaultDomain.ID,
 		DefaultProjectID: u.DefaultProjectID, Email: u.Email, Links: self(r, "users", u.ID),
@@ -129,7 +129,7 @@ func viewUser(r *rest.Request, u *db.User) account {
 
 func (a *api) listUsers(r *rest.Request) (rest.Reply, error) {
 	users, err := a.directory.Users(r.Context(), r.Query.Get("name"))
-	return listAccounts(r, demand.Users, "users", rest.Map(users, func(u *db.User) account { return viewUser(r, u) }), err)
+	return listAccounts(r, demand.Users, "users", rest.Map(users, func(u *accountdb.User) account { return viewUser(r, u) }), err)
 }
 
 func (a *api) createUser(r *rest.Request) (rest.Reply, error) {
@@ -137,7 +137,7 @@ func (a *api) createUser(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	user := db.User{Enabled: true}
+	user := accountdb.User{Enabled: true}
 	given.ToUser(&user)
 	err = a.directory.CreateUser(r.Context(), &user, *cmp.Or(given.Password, new("")))
 	r.Made(user.ID)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/api/rest"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
@@ -29,7 +29,7 @@ type credentialView struct {
 	Secret string `json:"secret,omitempty"`
 }
 
-func viewCredential(r *rest.Request, c *db.ApplicationCredential) credentialView {
+func viewCredential(r *rest.Request, c *accountdb.ApplicationCredential) credentialView {
 	view := credentialView{
 		ID: c.ID, Name: c.Name, Description: c.Description, UserID: c.UserID, ProjectID: c.ProjectID, Roles: rest.Map(c.Roles, viewRole),
 		Unrestricted: c.Unrestricted, Links: self(r, "users/"+c.UserID+"/application_credentials", c.ID),
@@ -53,7 +53,7 @@ func (a *api) createCredential(r *rest.Request) (rest.Reply, error) {
 		} `json:"application_credential" is:"required"`
 	}](r)
 	given := body.Credential
-	credential := db.ApplicationCredential{
+	credential := accountdb.ApplicationCredential{
 		Name: given.Name, Description: given.Description, Unrestricted: given.Unrestricted,
 		Roles: rest.Map(given.Roles, func(role *named) string { return cmp.Or(role.ID, role.Name) }),
 	}
@@ -81,7 +81,7 @@ func (a *api) listCredentials(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	found, err := a.directory.Credentials(r.Context(), r.Var("id"), r.Query.Get("name"))
-	return rest.OK("application_credentials", rest.Map(found, func(c *db.ApplicationCredential) credentialView { return viewCredential(r, c) })), err
+	return rest.OK("application_credentials", rest.Map(found, func(c *accountdb.ApplicationCredential) credentialView { return viewCredential(r, c) })), err
 }
 
 func (a *api) showCredential(r *rest.Request) (rest.Reply, error) {

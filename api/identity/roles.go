@@ -7,13 +7,13 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
-func grantOf(r *rest.Request) db.RoleGrant {
-	return db.RoleGrant{UserID: r.Var("user"), ProjectID: r.Var("project"), Role: r.Var("role")}
+func grantOf(r *rest.Request) accountdb.RoleGrant {
+	return accountdb.RoleGrant{UserID: r.Var("user"), ProjectID: r.Var("project"), Role: r.Var("role")}
 }
 
 func (a *api) grantRole(r *rest.Request) (rest.Reply, error) {
@@ -59,7 +59,7 @@ func (a *api) listAssignments(r *rest.Request) (rest.Reply, error) {
 		Scope map[string]named `json:"scope"`
 	}
 	q := r.Query
-	found, err := a.directory.Assignments(r.Context(), db.RoleGrant{UserID: q.Get("user.id"), ProjectID: q.Get("scope.project.id"), Role: q.Get("role.id")})
+	found, err := a.directory.Assignments(r.Context(), accountdb.RoleGrant{UserID: q.Get("user.id"), ProjectID: q.Get("scope.project.id"), Role: q.Get("role.id")})
 	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") || q.Has("scope.OS-INHERIT:inherited_to") { // there are no such grants
 		found = nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -95,12 +96,12 @@ func (a *api) list(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(err, r.Listing(demand.Images)); err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Parts[db.Image, view]{
-		Key: "images", Marker: func(i *db.Image) string { return i.ID },
-		Read: func(page db.Page) ([]db.Image, bool, error) {
+	return rest.Parts[catalogdb.Image, view]{
+		Key: "images", Marker: func(i *catalogdb.Image) string { return i.ID },
+		Read: func(page db.Page) ([]catalogdb.Image, bool, error) {
 			return a.catalog.Search(r.Context(), r.Caller, "", r.Query, page)
 		},
-		Views: func(found []db.Image) ([]view, error) { return rest.Map(found, viewOf), nil },
+		Views: func(found []catalogdb.Image) ([]view, error) { return rest.Map(found, viewOf), nil },
 		After: func(last string) rest.Object {
 			after := rest.Object{{Key: "first", Value: "/v2/images"}, {Key: "schema", Value: "/v2/schemas/images"}}
 			if last != "" {
@@ -163,16 +164,16 @@ func (a *api) download(r *rest.Request) (rest.Reply, error) {
 	return rest.Reply{}, nil
 }
 
-func (a *api) downloadable(r *rest.Request) (db.Image, error) {
+func (a *api) downloadable(r *rest.Request) (catalogdb.Image, error) {
 	if grant := r.Header.Get(wire.GrantHeader); grant != "" {
 		defer r.Detach() // an agent downloads only what its tasks need
 		return images.Redeem(a.db.Read(r.Context()), r.Var("id"), grant)
 	}
 	if err := r.Authenticate(); err != nil {
-		return db.Image{}, err
+		return catalogdb.Image{}, err
 	}
 	if err := r.Require(rest.Reader); err != nil {
-		return db.Image{}, err
+		return catalogdb.Image{}, err
 	}
 	image, err := images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 	return image, cmp.Or(err, r.Lasting(rest.Downloads))

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/images"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 )
 
 // memberSchema is what the glance command checks each member against.
@@ -37,11 +37,11 @@ type memberView struct {
 	Schema    string `json:"schema"`
 }
 
-func viewMember(m *db.ImageMember) memberView {
+func viewMember(m *catalogdb.ImageMember) memberView {
 	return memberView{m.ImageID, m.ProjectID, m.Status, rest.Seconds(m.CreatedAt), rest.Seconds(m.UpdatedAt), "/v2/schemas/member"}
 }
 
-func memberReply(m db.ImageMember, err error) (rest.Reply, error) {
+func memberReply(m catalogdb.ImageMember, err error) (rest.Reply, error) {
 	return rest.Reply{Status: http.StatusOK, Body: viewMember(&m)}, err
 }
 

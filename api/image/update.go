@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/api/rest"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -45,7 +45,7 @@ func (a *api) update(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(err, r.Heavy()); err != nil {
 		return rest.Reply{}, err
 	}
-	image, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *db.Image) error {
+	image, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *catalogdb.Image) error {
 		keys := keysOf(image.Properties, viewOf(image).settable)
 		for _, p := range patches {
 			if err := p.apply(keys); err != nil {
@@ -59,7 +59,7 @@ func (a *api) update(r *rest.Request) (rest.Reply, error) {
 
 // tag adds a tag, or for a DELETE removes it.
 func (a *api) tag(r *rest.Request) (rest.Reply, error) {
-	_, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *db.Image) error {
+	_, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *catalogdb.Image) error {
 		switch at := slices.Index(image.Tags, r.Var("tag")); {
 		case r.Method == http.MethodPut && at < 0:
 			image.Tags = append(image.Tags, r.Var("tag"))

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/images"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -48,7 +48,7 @@ type view struct {
 	properties map[string]string
 }
 
-func viewOf(i *db.Image) view {
+func viewOf(i *catalogdb.Image) view {
 	self := "/v2/images/" + i.ID
 	v := view{
 		settable{
@@ -85,18 +85,18 @@ func keysOf(objects ...any) map[string]json.RawMessage {
 
 var settableKeys, reportedKeys = keysOf(settable{}), keysOf(reported{})
 
-func decodeImage(r *rest.Request) (db.Image, error) {
+func decodeImage(r *rest.Request) (catalogdb.Image, error) {
 	given, err := rest.Decode[map[string]json.RawMessage](r)
 	if err != nil {
-		return db.Image{}, err
+		return catalogdb.Image{}, err
 	}
-	var image db.Image
+	var image catalogdb.Image
 	err = apply(given, &image)
 	return image, err
 }
 
 // apply sets all that a client may set of an image. What is not given becomes empty.
-func apply(given map[string]json.RawMessage, image *db.Image) (err error) {
+func apply(given map[string]json.RawMessage, image *catalogdb.Image) (err error) {
 	own, properties := maps.Clone(settableKeys), map[string]string{}
 	for key, value := range given {
 		switch {

@@ -89,9 +89,9 @@ func elide(text string, limit int) string {
 // lingerTime is how long the rest of a refused request is taken in.
 const lingerTime = 30 * time.Second
 
-// linger returns what to call after a refusal has been written. It reads the rest of the body, since a
+// drainBody returns what to call after a refusal has been written. It reads the rest of the body, since a
 // client that is cut off while it sends reports a broken connection and never shows the reason.
-func linger(w http.ResponseWriter, raw *http.Request) (drain func()) {
+func drainBody(w http.ResponseWriter, raw *http.Request) (drain func()) {
 	connection := http.NewResponseController(w)
 	if raw.Header.Get("Expect") != "" || connection.EnableFullDuplex() != nil {
 		return func() {}

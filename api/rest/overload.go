@@ -209,8 +209,8 @@ func (r *Request) pace() error {
 	return limiter.Wait(r.Context())
 }
 
-// holdBack delays a refusal that its caller is likely to bring on again at once. The request no longer counts meanwhile.
-func (r *Request) holdBack(status int, began time.Time) {
+// throttle delays a refusal that its caller is likely to bring on again at once. The request no longer counts meanwhile.
+func (r *Request) throttle(status int, began time.Time) {
 	if status == http.StatusTooManyRequests || r.place.crowded && r.place.user == "" && status >= http.StatusBadRequest {
 		r.leave()
 		_ = backoff.Sleep(r.Context(), refusalPause/2+rand.N(refusalPause)-time.Since(began))

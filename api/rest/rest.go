@@ -9,7 +9,7 @@ import (
 
 	"github.com/gorilla/mux"
 
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
@@ -44,7 +44,7 @@ type Request struct {
 	server  *Server
 	body    json.RawMessage
 	bodyErr error
-	entry   db.AuditEntry
+	entry   accountdb.AuditEntry
 	subject string
 	place   place
 }

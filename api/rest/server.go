@@ -73,7 +73,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		if reply.Status == 0 {
 			return
 		}
-		r.holdBack(reply.Status, began)
+		r.throttle(reply.Status, began)
 		metrics.HTTPSeconds.WithLabelValues(route.Method, strconv.Itoa(reply.Status)).Observe(time.Since(began).Seconds())
 		s.Log.DebugContext(r.Context(), "answered", "method", r.Method, "path", r.URL.Path, "status", reply.Status)
 		if reply.Body == nil {
@@ -81,7 +81,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 			return
 		}
 		if err != nil && raw.ContentLength != 0 {
-			defer linger(w, raw)()
+			defer drainBody(w, raw)()
 			r.leave()
 		}
 		s.write(r, reply)
@@ -99,7 +99,7 @@ func (s *Server) origin(r *http.Request) string {
 
 // serve also reports whether the request tried to change something.
 func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error) {
-	if err := r.letIn(route); err != nil {
+	if err := r.authorize(route); err != nil {
 		return Reply{}, r.bodyErr != nil, err
 	}
 	if err := r.Require(route.Access); err != nil {
@@ -118,8 +118,8 @@ func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error
 	return reply, change, err
 }
 
-// letIn waits for the request's turn, and authenticates it if its route is not public.
-func (r *Request) letIn(route Route) error {
+// authorize waits for the request's turn, and authenticates it if its route is not public.
+func (r *Request) authorize(route Route) error {
 	if route.Access != Public {
 		if err := r.enter(r.knownUser()); err != nil {
 			return err

@@ -17,6 +17,10 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/dashboard/rig"
 )
@@ -44,20 +48,20 @@ func newSite(t *testing.T, hosts int) site {
 	move := c.Admin.Get("/ferry/v1/moves").Text("moves/0/id")
 	job := c.Admin.Post("/ferry/v1/fleet/jobs", `{"target": "*", "function": "test.ping"}`).Text("job/id")
 	read := c.DB.Read(t.Context())
-	host, hostErr := db.One[db.Host](read, db.ErrNoRow)
-	key, keyErr := db.One[db.FleetKey](read, db.ErrNoRow)
-	model, modelErr := db.One[db.Server](read, db.ErrNoRow)
-	claim, claimErr := db.One[db.Claim](read, db.ErrNoRow)
+	host, hostErr := db.One[hostdb.Host](read, db.ErrNoRow)
+	key, keyErr := db.One[fleetdb.Key](read, db.ErrNoRow)
+	model, modelErr := db.One[serverdb.Server](read, db.ErrNoRow)
+	claim, claimErr := db.One[ledger.Claim](read, db.ErrNoRow)
 	require.NoError(t, errors.Join(hostErr, keyErr, modelErr, claimErr))
 	c.Stop() // so that the copying holds up no role's writes
 	for i := range hosts {
 		name := fmt.Sprintf("node%04d", i)
 		host.ID, host.UUID, host.Name, host.AliveUntil = 0, uuid.NewString(), name, time.Now().Add(time.Hour).UnixMilli()
 		key.Name, key.Fingerprint = name, fmt.Sprintf("%064x", i)
-		servers, claims := make([]db.Server, serversPerHost), make([]db.Claim, serversPerHost)
+		servers, claims := make([]serverdb.Server, serversPerHost), make([]ledger.Claim, serversPerHost)
 		for j := range servers {
 			model.ID, model.Name, model.Host = uuid.NewString(), fmt.Sprintf("guest-%d-%d", i, j), name
-			servers[j], claims[j] = model, db.Claim{ServerID: model.ID, Host: name, Holds: claim.Holds}
+			servers[j], claims[j] = model, ledger.Claim{ServerID: model.ID, Host: name, Holds: claim.Holds}
 		}
 		require.NoError(t, c.DB.Tx(t.Context(), func(tx *gorm.DB) error {
 			return errors.Join(tx.Create(&host).Error, tx.Create(&key).Error, tx.Create(&servers).Error, tx.Create(&claims).Error)

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/cli/dev/guest"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/test/apitest"
 )
 
@@ -60,7 +60,7 @@ func longestGap(writes []guest.Write, from int) (seconds float64) {
 
 // watchQEMU returns a function that waits for the guest's present process to exit.
 func (r *rig) watchQEMU(host string, s apitest.Server) (await func()) {
-	pid := r.read(r.path("cloud/hosts", host, "libvirt/run/libvirt/qemu/run", cloud.DomainName(s.ID)+".pid"))
+	pid := r.read(r.path("cloud/hosts", host, "libvirt/run/libvirt/qemu/run", vm.DomainName(s.ID)+".pid"))
 	fd, err := unix.PidfdOpen(int(number(r.t, strings.TrimSpace(pid))), 0)
 	require.NoError(r.t, err)
 	return func() {

@@ -50,10 +50,10 @@ func planning(t *testing.T, hosts int) func() time.Duration {
 			}
 		}
 		began := time.Now()
-		hops, err := planner.Plan(t.Context(), p, fleet, wire.Reshuffle{Empty: []string{source}}, requests)
+		hops, err := planner.Plan(t.Context(), p, fleet, wire.BatchPlacement{Empty: []string{source}}, requests)
 		took := time.Since(began)
 		require.NoError(t, err)
-		require.Len(t, slices.DeleteFunc(hops, func(h wire.Hop) bool { return h.To == "" }), servers)
+		require.Len(t, slices.DeleteFunc(hops, func(h wire.Assignment) bool { return h.To == "" }), servers)
 		return took
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/test/apitest"
@@ -141,7 +142,7 @@ func (f *ferry) awaitHosts(count int) {
 func (f *ferry) requireClean() {
 	f.t.Helper()
 	read := f.db.Read(f.t.Context())
-	troubled, err := db.All[db.Step](read.Where("undoing OR error LIKE '{%'").Limit(3))
+	troubled, err := db.All[operationdb.Step](read.Where("undoing OR error LIKE '{%'").Limit(3))
 	require.NoError(f.t, err)
 	require.Empty(f.t, troubled)
 	began := time.Now()

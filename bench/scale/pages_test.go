@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
 )
 
 // pageCost walks the list of servers from end to end, again and again.
@@ -38,12 +40,12 @@ func TestPagesOfCopiedRows(t *testing.T) {
 	f.addAgents(1)
 	f.boot(t, 1, 1, loadPause)
 	read := f.db.Read(t.Context())
-	host, hostErr := db.One[db.Host](read, db.ErrNoRow)
-	row, err := db.One[db.Server](read, db.ErrNoRow)
+	host, hostErr := db.One[hostdb.Host](read, db.ErrNoRow)
+	row, err := db.One[serverdb.Server](read, db.ErrNoRow)
 	require.NoError(t, errors.Join(hostErr, err))
 	grow := func(from, to int) figures {
-		var hosts []db.Host
-		var servers []db.Server
+		var hosts []hostdb.Host
+		var servers []serverdb.Server
 		for n := from; n < to; n++ {
 			host.ID, host.Name = 0, fmt.Sprint("copy", n)
 			hosts = append(hosts, host)

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -45,7 +46,7 @@ func (f *ferry) keepMoving(servers []server, moves, open int, finished func(coun
 	watching.Go(func() {
 		for backoff.Sleep(ctx, 2*time.Second) == nil {
 			var count int64
-			if f.db.Read(ctx).Model(&db.Move{}).Where("status IN ?", append([]cloud.MoveStatus{cloud.MoveFinished, cloud.Confirming}, cloud.MovesUnderWay...)).Count(&count).Error == nil {
+			if f.db.Read(ctx).Model(&serverdb.Move{}).Where("status IN ?", append([]cloud.MoveStatus{cloud.MoveFinished, cloud.Confirming}, cloud.MovesUnderWay...)).Count(&count).Error == nil {
 				counts = append(counts, count)
 			}
 		}
@@ -77,7 +78,7 @@ func (f *ferry) measureSize(servers []server, moves, open int, finished func(cou
 func (f *ferry) fill(count int) []server {
 	read := f.db.Read(f.t.Context())
 	counted := func(condition string) (n int64) {
-		require.NoError(f.t, read.Model(&db.Server{}).Where(condition).Count(&n).Error)
+		require.NoError(f.t, read.Model(&serverdb.Server{}).Where(condition).Count(&n).Error)
 		return n
 	}
 	const building = "task_state IN ('scheduling', 'spawning')"
@@ -89,7 +90,7 @@ func (f *ferry) fill(count int) []server {
 	}
 	apitest.Until(f.t, "all are built", func() bool { time.Sleep(time.Second); return counted(building) == 0 })
 	require.EqualValues(f.t, count, counted("vm_state = 'active'"))
-	rows, err := db.All[db.Server](read.Select("id", "flavor").Order("id")) // which is no order of hosts
+	rows, err := db.All[serverdb.Server](read.Select("id", "flavor").Order("id")) // which is no order of hosts
 	require.NoError(f.t, err)
 	servers := make([]server, len(rows))
 	for i, row := range rows {

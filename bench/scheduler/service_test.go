@@ -18,6 +18,10 @@ import (
 
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/schema"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
@@ -33,20 +37,20 @@ func populate(t *testing.T, url string, count int) *db.DB {
 	database, err := db.Open(t.Context(), url)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = database.Close() })
-	_, err = database.Migrate(t.Context())
+	_, err = schema.Migrate(t.Context(), database)
 	require.NoError(t, err)
 	const batch = 100
 	for first := 0; first < count; first += batch {
-		var rows []db.Host
-		var servers []db.Server
-		var claims []db.Claim
+		var rows []hostdb.Host
+		var servers []serverdb.Server
+		var claims []ledger.Claim
 		for i := first; i < first+batch; i++ {
 			name := fmt.Sprintf("host%05d", i)
-			rows = append(rows, db.Host{
+			rows = append(rows, hostdb.Host{
 				Name: name, Total: cloud.Resources{VCPUs: 64, RAMMiB: 1 << 18, DiskGiB: 4000}, ReportedAt: db.Now(), AliveUntil: time.Now().Add(time.Hour).UnixMilli(),
 			})
 			for _, id := range []string{name + "a", name + "b"} {
-				servers, claims = append(servers, db.Server{ID: id, Host: name, VMState: cloud.Active}), append(claims, db.Claim{ServerID: id, Host: name, Holds: small})
+				servers, claims = append(servers, serverdb.Server{ID: id, Host: name, VMState: cloud.Active}), append(claims, ledger.Claim{ServerID: id, Host: name, Holds: small})
 			}
 		}
 		require.NoError(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
@@ -78,7 +82,7 @@ func requestTime(t *testing.T, database *db.DB) time.Duration {
 		require.NoError(t, err)
 		best := ranking.Hosts[0]
 		require.NoError(t, database.Tx(ctx, func(tx *gorm.DB) error {
-			return db.Take(tx, db.Claim{ServerID: fmt.Sprint(i), Host: best.Host, Holds: small}, db.Terms{Ratios: best.Ratios, Load: &best.Load})
+			return ledger.Take(tx, ledger.Claim{ServerID: fmt.Sprint(i), Host: best.Host, Holds: small}, ledger.Assumptions{Ratios: best.Ratios, Load: &best.Load})
 		}), "the scheduler must have seen every claim before this one")
 	}
 	slices.Sort(times)

@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -21,7 +22,7 @@ const ZoneKey = cloud.ZoneKey
 
 // Aggregate is an aggregate and its hosts.
 type Aggregate struct {
-	db.Aggregate
+	catalogdb.Aggregate
 	Hosts []string
 }
 
@@ -40,7 +41,7 @@ func nameTaken(name string) error {
 
 // Create adds an aggregate, in a zone unless that is nil.
 func (c *Catalog) Create(ctx context.Context, name string, zone *string) (Aggregate, error) {
-	a := db.Aggregate{UUID: uuid.NewString(), Name: name}
+	a := catalogdb.Aggregate{UUID: uuid.NewString(), Name: name}
 	if err := cmp.Or(cloud.CheckName("name", name), applyMetadata(&a, map[string]*string{ZoneKey: zone})); err != nil {
 		return Aggregate{}, err
 	}
@@ -52,7 +53,7 @@ func (c *Catalog) Create(ctx context.Context, name string, zone *string) (Aggreg
 }
 
 // applyMetadata sets keys, and removes those whose value is nil.
-func applyMetadata(a *db.Aggregate, changes map[string]*string) error {
+func applyMetadata(a *catalogdb.Aggregate, changes map[string]*string) error {
 	if a.Metadata == nil {
 		a.Metadata = map[string]string{}
 	}
@@ -81,11 +82,11 @@ func applyMetadata(a *db.Aggregate, changes map[string]*string) error {
 
 // List returns every aggregate.
 func (c *Catalog) List(ctx context.Context) ([]Aggregate, error) {
-	rows, err := db.All[db.Aggregate](c.db.Read(ctx).Order("id"))
+	rows, err := db.All[catalogdb.Aggregate](c.db.Read(ctx).Order("id"))
 	if err != nil {
 		return nil, err
 	}
-	members, err := db.All[db.AggregateHost](c.db.Read(ctx).Order("host"))
+	members, err := db.All[catalogdb.AggregateHost](c.db.Read(ctx).Order("host"))
 	hosts := map[int64][]string{}
 	for _, member := range members {
 		hosts[member.AggregateID] = append(hosts[member.AggregateID], member.Host)
@@ -104,9 +105,9 @@ func (c *Catalog) Get(ctx context.Context, id string) (Aggregate, error) {
 
 func get(query, tx *gorm.DB, id string) (a Aggregate, err error) {
 	number, _ := strconv.ParseInt(id, 10, 64) // no aggregate has id 0
-	a.Aggregate, err = db.One[db.Aggregate](query.Where("id = ?", number), fault.New(fault.NotFound, "Aggregate %s could not be found.", id))
+	a.Aggregate, err = db.One[catalogdb.Aggregate](query.Where("id = ?", number), fault.New(fault.NotFound, "Aggregate %s could not be found.", id))
 	if err == nil {
-		err = tx.Model(&db.AggregateHost{}).Where("aggregate_id = ?", a.ID).Order("host").Pluck("host", &a.Hosts).Error
+		err = tx.Model(&catalogdb.AggregateHost{}).Where("aggregate_id = ?", a.ID).Order("host").Pluck("host", &a.Hosts).Error
 	}
 	return a, err
 }
@@ -163,7 +164,7 @@ func (c *Catalog) AddHost(ctx context.Context, id, host string) (Aggregate, erro
 			return err
 		}
 		a.Hosts = append(a.Hosts, host)
-		return db.Insert(tx, &db.AggregateHost{AggregateID: a.ID, Host: host},
+		return db.Insert(tx, &catalogdb.AggregateHost{AggregateID: a.ID, Host: host},
 			fault.New(fault.Conflict, "Aggregate %s already has host %s.", a.Name, host))
 	})
 }
@@ -176,6 +177,6 @@ func (c *Catalog) RemoveHost(ctx context.Context, id, host string) (Aggregate, e
 			return fault.New(fault.NotFound, "Aggregate %s has no host %s.", a.Name, host)
 		}
 		a.Hosts = slices.Delete(a.Hosts, at, at+1)
-		return tx.Delete(&db.AggregateHost{AggregateID: a.ID, Host: host}).Error
+		return tx.Delete(&catalogdb.AggregateHost{AggregateID: a.ID, Host: host}).Error
 	})
 }

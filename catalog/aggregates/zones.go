@@ -7,11 +7,14 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/fault"
 )
 
-func lockHost(tx *gorm.DB, name string) (db.Host, error) {
-	return db.One[db.Host](db.Locked(tx).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
+func lockHost(tx *gorm.DB, name string) (hostdb.Host, error) {
+	return db.One[hostdb.Host](db.Locked(tx).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
 // settleZone stores the zone that a host's aggregates now name. A server never changes zone by this:
@@ -21,7 +24,7 @@ func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
 	if err != nil {
 		return err
 	}
-	memberships, err := db.All[db.Aggregate](tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)", name).Order("id"))
+	memberships, err := db.All[catalogdb.Aggregate](tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)", name).Order("id"))
 	if err != nil {
 		return err
 	}
@@ -34,12 +37,12 @@ func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
 		zone = cmp.Or(zone, named)
 	}
 	if from, to := host.ZoneOr(c.defaultZone), cmp.Or(zone, c.defaultZone); from != to {
-		if occupied, err := db.Exists[db.Claim](tx.Where("host = ?", name)); err != nil {
+		if occupied, err := db.Exists[ledger.Claim](tx.Where("host = ?", name)); err != nil {
 			return err
 		} else if occupied {
 			return fault.New(fault.Conflict, "Host %s has servers in zone %s, so it cannot move to zone %s. Migrate them away first.", name, from, to)
 		}
 	}
 	host.Zone = zone
-	return errors.Join(db.Update(tx, &host, "zone"), db.NoteHost(tx, name))
+	return errors.Join(db.Update(tx, &host, "zone"), hostdb.NoteChange(tx, name))
 }

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/requestid"
 )
@@ -38,13 +39,13 @@ func Record(tx *gorm.DB, caller cloud.Caller, action, subject, detail string) er
 }
 
 // By starts an entry.
-func By(caller cloud.Caller) db.AuditEntry {
-	return db.AuditEntry{UserID: caller.UserID, UserName: caller.UserName, ProjectID: caller.ProjectID}
+func By(caller cloud.Caller) accountdb.AuditEntry {
+	return accountdb.AuditEntry{UserID: caller.UserID, UserName: caller.UserName, ProjectID: caller.ProjectID}
 }
 
 // Save adds an entry, or completes one that it has added. Text is cut and mended to fit, so that no
 // input can keep its own entry out of the log.
-func Save(tx *gorm.DB, e *db.AuditEntry) error {
+func Save(tx *gorm.DB, e *accountdb.AuditEntry) error {
 	e.UserName, e.Source, e.Action = fit(e.UserName, maxShort), fit(e.Source, maxShort), fit(e.Action, maxShort)
 	e.Subject, e.Detail, e.Reason = fit(e.Subject, MaxDetail), fit(e.Detail, MaxDetail), fit(e.Reason, MaxDetail)
 	if e.ID != 0 {
@@ -65,7 +66,7 @@ func fit(text string, limit int) string {
 // Filter narrows the log. Its zero fields match all.
 type Filter struct {
 	// Like holds the values that columns must have.
-	Like          db.AuditEntry
+	Like          accountdb.AuditEntry
 	AfterID       int64
 	Since, Before time.Time
 	// Last keeps only so many of the newest.
@@ -73,7 +74,7 @@ type Filter struct {
 }
 
 func (f Filter) narrow(read *gorm.DB) *gorm.DB {
-	query := read.Model(&db.AuditEntry{}).Where(&f.Like).Where("id > ?", f.AfterID)
+	query := read.Model(&accountdb.AuditEntry{}).Where(&f.Like).Where("id > ?", f.AfterID)
 	if !f.Since.IsZero() {
 		query = query.Where("at >= ?", f.Since.UTC())
 	}
@@ -84,16 +85,16 @@ func (f Filter) narrow(read *gorm.DB) *gorm.DB {
 }
 
 // Each calls fn with the entries, oldest first, and holds only a batch in memory.
-func Each(ctx context.Context, database *db.DB, f Filter, fn func(*db.AuditEntry) error) error {
+func Each(ctx context.Context, database *db.DB, f Filter, fn func(*accountdb.AuditEntry) error) error {
 	const batchSize = 500
 	if f.Last > 0 {
-		older, err := db.One[db.AuditEntry](f.narrow(database.Read(ctx)).Select("id").Order("id DESC").Offset(int(f.Last)), nil)
+		older, err := db.One[accountdb.AuditEntry](f.narrow(database.Read(ctx)).Select("id").Order("id DESC").Offset(int(f.Last)), nil)
 		if f.AfterID = max(f.AfterID, older.ID); err != nil {
 			return err
 		}
 	}
 	for {
-		batch, err := db.All[db.AuditEntry](f.narrow(database.Read(ctx)).Order("id").Limit(batchSize))
+		batch, err := db.All[accountdb.AuditEntry](f.narrow(database.Read(ctx)).Order("id").Limit(batchSize))
 		for i := 0; i < len(batch) && err == nil; i++ {
 			f.AfterID, err = batch[i].ID, fn(&batch[i])
 		}

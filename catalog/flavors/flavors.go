@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -42,8 +43,8 @@ func ofProject(query *gorm.DB, project string) *gorm.DB {
 }
 
 // Get finds a flavor that the caller may use. Another project's private flavor is not found.
-func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Flavor, error) {
-	return db.One[db.Flavor](visible(query, caller).Where("id = ?", id), fault.New(fault.NotFound, "Flavor %s could not be found.", id))
+func Get(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Flavor, error) {
+	return db.One[catalogdb.Flavor](visible(query, caller).Where("id = ?", id), fault.New(fault.NotFound, "Flavor %s could not be found.", id))
 }
 
 // Access picks flavors by who may use them.
@@ -66,7 +67,7 @@ type Filter struct {
 }
 
 // List returns flavors in the order of their ids.
-func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]db.Flavor, error) {
+func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]catalogdb.Flavor, error) {
 	query := c.db.Read(ctx).Where("ram_mib >= ? AND root_gib >= ?", f.MinRAMMiB, f.MinDiskGiB)
 	if f.Access == Usable || !caller.Admin() {
 		query = ofProject(query, caller.ProjectID)
@@ -77,11 +78,11 @@ func (c *Catalog) List(ctx context.Context, caller cloud.Caller, f Filter) ([]db
 	if f.Name != "" {
 		query = query.Where("INSTR(name, ?) > 0", f.Name)
 	}
-	return db.Paged[db.Flavor](query, visible(c.db.Read(ctx), caller), f.Page, db.Order{By: "id", Marker: "id"})
+	return db.Paged[catalogdb.Flavor](query, visible(c.db.Read(ctx), caller), f.Page, db.Order{By: "id", Marker: "id"})
 }
 
 // Create adds a flavor.
-func (c *Catalog) Create(ctx context.Context, f *db.Flavor) error {
+func (c *Catalog) Create(ctx context.Context, f *catalogdb.Flavor) error {
 	f.ID = cmp.Or(f.ID, uuid.NewString())
 	err := cmp.Or(cloud.CheckName("name", f.Name), checkDescription(f.Description),
 		inRange("vcpus", f.VCPUs, 1), inRange("ram", f.RAMMiB, 1), inRange("disk", f.RootGiB, 0),
@@ -117,7 +118,7 @@ func checkDescription(description *string) error {
 }
 
 // change runs fn on a locked flavor.
-func (c *Catalog) change(ctx context.Context, caller cloud.Caller, id string, fn func(*gorm.DB, *db.Flavor) error) (f db.Flavor, err error) {
+func (c *Catalog) change(ctx context.Context, caller cloud.Caller, id string, fn func(*gorm.DB, *catalogdb.Flavor) error) (f catalogdb.Flavor, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		if f, err = Get(db.Locked(tx), caller, id); err != nil {
 			return err
@@ -129,15 +130,15 @@ func (c *Catalog) change(ctx context.Context, caller cloud.Caller, id string, fn
 
 // Delete removes a flavor. Servers keep their own copies.
 func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) error {
-	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *db.Flavor) error {
-		return errors.Join(tx.Where("flavor_ordinal = ?", f.Ordinal).Delete(&db.FlavorGrant{}).Error, tx.Delete(f).Error)
+	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
+		return errors.Join(tx.Where("flavor_ordinal = ?", f.Ordinal).Delete(&catalogdb.FlavorGrant{}).Error, tx.Delete(f).Error)
 	})
 	return err
 }
 
 // Describe replaces a flavor's description.
-func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, id string, description *string) (db.Flavor, error) {
-	return c.change(ctx, caller, id, func(tx *gorm.DB, f *db.Flavor) error {
+func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, id string, description *string) (catalogdb.Flavor, error) {
+	return c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
 		f.Description = description
 		if err := checkDescription(description); err != nil {
 			return err
@@ -156,7 +157,7 @@ func (c *Catalog) SetExtraSpecs(ctx context.Context, caller cloud.Caller, id str
 	if err := cloud.CheckPairs("extra_specs", specs); err != nil {
 		return err
 	}
-	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *db.Flavor) error {
+	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
 		if f.ExtraSpecs == nil {
 			f.ExtraSpecs = map[string]string{}
 		}
@@ -167,7 +168,7 @@ func (c *Catalog) SetExtraSpecs(ctx context.Context, caller cloud.Caller, id str
 }
 
 // ExtraSpec returns one extra spec of a flavor.
-func ExtraSpec(f *db.Flavor, key string) (string, error) {
+func ExtraSpec(f *catalogdb.Flavor, key string) (string, error) {
 	value, ok := f.ExtraSpecs[key]
 	if !ok {
 		return "", fault.New(fault.NotFound, "Flavor %s has no extra specs with key %s.", f.ID, key)
@@ -177,7 +178,7 @@ func ExtraSpec(f *db.Flavor, key string) (string, error) {
 
 // DeleteExtraSpec removes one extra spec.
 func (c *Catalog) DeleteExtraSpec(ctx context.Context, caller cloud.Caller, id, key string) error {
-	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *db.Flavor) error {
+	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
 		if _, err := ExtraSpec(f, key); err != nil {
 			return err
 		}

@@ -10,18 +10,19 @@ import (
 
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
 
 // Group is a server group and the ids of its members, oldest first.
 type Group struct {
-	db.ServerGroup
+	serverdb.ServerGroup
 	Members []string
 }
 
 // Create adds a group, of the given name and rule, to the caller's project.
-func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g db.ServerGroup) (Group, error) {
+func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g serverdb.ServerGroup) (Group, error) {
 	switch err := cloud.CheckName("name", g.Name); {
 	case err != nil:
 		return Group{}, err
@@ -46,7 +47,7 @@ func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g db.Serv
 
 // Count returns how many groups a project has.
 func Count(read *gorm.DB, projectID string) (count int64, err error) {
-	err = read.Model(&db.ServerGroup{}).Where("project_id = ?", projectID).Count(&count).Error
+	err = read.Model(&serverdb.ServerGroup{}).Where("project_id = ?", projectID).Count(&count).Error
 	return count, err
 }
 
@@ -57,18 +58,18 @@ func Admit(tx *gorm.DB, caller cloud.Caller, id string) error {
 		return fault.AsInvalid(err)
 	}
 	var members int64
-	if err := db.Members(tx, id).Count(&members).Error; err != nil {
+	if err := serverdb.Members(tx, id).Count(&members).Error; err != nil {
 		return err
 	}
 	return quotas.Allow(tx, quotas.Holder{ProjectID: g.ProjectID, UserID: caller.UserID}, quotas.GroupMembers, members+1)
 }
 
 // Find returns a group without its members. Another project's is not found.
-func Find(query *gorm.DB, caller cloud.Caller, id string) (db.ServerGroup, error) {
+func Find(query *gorm.DB, caller cloud.Caller, id string) (serverdb.ServerGroup, error) {
 	missing := fault.New(fault.NotFound, "Instance group %s could not be found.", id)
-	g, err := db.One[db.ServerGroup](query.Where("id = ?", id), missing)
+	g, err := db.One[serverdb.ServerGroup](query.Where("id = ?", id), missing)
 	if err == nil && !caller.Sees(g.ProjectID) {
-		return db.ServerGroup{}, missing
+		return serverdb.ServerGroup{}, missing
 	}
 	return g, err
 }
@@ -79,25 +80,25 @@ func Get(read *gorm.DB, caller cloud.Caller, id string) (Group, error) {
 	if err != nil {
 		return Group{}, err
 	}
-	found, err := withMembers(read, []db.ServerGroup{row})
+	found, err := withMembers(read, []serverdb.ServerGroup{row})
 	return found[0], err
 }
 
 // List returns a stretch of a project's groups, oldest first; given no project, of every project's.
 func List(read *gorm.DB, projectID string, offset, limit int) ([]Group, error) {
-	rows, err := db.All[db.ServerGroup](read.Where(&db.ServerGroup{ProjectID: projectID}).Order("ordinal").Offset(offset).Limit(limit))
+	rows, err := db.All[serverdb.ServerGroup](read.Where(&serverdb.ServerGroup{ProjectID: projectID}).Order("ordinal").Offset(offset).Limit(limit))
 	if err != nil {
 		return nil, err
 	}
 	return withMembers(read, rows)
 }
 
-func withMembers(read *gorm.DB, rows []db.ServerGroup) ([]Group, error) {
+func withMembers(read *gorm.DB, rows []serverdb.ServerGroup) ([]Group, error) {
 	ids := make([]string, len(rows))
 	for i, row := range rows {
 		ids[i] = row.ID
 	}
-	hints, err := db.All[db.ServerHint](db.Members(read, ids...).Select("server_hints.server_id, server_hints.group_id").Order("servers.ordinal"))
+	hints, err := db.All[serverdb.ServerHint](serverdb.Members(read, ids...).Select("server_hints.server_id, server_hints.group_id").Order("servers.ordinal"))
 	members := map[string][]string{}
 	for _, hint := range hints {
 		members[hint.GroupID] = append(members[hint.GroupID], hint.ServerID)
@@ -112,7 +113,7 @@ func withMembers(read *gorm.DB, rows []db.ServerGroup) ([]Group, error) {
 // Of lists the ids of the groups that a server is in: one or none, and never nil.
 func Of(read *gorm.DB, serverID string) ([]string, error) {
 	ids := []string{}
-	err := read.Model(&db.ServerGroup{}).Where("id IN (SELECT group_id FROM server_hints WHERE server_id = ?)", serverID).Pluck("id", &ids).Error
+	err := read.Model(&serverdb.ServerGroup{}).Where("id IN (SELECT group_id FROM server_hints WHERE server_id = ?)", serverID).Pluck("id", &ids).Error
 	return ids, err
 }
 

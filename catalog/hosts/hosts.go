@@ -9,27 +9,30 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
 	"github.com/ferry/ferry/internal/fault"
 )
 
 // Host is a host and what is used of it.
 type Host struct {
-	db.Host
+	hostdb.Host
 	// Used counts what is reserved and guests that are not Ferry's too; Servers does not.
 	Used    cloud.Resources
 	Servers int64
 }
 
 // Get finds a host by its name.
-func Get(query *gorm.DB, name string) (db.Host, error) {
-	return db.One[db.Host](db.Hosts(query).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
+func Get(query *gorm.DB, name string) (hostdb.Host, error) {
+	return db.One[hostdb.Host](hostdb.Query(query).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
 // Named returns the hosts that have the given names, with only their places and states.
-func Named(query *gorm.DB, names []string) (map[string]db.Host, error) {
-	rows, err := db.All[db.Host](query.Select("name, zone, ip, disabled, forced_down, alive_until > "+db.Clock(query)+" AS alive").Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
-	byName := make(map[string]db.Host, len(rows))
+func Named(query *gorm.DB, names []string) (map[string]hostdb.Host, error) {
+	rows, err := db.All[hostdb.Host](query.Select("name, zone, ip, disabled, forced_down, alive_until > "+db.Clock(query)+" AS alive").Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
+	byName := make(map[string]hostdb.Host, len(rows))
 	for _, row := range rows {
 		byName[row.Name] = row
 	}
@@ -47,14 +50,14 @@ func Some(read *gorm.DB, names ...string) ([]Host, error) {
 }
 
 func withUsage(hosts, claims *gorm.DB) ([]Host, error) {
-	rows, err := db.All[db.Host](db.Hosts(hosts).Order("name"))
+	rows, err := db.All[hostdb.Host](hostdb.Query(hosts).Order("name"))
 	if err != nil {
 		return nil, err
 	}
-	usage, err := db.Usages(claims)
+	usage, err := ledger.Usages(claims)
 	list := make([]Host, len(rows))
 	for i, row := range rows {
-		load := row.Load(usage[row.Name])
+		load := ledger.LoadOf(&row, usage[row.Name])
 		list[i] = Host{Host: row, Used: load.Used, Servers: load.Servers}
 	}
 	return list, err
@@ -68,7 +71,7 @@ type Change struct {
 }
 
 // Set applies a change.
-func Set(ctx context.Context, database *db.DB, name string, change Change) (host db.Host, err error) {
+func Set(ctx context.Context, database *db.DB, name string, change Change) (host hostdb.Host, err error) {
 	if err := cloud.CheckText("disabled_reason", change.DisabledReason, cloud.MaxNameLength); err != nil {
 		return host, err
 	}
@@ -78,7 +81,7 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 		}
 		if change.Disabled != nil {
 			// A guest that landed there now could be rebooted with the host.
-			if err := db.RequireNoUpkeep(tx.Where("phase <> ?", cloud.TurnWaiting), name); err != nil && !*change.Disabled {
+			if err := hostdb.RequireNoOperation(tx.Where("phase <> ?", hostop.HostWaiting), name); err != nil && !*change.Disabled {
 				return err
 			}
 			host.Disabled, host.DisabledReason = *change.Disabled, change.DisabledReason
@@ -86,7 +89,7 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 		if change.ForcedDown != nil {
 			host.ForcedDown = *change.ForcedDown
 		}
-		return errors.Join(db.Update(tx, &host, "disabled", "disabled_reason", "forced_down"), db.NoteHost(tx, name))
+		return errors.Join(db.Update(tx, &host, "disabled", "disabled_reason", "forced_down"), hostdb.NoteChange(tx, name))
 	})
 	return host, err
 }

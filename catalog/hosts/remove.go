@@ -6,6 +6,9 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -17,7 +20,7 @@ func Remove(tx *gorm.DB, name string) error {
 	if err != nil {
 		return err
 	}
-	occupied, err := db.Exists[db.Claim](tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted))
+	occupied, err := db.Exists[ledger.Claim](tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted))
 	switch {
 	case err != nil:
 		return err
@@ -26,6 +29,6 @@ func Remove(tx *gorm.DB, name string) error {
 	case host.Alive:
 		return fault.New(fault.Conflict, "The agent of host %s is still reporting, and would register again. Stop it first.", name)
 	}
-	return errors.Join(tx.Where("host = ?", name).Delete(&db.Claim{}).Error, tx.Where("host = ?", name).Delete(&db.AggregateHost{}).Error,
-		tx.Delete(&db.Host{ID: host.ID}).Error, db.NoteHost(tx, name))
+	return errors.Join(tx.Where("host = ?", name).Delete(&ledger.Claim{}).Error, tx.Where("host = ?", name).Delete(&catalogdb.AggregateHost{}).Error,
+		tx.Delete(&hostdb.Host{ID: host.ID}).Error, hostdb.NoteChange(tx, name))
 }

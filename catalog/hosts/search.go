@@ -6,6 +6,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -23,13 +24,13 @@ func inZone(query *gorm.DB, zone, defaultZone string) *gorm.DB {
 	if zone == defaultZone {
 		return query.Where("zone IN ?", []string{"", zone})
 	}
-	return query.Where(&db.Host{Zone: zone})
+	return query.Where(&hostdb.Host{Zone: zone})
 }
 
 // InZone returns the set of a zone's hosts.
 func InZone(read *gorm.DB, zone, defaultZone string) (map[string]bool, error) {
 	var names []string
-	err := inZone(read.Model(&db.Host{}), zone, defaultZone).Pluck("name", &names).Error
+	err := inZone(read.Model(&hostdb.Host{}), zone, defaultZone).Pluck("name", &names).Error
 	set := make(map[string]bool, len(names))
 	for _, name := range names {
 		set[name] = true
@@ -39,7 +40,7 @@ func InZone(read *gorm.DB, zone, defaultZone string) (map[string]bool, error) {
 
 // Find returns a page of hosts, in the order of their names.
 func Find(read *gorm.DB, s Search, defaultZone string) ([]Host, error) {
-	query := read.Model(&db.Host{}).Where(&db.Host{Name: s.Name, Disabled: s.Disabled}).Where("name > ?", s.Marker)
+	query := read.Model(&hostdb.Host{}).Where(&hostdb.Host{Name: s.Name, Disabled: s.Disabled}).Where("name > ?", s.Marker)
 	if s.Text != "" {
 		query = query.Where("INSTR(LOWER(name), LOWER(?)) > 0", s.Text)
 	}

@@ -8,7 +8,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -16,7 +17,7 @@ const maxTraits = 256
 
 // SetTrait gives a host a custom trait, or takes it away. The servers that are there stay.
 func SetTrait(ctx context.Context, database *db.DB, name, trait string, has bool) error {
-	if err := cloud.CheckCustomTrait(trait); err != nil {
+	if err := hostfacts.CheckCustomTrait(trait); err != nil {
 		return err
 	}
 	return database.Tx(ctx, func(tx *gorm.DB) error {
@@ -33,6 +34,6 @@ func SetTrait(ctx context.Context, database *db.DB, name, trait string, has bool
 		default:
 			return fault.New(fault.NotFound, "Host %s has not been given the trait %s.", name, trait)
 		}
-		return errors.Join(db.Update(tx, &host, "traits"), db.NoteHost(tx, name))
+		return errors.Join(db.Update(tx, &host, "traits"), hostdb.NoteChange(tx, name))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -24,14 +25,14 @@ type Change struct {
 func set[T any](field, value *T) { *field = *cmp.Or(value, field) }
 
 // ToProject applies the change.
-func (c Change) ToProject(p *db.Project) {
+func (c Change) ToProject(p *accountdb.Project) {
 	set(&p.Name, c.Name)
 	set(&p.Description, c.Description)
 	set(&p.Enabled, c.Enabled)
 }
 
 // ToUser applies all but the password.
-func (c Change) ToUser(u *db.User) {
+func (c Change) ToUser(u *accountdb.User) {
 	set(&u.Name, c.Name)
 	set(&u.Description, c.Description)
 	set(&u.Enabled, c.Enabled)
@@ -40,9 +41,9 @@ func (c Change) ToUser(u *db.User) {
 }
 
 // UpdateProject changes a project. While it is disabled its tokens do not work.
-func (d *Directory) UpdateProject(ctx context.Context, id string, change Change) (project db.Project, err error) {
+func (d *Directory) UpdateProject(ctx context.Context, id string, change Change) (project accountdb.Project, err error) {
 	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
-		if project, err = db.One[db.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id)); err != nil {
+		if project, err = db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id)); err != nil {
 			return err
 		}
 		change.ToProject(&project)
@@ -55,7 +56,7 @@ func (d *Directory) UpdateProject(ctx context.Context, id string, change Change)
 }
 
 // UpdateUser changes a user. A new password, or being disabled, ends all the user's tokens.
-func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (user db.User, err error) {
+func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (user accountdb.User, err error) {
 	hash, err := hashPassword(*cmp.Or(change.Password, new("")))
 	if project := change.DefaultProjectID; err == nil && project != nil && *project != "" {
 		err = d.CheckProject(ctx, "", *project)
@@ -64,7 +65,7 @@ func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (u
 		return user, err
 	}
 	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
-		if user, err = db.One[db.User](db.Locked(tx).Where("id = ?", id), notFound("user", id)); err != nil {
+		if user, err = db.One[accountdb.User](db.Locked(tx).Where("id = ?", id), notFound("user", id)); err != nil {
 			return err
 		}
 		if change.ToUser(&user); change.Password != nil {
@@ -75,7 +76,7 @@ func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (u
 		}
 		err := db.Update(tx, &user, "name", "description", "enabled", "email", "default_project_id", "password_hash")
 		if err == nil && (change.Password != nil || !user.Enabled) {
-			err = tx.Where("user_id = ?", id).Delete(&db.Token{}).Error
+			err = tx.Where("user_id = ?", id).Delete(&accountdb.Token{}).Error
 		}
 		return db.OnDuplicate(err, nameTaken("user", user.Name))
 	})

@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -30,7 +31,7 @@ func (s Session) requireUnrestricted() error {
 	return nil
 }
 
-func checkCredential(by Session, c *db.ApplicationCredential, secret string) error {
+func checkCredential(by Session, c *accountdb.ApplicationCredential, secret string) error {
 	if by.ProjectID == "" {
 		return fault.New(fault.Forbidden, "An application credential takes its project from the token, and this one has none.")
 	}
@@ -47,7 +48,7 @@ func checkCredential(by Session, c *db.ApplicationCredential, secret string) err
 
 // CreateCredential adds one for the session's user and project, with the session's roles unless it names fewer.
 // It returns the secret, which it makes if none is given.
-func (d *Directory) CreateCredential(ctx context.Context, by Session, c *db.ApplicationCredential, secret string) (string, error) {
+func (d *Directory) CreateCredential(ctx context.Context, by Session, c *accountdb.ApplicationCredential, secret string) (string, error) {
 	c.ID, c.UserID, c.ProjectID, secret = newID(), by.UserID, by.ProjectID, cmp.Or(secret, rand.Text()+rand.Text())
 	if c.Roles = slices.Compact(slices.Sorted(slices.Values(c.Roles))); len(c.Roles) == 0 {
 		c.Roles = by.Roles
@@ -61,7 +62,7 @@ func (d *Directory) CreateCredential(ctx context.Context, by Session, c *db.Appl
 	}
 	return secret, d.db.Tx(ctx, func(tx *gorm.DB) error {
 		var count int64
-		if err := cmp.Or(db.Lock(tx, "credentials/"+c.UserID), tx.Model(&db.ApplicationCredential{}).Where("user_id = ?", c.UserID).Count(&count).Error); err != nil {
+		if err := cmp.Or(db.Lock(tx, "credentials/"+c.UserID), tx.Model(&accountdb.ApplicationCredential{}).Where("user_id = ?", c.UserID).Count(&count).Error); err != nil {
 			return err
 		} else if count >= maxCredentials {
 			return fault.New(fault.Forbidden, "A user may have at most %d application credentials.", maxCredentials)
@@ -71,13 +72,13 @@ func (d *Directory) CreateCredential(ctx context.Context, by Session, c *db.Appl
 }
 
 // Credentials lists a user's, or the one named.
-func (d *Directory) Credentials(ctx context.Context, userID, name string) ([]db.ApplicationCredential, error) {
-	return db.All[db.ApplicationCredential](named(d.db.Read(ctx).Where("user_id = ?", userID), name))
+func (d *Directory) Credentials(ctx context.Context, userID, name string) ([]accountdb.ApplicationCredential, error) {
+	return db.All[accountdb.ApplicationCredential](named(d.db.Read(ctx).Where("user_id = ?", userID), name))
 }
 
 // Credential finds one of a user's by its id.
-func (d *Directory) Credential(ctx context.Context, userID, id string) (db.ApplicationCredential, error) {
-	return db.One[db.ApplicationCredential](d.db.Read(ctx).Where("user_id = ? AND id = ?", userID, id), notFound("application credential", id))
+func (d *Directory) Credential(ctx context.Context, userID, id string) (accountdb.ApplicationCredential, error) {
+	return db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("user_id = ? AND id = ?", userID, id), notFound("application credential", id))
 }
 
 // DeleteCredential revokes one, and with it every token that came from it.
@@ -97,13 +98,13 @@ type CredentialProof struct {
 
 // LoginWithCredential gives a token for the credential's project, which ends no later than the credential does.
 func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) (string, Session, error) {
-	var credential db.ApplicationCredential
+	var credential accountdb.ApplicationCredential
 	err := d.verify(ctx, p.Source, digest(p.Secret), func(read *gorm.DB) (_ account, err error) {
 		query := p.Credential.match(read)
 		if p.Credential.ID == "" {
-			query = query.Where("user_id IN (?)", p.User.match(read.Model(&db.User{})).Select("id"))
+			query = query.Where("user_id IN (?)", p.User.match(read.Model(&accountdb.User{})).Select("id"))
 		}
-		credential, err = db.One[db.ApplicationCredential](query.Where("user_id IN (SELECT id FROM users WHERE enabled)"), nil)
+		credential, err = db.One[accountdb.ApplicationCredential](query.Where("user_id IN (SELECT id FROM users WHERE enabled)"), nil)
 		return account{"credential " + cmp.Or(credential.ID, p.Credential.ID, p.User.ID+p.User.Name+" "+p.Credential.Name), credential.SecretHash}, err
 	})
 	if errors.Is(err, errBadLogin) {
@@ -118,7 +119,7 @@ func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) 
 	} else if end != nil && end.Before(expiry) {
 		expiry = end.UTC()
 	}
-	secret, session, err := d.store(ctx, db.Token{UserID: credential.UserID, ProjectID: credential.ProjectID, CredentialID: credential.ID, ExpiresAt: expiry})
+	secret, session, err := d.store(ctx, accountdb.Token{UserID: credential.UserID, ProjectID: credential.ProjectID, CredentialID: credential.ID, ExpiresAt: expiry})
 	if errors.Is(err, errBadToken) {
 		err = fault.New(fault.Unauthenticated, "The user no longer has any of the application credential's roles, or its project is disabled.")
 	}

@@ -8,16 +8,15 @@ import (
 	"strings"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/google/uuid"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/crypto/bcrypt"
-	"gorm.io/gorm"
-
 	"golang.org/x/time/rate"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/share"
@@ -65,17 +64,17 @@ func named(query *gorm.DB, name string) *gorm.DB {
 	return query.Order("name")
 }
 
-func checkProject(p *db.Project) error {
+func checkProject(p *accountdb.Project) error {
 	return cmp.Or(cloud.CheckName("name", p.Name), cloud.CheckText("description", p.Description, maxDescription))
 }
 
-func checkUser(u *db.User) error {
+func checkUser(u *accountdb.User) error {
 	return cmp.Or(cloud.CheckName("name", u.Name), cloud.CheckText("email", u.Email, cloud.MaxNameLength),
 		cloud.CheckText("description", u.Description, maxDescription))
 }
 
 // CreateProject adds a project and fills in its id.
-func (d *Directory) CreateProject(ctx context.Context, project *db.Project) error {
+func (d *Directory) CreateProject(ctx context.Context, project *accountdb.Project) error {
 	if err := checkProject(project); err != nil {
 		return err
 	}
@@ -84,18 +83,18 @@ func (d *Directory) CreateProject(ctx context.Context, project *db.Project) erro
 }
 
 // Project finds a project by its id.
-func (d *Directory) Project(ctx context.Context, id string) (db.Project, error) {
-	return db.One[db.Project](d.db.Read(ctx).Where("id = ?", id), notFound("project", id))
+func (d *Directory) Project(ctx context.Context, id string) (accountdb.Project, error) {
+	return db.One[accountdb.Project](d.db.Read(ctx).Where("id = ?", id), notFound("project", id))
 }
 
 // Projects lists all projects, or the one named.
-func (d *Directory) Projects(ctx context.Context, name string) ([]db.Project, error) {
-	return db.All[db.Project](named(d.db.Read(ctx), name))
+func (d *Directory) Projects(ctx context.Context, name string) ([]accountdb.Project, error) {
+	return db.All[accountdb.Project](named(d.db.Read(ctx), name))
 }
 
 // ProjectsOf lists the projects in which a user has a role.
-func (d *Directory) ProjectsOf(ctx context.Context, userID string) ([]db.Project, error) {
-	return db.All[db.Project](ofUser(d.db.Read(ctx), userID).Order("name"))
+func (d *Directory) ProjectsOf(ctx context.Context, userID string) ([]accountdb.Project, error) {
+	return db.All[accountdb.Project](ofUser(d.db.Read(ctx), userID).Order("name"))
 }
 
 func ofUser(projects *gorm.DB, userID string) *gorm.DB {
@@ -103,7 +102,7 @@ func ofUser(projects *gorm.DB, userID string) *gorm.DB {
 }
 
 // CreateUser adds a user and fills in its id. With no password the user cannot log in.
-func (d *Directory) CreateUser(ctx context.Context, user *db.User, password string) error {
+func (d *Directory) CreateUser(ctx context.Context, user *accountdb.User, password string) error {
 	err := checkUser(user)
 	if err == nil && user.DefaultProjectID != "" {
 		_, err = d.Project(ctx, user.DefaultProjectID)
@@ -130,17 +129,17 @@ func hashPassword(password string) (string, error) {
 }
 
 // User finds a user by its id.
-func (d *Directory) User(ctx context.Context, id string) (db.User, error) {
-	return db.One[db.User](d.db.Read(ctx).Where("id = ?", id), notFound("user", id))
+func (d *Directory) User(ctx context.Context, id string) (accountdb.User, error) {
+	return db.One[accountdb.User](d.db.Read(ctx).Where("id = ?", id), notFound("user", id))
 }
 
 // Users lists all users, or the one named.
-func (d *Directory) Users(ctx context.Context, name string) ([]db.User, error) {
-	return db.All[db.User](named(d.db.Read(ctx), name))
+func (d *Directory) Users(ctx context.Context, name string) ([]accountdb.User, error) {
+	return db.All[accountdb.User](named(d.db.Read(ctx), name))
 }
 
 // Grant gives a user a role in a project.
-func (d *Directory) Grant(ctx context.Context, grant db.RoleGrant) error {
+func (d *Directory) Grant(ctx context.Context, grant accountdb.RoleGrant) error {
 	if !slices.Contains(Roles, grant.Role) {
 		return notFound("role", grant.Role)
 	}
@@ -155,19 +154,19 @@ func (d *Directory) Grant(ctx context.Context, grant db.RoleGrant) error {
 
 // Assignment is a grant with the names of its user and its project.
 type Assignment struct {
-	db.RoleGrant
+	accountdb.RoleGrant
 	UserName, ProjectName string
 }
 
 // Assignments lists the grants that match the fields of like that are set.
-func (d *Directory) Assignments(ctx context.Context, like db.RoleGrant) ([]Assignment, error) {
+func (d *Directory) Assignments(ctx context.Context, like accountdb.RoleGrant) ([]Assignment, error) {
 	return db.All[Assignment](d.db.Read(ctx).Table("role_grants").Where(&like).
 		Select("role_grants.*, users.name AS user_name, projects.name AS project_name").
 		Joins("JOIN users ON users.id = user_id JOIN projects ON projects.id = project_id").Order("project_name, user_name, role"))
 }
 
 // Withdraw takes a role away, from tokens already issued too.
-func (d *Directory) Withdraw(ctx context.Context, grant db.RoleGrant) error {
+func (d *Directory) Withdraw(ctx context.Context, grant accountdb.RoleGrant) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		result := tx.Delete(&grant)
 		if result.Error == nil && result.RowsAffected == 0 {
@@ -191,10 +190,10 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 		return err
 	}
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
-		var project db.Project
-		var user db.User
+		var project accountdb.Project
+		var user accountdb.User
 		fresh := newID()
-		if err := tx.Where(db.Project{Name: Admin}).Attrs(db.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error; err != nil {
+		if err := tx.Where(accountdb.Project{Name: Admin}).Attrs(accountdb.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error; err != nil {
 			return err
 		}
 		if project.ID == fresh {
@@ -202,11 +201,11 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 				return err
 			}
 		}
-		err := tx.Where(db.User{Name: Admin}).Attrs(db.User{ID: newID()}).
-			Assign(db.User{PasswordHash: hash, DefaultProjectID: project.ID, Enabled: true}).FirstOrCreate(&user).Error
+		err := tx.Where(accountdb.User{Name: Admin}).Attrs(accountdb.User{ID: newID()}).
+			Assign(accountdb.User{PasswordHash: hash, DefaultProjectID: project.ID, Enabled: true}).FirstOrCreate(&user).Error
 		if err != nil {
 			return err
 		}
-		return db.Insert(tx, &db.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: cloud.RoleAdmin}, nil)
+		return db.Insert(tx, &accountdb.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: cloud.RoleAdmin}, nil)
 	})
 }

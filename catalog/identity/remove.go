@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -31,7 +32,7 @@ func owns(query *gorm.DB, kind string) (string, error) {
 // DeleteProject removes a project that has no servers and no images, which hold somebody's data. All else of it goes with it.
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
-		project, err := db.One[db.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
+		project, err := db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
 		if err := cmp.Or(err, quotas.Hold(tx, id)); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -35,8 +36,8 @@ func (t TooSoon) Unwrap() error {
 	return fault.New(fault.TooMany, "There have been too many wrong passwords %sfrom this address; try again in %d s.", whose, t.Seconds)
 }
 
-func failuresOf(query *gorm.DB, key string) (db.LoginFailure, error) {
-	f, err := db.One[db.LoginFailure](query.Where("digest = ? AND failed_at > ?", key, db.Now().Add(-failureMemory)), nil)
+func failuresOf(query *gorm.DB, key string) (accountdb.LoginFailure, error) {
+	f, err := db.One[accountdb.LoginFailure](query.Where("digest = ? AND failed_at > ?", key, db.Now().Add(-failureMemory)), nil)
 	if err != nil || f.Failures < freeFailures {
 		return f, err
 	}
@@ -68,10 +69,10 @@ func (d *Directory) throttled(ctx context.Context, user, source string, isRight 
 			return err
 		}
 		if right {
-			return tx.Delete(&db.LoginFailure{Digest: key}).Error
+			return tx.Delete(&accountdb.LoginFailure{Digest: key}).Error
 		}
-		return errors.Join(tx.Where("failed_at < ?", db.Now().Add(-failureMemory)).Delete(&db.LoginFailure{}).Error,
-			tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&db.LoginFailure{Digest: key, Failures: f.Failures + 1, FailedAt: db.Now()}).Error)
+		return errors.Join(tx.Where("failed_at < ?", db.Now().Add(-failureMemory)).Delete(&accountdb.LoginFailure{}).Error,
+			tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&accountdb.LoginFailure{Digest: key, Failures: f.Failures + 1, FailedAt: db.Now()}).Error)
 	})
 	if err == nil && !right {
 		return errBadLogin

@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/share"
@@ -36,12 +37,12 @@ func (r Ref) match(query *gorm.DB) *gorm.DB {
 
 // Session is what a token stands for. It has no project if it is unscoped.
 type Session struct {
-	db.Token
+	accountdb.Token
 	UserName, ProjectName string
 	// Roles includes the implied ones.
 	Roles []string `gorm:"-"`
 	// Credential is the one that the token came from, if any.
-	Credential db.ApplicationCredential `gorm:"-"`
+	Credential accountdb.ApplicationCredential `gorm:"-"`
 }
 
 // Caller is who acts with the session's token.
@@ -61,9 +62,9 @@ type Scope struct {
 	Unscoped bool
 }
 
-func (d *Directory) authenticate(ctx context.Context, p Password) (user db.User, err error) {
+func (d *Directory) authenticate(ctx context.Context, p Password) (user accountdb.User, err error) {
 	err = d.verify(ctx, p.Source, p.Secret, func(read *gorm.DB) (_ account, err error) {
-		user, err = db.One[db.User](p.User.match(read).Where("enabled AND password_hash <> ''"), nil)
+		user, err = db.One[accountdb.User](p.User.match(read).Where("enabled AND password_hash <> ''"), nil)
 		return account{cmp.Or(user.Name, p.User.ID, p.User.Name), user.PasswordHash}, err
 	})
 	return user, err
@@ -80,7 +81,7 @@ func (d *Directory) Login(ctx context.Context, password Password, scope Scope) (
 
 // Rescope trades a token for one with another scope, which ends when the first does.
 func (d *Directory) Rescope(ctx context.Context, token, source string, scope Scope) (secret string, session Session, err error) {
-	var user db.User
+	var user accountdb.User
 	err = d.inTurn(ctx, "address "+source, share.Whole/4, func() (err error) {
 		if session, err = d.Validate(ctx, token); err == nil {
 			user, err = d.User(ctx, session.UserID)
@@ -99,11 +100,11 @@ func (d *Directory) Rescope(ctx context.Context, token, source string, scope Sco
 	return secret, session, err
 }
 
-func (d *Directory) issue(ctx context.Context, user db.User, scope Scope, expiry time.Time) (string, Session, error) {
-	token := db.Token{UserID: user.ID, ExpiresAt: expiry}
+func (d *Directory) issue(ctx context.Context, user accountdb.User, scope Scope, expiry time.Time) (string, Session, error) {
+	token := accountdb.Token{UserID: user.ID, ExpiresAt: expiry}
 	if !scope.Unscoped {
 		wanted := cmp.Or(scope.Project, &Ref{ID: user.DefaultProjectID})
-		project, err := db.One[db.Project](ofUser(wanted.match(d.db.Read(ctx)), user.ID).Where("enabled"), errBadScope)
+		project, err := db.One[accountdb.Project](ofUser(wanted.match(d.db.Read(ctx)), user.ID).Where("enabled"), errBadScope)
 		if err != nil && (scope.Project != nil || !errors.Is(err, errBadScope)) {
 			return "", Session{}, err
 		}
@@ -112,11 +113,11 @@ func (d *Directory) issue(ctx context.Context, user db.User, scope Scope, expiry
 	return d.store(ctx, token)
 }
 
-func (d *Directory) store(ctx context.Context, token db.Token) (string, Session, error) {
+func (d *Directory) store(ctx context.Context, token accountdb.Token) (string, Session, error) {
 	secret := rand.Text() + rand.Text()
 	token.Digest, token.IssuedAt = digest(secret), db.Now()
 	err := d.db.Tx(ctx, func(tx *gorm.DB) error {
-		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).Delete(&db.Token{}).Error, tx.Create(&token).Error)
+		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).Delete(&accountdb.Token{}).Error, tx.Create(&token).Error)
 	})
 	if err != nil {
 		return "", Session{}, err
@@ -151,7 +152,7 @@ func (d *Directory) Validate(ctx context.Context, secret string) (Session, error
 	if session.Roles = withImplied(granted); session.CredentialID == "" {
 		return session, nil
 	}
-	session.Credential, err = db.One[db.ApplicationCredential](d.db.Read(ctx).Where("id = ?", session.CredentialID), errBadToken)
+	session.Credential, err = db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("id = ?", session.CredentialID), errBadToken)
 	allowed := withImplied(session.Credential.Roles)
 	session.Roles = slices.DeleteFunc(session.Roles, func(role string) bool { return !slices.Contains(allowed, role) })
 	if err != nil || len(session.Roles) == 0 {
@@ -172,7 +173,7 @@ func withImplied(granted []string) (roles []string) {
 
 // Revoke ends a token.
 func (d *Directory) Revoke(ctx context.Context, secret string) error {
-	return d.db.Tx(ctx, func(tx *gorm.DB) error { return tx.Delete(&db.Token{Digest: digest(secret)}).Error })
+	return d.db.Tx(ctx, func(tx *gorm.DB) error { return tx.Delete(&accountdb.Token{Digest: digest(secret)}).Error })
 }
 
 func digest(secret string) string {

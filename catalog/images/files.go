@@ -10,12 +10,12 @@ import (
 	"io"
 	"os"
 
-	"gorm.io/gorm"
-
 	"golang.org/x/sys/unix"
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
@@ -24,7 +24,7 @@ import (
 
 const sector = 512
 
-func queued(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
+func queued(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, error) {
 	image, err := owned(query, caller, id)
 	if err == nil && image.Status != Queued {
 		err = fault.New(fault.Conflict, "Image %s already has its file, which never changes.", id)
@@ -59,7 +59,7 @@ func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, co
 }
 
 // store receives and checks a file, and puts it in its place in the transaction in which record succeeds.
-func (c *Catalog) store(ctx context.Context, image *db.Image, content io.Reader, record func(*gorm.DB) error) error {
+func (c *Catalog) store(ctx context.Context, image *catalogdb.Image, content io.Reader, record func(*gorm.DB) error) error {
 	file, err := os.CreateTemp(c.dir, partPattern)
 	if err != nil {
 		return nameFullDisk(err)
@@ -82,12 +82,12 @@ func (c *Catalog) store(ctx context.Context, image *db.Image, content io.Reader,
 	})
 }
 
-func (c *Catalog) hasFile(image db.Image) bool {
+func (c *Catalog) hasFile(image catalogdb.Image) bool {
 	_, err := os.Stat(c.path(image))
 	return err == nil
 }
 
-func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (err error) {
+func (c *Catalog) receive(image *catalogdb.Image, file *os.File, content io.Reader) (err error) {
 	strong, weak := sha256.New(), md5.New()
 	image.Size, err = io.CopyBuffer(io.MultiWriter(spaceGuard{c}, file, strong, weak), io.LimitReader(content, c.sizeCap+1), make([]byte, 256<<10))
 	switch {
@@ -106,7 +106,7 @@ func (c *Catalog) receive(image *db.Image, file *os.File, content io.Reader) (er
 
 // inspect returns the size that a guest would see, and refuses a file that is not what was declared,
 // or that would let a guest read other files of its host.
-func inspect(file *os.File, image db.Image) (int64, error) {
+func inspect(file *os.File, image catalogdb.Image) (int64, error) {
 	if image.DiskFormat != cloud.Qcow2 {
 		if qcow2.HasMagic(file) {
 			return 0, fault.New(fault.Invalid, "The image is declared raw, but starts with a qcow2 header; create it with disk_format qcow2.")
@@ -121,7 +121,7 @@ func inspect(file *os.File, image db.Image) (int64, error) {
 }
 
 // OpenFile opens an active image's file.
-func (c *Catalog) OpenFile(image db.Image) (*os.File, error) {
+func (c *Catalog) OpenFile(image catalogdb.Image) (*os.File, error) {
 	file, err := os.Open(c.path(image))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fault.Hide(fault.NotFound, "The image's file is missing", err)

@@ -23,6 +23,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/remote"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/durable"
@@ -103,21 +104,21 @@ func (g *Glance) decode(encoded json.RawMessage) (image glanceImage, _ error) {
 	return image, nil
 }
 
-func (i glanceImage) row() db.Image {
-	return db.Image{
+func (i glanceImage) row() catalogdb.Image {
+	return catalogdb.Image{
 		ID: i.ID, Name: i.Name, Status: i.Status, MinRAMMiB: i.MinRAM, MinDiskGiB: i.MinDisk, Size: i.Size,
 		Properties: i.properties, CreatedAt: i.CreatedAt, UpdatedAt: i.UpdatedAt,
 	}
 }
 
 // Describe implements Source.
-func (g *Glance) Describe(ctx context.Context, _ cloud.Caller, token, id string) (db.Image, error) {
+func (g *Glance) Describe(ctx context.Context, _ cloud.Caller, token, id string) (catalogdb.Image, error) {
 	image, err := g.describe(ctx, token, id)
 	return image.row(), err
 }
 
 // Search implements Source.
-func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query url.Values, page db.Page) (found []db.Image, more bool, _ error) {
+func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query url.Values, page db.Page) (found []catalogdb.Image, more bool, _ error) {
 	const partSize = 100
 	query = maps.Clone(query)
 	if query.Set("limit", strconv.Itoa(min(page.Limit, partSize))); page.Marker != "" {
@@ -153,17 +154,17 @@ func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) 
 	case <-ctx.Done():
 		return cloud.Image{}, ctx.Err()
 	case result := <-g.copying.DoChan(id, func() (any, error) { return g.hold(token, id, theirs) }):
-		ours := result.Val.(db.Image)
+		ours := result.Val.(catalogdb.Image)
 		ours.MinRAMMiB, ours.MinDiskGiB, ours.Properties = theirs.MinRAM, theirs.MinDisk, theirs.properties
 		return ours.Copy(), result.Err
 	}
 }
 
 // hold makes sure that the store has the image. A copy keeps Glance's digests in its name.
-func (g *Glance) hold(token, id string, theirs glanceImage) (db.Image, error) {
+func (g *Glance) hold(token, id string, theirs glanceImage) (catalogdb.Image, error) {
 	ctx, database := g.alive, g.store.db
 	digests := fmt.Sprintf("%s %d %.32s %.128s", theirs.DiskFormat, theirs.Size, theirs.Checksum, theirs.HashValue)
-	ours, err := db.One[db.Image](database.Read(ctx).Where("id = ?", id), nil)
+	ours, err := db.One[catalogdb.Image](database.Read(ctx).Where("id = ?", id), nil)
 	switch {
 	case err != nil:
 		return ours, err
@@ -175,7 +176,7 @@ func (g *Glance) hold(token, id string, theirs glanceImage) (db.Image, error) {
 	if err := g.evict(ctx, id); err != nil {
 		return ours, err
 	}
-	ours = db.Image{
+	ours = catalogdb.Image{
 		ID: id, Name: digests, Visibility: copied, Status: Active, ContainerFormat: theirs.ContainerFormat,
 		DiskFormat: theirs.DiskFormat, GrantKey: rand.Text(),
 	}
@@ -183,7 +184,7 @@ func (g *Glance) hold(token, id string, theirs glanceImage) (db.Image, error) {
 	return ours, err
 }
 
-func (g *Glance) copy(ctx context.Context, token string, ours *db.Image, theirs glanceImage) error {
+func (g *Glance) copy(ctx context.Context, token string, ours *catalogdb.Image, theirs glanceImage) error {
 	if err := g.store.CheckSize(theirs.Size); err != nil {
 		return err
 	}
@@ -202,7 +203,7 @@ func (g *Glance) copy(ctx context.Context, token string, ours *db.Image, theirs 
 		if got != "" && got != theirs.HashValue || theirs.Checksum != "" && theirs.Checksum != ours.MD5 {
 			return g.service.Unavailable(fmt.Errorf("the file of image %s does not match its checksum", ours.ID))
 		}
-		return errors.Join(tx.Where("id = ? AND visibility = ?", ours.ID, copied).Delete(&db.Image{}).Error, db.Insert(tx, ours, nil))
+		return errors.Join(tx.Where("id = ? AND visibility = ?", ours.ID, copied).Delete(&catalogdb.Image{}).Error, db.Insert(tx, ours, nil))
 	})
 }
 
@@ -225,7 +226,7 @@ func (d download) Read(into []byte) (int, error) {
 // evict deletes the copies that no server needs and that have not been used lately, and any stale one of the image given.
 func (g *Glance) evict(ctx context.Context, id string) error {
 	err := g.store.db.Tx(ctx, func(tx *gorm.DB) error {
-		stale, err := db.One[db.Image](db.Locked(tx).Where("visibility = ? AND id = ?", copied, id), nil)
+		stale, err := db.One[catalogdb.Image](db.Locked(tx).Where("visibility = ? AND id = ?", copied, id), nil)
 		if err != nil || stale.ID == "" {
 			return err
 		}

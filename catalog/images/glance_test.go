@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 )
@@ -43,7 +44,7 @@ func TestAnImageOfGlancesIsCheckedAndCopiedOnce(t *testing.T) {
 	database, err := db.Open(ctx, "sqlite://"+filepath.Join(t.TempDir(), "db"))
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, database.Close()) }()
-	_, err = database.Migrate(ctx)
+	_, err = schema.Migrate(ctx, database)
 	require.NoError(t, err)
 	store, err := Open(database, dir, 100)
 	require.NoError(t, err)

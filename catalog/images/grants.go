@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -22,9 +23,9 @@ const grantLife = 24 * time.Hour
 // Grant lets an agent, which has no account, download a server's image for a while. Any image of the
 // same content will do. It returns nil if there is none.
 func Grant(query *gorm.DB, wanted cloud.Image) (*wire.Download, error) {
-	image, err := db.One[db.Image](query.Where("id = ? AND sha256 = ?", wanted.ID, wanted.Base.SHA256), nil)
+	image, err := db.One[catalogdb.Image](query.Where("id = ? AND sha256 = ?", wanted.ID, wanted.Base.SHA256), nil)
 	if err == nil && image.ID == "" && wanted.Base.SHA256 != "" {
-		image, err = db.One[db.Image](query.Where("sha256 = ?", wanted.Base.SHA256).Order("ordinal DESC"), nil)
+		image, err = db.One[catalogdb.Image](query.Where("sha256 = ?", wanted.Base.SHA256).Order("ordinal DESC"), nil)
 	}
 	if err != nil || image.ID == "" {
 		return nil, err
@@ -33,21 +34,21 @@ func Grant(query *gorm.DB, wanted cloud.Image) (*wire.Download, error) {
 }
 
 // Redeem finds the image that a grant is for.
-func Redeem(query *gorm.DB, id, grant string) (db.Image, error) {
+func Redeem(query *gorm.DB, id, grant string) (catalogdb.Image, error) {
 	refused := fault.New(fault.NotFound, "The download grant is wrong or has expired, or the image is gone.")
-	image, err := db.One[db.Image](query.Where("id = ?", id), refused)
+	image, err := db.One[catalogdb.Image](query.Where("id = ?", id), refused)
 	if err != nil {
 		return image, err
 	}
 	expiryText, _, _ := strings.Cut(grant, ".")
 	expiry, _ := strconv.ParseInt(expiryText, 10, 64)
 	if time.Now().Unix() > expiry || !hmac.Equal([]byte(grant), []byte(sign(image, expiry))) {
-		return db.Image{}, refused
+		return catalogdb.Image{}, refused
 	}
 	return image, nil
 }
 
-func sign(image db.Image, expiry int64) string {
+func sign(image catalogdb.Image, expiry int64) string {
 	text := strconv.FormatInt(expiry, 10)
 	mac := hmac.New(sha256.New, []byte(image.GrantKey))
 	mac.Write([]byte(text))

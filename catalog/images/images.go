@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -51,7 +52,7 @@ func Open(database *db.DB, dir string, sizeCap int64) (*Catalog, error) {
 	return &Catalog{db: database, dir: dir, sizeCap: sizeCap, arrivals: arrivals{bytes: map[string]int64{}}}, os.MkdirAll(dir, 0o700)
 }
 
-func (c *Catalog) path(image db.Image) string { return filepath.Join(c.dir, image.ID) }
+func (c *Catalog) path(image catalogdb.Image) string { return filepath.Join(c.dir, image.ID) }
 
 func notFound(id string) error { return fault.New(fault.NotFound, "No image found with ID %s.", id) }
 
@@ -67,12 +68,12 @@ func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 }
 
 // Get finds an image that the caller may use.
-func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
-	return db.One[db.Image](visible(query, caller).Where("id = ?", id), notFound(id))
+func Get(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, error) {
+	return db.One[catalogdb.Image](visible(query, caller).Where("id = ?", id), notFound(id))
 }
 
 // owned finds an image that the caller may change.
-func owned(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
+func owned(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, error) {
 	image, err := Get(query, caller, id)
 	if err == nil && !caller.Sees(image.ProjectID) {
 		err = fault.New(fault.Forbidden, "Image %s belongs to another project.", id)
@@ -81,7 +82,7 @@ func owned(query *gorm.DB, caller cloud.Caller, id string) (db.Image, error) {
 }
 
 // Create adds a queued image.
-func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *db.Image) error {
+func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *catalogdb.Image) error {
 	image.ID = cmp.Or(image.ID, uuid.NewString())
 	image.ProjectID = cmp.Or(image.ProjectID, caller.ProjectID)
 	image.Visibility = cmp.Or(image.Visibility, shared)
@@ -104,7 +105,7 @@ func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *db.Ima
 var errNeedsAdmin = fault.New(fault.Forbidden, "Only an administrator may make an image public or give it to another project.")
 
 // Update applies change to an image. Servers that were built from it keep what they had.
-func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, change func(*db.Image) error) (image db.Image, err error) {
+func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, change func(*catalogdb.Image) error) (image catalogdb.Image, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		if image, err = owned(db.Locked(tx), caller, id); err != nil {
 			return err
@@ -143,20 +144,20 @@ func checkFormats(disk cloud.DiskFormat, container string) error {
 	return nil
 }
 
-func propertyBytes(image *db.Image) int {
+func propertyBytes(image *catalogdb.Image) int {
 	encoded, _ := json.Marshal(image.Properties) // strings always encode
 	return len(encoded)
 }
 
 // checkPropertyBytes lets an image that an earlier release took with more be changed, as long as it does not grow.
-func checkPropertyBytes(image *db.Image, had int) error {
+func checkPropertyBytes(image *catalogdb.Image, had int) error {
 	if size := propertyBytes(image); size > max(maxPropertyBytes, had) {
 		return fault.New(fault.TooLarge, "The image's properties would take %d bytes in all; the limit is %d KiB.", size, maxPropertyBytes>>10)
 	}
 	return nil
 }
 
-func validate(image *db.Image) error {
+func validate(image *catalogdb.Image) error {
 	id, err := uuid.Parse(image.ID)
 	switch {
 	case err != nil || id.String() != image.ID:
@@ -192,7 +193,7 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
 		}
 		image.Visibility = deleted
-		return cmp.Or(db.Update(tx, &image, "visibility"), tx.Where("image_id = ?", id).Delete(&db.ImageMember{}).Error)
+		return cmp.Or(db.Update(tx, &image, "visibility"), tx.Where("image_id = ?", id).Delete(&catalogdb.ImageMember{}).Error)
 	})
 	if err != nil {
 		return err

@@ -9,6 +9,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
@@ -21,18 +23,18 @@ const (
 )
 
 // inUse reports whether a server stands on the image's content, and so could not be evacuated without it.
-func inUse(query *gorm.DB, image db.Image) (bool, error) {
+func inUse(query *gorm.DB, image catalogdb.Image) (bool, error) {
 	if image.SHA256 == "" {
 		return false, nil
 	}
-	user, err := db.One[db.Server](query.Select("id").Where("vm_state <> ? AND INSTR(image, ?) > 0", cloud.Deleted, `"sha256":"`+image.SHA256+`"`), nil)
+	user, err := db.One[serverdb.Server](query.Select("id").Where("vm_state <> ? AND INSTR(image, ?) > 0", cloud.Deleted, `"sha256":"`+image.SHA256+`"`), nil)
 	return user.ID != "", err
 }
 
 // dropUnneeded deletes those of the hidden images selected that no server needs.
 func (c *Catalog) dropUnneeded(ctx context.Context, condition string, args ...any) error {
 	var ids []string
-	err := c.db.Read(ctx).Model(&db.Image{}).Where(condition, args...).Pluck("id", &ids).Error
+	err := c.db.Read(ctx).Model(&catalogdb.Image{}).Where(condition, args...).Pluck("id", &ids).Error
 	for _, id := range ids {
 		err = errors.Join(err, c.dropIfUnneeded(ctx, id, condition, args))
 	}
@@ -41,7 +43,7 @@ func (c *Catalog) dropUnneeded(ctx context.Context, condition string, args ...an
 
 func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args []any) error {
 	return c.db.Tx(ctx, func(tx *gorm.DB) error {
-		image, err := db.One[db.Image](db.Locked(tx).Where("id = ?", id).Where(condition, args...), nil)
+		image, err := db.One[catalogdb.Image](db.Locked(tx).Where("id = ?", id).Where(condition, args...), nil)
 		if err != nil || image.ID == "" {
 			return err
 		}

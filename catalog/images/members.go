@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -20,7 +21,7 @@ const (
 
 var memberStatuses = []string{pending, accepted, "rejected"}
 
-func requireShared(image db.Image, err error) error {
+func requireShared(image catalogdb.Image, err error) error {
 	if err == nil && image.Visibility != shared {
 		return fault.New(fault.Forbidden, "Only shared images have members, and image %s is %s.", image.ID, image.Visibility)
 	}
@@ -38,25 +39,25 @@ func membersSeen(read *gorm.DB, caller cloud.Caller, id string) (*gorm.DB, error
 }
 
 // Members lists the projects with which an image is shared.
-func Members(read *gorm.DB, caller cloud.Caller, id string) ([]db.ImageMember, error) {
+func Members(read *gorm.DB, caller cloud.Caller, id string) ([]catalogdb.ImageMember, error) {
 	query, err := membersSeen(read, caller, id)
 	if err != nil {
 		return nil, err
 	}
-	return db.All[db.ImageMember](query.Order("created_at, project_id"))
+	return db.All[catalogdb.ImageMember](query.Order("created_at, project_id"))
 }
 
 // Member finds one of them.
-func Member(read *gorm.DB, caller cloud.Caller, id, project string) (db.ImageMember, error) {
+func Member(read *gorm.DB, caller cloud.Caller, id, project string) (catalogdb.ImageMember, error) {
 	query, err := membersSeen(read, caller, id)
 	if err != nil {
-		return db.ImageMember{}, err
+		return catalogdb.ImageMember{}, err
 	}
-	return db.One[db.ImageMember](query.Where("project_id = ?", project), fault.New(fault.NotFound, "Image %s is not shared with project %s.", id, project))
+	return db.One[catalogdb.ImageMember](query.Where("project_id = ?", project), fault.New(fault.NotFound, "Image %s is not shared with project %s.", id, project))
 }
 
 // Share lets a project use an image by its id. It is in that project's lists once the project has accepted it.
-func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project string) (member db.ImageMember, err error) {
+func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project string) (member catalogdb.ImageMember, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		if err := requireShared(owned(db.Locked(tx), caller, id)); err != nil {
 			return err
@@ -67,7 +68,7 @@ func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project st
 		} else if members >= maxMembers {
 			return fault.New(fault.TooLarge, "An image may be shared with at most %d projects; make it a community image.", maxMembers)
 		}
-		row := db.ImageMember{ImageID: id, ProjectID: project, Status: pending}
+		row := catalogdb.ImageMember{ImageID: id, ProjectID: project, Status: pending}
 		if err := db.Insert(tx, &row, fault.New(fault.Conflict, "Image %s is already shared with project %s.", id, project)); err != nil {
 			return err
 		}
@@ -78,7 +79,7 @@ func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project st
 }
 
 // Answer records whether a project wants an image in its lists. The image's owner cannot answer for it.
-func (c *Catalog) Answer(ctx context.Context, caller cloud.Caller, id, project, status string) (member db.ImageMember, err error) {
+func (c *Catalog) Answer(ctx context.Context, caller cloud.Caller, id, project, status string) (member catalogdb.ImageMember, err error) {
 	if !slices.Contains(memberStatuses, status) {
 		return member, fault.New(fault.Invalid, "status is %.40q, but must be accepted, rejected or pending", status)
 	}

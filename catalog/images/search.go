@@ -15,6 +15,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
@@ -128,7 +129,7 @@ func inLists(caller cloud.Caller, query url.Values) (clause.Expression, error) {
 const maxFilters = 128
 
 // Search implements Source.
-func (c *Catalog) Search(ctx context.Context, caller cloud.Caller, _ string, query url.Values, page db.Page) ([]db.Image, bool, error) {
+func (c *Catalog) Search(ctx context.Context, caller cloud.Caller, _ string, query url.Values, page db.Page) ([]catalogdb.Image, bool, error) {
 	listed, err := inLists(caller, query)
 	conditions, properties := []clause.Expression{listed}, url.Values{}
 	for _, key := range slices.Sorted(maps.Keys(query)) {
@@ -147,18 +148,18 @@ func (c *Catalog) Search(ctx context.Context, caller cloud.Caller, _ string, que
 		return nil, false, err
 	}
 	scope := func() *gorm.DB { return visible(c.db.Read(ctx), caller) }
-	scan := db.Scan[db.Image]{
+	scan := db.Scan[catalogdb.Image]{
 		Query: func() *gorm.DB { return scope().Where(clause.And(conditions...)) }, Scope: scope,
-		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(i *db.Image) string { return i.ID },
-		Weight: func(i *db.Image) int { return cloud.SizeOfPairs(i.Properties) + len(strings.Join(i.Tags, "")) },
+		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(i *catalogdb.Image) string { return i.ID },
+		Weight: func(i *catalogdb.Image) int { return cloud.SizeOfPairs(i.Properties) + len(strings.Join(i.Tags, "")) },
 	}
 	if len(properties) > 0 || query.Has("tag") {
-		scan.Keep = func(i *db.Image) bool { return hasAll(i, properties, query["tag"]) }
+		scan.Keep = func(i *catalogdb.Image) bool { return hasAll(i, properties, query["tag"]) }
 	}
 	return scan.Part(page)
 }
 
-func hasAll(image *db.Image, properties url.Values, tags []string) bool {
+func hasAll(image *catalogdb.Image, properties url.Values, tags []string) bool {
 	for key, wanted := range properties {
 		if value, has := image.Properties[key]; !has || slices.ContainsFunc(wanted, func(w string) bool { return w != value }) {
 			return false

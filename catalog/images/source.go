@@ -5,6 +5,7 @@ import (
 	"net/url"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -14,13 +15,13 @@ type Source interface {
 	// Resolve returns an image that the caller, who holds token, may build from, and that agents can download.
 	Resolve(ctx context.Context, caller cloud.Caller, token, id string) (cloud.Image, error)
 	// Describe finds an image that the caller may see.
-	Describe(ctx context.Context, caller cloud.Caller, token, id string) (db.Image, error)
+	Describe(ctx context.Context, caller cloud.Caller, token, id string) (catalogdb.Image, error)
 	// Search returns the start of a page of those that match a query of Glance's. If more is true, the page goes on after them.
-	Search(ctx context.Context, caller cloud.Caller, token string, query url.Values, page db.Page) (_ []db.Image, more bool, _ error)
+	Search(ctx context.Context, caller cloud.Caller, token string, query url.Values, page db.Page) (_ []catalogdb.Image, more bool, _ error)
 }
 
 // Describe implements Source.
-func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, _, id string) (db.Image, error) {
+func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, _, id string) (catalogdb.Image, error) {
 	return Get(c.db.Read(ctx), caller, id)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -21,7 +22,7 @@ var safeName = regexp.MustCompile(`^[\pL\pM\pN\p{So} _.@-]+$`)
 
 // Create stores a keypair, within the quota of the project given. If it has no public key one is
 // generated, and its private key is returned, this once.
-func Create(ctx context.Context, database *db.DB, projectID string, k *db.Keypair) (privateKey string, err error) {
+func Create(ctx context.Context, database *db.DB, projectID string, k *accountdb.Keypair) (privateKey string, err error) {
 	if err := cmp.Or(cloud.CheckName("name", k.Name), cloud.CheckText("user_id", k.UserID, 64), cloud.CheckText("public_key", k.PublicKey, maxKeyLength)); err != nil {
 		return "", err
 	}
@@ -51,18 +52,18 @@ func Create(ctx context.Context, database *db.DB, projectID string, k *db.Keypai
 
 // Count is how many keypairs a user has.
 func Count(query *gorm.DB, userID string) (count int64, err error) {
-	err = query.Model(&db.Keypair{}).Where("user_id = ?", userID).Count(&count).Error
+	err = query.Model(&accountdb.Keypair{}).Where("user_id = ?", userID).Count(&count).Error
 	return count, err
 }
 
 // Get finds one of a user's keypairs.
-func Get(query *gorm.DB, userID, name string) (db.Keypair, error) {
-	return db.One[db.Keypair](query.Where("user_id = ? AND name = ?", userID, name), fault.New(fault.NotFound, "Keypair %s not found for user %s.", name, userID))
+func Get(query *gorm.DB, userID, name string) (accountdb.Keypair, error) {
+	return db.One[accountdb.Keypair](query.Where("user_id = ? AND name = ?", userID, name), fault.New(fault.NotFound, "Keypair %s not found for user %s.", name, userID))
 }
 
 // List returns a user's keypairs by name.
-func List(query *gorm.DB, userID string, page db.Page) ([]db.Keypair, error) {
-	return db.Paged[db.Keypair](query.Where("user_id = ?", userID), query.Where("user_id = ?", userID), page, db.Order{By: "name", Marker: "name"})
+func List(query *gorm.DB, userID string, page db.Page) ([]accountdb.Keypair, error) {
+	return db.Paged[accountdb.Keypair](query.Where("user_id = ?", userID), query.Where("user_id = ?", userID), page, db.Order{By: "name", Marker: "name"})
 }
 
 // Delete removes a keypair. Servers keep their own copies.

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -17,7 +18,7 @@ import (
 const addressLock = "addresses"
 
 // Assign gives a new server a port for each wish, in the transaction that stores the server.
-func (c Catalog) Assign(tx *gorm.DB, serverID string, wishes []cloud.PortWish) (ports []cloud.Port, err error) {
+func (c Catalog) Assign(tx *gorm.DB, serverID string, wishes []cloud.PortRequest) (ports []cloud.Port, err error) {
 	for _, wish := range wishes {
 		network, err := c.Get(wish.NetworkID)
 		switch {
@@ -58,7 +59,7 @@ func (n Network) assign(tx *gorm.DB, serverID string, ip netip.Addr) (port cloud
 }
 
 func record(tx *gorm.DB, serverID string, port cloud.Port) error {
-	return tx.Create(&db.Address{NetworkID: port.NetworkID, Number: number(port.IP), MAC: port.MAC, ServerID: serverID}).Error
+	return tx.Create(&serverdb.Address{NetworkID: port.NetworkID, Number: number(port.IP), MAC: port.MAC, ServerID: serverID}).Error
 }
 
 func number(ip netip.Addr) string {
@@ -74,7 +75,7 @@ func (n Network) offers(ip netip.Addr) bool {
 // reclaim frees the addresses of deleted servers. One that still has a claim may still run on a silent host.
 func (n Network) reclaim(tx *gorm.DB) error {
 	return tx.Where("network_id = ? AND server_id IN (SELECT id FROM servers WHERE vm_state = ?) AND server_id NOT IN (SELECT server_id FROM claims)",
-		n.ID, cloud.Deleted).Delete(&db.Address{}).Error
+		n.ID, cloud.Deleted).Delete(&serverdb.Address{}).Error
 }
 
 func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
@@ -84,7 +85,7 @@ func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
 	if err := n.reclaim(tx); err != nil {
 		return err
 	}
-	taken, err := db.Exists[db.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(ip)))
+	taken, err := db.Exists[serverdb.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(ip)))
 	if taken {
 		return fault.New(fault.Invalid, "Fixed IP %s is already in use.", ip)
 	}
@@ -96,9 +97,9 @@ func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
 func (n Network) nextFree(tx *gorm.DB) (netip.Addr, error) {
 	first, last := n.Pool()
 	inPool := func() *gorm.DB {
-		return tx.Model(&db.Address{}).Where("network_id = ? AND number BETWEEN ? AND ?", n.ID, number(first), number(last))
+		return tx.Model(&serverdb.Address{}).Where("network_id = ? AND number BETWEEN ? AND ?", n.ID, number(first), number(last))
 	}
-	highest, err := db.One[db.Address](inPool().Order("number DESC"), nil)
+	highest, err := db.One[serverdb.Address](inPool().Order("number DESC"), nil)
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -138,7 +139,7 @@ func freeMAC(tx *gorm.DB) (string, error) {
 	for {
 		mac := net.HardwareAddr{0xfa, 0xfe, 0, 0, 0, 0}
 		_, _ = rand.Read(mac[2:])
-		if taken, err := db.Exists[db.Address](tx.Where("mac = ?", mac.String())); err != nil || !taken {
+		if taken, err := db.Exists[serverdb.Address](tx.Where("mac = ?", mac.String())); err != nil || !taken {
 			return mac.String(), err
 		}
 	}

@@ -6,24 +6,26 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 )
 
 // NICs gives ports their networks' settings.
-func (c Catalog) NICs(ports []cloud.Port) (nics []cloud.NIC, err error) {
+func (c Catalog) NICs(ports []cloud.Port) (nics []vm.NIC, err error) {
 	for _, port := range ports {
 		n, err := c.Get(port.NetworkID)
 		if err != nil {
 			return nil, err
 		}
-		nics = append(nics, cloud.NIC{NetworkID: n.ID, Bridge: n.Bridge, MAC: port.MAC, Address: netip.PrefixFrom(port.IP, n.CIDR.Bits()), Gateway: n.Gateway, DNS: n.DNS})
+		nics = append(nics, vm.NIC{NetworkID: n.ID, Bridge: n.Bridge, MAC: port.MAC, Address: netip.PrefixFrom(port.IP, n.CIDR.Bits()), Gateway: n.Gateway, DNS: n.DNS})
 	}
 	return nics, nil
 }
 
 // Retake is the inverse of NICs, for a guest that has its addresses already and has lost their records.
-func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []cloud.NIC) (ports []cloud.Port, err error) {
+func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cloud.Port, err error) {
 	if err := db.Lock(tx, addressLock); err != nil {
 		return nil, err
 	}
@@ -36,7 +38,7 @@ func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []cloud.NIC) (ports [
 		if err := n.reclaim(tx); err != nil {
 			return nil, err
 		}
-		holder, err := db.One[db.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(port.IP)), nil)
+		holder, err := db.One[serverdb.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(port.IP)), nil)
 		if holder.ServerID != "" {
 			err = fault.New(fault.Conflict, "Server %s has the address %s, which is recorded for server %s. If that one is gone, delete it, and repair again.",
 				serverID, port.IP, holder.ServerID)

@@ -9,6 +9,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -28,13 +30,13 @@ func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
 }
 
 // AdmitServers returns how many servers like this one its user may add, from least to most.
-func AdmitServers(tx *gorm.DB, like *db.Server, least, most int64) (int64, error) {
+func AdmitServers(tx *gorm.DB, like *serverdb.Server, least, most int64) (int64, error) {
 	each := like.Flavor.Needs(like.Image.Base)
 	return admit(tx, Holder{ProjectID: like.ProjectID, UserID: like.UserID}, Amounts{Instances: 1, Cores: each.VCPUs, RAM: each.RAMMiB, Disk: each.DiskGiB}, least, most)
 }
 
 // AdmitResize refuses growth beyond the quota of the server's owner, whoever asks for it.
-func AdmitResize(tx *gorm.DB, server *db.Server, to cloud.Flavor) error {
+func AdmitResize(tx *gorm.DB, server *serverdb.Server, to cloud.Flavor) error {
 	more := to.Needs(server.Image.Base).Minus(server.Flavor.Needs(server.Image.Base))
 	if max(more.VCPUs, more.RAMMiB, more.DiskGiB) <= 0 {
 		return nil
@@ -51,7 +53,7 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 	}
 	holders := []Holder{{ProjectID: user.ProjectID}}
 	// A user who has only the project's limits cannot pass them before the project does.
-	if slices.ContainsFunc(rows, func(row db.QuotaLimit) bool { return row.UserID != "" }) {
+	if slices.ContainsFunc(rows, func(row accountdb.QuotaLimit) bool { return row.UserID != "" }) {
 		holders = append(holders, user)
 	}
 	for _, h := range holders {

@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 )
 
 // Resource is something that a quota limits, by Nova's name for it.
@@ -63,16 +64,16 @@ func Limits(query *gorm.DB, h Holder) (Amounts, error) {
 }
 
 // limitRows puts those that override others last.
-func limitRows(query *gorm.DB, h Holder) ([]db.QuotaLimit, error) {
+func limitRows(query *gorm.DB, h Holder) ([]accountdb.QuotaLimit, error) {
 	if h.Class != "" {
 		query = h.rows(query)
 	} else {
 		query = query.Where("class = ? OR class = '' AND project_id = ? AND user_id IN ?", DefaultClass, h.ProjectID, []string{"", h.UserID})
 	}
-	return db.All[db.QuotaLimit](query.Order("class DESC, user_id"))
+	return db.All[accountdb.QuotaLimit](query.Order("class DESC, user_id"))
 }
 
-func (h Holder) limitsIn(rows []db.QuotaLimit) Amounts {
+func (h Holder) limitsIn(rows []accountdb.QuotaLimit) Amounts {
 	limits := maps.Clone(builtIn)
 	for _, row := range rows {
 		if row.UserID == "" || row.UserID == h.UserID {
@@ -85,7 +86,7 @@ func (h Holder) limitsIn(rows []db.QuotaLimit) Amounts {
 // Store sets limits as they are given. Set checks them first.
 func Store(tx *gorm.DB, h Holder, limits Amounts) error {
 	for resource, most := range limits {
-		row := db.QuotaLimit{Class: h.Class, ProjectID: h.ProjectID, UserID: h.UserID, Resource: string(resource), Most: most}
+		row := accountdb.QuotaLimit{Class: h.Class, ProjectID: h.ProjectID, UserID: h.UserID, Resource: string(resource), Most: most}
 		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&row).Error; err != nil {
 			return err
 		}
@@ -96,9 +97,9 @@ func Store(tx *gorm.DB, h Holder, limits Amounts) error {
 // Reset returns a user to the project's limits, or a project and all its users to the defaults.
 func Reset(tx *gorm.DB, h Holder) error {
 	if h.UserID != "" {
-		return h.rows(tx).Delete(&db.QuotaLimit{}).Error
+		return h.rows(tx).Delete(&accountdb.QuotaLimit{}).Error
 	}
-	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&db.QuotaLimit{}).Error
+	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&accountdb.QuotaLimit{}).Error
 }
 
 // Lift takes away a project's limits on servers, images, keypairs and groups.

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -35,18 +36,18 @@ func NewFeed(query *gorm.DB, caller cloud.Caller, serverID string, cursor int64)
 	if cursor >= 0 {
 		return f, nil
 	}
-	old, err := db.One[db.Operation](query.Select("id").Where("created_at < ?", db.Now().Add(-commitSlack)).Order("id DESC"), nil)
+	old, err := db.One[operationdb.Operation](query.Select("id").Where("created_at < ?", db.Now().Add(-commitSlack)).Order("id DESC"), nil)
 	if err != nil {
 		return nil, err
 	}
 	f.floor = old.ID
-	present, err := db.All[db.Operation](f.scope(query).Select("id", "created_at", "finished_at").Where("id > ? OR state IN ?", f.floor, db.Unfinished))
+	present, err := db.All[operationdb.Operation](f.scope(query).Select("id", "created_at", "finished_at").Where("id > ? OR state IN ?", f.floor, operationdb.Unfinished))
 	f.note(present)
 	return f, err
 }
 
 func (f *Feed) scope(query *gorm.DB) *gorm.DB {
-	query = query.Where("action <> ''").Where(&db.Operation{Subject: f.serverID})
+	query = query.Where("action <> ''").Where(&operationdb.Operation{Subject: f.serverID})
 	if f.caller.Admin() {
 		return query.Where("subject IN (SELECT id FROM servers)")
 	}
@@ -54,16 +55,16 @@ func (f *Feed) scope(query *gorm.DB) *gorm.DB {
 }
 
 // Next returns the operations that are under way, and those that have finished since the last call.
-func (f *Feed) Next(query *gorm.DB) ([]db.Operation, error) {
+func (f *Feed) Next(query *gorm.DB) ([]operationdb.Operation, error) {
 	// The 0 keeps a list from being empty, which SQL would take for NULL.
 	open, finished := append(slices.Collect(maps.Keys(f.open)), 0), append(slices.Collect(maps.Keys(f.finished)), 0)
-	ops, err := db.All[db.Operation](f.scope(query).Omit("data").Where("id IN ? OR id > ? AND id NOT IN ?", open, f.floor, finished).
+	ops, err := db.All[operationdb.Operation](f.scope(query).Omit("data").Where("id IN ? OR id > ? AND id NOT IN ?", open, f.floor, finished).
 		Order("id").Limit(len(open) + feedBatch))
 	f.note(ops)
 	return ops, err
 }
 
-func (f *Feed) note(ops []db.Operation) {
+func (f *Feed) note(ops []operationdb.Operation) {
 	for _, op := range ops {
 		if f.open[op.ID] = true; op.FinishedAt != nil {
 			delete(f.open, op.ID)

@@ -4,6 +4,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 )
 
@@ -15,8 +16,8 @@ type Search struct {
 }
 
 // Find returns servers, newest first.
-func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]db.Server, error) {
-	query := visible(brief(read), caller).Where("vm_state <> ?", cloud.Deleted).Where(&db.Server{Host: s.Host})
+func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]serverdb.Server, error) {
+	query := visible(brief(read), caller).Where("vm_state <> ?", cloud.Deleted).Where(&serverdb.Server{Host: s.Host})
 	if !caller.Admin() && s.Host == "" {
 		query = inProjectOrder(query)
 	}
@@ -27,5 +28,5 @@ func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]db.Server, error) {
 		vm, tasks, overriding := cloud.StatesOf(s.Status)
 		query = query.Where("task_state IN ? OR vm_state = ? AND task_state NOT IN ?", tasks, vm, overriding)
 	}
-	return db.Paged[db.Server](query, visible(read, caller), s.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
+	return db.Paged[serverdb.Server](query, visible(read, caller), s.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
 }

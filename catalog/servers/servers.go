@@ -10,6 +10,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -27,13 +29,13 @@ func inProjectOrder(query *gorm.DB) *gorm.DB {
 }
 
 // Get finds a server. Another project's is not found, and nor is a deleted one.
-func Get(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
+func Get(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Server, error) {
 	return GetEvenDeleted(query.Where("vm_state <> ?", cloud.Deleted), caller, id)
 }
 
 // GetEvenDeleted is Get for reading a server's history.
-func GetEvenDeleted(query *gorm.DB, caller cloud.Caller, id string) (db.Server, error) {
-	return db.One[db.Server](visible(query, caller).Where("id = ?", id), notFound(id))
+func GetEvenDeleted(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Server, error) {
+	return db.One[serverdb.Server](visible(query, caller).Where("id = ?", id), notFound(id))
 }
 
 func notFound(id string) error {
@@ -41,16 +43,16 @@ func notFound(id string) error {
 }
 
 // GetWithHost is Get with the zone and the state of the server's host. It is one statement, because clients poll it.
-func GetWithHost(query *gorm.DB, caller cloud.Caller, id string) (db.Server, db.Host, error) {
+func GetWithHost(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Server, hostdb.Host, error) {
 	type placed struct {
-		db.Server
+		serverdb.Server
 		HostName, Zone              string
 		Disabled, ForcedDown, Alive bool
 	}
 	query = query.Table("servers").Joins("LEFT JOIN hosts ON hosts.name = servers.host").
 		Select("servers.*, hosts.name AS host_name, zone, disabled, forced_down, alive_until > " + db.Clock(query) + " AS alive")
 	row, err := db.One[placed](visible(query, caller).Where("servers.id = ? AND vm_state <> ?", id, cloud.Deleted), notFound(id))
-	return row.Server, db.Host{Name: row.HostName, Zone: row.Zone, Disabled: row.Disabled, ForcedDown: row.ForcedDown, Alive: row.Alive}, err
+	return row.Server, hostdb.Host{Name: row.HostName, Zone: row.Zone, Disabled: row.Disabled, ForcedDown: row.ForcedDown, Alive: row.Alive}, err
 }
 
 // Period is a stretch of time; a zero end is open.
@@ -73,28 +75,30 @@ type Filter struct {
 	Deleted bool
 	Changed Period
 	// Tests must all hold.
-	Tests []func(*db.Server) bool
+	Tests []func(*serverdb.Server) bool
 }
 
 // List returns the start of a page of servers, newest first unless it is sorted. If more is true, the page goes on
 // after them. They are only for reading.
-func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter, page db.Page) (_ []db.Server, more bool, _ error) {
+func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter, page db.Page) (_ []serverdb.Server, more bool, _ error) {
 	scope := func() *gorm.DB { return visible(database.Read(ctx), caller) }
-	scan := db.Scan[db.Server]{
+	scan := db.Scan[serverdb.Server]{
 		Query: func() *gorm.DB { return f.narrow(scope()) }, Scope: scope,
-		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(s *db.Server) string { return s.ID },
-		Weight: func(s *db.Server) int { return cloud.SizeOfPairs(s.Metadata) + len(s.UserData) + len(s.PublicKey) },
+		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(s *serverdb.Server) string { return s.ID },
+		Weight: func(s *serverdb.Server) int {
+			return cloud.SizeOfPairs(s.Metadata) + len(s.UserData) + len(s.PublicKey)
+		},
 	}
 	if len(f.Tests) > 0 {
-		scan.Keep = func(s *db.Server) bool {
-			return !slices.ContainsFunc(f.Tests, func(holds func(*db.Server) bool) bool { return !holds(s) })
+		scan.Keep = func(s *serverdb.Server) bool {
+			return !slices.ContainsFunc(f.Tests, func(holds func(*serverdb.Server) bool) bool { return !holds(s) })
 		}
 	}
 	return scan.Part(page)
 }
 
 func (f Filter) narrow(query *gorm.DB) *gorm.DB {
-	query = query.Where(&db.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
+	query = query.Where(&serverdb.Server{ID: f.ID, ProjectID: f.ProjectID, UserID: f.UserID, Host: f.Host})
 	if f.ProjectID != "" && f.ID+f.Host == "" {
 		query = inProjectOrder(query)
 	}
@@ -111,24 +115,24 @@ func brief(query *gorm.DB) *gorm.DB { return query.Omit("metadata", "user_data",
 
 // On lists the ids of a host's servers.
 func On(query *gorm.DB, host string) (ids []string, err error) {
-	err = query.Model(&db.Server{}).Where("host = ? AND vm_state <> ?", host, cloud.Deleted).Order("ordinal DESC").Pluck("id", &ids).Error
+	err = query.Model(&serverdb.Server{}).Where("host = ? AND vm_state <> ?", host, cloud.Deleted).Order("ordinal DESC").Pluck("id", &ids).Error
 	return ids, err
 }
 
 // ExistingDuring lists the servers that were built and existed at some time in a period, project by
 // project. It takes all projects' if projectID is "".
-func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Page) ([]db.Server, error) {
+func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Page) ([]serverdb.Server, error) {
 	page.Sorting = []db.SortKey{{SQL: "project_id"}}
-	ofProject := &db.Server{ProjectID: projectID}
+	ofProject := &serverdb.Server{ProjectID: projectID}
 	existing := brief(query).Where(ofProject).
 		Where("launched_at IS NOT NULL AND created_at <= ? AND (terminated_at IS NULL OR terminated_at >= ?)", period.Before.UTC(), period.Since.UTC())
-	return db.Paged[db.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
+	return db.Paged[serverdb.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }
 
 // WithPorts returns just the ids, projects, power and ports of the servers named, or of all if ids is nil.
-func WithPorts(query *gorm.DB, caller cloud.Caller, ids []string) ([]db.Server, error) {
+func WithPorts(query *gorm.DB, caller cloud.Caller, ids []string) ([]serverdb.Server, error) {
 	if ids != nil {
 		query = query.Where("id IN ?", ids)
 	}
-	return db.All[db.Server](visible(query, caller).Select("id", "project_id", "running", "ports").Where("vm_state <> ?", cloud.Deleted).Order("ordinal"))
+	return db.All[serverdb.Server](visible(query, caller).Select("id", "project_id", "running", "ports").Where("vm_state <> ?", cloud.Deleted).Order("ordinal"))
 }

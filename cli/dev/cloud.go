@@ -18,6 +18,8 @@ import (
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/rpc"
@@ -173,7 +175,7 @@ func (c *cloud) connect(ctx context.Context) (err error) {
 		return err
 	}
 	c.onStop(c.backends.DB.Close)
-	if _, err := c.backends.DB.Migrate(ctx); err != nil {
+	if _, err := schema.Migrate(ctx, c.backends.DB); err != nil {
 		return err
 	}
 	c.backends.Transport = rpc.InProcess()
@@ -189,7 +191,7 @@ func (c *cloud) connect(ctx context.Context) (err error) {
 }
 
 func (c *cloud) launch(ctx context.Context) error {
-	known, err := db.All[db.Host](c.backends.DB.Read(ctx))
+	known, err := db.All[hostdb.Host](c.backends.DB.Read(ctx))
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,11 @@ import (
 
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	domain "github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -46,9 +48,9 @@ func (c *cloud) configureMinions(ctx context.Context, hosts []config.Config) (mi
 			return nil, nil, err
 		case key.Cluster != cfg.Fleet.Cluster:
 			return nil, nil, fmt.Errorf("the minions of %s are in cluster %s: give --set fleet.cluster=%[2]s, or another --dir", c.dir, key.Cluster)
-		case key.State == domain.KeyPending:
+		case key.State == execution.KeyPending:
 			pending = append(pending, ref)
-		case key.State == domain.KeyAccepted:
+		case key.State == execution.KeyAccepted:
 			accepted = append(accepted, ref)
 		}
 	}
@@ -75,10 +77,10 @@ func (c *cloud) minionsConnected(ctx context.Context, keys []store.KeyRef) func(
 
 // grantFleet lets admin run commands, which no other way of making that user does.
 func (c *cloud) grantFleet(ctx context.Context) error {
-	user, userErr := db.One[db.User](c.backends.DB.Read(ctx).Where("name = ?", identity.Admin), db.ErrNoRow)
-	project, err := db.One[db.Project](c.backends.DB.Read(ctx).Where("name = ?", identity.Admin), db.ErrNoRow)
+	user, userErr := db.One[accountdb.User](c.backends.DB.Read(ctx).Where("name = ?", identity.Admin), db.ErrNoRow)
+	project, err := db.One[accountdb.Project](c.backends.DB.Read(ctx).Where("name = ?", identity.Admin), db.ErrNoRow)
 	if err := cmp.Or(userErr, err); err != nil {
 		return err
 	}
-	return identity.New(c.backends.DB, 0).Grant(ctx, db.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: domain.RoleFleet})
+	return identity.New(c.backends.DB, 0).Grant(ctx, accountdb.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: domain.RoleFleet})
 }

@@ -15,13 +15,14 @@ import (
 	"github.com/ferry/ferry/catalog/flavors"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 )
 
 // standardFlavors have the ids and sizes that OpenStack's own used to have.
-var standardFlavors = []db.Flavor{
+var standardFlavors = []catalogdb.Flavor{
 	{ID: "1", Name: "m1.tiny", VCPUs: 1, RAMMiB: 512, RootGiB: 1},
 	{ID: "2", Name: "m1.small", VCPUs: 1, RAMMiB: 2048, RootGiB: 20},
 	{ID: "3", Name: "m1.medium", VCPUs: 2, RAMMiB: 4096, RootGiB: 40},
@@ -52,11 +53,11 @@ func (c *cloud) seedCatalog(ctx context.Context, isNew bool) error {
 }
 
 // dealZones puts the hosts that are new to this cloud in zone1, zone2 and so on, in turn.
-func (c *cloud) dealZones(ctx context.Context, known []db.Host) error {
+func (c *cloud) dealZones(ctx context.Context, known []hostdb.Host) error {
 	catalog := aggregates.New(c.backends.DB, c.cfg.Scheduler.DefaultZone)
 	existing, err := catalog.List(ctx)
 	for i := 0; i < c.hosts && c.zones > 1 && err == nil; i++ {
-		if slices.ContainsFunc(known, func(h db.Host) bool { return h.Name == hostName(i) }) {
+		if slices.ContainsFunc(known, func(h hostdb.Host) bool { return h.Name == hostName(i) }) {
 			continue
 		}
 		zone := fmt.Sprint("zone", i%c.zones+1)

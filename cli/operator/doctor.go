@@ -16,7 +16,7 @@ import (
 const repairRounds = 4
 
 func doctorCommand() *cobra.Command {
-	var examination client.Examination
+	var examination client.DoctorOptions
 	cmd := command("doctor", "Compare the ledger, the servers, and each host's domains and disks", func(s *session) error { return s.examine(examination) })
 	cmd.Long = cmd.Short + ". It exits 0 only if they agree, and every repair that was asked for has been made."
 	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
@@ -26,7 +26,7 @@ func doctorCommand() *cobra.Command {
 }
 
 // examineOnce waits for the repairs that it begins, and returns what is found afterwards.
-func (s *session) examineOnce(examination client.Examination) (client.Diagnosis, error) {
+func (s *session) examineOnce(examination client.DoctorOptions) (client.Diagnosis, error) {
 	d, err := s.api.Examine(s.ctx, examination)
 	repairing := map[string]bool{}
 	for _, f := range d.Findings {
@@ -40,17 +40,17 @@ func (s *session) examineOnce(examination client.Examination) (client.Diagnosis,
 	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 5 * time.Second}
 	for unsettled := len(repairing) > 0; err == nil && unsettled; unsettled = slices.ContainsFunc(d.Findings, busy) {
 		if err = delay.Wait(s.ctx); err == nil {
-			d, err = s.api.Examine(s.ctx, client.Examination{})
+			d, err = s.api.Examine(s.ctx, client.DoctorOptions{})
 		}
 	}
 	return d, err
 }
 
-func (s *session) examine(examination client.Examination) error {
+func (s *session) examine(examination client.DoctorOptions) error {
 	d, err := s.examineOnce(examination)
 	untried := func(f client.Finding) bool { return f.Repairable && f.RepairFailure == "" }
 	for round := 1; err == nil && examination.Repair && round < repairRounds && slices.ContainsFunc(d.Findings, untried); round++ {
-		d, err = s.examineOnce(client.Examination{Repair: true})
+		d, err = s.examineOnce(client.DoctorOptions{Repair: true})
 	}
 	if err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 const maxListedOutcome = 100
 
 func operationCommand() *cobra.Command {
-	var how client.Resumption
+	var how client.ResumeOptions
 	steering := func(use, short string, steer func(s *session, id string) error) *cobra.Command {
 		return waiting(use, short, func(s *session) error {
 			op, err := s.findOperation()

@@ -20,7 +20,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/cli/novaconf"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
@@ -45,7 +45,7 @@ func ConfigCommand(plugins ...plugin.Plugin) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			c := &checkup{ctx: cmd.Context(), cfg: cfg, out: cmd.OutOrStdout()}
+			c := &configCheck{ctx: cmd.Context(), cfg: cfg, out: cmd.OutOrStdout()}
 			if c.report("settings", flags.path, nil); !offline {
 				c.connections(roles)
 			}
@@ -63,14 +63,14 @@ func ConfigCommand(plugins ...plugin.Plugin) *cobra.Command {
 	return cmd
 }
 
-type checkup struct {
+type configCheck struct {
 	ctx      context.Context
 	cfg      config.Config
 	out      io.Writer
 	failures int
 }
 
-func (c *checkup) report(what, found string, err error) {
+func (c *configCheck) report(what, found string, err error) {
 	verdict := "ok"
 	if err != nil {
 		verdict, found = "FAILED", strings.ReplaceAll(err.Error(), "\n", "; ")
@@ -79,7 +79,7 @@ func (c *checkup) report(what, found string, err error) {
 	_, _ = fmt.Fprintf(c.out, "%-6s  %-11s  %s\n", verdict, what, found)
 }
 
-func (c *checkup) try(wanted bool, what string, attempt func(context.Context) (found string, err error)) {
+func (c *configCheck) try(wanted bool, what string, attempt func(context.Context) (found string, err error)) {
 	if wanted {
 		ctx, cancel := context.WithTimeout(c.ctx, checkTimeout)
 		defer cancel()
@@ -88,7 +88,7 @@ func (c *checkup) try(wanted bool, what string, attempt func(context.Context) (f
 	}
 }
 
-func (c *checkup) connections(roles []string) {
+func (c *configCheck) connections(roles []string) {
 	cfg := c.cfg
 	has := func(wanted ...Role) bool {
 		return slices.ContainsFunc(wanted, func(role Role) bool { return slices.Contains(roles, string(role)) })
@@ -113,11 +113,11 @@ func (c *checkup) connections(roles []string) {
 	})
 }
 
-func (c *checkup) database(ctx context.Context) (string, error) {
+func (c *configCheck) database(ctx context.Context) (string, error) {
 	if path, embedded := strings.CutPrefix(c.cfg.Database.Connection, "sqlite://"); embedded {
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) { // opening it would make it
 			_, err = os.Stat(filepath.Dir(path))
-			return "the file is not there yet: " + db.ErrMigrate.Error(), err
+			return "the file is not there yet: " + schema.ErrMigrate.Error(), err
 		}
 	}
 	database, err := openDatabase(ctx, c.cfg.Database)
@@ -131,13 +131,13 @@ func (c *checkup) database(ctx context.Context) (string, error) {
 	} else if galera {
 		caveat = ". It is a Galera node: every controller must write to the same one, since row locks do not reach across nodes"
 	}
-	if err = database.CheckSchema(ctx); errors.Is(err, db.ErrMigrate) {
+	if err = schema.Check(ctx, database); errors.Is(err, schema.ErrMigrate) {
 		return "it answers, but " + err.Error() + caveat, nil
 	}
 	return "it answers, with this release's schema" + caveat, err
 }
 
-func (c *checkup) brokers() {
+func (c *configCheck) brokers() {
 	outcomes, err := rpc.CheckRabbit(c.cfg.Bus)
 	if err != nil {
 		c.report("broker", "", err)
@@ -159,7 +159,7 @@ func (c *checkup) brokers() {
 	})
 }
 
-func (c *checkup) certificate(context.Context) (string, error) {
+func (c *configCheck) certificate(context.Context) (string, error) {
 	pair, err := (&certs.Pair{CertFile: c.cfg.API.CertFile, KeyFile: c.cfg.API.KeyFile}).Current()
 	if err != nil {
 		return "", err
@@ -172,7 +172,7 @@ func (c *checkup) certificate(context.Context) (string, error) {
 }
 
 // hypervisor has more time than the other checks, since a libvirtd that has just been installed first probes every QEMU.
-func (c *checkup) hypervisor(context.Context) (string, error) {
+func (c *configCheck) hypervisor(context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 10*c.cfg.Libvirt.Timeout.Duration)
 	defer cancel()
 	driver, err := OpenDriver(c.cfg)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/build"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
@@ -85,7 +86,7 @@ func (role Role) serve(ctx context.Context, cfg config.Config, plugins []plugin.
 		}
 		defer func() { _ = backends.DB.Close() }()
 		monitor.Of(ctx).Need("database", backends.DB.Ping)
-		if err := backends.DB.CheckSchema(ctx); err != nil {
+		if err := schema.Check(ctx, backends.DB); err != nil {
 			return err
 		}
 	}

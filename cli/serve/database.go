@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/conductor/doctor"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -35,7 +36,7 @@ func DatabaseCommand() *cobra.Command {
 	migrate := &cobra.Command{
 		Use: "migrate", Short: "Create the schema, or bring it up to this release", Args: cobra.NoArgs,
 		RunE: onDatabase(func(cmd *cobra.Command, database *db.DB) (string, error) {
-			version, err := database.Migrate(cmd.Context())
+			version, err := schema.Migrate(cmd.Context(), database)
 			return fmt.Sprintf("The schema is at version %d.", version), err
 		}),
 	}
@@ -44,7 +45,7 @@ func DatabaseCommand() *cobra.Command {
 		Use: "bootstrap", Short: "Create the user admin, or reset its password", Args: cobra.NoArgs,
 		RunE: onDatabase(func(cmd *cobra.Command, database *db.DB) (string, error) {
 			password, err := config.Secret("", passwordFile)
-			if err := errors.Join(err, database.CheckSchema(cmd.Context())); err != nil {
+			if err := errors.Join(err, schema.Check(cmd.Context(), database)); err != nil {
 				return "", err
 			}
 			return "The user admin can log in to the project admin.", identity.New(database, 0).Bootstrap(cmd.Context(), password)
@@ -56,7 +57,7 @@ func DatabaseCommand() *cobra.Command {
 	restored := &cobra.Command{
 		Use: "restored", Short: "Make a database that comes from a backup safe to use, before any role starts on it", Args: cobra.NoArgs,
 		RunE: onDatabase(func(cmd *cobra.Command, database *db.DB) (string, error) {
-			if err := database.CheckSchema(cmd.Context()); err != nil {
+			if err := schema.Check(cmd.Context(), database); err != nil {
 				return "", err
 			}
 			ended, err := doctor.AfterRestore(cmd.Context(), database)

@@ -11,6 +11,7 @@ import (
 
 	fleetapi "github.com/ferry/ferry/api/fleet"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/fleet/master"
 	"github.com/ferry/ferry/fleet/minion"
 	"github.com/ferry/ferry/fleet/store"
@@ -61,7 +62,7 @@ func serveMaster(ctx context.Context, cfg config.Config, log *slog.Logger) error
 			if opened.DB, err = awaitDatabase(ctx, cfg.Database, log); err != nil {
 				return nil, err
 			}
-			return opened.DB, opened.DB.CheckSchema(ctx)
+			return opened.DB, schema.Check(ctx, opened.DB)
 		},
 		func(ctx context.Context) (_ rpc.Transport, err error) {
 			opened.Transport, err = awaitBroker(ctx, cfg.Bus, log)

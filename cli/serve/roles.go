@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/catalog/census"
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/conductor"
-	"github.com/ferry/ferry/conductor/upkeep"
+	"github.com/ferry/ferry/conductor/controllers"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/minion"
 	"github.com/ferry/ferry/internal/backoff"
@@ -96,7 +96,7 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 		var announcer sync.WaitGroup
 		defer announcer.Wait()
 		defer stop()
-		announcer.Go(func() { upkeep.Announce(announcing, backends.DB, cfg.Compute.Host, string(role)) })
+		announcer.Go(func() { controllers.Announce(announcing, backends.DB, cfg.Compute.Host, string(role)) })
 	}
 	switch role {
 	case API:

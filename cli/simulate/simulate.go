@@ -21,7 +21,7 @@ import (
 	"github.com/ferry/ferry/scheduler/cases"
 	"github.com/ferry/ferry/scheduler/pipeline"
 	"github.com/ferry/ferry/scheduler/plugin"
-	"github.com/ferry/ferry/scheduler/plugins"
+	"github.com/ferry/ferry/scheduler/pluginhost"
 )
 
 // simulation is one run of the command.
@@ -84,7 +84,7 @@ func (s *simulation) run(ctx context.Context, path string, in io.Reader) (err er
 			return err
 		}
 	}
-	loaded, err := plugins.Load(cfg.Scheduler, s.compiled, slog.New(slog.NewTextHandler(s.notes, nil)))
+	loaded, err := pluginhost.Load(cfg.Scheduler, s.compiled, slog.New(slog.NewTextHandler(s.notes, nil)))
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,9 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
@@ -25,28 +28,28 @@ type Gate struct {
 	DB     *db.DB
 	Runner *runner.Runner
 
-	creating lines
+	creating projectQueues
 }
 
-// Entry is a request being judged.
-type Entry struct {
+// Request is a request being judged.
+type Request struct {
 	Tx     *gorm.DB
-	Server db.Server
+	Server serverdb.Server
 	Caller cloud.Caller
 	// Operation is set by Start.
-	Operation db.Operation
+	Operation operationdb.Operation
 
 	runner *runner.Runner
 }
 
-// Enter takes the server's row and calls admit, which may Start an operation. A request that has been
+// Admit takes the server's row and calls admit, which may Start an operation. A request that has been
 // admitted before succeeds without it. A locked server admits administrators alone.
-func (g *Gate) Enter(ctx context.Context, request wire.ServerRequest, admit func(*Entry) error) error {
-	return g.EnterEvenLocked(ctx, request, unlessLocked(admit))
+func (g *Gate) Admit(ctx context.Context, request wire.ServerRequest, admit func(*Request) error) error {
+	return g.AdmitEvenLocked(ctx, request, unlessLocked(admit))
 }
 
-func unlessLocked(admit func(*Entry) error) func(*Entry) error {
-	return func(e *Entry) error {
+func unlessLocked(admit func(*Request) error) func(*Request) error {
+	return func(e *Request) error {
 		if err := RequireUnlocked(&e.Server, e.Caller); err != nil {
 			return err
 		}
@@ -55,16 +58,16 @@ func unlessLocked(admit func(*Entry) error) func(*Entry) error {
 }
 
 // RequireUnlocked refuses all but administrators while a server is locked.
-func RequireUnlocked(s *db.Server, caller cloud.Caller) error {
+func RequireUnlocked(s *serverdb.Server, caller cloud.Caller) error {
 	if s.LockedBy != "" && !caller.Admin() {
 		return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.", s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
 	}
 	return nil
 }
 
-// EnterEvenLocked is Enter for the changes that a lock does not guard.
-func (g *Gate) EnterEvenLocked(ctx context.Context, request wire.ServerRequest, admit func(*Entry) error) error {
-	return g.commit(ctx, request.Caller, func(e *Entry) (err error) {
+// AdmitEvenLocked is Enter for the changes that a lock does not guard.
+func (g *Gate) AdmitEvenLocked(ctx context.Context, request wire.ServerRequest, admit func(*Request) error) error {
+	return g.commit(ctx, request.Caller, func(e *Request) (err error) {
 		e.Server, err = servers.Get(db.Locked(e.Tx), request.Caller, request.ServerID)
 		if err != nil {
 			return err
@@ -73,12 +76,12 @@ func (g *Gate) EnterEvenLocked(ctx context.Context, request wire.ServerRequest, 
 	})
 }
 
-// EnterAll is Enter for several servers, which are all admitted or none.
-func (g *Gate) EnterAll(ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Entry) error) error {
-	entries := make([]*Entry, len(serverIDs))
+// AdmitAll is Enter for several servers, which are all admitted or none.
+func (g *Gate) AdmitAll(ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Request) error) error {
+	entries := make([]*Request, len(serverIDs))
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
 		for i, id := range slices.Sorted(slices.Values(serverIDs)) {
-			entries[i] = &Entry{Tx: tx, Caller: caller, runner: g.Runner}
+			entries[i] = &Request{Tx: tx, Caller: caller, runner: g.Runner}
 			if entries[i].Server, err = servers.Get(db.Locked(tx), caller, id); err != nil {
 				return err
 			}
@@ -97,8 +100,8 @@ func (g *Gate) EnterAll(ctx context.Context, caller cloud.Caller, serverIDs []st
 }
 
 // Preview is Enter with no lock and no transaction, for the checks that come before scheduling.
-func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Entry) error) (err error) {
-	e := &Entry{Tx: g.DB.Read(ctx), Caller: request.Caller}
+func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Request) error) (err error) {
+	e := &Request{Tx: g.DB.Read(ctx), Caller: request.Caller}
 	if e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID); err != nil {
 		return err
 	}
@@ -107,20 +110,20 @@ func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check fu
 
 // Create is Enter for the servers that draft describes, all of which are stored or none. It runs
 // draft under the lock of the project's quota. firstID tells whether the request has been admitted before.
-func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, draft func(*gorm.DB) ([]db.Server, error), admit func(*Entry) error) error {
+func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, draft func(*gorm.DB) ([]serverdb.Server, error), admit func(*Request) error) error {
 	defer g.creating.join(caller.ProjectID)()
-	var started []db.Operation
+	var started []operationdb.Operation
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
 		started = nil
 		if err := quotas.Hold(tx, caller.ProjectID); err != nil {
 			return err
 		}
-		if repeated, err := db.Exists[db.Server](tx.Where("id = ?", firstID)); err != nil || repeated {
+		if repeated, err := db.Exists[serverdb.Server](tx.Where("id = ?", firstID)); err != nil || repeated {
 			return err
 		}
 		drafts, err := draft(tx)
 		for i := 0; i < len(drafts) && err == nil; i++ {
-			e := &Entry{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
+			e := &Request{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
 			if err = tx.Create(&e.Server).Error; err == nil {
 				err = admit(e)
 			}
@@ -134,10 +137,10 @@ func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, 
 	return err
 }
 
-func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Entry) error) error {
-	var e *Entry
+func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Request) error) error {
+	var e *Request
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
-		e = &Entry{Tx: tx, Caller: caller, runner: g.Runner}
+		e = &Request{Tx: tx, Caller: caller, runner: g.Runner}
 		return admit(e)
 	})
 	if err == nil && e.Operation.ID != 0 {
@@ -146,15 +149,15 @@ func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Entr
 	return err
 }
 
-func (e *Entry) requestID() string { return requestid.From(e.Tx.Statement.Context) }
+func (e *Request) requestID() string { return requestid.From(e.Tx.Statement.Context) }
 
 // Origin names the server and the request, for work that is left for later.
-func (e *Entry) Origin() db.Operation {
-	return db.Operation{Subject: e.Server.ID, RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID}
+func (e *Request) Origin() operationdb.Operation {
+	return operationdb.Operation{Subject: e.Server.ID, RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID}
 }
 
-func (e *Entry) unlessRepeated(admit func(*Entry) error) error {
-	repeated, err := db.Exists[db.Operation](e.Tx.Where("subject = ? AND request_id = ?", e.Server.ID, e.requestID()))
+func (e *Request) unlessRepeated(admit func(*Request) error) error {
+	repeated, err := db.Exists[operationdb.Operation](e.Tx.Where("subject = ? AND request_id = ?", e.Server.ID, e.requestID()))
 	if err != nil || repeated {
 		return err
 	}
@@ -162,7 +165,7 @@ func (e *Entry) unlessRepeated(admit func(*Entry) error) error {
 }
 
 // Require refuses an action unless the server is idle and in one of the given states.
-func (e *Entry) Require(action cloud.Action, states ...cloud.VMState) error {
+func (e *Request) Require(action cloud.Action, states ...cloud.VMState) error {
 	s := &e.Server
 	switch {
 	case s.TaskState != cloud.NoTask:
@@ -178,7 +181,7 @@ func (e *Entry) Require(action cloud.Action, states ...cloud.VMState) error {
 }
 
 // RequireUp refuses an action that needs a host which is down. role says what the host is to the server.
-func (e *Entry) RequireUp(action cloud.Action, role, name string) (db.Host, error) {
+func (e *Request) RequireUp(action cloud.Action, role, name string) (hostdb.Host, error) {
 	host, err := hosts.Get(e.Tx, name)
 	if err != nil || host.Up() {
 		return host, err
@@ -188,11 +191,11 @@ func (e *Entry) RequireUp(action cloud.Action, role, name string) (db.Host, erro
 		how, next = "forced down", "If it is back, run `ferry host force-down "+name+" --undo`; otherwise"
 	}
 	return host, fault.New(fault.Conflict, "Cannot '%s' instance %s while its %s is down.", action, e.Server.ID, role).
-		WithDetail("Cannot '%s' instance %s while its %s, %s, is %s. %s %s.", action, e.Server.ID, role, name, how, next, e.wayOut(name))
+		WithDetail("Cannot '%s' instance %s while its %s, %s, is %s. %s %s.", action, e.Server.ID, role, name, how, next, e.deadHostAdvice(name))
 }
 
-// wayOut is what an administrator can do with the server once that host is forced down.
-func (e *Entry) wayOut(host string) string {
+// deadHostAdvice is what an administrator can do with the server once that host is forced down.
+func (e *Request) deadHostAdvice(host string) string {
 	const evacuate = "`ferry server evacuate` restarts the server on another host"
 	switch {
 	case host != e.Server.Host:
@@ -204,9 +207,9 @@ func (e *Entry) wayOut(host string) string {
 }
 
 // Start gives the server to a new operation.
-func Start[S any](e *Entry, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state S) (err error) {
+func Start[S any](e *Request, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state S) (err error) {
 	e.Server.Generation++
-	e.Operation, err = runner.Start(e.Tx, e.runner, w, db.Operation{
+	e.Operation, err = runner.Start(e.Tx, e.runner, w, operationdb.Operation{
 		Action: action, Subject: e.Server.ID, Generation: e.Server.Generation,
 		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
 	}, state)
@@ -217,21 +220,21 @@ func Start[S any](e *Entry, w *runner.Workflow[S], action cloud.Action, task clo
 	return db.Update(e.Tx, &e.Server, "generation", "operation_id", "task_state")
 }
 
-// Note records an action that is over once the transaction commits. Users do not see one with no name.
-func (e *Entry) Note(action cloud.Action) error {
-	return e.Tx.Create(&db.Operation{
-		Kind: "edit", Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: db.Done, FinishedAt: new(db.Now()),
+// Record records an action that is over once the transaction commits. Users do not see one with no name.
+func (e *Request) Record(action cloud.Action) error {
+	return e.Tx.Create(&operationdb.Operation{
+		Kind: "edit", Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: operationdb.Done, FinishedAt: new(db.Now()),
 		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
 	}).Error
 }
 
-// Leave frees the server for the next operation, and writes the other columns named with it.
-func Leave(tx *gorm.DB, server db.Server, columns ...string) error {
+// Release frees the server for the next operation, and writes the other columns named with it.
+func Release(tx *gorm.DB, server serverdb.Server, columns ...string) error {
 	server.OperationID, server.TaskState = 0, cloud.NoTask
 	return db.Update(tx, &server, append(columns, "operation_id", "task_state")...)
 }
 
 // SetTask shows what is being done to a server.
 func SetTask(tx *gorm.DB, serverID string, task cloud.TaskState) error {
-	return db.Update(tx, &db.Server{ID: serverID, TaskState: task}, "task_state")
+	return db.Update(tx, &serverdb.Server{ID: serverID, TaskState: task}, "task_state")
 }

@@ -15,7 +15,12 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
@@ -31,7 +36,7 @@ func (s *Service) Adopt(ctx context.Context, request wire.AdoptionRequest) ([]wi
 	} else if !host.Up() {
 		return nil, fault.New(fault.Conflict, "Host %s is down.", host.Name)
 	}
-	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.SurveyDomains, wire.None{})
+	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.ListForeignDomains, wire.None{})
 	if err == nil && len(request.Domains) > 0 {
 		domains, err = pick(domains, request)
 	}
@@ -44,7 +49,7 @@ func (s *Service) Adopt(ctx context.Context, request wire.AdoptionRequest) ([]wi
 		if d.Refusal != "" {
 			continue
 		}
-		var op db.Operation
+		var op operationdb.Operation
 		err := s.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
 			if op, err = s.admit(tx, request, d, &adoptions[i]); err == nil && request.DryRun {
 				return errDryRun
@@ -63,9 +68,9 @@ func (s *Service) Adopt(ctx context.Context, request wire.AdoptionRequest) ([]wi
 	return adoptions, nil
 }
 
-func pick(all []cloud.Domain, request wire.AdoptionRequest) (picked []cloud.Domain, err error) {
+func pick(all []vm.Domain, request wire.AdoptionRequest) (picked []vm.Domain, err error) {
 	for _, name := range request.Domains {
-		matches := func(d cloud.Domain) bool { return d.Name == name || strings.EqualFold(d.ID, name) }
+		matches := func(d vm.Domain) bool { return d.Name == name || strings.EqualFold(d.ID, name) }
 		if at := slices.IndexFunc(all, matches); at < 0 {
 			return nil, fault.New(fault.Invalid, "Host %s has no domain %q that is not Ferry's already.", request.Host, name)
 		} else if !slices.ContainsFunc(picked, matches) {
@@ -76,11 +81,11 @@ func pick(all []cloud.Domain, request wire.AdoptionRequest) (picked []cloud.Doma
 }
 
 // admit takes the claim whether or not the host has room: the guest is there already.
-func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d cloud.Domain, told *wire.Adoption) (op db.Operation, err error) {
+func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, told *wire.Adoption) (op operationdb.Operation, err error) {
 	requestID := requestid.From(tx.Statement.Context)
-	earlier, err := db.One[db.Server](db.Locked(tx).Where("id = ?", d.ID), nil)
-	repeated, repeatedErr := db.Exists[db.Operation](tx.Where("subject = ? AND request_id = ?", d.ID, requestID))
-	busy, busyErr := db.Exists[db.Operation](tx.Where("subject = ? AND state IN ?", d.ID, db.Unfinished))
+	earlier, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", d.ID), nil)
+	repeated, repeatedErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?", d.ID, requestID))
+	busy, busyErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ?", d.ID, operationdb.Unfinished))
 	if err := cmp.Or(err, repeatedErr, busyErr); err != nil || repeated {
 		told.Name, told.ProjectID, told.Flavor = earlier.Name, earlier.ProjectID, earlier.Flavor.Name
 		return op, err
@@ -89,7 +94,7 @@ func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d cloud.Domai
 	}
 
 	flavor, made, err := flavorFor(tx, d)
-	server := db.Server{
+	server := serverdb.Server{
 		ID: d.ID, Name: cmp.Or(d.Nova.Name, d.Name), ProjectID: cmp.Or(d.Nova.ProjectID, request.Caller.ProjectID), UserID: cmp.Or(d.Nova.UserID, request.Caller.UserID),
 		Flavor: flavor, DiskConfig: "MANUAL", Host: request.Host, Generation: earlier.Generation + 1, VMState: cloud.Building, TaskState: cloud.Spawning,
 	}
@@ -98,38 +103,38 @@ func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d cloud.Domai
 		cloud.CheckText("its project", server.ProjectID, maxOwnerID), cloud.CheckText("its user", server.UserID, maxOwnerID)); err != nil {
 		return op, err
 	}
-	server.Copy, server.Hostname = cloud.CopyID(server.Generation, 1), cloud.Hostname(server.Name, server.ID)
+	server.Copy, server.Hostname = vm.CopyID(server.Generation, 1), cloud.Hostname(server.Name, server.ID)
 	told.Name, told.ProjectID, told.Flavor, told.NewFlavor = server.Name, server.ProjectID, flavor.Name, made
 
-	op, err = runner.Start(tx, s.Runner, s.workflow, db.Operation{
+	op, err = runner.Start(tx, s.Runner, s.workflow, operationdb.Operation{
 		Action: cloud.ActionAdopt, Subject: server.ID, Generation: server.Generation,
 		RequestID: requestID, UserID: request.Caller.UserID, ProjectID: request.Caller.ProjectID,
-	}, adopting{
+	}, adoptionState{
 		Host: server.Host, Copy: server.Copy, ImageID: d.Nova.ImageID, Running: d.Running,
-		Machine: cloud.NewMachine(server.Name, flavor, cloud.Base{}, cloud.Hardware{Adopted: d.Disks}),
+		Machine: vm.NewMachine(server.Name, flavor, cloud.Base{}, vm.Hardware{Adopted: d.Disks}),
 	})
 	server.OperationID = op.ID
-	return op, errors.Join(err, tx.Where("id = ?", earlier.ID).Delete(&db.Server{}).Error,
+	return op, errors.Join(err, tx.Where("id = ?", earlier.ID).Delete(&serverdb.Server{}).Error,
 		db.Insert(tx, &server, fault.New(fault.Conflict, "it is being adopted")),
-		db.Restate(tx, db.Claim{ServerID: server.ID, Host: server.Host, Holds: flavor.Needs(cloud.Base{})}))
+		ledger.Set(tx, ledger.Claim{ServerID: server.ID, Host: server.Host, Holds: flavor.Needs(cloud.Base{})}))
 }
 
 // flavorFor finds a flavor of the domain's size, Nova's by preference, or else makes a private one.
-func flavorFor(tx *gorm.DB, d cloud.Domain) (_ cloud.Flavor, made bool, err error) {
+func flavorFor(tx *gorm.DB, d vm.Domain) (_ cloud.Flavor, made bool, err error) {
 	wanted := d.Flavor()
-	alike, err := db.All[db.Flavor](tx.Where("vcpus = ? AND ram_mib = ? AND root_gib = ? AND ephemeral_gib = ? AND swap_mib = ?",
+	alike, err := db.All[catalogdb.Flavor](tx.Where("vcpus = ? AND ram_mib = ? AND root_gib = ? AND ephemeral_gib = ? AND swap_mib = ?",
 		wanted.VCPUs, wanted.RAMMiB, wanted.RootGiB, wanted.EphemeralGiB, wanted.SwapMiB).Order("ordinal"))
-	taken, takenErr := db.Exists[db.Flavor](tx.Where("name = ?", wanted.Name))
+	taken, takenErr := db.Exists[catalogdb.Flavor](tx.Where("name = ?", wanted.Name))
 	if err := cmp.Or(err, takenErr); err != nil {
 		return wanted, false, err
 	}
-	keepsName := cloud.CheckName("name", wanted.Name) == nil && (!taken || slices.ContainsFunc(alike, func(f db.Flavor) bool { return f.Name == wanted.Name }))
+	keepsName := cloud.CheckName("name", wanted.Name) == nil && (!taken || slices.ContainsFunc(alike, func(f catalogdb.Flavor) bool { return f.Name == wanted.Name }))
 	for _, f := range alike { // another flavor's extra specs could keep the server from hosts that suit it
 		if keepsName && f.Name == wanted.Name || !keepsName && len(f.ExtraSpecs) == 0 {
 			return f.Copy(), false, nil
 		}
 	}
-	f := db.Flavor{
+	f := catalogdb.Flavor{
 		ID: uuid.NewString(), Name: wanted.Name, VCPUs: wanted.VCPUs, RAMMiB: wanted.RAMMiB,
 		RootGiB: wanted.RootGiB, EphemeralGiB: wanted.EphemeralGiB, SwapMiB: wanted.SwapMiB, RxTxFactor: 1,
 	}

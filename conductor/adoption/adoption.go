@@ -9,10 +9,13 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -21,39 +24,39 @@ import (
 type Service struct {
 	*admission.Gate
 	agents   *agents.Client
-	tidy     *tidy.Service
-	workflow *runner.Workflow[adopting]
+	cleanup  *cleanup.Service
+	workflow *runner.Workflow[adoptionState]
 }
 
-// adopting is the stored state of an adoption.
-type adopting struct {
-	Host    string        `json:"host"`
-	Copy    string        `json:"copy"`
-	ImageID string        `json:"image_id,omitempty"`
-	Running bool          `json:"running"`
-	Machine cloud.Machine `json:"machine"`
+// adoptionState is the stored state of an adoption.
+type adoptionState struct {
+	Host    string     `json:"host"`
+	Copy    string     `json:"copy"`
+	ImageID string     `json:"image_id,omitempty"`
+	Running bool       `json:"running"`
+	Machine vm.Machine `json:"machine"`
 }
 
-type adoptionRun = runner.Run[adopting]
+type adoptionRun = runner.Run[adoptionState]
 
 // New registers the workflow with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service) *Service {
-	s := &Service{Gate: gate, agents: agents, tidy: tidy}
-	s.workflow = runner.Register(gate.Runner, &runner.Workflow[adopting]{
+func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service) *Service {
+	s := &Service{Gate: gate, agents: agents, cleanup: cleanups}
+	s.workflow = runner.Register(gate.Runner, &runner.Workflow[adoptionState]{
 		Kind:  "adopt",
-		Steps: []runner.Step[adopting]{{Name: "adopt", Host: func(a *adopting) string { return a.Host }, Do: s.adopt, Undo: s.disown}},
+		Steps: []runner.Step[adoptionState]{{Name: "adopt", Host: func(a *adoptionState) string { return a.Host }, Do: s.adopt, Undo: s.disown}},
 		Done: func(tx *gorm.DB, run *adoptionRun) error {
 			a := &run.State
-			server := db.Server{
-				ID: run.Subject(), VMState: cloud.AtRest(a.Running), Running: a.Running, LaunchedAt: new(db.Now()),
+			server := serverdb.Server{
+				ID: run.Subject(), VMState: cloud.PowerState(a.Running), Running: a.Running, LaunchedAt: new(db.Now()),
 				Image: cloud.Image{ID: a.ImageID, Base: a.Machine.Base},
 			}
-			return errors.Join(db.SetHardware(tx, server.ID, a.Machine.Hardware), admission.Leave(tx, server, "vm_state", "running", "launched_at", "image"))
+			return errors.Join(serverdb.SetHardware(tx, server.ID, a.Machine.Hardware), admission.Release(tx, server, "vm_state", "running", "launched_at", "image"))
 		},
 		// The domain is its old owner's again, so there is no server.
 		Undone: func(tx *gorm.DB, run *adoptionRun) (bool, error) {
-			server := db.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
-			return false, errors.Join(db.Release(tx, server.ID, run.State.Host), admission.Leave(tx, server, "vm_state", "terminated_at"))
+			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
+			return false, errors.Join(ledger.Release(tx, server.ID, run.State.Host), admission.Release(tx, server, "vm_state", "terminated_at"))
 		},
 	})
 	return s
@@ -61,25 +64,25 @@ func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service) *Servi
 
 func (s *Service) adopt(ctx context.Context, run *adoptionRun) error {
 	a := &run.State
-	machine, err := agents.Keep(ctx, s.agents, run, a.Host, wire.Adopt, wire.NewCopy{CopyRef: wire.CopyRef{Copy: a.Copy}, Machine: a.Machine}, untilWrittenOff(run))
+	machine, err := agents.RunTask(ctx, s.agents, run, a.Host, wire.Adopt, wire.NewCopy{CopyRef: wire.CopyRef{Copy: a.Copy}, Machine: a.Machine}, untilForcedDown(run))
 	if err == nil {
 		a.Machine = machine
 	}
 	return err
 }
 
-func untilWrittenOff(run *adoptionRun) agents.Vigil {
-	return agents.UntilWrittenOff(run, run.State.Host, "the adoption is undone", func(*adopting) {})
+func untilForcedDown(run *adoptionRun) agents.SilencePolicy {
+	return agents.UntilForcedDown(run, run.State.Host, "the adoption is undone", func(*adoptionState) {})
 }
 
 // disown leaves a dead host to give the domain back when it returns.
 func (s *Service) disown(ctx context.Context, run *adoptionRun) error {
 	host, ref := run.State.Host, wire.CopyRef{Copy: run.State.Copy}
 	if run.Operation.Failure.Cause.Kind != fault.WrittenOff {
-		if _, err := agents.Keep(ctx, s.agents, run, host, wire.Disown, ref, untilWrittenOff(run)); !fault.Is(err, fault.WrittenOff) {
+		if _, err := agents.RunTask(ctx, s.agents, run, host, wire.Disown, ref, untilForcedDown(run)); !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
 	}
-	chore := tidy.Chore{Host: host, Retirement: wire.Retirement{Disposal: wire.Disposal{CopyRef: ref}, Keep: wire.KeepAlways}, Disown: true}
-	return run.Update(ctx, func(tx *gorm.DB, run *adoptionRun) error { return s.tidy.Later(tx, run.Operation, chore) })
+	task := cleanup.Task{Host: host, RetireArgs: wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: ref}, Keep: wire.KeepAlways}, Disown: true}
+	return run.Update(ctx, func(tx *gorm.DB, run *adoptionRun) error { return s.cleanup.Schedule(tx, run.Operation, task) })
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -26,15 +26,15 @@ type Step interface {
 	Subject() string
 	Fence() wire.Fence
 	Report(ctx context.Context, progress wire.Progress, waiting *fault.Error)
-	Tally(progress wire.Progress)
+	SetFinalProgress(progress wire.Progress)
 }
 
 // Client talks to agents.
 type Client struct {
 	node *rpc.Node
 	db   *db.DB
-	// patience is Try's, and resendAfter how long a task may go without news before it is sent again.
-	patience, resendAfter time.Duration
+	// downTime is Try's, and resendAfter how long a task may go without news before it is sent again.
+	downTime, resendAfter time.Duration
 	// stallTimeout is how long a task may go without progress while its agent answers.
 	stallTimeout time.Duration
 
@@ -44,29 +44,29 @@ type Client struct {
 
 // mailbox holds the latest news of one task. An outcome is never pushed out by progress that came late.
 type mailbox struct {
-	news    wire.News
+	status  wire.TaskStatus
 	host    string
-	changed bell.Bell
+	changed wakeup.Signal
 	// returned rings when the host's agent has started again.
-	returned bell.Bell
+	returned wakeup.Signal
 }
 
 // New returns a client.
 func New(node *rpc.Node, database *db.DB, cfg config.Config) *Client {
 	c := &Client{
 		node: node, db: database, waiting: map[string]*mailbox{}, stallTimeout: cfg.Conductor.StallTimeout.Duration,
-		patience: cfg.Conductor.ServiceDownTime.Duration, resendAfter: min(cfg.Bus.ResponseTimeout.Duration/6, 2500*time.Millisecond),
+		downTime: cfg.Conductor.ServiceDownTime.Duration, resendAfter: min(cfg.Bus.ResponseTimeout.Duration/6, 2500*time.Millisecond),
 	}
-	rpc.HandleAction(node, wire.TaskNews, c.deliver)
+	rpc.HandleAction(node, wire.ReportTask, c.deliver)
 	return c
 }
 
-func (c *Client) deliver(_ context.Context, news wire.News) error {
+func (c *Client) deliver(_ context.Context, status wire.TaskStatus) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if box := c.waiting[news.ID]; box != nil && box.news.Outcome == nil && news.Host == box.host {
-		box.news = news
-		box.changed.Ring()
+	if box := c.waiting[status.ID]; box != nil && box.status.Outcome == nil && status.Host == box.host {
+		box.status = status
+		box.changed.Send()
 	}
 	return nil
 }
@@ -77,7 +77,7 @@ func (c *Client) Resend(host string) {
 	defer c.mu.Unlock()
 	for _, box := range c.waiting {
 		if box.host == host {
-			box.returned.Ring()
+			box.returned.Send()
 		}
 	}
 }
@@ -98,13 +98,13 @@ func Reported(err error) bool {
 	return ok
 }
 
-// Keep is Run with a vigil of the caller's own.
-func Keep[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, vigil Vigil) (result Result, err error) {
-	task := wire.Task{ServerID: step.Subject(), Fence: step.Fence(), Kind: string(kind), NewsTo: c.node.Address(), NewsID: uuid.NewString()}
+// RunTask is Run with a vigil of the caller's own.
+func RunTask[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, policy SilencePolicy) (result Result, err error) {
+	task := wire.Task{ServerID: step.Subject(), Fence: step.Fence(), Kind: string(kind), ReplyTo: c.node.Address(), ReplyID: uuid.NewString()}
 	if task.Args, err = json.Marshal(args); err != nil {
 		return result, err
 	}
-	outcome, err := c.await(ctx, step, host, task, vigil)
+	outcome, err := c.await(ctx, step, host, task, policy)
 	if err != nil {
 		return result, err
 	}
@@ -120,18 +120,18 @@ func Keep[Args, Result any](ctx context.Context, c *Client, step Step, host stri
 
 // await sends the task, and again whenever news of it stops. The agent joins a repeat to the task
 // that it has, so a lost message or a restarted agent costs only time.
-func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, vigil Vigil) (*wire.Outcome, error) {
-	box := &mailbox{host: host, changed: bell.New(), returned: bell.New()}
+func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, policy SilencePolicy) (*wire.Outcome, error) {
+	box := &mailbox{host: host, changed: wakeup.New(), returned: wakeup.New()}
 	c.mu.Lock()
-	c.waiting[task.NewsID] = box
+	c.waiting[task.ReplyID] = box
 	c.mu.Unlock()
 	defer func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.waiting, task.NewsID)
+		delete(c.waiting, task.ReplyID)
 	}()
 
-	var news wire.News
+	var status wire.TaskStatus
 	// silence adds up pauses rather than read the clock, so a conductor that was frozen blames no host.
 	var silence time.Duration
 	// stalled does the same for the time in which the agent answers, but gets no further.
@@ -142,37 +142,37 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-box.changed:
-			before := news.Progress
+			before := status.Progress
 			c.mu.Lock()
-			news = box.news
+			status = box.status
 			c.mu.Unlock()
-			news.Progress = wire.Progress{Done: max(news.Progress.Done, 0), Total: max(news.Progress.Total, 0)}
-			if news.Outcome != nil {
-				step.Tally(news.Progress)
-				return news.Outcome, nil
+			status.Progress = wire.Progress{Done: max(status.Progress.Done, 0), Total: max(status.Progress.Total, 0)}
+			if status.Outcome != nil {
+				step.SetFinalProgress(status.Progress)
+				return status.Outcome, nil
 			}
-			if stalled += min(time.Since(heard), c.resendAfter); news.Progress != before {
+			if stalled += min(time.Since(heard), c.resendAfter); status.Progress != before {
 				stalled = 0
 			}
 			silence, pause, heard = 0, c.resendAfter, time.Now()
-			stall := c.judgeStall(host, stalled, vigil)
-			if stall != nil && vigil.abandonsStall {
+			stall := c.checkStall(host, stalled, policy)
+			if stall != nil && policy.abandonsStall {
 				return nil, stall
 			}
-			step.Report(ctx, news.Progress, stall)
+			step.Report(ctx, status.Progress, stall)
 		case <-box.returned:
 			silence, stalled, pause = 0, 0, unsentPause // it listens once it has its answer
 		case <-time.After(pause):
 			silence += pause
-			if err := vigil.GiveUp(ctx, silence); err != nil {
+			if err := policy.GiveUp(ctx, silence); err != nil {
 				return nil, err
 			}
 			var brokerDown bool
-			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, vigil.Advice)
+			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, policy.Advice)
 			if pause, brokerDown = c.send(ctx, host, task); brokerDown {
 				silence, waiting = 0, fault.New(fault.Unavailable, "waiting for the message broker")
 			}
-			step.Report(ctx, news.Progress, waiting)
+			step.Report(ctx, status.Progress, waiting)
 		}
 	}
 }

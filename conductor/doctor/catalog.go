@@ -9,6 +9,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
@@ -18,21 +20,21 @@ import (
 const maxAlike = 20
 
 // demands notes what is asked for and not had: by servers of an earlier release, and by what no new server can be made from.
-func (j *verdict) demands(read *gorm.DB, ask demand.AskScheduler) error {
-	flavors, flavorsErr := db.All[db.Flavor](read.Select("id", "name", "extra_specs").Order("id"))
+func (j *checker) demands(read *gorm.DB, ask demand.AskScheduler) error {
+	flavors, flavorsErr := db.All[catalogdb.Flavor](read.Select("id", "name", "extra_specs").Order("id"))
 	for _, f := range flavors {
 		if keys := demand.Refused(demand.ExtraSpec, f.ExtraSpecs); len(keys) > 0 {
 			j.note("demand", "", "", "flavor %s is refused at a create or a resize, for %s", f.Name, listed(keys)).
 				advise("change or unset those extra specs; docs/demands.md has what is honoured")
 		}
 	}
-	aggregates, aggregatesErr := db.All[db.Aggregate](read.Order("id"))
+	aggregates, aggregatesErr := db.All[catalogdb.Aggregate](read.Order("id"))
 	for _, a := range aggregates {
 		if err := demand.Check(demand.AggregateKey, a.Metadata, ask); fault.Is(err, fault.Invalid) {
 			j.note("demand", "", "", "aggregate %s: %v", a.Name, err).advise("unset that key, or change the scheduler's settings")
 		}
 	}
-	imagesErr := db.Each(read.Where("properties <> 'null' AND properties <> '{}' AND visibility <> 'deleted'").Order("ordinal"), func(image *db.Image) bool {
+	imagesErr := db.Each(read.Where("properties <> 'null' AND properties <> '{}' AND visibility <> 'deleted'").Order("ordinal"), func(image *catalogdb.Image) bool {
 		if keys := demand.Refused(demand.ImageProperty, image.Properties); len(keys) > 0 {
 			j.note("demand", "", "", "image %s (%s) is refused at a create, for %s", image.Name, image.ID, listed(keys)).
 				advise("change or unset those properties; docs/demands.md has what is honoured")
@@ -46,26 +48,26 @@ func listed(keys []string) string {
 	return strings.Join(keys[:min(len(keys), 12)], ", ") + map[bool]string{true: " and more"}[len(keys) > 12]
 }
 
-func (j *verdict) unmetDemands(read *gorm.DB) error {
-	var asking []db.Server
+func (j *checker) unmetDemands(read *gorm.DB) error {
+	var asking []serverdb.Server
 	for _, server := range j.servers {
 		if server.VMState != cloud.Deleted && (len(server.Flavor.ExtraSpecs) > 0 || server.Image.PropertySet != "") {
 			asking = append(asking, server)
 		}
 	}
 	// In this order each set of properties is read once.
-	slices.SortFunc(asking, func(a, b db.Server) int {
+	slices.SortFunc(asking, func(a, b serverdb.Server) int {
 		return cmp.Or(cmp.Compare(a.Image.PropertySet, b.Image.PropertySet), cmp.Compare(a.ID, b.ID))
 	})
 	var set string
 	var properties map[string]string
 	alike := map[string]int{}
 	for batch := range slices.Chunk(asking, 500) {
-		hardware, err := db.HardwareOf(read, batch)
+		hardware, err := serverdb.HardwareOf(read, batch)
 		for _, server := range batch {
 			if server.Image.PropertySet != set && err == nil {
 				set = server.Image.PropertySet
-				properties, err = db.Properties(read, set, nil)
+				properties, err = serverdb.Properties(read, set, nil)
 			}
 			if err != nil {
 				return err
@@ -86,7 +88,7 @@ func (j *verdict) unmetDemands(read *gorm.DB) error {
 }
 
 // ownerless notes what belongs to a project that the built-in identity service does not have.
-func (j *verdict) ownerless(read *gorm.DB) error {
+func (j *checker) ownerless(read *gorm.DB) error {
 	const gone = "project_id NOT IN (SELECT id FROM projects)"
 	for _, kind := range []struct {
 		what, remedy string

@@ -10,10 +10,11 @@ import (
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -23,74 +24,74 @@ import (
 type Service struct {
 	*admission.Gate
 	agents   *agents.Client
-	tidy     *tidy.Service
+	cleanup  *cleanup.Service
 	networks networks.Catalog
 	placer   *placement.Placer
 	// ownProjects is false where a Keystone keeps the projects.
 	ownProjects bool
 	// reconcile records the power states of a host's guests.
 	reconcile func(context.Context, wire.HostReport) error
-	mending   *runner.Workflow[mending]
+	repairs   *runner.Workflow[repairState]
 }
 
 // New registers the workflow of repairs with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, tidy *tidy.Service, placer *placement.Placer, cfg config.Config,
+func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service, placer *placement.Placer, cfg config.Config,
 	reconcile func(context.Context, wire.HostReport) error,
 ) *Service {
 	s := &Service{
-		Gate: gate, agents: agents, tidy: tidy, placer: placer, networks: networks.New(cfg.Network), ownProjects: cfg.Keystone.AuthURL == "", reconcile: reconcile,
+		Gate: gate, agents: agents, cleanup: cleanups, placer: placer, networks: networks.New(cfg.Network), ownProjects: cfg.Keystone.AuthURL == "", reconcile: reconcile,
 	}
-	s.mending = runner.Register(gate.Runner, s.mendingWorkflow())
+	s.repairs = runner.Register(gate.Runner, s.repairWorkflow())
 	return s
 }
 
 // Examine reports what it finds. Repairs on hosts are only begun; a later examination shows their result.
-func (s *Service) Examine(ctx context.Context, request wire.Examination) (wire.Diagnosis, error) {
+func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire.DoctorReport, error) {
 	if !request.Caller.Admin() {
-		return wire.Diagnosis{}, fault.New(fault.Forbidden, "Only an administrator may examine the cloud.")
+		return wire.DoctorReport{}, fault.New(fault.Forbidden, "Only an administrator may examine the cloud.")
 	}
-	view, err := s.look(ctx)
+	view, err := s.collect(ctx)
 	if err != nil {
-		return wire.Diagnosis{}, err
+		return wire.DoctorReport{}, err
 	}
-	verdict, read := judge(view), s.DB.Read(ctx)
-	if err := verdict.demands(read, s.placer.Scheduler(ctx)); err != nil {
-		return wire.Diagnosis{}, err
+	found, read := check(view), s.DB.Read(ctx)
+	if err := found.demands(read, s.placer.Scheduler(ctx)); err != nil {
+		return wire.DoctorReport{}, err
 	}
 	if s.ownProjects {
-		if err := verdict.ownerless(read); err != nil {
-			return wire.Diagnosis{}, err
+		if err := found.ownerless(read); err != nil {
+			return wire.DoctorReport{}, err
 		}
 	}
-	findings := verdict.sorted()
+	findings := found.sorted()
 	if err := addRepairFailures(read, findings); err != nil {
-		return wire.Diagnosis{}, err
+		return wire.DoctorReport{}, err
 	}
 	if request.Discard != "" {
 		if err := offerDiscard(view, findings, request.Discard); err != nil {
-			return wire.Diagnosis{}, err
+			return wire.DoctorReport{}, err
 		}
 	}
 	if err := s.repair(ctx, request, view, findings); err != nil {
-		return wire.Diagnosis{}, err
+		return wire.DoctorReport{}, err
 	}
-	diagnosis := wire.Diagnosis{Hosts: len(view.hosts), Servers: view.live}
+	diagnosis := wire.DoctorReport{Hosts: len(view.hosts), Servers: view.live}
 	for _, f := range findings {
 		diagnosis.Findings = append(diagnosis.Findings, f.Finding)
 	}
 	return diagnosis, nil
 }
 
-// Traceless returns those of the servers of which no host has a copy. It fails if a host cannot say.
-func (s *Service) Traceless(ctx context.Context, serverIDs []string) ([]string, error) {
-	hosts, err := db.All[db.Host](db.Hosts(s.DB.Read(ctx)))
+// WithoutCopies returns those of the servers of which no host has a copy. It fails if a host cannot say.
+func (s *Service) WithoutCopies(ctx context.Context, serverIDs []string) ([]string, error) {
+	hosts, err := db.All[hostdb.Host](hostdb.Query(s.DB.Read(ctx)))
 	if err != nil {
 		return nil, err
 	}
 	left := map[string]bool{}
-	for _, host := range s.takeStock(ctx, hosts) {
-		if host.silence != nil {
-			return nil, fmt.Errorf("deleted servers are kept while %s cannot be examined: %w", host.Name, host.silence)
+	for _, host := range s.getInventories(ctx, hosts) {
+		if host.unreachable != nil {
+			return nil, fmt.Errorf("deleted servers are kept while %s cannot be examined: %w", host.Name, host.unreachable)
 		}
 		for _, c := range host.Copies {
 			left[c.ServerID] = true

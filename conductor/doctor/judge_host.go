@@ -7,31 +7,31 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/ferry/ferry/conductor/tidy"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/conductor/cleanup"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-func (h *hostView) copyOf(serverID, copyID string) (wire.StockCopy, bool) {
-	at := slices.IndexFunc(h.Copies, func(c wire.StockCopy) bool { return c.ServerID == serverID && c.Copy == copyID })
+func (h *hostView) copyOf(serverID, copyID string) (wire.InventoryCopy, bool) {
+	at := slices.IndexFunc(h.Copies, func(c wire.InventoryCopy) bool { return c.ServerID == serverID && c.Copy == copyID })
 	if at < 0 {
-		return wire.StockCopy{}, false
+		return wire.InventoryCopy{}, false
 	}
 	return h.Copies[at], true
 }
 
-func (h *hostView) domainOf(serverID string) wire.StockDomain {
-	if at := slices.IndexFunc(h.Domains, func(d wire.StockDomain) bool { return d.ID == serverID }); at >= 0 {
+func (h *hostView) domainOf(serverID string) wire.InventoryDomain {
+	if at := slices.IndexFunc(h.Domains, func(d wire.InventoryDomain) bool { return d.ID == serverID }); at >= 0 {
 		return h.Domains[at]
 	}
-	return wire.StockDomain{}
+	return wire.InventoryDomain{}
 }
 
 // copies holds the journal against the database, both ways.
-func (j *verdict) copies(host *hostView) {
+func (j *checker) copies(host *hostView) {
 	for _, id := range j.residents[host.Name] {
-		for _, at := range j.sites(j.servers[id]) {
+		for _, at := range j.expectedCopies(j.servers[id]) {
 			if at.host == host.Name {
 				j.expected(host, j.servers[id], at)
 			}
@@ -41,11 +41,11 @@ func (j *verdict) copies(host *hostView) {
 		server, known := j.servers[c.ServerID]
 		domain, path := host.domainOf(c.ServerID), filepath.Join(host.Path, c.Dir)
 		switch {
-		case j.busy[c.ServerID], slices.ContainsFunc(j.sites(server), func(at site) bool { return at.host == host.Name && at.copy == c.Copy && !c.Quarantined }):
+		case j.busy[c.ServerID], slices.ContainsFunc(j.expectedCopies(server), func(at expectedCopy) bool { return at.host == host.Name && at.copy == c.Copy && !c.Quarantined }):
 		case !known:
 			j.problem("copy", host.Name, c.ServerID, "has a disk in %s, but the database has no such server", path).
 				advise("it is left alone until every host answers, and exactly one has a copy of it that is whole and not sealed")
-		case !c.Quarantined && !c.Arriving && !j.atHome(server):
+		case !c.Quarantined && !c.Arriving && !j.hasOwnCopy(server):
 			j.problem("copy", host.Name, c.ServerID, "has copy %s in %s, which the database does not know of", c.Copy, path).
 				advise("it is left alone until the server's own copy is found, since it may be the guest")
 		case domain.Running && domain.Copy == c.Copy:
@@ -56,20 +56,20 @@ func (j *verdict) copies(host *hostView) {
 			f.copy, f.Remedy = c, "save what is wanted of it, then run `ferry doctor --discard "+c.ServerID+"`"
 		default:
 			j.problem("copy", host.Name, c.ServerID, "has copy %s in %s, which the database does not know of", c.Copy, path).
-				repairBy("quarantine it").chore = &tidy.Chore{Host: host.Name, Retirement: wire.Retirement{Disposal: j.disposal(host.Name, c), Keep: wire.KeepAlways}}
+				repairBy("quarantine it").cleanup = &cleanup.Task{Host: host.Name, RetireArgs: wire.RetireArgs{DiscardArgs: j.discardArgs(host.Name, c), Keep: wire.KeepAlways}}
 		}
 	}
 }
 
-// disposal spares a directory that another host's journal knows too.
-func (v *view) disposal(host string, c wire.StockCopy) wire.Disposal {
+// discardArgs spares a directory that another host's journal knows too.
+func (v *view) discardArgs(host string, c wire.InventoryCopy) wire.DiscardArgs {
 	shared := slices.ContainsFunc(v.hosts, func(other hostView) bool {
-		return other.Name != host && slices.ContainsFunc(other.Copies, func(o wire.StockCopy) bool { return o.Dir == c.Dir })
+		return other.Name != host && slices.ContainsFunc(other.Copies, func(o wire.InventoryCopy) bool { return o.Dir == c.Dir })
 	})
-	return wire.Disposal{CopyRef: wire.CopyRef{Copy: c.Copy}, Shared: shared}
+	return wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: c.Copy}, Shared: shared}
 }
 
-func (j *verdict) expected(host *hostView, server db.Server, at site) {
+func (j *checker) expected(host *hostView, server serverdb.Server, at expectedCopy) {
 	c, has := host.copyOf(server.ID, at.copy)
 	domain := host.domainOf(server.ID)
 	problem := func(kind, format string, args ...any) *finding {
@@ -84,7 +84,7 @@ func (j *verdict) expected(host *hostView, server db.Server, at site) {
 	case !has:
 		f := problem("copy", "should have copy %s here, but the journal has none", at.copy)
 		if f.advise(remedy); at.home {
-			j.strayed(server, f)
+			j.checkMisplaced(server, f)
 		}
 	case c.Damage != "":
 		problem("disk", "could not boot from copy %s: %s", at.copy, c.Damage).advise(remedy)
@@ -94,9 +94,9 @@ func (j *verdict) expected(host *hostView, server db.Server, at site) {
 	case c.Sealed:
 		f := problem("copy", "has its own copy sealed, so it cannot start")
 		f.advise("find out whether another copy is the guest")
-		j.strayed(server, f)
+		j.checkMisplaced(server, f)
 	case domain.Copy != at.copy && !domain.Running:
-		problem("domain", "has no domain on copy %s", at.copy).repairBy("define it again").mend = &mending{Host: host.Name, Copy: at.copy, Define: true}
+		problem("domain", "has no domain on copy %s", at.copy).repairBy("define it again").hostRepair = &repairState{Host: host.Name, Copy: at.copy, Define: true}
 	case domain.Running != server.Running:
 		problem(kindPower, "is shown as %s, but its guest is %s", server.Status(), map[bool]string{true: "running", false: "off"}[domain.Running]).
 			repairBy("record the guest's real state")
@@ -105,12 +105,12 @@ func (j *verdict) expected(host *hostView, server db.Server, at site) {
 		if server.VMState == cloud.Suspended { // its saved memory names the layers
 			f.advise("resume it, and repair then")
 		} else {
-			f.repairBy("merge them").mend = &mending{Host: host.Name, Copy: at.copy}
+			f.repairBy("merge them").hostRepair = &repairState{Host: host.Name, Copy: at.copy}
 		}
 	}
 }
 
-func (j *verdict) domains(host *hostView) {
+func (j *checker) domains(host *hostView) {
 	for _, domain := range host.Domains {
 		if domain.Copy == "" {
 			j.note("foreign", host.Name, "", "the domain %s is not Ferry's; it is left alone, and counts against the host", domain.ID)
@@ -122,7 +122,7 @@ func (j *verdict) domains(host *hostView) {
 }
 
 // files asks every journal about a directory, since hosts may share them.
-func (j *verdict) files(host *hostView) {
+func (j *checker) files(host *hostView) {
 	for _, entry := range host.Entries {
 		path := filepath.Join(host.Path, entry.Name)
 		serverID, _, _ := strings.Cut(entry.Name, ".")
@@ -131,19 +131,19 @@ func (j *verdict) files(host *hostView) {
 		case j.busy[serverID]:
 		case !known && uuid.Validate(serverID) == nil && len(entry.Disks) > 0:
 			advice := "they are left alone; remove them if they are not wanted"
-			if slices.ContainsFunc(j.hosts, func(other hostView) bool { return other.silence != nil }) {
+			if slices.ContainsFunc(j.hosts, func(other hostView) bool { return other.unreachable != nil }) {
 				advice = "do not remove them: a host that could not be examined may share the directory, and be using them"
 			}
 			j.problem("file", host.Name, serverID, "has disks in %s, which no journal knows", path).advise(advice)
 		case !known:
 			j.note("foreign", host.Name, "", "%s is not Ferry's, and is left alone", path)
-		case slices.ContainsFunc(host.Copies, func(c wire.StockCopy) bool { return c.Dir == entry.Name && c.Damage == "" }):
+		case slices.ContainsFunc(host.Copies, func(c wire.InventoryCopy) bool { return c.Dir == entry.Name && c.Damage == "" }):
 			j.leftovers(host, serverID, entry, uses)
 		}
 	}
 }
 
-func (j *verdict) leftovers(host *hostView, serverID string, entry wire.StockEntry, uses []string) {
+func (j *checker) leftovers(host *hostView, serverID string, entry wire.InventoryEntry, uses []string) {
 	for _, name := range entry.Foreign {
 		j.note("foreign", host.Name, "", "%s is not Ferry's, and is left alone", filepath.Join(host.Path, entry.Name, name))
 	}
@@ -152,10 +152,10 @@ func (j *verdict) leftovers(host *hostView, serverID string, entry wire.StockEnt
 		return
 	}
 	f := j.problem("file", host.Name, serverID, "has files in %s that no copy uses: %s", filepath.Join(host.Path, entry.Name), strings.Join(unused, ", "))
-	sites := j.sites(j.servers[serverID])
-	if len(sites) == 1 && sites[0].host == host.Name {
-		if own, _ := host.copyOf(serverID, sites[0].copy); own.Dir == entry.Name {
-			f.repairBy("delete them").mend = &mending{Host: host.Name, Copy: own.Copy}
+	expected := j.expectedCopies(j.servers[serverID])
+	if len(expected) == 1 && expected[0].host == host.Name {
+		if own, _ := host.copyOf(serverID, expected[0].copy); own.Dir == entry.Name {
+			f.repairBy("delete them").hostRepair = &repairState{Host: host.Name, Copy: own.Copy}
 		}
 	}
 }

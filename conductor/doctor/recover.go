@@ -11,12 +11,16 @@ import (
 
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 )
 
 // unrecorded finds the guests that were built after a backup. Nothing else is judged of them until they are recorded.
-func (j *verdict) unrecorded() {
+func (j *checker) unrecorded() {
 	for i := range j.hosts {
 		for _, c := range j.hosts[i].Copies {
 			server, known := j.servers[c.ServerID]
@@ -33,7 +37,7 @@ func (j *verdict) unrecorded() {
 }
 
 // recovery asks a host what it knows of a guest, and returns the write that makes a server of it again.
-func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server db.Server, guest located) (func(*gorm.DB) error, error) {
+func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server serverdb.Server, guest located) (func(*gorm.DB) error, error) {
 	query := wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy}}
 	machine, err := agents.Ask(ctx, s.agents, guest.host.Name, wire.DescribeCopy, query)
 	if err != nil {
@@ -51,27 +55,27 @@ func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server db.S
 		}
 		found.Flavor.Extras = machine.Extras
 		found.Host, found.Copy, found.Running = guest.host.Name, guest.Copy, guest.host.domainOf(found.ID).Running
-		found.VMState, found.Fault, found.LaunchedAt = cloud.AtRest(found.Running), nil, new(db.Now())
+		found.VMState, found.Fault, found.LaunchedAt = cloud.PowerState(found.Running), nil, new(db.Now())
 		return errors.Join(
 			db.Update(tx, &found, "flavor", "host", "copy", "running", "vm_state", "fault", "launched_at"),
-			db.SetHardware(tx, found.ID, machine.Hardware),
-			db.Restate(tx, db.Claim{ServerID: found.ID, Host: found.Host, Holds: found.Flavor.Needs(machine.Base)}),
+			serverdb.SetHardware(tx, found.ID, machine.Hardware),
+			ledger.Set(tx, ledger.Claim{ServerID: found.ID, Host: found.Host, Holds: found.Flavor.Needs(machine.Base)}),
 		)
 	}, nil
 }
 
 // recreate stores what a journal knows of a server. That leaves out who made it, so the caller stands in.
-func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine cloud.Machine) (db.Server, error) {
-	seed := cmp.Or(machine.Seed, &cloud.Seed{ProjectID: caller.ProjectID, Hostname: cloud.Hostname(machine.Name, id)})
-	server := db.Server{
+func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine vm.Machine) (serverdb.Server, error) {
+	seed := cmp.Or(machine.Seed, &vm.Seed{ProjectID: caller.ProjectID, Hostname: cloud.Hostname(machine.Name, id)})
+	server := serverdb.Server{
 		ID: id, Name: machine.Name, ProjectID: seed.ProjectID, UserID: caller.UserID, DiskConfig: "MANUAL", Generation: aboveAnyGeneration(),
 		Hostname: seed.Hostname, LaunchIndex: seed.LaunchIndex, KeyName: seed.KeyName, PublicKey: seed.PublicKey, Metadata: seed.Metadata, UserData: seed.UserData,
 	}
-	image, err := db.One[db.Image](tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal"), nil)
+	image, err := db.One[catalogdb.Image](tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal"), nil)
 	if err != nil {
 		return server, err
 	}
-	if server.Image, err = db.StoreProperties(tx, image.Copy()); err != nil {
+	if server.Image, err = serverdb.StoreProperties(tx, image.Copy()); err != nil {
 		return server, err
 	}
 	server.Image.Base = machine.Base

@@ -9,28 +9,30 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// mending is the stored state of a repair. One with no Copy changed only the database, or left chores.
-type mending struct {
+// repairState is the stored state of a repair. One with no Copy changed only the database, or left chores.
+type repairState struct {
 	Host string `json:"host,omitempty"`
 	Copy string `json:"copy,omitempty"`
 	// Define gives the copy a domain again. Otherwise its layers are merged and its directory swept.
 	Define bool `json:"define,omitempty"`
 }
 
-func (s *Service) mendingWorkflow() *runner.Workflow[mending] {
-	type run = runner.Run[mending]
-	host := func(m *mending) string { return m.Host }
+func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
+	type run = runner.Run[repairState]
+	host := func(m *repairState) string { return m.Host }
 	define := func(ctx context.Context, run *run) error {
-		arrived, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Restore, wire.Restoration{CopyRef: wire.CopyRef{Copy: run.State.Copy}})
+		arrived, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Restore, wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}})
 		if err == nil && arrived.Problem != "" {
 			err = fault.Hide(fault.Internal, "the host could not define the domain", errors.New(wire.Shorten(arrived.Problem)))
 		}
@@ -40,12 +42,12 @@ func (s *Service) mendingWorkflow() *runner.Workflow[mending] {
 		_, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy})
 		return err
 	}
-	leave := func(tx *gorm.DB, run *run) error { return admission.Leave(tx, db.Server{ID: run.Subject()}) }
-	return &runner.Workflow[mending]{
+	leave := func(tx *gorm.DB, run *run) error { return admission.Release(tx, serverdb.Server{ID: run.Subject()}) }
+	return &runner.Workflow[repairState]{
 		Kind: "repair",
-		Steps: []runner.Step[mending]{
-			{Name: "define", Host: host, Do: define, Skip: func(m *mending) bool { return !m.Define }},
-			{Name: "merge", Host: host, Do: merge, Skip: func(m *mending) bool { return m.Copy == "" || m.Define }},
+		Steps: []runner.Step[repairState]{
+			{Name: "define", Host: host, Do: define, Skip: func(m *repairState) bool { return !m.Define }},
+			{Name: "merge", Host: host, Do: merge, Skip: func(m *repairState) bool { return m.Copy == "" || m.Define }},
 		},
 		Done:   leave,
 		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, leave(tx, run) },
@@ -55,10 +57,10 @@ func (s *Service) mendingWorkflow() *runner.Workflow[mending] {
 // addRepairFailures marks what is still wrong with each server whose latest operation is a repair that failed.
 func addRepairFailures(read *gorm.DB, findings []*finding) error {
 	for _, f := range findings {
-		if f.mend == nil {
+		if f.hostRepair == nil {
 			continue
 		}
-		last, err := db.One[db.Operation](read.Select("action", "failure").Where("subject = ?", f.ServerID).Order("id DESC"), nil)
+		last, err := db.One[operationdb.Operation](read.Select("action", "failure").Where("subject = ?", f.ServerID).Order("id DESC"), nil)
 		if err != nil {
 			return err
 		}
@@ -71,14 +73,14 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 
 // offerDiscard turns the server's quarantined copies into chores.
 func offerDiscard(v *view, findings []*finding, serverID string) error {
-	if at := slices.IndexFunc(v.hosts, func(h hostView) bool { return h.silence != nil && h.Name == v.servers[serverID].Host }); at >= 0 {
+	if at := slices.IndexFunc(v.hosts, func(h hostView) bool { return h.unreachable != nil && h.Name == v.servers[serverID].Host }); at >= 0 {
 		return fault.New(fault.Conflict, "The server's own host, %s, does not answer, so the quarantined disk may be the only one.", v.hosts[at].Name)
 	}
 	var found bool
 	for _, f := range findings {
 		if f.Kind == kindQuarantine && f.ServerID == serverID {
 			found = true
-			f.repairBy("delete it").chore = &tidy.Chore{Host: f.Host, Retirement: wire.Retirement{Disposal: v.disposal(f.Host, f.copy), Keep: wire.KeepNever}}
+			f.repairBy("delete it").cleanup = &cleanup.Task{Host: f.Host, RetireArgs: wire.RetireArgs{DiscardArgs: v.discardArgs(f.Host, f.copy), Keep: wire.KeepNever}}
 		}
 	}
 	if !found {
@@ -87,7 +89,7 @@ func offerDiscard(v *view, findings []*finding, serverID string) error {
 	return nil
 }
 
-func (s *Service) repair(ctx context.Context, request wire.Examination, v *view, findings []*finding) error {
+func (s *Service) repair(ctx context.Context, request wire.DoctorRequest, v *view, findings []*finding) error {
 	byServer := map[string][]*finding{}
 	for _, f := range findings {
 		switch {
@@ -120,37 +122,37 @@ func (v *view) reportOf(name string) wire.HostReport {
 
 // repairServer makes one server's repairs as one operation, which its history shows. It does nothing
 // if the server has changed since it was examined.
-func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen db.Server, findings []*finding) (err error) {
+func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen serverdb.Server, findings []*finding) (err error) {
 	if f := findings[0]; f.unrecorded != nil {
 		if f.write, err = s.recovery(ctx, caller, seen, *f.unrecorded); err != nil {
 			return err
 		}
 	}
-	lockServer := func(tx *gorm.DB) (db.Server, error) {
-		return db.One[db.Server](db.Locked(tx).Where("id = ?", findings[0].ServerID), nil)
+	lockServer := func(tx *gorm.DB) (serverdb.Server, error) {
+		return db.One[serverdb.Server](db.Locked(tx).Where("id = ?", findings[0].ServerID), nil)
 	}
-	var op db.Operation
+	var op operationdb.Operation
 	var made []*finding
 	err = s.DB.Tx(ctx, func(tx *gorm.DB) error {
-		op, made = db.Operation{}, nil
+		op, made = operationdb.Operation{}, nil
 		server, err := lockServer(tx)
 		if err != nil || server.Generation != seen.Generation {
 			return err
 		}
-		origin := db.Operation{
+		origin := operationdb.Operation{
 			Action: cloud.ActionRepair, Subject: findings[0].ServerID, RequestID: requestid.From(ctx), UserID: caller.UserID, ProjectID: caller.ProjectID,
 		}
-		var work mending
+		var work repairState
 		for _, f := range findings {
 			switch {
 			case f.write != nil:
 				err = f.write(tx)
-			case f.chore != nil:
-				err = s.tidy.Later(tx, origin, *f.chore)
-			case work.Copy != "" && work != *f.mend: // it has to wait for the next examination
+			case f.cleanup != nil:
+				err = s.cleanup.Schedule(tx, origin, *f.cleanup)
+			case work.Copy != "" && work != *f.hostRepair: // it has to wait for the next examination
 				continue
 			default:
-				work = *f.mend
+				work = *f.hostRepair
 			}
 			if made = append(made, f); err != nil {
 				return err
@@ -160,7 +162,7 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen db
 			return err
 		}
 		origin.Generation = server.Generation + 1
-		if op, err = runner.Start(tx, s.Runner, s.mending, origin, work); err != nil {
+		if op, err = runner.Start(tx, s.Runner, s.repairs, origin, work); err != nil {
 			return err
 		}
 		if server.Generation, server.OperationID = op.Generation, 0; op.FinishedAt == nil {

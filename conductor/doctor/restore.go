@@ -10,7 +10,13 @@ import (
 
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -21,22 +27,22 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 	cause := fault.New(fault.Cancelled, "the database was restored from a backup")
 	err = database.Tx(ctx, func(tx *gorm.DB) error {
 		var unfinished []int64
-		err := tx.Model(&db.Operation{}).Where("state IN ?", db.Unfinished).Pluck("id", &unfinished).Error
+		err := tx.Model(&operationdb.Operation{}).Where("state IN ?", operationdb.Unfinished).Pluck("id", &unfinished).Error
 		for _, id := range unfinished {
 			err = cmp.Or(err, runner.Supersede(tx, id, cause))
 		}
 		ended = len(unfinished)
-		moves, servers := func() *gorm.DB { return tx.Model(&db.Move{}) }, func() *gorm.DB { return tx.Model(&db.Server{}) }
+		moves, servers := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }, func() *gorm.DB { return tx.Model(&serverdb.Server{}) }
 		const undecided = "EXISTS (SELECT 1 FROM moves WHERE server_id = servers.id AND status = ?)"
 		return cmp.Or(err,
 			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
 			moves().Where("status = ? AND old_copy = (SELECT copy FROM servers WHERE servers.id = server_id)", cloud.Reverting).Update("status", cloud.Reverted).Error,
 			moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).Update("status", cloud.MoveFinished).Error,
 			servers().Where("vm_state = ? AND NOT "+undecided, cloud.Resized, cloud.MoveFinished).
-				Update("vm_state", gorm.Expr("CASE WHEN running THEN ? ELSE ? END", cloud.AtRest(true), cloud.AtRest(false))).Error,
-			servers().Where("vm_state = ?", cloud.Building).Updates(&db.Server{VMState: cloud.Errored, Fault: cause}).Error,
-			tx.Model(&db.Upkeep{}).Where("state IN ?", cloud.UpkeepsHolding).
-				Updates(&db.Upkeep{State: cloud.UpkeepCancelled, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
+				Update("vm_state", gorm.Expr("CASE WHEN running THEN ? ELSE ? END", cloud.PowerState(true), cloud.PowerState(false))).Error,
+			servers().Where("vm_state = ?", cloud.Building).Updates(&serverdb.Server{VMState: cloud.Errored, Fault: cause}).Error,
+			tx.Model(&hostdb.Operation{}).Where("state IN ?", hostop.HoldingHosts).
+				Updates(&hostdb.Operation{State: hostop.Cancelled, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
 			tx.Exec("UPDATE servers SET generation = ?, operation_id = 0, task_state = ? WHERE vm_state <> ?", aboveAnyGeneration(), cloud.NoTask, cloud.Deleted).Error,
 		)
 	})
@@ -46,15 +52,15 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 // located is a copy and the host that has it.
 type located struct {
 	host *hostView
-	wire.StockCopy
+	wire.InventoryCopy
 }
 
 // locate sorts a server's whole copies into those that could be its guest and the others, and finds none
 // while a host is silent. A copy is sealed before another may start, so one that is not sealed is the guest.
-func (j *verdict) locate(serverID string) (guests, others []located) {
+func (j *checker) locate(serverID string) (guests, others []located) {
 	for i := range j.hosts {
 		host := &j.hosts[i]
-		if host.silence != nil {
+		if host.unreachable != nil {
 			return nil, nil
 		}
 		for _, c := range host.Copies {
@@ -70,21 +76,21 @@ func (j *verdict) locate(serverID string) (guests, others []located) {
 	return guests, others
 }
 
-// strayed judges a server whose own copy is missing or sealed, as when it has moved since a backup.
-func (j *verdict) strayed(server db.Server, f *finding) {
+// checkMisplaced judges a server whose own copy is missing or sealed, as when it has moved since a backup.
+func (j *checker) checkMisplaced(server serverdb.Server, f *finding) {
 	guests, others := j.locate(server.ID)
 	if len(guests) == 1 {
-		j.follow(server, guests[0], f)
+		j.offerRelocation(server, guests[0], f)
 	} else if len(guests) == 0 && len(others) == 1 && others[0].Copy == server.Copy && !others[0].Quarantined {
-		f.repairBy("lift the seal, since no other host has a copy that could have run").mend = &mending{Host: server.Host, Copy: server.Copy, Define: true}
+		f.repairBy("lift the seal, since no other host has a copy that could have run").hostRepair = &repairState{Host: server.Host, Copy: server.Copy, Define: true}
 	}
 }
 
-// follow offers to record where the guest really is. The next examination corrects the ledger.
-func (j *verdict) follow(server db.Server, guest located, f *finding) {
+// offerRelocation offers to record where the guest really is. The next examination corrects the ledger.
+func (j *checker) offerRelocation(server serverdb.Server, guest located, f *finding) {
 	move, undecided := j.undecided[server.ID]
 	f.repairBy(fmt.Sprintf("record that its guest is copy %s on %s", guest.Copy, guest.host.Name)).write = func(tx *gorm.DB) error {
-		machine, err := db.MachineOf(tx, &server, server.Flavor)
+		machine, err := serverdb.MachineOf(tx, &server, server.Flavor)
 		if err != nil {
 			return err
 		}
@@ -99,28 +105,28 @@ func (j *verdict) follow(server db.Server, guest located, f *finding) {
 			err = db.Update(tx, &move, "status")
 		}
 		running := guest.host.domainOf(server.ID).Running
-		found := db.Server{ID: server.ID, Host: guest.host.Name, Copy: guest.Copy, Flavor: flavor, Running: running, VMState: cloud.AtRest(running)}
+		found := serverdb.Server{ID: server.ID, Host: guest.host.Name, Copy: guest.Copy, Flavor: flavor, Running: running, VMState: cloud.PowerState(running)}
 		return cmp.Or(err, db.Update(tx, &found, "host", "copy", "flavor", "running", "vm_state", "frozen"))
 	}
 }
 
 // flavorOf finds a flavor of the guest's size: the first of the likely ones, or else of the catalogue.
-func flavorOf(tx *gorm.DB, guest located, machine cloud.Machine, likely ...cloud.Flavor) (cloud.Flavor, error) {
-	catalogue, err := db.All[db.Flavor](tx.Order("ordinal"))
+func flavorOf(tx *gorm.DB, guest located, machine vm.Machine, likely ...cloud.Flavor) (cloud.Flavor, error) {
+	catalogue, err := db.All[catalogdb.Flavor](tx.Order("ordinal"))
 	for _, flavor := range catalogue {
 		likely = append(likely, flavor.Copy())
 	}
 	for _, flavor := range likely {
-		if cloud.NewMachine("", flavor, machine.Base, machine.Hardware).Size() == guest.Size {
+		if vm.NewMachine("", flavor, machine.Base, machine.Hardware).Size() == guest.Size {
 			return flavor, err
 		}
 	}
 	return cloud.Flavor{}, cmp.Or(err, error(fault.New(fault.Conflict, "Server %s now has %s. Create a flavor of that size, and repair again.", guest.ServerID, guest.Size)))
 }
 
-// atHome reports whether a server's own copy is known to be there and to be the guest, or it needs none.
-func (j *verdict) atHome(server db.Server) bool {
-	return len(j.sites(server)) == 0 || slices.ContainsFunc(j.hosts, func(host hostView) bool {
+// hasOwnCopy reports whether a server's own copy is known to be there and to be the guest, or it needs none.
+func (j *checker) hasOwnCopy(server serverdb.Server) bool {
+	return len(j.expectedCopies(server)) == 0 || slices.ContainsFunc(j.hosts, func(host hostView) bool {
 		c, has := host.copyOf(server.ID, server.Copy)
 		return host.Name == server.Host && has && !c.Sealed
 	})

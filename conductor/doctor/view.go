@@ -12,26 +12,30 @@ import (
 
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
 const (
-	// stockPatience leaves time for the reply within the usual timeout of a call.
-	stockPatience = 8 * time.Second
-	hostsAtOnce   = 256
+	// inventoryTimeout leaves time for the reply within the usual timeout of a call.
+	inventoryTimeout = 8 * time.Second
+	hostsAtOnce      = 256
 )
 
 // view is what the database and the hosts said, at slightly different moments.
 type view struct {
 	hosts []hostView
 	// servers holds those that exist, and the deleted ones of which something is left.
-	servers map[string]db.Server
+	servers map[string]serverdb.Server
 	live    int
-	claims  []db.Claim
+	claims  []ledger.Claim
 	// undecided holds the moves that await a confirm or a revert, by server.
-	undecided map[string]db.Move
+	undecided map[string]serverdb.Move
 	// busy holds the servers that changed, or could have, between those moments. They are not judged.
 	busy map[string]bool
 	// open holds the present step of each unfinished operation.
@@ -39,9 +43,9 @@ type view struct {
 }
 
 type hostView struct {
-	db.Host
-	wire.Stock
-	silence error
+	hostdb.Host
+	wire.Inventory
+	unreachable error
 }
 
 type openStep struct {
@@ -49,27 +53,27 @@ type openStep struct {
 	Waiting                   *fault.Error `gorm:"serializer:json"`
 }
 
-func (s *Service) look(ctx context.Context) (*view, error) {
+func (s *Service) collect(ctx context.Context) (*view, error) {
 	read := s.DB.Read(ctx)
 	openSteps := func() ([]openStep, error) {
 		return db.All[openStep](read.Table("operations").Select("kind, subject, name, host, waiting").
-			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").Where("state IN ?", db.Unfinished).Order("operations.id"))
+			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").Where("state IN ?", operationdb.Unfinished).Order("operations.id"))
 	}
 	began := db.Now()
 	openBefore, openErr := openSteps()
-	before, serversErr := db.Bulk[db.Server](read.Where("vm_state <> ?", cloud.Deleted))
-	claims, claimsErr := db.All[db.Claim](read.Order("host, server_id"))
-	moves, movesErr := db.All[db.Move](read.Where("status = ?", cloud.MoveFinished))
-	hosts, hostsErr := db.All[db.Host](db.Hosts(read).Order("name"))
+	before, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ?", cloud.Deleted))
+	claims, claimsErr := db.All[ledger.Claim](read.Order("host, server_id"))
+	moves, movesErr := db.All[serverdb.Move](read.Where("status = ?", cloud.MoveFinished))
+	hosts, hostsErr := db.All[hostdb.Host](hostdb.Query(read).Order("name"))
 	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr); err != nil {
 		return nil, err
 	}
 	v := &view{
-		hosts: s.takeStock(ctx, hosts), claims: claims, live: len(before),
-		servers: map[string]db.Server{}, undecided: map[string]db.Move{}, busy: map[string]bool{},
+		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before),
+		servers: map[string]serverdb.Server{}, undecided: map[string]serverdb.Move{}, busy: map[string]bool{},
 	}
 	v.open, openErr = openSteps()
-	after, serversErr := db.Bulk[db.Server](read.Where("vm_state <> ? OR id IN ?", cloud.Deleted, v.mentionedBeyond(before)))
+	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?", cloud.Deleted, v.mentionedBeyond(before)))
 	if err := cmp.Or(openErr, serversErr); err != nil {
 		return nil, err
 	}
@@ -91,19 +95,19 @@ func (s *Service) look(ctx context.Context) (*view, error) {
 	return v, nil
 }
 
-func (s *Service) takeStock(ctx context.Context, hosts []db.Host) []hostView {
-	ctx, cancel := context.WithTimeout(ctx, stockPatience)
+func (s *Service) getInventories(ctx context.Context, hosts []hostdb.Host) []hostView {
+	ctx, cancel := context.WithTimeout(ctx, inventoryTimeout)
 	defer cancel()
 	views := make([]hostView, len(hosts))
 	var all errgroup.Group
 	all.SetLimit(hostsAtOnce)
 	for i, host := range hosts {
 		if views[i].Host = host; !host.Alive {
-			views[i].silence = errors.New("it is down")
+			views[i].unreachable = errors.New("it is down")
 			continue
 		}
 		all.Go(func() error {
-			views[i].Stock, views[i].silence = agents.Ask(ctx, s.agents, host.Name, wire.TakeStock, wire.None{})
+			views[i].Inventory, views[i].unreachable = agents.Ask(ctx, s.agents, host.Name, wire.GetInventory, wire.None{})
 			return nil
 		})
 	}
@@ -112,7 +116,7 @@ func (s *Service) takeStock(ctx context.Context, hosts []db.Host) []hostView {
 }
 
 // mentionedBeyond lists the servers other than known of which a claim or a copy exists.
-func (v *view) mentionedBeyond(known []db.Server) []string {
+func (v *view) mentionedBeyond(known []serverdb.Server) []string {
 	mentioned := map[string]bool{}
 	for _, claim := range v.claims {
 		mentioned[claim.ServerID] = true
@@ -128,21 +132,21 @@ func (v *view) mentionedBeyond(known []db.Server) []string {
 	return slices.Collect(maps.Keys(mentioned))
 }
 
-// site is a copy that the database says a host has.
-type site struct {
+// expectedCopy is a copy that the database says a host has.
+type expectedCopy struct {
 	host, copy string
 	holds      cloud.Resources
 	// home is false for the copy that is kept for a revert.
 	home bool
 }
 
-func (v *view) sites(server db.Server) (sites []site) {
+func (v *view) expectedCopies(server serverdb.Server) (expected []expectedCopy) {
 	if server.VMState == cloud.Deleted || server.Host == "" {
 		return nil
 	}
-	sites = append(sites, site{server.Host, server.Copy, server.Flavor.Needs(server.Image.Base), true})
+	expected = append(expected, expectedCopy{server.Host, server.Copy, server.Flavor.Needs(server.Image.Base), true})
 	if m, ok := v.undecided[server.ID]; ok {
-		sites = append(sites, site{m.Source, m.OldCopy, m.OldFlavor.Needs(server.Image.Base), false})
+		expected = append(expected, expectedCopy{m.Source, m.OldCopy, m.OldFlavor.Needs(server.Image.Base), false})
 	}
-	return sites
+	return expected
 }

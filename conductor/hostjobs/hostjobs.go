@@ -13,9 +13,14 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/fleet/target"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/rpc"
@@ -47,7 +52,7 @@ type Job struct {
 	Host, Function string
 	Args           []string
 	// Script, if set, is the only text that script.run may run.
-	Script cloud.PinnedScript
+	Script execution.PinnedScript
 	// Timeout bounds the run, and Deadline the wait for a minion that is offline. 0 takes the settings'.
 	Timeout, Deadline time.Duration
 	// Watch, if set, is called each second until the job ends. An error ends the wait, and not the job.
@@ -55,19 +60,19 @@ type Job struct {
 }
 
 // ID is that of an operation's job.
-func ID(op db.Operation, key string) string {
+func ID(op operationdb.Operation, key string) string {
 	return uuid.NewSHA1(uuid.NameSpaceOID, fmt.Appendf(nil, "%s/%d/%s", op.RequestID, op.ID, key)).String()
 }
 
 // Run returns the job's outcome, and an error unless that is ok. After fault.Unavailable, or if ctx
 // ends, the job goes on and Run may be called again. Whether the operation's user may run it is the caller's to check.
-func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outcome, error) {
+func (c *Client) Run(ctx context.Context, op operationdb.Operation, job Job) (execution.Outcome, error) {
 	spec := store.Spec{
 		ID: ID(op, job.Key), Kind: target.List, Target: job.Host, Function: job.Function, Script: job.Script,
 		Timeout: job.Timeout, Deadline: job.Deadline,
 		// A step that has been overtaken must not make its job after the undo has looked for it.
 		Guard: func(tx *gorm.DB) error {
-			_, err := db.One[db.Operation](tx.Select("id").Where("id = ? AND epoch = ?", op.ID, op.Epoch), fault.New(fault.Unavailable, "the operation has been taken over"))
+			_, err := db.One[operationdb.Operation](tx.Select("id").Where("id = ? AND epoch = ?", op.ID, op.Epoch), fault.New(fault.Unavailable, "the operation has been taken over"))
 			return err
 		},
 	}
@@ -75,17 +80,17 @@ func (c *Client) Run(ctx context.Context, op db.Operation, job Job) (cloud.Outco
 		spec.Args = append(spec.Args, []byte(arg))
 	}
 	if _, err := c.store.Submit(ctx, c.callerOf(ctx, op), spec); err != nil {
-		return cloud.Outcome{}, job.failure(err)
+		return execution.Outcome{}, job.failure(err)
 	}
 	row, err := c.follow(ctx, spec.ID, job.Watch)
-	if err != nil || row.Status == cloud.TargetOK {
+	if err != nil || row.Status == execution.TargetOK {
 		return row.Outcome, err
 	}
 	return row.Outcome, job.failure(fmt.Errorf("%s; see `ferry job show %s`", describe(row.Outcome), spec.ID))
 }
 
 // Made reports whether the job of a key exists.
-func (c *Client) Made(ctx context.Context, op db.Operation, key string) (bool, error) {
+func (c *Client) Made(ctx context.Context, op operationdb.Operation, key string) (bool, error) {
 	_, err := c.store.Follow(ctx, ID(op, key), 0, 0)
 	if fault.Is(err, fault.NotFound) {
 		return false, nil
@@ -108,12 +113,12 @@ func (c *Client) Status(ctx context.Context, host string) (string, error) {
 }
 
 // Withdraw cancels the job of a key, unless its minion has been sent it.
-func (c *Client) Withdraw(ctx context.Context, op db.Operation, key, reason string) error {
+func (c *Client) Withdraw(ctx context.Context, op operationdb.Operation, key, reason string) error {
 	return c.store.Withdraw(ctx, ID(op, key), reason)
 }
 
 // Abandon cancels the job of a key, which its minion learns if it ever returns.
-func (c *Client) Abandon(ctx context.Context, op db.Operation, key string) error {
+func (c *Client) Abandon(ctx context.Context, op operationdb.Operation, key string) error {
 	if err := c.store.Cancel(ctx, c.callerOf(ctx, op), ID(op, key)); !fault.Is(err, fault.Conflict) {
 		return err
 	}
@@ -121,25 +126,25 @@ func (c *Client) Abandon(ctx context.Context, op db.Operation, key string) error
 }
 
 // Stop cancels the job of a key and waits for its end. It reports whether the job may have started.
-func (c *Client) Stop(ctx context.Context, op db.Operation, key string) (started bool, err error) {
+func (c *Client) Stop(ctx context.Context, op operationdb.Operation, key string) (started bool, err error) {
 	if err := c.Abandon(ctx, op, key); fault.Is(err, fault.NotFound) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
 	row, err := c.follow(ctx, ID(op, key), nil)
-	return row.StartedAt != nil && row.Status != cloud.TargetUndelivered, err
+	return row.StartedAt != nil && row.Status != execution.TargetUndelivered, err
 }
 
 // callerOf names the user who asked for the operation. Only a host operation keeps the name of a user of Keystone's.
-func (c *Client) callerOf(ctx context.Context, op db.Operation) cloud.Caller {
+func (c *Client) callerOf(ctx context.Context, op operationdb.Operation) cloud.Caller {
 	// A name that cannot be read leaves the id, and must not hold up the job.
-	upkeep, _ := db.One[db.Upkeep](c.db.Read(ctx).Where("uuid = ?", op.Subject), nil)
-	user, _ := db.One[db.User](c.db.Read(ctx).Select("name").Where("id = ?", op.UserID), nil)
+	upkeep, _ := db.One[hostdb.Operation](c.db.Read(ctx).Where("uuid = ?", op.Subject), nil)
+	user, _ := db.One[accountdb.User](c.db.Read(ctx).Select("name").Where("id = ?", op.UserID), nil)
 	return cloud.Caller{UserID: op.UserID, ProjectID: op.ProjectID, UserName: cmp.Or(upkeep.Caller.UserName, user.Name, op.UserID, "ferry")}
 }
 
-func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) error) (row db.FleetTarget, err error) {
+func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) error) (row fleetdb.Target, err error) {
 	wait := patience
 	if watch != nil {
 		wait = time.Second
@@ -153,7 +158,7 @@ func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) er
 			row = p.Targets[0]
 		}
 		if watch != nil && !row.Status.Final() {
-			err = watch(row.Status == cloud.TargetRunning)
+			err = watch(row.Status == execution.TargetRunning)
 		}
 	}
 	return row, err
@@ -168,7 +173,7 @@ func (j Job) failure(cause error) error {
 	return fault.New(fault.Conflict, "a command on the host did not succeed").WithDetail("%s did not succeed on %s: %v", call, j.Host, cause)
 }
 
-func describe(o cloud.Outcome) string {
+func describe(o execution.Outcome) string {
 	text := string(o.Status)
 	if o.Reason != "" {
 		text += ", " + o.Reason

@@ -10,56 +10,59 @@ import (
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// building is the stored state of a build.
-type building struct {
+// buildState is the stored state of a build.
+type buildState struct {
 	Placement wire.Placement `json:"placement"`
 	Image     cloud.Image    `json:"image"`
-	Machine   cloud.Machine  `json:"machine"`
+	Machine   vm.Machine     `json:"machine"`
 	// Pinned is the hardware as the host has defined it.
-	Pinned cloud.Hardware `json:"pinned,omitzero"`
+	Pinned vm.Hardware `json:"pinned,omitzero"`
 	// Host is set exactly while the server has a claim there.
 	Host string `json:"host"`
 	Copy string `json:"copy"`
 }
 
-type buildRun = runner.Run[building]
+type buildRun = runner.Run[buildState]
 
-func (s *Service) buildWorkflow() *runner.Workflow[building] {
-	return &runner.Workflow[building]{
+func (s *Service) buildWorkflow() *runner.Workflow[buildState] {
+	return &runner.Workflow[buildState]{
 		Kind: "build",
-		Steps: []runner.Step[building]{
-			{Name: "schedule", Do: s.pickHost},
-			{Name: "spawn", Host: func(b *building) string { return b.Host }, Do: s.spawn, Undo: s.unspawn},
+		Steps: []runner.Step[buildState]{
+			{Name: "schedule", Do: s.schedule},
+			{Name: "spawn", Host: func(b *buildState) string { return b.Host }, Do: s.spawn, Undo: s.undoSpawn},
 		},
 		Done: func(tx *gorm.DB, run *buildRun) error {
-			server := db.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
+			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
 			hardware := run.State.Pinned
-			run.State = building{Host: run.State.Host, Copy: run.State.Copy} // the user data need not stay in the history
-			return errors.Join(db.SetHardware(tx, server.ID, hardware), admission.Leave(tx, server, "vm_state", "running", "launched_at"))
+			run.State = buildState{Host: run.State.Host, Copy: run.State.Copy} // the user data need not stay in the history
+			return errors.Join(serverdb.SetHardware(tx, server.ID, hardware), admission.Release(tx, server, "vm_state", "running", "launched_at"))
 		},
 		Undone: s.retryOrFail,
 	}
 }
 
-func (s *Service) pickHost(ctx context.Context, run *buildRun) error {
+func (s *Service) schedule(ctx context.Context, run *buildRun) error {
 	if run.State.Host != "" {
 		return nil
 	}
 	return s.placer.Place(ctx, run.State.Placement, func(offer placement.Offer) error {
 		return run.Update(ctx, func(tx *gorm.DB, run *buildRun) error {
 			b := &run.State
-			b.Host, b.Copy = offer.Host, cloud.CopyID(run.Operation.Generation, len(b.Placement.Tried)+1)
+			b.Host, b.Copy = offer.Host, vm.CopyID(run.Operation.Generation, len(b.Placement.Tried)+1)
 			b.Machine = b.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
-			server := db.Server{ID: run.Subject(), Host: b.Host, Copy: b.Copy, TaskState: cloud.Spawning}
+			server := serverdb.Server{ID: run.Subject(), Host: b.Host, Copy: b.Copy, TaskState: cloud.Spawning}
 			if err := db.Update(tx, &server, "host", "copy", "task_state"); err != nil {
 				return err
 			}
@@ -75,39 +78,39 @@ func (s *Service) spawn(ctx context.Context, run *buildRun) error {
 		return err
 	}
 	fresh := wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download}
-	b.Pinned, err = agents.Keep(ctx, s.agents, run, b.Host, wire.Spawn, fresh, untilWrittenOff(run))
+	b.Pinned, err = agents.RunTask(ctx, s.agents, run, b.Host, wire.Spawn, fresh, untilForcedDown(run))
 	return err
 }
 
-// untilWrittenOff notes nothing: a copy that never became the owner's can be written off twice.
-func untilWrittenOff(run *buildRun) agents.Vigil {
-	return agents.UntilWrittenOff(run, run.State.Host, "the server is built on another", func(*building) {})
+// untilForcedDown notes nothing: a copy that never became the owner's can be written off twice.
+func untilForcedDown(run *buildRun) agents.SilencePolicy {
+	return agents.UntilForcedDown(run, run.State.Host, "the server is built on another", func(*buildState) {})
 }
 
-func (s *Service) unspawn(ctx context.Context, run *buildRun) error {
+func (s *Service) undoSpawn(ctx context.Context, run *buildRun) error {
 	if run.Operation.Failure.Cause.Kind != fault.WrittenOff {
-		_, err := agents.Keep(ctx, s.agents, run, run.State.Host, wire.Destroy, wire.None{}, untilWrittenOff(run))
+		_, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Destroy, wire.None{}, untilForcedDown(run))
 		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
 	}
-	retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, Keep: wire.KeepNever}
+	retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, Keep: wire.KeepNever}
 	return run.Update(ctx, func(tx *gorm.DB, run *buildRun) error {
-		return s.tidy.Later(tx, run.Operation, tidy.Chore{Host: run.State.Host, Retirement: retirement})
+		return s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: run.State.Host, RetireArgs: retire})
 	})
 }
 
 func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error) {
 	b, failure := &run.State, run.Operation.Failure
 	if b.Host != "" {
-		if err := db.Release(tx, run.Subject(), b.Host); err != nil {
+		if err := ledger.Release(tx, run.Subject(), b.Host); err != nil {
 			return false, err
 		}
 		b.Host = ""
 		if s.placer.Retry(&b.Placement, failure) {
-			return true, db.Update(tx, &db.Server{ID: run.Subject(), TaskState: cloud.Scheduling}, "host", "copy", "task_state")
+			return true, db.Update(tx, &serverdb.Server{ID: run.Subject(), TaskState: cloud.Scheduling}, "host", "copy", "task_state")
 		}
 	}
-	*b = building{} // the user data and the password need not stay in the history
-	return false, admission.Leave(tx, db.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause}, "vm_state", "fault", "host", "copy")
+	*b = buildState{} // the user data and the password need not stay in the history
+	return false, admission.Release(tx, serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause}, "vm_state", "fault", "host", "copy")
 }

@@ -14,8 +14,10 @@ import (
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -28,59 +30,59 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 	if err != nil {
 		return err
 	}
-	return s.Gate.Create(ctx, r.Caller, r.ID, func(tx *gorm.DB) ([]db.Server, error) {
+	return s.Gate.Create(ctx, r.Caller, r.ID, func(tx *gorm.DB) ([]serverdb.Server, error) {
 		count, err := quotas.AdmitServers(tx, &pattern, max(r.MinCount, 1), max(r.MaxCount, 1))
 		if err != nil {
 			return nil, err
 		}
 		stored := pattern
-		if stored.Image, err = db.StoreProperties(tx, r.Image); err != nil {
+		if stored.Image, err = serverdb.StoreProperties(tx, r.Image); err != nil {
 			return nil, err
 		}
-		return s.multiply(tx, stored, int(count), r.Ports)
-	}, func(e *admission.Entry) error {
+		return s.draftBatch(tx, stored, int(count), r.Ports)
+	}, func(e *admission.Request) error {
 		server := &e.Server
-		machine, err := s.equip(e.Tx, server, r.Image.Properties)
+		machine, err := s.storeHardware(e.Tx, server, r.Image.Properties)
 		if err != nil {
 			return err
 		}
-		state := building{Placement: place, Image: server.Image, Machine: machine.Seeded(func(seed *cloud.Seed) { seed.AdminPass = r.AdminPass })}
+		state := buildState{Placement: place, Image: server.Image, Machine: machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass })}
 		state.Placement.ServerID, state.Placement.PropertySet, state.Placement.ImageProperties = server.ID, server.Image.PropertySet, nil
 		state.Placement.Require(machine)
-		if err := placement.Remember(e.Tx, r.Caller, state.Placement); err != nil {
+		if err := placement.StoreHints(e.Tx, r.Caller, state.Placement); err != nil {
 			return err
 		}
 		return admission.Start(e, s.build, cloud.ActionCreate, cloud.Scheduling, state)
 	})
 }
 
-// equip stores the hardware that a new server's flavor, image and ports ask for.
-func (s *Service) equip(tx *gorm.DB, server *db.Server, properties map[string]string) (cloud.Machine, error) {
+// storeHardware stores the hardware that a new server's flavor, image and ports ask for.
+func (s *Service) storeHardware(tx *gorm.DB, server *serverdb.Server, properties map[string]string) (vm.Machine, error) {
 	nics, nicsErr := s.networks.NICs(server.Ports)
 	hardware, err := demand.Hardware(server.Flavor, properties, nics)
-	if err := cmp.Or(nicsErr, err, db.SetHardware(tx, server.ID, hardware)); err != nil {
-		return cloud.Machine{}, err
+	if err := cmp.Or(nicsErr, err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
+		return vm.Machine{}, err
 	}
-	return db.MachineOf(tx, server, server.Flavor)
+	return serverdb.MachineOf(tx, server, server.Flavor)
 }
 
 // draft checks a request and describes its server. It stores nothing.
-func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
+func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error) {
 	tags, err := wire.TagSet(r.Tags)
 	if err != nil {
-		return db.Server{}, err
+		return serverdb.Server{}, err
 	}
 	flavor, err := flavors.Get(read, r.Caller, r.FlavorID)
 	if err != nil {
-		return db.Server{}, fault.AsInvalid(err)
+		return serverdb.Server{}, fault.AsInvalid(err)
 	}
-	var key db.Keypair
+	var key accountdb.Keypair
 	if r.KeyName != "" {
 		if key, err = keypairs.Get(read, r.Caller.UserID, r.KeyName); err != nil {
-			return db.Server{}, fault.AsInvalid(err)
+			return serverdb.Server{}, fault.AsInvalid(err)
 		}
 	}
-	server := db.Server{
+	server := serverdb.Server{
 		ID: r.ID, Name: r.Name, Description: r.Description, ProjectID: r.Caller.ProjectID, UserID: r.Caller.UserID,
 		Flavor: flavor.Copy(), Image: r.Image, Metadata: r.Metadata, Tags: tags, DiskConfig: r.DiskConfig, VMState: cloud.Building,
 		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: shortAddress(r.AccessIPv6),
@@ -89,8 +91,8 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (db.Server, error) {
 	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
 }
 
-// settleDemands refuses all that a new server asks for and would not get, and notes the rest in its flavor.
-func (s *Service) settleDemands(ctx context.Context, server *db.Server, hints cloud.Hints) (cloud.Machine, error) {
+// resolveDemands refuses all that a new server asks for and would not get, and notes the rest in its flavor.
+func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, hints cloud.Hints) (vm.Machine, error) {
 	flavor, properties := &server.Flavor, server.Image.Properties
 	err := cmp.Or(s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs), s.placer.Check(ctx, demand.ImageProperty, properties),
 		s.placer.Check(ctx, demand.Hint, hints.Pairs()))
@@ -98,11 +100,11 @@ func (s *Service) settleDemands(ctx context.Context, server *db.Server, hints cl
 	if err = cmp.Or(err, hardwareErr); err == nil {
 		flavor.Extras, err = demand.Extras(*flavor, properties, hardware)
 	}
-	return cloud.NewMachine(server.Name, *flavor, server.Image.Base, hardware), err
+	return vm.NewMachine(server.Name, *flavor, server.Image.Base, hardware), err
 }
 
-// multiply numbers the names of several servers, and gives each its addresses. The first keeps the request's id.
-func (s *Service) multiply(tx *gorm.DB, pattern db.Server, count int, ports []cloud.PortWish) (servers []db.Server, err error) {
+// draftBatch numbers the names of several servers, and gives each its addresses. The first keeps the request's id.
+func (s *Service) draftBatch(tx *gorm.DB, pattern serverdb.Server, count int, ports []cloud.PortRequest) (servers []serverdb.Server, err error) {
 	for i := range count {
 		server := pattern
 		if server.LaunchIndex = i; i > 0 {

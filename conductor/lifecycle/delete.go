@@ -11,25 +11,27 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// deleting is the stored state of a delete.
-type deleting struct {
+// deleteState is the stored state of a delete.
+type deleteState struct {
 	// Hosts may still have something of the server.
 	Hosts []string `json:"hosts"`
 }
 
-func (d *deleting) firstHost() string {
+func (d *deleteState) firstHost() string {
 	if len(d.Hosts) == 0 {
 		return ""
 	}
 	return d.Hosts[0]
 }
 
-type deleteRun = runner.Run[deleting]
+type deleteRun = runner.Run[deleteState]
 
 // moveStatusOnDelete is how a move that is still open ends when its server does.
 var moveStatusOnDelete = map[cloud.MoveStatus]cloud.MoveStatus{
@@ -40,7 +42,7 @@ var moveStatusOnDelete = map[cloud.MoveStatus]cloud.MoveStatus{
 // Delete admits a delete in any state. It takes the place of the operation under way, whose tasks
 // the agents then stop and refuse.
 func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error {
-	return s.Enter(ctx, request, func(e *admission.Entry) error {
+	return s.Admit(ctx, request, func(e *admission.Request) error {
 		if e.Server.TaskState == cloud.Deleting {
 			return nil
 		}
@@ -53,7 +55,7 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 		if err != nil {
 			return err
 		}
-		claims, err := db.All[db.Claim](e.Tx.Where("server_id = ?", e.Server.ID))
+		claims, err := db.All[ledger.Claim](e.Tx.Where("server_id = ?", e.Server.ID))
 		if err != nil {
 			return err
 		}
@@ -61,13 +63,13 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 			involved = append(involved, claim.Host)
 		}
 		slices.Sort(involved)
-		return admission.Start(e, s.delete, cloud.ActionDelete, cloud.Deleting, deleting{Hosts: slices.Compact(involved)})
+		return admission.Start(e, s.delete, cloud.ActionDelete, cloud.Deleting, deleteState{Hosts: slices.Compact(involved)})
 	})
 }
 
 // closeMove ends the server's open move and returns its hosts, one of which may have files but no claim.
 func closeMove(tx *gorm.DB, serverID string) ([]string, error) {
-	move, err := db.One[db.Move](tx.Where("server_id = ?", serverID).Order("id DESC"), nil)
+	move, err := db.One[serverdb.Move](tx.Where("server_id = ?", serverID).Order("id DESC"), nil)
 	closed, open := moveStatusOnDelete[move.Status]
 	if err != nil || !open {
 		return nil, err
@@ -78,12 +80,12 @@ func closeMove(tx *gorm.DB, serverID string) ([]string, error) {
 
 // The server is gone for its owner after the first step. The second waits for the hosts that were
 // silent, and they stay charged until they answer.
-func (s *Service) deleteWorkflow() *runner.Workflow[deleting] {
-	return &runner.Workflow[deleting]{
+func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
+	return &runner.Workflow[deleteState]{
 		Kind: "delete",
-		Steps: []runner.Step[deleting]{
-			{Name: "terminate", Host: (*deleting).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
-			{Name: "purge", Host: (*deleting).firstHost, Decided: true, Do: s.purge, Skip: func(d *deleting) bool { return len(d.Hosts) == 0 }},
+		Steps: []runner.Step[deleteState]{
+			{Name: "terminate", Host: (*deleteState).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
+			{Name: "purge", Host: (*deleteState).firstHost, Decided: true, Do: s.purge, Skip: func(d *deleteState) bool { return len(d.Hosts) == 0 }},
 		},
 	}
 }
@@ -124,12 +126,12 @@ func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error 
 	}
 	return run.Update(ctx, func(tx *gorm.DB, run *deleteRun) error {
 		run.State.Hosts = slices.DeleteFunc(run.State.Hosts, func(name string) bool { return name == host })
-		return db.Release(tx, run.Subject(), host)
+		return ledger.Release(tx, run.Subject(), host)
 	})
 }
 
 func markDeleted(tx *gorm.DB, run *deleteRun) error {
-	server := db.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
+	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but not what its owner gave the guest.
-	return admission.Leave(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data")
+	return admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data")
 }

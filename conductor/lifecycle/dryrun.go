@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/catalog/groups"
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/conductor/placement"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -25,7 +25,7 @@ func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerP
 		return groups.Admit(tx, r.Caller, request.Hints.Group)
 	})
 	if err == nil {
-		plan.Host, plan.Explanation, err = s.placer.Rehearse(ctx, s.DB, request)
+		plan.Host, plan.Explanation, err = s.placer.DryRun(ctx, s.DB, request)
 	}
 	return plan, err
 }
@@ -36,16 +36,16 @@ func (s *Service) Describe(ctx context.Context, r wire.NewServer) (wire.Placemen
 	return request, err
 }
 
-func (s *Service) describe(ctx context.Context, r wire.NewServer) (server db.Server, request wire.Placement, err error) {
+func (s *Service) describe(ctx context.Context, r wire.NewServer) (server serverdb.Server, request wire.Placement, err error) {
 	read := s.DB.Read(ctx)
 	if server, err = s.draft(read, r); err != nil {
 		return server, request, err
 	}
-	machine, err := s.settleDemands(ctx, &server, r.Wishes.Hints)
+	machine, err := s.resolveDemands(ctx, &server, r.Placement.Hints)
 	if err != nil {
 		return server, request, err
 	}
-	request, err = placement.ForCreate(read, r.Caller, &server, r.Wishes, s.cfg.Scheduler.DefaultZone)
+	request, err = placement.ForCreate(read, r.Caller, &server, r.Placement, s.cfg.Scheduler.DefaultZone)
 	request.Require(machine)
 	return server, request, err
 }

@@ -13,16 +13,17 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-func checkMetadata(query *gorm.DB, server *db.Server) error {
+func checkMetadata(query *gorm.DB, server *serverdb.Server) error {
 	return quotas.Allow(query, ownerOf(server), quotas.MetadataItems, int64(len(server.Metadata)))
 }
 
-func ownerOf(server *db.Server) quotas.Holder {
+func ownerOf(server *serverdb.Server) quotas.Holder {
 	return quotas.Holder{ProjectID: server.ProjectID, UserID: server.UserID}
 }
 
@@ -34,19 +35,19 @@ func shortAddress(text string) string {
 	return ""
 }
 
-// noted makes an edit count once, so that a request which arrives again cannot undo a later one.
-func noted(edit func(*admission.Entry) error) func(*admission.Entry) error {
-	return func(e *admission.Entry) error {
+// recorded makes an edit count once, so that a request which arrives again cannot undo a later one.
+func recorded(edit func(*admission.Request) error) func(*admission.Request) error {
+	return func(e *admission.Request) error {
 		if err := edit(e); err != nil {
 			return err
 		}
-		return e.Note("")
+		return e.Record("")
 	}
 }
 
 // Update changes a server's name and the like. As in Nova, a lock does not guard those.
 func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
-	return s.EnterEvenLocked(ctx, u.ServerRequest, noted(func(e *admission.Entry) error {
+	return s.AdmitEvenLocked(ctx, u.ServerRequest, recorded(func(e *admission.Request) error {
 		server := &e.Server
 		server.Name, server.DiskConfig = *cmp.Or(u.Name, &server.Name), *cmp.Or(u.DiskConfig, &server.DiskConfig)
 		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4), shortAddress(*cmp.Or(u.AccessIPv6, &server.AccessIPv6))
@@ -59,7 +60,7 @@ func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
 
 // EditMetadata returns the metadata as it then is.
 func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (map[string]string, error) {
-	err := s.Enter(ctx, edit.ServerRequest, noted(func(e *admission.Entry) error {
+	err := s.Admit(ctx, edit.ServerRequest, recorded(func(e *admission.Request) error {
 		metadata := map[string]string{}
 		if !edit.Replace {
 			maps.Copy(metadata, e.Server.Metadata)
@@ -85,7 +86,7 @@ func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (map
 
 // EditTags returns the tags as they then are.
 func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.TagsEdited, err error) {
-	err = s.EnterEvenLocked(ctx, edit.ServerRequest, noted(func(e *admission.Entry) (err error) {
+	err = s.AdmitEvenLocked(ctx, edit.ServerRequest, recorded(func(e *admission.Request) (err error) {
 		before := e.Server.Tags
 		if edit.Delete != "" && !slices.Contains(before, edit.Delete) {
 			return fault.New(fault.NotFound, "Server %s has no tag '%s'.", e.Server.ID, edit.Delete)
@@ -107,7 +108,7 @@ func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.
 
 // Lock keeps all but administrators from acting on a server, or ends that. Only an administrator lifts an administrator's lock.
 func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
-	return s.EnterEvenLocked(ctx, request.ServerRequest, func(e *admission.Entry) error {
+	return s.AdmitEvenLocked(ctx, request.ServerRequest, func(e *admission.Request) error {
 		server, action := &e.Server, cloud.ActionLock
 		switch overruled := server.LockedBy == cloud.LockedByAdmin && !e.Caller.Admin(); {
 		case overruled && request.Lock:
@@ -124,14 +125,14 @@ func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
 		if err := db.Update(e.Tx, server, "locked_by", "locked_reason"); err != nil {
 			return err
 		}
-		return e.Note(action)
+		return e.Record(action)
 	})
 }
 
 // ResetState marks an idle server as ERROR, or returns it to the state that its guest is in. Unlike
 // Nova's, it never abandons an operation or an unconfirmed move, which would orphan a disk.
 func (s *Service) ResetState(ctx context.Context, reset wire.StateReset) error {
-	return s.Enter(ctx, reset.ServerRequest, func(e *admission.Entry) error {
+	return s.Admit(ctx, reset.ServerRequest, func(e *admission.Request) error {
 		if err := e.Require(cloud.ActionReset, cloud.Active, cloud.Stopped, cloud.Paused, cloud.Suspended, cloud.Errored); err != nil {
 			return err
 		}
@@ -142,11 +143,11 @@ func (s *Service) ResetState(ctx context.Context, reset wire.StateReset) error {
 		} else if err := requireBuilt(e, cloud.ActionReset); err != nil {
 			return err
 		} else {
-			server.VMState, server.Fault = cmp.Or(server.Frozen, cloud.AtRest(server.Running)), nil
+			server.VMState, server.Fault = cmp.Or(server.PausedState, cloud.PowerState(server.Running)), nil
 		}
 		if err := db.Update(e.Tx, server, "vm_state", "fault"); err != nil {
 			return err
 		}
-		return e.Note(cloud.ActionReset)
+		return e.Record(cloud.ActionReset)
 	})
 }

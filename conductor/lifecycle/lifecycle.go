@@ -5,9 +5,9 @@ import (
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -16,19 +16,19 @@ type Service struct {
 	*admission.Gate
 	agents   *agents.Client
 	placer   *placement.Placer
-	tidy     *tidy.Service
+	cleanup  *cleanup.Service
 	networks networks.Catalog
 	cfg      config.Config
 
-	build         *runner.Workflow[building]
-	power, reboot *runner.Workflow[switching]
-	pause         *runner.Workflow[pausing]
-	delete        *runner.Workflow[deleting]
+	build         *runner.Workflow[buildState]
+	power, reboot *runner.Workflow[powerState]
+	pause         *runner.Workflow[pauseState]
+	delete        *runner.Workflow[deleteState]
 }
 
 // New registers the workflows with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, tidy *tidy.Service, cfg config.Config) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, tidy: tidy, networks: networks.New(cfg.Network), cfg: cfg}
+func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config) *Service {
+	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, networks: networks.New(cfg.Network), cfg: cfg}
 	s.build = runner.Register(gate.Runner, s.buildWorkflow())
 	s.power = runner.Register(gate.Runner, s.powerWorkflow())
 	s.reboot = runner.Register(gate.Runner, s.rebootWorkflow())

@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -28,14 +28,14 @@ var pauseRules = map[cloud.Action]pauseRule{
 	cloud.ActionResume:  {cloud.Suspended, cloud.Active, cloud.Resuming, wire.Resume, wire.Suspend},
 }
 
-// pausing is the stored state of a pause, an unpause, a suspend or a resume.
-type pausing struct {
+// pauseState is the stored state of a pause, an unpause, a suspend or a resume.
+type pauseState struct {
 	Host   string       `json:"host"`
 	Copy   string       `json:"copy"`
 	Action cloud.Action `json:"action"`
 }
 
-type pauseRun = runner.Run[pausing]
+type pauseRun = runner.Run[pauseState]
 
 // Pause admits a pause, an unpause, a suspend or a resume.
 func (s *Service) Pause(ctx context.Context, request wire.PauseRequest) error {
@@ -43,22 +43,22 @@ func (s *Service) Pause(ctx context.Context, request wire.PauseRequest) error {
 	if !known {
 		return fault.New(fault.Invalid, "There is no such action: %s.", request.Action)
 	}
-	return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error {
+	return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
 		if err := requireGuest(e, request.Action, rule.from); err != nil {
 			return err
 		}
-		return admission.Start(e, s.pause, request.Action, rule.shown, pausing{e.Server.Host, e.Server.Copy, request.Action})
+		return admission.Start(e, s.pause, request.Action, rule.shown, pauseState{e.Server.Host, e.Server.Copy, request.Action})
 	})
 }
 
-func (s *Service) pauseWorkflow() *runner.Workflow[pausing] {
+func (s *Service) pauseWorkflow() *runner.Workflow[pauseState] {
 	ask := func(ctx context.Context, run *pauseRun, task wire.TaskKind[wire.CopyRef, wire.None]) error {
-		_, err := agents.Keep(ctx, s.agents, run, run.State.Host, task, wire.CopyRef{Copy: run.State.Copy}, agents.UntilStalled(run.State.Host, 0))
+		_, err := agents.RunTask(ctx, s.agents, run, run.State.Host, task, wire.CopyRef{Copy: run.State.Copy}, agents.UntilStalled(run.State.Host, 0))
 		return err
 	}
-	step := func(action cloud.Action) runner.Step[pausing] {
-		return runner.Step[pausing]{
-			Name: string(action), Host: func(p *pausing) string { return p.Host }, Skip: func(p *pausing) bool { return p.Action != action },
+	step := func(action cloud.Action) runner.Step[pauseState] {
+		return runner.Step[pauseState]{
+			Name: string(action), Host: func(p *pauseState) string { return p.Host }, Skip: func(p *pauseState) bool { return p.Action != action },
 			Do: func(ctx context.Context, run *pauseRun) error {
 				return ask(ctx, run, pauseRules[action].task)
 			},
@@ -68,19 +68,19 @@ func (s *Service) pauseWorkflow() *runner.Workflow[pausing] {
 			},
 		}
 	}
-	return &runner.Workflow[pausing]{
+	return &runner.Workflow[pauseState]{
 		Kind:  "pause",
-		Steps: []runner.Step[pausing]{step(cloud.ActionPause), step(cloud.ActionUnpause), step(cloud.ActionSuspend), step(cloud.ActionResume)},
+		Steps: []runner.Step[pauseState]{step(cloud.ActionPause), step(cloud.ActionUnpause), step(cloud.ActionSuspend), step(cloud.ActionResume)},
 		Done: func(tx *gorm.DB, run *pauseRun) error {
 			to := pauseRules[run.State.Action].to
-			server := db.Server{ID: run.Subject(), VMState: to, Running: to != cloud.Suspended}
+			server := serverdb.Server{ID: run.Subject(), VMState: to, Running: to != cloud.Suspended}
 			if to != cloud.Active {
-				server.Frozen = to
+				server.PausedState = to
 			}
-			return admission.Leave(tx, server, "vm_state", "running", "frozen")
+			return admission.Release(tx, server, "vm_state", "running", "frozen")
 		},
 		Undone: func(tx *gorm.DB, run *pauseRun) (bool, error) {
-			return false, admission.Leave(tx, db.Server{ID: run.Subject()})
+			return false, admission.Release(tx, serverdb.Server{ID: run.Subject()})
 		},
 	}
 }

@@ -8,18 +8,19 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// ferryItself is the caller of operations that nobody asked for.
-var ferryItself = cloud.Caller{Roles: []string{cloud.RoleAdmin}}
+// systemCaller is the caller of operations that nobody asked for.
+var systemCaller = cloud.Caller{Roles: []string{cloud.RoleAdmin}}
 
 // Reconcile brings the power state of a host's idle servers in line with a heartbeat. A guest that
 // its host's reboot stopped is started again; one that stopped by itself shows as SHUTOFF.
 func (s *Service) Reconcile(ctx context.Context, report wire.HostReport) error {
-	idle, err := db.All[db.Server](s.DB.Read(ctx).Select("id", "running", "generation").
+	idle, err := db.All[serverdb.Server](s.DB.Read(ctx).Select("id", "running", "generation").
 		Where("host = ? AND vm_state IN ? AND operation_id = 0", report.Name, []cloud.VMState{cloud.Active, cloud.Stopped, cloud.Paused, cloud.Resized}))
 	for _, server := range idle {
 		if server.Running != slices.Contains(report.Running, server.ID) {
@@ -31,18 +32,18 @@ func (s *Service) Reconcile(ctx context.Context, report wire.HostReport) error {
 
 // reconcile asks again, since the heartbeat may be older than the server's last operation. The answer
 // counts only if no operation has begun since before the question.
-func (s *Service) reconcile(ctx context.Context, host string, seen db.Server) error {
+func (s *Service) reconcile(ctx context.Context, host string, seen serverdb.Server) error {
 	power, err := agents.Ask(ctx, s.agents, host, wire.InspectGuest, wire.GuestQuery{ServerID: seen.ID})
 	if err != nil || power.Running == seen.Running {
 		return err
 	}
-	return s.Enter(ctx, wire.ServerRequest{Caller: ferryItself, ServerID: seen.ID}, func(e *admission.Entry) error {
+	return s.Admit(ctx, wire.ServerRequest{Caller: systemCaller, ServerID: seen.ID}, func(e *admission.Request) error {
 		switch {
 		case e.Server.Generation != seen.Generation:
 			return nil
 		case e.Server.Running && power.HostRebooted:
-			return s.startSwitch(e, true)
+			return s.startPower(e, true)
 		}
-		return leaveAtRest(e.Tx, seen.ID, e.Server.VMState, power.Running)
+		return finishPower(e.Tx, seen.ID, e.Server.VMState, power.Running)
 	})
 }

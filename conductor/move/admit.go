@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
@@ -37,22 +38,22 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 		return err
 	}
 	return s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
-		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error { return s.admit(e, plan, offer) })
+		return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error { return s.admit(e, plan, offer) })
 	})
 }
 
 // draft is a plan that was made with no lock, for one generation of its server.
 type draft struct {
-	*moving
+	*moveState
 	request    wire.MoveRequest
 	generation int64
 }
 
 // draft returns nil for a request that has been admitted before.
 func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft, err error) {
-	err = s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
+	err = s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
 		d = &draft{request: request, generation: e.Server.Generation}
-		d.moving, err = s.plan(e, request)
+		d.moveState, err = s.plan(e, request)
 		return err
 	})
 	if err == nil && d != nil && request.FlavorID != "" { // outside the transaction, since it may ask the scheduler
@@ -61,22 +62,22 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 	return d, err
 }
 
-func (s *Service) admit(e *admission.Entry, d *draft, offer placement.Offer) error {
+func (s *Service) admit(e *admission.Request, d *draft, offer placement.Offer) error {
 	if err := cmp.Or(e.Require(actionOf(d.request), cloud.Active, cloud.Stopped), requireUnchanged(&e.Server, d.generation)); err != nil {
 		return err
 	}
-	return s.begin(e, d.request, *d.moving, offer)
+	return s.begin(e, d.request, *d.moveState, offer)
 }
 
 // requireUnchanged refuses a plan that was made for an earlier generation of the server.
-func requireUnchanged(server *db.Server, generation int64) error {
+func requireUnchanged(server *serverdb.Server, generation int64) error {
 	if server.Generation != generation {
 		return errChanged(server)
 	}
 	return nil
 }
 
-func errChanged(server *db.Server) error {
+func errChanged(server *serverdb.Server) error {
 	return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", server.ID)
 }
 
@@ -88,7 +89,7 @@ func actionOf(request wire.MoveRequest) cloud.Action {
 }
 
 // plan makes every check that needs no destination, and says what one must offer.
-func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, error) {
+func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveState, error) {
 	server, action := &e.Server, actionOf(request)
 	if err := e.Require(action, cloud.Active, cloud.Stopped); err != nil {
 		return nil, err
@@ -112,10 +113,10 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 		return nil, err
 	}
 	base := server.Image.Base
-	m := &moving{
-		ends: ends{
-			Old: site{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
-			New: site{Flavor: flavor, Holds: flavor.Needs(base)},
+	m := &moveState{
+		endpoints: endpoints{
+			Old: endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
+			New: endpoint{Flavor: flavor, Holds: flavor.Needs(base)},
 		},
 		Image:      server.Image,
 		DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
@@ -127,7 +128,7 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 	if m.Placement, err = placement.ForMove(e.Tx, server, flavor); err != nil {
 		return nil, err
 	}
-	if m.Machine, err = db.MachineOf(e.Tx, server, flavor); err != nil {
+	if m.Machine, err = serverdb.MachineOf(e.Tx, server, flavor); err != nil {
 		return nil, err
 	}
 	m.Placement.Require(m.Machine)
@@ -145,17 +146,17 @@ func (s *Service) plan(e *admission.Entry, request wire.MoveRequest) (*moving, e
 	return m, fault.AsInvalid(err)
 }
 
-func extrasAfterResize(read *gorm.DB, server *db.Server, to cloud.Flavor) (cloud.Extras, error) {
+func extrasAfterResize(read *gorm.DB, server *serverdb.Server, to cloud.Flavor) (cloud.Extras, error) {
 	if len(to.ExtraSpecs) == 0 && server.Image.PropertySet == "" {
 		return cloud.Extras{}, nil
 	}
-	properties, propertiesErr := db.Properties(read, server.Image.PropertySet, nil)
-	machine, machineErr := db.MachineOf(read, server, to)
+	properties, propertiesErr := serverdb.Properties(read, server.Image.PropertySet, nil)
+	machine, machineErr := serverdb.MachineOf(read, server, to)
 	extras, err := demand.Extras(to, properties, machine.Hardware)
 	return extras, cmp.Or(propertiesErr, machineErr, demand.CheckResize(to, machine.Hardware), err)
 }
 
-func (s *Service) checkResize(server *db.Server, to cloud.Flavor) error {
+func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 	from, base := server.Flavor, server.Image.Base
 	const needsSetting = "A resize only grows, unless the setting resize.allow_downsize is on."
 	switch {
@@ -175,7 +176,7 @@ func (s *Service) checkResize(server *db.Server, to cloud.Flavor) error {
 }
 
 // begin stores the claim, the move's record, its operation and the task state together.
-func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, offer placement.Offer) error {
+func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
 	if actionOf(request) == cloud.ActionResize {
 		if err := cmp.Or(quotas.Hold(e.Tx, e.Server.ProjectID), quotas.AdmitResize(e.Tx, &e.Server, m.New.Flavor)); err != nil {
 			return err
@@ -184,7 +185,7 @@ func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, 
 	if err := offer.Claim(e.Tx, e.Server.ID); err != nil {
 		return err
 	}
-	m.aimAt(offer.Host, s.zoneOf(offer), e.Server.Generation+1)
+	m.setDestination(offer.Host, s.zoneOf(offer), e.Server.Generation+1)
 	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
 	if !m.inPlace() {
 		err := s.findSlots(e.Tx, &m)
@@ -201,9 +202,9 @@ func (s *Service) begin(e *admission.Entry, request wire.MoveRequest, m moving, 
 }
 
 // startRecorded starts an operation together with its migration record.
-func startRecorded[S any, P twoEnded[S]](e *admission.Entry, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state P, kind cloud.MoveKind) error {
-	m := state.bothEnds()
-	record := db.Move{
+func startRecorded[S any, P hasEndpoints[S]](e *admission.Request, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state P, kind cloud.MoveKind) error {
+	m := state.pair()
+	record := serverdb.Move{
 		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
 		Kind: kind, Status: cloud.PreMigrating, WasRunning: m.WasRunning, Shared: m.Shared, HasSlots: m.Unqueued,
 		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
@@ -231,7 +232,7 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 	}
 	cause := fault.New(fault.Cancelled, "the move was cancelled by %s", request.Caller.Name())
 	err = s.Runner.Cancel(ctx, record.OperationID, cause, func(tx *gorm.DB) error {
-		server, err := db.One[db.Server](db.Locked(tx).Where("id = ?", record.ServerID), nil)
+		server, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", record.ServerID), nil)
 		return cmp.Or(err, admission.RequireUnlocked(&server, request.Caller))
 	})
 	switch {

@@ -10,6 +10,8 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -29,7 +31,7 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 		}
 	}
 	return s.placer.Place(ctx, plans[serverIDs[0]].Placement, func(offer placement.Offer) error {
-		return s.EnterAll(ctx, caller, serverIDs, func(e *admission.Entry) error {
+		return s.AdmitAll(ctx, caller, serverIDs, func(e *admission.Request) error {
 			if err := requireWhole(e.Tx, group, serverIDs); err != nil {
 				return err
 			}
@@ -40,7 +42,7 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 }
 
 func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
-	group, err := db.GroupClaims(db.Locked(tx), tx, groupID)
+	group, err := ledger.GroupClaims(db.Locked(tx), tx, groupID)
 	for _, members := range group.Members {
 		if slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
 			return fault.New(fault.Conflict, "Its affinity group has a member that would stay behind.")
@@ -50,20 +52,20 @@ func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
 }
 
 // ConfirmMove is Confirm for that move, and no later one of its server.
-func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m db.Move) error {
+func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
 	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionConfirm, only(m, s.startConfirm))
 }
 
 // RevertKeeping is Revert for that move, but quarantines the newer disks rather than delete them.
-func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m db.Move) error {
-	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionRevert, only(m, func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionRevert, only(m, func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 		d.KeepNew = m.WasRunning
 		return s.startRevert(e, d)
 	}))
 }
 
-func only(m db.Move, start decisionStart) decisionStart {
-	return func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+func only(m serverdb.Move, start decisionStart) decisionStart {
+	return func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 		if d.MoveID != m.ID {
 			return "", fault.New(fault.Conflict, "Move %s has been decided.", m.UUID)
 		}
@@ -72,8 +74,8 @@ func only(m db.Move, start decisionStart) decisionStart {
 }
 
 // Estimate asks a server's host and a destination what a migration would cost.
-func (s *Service) Estimate(ctx context.Context, server *db.Server, destination string) (bytes int64, off time.Duration, err error) {
-	m := &moving{Image: server.Image, ends: ends{Old: site{Host: server.Host, Copy: server.Copy}, New: site{Host: destination}, WasRunning: server.Running}}
+func (s *Service) Estimate(ctx context.Context, server *serverdb.Server, destination string) (bytes int64, off time.Duration, err error) {
+	m := &moveState{Image: server.Image, endpoints: endpoints{Old: endpoint{Host: server.Host, Copy: server.Copy}, New: endpoint{Host: destination}, WasRunning: server.Running}}
 	plan, err := s.estimate(ctx, server.ID, m)
 	return plan.Bytes, plan.Off, err
 }

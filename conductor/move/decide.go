@@ -9,18 +9,21 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// deciding is the stored state of a confirm or a revert.
-type deciding struct {
-	ends
+// decisionState is the stored state of a confirm or a revert.
+type decisionState struct {
+	endpoints
 	// Running is whether the guest runs now.
 	Running bool `json:"running"`
 	// RanOnNew is whether it ran when the decision was admitted.
@@ -34,28 +37,28 @@ type deciding struct {
 }
 
 type (
-	decisionRun   = runner.Run[deciding]
-	decisionStart = func(*admission.Entry, deciding) (cloud.MoveStatus, error)
+	decisionRun   = runner.Run[decisionState]
+	decisionStart = func(*admission.Request, decisionState) (cloud.MoveStatus, error)
 	decisionStep  = func(context.Context, *decisionRun) error
 )
 
-func oldSite(d *deciding) site   { return d.Old }
-func newSite(d *deciding) site   { return d.New }
-func oldHost(d *deciding) string { return d.Old.Host }
-func newHost(d *deciding) string { return d.New.Host }
+func oldEndpoint(d *decisionState) endpoint { return d.Old }
+func newEndpoint(d *decisionState) endpoint { return d.New }
+func oldHost(d *decisionState) string       { return d.Old.Host }
+func newHost(d *decisionState) string       { return d.New.Host }
 
 // Confirm admits the deletion of the old copy. The source may be down: the confirm then ends when it returns.
 func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error {
 	return s.decide(ctx, request, cloud.ActionConfirm, s.startConfirm)
 }
 
-func (s *Service) startConfirm(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
-	reverts, err := db.All[db.Operation](e.Tx.Select("failure").
+func (s *Service) startConfirm(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+	reverts, err := db.All[operationdb.Operation](e.Tx.Select("failure").
 		Where("subject = ? AND action = ? AND id > (SELECT operation_id FROM moves WHERE id = ?)", e.Server.ID, cloud.ActionRevert, d.MoveID))
 	if err != nil {
 		return "", err
 	}
-	d.KeepOld = slices.ContainsFunc(reverts, func(op db.Operation) bool {
+	d.KeepOld = slices.ContainsFunc(reverts, func(op operationdb.Operation) bool {
 		return op.Failure != nil && op.Failure.Step == stepFinishRevert && op.Failure.Cause.Kind == fault.WrittenOff
 	})
 	return cloud.Confirming, admission.Start(e, s.confirm, cloud.ActionConfirm, cloud.NoTask, d)
@@ -67,7 +70,7 @@ func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error 
 	return s.decide(ctx, request, cloud.ActionRevert, s.startRevert)
 }
 
-func (s *Service) startRevert(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
+func (s *Service) startRevert(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 	if _, err := e.RequireUp(cloud.ActionRevert, "former host", d.Old.Host); err != nil {
 		return "", err
 	}
@@ -75,9 +78,9 @@ func (s *Service) startRevert(e *admission.Entry, d deciding) (cloud.MoveStatus,
 }
 
 func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action cloud.Action, start decisionStart) error {
-	return s.Enter(ctx, request, func(e *admission.Entry) error {
+	return s.Admit(ctx, request, func(e *admission.Request) error {
 		if action == cloud.ActionRevert {
-			if err := giveWayToRevert(e); err != nil {
+			if err := supersedeForRevert(e); err != nil {
 				return err
 			}
 		}
@@ -89,14 +92,14 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action
 		if err != nil && (action != cloud.ActionRevert || !host.ForcedDown) {
 			return err
 		}
-		m, err := db.One[db.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).Order("server_id DESC, id DESC"), db.ErrNoRow)
+		m, err := db.One[serverdb.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).Order("server_id DESC, id DESC"), db.ErrNoRow)
 		if err != nil {
 			return err
 		}
-		older, newer := sitesOf(m, e.Server.Image.Base)
-		m.Status, err = start(e, deciding{
-			ends:    ends{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
-			Running: e.Server.Running, RanOnNew: e.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
+		older, newer := endpointsOf(m, e.Server.Image.Base)
+		m.Status, err = start(e, decisionState{
+			endpoints: endpoints{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
+			Running:   e.Server.Running, RanOnNew: e.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
 		})
 		if err != nil {
 			return err
@@ -106,13 +109,13 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action
 	})
 }
 
-// giveWayToRevert ends an operation that waits to start the new copy on a host that is dead.
-func giveWayToRevert(e *admission.Entry) error {
+// supersedeForRevert ends an operation that waits to start the new copy on a host that is dead.
+func supersedeForRevert(e *admission.Request) error {
 	if e.Server.OperationID == 0 || e.Server.VMState != cloud.Resized {
 		return nil
 	}
-	st, err := standingOf(e.Tx, db.Locked, &e.Server)
-	if fault.Is(err, fault.Conflict) || st.move.Status != cloud.MoveFinished && (st.move.Status != cloud.Reverting || st.op.State != db.Undoing) {
+	st, err := positionOf(e.Tx, db.Locked, &e.Server)
+	if fault.Is(err, fault.Conflict) || st.move.Status != cloud.MoveFinished && (st.move.Status != cloud.Reverting || st.op.State != operationdb.Undoing) {
 		return nil
 	} else if err != nil {
 		return err
@@ -123,20 +126,20 @@ func giveWayToRevert(e *admission.Entry) error {
 	e.Server.OperationID, e.Server.TaskState = 0, cloud.NoTask
 	return errors.Join(
 		runner.Supersede(e.Tx, st.op.ID, fault.New(fault.Cancelled, "the move was reverted")),
-		db.Update(e.Tx, &db.Move{ID: st.move.ID, Status: cloud.MoveFinished}, "status"),
+		db.Update(e.Tx, &serverdb.Move{ID: st.move.ID, Status: cloud.MoveFinished}, "status"),
 	)
 }
 
 // confirmWorkflow deletes the old copy only on the destination's fresh word that the new one is whole.
-func (s *Service) confirmWorkflow() *runner.Workflow[deciding] {
-	return &runner.Workflow[deciding]{
+func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
+	return &runner.Workflow[decisionState]{
 		Kind: "confirm",
-		Steps: []runner.Step[deciding]{
-			{Name: "check_destination", Host: newHost, Do: s.check(newSite), End: func(tx *gorm.DB, run *decisionRun) error {
+		Steps: []runner.Step[decisionState]{
+			{Name: "check_destination", Host: newHost, Do: s.check(newEndpoint), End: func(tx *gorm.DB, run *decisionRun) error {
 				return keepClaim(tx, run.Subject(), run.State.New, run.State.Old)
 			}},
-			{Name: "confirm_resize", Host: oldHost, Decided: true, Do: s.discard(oldSite)},
-			{Name: "merge", Host: newHost, Decided: true, Do: s.mergeAt(newSite), Skip: func(d *deciding) bool { return !d.stacked() }},
+			{Name: "confirm_resize", Host: oldHost, Decided: true, Do: s.discard(oldEndpoint)},
+			{Name: "merge", Host: newHost, Decided: true, Do: s.mergeAt(newEndpoint), Skip: func(d *decisionState) bool { return !d.stacked() }},
 		},
 		Done:   decided(cloud.Confirmed),
 		Undone: undecided,
@@ -145,21 +148,21 @@ func (s *Service) confirmWorkflow() *runner.Workflow[deciding] {
 
 // revertWorkflow deletes the new copy only once the old one is the guest again. If that cannot start,
 // the server is back in VERIFY_RESIZE on the new one.
-func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
+func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	resumeNew := func(ctx context.Context, run *decisionRun) (err error) {
 		run.State.Running, err = s.restore(ctx, run, run.State.New, run.State.RanOnNew)
 		return err
 	}
 	resumeOld := func(ctx context.Context, run *decisionRun) (err error) {
 		d := &run.State
-		restoration := wire.Restoration{CopyRef: d.Old.ref(), Start: d.WasRunning}
-		var arrived wire.Arrived
+		args := wire.RestoreArgs{CopyRef: d.Old.ref(), Start: d.WasRunning}
+		var result wire.ActivateResult
 		if d.stacked() { // a write to the old copy spoils the layers over it, so there is no going back unless its host says that there was none
-			arrived, err = agents.Run(ctx, s.agents, run, d.Old.Host, wire.Restore, restoration)
+			result, err = agents.Run(ctx, s.agents, run, d.Old.Host, wire.Restore, args)
 		} else {
-			arrived, err = runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, restoration)
+			result, err = runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, args)
 		}
-		d.Running, d.Repin.Pinned = d.WasRunning && err == nil && arrived.Problem == "", arrived.Hardware
+		d.Running, d.Repin.Pinned = d.WasRunning && err == nil && result.Problem == "", result.Hardware
 		return err
 	}
 	haltNew := func(ctx context.Context, run *decisionRun) error {
@@ -167,73 +170,73 @@ func (s *Service) revertWorkflow() *runner.Workflow[deciding] {
 		if err := sealOrWriteOff(ctx, s, run, d.New); err != nil || !d.KeepNew || !d.Shared {
 			return err
 		}
-		preservation := wire.Preservation{CopyRef: d.Old.ref(), Other: d.New.Copy, As: cloud.CopyID(run.Operation.Generation, 0)}
-		_, err := runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Preserve, preservation)
+		args := wire.PreserveArgs{CopyRef: d.Old.ref(), Other: d.New.Copy, As: vm.CopyID(run.Operation.Generation, 0)}
+		_, err := runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
 		return err
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
 		d := &run.State
-		return errors.Join(settleOn(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
+		return errors.Join(setGuestCopy(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
 	}
-	return &runner.Workflow[deciding]{
+	return &runner.Workflow[decisionState]{
 		Kind: "revert",
-		Steps: []runner.Step[deciding]{
-			{Name: "check_source", Host: oldHost, Do: s.check(oldSite)},
+		Steps: []runner.Step[decisionState]{
+			{Name: "check_source", Host: oldHost, Do: s.check(oldEndpoint)},
 			{Name: "revert_resize", Host: newHost, Do: haltNew, Undo: resumeNew},
-			{Name: stepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldSite), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
-			repin.Step(oldHost, func(d *deciding) repin.Record { return d.Repin }),
-			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newSite)},
-			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldSite)},
+			{Name: stepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldEndpoint), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
+			repin.Step(oldHost, func(d *decisionState) repin.Record { return d.Repin }),
+			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newEndpoint)},
+			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldEndpoint)},
 		},
 		Done:   decided(cloud.Reverted),
 		Undone: undecided,
 	}
 }
 
-func (s *Service) check(pick func(*deciding) site) decisionStep {
+func (s *Service) check(pick func(*decisionState) endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		_, err := agents.Try(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.Inspection{CopyRef: at.ref()})
+		_, err := agents.Try(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: at.ref()})
 		return err
 	}
 }
 
-func (s *Service) halt(pick func(*deciding) site) decisionStep {
+func (s *Service) halt(pick func(*decisionState) endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		return sealOrWriteOff(ctx, s, run, pick(&run.State))
 	}
 }
 
-func (s *Service) discard(pick func(*deciding) site) decisionStep {
+func (s *Service) discard(pick func(*decisionState) endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: at.ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
+		retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: at.ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
 		var err error
 		if (run.State.KeepNew || run.State.KeepOld) && !run.State.Shared {
-			retirement.Keep = wire.KeepAlways
-			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retirement)
+			retire.Keep = wire.KeepAlways
+			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retire)
 		} else {
-			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retirement.Disposal)
+			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
 		}
 		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
-		return leaveToTidy(ctx, s, run, tidy.Chore{Host: at.Host, Retirement: retirement}, err)
+		return leaveToCleanup(ctx, s, run, cleanup.Task{Host: at.Host, RetireArgs: retire}, err)
 	}
 }
 
-func (s *Service) mergeAt(pick func(*deciding) site) decisionStep {
+func (s *Service) mergeAt(pick func(*decisionState) endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error { return s.merge(ctx, run, pick(&run.State)) }
 }
 
 func decided(status cloud.MoveStatus) func(*gorm.DB, *decisionRun) error {
 	return func(tx *gorm.DB, run *decisionRun) error {
-		server := db.Server{ID: run.Subject(), VMState: cloud.AtRest(run.State.Running)}
-		return errors.Join(admission.Leave(tx, server, "vm_state"), run.State.setStatus(tx, status))
+		server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running)}
+		return errors.Join(admission.Release(tx, server, "vm_state"), run.State.setStatus(tx, status))
 	}
 }
 
 func undecided(tx *gorm.DB, run *decisionRun) (again bool, err error) {
-	server := db.Server{ID: run.Subject(), Running: run.State.Running}
-	return false, errors.Join(admission.Leave(tx, server, "running"), run.State.setStatus(tx, cloud.MoveFinished))
+	server := serverdb.Server{ID: run.Subject(), Running: run.State.Running}
+	return false, errors.Join(admission.Release(tx, server, "running"), run.State.setStatus(tx, cloud.MoveFinished))
 }

@@ -8,10 +8,13 @@ import (
 
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -28,7 +31,7 @@ func (s *Service) findDonor(ctx context.Context, destination string, image cloud
 	if has(destination) {
 		return "", nil
 	}
-	all, err := db.All[db.Host](db.Hosts(s.DB.Read(ctx)).Order("name"))
+	all, err := db.All[hostdb.Host](hostdb.Query(s.DB.Read(ctx)).Order("name"))
 	if err != nil {
 		return "", err
 	}
@@ -38,25 +41,25 @@ func (s *Service) findDonor(ctx context.Context, destination string, image cloud
 		}
 	}
 	reason := "cannot get the server's base, which no image and no live host has (upload the file with SHA-256 " + image.Base.SHA256 + " as an image)"
-	return "", &db.Denial{Summary: reason, Reason: reason}
+	return "", &ledger.Denial{Summary: reason, Reason: reason}
 }
 
 // baseSteps have the donor send the base. A copy with no disks holds it on the destination until the evacuation has ended.
-func (s *Service) baseSteps() []runner.Step[evacuating] {
-	needless := func(v *evacuating) bool { return v.Donor == "" }
+func (s *Service) baseSteps() []runner.Step[evacuationState] {
+	needless := func(v *evacuationState) bool { return v.Donor == "" }
 	holder := func(run *evacuationRun) wire.CopyRef {
-		return wire.CopyRef{Copy: cloud.CopyID(run.Operation.Generation, 0)}
+		return wire.CopyRef{Copy: vm.CopyID(run.Operation.Generation, 0)}
 	}
-	return []runner.Step[evacuating]{
+	return []runner.Step[evacuationState]{
 		{
-			Name: "expect_base", Host: func(v *evacuating) string { return v.New.Host }, Skip: needless,
+			Name: "expect_base", Host: func(v *evacuationState) string { return v.New.Host }, Skip: needless,
 			Begin: func(tx *gorm.DB, run *evacuationRun) error {
-				retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: holder(run)}, Keep: wire.KeepNever}
-				return s.tidy.Later(tx, run.Operation, tidy.Chore{Host: run.State.New.Host, Retirement: retirement})
+				retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: holder(run)}, Keep: wire.KeepNever}
+				return s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: run.State.New.Host, RetireArgs: retire})
 			},
 			Do: func(ctx context.Context, run *evacuationRun) error {
 				v := &run.State
-				prepared, err := agents.Try(ctx, s.agents, run, v.New.Host, wire.ExpectBase, wire.NewCopy{CopyRef: holder(run), Machine: cloud.Machine{Base: v.Image.Base}})
+				prepared, err := agents.Try(ctx, s.agents, run, v.New.Host, wire.ExpectBase, wire.NewCopy{CopyRef: holder(run), Machine: vm.Machine{Base: v.Image.Base}})
 				if err == nil {
 					v.Peer = *prepared.Peer
 				}
@@ -64,10 +67,10 @@ func (s *Service) baseSteps() []runner.Step[evacuating] {
 			},
 		},
 		{
-			Name: stepSendBase, Host: func(v *evacuating) string { return v.Donor }, Skip: needless,
+			Name: stepSendBase, Host: func(v *evacuationState) string { return v.Donor }, Skip: needless,
 			Do: func(ctx context.Context, run *evacuationRun) error {
 				v := &run.State
-				_, err := agents.Try(ctx, s.agents, run, v.Donor, wire.DonateBase, wire.Donation{Base: v.Image.Base, Peer: v.Peer})
+				_, err := agents.Try(ctx, s.agents, run, v.Donor, wire.DonateBase, wire.DonateBaseArgs{Base: v.Image.Base, Peer: v.Peer})
 				return err
 			},
 		},

@@ -17,7 +17,7 @@ func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (wire.Move
 	if err != nil {
 		return wire.MovePlan{}, err
 	}
-	host, account, err := s.placer.Rehearse(ctx, s.DB, m.Placement)
+	host, account, err := s.placer.DryRun(ctx, s.DB, m.Placement)
 	if err != nil || host == "" {
 		return wire.MovePlan{Source: m.Old.Host, Explanation: account}, err
 	}
@@ -36,9 +36,9 @@ func (s *Service) Describe(ctx context.Context, request wire.MoveRequest) (wire.
 	return m.Placement, nil
 }
 
-func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moving, error) {
-	m := &moving{}
-	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
+func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveState, error) {
+	m := &moveState{}
+	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
 		if m, err = s.plan(e, request); err == nil {
 			m.WasRunning = e.Server.Running
 		}
@@ -47,7 +47,7 @@ func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*movin
 	return m, err
 }
 
-func (s *Service) estimate(ctx context.Context, serverID string, m *moving) (wire.MovePlan, error) {
+func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (wire.MovePlan, error) {
 	plan := wire.MovePlan{Source: m.Old.Host, Destination: m.New.Host}
 	disk, err := agents.Ask(ctx, s.agents, m.Old.Host, wire.MeasureCopy, wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: serverID}, CopyRef: m.Old.ref()})
 	if err != nil {

@@ -12,40 +12,44 @@ import (
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// askPatience keeps one host that hangs from using up the whole of a request's time.
-const askPatience = 8 * time.Second
+// askTimeout keeps one host that hangs from using up the whole of a request's time.
+const askTimeout = 8 * time.Second
 
-// evacuating is the stored state of an evacuation. Shared means that the disks are kept.
-type evacuating struct {
-	ends
-	Image   cloud.Image   `json:"image"`
-	Machine cloud.Machine `json:"machine"`
-	Running bool          `json:"running"`
-	Repin   repin.Record  `json:"repin,omitzero"`
+// evacuationState is the stored state of an evacuation. Shared means that the disks are kept.
+type evacuationState struct {
+	endpoints
+	Image   cloud.Image  `json:"image"`
+	Machine vm.Machine   `json:"machine"`
+	Running bool         `json:"running"`
+	Repin   repin.Record `json:"repin,omitzero"`
 	// Donor, if set, sends the base to Peer.
 	Donor string    `json:"donor,omitempty"`
 	Peer  wire.Peer `json:"peer,omitzero"`
 }
 
 // oneHost is false even if the copy left behind is on the destination, since the guest is not.
-func (*evacuating) oneHost() bool { return false }
+func (*evacuationState) oneHost() bool { return false }
 
-type evacuationRun = runner.Run[evacuating]
+type evacuationRun = runner.Run[evacuationState]
 
 // evacuationPlan was made with no lock, for one generation of its server.
 type evacuationPlan struct {
-	evacuating
-	standing   standing
+	evacuationState
+	position   position
 	placement  wire.Placement
 	generation int64
 }
@@ -53,7 +57,7 @@ type evacuationPlan struct {
 // Evacuate admits the restart of a server whose host is dead, in whatever state that left it.
 func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) error {
 	var plan *evacuationPlan
-	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Entry) (err error) {
+	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
 		plan, err = s.planEvacuation(e, request)
 		return err
 	})
@@ -61,32 +65,32 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 		return err
 	}
 	return s.placer.Place(ctx, plan.placement, func(offer placement.Offer) (err error) {
-		if err := s.requireDisksAt(ctx, offer.Host, request, plan.standing); err != nil {
+		if err := s.requireDisksAt(ctx, offer.Host, request, plan.position); err != nil {
 			return err
 		}
 		if plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image); err != nil {
 			return err
 		}
-		return s.Enter(ctx, request.ServerRequest, func(e *admission.Entry) error {
-			now, err := standingOf(e.Tx, db.Locked, &e.Server)
+		return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
+			now, err := positionOf(e.Tx, db.Locked, &e.Server)
 			if err := cmp.Or(err, requireUnchanged(&e.Server, plan.generation)); err != nil {
 				return err
-			} else if !now.sameAs(plan.standing) {
+			} else if !now.sameAs(plan.position) {
 				return errChanged(&e.Server)
 			}
 			if _, err := requireDead(e.Tx, now.dead); err != nil {
 				return err
 			}
-			if err := s.settle(e, now); err != nil {
+			if err := s.closeOpenWork(e, now); err != nil {
 				return err
 			}
-			return s.beginEvacuation(e, plan.evacuating, offer)
+			return s.beginEvacuation(e, plan.evacuationState, offer)
 		})
 	})
 }
 
 // requireDead locks the host, so an agent that comes back is either seen to be alive or finds the server taken.
-func requireDead(tx *gorm.DB, name string) (db.Host, error) {
+func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
 	host, err := hosts.Get(db.Locked(tx), name)
 	switch {
 	case err != nil:
@@ -100,7 +104,7 @@ func requireDead(tx *gorm.DB, name string) (db.Host, error) {
 	return host, err
 }
 
-func (s *Service) planEvacuation(e *admission.Entry, request wire.EvacuationRequest) (_ *evacuationPlan, err error) {
+func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRequest) (_ *evacuationPlan, err error) {
 	server, plan := &e.Server, &evacuationPlan{generation: e.Server.Generation}
 	switch {
 	case server.VMState == cloud.Building:
@@ -108,21 +112,21 @@ func (s *Service) planEvacuation(e *admission.Entry, request wire.EvacuationRequ
 	case server.Host == "" || server.TaskState == cloud.Deleting:
 		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.", server.ID)
 	}
-	if plan.standing, err = standingOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server); err != nil {
+	if plan.position, err = positionOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server); err != nil {
 		return nil, err
 	}
-	dead, err := requireDead(e.Tx, plan.standing.dead)
+	dead, err := requireDead(e.Tx, plan.position.dead)
 	if err != nil {
 		return nil, err
 	}
-	at := plan.standing.guest
-	plan.ends, plan.Image = ends{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.standing.running}, server.Image
-	if plan.Machine, err = db.MachineOf(e.Tx, server, at.Flavor); err != nil {
+	at := plan.position.guest
+	plan.endpoints, plan.Image = endpoints{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.running}, server.Image
+	if plan.Machine, err = serverdb.MachineOf(e.Tx, server, at.Flavor); err != nil {
 		return nil, err
 	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
 		return nil, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.", server.ID)
 	}
-	plan.Machine = plan.Machine.Seeded(func(seed *cloud.Seed) { seed.AdminPass = request.AdminPass })
+	plan.Machine = plan.Machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
 	place, err := placement.ForMove(e.Tx, server, at.Flavor)
 	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
 	place.Require(plan.Machine)
@@ -135,12 +139,12 @@ func (s *Service) planEvacuation(e *admission.Entry, request wire.EvacuationRequ
 }
 
 func askBriefly[Query, Reply any](ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query) (Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	return agents.Ask(ctx, s.agents, host, question, query)
 }
 
-func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.EvacuationRequest, st standing) error {
+func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.EvacuationRequest, st position) error {
 	if request.LoseDisks {
 		return nil
 	}
@@ -149,50 +153,50 @@ func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.
 		return err
 	} else if err != nil {
 		const reason = "cannot open the server's disks yet (NFS holds them until the dead host's lease ends, usually after 90 s: ask again)"
-		return &db.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
+		return &ledger.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
 	}
 	otherwise := "`ferry server evacuate --lose-disks` builds it afresh from its image"
 	if st.closed == cloud.Confirmed && st.move.Status != cloud.Confirming && !st.stacked() {
 		otherwise = "`ferry server revert` brings back the disks from before the move; " + otherwise
 	}
 	reason := "does not see the server's disks (" + otherwise + ")"
-	return &db.Denial{Summary: reason, Reason: reason}
+	return &ledger.Denial{Summary: reason, Reason: reason}
 }
 
-func (s *Service) beginEvacuation(e *admission.Entry, v evacuating, offer placement.Offer) error {
-	if err := errors.Join(db.Restate(e.Tx, db.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}), offer.Claim(e.Tx, e.Server.ID)); err != nil {
+func (s *Service) beginEvacuation(e *admission.Request, v evacuationState, offer placement.Offer) error {
+	if err := errors.Join(ledger.Set(e.Tx, ledger.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}), offer.Claim(e.Tx, e.Server.ID)); err != nil {
 		return err
 	}
-	v.New.Host, v.New.Copy, v.Machine = offer.Host, cloud.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(s.zoneOf(offer))
+	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(s.zoneOf(offer))
 	return startRecorded(e, s.evacuate, cloud.ActionEvacuate, cloud.Rebuilding, &v, cloud.Evacuation)
 }
 
-func (s *Service) evacuationWorkflow() *runner.Workflow[evacuating] {
-	destination := func(v *evacuating) string { return v.New.Host }
+func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
+	destination := func(v *evacuationState) string { return v.New.Host }
 	merge := func(ctx context.Context, run *evacuationRun) error { return s.merge(ctx, run, run.State.New) }
 	clear := func(ctx context.Context, run *evacuationRun) error {
 		if err := sealOrWriteOff(ctx, s, run, run.State.New); err != nil {
 			return err
 		}
-		chore := tidy.Chore{Host: run.State.New.Host, Retirement: wire.Retirement{Disposal: run.State.New.disposal(), Keep: wire.KeepIfItRan}}
-		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error { return s.tidy.Later(tx, run.Operation, chore) })
+		task := cleanup.Task{Host: run.State.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: run.State.New.discardArgs(), Keep: wire.KeepIfItRan}}
+		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error { return s.cleanup.Schedule(tx, run.Operation, task) })
 	}
-	return &runner.Workflow[evacuating]{
+	return &runner.Workflow[evacuationState]{
 		Kind: "evacuate",
-		Steps: append(s.baseSteps(), []runner.Step[evacuating]{
+		Steps: append(s.baseSteps(), []runner.Step[evacuationState]{
 			{Name: "rebuild", Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: neverRanOrWrittenOff, End: s.leaveDeadHost},
-			repin.Step(destination, func(v *evacuating) repin.Record { return v.Repin }),
-			{Name: "merge", Host: destination, Decided: true, Do: merge, Skip: func(v *evacuating) bool { return !v.Shared }},
+			repin.Step(destination, func(v *evacuationState) repin.Record { return v.Repin }),
+			{Name: "merge", Host: destination, Decided: true, Do: merge, Skip: func(v *evacuationState) bool { return !v.Shared }},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
-			server := db.Server{ID: run.Subject(), VMState: cloud.AtRest(run.State.Running), LaunchedAt: new(db.Now())}
-			run.State.Machine = cloud.Machine{}
-			return errors.Join(admission.Leave(tx, server, "vm_state", "launched_at", "frozen", "fault"), run.State.setStatus(tx, cloud.MoveDone))
+			server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running), LaunchedAt: new(db.Now())}
+			run.State.Machine = vm.Machine{}
+			return errors.Join(admission.Release(tx, server, "vm_state", "launched_at", "frozen", "fault"), run.State.setStatus(tx, cloud.MoveDone))
 		},
 		Undone: func(tx *gorm.DB, run *evacuationRun) (bool, error) {
 			v := &run.State
-			v.Machine = cloud.Machine{}
-			return false, errors.Join(keepClaim(tx, run.Subject(), v.Old, v.New), admission.Leave(tx, db.Server{ID: run.Subject()}), v.setStatus(tx, cloud.MoveFailed))
+			v.Machine = vm.Machine{}
+			return false, errors.Join(keepClaim(tx, run.Subject(), v.Old, v.New), admission.Release(tx, serverdb.Server{ID: run.Subject()}), v.setStatus(tx, cloud.MoveFailed))
 		},
 	}
 }
@@ -204,23 +208,23 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 		return err
 	}
 	const then = "the evacuation is undone, and can be tried again"
-	var arrived wire.Arrived
+	var result wire.ActivateResult
 	if fresh := (wire.NewCopy{CopyRef: v.New.ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning}); v.Shared {
-		arrived, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Inherit, wire.Inheritance{NewCopy: fresh, Replaces: v.Old.Copy})
+		result, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
 	} else {
-		arrived.Hardware, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Spawn, fresh)
+		result.Hardware, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Spawn, fresh)
 	}
-	v.Running, v.Repin.Pinned = v.WasRunning && arrived.Problem == "", arrived.Hardware
+	v.Running, v.Repin.Pinned = v.WasRunning && result.Problem == "", result.Hardware
 	return err
 }
 
 // leaveDeadHost has the old disks quarantined, should their host ever return.
 func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	v := &run.State
-	retirement := wire.Retirement{Disposal: wire.Disposal{CopyRef: v.Old.ref(), Shared: v.Shared}, Keep: wire.KeepAlways}
+	retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: v.Old.ref(), Shared: v.Shared}, Keep: wire.KeepAlways}
 	if v.Shared {
-		retirement.Keep = wire.KeepNever
+		retire.Keep = wire.KeepNever
 	}
-	return errors.Join(settleOn(tx, run.Subject(), v.New, v.Running), keepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
-		s.tidy.Later(tx, run.Operation, tidy.Chore{Host: v.Old.Host, Retirement: retirement}))
+	return errors.Join(setGuestCopy(tx, run.Subject(), v.New, v.Running), keepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
+		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: v.Old.Host, RetireArgs: retire}))
 }

@@ -19,7 +19,7 @@ func startCounting() {
 	}
 }
 
-func count(run *moveRun) {
+func recordMetrics(run *moveRun) {
 	figures, outcome := run.State.Figures, outcomeDone
 	if failure := run.Operation.Failure; failure != nil && failure.Cause.Kind == fault.Cancelled {
 		outcome = outcomeCancelled

@@ -15,7 +15,10 @@ import (
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -32,24 +35,24 @@ const (
 // errNoPeer is for a destination's answer that an earlier release stored unchecked.
 var errNoPeer = fault.New(fault.Refused, "the destination named no peer to send to")
 
-// moving is the stored state of a move.
-type moving struct {
-	ends
+// moveState is the stored state of a move.
+type moveState struct {
+	endpoints
 	Placement       wire.Placement `json:"placement"`
 	Image           cloud.Image    `json:"image"`
-	Machine         cloud.Machine  `json:"machine"`
+	Machine         vm.Machine     `json:"machine"`
 	DiskConfig      string         `json:"disk_config"`
 	ShutdownTimeout time.Duration  `json:"shutdown_timeout"`
 	NoForce         bool           `json:"no_force"`
 	// Scripts holds the texts that the settings named when the move was admitted.
-	Scripts map[string]cloud.PinnedScript `json:"scripts,omitempty"`
+	Scripts map[string]execution.PinnedScript `json:"scripts,omitempty"`
 
 	// What the steps have learnt.
-	Source    wire.CopyReport `json:"source"`
-	Prepared  wire.Prepared   `json:"prepared"`
-	Layers    map[string]int  `json:"layers"`
-	StoppedAt time.Time       `json:"stopped_at"`
-	Figures   db.MoveFigures  `json:"figures"`
+	Source    wire.CopyReport       `json:"source"`
+	Prepared  wire.PrepResizeResult `json:"prepared"`
+	Layers    map[string]int        `json:"layers"`
+	StoppedAt time.Time             `json:"stopped_at"`
+	Figures   serverdb.MoveFigures  `json:"figures"`
 	// Repinned means that Machine has hardware which the database does not have yet.
 	Repinned bool         `json:"repinned,omitempty"`
 	Repin    repin.Record `json:"repin,omitzero"`
@@ -57,99 +60,99 @@ type moving struct {
 	Running bool `json:"running"`
 }
 
-type moveRun = runner.Run[moving]
+type moveRun = runner.Run[moveState]
 
 func (s *Service) zoneOf(offer placement.Offer) string {
 	return cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone)
 }
 
-func (m *moving) aimAt(host, zone string, generation int64) {
+func (m *moveState) setDestination(host, zone string, generation int64) {
 	m.Machine = m.Machine.InZone(zone)
-	m.New.Host, m.New.Copy = host, cloud.CopyID(generation, len(m.Placement.Tried)+1)
+	m.New.Host, m.New.Copy = host, vm.CopyID(generation, len(m.Placement.Tried)+1)
 }
 
 // moveWorkflow takes an admitted server to its destination. The source keeps a whole, bootable disk throughout.
-func (s *Service) moveWorkflow() *runner.Workflow[moving] {
-	source := func(m *moving) string { return m.Old.Host }
-	destination := func(m *moving) string { return m.New.Host }
-	return &runner.Workflow[moving]{
+func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
+	source := func(m *moveState) string { return m.Old.Host }
+	destination := func(m *moveState) string { return m.New.Host }
+	return &runner.Workflow[moveState]{
 		Kind: "move",
-		Steps: []runner.Step[moving]{
-			{Name: "schedule", Do: s.pickAnother, Skip: func(m *moving) bool { return m.New.Host != "" }},
-			{Name: "queue", Do: s.takeSlots, Skip: func(m *moving) bool { return m.inPlace() || m.Unqueued }},
-			{Name: "check_source", Host: source, Do: s.checkSource, Undo: s.sweepSource},
-			{Name: stepPrepResize, Host: destination, Do: s.prepare, Undo: s.clearDestination},
+		Steps: []runner.Step[moveState]{
+			{Name: "schedule", Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
+			{Name: "queue", Do: s.queue, Skip: func(m *moveState) bool { return m.inPlace() || m.Unqueued }},
+			{Name: "check_source", Host: source, Do: s.checkSource, Undo: s.undoCheckSource},
+			{Name: stepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
 			{
 				Name: stepSendBase, Host: source, Do: s.sendBase,
-				Skip: func(m *moving) bool { return !m.Prepared.NeedsBase },
+				Skip: func(m *moveState) bool { return !m.Prepared.NeedsBase },
 			},
 			{
-				Name: stepPrecopy, Host: source, Do: s.precopy, Undo: s.mergeSource,
-				Begin: show(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moving) bool { return m.stacked() || !m.WasRunning },
+				Name: stepPrecopy, Host: source, Do: s.precopy, Undo: s.undoPrecopy,
+				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moveState) bool { return m.stacked() || !m.WasRunning },
 			},
 			s.beforeScript(),
 			{
-				Name: "resize_instance", Host: source, Do: s.stopAndSendRest, Undo: s.restoreSource,
-				Begin: show(cloud.ResizeMigrating, cloud.Migrating),
+				Name: "resize_instance", Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance,
+				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating),
 			},
 			{
-				Name: stepFinishResize, Host: destination, Do: s.startOnDestination, Undo: s.withdrawStart,
-				Begin: show(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: neverRanOrWrittenOff,
+				Name: stepFinishResize, Host: destination, Do: s.finishResize, Undo: s.undoFinishResize,
+				Begin: setProgress(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: neverRanOrWrittenOff,
 			},
-			repin.Step(destination, func(m *moving) repin.Record { return m.Repin }),
+			repin.Step(destination, func(m *moveState) repin.Record { return m.Repin }),
 			s.afterScript(),
 		},
 		CancelBefore: stepFinishResize,
 		Done:         awaitDecision,
 		Undone:       s.retryOrGiveUp,
-		Ended:        count,
+		Ended:        recordMetrics,
 	}
 }
 
-// show makes a step's progress visible in the server's and the move's states.
-func show(task cloud.TaskState, status cloud.MoveStatus) func(*gorm.DB, *moveRun) error {
+// setProgress makes a step's progress visible in the server's and the move's states.
+func setProgress(task cloud.TaskState, status cloud.MoveStatus) func(*gorm.DB, *moveRun) error {
 	return func(tx *gorm.DB, run *moveRun) error {
 		return errors.Join(admission.SetTask(tx, run.Subject(), task), run.State.record(tx, status))
 	}
 }
 
-func (m *moving) record(tx *gorm.DB, status cloud.MoveStatus) error {
-	return db.Update(tx, &db.Move{ID: m.MoveID, Status: status, Figures: m.Figures, Shared: m.Shared}, "status", "figures", "shared")
+func (m *moveState) record(tx *gorm.DB, status cloud.MoveStatus) error {
+	return db.Update(tx, &serverdb.Move{ID: m.MoveID, Status: status, Figures: m.Figures, Shared: m.Shared}, "status", "figures", "shared")
 }
 
-func (s *Service) pickAnother(ctx context.Context, run *moveRun) error {
+func (s *Service) schedule(ctx context.Context, run *moveRun) error {
 	if run.State.New.Host != "" {
 		return nil
 	}
 	return s.placer.Place(ctx, run.State.Placement, func(offer placement.Offer) error {
 		return run.Update(ctx, func(tx *gorm.DB, run *moveRun) error {
 			m := &run.State
-			m.aimAt(offer.Host, s.zoneOf(offer), run.Operation.Generation)
+			m.setDestination(offer.Host, s.zoneOf(offer), run.Operation.Generation)
 			if err := offer.Claim(tx, run.Subject()); err != nil {
 				return err
 			}
-			return db.Update(tx, &db.Move{ID: m.MoveID, Destination: m.New.Host, NewCopy: m.New.Copy}, "destination", "new_copy")
+			return db.Update(tx, &serverdb.Move{ID: m.MoveID, Destination: m.New.Host, NewCopy: m.New.Copy}, "destination", "new_copy")
 		})
 	})
 }
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.Inspection{CopyRef: m.Old.ref(), Leaving: !m.inPlace(), Sizes: m.Machine.Sizes()})
+	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: m.Old.ref(), Leaving: !m.inPlace(), Sizes: m.Machine.Sizes()})
 	return err
 }
 
-func (s *Service) prepare(ctx context.Context, run *moveRun) error {
+func (s *Service) prepResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	download, err := images.Grant(s.DB.Read(ctx), m.Image)
 	if err != nil {
 		return err
 	}
-	preparation := wire.Preparation{NewCopy: wire.NewCopy{CopyRef: m.New.ref(), Machine: m.Machine, Download: download}, Source: m.Source, Replaces: m.Old.Copy}
+	args := wire.PrepResizeArgs{NewCopy: wire.NewCopy{CopyRef: m.New.ref(), Machine: m.Machine, Download: download}, Source: m.Source, Replaces: m.Old.Copy}
 	if m.inPlace() {
-		preparation.Over = m.Old.Copy
+		args.Over = m.Old.Copy
 	}
-	m.Prepared, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.PrepResize, preparation)
+	m.Prepared, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.PrepResize, args)
 	m.Shared = m.Prepared.Shared
 	return err
 }
@@ -162,61 +165,61 @@ func (s *Service) precopy(ctx context.Context, run *moveRun) error {
 	return s.send(ctx, run, wire.Precopy)
 }
 
-func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wire.Sending, wire.Sent]) error {
+func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wire.SendArgs, wire.SendResult]) error {
 	m := &run.State
 	if m.Prepared.Peer == nil {
 		return errNoPeer
 	}
-	sent, err := agents.Keep(ctx, s.agents, run, m.Old.Host, kind, wire.Sending{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(m.Old.Host, 0))
+	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind, wire.SendArgs{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(m.Old.Host, 0))
 	m.Figures.BytesSent += sent.Bytes
 	return m.nameDestination(err)
 }
 
 // nameDestination completes a refusal that the source reports, which knows the other host only by its address.
-func (m *moving) nameDestination(err error) error {
+func (m *moveState) nameDestination(err error) error {
 	if refusal, is := errors.AsType[*fault.Error](err); is && refusal.Kind == fault.Refused && !m.stacked() {
 		return refusal.WithDetail("%s (the destination is %s)", refusal, m.New.Host)
 	}
 	return err
 }
 
-func (s *Service) stopAndSendRest(ctx context.Context, run *moveRun) error {
+func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	departure := wire.Departure{Shutdown: wire.Shutdown{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
+	args := wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
 	if !m.stacked() {
-		if departure.Peer = m.Prepared.Peer; departure.Peer == nil {
+		if args.Peer = m.Prepared.Peer; args.Peer == nil {
 			return errNoPeer
 		}
 	}
-	departed, err := agents.Keep(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, departure, agents.UntilStalled(m.Old.Host, m.ShutdownTimeout))
+	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, args, agents.UntilStalled(m.Old.Host, m.ShutdownTimeout))
 	if err != nil {
 		return m.nameDestination(err)
 	}
-	m.Layers, m.StoppedAt = departed.Layers, time.Now().Add(-departed.Off)
-	m.Figures.BytesSent += departed.Bytes
-	m.Figures.BytesSentOff, m.Figures.Forced = departed.Bytes, departed.Forced
+	m.Layers, m.StoppedAt = result.Layers, time.Now().Add(-result.Off)
+	m.Figures.BytesSent += result.Bytes
+	m.Figures.BytesSentOff, m.Figures.Forced = result.Bytes, result.Forced
 	if m.WasRunning {
-		m.Figures.Shutdown = departed.Shutdown
+		m.Figures.Shutdown = result.Shutdown
 	}
 	return nil
 }
 
-func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
+func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	arrival := wire.Arrival{Restoration: wire.Restoration{CopyRef: m.New.ref(), Start: m.WasRunning}, Layers: m.Layers}
+	args := wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: m.New.ref(), Start: m.WasRunning}, Layers: m.Layers}
 	then := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
-	arrived, err := runOrWriteOff(ctx, s, run, m.New.Host, then, wire.FinishResize, arrival)
+	result, err := runOrWriteOff(ctx, s, run, m.New.Host, then, wire.FinishResize, args)
 	if err != nil {
 		return err
 	}
-	if pinned := arrived.Hardware; pinned.Definition != "" {
-		m.Repin.Lost = m.Machine.Hardware.LostIn(pinned)
+	if pinned := result.Hardware; pinned.Definition != "" {
+		m.Repin.Lost = m.Machine.Hardware.CPUFeaturesLostIn(pinned)
 		m.Repinned = !m.Machine.Hardware.SamePin(pinned)
 	}
 	if m.Repinned {
-		m.Machine.Hardware = arrived.Hardware
+		m.Machine.Hardware = result.Hardware
 	}
-	m.Running, m.Figures.Problem = m.WasRunning && arrived.Problem == "", wire.Shorten(arrived.Problem)
+	m.Running, m.Figures.Problem = m.WasRunning && result.Problem == "", wire.Shorten(result.Problem)
 	if m.Running {
 		m.Figures.Off = time.Since(m.StoppedAt)
 	}
@@ -225,16 +228,16 @@ func (s *Service) startOnDestination(ctx context.Context, run *moveRun) error {
 
 func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	m := &run.State
-	server := m.New.holding(run.Subject(), m.Running)
+	server := m.New.asServer(run.Subject(), m.Running)
 	server.VMState, server.DiskConfig, server.LaunchedAt = cloud.Resized, m.DiskConfig, new(db.Now())
 	if m.Repinned {
-		if err := db.SetHardware(tx, server.ID, m.Machine.Hardware); err != nil {
+		if err := serverdb.SetHardware(tx, server.ID, m.Machine.Hardware); err != nil {
 			return err
 		}
 	}
-	m.Machine = cloud.Machine{} // the user data need not stay in the history
+	m.Machine = vm.Machine{} // the user data need not stay in the history
 	return errors.Join(
-		admission.Leave(tx, server, append(siteColumns(), "vm_state", "disk_config", "launched_at")...),
+		admission.Release(tx, server, append(endpointColumns(), "vm_state", "disk_config", "launched_at")...),
 		m.record(tx, cloud.MoveFinished),
 	)
 }

@@ -10,6 +10,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -23,9 +25,9 @@ type fullHost string
 
 func (h fullHost) Error() string { return string(h) + " has no free slot" }
 
-// takeSlots waits, with no deadline, for a slot on both hosts. It takes both or neither, so opposite
+// queue waits, with no deadline, for a slot on both hosts. It takes both or neither, so opposite
 // moves cannot each hold one.
-func (s *Service) takeSlots(ctx context.Context, run *moveRun) error {
+func (s *Service) queue(ctx context.Context, run *moveRun) error {
 	for {
 		freed := s.Runner.NextEnd()
 		err := run.Update(ctx, s.trySlots)
@@ -48,18 +50,18 @@ func (s *Service) trySlots(tx *gorm.DB, run *moveRun) error {
 	if err := s.findSlots(tx, &run.State); err != nil {
 		return err
 	}
-	return db.Update(tx, &db.Move{ID: run.State.MoveID, HasSlots: true}, "has_slots")
+	return db.Update(tx, &serverdb.Move{ID: run.State.MoveID, HasSlots: true}, "has_slots")
 }
 
 // findSlots locks both hosts, and fails with a fullHost unless each has a slot. It counts older moves
 // that are still queued as if they held theirs, so that none starves.
-func (s *Service) findSlots(tx *gorm.DB, m *moving) error {
+func (s *Service) findSlots(tx *gorm.DB, m *moveState) error {
 	hosts := []string{min(m.Old.Host, m.New.Host), max(m.Old.Host, m.New.Host)}
-	if _, err := db.All[db.Host](db.Locked(tx).Select("id").Where("name IN ?", hosts).Order("name")); err != nil {
+	if _, err := db.All[hostdb.Host](db.Locked(tx).Select("id").Where("name IN ?", hosts).Order("name")); err != nil {
 		return err
 	}
 	id := cmp.Or(m.MoveID, math.MaxInt64) // one that is being admitted is the youngest
-	ahead, err := db.All[db.Move](tx.Select("source", "destination").Where("status IN ? AND source <> destination AND kind <> ? "+
+	ahead, err := db.All[serverdb.Move](tx.Select("source", "destination").Where("status IN ? AND source <> destination AND kind <> ? "+
 		"AND (source IN ? OR destination IN ?) AND (id < ? OR has_slots AND id <> ?)", cloud.MovesUnderWay, cloud.Evacuation, hosts, hosts, id, id))
 	taken := map[string]int{}
 	for _, other := range ahead {

@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/fleet/store"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -23,8 +23,8 @@ const (
 func (s *Service) RunScriptsWith(jobs *hostjobs.Client) { s.jobs = jobs }
 
 // pinScripts passes over a script that the catalogue lacks. The step that needs it says so.
-func (s *Service) pinScripts(read *gorm.DB) (map[string]cloud.PinnedScript, error) {
-	pins := map[string]cloud.PinnedScript{}
+func (s *Service) pinScripts(read *gorm.DB) (map[string]execution.PinnedScript, error) {
+	pins := map[string]execution.PinnedScript{}
 	for _, name := range []string{s.cfg.Fleet.BeforeMove, s.cfg.Fleet.AfterMove} {
 		if name == "" {
 			continue
@@ -39,10 +39,10 @@ func (s *Service) pinScripts(read *gorm.DB) (map[string]cloud.PinnedScript, erro
 }
 
 // beforeScript may stop the move while the guest still runs.
-func (s *Service) beforeScript() runner.Step[moving] {
-	return runner.Step[moving]{
-		Name: "before_script", Host: func(m *moving) string { return m.Old.Host },
-		Skip: func(m *moving) bool { return s.cfg.Fleet.BeforeMove == "" || !m.WasRunning },
+func (s *Service) beforeScript() runner.Step[moveState] {
+	return runner.Step[moveState]{
+		Name: "before_script", Host: func(m *moveState) string { return m.Old.Host },
+		Skip: func(m *moveState) bool { return s.cfg.Fleet.BeforeMove == "" || !m.WasRunning },
 		Do: func(ctx context.Context, run *moveRun) error {
 			return s.runScript(ctx, run, s.cfg.Fleet.BeforeMove, phaseBefore, run.State.Old.Host)
 		},
@@ -58,10 +58,10 @@ func (s *Service) beforeScript() runner.Step[moving] {
 }
 
 // afterScript cannot stop the move, since the guest has run on the destination. A failure is shown with the step.
-func (s *Service) afterScript() runner.Step[moving] {
-	return runner.Step[moving]{
-		Name: stepAfterScript, Host: func(m *moving) string { return m.New.Host }, Decided: true,
-		Skip: func(m *moving) bool { return s.cfg.Fleet.AfterMove == "" || !m.WasRunning },
+func (s *Service) afterScript() runner.Step[moveState] {
+	return runner.Step[moveState]{
+		Name: stepAfterScript, Host: func(m *moveState) string { return m.New.Host }, Decided: true,
+		Skip: func(m *moveState) bool { return s.cfg.Fleet.AfterMove == "" || !m.WasRunning },
 		Do: func(ctx context.Context, run *moveRun) error {
 			return runner.Tolerate(s.runScript(ctx, run, s.cfg.Fleet.AfterMove, phaseAfter, run.State.New.Host))
 		},
@@ -69,7 +69,7 @@ func (s *Service) afterScript() runner.Step[moving] {
 }
 
 // scriptKey differs for each destination that is tried.
-func (m *moving) scriptKey(phase string) string { return phase + "/" + m.New.Copy }
+func (m *moveState) scriptKey(phase string) string { return phase + "/" + m.New.Copy }
 
 func (s *Service) runScript(ctx context.Context, run *moveRun, script, phase, host string) error {
 	m := &run.State

@@ -10,11 +10,13 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
@@ -23,22 +25,22 @@ import (
 // Service admits and runs these operations.
 type Service struct {
 	*admission.Gate
-	agents *agents.Client
-	placer *placement.Placer
-	tidy   *tidy.Service
-	cfg    config.Config
-	jobs   *hostjobs.Client
+	agents  *agents.Client
+	placer  *placement.Placer
+	cleanup *cleanup.Service
+	cfg     config.Config
+	jobs    *hostjobs.Client
 	// admitting counts the requests for moves that have not been answered.
 	admitting atomic.Int64
 
-	move            *runner.Workflow[moving]
-	evacuate        *runner.Workflow[evacuating]
-	confirm, revert *runner.Workflow[deciding]
+	move            *runner.Workflow[moveState]
+	evacuate        *runner.Workflow[evacuationState]
+	confirm, revert *runner.Workflow[decisionState]
 }
 
 // New registers the workflows with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, tidy *tidy.Service, cfg config.Config) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, tidy: tidy, cfg: cfg}
+func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config) *Service {
+	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
 	startCounting()
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
 	s.evacuate = runner.Register(gate.Runner, s.evacuationWorkflow())
@@ -47,23 +49,23 @@ func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, 
 	return s
 }
 
-// site is one of a move's two copies of the server, and what it claims.
-type site struct {
+// endpoint is one of a move's two copies of the server, and what it claims.
+type endpoint struct {
 	Host   string          `json:"host"`
 	Copy   string          `json:"copy"`
 	Flavor cloud.Flavor    `json:"flavor"`
 	Holds  cloud.Resources `json:"holds"`
 }
 
-func (s site) ref() wire.CopyRef { return wire.CopyRef{Copy: s.Copy} }
+func (s endpoint) ref() wire.CopyRef { return wire.CopyRef{Copy: s.Copy} }
 
-// ends is what every operation of a move knows of it.
-type ends struct {
-	MoveID int64 `json:"move_id"`
-	Old    site  `json:"old"`
+// endpoints is what every operation of a move knows of it.
+type endpoints struct {
+	MoveID int64    `json:"move_id"`
+	Old    endpoint `json:"old"`
 	// New has no Host while another destination is being looked for.
-	New        site `json:"new"`
-	WasRunning bool `json:"was_running"`
+	New        endpoint `json:"new"`
+	WasRunning bool     `json:"was_running"`
 	// Shared means that the hosts see one instance directory.
 	Shared bool `json:"shared"`
 	// Unqueued means that the move found its slots free when it was admitted.
@@ -73,44 +75,44 @@ type ends struct {
 }
 
 // stacked reports whether the new copy is layers over the old one, so that no disk travels.
-func (e *ends) stacked() bool { return e.inPlace() || e.Shared }
+func (e *endpoints) stacked() bool { return e.inPlace() || e.Shared }
 
-func (e *ends) inPlace() bool { return e.Old.Host == e.New.Host }
+func (e *endpoints) inPlace() bool { return e.Old.Host == e.New.Host }
 
-func (e *ends) setStatus(tx *gorm.DB, status cloud.MoveStatus) error {
-	return db.Update(tx, &db.Move{ID: e.MoveID, Status: status}, "status")
+func (e *endpoints) setStatus(tx *gorm.DB, status cloud.MoveStatus) error {
+	return db.Update(tx, &serverdb.Move{ID: e.MoveID, Status: status}, "status")
 }
 
 // keepClaim leaves the server charged for kept alone.
-func keepClaim(tx *gorm.DB, serverID string, kept, dropped site) error {
+func keepClaim(tx *gorm.DB, serverID string, kept, dropped endpoint) error {
 	if kept.Host == dropped.Host {
-		return db.Shrink(tx, db.Claim{ServerID: serverID, Host: kept.Host, Holds: kept.Holds})
+		return ledger.Shrink(tx, ledger.Claim{ServerID: serverID, Host: kept.Host, Holds: kept.Holds})
 	}
-	return db.Release(tx, serverID, dropped.Host)
+	return ledger.Release(tx, serverID, dropped.Host)
 }
 
-// holding is a server whose siteColumns say that this copy is the guest.
-func (s site) holding(serverID string, running bool) db.Server {
-	return db.Server{ID: serverID, Host: s.Host, Copy: s.Copy, Flavor: s.Flavor, Running: running}
+// asServer is a server whose siteColumns say that this copy is the guest.
+func (s endpoint) asServer(serverID string, running bool) serverdb.Server {
+	return serverdb.Server{ID: serverID, Host: s.Host, Copy: s.Copy, Flavor: s.Flavor, Running: running}
 }
 
-func siteColumns() []string { return []string{"host", "copy", "flavor", "running"} }
+func endpointColumns() []string { return []string{"host", "copy", "flavor", "running"} }
 
-// settleOn records which copy is the guest.
-func settleOn(tx *gorm.DB, serverID string, at site, running bool) error {
-	return db.Update(tx, new(at.holding(serverID, running)), siteColumns()...)
+// setGuestCopy records which copy is the guest.
+func setGuestCopy(tx *gorm.DB, serverID string, at endpoint, running bool) error {
+	return db.Update(tx, new(at.asServer(serverID, running)), endpointColumns()...)
 }
 
-func (s site) disposal() wire.Disposal { return wire.Disposal{CopyRef: s.ref()} }
+func (s endpoint) discardArgs() wire.DiscardArgs { return wire.DiscardArgs{CopyRef: s.ref()} }
 
 // restore makes a sealed copy the guest again, and reports whether it is running.
-func (s *Service) restore(ctx context.Context, step agents.Step, at site, start bool) (running bool, err error) {
-	arrived, err := agents.Run(ctx, s.agents, step, at.Host, wire.Restore, wire.Restoration{CopyRef: at.ref(), Start: start})
-	return start && err == nil && arrived.Problem == "", err
+func (s *Service) restore(ctx context.Context, step agents.Step, at endpoint, start bool) (running bool, err error) {
+	result, err := agents.Run(ctx, s.agents, step, at.Host, wire.Restore, wire.RestoreArgs{CopyRef: at.ref(), Start: start})
+	return start && err == nil && result.Problem == "", err
 }
 
 // merge is tolerated: a disk that keeps its layers is whole, and is merged when its guest next stops.
-func (s *Service) merge(ctx context.Context, step agents.Step, at site) error {
-	_, err := agents.Keep(ctx, s.agents, step, at.Host, wire.Merge, at.ref(), agents.UntilStalled(at.Host, 0))
+func (s *Service) merge(ctx context.Context, step agents.Step, at endpoint) error {
+	_, err := agents.RunTask(ctx, s.agents, step, at.Host, wire.Merge, at.ref(), agents.UntilStalled(at.Host, 0))
 	return runner.Tolerate(err)
 }

@@ -8,58 +8,61 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// standing is where a server stands, whatever it is in the middle of, for an evacuation to start from.
-type standing struct {
+// position is where a server stands, whatever it is in the middle of, for an evacuation to start from.
+type position struct {
 	// guest is the copy that has the newest writes, and running whether it should run.
-	guest   site
+	guest   endpoint
 	running bool
 	// dead is the host that has to be, or else the server needs no evacuation.
 	dead string
 
-	op db.Operation
+	op operationdb.Operation
 	// move is the one that is open, if any. It has the other copy, and would end with the status closed.
-	move   db.Move
-	other  site
+	move   serverdb.Move
+	other  endpoint
 	closed cloud.MoveStatus
 }
 
-func sitesOf(m db.Move, base cloud.Base) (older, newer site) {
-	return site{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
-		site{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)}
+func endpointsOf(m serverdb.Move, base cloud.Base) (older, newer endpoint) {
+	return endpoint{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
+		endpoint{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)}
 }
 
-func (st *standing) stacked() bool { return st.move.Shared || st.move.Source == st.move.Destination }
+func (st *position) stacked() bool { return st.move.Shared || st.move.Source == st.move.Destination }
 
-func (st *standing) sameAs(other standing) bool {
+func (st *position) sameAs(other position) bool {
 	return st.guest.Copy == other.guest.Copy && st.dead == other.dead && st.running == other.running
 }
 
-// standingOf locks the server's operation, if query is locked, so that it takes no further step meanwhile.
-func standingOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *db.Server) (st standing, err error) {
-	st.guest = site{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base)}
-	st.running, st.dead = server.Running || server.Frozen != "", server.Host
-	if st.op, err = db.One[db.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil); err != nil {
+// positionOf locks the server's operation, if query is locked, so that it takes no further step meanwhile.
+func positionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Server) (st position, err error) {
+	st.guest = endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base)}
+	st.running, st.dead = server.Running || server.PausedState != "", server.Host
+	if st.op, err = db.One[operationdb.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil); err != nil {
 		return st, err
 	}
-	m, err := db.One[db.Move](tx.Where("server_id = ?", server.ID).Order("id DESC"), nil)
+	m, err := db.One[serverdb.Move](tx.Where("server_id = ?", server.ID).Order("id DESC"), nil)
 	if err != nil || m.ID == 0 || slices.Contains(cloud.MovesEnded, m.Status) {
 		return st, err
 	}
 	st.move = m
-	older, newer := sitesOf(m, server.Image.Base)
+	older, newer := endpointsOf(m, server.Image.Base)
 	onOld := func(closed cloud.MoveStatus) {
 		st.guest, st.other, st.dead, st.closed, st.running = older, newer, older.Host, closed, m.WasRunning
 	}
 	onNew := func() { st.guest, st.other, st.dead, st.closed = newer, older, newer.Host, cloud.Confirmed }
-	doing := func(step string) bool { return st.op.State == db.Doing && st.op.Step == step }
+	doing := func(step string) bool { return st.op.State == operationdb.Doing && st.op.Step == step }
 	switch {
 	case m.Kind == cloud.Evacuation && server.Copy == m.NewCopy:
 		st.closed = cloud.MoveDone
@@ -82,13 +85,13 @@ func standingOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *db.Server) (s
 	return st, nil
 }
 
-func mayBeStarting(server *db.Server, op db.Operation, host string) error {
+func mayBeStarting(server *serverdb.Server, op operationdb.Operation, host string) error {
 	return fault.New(fault.Conflict, "Cannot 'evacuate' instance %s during its %s, for which %s may have started the guest. "+
 		"If that host is dead too, run `ferry host force-down %[3]s`. Either way the %[2]s then goes on: ask again if it still waits.", server.ID, op.Action, host)
 }
 
-// settle ends all that the server is in the middle of, and leaves it with its guest's copy alone.
-func (s *Service) settle(e *admission.Entry, st standing) error {
+// closeOpenWork ends all that the server is in the middle of, and leaves it with its guest's copy alone.
+func (s *Service) closeOpenWork(e *admission.Request, st position) error {
 	if st.op.ID != 0 {
 		if err := runner.Supersede(e.Tx, st.op.ID, fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
 			return err
@@ -97,19 +100,19 @@ func (s *Service) settle(e *admission.Entry, st standing) error {
 	if st.move.ID == 0 {
 		return nil
 	}
-	server := st.guest.holding(e.Server.ID, st.running)
-	server.VMState = cloud.AtRest(st.running)
-	err := cmp.Or(db.Update(e.Tx, &server, append(siteColumns(), "vm_state")...), db.Update(e.Tx, &db.Move{ID: st.move.ID, Status: st.closed}, "status"))
+	server := st.guest.asServer(e.Server.ID, st.running)
+	server.VMState = cloud.PowerState(st.running)
+	err := cmp.Or(db.Update(e.Tx, &server, append(endpointColumns(), "vm_state")...), db.Update(e.Tx, &serverdb.Move{ID: st.move.ID, Status: st.closed}, "status"))
 	if err != nil || st.other.Copy == "" {
 		return err
 	}
 	// A copy with files of its own is kept, since it may be the last that can be reached. The other kind lives on in the guest's.
-	retirement := wire.Retirement{Disposal: st.other.disposal(), Keep: wire.KeepAlways}
+	retire := wire.RetireArgs{DiscardArgs: st.other.discardArgs(), Keep: wire.KeepAlways}
 	if st.stacked() {
-		retirement.Shared, retirement.Keep = true, wire.KeepNever
+		retire.Shared, retire.Keep = true, wire.KeepNever
 	}
 	if st.other.Host != st.guest.Host {
-		err = db.Release(e.Tx, server.ID, st.other.Host)
+		err = ledger.Release(e.Tx, server.ID, st.other.Host)
 	}
-	return errors.Join(err, s.tidy.Later(e.Tx, e.Origin(), tidy.Chore{Host: st.other.Host, Retirement: retirement}))
+	return errors.Join(err, s.cleanup.Schedule(e.Tx, e.Origin(), cleanup.Task{Host: st.other.Host, RetireArgs: retire}))
 }

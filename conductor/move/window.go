@@ -9,6 +9,9 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -19,12 +22,12 @@ import (
 // confirmWindow is who confirms on the timer, as the history shows it.
 var confirmWindow = cloud.Caller{UserID: "resize.confirm_window", Roles: []string{cloud.RoleAdmin}}
 
-// KeepConfirming confirms the moves that nobody has decided within resize.confirm_window, until ctx ends.
-func (s *Service) KeepConfirming(ctx context.Context, log *slog.Logger) {
+// RunAutoConfirm confirms the moves that nobody has decided within resize.confirm_window, until ctx ends.
+func (s *Service) RunAutoConfirm(ctx context.Context, log *slog.Logger) {
 	window := s.cfg.Resize.ConfirmWindow.Duration
 	for window > 0 && backoff.Sleep(ctx, min(max(window/10, 100*time.Millisecond), 5*time.Second)) == nil {
 		// A confirm that fails touches the record, so it is tried again a window later.
-		due, err := db.All[db.Move](s.DB.Read(ctx).Where("status = ? AND updated_at < ?", cloud.MoveFinished, db.Now().Add(-window)))
+		due, err := db.All[serverdb.Move](s.DB.Read(ctx).Where("status = ? AND updated_at < ?", cloud.MoveFinished, db.Now().Add(-window)))
 		for _, m := range due {
 			if failure := s.confirmIfUntouched(requestid.With(ctx, requestid.New()), m); !fault.Is(failure, fault.Conflict) {
 				err = errors.Join(err, failure)
@@ -37,17 +40,17 @@ func (s *Service) KeepConfirming(ctx context.Context, log *slog.Logger) {
 }
 
 // confirmIfUntouched leaves a move alone if there is a sign that the old copy is still wanted.
-func (s *Service) confirmIfUntouched(ctx context.Context, due db.Move) error {
-	reverted, err := db.Exists[db.Operation](s.DB.Read(ctx).Where("id = ? AND action = ?", due.DecisionID, cloud.ActionRevert))
+func (s *Service) confirmIfUntouched(ctx context.Context, due serverdb.Move) error {
+	reverted, err := db.Exists[operationdb.Operation](s.DB.Read(ctx).Where("id = ? AND action = ?", due.DecisionID, cloud.ActionRevert))
 	// A drain decides its own moves, by a sign of life.
-	watched, watchedErr := db.Exists[db.Trip](s.DB.Read(ctx).
+	watched, watchedErr := db.Exists[hostdb.ServerMove](s.DB.Read(ctx).
 		Where("server_id = ? AND request_id = (SELECT request_id FROM operations WHERE id = ?)", due.ServerID, due.OperationID))
 	if err := cmp.Or(err, watchedErr); err != nil || reverted || watched || due.Figures.Problem != "" {
 		return err
 	}
 	return s.decide(ctx, wire.ServerRequest{Caller: confirmWindow, ServerID: due.ServerID}, cloud.ActionConfirm,
-		func(e *admission.Entry, d deciding) (cloud.MoveStatus, error) {
-			same, err := db.Exists[db.Move](e.Tx.Where("id = ? AND id = ? AND decision_id = ?", d.MoveID, due.ID, due.DecisionID))
+		func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+			same, err := db.Exists[serverdb.Move](e.Tx.Where("id = ? AND id = ? AND decision_id = ?", d.MoveID, due.ID, due.DecisionID))
 			if err != nil || !same || d.WasRunning && !d.Running {
 				return "", cmp.Or(err, error(fault.New(fault.Conflict, "the move is left for a person to decide")))
 			}

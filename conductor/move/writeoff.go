@@ -7,42 +7,42 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/tidy"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// twoEnded is the state of a move, a confirm or a revert.
-type twoEnded[S any] interface {
+// hasEndpoints is the state of a move, a confirm or a revert.
+type hasEndpoints[S any] interface {
 	*S
-	bothEnds() *ends
+	pair() *endpoints
 	oneHost() bool
 }
 
-func (e *ends) bothEnds() *ends { return e }
+func (e *endpoints) pair() *endpoints { return e }
 
-func (e *ends) wroteOff(host string) bool { return slices.Contains(e.WrittenOff, host) }
+func (e *endpoints) wroteOff(host string) bool { return slices.Contains(e.WrittenOff, host) }
 
-func (e *ends) oneHost() bool { return e.inPlace() }
+func (e *endpoints) oneHost() bool { return e.inPlace() }
 
 // runOrWriteOff is agents.Run for a step that can do without a host which is powered off, if the
 // operation has another. then tells the operator what would follow.
-func runOrWriteOff[S any, P twoEnded[S], Args, Result any](ctx context.Context, s *Service, run *runner.Run[S], host, then string,
+func runOrWriteOff[S any, P hasEndpoints[S], Args, Result any](ctx context.Context, s *Service, run *runner.Run[S], host, then string,
 	kind wire.TaskKind[Args, Result], args Args) (result Result, err error) {
 	if state := P(&run.State); state.oneHost() {
 		return agents.Run(ctx, s.agents, run, host, kind, args)
-	} else if state.bothEnds().wroteOff(host) {
+	} else if state.pair().wroteOff(host) {
 		return result, agents.ErrWrittenOff
 	}
-	return agents.Keep(ctx, s.agents, run, host, kind, args, agents.UntilWrittenOff(run, host, then, func(state *S) {
-		e := P(state).bothEnds()
+	return agents.RunTask(ctx, s.agents, run, host, kind, args, agents.UntilForcedDown(run, host, then, func(state *S) {
+		e := P(state).pair()
 		e.WrittenOff = append(e.WrittenOff, host)
 	}))
 }
 
 // sealOrWriteOff returns once a copy cannot be running.
-func sealOrWriteOff[S any, P twoEnded[S]](ctx context.Context, s *Service, run *runner.Run[S], at site) error {
+func sealOrWriteOff[S any, P hasEndpoints[S]](ctx context.Context, s *Service, run *runner.Run[S], at endpoint) error {
 	_, err := runOrWriteOff[S, P](ctx, s, run, at.Host, "the guest is started on the other host", wire.Halt, at.ref())
 	if fault.Is(err, fault.WrittenOff) {
 		return nil
@@ -55,9 +55,9 @@ func neverRanOrWrittenOff(err error) bool {
 	return agents.Reported(err) && !fault.Is(err, fault.Stale) || fault.Is(err, fault.WrittenOff)
 }
 
-// leaveToTidy passes over a step that could not delete a copy. Should it run twice, so does the chore, harmlessly.
-func leaveToTidy[S any](ctx context.Context, s *Service, run *runner.Run[S], chore tidy.Chore, cause error) error {
-	if err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error { return s.tidy.Later(tx, run.Operation, chore) }); err != nil {
+// leaveToCleanup passes over a step that could not delete a copy. Should it run twice, so does the chore, harmlessly.
+func leaveToCleanup[S any](ctx context.Context, s *Service, run *runner.Run[S], task cleanup.Task, cause error) error {
+	if err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error { return s.cleanup.Schedule(tx, run.Operation, task) }); err != nil {
 		return err
 	}
 	return runner.Tolerate(fault.Hide(fault.Silent, "the copy will be cleared away later", cause))

@@ -11,14 +11,16 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
-// patience is how often a request that keeps being overtaken asks for the best host before it will
+// maxRerankings is how often a request that keeps being overtaken asks for the best host before it will
 // take the next best, so that one busy conductor cannot starve another.
-const patience = 8
+const maxRerankings = 8
 
 // Placer finds hosts.
 type Placer struct {
@@ -27,12 +29,12 @@ type Placer struct {
 	// A build needs this turn and then the first lane, and a move only a lane, so a move, for which a
 	// caller waits, never stands behind a burst of builds.
 	building turn
-	lanes    [3]turn
+	slots    [3]turn
 }
 
 // New returns a placer that gives a server to at most maxAttempts hosts.
 func New(node *rpc.Node, maxAttempts int) *Placer {
-	return &Placer{node: node, maxAttempts: maxAttempts, building: newTurn(), lanes: [3]turn{newTurn(), newTurn(), newTurn()}}
+	return &Placer{node: node, maxAttempts: maxAttempts, building: newTurn(), slots: [3]turn{newTurn(), newTurn(), newTurn()}}
 }
 
 // Offer is a host that the scheduler proposes.
@@ -43,21 +45,21 @@ type Offer struct {
 	shared bool
 }
 
-func (o Offer) terms() db.Terms {
-	return db.Terms{Zone: o.Zone, Ratios: o.Ratios, Group: o.request.Hints.Group}
+func (o Offer) assumptions() ledger.Assumptions {
+	return ledger.Assumptions{Zone: o.Zone, Ratios: o.Ratios, Group: o.request.Hints.Group}
 }
 
-func (o Offer) claim(serverID string) db.Claim {
-	return db.Claim{ServerID: serverID, Host: o.Host, Holds: o.request.Needs}
+func (o Offer) claim(serverID string) ledger.Claim {
+	return ledger.Claim{ServerID: serverID, Host: o.Host, Holds: o.request.Needs}
 }
 
 // Claim takes the offer for a server. Its error must reach Place.
 func (o Offer) Claim(tx *gorm.DB, serverID string) error {
-	terms := o.terms()
+	terms := o.assumptions()
 	if !o.shared {
 		terms.Load = &o.Load
 	}
-	return db.Take(tx, o.claim(serverID), terms)
+	return ledger.Take(tx, o.claim(serverID), terms)
 }
 
 // For is the offer for one of the servers that go to its host together.
@@ -65,7 +67,7 @@ func (o Offer) For(request *wire.Placement) Offer { return Offer{o.Candidate, re
 
 // denied rules the offer's host out of its request if err is the ledger's denial.
 func (o Offer) denied(err error) bool {
-	denial, denied := errors.AsType[*db.Denial](err)
+	denial, denied := errors.AsType[*ledger.Denial](err)
 	if denied {
 		o.request.Denied = append(slices.Clip(o.request.Denied), wire.Refusal{Host: o.Host, Summary: denial.Summary, Reason: denial.Reason})
 	}
@@ -79,7 +81,7 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 	if request.Source == nil {
 		defer p.building.take(ctx)()
 	}
-	lane, release, err := p.takeLane(ctx, request.Source != nil)
+	slot, release, err := p.takeSlot(ctx, request.Source != nil)
 	if err != nil {
 		return err
 	}
@@ -93,31 +95,31 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 			return ranking.Explanation.Refusal
 		}
 		request.Changed = nil
-		if lane < len(ranking.Hosts) && !staysPut(request, ranking.Hosts[0]) {
-			ranking.Hosts = slices.Concat(ranking.Hosts[lane:], ranking.Hosts[:lane])
+		if slot < len(ranking.Hosts) && !keepsHost(request, ranking.Hosts[0]) {
+			ranking.Hosts = slices.Concat(ranking.Hosts[slot:], ranking.Hosts[:slot])
 		}
 		for _, candidate := range ranking.Hosts {
 			offer := Offer{Candidate: candidate, request: &request}
 			if err = commit(offer); offer.denied(err) {
 				continue
 			}
-			if !errors.Is(err, db.ErrOvertaken) {
+			if !errors.Is(err, ledger.ErrHostChanged) {
 				return err
 			}
-			if request.Changed = append(request.Changed, offer.Host); round < patience && lane == 0 {
+			if request.Changed = append(request.Changed, offer.Host); round < maxRerankings && slot == 0 {
 				break
 			}
 		}
 	}
 }
 
-// staysPut reports whether the best host is the server's own, for which no other placement competes.
-func staysPut(request wire.Placement, best wire.Candidate) bool {
+// keepsHost reports whether the best host is the server's own, for which no other placement competes.
+func keepsHost(request wire.Placement, best wire.Candidate) bool {
 	return request.Source != nil && request.Source.Host == best.Host
 }
 
-// Rehearse is Place with an account of every host, and no claim. If none fits, host is "" and the account says why.
-func (p *Placer) Rehearse(ctx context.Context, database *db.DB, request wire.Placement) (host string, account wire.Explanation, err error) {
+// DryRun is Place with an account of every host, and no claim. If none fits, host is "" and the account says why.
+func (p *Placer) DryRun(ctx context.Context, database *db.DB, request wire.Placement) (host string, account wire.Explanation, err error) {
 	for {
 		ranking, err := rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.ExplainHosts, request)
 		if err != nil || len(ranking.Hosts) == 0 {
@@ -126,7 +128,7 @@ func (p *Placer) Rehearse(ctx context.Context, database *db.DB, request wire.Pla
 		for n, candidate := range ranking.Hosts {
 			offer := Offer{Candidate: candidate, request: &request}
 			err := database.Tx(ctx, func(tx *gorm.DB) error {
-				_, err := db.Judge(tx, offer.claim(request.ServerID), offer.terms())
+				_, err := ledger.Check(tx, offer.claim(request.ServerID), offer.assumptions())
 				return err
 			})
 			if offer.denied(err) {
@@ -142,7 +144,7 @@ func (p *Placer) Rehearse(ctx context.Context, database *db.DB, request wire.Pla
 
 // Retry notes that a host failed the server, and reports whether another may be tried. The note
 // lives in one operation's request, so it never keeps the server from that host later.
-func (p *Placer) Retry(request *wire.Placement, failure *db.Failure) bool {
+func (p *Placer) Retry(request *wire.Placement, failure *operationdb.Failure) bool {
 	refusal := wire.Refusal{
 		Host: failure.Host, Summary: failure.Cause.For(false),
 		Reason: fmt.Sprintf("failed at %s: %s", failure.Step, failure.Cause.For(true)),

@@ -8,12 +8,14 @@ import (
 	"github.com/ferry/ferry/catalog/groups"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Placement {
+func describe(server *serverdb.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Placement {
 	image := &server.Image
 	return wire.Placement{
 		ServerID: server.ID, ProjectID: server.ProjectID, Hints: hints, Base: image.Base.SHA256,
@@ -24,23 +26,23 @@ func describe(server *db.Server, flavor cloud.Flavor, hints cloud.Hints) wire.Pl
 
 // ForCreate describes a new server, and sets its RequestedZone. It refuses wishes that name a zone,
 // a host, a group or a server that is not there for the caller.
-func ForCreate(read *gorm.DB, caller cloud.Caller, server *db.Server, wishes cloud.Wishes, defaultZone string) (wire.Placement, error) {
-	request := describe(server, server.Flavor, wishes.Hints)
-	request.Zone, request.Host = wishes.Zone, wishes.Host
-	if wishes.Host != "" {
-		host, err := hosts.Get(read, wishes.Host)
+func ForCreate(read *gorm.DB, caller cloud.Caller, server *serverdb.Server, options cloud.PlacementOptions, defaultZone string) (wire.Placement, error) {
+	request := describe(server, server.Flavor, options.Hints)
+	request.Zone, request.Host = options.Zone, options.Host
+	if options.Host != "" {
+		host, err := hosts.Get(read, options.Host)
 		if err != nil {
 			return request, fault.AsInvalid(err)
 		}
-		if wishes.ZoneOfHost {
+		if options.ZoneOfHost {
 			request.Zone = host.ZoneOr(defaultZone)
 		}
 	}
 	server.RequestedZone = request.Zone
-	if err := checkZone(read, wishes.Zone, defaultZone); err != nil {
+	if err := checkZone(read, options.Zone, defaultZone); err != nil {
 		return request, err
 	}
-	return request, checkHints(read, caller, wishes.Hints)
+	return request, checkHints(read, caller, options.Hints)
 }
 
 func checkZone(read *gorm.DB, zone, defaultZone string) error {
@@ -51,7 +53,7 @@ func checkZone(read *gorm.DB, zone, defaultZone string) error {
 	if zone == defaultZone {
 		query = query.Or("zone = ''")
 	}
-	if exists, err := db.Exists[db.Host](query); err != nil || exists {
+	if exists, err := db.Exists[hostdb.Host](query); err != nil || exists {
 		return err
 	}
 	return fault.New(fault.Invalid, "The requested availability zone is not available: no host is in zone %q.", zone)
@@ -67,21 +69,21 @@ func checkHints(read *gorm.DB, caller cloud.Caller, hints cloud.Hints) error {
 	if len(named) == 0 {
 		return nil
 	}
-	found, err := db.All[db.Server](read.Select("id", "project_id").Where("id IN ? AND vm_state <> ?", named, cloud.Deleted))
+	found, err := db.All[serverdb.Server](read.Select("id", "project_id").Where("id IN ? AND vm_state <> ?", named, cloud.Deleted))
 	if err != nil {
 		return err
 	}
 	for _, id := range named {
-		if !slices.ContainsFunc(found, func(s db.Server) bool { return s.ID == id && caller.Sees(s.ProjectID) }) {
+		if !slices.ContainsFunc(found, func(s serverdb.Server) bool { return s.ID == id && caller.Sees(s.ProjectID) }) {
 			return fault.New(fault.Invalid, "Instance %s, which a scheduler hint names, could not be found.", id)
 		}
 	}
 	return nil
 }
 
-// Remember stores a new server's hints, which makes it a member of its group. It belongs in the
+// StoreHints stores a new server's hints, which makes it a member of its group. It belongs in the
 // transaction that stores the server.
-func Remember(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error {
+func StoreHints(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error {
 	if request.Hints.IsZero() {
 		return nil
 	}
@@ -90,11 +92,11 @@ func Remember(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error {
 			return err
 		}
 	}
-	return tx.Create(&db.ServerHint{ServerID: request.ServerID, GroupID: request.Hints.Group, Hints: request.Hints}).Error
+	return tx.Create(&serverdb.ServerHint{ServerID: request.ServerID, GroupID: request.Hints.Group, Hints: request.Hints}).Error
 }
 
 // ForMove describes a server that is to have the given flavor, with the hints that it was created with.
-func ForMove(read *gorm.DB, server *db.Server, flavor cloud.Flavor) (wire.Placement, error) {
-	stored, err := db.One[db.ServerHint](read.Where("server_id = ?", server.ID), nil)
+func ForMove(read *gorm.DB, server *serverdb.Server, flavor cloud.Flavor) (wire.Placement, error) {
+	stored, err := db.One[serverdb.ServerHint](read.Where("server_id = ?", server.ID), nil)
 	return describe(server, flavor, stored.Hints), err
 }

@@ -36,21 +36,21 @@ func (t turn) hold() (release func()) {
 	}
 }
 
-// takeLane waits for the turn to place. A move that has waited for longestTurn will also take a side
+// takeSlot waits for the turn to place. A move that has waited for longestTurn will also take a side
 // lane, which is for the second or the third best host, so that a burst is placed three at a time.
-func (p *Placer) takeLane(ctx context.Context, isMove bool) (lane int, release func(), err error) {
+func (p *Placer) takeSlot(ctx context.Context, isMove bool) (slot int, release func(), err error) {
 	if !isMove {
-		return 0, p.lanes[0].take(ctx), nil
+		return 0, p.slots[0].take(ctx), nil
 	}
 	var second, third turn
 	var tooLate <-chan time.Time
 	if deadline, awaited := ctx.Deadline(); awaited { // a refusal is better than an answer that comes after its caller has gone
 		tooLate = time.After(time.Until(deadline) * 3 / 4)
 	}
-	for impatient := time.After(longestTurn); ; second, third = p.lanes[1], p.lanes[2] {
+	for impatient := time.After(longestTurn); ; second, third = p.slots[1], p.slots[2] {
 		select {
-		case p.lanes[0] <- struct{}{}:
-			return 0, p.lanes[0].hold(), nil
+		case p.slots[0] <- struct{}{}:
+			return 0, p.slots[0].hold(), nil
 		case second <- struct{}{}:
 			return 1, second.hold(), nil
 		case third <- struct{}{}:

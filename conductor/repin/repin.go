@@ -9,15 +9,16 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 )
 
 // Record is part of an operation's state.
 type Record struct {
 	// Pinned is the hardware that a host has reported and the database does not have yet.
-	Pinned cloud.Hardware `json:"pinned,omitzero"`
+	Pinned vm.Hardware `json:"pinned,omitzero"`
 	// Lost are the CPU features that the guest had before.
 	Lost []string `json:"lost_cpu_features,omitempty"`
 }
@@ -25,14 +26,14 @@ type Record struct {
 // Store joins the transaction that ends the step in which the host reported. An older agent reports nothing.
 func (r *Record) Store(tx *gorm.DB, serverID string) error {
 	pinned := r.Pinned
-	if r.Pinned = (cloud.Hardware{}); pinned.Definition == "" {
+	if r.Pinned = (vm.Hardware{}); pinned.Definition == "" {
 		return nil
 	}
-	machine, err := db.MachineOf(tx, &db.Server{ID: serverID}, cloud.Flavor{})
-	if r.Lost = machine.Hardware.LostIn(pinned); err != nil || machine.Hardware.SamePin(pinned) {
+	machine, err := serverdb.MachineOf(tx, &serverdb.Server{ID: serverID}, cloud.Flavor{})
+	if r.Lost = machine.Hardware.CPUFeaturesLostIn(pinned); err != nil || machine.Hardware.SamePin(pinned) {
 		return err
 	}
-	return db.SetHardware(tx, serverID, pinned)
+	return serverdb.SetHardware(tx, serverID, pinned)
 }
 
 // Step puts a loss in the server's history. The operation goes on: the guest could not have started with those features.

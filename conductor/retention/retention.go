@@ -14,8 +14,10 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
 )
 
 const (
@@ -24,14 +26,14 @@ const (
 	batchSize = 500
 )
 
-// Traceless returns those of the servers of which no host has anything left.
-type Traceless func(ctx context.Context, serverIDs []string) ([]string, error)
+// WithoutCopies returns those of the servers of which no host has anything left.
+type WithoutCopies func(ctx context.Context, serverIDs []string) ([]string, error)
 
-// Keep deletes what ended longer than age ago, until ctx ends. Several conductors may do so at once.
-func Keep(ctx context.Context, database *db.DB, age time.Duration, traceless Traceless, log *slog.Logger) {
+// Run deletes what ended longer than age ago, until ctx ends. Several conductors may do so at once.
+func Run(ctx context.Context, database *db.DB, age time.Duration, withoutCopies WithoutCopies, log *slog.Logger) {
 	for pause := time.Duration(0); age > 0 && backoff.Sleep(ctx, pause) == nil; pause = interval {
 		p := &purge{db: database, cutoff: db.Now().Add(-age)}
-		err := cmp.Or(p.upkeeps(ctx), p.moves(ctx), p.operations(ctx), p.servers(ctx, traceless), db.PruneProperties(ctx, database, p.cutoff))
+		err := cmp.Or(p.hostOperations(ctx), p.moves(ctx), p.operations(ctx), p.servers(ctx, withoutCopies), serverdb.PruneProperties(ctx, database, p.cutoff))
 		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot delete all old history", "error", err)
 		}
@@ -82,10 +84,10 @@ func (p *purge) oldestFirst(ctx context.Context, table string, condition clause.
 	return err
 }
 
-// upkeeps spares those of a host that is still disabled, by which a restore brings its servers back.
-func (p *purge) upkeeps(ctx context.Context) error {
+// hostOperations spares those of a host that is still disabled, by which a restore brings its servers back.
+func (p *purge) hostOperations(ctx context.Context) error {
 	return p.oldestFirst(ctx, "upkeeps", gorm.Expr("finished_at < ? AND state NOT IN ? AND NOT EXISTS "+
-		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)", p.cutoff, cloud.UpkeepsHolding),
+		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)", p.cutoff, hostop.HoldingHosts),
 		reference{"trips", "upkeep_id"}, reference{"turns", "upkeep_id"}, reference{"script_runs", "upkeep_id"})
 }
 
@@ -99,13 +101,13 @@ func (p *purge) operations(ctx context.Context) error {
 }
 
 // servers keeps a deleted one while a host may have a quarantined disk of it, which could otherwise never be discarded.
-func (p *purge) servers(ctx context.Context, traceless Traceless) error {
+func (p *purge) servers(ctx context.Context, withoutCopies WithoutCopies) error {
 	var ids []string
 	err := p.db.Read(ctx).Table("servers").Where("vm_state = ? AND terminated_at < ?", cloud.Deleted, p.cutoff).
 		Where("NOT EXISTS (SELECT 1 FROM operations WHERE subject = servers.id) AND NOT EXISTS (SELECT 1 FROM claims WHERE server_id = servers.id)").
 		Pluck("id", &ids).Error
 	if err == nil && len(ids) > 0 {
-		ids, err = traceless(ctx, ids)
+		ids, err = withoutCopies(ctx, ids)
 	}
 	if err != nil {
 		return err

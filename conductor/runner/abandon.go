@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -24,7 +25,7 @@ func isBroken(err error) bool {
 }
 
 // abandon ends a broken operation where it stands, or each conductor in turn would break on it.
-func (r *Runner) abandon(ctx context.Context, op db.Operation, why error) error {
+func (r *Runner) abandon(ctx context.Context, op operationdb.Operation, why error) error {
 	cause := fault.Hide(fault.Internal, "the operation could be neither finished nor undone", why)
 	r.log.ErrorContext(ctx, "abandoning an operation", "kind", op.Kind, "subject", op.Subject, "error", why)
 	return r.db.Tx(ctx, func(tx *gorm.DB) error {
@@ -35,7 +36,7 @@ func (r *Runner) abandon(ctx context.Context, op db.Operation, why error) error 
 			}
 		}
 		held := db.Locked(tx).Select("id").Where("id = ? AND epoch = ? AND finished_at IS NULL", op.ID, op.Epoch)
-		if _, err := db.One[db.Operation](held, errLeaseLost); err != nil {
+		if _, err := db.One[operationdb.Operation](held, errLeaseLost); err != nil {
 			return err
 		}
 		return Supersede(tx, op.ID, cause)

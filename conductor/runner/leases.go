@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/panics"
 )
 
@@ -47,7 +48,7 @@ func (r *Runner) Serve(ctx context.Context) {
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	err := r.db.Tx(leaving, func(tx *gorm.DB) error {
-		return tx.Model(&db.Operation{}).Where("state IN ? AND owner = ?", db.Unfinished, r.id).Update("lease_until", 0).Error
+		return tx.Model(&operationdb.Operation{}).Where("state IN ? AND owner = ?", operationdb.Unfinished, r.id).Update("lease_until", 0).Error
 	})
 	if err != nil {
 		r.log.Warn("the leases will have to lapse", "error", err)
@@ -55,7 +56,7 @@ func (r *Runner) Serve(ctx context.Context) {
 }
 
 // Wake has Serve look for lapsed leases now.
-func (r *Runner) Wake() { r.wake.Ring() }
+func (r *Runner) Wake() { r.wake.Send() }
 
 func (r *Runner) sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, leaseLife)
@@ -65,22 +66,22 @@ func (r *Runner) sweep(ctx context.Context) error {
 	}
 	read := r.db.Read(ctx)
 	lapsed := "state IN ? AND lease_until < " + db.Clock(read)
-	candidates, err := db.All[db.Operation](read.Select("id").Where(lapsed, db.Unfinished).
+	candidates, err := db.All[operationdb.Operation](read.Select("id").Where(lapsed, operationdb.Unfinished).
 		Where("kind IN ?", slices.Collect(maps.Keys(r.workflows))))
 	if err != nil {
 		return err
 	}
 	for _, candidate := range candidates {
-		var op db.Operation
+		var op operationdb.Operation
 		err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-			op, err = db.One[db.Operation](db.Locked(tx).Omit("failure").Where("id = ?", candidate.ID).Where(lapsed, db.Unfinished), nil)
+			op, err = db.One[operationdb.Operation](db.Locked(tx).Omit("failure").Where("id = ?", candidate.ID).Where(lapsed, operationdb.Unfinished), nil)
 			if err != nil || op.ID == 0 {
 				return err
 			}
 			if op.Failure, err = readFailure(tx, op.ID); err != nil {
 				return err
 			}
-			return r.seize(tx, &op)
+			return r.takeLease(tx, &op)
 		})
 		if err != nil {
 			return err
@@ -94,9 +95,9 @@ func (r *Runner) sweep(ctx context.Context) error {
 }
 
 // readFailure leaves out one that is damaged, which would otherwise end each sweep at its operation.
-func readFailure(tx *gorm.DB, id int64) (failure *db.Failure, err error) {
+func readFailure(tx *gorm.DB, id int64) (failure *operationdb.Failure, err error) {
 	var encoded sql.NullString
-	if err := tx.Model(&db.Operation{}).Select("failure").Where("id = ?", id).Scan(&encoded).Error; err != nil {
+	if err := tx.Model(&operationdb.Operation{}).Select("failure").Where("id = ?", id).Scan(&encoded).Error; err != nil {
 		return nil, err
 	}
 	if json.Unmarshal([]byte(encoded.String), &failure) != nil {
@@ -117,7 +118,7 @@ func (r *Runner) renew(ctx context.Context) error {
 	if err := r.db.Tx(ctx, func(tx *gorm.DB) error { return r.extend(tx, ids...) }); err != nil {
 		return err
 	}
-	current, err := db.All[db.Operation](r.db.Read(ctx).Select("id", "epoch").Where("id IN ?", ids))
+	current, err := db.All[operationdb.Operation](r.db.Read(ctx).Select("id", "epoch").Where("id IN ?", ids))
 	for _, op := range current {
 		if op.Epoch != held[op.ID].epoch {
 			held[op.ID].release()
@@ -127,11 +128,11 @@ func (r *Runner) renew(ctx context.Context) error {
 }
 
 func (r *Runner) extend(tx *gorm.DB, ids ...int64) error {
-	return tx.Model(&db.Operation{}).Where("id IN ? AND owner = ?", ids, r.id).Update("lease_until", db.After(tx, leaseLife)).Error
+	return tx.Model(&operationdb.Operation{}).Where("id IN ? AND owner = ?", ids, r.id).Update("lease_until", db.After(tx, leaseLife)).Error
 }
 
-// seize makes a locked operation this runner's.
-func (r *Runner) seize(tx *gorm.DB, op *db.Operation) error {
+// takeLease makes a locked operation this runner's.
+func (r *Runner) takeLease(tx *gorm.DB, op *operationdb.Operation) error {
 	op.Owner = r.id
 	op.Epoch++
 	if err := db.Update(tx, op, "owner", "epoch"); err != nil {

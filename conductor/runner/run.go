@@ -9,7 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
@@ -20,7 +20,7 @@ import (
 // Run is an operation in the hands of the conductor that holds its lease.
 type Run[S any] struct {
 	// Operation is for reading. Changes to State are stored with the step's outcome.
-	Operation db.Operation
+	Operation operationdb.Operation
 	State     S
 
 	runner   *Runner
@@ -52,7 +52,7 @@ func (run *Run[S]) Report(ctx context.Context, progress wire.Progress, waiting *
 		if err := run.lock(tx); err != nil {
 			return err
 		}
-		step := db.Step{BytesDone: progress.Done, BytesTotal: progress.Total, Waiting: waiting}
+		step := operationdb.Step{BytesDone: progress.Done, BytesTotal: progress.Total, Waiting: waiting}
 		return updateOpenStep(tx, run.Operation.ID, step, "bytes_done", "bytes_total", "waiting")
 	})
 	if err == nil {
@@ -60,8 +60,8 @@ func (run *Run[S]) Report(ctx context.Context, progress wire.Progress, waiting *
 	}
 }
 
-// Tally sets the count of bytes that is stored with the step's outcome.
-func (run *Run[S]) Tally(progress wire.Progress) { run.progress = progress }
+// SetFinalProgress sets the count of bytes that is stored with the step's outcome.
+func (run *Run[S]) SetFinalProgress(progress wire.Progress) { run.progress = progress }
 
 // Update commits a change to the state together with other writes, if this run still holds the lease.
 // fn works on a copy of the run, which replaces it once the transaction has committed.
@@ -97,7 +97,7 @@ func (run *Run[S]) commit(ctx context.Context, fn func(*gorm.DB, *Run[S]) error)
 	return err
 }
 
-func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op db.Operation) error {
+func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op operationdb.Operation) error {
 	run, err := w.load(r, op)
 	if err != nil {
 		return err
@@ -126,14 +126,14 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op db.Operation) err
 // attempt runs the present step or undo once and records the outcome.
 func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	step := &run.workflow.Steps[run.workflow.index(run.Operation.Step)]
-	work, undoing := step.Do, run.Operation.State == db.Undoing
+	work, undoing := step.Do, run.Operation.State == operationdb.Undoing
 	if undoing {
 		work = step.Undo
 	}
 	attempt := Attempt{Kind: run.workflow.Kind, Subject: run.Subject(), Step: step.Name, Host: step.host(&run.State), Undoing: undoing}
 	began := time.Now()
 	err = panics.Catch(ctx, run.runner.log, func() error {
-		return run.runner.Tap.Attempt(ctx, attempt, func() error { return work(ctx, run) })
+		return run.runner.Interceptor.Attempt(ctx, attempt, func() error { return work(ctx, run) })
 	})
 	if !undoing {
 		metrics.StepSeconds.WithLabelValues(attempt.Kind, step.Name).Observe(time.Since(began).Seconds())
@@ -157,16 +157,16 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	case cause.Kind == fault.Unavailable, undoing, step.Decided, step.UndoOnlyIf != nil && !step.UndoOnlyIf(err):
 		again, run.waiting = true, *cause
 		record = func(tx *gorm.DB, _ *Run[S]) error {
-			return updateOpenStep(tx, run.Operation.ID, db.Step{Waiting: cause}, "waiting")
+			return updateOpenStep(tx, run.Operation.ID, operationdb.Step{Waiting: cause}, "waiting")
 		}
 	default:
-		record = func(tx *gorm.DB, next *Run[S]) error { return next.turnBack(tx, cause) }
+		record = func(tx *gorm.DB, next *Run[S]) error { return next.beginUndo(tx, cause) }
 	}
-	return again, run.insist(ctx, record)
+	return again, run.saveOutcome(ctx, record)
 }
 
-// insist is Update for an outcome, which is worth waiting for the database for.
-func (run *Run[S]) insist(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
+// saveOutcome is Update for an outcome, which is worth waiting for the database for.
+func (run *Run[S]) saveOutcome(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
 	// The first try saves a statement. If it fails, Update tells a lost lease from other causes.
 	if run.commit(ctx, fn) == nil {
 		return nil

@@ -12,10 +12,11 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/bell"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wakeup"
 )
 
 const maxRetryPause = 10 * time.Second
@@ -25,16 +26,16 @@ var ErrTooLate = errors.New("the operation can no longer be cancelled")
 
 // workflow is a Workflow of any state.
 type workflow interface {
-	drive(context.Context, *Runner, db.Operation) error
-	cancel(*gorm.DB, *Runner, db.Operation, *fault.Error) (db.Operation, error)
+	drive(context.Context, *Runner, operationdb.Operation) error
+	cancel(*gorm.DB, *Runner, operationdb.Operation, *fault.Error) (operationdb.Operation, error)
 }
 
 // Runner is one conductor's share of the operations.
 type Runner struct {
-	// Tap may be replaced before any workflow is registered.
-	Tap Tap
+	// Interceptor may be replaced before any workflow is registered.
+	Interceptor Interceptor
 	// Abandoned joins the transaction that ends an operation whose data cannot be read, or which keeps panicking.
-	Abandoned func(*gorm.DB, db.Operation, *fault.Error) error
+	Abandoned func(*gorm.DB, operationdb.Operation, *fault.Error) error
 
 	db  *db.DB
 	log *slog.Logger
@@ -50,14 +51,14 @@ type Runner struct {
 	held map[int64]*lease
 	// ended is closed, and replaced, whenever a run ends.
 	ended chan struct{}
-	wake  bell.Bell
+	wake  wakeup.Signal
 }
 
 // New returns a runner. Register its workflows, then call Serve.
 func New(database *db.DB, log *slog.Logger) *Runner {
 	r := &Runner{
-		Tap: noTap{}, db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{},
-		held: map[int64]*lease{}, ended: make(chan struct{}), wake: bell.New(),
+		Interceptor: noInterceptor{}, db: database, log: log, id: uuid.NewString(), workflows: map[string]workflow{},
+		held: map[int64]*lease{}, ended: make(chan struct{}), wake: wakeup.New(),
 	}
 	r.alive, r.stop = context.WithCancel(context.Background())
 	return r
@@ -70,14 +71,14 @@ func Register[S any](r *Runner, w *Workflow[S]) *Workflow[S] {
 	for i, step := range w.Steps {
 		names[i] = step.Name
 	}
-	r.Tap.Registered(w.Kind, names)
+	r.Interceptor.Registered(w.Kind, names)
 	return w
 }
 
 // Start stores a new operation in the caller's transaction, and returns it for Launch once that has
 // committed. If Launch never comes, some runner picks it up when its lease lapses.
-func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state S) (db.Operation, error) {
-	op.Kind, op.State, op.Owner = w.Kind, db.Doing, r.id
+func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op operationdb.Operation, state S) (operationdb.Operation, error) {
+	op.Kind, op.State, op.Owner = w.Kind, operationdb.Doing, r.id
 	op.Epoch++
 	if err := tx.Create(&op).Error; err != nil {
 		return op, err
@@ -90,17 +91,17 @@ func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state
 	return run.Operation, err
 }
 
-// Leave is Start for an operation that nobody will Launch. The next sweep of any runner takes it.
-func Leave[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op db.Operation, state S) error {
+// Enqueue is Start for an operation that nobody will Launch. The next sweep of any runner takes it.
+func Enqueue[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op operationdb.Operation, state S) error {
 	op, err := Start(tx, r, w, op, state)
 	if err != nil {
 		return err
 	}
-	return db.Update(tx, &db.Operation{ID: op.ID}, "lease_until")
+	return db.Update(tx, &operationdb.Operation{ID: op.ID}, "lease_until")
 }
 
 // Launch runs an operation whose lease this runner has just taken.
-func (r *Runner) Launch(op db.Operation) {
+func (r *Runner) Launch(op operationdb.Operation) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	earlier := r.held[op.ID]
@@ -143,15 +144,15 @@ func (r *Runner) NextEnd() <-chan struct{} {
 	return r.ended
 }
 
-func lockOperation(tx *gorm.DB, id int64) (db.Operation, error) {
-	return db.One[db.Operation](db.Locked(tx).Where("id = ?", id), fmt.Errorf("operation %d: %w", id, db.ErrNoRow))
+func lockOperation(tx *gorm.DB, id int64) (operationdb.Operation, error) {
+	return db.One[operationdb.Operation](db.Locked(tx).Where("id = ?", id), fmt.Errorf("operation %d: %w", id, db.ErrNoRow))
 }
 
 // Cancel takes an operation over from whoever runs it, and turns it back. The row's lock settles the
 // race with the step that ends the right to cancel: only one of the two commits first.
 // allow may refuse, in the same transaction.
 func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow func(*gorm.DB) error) error {
-	var op db.Operation
+	var op operationdb.Operation
 	err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
 		if err := allow(tx); err != nil {
 			return err
@@ -169,22 +170,22 @@ func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow
 }
 
 // cancel returns the operation to Launch, or the zero one if it had been cancelled before.
-func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op db.Operation, cause *fault.Error) (db.Operation, error) {
-	if op.FinishedAt != nil || op.State == db.Doing && w.index(op.Step) >= w.index(w.CancelBefore) {
+func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op operationdb.Operation, cause *fault.Error) (operationdb.Operation, error) {
+	if op.FinishedAt != nil || op.State == operationdb.Doing && w.index(op.Step) >= w.index(w.CancelBefore) {
 		return op, ErrTooLate
 	}
 	if op.Failure != nil && op.Failure.Cancelled {
-		return db.Operation{}, nil
+		return operationdb.Operation{}, nil
 	}
-	if err := r.seize(tx, &op); err != nil {
+	if err := r.takeLease(tx, &op); err != nil {
 		return op, err
 	}
 	run, err := w.load(r, op)
 	if err != nil {
 		return op, err
 	}
-	if op.State == db.Doing {
-		err = run.turnBack(tx, cause)
+	if op.State == operationdb.Doing {
+		err = run.beginUndo(tx, cause)
 	} else { // the cause stays, since the undos go by it
 		run.Operation.Failure.Cancelled = true
 	}
@@ -202,7 +203,7 @@ func Supersede(tx *gorm.DB, id int64, cause *fault.Error) error {
 	if err != nil || op.FinishedAt != nil {
 		return err
 	}
-	op.State, op.FinishedAt, op.Failure = db.Superseded, new(db.Now()), &db.Failure{Step: op.Step, Cause: cause}
+	op.State, op.FinishedAt, op.Failure = operationdb.Superseded, new(db.Now()), &operationdb.Failure{Step: op.Step, Cause: cause}
 	op.Epoch++
 	return errors.Join(closeStep(tx, id, cause), db.Update(tx, &op, "state", "finished_at", "failure", "epoch"))
 }

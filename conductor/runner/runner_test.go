@@ -17,6 +17,8 @@ import (
 
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -38,7 +40,7 @@ func newBench(t *testing.T, script map[string][]func() error) *bench {
 	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(t.TempDir(), "db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = database.Close() })
-	_, err = database.Migrate(t.Context())
+	_, err = schema.Migrate(t.Context(), database)
 	require.NoError(t, err)
 	return &bench{t: t, db: database, script: script}
 }
@@ -75,18 +77,18 @@ func (b *bench) serve(r *runner.Runner) {
 	b.t.Cleanup(serving.Wait)
 }
 
-func (b *bench) start(r *runner.Runner, w *runner.Workflow[[]string]) (op db.Operation) {
+func (b *bench) start(r *runner.Runner, w *runner.Workflow[[]string]) (op operationdb.Operation) {
 	require.NoError(b.t, b.db.Tx(b.t.Context(), func(tx *gorm.DB) (err error) {
-		op, err = runner.Start(tx, r, w, db.Operation{}, nil)
+		op, err = runner.Start(tx, r, w, operationdb.Operation{}, nil)
 		return err
 	}))
 	r.Launch(op)
 	return op
 }
 
-func (b *bench) ends(state db.OperationState, calls string) (op db.Operation) {
+func (b *bench) ends(state operationdb.State, calls string) (op operationdb.Operation) {
 	require.Eventually(b.t, func() bool {
-		op, _ = db.One[db.Operation](b.db.Read(b.t.Context()), nil)
+		op, _ = db.One[operationdb.Operation](b.db.Read(b.t.Context()), nil)
 		return op.FinishedAt != nil
 	}, time.Minute, 10*time.Millisecond)
 	b.mu.Lock()
@@ -104,20 +106,20 @@ func TestFailures(t *testing.T) {
 	unsure := func() error { return fault.New(fault.Unavailable, "unsure") }
 	for calls, test := range map[string]struct {
 		script map[string][]func() error
-		state  db.OperationState
+		state  operationdb.State
 	}{
-		"a b c":           {map[string][]func() error{"b": {func() error { return runner.Tolerate(broken()) }}}, db.Done},
-		"a b -b -a":       {map[string][]func() error{"b": {broken}}, db.Undone},
-		"a b -b -b -b -a": {map[string][]func() error{"b": {broken}, "-b": {broken, unsure}}, db.Undone},
-		"a a a b c":       {map[string][]func() error{"a": {unsure, unsure}}, db.Done},
-		"a b c c":         {map[string][]func() error{"c": {broken}}, db.Done},
+		"a b c":           {map[string][]func() error{"b": {func() error { return runner.Tolerate(broken()) }}}, operationdb.Done},
+		"a b -b -a":       {map[string][]func() error{"b": {broken}}, operationdb.Undone},
+		"a b -b -b -b -a": {map[string][]func() error{"b": {broken}, "-b": {broken, unsure}}, operationdb.Undone},
+		"a a a b c":       {map[string][]func() error{"a": {unsure, unsure}}, operationdb.Done},
+		"a b c c":         {map[string][]func() error{"c": {broken}}, operationdb.Done},
 	} {
 		t.Run(calls, func(t *testing.T) {
 			b := newBench(t, test.script)
 			r, w := b.newRunner()
 			b.serve(r)
 			b.start(r, w)
-			if op := b.ends(test.state, calls); test.state == db.Undone {
+			if op := b.ends(test.state, calls); test.state == operationdb.Undone {
 				assert.Equal(t, "b: an unexpected error occurred: broken", op.Failure.For(true))
 			}
 		})
@@ -151,7 +153,7 @@ func TestAnotherRunnerTakesOverALapsedLeaseAndTheFirstIsFencedOff(t *testing.T) 
 	<-stopped.Done()
 	frozen.Serve(stopped) // waits for its run to end
 	close(resumedRelease)
-	op := b.ends(db.Done, "a b b c c")
+	op := b.ends(operationdb.Done, "a b b c c")
 	assert.JSONEq(t, `["a", "b", "c"]`, op.Data, "the state came through the database")
 	assert.EqualValues(t, 2, op.Epoch)
 }
@@ -171,10 +173,10 @@ func TestCancelIsRefusedFromItsStepOn(t *testing.T) {
 			close(release)
 			if slices.Contains(strings.Fields(calls), "-a") {
 				require.NoError(t, err)
-				b.ends(db.Undone, calls)
+				b.ends(operationdb.Undone, calls)
 			} else {
 				require.ErrorIs(t, err, runner.ErrTooLate)
-				b.ends(db.Done, calls)
+				b.ends(operationdb.Done, calls)
 			}
 		})
 	}

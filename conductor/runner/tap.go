@@ -2,8 +2,8 @@ package runner
 
 import "context"
 
-// Tap stands between a runner and its workflows, so that a test can break any step without knowing it.
-type Tap interface {
+// Interceptor stands between a runner and its workflows, so that a test can break any step without knowing it.
+type Interceptor interface {
 	// Registered is told of each workflow.
 	Registered(kind string, steps []string)
 	// Attempt is called in place of each Do and Undo, which is work.
@@ -16,8 +16,8 @@ type Attempt struct {
 	Undoing                   bool
 }
 
-type noTap struct{}
+type noInterceptor struct{}
 
-func (noTap) Registered(string, []string) {}
+func (noInterceptor) Registered(string, []string) {}
 
-func (noTap) Attempt(_ context.Context, _ Attempt, work func() error) error { return work() }
+func (noInterceptor) Attempt(_ context.Context, _ Attempt, work func() error) error { return work() }

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -15,12 +16,12 @@ import (
 var errLeaseLost = errors.New("the operation has been taken over")
 
 // load makes a run from an operation's row.
-func (w *Workflow[S]) load(r *Runner, op db.Operation) (*Run[S], error) {
+func (w *Workflow[S]) load(r *Runner, op operationdb.Operation) (*Run[S], error) {
 	run := &Run[S]{Operation: op, runner: r, workflow: w}
 	if w.index(op.Step) < 0 {
 		return nil, fmt.Errorf("this release does not know step %q of %s", op.Step, w.Kind)
 	}
-	if op.State == db.Undoing && (op.Failure == nil || op.Failure.Cause == nil) {
+	if op.State == operationdb.Undoing && (op.Failure == nil || op.Failure.Cause == nil) {
 		return nil, broken{errors.New("it is being undone, and the cause cannot be read")}
 	}
 	if err := json.Unmarshal([]byte(op.Data), &run.State); err != nil {
@@ -32,7 +33,7 @@ func (w *Workflow[S]) load(r *Runner, op db.Operation) (*Run[S], error) {
 // lock takes the operation's row, provided that nobody has changed it since this run last did.
 func (run *Run[S]) lock(tx *gorm.DB) error {
 	op := &run.Operation
-	_, err := db.One[db.Operation](db.Locked(tx).Select("id").
+	_, err := db.One[operationdb.Operation](db.Locked(tx).Select("id").
 		Where("id = ? AND epoch = ? AND sequence = ?", op.ID, op.Epoch, op.Sequence), errLeaseLost)
 	return err
 }
@@ -63,7 +64,7 @@ func (run *Run[S]) save(tx *gorm.DB) error {
 
 // forward begins the first step from index on that is not skipped, or ends the operation.
 func (run *Run[S]) forward(tx *gorm.DB, index int) error {
-	run.Operation.State, run.Operation.Failure = db.Doing, nil
+	run.Operation.State, run.Operation.Failure = operationdb.Doing, nil
 	for _, step := range run.workflow.Steps[index:] {
 		if !step.skipped(&run.State) {
 			if err := run.enter(tx, &step); err != nil {
@@ -72,13 +73,13 @@ func (run *Run[S]) forward(tx *gorm.DB, index int) error {
 			return run.hook(tx, step.Begin)
 		}
 	}
-	run.end(db.Done)
+	run.end(operationdb.Done)
 	return run.hook(tx, run.workflow.Done)
 }
 
 // backward begins the first undo from index down, or ends the operation, or starts it again.
 func (run *Run[S]) backward(tx *gorm.DB, index int) error {
-	run.Operation.State = db.Undoing
+	run.Operation.State = operationdb.Undoing
 	for ; index >= 0; index-- {
 		if step := &run.workflow.Steps[index]; step.Undo != nil && !step.skipped(&run.State) {
 			return run.enter(tx, step)
@@ -91,14 +92,14 @@ func (run *Run[S]) backward(tx *gorm.DB, index int) error {
 			return run.forward(tx, 0)
 		}
 	}
-	run.end(db.Undone)
+	run.end(operationdb.Undone)
 	return nil
 }
 
-// turnBack fails the present step and begins its undo.
-func (run *Run[S]) turnBack(tx *gorm.DB, cause *fault.Error) error {
+// beginUndo fails the present step and begins its undo.
+func (run *Run[S]) beginUndo(tx *gorm.DB, cause *fault.Error) error {
 	index := run.workflow.index(run.Operation.Step)
-	run.Operation.Failure = &db.Failure{Step: run.Operation.Step, Host: run.workflow.Steps[index].host(&run.State), Cause: cause}
+	run.Operation.Failure = &operationdb.Failure{Step: run.Operation.Step, Host: run.workflow.Steps[index].host(&run.State), Cause: cause}
 	run.Operation.Failure.Cancelled = cause.Kind == fault.Cancelled
 	if err := closeStep(tx, run.Operation.ID, cause); err != nil {
 		return err
@@ -109,11 +110,11 @@ func (run *Run[S]) turnBack(tx *gorm.DB, cause *fault.Error) error {
 // advance closes the present step or undo and goes on in the same direction.
 func (run *Run[S]) advance(tx *gorm.DB, passedOver *fault.Error) error {
 	index := run.workflow.index(run.Operation.Step)
-	closed := db.Step{FinishedAt: new(db.Now()), Error: passedOver, BytesDone: run.progress.Done, BytesTotal: run.progress.Total}
+	closed := operationdb.Step{FinishedAt: new(db.Now()), Error: passedOver, BytesDone: run.progress.Done, BytesTotal: run.progress.Total}
 	if err := updateOpenStep(tx, run.Operation.ID, closed, "finished_at", "error", "waiting", "bytes_done", "bytes_total"); err != nil {
 		return err
 	}
-	if run.Operation.State == db.Undoing {
+	if run.Operation.State == operationdb.Undoing {
 		return run.backward(tx, index-1)
 	}
 	if err := run.hook(tx, run.workflow.Steps[index].End); err != nil {
@@ -124,13 +125,13 @@ func (run *Run[S]) advance(tx *gorm.DB, passedOver *fault.Error) error {
 
 func (run *Run[S]) enter(tx *gorm.DB, step *Step[S]) error {
 	run.Operation.Step = step.Name
-	return tx.Create(&db.Step{
-		OperationID: run.Operation.ID, Name: step.Name, Undoing: run.Operation.State == db.Undoing,
+	return tx.Create(&operationdb.Step{
+		OperationID: run.Operation.ID, Name: step.Name, Undoing: run.Operation.State == operationdb.Undoing,
 		Host: step.host(&run.State), StartedAt: db.Now(),
 	}).Error
 }
 
-func (run *Run[S]) end(state db.OperationState) {
+func (run *Run[S]) end(state operationdb.State) {
 	run.Operation.State, run.Operation.FinishedAt = state, new(db.Now())
 }
 
@@ -142,9 +143,9 @@ func (run *Run[S]) hook(tx *gorm.DB, fn func(*gorm.DB, *Run[S]) error) error {
 }
 
 func closeStep(tx *gorm.DB, operationID int64, cause *fault.Error) error {
-	return updateOpenStep(tx, operationID, db.Step{FinishedAt: new(db.Now()), Error: cause}, "finished_at", "error", "waiting")
+	return updateOpenStep(tx, operationID, operationdb.Step{FinishedAt: new(db.Now()), Error: cause}, "finished_at", "error", "waiting")
 }
 
-func updateOpenStep(tx *gorm.DB, operationID int64, values db.Step, columns ...string) error {
-	return tx.Model(&db.Step{}).Where("operation_id = ? AND finished_at IS NULL", operationID).Select(columns).Updates(&values).Error
+func updateOpenStep(tx *gorm.DB, operationID int64, values operationdb.Step, columns ...string) error {
+	return tx.Model(&operationdb.Step{}).Where("operation_id = ? AND finished_at IS NULL", operationID).Select(columns).Updates(&values).Error
 }

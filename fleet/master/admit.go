@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -58,7 +58,7 @@ func (m *master) greet(conn *tls.Conn) error {
 		holder: protocol.Digest([]byte(fingerprint + hello.Machine)),
 	}
 	l.address, _, _ = net.SplitHostPort(conn.RemoteAddr().String())
-	state, refusal := m.judge(l, hello)
+	state, refusal := m.authorize(l, hello)
 	var replaced *link
 	if refusal == nil {
 		replaced, refusal = m.checkClone(l)
@@ -80,7 +80,7 @@ func (m *master) greet(conn *tls.Conn) error {
 
 func refuse(format string, args ...any) error { return fault.New(fault.Forbidden, format, args...) }
 
-func (m *master) judge(l *link, hello protocol.Hello) (cloud.KeyState, error) {
+func (m *master) authorize(l *link, hello protocol.Hello) (execution.KeyState, error) {
 	cluster := m.cfg.Fleet.Cluster
 	if !config.IsName(hello.Name) {
 		return "", refuse("a minion's name must be %s", config.NameRule)
@@ -92,7 +92,7 @@ func (m *master) judge(l *link, hello protocol.Hello) (cloud.KeyState, error) {
 	known := m.accepts(l.KeyRef)
 	m.mu.Unlock()
 	if known {
-		return cloud.KeyAccepted, nil
+		return execution.KeyAccepted, nil
 	}
 	<-m.starting.Done()
 	central, err := m.cloud()
@@ -105,11 +105,11 @@ func (m *master) judge(l *link, hello protocol.Hello) (cloud.KeyState, error) {
 		return "", err
 	case key.Cluster != cluster:
 		return key.State, refuse("its key belongs to cluster %s; to move it, run `ferry key delete %s`", key.Cluster, key.Name)
-	case key.State == cloud.KeyAccepted:
+	case key.State == execution.KeyAccepted:
 		return key.State, m.refreshRoster(m.alive, central)
-	case key.State == cloud.KeyRejected:
+	case key.State == execution.KeyRejected:
 		return key.State, refuse("its key was rejected")
-	case key.State == cloud.KeyDenied:
+	case key.State == execution.KeyDenied:
 		return key.State, refuse("another key has the name %s; see `ferry key list`", key.Name)
 	case hello.Token != "":
 		return key.State, refuse("its token is used, expired or for another minion, so its key waits for `ferry key accept %s`", key.Name)

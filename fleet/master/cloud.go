@@ -51,7 +51,7 @@ func (m *master) joinCloud(ctx context.Context, backends Backends) error {
 	monitor.Of(ctx).Need("database", database.Ping)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.run(ctx) })
-	group.Go(func() error { return m.hearBroker(ctx, backends, central) })
+	group.Go(func() error { return m.listenToBroker(ctx, backends, central) })
 	group.Go(func() error { return m.reportPresence(ctx, central) })
 	group.Go(func() error {
 		return m.every(ctx, store.MasterLease/4, "show that the master is up", func() error { return m.hold(ctx, central) })
@@ -99,7 +99,7 @@ func (m *master) every(ctx context.Context, interval time.Duration, what string,
 	return nil
 }
 
-func (m *master) hearBroker(ctx context.Context, backends Backends, central *store.Store) error {
+func (m *master) listenToBroker(ctx context.Context, backends Backends, central *store.Store) error {
 	node, err := backends.Node(ctx)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)

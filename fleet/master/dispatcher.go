@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
-	"github.com/ferry/ferry/internal/bell"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
+	"github.com/ferry/ferry/internal/wakeup"
 )
 
 const lookTimeout = 20 * time.Second
@@ -40,7 +40,7 @@ func (d *dispatcher) run(ctx context.Context) error {
 	defer tick.Stop()
 	for due := true; ; {
 		changed := d.store.Changed()
-		err := d.look(ctx, due)
+		err := d.poll(ctx, due)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -58,7 +58,7 @@ func (d *dispatcher) run(ctx context.Context) error {
 	}
 }
 
-func (d *dispatcher) look(ctx context.Context, endOverdue bool) error {
+func (d *dispatcher) poll(ctx context.Context, endOverdue bool) error {
 	looking, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	work, err := d.store.Work(looking, d.cfg.Fleet.Cluster, d.revision)
@@ -66,7 +66,7 @@ func (d *dispatcher) look(ctx context.Context, endOverdue bool) error {
 		return err
 	}
 	d.clockOffset.Store(time.Now().UnixMilli() - work.Now)
-	jobs, wanted := map[int64]*db.FleetJob{}, work.Roster
+	jobs, wanted := map[int64]*fleetdb.Job{}, work.Roster
 	for _, a := range work.Changed {
 		if jobs[a.JobID] != nil || a.Status.Final() || d.find(a) != nil {
 			continue
@@ -93,16 +93,16 @@ func (d *dispatcher) look(ctx context.Context, endOverdue bool) error {
 	return nil
 }
 
-func (d *dispatcher) apply(ctx context.Context, a store.Assignment, job *db.FleetJob) {
+func (d *dispatcher) apply(ctx context.Context, a store.Assignment, job *fleetdb.Job) {
 	t := d.find(a)
 	d.tasksMu.Lock()
 	defer d.tasksMu.Unlock()
 	switch {
 	case t == nil && a.Status.Final():
 	case t == nil:
-		t = &task{dispatcher: d, job: job, assignment: a, changed: bell.New()}
+		t = &task{dispatcher: d, job: job, assignment: a, changed: wakeup.New()}
 		d.tasks[a.Minion] = append(d.tasks[a.Minion], t)
-		d.running.Go(func() { t.pursue(ctx) })
+		d.running.Go(func() { t.follow(ctx) })
 	default:
 		if t.update(a); a.Status.Final() {
 			d.tasks[a.Minion] = slices.DeleteFunc(d.tasks[a.Minion], func(other *task) bool { return other == t })
@@ -124,7 +124,7 @@ func (d *dispatcher) claimed(l *link, wanted func(*task) bool) *task {
 	}
 	return d.search(l.Name, func(t *task) bool {
 		a := t.current()
-		return a.Status == cloud.TargetRunning && a.Holder == l.holder && wanted(t)
+		return a.Status == execution.TargetRunning && a.Holder == l.holder && wanted(t)
 	})
 }
 

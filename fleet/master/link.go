@@ -76,7 +76,7 @@ func (m *master) linkChanged(name string) {
 // report needs m.mu held.
 func (m *master) report(l *link, connected bool) {
 	m.unreported[l.Name] = store.Presence{Name: l.Name, Fingerprint: l.Fingerprint, Address: l.address, Connected: connected, Grains: l.grains}
-	m.moved.Ring()
+	m.moved.Send()
 }
 
 // linkTo returns a minion's connection, or nil, and a channel that is closed when that changes.

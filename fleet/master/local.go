@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/fleet/store"
 )
 
@@ -37,7 +38,7 @@ func (m *master) localStore() (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := database.Migrate(m.alive); err != nil {
+	if _, err := schema.Migrate(m.alive, database); err != nil {
 		return nil, errors.Join(err, database.Close())
 	}
 	d := newDispatcher(m, store.NewLocal(database, m.cfg, m.liveRoster), true)

@@ -16,11 +16,11 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
-	"github.com/ferry/ferry/internal/bell"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/unixsocket"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/rpc"
 )
 
@@ -64,7 +64,7 @@ type master struct {
 	watched map[string]chan struct{}
 	// unreported is who has come or gone since the database last heard.
 	unreported map[string]store.Presence
-	moved      bell.Bell
+	moved      wakeup.Signal
 }
 
 // Run is a master until ctx ends.
@@ -109,7 +109,7 @@ func newMaster(alive context.Context, cfg config.Config, log *slog.Logger) *mast
 	return &master{
 		starting: starting, started: started,
 		cfg: cfg, log: log, alive: alive, workers: make(chan struct{}, cfg.Master.Workers), roster: &store.Roster{Revision: -1},
-		links: map[string]*link{}, watched: map[string]chan struct{}{}, unreported: map[string]store.Presence{}, moved: bell.New(),
+		links: map[string]*link{}, watched: map[string]chan struct{}{}, unreported: map[string]store.Presence{}, moved: wakeup.New(),
 	}
 }
 

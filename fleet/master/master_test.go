@@ -14,9 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -25,7 +28,7 @@ import (
 type scene struct {
 	*master
 	store *store.Store
-	jobs  map[string]db.FleetJob
+	jobs  map[string]fleetdb.Job
 }
 
 func newScene(t testing.TB) *scene {
@@ -33,9 +36,9 @@ func newScene(t testing.TB) *scene {
 	cfg.Master.StatePath = t.TempDir()
 	database, err := db.Open(ctx, "sqlite://"+filepath.Join(t.TempDir(), "ferry.db"))
 	require.NoError(t, err)
-	_, err = database.Migrate(ctx)
+	_, err = schema.Migrate(ctx, database)
 	require.NoError(t, err)
-	s := &scene{newMaster(ctx, cfg, slog.New(slog.DiscardHandler)), store.New(database, cfg), map[string]db.FleetJob{}}
+	s := &scene{newMaster(ctx, cfg, slog.New(slog.DiscardHandler)), store.New(database, cfg), map[string]fleetdb.Job{}}
 	t.Cleanup(func() { s.close(); assert.NoError(t, database.Close()) })
 	require.NoError(t, s.restore())
 	for _, name := range []string{"a", "b"} {
@@ -56,7 +59,7 @@ func newScene(t testing.TB) *scene {
 	d := newDispatcher(s.master, s.store, false)
 	s.central.Store(d)
 	s.started()
-	require.NoError(t, d.look(ctx, false))
+	require.NoError(t, d.poll(ctx, false))
 	return s
 }
 
@@ -66,9 +69,9 @@ func FuzzRequests(f *testing.F) {
 	for _, job := range s.jobs {
 		for _, request := range []protocol.Request{
 			{}, {Script: job.ScriptDigest}, {Script: "../key.pem"}, {Start: &protocol.Start{Grains: map[string]string{"id": "b"}}},
-			{Output: &protocol.Output{Job: protocol.Job{ID: job.UUID}, Chunks: []cloud.Chunk{{Data: []byte("x")}}}},
+			{Output: &protocol.Output{Job: protocol.Job{ID: job.UUID}, Chunks: []execution.Chunk{{Data: []byte("x")}}}},
 			{Output: &protocol.Output{Job: protocol.Job{ID: job.UUID, Local: true}}},
-			{Result: &protocol.Result{Job: protocol.Job{ID: job.UUID}, Outcome: cloud.Outcome{Status: cloud.TargetQueued}}},
+			{Result: &protocol.Result{Job: protocol.Job{ID: job.UUID}, Outcome: execution.Outcome{Status: execution.TargetQueued}}},
 		} {
 			seed, err := json.Marshal(request)
 			require.NoError(f, err)
@@ -92,7 +95,7 @@ func FuzzRequests(f *testing.F) {
 		require.Empty(t, after.Chunks)
 		own, err := s.store.Follow(t.Context(), s.jobs["a"].UUID, 0, 0)
 		require.NoError(t, err)
-		require.NotEqual(t, cloud.TargetQueued, own.Targets[0].Status, "a minion cannot have a job sent again")
+		require.NotEqual(t, execution.TargetQueued, own.Targets[0].Status, "a minion cannot have a job sent again")
 	})
 }
 
@@ -108,15 +111,15 @@ func FuzzGreetings(f *testing.F) {
 		if json.Unmarshal(encoded, &hello) != nil {
 			return
 		}
-		state, refusal := s.judge(&link{KeyRef: store.KeyRef{Name: hello.Name, Fingerprint: "stranger"}}, hello)
-		require.NotEqual(t, cloud.KeyAccepted, state)
+		state, refusal := s.authorize(&link{KeyRef: store.KeyRef{Name: hello.Name, Fingerprint: "stranger"}}, hello)
+		require.NotEqual(t, execution.KeyAccepted, state)
 		require.True(t, fault.Is(refusal, fault.Forbidden) || fault.Is(refusal, fault.Refused), refusal)
 	})
 }
 
 func TestMaintenanceExpiresOnlyJobsThatHaveEnded(t *testing.T) {
 	s := newScene(t)
-	require.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", cloud.Outcome{Status: cloud.TargetOK}))
+	require.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", execution.Outcome{Status: execution.TargetOK}))
 	left := func() (jobs, events int) {
 		require.NoError(t, s.maintain(t.Context(), s.store))
 		listed, _, err := s.store.Jobs(t.Context(), db.Page{})
@@ -131,7 +134,7 @@ func TestMaintenanceExpiresOnlyJobsThatHaveEnded(t *testing.T) {
 	jobs, events = left()
 	assert.Equal(t, 1, jobs)
 	assert.Zero(t, events)
-	assert.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", cloud.Outcome{Status: cloud.TargetOK}), "a result of an expired job is acknowledged")
+	assert.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", execution.Outcome{Status: execution.TargetOK}), "a result of an expired job is acknowledged")
 }
 
 func TestAStoredRosterOpens(t *testing.T) {

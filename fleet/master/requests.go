@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -20,20 +21,20 @@ const (
 func (m *master) answer(l *link, request protocol.Request) (reply protocol.Reply, err error) {
 	switch {
 	case request.Start != nil:
-		err = m.hearStart(l, request.Start.Grains)
+		err = m.handleStart(l, request.Start.Grains)
 	case request.Output != nil:
-		err = m.hearOutput(l, request.Output)
+		err = m.handleOutput(l, request.Output)
 	case request.Result != nil:
-		err = m.hearResult(l, request.Result)
+		err = m.handleResult(l, request.Result)
 	case request.Script != "":
-		reply.Script, err = m.giveScript(l, request.Script)
+		reply.Script, err = m.serveScript(l, request.Script)
 	default:
 		err = fault.New(fault.NotImplemented, "this master does not know the request")
 	}
 	return reply, err
 }
 
-func (m *master) hearStart(l *link, grains map[string]string) error {
+func (m *master) handleStart(l *link, grains map[string]string) error {
 	if len(grains) == 0 || len(grains) > maxGrains {
 		return fault.New(fault.Invalid, "a minion must have between 1 and %d grains", maxGrains)
 	}
@@ -57,7 +58,7 @@ func (m *master) dispatcherOf(job protocol.Job) (*dispatcher, error) {
 	return m.central.Load(), err
 }
 
-func (m *master) hearOutput(l *link, output *protocol.Output) error {
+func (m *master) handleOutput(l *link, output *protocol.Output) error {
 	d, err := m.dispatcherOf(output.Job)
 	if err != nil {
 		return err
@@ -70,21 +71,21 @@ func (m *master) hearOutput(l *link, output *protocol.Output) error {
 	for _, chunk := range output.Chunks {
 		cost += chunkCost + len(chunk.Data)
 	}
-	if t.streamed.Add(int64(cost)) > 4*config.MaxJobOutput || slices.ContainsFunc(output.Chunks, func(c cloud.Chunk) bool { return c.Start < 0 }) {
+	if t.streamed.Add(int64(cost)) > 4*config.MaxJobOutput || slices.ContainsFunc(output.Chunks, func(c execution.Chunk) bool { return c.Start < 0 }) {
 		return fault.New(fault.TooLarge, "the rest of the output must come with the result")
 	}
 	return d.store.AddOutput(m.alive, output.Job.ID, l.Name, output.Chunks)
 }
 
-// hearResult cuts a result to size rather than refuse it, since the minion would offer it for ever.
-func (m *master) hearResult(l *link, result *protocol.Result) error {
+// handleResult cuts a result to size rather than refuse it, since the minion would offer it for ever.
+func (m *master) handleResult(l *link, result *protocol.Result) error {
 	d, err := m.dispatcherOf(result.Job)
 	if err != nil || d == nil {
 		return err
 	}
 	o := result.Outcome
 	if !o.Status.Final() {
-		o.Status, o.Reason = cloud.TargetUnknown, fmt.Sprintf("the minion reported the status %.40q", o.Status)
+		o.Status, o.Reason = execution.TargetUnknown, fmt.Sprintf("the minion reported the status %.40q", o.Status)
 	}
 	o.Reason = fmt.Sprintf("%.2000s", o.Reason)
 	for _, stream := range []*[]byte{&o.Stdout, &o.Stderr} {
@@ -95,7 +96,7 @@ func (m *master) hearResult(l *link, result *protocol.Result) error {
 	return d.store.Finish(m.alive, result.Job.ID, l.Name, o)
 }
 
-func (m *master) giveScript(l *link, digest string) ([]byte, error) {
+func (m *master) serveScript(l *link, digest string) ([]byte, error) {
 	for _, d := range []*dispatcher{m.central.Load(), m.local.Load()} {
 		if d.claimed(l, func(t *task) bool { return t.job.ScriptDigest == digest }) != nil {
 			return m.script(digest)

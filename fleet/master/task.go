@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
-	"github.com/ferry/ferry/internal/bell"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
+	"github.com/ferry/ferry/internal/wakeup"
 )
 
 const retryPause = 500 * time.Millisecond
@@ -20,8 +20,8 @@ const retryPause = 500 * time.Millisecond
 // journal makes that harmless.
 type task struct {
 	dispatcher *dispatcher
-	job        *db.FleetJob
-	changed    bell.Bell
+	job        *fleetdb.Job
+	changed    wakeup.Signal
 	streamed   atomic.Int64
 
 	mu         sync.Mutex
@@ -44,11 +44,11 @@ func (t *task) update(a store.Assignment) {
 	defer t.mu.Unlock()
 	if a.Revision > t.assignment.Revision {
 		t.assignment = a
-		t.changed.Ring()
+		t.changed.Send()
 	}
 }
 
-func (t *task) pursue(ctx context.Context) {
+func (t *task) follow(ctx context.Context) {
 	for a := t.current(); !a.Status.Final(); a = t.current() {
 		l, relinked := t.dispatcher.linkTo(a.Minion)
 		var again <-chan time.Time
@@ -69,7 +69,7 @@ func (t *task) pursue(ctx context.Context) {
 func (t *task) advance(ctx context.Context, a store.Assignment, l *link) time.Duration {
 	var err error
 	switch {
-	case a.Status == cloud.TargetQueued:
+	case a.Status == execution.TargetQueued:
 		// Asking first lets a frozen host end as undelivered, where it would otherwise be unknown.
 		if l == nil || !l.answers() {
 			return 0

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 // maxGrainLength is what a master takes.
@@ -85,7 +85,7 @@ func osGrains(release map[string]string, machine string) map[string]string {
 	}
 	family := name
 	for _, id := range strings.Fields(release["ID"] + " " + release["ID_LIKE"]) {
-		if known := cloud.OSFamily(id); known != "" {
+		if known := execution.OSFamily(id); known != "" {
 			family = known
 			break
 		}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ferry/ferry/fleet/protocol"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -60,22 +60,22 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 }
 
 // refusal is the outcome of an order that must not start, or nil.
-func (m *minion) refusal(l *link, order protocol.Order) *cloud.Outcome {
+func (m *minion) refusal(l *link, order protocol.Order) *execution.Outcome {
 	switch err := protocol.CheckCall(order.Function, order.Args, m.cfg.Fleet.ScriptsOnly); {
 	case order.Cancel:
-		return &cloud.Outcome{Status: cloud.TargetCancelled, Reason: "it was cancelled before it started"}
+		return &execution.Outcome{Status: execution.TargetCancelled, Reason: "it was cancelled before it started"}
 	case l.now().After(order.Expires):
-		return &cloud.Outcome{Status: cloud.TargetUndelivered, Reason: "the order reached the minion after its deadline"}
+		return &execution.Outcome{Status: execution.TargetUndelivered, Reason: "the order reached the minion after its deadline"}
 	case err != nil:
-		return &cloud.Outcome{Status: cloud.TargetFailed, Reason: "the minion refused it: " + err.Error()}
+		return &execution.Outcome{Status: execution.TargetFailed, Reason: "the minion refused it: " + err.Error()}
 	}
 	return nil
 }
 
 // run returns nil if the outcome is for the minion's next start to tell.
-func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *cloud.Outcome {
+func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *execution.Outcome {
 	if err := m.journal.put(e); err != nil {
-		return &cloud.Outcome{Status: cloud.TargetFailed, Reason: "it was not started, because the minion cannot write its journal: " + err.Error()}
+		return &execution.Outcome{Status: execution.TargetFailed, Reason: "it was not started, because the minion cannot write its journal: " + err.Error()}
 	}
 	m.log.Debug("starting a job", "job", order.Job.ID, "function", order.Function)
 	ctx, cancel := context.WithTimeoutCause(ctx, order.Timeout, errTimedOut)
@@ -84,21 +84,21 @@ func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *cloud.
 	j.stdout.limit, j.stderr.limit = int(m.cfg.Minion.MaxOutput), int(m.cfg.Minion.MaxOutput)
 	err := functions[order.Function](ctx, j)
 
-	o := &cloud.Outcome{Status: cloud.TargetFailed}
+	o := &execution.Outcome{Status: execution.TargetFailed}
 	exit, exited := errors.AsType[exitError](err)
 	switch cause := context.Cause(ctx); {
 	case err == nil:
-		o.Status, o.ExitCode = cloud.TargetOK, new(0)
+		o.Status, o.ExitCode = execution.TargetOK, new(0)
 	case exited:
 		o.ExitCode, o.Reason = &exit.code, exit.reason
 	case errors.Is(cause, errTimedOut):
-		o.Status, o.Reason = cloud.TargetTimedOut, fmt.Sprintf("it had not ended after %s", order.Timeout)
+		o.Status, o.Reason = execution.TargetTimedOut, fmt.Sprintf("it had not ended after %s", order.Timeout)
 	case errors.Is(cause, errCancelled):
-		o.Status, o.Reason = cloud.TargetCancelled, "it was cancelled while it ran"
+		o.Status, o.Reason = execution.TargetCancelled, "it was cancelled while it ran"
 	case cause != nil && (order.Function == protocol.SystemReboot || e.RestartsMinion):
 		return nil
 	case cause != nil:
-		o.Status, o.Reason = cloud.TargetUnknown, "the minion was stopped while it ran"
+		o.Status, o.Reason = execution.TargetUnknown, "the minion was stopped while it ran"
 	default:
 		o.Reason = err.Error()
 	}
@@ -134,15 +134,15 @@ func (m *minion) recover() {
 		switch {
 		case e.Outcome != nil:
 		case rebooted && e.Function == protocol.SystemReboot:
-			e.Outcome = &cloud.Outcome{Status: cloud.TargetOK, ExitCode: new(0), Stdout: []byte("rebooted\n")}
+			e.Outcome = &execution.Outcome{Status: execution.TargetOK, ExitCode: new(0), Stdout: []byte("rebooted\n")}
 		case e.RestartsMinion:
-			e.Outcome = &cloud.Outcome{Status: cloud.TargetOK, ExitCode: new(0)}
+			e.Outcome = &execution.Outcome{Status: execution.TargetOK, ExitCode: new(0)}
 		case rebooted:
-			e.Outcome = &cloud.Outcome{Status: cloud.TargetUnknown, Reason: "the host rebooted while it ran"}
+			e.Outcome = &execution.Outcome{Status: execution.TargetUnknown, Reason: "the host rebooted while it ran"}
 		default:
 			// What is left of it would have no timeout, and could overlap a retry.
 			tree{mark: m.mark(e.Job)}.kill()
-			e.Outcome = &cloud.Outcome{Status: cloud.TargetUnknown, Reason: "the minion died while it ran"}
+			e.Outcome = &execution.Outcome{Status: execution.TargetUnknown, Reason: "the minion died while it ran"}
 		}
 		m.running.Go(func() { m.finish(e) })
 	}

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry/ferry/fleet/protocol"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/durable"
 )
 
@@ -38,8 +38,8 @@ type entry struct {
 	// RestartsMinion means that the job has done its work if the minion starts again.
 	RestartsMinion bool `json:"restarts_minion,omitempty"`
 	// Outcome is there from the job's end until the master has it.
-	Outcome      *cloud.Outcome `json:"outcome,omitempty"`
-	Acknowledged bool           `json:"acknowledged,omitempty"`
+	Outcome      *execution.Outcome `json:"outcome,omitempty"`
+	Acknowledged bool               `json:"acknowledged,omitempty"`
 }
 
 // journal is what makes a job start at most once and its result outlast the minion. It appends,

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/fleet/protocol"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 func TestTheJournalOutlastsATornWriteAndForgetsOnlyWhatIsSafe(t *testing.T) {
@@ -23,7 +23,7 @@ func TestTheJournalOutlastsATornWriteAndForgetsOnlyWhatIsSafe(t *testing.T) {
 		return j
 	}
 	old := now.Add(-2 * remembrance)
-	waiting := entry{Job: protocol.Job{ID: "waiting"}, Expires: old, Outcome: &cloud.Outcome{Stdout: make([]byte, minCompaction)}}
+	waiting := entry{Job: protocol.Job{ID: "waiting"}, Expires: old, Outcome: &execution.Outcome{Stdout: make([]byte, minCompaction)}}
 	require.NoError(t, reopen().put(waiting))
 	whole, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -51,7 +51,7 @@ func TestStoredJournals(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []entry{{
 		Version: 1, Job: protocol.Job{ID: "a", Local: true}, Expires: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Function: "cmd.run", BootID: "b",
-		Outcome: &cloud.Outcome{Status: cloud.TargetFailed, ExitCode: new(3), Stdout: []byte{0xff}, Truncated: true},
+		Outcome: &execution.Outcome{Status: execution.TargetFailed, ExitCode: new(3), Stdout: []byte{0xff}, Truncated: true},
 	}}, j.unfinished())
 	_, err = load(`{"version":2}` + "\n")
 	assert.ErrorContains(t, err, "upgrade Ferry")

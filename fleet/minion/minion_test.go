@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/fleet/protocol"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/durable"
 )
@@ -53,7 +53,7 @@ func (s *standIn) meet(cfg config.Config) (stop func()) {
 	require.NoError(s.t, err)
 	conn := tls.Server(raw, s.identity.TLS())
 	_, err = protocol.Read[protocol.Hello](conn, protocol.MaxGreeting)
-	require.NoError(s.t, cmp.Or(err, protocol.Write(conn, protocol.Welcome{State: cloud.KeyAccepted, Now: s.now})))
+	require.NoError(s.t, cmp.Or(err, protocol.Write(conn, protocol.Welcome{State: execution.KeyAccepted, Now: s.now})))
 	s.session, err = protocol.Multiplex(conn, yamux.Server, time.Hour)
 	require.NoError(s.t, err)
 	_, err = protocol.Call(s.t.Context(), s.session, protocol.Delivery{})
@@ -69,7 +69,7 @@ func (s *standIn) next() (request protocol.Request) {
 }
 
 // outcomeOf passes over a result that is sent again because its acknowledgement was cut off.
-func (s *standIn) outcomeOf(id string) cloud.Outcome {
+func (s *standIn) outcomeOf(id string) execution.Outcome {
 	for {
 		if result := s.next().Result; result != nil && result.Job.ID == id {
 			return result.Outcome
@@ -99,7 +99,7 @@ func TestH5ASignedJobNeverRunsAgain(t *testing.T) {
 			Function: "cmd.run", Args: [][]byte{[]byte("echo $FERRY_JOB_ID >> '" + runs + "'")},
 		}
 	}
-	send := func(orders ...protocol.Order) cloud.TargetStatus {
+	send := func(orders ...protocol.Order) execution.TargetStatus {
 		for _, o := range orders {
 			require.NoError(t, master.deliver(identity.Key, o))
 		}
@@ -107,22 +107,22 @@ func TestH5ASignedJobNeverRunsAgain(t *testing.T) {
 	}
 
 	stop := master.meet(cfg)
-	assert.Equal(t, cloud.TargetOK, send(order("a"), order("a")))
+	assert.Equal(t, execution.TargetOK, send(order("a"), order("a")))
 	elsewhere, cancelled := order("elsewhere"), order("cancelled")
 	elsewhere.Minion, cancelled.Cancel = "host2", true
 	assert.ErrorContains(t, master.deliver(identity.Key, elsewhere), `the order is for "host2"`)
 	assert.ErrorContains(t, master.deliver(ed25519.NewKeyFromSeed(make([]byte, 32)), order("forged")), "signature")
-	assert.Equal(t, cloud.TargetCancelled, send(cancelled))
+	assert.Equal(t, execution.TargetCancelled, send(cancelled))
 	stop()
 
 	stop = master.meet(cfg)
-	assert.Equal(t, cloud.TargetOK, send(order("a"), order("cancelled"), order("b")), "after a restart")
+	assert.Equal(t, execution.TargetOK, send(order("a"), order("cancelled"), order("b")), "after a restart")
 	stop()
 
 	require.NoError(t, os.Remove(filepath.Join(cfg.Minion.StatePath, "journal")))
 	master.now = master.now.AddDate(0, 0, 2)
 	stop = master.meet(cfg)
-	assert.Equal(t, cloud.TargetUndelivered, send(order("a")), "after its expiry, when the journal has forgotten it")
+	assert.Equal(t, execution.TargetUndelivered, send(order("a")), "after its expiry, when the journal has forgotten it")
 	stop()
 
 	ran, err := os.ReadFile(runs)

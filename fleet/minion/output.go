@@ -12,7 +12,7 @@ import (
 
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/backoff"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 const (
@@ -107,7 +107,7 @@ func (j *job) stream(ctx context.Context) {
 		output := protocol.Output{Job: j.Job}
 		for i, c := range []*capture{&j.stdout, &j.stderr} {
 			if data := c.from(sent[i]); len(data) > 0 {
-				output.Chunks = append(output.Chunks, cloud.Chunk{Stderr: c == &j.stderr, Start: sent[i], Data: data})
+				output.Chunks = append(output.Chunks, execution.Chunk{Stderr: c == &j.stderr, Start: sent[i], Data: data})
 				sent[i] += len(data)
 			}
 		}

@@ -6,7 +6,7 @@ package protocol
 import (
 	"time"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -22,7 +22,7 @@ type Hello struct {
 
 // Welcome answers a Hello.
 type Welcome struct {
-	State cloud.KeyState `json:"state,omitempty"`
+	State execution.KeyState `json:"state,omitempty"`
 	// Refusal says why the connection ends here; it is empty if it goes on.
 	Refusal string `json:"refusal,omitempty"`
 	// Now is the master's time. Orders expire by it, whatever the minion's clock says.
@@ -51,14 +51,14 @@ type Job struct {
 
 // Output is what a running job has printed since the last Output.
 type Output struct {
-	Job    Job           `json:"job"`
-	Chunks []cloud.Chunk `json:"chunks"`
+	Job    Job               `json:"job"`
+	Chunks []execution.Chunk `json:"chunks"`
 }
 
 // Result ends a job. A reply without an error means that the master has stored it.
 type Result struct {
-	Job     Job           `json:"job"`
-	Outcome cloud.Outcome `json:"outcome"`
+	Job     Job               `json:"job"`
+	Outcome execution.Outcome `json:"outcome"`
 }
 
 // Reply answers a Request or a Delivery.

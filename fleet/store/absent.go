@@ -6,22 +6,23 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/target"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
-// Absentee is a machine that has no accepted key.
-type Absentee struct {
+// Unreachable is a machine that has no accepted key.
+type Unreachable struct {
 	target.Minion
 	// Key is "" if no minion has come under its name.
-	Key cloud.KeyState
+	Key execution.KeyState
 }
 
 // Reach is all that a target takes, or would take.
 type Reach struct {
 	Minions []Minion
 	// Hosts are the hypervisors that it would take if they had accepted keys, and Others the other such machines.
-	Hosts, Others []Absentee
+	Hosts, Others []Unreachable
 	// Unknown names the hypervisors that have never told their grains, if the target asks about those.
 	Unknown []string
 }
@@ -30,7 +31,7 @@ type Reach struct {
 func (s *Store) Reach(ctx context.Context, kind target.Kind, expression string) (reach Reach, err error) {
 	roster, err := s.Roster(ctx, "")
 	t, parseErr := target.Parse(cmp.Or(kind, target.Glob), expression)
-	keys, keysErr := db.All[db.FleetKey](s.db.Read(ctx).Where("state <> ? AND name NOT IN (SELECT name FROM hosts)", cloud.KeyAccepted).Order("name, state DESC"))
+	keys, keysErr := db.All[fleetdb.Key](s.db.Read(ctx).Where("state <> ? AND name NOT IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("name, state DESC"))
 	if err := cmp.Or(err, parseErr, keysErr); err != nil {
 		return reach, err
 	}
@@ -41,8 +42,8 @@ func (s *Store) Reach(ctx context.Context, kind target.Kind, expression string) 
 			reach.Unknown = append(reach.Unknown, host.Name)
 		}
 	}
-	for _, key := range slices.CompactFunc(keys, func(a, b db.FleetKey) bool { return a.Name == b.Name }) {
-		machine := Absentee{target.Minion{Name: key.Name, Labels: key.Labels, Grains: key.Grains}, key.State}
+	for _, key := range slices.CompactFunc(keys, func(a, b fleetdb.Key) bool { return a.Name == b.Name }) {
+		machine := Unreachable{target.Minion{Name: key.Name, Labels: key.Labels, Grains: key.Grains}, key.State}
 		if roster.Find(key.Name) == nil && t.Matches(&machine.Minion) {
 			reach.Others = append(reach.Others, machine)
 		}
@@ -56,8 +57,8 @@ func (s *Store) addRefusedKeys(ctx context.Context, roster *Roster) error {
 	if len(roster.unenrolled) == 0 {
 		return nil
 	}
-	keys, err := db.All[db.FleetKey](s.db.Read(ctx).Where("state <> ? AND name IN (SELECT name FROM hosts)", cloud.KeyAccepted).Order("state"))
-	byName := map[string]db.FleetKey{}
+	keys, err := db.All[fleetdb.Key](s.db.Read(ctx).Where("state <> ? AND name IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("state"))
+	byName := map[string]fleetdb.Key{}
 	for _, key := range keys { // a rejected key comes last, and only it can have been a minion
 		byName[key.Name] = key
 	}

@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -24,8 +25,8 @@ const (
 	waiterLease = time.Minute
 )
 
-// bell tells whoever waits, in this process or another, that the store has changed.
-type bell struct {
+// notifier tells whoever waits, in this process or another, that the store has changed.
+type notifier struct {
 	db   *db.DB
 	node atomic.Pointer[rpc.Node]
 
@@ -54,7 +55,7 @@ func (s *Store) Changed() <-chan struct{} {
 	return s.bell.next
 }
 
-func (b *bell) wake() {
+func (b *notifier) wake() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	close(b.next)
@@ -62,7 +63,7 @@ func (b *bell) wake() {
 }
 
 // ring never waits for the broker.
-func (b *bell) ring(clusters map[string]bool) {
+func (b *notifier) ring(clusters map[string]bool) {
 	b.wake()
 	node := b.node.Load()
 	if node == nil {
@@ -77,7 +78,7 @@ func (b *bell) ring(clusters map[string]bool) {
 	if !b.ringing {
 		b.ringing = true
 		go func() {
-			for clusters := b.takeNews(); clusters != nil; clusters = b.takeNews() {
+			for clusters := b.takeUpdates(); clusters != nil; clusters = b.takeUpdates() {
 				b.tell(node, clusters)
 				time.Sleep(ringPause)
 			}
@@ -85,7 +86,7 @@ func (b *bell) ring(clusters map[string]bool) {
 	}
 }
 
-func (b *bell) takeNews() (clusters map[string]bool) {
+func (b *notifier) takeUpdates() (clusters map[string]bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clusters, b.untold = b.untold, nil
@@ -94,21 +95,21 @@ func (b *bell) takeNews() (clusters map[string]bool) {
 }
 
 // tell ignores errors, since those who are not told look for themselves.
-func (b *bell) tell(node *rpc.Node, clusters map[string]bool) {
+func (b *notifier) tell(node *rpc.Node, clusters map[string]bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), ringTimeout)
 	defer cancel()
 	for cluster := range clusters {
 		_ = rpc.Cast(ctx, node, wire.MasterQueue(cluster), wire.FleetChanged, wire.None{})
 	}
 	query := b.db.Read(ctx)
-	waiters, _ := db.All[db.FleetWaiter](query.Where("queue <> ? AND alive_until > "+db.Clock(query), node.Address()))
+	waiters, _ := db.All[fleetdb.Waiter](query.Where("queue <> ? AND alive_until > "+db.Clock(query), node.Address()))
 	for _, waiter := range waiters {
 		_ = rpc.Cast(ctx, node, waiter.Queue, wire.FleetChanged, wire.None{})
 	}
 }
 
 // listen asks other roles to ring here for a while.
-func (b *bell) listen(ctx context.Context) error {
+func (b *notifier) listen(ctx context.Context) error {
 	node := b.node.Load()
 	b.mu.Lock()
 	fresh := time.Since(b.leased) < waiterLease/2
@@ -121,7 +122,7 @@ func (b *bell) listen(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		waiter := db.FleetWaiter{Queue: node.Address(), AliveUntil: now.Now + waiterLease.Milliseconds()}
+		waiter := fleetdb.Waiter{Queue: node.Address(), AliveUntil: now.Now + waiterLease.Milliseconds()}
 		return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&waiter).Error
 	})
 	if err == nil {

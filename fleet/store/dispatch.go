@@ -5,7 +5,8 @@ import (
 	"errors"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 // Assignment is the part of a target's row that its master works from.
@@ -13,7 +14,7 @@ type Assignment struct {
 	JobID      int64
 	Minion     string
 	Revision   int64
-	Status     cloud.TargetStatus
+	Status     execution.TargetStatus
 	StartBy    int64
 	Holder     string
 	Cancelling bool
@@ -33,28 +34,28 @@ func (s *Store) Work(ctx context.Context, cluster string, after int64) (Work, er
 	if err != nil || now.Revision == after {
 		return work, err
 	}
-	query := s.db.Read(ctx).Model(&db.FleetTarget{}).Where("cluster = ?", cluster)
+	query := s.db.Read(ctx).Model(&fleetdb.Target{}).Where("cluster = ?", cluster)
 	if after == 0 || after > now.Revision { // the latter is a database that has been restored
 		query = query.Where("status IN ?", underWay)
 	} else {
-		query = query.Where("revision > ? AND status <> ?", after, cloud.TargetHeld)
+		query = query.Where("revision > ? AND status <> ?", after, execution.TargetHeld)
 	}
 	work.Changed, err = db.All[Assignment](query)
 	return work, err
 }
 
 // Job returns the job of an assignment.
-func (s *Store) Job(ctx context.Context, jobID int64) (db.FleetJob, error) {
-	return db.One[db.FleetJob](s.db.Read(ctx).Omit("target").Where("id = ?", jobID), errJobGone)
+func (s *Store) Job(ctx context.Context, jobID int64) (fleetdb.Job, error) {
+	return db.One[fleetdb.Job](s.db.Read(ctx).Omit("target").Where("id = ?", jobID), errJobGone)
 }
 
 // Claim makes a queued target running, and must commit before its order is sent: only so does
 // undelivered mean that it never ran. It returns a as it was if a cancel or the deadline came first.
-func (s *Store) Claim(ctx context.Context, job *db.FleetJob, a Assignment, holder string) (Assignment, error) {
+func (s *Store) Claim(ctx context.Context, job *fleetdb.Job, a Assignment, holder string) (Assignment, error) {
 	claimed := new(Assignment)
 	err := s.writeShared(ctx, func(c *change) error {
 		*claimed = a
-		c.newsOf(job).claims[a.Minion] = claim{holder, claimed}
+		c.updateOf(job).claims[a.Minion] = claim{holder, claimed}
 		return nil
 	})
 	if err != nil {
@@ -64,22 +65,22 @@ func (s *Store) Claim(ctx context.Context, job *db.FleetJob, a Assignment, holde
 }
 
 // Finish stores a minion's result, unless it has been stored already or was never asked for.
-func (s *Store) Finish(ctx context.Context, id, minion string, o cloud.Outcome) error {
-	return s.writeForJob(ctx, id, func(c *change, job *db.FleetJob) error {
-		c.newsOf(job).results[minion] = o
+func (s *Store) Finish(ctx context.Context, id, minion string, o execution.Outcome) error {
+	return s.writeForJob(ctx, id, func(c *change, job *fleetdb.Job) error {
+		c.updateOf(job).results[minion] = o
 		return nil
 	})
 }
 
 // AddOutput stores what a running job has printed.
-func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []cloud.Chunk) error {
-	return s.writeForJob(ctx, id, func(c *change, job *db.FleetJob) error {
+func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []execution.Chunk) error {
+	return s.writeForJob(ctx, id, func(c *change, job *fleetdb.Job) error {
 		if job.FinishedAt != nil {
 			return nil
 		}
-		rows := make([]db.FleetChunk, len(chunks))
+		rows := make([]fleetdb.Chunk, len(chunks))
 		for i, chunk := range chunks {
-			rows[i] = db.FleetChunk{JobID: job.ID, Minion: minion, Revision: c.Revision, Chunk: chunk}
+			rows[i] = fleetdb.Chunk{JobID: job.ID, Minion: minion, Revision: c.Revision, Chunk: chunk}
 		}
 		return insertAll(c.tx, rows)
 	})
@@ -88,11 +89,11 @@ func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []cloud
 // GiveUp presumes a running target's outcome unknown.
 func (s *Store) GiveUp(ctx context.Context, a Assignment, reason string) error {
 	return s.writeShared(ctx, func(c *change) error {
-		return c.end(cloud.TargetUnknown, reason, "job_id = ? AND minion = ? AND status = ?", a.JobID, a.Minion, cloud.TargetRunning)
+		return c.end(execution.TargetUnknown, reason, "job_id = ? AND minion = ? AND status = ?", a.JobID, a.Minion, execution.TargetRunning)
 	})
 }
 
-func (s *Store) writeForJob(ctx context.Context, id string, fn func(*change, *db.FleetJob) error) error {
+func (s *Store) writeForJob(ctx context.Context, id string, fn func(*change, *fleetdb.Job) error) error {
 	return s.writeShared(ctx, func(c *change) error {
 		job, err := c.job(id)
 		if errors.Is(err, errJobGone) {

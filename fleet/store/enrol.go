@@ -10,8 +10,10 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -27,48 +29,48 @@ func asMinion(name string) cloud.Caller { return cloud.Caller{UserName: "minion:
 // application is what the database holds about an applicant.
 type application struct {
 	// key has no name if it is new, and token no digest if there is none that would accept the key.
-	key       db.FleetKey
-	token     db.FleetToken
+	key       fleetdb.Key
+	token     fleetdb.Token
 	nameTaken bool
 }
 
 func (a Applicant) read(query func() *gorm.DB) (found application, err error) {
-	keys, err := db.All[db.FleetKey](query().Where("name = ?", a.Name))
-	if at := slices.IndexFunc(keys, func(k db.FleetKey) bool { return k.Fingerprint == a.Fingerprint }); at >= 0 {
+	keys, err := db.All[fleetdb.Key](query().Where("name = ?", a.Name))
+	if at := slices.IndexFunc(keys, func(k fleetdb.Key) bool { return k.Fingerprint == a.Fingerprint }); at >= 0 {
 		found.key = keys[at]
 	}
 	found.nameTaken = len(keys) > 0
 	// A token neither replaces an accepted key nor overrules a rejection.
-	decided := found.key.State == cloud.KeyRejected || slices.ContainsFunc(keys, func(k db.FleetKey) bool { return k.State == cloud.KeyAccepted })
+	decided := found.key.State == execution.KeyRejected || slices.ContainsFunc(keys, func(k fleetdb.Key) bool { return k.State == execution.KeyAccepted })
 	if err == nil && a.Token != "" && !decided {
-		found.token, err = db.One[db.FleetToken](query().Where("digest = ? AND cluster = ? AND name IN ? AND expires_at > ?",
+		found.token, err = db.One[fleetdb.Token](query().Where("digest = ? AND cluster = ? AND name IN ? AND expires_at > ?",
 			protocol.Digest([]byte(a.Token)), a.Cluster, []string{"", a.Name}, db.Now()), nil)
 	}
 	return found, err
 }
 
 // Enrol returns an applicant's key, and stores it if it is new and fewer than maxWaiting keys of its cluster are undecided.
-func (s *Store) Enrol(ctx context.Context, a Applicant, maxWaiting int) (db.FleetKey, error) {
+func (s *Store) Enrol(ctx context.Context, a Applicant, maxWaiting int) (fleetdb.Key, error) {
 	// A minion that waits asks every few seconds, which should cost no write.
 	found, err := a.read(func() *gorm.DB { return s.db.Read(ctx) })
 	if err != nil || found.key.Name != "" && found.token.Digest == "" {
 		return found.key, err
 	}
-	enrolled := new(db.FleetKey)
+	enrolled := new(fleetdb.Key)
 	err = s.writeShared(ctx, func(c *change) (err error) {
 		*enrolled, err = c.enrol(a, maxWaiting)
 		return err
 	})
 	if err != nil {
-		return db.FleetKey{}, err
+		return fleetdb.Key{}, err
 	}
 	if enrolled.Name == "" {
-		return db.FleetKey{}, fault.New(fault.Refused, "%d keys are waiting for a decision already, which is master.max_waiting_keys", maxWaiting)
+		return fleetdb.Key{}, fault.New(fault.Refused, "%d keys are waiting for a decision already, which is master.max_waiting_keys", maxWaiting)
 	}
 	return *enrolled, nil
 }
 
-func (c *change) enrol(a Applicant, maxWaiting int) (db.FleetKey, error) {
+func (c *change) enrol(a Applicant, maxWaiting int) (fleetdb.Key, error) {
 	found, err := a.read(func() *gorm.DB { return c.tx })
 	if err != nil {
 		return found.key, err
@@ -77,14 +79,14 @@ func (c *change) enrol(a Applicant, maxWaiting int) (db.FleetKey, error) {
 	if key.Name == "" {
 		var waiting int64
 		// Each master has its own limit, so that a flood of keys in one cluster locks no other out.
-		undecided := []cloud.KeyState{cloud.KeyPending, cloud.KeyDenied}
-		err := c.tx.Model(&db.FleetKey{}).Where("cluster = ? AND state IN ?", a.Cluster, undecided).Count(&waiting).Error
+		undecided := []execution.KeyState{execution.KeyPending, execution.KeyDenied}
+		err := c.tx.Model(&fleetdb.Key{}).Where("cluster = ? AND state IN ?", a.Cluster, undecided).Count(&waiting).Error
 		if err != nil || waiting >= int64(maxWaiting) && !hasToken {
 			return key, err
 		}
-		key = db.FleetKey{Name: a.Name, Fingerprint: a.Fingerprint, Cluster: a.Cluster, Address: a.Address, State: cloud.KeyPending}
+		key = fleetdb.Key{Name: a.Name, Fingerprint: a.Fingerprint, Cluster: a.Cluster, Address: a.Address, State: execution.KeyPending}
 		if found.nameTaken {
-			key.State = cloud.KeyDenied
+			key.State = execution.KeyDenied
 		}
 		if err := cmp.Or(c.tx.Create(&key).Error, c.record(asMinion(a.Name), "key", a.Name, string(key.State), a.Fingerprint+" from "+a.Address)); err != nil {
 			return key, err
@@ -98,15 +100,15 @@ func (c *change) enrol(a Applicant, maxWaiting int) (db.FleetKey, error) {
 
 // NewToken returns a token that has one key accepted. It names the cluster's master, if that has
 // ever run, so that a minion shows it to no other.
-func (s *Store) NewToken(ctx context.Context, by cloud.Caller, cluster, name string, life time.Duration) (text string, token db.FleetToken, err error) {
+func (s *Store) NewToken(ctx context.Context, by cloud.Caller, cluster, name string, life time.Duration) (text string, token fleetdb.Token, err error) {
 	cluster, text = cmp.Or(cluster, s.cfg.Cluster), rand.Text()
 	if !config.IsName(cluster) || name != "" && !config.IsName(name) {
 		return "", token, fault.New(fault.Invalid, "The name of a cluster or a minion must be %s.", config.NameRule)
 	}
-	token = db.FleetToken{Digest: protocol.Digest([]byte(text)), Cluster: cluster, Name: name, Issuer: by, ExpiresAt: db.Now().Add(life)}
-	var master db.FleetMaster
+	token = fleetdb.Token{Digest: protocol.Digest([]byte(text)), Cluster: cluster, Name: name, Issuer: by, ExpiresAt: db.Now().Add(life)}
+	var master fleetdb.Master
 	err = s.write(ctx, func(c *change) (err error) {
-		master, err = db.One[db.FleetMaster](c.tx.Where("cluster = ?", cluster), nil)
+		master, err = db.One[fleetdb.Master](c.tx.Where("cluster = ?", cluster), nil)
 		return cmp.Or(err, c.tx.Create(&token).Error, c.record(by, "token", cluster, "create", "for "+cmp.Or(name, "any minion")))
 	})
 	if master.Fingerprint != "" {

@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 )
 
 const (
@@ -19,14 +20,14 @@ const (
 
 // LastEvent is the id of the latest event, or 0.
 func (s *Store) LastEvent(ctx context.Context) (int64, error) {
-	event, err := db.One[db.FleetEvent](s.db.Read(ctx).Order("id DESC"), nil)
+	event, err := db.One[fleetdb.Event](s.db.Read(ctx).Order("id DESC"), nil)
 	return event.ID, err
 }
 
 // Events returns the events after an id, and waits up to patience for there to be one.
-func (s *Store) Events(ctx context.Context, after int64, patience time.Duration) (events []db.FleetEvent, err error) {
+func (s *Store) Events(ctx context.Context, after int64, patience time.Duration) (events []fleetdb.Event, err error) {
 	err = s.await(ctx, patience, func() (bool, error) {
-		events, err = db.All[db.FleetEvent](s.db.Read(ctx).Where("id > ?", after).Order("id").Limit(maxEvents))
+		events, err = db.All[fleetdb.Event](s.db.Read(ctx).Where("id > ?", after).Order("id").Limit(maxEvents))
 		return len(events) > 0, err
 	})
 	return events, err
@@ -35,16 +36,16 @@ func (s *Store) Events(ctx context.Context, after int64, patience time.Duration)
 // Purge deletes the jobs that ended and the events that happened longer ago than age, and what has expired.
 func (s *Store) Purge(ctx context.Context, age time.Duration) error {
 	cutoff := db.Now().Add(-age)
-	err := s.purgeEach(ctx, &db.FleetJob{}, "finished_at", cutoff, purgeBatch, func(tx *gorm.DB, ids []int64) error {
-		return cmp.Or(tx.Where("job_id IN ?", ids).Delete(&db.FleetTarget{}).Error, tx.Delete(&db.FleetJob{}, ids).Error)
+	err := s.purgeEach(ctx, &fleetdb.Job{}, "finished_at", cutoff, purgeBatch, func(tx *gorm.DB, ids []int64) error {
+		return cmp.Or(tx.Where("job_id IN ?", ids).Delete(&fleetdb.Target{}).Error, tx.Delete(&fleetdb.Job{}, ids).Error)
 	})
 	return cmp.Or(err,
-		s.purgeEach(ctx, &db.FleetEvent{}, "created_at", cutoff, maxEvents, func(tx *gorm.DB, ids []int64) error {
-			return tx.Delete(&db.FleetEvent{}, ids).Error
+		s.purgeEach(ctx, &fleetdb.Event{}, "created_at", cutoff, maxEvents, func(tx *gorm.DB, ids []int64) error {
+			return tx.Delete(&fleetdb.Event{}, ids).Error
 		}),
 		s.db.Tx(ctx, func(tx *gorm.DB) error {
-			return cmp.Or(tx.Where("expires_at < ?", db.Now()).Delete(&db.FleetToken{}).Error,
-				tx.Where("alive_until < "+db.Clock(tx)).Delete(&db.FleetWaiter{}).Error)
+			return cmp.Or(tx.Where("expires_at < ?", db.Now()).Delete(&fleetdb.Token{}).Error,
+				tx.Where("alive_until < "+db.Clock(tx)).Delete(&fleetdb.Waiter{}).Error)
 		}))
 }
 
@@ -65,13 +66,13 @@ func (s *Store) purgeEach(ctx context.Context, model any, column string, cutoff 
 // copies one again if a late result has changed it.
 func (s *Store) RecordIn(ctx context.Context, central *Store) error {
 	now, err := readCounters(s.db.Read(ctx))
-	jobs, jobsErr := db.All[db.FleetJob](s.db.Read(ctx).Order("id").Where(
+	jobs, jobsErr := db.All[fleetdb.Job](s.db.Read(ctx).Order("id").Where(
 		"finished_at IS NOT NULL AND EXISTS (SELECT 1 FROM fleet_targets WHERE job_id = fleet_jobs.id AND revision > recorded)"))
 	if err := cmp.Or(err, jobsErr); err != nil {
 		return err
 	}
 	for _, job := range jobs {
-		targets, err := db.All[db.FleetTarget](targetsOf(s.db.Read(ctx), job.ID))
+		targets, err := db.All[fleetdb.Target](targetsOf(s.db.Read(ctx), job.ID))
 		if err != nil {
 			return err
 		}
@@ -86,7 +87,7 @@ func (s *Store) RecordIn(ctx context.Context, central *Store) error {
 	return nil
 }
 
-func (c *change) adopt(local db.FleetJob, targets []db.FleetTarget) error {
+func (c *change) adopt(local fleetdb.Job, targets []fleetdb.Target) error {
 	job, found, err := repeated(c.tx, local)
 	if !found && err == nil {
 		job = local

@@ -13,7 +13,9 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -25,23 +27,23 @@ var idPrefix = regexp.MustCompile(`^[0-9a-f-]{4,36}$`)
 func noJob(id string) error { return fault.New(fault.NotFound, "No job has the id %.40q.", id) }
 
 // findJob takes an id, or the start of one.
-func findJob(query *gorm.DB, id string) (db.FleetJob, error) {
+func findJob(query *gorm.DB, id string) (fleetdb.Job, error) {
 	if !idPrefix.MatchString(id) {
-		return db.FleetJob{}, noJob(id)
+		return fleetdb.Job{}, noJob(id)
 	}
-	jobs, err := db.All[db.FleetJob](query.Where("uuid >= ? AND uuid < ?", id, id+"~").Limit(2))
+	jobs, err := db.All[fleetdb.Job](query.Where("uuid >= ? AND uuid < ?", id, id+"~").Limit(2))
 	switch {
 	case err != nil || len(jobs) == 0:
-		return db.FleetJob{}, cmp.Or(err, noJob(id))
+		return fleetdb.Job{}, cmp.Or(err, noJob(id))
 	case len(jobs) > 1:
-		return db.FleetJob{}, fault.New(fault.Invalid, "Several jobs' ids start with %s.", id)
+		return fleetdb.Job{}, fault.New(fault.Invalid, "Several jobs' ids start with %s.", id)
 	}
 	return jobs[0], nil
 }
 
 // repeated returns the job that an earlier request with the same id made.
-func repeated(query *gorm.DB, wanted db.FleetJob) (job db.FleetJob, found bool, err error) {
-	job, err = db.One[db.FleetJob](query.Where("uuid = ?", wanted.UUID), nil)
+func repeated(query *gorm.DB, wanted fleetdb.Job) (job fleetdb.Job, found bool, err error) {
+	job, err = db.One[fleetdb.Job](query.Where("uuid = ?", wanted.UUID), nil)
 	if job.ID != 0 && (job.Function != wanted.Function || job.Target != wanted.Target || !slices.EqualFunc(job.Args, wanted.Args, bytes.Equal)) {
 		err = fault.New(fault.Conflict, "A different job has the id %s.", job.UUID)
 	}
@@ -49,11 +51,11 @@ func repeated(query *gorm.DB, wanted db.FleetJob) (job db.FleetJob, found bool, 
 }
 
 func targetsOf(query *gorm.DB, jobID int64) *gorm.DB {
-	return query.Model(&db.FleetTarget{}).Where("job_id = ?", jobID)
+	return query.Model(&fleetdb.Target{}).Where("job_id = ?", jobID)
 }
 
 // Tally counts a job's targets by their status.
-type Tally map[cloud.TargetStatus]int
+type Tally map[execution.TargetStatus]int
 
 func (t Tally) String() string {
 	var counts []string
@@ -72,10 +74,10 @@ func summary(parts []string) string {
 func tallies(query *gorm.DB, jobIDs ...int64) (map[int64]Tally, error) {
 	type count struct {
 		JobID  int64
-		Status cloud.TargetStatus
+		Status execution.TargetStatus
 		N      int
 	}
-	counts, err := db.All[count](query.Model(&db.FleetTarget{}).Select("job_id, status, COUNT(*) AS n").Where("job_id IN ?", jobIDs).Group("job_id, status"))
+	counts, err := db.All[count](query.Model(&fleetdb.Target{}).Select("job_id, status, COUNT(*) AS n").Where("job_id IN ?", jobIDs).Group("job_id, status"))
 	byJob := map[int64]Tally{}
 	for _, c := range counts {
 		if byJob[c.JobID] == nil {
@@ -87,11 +89,11 @@ func tallies(query *gorm.DB, jobIDs ...int64) (map[int64]Tally, error) {
 }
 
 // Jobs lists jobs, newest first, with a tally under each one's ID.
-func (s *Store) Jobs(ctx context.Context, page db.Page) ([]db.FleetJob, map[int64]Tally, error) {
+func (s *Store) Jobs(ctx context.Context, page db.Page) ([]fleetdb.Job, map[int64]Tally, error) {
 	if err := s.EndOverdue(ctx); err != nil {
 		return nil, nil, err
 	}
-	jobs, err := db.Paged[db.FleetJob](s.db.Read(ctx), s.db.Read(ctx), page, db.Order{By: "id", Marker: "uuid", Descending: true})
+	jobs, err := db.Paged[fleetdb.Job](s.db.Read(ctx), s.db.Read(ctx), page, db.Order{By: "id", Marker: "uuid", Descending: true})
 	ids := make([]int64, len(jobs))
 	for i, job := range jobs {
 		ids[i] = job.ID
@@ -102,12 +104,12 @@ func (s *Store) Jobs(ctx context.Context, page db.Page) ([]db.FleetJob, map[int6
 
 // Progress is what has happened to a job between two revisions.
 type Progress struct {
-	Job      db.FleetJob
+	Job      fleetdb.Job
 	Revision int64
 	// More means that there is more to read at once, even if the job has ended.
 	More    bool
-	Targets []db.FleetTarget
-	Chunks  []db.FleetChunk
+	Targets []fleetdb.Target
+	Chunks  []fleetdb.Chunk
 }
 
 // Follow returns what has happened to a job after a revision, and waits up to patience for something to.
@@ -151,9 +153,9 @@ func (s *Store) progress(ctx context.Context, id string, after int64) (p Progres
 	}
 	changed = changed.Session(&gorm.Session{})
 	if p.Job.FinishedAt == nil {
-		p.Chunks, err = db.All[db.FleetChunk](changed.Order("id"))
+		p.Chunks, err = db.All[fleetdb.Chunk](changed.Order("id"))
 	}
-	targets, targetsErr := db.All[db.FleetTarget](changed)
+	targets, targetsErr := db.All[fleetdb.Target](changed)
 	p.Targets = targets
 	return p, cmp.Or(err, targetsErr)
 }
@@ -170,8 +172,8 @@ func (s *Store) Cancel(ctx context.Context, by cloud.Caller, id string) error {
 		}
 		return cmp.Or(
 			c.record(by, "job", job.UUID, "cancel", ""),
-			c.end(cloud.TargetCancelled, "it was cancelled before it started", "job_id = ? AND status IN ?", job.ID, notSent),
-			c.rouse(db.FleetTarget{Cancelling: true}, "job_id = ? AND status = ?", job.ID, cloud.TargetRunning))
+			c.end(execution.TargetCancelled, "it was cancelled before it started", "job_id = ? AND status IN ?", job.ID, notSent),
+			c.rouse(fleetdb.Target{Cancelling: true}, "job_id = ? AND status = ?", job.ID, execution.TargetRunning))
 	})
 }
 
@@ -182,6 +184,6 @@ func (s *Store) Withdraw(ctx context.Context, id, reason string) error {
 		if err != nil {
 			return err
 		}
-		return c.end(cloud.TargetCancelled, reason, "job_id = ? AND status IN ?", job.ID, notSent)
+		return c.end(execution.TargetCancelled, reason, "job_id = ? AND status IN ?", job.ID, notSent)
 	})
 }

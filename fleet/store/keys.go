@@ -10,7 +10,9 @@ import (
 
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -18,19 +20,19 @@ import (
 type KeyRef struct{ Name, Fingerprint string }
 
 // KeysIn lists the keys in one state, or all if that is "", without their grains and labels.
-func (s *Store) KeysIn(ctx context.Context, state cloud.KeyState) ([]db.FleetKey, error) {
-	return db.All[db.FleetKey](s.db.Read(ctx).Where(&db.FleetKey{State: state}).Omit("grains", "labels").Order("name, created_at"))
+func (s *Store) KeysIn(ctx context.Context, state execution.KeyState) ([]fleetdb.Key, error) {
+	return db.All[fleetdb.Key](s.db.Read(ctx).Where(&fleetdb.Key{State: state}).Omit("grains", "labels").Order("name, created_at"))
 }
 
 // Accept makes minions of keys.
 func (s *Store) Accept(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
-	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error { return c.accept(by, key, "") })
+	return s.decide(ctx, keys, func(c *change, key *fleetdb.Key) error { return c.accept(by, key, "") })
 }
 
 // Reject refuses keys until they are accepted or deleted.
 func (s *Store) Reject(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
-	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error {
-		rejected := db.FleetKey{Name: key.Name, Fingerprint: key.Fingerprint, State: cloud.KeyRejected}
+	return s.decide(ctx, keys, func(c *change, key *fleetdb.Key) error {
+		rejected := fleetdb.Key{Name: key.Name, Fingerprint: key.Fingerprint, State: execution.KeyRejected}
 		return cmp.Or(c.dismiss(key, "rejected"), db.Update(c.tx, &rejected, "state", "connected"),
 			c.record(by, "key", key.Name, "reject", key.Fingerprint))
 	})
@@ -38,10 +40,10 @@ func (s *Store) Reject(ctx context.Context, by cloud.Caller, keys []KeyRef) erro
 
 // Delete forgets keys and their labels. A minion that still runs is pending again at its next try.
 func (s *Store) Delete(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
-	return s.decide(ctx, keys, func(c *change, key *db.FleetKey) error { return c.delete(by, key, "") })
+	return s.decide(ctx, keys, func(c *change, key *fleetdb.Key) error { return c.delete(by, key, "") })
 }
 
-func (c *change) delete(by cloud.Caller, key *db.FleetKey, why string) error {
+func (c *change) delete(by cloud.Caller, key *fleetdb.Key, why string) error {
 	return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error, c.record(by, "key", key.Name, "delete", key.Fingerprint+why))
 }
 
@@ -52,19 +54,19 @@ func (s *Store) RemoveHost(ctx context.Context, by cloud.Caller, name string) er
 		if err := hosts.Remove(c.tx, name); err != nil {
 			return err
 		}
-		keys, err := db.All[db.FleetKey](c.tx.Where("name = ? AND state <> ?", name, cloud.KeyRejected))
+		keys, err := db.All[fleetdb.Key](c.tx.Where("name = ? AND state <> ?", name, execution.KeyRejected))
 		for i := 0; i < len(keys) && err == nil; i++ {
 			err = c.delete(by, &keys[i], ", since its host was removed")
 		}
-		return cmp.Or(err, c.tx.Where("name = ?", name).Delete(&db.FleetToken{}).Error, c.changeRoster())
+		return cmp.Or(err, c.tx.Where("name = ?", name).Delete(&fleetdb.Token{}).Error, c.changeRoster())
 	})
 }
 
-func (s *Store) decide(ctx context.Context, keys []KeyRef, decide func(*change, *db.FleetKey) error) error {
+func (s *Store) decide(ctx context.Context, keys []KeyRef, decide func(*change, *fleetdb.Key) error) error {
 	clusters := map[string]bool{}
 	err := s.write(ctx, func(c *change) error {
 		for _, ref := range keys {
-			key, err := db.One[db.FleetKey](c.tx.Where("name = ? AND fingerprint = ?", ref.Name, ref.Fingerprint),
+			key, err := db.One[fleetdb.Key](c.tx.Where("name = ? AND fingerprint = ?", ref.Name, ref.Fingerprint),
 				fault.New(fault.NotFound, "%.200q has no key with the fingerprint %.64q.", ref.Name, ref.Fingerprint))
 			if err != nil {
 				return err
@@ -82,11 +84,11 @@ func (s *Store) decide(ctx context.Context, keys []KeyRef, decide func(*change, 
 	return err
 }
 
-func acceptedKey(query *gorm.DB, name string, missing error) (db.FleetKey, error) {
-	return db.One[db.FleetKey](query.Where("name = ? AND state = ?", name, cloud.KeyAccepted), missing)
+func acceptedKey(query *gorm.DB, name string, missing error) (fleetdb.Key, error) {
+	return db.One[fleetdb.Key](query.Where("name = ? AND state = ?", name, execution.KeyAccepted), missing)
 }
 
-func (c *change) accept(by cloud.Caller, key *db.FleetKey, how string) error {
+func (c *change) accept(by cloud.Caller, key *fleetdb.Key, how string) error {
 	holder, err := acceptedKey(c.tx, key.Name, nil)
 	if err != nil {
 		return err
@@ -94,21 +96,21 @@ func (c *change) accept(by cloud.Caller, key *db.FleetKey, how string) error {
 	if holder.Name != "" && holder.Fingerprint != key.Fingerprint {
 		return fault.New(fault.Conflict, "%s already has the accepted key %s. If the host was reinstalled, delete that key first.", key.Name, holder.Fingerprint)
 	}
-	key.State, key.Conflict = cloud.KeyAccepted, ""
+	key.State, key.Conflict = execution.KeyAccepted, ""
 	return cmp.Or(db.Update(c.tx, key, "state", "conflict"),
-		c.tx.Model(&db.FleetKey{}).Where("name = ? AND state = ?", key.Name, cloud.KeyPending).Update("state", cloud.KeyDenied).Error,
+		c.tx.Model(&fleetdb.Key{}).Where("name = ? AND state = ?", key.Name, execution.KeyPending).Update("state", execution.KeyDenied).Error,
 		c.record(by, "key", key.Name, "accept", key.Fingerprint+how))
 }
 
 // dismiss ends what a minion had to do, so that no later key of its name inherits that.
-func (c *change) dismiss(key *db.FleetKey, verb string) error {
-	if key.State != cloud.KeyAccepted {
+func (c *change) dismiss(key *fleetdb.Key, verb string) error {
+	if key.State != execution.KeyAccepted {
 		return nil
 	}
 	reason := "its key was " + verb
 	return cmp.Or(
-		c.end(cloud.TargetUndelivered, reason, "minion = ? AND status IN ?", key.Name, notSent),
-		c.end(cloud.TargetUnknown, reason+" while it ran", "minion = ? AND status = ?", key.Name, cloud.TargetRunning))
+		c.end(execution.TargetUndelivered, reason, "minion = ? AND status IN ?", key.Name, notSent),
+		c.end(execution.TargetUnknown, reason+" while it ran", "minion = ? AND status = ?", key.Name, execution.TargetRunning))
 }
 
 // Label sets a minion's trusted labels. An empty value removes one.

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -15,12 +16,12 @@ import (
 const MasterLease = 10 * time.Second
 
 func masters(query *gorm.DB) *gorm.DB {
-	return query.Model(&db.FleetMaster{}).Select("*, alive_until > " + db.Clock(query) + " AS alive")
+	return query.Model(&fleetdb.Master{}).Select("*, alive_until > " + db.Clock(query) + " AS alive")
 }
 
 // Masters lists the master of each cluster.
-func (s *Store) Masters(ctx context.Context) ([]db.FleetMaster, error) {
-	return db.All[db.FleetMaster](masters(s.db.Read(ctx)).Order("cluster"))
+func (s *Store) Masters(ctx context.Context) ([]fleetdb.Master, error) {
+	return db.All[fleetdb.Master](masters(s.db.Read(ctx)).Order("cluster"))
 }
 
 // Hold has a master count as up for lease, unless its cluster has another that is.
@@ -30,14 +31,14 @@ func (s *Store) Hold(ctx context.Context, cluster, fingerprint string, lease tim
 		if err != nil {
 			return err
 		}
-		holder, err := db.One[db.FleetMaster](masters(tx).Where("cluster = ?", cluster), nil)
+		holder, err := db.One[fleetdb.Master](masters(tx).Where("cluster = ?", cluster), nil)
 		if err != nil {
 			return err
 		}
 		if holder.Alive && holder.Fingerprint != fingerprint {
 			return fault.New(fault.Conflict, "cluster %s already has a master, with the key %s: stop that one, or set fleet.cluster", cluster, holder.Fingerprint)
 		}
-		master := db.FleetMaster{Cluster: cluster, Fingerprint: fingerprint, AliveUntil: now.Now + lease.Milliseconds()}
+		master := fleetdb.Master{Cluster: cluster, Fingerprint: fingerprint, AliveUntil: now.Now + lease.Milliseconds()}
 		return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&master).Error
 	})
 }
@@ -46,7 +47,7 @@ func (s *Store) Hold(ctx context.Context, cluster, fingerprint string, lease tim
 func (s *Store) Disconnect(ctx context.Context, cluster string) error {
 	return s.write(ctx, func(c *change) error {
 		c.announce("", "", "master", cluster, "start")
-		return c.tx.Model(&db.FleetKey{}).Where("cluster = ? AND connected", cluster).Update("connected", false).Error
+		return c.tx.Model(&fleetdb.Key{}).Where("cluster = ? AND connected", cluster).Update("connected", false).Error
 	})
 }
 
@@ -61,7 +62,7 @@ type Presence struct {
 func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
 	return s.write(ctx, func(c *change) error {
 		for _, p := range changes {
-			key := db.FleetKey{Name: p.Name, Fingerprint: p.Fingerprint, Address: p.Address, Connected: p.Connected, Grains: p.Grains, SeenAt: new(db.Now())}
+			key := fleetdb.Key{Name: p.Name, Fingerprint: p.Fingerprint, Address: p.Address, Connected: p.Connected, Grains: p.Grains, SeenAt: new(db.Now())}
 			verb, columns := "lost", []string{"connected", "seen_at"}
 			if p.Connected {
 				verb, columns = "start", append(columns, "address", "grains")
@@ -78,7 +79,7 @@ func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
 // ReportClone shows that a second machine has a minion's key, until that key is deleted or accepted again.
 func (s *Store) ReportClone(ctx context.Context, name, fingerprint, conflict string) error {
 	return s.writeShared(ctx, func(c *change) error {
-		result := c.tx.Model(&db.FleetKey{Name: name, Fingerprint: fingerprint}).Where("conflict = ''").Update("conflict", conflict)
+		result := c.tx.Model(&fleetdb.Key{Name: name, Fingerprint: fingerprint}).Where("conflict = ''").Update("conflict", conflict)
 		if result.Error != nil || result.RowsAffected == 0 {
 			return result.Error
 		}

@@ -7,7 +7,8 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/natural"
 )
@@ -17,7 +18,7 @@ const minTail, maxTail = 256, 32 << 10
 
 // Tail is a target with only the end of its output.
 type Tail struct {
-	db.FleetTarget           `gorm:"embedded"`
+	fleetdb.Target           `gorm:"embedded"`
 	StdoutBytes, StderrBytes int
 }
 
@@ -27,7 +28,7 @@ func endOf(column string, bytes int64) string {
 }
 
 // Overview returns a job and its targets in the order of their names. A running one has the end of its output so far.
-func (s *Store) Overview(ctx context.Context, id string) (job db.FleetJob, tails []Tail, err error) {
+func (s *Store) Overview(ctx context.Context, id string) (job fleetdb.Job, tails []Tail, err error) {
 	if err := s.EndOverdue(ctx); err != nil {
 		return job, nil, err
 	}
@@ -55,13 +56,13 @@ func (s *Store) addRunningOutput(ctx context.Context, jobID int64, tails []Tail,
 		Reach  int
 		Data   []byte
 	}
-	sizes := s.db.Read(ctx).Model(&db.FleetChunk{}).Select("minion, stderr, MAX(start + LENGTH(data)) AS size").Where("job_id = ?", jobID).Group("minion, stderr")
+	sizes := s.db.Read(ctx).Model(&fleetdb.Chunk{}).Select("minion, stderr, MAX(start + LENGTH(data)) AS size").Where("job_id = ?", jobID).Group("minion, stderr")
 	pieces, err := db.All[piece](s.db.Read(ctx).Table("fleet_chunks AS c").Joins("JOIN (?) AS s ON s.minion = c.minion AND s.stderr = c.stderr", sizes).
 		Select("c.minion, c.stderr, start + LENGTH(data) AS reach, "+endOf("data", keep)).
 		Where("job_id = ? AND start + LENGTH(data) + ? > s.size", jobID, keep).Order("reach"))
 	running := map[string]*Tail{}
 	for i := range tails {
-		if tails[i].Status == cloud.TargetRunning {
+		if tails[i].Status == execution.TargetRunning {
 			running[tails[i].Minion] = &tails[i]
 		}
 	}

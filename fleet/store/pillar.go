@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/target"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
@@ -16,12 +17,12 @@ const (
 )
 
 // Pillar lists the entries in the order in which they apply.
-func (s *Store) Pillar(ctx context.Context) ([]db.FleetPillar, error) {
-	return db.All[db.FleetPillar](s.db.Read(ctx).Order("id"))
+func (s *Store) Pillar(ctx context.Context) ([]fleetdb.Pillar, error) {
+	return db.All[fleetdb.Pillar](s.db.Read(ctx).Order("id"))
 }
 
 // SetPillar gives a value to the minions of a compound target, over any that was set earlier.
-func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry db.FleetPillar) error {
+func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry fleetdb.Pillar) error {
 	t, err := target.Parse(target.Compound, entry.Target)
 	if err := cmp.Or(err, cloud.CheckText("the target", entry.Target, maxPillarTarget), checkKey("a pillar key", entry.Name),
 		cloud.CheckText("the value", entry.Value, maxPillarValue)); err != nil {
@@ -31,8 +32,8 @@ func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry db.FleetPi
 		return fault.New(fault.Invalid, "Pillar cannot be given by grains, which any minion can claim, or by pillar. Use names, labels, zones or aggregates.")
 	}
 	return s.write(ctx, func(c *change) error {
-		row := db.FleetPillar{Target: entry.Target, Name: entry.Name, Value: entry.Value}
-		return cmp.Or(c.tx.Where("target = ? AND name = ?", row.Target, row.Name).Delete(&db.FleetPillar{}).Error,
+		row := fleetdb.Pillar{Target: entry.Target, Name: entry.Name, Value: entry.Value}
+		return cmp.Or(c.tx.Where("target = ? AND name = ?", row.Target, row.Name).Delete(&fleetdb.Pillar{}).Error,
 			c.tx.Create(&row).Error, c.changeRoster(), c.record(by, "pillar", row.Name, "set", "for "+row.Target))
 	})
 }
@@ -40,7 +41,7 @@ func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry db.FleetPi
 // UnsetPillar removes what SetPillar set for the same target and key.
 func (s *Store) UnsetPillar(ctx context.Context, by cloud.Caller, expression, name string) error {
 	return s.write(ctx, func(c *change) error {
-		entry, err := db.One[db.FleetPillar](c.tx.Where("target = ? AND name = ?", expression, name),
+		entry, err := db.One[fleetdb.Pillar](c.tx.Where("target = ? AND name = ?", expression, name),
 			fault.New(fault.NotFound, "No pillar key %.200q is set for the target %.200q; see `ferry pillar list`.", name, expression))
 		if err != nil {
 			return err

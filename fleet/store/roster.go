@@ -10,8 +10,9 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/target"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -46,7 +47,7 @@ type Roster struct {
 	Minions []Minion        `json:"minions"`
 	Scripts []ScriptVersion `json:"scripts"`
 	// unenrolled are the hypervisors that have no minion among these.
-	unenrolled []Absentee
+	unenrolled []Unreachable
 }
 
 // Find returns the minion of a name, or nil.
@@ -69,8 +70,8 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 	if err != nil {
 		return Roster{}, err
 	}
-	minions, minionsErr := s.readMinions(ctx, read().Where(&db.FleetKey{Cluster: cluster}))
-	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&db.FleetScript{}).Order("name, version"))
+	minions, minionsErr := s.readMinions(ctx, read().Where(&fleetdb.Key{Cluster: cluster}))
+	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&fleetdb.Script{}).Order("name, version"))
 	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: minions}
 	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster), s.addRefusedKeys(ctx, &roster), s.addPillar(ctx, &roster))
 }
@@ -84,12 +85,12 @@ func (s *Store) MinionsNamed(ctx context.Context, names []string) ([]Minion, err
 }
 
 func (s *Store) readMinions(ctx context.Context, query *gorm.DB) ([]Minion, error) {
-	keys, keysErr := db.All[db.FleetKey](query.Where(&db.FleetKey{State: cloud.KeyAccepted}).Order("name"))
+	keys, keysErr := db.All[fleetdb.Key](query.Where(&fleetdb.Key{State: execution.KeyAccepted}).Order("name"))
 	masters, mastersErr := s.Masters(ctx)
 	minions := make([]Minion, len(keys))
 	for i, key := range keys {
 		status := Offline
-		if !slices.ContainsFunc(masters, func(m db.FleetMaster) bool { return m.Cluster == key.Cluster && m.Alive }) {
+		if !slices.ContainsFunc(masters, func(m fleetdb.Master) bool { return m.Cluster == key.Cluster && m.Alive }) {
 			status = MasterDown
 		} else if key.Connected {
 			status = Online
@@ -115,7 +116,7 @@ func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
 			m = &minion.Minion
 		} else {
 			if n := len(roster.unenrolled); n == 0 || roster.unenrolled[n-1].Name != p.Host {
-				roster.unenrolled = append(roster.unenrolled, Absentee{Minion: target.Minion{Name: p.Host}})
+				roster.unenrolled = append(roster.unenrolled, Unreachable{Minion: target.Minion{Name: p.Host}})
 			}
 			m = &roster.unenrolled[len(roster.unenrolled)-1].Minion
 		}

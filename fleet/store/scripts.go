@@ -12,8 +12,10 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -25,17 +27,17 @@ func noScript(ref string) error {
 }
 
 // AddScript stores the next version of a script. Content that is the latest already makes no new one.
-func (s *Store) AddScript(ctx context.Context, by cloud.Caller, name string, body []byte) (script db.FleetScript, err error) {
+func (s *Store) AddScript(ctx context.Context, by cloud.Caller, name string, body []byte) (script fleetdb.Script, err error) {
 	if err := checkScript(name, body); err != nil {
 		return script, err
 	}
 	digest := protocol.Digest(body)
 	err = s.write(ctx, func(c *change) (err error) {
-		script, err = db.One[db.FleetScript](c.tx.Where("name = ?", name).Order("version DESC"), nil)
+		script, err = db.One[fleetdb.Script](c.tx.Where("name = ?", name).Order("version DESC"), nil)
 		if err != nil || script.Digest == digest {
 			return err
 		}
-		script = db.FleetScript{Name: name, Version: script.Version + 1, Digest: digest, Size: int64(len(body)), Author: by.UserName, Body: body}
+		script = fleetdb.Script{Name: name, Version: script.Version + 1, Digest: digest, Size: int64(len(body)), Author: by.UserName, Body: body}
 		return cmp.Or(c.tx.Create(&script).Error, c.changeRoster(),
 			c.record(by, "script", name, "add", fmt.Sprintf("version %d, SHA-256 %s", script.Version, digest)))
 	})
@@ -62,19 +64,19 @@ func checkScript(name string, body []byte) error {
 }
 
 // Scripts lists every version of every script, without its content.
-func (s *Store) Scripts(ctx context.Context) ([]db.FleetScript, error) {
-	return db.All[db.FleetScript](s.db.Read(ctx).Omit("body").Order("name, version"))
+func (s *Store) Scripts(ctx context.Context) ([]fleetdb.Script, error) {
+	return db.All[fleetdb.Script](s.db.Read(ctx).Omit("body").Order("name, version"))
 }
 
 // Script returns NAME's latest version, or the one that NAME@VERSION names.
-func (s *Store) Script(ctx context.Context, ref string) (db.FleetScript, error) {
+func (s *Store) Script(ctx context.Context, ref string) (fleetdb.Script, error) {
 	name, _, _ := strings.Cut(ref, "@")
-	versions, err := db.All[ScriptVersion](s.db.Read(ctx).Model(&db.FleetScript{}).Where("name = ?", name).Order("version"))
+	versions, err := db.All[ScriptVersion](s.db.Read(ctx).Model(&fleetdb.Script{}).Where("name = ?", name).Order("version"))
 	found, findErr := findScript(versions, ref)
 	if err := cmp.Or(err, findErr); err != nil {
-		return db.FleetScript{}, err
+		return fleetdb.Script{}, err
 	}
-	return db.One[db.FleetScript](s.db.Read(ctx).Where("name = ? AND version = ?", name, found.Version), noScript(ref))
+	return db.One[fleetdb.Script](s.db.Read(ctx).Where("name = ? AND version = ?", name, found.Version), noScript(ref))
 }
 
 func findScript(versions []ScriptVersion, ref string) (ScriptVersion, error) {
@@ -87,7 +89,7 @@ func findScript(versions []ScriptVersion, ref string) (ScriptVersion, error) {
 	return ScriptVersion{}, noScript(ref)
 }
 
-func findPinned(versions []ScriptVersion, pin cloud.PinnedScript) (ScriptVersion, error) {
+func findPinned(versions []ScriptVersion, pin execution.PinnedScript) (ScriptVersion, error) {
 	name, _, _ := strings.Cut(pin.Ref, "@")
 	for _, v := range slices.Backward(versions) {
 		if v.Name == name && v.Digest == pin.Digest {
@@ -103,10 +105,10 @@ func ScriptReplaced(ref string) error {
 }
 
 // PinScript settles the text of NAME or NAME@VERSION. Given a digest, it makes sure that the catalogue still has that text.
-func PinScript(read *gorm.DB, ref, digest string) (cloud.PinnedScript, error) {
+func PinScript(read *gorm.DB, ref, digest string) (execution.PinnedScript, error) {
 	name, _, numbered := strings.Cut(ref, "@")
-	versions, err := db.All[ScriptVersion](read.Model(&db.FleetScript{}).Where("name = ?", name).Order("version"))
-	pin := cloud.PinnedScript{Ref: ref, Digest: digest}
+	versions, err := db.All[ScriptVersion](read.Model(&fleetdb.Script{}).Where("name = ?", name).Order("version"))
+	pin := execution.PinnedScript{Ref: ref, Digest: digest}
 	found, findErr := findScript(versions, ref)
 	if digest != "" {
 		found, findErr = findPinned(versions, pin)
@@ -119,20 +121,20 @@ func PinScript(read *gorm.DB, ref, digest string) (cloud.PinnedScript, error) {
 
 // ScriptBody returns the content that has a digest.
 func (s *Store) ScriptBody(ctx context.Context, digest string) ([]byte, error) {
-	script, err := db.One[db.FleetScript](s.db.Read(ctx).Where("digest = ?", digest), noScript(digest))
+	script, err := db.One[fleetdb.Script](s.db.Read(ctx).Where("digest = ?", digest), noScript(digest))
 	return script.Body, err
 }
 
 // DeleteScript removes all of a script's versions.
 func (s *Store) DeleteScript(ctx context.Context, by cloud.Caller, name string) error {
 	return s.write(ctx, func(c *change) error {
-		open, err := db.All[db.FleetJob](c.tx.Where("finished_at IS NULL AND script_digest <> ''"))
+		open, err := db.All[fleetdb.Job](c.tx.Where("finished_at IS NULL AND script_digest <> ''"))
 		for _, job := range open {
 			if used, _, _ := strings.Cut(string(job.Args[0]), "@"); used == name {
 				return fault.New(fault.Conflict, "Job %s still needs %s. Wait for it, or cancel it.", job.UUID, name)
 			}
 		}
-		deleted := c.tx.Where("name = ?", name).Delete(&db.FleetScript{})
+		deleted := c.tx.Where("name = ?", name).Delete(&fleetdb.Script{})
 		if err := cmp.Or(err, deleted.Error); err != nil || deleted.RowsAffected == 0 {
 			return cmp.Or(err, noScript(name))
 		}

@@ -6,19 +6,20 @@ import (
 	"errors"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 var (
-	notSent  = []cloud.TargetStatus{cloud.TargetHeld, cloud.TargetQueued}
-	underWay = []cloud.TargetStatus{cloud.TargetQueued, cloud.TargetRunning}
+	notSent  = []execution.TargetStatus{execution.TargetHeld, execution.TargetQueued}
+	underWay = []execution.TargetStatus{execution.TargetQueued, execution.TargetRunning}
 )
 
 var errJobGone = errors.New("the job has been purged")
 
-func (c *change) job(id string) (*db.FleetJob, error) {
+func (c *change) job(id string) (*fleetdb.Job, error) {
 	if c.jobs[id] == nil {
-		job, err := db.One[db.FleetJob](c.tx.Omit("target", "args", "caller").Where("uuid = ?", id), errJobGone)
+		job, err := db.One[fleetdb.Job](c.tx.Omit("target", "args", "caller").Where("uuid = ?", id), errJobGone)
 		if err != nil {
 			return nil, err
 		}
@@ -28,7 +29,7 @@ func (c *change) job(id string) (*db.FleetJob, error) {
 }
 
 // end gives the targets that meet a condition a final status which no minion has reported.
-func (c *change) end(status cloud.TargetStatus, reason, condition string, values ...any) error {
+func (c *change) end(status execution.TargetStatus, reason, condition string, values ...any) error {
 	type ending struct{ UUID, Minion, Cluster string }
 	endings, err := db.All[ending](c.tx.Table("fleet_targets").Select("uuid, minion, cluster").
 		Joins("JOIN fleet_jobs ON fleet_jobs.id = job_id").Where(condition, values...))
@@ -39,16 +40,16 @@ func (c *change) end(status cloud.TargetStatus, reason, condition string, values
 		c.unsettled[e.UUID] = true
 		c.announce("", string(status), "job", e.UUID, "ret", e.Minion)
 	}
-	return c.tx.Where(condition, values...).Updates(&db.FleetTarget{
-		Outcome: cloud.Outcome{Status: status, Reason: reason}, Presumed: status == cloud.TargetUnknown,
+	return c.tx.Where(condition, values...).Updates(&fleetdb.Target{
+		Outcome: execution.Outcome{Status: status, Reason: reason}, Presumed: status == execution.TargetUnknown,
 		Revision: c.Revision, FinishedAt: new(db.Now()),
 	}).Error
 }
 
 // rouse sets the fields of update that are not zero on the targets that meet a condition, and tells their masters.
-func (c *change) rouse(update db.FleetTarget, condition string, values ...any) error {
+func (c *change) rouse(update fleetdb.Target, condition string, values ...any) error {
 	var clusters []string
-	err := c.tx.Model(&db.FleetTarget{}).Where(condition, values...).Distinct().Pluck("cluster", &clusters).Error
+	err := c.tx.Model(&fleetdb.Target{}).Where(condition, values...).Distinct().Pluck("cluster", &clusters).Error
 	for _, cluster := range clusters {
 		c.clusters[cluster] = true
 	}
@@ -62,11 +63,11 @@ func (c *change) settle(id string) error {
 	if err != nil || job.FinishedAt != nil {
 		return err
 	}
-	busy, err := db.One[db.FleetTarget](targetsOf(c.tx, job.ID).Select("job_id").Where("status IN ?", underWay), nil)
+	busy, err := db.One[fleetdb.Target](targetsOf(c.tx, job.ID).Select("job_id").Where("status IN ?", underWay), nil)
 	if err != nil || busy.JobID != 0 {
 		return err
 	}
-	next, err := db.One[db.FleetTarget](targetsOf(c.tx, job.ID).Select("job_id, batch").Where("status = ?", cloud.TargetHeld).Order("batch"), nil)
+	next, err := db.One[fleetdb.Target](targetsOf(c.tx, job.ID).Select("job_id, batch").Where("status = ?", execution.TargetHeld).Order("batch"), nil)
 	if err != nil {
 		return err
 	}
@@ -78,36 +79,36 @@ func (c *change) settle(id string) error {
 	counts, err := tallies(c.tx, job.ID)
 	c.announce("", counts[job.ID].String(), "job", id, "done")
 	job.FinishedAt = new(db.Now())
-	return cmp.Or(err, db.Update(c.tx, job, "finished_at"), c.tx.Where("job_id = ?", job.ID).Delete(&db.FleetChunk{}).Error)
+	return cmp.Or(err, db.Update(c.tx, job, "finished_at"), c.tx.Where("job_id = ?", job.ID).Delete(&fleetdb.Chunk{}).Error)
 }
 
-func (c *change) beginBatch(job *db.FleetJob, batch int) (begun bool, err error) {
+func (c *change) beginBatch(job *fleetdb.Job, batch int) (begun bool, err error) {
 	if job.StopOnFailure {
-		failed, err := db.One[db.FleetTarget](targetsOf(c.tx, job.ID).Select("minion").Order("minion").
-			Where("status NOT IN ?", []cloud.TargetStatus{cloud.TargetOK, cloud.TargetHeld}), nil)
+		failed, err := db.One[fleetdb.Target](targetsOf(c.tx, job.ID).Select("minion").Order("minion").
+			Where("status NOT IN ?", []execution.TargetStatus{execution.TargetOK, execution.TargetHeld}), nil)
 		if err != nil {
 			return false, err
 		}
 		if failed.Minion != "" {
-			return false, c.end(cloud.TargetCancelled, "held back because "+failed.Minion+" did not succeed", "job_id = ? AND status = ?", job.ID, cloud.TargetHeld)
+			return false, c.end(execution.TargetCancelled, "held back because "+failed.Minion+" did not succeed", "job_id = ? AND status = ?", job.ID, execution.TargetHeld)
 		}
 	}
-	queued := db.FleetTarget{Outcome: cloud.Outcome{Status: cloud.TargetQueued}, Due: c.Now + job.Deadline.Milliseconds()}
-	return true, c.rouse(queued, "job_id = ? AND status = ? AND batch = ?", job.ID, cloud.TargetHeld, batch)
+	queued := fleetdb.Target{Outcome: execution.Outcome{Status: execution.TargetQueued}, Due: c.Now + job.Deadline.Milliseconds()}
+	return true, c.rouse(queued, "job_id = ? AND status = ? AND batch = ?", job.ID, execution.TargetHeld, batch)
 }
 
 // EndOverdue gives up the targets whose time has passed. Masters call it, and so does whoever looks at a job.
 func (s *Store) EndOverdue(ctx context.Context) error {
 	query := s.db.Read(ctx)
-	if overdue, err := db.Exists[db.FleetTarget](query.Where("status IN ? AND due <= "+db.Clock(query), underWay)); err != nil || !overdue {
+	if overdue, err := db.Exists[fleetdb.Target](query.Where("status IN ? AND due <= "+db.Clock(query), underWay)); err != nil || !overdue {
 		return err
 	}
 	return s.write(ctx, func(c *change) error {
 		const overdue = "status = ? AND due <= ?"
 		return cmp.Or(
-			c.end(cloud.TargetUndelivered, "its cluster's master was down at the deadline",
-				overdue+" AND cluster IN (SELECT cluster FROM fleet_masters WHERE alive_until <= ?)", cloud.TargetQueued, c.Now, c.Now),
-			c.end(cloud.TargetUndelivered, "its minion did not answer before the deadline", overdue, cloud.TargetQueued, c.Now),
-			c.end(cloud.TargetUnknown, "it was sent the job, and no result came in time", overdue, cloud.TargetRunning, c.Now))
+			c.end(execution.TargetUndelivered, "its cluster's master was down at the deadline",
+				overdue+" AND cluster IN (SELECT cluster FROM fleet_masters WHERE alive_until <= ?)", execution.TargetQueued, c.Now, c.Now),
+			c.end(execution.TargetUndelivered, "its minion did not answer before the deadline", overdue, execution.TargetQueued, c.Now),
+			c.end(execution.TargetUnknown, "it was sent the job, and no result came in time", overdue, execution.TargetRunning, c.Now))
 	})
 }

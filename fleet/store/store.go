@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/audit"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 )
@@ -25,7 +26,7 @@ type Store struct {
 	defaultZone string
 	// localRoster is set for a master's own database, which holds nothing but jobs.
 	localRoster func() Roster
-	bell        bell
+	bell        notifier
 
 	mu         sync.Mutex
 	queue      []*sharedWrite
@@ -34,7 +35,7 @@ type Store struct {
 
 // New returns the store in the cloud's database. Until Attach, it learns of others' changes only by looking.
 func New(database *db.DB, cfg config.Config) *Store {
-	return &Store{db: database, cfg: cfg.Fleet, defaultZone: cfg.Scheduler.DefaultZone, bell: bell{db: database, next: make(chan struct{})}}
+	return &Store{db: database, cfg: cfg.Fleet, defaultZone: cfg.Scheduler.DefaultZone, bell: notifier{db: database, next: make(chan struct{})}}
 }
 
 // NewLocal returns the store of the jobs that a master takes through its socket.
@@ -57,11 +58,11 @@ func readCounters(query *gorm.DB) (counters, error) {
 type change struct {
 	tx *gorm.DB
 	counters
-	events []db.FleetEvent
+	events []fleetdb.Event
 	// jobs are those read so far, and unsettled those of which a target has ended.
-	jobs      map[string]*db.FleetJob
+	jobs      map[string]*fleetdb.Job
 	unsettled map[string]bool
-	news      map[int64]news
+	news      map[int64]targetUpdate
 	// clusters are those whose masters have something new to do.
 	clusters map[string]bool
 }
@@ -69,7 +70,7 @@ type change struct {
 func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 	var c *change
 	err := s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-		c = &change{tx: tx, jobs: map[string]*db.FleetJob{}, unsettled: map[string]bool{}, news: map[int64]news{}, clusters: map[string]bool{}}
+		c = &change{tx: tx, jobs: map[string]*fleetdb.Job{}, unsettled: map[string]bool{}, news: map[int64]targetUpdate{}, clusters: map[string]bool{}}
 		if c.counters, err = readCounters(db.Locked(tx)); err != nil {
 			return err
 		}
@@ -99,7 +100,7 @@ func (c *change) close() error {
 	if err := insertAll(c.tx, c.events); err != nil {
 		return err
 	}
-	return db.Update(c.tx, &db.FleetCounter{ID: 1, Revision: c.Revision, Roster: c.Roster}, "revision", "roster")
+	return db.Update(c.tx, &fleetdb.Counter{ID: 1, Revision: c.Revision, Roster: c.Roster}, "revision", "roster")
 }
 
 // insertAll is CreateInBatches without its savepoint. SQLite's driver binds a statement's values in quadratic time.
@@ -119,7 +120,7 @@ func insertAll[Row any](tx *gorm.DB, rows []Row) error {
 // changeRoster makes every master read the keys, labels, pillar and scripts again.
 func (c *change) changeRoster() error {
 	c.Roster = c.Revision
-	masters, err := db.All[db.FleetMaster](c.tx)
+	masters, err := db.All[fleetdb.Master](c.tx)
 	for _, master := range masters {
 		c.clusters[master.Cluster] = true
 	}
@@ -128,7 +129,7 @@ func (c *change) changeRoster() error {
 
 // announce publishes an event under the tag that its parts make.
 func (c *change) announce(user, detail string, parts ...string) {
-	c.events = append(c.events, db.FleetEvent{Tag: strings.Join(parts, "/"), UserName: user, Detail: detail, CreatedAt: db.Now()})
+	c.events = append(c.events, fleetdb.Event{Tag: strings.Join(parts, "/"), UserName: user, Detail: detail, CreatedAt: db.Now()})
 }
 
 // record audits and announces somebody's change to a key, a minion, a script or the pillar.

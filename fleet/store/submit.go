@@ -15,9 +15,11 @@ import (
 
 	"github.com/ferry/ferry/catalog/audit"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/target"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/natural"
 )
@@ -31,7 +33,7 @@ type Spec struct {
 	Function string
 	Args     [][]byte
 	// Script, if set, is the only text that script.run may run.
-	Script cloud.PinnedScript
+	Script execution.PinnedScript
 	// Timeout and Deadline are the settings' if they are 0, but a longer Timeout lengthens that Deadline.
 	Timeout, Deadline time.Duration
 	// Batch is how many run at a time, as a count or a percentage; "" is all.
@@ -43,7 +45,7 @@ type Spec struct {
 
 // Dispatch is a job that has been stored. One that was there already has only Job.
 type Dispatch struct {
-	Job db.FleetJob
+	Job fleetdb.Job
 	// Minions are as they were before anything was sent.
 	Minions []Minion
 	// Skipped names the hypervisors that the target would take, if they had minions.
@@ -56,7 +58,7 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 		// The job will join the cloud's, where another may have been given the same id.
 		spec.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(s.cfg.Cluster+"/"+spec.ID)).String()
 	}
-	job := db.FleetJob{
+	job := fleetdb.Job{
 		UUID: cmp.Or(spec.ID, uuid.NewString()), Caller: by, TargetKind: string(cmp.Or(spec.Kind, target.Glob)), Target: spec.Target,
 		Function: spec.Function, Args: spec.Args, StopOnFailure: spec.StopOnFailure,
 		Timeout: cmp.Or(spec.Timeout, s.cfg.Timeout.Duration), Deadline: cmp.Or(spec.Deadline, max(spec.Timeout, s.cfg.Deadline.Duration)),
@@ -122,7 +124,7 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch
 		return Dispatch{}, fault.New(fault.Conflict, "Job %s has not ended. Wait for it, or cancel it.", job.UUID)
 	}
 	var names []string
-	err = targetsOf(s.db.Read(ctx), job.ID).Where("status <> ?", cloud.TargetOK).Order("minion").Pluck("minion", &names).Error
+	err = targetsOf(s.db.Read(ctx), job.ID).Where("status <> ?", execution.TargetOK).Order("minion").Pluck("minion", &names).Error
 	roster, rosterErr := s.Roster(ctx, "")
 	if err := cmp.Or(err, rosterErr, protocol.CheckCall(job.Function, job.Args, s.cfg.ScriptsOnly)); err != nil {
 		return Dispatch{}, err
@@ -144,7 +146,7 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch
 	return Dispatch{Job: job, Minions: minions}, err
 }
 
-func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion, guard func(*gorm.DB) error) (job db.FleetJob, err error) {
+func (s *Store) create(ctx context.Context, wanted fleetdb.Job, minions []Minion, guard func(*gorm.DB) error) (job fleetdb.Job, err error) {
 	slices.SortFunc(minions, func(a, b Minion) int { return natural.Compare(a.Name, b.Name) })
 	wanted.Local, wanted.CreatedAt = s.localRoster != nil, db.Now()
 	err = s.write(ctx, func(c *change) (err error) {
@@ -167,23 +169,23 @@ func (s *Store) create(ctx context.Context, wanted db.FleetJob, minions []Minion
 		if err := c.insertJob(&job, len(minions)); err != nil {
 			return err
 		}
-		targets := make([]db.FleetTarget, len(minions))
+		targets := make([]fleetdb.Target, len(minions))
 		for i, m := range minions {
 			t := &targets[i]
-			t.JobID, t.Minion, t.Cluster, t.Revision, t.Status = job.ID, m.Name, m.Cluster, c.Revision, cloud.TargetHeld
+			t.JobID, t.Minion, t.Cluster, t.Revision, t.Status = job.ID, m.Name, m.Cluster, c.Revision, execution.TargetHeld
 			if t.Batch = i / cmp.Or(job.BatchSize, len(minions)); t.Batch == 0 {
-				t.Status, t.Due, c.clusters[m.Cluster] = cloud.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
+				t.Status, t.Due, c.clusters[m.Cluster] = execution.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
 			}
 		}
 		if err := insertAll(c.tx, targets); err != nil || job.RetryOf == "" {
 			return err
 		}
-		return c.end(cloud.TargetUndelivered, "its key is no longer accepted", "job_id = ? AND cluster = ''", job.ID)
+		return c.end(execution.TargetUndelivered, "its key is no longer accepted", "job_id = ? AND cluster = ''", job.ID)
 	})
 	return job, err
 }
 
-func (c *change) insertJob(job *db.FleetJob, targets int) error {
+func (c *change) insertJob(job *fleetdb.Job, targets int) error {
 	call := []string{job.Function}
 	for _, arg := range job.Args {
 		call = append(call, strconv.Quote(string(arg)))

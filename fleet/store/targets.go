@@ -9,7 +9,8 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 const (
@@ -21,12 +22,12 @@ const (
 	maxSharedOutput = 16 << 10
 )
 
-// news gathers a transaction's claims and results for one job, by minion. They are written together,
+// targetUpdate gathers a transaction's claims and results for one job, by minion. They are written together,
 // since a statement for each would hold the fleet's lock for thousands of round trips.
-type news struct {
-	job     *db.FleetJob
+type targetUpdate struct {
+	job     *fleetdb.Job
 	claims  map[string]claim
-	results map[string]cloud.Outcome
+	results map[string]execution.Outcome
 }
 
 type claim struct {
@@ -35,33 +36,33 @@ type claim struct {
 	granted *Assignment
 }
 
-func (c *change) newsOf(job *db.FleetJob) news {
+func (c *change) updateOf(job *fleetdb.Job) targetUpdate {
 	if _, known := c.news[job.ID]; !known {
-		c.news[job.ID] = news{job, map[string]claim{}, map[string]cloud.Outcome{}}
+		c.news[job.ID] = targetUpdate{job, map[string]claim{}, map[string]execution.Outcome{}}
 	}
 	return c.news[job.ID]
 }
 
 // among returns the targets of those minions that meet a condition, without their output.
-func among[T any](c *change, job *db.FleetJob, minions map[string]T, condition string, values ...any) ([]db.FleetTarget, error) {
+func among[T any](c *change, job *fleetdb.Job, minions map[string]T, condition string, values ...any) ([]fleetdb.Target, error) {
 	if len(minions) == 0 {
 		return nil, nil
 	}
-	return db.All[db.FleetTarget](targetsOf(c.tx, job.ID).Select("job_id, minion, due").
+	return db.All[fleetdb.Target](targetsOf(c.tx, job.ID).Select("job_id, minion, due").
 		Where("minion IN ?", slices.Collect(maps.Keys(minions))).Where(condition, values...))
 }
 
 // rewrite sets columns of existing targets, each to its own values.
-func (c *change) rewrite(targets []db.FleetTarget, columns ...string) error {
+func (c *change) rewrite(targets []fleetdb.Target, columns ...string) error {
 	upsert := clause.OnConflict{Columns: []clause.Column{{Name: "job_id"}, {Name: "minion"}}, DoUpdates: clause.AssignmentColumns(columns)}
 	return insertAll(c.tx.Clauses(upsert), targets)
 }
 
-func (c *change) writeClaims(n news) error {
-	targets, err := among(c, n.job, n.claims, "status = ? AND due > ?", cloud.TargetQueued, c.Now)
+func (c *change) writeClaims(n targetUpdate) error {
+	targets, err := among(c, n.job, n.claims, "status = ? AND due > ?", execution.TargetQueued, c.Now)
 	for i := range targets {
 		t, claim := &targets[i], n.claims[targets[i].Minion]
-		t.Status, t.Holder, t.Revision, t.StartedAt = cloud.TargetRunning, claim.holder, c.Revision, new(db.Now())
+		t.Status, t.Holder, t.Revision, t.StartedAt = execution.TargetRunning, claim.holder, c.Revision, new(db.Now())
 		t.StartBy = max(t.Due, c.Now+minDelivery.Milliseconds())
 		t.Due = t.StartBy + (n.job.Timeout + resultGrace).Milliseconds()
 		*claim.granted = Assignment{JobID: t.JobID, Minion: t.Minion, Revision: t.Revision, Status: t.Status, StartBy: t.StartBy, Holder: t.Holder}
@@ -69,17 +70,17 @@ func (c *change) writeClaims(n news) error {
 	return cmp.Or(err, c.rewrite(targets, "status", "holder", "revision", "started_at", "start_by", "due"))
 }
 
-func (c *change) writeResults(n news) error {
+func (c *change) writeResults(n targetUpdate) error {
 	columns := []string{"status", "exit_code", "stdout", "stderr", "truncated", "reason", "presumed", "revision", "finished_at"}
-	targets, err := among(c, n.job, n.results, "(status = ? OR presumed)", cloud.TargetRunning)
-	var small []db.FleetTarget
+	targets, err := among(c, n.job, n.results, "(status = ? OR presumed)", execution.TargetRunning)
+	var small []fleetdb.Target
 	for _, t := range targets {
 		t.Outcome, t.Revision, t.FinishedAt = n.results[t.Minion], c.Revision, new(db.Now())
 		c.unsettled[n.job.UUID] = true
 		c.announce("", string(t.Status), "job", n.job.UUID, "ret", t.Minion)
 		if len(t.Stdout)+len(t.Stderr) <= maxSharedOutput {
 			small = append(small, t)
-		} else if err := c.rewrite([]db.FleetTarget{t}, columns...); err != nil {
+		} else if err := c.rewrite([]fleetdb.Target{t}, columns...); err != nil {
 			return err
 		}
 	}

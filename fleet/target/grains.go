@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 // listGrains are lists in Salt, and here have commas between their items. A pattern takes a list if it takes any item.
@@ -13,7 +13,7 @@ var listGrains = []string{"ipv4", "ipv6", "osrelease_info"}
 // Grain returns one of a minion's grains. A minion of the first release reports no os_family, and `not G@os_family:Debian` must not take it for that.
 func (m *Minion) Grain(key string) (value string, has bool) {
 	if value, has = m.Grains[key]; !has && key == "os_family" {
-		value = cloud.OSFamily(m.Grains["os"])
+		value = execution.OSFamily(m.Grains["os"])
 		has = value != ""
 	}
 	return value, has

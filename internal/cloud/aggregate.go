@@ -1,6 +1,8 @@
 package cloud
 
 import (
+	"cmp"
+	"iter"
 	"math"
 	"strconv"
 	"strings"
@@ -36,4 +38,33 @@ func ParseSetting(key, text string) (float64, error) {
 		return 0, fault.New(fault.Invalid, "%s is %q, but must be above 0", key, text)
 	}
 	return number, nil
+}
+
+// AggregateSetting is the smallest number that the metadata of a host's aggregates give for key. If
+// none gives one, or any gives something else, it is the configured one, as in Nova.
+func AggregateSetting(key string, configured float64, aggregates iter.Seq[map[string]string]) float64 {
+	smallest, found := configured, false
+	for metadata := range aggregates {
+		text, given := metadata[key]
+		if !given {
+			continue
+		}
+		number, err := ParseSetting(key, text)
+		if err != nil {
+			return configured
+		}
+		if !found || number < smallest {
+			smallest, found = number, true
+		}
+	}
+	return smallest
+}
+
+// HostRatios are a host's own ratios, or else its aggregates', or else the configured ones.
+func HostRatios(own, configured Ratios, aggregates iter.Seq[map[string]string]) Ratios {
+	return Ratios{
+		CPU:  cmp.Or(own.CPU, AggregateSetting("cpu_allocation_ratio", configured.CPU, aggregates)),
+		RAM:  cmp.Or(own.RAM, AggregateSetting("ram_allocation_ratio", configured.RAM, aggregates)),
+		Disk: cmp.Or(own.Disk, AggregateSetting("disk_allocation_ratio", configured.Disk, aggregates)),
+	}
 }

@@ -1,7 +1,5 @@
 package cloud
 
-import "slices"
-
 // Extras are what a flavor and an image ask of a server besides its size. They are settled anew at each resize.
 type Extras struct {
 	Topology Topology `json:"topology,omitzero"`
@@ -47,40 +45,4 @@ type Bandwidth struct {
 	Average int `json:"average"`
 	Peak    int `json:"peak,omitempty"`
 	Burst   int `json:"burst,omitempty"`
-}
-
-// What a host offers if it can give a guest its Extras. An agent of an earlier release would ignore them, and offers none.
-const (
-	OfferTopology      Trait = "feature:processor topology"
-	OfferCPUFlags      Trait = "feature:added processor features"
-	OfferRNG           Trait = "feature:random-number device"
-	OfferWatchdog      Trait = "feature:watchdog"
-	OfferDiskLimits    Trait = "feature:disk rate limits"
-	OfferNetworkLimits Trait = "feature:network rate limits"
-	OfferMultiqueue    Trait = "feature:multiqueue interfaces"
-)
-
-// Needs is what a host's hypervisor must offer to run the machine.
-func (m Machine) Needs() []Trait {
-	needs, e, networked := slices.Clone(m.Hardware.Needs), m.Extras, len(m.Hardware.NICs) > 0 || m.Hardware.Adopted != nil
-	for offer, needed := range map[Trait]bool{
-		OfferTopology: e.Topology != Topology{}, OfferCPUFlags: len(e.CPUFeatures()) > 0, OfferRNG: e.RNG.Present,
-		OfferWatchdog: e.Watchdog != "", OfferDiskLimits: e.DiskLimits != DiskLimits{},
-		OfferNetworkLimits: networked && e.Inbound.Average+e.Outbound.Average > 0, OfferMultiqueue: networked && e.Multiqueue,
-	} {
-		if needed {
-			needs = append(needs, offer)
-		}
-	}
-	return TraitSet(needs)
-}
-
-// CPUFeatures lists those that the required traits name, which the guest is to have as well as its host.
-func (e Extras) CPUFeatures() (names []string) {
-	for _, trait := range e.Required {
-		if name := cpuTraits[trait]; name != "" {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -44,8 +44,8 @@ func (g *Group) Allows(serverID, host string) bool {
 	}
 }
 
-// Objection words why Allows refuses a host: for an owner, and with numbers for an administrator.
-func (g *Group) Objection(host string) (summary, reason string) {
+// Refusal words why Allows refuses a host: for an owner, and with numbers for an administrator.
+func (g *Group) Refusal(host string) (summary, reason string) {
 	if g.Policy == Affinity {
 		summary = "has no member of the affinity group"
 		return summary, summary

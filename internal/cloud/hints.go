@@ -19,8 +19,8 @@ const (
 
 var uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-// Wishes are what the creator of a server says of its place.
-type Wishes struct {
+// PlacementOptions are what the creator of a server says of its place.
+type PlacementOptions struct {
 	Zone string `json:"zone,omitempty"`
 	// Host is for administrators, and counts for the build alone.
 	Host string `json:"host,omitempty"`
@@ -53,12 +53,12 @@ func (h Hints) Pairs() map[string]string {
 	return pairs
 }
 
-// ParseWishes checks the form of what a caller asks for. zone may be Nova's ZONE:HOST or ZONE:HOST:NODE.
-func ParseWishes(caller Caller, zone, host string, hints map[string][]string) (w Wishes, err error) {
-	w = Wishes{Zone: zone, Host: host}
+// ParsePlacementOptions checks the form of what a caller asks for. zone may be Nova's ZONE:HOST or ZONE:HOST:NODE.
+func ParsePlacementOptions(caller Caller, zone, host string, hints map[string][]string) (w PlacementOptions, err error) {
+	w = PlacementOptions{Zone: zone, Host: host}
 	if parts := strings.Split(zone, ":"); len(parts) > 1 {
 		named, node := parts[1], parts[len(parts)-1]
-		w = Wishes{Host: cmp.Or(named, node), ZoneOfHost: parts[0] != ""}
+		w = PlacementOptions{Host: cmp.Or(named, node), ZoneOfHost: parts[0] != ""}
 		switch {
 		case len(parts) > 3 || w.Host == "" || node != "" && node != w.Host:
 			return w, fault.New(fault.Invalid, "The availability zone %q must be ZONE or ZONE:HOST. A zone's name holds no colon.", zone)

@@ -14,8 +14,8 @@ type Port struct {
 	MAC       string     `json:"mac"`
 }
 
-// PortWish asks for a port. With no NetworkID it takes the first network, if there is one, and with no IP any that is free.
-type PortWish struct {
+// PortRequest asks for a port. With no NetworkID it takes the first network, if there is one, and with no IP any that is free.
+type PortRequest struct {
 	NetworkID string     `json:"network_id,omitempty"`
 	IP        netip.Addr `json:"ip,omitzero"`
 }

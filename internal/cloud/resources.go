@@ -132,3 +132,6 @@ func (l Load) Exceeds(other Load) bool {
 func (r Resources) Minus(other Resources) Resources {
 	return Resources{VCPUs: r.VCPUs - other.VCPUs, RAMMiB: r.RAMMiB - other.RAMMiB, DiskGiB: r.DiskGiB - other.DiskGiB}
 }
+
+// WholeGiB rounds bytes up.
+func WholeGiB(bytes int64) int64 { return (bytes + GiB - 1) / GiB }

@@ -135,8 +135,8 @@ const (
 	LockedByAdmin Locker = "admin"
 )
 
-// AtRest is the state of a server whose guest is, or is not, running.
-func AtRest(running bool) VMState {
+// PowerState is the state of a server whose guest is, or is not, running.
+func PowerState(running bool) VMState {
 	if running {
 		return Active
 	}

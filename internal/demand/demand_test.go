@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 func TestTheDocsHoldTheTable(t *testing.T) {
@@ -55,7 +56,7 @@ func TestProcessorsAreLaidOut(t *testing.T) {
 		{specs: "hw:cpu_sockets=2", properties: "hw_cpu_cores=8", want: cloud.Topology{Sockets: 1, Cores: 8, Threads: 1}},
 		{specs: "hw:cpu_cores=3", refusal: "hw:cpu_cores=3"},
 	} {
-		extras, err := Extras(cloud.Flavor{VCPUs: 8, ExtraSpecs: pairs(c.specs)}, pairs(c.properties), cloud.Hardware{})
+		extras, err := Extras(cloud.Flavor{VCPUs: 8, ExtraSpecs: pairs(c.specs)}, pairs(c.properties), vm.Hardware{})
 		if c.refusal != "" {
 			require.ErrorContains(t, err, c.refusal)
 			continue
@@ -75,5 +76,5 @@ func TestAFlavorAndAnImageMustAgree(t *testing.T) {
 		_, err := Hardware(cloud.Flavor{ExtraSpecs: pairs(given[0])}, pairs(given[1]), nil)
 		require.ErrorContains(t, err, refusal)
 	}
-	require.ErrorContains(t, CheckResize(cloud.Flavor{ExtraSpecs: pairs("hw:tpm_version=2.0")}, cloud.Hardware{}), "changes neither a TPM")
+	require.ErrorContains(t, CheckResize(cloud.Flavor{ExtraSpecs: pairs("hw:tpm_version=2.0")}, vm.Hardware{}), "changes neither a TPM")
 }

@@ -6,10 +6,11 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // Extras settles what a flavor and an image ask of a server with the given hardware, for as long as it has that flavor.
-func Extras(flavor cloud.Flavor, properties map[string]string, hardware cloud.Hardware) (cloud.Extras, error) {
+func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardware) (cloud.Extras, error) {
 	r := newRequest(flavor, properties)
 	e := cloud.Extras{
 		Topology: r.topology(), RNG: r.rng(), DiskLimits: r.diskLimits(), Inbound: r.bandwidth("inbound"), Outbound: r.bandwidth("outbound"),

@@ -4,32 +4,34 @@ import (
 	"cmp"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // Hardware settles what a new server keeps for life. Check its flavor and its image first.
-func Hardware(flavor cloud.Flavor, properties map[string]string, nics []cloud.NIC) (cloud.Hardware, error) {
+func Hardware(flavor cloud.Flavor, properties map[string]string, nics []vm.NIC) (vm.Hardware, error) {
 	r := newRequest(flavor, properties)
 	h := r.hardware()
 	h.NICs = nics
 	h.Needs = h.DeviceNeeds()
 	// Every host has the default machine type, so most servers need nothing and cost the scheduler nothing.
 	if h.MachineType != "pc" {
-		h.Needs = append(h.Needs, cloud.MachineTrait.Of(h.MachineType))
+		h.Needs = append(h.Needs, hosttrait.MachineType.Of(h.MachineType))
 	}
-	if h.SecureBoot == cloud.SecureBootRequired {
-		h.Needs = append(h.Needs, cloud.SecureBootFirmware)
+	if h.SecureBoot == vm.SecureBootRequired {
+		h.Needs = append(h.Needs, hosttrait.SecureBootFirmware)
 	} else if h.UEFI {
-		h.Needs = append(h.Needs, cloud.AnyUEFI)
+		h.Needs = append(h.Needs, hosttrait.AnyUEFI)
 	}
 	for _, nic := range nics {
-		h.Needs = append(h.Needs, cloud.BridgeTrait.Of(nic.Bridge))
+		h.Needs = append(h.Needs, hosttrait.Bridge.Of(nic.Bridge))
 	}
-	h.Needs = cloud.TraitSet(h.Needs)
+	h.Needs = hosttrait.Set(h.Needs)
 	return h, r.err
 }
 
-func (r *request) hardware() cloud.Hardware {
-	h := cloud.Hardware{
+func (r *request) hardware() vm.Hardware {
+	h := vm.Hardware{
 		UEFI: r.property("hw_firmware_type") == "uefi", MachineType: cmp.Or(r.properties["hw_machine_type"], "pc"),
 		DiskBus: cmp.Or(r.property("hw_disk_bus"), "virtio"), CDBus: r.property("hw_cdrom_bus"),
 		NICModel: cmp.Or(r.property("hw_vif_model"), "virtio"), GuestAgent: isTrue(r.property("hw_qemu_guest_agent")),
@@ -61,20 +63,20 @@ func (r *request) hardware() cloud.Hardware {
 func (r *request) secureBoot() string {
 	ofFlavor, ofImage := r.spec("os:secure_boot"), r.property("os_secure_boot")
 	switch {
-	case ofImage == cloud.SecureBootOptional:
+	case ofImage == vm.SecureBootOptional:
 		return cmp.Or(ofFlavor, ofImage)
-	case ofFlavor == cloud.SecureBootOptional:
+	case ofFlavor == vm.SecureBootOptional:
 		return cmp.Or(ofImage, ofFlavor)
 	}
 	return r.agreed("os:secure_boot")
 }
 
-func (r *request) settleSecureBoot(h *cloud.Hardware) {
+func (r *request) settleSecureBoot(h *vm.Hardware) {
 	wanted := r.secureBoot()
 	switch possible := h.UEFI && (h.Q35() || r.properties["hw_machine_type"] == ""); {
-	case possible && (wanted == cloud.SecureBootRequired || wanted == cloud.SecureBootOptional):
+	case possible && (wanted == vm.SecureBootRequired || wanted == vm.SecureBootOptional):
 		h.SecureBoot, h.MachineType = wanted, cmp.Or(r.properties["hw_machine_type"], "q35")
-	case wanted != cloud.SecureBootRequired:
+	case wanted != vm.SecureBootRequired:
 	case !h.UEFI:
 		r.refuse("Secure Boot (os_secure_boot, os:secure_boot) needs an image with hw_firmware_type=uefi.")
 	default:
@@ -82,7 +84,7 @@ func (r *request) settleSecureBoot(h *cloud.Hardware) {
 	}
 }
 
-func (r *request) tpm() cloud.TPM {
+func (r *request) tpm() vm.TPM {
 	version, model := r.agreed("hw:tpm_version"), r.agreed("hw:tpm_model")
 	switch {
 	case version == "" && model != "":
@@ -90,18 +92,18 @@ func (r *request) tpm() cloud.TPM {
 	case model == "tpm-crb" && version != "2.0":
 		r.refuse("The TPM model tpm-crb (hw:tpm_model, hw_tpm_model) needs version 2.0, not %s.", version)
 	case version != "":
-		return cloud.TPM{Version: version, Model: cmp.Or(model, "tpm-tis")}
+		return vm.TPM{Version: version, Model: cmp.Or(model, "tpm-tis")}
 	}
-	return cloud.TPM{}
+	return vm.TPM{}
 }
 
 // CheckResize refuses a new flavor that asks for other hardware than a server was made with.
-func CheckResize(flavor cloud.Flavor, has cloud.Hardware) error {
+func CheckResize(flavor cloud.Flavor, has vm.Hardware) error {
 	r := newRequest(flavor, nil)
 	for _, d := range []struct{ key, has string }{
 		{"hw:tpm_version", has.TPM.Version}, {"hw:tpm_model", has.TPM.Model}, {"os:secure_boot", cmp.Or(has.SecureBoot, "disabled")},
 	} {
-		if wanted := r.spec(d.key); wanted != "" && wanted != d.has && wanted != cloud.SecureBootOptional {
+		if wanted := r.spec(d.key); wanted != "" && wanted != d.has && wanted != vm.SecureBootOptional {
 			r.refuse("Flavor %s has %s=%s, and the server was made with %s. A resize changes neither a TPM nor Secure Boot.",
 				flavor.Name, d.key, wanted, cmp.Or(d.has, "none"))
 		}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 )
 
 func code(names []string) string {
@@ -74,6 +74,6 @@ func Markdown() string {
 		line(code([]string{l.Path}), code(l.Filters), code(l.Sorts), code(slices.Sorted(maps.Keys(l.Refused))),
 			cmp.Or(other, fmt.Sprintf("is refused from 2.%d on, as in Nova", l.StrictFrom)))
 	}
-	fmt.Fprintf(&out, "\n## Traits that hosts report\n\n%s.\n", code(cloud.ReportableTraits()))
+	fmt.Fprintf(&out, "\n## Traits that hosts report\n\n%s.\n", code(hostfacts.ReportableTraits()))
 	return out.String()
 }

@@ -5,17 +5,18 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // Unmet lists the keys of a server's flavor and image that it is without, because an earlier release ignored them.
-func Unmet(flavor cloud.Flavor, properties map[string]string, has cloud.Hardware) []string {
+func Unmet(flavor cloud.Flavor, properties map[string]string, has vm.Hardware) []string {
 	r := newRequest(flavor, properties)
 	wanted := r.hardware()
 	extras, extrasErr := Extras(flavor, properties, has)
 	without := map[record]bool{
 		inExtras: extrasErr != nil || !reflect.DeepEqual(extras, flavor.Extras),
-		inHardware: r.err != nil || wanted.TPM != cloud.TPM{} && wanted.TPM != has.TPM || wanted.Video != has.Video ||
-			wanted.InputBus != has.InputBus || wanted.SecureBoot == cloud.SecureBootRequired && has.SecureBoot != wanted.SecureBoot,
+		inHardware: r.err != nil || wanted.TPM != vm.TPM{} && wanted.TPM != has.TPM || wanted.Video != has.Video ||
+			wanted.InputBus != has.InputBus || wanted.SecureBoot == vm.SecureBootRequired && has.SecureBoot != wanted.SecureBoot,
 	}
 	keys := slices.Concat(Refused(ExtraSpec, flavor.ExtraSpecs), Refused(ImageProperty, properties))
 	for place, pairs := range map[Place]map[string]string{ExtraSpec: r.specs, ImageProperty: r.properties} {

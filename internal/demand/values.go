@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 )
 
 // values is a set of them, with its description. The zero value holds none.
@@ -54,9 +55,9 @@ func traitIn(key string) (trait string, isTrait bool) {
 
 // objectionToName judges the part of a key that stands for a *.
 func objectionToName(place Place, key string, ask AskScheduler) (string, error) {
-	if trait, isTrait := traitIn(key); isTrait && !cloud.IsTrait(trait) {
+	if trait, isTrait := traitIn(key); isTrait && !hostfacts.IsTrait(trait) {
 		return "no host reports a trait of that name, and an operator's own start with CUSTOM_", nil
-	} else if isTrait && place == AggregateKey && cloud.CheckCustomTrait(trait) != nil {
+	} else if isTrait && place == AggregateKey && hostfacts.CheckCustomTrait(trait) != nil {
 		return "hosts report that trait themselves", nil
 	}
 	if weigher, isMultiplier := strings.CutSuffix(key, cloud.MultiplierSuffix); isMultiplier && place == AggregateKey {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // AdoptDomains asks a conductor to take over guests that Ferry did not make.
@@ -27,13 +28,13 @@ type Adoption struct {
 	NewFlavor bool   `json:"new_flavor,omitempty"`
 }
 
-// SurveyDomains asks an agent for the guests that are not Ferry's.
-const SurveyDomains Method[None, []cloud.Domain] = "survey_domains"
+// ListForeignDomains asks an agent for the guests that are not Ferry's.
+const ListForeignDomains Method[None, []vm.Domain] = "survey_domains"
 
 // The tasks of an adoption.
 const (
 	// Adopt makes a guest a server's first copy, without touching its power or its files.
-	Adopt TaskKind[NewCopy, cloud.Machine] = "adopt"
+	Adopt TaskKind[NewCopy, vm.Machine] = "adopt"
 	// Disown takes that back.
 	Disown TaskKind[CopyRef, None] = "disown"
 )

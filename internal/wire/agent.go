@@ -12,8 +12,8 @@ import (
 // RunTask hands an agent a task, or joins the sender to it if the agent has it already.
 // The agent answers with TaskNews: once the task is in its journal, then regularly, then with the outcome.
 const (
-	RunTask  Method[Task, None] = "run_task"
-	TaskNews Method[News, None] = "task_news"
+	RunTask    Method[Task, None]       = "run_task"
+	ReportTask Method[TaskStatus, None] = "task_news"
 )
 
 // Fence orders the tasks of one server. An agent refuses a task that is before one it has seen.
@@ -46,21 +46,21 @@ type Task struct {
 	Fence    Fence           `json:"fence"`
 	Kind     string          `json:"kind"`
 	Args     json.RawMessage `json:"args"`
-	// NewsTo is the queue that waits for news, and NewsID what the news must carry.
-	NewsTo string `json:"news_to"`
-	NewsID string `json:"news_id"`
+	// ReplyTo is the queue that waits for news, and NewsID what the news must carry.
+	ReplyTo string `json:"news_to"`
+	ReplyID string `json:"news_id"`
 }
 
-// News tells how a task is going. Outcome is set once it has ended.
-type News struct {
+// TaskStatus tells how a task is going. Outcome is set once it has ended.
+type TaskStatus struct {
 	ID       string   `json:"id"`
 	Host     string   `json:"host,omitempty"`
 	Progress Progress `json:"progress,omitzero"`
 	Outcome  *Outcome `json:"outcome,omitempty"`
 }
 
-// Speaker implements FromHost.
-func (n News) Speaker() string { return n.Host }
+// SenderHost implements FromHost.
+func (n TaskStatus) SenderHost() string { return n.Host }
 
 // Progress counts the bytes that a task has worked through.
 type Progress struct {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 )
 
 // What the API asks of a conductor. A reply means that the operation is stored, not that it is done.
@@ -34,17 +35,17 @@ type NewServer struct {
 	Description   *string `json:"description,omitempty"`
 	FlavorID      string  `json:"flavor_id"`
 	// Image has been looked up by the API, which alone holds the token that Glance wants.
-	Image      cloud.Image       `json:"image"`
-	Wishes     cloud.Wishes      `json:"wishes"`
-	Ports      []cloud.PortWish  `json:"ports,omitempty"`
-	Metadata   map[string]string `json:"metadata,omitempty"`
-	Tags       []string          `json:"tags,omitempty"`
-	DiskConfig string            `json:"disk_config"`
-	AccessIPv4 string            `json:"access_ipv4,omitempty"`
-	AccessIPv6 string            `json:"access_ipv6,omitempty"`
-	KeyName    string            `json:"key_name,omitempty"`
-	UserData   string            `json:"user_data,omitempty"`
-	AdminPass  string            `json:"admin_pass,omitempty"`
+	Image      cloud.Image            `json:"image"`
+	Placement  cloud.PlacementOptions `json:"wishes"`
+	Ports      []cloud.PortRequest    `json:"ports,omitempty"`
+	Metadata   map[string]string      `json:"metadata,omitempty"`
+	Tags       []string               `json:"tags,omitempty"`
+	DiskConfig string                 `json:"disk_config"`
+	AccessIPv4 string                 `json:"access_ipv4,omitempty"`
+	AccessIPv6 string                 `json:"access_ipv6,omitempty"`
+	KeyName    string                 `json:"key_name,omitempty"`
+	UserData   string                 `json:"user_data,omitempty"`
+	AdminPass  string                 `json:"admin_pass,omitempty"`
 }
 
 // ServerRequest names the server to act on.
@@ -93,18 +94,18 @@ type CancelRequest struct {
 
 // An agent's heartbeat is a ReportHost, of which the first registers the host, or a Pulse if it has nothing new to say.
 const (
-	ReportHost Method[HostReport, None] = "report_host"
-	Pulse      Method[HostPulse, None]  = "pulse"
+	ReportHost Method[HostReport, None]    = "report_host"
+	Heartbeat  Method[HostHeartbeat, None] = "pulse"
 )
 
-// HostPulse names a host as its HostReport does.
-type HostPulse struct {
+// HostHeartbeat names a host as its HostReport does.
+type HostHeartbeat struct {
 	Name string `json:"name"`
 	UUID string `json:"uuid"`
 }
 
-// Speaker implements FromHost.
-func (p HostPulse) Speaker() string { return p.Name }
+// SenderHost implements FromHost.
+func (p HostHeartbeat) SenderHost() string { return p.Name }
 
 // HostReport is a host's own account of itself.
 type HostReport struct {
@@ -112,7 +113,7 @@ type HostReport struct {
 	// UUID belongs to the agent's state directory, so two machines cannot share a name unnoticed.
 	UUID  string          `json:"uuid"`
 	IP    string          `json:"ip"`
-	Facts cloud.HostFacts `json:"facts"`
+	Facts hostfacts.Facts `json:"facts"`
 	// Total is what the host offers, and Foreign what guests that are not Ferry's take of it.
 	Total         cloud.Resources `json:"total"`
 	Foreign       cloud.Resources `json:"foreign"`
@@ -121,5 +122,5 @@ type HostReport struct {
 	Running []string `json:"running,omitempty"`
 }
 
-// Speaker implements FromHost.
-func (r HostReport) Speaker() string { return r.Name }
+// SenderHost implements FromHost.
+func (r HostReport) SenderHost() string { return r.Name }

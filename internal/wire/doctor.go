@@ -1,20 +1,23 @@
 package wire
 
-import "github.com/ferry/ferry/internal/cloud"
+import (
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
+)
 
-// Examine compares the database with what every host has.
-const Examine Method[Examination, Diagnosis] = "examine"
+// RunDoctor compares the database with what every host has.
+const RunDoctor Method[DoctorRequest, DoctorReport] = "examine"
 
-// Examination says what to do about the differences.
-type Examination struct {
+// DoctorRequest says what to do about the differences.
+type DoctorRequest struct {
 	Caller cloud.Caller `json:"caller"`
 	Repair bool         `json:"repair,omitempty"`
 	// Discard names a server whose quarantined copies are to be deleted.
 	Discard string `json:"discard,omitempty"`
 }
 
-// Diagnosis is the outcome of an examination.
-type Diagnosis struct {
+// DoctorReport is the outcome of an examination.
+type DoctorReport struct {
 	Hosts    int       `json:"hosts"`
 	Servers  int       `json:"servers"`
 	Findings []Finding `json:"findings"`
@@ -36,33 +39,33 @@ type Finding struct {
 	RepairFailure string `json:"repair_failure,omitempty"`
 }
 
-// TakeStock asks an agent for all that its host has.
-const TakeStock Method[None, Stock] = "take_stock"
+// GetInventory asks an agent for all that its host has.
+const GetInventory Method[None, Inventory] = "take_stock"
 
 // DescribeCopy asks an agent for the machine that its journal has for a copy.
-const DescribeCopy Method[CopyQuery, cloud.Machine] = "describe_copy"
+const DescribeCopy Method[CopyQuery, vm.Machine] = "describe_copy"
 
-// Stock is a host's journal, domains and disk files, each read by itself.
-type Stock struct {
-	Copies  []StockCopy   `json:"copies"`
-	Domains []StockDomain `json:"domains"`
+// Inventory is a host's journal, domains and disk files, each read by itself.
+type Inventory struct {
+	Copies  []InventoryCopy   `json:"copies"`
+	Domains []InventoryDomain `json:"domains"`
 	// Path is the directory that holds the instance directories, and Entries all that is in it.
-	Path    string       `json:"path"`
-	Entries []StockEntry `json:"entries"`
+	Path    string           `json:"path"`
+	Entries []InventoryEntry `json:"entries"`
 	// Findings are what the agent's checks of its host have found. They name no host.
 	Findings []Finding `json:"findings,omitempty"`
 }
 
-// StockCopy is a copy in the journal.
-type StockCopy struct {
+// InventoryCopy is a copy in the journal.
+type InventoryCopy struct {
 	ServerID    string `json:"server_id"`
 	Copy        string `json:"copy"`
 	Dir         string `json:"dir"`
 	Sealed      bool   `json:"sealed,omitempty"`
 	Quarantined bool   `json:"quarantined,omitempty"`
 	// Arriving means that it is not yet whole. Size is its machine's.
-	Arriving bool       `json:"arriving,omitempty"`
-	Size     cloud.Size `json:"size"`
+	Arriving bool    `json:"arriving,omitempty"`
+	Size     vm.Size `json:"size"`
 	// Uses lists the files that it needs. Layered means that a disk has more than its overlay.
 	Uses    []string `json:"uses"`
 	Layered bool     `json:"layered,omitempty"`
@@ -70,15 +73,15 @@ type StockCopy struct {
 	Damage string `json:"damage,omitempty"`
 }
 
-// StockDomain is a guest of the hypervisor. Copy is "" if it is not Ferry's.
-type StockDomain struct {
+// InventoryDomain is a guest of the hypervisor. Copy is "" if it is not Ferry's.
+type InventoryDomain struct {
 	ID      string `json:"id"`
 	Copy    string `json:"copy,omitempty"`
 	Running bool   `json:"running"`
 }
 
-// StockEntry is a directory or a file beside the instance directories.
-type StockEntry struct {
+// InventoryEntry is a directory or a file beside the instance directories.
+type InventoryEntry struct {
 	Name string `json:"name"`
 	// Disks are the disk files in it that have names of Ferry's, and Foreign the files that Ferry would not make.
 	Disks   []string `json:"disks,omitempty"`

@@ -19,10 +19,10 @@ type EvacuationRequest struct {
 const FindDisks Method[CopyQuery, bool] = "find_disks"
 
 // Inherit makes a copy of the disks that another host has left in a shared directory, and makes it the guest.
-const Inherit TaskKind[Inheritance, Arrived] = "inherit"
+const Inherit TaskKind[InheritArgs, ActivateResult] = "inherit"
 
-// Inheritance describes the new copy, and names the old.
-type Inheritance struct {
+// InheritArgs describes the new copy, and names the old.
+type InheritArgs struct {
 	NewCopy
 	Replaces string `json:"replaces"`
 }
@@ -30,13 +30,13 @@ type Inheritance struct {
 // The tasks by which a base that has left the catalogue gets from one host to another.
 const (
 	// ExpectBase opens a ticket for it.
-	ExpectBase TaskKind[NewCopy, Prepared] = "expect_base"
+	ExpectBase TaskKind[NewCopy, PrepResizeResult] = "expect_base"
 	// DonateBase sends it from the cache of a host that need have no copy of the server.
-	DonateBase TaskKind[Donation, Sent] = "donate_base"
+	DonateBase TaskKind[DonateBaseArgs, SendResult] = "donate_base"
 )
 
-// Donation names the base to send, and where.
-type Donation struct {
+// DonateBaseArgs names the base to send, and where.
+type DonateBaseArgs struct {
 	Base cloud.Base `json:"base"`
 	Peer Peer       `json:"peer"`
 }

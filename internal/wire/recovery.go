@@ -2,19 +2,19 @@ package wire
 
 // Rejoin is what an agent asks when it starts, after its first heartbeat and before it takes any task.
 // The answer gives, for each server that it names, the lowest fence that is still valid.
-const Rejoin Method[Return, Floors] = "rejoin"
+const Rejoin Method[RejoinRequest, RejoinReply] = "rejoin"
 
-// Return names a host and the servers in its journal that a late task could still affect.
-type Return struct {
+// RejoinRequest names a host and the servers in its journal that a late task could still affect.
+type RejoinRequest struct {
 	Host    string   `json:"host"`
 	Servers []string `json:"servers"`
 }
 
-// Speaker implements FromHost.
-func (r Return) Speaker() string { return r.Host }
+// SenderHost implements FromHost.
+func (r RejoinRequest) SenderHost() string { return r.Host }
 
-// Floors maps servers to fences.
-type Floors struct {
+// RejoinReply maps servers to fences.
+type RejoinReply struct {
 	Fences map[string]Fence `json:"fences"`
 }
 
@@ -24,9 +24,9 @@ const TakeOver Method[None, None] = "take_over"
 // The tasks that deal with a copy which will never be the guest.
 const (
 	// Retire cuts the power of a copy's guest, and then deletes the copy or quarantines it.
-	Retire TaskKind[Retirement, None] = "retire"
+	Retire TaskKind[RetireArgs, None] = "retire"
 	// Preserve quarantines a duplicate of a shared directory, in which another host's copy may have run.
-	Preserve TaskKind[Preservation, None] = "preserve"
+	Preserve TaskKind[PreserveArgs, None] = "preserve"
 )
 
 // Keep says when Retire quarantines a copy. One that has not finished arriving is always deleted.
@@ -39,14 +39,14 @@ const (
 	KeepAlways  Keep = "always"
 )
 
-// Retirement names the copy to retire.
-type Retirement struct {
-	Disposal
+// RetireArgs names the copy to retire.
+type RetireArgs struct {
+	DiscardArgs
 	Keep Keep `json:"keep"`
 }
 
-// Preservation names this host's copy, and the one that another host has laid over it.
-type Preservation struct {
+// PreserveArgs names this host's copy, and the one that another host has laid over it.
+type PreserveArgs struct {
 	CopyRef
 	Other string `json:"other"`
 	// As is the duplicate's id, if Other's may be taken by an earlier one.

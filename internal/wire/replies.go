@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -28,12 +28,12 @@ func DecodeReply[Reply any](request any, encoded json.RawMessage) (Reply, error)
 		err = checkReply(request, reply)
 	}
 	if err != nil {
-		return *new(Reply), nonsense(err)
+		return *new(Reply), invalidReply(err)
 	}
 	return reply, nil
 }
 
-func nonsense(why error) *fault.Error {
+func invalidReply(why error) *fault.Error {
 	return fault.Hide(fault.Internal, "the answer made no sense", errors.New(Shorten(why.Error())))
 }
 
@@ -44,7 +44,7 @@ func Shorten(text string) string { return fmt.Sprintf("%.*s", maxCause, text) }
 // believed if it has no words, or is of a kind that only a conductor's own decision can give.
 func DecodeFailure(told *fault.Error) (failure *fault.Error, believed bool) {
 	if told.Message == "" || len(told.Kind) > 64 || slices.Contains([]fault.Kind{"", fault.WrittenOff, fault.Cancelled}, told.Kind) {
-		return nonsense(fmt.Errorf("it is a failure of the kind %q, which says %q", told.Kind, told.Message)), false
+		return invalidReply(fmt.Errorf("it is a failure of the kind %q, which says %q", told.Kind, told.Message)), false
 	}
 	return &fault.Error{Kind: told.Kind, Message: Shorten(told.Message), Detail: Shorten(told.Detail)}, true
 }
@@ -65,36 +65,36 @@ func checkReply(request, reply any) error {
 	switch r := reply.(type) {
 	case CopyReport:
 		return r.check()
-	case Prepared:
-		asked, _ := request.(Preparation)
+	case PrepResizeResult:
+		asked, _ := request.(PrepResizeArgs)
 		return r.check(asked)
-	case Sent:
+	case SendResult:
 		return counts(r.Bytes)
-	case Departed:
-		asked, _ := request.(Departure)
+	case ResizeInstanceResult:
+		asked, _ := request.(ResizeInstanceArgs)
 		return r.check(asked)
-	case Arrived:
+	case ActivateResult:
 		// A guest that is only brought back, or that did not start, may never have been pinned.
-		if _, back := request.(Restoration); r.Hardware.Definition == "" && (back || r.Problem != "") {
+		if _, back := request.(RestoreArgs); r.Hardware.Definition == "" && (back || r.Problem != "") {
 			return nil
 		}
 		return pinned(r.Hardware)
-	case cloud.Hardware:
+	case vm.Hardware:
 		return pinned(r)
-	case cloud.Machine:
+	case vm.Machine:
 		return checkMachine(request, r)
 	case CopyMeasure:
 		return cmp.Or(counts(r.Bytes, r.BytesOff, int64(r.Start)), unless(r.Rate > 0, "its link has no rate"))
-	case []cloud.Domain:
+	case []vm.Domain:
 		return each(r, checkDomain)
-	case Stock:
+	case Inventory:
 		return r.check()
 	case Ranking:
 		asked, _ := request.(Placement)
 		return r.check(asked)
-	case []Hop:
-		asked, _ := request.(Reshuffle)
-		return checkHops(asked, r)
+	case []Assignment:
+		asked, _ := request.(BatchPlacement)
+		return checkAssignments(asked, r)
 	}
 	return nil
 }
@@ -119,19 +119,19 @@ func counts(numbers ...int64) error {
 	return unless(slices.Min(numbers) >= 0, "it counts %d of something", slices.Min(numbers))
 }
 
-func pinned(h cloud.Hardware) error {
+func pinned(h vm.Hardware) error {
 	return unless(h.Definition != "" && len(h.Definition) <= maxDefinition, "the guest's definition has %d bytes", len(h.Definition))
 }
 
 func (r CopyReport) check() error {
-	err := cmp.Or(counts(r.Bytes), unless(r.Sizes[cloud.RootDisk] > 0, "it has no root disk"), unless(r.Nonce == "" || r.Dir != "", "it names no directory"))
+	err := cmp.Or(counts(r.Bytes), unless(r.Sizes[vm.RootDisk] > 0, "it has no root disk"), unless(r.Nonce == "" || r.Dir != "", "it names no directory"))
 	for disk, size := range r.Sizes {
 		err = cmp.Or(err, counts(size), unless(r.Nonce == "" || r.Tops[disk] != "", "its %s disk has no top layer", disk))
 	}
 	return err
 }
 
-func (r Prepared) check(asked Preparation) error {
+func (r PrepResizeResult) check(asked PrepResizeArgs) error {
 	if asked.Over != "" {
 		return unless(r.Peer == nil && !r.NeedsBase && !r.Shared, "it expects a transfer to the server's own host")
 	}
@@ -142,22 +142,22 @@ func (r Prepared) check(asked Preparation) error {
 	return cmp.Or(err, unless(!r.Shared || asked.Source.Nonce != "", "it shares a directory that has no nonce"))
 }
 
-func (r Departed) check(asked Departure) error {
-	err := cmp.Or(counts(r.Bytes, int64(r.Off)), unless(asked.Peer == nil || r.Layers[cloud.RootDisk] > 0, "it sent no root disk"))
+func (r ResizeInstanceResult) check(asked ResizeInstanceArgs) error {
+	err := cmp.Or(counts(r.Bytes, int64(r.Off)), unless(asked.Peer == nil || r.Layers[vm.RootDisk] > 0, "it sent no root disk"))
 	for disk, layers := range r.Layers {
 		err = cmp.Or(err, unless(layers > 0, "it sent no layer of the %s disk", disk))
 	}
 	return err
 }
 
-func checkMachine(request any, m cloud.Machine) error {
+func checkMachine(request any, m vm.Machine) error {
 	if asked, adopted := request.(NewCopy); adopted {
 		return cmp.Or(pinned(m.Hardware), unless(m.Size() == asked.Machine.Size(), "the guest has %s", m.Size()))
 	}
 	return unless(min(m.VCPUs, m.RAMMiB, m.RootBytes) > 0, "the guest has %s", m.Size())
 }
 
-func checkDomain(d cloud.Domain) error {
+func checkDomain(d vm.Domain) error {
 	err := cmp.Or(unless(uuid.Validate(d.ID) == nil, "a domain has the id %q", d.ID), counts(d.VCPUs, d.RAMMiB, d.SwapBytes))
 	for _, size := range d.Disks {
 		err = cmp.Or(err, counts(size))
@@ -165,8 +165,8 @@ func checkDomain(d cloud.Domain) error {
 	return err
 }
 
-func (r Stock) check() error {
-	return cmp.Or(unless(r.Path != "", "it names no directory of instances"), each(r.Copies, func(c StockCopy) error {
+func (r Inventory) check() error {
+	return cmp.Or(unless(r.Path != "", "it names no directory of instances"), each(r.Copies, func(c InventoryCopy) error {
 		return unless(uuid.Validate(c.ServerID) == nil && c.Copy != "" && c.Dir != "", "it has copy %q of server %q in %q", c.Copy, c.ServerID, c.Dir)
 	}))
 }
@@ -183,12 +183,12 @@ func (r Ranking) check(asked Placement) error {
 	}))
 }
 
-func checkHops(asked Reshuffle, hops []Hop) error {
+func checkAssignments(asked BatchPlacement, hops []Assignment) error {
 	known := map[string]bool{}
 	for _, server := range asked.Servers {
 		known[server.ServerID] = true
 	}
-	return each(hops, func(h Hop) error {
+	return each(hops, func(h Assignment) error {
 		return unless(known[h.ServerID] && (h.To != "" || h.Refusal != ""), "it moves server %q from %q to %q", h.ServerID, h.From, h.To)
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -49,8 +51,8 @@ type Placement struct {
 	// PropertySet names stored properties, which the scheduler reads in place of ImageProperties.
 	PropertySet string `json:"property_set,omitempty"`
 	// Traits is what a host must offer to run the server, and Forbidden what it must not.
-	Traits    []cloud.Trait `json:"traits,omitempty"`
-	Forbidden []cloud.Trait `json:"forbidden_traits,omitempty"`
+	Traits    []hosttrait.Trait `json:"traits,omitempty"`
+	Forbidden []hosttrait.Trait `json:"forbidden_traits,omitempty"`
 	// Zone is the only zone allowed, and Host the only host; "" allows any.
 	Zone string `json:"zone,omitempty"`
 	Host string `json:"host,omitempty"`
@@ -65,9 +67,9 @@ type Placement struct {
 }
 
 // Require asks for a host that can run the machine, and has the traits that it asks for.
-func (p *Placement) Require(machine cloud.Machine) {
-	p.Traits = cloud.TraitSet(append(machine.Needs(), cloud.NamedTrait.All(machine.Extras.Required)...))
-	p.Forbidden = cloud.NamedTrait.All(machine.Extras.Forbidden)
+func (p *Placement) Require(machine vm.Machine) {
+	p.Traits = hosttrait.Set(append(machine.Needs(), hosttrait.Placement.All(machine.Extras.Required)...))
+	p.Forbidden = hosttrait.Placement.All(machine.Extras.Forbidden)
 }
 
 // Source is the host that a server moves from.

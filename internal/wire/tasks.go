@@ -3,7 +3,7 @@ package wire
 import (
 	"time"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // TaskKind names a task and ties its arguments to its result. Every task is safe to run twice.
@@ -12,11 +12,11 @@ type TaskKind[Args, Result any] string
 // The tasks of a server's life.
 const (
 	// Spawn makes a server's first copy and starts it. It returns the hardware, pinned.
-	Spawn TaskKind[NewCopy, cloud.Hardware] = "spawn"
+	Spawn TaskKind[NewCopy, vm.Hardware] = "spawn"
 	// PowerOn starts a copy, unless it is sealed. It returns the hardware, pinned.
-	PowerOn TaskKind[CopyRef, cloud.Hardware] = "power_on"
+	PowerOn TaskKind[CopyRef, vm.Hardware] = "power_on"
 	// PowerOff shuts the guest down.
-	PowerOff TaskKind[Shutdown, None] = "power_off"
+	PowerOff TaskKind[PowerOffArgs, None] = "power_off"
 	// Pause and Unpause stop and start the guest's processors.
 	Pause   TaskKind[CopyRef, None] = "pause"
 	Unpause TaskKind[CopyRef, None] = "unpause"
@@ -30,23 +30,23 @@ const (
 // The tasks of a move.
 const (
 	// CheckCopy fails unless the copy is whole.
-	CheckCopy TaskKind[Inspection, CopyReport] = "check_copy"
+	CheckCopy TaskKind[CheckCopyArgs, CopyReport] = "check_copy"
 	// PrepResize readies a destination.
-	PrepResize TaskKind[Preparation, Prepared] = "prep_resize"
+	PrepResize TaskKind[PrepResizeArgs, PrepResizeResult] = "prep_resize"
 	// SendBase gives a destination the base image that it could not download.
-	SendBase TaskKind[Sending, Sent] = "send_base"
+	SendBase TaskKind[SendArgs, SendResult] = "send_base"
 	// Precopy sends what it can of the disks while the guest runs.
-	Precopy TaskKind[Sending, Sent] = "precopy"
+	Precopy TaskKind[SendArgs, SendResult] = "precopy"
 	// ResizeInstance seals the source, shuts its guest down and sends the rest.
-	ResizeInstance TaskKind[Departure, Departed] = "resize_instance"
+	ResizeInstance TaskKind[ResizeInstanceArgs, ResizeInstanceResult] = "resize_instance"
 	// FinishResize makes the new copy the guest.
-	FinishResize TaskKind[Arrival, Arrived] = "finish_resize"
+	FinishResize TaskKind[FinishResizeArgs, ActivateResult] = "finish_resize"
 	// Halt seals a copy and cuts its guest's power.
 	Halt TaskKind[CopyRef, None] = "halt"
 	// Restore lifts a copy's seal and makes it the guest again.
-	Restore TaskKind[Restoration, Arrived] = "restore"
+	Restore TaskKind[RestoreArgs, ActivateResult] = "restore"
 	// Discard deletes a copy.
-	Discard TaskKind[Disposal, None] = "discard"
+	Discard TaskKind[DiscardArgs, None] = "discard"
 	// Merge makes a copy the only one in its directory, and folds its layers into one overlay.
 	Merge TaskKind[CopyRef, None] = "merge"
 )
@@ -63,7 +63,7 @@ func (r CopyRef) CopyID() string { return r.Copy }
 // NewCopy describes a copy to make.
 type NewCopy struct {
 	CopyRef
-	Machine cloud.Machine `json:"machine"`
+	Machine vm.Machine `json:"machine"`
 	// Download is nil when the image has left the catalogue.
 	Download *Download `json:"download,omitempty"`
 	// StayOff keeps Spawn from starting it.
@@ -79,22 +79,22 @@ type Download struct {
 // GrantHeader carries Download.Grant to the image API.
 const GrantHeader = "X-Ferry-Image-Grant"
 
-// Shutdown says how long the guest may take to stop before its power is cut.
-type Shutdown struct {
+// PowerOffArgs says how long the guest may take to stop before its power is cut.
+type PowerOffArgs struct {
 	CopyRef
 	Timeout time.Duration `json:"timeout"`
 }
 
-// Inspection names the copy to check. Leaving asks for what a destination needs to know of it too.
-type Inspection struct {
+// CheckCopyArgs names the copy to check. Leaving asks for what a destination needs to know of it too.
+type CheckCopyArgs struct {
 	CopyRef
 	Leaving bool `json:"leaving,omitempty"`
 	// Sizes are those that a move is to give the disks. With them, the copy must also be fit to move.
 	Sizes map[string]int64 `json:"sizes,omitempty"`
 }
 
-// Disposal names the copy to delete. Shared leaves its files, on which another host's copy stands.
-type Disposal struct {
+// DiscardArgs names the copy to delete. Shared leaves its files, on which another host's copy stands.
+type DiscardArgs struct {
 	CopyRef
 	Shared bool `json:"shared,omitempty"`
 }
@@ -112,8 +112,8 @@ type CopyReport struct {
 	Nonce string            `json:"nonce,omitempty"`
 }
 
-// Preparation asks a destination to get ready.
-type Preparation struct {
+// PrepResizeArgs asks a destination to get ready.
+type PrepResizeArgs struct {
 	NewCopy
 	// Source describes the copy that this one is to replace.
 	Source CopyReport `json:"source"`
@@ -123,8 +123,8 @@ type Preparation struct {
 	Over string `json:"over,omitempty"`
 }
 
-// Prepared is a destination's answer.
-type Prepared struct {
+// PrepResizeResult is a destination's answer.
+type PrepResizeResult struct {
 	// Peer is nil when nothing needs to be sent.
 	Peer      *Peer `json:"peer,omitempty"`
 	NeedsBase bool  `json:"needs_base,omitempty"`
@@ -139,28 +139,28 @@ type Peer struct {
 	Ticket      string `json:"ticket"`
 }
 
-// Sending names what to send, and where.
-type Sending struct {
+// SendArgs names what to send, and where.
+type SendArgs struct {
 	CopyRef
 	Peer Peer `json:"peer"`
 }
 
-// Sent counts the bytes that went over the network.
-type Sent struct {
+// SendResult counts the bytes that went over the network.
+type SendResult struct {
 	Bytes int64 `json:"bytes"`
 }
 
-// Departure asks the source to let the guest go.
-type Departure struct {
-	Shutdown
+// ResizeInstanceArgs asks the source to let the guest go.
+type ResizeInstanceArgs struct {
+	PowerOffArgs
 	Peer *Peer `json:"peer,omitempty"`
 	// NoForce fails the task, and leaves the guest running, if it does not stop in time.
 	NoForce bool `json:"no_force,omitempty"`
 }
 
-// Departed is the source's account. It holds durations, not times, since hosts' clocks differ.
-type Departed struct {
-	Sent
+// ResizeInstanceResult is the source's account. It holds durations, not times, since hosts' clocks differ.
+type ResizeInstanceResult struct {
+	SendResult
 	// Layers counts each disk's layers, all of which the destination must have merged.
 	Layers map[string]int `json:"layers"`
 	// Shutdown is how long the guest took to stop, and Off how long ago that was.
@@ -169,22 +169,22 @@ type Departed struct {
 	Forced   bool          `json:"forced,omitempty"`
 }
 
-// Arrival asks the destination to take the guest.
-type Arrival struct {
-	Restoration
+// FinishResizeArgs asks the destination to take the guest.
+type FinishResizeArgs struct {
+	RestoreArgs
 	Layers map[string]int `json:"layers"`
 }
 
-// Arrived is the account of a host that has taken the guest.
-type Arrived struct {
+// ActivateResult is the account of a host that has taken the guest.
+type ActivateResult struct {
 	// Problem says why the guest is not running, when it may have run here and so cannot simply go back.
 	Problem string `json:"problem,omitempty"`
 	// Hardware has any disk that the new flavor added.
-	Hardware cloud.Hardware `json:"hardware,omitzero"`
+	Hardware vm.Hardware `json:"hardware,omitzero"`
 }
 
-// Restoration names the copy that is to be the guest, and whether it runs.
-type Restoration struct {
+// RestoreArgs names the copy that is to be the guest, and whether it runs.
+type RestoreArgs struct {
 	CopyRef
 	Start bool `json:"start"`
 }

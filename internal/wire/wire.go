@@ -25,6 +25,6 @@ func HostPrivatePrefix(host string) string { return AgentQueue(host) + "/" }
 
 // FromHost is a request that a host's own account may make.
 type FromHost interface {
-	// Speaker is the host that it speaks for.
-	Speaker() string
+	// SenderHost is the host that it speaks for.
+	SenderHost() string
 }

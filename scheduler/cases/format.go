@@ -4,6 +4,8 @@ package cases
 
 import (
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/scheduler/pipeline"
@@ -59,11 +61,11 @@ type host struct {
 	HypervisorType    string               `json:"hypervisor_type"`
 	HypervisorVersion int64                `json:"hypervisor_version"`
 	Supported         [][]string           `json:"supported_instances"`
-	CPU               cloud.CPUInfo        `json:"cpu_info"`
+	CPU               hostfacts.CPUInfo    `json:"cpu_info"`
 	Aggregates        []pipeline.Aggregate `json:"aggregates"`
 	GroupMembers      []string             `json:"group_members"`
 	BaseImages        []string             `json:"base_images,omitempty"`
-	Traits            []cloud.Trait        `json:"traits,omitempty"`
+	Traits            []hosttrait.Trait    `json:"traits,omitempty"`
 	ratios
 }
 
@@ -81,8 +83,8 @@ type request struct {
 	SameHosts      []string            `json:"same_hosts,omitempty"`
 	DifferentHosts []string            `json:"different_hosts,omitempty"`
 	BaseImage      string              `json:"base_image,omitempty"`
-	Traits         []cloud.Trait       `json:"traits,omitempty"`
-	Forbidden      []cloud.Trait       `json:"forbidden_traits,omitempty"`
+	Traits         []hosttrait.Trait   `json:"traits,omitempty"`
+	Forbidden      []hosttrait.Trait   `json:"forbidden_traits,omitempty"`
 	Hints          map[string][]string `json:"hints,omitempty"`
 }
 

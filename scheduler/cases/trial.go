@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -67,7 +69,7 @@ func (h *host) read(defaultZone string) (pipeline.Host, error) {
 		Name: h.Name, Up: h.Up == nil || *h.Up, Enabled: h.Enabled == nil || *h.Enabled,
 		Total: size{h.VCPUs, h.MemoryMB, h.DiskGB}.read(), Used: size{h.VCPUsUsed, h.MemoryMBUsed, h.DiskGBUsed}.read(),
 		Instances: h.NumInstances, IOOps: h.NumIOOps, Aggregates: h.Aggregates,
-		Facts: cloud.HostFacts{
+		Facts: hostfacts.Facts{
 			HypervisorType: h.HypervisorType, HypervisorVersion: h.HypervisorVersion, CPU: h.CPU,
 			Ratios: cloud.Ratios(h.ratios), Bases: h.BaseImages, Offers: slices.Sorted(slices.Values(h.Traits)),
 		},
@@ -79,7 +81,7 @@ func (h *host) read(defaultZone string) (pipeline.Host, error) {
 		if len(triple) != 3 {
 			return read, fmt.Errorf("supported_instances has %q, which is not [arch, hypervisor, vm mode]", triple)
 		}
-		read.Facts.Supported = append(read.Facts.Supported, cloud.GuestType{Arch: triple[0], Hypervisor: triple[1], Mode: triple[2]})
+		read.Facts.Supported = append(read.Facts.Supported, hostfacts.GuestType{Arch: triple[0], Hypervisor: triple[1], Mode: triple[2]})
 	}
 	return read, cmp.Or(
 		inRange(h.VCPUs, h.MemoryMB, h.DiskGB, h.VCPUsUsed, h.MemoryMBUsed, h.DiskGBUsed, h.NumInstances, h.NumIOOps),
@@ -116,7 +118,7 @@ func (r *request) read() pipeline.Request {
 	read := pipeline.Request{
 		Placement: wire.Placement{
 			ServerID: r.Instance, ProjectID: r.Project, FlavorName: r.Flavor.Name, Needs: r.Flavor.read(), ExtraSpecs: r.Flavor.ExtraSpecs,
-			ImageProperties: r.ImageProperties, Base: r.BaseImage, Traits: cloud.TraitSet(r.Traits), Forbidden: r.Forbidden,
+			ImageProperties: r.ImageProperties, Base: r.BaseImage, Traits: hosttrait.Set(r.Traits), Forbidden: r.Forbidden,
 			Zone: r.Zone, Host: r.Host, Hints: cloud.Hints{Other: r.Hints},
 		},
 		SameHosts: r.SameHosts, DifferentHosts: r.DifferentHosts, IgnoreHosts: r.IgnoreHosts,

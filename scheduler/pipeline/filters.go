@@ -14,7 +14,7 @@ import (
 type check struct {
 	// filter is the name of the filter that made it.
 	filter string
-	keep   sieve
+	keep   hostSet
 	// summary is for the owner's tally, so it says nothing of a host. reason, if set, tells administrators more.
 	summary string
 	reason  func(*entry) string
@@ -196,10 +196,10 @@ func antiAffinityFilter(f *Fleet, r *Request) []check {
 	return groupCheck(&r.Group, except(f.find(full)))
 }
 
-func groupCheck(group *cloud.Group, keep sieve) []check {
-	summary, _ := group.Objection("")
+func groupCheck(group *cloud.Group, keep hostSet) []check {
+	summary, _ := group.Refusal("")
 	return []check{{keep: keep, summary: summary, reason: func(e *entry) string {
-		_, reason := group.Objection(e.Name)
+		_, reason := group.Refusal(e.Name)
 		return reason
 	}}}
 }

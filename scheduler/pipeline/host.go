@@ -8,6 +8,8 @@ import (
 	"unique"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -21,7 +23,7 @@ type Host struct {
 	// Used counts what is reserved, and guests that are not Ferry's.
 	Total, Used      cloud.Resources
 	Instances, IOOps int64
-	Facts            cloud.HostFacts
+	Facts            hostfacts.Facts
 	Aggregates       []Aggregate
 }
 
@@ -54,7 +56,7 @@ type entry struct {
 
 	guestForm, metadataForm string
 	// keptFor holds the traits that its aggregates want every server to require.
-	keptFor []cloud.Trait
+	keptFor []hosttrait.Trait
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
@@ -64,7 +66,7 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 		e.addMetadata(cloud.ZoneKey, h.Zone)
 	}
 	for _, a := range h.Aggregates {
-		e.keptFor = cloud.TraitSet(append(e.keptFor, cloud.NamedTrait.All(cloud.RequiredTraits(a.Metadata))...))
+		e.keptFor = hosttrait.Set(append(e.keptFor, hosttrait.Placement.All(hostfacts.RequiredTraits(a.Metadata))...))
 		for key, list := range a.Metadata {
 			for item := range strings.SplitSeq(list, ",") {
 				e.addMetadata(key, strings.TrimSpace(item))

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 )
 
 // guestTypeProperties pairs each property with the older name that Glance images still carry.
@@ -39,7 +39,7 @@ func imagePropertiesFilter(f *Fleet, r *Request) []check {
 		asked = append(asked, "img_hv_requested_version="+versions)
 	}
 	versionFits := parseVersionRange(versions)
-	hasAll := func(t cloud.GuestType) bool {
+	hasAll := func(t hostfacts.GuestType) bool {
 		return !slices.ContainsFunc(wanted, func(v string) bool { return v != t.Arch && v != t.Hypervisor && v != t.Mode })
 	}
 	return []check{{

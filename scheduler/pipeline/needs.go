@@ -4,25 +4,25 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 )
 
 // asked holds the kinds of need that a flavor or an image asks for outright. Their owner is told which one a host lacks.
-var asked = []cloud.TraitKind{cloud.FeatureTrait, cloud.InputTrait, cloud.TPMTrait, cloud.VideoTrait}
+var asked = []hosttrait.Kind{hosttrait.Feature, hosttrait.Input, hosttrait.TPM, hosttrait.Video}
 
-func offerCheck(f *Fleet, needs []cloud.Trait, summary string) check {
+func offerCheck(f *Fleet, needs []hosttrait.Trait, summary string) check {
 	return check{
-		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(cloud.Lacks(needs, e.Facts.Offers)) == 0 }),
-		summary: summary, reason: func(e *entry) string { return cloud.DescribeLack(cloud.Lacks(needs, e.Facts.Offers)) },
+		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(hosttrait.Missing(needs, e.Facts.Offers)) == 0 }),
+		summary: summary, reason: func(e *entry) string { return hosttrait.DescribeMissing(hosttrait.Missing(needs, e.Facts.Offers)) },
 	}
 }
 
 func hardwareRule(f *Fleet, r *Request) (checks []check) {
-	var others []cloud.Trait
+	var others []hosttrait.Trait
 	for i, need := range r.Traits {
-		if kind := need.Kind(); slices.Contains(asked, kind) || need == cloud.SecureBootFirmware {
-			checks = append(checks, offerCheck(f, r.Traits[i:i+1], cloud.DescribeLack(r.Traits[i:i+1])))
-		} else if kind != cloud.NamedTrait {
+		if kind := need.Kind(); slices.Contains(asked, kind) || need == hosttrait.SecureBootFirmware {
+			checks = append(checks, offerCheck(f, r.Traits[i:i+1], hosttrait.DescribeMissing(r.Traits[i:i+1])))
+		} else if kind != hosttrait.Placement {
 			others = append(others, need)
 		}
 	}
@@ -34,8 +34,8 @@ func hardwareRule(f *Fleet, r *Request) (checks []check) {
 
 func traitsRule(f *Fleet, r *Request) (checks []check) {
 	for i, need := range r.Traits {
-		if need.Kind() == cloud.NamedTrait {
-			checks = append(checks, offerCheck(f, r.Traits[i:i+1], cloud.DescribeLack(r.Traits[i:i+1])))
+		if need.Kind() == hosttrait.Placement {
+			checks = append(checks, offerCheck(f, r.Traits[i:i+1], hosttrait.DescribeMissing(r.Traits[i:i+1])))
 		}
 	}
 	for _, trait := range r.Forbidden {
@@ -48,10 +48,10 @@ func traitsRule(f *Fleet, r *Request) (checks []check) {
 		return checks
 	}
 	return append(checks, check{
-		keep:    f.byTrait(metadataTrait, func(e *entry) bool { return len(cloud.Lacks(e.keptFor, r.Traits)) == 0 }),
+		keep:    f.byTrait(metadataTrait, func(e *entry) bool { return len(hosttrait.Missing(e.keptFor, r.Traits)) == 0 }),
 		summary: "is kept for servers that require a trait",
 		reason: func(e *entry) string {
-			return "is kept for certain servers, and this one " + cloud.DescribeLack(cloud.Lacks(e.keptFor, r.Traits))
+			return "is kept for certain servers, and this one " + hosttrait.DescribeMissing(hosttrait.Missing(e.keptFor, r.Traits))
 		},
 	})
 }

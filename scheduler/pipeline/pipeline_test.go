@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -18,9 +19,9 @@ func newHost(name string, usedRAM int64) Host {
 	return Host{
 		Name: name, Up: true, Enabled: true,
 		Total: cloud.Resources{VCPUs: 8, RAMMiB: 100 << 10, DiskGiB: 100}, Used: cloud.Resources{RAMMiB: usedRAM},
-		Facts: cloud.HostFacts{
-			HypervisorType: "QEMU", HypervisorVersion: 7002000, Supported: []cloud.GuestType{{Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
-			CPU: cloud.CPUInfo{Features: []string{"aes", "avx2"}, Topology: cloud.CPUTopology{Cores: 4}},
+		Facts: hostfacts.Facts{
+			HypervisorType: "QEMU", HypervisorVersion: 7002000, Supported: []hostfacts.GuestType{{Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
+			CPU: hostfacts.CPUInfo{Features: []string{"aes", "avx2"}, Topology: hostfacts.CPUTopology{Cores: 4}},
 		},
 	}
 }

@@ -36,7 +36,7 @@ var orderings = map[string]func(int) bool{
 }
 
 // specCheck words the check of one extra spec. has gives what the host has instead.
-func specCheck(key, spec string, keep sieve, has func(*entry) string) check {
+func specCheck(key, spec string, keep hostSet, has func(*entry) string) check {
 	summary := fmt.Sprintf("does not match the flavor's %s=%s", key, spec)
 	return check{keep: keep, summary: summary, reason: func(e *entry) string {
 		return fmt.Sprintf("%s: it has %.200s", summary, cmp.Or(has(e), "none"))

@@ -62,7 +62,7 @@ func classify(entries []*entry, t trait) classes {
 // byTrait is where, for a test that reads nothing but the trait.
 //
 //go:noinline
-func (f *Fleet) byTrait(t trait, passes func(*entry) bool) sieve {
+func (f *Fleet) byTrait(t trait, passes func(*entry) bool) hostSet {
 	c := &f.classes[t]
 	verdicts := make([]bool, len(c.samples))
 	for class, sample := range c.samples {

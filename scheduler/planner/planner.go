@@ -21,11 +21,11 @@ type planner struct {
 	// at says where each server of the plan is now, and groups where their groups' members are.
 	at     map[string]string
 	groups map[string]*cloud.Group
-	hops   []wire.Hop
+	hops   []wire.Assignment
 }
 
 // Plan gives the hops of a reshuffle, in their order. requests are its servers, with their hints resolved.
-func Plan(ctx context.Context, p *pipeline.Pipeline, fleet *pipeline.Fleet, asked wire.Reshuffle, requests []pipeline.Request) ([]wire.Hop, error) {
+func Plan(ctx context.Context, p *pipeline.Pipeline, fleet *pipeline.Fleet, asked wire.BatchPlacement, requests []pipeline.Request) ([]wire.Assignment, error) {
 	s := &planner{ctx: ctx, pipeline: p, fleet: fleet, at: map[string]string{}, groups: map[string]*cloud.Group{}}
 	on := map[string][]*pipeline.Request{}
 	var all []*pipeline.Request
@@ -43,7 +43,7 @@ func Plan(ctx context.Context, p *pipeline.Pipeline, fleet *pipeline.Fleet, aske
 		if err := s.placeAll(on[host], "", slices.Concat(asked.Empty[turn+1:], asked.Later), on); err != nil {
 			return nil, err
 		}
-		s.change(host, func(h *pipeline.Host) { h.Enabled = !slices.Contains(asked.StayShut, host) })
+		s.change(host, func(h *pipeline.Host) { h.Enabled = !slices.Contains(asked.StayDisabled, host) })
 	}
 	return s.hops, nil
 }
@@ -67,7 +67,7 @@ func (s *planner) placeAll(servers []*pipeline.Request, only string, avoid []str
 			return err
 		}
 		for _, r := range bundle {
-			hop := wire.Hop{ServerID: r.ServerID, From: s.at[r.ServerID], To: to}
+			hop := wire.Assignment{ServerID: r.ServerID, From: s.at[r.ServerID], To: to}
 			if err != nil {
 				hop.Refusal = fault.From(err).For(true)
 			} else {

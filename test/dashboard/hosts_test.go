@@ -12,7 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
 func (s session) drainAndRestore() {
@@ -106,7 +110,7 @@ func (s session) scripts() {
 }
 
 func (s session) keys() {
-	key := db.FleetKey{Name: "host4", Fingerprint: strings.Repeat("5a", 32), State: cloud.KeyPending, Cluster: "default", Address: "192.0.2.4"}
+	key := fleetdb.Key{Name: "host4", Fingerprint: strings.Repeat("5a", 32), State: execution.KeyPending, Cluster: "default", Address: "192.0.2.4"}
 	require.NoError(s.T, s.cloud.DB.Read(s.T.Context()).Create(&key).Error)
 	s.open("/")
 	s.Sees("#attention", "host4")
@@ -129,7 +133,7 @@ func (s session) hosts() {
 	s.Until(`document.querySelector("#host-host2 line.physical").getAttribute("x1") == "50.00%%"`)
 	s.inspect("hosts")
 
-	silent := db.Host{Name: "silent", UUID: "silent", Zone: "far", ReportedAt: db.Now()}
+	silent := hostdb.Host{Name: "silent", UUID: "silent", Zone: "far", ReportedAt: db.Now()}
 	require.NoError(s.T, s.cloud.DB.Read(s.T.Context()).Create(&silent).Error)
 	s.open("/")
 	s.Sees("#attention", "silent")
@@ -138,9 +142,9 @@ func (s session) hosts() {
 }
 
 func (s session) searchAndPaging() {
-	records := make([]db.Server, 51)
+	records := make([]serverdb.Server, 51)
 	for i := range records {
-		records[i] = db.Server{ID: fmt.Sprint("record", i), Name: fmt.Sprintf("100%%_%02d", i), ProjectID: s.admin.ProjectID, VMState: cloud.Stopped}
+		records[i] = serverdb.Server{ID: fmt.Sprint("record", i), Name: fmt.Sprintf("100%%_%02d", i), ProjectID: s.admin.ProjectID, VMState: cloud.Stopped}
 	}
 	records[50].TaskState = cloud.Rebooting
 	require.NoError(s.T, s.cloud.DB.Read(s.T.Context()).Create(&records).Error)

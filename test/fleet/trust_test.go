@@ -19,9 +19,10 @@ import (
 	fleetapi "github.com/ferry/ferry/api/fleet"
 	"github.com/ferry/ferry/catalog/audit"
 	"github.com/ferry/ferry/client"
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/fleet/rig"
 )
@@ -47,7 +48,7 @@ func (c *cluster) dial(m *rig.Role) (*tls.Conn, protocol.Welcome) {
 	return conn, welcome
 }
 
-func (c *cluster) stateOf(m *rig.Role) cloud.KeyState {
+func (c *cluster) stateOf(m *rig.Role) execution.KeyState {
 	conn, welcome := c.dial(m)
 	require.NoError(c.T, conn.Close())
 	return welcome.State
@@ -56,7 +57,7 @@ func (c *cluster) stateOf(m *rig.Role) cloud.KeyState {
 // audited lists who did what to a subject.
 func (c *cluster) audited(subject string) string {
 	var lines []string
-	require.NoError(c.T, audit.Each(c.T.Context(), c.DB, audit.Filter{Like: db.AuditEntry{Subject: subject}}, func(e *db.AuditEntry) error {
+	require.NoError(c.T, audit.Each(c.T.Context(), c.DB, audit.Filter{Like: accountdb.AuditEntry{Subject: subject}}, func(e *accountdb.AuditEntry) error {
 		lines = append(lines, e.UserName+" "+e.Action+" "+e.Detail)
 		return nil
 	}))
@@ -66,8 +67,8 @@ func (c *cluster) audited(subject string) string {
 func everyRequest(job, digest string) []protocol.Request {
 	return []protocol.Request{
 		{Script: digest}, {Script: "../key.pem"},
-		{Output: &protocol.Output{Job: protocol.Job{ID: job}, Chunks: []cloud.Chunk{{Data: []byte("forged")}}}},
-		{Result: &protocol.Result{Job: protocol.Job{ID: job}, Outcome: cloud.Outcome{Status: cloud.TargetOK}}},
+		{Output: &protocol.Output{Job: protocol.Job{ID: job}, Chunks: []execution.Chunk{{Data: []byte("forged")}}}},
+		{Result: &protocol.Result{Job: protocol.Job{ID: job}, Outcome: execution.Outcome{Status: execution.TargetOK}}},
 		{Start: &protocol.Start{Grains: map[string]string{"forged": "yes"}}},
 	}
 }
@@ -87,7 +88,7 @@ func strangerIgnored(c *cluster) {
 	rejected := c.NewMinion(c.name(3))
 	c.stateOf(rejected)
 	c.must("key", "reject", rejected.Name())
-	for state, m := range map[cloud.KeyState]*rig.Role{cloud.KeyDenied: c.NewMinion(c.name(1)), cloud.KeyPending: c.NewMinion(c.name(2)), cloud.KeyRejected: rejected} {
+	for state, m := range map[execution.KeyState]*rig.Role{execution.KeyDenied: c.NewMinion(c.name(1)), execution.KeyPending: c.NewMinion(c.name(2)), execution.KeyRejected: rejected} {
 		for _, request := range everyRequest(id, digest) {
 			conn, welcome := c.dial(m)
 			require.Equal(c.T, state, welcome.State)
@@ -124,17 +125,17 @@ func keyStates(c *cluster) {
 	c.refused("has the fingerprint zz", "key", "accept", m.Name(), "--fingerprint", "zz")
 
 	unwanted := c.NewMinion(c.name(2))
-	require.Equal(c.T, cloud.KeyPending, c.stateOf(unwanted))
+	require.Equal(c.T, execution.KeyPending, c.stateOf(unwanted))
 	c.must("key", "reject", unwanted.Name())
 	assert.NotContains(c.T, c.must("key", "accept", c.all()), unwanted.Name())
 	assert.Equal(c.T, "ok", statuses(c.call("test.ping")))
-	assert.Equal(c.T, cloud.KeyRejected, c.stateOf(unwanted))
+	assert.Equal(c.T, execution.KeyRejected, c.stateOf(unwanted))
 	assert.Regexp(c.T, c.Name+" +up +"+c.Master.Identity().Fingerprint, c.must("key", "master"))
 
 	c.Master.Stop()
 	require.NoError(c.T, c.Master.Config.Override("master.max_waiting_keys=1"))
 	c.Master.Start()
-	require.Equal(c.T, cloud.KeyPending, c.stateOf(c.NewMinion(c.name(3))), "other clusters' waiting keys do not count")
+	require.Equal(c.T, execution.KeyPending, c.stateOf(c.NewMinion(c.name(3))), "other clusters' waiting keys do not count")
 	_, welcome := c.dial(c.NewMinion(c.name(4)))
 	assert.Contains(c.T, welcome.Refusal, "master.max_waiting_keys")
 }
@@ -232,10 +233,10 @@ func tokens(c *cluster) {
 	c.Await(c.all(), 1, "online")
 	assert.Contains(c.T, c.audited(c.name(1)), "operator key.accept")
 
-	assert.Equal(c.T, cloud.KeyDenied, c.stateOf(c.NewMinion(c.name(1), token())), "a token replaces no accepted key")
+	assert.Equal(c.T, execution.KeyDenied, c.stateOf(c.NewMinion(c.name(1), token())), "a token replaces no accepted key")
 	for i, useless := range []string{once, token("somebody-else"), token("--cluster", "elsewhere"), token("--valid-for", "1ms"), "minion.token=GUESS"} {
 		_, welcome := c.dial(c.NewMinion(c.name(i+2), useless))
-		assert.Equal(c.T, cloud.KeyPending, welcome.State)
+		assert.Equal(c.T, execution.KeyPending, welcome.State)
 		assert.Contains(c.T, welcome.Refusal, "its token is used, expired or for another minion")
 	}
 }

@@ -226,7 +226,7 @@ func (c *cloud) healthy() {
 	var diagnosis client.Diagnosis
 	until(c.t, "no operation is under way, and every host answers", func() bool {
 		var err error
-		diagnosis, err = c.api.Examine(ctx, client.Examination{})
+		diagnosis, err = c.api.Examine(ctx, client.DoctorOptions{})
 		require.NoError(c.t, err)
 		return !slices.ContainsFunc(diagnosis.Findings, func(f client.Finding) bool {
 			return f.Kind == "busy" || strings.Contains(f.Detail, "no reply from")

@@ -6,7 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt/sim"
@@ -96,16 +97,16 @@ func (r *record) attemptAtBuild(earlier, later string) bool {
 
 // mayGoBack reports whether a revert, or the undo of a move whose destination was forced down, was under way.
 func (r *record) mayGoBack(at time.Time) bool {
-	return slices.ContainsFunc(r.operations, func(op db.Operation) bool {
+	return slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
 		return underWay(op, at) && (op.Action == cloud.ActionRevert || wroteOff(op))
 	})
 }
 
-func underWay(op db.Operation, at time.Time) bool {
-	return op.CreatedAt.Before(at) && (op.FinishedAt == nil || op.State == db.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
+func underWay(op operationdb.Operation, at time.Time) bool {
+	return op.CreatedAt.Before(at) && (op.FinishedAt == nil || op.State == operationdb.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
 }
 
-func wroteOff(op db.Operation) bool {
+func wroteOff(op operationdb.Operation) bool {
 	return op.Failure != nil && op.Failure.Cause.Kind == fault.WrittenOff
 }
 
@@ -122,5 +123,5 @@ func (r *record) revertedTo(left, evacuated string) string {
 
 // builtAfresh reports whether a copy is an evacuation's that was asked to lose the disks.
 func (r *record) builtAfresh(copyID string) bool {
-	return slices.ContainsFunc(r.moves, func(m db.Move) bool { return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared })
+	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool { return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared })
 }

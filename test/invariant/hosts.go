@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 	"github.com/ferry/ferry/virt/space"
@@ -82,7 +83,7 @@ func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]boo
 
 // aMergeFailed is the one reason for which a disk may keep its layers.
 func (c *check) aMergeFailed(r *record) bool {
-	failed, _ := db.Exists[db.Step](c.DB.Read(c.ctx).
+	failed, _ := db.Exists[operationdb.Step](c.DB.Read(c.ctx).
 		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)", r.ID))
 	return failed
 }

@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -33,7 +36,7 @@ type Host struct {
 
 // Idle reports whether no operation is under way.
 func (c Cloud) Idle(ctx context.Context) (bool, error) {
-	busy, err := db.Exists[db.Operation](c.DB.Read(ctx).Where("state IN ?", db.Unfinished))
+	busy, err := db.Exists[operationdb.Operation](c.DB.Read(ctx).Where("state IN ?", operationdb.Unfinished))
 	return !busy, err
 }
 
@@ -54,10 +57,10 @@ func (c Cloud) Await(ctx context.Context, patience time.Duration) (violations []
 
 // record is one server's rows.
 type record struct {
-	db.Server
+	serverdb.Server
 	// operations and moves are oldest first.
-	operations []db.Operation
-	moves      []db.Move
+	operations []operationdb.Operation
+	moves      []serverdb.Move
 	claims     map[string]cloud.Resources
 }
 
@@ -91,13 +94,13 @@ func (c Cloud) Check(ctx context.Context) []string {
 
 func (c *check) read() error {
 	read := c.DB.Read(c.ctx)
-	servers, serversErr := db.All[db.Server](read)
-	operations, operationsErr := db.All[db.Operation](read.Order("id"))
-	moves, movesErr := db.All[db.Move](read.Order("id"))
-	claims, claimsErr := db.All[db.Claim](read)
+	servers, serversErr := db.All[serverdb.Server](read)
+	operations, operationsErr := db.All[operationdb.Operation](read.Order("id"))
+	moves, movesErr := db.All[serverdb.Move](read.Order("id"))
+	claims, claimsErr := db.All[ledger.Claim](read)
 	of := func(id string) *record {
 		if c.records[id] == nil {
-			c.records[id] = &record{Server: db.Server{ID: id, VMState: cloud.Deleted}, claims: map[string]cloud.Resources{}}
+			c.records[id] = &record{Server: serverdb.Server{ID: id, VMState: cloud.Deleted}, claims: map[string]cloud.Resources{}}
 		}
 		return c.records[id]
 	}
@@ -117,11 +120,11 @@ func (c *check) read() error {
 }
 
 // undecided is the move that awaits a confirm or a revert, or the zero Move.
-func (r *record) undecided() db.Move {
+func (r *record) undecided() serverdb.Move {
 	if n := len(r.moves); n > 0 && r.moves[n-1].Status == cloud.MoveFinished {
 		return r.moves[n-1]
 	}
-	return db.Move{}
+	return serverdb.Move{}
 }
 
 func (r *record) placed() bool { return r.VMState != cloud.Deleted && r.Host != "" }
@@ -147,7 +150,7 @@ func (c *check) nothingIsStuck(r *record) {
 func (c *check) powerIsAsAsked(r *record) {
 	mayRun, mayBeOff, suspended := false, true, false
 	for _, op := range r.operations {
-		done := op.State == db.Done
+		done := op.State == operationdb.Done
 		switch op.Action {
 		case cloud.ActionCreate, cloud.ActionAdopt, cloud.ActionStart, cloud.ActionResume:
 			mayRun, mayBeOff = true, mayBeOff && !done

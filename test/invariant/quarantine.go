@@ -6,29 +6,32 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt/sim"
 )
 
 // quarantines reports whether an operation may leave a quarantined disk.
-func quarantines(op db.Operation) bool {
+func quarantines(op operationdb.Operation) bool {
 	return wroteOff(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && keepsNew(op)
 }
 
-func keepsNew(revert db.Operation) bool { return strings.Contains(revert.Data, `"keep_new":true`) }
+func keepsNew(revert operationdb.Operation) bool {
+	return strings.Contains(revert.Data, `"keep_new":true`)
+}
 
 // choseToRevert reports whether somebody asked to drop the writes of the copy that a guest left for this one.
 func (r *record) choseToRevert(e Event) bool {
-	return slices.ContainsFunc(r.moves, func(m db.Move) bool { return m.OldCopy == e.Copy }) &&
-		slices.ContainsFunc(r.operations, func(op db.Operation) bool {
+	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool { return m.OldCopy == e.Copy }) &&
+		slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
 			return op.Action == cloud.ActionRevert && !keepsNew(op) && underWay(op, e.At)
 		})
 }
 
 // requireQuarantine holds that the writes which a guest left behind at a start still lie in a directory beside its own.
 func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Time) {
-	discarded := slices.ContainsFunc(r.operations, func(op db.Operation) bool { return op.Action == cloud.ActionRepair && op.CreatedAt.After(at) })
+	discarded := slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool { return op.Action == cloud.ActionRepair && op.CreatedAt.After(at) })
 	if !r.placed() || discarded {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -213,7 +214,7 @@ func TestOldAndNewClientsGetTheirOwnForms(t *testing.T) {
 	s := c.admin.Create("db1", "small", c.image, `, "networks": "auto", "key_name": "key", "user_data": "aGk="`)
 	s.Settles("ACTIVE")
 	c.admin.At("2.1").Do(http.MethodDelete, "os-keypairs/key", "").Want(http.StatusAccepted)
-	stored, err := db.One[db.Server](c.backends.DB.Read(t.Context()), db.ErrNoRow)
+	stored, err := db.One[serverdb.Server](c.backends.DB.Read(t.Context()), db.ErrNoRow)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"key", publicKey, "aGk="}, []string{stored.KeyName, stored.PublicKey, stored.UserData})
 

@@ -22,7 +22,8 @@ import (
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/db"
-	domain "github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db/schema"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/test/apitest"
@@ -68,7 +69,7 @@ func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
 
 func (c *cloud) populate(hosts int) *cloud {
 	t := c.t
-	_, err := c.backends.DB.Migrate(t.Context())
+	_, err := schema.Migrate(t.Context(), c.backends.DB)
 	require.NoError(t, err)
 	require.NoError(t, identity.New(c.backends.DB, 0).Bootstrap(t.Context(), "pw"))
 	c.start(hosts)
@@ -259,7 +260,7 @@ type hookedHypervisor struct {
 	*host
 }
 
-func (h hookedHypervisor) Define(ctx context.Context, d virt.Definition) (pinned domain.Hardware, err error) {
+func (h hookedHypervisor) Define(ctx context.Context, d virt.Definition) (pinned vm.Hardware, err error) {
 	err = h.before("Define", func() (err error) { pinned, err = h.Hypervisor.Define(ctx, d); return err })
 	return h.pinFeatures(d, pinned), err
 }
@@ -283,17 +284,17 @@ func (h hookedHypervisor) PressPowerButton(ctx context.Context, id string) error
 	return h.before("PressPowerButton", func() error { return h.Hypervisor.PressPowerButton(ctx, id) })
 }
 
-func (h hookedHypervisor) Freeze(ctx context.Context, id string, layers map[string]string) error {
-	return h.before("Freeze", func() error { return h.Hypervisor.Freeze(ctx, id, layers) })
+func (h hookedHypervisor) SnapshotDisks(ctx context.Context, id string, layers map[string]string) error {
+	return h.before("Freeze", func() error { return h.Hypervisor.SnapshotDisks(ctx, id, layers) })
 }
 
-func (h hookedHypervisor) Fold(ctx context.Context, id, top, into string, progress virt.Progress) error {
-	return h.before("Fold", func() error { return h.Hypervisor.Fold(ctx, id, top, into, progress) })
+func (h hookedHypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
+	return h.before("Fold", func() error { return h.Hypervisor.MergeLayers(ctx, id, top, into, progress) })
 }
 
-// Pull shares Fold's hook, so that a test breaks a live merge whichever way it is made.
-func (h hookedHypervisor) Pull(ctx context.Context, id, top, base string, progress virt.Progress) error {
-	return h.before("Fold", func() error { return h.Hypervisor.Pull(ctx, id, top, base, progress) })
+// PullLayers shares Fold's hook, so that a test breaks a live merge whichever way it is made.
+func (h hookedHypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
+	return h.before("Fold", func() error { return h.Hypervisor.PullLayers(ctx, id, top, base, progress) })
 }
 
 func (h hookedHypervisor) Kill(ctx context.Context, id string) error {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/internal/demand"

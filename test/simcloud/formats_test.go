@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/tools/txtar"
 
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/fleet/store"
 	domain "github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
@@ -34,7 +35,7 @@ func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				c := emptyCloud(t, sixAddresses, "database.connection="+newDatabase(t))
 				stored.Unpack(t, c.dir, c.backends.DB)
-				_, err := c.backends.DB.Migrate(t.Context())
+				_, err := schema.Migrate(t.Context(), c.backends.DB)
 				require.NoError(t, err)
 				c.start(2)
 				s := Server{User: c.admin, ID: c.admin.Get("servers").Text("servers/0/id")}
@@ -112,7 +113,7 @@ func (c *cloud) resizeAndListen() []string {
 		if key := cmp.Or(message.Body.NewsID, message.CallID); key != "" && message.Method != "" {
 			topics[key] = cmp.Or(message.Body.Kind, message.Method)
 		}
-		if message.Method != string(wire.Pulse) && !bytes.Contains(body, []byte(`"progress"`)) || bytes.Contains(body, []byte(`"outcome"`)) {
+		if message.Method != string(wire.Heartbeat) && !bytes.Contains(body, []byte(`"progress"`)) || bytes.Contains(body, []byte(`"outcome"`)) {
 			listFields(topic, body, fields)
 		}
 	}))

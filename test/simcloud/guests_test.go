@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/virt"
 )
@@ -28,7 +29,7 @@ func (c *cloud) defineForeign(host string) {
 
 // dropForeign holds that a domain whose adoption was undone is as it was, and removes it.
 func (c *cloud) dropForeign(host string, mayBeOff bool) {
-	found, err := c.hosts[host].plain.Hypervisor.Survey(c.t.Context())
+	found, err := c.hosts[host].plain.Hypervisor.ListForeign(c.t.Context())
 	require.NoError(c.t, err, "its disk is gone")
 	for _, f := range found {
 		require.True(c.t, f.Running || mayBeOff)
@@ -46,10 +47,10 @@ func (c *cloud) lose(host string) {
 func (c *cloud) outliveHeartbeat(host string) {
 	Until(c.t, "it is silent", func() bool { // a heartbeat may still be on its way
 		require.NoError(c.t, c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error {
-			return tx.Model(&db.Host{}).Where("name = ?", host).Update("alive_until", 0).Error
+			return tx.Model(&hostdb.Host{}).Where("name = ?", host).Update("alive_until", 0).Error
 		}))
 		time.Sleep(300 * time.Millisecond)
-		row, err := db.One[db.Host](db.Hosts(c.backends.DB.Read(c.t.Context())).Where("name = ?", host), nil)
+		row, err := db.One[hostdb.Host](hostdb.Query(c.backends.DB.Read(c.t.Context())).Where("name = ?", host), nil)
 		return err == nil && !row.Alive
 	})
 }

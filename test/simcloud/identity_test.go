@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -65,7 +66,7 @@ func TestTokensEnd(t *testing.T) {
 	change("pw").Want(http.StatusNoContent)
 	bare.Get("/identity/v3/auth/projects").Want(http.StatusUnauthorized)
 	ann = Login(t, ann.URL, "ann", "new")
-	stored, err := db.One[db.User](c.backends.DB.Read(t.Context()).Where("id = ?", ann.ID), db.ErrNoRow)
+	stored, err := db.One[accountdb.User](c.backends.DB.Read(t.Context()).Where("id = ?", ann.ID), db.ErrNoRow)
 	require.NoError(t, err)
 	assert.Regexp(t, `^\$2a\$10\$`, stored.PasswordHash)
 

@@ -14,9 +14,11 @@ import (
 
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fleetdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	domain "github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/execution"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -273,7 +275,7 @@ func TestMovesAndJobsRunOnlyTheTextThatTheyBeganWith(t *testing.T) {
 }
 
 func (c *cloud) keysOf(name string) (refs []store.KeyRef) {
-	keys, err := db.All[db.FleetKey](c.backends.DB.Read(c.t.Context()).Where("name = ?", name))
+	keys, err := db.All[fleetdb.Key](c.backends.DB.Read(c.t.Context()).Where("name = ?", name))
 	require.NoError(c.t, err)
 	for _, key := range keys {
 		refs = append(refs, store.KeyRef{Name: name, Fingerprint: key.Fingerprint})
@@ -326,7 +328,7 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 	assert.Contains(t, shown.Text("left_out"), "stranger: its key is pending", "a machine that is no host blocks nothing")
 	returned, err := fleet.Enrol(ctx, store.Applicant{KeyRef: key, Cluster: c.cfg.Fleet.Cluster, Token: token}, 10)
 	require.NoError(t, err)
-	assert.Equal(t, domain.KeyPending, returned.State)
+	assert.Equal(t, execution.KeyPending, returned.State)
 }
 
 func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
 )
@@ -70,7 +71,7 @@ func (c *cloud) grant(w wish) {
 	}
 	assert.NotEqual(c.t, http.StatusInternalServerError, reply.Status, "%s", reply.Body)
 	for deadline := time.Now().Add(w.Patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if busy, _ := db.Exists[db.Server](c.backends.DB.Read(c.t.Context()).Where("id = ? AND operation_id <> 0", s.ID)); !busy {
+		if busy, _ := db.Exists[serverdb.Server](c.backends.DB.Read(c.t.Context()).Where("id = ? AND operation_id <> 0", s.ID)); !busy {
 			return
 		}
 	}

@@ -18,6 +18,9 @@ import (
 
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	domain "github.com/ferry/ferry/internal/cloud"
 	. "github.com/ferry/ferry/test/apitest"
 )
@@ -82,7 +85,7 @@ func dieAfterCall(method string) func(*trial, runner.Attempt, func() error) erro
 
 func otherHostDies(r *trial, at runner.Attempt, work func() error) error {
 	r.do(func() {
-		move, err := db.One[db.Move](r.backends.DB.Read(r.t.Context()).Where("server_id = ?", at.Subject).Order("id DESC"), nil)
+		move, err := db.One[serverdb.Move](r.backends.DB.Read(r.t.Context()).Where("server_id = ?", at.Subject).Order("id DESC"), nil)
 		require.NoError(r.t, err)
 		for _, host := range []string{move.Source, move.Destination} {
 			if host != "" && host != at.Host && !slices.Contains(r.dead(), host) {
@@ -103,7 +106,7 @@ func hang(r *trial, at runner.Attempt, work func() error) error {
 		defer close(released)
 		defer h.hung.Store(nil)
 		Until(r.t, "the step has ended or says that its host is stuck", func() bool {
-			said, err := db.Exists[db.Step](r.backends.DB.Read(r.t.Context()).Where("finished_at IS NULL AND waiting LIKE '%has made no progress%'"))
+			said, err := db.Exists[operationdb.Step](r.backends.DB.Read(r.t.Context()).Where("finished_at IS NULL AND waiting LIKE '%has made no progress%'"))
 			select {
 			case <-returned:
 				return true
@@ -160,13 +163,13 @@ func outagesOf(t *target) []outage {
 
 // dead lists the hosts that are forced down.
 func (c *cloud) dead() (names []string) {
-	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).Model(&db.Host{}).Where("forced_down").Pluck("name", &names).Error)
+	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).Model(&hostdb.Host{}).Where("forced_down").Pluck("name", &names).Error)
 	return names
 }
 
 // rescue does what the docs tell an operator to do next, and reports whether the server needs nothing more.
 // Only local disks are ever given up, and only when no other way is left.
-func (c *cloud) rescue(server db.Server) (usable bool) {
+func (c *cloud) rescue(server serverdb.Server) (usable bool) {
 	s, dead := Server{User: c.admin, ID: server.ID}, c.dead()
 	idle, stranded := server.OperationID == 0, slices.Contains(dead, server.Host)
 	switch {
@@ -207,14 +210,14 @@ func (r *trial) survive(s scenario, step string, o outage) {
 		return work()
 	}))
 	begin()
-	var stuck []db.Server
+	var stuck []serverdb.Server
 	for deadline, settled := time.Now().Add(time.Minute), false; !settled; {
 		select {
 		case do := <-r.later:
 			do()
 		case <-time.After(100 * time.Millisecond):
 			reached := struck.Load()
-			servers, err := db.All[db.Server](r.backends.DB.Read(r.t.Context()).Where("vm_state <> ?", domain.Deleted))
+			servers, err := db.All[serverdb.Server](r.backends.DB.Read(r.t.Context()).Where("vm_state <> ?", domain.Deleted))
 			require.NoError(r.t, err)
 			stuck = slices.DeleteFunc(servers, r.rescue)
 			settled = reached && len(stuck) == 0

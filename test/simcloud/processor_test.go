@@ -8,7 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	domain "github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/virt"
 )
@@ -21,22 +22,22 @@ func (h hookedHypervisor) Describe(ctx context.Context, freshness virt.Freshness
 		host.Features = *features
 	}
 	for _, name := range host.Features {
-		host.Facts.Offers = append(host.Facts.Offers, domain.CPUTrait.Of(name))
+		host.Facts.Offers = append(host.Facts.Offers, hosttrait.CPU.Of(name))
 	}
 	return host, err
 }
 
-func (h hookedHypervisor) Refit(_ context.Context, d virt.Definition) (domain.Hardware, error) {
-	return d.Machine.Hardware.Without(d.Withdrawn), nil
+func (h hookedHypervisor) AdaptToHost(_ context.Context, d virt.Definition) (vm.Hardware, error) {
+	return d.Machine.Hardware.WithoutCPUFeatures(d.Withdrawn), nil
 }
 
-func (h hookedHypervisor) pinFeatures(d virt.Definition, pinned domain.Hardware) domain.Hardware {
+func (h hookedHypervisor) pinFeatures(d virt.Definition, pinned vm.Hardware) vm.Hardware {
 	if features := h.features.Load(); features != nil && d.Machine.Hardware.Definition == "" {
 		for _, name := range *features {
-			pinned.Needs = domain.TraitSet(append(slices.Clone(pinned.Needs), domain.CPUTrait.Of(name)))
+			pinned.Needs = hosttrait.Set(append(slices.Clone(pinned.Needs), hosttrait.CPU.Of(name)))
 		}
 	}
-	return pinned.Without(d.Withdrawn)
+	return pinned.WithoutCPUFeatures(d.Withdrawn)
 }
 
 func (c *cloud) setFeatures(features ...string) {

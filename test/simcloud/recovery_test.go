@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/config"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
@@ -143,7 +144,7 @@ func TestASecondConductorCarriesOnWhenTheFirstIsStopped(t *testing.T) {
 	c.startConductor("second", &tap{})
 	c.stops["conductor"]()
 	Until(t, "the second conductor has the move", func() bool {
-		taken, _ := db.Exists[db.Operation](c.backends.DB.Read(t.Context()).Where("kind = 'move' AND epoch = 2"))
+		taken, _ := db.Exists[operationdb.Operation](c.backends.DB.Read(t.Context()).Where("kind = 'move' AND epoch = 2"))
 		return taken
 	})
 	release()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
 )
@@ -29,7 +30,7 @@ func (c *cloud) burst(n int, hints string) {
 
 func (c *cloud) awaitIdle() {
 	Until(c.t, "every operation ends", func() bool {
-		working, err := db.Exists[db.Operation](c.backends.DB.Read(c.t.Context()).Where("state IN ?", []string{"doing", "undoing"}))
+		working, err := db.Exists[operationdb.Operation](c.backends.DB.Read(c.t.Context()).Where("state IN ?", []string{"doing", "undoing"}))
 		require.NoError(c.t, err)
 		return !working
 	})
@@ -86,6 +87,6 @@ func TestTwoSchedulersAndTwoConductorsOnMariaDB(t *testing.T) {
 	assert.Equal(t, "8192 9216 10240 11264 12288", c.usedRAM())
 	assert.Equal(t, 400, strings.Count(c.admin.Get("servers/detail?status=ERROR").Text("servers"), `"message":"No valid host was found.`))
 	var conductors []string
-	require.NoError(t, c.backends.DB.Read(t.Context()).Model(&db.Operation{}).Distinct().Pluck("owner", &conductors).Error)
+	require.NoError(t, c.backends.DB.Read(t.Context()).Model(&operationdb.Operation{}).Distinct().Pluck("owner", &conductors).Error)
 	assert.Len(t, conductors, 2)
 }

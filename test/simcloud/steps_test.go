@@ -23,6 +23,9 @@ import (
 
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	. "github.com/ferry/ferry/test/apitest"
@@ -231,13 +234,13 @@ func callMishaps(call driverCall) []mishap {
 }
 
 // run plays a scenario to its end, checks the cloud, and empties it. It returns how the operations ended.
-func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, func() error) error) (endings []db.OperationState) {
+func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, func() error) error) (endings []operationdb.State) {
 	begin := s.prepare(r.cloud)
 	defer r.dropForeign("host1", false)
-	earlier, err := db.One[db.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
+	earlier, err := db.One[operationdb.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
 	require.NoError(r.t, err)
 	operations := func() *gorm.DB {
-		since := r.backends.DB.Read(r.t.Context()).Model(&db.Operation{}).Where("id > ?", earlier.ID)
+		since := r.backends.DB.Read(r.t.Context()).Model(&operationdb.Operation{}).Where("id > ?", earlier.ID)
 		if s.name == "evacuate" { // what waits for the dead host ends only once that is back
 			return since.Where("kind <> 'tidy' AND step <> 'purge'")
 		}
@@ -250,7 +253,7 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 		case do := <-r.later:
 			do()
 		case <-time.After(5 * time.Millisecond):
-			busy, err := db.Exists[db.Operation](operations().Where("state IN ?", db.Unfinished))
+			busy, err := db.Exists[operationdb.Operation](operations().Where("state IN ?", operationdb.Unfinished))
 			idle = !busy && err == nil
 		}
 	}
@@ -281,13 +284,13 @@ func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, fun
 func (c *cloud) empty() {
 	ctx := c.t.Context()
 	require.NoError(c.t, c.backends.DB.Tx(ctx, func(tx *gorm.DB) error {
-		return tx.Model(&db.Host{}).Where("forced_down").Update("forced_down", false).Error
+		return tx.Model(&hostdb.Host{}).Where("forced_down").Update("forced_down", false).Error
 	}))
-	servers, err := db.All[db.Server](c.backends.DB.Read(ctx).Where("vm_state <> 'deleted'"))
+	servers, err := db.All[serverdb.Server](c.backends.DB.Read(ctx).Where("vm_state <> 'deleted'"))
 	require.NoError(c.t, err)
 	for _, server := range servers {
 		s := Server{User: c.admin, ID: server.ID}
-		if server.Frozen != "" {
+		if server.PausedState != "" {
 			c.accepts(s, HardReboot)
 			c.rests()
 		} else if !server.Running && server.Host != "" {
@@ -309,7 +312,7 @@ func (c *cloud) empty() {
 }
 
 // survey plays a scenario undisturbed, to learn its steps.
-func (r *trial) survey(s scenario) (targets []*target, endings []db.OperationState) {
+func (r *trial) survey(s scenario) (targets []*target, endings []operationdb.State) {
 	var mu sync.Mutex
 	endings = r.run(s, func(_ context.Context, at runner.Attempt, work func() error) error {
 		found := &target{step: at.Kind + "/" + at.Step, host: at.Host}
@@ -335,7 +338,7 @@ func (r *trial) survey(s scenario) (targets []*target, endings []db.OperationSta
 	return targets, endings
 }
 
-func (r *trial) try(s scenario, step string, m mishap) []db.OperationState {
+func (r *trial) try(s scenario, step string, m mishap) []operationdb.State {
 	r.struck.Store(false)
 	var undone sync.Map
 	defer func() {
@@ -413,7 +416,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 						want, endings := undisturbed, r.try(s, target.step, m)
 						// An agent that dies in a start never learns that it failed. The guest may have run, so the move stands.
 						if s.name == failedStart && m.name == "loses its agent after Start on host2" {
-							want = []db.OperationState{db.Done}
+							want = []operationdb.State{operationdb.Done}
 						}
 						if trials++; m.harmless {
 							require.Equal(t, want, endings, "in the scenario %q, when %s %s", s.name, target.step, m.name)

@@ -9,7 +9,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // Label is how guests find the drive.
@@ -41,7 +41,7 @@ type key struct {
 	Data string `json:"data"`
 }
 
-func describe(serverID string, m cloud.Machine, version string) metaData {
+func describe(serverID string, m vm.Machine, version string) metaData {
 	seed := m.Seed
 	meta := metaData{
 		UUID: serverID, Name: m.Name, Hostname: seed.Hostname, LaunchIndex: seed.LaunchIndex, Zone: seed.Zone, Meta: seed.Metadata, AdminPass: seed.AdminPass,
@@ -69,7 +69,7 @@ func describe(serverID string, m cloud.Machine, version string) metaData {
 }
 
 // Files maps each path on a server's drive to its content.
-func Files(serverID string, m cloud.Machine) (map[string][]byte, error) {
+func Files(serverID string, m vm.Machine) (map[string][]byte, error) {
 	networks, networksErr := json.Marshal(describeNetworks(serverID, m.Hardware.NICs))
 	ec2, ec2Err := json.Marshal(describeForEC2(serverID, m))
 	userData, err := base64.StdEncoding.DecodeString(m.Seed.UserData)

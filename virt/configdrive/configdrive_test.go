@@ -11,15 +11,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // The keys are those that Nova writes for a server with a key, metadata, a password and one static address.
 func TestEachFileHasNovasKeys(t *testing.T) {
-	m := cloud.Machine{Name: "db1", Seed: &cloud.Seed{
+	m := vm.Machine{Name: "db1", Seed: &vm.Seed{
 		Hostname: "db1", Zone: "zone2", ProjectID: "p", KeyName: "k", PublicKey: "ssh-ed25519 AAAA", AdminPass: "pw", UserData: "aGk=", Metadata: map[string]string{"a": "b"},
 	}}
-	m.Hardware.NICs = []cloud.NIC{{MAC: "52:54:00:00:00:01", Address: netip.MustParsePrefix("10.0.0.5/24"), Gateway: netip.MustParseAddr("10.0.0.1")}}
+	m.Hardware.NICs = []vm.NIC{{MAC: "52:54:00:00:00:01", Address: netip.MustParsePrefix("10.0.0.5/24"), Gateway: netip.MustParseAddr("10.0.0.1")}}
 	files, err := Files("6f1c2a9e-3d54-4b7a-9c01-5e8d7f20b4a3", m)
 	require.NoError(t, err)
 	object := func(text []byte) (fields map[string]json.RawMessage) {

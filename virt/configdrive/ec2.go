@@ -3,7 +3,7 @@ package configdrive
 import (
 	"fmt"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // ec2Versions are those that Nova writes by default.
@@ -35,7 +35,7 @@ type ec2Key struct {
 	OpenSSH string `json:"openssh-key"`
 }
 
-func describeForEC2(serverID string, m cloud.Machine) ec2MetaData {
+func describeForEC2(serverID string, m vm.Machine) ec2MetaData {
 	seed := m.Seed
 	data := ec2MetaData{
 		ImageID: fmt.Sprintf("ami-%.8s", m.Base.SHA256), LaunchIndex: seed.LaunchIndex, InstanceID: fmt.Sprintf("i-%.8s", serverID),
@@ -56,7 +56,7 @@ func describeForEC2(serverID string, m cloud.Machine) ec2MetaData {
 
 // describeDisks names only the root disk. cloud-init would format and mount the others by these names, and their order
 // in a resized guest is that in which it gained them.
-func describeDisks(m cloud.Machine) map[string]string {
+func describeDisks(m vm.Machine) map[string]string {
 	root := "sda"
 	if bus := m.Hardware.DiskBus; bus == "" || bus == "virtio" {
 		root = "vda"

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 type networkData struct {
@@ -46,7 +47,7 @@ type service struct {
 }
 
 // describeNetworks gives static addresses, and a default route by the first gateway of each family.
-func describeNetworks(serverID string, nics []cloud.NIC) networkData {
+func describeNetworks(serverID string, nics []vm.NIC) networkData {
 	data := networkData{Links: []link{}, Networks: []network{}, Services: []service{}}
 	routed := map[string]bool{}
 	for i, nic := range nics {

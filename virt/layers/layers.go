@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
@@ -39,7 +40,7 @@ const travellingRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
 
 var (
 	layerName  = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
-	sideName   = regexp.MustCompile(`^(swap|config|` + travellingRoles + `)\..+\.img$`)
+	auxName    = regexp.MustCompile(`^(swap|config|` + travellingRoles + `)\..+\.img$`)
 	travelling = regexp.MustCompile(`^(` + travellingRoles + `)$`)
 )
 
@@ -67,8 +68,8 @@ func Parse(name string) (disk string, n int, ok bool) {
 	return match[1], n, true
 }
 
-// SideName is the name of a copy's file of the given role.
-func SideName(role, copyID string) string { return role + "." + copyID + ".img" }
+// AuxName is the name of a copy's file of the given role.
+func AuxName(role, copyID string) string { return role + "." + copyID + ".img" }
 
 // The files of an instance directory that hold no disk.
 const (
@@ -82,7 +83,7 @@ const (
 // IsDisk reports whether Ferry gives this name to a layer or a file beside them, whole or still arriving.
 func IsDisk(name string) bool {
 	name = strings.TrimSuffix(strings.TrimSuffix(name, ".mark"), ".part")
-	return layerName.MatchString(name) || sideName.MatchString(name)
+	return layerName.MatchString(name) || auxName.MatchString(name)
 }
 
 // IsRecord reports whether Ferry gives this name to a file that says how the layers lie.
@@ -142,7 +143,7 @@ func (d Dir) Size(name string) (int64, error) {
 
 // Under is what lies under a disk's overlay.
 func (d Dir) Under(disk string) virt.File {
-	if disk == cloud.RootDisk {
+	if disk == vm.RootDisk {
 		return d.Base
 	}
 	return virt.File{}

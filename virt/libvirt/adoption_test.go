@@ -5,9 +5,10 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/ferry/ferry/virt"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/virt"
 )
 
 func TestWhatIsAdoptedStartsAtAnySize(t *testing.T) {
@@ -60,10 +61,10 @@ func TestWhatIsAdoptedStartsAtAnySize(t *testing.T) {
 	})
 	t.Run("firmware that libvirt picks", func(t *testing.T) {
 		g := h.handmade(t, byHand{os: `<os firmware="efi"><type arch="x86_64" machine="q35">hvm</type></os>`}).start().adopt()
-		assert.Equal(t, []string{"nvram"}, g.Machine.Hardware.Attachments, "its variables travel")
-		assert.FileExists(t, g.Attachments["nvram"])
+		assert.Equal(t, []string{"nvram"}, g.Machine.Hardware.AuxFiles, "its variables travel")
+		assert.FileExists(t, g.AuxFiles["nvram"])
 		h.Virsh("destroy", g.ID)
-		assert.Contains(t, g.define().start().saved(), g.Attachments["nvram"])
+		assert.Contains(t, g.define().start().saved(), g.AuxFiles["nvram"])
 	})
 	t.Run("a raw disk that ends within a sector", func(t *testing.T) {
 		g := h.handmade(t, byHand{devices: `<disk type="file"><source file="DIR/medium.iso"/><target dev="vdb"/></disk>`})

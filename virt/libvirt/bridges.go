@@ -68,8 +68,8 @@ func HasBridge(name string) bool {
 	return slices.Contains(names, name)
 }
 
-// fitPorts gives each interface the kind of port that its bridge takes on this host, and reports whether any changed.
-func fitPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bool, err error) {
+// setVirtualPorts gives each interface the kind of port that its bridge takes on this host, and reports whether any changed.
+func setVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bool, err error) {
 	for i := range domain.Devices.Interfaces {
 		nic := &domain.Devices.Interfaces[i]
 		if nic.Source == nil || nic.Source.Bridge == nil {

@@ -30,12 +30,12 @@ type domainCall = func(*lv.Libvirt, lv.Domain) error
 
 // call makes requests about the host as a whole. It never queues behind those about single domains.
 func (h *hypervisor) call(ctx context.Context, fn func(*lv.Libvirt) error) error {
-	return h.watched(ctx, slowCall, func(limit context.Context) error { return h.use(limit, fn, h.drop) })
+	return h.withWatchdog(ctx, slowCall, func(limit context.Context) error { return h.use(limit, fn, h.drop) })
 }
 
 // onDomain makes requests about a domain that do no harm if libvirtd carries them out late.
 func (h *hypervisor) onDomain(ctx context.Context, id string, fn domainCall) error {
-	return h.inTurn(ctx, id, slowCall, fn, h.drop)
+	return h.callInOrder(ctx, id, slowCall, fn, h.drop)
 }
 
 // change is onDomain for requests that later ones must not overtake, such as a start.
@@ -55,7 +55,7 @@ func (h *hypervisor) flushDefinitions() {
 // changeWithin holds back the domain's later calls if it is given up: libvirtd carries on regardless,
 // and whoever undoes the change has to come after it.
 func (h *hypervisor) changeWithin(ctx context.Context, id string, timeouts time.Duration, fn domainCall) error {
-	return h.inTurn(ctx, id, timeouts, fn, func(s *session) {
+	return h.callInOrder(ctx, id, timeouts, fn, func(s *session) {
 		ended := make(chan struct{})
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -80,12 +80,12 @@ func (h *hypervisor) unfinishedChange(id string) <-chan struct{} {
 	return h.unfinished[id]
 }
 
-func (h *hypervisor) inTurn(ctx context.Context, id string, timeouts time.Duration, fn domainCall, abandon func(*session)) error {
+func (h *hypervisor) callInOrder(ctx context.Context, id string, timeouts time.Duration, fn domainCall, abandon func(*session)) error {
 	domain, err := domainOf(id)
 	if err != nil {
 		return err
 	}
-	return h.watched(ctx, timeouts, func(limit context.Context) error {
+	return h.withWatchdog(ctx, timeouts, func(limit context.Context) error {
 		if earlier := h.unfinishedChange(id); earlier != nil {
 			select {
 			case <-earlier:
@@ -108,7 +108,7 @@ func (h *hypervisor) use(limit context.Context, fn func(*lv.Libvirt) error, aban
 	var s *session
 	err := h.subscribe(limit)
 	if err == nil {
-		s, err = h.take(limit)
+		s, err = h.getSession(limit)
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(limit), error(unreachable(err)))
@@ -120,7 +120,7 @@ func (h *hypervisor) use(limit context.Context, fn func(*lv.Libvirt) error, aban
 	})
 	err = fn(s.Libvirt)
 	if stop() {
-		h.give(s)
+		h.putSession(s)
 		return err
 	}
 	<-interrupted
@@ -128,9 +128,9 @@ func (h *hypervisor) use(limit context.Context, fn func(*lv.Libvirt) error, aban
 	return context.Cause(limit)
 }
 
-// watched gives fn a context that ends when libvirtd hangs, when the call has had its time, or soon after ctx.
+// withWatchdog gives fn a context that ends when libvirtd hangs, when the call has had its time, or soon after ctx.
 // Any error but libvirt's own answer leaves the outcome unknown.
-func (h *hypervisor) watched(ctx context.Context, timeouts time.Duration, fn func(limit context.Context) error) error {
+func (h *hypervisor) withWatchdog(ctx context.Context, timeouts time.Duration, fn func(limit context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

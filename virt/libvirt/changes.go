@@ -23,7 +23,7 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 			return err
 		}
 		if saved, err = readSaved(conn, domain); err == nil {
-			kept, err = keptBeside(conn, domain)
+			kept, err = stateOutsideDefinition(conn, domain)
 		}
 		return err
 	})
@@ -35,12 +35,12 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 		return nil, err
 	}
 	given.Memory = cmp.Or(given.Memory, &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB << 10)})
-	if _, err := furnish(given, d); err != nil {
+	if _, err := applyDevices(given, d); err != nil {
 		return nil, err
 	}
 	addExtras(given, d.Machine)
 	// The pin holds what these two stood for when it was made.
-	settleFirmware(saved, given)
+	copyFirmware(saved, given)
 	if saved.CPU != nil && saved.CPU.Mode == "host-model" {
 		saved.CPU = given.CPU
 	}
@@ -63,8 +63,8 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 	return append(changes, kept...), err
 }
 
-// keptBeside finds what libvirt keeps beside a definition. A move would leave it behind, and autostart could start the copy that is left.
-func keptBeside(conn *lv.Libvirt, domain lv.Domain) (changes []string, err error) {
+// stateOutsideDefinition finds what libvirt keeps beside a definition. A move would leave it behind, and autostart could start the copy that is left.
+func stateOutsideDefinition(conn *lv.Libvirt, domain lv.Domain) (changes []string, err error) {
 	snapshots, _, snapshotsErr := conn.DomainListAllSnapshots(domain, 1, 0)
 	for _, snapshot := range snapshots {
 		changes = append(changes, fmt.Sprintf("the snapshot %s was taken", snapshot.Name))

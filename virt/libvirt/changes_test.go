@@ -108,7 +108,7 @@ func TestWhatLibvirtAddsIsNoChange(t *testing.T) {
 			assert.Empty(t, g.start().changes(), "running")
 			assert.NoError(t, h.driver.Validate(t.Context(), g.Definition))
 			top := filepath.Join(g.dir, "root.1.qcow2")
-			require.NoError(t, h.driver.Freeze(t.Context(), g.ID, map[string]string{g.Disks[0].Path: top}))
+			require.NoError(t, h.driver.SnapshotDisks(t.Context(), g.ID, map[string]string{g.Disks[0].Path: top}))
 			g.Disks[0].Path = top
 			assert.Empty(t, g.changes(), "under a new layer")
 			h.Virsh("destroy", g.ID)

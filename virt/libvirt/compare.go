@@ -55,8 +55,8 @@ func partsOf(domain *libvirtxml.Domain, vcpus, ramMiB int64, live bool) (map[str
 		return parts, err
 	}
 	resize(&plain, vcpus, ramMiB)
-	forgetHost(&plain)
-	forgetIncidentals(&plain, live)
+	removeHostDetails(&plain)
+	removeNonHardware(&plain, live)
 	text, err = plain.Marshal()
 	if err := cmp.Or(err, xml.Unmarshal([]byte(text), &root)); err != nil {
 		return parts, err
@@ -80,8 +80,8 @@ func partsOf(domain *libvirtxml.Domain, vcpus, ramMiB int64, live bool) (map[str
 	return parts, nil
 }
 
-// forgetIncidentals takes out what is not hardware, and what Ferry or libvirt settles anew on each host or at each start.
-func forgetIncidentals(domain *libvirtxml.Domain, live bool) {
+// removeNonHardware takes out what is not hardware, and what Ferry or libvirt settles anew on each host or at each start.
+func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 	domain.Metadata, domain.Title, domain.Description, domain.Memory, domain.Resource = nil, "", "", nil, nil
 	devices := domain.Devices
 	for i := range devices.Disks {

@@ -13,7 +13,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/qemuimg"
@@ -43,7 +43,7 @@ type hypervisor struct {
 	events   *session
 	// unfinished maps a domain to a change that was given up, and is closed once libvirtd has ended that.
 	unfinished map[string]chan struct{}
-	host       *probed
+	host       *hostInfo
 	// listed stands in for a domain that cannot be read just now.
 	listed map[lv.UUID]listedGuest
 
@@ -68,9 +68,9 @@ func New(cfg config.Libvirt) (virt.Driver, error) {
 	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, nil
 }
 
-// take returns an idle session or a new one. Each goes back by give or by drop.
-func (h *hypervisor) take(ctx context.Context) (*session, error) {
-	for s := h.takeIdle(); s != nil; s = h.takeIdle() {
+// getSession returns an idle session or a new one. Each goes back by give or by drop.
+func (h *hypervisor) getSession(ctx context.Context) (*session, error) {
+	for s := h.getIdleSession(); s != nil; s = h.getIdleSession() {
 		if s.IsConnected() {
 			return s, nil
 		}
@@ -86,7 +86,7 @@ func (h *hypervisor) take(ctx context.Context) (*session, error) {
 	return s, nil
 }
 
-func (h *hypervisor) takeIdle() (s *session) {
+func (h *hypervisor) getIdleSession() (s *session) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if last := len(h.idle) - 1; last >= 0 {
@@ -95,7 +95,7 @@ func (h *hypervisor) takeIdle() (s *session) {
 	return s
 }
 
-func (h *hypervisor) give(s *session) {
+func (h *hypervisor) putSession(s *session) {
 	h.mu.Lock()
 	wanted := len(h.idle) < maxIdleSessions
 	if wanted {
@@ -131,5 +131,5 @@ func domainOf(id string) (lv.Domain, error) {
 	if err != nil {
 		return lv.Domain{}, fmt.Errorf("server id %q: %w", id, err)
 	}
-	return lv.Domain{Name: cloud.DomainName(id), UUID: lv.UUID(parsed)}, nil
+	return lv.Domain{Name: vm.DomainName(id), UUID: lv.UUID(parsed)}, nil
 }

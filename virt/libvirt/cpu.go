@@ -38,7 +38,7 @@ func namedCPU(model string) *libvirtxml.DomainCPU {
 }
 
 // probeCPU settles the processor that new guests get, and the features that the host offers.
-func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string, err error) {
+func (p *hostInfo) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string, err error) {
 	var caps libvirtxml.DomainCaps
 	if err := caps.Unmarshal(p.abilities.domainCaps); err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func (p *probed) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []strin
 }
 
 // chooseModels gives new guests the first model. As in Nova, the host then offers only what its models have.
-func (p *probed) chooseModels(conn *lv.Libvirt, models, usable []string) (offered []string, err error) {
+func (p *hostInfo) chooseModels(conn *lv.Libvirt, models, usable []string) (offered []string, err error) {
 	for _, wanted := range models {
 		at := slices.IndexFunc(usable, func(name string) bool { return strings.EqualFold(name, wanted) })
 		if at < 0 {

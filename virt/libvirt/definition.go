@@ -15,6 +15,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 )
@@ -42,13 +43,13 @@ func readMetadata[T any](domain *libvirtxml.Domain, into *T) error {
 }
 
 // Define gives no domain autostart: only a conductor may say which copy runs.
-func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardware, error) {
+func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware, error) {
 	hardware := d.Machine.Hardware
 	host, err := h.probe(ctx)
 	if err != nil {
 		return hardware, err
 	}
-	domain, roles, err := host.compose(ctx, d)
+	domain, roles, err := host.buildDomain(ctx, d)
 	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
 		return hardware, err
 	}
@@ -68,30 +69,30 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (cloud.Hardw
 		return hardware, err
 	}
 	removeExtras(domain)
-	return h.pin(ctx, hardware.Without(d.Withdrawn), domain, roles)
+	return h.pin(ctx, hardware.WithoutCPUFeatures(d.Withdrawn), domain, roles)
 }
 
-// compose makes the domain that this host is to run, but for its extras. It returns each file's role too.
-func (p *probed) compose(ctx context.Context, d virt.Definition) (domain *libvirtxml.Domain, roles map[string]string, err error) {
+// buildDomain makes the domain that this host is to run, but for its extras. It returns each file's role too.
+func (p *hostInfo) buildDomain(ctx context.Context, d virt.Definition) (domain *libvirtxml.Domain, roles map[string]string, err error) {
 	if hardware := d.Machine.Hardware; hardware.Definition == "" {
-		domain, err = p.design(d.ID, hardware)
+		domain, err = p.newDomain(d.ID, hardware)
 	} else {
 		domain = &libvirtxml.Domain{}
 		if err = domain.Unmarshal(hardware.Definition); err == nil {
-			forgetHost(domain) // an older pin holds more of its host
+			removeHostDetails(domain) // an older pin holds more of its host
 		}
 	}
 	if err != nil {
 		return nil, nil, err
 	}
 	disableFeatures(domain.CPU, d.Withdrawn)
-	_, portsErr := fitPorts(ctx, domain)
-	roles, err = furnish(domain, d)
+	_, portsErr := setVirtualPorts(ctx, domain)
+	roles, err = applyDevices(domain, d)
 	return domain, roles, cmp.Or(portsErr, err)
 }
 
-// furnish gives a pinned or a newly designed domain its size and this copy's files. It returns each file's role.
-func furnish(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
+// applyDevices gives a pinned or a newly designed domain its size and this copy's files. It returns each file's role.
+func applyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
 	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
 	domain.Metadata = &libvirtxml.DomainMetadata{XML: cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML + string(owner)}
 	resize(domain, d.Machine.VCPUs, d.Machine.RAMMiB)
@@ -99,13 +100,13 @@ func furnish(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]str
 		serials[0].Log = &libvirtxml.DomainChardevLog{File: d.Console, Append: "off"}
 	}
 
-	files := maps.Clone(d.Attachments)
+	files := maps.Clone(d.AuxFiles)
 	for _, disk := range d.Disks {
 		files[disk.Role] = disk.Path
 	}
 	arrangeDisks(domain, d)
 	roles = map[string]string{}
-	for _, slot := range slots(domain) {
+	for _, slot := range filePaths(domain) {
 		role := strings.TrimPrefix(*slot, placeholder)
 		if *slot, roles[files[role]] = files[role], role; *slot == "" {
 			err = fmt.Errorf("the copy has no %s file", role)
@@ -143,7 +144,7 @@ func arrangeDisks(domain *libvirtxml.Domain, d virt.Definition) {
 			entry.Driver.IO = "" // native I/O needs O_DIRECT
 		}
 	}
-	if _, has := d.Attachments[layers.ConfigDrive]; has && index(layers.ConfigDrive) < 0 {
+	if _, has := d.AuxFiles[layers.ConfigDrive]; has && index(layers.ConfigDrive) < 0 {
 		add(layers.ConfigDrive, "cdrom", d.Machine.Hardware.ConfigDriveBus())
 	}
 }

@@ -6,15 +6,15 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// design makes a new server's domain, with no size and no disks yet. libvirt adds the rest when it is defined.
-func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error) {
+// newDomain makes a new server's domain, with no size and no disks yet. libvirt adds the rest when it is defined.
+func (p *hostInfo) newDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 	domain := &libvirtxml.Domain{
-		Type: p.virtType, Name: cloud.DomainName(id), UUID: id,
+		Type: p.virtType, Name: vm.DomainName(id), UUID: id,
 		// The product is not Nova's, or cloud-init would look for a metadata service.
 		SysInfo: []libvirtxml.DomainSysInfo{{SMBIOS: &libvirtxml.DomainSysInfoSMBIOS{System: &libvirtxml.DomainSysInfoSystem{
 			Entry: []libvirtxml.DomainSysInfoEntry{{Name: "manufacturer", Value: "Ferry"}, {Name: "product", Value: "Ferry server"}, {Name: "serial", Value: id}},
@@ -41,7 +41,7 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 			return nil, err
 		}
 	}
-	if h.TPM != (cloud.TPM{}) {
+	if h.TPM != (vm.TPM{}) {
 		domain.Devices.TPMs = []libvirtxml.DomainTPM{{
 			Model: h.TPM.Model, Backend: &libvirtxml.DomainTPMBackend{Emulator: &libvirtxml.DomainTPMBackendEmulator{Version: h.TPM.Version}},
 		}}
@@ -59,7 +59,7 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 		}}
 	}
 	if h.Windows {
-		suitWindows(domain)
+		applyWindowsDefaults(domain)
 	}
 	for i, nic := range h.NICs {
 		if model := cmp.Or(h.NICModel, "virtio"); p.userNetworking {
@@ -74,9 +74,9 @@ func (p *probed) design(id string, h cloud.Hardware) (*libvirtxml.Domain, error)
 	return domain, nil
 }
 
-func (p *probed) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
+func (p *hostInfo) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
 	uefi, _ := findFirmware(p.descriptors, p.libvirtVersion, secureBoot != "")
-	if uefi.Code.Filename == "" && secureBoot == cloud.SecureBootOptional {
+	if uefi.Code.Filename == "" && secureBoot == vm.SecureBootOptional {
 		return p.addUEFI(domain, "")
 	} else if uefi.Code.Filename == "" {
 		return fault.New(fault.Refused, "the host has no UEFI firmware%s", map[bool]string{true: " with Secure Boot"}[secureBoot != ""])
@@ -93,8 +93,8 @@ func terminal() *libvirtxml.DomainChardevSource {
 	return &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}
 }
 
-// suitWindows gives local time, and cores rather than sockets, of which desktop editions use only two.
-func suitWindows(domain *libvirtxml.Domain) {
+// applyWindowsDefaults gives local time, and cores rather than sockets, of which desktop editions use only two.
+func applyWindowsDefaults(domain *libvirtxml.Domain) {
 	domain.Clock.Offset = "localtime"
 	domain.CPU = cmp.Or(domain.CPU, &libvirtxml.DomainCPU{})
 	domain.CPU.Topology = &libvirtxml.DomainCPUTopology{Sockets: 1, Cores: 1, Threads: 1}
@@ -106,7 +106,7 @@ func suitWindows(domain *libvirtxml.Domain) {
 }
 
 // addUserNIC goes past libvirt, which cannot keep user-mode networking from reaching the outside.
-func addUserNIC(domain *libvirtxml.Domain, i int, nic cloud.NIC, model string) {
+func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
 	const firstSlot = 0x0f // clear of those that libvirt deals out
 	if model == "virtio" {
 		model = "virtio-net-pci"

@@ -81,7 +81,7 @@ func (h *hypervisor) Undefine(ctx context.Context, id string) error {
 
 func (h *hypervisor) Start(ctx context.Context, id string) error {
 	h.forgetPowerOff(id)
-	return h.change(ctx, id, unlessAlready(true, bootAfresh))
+	return h.change(ctx, id, unlessAlready(true, coldBoot))
 }
 
 func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {

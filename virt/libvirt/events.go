@@ -26,7 +26,7 @@ func (h *hypervisor) subscribe(ctx context.Context) error {
 	} else if earlier != nil {
 		h.drop(earlier)
 	}
-	s, err := h.take(ctx)
+	s, err := h.getSession(ctx)
 	if err != nil {
 		return err
 	}

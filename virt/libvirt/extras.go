@@ -7,6 +7,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // maxQueues is the most that a tap device has.
@@ -14,9 +15,9 @@ const maxQueues = 256
 
 // addExtras gives a domain of the right size what its flavor and its image ask for. The function that it returns takes
 // all that out of libvirt's copy of the domain again, so that the pin is the same under every flavor.
-func addExtras(domain *libvirtxml.Domain, m cloud.Machine) (remove func(*libvirtxml.Domain)) {
+func addExtras(domain *libvirtxml.Domain, m vm.Machine) (remove func(*libvirtxml.Domain)) {
 	var undo []func(*libvirtxml.Domain)
-	for _, add := range []func(*libvirtxml.Domain, cloud.Machine) func(*libvirtxml.Domain){setProcessor, setRNG, setWatchdog, limitDisks, tuneInterfaces} {
+	for _, add := range []func(*libvirtxml.Domain, vm.Machine) func(*libvirtxml.Domain){setProcessor, setRNG, setWatchdog, limitDisks, tuneInterfaces} {
 		if takeOut := add(domain, m); takeOut != nil {
 			undo = append(undo, takeOut)
 		}
@@ -28,8 +29,8 @@ func addExtras(domain *libvirtxml.Domain, m cloud.Machine) (remove func(*libvirt
 	}
 }
 
-func setProcessor(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Domain) {
-	layout, features := m.Extras.Topology, m.Extras.CPUFeatures()
+func setProcessor(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain) {
+	layout, features := m.Extras.Topology, m.RequiredCPUFeatures()
 	if layout == (cloud.Topology{}) && len(features) == 0 {
 		return nil
 	}
@@ -48,7 +49,7 @@ func setProcessor(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.D
 	}
 }
 
-func setRNG(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Domain) {
+func setRNG(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain) {
 	wanted, was := m.Extras.RNG, domain.Devices.RNGs
 	if !wanted.Present {
 		return nil
@@ -64,7 +65,7 @@ func setRNG(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Domain)
 	return func(defined *libvirtxml.Domain) { defined.Devices.RNGs = was }
 }
 
-func setWatchdog(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Domain) {
+func setWatchdog(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain) {
 	was := domain.Devices.Watchdogs
 	if m.Extras.Watchdog == "" {
 		return nil
@@ -78,7 +79,7 @@ func setWatchdog(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Do
 	return func(defined *libvirtxml.Domain) { defined.Devices.Watchdogs = was }
 }
 
-func limitDisks(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Domain) {
+func limitDisks(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain) {
 	l, was := m.Extras.DiskLimits, map[string]*libvirtxml.DomainDiskIOTune{}
 	if l == (cloud.DiskLimits{}) {
 		return nil
@@ -98,7 +99,7 @@ func limitDisks(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Dom
 	}
 }
 
-func tuneInterfaces(domain *libvirtxml.Domain, m cloud.Machine) func(*libvirtxml.Domain) {
+func tuneInterfaces(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain) {
 	e, was := m.Extras, slices.Clone(domain.Devices.Interfaces)
 	limited := e.Inbound.Average+e.Outbound.Average > 0
 	if !limited && !e.Multiqueue {

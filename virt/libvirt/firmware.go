@@ -88,8 +88,8 @@ func picksFirmwareAtStart(domain *libvirtxml.Domain) bool {
 	return domain.OS.Firmware == "efi" && loaderPath(domain) == ""
 }
 
-// settleFirmware gives such a definition the firmware that was picked for it.
-func settleFirmware(saved, started *libvirtxml.Domain) {
+// copyFirmware gives such a definition the firmware that was picked for it.
+func copyFirmware(saved, started *libvirtxml.Domain) {
 	if picksFirmwareAtStart(saved) && loaderPath(started) != "" {
 		saved.OS.Loader, saved.OS.NVRam = started.OS.Loader, started.OS.NVRam
 		if saved.Features != nil && started.Features != nil {

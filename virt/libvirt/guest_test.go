@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/process"
@@ -48,8 +49,8 @@ type testGuest struct {
 func (h testHost) newGuest(t *testing.T) *testGuest {
 	g := &testGuest{testHost: h, t: t, dir: t.TempDir()}
 	g.Definition = virt.Definition{
-		ID: uuid.NewString(), Copy: "1-1", Machine: cloud.Machine{VCPUs: 1, RAMMiB: 64},
-		Attachments: map[string]string{}, Console: filepath.Join(g.dir, layers.ConsoleName),
+		ID: uuid.NewString(), Copy: "1-1", Machine: vm.Machine{VCPUs: 1, RAMMiB: 64},
+		AuxFiles: map[string]string{}, Console: filepath.Join(g.dir, layers.ConsoleName),
 	}
 	t.Cleanup(func() {
 		_, _ = h.Try("destroy", g.ID)
@@ -70,7 +71,7 @@ func (g *testGuest) qemuImg(args ...string) {
 }
 
 func (g *testGuest) addDisk() {
-	role := cloud.DataDisk(len(g.Disks))
+	role := vm.DataDisk(len(g.Disks))
 	path := filepath.Join(g.dir, layers.Name(role, 0))
 	g.qemuImg("create", "-f", "qcow2", path, "1M")
 	g.Disks = append(g.Disks, virt.Disk{Role: role, File: virt.File{Path: path, Format: cloud.Qcow2}})
@@ -80,11 +81,11 @@ func (g *testGuest) addDisk() {
 func (h testHost) designed(t *testing.T, properties map[string]string) *testGuest {
 	g := h.newGuest(t)
 	var err error
-	g.Machine.Hardware, err = demand.Hardware(cloud.Flavor{}, properties, []cloud.NIC{{MAC: "52:54:00:00:00:01"}})
+	g.Machine.Hardware, err = demand.Hardware(cloud.Flavor{}, properties, []vm.NIC{{MAC: "52:54:00:00:00:01"}})
 	require.NoError(t, err)
 	g.addDisk()
 	g.addDisk()
-	g.Attachments[layers.ConfigDrive], g.Attachments[layers.NVRAM] = g.blank("config.img"), filepath.Join(g.dir, "nvram.img")
+	g.AuxFiles[layers.ConfigDrive], g.AuxFiles[layers.NVRAM] = g.blank("config.img"), filepath.Join(g.dir, "nvram.img")
 	return g
 }
 
@@ -132,7 +133,7 @@ func (h testHost) handmade(t *testing.T, parts byHand) *testGuest {
 }
 
 func (g *testGuest) survey() virt.Foreign {
-	found, err := g.driver.Survey(g.t.Context())
+	found, err := g.driver.ListForeign(g.t.Context())
 	require.NoError(g.t, err)
 	for _, f := range found {
 		if f.ID == g.ID {
@@ -146,9 +147,9 @@ func (g *testGuest) survey() virt.Foreign {
 func (g *testGuest) adopt() *testGuest {
 	f := g.survey()
 	require.Empty(g.t, f.Refusal)
-	g.Machine.VCPUs, g.Machine.RAMMiB, g.Attachments = f.VCPUs, f.RAMMiB, f.Attachments
+	g.Machine.VCPUs, g.Machine.RAMMiB, g.AuxFiles = f.VCPUs, f.RAMMiB, f.AuxFiles
 	var err error
-	g.Machine.Hardware, err = g.driver.Mark(g.t.Context(), g.ID, g.Copy, g.Machine, f.Belongings)
+	g.Machine.Hardware, err = g.driver.Mark(g.t.Context(), g.ID, g.Copy, g.Machine, f.AdoptedFiles)
 	require.NoError(g.t, err)
 	return g
 }

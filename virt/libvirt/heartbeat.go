@@ -9,12 +9,12 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// heartbeatPatience is how long a heartbeat waits for one of libvirtd's ordinary workers. A burst of calls
+// heartbeatTimeout is how long a heartbeat waits for one of libvirtd's ordinary workers. A burst of calls
 // can find libvirtd with only five, and it starts no more while calls are queued, so one hung guest may hold them all.
-const heartbeatPatience = 2 * time.Second
+const heartbeatTimeout = 2 * time.Second
 
-// promptly returns what fresh finds, or else what is known already. fresh runs on, once at a time, for a later caller.
-func promptly[T any](ctx context.Context, h *hypervisor, name string, fresh, known func(context.Context) (T, error)) (T, error) {
+// freshOrCached returns what fresh finds, or else what is known already. fresh runs on, once at a time, for a later caller.
+func freshOrCached[T any](ctx context.Context, h *hypervisor, name string, fresh, known func(context.Context) (T, error)) (T, error) {
 	result := h.refreshing.DoChan(name, func() (any, error) { return fresh(context.WithoutCancel(ctx)) })
 	select {
 	case r := <-result:
@@ -23,13 +23,13 @@ func promptly[T any](ctx context.Context, h *hypervisor, name string, fresh, kno
 	case <-ctx.Done():
 		var none T
 		return none, ctx.Err()
-	case <-time.After(heartbeatPatience):
+	case <-time.After(heartbeatTimeout):
 		return known(ctx)
 	}
 }
 
 func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) {
-	return promptly(ctx, h, "overview", func(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }, h.lastOverview)
+	return freshOrCached(ctx, h, "overview", func(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }, h.lastOverview)
 }
 
 // lastOverview makes one request, which libvirtd's priority workers serve. A guest that has been

@@ -13,15 +13,16 @@ import (
 	"golang.org/x/sys/unix"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/virt"
 )
 
 // guestArch is the one architecture that Ferry defines guests for.
 const guestArch = "x86_64"
 
-// probed is what is found out about the host, and kept until its QEMU or its processor changes.
-type probed struct {
+// hostInfo is what is found out about the host, and kept until its QEMU or its processor changes.
+type hostInfo struct {
 	virt.Host
 	virtType       string
 	userNetworking bool
@@ -29,21 +30,21 @@ type probed struct {
 	// descriptors is the directory in which firmware is described.
 	descriptors string
 	// abilities is the answer of readAbilities that all this was worked out from.
-	abilities abilities
+	abilities domainCapabilities
 	devices   libvirtxml.DomainCapsDevices
 	// model is the host's own processor. cpu is what new guests get; nil for QEMU's default.
 	model libvirtxml.DomainCPU
 	cpu   *libvirtxml.DomainCPU
 }
 
-func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
+func (h *hypervisor) probe(ctx context.Context) (*hostInfo, error) {
 	h.mu.Lock()
 	p := h.host
 	h.mu.Unlock()
 	if p != nil {
 		return p, nil
 	}
-	p = &probed{userNetworking: h.cfg.Networking == "user", descriptors: descriptorDir}
+	p = &hostInfo{userNetworking: h.cfg.Networking == "user", descriptors: descriptorDir}
 	var capabilities string
 	err := h.call(ctx, func(conn *lv.Libvirt) error {
 		_, memoryKiB, cpus, _, cells, sockets, cores, threads, err := conn.NodeGetInfo()
@@ -51,7 +52,7 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 			return err
 		}
 		p.VCPUs, p.RAMMiB = int64(cpus), int64(memoryKiB>>10)
-		p.Facts.CPU.Topology = cloud.CPUTopology{Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads)}
+		p.Facts.CPU.Topology = hostfacts.CPUTopology{Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads)}
 		if capabilities, err = conn.ConnectGetCapabilities(); err != nil {
 			return err
 		}
@@ -69,7 +70,7 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 	var features []string
 	var refusal error
 	err = h.call(ctx, func(conn *lv.Libvirt) (err error) {
-		if p.abilities, err = readAbilities(conn, p.virtType); err != nil {
+		if p.abilities, err = readDomainCapabilities(conn, p.virtType); err != nil {
 			return err
 		}
 		if features, err = p.probeCPU(conn, h.cfg); conn.IsConnected() { // so the fault is the settings'
@@ -88,15 +89,15 @@ func (h *hypervisor) probe(ctx context.Context) (*probed, error) {
 	return p, nil
 }
 
-// abilities changes with QEMU, the kernel and the microcode. libvirt notices each of those without a restart.
-type abilities struct {
+// domainCapabilities changes with QEMU, the kernel and the microcode. libvirt notices each of those without a restart.
+type domainCapabilities struct {
 	qemuVersion uint64
 	domainCaps  string
 	// kvmChanged is when the device appeared or got its owner, which at a boot may be after the agent has started.
 	kvmChanged unix.Timespec
 }
 
-func readAbilities(conn *lv.Libvirt, virtType string) (a abilities, err error) {
+func readDomainCapabilities(conn *lv.Libvirt, virtType string) (a domainCapabilities, err error) {
 	var kvm unix.Stat_t
 	if unix.Stat("/dev/kvm", &kvm) == nil {
 		a.kvmChanged = kvm.Ctim
@@ -107,15 +108,15 @@ func readAbilities(conn *lv.Libvirt, virtType string) (a abilities, err error) {
 	return a, err
 }
 
-// probeAfresh is probe, but for a result that is out of date.
-func (h *hypervisor) probeAfresh(ctx context.Context) (*probed, error) {
+// reprobe is probe, but for a result that is out of date.
+func (h *hypervisor) reprobe(ctx context.Context) (*hostInfo, error) {
 	p, err := h.probe(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var now abilities
+	var now domainCapabilities
 	err = h.call(ctx, func(conn *lv.Libvirt) (err error) {
-		now, err = readAbilities(conn, p.virtType)
+		now, err = readDomainCapabilities(conn, p.virtType)
 		return err
 	})
 	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered || now == p.abilities {
@@ -127,9 +128,9 @@ func (h *hypervisor) probeAfresh(ctx context.Context) (*probed, error) {
 	return h.probe(ctx)
 }
 
-func (p *probed) describe(caps *libvirtxml.Caps, features []string) {
+func (p *hostInfo) describe(caps *libvirtxml.Caps, features []string) {
 	facts, virtTypes := &p.Facts, slices.Compact([]string{p.virtType, "qemu"})
-	offer := func(kind cloud.TraitKind, names ...string) {
+	offer := func(kind hosttrait.Kind, names ...string) {
 		for _, name := range names {
 			facts.Offers = append(facts.Offers, kind.Of(name))
 		}
@@ -138,18 +139,18 @@ func (p *probed) describe(caps *libvirtxml.Caps, features []string) {
 	// The first entry is how guests are defined.
 	for _, arch := range []string{guestArch, "i686"} {
 		for _, hypervisor := range virtTypes {
-			facts.Supported = append(facts.Supported, cloud.GuestType{Arch: arch, Hypervisor: hypervisor, Mode: "hvm"})
+			facts.Supported = append(facts.Supported, hostfacts.GuestType{Arch: arch, Hypervisor: hypervisor, Mode: "hvm"})
 		}
 	}
 	for _, guest := range caps.Guests {
 		for _, machine := range guest.Arch.Machines {
 			if guest.Arch.Name == guestArch {
-				offer(cloud.MachineTrait, machine.Name)
+				offer(hosttrait.MachineType, machine.Name)
 			}
 		}
 	}
-	offer(cloud.VirtTrait, virtTypes...)
-	offer(cloud.CPUTrait, features...)
+	offer(hosttrait.DomainType, virtTypes...)
+	offer(hosttrait.CPU, features...)
 }
 
 // domainTypes lists the ways in which libvirt offers to run Ferry's guests.
@@ -184,7 +185,7 @@ func chooseVirtType(setting string, offered []string, cpuinfo []byte) (string, e
 	return choice, nil
 }
 
-func describeCPU(info *cloud.CPUInfo, cpu *libvirtxml.CapsHostCPU) {
+func describeCPU(info *hostfacts.CPUInfo, cpu *libvirtxml.CapsHostCPU) {
 	info.Features = []string{}
 	if cpu == nil {
 		return

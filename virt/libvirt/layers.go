@@ -20,8 +20,8 @@ func (h *hypervisor) readDisks(ctx context.Context, id string) (disks []libvirtx
 	return disks, err
 }
 
-// Freeze takes an external snapshot, of which libvirt keeps no record but the domain's new files.
-func (h *hypervisor) Freeze(ctx context.Context, id string, layers map[string]string) error {
+// SnapshotDisks takes an external snapshot, of which libvirt keeps no record but the domain's new files.
+func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[string]string) error {
 	disks, err := h.readDisks(ctx, id)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -35,12 +36,12 @@ func TestKVMIsPickedOnlyIfTheProcessorBacksIt(t *testing.T) {
 }
 
 func TestAServersNameStaysTextInItsDomain(t *testing.T) {
-	domain, err := (&probed{virtType: "qemu"}).design("id", cloud.Hardware{})
+	domain, err := (&hostInfo{virtType: "qemu"}).newDomain("id", vm.Hardware{})
 	require.NoError(t, err)
-	_, err = furnish(domain, virt.Definition{
-		ID: "id", Copy: "2-1", Machine: cloud.Machine{Name: `</name></server></metadata><devices><disk/>`},
-		Disks:       []virt.Disk{{Role: cloud.RootDisk, File: virt.File{Path: `/srv/'"<&/root.qcow2`, Format: cloud.Qcow2}}},
-		Attachments: map[string]string{},
+	_, err = applyDevices(domain, virt.Definition{
+		ID: "id", Copy: "2-1", Machine: vm.Machine{Name: `</name></server></metadata><devices><disk/>`},
+		Disks:    []virt.Disk{{Role: vm.RootDisk, File: virt.File{Path: `/srv/'"<&/root.qcow2`, Format: cloud.Qcow2}}},
+		AuxFiles: map[string]string{},
 	})
 	require.NoError(t, err)
 	text, err := domain.Marshal()

@@ -5,13 +5,13 @@ import (
 
 	lv "github.com/digitalocean/go-libvirt"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
 )
 
 // ShowsLife goes by QEMU's own count of writes, which begins at the guest's start.
-func (h *hypervisor) ShowsLife(ctx context.Context, id string, sign cloud.SignKind) (alive bool, err error) {
+func (h *hypervisor) ShowsLife(ctx context.Context, id string, sign hostop.LifeCheckKind) (alive bool, err error) {
 	err = h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
-		if sign == cloud.SignAgent {
+		if sign == hostop.LifeByAgent {
 			_, _, silent := conn.DomainGetTime(domain, 0)
 			alive = silent == nil
 			return nil

@@ -8,12 +8,12 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 )
 
 // Mark also ends the domain's autostart, which could start a copy that has moved away.
-func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine cloud.Machine, has virt.Belongings) (cloud.Hardware, error) {
+func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine vm.Machine, has virt.AdoptedFiles) (vm.Hardware, error) {
 	mark, err := xml.Marshal(struct {
 		XMLName xml.Name `xml:"server"`
 		Copy    string   `xml:"copy,attr"`
@@ -28,14 +28,14 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine cloud.
 		if err != nil {
 			return err
 		}
-		settleFirmware(saved, live)
+		copyFirmware(saved, live)
 		return setMark(conn, domain, lv.OptString{string(mark)}, false)
 	}))
 	if err != nil {
 		return machine.Hardware, err
 	}
 	roles := map[string]string{}
-	for role, path := range has.Attachments {
+	for role, path := range has.AuxFiles {
 		roles[path] = role
 	}
 	for role, files := range has.Disks {
@@ -44,7 +44,7 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine cloud.
 	return h.pin(ctx, machine.Hardware, saved, roles)
 }
 
-func (h *hypervisor) Unmark(ctx context.Context, id string, has virt.Belongings) error {
+func (h *hypervisor) Unmark(ctx context.Context, id string, has virt.AdoptedFiles) error {
 	return ignoreMissing(h.change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error { return setMark(conn, domain, nil, has.Autostart) }))
 }
 

@@ -33,9 +33,9 @@ type diskJob struct {
 	done, total int64
 }
 
-// Fold is an active block commit and a pivot. The target is always named: repeated blindly, a
+// MergeLayers is an active block commit and a pivot. The target is always named: repeated blindly, a
 // commit would go on into the shared base.
-func (h *hypervisor) Fold(ctx context.Context, id, top, into string, progress virt.Progress) error {
+func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
 	var started bool
 	var firstTotal int64
 	return h.driveJob(ctx, id, []string{top, into}, progress, func(disk diskJob) (request domainCall, ended bool, err error) {
@@ -73,8 +73,8 @@ func deniesWrite(id, path string) bool {
 	return strings.Contains(string(rules), `deny "`+resolved+`" w,`)
 }
 
-// Pull is a block pull. It ends a commit that it finds, which leaves the chain whole.
-func (h *hypervisor) Pull(ctx context.Context, id, top, base string, progress virt.Progress) error {
+// PullLayers is a block pull. It ends a commit that it finds, which leaves the chain whole.
+func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
 	var started bool
 	return h.driveJob(ctx, id, []string{top}, progress, func(disk diskJob) (request domainCall, ended bool, err error) {
 		below := backingIndexes(disk.DomainDisk)

@@ -57,7 +57,7 @@ func TestWhatAPullHasCopiedOutlastsACrash(t *testing.T) {
 	g.define().start()
 	for _, d := range disks {
 		for range 2 { // a task may run twice, and the second pull must not take in the base
-			require.NoError(t, g.driver.Pull(t.Context(), g.ID, d.top, d.base, noProgress))
+			require.NoError(t, g.driver.PullLayers(t.Context(), g.ID, d.top, d.base, noProgress))
 		}
 	}
 	assert.Empty(t, g.changes())
@@ -79,12 +79,12 @@ func TestAFrozenGuestStartsWithNoPartialListOfLayers(t *testing.T) {
 	g.Disks[0].Path = d.overlay
 	require.NoError(t, os.Remove(d.top))
 	g.define().start()
-	require.NoError(t, g.driver.Freeze(t.Context(), g.ID, map[string]string{d.overlay: d.top}))
+	require.NoError(t, g.driver.SnapshotDisks(t.Context(), g.ID, map[string]string{d.overlay: d.top}))
 	g.crash()
 	require.Contains(t, g.saved(), d.overlay)
 	require.NotContains(t, g.saved(), d.base)
 
-	_, err := g.driver.Refit(t.Context(), g.Definition)
+	_, err := g.driver.AdaptToHost(t.Context(), g.Definition)
 	require.NoError(t, err)
 	assert.NotContains(t, g.saved(), "backingStore")
 	assert.Regexp(t, "(?s)"+d.top+".*"+d.overlay+".*"+d.base, g.start().Virsh("dumpxml", g.ID))
@@ -99,11 +99,11 @@ func TestACommitIsTriedOnlyWhereAppArmorAllowsIt(t *testing.T) {
 
 	rules := filepath.Join(profileDir, "libvirt-"+g.ID+".files")
 	require.NoError(t, os.WriteFile(rules, fmt.Appendf(nil, "  %[1]q rk,\n  deny %[1]q w,\n", d.overlay), 0o600))
-	require.ErrorIs(t, g.driver.Fold(t.Context(), g.ID, d.top, d.overlay, noProgress), virt.ErrCannotCommit)
+	require.ErrorIs(t, g.driver.MergeLayers(t.Context(), g.ID, d.top, d.overlay, noProgress), virt.ErrCannotCommit)
 
 	require.NoError(t, os.Remove(rules))
 	for range 2 { // the second commit must not go on into the base
-		require.NoError(t, g.driver.Fold(t.Context(), g.ID, d.top, d.overlay, noProgress))
+		require.NoError(t, g.driver.MergeLayers(t.Context(), g.ID, d.top, d.overlay, noProgress))
 	}
 	g.crash()
 	g.qemuImg("compare", "-f", "raw", "-F", "qcow2", d.content, d.overlay)

@@ -34,7 +34,7 @@ func (h *hypervisor) unlessIn(ctx context.Context, id string, wanted lv.DomainSt
 	})
 }
 
-func bootAfresh(conn *lv.Libvirt, domain lv.Domain) error {
+func coldBoot(conn *lv.Libvirt, domain lv.Domain) error {
 	_, err := conn.DomainCreateWithFlags(domain, uint32(lv.DomainStartForceBoot))
 	return err
 }

@@ -11,7 +11,8 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt/layers"
 )
 
@@ -30,8 +31,8 @@ func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
 	return saved, err
 }
 
-// slots points to every path of a file that belongs to the guest.
-func slots(domain *libvirtxml.Domain) (all []*string) {
+// filePaths points to every path of a file that belongs to the guest.
+func filePaths(domain *libvirtxml.Domain) (all []*string) {
 	for _, disk := range domain.Devices.Disks {
 		if pathOf(disk.Source) != "" {
 			all = append(all, &disk.Source.File.File)
@@ -45,40 +46,40 @@ func slots(domain *libvirtxml.Domain) (all []*string) {
 }
 
 // pin turns a domain into hardware that any host can define. roles names each of its files. It changes domain.
-func (h *hypervisor) pin(ctx context.Context, hardware cloud.Hardware, domain *libvirtxml.Domain, roles map[string]string) (cloud.Hardware, error) {
+func (h *hypervisor) pin(ctx context.Context, hardware vm.Hardware, domain *libvirtxml.Domain, roles map[string]string) (vm.Hardware, error) {
 	host, err := h.probe(ctx)
 	if err != nil {
 		return hardware, err
 	}
-	hardware.Attachments = nil
-	for _, slot := range slots(domain) {
+	hardware.AuxFiles = nil
+	for _, slot := range filePaths(domain) {
 		role := roles[*slot]
 		if *slot = placeholder + role; layers.Travels(role) {
-			hardware.Attachments = append(hardware.Attachments, role)
+			hardware.AuxFiles = append(hardware.AuxFiles, role)
 		}
 	}
-	if hardware.TPM != (cloud.TPM{}) {
-		hardware.Attachments = append(hardware.Attachments, layers.TPM)
+	if hardware.TPM != (vm.TPM{}) {
+		hardware.AuxFiles = append(hardware.AuxFiles, layers.TPM)
 	}
-	if hardware.SecureBoot == cloud.SecureBootOptional {
-		hardware.SecureBoot = map[bool]string{true: cloud.SecureBootRequired}[domain.OS.Loader.Secure == "yes"]
+	if hardware.SecureBoot == vm.SecureBootOptional {
+		hardware.SecureBoot = map[bool]string{true: vm.SecureBootRequired}[domain.OS.Loader.Secure == "yes"]
 	}
 	if domain.CPU != nil && domain.CPU.Mode == "host-model" { // which would be another processor on another host
-		domain.CPU = host.spellOut(domain.CPU)
+		domain.CPU = host.expandHostModel(domain.CPU)
 	}
 	if hardware.Definition == "" { // what it needs is settled on its first host, by what it got there
 		if hardware.Needs, err = h.needsOf(ctx, domain); err != nil {
 			return hardware, err
 		}
-		hardware.Needs = cloud.TraitSet(append(hardware.Needs, hardware.DeviceNeeds()...))
+		hardware.Needs = hosttrait.Set(append(hardware.Needs, hardware.DeviceNeeds()...))
 	}
-	forgetHost(domain)
+	removeHostDetails(domain)
 	hardware.Definition, err = domain.Marshal()
 	return hardware, err
 }
 
-// spellOut names the host's processor, with all that its owner had asked of it.
-func (p *probed) spellOut(asked *libvirtxml.DomainCPU) *libvirtxml.DomainCPU {
+// expandHostModel names the host's processor, with all that its owner had asked of it.
+func (p *hostInfo) expandHostModel(asked *libvirtxml.DomainCPU) *libvirtxml.DomainCPU {
 	cpu := p.model
 	cpu.Topology, cpu.Cache, cpu.MaxPhysAddr = asked.Topology, asked.Cache, asked.MaxPhysAddr
 	cpu.Features = append(slices.DeleteFunc(slices.Clone(cpu.Features), func(has libvirtxml.DomainCPUFeature) bool {
@@ -87,8 +88,8 @@ func (p *probed) spellOut(asked *libvirtxml.DomainCPU) *libvirtxml.DomainCPU {
 	return &cpu
 }
 
-// forgetHost takes out the server's size, and what is true only of the present host or its libvirt.
-func forgetHost(domain *libvirtxml.Domain) {
+// removeHostDetails takes out the server's size, and what is true only of the present host or its libvirt.
+func removeHostDetails(domain *libvirtxml.Domain) {
 	domain.ID, domain.CurrentMemory, domain.VCPU, domain.SecLabel = nil, nil, nil, nil
 	if domain.MemoryTune == nil { // whose limits are measured from the memory
 		domain.Memory = nil
@@ -141,23 +142,23 @@ func portableListeners(address *string, listeners *[]libvirtxml.DomainGraphicLis
 	}
 }
 
-func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]cloud.Trait, error) {
+func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]hosttrait.Trait, error) {
 	host, err := h.probe(ctx)
 	if err != nil {
 		return nil, err
 	}
-	needs := []cloud.Trait{cloud.VirtTrait.Of(domain.Type), cloud.MachineTrait.Of(domain.OS.Type.Machine)}
+	needs := []hosttrait.Trait{hosttrait.DomainType.Of(domain.Type), hosttrait.MachineType.Of(domain.OS.Type.Machine)}
 	// No host offers a firmware from a place of the operator's own. The destination looks for that one.
 	if _, loaders := findFirmware(host.descriptors, host.libvirtVersion, false); slices.Contains(loaders, loaderPath(domain)) {
-		needs = append(needs, cloud.FirmwareTrait.Of(loaderPath(domain)))
+		needs = append(needs, hosttrait.Firmware.Of(loaderPath(domain)))
 	} else if domain.OS.Firmware == "efi" {
-		needs = append(needs, cloud.AnyUEFI)
+		needs = append(needs, hosttrait.AnyUEFI)
 	}
 	for _, nic := range domain.Devices.Interfaces {
 		if nic.Source != nil && nic.Source.Bridge != nil {
-			needs = append(needs, cloud.BridgeTrait.Of(nic.Source.Bridge.Bridge))
+			needs = append(needs, hosttrait.Bridge.Of(nic.Source.Bridge.Bridge))
 		} else if nic.Source != nil && nic.Source.Network != nil {
-			needs = append(needs, cloud.NetworkTrait.Of(nic.Source.Network.Network))
+			needs = append(needs, hosttrait.Network.Of(nic.Source.Network.Network))
 		}
 	}
 	features := host.Features
@@ -172,8 +173,8 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 	}
 	for _, feature := range features {
 		if slices.Contains(host.Features, feature) {
-			needs = append(needs, cloud.CPUTrait.Of(feature))
+			needs = append(needs, hosttrait.CPU.Of(feature))
 		}
 	}
-	return cloud.TraitSet(needs), err
+	return hosttrait.Set(needs), err
 }

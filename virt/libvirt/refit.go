@@ -8,12 +8,12 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 )
 
-// Refit edits the saved definition and the pinned one alike, so that the pin takes on no change of somebody else's.
-func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardware, error) {
+// AdaptToHost edits the saved definition and the pinned one alike, so that the pin takes on no change of somebody else's.
+func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Hardware, error) {
 	hardware := d.Machine.Hardware
 	var saved *libvirtxml.Domain
 	err := h.onDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
@@ -23,8 +23,8 @@ func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardwa
 	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
 		return hardware, err
 	}
-	forgot := forgetPartialChains(saved)
-	replugged, err := fitPorts(ctx, saved)
+	forgot := removePartialChains(saved)
+	replugged, err := setVirtualPorts(ctx, saved)
 	if err != nil || !forgot && !replugged && len(d.Withdrawn) == 0 {
 		return hardware, err
 	}
@@ -34,7 +34,7 @@ func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardwa
 	}
 	disableFeatures(saved.CPU, d.Withdrawn)
 	disableFeatures(pinned.CPU, d.Withdrawn)
-	hardware = hardware.Without(d.Withdrawn)
+	hardware = hardware.WithoutCPUFeatures(d.Withdrawn)
 	text, err := saved.Marshal()
 	var pinErr error
 	if hardware.Definition, pinErr = pinned.Marshal(); err != nil || pinErr != nil {
@@ -46,9 +46,9 @@ func (h *hypervisor) Refit(ctx context.Context, d virt.Definition) (cloud.Hardwa
 	})
 }
 
-// forgetPartialChains makes libvirt read a disk's layers from their headers. A freeze leaves only the upper ones
+// removePartialChains makes libvirt read a disk's layers from their headers. A freeze leaves only the upper ones
 // in the saved definition. AppArmor's helper takes that list as whole, so the guest would be denied its base.
-func forgetPartialChains(domain *libvirtxml.Domain) (forgot bool) {
+func removePartialChains(domain *libvirtxml.Domain) (forgot bool) {
 	for i, disk := range domain.Devices.Disks {
 		lowest := disk.BackingStore
 		for lowest != nil && lowest.BackingStore != nil {

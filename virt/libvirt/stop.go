@@ -13,8 +13,8 @@ import (
 
 const (
 	lockPoll = 2 * time.Millisecond
-	// exitPatience is how long QEMU's locks are watched before libvirt is asked again.
-	exitPatience = time.Second
+	// exitTimeout is how long QEMU's locks are watched before libvirt is asked again.
+	exitTimeout = time.Second
 )
 
 // AwaitStop does not wait for libvirt's own word, which comes 200 ms after QEMU has gone. QEMU holds
@@ -39,7 +39,7 @@ func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error
 			}
 		}
 		at := h.poweredOffAt(id)
-		for deadline := time.Now().Add(exitPatience); locking && !at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
+		for deadline := time.Now().Add(exitTimeout); locking && !at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
 			if !slices.ContainsFunc(guest.Files, func(path string) bool { return !unlocked(path) }) {
 				return at, nil
 			}

@@ -17,12 +17,13 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/qcow2"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 )
 
-func (h *hypervisor) Survey(ctx context.Context) (found []virt.Foreign, err error) {
+func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err error) {
 	// readers and writers map each disk file to the domains that use it.
 	readers, writers := map[string][]string{}, map[string][]string{}
 	err = h.call(ctx, func(conn *lv.Libvirt) error {
@@ -44,14 +45,14 @@ func (h *hypervisor) Survey(ctx context.Context) (found []virt.Foreign, err erro
 				}
 			}
 			if copyOf(live) == "" {
-				found = append(found, survey(conn, domain, live))
+				found = append(found, describeForeign(conn, domain, live))
 			}
 		}
 		return err
 	})
 	for i := range found {
 		f := &found[i]
-		for _, file := range append(slices.Concat(slices.Collect(maps.Values(f.Belongings.Disks))...), f.Base) {
+		for _, file := range append(slices.Concat(slices.Collect(maps.Values(f.AdoptedFiles.Disks))...), f.Base) {
 			if path, _ := filepath.EvalSymlinks(file.Path); len(writers[path]) > 0 && len(readers[path]) > 1 {
 				f.Refusal = cmp.Or(f.Refusal, fmt.Sprintf("%s is written to, and is used by each of %s", file.Path, strings.Join(readers[path], ", ")))
 			}
@@ -61,11 +62,11 @@ func (h *hypervisor) Survey(ctx context.Context) (found []virt.Foreign, err erro
 	return found, err
 }
 
-func survey(conn *lv.Libvirt, domain lv.Domain, live *libvirtxml.Domain) virt.Foreign {
-	f := virt.Foreign{Domain: cloud.Domain{ID: live.UUID, Name: live.Name, Running: running(live), Nova: novaRecord(live)}}
+func describeForeign(conn *lv.Libvirt, domain lv.Domain, live *libvirtxml.Domain) virt.Foreign {
+	f := virt.Foreign{Domain: vm.Domain{ID: live.UUID, Name: live.Name, Running: running(live), Nova: novaRecord(live)}}
 	saved, err := readSaved(conn, domain)
 	if err == nil {
-		settleFirmware(saved, live)
+		copyFirmware(saved, live)
 		f.VCPUs, f.RAMMiB = sizeOfDomain(saved)
 		err = cmp.Or(refuseState(conn, domain), refuseDevices(live), refuseDevices(saved), listFiles(&f, saved), refusePending(saved, live))
 	}
@@ -79,7 +80,7 @@ func survey(conn *lv.Libvirt, domain lv.Domain, live *libvirtxml.Domain) virt.Fo
 
 // listFiles gives each of a domain's files its role.
 func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
-	f.Domain.Disks, f.Belongings.Disks, f.Attachments = map[string]int64{}, map[string][]virt.File{}, map[string]string{}
+	f.Domain.Disks, f.AdoptedFiles.Disks, f.AuxFiles = map[string]int64{}, map[string][]virt.File{}, map[string]string{}
 	disks := slices.Clone(domain.Devices.Disks)
 	bootOrder := func(d libvirtxml.DomainDisk) uint {
 		return cmp.Or(d.Boot, &libvirtxml.DomainDeviceBoot{Order: math.MaxUint}).Order
@@ -94,23 +95,23 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 		}
 		top := chain[len(chain)-1]
 		size, _ := sizeOf(top)
-		switch role := cloud.DataDisk(len(f.Domain.Disks)); {
+		switch role := vm.DataDisk(len(f.Domain.Disks)); {
 		case disk.Device != "disk" && len(chain) > 1:
 			return fmt.Errorf("the medium in %s has a backing file; eject it", disk.Target.Dev)
 		case disk.Device != "disk":
-			f.Attachments[fmt.Sprint(layers.Media, i)] = top.Path
+			f.AuxFiles[fmt.Sprint(layers.Media, i)] = top.Path
 		case f.Nova.ProjectID != "" && filepath.Base(top.Path) == "disk.swap":
-			f.Attachments[layers.Swap], f.SwapFormat, f.SwapBytes = top.Path, top.Format, size
-		case role == cloud.RootDisk && len(chain) > 1:
-			f.Base, f.Belongings.Disks[role], f.Domain.Disks[role] = chain[0], chain[1:], size
+			f.AuxFiles[layers.Swap], f.SwapFormat, f.SwapBytes = top.Path, top.Format, size
+		case role == vm.RootDisk && len(chain) > 1:
+			f.Base, f.AdoptedFiles.Disks[role], f.Domain.Disks[role] = chain[0], chain[1:], size
 		default:
-			f.Belongings.Disks[role], f.Domain.Disks[role] = chain, size
+			f.AdoptedFiles.Disks[role], f.Domain.Disks[role] = chain, size
 		}
 	}
 	nvram := cmp.Or(domain.OS.NVRam, &libvirtxml.DomainNVRam{}).NVRam
 	for role, path := range map[string]string{layers.Kernel: domain.OS.Kernel, layers.Initrd: domain.OS.Initrd, layers.NVRAM: nvram} {
 		if path != "" {
-			f.Attachments[role] = path
+			f.AuxFiles[role] = path
 		}
 	}
 	if serials := domain.Devices.Serials; len(serials) > 0 && serials[0].Log != nil {
@@ -121,7 +122,7 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 	if len(f.Domain.Disks) == 0 {
 		return errors.New("it has no disk")
 	}
-	for role, files := range f.Belongings.Disks {
+	for role, files := range f.AdoptedFiles.Disks {
 		if err := layers.CheckGrowth(files, f.Domain.Disks[role]+1); err != nil {
 			return err
 		}
@@ -172,7 +173,7 @@ func sizeOf(file virt.File) (int64, error) {
 	return header.Size, err
 }
 
-func novaRecord(domain *libvirtxml.Domain) cloud.NovaRecord {
+func novaRecord(domain *libvirtxml.Domain) vm.NovaRecord {
 	type named struct {
 		UUID string `xml:"uuid,attr"`
 	}
@@ -192,9 +193,9 @@ func novaRecord(domain *libvirtxml.Domain) cloud.NovaRecord {
 	}
 	i := &metadata.Instance
 	if readMetadata(domain, &metadata) != nil || !strings.HasPrefix(i.XMLName.Space, "http://openstack.org/xmlns/libvirt/nova/") {
-		return cloud.NovaRecord{}
+		return vm.NovaRecord{}
 	}
-	return cloud.NovaRecord{
+	return vm.NovaRecord{
 		Name: i.Name, UserID: i.User.UUID, ProjectID: i.Project.UUID, ImageID: i.Root.UUID,
 		Flavor: cloud.Flavor{Name: i.Flavor.Name, RootGiB: i.Flavor.Disk, EphemeralGiB: i.Flavor.Ephemeral},
 	}

@@ -28,7 +28,7 @@ func (h *hypervisor) tpmPaths(d virt.Definition) (state, note string) {
 
 // loadTPM makes the state that of the definition's copy, unless it is already. With no state libvirt makes a new TPM.
 func (h *hypervisor) loadTPM(d virt.Definition) error {
-	file, hasTPM := d.Attachments[layers.TPM]
+	file, hasTPM := d.AuxFiles[layers.TPM]
 	if !hasTPM {
 		return nil
 	}
@@ -64,7 +64,7 @@ func (h *hypervisor) SaveTPM(_ context.Context, d virt.Definition) error {
 	owner, _ := os.ReadFile(note)
 	newest, err := os.ReadFile(state)
 	h.tpmMu.Unlock()
-	file := d.Attachments[layers.TPM]
+	file := d.AuxFiles[layers.TPM]
 	if string(owner) != file || file == "" {
 		return nil
 	} else if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/process"
 	daemon "github.com/ferry/ferry/test/hypervisor"
@@ -40,15 +41,15 @@ func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
 	install("-global max-x86_64-cpu.aes=off")
 	host, err := h.driver.Describe(t.Context(), virt.Fresh)
 	require.NoError(t, err)
-	assert.Equal(t, []cloud.Trait{"cpu:aes"}, cloud.Lacks(g.Machine.Hardware.Needs, host.Facts.Offers))
+	assert.Equal(t, []hosttrait.Trait{"cpu:aes"}, hosttrait.Missing(g.Machine.Hardware.Needs, host.Facts.Offers))
 	require.ErrorContains(t, h.driver.Start(t.Context(), g.ID), "aes")
 	require.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition), "aes")
 
 	g.Withdrawn = []string{"aes"}
 	require.NoError(t, h.driver.Validate(t.Context(), g.Definition))
-	pinned, err := h.driver.Refit(t.Context(), g.Definition)
+	pinned, err := h.driver.AdaptToHost(t.Context(), g.Definition)
 	require.NoError(t, err)
-	assert.Equal(t, []string{"aes"}, g.Machine.Hardware.LostIn(pinned))
+	assert.Equal(t, []string{"aes"}, g.Machine.Hardware.CPUFeaturesLostIn(pinned))
 	g.Machine.Hardware, g.Withdrawn = pinned, nil
 	assert.Equal(t, []string{"the disk vdx was added"}, g.start().changes(), "that is neither dropped nor pinned")
 	assert.Contains(t, h.Virsh("dumpxml", g.ID), "policy='disable' name='aes'")

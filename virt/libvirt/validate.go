@@ -23,7 +23,7 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	if err != nil {
 		return err
 	}
-	domain, _, err := host.compose(ctx, d)
+	domain, _, err := host.buildDomain(ctx, d)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func maxVCPUs(conn *lv.Libvirt, domain *libvirtxml.Domain) (int64, error) {
 	return int64(caps.VCPU.Max), err
 }
 
-func (p *probed) refuseFirmware(domain *libvirtxml.Domain) error {
+func (p *hostInfo) refuseFirmware(domain *libvirtxml.Domain) error {
 	path := loaderPath(domain)
 	if path == "" {
 		return nil

@@ -4,7 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -14,7 +15,7 @@ func (*hypervisor) Validate(context.Context, virt.Definition) error { return nil
 // Changes finds none, since only Ferry can change a simulated guest.
 func (*hypervisor) Changes(context.Context, virt.Definition) ([]string, error) { return nil, nil }
 
-func (*hypervisor) Refit(_ context.Context, definition virt.Definition) (cloud.Hardware, error) {
+func (*hypervisor) AdaptToHost(_ context.Context, definition virt.Definition) (vm.Hardware, error) {
 	return definition.Machine.Hardware, nil
 }
 
@@ -22,11 +23,11 @@ func (*hypervisor) Refit(_ context.Context, definition virt.Definition) (cloud.H
 func (*hypervisor) SaveTPM(context.Context, virt.Definition) error { return nil }
 
 // offers holds all that a flavor or an image can ask for.
-var offers = cloud.TraitSet(slices.Concat(
-	[]cloud.Trait{
-		cloud.AnyBridge, cloud.AnyUEFI, cloud.SecureBootFirmware, cloud.OfferTopology, cloud.OfferRNG, cloud.OfferWatchdog,
-		cloud.OfferDiskLimits, cloud.OfferNetworkLimits, cloud.OfferMultiqueue,
+var offers = hosttrait.Set(slices.Concat(
+	[]hosttrait.Trait{
+		hosttrait.AnyBridge, hosttrait.AnyUEFI, hosttrait.SecureBootFirmware, hosttrait.OfferTopology, hosttrait.OfferRNG, hosttrait.OfferWatchdog,
+		hosttrait.OfferDiskLimits, hosttrait.OfferNetworkLimits, hosttrait.OfferMultiqueue,
 	},
-	cloud.MachineTrait.All([]string{"pc", "q35"}), cloud.TPMTrait.All([]string{"1.2", "2.0"}), cloud.InputTrait.All([]string{"usb", "virtio"}),
-	cloud.VideoTrait.All([]string{"bochs", "cirrus", "none", "qxl", "virtio"}),
+	hosttrait.MachineType.All([]string{"pc", "q35"}), hosttrait.TPM.All([]string{"1.2", "2.0"}), hosttrait.Input.All([]string{"usb", "virtio"}),
+	hosttrait.Video.All([]string{"bochs", "cirrus", "none", "qxl", "virtio"}),
 ))

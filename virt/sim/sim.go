@@ -21,6 +21,9 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostfacts"
+	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/virt"
 )
@@ -82,13 +85,13 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 }
 
 func (*hypervisor) Describe(context.Context, virt.Freshness) (virt.Host, error) {
-	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: cloud.HostFacts{
-		HypervisorType: cloud.SimulatedHypervisor, HypervisorVersion: 1000000,
-		Supported: []cloud.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
+	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: hostfacts.Facts{
+		HypervisorType: hostfacts.SimulatedHypervisor, HypervisorVersion: 1000000,
+		Supported: []hostfacts.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
 		Offers:    slices.Clone(offers),
-		CPU: cloud.CPUInfo{
-			Arch: "x86_64", Model: cloud.SimulatedHypervisor, Vendor: cloud.SimulatedHypervisor, Features: []string{},
-			Topology: cloud.CPUTopology{Cells: 1, Sockets: 1, Cores: 16, Threads: 1},
+		CPU: hostfacts.CPUInfo{
+			Arch: "x86_64", Model: hostfacts.SimulatedHypervisor, Vendor: hostfacts.SimulatedHypervisor, Features: []string{},
+			Topology: hostfacts.CPUTopology{Cells: 1, Sockets: 1, Cores: 16, Threads: 1},
 		},
 	}}, nil
 }
@@ -143,9 +146,9 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 	return guest, ignoreMissing(err)
 }
 
-func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (cloud.Hardware, error) {
+func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (vm.Hardware, error) {
 	hardware := definition.Machine.Hardware
-	hardware.Definition = cloud.SimulatedHypervisor
+	hardware.Definition = hostfacts.SimulatedHypervisor
 	return hardware, h.store(domain{Definition: definition})
 }
 
@@ -207,7 +210,7 @@ func (h *hypervisor) Kill(_ context.Context, id string) error {
 	}))
 }
 
-func (h *hypervisor) Freeze(_ context.Context, id string, layers map[string]string) error {
+func (h *hypervisor) SnapshotDisks(_ context.Context, id string, layers map[string]string) error {
 	return h.changeDisks(id, func(disk *virt.File) error {
 		top, ok := layers[disk.Path]
 		if !ok {
@@ -222,7 +225,7 @@ func (h *hypervisor) Freeze(_ context.Context, id string, layers map[string]stri
 	})
 }
 
-func (h *hypervisor) Fold(ctx context.Context, id, top, into string, _ virt.Progress) error {
+func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, _ virt.Progress) error {
 	return h.changeDisks(id, func(disk *virt.File) error {
 		if disk.Path != top {
 			return nil
@@ -232,7 +235,7 @@ func (h *hypervisor) Fold(ctx context.Context, id, top, into string, _ virt.Prog
 	})
 }
 
-func (h *hypervisor) Pull(_ context.Context, id, top, base string, _ virt.Progress) error {
+func (h *hypervisor) PullLayers(_ context.Context, id, top, base string, _ virt.Progress) error {
 	return h.changeDisks(id, func(disk *virt.File) error {
 		if disk.Path != top {
 			return nil
@@ -255,9 +258,9 @@ func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
 }
 
 // ShowsLife is true unless the server's metadata had sim_life=none when it was defined.
-func (h *hypervisor) ShowsLife(_ context.Context, id string, _ cloud.SignKind) (bool, error) {
+func (h *hypervisor) ShowsLife(_ context.Context, id string, _ hostop.LifeCheckKind) (bool, error) {
 	d, err := load[domain](h.path(id))
-	return cmp.Or(d.Definition.Machine.Seed, &cloud.Seed{}).Metadata["sim_life"] != "none", err
+	return cmp.Or(d.Definition.Machine.Seed, &vm.Seed{}).Metadata["sim_life"] != "none", err
 }
 
 // Console echoes what is typed.

@@ -15,15 +15,15 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-// reception is the receiver's side of one connection.
-type reception struct {
+// incomingFile is the receiver's side of one connection.
+type incomingFile struct {
 	conn   net.Conn
 	reader *bufio.Reader
 	stall  time.Duration
 }
 
 // tell sends a status. A sender that misses one connects again and asks.
-func (r *reception) tell(s status) {
+func (r *incomingFile) tell(s status) {
 	_ = r.conn.SetWriteDeadline(time.Now().Add(r.stall))
 	_ = json.NewEncoder(r.conn).Encode(s)
 }
@@ -36,7 +36,7 @@ func refuse(err error) error {
 	return &RefusedError{err.Error()}
 }
 
-func (r *reception) receive(ctx context.Context, inbox Inbox, file hello) error {
+func (r *incomingFile) receive(ctx context.Context, inbox Inbox, file hello) error {
 	path, err := inbox.Expect(ctx, file.Name, file.Size, file.Allocated)
 	if err != nil {
 		return refuse(err)
@@ -50,7 +50,7 @@ func (r *reception) receive(ctx context.Context, inbox Inbox, file hello) error 
 	return nil
 }
 
-func (r *reception) fill(ctx context.Context, inbox Inbox, file hello, path string) error {
+func (r *incomingFile) fill(ctx context.Context, inbox Inbox, file hello, path string) error {
 	part, err := openPartial(path, file.Size)
 	if err != nil {
 		return refuse(err)
@@ -74,7 +74,7 @@ func (r *reception) fill(ctx context.Context, inbox Inbox, file hello, path stri
 	return refuse(inbox.Accept(ctx, file.Name, path))
 }
 
-func (r *reception) readChunks(part *partial, size int64) error {
+func (r *incomingFile) readChunks(part *partial, size int64) error {
 	plain := make([]byte, min(maxChunk, size))
 	var packed []byte
 	for part.offset.Load() < size {

@@ -25,7 +25,7 @@ type Sender struct {
 	stall   time.Duration
 	// measured is the bytes a second of the last large file.
 	measured atomic.Int64
-	spare    spareLines
+	spare    idleConnections
 }
 
 const (
@@ -117,7 +117,7 @@ func (u *upload) attempt(parent context.Context) (err error) {
 	return err
 }
 
-func (u *upload) sendOn(ctx context.Context, l *line, hangUp func()) error {
+func (u *upload) sendOn(ctx context.Context, l *connection, hangUp func()) error {
 	_ = l.conn.SetReadDeadline(u.advanced.Add(u.stall))
 	if err := l.greet(u.hello); err != nil {
 		return err

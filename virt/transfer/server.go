@@ -111,7 +111,7 @@ func (s *Server) handle(serving context.Context, socket net.Conn) {
 	defer func() { _ = socket.Close() }()
 	defer context.AfterFunc(serving, func() { _ = socket.Close() })()
 	conn := tls.Server(newReadAhead(socket), s.tls)
-	r := &reception{conn: conn, reader: bufio.NewReader(conn), stall: s.stall}
+	r := &incomingFile{conn: conn, reader: bufio.NewReader(conn), stall: s.stall}
 	for more := true; more; {
 		_ = conn.SetDeadline(time.Now().Add(helloTimeout))
 		greeting, err := readLine[hello](r.reader)
@@ -120,7 +120,7 @@ func (s *Server) handle(serving context.Context, socket net.Conn) {
 }
 
 // take receives one file, and reports whether the connection is fit for another.
-func (s *Server) take(serving context.Context, socket net.Conn, r *reception, greeting hello) bool {
+func (s *Server) take(serving context.Context, socket net.Conn, r *incomingFile, greeting hello) bool {
 	ctx, hangUp := context.WithCancel(serving)
 	defer hangUp()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()

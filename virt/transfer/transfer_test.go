@@ -176,7 +176,7 @@ func TestAChunkThatFailsItsChecksumIsNotWritten(t *testing.T) {
 	require.NoError(t, err)
 	defer part.close()
 	conn, _ := net.Pipe()
-	require.ErrorIs(t, (&reception{conn: conn, reader: bufio.NewReader(&stream)}).readChunks(part, 8), errCorrupt)
+	require.ErrorIs(t, (&incomingFile{conn: conn, reader: bufio.NewReader(&stream)}).readChunks(part, 8), errCorrupt)
 	assert.EqualValues(t, 4, part.offset.Load(), "the next connection starts at the bad chunk")
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)

@@ -19,6 +19,8 @@ import (
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud"
@@ -66,7 +68,7 @@ func Start(t *testing.T, settings ...string) *Cloud {
 	c.DB, err = db.Open(t.Context(), c.Config.Database.Connection)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.DB.Close()) })
-	_, err = c.DB.Migrate(t.Context())
+	_, err = schema.Migrate(t.Context(), c.DB)
 	require.NoError(t, err)
 	c.Transport, err = rpc.DialRabbit(t.Context(), c.Config.Bus, serve.NewLogger(t.Output(), c.Config.Log))
 	require.NoError(t, err)
@@ -82,8 +84,8 @@ func (c *Cloud) NewUser(t *testing.T, name, role string) *client.Client {
 	hash, err := bcrypt.GenerateFromPassword([]byte("pw"), bcrypt.MinCost)
 	require.NoError(t, err)
 	for _, row := range []any{
-		&db.Project{ID: name, Name: name, Enabled: true}, &db.RoleGrant{UserID: name, ProjectID: name, Role: role},
-		&db.User{ID: name, Name: name, PasswordHash: string(hash), Enabled: true},
+		&accountdb.Project{ID: name, Name: name, Enabled: true}, &accountdb.RoleGrant{UserID: name, ProjectID: name, Role: role},
+		&accountdb.User{ID: name, Name: name, PasswordHash: string(hash), Enabled: true},
 	} {
 		require.NoError(t, c.DB.Read(t.Context()).Create(row).Error)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/test/services"
 )
@@ -102,7 +103,7 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows 
 			}
 			for moving := false; err == nil && !moving; {
 				err = backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(time.Second))))
-				moving, _ = db.Exists[db.Operation](c.DB.Read(ctx).Where("kind = 'move' AND state IN ?", db.Unfinished))
+				moving, _ = db.Exists[operationdb.Operation](c.DB.Read(ctx).Where("kind = 'move' AND state IN ?", operationdb.Unfinished))
 			}
 			if err != nil {
 				return blows
@@ -116,7 +117,7 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows 
 
 // movesEnded waits for a database that is still starting.
 func (c *cloud) movesEnded(ctx context.Context) (n int64) {
-	for c.DB.Read(ctx).Model(&db.Operation{}).Where("kind = 'move' AND finished_at IS NOT NULL").Count(&n).Error != nil {
+	for c.DB.Read(ctx).Model(&operationdb.Operation{}).Where("kind = 'move' AND finished_at IS NOT NULL").Count(&n).Error != nil {
 		if backoff.Sleep(ctx, 100*time.Millisecond) != nil {
 			break
 		}

@@ -23,6 +23,7 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/test/apitest"
@@ -75,7 +76,7 @@ func (c *cloud) soak(image string, users, moves int, movesPerFault int64) {
 	c.everyGuestStillWrites()
 	assert.Empty(c.t, c.Check(c.t.Context()))
 	apitest.Until(c.t, "every host is up", func() bool { return !slices.Contains(c.admin.Get("/ferry/v1/hosts").Each("hosts", "up"), "false") })
-	diagnosis, err := c.apis[0].Examine(c.t.Context(), client.Examination{})
+	diagnosis, err := c.apis[0].Examine(c.t.Context(), client.DoctorOptions{})
 	require.NoError(c.t, err)
 	assert.True(c.t, diagnosis.Agrees, "%+v", diagnosis.Findings)
 	c.report(blows, moves, time.Since(began))
@@ -94,7 +95,7 @@ func (c *cloud) everyGuestStillWrites() {
 
 // report holds the moves that met a crash, and no full disk, to their target.
 func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
-	moves, err := db.All[db.Operation](c.DB.Read(c.t.Context()).Omit("data").Where("kind = 'move'"))
+	moves, err := db.All[operationdb.Operation](c.DB.Read(c.t.Context()).Omit("data").Where("kind = 'move'"))
 	require.NoError(c.t, err)
 	var completed, crashed, survived int
 	undone := map[string]int{}
@@ -109,7 +110,7 @@ func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
 		if onlyCrashes {
 			crashed++
 		}
-		if m.State != db.Done {
+		if m.State != operationdb.Done {
 			undone[fmt.Sprintf("%s (only crashes: %t)", m.Failure.For(false), onlyCrashes)]++
 		} else if completed++; onlyCrashes {
 			survived++

@@ -1,0 +1,209 @@
+package maintenance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/panics"
+	"github.com/ferry/ferry/internal/requestid"
+)
+
+// drain returns nil only once both the ledger and the host's own agent say that it is empty.
+func (w *worker) drain(ctx context.Context, task *hostdb.HostTask) error {
+	if err := w.setDisabled(ctx, task.Host, true); err != nil {
+		return err
+	}
+	err := w.moveAll(ctx, task, func(failed []hostdb.ServerMove) (*movePlan, error) {
+		if err := w.requirePrerequisites(ctx, task); err != nil {
+			return nil, err
+		}
+		if err := w.awaitIdleServers(ctx, task); err != nil {
+			return nil, err
+		}
+		later, err := w.laterHosts(ctx, task)
+		if err != nil {
+			return nil, err
+		}
+		return w.planDrain(ctx, w.options, []hostdb.HostTask{*task}, later, failed)
+	})
+	if err != nil {
+		return err
+	}
+	return w.verifyEmpty(ctx, task)
+}
+
+// requirePrerequisites keeps guests from being restarted for a turn that could not go on.
+func (w *worker) requirePrerequisites(ctx context.Context, task *hostdb.HostTask) error {
+	_, err := requireHost(w.db.Read(ctx), task.Host)
+	if err := cmp.Or(err, w.requireScripts(w.db.Read(ctx))); err != nil || w.options.Kind != hostop.Maintain {
+		return err
+	}
+	status, err := w.jobs.Status(ctx, task.Host)
+	if err == nil && status == "" {
+		err = fault.New(fault.Conflict, "it no longer has a minion with an accepted key; see `ferry key list`")
+	}
+	return err
+}
+
+// awaitIdleServers waits for what others have asked of the host's servers, and confirms their moves if the terms say so.
+func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) error {
+	read := w.db.Read(ctx)
+	asked, v := map[int64]bool{}, w.newWait(task.Host)
+	return w.until(ctx, func() (bool, error) {
+		if err := w.mayGoOn(read); err != nil {
+			return false, err
+		}
+		undecided, err := db.All[serverdb.Move](read.Where("status = ? AND ? IN (source, destination)", cloud.MoveFinished, task.Host))
+		for _, m := range undecided {
+			if w.options.ConfirmPending && err == nil {
+				if asked[m.ID] {
+					return false, fault.New(fault.Conflict, "move %s could not be confirmed; see `ferry move show %[1]s`", m.UUID)
+				}
+				asked[m.ID], err = true, w.mover.ConfirmMove(requestid.With(ctx, requestid.New()), w.hostOp.Caller, m)
+			}
+		}
+		busy, busyErr := db.One[serverdb.Server](read.Select("id", "name").Where("operation_id <> 0").Where(
+			"id IN (SELECT server_id FROM claims WHERE host = ?) OR id IN (SELECT server_id FROM moves WHERE status IN ? AND ? IN (source, destination))",
+			task.Host, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, task.Host), nil)
+		if err := cmp.Or(err, busyErr); err != nil {
+			return false, err
+		} else if busy.ID == "" {
+			return v.whileDown(ctx, "its agent", task.Host)
+		}
+		return false, v.checkServer(ctx, busy, "waiting for the operation on "+busy.Name+" to end")
+	})
+}
+
+// verifyEmpty waits for clean-ups that are still on their way. Quarantined disks may stay: no server needs them.
+func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
+	read, began, v := w.db.Read(ctx), time.Now(), w.newWait(task.Host)
+	return w.until(ctx, func() (bool, error) {
+		var left []string
+		claimsErr := read.Model(&ledger.Claim{}).Where("host = ?", task.Host).Pluck("server_id", &left).Error
+		var busy []string
+		busyErr := read.Model(&operationdb.Operation{}).Where("state IN ?", operationdb.Unfinished).Pluck("subject", &busy).Error
+		inventory, err := w.awaitInventory(ctx, task)
+		if err := cmp.Or(claimsErr, busyErr, err); err != nil {
+			return false, err
+		}
+		for _, domain := range inventory.Domains {
+			if left = append(left, domain.ID); domain.Copy == "" {
+				return false, fault.New(fault.Conflict, "it has the domain %s. %s", domain.ID, foreignDomainAdvice(task.Host))
+			}
+		}
+		for _, c := range inventory.Copies {
+			if !c.Quarantined {
+				left = append(left, c.ServerID)
+			}
+		}
+		if at := slices.IndexFunc(left, func(id string) bool { return !slices.Contains(busy, id) }); at >= 0 {
+			return false, fault.New(fault.Conflict, "it still has something of server %s; run `ferry doctor`", left[at])
+		} else if len(left) == 0 {
+			return true, nil
+		} else if time.Since(began) > w.hostTimeout() {
+			return false, fault.New(fault.Conflict, "server %s has not been cleared away within %s; run `ferry doctor`", left[0], w.hostTimeout())
+		}
+		return false, cmp.Or(v.setWaiting(ctx, "waiting for server "+left[0]+" to be cleared away"), w.mayGoOn(read))
+	})
+}
+
+// moveAll plans and moves in rounds, so a server whose destination fails it is offered another. It fails if any is left.
+func (w *worker) moveAll(ctx context.Context, task *hostdb.HostTask, plan func(failed []hostdb.ServerMove) (*movePlan, error)) error {
+	serverMoves := func(tx *gorm.DB, phases ...hostop.MovePhase) *gorm.DB {
+		return tx.Where("upkeep_id = ? AND host = ? AND phase IN ?", task.HostOperationID, task.Host, phases).Order("id")
+	}
+	read := w.db.Read(ctx)
+	round, err := db.All[hostdb.ServerMove](serverMoves(read, hostop.MovesUnderWay...))
+	for err == nil {
+		if err := w.runRound(ctx, round); err != nil {
+			return err
+		}
+		failed, err := db.All[hostdb.ServerMove](serverMoves(read, hostop.MoveFailed).Where("operation_id = ?", w.op.ID))
+		if err := cmp.Or(err, w.mayGoOn(read)); err != nil {
+			return err
+		}
+		if at := slices.IndexFunc(failed, func(t hostdb.ServerMove) bool { return !t.Retry }); at >= 0 && w.options.Kind == hostop.Maintain {
+			return unmovedError(failed[at:][:1])
+		}
+		it, err := plan(failed)
+		if err != nil {
+			return err
+		}
+		blocked := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool { return t.Phase != hostop.MoveBlocked })
+		err = w.save(ctx, func(tx *gorm.DB) error {
+			// One that has failed for good is on show already.
+			shown := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool {
+				return slices.ContainsFunc(failed, func(f hostdb.ServerMove) bool { return f.ServerID == t.ServerID && f.Problem == t.Problem })
+			})
+			return errors.Join(serverMoves(tx, hostop.MovePlanned, hostop.MoveBlocked).Delete(&hostdb.ServerMove{}).Error, insertMoves(tx, task.HostOperationID, shown))
+		})
+		if err != nil {
+			return err
+		}
+		// A maintenance cannot go on with this host, so it restarts no guest for nothing.
+		if len(blocked) == len(it.moves) || len(blocked) > 0 && w.options.Kind == hostop.Maintain && !w.options.Partial {
+			return unmovedError(blocked)
+		}
+		if round, err = db.All[hostdb.ServerMove](serverMoves(read, hostop.MovePlanned)); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func unmovedError(serverMoves []hostdb.ServerMove) error {
+	if len(serverMoves) == 0 {
+		return nil
+	}
+	var reasons []string
+	for _, serverMove := range serverMoves {
+		reasons = append(reasons, serverMove.Name+" has not moved. "+serverMove.Problem)
+	}
+	return fault.New(fault.Conflict, "%s", joinFirst(reasons, "\n"))
+}
+
+// runRound moves the servers that follow others once those have gone.
+func (w *worker) runRound(ctx context.Context, serverMoves []hostdb.ServerMove) error {
+	var waves [2][]*moveGroup
+	together := map[string]*moveGroup{}
+	for _, serverMove := range serverMoves {
+		p := together[serverMove.AffinityGroup]
+		if wave := map[bool]int{true: 1}[serverMove.Follows]; p == nil || serverMove.AffinityGroup == "" {
+			p = &moveGroup{hostWait: w.newWait(serverMove.Host)}
+			together[serverMove.AffinityGroup], waves[wave] = p, append(waves[wave], p)
+		}
+		p.moves = append(p.moves, serverMove)
+	}
+	for _, wave := range waves {
+		all, ctx := errgroup.WithContext(ctx)
+		all.SetLimit(w.options.Parallel)
+		refusals := make([]error, len(wave))
+		for i, p := range wave {
+			all.Go(func() error {
+				err := panics.Catch(ctx, w.log, func() error { return p.run(ctx) })
+				if isRefusal(err) { // the others must not be cut short
+					refusals[i], err = err, nil
+				}
+				return err
+			})
+		}
+		if err := cmp.Or(all.Wait(), cmp.Or(refusals...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,188 @@
+package maintenance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+const (
+	insertBatch = 50
+	// maxTries is how many destinations one server is offered.
+	maxTries = 3
+)
+
+// movePlan is a plan: trips that are planned, and those that are blocked.
+type movePlan struct {
+	moves   []hostdb.ServerMove
+	servers map[string]*serverdb.Server
+	// blocked holds the servers that cannot move, and unplaced those that could but have nowhere to go.
+	blocked, unplaced map[string]bool
+	// drafts holds each movable server's trip without its ends, and asked their placements.
+	drafts map[string]hostdb.ServerMove
+	asked  wire.BatchPlacement
+}
+
+func newMovePlan() *movePlan {
+	return &movePlan{servers: map[string]*serverdb.Server{}, blocked: map[string]bool{}, unplaced: map[string]bool{}, drafts: map[string]hostdb.ServerMove{}}
+}
+
+// block lists a server once, although one that awaits a decision is in the way of two hosts.
+func (it *movePlan) block(serverMove hostdb.ServerMove) {
+	if serverMove.Phase = hostop.MoveBlocked; !it.blocked[serverMove.ServerID] {
+		it.moves, it.blocked[serverMove.ServerID] = append(it.moves, serverMove), true
+	}
+}
+
+func insertMoves(tx *gorm.DB, hostOpID int64, serverMoves []hostdb.ServerMove) error {
+	rows := slices.Clone(serverMoves)
+	for i := range rows {
+		rows[i].HostOperationID = hostOpID
+	}
+	return tx.CreateInBatches(rows, insertBatch).Error
+}
+
+// obstacle says why a server cannot be moved, and what to do; or "".
+func obstacle(server *serverdb.Server, options hostop.Options) string {
+	switch {
+	case slices.Contains(server.Tags, hostop.DoNotMove):
+		return "It has the tag " + hostop.DoNotMove + ". Remove that, or move it yourself."
+	case server.LockedBy != "":
+		return fmt.Sprintf("It is locked by its %s. Have it unlocked.", server.LockedBy)
+	case server.VMState == cloud.Resized && !options.ConfirmPending:
+		return "Its last move awaits a decision. Confirm or revert that, or give --confirm-pending."
+	case server.VMState == cloud.Paused, server.VMState == cloud.Suspended:
+		return fmt.Sprintf("It is %s, and a move would lose its memory. Have it resumed or stopped.", server.VMState)
+	case server.Status() == "ERROR":
+		return "It is in ERROR. Run `ferry doctor`, then reboot it or delete it."
+	}
+	return ""
+}
+
+// planDrain places the servers of the turns' hosts, in that order. failed holds the trips not to repeat.
+func (s *Service) planDrain(ctx context.Context, options hostop.Options, tasks []hostdb.HostTask, later []string, failed []hostdb.ServerMove) (*movePlan, error) {
+	it, read := newMovePlan(), s.db.Read(ctx)
+	it.asked.Later = later
+	for _, task := range tasks {
+		if !task.HasAgent {
+			continue
+		}
+		if it.asked.Empty = append(it.asked.Empty, task.Host); task.StaysDisabled {
+			it.asked.StayDisabled = append(it.asked.StayDisabled, task.Host)
+		}
+		host, hostErr := hosts.Get(read, task.Host)
+		claimants, err := db.All[serverdb.Server](read.Where("id IN (SELECT server_id FROM claims WHERE host = ?) AND vm_state <> ?", task.Host, cloud.Deleted).Order("ordinal"))
+		if err := cmp.Or(hostErr, err, s.listForeign(ctx, it, host)); err != nil {
+			return nil, err
+		}
+		for i := range claimants {
+			server := &claimants[i]
+			pending := server.VMState == cloud.Resized && !options.ConfirmPending
+			if server.Host != task.Host && !pending || server.VMState == cloud.Building {
+				continue // it is on its way in or out, which the drain waits for
+			}
+			if err := it.add(read, server, task.Host, host.ZoneOr(s.cfg.Scheduler.DefaultZone), options, failed); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return it, s.place(ctx, it)
+}
+
+// listForeign asks only a host that has reported such guests. The proof that a host is empty asks every one.
+func (s *Service) listForeign(ctx context.Context, it *movePlan, host hostdb.Host) error {
+	if host.Foreign == (cloud.Resources{}) {
+		return nil
+	}
+	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.ListForeignDomains, wire.None{})
+	for _, d := range domains {
+		it.block(hostdb.ServerMove{Host: host.Name, ServerID: d.ID, Name: d.Name, Source: host.Name, Running: d.Running, Problem: foreignDomainAdvice(host.Name)})
+	}
+	return err
+}
+
+func foreignDomainAdvice(host string) string {
+	return "It is not Ferry's. Adopt it with `ferry host adopt " + host + "`, or remove it."
+}
+
+// planReturn places the servers that have left a host since it was last refilled, and are still where they were sent.
+func (s *Service) planReturn(ctx context.Context, options hostop.Options, failed []hostdb.ServerMove) (*movePlan, error) {
+	it, read, host := newMovePlan(), s.db.Read(ctx), options.Target
+	if !options.Return {
+		return it, nil
+	}
+	it.asked.Fill = host
+	away, err := db.All[serverdb.Server](read.Where("vm_state <> ? AND host <> ?", cloud.Deleted, host).Order("ordinal").Where(`EXISTS (
+		SELECT 1 FROM trips JOIN operations ON operations.request_id = trips.request_id AND operations.subject = trips.server_id
+		JOIN moves ON moves.operation_id = operations.id
+		WHERE trips.server_id = servers.id AND trips.host = ? AND trips.source = trips.host AND trips.phase = ?
+		AND NOT EXISTS (SELECT 1 FROM moves later WHERE later.server_id = servers.id AND later.id > moves.id AND later.status = ? AND later.source <> later.destination))`,
+		host, hostop.MoveDone, cloud.Confirmed))
+	for i := 0; i < len(away) && err == nil; i++ {
+		err = it.add(read, &away[i], host, away[i].RequestedZone, options, failed)
+	}
+	return it, cmp.Or(err, s.place(ctx, it))
+}
+
+func (it *movePlan) add(read *gorm.DB, server *serverdb.Server, host, zone string, options hostop.Options, failed []hostdb.ServerMove) error {
+	request, err := placement.ForMove(read, server, server.Flavor)
+	machine, machineErr := serverdb.MachineOf(read, server, server.Flavor)
+	request.Zone, request.Source = zone, &wire.Source{Host: server.Host}
+	request.Require(machine)
+	problem := obstacle(server, options)
+	for _, serverMove := range failed {
+		if serverMove.ServerID != server.ID {
+			continue
+		}
+		if request.Denied = append(request.Denied, wire.Refusal{Host: serverMove.Destination, Summary: "has failed it", Reason: serverMove.Problem}); !serverMove.Retry || len(request.Denied) == maxTries {
+			problem = serverMove.Problem
+		}
+	}
+	if problem != "" {
+		it.block(hostdb.ServerMove{Host: host, ServerID: server.ID, Name: server.Name, Source: server.Host, Running: server.Running, Problem: problem})
+		return cmp.Or(err, machineErr)
+	}
+	serverMove := hostdb.ServerMove{ServerID: server.ID, Name: server.Name, Running: server.Running, Follows: len(request.Hints.SameHost) > 0}
+	var group serverdb.ServerGroup
+	if request.Hints.Group != "" && err == nil {
+		group, err = db.One[serverdb.ServerGroup](read.Where("id = ?", request.Hints.Group), nil)
+	}
+	if group.Policy == cloud.Affinity {
+		serverMove.AffinityGroup = group.ID
+	} else if strings.HasSuffix(string(group.Policy), string(cloud.AntiAffinity)) {
+		serverMove.AntiAffinityGroup = group.ID
+	}
+	it.servers[server.ID], it.drafts[server.ID], it.asked.Servers = server, serverMove, append(it.asked.Servers, request)
+	return cmp.Or(err, machineErr)
+}
+
+func (s *Service) place(ctx context.Context, it *movePlan) error {
+	if len(it.asked.Servers) == 0 {
+		return nil
+	}
+	assignments, err := rpc.Call(ctx, s.node, wire.SchedulerQueue, wire.PlanMoves, it.asked)
+	for _, assignment := range assignments {
+		serverMove := it.drafts[assignment.ServerID]
+		serverMove.Host, serverMove.Source, serverMove.Destination, serverMove.Phase = cmp.Or(it.asked.Fill, assignment.From), assignment.From, assignment.To, hostop.MovePlanned
+		if assignment.Refusal != "" {
+			serverMove.Phase, serverMove.Problem, it.unplaced[assignment.ServerID] = hostop.MoveBlocked, assignment.Refusal, true
+		}
+		it.moves = append(it.moves, serverMove)
+	}
+	return err
+}

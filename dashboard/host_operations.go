@@ -1,0 +1,132 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+var upkeepTitles = map[string]string{string(hostop.Drain): "Drain", string(hostop.Restore): "Restore", string(hostop.Maintain): "Maintain"}
+
+func showHostOperations(v *pageRequest) (any, error) {
+	v.Title = "Host operations"
+	read := func(p client.Page) ([]client.HostOperation, error) { return v.api.HostOperationsPage(v.Context(), p) }
+	return readPage(v, "after", pageSize, read, func(op client.HostOperation) string { return op.ID })
+}
+
+// hostRequest reads the query, which the plan and its start share.
+func hostRequest(v *pageRequest) (client.HostRequest, error) {
+	parallel, parallelErr := v.count("parallel")
+	unavailable, err := v.count("max_unavailable")
+	request := client.HostRequest{
+		Kind: v.Field("kind"), Target: v.Field("target"), TargetType: v.Field("target_type"), Parallel: parallel, Life: v.Field("life"),
+		Partial: v.Field("partial") != "", ConfirmPending: v.Field("confirm_pending") != "", Return: v.Field("return") != "",
+		Script: v.Field("script"), Reboot: v.Field("reboot") != "", Check: v.Field("check"), MaxUnavailable: unavailable,
+	}
+	if text := v.Field("stop_by"); text != "" {
+		stopBy, parseErr := time.Parse("2006-01-02T15:04", text)
+		if request.StopBy = &stopBy; parseErr != nil {
+			err = refuse(http.StatusBadRequest, "stop_by must look like 2030-01-31T06:00, which %q does not.", text)
+		}
+	}
+	return request, cmp.Or(parallelErr, err)
+}
+
+type hostPlanPage struct {
+	Verb    string
+	Scripts []client.Script
+	// Plan is nil until the form says enough, or if the request itself is refused.
+	Plan    *client.HostPlan
+	Refusal *client.Error
+	Hosts   string
+	Moves   listing[client.HostMove]
+}
+
+func showHostPlan(v *pageRequest) (any, error) {
+	request, refusal := hostRequest(v)
+	p, maintains := hostPlanPage{Verb: upkeepTitles[request.Kind]}, request.Kind == string(hostop.Maintain)
+	if v.Title = p.Verb + " " + cmp.Or(request.Target, "hosts"); p.Verb == "" {
+		return nil, refuse(http.StatusBadRequest, "kind must be drain, restore or maintain, which %q is not.", request.Kind)
+	}
+	var scriptsErr, pageErr error
+	if maintains {
+		p.Scripts, scriptsErr = latestScripts(v)
+	}
+	// A link from a host's page has no more than the target, which is not enough to maintain it.
+	if refusal == nil && request.Target != "" && (!maintains || v.Form.Has("script")) {
+		var plan client.HostPlan
+		if plan, refusal = v.api.PlanHostOperation(v.Context(), request); refusal == nil {
+			p.Plan, p.Hosts = &plan, natural.Fold(plan.Hosts)
+			p.Moves, pageErr = cutPage(v, "from", pageSize, urgentFirst(plan.Moves))
+		}
+	}
+	p.Refusal = explain(refusal)
+	return p, cmp.Or(scriptsErr, pageErr)
+}
+
+// urgentFirst keeps what is stuck or under way on the first page of a long list.
+func urgentFirst(moves []client.HostMove) []client.HostMove {
+	if len(moves) > pageSize {
+		slices.SortStableFunc(moves, func(a, b client.HostMove) int { return byUrgency(a.Phase, b.Phase) })
+	}
+	return moves
+}
+
+func startHostOperation(v *pageRequest) (string, error) {
+	request, err := hostRequest(v)
+	if err != nil {
+		return "", err
+	}
+	// The plan's form has the scripts as they were when it was shown.
+	request.Script, request.Check, request.Life = cmp.Or(v.Field("planned_script"), request.Script), cmp.Or(v.Field("planned_check"), request.Check), cmp.Or(v.Field("planned_life"), request.Life)
+	request.ScriptSHA256, request.CheckSHA256, request.LifeSHA256 = v.Field("script_sha256"), v.Field("check_sha256"), v.Field("life_sha256")
+	op, err := v.api.StartHostOperation(v.Context(), request)
+	return link("host-operations", op.ID), err
+}
+
+type hostOperationPage struct {
+	client.HostOperation
+	Turns     listing[client.HostTurn]
+	Trips     listing[client.HostMove]
+	Runs      listing[client.HostScript]
+	Moved     int
+	CanResume bool
+}
+
+func (p hostOperationPage) settled() bool { return p.FinishedAt != nil }
+
+func canResume(op client.HostOperation) bool {
+	return op.State == string(hostop.Paused) || op.State == string(hostop.Failed)
+}
+
+func showHostOperation(v *pageRequest) (any, error) {
+	op, err := v.api.HostOperation(v.Context(), v.PathValue("id"))
+	v.Title = upkeepTitles[op.Request.Kind] + " " + op.Request.Target
+	turns, turnsErr := cutPage(v, "hosts_from", pageSize, op.Hosts)
+	trips, tripsErr := cutPage(v, "from", pageSize, urgentFirst(op.Moves))
+	runs, runsErr := cutPage(v, "runs_from", pageSize, op.Scripts)
+	p := hostOperationPage{HostOperation: op, Turns: turns, Trips: trips, Runs: runs, CanResume: canResume(op)}
+	for _, move := range op.Moves {
+		if move.Phase == string(hostop.MoveDone) {
+			p.Moved++
+		}
+	}
+	return p, cmp.Or(err, turnsErr, tripsErr, runsErr)
+}
+
+var hostOperationActions = map[string]action{
+	"pause": func(v *pageRequest) (string, error) {
+		return "", v.api.PauseHostOperation(v.Context(), v.PathValue("id"))
+	},
+	"cancel": func(v *pageRequest) (string, error) {
+		return "", v.api.CancelHostOperation(v.Context(), v.PathValue("id"))
+	},
+	"resume": func(v *pageRequest) (string, error) {
+		return "", v.api.ResumeHostOperation(v.Context(), v.PathValue("id"), client.ResumeOptions{Script: v.Field("script"), Check: v.Field("check"), Life: v.Field("life")})
+	},
+}

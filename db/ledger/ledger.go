@@ -1,0 +1,177 @@
+// Package ledger owns the claims. A host's usage is the sum of its claims, and every new claim is checked under
+// the host's row lock. Not for import by other programs.
+package ledger
+
+import (
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Claim is what a server holds on a host. A host's usage is the sum of its claims and nothing else.
+type Claim struct {
+	ServerID string          `gorm:"primaryKey"`
+	Host     string          `gorm:"primaryKey"`
+	Holds    cloud.Resources `gorm:"embedded"`
+}
+
+// Assumptions are what the scheduler assumed of a host.
+type Assumptions struct {
+	// Zone is the host's Zone column.
+	Zone   string
+	Ratios cloud.Ratios
+	// Load, if set, is the most that the host may carry before the claim.
+	Load *cloud.Load
+	// Group is the id of the server's group, if it is in one.
+	Group string
+}
+
+// Denial is the ledger's refusal of a claim.
+type Denial struct {
+	// Summary is for the server's owner, and Reason for administrators.
+	Summary, Reason string
+}
+
+func (d *Denial) Error() string { return d.Reason }
+
+func deny(reason string) error { return &Denial{Summary: reason, Reason: reason} }
+
+// ErrHostChanged means that a host would take the claim, but has been given more since the scheduler judged it.
+var ErrHostChanged = errors.New("the host has been given more since it was ranked")
+
+// Take records a claim if Judge allows it. A server that already holds a claim there keeps the larger of each resource.
+func Take(tx *gorm.DB, claim Claim, terms Assumptions) error {
+	held, err := Check(tx, claim, terms)
+	if err != nil {
+		return err
+	}
+	claim.Holds = claim.Holds.Max(held)
+	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error; err != nil {
+		return err
+	}
+	return hostdb.NoteChange(tx, claim.Host)
+}
+
+// Check returns a *Denial unless the host has room now and the group's rule allows it, whatever the
+// scheduler saw. Both stay locked. held is what the server holds there already.
+func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, err error) {
+	group, err := GroupClaims(db.Locked(tx), tx, terms.Group)
+	if err != nil {
+		return held, err
+	}
+	if !group.Allows(claim.ServerID, claim.Host) {
+		summary, reason := group.Refusal(claim.Host)
+		return held, &Denial{Summary: summary, Reason: reason}
+	}
+	host, err := db.One[hostdb.Host](db.Locked(hostdb.Query(tx)).Where("name = ?", claim.Host), deny("is gone"))
+	switch {
+	case err != nil:
+		return held, err
+	case !host.Up():
+		return held, deny("is down")
+	case host.Disabled:
+		return held, deny("is disabled")
+	case host.Zone != terms.Zone:
+		return held, deny("has just changed zone")
+	}
+	claims, err := db.All[Claim](tx.Where("host = ?", claim.Host))
+	if err != nil {
+		return held, err
+	}
+	var own Claim
+	usage := Usage{Servers: int64(len(claims))}
+	for _, other := range claims {
+		if usage.Used = usage.Used.Plus(other.Holds); other.ServerID == claim.ServerID {
+			own = other
+		}
+	}
+	load := LoadOf(&host, usage)
+	room := cloud.Capacity{Total: host.Total, Used: load.Used, Ratios: terms.Ratios}
+	for _, kind := range []cloud.Resource{cloud.RAM, cloud.CPU, cloud.Disk} {
+		if short := room.Check(kind, &claim.Holds, &own.Holds); short.Lacks != 0 {
+			return held, &Denial{Summary: short.Summary(), Reason: short.String()}
+		}
+	}
+	if terms.Load != nil && load.Exceeds(*terms.Load) {
+		return held, ErrHostChanged
+	}
+	return own.Holds, nil
+}
+
+// Shrink lowers a claim to what the server keeps. It cannot raise one.
+func Shrink(tx *gorm.DB, claim Claim) error {
+	within := tx.Where("vcpus >= ? AND ram_mib >= ? AND disk_gib >= ?", claim.Holds.VCPUs, claim.Holds.RAMMiB, claim.Holds.DiskGiB)
+	if err := db.Update(within, &claim, "vcpus", "ram_mib", "disk_gib"); err != nil {
+		return fmt.Errorf("shrink the claim of %s on %s: %w", claim.ServerID, claim.Host, err)
+	}
+	return hostdb.NoteChange(tx, claim.Host)
+}
+
+// Release drops a server's claim on a host, if it has one.
+func Release(tx *gorm.DB, serverID, host string) error {
+	if err := tx.Where("server_id = ? AND host = ?", serverID, host).Delete(&Claim{}).Error; err != nil {
+		return err
+	}
+	return hostdb.NoteChange(tx, host)
+}
+
+// Usage is the sum of a host's claims.
+type Usage struct {
+	Host    string
+	Servers int64
+	Used    cloud.Resources `gorm:"embedded"`
+}
+
+// Usages adds up, by host, the claims that query selects.
+func Usages(query *gorm.DB) (map[string]Usage, error) {
+	rows, err := db.All[Usage](query.Table("claims").Group("host").Select(
+		"host, COUNT(*) AS servers, SUM(vcpus) AS vcpus, SUM(ram_mib) AS ram_mib, SUM(disk_gib) AS disk_gib"))
+	byHost := make(map[string]Usage, len(rows))
+	for _, row := range rows {
+		byHost[row.Host] = row
+	}
+	return byHost, err
+}
+
+// GroupClaims reads a group's rule through query, and where its members hold claims through tx.
+// No group, or one that has been deleted, gives the rule that allows anything.
+func GroupClaims(query, tx *gorm.DB, id string) (cloud.Group, error) {
+	if id == "" {
+		return cloud.Group{}, nil
+	}
+	row, err := db.One[serverdb.ServerGroup](query.Where("id = ?", id), nil)
+	if err != nil || row.ID == "" {
+		return cloud.Group{}, err
+	}
+	claims, err := db.All[Claim](serverdb.Members(tx, id).Joins("JOIN claims ON claims.server_id = servers.id").
+		Select("claims.server_id, claims.host").Order("servers.ordinal"))
+	group := cloud.Group{Policy: row.Policy, MaxPerHost: row.MaxPerHost, Members: map[string][]string{}}
+	for _, claim := range claims {
+		group.Members[claim.Host] = append(group.Members[claim.Host], claim.ServerID)
+	}
+	return group, err
+}
+
+// Set makes a claim say what a server already holds, whether or not the host has room for it.
+// A claim of nothing is dropped.
+func Set(tx *gorm.DB, claim Claim) error {
+	if claim.Holds == (cloud.Resources{}) {
+		return Release(tx, claim.ServerID, claim.Host)
+	}
+	if _, err := db.One[hostdb.Host](db.Locked(tx).Select("id").Where("name = ?", claim.Host), nil); err != nil {
+		return err
+	}
+	return errors.Join(tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error, hostdb.NoteChange(tx, claim.Host))
+}
+
+// LoadOf adds to a host's claims what it reserves, and the guests that are not Ferry's.
+func LoadOf(h *hostdb.Host, claims Usage) cloud.Load {
+	return cloud.Load{Servers: claims.Servers, Used: claims.Used.Plus(h.Foreign).Plus(h.Facts.Reserved)}
+}

@@ -1,0 +1,10 @@
+package serverdb
+
+// Address keeps an IP address and a MAC from being given twice.
+type Address struct {
+	NetworkID string `gorm:"primaryKey"`
+	// Number is the IP address as 32 hexadecimal digits, which sort as the addresses do.
+	Number   string `gorm:"primaryKey"`
+	MAC      string `gorm:"column:mac"`
+	ServerID string
+}

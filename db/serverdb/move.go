@@ -1,0 +1,49 @@
+package serverdb
+
+import (
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Move is a resize or a cold migration, from its admission to its confirm or revert.
+type Move struct {
+	ID       int64
+	UUID     string
+	ServerID string
+	// OperationID moves the server; DecisionID is the latest confirm or revert, or 0.
+	OperationID int64
+	DecisionID  int64
+	UserID      string
+	ProjectID   string
+	Kind        cloud.MoveKind
+	Status      cloud.MoveStatus
+	Source      string
+	Destination string
+	OldCopy     string
+	NewCopy     string
+	OldFlavor   cloud.Flavor `gorm:"serializer:json"`
+	NewFlavor   cloud.Flavor `gorm:"serializer:json"`
+	WasRunning  bool
+	// HasSlots means that it has left the queue; it holds them for as long as it is under way.
+	HasSlots bool
+	// Shared means that both hosts see one instance directory.
+	Shared    bool
+	Figures   MoveFigures `gorm:"serializer:json"`
+	CreatedAt time.Time
+	UpdatedAt time.Time
+}
+
+// MoveFigures is what a move cost.
+type MoveFigures struct {
+	// BytesSent went from the source to the destination, BytesSentOff of them while the guest was off.
+	BytesSent    int64 `json:"bytes_sent"`
+	BytesSentOff int64 `json:"bytes_sent_off"`
+	// Shutdown is how long the guest took to stop. Off runs from then until it runs on the destination.
+	Shutdown time.Duration `json:"shutdown"`
+	Off      time.Duration `json:"off"`
+	// Forced means that the guest did not stop in time, and its power was cut.
+	Forced bool `json:"forced,omitempty"`
+	// Problem says why a guest that may have run on the destination is not running there.
+	Problem string `json:"problem,omitempty"`
+}

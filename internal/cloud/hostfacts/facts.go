@@ -1,0 +1,59 @@
+// Package hostfacts holds what an agent reports about its host.
+// The types are stored and sent as JSON, so their field tags and constant values never change.
+package hostfacts
+
+import (
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+)
+
+// Facts is what an agent knows of its host.
+type Facts struct {
+	// HypervisorType is "QEMU", or SimulatedHypervisor.
+	HypervisorType string `json:"hypervisor_type"`
+	// HypervisorVersion packs 7.2.1 as 7002001.
+	HypervisorVersion int64 `json:"hypervisor_version"`
+	// Supported starts with the kind of guest that the host defines.
+	Supported []GuestType `json:"supported"`
+	CPU       CPUInfo     `json:"cpu"`
+	// Offers is what guests may need of it, in order.
+	Offers []hosttrait.Trait `json:"offers,omitempty"`
+	// Withdrawn lists the CPU features among Offers that an update has taken away. A guest that comes here loses them.
+	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Unfit says why no guest could start on it, if that is so.
+	Unfit string `json:"unfit,omitempty"`
+
+	// Ratios are the host's own allocation ratios; 0 leaves one to its aggregates and the scheduler.
+	Ratios cloud.Ratios `json:"ratios,omitzero"`
+	// Reserved is kept for the host itself, and counts as used.
+	Reserved cloud.Resources `json:"reserved,omitzero"`
+	// Bases lists the SHA-256 of each base image that it holds.
+	Bases []string `json:"bases,omitempty"`
+}
+
+// SimulatedHypervisor labels hosts that run no real guests.
+const SimulatedHypervisor = "simulated"
+
+// GuestType is a kind of guest that a host can run.
+type GuestType struct {
+	Arch       string `json:"arch"`
+	Hypervisor string `json:"hypervisor"`
+	Mode       string `json:"mode"`
+}
+
+// CPUInfo describes a host's processor, with the keys of Nova's cpu_info.
+type CPUInfo struct {
+	Arch     string      `json:"arch"`
+	Model    string      `json:"model"`
+	Vendor   string      `json:"vendor"`
+	Topology CPUTopology `json:"topology"`
+	Features []string    `json:"features"`
+}
+
+// CPUTopology is the layout of a host's processors.
+type CPUTopology struct {
+	Cells   int `json:"cells"`
+	Sockets int `json:"sockets"`
+	Cores   int `json:"cores"`
+	Threads int `json:"threads"`
+}

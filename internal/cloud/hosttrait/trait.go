@@ -1,0 +1,105 @@
+// Package hosttrait names what a guest can need and a host can offer.
+// The types are stored and sent as JSON, so their field tags and constant values never change.
+package hosttrait
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Trait is something that a guest needs and a host may offer, written KIND:NAME.
+type Trait string
+
+// Kind is the first part of a trait.
+type Kind string
+
+// The kinds of trait.
+const (
+	Bridge      Kind = "bridge"
+	CPU         Kind = "cpu"
+	Firmware    Kind = "firmware"
+	MachineType Kind = "machine"
+	Network     Kind = "network"
+	DomainType  Kind = "virt"
+	Feature     Kind = "feature"
+	Input       Kind = "input"
+	TPM         Kind = "tpm"
+	Video       Kind = "video"
+	// Placement is the kind of those that go by Placement's names. Only the scheduler knows which a host has.
+	Placement Kind = "trait"
+)
+
+// Traits that stand for others.
+const (
+	AnyUEFI            Trait = "firmware:uefi"
+	SecureBootFirmware Trait = "firmware:uefi with Secure Boot"
+	// AnyBridge is offered by a host that only pretends to plug guests in.
+	AnyBridge Trait = "bridge:*"
+)
+
+var traitWords = map[Kind]string{
+	Bridge: "bridge", CPU: "CPU feature", Firmware: "firmware", MachineType: "machine type",
+	Network: "libvirt network", DomainType: "domain type", Input: "input bus", TPM: "TPM version", Video: "display adapter",
+}
+
+// Of names a trait of this kind.
+func (k Kind) Of(name string) Trait { return Trait(string(k) + ":" + name) }
+
+// All names several traits of this kind.
+func (k Kind) All(names []string) (traits []Trait) {
+	for _, name := range names {
+		traits = append(traits, k.Of(name))
+	}
+	return traits
+}
+
+// Kind is the first part of the trait.
+func (t Trait) Kind() Kind {
+	kind, _, _ := strings.Cut(string(t), ":")
+	return Kind(kind)
+}
+
+// Set puts traits in order and drops the repeated ones.
+func Set(traits []Trait) []Trait { return slices.Compact(slices.Sorted(slices.Values(traits))) }
+
+// Missing lists the needs that a set of offers does not meet.
+func Missing(needs, offers []Trait) (lacks []Trait) {
+	_, anyBridge := slices.BinarySearch(offers, AnyBridge)
+	for _, need := range needs {
+		if _, offered := slices.BinarySearch(offers, need); !offered && (!anyBridge || !strings.HasPrefix(string(need), string(Bridge))) {
+			lacks = append(lacks, need)
+		}
+	}
+	return lacks
+}
+
+// DescribeMissing words what Lacks found, such as "lacks the bridge br0 and the CPU features aes, avx".
+func DescribeMissing(lacks []Trait) string {
+	names := map[Kind][]string{}
+	for _, trait := range lacks {
+		kind, name, _ := strings.Cut(string(trait), ":")
+		names[Kind(kind)] = append(names[Kind(kind)], name)
+	}
+	var parts []string
+	for _, kind := range slices.Sorted(maps.Keys(names)) {
+		noun := cmp.Or(traitWords[kind], string(kind))
+		if len(names[kind]) > 1 {
+			noun += "s"
+		}
+		parts = append(parts, "the "+noun+" "+strings.Join(names[kind], ", "))
+	}
+	return "lacks " + strings.Join(parts, " and ")
+}
+
+// What a host offers if it can give a guest its Extras. An agent of an earlier release would ignore them, and offers none.
+const (
+	OfferTopology      Trait = "feature:processor topology"
+	OfferCPUFlags      Trait = "feature:added processor features"
+	OfferRNG           Trait = "feature:random-number device"
+	OfferWatchdog      Trait = "feature:watchdog"
+	OfferDiskLimits    Trait = "feature:disk rate limits"
+	OfferNetworkLimits Trait = "feature:network rate limits"
+	OfferMultiqueue    Trait = "feature:multiqueue interfaces"
+)

@@ -1,0 +1,114 @@
+package vm
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+)
+
+// Hardware is what makes a server the same machine on every host. It starts as the wishes of the
+// server's image, and is pinned when a hypervisor first defines the guest.
+type Hardware struct {
+	UEFI        bool   `json:"uefi,omitempty"`
+	MachineType string `json:"machine_type,omitempty"`
+	DiskBus     string `json:"disk_bus,omitempty"`
+	CDBus       string `json:"cd_bus,omitempty"`
+	NICModel    string `json:"nic_model,omitempty"`
+	GuestAgent  bool   `json:"guest_agent,omitempty"`
+	Windows     bool   `json:"windows,omitempty"`
+	NICs        []NIC  `json:"nics,omitempty"`
+	SecureBoot  string `json:"secure_boot,omitempty"`
+	TPM         TPM    `json:"tpm,omitzero"`
+	// Video is the display adapter's model, if that is not the default. InputBus is that of a tablet and a keyboard.
+	Video    string `json:"video,omitempty"`
+	InputBus string `json:"input_bus,omitempty"`
+
+	// Definition is the hypervisor's own, less the server's size and all paths. It holds the machine
+	// type's version, the processor, the firmware, the devices' addresses and the SMBIOS identity.
+	Definition string `json:"definition,omitempty"`
+	// Needs is what a host must offer to run it, in order.
+	Needs []hosttrait.Trait `json:"needs,omitempty"`
+	// AuxFiles are the roles of the files that travel with the disks, such as the firmware's variables.
+	AuxFiles []string `json:"attachments,omitempty"`
+	// Adopted holds the size that each disk had, if Ferry did not make the guest.
+	Adopted map[string]int64 `json:"adopted,omitempty"`
+}
+
+// NIC is a port with its network's settings, as they were when the server was made.
+type NIC struct {
+	NetworkID string       `json:"network_id"`
+	Bridge    string       `json:"bridge"`
+	MAC       string       `json:"mac"`
+	Address   netip.Prefix `json:"address"`
+	Gateway   netip.Addr   `json:"gateway,omitzero"`
+	DNS       []netip.Addr `json:"dns,omitempty"`
+}
+
+// TPM is an emulated one, by Nova's names for its version and its model.
+type TPM struct {
+	Version string `json:"version"`
+	Model   string `json:"model"`
+}
+
+// The values of Hardware.SecureBoot. Once the hardware is pinned, optional has become required or "".
+const (
+	SecureBootRequired = "required"
+	SecureBootOptional = "optional"
+)
+
+// DeviceNeeds is what every host of the guest must offer for the devices that its image or its flavor has asked for.
+func (h Hardware) DeviceNeeds() (needs []hosttrait.Trait) {
+	for kind, name := range map[hosttrait.Kind]string{hosttrait.TPM: h.TPM.Version, hosttrait.Video: h.Video, hosttrait.Input: h.InputBus} {
+		if name != "" {
+			needs = append(needs, kind.Of(name))
+		}
+	}
+	return needs
+}
+
+// SamePin reports whether two pins of one guest need no second record.
+func (h Hardware) SamePin(other Hardware) bool {
+	return h.Definition == other.Definition && slices.Equal(h.Needs, other.Needs)
+}
+
+// Q35 reports whether the machine type is of the family that has PCI Express and no IDE.
+func (h Hardware) Q35() bool { return strings.Contains(h.MachineType, "q35") }
+
+// ConfigDriveBus is the bus of the config drive's CD-ROM. Debian 12's cloud kernel has no SATA driver, so on q35
+// it is SCSI, unless the guest boots from SATA or is Windows, which comes with no virtio-scsi driver.
+func (h Hardware) ConfigDriveBus() string {
+	switch {
+	case h.CDBus != "":
+		return h.CDBus
+	case !h.Q35():
+		return "ide"
+	case h.Windows || h.DiskBus == "sata":
+		return "sata"
+	}
+	return "scsi"
+}
+
+// CPUFeatures lists those that a host must have to run it.
+func (h Hardware) CPUFeatures() (names []string) {
+	for _, need := range h.Needs {
+		if name, is := strings.CutPrefix(string(need), string(hosttrait.CPU.Of(""))); is {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// WithoutCPUFeatures no longer needs these CPU features.
+func (h Hardware) WithoutCPUFeatures(features []string) Hardware {
+	h.Needs = slices.DeleteFunc(slices.Clone(h.Needs), func(need hosttrait.Trait) bool {
+		return slices.ContainsFunc(features, func(name string) bool { return need == hosttrait.CPU.Of(name) })
+	})
+	return h
+}
+
+// CPUFeaturesLostIn lists the CPU features that a later pin of the same guest is without.
+func (h Hardware) CPUFeaturesLostIn(later Hardware) []string {
+	return h.WithoutCPUFeatures(later.CPUFeatures()).CPUFeatures()
+}
