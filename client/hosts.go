@@ -51,3 +51,8 @@ func (c *Client) AddTrait(ctx context.Context, host, trait string) error {
 func (c *Client) RemoveTrait(ctx context.Context, host, trait string) error {
 	return c.tell(ctx, http.MethodDelete, ferryService, pathOf("hosts", host, "traits", trait), nil)
 }
+
+// Capabilities lists what a host's agent can do beyond the agents of schema 7. It is for administrators.
+func (c *Client) Capabilities(ctx context.Context, host string) ([]string, error) {
+	return get[[]string](ctx, c, ferryService, pathOf("hosts", host), "capabilities", nil)
+}

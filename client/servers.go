@@ -205,6 +205,11 @@ func (c *Client) act(ctx context.Context, serverID, name string, args map[string
 	return Request{ID: id, ServerID: serverID}, err
 }
 
+// Act asks for one of Nova's server actions that take no arguments, such as pause or resume.
+func (c *Client) Act(ctx context.Context, serverID, action string) (Request, error) {
+	return c.act(ctx, serverID, action, nil)
+}
+
 // Start asks for a stopped server to be started.
 func (c *Client) Start(ctx context.Context, serverID string) (Request, error) {
 	return c.act(ctx, serverID, "os-start", nil)

@@ -106,6 +106,8 @@ type Host struct {
 	VCPUs   Usage `json:"vcpus"`
 	RAMMiB  Usage `json:"ram_mib"`
 	DiskGiB Usage `json:"disk_gib"`
+	// AgentVersion is empty for an agent of schema 7.
+	AgentVersion string `json:"agent_version,omitempty"`
 }
 
 // Usage is how much of a resource a host has, with no overcommit, and how much is claimed.

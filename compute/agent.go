@@ -1,27 +1,31 @@
-// Package compute is the agent on each host. It carries out a conductor's tasks on the host's guests
-// and disks, keeps its own journal, and has no access to the database. Not for import by other programs.
+// Package compute is the agent on each host. It carries out conductors' tasks on the host's guests and disks, keeps
+// its own journal, and has no access to the database. This package connects the agent's parts, which are its
+// subpackages, and sends its heartbeats. Not for import by other programs.
 package compute
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"maps"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/gofrs/flock"
 
-	"github.com/ferry/ferry/internal/certs"
+	"github.com/ferry/ferry/compute/console"
+	"github.com/ferry/ferry/compute/disks"
+	"github.com/ferry/ferry/compute/guest"
+	"github.com/ferry/ferry/compute/health"
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/compute/migrate"
+	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/panics"
@@ -29,116 +33,90 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/bases"
-	"github.com/ferry/ferry/virt/space"
 	"github.com/ferry/ferry/virt/transfer"
 )
 
+// freshFindingsWait is how long the doctor waits for new findings before it takes the last ones.
+const freshFindingsWait = 3 * time.Second
+
 type agent struct {
-	cfg  config.Config
-	node *rpc.Node
-	log  *slog.Logger
-	virt.Driver
-
+	cfg      config.Config
+	node     *rpc.Node
+	log      *slog.Logger
 	identity identity
-	bootID   string
-	// instances holds the instance directories.
-	instances string
-	// mayBeShared is whether other hosts may see those, and so take a server's disks over.
-	mayBeShared bool
-	space       space.Reservations
-	journal     *journal
-	processor   processor
-	bases       *bases.Cache
-	images      *http.Client
-	sender      *transfer.Sender
-	receiver    *transfer.Server
-	// address is where other agents reach the receiver.
+	// address is where other agents reach this one's transfer port.
 	address string
-	// lastStart is how long the latest start of a guest took.
-	lastStart atomic.Int64
-	// worked is whether a task has ended since the last heartbeat.
-	worked atomic.Bool
-	// newTPM rings when a copy with a TPM is added.
-	newTPM wakeup.Signal
-	// checkup is what the checks of the host last found.
-	checkup checkup
 
-	// alive ends when the agent stops; workers are what it then waits for.
-	alive   context.Context
-	workers sync.WaitGroup
-
-	mu      sync.Mutex
-	servers map[string]*server
+	health   *health.Checker
+	consoles *console.Consoles
+	guests   *guest.Host
+	moves    *migrate.Service
+	tasks    *tasks.Runner
+	workers  sync.WaitGroup
 }
 
-// Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that no handler outlives it.
+// Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that no
+// handler outlives it.
 func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.Node, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(ctx)
-	a := &agent{cfg: cfg, node: node, log: log, Driver: driver, alive: ctx, newTPM: wakeup.New(), servers: map[string]*server{}}
+	a := &agent{
+		cfg: cfg, node: node, log: log,
+		health:   health.New(ctx, driver.Checks, cfg.Compute.Host, log),
+		consoles: console.New(ctx, driver.Hypervisor, log),
+	}
 	statePath, unlock, err := lockState(cfg.Compute.StatePath)
 	defer func() {
 		stop()
 		node.Close()
-		a.workers.Wait()
+		a.wait()
 		unlock()
 	}()
 	var listener net.Listener
 	if err == nil {
-		listener, err = a.open(ctx, statePath)
+		listener, err = a.open(ctx, driver, statePath)
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		a.checkHost(ctx) // its findings say what to do
+		a.health.CheckAll() // It logs what to do about the permissions.
 	}
 	if err != nil {
 		return err
 	}
-	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepChecking(ctx) }) })
-	a.workers.Go(func() { a.receiver.Serve(ctx, listener) })
-	// A host that is refused must not take the tasks of the one whose name it has.
+	keepRunning := func(loop func()) { a.workers.Go(func() { panics.Restart(ctx, log, loop) }) }
+	keepRunning(func() { a.health.Run(ctx, cfg.Compute.ReportInterval.Duration) })
+	a.workers.Go(func() { a.moves.Receiver.Serve(ctx, listener) })
+	// The agent registers before it listens, so that one whose name is refused takes no tasks of the host that has it.
 	if err := a.register(ctx); err != nil {
 		return err
 	}
-	rpc.HandleAction(node, wire.RunTask, a.takeTask)
-	rpc.Handle(node, wire.ConsoleLog, a.consoleLog)
-	rpc.Handle(node, wire.InspectGuest, a.inspectGuest)
-	rpc.Handle(node, wire.ProbeLife, a.probeLife)
-	rpc.Handle(node, wire.MeasureCopy, a.measureCopy)
-	rpc.Handle(node, wire.FindFiles, a.findFiles)
-	rpc.Handle(node, wire.GetInventory, a.takeStockAndCheck)
-	rpc.Handle(node, wire.DescribeCopy, a.describeCopy)
-	rpc.Handle(node, wire.ListForeignDomains, a.surveyDomains)
-	rpc.Handle(node, wire.FindDisks, a.findDisks)
-	rpc.Handle(node, wire.UseConsole, a.useConsole)
-	rpc.Handle(node, wire.HostUptime, hostUptime)
+	a.addHandlers()
 	if err := node.Serve(ctx, wire.AgentQueue(cfg.Compute.Host)); err != nil {
 		return err
 	}
 	monitor.Of(ctx).Started()
 	log.Info("the agent is ready", "transfer", a.address)
-	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepEvicting(ctx) }) })
-	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepSavingTPMs(ctx) }) })
+	keepRunning(func() { a.guests.Store.RunEviction(ctx) })
+	keepRunning(func() { a.guests.RunTPMSaver(ctx) })
 	beats := wakeup.New()
 	defer close(beats)
-	a.workers.Go(func() { panics.Restart(ctx, log, func() { a.keepResuming(ctx, beats) }) })
-	panics.Restart(ctx, log, func() { a.keepReporting(ctx, beats) })
+	keepRunning(func() {
+		for range beats {
+			a.guests.ResumeStalled(ctx)
+		}
+	})
+	panics.Restart(ctx, log, func() { a.runHeartbeats(ctx, beats) })
 	return nil
 }
 
-// realDir makes a directory and returns its real path, which is how libvirt and QEMU will name its files.
-func realDir(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err == nil {
-		err = os.MkdirAll(path, 0o711)
+func (a *agent) wait() {
+	a.workers.Wait()
+	a.consoles.Wait()
+	if a.tasks != nil {
+		a.tasks.Wait()
 	}
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(path)
 }
 
 func lockState(path string) (resolved string, unlock func(), err error) {
-	if resolved, err = realDir(path); err != nil {
+	if resolved, err = disks.RealDir(path); err != nil {
 		return "", func() {}, err
 	}
 	lock := flock.New(filepath.Join(resolved, "lock"))
@@ -149,59 +127,75 @@ func lockState(path string) (resolved string, unlock func(), err error) {
 	return resolved, func() { _ = lock.Close() }, err
 }
 
-func (a *agent) open(ctx context.Context, statePath string) (_ net.Listener, err error) {
-	bootID, err := os.ReadFile(a.cfg.Compute.BootIDFile)
+// open reads the host's state, makes the agent's parts, and returns the listener for transfers.
+func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) (net.Listener, error) {
+	cfg := a.cfg
+	bootID, err := os.ReadFile(cfg.Compute.BootIDFile)
 	if err != nil {
 		return nil, fmt.Errorf("compute.boot_id_file: %w", err)
 	}
-	a.bootID = strings.TrimSpace(string(bootID))
-	a.processor.path = filepath.Join(statePath, "cpu-features.json")
-	if a.instances, err = realDir(cmp.Or(a.cfg.Compute.InstancesPath, filepath.Join(statePath, "instances"))); err != nil {
-		return nil, err
-	}
-	a.mayBeShared = a.cfg.Compute.InstancesPath != "" || !space.IsLocal(a.instances)
-	a.space.Dirs = []string{a.instances, filepath.Join(statePath, "bases")}
-	transport, err := certs.Transport(a.cfg.Images.CAFile)
-	if err != nil {
-		return nil, fmt.Errorf("images.cafile: %w", err)
-	}
-	a.images = &http.Client{Transport: transport}
-	stall := a.cfg.Transfer.StallTimeout.Duration
-	a.sender = transfer.NewSender(int64(a.cfg.Transfer.Bandwidth), stall)
-	var basesErr, journalErr, receiverErr error
-	a.bases, basesErr = bases.Open(filepath.Join(statePath, "bases"))
-	a.journal, journalErr = openJournal(filepath.Join(statePath, "journal"))
-	a.receiver, receiverErr = transfer.NewServer(filepath.Join(statePath, "transfer.pem"), stall, a.log)
-	if err := errors.Join(basesErr, journalErr, receiverErr); err != nil {
-		return nil, err
-	}
-	records, err := a.journal.readAll()
+	records, err := journal.Open(filepath.Join(statePath, "journal"))
 	if err != nil {
 		return nil, err
 	}
-	for id, r := range records {
-		s := a.server(id)
-		s.record = r
-		for _, c := range r.Copies {
-			s.admit(c)
-		}
+	stall := cfg.Transfer.StallTimeout.Duration
+	store, storeErr := disks.Open(cfg, statePath, driver.Disks, records, a.log)
+	receiver, receiverErr := transfer.NewServer(filepath.Join(statePath, "transfer.pem"), stall, a.log)
+	if err := errors.Join(storeErr, receiverErr); err != nil {
+		return nil, err
 	}
-	return a.listen(ctx, filepath.Join(statePath, "host.json"))
+	listener, err := a.listen(ctx, filepath.Join(statePath, "host.json"))
+	if err != nil {
+		return nil, err
+	}
+	simulated := cfg.Compute.Driver == config.DriverSim
+	a.guests = guest.NewHost(guest.Options{
+		Hypervisor: driver.Hypervisor, Journal: records, Store: store, Health: a.health, RevokeTicket: receiver.Revoke,
+		BootID: strings.TrimSpace(string(bootID)), StatePath: statePath, Simulated: simulated, Log: a.log,
+	})
+	a.moves = &migrate.Service{
+		Guests: a.guests, Store: store, Sender: transfer.NewSender(int64(cfg.Transfer.Bandwidth), stall),
+		Receiver: receiver, Address: a.address, Precopy: cfg.Transfer.Precopy, Log: a.log,
+	}
+	a.moves.ReopenTickets()
+	options := tasks.Options{
+		Host: cfg.Compute.Host, Journal: records, Node: a.node, Log: a.log, OutageLimit: cfg.Libvirt.Timeout.Duration,
+	}
+	if simulated {
+		options.Delay = cfg.Sim.StepDelay.Duration
+	}
+	a.tasks = tasks.NewRunner(ctx, options, slices.Concat(a.guests.Handlers(), a.moves.Handlers()))
+	a.guests.Capabilities = a.tasks.Capabilities()
+	return listener, nil
 }
 
-func (a *agent) server(id string) *server {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	s, ok := a.servers[id]
-	if !ok {
-		s = &server{agent: a, id: id}
-		a.servers[id] = s
-	}
-	return s
+func (a *agent) addHandlers() {
+	rpc.HandleAction(a.node, wire.RunTask, a.tasks.Receive)
+	rpc.Handle(a.node, wire.ConsoleLog, a.guests.ConsoleLog)
+	rpc.Handle(a.node, wire.InspectGuest, a.guests.InspectGuest)
+	rpc.Handle(a.node, wire.ProbeLife, a.guests.ProbeLife)
+	rpc.Handle(a.node, wire.DescribeCopy, a.guests.DescribeCopy)
+	rpc.Handle(a.node, wire.ListForeignDomains, a.guests.ListForeignDomains)
+	rpc.Handle(a.node, wire.MeasureCopy, a.moves.MeasureCopy)
+	rpc.Handle(a.node, wire.FindFiles, a.moves.FindFiles)
+	rpc.Handle(a.node, wire.FindDisks, a.moves.FindDisks)
+	rpc.Handle(a.node, wire.UseConsole, a.consoles.Use)
+	rpc.Handle(a.node, wire.GetInventory, a.getInventory)
+	rpc.Handle(a.node, wire.HostUptime, hostUptime)
 }
 
-func (a *agent) knownServers() []*server {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.Collect(maps.Values(a.servers))
+// getInventory adds the findings of the host's own checks to its inventory.
+func (a *agent) getInventory(ctx context.Context, _ wire.None) (wire.Inventory, error) {
+	checked := make(chan struct{})
+	a.workers.Go(func() {
+		defer close(checked)
+		a.health.CheckAll()
+	})
+	select {
+	case <-checked:
+	case <-time.After(freshFindingsWait):
+	}
+	inventory, err := a.guests.Inventory(ctx)
+	inventory.Findings = a.health.Findings()
+	return inventory, err
 }

@@ -2,41 +2,59 @@ package compute
 
 import (
 	"context"
+	"time"
 
+	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
 
-// rejoin brings a starting agent level with its host and with the conductor. It starts and deletes no
-// guest: a task that was cut short is sent again, and one that was given up meanwhile is now refused.
+// register rejoins, and keeps trying for as long as the hypervisor or the conductor is out of reach.
+func (a *agent) register(ctx context.Context) error {
+	delay := backoff.Delay{Min: 100 * time.Millisecond, Max: 2 * time.Second}
+	for {
+		err := a.rejoin(ctx)
+		if !fault.Is(err, fault.Unavailable) {
+			return err
+		}
+		if delay.Wait(ctx) != nil {
+			return ctx.Err()
+		}
+		a.log.Info("waiting to register", "reason", err)
+	}
+}
+
+// rejoin sends the first heartbeat, updates the journal from the hypervisor, and learns which tasks are no longer
+// valid. It starts and deletes no guest: a task that was cut short is sent again, and one that was given up
+// meanwhile is refused from now on.
 func (a *agent) rejoin(ctx context.Context) error {
 	report, err := a.describe(ctx)
 	if err == nil {
-		err = a.beat(ctx, report, true)
+		err = a.sendHeartbeat(ctx, report, true)
 	}
 	if err != nil {
 		return err
 	}
 	request := wire.RejoinRequest{Host: a.identity.Name}
-	for _, s := range a.knownServers() {
-		if len(s.copies()) == 0 {
+	for _, entry := range a.guests.Journal.Entries() {
+		if len(entry.Copies()) == 0 {
 			continue
 		}
-		request.Servers = append(request.Servers, s.id)
-		// A freeze or a merge may have ended in the hypervisor, and not yet in the journal.
-		if _, err := s.guest(ctx); fault.Is(err, fault.Unavailable) {
+		request.Servers = append(request.Servers, entry.ServerID)
+		// A snapshot or a merge may have ended in the hypervisor, and not yet in the journal.
+		g := a.guests.Guest(entry.ServerID)
+		_, err := g.Inspect(ctx)
+		if fault.Is(err, fault.Unavailable) {
 			return err
-		} else if err != nil {
-			a.log.Warn("a domain differs from the journal; see `ferry doctor`", "server", s.id, "error", err)
+		} else if err == nil {
+			err = g.Files.ListLayers()
+		}
+		if err != nil {
+			a.log.Warn("a guest differs from the journal; see `ferry doctor`", "server", g.ID, "error", err)
 		}
 	}
-	floors, err := rpc.Call(ctx, a.node, wire.ConductorQueue, wire.Rejoin, request)
-	for id, floor := range floors.Fences {
-		s := a.server(id)
-		s.mu.Lock()
-		s.floor = floor
-		s.mu.Unlock()
-	}
+	reply, err := rpc.Call(ctx, a.node, wire.ConductorQueue, wire.Rejoin, request)
+	a.tasks.SetLowestFences(reply)
 	return err
 }

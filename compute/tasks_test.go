@@ -1,12 +1,8 @@
 package compute
 
 import (
-	"maps"
 	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -16,7 +12,6 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hostop"
-	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -64,14 +59,6 @@ func TestADestinationRefusesWhatItCannotHoldBeforeAnythingIsSent(t *testing.T) {
 	assert.ErrorContains(t, prepare(2, wire.CopyReport{Sizes: map[string]int64{"root": 3 * cloud.GiB}}), "the root disk holds 3.0 GiB, and a disk never shrinks")
 }
 
-func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
-	j, err := openJournal(t.TempDir())
-	require.NoError(t, err)
-	require.NoError(t, (&durable.Twin{Path: filepath.Join(j.dir, "server.json")}).Write([]byte(`{"version":3}`), true))
-	_, err = j.readAll()
-	require.ErrorContains(t, err, "journal version 3")
-}
-
 func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
 	h := newHost(t)
 	require.Nil(t, give(h, wire.Fence{Generation: 2}, wire.PowerOff, wire.PowerOffArgs{CopyRef: first, Timeout: time.Minute}))
@@ -81,20 +68,6 @@ func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
 	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, first).Kind)
 	assert.False(t, h.running())
 	require.Nil(t, give(h, wire.Fence{Generation: 3, Sequence: 2}, wire.PowerOn, first))
-}
-
-func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {
-	j, err := openJournal(t.TempDir())
-	require.NoError(t, err)
-	for id, r := range map[string]record{"left": {}, "just left": {}, "stayed": {Copies: []diskCopy{{ID: "1-1"}}}} {
-		require.NoError(t, j.write(id, r, true))
-		if id != "just left" {
-			require.NoError(t, os.Chtimes(j.file(id).Path, time.Time{}, time.Now().Add(-tombstoneLife-time.Hour)))
-		}
-	}
-	records, err := (&journal{dir: j.dir}).readAll()
-	require.NoError(t, err)
-	assert.Equal(t, []string{"just left", "stayed"}, slices.Sorted(maps.Keys(records)))
 }
 
 func TestAPortIsASignOfLifeOnlyWhileItIsOpen(t *testing.T) {

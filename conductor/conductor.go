@@ -54,7 +54,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.StartServer, life.Start)
 	rpc.HandleAction(node, wire.StopServer, life.Stop)
 	rpc.HandleAction(node, wire.RebootServer, life.Reboot)
-	rpc.HandleAction(node, wire.PauseServer, life.Pause)
+	rpc.HandleAction(node, wire.RunSimpleOperation, life.RunSimple)
 	rpc.HandleAction(node, wire.UpdateServer, life.Update)
 	rpc.Handle(node, wire.EditMetadata, life.EditMetadata)
 	rpc.Handle(node, wire.EditTags, life.EditTags)
@@ -107,4 +107,12 @@ func runUntilHandedOver(ctx context.Context, r *runner.Runner, node *rpc.Node) {
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = rpc.Cast(leaving, node, wire.ConductorQueue, wire.TakeOver, wire.None{}) // without it, their next sweep does
+}
+
+// handleDryRuns answers the questions that store nothing.
+func handleDryRuns(node *rpc.Node, life *lifecycle.Service, moves *move.Service) {
+	rpc.Handle(node, wire.PlanServer, life.Plan)
+	rpc.Handle(node, wire.DescribeServer, life.Describe)
+	rpc.Handle(node, wire.PlanMove, moves.Plan)
+	rpc.Handle(node, wire.DescribeMove, moves.Describe)
 }

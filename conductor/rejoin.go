@@ -6,29 +6,36 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// lowestFences tells a starting agent which tasks are void. A task that was given up while its host was away
-// has not been overtaken there by a later one, and might still be on its way.
+// lowestFences tells a starting agent which tasks are no longer valid. A task that was given up while its host was
+// away may still be on its way there, and the agent has seen no later task that would make it refuse that one.
 func lowestFences(read *gorm.DB, request wire.RejoinRequest) (wire.RejoinReply, error) {
-	answer := wire.RejoinReply{Fences: map[string]wire.Fence{}}
-	// The servers are read first, so an operation that is missed here is later than their floors.
+	reply := wire.RejoinReply{Fences: map[string]wire.Fence{}, LaneFences: map[string]map[operation.Lane]wire.Fence{}}
+	// The servers are read first, so an operation that begins between the two reads is above their fences.
 	servers, err := db.All[serverdb.Server](read.Select("id", "generation").Where("id IN ?", request.Servers))
 	if err != nil {
-		return answer, err
+		return reply, err
 	}
 	generations := map[string]int64{}
 	for _, server := range servers {
 		generations[server.ID] = server.Generation
-		answer.Fences[server.ID] = wire.Fence{Generation: server.Generation + 1}
+		reply.Fences[server.ID] = wire.Fence{Generation: server.Generation + 1}
 	}
-	unfinished, err := db.All[operationdb.Operation](read.Select("subject", "generation", "epoch", "sequence").
+	unfinished, err := db.All[operationdb.Operation](read.Select("subject", "lane", "generation", "epoch", "sequence").
 		Where("subject IN ? AND state IN ?", request.Servers, operationdb.Unfinished))
 	for _, op := range unfinished {
-		if op.Generation == generations[op.Subject] {
-			answer.Fences[op.Subject] = wire.Fence{Generation: op.Generation, Epoch: op.Epoch, Sequence: op.Sequence}
+		fence := wire.Fence{Generation: op.Generation, Epoch: op.Epoch, Sequence: op.Sequence}
+		if op.Lane != operation.MainLane {
+			if reply.LaneFences[op.Subject] == nil {
+				reply.LaneFences[op.Subject] = map[operation.Lane]wire.Fence{}
+			}
+			reply.LaneFences[op.Subject][op.Lane] = fence
+		} else if op.Generation == generations[op.Subject] {
+			reply.Fences[op.Subject] = fence
 		}
 	}
-	return answer, err
+	return reply, err
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 const (
@@ -48,9 +50,10 @@ type consoleLog struct {
 	Failure *client.Error
 }
 
-// AtRest reports whether the server can be started, stopped or moved.
-func (p serverPage) AtRest() bool {
-	return p.Task == "" && (p.Status == "ACTIVE" || p.Status == "SHUTOFF")
+// Can reports whether the server is idle, and in a state that admits an action.
+func (p serverPage) Can(action cloud.Action) bool {
+	state, _, _ := cloud.StatesOf(p.Status)
+	return p.Task == "" && operation.Of(action).Allows(state)
 }
 
 func showServer(v *pageRequest) (any, error) {

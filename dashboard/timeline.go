@@ -3,11 +3,11 @@ package dashboard
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // timeline is one operation's steps on a common scale.
@@ -33,19 +33,6 @@ type stepRow struct {
 	Meaning, Tone, Bytes string
 }
 
-var stepMeanings = map[string]string{
-	"schedule": "Choose another host", "queue": "Wait for a slot", "check_source": "Check the old disk", "prep_resize": "Prepare the destination",
-	"send_base": "Send the base image", "precopy": "Copy while it runs", "before_script": "Run the before script",
-	"resize_instance": "Stop, and send the rest", "finish_resize": "Start the new copy", "after_script": "Run the after script",
-	"check_destination": "Check the new disk", "confirm_resize": "Delete the old copy", "merge": "Merge the disk's layers",
-	"revert_resize": "Stop the new copy", "finish_revert_resize": "Start the old copy", "discard": "Delete the new copy", "rebuild": "Start on another host",
-}
-
-var operationTitles = map[string]string{"resize": "Resize", "migrate": "Migration", "confirmResize": "Confirm", "revertResize": "Revert", "evacuate": "Evacuation"}
-
-// powerSteps stop or start the guest, as do their undos.
-var powerSteps = []string{"resize_instance", "finish_resize", "revert_resize", "finish_revert_resize"}
-
 func newTimeline(move client.Move, op client.Operation, now time.Time) timeline {
 	end := *cmp.Or(op.FinishedAt, &now)
 	whole := max(end.Sub(op.StartedAt), time.Millisecond)
@@ -56,13 +43,14 @@ func newTimeline(move client.Move, op client.Operation, now time.Time) timeline 
 		width := min(max(100*float64(to.Sub(from))/float64(whole), sliver), 100-start)
 		return span{percent(start), percent(width), max(to.Sub(from).Seconds(), 0)}
 	}
-	t := timeline{Operation: op, Title: cmp.Or(operationTitles[op.Action], op.Action), Seconds: whole.Seconds()}
+	described := operation.Of(cloud.Action(op.Action))
+	t := timeline{Operation: op, Title: described.Title, Seconds: whole.Seconds()}
 	var stopped, started time.Time
 	for _, step := range op.Steps {
 		stepEnd := *cmp.Or(step.FinishedAt, &end)
-		row := stepRow{Step: step, Span: place(step.StartedAt, stepEnd), Meaning: cmp.Or(stepMeanings[step.Name], step.Name), Tone: stepTone(step)}
+		row := stepRow{Step: step, Span: place(step.StartedAt, stepEnd), Meaning: described.Step(step.Name).Label, Tone: stepTone(step)}
 		row.Bytes = stepBytes(step, row.Span.Seconds)
-		if t.Rows = append(t.Rows, row); move.WasRunning && slices.Contains(powerSteps, step.Name) {
+		if t.Rows = append(t.Rows, row); move.WasRunning && described.Step(step.Name).SwitchesPower {
 			stopped, started = cmp.Or(stopped, step.StartedAt), stepEnd
 		}
 	}

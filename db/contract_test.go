@@ -42,7 +42,7 @@ func TestMariaDB(t *testing.T) {
 		// Each run is cut at the first statement that no run has sent yet, which then reaches the server in the next.
 		var sent sync.Map
 		proxy.Alter.Store(new(func(data []byte) bool {
-			changes := bytes.Contains(data, []byte("CREATE ")) || bytes.Contains(data, []byte("INSERT "))
+			changes := bytes.Contains(data, []byte("CREATE ")) || bytes.Contains(data, []byte("INSERT ")) || bytes.Contains(data, []byte("ALTER "))
 			_, before := sent.LoadOrStore(string(data), true)
 			return before || !changes
 		}))

@@ -70,7 +70,7 @@ var diskTasks = []cloud.TaskState{cloud.Spawning, cloud.ResizePrep, cloud.Resize
 
 // busyHosts counts the builds and moves under way on each host that has any. A move counts on both of its hosts.
 func busyHosts(read *gorm.DB) (map[string]int64, error) {
-	rows, err := db.All[ledger.Usage](read.Table("claims").Select("host, COUNT(*) AS servers").Group("host").
+	rows, err := db.All[ledger.Usage](ledger.Guests(read).Table("claims").Select("host, COUNT(*) AS servers").Group("host").
 		Where("server_id IN (SELECT id FROM servers WHERE task_state IN ?)", diskTasks))
 	busy := make(map[string]int64, len(rows))
 	for _, row := range rows {
@@ -103,7 +103,7 @@ func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err e
 	for i, server := range apart {
 		ids[i] = server.ID
 	}
-	err = read.Model(&ledger.Claim{}).Where("server_id IN ?", ids).Order("host").Pluck("host", &r.DifferentHosts).Error
+	err = ledger.Guests(read).Model(&ledger.Claim{}).Where("server_id IN ?", ids).Order("host").Pluck("host", &r.DifferentHosts).Error
 	return r, err
 }
 

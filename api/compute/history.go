@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 type actionView struct {
@@ -34,28 +35,6 @@ type eventView struct {
 	Details    optional[*string] `json:"details,omitzero"`
 }
 
-// eventNames gives Nova's event for each step, by the kind of operation. Steps that share one are shown as one.
-var eventNames = map[string]map[string]string{
-	"build":  {"schedule": "conductor_schedule_and_build_instances", "spawn": "compute__do_build_and_run_instance"},
-	"power":  {"power_on": "compute_start_instance", "power_off": "compute_stop_instance"},
-	"reboot": {"power_off": "compute_reboot_instance", "power_on": "compute_reboot_instance"},
-	"pause": {
-		"pause": "compute_pause_instance", "unpause": "compute_unpause_instance", "suspend": "compute_suspend_instance", "resume": "compute_resume_instance",
-	},
-	"delete": {"terminate": "compute_terminate_instance", "purge": "compute_terminate_instance"},
-	"move": {
-		"schedule": "cold_migrate", "queue": "compute_prep_resize", "check_source": "compute_prep_resize", "prep_resize": "compute_prep_resize",
-		"send_base": "compute_resize_instance", "precopy": "compute_resize_instance", "resize_instance": "compute_resize_instance",
-		"finish_resize": "compute_finish_resize",
-	},
-	"evacuate": {"rebuild": "compute_rebuild_instance", "merge": "compute_rebuild_instance"},
-	"confirm":  {"check_destination": "compute_confirm_resize", "confirm_resize": "compute_confirm_resize", "merge": "compute_confirm_resize"},
-	"revert": {
-		"check_source": "compute_revert_resize", "revert_resize": "compute_revert_resize", "finish_revert_resize": "compute_finish_revert_resize",
-		"discard": "compute_finish_revert_resize", "merge": "compute_finish_revert_resize",
-	},
-}
-
 func viewAction(r *request, op *operationdb.Operation) actionView {
 	view := actionView{
 		Action: op.Action, ServerID: op.Subject, RequestID: op.RequestID, UserID: nullable(op.UserID), ProjectID: nullable(op.ProjectID),
@@ -70,12 +49,11 @@ func viewAction(r *request, op *operationdb.Operation) actionView {
 // viewEvents lists an operation's events, newest first. An undo shows only if it went wrong.
 func viewEvents(r *request, server serverdb.Server, op operationdb.Operation, steps []operationdb.Step) []eventView {
 	var events []eventView
-	if op.Kind == "move" { // Nova's first two events are the admission, which is over when the operation begins
-		for _, name := range []string{"conductor_migrate_server", "cold_migrate"} {
-			events = append(events, viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
-		}
+	described := operation.Of(op.Action)
+	for _, name := range described.AdmissionEvents {
+		events = append(events, viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
-	if op.Kind == "edit" { // it has no steps
+	if op.Kind == operation.EditKind {
 		events = append(events, viewEvent(r, server, "api_"+string(op.Action), operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
 	continues := ""
@@ -83,7 +61,7 @@ func viewEvents(r *request, server serverdb.Server, op operationdb.Operation, st
 		if step.Undoing && step.Error == nil {
 			continue
 		}
-		event := viewEvent(r, server, cmp.Or(eventNames[op.Kind][step.Name], step.Name), step)
+		event := viewEvent(r, server, described.Step(step.Name).Event, step)
 		if event.Event == continues {
 			event.StartTime, events = events[len(events)-1].StartTime, events[:len(events)-1]
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -54,7 +55,6 @@ var (
 	plainActions = map[string]wire.Method[wire.ServerRequest, wire.None]{
 		"os-start": wire.StartServer, "os-stop": wire.StopServer, "revertResize": wire.RevertResize, "forceDelete": wire.DeleteServer,
 	}
-	pauseActions = []cloud.Action{cloud.ActionPause, cloud.ActionUnpause, cloud.ActionSuspend, cloud.ActionResume}
 )
 
 func (a *api) actOnServer(r *request) (rest.Reply, error) {
@@ -66,8 +66,8 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 	if method, plain := plainActions[name]; plain {
 		return accepted, callConductor(a, r, method, r.aboutServer())
 	}
-	if slices.Contains(pauseActions, cloud.Action(name)) {
-		return accepted, callConductor(a, r, wire.PauseServer, wire.PauseRequest{ServerRequest: r.aboutServer(), Action: cloud.Action(name)})
+	if op := operation.Of(cloud.Action(name)); op.Simple != nil {
+		return accepted, callConductor(a, r, wire.RunSimpleOperation, wire.SimpleRequest{ServerRequest: r.aboutServer(), Action: op.Action})
 	}
 	if feature, lacks := unsupportedActions[name]; lacks {
 		return a.notSupported(feature)(r)
@@ -95,7 +95,11 @@ func (a *api) actOnServer(r *request) (rest.Reply, error) {
 	case consoleAction:
 		return a.consoleOutput(r, args)
 	}
-	return rest.Reply{}, noSuchAction(name, "os-start, os-stop, reboot, pause, unpause, suspend, resume, lock, unlock, "+
+	var simple string
+	for _, op := range operation.SimpleOperations {
+		simple += string(op.Action) + ", "
+	}
+	return rest.Reply{}, noSuchAction(name, "os-start, os-stop, reboot, "+simple+"lock, unlock, "+
 		"resize, migrate, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+consoleAction)
 }
 

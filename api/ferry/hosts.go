@@ -20,9 +20,10 @@ func (a *api) viewHost(h *hosts.Host) client.Host {
 	return client.Host{
 		Name: h.Name, Zone: h.ZoneOr(a.defaultZone), Up: h.Up(), ForcedDown: h.ForcedDown,
 		Enabled: !h.Disabled, DisabledReason: h.DisabledReason, Hypervisor: hypervisor, ReportedAt: h.ReportedAt, Servers: h.Servers,
-		VCPUs:   client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs, Reserved: h.Facts.Reserved.VCPUs},
-		RAMMiB:  client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB, Reserved: h.Facts.Reserved.RAMMiB},
-		DiskGiB: client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB, Reserved: h.Facts.Reserved.DiskGiB},
+		AgentVersion: h.Facts.AgentVersion,
+		VCPUs:        client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs, Reserved: h.Facts.Reserved.VCPUs},
+		RAMMiB:       client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB, Reserved: h.Facts.Reserved.RAMMiB},
+		DiskGiB:      client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB, Reserved: h.Facts.Reserved.DiskGiB},
 	}
 }
 
@@ -41,7 +42,10 @@ func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, fault.New(fault.NotFound, "Compute host %s could not be found.", r.Var("name"))
 	}
 	view := a.viewHost(&found[0])
-	return rest.Reply{Status: http.StatusOK, Body: rest.Object{{Key: "host", Value: view}, {Key: "traits", Value: found[0].AllTraits()}}}, nil
+	return rest.Reply{Status: http.StatusOK, Body: rest.Object{
+		{Key: "host", Value: view}, {Key: "traits", Value: found[0].AllTraits()},
+		{Key: "capabilities", Value: found[0].Facts.Capabilities()},
+	}}, nil
 }
 
 // setTrait gives a host a trait, or for a DELETE takes it away.

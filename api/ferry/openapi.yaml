@@ -150,7 +150,7 @@ paths:
       summary: Show a host.
       x-role: admin
       responses:
-        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}, traits: {type: array, items: {type: string}}}}}}}
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}, traits: {type: array, items: {type: string}}, capabilities: {type: array, items: {type: string}}}}}}}
         default: {$ref: "#/components/responses/Error"}
   /hosts/{name}/traits/{trait}:
     parameters:
@@ -644,6 +644,7 @@ components:
         disabled_reason: {type: string}
         hypervisor: {type: string, description: "hypervisor is kvm, qemu (emulation) or simulated."}
         reported_at: {type: string, format: date-time}
+        agent_version: {type: string, description: agent_version is empty for an agent of schema 7.}
         servers: {type: integer, description: servers counts those that hold a claim here; one that is moving counts on both its hosts.}
         vcpus: {$ref: "#/components/schemas/Usage"}
         ram_mib: {$ref: "#/components/schemas/Usage"}

@@ -6,7 +6,6 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/catalog/servers"
-	"github.com/ferry/ferry/internal/cloud"
 )
 
 // resource is what all of Neutron's things have. Networks and subnets belong to no project.
@@ -81,20 +80,17 @@ type fixedIP struct {
 	IP       netip.Addr `json:"ip_address"`
 }
 
-func (a *api) findPorts(r *rest.Request) (views []portView, err error) {
-	found, err := servers.WithPorts(a.db.Read(r.Context()), r.Caller, r.Query["device_id"])
-	for _, s := range found {
+func (a *api) findPorts(r *rest.Request) ([]portView, error) {
+	found, err := servers.Ports(a.db.Read(r.Context()), r.Caller, r.Query["device_id"])
+	return rest.Map(found, func(port *servers.Port) portView {
 		status := "DOWN"
-		if s.Running {
+		if port.Running {
 			status = "ACTIVE"
 		}
-		for _, port := range s.Ports {
-			views = append(views, portView{
-				resource:  resource{ID: cloud.PortID(s.ID, port.MAC), ProjectID: s.ProjectID, TenantID: s.ProjectID},
-				NetworkID: port.NetworkID, Status: status, Up: true, MAC: port.MAC, ServerID: s.ID, Owner: "compute:nova",
-				FixedIPs: [1]fixedIP{{subnetID(port.NetworkID), port.IP}},
-			})
+		return portView{
+			resource:  resource{ID: port.ID, ProjectID: port.ProjectID, TenantID: port.ProjectID},
+			NetworkID: port.NetworkID, Status: status, Up: true, MAC: port.MAC, ServerID: port.ServerID, Owner: "compute:nova",
+			FixedIPs: [1]fixedIP{{subnetID(port.NetworkID), port.Settings.Address.Addr()}},
 		}
-	}
-	return views, err
+	}), err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // Get finds an upkeep by its id.
@@ -23,7 +24,7 @@ func HostTasks(read *gorm.DB, upkeepID int64) ([]hostdb.HostTask, error) {
 
 // MoveOf finds a trip's move and the operation that makes it. Both are zero if it has not been admitted.
 func MoveOf(read *gorm.DB, trip *hostdb.ServerMove) (serverdb.Move, operationdb.Operation, error) {
-	op, err := db.One[operationdb.Operation](read.Omit("data").Where("subject = ? AND request_id = ? AND kind = 'move'", trip.ServerID, trip.RequestID), nil)
+	op, err := db.One[operationdb.Operation](read.Omit("data").Where("subject = ? AND request_id = ? AND kind = ?", trip.ServerID, trip.RequestID, operation.Migrate.Kind), nil)
 	if err != nil || op.ID == 0 {
 		return serverdb.Move{}, op, err
 	}

@@ -129,10 +129,20 @@ func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Pag
 	return db.Paged[serverdb.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }
 
-// WithPorts returns just the ids, projects, power and ports of the servers named, or of all if ids is nil.
-func WithPorts(query *gorm.DB, caller cloud.Caller, ids []string) ([]serverdb.Server, error) {
+// Port is a port, and whether its server is running.
+type Port struct {
+	serverdb.Port
+	Running bool
+}
+
+// Ports lists the ports of the servers named, or of all servers if ids is nil.
+func Ports(query *gorm.DB, caller cloud.Caller, ids []string) ([]Port, error) {
 	if ids != nil {
-		query = query.Where("id IN ?", ids)
+		query = query.Where("server_id IN ?", ids)
 	}
-	return db.All[serverdb.Server](visible(query, caller).Select("id", "project_id", "running", "ports").Where("vm_state <> ?", cloud.Deleted).Order("ordinal"))
+	if !caller.Admin() {
+		query = query.Where("ports.project_id = ?", caller.ProjectID)
+	}
+	return db.All[Port](query.Table("ports").Select("ports.*, running").
+		Joins("JOIN servers ON servers.id = server_id").Order("ordinal, position"))
 }

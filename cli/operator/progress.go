@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,6 +16,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 const (
@@ -58,7 +61,7 @@ func (f *follower) show(op client.Operation) {
 	for ; f.ended < len(op.Steps); f.ended++ {
 		step := op.Steps[f.ended]
 		if step.FinishedAt == nil {
-			f.showRunning(step)
+			f.showRunning(step, operation.Of(cloud.Action(op.Action)).Step(step.Name).Label)
 			return
 		}
 		outcome := stepBytes(step)
@@ -78,8 +81,8 @@ func (f *follower) write(line string) {
 	f.mentioned = time.Now()
 }
 
-func (f *follower) showRunning(step client.Step) {
-	status := stepBytes(step) + f.timeLeft(step)
+func (f *follower) showRunning(step client.Step, label string) {
+	status := cmp.Or(stepBytes(step)+f.timeLeft(step), printable(label))
 	if step.Waiting != "" {
 		status = printable(step.Waiting)
 	}

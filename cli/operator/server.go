@@ -2,6 +2,7 @@ package operator
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 func serverCommand() *cobra.Command {
@@ -27,6 +29,12 @@ func serverCommand() *cobra.Command {
 		actionCommand("confirm", "Make moves final, and free the old hosts", (*client.Client).Confirm),
 		actionCommand("revert", "Take moves back; what a guest has written since its move is dropped", (*client.Client).Revert),
 	)
+	for _, op := range operation.SimpleOperations {
+		act := func(api *client.Client, ctx context.Context, id string) (client.Request, error) {
+			return api.Act(ctx, id, string(op.Action))
+		}
+		cmd.AddCommand(actionCommand(strings.ReplaceAll(string(op.Action), "_", "-"), op.Simple.Help, act))
+	}
 	return cmd
 }
 

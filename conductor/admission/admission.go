@@ -1,24 +1,21 @@
-// Package admission is how an operation gets hold of a server: one at a time, in the transaction
-// that stores it. Not for import by other programs.
+// Package admission decides whether an operation may begin, and gives it its server in the transaction that stores
+// it. One operation holds a server at a time. Not for import by other programs.
 package admission
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -31,7 +28,7 @@ type Gate struct {
 	creating projectQueues
 }
 
-// Request is a request being judged.
+// Request is one request about one server, while it is being admitted.
 type Request struct {
 	Tx     *gorm.DB
 	Server serverdb.Server
@@ -57,15 +54,7 @@ func unlessLocked(admit func(*Request) error) func(*Request) error {
 	}
 }
 
-// RequireUnlocked refuses all but administrators while a server is locked.
-func RequireUnlocked(s *serverdb.Server, caller cloud.Caller) error {
-	if s.LockedBy != "" && !caller.Admin() {
-		return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.", s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
-	}
-	return nil
-}
-
-// AdmitEvenLocked is Enter for the changes that a lock does not guard.
+// AdmitEvenLocked is Admit for the changes that a lock does not guard.
 func (g *Gate) AdmitEvenLocked(ctx context.Context, request wire.ServerRequest, admit func(*Request) error) error {
 	return g.commit(ctx, request.Caller, func(e *Request) (err error) {
 		e.Server, err = servers.Get(db.Locked(e.Tx), request.Caller, request.ServerID)
@@ -76,7 +65,7 @@ func (g *Gate) AdmitEvenLocked(ctx context.Context, request wire.ServerRequest, 
 	})
 }
 
-// AdmitAll is Enter for several servers, which are all admitted or none.
+// AdmitAll is Admit for several servers, which are all admitted or none.
 func (g *Gate) AdmitAll(ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Request) error) error {
 	entries := make([]*Request, len(serverIDs))
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
@@ -99,7 +88,7 @@ func (g *Gate) AdmitAll(ctx context.Context, caller cloud.Caller, serverIDs []st
 	return err
 }
 
-// Preview is Enter with no lock and no transaction, for the checks that come before scheduling.
+// Preview is Admit with no lock and no transaction, for the checks that come before scheduling.
 func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Request) error) (err error) {
 	e := &Request{Tx: g.DB.Read(ctx), Caller: request.Caller}
 	if e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID); err != nil {
@@ -108,7 +97,7 @@ func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check fu
 	return e.unlessRepeated(unlessLocked(check))
 }
 
-// Create is Enter for the servers that draft describes, all of which are stored or none. It runs
+// Create is Admit for the servers that draft describes, all of which are stored or none. It runs
 // draft under the lock of the project's quota. firstID tells whether the request has been admitted before.
 func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, draft func(*gorm.DB) ([]serverdb.Server, error), admit func(*Request) error) error {
 	defer g.creating.join(caller.ProjectID)()
@@ -164,66 +153,22 @@ func (e *Request) unlessRepeated(admit func(*Request) error) error {
 	return admit(e)
 }
 
-// Require refuses an action unless the server is idle and in one of the given states.
-func (e *Request) Require(action cloud.Action, states ...cloud.VMState) error {
-	s := &e.Server
-	switch {
-	case s.TaskState != cloud.NoTask:
-		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is in task_state %s (status %s).", action, s.ID, s.TaskState, s.Status())
-	case s.OperationID != 0 && s.VMState != cloud.Resized:
-		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is being repaired.", action, s.ID)
-	case s.OperationID != 0:
-		return fault.New(fault.Conflict, "Cannot '%s' instance %s while its resize is being confirmed.", action, s.ID)
-	case !slices.Contains(states, s.VMState):
-		return fault.New(fault.Conflict, "Cannot '%s' instance %s while it is in vm_state %s (status %s).", action, s.ID, s.VMState, s.Status())
-	}
-	return nil
-}
-
-// RequireUp refuses an action that needs a host which is down. role says what the host is to the server.
-func (e *Request) RequireUp(action cloud.Action, role, name string) (hostdb.Host, error) {
-	host, err := hosts.Get(e.Tx, name)
-	if err != nil || host.Up() {
-		return host, err
-	}
-	how, next := "down", "Bring it back, or make sure that it is powered off and run `ferry host force-down "+name+"`; then"
-	if host.ForcedDown {
-		how, next = "forced down", "If it is back, run `ferry host force-down "+name+" --undo`; otherwise"
-	}
-	return host, fault.New(fault.Conflict, "Cannot '%s' instance %s while its %s is down.", action, e.Server.ID, role).
-		WithDetail("Cannot '%s' instance %s while its %s, %s, is %s. %s %s.", action, e.Server.ID, role, name, how, next, e.deadHostAdvice(name))
-}
-
-// deadHostAdvice is what an administrator can do with the server once that host is forced down.
-func (e *Request) deadHostAdvice(host string) string {
-	const evacuate = "`ferry server evacuate` restarts the server on another host"
-	switch {
-	case host != e.Server.Host:
-		return "confirm the move"
-	case e.Server.VMState == cloud.Resized:
-		return evacuate + " that sees its disks, and a revert goes back to a former host that is up"
-	}
-	return evacuate
-}
-
-// Start gives the server to a new operation.
-func Start[S any](e *Request, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state S) (err error) {
+// Start stores an operation, and gives it the server.
+func Start[S any](e *Request, w *runner.Workflow[S], op *operation.Operation, state S) (err error) {
 	e.Server.Generation++
-	e.Operation, err = runner.Start(e.Tx, e.runner, w, operationdb.Operation{
-		Action: action, Subject: e.Server.ID, Generation: e.Server.Generation,
-		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
-	}, state)
-	if err != nil {
+	row := e.Origin()
+	row.Action, row.Generation = op.Action, e.Server.Generation
+	if e.Operation, err = runner.Start(e.Tx, e.runner, w, row, state); err != nil {
 		return err
 	}
-	e.Server.OperationID, e.Server.TaskState = e.Operation.ID, task
+	e.Server.OperationID, e.Server.TaskState = e.Operation.ID, op.Task
 	return db.Update(e.Tx, &e.Server, "generation", "operation_id", "task_state")
 }
 
 // Record records an action that is over once the transaction commits. Users do not see one with no name.
 func (e *Request) Record(action cloud.Action) error {
 	return e.Tx.Create(&operationdb.Operation{
-		Kind: "edit", Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: operationdb.Done, FinishedAt: new(db.Now()),
+		Kind: operation.EditKind, Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: operationdb.Done, FinishedAt: new(db.Now()),
 		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
 	}).Error
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -96,7 +97,7 @@ func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, 
 	flavor, made, err := flavorFor(tx, d)
 	server := serverdb.Server{
 		ID: d.ID, Name: cmp.Or(d.Nova.Name, d.Name), ProjectID: cmp.Or(d.Nova.ProjectID, request.Caller.ProjectID), UserID: cmp.Or(d.Nova.UserID, request.Caller.UserID),
-		Flavor: flavor, DiskConfig: "MANUAL", Host: request.Host, Generation: earlier.Generation + 1, VMState: cloud.Building, TaskState: cloud.Spawning,
+		Flavor: flavor, DiskConfig: "MANUAL", Host: request.Host, Generation: earlier.Generation + 1, VMState: cloud.Building, TaskState: operation.Adopt.Task,
 	}
 	const maxOwnerID = 64
 	if err := cmp.Or(err, cloud.CheckName("its name", server.Name),

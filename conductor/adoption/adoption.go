@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -43,8 +44,8 @@ type adoptionRun = runner.Run[adoptionState]
 func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service) *Service {
 	s := &Service{Gate: gate, agents: agents, cleanup: cleanups}
 	s.workflow = runner.Register(gate.Runner, &runner.Workflow[adoptionState]{
-		Kind:  "adopt",
-		Steps: []runner.Step[adoptionState]{{Name: "adopt", Host: func(a *adoptionState) string { return a.Host }, Do: s.adopt, Undo: s.disown}},
+		Kind:  operation.Adopt.Kind,
+		Steps: []runner.Step[adoptionState]{{Name: operation.StepAdopt, Host: func(a *adoptionState) string { return a.Host }, Do: s.adopt, Undo: s.disown}},
 		Done: func(tx *gorm.DB, run *adoptionRun) error {
 			a := &run.State
 			server := serverdb.Server{
@@ -72,7 +73,7 @@ func (s *Service) adopt(ctx context.Context, run *adoptionRun) error {
 }
 
 func untilForcedDown(run *adoptionRun) agents.SilencePolicy {
-	return agents.UntilForcedDown(run, run.State.Host, "the adoption is undone", func(*adoptionState) {})
+	return agents.UntilForcedDown(run, "the adoption is undone", func(*adoptionState) {})
 }
 
 // disown leaves a dead host to give the domain back when it returns.

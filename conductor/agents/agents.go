@@ -11,8 +11,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -24,6 +27,7 @@ const unsentPause = 250 * time.Millisecond
 // Step is the attempt at a step that a task belongs to. It gives each host at most one task.
 type Step interface {
 	Subject() string
+	Lane() operation.Lane
 	Fence() wire.Fence
 	Report(ctx context.Context, progress wire.Progress, waiting *fault.Error)
 	SetFinalProgress(progress wire.Progress)
@@ -33,7 +37,7 @@ type Step interface {
 type Client struct {
 	node *rpc.Node
 	db   *db.DB
-	// downTime is Try's, and resendAfter how long a task may go without news before it is sent again.
+	// downTime is how long UntilSilent waits. resendAfter is how long a task may go without a status before it is sent again.
 	downTime, resendAfter time.Duration
 	// stallTimeout is how long a task may go without progress while its agent answers.
 	stallTimeout time.Duration
@@ -42,12 +46,12 @@ type Client struct {
 	waiting map[string]*mailbox
 }
 
-// mailbox holds the latest news of one task. An outcome is never pushed out by progress that came late.
+// mailbox holds the latest status of one task. Progress that arrives late never replaces an outcome.
 type mailbox struct {
 	status  wire.TaskStatus
 	host    string
 	changed wakeup.Signal
-	// returned rings when the host's agent has started again.
+	// returned is sent when the host's agent has started again.
 	returned wakeup.Signal
 }
 
@@ -87,20 +91,30 @@ func Ask[Query, Reply any](ctx context.Context, c *Client, host string, question
 	return rpc.Call(ctx, c.node, wire.AgentQueue(host), question, query)
 }
 
-// reported is a failure in an agent's own words.
+// reported is a failure that the agent itself has sent.
 type reported struct{ error }
 
 func (r reported) Unwrap() error { return r.error }
 
-// Reported tells an agent's word that its task failed from a failure to get its word.
+// Reported is true if the agent itself said that the task failed, and false if its answer was not received.
 func Reported(err error) bool {
 	_, ok := errors.AsType[reported](err)
 	return ok
 }
 
-// RunTask is Run with a vigil of the caller's own.
+// RunTask has a host carry out a task, and waits for its outcome for as long as the policy says.
 func RunTask[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, policy SilencePolicy) (result Result, err error) {
-	task := wire.Task{ServerID: step.Subject(), Fence: step.Fence(), Kind: string(kind), ReplyTo: c.node.Address(), ReplyID: uuid.NewString()}
+	task := wire.Task{
+		ServerID: step.Subject(), Lane: step.Lane(), Fence: step.Fence(), Kind: string(kind),
+		Accepts: hosttrait.Capabilities(), ReplyTo: c.node.Address(), ReplyID: uuid.NewString(),
+	}
+	var machine *vm.Machine
+	if described, ok := any(&args).(wire.HasMachine); ok {
+		machine = described.TheMachine()
+	}
+	if err := c.fitToAgent(ctx, host, &task, machine); err != nil {
+		return result, err
+	}
 	if task.Args, err = json.Marshal(args); err != nil {
 		return result, err
 	}
@@ -118,7 +132,7 @@ func RunTask[Args, Result any](ctx context.Context, c *Client, step Step, host s
 	return wire.DecodeReply[Result](args, outcome.Result)
 }
 
-// await sends the task, and again whenever news of it stops. The agent joins a repeat to the task
+// await sends the task, and again whenever its status reports stop. The agent joins a repeat to the task
 // that it has, so a lost message or a restarted agent costs only time.
 func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, policy SilencePolicy) (*wire.Outcome, error) {
 	box := &mailbox{host: host, changed: wakeup.New(), returned: wakeup.New()}
@@ -132,9 +146,9 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 	}()
 
 	var status wire.TaskStatus
-	// silence adds up pauses rather than read the clock, so a conductor that was frozen blames no host.
+	// silence is a sum of pauses, not a reading of the clock, so that a conductor which was frozen blames no host.
 	var silence time.Duration
-	// stalled does the same for the time in which the agent answers, but gets no further.
+	// stalled is the same kind of sum, of the time in which the agent answers but makes no progress.
 	stalled, heard := time.Duration(0), time.Now()
 	pause, _ := c.send(ctx, host, task)
 	for {
@@ -151,24 +165,25 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 				step.SetFinalProgress(status.Progress)
 				return status.Outcome, nil
 			}
-			if stalled += min(time.Since(heard), c.resendAfter); status.Progress != before {
+			stalled += min(time.Since(heard), c.resendAfter)
+			if status.Progress != before {
 				stalled = 0
 			}
 			silence, pause, heard = 0, c.resendAfter, time.Now()
 			stall := c.checkStall(host, stalled, policy)
-			if stall != nil && policy.abandonsStall {
+			if stall != nil && policy.failsOnStall {
 				return nil, stall
 			}
 			step.Report(ctx, status.Progress, stall)
 		case <-box.returned:
-			silence, stalled, pause = 0, 0, unsentPause // it listens once it has its answer
+			silence, stalled, pause = 0, 0, unsentPause // The agent takes tasks once its rejoin has been answered.
 		case <-time.After(pause):
 			silence += pause
-			if err := policy.GiveUp(ctx, silence); err != nil {
+			if err := policy.giveUp(ctx, c, host, silence); err != nil {
 				return nil, err
 			}
 			var brokerDown bool
-			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, policy.Advice)
+			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, policy.advice(c, host))
 			if pause, brokerDown = c.send(ctx, host, task); brokerDown {
 				silence, waiting = 0, fault.New(fault.Unavailable, "waiting for the message broker")
 			}
@@ -177,7 +192,7 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 	}
 }
 
-// send returns how long to wait for news, and whether the broker, rather than the host, is at fault.
+// send returns how long to wait for a status, and whether the broker, rather than the host, is at fault.
 func (c *Client) send(ctx context.Context, host string, task wire.Task) (pause time.Duration, brokerDown bool) {
 	ctx, cancel := context.WithTimeout(ctx, c.resendAfter)
 	defer cancel()

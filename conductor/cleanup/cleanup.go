@@ -4,21 +4,18 @@ package cleanup
 
 import (
 	"context"
-	"time"
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
-
-const kind = "tidy"
 
 // Task is a copy to retire, and the stored state of doing so.
 type Task struct {
@@ -40,8 +37,8 @@ type Service struct {
 func New(database *db.DB, r *runner.Runner, agents *agents.Client) *Service {
 	s := &Service{db: database, runner: r, agents: agents}
 	s.workflow = runner.Register(r, &runner.Workflow[Task]{
-		Kind:  kind,
-		Steps: []runner.Step[Task]{{Name: "retire", Host: func(c *Task) string { return c.Host }, Decided: true, Do: s.retire}},
+		Kind:  operation.Cleanup.Kind,
+		Steps: []runner.Step[Task]{{Name: operation.StepRetire, Host: func(c *Task) string { return c.Host }, Decided: true, Do: s.retire}},
 	})
 	return s
 }
@@ -55,15 +52,6 @@ func (s *Service) Schedule(tx *gorm.DB, origin operationdb.Operation, task Task)
 
 func (s *Service) retire(ctx context.Context, run *runner.Run[Task]) error {
 	host := run.State.Host
-	untilRemoved := agents.SilencePolicy{
-		Advice: "start its agent, or, if it will never return, run `ferry host remove " + host + "`",
-		GiveUp: func(ctx context.Context, _ time.Duration) error {
-			if _, err := hosts.Get(s.db.Read(ctx), host); fault.Is(err, fault.NotFound) {
-				return err
-			}
-			return nil
-		},
-	}
 	for overtaken := run.Operation.Generation == 0; ; overtaken = true {
 		if overtaken {
 			if err := run.Update(ctx, takeGeneration); err != nil {
@@ -72,9 +60,9 @@ func (s *Service) retire(ctx context.Context, run *runner.Run[Task]) error {
 		}
 		var err error
 		if task := run.State; task.Disown {
-			_, err = agents.RunTask(ctx, s.agents, run, host, wire.Disown, task.CopyRef, untilRemoved)
+			_, err = agents.RunTask(ctx, s.agents, run, host, wire.Disown, task.CopyRef, agents.UntilRemoved())
 		} else {
-			_, err = agents.RunTask(ctx, s.agents, run, host, wire.Retire, task.RetireArgs, untilRemoved)
+			_, err = agents.RunTask(ctx, s.agents, run, host, wire.Retire, task.RetireArgs, agents.UntilRemoved())
 		}
 		if fault.Is(err, fault.NotFound) {
 			return runner.Tolerate(err)
@@ -91,7 +79,7 @@ func takeGeneration(tx *gorm.DB, run *runner.Run[Task]) error {
 	if err != nil {
 		return err
 	}
-	if busy, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ? AND kind <> ?", server.ID, operationdb.Unfinished, kind)); err != nil {
+	if busy, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ? AND kind <> ?", server.ID, operationdb.Unfinished, operation.Cleanup.Kind)); err != nil {
 		return err
 	} else if busy {
 		return fault.New(fault.Conflict, "waiting for the server's operation to end")

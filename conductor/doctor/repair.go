@@ -15,7 +15,9 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -32,22 +34,27 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 	type run = runner.Run[repairState]
 	host := func(m *repairState) string { return m.Host }
 	define := func(ctx context.Context, run *run) error {
-		arrived, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Restore, wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}})
+		arrived, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Restore, wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, agents.UntilSilent())
 		if err == nil && arrived.Problem != "" {
 			err = fault.Hide(fault.Internal, "the host could not define the domain", errors.New(wire.Shorten(arrived.Problem)))
 		}
 		return err
 	}
 	merge := func(ctx context.Context, run *run) error {
-		_, err := agents.Try(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy})
+		_, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy}, agents.UntilSilent())
 		return err
 	}
-	leave := func(tx *gorm.DB, run *run) error { return admission.Release(tx, serverdb.Server{ID: run.Subject()}) }
+	leave := func(tx *gorm.DB, run *run) error {
+		if run.Lane() != operation.MainLane { // It never held the server.
+			return nil
+		}
+		return admission.Release(tx, serverdb.Server{ID: run.Subject()})
+	}
 	return &runner.Workflow[repairState]{
-		Kind: "repair",
+		Kind: operation.Repair.Kind,
 		Steps: []runner.Step[repairState]{
-			{Name: "define", Host: host, Do: define, Skip: func(m *repairState) bool { return !m.Define }},
-			{Name: "merge", Host: host, Do: merge, Skip: func(m *repairState) bool { return m.Copy == "" || m.Define }},
+			{Name: operation.StepDefine, Host: host, Do: define, Skip: func(m *repairState) bool { return !m.Define }},
+			{Name: operation.StepMerge, Host: host, Do: merge, Skip: func(m *repairState) bool { return m.Copy == "" || m.Define }},
 		},
 		Done:   leave,
 		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, leave(tx, run) },
@@ -104,8 +111,8 @@ func (s *Service) repair(ctx context.Context, request wire.DoctorRequest, v *vie
 		}
 	}
 	var failures error // one server's must not keep the others from being repaired
-	for id, own := range byServer {
-		failures = errors.Join(failures, s.repairServer(ctx, request.Caller, v.servers[id], own))
+	for _, own := range byServer {
+		failures = errors.Join(failures, s.repairServer(ctx, request.Caller, v, own))
 	}
 	return failures
 }
@@ -122,7 +129,8 @@ func (v *view) reportOf(name string) wire.HostReport {
 
 // repairServer makes one server's repairs as one operation, which its history shows. It does nothing
 // if the server has changed since it was examined.
-func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen serverdb.Server, findings []*finding) (err error) {
+func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view, findings []*finding) (err error) {
+	seen := v.servers[findings[0].ServerID]
 	if f := findings[0]; f.unrecorded != nil {
 		if f.write, err = s.recovery(ctx, caller, seen, *f.unrecorded); err != nil {
 			return err
@@ -161,11 +169,12 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen se
 		if server, err = lockServer(tx); err != nil || server.ID == "" { // only a claim was left of it
 			return err
 		}
-		origin.Generation = server.Generation + 1
+		origin.Generation, origin.Lane = server.Generation+1, v.repairOperation(work).Lane
 		if op, err = runner.Start(tx, s.Runner, s.repairs, origin, work); err != nil {
 			return err
 		}
-		if server.Generation, server.OperationID = op.Generation, 0; op.FinishedAt == nil {
+		server.Generation, server.OperationID = op.Generation, 0
+		if op.FinishedAt == nil && op.Lane == operation.MainLane {
 			server.OperationID = op.ID
 		}
 		return db.Update(tx, &server, "generation", "operation_id")
@@ -180,4 +189,13 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, seen se
 		s.Runner.Launch(op)
 	}
 	return nil
+}
+
+// repairOperation runs a merge in the background, if the host's agent can do that.
+func (v *view) repairOperation(work repairState) *operation.Operation {
+	hasLanes := func(h hostView) bool { return h.Name == work.Host && h.Facts.Has(hosttrait.Lanes) }
+	if work.Copy != "" && !work.Define && slices.ContainsFunc(v.hosts, hasLanes) {
+		return operation.BackgroundRepair
+	}
+	return operation.Repair
 }

@@ -62,7 +62,7 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	began := db.Now()
 	openBefore, openErr := openSteps()
 	before, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ?", cloud.Deleted))
-	claims, claimsErr := db.All[ledger.Claim](read.Order("host, server_id"))
+	claims, claimsErr := db.All[ledger.Claim](ledger.Guests(read).Order("host, server_id"))
 	moves, movesErr := db.All[serverdb.Move](read.Where("status = ?", cloud.MoveFinished))
 	hosts, hostsErr := db.All[hostdb.Host](hostdb.Query(read).Order("name"))
 	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr); err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -38,10 +39,10 @@ type buildRun = runner.Run[buildState]
 
 func (s *Service) buildWorkflow() *runner.Workflow[buildState] {
 	return &runner.Workflow[buildState]{
-		Kind: "build",
+		Kind: operation.Create.Kind,
 		Steps: []runner.Step[buildState]{
-			{Name: "schedule", Do: s.schedule},
-			{Name: "spawn", Host: func(b *buildState) string { return b.Host }, Do: s.spawn, Undo: s.undoSpawn},
+			{Name: operation.StepSchedule, Do: s.schedule},
+			{Name: operation.StepSpawn, Host: func(b *buildState) string { return b.Host }, Do: s.spawn, Undo: s.undoSpawn},
 		},
 		Done: func(tx *gorm.DB, run *buildRun) error {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
@@ -84,7 +85,7 @@ func (s *Service) spawn(ctx context.Context, run *buildRun) error {
 
 // untilForcedDown notes nothing: a copy that never became the owner's can be written off twice.
 func untilForcedDown(run *buildRun) agents.SilencePolicy {
-	return agents.UntilForcedDown(run, run.State.Host, "the server is built on another", func(*buildState) {})
+	return agents.UntilForcedDown(run, "the server is built on another", func(*buildState) {})
 }
 
 func (s *Service) undoSpawn(ctx context.Context, run *buildRun) error {

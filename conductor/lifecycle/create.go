@@ -20,6 +20,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -52,7 +53,7 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 		if err := placement.StoreHints(e.Tx, r.Caller, state.Placement); err != nil {
 			return err
 		}
-		return admission.Start(e, s.build, cloud.ActionCreate, cloud.Scheduling, state)
+		return admission.Start(e, s.build, operation.Create, state)
 	})
 }
 

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"gorm.io/gorm"
@@ -15,6 +16,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -46,10 +48,8 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 		if e.Server.TaskState == cloud.Deleting {
 			return nil
 		}
-		if id := e.Server.OperationID; id != 0 {
-			if err := runner.Supersede(e.Tx, id, fault.New(fault.Cancelled, "the server was deleted")); err != nil {
-				return err
-			}
+		if err := e.SupersedeAll(fault.New(fault.Cancelled, "the server was deleted")); err != nil {
+			return err
 		}
 		involved, err := closeMove(e.Tx, e.Server.ID)
 		if err != nil {
@@ -63,7 +63,7 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 			involved = append(involved, claim.Host)
 		}
 		slices.Sort(involved)
-		return admission.Start(e, s.delete, cloud.ActionDelete, cloud.Deleting, deleteState{Hosts: slices.Compact(involved)})
+		return admission.Start(e, s.delete, operation.Delete, deleteState{Hosts: slices.Compact(involved)})
 	})
 }
 
@@ -82,10 +82,10 @@ func closeMove(tx *gorm.DB, serverID string) ([]string, error) {
 // silent, and they stay charged until they answer.
 func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 	return &runner.Workflow[deleteState]{
-		Kind: "delete",
+		Kind: operation.Delete.Kind,
 		Steps: []runner.Step[deleteState]{
-			{Name: "terminate", Host: (*deleteState).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
-			{Name: "purge", Host: (*deleteState).firstHost, Decided: true, Do: s.purge, Skip: func(d *deleteState) bool { return len(d.Hosts) == 0 }},
+			{Name: operation.StepTerminate, Host: (*deleteState).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
+			{Name: operation.StepPurge, Host: (*deleteState).firstHost, Decided: true, Do: s.purge, Skip: func(d *deleteState) bool { return len(d.Hosts) == 0 }},
 		},
 	}
 }
@@ -121,17 +121,17 @@ func (s *Service) purge(ctx context.Context, run *deleteRun) error {
 }
 
 func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error {
-	if _, err := agents.Try(ctx, s.agents, run, host, wire.Destroy, wire.None{}); err != nil {
+	if _, err := agents.RunTask(ctx, s.agents, run, host, wire.Destroy, wire.None{}, agents.UntilSilent()); err != nil {
 		return err
 	}
 	return run.Update(ctx, func(tx *gorm.DB, run *deleteRun) error {
 		run.State.Hosts = slices.DeleteFunc(run.State.Hosts, func(name string) bool { return name == host })
-		return ledger.Release(tx, run.Subject(), host)
+		return ledger.ReleaseAll(tx, run.Subject(), host)
 	})
 }
 
 func markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but not what its owner gave the guest.
-	return admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data")
+	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"), serverdb.DeleteDevices(tx, server.ID))
 }

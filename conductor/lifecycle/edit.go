@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -133,14 +134,14 @@ func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
 // Nova's, it never abandons an operation or an unconfirmed move, which would orphan a disk.
 func (s *Service) ResetState(ctx context.Context, reset wire.StateReset) error {
 	return s.Admit(ctx, reset.ServerRequest, func(e *admission.Request) error {
-		if err := e.Require(cloud.ActionReset, cloud.Active, cloud.Stopped, cloud.Paused, cloud.Suspended, cloud.Errored); err != nil {
+		if err := e.Require(operation.ResetState); err != nil {
 			return err
 		}
 		server := &e.Server
 		if reset.Failed {
 			server.VMState = cloud.Errored
 			server.Fault = cmp.Or(server.Fault, fault.New(fault.Conflict, "An administrator set the state to error."))
-		} else if err := requireBuilt(e, cloud.ActionReset); err != nil {
+		} else if err := e.RequireBuilt(operation.ResetState); err != nil {
 			return err
 		} else {
 			server.VMState, server.Fault = cmp.Or(server.PausedState, cloud.PowerState(server.Running)), nil

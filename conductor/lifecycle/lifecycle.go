@@ -22,7 +22,7 @@ type Service struct {
 
 	build         *runner.Workflow[buildState]
 	power, reboot *runner.Workflow[powerState]
-	pause         *runner.Workflow[pauseState]
+	simple        *runner.Workflow[simpleState]
 	delete        *runner.Workflow[deleteState]
 }
 
@@ -32,7 +32,7 @@ func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, 
 	s.build = runner.Register(gate.Runner, s.buildWorkflow())
 	s.power = runner.Register(gate.Runner, s.powerWorkflow())
 	s.reboot = runner.Register(gate.Runner, s.rebootWorkflow())
-	s.pause = runner.Register(gate.Runner, s.pauseWorkflow())
+	s.simple = runner.Register(gate.Runner, s.simpleWorkflow())
 	s.delete = runner.Register(gate.Runner, s.deleteWorkflow())
 	return s
 }

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -34,47 +33,25 @@ func (p *powerState) repinned() repin.Record { return p.Repin }
 
 func storePin(tx *gorm.DB, run *powerRun) error { return run.State.Repin.Store(tx, run.Subject()) }
 
-const stepPowerOn = "power_on"
-
 type powerRun = runner.Run[powerState]
 
 // Start admits a power-on.
 func (s *Service) Start(ctx context.Context, request wire.ServerRequest) error {
-	return s.admitPower(ctx, request, cloud.ActionStart, true)
+	return s.admitPower(ctx, request, operation.Start)
 }
 
 // Stop admits a shutdown.
 func (s *Service) Stop(ctx context.Context, request wire.ServerRequest) error {
-	return s.admitPower(ctx, request, cloud.ActionStop, false)
+	return s.admitPower(ctx, request, operation.Stop)
 }
 
-func (s *Service) admitPower(ctx context.Context, request wire.ServerRequest, action cloud.Action, on bool) error {
+func (s *Service) admitPower(ctx context.Context, request wire.ServerRequest, op *operation.Operation) error {
 	return s.Admit(ctx, request, func(e *admission.Request) error {
-		states := []cloud.VMState{cloud.Active, cloud.Errored}
-		if on {
-			states = []cloud.VMState{cloud.Stopped}
-		}
-		if err := requireGuest(e, action, states...); err != nil {
+		if err := e.Require(op); err != nil {
 			return err
 		}
-		return s.startPower(e, on)
+		return s.startPower(e, op)
 	})
-}
-
-// requireGuest refuses an action unless the server is idle, in one of the states, and on a host that is up.
-func requireGuest(e *admission.Request, action cloud.Action, states ...cloud.VMState) error {
-	if err := cmp.Or(e.Require(action, states...), requireBuilt(e, action)); err != nil {
-		return err
-	}
-	_, err := e.RequireUp(action, "host", e.Server.Host)
-	return err
-}
-
-func requireBuilt(e *admission.Request, action cloud.Action) error {
-	if e.Server.Host == "" {
-		return fault.New(fault.Conflict, "Cannot '%s' instance %s, whose build failed: it has no guest. Delete it.", action, e.Server.ID)
-	}
-	return nil
 }
 
 func (s *Service) powerStateOf(server *serverdb.Server) powerState {
@@ -84,23 +61,19 @@ func (s *Service) powerStateOf(server *serverdb.Server) powerState {
 	}
 }
 
-func (s *Service) startPower(e *admission.Request, on bool) error {
-	action, task := cloud.ActionStop, cloud.PoweringOff
-	if on {
-		action, task = cloud.ActionStart, cloud.PoweringOn
-	}
+func (s *Service) startPower(e *admission.Request, op *operation.Operation) error {
 	state := s.powerStateOf(&e.Server)
-	state.On = on
-	return admission.Start(e, s.power, action, task, state)
+	state.On = op == operation.Start
+	return admission.Start(e, s.power, op, state)
 }
 
 func (s *Service) powerWorkflow() *runner.Workflow[powerState] {
 	return &runner.Workflow[powerState]{
-		Kind: "power",
+		Kind: operation.Start.Kind,
 		Steps: []runner.Step[powerState]{
-			{Name: stepPowerOn, Host: (*powerState).host, Skip: func(p *powerState) bool { return !p.On }, Do: s.powerOn, End: storePin},
+			{Name: operation.StepPowerOn, Host: (*powerState).host, Skip: func(p *powerState) bool { return !p.On }, Do: s.powerOn, End: storePin},
 			repin.Step((*powerState).host, (*powerState).repinned),
-			{Name: "power_off", Host: (*powerState).host, Skip: func(p *powerState) bool { return p.On }, Do: s.powerOff},
+			{Name: operation.StepPowerOff, Host: (*powerState).host, Skip: func(p *powerState) bool { return p.On }, Do: s.powerOff},
 		},
 		Done: func(tx *gorm.DB, run *powerRun) error {
 			return finishPower(tx, run.Subject(), run.State.From, run.State.On)
@@ -116,14 +89,14 @@ func (s *Service) powerWorkflow() *runner.Workflow[powerState] {
 
 func (s *Service) powerOn(ctx context.Context, run *powerRun) (err error) {
 	p := &run.State
-	p.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, p.Host, wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(p.Host, 0))
+	p.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, p.Host, wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(0))
 	return err
 }
 
 func (s *Service) powerOff(ctx context.Context, run *powerRun) error {
 	p := &run.State
 	shutdown := wire.PowerOffArgs{CopyRef: wire.CopyRef{Copy: p.Copy}, Timeout: p.Timeout}
-	_, err := agents.RunTask(ctx, s.agents, run, p.Host, wire.PowerOff, shutdown, agents.UntilStalled(p.Host, p.Timeout))
+	_, err := agents.RunTask(ctx, s.agents, run, p.Host, wire.PowerOff, shutdown, agents.UntilStalled(p.Timeout))
 	return err
 }
 

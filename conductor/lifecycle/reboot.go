@@ -9,36 +9,36 @@ import (
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db/serverdb"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
 // Reboot admits a reboot. A hard one cuts the power at once, and brings a guest back from any idle state.
 func (s *Service) Reboot(ctx context.Context, request wire.RebootRequest) error {
 	return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
-		states, task, state := []cloud.VMState{cloud.Active}, cloud.Rebooting, s.powerStateOf(&e.Server)
+		op, state := operation.Reboot, s.powerStateOf(&e.Server)
 		if request.Hard {
-			states, task, state.Timeout = append(states, cloud.Stopped, cloud.Paused, cloud.Suspended, cloud.Errored), cloud.RebootingHard, 0
+			op, state.Timeout = operation.HardReboot, 0
 		}
-		if err := requireGuest(e, cloud.ActionReboot, states...); err != nil {
+		if err := e.Require(op); err != nil {
 			return err
 		}
-		return admission.Start(e, s.reboot, cloud.ActionReboot, task, state)
+		return admission.Start(e, s.reboot, op, state)
 	})
 }
 
 // A reboot is a stop and a start, since a single step that ran twice would reboot twice.
 func (s *Service) rebootWorkflow() *runner.Workflow[powerState] {
 	return &runner.Workflow[powerState]{
-		Kind: "reboot",
+		Kind: operation.Reboot.Kind,
 		Steps: []runner.Step[powerState]{
-			{Name: "power_off", Host: (*powerState).host, Do: s.powerOff},
-			{Name: stepPowerOn, Host: (*powerState).host, Do: s.powerOn, End: storePin},
+			{Name: operation.StepPowerOff, Host: (*powerState).host, Do: s.powerOff},
+			{Name: operation.StepPowerOn, Host: (*powerState).host, Do: s.powerOn, End: storePin},
 			repin.Step((*powerState).host, (*powerState).repinned),
 		},
 		Done: func(tx *gorm.DB, run *powerRun) error { return finishPower(tx, run.Subject(), run.State.From, true) },
 		Undone: func(tx *gorm.DB, run *powerRun) (bool, error) {
-			if run.Operation.Failure.Step == stepPowerOn {
+			if run.Operation.Failure.Step == operation.StepPowerOn {
 				return false, finishPower(tx, run.Subject(), run.State.From, false)
 			}
 			return false, admission.Release(tx, serverdb.Server{ID: run.Subject()})

@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -42,7 +43,7 @@ func (s *Service) reconcile(ctx context.Context, host string, seen serverdb.Serv
 		case e.Server.Generation != seen.Generation:
 			return nil
 		case e.Server.Running && power.HostRebooted:
-			return s.startPower(e, true)
+			return s.startPower(e, operation.Start)
 		}
 		return finishPower(e.Tx, seen.ID, e.Server.VMState, power.Running)
 	})

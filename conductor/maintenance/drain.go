@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
@@ -76,7 +77,8 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 				asked[m.ID], err = true, w.mover.ConfirmMove(requestid.With(ctx, requestid.New()), w.hostOp.Caller, m)
 			}
 		}
-		busy, busyErr := db.One[serverdb.Server](read.Select("id", "name").Where("operation_id <> 0").Where(
+		background := admission.Background(read).Select("subject")
+		busy, busyErr := db.One[serverdb.Server](read.Select("id", "name").Where("operation_id <> 0 OR id IN (?)", background).Where(
 			"id IN (SELECT server_id FROM claims WHERE host = ?) OR id IN (SELECT server_id FROM moves WHERE status IN ? AND ? IN (source, destination))",
 			task.Host, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, task.Host), nil)
 		if err := cmp.Or(err, busyErr); err != nil {

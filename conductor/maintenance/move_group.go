@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hostop"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -164,7 +165,7 @@ func (p *moveGroup) move(ctx context.Context) error {
 			return err
 		} else if op.State != operationdb.Done {
 			// Another try would restart the guest again if this one came as far as stopping it.
-			stopped, err := db.Exists[operationdb.Step](read.Where("operation_id = ? AND name = 'resize_instance'", op.ID))
+			stopped, err := db.Exists[operationdb.Step](read.Where("operation_id = ? AND name = ?", op.ID, operation.StepResizeInstance))
 			if err != nil {
 				return err
 			}

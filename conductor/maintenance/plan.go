@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hostop"
@@ -86,7 +87,7 @@ func (s *Service) planDrain(ctx context.Context, options hostop.Options, tasks [
 			it.asked.StayDisabled = append(it.asked.StayDisabled, task.Host)
 		}
 		host, hostErr := hosts.Get(read, task.Host)
-		claimants, err := db.All[serverdb.Server](read.Where("id IN (SELECT server_id FROM claims WHERE host = ?) AND vm_state <> ?", task.Host, cloud.Deleted).Order("ordinal"))
+		claimants, err := db.All[serverdb.Server](read.Where("id IN (SELECT server_id FROM claims WHERE host = ? AND purpose = ?) AND vm_state <> ?", task.Host, ledger.Guest, cloud.Deleted).Order("ordinal"))
 		if err := cmp.Or(hostErr, err, s.listForeign(ctx, it, host)); err != nil {
 			return nil, err
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/google/uuid"
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/flavors"
@@ -20,6 +19,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -63,39 +63,27 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 }
 
 func (s *Service) admit(e *admission.Request, d *draft, offer placement.Offer) error {
-	if err := cmp.Or(e.Require(actionOf(d.request), cloud.Active, cloud.Stopped), requireUnchanged(&e.Server, d.generation)); err != nil {
+	if err := cmp.Or(e.RequireState(operationOf(d.request)), requireUnchanged(&e.Server, d.generation)); err != nil {
 		return err
 	}
 	return s.begin(e, d.request, *d.moveState, offer)
 }
 
-// requireUnchanged refuses a plan that was made for an earlier generation of the server.
-func requireUnchanged(server *serverdb.Server, generation int64) error {
-	if server.Generation != generation {
-		return errChanged(server)
-	}
-	return nil
-}
-
-func errChanged(server *serverdb.Server) error {
-	return fault.New(fault.Conflict, "Instance %s changed while it was being scheduled; try again.", server.ID)
-}
-
-func actionOf(request wire.MoveRequest) cloud.Action {
+func operationOf(request wire.MoveRequest) *operation.Operation {
 	if request.FlavorID == "" {
-		return cloud.ActionMigrate
+		return operation.Migrate
 	}
-	return cloud.ActionResize
+	return operation.Resize
 }
 
 // plan makes every check that needs no destination, and says what one must offer.
 func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveState, error) {
-	server, action := &e.Server, actionOf(request)
-	if err := e.Require(action, cloud.Active, cloud.Stopped); err != nil {
+	server, op := &e.Server, operationOf(request)
+	if err := e.RequireState(op); err != nil {
 		return nil, err
 	}
 	flavor, stay := server.Flavor, wire.StayNever
-	if action == cloud.ActionResize {
+	if op == operation.Resize {
 		wanted, err := flavors.Get(e.Tx, e.Caller, request.FlavorID)
 		if err != nil {
 			return nil, fault.AsInvalid(err)
@@ -108,7 +96,7 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 			return nil, err
 		}
 	}
-	source, err := e.RequireUp(action, "host", server.Host)
+	source, err := e.RequireHost(op)
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +127,7 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 	}
 	// Naming the host is the one way across zones, and only for a server whose owner asked for none.
 	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
-	if request.Host == server.Host && action == cloud.ActionMigrate {
+	if request.Host == server.Host && op == operation.Migrate {
 		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.", server.ID, server.Host)
 	}
 	_, err = hosts.Get(e.Tx, request.Host)
@@ -177,7 +165,7 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 
 // begin stores the claim, the move's record, its operation and the task state together.
 func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
-	if actionOf(request) == cloud.ActionResize {
+	if operationOf(request) == operation.Resize {
 		if err := cmp.Or(quotas.Hold(e.Tx, e.Server.ProjectID), quotas.AdmitResize(e.Tx, &e.Server, m.New.Flavor)); err != nil {
 			return err
 		}
@@ -185,7 +173,7 @@ func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveSt
 	if err := offer.Claim(e.Tx, e.Server.ID); err != nil {
 		return err
 	}
-	m.setDestination(offer.Host, s.zoneOf(offer), e.Server.Generation+1)
+	m.setDestination(offer.Host, cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone), e.Server.Generation+1)
 	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
 	if !m.inPlace() {
 		err := s.findSlots(e.Tx, &m)
@@ -195,30 +183,10 @@ func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveSt
 		m.Unqueued = err == nil
 	}
 	kind := cloud.Resize
-	if actionOf(request) == cloud.ActionMigrate {
+	if operationOf(request) == operation.Migrate {
 		kind = cloud.Migration
 	}
-	return startRecorded(e, s.move, actionOf(request), cloud.ResizePrep, &m, kind)
-}
-
-// startRecorded starts an operation together with its migration record.
-func startRecorded[S any, P hasEndpoints[S]](e *admission.Request, w *runner.Workflow[S], action cloud.Action, task cloud.TaskState, state P, kind cloud.MoveKind) error {
-	m := state.pair()
-	record := serverdb.Move{
-		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
-		Kind: kind, Status: cloud.PreMigrating, WasRunning: m.WasRunning, Shared: m.Shared, HasSlots: m.Unqueued,
-		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
-		Destination: m.New.Host, NewCopy: m.New.Copy, NewFlavor: m.New.Flavor,
-	}
-	if err := e.Tx.Create(&record).Error; err != nil {
-		return err
-	}
-	m.MoveID = record.ID
-	if err := admission.Start(e, w, action, task, *state); err != nil {
-		return err
-	}
-	record.OperationID = e.Operation.ID
-	return db.Update(e.Tx, &record, "operation_id")
+	return startRecorded(e, s.move, operationOf(request), &m, kind)
 }
 
 // Cancel turns a move back, unless the destination may already have started the guest.

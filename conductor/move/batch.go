@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -53,12 +54,12 @@ func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
 
 // ConfirmMove is Confirm for that move, and no later one of its server.
 func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
-	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionConfirm, only(m, s.startConfirm))
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Confirm, only(m, s.startConfirm))
 }
 
 // RevertKeeping is Revert for that move, but quarantines the newer disks rather than delete them.
 func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
-	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, cloud.ActionRevert, only(m, func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Revert, only(m, func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 		d.KeepNew = m.WasRunning
 		return s.startRevert(e, d)
 	}))

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -49,7 +50,7 @@ func newHost(d *decisionState) string       { return d.New.Host }
 
 // Confirm admits the deletion of the old copy. The source may be down: the confirm then ends when it returns.
 func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error {
-	return s.decide(ctx, request, cloud.ActionConfirm, s.startConfirm)
+	return s.decide(ctx, request, operation.Confirm, s.startConfirm)
 }
 
 func (s *Service) startConfirm(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
@@ -59,37 +60,36 @@ func (s *Service) startConfirm(e *admission.Request, d decisionState) (cloud.Mov
 		return "", err
 	}
 	d.KeepOld = slices.ContainsFunc(reverts, func(op operationdb.Operation) bool {
-		return op.Failure != nil && op.Failure.Step == stepFinishRevert && op.Failure.Cause.Kind == fault.WrittenOff
+		return op.Failure != nil && op.Failure.Step == operation.StepFinishRevert && op.Failure.Cause.Kind == fault.WrittenOff
 	})
-	return cloud.Confirming, admission.Start(e, s.confirm, cloud.ActionConfirm, cloud.NoTask, d)
+	return cloud.Confirming, admission.Start(e, s.confirm, operation.Confirm, d)
 }
 
 // Revert admits the return to the old copy. What the guest has written since the move is dropped,
 // unless its host is forced down: the revert is then a way out rather than a choice, and the writes are quarantined.
 func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error {
-	return s.decide(ctx, request, cloud.ActionRevert, s.startRevert)
+	return s.decide(ctx, request, operation.Revert, s.startRevert)
 }
 
 func (s *Service) startRevert(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-	if _, err := e.RequireUp(cloud.ActionRevert, "former host", d.Old.Host); err != nil {
+	if _, err := e.RequireUp(operation.Revert, "former host", d.Old.Host); err != nil {
 		return "", err
 	}
-	return cloud.Reverting, admission.Start(e, s.revert, cloud.ActionRevert, cloud.ResizeReverting, d)
+	return cloud.Reverting, admission.Start(e, s.revert, operation.Revert, d)
 }
 
-func (s *Service) decide(ctx context.Context, request wire.ServerRequest, action cloud.Action, start decisionStart) error {
+func (s *Service) decide(ctx context.Context, request wire.ServerRequest, op *operation.Operation, start decisionStart) error {
 	return s.Admit(ctx, request, func(e *admission.Request) error {
-		if action == cloud.ActionRevert {
+		if op == operation.Revert {
 			if err := supersedeForRevert(e); err != nil {
 				return err
 			}
 		}
-		if err := e.Require(action, cloud.Resized); err != nil {
+		if err := e.RequireState(op); err != nil {
 			return err
 		}
-		// A revert can do without a host that has been forced down; a confirm needs its word.
-		host, err := e.RequireUp(action, "host", e.Server.Host)
-		if err != nil && (action != cloud.ActionRevert || !host.ForcedDown) {
+		host, err := e.RequireHost(op)
+		if err != nil {
 			return err
 		}
 		m, err := db.One[serverdb.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).Order("server_id DESC, id DESC"), db.ErrNoRow)
@@ -133,13 +133,13 @@ func supersedeForRevert(e *admission.Request) error {
 // confirmWorkflow deletes the old copy only on the destination's fresh word that the new one is whole.
 func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 	return &runner.Workflow[decisionState]{
-		Kind: "confirm",
+		Kind: operation.Confirm.Kind,
 		Steps: []runner.Step[decisionState]{
-			{Name: "check_destination", Host: newHost, Do: s.check(newEndpoint), End: func(tx *gorm.DB, run *decisionRun) error {
+			{Name: operation.StepCheckDestination, Host: newHost, Do: s.check(newEndpoint), End: func(tx *gorm.DB, run *decisionRun) error {
 				return keepClaim(tx, run.Subject(), run.State.New, run.State.Old)
 			}},
-			{Name: "confirm_resize", Host: oldHost, Decided: true, Do: s.discard(oldEndpoint)},
-			{Name: "merge", Host: newHost, Decided: true, Do: s.mergeAt(newEndpoint), Skip: func(d *decisionState) bool { return !d.stacked() }},
+			{Name: operation.StepConfirmResize, Host: oldHost, Decided: true, Do: s.discard(oldEndpoint)},
+			{Name: operation.StepMerge, Host: newHost, Decided: true, Do: s.mergeAt(newEndpoint), Skip: func(d *decisionState) bool { return !d.stacked() }},
 		},
 		Done:   decided(cloud.Confirmed),
 		Undone: undecided,
@@ -158,20 +158,20 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 		args := wire.RestoreArgs{CopyRef: d.Old.ref(), Start: d.WasRunning}
 		var result wire.ActivateResult
 		if d.stacked() { // a write to the old copy spoils the layers over it, so there is no going back unless its host says that there was none
-			result, err = agents.Run(ctx, s.agents, run, d.Old.Host, wire.Restore, args)
+			result, err = agents.RunTask(ctx, s.agents, run, d.Old.Host, wire.Restore, args, agents.WaitForever())
 		} else {
-			result, err = runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Restore, args)
+			result, err = runOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Restore, args)
 		}
 		d.Running, d.Repin.Pinned = d.WasRunning && err == nil && result.Problem == "", result.Hardware
 		return err
 	}
 	haltNew := func(ctx context.Context, run *decisionRun) error {
 		d := &run.State
-		if err := sealOrWriteOff(ctx, s, run, d.New); err != nil || !d.KeepNew || !d.Shared {
+		if err := sealOrWriteOff(ctx, s.agents, run, d.New); err != nil || !d.KeepNew || !d.Shared {
 			return err
 		}
 		args := wire.PreserveArgs{CopyRef: d.Old.ref(), Other: d.New.Copy, As: vm.CopyID(run.Operation.Generation, 0)}
-		_, err := runOrWriteOff(ctx, s, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
+		_, err := runOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
 		return err
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
@@ -179,14 +179,14 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 		return errors.Join(setGuestCopy(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
 	}
 	return &runner.Workflow[decisionState]{
-		Kind: "revert",
+		Kind: operation.Revert.Kind,
 		Steps: []runner.Step[decisionState]{
-			{Name: "check_source", Host: oldHost, Do: s.check(oldEndpoint)},
-			{Name: "revert_resize", Host: newHost, Do: haltNew, Undo: resumeNew},
-			{Name: stepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldEndpoint), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
+			{Name: operation.StepCheckSource, Host: oldHost, Do: s.check(oldEndpoint)},
+			{Name: operation.StepRevertResize, Host: newHost, Do: haltNew, Undo: resumeNew},
+			{Name: operation.StepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldEndpoint), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
 			repin.Step(oldHost, func(d *decisionState) repin.Record { return d.Repin }),
-			{Name: "discard", Host: newHost, Decided: true, Do: s.discard(newEndpoint)},
-			{Name: "merge", Host: oldHost, Decided: true, Do: s.mergeAt(oldEndpoint)},
+			{Name: operation.StepDiscard, Host: newHost, Decided: true, Do: s.discard(newEndpoint)},
+			{Name: operation.StepMerge, Host: oldHost, Decided: true, Do: s.mergeAt(oldEndpoint)},
 		},
 		Done:   decided(cloud.Reverted),
 		Undone: undecided,
@@ -196,14 +196,14 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 func (s *Service) check(pick func(*decisionState) endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		_, err := agents.Try(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: at.ref()})
+		_, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: at.ref()}, agents.UntilSilent())
 		return err
 	}
 }
 
 func (s *Service) halt(pick func(*decisionState) endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
-		return sealOrWriteOff(ctx, s, run, pick(&run.State))
+		return sealOrWriteOff(ctx, s.agents, run, pick(&run.State))
 	}
 }
 
@@ -214,19 +214,21 @@ func (s *Service) discard(pick func(*decisionState) endpoint) decisionStep {
 		var err error
 		if (run.State.KeepNew || run.State.KeepOld) && !run.State.Shared {
 			retire.Keep = wire.KeepAlways
-			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retire)
+			_, err = runOrWriteOff(ctx, s.agents, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retire)
 		} else {
-			_, err = runOrWriteOff(ctx, s, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
+			_, err = runOrWriteOff(ctx, s.agents, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
 		}
 		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
-		return leaveToCleanup(ctx, s, run, cleanup.Task{Host: at.Host, RetireArgs: retire}, err)
+		return leaveToCleanup(ctx, s.cleanup, run, cleanup.Task{Host: at.Host, RetireArgs: retire}, err)
 	}
 }
 
 func (s *Service) mergeAt(pick func(*decisionState) endpoint) decisionStep {
-	return func(ctx context.Context, run *decisionRun) error { return s.merge(ctx, run, pick(&run.State)) }
+	return func(ctx context.Context, run *decisionRun) error {
+		return mergeLayers(ctx, s.agents, run, pick(&run.State))
+	}
 }
 
 func decided(status cloud.MoveStatus) func(*gorm.DB, *decisionRun) error {

@@ -14,7 +14,9 @@ import (
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -36,7 +38,7 @@ func (s *Service) findDonor(ctx context.Context, destination string, image cloud
 		return "", err
 	}
 	for _, host := range all {
-		if host.Up() && slices.Contains(host.Facts.Bases, image.Base.SHA256) && has(host.Name) {
+		if host.Up() && host.Facts.Has(hosttrait.Agent.Of(string(wire.DonateBase))) && slices.Contains(host.Facts.Bases, image.Base.SHA256) && has(host.Name) {
 			return host.Name, nil
 		}
 	}
@@ -52,14 +54,14 @@ func (s *Service) baseSteps() []runner.Step[evacuationState] {
 	}
 	return []runner.Step[evacuationState]{
 		{
-			Name: "expect_base", Host: func(v *evacuationState) string { return v.New.Host }, Skip: needless,
+			Name: operation.StepExpectBase, Host: func(v *evacuationState) string { return v.New.Host }, Skip: needless,
 			Begin: func(tx *gorm.DB, run *evacuationRun) error {
 				retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: holder(run)}, Keep: wire.KeepNever}
 				return s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: run.State.New.Host, RetireArgs: retire})
 			},
 			Do: func(ctx context.Context, run *evacuationRun) error {
 				v := &run.State
-				prepared, err := agents.Try(ctx, s.agents, run, v.New.Host, wire.ExpectBase, wire.NewCopy{CopyRef: holder(run), Machine: vm.Machine{Base: v.Image.Base}})
+				prepared, err := agents.RunTask(ctx, s.agents, run, v.New.Host, wire.ExpectBase, wire.NewCopy{CopyRef: holder(run), Machine: vm.Machine{Base: v.Image.Base}}, agents.UntilSilent())
 				if err == nil {
 					v.Peer = *prepared.Peer
 				}
@@ -67,10 +69,10 @@ func (s *Service) baseSteps() []runner.Step[evacuationState] {
 			},
 		},
 		{
-			Name: stepSendBase, Host: func(v *evacuationState) string { return v.Donor }, Skip: needless,
+			Name: operation.StepSendBase, Host: func(v *evacuationState) string { return v.Donor }, Skip: needless,
 			Do: func(ctx context.Context, run *evacuationRun) error {
 				v := &run.State
-				_, err := agents.Try(ctx, s.agents, run, v.Donor, wire.DonateBase, wire.DonateBaseArgs{Base: v.Image.Base, Peer: v.Peer})
+				_, err := agents.RunTask(ctx, s.agents, run, v.Donor, wire.DonateBase, wire.DonateBaseArgs{Base: v.Image.Base, Peer: v.Peer}, agents.UntilSilent())
 				return err
 			},
 		},

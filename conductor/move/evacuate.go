@@ -23,6 +23,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -167,26 +168,28 @@ func (s *Service) beginEvacuation(e *admission.Request, v evacuationState, offer
 	if err := errors.Join(ledger.Set(e.Tx, ledger.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}), offer.Claim(e.Tx, e.Server.ID)); err != nil {
 		return err
 	}
-	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(s.zoneOf(offer))
-	return startRecorded(e, s.evacuate, cloud.ActionEvacuate, cloud.Rebuilding, &v, cloud.Evacuation)
+	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
+	return startRecorded(e, s.evacuate, operation.Evacuate, &v, cloud.Evacuation)
 }
 
 func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 	destination := func(v *evacuationState) string { return v.New.Host }
-	merge := func(ctx context.Context, run *evacuationRun) error { return s.merge(ctx, run, run.State.New) }
+	merge := func(ctx context.Context, run *evacuationRun) error {
+		return mergeLayers(ctx, s.agents, run, run.State.New)
+	}
 	clear := func(ctx context.Context, run *evacuationRun) error {
-		if err := sealOrWriteOff(ctx, s, run, run.State.New); err != nil {
+		if err := sealOrWriteOff(ctx, s.agents, run, run.State.New); err != nil {
 			return err
 		}
 		task := cleanup.Task{Host: run.State.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: run.State.New.discardArgs(), Keep: wire.KeepIfItRan}}
 		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error { return s.cleanup.Schedule(tx, run.Operation, task) })
 	}
 	return &runner.Workflow[evacuationState]{
-		Kind: "evacuate",
+		Kind: operation.Evacuate.Kind,
 		Steps: append(s.baseSteps(), []runner.Step[evacuationState]{
-			{Name: "rebuild", Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: neverRanOrWrittenOff, End: s.leaveDeadHost},
+			{Name: operation.StepRebuild, Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: neverRanOrWrittenOff, End: s.leaveDeadHost},
 			repin.Step(destination, func(v *evacuationState) repin.Record { return v.Repin }),
-			{Name: "merge", Host: destination, Decided: true, Do: merge, Skip: func(v *evacuationState) bool { return !v.Shared }},
+			{Name: operation.StepMerge, Host: destination, Decided: true, Do: merge, Skip: func(v *evacuationState) bool { return !v.Shared }},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running), LaunchedAt: new(db.Now())}
@@ -210,9 +213,9 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	const then = "the evacuation is undone, and can be tried again"
 	var result wire.ActivateResult
 	if fresh := (wire.NewCopy{CopyRef: v.New.ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning}); v.Shared {
-		result, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
+		result, err = runOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
 	} else {
-		result.Hardware, err = runOrWriteOff(ctx, s, run, v.New.Host, then, wire.Spawn, fresh)
+		result.Hardware, err = runOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Spawn, fresh)
 	}
 	v.Running, v.Repin.Pinned = v.WasRunning && result.Problem == "", result.Hardware
 	return err
@@ -227,4 +230,29 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	}
 	return errors.Join(setGuestCopy(tx, run.Subject(), v.New, v.Running), keepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
 		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: v.Old.Host, RetireArgs: retire}))
+}
+
+// closeOpenWork ends all that the server is in the middle of, and leaves it with its guest's copy alone.
+func (s *Service) closeOpenWork(e *admission.Request, st position) error {
+	if err := e.SupersedeAll(fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
+		return err
+	}
+	if st.move.ID == 0 {
+		return nil
+	}
+	server := st.guest.asServer(e.Server.ID, st.running)
+	server.VMState = cloud.PowerState(st.running)
+	err := cmp.Or(db.Update(e.Tx, &server, append(endpointColumns(), "vm_state")...), db.Update(e.Tx, &serverdb.Move{ID: st.move.ID, Status: st.closed}, "status"))
+	if err != nil || st.other.Copy == "" {
+		return err
+	}
+	// A copy with files of its own is kept, since it may be the last that can be reached. The other kind lives on in the guest's.
+	retire := wire.RetireArgs{DiscardArgs: st.other.discardArgs(), Keep: wire.KeepAlways}
+	if st.stacked() {
+		retire.Shared, retire.Keep = true, wire.KeepNever
+	}
+	if st.other.Host != st.guest.Host {
+		err = ledger.Release(e.Tx, server.ID, st.other.Host)
+	}
+	return errors.Join(err, s.cleanup.Schedule(e.Tx, e.Origin(), cleanup.Task{Host: st.other.Host, RetireArgs: retire}))
 }

@@ -20,16 +20,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
-)
-
-const (
-	stepPrepResize   = "prep_resize"
-	stepSendBase     = "send_base"
-	stepPrecopy      = "precopy"
-	stepFinishResize = "finish_resize"
-	stepAfterScript  = "after_script"
-	stepFinishRevert = "finish_revert_resize"
 )
 
 // errNoPeer is for a destination's answer that an earlier release stored unchecked.
@@ -62,10 +54,6 @@ type moveState struct {
 
 type moveRun = runner.Run[moveState]
 
-func (s *Service) zoneOf(offer placement.Offer) string {
-	return cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone)
-}
-
 func (m *moveState) setDestination(host, zone string, generation int64) {
 	m.Machine = m.Machine.InZone(zone)
 	m.New.Host, m.New.Copy = host, vm.CopyID(generation, len(m.Placement.Tried)+1)
@@ -76,33 +64,33 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 	source := func(m *moveState) string { return m.Old.Host }
 	destination := func(m *moveState) string { return m.New.Host }
 	return &runner.Workflow[moveState]{
-		Kind: "move",
+		Kind: operation.Resize.Kind,
 		Steps: []runner.Step[moveState]{
-			{Name: "schedule", Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
-			{Name: "queue", Do: s.queue, Skip: func(m *moveState) bool { return m.inPlace() || m.Unqueued }},
-			{Name: "check_source", Host: source, Do: s.checkSource, Undo: s.undoCheckSource},
-			{Name: stepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
+			{Name: operation.StepSchedule, Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
+			{Name: operation.StepQueue, Do: s.queue, Skip: func(m *moveState) bool { return m.inPlace() || m.Unqueued }},
+			{Name: operation.StepCheckSource, Host: source, Do: s.checkSource, Undo: s.undoCheckSource},
+			{Name: operation.StepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
 			{
-				Name: stepSendBase, Host: source, Do: s.sendBase,
+				Name: operation.StepSendBase, Host: source, Do: s.sendBase,
 				Skip: func(m *moveState) bool { return !m.Prepared.NeedsBase },
 			},
 			{
-				Name: stepPrecopy, Host: source, Do: s.precopy, Undo: s.undoPrecopy,
+				Name: operation.StepPrecopy, Host: source, Do: s.precopy, Undo: s.undoPrecopy,
 				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moveState) bool { return m.stacked() || !m.WasRunning },
 			},
 			s.beforeScript(),
 			{
-				Name: "resize_instance", Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance,
+				Name: operation.StepResizeInstance, Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance,
 				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating),
 			},
 			{
-				Name: stepFinishResize, Host: destination, Do: s.finishResize, Undo: s.undoFinishResize,
+				Name: operation.StepFinishResize, Host: destination, Do: s.finishResize, Undo: s.undoFinishResize,
 				Begin: setProgress(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: neverRanOrWrittenOff,
 			},
 			repin.Step(destination, func(m *moveState) repin.Record { return m.Repin }),
 			s.afterScript(),
 		},
-		CancelBefore: stepFinishResize,
+		CancelBefore: operation.StepFinishResize,
 		Done:         awaitDecision,
 		Undone:       s.retryOrGiveUp,
 		Ended:        recordMetrics,
@@ -127,7 +115,7 @@ func (s *Service) schedule(ctx context.Context, run *moveRun) error {
 	return s.placer.Place(ctx, run.State.Placement, func(offer placement.Offer) error {
 		return run.Update(ctx, func(tx *gorm.DB, run *moveRun) error {
 			m := &run.State
-			m.setDestination(offer.Host, s.zoneOf(offer), run.Operation.Generation)
+			m.setDestination(offer.Host, cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone), run.Operation.Generation)
 			if err := offer.Claim(tx, run.Subject()); err != nil {
 				return err
 			}
@@ -138,7 +126,7 @@ func (s *Service) schedule(ctx context.Context, run *moveRun) error {
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.Try(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: m.Old.ref(), Leaving: !m.inPlace(), Sizes: m.Machine.Sizes()})
+	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: m.Old.ref(), Leaving: !m.inPlace(), Sizes: m.Machine.Sizes()}, agents.UntilSilent())
 	return err
 }
 
@@ -152,7 +140,7 @@ func (s *Service) prepResize(ctx context.Context, run *moveRun) error {
 	if m.inPlace() {
 		args.Over = m.Old.Copy
 	}
-	m.Prepared, err = agents.Try(ctx, s.agents, run, m.New.Host, wire.PrepResize, args)
+	m.Prepared, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.PrepResize, args, agents.UntilSilent())
 	m.Shared = m.Prepared.Shared
 	return err
 }
@@ -170,7 +158,7 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 	if m.Prepared.Peer == nil {
 		return errNoPeer
 	}
-	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind, wire.SendArgs{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(m.Old.Host, 0))
+	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind, wire.SendArgs{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(0))
 	m.Figures.BytesSent += sent.Bytes
 	return m.nameDestination(err)
 }
@@ -191,7 +179,7 @@ func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 			return errNoPeer
 		}
 	}
-	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, args, agents.UntilStalled(m.Old.Host, m.ShutdownTimeout))
+	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, args, agents.UntilStalled(m.ShutdownTimeout))
 	if err != nil {
 		return m.nameDestination(err)
 	}
@@ -208,11 +196,11 @@ func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	args := wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: m.New.ref(), Start: m.WasRunning}, Layers: m.Layers}
 	then := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
-	result, err := runOrWriteOff(ctx, s, run, m.New.Host, then, wire.FinishResize, args)
+	result, err := runOrWriteOff(ctx, s.agents, run, m.New.Host, then, wire.FinishResize, args)
 	if err != nil {
 		return err
 	}
-	if pinned := result.Hardware; pinned.Definition != "" {
+	if pinned := result.Hardware; pinned.Pin() != "" {
 		m.Repin.Lost = m.Machine.Hardware.CPUFeaturesLostIn(pinned)
 		m.Repinned = !m.Machine.Hardware.SamePin(pinned)
 	}
@@ -230,14 +218,10 @@ func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	m := &run.State
 	server := m.New.asServer(run.Subject(), m.Running)
 	server.VMState, server.DiskConfig, server.LaunchedAt = cloud.Resized, m.DiskConfig, new(db.Now())
-	if m.Repinned {
-		if err := serverdb.SetHardware(tx, server.ID, m.Machine.Hardware); err != nil {
-			return err
-		}
+	err := admission.Release(tx, server, append(endpointColumns(), "vm_state", "disk_config", "launched_at")...)
+	if err == nil && m.Repinned {
+		err = serverdb.SetHardware(tx, server.ID, m.Machine.Hardware)
 	}
 	m.Machine = vm.Machine{} // the user data need not stay in the history
-	return errors.Join(
-		admission.Release(tx, server, append(endpointColumns(), "vm_state", "disk_config", "launched_at")...),
-		m.record(tx, cloud.MoveFinished),
-	)
+	return errors.Join(err, m.record(tx, cloud.MoveFinished))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // The phases, which a script is given as its first argument.
@@ -41,7 +42,7 @@ func (s *Service) pinScripts(read *gorm.DB) (map[string]execution.PinnedScript, 
 // beforeScript may stop the move while the guest still runs.
 func (s *Service) beforeScript() runner.Step[moveState] {
 	return runner.Step[moveState]{
-		Name: "before_script", Host: func(m *moveState) string { return m.Old.Host },
+		Name: operation.StepBeforeScript, Host: func(m *moveState) string { return m.Old.Host },
 		Skip: func(m *moveState) bool { return s.cfg.Fleet.BeforeMove == "" || !m.WasRunning },
 		Do: func(ctx context.Context, run *moveRun) error {
 			return s.runScript(ctx, run, s.cfg.Fleet.BeforeMove, phaseBefore, run.State.Old.Host)
@@ -60,7 +61,7 @@ func (s *Service) beforeScript() runner.Step[moveState] {
 // afterScript cannot stop the move, since the guest has run on the destination. A failure is shown with the step.
 func (s *Service) afterScript() runner.Step[moveState] {
 	return runner.Step[moveState]{
-		Name: stepAfterScript, Host: func(m *moveState) string { return m.New.Host }, Decided: true,
+		Name: operation.StepAfterScript, Host: func(m *moveState) string { return m.New.Host }, Decided: true,
 		Skip: func(m *moveState) bool { return s.cfg.Fleet.AfterMove == "" || !m.WasRunning },
 		Do: func(ctx context.Context, run *moveRun) error {
 			return runner.Tolerate(s.runScript(ctx, run, s.cfg.Fleet.AfterMove, phaseAfter, run.State.New.Host))

@@ -1,22 +1,16 @@
 package move
 
 import (
-	"cmp"
-	"errors"
 	"slices"
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/conductor/admission"
-	"github.com/ferry/ferry/conductor/cleanup"
-	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
-	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // position is where a server stands, whatever it is in the middle of, for an evacuation to start from.
@@ -66,17 +60,17 @@ func positionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	switch {
 	case m.Kind == cloud.Evacuation && server.Copy == m.NewCopy:
 		st.closed = cloud.MoveDone
-	case m.Kind == cloud.Evacuation, doing(stepFinishResize) && !st.stacked():
+	case m.Kind == cloud.Evacuation, doing(operation.StepFinishResize) && !st.stacked():
 		return st, mayBeStarting(server, st.op, m.Destination)
-	case doing(stepFinishRevert) && !st.stacked():
+	case doing(operation.StepFinishRevert) && !st.stacked():
 		return st, mayBeStarting(server, st.op, m.Source)
 	// Once the old copy may have run again, the layers over it are worthless.
-	case m.Status == cloud.Reverting && (server.Copy == m.OldCopy || doing(stepFinishRevert)):
+	case m.Status == cloud.Reverting && (server.Copy == m.OldCopy || doing(operation.StepFinishRevert)):
 		onOld(cloud.Reverted)
-	case !slices.Contains(cloud.MovesUnderWay, m.Status), doing(stepFinishResize), doing(stepAfterScript):
+	case !slices.Contains(cloud.MovesUnderWay, m.Status), doing(operation.StepFinishResize), doing(operation.StepAfterScript):
 		onNew()
 	// The destination was written off, and the source has neither kept the newer layers nor started again.
-	case st.stacked() && st.op.Step == stepFinishResize && st.op.Failure != nil && mayHaveRunOnNew(st.op.Failure):
+	case st.stacked() && st.op.Step == operation.StepFinishResize && st.op.Failure != nil && mayHaveRunOnNew(st.op.Failure):
 		onNew()
 		st.dead = older.Host
 	default:
@@ -90,29 +84,8 @@ func mayBeStarting(server *serverdb.Server, op operationdb.Operation, host strin
 		"If that host is dead too, run `ferry host force-down %[3]s`. Either way the %[2]s then goes on: ask again if it still waits.", server.ID, op.Action, host)
 }
 
-// closeOpenWork ends all that the server is in the middle of, and leaves it with its guest's copy alone.
-func (s *Service) closeOpenWork(e *admission.Request, st position) error {
-	if st.op.ID != 0 {
-		if err := runner.Supersede(e.Tx, st.op.ID, fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
-			return err
-		}
-	}
-	if st.move.ID == 0 {
-		return nil
-	}
-	server := st.guest.asServer(e.Server.ID, st.running)
-	server.VMState = cloud.PowerState(st.running)
-	err := cmp.Or(db.Update(e.Tx, &server, append(endpointColumns(), "vm_state")...), db.Update(e.Tx, &serverdb.Move{ID: st.move.ID, Status: st.closed}, "status"))
-	if err != nil || st.other.Copy == "" {
-		return err
-	}
-	// A copy with files of its own is kept, since it may be the last that can be reached. The other kind lives on in the guest's.
-	retire := wire.RetireArgs{DiscardArgs: st.other.discardArgs(), Keep: wire.KeepAlways}
-	if st.stacked() {
-		retire.Shared, retire.Keep = true, wire.KeepNever
-	}
-	if st.other.Host != st.guest.Host {
-		err = ledger.Release(e.Tx, server.ID, st.other.Host)
-	}
-	return errors.Join(err, s.cleanup.Schedule(e.Tx, e.Origin(), cleanup.Task{Host: st.other.Host, RetireArgs: retire}))
+// mayHaveRunOnNew reports whether a move was turned back without its destination's word that the guest
+// never ran there. An earlier release let a cancel replace the cause.
+func mayHaveRunOnNew(failure *operationdb.Failure) bool {
+	return failure.Step == operation.StepFinishResize && (failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)
 }

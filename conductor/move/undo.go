@@ -15,22 +15,18 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
 // undoFinishResize waits for the destination's word that its copy is sealed. Only then may the source's start.
 func (s *Service) undoFinishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	if err := sealOrWriteOff(ctx, s, run, m.New); err != nil || !m.Shared || !mayHaveRunOnNew(run.Operation.Failure) {
+	if err := sealOrWriteOff(ctx, s.agents, run, m.New); err != nil || !m.Shared || !mayHaveRunOnNew(run.Operation.Failure) {
 		return err
 	}
-	return agents.Do(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.PreserveArgs{CopyRef: m.Old.ref(), Other: m.New.Copy})
-}
-
-// mayHaveRunOnNew reports whether a move was turned back without its destination's word that the guest
-// never ran there. An earlier release let a cancel replace the cause.
-func mayHaveRunOnNew(failure *operationdb.Failure) bool {
-	return failure.Step == stepFinishResize && (failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)
+	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.PreserveArgs{CopyRef: m.Old.ref(), Other: m.New.Copy}, agents.WaitForever())
+	return err
 }
 
 func (s *Service) undoResizeInstance(ctx context.Context, run *moveRun) (err error) {
@@ -40,7 +36,7 @@ func (s *Service) undoResizeInstance(ctx context.Context, run *moveRun) (err err
 }
 
 func (s *Service) undoPrecopy(ctx context.Context, run *moveRun) error {
-	return s.merge(ctx, run, run.State.Old)
+	return mergeLayers(ctx, s.agents, run, run.State.Old)
 }
 
 // undoPrepResize does not hold the server up for a destination that is silent or cannot delete its
@@ -49,17 +45,18 @@ func (s *Service) undoPrepResize(ctx context.Context, run *moveRun) (err error) 
 	m, failure := &run.State, run.Operation.Failure
 	switch {
 	case m.inPlace():
-		return agents.Do(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.discardArgs())
-	case m.wroteOff(m.New.Host), failure.Step == stepPrepResize && failure.Cause.Kind == fault.Silent:
+		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.discardArgs(), agents.WaitForever())
+		return err
+	case m.wroteOff(m.New.Host), failure.Step == operation.StepPrepResize && failure.Cause.Kind == fault.Silent:
 		err = fault.New(fault.Silent, "the host is away")
 	default:
-		_, err = agents.TryBriefly(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.discardArgs())
+		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.discardArgs(), agents.UntilSilentBriefly())
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
 	task := cleanup.Task{Host: m.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: m.New.discardArgs(), Keep: wire.KeepIfItRan}}
-	return leaveToCleanup(ctx, s, run, task, err)
+	return leaveToCleanup(ctx, s.cleanup, run, task, err)
 }
 
 // undoCheckSource deletes what a destination may have put in a directory that it shares. The destination
@@ -68,16 +65,16 @@ func (s *Service) undoCheckSource(ctx context.Context, run *moveRun) error {
 	if m := &run.State; m.inPlace() || m.Source.Nonce == "" {
 		return nil
 	}
-	_, err := agents.Try(ctx, s.agents, run, run.State.Old.Host, wire.Merge, run.State.Old.ref())
+	_, err := agents.RunTask(ctx, s.agents, run, run.State.Old.Host, wire.Merge, run.State.Old.ref(), agents.UntilSilent())
 	return runner.Tolerate(err)
 }
 
 // destinationsFault reports whether another host might do better, at no further cost to the guest.
 func destinationsFault(failure *operationdb.Failure) bool {
 	switch failure.Step {
-	case stepPrepResize:
+	case operation.StepPrepResize:
 		return failure.Cause.Kind != fault.Cancelled && failure.Cause.Kind != fault.Invalid
-	case stepSendBase, stepPrecopy:
+	case operation.StepSendBase, operation.StepPrecopy:
 		return failure.Cause.Kind == fault.Refused
 	}
 	return false

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -48,7 +49,7 @@ func (s *Service) confirmIfUntouched(ctx context.Context, due serverdb.Move) err
 	if err := cmp.Or(err, watchedErr); err != nil || reverted || watched || due.Figures.Problem != "" {
 		return err
 	}
-	return s.decide(ctx, wire.ServerRequest{Caller: confirmWindow, ServerID: due.ServerID}, cloud.ActionConfirm,
+	return s.decide(ctx, wire.ServerRequest{Caller: confirmWindow, ServerID: due.ServerID}, operation.Confirm,
 		func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 			same, err := db.Exists[serverdb.Move](e.Tx.Where("id = ? AND id = ? AND decision_id = ?", d.MoveID, due.ID, due.DecisionID))
 			if err != nil || !same || d.WasRunning && !d.Running {

@@ -28,22 +28,22 @@ func (e *endpoints) oneHost() bool { return e.inPlace() }
 
 // runOrWriteOff is agents.Run for a step that can do without a host which is powered off, if the
 // operation has another. then tells the operator what would follow.
-func runOrWriteOff[S any, P hasEndpoints[S], Args, Result any](ctx context.Context, s *Service, run *runner.Run[S], host, then string,
+func runOrWriteOff[S any, P hasEndpoints[S], Args, Result any](ctx context.Context, client *agents.Client, run *runner.Run[S], host, then string,
 	kind wire.TaskKind[Args, Result], args Args) (result Result, err error) {
 	if state := P(&run.State); state.oneHost() {
-		return agents.Run(ctx, s.agents, run, host, kind, args)
+		return agents.RunTask(ctx, client, run, host, kind, args, agents.WaitForever())
 	} else if state.pair().wroteOff(host) {
 		return result, agents.ErrWrittenOff
 	}
-	return agents.RunTask(ctx, s.agents, run, host, kind, args, agents.UntilForcedDown(run, host, then, func(state *S) {
+	return agents.RunTask(ctx, client, run, host, kind, args, agents.UntilForcedDown(run, then, func(state *S) {
 		e := P(state).pair()
 		e.WrittenOff = append(e.WrittenOff, host)
 	}))
 }
 
 // sealOrWriteOff returns once a copy cannot be running.
-func sealOrWriteOff[S any, P hasEndpoints[S]](ctx context.Context, s *Service, run *runner.Run[S], at endpoint) error {
-	_, err := runOrWriteOff[S, P](ctx, s, run, at.Host, "the guest is started on the other host", wire.Halt, at.ref())
+func sealOrWriteOff[S any, P hasEndpoints[S]](ctx context.Context, client *agents.Client, run *runner.Run[S], at endpoint) error {
+	_, err := runOrWriteOff[S, P](ctx, client, run, at.Host, "the guest is started on the other host", wire.Halt, at.ref())
 	if fault.Is(err, fault.WrittenOff) {
 		return nil
 	}
@@ -56,8 +56,8 @@ func neverRanOrWrittenOff(err error) bool {
 }
 
 // leaveToCleanup passes over a step that could not delete a copy. Should it run twice, so does the chore, harmlessly.
-func leaveToCleanup[S any](ctx context.Context, s *Service, run *runner.Run[S], task cleanup.Task, cause error) error {
-	if err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error { return s.cleanup.Schedule(tx, run.Operation, task) }); err != nil {
+func leaveToCleanup[S any](ctx context.Context, cleanups *cleanup.Service, run *runner.Run[S], task cleanup.Task, cause error) error {
+	if err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error { return cleanups.Schedule(tx, run.Operation, task) }); err != nil {
 		return err
 	}
 	return runner.Tolerate(fault.Hide(fault.Silent, "the copy will be cleared away later", cause))

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // Record is part of an operation's state.
@@ -26,7 +27,8 @@ type Record struct {
 // Store joins the transaction that ends the step in which the host reported. An older agent reports nothing.
 func (r *Record) Store(tx *gorm.DB, serverID string) error {
 	pinned := r.Pinned
-	if r.Pinned = (vm.Hardware{}); pinned.Definition == "" {
+	r.Pinned = vm.Hardware{}
+	if pinned.Pin() == "" {
 		return nil
 	}
 	machine, err := serverdb.MachineOf(tx, &serverdb.Server{ID: serverID}, cloud.Flavor{})
@@ -39,7 +41,7 @@ func (r *Record) Store(tx *gorm.DB, serverID string) error {
 // Step puts a loss in the server's history. The operation goes on: the guest could not have started with those features.
 func Step[S any](host func(*S) string, record func(*S) Record) runner.Step[S] {
 	return runner.Step[S]{
-		Name: "keep_cpu", Host: host, Decided: true,
+		Name: operation.StepKeepCPU, Host: host, Decided: true,
 		Skip: func(state *S) bool { return len(record(state).Lost) == 0 },
 		Do: func(_ context.Context, run *runner.Run[S]) error {
 			return runner.Tolerate(fault.New(fault.Refused, "an update has taken CPU features from the host, so the guest's processor is now without %s",

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -33,6 +34,9 @@ type Run[S any] struct {
 
 // Subject is what the operation works on.
 func (run *Run[S]) Subject() string { return run.Operation.Subject }
+
+// Lane is the lane in which the operation runs.
+func (run *Run[S]) Lane() operation.Lane { return run.Operation.Lane }
 
 // Fence orders what this attempt at a step asks of others.
 func (run *Run[S]) Fence() wire.Fence {
@@ -165,7 +169,7 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	return again, run.saveOutcome(ctx, record)
 }
 
-// saveOutcome is Update for an outcome, which is worth waiting for the database for.
+// saveOutcome is Update that retries until the database answers. Losing an outcome would run the step again.
 func (run *Run[S]) saveOutcome(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
 	// The first try saves a statement. If it fails, Update tells a lost lease from other causes.
 	if run.commit(ctx, fn) == nil {

@@ -3,6 +3,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -15,12 +16,39 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// Claim is what a server holds on a host. A host's usage is the sum of its claims and nothing else.
+// Purpose says why a server holds a claim. The values are stored.
+type Purpose string
+
+// Guest is the purpose of the claims that follow from a server's flavor: for its guest, and for the other copy
+// that a move makes or keeps. Only these count as servers on a host, and only these does the doctor recompute.
+// A claim for any other purpose adds to the host's usage, and belongs to the feature that took it.
+const Guest Purpose = "guest"
+
+// Claim is what a server holds on a host for one purpose.
 type Claim struct {
-	ServerID string          `gorm:"primaryKey"`
-	Host     string          `gorm:"primaryKey"`
-	Holds    cloud.Resources `gorm:"embedded"`
+	ServerID string `gorm:"primaryKey"`
+	Host     string `gorm:"primaryKey"`
+	// Purpose defaults to Guest.
+	Purpose Purpose         `gorm:"primaryKey;default:guest"`
+	Holds   cloud.Resources `gorm:"embedded"`
 }
+
+func (c Claim) purpose() Purpose { return cmp.Or(c.Purpose, Guest) }
+
+func (c Claim) row(tx *gorm.DB) *gorm.DB {
+	return tx.Where("server_id = ? AND host = ? AND purpose = ?", c.ServerID, c.Host, c.purpose())
+}
+
+func (c Claim) store(tx *gorm.DB) error {
+	c.Purpose = c.purpose()
+	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&c).Error; err != nil {
+		return err
+	}
+	return hostdb.NoteChange(tx, c.Host)
+}
+
+// Guests narrows a query of claims to those for the purpose Guest.
+func Guests(query *gorm.DB) *gorm.DB { return query.Where("claims.purpose = ?", Guest) }
 
 // Assumptions are what the scheduler assumed of a host.
 type Assumptions struct {
@@ -46,17 +74,14 @@ func deny(reason string) error { return &Denial{Summary: reason, Reason: reason}
 // ErrHostChanged means that a host would take the claim, but has been given more since the scheduler judged it.
 var ErrHostChanged = errors.New("the host has been given more since it was ranked")
 
-// Take records a claim if Judge allows it. A server that already holds a claim there keeps the larger of each resource.
+// Take records a claim if Check allows it. A server that already has a claim there for the same purpose keeps the larger of each resource.
 func Take(tx *gorm.DB, claim Claim, terms Assumptions) error {
 	held, err := Check(tx, claim, terms)
 	if err != nil {
 		return err
 	}
 	claim.Holds = claim.Holds.Max(held)
-	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error; err != nil {
-		return err
-	}
-	return hostdb.NoteChange(tx, claim.Host)
+	return claim.store(tx)
 }
 
 // Check returns a *Denial unless the host has room now and the group's rule allows it, whatever the
@@ -86,9 +111,13 @@ func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, e
 		return held, err
 	}
 	var own Claim
-	usage := Usage{Servers: int64(len(claims))}
+	var usage Usage
 	for _, other := range claims {
-		if usage.Used = usage.Used.Plus(other.Holds); other.ServerID == claim.ServerID {
+		usage.Used = usage.Used.Plus(other.Holds)
+		if other.Purpose == Guest {
+			usage.Servers++
+		}
+		if other.ServerID == claim.ServerID && other.Purpose == claim.purpose() {
 			own = other
 		}
 	}
@@ -107,15 +136,20 @@ func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, e
 
 // Shrink lowers a claim to what the server keeps. It cannot raise one.
 func Shrink(tx *gorm.DB, claim Claim) error {
-	within := tx.Where("vcpus >= ? AND ram_mib >= ? AND disk_gib >= ?", claim.Holds.VCPUs, claim.Holds.RAMMiB, claim.Holds.DiskGiB)
+	within := claim.row(tx).Where("vcpus >= ? AND ram_mib >= ? AND disk_gib >= ?", claim.Holds.VCPUs, claim.Holds.RAMMiB, claim.Holds.DiskGiB)
 	if err := db.Update(within, &claim, "vcpus", "ram_mib", "disk_gib"); err != nil {
 		return fmt.Errorf("shrink the claim of %s on %s: %w", claim.ServerID, claim.Host, err)
 	}
 	return hostdb.NoteChange(tx, claim.Host)
 }
 
-// Release drops a server's claim on a host, if it has one.
+// Release drops a server's claim for its guest on a host, if it has one.
 func Release(tx *gorm.DB, serverID, host string) error {
+	return Set(tx, Claim{ServerID: serverID, Host: host})
+}
+
+// ReleaseAll drops a server's claims on a host, whatever their purpose.
+func ReleaseAll(tx *gorm.DB, serverID, host string) error {
 	if err := tx.Where("server_id = ? AND host = ?", serverID, host).Delete(&Claim{}).Error; err != nil {
 		return err
 	}
@@ -132,7 +166,7 @@ type Usage struct {
 // Usages adds up, by host, the claims that query selects.
 func Usages(query *gorm.DB) (map[string]Usage, error) {
 	rows, err := db.All[Usage](query.Table("claims").Group("host").Select(
-		"host, COUNT(*) AS servers, SUM(vcpus) AS vcpus, SUM(ram_mib) AS ram_mib, SUM(disk_gib) AS disk_gib"))
+		"host, SUM(purpose = ?) AS servers, SUM(vcpus) AS vcpus, SUM(ram_mib) AS ram_mib, SUM(disk_gib) AS disk_gib", Guest))
 	byHost := make(map[string]Usage, len(rows))
 	for _, row := range rows {
 		byHost[row.Host] = row
@@ -150,7 +184,7 @@ func GroupClaims(query, tx *gorm.DB, id string) (cloud.Group, error) {
 	if err != nil || row.ID == "" {
 		return cloud.Group{}, err
 	}
-	claims, err := db.All[Claim](serverdb.Members(tx, id).Joins("JOIN claims ON claims.server_id = servers.id").
+	claims, err := db.All[Claim](Guests(serverdb.Members(tx, id)).Joins("JOIN claims ON claims.server_id = servers.id").
 		Select("claims.server_id, claims.host").Order("servers.ordinal"))
 	group := cloud.Group{Policy: row.Policy, MaxPerHost: row.MaxPerHost, Members: map[string][]string{}}
 	for _, claim := range claims {
@@ -163,12 +197,12 @@ func GroupClaims(query, tx *gorm.DB, id string) (cloud.Group, error) {
 // A claim of nothing is dropped.
 func Set(tx *gorm.DB, claim Claim) error {
 	if claim.Holds == (cloud.Resources{}) {
-		return Release(tx, claim.ServerID, claim.Host)
+		return errors.Join(claim.row(tx).Delete(&Claim{}).Error, hostdb.NoteChange(tx, claim.Host))
 	}
 	if _, err := db.One[hostdb.Host](db.Locked(tx).Select("id").Where("name = ?", claim.Host), nil); err != nil {
 		return err
 	}
-	return errors.Join(tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&claim).Error, hostdb.NoteChange(tx, claim.Host))
+	return claim.store(tx)
 }
 
 // LoadOf adds to a host's claims what it reserves, and the guests that are not Ferry's.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // State is how far an operation has come.
@@ -30,6 +31,7 @@ type Operation struct {
 	// Action is the name under which users see it; "" for housekeeping.
 	Action     cloud.Action
 	Subject    string
+	Lane       operation.Lane
 	Generation int64
 	RequestID  string
 	UserID     string

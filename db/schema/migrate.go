@@ -146,7 +146,7 @@ func apply(ctx context.Context, d *db.DB, tx *sql.Tx, name string) error {
 		return err
 	}
 	for statement := range strings.SplitSeq(dialectWords(d).Replace(string(script)), ";\n") {
-		if strings.TrimSpace(statement) == "" {
+		if strings.TrimSpace(statement) == "" || strings.Contains(statement, otherEngine) {
 			continue
 		}
 		// MySQL has no IF NOT EXISTS for an index or a column, and SQLite none for a column.
@@ -155,24 +155,34 @@ func apply(ctx context.Context, d *db.DB, tx *sql.Tx, name string) error {
 			return err
 		}
 	}
-	if name == "0009_demands.sql" {
-		return moveProperties(ctx, tx)
+	if convert := conversions[name]; convert != nil {
+		return convert(ctx, tx)
 	}
 	return nil
 }
+
+// conversions are the parts of migrations that SQL cannot do. Each is safe to run again.
+var conversions = map[string]func(context.Context, *sql.Tx) error{
+	"0009_demands.sql": moveProperties,
+	"0010_devices.sql": splitHardware,
+}
+
+// otherEngine is left in a statement that is not for this database.
+const otherEngine = "{other_engine}"
 
 // dialectWords fills in the schema's words in braces. The collations compare byte for byte, trailing
 // spaces included, as SQLite does.
 func dialectWords(d *db.DB) *strings.Replacer {
 	if d.Engine == db.SQLite {
 		return strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT",
-			"{time}", "DATETIME", "{json}", "TEXT", "{if_new}", "IF NOT EXISTS", "{options}", "")
+			"{time}", "DATETIME", "{json}", "TEXT", "{if_new}", "IF NOT EXISTS", "{options}", "",
+			"{sqlite_only}", "", "{mysql_only}", otherEngine)
 	}
 	collation := "utf8mb4_0900_bin"
 	if d.Engine == db.MariaDB {
 		collation = "utf8mb4_nopad_bin"
 	}
 	return strings.NewReplacer("{serial}", "BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY",
-		"{time}", "DATETIME(6)", "{json}", "LONGTEXT", "{if_new}", "",
+		"{time}", "DATETIME(6)", "{json}", "LONGTEXT", "{if_new}", "", "{sqlite_only}", otherEngine, "{mysql_only}", "",
 		"{options}", "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE="+collation)
 }

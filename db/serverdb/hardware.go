@@ -1,12 +1,15 @@
 package serverdb
 
 import (
+	"errors"
+
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 )
 
 type serverHardware struct {
@@ -16,35 +19,54 @@ type serverHardware struct {
 
 func (serverHardware) TableName() string { return "server_hardware" }
 
-// SetHardware stores a server's hardware.
+// SetHardware stores a server's platform, disks and ports. The server's row must have its present flavor.
 func SetHardware(tx *gorm.DB, serverID string, hardware vm.Hardware) error {
-	return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&serverHardware{serverID, hardware}).Error
+	server, err := db.One[Server](tx.Select("id", "project_id", "flavor", "image").Where("id = ?", serverID), db.ErrNoRow)
+	if err != nil {
+		return err
+	}
+	hardware, err = domainxml.Split(server.machine(server.Flavor, hardware))
+	if err != nil {
+		return err
+	}
+	platform := serverHardware{serverID, hardware}
+	platform.Hardware.Disks, platform.Hardware.NICs = nil, nil
+	return errors.Join(
+		tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&platform).Error,
+		setDevices(tx, &server, hardware),
+	)
 }
 
-// HardwareOf maps servers' ids to their hardware, less its definition.
-func HardwareOf(query *gorm.DB, servers []Server) (map[string]vm.Hardware, error) {
+// HardwareOf maps the ids of servers to their hardware.
+func HardwareOf(query *gorm.DB, servers ...Server) (map[string]vm.Hardware, error) {
 	ids, found := make([]string, len(servers)), map[string]vm.Hardware{}
 	for i := range servers {
 		ids[i] = servers[i].ID
 	}
 	rows, err := db.All[serverHardware](query.Where("server_id IN ?", ids))
+	if err != nil {
+		return nil, err
+	}
 	for _, row := range rows {
-		row.Hardware.Definition = ""
 		found[row.ServerID] = row.Hardware
 	}
-	return found, err
+	return found, addDevices(query, found)
 }
 
 // MachineOf describes a server at the size of a flavor, with its stored hardware.
 func MachineOf(query *gorm.DB, s *Server, flavor cloud.Flavor) (vm.Machine, error) {
-	row, err := db.One[serverHardware](query.Where("server_id = ?", s.ID), nil)
-	machine := vm.NewMachine(s.Name, flavor, s.Image.Base, row.Hardware)
-	if row.Hardware.Adopted == nil {
+	hardware, err := HardwareOf(query, *s)
+	return s.machine(flavor, hardware[s.ID]), err
+}
+
+func (s *Server) machine(flavor cloud.Flavor, hardware vm.Hardware) vm.Machine {
+	machine := vm.NewMachine(s.Name, flavor, s.Image.Base, hardware)
+	if hardware.Adopted == nil {
 		machine.Seed = &vm.Seed{
 			Hostname: s.Hostname, ProjectID: s.ProjectID, LaunchIndex: s.LaunchIndex,
 			KeyName: s.KeyName, PublicKey: s.PublicKey, Metadata: s.Metadata, UserData: s.UserData,
 			FlavorName: flavor.Name, ReservationID: s.ReservationID,
 		}
 	}
-	return machine, err
+	return machine
 }

@@ -28,9 +28,10 @@ type Server struct {
 	LaunchIndex   int
 	// PublicKey is the keypair's as it was at the create, and UserData is in base64.
 	KeyName, PublicKey, UserData string
-	Ports                        []cloud.Port `gorm:"serializer:json"`
-	AccessIPv4                   string       `gorm:"column:access_ipv4"`
-	AccessIPv6                   string       `gorm:"column:access_ipv6"`
+	// Ports repeats the addresses of the server's rows in the ports table, so that a list of servers needs no join.
+	Ports      []cloud.Port `gorm:"serializer:json"`
+	AccessIPv4 string       `gorm:"column:access_ipv4"`
+	AccessIPv6 string       `gorm:"column:access_ipv6"`
 	// LockedBy is "" if the server is not locked.
 	LockedBy     cloud.Locker
 	LockedReason *string
@@ -44,7 +45,7 @@ type Server struct {
 	VMState   cloud.VMState
 	TaskState cloud.TaskState
 	Running   bool
-	// Generation counts the operations admitted; OperationID is the one under way, or 0.
+	// Generation counts the operations admitted in all lanes. OperationID is the one that holds the server, or 0.
 	Generation   int64
 	OperationID  int64
 	Fault        *fault.Error `gorm:"serializer:json"`

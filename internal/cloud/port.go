@@ -20,7 +20,7 @@ type PortRequest struct {
 	IP        netip.Addr `json:"ip,omitzero"`
 }
 
-// PortID is the id of a server's port. It never changes, though it is not stored.
+// PortID is the id of a port that was made with its server. An agent derives the same id for the config drive.
 func PortID(serverID, mac string) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:port:"+serverID+mac)).String()
 }

@@ -1,16 +1,16 @@
 // Package wakeup wakes a goroutine without ever waiting for it.
 package wakeup
 
-// Signal is received from to wait for a ring. Rings that come before the last was heard count as one.
+// Signal is a channel that a goroutine waits on. Several sends before the next receive count as one.
 type Signal chan struct{}
 
-// New returns a bell that has not rung.
+// New returns a signal that has not been sent.
 func New() Signal { return make(Signal, 1) }
 
 // Send never blocks.
-func (b Signal) Send() {
+func (s Signal) Send() {
 	select {
-	case b <- struct{}{}:
+	case s <- struct{}{}:
 	default:
 	}
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // AdoptDomains asks a conductor to take over guests that Ferry did not make.
@@ -34,7 +35,7 @@ const ListForeignDomains Method[None, []vm.Domain] = "survey_domains"
 // The tasks of an adoption.
 const (
 	// Adopt makes a guest a server's first copy, without touching its power or its files.
-	Adopt TaskKind[NewCopy, vm.Machine] = "adopt"
+	Adopt TaskKind[NewCopy, vm.Machine] = operation.StepAdopt
 	// Disown takes that back.
 	Disown TaskKind[CopyRef, None] = "disown"
 )

@@ -10,17 +10,17 @@ import (
 // What the API asks of a conductor. A reply means that the operation is stored, not that it is done.
 // Repeating a request under the same request id changes nothing.
 const (
-	CreateServer  Method[NewServer, None]       = "create_server"
-	DeleteServer  Method[ServerRequest, None]   = "delete_server"
-	StartServer   Method[ServerRequest, None]   = "start_server"
-	StopServer    Method[ServerRequest, None]   = "stop_server"
-	RebootServer  Method[RebootRequest, None]   = "reboot_server"
-	PauseServer   Method[PauseRequest, None]    = "pause_server"
-	MoveServer    Method[MoveRequest, None]     = "move_server"
-	PlanMove      Method[MoveRequest, MovePlan] = "plan_move"
-	ConfirmResize Method[ServerRequest, None]   = "confirm_resize"
-	RevertResize  Method[ServerRequest, None]   = "revert_resize"
-	CancelMove    Method[CancelRequest, None]   = "cancel_move"
+	CreateServer       Method[NewServer, None]       = "create_server"
+	DeleteServer       Method[ServerRequest, None]   = "delete_server"
+	StartServer        Method[ServerRequest, None]   = "start_server"
+	StopServer         Method[ServerRequest, None]   = "stop_server"
+	RebootServer       Method[RebootRequest, None]   = "reboot_server"
+	RunSimpleOperation Method[SimpleRequest, None]   = "pause_server"
+	MoveServer         Method[MoveRequest, None]     = "move_server"
+	PlanMove           Method[MoveRequest, MovePlan] = "plan_move"
+	ConfirmResize      Method[ServerRequest, None]   = "confirm_resize"
+	RevertResize       Method[ServerRequest, None]   = "revert_resize"
+	CancelMove         Method[CancelRequest, None]   = "cancel_move"
 )
 
 // NewServer asks for one server, or for several alike.
@@ -60,8 +60,8 @@ type RebootRequest struct {
 	Hard bool `json:"hard,omitempty"`
 }
 
-// PauseRequest asks for a pause, an unpause, a suspend or a resume.
-type PauseRequest struct {
+// SimpleRequest asks for one of operation.SimpleOperations.
+type SimpleRequest struct {
 	ServerRequest
 	Action cloud.Action `json:"action"`
 }
@@ -92,7 +92,7 @@ type CancelRequest struct {
 	MoveID string       `json:"move_id"`
 }
 
-// An agent's heartbeat is a ReportHost, of which the first registers the host, or a Pulse if it has nothing new to say.
+// An agent's heartbeat is a ReportHost, of which the first registers the host, or a Heartbeat if it has nothing new to say.
 const (
 	ReportHost Method[HostReport, None]    = "report_host"
 	Heartbeat  Method[HostHeartbeat, None] = "pulse"
@@ -124,3 +124,59 @@ type HostReport struct {
 
 // SenderHost implements FromHost.
 func (r HostReport) SenderHost() string { return r.Name }
+
+// Changes to a server's record alone. They are done when the conductor answers.
+const (
+	UpdateServer Method[ServerUpdate, None]              = "update_server"
+	EditMetadata Method[MetadataEdit, map[string]string] = "edit_metadata"
+	EditTags     Method[TagEdit, TagsEdited]             = "edit_tags"
+	LockServer   Method[LockRequest, None]               = "lock_server"
+	ResetState   Method[StateReset, None]                = "reset_state"
+)
+
+// ServerUpdate leaves what is nil as it is.
+type ServerUpdate struct {
+	ServerRequest
+	Name       *string `json:"name,omitempty"`
+	AccessIPv4 *string `json:"access_ipv4,omitempty"`
+	AccessIPv6 *string `json:"access_ipv6,omitempty"`
+	DiskConfig *string `json:"disk_config,omitempty"`
+	// Describe sets the description, even to nil.
+	Describe    bool    `json:"describe,omitempty"`
+	Description *string `json:"description,omitempty"`
+}
+
+// MetadataEdit sets items, over the present ones or in their place, or deletes one.
+type MetadataEdit struct {
+	ServerRequest
+	Set     map[string]string `json:"set,omitempty"`
+	Replace bool              `json:"replace,omitempty"`
+	Delete  string            `json:"delete,omitempty"`
+}
+
+// TagEdit adds tags, to the present ones or in their place, or deletes one.
+type TagEdit struct {
+	ServerRequest
+	Add     []string `json:"add,omitempty"`
+	Replace bool     `json:"replace,omitempty"`
+	Delete  string   `json:"delete,omitempty"`
+}
+
+// TagsEdited gives a server's tags, and whether there are more than before.
+type TagsEdited struct {
+	Tags []string `json:"tags"`
+	Grew bool     `json:"grew"`
+}
+
+// LockRequest locks or unlocks a server.
+type LockRequest struct {
+	ServerRequest
+	Lock   bool    `json:"lock"`
+	Reason *string `json:"reason,omitempty"`
+}
+
+// StateReset marks a server as failed, or takes that mark off.
+type StateReset struct {
+	ServerRequest
+	Failed bool `json:"failed"`
+}

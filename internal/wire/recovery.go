@@ -1,5 +1,10 @@
 package wire
 
+import (
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
+)
+
 // Rejoin is what an agent asks when it starts, after its first heartbeat and before it takes any task.
 // The answer gives, for each server that it names, the lowest fence that is still valid.
 const Rejoin Method[RejoinRequest, RejoinReply] = "rejoin"
@@ -13,9 +18,11 @@ type RejoinRequest struct {
 // SenderHost implements FromHost.
 func (r RejoinRequest) SenderHost() string { return r.Host }
 
-// RejoinReply maps servers to fences.
+// RejoinReply gives the lowest fences that are still valid, by server.
 type RejoinReply struct {
-	Fences map[string]Fence `json:"fences"`
+	// Fences holds for every lane that has no entry in LaneFences.
+	Fences     map[string]Fence                    `json:"fences"`
+	LaneFences map[string]map[operation.Lane]Fence `json:"lane_fences,omitempty"`
 }
 
 // TakeOver tells a conductor that another has just given up its leases.
@@ -24,7 +31,7 @@ const TakeOver Method[None, None] = "take_over"
 // The tasks that deal with a copy which will never be the guest.
 const (
 	// Retire cuts the power of a copy's guest, and then deletes the copy or quarantines it.
-	Retire TaskKind[RetireArgs, None] = "retire"
+	Retire TaskKind[RetireArgs, None] = operation.StepRetire
 	// Preserve quarantines a duplicate of a shared directory, in which another host's copy may have run.
 	Preserve TaskKind[PreserveArgs, None] = "preserve"
 )
@@ -51,4 +58,43 @@ type PreserveArgs struct {
 	Other string `json:"other"`
 	// As is the duplicate's id, if Other's may be taken by an earlier one.
 	As string `json:"as,omitempty"`
+}
+
+// EvacuateServer asks a conductor to restart a server whose host has been forced down.
+const EvacuateServer Method[EvacuationRequest, None] = "evacuate_server"
+
+// EvacuationRequest names the server, and perhaps its new host.
+type EvacuationRequest struct {
+	ServerRequest
+	Host string `json:"host,omitempty"`
+	// LoseDisks builds the server afresh from its image. Without it the new host must see the old one's directory.
+	LoseDisks bool `json:"lose_disks,omitempty"`
+	// AdminPass goes on the config drive.
+	AdminPass string `json:"admin_pass,omitempty"`
+}
+
+// FindDisks asks whether a host sees the directory in which another host's copy is the guest.
+const FindDisks Method[CopyQuery, bool] = "find_disks"
+
+// Inherit makes a copy of the disks that another host has left in a shared directory, and makes it the guest.
+const Inherit TaskKind[InheritArgs, ActivateResult] = "inherit"
+
+// InheritArgs describes the new copy, and names the old.
+type InheritArgs struct {
+	NewCopy
+	Replaces string `json:"replaces"`
+}
+
+// The tasks by which a base that has left the catalogue gets from one host to another.
+const (
+	// ExpectBase opens a ticket for it.
+	ExpectBase TaskKind[NewCopy, PrepResizeResult] = operation.StepExpectBase
+	// DonateBase sends it from the cache of a host that need have no copy of the server.
+	DonateBase TaskKind[DonateBaseArgs, SendResult] = "donate_base"
+)
+
+// DonateBaseArgs names the base to send, and where.
+type DonateBaseArgs struct {
+	Base cloud.Base `json:"base"`
+	Peer Peer       `json:"peer"`
 }

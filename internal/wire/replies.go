@@ -11,13 +11,15 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/internal/fault"
 )
 
 const (
-	// maxCause and maxDefinition keep what a host says within the columns that store it.
+	// These limits keep what a host says within the columns that store it.
 	maxCause      = 4000
 	maxDefinition = 1 << 20
+	maxDevice     = 64
 )
 
 // DecodeReply reads the reply to a request, and refuses one that does not answer it. Nothing else may be stored or acted on.
@@ -75,7 +77,7 @@ func checkReply(request, reply any) error {
 		return r.check(asked)
 	case ActivateResult:
 		// A guest that is only brought back, or that did not start, may never have been pinned.
-		if _, back := request.(RestoreArgs); r.Hardware.Definition == "" && (back || r.Problem != "") {
+		if _, back := request.(RestoreArgs); r.Hardware.Pin() == "" && (back || r.Problem != "") {
 			return nil
 		}
 		return pinned(r.Hardware)
@@ -120,7 +122,17 @@ func counts(numbers ...int64) error {
 }
 
 func pinned(h vm.Hardware) error {
-	return unless(h.Definition != "" && len(h.Definition) <= maxDefinition, "the guest's definition has %d bytes", len(h.Definition))
+	size := len(h.Platform) + len(h.Definition)
+	if size == 0 || size > maxDefinition {
+		return fmt.Errorf("the guest's definition has %d bytes", size)
+	}
+	_, err := domainxml.Split(vm.Machine{Hardware: h})
+	return cmp.Or(err, each(h.Disks, func(d vm.Disk) error {
+		return unless(d.Name != "" && len(d.Name+d.Device.Bus+d.Device.Target+d.Device.Slot) <= maxDevice, "it has the disk %q", d.Name)
+	}), each(h.NICs, func(n vm.NIC) error {
+		_, err := net.ParseMAC(n.MAC)
+		return cmp.Or(err, unless(len(n.Device.Bus+n.Device.Slot) <= maxDevice, "it has the port %q", n.MAC))
+	}))
 }
 
 func (r CopyReport) check() error {

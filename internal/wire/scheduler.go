@@ -152,3 +152,26 @@ type Count struct {
 	Reason string `json:"reason"`
 	Hosts  int    `json:"hosts"`
 }
+
+// PlanMoves asks a scheduler to place many servers together.
+const PlanMoves Method[BatchPlacement, []Assignment] = "plan_moves"
+
+// BatchPlacement empties hosts in turn, or fills one.
+type BatchPlacement struct {
+	Servers []Placement `json:"servers"`
+	// Empty lists the hosts to empty, in order. Each is open again afterwards, unless it is in StayShut.
+	Empty        []string `json:"empty,omitempty"`
+	StayDisabled []string `json:"stay_shut,omitempty"`
+	// Later lists further hosts that will be emptied, and so are used only if no other has room.
+	Later []string `json:"later,omitempty"`
+	// Fill is the host that every server goes to, disabled or not.
+	Fill string `json:"fill,omitempty"`
+}
+
+// Assignment is one server's move, or the Refusal of it.
+type Assignment struct {
+	ServerID string `json:"server_id"`
+	From     string `json:"from"`
+	To       string `json:"to,omitempty"`
+	Refusal  string `json:"refusal,omitempty"`
+}

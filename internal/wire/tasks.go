@@ -3,7 +3,9 @@ package wire
 import (
 	"time"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/operation"
 )
 
 // TaskKind names a task and ties its arguments to its result. Every task is safe to run twice.
@@ -12,43 +14,40 @@ type TaskKind[Args, Result any] string
 // The tasks of a server's life.
 const (
 	// Spawn makes a server's first copy and starts it. It returns the hardware, pinned.
-	Spawn TaskKind[NewCopy, vm.Hardware] = "spawn"
+	Spawn TaskKind[NewCopy, vm.Hardware] = operation.StepSpawn
 	// PowerOn starts a copy, unless it is sealed. It returns the hardware, pinned.
-	PowerOn TaskKind[CopyRef, vm.Hardware] = "power_on"
+	PowerOn TaskKind[CopyRef, vm.Hardware] = operation.StepPowerOn
 	// PowerOff shuts the guest down.
-	PowerOff TaskKind[PowerOffArgs, None] = "power_off"
-	// Pause and Unpause stop and start the guest's processors.
-	Pause   TaskKind[CopyRef, None] = "pause"
-	Unpause TaskKind[CopyRef, None] = "unpause"
-	// Suspend saves the guest's memory and stops it, and Resume carries on from there.
-	Suspend TaskKind[CopyRef, None] = "suspend"
-	Resume  TaskKind[CopyRef, None] = "resume"
+	PowerOff TaskKind[PowerOffArgs, None] = operation.StepPowerOff
 	// Destroy removes all that a host has of a server.
 	Destroy TaskKind[None, None] = "destroy"
 )
+
+// SimpleTask is the task of a simple operation, such as a pause.
+func SimpleTask(action cloud.Action) TaskKind[CopyRef, None] { return TaskKind[CopyRef, None](action) }
 
 // The tasks of a move.
 const (
 	// CheckCopy fails unless the copy is whole.
 	CheckCopy TaskKind[CheckCopyArgs, CopyReport] = "check_copy"
 	// PrepResize readies a destination.
-	PrepResize TaskKind[PrepResizeArgs, PrepResizeResult] = "prep_resize"
+	PrepResize TaskKind[PrepResizeArgs, PrepResizeResult] = operation.StepPrepResize
 	// SendBase gives a destination the base image that it could not download.
-	SendBase TaskKind[SendArgs, SendResult] = "send_base"
+	SendBase TaskKind[SendArgs, SendResult] = operation.StepSendBase
 	// Precopy sends what it can of the disks while the guest runs.
-	Precopy TaskKind[SendArgs, SendResult] = "precopy"
+	Precopy TaskKind[SendArgs, SendResult] = operation.StepPrecopy
 	// ResizeInstance seals the source, shuts its guest down and sends the rest.
-	ResizeInstance TaskKind[ResizeInstanceArgs, ResizeInstanceResult] = "resize_instance"
+	ResizeInstance TaskKind[ResizeInstanceArgs, ResizeInstanceResult] = operation.StepResizeInstance
 	// FinishResize makes the new copy the guest.
-	FinishResize TaskKind[FinishResizeArgs, ActivateResult] = "finish_resize"
+	FinishResize TaskKind[FinishResizeArgs, ActivateResult] = operation.StepFinishResize
 	// Halt seals a copy and cuts its guest's power.
 	Halt TaskKind[CopyRef, None] = "halt"
 	// Restore lifts a copy's seal and makes it the guest again.
 	Restore TaskKind[RestoreArgs, ActivateResult] = "restore"
 	// Discard deletes a copy.
-	Discard TaskKind[DiscardArgs, None] = "discard"
-	// Merge makes a copy the only one in its directory, and folds its layers into one overlay.
-	Merge TaskKind[CopyRef, None] = "merge"
+	Discard TaskKind[DiscardArgs, None] = operation.StepDiscard
+	// Merge makes a copy the only one in its directory, and merges its layers into one overlay.
+	Merge TaskKind[CopyRef, None] = operation.StepMerge
 )
 
 // CopyRef names a copy: a server's hardware and disks as one attempt at a build or a move made them.

@@ -17,8 +17,24 @@ type Chain struct {
 	Names []string
 	// Files are all that hold its data above the base, from the lowest up: more than Names, if it was adopted.
 	Files []virt.File
+	// Under is what its lowest layer is backed by: the base, nothing, or a layer that Above has left out.
+	Under virt.File
 	// misdirected holds, for each layer whose header has another host's path, what belongs there.
 	misdirected map[string]virt.File
+}
+
+// Top is the name of the chain's highest layer.
+func (c Chain) Top() string { return c.Names[len(c.Names)-1] }
+
+// Above returns the part of the chain that lies over all of the layers named.
+func (c Chain) Above(names []string) Chain {
+	for i, name := range slices.Backward(c.Names) {
+		if slices.Contains(names, name) {
+			first := len(c.Files) - len(c.Names) + i + 1
+			return Chain{Names: c.Names[i+1:], Files: c.Files[first:], Under: c.Files[first-1]}
+		}
+	}
+	return c
 }
 
 // Linked reports whether a tool that opens the chain here would stay inside it.
@@ -32,6 +48,7 @@ func (d Dir) Chain(top string) (Chain, error) {
 	if !ok {
 		return chain, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
 	}
+	chain.Under = d.Under(disk)
 	for n >= 0 {
 		name := Name(disk, n)
 		if adopted := d.Adopted[disk]; n == 0 && adopted != nil {

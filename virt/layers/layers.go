@@ -25,8 +25,8 @@ import (
 // The roles of the files beside the layers. Each copy has its own.
 const (
 	// Swap and ConfigDrive are made anew for each copy.
-	Swap        = "swap"
-	ConfigDrive = "config"
+	Swap        = vm.SwapDisk
+	ConfigDrive = vm.ConfigDrive
 	// NVRAM holds the firmware's variables, and TPM the state of the TPM. Both travel once the guest is off.
 	NVRAM = "nvram"
 	TPM   = "tpm"

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -21,17 +22,17 @@ func (d Dir) BeginPull(chain Chain) error {
 	return durable.WriteFile(d.Join(chain.Names[last])+pullSuffix, []byte(chain.Names[last-1]), 0o644)
 }
 
-// EndPull makes top its disk's overlay. Call it only once the pulled data is on disk.
-func (d Dir) EndPull(top string) error {
-	disk, _, _ := Parse(top)
-	header, err := d.Tool.Header(d.Join(top))
+// EndPull makes the chain's top the only layer of it. Call it only once the pulled data is on disk.
+func (d Dir) EndPull(chain Chain) error {
+	top := d.Join(chain.Top())
+	header, err := d.Tool.Header(top)
 	if err != nil {
 		return err
 	}
-	if !d.isOverlay(disk, header) {
-		return fmt.Errorf("%s still has the backing file %q after its pull", d.Join(top), header.Backing)
+	if filepath.Base(header.Backing) != filepath.Base(chain.Under.Path) || d.NameOf(header.Backing) != d.NameOf(chain.Under.Path) {
+		return fmt.Errorf("%s still has the backing file %q after its pull", top, header.Backing)
 	}
-	return errors.Join(durable.Remove(d.Join(top)+pullSuffix), durable.Sync(d.Path))
+	return errors.Join(durable.Remove(top+pullSuffix), durable.Sync(d.Path))
 }
 
 // Pulling reports whether a pull in the directory has begun and not ended.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/process"
 )
 
@@ -83,8 +84,10 @@ func setVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bo
 		case kinds[name] == "bridge":
 			changed, nic.VirtualPort = changed || nic.VirtualPort != nil, nil
 		case nic.VirtualPort == nil && slices.Contains(ovsBridges(ctx, kinds), name):
+			// Without an id, libvirt would make up a new one at each definition.
+			port := &libvirtxml.DomainInterfaceVirtualPortParamsOpenVSwitch{InterfaceID: cloud.PortID(domain.UUID, nic.MAC.Address)}
 			changed, nic.VirtualPort = true, &libvirtxml.DomainInterfaceVirtualPort{
-				Params: &libvirtxml.DomainInterfaceVirtualPortParams{OpenVSwitch: &libvirtxml.DomainInterfaceVirtualPortParamsOpenVSwitch{}},
+				Params: &libvirtxml.DomainInterfaceVirtualPortParams{OpenVSwitch: port},
 			}
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []string, err error) {
-	if d.Machine.Hardware.Definition == "" {
+	if d.Machine.Hardware.Pin() == "" {
 		return nil, nil
 	}
 	var saved, live *libvirtxml.Domain
@@ -31,7 +31,7 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 		return nil, ignoreMissing(err)
 	}
 	given := &libvirtxml.Domain{}
-	if err := given.Unmarshal(d.Machine.Hardware.Definition); err != nil {
+	if err := given.Unmarshal(d.Machine.Hardware.Pin()); err != nil {
 		return nil, err
 	}
 	given.Memory = cmp.Or(given.Memory, &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB << 10)})

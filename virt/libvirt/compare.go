@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/domainxml"
 )
 
 // compare says how found differs from given, device by device and setting by setting. libvirt fills in
@@ -86,11 +88,11 @@ func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 	devices := domain.Devices
 	for i := range devices.Disks {
 		disk := &devices.Disks[i]
-		if path := pathOf(disk.Source); path != "" && disk.Driver != nil {
-			disk.Source, disk.Mirror = fileSource(path), nil
+		if path := domainxml.PathOf(disk.Source); path != "" && disk.Driver != nil {
+			disk.Source, disk.Mirror = domainxml.FileSource(path), nil
 			disk.Driver.Cache, disk.Driver.IO, disk.Driver.MetadataCache = "", "", nil
 		} else if s := disk.Source; s == nil || s.File != nil || s.Block != nil && s.Block.Dev == "" { // an empty drive
-			disk.Source, disk.Driver = fileSource("none"), nil
+			disk.Source, disk.Driver = domainxml.FileSource("none"), nil
 		}
 		disk.Target.Tray = ""
 	}

@@ -14,10 +14,9 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/layers"
 )
 
 // ownershipURI names the metadata element that marks a domain as Ferry's.
@@ -69,29 +68,34 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 		return hardware, err
 	}
 	removeExtras(domain)
-	return h.pin(ctx, hardware.WithoutCPUFeatures(d.Withdrawn), domain, roles)
+	d.Machine.Hardware = hardware.WithoutCPUFeatures(d.Withdrawn)
+	return h.pin(ctx, d.Machine, domain, roles)
 }
 
-// buildDomain makes the domain that this host is to run, but for its extras. It returns each file's role too.
+// buildDomain makes the domain that this host is to run, without its extras. It also returns each file's role.
 func (p *hostInfo) buildDomain(ctx context.Context, d virt.Definition) (domain *libvirtxml.Domain, roles map[string]string, err error) {
-	if hardware := d.Machine.Hardware; hardware.Definition == "" {
-		domain, err = p.newDomain(d.ID, hardware)
-	} else {
-		domain = &libvirtxml.Domain{}
-		if err = domain.Unmarshal(hardware.Definition); err == nil {
-			removeHostDetails(domain) // an older pin holds more of its host
-		}
+	hardware := &d.Machine.Hardware
+	if hardware.Pin() == "" {
+		domain, err = p.newDomain(d.ID, *hardware)
+	} else if domain, err = domainxml.Parse(hardware.Pin()); err == nil {
+		removeHostDetails(domain) // An older pin holds more of its host.
 	}
 	if err != nil {
 		return nil, nil, err
 	}
+	hardware.NICs = slices.Clone(hardware.NICs)
+	for i, nic := range hardware.NICs {
+		if p.userNetworking && nic.Device == (vm.DeviceAddress{}) {
+			hardware.NICs[i].Device.Bus = vm.UserNetworking
+		}
+	}
 	disableFeatures(domain.CPU, d.Withdrawn)
-	_, portsErr := setVirtualPorts(ctx, domain)
 	roles, err = applyDevices(domain, d)
+	_, portsErr := setVirtualPorts(ctx, domain)
 	return domain, roles, cmp.Or(portsErr, err)
 }
 
-// applyDevices gives a pinned or a newly designed domain its size and this copy's files. It returns each file's role.
+// applyDevices gives a pinned or a newly designed domain its size, its disks and ports, and this copy's files. It returns each file's role.
 func applyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
 	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
 	domain.Metadata = &libvirtxml.DomainMetadata{XML: cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML + string(owner)}
@@ -104,71 +108,22 @@ func applyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[strin
 	for _, disk := range d.Disks {
 		files[disk.Role] = disk.Path
 	}
-	arrangeDisks(domain, d)
+	domainxml.RenderDevices(domain, d.Machine)
+	for _, disk := range d.Disks {
+		driver := domainxml.FindDisk(domain, disk.Role).Driver
+		driver.Type, driver.Cache = string(disk.Format), cacheMode(disk.Path)
+		if driver.Cache != "none" {
+			driver.IO = "" // Native I/O needs O_DIRECT.
+		}
+	}
 	roles = map[string]string{}
 	for _, slot := range filePaths(domain) {
-		role := strings.TrimPrefix(*slot, placeholder)
+		role := strings.TrimPrefix(*slot, domainxml.Placeholder)
 		if *slot, roles[files[role]] = files[role], role; *slot == "" {
 			err = fmt.Errorf("the copy has no %s file", role)
 		}
 	}
 	return roles, err
-}
-
-// arrangeDisks drops the disks that the server no longer has and adds its new ones. The others keep their places.
-func arrangeDisks(domain *libvirtxml.Domain, d virt.Definition) {
-	devices := domain.Devices
-	index := func(role string) int {
-		return slices.IndexFunc(devices.Disks, func(disk libvirtxml.DomainDisk) bool { return pathOf(disk.Source) == placeholder+role })
-	}
-	devices.Disks = slices.DeleteFunc(devices.Disks, func(disk libvirtxml.DomainDisk) bool {
-		return disk.Device == "disk" && !slices.ContainsFunc(d.Disks, func(has virt.Disk) bool { return placeholder+has.Role == pathOf(disk.Source) })
-	})
-	add := func(role, device, bus string) {
-		devices.Disks = append(devices.Disks, libvirtxml.DomainDisk{
-			Device: device, Source: fileSource(placeholder + role), Target: &libvirtxml.DomainDiskTarget{Dev: freeTarget(devices.Disks, bus), Bus: bus},
-			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: string(cloud.Raw)},
-		})
-	}
-	bus := cmp.Or(d.Machine.Hardware.DiskBus, "virtio")
-	for i, disk := range d.Disks {
-		if index(disk.Role) < 0 {
-			add(disk.Role, "disk", bus)
-			devices.Disks[len(devices.Disks)-1].Driver.Discard = "unmap"
-		}
-		entry := &devices.Disks[index(disk.Role)]
-		if i == 0 {
-			bus = entry.Target.Bus
-		}
-		if entry.Driver.Type, entry.Driver.Cache = string(disk.Format), cacheMode(disk.Path); entry.Driver.Cache != "none" {
-			entry.Driver.IO = "" // native I/O needs O_DIRECT
-		}
-	}
-	if _, has := d.AuxFiles[layers.ConfigDrive]; has && index(layers.ConfigDrive) < 0 {
-		add(layers.ConfigDrive, "cdrom", d.Machine.Hardware.ConfigDriveBus())
-	}
-}
-
-func freeTarget(disks []libvirtxml.DomainDisk, bus string) string {
-	prefix := cmp.Or(map[string]string{"virtio": "vd", "ide": "hd"}[bus], "sd")
-	for letter := 'a'; ; letter++ {
-		name := prefix + string(letter)
-		if !slices.ContainsFunc(disks, func(disk libvirtxml.DomainDisk) bool { return disk.Target.Dev == name }) {
-			return name
-		}
-	}
-}
-
-func fileSource(path string) *libvirtxml.DomainDiskSource {
-	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}}
-}
-
-// pathOf returns "" for a source that is not a local file.
-func pathOf(source *libvirtxml.DomainDiskSource) string {
-	if source == nil || source.File == nil {
-		return ""
-	}
-	return source.File.File
 }
 
 // cacheMode bypasses the host's page cache where the filesystem allows it. Both modes honour a guest's flushes.

@@ -2,16 +2,16 @@ package libvirt
 
 import (
 	"cmp"
-	"fmt"
 
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// newDomain makes a new server's domain, with no size and no disks yet. libvirt adds the rest when it is defined.
+// newDomain makes a new server's domain, with no size, disks or ports yet. libvirt adds the rest when it is defined.
 func (p *hostInfo) newDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 	domain := &libvirtxml.Domain{
 		Type: p.virtType, Name: vm.DomainName(id), UUID: id,
@@ -61,16 +61,6 @@ func (p *hostInfo) newDomain(id string, h vm.Hardware) (*libvirtxml.Domain, erro
 	if h.Windows {
 		applyWindowsDefaults(domain)
 	}
-	for i, nic := range h.NICs {
-		if model := cmp.Or(h.NICModel, "virtio"); p.userNetworking {
-			addUserNIC(domain, i, nic, model)
-		} else {
-			domain.Devices.Interfaces = append(domain.Devices.Interfaces, libvirtxml.DomainInterface{
-				MAC: &libvirtxml.DomainInterfaceMAC{Address: nic.MAC}, Model: &libvirtxml.DomainInterfaceModel{Type: model}, ROM: &libvirtxml.DomainROM{Enabled: "no"},
-				Source: &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: nic.Bridge}},
-			})
-		}
-	}
 	return domain, nil
 }
 
@@ -82,7 +72,7 @@ func (p *hostInfo) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
 		return fault.New(fault.Refused, "the host has no UEFI firmware%s", map[bool]string{true: " with Secure Boot"}[secureBoot != ""])
 	}
 	domain.OS.Loader = &libvirtxml.DomainLoader{Path: uefi.Code.Filename, Format: uefi.Code.declaredFormat(), Readonly: "yes", Type: "pflash"}
-	domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: placeholder + layers.NVRAM, Template: uefi.Variables.Filename, Format: uefi.Variables.declaredFormat()}
+	domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: domainxml.Placeholder + layers.NVRAM, Template: uefi.Variables.Filename, Format: uefi.Variables.declaredFormat()}
 	if secureBoot != "" { // without these the guest's own kernel could write the keys
 		domain.OS.Loader.Secure, domain.Features.SMM = "yes", &libvirtxml.DomainFeatureSMM{State: "on"}
 	}
@@ -102,20 +92,5 @@ func applyWindowsDefaults(domain *libvirtxml.Domain) {
 		on := &libvirtxml.DomainFeatureState{State: "on"}
 		domain.Features.HyperV = &libvirtxml.DomainFeatureHyperV{Relaxed: on, VAPIC: on}
 		domain.Clock.Timer = []libvirtxml.DomainTimer{{Name: "hypervclock", Present: "yes"}}
-	}
-}
-
-// addUserNIC goes past libvirt, which cannot keep user-mode networking from reaching the outside.
-func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
-	const firstSlot = 0x0f // clear of those that libvirt deals out
-	if model == "virtio" {
-		model = "virtio-net-pci"
-	}
-	domain.QEMUCommandline = cmp.Or(domain.QEMUCommandline, &libvirtxml.DomainQEMUCommandline{})
-	for _, arg := range []string{
-		"-netdev", fmt.Sprintf("user,id=user%d,restrict=on", i),
-		"-device", fmt.Sprintf("%s,netdev=user%d,mac=%s,addr=%#x,romfile=", model, i, nic.MAC, firstSlot+i),
-	} {
-		domain.QEMUCommandline.Args = append(domain.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
 	}
 }

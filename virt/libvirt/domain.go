@@ -9,6 +9,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -37,7 +38,7 @@ func running(domain *libvirtxml.Domain) bool { return domain.ID != nil && *domai
 func guestOf(domain *libvirtxml.Domain) virt.Guest {
 	guest := virt.Guest{ID: domain.UUID, Copy: copyOf(domain), Running: running(domain)}
 	for _, disk := range domain.Devices.Disks {
-		if path := pathOf(disk.Source); path != "" && disk.Device == "disk" {
+		if path := domainxml.PathOf(disk.Source); path != "" && disk.Device == "disk" {
 			guest.Files = append(guest.Files, path)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/domainxml"
 )
 
 func (h *hypervisor) readDisks(ctx context.Context, id string) (disks []libvirtxml.DomainDisk, err error) {
@@ -29,8 +30,8 @@ func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[st
 	snapshot := libvirtxml.DomainSnapshot{Disks: &libvirtxml.DomainSnapshotDisks{}}
 	for _, disk := range disks {
 		entry := libvirtxml.DomainSnapshotDisk{Name: disk.Target.Dev, Snapshot: "no"}
-		if top, ok := layers[pathOf(disk.Source)]; ok {
-			entry.Snapshot, entry.Source = "external", fileSource(top)
+		if top, ok := layers[domainxml.PathOf(disk.Source)]; ok {
+			entry.Snapshot, entry.Source = "external", domainxml.FileSource(top)
 			entry.Driver = &libvirtxml.DomainDiskDriver{Type: string(cloud.Qcow2)}
 		}
 		snapshot.Disks.Disks = append(snapshot.Disks.Disks, entry)

@@ -41,7 +41,7 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine vm.Mac
 	for role, files := range has.Disks {
 		roles[files[len(files)-1].Path] = role
 	}
-	return h.pin(ctx, machine.Hardware, saved, roles)
+	return h.pin(ctx, machine, saved, roles)
 }
 
 func (h *hypervisor) Unmark(ctx context.Context, id string, has virt.AdoptedFiles) error {

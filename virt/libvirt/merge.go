@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -40,7 +41,7 @@ func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, prog
 	var firstTotal int64
 	return h.driveJob(ctx, id, []string{top, into}, progress, func(disk diskJob) (request domainCall, ended bool, err error) {
 		switch {
-		case pathOf(disk.Source) == into:
+		case domainxml.PathOf(disk.Source) == into:
 			return nil, true, nil
 		case disk.Mirror == nil && started:
 			return nil, false, endedEarly(top)
@@ -51,7 +52,7 @@ func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, prog
 			return func(conn *lv.Libvirt, domain lv.Domain) error {
 				return conn.DomainBlockCommit(domain, disk.Target.Dev, lv.OptString{into}, nil, 0, lv.DomainBlockCommitActive)
 			}, false, nil
-		case pathOf(disk.Mirror.Source) != into:
+		case domainxml.PathOf(disk.Mirror.Source) != into:
 			return nil, false, foreignJob(top)
 		case disk.Mirror.Ready == "yes":
 			return abortJob(disk, lv.DomainBlockJobAbortPivot), false, nil
@@ -77,11 +78,7 @@ func deniesWrite(id, path string) bool {
 func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
 	var started bool
 	return h.driveJob(ctx, id, []string{top}, progress, func(disk diskJob) (request domainCall, ended bool, err error) {
-		below := backingIndexes(disk.DomainDisk)
-		var keep lv.OptString
-		if last := len(below) - 1; base != "" && last >= 0 {
-			below, keep = below[:last], lv.OptString{fmt.Sprintf("%s[%d]", disk.Target.Dev, below[last])}
-		}
+		toPull, keep := splitBacking(disk.DomainDisk, base)
 		switch {
 		case disk.kind == lv.DomainBlockJobTypePull:
 			started = true
@@ -90,7 +87,7 @@ func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progr
 			return abortJob(disk, 0), false, nil
 		case disk.kind != lv.DomainBlockJobTypeUnknown:
 			return nil, false, foreignJob(top)
-		case len(below) == 0:
+		case toPull == 0:
 			return flushDisk(disk), true, nil
 		case started:
 			return nil, false, endedEarly(top)
@@ -114,12 +111,17 @@ func flushDisk(disk diskJob) domainCall {
 	}
 }
 
-// backingIndexes lists libvirt's numbers for the files under a disk's top layer, from the highest down.
-func backingIndexes(disk libvirtxml.DomainDisk) (indexes []uint) {
-	for store := disk.BackingStore; store != nil && pathOf(store.Source) != ""; store = store.BackingStore {
-		indexes = append(indexes, store.Index)
+// splitBacking counts the files between a disk's top layer and base, and gives libvirt's name for base. libvirt may
+// know an adopted base by another path, so a base that is not found is taken to be the lowest file.
+func splitBacking(disk libvirtxml.DomainDisk, base string) (between int, name lv.OptString) {
+	for store := disk.BackingStore; store != nil && domainxml.PathOf(store.Source) != ""; store = store.BackingStore {
+		lowest := store.BackingStore == nil || domainxml.PathOf(store.BackingStore.Source) == ""
+		if base != "" && (lowest || domainxml.PathOf(store.Source) == base) {
+			return between, lv.OptString{fmt.Sprintf("%s[%d]", disk.Target.Dev, store.Index)}
+		}
+		between++
 	}
-	return indexes
+	return between, nil
 }
 
 func abortJob(disk diskJob, flags lv.DomainBlockJobAbortFlags) domainCall {
@@ -176,7 +178,7 @@ func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job
 			if err != nil {
 				return err
 			}
-			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool { return slices.Contains(tops, pathOf(d.Source)) })
+			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool { return slices.Contains(tops, domainxml.PathOf(d.Source)) })
 			if found = at >= 0; found {
 				job.DomainDisk = live.Devices.Disks[at]
 			}

@@ -13,11 +13,9 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/virt/layers"
 )
-
-// placeholder, followed by a role, stands for a file's path in a pinned definition.
-const placeholder = "/ferry/"
 
 // ownershipElement matches Ferry's mark, with or without the prefix that libvirt gives it on a running domain.
 var ownershipElement = regexp.MustCompile(`(?s)\s*<(?:\w+:)?server [^>]*` + ownershipURI + `.*?</(?:\w+:)?server>`)
@@ -25,8 +23,8 @@ var ownershipElement = regexp.MustCompile(`(?s)\s*<(?:\w+:)?server [^>]*` + owne
 // readSaved returns the definition that a domain's next start would use, passwords included.
 func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
 	saved, err := readXML(conn, domain, lv.DomainXMLInactive|lv.DomainXMLSecure)
-	if err == nil && saved.OS.NVRam != nil && pathOf(saved.OS.NVRam.Source) != "" { // libvirt has two ways to name this file
-		saved.OS.NVRam.NVRam, saved.OS.NVRam.Source = pathOf(saved.OS.NVRam.Source), nil
+	if err == nil && saved.OS.NVRam != nil && domainxml.PathOf(saved.OS.NVRam.Source) != "" { // libvirt has two ways to name this file
+		saved.OS.NVRam.NVRam, saved.OS.NVRam.Source = domainxml.PathOf(saved.OS.NVRam.Source), nil
 	}
 	return saved, err
 }
@@ -34,7 +32,7 @@ func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
 // filePaths points to every path of a file that belongs to the guest.
 func filePaths(domain *libvirtxml.Domain) (all []*string) {
 	for _, disk := range domain.Devices.Disks {
-		if pathOf(disk.Source) != "" {
+		if domainxml.PathOf(disk.Source) != "" {
 			all = append(all, &disk.Source.File.File)
 		}
 	}
@@ -46,7 +44,8 @@ func filePaths(domain *libvirtxml.Domain) (all []*string) {
 }
 
 // pin turns a domain into hardware that any host can define. roles names each of its files. It changes domain.
-func (h *hypervisor) pin(ctx context.Context, hardware vm.Hardware, domain *libvirtxml.Domain, roles map[string]string) (vm.Hardware, error) {
+func (h *hypervisor) pin(ctx context.Context, machine vm.Machine, domain *libvirtxml.Domain, roles map[string]string) (vm.Hardware, error) {
+	hardware := machine.Hardware
 	host, err := h.probe(ctx)
 	if err != nil {
 		return hardware, err
@@ -54,7 +53,7 @@ func (h *hypervisor) pin(ctx context.Context, hardware vm.Hardware, domain *libv
 	hardware.AuxFiles = nil
 	for _, slot := range filePaths(domain) {
 		role := roles[*slot]
-		if *slot = placeholder + role; layers.Travels(role) {
+		if *slot = domainxml.Placeholder + role; layers.Travels(role) {
 			hardware.AuxFiles = append(hardware.AuxFiles, role)
 		}
 	}
@@ -67,15 +66,15 @@ func (h *hypervisor) pin(ctx context.Context, hardware vm.Hardware, domain *libv
 	if domain.CPU != nil && domain.CPU.Mode == "host-model" { // which would be another processor on another host
 		domain.CPU = host.expandHostModel(domain.CPU)
 	}
-	if hardware.Definition == "" { // what it needs is settled on its first host, by what it got there
+	if hardware.Pin() == "" { // what it needs is settled on its first host, by what it got there
 		if hardware.Needs, err = h.needsOf(ctx, domain); err != nil {
 			return hardware, err
 		}
 		hardware.Needs = hosttrait.Set(append(hardware.Needs, hardware.DeviceNeeds()...))
 	}
 	removeHostDetails(domain)
-	hardware.Definition, err = domain.Marshal()
-	return hardware, err
+	machine.Hardware = hardware
+	return domainxml.Pin(domain, machine)
 }
 
 // expandHostModel names the host's processor, with all that its owner had asked of it.

@@ -9,6 +9,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -29,17 +30,18 @@ func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Har
 		return hardware, err
 	}
 	pinned := &libvirtxml.Domain{}
-	if err := pinned.Unmarshal(hardware.Definition); err != nil {
+	if err := pinned.Unmarshal(hardware.Pin()); err != nil {
 		return hardware, err
 	}
 	disableFeatures(saved.CPU, d.Withdrawn)
 	disableFeatures(pinned.CPU, d.Withdrawn)
 	hardware = hardware.WithoutCPUFeatures(d.Withdrawn)
 	text, err := saved.Marshal()
-	var pinErr error
-	if hardware.Definition, pinErr = pinned.Marshal(); err != nil || pinErr != nil {
-		return d.Machine.Hardware, cmp.Or(err, pinErr)
+	pin, pinErr := pinned.Marshal()
+	if err := cmp.Or(err, pinErr); err != nil {
+		return d.Machine.Hardware, err
 	}
+	hardware = hardware.WithPin(pin)
 	return hardware, h.change(ctx, d.ID, func(conn *lv.Libvirt, _ lv.Domain) error {
 		_, err := conn.DomainDefineXML(text)
 		return err
@@ -55,7 +57,7 @@ func removePartialChains(domain *libvirtxml.Domain) (forgot bool) {
 			lowest = lowest.BackingStore
 		}
 		// A whole list ends with an empty element.
-		if lowest != nil && pathOf(lowest.Source) != "" {
+		if lowest != nil && domainxml.PathOf(lowest.Source) != "" {
 			domain.Devices.Disks[i].BackingStore, forgot = nil, true
 		}
 	}

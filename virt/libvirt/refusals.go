@@ -10,6 +10,8 @@ import (
 
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/domainxml"
 )
 
 // refuseState finds what libvirt keeps of a domain that would not move with it.
@@ -157,7 +159,7 @@ func refuseDisk(disk libvirtxml.DomainDisk) string {
 		return "an encrypted disk"
 	case disk.Device == "disk" && (disk.Shareable != nil || disk.ReadOnly != nil || disk.Transient != nil):
 		return "a shared, read-only or transient disk"
-	case disk.Device != "disk" && disk.ReadOnly == nil && pathOf(s) != "": // media are copied while the guest runs
+	case disk.Device != "disk" && disk.ReadOnly == nil && domainxml.PathOf(s) != "": // media are copied while the guest runs
 		return "a medium that it can write to"
 	case disk.Mirror != nil:
 		return "a block job under way"

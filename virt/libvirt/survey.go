@@ -18,6 +18,7 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/internal/qcow2"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
@@ -133,7 +134,7 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 // chainOf lists a disk's files from the lowest up, by the formats that libvirt and the headers state. It guesses none.
 func chainOf(disk libvirtxml.DomainDisk) (chain []virt.File, err error) {
 	const maxDepth = 100
-	file := virt.File{Path: pathOf(disk.Source), Format: cloud.DiskFormat(cmp.Or(disk.Driver, &libvirtxml.DomainDiskDriver{}).Type)}
+	file := virt.File{Path: domainxml.PathOf(disk.Source), Format: cloud.DiskFormat(cmp.Or(disk.Driver, &libvirtxml.DomainDiskDriver{}).Type)}
 	for above := int64(math.MaxInt64); file.Path != ""; {
 		chain = slices.Insert(chain, 0, file)
 		size, err := sizeOf(file)

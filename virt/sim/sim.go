@@ -148,7 +148,7 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 
 func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (vm.Hardware, error) {
 	hardware := definition.Machine.Hardware
-	hardware.Definition = hostfacts.SimulatedHypervisor
+	hardware.Definition, hardware.Disks = hostfacts.SimulatedHypervisor, definition.Machine.Disks()
 	return hardware, h.store(domain{Definition: definition})
 }
 

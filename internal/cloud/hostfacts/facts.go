@@ -3,12 +3,16 @@
 package hostfacts
 
 import (
+	"slices"
+
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 )
 
 // Facts is what an agent knows of its host.
 type Facts struct {
+	// AgentVersion is "" for an agent of schema 7, which reported none.
+	AgentVersion string `json:"agent_version,omitempty"`
 	// HypervisorType is "QEMU", or SimulatedHypervisor.
 	HypervisorType string `json:"hypervisor_type"`
 	// HypervisorVersion packs 7.2.1 as 7002001.
@@ -16,7 +20,7 @@ type Facts struct {
 	// Supported starts with the kind of guest that the host defines.
 	Supported []GuestType `json:"supported"`
 	CPU       CPUInfo     `json:"cpu"`
-	// Offers is what guests may need of it, in order.
+	// Offers lists what guests may need of the host, and its agent's capabilities. It is sorted.
 	Offers []hosttrait.Trait `json:"offers,omitempty"`
 	// Withdrawn lists the CPU features among Offers that an update has taken away. A guest that comes here loses them.
 	Withdrawn []string `json:"withdrawn,omitempty"`
@@ -56,4 +60,21 @@ type CPUTopology struct {
 	Sockets int `json:"sockets"`
 	Cores   int `json:"cores"`
 	Threads int `json:"threads"`
+}
+
+// Has reports whether the host offers a trait.
+func (f Facts) Has(trait hosttrait.Trait) bool {
+	_, found := slices.BinarySearch(f.Offers, trait)
+	return found
+}
+
+// Capabilities names what the host's agent can do beyond the agents of schema 7.
+func (f Facts) Capabilities() []string {
+	names := []string{}
+	for _, offer := range f.Offers {
+		if offer.Kind() == hosttrait.Agent {
+			names = append(names, offer.Name())
+		}
+	}
+	return names
 }

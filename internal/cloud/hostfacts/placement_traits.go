@@ -46,17 +46,13 @@ const hyperthreading = "HW_CPU_HYPERTHREADING"
 // ReportedTraits lists the traits that follow from what a host's agent reports.
 func (f Facts) ReportedTraits() []string {
 	traits := slices.Clone(commonTraits)
-	offers := func(offer hosttrait.Trait) bool {
-		_, found := slices.BinarySearch(f.Offers, offer)
-		return found
-	}
 	for trait, feature := range cpuTraits {
-		if offers(hosttrait.CPU.Of(feature)) && !slices.Contains(f.Withdrawn, feature) {
+		if f.Has(hosttrait.CPU.Of(feature)) && !slices.Contains(f.Withdrawn, feature) {
 			traits = append(traits, trait)
 		}
 	}
 	for trait, offer := range offeredTraits {
-		if offers(offer) {
+		if f.Has(offer) {
 			traits = append(traits, trait)
 		}
 	}

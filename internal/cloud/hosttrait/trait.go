@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Trait is something that a guest needs and a host may offer, written KIND:NAME.
@@ -17,6 +19,7 @@ type Kind string
 
 // The kinds of trait.
 const (
+	Agent       Kind = "agent"
 	Bridge      Kind = "bridge"
 	CPU         Kind = "cpu"
 	Firmware    Kind = "firmware"
@@ -40,7 +43,7 @@ const (
 )
 
 var traitWords = map[Kind]string{
-	Bridge: "bridge", CPU: "CPU feature", Firmware: "firmware", MachineType: "machine type",
+	Agent: "agent capability", Bridge: "bridge", CPU: "CPU feature", Firmware: "firmware", MachineType: "machine type",
 	Network: "libvirt network", DomainType: "domain type", Input: "input bus", TPM: "TPM version", Video: "display adapter",
 }
 
@@ -75,7 +78,7 @@ func Missing(needs, offers []Trait) (lacks []Trait) {
 	return lacks
 }
 
-// DescribeMissing words what Lacks found, such as "lacks the bridge br0 and the CPU features aes, avx".
+// DescribeMissing words what Missing found, such as "lacks the bridge br0 and the CPU features aes, avx".
 func DescribeMissing(lacks []Trait) string {
 	names := map[Kind][]string{}
 	for _, trait := range lacks {
@@ -85,9 +88,7 @@ func DescribeMissing(lacks []Trait) string {
 	var parts []string
 	for _, kind := range slices.Sorted(maps.Keys(names)) {
 		noun := cmp.Or(traitWords[kind], string(kind))
-		if len(names[kind]) > 1 {
-			noun += "s"
-		}
+		noun = english.PluralWord(len(names[kind]), noun, "")
 		parts = append(parts, "the "+noun+" "+strings.Join(names[kind], ", "))
 	}
 	return "lacks " + strings.Join(parts, " and ")
@@ -103,3 +104,9 @@ const (
 	OfferNetworkLimits Trait = "feature:network rate limits"
 	OfferMultiqueue    Trait = "feature:multiqueue interfaces"
 )
+
+// Name is the second part of the trait.
+func (t Trait) Name() string {
+	_, name, _ := strings.Cut(string(t), ":")
+	return name
+}

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -8,8 +9,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 )
 
-// Hardware is what makes a server the same machine on every host. It starts as the wishes of the
-// server's image, and is pinned when a hypervisor first defines the guest.
+// Hardware is what makes a server the same machine on every host. It starts as what the server's image asks for,
+// and is pinned when a hypervisor first defines the guest.
 type Hardware struct {
 	UEFI        bool   `json:"uefi,omitempty"`
 	MachineType string `json:"machine_type,omitempty"`
@@ -18,15 +19,21 @@ type Hardware struct {
 	NICModel    string `json:"nic_model,omitempty"`
 	GuestAgent  bool   `json:"guest_agent,omitempty"`
 	Windows     bool   `json:"windows,omitempty"`
-	NICs        []NIC  `json:"nics,omitempty"`
 	SecureBoot  string `json:"secure_boot,omitempty"`
 	TPM         TPM    `json:"tpm,omitzero"`
 	// Video is the display adapter's model, if that is not the default. InputBus is that of a tablet and a keyboard.
 	Video    string `json:"video,omitempty"`
 	InputBus string `json:"input_bus,omitempty"`
 
-	// Definition is the hypervisor's own, less the server's size and all paths. It holds the machine
-	// type's version, the processor, the firmware, the devices' addresses and the SMBIOS identity.
+	// Disks and NICs are stored as rows of their own. Use Machine.Disks, which also applies the flavor.
+	Disks []Disk `json:"disks,omitempty"`
+	NICs  []NIC  `json:"nics,omitempty"`
+
+	// Platform is the hypervisor's definition of the guest without its size, files, disks and ports. It holds the
+	// machine type's version, the processor, the firmware, the controllers and the SMBIOS identity.
+	Platform string `json:"platform,omitempty"`
+	// Definition takes the place of Platform, and includes the disks and the ports. An adopted guest has one, so
+	// that it keeps the devices that it came with. An agent without the devices capability knows no other form.
 	Definition string `json:"definition,omitempty"`
 	// Needs is what a host must offer to run it, in order.
 	Needs []hosttrait.Trait `json:"needs,omitempty"`
@@ -38,12 +45,13 @@ type Hardware struct {
 
 // NIC is a port with its network's settings, as they were when the server was made.
 type NIC struct {
-	NetworkID string       `json:"network_id"`
-	Bridge    string       `json:"bridge"`
-	MAC       string       `json:"mac"`
-	Address   netip.Prefix `json:"address"`
-	Gateway   netip.Addr   `json:"gateway,omitzero"`
-	DNS       []netip.Addr `json:"dns,omitempty"`
+	NetworkID string        `json:"network_id"`
+	Bridge    string        `json:"bridge"`
+	MAC       string        `json:"mac"`
+	Address   netip.Prefix  `json:"address"`
+	Gateway   netip.Addr    `json:"gateway,omitzero"`
+	DNS       []netip.Addr  `json:"dns,omitempty"`
+	Device    DeviceAddress `json:"device,omitzero"`
 }
 
 // TPM is an emulated one, by Nova's names for its version and its model.
@@ -68,9 +76,25 @@ func (h Hardware) DeviceNeeds() (needs []hosttrait.Trait) {
 	return needs
 }
 
-// SamePin reports whether two pins of one guest need no second record.
+// Pin is the hypervisor's text, in whichever form the hardware has it. It is "" until the guest is first defined.
+func (h Hardware) Pin() string { return cmp.Or(h.Platform, h.Definition) }
+
+// WithPin replaces that text, and keeps its form.
+func (h Hardware) WithPin(text string) Hardware {
+	if h.Definition != "" {
+		h.Definition = text
+	} else {
+		h.Platform = text
+	}
+	return h
+}
+
+// SamePin reports whether a later report of a guest's hardware says nothing new, and so need not be stored.
 func (h Hardware) SamePin(other Hardware) bool {
-	return h.Definition == other.Definition && slices.Equal(h.Needs, other.Needs)
+	sameDisk := func(a, b Disk) bool { return a.Name == b.Name && a.Bytes == b.Bytes && a.Device == b.Device }
+	sameNIC := func(a, b NIC) bool { return a.MAC == b.MAC && a.Device == b.Device }
+	return h.Pin() == other.Pin() && slices.Equal(h.Needs, other.Needs) &&
+		slices.EqualFunc(h.Disks, other.Disks, sameDisk) && slices.EqualFunc(h.NICs, other.NICs, sameNIC)
 }
 
 // Q35 reports whether the machine type is of the family that has PCI Express and no IDE.

@@ -4,7 +4,6 @@ package vm
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
@@ -57,20 +56,6 @@ func (m Machine) WithSeed(change func(*Seed)) Machine {
 // InZone returns the machine as it is on a host in a zone.
 func (m Machine) InZone(zone string) Machine { return m.WithSeed(func(s *Seed) { s.Zone = zone }) }
 
-// The disks that hold data. An adopted server may have more, named by DataDisk.
-const (
-	RootDisk      = "root"
-	EphemeralDisk = "ephemeral"
-)
-
-// DataDisk names a server's nth disk, counting from 0.
-func DataDisk(n int) string {
-	if n < 2 {
-		return []string{RootDisk, EphemeralDisk}[n]
-	}
-	return fmt.Sprint("data", n)
-}
-
 // NewMachine sizes a server's hardware by a flavor. A flavor counts whole GiB, and one ephemeral
 // size for all further disks, so an adopted disk keeps its exact size until a flavor gives it more.
 func NewMachine(name string, flavor cloud.Flavor, base cloud.Base, hardware Hardware) Machine {
@@ -109,16 +94,6 @@ func (s Size) String() string {
 		s.VCPUs, s.RAMMiB, cloud.WholeGiB(s.RootBytes), cloud.WholeGiB(s.EphemeralBytes), s.SwapBytes/cloud.MiB)
 }
 
-// Sizes gives the size of each disk that holds data.
-func (m Machine) Sizes() map[string]int64 {
-	sizes := map[string]int64{}
-	maps.Copy(sizes, m.Hardware.Adopted)
-	if sizes[RootDisk] = m.RootBytes; m.EphemeralBytes > 0 {
-		sizes[EphemeralDisk] = m.EphemeralBytes
-	}
-	return sizes
-}
-
 // DomainName is what a server's guest is called on its hypervisor.
 func DomainName(serverID string) string { return "ferry-" + serverID }
 
@@ -137,7 +112,7 @@ func (m Machine) Needs() []hosttrait.Trait {
 			needs = append(needs, offer)
 		}
 	}
-	return hosttrait.Set(needs)
+	return hosttrait.Set(append(needs, m.AgentNeeds()...))
 }
 
 // RequiredCPUFeatures lists the CPU features that the machine's required traits name. The guest gets them too.
@@ -148,4 +123,12 @@ func (m Machine) RequiredCPUFeatures() (names []string) {
 		}
 	}
 	return names
+}
+
+// AgentNeeds lists the capabilities without which an agent would leave out a part of the machine.
+func (m Machine) AgentNeeds() []hosttrait.Trait {
+	if m.HasAttachedDisks() {
+		return []hosttrait.Trait{hosttrait.Devices}
+	}
+	return nil
 }

@@ -1,0 +1,82 @@
+package disks
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
+)
+
+// Describe reports on a copy for the doctor. guest is the server's domain, if it has one.
+func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
+	entry := wire.InventoryCopy{
+		ServerID: f.journal.ServerID, Copy: c.ID, Dir: c.Dir, Size: c.Machine.Size(),
+		Sealed: !c.Role.MayStart(), Quarantined: c.Role == journal.Quarantined, Arriving: !c.Whole(),
+	}
+	if err := f.listFiles(c, guest, &entry); err != nil {
+		entry.Damage = err.Error()
+	}
+	return entry
+}
+
+// listFiles fails if a file that the copy needs is missing, or does not fit the layers around it.
+func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.InventoryCopy) (err error) {
+	if guest.Copy == c.ID && len(guest.Files) > 0 {
+		if c.Tops, err = f.TopsOf(c, guest); err != nil {
+			return err
+		}
+	}
+	chains, err := f.Chains(c)
+	if err != nil {
+		return err
+	}
+	// Damage to another holder's layers is not this copy's, and is reported with the copy that has it.
+	needed, _ := f.NeededByOthers(c)
+	for _, chain := range chains {
+		entry.Layered = entry.Layered || len(chain.Above(needed).Names) > 1
+	}
+	entry.Uses = slices.Concat(chains.Names(), needed, auxNames(c))
+	required := []string{f.Dir(c).Base.Path}
+	for _, role := range AuxRoles(c) {
+		if !layers.GuestWrites(role) && c.Role != journal.Quarantined {
+			required = append(required, f.AuxFile(c, role))
+		}
+	}
+	for _, path := range required {
+		if path != "" && !Exists(path) {
+			return fmt.Errorf("%s is missing", path)
+		}
+	}
+	return nil
+}
+
+// ListEntries reports all that is in the directory of instances.
+func (s *Store) ListEntries() ([]wire.InventoryEntry, error) {
+	found, err := os.ReadDir(s.Instances)
+	// A host that shares the directory may have a probe file there, in the middle of its own check.
+	found = slices.DeleteFunc(found, func(entry os.DirEntry) bool {
+		return strings.HasSuffix(entry.Name(), space.Suffix) || strings.HasPrefix(entry.Name(), virt.ProbePrefix)
+	})
+	entries := make([]wire.InventoryEntry, len(found))
+	for i, dir := range found {
+		entry := &entries[i]
+		entry.Name = dir.Name()
+		files, _ := os.ReadDir(filepath.Join(s.Instances, dir.Name())) // It may be a file, or have just gone.
+		for _, file := range files {
+			switch name := file.Name(); {
+			case layers.IsDisk(name):
+				entry.Disks = append(entry.Disks, name)
+			case !layers.IsRecord(name) && !layers.IsConsole(name) && name != layers.NonceName && name != layers.GuestName:
+				entry.Foreign = append(entry.Foreign, name)
+			}
+		}
+	}
+	return entries, err
+}

@@ -1,0 +1,110 @@
+package guest
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/ferry/ferry/compute/disks"
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/compute/tasks"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/virt"
+)
+
+// Guest is one server on the host, for the length of a task or a query.
+type Guest struct {
+	ID      string
+	Journal *journal.Entry
+	Files   disks.Files
+	// Progress is the task's.
+	Progress *tasks.Progress
+
+	host       *Host
+	hypervisor virt.Hypervisor
+	log        *slog.Logger
+	// senderAccepts lists the capabilities of the conductor that sent the task.
+	senderAccepts []hosttrait.Trait
+}
+
+// ForTask returns the guest that a task is about.
+func (h *Host) ForTask(task tasks.Task) *Guest {
+	id := task.ServerID
+	return &Guest{
+		ID: id, Journal: h.Journal.Entry(id), Files: h.Store.Of(id), Progress: task.Progress,
+		host: h, hypervisor: h.Hypervisor, log: h.Log, senderAccepts: task.Accepts,
+	}
+}
+
+// Guest returns a guest outside any task.
+func (h *Host) Guest(serverID string) *Guest {
+	return h.ForTask(tasks.Task{ServerID: serverID, Progress: &tasks.Progress{}})
+}
+
+// Inspect asks the hypervisor for the server's domain, and updates the journal with the layers that it writes to.
+// It refuses a domain that this agent did not define.
+func (g *Guest) Inspect(ctx context.Context) (virt.Guest, error) {
+	domain, err := g.hypervisor.Inspect(ctx, g.ID)
+	if err != nil || domain.ID == "" {
+		return domain, err
+	}
+	c, known := g.Journal.FindCopy(domain.Copy)
+	if !known {
+		return domain, fmt.Errorf("a domain with UUID %s exists here that this agent did not define", g.ID)
+	}
+	// A disk that somebody else attached stands in the way of a move, and of nothing else.
+	tops, _ := g.Files.TopsOf(c, domain)
+	if !maps.Equal(tops, c.Tops) {
+		err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Tops = tops })
+	}
+	return domain, err
+}
+
+// Load returns a copy with its present top layers, and whether the guest is running on it.
+func (g *Guest) Load(ctx context.Context, copyID string) (c journal.Copy, running bool, err error) {
+	domain, err := g.Inspect(ctx)
+	if err != nil {
+		return c, false, err
+	}
+	c, err = g.Journal.RequireCopy(copyID)
+	return c, domain.Running && domain.Copy == copyID, err
+}
+
+// NoteRunning records that a copy has run in the host's present boot, even if this agent did not start it.
+func (g *Guest) NoteRunning(copyID string) error {
+	if c, known := g.Journal.FindCopy(copyID); known && c.BootID != g.host.BootID {
+		return g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.BootID = g.host.BootID })
+	}
+	return nil
+}
+
+// CheckFit checks again what the scheduler judged from a heartbeat, and refuses a domain that is somebody else's.
+func (g *Guest) CheckFit(ctx context.Context, machine vm.Machine) error {
+	if _, err := g.Inspect(ctx); err != nil {
+		return err
+	}
+	if err := g.host.Health.RequireFit(ctx); err != nil {
+		return err
+	}
+	host, err := g.host.Describe(ctx, virt.Fresh)
+	if missing := hosttrait.Missing(machine.Needs(), host.Facts.Offers); err == nil && len(missing) > 0 {
+		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").
+			WithDetail("the host %s", hosttrait.DescribeMissing(missing))
+	}
+	return err
+}
+
+// pinOf gives a copy's hardware in a form that the task's sender can store.
+func (g *Guest) pinOf(copyID string) (vm.Hardware, error) {
+	c, _ := g.Journal.FindCopy(copyID)
+	c.Machine.Hardware.Disks = c.Machine.Disks()
+	if slices.Contains(g.senderAccepts, hosttrait.Devices) {
+		return c.Machine.Hardware, nil
+	}
+	return domainxml.Join(c.Machine)
+}

@@ -1,0 +1,181 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path/filepath"
+
+	"github.com/ferry/ferry/compute/disks"
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
+)
+
+// merge makes a copy the owner of its directory, and merges its layers.
+func (g *Guest) merge(ctx context.Context, ref wire.CopyRef) error {
+	if c, _ := g.Journal.FindCopy(ref.Copy); c.Borrowed {
+		if err := g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Borrowed = false }); err != nil {
+			return err
+		}
+	}
+	return g.mergeLayers(ctx, ref.Copy)
+}
+
+// mergeLayers merges into one all the layers of each disk that no other holder needs. Until a merge has ended only
+// the whole chain is valid, so the merged layers are deleted last.
+func (g *Guest) mergeLayers(ctx context.Context, copyID string) error {
+	domain, err := g.Inspect(ctx)
+	if err != nil {
+		return err
+	}
+	c, err := g.Journal.RequireCopy(copyID)
+	if err != nil {
+		return err
+	}
+	if c.Borrowed || len(g.Journal.OthersInDir(c)) > 0 {
+		return errors.New("another copy still needs the overlay as it is")
+	}
+	// What another host's copy has left is deleted first, so that it is gone even if the merge fails.
+	if err := g.sweep(&c); err != nil {
+		return err
+	}
+	chains, err := g.Files.Mergeable(c)
+	defer func() { _ = space.Release(g.Files.Dir(c).Path) }()
+	switch {
+	case err != nil || len(chains) == 0:
+		return err
+	case domain.Copy == copyID && domain.Suspended:
+		return fault.New(fault.Conflict, "a suspended guest's saved memory names its disks' layers; resume it first")
+	case domain.Copy == copyID && domain.Running:
+		return g.mergeRunning(ctx, c, chains)
+	}
+	return g.mergeStopped(ctx, c, chains)
+}
+
+// sweep deletes the layers in a copy's directory that nothing needs.
+func (g *Guest) sweep(c *journal.Copy) error {
+	if err := errors.Join(g.Files.RecordTops(*c, nil), g.Files.RemovePulledAdopted(c)); err != nil {
+		return err
+	}
+	return g.Files.Sweep(*c)
+}
+
+// sweepMerged learns a copy's new top layers from the hypervisor, and deletes the layers that were merged.
+func (g *Guest) sweepMerged(ctx context.Context, copyID string) error {
+	c, _, err := g.Load(ctx, copyID)
+	if err != nil {
+		return err
+	}
+	return g.sweep(&c)
+}
+
+func (g *Guest) mergeStopped(ctx context.Context, c journal.Copy, chains disks.Chains) error {
+	if err := g.Files.Link(ctx, c); err != nil {
+		return err
+	}
+	dir, merged := g.Files.Dir(c), c
+	merged.Tops = maps.Clone(c.Tops)
+	for disk, chain := range chains {
+		merged.Tops[disk] = chain.Names[0]
+		if _, err := g.reserveForCommit(ctx, dir, chain); err != nil {
+			return err
+		}
+		if err := dir.Tool.Commit(ctx, dir.Join(chain.Top()), dir.Join(chain.Names[0])); err != nil {
+			return err
+		}
+	}
+	if err := g.redefine(ctx, merged); err != nil {
+		return err
+	}
+	return g.sweepMerged(ctx, c.ID)
+}
+
+// mergeRunning takes one disk at a time, so that it needs room for only one.
+func (g *Guest) mergeRunning(ctx context.Context, c journal.Copy, chains disks.Chains) error {
+	dir := g.Files.Dir(c)
+	for _, chain := range chains {
+		if err := g.commitOrPull(ctx, dir, chain); err != nil {
+			return err
+		}
+		if err := errors.Join(g.sweepMerged(ctx, c.ID), space.Release(dir.Path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// commitOrPull prefers a commit, which copies only the upper layers. But a commit changes which layer is the top,
+// and after a crash another host could not tell whether it had. So a shared directory always gets a pull.
+func (g *Guest) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.Chain) error {
+	store, top := g.host.Store, dir.Join(chain.Top())
+	if !store.MayBeShared && !dir.Pulling() {
+		bytes, err := g.reserveForCommit(ctx, dir, chain)
+		if err == nil {
+			err = g.hypervisor.MergeLayers(ctx, g.ID, top, dir.Join(chain.Names[0]), g.reportMerge(bytes))
+		}
+		if !errors.Is(err, virt.ErrCannotCommit) && !fault.Is(err, fault.Refused) {
+			return err
+		}
+		g.log.InfoContext(ctx, "merging a disk by a pull", "server", g.ID, "reason", err)
+	}
+	bytes, err := layers.Allocated(chain.Files[:len(chain.Files)-1]...)
+	if err != nil {
+		return err
+	}
+	if err := store.Reserve(ctx, dir.Path, bytes); err != nil {
+		return err
+	}
+	if err := dir.BeginPull(chain); err != nil {
+		return err
+	}
+	progress := g.reportMerge(bytes)
+	if err := g.hypervisor.PullLayers(ctx, g.ID, top, chain.Under.Path, progress); err != nil {
+		return err
+	}
+	progress(1, 1)
+	return dir.EndPull(chain)
+}
+
+// reserveForCommit holds room for the chain's lowest layer to grow by all that lies over it, and returns how much
+// that is.
+func (g *Guest) reserveForCommit(ctx context.Context, dir layers.Dir, chain layers.Chain) (int64, error) {
+	bytes, err := layers.Allocated(chain.Above(chain.Names[:1]).Files...)
+	if err != nil {
+		return 0, err
+	}
+	if home := filepath.Dir(dir.Join(chain.Names[0])); home != dir.Path { // An adopted overlay lies elsewhere.
+		return bytes, g.host.Store.CheckRoom(ctx, home, bytes)
+	}
+	return bytes, g.host.Store.Reserve(ctx, dir.Path, bytes)
+}
+
+// reportMerge scales a block job's progress to the bytes that it has to copy, because QEMU counts holes too.
+func (g *Guest) reportMerge(bytes int64) virt.Progress {
+	before := g.Progress.Done.Load()
+	return func(done, total int64) {
+		g.Progress.Total.Store(before + bytes)
+		g.Progress.Done.Store(before + int64(float64(bytes)*float64(done)/float64(total)))
+	}
+}
+
+// SnapshotDisks makes a running guest write to new layers over all its disks, at one instant. The layers below
+// stop changing.
+func (g *Guest) SnapshotDisks(ctx context.Context, c journal.Copy) error {
+	dir := g.Files.Dir(c)
+	over, next := map[string]string{}, map[string]string{}
+	for disk, top := range c.Tops {
+		name, err := dir.NextName(disk)
+		if err != nil {
+			return err
+		}
+		over[dir.Join(top)], next[disk] = dir.Join(name), name
+	}
+	if err := g.Files.RecordTops(c, next); err != nil {
+		return err
+	}
+	return g.hypervisor.SnapshotDisks(ctx, g.ID, over)
+}

@@ -1,0 +1,100 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
+)
+
+func (g *Guest) powerOn(ctx context.Context, ref wire.CopyRef) (vm.Hardware, error) {
+	if err := g.Activate(ctx, ref.Copy, true); err != nil {
+		return vm.Hardware{}, err
+	}
+	return g.pinOf(ref.Copy)
+}
+
+func (g *Guest) powerOff(ctx context.Context, args wire.PowerOffArgs) error {
+	_, running, err := g.Load(ctx, args.Copy)
+	if err != nil {
+		return g.killIfHung(ctx, err)
+	}
+	if running {
+		stopped, err := g.ShutDown(ctx, time.Now().Add(args.Timeout))
+		if err == nil && stopped.IsZero() {
+			g.log.WarnContext(ctx, "cutting the power of a guest that has not shut down", "server", g.ID, "timeout", args.Timeout)
+			err = g.Kill(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// This is a second chance for layers that could not be merged while the guest ran.
+	if err := g.mergeLayers(ctx, args.Copy); err != nil {
+		g.log.WarnContext(ctx, "the disk keeps its layers", "server", g.ID, "error", err)
+	}
+	return nil
+}
+
+// ShutDown asks the guest to stop, and returns when it did. That is the zero time if it has not by the deadline.
+func (g *Guest) ShutDown(ctx context.Context, deadline time.Time) (stopped time.Time, err error) {
+	return virt.ShutDown(ctx, g.hypervisor, g.ID, deadline)
+}
+
+// Kill cuts the guest's power.
+func (g *Guest) Kill(ctx context.Context) error { return g.hypervisor.Kill(ctx, g.ID) }
+
+// killIfHung cuts the power of a guest that is to stop, if the call failed because its QEMU hangs. The error that
+// it then returns makes the conductor send the task again.
+func (g *Guest) killIfHung(ctx context.Context, cause error) error {
+	if hung, _ := errors.AsType[virt.HungError](cause); !hung.OnGuest || g.Kill(ctx) != nil {
+		return cause
+	}
+	g.log.WarnContext(ctx, "cut the power of a guest whose QEMU hung", "server", g.ID, "reason", cause)
+	return fault.From(cause)
+}
+
+// halt seals a copy, and then cuts its guest's power.
+func (g *Guest) halt(ctx context.Context, ref wire.CopyRef) error {
+	if _, known := g.Journal.FindCopy(ref.Copy); !known {
+		return nil
+	}
+	c, running, err := g.Load(ctx, ref.Copy)
+	if err != nil {
+		return err
+	}
+	err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
+		c.Seal()
+		c.MayHaveRun = false
+	})
+	if err != nil || !running {
+		return err
+	}
+	return g.Kill(ctx)
+}
+
+// restore lifts a copy's seal, and makes it the guest again.
+func (g *Guest) restore(ctx context.Context, args wire.RestoreArgs) error {
+	c, running, err := g.Load(ctx, args.Copy)
+	if err != nil {
+		return err
+	} else if c.Role == journal.Quarantined {
+		return fault.New(fault.Conflict, "this copy of the server is quarantined")
+	}
+	// A guest whose power button has been pressed is shutting down, and must finish before it can be started again.
+	if running {
+		if _, err := g.ShutDown(ctx, c.StopBy); err != nil {
+			return err
+		}
+	}
+	err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Role, c.StopBy, c.Forced = journal.Active, time.Time{}, false })
+	if err != nil {
+		return err
+	}
+	return g.Activate(ctx, args.Copy, args.Start)
+}

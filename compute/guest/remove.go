@@ -1,0 +1,128 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// discard deletes a copy and its domain.
+func (g *Guest) discard(ctx context.Context, args wire.DiscardArgs) error {
+	c, known := g.Journal.FindCopy(args.Copy)
+	if !known {
+		return nil
+	}
+	if err := g.Undefine(ctx, c); err != nil {
+		return err
+	}
+	g.host.RevokeTicket(c.Ticket)
+	return g.Files.Discard(c, args.Shared)
+}
+
+// destroy removes all that the host has of the server.
+func (g *Guest) destroy(ctx context.Context, _ wire.None) error {
+	if len(g.Journal.Copies()) == 0 {
+		return nil
+	}
+	domain, err := g.hypervisor.Inspect(ctx, g.ID)
+	if err != nil {
+		return g.killIfHung(ctx, err)
+	}
+	if _, ours := g.Journal.FindCopy(domain.Copy); ours {
+		if err := g.Kill(ctx); err != nil {
+			return err
+		}
+		if err := g.hypervisor.Undefine(ctx, g.ID); err != nil {
+			return err
+		}
+	}
+	for _, c := range g.Journal.Copies() {
+		g.host.RevokeTicket(c.Ticket)
+		if err := g.Files.Destroy(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// retire cuts the power of a copy's guest, and then deletes the copy or quarantines it.
+func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
+	c, known := g.Journal.FindCopy(args.Copy)
+	if !known {
+		return nil
+	}
+	if !c.Whole() {
+		return g.discard(ctx, args.DiscardArgs)
+	}
+	// The decision is journalled before the halt, which forgets whether the guest has run.
+	keep := shouldQuarantine(c, args)
+	err := g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
+		c.Seal()
+		if keep {
+			c.Role, c.Borrowed = journal.Quarantined, false
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if err := g.halt(ctx, args.CopyRef); err != nil {
+		return err
+	}
+	if !keep {
+		return g.discard(ctx, args.DiscardArgs)
+	}
+	if err := g.SaveTPM(ctx, c); err != nil {
+		g.log.WarnContext(ctx, "the quarantined disk has an older state of its TPM, or none", "server", g.ID, "error", err)
+	}
+	g.log.WarnContext(ctx, "quarantined a disk", "server", g.ID, "dir", g.Files.Dir(c).Path)
+	return g.Undefine(ctx, c)
+}
+
+// shouldQuarantine is false for a borrowed copy, whose files are another host's to keep, unless no other host is
+// left to keep the directory.
+func shouldQuarantine(c journal.Copy, args wire.RetireArgs) bool {
+	switch args.Keep {
+	case wire.KeepAlways:
+		return !c.Borrowed || !args.Shared
+	case wire.KeepIfItRan:
+		return !c.Borrowed && (c.MayHaveRun || c.Role == journal.Quarantined)
+	}
+	return false
+}
+
+// preserve quarantines a duplicate of the newest layers in a shared directory. It copies the lower layers too,
+// because they change as soon as this host's own copy runs again.
+func (g *Guest) preserve(ctx context.Context, args wire.PreserveArgs) error {
+	own, _, err := g.Load(ctx, args.Copy)
+	if err != nil {
+		return err
+	}
+	duplicate := journal.Copy{ID: cmp.Or(args.As, args.Other), Role: journal.Quarantined, Machine: own.Machine}
+	kept, err := g.Journal.AddCopy(duplicate)
+	if err != nil || kept.Tops != nil {
+		return err
+	}
+	from, to := g.Files.Dir(own), g.Files.Dir(kept)
+	if err := os.MkdirAll(to.Path, 0o711); err != nil {
+		return err
+	}
+	tops := map[string]string{}
+	for disk := range own.Tops {
+		newest, err := from.Highest(disk)
+		if err != nil {
+			return err
+		}
+		tops[disk] = layers.Name(disk, newest)
+		if err := from.Duplicate(ctx, tops[disk], to); err != nil {
+			return err
+		}
+	}
+	if err := g.Journal.UpdateCopy(&kept, func(c *journal.Copy) { c.Tops = tops }); err != nil {
+		return err
+	}
+	return g.Files.ListLayers()
+}

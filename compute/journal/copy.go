@@ -1,0 +1,126 @@
+package journal
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/virt"
+)
+
+// Copy is a server's hardware and disks, as one attempt at a build or a move made them.
+type Copy struct {
+	ID   string `json:"id"`
+	Role Role   `json:"role"`
+	// Dir names its instance directory. A copy that is made in place shares the directory of the copy under it.
+	Dir     string     `json:"dir"`
+	Machine vm.Machine `json:"machine"`
+	// Tops maps each disk to its top layer. While the guest is defined on this copy, the hypervisor's view is newer.
+	Tops map[string]string `json:"tops,omitempty"`
+	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.
+	Planned map[string]string `json:"planned,omitempty"`
+	// Replaces names the copy under it in a directory that they share. This copy takes over its auxiliary files.
+	Replaces string `json:"replaces,omitempty"`
+	// Adopted lists the files of a guest that Ferry did not make. They stay where they were.
+	Adopted virt.AdoptedFiles `json:"adopted,omitzero"`
+	// Borrowed means that it stands on another host's copy in a shared directory. This host deletes no layer there.
+	Borrowed bool `json:"borrowed,omitempty"`
+	// StopBy is when a guest that was asked to shut down for a move has its power cut. Forced means that it was cut.
+	StopBy time.Time `json:"stop_by,omitzero"`
+	Forced bool      `json:"forced,omitempty"`
+	// MayHaveRun is whether a guest has been started on it since it was made or last sealed.
+	MayHaveRun bool `json:"may_have_run,omitempty"`
+	// BootID is the host's boot in which it last ran.
+	BootID string `json:"boot_id,omitempty"`
+	// Ticket admits a source's files while they arrive. Merged counts the layers of each disk that have arrived.
+	Ticket string         `json:"ticket,omitempty"`
+	Merged map[string]int `json:"merged,omitempty"`
+}
+
+// Whole reports whether all of the copy's disks have been made or have arrived.
+func (c Copy) Whole() bool { return c.Ticket == "" && c.Tops != nil }
+
+// HasTPM reports whether the copy's machine has one.
+func (c Copy) HasTPM() bool { return c.Machine.Hardware.TPM != vm.TPM{} }
+
+// Seal keeps the copy from starting. A quarantined one stays quarantined.
+func (c *Copy) Seal() {
+	if c.Role != Quarantined {
+		c.Role = Sealed
+	}
+}
+
+func (r Record) indexOf(copyID string) int {
+	return slices.IndexFunc(r.Copies, func(c Copy) bool { return c.ID == copyID })
+}
+
+// Copies lists the server's copies, oldest first. The caller must not change them.
+func (e *Entry) Copies() []Copy { return e.Record().Copies }
+
+// FindCopy returns the zero Copy if there is none of that id.
+func (e *Entry) FindCopy(id string) (_ Copy, found bool) {
+	r := e.Record()
+	if at := r.indexOf(id); at >= 0 {
+		return r.Copies[at], true
+	}
+	return Copy{}, false
+}
+
+// RequireCopy is FindCopy for a copy that must exist.
+func (e *Entry) RequireCopy(id string) (Copy, error) {
+	c, found := e.FindCopy(id)
+	if !found {
+		return c, fmt.Errorf("this host has no copy %s of server %s", id, e.ServerID)
+	}
+	return c, nil
+}
+
+// OthersInDir lists the other copies in the directory of c.
+func (e *Entry) OthersInDir(c Copy) []Copy {
+	return slices.DeleteFunc(slices.Clone(e.Copies()), func(other Copy) bool {
+		return other.ID == c.ID || other.Dir != c.Dir
+	})
+}
+
+// AddCopy records a copy before any of its files exist, so that no file is ever left without a record. Its role
+// defaults to Incoming, and its directory to one of its own. A copy that exists already is returned as it is.
+func (e *Entry) AddCopy(c Copy) (Copy, error) {
+	c.Role, c.Dir = cmp.Or(c.Role, Incoming), cmp.Or(c.Dir, e.ServerID+"."+c.ID)
+	if !isFileName(c.ID) || !isFileName(c.Dir) {
+		return c, fmt.Errorf("%q in %q cannot name a copy", c.ID, c.Dir)
+	}
+	if known, found := e.FindCopy(c.ID); found {
+		return known, nil
+	}
+	defer e.journal.CopyAdded.Send()
+	return c, e.Update(func(r *Record) { r.Copies = append(r.Copies, c) })
+}
+
+func isFileName(name string) bool {
+	return filepath.IsLocal(name) && filepath.Base(name) == name && name != "."
+}
+
+// UpdateCopy changes the recorded copy, and then sets c to it.
+func (e *Entry) UpdateCopy(c *Copy, change func(*Copy)) error {
+	changed := *c
+	err := e.Update(func(r *Record) {
+		if at := r.indexOf(c.ID); at >= 0 {
+			change(&r.Copies[at])
+			changed = r.Copies[at]
+		}
+	})
+	if err == nil {
+		*c = changed
+	}
+	return err
+}
+
+// RemoveCopy deletes a copy's record. Its files must be gone.
+func (e *Entry) RemoveCopy(id string) error {
+	return e.Update(func(r *Record) {
+		r.Copies = slices.DeleteFunc(r.Copies, func(c Copy) bool { return c.ID == id })
+	})
+}

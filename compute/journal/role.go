@@ -1,0 +1,48 @@
+package journal
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ferry/ferry/internal/fault"
+)
+
+// Role is what a copy is to its server. The values are stored.
+type Role string
+
+const (
+	// Incoming is a copy that is being made, or is waiting to become the guest.
+	Incoming Role = "incoming"
+	// Active is the copy that is the guest, whether it is running or not.
+	Active Role = "active"
+	// Sealed is a copy that must not start, because another may be running. Only a restore makes it active again.
+	Sealed Role = "sealed"
+	// Quarantined is a copy that never starts again. It is kept because it may have writes that the guest lacks.
+	Quarantined Role = "quarantined"
+)
+
+// nextRoles lists every change of role that is allowed. The role "" stands for a copy that is being added. A copy
+// in any role can be removed.
+var nextRoles = map[Role][]Role{
+	"":          {Incoming, Active, Quarantined},
+	Incoming:    {Active, Sealed, Quarantined},
+	Active:      {Sealed, Quarantined},
+	Sealed:      {Active, Quarantined},
+	Quarantined: {},
+}
+
+// MayStart reports whether a guest may be started on a copy in this role.
+func (r Role) MayStart() bool { return r == Incoming || r == Active }
+
+func checkRoles(before, after []Copy) error {
+	for _, c := range after {
+		var was Role
+		if at := slices.IndexFunc(before, func(old Copy) bool { return old.ID == c.ID }); at >= 0 {
+			was = before[at].Role
+		}
+		if c.Role == "" || c.Role != was && !slices.Contains(nextRoles[was], c.Role) {
+			return fault.New(fault.Conflict, "copy %s of the server is %s, and cannot become %q", c.ID, cmp.Or(was, "new"), c.Role)
+		}
+	}
+	return nil
+}

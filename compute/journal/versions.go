@@ -1,0 +1,63 @@
+package journal
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// version is the format that this release writes.
+//
+//   - 1 is the format of schema 7.
+//   - 2 has the same fields, but a disk's overlay may be any of its layers.
+//   - 3 gives each copy a role in place of two booleans, and adds the lanes and the layers.
+//
+// An older record is converted in memory, and stays on disk as it is until its next change. That change is one
+// atomic write, so a conversion cannot be left half done.
+const version = 3
+
+func (e *Entry) read() error {
+	encoded, err := e.file.Read()
+	if err != nil {
+		return err
+	}
+	// The version is judged first, because a later format may not decode.
+	err = json.Unmarshal(encoded, &e.record)
+	if found := e.record.Version; found < 1 || found > version {
+		return fmt.Errorf("%s has journal version %d, and this release knows only 1 to %d", e.file.Path, found, version)
+	}
+	if err == nil && e.record.Version < 3 {
+		err = e.record.convertFrom2(encoded)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", e.file.Path, err)
+	}
+	return nil
+}
+
+func (r *Record) convertFrom2(encoded []byte) error {
+	var old struct {
+		Copies []struct{ Sealed, Quarantined bool }
+	}
+	if err := json.Unmarshal(encoded, &old); err != nil {
+		return err
+	}
+	for i, was := range old.Copies {
+		c := &r.Copies[i]
+		// The copy that a resize in place has prepared is whole before the old guest has stopped.
+		under := r.indexOf(c.Replaces)
+		prepared := under >= 0 && !old.Copies[under].Sealed
+		switch {
+		case was.Quarantined:
+			c.Role = Quarantined
+		case was.Sealed:
+			c.Role = Sealed
+		case !c.Whole() || prepared:
+			c.Role = Incoming
+		default:
+			c.Role = Active
+		}
+	}
+	r.Barrier = r.Fence.Generation
+	r.updateCopyHolders()
+	return nil
+}

@@ -1,0 +1,123 @@
+package migrate
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// prepResize does on the destination all that can be done before the guest stops.
+func (m *move) prepResize(ctx context.Context, args wire.PrepResizeArgs) (none wire.PrepResizeResult, _ error) {
+	if err := m.guest.CheckFit(ctx, args.Machine); err != nil {
+		return none, err
+	}
+	c, sizes := journal.Copy{ID: args.Copy, Machine: args.Machine}, args.Machine.Sizes()
+	for disk, size := range args.Source.Sizes {
+		if size > sizes[disk] {
+			return none, fault.New(fault.Invalid, "the %s disk holds %s, and a disk never shrinks to the flavor's %s",
+				disk, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(sizes[disk])))
+		}
+	}
+	if err := m.guest.Validate(ctx, c); err != nil {
+		return none, err
+	}
+	if args.Over != "" {
+		return none, m.prepareInPlace(ctx, c, args.Over)
+	}
+	return m.prepareToReceive(ctx, c, args)
+}
+
+func (m *move) prepareInPlace(ctx context.Context, c journal.Copy, oldID string) error {
+	old, _, err := m.guest.Load(ctx, oldID)
+	if err != nil {
+		return err
+	}
+	c.Dir, c.Replaces = old.Dir, old.ID
+	c.Adopted = virt.AdoptedFiles{Base: old.Adopted.Base, Disks: old.Adopted.Disks}
+	c, err = m.journal.AddCopy(c)
+	if err != nil || c.Tops != nil {
+		return err
+	}
+	return m.files.CreateOver(ctx, c, old.Tops)
+}
+
+// sharesDirectory looks for the nonce that the source has just written.
+func (s *Service) sharesDirectory(source wire.CopyReport) bool {
+	nonce, err := os.ReadFile(filepath.Join(s.Store.Instances, source.Dir, layers.NonceName))
+	return err == nil && source.Nonce != "" && string(nonce) == source.Nonce
+}
+
+func (s *Service) peerFor(c journal.Copy) *wire.Peer {
+	return &wire.Peer{Address: s.Address, Fingerprint: s.Receiver.Fingerprint, Ticket: c.Ticket}
+}
+
+func (m *move) prepareToReceive(ctx context.Context, c journal.Copy, args wire.PrepResizeArgs) (wire.PrepResizeResult, error) {
+	store := m.service.Store
+	c.Ticket, c.Borrowed = rand.Text(), m.service.sharesDirectory(args.Source)
+	if c.Borrowed {
+		c.Dir, c.Replaces = args.Source.Dir, args.Replaces
+	}
+	c, err := m.journal.AddCopy(c)
+	if err != nil {
+		return wire.PrepResizeResult{}, err
+	}
+	result := wire.PrepResizeResult{Shared: c.Borrowed, Peer: m.service.peerFor(c)}
+	if err := store.FetchBase(ctx, args.NewCopy, m.guest.Progress); ctx.Err() != nil || fault.Is(err, fault.Refused) {
+		return result, err
+	} else if err != nil {
+		m.service.Log.InfoContext(ctx, "the base image will come from the source", "server", m.guest.ID, "reason", err)
+		result.NeedsBase = true
+		if err := store.Reserve(ctx, m.files.IncomingBase(c), c.Machine.Base.Size); err != nil {
+			return result, err
+		}
+	}
+	switch {
+	case c.Tops != nil:
+	case c.Borrowed:
+		err = m.files.CreateOver(ctx, c, args.Source.Tops)
+	default:
+		err = m.createToReceive(ctx, c, args.Source)
+	}
+	m.openTicket(c)
+	return result, err
+}
+
+// createToReceive reserves space for the disks that will arrive, and makes those that the new flavor adds.
+func (m *move) createToReceive(ctx context.Context, c journal.Copy, source wire.CopyReport) error {
+	if err := m.service.Store.Reserve(ctx, m.files.Dir(c).Path, source.Bytes); err != nil {
+		return err
+	}
+	arriving := map[string]string{}
+	for disk := range source.Sizes {
+		arriving[disk] = layers.Name(disk, 0)
+	}
+	return m.files.Create(ctx, c, arriving)
+}
+
+// finishResize ends the transfer, and makes the new copy the guest.
+func (m *move) finishResize(ctx context.Context, args wire.FinishResizeArgs) error {
+	if c, _ := m.journal.FindCopy(args.Copy); c.Ticket != "" {
+		m.service.Receiver.Revoke(c.Ticket)
+		if !maps.Equal(c.Merged, args.Layers) {
+			return fmt.Errorf("the source sent the layers %v, but only %v have arrived", args.Layers, c.Merged)
+		}
+		if err := m.files.ReleaseSpace(c); err != nil {
+			return err
+		}
+		if err := m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Ticket, c.Merged = "", nil }); err != nil {
+			return err
+		}
+	}
+	return m.guest.Activate(ctx, args.Copy, args.Start)
+}

@@ -1,0 +1,126 @@
+package migrate
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
+)
+
+// findDirectory returns the name of the directory that has another host's copy, or "" if this host sees none. It
+// also looks at the copies' records of their tops, because a host that died in the middle of a move or of an
+// evacuation may have left another copy marked as the guest.
+func (m *move) findDirectory(copyID string) string {
+	instances := m.service.Store.Instances
+	entries, _ := os.ReadDir(instances)
+	for _, entry := range entries {
+		quarantined := func(c journal.Copy) bool { return c.Dir == entry.Name() && c.Role == journal.Quarantined }
+		if !strings.HasPrefix(entry.Name(), m.guest.ID+".") || slices.ContainsFunc(m.journal.Copies(), quarantined) {
+			continue
+		}
+		dir := layers.Dir{Path: filepath.Join(instances, entry.Name())}
+		if marked, _ := os.ReadFile(dir.Join(layers.GuestName)); string(marked) == copyID || dir.HasCopy(copyID) {
+			return entry.Name()
+		}
+	}
+	return ""
+}
+
+// FindDisks reports whether this host sees another host's copy. It fails if the guest could not start on those
+// disks yet, because an NFS server keeps a dead host's locks for a while.
+func (s *Service) FindDisks(_ context.Context, query wire.CopyQuery) (bool, error) {
+	name := s.moveOf(s.Guests.Guest(query.ServerID)).findDirectory(query.Copy)
+	if name == "" {
+		return false, nil
+	}
+	dir := layers.Dir{Path: filepath.Join(s.Store.Instances, name)}
+	if layer := dir.LockedLayer(); layer != "" {
+		return false, fault.New(fault.Conflict, "%s is locked, which lasts if the guest still runs somewhere", layer)
+	}
+	return true, nil
+}
+
+// inherit makes a copy of the disks that a dead host has left in a shared directory, and makes it the guest.
+func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
+	if err := m.guest.CheckFit(ctx, args.Machine); err != nil {
+		return err
+	}
+	c, known := m.journal.FindCopy(args.Copy)
+	if !known {
+		dir := m.findDirectory(args.Replaces)
+		if dir == "" {
+			return fault.New(fault.Refused, "the host does not see the server's disks")
+		}
+		if err := m.forgetCopiesIn(ctx, dir); err != nil {
+			return err
+		}
+		c = journal.Copy{ID: args.Copy, Dir: dir, Machine: args.Machine, Replaces: args.Replaces, Borrowed: true}
+		if c, err = m.journal.AddCopy(c); err != nil {
+			return err
+		}
+	}
+	if c.Tops == nil {
+		tops := map[string]string{}
+		for disk := range c.Machine.Sizes() {
+			if tops[disk], err = m.files.Dir(c).TopOf(args.Replaces, disk); err != nil {
+				return err
+			}
+		}
+		if err := m.service.Store.FetchBase(ctx, args.NewCopy, m.guest.Progress); err != nil {
+			return err
+		}
+		if err := m.files.Create(ctx, c, tops); err != nil {
+			return err
+		}
+	}
+	return m.guest.Activate(ctx, c.ID, !args.StayOff)
+}
+
+// forgetCopiesIn drops the copies that this host still has in a directory, as after a move whose other end has
+// died. Their files stay, for the copy that takes the directory over.
+func (m *move) forgetCopiesIn(ctx context.Context, dir string) error {
+	for _, old := range m.journal.Copies() {
+		if old.Dir != dir {
+			continue
+		}
+		if err := m.guest.Undefine(ctx, old); err != nil {
+			return err
+		}
+		m.service.Receiver.Revoke(old.Ticket)
+		if err := m.files.Forget(old); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expectBase adds a copy that has no disks, so that its ticket admits a base image and nothing else.
+func (m *move) expectBase(ctx context.Context, args wire.NewCopy) (wire.PrepResizeResult, error) {
+	c, err := m.journal.AddCopy(journal.Copy{ID: args.Copy, Machine: args.Machine, Ticket: rand.Text()})
+	if err == nil {
+		err = m.service.Store.Reserve(ctx, m.files.IncomingBase(c), args.Machine.Base.Size)
+	}
+	if err != nil {
+		return wire.PrepResizeResult{}, err
+	}
+	m.openTicket(c)
+	return wire.PrepResizeResult{NeedsBase: true, Peer: m.service.peerFor(c)}, nil
+}
+
+// donateBase sends a base image from this host's cache. The host need have no copy of the server.
+func (m *move) donateBase(ctx context.Context, args wire.DonateBaseArgs) (wire.SendResult, error) {
+	cache := m.service.Store.Bases
+	if err := cache.Verify(ctx, args.Base); err != nil {
+		return wire.SendResult{}, err
+	}
+	u := m.uploadTo(args.Peer)
+	err := u.send(ctx, []namedFile{{baseName, cache.File(args.Base).Path}})
+	return u.sent, err
+}

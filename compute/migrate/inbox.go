@@ -1,0 +1,137 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/compute/disks"
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/space"
+)
+
+// A source calls layers by layers.Name, and auxiliary files by their roles.
+const (
+	baseName = "base"
+	// rawSuffix follows the name of an adopted disk's lowest layer if that is raw.
+	rawSuffix = ".raw"
+)
+
+// inbox takes in the files of an incoming copy. It merges each layer as it arrives, so that the copy is always one
+// overlay on its base.
+type inbox struct {
+	store   *disks.Store
+	files   disks.Files
+	journal *journal.Entry
+	copyID  string
+}
+
+// openTicket lets a source send files for a copy that has a ticket.
+func (m *move) openTicket(c journal.Copy) {
+	if c.Ticket != "" {
+		m.service.Receiver.Admit(c.Ticket, inbox{m.service.Store, m.files, m.journal, c.ID})
+	}
+}
+
+// Expect adds to the copy's reservation, since a guest goes on writing while its disks are sent.
+func (in inbox) Expect(ctx context.Context, name string, size, allocated int64) (string, error) {
+	c, _ := in.journal.FindCopy(in.copyID)
+	path, err := in.pathFor(c, name, size)
+	if path == "" || name == baseName || err != nil {
+		return path, err
+	}
+	if _, n, _ := layers.Parse(name); n > 0 || strings.HasSuffix(name, rawSuffix) {
+		allocated *= 2 // The file lies beside the overlay while it is merged or converted into it.
+	}
+	return path, in.store.Reserve(ctx, in.files.Dir(c).Path, max(allocated-space.Used(path), 0))
+}
+
+func (in inbox) pathFor(c journal.Copy, name string, size int64) (string, error) {
+	if name == baseName && size == c.Machine.Base.Size {
+		return in.files.IncomingBase(c), nil
+	}
+	if slices.Contains(c.Machine.Hardware.AuxFiles, name) && !c.Borrowed {
+		if disks.Exists(in.files.AuxFile(c, name)) {
+			return "", nil
+		}
+		return in.files.AuxFile(c, name) + ".part", nil
+	}
+	name, raw := strings.CutSuffix(name, rawSuffix)
+	disk, n, isLayer := layers.Parse(name)
+	switch {
+	case !isLayer || raw && n > 0 || c.Borrowed || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
+		return "", fmt.Errorf("a file %q of %d bytes was not expected", name, size)
+	case n < c.Merged[disk]: // It has been merged, and merging it again would put old data over new.
+		return "", nil
+	}
+	return in.files.Dir(c).Join(name + ".part"), nil
+}
+
+func (in inbox) Accept(ctx context.Context, name, path string) error {
+	c, _ := in.journal.FindCopy(in.copyID)
+	if name == baseName {
+		return errors.Join(in.store.Bases.Install(ctx, c.Machine.Base, path), space.Release(path))
+	}
+	if layers.Travels(name) {
+		return durable.Rename(path, in.files.AuxFile(c, name))
+	}
+	name, raw := strings.CutSuffix(name, rawSuffix)
+	disk, n, _ := layers.Parse(name)
+	if raw {
+		converted := in.files.Dir(c).Join(name)
+		if err := errors.Join(in.store.Tool.Convert(ctx, path, converted), os.Remove(path)); err != nil {
+			return err
+		}
+		path = converted
+	}
+	// No tool may open the file before its header has been checked.
+	header, err := in.store.Tool.Header(path)
+	if err != nil {
+		return err
+	}
+	size := c.Machine.Sizes()[disk]
+	if header.Size > size {
+		return fmt.Errorf("%s holds %d bytes, more than the flavor's %d", name, header.Size, size)
+	}
+	if n == 0 {
+		err = in.acceptOverlay(ctx, in.files.Dir(c), disk, path, size)
+	} else {
+		err = in.acceptLayer(ctx, in.files.Dir(c), disk, path)
+	}
+	if err != nil {
+		return err
+	}
+	return in.journal.UpdateCopy(&c, func(c *journal.Copy) {
+		if c.Merged == nil {
+			c.Merged = map[string]int{}
+		}
+		c.Merged[disk] = n + 1
+	})
+}
+
+func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, disk, path string, size int64) error {
+	if err := in.store.Tool.Rebase(ctx, path, dir.Under(disk)); err != nil {
+		return err
+	}
+	if err := in.store.Tool.Check(ctx, path); err != nil {
+		return err
+	}
+	if err := in.store.Tool.Grow(ctx, path, size); err != nil {
+		return err
+	}
+	return durable.Rename(path, dir.Join(layers.Name(disk, 0)))
+}
+
+// acceptLayer rebases first: the layer still names the source's overlay, and a commit would write there.
+func (in inbox) acceptLayer(ctx context.Context, dir layers.Dir, disk, path string) error {
+	overlay := dir.Layer(layers.Name(disk, 0))
+	if err := in.store.Tool.Rebase(ctx, path, overlay); err != nil {
+		return err
+	}
+	return errors.Join(in.store.Tool.Commit(ctx, path, overlay.Path), os.Remove(path))
+}

@@ -1,0 +1,116 @@
+package serverdb
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
+)
+
+// Disk is a disk that a project owns and a server uses. Position orders a server's disks.
+type Disk struct {
+	ID, ProjectID, ServerID string
+	Position                int
+	Name                    string
+	Bytes                   int64
+	Device                  vm.DeviceAddress `gorm:"embedded"`
+}
+
+// Port is a server's connection to a network. Position orders a server's ports.
+type Port struct {
+	ID, ProjectID, ServerID string
+	Position                int
+	NetworkID               string
+	MAC                     string       `gorm:"column:mac"`
+	Settings                PortSettings `gorm:"serializer:json"`
+	Bus, Slot               string
+}
+
+// PortSettings are a port's address, and its network's settings as they were when the port was made.
+type PortSettings struct {
+	Bridge  string       `json:"bridge"`
+	Address netip.Prefix `json:"address"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	DNS     []netip.Addr `json:"dns,omitempty"`
+}
+
+// SettingsOf picks the settings out of a NIC.
+func SettingsOf(nic vm.NIC) PortSettings {
+	return PortSettings{Bridge: nic.Bridge, Address: nic.Address, Gateway: nic.Gateway, DNS: nic.DNS}
+}
+
+func (p Port) nic() vm.NIC {
+	s := p.Settings
+	return vm.NIC{
+		NetworkID: p.NetworkID, MAC: p.MAC, Bridge: s.Bridge, Address: s.Address, Gateway: s.Gateway, DNS: s.DNS,
+		Device: vm.DeviceAddress{Bus: p.Bus, Slot: p.Slot},
+	}
+}
+
+// addDevices fills in the disks and the ports of each server's hardware.
+func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
+	ids := slices.Collect(maps.Keys(byServer))
+	disks, disksErr := db.All[Disk](query.Where("server_id IN ?", ids).Order("position, name"))
+	for _, disk := range disks {
+		hardware := byServer[disk.ServerID]
+		hardware.Disks = append(hardware.Disks, vm.Disk{ID: disk.ID, Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device})
+		byServer[disk.ServerID] = hardware
+	}
+	ports, err := db.All[Port](query.Where("server_id IN ?", ids).Order("position"))
+	for _, port := range ports {
+		hardware := byServer[port.ServerID]
+		hardware.NICs = append(hardware.NICs, port.nic())
+		byServer[port.ServerID] = hardware
+	}
+	return cmp.Or(disksErr, err)
+}
+
+// setDevices writes a server's rows. The only rows that it deletes are of disks that the flavor no longer gives,
+// so a host that does not know of a disk cannot make the database forget it.
+func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
+	disks, dropped := make([]Disk, len(hardware.Disks)), slices.Clone(vm.OptionalDisks)
+	for i, disk := range hardware.Disks {
+		disks[i] = Disk{
+			ID: cmp.Or(disk.ID, vm.DiskID(s.ID, disk.Name)), ProjectID: s.ProjectID, ServerID: s.ID, Position: i,
+			Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device,
+		}
+		dropped = slices.DeleteFunc(dropped, func(name string) bool { return name == disk.Name })
+	}
+	ports := make([]Port, len(hardware.NICs))
+	for i, nic := range hardware.NICs {
+		ports[i] = Port{
+			ID: cloud.PortID(s.ID, nic.MAC), ProjectID: s.ProjectID, ServerID: s.ID, Position: i,
+			NetworkID: nic.NetworkID, MAC: nic.MAC, Settings: SettingsOf(nic), Bus: nic.Device.Bus, Slot: nic.Device.Slot,
+		}
+	}
+	return errors.Join(
+		tx.Where("server_id = ? AND name IN ?", s.ID, dropped).Delete(&Disk{}).Error,
+		upsert(tx, disks, "position", "bytes", "bus", "target", "slot"),
+		upsert(tx, ports, "bus", "slot"),
+	)
+}
+
+// upsert inserts rows. Of one that exists, it changes only the columns named.
+func upsert[Row any](tx *gorm.DB, rows []Row, columns ...string) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	onConflict := clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoUpdates: clause.AssignmentColumns(columns)}
+	return tx.Clauses(onConflict).Create(&rows).Error
+}
+
+// DeleteDevices deletes the disks and the ports of a server that is gone.
+func DeleteDevices(tx *gorm.DB, serverID string) error {
+	return errors.Join(
+		tx.Where("server_id = ?", serverID).Delete(&Disk{}).Error,
+		tx.Where("server_id = ?", serverID).Delete(&Port{}).Error,
+	)
+}

@@ -1,0 +1,144 @@
+// Package domainxml turns a server's disks and ports into the device elements of a libvirt domain, and reads their
+// addresses back. It needs no hypervisor, so the controllers can convert between the two forms of a pin.
+package domainxml
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
+)
+
+// Placeholder, followed by a disk's name or a file's role, stands for the file's path until a host fills it in.
+const Placeholder = "/ferry/"
+
+// RenderDevices gives a domain the machine's disks and ports. It is the only function that writes those elements.
+// A device that the domain has already, as an adopted guest's does, is left as it is.
+func RenderDevices(domain *libvirtxml.Domain, m vm.Machine) {
+	devices, disks := domain.Devices, m.Disks()
+	devices.Disks = slices.DeleteFunc(devices.Disks, func(element libvirtxml.DomainDisk) bool {
+		return element.Device == "disk" && !slices.ContainsFunc(disks, func(d vm.Disk) bool { return isDisk(element, d) })
+	})
+	bus := cmp.Or(m.Hardware.DiskBus, "virtio")
+	for i, disk := range disks {
+		element := FindDisk(domain, disk.Name)
+		if element == nil {
+			if disk.Device.Target == "" {
+				disk.Device.Bus = bus
+				if disk.Name == vm.ConfigDrive {
+					disk.Device.Bus = m.Hardware.ConfigDriveBus()
+				}
+				disk.Device.Target = freeTarget(devices.Disks, disks, disk.Device.Bus)
+			}
+			devices.Disks = append(devices.Disks, diskElement(disk))
+			element = &devices.Disks[len(devices.Disks)-1]
+		}
+		if i == 0 { // A new disk goes on the root disk's bus, for which the guest is known to have a driver.
+			bus = element.Target.Bus
+		}
+	}
+	model := cmp.Or(m.Hardware.NICModel, "virtio")
+	for i, nic := range m.Hardware.NICs {
+		if _, present := nicAddress(domain, nic.MAC); present {
+			continue
+		}
+		if nic.Device.Bus == vm.UserNetworking {
+			addUserNIC(domain, i, nic, model)
+		} else {
+			devices.Interfaces = append(devices.Interfaces, interfaceElement(nic, model))
+		}
+	}
+}
+
+func diskElement(disk vm.Disk) libvirtxml.DomainDisk {
+	element := libvirtxml.DomainDisk{
+		Device:  "disk",
+		Source:  FileSource(Placeholder + disk.Name),
+		Driver:  &libvirtxml.DomainDiskDriver{Name: "qemu", Type: string(cloud.Raw), Discard: "unmap"},
+		Target:  &libvirtxml.DomainDiskTarget{Dev: disk.Device.Target, Bus: disk.Device.Bus},
+		Address: parseSlot(disk.Device.Slot),
+	}
+	if disk.Name == vm.ConfigDrive {
+		element.Device, element.Driver.Discard, element.ReadOnly = "cdrom", "", &libvirtxml.DomainDiskReadOnly{}
+	}
+	return element
+}
+
+func interfaceElement(nic vm.NIC, model string) libvirtxml.DomainInterface {
+	return libvirtxml.DomainInterface{
+		MAC:     &libvirtxml.DomainInterfaceMAC{Address: nic.MAC},
+		Model:   &libvirtxml.DomainInterfaceModel{Type: model},
+		ROM:     &libvirtxml.DomainROM{Enabled: "no"},
+		Source:  &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: nic.Bridge}},
+		Address: parseSlot(nic.Device.Slot),
+	}
+}
+
+// addUserNIC passes arguments straight to QEMU, because libvirt cannot keep user-mode networking from reaching
+// the outside.
+func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
+	const firstSlot = 0x0f // This is above the slots that libvirt assigns.
+	slot := uint(firstSlot + i)
+	if address := parseSlot(nic.Device.Slot); address != nil && address.PCI != nil {
+		slot = *address.PCI.Slot
+	}
+	if model == "virtio" {
+		model = "virtio-net-pci"
+	}
+	line := cmp.Or(domain.QEMUCommandline, &libvirtxml.DomainQEMUCommandline{})
+	for _, arg := range []string{
+		"-netdev", fmt.Sprintf("user,id=user%d,restrict=on", i),
+		"-device", fmt.Sprintf("%s,netdev=user%d,mac=%s,addr=%#x,romfile=", model, i, nic.MAC, slot),
+	} {
+		line.Args = append(line.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
+	}
+	domain.QEMUCommandline = line
+}
+
+// freeTarget also avoids the targets of stored disks that have not been rendered yet.
+func freeTarget(elements []libvirtxml.DomainDisk, disks []vm.Disk, bus string) string {
+	taken := map[string]bool{}
+	for _, element := range elements {
+		taken[element.Target.Dev] = true
+	}
+	for _, disk := range disks {
+		taken[disk.Device.Target] = true
+	}
+	prefix := cmp.Or(map[string]string{"virtio": "vd", "ide": "hd"}[bus], "sd")
+	for letter := 'a'; ; letter++ {
+		if name := prefix + string(letter); !taken[name] {
+			return name
+		}
+	}
+}
+
+// FindDisk returns the element whose source is the placeholder for a disk's name, or nil.
+func FindDisk(domain *libvirtxml.Domain, name string) *libvirtxml.DomainDisk {
+	for i, element := range domain.Devices.Disks {
+		if isDisk(element, vm.Disk{Name: name}) {
+			return &domain.Devices.Disks[i]
+		}
+	}
+	return nil
+}
+
+func isDisk(element libvirtxml.DomainDisk, disk vm.Disk) bool {
+	return PathOf(element.Source) == Placeholder+disk.Name
+}
+
+// FileSource is the source element for a local file.
+func FileSource(path string) *libvirtxml.DomainDiskSource {
+	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}}
+}
+
+// PathOf returns "" for a source that is not a local file.
+func PathOf(source *libvirtxml.DomainDiskSource) string {
+	if source == nil || source.File == nil {
+		return ""
+	}
+	return source.File.File
+}

@@ -1,0 +1,111 @@
+// Package operation describes each operation on a server: when it is allowed, what it shows while it runs, its
+// steps, and what a host that is down means for it. The conductor admits requests by these descriptors. The API,
+// the CLI and the dashboard take their names and labels from them.
+package operation
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ferry/ferry/internal/cloud"
+)
+
+// Operation describes one thing that can be done to a server.
+type Operation struct {
+	// Action is its name in Nova's instance actions, and Kind the stored name of the workflow that runs it.
+	Action cloud.Action
+	Kind   string
+	// Title names it for people.
+	Title string
+	// From lists the states in which an idle server admits it. An operation with none has rules of its own.
+	From []cloud.VMState
+	// Task is the server's task state when it begins.
+	Task     cloud.TaskState
+	HostDown HostDownPolicy
+	// Lane is "" for an operation that holds its server. One in another lane runs in the background.
+	Lane Lane
+	// BesideBackground lets it begin while the server has work in the background.
+	BesideBackground bool
+	// AdmissionEvents are Nova's events for the work that is over before the first step.
+	AdmissionEvents []string
+	// Steps lists those that it may run, in their order.
+	Steps []Step
+	// Simple is set for an operation that needs no workflow of its own.
+	Simple *Simple
+}
+
+// Step describes one step of an operation.
+type Step struct {
+	// Name is stored, and Label says to people what the step does.
+	Name, Label string
+	// Event is Nova's event for it. Neighbouring steps with one event are shown as one. The default is Name.
+	Event string
+	// SwitchesPower marks a step of a move that stops or starts the guest, as its undo does.
+	SwitchesPower bool
+}
+
+// Simple describes an operation that is one task with no arguments on the server's host. The task and the step
+// are named after the action. The API, the CLI and the conductor need nothing but the descriptor.
+type Simple struct {
+	// Help is the summary of its `ferry server` command.
+	Help string
+	// To is the server's state afterwards, or "" if that does not change.
+	To cloud.VMState
+	// Undo is the task that takes it back after a failure, if there is one.
+	Undo cloud.Action
+}
+
+// HostDownPolicy says whether an operation is admitted while the server's host is down.
+type HostDownPolicy int
+
+const (
+	// Refuse is for an operation that needs the host. If the host dies later, the operation waits for it, until
+	// an evacuation or a delete takes its place.
+	Refuse HostDownPolicy = iota
+	// AllowIfForcedDown is for an operation that can do without a host which is known to be powered off.
+	AllowIfForcedDown
+	// Allow is for an operation that does not depend on the host, or that checks the host itself.
+	Allow
+)
+
+// Lane is one sequence of work on a server. Each lane runs one operation, and one task on each host, at a time.
+// The values are stored and sent.
+type Lane string
+
+const (
+	// MainLane has the operations that hold the server.
+	MainLane Lane = ""
+	// DiskLane has background work on the disks of the guest's copy.
+	DiskLane Lane = "disks"
+)
+
+// Allows reports whether an idle server in a state admits the operation.
+func (o *Operation) Allows(state cloud.VMState) bool { return slices.Contains(o.From, state) }
+
+// Step describes the step of a name. One that this release does not know is labelled with its name.
+func (o *Operation) Step(name string) Step {
+	step := Step{Name: name, Label: name}
+	if at := slices.IndexFunc(o.Steps, func(s Step) bool { return s.Name == name }); at >= 0 {
+		step = o.Steps[at]
+	}
+	step.Event = cmp.Or(step.Event, name)
+	return step
+}
+
+// Of finds the descriptor of an action. An action that has none, such as a lock, gets one with no steps.
+func Of(action cloud.Action) *Operation {
+	for _, o := range All() {
+		if o.Action == action {
+			return o
+		}
+	}
+	return &Operation{Action: action, Title: string(action)}
+}
+
+// All lists every descriptor.
+func All() []*Operation {
+	return slices.Concat([]*Operation{
+		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, Confirm, Revert, Evacuate, Adopt,
+		Repair, BackgroundRepair, ResetState, Cleanup,
+	}, SimpleOperations)
+}
