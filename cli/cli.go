@@ -14,6 +14,8 @@ import (
 
 	"github.com/ferry/ferry/cli/dev"
 	"github.com/ferry/ferry/cli/operator"
+	"github.com/ferry/ferry/cli/operator/explain"
+	"github.com/ferry/ferry/cli/operator/output"
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/cli/simulate"
 	"github.com/ferry/ferry/internal/build"
@@ -27,7 +29,7 @@ func Main(plugins ...plugin.Plugin) {
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	if err := root(plugins).ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "ferry:", operator.Message(err))
+		fmt.Fprintln(os.Stderr, "ferry:", output.Message(err))
 		os.Exit(1)
 	}
 	os.Exit(0)
@@ -48,7 +50,7 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 	cmd.AddCommand(operator.Commands()...)
 	scheduling := &cobra.Command{Use: "scheduler", Short: "Ask the scheduler what it would do"}
 	scheduling.Example = "  ferry scheduler simulate cases.jsonl"
-	scheduling.AddCommand(simulate.Command(plugins...), operator.DumpCommand())
+	scheduling.AddCommand(simulate.Command(plugins...), explain.DumpCommand())
 	cmd.AddCommand(scheduling)
 	for _, group := range cmd.Commands() {
 		if group.Name() == "doctor" {

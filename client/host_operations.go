@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"time"
 )
@@ -161,8 +160,7 @@ func (c *Client) CancelHostOperation(ctx context.Context, id string) error {
 }
 
 func (c *Client) changeHostOperation(ctx context.Context, id, verb string, how ResumeOptions) error {
-	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("host-operations", id, verb), body: how})
-	return err
+	return c.tell(ctx, http.MethodPost, ferryService, pathOf("host-operations", id, verb), how)
 }
 
 // WaitHostOperation passes each state of an operation to watch, until it stops. If ctx ends first, it goes on.

@@ -47,8 +47,7 @@ func (c *Client) Move(ctx context.Context, moveOrServer string) (Move, error) {
 
 // CancelMove asks for a move to be undone. That is possible until the destination may have started the guest.
 func (c *Client) CancelMove(ctx context.Context, moveID string) error {
-	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("moves", moveID, "cancel")})
-	return err
+	return c.tell(ctx, http.MethodPost, ferryService, pathOf("moves", moveID, "cancel"), nil)
 }
 
 // StartMove is Resize or Migrate with Ferry's own options.

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/doctor"
+	"github.com/ferry/ferry/conductor/evacuation"
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/lifecycle"
 	"github.com/ferry/ferry/conductor/maintenance"
@@ -65,7 +66,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
-	rpc.HandleAction(node, wire.EvacuateServer, moves.Evacuate)
+	rpc.HandleAction(node, wire.EvacuateServer, evacuation.New(gate, agentClient, placer, cleanups, cfg).Evacuate)
 	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient, cleanups).Adopt)
 	rpc.Handle(node, wire.PlanHostOperation, hostOps.Plan)
 	rpc.Handle(node, wire.StartHostOperation, hostOps.Start)

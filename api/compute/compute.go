@@ -7,6 +7,11 @@ import (
 	"net/http"
 	"regexp"
 
+	"github.com/ferry/ferry/api/compute/catalogapi"
+	"github.com/ferry/ferry/api/compute/hostapi"
+	"github.com/ferry/ferry/api/compute/nova"
+	"github.com/ferry/ferry/api/compute/projectapi"
+	"github.com/ferry/ferry/api/compute/serverapi"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/aggregates"
 	"github.com/ferry/ferry/catalog/flavors"
@@ -19,11 +24,6 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-const (
-	prefix = "/compute"
-	root   = "/v2.1"
-)
-
 // Backends are what the API stands on.
 type Backends struct {
 	DB        *db.DB
@@ -32,48 +32,33 @@ type Backends struct {
 	Images    images.Source
 }
 
-type api struct {
-	db          *db.DB
-	node        *rpc.Node
-	authority   identity.Authority
-	images      images.Source
-	defaultZone string
-	flavors     *flavors.Catalog
-	aggregates  *aggregates.Catalog
-	networks    networks.Catalog
-	fleet       *store.Store
-}
-
-type (
-	handler func(*request) (rest.Reply, error)
-	adder   func(method rest.Maker, path string, access rest.Access, h handler)
-)
-
 // New returns the API. It serves /v2 as well, which is /v2.1 with no microversions.
 func New(cfg config.Config, b Backends) rest.API {
 	zone := cfg.Scheduler.DefaultZone
-	a := &api{b.DB, b.Node, b.Authority, b.Images, zone, flavors.New(b.DB), aggregates.New(b.DB, zone), networks.New(cfg.Network), store.New(b.DB, cfg)}
-	routes := []rest.Route{rest.Get("", rest.Public, listVersions)}
-	add := func(method rest.Maker, path string, access rest.Access, h handler) {
-		route := method("/{root:v2(?:\\.1)?}"+path, access, negotiated(h))
-		if path == actionPath {
-			route.OnlyReads = readsConsole
+	a := &nova.Base{
+		DB: b.DB, Node: b.Node, Authority: b.Authority, Images: b.Images, DefaultZone: zone,
+		Flavors: flavors.New(b.DB), Aggregates: aggregates.New(b.DB, zone), Networks: networks.New(cfg.Network), Fleet: store.New(b.DB, cfg),
+	}
+	routes := []rest.Route{rest.Get("", rest.Public, nova.ListVersions)}
+	add := func(method rest.Maker, path string, access rest.Access, h nova.Handler) {
+		route := method("/{root:v2(?:\\.1)?}"+path, access, nova.Negotiated(h))
+		if path == serverapi.ActionPath {
+			route.OnlyReads = serverapi.ReadsConsole
 		}
 		routes = append(routes, route)
 	}
-	add(rest.Get, "", rest.Public, showVersion)
-	add(rest.Get, "/extensions", rest.Reader, listExtensions)
-	add(rest.Get, "/extensions/{id}", rest.Reader, showExtension)
-	a.addServers(add)
-	a.addFlavors(add)
-	a.addImages(add)
-	a.addProjects(add)
-	a.addHosts(add)
-	a.addUnsupported(add)
-	return rest.API{Prefix: prefix, Routes: routes, ErrorBody: faultBody, AuditBodies: true}
+	add(rest.Get, "", rest.Public, nova.ShowVersion)
+	add(rest.Get, "/extensions", rest.Reader, nova.ListExtensions)
+	add(rest.Get, "/extensions/{id}", rest.Reader, nova.ShowExtension)
+	serverapi.AddRoutes(a, add)
+	catalogapi.AddRoutes(a, add)
+	projectapi.AddRoutes(a, add)
+	hostapi.AddRoutes(a, add)
+	serverapi.AddUnsupportedRoutes(a, add)
+	return rest.API{Prefix: nova.Prefix, Routes: routes, ErrorBody: faultBody, AuditBodies: true}
 }
 
-var projectInPath = regexp.MustCompile(`^(` + prefix + `/v2(?:\.1)?)/(?:[0-9a-f]{32}|[0-9a-f-]{36})(/|$)`)
+var projectInPath = regexp.MustCompile(`^(` + nova.Prefix + `/v2(?:\.1)?)/(?:[0-9a-f]{32}|[0-9a-f-]{36})(/|$)`)
 
 // WithoutProject drops the project's id that older service catalogues put after the version. The token alone names the project.
 func WithoutProject(path string) string { return projectInPath.ReplaceAllString(path, "$1$2") }

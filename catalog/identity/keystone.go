@@ -1,13 +1,17 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/projects"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/ferry/ferry/catalog/remote"
@@ -23,10 +27,16 @@ type Keystone struct {
 	service   *remote.Service
 	cacheTime time.Duration
 	asking    singleflight.Group
+	// cache is keyed by a token's digest. When it is full, it drops the token that was used longest ago.
+	cache *lru.Cache[string, validated]
+}
 
-	mu sync.Mutex
-	// cache goes by a token's digest.
-	cache map[string]validated
+// tokenDetails is the part of Keystone's account of a token that Ferry uses.
+type tokenDetails struct {
+	User      tokens.User    `json:"user"`
+	Project   tokens.Project `json:"project"`
+	Roles     []tokens.Role  `json:"roles"`
+	ExpiresAt time.Time      `json:"expires_at"`
 }
 
 type validated struct {
@@ -37,7 +47,8 @@ type validated struct {
 // NewKeystone returns the authority that the settings name.
 func NewKeystone(cfg config.Keystone) (*Keystone, error) {
 	service, err := remote.New("Keystone", cfg.AuthURL, "/v3", cfg.CAFile)
-	return &Keystone{service: service, cacheTime: cfg.TokenCacheTime.Duration, cache: map[string]validated{}}, err
+	cache, cacheErr := lru.New[string, validated](maxCachedTokens)
+	return &Keystone{service: service, cacheTime: cfg.TokenCacheTime.Duration, cache: cache}, cmp.Or(err, cacheErr)
 }
 
 // URL implements Authority.
@@ -49,16 +60,13 @@ func (k *Keystone) Identify(ctx context.Context, token string) (cloud.Caller, er
 		return cloud.Caller{}, errBadToken
 	}
 	key := digest(token)
-	k.mu.Lock()
-	known := k.cache[key]
-	k.mu.Unlock()
-	if time.Now().Before(known.until) {
+	if known, _ := k.cache.Get(key); time.Now().Before(known.until) {
 		return known.caller, nil
 	}
 	answer, err, _ := k.asking.Do(key, func() (any, error) {
 		v, err := k.validate(context.WithoutCancel(ctx), token)
 		if err == nil {
-			k.remember(key, v)
+			k.cache.Add(key, v)
 		}
 		return v.caller, err
 	})
@@ -66,17 +74,14 @@ func (k *Keystone) Identify(ctx context.Context, token string) (cloud.Caller, er
 }
 
 func (k *Keystone) validate(ctx context.Context, token string) (validated, error) {
-	type named struct{ ID, Name string }
-	header := remote.As(token)
-	header.Set("X-Subject-Token", token)
-	reply, err := remote.Get[struct {
-		Token struct {
-			User, Project named
-			Roles         []named
-			ExpiresAt     time.Time `json:"expires_at"`
-		}
-	}](ctx, k.service, "/auth/tokens?nocatalog", header)
-	t := reply.Token
+	t, err := remote.Call(ctx, k.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (t tokenDetails, err error) {
+		// tokens.Get would make Keystone build the whole catalogue for each token.
+		var result tokens.GetResult
+		options := &gophercloud.RequestOpts{MoreHeaders: map[string]string{"X-Subject-Token": token}}
+		_, result.Err = client.Get(ctx, client.ServiceURL("auth/tokens?nocatalog"), &result.Body, options) //nolint:bodyclose // gophercloud closes it.
+		err = result.ExtractInto(&t)
+		return t, err
+	})
 	switch {
 	case fault.Is(err, fault.Unavailable):
 		return validated{}, err
@@ -97,21 +102,14 @@ func (k *Keystone) validate(ctx context.Context, token string) (validated, error
 	}, nil
 }
 
-func (k *Keystone) remember(key string, v validated) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if len(k.cache) >= maxCachedTokens {
-		clear(k.cache)
-	}
-	k.cache[key] = v
-}
-
 // CheckProject implements Authority. A caller whom Keystone will not tell gets the benefit of the doubt, as in Nova.
 func (k *Keystone) CheckProject(ctx context.Context, token, id string) error {
 	if strings.Trim(id, ".") == "" || len(id) > maxID {
 		return noSuchProject(id)
 	}
-	_, err := remote.Get[struct{}](ctx, k.service, "/projects/"+url.PathEscape(id), remote.As(token))
+	_, err := remote.Call(ctx, k.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (*projects.Project, error) {
+		return projects.Get(ctx, client, url.PathEscape(id)).Extract()
+	})
 	switch {
 	case fault.Is(err, fault.NotFound):
 		return noSuchProject(id)

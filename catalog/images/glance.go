@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha512"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,10 +13,13 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/imagedata"
+	glance "github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/gophercloud/gophercloud/v2/pagination"
 	"golang.org/x/sync/singleflight"
 	"gorm.io/gorm"
 
@@ -55,61 +57,47 @@ func NewGlance(ctx context.Context, cfg config.Glance, store *Catalog) (*Glance,
 	return &Glance{service: service, store: store, alive: ctx}, err
 }
 
-type glanceImage struct {
-	ID              string           `json:"id"`
-	Name            string           `json:"name"`
-	CreatedAt       time.Time        `json:"created_at"`
-	UpdatedAt       time.Time        `json:"updated_at"`
-	Status          string           `json:"status"`
-	ContainerFormat string           `json:"container_format"`
-	DiskFormat      cloud.DiskFormat `json:"disk_format"`
-	MinRAM          int64            `json:"min_ram"`
-	MinDisk         int64            `json:"min_disk"`
-	Size            int64            `json:"size"`
-	Checksum        string           `json:"checksum"`
-	HashAlgo        string           `json:"os_hash_algo"`
-	HashValue       string           `json:"os_hash_value"`
-	properties      map[string]string
-}
+// glanceImage is an image as Glance describes it.
+type glanceImage struct{ glance.Image }
 
-// glanceKeys are the strings in an image that are not its properties.
-var glanceKeys = strings.Fields(`id name status visibility owner container_format disk_format checksum os_hash_algo os_hash_value
-	created_at updated_at self file schema direct_url stores`)
+// notProperties are the texts that gophercloud leaves among an image's properties, but that are Glance's own.
+var notProperties = []string{"os_hash_algo", "os_hash_value", "direct_url", "stores"}
 
-func (g *Glance) describe(ctx context.Context, token, id string) (image glanceImage, err error) {
-	if uuid.Validate(id) != nil || len(id) != len(uuid.Nil.String()) {
-		return image, notFound(id)
-	}
-	encoded, err := remote.Get[json.RawMessage](ctx, g.service, "/images/"+id, remote.As(token))
-	if fault.Is(err, fault.NotFound) || fault.Is(err, fault.Forbidden) {
-		return image, notFound(id)
-	} else if err != nil {
-		return image, err
-	}
-	return g.decode(encoded)
-}
-
-func (g *Glance) decode(encoded json.RawMessage) (image glanceImage, _ error) {
-	var keys map[string]json.RawMessage
-	if err := errors.Join(json.Unmarshal(encoded, &image), json.Unmarshal(encoded, &keys)); err != nil {
-		return image, g.service.Unavailable(err)
-	}
-	image.properties = map[string]string{}
-	for key, value := range keys {
-		var text string
-		if value[0] == '"' && json.Unmarshal(value, &text) == nil && !slices.Contains(glanceKeys, key) {
-			image.properties[key] = text
-		}
-	}
-	return image, nil
+func (i glanceImage) text(key string) string {
+	text, _ := i.Properties[key].(string)
+	return text
 }
 
 func (i glanceImage) row() catalogdb.Image {
+	properties := map[string]string{}
+	for key, value := range i.Properties {
+		if text, isText := value.(string); isText && !slices.Contains(notProperties, key) {
+			properties[key] = text
+		}
+	}
 	return catalogdb.Image{
-		ID: i.ID, Name: i.Name, Status: i.Status, MinRAMMiB: i.MinRAM, MinDiskGiB: i.MinDisk, Size: i.Size,
-		Properties: i.properties, CreatedAt: i.CreatedAt, UpdatedAt: i.UpdatedAt,
+		ID: i.ID, Name: i.Name, Status: string(i.Status), Size: i.SizeBytes, Properties: properties,
+		MinRAMMiB: int64(i.MinRAMMegabytes), MinDiskGiB: int64(i.MinDiskGigabytes), CreatedAt: i.CreatedAt, UpdatedAt: i.UpdatedAt,
 	}
 }
+
+func (g *Glance) describe(ctx context.Context, token, id string) (glanceImage, error) {
+	if uuid.Validate(id) != nil || len(id) != len(uuid.Nil.String()) {
+		return glanceImage{}, notFound(id)
+	}
+	image, err := remote.Call(ctx, g.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (*glance.Image, error) {
+		return glance.Get(ctx, client, id).Extract()
+	})
+	if fault.Is(err, fault.NotFound) || fault.Is(err, fault.Forbidden) {
+		err = notFound(id)
+	}
+	return glanceImage{*cmp.Or(image, &glance.Image{})}, err
+}
+
+// listQuery passes a caller's filters on to Glance as they are.
+type listQuery url.Values
+
+func (q listQuery) ToImageListQuery() (string, error) { return "?" + url.Values(q).Encode(), nil }
 
 // Describe implements Source.
 func (g *Glance) Describe(ctx context.Context, _ cloud.Caller, token, id string) (catalogdb.Image, error) {
@@ -121,18 +109,24 @@ func (g *Glance) Describe(ctx context.Context, _ cloud.Caller, token, id string)
 func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query url.Values, page db.Page) (found []catalogdb.Image, more bool, _ error) {
 	const partSize = 100
 	query = maps.Clone(query)
-	if query.Set("limit", strconv.Itoa(min(page.Limit, partSize))); page.Marker != "" {
+	query.Set("limit", strconv.Itoa(min(page.Limit, partSize)))
+	if page.Marker != "" {
 		query.Set("marker", page.Marker)
 	}
-	reply, err := remote.Get[struct {
-		Images []json.RawMessage
-		Next   string
-	}](ctx, g.service, "/images?"+query.Encode(), remote.As(token))
-	for _, encoded := range reply.Images {
-		image, decodeErr := g.decode(encoded)
-		found, err = append(found, image.row()), cmp.Or(err, decodeErr)
+	var next string
+	theirs, err := remote.Call(ctx, g.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (first []glance.Image, _ error) {
+		err := glance.List(client, listQuery(query)).EachPage(ctx, func(_ context.Context, p pagination.Page) (goOn bool, err error) {
+			if first, err = glance.ExtractImages(p); err == nil {
+				next, err = p.NextPageURL()
+			}
+			return false, err
+		})
+		return first, err
+	})
+	for _, image := range theirs {
+		found = append(found, glanceImage{image}.row())
 	}
-	return found, reply.Next != "" && len(found) > 0 && len(found) < page.Limit, err
+	return found, next != "" && len(found) < page.Limit, err
 }
 
 // Resolve implements Source.
@@ -141,10 +135,10 @@ func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) 
 	if err != nil {
 		return cloud.Image{}, fault.AsInvalid(err)
 	}
-	if theirs.Status != Active {
+	if string(theirs.Status) != Active {
 		return cloud.Image{}, fault.New(fault.Invalid, "Image %s is not active: its status is %s.", id, theirs.Status)
 	}
-	if err := checkFormats(theirs.DiskFormat, theirs.ContainerFormat); err != nil {
+	if err := checkFormats(cloud.DiskFormat(theirs.DiskFormat), theirs.ContainerFormat); err != nil {
 		return cloud.Image{}, fault.New(fault.Invalid, "Image %s cannot be used: %v.", id, err)
 	}
 	if err := checkPropertyBytes(new(theirs.row()), 0); err != nil {
@@ -155,7 +149,8 @@ func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) 
 		return cloud.Image{}, ctx.Err()
 	case result := <-g.copying.DoChan(id, func() (any, error) { return g.hold(token, id, theirs) }):
 		ours := result.Val.(catalogdb.Image)
-		ours.MinRAMMiB, ours.MinDiskGiB, ours.Properties = theirs.MinRAM, theirs.MinDisk, theirs.properties
+		row := theirs.row()
+		ours.MinRAMMiB, ours.MinDiskGiB, ours.Properties = row.MinRAMMiB, row.MinDiskGiB, row.Properties
 		return ours.Copy(), result.Err
 	}
 }
@@ -163,7 +158,7 @@ func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) 
 // hold makes sure that the store has the image. A copy keeps Glance's digests in its name.
 func (g *Glance) hold(token, id string, theirs glanceImage) (catalogdb.Image, error) {
 	ctx, database := g.alive, g.store.db
-	digests := fmt.Sprintf("%s %d %.32s %.128s", theirs.DiskFormat, theirs.Size, theirs.Checksum, theirs.HashValue)
+	digests := fmt.Sprintf("%s %d %.32s %.128s", theirs.DiskFormat, theirs.SizeBytes, theirs.Checksum, theirs.text("os_hash_value"))
 	ours, err := db.One[catalogdb.Image](database.Read(ctx).Where("id = ?", id), nil)
 	switch {
 	case err != nil:
@@ -178,29 +173,29 @@ func (g *Glance) hold(token, id string, theirs glanceImage) (catalogdb.Image, er
 	}
 	ours = catalogdb.Image{
 		ID: id, Name: digests, Visibility: copied, Status: Active, ContainerFormat: theirs.ContainerFormat,
-		DiskFormat: theirs.DiskFormat, GrantKey: rand.Text(),
+		DiskFormat: cloud.DiskFormat(theirs.DiskFormat), GrantKey: rand.Text(),
 	}
 	err = g.copy(ctx, token, &ours, theirs)
 	return ours, err
 }
 
 func (g *Glance) copy(ctx context.Context, token string, ours *catalogdb.Image, theirs glanceImage) error {
-	if err := g.store.CheckSize(theirs.Size); err != nil {
+	if err := g.store.CheckSize(theirs.SizeBytes); err != nil {
 		return err
 	}
 	downloading, cancel := context.WithCancel(ctx)
 	defer cancel()
-	body, err := g.service.Open(downloading, "/images/"+ours.ID+"/file", remote.As(token))
+	body, err := imagedata.Download(downloading, g.service.Client(ctx, token), ours.ID).Extract()
 	if err != nil {
-		return fault.AsInvalid(err)
+		return fault.AsInvalid(g.service.Fault(err))
 	}
 	defer func() { _ = body.Close() }()
 	stalled := time.AfterFunc(stallTimeout, cancel)
 	defer stalled.Stop()
 	strong := sha512.New()
 	return g.store.store(ctx, ours, io.TeeReader(download{body, stalled, g.service}, strong), func(tx *gorm.DB) error {
-		got := map[string]string{"sha512": hex.EncodeToString(strong.Sum(nil)), "sha256": ours.SHA256}[theirs.HashAlgo]
-		if got != "" && got != theirs.HashValue || theirs.Checksum != "" && theirs.Checksum != ours.MD5 {
+		got := map[string]string{"sha512": hex.EncodeToString(strong.Sum(nil)), "sha256": ours.SHA256}[theirs.text("os_hash_algo")]
+		if got != "" && got != theirs.text("os_hash_value") || theirs.Checksum != "" && theirs.Checksum != ours.MD5 {
 			return g.service.Unavailable(fmt.Errorf("the file of image %s does not match its checksum", ours.ID))
 		}
 		return errors.Join(tx.Where("id = ? AND visibility = ?", ours.ID, copied).Delete(&catalogdb.Image{}).Error, db.Insert(tx, ours, nil))

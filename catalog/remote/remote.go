@@ -3,12 +3,13 @@ package remote
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/fault"
@@ -47,47 +48,52 @@ var kindOf = map[int]fault.Kind{
 	http.StatusBadRequest: fault.Invalid, http.StatusUnauthorized: fault.Unauthenticated, http.StatusForbidden: fault.Forbidden, http.StatusNotFound: fault.NotFound,
 }
 
-// Open returns the body of a GET. A 400, 401, 403 or 404 is a fault of that kind; all else that fails is Unavailable.
-func (s *Service) Open(ctx context.Context, path string, header http.Header) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+path, nil)
-	if err != nil {
-		return nil, err
+// Client returns a gophercloud client that calls the service with a user's token.
+func (s *Service) Client(ctx context.Context, token string) *gophercloud.ServiceClient {
+	return &gophercloud.ServiceClient{
+		ProviderClient: &gophercloud.ProviderClient{TokenID: token, HTTPClient: *s.client},
+		Endpoint:       s.URL + "/",
+		MoreHeaders:    map[string]string{"X-OpenStack-Request-Id": requestid.From(ctx)},
 	}
-	request.Header = header.Clone()
-	request.Header.Set("X-OpenStack-Request-Id", requestid.From(ctx))
-	response, err := s.client.Do(request)
-	if err != nil {
-		return nil, s.Unavailable(err)
+}
+
+// Call makes one request through gophercloud, and limits its time and the size of its reply. It is not for downloads.
+func Call[Reply any](ctx context.Context, s *Service, token string, request func(context.Context, *gophercloud.ServiceClient) (Reply, error)) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	client := s.Client(ctx, token)
+	client.HTTPClient.Transport = limited{s.client.Transport}
+	reply, err := request(ctx, client)
+	return reply, s.Fault(err)
+}
+
+// limited fails the read of a reply that is larger than maxReplyBytes.
+type limited struct{ http.RoundTripper }
+
+func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.RoundTripper.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
 	}
-	if response.StatusCode == http.StatusOK {
-		return response.Body, nil
+	return response, err
+}
+
+// Fault turns a 400, 401, 403 or 404 into a fault of that kind. Any other error becomes Unavailable.
+func (s *Service) Fault(err error) error {
+	answer, answered := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err)
+	status := fmt.Sprint(answer.Actual, " ", http.StatusText(answer.Actual))
+	switch kind, refused := kindOf[answer.Actual]; {
+	case err == nil:
+		return nil
+	case refused:
+		return fault.New(kind, "%s answered %s.", s.name, status)
+	case answered: // gophercloud's own message would repeat the whole body.
+		err = fmt.Errorf("%s %s: %s", answer.Method, answer.URL, status)
 	}
-	_ = response.Body.Close()
-	if kind, refused := kindOf[response.StatusCode]; refused {
-		return nil, fault.New(kind, "%s answered %s.", s.name, response.Status)
-	}
-	return nil, s.Unavailable(fmt.Errorf("GET %s: %s", request.URL, response.Status))
+	return s.Unavailable(err)
 }
 
 // Unavailable tells owners only which service failed.
 func (s *Service) Unavailable(cause error) error {
 	return fault.Hide(fault.Unavailable, s.name+" is not answering properly", cause)
-}
-
-// As is the header of a request that is made for a token's holder.
-func As(token string) http.Header { return http.Header{"X-Auth-Token": {token}} }
-
-// Get is Open for a reply in JSON.
-func Get[Reply any](ctx context.Context, s *Service, path string, header http.Header) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	body, err := s.Open(ctx, path, header)
-	if err != nil {
-		return reply, err
-	}
-	defer func() { _ = body.Close() }()
-	if err := json.NewDecoder(io.LimitReader(body, maxReplyBytes)).Decode(&reply); err != nil {
-		return reply, s.Unavailable(err)
-	}
-	return reply, nil
 }

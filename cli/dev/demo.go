@@ -12,7 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/cli/dev/guest"
-	"github.com/ferry/ferry/cli/operator"
+	"github.com/ferry/ferry/cli/operator/progress"
+	"github.com/ferry/ferry/cli/operator/server"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/internal/config"
 )
@@ -103,7 +104,7 @@ func (d *demo) boot(ctx context.Context, imagePath string) (err error) {
 		return err
 	}
 	d.server.ID = request.ServerID
-	if _, err := operator.Follow(ctx, d.api, request, d.out); err != nil {
+	if _, err := progress.Follow(ctx, d.api, request, d.out); err != nil {
 		return err
 	}
 	return d.listen(ctx, demoSmall)
@@ -141,7 +142,7 @@ func (d *demo) migrate(ctx context.Context) error {
 func (d *demo) decide(ctx context.Context, ask func(context.Context, string) (client.Request, error)) error {
 	request, err := ask(ctx, d.server.ID)
 	if err == nil {
-		_, err = operator.Follow(ctx, d.api, request, d.out)
+		_, err = progress.Follow(ctx, d.api, request, d.out)
 	}
 	return err
 }
@@ -156,7 +157,7 @@ func (d *demo) move(ctx context.Context, ask func(context.Context, string, strin
 	if err != nil {
 		return err
 	}
-	d.say("  %s", operator.Cost(move))
+	d.say("  %s", server.Cost(move))
 	if err := d.listen(ctx, demoLarge); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferry/ferry/cli/operator"
+	"github.com/ferry/ferry/cli/operator/explain"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/wire"
@@ -142,7 +142,7 @@ func (s *simulation) decide(ctx context.Context, c *cases.Case, added pipeline.P
 		encoder.SetEscapeHTML(false)
 		return result, encoder.Encode(result)
 	}
-	_, err = fmt.Fprintf(s.out, "Case %q: %d of %d hosts fit.\n%s\n", c.Name, len(result.Passed), len(c.Hosts), operator.Verdicts(verdicts(account)))
+	_, err = fmt.Fprintf(s.out, "Case %q: %d of %d hosts fit.\n%s\n", c.Name, len(result.Passed), len(c.Hosts), explain.Verdicts(verdicts(account)))
 	return result, err
 }
 

@@ -1,17 +1,124 @@
 package maintenance
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"time"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 
+	"github.com/ferry/ferry/conductor/controllers"
+	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/fleetdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/cloud/execution"
 	"github.com/ferry/ferry/internal/cloud/hostop"
 	"github.com/ferry/ferry/internal/fault"
 )
+
+// withdrawn is the reason of a job that a pause or a cancel took back before its minion had it.
+const withdrawn = "its operation stopped before it started"
+
+// runScript records the text before the job is made, so that no run goes unrecorded.
+func (w *worker) runScript(p purpose) func(context.Context, *hostdb.HostTask) error {
+	return func(ctx context.Context, task *hostdb.HostTask) error {
+		ref, _ := p.in(&w.options)
+		job := hostjobs.Job{Key: string(p) + "/" + task.Host, Function: protocol.ScriptRun, Args: []string{*ref}}
+		record := hostdb.ScriptRun{HostOperationID: task.HostOperationID, Host: task.Host, Purpose: string(p), Job: hostjobs.ID(w.op, job.Key)}
+		outcome, err := w.command(ctx, task, &job, func() (err error) {
+			if job.Script, err = w.pinned(w.db.Read(ctx), p); err != nil {
+				return err
+			}
+			record.Script, record.Digest = job.Script.Ref, job.Script.Digest
+			return w.save(ctx, func(tx *gorm.DB) error {
+				return tx.Clauses(clause.OnConflict{DoNothing: true}).Create(new(record)).Error
+			})
+		})
+		status := outcome.Status
+		switch {
+		case status.Final():
+		case status == execution.TargetRunning && (isRefusal(err) || errors.Is(err, errStopRequested)):
+			status = execution.TargetUnknown
+		case isRefusal(err):
+			status = execution.TargetUndelivered
+		default:
+			return err
+		}
+		return cmp.Or(w.save(ctx, func(tx *gorm.DB) error {
+			return tx.Model(&hostdb.ScriptRun{}).Where("job = ?", record.Job).Update("status", status).Error
+		}), err)
+	}
+}
+
+func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
+	// The phase is stored first, so of two controllers that are to be rebooted at once, one sees the other.
+	outcome, err := w.command(ctx, task, &hostjobs.Job{Key: "reboot/" + task.Host, Function: protocol.SystemReboot}, func() error {
+		return controllers.RequireOtherControllers(w.db.Read(ctx), task.Host)
+	})
+	if outcome.Status == execution.TargetUnknown && isRefusal(err) && w.requireHostOf(ctx, task) == nil {
+		if status, _ := w.jobs.Status(ctx, task.Host); status != store.Online {
+			return fault.New(fault.Conflict, "it has not come back from its reboot within %s (fleet.timeout). %s", w.cfg.Fleet.Timeout, deadHostAdvice(task.Host))
+		}
+	}
+	return err
+}
+
+// command runs a job on the turn's host. first is called only if no earlier conductor has made the job.
+func (w *worker) command(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, first func() error) (execution.Outcome, error) {
+	made, err := w.jobs.Made(ctx, w.op, job.Key)
+	if err == nil && !made {
+		if err = w.requireHostOf(ctx, task); err == nil {
+			err = first()
+		}
+	}
+	if err != nil {
+		return execution.Outcome{}, err
+	}
+	v := w.newWait(task.Host)
+	job.Host, job.Deadline, job.Watch = task.Host, w.hostTimeout(), func(sent bool) error { return v.checkJob(ctx, task, job, sent) }
+	outcome, err := w.jobs.Run(ctx, w.op, *job)
+	if outcome.Reason == withdrawn {
+		return outcome, errStopRequested
+	} else if outcome.Status.Final() && err != nil {
+		err = cmp.Or(w.requireHostOf(ctx, task), err) // the better reason
+	}
+	return outcome, err
+}
+
+func (w *worker) requireHostOf(ctx context.Context, task *hostdb.HostTask) (err error) {
+	if task.HasAgent {
+		_, err = requireHost(w.db.Read(ctx), task.Host)
+	}
+	return err
+}
+
+// checkJob never cuts a job short while its minion is there: half a patch is worse than a whole one.
+func (v *hostWait) checkJob(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, sent bool) error {
+	status, err := v.jobs.Status(ctx, task.Host)
+	state, stateErr := v.state(v.db.Read(ctx))
+	if err := cmp.Or(err, stateErr); err != nil {
+		return err
+	} else if status == store.Online {
+		return v.setWaiting(ctx, "")
+	}
+	lost := v.requireHostOf(ctx, task)
+	switch {
+	case isRefusal(lost):
+		return cmp.Or(v.jobs.Abandon(ctx, v.op, job.Key), lost)
+	case !sent && state != hostop.Running:
+		return v.jobs.Withdraw(ctx, v.op, job.Key, withdrawn)
+	case job.Function == protocol.SystemReboot && state == hostop.Cancelling: // the host may never come back
+		return cmp.Or(v.jobs.Abandon(ctx, v.op, job.Key), errStopRequested)
+	case status == store.MasterDown:
+		return cmp.Or(lost, v.setWaiting(ctx, "waiting for its master"))
+	}
+	return cmp.Or(lost, v.setWaiting(ctx, "waiting for its minion"))
+}
 
 // purpose is what a script is for, and the name of its option. The values are stored.
 type purpose string

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
@@ -63,7 +64,7 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 }
 
 func (s *Service) admit(e *admission.Request, d *draft, offer placement.Offer) error {
-	if err := cmp.Or(e.RequireState(operationOf(d.request)), requireUnchanged(&e.Server, d.generation)); err != nil {
+	if err := cmp.Or(e.RequireState(operationOf(d.request)), endpoint.RequireUnchanged(&e.Server, d.generation)); err != nil {
 		return err
 	}
 	return s.begin(e, d.request, *d.moveState, offer)
@@ -102,9 +103,9 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 	}
 	base := server.Image.Base
 	m := &moveState{
-		endpoints: endpoints{
-			Old: endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
-			New: endpoint{Flavor: flavor, Holds: flavor.Needs(base)},
+		Pair: endpoint.Pair{
+			Old: endpoint.Endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
+			New: endpoint.Endpoint{Flavor: flavor, Holds: flavor.Needs(base)},
 		},
 		Image:      server.Image,
 		DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
@@ -175,7 +176,7 @@ func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveSt
 	}
 	m.setDestination(offer.Host, cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone), e.Server.Generation+1)
 	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
-	if !m.inPlace() {
+	if !m.InPlace() {
 		err := s.findSlots(e.Tx, &m)
 		if _, queued := errors.AsType[fullHost](err); err != nil && !queued {
 			return err
@@ -186,7 +187,7 @@ func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveSt
 	if operationOf(request) == operation.Migrate {
 		kind = cloud.Migration
 	}
-	return startRecorded(e, s.move, operationOf(request), &m, kind)
+	return endpoint.Start(e, s.move, operationOf(request), &m, kind)
 }
 
 // Cancel turns a move back, unless the destination may already have started the guest.

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/ledger"
@@ -76,7 +77,7 @@ func only(m serverdb.Move, start decisionStart) decisionStart {
 
 // Estimate asks a server's host and a destination what a migration would cost.
 func (s *Service) Estimate(ctx context.Context, server *serverdb.Server, destination string) (bytes int64, off time.Duration, err error) {
-	m := &moveState{Image: server.Image, endpoints: endpoints{Old: endpoint{Host: server.Host, Copy: server.Copy}, New: endpoint{Host: destination}, WasRunning: server.Running}}
+	m := &moveState{Image: server.Image, Pair: endpoint.Pair{Old: endpoint.Endpoint{Host: server.Host, Copy: server.Copy}, New: endpoint.Endpoint{Host: destination}, WasRunning: server.Running}}
 	plan, err := s.estimate(ctx, server.ID, m)
 	return plan.Bytes, plan.Off, err
 }

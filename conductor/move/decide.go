@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
@@ -24,7 +25,7 @@ import (
 
 // decisionState is the stored state of a confirm or a revert.
 type decisionState struct {
-	endpoints
+	endpoint.Pair
 	// Running is whether the guest runs now.
 	Running bool `json:"running"`
 	// RanOnNew is whether it ran when the decision was admitted.
@@ -43,10 +44,10 @@ type (
 	decisionStep  = func(context.Context, *decisionRun) error
 )
 
-func oldEndpoint(d *decisionState) endpoint { return d.Old }
-func newEndpoint(d *decisionState) endpoint { return d.New }
-func oldHost(d *decisionState) string       { return d.Old.Host }
-func newHost(d *decisionState) string       { return d.New.Host }
+func oldEndpoint(d *decisionState) endpoint.Endpoint { return d.Old }
+func newEndpoint(d *decisionState) endpoint.Endpoint { return d.New }
+func oldHost(d *decisionState) string                { return d.Old.Host }
+func newHost(d *decisionState) string                { return d.New.Host }
 
 // Confirm admits the deletion of the old copy. The source may be down: the confirm then ends when it returns.
 func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error {
@@ -96,10 +97,10 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, op *op
 		if err != nil {
 			return err
 		}
-		older, newer := endpointsOf(m, e.Server.Image.Base)
+		older, newer := endpoint.OfMove(m, e.Server.Image.Base)
 		m.Status, err = start(e, decisionState{
-			endpoints: endpoints{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
-			Running:   e.Server.Running, RanOnNew: e.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
+			Pair:    endpoint.Pair{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
+			Running: e.Server.Running, RanOnNew: e.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
 		})
 		if err != nil {
 			return err
@@ -114,8 +115,8 @@ func supersedeForRevert(e *admission.Request) error {
 	if e.Server.OperationID == 0 || e.Server.VMState != cloud.Resized {
 		return nil
 	}
-	st, err := positionOf(e.Tx, db.Locked, &e.Server)
-	if fault.Is(err, fault.Conflict) || st.move.Status != cloud.MoveFinished && (st.move.Status != cloud.Reverting || st.op.State != operationdb.Undoing) {
+	pos, err := endpoint.PositionOf(e.Tx, db.Locked, &e.Server)
+	if fault.Is(err, fault.Conflict) || pos.Move.Status != cloud.MoveFinished && (pos.Move.Status != cloud.Reverting || pos.Op.State != operationdb.Undoing) {
 		return nil
 	} else if err != nil {
 		return err
@@ -125,8 +126,8 @@ func supersedeForRevert(e *admission.Request) error {
 	}
 	e.Server.OperationID, e.Server.TaskState = 0, cloud.NoTask
 	return errors.Join(
-		runner.Supersede(e.Tx, st.op.ID, fault.New(fault.Cancelled, "the move was reverted")),
-		db.Update(e.Tx, &serverdb.Move{ID: st.move.ID, Status: cloud.MoveFinished}, "status"),
+		runner.Supersede(e.Tx, pos.Op.ID, fault.New(fault.Cancelled, "the move was reverted")),
+		db.Update(e.Tx, &serverdb.Move{ID: pos.Move.ID, Status: cloud.MoveFinished}, "status"),
 	)
 }
 
@@ -136,10 +137,10 @@ func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 		Kind: operation.Confirm.Kind,
 		Steps: []runner.Step[decisionState]{
 			{Name: operation.StepCheckDestination, Host: newHost, Do: s.check(newEndpoint), End: func(tx *gorm.DB, run *decisionRun) error {
-				return keepClaim(tx, run.Subject(), run.State.New, run.State.Old)
+				return endpoint.KeepClaim(tx, run.Subject(), run.State.New, run.State.Old)
 			}},
 			{Name: operation.StepConfirmResize, Host: oldHost, Decided: true, Do: s.discard(oldEndpoint)},
-			{Name: operation.StepMerge, Host: newHost, Decided: true, Do: s.mergeAt(newEndpoint), Skip: func(d *decisionState) bool { return !d.stacked() }},
+			{Name: operation.StepMerge, Host: newHost, Decided: true, Do: s.mergeAt(newEndpoint), Skip: func(d *decisionState) bool { return !d.Stacked() }},
 		},
 		Done:   decided(cloud.Confirmed),
 		Undone: undecided,
@@ -155,35 +156,35 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	}
 	resumeOld := func(ctx context.Context, run *decisionRun) (err error) {
 		d := &run.State
-		args := wire.RestoreArgs{CopyRef: d.Old.ref(), Start: d.WasRunning}
+		args := wire.RestoreArgs{CopyRef: d.Old.Ref(), Start: d.WasRunning}
 		var result wire.ActivateResult
-		if d.stacked() { // a write to the old copy spoils the layers over it, so there is no going back unless its host says that there was none
+		if d.Stacked() { // a write to the old copy spoils the layers over it, so there is no going back unless its host says that there was none
 			result, err = agents.RunTask(ctx, s.agents, run, d.Old.Host, wire.Restore, args, agents.WaitForever())
 		} else {
-			result, err = runOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Restore, args)
+			result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Restore, args)
 		}
 		d.Running, d.Repin.Pinned = d.WasRunning && err == nil && result.Problem == "", result.Hardware
 		return err
 	}
 	haltNew := func(ctx context.Context, run *decisionRun) error {
 		d := &run.State
-		if err := sealOrWriteOff(ctx, s.agents, run, d.New); err != nil || !d.KeepNew || !d.Shared {
+		if err := endpoint.SealOrWriteOff(ctx, s.agents, run, d.New); err != nil || !d.KeepNew || !d.Shared {
 			return err
 		}
-		args := wire.PreserveArgs{CopyRef: d.Old.ref(), Other: d.New.Copy, As: vm.CopyID(run.Operation.Generation, 0)}
-		_, err := runOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
+		args := wire.PreserveArgs{CopyRef: d.Old.Ref(), Other: d.New.Copy, As: vm.CopyID(run.Operation.Generation, 0)}
+		_, err := endpoint.RunOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
 		return err
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
 		d := &run.State
-		return errors.Join(setGuestCopy(tx, run.Subject(), d.Old, d.Running), keepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
+		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), d.Old, d.Running), endpoint.KeepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
 	}
 	return &runner.Workflow[decisionState]{
 		Kind: operation.Revert.Kind,
 		Steps: []runner.Step[decisionState]{
 			{Name: operation.StepCheckSource, Host: oldHost, Do: s.check(oldEndpoint)},
 			{Name: operation.StepRevertResize, Host: newHost, Do: haltNew, Undo: resumeNew},
-			{Name: operation.StepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldEndpoint), End: backOnOld, UndoOnlyIf: neverRanOrWrittenOff},
+			{Name: operation.StepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldEndpoint), End: backOnOld, UndoOnlyIf: endpoint.NeverRanOrWrittenOff},
 			repin.Step(oldHost, func(d *decisionState) repin.Record { return d.Repin }),
 			{Name: operation.StepDiscard, Host: newHost, Decided: true, Do: s.discard(newEndpoint)},
 			{Name: operation.StepMerge, Host: oldHost, Decided: true, Do: s.mergeAt(oldEndpoint)},
@@ -193,52 +194,52 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	}
 }
 
-func (s *Service) check(pick func(*decisionState) endpoint) decisionStep {
+func (s *Service) check(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		_, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: at.ref()}, agents.UntilSilent())
+		_, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: at.Ref()}, agents.UntilSilent())
 		return err
 	}
 }
 
-func (s *Service) halt(pick func(*decisionState) endpoint) decisionStep {
+func (s *Service) halt(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
-		return sealOrWriteOff(ctx, s.agents, run, pick(&run.State))
+		return endpoint.SealOrWriteOff(ctx, s.agents, run, pick(&run.State))
 	}
 }
 
-func (s *Service) discard(pick func(*decisionState) endpoint) decisionStep {
+func (s *Service) discard(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: at.ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
+		retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: at.Ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
 		var err error
 		if (run.State.KeepNew || run.State.KeepOld) && !run.State.Shared {
 			retire.Keep = wire.KeepAlways
-			_, err = runOrWriteOff(ctx, s.agents, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retire)
+			_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retire)
 		} else {
-			_, err = runOrWriteOff(ctx, s.agents, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
+			_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
 		}
 		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
-		return leaveToCleanup(ctx, s.cleanup, run, cleanup.Task{Host: at.Host, RetireArgs: retire}, err)
+		return endpoint.LeaveToCleanup(ctx, s.cleanup, run, cleanup.Task{Host: at.Host, RetireArgs: retire}, err)
 	}
 }
 
-func (s *Service) mergeAt(pick func(*decisionState) endpoint) decisionStep {
+func (s *Service) mergeAt(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
-		return mergeLayers(ctx, s.agents, run, pick(&run.State))
+		return endpoint.MergeLayers(ctx, s.agents, run, pick(&run.State))
 	}
 }
 
 func decided(status cloud.MoveStatus) func(*gorm.DB, *decisionRun) error {
 	return func(tx *gorm.DB, run *decisionRun) error {
 		server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running)}
-		return errors.Join(admission.Release(tx, server, "vm_state"), run.State.setStatus(tx, status))
+		return errors.Join(admission.Release(tx, server, "vm_state"), run.State.SetStatus(tx, status))
 	}
 }
 
 func undecided(tx *gorm.DB, run *decisionRun) (again bool, err error) {
 	server := serverdb.Server{ID: run.Subject(), Running: run.State.Running}
-	return false, errors.Join(admission.Release(tx, server, "running"), run.State.setStatus(tx, cloud.MoveFinished))
+	return false, errors.Join(admission.Release(tx, server, "running"), run.State.SetStatus(tx, cloud.MoveFinished))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
@@ -29,7 +30,7 @@ var errNoPeer = fault.New(fault.Refused, "the destination named no peer to send 
 
 // moveState is the stored state of a move.
 type moveState struct {
-	endpoints
+	endpoint.Pair
 	Placement       wire.Placement `json:"placement"`
 	Image           cloud.Image    `json:"image"`
 	Machine         vm.Machine     `json:"machine"`
@@ -67,7 +68,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 		Kind: operation.Resize.Kind,
 		Steps: []runner.Step[moveState]{
 			{Name: operation.StepSchedule, Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
-			{Name: operation.StepQueue, Do: s.queue, Skip: func(m *moveState) bool { return m.inPlace() || m.Unqueued }},
+			{Name: operation.StepQueue, Do: s.queue, Skip: func(m *moveState) bool { return m.InPlace() || m.Unqueued }},
 			{Name: operation.StepCheckSource, Host: source, Do: s.checkSource, Undo: s.undoCheckSource},
 			{Name: operation.StepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
 			{
@@ -76,7 +77,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 			},
 			{
 				Name: operation.StepPrecopy, Host: source, Do: s.precopy, Undo: s.undoPrecopy,
-				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moveState) bool { return m.stacked() || !m.WasRunning },
+				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moveState) bool { return m.Stacked() || !m.WasRunning },
 			},
 			s.beforeScript(),
 			{
@@ -85,7 +86,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 			},
 			{
 				Name: operation.StepFinishResize, Host: destination, Do: s.finishResize, Undo: s.undoFinishResize,
-				Begin: setProgress(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: neverRanOrWrittenOff,
+				Begin: setProgress(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
 			},
 			repin.Step(destination, func(m *moveState) repin.Record { return m.Repin }),
 			s.afterScript(),
@@ -126,7 +127,7 @@ func (s *Service) schedule(ctx context.Context, run *moveRun) error {
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: m.Old.ref(), Leaving: !m.inPlace(), Sizes: m.Machine.Sizes()}, agents.UntilSilent())
+	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: m.Old.Ref(), Leaving: !m.InPlace(), Sizes: m.Machine.Sizes()}, agents.UntilSilent())
 	return err
 }
 
@@ -136,8 +137,8 @@ func (s *Service) prepResize(ctx context.Context, run *moveRun) error {
 	if err != nil {
 		return err
 	}
-	args := wire.PrepResizeArgs{NewCopy: wire.NewCopy{CopyRef: m.New.ref(), Machine: m.Machine, Download: download}, Source: m.Source, Replaces: m.Old.Copy}
-	if m.inPlace() {
+	args := wire.PrepResizeArgs{NewCopy: wire.NewCopy{CopyRef: m.New.Ref(), Machine: m.Machine, Download: download}, Source: m.Source, Replaces: m.Old.Copy}
+	if m.InPlace() {
 		args.Over = m.Old.Copy
 	}
 	m.Prepared, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.PrepResize, args, agents.UntilSilent())
@@ -158,14 +159,14 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 	if m.Prepared.Peer == nil {
 		return errNoPeer
 	}
-	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind, wire.SendArgs{CopyRef: m.Old.ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(0))
+	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind, wire.SendArgs{CopyRef: m.Old.Ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(0))
 	m.Figures.BytesSent += sent.Bytes
 	return m.nameDestination(err)
 }
 
 // nameDestination completes a refusal that the source reports, which knows the other host only by its address.
 func (m *moveState) nameDestination(err error) error {
-	if refusal, is := errors.AsType[*fault.Error](err); is && refusal.Kind == fault.Refused && !m.stacked() {
+	if refusal, is := errors.AsType[*fault.Error](err); is && refusal.Kind == fault.Refused && !m.Stacked() {
 		return refusal.WithDetail("%s (the destination is %s)", refusal, m.New.Host)
 	}
 	return err
@@ -173,8 +174,8 @@ func (m *moveState) nameDestination(err error) error {
 
 func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	args := wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: m.Old.ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
-	if !m.stacked() {
+	args := wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: m.Old.Ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
+	if !m.Stacked() {
 		if args.Peer = m.Prepared.Peer; args.Peer == nil {
 			return errNoPeer
 		}
@@ -194,9 +195,9 @@ func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 
 func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	args := wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: m.New.ref(), Start: m.WasRunning}, Layers: m.Layers}
+	args := wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: m.New.Ref(), Start: m.WasRunning}, Layers: m.Layers}
 	then := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
-	result, err := runOrWriteOff(ctx, s.agents, run, m.New.Host, then, wire.FinishResize, args)
+	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, then, wire.FinishResize, args)
 	if err != nil {
 		return err
 	}
@@ -216,9 +217,9 @@ func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 
 func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	m := &run.State
-	server := m.New.asServer(run.Subject(), m.Running)
+	server := m.New.AsServer(run.Subject(), m.Running)
 	server.VMState, server.DiskConfig, server.LaunchedAt = cloud.Resized, m.DiskConfig, new(db.Now())
-	err := admission.Release(tx, server, append(endpointColumns(), "vm_state", "disk_config", "launched_at")...)
+	err := admission.Release(tx, server, append(endpoint.Columns(), "vm_state", "disk_config", "launched_at")...)
 	if err == nil && m.Repinned {
 		err = serverdb.SetHardware(tx, server.ID, m.Machine.Hardware)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/hostjobs"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/internal/config"
@@ -28,7 +29,6 @@ type Service struct {
 	admitting atomic.Int64
 
 	move            *runner.Workflow[moveState]
-	evacuate        *runner.Workflow[evacuationState]
 	confirm, revert *runner.Workflow[decisionState]
 }
 
@@ -43,7 +43,7 @@ func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, 
 }
 
 // restore makes a sealed copy the guest again, and reports whether it is running.
-func (s *Service) restore(ctx context.Context, step agents.Step, at endpoint, start bool) (running bool, err error) {
-	result, err := agents.RunTask(ctx, s.agents, step, at.Host, wire.Restore, wire.RestoreArgs{CopyRef: at.ref(), Start: start}, agents.WaitForever())
+func (s *Service) restore(ctx context.Context, step agents.Step, at endpoint.Endpoint, start bool) (running bool, err error) {
+	result, err := agents.RunTask(ctx, s.agents, step, at.Host, wire.Restore, wire.RestoreArgs{CopyRef: at.Ref(), Start: start}, agents.WaitForever())
 	return start && err == nil && result.Problem == "", err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
@@ -22,10 +23,10 @@ import (
 // undoFinishResize waits for the destination's word that its copy is sealed. Only then may the source's start.
 func (s *Service) undoFinishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	if err := sealOrWriteOff(ctx, s.agents, run, m.New); err != nil || !m.Shared || !mayHaveRunOnNew(run.Operation.Failure) {
+	if err := endpoint.SealOrWriteOff(ctx, s.agents, run, m.New); err != nil || !m.Shared || !endpoint.MayHaveRunOnNew(run.Operation.Failure) {
 		return err
 	}
-	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.PreserveArgs{CopyRef: m.Old.ref(), Other: m.New.Copy}, agents.WaitForever())
+	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.PreserveArgs{CopyRef: m.Old.Ref(), Other: m.New.Copy}, agents.WaitForever())
 	return err
 }
 
@@ -36,7 +37,7 @@ func (s *Service) undoResizeInstance(ctx context.Context, run *moveRun) (err err
 }
 
 func (s *Service) undoPrecopy(ctx context.Context, run *moveRun) error {
-	return mergeLayers(ctx, s.agents, run, run.State.Old)
+	return endpoint.MergeLayers(ctx, s.agents, run, run.State.Old)
 }
 
 // undoPrepResize does not hold the server up for a destination that is silent or cannot delete its
@@ -44,28 +45,28 @@ func (s *Service) undoPrecopy(ctx context.Context, run *moveRun) error {
 func (s *Service) undoPrepResize(ctx context.Context, run *moveRun) (err error) {
 	m, failure := &run.State, run.Operation.Failure
 	switch {
-	case m.inPlace():
-		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.discardArgs(), agents.WaitForever())
+	case m.InPlace():
+		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.DiscardArgs(), agents.WaitForever())
 		return err
-	case m.wroteOff(m.New.Host), failure.Step == operation.StepPrepResize && failure.Cause.Kind == fault.Silent:
+	case m.WroteOff(m.New.Host), failure.Step == operation.StepPrepResize && failure.Cause.Kind == fault.Silent:
 		err = fault.New(fault.Silent, "the host is away")
 	default:
-		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.discardArgs(), agents.UntilSilentBriefly())
+		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.DiscardArgs(), agents.UntilSilentBriefly())
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	task := cleanup.Task{Host: m.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: m.New.discardArgs(), Keep: wire.KeepIfItRan}}
-	return leaveToCleanup(ctx, s.cleanup, run, task, err)
+	task := cleanup.Task{Host: m.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: m.New.DiscardArgs(), Keep: wire.KeepIfItRan}}
+	return endpoint.LeaveToCleanup(ctx, s.cleanup, run, task, err)
 }
 
 // undoCheckSource deletes what a destination may have put in a directory that it shares. The destination
 // itself deletes nothing there.
 func (s *Service) undoCheckSource(ctx context.Context, run *moveRun) error {
-	if m := &run.State; m.inPlace() || m.Source.Nonce == "" {
+	if m := &run.State; m.InPlace() || m.Source.Nonce == "" {
 		return nil
 	}
-	_, err := agents.RunTask(ctx, s.agents, run, run.State.Old.Host, wire.Merge, run.State.Old.ref(), agents.UntilSilent())
+	_, err := agents.RunTask(ctx, s.agents, run, run.State.Old.Host, wire.Merge, run.State.Old.Ref(), agents.UntilSilent())
 	return runner.Tolerate(err)
 }
 
@@ -84,7 +85,7 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 	m, failure := &run.State, *run.Operation.Failure
 	cancelled := failure.Cause.Kind == fault.Cancelled
 	if m.New.Host != "" {
-		if err := keepClaim(tx, run.Subject(), m.Old, m.New); err != nil {
+		if err := endpoint.KeepClaim(tx, run.Subject(), m.Old, m.New); err != nil {
 			return false, err
 		}
 		failure.Host = m.New.Host

@@ -1,6 +1,7 @@
 package simcloud_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"go/ast"
@@ -70,17 +71,21 @@ func TestTheOpenAPIFileDescribesTheRoutesAndTheirBodies(t *testing.T) {
 func clientKeys(t *testing.T) (keys func(name string) []string) {
 	paths, err := filepath.Glob("../../client/*.go")
 	require.NoError(t, err)
-	structs := map[string]*ast.StructType{}
+	structs, aliases := map[string]*ast.StructType{}, map[string]string{}
 	for _, path := range paths {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 		require.NoError(t, err)
 		for node := range ast.Preorder(file) {
 			if spec, ok := node.(*ast.TypeSpec); ok {
 				structs[spec.Name.Name], _ = spec.Type.(*ast.StructType)
+				if other, isAlias := spec.Type.(*ast.Ident); isAlias {
+					aliases[spec.Name.Name] = other.Name
+				}
 			}
 		}
 	}
 	keys = func(name string) (found []string) {
+		name = cmp.Or(aliases[name], name)
 		require.NotNil(t, structs[name], "package client has no struct %s", name)
 		for _, field := range structs[name].Fields.List {
 			if field.Names == nil {

@@ -20,7 +20,7 @@ import (
 
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/libvirt"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
 const asRoot = "run this as root, as the agent is"
@@ -53,7 +53,7 @@ func (h host) qemuAccount() (found []virt.Finding) {
 }
 
 // lookUp adds the account's other groups, as libvirt does.
-func lookUp(account libvirt.Account) (name string, credential *syscall.Credential) {
+func lookUp(account hostinfo.Account) (name string, credential *syscall.Credential) {
 	credential = &syscall.Credential{Uid: account.UID, Gid: account.GID}
 	known, err := user.LookupId(fmt.Sprint(account.UID))
 	if err != nil {
@@ -83,14 +83,14 @@ func closedTo(account *syscall.Credential, dir string) (closed string, err error
 }
 
 func (h host) ownership() (found []virt.Finding) {
-	var heir *libvirt.Account
+	var heir *hostinfo.Account
 	switch {
 	case os.Geteuid() != 0 && h.system:
 		return note(asRoot, "only root can try whether the directories squash root")
 	case os.Geteuid() == 0 && h.daemon != nil && h.daemon.QEMU != nil && h.daemon.QEMU.UID != 0:
 		heir = h.daemon.QEMU
 	case os.Geteuid() == 0 && h.daemon == nil && h.system:
-		heir = &libvirt.Account{UID: 1, GID: 1} // any account but root will show a squash
+		heir = &hostinfo.Account{UID: 1, GID: 1} // any account but root will show a squash
 	}
 	dirs := h.directories()
 	for _, dir := range dirs {
@@ -104,7 +104,7 @@ func (h host) ownership() (found []virt.Finding) {
 
 // probeFile does to an empty file what happens to a disk: the agent makes it, libvirt gives it to
 // QEMU's account, and the agent opens it again.
-func probeFile(dir string, heir *libvirt.Account) error {
+func probeFile(dir string, heir *hostinfo.Account) error {
 	file, err := os.CreateTemp(dir, virt.ProbePrefix)
 	if err != nil {
 		return err

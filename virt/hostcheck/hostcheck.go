@@ -17,7 +17,8 @@ import (
 
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/libvirt"
+	"github.com/ferry/ferry/virt/libvirt/connection"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
 // Patience is the usual wait for one check. A libvirt that has just started first probes QEMU, for seconds.
@@ -29,7 +30,7 @@ type host struct {
 	// system means that the daemon is the machine's own, so the machine's files say how it is set up.
 	system bool
 	// daemon is nil if libvirt has not answered.
-	daemon *libvirt.Daemon
+	daemon *hostinfo.Daemon
 	kernel
 }
 
@@ -76,7 +77,7 @@ type Checker struct {
 func New(cfg config.Config, patience time.Duration) *Checker {
 	return &Checker{
 		patience: patience, last: make([][]virt.Finding, 1+len(checks)),
-		host: host{cfg: cfg, system: libvirt.IsSystemDaemon(cfg.Libvirt.ConnectionURI), kernel: realKernel()},
+		host: host{cfg: cfg, system: connection.IsSystemDaemon(cfg.Libvirt.ConnectionURI), kernel: realKernel()},
 	}
 }
 

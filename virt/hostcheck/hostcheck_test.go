@@ -25,7 +25,7 @@ import (
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/services"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/libvirt"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
 const (
@@ -44,8 +44,8 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, host: host{cfg: config.Default(), system: true, daemon: &libvirt.Daemon{
-		Version: 9_000_000, DomainTypes: []string{"qemu", "kvm"}, SecurityModels: []string{"apparmor", "dac"}, QEMU: &libvirt.Account{UID: qemuUser, GID: qemuUser},
+	r := &rig{t: t, host: host{cfg: config.Default(), system: true, daemon: &hostinfo.Daemon{
+		Version: 9_000_000, DomainTypes: []string{"qemu", "kvm"}, SecurityModels: []string{"apparmor", "dac"}, QEMU: &hostinfo.Account{UID: qemuUser, GID: qemuUser},
 	}}}
 	r.kernel = kernel{
 		root: t.TempDir(), createVM: func() error { return nil }, synchronised: func() (bool, error) { return true, nil },
@@ -258,5 +258,5 @@ func TestARealDaemonThatIsMissingThenSoundThenHung(t *testing.T) {
 	c.patience = 300 * time.Millisecond
 	assert.Regexp(t, "^problem: libvirt at .* has not answered in 300ms", words(t, of("libvirt", c.CheckAll(t.Context()))))
 
-	assert.Regexp(t, "^note: libvirt 8.10.0 .* older than 9.0", words(t, judgeVersion(libvirt.Daemon{Version: 8_010_000})))
+	assert.Regexp(t, "^note: libvirt 8.10.0 .* older than 9.0", words(t, judgeVersion(hostinfo.Daemon{Version: 8_010_000})))
 }

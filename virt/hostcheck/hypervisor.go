@@ -10,20 +10,20 @@ import (
 
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
-	"github.com/ferry/ferry/virt/libvirt"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
 // oldestTried is the oldest libvirt that the tests run on.
 const oldestTried = 9_000_000
 
-func (c *Checker) askLibvirt(ctx context.Context) (*libvirt.Daemon, []virt.Finding) {
+func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Finding) {
 	type answer struct {
-		libvirt.Daemon
+		hostinfo.Daemon
 		err error
 	}
 	uri := c.host.cfg.Libvirt.ConnectionURI
 	got, ended := bounded(ctx, c, "libvirt", func() answer {
-		daemon, err := libvirt.AskDaemon(uri)
+		daemon, err := hostinfo.AskDaemon(uri)
 		return answer{daemon, err}
 	})
 	switch {
@@ -39,7 +39,7 @@ func (c *Checker) askLibvirt(ctx context.Context) (*libvirt.Daemon, []virt.Findi
 	return &got.Daemon, judgeVersion(got.Daemon)
 }
 
-func judgeVersion(d libvirt.Daemon) []virt.Finding {
+func judgeVersion(d hostinfo.Daemon) []virt.Finding {
 	version := fmt.Sprintf("%d.%d.%d", d.Version/1_000_000, d.Version/1000%1000, d.Version%1000)
 	if d.Version < oldestTried {
 		return note("upgrade it, or try a resize and its revert before you rely on this host", "libvirt %s at %s is older than 9.0, the oldest that Ferry is tested with", version, d.Address)
@@ -57,7 +57,7 @@ func (h host) kvm() []virt.Finding {
 		emulate = `; or set libvirt.virt_type = "qemu" to accept emulation`
 	)
 	setting := h.cfg.Libvirt.VirtType
-	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), libvirt.BacksKVM([]byte(h.read("/proc/cpuinfo")))
+	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), hostinfo.BacksKVM([]byte(h.read("/proc/cpuinfo")))
 	lack, remedy := "libvirt does not offer KVM, though the processor has it", load
 	if !backed {
 		lack, remedy = "the processor has neither vmx nor svm", enable

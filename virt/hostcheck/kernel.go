@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry/ferry/virt/libvirt"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
 // kernel is what the checks ask of the machine that a test cannot arrange on it.
@@ -21,7 +21,7 @@ type kernel struct {
 }
 
 func realKernel() kernel {
-	return kernel{root: "/", createVM: createVM, synchronised: synchronised, label: selinuxLabel, statfs: unix.Statfs, bridgeNames: libvirt.BridgeNames}
+	return kernel{root: "/", createVM: createVM, synchronised: synchronised, label: selinuxLabel, statfs: unix.Statfs, bridgeNames: hostinfo.BridgeNames}
 }
 
 // createVM makes an empty virtual machine and drops it, which fails if another hypervisor holds the processor.

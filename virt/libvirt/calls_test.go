@@ -78,7 +78,7 @@ func TestAHeartbeatDoesNotWaitForAGuestWhoseQEMUHangs(t *testing.T) {
 			ended.Add(1)
 		})
 	}
-	require.Eventually(t, func() bool { return len(h.driver.(*hypervisor).domainCalls) == maxDomainCalls }, time.Minute, 10*time.Millisecond)
+	require.Eventually(t, h.driver.(*hypervisor).IsFull, time.Minute, 10*time.Millisecond)
 
 	heartbeat()
 	heartbeat()

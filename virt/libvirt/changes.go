@@ -10,6 +10,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []string, err error) {
@@ -18,8 +19,8 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 	}
 	var saved, live *libvirtxml.Domain
 	var kept []string
-	err = h.onDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
-		if live, err = readXML(conn, domain, lv.DomainXMLSecure); err != nil || copyOf(live) != d.Copy {
+	err = h.OnDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+		if live, err = readXML(conn, domain, lv.DomainXMLSecure); err != nil || definition.CopyOf(live) != d.Copy {
 			return err
 		}
 		if saved, err = readSaved(conn, domain); err == nil {
@@ -35,20 +36,20 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 		return nil, err
 	}
 	given.Memory = cmp.Or(given.Memory, &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB << 10)})
-	if _, err := applyDevices(given, d); err != nil {
+	if _, err := definition.ApplyDevices(given, d); err != nil {
 		return nil, err
 	}
-	addExtras(given, d.Machine)
+	definition.AddExtras(given, d.Machine)
 	// The pin holds what these two stood for when it was made.
-	copyFirmware(saved, given)
+	definition.CopyFirmware(saved, given)
 	if saved.CPU != nil && saved.CPU.Mode == "host-model" {
 		saved.CPU = given.CPU
 	}
-	inSaved, err := compare(given, saved, false)
-	if err != nil || !running(live) {
+	inSaved, err := definition.Compare(given, saved, false)
+	if err != nil || !definition.IsRunning(live) {
 		return append(inSaved, kept...), err
 	}
-	inLive, err := compare(given, live, true)
+	inLive, err := definition.Compare(given, live, true)
 	for _, change := range inLive {
 		if !slices.Contains(inSaved, change) {
 			change += " in the running guest"

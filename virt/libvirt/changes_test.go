@@ -98,7 +98,8 @@ func TestWhatLibvirtAddsIsNoChange(t *testing.T) {
 			require.NoError(t, err)
 			released := strings.ReplaceAll(string(pin), "SERVER", g.ID)
 			g.Machine.Hardware.Definition = released
-			g.define().Machine.Hardware.Definition = released
+			asReleased := g.Machine.Hardware
+			g.define().Machine.Hardware = asReleased
 			return g
 		},
 	} {

@@ -9,8 +9,11 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud/hostop"
 	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/connection"
+	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 const (
@@ -32,11 +35,8 @@ func readXML(conn *lv.Libvirt, domain lv.Domain, flags lv.DomainXMLFlags) (*libv
 	return parsed, parsed.Unmarshal(text)
 }
 
-// running counts a paused domain too: it still holds its disks.
-func running(domain *libvirtxml.Domain) bool { return domain.ID != nil && *domain.ID >= 0 }
-
 func guestOf(domain *libvirtxml.Domain) virt.Guest {
-	guest := virt.Guest{ID: domain.UUID, Copy: copyOf(domain), Running: running(domain)}
+	guest := virt.Guest{ID: domain.UUID, Copy: definition.CopyOf(domain), Running: definition.IsRunning(domain)}
 	for _, disk := range domain.Devices.Disks {
 		if path := domainxml.PathOf(disk.Source); path != "" && disk.Device == "disk" {
 			guest.Files = append(guest.Files, path)
@@ -46,11 +46,11 @@ func guestOf(domain *libvirtxml.Domain) virt.Guest {
 }
 
 func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error) {
-	patience := slowCall * h.cfg.Timeout.Duration
+	patience := connection.SlowCall * h.cfg.Timeout.Duration
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
 		var guest virt.Guest
 		job := int32(lv.DomainJobNone)
-		err := h.onDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+		err := h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
 			// An agent that died may have left a snapshot running. This fails for a stopped domain.
 			if kind, _, _, _, _, _, _, _, _, _, _, _, err := conn.DomainGetJobInfo(domain); err == nil {
 				job = kind
@@ -73,20 +73,20 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 			return virt.Guest{}, err
 		}
 	}
-	return virt.Guest{}, guestHung(fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what", patience))
+	return virt.Guest{}, connection.GuestHung(fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what", patience))
 }
 
 func (h *hypervisor) Undefine(ctx context.Context, id string) error {
-	return ignoreMissing(h.change(ctx, id, undefineWithSavedMemory))
+	return ignoreMissing(h.Change(ctx, id, undefineWithSavedMemory))
 }
 
 func (h *hypervisor) Start(ctx context.Context, id string) error {
-	h.forgetPowerOff(id)
-	return h.change(ctx, id, unlessAlready(true, coldBoot))
+	h.ForgetPowerOff(id)
+	return h.Change(ctx, id, unlessAlready(true, coldBoot))
 }
 
 func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {
-	return h.onDomain(ctx, id, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
+	return h.OnDomain(ctx, id, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
 		return conn.DomainShutdownFlags(domain, lv.DomainShutdownAcpiPowerBtn)
 	}))
 }
@@ -94,16 +94,16 @@ func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {
 func (h *hypervisor) Kill(ctx context.Context, id string) error {
 	destroy := unlessAlready(false, (*lv.Libvirt).DomainDestroy)
 	// A change that hangs on the guest's QEMU ends only when that is killed. It may also be a start, so the kill is repeated after it.
-	if domain, err := domainOf(id); err == nil && h.unfinishedChange(id) != nil {
-		if err := h.call(ctx, func(conn *lv.Libvirt) error { return destroy(conn, domain) }); ignoreMissing(err) != nil {
+	if domain, err := connection.DomainOf(id); err == nil && h.UnfinishedChange(id) != nil {
+		if err := h.Call(ctx, func(conn *lv.Libvirt) error { return destroy(conn, domain) }); ignoreMissing(err) != nil {
 			return err
 		}
 	}
-	return ignoreMissing(h.change(ctx, id, destroy))
+	return ignoreMissing(h.Change(ctx, id, destroy))
 }
 
 // unlessAlready forgives a change of power that failed if the domain is in the wanted state all the same.
-func unlessAlready(on bool, change domainCall) domainCall {
+func unlessAlready(on bool, change connection.DomainCall) connection.DomainCall {
 	return func(conn *lv.Libvirt, domain lv.Domain) error {
 		err := change(conn, domain)
 		if err == nil {
@@ -122,4 +122,30 @@ func ignoreMissing(err error) error {
 		return nil
 	}
 	return err
+}
+
+// ShowsLife goes by QEMU's own count of writes, which begins at the guest's start.
+func (h *hypervisor) ShowsLife(ctx context.Context, id string, sign hostop.LifeCheckKind) (alive bool, err error) {
+	err = h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+		if sign == hostop.LifeByAgent {
+			_, _, silent := conn.DomainGetTime(domain, 0)
+			alive = silent == nil
+			return nil
+		}
+		live, err := readDomain(conn, domain)
+		if err != nil {
+			return err
+		}
+		for _, disk := range live.Devices.Disks { // by name, since the total counts the firmware's variables too
+			if disk.Device != "disk" {
+				continue
+			}
+			_, _, writes, _, _, err := conn.DomainBlockStats(domain, disk.Target.Dev)
+			if alive = writes > 0; alive || err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return alive, err
 }

@@ -85,6 +85,7 @@ func (h testHost) designed(t *testing.T, properties map[string]string) *testGues
 	require.NoError(t, err)
 	g.addDisk()
 	g.addDisk()
+	g.Machine.EphemeralBytes, g.Machine.Seed = cloud.MiB, &vm.Seed{}
 	g.AuxFiles[layers.ConfigDrive], g.AuxFiles[layers.NVRAM] = g.blank("config.img"), filepath.Join(g.dir, "nvram.img")
 	return g
 }
@@ -148,6 +149,7 @@ func (g *testGuest) adopt() *testGuest {
 	f := g.survey()
 	require.Empty(g.t, f.Refusal)
 	g.Machine.VCPUs, g.Machine.RAMMiB, g.AuxFiles = f.VCPUs, f.RAMMiB, f.AuxFiles
+	g.Machine.Hardware.Adopted = f.Domain.Disks
 	var err error
 	g.Machine.Hardware, err = g.driver.Mark(g.t.Context(), g.ID, g.Copy, g.Machine, f.AdoptedFiles)
 	require.NoError(g.t, err)

@@ -1,7 +1,6 @@
 package libvirt
 
 import (
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,34 +10,14 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/definition"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-func TestKVMIsPickedOnlyIfTheProcessorBacksIt(t *testing.T) {
-	both, native := []string{"qemu", "kvm"}, map[bool]string{true: "kvm", false: "qemu"}[runtime.GOARCH == "amd64"]
-	for _, test := range []struct {
-		setting       string
-		offered       []string
-		cpuinfo, want string
-	}{
-		{"auto", both, "flags\t\t: fpu vmx sse\n", native},
-		{"auto", both, "flags\t\t: fpu svm\n", native},
-		{"auto", both, "flags\t\t: fpu hypervisor svm_lock\nbugs\t\t: vmx\n", "qemu"},
-		{"auto", []string{"qemu"}, "flags\t\t: vmx\n", "qemu"},
-		{"kvm", both, "", "kvm"},
-		{"qemu", both, "flags\t\t: vmx\n", "qemu"},
-	} {
-		got, err := chooseVirtType(test.setting, test.offered, []byte(test.cpuinfo))
-		require.NoError(t, err)
-		assert.Equal(t, test.want, got, test)
-	}
-	_, err := chooseVirtType("kvm", []string{"qemu"}, nil)
-	require.ErrorContains(t, err, "libvirt.virt_type")
-}
-
 func TestAServersNameStaysTextInItsDomain(t *testing.T) {
-	domain, err := (&hostInfo{virtType: "qemu"}).newDomain("id", vm.Hardware{})
+	domain, err := (&hostinfo.Host{VirtType: "qemu"}).NewDomain("id", vm.Hardware{})
 	require.NoError(t, err)
-	_, err = applyDevices(domain, virt.Definition{
+	_, err = definition.ApplyDevices(domain, virt.Definition{
 		ID: "id", Copy: "2-1", Machine: vm.Machine{Name: `</name></server></metadata><devices><disk/>`},
 		Disks:    []virt.Disk{{Role: vm.RootDisk, File: virt.File{Path: `/srv/'"<&/root.qcow2`, Format: cloud.Qcow2}}},
 		AuxFiles: map[string]string{},

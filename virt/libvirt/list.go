@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
+	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 // listedGuest is a guest as it was last read. run is the number that libvirt gives a domain at each start.
@@ -31,7 +33,7 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 	last := h.listed
 	h.mu.Unlock()
 	listed := map[lv.UUID]listedGuest{}
-	err = h.call(ctx, func(conn *lv.Libvirt) error {
+	err = h.Call(ctx, func(conn *lv.Libvirt) error {
 		domains, _, err := conn.ConnectListAllDomains(1, 0)
 		if err != nil {
 			return err
@@ -64,7 +66,7 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 
 // markedCopy is copyOf without the domain's XML.
 func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
-	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement), lv.OptString{ownershipURI}, lv.DomainAffectCurrent)
+	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement), lv.OptString{definition.OwnershipURI}, lv.DomainAffectCurrent)
 	if answer, ok := errors.AsType[lv.Error](err); ok && lv.ErrorNumber(answer.Code) == lv.ErrNoDomainMetadata {
 		return "", nil
 	} else if err != nil {
@@ -101,4 +103,50 @@ func readGuest(conn *lv.Libvirt, domain lv.Domain) (virt.Guest, error) {
 		}
 	}
 	return guest, nil
+}
+
+// heartbeatTimeout is how long a heartbeat waits for one of libvirtd's ordinary workers. A burst of calls
+// can find libvirtd with only five, and it starts no more while calls are queued, so one hung guest may hold them all.
+const heartbeatTimeout = 2 * time.Second
+
+// freshOrCached returns what fresh finds, or else what is known already. fresh runs on, once at a time, for a later caller.
+func freshOrCached[T any](ctx context.Context, h *hypervisor, name string, fresh, known func(context.Context) (T, error)) (T, error) {
+	result := h.refreshing.DoChan(name, func() (any, error) { return fresh(context.WithoutCancel(ctx)) })
+	select {
+	case r := <-result:
+		value, _ := r.Val.(T)
+		return value, r.Err
+	case <-ctx.Done():
+		var none T
+		return none, ctx.Err()
+	case <-time.After(heartbeatTimeout):
+		return known(ctx)
+	}
+}
+
+func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) {
+	return freshOrCached(ctx, h, "overview", func(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }, h.lastOverview)
+}
+
+// lastOverview makes one request, which libvirtd's priority workers serve. A guest that has been
+// started or stopped since it was read may run another copy, so its copy is left out.
+func (h *hypervisor) lastOverview(ctx context.Context) (guests []virt.Guest, err error) {
+	h.mu.Lock()
+	listed := h.listed
+	h.mu.Unlock()
+	if listed == nil {
+		return h.list(ctx, false)
+	}
+	err = h.Call(ctx, func(conn *lv.Libvirt) error {
+		domains, _, err := conn.ConnectListAllDomains(1, 0)
+		for _, domain := range domains {
+			guest, last := bareGuest(domain), listed[domain.UUID]
+			if guest.Uses = last.Uses; last.run == domain.ID {
+				guest.Copy = last.Copy
+			}
+			guests = append(guests, guest)
+		}
+		return err
+	})
+	return guests, err
 }

@@ -2,8 +2,12 @@ package libvirt
 
 import (
 	"context"
+	"errors"
 
 	lv "github.com/digitalocean/go-libvirt"
+
+	"github.com/ferry/ferry/virt/libvirt/connection"
+	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 func (h *hypervisor) Pause(ctx context.Context, id string) error {
@@ -15,18 +19,18 @@ func (h *hypervisor) Unpause(ctx context.Context, id string) error {
 }
 
 func (h *hypervisor) Suspend(ctx context.Context, id string) error {
-	return h.changeWithin(ctx, id, memoryCall, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
+	return h.ChangeWithin(ctx, id, connection.MemoryCall, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
 		return conn.DomainManagedSave(domain, uint32(lv.DomainSaveRunning))
 	}))
 }
 
 func (h *hypervisor) Resume(ctx context.Context, id string) error {
-	h.forgetPowerOff(id)
-	return h.changeWithin(ctx, id, memoryCall, unlessAlready(true, (*lv.Libvirt).DomainCreate))
+	h.ForgetPowerOff(id)
+	return h.ChangeWithin(ctx, id, connection.MemoryCall, unlessAlready(true, (*lv.Libvirt).DomainCreate))
 }
 
 func (h *hypervisor) unlessIn(ctx context.Context, id string, wanted lv.DomainState, change func(*lv.Libvirt, lv.Domain) error) error {
-	return h.change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+	return h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
 		if state, _, err := conn.DomainGetState(domain, 0); err != nil || lv.DomainState(state) == wanted {
 			return err
 		}
@@ -41,4 +45,19 @@ func coldBoot(conn *lv.Libvirt, domain lv.Domain) error {
 
 func undefineWithSavedMemory(conn *lv.Libvirt, domain lv.Domain) error {
 	return conn.DomainUndefineFlags(domain, lv.DomainUndefineManagedSave|lv.DomainUndefineKeepNvram|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineCheckpointsMetadata)
+}
+
+// ResumeStalled relies on QEMU pausing a guest, and keeping its write, when the host's disk is full.
+func (h *hypervisor) ResumeStalled(ctx context.Context) error {
+	return h.Call(ctx, func(conn *lv.Libvirt) error {
+		paused, _, err := conn.ConnectListAllDomains(1, lv.ConnectListDomainsPaused)
+		for _, domain := range paused {
+			parsed, readErr := readDomain(conn, domain)
+			_, reason, stateErr := conn.DomainGetState(domain, 0)
+			if readErr == nil && stateErr == nil && definition.CopyOf(parsed) != "" && lv.DomainPausedReason(reason) == lv.DomainPausedIoerror {
+				err = errors.Join(err, conn.DomainResume(domain))
+			}
+		}
+		return err
+	})
 }

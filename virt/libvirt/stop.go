@@ -21,16 +21,16 @@ const (
 // locks on the files that it writes to, and drops the last of them only once it has flushed and closed them.
 func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error) {
 	for {
-		changed := h.nextChange()
+		changed := h.NextChange()
 		guest, err := h.inspect(ctx, id)
 		if err != nil {
 			return time.Time{}, err
 		} else if !guest.Running {
-			return cmp.Or(h.poweredOffAt(id), time.Now()), nil
+			return cmp.Or(h.PoweredOffAt(id), time.Now()), nil
 		}
 		// Where locking is off, the lack of a lock proves nothing.
 		locking := len(guest.Files) > 0 && !slices.ContainsFunc(guest.Files, unlocked)
-		if h.poweredOffAt(id).IsZero() {
+		if h.PoweredOffAt(id).IsZero() {
 			select {
 			case <-changed:
 			case <-time.After(missedEventPoll):
@@ -38,7 +38,7 @@ func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error
 				return time.Time{}, ctx.Err()
 			}
 		}
-		at := h.poweredOffAt(id)
+		at := h.PoweredOffAt(id)
 		for deadline := time.Now().Add(exitTimeout); locking && !at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
 			if !slices.ContainsFunc(guest.Files, func(path string) bool { return !unlocked(path) }) {
 				return at, nil
@@ -61,7 +61,7 @@ func unlocked(path string) bool {
 func (h *hypervisor) Inspect(ctx context.Context, id string) (virt.Guest, error) {
 	for deadline := time.Now().Add(h.cfg.Timeout.Duration); ; {
 		guest, err := h.inspect(ctx, id)
-		if err != nil || !guest.Running || h.poweredOffAt(id).IsZero() || time.Now().After(deadline) {
+		if err != nil || !guest.Running || h.PoweredOffAt(id).IsZero() || time.Now().After(deadline) {
 			return guest, err
 		}
 		if err := backoff.Sleep(ctx, jobPoll); err != nil {

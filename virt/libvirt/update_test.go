@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/process"
 	daemon "github.com/ferry/ferry/test/hypervisor"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
 // The update replaces QEMU, while libvirtd runs, with one whose best processor has no AES.
@@ -61,22 +62,22 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	g := h.designed(t, map[string]string{"hw_firmware_type": "uefi"})
 	probe, err := h.driver.(*hypervisor).probe(t.Context())
 	require.NoError(t, err)
-	installed, _ := findFirmware(descriptorDir, probe.libvirtVersion, false)
-	describe := func(name string, f firmware) {
+	installed, _ := hostinfo.FindFirmware(hostinfo.DescriptorDir, probe.LibvirtVersion, false)
+	describe := func(name string, f hostinfo.Firmware) {
 		require.NoError(t, os.WriteFile(filepath.Join(g.dir, name), fmt.Appendf(nil, `{"interface-types": ["uefi"], "targets": [{"architecture": "x86_64"}],
 			"mapping": {"executable": {"filename": %q, "format": %q}, "nvram-template": {"filename": %q, "format": %q}}}`,
 			f.Code.Filename, f.Code.Format, f.Variables.Filename, f.Variables.Format), 0o600))
 	}
-	convert := func(raw flashFile) flashFile {
+	convert := func(raw hostinfo.FlashFile) hostinfo.FlashFile {
 		path := filepath.Join(g.dir, filepath.Base(raw.Filename)+".qcow2")
 		g.qemuImg("convert", "-f", "raw", "-O", "qcow2", raw.Filename, path)
-		return flashFile{path, cloud.Qcow2}
+		return hostinfo.FlashFile{path, cloud.Qcow2}
 	}
-	probe.descriptors = g.dir
-	describe("10-mixed.json", firmware{installed.Code, convert(installed.Variables)})
-	describe("20-qcow2.json", firmware{convert(installed.Code), convert(installed.Variables)})
+	probe.Descriptors = g.dir
+	describe("10-mixed.json", hostinfo.Firmware{installed.Code, convert(installed.Variables)})
+	describe("20-qcow2.json", hostinfo.Firmware{convert(installed.Code), convert(installed.Variables)})
 
-	if probe.libvirtVersion >= firmwareFormatsSince {
+	if probe.LibvirtVersion >= hostinfo.FirmwareFormatsSince {
 		fresh := h.designed(t, map[string]string{"hw_firmware_type": "uefi"}).define().start()
 		assert.Regexp(t, `(?s)<loader [^>]*format='qcow2'.*<nvram [^>]* format='qcow2'`, fresh.saved())
 	} else {
@@ -85,9 +86,9 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	}
 
 	describe("30-raw.json", installed)
-	assert.NotContains(t, g.define().Machine.Hardware.Definition, ".fd.qcow2", "a raw one suits every host")
-	if probe.libvirtVersion < firmwareFormatsSince {
-		g.Machine.Hardware.Definition = strings.Replace(g.Machine.Hardware.Definition, "<loader ", `<loader format="qcow2" `, 1)
+	assert.NotContains(t, g.define().Machine.Hardware.Platform, ".fd.qcow2", "a raw one suits every host")
+	if probe.LibvirtVersion < hostinfo.FirmwareFormatsSince {
+		g.Machine.Hardware.Platform = strings.Replace(g.Machine.Hardware.Platform, "<loader ", `<loader format="qcow2" `, 1)
 		assert.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition), "would take for raw", "pinned on a host with a newer libvirt")
 	}
 }

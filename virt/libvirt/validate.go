@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 // Validate has libvirt work out QEMU's command line. That takes the definition through the checks of a define
@@ -23,11 +22,11 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	if err != nil {
 		return err
 	}
-	domain, _, err := host.buildDomain(ctx, d)
+	domain, _, err := host.BuildDomain(ctx, d)
 	if err != nil {
 		return err
 	}
-	addExtras(domain, d.Machine)
+	definition.AddExtras(domain, d.Machine)
 	// libvirt would make a tap device for each interface, even for a command line that it only prints.
 	nics := domain.Devices.Interfaces
 	domain.Devices.Interfaces = nil
@@ -35,8 +34,8 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	if err != nil {
 		return err
 	}
-	refusal := host.refuseFirmware(domain)
-	err = h.call(ctx, func(conn *lv.Libvirt) error {
+	refusal := host.RefuseFirmware(domain)
+	err = h.Call(ctx, func(conn *lv.Libvirt) error {
 		if _, err := conn.ConnectDomainXMLToNative("qemu-argv", text, 0); err != nil {
 			return err
 		}
@@ -72,19 +71,4 @@ func maxVCPUs(conn *lv.Libvirt, domain *libvirtxml.Domain) (int64, error) {
 	caps := libvirtxml.DomainCaps{VCPU: &libvirtxml.DomainCapsVCPU{}}
 	err = cmp.Or(err, caps.Unmarshal(text))
 	return int64(caps.VCPU.Max), err
-}
-
-func (p *hostInfo) refuseFirmware(domain *libvirtxml.Domain) error {
-	path := loaderPath(domain)
-	if path == "" {
-		return nil
-	}
-	if _, err := os.Stat(path); err != nil {
-		return fmt.Errorf("its firmware is missing: %w", err)
-	}
-	formats := []string{domain.OS.Loader.Format, cmp.Or(domain.OS.NVRam, &libvirtxml.DomainNVRam{}).Format}
-	if p.libvirtVersion < firmwareFormatsSince && (formats[0] == string(cloud.Qcow2) || formats[1] == string(cloud.Qcow2)) {
-		return fmt.Errorf("its firmware %s or its variables are in qcow2, which a libvirt before 9.2 would take for raw", path)
-	}
-	return nil
 }

@@ -36,8 +36,8 @@ func TestADefinitionThatWouldNotRunIsRefusedAndLeavesNothing(t *testing.T) {
 		},
 	} {
 		d := g.Definition
-		require.Contains(t, d.Machine.Hardware.Definition, test.from)
-		d.Machine.VCPUs, d.Machine.Hardware.Definition = max(test.vcpus, 1), strings.Replace(d.Machine.Hardware.Definition, test.from, test.to, 1)
+		require.Contains(t, d.Machine.Hardware.Platform, test.from)
+		d.Machine.VCPUs, d.Machine.Hardware.Platform = max(test.vcpus, 1), strings.Replace(d.Machine.Hardware.Platform, test.from, test.to, 1)
 		if err := h.driver.Validate(t.Context(), d); assert.Error(t, err, want) {
 			assert.Regexp(t, want, err.Error())
 			assert.Equal(t, fault.Refused, fault.From(err).Kind, "another host may do")

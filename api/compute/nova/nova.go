@@ -1,0 +1,97 @@
+// Package nova holds what the Compute API's handlers share: microversions, Nova's forms of lists and links, and the
+// services behind them. Not for import by other programs.
+package nova
+
+import (
+	"encoding/json"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/aggregates"
+	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/catalog/networks"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/fleet/store"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+const (
+	Prefix = "/compute"
+	root   = "/v2.1"
+)
+
+// Base has the services that the handlers call.
+type Base struct {
+	DB          *db.DB
+	Node        *rpc.Node
+	Authority   identity.Authority
+	Images      images.Source
+	DefaultZone string
+	Flavors     *flavors.Catalog
+	Aggregates  *aggregates.Catalog
+	Networks    networks.Catalog
+	Fleet       *store.Store
+}
+
+type (
+	Handler func(*Request) (rest.Reply, error)
+	Adder   func(method rest.Maker, path string, access rest.Access, h Handler)
+)
+
+// DecodeAction reads a body whose one key names the action. Its value is often null.
+func DecodeAction(r *Request) (name string, args json.RawMessage, err error) {
+	body, err := rest.Decode[map[string]json.RawMessage](r.Request)
+	if err != nil {
+		return "", nil, err
+	}
+	if len(body) != 1 {
+		return "", nil, fault.New(fault.Invalid, "Malformed request body: it must name exactly one action.")
+	}
+	name = slices.Collect(maps.Keys(body))[0]
+	return name, body[name], nil
+}
+
+// NoSuchAction refuses an action, and names those that are known.
+func NoSuchAction(name, known string) error {
+	return fault.New(fault.Invalid, "There is no such action: %s. Ferry supports %s.", name, known)
+}
+
+// CallConductor passes a request to a conductor, and returns once that has stored it or refused it.
+func CallConductor[Message any](a *Base, r *Request, method wire.Method[Message, wire.None], message Message) error {
+	_, err := rpc.Call(r.Context(), a.Node, wire.ConductorQueue, method, message)
+	return err
+}
+
+// CheckProject lets administrators alone ask about another project, which must exist.
+func (a *Base) CheckProject(r *Request, id string) error {
+	if id == r.Caller.ProjectID {
+		return nil
+	}
+	if err := r.Require(rest.Admin); err != nil {
+		return err
+	}
+	return a.Authority.CheckProject(r.Context(), r.Token(), id)
+}
+
+// Required refuses an empty value.
+func Required[T ~string](field string, value T) error {
+	if value == "" {
+		return rest.Invalid(field, "it is required, and must not be empty")
+	}
+	return nil
+}
+
+// IdOf accepts an id, or a link that ends in one.
+func IdOf(reference string) string {
+	if strings.Contains(reference, "://") {
+		return path.Base(reference)
+	}
+	return reference
+}

@@ -1,0 +1,167 @@
+package serverapi
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/api/compute/nova"
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const maxPorts = 16
+
+type createRequest struct {
+	Server     newServer                  `json:"server" is:"required"`
+	Hints      map[string]json.RawMessage `json:"os:scheduler_hints"`
+	OtherHints map[string]json.RawMessage `json:"OS-SCH-HNT:scheduler_hints"`
+}
+
+type newServer struct {
+	placeFields
+	Name        string            `json:"name" is:"required"`
+	ImageRef    string            `json:"imageRef" is:"max=1024"`
+	FlavorRef   rest.Text         `json:"flavorRef" is:"required,min=1"`
+	Metadata    map[string]string `json:"metadata"`
+	DiskConfig  string            `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
+	AccessIPv4  string            `json:"accessIPv4" is:"ipv4"`
+	AccessIPv6  string            `json:"accessIPv6" is:"ipv6"`
+	KeyName     *string           `json:"key_name"`
+	UserData    *string           `json:"user_data" is:"base64,max=65535"`
+	Description *string           `json:"description" from:"19"`
+	Tags        []string          `json:"tags" from:"52"`
+	// Networks is a list, or from 2.37 "auto" or "none".
+	Networks          json.RawMessage `json:"networks"`
+	MinCount          *rest.Int       `json:"min_count" is:"min=1,max=200"`
+	MaxCount          *rest.Int       `json:"max_count" is:"min=1,max=200"`
+	ReturnReservation rest.Bool       `json:"return_reservation_id"`
+	// AdminPass goes on the config drive, as in Nova.
+	AdminPass *string `json:"adminPass"`
+	// Devices may hold only what clients add by themselves: the image as the local boot disk.
+	Devices        []json.RawMessage `json:"block_device_mapping_v2"`
+	SecurityGroups json.RawMessage   `json:"security_groups" lacks:"security groups, not even default: a server has no firewall but its own"`
+	ConfigDrive    rest.Bool         `json:"config_drive"` // every server has one
+	Personality    json.RawMessage   `json:"personality" before:"57" lacks:"file injection"`
+	Volumes        json.RawMessage   `json:"block_device_mapping" lacks:"volumes"`
+	Certificates   json.RawMessage   `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
+}
+
+type networkRequest struct {
+	UUID    string          `json:"uuid" is:"min=1"`
+	FixedIP *string         `json:"fixed_ip" is:"ip"`
+	Port    json.RawMessage `json:"port" lacks:"Neutron's ports"`
+	Tag     json.RawMessage `json:"tag" from:"32" lacks:"device tags"`
+}
+
+// passwordOr makes one up if none is given.
+func passwordOr(given *string) string { return *cmp.Or(given, new(rand.Text()[:12])) }
+
+func unsupported(field, feature string) error {
+	return rest.Invalid(field, "Ferry does not support "+feature)
+}
+
+func (s *newServer) ports(r *nova.Request) ([]cloud.PortRequest, error) {
+	anyNetwork := []cloud.PortRequest{{}}
+	switch text := string(s.Networks); text {
+	case "", "null":
+		if r.Version >= 37 {
+			return nil, rest.Invalid("networks", `it is required from microversion 2.37 on; give "auto", "none" or a list`)
+		}
+		return anyNetwork, nil
+	case "[]":
+		return anyNetwork, nil
+	case `"auto"`:
+		return anyNetwork, r.Needs(37, "networks: "+text, true)
+	case `"none"`:
+		return nil, r.Needs(37, "networks: "+text, true)
+	}
+	wishes, err := rest.ParseAt[[]networkRequest](r.Version, "networks", s.Networks)
+	if len(wishes) > maxPorts {
+		err = rest.Invalid("networks", "a server may have at most 16")
+	}
+	return rest.Map(wishes, func(w *networkRequest) cloud.PortRequest {
+		err = cmp.Or(err, nova.Required("networks.uuid", w.UUID))
+		ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
+		return cloud.PortRequest{NetworkID: w.UUID, IP: ip}
+	}), err
+}
+
+func (s *newServer) checkExtras() error {
+	for _, encoded := range s.Devices {
+		var device struct {
+			UUID        string   `json:"uuid"`
+			Source      string   `json:"source_type"`
+			Destination string   `json:"destination_type"`
+			Bus         string   `json:"disk_bus"`
+			Type        string   `json:"device_type"`
+			Tag         string   `json:"tag"`
+			Size        rest.Int `json:"volume_size"`
+		}
+		if json.Unmarshal(encoded, &device) != nil || device.Source != "image" || device.Destination != "local" || device.UUID != nova.IdOf(s.ImageRef) {
+			return unsupported("block_device_mapping_v2", "volumes, or disks beyond the flavor's")
+		}
+		if device.Bus+device.Tag != "" || device.Size != 0 || cmp.Or(device.Type, "disk") != "disk" {
+			return unsupported("block_device_mapping_v2", "disk_bus, device_type, tag or volume_size here: the image and the flavor decide the boot disk")
+		}
+	}
+	return nil
+}
+
+func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewServer, error) {
+	s := &body.Server
+	least := *cmp.Or(s.MinCount, new(rest.Int(1)))
+	message := wire.NewServer{
+		Caller: r.Caller, ID: uuid.NewString(), ReservationID: "r-" + strings.ToLower(rand.Text()[:8]),
+		MinCount: int64(least), MaxCount: int64(*cmp.Or(s.MaxCount, &least)),
+		Name: s.Name, Description: s.Description, FlavorID: nova.IdOf(string(s.FlavorRef)), Metadata: s.Metadata, Tags: s.Tags,
+		DiskConfig: cmp.Or(s.DiskConfig, "MANUAL"), AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6,
+		KeyName: *cmp.Or(s.KeyName, new("")), UserData: *cmp.Or(s.UserData, new("")), AdminPass: passwordOr(s.AdminPass),
+	}
+	var portsErr, wishesErr error
+	message.Ports, portsErr = s.ports(r)
+	message.Placement, wishesErr = s.placementOptions(r, body.Hints, body.OtherHints)
+	err := cmp.Or(s.checkExtras(), nova.Required("imageRef", s.ImageRef), portsErr, wishesErr, message.Validate())
+	switch {
+	case err != nil:
+	case message.MinCount > message.MaxCount:
+		err = rest.Invalid("min_count", "it must not be more than max_count")
+	case message.MaxCount > 1 && slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
+		err = rest.Invalid("fixed_ip", "several servers cannot share one")
+	default:
+		message.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IdOf(s.ImageRef))
+	}
+	return message, err
+}
+
+func (a *api) createServer(r *nova.Request) (rest.Reply, error) {
+	body, err := rest.Decode[createRequest](r.Request)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	message, err := a.newServerMessage(r, body)
+	if err == nil {
+		err = nova.CallConductor(a.Base, r, wire.CreateServer, message)
+	}
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	r.Made(message.ID)
+	if body.Server.ReturnReservation {
+		return rest.OK("reservation_id", message.ReservationID).WithStatus(http.StatusAccepted), nil
+	}
+	created := struct {
+		reference
+		DiskConfig string `json:"OS-DCF:diskConfig"`
+		AdminPass  string `json:"adminPass"`
+	}{reference{message.ID, r.Links("servers", message.ID)}, message.DiskConfig, message.AdminPass}
+	r.Writer.Header().Set("Location", created.Links[0].Href)
+	return rest.OK("server", created).WithStatus(http.StatusAccepted), nil
+}

@@ -1,0 +1,128 @@
+package serverapi
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ferry/ferry/api/compute/nova"
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
+)
+
+type actionView struct {
+	Action    cloud.Action               `json:"action"`
+	ServerID  string                     `json:"instance_uuid"`
+	RequestID string                     `json:"request_id"`
+	UserID    *string                    `json:"user_id"`
+	ProjectID *string                    `json:"project_id"`
+	StartTime string                     `json:"start_time"`
+	Message   *string                    `json:"message"`
+	UpdatedAt nova.Optional[string]      `json:"updated_at,omitzero"`
+	Events    nova.Optional[[]eventView] `json:"events,omitzero"`
+}
+
+type eventView struct {
+	Event      string                 `json:"event"`
+	StartTime  string                 `json:"start_time"`
+	FinishTime *string                `json:"finish_time"`
+	Result     *string                `json:"result"`
+	Traceback  nova.Optional[*string] `json:"traceback,omitzero"`
+	HostID     nova.Optional[string]  `json:"hostId,omitzero"`
+	Host       nova.Optional[string]  `json:"host,omitzero"`
+	Details    nova.Optional[*string] `json:"details,omitzero"`
+}
+
+func viewAction(r *nova.Request, op *operationdb.Operation) actionView {
+	view := actionView{
+		Action: op.Action, ServerID: op.Subject, RequestID: op.RequestID, UserID: nova.Nullable(op.UserID), ProjectID: nova.Nullable(op.ProjectID),
+		StartTime: rest.Microseconds(op.CreatedAt), UpdatedAt: nova.When(r.Version >= 58, rest.Microseconds(*cmp.Or(op.FinishedAt, &op.CreatedAt))),
+	}
+	if op.Failure != nil {
+		view.Message = new("Error")
+	}
+	return view
+}
+
+// viewEvents lists an operation's events, newest first. An undo shows only if it went wrong.
+func viewEvents(r *nova.Request, server serverdb.Server, op operationdb.Operation, steps []operationdb.Step) []eventView {
+	var events []eventView
+	described := operation.Of(op.Action)
+	for _, name := range described.AdmissionEvents {
+		events = append(events, viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+	}
+	if op.Kind == operation.EditKind {
+		events = append(events, viewEvent(r, server, "api_"+string(op.Action), operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+	}
+	continues := ""
+	for _, step := range steps {
+		if step.Undoing && step.Error == nil {
+			continue
+		}
+		event := viewEvent(r, server, described.Step(step.Name).Event, step)
+		if event.Event == continues {
+			event.StartTime, events = events[len(events)-1].StartTime, events[:len(events)-1]
+		}
+		if events, continues = append(events, event), event.Event; step.Error != nil {
+			continues = ""
+		}
+	}
+	slices.Reverse(events)
+	return nova.List(events)
+}
+
+func viewEvent(r *nova.Request, server serverdb.Server, name string, step operationdb.Step) eventView {
+	admin := r.Caller.Admin()
+	event := eventView{Event: name, StartTime: rest.Microseconds(step.StartedAt), FinishTime: nova.NullableTime(step.FinishedAt)}
+	var cause *string
+	if step.Error != nil {
+		event.Result, cause = new("Error"), new(operationdb.Failure{Step: step.Name, Host: step.Host, Cause: step.Error}.For(admin))
+	} else if step.FinishedAt != nil {
+		event.Result = new("Success")
+	}
+	event.Traceback = nova.When(admin, cause)
+	event.HostID = nova.When(r.Version >= 62, hostID(server.ProjectID, step.Host))
+	event.Host = nova.When(r.Version >= 62 && admin, step.Host)
+	event.Details = nova.When(r.Version >= 84, cause)
+	return event
+}
+
+func (a *api) serverWithHistory(r *nova.Request) (serverdb.Server, error) {
+	if r.Version < 21 {
+		return a.server(r)
+	}
+	return servers.GetEvenDeleted(a.DB.Read(r.Context()), r.Caller, r.Var("id"))
+}
+
+func (a *api) listActions(r *nova.Request) (rest.Reply, error) {
+	server, serverErr := a.serverWithHistory(r)
+	page, pageErr := r.Page() // at any version, since an owner can make the history as long as it likes
+	period, periodErr := period(r)
+	if err := cmp.Or(serverErr, pageErr, periodErr); err != nil {
+		return rest.Reply{}, err
+	}
+	ops, err := servers.Actions(r.Context(), a.DB, server, period, page)
+	return nova.ListedWith(
+		"instanceActions", "links",
+		rest.Map(ops, func(op *operationdb.Operation) actionView { return viewAction(r, op) }),
+		nova.NextPage(r, page, ops, func(op *operationdb.Operation) string { return op.RequestID }),
+	), err
+}
+
+func (a *api) showAction(r *nova.Request) (rest.Reply, error) {
+	server, err := a.serverWithHistory(r)
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	op, err := servers.Action(a.DB.Read(r.Context()), server, r.Var("request"))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	steps, err := servers.Steps(a.DB.Read(r.Context()), op.ID)
+	view := viewAction(r, &op)
+	view.Events = nova.When(r.Version >= 51 || r.Caller.Admin(), viewEvents(r, server, op, steps))
+	return rest.OK("instanceAction", view), err
+}

@@ -1,0 +1,84 @@
+package serverapi
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/api/compute/nova"
+	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/internal/fault"
+)
+
+const (
+	lacksVolumes   = "volumes"
+	lacksSnapshots = "snapshots or backups"
+	lacksLive      = "live migration; migrate moves a server with a short stop"
+	lacksConsoles  = "remote consoles; `ferry server console` attaches to the serial port"
+	lacksGroups    = "security groups, so a server has no firewall but its own"
+	lacksFloating  = "floating addresses"
+	lacksPorts     = "changing a server's networks"
+	lacksPasswords = "setting or reading a guest's password"
+)
+
+// unsupportedActions names what each of Nova's other server actions would need.
+var unsupportedActions = map[string]string{
+	"rebuild": "rebuild",
+	"shelve":  "shelving", "shelveOffload": "shelving", "unshelve": "shelving", "rescue": "rescue", "unrescue": "rescue",
+	"createImage": lacksSnapshots, "createBackup": lacksSnapshots, "os-migrateLive": lacksLive, "changePassword": lacksPasswords,
+	"os-getVNCConsole": lacksConsoles, "os-getSPICEConsole": lacksConsoles, "os-getSerialConsole": lacksConsoles, "os-getRDPConsole": lacksConsoles,
+	"addSecurityGroup": lacksGroups, "removeSecurityGroup": lacksGroups, "addFloatingIp": lacksFloating, "removeFloatingIp": lacksFloating,
+	"addFixedIp": lacksPorts, "removeFixedIp": lacksPorts, "resetNetwork": lacksPorts, "injectNetworkInfo": lacksPorts,
+	"trigger_crash_dump": "crash dumps",
+}
+
+// unsupportedPaths does the same for Nova's other routes, and all that lies under them.
+var unsupportedPaths = map[string]string{
+	"/os-volumes": lacksVolumes, "/os-volumes_boot": lacksVolumes, "/os-snapshots": lacksSnapshots, "/os-assisted-volume-snapshots": lacksSnapshots,
+	"/os-security-groups": lacksGroups, "/os-security-group-rules": lacksGroups, "/os-floating-ips": lacksFloating, "/os-floating-ip-pools": lacksFloating,
+	"/images": "changing images through the Compute API; use the Image API", "/os-hosts": "os-hosts; use os-services and os-hypervisors",
+	"/os-tenant-networks": "tenant networks; use os-networks", "/os-console-auth-tokens": lacksConsoles,
+	"/os-server-external-events": "events from Neutron or Cinder", "/os-instance_usage_audit_log": "the usage audit task",
+	"/os-aggregates/{aggregate}/images":   "caching images ahead; a host fetches one before it needs it",
+	"/servers/{id}/os-volume_attachments": lacksVolumes, "/servers/{id}/remote-consoles": lacksConsoles, "/servers/{id}/os-interface": lacksPorts,
+	"/servers/{id}/os-security-groups": lacksGroups, "/servers/{id}/os-server-password": lacksPasswords, "/servers/{id}/migrations/{migration}": lacksLive,
+	"/servers/{id}/diagnostics": "diagnostics", "/servers/{id}/topology": "NUMA topologies",
+}
+
+// notSupported is 404 for a read, which clients take for "there is none", and otherwise 400.
+func (a *api) notSupported(feature string) nova.Handler {
+	return func(r *nova.Request) (rest.Reply, error) {
+		var err error
+		if r.Var("id") != "" {
+			_, err = a.server(r)
+		}
+		kind := fault.Invalid
+		if r.Method == http.MethodGet {
+			kind = fault.NotFound
+		}
+		return rest.Reply{}, cmp.Or(err, error(fault.New(kind, "Ferry does not support %s.", feature)))
+	}
+}
+
+func (a *api) addUnsupported(add nova.Adder) {
+	for _, path := range slices.Sorted(maps.Keys(unsupportedPaths)) {
+		read, write := rest.Reader, rest.Member
+		if strings.Contains(path, "aggregates") {
+			read, write = rest.Admin, rest.Admin
+		}
+		add(rest.Get, path+"{rest:(?:/.*)?}", read, a.notSupported(unsupportedPaths[path]))
+		for _, method := range []rest.Maker{rest.Post, rest.Put, rest.Delete} {
+			add(method, path+"{rest:(?:/.*)?}", write, a.notSupported(unsupportedPaths[path]))
+		}
+	}
+}
+
+// listNone serves a server's volumes and its security groups. Clients ask for both before they show or change a server.
+func (a *api) listNone(key string) nova.Handler {
+	return func(r *nova.Request) (rest.Reply, error) {
+		_, err := a.server(r)
+		return rest.OK(key, [0]struct{}{}), err
+	}
+}

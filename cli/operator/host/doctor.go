@@ -1,0 +1,102 @@
+package host
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/cli/operator/output"
+	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/backoff"
+)
+
+// One repair can uncover the next: a server's true host, then its claims and its old copy.
+const repairRounds = 4
+
+func doctorCommand() *cobra.Command {
+	var options client.DoctorOptions
+	cmd := session.Command("doctor", "Compare the ledger, the servers, and each host's domains and disks", func(s *session.Session) error { return runDoctor(s, options) })
+	cmd.Long = cmd.Short + ". It exits 0 only if they agree, and every repair that was asked for has been made."
+	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
+	cmd.Flags().BoolVar(&options.Repair, "repair", false, "make the repairs that can lose nothing")
+	cmd.Flags().StringVar(&options.Discard, "discard", "", "delete the quarantined disks of the server with this `ID`")
+	return cmd
+}
+
+// runDoctorOnce waits for the repairs that it begins, and returns what is found afterwards.
+func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Diagnosis, error) {
+	d, err := s.API.Examine(s.Ctx, options)
+	repairing := map[string]bool{}
+	for _, f := range d.Findings {
+		if f.Repairing {
+			repairing[f.ServerID] = true
+			s.Note("Repairing: %s; %s.", output.Printable(subjectOf(f)+f.Detail), f.Remedy)
+		}
+	}
+	// A merge may take long. One that stalls is no longer busy, but held up or failed.
+	busy := func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] }
+	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 5 * time.Second}
+	for unsettled := len(repairing) > 0; err == nil && unsettled; unsettled = slices.ContainsFunc(d.Findings, busy) {
+		if err = delay.Wait(s.Ctx); err == nil {
+			d, err = s.API.Examine(s.Ctx, client.DoctorOptions{})
+		}
+	}
+	return d, err
+}
+
+func runDoctor(s *session.Session, options client.DoctorOptions) error {
+	d, err := runDoctorOnce(s, options)
+	untried := func(f client.Finding) bool { return f.Repairable && f.RepairFailure == "" }
+	for round := 1; err == nil && options.Repair && round < repairRounds && slices.ContainsFunc(d.Findings, untried); round++ {
+		d, err = runDoctorOnce(s, client.DoctorOptions{Repair: true})
+	}
+	if err != nil {
+		return err
+	}
+
+	var t output.Table
+	problems, unrepaired := 0, 0
+	for _, f := range d.Findings {
+		level := "note"
+		if f.Problem {
+			level, problems = "PROBLEM", problems+1
+		}
+		t.Add(level, subjectOf(f)+f.Detail)
+		if options.Repair && f.Repairable || f.Kind == "quarantine" && f.ServerID == options.Discard {
+			unrepaired++
+		}
+		if f.RepairFailure != "" {
+			t.Add("", "the repair failed: "+f.RepairFailure)
+		}
+		if f.Repairable {
+			t.Add("", "--repair would "+f.Remedy)
+		} else if f.Remedy != "" {
+			t.Add("", "-> "+f.Remedy)
+		}
+	}
+	if err := s.Print(d, t); err != nil {
+		return err
+	}
+	scope := fmt.Sprintf("%s and %s", english.Plural(d.Hosts, "host", ""), english.Plural(d.Servers, "server", ""))
+	if unrepaired > 0 {
+		return fmt.Errorf("%s failed among %s", english.Plural(unrepaired, "repair", ""), scope)
+	} else if !d.Agrees {
+		return fmt.Errorf("found %s among %s", english.Plural(problems, "problem", ""), scope)
+	}
+	s.Note("The ledger, the domains and the disks of %s agree.", scope)
+	return nil
+}
+
+func subjectOf(f client.Finding) (subject string) {
+	if f.Host != "" {
+		subject = f.Host + ": "
+	}
+	if f.ServerID != "" {
+		subject += "server " + f.ServerID + " "
+	}
+	return subject
+}

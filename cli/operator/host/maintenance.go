@@ -1,0 +1,158 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/cli/operator/output"
+	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
+)
+
+// hostOperationCommand makes one of drain, restore and maintain. All plan first, and move servers in the same way.
+func hostOperationCommand(use, short string, request *client.HostRequest, prepare func(*session.Session) (ask bool)) *cobra.Command {
+	var dryRun, yes bool
+	cmd := session.WaitingCommand(use, short, func(s *session.Session) error {
+		request.Target = s.Args[0]
+		ask := prepare(s) && !yes
+		return runHostOperation(s, ask, *request, dryRun)
+	})
+	flags := cmd.Flags()
+	flags.BoolVar(&dryRun, "dry-run", false, "show the moves, their bytes and their off times, and change nothing")
+	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first, as a maintenance otherwise does")
+	flags.IntVar(&request.Parallel, "parallel", 2, "how many servers leave a host at a time")
+	flags.StringVar(&request.Life, "life", "disk", "the `SIGN` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
+	flags.Var(session.SecondsFlag{Seconds: &request.LifeTimeoutSeconds}, "life-timeout", "revert a move that shows no sign for this long (default 5m)")
+	flags.BoolVar(&request.Partial, "partial", false, "go on although some servers cannot move")
+	if request.Kind != "restore" {
+		flags.BoolVar(&request.ConfirmPending, "confirm-pending", false, "confirm others' resizes that are in the way")
+	}
+	return cmd
+}
+
+func unasked(*session.Session) bool { return false }
+
+func drainCommand() *cobra.Command {
+	cmd := hostOperationCommand("drain HOST", "Disable a host and move all its servers away", &client.HostRequest{Kind: "drain"}, unasked)
+	cmd.Example = "  ferry host drain host1 --dry-run\n  ferry host drain host1 --life tcp:22"
+	return cmd
+}
+
+func restoreCommand() *cobra.Command {
+	request := &client.HostRequest{Kind: "restore"}
+	cmd := hostOperationCommand("restore HOST", "Enable a host again", request, unasked)
+	cmd.Example = "  ferry host restore host1 --return"
+	cmd.Flags().BoolVar(&request.Return, "return", false, "bring back the servers that a drain sent away")
+	return cmd
+}
+
+func maintainCommand() *cobra.Command {
+	request := &client.HostRequest{Kind: "maintain"}
+	var targetType func() string
+	cmd := hostOperationCommand("maintain TARGET", "Drain, patch, reboot and restore hosts, one after another", request, func(*session.Session) bool {
+		request.TargetType = targetType()
+		return true
+	})
+	cmd.Example = "  ferry script add patch ./patch.sh\n  ferry host maintain '*' --script patch --reboot --dry-run\n" +
+		"  ferry host maintain --zone zone1 --script patch --reboot --check healthy --stop-by 05:00 --yes"
+	targetType = session.TargetFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&request.Script, "script", "", "the catalogue `SCRIPT` to run on each host once it is empty")
+	flags.BoolVar(&request.Reboot, "reboot", false, "then reboot the host, and wait for its minion and its agent")
+	flags.StringVar(&request.Check, "check", "", "a `SCRIPT` that must succeed before the host is enabled again")
+	flags.IntVar(&request.MaxUnavailable, "max-unavailable", 1, "how many hosts may be out at a time")
+	flags.Var(session.TimeFlag{At: &request.StopBy}, "stop-by", stopByUsage)
+	return cmd
+}
+
+func runHostOperation(s *session.Session, ask bool, request client.HostRequest, dryRun bool) error {
+	plan, err := s.API.PlanHostOperation(s.Ctx, request)
+	if err != nil {
+		return err
+	}
+	if dryRun {
+		err = s.Print(plan, planTables(s, plan)...)
+	} else if len(plan.Moves) > 0 || request.Kind == "maintain" {
+		s.Note("%s", output.JoinTables(s.Notes, planTables(s, plan)))
+	}
+	if plan.Refusal != "" {
+		return errors.New("not every server can be moved, so none is; --partial goes on without those")
+	} else if dryRun {
+		return err
+	} else if ask {
+		if err := s.Confirm("Go ahead?"); err != nil {
+			return err
+		}
+	}
+	op, err := s.API.StartHostOperation(s.Ctx, plan.Request)
+	if err != nil {
+		return err
+	}
+	s.Note("Operation %s has begun. It goes on if you close this terminal.", op.ID)
+	return watchOperation(s, op, "")
+}
+
+func planTables(s *session.Session, plan client.HostPlan) []output.Table {
+	moves, summary := movesTables(s, plan.Moves, true)
+	if len(plan.Hosts) > 1 {
+		summary = append(output.Table{{"Hosts, in order", strings.Join(plan.Hosts, ", ")}}, summary...)
+	}
+	for _, line := range plan.LeftOut {
+		summary.Add("Left out", line)
+	}
+	return append(moves, append(summary, scriptFields(plan.Request)...))
+}
+
+// shortDigest is how much of a SHA-256 tells two texts apart in a table.
+const shortDigest = "%.12s"
+
+func scriptFields(request client.HostRequest) (t output.Table) {
+	field := func(name, script, digest string) {
+		if digest != "" {
+			script += fmt.Sprintf(" (SHA-256 "+shortDigest+")", digest)
+		}
+		t.Field(name, script)
+	}
+	field("Script", request.Script, request.ScriptSHA256)
+	field("Check", request.Check, request.CheckSHA256)
+	if request.LifeSHA256 != "" {
+		field("Sign of life", request.Life, request.LifeSHA256)
+	}
+	return t
+}
+
+// movesTables lists the moves, then what is wrong with any, and sums them up.
+func movesTables(s *session.Session, moves []client.HostMove, planned bool) (tables []output.Table, summary output.Table) {
+	going, staying := output.Table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}, output.Table{{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"}}
+	moving := output.Table{{"UNDER WAY", "FROM", "TO", "PHASE", "PROJECT"}}
+	var bytes int64
+	restarts, about := 0, map[bool]string{true: "about "}[planned]
+	for _, m := range moves {
+		switch off := "stays off"; {
+		case m.Problem != "":
+			staying.Add(m.Name, m.Source, m.Power, s.ProjectName(m.ProjectID), m.Problem)
+		case m.Phase != "moved" && m.Phase != "planned":
+			moving.Add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "), s.ProjectName(m.ProjectID))
+		case m.Phase == "moved" || planned:
+			if bytes += m.Bytes; m.Restarts {
+				restarts, off = restarts+1, about+output.Seconds(m.OffSeconds)
+			}
+			if m.Restarts && m.OffSeconds == 0 {
+				off = "not known"
+			}
+			going.Add(m.Name, m.Source, m.Destination, output.Size(m.Bytes), off, s.ProjectName(m.ProjectID))
+		}
+	}
+	summary.Add("Moves", fmt.Sprintf("%d, with %s%s to send", len(going)-1, about, output.Size(bytes)))
+	if !planned {
+		summary[0][1] = fmt.Sprintf("%d, which sent %s", len(going)-1, output.Size(bytes))
+	}
+	summary.Add("Guests restarted", fmt.Sprint(restarts))
+	return slices.DeleteFunc([]output.Table{going, moving, staying}, func(t output.Table) bool { return len(t) == 1 }), summary
+}
+
+const stopByUsage = "start no host after this `TIME`: 05:00, \"2027-01-31 05:00\", or a duration such as 4h"

@@ -1,0 +1,117 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/cli/operator/output"
+	"github.com/ferry/ferry/cli/operator/progress"
+	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
+)
+
+func moveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "move", Short: "Follow, explain and cancel resizes and migrations"}
+	cmd.Example = "  ferry move list --status error\n  ferry move show db1"
+	cmd.AddCommand(
+		listMovesCommand(),
+		session.Command("show MOVE", "Show a move's steps; a server's name stands for its latest move", func(s *session.Session) error { return showMove(s, s.Args[0]) }),
+		session.WaitingCommand("cancel MOVE", "Undo a move whose guest has not yet started on the destination", cancelMove),
+	)
+	return cmd
+}
+
+func listMovesCommand() *cobra.Command {
+	var filter client.MoveFilter
+	var serverName string
+	cmd := session.Command("list", "List moves, newest first", func(s *session.Session) error {
+		if serverName != "" {
+			server, err := s.API.Server(s.Ctx, serverName)
+			if err != nil {
+				return err
+			}
+			filter.ServerID = server.ID
+		}
+		moves, err := s.API.Moves(s.Ctx, filter)
+		if err != nil {
+			return err
+		}
+		t := output.Table{{"ID", "SERVER", "KIND", "STATUS", "FROM", "TO"}}
+		for _, m := range moves {
+			t.Add(m.ID, m.ServerName, m.Kind, m.Status, cmp.Or(m.Source, "-"), cmp.Or(m.Destination, "-"))
+		}
+		return s.Print(moves, t)
+	})
+	cmd.Flags().StringVar(&serverName, "server", "", "list only this `SERVER`'s")
+	cmd.Flags().StringVar(&filter.Host, "host", "", "list only those from or to this `HOST`")
+	cmd.Flags().StringVar(&filter.Status, "status", "", "list only those with this `STATUS`, such as finished or error")
+	return cmd
+}
+
+func showMove(s *session.Session, moveOrServer string) error {
+	m, err := s.API.Move(s.Ctx, moveOrServer)
+	if err != nil {
+		return err
+	}
+	var t output.Table
+	t.Field("ID", m.ID)
+	t.Field("Server", fmt.Sprintf("%s (%s)", m.ServerName, m.ServerID))
+	t.Field("Kind", m.Kind)
+	t.Field("Status", m.Status)
+	t.Field("Flavor", change(m.OldFlavor, m.NewFlavor))
+	t.Field("Host", change(m.Source, m.Destination))
+	t.Field("Started", output.LocalTime(m.CreatedAt))
+	t.Field("Cost", Cost(m))
+	t.Field("Problem", m.Problem)
+	steps := output.Table{{"STEP", "HOST", "TIME", "BYTES", "STATE"}}
+	for _, op := range m.Operations {
+		t.Field("Failure", op.Failure)
+		if op.RequestID != m.Operations[0].RequestID {
+			t.Field("Decided by", cmp.Or(op.UserName, op.UserID))
+		}
+		for _, step := range op.Steps {
+			steps.Add(progress.StepName(step), cmp.Or(step.Host, "-"), output.Seconds(progress.Elapsed(step).Seconds()), cmp.Or(progress.StepBytes(step), "-"), progress.StepState(step))
+		}
+	}
+	return s.Print(m, t, steps)
+}
+
+func change(from, to string) string {
+	if from == to {
+		return from
+	}
+	return from + " -> " + to
+}
+
+// Cost words what a move sent, and how long its guest was off.
+func Cost(m client.Move) string {
+	text := "Sent " + output.Size(m.BytesSent) + "."
+	if m.OffSeconds > 0 {
+		text = fmt.Sprintf("Sent %s, of it %s while the guest was off. It took %s to shut down and was off for %s.",
+			output.Size(m.BytesSent), output.Size(m.BytesSentOff), output.Seconds(m.ShutdownSeconds), output.Seconds(m.OffSeconds))
+	}
+	if m.ForcedOff {
+		text += " It did not shut down in time, so its power was cut."
+	}
+	return text
+}
+
+func cancelMove(s *session.Session) error {
+	m, err := s.API.Move(s.Ctx, s.Args[0])
+	if err != nil {
+		return err
+	}
+	if err := s.API.CancelMove(s.Ctx, m.ID); err != nil {
+		return err
+	}
+	if !s.NoWait {
+		// The move ends undone, which is a failure of the move and the success of this command.
+		op, err := progress.Follow(s.Ctx, s.API, client.Request{ID: m.Operations[0].RequestID, ServerID: m.ServerID}, s.Notes)
+		if op.FinishedAt == nil {
+			return err
+		}
+	}
+	return showMove(s, m.ID)
+}

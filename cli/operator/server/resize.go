@@ -1,0 +1,124 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/cli/operator/explain"
+	"github.com/ferry/ferry/cli/operator/output"
+	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
+)
+
+// moveFlags are what resize and migrate share.
+type moveFlags struct {
+	client.MoveOptions
+	dryRun bool
+}
+
+func (f *moveFlags) bind(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.Host, "host", "", "the destination `HOST` (default: the scheduler picks)")
+	cmd.Flags().BoolVar(&f.NoForce, "no-force", false, "undo the move if the guest does not shut down, rather than cut its power")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "show the destination and why, the bytes to send and the expected off time, and change nothing")
+}
+
+func resizeCommand() *cobra.Command {
+	var flags moveFlags
+	var flavorName string
+	cmd := forServers("resize", "Move servers to a larger flavor; then confirm or revert", func(s *session.Session) error {
+		flavor, err := s.API.Flavor(s.Ctx, flavorName)
+		if err != nil {
+			return err
+		}
+		flags.FlavorID = flavor.ID
+		return move(s, flags)
+	})
+	cmd.Example = "  ferry server resize db1 --flavor m1.large\n  ferry server confirm db1\n  ferry server resize --filter 'name=web*' --flavor m1.large --parallel 2"
+	session.RequiredFlag(cmd, &flavorName, "flavor", "the new `FLAVOR`'s name or id")
+	flags.bind(cmd)
+	return cmd
+}
+
+func migrateCommand() *cobra.Command {
+	var flags moveFlags
+	cmd := forServers("migrate", "Move servers to other hosts; then confirm or revert", func(s *session.Session) error { return move(s, flags) })
+	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1"
+	flags.bind(cmd)
+	return cmd
+}
+
+func planMove(s *session.Session, options client.MoveOptions) error {
+	server, err := s.API.Server(s.Ctx, s.Args[0])
+	if err != nil {
+		return err
+	}
+	plan, err := s.API.PlanMove(s.Ctx, server.ID, options)
+	off := "none: the server is stopped"
+	if server.Running {
+		off = "about " + output.Seconds(plan.OffSeconds) + ", besides the guest's own shutdown and boot"
+	}
+	return explain.PrintPlan(s, plan, output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}, {"Off time", off}}, plan.Explanation, err)
+}
+
+// moveEach plans each server alone, so in a dry run two may be given the same room.
+func moveEach(s *session.Session, flags moveFlags) error {
+	if flags.dryRun {
+		return actOnEach(s, work{result: func(id string) (string, error) {
+			plan, err := s.API.PlanMove(s.Ctx, id, flags.MoveOptions)
+			if err != nil {
+				return "", err
+			}
+			return fmt.Sprintf("would go to %s with %s, off for about %s", destination(plan), output.Size(plan.Bytes), output.Seconds(plan.OffSeconds)), nil
+		}})
+	}
+	return actOnEach(s, work{
+		ask: func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) },
+		result: func(id string) (string, error) {
+			move, err := s.API.Move(s.Ctx, id)
+			if err == nil && move.Problem != "" {
+				err = errors.New("the guest is not running: " + move.Problem)
+			}
+			status, statusErr := status(s, id)
+			if status = strings.TrimSuffix(status+" on "+move.Destination, " on "); move.OffSeconds > 0 {
+				status += ", off for " + output.Seconds(move.OffSeconds)
+			}
+			if move.ForcedOff {
+				status += " after its power was cut"
+			}
+			return status, cmp.Or(err, statusErr)
+		},
+	})
+}
+
+func destination(plan client.MovePlan) string {
+	return cmp.Or(plan.Destination, map[bool]string{true: "the same host", false: "another host"}[plan.SameHost])
+}
+
+func move(s *session.Session, flags moveFlags) error {
+	if several(s) {
+		return moveEach(s, flags)
+	} else if flags.dryRun {
+		return planMove(s, flags.MoveOptions)
+	}
+	id, err := act(s, func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) })
+	if err != nil {
+		return err
+	}
+	if s.NoWait {
+		s.Note("The move has begun. See `ferry move show %s`.", id)
+		return showServer(s, id)
+	}
+	move, err := s.API.Move(s.Ctx, id)
+	if err != nil {
+		return err
+	}
+	s.Note("%s\nCheck the guest, then run `ferry server confirm` or `ferry server revert`.", Cost(move))
+	if err := showServer(s, id); err != nil || move.Problem == "" {
+		return err
+	}
+	return errors.New("the guest is not running: " + move.Problem)
+}

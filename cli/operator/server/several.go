@@ -1,0 +1,158 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry/cli/operator/output"
+	"github.com/ferry/ferry/cli/operator/progress"
+	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/internal/natural"
+)
+
+const maxParallel = 64
+
+// outcome is what became of one of a command's servers.
+type outcome struct {
+	client.Request
+	Name      string `json:"name"`
+	ProjectID string `json:"project_id,omitempty"`
+	Result    string `json:"result,omitempty"`
+	Error     string `json:"error,omitempty"`
+}
+
+func outcomeOf(server client.Server) outcome {
+	return outcome{Request: client.Request{ServerID: server.ID}, Name: server.Name, ProjectID: server.ProjectID}
+}
+
+// work is what a command does to each server. Without ask it changes nothing. result words how the server stands afterwards.
+type work struct {
+	ask    func(serverID string) (client.Request, error)
+	result func(serverID string) (string, error)
+}
+
+func status(s *session.Session, serverID string) (string, error) {
+	server, err := s.API.Server(s.Ctx, serverID)
+	return server.Status, err
+}
+
+// batch shows the progress of work on several servers.
+type batch struct {
+	mu           sync.Mutex
+	board        *progress.Board
+	live         []string
+	ended, total int
+}
+
+// show gives a server's line. On a terminal it stays only while the server is at work.
+func (b *batch) show(i int, line, detail string, over bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.board.Clear()
+	if b.live[i] = line + detail; over {
+		b.live[i], b.ended = "", b.ended+1
+	}
+	if b.board.Width == 0 {
+		b.board.Line(fmt.Sprint(i), line)
+	}
+	if b.board.Width > 0 && b.ended < b.total {
+		b.board.Draw(slices.DeleteFunc(slices.Clone(b.live), func(line string) bool { return line == "" }), fmt.Sprintf("%d of %d servers done", b.ended, b.total))
+	}
+}
+
+// forEach does the work on each of the command's servers. A failure stops no other server's.
+func forEach(s *session.Session, w work) ([]outcome, error) {
+	parallel, _ := s.Flags.GetInt("parallel")
+	if parallel < 1 || parallel > maxParallel {
+		return nil, fmt.Errorf("--parallel is %d, but must be between 1 and %d", parallel, maxParallel)
+	}
+	outcomes, err := selected(s, w.ask != nil)
+	if err != nil {
+		return nil, err
+	}
+	b := &batch{board: progress.NewBoard(s.Notes), live: make([]string, len(outcomes)), total: len(outcomes)}
+	var running errgroup.Group
+	running.SetLimit(parallel)
+	for i := range outcomes {
+		running.Go(func() error {
+			o := &outcomes[i]
+			if o.Error == "" {
+				if err := carryOut(s, w, o, func(line, detail string) { b.show(i, o.Name+": "+line, detail, false) }); err != nil {
+					o.Error = err.Error()
+				}
+			}
+			if w.ask != nil {
+				b.show(i, o.Name+": "+map[bool]string{true: o.Result, false: "failed"}[o.Error == ""], "", true)
+			}
+			return nil
+		})
+	}
+	return outcomes, running.Wait()
+}
+
+func carryOut(s *session.Session, w work, o *outcome, show func(line, detail string)) (err error) {
+	if s.Ctx.Err() != nil {
+		return errors.New("it was not begun")
+	}
+	if w.ask != nil {
+		request, err := w.ask(o.ServerID)
+		if o.ID = request.ID; err != nil {
+			return err
+		} else if s.NoWait {
+			o.Result = "accepted"
+			return nil
+		}
+		_, err = s.API.Wait(s.Ctx, request, func(op client.Operation) {
+			if n := len(op.Steps); n > 0 && op.Steps[n-1].FinishedAt == nil {
+				step := op.Steps[n-1]
+				show(strings.TrimSuffix(progress.StepName(step)+", "+step.Waiting, ", "), " "+progress.StepBytes(step))
+			}
+		})
+		if s.Ctx.Err() != nil {
+			return errors.New("stopped waiting; the work goes on")
+		} else if err != nil {
+			return err
+		}
+	}
+	o.Result, err = w.result(o.ServerID)
+	return err
+}
+
+// summarise prints one table, and fails with each distinct error once, after the servers that it befell.
+func summarise(s *session.Session, outcomes []outcome, asJSON any) error {
+	t := output.Table{{"SERVER", "PROJECT", "RESULT"}}
+	var causes []string
+	failed, names := 0, map[string][]string{}
+	for _, o := range outcomes {
+		t.Add(o.Name, s.ProjectName(o.ProjectID), cmp.Or(o.Result, "failed"))
+		if o.Error != "" {
+			if failed, names[o.Error] = failed+1, append(names[o.Error], output.Printable(o.Name)); len(names[o.Error]) == 1 {
+				causes = append(causes, o.Error)
+			}
+		}
+	}
+	if err := s.Print(asJSON, t); err != nil || failed == 0 {
+		return err
+	}
+	text := fmt.Sprintf("%d of %d servers failed", failed, len(outcomes))
+	for _, cause := range causes {
+		text += "\n" + natural.Fold(names[cause]) + ": " + cause
+	}
+	return errors.New(text)
+}
+
+// actOnEach is the whole of a command that was given several servers.
+func actOnEach(s *session.Session, w work) error {
+	outcomes, err := forEach(s, w)
+	if err != nil {
+		return err
+	}
+	return summarise(s, outcomes, outcomes)
+}

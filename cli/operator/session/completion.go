@@ -1,0 +1,93 @@
+package session
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ferry/ferry/cli/operator/output"
+	"github.com/ferry/ferry/client"
+)
+
+// completionPatience keeps a cloud that does not answer from freezing the shell.
+const completionPatience = 3 * time.Second
+
+type lister func(context.Context, *client.Client) ([]string, error)
+
+func namesOf[T any](list func(*client.Client, context.Context) ([]T, error), name func(T) string) lister {
+	return func(ctx context.Context, api *client.Client) (names []string, err error) {
+		items, err := list(api, ctx)
+		for _, item := range items {
+			names = append(names, name(item))
+		}
+		return names, err
+	}
+}
+
+func everyServer(api *client.Client, ctx context.Context) ([]client.Server, error) {
+	servers, err := api.Servers(ctx, client.ServerFilter{AllProjects: true})
+	if err != nil { // the user is no administrator
+		return api.Servers(ctx, client.ServerFilter{})
+	}
+	return servers, nil
+}
+
+var hostNames = namesOf((*client.Client).Hosts, func(h client.Host) string { return h.Name })
+
+// listers has the values of each placeholder that a command's usage may name.
+var listers = map[string]lister{
+	"SERVER": namesOf(everyServer, func(s client.Server) string { return s.Name }),
+	"HOST":   hostNames, "TARGET": hostNames,
+	"FLAVOR":    namesOf((*client.Client).Flavors, func(f client.Flavor) string { return f.Name }),
+	"IMAGE":     namesOf((*client.Client).Images, func(i client.ImageDetails) string { return i.Name }),
+	"KEYPAIR":   namesOf((*client.Client).Keypairs, func(k client.Keypair) string { return k.Name }),
+	"PROJECT":   namesOf((*client.Client).Projects, func(p client.Project) string { return p.Name }),
+	"SCRIPT":    namesOf((*client.Client).Scripts, func(s client.Script) string { return s.Name }),
+	"OPERATION": namesOf((*client.Client).HostOperations, func(o client.HostOperation) string { return o.ID }),
+}
+
+func (list lister) complete(cmd *cobra.Command, _ []string, typed string) (found []string, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+	defer cancel()
+	cmd.SetContext(ctx)
+	if api, err := connect(cmd); err == nil {
+		names, _ := list(ctx, api)
+		for _, name := range names {
+			if strings.HasPrefix(name, typed) && name == output.Printable(name) {
+				found = append(found, name)
+			}
+		}
+	}
+	return found, cobra.ShellCompDirectiveNoFileComp
+}
+
+// AddCompletion has the shell offer the cloud's own names, for the arguments and flags of a command and of all below it.
+func AddCompletion(cmd *cobra.Command) {
+	placeholders := strings.Fields(cmd.Use)[1:]
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		at := len(args)
+		if strings.HasSuffix(cmd.Use, "[SERVER...]") {
+			at = 0
+		}
+		if at >= len(placeholders) {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		for word := range strings.FieldsFuncSeq(placeholders[at], func(r rune) bool { return r < 'A' || r > 'Z' }) {
+			if list := listers[word]; list != nil {
+				return list.complete(cmd, args, typed)
+			}
+		}
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if placeholder, _ := pflag.UnquoteUsage(flag); listers[placeholder] != nil {
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, listers[placeholder].complete) // it fails only for a flag that is not there
+		}
+	})
+	for _, below := range cmd.Commands() {
+		AddCompletion(below)
+	}
+}

@@ -1,0 +1,60 @@
+package session
+
+import (
+	"errors"
+	"time"
+)
+
+// TimeFlag reads a time on this machine's clock.
+type TimeFlag struct{ At **time.Time }
+
+func (TimeFlag) String() string { return "" }
+
+func (TimeFlag) Type() string { return "TIME" }
+
+func (f TimeFlag) Set(text string) error {
+	at, err := parseTime(text, time.Now())
+	*f.At = &at
+	return err
+}
+
+func parseTime(text string, now time.Time) (time.Time, error) {
+	if d, err := time.ParseDuration(text); err == nil {
+		return now.Add(d), nil
+	}
+	if clock, err := time.Parse("15:04", text); err == nil {
+		at := time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), 0, 0, now.Location())
+		if at.Before(now) {
+			at = at.AddDate(0, 0, 1)
+		}
+		return at, nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04", "2006-01-02T15:04:05", time.DateOnly} {
+		if at, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
+			return at, nil
+		}
+	}
+	return now, errors.New(`write it as 05:00, "2027-01-31 05:00", or a duration such as 4h`)
+}
+
+// PastFlag reads a time that has passed, on this machine's clock.
+type PastFlag struct{ At *time.Time }
+
+func (PastFlag) String() string { return "" }
+
+func (PastFlag) Type() string { return "TIME" }
+
+func (f PastFlag) Set(text string) (err error) {
+	now := time.Now()
+	if ago, err := time.ParseDuration(text); err == nil {
+		*f.At = now.Add(-ago.Abs())
+		return nil
+	}
+	if *f.At, err = parseTime(text, now); err != nil {
+		return errors.New(`write it as "2027-01-31 05:00", or a duration ago such as 24h`)
+	}
+	if len(text) <= len("15:04") { // a time of day is read as the next one
+		*f.At = f.At.AddDate(0, 0, -1)
+	}
+	return nil
+}

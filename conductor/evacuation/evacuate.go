@@ -1,0 +1,278 @@
+// Package evacuation restarts the servers of a dead host on other hosts. Not for import by other programs.
+package evacuation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
+	"github.com/ferry/ferry/conductor/move/endpoint"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/repin"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// askTimeout keeps one host that hangs from using up the whole of a request's time.
+const askTimeout = 8 * time.Second
+
+// Service admits and runs evacuations.
+type Service struct {
+	*admission.Gate
+	agents   *agents.Client
+	placer   *placement.Placer
+	cleanup  *cleanup.Service
+	cfg      config.Config
+	workflow *runner.Workflow[evacuationState]
+}
+
+// New registers the workflow with the gate's runner.
+func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config) *Service {
+	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
+	s.workflow = runner.Register(gate.Runner, s.evacuationWorkflow())
+	return s
+}
+
+// evacuationState is the stored state of an evacuation. Shared means that the disks are kept.
+type evacuationState struct {
+	endpoint.Pair
+	Image   cloud.Image  `json:"image"`
+	Machine vm.Machine   `json:"machine"`
+	Running bool         `json:"running"`
+	Repin   repin.Record `json:"repin,omitzero"`
+	// Donor, if set, sends the base to Peer.
+	Donor string    `json:"donor,omitempty"`
+	Peer  wire.Peer `json:"peer,omitzero"`
+}
+
+// OneHost is false even if the copy left behind is on the destination, since the guest is not.
+func (*evacuationState) OneHost() bool { return false }
+
+type evacuationRun = runner.Run[evacuationState]
+
+// evacuationPlan was made with no lock, for one generation of its server.
+type evacuationPlan struct {
+	evacuationState
+	position   endpoint.Position
+	placement  wire.Placement
+	generation int64
+}
+
+// Evacuate admits the restart of a server whose host is dead, in whatever state that left it.
+func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) error {
+	var plan *evacuationPlan
+	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
+		plan, err = s.planEvacuation(e, request)
+		return err
+	})
+	if err != nil || plan == nil {
+		return err
+	}
+	return s.placer.Place(ctx, plan.placement, func(offer placement.Offer) (err error) {
+		if err := s.requireDisksAt(ctx, offer.Host, request, plan.position); err != nil {
+			return err
+		}
+		if plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image); err != nil {
+			return err
+		}
+		return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
+			now, err := endpoint.PositionOf(e.Tx, db.Locked, &e.Server)
+			if err := cmp.Or(err, endpoint.RequireUnchanged(&e.Server, plan.generation)); err != nil {
+				return err
+			} else if !now.SameAs(plan.position) {
+				return endpoint.ErrChanged(&e.Server)
+			}
+			if _, err := requireDead(e.Tx, now.Dead); err != nil {
+				return err
+			}
+			if err := s.closeOpenWork(e, now); err != nil {
+				return err
+			}
+			return s.beginEvacuation(e, plan.evacuationState, offer)
+		})
+	})
+}
+
+// requireDead locks the host, so an agent that comes back is either seen to be alive or finds the server taken.
+func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
+	host, err := hosts.Get(db.Locked(tx), name)
+	switch {
+	case err != nil:
+	case !host.ForcedDown:
+		err = fault.New(fault.Invalid, "Host %s has not been forced down, and a server whose host is up needs no evacuation. "+
+			"If it is dead, make sure that it is powered off, then run `ferry host force-down %[1]s`.", host.Name)
+	case host.Alive:
+		err = fault.New(fault.Invalid, "Host %s is forced down, but its agent has reported within conductor.service_down_time. "+
+			"Make sure that it is powered off, and ask again after that time.", host.Name)
+	}
+	return host, err
+}
+
+func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRequest) (_ *evacuationPlan, err error) {
+	server, plan := &e.Server, &evacuationPlan{generation: e.Server.Generation}
+	switch {
+	case server.VMState == cloud.Building:
+		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s while its status is BUILD. A build goes to another host once its own is forced down.", server.ID)
+	case server.Host == "" || server.TaskState == cloud.Deleting:
+		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.", server.ID)
+	}
+	if plan.position, err = endpoint.PositionOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server); err != nil {
+		return nil, err
+	}
+	dead, err := requireDead(e.Tx, plan.position.Dead)
+	if err != nil {
+		return nil, err
+	}
+	at := plan.position.Guest
+	plan.Pair, plan.Image = endpoint.Pair{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running}, server.Image
+	if plan.Machine, err = serverdb.MachineOf(e.Tx, server, at.Flavor); err != nil {
+		return nil, err
+	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
+		return nil, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.", server.ID)
+	}
+	plan.Machine = plan.Machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
+	place, err := placement.ForMove(e.Tx, server, at.Flavor)
+	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
+	place.Require(plan.Machine)
+	if place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone); request.Host != "" && err == nil {
+		place.Host, place.Zone = request.Host, server.RequestedZone
+		_, err = hosts.Get(e.Tx, request.Host)
+	}
+	plan.placement = place
+	return plan, fault.AsInvalid(err)
+}
+
+func askBriefly[Query, Reply any](ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	return agents.Ask(ctx, s.agents, host, question, query)
+}
+
+func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.EvacuationRequest, pos endpoint.Position) error {
+	if request.LoseDisks {
+		return nil
+	}
+	sees, err := askBriefly(ctx, s, host, wire.FindDisks, wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: pos.Guest.Ref()})
+	if sees || ctx.Err() != nil {
+		return err
+	} else if err != nil {
+		const reason = "cannot open the server's disks yet (NFS holds them until the dead host's lease ends, usually after 90 s: ask again)"
+		return &ledger.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
+	}
+	otherwise := "`ferry server evacuate --lose-disks` builds it afresh from its image"
+	if pos.Closed == cloud.Confirmed && pos.Move.Status != cloud.Confirming && !pos.Stacked() {
+		otherwise = "`ferry server revert` brings back the disks from before the move; " + otherwise
+	}
+	reason := "does not see the server's disks (" + otherwise + ")"
+	return &ledger.Denial{Summary: reason, Reason: reason}
+}
+
+func (s *Service) beginEvacuation(e *admission.Request, v evacuationState, offer placement.Offer) error {
+	if err := errors.Join(ledger.Set(e.Tx, ledger.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}), offer.Claim(e.Tx, e.Server.ID)); err != nil {
+		return err
+	}
+	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
+	return endpoint.Start(e, s.workflow, operation.Evacuate, &v, cloud.Evacuation)
+}
+
+func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
+	destination := func(v *evacuationState) string { return v.New.Host }
+	merge := func(ctx context.Context, run *evacuationRun) error {
+		return endpoint.MergeLayers(ctx, s.agents, run, run.State.New)
+	}
+	clear := func(ctx context.Context, run *evacuationRun) error {
+		if err := endpoint.SealOrWriteOff(ctx, s.agents, run, run.State.New); err != nil {
+			return err
+		}
+		task := cleanup.Task{Host: run.State.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: run.State.New.DiscardArgs(), Keep: wire.KeepIfItRan}}
+		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error { return s.cleanup.Schedule(tx, run.Operation, task) })
+	}
+	return &runner.Workflow[evacuationState]{
+		Kind: operation.Evacuate.Kind,
+		Steps: append(s.baseSteps(), []runner.Step[evacuationState]{
+			{Name: operation.StepRebuild, Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: endpoint.NeverRanOrWrittenOff, End: s.leaveDeadHost},
+			repin.Step(destination, func(v *evacuationState) repin.Record { return v.Repin }),
+			{Name: operation.StepMerge, Host: destination, Decided: true, Do: merge, Skip: func(v *evacuationState) bool { return !v.Shared }},
+		}...),
+		Done: func(tx *gorm.DB, run *evacuationRun) error {
+			server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running), LaunchedAt: new(db.Now())}
+			run.State.Machine = vm.Machine{}
+			return errors.Join(admission.Release(tx, server, "vm_state", "launched_at", "frozen", "fault"), run.State.SetStatus(tx, cloud.MoveDone))
+		},
+		Undone: func(tx *gorm.DB, run *evacuationRun) (bool, error) {
+			v := &run.State
+			v.Machine = vm.Machine{}
+			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), v.Old, v.New), admission.Release(tx, serverdb.Server{ID: run.Subject()}), v.SetStatus(tx, cloud.MoveFailed))
+		},
+	}
+}
+
+func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
+	v := &run.State
+	download, err := images.Grant(s.DB.Read(ctx), v.Image)
+	if err != nil {
+		return err
+	}
+	const then = "the evacuation is undone, and can be tried again"
+	var result wire.ActivateResult
+	if fresh := (wire.NewCopy{CopyRef: v.New.Ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning}); v.Shared {
+		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
+	} else {
+		result.Hardware, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Spawn, fresh)
+	}
+	v.Running, v.Repin.Pinned = v.WasRunning && result.Problem == "", result.Hardware
+	return err
+}
+
+// leaveDeadHost has the old disks quarantined, should their host ever return.
+func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
+	v := &run.State
+	retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: v.Old.Ref(), Shared: v.Shared}, Keep: wire.KeepAlways}
+	if v.Shared {
+		retire.Keep = wire.KeepNever
+	}
+	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), v.New, v.Running), endpoint.KeepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
+		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: v.Old.Host, RetireArgs: retire}))
+}
+
+// closeOpenWork ends all that the server is in the middle of, and leaves it with its guest's copy alone.
+func (s *Service) closeOpenWork(e *admission.Request, pos endpoint.Position) error {
+	if err := e.SupersedeAll(fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
+		return err
+	}
+	if pos.Move.ID == 0 {
+		return nil
+	}
+	server := pos.Guest.AsServer(e.Server.ID, pos.Running)
+	server.VMState = cloud.PowerState(pos.Running)
+	err := cmp.Or(db.Update(e.Tx, &server, append(endpoint.Columns(), "vm_state")...), db.Update(e.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.Closed}, "status"))
+	if err != nil || pos.Other.Copy == "" {
+		return err
+	}
+	// A copy with files of its own is kept, since it may be the last that can be reached. The other kind lives on in the guest's.
+	retire := wire.RetireArgs{DiscardArgs: pos.Other.DiscardArgs(), Keep: wire.KeepAlways}
+	if pos.Stacked() {
+		retire.Shared, retire.Keep = true, wire.KeepNever
+	}
+	if pos.Other.Host != pos.Guest.Host {
+		err = ledger.Release(e.Tx, server.ID, pos.Other.Host)
+	}
+	return errors.Join(err, s.cleanup.Schedule(e.Tx, e.Origin(), cleanup.Task{Host: pos.Other.Host, RetireArgs: retire}))
+}

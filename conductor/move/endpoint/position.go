@@ -1,0 +1,96 @@
+package endpoint
+
+import (
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
+)
+
+// Position is where a server stands, whatever it is in the middle of, for an evacuation to start from.
+type Position struct {
+	// Guest is the copy that has the newest writes, and running whether it should run.
+	Guest   Endpoint
+	Running bool
+	// Dead is the host that has to be, or else the server needs no evacuation.
+	Dead string
+
+	Op operationdb.Operation
+	// Move is the one that is open, if any. It has the other copy, and would end with the status closed.
+	Move   serverdb.Move
+	Other  Endpoint
+	Closed cloud.MoveStatus
+}
+
+// OfMove gives a move's two endpoints.
+func OfMove(m serverdb.Move, base cloud.Base) (older, newer Endpoint) {
+	return Endpoint{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
+		Endpoint{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)}
+}
+
+// Stacked reports whether the open move's new copy is layers over the old one.
+func (pos *Position) Stacked() bool {
+	return pos.Move.Shared || pos.Move.Source == pos.Move.Destination
+}
+
+// SameAs reports whether a plan made for one position still holds for the other.
+func (pos *Position) SameAs(other Position) bool {
+	return pos.Guest.Copy == other.Guest.Copy && pos.Dead == other.Dead && pos.Running == other.Running
+}
+
+// PositionOf locks the server's operation, if query is locked, so that it takes no further step meanwhile.
+func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Server) (pos Position, err error) {
+	pos.Guest = Endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base)}
+	pos.Running, pos.Dead = server.Running || server.PausedState != "", server.Host
+	if pos.Op, err = db.One[operationdb.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil); err != nil {
+		return pos, err
+	}
+	m, err := db.One[serverdb.Move](tx.Where("server_id = ?", server.ID).Order("id DESC"), nil)
+	if err != nil || m.ID == 0 || slices.Contains(cloud.MovesEnded, m.Status) {
+		return pos, err
+	}
+	pos.Move = m
+	older, newer := OfMove(m, server.Image.Base)
+	onOld := func(closed cloud.MoveStatus) {
+		pos.Guest, pos.Other, pos.Dead, pos.Closed, pos.Running = older, newer, older.Host, closed, m.WasRunning
+	}
+	onNew := func() { pos.Guest, pos.Other, pos.Dead, pos.Closed = newer, older, newer.Host, cloud.Confirmed }
+	doing := func(step string) bool { return pos.Op.State == operationdb.Doing && pos.Op.Step == step }
+	switch {
+	case m.Kind == cloud.Evacuation && server.Copy == m.NewCopy:
+		pos.Closed = cloud.MoveDone
+	case m.Kind == cloud.Evacuation, doing(operation.StepFinishResize) && !pos.Stacked():
+		return pos, mayBeStarting(server, pos.Op, m.Destination)
+	case doing(operation.StepFinishRevert) && !pos.Stacked():
+		return pos, mayBeStarting(server, pos.Op, m.Source)
+	// Once the old copy may have run again, the layers over it are worthless.
+	case m.Status == cloud.Reverting && (server.Copy == m.OldCopy || doing(operation.StepFinishRevert)):
+		onOld(cloud.Reverted)
+	case !slices.Contains(cloud.MovesUnderWay, m.Status), doing(operation.StepFinishResize), doing(operation.StepAfterScript):
+		onNew()
+	// The destination was written off, and the source has neither kept the newer layers nor started again.
+	case pos.Stacked() && pos.Op.Step == operation.StepFinishResize && pos.Op.Failure != nil && MayHaveRunOnNew(pos.Op.Failure):
+		onNew()
+		pos.Dead = older.Host
+	default:
+		onOld(cloud.MoveCancelled)
+	}
+	return pos, nil
+}
+
+func mayBeStarting(server *serverdb.Server, op operationdb.Operation, host string) error {
+	return fault.New(fault.Conflict, "Cannot 'evacuate' instance %s during its %s, for which %s may have started the guest. "+
+		"If that host is dead too, run `ferry host force-down %[3]s`. Either way the %[2]s then goes on: ask again if it still waits.", server.ID, op.Action, host)
+}
+
+// MayHaveRunOnNew reports whether a move was turned back without its destination's word that the guest
+// never ran there. An earlier release let a cancel replace the cause.
+func MayHaveRunOnNew(failure *operationdb.Failure) bool {
+	return failure.Step == operation.StepFinishResize && (failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)
+}

@@ -1,0 +1,83 @@
+package connection
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+)
+
+// subscribe keeps one session for the domains' starts and stops. Its loss means that libvirtd has
+// restarted, perhaps upgraded, so onConnect is called.
+func (c *Client) subscribe(ctx context.Context) error {
+	select {
+	case c.subscribing <- struct{}{}:
+		defer func() { <-c.subscribing }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	c.mu.Lock()
+	earlier := c.events
+	c.mu.Unlock()
+	if earlier != nil && earlier.IsConnected() {
+		return nil
+	} else if earlier != nil {
+		c.drop(earlier)
+	}
+	s, err := c.getSession(ctx)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, s.interrupt)()
+	events, err := s.LifecycleEvents(context.Background())
+	if err != nil {
+		c.drop(s)
+		return err
+	}
+	go func() {
+		for event := range events {
+			c.note(event)
+		}
+	}()
+	c.onConnect()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.events = s
+	return nil
+}
+
+func (c *Client) note(event lv.DomainEventLifecycleMsg) {
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	switch id := uuid.UUID(event.Dom.UUID).String(); lv.DomainEventType(event.Event) {
+	case lv.DomainEventShutdown:
+		c.poweredOff[id] = cmp.Or(c.poweredOff[id], time.Now())
+	case lv.DomainEventStarted, lv.DomainEventUndefined:
+		delete(c.poweredOff, id)
+	}
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+// PoweredOffAt is zero unless the guest has turned itself off since it was last started.
+func (c *Client) PoweredOffAt(id string) time.Time {
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	return c.poweredOff[id]
+}
+
+// ForgetPowerOff does not rely on the event of a start, which may be lost with its connection.
+func (c *Client) ForgetPowerOff(id string) {
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	delete(c.poweredOff, id)
+}
+
+// NextChange is closed when any domain next starts or stops.
+func (c *Client) NextChange() <-chan struct{} {
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	return c.changed
+}

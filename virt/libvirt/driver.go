@@ -1,0 +1,44 @@
+// Package libvirt runs guests under QEMU through libvirtd. It speaks libvirt's RPC protocol in pure Go, which keeps
+// Ferry one static binary. Not for import by other programs.
+package libvirt
+
+import (
+	"sync"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/libvirt/connection"
+	"github.com/ferry/ferry/virt/libvirt/hostinfo"
+	"github.com/ferry/ferry/virt/qemuimg"
+)
+
+type hypervisor struct {
+	*connection.Client
+	cfg        config.Libvirt
+	refreshing singleflight.Group
+	// tpmMu keeps the states of TPMs and the notes beside them in step.
+	tpmMu sync.Mutex
+
+	mu sync.Mutex
+	// host is nil until the host has been probed.
+	host *hostinfo.Host
+	// listed stands in for a domain that cannot be read just now.
+	listed map[lv.UUID]listedGuest
+}
+
+// New returns the driver.
+func New(cfg config.Libvirt) (_ virt.Driver, err error) {
+	h := &hypervisor{cfg: cfg}
+	h.Client, err = connection.New(cfg, h.forgetHost)
+	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, err
+}
+
+// forgetHost makes the next call probe the host again.
+func (h *hypervisor) forgetHost() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.host = nil
+}

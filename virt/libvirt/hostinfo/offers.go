@@ -1,0 +1,39 @@
+package hostinfo
+
+import (
+	"cmp"
+	"slices"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/process"
+)
+
+// DeviceOffers lists what flavors and images can ask of this host. libvirt knows whether swtpm and QEMU's display modules are installed.
+func (p *Host) DeviceOffers() []hosttrait.Trait {
+	offers := []hosttrait.Trait{
+		hosttrait.OfferTopology, hosttrait.OfferCPUFlags, hosttrait.OfferRNG, hosttrait.OfferWatchdog, hosttrait.OfferDiskLimits,
+		hosttrait.Input.Of("usb"), hosttrait.Input.Of("virtio"),
+	}
+	if !p.UserNetworking {
+		offers = append(offers, hosttrait.OfferMultiqueue)
+		if _, err := process.Find("tc"); err == nil {
+			offers = append(offers, hosttrait.OfferNetworkLimits)
+		}
+	}
+	offers = append(offers, hosttrait.Video.All(enumerated(p.devices.Video, "modelType"))...)
+	if slices.Contains(enumerated(p.devices.TPM, "backendModel"), "emulator") {
+		offers = append(offers, hosttrait.TPM.All(enumerated(p.devices.TPM, "backendVersion"))...)
+	}
+	return offers
+}
+
+func enumerated(device *libvirtxml.DomainCapsDevice, name string) []string {
+	for _, enum := range cmp.Or(device, &libvirtxml.DomainCapsDevice{}).Enums {
+		if enum.Name == name {
+			return enum.Values
+		}
+	}
+	return nil
+}
