@@ -5,7 +5,12 @@ run:
   build-tags: [bench, soak, compat, hosts]
 
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, golines]
+  settings:
+    golines:
+      max-len: 120
+      tab-len: 2
+      reformat-tags: false
 
 linters:
   # The standard set is errcheck, govet, ineffassign, staticcheck and unused.

@@ -24,7 +24,8 @@ func newDashboard(ctx context.Context, cfg config.Config, api http.Handler, log 
 	var keystone *remote.Service
 	if cfg.Keystone.AuthURL != "" {
 		var err error
-		if keystone, err = remote.New("Keystone", cfg.Keystone.AuthURL, "/v3", cfg.Keystone.CAFile); err != nil {
+		keystone, err = remote.New("Keystone", cfg.Keystone.AuthURL, "/v3", cfg.Keystone.CAFile)
+		if err != nil {
 			return nil, err
 		}
 		authURL = keystone.URL
@@ -52,7 +53,8 @@ func (s shortcut) RoundTrip(r *http.Request) (*http.Response, error) {
 		return s.keystone.Do(r)
 	}
 	r = r.Clone(r.Context())
-	if r.RemoteAddr = s.visitor; r.Body == nil {
+	r.RemoteAddr = s.visitor
+	if r.Body == nil {
 		r.Body = http.NoBody
 	}
 	reply := &bufferedReply{header: http.Header{}, status: http.StatusOK}

@@ -81,7 +81,8 @@ func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID
 	}
 	header, err := c.try(ctx, request, &reply)
 	if hasStatus(err, http.StatusUnauthorized) && request.upload == nil && c.credentials.AuthURL != "" {
-		if err = c.login(ctx); err == nil {
+		err = c.login(ctx)
+		if err == nil {
 			header, err = c.try(ctx, request, &reply)
 		}
 	}
@@ -110,7 +111,8 @@ func getAll[T any](ctx context.Context, c *Client, service, path, key string, qu
 	all := []T{}
 	for {
 		page, err := get[[]T](ctx, c, service, path, key, query)
-		if all = append(all, page...); err != nil || len(page) < pageSize {
+		all = append(all, page...)
+		if err != nil || len(page) < pageSize {
 			return all, err
 		}
 		query.Set("marker", marker(page[len(page)-1]))

@@ -87,11 +87,13 @@ func (c Credentials) using(authType string) (Credentials, error) {
 	case "password":
 		c.Token = ""
 	case "applicationcredential":
-		if c.Token = ""; !c.hasApplicationCredential() {
+		c.Token = ""
+		if !c.hasApplicationCredential() {
 			return c, fmt.Errorf("auth_type is %s, but there is no application_credential_id", authType)
 		}
 	case "token":
-		if c.ApplicationCredentialID, c.ApplicationCredentialName = "", ""; c.Token == "" {
+		c.ApplicationCredentialID, c.ApplicationCredentialName = "", ""
+		if c.Token == "" {
 			return c, fmt.Errorf("auth_type is %s, but there is no token", authType)
 		}
 	default:

@@ -77,7 +77,8 @@ func fromEnvironment() (Credentials, error) {
 	entry := cloudEntry{}
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if key, ours := strings.CutPrefix(name, "OS_"); ours && key != "CLOUD" && key != "PROFILE" {
+		key, ours := strings.CutPrefix(name, "OS_")
+		if ours && key != "CLOUD" && key != "PROFILE" {
 			entry[strings.ToLower(key)] = env(key)
 		}
 	}

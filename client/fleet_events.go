@@ -37,7 +37,8 @@ func (c *Client) WatchFleet(ctx context.Context, after int64, watch func(FleetEv
 		for i := 0; i < len(page.Events) && err == nil; i++ {
 			err = watch(page.Events[i])
 		}
-		if after = page.Last; err != nil {
+		after = page.Last
+		if err != nil {
 			return err
 		}
 	}

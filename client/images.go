@@ -55,7 +55,8 @@ func (c *Client) Image(ctx context.Context, nameOrID string) (Image, error) {
 	var matches []ImageDetails
 	if nameOrID != "" {
 		var err error
-		if matches, err = c.images(ctx, "name", nameOrID); err != nil {
+		matches, err = c.images(ctx, "name", nameOrID)
+		if err != nil {
 			return Image{}, err
 		}
 	}

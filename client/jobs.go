@@ -204,7 +204,8 @@ func (c *Client) followJob(ctx context.Context, id string, wait bool, watch func
 		} else if watch != nil {
 			watch(p)
 		}
-		if id, after = p.Job.ID, p.Revision; !p.More && (!wait || p.Job.FinishedAt != nil) {
+		id, after = p.Job.ID, p.Revision
+		if !p.More && (!wait || p.Job.FinishedAt != nil) {
 			return report(p.Job, results, output), nil
 		}
 	}

@@ -119,7 +119,8 @@ func (c *Client) login(ctx context.Context) error {
 	}
 	s.endpoints[identityService] = address
 	// An existing Keystone may list only the Compute API, beside which Ferry's own is served.
-	if origin, _, found := strings.Cut(s.endpoints[computeService], "/compute/v2"); found && s.endpoints[ferryService] == "" {
+	origin, _, found := strings.Cut(s.endpoints[computeService], "/compute/v2")
+	if found && s.endpoints[ferryService] == "" {
 		s.endpoints[ferryService] = origin + "/ferry/v1"
 	}
 	c.mu.Lock()

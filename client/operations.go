@@ -47,7 +47,8 @@ func poll[T any](ctx context.Context, longest time.Duration, read func() (T, err
 		refusal, refused := errors.AsType[*Error](err)
 		switch {
 		case err == nil:
-			if answered = time.Now(); ended(state) {
+			answered = time.Now()
+			if ended(state) {
 				return state, nil
 			}
 		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > outagePatience:

@@ -116,7 +116,8 @@ func (a *agent) wait() {
 }
 
 func lockState(path string) (resolved string, unlock func(), err error) {
-	if resolved, err = disks.RealDir(path); err != nil {
+	resolved, err = disks.RealDir(path)
+	if err != nil {
 		return "", func() {}, err
 	}
 	lock := flock.New(filepath.Join(resolved, "lock"))

@@ -151,6 +151,7 @@ func succeed[Args, Result any](h *host, sequence int64, kind wire.TaskKind[Args,
 }
 
 func TestTheDestinationsContentEqualsTheSources(t *testing.T) {
+	services.Need(t, "qemu-img")
 	noise := filepath.Join(t.TempDir(), "noise")
 	content := make([]byte, 1<<20+512)
 	_, _ = rand.Read(content)
@@ -173,6 +174,7 @@ func TestTheDestinationsContentEqualsTheSources(t *testing.T) {
 }
 
 func TestPrecopyGoesOnWhileTheRestShrinks(t *testing.T) {
+	services.Need(t, "qemu-img")
 	for name, test := range map[string]struct {
 		mebibytes []int
 		rounds    int

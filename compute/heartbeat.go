@@ -82,7 +82,8 @@ func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error
 	}
 	offered := a.cfg.Compute
 	host.Facts.Ratios, host.Facts.Reserved, host.Facts.Unfit = offered.Ratios(), offered.Reserved(), a.health.Unfit()
-	if host.Facts.Bases, err = a.guests.Store.Bases.Digests(); err != nil {
+	host.Facts.Bases, err = a.guests.Store.Bases.Digests()
+	if err != nil {
 		a.log.Warn("cannot list the base images", "error", err)
 	}
 	metrics.FreeDiskBytes.WithLabelValues(a.identity.Name).Set(float64(free))

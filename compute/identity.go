@@ -43,7 +43,8 @@ func (a *agent) listen(ctx context.Context, identityPath string) (net.Listener, 
 		listener, _ = config.Listen(ctx, "tcp", net.JoinHostPort(host, stored.Port))
 	}
 	if listener == nil {
-		if listener, err = config.Listen(ctx, "tcp", a.cfg.Transfer.Listen); err != nil {
+		listener, err = config.Listen(ctx, "tcp", a.cfg.Transfer.Listen)
+		if err != nil {
 			return nil, fmt.Errorf("transfer.listen: %w", err)
 		}
 	}

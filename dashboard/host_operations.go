@@ -30,7 +30,8 @@ func hostRequest(v *pageRequest) (client.HostRequest, error) {
 	}
 	if text := v.Field("stop_by"); text != "" {
 		stopBy, parseErr := time.Parse("2006-01-02T15:04", text)
-		if request.StopBy = &stopBy; parseErr != nil {
+		request.StopBy = &stopBy
+		if parseErr != nil {
 			err = refuse(http.StatusBadRequest, "stop_by must look like 2030-01-31T06:00, which %q does not.", text)
 		}
 	}
@@ -50,7 +51,8 @@ type hostPlanPage struct {
 func showHostPlan(v *pageRequest) (any, error) {
 	request, refusal := hostRequest(v)
 	p, maintains := hostPlanPage{Verb: upkeepTitles[request.Kind]}, request.Kind == string(hostop.Maintain)
-	if v.Title = p.Verb + " " + cmp.Or(request.Target, "hosts"); p.Verb == "" {
+	v.Title = p.Verb + " " + cmp.Or(request.Target, "hosts")
+	if p.Verb == "" {
 		return nil, refuse(http.StatusBadRequest, "kind must be drain, restore or maintain, which %q is not.", request.Kind)
 	}
 	var scriptsErr, pageErr error
@@ -60,7 +62,8 @@ func showHostPlan(v *pageRequest) (any, error) {
 	// A link from a host's page has no more than the target, which is not enough to maintain it.
 	if refusal == nil && request.Target != "" && (!maintains || v.Form.Has("script")) {
 		var plan client.HostPlan
-		if plan, refusal = v.api.PlanHostOperation(v.Context(), request); refusal == nil {
+		plan, refusal = v.api.PlanHostOperation(v.Context(), request)
+		if refusal == nil {
 			p.Plan, p.Hosts = &plan, natural.Fold(plan.Hosts)
 			p.Moves, pageErr = cutPage(v, "from", pageSize, urgentFirst(plan.Moves))
 		}

@@ -41,7 +41,8 @@ func mergeResults(results []client.JobTail) []outcomeGroup {
 	var groups []outcomeGroup
 	for _, r := range results {
 		o := outcome{r.Status, r.Reason, string(r.Stdout), string(r.Stderr), *cmp.Or(r.ExitCode, new(0)), r.StdoutBytes, r.StderrBytes, r.Truncated}
-		if names[o] = append(names[o], r.Minion); len(names[o]) == 1 {
+		names[o] = append(names[o], r.Minion)
+		if len(names[o]) == 1 {
 			groups = append(groups, outcomeGroup{outcome: o, First: r.Minion})
 		}
 	}

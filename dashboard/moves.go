@@ -22,7 +22,8 @@ func showMoves(v *pageRequest) (any, error) {
 // openStep is the step under way, or the zero one.
 func openStep(m client.Move) client.Step {
 	for _, op := range m.Operations {
-		if at := slices.IndexFunc(op.Steps, func(s client.Step) bool { return s.FinishedAt == nil }); at >= 0 && op.FinishedAt == nil {
+		at := slices.IndexFunc(op.Steps, func(s client.Step) bool { return s.FinishedAt == nil })
+		if at >= 0 && op.FinishedAt == nil {
 			return op.Steps[at]
 		}
 	}

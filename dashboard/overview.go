@@ -87,7 +87,8 @@ func (o *overview) readActiveMoves(v *pageRequest) error {
 				return err
 			}
 			f := activeMove{move, openStep(move)}
-			if o.Moves = append(o.Moves, f); f.Step.Waiting != "" {
+			o.Moves = append(o.Moves, f)
+			if f.Step.Waiting != "" {
 				o.Attention = append(o.Attention, notice{badge{"waiting", "warn"}, move.ServerName, f.Step.Waiting, link("moves", move.ID)})
 			}
 		}

@@ -27,7 +27,8 @@ func (v *pageRequest) with(key, value string) string {
 // readPage asks for one item more than it shows, to learn whether there is a next page. The page's
 // query has the marker under key.
 func readPage[T any](v *pageRequest, key string, length int, read func(client.Page) ([]T, error), marker func(T) string) (l listing[T], err error) {
-	if l.Items, err = read(client.Page{Marker: v.Field(key), Limit: length + 1}); len(l.Items) > length {
+	l.Items, err = read(client.Page{Marker: v.Field(key), Limit: length + 1})
+	if len(l.Items) > length {
 		l.Items, l.Next = l.Items[:length], v.with(key, marker(l.Items[length-1]))
 	}
 	if v.Field(key) != "" {
@@ -39,7 +40,8 @@ func readPage[T any](v *pageRequest, key string, length int, read func(client.Pa
 // cutPage is readPage for a list that the API gives whole.
 func cutPage[T any](v *pageRequest, key string, length int, all []T) (l listing[T], err error) {
 	from, err := v.count(key)
-	if l.Items = all[min(from, len(all)):]; len(l.Items) > length {
+	l.Items = all[min(from, len(all)):]
+	if len(l.Items) > length {
 		l.Items, l.Next = l.Items[:length], v.with(key, strconv.Itoa(from+length))
 	}
 	if from > 0 {

@@ -83,7 +83,8 @@ func (d *Dashboard) serve(w http.ResponseWriter, r *http.Request, p page) {
 	}
 	if v.Failure == nil && r.Method == http.MethodPost && p.actions != nil {
 		next, err := v.act(p)
-		if v.Refusal = explain(err); err == nil {
+		v.Refusal = explain(err)
+		if err == nil {
 			http.Redirect(w, r, cmp.Or(next, r.URL.RequestURI()), http.StatusSeeOther)
 			return
 		}

@@ -35,10 +35,12 @@ func jobRequest(v *pageRequest) (client.JobRequest, error) {
 		TimeoutSeconds: float64(timeout), Batch: v.Field("batch"), StopOnFailure: v.Field("stop_on_failure") != "",
 	}
 	var script string
-	if request.Function, script, _ = strings.Cut(v.Field("function"), " "); script != "" {
+	request.Function, script, _ = strings.Cut(v.Field("function"), " ")
+	if script != "" {
 		request.Args = []string{script}
 	}
-	if text := strings.TrimRight(v.Field("args"), "\n"); text != "" && request.Function == "cmd.run" {
+	text := strings.TrimRight(v.Field("args"), "\n")
+	if text != "" && request.Function == "cmd.run" {
 		request.Args = append(request.Args, text)
 	} else if text != "" {
 		request.Args = append(request.Args, strings.Split(text, "\n")...)

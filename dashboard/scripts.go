@@ -43,7 +43,8 @@ type scriptPage struct {
 
 func versionsOf(v *pageRequest, name string) (versions []client.Script, latest int64, err error) {
 	versions, err = v.api.Scripts(v.Context())
-	if versions = slices.DeleteFunc(versions, func(s client.Script) bool { return s.Name != name }); len(versions) > 0 {
+	versions = slices.DeleteFunc(versions, func(s client.Script) bool { return s.Name != name })
+	if len(versions) > 0 {
 		latest = versions[len(versions)-1].Version
 	}
 	return versions, latest, err
@@ -51,8 +52,10 @@ func versionsOf(v *pageRequest, name string) (versions []client.Script, latest i
 
 func showScript(v *pageRequest) (any, error) {
 	p, err := scriptPage{Editable: true, Text: "#!/bin/sh\nset -eu\n"}, error(nil)
-	if v.Title = "New script"; v.PathValue("name") != "" {
-		if p.Script, err = v.api.Script(v.Context(), v.PathValue("name")); err != nil {
+	v.Title = "New script"
+	if v.PathValue("name") != "" {
+		p.Script, err = v.api.Script(v.Context(), v.PathValue("name"))
+		if err != nil {
 			return nil, err
 		}
 		v.Title, p.Text, p.Editable = p.Name, string(p.Content), utf8.Valid(p.Content) && !bytes.ContainsAny(p.Content, "\r\x00")

@@ -76,7 +76,8 @@ func (d *Dashboard) logout(w http.ResponseWriter, r *http.Request) {
 	gone.MaxAge = -1
 	http.SetCookie(w, gone)
 	if cookie, err := r.Cookie(tokenCookie); err == nil {
-		if failure := explain(d.options.Site(r).Logout(r.Context(), cookie.Value)); failure != nil && failure.Status != http.StatusUnauthorized {
+		failure := explain(d.options.Site(r).Logout(r.Context(), cookie.Value))
+		if failure != nil && failure.Status != http.StatusUnauthorized {
 			d.showLogin(w, r, refuse(failure.Status, "This browser is logged out, but its token could not be revoked. %s", failure.Message))
 			return
 		}

@@ -50,7 +50,8 @@ func (d *Dashboard) stream(w http.ResponseWriter, v *pageRequest, p page) {
 			return
 		}
 		rest := p.refresh
-		if s, ok := v.Data.(interface{ settled() bool }); ok && v.Failure == nil && s.settled() {
+		s, ok := v.Data.(interface{ settled() bool })
+		if ok && v.Failure == nil && s.settled() {
 			rest = calmly
 		}
 		select {

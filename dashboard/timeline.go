@@ -50,7 +50,8 @@ func newTimeline(move client.Move, op client.Operation, now time.Time) timeline 
 		stepEnd := *cmp.Or(step.FinishedAt, &end)
 		row := stepRow{Step: step, Span: place(step.StartedAt, stepEnd), Meaning: described.Step(step.Name).Label, Tone: stepTone(step)}
 		row.Bytes = stepBytes(step, row.Span.Seconds)
-		if t.Rows = append(t.Rows, row); move.WasRunning && described.Step(step.Name).SwitchesPower {
+		t.Rows = append(t.Rows, row)
+		if move.WasRunning && described.Step(step.Name).SwitchesPower {
 			stopped, started = cmp.Or(stopped, step.StartedAt), stepEnd
 		}
 	}

@@ -36,7 +36,8 @@ func Each[Row any](query *gorm.DB, visit func(*Row) bool) (err error) {
 	for i, column := range schema.DBNames {
 		field := schema.FieldsByDBName[column]
 		value := field.ReflectValueOf(ctx, reflect.ValueOf(&row))
-		if targets[i] = value.Addr().Interface(); field.Serializer != nil {
+		targets[i] = value.Addr().Interface()
+		if field.Serializer != nil {
 			targets[i] = &sharedJSON{field: value, decoded: map[string]reflect.Value{}}
 		}
 	}

@@ -35,11 +35,13 @@ func mysqlConfig(settings config.Database) (*mysql.Config, error) {
 	}
 	cfg := mysql.NewConfig()
 	inURL, _ := u.User.Password()
-	if cfg.Passwd, err = config.Secret(cmp.Or(settings.Password, inURL), settings.PasswordFile); err != nil {
+	cfg.Passwd, err = config.Secret(cmp.Or(settings.Password, inURL), settings.PasswordFile)
+	if err != nil {
 		return nil, fmt.Errorf("database.password_file: %w", err)
 	}
 	if settings.UsesTLS() {
-		if cfg.TLS, err = certs.Client(settings.CAFile, settings.CertFile, settings.KeyFile); err != nil {
+		cfg.TLS, err = certs.Client(settings.CAFile, settings.CertFile, settings.KeyFile)
+		if err != nil {
 			return nil, fmt.Errorf("the database's certificates: %w", err)
 		}
 		cfg.TLS.ServerName = u.Hostname()

@@ -82,7 +82,8 @@ func (s Scan[Row]) Part(page Page) (rows []Row, more bool, err error) {
 		read, done := 0, false
 		_, err := PagedBy(func(query *gorm.DB) ([]Row, error) {
 			return nil, Each(query, func(row *Row) bool {
-				if read, page.Marker = read+1, s.Marker(row); s.Keep == nil || s.Keep(row) {
+				read, page.Marker = read+1, s.Marker(row)
+				if s.Keep == nil || s.Keep(row) {
 					rows, bytes = append(rows, *row), bytes+s.Weight(row)
 					done = len(rows) == wanted || bytes > partBytes
 				}

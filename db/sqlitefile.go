@@ -31,7 +31,8 @@ func prepareSQLiteFile(path string) error {
 // giveToOwnerOfDirectory lets the roles' account use a database that root has made with `ferry db migrate`.
 func giveToOwnerOfDirectory(file *os.File) error {
 	var dir unix.Stat_t
-	if err := unix.Stat(filepath.Dir(file.Name()), &dir); err != nil || os.Geteuid() != 0 || dir.Uid == 0 {
+	err := unix.Stat(filepath.Dir(file.Name()), &dir)
+	if err != nil || os.Geteuid() != 0 || dir.Uid == 0 {
 		return err
 	}
 	return file.Chown(int(dir.Uid), int(dir.Gid))

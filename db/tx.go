@@ -55,7 +55,8 @@ func (d *DB) write(ctx context.Context, fn func(*gorm.DB) error) error {
 	for attempt := 0; ; attempt++ {
 		var rolledBack deadlock
 		err := fn(d.Read(context.WithValue(ctx, deadlockKey{}, &rolledBack)))
-		if err = cmp.Or(rolledBack.err, err); !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
+		err = cmp.Or(rolledBack.err, err)
+		if !isDeadlock(err) || attempt == maxDeadlockRetries || delay.Wait(ctx) != nil {
 			return err
 		}
 	}

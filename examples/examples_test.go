@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/cli"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 // asFerry makes the test binary be the stock command, which saves building that.
@@ -59,6 +60,7 @@ func buildOutside(t *testing.T) string {
 }
 
 func TestTheExamples(t *testing.T) {
+	services.Need(t, "Python and a second build of Ferry")
 	outside := buildOutside(t)
 	stock, err := os.Executable()
 	require.NoError(t, err)

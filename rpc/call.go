@@ -23,7 +23,8 @@ func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn 
 		if err := json.Unmarshal(message.Body, &request); err != nil {
 			return nil, fmt.Errorf("decode %s: %w", method, err)
 		}
-		if own, allowed := any(request).(wire.FromHost); message.host != "" && (!allowed || own.SenderHost() != message.host) {
+		own, allowed := any(request).(wire.FromHost)
+		if message.host != "" && (!allowed || own.SenderHost() != message.host) {
 			return nil, fault.New(fault.Forbidden, "the broker account %s%s may only report on the host %[2]s", wire.HostAccountPrefix, message.host)
 		}
 		reply, err := fn(ctx, request)

@@ -137,7 +137,8 @@ func (n *Node) receive(delivery Delivery) {
 		return
 	}
 	if message.Method != "" {
-		if _, repeated := n.answering.LoadOrStore(message.CallID, true); repeated && message.CallID != "" {
+		_, repeated := n.answering.LoadOrStore(message.CallID, true)
+		if repeated && message.CallID != "" {
 			return
 		}
 		n.active.Add(1)
@@ -152,7 +153,8 @@ func (n *Node) receive(delivery Delivery) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if waiting, ok := n.calls[message.CallID]; ok && (message.host == "" || waiting.queue == wire.AgentQueue(message.host)) {
+	waiting, ok := n.calls[message.CallID]
+	if ok && (message.host == "" || waiting.queue == wire.AgentQueue(message.host)) {
 		delete(n.calls, message.CallID)
 		waiting.answered <- message
 	}

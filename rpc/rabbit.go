@@ -43,7 +43,8 @@ func DialRabbit(ctx context.Context, cfg config.Bus, log *slog.Logger) (Transpor
 	}
 	t := &rabbit{log: log, link: l, quorum: cfg.QuorumQueues, outbox: make(chan *outgoing)}
 	for delay := reconnectDelay(); ; {
-		if _, err = l.connect(); err == nil {
+		_, err = l.connect()
+		if err == nil {
 			break
 		}
 		if refused(err) || delay.Wait(ctx) != nil {

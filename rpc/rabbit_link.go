@@ -51,13 +51,15 @@ func newLink(cfg config.Bus) (*link, error) {
 		return nil, fmt.Errorf("bus.password_file: %w", err)
 	}
 	l := &link{heartbeat: cfg.Heartbeat.Duration}
-	if l.tls, err = certs.Client(cfg.CAFile, cfg.CertFile, cfg.KeyFile); err != nil {
+	l.tls, err = certs.Client(cfg.CAFile, cfg.CertFile, cfg.KeyFile)
+	if err != nil {
 		return nil, fmt.Errorf("the broker's certificates: %w", err)
 	}
 	for _, address := range cfg.TransportURL {
 		uri, err := amqp.ParseURI(address)
 		// The parser's error would repeat the password, and so would a host that is really the start of one.
-		if _, rest, _ := strings.Cut(address, "://"); err != nil || strings.Contains(rest, "?") || strings.ContainsAny(rest[:strings.LastIndex(rest, "@")+1], "/#") {
+		_, rest, _ := strings.Cut(address, "://")
+		if err != nil || strings.Contains(rest, "?") || strings.ContainsAny(rest[:strings.LastIndex(rest, "@")+1], "/#") {
 			return nil, errors.New("a broker URL must look like amqp://user:password@host:port/vhost, or start with amqps://; " +
 				"a password with one of / ? # % goes in bus.password_file")
 		}
@@ -95,7 +97,8 @@ func (l *link) connect() (_ *amqp.Connection, failures error) {
 
 func (l *link) dial(network, address string) (socket net.Conn, err error) {
 	dialer := net.Dialer{Timeout: dialTimeout, Control: limitSilence, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceLimit + time.Second, Interval: time.Second}}
-	if l.socket, err = dialer.Dial(network, address); err != nil {
+	l.socket, err = dialer.Dial(network, address)
+	if err != nil {
 		return nil, err
 	}
 	// The library lifts this once it has logged in.

@@ -82,10 +82,12 @@ func busyHosts(read *gorm.DB) (map[string]int64, error) {
 // resolve finds the hosts that a request's hints stand for. A server that has been deleted binds nobody.
 func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err error) {
 	r.Placement = placement
-	if r.ImageProperties, err = serverdb.Properties(read, r.PropertySet, r.ImageProperties); err != nil {
+	r.ImageProperties, err = serverdb.Properties(read, r.PropertySet, r.ImageProperties)
+	if err != nil {
 		return r, err
 	}
-	if r.Group, err = ledger.GroupClaims(read, read, r.Hints.Group); err != nil {
+	r.Group, err = ledger.GroupClaims(read, read, r.Hints.Group)
+	if err != nil {
 		return r, err
 	}
 	near, err := hinted(read, r.Hints.SameHost)

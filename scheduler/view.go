@@ -97,7 +97,8 @@ func (v *view) refresh(ctx context.Context) error {
 	}
 	v.mark(differing(v.silent, silent))
 	v.mark(differing(v.busy, busy))
-	switch v.busy = busy; {
+	v.busy = busy
+	switch {
 	case len(v.stale) == 0:
 		return nil
 	case len(v.stale) > maxReread:
@@ -125,7 +126,8 @@ func (v *view) reload(ctx context.Context) (err error) {
 	if err := v.feed.Restart(read); err != nil {
 		return err
 	}
-	if v.busy, err = busyHosts(read); err != nil {
+	v.busy, err = busyHosts(read)
+	if err != nil {
 		return err
 	}
 	rows, err := readAll(ctx, v.db)

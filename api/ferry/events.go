@@ -59,7 +59,8 @@ func (a *api) openFeed(r *rest.Request) (*servers.Feed, error) {
 		return nil, rest.Invalid("after", "it must be the id of an event")
 	}
 	read, server := a.db.Read(r.Context()), r.Query.Get("server")
-	if err = r.OnlyQuery("after", "server"); err == nil && server != "" {
+	err = r.OnlyQuery("after", "server")
+	if err == nil && server != "" {
 		_, err = servers.GetEvenDeleted(read, r.Caller, server)
 	}
 	if err != nil {
@@ -97,7 +98,8 @@ func (w *watcher) sendChanges() error {
 		if err != nil {
 			return err
 		}
-		if w.sent[op.ID] = data; op.FinishedAt != nil {
+		w.sent[op.ID] = data
+		if op.FinishedAt != nil {
 			delete(w.sent, op.ID)
 		}
 	}

@@ -77,7 +77,8 @@ func dropSuperseded(moves []client.HostMove) []client.HostMove {
 			stays := earlier.Phase == string(hostop.MoveFailed) || earlier.Phase == string(hostop.MoveBlocked)
 			begun := move.Phase != string(hostop.MovePlanned) && move.Phase != string(hostop.MoveBlocked)
 			if stays && (begun || earlier.Host == move.Host) {
-				if move.EarlierFailure = earlier.EarlierFailure; earlier.Phase == string(hostop.MoveFailed) {
+				move.EarlierFailure = earlier.EarlierFailure
+				if earlier.Phase == string(hostop.MoveFailed) {
 					move.EarlierFailure = earlier.Problem
 				}
 				*earlier = move
@@ -107,10 +108,12 @@ func addServers(read *gorm.DB, moves []client.HostMove) error {
 		}
 		for i := range batch {
 			move, server := &batch[i], now[batch[i].ServerID]
-			if move.ProjectID, move.Power = server.ProjectID, power[move.Restarts]; move.Phase != string(hostop.MoveBlocked) {
+			move.ProjectID, move.Power = server.ProjectID, power[move.Restarts]
+			if move.Phase != string(hostop.MoveBlocked) {
 				continue
 			}
-			switch move.Restarts = false; server.VMState {
+			move.Restarts = false
+			switch server.VMState {
 			case "", cloud.Deleted:
 			case cloud.Paused, cloud.Suspended:
 				move.Power = string(server.VMState)

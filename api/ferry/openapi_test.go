@@ -117,7 +117,8 @@ func describeFields(of reflect.Type, schema *openapi3.Schema, comments map[strin
 		}
 	}
 	for name, key := range keys {
-		if property := schema.Properties[key]; property != nil && !strings.HasPrefix(property.Ref, "#") {
+		property := schema.Properties[key]
+		if property != nil && !strings.HasPrefix(property.Ref, "#") {
 			property.Value.Description = regexp.MustCompile(`\w+`).ReplaceAllStringFunc(comments[of.Name()+"."+name], func(word string) string {
 				return cmp.Or(keys[word], word)
 			})

@@ -38,7 +38,8 @@ func (a *api) showQuotas(r *rest.Request) (rest.Reply, error) {
 	limits, err := quotas.Limits(read, h)
 	var usage quotas.Usage
 	if h.Class == "" && err == nil {
-		if usage, err = quotas.CountAll(read, h); err == nil {
+		usage, err = quotas.CountAll(read, h)
+		if err == nil {
 			usage.InUse[quotas.Groups], err = groups.Count(read, h.ProjectID)
 		}
 	}
@@ -57,7 +58,8 @@ func (a *api) setQuotas(r *rest.Request) (rest.Reply, error) {
 	limits := quotas.Amounts{}
 	for _, key := range slices.Sorted(maps.Keys(change.Limits)) {
 		limit := change.Limits[key]
-		if limits[quotas.Resource(key)] = limit; !slices.Contains(quotas.Enforced, quotas.Resource(key)) {
+		limits[quotas.Resource(key)] = limit
+		if !slices.Contains(quotas.Enforced, quotas.Resource(key)) {
 			err = cmp.Or(err, rest.Invalid("limits."+key, "there is no such quota"))
 		} else if limit < quotas.Unlimited || limit > math.MaxInt32 {
 			err = cmp.Or(err, rest.Invalid("limits."+key, "it must be between 0 and 2147483647, or -1 for no limit"))

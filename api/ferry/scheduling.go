@@ -26,7 +26,8 @@ func (a *api) hypotheticalServer(r *rest.Request, options client.ServerOptions) 
 	if err := cloud.CheckText("image_id", options.ImageID, cloud.MaxNameLength); err != nil {
 		return server, err
 	}
-	if server.Placement, err = cloud.ParsePlacementOptions(r.Caller, options.Zone, options.Host, options.Hints); err == nil {
+	server.Placement, err = cloud.ParsePlacementOptions(r.Caller, options.Zone, options.Host, options.Hints)
+	if err == nil {
 		server.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), options.ImageID)
 	}
 	return server, err

@@ -84,7 +84,8 @@ func span(field string, seconds float64) (time.Duration, error) {
 
 // position reads how far a follower has come, and how long it will wait for more.
 func position(r *rest.Request) (after int64, patience time.Duration, err error) {
-	if after, err = r.QueryCount("after"); err != nil {
+	after, err = r.QueryCount("after")
+	if err != nil {
 		return 0, 0, err
 	}
 	wait, err := r.QueryBool("wait")

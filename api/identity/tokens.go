@@ -28,7 +28,8 @@ var defaultDomain = named{ID: "default", Name: "Default"}
 
 // ref refuses a domain other than the one there is. Some clients give its id as its name.
 func (n named) ref() (identity.Ref, error) {
-	if d := n.Domain; d != nil && d.ID != defaultDomain.ID && !strings.EqualFold(d.Name, defaultDomain.Name) {
+	d := n.Domain
+	if d != nil && d.ID != defaultDomain.ID && !strings.EqualFold(d.Name, defaultDomain.Name) {
 		return identity.Ref{}, fault.New(fault.Unauthenticated, "There is no such domain; the only one is Default.")
 	}
 	return identity.Ref{ID: n.ID, Name: n.Name}, cloud.CheckText("a name or an id", n.ID+n.Name, 2*cloud.MaxNameLength)
@@ -84,7 +85,8 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 	r.Detach() // logins wait in queues of their own
 	var secret string
 	var session identity.Session
-	switch err = cmp.Or(userErr, scopeErr); {
+	err = cmp.Or(userErr, scopeErr)
+	switch {
 	case err != nil:
 	case slices.Contains(proof.Methods, "password"):
 		r.LoginAs(cmp.Or(user.ID, user.Name))
@@ -97,7 +99,8 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 		credential, credentialErr := proof.Credential.ref()
 		owner, ownerErr := proof.Credential.User.ref()
 		r.LoginAs("credential " + cmp.Or(credential.ID, credential.Name))
-		if err = cmp.Or(credentialErr, ownerErr); err == nil {
+		err = cmp.Or(credentialErr, ownerErr)
+		if err == nil {
 			secret, session, err = a.directory.LoginWithCredential(r.Context(),
 				identity.CredentialProof{Credential: credential, User: owner, Secret: proof.Credential.Secret, Source: r.Source()})
 		}

@@ -64,7 +64,8 @@ func (a *api) addMember(r *rest.Request) (rest.Reply, error) {
 	body, err := rest.DecodeLoosely[struct {
 		Project string `json:"member" is:"required,min=1,max=64"`
 	}](r)
-	if err = cmp.Or(a.requireSeen(r), err); err == nil {
+	err = cmp.Or(a.requireSeen(r), err)
+	if err == nil {
 		err = a.authority.CheckProject(r.Context(), r.Token(), body.Project)
 	}
 	if err != nil {

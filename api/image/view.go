@@ -106,7 +106,8 @@ func apply(given map[string]json.RawMessage, image *catalogdb.Image) (err error)
 		case own[key] != nil:
 			own[key] = value
 		default:
-			if properties[key], err = rest.Parse[string](key, value); err != nil {
+			properties[key], err = rest.Parse[string](key, value)
+			if err != nil {
 				return err
 			}
 		}

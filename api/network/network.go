@@ -106,7 +106,8 @@ func keysOf[View any](view View) (keys map[string]json.RawMessage) {
 // matches takes each key of the query that the view has for a filter, any of whose values may match.
 func matches[View any](r *rest.Request, view View) bool {
 	for key, has := range keysOf(view) {
-		if wanted := r.Query[key]; wanted != nil && !slices.ContainsFunc(wanted, func(w string) bool { return holds(has, w) }) {
+		wanted := r.Query[key]
+		if wanted != nil && !slices.ContainsFunc(wanted, func(w string) bool { return holds(has, w) }) {
 			return false
 		}
 	}

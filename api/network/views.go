@@ -53,7 +53,8 @@ type subnetView struct {
 func (a *api) findSubnets(*rest.Request) ([]subnetView, error) {
 	return rest.Map(a.networks, func(n *networks.Network) subnetView {
 		view := subnetView{resource: resource{ID: subnetID(n.ID), Name: n.Name}, NetworkID: n.ID, Version: 4, CIDR: n.CIDR, DNS: append([]netip.Addr{}, n.DNS...)}
-		if view.Pools[0].Start, view.Pools[0].End = n.Pool(); n.CIDR.Addr().Is6() {
+		view.Pools[0].Start, view.Pools[0].End = n.Pool()
+		if n.CIDR.Addr().Is6() {
 			view.Version = 6
 		}
 		if n.Gateway.IsValid() {

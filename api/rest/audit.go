@@ -56,7 +56,8 @@ func (a *Auditor) end(r *Request, api API, change bool, status int, failure erro
 		return nil
 	}
 	e := &r.entry
-	switch e.Status, e.Outcome = status, audit.Done; {
+	e.Status, e.Outcome = status, audit.Done
+	switch {
 	case status == http.StatusServiceUnavailable:
 		e.Outcome = audit.Unknown
 	case status >= http.StatusInternalServerError:
@@ -72,7 +73,8 @@ func (a *Auditor) end(r *Request, api API, change bool, status int, failure erro
 	}
 	e.Subject = r.Writer.Header().Get("Location")
 	// A password that was really tried is always logged: those are slow, and throttled.
-	if tried := e.UserName != "" && status == http.StatusUnauthorized; r.Caller.UserID == "" && !tried {
+	tried := e.UserName != "" && status == http.StatusUnauthorized
+	if r.Caller.UserID == "" && !tried {
 		if !a.strangers.Allow() {
 			a.leftOut.Add(1)
 			return nil

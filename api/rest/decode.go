@@ -135,7 +135,8 @@ func parse[T any](d dialect, field string, data json.RawMessage) (value T, err e
 	if err != nil {
 		return value, err
 	}
-	if data, err = v.check(field, data); err != nil {
+	data, err = v.check(field, data)
+	if err != nil {
 		return value, err
 	}
 	err = json.Unmarshal(data, &value)

@@ -79,7 +79,8 @@ func FuzzDecode(f *testing.F) {
 		}
 		require.NotEmpty(t, got.Name)
 		require.True(t, got.Count == nil || *got.Count >= 1 && *got.Count <= 9)
-		if kept := withoutSecrets(bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))); len(kept) <= 4*audit.MaxDetail { // a longer one is cut short
+		kept := withoutSecrets(bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))))
+		if len(kept) <= 4*audit.MaxDetail { // a longer one is cut short
 			require.True(t, json.Valid([]byte(kept)), kept)
 		}
 	})

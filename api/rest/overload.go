@@ -102,11 +102,13 @@ func (r *Request) holder() string {
 func (r *Request) enter(user string) error {
 	r.leave()
 	slots, weight := &r.server.load.strangers, int64(lightRead)
-	if r.place.user = user; user != "" {
+	r.place.user = user
+	if user != "" {
 		slots = &r.server.load.users
 	}
 	var held int
-	if r.place.slot, held = slots.Take(r.holder()); r.place.slot == nil {
+	r.place.slot, held = slots.Take(r.holder())
+	if r.place.slot == nil {
 		return tooMany("requests", "The API has %d of your requests under way, which is your share of api.max_requests", held)
 	}
 	r.place.crowded = held >= crowd
@@ -136,8 +138,10 @@ func (r *Request) wait(weight int64) error {
 		queues = &l.reads
 	}
 	leave, err := queues.Enter(ctx, r.holder(), weight)
-	if r.place.queue = leave; err == nil && weight > lightRead {
-		if err = l.heavy.Acquire(ctx, weight); err == nil {
+	r.place.queue = leave
+	if err == nil && weight > lightRead {
+		err = l.heavy.Acquire(ctx, weight)
+		if err == nil {
 			r.place.queue = sync.OnceFunc(func() { l.heavy.Release(weight); leave() })
 		}
 	}

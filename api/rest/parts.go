@@ -30,8 +30,10 @@ func (p Parts[Row, View]) Reply(r *Request, page db.Page) (Reply, error) {
 			views, err = p.Views(rows)
 		}
 		var last string
-		if page.Limit -= len(rows); len(rows) > 0 {
-			if page.Marker = p.Marker(&rows[len(rows)-1]); page.Limit == 0 {
+		page.Limit -= len(rows)
+		if len(rows) > 0 {
+			page.Marker = p.Marker(&rows[len(rows)-1])
+			if page.Limit == 0 {
 				last = page.Marker
 			}
 		}
@@ -60,7 +62,8 @@ func sendViews[View any](out *Stream, before string, views []View) error {
 		if err == nil {
 			_, err = out.Write(append([]byte(before), encoded...))
 		}
-		if before = ","; err != nil {
+		before = ","
+		if err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,8 @@ const (
 
 // parseURL refuses a path or a query that a database could not be asked about.
 func (r *Request) parseURL() (err error) {
-	if r.Query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+	r.Query, err = url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
 		return fault.New(fault.Invalid, "The query string is malformed: %v.", err)
 	}
 	query, _ := url.QueryUnescape(r.URL.RawQuery)

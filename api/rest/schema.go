@@ -121,7 +121,8 @@ func decodesItself(t reflect.Type) bool {
 
 func (d dialect) object(t reflect.Type, within []reflect.Type) *schema {
 	s := ofType("an object", "", "object")
-	if s.Properties = map[string]*schema{}; !d.loose {
+	s.Properties = map[string]*schema{}
+	if !d.loose {
 		s.Others = refusal("there is no such field")
 	}
 	for _, field := range reflect.VisibleFields(t) {

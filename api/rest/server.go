@@ -128,7 +128,8 @@ func (r *Request) authorize(route Route) error {
 	}
 	// A body that stalled in the queue would hold up everybody else at its address.
 	if route.Method == http.MethodPost {
-		if r.body, r.bodyErr = r.readJSON('{', "object", maxLoginBytes); r.bodyErr != nil {
+		r.body, r.bodyErr = r.readJSON('{', "object", maxLoginBytes)
+		if r.bodyErr != nil {
 			return r.bodyErr
 		}
 	}

@@ -73,7 +73,8 @@ func (s Stream) Write(data []byte) (written int, err error) {
 	for chunk := range slices.Chunk(data, piece) {
 		_ = s.connection.SetWriteDeadline(time.Now().Add(streamWriteTimeout))
 		n, err := s.w.Write(chunk)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -32,7 +32,8 @@ var textFormats = map[string]func(string) error{
 // address lets the empty string pass, which clears an address.
 func address(noun string, is func(netip.Addr) bool) func(string) error {
 	return func(text string) error {
-		if parsed, err := netip.ParseAddr(text); text != "" && (err != nil || !is(parsed) || parsed.Zone() != "") {
+		parsed, err := netip.ParseAddr(text)
+		if text != "" && (err != nil || !is(parsed) || parsed.Zone() != "") {
 			return errors.New("it must be " + noun)
 		}
 		return nil
@@ -93,7 +94,8 @@ func validatorFor(t reflect.Type, d dialect) (*validator, error) {
 	if err := compiler.AddResource(name, document); err != nil {
 		return nil, err
 	}
-	if v.compiled, err = compiler.Compile(name); err != nil {
+	v.compiled, err = compiler.Compile(name)
+	if err != nil {
 		return nil, err
 	}
 	validators.Store(validatorKey{t, d}, v)

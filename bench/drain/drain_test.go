@@ -42,10 +42,12 @@ func planning(t *testing.T, hosts int) func() time.Duration {
 		for i := range requests {
 			r := &requests[i]
 			r.ServerID, r.Source, r.Needs = fmt.Sprint(i), &wire.Source{Host: source}, cloud.Resources{VCPUs: 2, RAMMiB: int64(1024 << (i % 4)), DiskGiB: 40}
-			if r.Hints.Group = map[bool]string{true: "apart"}[i%4 == 0]; i%10 == 1 {
+			r.Hints.Group = map[bool]string{true: "apart"}[i%4 == 0]
+			if i%10 == 1 {
 				r.Hints.Group = "together"
 			}
-			if r.Group = groups[r.Hints.Group]; r.Hints.Group != "" {
+			r.Group = groups[r.Hints.Group]
+			if r.Hints.Group != "" {
 				r.Group.Members[source] = append(r.Group.Members[source], r.ServerID)
 			}
 		}

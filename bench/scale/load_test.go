@@ -109,7 +109,8 @@ func (d *driver) await(s *server, status string, pause time.Duration) error {
 		if d.polls.Add(1); err != nil {
 			return err
 		}
-		if *s = r.Server; s.Status == status && s.Task == "" {
+		*s = r.Server
+		if s.Status == status && s.Task == "" {
 			return nil
 		} else if s.Status == "ERROR" || status == "VERIFY_RESIZE" && s.Status == "ACTIVE" && s.Task == "" || time.Now().After(deadline) {
 			return fmt.Errorf("%s is %s, not %s", s.ID, s.Status, status)
@@ -121,7 +122,8 @@ func (d *driver) boot(t *testing.T, count, clients int, pause time.Duration) []s
 	servers := make([]server, count)
 	together(t, count, clients, func(i int) error {
 		r, err := d.decode(http.MethodPost, "/servers", apitest.JSONf(`{"server": {"name": "load", "imageRef": %s, "flavorRef": %s, "networks": "none"}}`, d.image, small))
-		if servers[i] = r.Server; err != nil {
+		servers[i] = r.Server
+		if err != nil {
 			return err
 		}
 		return d.await(&servers[i], "ACTIVE", pause)

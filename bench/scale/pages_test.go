@@ -24,7 +24,8 @@ func (f *ferry) pageCost() figures {
 	cpu, _ := f.cost(pages, func() {
 		together(f.t, pages, 1, func(int) error {
 			r, err := f.decode(http.MethodGet, fmt.Sprint("/servers/detail?limit=", listed, marker), "")
-			if marker = ""; len(r.Servers) == listed {
+			marker = ""
+			if len(r.Servers) == listed {
 				marker = "&marker=" + r.Servers[listed-1].ID
 			}
 			return err

@@ -147,7 +147,8 @@ func (f *ferry) overload(servers []server) {
 		s := &servers[i]
 		r, err := f.decode(http.MethodGet, "/servers/"+s.ID, "")
 		// A 503 leaves open whether the move was begun.
-		if begun := r.Server.Status != "ACTIVE"; err != nil || statuses[i] != http.StatusServiceUnavailable && begun != (statuses[i] == http.StatusAccepted) {
+		begun := r.Server.Status != "ACTIVE"
+		if err != nil || statuses[i] != http.StatusServiceUnavailable && begun != (statuses[i] == http.StatusAccepted) {
 			return cmp.Or(err, fmt.Errorf("%s is %s after a %d", s.ID, r.Server.Status, statuses[i]))
 		} else if !begun {
 			return nil

@@ -115,7 +115,8 @@ func get(query, tx *gorm.DB, id string) (a Aggregate, err error) {
 // change runs fn on a locked aggregate, then settles the zone of every host that was or is in it.
 func (c *Catalog) change(ctx context.Context, id string, fn func(*gorm.DB, *Aggregate) error) (a Aggregate, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
-		if a, err = get(db.Locked(tx), tx, id); err != nil {
+		a, err = get(db.Locked(tx), tx, id)
+		if err != nil {
 			return err
 		}
 		before := slices.Clone(a.Hosts)

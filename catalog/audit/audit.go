@@ -89,7 +89,8 @@ func Each(ctx context.Context, database *db.DB, f Filter, fn func(*accountdb.Aud
 	const batchSize = 500
 	if f.Last > 0 {
 		older, err := db.One[accountdb.AuditEntry](f.narrow(database.Read(ctx)).Select("id").Order("id DESC").Offset(int(f.Last)), nil)
-		if f.AfterID = max(f.AfterID, older.ID); err != nil {
+		f.AfterID = max(f.AfterID, older.ID)
+		if err != nil {
 			return err
 		}
 	}

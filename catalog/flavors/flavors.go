@@ -120,7 +120,8 @@ func checkDescription(description *string) error {
 // change runs fn on a locked flavor.
 func (c *Catalog) change(ctx context.Context, caller cloud.Caller, id string, fn func(*gorm.DB, *catalogdb.Flavor) error) (f catalogdb.Flavor, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
-		if f, err = Get(db.Locked(tx), caller, id); err != nil {
+		f, err = Get(db.Locked(tx), caller, id)
+		if err != nil {
 			return err
 		}
 		return fn(tx, &f)

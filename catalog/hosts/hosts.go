@@ -76,12 +76,14 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 		return host, err
 	}
 	err = database.Tx(ctx, func(tx *gorm.DB) error {
-		if host, err = Get(db.Locked(tx), name); err != nil {
+		host, err = Get(db.Locked(tx), name)
+		if err != nil {
 			return err
 		}
 		if change.Disabled != nil {
 			// A guest that landed there now could be rebooted with the host.
-			if err := hostdb.RequireNoOperation(tx.Where("phase <> ?", hostop.HostWaiting), name); err != nil && !*change.Disabled {
+			err := hostdb.RequireNoOperation(tx.Where("phase <> ?", hostop.HostWaiting), name)
+			if err != nil && !*change.Disabled {
 				return err
 			}
 			host.Disabled, host.DisabledReason = *change.Disabled, change.DisabledReason

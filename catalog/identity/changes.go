@@ -43,7 +43,8 @@ func (c Change) ToUser(u *accountdb.User) {
 // UpdateProject changes a project. While it is disabled its tokens do not work.
 func (d *Directory) UpdateProject(ctx context.Context, id string, change Change) (project accountdb.Project, err error) {
 	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
-		if project, err = db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id)); err != nil {
+		project, err = db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
+		if err != nil {
 			return err
 		}
 		change.ToProject(&project)
@@ -58,14 +59,16 @@ func (d *Directory) UpdateProject(ctx context.Context, id string, change Change)
 // UpdateUser changes a user. A new password, or being disabled, ends all the user's tokens.
 func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (user accountdb.User, err error) {
 	hash, err := hashPassword(*cmp.Or(change.Password, new("")))
-	if project := change.DefaultProjectID; err == nil && project != nil && *project != "" {
+	project := change.DefaultProjectID
+	if err == nil && project != nil && *project != "" {
 		err = d.CheckProject(ctx, "", *project)
 	}
 	if err != nil {
 		return user, err
 	}
 	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
-		if user, err = db.One[accountdb.User](db.Locked(tx).Where("id = ?", id), notFound("user", id)); err != nil {
+		user, err = db.One[accountdb.User](db.Locked(tx).Where("id = ?", id), notFound("user", id))
+		if err != nil {
 			return err
 		}
 		if change.ToUser(&user); change.Password != nil {

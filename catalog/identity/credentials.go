@@ -50,7 +50,8 @@ func checkCredential(by Session, c *accountdb.ApplicationCredential, secret stri
 // It returns the secret, which it makes if none is given.
 func (d *Directory) CreateCredential(ctx context.Context, by Session, c *accountdb.ApplicationCredential, secret string) (string, error) {
 	c.ID, c.UserID, c.ProjectID, secret = newID(), by.UserID, by.ProjectID, cmp.Or(secret, rand.Text()+rand.Text())
-	if c.Roles = slices.Compact(slices.Sorted(slices.Values(c.Roles))); len(c.Roles) == 0 {
+	c.Roles = slices.Compact(slices.Sorted(slices.Values(c.Roles)))
+	if len(c.Roles) == 0 {
 		c.Roles = by.Roles
 	}
 	err := cmp.Or(by.requireUnrestricted(), checkCredential(by, c, secret))

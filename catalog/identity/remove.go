@@ -20,7 +20,8 @@ import (
 func owns(query *gorm.DB, kind string) (string, error) {
 	const maxNamed = 5
 	var names []string
-	if err := query.Order("ordinal").Pluck("CASE name WHEN '' THEN id ELSE name END", &names).Error; err != nil || len(names) == 0 {
+	err := query.Order("ordinal").Pluck("CASE name WHEN '' THEN id ELSE name END", &names).Error
+	if err != nil || len(names) == 0 {
 		return "", err
 	}
 	if more := len(names) - maxNamed; more > 0 {

@@ -83,7 +83,8 @@ func (d *Directory) Login(ctx context.Context, password Password, scope Scope) (
 func (d *Directory) Rescope(ctx context.Context, token, source string, scope Scope) (secret string, session Session, err error) {
 	var user accountdb.User
 	err = d.inTurn(ctx, "address "+source, share.Whole/4, func() (err error) {
-		if session, err = d.Validate(ctx, token); err == nil {
+		session, err = d.Validate(ctx, token)
+		if err == nil {
 			user, err = d.User(ctx, session.UserID)
 		}
 		return err
@@ -149,7 +150,8 @@ func (d *Directory) Validate(ctx context.Context, secret string) (Session, error
 	for _, r := range rows {
 		granted = append(granted, r.Role)
 	}
-	if session.Roles = withImplied(granted); session.CredentialID == "" {
+	session.Roles = withImplied(granted)
+	if session.CredentialID == "" {
 		return session, nil
 	}
 	session.Credential, err = db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("id = ?", session.CredentialID), errBadToken)

@@ -77,7 +77,8 @@ func (d *Directory) verify(ctx context.Context, source, secret string, find func
 			return right, err
 		})
 	})
-	if _, tooSoon := errors.AsType[TooSoon](err); (tooSoon || errors.Is(err, errBadLogin)) && a.hash != "" && !failures.Allow() {
+	_, tooSoon := errors.AsType[TooSoon](err)
+	if (tooSoon || errors.Is(err, errBadLogin)) && a.hash != "" && !failures.Allow() {
 		return tooMany
 	}
 	return err

@@ -69,7 +69,8 @@ func (c *Catalog) store(ctx context.Context, image *catalogdb.Image, content io.
 	if err := c.receive(image, file, content); err != nil {
 		return nameFullDisk(err)
 	}
-	if image.VirtualSize, err = inspect(file, *image); err != nil {
+	image.VirtualSize, err = inspect(file, *image)
+	if err != nil {
 		return err
 	}
 	placed := false

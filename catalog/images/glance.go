@@ -116,7 +116,8 @@ func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query
 	var next string
 	theirs, err := remote.Call(ctx, g.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (first []glance.Image, _ error) {
 		err := glance.List(client, listQuery(query)).EachPage(ctx, func(_ context.Context, p pagination.Page) (goOn bool, err error) {
-			if first, err = glance.ExtractImages(p); err == nil {
+			first, err = glance.ExtractImages(p)
+			if err == nil {
 				next, err = p.NextPageURL()
 			}
 			return false, err

@@ -107,7 +107,8 @@ var errNeedsAdmin = fault.New(fault.Forbidden, "Only an administrator may make a
 // Update applies change to an image. Servers that were built from it keep what they had.
 func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, change func(*catalogdb.Image) error) (image catalogdb.Image, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
-		if image, err = owned(db.Locked(tx), caller, id); err != nil {
+		image, err = owned(db.Locked(tx), caller, id)
+		if err != nil {
 			return err
 		}
 		was := image
@@ -169,7 +170,8 @@ func validate(image *catalogdb.Image) error {
 	case max(len(image.Properties), len(image.Tags)) > maxProperties:
 		return fault.New(fault.TooLarge, "An image may have at most %d properties and as many tags.", maxProperties)
 	}
-	if timeout, set := image.Properties[cloud.ShutdownTimeoutProperty]; set && image.Copy().ShutdownTimeout(-1) < 0 {
+	timeout, set := image.Properties[cloud.ShutdownTimeoutProperty]
+	if set && image.Copy().ShutdownTimeout(-1) < 0 {
 		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds", cloud.ShutdownTimeoutProperty, timeout)
 	}
 	err = cmp.Or(checkFormats(image.DiskFormat, image.ContainerFormat), cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))

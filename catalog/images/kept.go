@@ -57,7 +57,8 @@ func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args
 // KeepCollecting deletes the files of deleted images once no server needs them, and of abandoned uploads, until ctx ends.
 func (c *Catalog) KeepCollecting(ctx context.Context, log *slog.Logger) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = collectInterval {
-		if err := errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted)); err != nil && ctx.Err() == nil {
+		err := errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted))
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot delete the files of deleted images or abandoned uploads", "error", err)
 		}
 	}

@@ -84,7 +84,8 @@ func (c *Catalog) Answer(ctx context.Context, caller cloud.Caller, id, project, 
 		return member, fault.New(fault.Invalid, "status is %.40q, but must be accepted, rejected or pending", status)
 	}
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
-		if member, err = Member(tx, caller, id, project); err != nil {
+		member, err = Member(tx, caller, id, project)
+		if err != nil {
 			return err
 		} else if !caller.Sees(project) {
 			return fault.New(fault.Forbidden, "Only project %s may accept or reject the image.", project)

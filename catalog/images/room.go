@@ -73,7 +73,8 @@ func (a *arrivals) add(project string, bytes int64) (total int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	total = a.bytes[project] + bytes
-	if a.bytes[project] = total; total == 0 {
+	a.bytes[project] = total
+	if total == 0 {
 		delete(a.bytes, project)
 	}
 	return total
@@ -101,7 +102,8 @@ func (m *metered) Read(into []byte) (int, error) {
 func (c *Catalog) removeAbandoned(ctx context.Context) error {
 	entries, err := os.ReadDir(c.dir)
 	for _, entry := range entries {
-		if isPart, _ := filepath.Match(partPattern, entry.Name()); !isPart || ctx.Err() != nil {
+		isPart, _ := filepath.Match(partPattern, entry.Name())
+		if !isPart || ctx.Err() != nil {
 			continue
 		}
 		if file, openErr := os.OpenFile(filepath.Join(c.dir, entry.Name()), os.O_RDWR, 0); openErr == nil {

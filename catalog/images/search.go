@@ -161,7 +161,8 @@ func (c *Catalog) Search(ctx context.Context, caller cloud.Caller, _ string, que
 
 func hasAll(image *catalogdb.Image, properties url.Values, tags []string) bool {
 	for key, wanted := range properties {
-		if value, has := image.Properties[key]; !has || slices.ContainsFunc(wanted, func(w string) bool { return w != value }) {
+		value, has := image.Properties[key]
+		if !has || slices.ContainsFunc(wanted, func(w string) bool { return w != value }) {
 			return false
 		}
 	}

@@ -30,11 +30,13 @@ func Create(ctx context.Context, database *db.DB, projectID string, k *accountdb
 		return "", fault.New(fault.Invalid, "Keypair name contains unsafe characters: it may hold letters, digits, spaces and _.@-")
 	}
 	if k.PublicKey == "" {
-		if k.PublicKey, privateKey, err = generate(k.Type, k.UserID); err != nil {
+		k.PublicKey, privateKey, err = generate(k.Type, k.UserID)
+		if err != nil {
 			return "", err
 		}
 	}
-	if k.Fingerprint, err = fingerprint(k.Type, k.PublicKey); err != nil {
+	k.Fingerprint, err = fingerprint(k.Type, k.PublicKey)
+	if err != nil {
 		return "", err
 	}
 	return privateKey, database.Tx(ctx, func(tx *gorm.DB) error {

@@ -139,7 +139,8 @@ func freeMAC(tx *gorm.DB) (string, error) {
 	for {
 		mac := net.HardwareAddr{0xfa, 0xfe, 0, 0, 0, 0}
 		_, _ = rand.Read(mac[2:])
-		if taken, err := db.Exists[serverdb.Address](tx.Where("mac = ?", mac.String())); err != nil || !taken {
+		taken, err := db.Exists[serverdb.Address](tx.Where("mac = ?", mac.String()))
+		if err != nil || !taken {
 			return mac.String(), err
 		}
 	}

@@ -74,7 +74,8 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 				continue
 			}
 			fits := (limits[r] - usage.Total(r)) / each[r]
-			if most = min(most, fits); fits < least {
+			most = min(most, fits)
+			if fits < least {
 				over = append(over, fmt.Sprintf("%s: Requested %d, but already used %d of %d %[1]s", r, least*each[r], usage.Total(r), limits[r]))
 			}
 		}

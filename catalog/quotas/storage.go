@@ -45,7 +45,8 @@ func (r ImageRoom) Admit(images, bytes int64) error {
 	if limit := r.limits[Images]; limit != Unlimited && images > 0 && r.Count+images > limit {
 		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project has %d, and the limit is %d.", Images, r.Count, limit)
 	}
-	if limit := r.limits[ImageGiB]; limit != Unlimited && bytes > 0 && bytes > limit*cloud.GiB-r.Bytes {
+	limit := r.limits[ImageGiB]
+	if limit != Unlimited && bytes > 0 && bytes > limit*cloud.GiB-r.Bytes {
 		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project's images take %s, and the limit is %d GiB.", ImageGiB, humanize.IBytes(uint64(r.Bytes)), limit)
 	}
 	return nil
@@ -69,7 +70,8 @@ func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	if err != nil {
 		return usage, err
 	}
-	if usage.InUse[Disk], usage.Reserved[Disk], err = countDisk(query, h); err != nil {
+	usage.InUse[Disk], usage.Reserved[Disk], err = countDisk(query, h)
+	if err != nil {
 		return usage, err
 	}
 	images, err := CountImages(query, h.ProjectID)

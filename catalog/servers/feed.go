@@ -66,7 +66,8 @@ func (f *Feed) Next(query *gorm.DB) ([]operationdb.Operation, error) {
 
 func (f *Feed) note(ops []operationdb.Operation) {
 	for _, op := range ops {
-		if f.open[op.ID] = true; op.FinishedAt != nil {
+		f.open[op.ID] = true
+		if op.FinishedAt != nil {
 			delete(f.open, op.ID)
 			f.finished[op.ID] = op.CreatedAt
 		}

@@ -89,7 +89,8 @@ func (c *cloud) stop() (err error) {
 
 // configure settles what all roles share, and refuses bad flags before anything is written.
 func (c *cloud) configure(ctx context.Context) (err error) {
-	if c.dir, err = c.stateDir(); err != nil {
+	c.dir, err = c.stateDir()
+	if err != nil {
 		return err
 	}
 	cfg := config.Default()
@@ -97,7 +98,8 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 		return err
 	}
 	var apiAddress string
-	if cfg.API.Listen, apiAddress, err = reserve(ctx, c.listen); err != nil {
+	cfg.API.Listen, apiAddress, err = reserve(ctx, c.listen)
+	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	c.url = "http://" + apiAddress
@@ -119,7 +121,8 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 			return fmt.Errorf("--set for %s: %w", hostName(i), err)
 		}
 	}
-	if cfg.Master.Listen, c.masterAddress, err = reserve(ctx, cfg.Master.Listen); err != nil {
+	cfg.Master.Listen, c.masterAddress, err = reserve(ctx, cfg.Master.Listen)
+	if err != nil {
 		return fmt.Errorf("master.listen: %w", err)
 	}
 	c.cfg, c.log = cfg, serve.NewLogger(c.logs, cfg.Log)
@@ -171,7 +174,8 @@ func (c *cloud) remember(name, value string) (string, error) {
 }
 
 func (c *cloud) connect(ctx context.Context) (err error) {
-	if c.backends.DB, err = db.Connect(ctx, c.cfg.Database); err != nil {
+	c.backends.DB, err = db.Connect(ctx, c.cfg.Database)
+	if err != nil {
 		return err
 	}
 	c.onStop(c.backends.DB.Close)
@@ -182,7 +186,8 @@ func (c *cloud) connect(ctx context.Context) (err error) {
 	if len(c.cfg.Bus.TransportURL) > 0 {
 		dialing, cancel := context.WithTimeout(ctx, brokerPatience)
 		defer cancel()
-		if c.backends.Transport, err = rpc.DialRabbit(dialing, c.cfg.Bus, c.log); err != nil {
+		c.backends.Transport, err = rpc.DialRabbit(dialing, c.cfg.Bus, c.log)
+		if err != nil {
 			return err
 		}
 	}

@@ -84,7 +84,8 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 }
 
 func (d *demo) boot(ctx context.Context, imagePath string) (err error) {
-	if d.api, err = client.Login(ctx, d.cloud.credentials); err != nil {
+	d.api, err = client.Login(ctx, d.cloud.credentials)
+	if err != nil {
 		return err
 	}
 	file, err := os.Open(imagePath)
@@ -180,7 +181,8 @@ func (d *demo) move(ctx context.Context, ask func(context.Context, string, strin
 
 // listen waits for the guest to boot, prints what it says, and checks that against its flavor and its last boot.
 func (d *demo) listen(ctx context.Context, flavor client.Flavor) (err error) {
-	if d.server, err = d.api.Server(ctx, d.server.ID); err != nil {
+	d.server, err = d.api.Server(ctx, d.server.ID)
+	if err != nil {
 		return err
 	}
 	r, err := guest.Await(ctx, func(ctx context.Context) (string, error) { return d.api.ConsoleLog(ctx, d.server.ID) })

@@ -95,7 +95,8 @@ func (c *cloud) startLibvirtd(host *config.Config) error {
 		if time.Since(last) > time.Second {
 			exits = 0
 		}
-		if exits, last = exits+1, time.Now(); exits == maxQuickExits {
+		exits, last = exits+1, time.Now()
+		if exits == maxQuickExits {
 			c.fail(fmt.Errorf("libvirtd of %s keeps failing (as root it needs user namespaces): %w; see %s", name, err, logPath))
 		}
 	}

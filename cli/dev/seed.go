@@ -45,7 +45,8 @@ func (c *cloud) seedCatalog(ctx context.Context, isNew bool) error {
 	}
 	for _, flavor := range standardFlavors {
 		flavor.Public, flavor.RxTxFactor = true, 1
-		if err := flavors.New(c.backends.DB).Create(ctx, &flavor); err != nil && !fault.Is(err, fault.Conflict) {
+		err := flavors.New(c.backends.DB).Create(ctx, &flavor)
+		if err != nil && !fault.Is(err, fault.Conflict) {
 			return err
 		}
 	}

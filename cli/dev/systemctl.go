@@ -39,7 +39,8 @@ func systemctlCommand() *cobra.Command {
 			if err := cmp.Or(json.NewEncoder(conn).Encode(request), json.NewDecoder(conn).Decode(&reply)); err != nil {
 				return err
 			}
-			if _, err = fmt.Fprint(cmd.OutOrStdout(), reply.Output); reply.Error != "" {
+			_, err = fmt.Fprint(cmd.OutOrStdout(), reply.Output)
+			if reply.Error != "" {
 				return errors.New(reply.Error)
 			}
 			return err

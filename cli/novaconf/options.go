@@ -119,7 +119,8 @@ func either(yes, no string) func(*conversion, string) (string, error) {
 }
 
 func unlessZero(_ *conversion, value string) (string, error) {
-	if ratio, err := strconv.ParseFloat(value, 64); err == nil && ratio == 0 || value == "None" {
+	ratio, err := strconv.ParseFloat(value, 64)
+	if err == nil && ratio == 0 || value == "None" {
 		return "", errors.New("it stands for the default")
 	}
 	return value, nil

@@ -131,7 +131,8 @@ func (c *configCheck) database(ctx context.Context) (string, error) {
 	} else if galera {
 		caveat = ". It is a Galera node: every controller must write to the same one, since row locks do not reach across nodes"
 	}
-	if err = schema.Check(ctx, database); errors.Is(err, schema.ErrMigrate) {
+	err = schema.Check(ctx, database)
+	if errors.Is(err, schema.ErrMigrate) {
 		return "it answers, but " + err.Error() + caveat, nil
 	}
 	return "it answers, with this release's schema" + caveat, err
@@ -195,7 +196,8 @@ func answers(address, caFile string) func(context.Context) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", address, err)
 		}
-		if err = response.Body.Close(); response.StatusCode >= http.StatusBadRequest && response.StatusCode != http.StatusUnauthorized {
+		err = response.Body.Close()
+		if response.StatusCode >= http.StatusBadRequest && response.StatusCode != http.StatusUnauthorized {
 			err = fmt.Errorf("%s answered %s", address, response.Status)
 		}
 		return address + " answers", err

@@ -81,7 +81,8 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 func (role Role) serve(ctx context.Context, cfg config.Config, plugins []plugin.Plugin, log *slog.Logger) (err error) {
 	backends := Backends{Plugins: plugins}
 	if role != Compute {
-		if backends.DB, err = awaitDatabase(ctx, cfg.Database, log); err != nil {
+		backends.DB, err = awaitDatabase(ctx, cfg.Database, log)
+		if err != nil {
 			return err
 		}
 		defer func() { _ = backends.DB.Close() }()
@@ -90,7 +91,8 @@ func (role Role) serve(ctx context.Context, cfg config.Config, plugins []plugin.
 			return err
 		}
 	}
-	if backends.Transport, err = awaitBroker(ctx, cfg.Bus, log); err != nil {
+	backends.Transport, err = awaitBroker(ctx, cfg.Bus, log)
+	if err != nil {
 		return err
 	}
 	return errors.Join(role.run(ctx, cfg, backends, log), backends.Transport.Close())

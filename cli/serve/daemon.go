@@ -89,7 +89,8 @@ func (d daemon) switchUser() error {
 	}
 	groups := make([]int, len(names))
 	for i, name := range names {
-		if groups[i], err = strconv.Atoi(name); err != nil {
+		groups[i], err = strconv.Atoi(name)
+		if err != nil {
 			return err
 		}
 	}

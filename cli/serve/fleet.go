@@ -59,7 +59,8 @@ func serveMaster(ctx context.Context, cfg config.Config, log *slog.Logger) error
 	var opened Backends
 	err := runMaster(ctx, cfg, log,
 		func(ctx context.Context) (_ *db.DB, err error) {
-			if opened.DB, err = awaitDatabase(ctx, cfg.Database, log); err != nil {
+			opened.DB, err = awaitDatabase(ctx, cfg.Database, log)
+			if err != nil {
 				return nil, err
 			}
 			return opened.DB, schema.Check(ctx, opened.DB)

@@ -80,7 +80,8 @@ func Command(compiled ...plugin.Plugin) *cobra.Command {
 func (s *simulation) run(ctx context.Context, path string, in io.Reader) (err error) {
 	cfg := config.Default()
 	if s.configPath != "" {
-		if cfg, err = config.Load(s.configPath); err != nil {
+		cfg, err = config.Load(s.configPath)
+		if err != nil {
 			return err
 		}
 	}

@@ -105,7 +105,8 @@ func (s *Consoles) sessionFor(request wire.ConsoleRequest) *session {
 	})
 	s.workers.Go(func() {
 		defer cancel()
-		if err := s.hypervisor.Console(ctx, request.ServerID, keys, c); err != nil && ctx.Err() == nil {
+		err := s.hypervisor.Console(ctx, request.ServerID, keys, c)
+		if err != nil && ctx.Err() == nil {
 			s.log.Info("a console has ended", "server", request.ServerID, "reason", err)
 		}
 		c.update(func() { c.ended = "the guest has stopped, or has no serial port that can be attached to" })

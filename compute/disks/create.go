@@ -62,7 +62,8 @@ func (f Files) CreateOver(ctx context.Context, c journal.Copy, oldTops map[strin
 	if c.Planned == nil {
 		planned := map[string]string{}
 		for disk := range oldTops {
-			if planned[disk], err = dir.NextName(disk); err != nil {
+			planned[disk], err = dir.NextName(disk)
+			if err != nil {
 				return err
 			}
 		}

@@ -29,7 +29,8 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 // listFiles fails if a file that the copy needs is missing, or does not fit the layers around it.
 func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.InventoryCopy) (err error) {
 	if guest.Copy == c.ID && len(guest.Files) > 0 {
-		if c.Tops, err = f.TopsOf(c, guest); err != nil {
+		c.Tops, err = f.TopsOf(c, guest)
+		if err != nil {
 			return err
 		}
 	}

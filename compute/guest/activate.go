@@ -91,7 +91,8 @@ func Activation[Args interface{ CopyID() string }](kind wire.TaskKind[Args, wire
 		err = panics.Catch(ctx, g.log, func() error { return fn(g, ctx, args) })
 		hardware, pinErr := g.pinOf(args.CopyID())
 		result.Hardware, err = hardware, cmp.Or(err, pinErr)
-		if c, _ := g.Journal.FindCopy(args.CopyID()); err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
+		c, _ := g.Journal.FindCopy(args.CopyID())
+		if err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
 			result.Problem, err = err.Error(), nil
 		}
 		return result, err
@@ -105,7 +106,8 @@ func (g *Guest) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, erro
 	}
 	c, err := g.Journal.AddCopy(journal.Copy{ID: args.Copy, Machine: args.Machine})
 	if err == nil && c.Tops == nil {
-		if err = g.host.Store.FetchBase(ctx, args, g.Progress); err == nil {
+		err = g.host.Store.FetchBase(ctx, args, g.Progress)
+		if err == nil {
 			err = g.Files.Create(ctx, c, nil)
 		}
 	}

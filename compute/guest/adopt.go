@@ -30,10 +30,12 @@ func (h *Host) ListForeignDomains(ctx context.Context, _ wire.None) ([]vm.Domain
 func (g *Guest) adopt(ctx context.Context, args wire.NewCopy) (_ vm.Machine, err error) {
 	c, known := g.Journal.FindCopy(args.Copy)
 	if !known {
-		if c, err = g.describeAdopted(ctx, args); err != nil {
+		c, err = g.describeAdopted(ctx, args)
+		if err != nil {
 			return c.Machine, err
 		}
-		if c, err = g.Journal.AddCopy(c); err != nil {
+		c, err = g.Journal.AddCopy(c)
+		if err != nil {
 			return c.Machine, err
 		}
 	}

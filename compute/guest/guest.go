@@ -92,7 +92,8 @@ func (g *Guest) CheckFit(ctx context.Context, machine vm.Machine) error {
 		return err
 	}
 	host, err := g.host.Describe(ctx, virt.Fresh)
-	if missing := hosttrait.Missing(machine.Needs(), host.Facts.Offers); err == nil && len(missing) > 0 {
+	missing := hosttrait.Missing(machine.Needs(), host.Facts.Offers)
+	if err == nil && len(missing) > 0 {
 		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").
 			WithDetail("the host %s", hosttrait.DescribeMissing(missing))
 	}

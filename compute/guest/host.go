@@ -84,7 +84,8 @@ func (h *Host) ResumeStalled(ctx context.Context) {
 		h.Log.Warn("the disk is full; guests that write are paused until there is room", "path", h.Store.Instances)
 		return
 	}
-	if err := h.Hypervisor.ResumeStalled(ctx); err != nil && !fault.Is(err, fault.Unavailable) && ctx.Err() == nil {
+	err := h.Hypervisor.ResumeStalled(ctx)
+	if err != nil && !fault.Is(err, fault.Unavailable) && ctx.Err() == nil {
 		h.Log.Warn("cannot resume a paused guest", "error", err)
 	}
 }

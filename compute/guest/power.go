@@ -52,7 +52,8 @@ func (g *Guest) Kill(ctx context.Context) error { return g.hypervisor.Kill(ctx, 
 // killIfHung cuts the power of a guest that is to stop, if the call failed because its QEMU hangs. The error that
 // it then returns makes the conductor send the task again.
 func (g *Guest) killIfHung(ctx context.Context, cause error) error {
-	if hung, _ := errors.AsType[virt.HungError](cause); !hung.OnGuest || g.Kill(ctx) != nil {
+	hung, _ := errors.AsType[virt.HungError](cause)
+	if !hung.OnGuest || g.Kill(ctx) != nil {
 		return cause
 	}
 	g.log.WarnContext(ctx, "cut the power of a guest whose QEMU hung", "server", g.ID, "reason", cause)

@@ -57,7 +57,8 @@ func (h *Host) DescribeCopy(_ context.Context, query wire.CopyQuery) (vm.Machine
 // ProbeLife looks for a sign of life. It connects to a guest's port from this host, because a conductor need not be
 // on the guests' networks.
 func (h *Host) ProbeLife(ctx context.Context, query wire.LifeQuery) (bool, error) {
-	if domain, err := h.Hypervisor.Inspect(ctx, query.ServerID); err != nil || !domain.Running {
+	domain, err := h.Hypervisor.Inspect(ctx, query.ServerID)
+	if err != nil || !domain.Running {
 		return false, err
 	}
 	if query.Kind != hostop.LifeByTCP || h.Simulated {

@@ -37,7 +37,8 @@ func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.Cop
 	}
 	dir := m.files.Dir(c)
 	for disk, top := range c.Tops {
-		if report.Sizes[disk], err = dir.Size(top); err != nil {
+		report.Sizes[disk], err = dir.Size(top)
+		if err != nil {
 			return report, err
 		}
 		// The destination converts a raw file, and holds both forms for a while.
@@ -68,7 +69,8 @@ func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.Cop
 // offerDirectory writes the nonce by which a destination finds out that it shares the directory. If that fails, the
 // directory is taken for one that is not shared, which only costs a transfer.
 func offerDirectory(c journal.Copy, dir layers.Dir, report *wire.CopyReport) {
-	if adopted := c.Adopted; len(adopted.Disks)+len(adopted.AuxFiles) > 0 || adopted.Base.Path != "" {
+	adopted := c.Adopted
+	if len(adopted.Disks)+len(adopted.AuxFiles) > 0 || adopted.Base.Path != "" {
 		return // Some of its files are outside the directory, where no other host would see them.
 	}
 	nonce := rand.Text()

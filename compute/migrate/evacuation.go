@@ -26,7 +26,8 @@ func (m *move) findDirectory(copyID string) string {
 			continue
 		}
 		dir := layers.Dir{Path: filepath.Join(instances, entry.Name())}
-		if marked, _ := os.ReadFile(dir.Join(layers.GuestName)); string(marked) == copyID || dir.HasCopy(copyID) {
+		marked, _ := os.ReadFile(dir.Join(layers.GuestName))
+		if string(marked) == copyID || dir.HasCopy(copyID) {
 			return entry.Name()
 		}
 	}
@@ -62,14 +63,16 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 			return err
 		}
 		c = journal.Copy{ID: args.Copy, Dir: dir, Machine: args.Machine, Replaces: args.Replaces, Borrowed: true}
-		if c, err = m.journal.AddCopy(c); err != nil {
+		c, err = m.journal.AddCopy(c)
+		if err != nil {
 			return err
 		}
 	}
 	if c.Tops == nil {
 		tops := map[string]string{}
 		for disk := range c.Machine.Sizes() {
-			if tops[disk], err = m.files.Dir(c).TopOf(args.Replaces, disk); err != nil {
+			tops[disk], err = m.files.Dir(c).TopOf(args.Replaces, disk)
+			if err != nil {
 				return err
 			}
 		}

@@ -88,7 +88,8 @@ func (r *Runner) reportProgress(ctx context.Context, j *job) {
 	var reported wire.Progress
 	reportedAt := time.Now()
 	for backoff.Sleep(ctx, progressInterval) == nil {
-		if now := j.progress.read(); now != reported || time.Since(reportedAt) >= statusInterval {
+		now := j.progress.read()
+		if now != reported || time.Since(reportedAt) >= statusInterval {
 			r.report(ctx, j.task.Load(), wire.TaskStatus{Progress: now})
 			reported, reportedAt = now, time.Now()
 		}

@@ -71,7 +71,8 @@ func (r *Runner) admit(ctx context.Context, task *wire.Task, handler Handler) (*
 	if lane.Outcome != nil {
 		return lane.Outcome, nil
 	}
-	if running := s.running[task.Lane]; running != nil && repeated && !running.interrupted {
+	running := s.running[task.Lane]
+	if running != nil && repeated && !running.interrupted {
 		running.task.Store(task)
 		return nil, nil
 	}

@@ -71,7 +71,8 @@ func (g *Gate) AdmitAll(ctx context.Context, caller cloud.Caller, serverIDs []st
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
 		for i, id := range slices.Sorted(slices.Values(serverIDs)) {
 			entries[i] = &Request{Tx: tx, Caller: caller, runner: g.Runner}
-			if entries[i].Server, err = servers.Get(db.Locked(tx), caller, id); err != nil {
+			entries[i].Server, err = servers.Get(db.Locked(tx), caller, id)
+			if err != nil {
 				return err
 			}
 		}
@@ -91,7 +92,8 @@ func (g *Gate) AdmitAll(ctx context.Context, caller cloud.Caller, serverIDs []st
 // Preview is Admit with no lock and no transaction, for the checks that come before scheduling.
 func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Request) error) (err error) {
 	e := &Request{Tx: g.DB.Read(ctx), Caller: request.Caller}
-	if e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID); err != nil {
+	e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID)
+	if err != nil {
 		return err
 	}
 	return e.unlessRepeated(unlessLocked(check))
@@ -113,7 +115,8 @@ func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, 
 		drafts, err := draft(tx)
 		for i := 0; i < len(drafts) && err == nil; i++ {
 			e := &Request{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
-			if err = tx.Create(&e.Server).Error; err == nil {
+			err = tx.Create(&e.Server).Error
+			if err == nil {
 				err = admit(e)
 			}
 			started = append(started, e.Operation)
@@ -158,7 +161,8 @@ func Start[S any](e *Request, w *runner.Workflow[S], op *operation.Operation, st
 	e.Server.Generation++
 	row := e.Origin()
 	row.Action, row.Generation = op.Action, e.Server.Generation
-	if e.Operation, err = runner.Start(e.Tx, e.runner, w, row, state); err != nil {
+	e.Operation, err = runner.Start(e.Tx, e.runner, w, row, state)
+	if err != nil {
 		return err
 	}
 	e.Server.OperationID, e.Server.TaskState = e.Operation.ID, op.Task

@@ -52,7 +52,8 @@ func (s *Service) Adopt(ctx context.Context, request wire.AdoptionRequest) ([]wi
 		}
 		var op operationdb.Operation
 		err := s.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
-			if op, err = s.admit(tx, request, d, &adoptions[i]); err == nil && request.DryRun {
+			op, err = s.admit(tx, request, d, &adoptions[i])
+			if err == nil && request.DryRun {
 				return errDryRun
 			}
 			return err

@@ -80,7 +80,8 @@ func untilForcedDown(run *adoptionRun) agents.SilencePolicy {
 func (s *Service) disown(ctx context.Context, run *adoptionRun) error {
 	host, ref := run.State.Host, wire.CopyRef{Copy: run.State.Copy}
 	if run.Operation.Failure.Cause.Kind != fault.WrittenOff {
-		if _, err := agents.RunTask(ctx, s.agents, run, host, wire.Disown, ref, untilForcedDown(run)); !fault.Is(err, fault.WrittenOff) {
+		_, err := agents.RunTask(ctx, s.agents, run, host, wire.Disown, ref, untilForcedDown(run))
+		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
 	}

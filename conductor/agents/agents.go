@@ -68,7 +68,8 @@ func New(node *rpc.Node, database *db.DB, cfg config.Config) *Client {
 func (c *Client) deliver(_ context.Context, status wire.TaskStatus) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if box := c.waiting[status.ID]; box != nil && box.status.Outcome == nil && status.Host == box.host {
+	box := c.waiting[status.ID]
+	if box != nil && box.status.Outcome == nil && status.Host == box.host {
 		box.status = status
 		box.changed.Send()
 	}
@@ -115,7 +116,8 @@ func RunTask[Args, Result any](ctx context.Context, c *Client, step Step, host s
 	if err := c.fitToAgent(ctx, host, &task, machine); err != nil {
 		return result, err
 	}
-	if task.Args, err = json.Marshal(args); err != nil {
+	task.Args, err = json.Marshal(args)
+	if err != nil {
 		return result, err
 	}
 	outcome, err := c.await(ctx, step, host, task, policy)
@@ -184,7 +186,8 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 			}
 			var brokerDown bool
 			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, policy.advice(c, host))
-			if pause, brokerDown = c.send(ctx, host, task); brokerDown {
+			pause, brokerDown = c.send(ctx, host, task)
+			if brokerDown {
 				silence, waiting = 0, fault.New(fault.Unavailable, "waiting for the message broker")
 			}
 			step.Report(ctx, status.Progress, waiting)

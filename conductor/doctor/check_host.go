@@ -24,7 +24,8 @@ func (h *hostView) copyOf(serverID, copyID string) (wire.InventoryCopy, bool) {
 }
 
 func (h *hostView) domainOf(serverID string) wire.InventoryDomain {
-	if at := slices.IndexFunc(h.Domains, func(d wire.InventoryDomain) bool { return d.ID == serverID }); at >= 0 {
+	at := slices.IndexFunc(h.Domains, func(d wire.InventoryDomain) bool { return d.ID == serverID })
+	if at >= 0 {
 		return h.Domains[at]
 	}
 	return wire.InventoryDomain{}

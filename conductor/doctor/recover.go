@@ -24,7 +24,8 @@ func (j *checker) unrecorded() {
 	for i := range j.hosts {
 		for _, c := range j.hosts[i].Copies {
 			server, known := j.servers[c.ServerID]
-			if neverBuilt := server.VMState == cloud.Errored && server.LaunchedAt == nil; j.busy[c.ServerID] || known && !neverBuilt {
+			neverBuilt := server.VMState == cloud.Errored && server.LaunchedAt == nil
+			if j.busy[c.ServerID] || known && !neverBuilt {
 				continue
 			}
 			if guests, _ := j.locate(c.ServerID); len(guests) == 1 {
@@ -46,11 +47,13 @@ func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server serv
 	return func(tx *gorm.DB) (err error) {
 		found := server
 		if found.ID == "" {
-			if found, err = s.recreate(tx, caller, guest.ServerID, machine); err != nil {
+			found, err = s.recreate(tx, caller, guest.ServerID, machine)
+			if err != nil {
 				return err
 			}
 		}
-		if found.Flavor, err = flavorOf(tx, guest, machine, found.Flavor); err != nil {
+		found.Flavor, err = flavorOf(tx, guest, machine, found.Flavor)
+		if err != nil {
 			return err
 		}
 		found.Flavor.Extras = machine.Extras
@@ -75,11 +78,13 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 	if err != nil {
 		return server, err
 	}
-	if server.Image, err = serverdb.StoreProperties(tx, image.Copy()); err != nil {
+	server.Image, err = serverdb.StoreProperties(tx, image.Copy())
+	if err != nil {
 		return server, err
 	}
 	server.Image.Base = machine.Base
-	if server.Ports, err = s.networks.Retake(tx, id, machine.Hardware.NICs); err != nil {
+	server.Ports, err = s.networks.Retake(tx, id, machine.Hardware.NICs)
+	if err != nil {
 		return server, err
 	}
 	return server, tx.Create(&server).Error

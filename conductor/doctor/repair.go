@@ -80,7 +80,8 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 
 // offerDiscard turns the server's quarantined copies into chores.
 func offerDiscard(v *view, findings []*finding, serverID string) error {
-	if at := slices.IndexFunc(v.hosts, func(h hostView) bool { return h.unreachable != nil && h.Name == v.servers[serverID].Host }); at >= 0 {
+	at := slices.IndexFunc(v.hosts, func(h hostView) bool { return h.unreachable != nil && h.Name == v.servers[serverID].Host })
+	if at >= 0 {
 		return fault.New(fault.Conflict, "The server's own host, %s, does not answer, so the quarantined disk may be the only one.", v.hosts[at].Name)
 	}
 	var found bool
@@ -132,7 +133,8 @@ func (v *view) reportOf(name string) wire.HostReport {
 func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view, findings []*finding) (err error) {
 	seen := v.servers[findings[0].ServerID]
 	if f := findings[0]; f.unrecorded != nil {
-		if f.write, err = s.recovery(ctx, caller, seen, *f.unrecorded); err != nil {
+		f.write, err = s.recovery(ctx, caller, seen, *f.unrecorded)
+		if err != nil {
 			return err
 		}
 	}
@@ -162,15 +164,18 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 			default:
 				work = *f.hostRepair
 			}
-			if made = append(made, f); err != nil {
+			made = append(made, f)
+			if err != nil {
 				return err
 			}
 		}
-		if server, err = lockServer(tx); err != nil || server.ID == "" { // only a claim was left of it
+		server, err = lockServer(tx)
+		if err != nil || server.ID == "" { // only a claim was left of it
 			return err
 		}
 		origin.Generation, origin.Lane = server.Generation+1, v.repairOperation(work).Lane
-		if op, err = runner.Start(tx, s.Runner, s.repairs, origin, work); err != nil {
+		op, err = runner.Start(tx, s.Runner, s.repairs, origin, work)
+		if err != nil {
 			return err
 		}
 		server.Generation, server.OperationID = op.Generation, 0

@@ -98,7 +98,8 @@ func (j *checker) offerRelocation(server serverdb.Server, guest located, f *find
 		if err != nil {
 			return err
 		}
-		if move.Status = cloud.Confirmed; guest.Copy == move.OldCopy {
+		move.Status = cloud.Confirmed
+		if guest.Copy == move.OldCopy {
 			move.Status = cloud.Reverted
 		}
 		if undecided {

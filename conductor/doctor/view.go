@@ -102,7 +102,8 @@ func (s *Service) getInventories(ctx context.Context, hosts []hostdb.Host) []hos
 	var all errgroup.Group
 	all.SetLimit(hostsAtOnce)
 	for i, host := range hosts {
-		if views[i].Host = host; !host.Alive {
+		views[i].Host = host
+		if !host.Alive {
 			views[i].unreachable = errors.New("it is down")
 			continue
 		}

@@ -89,7 +89,8 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 		if err := s.requireDisksAt(ctx, offer.Host, request, plan.position); err != nil {
 			return err
 		}
-		if plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image); err != nil {
+		plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image)
+		if err != nil {
 			return err
 		}
 		return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
@@ -133,7 +134,8 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 	case server.Host == "" || server.TaskState == cloud.Deleting:
 		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.", server.ID)
 	}
-	if plan.position, err = endpoint.PositionOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server); err != nil {
+	plan.position, err = endpoint.PositionOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server)
+	if err != nil {
 		return nil, err
 	}
 	dead, err := requireDead(e.Tx, plan.position.Dead)
@@ -142,7 +144,8 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 	}
 	at := plan.position.Guest
 	plan.Pair, plan.Image = endpoint.Pair{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running}, server.Image
-	if plan.Machine, err = serverdb.MachineOf(e.Tx, server, at.Flavor); err != nil {
+	plan.Machine, err = serverdb.MachineOf(e.Tx, server, at.Flavor)
+	if err != nil {
 		return nil, err
 	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
 		return nil, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.", server.ID)
@@ -151,7 +154,8 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 	place, err := placement.ForMove(e.Tx, server, at.Flavor)
 	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
 	place.Require(plan.Machine)
-	if place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone); request.Host != "" && err == nil {
+	place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone)
+	if request.Host != "" && err == nil {
 		place.Host, place.Zone = request.Host, server.RequestedZone
 		_, err = hosts.Get(e.Tx, request.Host)
 	}
@@ -232,7 +236,8 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	}
 	const then = "the evacuation is undone, and can be tried again"
 	var result wire.ActivateResult
-	if fresh := (wire.NewCopy{CopyRef: v.New.Ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning}); v.Shared {
+	fresh := (wire.NewCopy{CopyRef: v.New.Ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning})
+	if v.Shared {
 		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
 	} else {
 		result.Hardware, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Spawn, fresh)

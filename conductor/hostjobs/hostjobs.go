@@ -151,10 +151,12 @@ func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) er
 	}
 	for after := int64(0); !row.Status.Final() && err == nil; {
 		var p store.Progress
-		if p, err = c.store.Follow(ctx, id, after, wait); err != nil {
+		p, err = c.store.Follow(ctx, id, after, wait)
+		if err != nil {
 			return row, err
 		}
-		if after = p.Revision; len(p.Targets) > 0 {
+		after = p.Revision
+		if len(p.Targets) > 0 {
 			row = p.Targets[0]
 		}
 		if watch != nil && !row.Status.Final() {
@@ -180,7 +182,8 @@ func describe(o execution.Outcome) string {
 	} else if o.ExitCode != nil {
 		text += fmt.Sprint(" with exit code ", *o.ExitCode)
 	}
-	if words := cmp.Or(strings.TrimSpace(string(o.Stderr)), strings.TrimSpace(string(o.Stdout))); words != "" {
+	words := cmp.Or(strings.TrimSpace(string(o.Stderr)), strings.TrimSpace(string(o.Stdout)))
+	if words != "" {
 		text += fmt.Sprintf(": %q", words[max(0, len(words)-quotedOutput):])
 	}
 	return text

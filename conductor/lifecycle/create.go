@@ -37,7 +37,8 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 			return nil, err
 		}
 		stored := pattern
-		if stored.Image, err = serverdb.StoreProperties(tx, r.Image); err != nil {
+		stored.Image, err = serverdb.StoreProperties(tx, r.Image)
+		if err != nil {
 			return nil, err
 		}
 		return s.draftBatch(tx, stored, int(count), r.Ports)
@@ -79,7 +80,8 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 	}
 	var key accountdb.Keypair
 	if r.KeyName != "" {
-		if key, err = keypairs.Get(read, r.Caller.UserID, r.KeyName); err != nil {
+		key, err = keypairs.Get(read, r.Caller.UserID, r.KeyName)
+		if err != nil {
 			return serverdb.Server{}, fault.AsInvalid(err)
 		}
 	}
@@ -98,7 +100,8 @@ func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, h
 	err := cmp.Or(s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs), s.placer.Check(ctx, demand.ImageProperty, properties),
 		s.placer.Check(ctx, demand.Hint, hints.Pairs()))
 	hardware, hardwareErr := demand.Hardware(*flavor, properties, nil)
-	if err = cmp.Or(err, hardwareErr); err == nil {
+	err = cmp.Or(err, hardwareErr)
+	if err == nil {
 		flavor.Extras, err = demand.Extras(*flavor, properties, hardware)
 	}
 	return vm.NewMachine(server.Name, *flavor, server.Image.Base, hardware), err
@@ -108,7 +111,8 @@ func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, h
 func (s *Service) draftBatch(tx *gorm.DB, pattern serverdb.Server, count int, ports []cloud.PortRequest) (servers []serverdb.Server, err error) {
 	for i := range count {
 		server := pattern
-		if server.LaunchIndex = i; i > 0 {
+		server.LaunchIndex = i
+		if i > 0 {
 			server.ID = uuid.NewString()
 		}
 		if count > 1 {
@@ -116,7 +120,8 @@ func (s *Service) draftBatch(tx *gorm.DB, pattern serverdb.Server, count int, po
 			server.Name = fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), pattern.Name, suffix)
 		}
 		server.Hostname = cloud.Hostname(server.Name, server.ID)
-		if server.Ports, err = s.networks.Assign(tx, server.ID, ports); err != nil {
+		server.Ports, err = s.networks.Assign(tx, server.ID, ports)
+		if err != nil {
 			return nil, err
 		}
 		servers = append(servers, server)

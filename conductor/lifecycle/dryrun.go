@@ -19,7 +19,8 @@ func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerP
 		return plan, err
 	}
 	err = s.DB.Tx(ctx, func(tx *gorm.DB) error {
-		if _, err := quotas.AdmitServers(tx, &server, 1, 1); err != nil || request.Hints.Group == "" {
+		_, err := quotas.AdmitServers(tx, &server, 1, 1)
+		if err != nil || request.Hints.Group == "" {
 			return err
 		}
 		return groups.Admit(tx, r.Caller, request.Hints.Group)
@@ -38,7 +39,8 @@ func (s *Service) Describe(ctx context.Context, r wire.NewServer) (wire.Placemen
 
 func (s *Service) describe(ctx context.Context, r wire.NewServer) (server serverdb.Server, request wire.Placement, err error) {
 	read := s.DB.Read(ctx)
-	if server, err = s.draft(read, r); err != nil {
+	server, err = s.draft(read, r)
+	if err != nil {
 		return server, request, err
 	}
 	machine, err := s.resolveDemands(ctx, &server, r.Placement.Hints)

@@ -93,7 +93,8 @@ func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.
 			return fault.New(fault.NotFound, "Server %s has no tag '%s'.", e.Server.ID, edit.Delete)
 		}
 		kept := slices.DeleteFunc(slices.Clone(before), func(tag string) bool { return edit.Replace || tag == edit.Delete })
-		if e.Server.Tags, err = wire.TagSet(append(kept, edit.Add...)); err != nil {
+		e.Server.Tags, err = wire.TagSet(append(kept, edit.Add...))
+		if err != nil {
 			return err
 		}
 		edited.Grew = len(e.Server.Tags) > len(before)

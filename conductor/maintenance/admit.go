@@ -142,7 +142,8 @@ func (s *Service) draft(ctx context.Context, options hostop.Options) (*draft, er
 	}
 	byName := map[string]hosts.Host{}
 	for _, host := range known {
-		if byName[host.Name] = host; !host.Up() && (options.Kind != hostop.Restore || options.Return) {
+		byName[host.Name] = host
+		if !host.Up() && (options.Kind != hostop.Restore || options.Return) {
 			return nil, fault.New(fault.Conflict, "Host %s is down. Start its agent or, if it is dead, see `ferry server evacuate --help` and `ferry host remove --help`.", host.Name)
 		}
 	}

@@ -28,7 +28,8 @@ func (s *Service) Change(ctx context.Context, request wire.HostOperationChange) 
 	var op operationdb.Operation
 	err := s.db.Tx(ctx, func(tx *gorm.DB) error {
 		u, err := hostops.Get(db.Locked(tx), request.ID)
-		if op = (operationdb.Operation{}); err != nil {
+		op = (operationdb.Operation{})
+		if err != nil {
 			return err
 		}
 		if repeated, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?", u.UUID, requestid.From(ctx))); repeated || err != nil {
@@ -88,7 +89,8 @@ func (s *Service) resume(tx *gorm.DB, u *hostdb.Operation, request wire.HostOper
 	if err != nil {
 		return op, err
 	}
-	if by := u.Options.StopBy; request.StopBy != nil || by != nil && by.Before(time.Now()) {
+	by := u.Options.StopBy
+	if request.StopBy != nil || by != nil && by.Before(time.Now()) {
 		u.Options.StopBy = request.StopBy
 	}
 	u.State, u.Outcome, u.FinishedAt = hostop.Running, "", nil
@@ -117,7 +119,8 @@ func replaceScripts(tx *gorm.DB, u *hostdb.Operation, request wire.HostOperation
 	for _, p := range purposes {
 		newRef, newDigest := p.in(&asked)
 		err := p.confirm(tx, &u.Options, u.CreatedAt)
-		if _, isStale := errors.AsType[staleScriptError](err); err != nil && (!isStale || *newRef == "") {
+		_, isStale := errors.AsType[staleScriptError](err)
+		if err != nil && (!isStale || *newRef == "") {
 			return false, err
 		} else if ref, digest := p.in(&u.Options); *newRef != "" {
 			newScript = newScript || p == purposeScript && (isStale || *digest != *newDigest)

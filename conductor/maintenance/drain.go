@@ -103,7 +103,8 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 			return false, err
 		}
 		for _, domain := range inventory.Domains {
-			if left = append(left, domain.ID); domain.Copy == "" {
+			left = append(left, domain.ID)
+			if domain.Copy == "" {
 				return false, fault.New(fault.Conflict, "it has the domain %s. %s", domain.ID, foreignDomainAdvice(task.Host))
 			}
 		}
@@ -138,7 +139,8 @@ func (w *worker) moveAll(ctx context.Context, task *hostdb.HostTask, plan func(f
 		if err := cmp.Or(err, w.mayGoOn(read)); err != nil {
 			return err
 		}
-		if at := slices.IndexFunc(failed, func(t hostdb.ServerMove) bool { return !t.Retry }); at >= 0 && w.options.Kind == hostop.Maintain {
+		at := slices.IndexFunc(failed, func(t hostdb.ServerMove) bool { return !t.Retry })
+		if at >= 0 && w.options.Kind == hostop.Maintain {
 			return unmovedError(failed[at:][:1])
 		}
 		it, err := plan(failed)
@@ -160,7 +162,8 @@ func (w *worker) moveAll(ctx context.Context, task *hostdb.HostTask, plan func(f
 		if len(blocked) == len(it.moves) || len(blocked) > 0 && w.options.Kind == hostop.Maintain && !w.options.Partial {
 			return unmovedError(blocked)
 		}
-		if round, err = db.All[hostdb.ServerMove](serverMoves(read, hostop.MovePlanned)); err != nil {
+		round, err = db.All[hostdb.ServerMove](serverMoves(read, hostop.MovePlanned))
+		if err != nil {
 			return err
 		}
 	}
@@ -184,7 +187,8 @@ func (w *worker) runRound(ctx context.Context, serverMoves []hostdb.ServerMove) 
 	together := map[string]*moveGroup{}
 	for _, serverMove := range serverMoves {
 		p := together[serverMove.AffinityGroup]
-		if wave := map[bool]int{true: 1}[serverMove.Follows]; p == nil || serverMove.AffinityGroup == "" {
+		wave := map[bool]int{true: 1}[serverMove.Follows]
+		if p == nil || serverMove.AffinityGroup == "" {
 			p = &moveGroup{hostWait: w.newWait(serverMove.Host)}
 			together[serverMove.AffinityGroup], waves[wave] = p, append(waves[wave], p)
 		}

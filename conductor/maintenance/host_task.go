@@ -47,7 +47,8 @@ func (w *worker) stages(task *hostdb.HostTask) []stage {
 func (w *worker) runHostTask(ctx context.Context, task *hostdb.HostTask) (err error) {
 	reached := false
 	for _, stage := range w.stages(task) {
-		if reached = reached || stage.phase == task.Phase; !reached || stage.do == nil {
+		reached = reached || stage.phase == task.Phase
+		if !reached || stage.do == nil {
 			continue
 		}
 		if stage.phase != task.Phase {
@@ -102,7 +103,8 @@ func (w *worker) awaitInventory(ctx context.Context, task *hostdb.HostTask) (inv
 		}
 		asking, cancel := context.WithTimeout(ctx, w.cfg.Bus.ResponseTimeout.Duration/4)
 		defer cancel()
-		if inventory, err = agents.Ask(asking, w.agents, task.Host, wire.GetInventory, wire.None{}); err == nil && host.Up() {
+		inventory, err = agents.Ask(asking, w.agents, task.Host, wire.GetInventory, wire.None{})
+		if err == nil && host.Up() {
 			return true, v.setWaiting(ctx, "")
 		} else if time.Since(began) > w.hostTimeout() {
 			return false, fault.New(fault.Conflict, "its agent or its hypervisor has not answered for %s. %s", w.hostTimeout(), deadHostAdvice(task.Host))
@@ -149,7 +151,8 @@ func (w *worker) setDisabled(ctx context.Context, name string, disabled bool) er
 		if err != nil || staysDisabled(host, w.options.Kind) {
 			return err
 		}
-		if host.Disabled, host.DisabledReason = disabled, ""; disabled {
+		host.Disabled, host.DisabledReason = disabled, ""
+		if disabled {
 			host.DisabledReason = "ferry operation " + w.hostOp.UUID + " (" + string(w.options.Kind) + ")"
 		}
 		return storeDisabled(tx, host)

@@ -59,7 +59,8 @@ func (p *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 		if up, err := p.whileDown(ctx, "a sign of life from "+serverMove.Name, serverMove.Destination); err != nil {
 			return "", err
 		} else if !up {
-			if began = time.Now(); delay.Wait(ctx) != nil {
+			began = time.Now()
+			if delay.Wait(ctx) != nil {
 				return "", ctx.Err()
 			}
 			continue

@@ -77,7 +77,8 @@ func finish(tx *gorm.DB, run *runner.Run[runState]) error {
 			problems = append(problems, task.Host+": "+task.Problem)
 		}
 	}
-	switch u.Outcome = joinFirst(problems, "\n"); {
+	u.Outcome = joinFirst(problems, "\n")
+	switch {
 	case err != nil:
 		return err
 	case len(left) == 0:

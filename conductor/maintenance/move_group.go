@@ -106,7 +106,8 @@ func (p *moveGroup) mayBegin(tx *gorm.DB) error {
 // setProblem gives the problem to one trip, and tells the others why they do not move either.
 func (p *moveGroup) setProblem(at int, problem string, retry bool) {
 	for i := range p.moves {
-		if p.moves[i].Retry = retry; i == at || at < 0 {
+		p.moves[i].Retry = retry
+		if i == at || at < 0 {
 			p.moves[i].Problem = problem
 		} else {
 			p.moves[i].Problem = "It stays with " + p.moves[at].Name + ", of its affinity group."
@@ -226,17 +227,20 @@ func (p *moveGroup) awaitDecision(ctx context.Context, serverMove *hostdb.Server
 	}
 	err = p.until(ctx, func() (bool, error) {
 		move, _, err := hostops.MoveOf(p.db.Read(ctx), serverMove)
-		if status = move.Status; err == nil && (status == cloud.Confirming || status == cloud.Reverting) {
+		status = move.Status
+		if err == nil && (status == cloud.Confirming || status == cloud.Reverting) {
 			return false, p.checkMove(ctx, serverMove.Name, move)
 		} else if err != nil || status != cloud.MoveFinished {
 			return true, cmp.Or(err, p.setWaiting(ctx, ""))
 		} else if tries == maxTries {
 			return false, fault.New(fault.Conflict, "see `ferry move show %s`", move.UUID)
 		}
-		if err = decide(requestid.With(ctx, requestid.New()), p.hostOp.Caller, move); err == nil {
+		err = decide(requestid.With(ctx, requestid.New()), p.hostOp.Caller, move)
+		if err == nil {
 			tries++
 		} else if isRefusal(err) {
-			if awayErr := p.checkMove(ctx, serverMove.Name, move); awayErr != nil || p.waitsForHost() {
+			awayErr := p.checkMove(ctx, serverMove.Name, move)
+			if awayErr != nil || p.waitsForHost() {
 				return false, awayErr
 			} else if time.Since(began) < p.hostTimeout() && p.mayGoOn(p.db.Read(ctx)) == nil { // the server may be busy for a moment
 				err = nil

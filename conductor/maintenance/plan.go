@@ -45,7 +45,8 @@ func newMovePlan() *movePlan {
 
 // block lists a server once, although one that awaits a decision is in the way of two hosts.
 func (it *movePlan) block(serverMove hostdb.ServerMove) {
-	if serverMove.Phase = hostop.MoveBlocked; !it.blocked[serverMove.ServerID] {
+	serverMove.Phase = hostop.MoveBlocked
+	if !it.blocked[serverMove.ServerID] {
 		it.moves, it.blocked[serverMove.ServerID] = append(it.moves, serverMove), true
 	}
 }
@@ -83,7 +84,8 @@ func (s *Service) planDrain(ctx context.Context, options hostop.Options, tasks [
 		if !task.HasAgent {
 			continue
 		}
-		if it.asked.Empty = append(it.asked.Empty, task.Host); task.StaysDisabled {
+		it.asked.Empty = append(it.asked.Empty, task.Host)
+		if task.StaysDisabled {
 			it.asked.StayDisabled = append(it.asked.StayDisabled, task.Host)
 		}
 		host, hostErr := hosts.Get(read, task.Host)
@@ -150,7 +152,8 @@ func (it *movePlan) add(read *gorm.DB, server *serverdb.Server, host, zone strin
 		if serverMove.ServerID != server.ID {
 			continue
 		}
-		if request.Denied = append(request.Denied, wire.Refusal{Host: serverMove.Destination, Summary: "has failed it", Reason: serverMove.Problem}); !serverMove.Retry || len(request.Denied) == maxTries {
+		request.Denied = append(request.Denied, wire.Refusal{Host: serverMove.Destination, Summary: "has failed it", Reason: serverMove.Problem})
+		if !serverMove.Retry || len(request.Denied) == maxTries {
 			problem = serverMove.Problem
 		}
 	}

@@ -31,7 +31,8 @@ func (w *worker) runScript(p purpose) func(context.Context, *hostdb.HostTask) er
 		job := hostjobs.Job{Key: string(p) + "/" + task.Host, Function: protocol.ScriptRun, Args: []string{*ref}}
 		record := hostdb.ScriptRun{HostOperationID: task.HostOperationID, Host: task.Host, Purpose: string(p), Job: hostjobs.ID(w.op, job.Key)}
 		outcome, err := w.command(ctx, task, &job, func() (err error) {
-			if job.Script, err = w.pinned(w.db.Read(ctx), p); err != nil {
+			job.Script, err = w.pinned(w.db.Read(ctx), p)
+			if err != nil {
 				return err
 			}
 			record.Script, record.Digest = job.Script.Ref, job.Script.Digest
@@ -72,7 +73,8 @@ func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
 func (w *worker) command(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, first func() error) (execution.Outcome, error) {
 	made, err := w.jobs.Made(ctx, w.op, job.Key)
 	if err == nil && !made {
-		if err = w.requireHostOf(ctx, task); err == nil {
+		err = w.requireHostOf(ctx, task)
+		if err == nil {
 			err = first()
 		}
 	}

@@ -27,7 +27,8 @@ func (s *Service) match(ctx context.Context, options hostop.Options) (names, lef
 		}
 	}
 	reach, err := s.jobs.Reach(ctx, target.Kind(options.TargetKind), options.Target)
-	switch leftOut = describeUnreachable(reach.Others); {
+	leftOut = describeUnreachable(reach.Others)
+	switch {
 	case err != nil:
 		return nil, nil, err
 	case len(reach.Hosts) > 0:
@@ -43,7 +44,8 @@ func (s *Service) match(ctx context.Context, options hostop.Options) (names, lef
 		if minion.Status != store.Online {
 			return nil, nil, fault.New(fault.Conflict, "The minion of %s is %s. Start it, or leave the host out of the target.", minion.Name, strings.ReplaceAll(minion.Status, "_", " "))
 		}
-		if names = append(names, minion.Name); options.Reboot && err == nil {
+		names = append(names, minion.Name)
+		if options.Reboot && err == nil {
 			err = controllers.RequireOtherControllers(s.db.Read(ctx), minion.Name)
 		}
 	}

@@ -90,7 +90,8 @@ func (v *hostWait) findDown(ctx context.Context, what string, names []string) (d
 		} else if host.ForcedDown {
 			state = "has been forced down"
 		}
-		if v.downSince = cmp.Or(v.downSince, now); !present || host.ForcedDown && !host.Alive {
+		v.downSince = cmp.Or(v.downSince, now)
+		if !present || host.ForcedDown && !host.Alive {
 			v.forcedSince = cmp.Or(v.forcedSince, now)
 		}
 		// A move that can do without a host which was forced down needs a moment to notice.

@@ -113,7 +113,8 @@ func (s *Service) work(ctx context.Context, run *runner.Run[runState]) error {
 		}
 		var begun bool
 		if busy < max(w.options.MaxUnavailable, 1) {
-			if late = w.options.StopBy != nil && time.Now().After(*w.options.StopBy); late {
+			late = w.options.StopBy != nil && time.Now().After(*w.options.StopBy)
+			if late {
 				break
 			}
 			begun, err = w.beginHostTask(ctx, &tasks[i], busy > 0)

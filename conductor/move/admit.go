@@ -93,7 +93,8 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 		if err := cmp.Or(quotas.AdmitResize(e.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
 			return nil, err
 		}
-		if flavor.Extras, err = extrasAfterResize(e.Tx, server, flavor); err != nil {
+		flavor.Extras, err = extrasAfterResize(e.Tx, server, flavor)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -111,13 +112,16 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 		DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
 		NoForce:    request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
-	if m.Scripts, err = s.pinScripts(e.Tx); err != nil {
+	m.Scripts, err = s.pinScripts(e.Tx)
+	if err != nil {
 		return nil, err
 	}
-	if m.Placement, err = placement.ForMove(e.Tx, server, flavor); err != nil {
+	m.Placement, err = placement.ForMove(e.Tx, server, flavor)
+	if err != nil {
 		return nil, err
 	}
-	if m.Machine, err = serverdb.MachineOf(e.Tx, server, flavor); err != nil {
+	m.Machine, err = serverdb.MachineOf(e.Tx, server, flavor)
+	if err != nil {
 		return nil, err
 	}
 	m.Placement.Require(m.Machine)

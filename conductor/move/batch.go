@@ -28,7 +28,8 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 		if err != nil || plan == nil {
 			return err
 		}
-		if plans[id] = plan; group != "" {
+		plans[id] = plan
+		if group != "" {
 			plan.Placement.Hints.Group = ""
 		}
 	}

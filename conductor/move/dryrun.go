@@ -39,7 +39,8 @@ func (s *Service) Describe(ctx context.Context, request wire.MoveRequest) (wire.
 func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveState, error) {
 	m := &moveState{}
 	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
-		if m, err = s.plan(e, request); err == nil {
+		m, err = s.plan(e, request)
+		if err == nil {
 			m.WasRunning = e.Server.Running
 		}
 		return err
@@ -61,7 +62,8 @@ func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (
 		disk.Bytes, disk.BytesOff = 0, 0
 	}
 	download, err := images.Grant(s.DB.Read(ctx), m.Image)
-	if plan.Bytes = disk.Bytes; !has.Base && download == nil {
+	plan.Bytes = disk.Bytes
+	if !has.Base && download == nil {
 		plan.Bytes += m.Image.Base.Size
 	}
 	if m.WasRunning {

@@ -21,7 +21,8 @@ func startCounting() {
 
 func recordMetrics(run *moveRun) {
 	figures, outcome := run.State.Figures, outcomeDone
-	if failure := run.Operation.Failure; failure != nil && failure.Cause.Kind == fault.Cancelled {
+	failure := run.Operation.Failure
+	if failure != nil && failure.Cause.Kind == fault.Cancelled {
 		outcome = outcomeCancelled
 	} else if failure != nil {
 		outcome = outcomeFailed

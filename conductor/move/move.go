@@ -166,7 +166,8 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 
 // nameDestination completes a refusal that the source reports, which knows the other host only by its address.
 func (m *moveState) nameDestination(err error) error {
-	if refusal, is := errors.AsType[*fault.Error](err); is && refusal.Kind == fault.Refused && !m.Stacked() {
+	refusal, is := errors.AsType[*fault.Error](err)
+	if is && refusal.Kind == fault.Refused && !m.Stacked() {
 		return refusal.WithDetail("%s (the destination is %s)", refusal, m.New.Host)
 	}
 	return err
@@ -176,7 +177,8 @@ func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	args := wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: m.Old.Ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
 	if !m.Stacked() {
-		if args.Peer = m.Prepared.Peer; args.Peer == nil {
+		args.Peer = m.Prepared.Peer
+		if args.Peer == nil {
 			return errNoPeer
 		}
 	}

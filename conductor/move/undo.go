@@ -89,7 +89,8 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 			return false, err
 		}
 		failure.Host = m.New.Host
-		if again = destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure); again && failure.Cancelled {
+		again = destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure)
+		if again && failure.Cancelled {
 			cancelled = true
 		} else if again {
 			m.New.Host, m.Prepared, m.Shared, m.Unqueued = "", wire.PrepResizeResult{}, false, false

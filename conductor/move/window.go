@@ -30,7 +30,8 @@ func (s *Service) RunAutoConfirm(ctx context.Context, log *slog.Logger) {
 		// A confirm that fails touches the record, so it is tried again a window later.
 		due, err := db.All[serverdb.Move](s.DB.Read(ctx).Where("status = ? AND updated_at < ?", cloud.MoveFinished, db.Now().Add(-window)))
 		for _, m := range due {
-			if failure := s.confirmIfUntouched(requestid.With(ctx, requestid.New()), m); !fault.Is(failure, fault.Conflict) {
+			failure := s.confirmIfUntouched(requestid.With(ctx, requestid.New()), m)
+			if !fault.Is(failure, fault.Conflict) {
 				err = errors.Join(err, failure)
 			}
 		}

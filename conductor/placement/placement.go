@@ -100,13 +100,15 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 		}
 		for _, candidate := range ranking.Hosts {
 			offer := Offer{Candidate: candidate, request: &request}
-			if err = commit(offer); offer.denied(err) {
+			err = commit(offer)
+			if offer.denied(err) {
 				continue
 			}
 			if !errors.Is(err, ledger.ErrHostChanged) {
 				return err
 			}
-			if request.Changed = append(request.Changed, offer.Host); round < maxRerankings && slot == 0 {
+			request.Changed = append(request.Changed, offer.Host)
+			if round < maxRerankings && slot == 0 {
 				break
 			}
 		}

@@ -32,7 +32,8 @@ func (r *Record) Store(tx *gorm.DB, serverID string) error {
 		return nil
 	}
 	machine, err := serverdb.MachineOf(tx, &serverdb.Server{ID: serverID}, cloud.Flavor{})
-	if r.Lost = machine.Hardware.CPUFeaturesLostIn(pinned); err != nil || machine.Hardware.SamePin(pinned) {
+	r.Lost = machine.Hardware.CPUFeaturesLostIn(pinned)
+	if err != nil || machine.Hardware.SamePin(pinned) {
 		return err
 	}
 	return serverdb.SetHardware(tx, serverID, pinned)

@@ -32,7 +32,8 @@ type lease struct {
 // stops its operations where they are and gives up their leases, so that another takes them at once.
 func (r *Runner) Serve(ctx context.Context) {
 	for ctx.Err() == nil {
-		if err := panics.Catch(ctx, r.log, func() error { return r.sweep(ctx) }); err != nil && ctx.Err() == nil {
+		err := panics.Catch(ctx, r.log, func() error { return r.sweep(ctx) })
+		if err != nil && ctx.Err() == nil {
 			r.log.Warn("cannot renew the leases", "error", err)
 		}
 		select {
@@ -78,7 +79,8 @@ func (r *Runner) sweep(ctx context.Context) error {
 			if err != nil || op.ID == 0 {
 				return err
 			}
-			if op.Failure, err = readFailure(tx, op.ID); err != nil {
+			op.Failure, err = readFailure(tx, op.ID)
+			if err != nil {
 				return err
 			}
 			return r.takeLease(tx, &op)

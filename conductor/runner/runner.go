@@ -157,7 +157,8 @@ func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow
 		if err := allow(tx); err != nil {
 			return err
 		}
-		if op, err = lockOperation(tx, id); err != nil {
+		op, err = lockOperation(tx, id)
+		if err != nil {
 			return err
 		}
 		op, err = r.workflows[op.Kind].cancel(tx, r, op, cause)

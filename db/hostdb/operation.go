@@ -17,7 +17,7 @@ type Operation struct {
 	ID              int64
 	UUID, RequestID string
 	Caller          cloud.Caller   `gorm:"serializer:json"`
-	Options         hostop.Options `gorm:"serializer:json"`
+	Options         hostop.Options `gorm:"column:terms;serializer:json"`
 	State           hostop.State
 	// Outcome says why it stopped short.
 	Outcome    string

@@ -26,7 +26,8 @@ func DetachProperties(image cloud.Image) (cloud.Image, propertySet) {
 	encoded, _ := json.Marshal(image.Properties) // strings always encode, with their keys in order
 	set := propertySet{Digest: fmt.Sprintf("%x", sha256.Sum256(encoded)), Properties: image.Properties, UsedAt: db.Now()}
 	timeout := image.ShutdownTimeout(-1)
-	if image.PropertySet, image.Properties = set.Digest, nil; timeout >= 0 {
+	image.PropertySet, image.Properties = set.Digest, nil
+	if timeout >= 0 {
 		image.Properties = map[string]string{cloud.ShutdownTimeoutProperty: fmt.Sprint(int64(timeout.Seconds()))}
 	}
 	return image, set

@@ -72,7 +72,8 @@ func (m *master) greet(conn *tls.Conn) error {
 	if err := protocol.Write(conn, welcome); err != nil {
 		return err
 	}
-	if l.session, err = protocol.Multiplex(conn, yamux.Server, m.cfg.Fleet.Keepalive.Duration); err != nil {
+	l.session, err = protocol.Multiplex(conn, yamux.Server, m.cfg.Fleet.Keepalive.Duration)
+	if err != nil {
 		return err
 	}
 	return m.attach(l, replaced)

@@ -75,7 +75,8 @@ func (d *dispatcher) poll(ctx context.Context, endOverdue bool) error {
 		if err != nil {
 			return err
 		}
-		if jobs[a.JobID] = &job; protocol.Functions[job.Function].ReadsPillar {
+		jobs[a.JobID] = &job
+		if protocol.Functions[job.Function].ReadsPillar {
 			wanted = always // pillar follows zones and aggregates, which change without notice
 		}
 	}
@@ -87,7 +88,8 @@ func (d *dispatcher) poll(ctx context.Context, endOverdue bool) error {
 	for _, a := range work.Changed {
 		d.apply(ctx, a, jobs[a.JobID])
 	}
-	if d.revision = work.Revision; endOverdue {
+	d.revision = work.Revision
+	if endOverdue {
 		return d.store.EndOverdue(looking)
 	}
 	return nil

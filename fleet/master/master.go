@@ -114,7 +114,8 @@ func newMaster(alive context.Context, cfg config.Config, log *slog.Logger) *mast
 }
 
 func (m *master) restore() (err error) {
-	if m.identity, err = protocol.LoadIdentity(m.cfg.Master.StatePath); err != nil {
+	m.identity, err = protocol.LoadIdentity(m.cfg.Master.StatePath)
+	if err != nil {
 		return err
 	}
 	if err := m.restoreRoster(); err != nil {

@@ -105,7 +105,8 @@ func (m *master) saveRoster(roster store.Roster) error {
 	if err != nil || digest == m.saved {
 		return err
 	}
-	if err = durable.WriteFile(m.path("roster.json"), encoded, 0o600); err == nil {
+	err = durable.WriteFile(m.path("roster.json"), encoded, 0o600)
+	if err == nil {
 		m.saved = digest
 	}
 	return err

@@ -82,7 +82,8 @@ func (t *task) advance(ctx context.Context, a store.Assignment, l *link) time.Du
 		t.awaySince = time.Time{}
 		delivered := make(chan error)
 		t.dispatcher.work(func() { delivered <- t.deliver(ctx, a, l) })
-		if err = <-delivered; err == nil {
+		err = <-delivered
+		if err == nil {
 			t.told, t.toldCancel = l, a.Cancelling
 		}
 	}
@@ -117,7 +118,8 @@ func (t *task) deliver(ctx context.Context, a store.Assignment, l *link) error {
 		Expires: time.UnixMilli(a.StartBy + d.clockOffset.Load()), Timeout: t.job.Timeout,
 		Function: t.job.Function, Args: t.job.Args, Script: t.job.ScriptDigest,
 	}
-	if minion := d.currentRoster().Find(a.Minion); minion != nil && protocol.Functions[order.Function].ReadsPillar {
+	minion := d.currentRoster().Find(a.Minion)
+	if minion != nil && protocol.Functions[order.Function].ReadsPillar {
 		order.Pillar = minion.Pillar
 	}
 	delivery, err := protocol.Sign(d.identity.Key, order)

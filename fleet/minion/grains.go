@@ -135,7 +135,8 @@ func networkGrains(nodename string) map[string]string {
 		prefix, err := netip.ParsePrefix(address.String())
 		key := map[bool]string{true: "ipv4", false: "ipv6"}[prefix.Addr().Is4()]
 		// Each guest's interface has a link-local address, and those would crowd out the host's own.
-		if list := strings.TrimPrefix(grains[key]+","+prefix.Addr().String(), ","); err == nil && !prefix.Addr().IsLinkLocalUnicast() && len(list) <= maxGrainLength {
+		list := strings.TrimPrefix(grains[key]+","+prefix.Addr().String(), ",")
+		if err == nil && !prefix.Addr().IsLinkLocalUnicast() && len(list) <= maxGrainLength {
 			grains[key] = list
 		}
 	}

@@ -41,7 +41,8 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 		}
 		return nil
 	}
-	if e.Outcome = m.refusal(l, order); e.Outcome != nil {
+	e.Outcome = m.refusal(l, order)
+	if e.Outcome != nil {
 		m.running.Go(func() { m.finish(e) })
 		return nil
 	}

@@ -129,7 +129,8 @@ func (j *journal) put(e entry) error {
 	}
 	_, err = file.WriteAt(line, j.size)
 	err = cmp.Or(err, unix.Fdatasync(int(file.Fd())))
-	if j.torn = err != nil; !j.torn {
+	j.torn = err != nil
+	if !j.torn {
 		j.size += int64(len(line))
 	}
 	return err

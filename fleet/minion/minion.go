@@ -70,17 +70,20 @@ func open(alive context.Context, cfg config.Config, log *slog.Logger) (m *minion
 		cfg: cfg, log: log, name: cmp.Or(cfg.Minion.ID, cfg.Compute.Host), process: rand.Text(), alive: alive,
 		bootID: readText(cfg.Compute.BootIDFile), relinked: make(chan struct{}), stops: map[string]context.CancelCauseFunc{},
 	}
-	if m.cfg.Minion.Token, err = config.Secret(cfg.Minion.Token, cfg.Minion.TokenFile); errors.Is(err, fs.ErrNotExist) {
+	m.cfg.Minion.Token, err = config.Secret(cfg.Minion.Token, cfg.Minion.TokenFile)
+	if errors.Is(err, fs.ErrNotExist) {
 		log.Info("there is no minion.token_file; only a key that is not yet accepted needs it", "path", cfg.Minion.TokenFile)
 	} else if err != nil {
 		return nil, fmt.Errorf("minion.token_file: %w", err)
 	}
 	// Jobs run in another directory, and are given paths in this one.
-	if m.cfg.Minion.StatePath, err = filepath.Abs(cfg.Minion.StatePath); err != nil {
+	m.cfg.Minion.StatePath, err = filepath.Abs(cfg.Minion.StatePath)
+	if err != nil {
 		return nil, err
 	}
 	m.machine = protocol.Digest([]byte(readText("/etc/machine-id") + readText("/sys/class/dmi/id/product_uuid") + m.cfg.Minion.StatePath))
-	if m.identity, err = protocol.LoadIdentity(m.cfg.Minion.StatePath); err != nil {
+	m.identity, err = protocol.LoadIdentity(m.cfg.Minion.StatePath)
+	if err != nil {
 		return nil, err
 	}
 	m.journal, err = openJournal(m.path("journal"))
@@ -98,7 +101,8 @@ func (m *minion) stayConnected(ctx context.Context) {
 		if err == nil {
 			began := time.Now()
 			m.log.Info("connected to the master")
-			if logged, err = "", m.serve(ctx, l); time.Since(began) > minReconnect {
+			logged, err = "", m.serve(ctx, l)
+			if time.Since(began) > minReconnect {
 				delay.Reset()
 			}
 		}

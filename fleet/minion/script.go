@@ -40,7 +40,8 @@ func runScript(ctx context.Context, j *job) error {
 func interpreter(script []byte) []string {
 	line, _, _ := bytes.Cut(script, []byte("\n"))
 	text, named := strings.CutPrefix(string(line), "#!")
-	if text = strings.TrimSpace(text); !named || text == "" {
+	text = strings.TrimSpace(text)
+	if !named || text == "" {
 		return []string{"/bin/sh"}
 	}
 	if at := strings.IndexAny(text, " \t"); at >= 0 {
@@ -75,7 +76,8 @@ func (j *job) fetchScript(ctx context.Context) ([]byte, error) {
 func (m *minion) forgetUnusedScripts() {
 	files, _ := os.ReadDir(m.path("scripts"))
 	for _, file := range files {
-		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > keepUnusedScripts {
+		info, err := file.Info()
+		if err == nil && time.Since(info.ModTime()) > keepUnusedScripts {
 			_ = os.Remove(m.path("scripts", file.Name()))
 		}
 	}

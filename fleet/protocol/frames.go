@@ -25,7 +25,8 @@ func Write[T any](w io.Writer, message T) error {
 	// A small frame is one write, and a large one is not copied.
 	head := min(len(encoded), largeFrame)
 	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+head), uint32(len(encoded)))
-	if _, err = w.Write(append(frame, encoded[:head]...)); err == nil && head < len(encoded) {
+	_, err = w.Write(append(frame, encoded[:head]...))
+	if err == nil && head < len(encoded) {
 		_, err = w.Write(encoded[head:])
 	}
 	return err

@@ -36,7 +36,8 @@ type application struct {
 
 func (a Applicant) read(query func() *gorm.DB) (found application, err error) {
 	keys, err := db.All[fleetdb.Key](query().Where("name = ?", a.Name))
-	if at := slices.IndexFunc(keys, func(k fleetdb.Key) bool { return k.Fingerprint == a.Fingerprint }); at >= 0 {
+	at := slices.IndexFunc(keys, func(k fleetdb.Key) bool { return k.Fingerprint == a.Fingerprint })
+	if at >= 0 {
 		found.key = keys[at]
 	}
 	found.nameTaken = len(keys) > 0

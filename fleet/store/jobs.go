@@ -128,11 +128,13 @@ func (s *Store) Follow(ctx context.Context, id string, after int64, patience tim
 
 func (s *Store) progress(ctx context.Context, id string, after int64) (p Progress, err error) {
 	// In this order, a job that shows as ended comes with all of its results.
-	if p.Job, err = findJob(s.db.Read(ctx), id); err != nil {
+	p.Job, err = findJob(s.db.Read(ctx), id)
+	if err != nil {
 		return p, err
 	}
 	now, err := readCounters(s.db.Read(ctx))
-	if p.Revision = now.Revision; err != nil || p.Revision == after {
+	p.Revision = now.Revision
+	if err != nil || p.Revision == after {
 		return p, err
 	}
 	type weight struct{ Revision, Bytes int64 }
@@ -146,7 +148,8 @@ func (s *Store) progress(ctx context.Context, id string, after int64) (p Progres
 	changed := s.db.Read(ctx).Where("job_id = ? AND revision > ?", p.Job.ID, after)
 	var total int64
 	for _, w := range weights[:len(weights)-1] {
-		if total += w.Bytes; total > maxProgressBytes {
+		total += w.Bytes
+		if total > maxProgressBytes {
 			p.Revision, p.More, changed = w.Revision, true, changed.Where("revision <= ?", w.Revision)
 			break
 		}

@@ -33,7 +33,8 @@ func (s *Store) Overview(ctx context.Context, id string) (job fleetdb.Job, tails
 		return job, nil, err
 	}
 	var count int64
-	if job, err = findJob(s.db.Read(ctx), id); err == nil {
+	job, err = findJob(s.db.Read(ctx), id)
+	if err == nil {
 		err = targetsOf(s.db.Read(ctx), job.ID).Count(&count).Error
 	}
 	if err != nil {

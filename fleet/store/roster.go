@@ -120,7 +120,8 @@ func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
 			}
 			m = &roster.unenrolled[len(roster.unenrolled)-1].Minion
 		}
-		if m.Zone = cmp.Or(p.Zone, s.defaultZone); p.Aggregate != "" {
+		m.Zone = cmp.Or(p.Zone, s.defaultZone)
+		if p.Aggregate != "" {
 			m.Aggregates = append(m.Aggregates, p.Aggregate)
 		}
 	}

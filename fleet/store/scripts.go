@@ -113,7 +113,8 @@ func PinScript(read *gorm.DB, ref, digest string) (execution.PinnedScript, error
 	if digest != "" {
 		found, findErr = findPinned(versions, pin)
 	}
-	if pin.Digest = found.Digest; !numbered {
+	pin.Digest = found.Digest
+	if !numbered {
 		pin.Ref = fmt.Sprint(name, "@", found.Version)
 	}
 	return pin, cmp.Or(err, fault.AsInvalid(findErr))

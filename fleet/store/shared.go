@@ -41,7 +41,8 @@ func (s *Store) drain() {
 		s.mu.Lock()
 		n := min(len(s.queue), maxShared)
 		batch := s.queue[:n]
-		if s.queue = s.queue[n:]; n == 0 {
+		s.queue = s.queue[n:]
+		if n == 0 {
 			s.queue, s.committing = nil, false
 		}
 		s.mu.Unlock()

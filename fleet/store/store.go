@@ -71,7 +71,8 @@ func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 	var c *change
 	err := s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
 		c = &change{tx: tx, jobs: map[string]*fleetdb.Job{}, unsettled: map[string]bool{}, news: map[int64]targetUpdate{}, clusters: map[string]bool{}}
-		if c.counters, err = readCounters(db.Locked(tx)); err != nil {
+		c.counters, err = readCounters(db.Locked(tx))
+		if err != nil {
 			return err
 		}
 		c.Revision++

@@ -92,7 +92,8 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 	if err != nil {
 		return Dispatch{}, err
 	}
-	if job.BatchSize, err = batchSize(spec.Batch, len(minions)); err != nil {
+	job.BatchSize, err = batchSize(spec.Batch, len(minions))
+	if err != nil {
 		return Dispatch{}, err
 	}
 	job, err = s.create(ctx, job, minions, spec.Guard)
@@ -151,7 +152,8 @@ func (s *Store) create(ctx context.Context, wanted fleetdb.Job, minions []Minion
 	wanted.Local, wanted.CreatedAt = s.localRoster != nil, db.Now()
 	err = s.write(ctx, func(c *change) (err error) {
 		var found bool
-		if job, found, err = repeated(c.tx, wanted); found || err != nil {
+		job, found, err = repeated(c.tx, wanted)
+		if found || err != nil {
 			return err
 		}
 		if guard != nil {
@@ -173,7 +175,8 @@ func (s *Store) create(ctx context.Context, wanted fleetdb.Job, minions []Minion
 		for i, m := range minions {
 			t := &targets[i]
 			t.JobID, t.Minion, t.Cluster, t.Revision, t.Status = job.ID, m.Name, m.Cluster, c.Revision, execution.TargetHeld
-			if t.Batch = i / cmp.Or(job.BatchSize, len(minions)); t.Batch == 0 {
+			t.Batch = i / cmp.Or(job.BatchSize, len(minions))
+			if t.Batch == 0 {
 				t.Status, t.Due, c.clusters[m.Cluster] = execution.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
 			}
 		}

@@ -37,7 +37,8 @@ func split(text string) (words []string) {
 		}
 		unmatched := strings.Count(word, ")") - strings.Count(word, "(")
 		closing := max(0, min(unmatched, len(word)-len(strings.TrimRight(word, ")"))))
-		if word = word[:len(word)-closing]; word != "" {
+		word = word[:len(word)-closing]
+		if word != "" {
 			words = append(words, word)
 		}
 		words = append(words, slices.Repeat([]string{")"}, closing)...)

@@ -12,7 +12,8 @@ var listGrains = []string{"ipv4", "ipv6", "osrelease_info"}
 
 // Grain returns one of a minion's grains. A minion of the first release reports no os_family, and `not G@os_family:Debian` must not take it for that.
 func (m *Minion) Grain(key string) (value string, has bool) {
-	if value, has = m.Grains[key]; !has && key == "os_family" {
+	value, has = m.Grains[key]
+	if !has && key == "os_family" {
 		value = execution.OSFamily(m.Grains["os"])
 		has = value != ""
 	}

@@ -58,7 +58,8 @@ func Parse(kind Kind, expression string) (*Target, error) {
 	}
 	t := &Target{}
 	var err error
-	if t.match, err = t.parse(kind, expression); err != nil {
+	t.match, err = t.parse(kind, expression)
+	if err != nil {
 		return nil, fault.New(fault.Invalid, "Cannot read the target %.200q: %v.", expression, err)
 	}
 	if kind == List {

@@ -23,7 +23,8 @@ func Client(caFile, certFile, keyFile string) (*tls.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(encoded) {
+		settings.RootCAs = x509.NewCertPool()
+		if !settings.RootCAs.AppendCertsFromPEM(encoded) {
 			return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
 		}
 	}
@@ -61,9 +62,11 @@ func (p *Pair) Current() (*tls.Certificate, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	err := cmp.Or(chainErr, keyErr)
-	if source := slices.Concat(chain, key); err == nil && (p.loaded == nil || !bytes.Equal(source, p.source)) {
+	source := slices.Concat(chain, key)
+	if err == nil && (p.loaded == nil || !bytes.Equal(source, p.source)) {
 		var pair tls.Certificate
-		if pair, err = tls.X509KeyPair(chain, key); err == nil {
+		pair, err = tls.X509KeyPair(chain, key)
+		if err == nil {
 			p.loaded, p.source = &pair, source
 		}
 	}

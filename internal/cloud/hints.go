@@ -77,15 +77,18 @@ func parseHints(given map[string][]string) (h Hints, err error) {
 	total, bytes := 0, 0
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		values := given[key]
-		if total += max(len(values), 1); total > maxHintValues {
+		total += max(len(values), 1)
+		if total > maxHintValues {
 			return h, fault.New(fault.Invalid, "Scheduler hints may hold at most %d values.", maxHintValues)
 		}
-		if bytes += len(key) + len(strings.Join(values, "")); bytes > maxHintBytes {
+		bytes += len(key) + len(strings.Join(values, ""))
+		if bytes > maxHintBytes {
 			return h, fault.New(fault.Invalid, "Scheduler hints may hold at most %d KiB in all.", maxHintBytes>>10)
 		}
 		switch key {
 		case "group":
-			if values, err = hintedIDs(key, values); err == nil && len(values) != 1 {
+			values, err = hintedIDs(key, values)
+			if err == nil && len(values) != 1 {
 				return h, fault.New(fault.Invalid, "The scheduler hint group must be one server group's id.")
 			}
 			h.Group = strings.Join(values, "")
@@ -110,7 +113,8 @@ func parseHints(given map[string][]string) (h Hints, err error) {
 func hintedIDs(key string, values []string) ([]string, error) {
 	ids := make([]string, len(values))
 	for i, value := range values {
-		if ids[i] = strings.ToLower(value); !uuidPattern.MatchString(ids[i]) {
+		ids[i] = strings.ToLower(value)
+		if !uuidPattern.MatchString(ids[i]) {
 			return nil, fault.New(fault.Invalid, "The scheduler hint %s has %.60q, which is not a UUID.", key, value)
 		}
 	}

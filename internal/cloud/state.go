@@ -55,7 +55,8 @@ func StatesOf(status string) (vm VMState, tasks, overriding []TaskState) {
 		}
 	}
 	for task, shown := range statusDuring {
-		if overriding = append(overriding, task); shown == status {
+		overriding = append(overriding, task)
+		if shown == status {
 			tasks = append(tasks, task)
 		}
 	}

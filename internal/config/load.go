@@ -40,20 +40,24 @@ func LoadChecked(path string, check func(*Config) error, overrides ...string) (C
 	}
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
-		if rest, ours := strings.CutPrefix(name, envPrefix); ours && strings.Contains(rest, "__") {
+		rest, ours := strings.CutPrefix(name, envPrefix)
+		if ours && strings.Contains(rest, "__") {
 			key := strings.ToLower(strings.Replace(rest, "__", ".", 1))
-			if sources[key], err = name, cfg.Set(key, value); err != nil {
+			sources[key], err = name, cfg.Set(key, value)
+			if err != nil {
 				return cfg, fmt.Errorf("%s: %w", name, err)
 			}
 		}
 	}
 	for _, override := range overrides {
 		key, err := cfg.apply(override)
-		if sources[key] = "--set"; err != nil {
+		sources[key] = "--set"
+		if err != nil {
 			return cfg, err
 		}
 	}
-	if err = cfg.Validate(); err == nil && check != nil {
+	err = cfg.Validate()
+	if err == nil && check != nil {
 		err = check(&cfg)
 	}
 	return cfg, sources.locate(path, err)
@@ -80,7 +84,8 @@ func (c *Config) Override(overrides ...string) error {
 
 func (c *Config) apply(override string) (key string, err error) {
 	key, value, ok := strings.Cut(override, "=")
-	if key = strings.TrimSpace(key); !ok || strings.Contains(key, ":/") {
+	key = strings.TrimSpace(key)
+	if !ok || strings.Contains(key, ":/") {
 		start, _, _ := strings.Cut(key, ":/") // what follows may be a password
 		return key, fmt.Errorf("the override that starts with %q is not of the form KEY=VALUE", start)
 	}
@@ -135,7 +140,8 @@ func unknownKey(key string) error {
 	section, name, _ := strings.Cut(key, ".")
 	for _, known := range Keys() {
 		itsSection, itsName, _ := strings.Cut(known, ".")
-		if sections = append(sections, itsSection); itsSection == section {
+		sections = append(sections, itsSection)
+		if itsSection == section {
 			inSection = append(inSection, known)
 		}
 		if itsName == cmp.Or(name, section) {
@@ -172,7 +178,8 @@ func nearest(name string, choices []string) (best string) {
 	last := name[strings.LastIndex(name, ".")+1:]
 	least := max(len(last)/3, 1) + 1
 	for _, choice := range choices {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(choice)); distance <= least && (best == "" || distance < least) {
+		distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(choice))
+		if distance <= least && (best == "" || distance < least) {
 			best, least = choice, distance
 		}
 	}

@@ -76,7 +76,8 @@ func (n FlatNetwork) problem(earlier []FlatNetwork) string {
 	case slices.Contains(n.DNS, netip.Addr{}):
 		return "dns must list addresses"
 	}
-	if first, last := n.Pool(); !n.CIDR.Contains(first) || !n.CIDR.Contains(last) || last.Less(first) {
+	first, last := n.Pool()
+	if !n.CIDR.Contains(first) || !n.CIDR.Contains(last) || last.Less(first) {
 		return "it leaves no addresses for servers: first and last must lie in the cidr, in that order"
 	}
 	return ""

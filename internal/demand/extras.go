@@ -16,7 +16,8 @@ func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardw
 		Topology: r.topology(), RNG: r.rng(), DiskLimits: r.diskLimits(), Inbound: r.bandwidth("inbound"), Outbound: r.bandwidth("outbound"),
 		Multiqueue: isTrue(r.agreed("hw:vif_multiqueue_enabled")),
 	}
-	if action := cmp.Or(r.property("hw_watchdog_action"), r.spec("hw:watchdog_action")); action != "disabled" {
+	action := cmp.Or(r.property("hw_watchdog_action"), r.spec("hw:watchdog_action"))
+	if action != "disabled" {
 		e.Watchdog = action
 	}
 	if model := cmp.Or(hardware.NICModel, "virtio"); e.Multiqueue && model != "virtio" {
@@ -60,7 +61,8 @@ func (r *request) rng() cloud.RNG {
 func (r *request) diskLimits() cloud.DiskLimits {
 	three := func(kind string) (read, write, total int) {
 		limit := func(of string) int { return number(r.spec("quota:disk_" + of + "_" + kind + "_sec")) }
-		if read, write, total = limit("read"), limit("write"), limit("total"); total > 0 && read+write > 0 {
+		read, write, total = limit("read"), limit("write"), limit("total")
+		if total > 0 && read+write > 0 {
 			r.refuse("The flavor's quota:disk_total_%s_sec cannot stand beside quota:disk_read_%[1]s_sec or quota:disk_write_%[1]s_sec.", kind)
 		}
 		return read, write, total

@@ -41,7 +41,8 @@ func (r *request) hardware() vm.Hardware {
 		h.Video = video
 	}
 	if r.property("hw_pointer_model") != "" {
-		if h.InputBus = cmp.Or(h.InputBus, "usb"); h.InputBus != "usb" {
+		h.InputBus = cmp.Or(h.InputBus, "usb")
+		if h.InputBus != "usb" {
 			r.refuse("The image's hw_pointer_model is usbtablet, but its hw_input_bus is %s.", h.InputBus)
 		}
 	}
@@ -103,7 +104,8 @@ func CheckResize(flavor cloud.Flavor, has vm.Hardware) error {
 	for _, d := range []struct{ key, has string }{
 		{"hw:tpm_version", has.TPM.Version}, {"hw:tpm_model", has.TPM.Model}, {"os:secure_boot", cmp.Or(has.SecureBoot, "disabled")},
 	} {
-		if wanted := r.spec(d.key); wanted != "" && wanted != d.has && wanted != vm.SecureBootOptional {
+		wanted := r.spec(d.key)
+		if wanted != "" && wanted != d.has && wanted != vm.SecureBootOptional {
 			r.refuse("Flavor %s has %s=%s, and the server was made with %s. A resize changes neither a TPM nor Secure Boot.",
 				flavor.Name, d.key, wanted, cmp.Or(d.has, "none"))
 		}

@@ -37,7 +37,8 @@ func (r *request) topology() cloud.Topology {
 	vcpus := int(r.flavor.VCPUs)
 	for t := 1; t <= vcpus && vcpus <= maxVCPUs; t++ {
 		for c := 1; vcpus%t == 0 && c <= vcpus/t; c++ {
-			if s := vcpus / t / c; s*c*t == vcpus && sockets.allows(s) && cores.allows(c) && threads.allows(t) {
+			s := vcpus / t / c
+			if s*c*t == vcpus && sockets.allows(s) && cores.allows(c) && threads.allows(t) {
 				return cloud.Topology{Sockets: s, Cores: c, Threads: t}
 			}
 		}

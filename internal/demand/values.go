@@ -60,7 +60,8 @@ func objectionToName(place Place, key string, ask AskScheduler) (string, error) 
 	} else if isTrait && place == AggregateKey && hostfacts.CheckCustomTrait(trait) != nil {
 		return "hosts report that trait themselves", nil
 	}
-	if weigher, isMultiplier := strings.CutSuffix(key, cloud.MultiplierSuffix); isMultiplier && place == AggregateKey {
+	weigher, isMultiplier := strings.CutSuffix(key, cloud.MultiplierSuffix)
+	if isMultiplier && place == AggregateKey {
 		scheduler, err := ask()
 		if !slices.Contains(scheduler.Weighers, weigher) {
 			return "the scheduler has no such weigher; it has " + strings.Join(scheduler.Weighers, ", "), err

@@ -38,7 +38,8 @@ func Pin(domain *libvirtxml.Domain, m vm.Machine) (hardware vm.Hardware, err err
 // Split returns the machine's hardware in the form that the database stores. A whole definition, as an older
 // release pinned it, becomes a platform and the devices' addresses.
 func Split(m vm.Machine) (vm.Hardware, error) {
-	if text := m.Hardware.Definition; text == "" || text == hostfacts.SimulatedHypervisor {
+	text := m.Hardware.Definition
+	if text == "" || text == hostfacts.SimulatedHypervisor {
 		m.Hardware.Disks = m.Disks()
 		return m.Hardware, nil
 	}

@@ -70,12 +70,14 @@ func (t *Twin) Write(value json.RawMessage, flush bool) error {
 	if err == nil {
 		defer func() { _ = unix.Close(file) }()
 		var n int
-		if n, err = unix.Pwrite(file, padded(line, t.slotSize), (1-t.safe)*t.slotSize); err == nil && int64(n) < t.slotSize {
+		n, err = unix.Pwrite(file, padded(line, t.slotSize), (1-t.safe)*t.slotSize)
+		if err == nil && int64(n) < t.slotSize {
 			err = io.ErrShortWrite
 		}
 	}
 	if err == nil && flush {
-		if err = unix.Fdatasync(file); err == nil {
+		err = unix.Fdatasync(file)
+		if err == nil {
 			t.safe = 1 - t.safe
 		}
 	}

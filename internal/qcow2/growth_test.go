@@ -9,9 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/services"
 )
 
 func TestGrowthIsRefusedExactlyWhereQEMURefusesIt(t *testing.T) {
+	services.Need(t, "qemu-img")
 	const gib = 1 << 30
 	for name, test := range map[string]struct {
 		options, then string

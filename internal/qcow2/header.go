@@ -95,7 +95,8 @@ func readFixed(file io.ReaderAt) (h fixedHeader, found extensions, err error) {
 	if h.Version == 2 {
 		h.Incompatible, h.Autoclear, h.Length = 0, 0, version2Length
 	}
-	if err = h.check(); err == nil {
+	err = h.check()
+	if err == nil {
 		found, err = h.readExtensions(file)
 	}
 	return h, found, err

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/services"
 )
 
 // create returns the first cluster of an image that qemu-img made.
@@ -24,6 +25,7 @@ func create(t testing.TB, options ...string) []byte {
 }
 
 func TestHeadersAgreeWithQEMU(t *testing.T) {
+	services.Need(t, "qemu-img")
 	for _, compat := range []string{"compat=0.10", "compat=1.1", "compression_type=zstd,extended_l2=on"} {
 		image := bytes.NewReader(create(t, "-o", compat, "-u", "-b", "/srv/base.img", "-F", "raw"))
 		header, err := Read(image)
@@ -35,6 +37,7 @@ func TestHeadersAgreeWithQEMU(t *testing.T) {
 }
 
 func TestUnsafeHeadersAreRefused(t *testing.T) {
+	services.Need(t, "qemu-img")
 	const lowFeatureByte, lowEncryptionByte = 79, 35
 	plain, withDataFile := create(t), create(t, "-o", "data_file="+filepath.Join(t.TempDir(), "data"))
 	patched := func(image []byte, at int, value byte) []byte {

@@ -26,7 +26,8 @@ type Slots struct {
 func (s *Slots) Take(holder string) (release func(), held int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if held = s.held[holder]; s.Each > 0 && held >= s.Each || s.Total > 0 && held >= s.Total-s.taken {
+	held = s.held[holder]
+	if s.Each > 0 && held >= s.Each || s.Total > 0 && held >= s.Total-s.taken {
 		return nil, held
 	}
 	if s.held == nil {

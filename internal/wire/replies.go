@@ -77,7 +77,8 @@ func checkReply(request, reply any) error {
 		return r.check(asked)
 	case ActivateResult:
 		// A guest that is only brought back, or that did not start, may never have been pinned.
-		if _, back := request.(RestoreArgs); r.Hardware.Pin() == "" && (back || r.Problem != "") {
+		_, back := request.(RestoreArgs)
+		if r.Hardware.Pin() == "" && (back || r.Problem != "") {
 			return nil
 		}
 		return pinned(r.Hardware)

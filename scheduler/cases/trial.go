@@ -37,7 +37,8 @@ func (c *Case) Prepare(plugins pipeline.Plugins) (t *Trial, err error) {
 		return nil, err
 	}
 	t = &Trial{Case: c, request: c.Request.read()}
-	if t.pipeline, err = pipeline.New(cfg.Scheduler, plugins); err != nil {
+	t.pipeline, err = pipeline.New(cfg.Scheduler, plugins)
+	if err != nil {
 		return nil, err
 	}
 	hosts, seen := make([]pipeline.Host, len(c.Hosts)), map[string]bool{}
@@ -45,10 +46,12 @@ func (c *Case) Prepare(plugins pipeline.Plugins) (t *Trial, err error) {
 		if h.Name == "" || seen[h.Name] {
 			return nil, fmt.Errorf("host %d: its name %q is empty, or another's too", i+1, h.Name)
 		}
-		if hosts[i], err = h.read(c.Config.DefaultZone); err != nil {
+		hosts[i], err = h.read(c.Config.DefaultZone)
+		if err != nil {
 			return nil, fmt.Errorf("host %s: %w", h.Name, err)
 		}
-		if seen[h.Name] = true; len(h.GroupMembers) > 0 && c.Request.Group != nil {
+		seen[h.Name] = true
+		if len(h.GroupMembers) > 0 && c.Request.Group != nil {
 			t.request.Group.Members[h.Name] = h.GroupMembers
 		}
 	}

@@ -75,7 +75,8 @@ func (d *decision) refusals() (refusals []refusal) {
 	before := make([]id, 0, len(left))
 	for n := range d.checks {
 		before = append(before[:0], left...)
-		if left = d.checks[n].keep(left); len(left) < len(before) && d.checks[n].filter != namedHost {
+		left = d.checks[n].keep(left)
+		if len(left) < len(before) && d.checks[n].filter != namedHost {
 			refusals = append(refusals, refusal{&d.checks[n], slices.Clone(except(left)(before))})
 		}
 	}

@@ -52,7 +52,8 @@ func only(listed []id) hostSet {
 		kept, rest := ids[:0], ids
 		for _, i := range listed {
 			at, found := slices.BinarySearch(rest, i)
-			if rest = rest[at+bit(found):]; found {
+			rest = rest[at+bit(found):]
+			if found {
 				kept = append(kept, i)
 			}
 		}

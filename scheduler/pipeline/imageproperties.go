@@ -26,7 +26,8 @@ var guestTypeAliases = map[string]string{
 func imagePropertiesFilter(f *Fleet, r *Request) []check {
 	var wanted, asked []string
 	for _, names := range guestTypeProperties {
-		if value := strings.ToLower(cmp.Or(r.ImageProperties[names[0]], r.ImageProperties[names[1]])); value != "" {
+		value := strings.ToLower(cmp.Or(r.ImageProperties[names[0]], r.ImageProperties[names[1]]))
+		if value != "" {
 			wanted = append(wanted, cmp.Or(guestTypeAliases[value], value))
 			asked = append(asked, names[0]+"="+value)
 		}

@@ -20,7 +20,8 @@ func offerCheck(f *Fleet, needs []hosttrait.Trait, summary string) check {
 func hardwareRule(f *Fleet, r *Request) (checks []check) {
 	var others []hosttrait.Trait
 	for i, need := range r.Traits {
-		if kind := need.Kind(); slices.Contains(asked, kind) || need == hosttrait.SecureBootFirmware {
+		kind := need.Kind()
+		if slices.Contains(asked, kind) || need == hosttrait.SecureBootFirmware {
 			checks = append(checks, offerCheck(f, r.Traits[i:i+1], hosttrait.DescribeMissing(r.Traits[i:i+1])))
 		} else if kind != hosttrait.Placement {
 			others = append(others, need)

@@ -113,7 +113,8 @@ func bundles(servers []*pipeline.Request) [][]*pipeline.Request {
 // place finds the best host for a bundle's first server that also takes the others, and charges it.
 func (s *planner) place(bundle []*pipeline.Request, only string, avoid []string) (string, error) {
 	lead := s.current(bundle[0], only)
-	if group := s.groups[lead.Hints.Group]; group.Policy == cloud.Affinity && len(slices.Concat(slices.Collect(maps.Values(group.Members))...)) > len(bundle) {
+	group := s.groups[lead.Hints.Group]
+	if group.Policy == cloud.Affinity && len(slices.Concat(slices.Collect(maps.Values(group.Members))...)) > len(bundle) {
 		return "", fault.New(fault.NoHost, "Another member of its affinity group cannot move with it.")
 	}
 	for lead.IgnoreHosts = avoid; ; {
@@ -140,7 +141,8 @@ func (s *planner) place(bundle []*pipeline.Request, only string, avoid []string)
 func (s *planner) current(r *pipeline.Request, only string) *pipeline.Request {
 	now := *r
 	now.Host, now.Source = only, &wire.Source{Host: s.at[r.ServerID], Held: r.Needs, Stay: wire.StayNever}
-	if now.Group = *s.groups[r.Hints.Group]; now.Group.Policy == cloud.Affinity {
+	now.Group = *s.groups[r.Hints.Group]
+	if now.Group.Policy == cloud.Affinity {
 		now.Group.Members = nil
 	}
 	now.SameHosts = append(s.hostsOf(r.Hints.SameHost), r.SameHosts...)
@@ -159,7 +161,8 @@ func (s *planner) hostsOf(serverIDs []string) (hosts []string) {
 
 func (s *planner) settle(r *pipeline.Request, to string) {
 	if members, from := s.groups[r.Hints.Group].Members, s.at[r.ServerID]; members != nil {
-		if members[from] = slices.DeleteFunc(members[from], func(id string) bool { return id == r.ServerID }); len(members[from]) == 0 {
+		members[from] = slices.DeleteFunc(members[from], func(id string) bool { return id == r.ServerID })
+		if len(members[from]) == 0 {
 			delete(members, from)
 		}
 		members[to] = append(members[to], r.ServerID)

@@ -47,7 +47,8 @@ func startChild(command []string, log *slog.Logger) (*child, error) {
 	c.lines.Buffer(nil, maxAnswerBytes)
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdin, stdout, c.complaints, exitPatience
-	if c.Child, err = process.Start(cmd); err != nil {
+	c.Child, err = process.Start(cmd)
+	if err != nil {
 		return nil, errors.Join(err, questions.Close(), answers.Close())
 	}
 	return c, nil

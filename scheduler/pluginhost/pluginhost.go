@@ -120,7 +120,8 @@ func load[Answer any](l loader, r role[Answer], entries []config.Plugin, add fun
 		if seen[entry.Name] {
 			return fmt.Errorf("%s: two plugins are named %s", r.key, entry.Name)
 		}
-		if seen[entry.Name] = true; entry.Disabled {
+		seen[entry.Name] = true
+		if entry.Disabled {
 			continue
 		}
 		g := &guard[Answer]{name: entry.Name, timeout: l.cfg.PluginTimeout.Duration, check: r.check, log: l.log}
@@ -156,7 +157,8 @@ func (answer perHost[Answer]) each(ctx context.Context, request plugin.Request, 
 	answers := make([]Answer, len(hosts))
 	for i, host := range hosts {
 		var err error
-		if answers[i], err = answer(ctx, request, host); cmp.Or(err, ctx.Err()) != nil {
+		answers[i], err = answer(ctx, request, host)
+		if cmp.Or(err, ctx.Err()) != nil {
 			return nil, fmt.Errorf("on host %s: %w", host.Name, cmp.Or(err, ctx.Err()))
 		}
 	}

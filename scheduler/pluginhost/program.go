@@ -72,7 +72,8 @@ func (p *program) keepRunning() (err error) {
 	if p.running != nil && p.running.exited() {
 		p.stop()
 	}
-	if err = p.open.Err(); err == nil && p.running == nil {
+	err = p.open.Err()
+	if err == nil && p.running == nil {
 		p.running, err = startChild(p.command, p.log)
 	}
 	return err
@@ -132,7 +133,8 @@ func (p *program) ask(ctx context.Context, q question) (a answer, err error) {
 	}
 	p.asked++
 	q.ID = p.asked
-	if a, err = p.converse(ctx, q); err != nil {
+	a, err = p.converse(ctx, q)
+	if err != nil {
 		p.stop()
 	} else if a.Error != "" {
 		err = fmt.Errorf("it reports: %.1000s", a.Error)
@@ -145,7 +147,8 @@ func (p *program) converse(ctx context.Context, q question) (a answer, err error
 	if err != nil {
 		return a, err
 	}
-	if line, err = p.running.exchange(ctx, append(line, '\n')); err != nil {
+	line, err = p.running.exchange(ctx, append(line, '\n'))
+	if err != nil {
 		return a, err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(line))

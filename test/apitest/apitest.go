@@ -146,7 +146,8 @@ func (r Reply) Part(path string) Reply {
 	for key := range strings.FieldsFuncSeq(path, func(c rune) bool { return c == '/' }) {
 		var object map[string]json.RawMessage
 		var array []json.RawMessage
-		if i, err := strconv.Atoi(key); err == nil && json.Unmarshal(r.Body, &array) == nil && i < len(array) {
+		i, err := strconv.Atoi(key)
+		if err == nil && json.Unmarshal(r.Body, &array) == nil && i < len(array) {
 			r.Body = array[i]
 		} else {
 			_ = json.Unmarshal(r.Body, &object)

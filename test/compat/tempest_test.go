@@ -116,7 +116,8 @@ func runShard(t *testing.T, minVersion, included, excluded string) map[string]st
 	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest", "run", "--serial", "--include-list", "included", "--exclude-list", "excluded"))
 	results := map[string]string{}
 	for _, match := range resultLine.FindAllStringSubmatch(output, -1) {
-		if results[match[1]] = match[2]; match[2] != "ok" {
+		results[match[1]] = match[2]
+		if match[2] != "ok" {
 			t.Log(match[1], match[2]+match[3])
 		}
 	}

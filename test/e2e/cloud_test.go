@@ -2,6 +2,7 @@
 package e2e_test
 
 import (
+	"flag"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -32,6 +33,10 @@ import (
 func TestMain(m *testing.M) {
 	if os.Getenv("FERRY_TEST_AS_MAIN") != "" {
 		cli.Main()
+	}
+	flag.Parse()
+	if testing.Short() {
+		return // Every test here runs the clients, the servers or real guests.
 	}
 	os.Exit(m.Run())
 }

@@ -43,7 +43,8 @@ func startDev(t *testing.T, dir string, flags ...string) apitest.User {
 	require.NoError(t, err)
 	t.Setenv("OS_CLOUD", "")
 	for line := range strings.Lines(environment) {
-		if key, value, _ := strings.Cut(strings.TrimSpace(line), "="); strings.HasPrefix(key, "OS_") || strings.HasPrefix(key, "FERRY_") {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		if strings.HasPrefix(key, "OS_") || strings.HasPrefix(key, "FERRY_") {
 			t.Setenv(key, value)
 		}
 	}

@@ -35,7 +35,8 @@ type installation struct {
 
 func (*installation) close() {
 	for _, name := range []string{"ctl1", "host1", "host2"} {
-		if pid := (&machine{dir: filepath.Join(siteDir, name)}).pid(); pid != 0 && keep == "" {
+		pid := (&machine{dir: filepath.Join(siteDir, name)}).pid()
+		if pid != 0 && keep == "" {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 	}

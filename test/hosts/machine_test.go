@@ -63,7 +63,8 @@ func (m *machine) create() {
 func (m *machine) pid() int {
 	text, _ := os.ReadFile(m.path("pid"))
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); !strings.Contains(string(command), m.path("pid")) {
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	if !strings.Contains(string(command), m.path("pid")) {
 		return 0
 	}
 	return pid

@@ -52,7 +52,8 @@ func TestOnNFSAGuestIsEvacuatedAfterAPowerCut(t *testing.T) {
 	var request client.Request
 	until(t, "the host's heartbeats and its NFS lease have lapsed", func() bool {
 		var err error
-		if request, err = c.api.Evacuate(ctx, s.id, client.EvacuationOptions{}); err != nil {
+		request, err = c.api.Evacuate(ctx, s.id, client.EvacuationOptions{})
+		if err != nil {
 			require.Regexp(t, "its agent has reported|until the dead host's lease ends", err.Error())
 		}
 		return err == nil

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/cli/dev/libvirtd"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/services"
 )
 
 // Host is a running libvirtd.
@@ -45,6 +46,7 @@ var probes struct {
 
 // Start runs a daemon until the test ends, and then ends its guests too.
 func Start(t *testing.T, options Options) *Host {
+	services.Need(t, "libvirtd")
 	dir := t.TempDir()
 	daemon, err := libvirtd.Prepare(dir, options.System)
 	require.NoError(t, err)

@@ -96,7 +96,8 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 	for _, dir := range dirs {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
 		serverID, _, _ := strings.Cut(filepath.Base(dir), ".")
-		if r := c.records[serverID]; !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, quarantines)) {
+		r := c.records[serverID]
+		if !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, quarantines)) {
 			left = append(left, dir)
 		}
 		for _, file := range files {

@@ -45,7 +45,8 @@ func (c Cloud) Await(ctx context.Context, patience time.Duration) (violations []
 	deadline := time.Now().Add(patience)
 	for delay := (backoff.Delay{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}); ; {
 		if idle, _ := c.Idle(ctx); idle || time.Now().After(deadline) {
-			if violations = c.Check(ctx); len(violations) == 0 || time.Now().After(deadline) {
+			violations = c.Check(ctx)
+			if len(violations) == 0 || time.Now().After(deadline) {
 				return violations
 			}
 		}

@@ -38,7 +38,8 @@ func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Tim
 	var own string
 	var layers []string
 	for _, host := range c.Hosts {
-		if guest, _ := host.Hypervisor.Inspect(c.ctx, r.ID); host.Host == r.Host && len(guest.Files) > 0 {
+		guest, _ := host.Hypervisor.Inspect(c.ctx, r.ID)
+		if host.Host == r.Host && len(guest.Files) > 0 {
 			own = filepath.Dir(guest.Files[0])
 		}
 		found, _ := filepath.Glob(filepath.Join(host.instances(), r.ID+".*", "root*.qcow2"))

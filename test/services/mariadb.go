@@ -26,6 +26,7 @@ type MariaDB struct {
 // StartMariaDB runs mariadbd, or the MySQL that PrefixVariable names, until the test ends.
 func StartMariaDB(t testing.TB, more ...string) *MariaDB {
 	t.Helper()
+	Need(t, "MariaDB")
 	dir, port := TempDir(t), FreePort(t)
 	options := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
 	if os.Geteuid() == 0 {
@@ -60,4 +61,14 @@ func (m *MariaDB) NewDatabase(t testing.TB) string {
 	_, err = pool.ExecContext(t.Context(), "CREATE DATABASE "+name)
 	require.NoError(t, err)
 	return "mysql://ferry:secret@" + m.Address + "/" + name
+}
+
+// Engines returns, by engine, a function that makes an empty database and returns its connection
+// string. SQLite's is empty, for the default file. Under -short SQLite is the only engine.
+func Engines(t testing.TB) map[string]func(testing.TB) string {
+	engines := map[string]func(testing.TB) string{"SQLite": func(testing.TB) string { return "" }}
+	if !testing.Short() {
+		engines["MariaDB"] = StartMariaDB(t).NewDatabase
+	}
+	return engines
 }

@@ -39,6 +39,7 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 // StartRabbitMQCluster runs brokers that have joined each other.
 func StartRabbitMQCluster(t testing.TB, size int) (nodes []*RabbitMQ) {
 	t.Helper()
+	Need(t, "RabbitMQ")
 	home, mapperPort := TempDir(t), FreePort(t)
 	start(t, exec.Command(find(t, "epmd"), "-address", "127.0.0.1", "-port", mapperPort), home, mapperPort)
 	const limit = "max_message_size = 16777216\n" // RabbitMQ 4's default

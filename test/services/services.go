@@ -23,6 +23,14 @@ const startTimeout = 4 * time.Minute
 // PrefixVariable may name a conda prefix, whose MySQL and RabbitMQ then stand in for Debian's MariaDB and RabbitMQ.
 const PrefixVariable = "FERRY_TEST_SERVERS"
 
+// Need skips the test under `go test -short`, which runs only what needs no other program than Go.
+func Need(t testing.TB, program string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out tests that need " + program)
+	}
+}
+
 // TempDir is t.TempDir with a path that is short enough for a socket.
 func TempDir(t testing.TB) string {
 	t.Helper()

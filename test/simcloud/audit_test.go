@@ -94,7 +94,8 @@ func (e *eventStream) until(wanted func(client.Operation) bool) (seen []client.O
 		} else if data, ok := strings.CutPrefix(e.lines.Text(), "data: "); ok {
 			var op client.Operation
 			require.NoError(e.t, json.Unmarshal([]byte(data), &op))
-			if seen = append(seen, op); wanted(op) {
+			seen = append(seen, op)
+			if wanted(op) {
 				return seen
 			}
 		}

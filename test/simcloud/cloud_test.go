@@ -118,7 +118,8 @@ func (c *cloud) start(hosts int) {
 // onBothDatabases passes test the setting that picks each.
 func onBothDatabases(t *testing.T, test func(t *testing.T, setting string)) {
 	t.Parallel()
-	for engine, connection := range map[string]string{"MariaDB": services.StartMariaDB(t).NewDatabase(t), "SQLite": ""} {
+	for engine, newDatabase := range services.Engines(t) {
+		connection := newDatabase(t)
 		t.Run(engine, func(t *testing.T) { test(t, "database.connection="+connection) })
 	}
 }
@@ -179,7 +180,8 @@ func (c *cloud) files(host string) (names []string) {
 	paths, err := filepath.Glob(filepath.Join(c.dir, host, "instances", "*", "*"))
 	require.NoError(c.t, err)
 	for _, path := range paths {
-		if name := filepath.Base(path); strings.HasSuffix(name, ".qcow2") || strings.HasSuffix(name, ".part") {
+		name := filepath.Base(path)
+		if strings.HasSuffix(name, ".qcow2") || strings.HasSuffix(name, ".part") {
 			names = append(names, name)
 		}
 	}

@@ -29,8 +29,7 @@ const fieldsName = "message-fields"
 
 func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 	t.Parallel()
-	server := services.StartMariaDB(t)
-	for engine, newDatabase := range map[string]func(testing.TB) string{"MariaDB": server.NewDatabase, "SQLite": func(testing.TB) string { return "" }} {
+	for engine, newDatabase := range services.Engines(t) {
 		for name, stored := range archive.All(t, engine) {
 			t.Run(name, func(t *testing.T) {
 				c := emptyCloud(t, sixAddresses, "database.connection="+newDatabase(t))
@@ -110,7 +109,8 @@ func (c *cloud) resizeAndListen() []string {
 		mu.Lock()
 		defer mu.Unlock()
 		topic := cmp.Or(message.Method, "reply") + ":" + cmp.Or(message.Body.Kind, topics[message.Body.ID], topics[message.CallID])
-		if key := cmp.Or(message.Body.NewsID, message.CallID); key != "" && message.Method != "" {
+		key := cmp.Or(message.Body.NewsID, message.CallID)
+		if key != "" && message.Method != "" {
 			topics[key] = cmp.Or(message.Body.Kind, message.Method)
 		}
 		if message.Method != string(wire.Heartbeat) && !bytes.Contains(body, []byte(`"progress"`)) || bytes.Contains(body, []byte(`"outcome"`)) {
@@ -131,7 +131,8 @@ func (c *cloud) resizeAndListen() []string {
 func listFields(prefix string, value json.RawMessage, into map[string]bool) {
 	var object map[string]json.RawMessage
 	var list []json.RawMessage
-	if into[prefix] = true; json.Unmarshal(value, &object) == nil {
+	into[prefix] = true
+	if json.Unmarshal(value, &object) == nil {
 		for key, inner := range object {
 			listFields(prefix+"."+key, inner, into)
 		}

@@ -72,7 +72,8 @@ func mangle(t *rapid.T, value json.RawMessage) json.RawMessage {
 		if how == 8 {
 			object[oddText.Draw(t, "new key")] = object[key]
 		}
-		if object[key] = mangle(t, object[key]); how >= 7 {
+		object[key] = mangle(t, object[key])
+		if how >= 7 {
 			delete(object, key)
 		}
 		return json.RawMessage(JSONf("%s", object))

@@ -71,7 +71,8 @@ func (c *cloud) grant(w wish) {
 	}
 	assert.NotEqual(c.t, http.StatusInternalServerError, reply.Status, "%s", reply.Body)
 	for deadline := time.Now().Add(w.Patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if busy, _ := db.Exists[serverdb.Server](c.backends.DB.Read(c.t.Context()).Where("id = ? AND operation_id <> 0", s.ID)); !busy {
+		busy, _ := db.Exists[serverdb.Server](c.backends.DB.Read(c.t.Context()).Where("id = ? AND operation_id <> 0", s.ID))
+		if !busy {
 			return
 		}
 	}

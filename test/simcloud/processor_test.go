@@ -32,7 +32,8 @@ func (h hookedHypervisor) AdaptToHost(_ context.Context, d virt.Definition) (vm.
 }
 
 func (h hookedHypervisor) pinFeatures(d virt.Definition, pinned vm.Hardware) vm.Hardware {
-	if features := h.features.Load(); features != nil && d.Machine.Hardware.Definition == "" {
+	features := h.features.Load()
+	if features != nil && d.Machine.Hardware.Definition == "" {
 		for _, name := range *features {
 			pinned.Needs = hosttrait.Set(append(slices.Clone(pinned.Needs), hosttrait.CPU.Of(name)))
 		}

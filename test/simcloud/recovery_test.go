@@ -162,7 +162,8 @@ func TestOneRequestIDRunsThroughEveryRolesLog(t *testing.T) {
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = file.Close() })
 		c.stops[name]()
-		if c.log = serve.NewLogger(file, config.Log{Level: "debug"}); c.hosts[name] != nil {
+		c.log = serve.NewLogger(file, config.Log{Level: "debug"})
+		if c.hosts[name] != nil {
 			c.startAgent(name)
 		} else {
 			c.startRole(serve.Role(name))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferry/ferry/internal/process"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 func TestABadActionNamesItsCauseAndChangesNothing(t *testing.T) {
@@ -134,6 +135,7 @@ func TestABadCreateIsRefused(t *testing.T) {
 }
 
 func TestAnImageThatRefersToAnOutsideFileIsRefused(t *testing.T) {
+	services.Need(t, "qemu-img")
 	c := newCloud(t, 0, "images.image_size_cap=1MiB")
 	dir := t.TempDir()
 	qcow2 := func(options ...string) []byte {

@@ -395,7 +395,8 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 				}
 			}
 			for _, s := range scenarios {
-				if only := os.Getenv("SCENARIO"); only != "" && !regexp.MustCompile(only).MatchString(s.name) {
+				only := os.Getenv("SCENARIO")
+				if only != "" && !regexp.MustCompile(only).MatchString(s.name) {
 					continue
 				}
 				targets, undisturbed := r.survey(s)

@@ -6,10 +6,12 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ferry/ferry/internal/process"
+	"github.com/ferry/ferry/test/services"
 )
 
 // `make hosts` runs the roles under these units.
 func TestSystemdRatesTheControllersRolesThreeOrBetter(t *testing.T) {
+	services.Need(t, "systemd")
 	rate := func(role string) (string, error) {
 		return process.Run(t.Context(), "systemd-analyze", "security", "--offline=true", "--threshold=30", "../../etc/systemd/ferry-"+role+".service")
 	}

@@ -9,7 +9,8 @@ import (
 func (c *Cache) Digests() (digests []string, err error) {
 	files, err := os.ReadDir(c.dir)
 	for _, file := range files {
-		if digest, isBase := strings.CutSuffix(file.Name(), ".img"); isBase && digestPattern.MatchString(digest) {
+		digest, isBase := strings.CutSuffix(file.Name(), ".img")
+		if isBase && digestPattern.MatchString(digest) {
 			digests = append(digests, digest)
 		}
 	}

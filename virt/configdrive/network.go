@@ -64,7 +64,8 @@ func describeNetworks(serverID string, nics []vm.NIC) networkData {
 		}
 		for _, dns := range nic.DNS {
 			s := service{"dns", dns.String()}
-			if n.Services = append(n.Services, s); !slices.Contains(data.Services, s) {
+			n.Services = append(n.Services, s)
+			if !slices.Contains(data.Services, s) {
 				data.Services = append(data.Services, s)
 			}
 		}

@@ -50,7 +50,8 @@ func (h host) selinux(enforcing bool) (found []virt.Finding) {
 			kind = parts[2]
 		}
 		// A boolean's file has its present value, then its pending one.
-		if boolean, mount := mountBooleans[kind]; mount && strings.HasPrefix(h.read("/sys/fs/selinux/booleans/"+boolean), "0") {
+		boolean, mount := mountBooleans[kind]
+		if mount && strings.HasPrefix(h.read("/sys/fs/selinux/booleans/"+boolean), "0") {
 			found = append(found, denied("run `setsebool -P "+boolean+" on`", "SELinux is %s and %s is off, so its policy keeps guests out of %s", mode, boolean, dir)...)
 		} else if !mount && !slices.Contains(imageTypes, kind) {
 			found = append(found, doubtful(h.relabelling(), "SELinux is %s and %s has %s, not virt_image_t, so guests may be denied their files", mode, dir, kind)...)

@@ -119,7 +119,8 @@ func (d Dir) Duplicate(ctx context.Context, top string, to Dir) error {
 			}
 		}
 	}
-	if chain, err = to.Chain(top); err != nil {
+	chain, err = to.Chain(top)
+	if err != nil {
 		return err
 	}
 	return errors.Join(to.Link(ctx, chain), durable.Sync(to.Path), durable.Sync(filepath.Dir(to.Path)))

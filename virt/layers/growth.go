@@ -16,7 +16,8 @@ func CheckGrowth(files []virt.File, size int64) error {
 			continue
 		}
 		// A simulated disk has no such header, and always grows.
-		if err := qcow2.CheckGrowth(file.Path, size); err != nil && !errors.Is(err, qcow2.ErrNotQcow2) {
+		err := qcow2.CheckGrowth(file.Path, size)
+		if err != nil && !errors.Is(err, qcow2.ErrNotQcow2) {
 			return fmt.Errorf("%s cannot grow: %w", file.Path, err)
 		}
 	}

@@ -41,7 +41,8 @@ func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err
 				chain, _ := chainOf(disk) // a broken chain has its own refusal
 				for i, file := range chain {
 					path, _ := filepath.EvalSymlinks(file.Path)
-					if readers[path] = append(readers[path], live.Name); i == len(chain)-1 && disk.Device == "disk" {
+					readers[path] = append(readers[path], live.Name)
+					if i == len(chain)-1 && disk.Device == "disk" {
 						writers[path] = append(writers[path], live.Name)
 					}
 				}
@@ -55,7 +56,8 @@ func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err
 	for i := range found {
 		f := &found[i]
 		for _, file := range append(slices.Concat(slices.Collect(maps.Values(f.AdoptedFiles.Disks))...), f.Base) {
-			if path, _ := filepath.EvalSymlinks(file.Path); len(writers[path]) > 0 && len(readers[path]) > 1 {
+			path, _ := filepath.EvalSymlinks(file.Path)
+			if len(writers[path]) > 0 && len(readers[path]) > 1 {
 				f.Refusal = cmp.Or(f.Refusal, fmt.Sprintf("%s is written to, and is used by each of %s", file.Path, strings.Join(readers[path], ", ")))
 			}
 		}
@@ -232,7 +234,8 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine vm.Mac
 	}{Copy: copyID, Name: machine.Name})
 	var saved *libvirtxml.Domain
 	err = cmp.Or(err, h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
-		if saved, err = readSaved(conn, domain); err != nil {
+		saved, err = readSaved(conn, domain)
+		if err != nil {
 			return err
 		}
 		live, err := readDomain(conn, domain)

@@ -20,10 +20,12 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 	var saved, live *libvirtxml.Domain
 	var kept []string
 	err = h.OnDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
-		if live, err = readXML(conn, domain, lv.DomainXMLSecure); err != nil || definition.CopyOf(live) != d.Copy {
+		live, err = readXML(conn, domain, lv.DomainXMLSecure)
+		if err != nil || definition.CopyOf(live) != d.Copy {
 			return err
 		}
-		if saved, err = readSaved(conn, domain); err == nil {
+		saved, err = readSaved(conn, domain)
+		if err == nil {
 			kept, err = stateOutsideDefinition(conn, domain)
 		}
 		return err

@@ -20,7 +20,8 @@ func (h *hypervisor) probe(ctx context.Context) (p *hostinfo.Host, err error) {
 	if p != nil {
 		return p, nil
 	}
-	if p, err = hostinfo.Probe(ctx, h.Client, h.cfg); err != nil {
+	p, err = hostinfo.Probe(ctx, h.Client, h.cfg)
+	if err != nil {
 		return nil, err
 	}
 	h.mu.Lock()
@@ -40,7 +41,8 @@ func (h *hypervisor) reprobe(ctx context.Context) (*hostinfo.Host, error) {
 		now, err = hostinfo.ReadDomainCapabilities(conn, p.VirtType)
 		return err
 	})
-	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered || now == p.Abilities {
+	_, answered := errors.AsType[lv.Error](err)
+	if err != nil && !answered || now == p.Abilities {
 		return p, err
 	}
 	h.forgetHost()

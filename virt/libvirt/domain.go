@@ -59,7 +59,8 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 			if err != nil {
 				return err
 			}
-			if guest = guestOf(parsed); guest.Running {
+			guest = guestOf(parsed)
+			if guest.Running {
 				return nil
 			}
 			saved, err := conn.DomainHasManagedSaveImage(domain, 0)
@@ -94,8 +95,10 @@ func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {
 func (h *hypervisor) Kill(ctx context.Context, id string) error {
 	destroy := unlessAlready(false, (*lv.Libvirt).DomainDestroy)
 	// A change that hangs on the guest's QEMU ends only when that is killed. It may also be a start, so the kill is repeated after it.
-	if domain, err := connection.DomainOf(id); err == nil && h.UnfinishedChange(id) != nil {
-		if err := h.Call(ctx, func(conn *lv.Libvirt) error { return destroy(conn, domain) }); ignoreMissing(err) != nil {
+	domain, err := connection.DomainOf(id)
+	if err == nil && h.UnfinishedChange(id) != nil {
+		err := h.Call(ctx, func(conn *lv.Libvirt) error { return destroy(conn, domain) })
+		if ignoreMissing(err) != nil {
 			return err
 		}
 	}
@@ -141,7 +144,8 @@ func (h *hypervisor) ShowsLife(ctx context.Context, id string, sign hostop.LifeC
 				continue
 			}
 			_, _, writes, _, _, err := conn.DomainBlockStats(domain, disk.Target.Dev)
-			if alive = writes > 0; alive || err != nil {
+			alive = writes > 0
+			if alive || err != nil {
 				return err
 			}
 		}

@@ -217,7 +217,8 @@ func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job
 				return err
 			}
 			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool { return slices.Contains(tops, domainxml.PathOf(d.Source)) })
-			if found = at >= 0; found {
+			found = at >= 0
+			if found {
 				job.DomainDisk = live.Devices.Disks[at]
 			}
 			return nil

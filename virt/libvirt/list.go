@@ -40,7 +40,8 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 		}
 		for _, domain := range domains {
 			guest := bareGuest(domain)
-			if guest.Copy, err = markedCopy(conn, domain); guest.Copy == "" {
+			guest.Copy, err = markedCopy(conn, domain)
+			if guest.Copy == "" {
 				guest.Uses = last[domain.UUID].Uses
 			}
 			if err == nil && (withFiles || guest.Copy == "") && !isBusy(conn, domain) {
@@ -67,7 +68,8 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 // markedCopy is copyOf without the domain's XML.
 func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
 	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement), lv.OptString{definition.OwnershipURI}, lv.DomainAffectCurrent)
-	if answer, ok := errors.AsType[lv.Error](err); ok && lv.ErrorNumber(answer.Code) == lv.ErrNoDomainMetadata {
+	answer, ok := errors.AsType[lv.Error](err)
+	if ok && lv.ErrorNumber(answer.Code) == lv.ErrNoDomainMetadata {
 		return "", nil
 	} else if err != nil {
 		return "", err
@@ -141,7 +143,8 @@ func (h *hypervisor) lastOverview(ctx context.Context) (guests []virt.Guest, err
 		domains, _, err := conn.ConnectListAllDomains(1, 0)
 		for _, domain := range domains {
 			guest, last := bareGuest(domain), listed[domain.UUID]
-			if guest.Uses = last.Uses; last.run == domain.ID {
+			guest.Uses = last.Uses
+			if last.run == domain.ID {
 				guest.Copy = last.Copy
 			}
 			guests = append(guests, guest)

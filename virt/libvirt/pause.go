@@ -31,7 +31,8 @@ func (h *hypervisor) Resume(ctx context.Context, id string) error {
 
 func (h *hypervisor) unlessIn(ctx context.Context, id string, wanted lv.DomainState, change func(*lv.Libvirt, lv.Domain) error) error {
 	return h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
-		if state, _, err := conn.DomainGetState(domain, 0); err != nil || lv.DomainState(state) == wanted {
+		state, _, err := conn.DomainGetState(domain, 0)
+		if err != nil || lv.DomainState(state) == wanted {
 			return err
 		}
 		return change(conn, domain)

@@ -35,7 +35,8 @@ func (h *hypervisor) pin(ctx context.Context, machine vm.Machine, domain *libvir
 	hardware.AuxFiles = nil
 	for _, slot := range definition.FilePaths(domain) {
 		role := roles[*slot]
-		if *slot = domainxml.Placeholder + role; layers.Travels(role) {
+		*slot = domainxml.Placeholder + role
+		if layers.Travels(role) {
 			hardware.AuxFiles = append(hardware.AuxFiles, role)
 		}
 	}
@@ -49,7 +50,8 @@ func (h *hypervisor) pin(ctx context.Context, machine vm.Machine, domain *libvir
 		domain.CPU = host.ExpandHostModel(domain.CPU)
 	}
 	if hardware.Pin() == "" { // what it needs is settled on its first host, by what it got there
-		if hardware.Needs, err = h.needsOf(ctx, domain); err != nil {
+		hardware.Needs, err = h.needsOf(ctx, domain)
+		if err != nil {
 			return hardware, err
 		}
 		hardware.Needs = hosttrait.Set(append(hardware.Needs, hardware.DeviceNeeds()...))
@@ -66,7 +68,8 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 	}
 	needs := []hosttrait.Trait{hosttrait.DomainType.Of(domain.Type), hosttrait.MachineType.Of(domain.OS.Type.Machine)}
 	// No host offers a firmware from a place of the operator's own. The destination looks for that one.
-	if _, loaders := hostinfo.FindFirmware(host.Descriptors, host.LibvirtVersion, false); slices.Contains(loaders, definition.LoaderPath(domain)) {
+	_, loaders := hostinfo.FindFirmware(host.Descriptors, host.LibvirtVersion, false)
+	if slices.Contains(loaders, definition.LoaderPath(domain)) {
 		needs = append(needs, hosttrait.Firmware.Of(definition.LoaderPath(domain)))
 	} else if domain.OS.Firmware == "efi" {
 		needs = append(needs, hosttrait.AnyUEFI)

@@ -59,7 +59,8 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered {
 		return err
 	}
-	if refusal = cmp.Or(err, refusal); refusal != nil {
+	refusal = cmp.Or(err, refusal)
+	if refusal != nil {
 		return fault.Hide(fault.Refused, "the host's hypervisor could not run the server", refusal)
 	}
 	return nil

@@ -87,7 +87,8 @@ func (Tool) Grow(ctx context.Context, path string, size int64) error {
 // Check implements virt.DiskTool.
 func (Tool) Check(ctx context.Context, path string) error {
 	_, err := process.Run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", path)
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitLeaks {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if ok && exit.ExitCode() == exitLeaks {
 		return nil
 	}
 	return err

@@ -130,7 +130,8 @@ func Release(target string) error { return durable.Remove(target + Suffix) }
 func outstanding(dir, own string) (bytes int64) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if target, ok := strings.CutSuffix(filepath.Join(dir, entry.Name()), Suffix); ok && target != own {
+		target, ok := strings.CutSuffix(filepath.Join(dir, entry.Name()), Suffix)
+		if ok && target != own {
 			bytes += max(reservedSize(target)-Used(target), 0)
 		}
 	}

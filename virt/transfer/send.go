@@ -102,7 +102,8 @@ type upload struct {
 func (u *upload) attempt(parent context.Context) (err error) {
 	l := u.spare.take(u.peer)
 	if l == nil {
-		if l, err = dial(parent, u.peer, u.stall); err != nil {
+		l, err = dial(parent, u.peer, u.stall)
+		if err != nil {
 			return err
 		}
 	}

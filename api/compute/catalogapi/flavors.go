@@ -167,7 +167,8 @@ func (a *api) changeFlavorAccess(r *nova.Request) (rest.Reply, error) {
 	switch {
 	case err != nil:
 	case name == "addTenantAccess":
-		if err = a.CheckProject(r, args.Tenant); err == nil {
+		err = a.CheckProject(r, args.Tenant)
+		if err == nil {
 			err = a.Flavors.Grant(r.Context(), r.Caller, r.Var("id"), args.Tenant)
 		}
 	case name == "removeTenantAccess":

@@ -88,7 +88,8 @@ func (a *api) viewHypervisor(r *nova.Request, h *hosts.Host, detail, withServers
 	d := &hypervisorDetail{Type: h.Facts.HypervisorType, Version: h.Facts.HypervisorVersion, IP: h.IP}
 	d.Service.ID, d.Service.Host, d.Service.DisabledReason = view.ID, h.Name, nova.Nullable(h.DisabledReason)
 	d.add(h)
-	if d.CPU, err = json.Marshal(h.Facts.CPU); err == nil && r.Version < 28 {
+	d.CPU, err = json.Marshal(h.Facts.CPU)
+	if err == nil && r.Version < 28 {
 		d.CPU, err = json.Marshal(string(d.CPU))
 	}
 	view.hypervisorDetail = d
@@ -126,7 +127,8 @@ func (a *api) listHypervisors(detail bool) nova.Handler {
 		if at < 0 && page.Marker != "" {
 			return rest.Reply{}, fault.New(fault.Invalid, "marker [%s] not found", page.Marker)
 		}
-		if found = found[at+1:]; page.Limit > 0 {
+		found = found[at+1:]
+		if page.Limit > 0 {
 			found = found[:min(page.Limit, len(found))]
 		}
 		return a.hypervisorList(r, found, detail, withServers, nova.NextPage(r, page, found, marker))

@@ -158,7 +158,8 @@ func (a *api) updateServiceByName(r *nova.Request) (rest.Reply, error) {
 	case verb == "disable-log-reason":
 		reply.Status, reply.DisabledReason, err = "disabled", body.DisabledReason, nova.Required("disabled_reason", body.DisabledReason)
 	case verb == "force-down" && r.Version >= 11:
-		if reply.ForcedDown = body.ForcedDown; body.ForcedDown == nil {
+		reply.ForcedDown = body.ForcedDown
+		if body.ForcedDown == nil {
 			err = rest.Invalid("forced_down", "it is required")
 		}
 	default:

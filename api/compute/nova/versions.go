@@ -33,7 +33,8 @@ type Request struct {
 // Negotiated settles a request's microversion before it calls the handler.
 func Negotiated(h Handler) rest.Handler {
 	return func(r *rest.Request) (rest.Reply, error) {
-		if r.Version = minVersion; r.Var("root") == legacyRoot {
+		r.Version = minVersion
+		if r.Var("root") == legacyRoot {
 			return h(&Request{r, minVersion})
 		}
 		header := r.Writer.Header()
@@ -52,7 +53,8 @@ func Negotiated(h Handler) rest.Handler {
 // askedVersion prefers the standard header, which may list other services too.
 func askedVersion(r *rest.Request) string {
 	for entry := range strings.SplitSeq(strings.Join(r.Header.Values(versionHeader), ","), ",") {
-		if words := strings.Fields(entry); len(words) > 1 && strings.EqualFold(words[0], "compute") {
+		words := strings.Fields(entry)
+		if len(words) > 1 && strings.EqualFold(words[0], "compute") {
 			return strings.Join(words[1:], " ")
 		}
 	}

@@ -92,7 +92,8 @@ func (a *api) createKeypair(r *nova.Request) (rest.Reply, error) {
 
 func (a *api) deleteKeypair(r *nova.Request) (rest.Reply, error) {
 	owner, err := keypairOwner(r, r.Query.Get("user_id"))
-	if err = cmp.Or(err, r.OnlyQuery("user_id")); err == nil {
+	err = cmp.Or(err, r.OnlyQuery("user_id"))
+	if err == nil {
 		err = keypairs.Delete(r.Context(), a.DB, owner, r.Var("name"))
 	}
 	if r.Version < 2 {

@@ -132,7 +132,8 @@ func (a *api) updateQuotas(r *nova.Request) (rest.Reply, error) {
 		force, err = rest.Parse[rest.Bool]("quota_set.force", encoded)
 	}
 	limits, limitsErr := parseLimits(quotaSetKey, body.Set, quotaKeys(r, false))
-	if err = cmp.Or(holderErr, err, limitsErr); err == nil {
+	err = cmp.Or(holderErr, err, limitsErr)
+	if err == nil {
 		err = a.DB.Tx(r.Context(), func(tx *gorm.DB) error { return quotas.Set(tx, h, limits, bool(force)) })
 	}
 	if err != nil {
@@ -161,7 +162,8 @@ func (a *api) updateQuotaClass(r *nova.Request) (rest.Reply, error) {
 	}](r.Request)
 	// The group keys were accepted before they were shown.
 	limits, limitsErr := parseLimits(quotaClassKey, body.Set, append(quotaKeys(r, true), quotas.Groups, quotas.GroupMembers))
-	if err = cmp.Or(err, limitsErr, cloud.CheckName("the class's name", h.Class)); err == nil {
+	err = cmp.Or(err, limitsErr, cloud.CheckName("the class's name", h.Class))
+	if err == nil {
 		err = a.DB.Tx(r.Context(), func(tx *gorm.DB) error { return quotas.Store(tx, h, limits) })
 	}
 	if err != nil {

@@ -113,7 +113,8 @@ func (body groupRequest) group(r *nova.Request) (serverdb.ServerGroup, error) {
 	}
 	g.Policy = *body.Policy
 	if body.Rules != nil && body.Rules.MaxPerHost != nil {
-		if g.MaxPerHost = int64(*body.Rules.MaxPerHost); g.MaxPerHost < 1 || g.MaxPerHost > math.MaxInt32 {
+		g.MaxPerHost = int64(*body.Rules.MaxPerHost)
+		if g.MaxPerHost < 1 || g.MaxPerHost > math.MaxInt32 {
 			return g, rest.Invalid("max_server_per_host", "it must be from 1 to 2147483647")
 		}
 	}

@@ -65,7 +65,8 @@ func (a *api) findUsage(r *nova.Request, project string) (usages []projectUsage,
 		return nil, "", err
 	}
 	now := db.Now()
-	if start, stop = cmp.Or(start, now), cmp.Or(stop, now); stop.Before(start) {
+	start, stop = cmp.Or(start, now), cmp.Or(stop, now)
+	if stop.Before(start) {
 		return nil, "", rest.Invalid("start", "it must not be later than end")
 	}
 	found, err := servers.ExistingDuring(a.DB.Read(r.Context()), project, servers.Period{Since: start, Before: stop}, page)

@@ -66,7 +66,8 @@ func viewEvents(r *nova.Request, server serverdb.Server, op operationdb.Operatio
 		if event.Event == continues {
 			event.StartTime, events = events[len(events)-1].StartTime, events[:len(events)-1]
 		}
-		if events, continues = append(events, event), event.Event; step.Error != nil {
+		events, continues = append(events, event), event.Event
+		if step.Error != nil {
 			continues = ""
 		}
 	}

@@ -90,7 +90,8 @@ func (a *api) serverFilter(r *nova.Request, page db.Page) (servers.Filter, error
 
 // period reads changes-since and changes-before.
 func period(r *nova.Request) (period servers.Period, err error) {
-	if period.Since, err = r.QueryTime("changes-since"); err == nil {
+	period.Since, err = r.QueryTime("changes-since")
+	if err == nil {
 		period.Before, err = r.QueryTime("changes-before")
 	}
 	if err == nil && !period.Before.IsZero() && period.Before.Before(period.Since) {

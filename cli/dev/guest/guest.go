@@ -99,7 +99,8 @@ func (b *builder) run(name string, args ...string) (string, error) {
 	unpacked := b.path("root/usr/bin")
 	program, err := exec.LookPath(filepath.Join(unpacked, name))
 	if err != nil {
-		if program, err = process.Find(name); err != nil {
+		program, err = process.Find(name)
+		if err != nil {
 			return "", err
 		}
 	}

@@ -43,7 +43,8 @@ func (b *builder) find(pattern string) (found string, err error) {
 		if err != nil {
 			return err
 		}
-		if matches, _ := filepath.Match(pattern, entry.Name()); matches && entry.Type().IsRegular() {
+		matches, _ := filepath.Match(pattern, entry.Name())
+		if matches && entry.Type().IsRegular() {
 			found = path
 			return fs.SkipAll
 		}

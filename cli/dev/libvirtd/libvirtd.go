@@ -77,7 +77,8 @@ func (d *Daemon) link(dir string) error {
 		return err
 	}
 	var stat syscall.Stat_t
-	if err := syscall.Lstat(private, &stat); err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
+	err := syscall.Lstat(private, &stat)
+	if err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
 		return fmt.Errorf("%s is not a private directory of this user; remove it", private)
 	}
 	d.home, d.etc = filepath.Join(private, "h"), filepath.Join(private, "e")

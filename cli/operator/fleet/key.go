@@ -75,7 +75,8 @@ func (d keyDecision) command() *cobra.Command {
 				return err
 			}
 			for _, key := range picked {
-				if key.State, key.Conflict = d.result, ""; !slices.Contains(refs, key.KeyRef) {
+				key.State, key.Conflict = d.result, ""
+				if !slices.Contains(refs, key.KeyRef) {
 					chosen, refs = append(chosen, key), append(refs, key.KeyRef)
 				}
 			}

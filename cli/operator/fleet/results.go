@@ -55,7 +55,8 @@ func merge(results []client.JobResult) string {
 	var succeeded, others []shape
 	for _, r := range results {
 		key := shape{statusLine(r), string(r.Stdout), string(r.Stderr)}
-		if names[key] = append(names[key], r.Minion); len(names[key]) > 1 {
+		names[key] = append(names[key], r.Minion)
+		if len(names[key]) > 1 {
 			continue
 		}
 		if r.Status == "ok" {

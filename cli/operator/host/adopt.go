@@ -15,7 +15,8 @@ func adoptCommand() *cobra.Command {
 	var options client.AdoptionOptions
 	var yes bool
 	cmd := session.WaitingCommand("adopt HOST...", "Make servers of a host's libvirt domains, without restarting them", func(s *session.Session) error {
-		if options.Domains = s.Args[1:]; options.All == (len(options.Domains) > 0) {
+		options.Domains = s.Args[1:]
+		if options.All == (len(options.Domains) > 0) {
 			return errors.New("name the domains to adopt, or give --all")
 		}
 		return adopt(s, options, yes)

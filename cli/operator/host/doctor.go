@@ -41,7 +41,8 @@ func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Dia
 	busy := func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] }
 	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 5 * time.Second}
 	for unsettled := len(repairing) > 0; err == nil && unsettled; unsettled = slices.ContainsFunc(d.Findings, busy) {
-		if err = delay.Wait(s.Ctx); err == nil {
+		err = delay.Wait(s.Ctx)
+		if err == nil {
 			d, err = s.API.Examine(s.Ctx, client.DoctorOptions{})
 		}
 	}

@@ -138,7 +138,8 @@ func movesTables(s *session.Session, moves []client.HostMove, planned bool) (tab
 		case m.Phase != "moved" && m.Phase != "planned":
 			moving.Add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "), s.ProjectName(m.ProjectID))
 		case m.Phase == "moved" || planned:
-			if bytes += m.Bytes; m.Restarts {
+			bytes += m.Bytes
+			if m.Restarts {
 				restarts, off = restarts+1, about+output.Seconds(m.OffSeconds)
 			}
 			if m.Restarts && m.OffSeconds == 0 {

@@ -100,7 +100,8 @@ func operationTables(s *session.Session, op client.HostOperation, withOutcome bo
 	}
 	byPhase, phases := map[string][]string{}, []string{}
 	for _, task := range op.Hosts {
-		if byPhase[task.Phase] = append(byPhase[task.Phase], task.Host); len(byPhase[task.Phase]) == 1 {
+		byPhase[task.Phase] = append(byPhase[task.Phase], task.Host)
+		if len(byPhase[task.Phase]) == 1 {
 			phases = append(phases, task.Phase)
 		}
 	}

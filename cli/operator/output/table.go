@@ -96,7 +96,8 @@ func (t Table) widths(width int) (widths []int) {
 	for width > 0 {
 		total, widest := -gap, -1
 		for i, w := range widths {
-			if total += w + gap; w > narrowest && (!ids[i] || w > len(uuid.Nil.String())) && (widest < 0 || w > widths[widest]) {
+			total += w + gap
+			if w > narrowest && (!ids[i] || w > len(uuid.Nil.String())) && (widest < 0 || w > widths[widest]) {
 				widest = i
 			}
 		}

@@ -58,7 +58,8 @@ func PrintableLines(text string) string {
 func Message(err error) string {
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
-		if before, reasons, found := strings.Cut(line, wire.NoValidHost+" "); found && strings.Contains(reasons, "; ") {
+		before, reasons, found := strings.Cut(line, wire.NoValidHost+" ")
+		if found && strings.Contains(reasons, "; ") {
 			lines[i] = before + wire.NoValidHost + "\n  " + strings.ReplaceAll(reasons, "; ", "\n  ")
 		}
 	}

@@ -20,7 +20,8 @@ func auditCommand() *cobra.Command {
 			filter.ProjectID, err = s.ProjectID(project)
 		}
 		// A server that is gone has only its id.
-		if filter.Subject = cmp.Or(server, filter.Subject); server != "" && err == nil && uuid.Validate(server) != nil {
+		filter.Subject = cmp.Or(server, filter.Subject)
+		if server != "" && err == nil && uuid.Validate(server) != nil {
 			var found client.Server
 			found, err = s.API.Server(s.Ctx, server)
 			filter.Subject = found.ID

@@ -20,11 +20,13 @@ func quotaCommand() *cobra.Command {
 		change.Limits = map[string]int64{}
 		for resource, text := range given {
 			var bad error
-			if change.Limits[resource], bad = strconv.ParseInt(text, 10, 64); bad != nil {
+			change.Limits[resource], bad = strconv.ParseInt(text, 10, 64)
+			if bad != nil {
 				err = fmt.Errorf("the limit of %s is %.40q, but must be a whole number", resource, text)
 			}
 		}
-		if err = cmp.Or(err, pairsErr); err == nil {
+		err = cmp.Or(err, pairsErr)
+		if err == nil {
 			err = s.API.SetQuotas(s.Ctx, id, change)
 		}
 		if err != nil {
@@ -44,7 +46,8 @@ func quotaHolder(s *session.Session) (string, error) {
 	case len(s.Args) == 0:
 		return s.API.CurrentProject().ID, nil
 	case s.Args[0] == "default":
-		if project, err := s.API.Project(s.Ctx, "default"); err == nil && project.ID != "default" {
+		project, err := s.API.Project(s.Ctx, "default")
+		if err == nil && project.ID != "default" {
 			return "", fmt.Errorf("default names both the defaults and a project; give the project's id, %s, or rename the project", project.ID)
 		}
 		return s.Args[0], nil

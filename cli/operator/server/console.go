@@ -48,7 +48,8 @@ func attach(s *session.Session) error {
 		failed <- typeInto(console)
 		detach()
 	}()
-	if _, err = io.Copy(s.Out, console); ctx.Err() == nil {
+	_, err = io.Copy(s.Out, console)
+	if ctx.Err() == nil {
 		return err
 	}
 	select {

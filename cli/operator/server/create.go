@@ -69,7 +69,8 @@ func createServer(s *session.Session, f createFlags) error {
 	}
 	if publicKey != "" {
 		var err error
-		if f.keyName, err = storeKey(s, f.keyName, publicKey); err != nil {
+		f.keyName, err = storeKey(s, f.keyName, publicKey)
+		if err != nil {
 			return err
 		}
 	}
@@ -153,7 +154,8 @@ func storeKey(s *session.Session, name, publicKey string) (string, error) {
 	}
 	material := strings.Fields(publicKey)[1]
 	for _, k := range stored {
-		if same := slices.Contains(strings.Fields(k.PublicKey), material); same && cmp.Or(name, k.Name) == k.Name {
+		same := slices.Contains(strings.Fields(k.PublicKey), material)
+		if same && cmp.Or(name, k.Name) == k.Name {
 			return k.Name, nil
 		} else if k.Name == name {
 			return "", fmt.Errorf("the keypair %q holds another key than --key-file does", name)

@@ -83,7 +83,8 @@ func moveEach(s *session.Session, flags moveFlags) error {
 				err = errors.New("the guest is not running: " + move.Problem)
 			}
 			status, statusErr := status(s, id)
-			if status = strings.TrimSuffix(status+" on "+move.Destination, " on "); move.OffSeconds > 0 {
+			status = strings.TrimSuffix(status+" on "+move.Destination, " on ")
+			if move.OffSeconds > 0 {
 				status += ", off for " + output.Seconds(move.OffSeconds)
 			}
 			if move.ForcedOff {

@@ -56,7 +56,8 @@ func (b *batch) show(i int, line, detail string, over bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.board.Clear()
-	if b.live[i] = line + detail; over {
+	b.live[i] = line + detail
+	if over {
 		b.live[i], b.ended = "", b.ended+1
 	}
 	if b.board.Width == 0 {
@@ -103,7 +104,8 @@ func carryOut(s *session.Session, w work, o *outcome, show func(line, detail str
 	}
 	if w.ask != nil {
 		request, err := w.ask(o.ServerID)
-		if o.ID = request.ID; err != nil {
+		o.ID = request.ID
+		if err != nil {
 			return err
 		} else if s.NoWait {
 			o.Result = "accepted"
@@ -133,7 +135,8 @@ func summarise(s *session.Session, outcomes []outcome, asJSON any) error {
 	for _, o := range outcomes {
 		t.Add(o.Name, s.ProjectName(o.ProjectID), cmp.Or(o.Result, "failed"))
 		if o.Error != "" {
-			if failed, names[o.Error] = failed+1, append(names[o.Error], output.Printable(o.Name)); len(names[o.Error]) == 1 {
+			failed, names[o.Error] = failed+1, append(names[o.Error], output.Printable(o.Name))
+			if len(names[o.Error]) == 1 {
 				causes = append(causes, o.Error)
 			}
 		}

@@ -19,7 +19,8 @@ func login(cmd *cobra.Command) (*client.Client, error) {
 	cloud, _ := cmd.Flags().GetString("os-cloud")
 	credentials, err := client.LoadCredentials(cloud)
 	completing := strings.HasPrefix(strings.Join(os.Args[1:], " "), cobra.ShellCompRequestCmd)
-	if in, isFile := cmd.InOrStdin().(*os.File); errors.Is(err, client.ErrNoPassword) && isFile && !completing && term.IsTerminal(int(in.Fd())) {
+	in, isFile := cmd.InOrStdin().(*os.File)
+	if errors.Is(err, client.ErrNoPassword) && isFile && !completing && term.IsTerminal(int(in.Fd())) {
 		credentials.Password, err = askPassword(cmd, in, cmp.Or(credentials.Username, credentials.UserID))
 	}
 	if err != nil {

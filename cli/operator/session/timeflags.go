@@ -50,7 +50,8 @@ func (f PastFlag) Set(text string) (err error) {
 		*f.At = now.Add(-ago.Abs())
 		return nil
 	}
-	if *f.At, err = parseTime(text, now); err != nil {
+	*f.At, err = parseTime(text, now)
+	if err != nil {
 		return errors.New(`write it as "2027-01-31 05:00", or a duration ago such as 24h`)
 	}
 	if len(text) <= len("15:04") { // a time of day is read as the next one

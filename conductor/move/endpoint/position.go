@@ -48,7 +48,8 @@ func (pos *Position) SameAs(other Position) bool {
 func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Server) (pos Position, err error) {
 	pos.Guest = Endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base)}
 	pos.Running, pos.Dead = server.Running || server.PausedState != "", server.Host
-	if pos.Op, err = db.One[operationdb.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil); err != nil {
+	pos.Op, err = db.One[operationdb.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil)
+	if err != nil {
 		return pos, err
 	}
 	m, err := db.One[serverdb.Move](tx.Where("server_id = ?", server.ID).Order("id DESC"), nil)

@@ -83,7 +83,8 @@ func CheckCustomTrait(name string) error {
 // RequiredTraits lists the custom traits that an aggregate's metadata requires.
 func RequiredTraits(metadata map[string]string) (traits []string) {
 	for key, value := range metadata {
-		if trait, isTrait := strings.CutPrefix(key, "trait:"); isTrait && customTrait.MatchString(trait) && strings.EqualFold(strings.TrimSpace(value), "required") {
+		trait, isTrait := strings.CutPrefix(key, "trait:")
+		if isTrait && customTrait.MatchString(trait) && strings.EqualFold(strings.TrimSpace(value), "required") {
 			traits = append(traits, trait)
 		}
 	}

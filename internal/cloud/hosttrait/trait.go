@@ -71,7 +71,8 @@ func Set(traits []Trait) []Trait { return slices.Compact(slices.Sorted(slices.Va
 func Missing(needs, offers []Trait) (lacks []Trait) {
 	_, anyBridge := slices.BinarySearch(offers, AnyBridge)
 	for _, need := range needs {
-		if _, offered := slices.BinarySearch(offers, need); !offered && (!anyBridge || !strings.HasPrefix(string(need), string(Bridge))) {
+		_, offered := slices.BinarySearch(offers, need)
+		if !offered && (!anyBridge || !strings.HasPrefix(string(need), string(Bridge))) {
 			lacks = append(lacks, need)
 		}
 	}

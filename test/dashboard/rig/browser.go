@@ -55,7 +55,8 @@ func (b Browser) Until(format string, args ...any) {
 	ctx, cancel := context.WithTimeout(b.tab, patience)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		if holds, _ := chromedp.Run(ctx, chromedp.Evaluate[bool](`document.readyState == "complete" && Boolean(`+expression+")")); holds {
+		holds, _ := chromedp.Run(ctx, chromedp.Evaluate[bool](`document.readyState == "complete" && Boolean(`+expression+")"))
+		if holds {
 			return
 		}
 	}

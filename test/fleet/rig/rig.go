@@ -132,7 +132,8 @@ func (c *Cluster) Accept(minions ...*Role) {
 	for i, m := range minions {
 		enrolments.Go(func() error {
 			identity, err := protocol.LoadIdentity(m.statePath())
-			if keys[i] = (client.KeyRef{Name: m.Name(), Fingerprint: identity.Fingerprint}); err != nil {
+			keys[i] = (client.KeyRef{Name: m.Name(), Fingerprint: identity.Fingerprint})
+			if err != nil {
 				return err
 			}
 			_, err = all.Enrol(c.T.Context(), store.Applicant{KeyRef: store.KeyRef(keys[i]), Cluster: c.Name}, math.MaxInt)

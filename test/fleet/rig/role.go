@@ -100,7 +100,8 @@ func (r *Role) Spawn(flags ...string) *Role {
 	require.NoError(r.t, err)
 	r.child, r.stop = child, func() {
 		// One that is stopped while it starts has not yet caught the signal.
-		if err := child.Stop(time.Minute); err != nil && !strings.Contains(err.Error(), "terminated") {
+		err := child.Stop(time.Minute)
+		if err != nil && !strings.Contains(err.Error(), "terminated") {
 			r.t.Errorf("the %s did not stop cleanly: %v\n%s", r.role, err, r.Logged())
 		}
 	}

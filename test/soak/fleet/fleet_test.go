@@ -124,7 +124,8 @@ func (s *soak) run(ctx context.Context, request client.JobRequest) (report clien
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	for {
-		if _, err = s.API.StartJob(ctx, request); err == nil {
+		_, err = s.API.StartJob(ctx, request)
+		if err == nil {
 			report, err = s.API.WaitJob(ctx, request.ID, nil)
 		}
 		refusal, refused := errors.AsType[*client.Error](err)

@@ -145,7 +145,8 @@ func (c *cloud) watch(databaseURL string) {
 		c.t.Cleanup(func() { _ = driver.Hypervisor.Close() })
 		c.Hosts = append(c.Hosts, invariant.Host{Compute: cfg.Compute, Driver: driver})
 	}
-	if c.Events = func() ([]invariant.Event, error) { return invariant.SimulatedEvents(c.Hosts) }; c.real {
+	c.Events = func() ([]invariant.Event, error) { return invariant.SimulatedEvents(c.Hosts) }
+	if c.real {
 		c.Events = c.watchQEMU()
 	}
 }

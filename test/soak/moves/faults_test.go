@@ -37,7 +37,8 @@ func (c *cloud) signal(name string, signal syscall.Signal) (pid int) {
 	text, _ := os.ReadFile(c.path("run", name+".pid"))
 	pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
 	namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid))
-	if own, _ := os.Readlink("/proc/self/ns/mnt"); namespace != own || syscall.Kill(pid, signal) != nil {
+	own, _ := os.Readlink("/proc/self/ns/mnt")
+	if namespace != own || syscall.Kill(pid, signal) != nil {
 		return 0
 	}
 	return pid

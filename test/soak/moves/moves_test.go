@@ -147,7 +147,8 @@ func (u *user) work(ctx context.Context) {
 	for backoff.Sleep(ctx, 100*time.Millisecond) == nil {
 		// A request is left to end by itself, so that one which hangs shows.
 		err := u.next(u.t.Context(), u.apis[u.dice.IntN(len(u.apis))])
-		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusInternalServerError || errors.Is(err, context.DeadlineExceeded) {
+		refusal, ok := errors.AsType[*client.Error](err)
+		if ok && refusal.Status == http.StatusInternalServerError || errors.Is(err, context.DeadlineExceeded) {
 			u.t.Errorf("the API must answer 503 in an outage, but: %v", err)
 		}
 	}

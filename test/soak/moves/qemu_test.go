@@ -46,7 +46,8 @@ func (c *cloud) watchQEMU() func() ([]invariant.Event, error) {
 			var started []string
 			pids, _ := filepath.Glob("/proc/[0-9]*")
 			for _, pid := range pids {
-				if name, _ := os.Readlink(pid + "/exe"); strings.Contains(name, "qemu-system") && runs[pid].console == "" && c.diskOf(pid) != "" {
+				name, _ := os.Readlink(pid + "/exe")
+				if strings.Contains(name, "qemu-system") && runs[pid].console == "" && c.diskOf(pid) != "" {
 					started = append(started, pid)
 				}
 			}
@@ -80,7 +81,8 @@ func (c *cloud) watchQEMU() func() ([]invariant.Event, error) {
 func (c *cloud) diskOf(pid string) string {
 	files, _ := os.ReadDir(pid + "/fd")
 	for _, file := range files {
-		if path, _ := os.Readlink(pid + "/fd/" + file.Name()); strings.HasPrefix(path, c.dir) && diskPath.MatchString(path) {
+		path, _ := os.Readlink(pid + "/fd/" + file.Name())
+		if strings.HasPrefix(path, c.dir) && diskPath.MatchString(path) {
 			return path
 		}
 	}

@@ -155,7 +155,8 @@ func (c *Client) withWatchdog(ctx context.Context, timeouts time.Duration, fn fu
 	}).Stop()
 
 	err := fn(limit)
-	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered && !fault.Is(err, fault.Unavailable) {
+	_, answered := errors.AsType[lv.Error](err)
+	if err != nil && !answered && !fault.Is(err, fault.Unavailable) {
 		return unreachable(err)
 	}
 	return err

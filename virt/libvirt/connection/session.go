@@ -22,7 +22,8 @@ type session struct {
 
 // dial opens a session, unless ctx ends first.
 func dial(ctx context.Context, uri *url.URL) (*session, error) {
-	if uri = WithSocket(uri); uri.Scheme != "qemu+unix" && (uri.Scheme != "qemu" || uri.Host != "") {
+	uri = WithSocket(uri)
+	if uri.Scheme != "qemu+unix" && (uri.Scheme != "qemu" || uri.Host != "") {
 		conn, err := lv.ConnectToURI(uri)
 		return &session{Libvirt: conn}, err
 	}

@@ -98,7 +98,8 @@ func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 	}
 	for i := range devices.Interfaces {
 		nic := &devices.Interfaces[i]
-		if nic.VirtualPort = nil; nic.Link != nil && nic.Link.State == "up" {
+		nic.VirtualPort = nil
+		if nic.Link != nil && nic.Link.State == "up" {
 			nic.Link = nil
 		}
 	}

@@ -85,7 +85,8 @@ func limitDisks(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain
 		return nil
 	}
 	for i, disk := range domain.Devices.Disks {
-		if was[disk.Target.Dev] = disk.IOTune; disk.Device == "disk" {
+		was[disk.Target.Dev] = disk.IOTune
+		if disk.Device == "disk" {
 			domain.Devices.Disks[i].IOTune = &libvirtxml.DomainDiskIOTune{
 				ReadBytesSec: uint64(l.ReadBytes), WriteBytesSec: uint64(l.WriteBytes), TotalBytesSec: uint64(l.TotalBytes),
 				ReadIopsSec: uint64(l.ReadOps), WriteIopsSec: uint64(l.WriteOps), TotalIopsSec: uint64(l.TotalOps),

@@ -45,7 +45,8 @@ func ApplyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[strin
 	roles = map[string]string{}
 	for _, slot := range FilePaths(domain) {
 		role := strings.TrimPrefix(*slot, domainxml.Placeholder)
-		if *slot, roles[files[role]] = files[role], role; *slot == "" {
+		*slot, roles[files[role]] = files[role], role
+		if *slot == "" {
 			err = fmt.Errorf("the copy has no %s file", role)
 		}
 	}

@@ -64,7 +64,8 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 }
 
 func portableListeners(address *string, listeners *[]libvirtxml.DomainGraphicListener) {
-	if ip := net.ParseIP(*address); *address != "" && !ip.IsUnspecified() && !ip.IsLoopback() {
+	ip := net.ParseIP(*address)
+	if *address != "" && !ip.IsUnspecified() && !ip.IsLoopback() {
 		*address, *listeners = "127.0.0.1", nil
 	}
 }

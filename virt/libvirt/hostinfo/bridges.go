@@ -41,7 +41,8 @@ func linkKinds() (map[string]string, error) {
 // ovsBridges asks Open vSwitch as libvirt will, so a bridge counts only if a guest could be plugged into it.
 // A link's kind does not tell: an internal port has a bridge's, and a bridge of the userspace datapath is a tap.
 func ovsBridges(ctx context.Context, kinds map[string]string) []string {
-	if all := slices.Collect(maps.Values(kinds)); !slices.Contains(all, "openvswitch") && !slices.Contains(all, "tun") {
+	all := slices.Collect(maps.Values(kinds))
+	if !slices.Contains(all, "openvswitch") && !slices.Contains(all, "tun") {
 		return nil
 	}
 	output, err := process.Run(ctx, "ovs-vsctl", "--timeout=2", "--verbose=syslog:off", "list-br")

@@ -21,7 +21,8 @@ func FeaturesOf(conn *lv.Libvirt, cpu *libvirtxml.DomainCPU) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if text, err = conn.ConnectBaselineCPU([]string{text}, lv.ConnectBaselineCPUExpandFeatures); err != nil {
+	text, err = conn.ConnectBaselineCPU([]string{text}, lv.ConnectBaselineCPUExpandFeatures)
+	if err != nil {
 		return nil, err
 	}
 	var expanded libvirtxml.DomainCPU
@@ -57,7 +58,8 @@ func (p *Host) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string,
 			}
 		}
 	}
-	if p.Features, err = FeaturesOf(conn, &p.model); err != nil {
+	p.Features, err = FeaturesOf(conn, &p.model)
+	if err != nil {
 		return nil, err
 	}
 	switch {

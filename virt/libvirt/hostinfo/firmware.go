@@ -68,12 +68,14 @@ func FindFirmware(dir string, libvirtVersion uint64, secure bool) (chosen Firmwa
 	for _, path := range paths {
 		d, _ := durable.ReadJSON[descriptor](path)
 		found := Firmware{d.Mapping.Executable, d.Mapping.Template}
-		if _, err := os.Stat(found.Code.Filename); err != nil || len(d.Targets) == 0 || d.Targets[0].Architecture != definition.GuestArch {
+		_, err := os.Stat(found.Code.Filename)
+		if err != nil || len(d.Targets) == 0 || d.Targets[0].Architecture != definition.GuestArch {
 			continue
 		}
 		loaders = append(loaders, found.Code.Filename)
 		// libvirt wants both files in one format.
-		if format := found.Code.Format; slices.Contains(d.Interfaces, "uefi") && found.Variables.Format == format && d.suits(secure) {
+		format := found.Code.Format
+		if slices.Contains(d.Interfaces, "uefi") && found.Variables.Format == format && d.suits(secure) {
 			first[format] = cmp.Or(first[format], found)
 		}
 	}

@@ -53,7 +53,8 @@ func ReadDomainCapabilities(conn *lv.Libvirt, virtType string) (a DomainCapabili
 	if unix.Stat("/dev/kvm", &kvm) == nil {
 		a.kvmChanged = kvm.Ctim
 	}
-	if a.domainCaps, err = conn.ConnectGetDomainCapabilities(nil, lv.OptString{definition.GuestArch}, nil, lv.OptString{virtType}, 0); err == nil {
+	a.domainCaps, err = conn.ConnectGetDomainCapabilities(nil, lv.OptString{definition.GuestArch}, nil, lv.OptString{virtType}, 0)
+	if err == nil {
 		a.qemuVersion, err = conn.ConnectGetVersion()
 	}
 	return a, err
@@ -138,7 +139,8 @@ func Probe(ctx context.Context, client *connection.Client, cfg config.Libvirt) (
 		}
 		p.VCPUs, p.RAMMiB = int64(cpus), int64(memoryKiB>>10)
 		p.Facts.CPU.Topology = hostfacts.CPUTopology{Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads)}
-		if capabilities, err = conn.ConnectGetCapabilities(); err != nil {
+		capabilities, err = conn.ConnectGetCapabilities()
+		if err != nil {
 			return err
 		}
 		p.LibvirtVersion, err = conn.ConnectGetLibVersion()
@@ -149,16 +151,19 @@ func Probe(ctx context.Context, client *connection.Client, cfg config.Libvirt) (
 		return nil, err
 	}
 	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // without it, emulation is the safe choice
-	if p.VirtType, err = chooseVirtType(cfg.VirtType, domainTypes(&caps), cpuinfo); err != nil {
+	p.VirtType, err = chooseVirtType(cfg.VirtType, domainTypes(&caps), cpuinfo)
+	if err != nil {
 		return nil, err
 	}
 	var features []string
 	var refusal error
 	err = client.Call(ctx, func(conn *lv.Libvirt) (err error) {
-		if p.Abilities, err = ReadDomainCapabilities(conn, p.VirtType); err != nil {
+		p.Abilities, err = ReadDomainCapabilities(conn, p.VirtType)
+		if err != nil {
 			return err
 		}
-		if features, err = p.probeCPU(conn, cfg); conn.IsConnected() { // so the fault is the settings'
+		features, err = p.probeCPU(conn, cfg)
+		if conn.IsConnected() { // so the fault is the settings'
 			refusal, err = err, nil
 		}
 		return err
