@@ -104,7 +104,9 @@ func listen(ctx context.Context, cfg config.API) (net.Listener, error) {
 
 // Assemble returns the APIs that the settings ask for, in the order in which they are matched, and
 // who judges their tokens.
-func Assemble(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node) (apis []rest.API, authority identity.Authority, err error) {
+func Assemble(
+	ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node,
+) (apis []rest.API, authority identity.Authority, err error) {
 	if cfg.Keystone.AuthURL == "" {
 		directory := identity.New(database, cfg.API.TokenExpiration.Duration)
 		authority, apis = directory, append(apis, identityapi.New(directory, cfg.API.Region, cfg.Glance.Endpoint))
@@ -127,16 +129,24 @@ func Assemble(ctx context.Context, cfg config.Config, database *db.DB, node *rpc
 }
 
 // NewHandler is the whole API. Its streams, and its copying of images, end with ctx.
-func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger) (http.Handler, error) {
+func NewHandler(
+	ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger,
+) (http.Handler, error) {
 	apis, authority, err := Assemble(ctx, cfg, database, node)
 	if err != nil {
 		return nil, err
 	}
 	_ = database.RequireRoom() // this sets the reserve aside
 	server := &rest.Server{
-		Identify: authority.Identify, LoginURL: authority.URL(), PublicURL: cfg.API.PublicURL,
-		Auditor: rest.NewAuditor(database), Stopping: ctx.Done(), MaxRequests: cfg.API.MaxRequests, RequireRoom: database.RequireRoom, Log: log,
-		Patience: 4 * cfg.Bus.ResponseTimeout.Duration,
+		Identify:    authority.Identify,
+		LoginURL:    authority.URL(),
+		PublicURL:   cfg.API.PublicURL,
+		Auditor:     rest.NewAuditor(database),
+		Stopping:    ctx.Done(),
+		MaxRequests: cfg.API.MaxRequests,
+		RequireRoom: database.RequireRoom,
+		Log:         log,
+		Patience:    4 * cfg.Bus.ResponseTimeout.Duration,
 	}
 	router, health := mux.NewRouter().SkipClean(true), monitor.Of(ctx)
 	router.HandleFunc("/healthz", health.Healthz).Methods(http.MethodGet, http.MethodHead)
@@ -150,10 +160,11 @@ func NewHandler(ctx context.Context, cfg config.Config, database *db.DB, node *r
 		server.Mount(router, api)
 	}
 	router.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return pages.Wants(r) }).Handler(pages)
-	server.Mount(router, rest.API{Routes: []rest.Route{rest.Get("/metrics", rest.Admin, func(r *rest.Request) (rest.Reply, error) {
-		health.Metrics(r.Writer, r.Request)
-		return rest.Reply{}, nil
-	})}})
+	server.Mount(router,
+		rest.API{Routes: []rest.Route{rest.Get("/metrics", rest.Admin, func(r *rest.Request) (rest.Reply, error) {
+			health.Metrics(r.Writer, r.Request)
+			return rest.Reply{}, nil
+		})}})
 	return handler, nil
 }
 

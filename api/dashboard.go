@@ -18,7 +18,9 @@ const ownHost = "api.invalid"
 
 // newDashboard connects the dashboard to the API without a socket, so that neither a proxy nor a
 // request's Host header decides where a user's token goes.
-func newDashboard(ctx context.Context, cfg config.Config, api http.Handler, log *slog.Logger) (*dashboard.Dashboard, error) {
+func newDashboard(
+	ctx context.Context, cfg config.Config, api http.Handler, log *slog.Logger,
+) (*dashboard.Dashboard, error) {
 	const origin = "http://" + ownHost
 	authURL := origin + "/identity/v3"
 	var keystone *remote.Service
@@ -59,7 +61,9 @@ func (s shortcut) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	reply := &bufferedReply{header: http.Header{}, status: http.StatusOK}
 	s.api.ServeHTTP(reply, r)
-	return &http.Response{StatusCode: reply.status, Header: reply.header, Body: io.NopCloser(reply), Request: r}, r.Body.Close()
+	return &http.Response{
+		StatusCode: reply.status, Header: reply.header, Body: io.NopCloser(reply), Request: r,
+	}, r.Body.Close()
 }
 
 type bufferedReply struct {

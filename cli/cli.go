@@ -46,7 +46,8 @@ func root(plugins []plugin.Plugin) *cobra.Command {
 	cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, c.CommandPath())
 	})
-	cmd.AddCommand(serve.Command(plugins...), serve.DatabaseCommand(), serve.ConfigCommand(plugins...), versionCommand(), dev.Command(plugins...), dev.DemoCommand())
+	cmd.AddCommand(serve.Command(plugins...), serve.DatabaseCommand(),
+		serve.ConfigCommand(plugins...), versionCommand(), dev.Command(plugins...), dev.DemoCommand())
 	cmd.AddCommand(operator.Commands()...)
 	scheduling := &cobra.Command{Use: "scheduler", Short: "Ask the scheduler what it would do"}
 	scheduling.Example = "  ferry scheduler simulate cases.jsonl"
@@ -77,7 +78,8 @@ func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Name this build", Example: "  ferry version", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "ferry %s (%s, %s/%s)\n", build.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "ferry %s (%s, %s/%s)\n",
+				build.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}

@@ -31,7 +31,8 @@ func TestEveryExampleInTheHelpIsACommandThatParses(t *testing.T) {
 		cmd, rest, err := root(nil).Find(words[1:])
 		require.NoError(t, err, line)
 		require.NoError(t, cmd.ParseFlags(rest), line)
-		assert.False(t, cmd.HasSubCommands() && !slices.Contains([]string{"dev", "serve", "doctor"}, cmd.Name()), "%s names no subcommand", line)
+		assert.False(t, cmd.HasSubCommands() && !slices.Contains([]string{"dev", "serve", "doctor"}, cmd.Name()),
+			"%s names no subcommand", line)
 		assert.NoError(t, cmd.ValidateArgs(cmd.Flags().Args()), line)
 	}
 }

@@ -22,8 +22,10 @@ func TestDoctorHostNeedsNoCloudAndFailsOnAProblem(t *testing.T) {
 		cmd.SetOut(&out)
 		cmd.SetErr(io.Discard)
 		cmd.SetArgs(append([]string{
-			"doctor", "host", "--config", os.DevNull, "--set", "compute.host=host1", "--set", "compute.state_path=" + filepath.Join(dir, "state"),
-			"--set", "libvirt.connection_uri=qemu:///system?socket=" + filepath.Join(dir, "none"), "--set", "images.url=http://127.0.0.1:0",
+			"doctor", "host", "--config", os.DevNull, "--set", "compute.host=host1",
+			"--set", "compute.state_path=" + filepath.Join(dir, "state"),
+			"--set", "libvirt.connection_uri=qemu:///system?socket=" + filepath.Join(dir, "none"),
+			"--set", "images.url=http://127.0.0.1:0",
 		}, args...))
 		err := cmd.ExecuteContext(t.Context())
 		return out.String(), err

@@ -37,7 +37,8 @@ func (c *Client) Project(ctx context.Context, nameOrID string) (Project, error) 
 	if at := slices.IndexFunc(all, func(p Project) bool { return p.ID == nameOrID }); at >= 0 {
 		return all[at], nil
 	}
-	return only("project", nameOrID, slices.DeleteFunc(all, func(p Project) bool { return p.Name != nameOrID }), func(p Project) string { return p.ID })
+	return only("project", nameOrID, slices.DeleteFunc(all, func(p Project) bool { return p.Name != nameOrID }),
+		func(p Project) string { return p.ID })
 }
 
 // Role is one of an application credential's.
@@ -76,10 +77,15 @@ func (c *Client) credentialsPath(id ...string) string {
 }
 
 // CreateApplicationCredential makes one for the client's own user and project.
-func (c *Client) CreateApplicationCredential(ctx context.Context, credential ApplicationCredential) (ApplicationCredential, error) {
+func (c *Client) CreateApplicationCredential(
+	ctx context.Context, credential ApplicationCredential,
+) (ApplicationCredential, error) {
 	const key = "application_credential"
 	reply, _, err := do[map[string]keystoneCredential](ctx, c, call{
-		method: http.MethodPost, service: identityService, path: c.credentialsPath(), body: map[string]ApplicationCredential{key: credential},
+		method:  http.MethodPost,
+		service: identityService,
+		path:    c.credentialsPath(),
+		body:    map[string]ApplicationCredential{key: credential},
 	})
 	return reply[key].credential(), err
 }

@@ -42,7 +42,8 @@ type AuditFilter struct {
 
 // Audit passes each entry to each, oldest first, until that fails. It is for administrators.
 func (c *Client) Audit(ctx context.Context, filter AuditFilter, each func(AuditEntry) error) error {
-	query := queryOf("user_name", filter.UserName, "project_id", filter.ProjectID, "subject", filter.Subject, "outcome", filter.Outcome)
+	query := queryOf("user_name", filter.UserName, "project_id",
+		filter.ProjectID, "subject", filter.Subject, "outcome", filter.Outcome)
 	for key, at := range map[string]time.Time{"since": filter.Since, "before": filter.Before} {
 		if !at.IsZero() {
 			query.Set(key, at.UTC().Format(time.RFC3339Nano))
@@ -51,18 +52,19 @@ func (c *Client) Audit(ctx context.Context, filter AuditFilter, each func(AuditE
 	if filter.Last != 0 {
 		query.Set("last", strconv.Itoa(filter.Last))
 	}
-	_, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodGet, service: ferryService, path: "/audit", query: query, read: func(body io.Reader) error {
-		for lines := json.NewDecoder(body); ; {
-			var entry AuditEntry
-			if err := lines.Decode(&entry); errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
+	_, _, err := do[json.RawMessage](ctx, c,
+		call{method: http.MethodGet, service: ferryService, path: "/audit", query: query, read: func(body io.Reader) error {
+			for lines := json.NewDecoder(body); ; {
+				var entry AuditEntry
+				if err := lines.Decode(&entry); errors.Is(err, io.EOF) {
+					return nil
+				} else if err != nil {
+					return err
+				}
+				if err := each(entry); err != nil {
+					return err
+				}
 			}
-			if err := each(entry); err != nil {
-				return err
-			}
-		}
-	}})
+		}})
 	return err
 }

@@ -17,7 +17,8 @@ type Flavor struct {
 
 // Flavors lists those that the user may see.
 func (c *Client) Flavors(ctx context.Context) ([]Flavor, error) {
-	return getAll(ctx, c, computeService, "/flavors/detail", "flavors", queryOf("is_public", "None"), func(f Flavor) string { return f.ID })
+	return getAll(ctx, c, computeService, "/flavors/detail", "flavors",
+		queryOf("is_public", "None"), func(f Flavor) string { return f.ID })
 }
 
 // Flavor finds a flavor by its id or its name.
@@ -66,7 +67,8 @@ type Keypair struct {
 
 // Keypairs lists the user's own.
 func (c *Client) Keypairs(ctx context.Context) ([]Keypair, error) {
-	found, err := getAll(ctx, c, computeService, "/os-keypairs", "keypairs", queryOf(), func(k map[string]Keypair) string { return k["keypair"].Name })
+	found, err := getAll(ctx, c, computeService, "/os-keypairs", "keypairs",
+		queryOf(), func(k map[string]Keypair) string { return k["keypair"].Name })
 	keys := make([]Keypair, len(found))
 	for i := range found {
 		keys[i] = found[i]["keypair"]
@@ -76,5 +78,6 @@ func (c *Client) Keypairs(ctx context.Context) ([]Keypair, error) {
 
 // AddKeypair stores a public key in OpenSSH's format.
 func (c *Client) AddKeypair(ctx context.Context, name, publicKey string) error {
-	return c.tell(ctx, http.MethodPost, computeService, "/os-keypairs", map[string]Keypair{"keypair": {Name: name, PublicKey: publicKey}})
+	return c.tell(ctx, http.MethodPost, computeService, "/os-keypairs",
+		map[string]Keypair{"keypair": {Name: name, PublicKey: publicKey}})
 }

@@ -97,7 +97,9 @@ func (c *Client) tell(ctx context.Context, method, service, path string, body an
 
 // get fetches the value that a reply holds under key.
 func get[T any](ctx context.Context, c *Client, service, path, key string, query url.Values) (value T, err error) {
-	reply, _, err := do[map[string]json.RawMessage](ctx, c, call{method: http.MethodGet, service: service, path: path, query: query})
+	reply, _, err := do[map[string]json.RawMessage](ctx, c, call{
+		method: http.MethodGet, service: service, path: path, query: query,
+	})
 	if err == nil {
 		err = json.Unmarshal(reply[key], &value)
 	}
@@ -105,7 +107,9 @@ func get[T any](ctx context.Context, c *Client, service, path, key string, query
 }
 
 // getAll follows a list's markers to its end.
-func getAll[T any](ctx context.Context, c *Client, service, path, key string, query url.Values, marker func(T) string) ([]T, error) {
+func getAll[T any](
+	ctx context.Context, c *Client, service, path, key string, query url.Values, marker func(T) string,
+) ([]T, error) {
 	const pageSize = 1000
 	query.Set("limit", fmt.Sprint(pageSize))
 	all := []T{}
@@ -123,7 +127,9 @@ func (c *Client) try(ctx context.Context, request call, reply any) (http.Header,
 	s := c.current()
 	endpoint, listed := s.endpoints[request.service]
 	if !listed && s.token != "" && s.project.ID == "" && s.user.ID != "" {
-		return nil, errors.New("the login named no project, and the user has no default one: set project_name, or OS_PROJECT_NAME")
+		return nil, errors.New(
+			"the login named no project, and the user has no default one: set project_name, or OS_PROJECT_NAME",
+		)
 	} else if !listed {
 		return nil, fmt.Errorf("the cloud lists no %s service for this project and region", request.service)
 	}
@@ -199,7 +205,9 @@ func only[T any](kind, nameOrID string, matches []T, id func(T) string) (T, erro
 	var none T
 	switch len(matches) {
 	case 0:
-		return none, &Error{Status: http.StatusNotFound, Message: fmt.Sprintf("No %s has the name or id %.200q.", kind, nameOrID)}
+		return none, &Error{
+			Status: http.StatusNotFound, Message: fmt.Sprintf("No %s has the name or id %.200q.", kind, nameOrID),
+		}
 	case 1:
 		return matches[0], nil
 	}

@@ -33,22 +33,35 @@ func (f cloudFiles) credentials(name string) (Credentials, error) {
 	}
 	auth, endpoint, settings, err := clouds.Parse(
 		clouds.WithCloudName(name), clouds.WithCloudsYAML(f.clouds[name].document("clouds", name)),
-		clouds.WithSecureYAML(f.secure[name].document("clouds", name)), clouds.WithCloudsPublicYAML(f.profiles[profile].document("public-clouds", profile)),
-		clouds.WithRegion(cmp.Or(key("region_name"), env("REGION_NAME"), key("first_region"))), clouds.WithEndpointType(cmp.Or(key("interface"), env("INTERFACE"))),
-		clouds.WithCACertPath(caCert), clouds.WithClientCertPath(cmp.Or(key("cert"), env("CERT"))), clouds.WithClientKeyPath(cmp.Or(key("key"), env("KEY"), key("cert"))),
-		clouds.WithInsecure(isWord(key("insecure"), "true", "yes", "on", "1") || isWord(key("verify"), "false", "no", "off", "0")))
+		clouds.WithSecureYAML(f.secure[name].document("clouds", name)),
+		clouds.WithCloudsPublicYAML(f.profiles[profile].document("public-clouds", profile)),
+		clouds.WithRegion(cmp.Or(key("region_name"), env("REGION_NAME"), key("first_region"))),
+		clouds.WithEndpointType(cmp.Or(key("interface"), env("INTERFACE"))),
+		clouds.WithCACertPath(caCert), clouds.WithClientCertPath(cmp.Or(key("cert"), env("CERT"))),
+		clouds.WithClientKeyPath(cmp.Or(key("key"), env("KEY"), key("cert"))),
+		clouds.WithInsecure(isWord(key("insecure"), "true", "yes", "on", "1") ||
+			isWord(key("verify"), "false", "no", "off", "0")))
 	if err != nil {
 		return Credentials{}, err
 	}
 	c := Credentials{
-		AuthURL: strings.ReplaceAll(auth.IdentityEndpoint, "{region_name}", endpoint.Region), Region: endpoint.Region, CACert: caCert,
-		Username: auth.Username, UserID: auth.UserID, UserDomainID: auth.DomainID, UserDomainName: auth.DomainName,
-		ProjectID: auth.TenantID, ProjectName: auth.TenantName, Token: auth.TokenID,
-		ProjectDomainID: cmp.Or(key("project_domain_id"), key("domain_id")), ProjectDomainName: cmp.Or(key("project_domain_name"), key("domain_name")),
+		AuthURL:           strings.ReplaceAll(auth.IdentityEndpoint, "{region_name}", endpoint.Region),
+		Region:            endpoint.Region,
+		CACert:            caCert,
+		Username:          auth.Username,
+		UserID:            auth.UserID,
+		UserDomainID:      auth.DomainID,
+		UserDomainName:    auth.DomainName,
+		ProjectID:         auth.TenantID,
+		ProjectName:       auth.TenantName,
+		Token:             auth.TokenID,
+		ProjectDomainID:   cmp.Or(key("project_domain_id"), key("domain_id")),
+		ProjectDomainName: cmp.Or(key("project_domain_name"), key("domain_name")),
 		// Horizon writes the file without the password.
 		Password:                    cmp.Or(auth.Password, env("PASSWORD")),
 		ApplicationCredentialSecret: cmp.Or(auth.ApplicationCredentialSecret, env("APPLICATION_CREDENTIAL_SECRET")),
-		ApplicationCredentialID:     auth.ApplicationCredentialID, ApplicationCredentialName: auth.ApplicationCredentialName,
+		ApplicationCredentialID:     auth.ApplicationCredentialID,
+		ApplicationCredentialName:   auth.ApplicationCredentialName,
 	}
 	if c.UserDomainName == "" {
 		c.UserDomainID = cmp.Or(c.UserDomainID, key("default_domain"))
@@ -97,7 +110,8 @@ func (c Credentials) using(authType string) (Credentials, error) {
 			return c, fmt.Errorf("auth_type is %s, but there is no token", authType)
 		}
 	default:
-		return c, fmt.Errorf("auth_type is %.40q, but ferry logs in with password, token or v3applicationcredential", authType)
+		return c, fmt.Errorf("auth_type is %.40q, but ferry logs in with password, token or v3applicationcredential",
+			authType)
 	}
 	return c, nil
 }

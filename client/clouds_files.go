@@ -38,7 +38,8 @@ func readCloudFiles() (files cloudFiles, err error) {
 	userDir, _ := os.UserConfigDir()
 	home, _ := os.UserHomeDir()
 	dirs := slices.Compact([]string{
-		".", filepath.Join(userDir, "openstack"), filepath.Join(home, ".config", "openstack"), "/etc/xdg/openstack", "/etc/openstack",
+		".", filepath.Join(userDir, "openstack"),
+		filepath.Join(home, ".config", "openstack"), "/etc/xdg/openstack", "/etc/openstack",
 	})
 	path, document, err := readFirst("clouds", env("CLIENT_CONFIG_FILE"), dirs)
 	if err != nil {

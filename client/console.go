@@ -29,13 +29,17 @@ type Console struct {
 
 // Console attaches to a server's serial port until ctx ends, and takes it from whoever had it.
 func (c *Client) Console(ctx context.Context, serverID string) (*Console, error) {
-	opened, _, err := do[map[string]string](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "console")})
+	opened, _, err := do[map[string]string](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "console"),
+	})
 	if err != nil {
 		return nil, err
 	}
 	path := pathOf("servers", serverID, "console", opened["session"])
 	return &Console{exchange: func(e ConsoleExchange) (ConsoleOutput, error) {
-		reply, _, err := do[map[string]ConsoleOutput](ctx, c, call{method: http.MethodPost, service: ferryService, path: path, body: e})
+		reply, _, err := do[map[string]ConsoleOutput](ctx, c, call{
+			method: http.MethodPost, service: ferryService, path: path, body: e,
+		})
 		return reply["console"], err
 	}}, nil
 }

@@ -65,7 +65,8 @@ func LoadCredentials(cloud string) (Credentials, error) {
 	case err != nil:
 		return c, fmt.Errorf("%s: cloud %q: %w", files.path, cloud, err)
 	case missing == "password":
-		return c, fmt.Errorf("%s: cloud %q has no auth.password, there or in a secure.yaml, and %w", files.path, cloud, ErrNoPassword)
+		return c, fmt.Errorf("%s: cloud %q has no auth.password, there or in a secure.yaml, and %w",
+			files.path, cloud, ErrNoPassword)
 	case missing != "":
 		return c, fmt.Errorf("%s: cloud %q has no auth.%s", files.path, cloud, missing)
 	}

@@ -44,7 +44,12 @@ clouds:
 	got, err := client.LoadCredentials("")
 	require.NoError(t, err)
 	assert.Equal(t, client.Credentials{
-		AuthURL: "http://127.0.0.1:8774/identity", Username: "ops", Password: "secret", ProjectID: "0123", UserDomainName: "Default", Region: "RegionOne",
+		AuthURL:        "http://127.0.0.1:8774/identity",
+		Username:       "ops",
+		Password:       "secret",
+		ProjectID:      "0123",
+		UserDomainName: "Default",
+		Region:         "RegionOne",
 	}, got)
 }
 
@@ -68,13 +73,22 @@ func inDirectory(t *testing.T, files map[string]string) {
 func TestEverySpellingOfOpenStacksGivesTheSameCredentials(t *testing.T) {
 	const auth = "auth_url: 'http://keystone/v3', username: ops, project_name: web"
 	for name, files := range map[string]map[string]string{
-		"secure.yaml": {"clouds.yaml": "clouds: {prod: {auth: {" + auth + ", password: old}}}", "secure.yaml": "clouds: {prod: {auth: {password: 0123}}}"},
-		"in two places": {
-			".config/openstack/clouds.yml": "clouds: {prod: {auth: {" + auth + "}}}", "secure.json": `{"clouds": {"prod": {"auth": {"password": "0123"}}}}`,
+		"secure.yaml": {
+			"clouds.yaml": "clouds: {prod: {auth: {" + auth + ", password: old}}}",
+			"secure.yaml": "clouds: {prod: {auth: {password: 0123}}}",
 		},
-		"older names":  {"clouds.yaml": "clouds: {prod: {auth_plugin: password, auth: {auth-url: 'http://keystone/v3', user-name: ops, tenant_name: web, password: 0123}}}"},
-		"outside auth": {"clouds.yaml": "clouds: {prod: {" + auth + ", password: 0123, auth_type: v3password, token: stale, networks: [{name: lan}]}}"},
-		"an anchor":    {"clouds.yaml": "base: &base {" + auth + "}\nclouds: {prod: {auth: {<<: *base, password: 0123}}}"},
+		"in two places": {
+			".config/openstack/clouds.yml": "clouds: {prod: {auth: {" + auth + "}}}",
+			"secure.json":                  `{"clouds": {"prod": {"auth": {"password": "0123"}}}}`,
+		},
+		"older names": {
+			"clouds.yaml": "clouds: {prod: {auth_plugin: password, auth: {auth-url: 'http://keystone/v3', user-name: ops, tenant_name: web, password: 0123}}}",
+		},
+		"outside auth": {
+			"clouds.yaml": "clouds: {prod: {" + auth +
+				", password: 0123, auth_type: v3password, token: stale, networks: [{name: lan}]}}",
+		},
+		"an anchor": {"clouds.yaml": "base: &base {" + auth + "}\nclouds: {prod: {auth: {<<: *base, password: 0123}}}"},
 		"a profile": {
 			"clouds.yaml":        "clouds: {prod: {profile: ours, auth: {username: ops, project_name: web, password: 0123}}}",
 			"clouds-public.yaml": "public-clouds: {ours: {auth: {auth_url: 'http://keystone/v3'}}}",
@@ -85,7 +99,8 @@ func TestEverySpellingOfOpenStacksGivesTheSameCredentials(t *testing.T) {
 			for _, cloud := range []string{"prod", ""} {
 				got, err := client.LoadCredentials(cloud)
 				require.NoError(t, err)
-				assert.Equal(t, client.Credentials{AuthURL: "http://keystone/v3", Username: "ops", Password: "0123", ProjectName: "web"}, got)
+				assert.Equal(t,
+					client.Credentials{AuthURL: "http://keystone/v3", Username: "ops", Password: "0123", ProjectName: "web"}, got)
 			}
 		})
 	}
@@ -94,13 +109,19 @@ func TestEverySpellingOfOpenStacksGivesTheSameCredentials(t *testing.T) {
 func TestTheRestOfACloudsKeysAreHonouredOrRefused(t *testing.T) {
 	const auth = "auth_url: 'http://keystone/v3', username: ops, password: pw"
 	inDirectory(t, map[string]string{"clouds.yaml": "clouds:\n" +
-		"  lab: {verify: no, interface: internal, regions: [{name: east}], auth: {" + auth + ", project_name: web, domain_name: corp}}\n" +
-		"  sso: {auth_type: v3oidcpassword, auth: {" + auth + "}}\n  root: {auth: {" + auth + ", system_scope: all}}\n  empty:\n"})
+		"  lab: {verify: no, interface: internal, regions: [{name: east}], auth: {" +
+		auth + ", project_name: web, domain_name: corp}}\n" +
+		"  sso: {auth_type: v3oidcpassword, auth: {" + auth +
+		"}}\n  root: {auth: {" + auth + ", system_scope: all}}\n  empty:\n"})
 	lab, err := client.LoadCredentials("lab")
 	require.NoError(t, err)
 	assert.True(t, lab.TLS.InsecureSkipVerify)
-	assert.Equal(t, []string{"internal", "east", "corp", "corp"}, []string{lab.Interface, lab.Region, lab.UserDomainName, lab.ProjectDomainName})
-	for cloud, refusal := range map[string]string{"sso": "v3oidcpassword", "root": "system_scope", "empty": "no auth.auth_url", "": "OS_AUTH_URL is not set"} {
+	assert.Equal(t, []string{"internal", "east", "corp", "corp"}, []string{
+		lab.Interface, lab.Region, lab.UserDomainName, lab.ProjectDomainName,
+	})
+	for cloud, refusal := range map[string]string{
+		"sso": "v3oidcpassword", "root": "system_scope", "empty": "no auth.auth_url", "": "OS_AUTH_URL is not set",
+	} {
 		_, err := client.LoadCredentials(cloud)
 		require.ErrorContains(t, err, refusal)
 	}

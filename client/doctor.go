@@ -42,7 +42,9 @@ type Finding struct {
 
 // Examine compares the ledger, the servers, and each host's domains and disk files. It is for administrators.
 func (c *Client) Examine(ctx context.Context, examination DoctorOptions) (Diagnosis, error) {
-	reply, _, err := do[map[string]Diagnosis](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/doctor", body: examination})
+	reply, _, err := do[map[string]Diagnosis](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: "/doctor", body: examination,
+	})
 	return reply["diagnosis"], err
 }
 
@@ -58,14 +60,17 @@ func (c *Client) changeService(ctx context.Context, host, method string, body an
 	var services []service
 	var err error
 	if host != "" {
-		services, err = get[[]service](ctx, c, computeService, "/os-services", "services", queryOf("host", host, "binary", "nova-compute"))
+		services, err = get[[]service](ctx, c, computeService, "/os-services",
+			"services", queryOf("host", host, "binary", "nova-compute"))
 	}
 	if err != nil {
 		return err
 	}
 	found, err := only("host", host, services, func(s service) string { return s.ID })
 	if err == nil {
-		_, _, err = do[json.RawMessage](ctx, c, call{method: method, service: computeService, path: pathOf("os-services", found.ID), body: body})
+		_, _, err = do[json.RawMessage](ctx, c, call{
+			method: method, service: computeService, path: pathOf("os-services", found.ID), body: body,
+		})
 	}
 	return err
 }

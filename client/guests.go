@@ -29,8 +29,12 @@ type Adoption struct {
 
 // Adopt makes servers of libvirt domains without restarting them. Each one that is not refused has
 // an operation under requestID, to Wait for. It is for administrators.
-func (c *Client) Adopt(ctx context.Context, host string, options AdoptionOptions) (adoptions []Adoption, requestID string, err error) {
-	reply, id, err := do[map[string][]Adoption](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("hosts", host, "adoptions"), body: options})
+func (c *Client) Adopt(
+	ctx context.Context, host string, options AdoptionOptions,
+) (adoptions []Adoption, requestID string, err error) {
+	reply, id, err := do[map[string][]Adoption](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: pathOf("hosts", host, "adoptions"), body: options,
+	})
 	return reply["adoptions"], id, err
 }
 
@@ -43,7 +47,9 @@ type EvacuationOptions struct {
 
 // Evacuate restarts a server whose host has been forced down. It is for administrators.
 func (c *Client) Evacuate(ctx context.Context, serverID string, options EvacuationOptions) (Request, error) {
-	_, id, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "evacuation"), body: options})
+	_, id, err := do[json.RawMessage](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "evacuation"), body: options,
+	})
 	return Request{ID: id, ServerID: serverID}, err
 }
 

@@ -124,19 +124,25 @@ type ResumeOptions struct {
 
 // PlanHostOperation changes nothing.
 func (c *Client) PlanHostOperation(ctx context.Context, request HostRequest) (HostPlan, error) {
-	reply, _, err := do[map[string]HostPlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/host-operations/dry-run", body: request})
+	reply, _, err := do[map[string]HostPlan](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: "/host-operations/dry-run", body: request,
+	})
 	return reply["plan"], err
 }
 
 // StartHostOperation returns once the operation is stored.
 func (c *Client) StartHostOperation(ctx context.Context, request HostRequest) (HostOperation, error) {
-	reply, _, err := do[map[string]HostOperation](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/host-operations", body: request})
+	reply, _, err := do[map[string]HostOperation](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: "/host-operations", body: request,
+	})
 	return reply["host_operation"], err
 }
 
 // HostOperations lists them, newest first.
 func (c *Client) HostOperations(ctx context.Context) ([]HostOperation, error) {
-	return getAll(ctx, c, ferryService, "/host-operations", "host_operations", queryOf(), func(o HostOperation) string { return o.ID })
+	return getAll(ctx, c, ferryService, "/host-operations", "host_operations", queryOf(), func(o HostOperation) string {
+		return o.ID
+	})
 }
 
 // HostOperation finds one by its id.
@@ -165,10 +171,11 @@ func (c *Client) changeHostOperation(ctx context.Context, id, verb string, how R
 
 // WaitHostOperation passes each state of an operation to watch, until it stops. If ctx ends first, it goes on.
 func (c *Client) WaitHostOperation(ctx context.Context, id string, watch func(HostOperation)) (HostOperation, error) {
-	return poll(ctx, time.Second, func() (HostOperation, error) { return c.HostOperation(ctx, id) }, func(op HostOperation) bool {
-		watch(op)
-		return op.FinishedAt != nil
-	})
+	return poll(ctx, time.Second, func() (HostOperation, error) { return c.HostOperation(ctx, id) },
+		func(op HostOperation) bool {
+			watch(op)
+			return op.FinishedAt != nil
+		})
 }
 
 // Resumption is the earlier name of ResumeOptions.

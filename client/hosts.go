@@ -20,7 +20,9 @@ func (c *Client) Host(ctx context.Context, name string) (Host, error) {
 
 // HostCapacities lists every host with its limits. It is for administrators.
 func (c *Client) HostCapacities(ctx context.Context) ([]HostCapacity, error) {
-	return getAll(ctx, c, ferryService, "/capacity/hosts", "hosts", queryOf(), func(h HostCapacity) string { return h.Name })
+	return getAll(ctx, c, ferryService, "/capacity/hosts", "hosts", queryOf(), func(h HostCapacity) string {
+		return h.Name
+	})
 }
 
 // DisableHost keeps new servers off a host, and leaves those that it has. It is for administrators.

@@ -47,7 +47,9 @@ func (c *Client) ImagesOffered(ctx context.Context) ([]ImageDetails, error) {
 // projects, which anybody can give any name.
 func (c *Client) Image(ctx context.Context, nameOrID string) (Image, error) {
 	if isUUID(nameOrID) {
-		image, _, err := do[Image](ctx, c, call{method: http.MethodGet, service: imageService, path: pathOf("v2", "images", nameOrID)})
+		image, _, err := do[Image](ctx, c, call{
+			method: http.MethodGet, service: imageService, path: pathOf("v2", "images", nameOrID),
+		})
 		if !hasStatus(err, http.StatusNotFound) {
 			return image, err
 		}
@@ -70,13 +72,19 @@ func (c *Client) Image(ctx context.Context, nameOrID string) (Image, error) {
 
 // CreateImage adds an image with the given content. If the content is refused, no image is left.
 func (c *Client) CreateImage(ctx context.Context, image Image, content io.Reader) (Image, error) {
-	image, _, err := do[Image](ctx, c, call{method: http.MethodPost, service: imageService, path: "/v2/images", body: image})
+	image, _, err := do[Image](ctx, c, call{
+		method: http.MethodPost, service: imageService, path: "/v2/images", body: image,
+	})
 	if err != nil {
 		return Image{}, err
 	}
 	path := pathOf("v2", "images", image.ID)
-	if _, _, err := do[json.RawMessage](ctx, c, call{method: http.MethodPut, service: imageService, path: path + "/file", upload: io.NopCloser(content)}); err != nil {
-		_, _, deleteErr := do[json.RawMessage](context.WithoutCancel(ctx), c, call{method: http.MethodDelete, service: imageService, path: path})
+	if _, _, err := do[json.RawMessage](ctx, c, call{
+		method: http.MethodPut, service: imageService, path: path + "/file", upload: io.NopCloser(content),
+	}); err != nil {
+		_, _, deleteErr := do[json.RawMessage](context.WithoutCancel(ctx), c, call{
+			method: http.MethodDelete, service: imageService, path: path,
+		})
 		return Image{}, errors.Join(err, deleteErr)
 	}
 	return image, nil
@@ -84,7 +92,8 @@ func (c *Client) CreateImage(ctx context.Context, image Image, content io.Reader
 
 // ShareImage offers an image whose visibility is shared to another project.
 func (c *Client) ShareImage(ctx context.Context, id, projectID string) error {
-	return c.tell(ctx, http.MethodPost, imageService, pathOf("v2", "images", id, "members"), map[string]string{"member": projectID})
+	return c.tell(ctx, http.MethodPost, imageService,
+		pathOf("v2", "images", id, "members"), map[string]string{"member": projectID})
 }
 
 // UnshareImage takes back ShareImage. The project's servers keep their disks.

@@ -31,7 +31,9 @@ type JobOutputPage struct {
 }
 
 // JobOutputPage reads up to limit bytes, from start, of what a job printed on a minion where it has ended.
-func (c *Client) JobOutputPage(ctx context.Context, id, minion string, stderr bool, start, limit int) (JobOutputPage, error) {
+func (c *Client) JobOutputPage(
+	ctx context.Context, id, minion string, stderr bool, start, limit int,
+) (JobOutputPage, error) {
 	query := queryOf("stderr", strconv.FormatBool(stderr), "start", strconv.Itoa(start), "limit", strconv.Itoa(limit))
 	return fleetCall[JobOutputPage](ctx, c, http.MethodGet, query, nil, "jobs", id, "output", minion)
 }

@@ -113,8 +113,12 @@ func DialMaster(socket string) *Client {
 	}
 }
 
-func fleetCall[T any](ctx context.Context, c *Client, method string, query url.Values, body any, path ...string) (T, error) {
-	reply, _, err := do[T](ctx, c, call{method: method, service: ferryService, path: "/fleet" + pathOf(path...), query: query, body: body})
+func fleetCall[T any](
+	ctx context.Context, c *Client, method string, query url.Values, body any, path ...string,
+) (T, error) {
+	reply, _, err := do[T](ctx, c, call{
+		method: method, service: ferryService, path: "/fleet" + pathOf(path...), query: query, body: body,
+	})
 	return reply, err
 }
 
@@ -133,7 +137,8 @@ func throughOutage[T any](ctx context.Context, patience time.Duration, request f
 			failedAt = time.Now()
 		}
 		refusal, refused := errors.AsType[*Error](err)
-		if err == nil || refused && refusal.Status < http.StatusInternalServerError || time.Since(failedAt) > patience || delay.Wait(ctx) != nil {
+		if err == nil || refused && refusal.Status < http.StatusInternalServerError ||
+			time.Since(failedAt) > patience || delay.Wait(ctx) != nil {
 			return reply, err
 		}
 	}
@@ -152,7 +157,9 @@ func (c *Client) StartJob(ctx context.Context, request JobRequest) (Dispatch, er
 		request.Args = nil
 	}
 	const patience = 2 * time.Second // enough to learn the fate of a request whose reply was lost
-	return throughOutage(ctx, patience, func() (Dispatch, error) { return fleetCall[Dispatch](ctx, c, http.MethodPost, nil, request, "jobs") })
+	return throughOutage(ctx, patience, func() (Dispatch, error) {
+		return fleetCall[Dispatch](ctx, c, http.MethodPost, nil, request, "jobs")
+	})
 }
 
 // RetryJob starts a job again on the targets where it did not succeed, unknown ones too.
@@ -167,7 +174,8 @@ func (c *Client) CancelJob(ctx context.Context, id string) error {
 
 // Jobs lists up to limit jobs, newest first, from after the one that marker names, if any.
 func (c *Client) Jobs(ctx context.Context, marker string, limit int) ([]Job, error) {
-	return get[[]Job](ctx, c, ferryService, "/fleet/jobs", "jobs", queryOf("marker", marker, "limit", strconv.Itoa(limit)))
+	return get[[]Job](ctx, c, ferryService, "/fleet/jobs", "jobs",
+		queryOf("marker", marker, "limit", strconv.Itoa(limit)))
 }
 
 // Job returns the present state of a job, by its id or the start of that.

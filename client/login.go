@@ -71,7 +71,8 @@ func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := c.login(ctx); err != nil {
-		return nil, fmt.Errorf("log in as %s: %w", cmp.Or(credentials.Username, credentials.UserID, credentials.ApplicationCredentialID, "a token's user"), err)
+		return nil, fmt.Errorf("log in as %s: %w",
+			cmp.Or(credentials.Username, credentials.UserID, credentials.ApplicationCredentialID, "a token's user"), err)
 	}
 	return c, nil
 }
@@ -93,7 +94,9 @@ func (c *Credentials) request() (auth authRequest) {
 		auth.Identity.Methods, auth.Identity.Password = []string{"password"}, map[string]authRef{"user": user}
 	}
 	if c.ProjectID != "" || c.ProjectName != "" {
-		auth.Scope = map[string]authRef{"project": refer(c.ProjectID, c.ProjectName, c.ProjectDomainID, c.ProjectDomainName)}
+		auth.Scope = map[string]authRef{
+			"project": refer(c.ProjectID, c.ProjectName, c.ProjectDomainID, c.ProjectDomainName),
+		}
 	}
 	return auth
 }
@@ -102,11 +105,17 @@ func (c *Client) login(ctx context.Context) error {
 	creds := c.credentials
 	address := strings.TrimSuffix(strings.TrimRight(creds.AuthURL, "/"), "/v3") + "/v3"
 	var reply authReply
-	header, err := c.send(ctx, address+"/auth/tokens", "", call{method: http.MethodPost, body: map[string]authRequest{"auth": creds.request()}}, &reply)
+	header, err := c.send(ctx, address+"/auth/tokens", "",
+		call{method: http.MethodPost, body: map[string]authRequest{"auth": creds.request()}}, &reply)
 	if err != nil {
 		return err
 	}
-	s := session{token: header.Get("X-Subject-Token"), user: reply.Token.User, project: reply.Token.Project, endpoints: map[string]string{}}
+	s := session{
+		token:     header.Get("X-Subject-Token"),
+		user:      reply.Token.User,
+		project:   reply.Token.Project,
+		endpoints: map[string]string{},
+	}
 	for _, role := range reply.Token.Roles {
 		s.admin = s.admin || role.Name == "admin"
 	}

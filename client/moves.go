@@ -52,7 +52,9 @@ func (c *Client) CancelMove(ctx context.Context, moveID string) error {
 
 // StartMove is Resize or Migrate with Ferry's own options.
 func (c *Client) StartMove(ctx context.Context, serverID string, options MoveOptions) (Request, error) {
-	_, id, err := do[json.RawMessage](ctx, c, call{method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "moves"), body: options})
+	_, id, err := do[json.RawMessage](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "moves"), body: options,
+	})
 	return Request{ID: id, ServerID: serverID}, err
 }
 
@@ -60,7 +62,9 @@ func (c *Client) StartMove(ctx context.Context, serverID string, options MoveOpt
 // returns the plan, which says why, along with the error.
 func (c *Client) PlanMove(ctx context.Context, serverID string, options MoveOptions) (MovePlan, error) {
 	path := pathOf("servers", serverID, "moves", "dry-run")
-	reply, id, err := do[map[string]MovePlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: path, body: options})
+	reply, id, err := do[map[string]MovePlan](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: path, body: options,
+	})
 	if err == nil {
 		err = reply["plan"].refusal(id)
 	}

@@ -21,18 +21,20 @@ type Request struct {
 
 // Operation returns the present state of a request's work.
 func (c *Client) Operation(ctx context.Context, request Request) (Operation, error) {
-	return get[Operation](ctx, c, ferryService, pathOf("servers", request.ServerID, "operations", request.ID), "operation", nil)
+	return get[Operation](ctx, c, ferryService,
+		pathOf("servers", request.ServerID, "operations", request.ID), "operation", nil)
 }
 
 // Wait follows a request's work to its end, passing each state of it to watch unless that is nil.
 // It fails unless the work was done. If ctx ends first, the work goes on.
 func (c *Client) Wait(ctx context.Context, request Request, watch func(Operation)) (Operation, error) {
-	op, err := poll(ctx, 250*time.Millisecond, func() (Operation, error) { return c.Operation(ctx, request) }, func(op Operation) bool {
-		if watch != nil {
-			watch(op)
-		}
-		return op.FinishedAt != nil
-	})
+	op, err := poll(ctx, 250*time.Millisecond,
+		func() (Operation, error) { return c.Operation(ctx, request) }, func(op Operation) bool {
+			if watch != nil {
+				watch(op)
+			}
+			return op.FinishedAt != nil
+		})
 	if err == nil && op.Failure != "" {
 		err = fmt.Errorf("%s failed at %s", op.Action, op.Failure)
 	}

@@ -38,7 +38,8 @@ type ServerSearch struct {
 
 // SearchServers lists servers, newest first. An administrator gets every project's.
 func (c *Client) SearchServers(ctx context.Context, search ServerSearch, page Page) ([]ServerSummary, error) {
-	return get[[]ServerSummary](ctx, c, ferryService, "/servers", "servers", page.query("search", search.Text, "status", search.Status, "host", search.Host))
+	return get[[]ServerSummary](ctx, c, ferryService, "/servers", "servers",
+		page.query("search", search.Text, "status", search.Status, "host", search.Host))
 }
 
 // History lists a server's operations, newest first and without their steps. Markers are request ids.
@@ -48,7 +49,8 @@ func (c *Client) History(ctx context.Context, serverID string, page Page) ([]Ope
 
 // MovesPage is one page of Moves.
 func (c *Client) MovesPage(ctx context.Context, filter MoveFilter, page Page) ([]Move, error) {
-	return get[[]Move](ctx, c, ferryService, "/moves", "moves", page.query("server", filter.ServerID, "status", filter.Status, "host", filter.Host))
+	return get[[]Move](ctx, c, ferryService, "/moves", "moves",
+		page.query("server", filter.ServerID, "status", filter.Status, "host", filter.Host))
 }
 
 // HostOperationsPage is one page of HostOperations.

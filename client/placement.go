@@ -68,7 +68,9 @@ type ServerPlan struct {
 // PlanServer says what CreateServer would do, and changes nothing. If no host fits, it returns the
 // plan, which says why, along with the error.
 func (c *Client) PlanServer(ctx context.Context, options ServerOptions) (ServerPlan, error) {
-	reply, id, err := do[map[string]ServerPlan](ctx, c, call{method: http.MethodPost, service: ferryService, path: "/servers/dry-run", body: options})
+	reply, id, err := do[map[string]ServerPlan](ctx, c, call{
+		method: http.MethodPost, service: ferryService, path: "/servers/dry-run", body: options,
+	})
 	if err == nil {
 		err = reply["plan"].refusal(id)
 	}

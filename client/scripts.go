@@ -26,7 +26,8 @@ type ScriptUpload struct {
 
 // AddScript stores the next version of a script. Content that is the latest already makes no new one.
 func (c *Client) AddScript(ctx context.Context, name string, content []byte) (Script, error) {
-	reply, err := fleetCall[map[string]Script](ctx, c, http.MethodPost, nil, ScriptUpload{name, append([]byte{}, content...)}, "scripts")
+	reply, err := fleetCall[map[string]Script](ctx, c, http.MethodPost,
+		nil, ScriptUpload{name, append([]byte{}, content...)}, "scripts")
 	return reply["script"], err
 }
 

@@ -64,9 +64,20 @@ type novaServer struct {
 func (s novaServer) server() Server {
 	s.Flavor.Name = s.Flavor.OriginalName
 	server := Server{
-		ID: s.ID, Name: s.Name, Status: s.Status, Task: s.Task, Running: s.Power == 1, ProjectID: s.ProjectID,
-		Host: s.Host, Zone: s.Zone, Flavor: s.Flavor.Flavor, ImageID: s.Image.ID, CreatedAt: s.Created, Fault: s.Fault.Message,
-		Metadata: s.Metadata, KeyName: s.KeyName,
+		ID:        s.ID,
+		Name:      s.Name,
+		Status:    s.Status,
+		Task:      s.Task,
+		Running:   s.Power == 1,
+		ProjectID: s.ProjectID,
+		Host:      s.Host,
+		Zone:      s.Zone,
+		Flavor:    s.Flavor.Flavor,
+		ImageID:   s.Image.ID,
+		CreatedAt: s.Created,
+		Fault:     s.Fault.Message,
+		Metadata:  s.Metadata,
+		KeyName:   s.KeyName,
 	}
 	if len(s.Tags) > 0 {
 		server.Tags = s.Tags
@@ -100,7 +111,9 @@ func (c *Client) Servers(ctx context.Context, filter ServerFilter) ([]Server, er
 	if filter.AllProjects {
 		query.Set("all_tenants", "true")
 	}
-	found, err := getAll(ctx, c, computeService, "/servers/detail", "servers", query, func(s novaServer) string { return s.ID })
+	found, err := getAll(ctx, c, computeService, "/servers/detail", "servers", query, func(s novaServer) string {
+		return s.ID
+	})
 	servers := make([]Server, len(found))
 	for i, s := range found {
 		servers[i] = s.server()
@@ -189,7 +202,9 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, e
 
 // DeleteServer asks for a server to be deleted, whatever its state.
 func (c *Client) DeleteServer(ctx context.Context, serverID string) (Request, error) {
-	_, id, err := do[json.RawMessage](ctx, c, call{method: http.MethodDelete, service: computeService, path: pathOf("servers", serverID)})
+	_, id, err := do[json.RawMessage](ctx, c, call{
+		method: http.MethodDelete, service: computeService, path: pathOf("servers", serverID),
+	})
 	return Request{ID: id, ServerID: serverID}, err
 }
 

@@ -49,8 +49,16 @@ func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error
 	for _, role := range reply.Token.Roles {
 		account.Roles = append(account.Roles, role.Name)
 	}
-	endpoints := map[string]string{computeService: s.Origin + "/compute/v2.1", ferryService: s.Origin + "/ferry/v1", identityService: s.AuthURL}
-	resumed := session{token: token, admin: account.Has("admin"), user: reply.Token.User, project: reply.Token.Project, endpoints: endpoints}
+	endpoints := map[string]string{
+		computeService: s.Origin + "/compute/v2.1", ferryService: s.Origin + "/ferry/v1", identityService: s.AuthURL,
+	}
+	resumed := session{
+		token:     token,
+		admin:     account.Has("admin"),
+		user:      reply.Token.User,
+		project:   reply.Token.Project,
+		endpoints: endpoints,
+	}
 	return &Client{http: s.HTTP, session: resumed}, account, nil
 }
 
@@ -62,6 +70,7 @@ func (s Site) Logout(ctx context.Context, token string) error {
 func (s Site) aboutToken(ctx context.Context, method, query, token string, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err := (&Client{http: s.HTTP}).send(ctx, s.AuthURL+"/auth/tokens"+query, token, call{method: method, subject: token}, reply)
+	_, err := (&Client{http: s.HTTP}).send(ctx, s.AuthURL+"/auth/tokens"+query,
+		token, call{method: method, subject: token}, reply)
 	return err
 }

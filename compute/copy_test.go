@@ -104,7 +104,9 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 	run("qemu-io", "-f", string(format), "-c", "write -P 0xba 0 3M", image)
 	base, err := os.ReadFile(image)
 	require.NoError(t, err)
-	small := vm.Machine{RootBytes: diskKiB << 10, Base: cloud.Base{SHA256: fmt.Sprintf("%x", sha256.Sum256(base)), Format: format}}
+	small := vm.Machine{
+		RootBytes: diskKiB << 10, Base: cloud.Base{SHA256: fmt.Sprintf("%x", sha256.Sum256(base)), Format: format},
+	}
 	large := small
 	large.RootBytes *= 2
 
@@ -120,17 +122,25 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 	destination.serverID = source.serverID
 	from := &scriptedGuest{Hypervisor: source.driver.Hypervisor, bursts: bursts}
 	to := &scriptedGuest{Hypervisor: destination.driver.Hypervisor}
-	source.driver, destination.driver = virt.Driver{Hypervisor: from, Disks: qemuimg.Tool{}}, virt.Driver{Hypervisor: to, Disks: qemuimg.Tool{}}
+	source.driver, destination.driver = virt.Driver{
+		Hypervisor: from, Disks: qemuimg.Tool{},
+	}, virt.Driver{Hypervisor: to, Disks: qemuimg.Tool{}}
 	source.start()
 	destination.start()
 
 	second := wire.CopyRef{Copy: "2-1"}
 	succeed(source, 1, wire.Spawn, wire.NewCopy{CopyRef: first, Machine: small})
 	report := succeed(source, 2, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: first, Leaving: true})
-	peer := succeed(destination, 3, wire.PrepResize, wire.PrepResizeArgs{NewCopy: wire.NewCopy{CopyRef: second, Machine: large}, Source: report}).Peer
+	peer := succeed(destination, 3, wire.PrepResize, wire.PrepResizeArgs{
+		NewCopy: wire.NewCopy{CopyRef: second, Machine: large}, Source: report,
+	}).Peer
 	succeed(source, 4, wire.Precopy, wire.SendArgs{CopyRef: first, Peer: *peer})
-	departed := succeed(source, 5, wire.ResizeInstance, wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: first, Timeout: time.Minute}, Peer: peer})
-	succeed(destination, 6, wire.FinishResize, wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: second}, Layers: departed.Layers})
+	departed := succeed(source, 5, wire.ResizeInstance, wire.ResizeInstanceArgs{
+		PowerOffArgs: wire.PowerOffArgs{CopyRef: first, Timeout: time.Minute}, Peer: peer,
+	})
+	succeed(destination, 6, wire.FinishResize, wire.FinishResizeArgs{
+		RestoreArgs: wire.RestoreArgs{CopyRef: second}, Layers: departed.Layers,
+	})
 	source.stop()
 	destination.stop()
 
@@ -139,7 +149,11 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 	run("qemu-img", "check", "-f", "qcow2", arrived)
 	header, err := qemuimg.Tool{}.Header(arrived)
 	require.NoError(t, err)
-	require.Equal(t, virt.Header{Size: large.RootBytes, Backing: filepath.Join(destination.cfg.Compute.StatePath, "bases", small.Base.SHA256+".img")}, header)
+	require.Equal(t,
+		virt.Header{
+			Size:    large.RootBytes,
+			Backing: filepath.Join(destination.cfg.Compute.StatePath, "bases", small.Base.SHA256+".img"),
+		}, header)
 	return from.freezes
 }
 
@@ -157,7 +171,9 @@ func TestTheDestinationsContentEqualsTheSources(t *testing.T) {
 	_, _ = rand.Read(content)
 	require.NoError(t, os.WriteFile(noise, content, 0o600))
 	command := rapid.Custom(func(t *rapid.T) string {
-		verb := rapid.SampledFrom([]string{"write -s " + noise, "write -z", "discard", "write -z -u", "write -P 0", "write -P 7"}).Draw(t, "verb")
+		verb := rapid.SampledFrom([]string{
+			"write -s " + noise, "write -z", "discard", "write -z -u", "write -P 0", "write -P 7",
+		}).Draw(t, "verb")
 		// Whole clusters and parts of them take different paths through qcow2.
 		unit := rapid.SampledFrom([]int{1024, 64, 1}).Draw(t, "unit")
 		length := rapid.IntRange(1, 8<<10/unit).Draw(t, "length") * unit

@@ -59,7 +59,8 @@ func (a *agent) sendHeartbeat(ctx context.Context, report wire.HostReport, full 
 	if full {
 		_, err = rpc.Call(ctx, a.node, wire.ConductorQueue, wire.ReportHost, report)
 	} else {
-		err = rpc.Cast(ctx, a.node, wire.ConductorQueue, wire.Heartbeat, wire.HostHeartbeat{Name: report.Name, UUID: report.UUID})
+		err = rpc.Cast(ctx, a.node, wire.ConductorQueue, wire.Heartbeat,
+			wire.HostHeartbeat{Name: report.Name, UUID: report.UUID})
 	}
 	if err != nil {
 		return fmt.Errorf("report to the conductor: %w", err)

@@ -52,7 +52,9 @@ type host struct {
 func newHost(t *testing.T) *host {
 	h := prepareHost(t, nil, "transfer.listen=127.0.0.1:0")
 	h.start()
-	require.Nil(t, give(h, wire.Fence{Generation: 1, Epoch: 1, Sequence: 1}, wire.Spawn, wire.NewCopy{CopyRef: first, Machine: machine}))
+	require.Nil(t,
+		give(h, wire.Fence{Generation: 1, Epoch: 1, Sequence: 1},
+			wire.Spawn, wire.NewCopy{CopyRef: first, Machine: machine}))
 	return h
 }
 
@@ -70,7 +72,9 @@ func prepareHost(t *testing.T, base []byte, settings ...string) *host {
 	h.conductor = h.newNode()
 	t.Cleanup(h.conductor.Close)
 	rpc.HandleAction(h.conductor, wire.ReportHost, func(context.Context, wire.HostReport) error { return nil })
-	rpc.Handle(h.conductor, wire.Rejoin, func(context.Context, wire.RejoinRequest) (wire.RejoinReply, error) { return h.floors, nil })
+	rpc.Handle(h.conductor, wire.Rejoin, func(context.Context, wire.RejoinRequest) (wire.RejoinReply, error) {
+		return h.floors, nil
+	})
 	rpc.HandleAction(h.conductor, wire.ReportTask, func(_ context.Context, news wire.TaskStatus) error {
 		if news.Outcome != nil {
 			h.outcomes.Store(news.ID, news.Outcome)
@@ -105,7 +109,14 @@ func give[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, 
 func outcomeOf[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, Result], args Args) *wire.Outcome {
 	encoded, err := json.Marshal(args)
 	require.NoError(h.t, err)
-	task := wire.Task{ServerID: h.serverID, Fence: fence, Kind: string(kind), Args: encoded, ReplyTo: h.conductor.Address(), ReplyID: uuid.NewString()}
+	task := wire.Task{
+		ServerID: h.serverID,
+		Fence:    fence,
+		Kind:     string(kind),
+		Args:     encoded,
+		ReplyTo:  h.conductor.Address(),
+		ReplyID:  uuid.NewString(),
+	}
 	var outcome any
 	require.Eventually(h.t, func() (heard bool) {
 		_ = rpc.Cast(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.RunTask, task)
@@ -116,7 +127,8 @@ func outcomeOf[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[A
 }
 
 func (h *host) running() bool {
-	power, err := rpc.Call(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.InspectGuest, wire.GuestQuery{ServerID: h.serverID})
+	power, err := rpc.Call(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host),
+		wire.InspectGuest, wire.GuestQuery{ServerID: h.serverID})
 	require.NoError(h.t, err)
 	return power.Running
 }

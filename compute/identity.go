@@ -35,7 +35,10 @@ func (a *agent) listen(ctx context.Context, identityPath string) (net.Listener, 
 	host, port, _ := net.SplitHostPort(a.cfg.Transfer.Listen)
 	advertised := cmp.Or(a.cfg.Transfer.Advertise, host)
 	if advertised == "" || net.ParseIP(advertised).IsUnspecified() {
-		return nil, fmt.Errorf("transfer.listen is %q: set transfer.advertise to the address at which other hosts reach this one", a.cfg.Transfer.Listen)
+		return nil, fmt.Errorf(
+			"transfer.listen is %q: set transfer.advertise to the address at which other hosts reach this one",
+			a.cfg.Transfer.Listen,
+		)
 	}
 	var listener net.Listener
 	var config net.ListenConfig

@@ -19,7 +19,8 @@ import (
 // release frees what a broken operation held. It touches no host: the seals keep a second copy from
 // starting, and `ferry doctor --repair` finds out which is the guest, as it does after a restore.
 func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
-	server, err := db.One[serverdb.Server](db.Locked(tx).Select("id", "copy", "vm_state").Where("id = ? AND operation_id = ?", op.Subject, op.ID), nil)
+	server, err := db.One[serverdb.Server](db.Locked(tx).Select("id", "copy", "vm_state").
+		Where("id = ? AND operation_id = ?", op.Subject, op.ID), nil)
 	if err != nil {
 		return err
 	} else if server.ID == "" {
@@ -30,7 +31,8 @@ func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
 	err = errors.Join(
 		moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
 		moves().Where("status = ? AND old_copy = ?", cloud.Reverting, server.Copy).Update("status", cloud.Reverted).Error,
-		moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).Update("status", cloud.MoveFinished).Error,
+		moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).
+			Update("status", cloud.MoveFinished).Error,
 	)
 	undecided, findErr := db.Exists[serverdb.Move](moves().Where("status = ?", cloud.MoveFinished))
 	if err := cmp.Or(err, findErr); err != nil {
@@ -38,6 +40,7 @@ func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
 	} else if undecided { // the decision can be asked for again
 		return admission.Release(tx, server)
 	}
-	server.VMState, server.Fault = cloud.Errored, cause.WithDetail("%s; run `ferry doctor --repair`, then a hard reboot", cause)
+	server.VMState, server.Fault = cloud.Errored, cause.WithDetail("%s; run `ferry doctor --repair`, then a hard reboot",
+		cause)
 	return admission.Release(tx, server, "vm_state", "fault")
 }

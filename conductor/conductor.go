@@ -31,7 +31,10 @@ import (
 )
 
 // Run is a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests give a tap.
-func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger, interceptors ...runner.Interceptor) error {
+func Run(
+	ctx context.Context, cfg config.Config, database *db.DB,
+	node *rpc.Node, log *slog.Logger, interceptors ...runner.Interceptor,
+) error {
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
 	gate.Runner.Abandoned = release
 	for _, interceptor := range interceptors {
@@ -46,7 +49,14 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	moves.RunScriptsWith(jobs)
 	hostOps := maintenance.New(moves, node, agentClient, jobs, cfg, log)
 	doctors := doctor.New(gate, agentClient, cleanups, placer, cfg, life.Reconcile)
-	beats := &heartbeats{db: database, downTime: cfg.Conductor.ServiceDownTime.Duration, reconcile: life.Reconcile, log: log, alive: ctx, received: wakeup.New()}
+	beats := &heartbeats{
+		db:        database,
+		downTime:  cfg.Conductor.ServiceDownTime.Duration,
+		reconcile: life.Reconcile,
+		log:       log,
+		alive:     ctx,
+		received:  wakeup.New(),
+	}
 	defer beats.reconciling.Wait()
 	defer node.Close()
 

@@ -67,7 +67,8 @@ func (h *heartbeats) runStore(ctx context.Context) {
 				names, uuids = append(names, beat.Name), append(uuids, beat.UUID)
 			}
 			err := h.db.Write(ctx, func(tx *gorm.DB) error {
-				return tx.Exec("UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ?", db.After(tx, h.downTime), db.Now(), names, uuids).Error
+				return tx.Exec("UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ?",
+					db.After(tx, h.downTime), db.Now(), names, uuids).Error
 			})
 			if err != nil && ctx.Err() == nil {
 				h.log.Warn("cannot store the heartbeats", "hosts", len(batch), "error", err)
@@ -110,7 +111,8 @@ func sameOffer(known hostdb.Host, report wire.HostReport) bool {
 // unchanged lets the free space drift by a hundredth.
 func unchanged(known hostdb.Host, report wire.HostReport) bool {
 	drift := max(known.FreeDiskBytes-report.FreeDiskBytes, report.FreeDiskBytes-known.FreeDiskBytes)
-	return known.Alive && known.UUID == report.UUID && known.IP == report.IP && sameOffer(known, report) && drift <= report.FreeDiskBytes/100
+	return known.Alive && known.UUID == report.UUID && known.IP == report.IP &&
+		sameOffer(known, report) && drift <= report.FreeDiskBytes/100
 }
 
 func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
@@ -146,6 +148,7 @@ func mayReplace(tx *gorm.DB, known hostdb.Host, report wire.HostReport) error {
 	if err != nil || !occupied && !known.Alive {
 		return err
 	}
-	return fault.New(fault.Conflict, "the name %s belongs to an agent with another state directory, which is up or has servers: "+
-		"check compute.host and compute.state_path", report.Name)
+	return fault.New(fault.Conflict,
+		"the name %s belongs to an agent with another state directory, which is up or has servers: "+
+			"check compute.host and compute.state_path", report.Name)
 }

@@ -48,7 +48,12 @@ type Dashboard struct {
 
 // New returns a dashboard.
 func New(options Options) (*Dashboard, error) {
-	d := &Dashboard{options: options, routes: http.NewServeMux(), guard: http.NewCrossOriginProtection(), streams: share.Slots{Total: maxStreams, Each: maxStreamsEach}}
+	d := &Dashboard{
+		options: options,
+		routes:  http.NewServeMux(),
+		guard:   http.NewCrossOriginProtection(),
+		streams: share.Slots{Total: maxStreams, Each: maxStreamsEach},
+	}
 	if options.PublicURL != "" {
 		public, err := url.Parse(options.PublicURL)
 		if err == nil {
@@ -79,7 +84,8 @@ func (d *Dashboard) Wants(r *http.Request) bool {
 		return true
 	}
 	_, pattern := d.routes.Handler(r)
-	return pattern != anyOtherPath && pattern != "" && !strings.Contains(accept, "json") && r.Header.Get("X-Auth-Token") == ""
+	return pattern != anyOtherPath && pattern != "" &&
+		!strings.Contains(accept, "json") && r.Header.Get("X-Auth-Token") == ""
 }
 
 func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -10,7 +10,9 @@ import (
 )
 
 func TestALoginLeadsOnlyToThisSite(t *testing.T) {
-	for _, next := range []string{"", "https://elsewhere.invalid", "//elsewhere.invalid", `/\elsewhere.invalid`, "/\t/elsewhere.invalid"} {
+	for _, next := range []string{
+		"", "https://elsewhere.invalid", "//elsewhere.invalid", `/\elsewhere.invalid`, "/\t/elsewhere.invalid",
+	} {
 		assert.Equal(t, "/", localPath(next), next)
 	}
 	assert.Equal(t, "/servers?q=a%2Fb", localPath("/servers?q=a%2Fb"))

@@ -12,12 +12,19 @@ import (
 )
 
 var functions = template.FuncMap{
-	"link": link, "size": size, "mib": mib, "gib": gib, "seconds": seconds, "badge": badgeOf, "moveBadge": moveBadge, "gauges": gaugesOf,
-	"asset":  func(name string) string { return "/assets/" + name + "?v=" + assetVersion() },
-	"when":   func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
-	"plural": func(n int, noun string) string { return english.Plural(n, noun, "") },
-	"words":  strings.Fields,
-	"join":   strings.Join,
+	"link":      link,
+	"size":      size,
+	"mib":       mib,
+	"gib":       gib,
+	"seconds":   seconds,
+	"badge":     badgeOf,
+	"moveBadge": moveBadge,
+	"gauges":    gaugesOf,
+	"asset":     func(name string) string { return "/assets/" + name + "?v=" + assetVersion() },
+	"when":      func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"plural":    func(n int, noun string) string { return english.Plural(n, noun, "") },
+	"words":     strings.Fields,
+	"join":      strings.Join,
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

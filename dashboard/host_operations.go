@@ -11,7 +11,9 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-var upkeepTitles = map[string]string{string(hostop.Drain): "Drain", string(hostop.Restore): "Restore", string(hostop.Maintain): "Maintain"}
+var upkeepTitles = map[string]string{
+	string(hostop.Drain): "Drain", string(hostop.Restore): "Restore", string(hostop.Maintain): "Maintain",
+}
 
 func showHostOperations(v *pageRequest) (any, error) {
 	v.Title = "Host operations"
@@ -24,9 +26,18 @@ func hostRequest(v *pageRequest) (client.HostRequest, error) {
 	parallel, parallelErr := v.count("parallel")
 	unavailable, err := v.count("max_unavailable")
 	request := client.HostRequest{
-		Kind: v.Field("kind"), Target: v.Field("target"), TargetType: v.Field("target_type"), Parallel: parallel, Life: v.Field("life"),
-		Partial: v.Field("partial") != "", ConfirmPending: v.Field("confirm_pending") != "", Return: v.Field("return") != "",
-		Script: v.Field("script"), Reboot: v.Field("reboot") != "", Check: v.Field("check"), MaxUnavailable: unavailable,
+		Kind:           v.Field("kind"),
+		Target:         v.Field("target"),
+		TargetType:     v.Field("target_type"),
+		Parallel:       parallel,
+		Life:           v.Field("life"),
+		Partial:        v.Field("partial") != "",
+		ConfirmPending: v.Field("confirm_pending") != "",
+		Return:         v.Field("return") != "",
+		Script:         v.Field("script"),
+		Reboot:         v.Field("reboot") != "",
+		Check:          v.Field("check"),
+		MaxUnavailable: unavailable,
 	}
 	if text := v.Field("stop_by"); text != "" {
 		stopBy, parseErr := time.Parse("2006-01-02T15:04", text)
@@ -86,8 +97,15 @@ func startHostOperation(v *pageRequest) (string, error) {
 		return "", err
 	}
 	// The plan's form has the scripts as they were when it was shown.
-	request.Script, request.Check, request.Life = cmp.Or(v.Field("planned_script"), request.Script), cmp.Or(v.Field("planned_check"), request.Check), cmp.Or(v.Field("planned_life"), request.Life)
-	request.ScriptSHA256, request.CheckSHA256, request.LifeSHA256 = v.Field("script_sha256"), v.Field("check_sha256"), v.Field("life_sha256")
+	request.Script, request.Check, request.Life = cmp.Or(v.Field("planned_script"),
+		request.Script), cmp.Or(v.Field("planned_check"), request.Check), cmp.Or(v.Field("planned_life"), request.Life)
+	request.ScriptSHA256, request.CheckSHA256, request.LifeSHA256 = v.Field(
+		"script_sha256",
+	), v.Field(
+		"check_sha256",
+	), v.Field(
+		"life_sha256",
+	)
 	op, err := v.api.StartHostOperation(v.Context(), request)
 	return link("host-operations", op.ID), err
 }
@@ -130,6 +148,8 @@ var hostOperationActions = map[string]action{
 		return "", v.api.CancelHostOperation(v.Context(), v.PathValue("id"))
 	},
 	"resume": func(v *pageRequest) (string, error) {
-		return "", v.api.ResumeHostOperation(v.Context(), v.PathValue("id"), client.ResumeOptions{Script: v.Field("script"), Check: v.Field("check"), Life: v.Field("life")})
+		return "", v.api.ResumeHostOperation(v.Context(), v.PathValue("id"), client.ResumeOptions{
+			Script: v.Field("script"), Check: v.Field("check"), Life: v.Field("life"),
+		})
 	},
 }

@@ -17,7 +17,8 @@ type gauge struct {
 
 func gaugesOf(h client.HostCapacity) []gauge {
 	return []gauge{
-		newGauge("RAM", h.RAMMiB, h.RAMLimitMiB, mib), newGauge("vCPUs", h.VCPUs, h.VCPULimit, plainCount), newGauge("Disk", h.DiskGiB, h.DiskLimitGiB, gib),
+		newGauge("RAM", h.RAMMiB, h.RAMLimitMiB, mib), newGauge("vCPUs", h.VCPUs, h.VCPULimit, plainCount),
+		newGauge("Disk", h.DiskGiB, h.DiskLimitGiB, gib),
 	}
 }
 

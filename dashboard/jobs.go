@@ -40,7 +40,10 @@ func mergeResults(results []client.JobTail) []outcomeGroup {
 	names := map[outcome][]string{}
 	var groups []outcomeGroup
 	for _, r := range results {
-		o := outcome{r.Status, r.Reason, string(r.Stdout), string(r.Stderr), *cmp.Or(r.ExitCode, new(0)), r.StdoutBytes, r.StderrBytes, r.Truncated}
+		o := outcome{
+			r.Status, r.Reason, string(r.Stdout), string(r.Stderr),
+			*cmp.Or(r.ExitCode, new(0)), r.StdoutBytes, r.StderrBytes, r.Truncated,
+		}
 		names[o] = append(names[o], r.Minion)
 		if len(names[o]) == 1 {
 			groups = append(groups, outcomeGroup{outcome: o, First: r.Minion})
@@ -95,8 +98,11 @@ func showOutput(v *pageRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	page, err := v.api.JobOutputPage(v.Context(), v.PathValue("id"), v.PathValue("minion"), v.Field("stderr") == "true", start, outputPageBytes)
-	return outputPage{page, v.PathValue("id"), asText(string(page.Data)), max(start-outputPageBytes, 0), start + len(page.Data)}, err
+	page, err := v.api.JobOutputPage(v.Context(), v.PathValue("id"),
+		v.PathValue("minion"), v.Field("stderr") == "true", start, outputPageBytes)
+	return outputPage{
+		page, v.PathValue("id"), asText(string(page.Data)), max(start-outputPageBytes, 0), start + len(page.Data),
+	}, err
 }
 
 var jobActions = map[string]action{

@@ -47,7 +47,10 @@ func showOverview(v *pageRequest) (any, error) {
 	if v.Admin() {
 		parts = append(parts, o.readZones, o.readHostsDown, o.readStoppedOperations)
 	} else {
-		parts = append(parts, func(v *pageRequest) (err error) { o.Servers, err = searchServers(v, client.ServerSearch{}); return err })
+		parts = append(parts, func(v *pageRequest) (err error) {
+			o.Servers, err = searchServers(v, client.ServerSearch{})
+			return err
+		})
 	}
 	if v.Fleet() {
 		parts = append(parts, o.readPendingKeys)
@@ -75,7 +78,9 @@ var firstFew = client.Page{Limit: glance + 1}
 
 func (o *overview) readActiveMoves(v *pageRequest) error {
 	// Moves that are under way come before those that may only be queued.
-	for _, status := range []cloud.MoveStatus{cloud.PostMigrating, cloud.Migrating, cloud.Reverting, cloud.Confirming, cloud.PreMigrating} {
+	for _, status := range []cloud.MoveStatus{
+		cloud.PostMigrating, cloud.Migrating, cloud.Reverting, cloud.Confirming, cloud.PreMigrating,
+	} {
 		moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(status)}, firstFew)
 		if err != nil {
 			return err
@@ -89,7 +94,9 @@ func (o *overview) readActiveMoves(v *pageRequest) error {
 			f := activeMove{move, openStep(move)}
 			o.Moves = append(o.Moves, f)
 			if f.Step.Waiting != "" {
-				o.Attention = append(o.Attention, notice{badge{"waiting", "warn"}, move.ServerName, f.Step.Waiting, link("moves", move.ID)})
+				o.Attention = append(o.Attention, notice{
+					badge{"waiting", "warn"}, move.ServerName, f.Step.Waiting, link("moves", move.ID),
+				})
 			}
 		}
 	}
@@ -99,7 +106,10 @@ func (o *overview) readActiveMoves(v *pageRequest) error {
 func (o *overview) readUnconfirmed(v *pageRequest) error {
 	moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(cloud.MoveFinished)}, firstFew)
 	o.Attention = append(o.Attention, notices(moves, "/moves?status=finished", func(m client.Move) notice {
-		return notice{badge{"unconfirmed", "warn"}, m.ServerName, fmt.Sprintf("Its %s awaits a confirm or a revert.", m.Kind), link("moves", m.ID)}
+		return notice{
+			badge{"unconfirmed", "warn"}, m.ServerName,
+			fmt.Sprintf("Its %s awaits a confirm or a revert.", m.Kind), link("moves", m.ID),
+		}
 	})...)
 	return err
 }
@@ -124,9 +134,13 @@ func (o *overview) readHostsDown(v *pageRequest) error {
 func (o *overview) readStoppedOperations(v *pageRequest) error {
 	latest, err := v.api.HostOperationsPage(v.Context(), firstFew)
 	for i, op := range latest {
-		redone := slices.ContainsFunc(latest[:i], func(later client.HostOperation) bool { return later.Request.Target == op.Request.Target })
+		redone := slices.ContainsFunc(latest[:i], func(later client.HostOperation) bool {
+			return later.Request.Target == op.Request.Target
+		})
 		if canResume(op) && !redone {
-			o.Attention = append(o.Attention, notice{badgeOf(op.State), op.Request.Kind + " " + op.Request.Target, op.Outcome, link("host-operations", op.ID)})
+			o.Attention = append(o.Attention, notice{
+				badgeOf(op.State), op.Request.Kind + " " + op.Request.Target, op.Outcome, link("host-operations", op.ID),
+			})
 		}
 	}
 	return err

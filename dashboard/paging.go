@@ -26,7 +26,9 @@ func (v *pageRequest) with(key, value string) string {
 
 // readPage asks for one item more than it shows, to learn whether there is a next page. The page's
 // query has the marker under key.
-func readPage[T any](v *pageRequest, key string, length int, read func(client.Page) ([]T, error), marker func(T) string) (l listing[T], err error) {
+func readPage[T any](
+	v *pageRequest, key string, length int, read func(client.Page) ([]T, error), marker func(T) string,
+) (l listing[T], err error) {
 	l.Items, err = read(client.Page{Marker: v.Field(key), Limit: length + 1})
 	if len(l.Items) > length {
 		l.Items, l.Next = l.Items[:length], v.with(key, marker(l.Items[length-1]))

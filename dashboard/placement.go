@@ -39,7 +39,10 @@ func showResize(v *pageRequest) (any, error) {
 	choices, own := make([]*flavorChoice, len(flavors)), server.Flavor
 	for i, f := range flavors {
 		choices[i] = &flavorChoice{
-			Flavor: f, CPUChange: change(f.VCPUs-own.VCPUs, plainCount), RAMChange: change(f.RAMMiB-own.RAMMiB, mib), DiskChange: change(f.DiskGiB-own.DiskGiB, gib),
+			Flavor:     f,
+			CPUChange:  change(f.VCPUs-own.VCPUs, plainCount),
+			RAMChange:  change(f.RAMMiB-own.RAMMiB, mib),
+			DiskChange: change(f.DiskGiB-own.DiskGiB, gib),
 		}
 	}
 	shown, err := cutPage(v, "from", flavorsPerPage, choices)

@@ -21,7 +21,8 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 	names, _ := fs.Glob(files, "templates/*.html")
 	byName := map[string]*template.Template{}
 	for _, name := range names {
-		byName[strings.TrimSuffix(path.Base(name), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(files, name))
+		byName[strings.TrimSuffix(path.Base(name), ".html")] = template.Must(template.Must(shared.Clone()).
+			ParseFS(files, name))
 	}
 	return byName
 })

@@ -21,7 +21,9 @@ func latestScripts(v *pageRequest) ([]client.Script, error) {
 			latest[s.Name] = s
 		}
 	}
-	return slices.SortedFunc(maps.Values(latest), func(a, b client.Script) int { return cmp.Compare(a.Name, b.Name) }), err
+	return slices.SortedFunc(maps.Values(latest), func(a, b client.Script) int {
+		return cmp.Compare(a.Name, b.Name)
+	}), err
 }
 
 func showScripts(v *pageRequest) (any, error) {
@@ -58,7 +60,8 @@ func showScript(v *pageRequest) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		v.Title, p.Text, p.Editable = p.Name, string(p.Content), utf8.Valid(p.Content) && !bytes.ContainsAny(p.Content, "\r\x00")
+		v.Title, p.Text, p.Editable = p.Name, string(p.Content), utf8.Valid(p.Content) &&
+			!bytes.ContainsAny(p.Content, "\r\x00")
 		p.Versions, p.Latest, err = versionsOf(v, p.Name)
 	}
 	if v.PostForm.Has("content") {
@@ -85,7 +88,8 @@ func saveScript(v *pageRequest) (string, error) {
 	case seen == 0 && latest > 0:
 		return "", refuse(http.StatusConflict, "There is a script %s already. Choose another name, or edit that one.", name)
 	case latest > int64(seen):
-		return "", refuse(http.StatusConflict, "Version %d was saved while you edited. Save again to follow it with your text.", latest)
+		return "", refuse(http.StatusConflict,
+			"Version %d was saved while you edited. Save again to follow it with your text.", latest)
 	}
 	_, err = v.api.AddScript(v.Context(), name, []byte(v.Field("content")))
 	return link("commands", "scripts", name), err

@@ -27,7 +27,9 @@ func searchServers(v *pageRequest, search client.ServerSearch) (listing[client.S
 
 func showServers(v *pageRequest) (any, error) {
 	v.Title = "Servers"
-	return searchServers(v, client.ServerSearch{Text: strings.TrimSpace(v.Field("q")), Status: v.Field("status"), Host: strings.TrimSpace(v.Field("host"))})
+	return searchServers(v, client.ServerSearch{
+		Text: strings.TrimSpace(v.Field("q")), Status: v.Field("status"), Host: strings.TrimSpace(v.Field("host")),
+	})
 }
 
 // server finds the one that the path names, and titles the page after it.

@@ -14,7 +14,14 @@ import (
 const tokenCookie = "ferry_token"
 
 func (d *Dashboard) cookie(r *http.Request, token string) *http.Cookie {
-	return &http.Cookie{Name: tokenCookie, Value: token, Path: "/", HttpOnly: true, Secure: d.https || r.TLS != nil, SameSite: http.SameSiteLaxMode}
+	return &http.Cookie{
+		Name:     tokenCookie,
+		Value:    token,
+		Path:     "/",
+		HttpOnly: true,
+		Secure:   d.https || r.TLS != nil,
+		SameSite: http.SameSiteLaxMode,
+	}
 }
 
 func (d *Dashboard) resume(v *pageRequest) error {
@@ -27,7 +34,8 @@ func (d *Dashboard) resume(v *pageRequest) error {
 }
 
 func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request, refusal error) {
-	d.respond(w, &pageRequest{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r, maxFormBytes)))}, "login")
+	d.respond(w,
+		&pageRequest{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r, maxFormBytes)))}, "login")
 }
 
 func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
@@ -65,7 +73,8 @@ func logIn(ctx context.Context, site client.Site, credentials client.Credentials
 // localPath keeps a link to the login form from leading on to another site. Browsers read a backslash
 // as a slash, and skip tabs and line breaks.
 func localPath(next string) string {
-	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.Contains(next, `\`) || strings.ContainsFunc(next, unicode.IsControl) {
+	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") ||
+		strings.Contains(next, `\`) || strings.ContainsFunc(next, unicode.IsControl) {
 		return "/"
 	}
 	return next
@@ -78,7 +87,8 @@ func (d *Dashboard) logout(w http.ResponseWriter, r *http.Request) {
 	if cookie, err := r.Cookie(tokenCookie); err == nil {
 		failure := explain(d.options.Site(r).Logout(r.Context(), cookie.Value))
 		if failure != nil && failure.Status != http.StatusUnauthorized {
-			d.showLogin(w, r, refuse(failure.Status, "This browser is logged out, but its token could not be revoked. %s", failure.Message))
+			d.showLogin(w, r,
+				refuse(failure.Status, "This browser is logged out, but its token could not be revoked. %s", failure.Message))
 			return
 		}
 	}

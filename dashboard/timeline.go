@@ -48,7 +48,9 @@ func newTimeline(move client.Move, op client.Operation, now time.Time) timeline 
 	var stopped, started time.Time
 	for _, step := range op.Steps {
 		stepEnd := *cmp.Or(step.FinishedAt, &end)
-		row := stepRow{Step: step, Span: place(step.StartedAt, stepEnd), Meaning: described.Step(step.Name).Label, Tone: stepTone(step)}
+		row := stepRow{
+			Step: step, Span: place(step.StartedAt, stepEnd), Meaning: described.Step(step.Name).Label, Tone: stepTone(step),
+		}
 		row.Bytes = stepBytes(step, row.Span.Seconds)
 		t.Rows = append(t.Rows, row)
 		if move.WasRunning && described.Step(step.Name).SwitchesPower {

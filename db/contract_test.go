@@ -42,7 +42,8 @@ func TestMariaDB(t *testing.T) {
 		// Each run is cut at the first statement that no run has sent yet, which then reaches the server in the next.
 		var sent sync.Map
 		proxy.Alter.Store(new(func(data []byte) bool {
-			changes := bytes.Contains(data, []byte("CREATE ")) || bytes.Contains(data, []byte("INSERT ")) || bytes.Contains(data, []byte("ALTER "))
+			changes := bytes.Contains(data, []byte("CREATE ")) ||
+				bytes.Contains(data, []byte("INSERT ")) || bytes.Contains(data, []byte("ALTER "))
 			_, before := sent.LoadOrStore(string(data), true)
 			return before || !changes
 		}))
@@ -135,7 +136,9 @@ func TestMariaDB(t *testing.T) {
 }
 
 func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
-	for _, url := range []string{"", "postgres://u:hunter2@h/db", "mysql://u:hunter2@h", "mysql://u:hunter2%@h/db", "mysql://u:1/hunter2@h/db"} {
+	for _, url := range []string{
+		"", "postgres://u:hunter2@h/db", "mysql://u:hunter2@h", "mysql://u:hunter2%@h/db", "mysql://u:1/hunter2@h/db",
+	} {
 		_, err := db.Open(t.Context(), url)
 		require.ErrorContains(t, err, "must look like")
 		assert.NotContains(t, err.Error(), "hunter2")
@@ -152,14 +155,16 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		addHost(t, database, "kept")
 
 		// As if the migration had been interrupted before it was recorded.
-		require.NoError(t, database.Read(t.Context()).Exec("DELETE FROM schema_versions WHERE version_id = ?", version).Error)
+		require.NoError(t, database.Read(t.Context()).
+			Exec("DELETE FROM schema_versions WHERE version_id = ?", version).Error)
 		_, err = schema.Migrate(t.Context(), database)
 		require.NoError(t, err)
 		kept, err := db.Exists[hostdb.Host](database.Read(t.Context()))
 		require.NoError(t, err)
 		assert.True(t, kept)
 
-		require.NoError(t, database.Read(t.Context()).Exec("INSERT INTO schema_versions (version_id, is_applied) VALUES (999, true)").Error)
+		require.NoError(t, database.Read(t.Context()).
+			Exec("INSERT INTO schema_versions (version_id, is_applied) VALUES (999, true)").Error)
 		require.ErrorContains(t, schema.Check(t.Context(), database), "upgrade Ferry")
 	})
 
@@ -188,7 +193,14 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		assert.Nil(t, got.TerminatedAt)
 
 		write(t, database, func(tx *gorm.DB) error {
-			return tx.Create(&serverdb.Server{ID: "t", Description: new("other"), Running: true, Tags: []string{"a"}, Flavor: cloud.Flavor{VCPUs: 2}, TerminatedAt: &now}).Error
+			return tx.Create(&serverdb.Server{
+				ID:           "t",
+				Description:  new("other"),
+				Running:      true,
+				Tags:         []string{"a"},
+				Flavor:       cloud.Flavor{VCPUs: 2},
+				TerminatedAt: &now,
+			}).Error
 		})
 		plain, plainErr := db.All[serverdb.Server](database.Read(t.Context()).Order("id"))
 		bulk, err := db.Bulk[serverdb.Server](database.Read(t.Context()).Order("id"))
@@ -217,7 +229,8 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		assert.False(t, got.Enabled)
 
 		write(t, database, func(tx *gorm.DB) error { return tx.Delete(&got).Error })
-		require.ErrorIs(t, database.Tx(t.Context(), func(tx *gorm.DB) error { return db.Update(tx, &got, "enabled") }), db.ErrNoRow)
+		require.ErrorIs(t,
+			database.Tx(t.Context(), func(tx *gorm.DB) error { return db.Update(tx, &got, "enabled") }), db.ErrNoRow)
 	})
 
 	t.Run("racing claims fill a host exactly", func(t *testing.T) {
@@ -263,7 +276,9 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 
 	t.Run("a host that changed since it was scheduled takes no claim", func(t *testing.T) {
 		database := migrated(t, newURL(t))
-		for _, change := range []string{"disabled = true", "forced_down = true", "alive_until = 0", "zone = 'other'", "foreign_ram_mib = 15000"} {
+		for _, change := range []string{
+			"disabled = true", "forced_down = true", "alive_until = 0", "zone = 'other'", "foreign_ram_mib = 15000",
+		} {
 			write(t, database, func(tx *gorm.DB) error { return tx.Exec("DELETE FROM hosts").Error })
 			addHost(t, database, "host")
 			write(t, database, func(tx *gorm.DB) error { return tx.Exec("UPDATE hosts SET " + change).Error })
@@ -297,7 +312,9 @@ func write(t *testing.T, database *db.DB, fn func(*gorm.DB) error) {
 func addHost(t *testing.T, database *db.DB, name string) {
 	t.Helper()
 	write(t, database, func(tx *gorm.DB) error {
-		host := hostdb.Host{Name: name, Total: cloud.Resources{VCPUs: 16, RAMMiB: 10000, DiskGiB: 100}, ReportedAt: db.Now()}
+		host := hostdb.Host{
+			Name: name, Total: cloud.Resources{VCPUs: 16, RAMMiB: 10000, DiskGiB: 100}, ReportedAt: db.Now(),
+		}
 		return errors.Join(tx.Create(&host).Error, tx.Model(&host).Update("alive_until", db.After(tx, time.Hour)).Error)
 	})
 }

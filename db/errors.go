@@ -49,12 +49,14 @@ func IsAlreadyAdded(err error) bool {
 
 // IsMissingTable reports whether a statement failed because its table does not exist.
 func IsMissingTable(err error) bool {
-	return hasNumber(err, errNoSuchTable) || err != nil && strings.Contains(err.Error(), "no such table") // SQLite has no code for it
+	return hasNumber(err, errNoSuchTable) ||
+		err != nil && strings.Contains(err.Error(), "no such table") // SQLite has no code for it
 }
 
 func isFull(err error) bool {
 	embedded, isEmbedded := errors.AsType[*sqlite.Error](err)
-	return isEmbedded && (embedded.Code() == sqliteFull || embedded.Code() == sqliteIndexFull) || hasNumber(err, errDiskFull, errTableFull)
+	return isEmbedded && (embedded.Code() == sqliteFull || embedded.Code() == sqliteIndexFull) ||
+		hasNumber(err, errDiskFull, errTableFull)
 }
 
 // errFull is Unavailable, so that an operation waits for room rather than fail.

@@ -24,13 +24,17 @@ const idleTransactionSeconds = "5"
 func mysqlConfig(settings config.Database) (*mysql.Config, error) {
 	u, err := url.Parse(settings.Connection)
 	// The parser's error would repeat the password, and so would a host that is really the start of one.
-	if err != nil || u.Scheme != "mysql" || u.Host == "" || len(u.Path) < 2 || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+	if err != nil || u.Scheme != "mysql" || u.Host == "" || len(u.Path) < 2 ||
+		strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return nil, errors.New("the database URL must look like mysql://user:password@host:port/name or sqlite:///path; " +
 			"a password with one of / ? # % goes in database.password_file")
 	}
 	for option := range u.Query() {
 		if option != "charset" { // always utf8mb4
-			return nil, fmt.Errorf("the database URL has the option %q, which Ferry would ignore; TLS is set with database.tls and database.cafile", option)
+			return nil, fmt.Errorf(
+				"the database URL has the option %q, which Ferry would ignore; TLS is set with database.tls and database.cafile",
+				option,
+			)
 		}
 	}
 	cfg := mysql.NewConfig()

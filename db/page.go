@@ -37,7 +37,9 @@ func Paged[Row any](query, scope *gorm.DB, page Page, order Order) ([]Row, error
 }
 
 // PagedBy is Paged with another way to read the rows.
-func PagedBy[Row any](read func(*gorm.DB) ([]Row, error), query, scope *gorm.DB, page Page, order Order) ([]Row, error) {
+func PagedBy[Row any](
+	read func(*gorm.DB) ([]Row, error), query, scope *gorm.DB, page Page, order Order,
+) ([]Row, error) {
 	keys := append(slices.Clone(page.Sorting), SortKey{order.By, order.Descending})
 	if page.Marker != "" {
 		marked := scope.Model(new(Row)).Where(clause.Eq{Column: order.Marker, Value: page.Marker}).Session(&gorm.Session{})
@@ -106,7 +108,8 @@ func after(marked *gorm.DB, keys []SortKey) clause.Expr {
 	if len(keys) == 1 {
 		return gorm.Expr(fmt.Sprintf("%s %s (?)", key.SQL, later), value)
 	}
-	return gorm.Expr(fmt.Sprintf("(%s %s (?) OR %[1]s = (?) AND ?)", key.SQL, later), value, value, after(marked, keys[1:]))
+	return gorm.Expr(fmt.Sprintf("(%s %s (?) OR %[1]s = (?) AND ?)", key.SQL, later),
+		value, value, after(marked, keys[1:]))
 }
 
 // Through makes a query read a table by an index. Left to itself, MariaDB uses only the first column of

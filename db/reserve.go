@@ -37,7 +37,10 @@ func (r reserve) release() bool { return r != "" && os.Remove(string(r)) == nil 
 // RequireRoom refuses a change that can wait, while an embedded database lives on its reserve.
 func (d *DB) RequireRoom() error {
 	if d.reserve.fill() {
-		return fault.New(fault.NoSpace, "The database's disk is full, so nothing was changed. Until there is free space, only logins, reads and deletions work.")
+		return fault.New(
+			fault.NoSpace,
+			"The database's disk is full, so nothing was changed. Until there is free space, only logins, reads and deletions work.",
+		)
 	}
 	return nil
 }

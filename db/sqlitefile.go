@@ -20,7 +20,10 @@ func prepareSQLiteFile(path string) error {
 		err = unix.Access(path, unix.R_OK|unix.W_OK)
 	}
 	if errors.Is(err, unix.EROFS) || errors.Is(err, os.ErrPermission) {
-		err = fmt.Errorf("%w (the role's account must own it and its directory; under Ferry's systemd units, use /var/lib/ferry/db or ReadWritePaths=)", err)
+		err = fmt.Errorf(
+			"%w (the role's account must own it and its directory; under Ferry's systemd units, use /var/lib/ferry/db or ReadWritePaths=)",
+			err,
+		)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write the database %s: %w", path, err)

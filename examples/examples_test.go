@@ -49,12 +49,14 @@ func buildOutside(t *testing.T) string {
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(filepath.Join(dir, filepath.Base(file)), content, 0o600))
 	}
-	_, err = run(t, dir, "go", "mod", "edit", "-module=example.com/mine", "-require="+ferry+"@v0.0.0", "-replace="+ferry+"="+root)
+	_, err = run(t, dir, "go", "mod", "edit", "-module=example.com/mine",
+		"-require="+ferry+"@v0.0.0", "-replace="+ferry+"="+root)
 	require.NoError(t, err)
 	// With this test's own flags, the packages come from the build cache.
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	_, err = run(t, dir, "go", "build", "-race="+strconv.FormatBool(race), "-buildvcs=false", "-ldflags=-s -w", "-o", "ferry")
+	_, err = run(t, dir, "go", "build", "-race="+strconv.FormatBool(race),
+		"-buildvcs=false", "-ldflags=-s -w", "-o", "ferry")
 	require.NoError(t, err)
 	return filepath.Join(dir, "ferry")
 }
@@ -71,7 +73,9 @@ func TestTheExamples(t *testing.T) {
 {"name":"a plain flavor","passed":["plain"],"weights":{"plain":0},"order":["plain"]}
 `
 	for dir, command := range map[string][]string{
-		"go-plugin": {outside}, "cel-plugin": {stock, "--config", "ferry.toml"}, "program-plugin": {stock, "--config", "ferry.toml"},
+		"go-plugin":      {outside},
+		"cel-plugin":     {stock, "--config", "ferry.toml"},
+		"program-plugin": {stock, "--config", "ferry.toml"},
 	} {
 		t.Run(dir, func(t *testing.T) {
 			out, err := simulate(t, dir, command[0], append(command[1:], "--format", "json", "--check", "--repeat", "3")...)
@@ -96,7 +100,8 @@ func TestTheExamples(t *testing.T) {
 	})
 
 	t.Run("the scheduler knows the Go plugin's name", func(t *testing.T) {
-		_, err := run(t, ".", outside, "serve", "scheduler", "--config", os.DevNull, "--set", "scheduler.enabled_filters=gpus")
+		_, err := run(t, ".", outside, "serve", "scheduler", "--config",
+			os.DevNull, "--set", "scheduler.enabled_filters=gpus")
 		assert.ErrorContains(t, err, `unknown filter "gpus"; did you mean "gpu"?`)
 	})
 
@@ -106,12 +111,16 @@ func TestTheExamples(t *testing.T) {
 // startCloud runs ferry dev on three simulated hosts, and puts its openrc in the environment.
 func startCloud(t *testing.T, binary string) apitest.User {
 	dir := t.TempDir()
-	cmd := exec.Command(binary, "dev", "--driver", "sim", "--dir", dir, "--listen", "127.0.0.1:0", "--set", "log.level=error", "--set", "conductor.service_down_time=5m")
+	cmd := exec.Command(binary, "dev", "--driver", "sim", "--dir", dir, "--listen",
+		"127.0.0.1:0", "--set", "log.level=error", "--set", "conductor.service_down_time=5m")
 	cmd.Stderr = t.Output()
 	dev, err := process.Start(cmd)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dev.Stop(time.Minute)) })
-	apitest.Until(t, "the cloud is ready", func() bool { _, err := os.Stat(filepath.Join(dir, "openrc")); return err == nil })
+	apitest.Until(t, "the cloud is ready", func() bool {
+		_, err := os.Stat(filepath.Join(dir, "openrc"))
+		return err == nil
+	})
 	variables, err := run(t, dir, "env", "-i", "sh", "-c", ". ./openrc && env")
 	require.NoError(t, err)
 	t.Setenv("OS_CLOUD", "")
@@ -120,7 +129,8 @@ func startCloud(t *testing.T, binary string) apitest.User {
 			t.Setenv(name, value)
 		}
 	}
-	return apitest.Login(t, strings.TrimSuffix(os.Getenv("OS_AUTH_URL"), "/identity/v3"), "admin", os.Getenv("OS_PASSWORD"))
+	return apitest.Login(t, strings.TrimSuffix(os.Getenv("OS_AUTH_URL"), "/identity/v3"),
+		"admin", os.Getenv("OS_PASSWORD"))
 }
 
 func inACloud(t *testing.T, binary string) {

@@ -21,11 +21,18 @@ import (
 func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 	const own, url = `^ferry\.compute\.host1(/.*)?$`, "amqp://ferry-host-host1:pw@"
 	broker.Control(t, "eval", `rabbit_auth_backend_internal:add_user(<<"ferry-host-host1">>, <<"pw">>, <<"test">>),
-		rabbit_auth_backend_internal:set_permissions(<<"ferry-host-host1">>, <<"/">>, `+fmt.Sprintf(`<<%q>>, <<"^ferry\\.upstream$">>, <<%[1]q>>, <<"test">>).`, own))
+		rabbit_auth_backend_internal:set_permissions(<<"ferry-host-host1">>, <<"/">>, `+
+		fmt.Sprintf(`<<%q>>, <<"^ferry\\.upstream$">>, <<%[1]q>>, <<"test">>).`, own))
 	controllers, ctx := dial(t, broker.URL()), t.Context()
 	conductor, heard := node(t, controllers), make(chan string, 10)
-	rpc.HandleAction(conductor, wire.ReportHost, func(_ context.Context, r wire.HostReport) error { heard <- r.Name; return nil })
-	rpc.HandleAction(conductor, wire.DeleteServer, func(context.Context, wire.ServerRequest) error { heard <- "a delete"; return nil })
+	rpc.HandleAction(conductor, wire.ReportHost, func(_ context.Context, r wire.HostReport) error {
+		heard <- r.Name
+		return nil
+	})
+	rpc.HandleAction(conductor, wire.DeleteServer, func(context.Context, wire.ServerRequest) error {
+		heard <- "a delete"
+		return nil
+	})
 	require.NoError(t, conductor.Serve(ctx, wire.ConductorQueue))
 	atHost2, _ := consume(t, controllers, rpc.Queue{Name: wire.AgentQueue("host2")})
 	hosts := dial(t, url+broker.Address+"/")
@@ -79,7 +86,8 @@ func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 		channel, err := conn.Channel()
 		require.NoError(t, err)
 		require.NoError(t, channel.Confirm(false))
-		confirm, err := channel.PublishWithDeferredConfirm(attempt.exchange, wire.ConductorQueue, false, false, amqp.Publishing{UserId: attempt.user, Body: []byte(deletion)})
+		confirm, err := channel.PublishWithDeferredConfirm(attempt.exchange, wire.ConductorQueue,
+			false, false, amqp.Publishing{UserId: attempt.user, Body: []byte(deletion)})
 		require.NoError(t, err)
 		assert.Equal(t, attempt.taken, confirm.Wait(), attempt)
 		onlyItsOwnReport()
@@ -99,7 +107,10 @@ func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 }
 
 func TestABadBrokerURLIsRefusedWithoutItsPassword(t *testing.T) {
-	for _, url := range []string{"rabbit://u:hunter2@127.0.0.1/", "amqp://u:hunter2%@127.0.0.1/", "amqp://u:1/hunter2@127.0.0.1/", "amqp://u:1#hunter2@127.0.0.1/"} {
+	for _, url := range []string{
+		"rabbit://u:hunter2@127.0.0.1/", "amqp://u:hunter2%@127.0.0.1/",
+		"amqp://u:1/hunter2@127.0.0.1/", "amqp://u:1#hunter2@127.0.0.1/",
+	} {
 		_, err := rpc.CheckRabbit(config.Bus{TransportURL: config.URLs{url}})
 		require.ErrorContains(t, err, "must look like", url)
 		assert.NotContains(t, err.Error(), "hunter2")

@@ -15,7 +15,9 @@ import (
 const sendsPerCall = 5
 
 // Handle makes fn answer a method on every queue of the node. Requests run concurrently, and may come twice.
-func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn func(context.Context, Request) (Reply, error)) {
+func Handle[Request, Reply any](
+	n *Node, method wire.Method[Request, Reply], fn func(context.Context, Request) (Reply, error),
+) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.handlers[string(method)] = func(ctx context.Context, message envelope) (json.RawMessage, error) {
@@ -25,7 +27,8 @@ func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn 
 		}
 		own, allowed := any(request).(wire.FromHost)
 		if message.host != "" && (!allowed || own.SenderHost() != message.host) {
-			return nil, fault.New(fault.Forbidden, "the broker account %s%s may only report on the host %[2]s", wire.HostAccountPrefix, message.host)
+			return nil, fault.New(fault.Forbidden, "the broker account %s%s may only report on the host %[2]s",
+				wire.HostAccountPrefix, message.host)
 		}
 		reply, err := fn(ctx, request)
 		if err != nil {
@@ -36,7 +39,9 @@ func Handle[Request, Reply any](n *Node, method wire.Method[Request, Reply], fn 
 }
 
 // HandleAction is Handle for a method that has no reply but its error.
-func HandleAction[Request any](n *Node, method wire.Method[Request, wire.None], fn func(context.Context, Request) error) {
+func HandleAction[Request any](
+	n *Node, method wire.Method[Request, wire.None], fn func(context.Context, Request) error,
+) {
 	Handle(n, method, func(ctx context.Context, request Request) (wire.None, error) {
 		return wire.None{}, fn(ctx, request)
 	})
@@ -44,7 +49,9 @@ func HandleAction[Request any](n *Node, method wire.Method[Request, wire.None], 
 
 // Call sends a request and waits for its reply. The handler's fault comes back as it was;
 // fault.Unavailable means that the request may or may not have been carried out.
-func Call[Request, Reply any](ctx context.Context, n *Node, queue string, method wire.Method[Request, Reply], request Request) (Reply, error) {
+func Call[Request, Reply any](
+	ctx context.Context, n *Node, queue string, method wire.Method[Request, Reply], request Request,
+) (Reply, error) {
 	var reply Reply
 	if validator, holdsText := any(request).(wire.Validator); holdsText {
 		if err := validator.Validate(); err != nil {
@@ -69,7 +76,9 @@ func Call[Request, Reply any](ctx context.Context, n *Node, queue string, method
 }
 
 // Cast sends a request and waits only until it is queued.
-func Cast[Request any](ctx context.Context, n *Node, queue string, method wire.Method[Request, wire.None], request Request) error {
+func Cast[Request any](
+	ctx context.Context, n *Node, queue string, method wire.Method[Request, wire.None], request Request,
+) error {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err

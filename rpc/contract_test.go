@@ -38,7 +38,8 @@ func TestRabbitMQ(t *testing.T) {
 	contract(t, dial(t, broker.URL()))
 
 	t.Run("a wrong password is refused at once and not repeated", func(t *testing.T) {
-		_, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: config.URLs{"amqp://guest:hunter2@" + broker.Address + "/"}}, quiet)
+		_, err := rpc.DialRabbit(t.Context(),
+			config.Bus{TransportURL: config.URLs{"amqp://guest:hunter2@" + broker.Address + "/"}}, quiet)
 		require.ErrorContains(t, err, "username or password")
 		assert.NotContains(t, err.Error(), "hunter2")
 	})
@@ -47,7 +48,8 @@ func TestRabbitMQ(t *testing.T) {
 
 	t.Run("the next broker is taken when one is lost", func(t *testing.T) {
 		first := services.StartProxy(t, broker.Address)
-		transport := dial(t, "amqp://guest:guest@127.0.0.1:"+services.FreePort(t), "amqp://guest:guest@"+first.Address, broker.URL())
+		transport := dial(t, "amqp://guest:guest@127.0.0.1:"+services.FreePort(t),
+			"amqp://guest:guest@"+first.Address, broker.URL())
 		got, _ := consume(t, transport, rpc.Queue{Name: t.Name()})
 		var used atomic.Bool
 		first.Alter.Store(new(func([]byte) bool { used.Store(true); return false }))
@@ -58,7 +60,8 @@ func TestRabbitMQ(t *testing.T) {
 
 	t.Run("a queue of the other type is refused with the setting's name", func(t *testing.T) {
 		consume(t, dial(t, broker.URL()), rpc.Queue{Name: t.Name()})
-		quorum, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: config.URLs{broker.URL()}, QuorumQueues: true}, quiet)
+		quorum, err := rpc.DialRabbit(t.Context(),
+			config.Bus{TransportURL: config.URLs{broker.URL()}, QuorumQueues: true}, quiet)
 		require.NoError(t, err)
 		_, err = quorum.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(rpc.Delivery) {})
 		require.ErrorContains(t, err, "bus.quorum_queues")
@@ -115,7 +118,8 @@ func TestRabbitMQ(t *testing.T) {
 	})
 
 	t.Run("work that outlasts the acknowledgement timeout is delivered once", func(t *testing.T) {
-		broker.Control(t, "eval", "application:set_env(rabbit, consumer_timeout, 200), application:set_env(rabbit, channel_tick_interval, 100).")
+		broker.Control(t, "eval",
+			"application:set_env(rabbit, consumer_timeout, 200), application:set_env(rabbit, channel_tick_interval, 100).")
 		transport := dial(t, broker.URL())
 		got := make(chan string, 8)
 		stop, err := transport.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(d rpc.Delivery) {
@@ -160,7 +164,9 @@ func contract(t *testing.T, transport rpc.Transport) {
 		var publishers sync.WaitGroup
 		for range 100 {
 			publishers.Go(func() { assert.NoError(t, transport.Publish(t.Context(), t.Name(), nil, patience)) })
-			publishers.Go(func() { assert.ErrorIs(t, transport.Publish(t.Context(), "nowhere", nil, patience), rpc.ErrUnroutable) })
+			publishers.Go(func() {
+				assert.ErrorIs(t, transport.Publish(t.Context(), "nowhere", nil, patience), rpc.ErrUnroutable)
+			})
 		}
 		publishers.Wait()
 	})

@@ -132,8 +132,10 @@ func (n *Node) receive(delivery Delivery) {
 		n.log.Warn("dropped a message that is not Ferry's", "error", err)
 		return
 	}
-	if message.host != "" && message.ReplyTo != "" && !strings.HasPrefix(message.ReplyTo, wire.HostPrivatePrefix(message.host)) {
-		n.log.Warn("dropped a host's request to be answered at a queue that is not its own", "account", wire.HostAccountPrefix+message.host)
+	if message.host != "" && message.ReplyTo != "" &&
+		!strings.HasPrefix(message.ReplyTo, wire.HostPrivatePrefix(message.host)) {
+		n.log.Warn("dropped a host's request to be answered at a queue that is not its own",
+			"account", wire.HostAccountPrefix+message.host)
 		return
 	}
 	if message.Method != "" {
@@ -175,7 +177,9 @@ func (n *Node) answer(request envelope) {
 	}
 	err = n.send(ctx, request.ReplyTo, envelope{CallID: request.CallID, Body: body, Error: failure})
 	if errors.Is(err, errTooLarge) {
-		err = n.send(ctx, request.ReplyTo, envelope{CallID: request.CallID, Error: fault.Hide(fault.Internal, "the reply is too large", err)})
+		err = n.send(ctx, request.ReplyTo, envelope{
+			CallID: request.CallID, Error: fault.Hide(fault.Internal, "the reply is too large", err),
+		})
 	}
 	if err != nil && ctx.Err() == nil {
 		n.log.WarnContext(ctx, "a reply was lost", "method", request.Method, "error", err)
@@ -187,7 +191,8 @@ func (n *Node) dispatch(ctx context.Context, request envelope) (json.RawMessage,
 	handle, known := n.handlers[request.Method]
 	n.mu.Unlock()
 	if !known || request.Version > envelopeVersion {
-		return nil, fmt.Errorf("this release does not know method %q of message version %d", request.Method, request.Version)
+		return nil, fmt.Errorf("this release does not know method %q of message version %d",
+			request.Method, request.Version)
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()

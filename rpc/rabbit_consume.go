@@ -66,7 +66,10 @@ func (t *rabbit) Consume(ctx context.Context, queue Queue, deliver func(Delivery
 		return stop, nil
 	}
 	if stop(); refused(err) {
-		err = fmt.Errorf("%w; check the account's permissions, and that the queue was made under the same bus.quorum_queues", err)
+		err = fmt.Errorf(
+			"%w; check the account's permissions, and that the queue was made under the same bus.quorum_queues",
+			err,
+		)
 	}
 	return nil, fmt.Errorf("declare queue %s: %w", queue.Name, err)
 }
@@ -98,7 +101,9 @@ func (t *rabbit) subscribe(channel *amqp.Channel, queue Queue) (<-chan amqp.Deli
 
 // relay goes by user_id, which the broker lets no account set to another's name. A message upstream
 // that has a controller's is one that a host has had the broker pass on from its own queue.
-func (t *rabbit) relay(ctx context.Context, channel *amqp.Channel, queue Queue, deliveries <-chan amqp.Delivery, deliver func(Delivery)) (err error) {
+func (t *rabbit) relay(
+	ctx context.Context, channel *amqp.Channel, queue Queue, deliveries <-chan amqp.Delivery, deliver func(Delivery),
+) (err error) {
 	for {
 		select {
 		case delivery, open := <-deliveries:
@@ -106,7 +111,8 @@ func (t *rabbit) relay(ctx context.Context, channel *amqp.Channel, queue Queue, 
 			case !open:
 				return errors.New("the consumer of " + queue.Name + " was cut off")
 			case delivery.UserId == "", delivery.Exchange != "" && host == "":
-				t.log.Warn("dropped a message whose user_id does not vouch for it", "queue", queue.Name, "exchange", delivery.Exchange, "user_id", delivery.UserId)
+				t.log.Warn("dropped a message whose user_id does not vouch for it", "queue",
+					queue.Name, "exchange", delivery.Exchange, "user_id", delivery.UserId)
 			default:
 				deliver(Delivery{Body: delivery.Body, Host: host})
 			}

@@ -60,8 +60,10 @@ func newLink(cfg config.Bus) (*link, error) {
 		// The parser's error would repeat the password, and so would a host that is really the start of one.
 		_, rest, _ := strings.Cut(address, "://")
 		if err != nil || strings.Contains(rest, "?") || strings.ContainsAny(rest[:strings.LastIndex(rest, "@")+1], "/#") {
-			return nil, errors.New("a broker URL must look like amqp://user:password@host:port/vhost, or start with amqps://; " +
-				"a password with one of / ? # % goes in bus.password_file")
+			return nil, errors.New(
+				"a broker URL must look like amqp://user:password@host:port/vhost, or start with amqps://; " +
+					"a password with one of / ? # % goes in bus.password_file",
+			)
 		}
 		if l.account != "" && uri.Username != l.account {
 			return nil, errors.New("the broker URLs must all name one account")
@@ -85,18 +87,25 @@ func (l *link) connect() (_ *amqp.Connection, failures error) {
 	for range l.brokers {
 		broker := l.brokers[l.next]
 		l.next = (l.next + 1) % len(l.brokers)
-		conn, err := amqp.DialConfig(broker.String(), amqp.Config{Heartbeat: l.heartbeat, Dial: l.dial, TLSClientConfig: l.tls.Clone()})
+		conn, err := amqp.DialConfig(broker.String(), amqp.Config{
+			Heartbeat: l.heartbeat, Dial: l.dial, TLSClientConfig: l.tls.Clone(),
+		})
 		if err == nil {
 			l.conn = conn
 			return conn, nil
 		}
-		failures = errors.Join(failures, fmt.Errorf("connect to RabbitMQ at %s: %w", net.JoinHostPort(broker.Host, strconv.Itoa(broker.Port)), err))
+		failures = errors.Join(failures,
+			fmt.Errorf("connect to RabbitMQ at %s: %w", net.JoinHostPort(broker.Host, strconv.Itoa(broker.Port)), err))
 	}
 	return nil, failures
 }
 
 func (l *link) dial(network, address string) (socket net.Conn, err error) {
-	dialer := net.Dialer{Timeout: dialTimeout, Control: limitSilence, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceLimit + time.Second, Interval: time.Second}}
+	dialer := net.Dialer{
+		Timeout:         dialTimeout,
+		Control:         limitSilence,
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceLimit + time.Second, Interval: time.Second},
+	}
 	l.socket, err = dialer.Dial(network, address)
 	if err != nil {
 		return nil, err

@@ -167,7 +167,8 @@ func (u *unconfirmed) refuseOversized(reason *amqp.Error) {
 	for tag, message := range u.byTag {
 		if len(message.body) >= size {
 			delete(u.byTag, tag)
-			message.result <- fmt.Errorf("%w of %d bytes; raise max_message_size in rabbitmq.conf", errTooLarge, len(message.body))
+			message.result <- fmt.Errorf("%w of %d bytes; raise max_message_size in rabbitmq.conf",
+				errTooLarge, len(message.body))
 		}
 	}
 }

@@ -70,7 +70,8 @@ var diskTasks = []cloud.TaskState{cloud.Spawning, cloud.ResizePrep, cloud.Resize
 
 // busyHosts counts the builds and moves under way on each host that has any. A move counts on both of its hosts.
 func busyHosts(read *gorm.DB) (map[string]int64, error) {
-	rows, err := db.All[ledger.Usage](ledger.Guests(read).Table("claims").Select("host, COUNT(*) AS servers").Group("host").
+	rows, err := db.All[ledger.Usage](ledger.Guests(read).
+		Table("claims").Select("host, COUNT(*) AS servers").Group("host").
 		Where("server_id IN (SELECT id FROM servers WHERE task_state IN ?)", diskTasks))
 	busy := make(map[string]int64, len(rows))
 	for _, row := range rows {
@@ -105,7 +106,8 @@ func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err e
 	for i, server := range apart {
 		ids[i] = server.ID
 	}
-	err = ledger.Guests(read).Model(&ledger.Claim{}).Where("server_id IN ?", ids).Order("host").Pluck("host", &r.DifferentHosts).Error
+	err = ledger.Guests(read).Model(&ledger.Claim{}).Where("server_id IN ?", ids).
+		Order("host").Pluck("host", &r.DifferentHosts).Error
 	return r, err
 }
 
@@ -114,10 +116,12 @@ func hinted(read *gorm.DB, ids []string) ([]serverdb.Server, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	servers, err := db.All[serverdb.Server](read.Select("id", "host", "task_state").Where("id IN ? AND vm_state <> ?", ids, cloud.Deleted).Order("id"))
+	servers, err := db.All[serverdb.Server](read.Select("id", "host", "task_state").
+		Where("id IN ? AND vm_state <> ?", ids, cloud.Deleted).Order("id"))
 	for _, server := range servers {
 		if server.TaskState == cloud.Scheduling {
-			return nil, fault.New(fault.Unavailable, "instance %s, which a scheduler hint names, is still being scheduled", server.ID)
+			return nil, fault.New(fault.Unavailable, "instance %s, which a scheduler hint names, is still being scheduled",
+				server.ID)
 		}
 	}
 	return servers, err

@@ -31,7 +31,10 @@ const upkeepInterval = time.Minute
 type service struct{ *view }
 
 // Run answers placement requests until ctx ends. compiled are the Go plugins that the binary was built with.
-func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.Node, log *slog.Logger, compiled ...plugin.Plugin) error {
+func Run(
+	ctx context.Context, cfg config.Scheduler, database *db.DB,
+	node *rpc.Node, log *slog.Logger, compiled ...plugin.Plugin,
+) error {
 	loaded, p, err := assemble(cfg, compiled, log)
 	if err != nil {
 		return err
@@ -45,7 +48,9 @@ func Run(ctx context.Context, cfg config.Scheduler, database *db.DB, node *rpc.N
 	rpc.Handle(node, wire.ExplainHosts, s.explainHosts)
 	rpc.Handle(node, wire.PlanMoves, s.planMoves)
 	rpc.Handle(node, wire.DumpCase, s.dumpCase)
-	rpc.Handle(node, wire.DescribeScheduler, func(context.Context, wire.None) (demand.Scheduler, error) { return p.Describe(), nil })
+	rpc.Handle(node, wire.DescribeScheduler, func(context.Context, wire.None) (demand.Scheduler, error) {
+		return p.Describe(), nil
+	})
 	if err := node.Serve(ctx, wire.SchedulerQueue); err != nil {
 		return err
 	}
@@ -69,7 +74,9 @@ func CheckConfig(cfg config.Scheduler, compiled ...plugin.Plugin) error {
 	return err
 }
 
-func assemble(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*pluginhost.Set, *pipeline.Pipeline, error) {
+func assemble(
+	cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger,
+) (*pluginhost.Set, *pipeline.Pipeline, error) {
 	loaded, err := pluginhost.Load(cfg, compiled, log)
 	if err != nil {
 		return nil, nil, err

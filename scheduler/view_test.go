@@ -37,7 +37,9 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 	}
 	register := func(name string) func() error {
 		return inTx(func(tx *gorm.DB) error {
-			host := hostdb.Host{Name: name, Total: cloud.Resources{VCPUs: 8, RAMMiB: 8192, DiskGiB: 100}, ReportedAt: db.Now()}
+			host := hostdb.Host{
+				Name: name, Total: cloud.Resources{VCPUs: 8, RAMMiB: 8192, DiskGiB: 100}, ReportedAt: db.Now(),
+			}
 			return errors.Join(tx.Create(&host).Error, beat(tx, name, time.Hour), hostdb.NoteChange(tx, name))
 		})
 	}
@@ -45,7 +47,9 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 		require.NoError(t, register(fmt.Sprint("other", i))())
 	}
 	var rowsRead int64
-	require.NoError(t, database.Read(ctx).Callback().Query().After("*").Register("count", func(tx *gorm.DB) { rowsRead += tx.RowsAffected }))
+	require.NoError(t,
+		database.Read(ctx).Callback().Query().After("*").
+			Register("count", func(tx *gorm.DB) { rowsRead += tx.RowsAffected }))
 	p, err := pipeline.New(config.Default().Scheduler, pipeline.Plugins{})
 	require.NoError(t, err)
 	see := func(v *view, suspect ...string) []pipeline.Host {
@@ -68,7 +72,10 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 		{"is claimed", inTx(func(tx *gorm.DB) error {
 			return ledger.Take(tx, claim, ledger.Assumptions{Ratios: p.Settings().Ratios()})
 		})},
-		{"builds", inTx(func(tx *gorm.DB) error { return tx.Create(&serverdb.Server{ID: "s", TaskState: cloud.Spawning}).Error })},
+		{
+			"builds",
+			inTx(func(tx *gorm.DB) error { return tx.Create(&serverdb.Server{ID: "s", TaskState: cloud.Spawning}).Error }),
+		},
 		{"has built", inTx(func(tx *gorm.DB) error { return db.Update(tx, &serverdb.Server{ID: "s"}, "task_state") })},
 		{"shrinks", inTx(func(tx *gorm.DB) error { return ledger.Shrink(tx, ledger.Claim{ServerID: "s", Host: "host"}) })},
 		{"is released", inTx(func(tx *gorm.DB) error { return ledger.Release(tx, "s", "host") })},
@@ -103,5 +110,6 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 	rowsRead = 0
 	assert.Equal(t, before, see(following))
 	assert.Zero(t, rowsRead)
-	assert.EqualValues(t, 1, see(following, "other0")[0].Used.VCPUs, "a host that the ledger doubts is read, noted or not")
+	assert.EqualValues(t, 1, see(following, "other0")[0].Used.VCPUs,
+		"a host that the ledger doubts is read, noted or not")
 }

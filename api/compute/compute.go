@@ -36,8 +36,15 @@ type Backends struct {
 func New(cfg config.Config, b Backends) rest.API {
 	zone := cfg.Scheduler.DefaultZone
 	a := &nova.Base{
-		DB: b.DB, Node: b.Node, Authority: b.Authority, Images: b.Images, DefaultZone: zone,
-		Flavors: flavors.New(b.DB), Aggregates: aggregates.New(b.DB, zone), Networks: networks.New(cfg.Network), Fleet: store.New(b.DB, cfg),
+		DB:          b.DB,
+		Node:        b.Node,
+		Authority:   b.Authority,
+		Images:      b.Images,
+		DefaultZone: zone,
+		Flavors:     flavors.New(b.DB),
+		Aggregates:  aggregates.New(b.DB, zone),
+		Networks:    networks.New(cfg.Network),
+		Fleet:       store.New(b.DB, cfg),
 	}
 	routes := []rest.Route{rest.Get("", rest.Public, nova.ListVersions)}
 	add := func(method rest.Maker, path string, access rest.Access, h nova.Handler) {

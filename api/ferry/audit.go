@@ -14,7 +14,11 @@ import (
 func (a *api) exportAudit(r *rest.Request) (rest.Reply, error) {
 	q := r.Query
 	filter := audit.Filter{Like: accountdb.AuditEntry{
-		UserID: q.Get("user_id"), UserName: q.Get("user_name"), ProjectID: q.Get("project_id"), Subject: q.Get("subject"), Outcome: q.Get("outcome"),
+		UserID:    q.Get("user_id"),
+		UserName:  q.Get("user_name"),
+		ProjectID: q.Get("project_id"),
+		Subject:   q.Get("subject"),
+		Outcome:   q.Get("outcome"),
 	}}
 	var afterErr, sinceErr, beforeErr, lastErr error
 	filter.Last, lastErr = r.QueryCount("last")
@@ -32,8 +36,19 @@ func (a *api) exportAudit(r *rest.Request) (rest.Reply, error) {
 	lines := json.NewEncoder(stream)
 	err = audit.Each(r.Context(), a.db, filter, func(e *accountdb.AuditEntry) error {
 		return lines.Encode(client.AuditEntry{
-			ID: e.ID, Time: e.At.UTC(), RequestID: e.RequestID, UserID: e.UserID, UserName: e.UserName, ProjectID: e.ProjectID, Source: e.Source,
-			Action: e.Action, Subject: e.Subject, Outcome: e.Outcome, Status: e.Status, Detail: e.Detail, Reason: e.Reason,
+			ID:        e.ID,
+			Time:      e.At.UTC(),
+			RequestID: e.RequestID,
+			UserID:    e.UserID,
+			UserName:  e.UserName,
+			ProjectID: e.ProjectID,
+			Source:    e.Source,
+			Action:    e.Action,
+			Subject:   e.Subject,
+			Outcome:   e.Outcome,
+			Status:    e.Status,
+			Detail:    e.Detail,
+			Reason:    e.Reason,
 		})
 	})
 	if err != nil {

@@ -34,7 +34,12 @@ func (a capacityAPI) searchHosts(r *rest.Request) (rest.Reply, error) {
 	page, err := r.Page()
 	state := r.Query.Get("state")
 	search := hosts.Search{
-		Name: r.Query.Get("name"), Text: r.Query.Get("search"), Zone: r.Query.Get("zone"), Down: state == "down", Disabled: state == "disabled", Page: page,
+		Name:     r.Query.Get("name"),
+		Text:     r.Query.Get("search"),
+		Zone:     r.Query.Get("zone"),
+		Down:     state == "down",
+		Disabled: state == "disabled",
+		Page:     page,
 	}
 	if state != "" && !search.Down && !search.Disabled {
 		err = rest.Invalid("state", "it must be down or disabled")
@@ -47,6 +52,11 @@ func (a capacityAPI) searchHosts(r *rest.Request) (rest.Reply, error) {
 	ratios, ratiosErr := hosts.Ratios(read, found, a.ratios)
 	return rest.OK("hosts", rest.Map(found, func(h *hosts.Host) client.HostCapacity {
 		room := cloud.Capacity{Total: h.Total, Ratios: ratios[h.Name]}
-		return client.HostCapacity{Host: a.viewHost(h), VCPULimit: room.Limit(cloud.CPU), RAMLimitMiB: room.Limit(cloud.RAM), DiskLimitGiB: room.Limit(cloud.Disk)}
+		return client.HostCapacity{
+			Host:         a.viewHost(h),
+			VCPULimit:    room.Limit(cloud.CPU),
+			RAMLimitMiB:  room.Limit(cloud.RAM),
+			DiskLimitGiB: room.Limit(cloud.Disk),
+		}
 	})), cmp.Or(err, ratiosErr)
 }

@@ -38,7 +38,8 @@ func (a *api) streamEvents(r *rest.Request) (rest.Reply, error) {
 	defer poll.Stop()
 	defer ping.Stop()
 	// On any failure the stream just ends: the client reconnects from its last id, and is told why then.
-	for _, err = fmt.Fprintf(stream, "id: %d\n\n", feed.Cursor()); err == nil && w.sendChanges() == nil && stream.Flush() == nil; {
+	for _, err = fmt.Fprintf(stream, "id: %d\n\n", feed.Cursor()); err == nil &&
+		w.sendChanges() == nil && stream.Flush() == nil; {
 		select {
 		case <-poll.C:
 		case <-ping.C:

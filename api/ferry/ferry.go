@@ -23,7 +23,9 @@ type api struct {
 }
 
 // New returns the API.
-func New(database *db.DB, node *rpc.Node, authority identity.Authority, source images.Source, defaultZone string) rest.API {
+func New(
+	database *db.DB, node *rpc.Node, authority identity.Authority, source images.Source, defaultZone string,
+) rest.API {
 	a := &api{db: database, node: node, authority: authority, images: source, defaultZone: defaultZone}
 	return rest.API{Prefix: "/ferry/v1", AuditBodies: true, Routes: slices.Concat([]rest.Route{
 		rest.Get("/servers", rest.Reader, a.searchServers),

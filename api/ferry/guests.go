@@ -34,14 +34,17 @@ func (a *api) adopt(r *rest.Request) (rest.Reply, error) {
 	}
 	adoptions, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.AdoptDomains,
 		wire.AdoptionRequest{Caller: r.Caller, Host: r.Var("name"), Domains: asked.Domains, DryRun: asked.DryRun})
-	return rest.OK("adoptions", rest.Map(adoptions, func(a *wire.Adoption) client.Adoption { return client.Adoption(*a) })), err
+	return rest.OK("adoptions",
+		rest.Map(adoptions, func(a *wire.Adoption) client.Adoption { return client.Adoption(*a) })), err
 }
 
 func (a *api) evacuate(r *rest.Request) (rest.Reply, error) {
 	asked, err := rest.Decode[client.EvacuationOptions](r)
 	if err == nil {
 		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.EvacuateServer, wire.EvacuationRequest{
-			ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")}, Host: asked.Host, LoseDisks: asked.LoseDisks,
+			ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")},
+			Host:          asked.Host,
+			LoseDisks:     asked.LoseDisks,
 		})
 	}
 	return rest.Empty(http.StatusAccepted), err
@@ -58,7 +61,9 @@ func (a *api) useConsole(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	output, err := a.exchange(r, wire.ConsoleRequest{Session: r.Var("session"), Input: asked.Input, Typed: asked.Typed, Seen: asked.Seen})
+	output, err := a.exchange(r, wire.ConsoleRequest{
+		Session: r.Var("session"), Input: asked.Input, Typed: asked.Typed, Seen: asked.Seen,
+	})
 	return rest.OK("console", client.ConsoleOutput(output)), err
 }
 

@@ -21,7 +21,9 @@ func (a *api) hostOperationRoutes() []rest.Route {
 		rest.Post("/host-operations", rest.Admin, a.startHostOperation),
 		rest.Post("/host-operations/dry-run", rest.Admin, a.planHostOperation).ReadOnly(),
 		rest.Get("/host-operations", rest.Admin, a.listHostOperations),
-		rest.Get("/host-operations/{id}", rest.Admin, func(r *rest.Request) (rest.Reply, error) { return a.showHostOperation(r, r.Var("id")) }),
+		rest.Get("/host-operations/{id}", rest.Admin, func(r *rest.Request) (rest.Reply, error) {
+			return a.showHostOperation(r, r.Var("id"))
+		}),
 		rest.Post("/host-operations/{id}/pause", rest.Admin, a.changeHostOperation(hostop.Paused)),
 		rest.Post("/host-operations/{id}/resume", rest.Admin, a.changeHostOperation(hostop.Running)),
 		rest.Post("/host-operations/{id}/cancel", rest.Admin, a.changeHostOperation(hostop.Cancelled)),
@@ -51,7 +53,13 @@ func (a *api) planHostOperation(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	moves, err := viewPlannedMoves(a.db.Read(r.Context()), plan.Moves)
-	return rest.OK("plan", client.HostPlan{Request: viewOptions(plan.Options), Hosts: plan.Hosts, LeftOut: plan.Options.LeftOut, Refusal: plan.Refusal, Moves: moves}), err
+	return rest.OK("plan", client.HostPlan{
+		Request: viewOptions(plan.Options),
+		Hosts:   plan.Hosts,
+		LeftOut: plan.Options.LeftOut,
+		Refusal: plan.Refusal,
+		Moves:   moves,
+	}), err
 }
 
 func (a *api) changeHostOperation(wish hostop.State) rest.Handler {
@@ -85,8 +93,14 @@ func (a *api) listHostOperations(r *rest.Request) (rest.Reply, error) {
 
 func viewHostOperation(u *hostdb.Operation) client.HostOperation {
 	return client.HostOperation{
-		ID: u.UUID, Request: viewOptions(u.Options), User: cmp.Or(u.Caller.UserName, u.Caller.UserID),
-		State: string(u.State), Outcome: u.Outcome, LeftOut: u.Options.LeftOut, CreatedAt: u.CreatedAt, FinishedAt: u.FinishedAt,
+		ID:         u.UUID,
+		Request:    viewOptions(u.Options),
+		User:       cmp.Or(u.Caller.UserName, u.Caller.UserID),
+		State:      string(u.State),
+		Outcome:    u.Outcome,
+		LeftOut:    u.Options.LeftOut,
+		CreatedAt:  u.CreatedAt,
+		FinishedAt: u.FinishedAt,
 	}
 }
 
@@ -96,7 +110,8 @@ func (a *api) showHostOperation(r *rest.Request, id string) (rest.Reply, error) 
 	tasks, turnsErr := hostops.HostTasks(read, u.ID)
 	runs, runsErr := db.All[hostdb.ScriptRun](read.Where("upkeep_id = ?", u.ID).Order("id"))
 	moves, movesErr := viewServerMoves(r, read, u.ID)
-	disabled, disabledErr := db.All[hostdb.Host](read.Select("name", "disabled_reason").Where("disabled AND name IN (SELECT host FROM turns WHERE upkeep_id = ?)", u.ID))
+	disabled, disabledErr := db.All[hostdb.Host](read.Select("name", "disabled_reason").
+		Where("disabled AND name IN (SELECT host FROM turns WHERE upkeep_id = ?)", u.ID))
 	if err := cmp.Or(err, turnsErr, runsErr, movesErr, disabledErr); err != nil {
 		return rest.Reply{}, err
 	}
@@ -106,14 +121,28 @@ func (a *api) showHostOperation(r *rest.Request, id string) (rest.Reply, error) 
 	}
 	view.Moves, view.Hosts = moves, rest.Map(tasks, func(t *hostdb.HostTask) client.HostTurn {
 		reason, isDisabled := reasons[t.Host]
-		return client.HostTurn{Host: t.Host, Phase: string(t.Phase), Waiting: t.Waiting, Problem: t.Problem, Disabled: isDisabled, DisabledReason: reason}
+		return client.HostTurn{
+			Host:           t.Host,
+			Phase:          string(t.Phase),
+			Waiting:        t.Waiting,
+			Problem:        t.Problem,
+			Disabled:       isDisabled,
+			DisabledReason: reason,
+		}
 	})
 	view.Scripts = rest.Map(runs, func(run *hostdb.ScriptRun) client.HostScript {
 		status := cmp.Or(run.Status, execution.TargetRunning)
 		if run.Status == "" && u.FinishedAt != nil {
 			status = execution.TargetUnknown
 		}
-		return client.HostScript{Host: run.Host, Purpose: run.Purpose, Script: run.Script, SHA256: run.Digest, JobID: run.Job, Status: string(status)}
+		return client.HostScript{
+			Host:    run.Host,
+			Purpose: run.Purpose,
+			Script:  run.Script,
+			SHA256:  run.Digest,
+			JobID:   run.Job,
+			Status:  string(status),
+		}
 	})
 	return rest.OK("host_operation", view), nil
 }

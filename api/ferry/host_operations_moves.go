@@ -24,8 +24,16 @@ func viewPlannedMoves(read *gorm.DB, serverMoves []wire.PlannedMove) ([]client.H
 			phase = hostop.MoveBlocked
 		}
 		return client.HostMove{
-			Host: t.Host, ServerID: t.ServerID, Name: t.Name, Source: t.Source, Destination: t.Destination, Restarts: t.Running,
-			Phase: string(phase), Problem: t.Problem, Bytes: t.Bytes, OffSeconds: t.Off.Seconds(),
+			Host:        t.Host,
+			ServerID:    t.ServerID,
+			Name:        t.Name,
+			Source:      t.Source,
+			Destination: t.Destination,
+			Restarts:    t.Running,
+			Phase:       string(phase),
+			Problem:     t.Problem,
+			Bytes:       t.Bytes,
+			OffSeconds:  t.Off.Seconds(),
 		}
 	})
 	return moves, addServers(read, moves)
@@ -40,7 +48,8 @@ func viewServerMoves(r *rest.Request, read *gorm.DB, upkeepID int64) ([]client.H
 		WasRunning    bool
 		Figures       serverdb.MoveFigures `gorm:"serializer:json"`
 	}
-	serverMoves, err := db.All[movedTrip](read.Table("trips").Where("trips.upkeep_id = ?", upkeepID).Order("turns.position, trips.id").
+	serverMoves, err := db.All[movedTrip](read.Table("trips").
+		Where("trips.upkeep_id = ?", upkeepID).Order("turns.position, trips.id").
 		Select("trips.*, COALESCE(moves.uuid, '') AS move_uuid, COALESCE(moves.operation_id, 0) AS move_operation, " +
 			"COALESCE(moves.was_running, trips.running) AS was_running, COALESCE(moves.figures, '{}') AS figures").
 		Joins("JOIN turns ON turns.upkeep_id = trips.upkeep_id AND turns.host = trips.host").
@@ -48,8 +57,17 @@ func viewServerMoves(r *rest.Request, read *gorm.DB, upkeepID int64) ([]client.H
 		Joins("LEFT JOIN moves ON moves.server_id = trips.server_id AND moves.operation_id = operations.id"))
 	moves := dropSuperseded(rest.Map(serverMoves, func(t *movedTrip) client.HostMove {
 		move := client.HostMove{
-			Host: t.Host, ServerID: t.ServerID, Name: t.Name, Source: t.Source, Destination: t.Destination, Restarts: t.WasRunning,
-			Phase: string(t.Phase), Problem: t.Problem, MoveID: t.MoveUUID, Bytes: t.Figures.BytesSent, OffSeconds: t.Figures.Off.Seconds(),
+			Host:        t.Host,
+			ServerID:    t.ServerID,
+			Name:        t.Name,
+			Source:      t.Source,
+			Destination: t.Destination,
+			Restarts:    t.WasRunning,
+			Phase:       string(t.Phase),
+			Problem:     t.Problem,
+			MoveID:      t.MoveUUID,
+			Bytes:       t.Figures.BytesSent,
+			OffSeconds:  t.Figures.Off.Seconds(),
 		}
 		if t.Phase == hostop.MoveMoving && err == nil {
 			move.Step, err = openStep(r, read, t.MoveOperation)
@@ -98,7 +116,8 @@ func addServers(read *gorm.DB, moves []client.HostMove) error {
 	power := map[bool]string{true: "running", false: "stopped"}
 	for batch := range slices.Chunk(moves, 500) {
 		ids := rest.Map(batch, func(move *client.HostMove) string { return move.ServerID })
-		servers, err := db.All[serverdb.Server](read.Select("id", "project_id", "vm_state", "running").Where("id IN ?", ids))
+		servers, err := db.All[serverdb.Server](read.Select("id", "project_id", "vm_state", "running").
+			Where("id IN ?", ids))
 		if err != nil {
 			return err
 		}

@@ -26,28 +26,45 @@ func decodeHostOperation(r *rest.Request) (wire.HostOperationRequest, error) {
 	life, lifeErr := parseLifeCheck(asked.Life)
 	life.Digest = asked.LifeSHA256
 	t := hostop.Options{
-		Kind: hostop.Kind(asked.Kind), Target: asked.Target, TargetKind: asked.TargetType, Parallel: cmp.Or(asked.Parallel, defaultParallel),
-		Life: life, LifeTimeout: cmp.Or(time.Duration(asked.LifeTimeoutSeconds*float64(time.Second)), defaultLifeTimeout),
-		Partial: asked.Partial, ConfirmPending: asked.ConfirmPending, Return: asked.Return,
-		Script: asked.Script, Reboot: asked.Reboot, Check: asked.Check, MaxUnavailable: asked.MaxUnavailable, StopBy: asked.StopBy,
-		ScriptDigest: asked.ScriptSHA256, CheckDigest: asked.CheckSHA256,
+		Kind:           hostop.Kind(asked.Kind),
+		Target:         asked.Target,
+		TargetKind:     asked.TargetType,
+		Parallel:       cmp.Or(asked.Parallel, defaultParallel),
+		Life:           life,
+		LifeTimeout:    cmp.Or(time.Duration(asked.LifeTimeoutSeconds*float64(time.Second)), defaultLifeTimeout),
+		Partial:        asked.Partial,
+		ConfirmPending: asked.ConfirmPending,
+		Return:         asked.Return,
+		Script:         asked.Script,
+		Reboot:         asked.Reboot,
+		Check:          asked.Check,
+		MaxUnavailable: asked.MaxUnavailable,
+		StopBy:         asked.StopBy,
+		ScriptDigest:   asked.ScriptSHA256,
+		CheckDigest:    asked.CheckSHA256,
 	}
-	return wire.HostOperationRequest{Caller: r.Caller, Options: t}, cmp.Or(err, lifeErr, checkOptions(t), requireRights(r, t))
+	return wire.HostOperationRequest{Caller: r.Caller, Options: t}, cmp.Or(err,
+		lifeErr, checkOptions(t), requireRights(r, t))
 }
 
-func decodeChange(r *rest.Request, u *hostdb.Operation, wish hostop.State) (steering wire.HostOperationChange, err error) {
+func decodeChange(
+	r *rest.Request, u *hostdb.Operation, wish hostop.State,
+) (steering wire.HostOperationChange, err error) {
 	var how client.ResumeOptions
 	if r.ContentLength != 0 {
 		how, err = rest.Decode[client.ResumeOptions](r)
 	}
-	steering = wire.HostOperationChange{Caller: r.Caller, ID: u.UUID, State: wish, StopBy: how.StopBy, Script: how.Script, Check: how.Check}
+	steering = wire.HostOperationChange{
+		Caller: r.Caller, ID: u.UUID, State: wish, StopBy: how.StopBy, Script: how.Script, Check: how.Check,
+	}
 	if err != nil || wish != hostop.Running && how == (client.ResumeOptions{}) {
 		return steering, err
 	} else if wish != hostop.Running {
 		return steering, rest.Invalid("script", "only a resume takes script, check, life and stop_by")
 	}
 	options := u.Options
-	options.Script, options.Check, options.StopBy = cmp.Or(how.Script, options.Script), cmp.Or(how.Check, options.Check), cmp.Or(how.StopBy, options.StopBy)
+	options.Script, options.Check, options.StopBy = cmp.Or(how.Script,
+		options.Script), cmp.Or(how.Check, options.Check), cmp.Or(how.StopBy, options.StopBy)
 	if how.Life != "" {
 		options.Life, err = parseLifeCheck(how.Life)
 		steering.Life = &options.Life
@@ -75,8 +92,10 @@ func checkOptions(t hostop.Options) error {
 	case maintains && t.Script == "" && !t.Reboot:
 		return rest.Invalid("script", "a maintenance needs a script, a reboot or both")
 	case !maintains && (t.Script+t.Check+t.TargetKind != "" || t.Reboot || t.MaxUnavailable != 0 || t.StopBy != nil):
-		return rest.Invalid("kind", "script, reboot, check, max_unavailable, stop_by and target_type are only for a maintenance")
-	case t.Script == "" && t.ScriptDigest != "", t.Check == "" && t.CheckDigest != "", t.Life.Script == "" && t.Life.Digest != "":
+		return rest.Invalid("kind",
+			"script, reboot, check, max_unavailable, stop_by and target_type are only for a maintenance")
+	case t.Script == "" && t.ScriptDigest != "", t.Check == "" && t.CheckDigest != "",
+		t.Life.Script == "" && t.Life.Digest != "":
 		return rest.Invalid("script_sha256", "it, check_sha256 and life_sha256 go only with their scripts")
 	}
 	return nil
@@ -113,9 +132,22 @@ func viewOptions(t hostop.Options) client.HostRequest {
 		life += ":" + t.Life.Script
 	}
 	return client.HostRequest{
-		Kind: string(t.Kind), Target: t.Target, TargetType: t.TargetKind, Parallel: t.Parallel, Life: life, LifeTimeoutSeconds: t.LifeTimeout.Seconds(),
-		Partial: t.Partial, ConfirmPending: t.ConfirmPending, Return: t.Return,
-		Script: t.Script, Reboot: t.Reboot, Check: t.Check, MaxUnavailable: t.MaxUnavailable, StopBy: t.StopBy,
-		ScriptSHA256: t.ScriptDigest, CheckSHA256: t.CheckDigest, LifeSHA256: t.Life.Digest,
+		Kind:               string(t.Kind),
+		Target:             t.Target,
+		TargetType:         t.TargetKind,
+		Parallel:           t.Parallel,
+		Life:               life,
+		LifeTimeoutSeconds: t.LifeTimeout.Seconds(),
+		Partial:            t.Partial,
+		ConfirmPending:     t.ConfirmPending,
+		Return:             t.Return,
+		Script:             t.Script,
+		Reboot:             t.Reboot,
+		Check:              t.Check,
+		MaxUnavailable:     t.MaxUnavailable,
+		StopBy:             t.StopBy,
+		ScriptSHA256:       t.ScriptDigest,
+		CheckSHA256:        t.CheckDigest,
+		LifeSHA256:         t.Life.Digest,
 	}
 }

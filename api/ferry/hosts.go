@@ -18,12 +18,19 @@ func (a *api) viewHost(h *hosts.Host) client.Host {
 		hypervisor = h.Facts.Supported[0].Hypervisor
 	}
 	return client.Host{
-		Name: h.Name, Zone: h.ZoneOr(a.defaultZone), Up: h.Up(), ForcedDown: h.ForcedDown,
-		Enabled: !h.Disabled, DisabledReason: h.DisabledReason, Hypervisor: hypervisor, ReportedAt: h.ReportedAt, Servers: h.Servers,
-		AgentVersion: h.Facts.AgentVersion,
-		VCPUs:        client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs, Reserved: h.Facts.Reserved.VCPUs},
-		RAMMiB:       client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB, Reserved: h.Facts.Reserved.RAMMiB},
-		DiskGiB:      client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB, Reserved: h.Facts.Reserved.DiskGiB},
+		Name:           h.Name,
+		Zone:           h.ZoneOr(a.defaultZone),
+		Up:             h.Up(),
+		ForcedDown:     h.ForcedDown,
+		Enabled:        !h.Disabled,
+		DisabledReason: h.DisabledReason,
+		Hypervisor:     hypervisor,
+		ReportedAt:     h.ReportedAt,
+		Servers:        h.Servers,
+		AgentVersion:   h.Facts.AgentVersion,
+		VCPUs:          client.Usage{Total: h.Total.VCPUs, Used: h.Used.VCPUs, Reserved: h.Facts.Reserved.VCPUs},
+		RAMMiB:         client.Usage{Total: h.Total.RAMMiB, Used: h.Used.RAMMiB, Reserved: h.Facts.Reserved.RAMMiB},
+		DiskGiB:        client.Usage{Total: h.Total.DiskGiB, Used: h.Used.DiskGiB, Reserved: h.Facts.Reserved.DiskGiB},
 	}
 }
 
@@ -51,5 +58,6 @@ func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
 // setTrait gives a host a trait, or for a DELETE takes it away.
 func (a *api) setTrait(r *rest.Request) (rest.Reply, error) {
 	r.Made(r.Var("name"))
-	return rest.Empty(http.StatusNoContent), hosts.SetTrait(r.Context(), a.db, r.Var("name"), r.Var("trait"), r.Method == http.MethodPut)
+	return rest.Empty(http.StatusNoContent), hosts.SetTrait(r.Context(),
+		a.db, r.Var("name"), r.Var("trait"), r.Method == http.MethodPut)
 }

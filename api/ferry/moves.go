@@ -16,7 +16,8 @@ import (
 )
 
 func (a *api) viewMoves(r *rest.Request, moves []serverdb.Move) ([]client.Move, error) {
-	names, err := servers.Names(a.db.Read(r.Context()), rest.Map(moves, func(m *serverdb.Move) string { return m.ServerID }))
+	names, err := servers.Names(a.db.Read(r.Context()),
+		rest.Map(moves, func(m *serverdb.Move) string { return m.ServerID }))
 	return rest.Map(moves, func(m *serverdb.Move) client.Move {
 		view := client.Move{
 			ID: m.UUID, ServerID: m.ServerID, ServerName: names[m.ServerID], Kind: string(m.Kind), Status: string(m.Status),
@@ -41,7 +42,9 @@ func (a *api) listMoves(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	moves, err := servers.Moves(r.Context(), a.db, r.Caller, servers.MoveFilter{
-		Like: serverdb.Move{ServerID: r.Query.Get("server"), Status: cloud.MoveStatus(r.Query.Get("status"))}, Host: r.Query.Get("host"), Page: page,
+		Like: serverdb.Move{ServerID: r.Query.Get("server"), Status: cloud.MoveStatus(r.Query.Get("status"))},
+		Host: r.Query.Get("host"),
+		Page: page,
 	})
 	if err != nil {
 		return rest.Reply{}, err
@@ -81,7 +84,8 @@ func (a *api) userName(r *rest.Request, id string) (string, error) {
 }
 
 func (a *api) cancelMove(r *rest.Request) (rest.Reply, error) {
-	_, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.CancelMove, wire.CancelRequest{Caller: r.Caller, MoveID: r.Var("id")})
+	_, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue,
+		wire.CancelMove, wire.CancelRequest{Caller: r.Caller, MoveID: r.Var("id")})
 	return rest.Empty(http.StatusAccepted), err
 }
 
@@ -111,7 +115,11 @@ func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
 	}
 	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanMove, request)
 	return rest.OK("plan", client.MovePlan{
-		Source: adminOnly(r, plan.Source), Destination: adminOnly(r, plan.Destination), SameHost: plan.Source == plan.Destination,
-		Bytes: plan.Bytes, OffSeconds: plan.Off.Seconds(), Explanation: viewExplanation(r, plan.Explanation),
+		Source:      adminOnly(r, plan.Source),
+		Destination: adminOnly(r, plan.Destination),
+		SameHost:    plan.Source == plan.Destination,
+		Bytes:       plan.Bytes,
+		OffSeconds:  plan.Off.Seconds(),
+		Explanation: viewExplanation(r, plan.Explanation),
 	}), err
 }

@@ -28,9 +28,14 @@ func (a *api) viewOperation(r *rest.Request, op operationdb.Operation) (client.O
 
 func viewWithSteps(r *rest.Request, op *operationdb.Operation, steps []operationdb.Step) client.Operation {
 	view := client.Operation{
-		RequestID: op.RequestID, ServerID: op.Subject, Action: string(op.Action), UserID: op.UserID, State: string(op.State),
-		StartedAt: op.CreatedAt, FinishedAt: op.FinishedAt,
-		Steps: rest.Map(steps, func(s *operationdb.Step) client.Step { return viewStep(r, s) }),
+		RequestID:  op.RequestID,
+		ServerID:   op.Subject,
+		Action:     string(op.Action),
+		UserID:     op.UserID,
+		State:      string(op.State),
+		StartedAt:  op.CreatedAt,
+		FinishedAt: op.FinishedAt,
+		Steps:      rest.Map(steps, func(s *operationdb.Step) client.Step { return viewStep(r, s) }),
 	}
 	if op.Failure != nil {
 		view.Failure = op.Failure.For(r.Caller.Admin())

@@ -43,7 +43,9 @@ func (a *api) planServer(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanServer, server)
-	return rest.OK("plan", client.ServerPlan{Host: adminOnly(r, plan.Host), Explanation: viewExplanation(r, plan.Explanation)}), err
+	return rest.OK("plan", client.ServerPlan{
+		Host: adminOnly(r, plan.Host), Explanation: viewExplanation(r, plan.Explanation),
+	}), err
 }
 
 func (a *api) dumpCase(r *rest.Request) (rest.Reply, error) {
@@ -60,7 +62,9 @@ func (a *api) describe(r *rest.Request, serverID, flavorID, imageID string) (wir
 	case serverID != "" && imageID != "":
 		return wire.Placement{}, rest.Invalid("image", "a server that moves keeps its own")
 	case serverID != "":
-		move := wire.MoveRequest{ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: serverID}, FlavorID: flavorID}
+		move := wire.MoveRequest{
+			ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: serverID}, FlavorID: flavorID,
+		}
 		return rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.DescribeMove, move)
 	case flavorID == "" && imageID == "":
 		return wire.Placement{ProjectID: r.Caller.ProjectID}, nil
@@ -84,7 +88,9 @@ func viewExplanation(r *rest.Request, e wire.Explanation) client.Explanation {
 		}
 		if r.Caller.Admin() {
 			scores := rest.Map(v.Scores, func(s *wire.Score) client.Score { return client.Score(*s) })
-			view.Hosts = append(view.Hosts, client.Verdict{Host: v.Host, Filter: v.Filter, Reason: v.Reason, Weight: v.Weight, Scores: scores})
+			view.Hosts = append(view.Hosts, client.Verdict{
+				Host: v.Host, Filter: v.Filter, Reason: v.Reason, Weight: v.Weight, Scores: scores,
+			})
 		}
 	}
 	return view

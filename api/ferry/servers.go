@@ -18,11 +18,19 @@ func (a *api) searchServers(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(err, r.OnlyQuery("search", "status", "host", "limit", "marker"), r.Heavy()); err != nil {
 		return rest.Reply{}, err
 	}
-	search := servers.Search{Text: r.Query.Get("search"), Status: r.Query.Get("status"), Host: r.Query.Get("host"), Page: page}
+	search := servers.Search{
+		Text: r.Query.Get("search"), Status: r.Query.Get("status"), Host: r.Query.Get("host"), Page: page,
+	}
 	found, err := servers.Find(a.db.Read(r.Context()), r.Caller, search)
 	return rest.OK("servers", rest.Map(found, func(s *serverdb.Server) client.ServerSummary {
 		return client.ServerSummary{
-			ID: s.ID, Name: s.Name, Status: s.Status(), Task: string(s.TaskState), Host: adminOnly(r, s.Host), Flavor: s.Flavor.Name, CreatedAt: s.CreatedAt,
+			ID:        s.ID,
+			Name:      s.Name,
+			Status:    s.Status(),
+			Task:      string(s.TaskState),
+			Host:      adminOnly(r, s.Host),
+			Flavor:    s.Flavor.Name,
+			CreatedAt: s.CreatedAt,
 		}
 	})), err
 }
@@ -34,5 +42,6 @@ func (a *api) listOperations(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, servers.Period{}, page)
-	return rest.OK("operations", rest.Map(ops, func(op *operationdb.Operation) client.Operation { return viewWithSteps(r, op, nil) })), err
+	return rest.OK("operations",
+		rest.Map(ops, func(op *operationdb.Operation) client.Operation { return viewWithSteps(r, op, nil) })), err
 }

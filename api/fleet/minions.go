@@ -56,7 +56,9 @@ func listMasters(s *store.Store, r *rest.Request) (rest.Reply, error) {
 
 func listKeys(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	state := execution.KeyState(r.Query.Get("state"))
-	if !slices.Contains([]execution.KeyState{"", execution.KeyPending, execution.KeyAccepted, execution.KeyRejected, execution.KeyDenied}, state) {
+	if !slices.Contains([]execution.KeyState{
+		"", execution.KeyPending, execution.KeyAccepted, execution.KeyRejected, execution.KeyDenied,
+	}, state) {
 		return rest.Reply{}, rest.Invalid("state", "it must be pending, accepted, rejected or denied")
 	}
 	keys, err := s.KeysIn(r.Context(), state)
@@ -72,7 +74,8 @@ func decideKeys(decide func(*store.Store, context.Context, cloud.Caller, []store
 	return func(s *store.Store, r *rest.Request) (rest.Reply, error) {
 		decision, err := rest.Decode[client.KeyDecision](r)
 		if err == nil {
-			err = decide(s, r.Context(), r.Caller, rest.Map(decision.Keys, func(k *client.KeyRef) store.KeyRef { return store.KeyRef(*k) }))
+			err = decide(s, r.Context(), r.Caller,
+				rest.Map(decision.Keys, func(k *client.KeyRef) store.KeyRef { return store.KeyRef(*k) }))
 		}
 		return rest.Empty(http.StatusNoContent), err
 	}
@@ -104,5 +107,6 @@ func setPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
 }
 
 func unsetPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	return rest.Empty(http.StatusNoContent), s.UnsetPillar(r.Context(), r.Caller, r.Query.Get("target"), r.Query.Get("key"))
+	return rest.Empty(http.StatusNoContent), s.UnsetPillar(r.Context(),
+		r.Caller, r.Query.Get("target"), r.Query.Get("key"))
 }

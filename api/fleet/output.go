@@ -17,9 +17,10 @@ func showOverview(s *store.Store, r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	job, tails, err := s.Overview(r.Context(), r.Var("id"))
-	return rest.Reply{Status: http.StatusOK, Body: client.JobOverview{Job: viewJob(&job), Results: rest.Map(tails, func(t *store.Tail) client.JobTail {
-		return client.JobTail{JobResult: viewResult(&t.Target), StdoutBytes: t.StdoutBytes, StderrBytes: t.StderrBytes}
-	})}}, err
+	return rest.Reply{Status: http.StatusOK,
+		Body: client.JobOverview{Job: viewJob(&job), Results: rest.Map(tails, func(t *store.Tail) client.JobTail {
+			return client.JobTail{JobResult: viewResult(&t.Target), StdoutBytes: t.StdoutBytes, StderrBytes: t.StderrBytes}
+		})}}, err
 }
 
 func showOutput(s *store.Store, r *rest.Request) (rest.Reply, error) {
@@ -34,6 +35,8 @@ func showOutput(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	}
 	start = min(start, math.MaxInt32-1)
 	page, err := s.Output(r.Context(), r.Var("id"), r.Var("minion"), stderr, start, cmp.Or(limit, maxOutputPage))
-	piece := client.JobOutput{Minion: r.Var("minion"), Stderr: stderr, Start: int(start), Data: append([]byte{}, page.Data...)}
+	piece := client.JobOutput{
+		Minion: r.Var("minion"), Stderr: stderr, Start: int(start), Data: append([]byte{}, page.Data...),
+	}
 	return rest.Reply{Status: http.StatusOK, Body: client.JobOutputPage{JobOutput: piece, Total: page.Total}}, err
 }

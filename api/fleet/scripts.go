@@ -10,7 +10,15 @@ import (
 )
 
 func viewScript(s *fleetdb.Script) client.Script {
-	return client.Script{Name: s.Name, Version: s.Version, SHA256: s.Digest, Size: s.Size, Author: s.Author, CreatedAt: s.CreatedAt, Content: s.Body}
+	return client.Script{
+		Name:      s.Name,
+		Version:   s.Version,
+		SHA256:    s.Digest,
+		Size:      s.Size,
+		Author:    s.Author,
+		CreatedAt: s.CreatedAt,
+		Content:   s.Body,
+	}
 }
 
 func addScript(s *store.Store, r *rest.Request) (rest.Reply, error) {

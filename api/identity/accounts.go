@@ -59,7 +59,14 @@ func self(r *rest.Request, collection, id string) map[string]string {
 }
 
 func viewProject(r *rest.Request, p *accountdb.Project) account {
-	return account{ID: p.ID, Name: p.Name, Description: p.Description, Enabled: &p.Enabled, DomainID: defaultDomain.ID, Links: self(r, "projects", p.ID)}
+	return account{
+		ID:          p.ID,
+		Name:        p.Name,
+		Description: p.Description,
+		Enabled:     &p.Enabled,
+		DomainID:    defaultDomain.ID,
+		Links:       self(r, "projects", p.ID),
+	}
 }
 
 // listAccounts applies the filters that projects and users have besides their name.
@@ -68,13 +75,15 @@ func listAccounts(r *rest.Request, list demand.List, key string, accounts []acco
 	isDomain, domainErr := r.QueryBool("is_domain")
 	elsewhere := func(key string) bool { return r.Query.Has(key) && r.Query.Get(key) != defaultDomain.ID }
 	return rest.OK(key, slices.DeleteFunc(accounts, func(a account) bool {
-		return r.Query.Has("enabled") && *a.Enabled != enabled || isDomain || elsewhere("domain_id") || elsewhere("parent_id")
+		return r.Query.Has("enabled") && *a.Enabled != enabled ||
+			isDomain || elsewhere("domain_id") || elsewhere("parent_id")
 	})), cmp.Or(list.Check(r.Query, 0), enabledErr, domainErr, err)
 }
 
 func (a *api) listProjects(r *rest.Request) (rest.Reply, error) {
 	projects, err := a.directory.Projects(r.Context(), r.Query.Get("name"))
-	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *accountdb.Project) account { return viewProject(r, p) }), err)
+	return listAccounts(r, demand.Projects, "projects",
+		rest.Map(projects, func(p *accountdb.Project) account { return viewProject(r, p) }), err)
 }
 
 func (a *api) createProject(r *rest.Request) (rest.Reply, error) {
@@ -104,7 +113,8 @@ func (a *api) listProjectsOfUser(r *rest.Request) (rest.Reply, error) {
 	}
 	projects, err := a.directory.ProjectsOf(r.Context(), user)
 	projects = slices.DeleteFunc(projects, func(p accountdb.Project) bool { return !matchesName(r, p.Name) })
-	return listAccounts(r, demand.Projects, "projects", rest.Map(projects, func(p *accountdb.Project) account { return viewProject(r, p) }), err)
+	return listAccounts(r, demand.Projects, "projects",
+		rest.Map(projects, func(p *accountdb.Project) account { return viewProject(r, p) }), err)
 }
 
 func (a *api) updateProject(r *rest.Request) (rest.Reply, error) {
@@ -129,7 +139,8 @@ func viewUser(r *rest.Request, u *accountdb.User) account {
 
 func (a *api) listUsers(r *rest.Request) (rest.Reply, error) {
 	users, err := a.directory.Users(r.Context(), r.Query.Get("name"))
-	return listAccounts(r, demand.Users, "users", rest.Map(users, func(u *accountdb.User) account { return viewUser(r, u) }), err)
+	return listAccounts(r, demand.Users, "users",
+		rest.Map(users, func(u *accountdb.User) account { return viewUser(r, u) }), err)
 }
 
 func (a *api) createUser(r *rest.Request) (rest.Reply, error) {
@@ -166,7 +177,9 @@ func (a *api) deleteUser(r *rest.Request) (rest.Reply, error) {
 }
 
 func viewDomain(r *rest.Request) account {
-	return account{ID: defaultDomain.ID, Name: defaultDomain.Name, Enabled: new(true), Links: self(r, "domains", defaultDomain.ID)}
+	return account{
+		ID: defaultDomain.ID, Name: defaultDomain.Name, Enabled: new(true), Links: self(r, "domains", defaultDomain.ID),
+	}
 }
 
 func listDomains(r *rest.Request) (rest.Reply, error) {

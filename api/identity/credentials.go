@@ -31,8 +31,14 @@ type credentialView struct {
 
 func viewCredential(r *rest.Request, c *accountdb.ApplicationCredential) credentialView {
 	view := credentialView{
-		ID: c.ID, Name: c.Name, Description: c.Description, UserID: c.UserID, ProjectID: c.ProjectID, Roles: rest.Map(c.Roles, viewRole),
-		Unrestricted: c.Unrestricted, Links: self(r, "users/"+c.UserID+"/application_credentials", c.ID),
+		ID:           c.ID,
+		Name:         c.Name,
+		Description:  c.Description,
+		UserID:       c.UserID,
+		ProjectID:    c.ProjectID,
+		Roles:        rest.Map(c.Roles, viewRole),
+		Unrestricted: c.Unrestricted,
+		Links:        self(r, "users/"+c.UserID+"/application_credentials", c.ID),
 	}
 	if c.ExpiresAt != nil {
 		view.ExpiresAt = new(rest.Microseconds(*c.ExpiresAt))
@@ -81,7 +87,8 @@ func (a *api) listCredentials(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	found, err := a.directory.Credentials(r.Context(), r.Var("id"), r.Query.Get("name"))
-	return rest.OK("application_credentials", rest.Map(found, func(c *accountdb.ApplicationCredential) credentialView { return viewCredential(r, c) })), err
+	return rest.OK("application_credentials",
+		rest.Map(found, func(c *accountdb.ApplicationCredential) credentialView { return viewCredential(r, c) })), err
 }
 
 func (a *api) showCredential(r *rest.Request) (rest.Reply, error) {
@@ -95,5 +102,6 @@ func (a *api) deleteCredential(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	r.Made(r.Var("credential"))
-	return rest.Empty(http.StatusNoContent), a.directory.DeleteCredential(r.Context(), session, r.Var("id"), r.Var("credential"))
+	return rest.Empty(http.StatusNoContent), a.directory.DeleteCredential(r.Context(),
+		session, r.Var("id"), r.Var("credential"))
 }

@@ -73,11 +73,14 @@ type version struct {
 }
 
 func currentVersion(r *rest.Request) version {
-	return version{"v3.14", "stable", "2020-04-07T00:00:00Z", []rest.Link{{Rel: "self", Href: r.Origin + prefix + "/v3/"}}}
+	return version{
+		"v3.14", "stable", "2020-04-07T00:00:00Z", []rest.Link{{Rel: "self", Href: r.Origin + prefix + "/v3/"}},
+	}
 }
 
 func listVersions(r *rest.Request) (rest.Reply, error) {
-	return rest.OK("versions", map[string][]version{"values": {currentVersion(r)}}).WithStatus(http.StatusMultipleChoices), nil
+	return rest.OK("versions", map[string][]version{"values": {currentVersion(r)}}).
+		WithStatus(http.StatusMultipleChoices), nil
 }
 
 func showVersion(r *rest.Request) (rest.Reply, error) {

@@ -59,11 +59,17 @@ func (a *api) listAssignments(r *rest.Request) (rest.Reply, error) {
 		Scope map[string]named `json:"scope"`
 	}
 	q := r.Query
-	found, err := a.directory.Assignments(r.Context(), accountdb.RoleGrant{UserID: q.Get("user.id"), ProjectID: q.Get("scope.project.id"), Role: q.Get("role.id")})
-	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") || q.Has("scope.OS-INHERIT:inherited_to") { // there are no such grants
+	found, err := a.directory.Assignments(r.Context(), accountdb.RoleGrant{
+		UserID: q.Get("user.id"), ProjectID: q.Get("scope.project.id"), Role: q.Get("role.id"),
+	})
+	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") ||
+		q.Has("scope.OS-INHERIT:inherited_to") { // there are no such grants
 		found = nil
 	}
 	return rest.OK("role_assignments", rest.Map(found, func(g *identity.Assignment) view {
-		return view{viewRole(&g.Role), named{g.UserID, g.UserName, &defaultDomain}, map[string]named{"project": {g.ProjectID, g.ProjectName, &defaultDomain}}}
+		return view{
+			viewRole(&g.Role), named{g.UserID, g.UserName, &defaultDomain},
+			map[string]named{"project": {g.ProjectID, g.ProjectName, &defaultDomain}},
+		}
 	})), cmp.Or(demand.Assignments.Check(q, 0), err)
 }

@@ -90,11 +90,13 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 	case err != nil:
 	case slices.Contains(proof.Methods, "password"):
 		r.LoginAs(cmp.Or(user.ID, user.Name))
-		secret, session, err = a.directory.Login(r.Context(), identity.Password{User: user, Secret: proof.Password.User.Password, Source: r.Source()}, scope)
+		secret, session, err = a.directory.Login(r.Context(),
+			identity.Password{User: user, Secret: proof.Password.User.Password, Source: r.Source()}, scope)
 	case slices.Contains(proof.Methods, "token"):
 		secret, session, err = a.directory.Rescope(r.Context(), proof.Token.ID, r.Source(), scope)
 	case slices.Contains(proof.Methods, credentialKey) && scope.Project != nil:
-		err = fault.New(fault.Unauthenticated, "An application credential has its own project, so a login with one must name none.")
+		err = fault.New(fault.Unauthenticated,
+			"An application credential has its own project, so a login with one must name none.")
 	case slices.Contains(proof.Methods, credentialKey):
 		credential, credentialErr := proof.Credential.ref()
 		owner, ownerErr := proof.Credential.User.ref()
@@ -102,10 +104,13 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 		err = cmp.Or(credentialErr, ownerErr)
 		if err == nil {
 			secret, session, err = a.directory.LoginWithCredential(r.Context(),
-				identity.CredentialProof{Credential: credential, User: owner, Secret: proof.Credential.Secret, Source: r.Source()})
+				identity.CredentialProof{
+					Credential: credential, User: owner, Secret: proof.Credential.Secret, Source: r.Source(),
+				})
 		}
 	default:
-		err = fault.New(fault.Unauthenticated, "The only authentication methods are password, token and application_credential.")
+		err = fault.New(fault.Unauthenticated,
+			"The only authentication methods are password, token and application_credential.")
 	}
 	if err != nil {
 		return rest.Reply{}, sayWhenToRetry(r, err)
@@ -134,7 +139,8 @@ func (a *api) changePassword(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	present := identity.Password{User: identity.Ref{ID: r.Var("id")}, Secret: body.User.Present, Source: r.Source()}
-	return rest.Empty(http.StatusNoContent), sayWhenToRetry(r, a.directory.ChangePassword(r.Context(), present, body.User.Next))
+	return rest.Empty(http.StatusNoContent), sayWhenToRetry(r,
+		a.directory.ChangePassword(r.Context(), present, body.User.Next))
 }
 
 // subject is the token that a request is about: one of the caller's own, unless it is an administrator.
@@ -193,14 +199,19 @@ type endpoint struct {
 
 func (a *api) viewToken(r *rest.Request, s identity.Session) tokenView {
 	view := tokenView{
-		Methods: []string{"password"}, User: named{s.UserID, s.UserName, &defaultDomain}, AuditIDs: []string{s.Digest[:min(len(s.Digest), 22)]},
-		IssuedAt: rest.Microseconds(s.IssuedAt) + "Z", ExpiresAt: rest.Microseconds(s.ExpiresAt) + "Z",
+		Methods:   []string{"password"},
+		User:      named{s.UserID, s.UserName, &defaultDomain},
+		AuditIDs:  []string{s.Digest[:min(len(s.Digest), 22)]},
+		IssuedAt:  rest.Microseconds(s.IssuedAt) + "Z",
+		ExpiresAt: rest.Microseconds(s.ExpiresAt) + "Z",
 	}
 	if s.ProjectID == "" {
 		return view
 	}
 	if c := s.Credential; c.ID != "" {
-		view.Methods, view.Credential = []string{credentialKey}, &tokenCredential{named{ID: c.ID, Name: c.Name}, !c.Unrestricted}
+		view.Methods, view.Credential = []string{
+			credentialKey,
+		}, &tokenCredential{named{ID: c.ID, Name: c.Name}, !c.Unrestricted}
 	}
 	view.Project, view.Roles = &named{s.ProjectID, s.ProjectName, &defaultDomain}, rest.Map(s.Roles, viewRole)
 	if !r.Query.Has("nocatalog") {
@@ -217,7 +228,9 @@ func (a *api) catalog(r *rest.Request) (services []service) {
 	} {
 		listed := service{ID: entry.kind, Type: entry.kind, Name: entry.name}
 		for _, audience := range []string{"public", "internal", "admin"} {
-			listed.Endpoints = append(listed.Endpoints, endpoint{entry.kind + "-" + audience, audience, a.region, a.region, entry.url})
+			listed.Endpoints = append(listed.Endpoints, endpoint{
+				entry.kind + "-" + audience, audience, a.region, a.region, entry.url,
+			})
 		}
 		services = append(services, listed)
 	}

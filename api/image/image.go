@@ -137,13 +137,15 @@ func (a *api) delete(r *rest.Request) (rest.Reply, error) {
 func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 	// A form's encoding would otherwise be stored as part of the disk.
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != rest.OctetStream {
-		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.", rest.OctetStream)
+		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.",
+			rest.OctetStream)
 	}
 	content, err := r.Upload()
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), content, r.ContentLength)
+	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(),
+		r.Caller, r.Var("id"), content, r.ContentLength)
 }
 
 func (a *api) download(r *rest.Request) (rest.Reply, error) {

@@ -38,7 +38,9 @@ type memberView struct {
 }
 
 func viewMember(m *catalogdb.ImageMember) memberView {
-	return memberView{m.ImageID, m.ProjectID, m.Status, rest.Seconds(m.CreatedAt), rest.Seconds(m.UpdatedAt), "/v2/schemas/member"}
+	return memberView{
+		m.ImageID, m.ProjectID, m.Status, rest.Seconds(m.CreatedAt), rest.Seconds(m.UpdatedAt), "/v2/schemas/member",
+	}
 }
 
 func memberReply(m catalogdb.ImageMember, err error) (rest.Reply, error) {
@@ -47,7 +49,12 @@ func memberReply(m catalogdb.ImageMember, err error) (rest.Reply, error) {
 
 func (a *api) listMembers(r *rest.Request) (rest.Reply, error) {
 	found, err := images.Members(a.db.Read(r.Context()), r.Caller, r.Var("id"))
-	return rest.Reply{Status: http.StatusOK, Body: rest.Object{{Key: "members", Value: rest.Map(found, viewMember)}, {Key: "schema", Value: "/v2/schemas/members"}}}, err
+	return rest.Reply{
+		Status: http.StatusOK,
+		Body: rest.Object{
+			{Key: "members", Value: rest.Map(found, viewMember)}, {Key: "schema", Value: "/v2/schemas/members"},
+		},
+	}, err
 }
 
 func (a *api) showMember(r *rest.Request) (rest.Reply, error) {

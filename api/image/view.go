@@ -63,7 +63,9 @@ func viewOf(i *catalogdb.Image) view {
 		i.Properties,
 	}
 	if i.Status == images.Active {
-		v.Size, v.VirtualSize, v.Checksum, v.HashAlgo, v.HashValue = &i.Size, &i.VirtualSize, &i.MD5, new("sha256"), &i.SHA256
+		v.Size, v.VirtualSize, v.Checksum, v.HashAlgo, v.HashValue = &i.Size, &i.VirtualSize, &i.MD5, new(
+			"sha256",
+		), &i.SHA256
 	}
 	return v
 }

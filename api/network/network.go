@@ -50,7 +50,9 @@ func errorBody(status int, message string) any {
 		Message string `json:"message"`
 		Detail  string `json:"detail"`
 	}
-	return map[string]body{"NeutronError": {Type: "HTTP" + strings.ReplaceAll(http.StatusText(status), " ", ""), Message: message}}
+	return map[string]body{
+		"NeutronError": {Type: "HTTP" + strings.ReplaceAll(http.StatusText(status), " ", ""), Message: message},
+	}
 }
 
 func listVersions(r *rest.Request) (rest.Reply, error) {
@@ -59,7 +61,9 @@ func listVersions(r *rest.Request) (rest.Reply, error) {
 		Status string      `json:"status"`
 		Links  []rest.Link `json:"links"`
 	}
-	return rest.OK("versions", []version{{"v2.0", "CURRENT", []rest.Link{{Rel: "self", Href: r.Origin + prefix + root + "/"}}}}), nil
+	return rest.OK("versions", []version{
+		{"v2.0", "CURRENT", []rest.Link{{Rel: "self", Href: r.Origin + prefix + root + "/"}}},
+	}), nil
 }
 
 func none(key string) rest.Handler {

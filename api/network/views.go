@@ -31,7 +31,13 @@ func subnetID(networkID string) string { return derivedID("subnet:" + networkID)
 
 func (a *api) findNetworks(*rest.Request) ([]networkView, error) {
 	return rest.Map(a.networks, func(n *networks.Network) networkView {
-		return networkView{resource: resource{ID: n.ID, Name: n.Name}, Status: "ACTIVE", Up: true, Shared: true, Subnets: [1]string{subnetID(n.ID)}}
+		return networkView{
+			resource: resource{ID: n.ID, Name: n.Name},
+			Status:   "ACTIVE",
+			Up:       true,
+			Shared:   true,
+			Subnets:  [1]string{subnetID(n.ID)},
+		}
 	}), nil
 }
 
@@ -52,7 +58,13 @@ type subnetView struct {
 
 func (a *api) findSubnets(*rest.Request) ([]subnetView, error) {
 	return rest.Map(a.networks, func(n *networks.Network) subnetView {
-		view := subnetView{resource: resource{ID: subnetID(n.ID), Name: n.Name}, NetworkID: n.ID, Version: 4, CIDR: n.CIDR, DNS: append([]netip.Addr{}, n.DNS...)}
+		view := subnetView{
+			resource:  resource{ID: subnetID(n.ID), Name: n.Name},
+			NetworkID: n.ID,
+			Version:   4,
+			CIDR:      n.CIDR,
+			DNS:       append([]netip.Addr{}, n.DNS...),
+		}
 		view.Pools[0].Start, view.Pools[0].End = n.Pool()
 		if n.CIDR.Addr().Is6() {
 			view.Version = 6
@@ -90,8 +102,13 @@ func (a *api) findPorts(r *rest.Request) ([]portView, error) {
 		}
 		return portView{
 			resource:  resource{ID: port.ID, ProjectID: port.ProjectID, TenantID: port.ProjectID},
-			NetworkID: port.NetworkID, Status: status, Up: true, MAC: port.MAC, ServerID: port.ServerID, Owner: "compute:nova",
-			FixedIPs: [1]fixedIP{{subnetID(port.NetworkID), port.Settings.Address.Addr()}},
+			NetworkID: port.NetworkID,
+			Status:    status,
+			Up:        true,
+			MAC:       port.MAC,
+			ServerID:  port.ServerID,
+			Owner:     "compute:nova",
+			FixedIPs:  [1]fixedIP{{subnetID(port.NetworkID), port.Settings.Address.Addr()}},
 		}
 	}), err
 }

@@ -91,7 +91,8 @@ func (a *Auditor) end(r *Request, api API, change bool, status int, failure erro
 func (a *Auditor) save(ctx context.Context, r *Request) error {
 	e := r.entry
 	e.UserID, e.UserName, e.ProjectID = r.Caller.UserID, cmp.Or(r.Caller.UserName, e.UserName), r.Caller.ProjectID
-	e.Source, e.Action, e.Subject = r.Source(), cmp.Or(e.Action, r.Method+" "+r.URL.Path), cmp.Or(r.subject, e.Subject, r.Var("id"))
+	e.Source, e.Action, e.Subject = r.Source(), cmp.Or(e.Action,
+		r.Method+" "+r.URL.Path), cmp.Or(r.subject, e.Subject, r.Var("id"))
 	return a.db.Write(ctx, func(tx *gorm.DB) error {
 		saved := e
 		err := audit.Save(tx, &saved)

@@ -41,7 +41,8 @@ func (r *Request) readJSON(opening byte, noun string, limit int64) (json.RawMess
 	if r.Header.Get("Content-Type") == OctetStream { // such a body has not waited for its weight
 		limit = min(limit, lightChange)
 	}
-	tooLarge := fault.New(fault.TooLarge, "The request body is too large: the limit is %s.", strings.Replace(humanize.IBytes(uint64(limit)), ".0", "", 1))
+	tooLarge := fault.New(fault.TooLarge, "The request body is too large: the limit is %s.",
+		strings.Replace(humanize.IBytes(uint64(limit)), ".0", "", 1))
 	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
@@ -198,7 +199,9 @@ func scalar[T any](data []byte, target *T, parse func(string) (T, error)) error 
 	quoted := json.Unmarshal(data, &text) == nil
 	value, err := parse(text)
 	if err != nil || !quoted && strings.ContainsAny(text, "{[") {
-		return &json.UnmarshalTypeError{Value: strings.ToValidUTF8(string(data[:min(len(data), 40)]), ""), Type: reflect.TypeFor[T]()}
+		return &json.UnmarshalTypeError{
+			Value: strings.ToValidUTF8(string(data[:min(len(data), 40)]), ""), Type: reflect.TypeFor[T](),
+		}
 	}
 	*target = value
 	return nil

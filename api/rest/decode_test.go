@@ -32,7 +32,9 @@ type everything struct {
 
 func decodeAt(version int, body []byte) (everything, error) {
 	return Decode[everything](&Request{
-		Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)), Writer: httptest.NewRecorder(), Version: version,
+		Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)),
+		Writer:  httptest.NewRecorder(),
+		Version: version,
 	})
 }
 
@@ -61,9 +63,13 @@ func TestARequestIsHeldToItsTypesSchema(t *testing.T) {
 	_, err = decodeAt(7, []byte(`{"name": "n", "mode": "a"}`))
 	require.ErrorContains(t, err, "mode: it is gone from microversion 2.7 on")
 
-	got, err := decodeAt(6, []byte("\ufeff"+`{"name": "🚢🚢🚢", "count": "9", "flag": "True", "volume": [ ], "labels": {"a": []}, "labels": {"b": 1}}`))
+	got, err := decodeAt(6,
+		[]byte("\ufeff"+
+			`{"name": "🚢🚢🚢", "count": "9", "flag": "True", "volume": [ ], "labels": {"a": []}, "labels": {"b": 1}}`))
 	require.NoError(t, err)
-	assert.Equal(t, everything{Name: "🚢🚢🚢", Count: new(Int(9)), Flag: true, Volume: []byte("[]"), Labels: map[string]Text{"b": "1"}}, got,
+	assert.Equal(t,
+		everything{Name: "🚢🚢🚢", Count: new(Int(9)), Flag: true, Volume: []byte("[]"), Labels: map[string]Text{"b": "1"}},
+		got,
 		"of a repeated key, only the value that was judged is read")
 }
 

@@ -63,8 +63,12 @@ type load struct {
 
 func newLoad(maxRequests int) *load {
 	l := &load{
-		users: share.Slots{Total: maxRequests}, strangers: share.Slots{Total: maxRequests}, heavy: semaphore.NewWeighted(heavyAtOnce * share.Cores() * share.Whole),
-		lasting: map[Kind]*share.Slots{Streams: {Total: 1024, Each: 32}, Uploads: {Total: 256, Each: 16}, Downloads: {Total: 256, Each: 16}},
+		users:     share.Slots{Total: maxRequests},
+		strangers: share.Slots{Total: maxRequests},
+		heavy:     semaphore.NewWeighted(heavyAtOnce * share.Cores() * share.Whole),
+		lasting: map[Kind]*share.Slots{
+			Streams: {Total: 1024, Each: 32}, Uploads: {Total: 256, Each: 16}, Downloads: {Total: 256, Each: 16},
+		},
 	}
 	l.holders, _ = lru.New[[sha256.Size]byte, string](remembered) // it fails only for a size of 0
 	l.paces, _ = lru.New[string, *rate.Limiter](remembered)
@@ -109,7 +113,8 @@ func (r *Request) enter(user string) error {
 	var held int
 	r.place.slot, held = slots.Take(r.holder())
 	if r.place.slot == nil {
-		return tooMany("requests", "The API has %d of your requests under way, which is your share of api.max_requests", held)
+		return tooMany("requests", "The API has %d of your requests under way, which is your share of api.max_requests",
+			held)
 	}
 	r.place.crowded = held >= crowd
 	if user != "" && !r.isRead() {

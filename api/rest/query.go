@@ -27,7 +27,8 @@ func (r *Request) parseURL() (err error) {
 		return fault.New(fault.Invalid, "The query string is malformed: %v.", err)
 	}
 	query, _ := url.QueryUnescape(r.URL.RawQuery)
-	return cmp.Or(cloud.CheckText("the path", r.URL.Path, maxURLLength), cloud.CheckText("the query", query, maxURLLength))
+	return cmp.Or(cloud.CheckText("the path", r.URL.Path, maxURLLength),
+		cloud.CheckText("the query", query, maxURLLength))
 }
 
 // QueryBool reads a flag. One that is given with no value is true.
@@ -110,7 +111,8 @@ func (r *Request) Sorting(columns map[string]string, fallback string) (sorting [
 	for i, key := range keys {
 		column, known := columns[key]
 		if !known {
-			return nil, Invalid("sort_key", "it must be one of "+strings.TrimSpace(strings.Join(slices.Sorted(maps.Keys(columns)), " ")))
+			return nil, Invalid("sort_key",
+				"it must be one of "+strings.TrimSpace(strings.Join(slices.Sorted(maps.Keys(columns)), " ")))
 		}
 		direction := cmp.Or(r.Query.Get("sort_dir"), fallback)
 		if i < len(directions) {

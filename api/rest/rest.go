@@ -28,7 +28,9 @@ const (
 	Public
 )
 
-var roleFor = map[Access]string{Admin: cloud.RoleAdmin, Fleet: cloud.RoleFleet, Member: cloud.RoleMember, Reader: cloud.RoleReader}
+var roleFor = map[Access]string{
+	Admin: cloud.RoleAdmin, Fleet: cloud.RoleFleet, Member: cloud.RoleMember, Reader: cloud.RoleReader,
+}
 
 // Request is a request that has passed its route's guard.
 type Request struct {
@@ -72,7 +74,8 @@ func (r *Request) Var(name string) string { return mux.Vars(r.Request)[name] }
 // Require refuses a caller with less than the given access.
 func (r *Request) Require(access Access) error {
 	if role, needed := roleFor[access]; needed && !r.Caller.Has(role) {
-		return fault.New(fault.Forbidden, "Policy doesn't allow this request: it needs the %s role in the token's project.", role)
+		return fault.New(fault.Forbidden, "Policy doesn't allow this request: it needs the %s role in the token's project.",
+			role)
 	}
 	return nil
 }

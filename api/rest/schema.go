@@ -47,7 +47,9 @@ type dialect struct {
 	loose bool
 }
 
-var emptyValues = []json.RawMessage{[]byte(`null`), []byte(`""`), []byte(`[]`), []byte(`{}`), []byte(`false`), []byte(`"false"`), []byte(`"False"`)}
+var emptyValues = []json.RawMessage{
+	[]byte(`null`), []byte(`""`), []byte(`[]`), []byte(`{}`), []byte(`false`), []byte(`"false"`), []byte(`"False"`),
+}
 
 func refusal(format string, args ...any) *schema {
 	return &schema{Not: &schema{}, Description: fmt.Sprintf(format, args...)}

@@ -68,7 +68,8 @@ func (s *Server) handler(api API, route Route) http.Handler {
 			reply = s.failure(r, api, err)
 		}
 		if err := s.Auditor.end(r, api, change, cmp.Or(reply.Status, http.StatusOK), err); err != nil {
-			s.Log.ErrorContext(r.Context(), "cannot write to the audit log", "method", r.Method, "path", r.URL.Path, "error", err)
+			s.Log.ErrorContext(r.Context(), "cannot write to the audit log",
+				"method", r.Method, "path", r.URL.Path, "error", err)
 		}
 		if reply.Status == 0 {
 			return

@@ -30,7 +30,9 @@ func TestPastTheMostRequestsTheRestAreToldToComeBack(t *testing.T) {
 		assert.NoError(t, err)
 		return wait(r)
 	}
-	(&Server{MaxRequests: 1, Log: slog.New(slog.DiscardHandler)}).Mount(router, API{Routes: []Route{Get("/wait", Public, wait), Get("/stream", Public, stream)}})
+	(&Server{MaxRequests: 1, Log: slog.New(slog.DiscardHandler)}).Mount(router, API{
+		Routes: []Route{Get("/wait", Public, wait), Get("/stream", Public, stream)},
+	})
 	get := func(path string) *httptest.ResponseRecorder {
 		reply := httptest.NewRecorder()
 		router.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
@@ -51,9 +53,10 @@ func TestPastTheMostRequestsTheRestAreToldToComeBack(t *testing.T) {
 
 func TestAClientThatSendsAllBeforeItReadsLearnsWhyItWasRefused(t *testing.T) {
 	router := mux.NewRouter()
-	(&Server{Log: slog.New(slog.DiscardHandler)}).Mount(router, API{Routes: []Route{Put("/file", Public, func(*Request) (Reply, error) {
-		return Reply{}, fault.New(fault.TooLarge, "The file is too large.")
-	})}})
+	(&Server{Log: slog.New(slog.DiscardHandler)}).Mount(router,
+		API{Routes: []Route{Put("/file", Public, func(*Request) (Reply, error) {
+			return Reply{}, fault.New(fault.TooLarge, "The file is too large.")
+		})}})
 	server := httptest.NewServer(router)
 	defer server.Close()
 	conn, err := net.Dial("tcp", server.Listener.Addr().String())

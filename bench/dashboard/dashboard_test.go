@@ -64,7 +64,8 @@ func newSite(t *testing.T, hosts int) site {
 			servers[j], claims[j] = model, ledger.Claim{ServerID: model.ID, Host: name, Holds: claim.Holds}
 		}
 		require.NoError(t, c.DB.Tx(t.Context(), func(tx *gorm.DB) error {
-			return errors.Join(tx.Create(&host).Error, tx.Create(&key).Error, tx.Create(&servers).Error, tx.Create(&claims).Error)
+			return errors.Join(tx.Create(&host).Error, tx.Create(&key).Error,
+				tx.Create(&servers).Error, tx.Create(&claims).Error)
 		}))
 	}
 	c.Start()
@@ -91,10 +92,14 @@ func TestEachPageLoadsInATenfoldCloudWithinThreeTimes(t *testing.T) {
 		b.Login("admin", sites[i].Password)
 	}
 	for _, page := range []struct{ path, proof string }{
-		{"/", "node0000"}, {"/servers", "guest-"}, {"/servers?q=guest-0-19", "guest-0-19"}, {"/servers/SERVER", "confirmResize"},
-		{"/servers/SERVER/resize", "Goes to host"}, {"/servers/SERVER/migrate", "Goes to host"}, {"/moves/MOVE", "finish_resize"},
-		{"/hosts", "node0000"}, {"/hosts/node0050", "guest-50-"}, {"/host-operations/new?kind=drain&target=HOST", "planned"},
-		{"/commands?target=*&function=test.ping", "would run"}, {"/commands/jobs/JOB", "True"}, {"/commands/keys?state=accepted", "node0000"},
+		{"/", "node0000"}, {"/servers", "guest-"},
+		{"/servers?q=guest-0-19", "guest-0-19"}, {"/servers/SERVER", "confirmResize"},
+		{"/servers/SERVER/resize", "Goes to host"},
+		{"/servers/SERVER/migrate", "Goes to host"}, {"/moves/MOVE", "finish_resize"},
+		{"/hosts", "node0000"}, {"/hosts/node0050", "guest-50-"},
+		{"/host-operations/new?kind=drain&target=HOST", "planned"},
+		{"/commands?target=*&function=test.ping", "would run"},
+		{"/commands/jobs/JOB", "True"}, {"/commands/keys?state=accepted", "node0000"},
 	} {
 		var times [2][]float64
 		for range runs {

@@ -99,9 +99,11 @@ func (r *rig) scp(path string) (c cost) {
 	require.NoError(r.t, err)
 	defer func() { assert.NoError(r.t, errors.Join(listener.Close(), os.Remove(r.path("copy")))) }()
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	client := exec.Command("scp", "-q", "-F", "none", "-P", port, "-i", r.path("user_key"), "-o", "BatchMode=yes", "-o", "IdentityAgent=none",
+	client := exec.Command("scp", "-q", "-F", "none", "-P", port, "-i",
+		r.path("user_key"), "-o", "BatchMode=yes", "-o", "IdentityAgent=none",
 		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", path, "127.0.0.1:"+r.path("copy"))
-	server := exec.Command("/usr/sbin/sshd", "-i", "-f", "/dev/null", "-h", r.path("host_key"), "-o", "AuthorizedKeysFile="+r.path("user_key.pub"),
+	server := exec.Command("/usr/sbin/sshd", "-i", "-f", "/dev/null", "-h",
+		r.path("host_key"), "-o", "AuthorizedKeysFile="+r.path("user_key.pub"),
 		"-o", "StrictModes=no", "-o", "PermitUserRC=no", "-o", "Subsystem=sftp internal-sftp")
 
 	c.seconds = timed(func() {
@@ -131,5 +133,6 @@ func (r *rig) flattenAndSCP() float64 {
 	r.run("qemu-img", "create", "-f", "qcow2", "-b", base, "-F", "raw", overlay)
 	r.fill("qcow2", overlay, 1024)
 	defer func() { assert.NoError(r.t, errors.Join(os.Remove(base), os.Remove(overlay), os.Remove(flat))) }()
-	return timed(func() { r.run("qemu-img", "convert", "-f", "qcow2", "-O", "qcow2", overlay, flat) }) + r.scp(flat).seconds
+	return timed(func() { r.run("qemu-img", "convert", "-f", "qcow2", "-O", "qcow2", overlay, flat) }) +
+		r.scp(flat).seconds
 }

@@ -23,7 +23,9 @@ func chart(all ...series) []byte {
 	text := func(x, y float64, anchor, colour, words string) {
 		draw(`<text x="%.0f" y="%.0f" text-anchor="%s" fill="%s">%s</text>`, x, y, anchor, colour, words)
 	}
-	draw(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 620 330" width="620" height="330" font-family="sans-serif" font-size="13">`)
+	draw(
+		`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 620 330" width="620" height="330" font-family="sans-serif" font-size="13">`,
+	)
 	draw(`<rect width="620" height="330" fill="white"/>`)
 	text(left, 20, "start", "black", "Off time against the overlay's size, over 1 Gbit/s")
 	for seconds := 0.0; seconds <= ceiling; seconds += 10 {

@@ -26,7 +26,9 @@ type series struct {
 func (r *rig) measure(name string, workload guest.Workload, sizeMiB int) series {
 	s := r.stoppedServer(workload, sizeMiB)
 	defer s.Delete()
-	result := series{name: name, sizeMiB: sizeMiB, copy: r.plainCopy(r.file(s.Host(), s, "root.qcow2")), start: r.plainStart(s)}
+	result := series{
+		name: name, sizeMiB: sizeMiB, copy: r.plainCopy(r.file(s.Host(), s, "root.qcow2")), start: r.plainStart(s),
+	}
 	for range runs {
 		result.moves = append(result.moves, r.migrate(s))
 	}
@@ -59,11 +61,15 @@ func TestDowntime(t *testing.T) {
 	medium := r.measure("1 GiB, writing", guest.Stream, 1024)
 	large := r.measure("4 GiB, writing", guest.Stream, 4096)
 
-	fmt.Print("\n| overlay and guest | off | plain start | copy, then start | shutdown | boot | longest gap in writes | sent while off |\n|---|---|---|---|---|---|---|---|\n")
+	fmt.Print(
+		"\n| overlay and guest | off | plain start | copy, then start | shutdown | boot | longest gap in writes | sent while off |\n|---|---|---|---|---|---|---|---|\n",
+	)
 	for _, s := range []series{idle, small, medium, large} {
 		gap := slices.MaxFunc(s.moves, func(a, b move) int { return cmp.Compare(a.longestGap, b.longestGap) }).longestGap
-		fmt.Printf("| %s | %.2f s | %.2f s | %.1f s | %.2f s | %.1f s | %.2f s | %.2f MiB |\n", s.name, s.off(), s.start, s.cold(),
-			median(s.moves, func(m move) float64 { return m.shutdown }), median(s.moves, func(m move) float64 { return m.boot }),
+		fmt.Printf("| %s | %.2f s | %.2f s | %.1f s | %.2f s | %.1f s | %.2f s | %.2f MiB |\n",
+			s.name, s.off(), s.start, s.cold(),
+			median(s.moves, func(m move) float64 { return m.shutdown }),
+			median(s.moves, func(m move) float64 { return m.boot }),
 			gap, median(s.moves, func(m move) float64 { return m.sentOff })/mib)
 	}
 	wall, cpu := func(c cost) float64 { return c.seconds }, func(c cost) float64 { return c.cpuSeconds }
@@ -75,7 +81,8 @@ func TestDowntime(t *testing.T) {
 	atLeast(t, "the same, 4 GiB", 40, large.cold()/large.off())
 	atMost(t, "off time at 4 GiB against 100 MiB", 1.5, large.off()/small.off())
 	atMost(t, "off time of an idle guest against a plain start", 2, idle.off()/idle.start)
-	atMost(t, "bytes sent against the overlay's allocated size, idle", 1.02, median(idle.moves, func(m move) float64 { return m.sent / m.allocated }))
+	atMost(t, "bytes sent against the overlay's allocated size, idle", 1.02,
+		median(idle.moves, func(m move) float64 { return m.sent / m.allocated }))
 	atLeast(t, "scp's time against Ferry's, unshaped", 2, median(scp, wall)/median(ferry, wall))
 	atLeast(t, "scp's CPU time against Ferry's", 2, median(scp, cpu)/median(ferry, cpu))
 	atMost(t, "peak memory of all roles together, MiB", 100, r.peakMiB())

@@ -73,14 +73,19 @@ func TestMerges(t *testing.T) {
 	}
 	require.False(t, t.Failed())
 
-	fmt.Print("\n| merge | overlay | confirm | plain copy | most extra space | longest gap in writes |\n|---|---|---|---|---|---|\n")
+	fmt.Print(
+		"\n| merge | overlay | confirm | plain copy | most extra space | longest gap in writes |\n|---|---|---|---|---|---|\n",
+	)
 	for _, way := range []string{"commit", "pull"} {
 		of := func(field func(merge) float64) float64 { return median(merges[way], field) }
 		fmt.Printf("| %s | %.0f MiB | %.2f s | %.2f s | %.0f MiB | %.2f s |\n", way,
-			of(func(m merge) float64 { return m.overlay })/mib, of(func(m merge) float64 { return m.seconds }), of(func(m merge) float64 { return m.copy }),
+			of(func(m merge) float64 { return m.overlay })/mib,
+			of(func(m merge) float64 { return m.seconds }), of(func(m merge) float64 { return m.copy }),
 			of(func(m merge) float64 { return m.extra })/mib, of(func(m merge) float64 { return m.longestGap }))
 	}
 	fmt.Print("\n| measure | target | measured |\n|---|---|---|\n")
-	atMost(t, "a pull's time against a plain copy of the overlay", 4, median(merges["pull"], func(m merge) float64 { return m.seconds / m.copy }))
-	atMost(t, "a pull's extra space against the overlay", 1.05, median(merges["pull"], func(m merge) float64 { return m.extra / m.overlay }))
+	atMost(t, "a pull's time against a plain copy of the overlay", 4,
+		median(merges["pull"], func(m merge) float64 { return m.seconds / m.copy }))
+	atMost(t, "a pull's extra space against the overlay", 1.05,
+		median(merges["pull"], func(m merge) float64 { return m.extra / m.overlay }))
 }

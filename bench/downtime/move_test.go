@@ -37,13 +37,15 @@ func (r *rig) migrate(s apitest.Server) (m move) {
 			time.Sleep(10 * time.Millisecond)
 		}
 	})
-	require.Equal(r.t, []string{"VERIFY_RESIZE", "1"}, []string{shown.Text("status"), shown.Text("OS-EXT-STS:power_state")})
+	require.Equal(r.t, []string{"VERIFY_RESIZE", "1"},
+		[]string{shown.Text("status"), shown.Text("OS-EXT-STS:power_state")})
 	m.boot = timed(func() {
 		apitest.Until(r.t, "the guest has booted", func() bool { return strings.Contains(s.Console(), "READY") })
 	})
 
 	record := r.admin.Get("/ferry/v1/moves").Part("moves/0")
-	m.shutdown, m.sent, m.sentOff = number(r.t, record.Text("shutdown_seconds")), number(r.t, record.Text("bytes_sent")), number(r.t, record.Text("bytes_sent_off"))
+	m.shutdown, m.sent, m.sentOff = number(r.t, record.Text("shutdown_seconds")), number(r.t,
+		record.Text("bytes_sent")), number(r.t, record.Text("bytes_sent_off"))
 	m.longestGap = longestGap(guest.Writes(r.read(r.file(source, s, "console.log"))), writesBefore)
 	r.t.Logf("%+.3v", m)
 	s.Does(apitest.Confirm, "ACTIVE")
@@ -66,7 +68,8 @@ func (r *rig) watchQEMU(host string, s apitest.Server) (await func()) {
 	return func() {
 		defer func() { _ = unix.Close(fd) }()
 		for {
-			exited, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int((5 * time.Minute).Milliseconds()))
+			exited, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}},
+				int((5 * time.Minute).Milliseconds()))
 			if !errors.Is(err, unix.EINTR) {
 				require.Equal(r.t, 1, exited, "the guest never stopped: %v", err)
 				return

@@ -65,7 +65,8 @@ func newRig(t *testing.T, shared string, flags ...string) *rig {
 	_, _ = rand.Read(noise)
 	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
 
-	cmd := exec.Command("../../bin/ferry", "dev", "--dir", r.path("cloud"), "--hosts", "2", "--set", "log.level=warn", "--set", "compute.instances_path="+shared)
+	cmd := exec.Command("../../bin/ferry", "dev", "--dir", r.path("cloud"), "--hosts",
+		"2", "--set", "log.level=warn", "--set", "compute.instances_path="+shared)
 	cmd.Args = append(cmd.Args, flags...)
 	cmd.Stderr = t.Output()
 	var err error
@@ -126,7 +127,8 @@ func (r *rig) awaitWorkload(s apitest.Server) {
 }
 
 func (r *rig) file(host string, s apitest.Server, name string) string {
-	found, _ := filepath.Glob(filepath.Join(cmp.Or(r.shared, r.path("cloud/hosts", host, "state/instances")), s.ID+".*", name))
+	found, _ := filepath.Glob(filepath.Join(cmp.Or(r.shared, r.path("cloud/hosts", host, "state/instances")),
+		s.ID+".*", name))
 	require.Len(r.t, found, 1)
 	return found[0]
 }

@@ -27,13 +27,18 @@ func planning(t *testing.T, hosts int) func() time.Duration {
 	all := make([]pipeline.Host, hosts)
 	for i := range all {
 		all[i] = pipeline.Host{
-			Name: fmt.Sprintf("host%04d", i), Up: true, Enabled: true, Total: cloud.Resources{VCPUs: 64, RAMMiB: 262144, DiskGiB: 4000},
-			Used: cloud.Resources{VCPUs: 100, RAMMiB: int64(200000 + i*7919%150000), DiskGiB: 2000},
+			Name:    fmt.Sprintf("host%04d", i),
+			Up:      true,
+			Enabled: true,
+			Total:   cloud.Resources{VCPUs: 64, RAMMiB: 262144, DiskGiB: 4000},
+			Used:    cloud.Resources{VCPUs: 100, RAMMiB: int64(200000 + i*7919%150000), DiskGiB: 2000},
 		}
 	}
 	fleet, source := p.NewFleet(all), all[0].Name
 	return func() time.Duration {
-		groups := map[string]cloud.Group{"apart": {Policy: cloud.AntiAffinity, MaxPerHost: 2}, "together": {Policy: cloud.Affinity}}
+		groups := map[string]cloud.Group{
+			"apart": {Policy: cloud.AntiAffinity, MaxPerHost: 2}, "together": {Policy: cloud.Affinity},
+		}
 		for name, group := range groups {
 			group.Members = map[string][]string{}
 			groups[name] = group
@@ -41,7 +46,9 @@ func planning(t *testing.T, hosts int) func() time.Duration {
 		requests := make([]pipeline.Request, servers)
 		for i := range requests {
 			r := &requests[i]
-			r.ServerID, r.Source, r.Needs = fmt.Sprint(i), &wire.Source{Host: source}, cloud.Resources{VCPUs: 2, RAMMiB: int64(1024 << (i % 4)), DiskGiB: 40}
+			r.ServerID, r.Source, r.Needs = fmt.Sprint(i), &wire.Source{Host: source}, cloud.Resources{
+				VCPUs: 2, RAMMiB: int64(1024 << (i % 4)), DiskGiB: 40,
+			}
 			r.Hints.Group = map[bool]string{true: "apart"}[i%4 == 0]
 			if i%10 == 1 {
 				r.Hints.Group = "together"
@@ -70,6 +77,7 @@ func TestPlanningADrainGrowsNoFasterThanTheFleet(t *testing.T) {
 	slices.Sort(among100)
 	slices.Sort(among1000)
 	ratio := float64(among1000[runs/2]) / float64(among100[runs/2])
-	t.Logf("%d servers, median of %d: %s among 100 hosts, %s among 1,000: %.1f times", servers, runs, among100[runs/2], among1000[runs/2], ratio)
+	t.Logf("%d servers, median of %d: %s among 100 hosts, %s among 1,000: %.1f times",
+		servers, runs, among100[runs/2], among1000[runs/2], ratio)
 	assert.LessOrEqual(t, ratio, 15.0)
 }

@@ -28,7 +28,8 @@ func TestAShellCommandAgainstAnsible(t *testing.T) {
 	c := startCloud(t).NewCluster(t, "default")
 	require.NoError(t, identity.New(c.DB, 0).Bootstrap(t.Context(), "pw"))
 	require.NoError(t, c.DB.Read(t.Context()).Exec(
-		"UPDATE users, (SELECT password_hash FROM users WHERE name = 'admin') AS admin SET users.password_hash = admin.password_hash").Error,
+		"UPDATE users, (SELECT password_hash FROM users WHERE name = 'admin') AS admin SET users.password_hash = admin.password_hash").
+		Error,
 		"the operator's password gets the hash of a real one")
 	c.Master.Spawn()
 	var inventory strings.Builder
@@ -43,7 +44,8 @@ func TestAShellCommandAgainstAnsible(t *testing.T) {
 
 	ferry := median(15, func() {
 		cmd := rig.Ferry(t, c.Program, "run", "*", "cmd.run", command)
-		cmd.Env = append(cmd.Env, "OS_AUTH_URL="+c.URL+"/identity/v3", "OS_USERNAME=operator", "OS_PASSWORD=pw", "OS_PROJECT_NAME=operator")
+		cmd.Env = append(cmd.Env, "OS_AUTH_URL="+c.URL+"/identity/v3",
+			"OS_USERNAME=operator", "OS_PASSWORD=pw", "OS_PROJECT_NAME=operator")
 		output, err := process.Output(cmd)
 		require.NoError(t, err)
 		require.Regexp(t, `^host\[1-50\]: ok\n.*\n    ran\n$`, output)

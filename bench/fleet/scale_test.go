@@ -61,7 +61,10 @@ func TestFiveThousandMinions(t *testing.T) {
 		}
 	}
 	c.Master.Spawn()
-	apitest.Until(t, "the master is up", func() bool { masters, _ := c.API.Masters(t.Context()); return len(masters) == 1 })
+	apitest.Until(t, "the master is up", func() bool {
+		masters, _ := c.API.Masters(t.Context())
+		return len(masters) == 1
+	})
 	empty := c.Master.MemoryKiB("VmRSS")
 
 	var minions []*rig.Role
@@ -78,13 +81,15 @@ func TestFiveThousandMinions(t *testing.T) {
 		c.Await("*", size, "online")
 		took := median(3, func() { ping("*", size) })
 		each[size] = took / time.Duration(size)
-		t.Logf("%4d minions answer a ping in %v, %v each; the master holds %d MiB", size, took.Round(time.Millisecond), each[size], c.Master.MemoryKiB("VmRSS")>>10)
+		t.Logf("%4d minions answer a ping in %v, %v each; the master holds %d MiB",
+			size, took.Round(time.Millisecond), each[size], c.Master.MemoryKiB("VmRSS")>>10)
 	}
 	slowdown := float64(each[most]) / float64(each[fewest])
 	t.Logf("a minion among %d costs %.2f times one among %d", most, slowdown, fewest)
 	assert.LessOrEqual(t, slowdown, maxSlowdown)
 	peak := float64(c.Master.MemoryKiB("VmHWM")) / most
-	t.Logf("at its peak the master held %.0f KiB for each minion, counting the %d MiB that it holds with none", peak, empty>>10)
+	t.Logf("at its peak the master held %.0f KiB for each minion, counting the %d MiB that it holds with none",
+		peak, empty>>10)
 	assert.Less(t, peak, float64(maxKiB))
 
 	before := c.Received()

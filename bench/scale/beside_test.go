@@ -53,7 +53,8 @@ func (s *stack) measure(samples int, latencyPause, loadPause time.Duration) (m m
 	s.polls.Store(0)
 	moves := 5 * samples * clients
 	m.moveCPU, m.movesPerSecond = s.cost(moves, func() { load(moves / clients) })
-	t.Logf("%.2f resizes and confirms a second, with %.1f polls each; ms of CPU for each: %v", m.movesPerSecond, float64(s.polls.Load())/float64(moves), m.moveCPU)
+	t.Logf("%.2f resizes and confirms a second, with %.1f polls each; ms of CPU for each: %v",
+		m.movesPerSecond, float64(s.polls.Load())/float64(moves), m.moveCPU)
 
 	s.boot(t, listed-clients, clients, loadPause)
 	list := func(int) error {
@@ -78,7 +79,8 @@ func TestBesideNova(t *testing.T) {
 		f := startFerry(t)
 		f.addAgents(fakeHosts)
 		// Nova's quotas, so that both have to count.
-		f.admin.Do(http.MethodPut, "os-quota-sets/"+f.admin.ProjectID, `{"quota_set": {"instances": 100000, "cores": 1000000, "ram": 100000000}}`).Want(http.StatusOK)
+		f.admin.Do(http.MethodPut, "os-quota-sets/"+f.admin.ProjectID,
+			`{"quota_set": {"instances": 100000, "cores": 1000000, "ram": 100000000}}`).Want(http.StatusOK)
 		ours = f.measure(15, latencyPause/shorter, loadPause/moreMoves)
 		f.requireClean()
 	})

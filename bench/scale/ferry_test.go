@@ -148,5 +148,6 @@ func (f *ferry) requireClean() {
 	began := time.Now()
 	diagnosis := f.admin.Post("/ferry/v1/doctor", "{}").Want(http.StatusOK).Part("diagnosis")
 	require.Equal(f.t, "[]", diagnosis.Text("findings"))
-	f.t.Logf("the doctor finds nothing on %s hosts and %s servers, in %.1f s", diagnosis.Text("hosts"), diagnosis.Text("servers"), time.Since(began).Seconds())
+	f.t.Logf("the doctor finds nothing on %s hosts and %s servers, in %.1f s",
+		diagnosis.Text("hosts"), diagnosis.Text("servers"), time.Since(began).Seconds())
 }

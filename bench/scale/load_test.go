@@ -34,7 +34,12 @@ type driver struct {
 }
 
 func newDriver(url, token, image string) *driver {
-	return &driver{url: url, token: token, image: image, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 300, IdleConnTimeout: 20 * time.Second}}}
+	return &driver{
+		url:   url,
+		token: token,
+		image: image,
+		http:  &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 300, IdleConnTimeout: 20 * time.Second}},
+	}
 }
 
 // refusal is a status of 400 or more.
@@ -50,7 +55,9 @@ func (d *driver) call(method, path, body string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Header = http.Header{"X-Auth-Token": {d.token}, "Content-Type": {"application/json"}, "Openstack-Api-Version": {"compute 2.60"}}
+	request.Header = http.Header{
+		"X-Auth-Token": {d.token}, "Content-Type": {"application/json"}, "Openstack-Api-Version": {"compute 2.60"},
+	}
 	response, err := d.http.Do(request)
 	if err != nil {
 		return nil, err
@@ -87,7 +94,8 @@ func (d *driver) decode(method, path, body string) (r reply, err error) {
 
 func (d *driver) addFlavors(t *testing.T) {
 	for i, name := range []string{small, large} {
-		_, err := d.call(http.MethodPost, "/flavors", apitest.JSONf(`{"flavor": {"id": %s, "name": %[1]s, "vcpus": %s, "ram": %s, "disk": 1}}`, name, i+1, 512*(i+1)))
+		_, err := d.call(http.MethodPost, "/flavors",
+			apitest.JSONf(`{"flavor": {"id": %s, "name": %[1]s, "vcpus": %s, "ram": %s, "disk": 1}}`, name, i+1, 512*(i+1)))
 		require.NoError(t, err)
 	}
 }
@@ -112,7 +120,8 @@ func (d *driver) await(s *server, status string, pause time.Duration) error {
 		*s = r.Server
 		if s.Status == status && s.Task == "" {
 			return nil
-		} else if s.Status == "ERROR" || status == "VERIFY_RESIZE" && s.Status == "ACTIVE" && s.Task == "" || time.Now().After(deadline) {
+		} else if s.Status == "ERROR" ||
+			status == "VERIFY_RESIZE" && s.Status == "ACTIVE" && s.Task == "" || time.Now().After(deadline) {
 			return fmt.Errorf("%s is %s, not %s", s.ID, s.Status, status)
 		}
 	}
@@ -121,7 +130,9 @@ func (d *driver) await(s *server, status string, pause time.Duration) error {
 func (d *driver) boot(t *testing.T, count, clients int, pause time.Duration) []server {
 	servers := make([]server, count)
 	together(t, count, clients, func(i int) error {
-		r, err := d.decode(http.MethodPost, "/servers", apitest.JSONf(`{"server": {"name": "load", "imageRef": %s, "flavorRef": %s, "networks": "none"}}`, d.image, small))
+		r, err := d.decode(http.MethodPost, "/servers",
+			apitest.JSONf(`{"server": {"name": "load", "imageRef": %s, "flavorRef": %s, "networks": "none"}}`,
+				d.image, small))
 		servers[i] = r.Server
 		if err != nil {
 			return err
@@ -132,7 +143,8 @@ func (d *driver) boot(t *testing.T, count, clients int, pause time.Duration) []s
 }
 
 func (d *driver) resize(s *server) error {
-	_, err := d.call(http.MethodPost, "/servers/"+s.ID+"/action", apitest.ResizeTo(map[string]string{small: large, large: small}[s.Flavor.Name]))
+	_, err := d.call(http.MethodPost, "/servers/"+s.ID+"/action",
+		apitest.ResizeTo(map[string]string{small: large, large: small}[s.Flavor.Name]))
 	return err
 }
 

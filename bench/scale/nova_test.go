@@ -115,30 +115,42 @@ func startNova(t *testing.T, hosts int) *stack {
 	port, placement := services.FreePort(t), "127.0.0.1:"+services.FreePort(t)
 	s.write("paste.ini", novaPipeline)
 	shared := s.write("nova.conf", strings.NewReplacer(
-		"{dir}", s.dir, "{broker}", s.broker.Address, "{port}", port, "{others}", others.URL, "{placement}", placement).Replace(novaSettings))
+		"{dir}", s.dir, "{broker}", s.broker.Address, "{port}", port, "{others}", others.URL, "{placement}", placement).
+		Replace(novaSettings))
 	newDatabase := func() string {
 		url := s.database.NewDatabase(t)
 		database, err := db.Open(t.Context(), url)
 		require.NoError(t, err)
-		require.NoError(t, errors.Join(database.Read(t.Context()).Exec("ALTER DATABASE CHARACTER SET utf8").Error, database.Close()))
+		require.NoError(t,
+			errors.Join(database.Read(t.Context()).Exec("ALTER DATABASE CHARACTER SET utf8").Error, database.Close()))
 		return strings.Replace(url, "mysql:", "mysql+pymysql:", 1)
 	}
-	s.write("control.conf", "[DEFAULT]\nhost = control\n[api_database]\nconnection = "+newDatabase()+"\n[database]\nconnection = "+newDatabase())
+	s.write("control.conf",
+		"[DEFAULT]\nhost = control\n[api_database]\nconnection = "+
+			newDatabase()+"\n[database]\nconnection = "+newDatabase())
 	shim, err := filepath.Abs("nova_shim.py")
 	require.NoError(t, err)
 	nova := func(program, own string, args ...string) *exec.Cmd {
-		return exec.Command(python, append([]string{shim, program, "--config-file", shared, "--config-file", filepath.Join(s.dir, own+".conf")}, args...)...)
+		return exec.Command(python,
+			append([]string{shim, program, "--config-file", shared, "--config-file", filepath.Join(s.dir, own+".conf")},
+				args...)...)
 	}
 
 	s.run(exec.Command(python, "/usr/bin/placement-manage", "--config-file",
-		s.write("placement.conf", "[DEFAULT]\nuse_stderr = true\n[api]\nauth_strategy = noauth2\n[placement_database]\nconnection = "+newDatabase()), "db", "sync"))
-	for _, step := range []string{"api_db sync", "cell_v2 map_cell0 --database_connection " + newDatabase(), "cell_v2 create_cell --name cell1", "db sync"} {
+		s.write("placement.conf",
+			"[DEFAULT]\nuse_stderr = true\n[api]\nauth_strategy = noauth2\n[placement_database]\nconnection = "+
+				newDatabase()), "db", "sync"))
+	for _, step := range []string{
+		"api_db sync", "cell_v2 map_cell0 --database_connection " + newDatabase(),
+		"cell_v2 create_cell --name cell1", "db sync",
+	} {
 		s.run(nova("manage", "control", strings.Fields(step)...))
 	}
 	// Placement would read gunicorn's arguments, and Nova's workers would share a connection that was kept alive.
 	s.write("served.py", "import sys\ndel sys.argv[1:]\nfrom placement import wsgi\napp = wsgi.init_application()\n")
-	s.spawn("placement", exec.Command(python, "-m", "gunicorn", "--bind", placement, "--workers", "2", "--threads", "4", "--keep-alive", "0",
-		"--timeout", "120", "--env", "OS_PLACEMENT_CONFIG_DIR="+s.dir, "served:app"))
+	s.spawn("placement",
+		exec.Command(python, "-m", "gunicorn", "--bind", placement, "--workers", "2", "--threads", "4", "--keep-alive", "0",
+			"--timeout", "120", "--env", "OS_PLACEMENT_CONFIG_DIR="+s.dir, "served:app"))
 	apitest.Until(t, "Placement listens", func() bool { return services.Listens(placement) })
 	for _, role := range []string{"conductor", "scheduler", "api"} {
 		s.spawn(role, nova(role, "control"))
@@ -149,10 +161,13 @@ func startNova(t *testing.T, hosts int) *stack {
 		s.spawn("agents", nova("compute", name))
 	}
 	s.driver = newDriver("http://127.0.0.1:"+port+"/v2.1", "admin:bench", novaImage)
-	providers := apitest.User{T: t, URL: "http://" + placement, Token: "admin", Header: "OpenStack-API-Version: placement 1.10"}
+	providers := apitest.User{
+		T: t, URL: "http://" + placement, Token: "admin", Header: "OpenStack-API-Version: placement 1.10",
+	}
 	apitest.Until(t, "the hosts are up", func() bool {
 		time.Sleep(time.Second)
-		return s.servicesUp() == hosts && len(providers.Get("/resource_providers?resources=VCPU:1").Each("resource_providers", "uuid")) == hosts
+		return s.servicesUp() == hosts &&
+			len(providers.Get("/resource_providers?resources=VCPU:1").Each("resource_providers", "uuid")) == hosts
 	})
 	s.run(nova("manage", "control", "cell_v2", "discover_hosts"))
 	s.addFlavors(t)

@@ -46,7 +46,9 @@ func (f *ferry) keepMoving(servers []server, moves, open int, finished func(coun
 	watching.Go(func() {
 		for backoff.Sleep(ctx, 2*time.Second) == nil {
 			var count int64
-			if f.db.Read(ctx).Model(&serverdb.Move{}).Where("status IN ?", append([]cloud.MoveStatus{cloud.MoveFinished, cloud.Confirming}, cloud.MovesUnderWay...)).Count(&count).Error == nil {
+			if f.db.Read(ctx).Model(&serverdb.Move{}).
+				Where("status IN ?", append([]cloud.MoveStatus{cloud.MoveFinished, cloud.Confirming}, cloud.MovesUnderWay...)).
+				Count(&count).Error == nil {
 				counts = append(counts, count)
 			}
 		}

@@ -47,10 +47,14 @@ func populate(t *testing.T, url string, count int) *db.DB {
 		for i := first; i < first+batch; i++ {
 			name := fmt.Sprintf("host%05d", i)
 			rows = append(rows, hostdb.Host{
-				Name: name, Total: cloud.Resources{VCPUs: 64, RAMMiB: 1 << 18, DiskGiB: 4000}, ReportedAt: db.Now(), AliveUntil: time.Now().Add(time.Hour).UnixMilli(),
+				Name:       name,
+				Total:      cloud.Resources{VCPUs: 64, RAMMiB: 1 << 18, DiskGiB: 4000},
+				ReportedAt: db.Now(),
+				AliveUntil: time.Now().Add(time.Hour).UnixMilli(),
 			})
 			for _, id := range []string{name + "a", name + "b"} {
-				servers, claims = append(servers, serverdb.Server{ID: id, Host: name, VMState: cloud.Active}), append(claims, ledger.Claim{ServerID: id, Host: name, Holds: small})
+				servers, claims = append(servers, serverdb.Server{ID: id, Host: name, VMState: cloud.Active}), append(claims,
+					ledger.Claim{ServerID: id, Host: name, Holds: small})
 			}
 		}
 		require.NoError(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
@@ -82,7 +86,8 @@ func requestTime(t *testing.T, database *db.DB) time.Duration {
 		require.NoError(t, err)
 		best := ranking.Hosts[0]
 		require.NoError(t, database.Tx(ctx, func(tx *gorm.DB) error {
-			return ledger.Take(tx, ledger.Claim{ServerID: fmt.Sprint(i), Host: best.Host, Holds: small}, ledger.Assumptions{Ratios: best.Ratios, Load: &best.Load})
+			return ledger.Take(tx, ledger.Claim{ServerID: fmt.Sprint(i), Host: best.Host, Holds: small},
+				ledger.Assumptions{Ratios: best.Ratios, Load: &best.Load})
 		}), "the scheduler must have seen every claim before this one")
 	}
 	slices.Sort(times)

@@ -105,9 +105,11 @@ func (c *Catalog) Get(ctx context.Context, id string) (Aggregate, error) {
 
 func get(query, tx *gorm.DB, id string) (a Aggregate, err error) {
 	number, _ := strconv.ParseInt(id, 10, 64) // no aggregate has id 0
-	a.Aggregate, err = db.One[catalogdb.Aggregate](query.Where("id = ?", number), fault.New(fault.NotFound, "Aggregate %s could not be found.", id))
+	a.Aggregate, err = db.One[catalogdb.Aggregate](query.Where("id = ?", number),
+		fault.New(fault.NotFound, "Aggregate %s could not be found.", id))
 	if err == nil {
-		err = tx.Model(&catalogdb.AggregateHost{}).Where("aggregate_id = ?", a.ID).Order("host").Pluck("host", &a.Hosts).Error
+		err = tx.Model(&catalogdb.AggregateHost{}).Where("aggregate_id = ?", a.ID).
+			Order("host").Pluck("host", &a.Hosts).Error
 	}
 	return a, err
 }

@@ -14,7 +14,8 @@ import (
 )
 
 func lockHost(tx *gorm.DB, name string) (hostdb.Host, error) {
-	return db.One[hostdb.Host](db.Locked(tx).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
+	return db.One[hostdb.Host](db.Locked(tx).Where("name = ?", name),
+		fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
 // settleZone stores the zone that a host's aggregates now name. A server never changes zone by this:
@@ -24,7 +25,10 @@ func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
 	if err != nil {
 		return err
 	}
-	memberships, err := db.All[catalogdb.Aggregate](tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)", name).Order("id"))
+	memberships, err := db.All[catalogdb.Aggregate](
+		tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)",
+			name).Order("id"),
+	)
 	if err != nil {
 		return err
 	}
@@ -40,7 +44,8 @@ func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
 		if occupied, err := db.Exists[ledger.Claim](tx.Where("host = ?", name)); err != nil {
 			return err
 		} else if occupied {
-			return fault.New(fault.Conflict, "Host %s has servers in zone %s, so it cannot move to zone %s. Migrate them away first.", name, from, to)
+			return fault.New(fault.Conflict,
+				"Host %s has servers in zone %s, so it cannot move to zone %s. Migrate them away first.", name, from, to)
 		}
 	}
 	host.Zone = zone

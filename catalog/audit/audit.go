@@ -49,7 +49,8 @@ func Save(tx *gorm.DB, e *accountdb.AuditEntry) error {
 	e.UserName, e.Source, e.Action = fit(e.UserName, maxShort), fit(e.Source, maxShort), fit(e.Action, maxShort)
 	e.Subject, e.Detail, e.Reason = fit(e.Subject, MaxDetail), fit(e.Detail, MaxDetail), fit(e.Reason, MaxDetail)
 	if e.ID != 0 {
-		return db.Update(tx, e, "user_id", "user_name", "project_id", "action", "subject", "outcome", "status", "detail", "reason")
+		return db.Update(tx, e, "user_id", "user_name", "project_id",
+			"action", "subject", "outcome", "status", "detail", "reason")
 	}
 	e.At, e.RequestID = db.Now(), requestid.From(tx.Statement.Context)
 	return tx.Create(e).Error
@@ -88,7 +89,8 @@ func (f Filter) narrow(read *gorm.DB) *gorm.DB {
 func Each(ctx context.Context, database *db.DB, f Filter, fn func(*accountdb.AuditEntry) error) error {
 	const batchSize = 500
 	if f.Last > 0 {
-		older, err := db.One[accountdb.AuditEntry](f.narrow(database.Read(ctx)).Select("id").Order("id DESC").Offset(int(f.Last)), nil)
+		older, err := db.One[accountdb.AuditEntry](f.narrow(database.Read(ctx)).
+			Select("id").Order("id DESC").Offset(int(f.Last)), nil)
 		f.AfterID = max(f.AfterID, older.ID)
 		if err != nil {
 			return err

@@ -21,19 +21,23 @@ func Take(ctx context.Context, database *db.DB) (err error) {
 	hosts, moves := func() *gorm.DB { return read.Table("hosts") }, func() *gorm.DB { return read.Table("moves") }
 	alive := "alive_until > " + db.Clock(read)
 	openSteps := func() *gorm.DB {
-		return read.Table("operations").Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").Where("state IN ?", operationdb.Unfinished)
+		return read.Table("operations").
+			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").
+			Where("state IN ?", operationdb.Unfinished)
 	}
 	for gauge, query := range map[prometheus.Gauge]*gorm.DB{
-		metrics.Hosts.WithLabelValues("up"):               hosts().Where(alive + " AND NOT forced_down AND NOT disabled"),
-		metrics.Hosts.WithLabelValues("disabled"):         hosts().Where("disabled AND NOT forced_down"),
-		metrics.Hosts.WithLabelValues("forced_down"):      hosts().Where("forced_down"),
-		metrics.Hosts.WithLabelValues("down"):             hosts().Where("NOT (" + alive + " OR forced_down OR disabled)"),
-		metrics.OpenMoves.WithLabelValues("under_way"):    moves().Where("status IN ?", cloud.MovesUnderWay),
-		metrics.OpenMoves.WithLabelValues("undecided"):    moves().Where("status = ?", cloud.MoveFinished),
-		metrics.QueueDepth.WithLabelValues("moves"):       openSteps().Where("kind = 'move' AND name = 'queue'"),
-		metrics.QueueDepth.WithLabelValues("job_targets"): read.Table("fleet_targets").Where("status = ?", execution.TargetQueued),
+		metrics.Hosts.WithLabelValues("up"):            hosts().Where(alive + " AND NOT forced_down AND NOT disabled"),
+		metrics.Hosts.WithLabelValues("disabled"):      hosts().Where("disabled AND NOT forced_down"),
+		metrics.Hosts.WithLabelValues("forced_down"):   hosts().Where("forced_down"),
+		metrics.Hosts.WithLabelValues("down"):          hosts().Where("NOT (" + alive + " OR forced_down OR disabled)"),
+		metrics.OpenMoves.WithLabelValues("under_way"): moves().Where("status IN ?", cloud.MovesUnderWay),
+		metrics.OpenMoves.WithLabelValues("undecided"): moves().Where("status = ?", cloud.MoveFinished),
+		metrics.QueueDepth.WithLabelValues("moves"):    openSteps().Where("kind = 'move' AND name = 'queue'"),
+		metrics.QueueDepth.WithLabelValues("job_targets"): read.Table("fleet_targets").
+			Where("status = ?", execution.TargetQueued),
 		// A conflict is a place in a queue, which is no trouble.
-		metrics.HeldUp.WithLabelValues(): openSteps().Where("waiting LIKE ? AND waiting NOT LIKE ?", "{%", `{"kind":"`+fault.Conflict+`"%`),
+		metrics.HeldUp.WithLabelValues(): openSteps().
+			Where("waiting LIKE ? AND waiting NOT LIKE ?", "{%", `{"kind":"`+fault.Conflict+`"%`),
 	} {
 		var count int64
 		if err = query.Count(&count).Error; err != nil {

@@ -44,7 +44,8 @@ func ofProject(query *gorm.DB, project string) *gorm.DB {
 
 // Get finds a flavor that the caller may use. Another project's private flavor is not found.
 func Get(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Flavor, error) {
-	return db.One[catalogdb.Flavor](visible(query, caller).Where("id = ?", id), fault.New(fault.NotFound, "Flavor %s could not be found.", id))
+	return db.One[catalogdb.Flavor](visible(query, caller).Where("id = ?", id),
+		fault.New(fault.NotFound, "Flavor %s could not be found.", id))
 }
 
 // Access picks flavors by who may use them.
@@ -91,7 +92,8 @@ func (c *Catalog) Create(ctx context.Context, f *catalogdb.Flavor) error {
 	case err != nil:
 		return err
 	case !idPattern.MatchString(f.ID):
-		return fault.New(fault.Invalid, "id must be at most 255 letters, digits, dots, dashes, underscores and inner spaces")
+		return fault.New(fault.Invalid,
+			"id must be at most 255 letters, digits, dots, dashes, underscores and inner spaces")
 	case !(f.RxTxFactor > 0 && f.RxTxFactor <= math.MaxFloat32):
 		return fault.New(fault.Invalid, "rxtx_factor must be a number above 0")
 	}
@@ -118,7 +120,9 @@ func checkDescription(description *string) error {
 }
 
 // change runs fn on a locked flavor.
-func (c *Catalog) change(ctx context.Context, caller cloud.Caller, id string, fn func(*gorm.DB, *catalogdb.Flavor) error) (f catalogdb.Flavor, err error) {
+func (c *Catalog) change(
+	ctx context.Context, caller cloud.Caller, id string, fn func(*gorm.DB, *catalogdb.Flavor) error,
+) (f catalogdb.Flavor, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		f, err = Get(db.Locked(tx), caller, id)
 		if err != nil {
@@ -132,13 +136,16 @@ func (c *Catalog) change(ctx context.Context, caller cloud.Caller, id string, fn
 // Delete removes a flavor. Servers keep their own copies.
 func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) error {
 	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
-		return errors.Join(tx.Where("flavor_ordinal = ?", f.Ordinal).Delete(&catalogdb.FlavorGrant{}).Error, tx.Delete(f).Error)
+		return errors.Join(tx.Where("flavor_ordinal = ?", f.Ordinal).
+			Delete(&catalogdb.FlavorGrant{}).Error, tx.Delete(f).Error)
 	})
 	return err
 }
 
 // Describe replaces a flavor's description.
-func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, id string, description *string) (catalogdb.Flavor, error) {
+func (c *Catalog) Describe(
+	ctx context.Context, caller cloud.Caller, id string, description *string,
+) (catalogdb.Flavor, error) {
 	return c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
 		f.Description = description
 		if err := checkDescription(description); err != nil {
@@ -152,7 +159,8 @@ func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, id string, 
 func (c *Catalog) SetExtraSpecs(ctx context.Context, caller cloud.Caller, id string, specs map[string]string) error {
 	for key := range specs {
 		if !specKeyPattern.MatchString(key) {
-			return fault.New(fault.Invalid, "The extra spec %q must be named with 1 to 255 letters, digits, spaces and _:.-", key)
+			return fault.New(fault.Invalid, "The extra spec %q must be named with 1 to 255 letters, digits, spaces and _:.-",
+				key)
 		}
 	}
 	if err := cloud.CheckPairs("extra_specs", specs); err != nil {

@@ -27,7 +27,8 @@ func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g serverd
 	case err != nil:
 		return Group{}, err
 	case !g.Policy.Known():
-		return Group{}, fault.New(fault.Invalid, "The policy %q is not one of affinity, anti-affinity, soft-affinity and soft-anti-affinity.", g.Policy)
+		return Group{}, fault.New(fault.Invalid,
+			"The policy %q is not one of affinity, anti-affinity, soft-affinity and soft-anti-affinity.", g.Policy)
 	case g.MaxPerHost != 0 && g.Policy != cloud.AntiAffinity:
 		return Group{}, fault.New(fault.Invalid, "Only the anti-affinity policy takes the rule max_server_per_host.")
 	}
@@ -86,7 +87,8 @@ func Get(read *gorm.DB, caller cloud.Caller, id string) (Group, error) {
 
 // List returns a stretch of a project's groups, oldest first; given no project, of every project's.
 func List(read *gorm.DB, projectID string, offset, limit int) ([]Group, error) {
-	rows, err := db.All[serverdb.ServerGroup](read.Where(&serverdb.ServerGroup{ProjectID: projectID}).Order("ordinal").Offset(offset).Limit(limit))
+	rows, err := db.All[serverdb.ServerGroup](read.Where(&serverdb.ServerGroup{ProjectID: projectID}).
+		Order("ordinal").Offset(offset).Limit(limit))
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +100,8 @@ func withMembers(read *gorm.DB, rows []serverdb.ServerGroup) ([]Group, error) {
 	for i, row := range rows {
 		ids[i] = row.ID
 	}
-	hints, err := db.All[serverdb.ServerHint](serverdb.Members(read, ids...).Select("server_hints.server_id, server_hints.group_id").Order("servers.ordinal"))
+	hints, err := db.All[serverdb.ServerHint](serverdb.Members(read, ids...).
+		Select("server_hints.server_id, server_hints.group_id").Order("servers.ordinal"))
 	members := map[string][]string{}
 	for _, hint := range hints {
 		members[hint.GroupID] = append(members[hint.GroupID], hint.ServerID)
@@ -113,7 +116,8 @@ func withMembers(read *gorm.DB, rows []serverdb.ServerGroup) ([]Group, error) {
 // Of lists the ids of the groups that a server is in: one or none, and never nil.
 func Of(read *gorm.DB, serverID string) ([]string, error) {
 	ids := []string{}
-	err := read.Model(&serverdb.ServerGroup{}).Where("id IN (SELECT group_id FROM server_hints WHERE server_id = ?)", serverID).Pluck("id", &ids).Error
+	err := read.Model(&serverdb.ServerGroup{}).
+		Where("id IN (SELECT group_id FROM server_hints WHERE server_id = ?)", serverID).Pluck("id", &ids).Error
 	return ids, err
 }
 

@@ -26,12 +26,14 @@ type Host struct {
 
 // Get finds a host by its name.
 func Get(query *gorm.DB, name string) (hostdb.Host, error) {
-	return db.One[hostdb.Host](hostdb.Query(query).Where("name = ?", name), fault.New(fault.NotFound, "Compute host %s could not be found.", name))
+	return db.One[hostdb.Host](hostdb.Query(query).Where("name = ?", name),
+		fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
 // Named returns the hosts that have the given names, with only their places and states.
 func Named(query *gorm.DB, names []string) (map[string]hostdb.Host, error) {
-	rows, err := db.All[hostdb.Host](query.Select("name, zone, ip, disabled, forced_down, alive_until > "+db.Clock(query)+" AS alive").Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
+	rows, err := db.All[hostdb.Host](query.Select("name, zone, ip, disabled, forced_down, alive_until > "+
+		db.Clock(query)+" AS alive").Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
 	byName := make(map[string]hostdb.Host, len(rows))
 	for _, row := range rows {
 		byName[row.Name] = row

@@ -20,15 +20,21 @@ func Remove(tx *gorm.DB, name string) error {
 	if err != nil {
 		return err
 	}
-	occupied, err := db.Exists[ledger.Claim](tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted))
+	occupied, err := db.Exists[ledger.Claim](
+		tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)",
+			name, cloud.Deleted),
+	)
 	switch {
 	case err != nil:
 		return err
 	case occupied:
-		return fault.New(fault.Conflict, "Host %s still has servers, or the old copies of unconfirmed moves. Move or delete them first.", name)
+		return fault.New(fault.Conflict,
+			"Host %s still has servers, or the old copies of unconfirmed moves. Move or delete them first.", name)
 	case host.Alive:
-		return fault.New(fault.Conflict, "The agent of host %s is still reporting, and would register again. Stop it first.", name)
+		return fault.New(fault.Conflict,
+			"The agent of host %s is still reporting, and would register again. Stop it first.", name)
 	}
-	return errors.Join(tx.Where("host = ?", name).Delete(&ledger.Claim{}).Error, tx.Where("host = ?", name).Delete(&catalogdb.AggregateHost{}).Error,
+	return errors.Join(tx.Where("host = ?", name).
+		Delete(&ledger.Claim{}).Error, tx.Where("host = ?", name).Delete(&catalogdb.AggregateHost{}).Error,
 		tx.Delete(&hostdb.Host{ID: host.ID}).Error, hostdb.NoteChange(tx, name))
 }

@@ -40,7 +40,8 @@ func InZone(read *gorm.DB, zone, defaultZone string) (map[string]bool, error) {
 
 // Find returns a page of hosts, in the order of their names.
 func Find(read *gorm.DB, s Search, defaultZone string) ([]Host, error) {
-	query := read.Model(&hostdb.Host{}).Where(&hostdb.Host{Name: s.Name, Disabled: s.Disabled}).Where("name > ?", s.Marker)
+	query := read.Model(&hostdb.Host{}).
+		Where(&hostdb.Host{Name: s.Name, Disabled: s.Disabled}).Where("name > ?", s.Marker)
 	if s.Text != "" {
 		query = query.Where("INSTR(LOWER(name), LOWER(?)) > 0", s.Text)
 	}
@@ -85,7 +86,8 @@ type Zone struct {
 
 // Zones lists those that have hosts, by name.
 func Zones(read *gorm.DB, defaultZone string) ([]Zone, error) {
-	placed := read.Table("hosts").Select("CASE zone WHEN '' THEN ? ELSE zone END AS name, disabled, "+isDown(read)+" AS down", defaultZone)
+	placed := read.Table("hosts").
+		Select("CASE zone WHEN '' THEN ? ELSE zone END AS name, disabled, "+isDown(read)+" AS down", defaultZone)
 	return db.All[Zone](read.Table("(?) AS placed", placed).
 		Select("name, COUNT(*) AS hosts, SUM(down) AS down, SUM(disabled) AS disabled").Group("name").Order("name"))
 }

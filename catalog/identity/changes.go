@@ -41,7 +41,9 @@ func (c Change) ToUser(u *accountdb.User) {
 }
 
 // UpdateProject changes a project. While it is disabled its tokens do not work.
-func (d *Directory) UpdateProject(ctx context.Context, id string, change Change) (project accountdb.Project, err error) {
+func (d *Directory) UpdateProject(
+	ctx context.Context, id string, change Change,
+) (project accountdb.Project, err error) {
 	err = d.db.Tx(ctx, func(tx *gorm.DB) error {
 		project, err = db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
 		if err != nil {

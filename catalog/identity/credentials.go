@@ -26,29 +26,35 @@ var errBadCredential = fault.New(fault.Unauthenticated, "The application credent
 // requireUnrestricted keeps a program whose credential has leaked from making itself another.
 func (s Session) requireUnrestricted() error {
 	if s.CredentialID != "" && !s.Credential.Unrestricted {
-		return fault.New(fault.Forbidden, "This token is from a restricted application credential, which may not make or delete others.")
+		return fault.New(fault.Forbidden,
+			"This token is from a restricted application credential, which may not make or delete others.")
 	}
 	return nil
 }
 
 func checkCredential(by Session, c *accountdb.ApplicationCredential, secret string) error {
 	if by.ProjectID == "" {
-		return fault.New(fault.Forbidden, "An application credential takes its project from the token, and this one has none.")
+		return fault.New(fault.Forbidden,
+			"An application credential takes its project from the token, and this one has none.")
 	}
 	for _, role := range c.Roles {
 		if !slices.Contains(by.Roles, role) {
-			return fault.New(fault.Invalid, "An application credential cannot have the role %.40q: the token has only %s.", role, strings.Join(by.Roles, ", "))
+			return fault.New(fault.Invalid, "An application credential cannot have the role %.40q: the token has only %s.",
+				role, strings.Join(by.Roles, ", "))
 		}
 	}
 	if c.ExpiresAt != nil && !c.ExpiresAt.After(db.Now()) {
 		return fault.New(fault.Invalid, "expires_at must be in the future")
 	}
-	return cmp.Or(cloud.CheckName("name", c.Name), cloud.CheckText("description", c.Description, maxDescription), cloud.CheckText("secret", secret, maxSecret))
+	return cmp.Or(cloud.CheckName("name", c.Name), cloud.CheckText("description", c.Description, maxDescription),
+		cloud.CheckText("secret", secret, maxSecret))
 }
 
 // CreateCredential adds one for the session's user and project, with the session's roles unless it names fewer.
 // It returns the secret, which it makes if none is given.
-func (d *Directory) CreateCredential(ctx context.Context, by Session, c *accountdb.ApplicationCredential, secret string) (string, error) {
+func (d *Directory) CreateCredential(
+	ctx context.Context, by Session, c *accountdb.ApplicationCredential, secret string,
+) (string, error) {
 	c.ID, c.UserID, c.ProjectID, secret = newID(), by.UserID, by.ProjectID, cmp.Or(secret, rand.Text()+rand.Text())
 	c.Roles = slices.Compact(slices.Sorted(slices.Values(c.Roles)))
 	if len(c.Roles) == 0 {
@@ -63,7 +69,9 @@ func (d *Directory) CreateCredential(ctx context.Context, by Session, c *account
 	}
 	return secret, d.db.Tx(ctx, func(tx *gorm.DB) error {
 		var count int64
-		if err := cmp.Or(db.Lock(tx, "credentials/"+c.UserID), tx.Model(&accountdb.ApplicationCredential{}).Where("user_id = ?", c.UserID).Count(&count).Error); err != nil {
+		err := cmp.Or(db.Lock(tx, "credentials/"+c.UserID), tx.Model(&accountdb.ApplicationCredential{}).
+			Where("user_id = ?", c.UserID).Count(&count).Error)
+		if err != nil {
 			return err
 		} else if count >= maxCredentials {
 			return fault.New(fault.Forbidden, "A user may have at most %d application credentials.", maxCredentials)
@@ -79,7 +87,8 @@ func (d *Directory) Credentials(ctx context.Context, userID, name string) ([]acc
 
 // Credential finds one of a user's by its id.
 func (d *Directory) Credential(ctx context.Context, userID, id string) (accountdb.ApplicationCredential, error) {
-	return db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("user_id = ? AND id = ?", userID, id), notFound("application credential", id))
+	return db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("user_id = ? AND id = ?", userID, id),
+		notFound("application credential", id))
 }
 
 // DeleteCredential revokes one, and with it every token that came from it.
@@ -105,8 +114,14 @@ func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) 
 		if p.Credential.ID == "" {
 			query = query.Where("user_id IN (?)", p.User.match(read.Model(&accountdb.User{})).Select("id"))
 		}
-		credential, err = db.One[accountdb.ApplicationCredential](query.Where("user_id IN (SELECT id FROM users WHERE enabled)"), nil)
-		return account{"credential " + cmp.Or(credential.ID, p.Credential.ID, p.User.ID+p.User.Name+" "+p.Credential.Name), credential.SecretHash}, err
+		credential, err = db.One[accountdb.ApplicationCredential](
+			query.Where("user_id IN (SELECT id FROM users WHERE enabled)"),
+			nil,
+		)
+		return account{
+			"credential " + cmp.Or(credential.ID, p.Credential.ID, p.User.ID+p.User.Name+" "+p.Credential.Name),
+			credential.SecretHash,
+		}, err
 	})
 	if errors.Is(err, errBadLogin) {
 		err = errBadCredential
@@ -120,9 +135,12 @@ func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) 
 	} else if end != nil && end.Before(expiry) {
 		expiry = end.UTC()
 	}
-	secret, session, err := d.store(ctx, accountdb.Token{UserID: credential.UserID, ProjectID: credential.ProjectID, CredentialID: credential.ID, ExpiresAt: expiry})
+	secret, session, err := d.store(ctx, accountdb.Token{
+		UserID: credential.UserID, ProjectID: credential.ProjectID, CredentialID: credential.ID, ExpiresAt: expiry,
+	})
 	if errors.Is(err, errBadToken) {
-		err = fault.New(fault.Unauthenticated, "The user no longer has any of the application credential's roles, or its project is disabled.")
+		err = fault.New(fault.Unauthenticated,
+			"The user no longer has any of the application credential's roles, or its project is disabled.")
 	}
 	return secret, session, err
 }

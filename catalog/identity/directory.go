@@ -162,7 +162,8 @@ type Assignment struct {
 func (d *Directory) Assignments(ctx context.Context, like accountdb.RoleGrant) ([]Assignment, error) {
 	return db.All[Assignment](d.db.Read(ctx).Table("role_grants").Where(&like).
 		Select("role_grants.*, users.name AS user_name, projects.name AS project_name").
-		Joins("JOIN users ON users.id = user_id JOIN projects ON projects.id = project_id").Order("project_name, user_name, role"))
+		Joins("JOIN users ON users.id = user_id JOIN projects ON projects.id = project_id").
+		Order("project_name, user_name, role"))
 }
 
 // Withdraw takes a role away, from tokens already issued too.
@@ -193,7 +194,8 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 		var project accountdb.Project
 		var user accountdb.User
 		fresh := newID()
-		if err := tx.Where(accountdb.Project{Name: Admin}).Attrs(accountdb.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error; err != nil {
+		if err := tx.Where(accountdb.Project{Name: Admin}).
+			Attrs(accountdb.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error; err != nil {
 			return err
 		}
 		if project.ID == fresh {

@@ -74,14 +74,16 @@ func (k *Keystone) Identify(ctx context.Context, token string) (cloud.Caller, er
 }
 
 func (k *Keystone) validate(ctx context.Context, token string) (validated, error) {
-	t, err := remote.Call(ctx, k.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (t tokenDetails, err error) {
-		// tokens.Get would make Keystone build the whole catalogue for each token.
-		var result tokens.GetResult
-		options := &gophercloud.RequestOpts{MoreHeaders: map[string]string{"X-Subject-Token": token}}
-		_, result.Err = client.Get(ctx, client.ServiceURL("auth/tokens?nocatalog"), &result.Body, options) //nolint:bodyclose // gophercloud closes it.
-		err = result.ExtractInto(&t)
-		return t, err
-	})
+	t, err := remote.Call(ctx, k.service, token,
+		func(ctx context.Context, client *gophercloud.ServiceClient) (t tokenDetails, err error) {
+			// tokens.Get would make Keystone build the whole catalogue for each token.
+			var result tokens.GetResult
+			options := &gophercloud.RequestOpts{MoreHeaders: map[string]string{"X-Subject-Token": token}}
+			_, result.Err = client.Get(ctx, client.ServiceURL("auth/tokens?nocatalog"),
+				&result.Body, options) //nolint:bodyclose // gophercloud closes it.
+			err = result.ExtractInto(&t)
+			return t, err
+		})
 	switch {
 	case fault.Is(err, fault.Unavailable):
 		return validated{}, err
@@ -107,9 +109,10 @@ func (k *Keystone) CheckProject(ctx context.Context, token, id string) error {
 	if strings.Trim(id, ".") == "" || len(id) > maxID {
 		return noSuchProject(id)
 	}
-	_, err := remote.Call(ctx, k.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (*projects.Project, error) {
-		return projects.Get(ctx, client, url.PathEscape(id)).Extract()
-	})
+	_, err := remote.Call(ctx, k.service, token,
+		func(ctx context.Context, client *gophercloud.ServiceClient) (*projects.Project, error) {
+			return projects.Get(ctx, client, url.PathEscape(id)).Extract()
+		})
 	switch {
 	case fault.Is(err, fault.NotFound):
 		return noSuchProject(id)

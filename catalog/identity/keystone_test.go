@@ -24,9 +24,12 @@ func TestKeystonesAnswersAreCachedAndJudged(t *testing.T) {
 		token := `{"token": {"user": {"id": "u"}, %s "roles": [{"name": "other"}, {"name": %q}], "expires_at": %q}}`
 		const project, never = `"project": {"id": "p"},`, "2999-01-01T00:00:00.000000Z"
 		body, known := map[string]string{
-			"member": fmt.Sprintf(token, project, "_member_", never), "admin": fmt.Sprintf(token, project, "Admin", never),
-			"system": fmt.Sprintf(token, "", "admin", never), "expiring": fmt.Sprintf(token, project, "reader", time.Now().Format(time.RFC3339)),
-			"empty": "{}", "page": "<html>",
+			"member":   fmt.Sprintf(token, project, "_member_", never),
+			"admin":    fmt.Sprintf(token, project, "Admin", never),
+			"system":   fmt.Sprintf(token, "", "admin", never),
+			"expiring": fmt.Sprintf(token, project, "reader", time.Now().Format(time.RFC3339)),
+			"empty":    "{}",
+			"page":     "<html>",
 		}[r.Header.Get("X-Subject-Token")]
 		if down.Load() {
 			w.WriteHeader(http.StatusBadGateway)
@@ -36,10 +39,14 @@ func TestKeystonesAnswersAreCachedAndJudged(t *testing.T) {
 		_, _ = w.Write([]byte(body))
 	}))
 	defer keystone.Close()
-	k, err := NewKeystone(config.Keystone{AuthURL: keystone.URL + "/v3/", TokenCacheTime: config.Duration{Duration: time.Hour}})
+	k, err := NewKeystone(config.Keystone{
+		AuthURL: keystone.URL + "/v3/", TokenCacheTime: config.Duration{Duration: time.Hour},
+	})
 	require.NoError(t, err)
 
-	for token, roles := range map[string][]string{"member": {"member", "reader"}, "admin": {"admin", "member", "reader"}, "system": nil, "expiring": {"reader"}} {
+	for token, roles := range map[string][]string{
+		"member": {"member", "reader"}, "admin": {"admin", "member", "reader"}, "system": nil, "expiring": {"reader"},
+	} {
 		for range 3 {
 			caller, err := k.Identify(t.Context(), token)
 			require.NoError(t, err)
@@ -47,7 +54,9 @@ func TestKeystonesAnswersAreCachedAndJudged(t *testing.T) {
 		}
 	}
 	assert.EqualValues(t, 6, asked.Load(), "once each, but never past a token's expiry")
-	for token, kind := range map[string]fault.Kind{"": fault.Unauthenticated, "forged": fault.Unauthenticated, "empty": fault.Unavailable, "page": fault.Unavailable} {
+	for token, kind := range map[string]fault.Kind{
+		"": fault.Unauthenticated, "forged": fault.Unauthenticated, "empty": fault.Unavailable, "page": fault.Unavailable,
+	} {
 		_, err := k.Identify(t.Context(), token)
 		assert.Equal(t, kind, fault.From(err).Kind, token)
 	}
@@ -57,5 +66,6 @@ func TestKeystonesAnswersAreCachedAndJudged(t *testing.T) {
 	_, err = k.Identify(t.Context(), "member")
 	require.NoError(t, err)
 	_, err = k.Identify(t.Context(), "expiring")
-	assert.Equal(t, "Keystone is not answering properly", fault.From(err).For(false), "an outage is no 401, and names no address")
+	assert.Equal(t, "Keystone is not answering properly",
+		fault.From(err).For(false), "an outage is no 401, and names no address")
 }

@@ -37,7 +37,8 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 		if err := cmp.Or(err, quotas.Hold(tx, id)); err != nil {
 			return err
 		}
-		servers, serversErr := owns(tx.Table("servers").Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting), "servers")
+		servers, serversErr := owns(tx.Table("servers").
+			Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting), "servers")
 		images, imagesErr := owns(tx.Table("images").Where("project_id = ? AND visibility <> 'deleted'", id), "images")
 		if err := cmp.Or(serversErr, imagesErr); err != nil {
 			return err
@@ -46,9 +47,13 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 			servers += " and "
 		}
 		if servers+images != "" {
-			return fault.New(fault.Conflict, "Project %s still has %s. Delete them first, or give the images to another project.", project.Name, servers+images)
+			return fault.New(fault.Conflict,
+				"Project %s still has %s. Delete them first, or give the images to another project.",
+				project.Name, servers+images)
 		}
-		for _, table := range []string{"role_grants", "flavor_grants", "image_members", "server_groups", "application_credentials", "tokens"} {
+		for _, table := range []string{
+			"role_grants", "flavor_grants", "image_members", "server_groups", "application_credentials", "tokens",
+		} {
 			if err := tx.Exec("DELETE FROM "+table+" WHERE project_id = ?", id).Error; err != nil {
 				return err
 			}

@@ -33,11 +33,13 @@ func (t TooSoon) Error() string { return t.Unwrap().Error() }
 
 func (t TooSoon) Unwrap() error {
 	whose := map[bool]string{false: "for this user "}[t.AnyUser]
-	return fault.New(fault.TooMany, "There have been too many wrong passwords %sfrom this address; try again in %d s.", whose, t.Seconds)
+	return fault.New(fault.TooMany, "There have been too many wrong passwords %sfrom this address; try again in %d s.",
+		whose, t.Seconds)
 }
 
 func failuresOf(query *gorm.DB, key string) (accountdb.LoginFailure, error) {
-	f, err := db.One[accountdb.LoginFailure](query.Where("digest = ? AND failed_at > ?", key, db.Now().Add(-failureMemory)), nil)
+	f, err := db.One[accountdb.LoginFailure](query.Where("digest = ? AND failed_at > ?",
+		key, db.Now().Add(-failureMemory)), nil)
 	if err != nil || f.Failures < freeFailures {
 		return f, err
 	}
@@ -72,7 +74,8 @@ func (d *Directory) throttled(ctx context.Context, user, source string, isRight 
 			return tx.Delete(&accountdb.LoginFailure{Digest: key}).Error
 		}
 		return errors.Join(tx.Where("failed_at < ?", db.Now().Add(-failureMemory)).Delete(&accountdb.LoginFailure{}).Error,
-			tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&accountdb.LoginFailure{Digest: key, Failures: f.Failures + 1, FailedAt: db.Now()}).Error)
+			tx.Clauses(clause.OnConflict{UpdateAll: true}).
+				Create(&accountdb.LoginFailure{Digest: key, Failures: f.Failures + 1, FailedAt: db.Now()}).Error)
 	})
 	if err == nil && !right {
 		return errBadLogin

@@ -80,7 +80,9 @@ func (d *Directory) Login(ctx context.Context, password Password, scope Scope) (
 }
 
 // Rescope trades a token for one with another scope, which ends when the first does.
-func (d *Directory) Rescope(ctx context.Context, token, source string, scope Scope) (secret string, session Session, err error) {
+func (d *Directory) Rescope(
+	ctx context.Context, token, source string, scope Scope,
+) (secret string, session Session, err error) {
 	var user accountdb.User
 	err = d.inTurn(ctx, "address "+source, share.Whole/4, func() (err error) {
 		session, err = d.Validate(ctx, token)
@@ -101,11 +103,14 @@ func (d *Directory) Rescope(ctx context.Context, token, source string, scope Sco
 	return secret, session, err
 }
 
-func (d *Directory) issue(ctx context.Context, user accountdb.User, scope Scope, expiry time.Time) (string, Session, error) {
+func (d *Directory) issue(
+	ctx context.Context, user accountdb.User, scope Scope, expiry time.Time,
+) (string, Session, error) {
 	token := accountdb.Token{UserID: user.ID, ExpiresAt: expiry}
 	if !scope.Unscoped {
 		wanted := cmp.Or(scope.Project, &Ref{ID: user.DefaultProjectID})
-		project, err := db.One[accountdb.Project](ofUser(wanted.match(d.db.Read(ctx)), user.ID).Where("enabled"), errBadScope)
+		project, err := db.One[accountdb.Project](ofUser(wanted.match(d.db.Read(ctx)), user.ID).Where("enabled"),
+			errBadScope)
 		if err != nil && (scope.Project != nil || !errors.Is(err, errBadScope)) {
 			return "", Session{}, err
 		}
@@ -118,7 +123,8 @@ func (d *Directory) store(ctx context.Context, token accountdb.Token) (string, S
 	secret := rand.Text() + rand.Text()
 	token.Digest, token.IssuedAt = digest(secret), db.Now()
 	err := d.db.Tx(ctx, func(tx *gorm.DB) error {
-		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).Delete(&accountdb.Token{}).Error, tx.Create(&token).Error)
+		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).
+			Delete(&accountdb.Token{}).Error, tx.Create(&token).Error)
 	})
 	if err != nil {
 		return "", Session{}, err
@@ -154,7 +160,8 @@ func (d *Directory) Validate(ctx context.Context, secret string) (Session, error
 	if session.CredentialID == "" {
 		return session, nil
 	}
-	session.Credential, err = db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("id = ?", session.CredentialID), errBadToken)
+	session.Credential, err = db.One[accountdb.ApplicationCredential](d.db.Read(ctx).
+		Where("id = ?", session.CredentialID), errBadToken)
 	allowed := withImplied(session.Credential.Roles)
 	session.Roles = slices.DeleteFunc(session.Roles, func(role string) bool { return !slices.Contains(allowed, role) })
 	if err != nil || len(session.Roles) == 0 {

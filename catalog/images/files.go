@@ -59,7 +59,9 @@ func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, co
 }
 
 // store receives and checks a file, and puts it in its place in the transaction in which record succeeds.
-func (c *Catalog) store(ctx context.Context, image *catalogdb.Image, content io.Reader, record func(*gorm.DB) error) error {
+func (c *Catalog) store(
+	ctx context.Context, image *catalogdb.Image, content io.Reader, record func(*gorm.DB) error,
+) error {
 	file, err := os.CreateTemp(c.dir, partPattern)
 	if err != nil {
 		return nameFullDisk(err)
@@ -90,7 +92,8 @@ func (c *Catalog) hasFile(image catalogdb.Image) bool {
 
 func (c *Catalog) receive(image *catalogdb.Image, file *os.File, content io.Reader) (err error) {
 	strong, weak := sha256.New(), md5.New()
-	image.Size, err = io.CopyBuffer(io.MultiWriter(spaceGuard{c}, file, strong, weak), io.LimitReader(content, c.sizeCap+1), make([]byte, 256<<10))
+	image.Size, err = io.CopyBuffer(io.MultiWriter(spaceGuard{c}, file, strong, weak),
+		io.LimitReader(content, c.sizeCap+1), make([]byte, 256<<10))
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fault.New(fault.Invalid, "The upload ended after %d bytes, before the whole image had arrived.", image.Size)
@@ -110,7 +113,8 @@ func (c *Catalog) receive(image *catalogdb.Image, file *os.File, content io.Read
 func inspect(file *os.File, image catalogdb.Image) (int64, error) {
 	if image.DiskFormat != cloud.Qcow2 {
 		if qcow2.HasMagic(file) {
-			return 0, fault.New(fault.Invalid, "The image is declared raw, but starts with a qcow2 header; create it with disk_format qcow2.")
+			return 0, fault.New(fault.Invalid,
+				"The image is declared raw, but starts with a qcow2 header; create it with disk_format qcow2.")
 		}
 		return (image.Size + sector - 1) / sector * sector, nil
 	}

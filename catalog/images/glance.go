@@ -76,8 +76,15 @@ func (i glanceImage) row() catalogdb.Image {
 		}
 	}
 	return catalogdb.Image{
-		ID: i.ID, Name: i.Name, Status: string(i.Status), Size: i.SizeBytes, Properties: properties,
-		MinRAMMiB: int64(i.MinRAMMegabytes), MinDiskGiB: int64(i.MinDiskGigabytes), CreatedAt: i.CreatedAt, UpdatedAt: i.UpdatedAt,
+		ID:         i.ID,
+		Name:       i.Name,
+		Status:     string(i.Status),
+		Size:       i.SizeBytes,
+		Properties: properties,
+		MinRAMMiB:  int64(i.MinRAMMegabytes),
+		MinDiskGiB: int64(i.MinDiskGigabytes),
+		CreatedAt:  i.CreatedAt,
+		UpdatedAt:  i.UpdatedAt,
 	}
 }
 
@@ -85,9 +92,10 @@ func (g *Glance) describe(ctx context.Context, token, id string) (glanceImage, e
 	if uuid.Validate(id) != nil || len(id) != len(uuid.Nil.String()) {
 		return glanceImage{}, notFound(id)
 	}
-	image, err := remote.Call(ctx, g.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (*glance.Image, error) {
-		return glance.Get(ctx, client, id).Extract()
-	})
+	image, err := remote.Call(ctx, g.service, token,
+		func(ctx context.Context, client *gophercloud.ServiceClient) (*glance.Image, error) {
+			return glance.Get(ctx, client, id).Extract()
+		})
 	if fault.Is(err, fault.NotFound) || fault.Is(err, fault.Forbidden) {
 		err = notFound(id)
 	}
@@ -106,7 +114,9 @@ func (g *Glance) Describe(ctx context.Context, _ cloud.Caller, token, id string)
 }
 
 // Search implements Source.
-func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query url.Values, page db.Page) (found []catalogdb.Image, more bool, _ error) {
+func (g *Glance) Search(
+	ctx context.Context, _ cloud.Caller, token string, query url.Values, page db.Page,
+) (found []catalogdb.Image, more bool, _ error) {
 	const partSize = 100
 	query = maps.Clone(query)
 	query.Set("limit", strconv.Itoa(min(page.Limit, partSize)))
@@ -114,16 +124,18 @@ func (g *Glance) Search(ctx context.Context, _ cloud.Caller, token string, query
 		query.Set("marker", page.Marker)
 	}
 	var next string
-	theirs, err := remote.Call(ctx, g.service, token, func(ctx context.Context, client *gophercloud.ServiceClient) (first []glance.Image, _ error) {
-		err := glance.List(client, listQuery(query)).EachPage(ctx, func(_ context.Context, p pagination.Page) (goOn bool, err error) {
-			first, err = glance.ExtractImages(p)
-			if err == nil {
-				next, err = p.NextPageURL()
-			}
-			return false, err
+	theirs, err := remote.Call(ctx, g.service, token,
+		func(ctx context.Context, client *gophercloud.ServiceClient) (first []glance.Image, _ error) {
+			err := glance.List(client, listQuery(query)).
+				EachPage(ctx, func(_ context.Context, p pagination.Page) (goOn bool, err error) {
+					first, err = glance.ExtractImages(p)
+					if err == nil {
+						next, err = p.NextPageURL()
+					}
+					return false, err
+				})
+			return first, err
 		})
-		return first, err
-	})
 	for _, image := range theirs {
 		found = append(found, glanceImage{image}.row())
 	}
@@ -159,13 +171,15 @@ func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) 
 // hold makes sure that the store has the image. A copy keeps Glance's digests in its name.
 func (g *Glance) hold(token, id string, theirs glanceImage) (catalogdb.Image, error) {
 	ctx, database := g.alive, g.store.db
-	digests := fmt.Sprintf("%s %d %.32s %.128s", theirs.DiskFormat, theirs.SizeBytes, theirs.Checksum, theirs.text("os_hash_value"))
+	digests := fmt.Sprintf("%s %d %.32s %.128s", theirs.DiskFormat,
+		theirs.SizeBytes, theirs.Checksum, theirs.text("os_hash_value"))
 	ours, err := db.One[catalogdb.Image](database.Read(ctx).Where("id = ?", id), nil)
 	switch {
 	case err != nil:
 		return ours, err
 	case ours.ID != "" && ours.Visibility != copied && ours.MD5 != theirs.Checksum:
-		return ours, fault.New(fault.Conflict, "The built-in catalogue, from before Glance was set up, has another image with ID %s.", id)
+		return ours, fault.New(fault.Conflict,
+			"The built-in catalogue, from before Glance was set up, has another image with ID %s.", id)
 	case ours.ID != "" && (ours.Visibility != copied || ours.Name == digests) && g.store.hasFile(ours):
 		return ours, database.Tx(ctx, func(tx *gorm.DB) error { return db.Update(tx, &ours, "updated_at") })
 	}
@@ -195,11 +209,14 @@ func (g *Glance) copy(ctx context.Context, token string, ours *catalogdb.Image, 
 	defer stalled.Stop()
 	strong := sha512.New()
 	return g.store.store(ctx, ours, io.TeeReader(download{body, stalled, g.service}, strong), func(tx *gorm.DB) error {
-		got := map[string]string{"sha512": hex.EncodeToString(strong.Sum(nil)), "sha256": ours.SHA256}[theirs.text("os_hash_algo")]
+		got := map[string]string{
+			"sha512": hex.EncodeToString(strong.Sum(nil)), "sha256": ours.SHA256,
+		}[theirs.text("os_hash_algo")]
 		if got != "" && got != theirs.text("os_hash_value") || theirs.Checksum != "" && theirs.Checksum != ours.MD5 {
 			return g.service.Unavailable(fmt.Errorf("the file of image %s does not match its checksum", ours.ID))
 		}
-		return errors.Join(tx.Where("id = ? AND visibility = ?", ours.ID, copied).Delete(&catalogdb.Image{}).Error, db.Insert(tx, ours, nil))
+		return errors.Join(tx.Where("id = ? AND visibility = ?", ours.ID, copied).
+			Delete(&catalogdb.Image{}).Error, db.Insert(tx, ours, nil))
 	})
 }
 
@@ -228,5 +245,6 @@ func (g *Glance) evict(ctx context.Context, id string) error {
 		}
 		return errors.Join(tx.Delete(&stale).Error, durable.Remove(g.store.path(stale)))
 	})
-	return errors.Join(err, g.store.dropUnneeded(ctx, "visibility = ? AND updated_at < ?", copied, db.Now().Add(-copyLife)))
+	return errors.Join(err,
+		g.store.dropUnneeded(ctx, "visibility = ? AND updated_at < ?", copied, db.Now().Add(-copyLife)))
 }

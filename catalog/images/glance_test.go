@@ -35,8 +35,10 @@ func TestAnImageOfGlancesIsCheckedAndCopiedOnce(t *testing.T) {
 			w.Header().Set("Content-Length", fmt.Sprint(len(o.promised)))
 			_, _ = w.Write([]byte(o.sent))
 		default:
-			_, _ = fmt.Fprintf(w, `{"status": %q, "disk_format": %q, "container_format": "bare", "size": %d, "checksum": null, "min_ram": 64,
-				"os_hash_algo": "sha512", "os_hash_value": "%x", "os_distro": "debian", "tags": []}`, o.status, o.format, len(o.promised), sha512.Sum512([]byte(o.promised)))
+			_, _ = fmt.Fprintf(w,
+				`{"status": %q, "disk_format": %q, "container_format": "bare", "size": %d, "checksum": null, "min_ram": 64,
+				"os_hash_algo": "sha512", "os_hash_value": "%x", "os_distro": "debian", "tags": []}`,
+				o.status, o.format, len(o.promised), sha512.Sum512([]byte(o.promised)))
 		}
 	}))
 	defer glance.Close()
@@ -56,9 +58,12 @@ func TestAnImageOfGlancesIsCheckedAndCopiedOnce(t *testing.T) {
 	}
 
 	for o, cause := range map[offer]string{
-		{"deactivated", "raw", "disk", "disk"}: "its status is deactivated", {"active", "vmdk", "disk", "disk"}: "must be qcow2 or raw",
-		{"active", "raw", "disk", "dusk"}: "does not match its checksum", {"active", "raw", "disk", "di"}: "Glance is not answering properly",
-		{"active", "raw", "QFI\xfb", "QFI\xfb"}: "declared raw", {"active", "raw", strings.Repeat("x", 101), ""}: "images.image_size_cap",
+		{"deactivated", "raw", "disk", "disk"}:          "its status is deactivated",
+		{"active", "vmdk", "disk", "disk"}:              "must be qcow2 or raw",
+		{"active", "raw", "disk", "dusk"}:               "does not match its checksum",
+		{"active", "raw", "disk", "di"}:                 "Glance is not answering properly",
+		{"active", "raw", "QFI\xfb", "QFI\xfb"}:         "declared raw",
+		{"active", "raw", strings.Repeat("x", 101), ""}: "images.image_size_cap",
 	} {
 		_, err := resolve(o, "owner")
 		require.ErrorContains(t, err, cause)

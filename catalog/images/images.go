@@ -49,7 +49,9 @@ type Catalog struct {
 
 // Open returns a catalogue that keeps files of at most sizeCap bytes in dir.
 func Open(database *db.DB, dir string, sizeCap int64) (*Catalog, error) {
-	return &Catalog{db: database, dir: dir, sizeCap: sizeCap, arrivals: arrivals{bytes: map[string]int64{}}}, os.MkdirAll(dir, 0o700)
+	return &Catalog{
+		db: database, dir: dir, sizeCap: sizeCap, arrivals: arrivals{bytes: map[string]int64{}},
+	}, os.MkdirAll(dir, 0o700)
 }
 
 func (c *Catalog) path(image catalogdb.Image) string { return filepath.Join(c.dir, image.ID) }
@@ -63,8 +65,9 @@ func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	if caller.Admin() {
 		return query.Where("visibility NOT IN ?", hidden)
 	}
-	return query.Where("visibility NOT IN ?", hidden).Where("project_id = ? OR visibility IN ? OR visibility = ? AND id IN (SELECT image_id FROM image_members WHERE project_id = ?)",
-		caller.ProjectID, []string{public, community}, shared, caller.ProjectID)
+	return query.Where("visibility NOT IN ?", hidden).
+		Where("project_id = ? OR visibility IN ? OR visibility = ? AND id IN (SELECT image_id FROM image_members WHERE project_id = ?)",
+			caller.ProjectID, []string{public, community}, shared, caller.ProjectID)
 }
 
 // Get finds an image that the caller may use.
@@ -98,14 +101,19 @@ func (c *Catalog) Create(ctx context.Context, caller cloud.Caller, image *catalo
 		if err := quotas.AdmitImages(tx, image.ProjectID, 1, 0); err != nil {
 			return err
 		}
-		return db.Insert(tx, image, fault.New(fault.Conflict, "An image with ID %s already exists, or was deleted and is still kept for its servers.", image.ID))
+		return db.Insert(tx, image,
+			fault.New(fault.Conflict, "An image with ID %s already exists, or was deleted and is still kept for its servers.",
+				image.ID))
 	})
 }
 
-var errNeedsAdmin = fault.New(fault.Forbidden, "Only an administrator may make an image public or give it to another project.")
+var errNeedsAdmin = fault.New(fault.Forbidden,
+	"Only an administrator may make an image public or give it to another project.")
 
 // Update applies change to an image. Servers that were built from it keep what they had.
-func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, change func(*catalogdb.Image) error) (image catalogdb.Image, err error) {
+func (c *Catalog) Update(
+	ctx context.Context, caller cloud.Caller, id string, change func(*catalogdb.Image) error,
+) (image catalogdb.Image, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		image, err = owned(db.Locked(tx), caller, id)
 		if err != nil {
@@ -116,9 +124,11 @@ func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, ch
 			return err
 		}
 		switch {
-		case image.ID != was.ID, was.Status != Queued && (image.DiskFormat != was.DiskFormat || image.ContainerFormat != was.ContainerFormat):
+		case image.ID != was.ID,
+			was.Status != Queued && (image.DiskFormat != was.DiskFormat || image.ContainerFormat != was.ContainerFormat):
 			return fault.New(fault.Forbidden, "An image's id never changes, and nor do its formats once it has its file.")
-		case !caller.Admin() && (image.Visibility == public && was.Visibility != public || image.ProjectID != was.ProjectID):
+		case !caller.Admin() &&
+			(image.Visibility == public && was.Visibility != public || image.ProjectID != was.ProjectID):
 			return errNeedsAdmin
 		}
 		if err := cmp.Or(validate(&image), checkPropertyBytes(&image, propertyBytes(&was))); err != nil {
@@ -138,7 +148,8 @@ func (c *Catalog) Update(ctx context.Context, caller cloud.Caller, id string, ch
 func checkFormats(disk cloud.DiskFormat, container string) error {
 	switch {
 	case disk != cloud.Raw && disk != cloud.Qcow2 && disk != cloud.AMI:
-		return fault.New(fault.Invalid, "disk_format is %q, but must be qcow2 or raw; qemu-img convert makes those of other formats", disk)
+		return fault.New(fault.Invalid,
+			"disk_format is %q, but must be qcow2 or raw; qemu-img convert makes those of other formats", disk)
 	case container != "bare" && container != string(cloud.AMI):
 		return fault.New(fault.Invalid, "container_format is %q, but must be bare", container)
 	}
@@ -153,7 +164,8 @@ func propertyBytes(image *catalogdb.Image) int {
 // checkPropertyBytes lets an image that an earlier release took with more be changed, as long as it does not grow.
 func checkPropertyBytes(image *catalogdb.Image, had int) error {
 	if size := propertyBytes(image); size > max(maxPropertyBytes, had) {
-		return fault.New(fault.TooLarge, "The image's properties would take %d bytes in all; the limit is %d KiB.", size, maxPropertyBytes>>10)
+		return fault.New(fault.TooLarge, "The image's properties would take %d bytes in all; the limit is %d KiB.",
+			size, maxPropertyBytes>>10)
 	}
 	return nil
 }
@@ -164,7 +176,8 @@ func validate(image *catalogdb.Image) error {
 	case err != nil || id.String() != image.ID:
 		return fault.New(fault.Invalid, "id must be a UUID in lower case")
 	case !slices.Contains(visibilities, image.Visibility):
-		return fault.New(fault.Invalid, "visibility is %q, but must be public, community, shared or private", image.Visibility)
+		return fault.New(fault.Invalid, "visibility is %q, but must be public, community, shared or private",
+			image.Visibility)
 	case min(image.MinRAMMiB, image.MinDiskGiB) < 0 || max(image.MinRAMMiB, image.MinDiskGiB) > math.MaxInt32:
 		return fault.New(fault.Invalid, "min_ram and min_disk must be between 0 and %d", math.MaxInt32)
 	case max(len(image.Properties), len(image.Tags)) > maxProperties:
@@ -172,9 +185,11 @@ func validate(image *catalogdb.Image) error {
 	}
 	timeout, set := image.Properties[cloud.ShutdownTimeoutProperty]
 	if set && image.Copy().ShutdownTimeout(-1) < 0 {
-		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds", cloud.ShutdownTimeoutProperty, timeout)
+		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds",
+			cloud.ShutdownTimeoutProperty, timeout)
 	}
-	err = cmp.Or(checkFormats(image.DiskFormat, image.ContainerFormat), cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
+	err = cmp.Or(checkFormats(image.DiskFormat, image.ContainerFormat),
+		cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
 	for key, value := range image.Properties {
 		err = cmp.Or(err, cloud.CheckName("a property's name", key), cloud.CheckText(key, value, maxValue))
 	}
@@ -195,7 +210,8 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
 		}
 		image.Visibility = deleted
-		return cmp.Or(db.Update(tx, &image, "visibility"), tx.Where("image_id = ?", id).Delete(&catalogdb.ImageMember{}).Error)
+		return cmp.Or(db.Update(tx, &image, "visibility"), tx.Where("image_id = ?", id).
+			Delete(&catalogdb.ImageMember{}).Error)
 	})
 	if err != nil {
 		return err

@@ -27,7 +27,8 @@ func inUse(query *gorm.DB, image catalogdb.Image) (bool, error) {
 	if image.SHA256 == "" {
 		return false, nil
 	}
-	user, err := db.One[serverdb.Server](query.Select("id").Where("vm_state <> ? AND INSTR(image, ?) > 0", cloud.Deleted, `"sha256":"`+image.SHA256+`"`), nil)
+	user, err := db.One[serverdb.Server](query.Select("id").
+		Where("vm_state <> ? AND INSTR(image, ?) > 0", cloud.Deleted, `"sha256":"`+image.SHA256+`"`), nil)
 	return user.ID != "", err
 }
 

@@ -23,7 +23,8 @@ var memberStatuses = []string{pending, accepted, "rejected"}
 
 func requireShared(image catalogdb.Image, err error) error {
 	if err == nil && image.Visibility != shared {
-		return fault.New(fault.Forbidden, "Only shared images have members, and image %s is %s.", image.ID, image.Visibility)
+		return fault.New(fault.Forbidden, "Only shared images have members, and image %s is %s.",
+			image.ID, image.Visibility)
 	}
 	return err
 }
@@ -53,11 +54,14 @@ func Member(read *gorm.DB, caller cloud.Caller, id, project string) (catalogdb.I
 	if err != nil {
 		return catalogdb.ImageMember{}, err
 	}
-	return db.One[catalogdb.ImageMember](query.Where("project_id = ?", project), fault.New(fault.NotFound, "Image %s is not shared with project %s.", id, project))
+	return db.One[catalogdb.ImageMember](query.Where("project_id = ?", project),
+		fault.New(fault.NotFound, "Image %s is not shared with project %s.", id, project))
 }
 
 // Share lets a project use an image by its id. It is in that project's lists once the project has accepted it.
-func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project string) (member catalogdb.ImageMember, err error) {
+func (c *Catalog) Share(
+	ctx context.Context, caller cloud.Caller, id, project string,
+) (member catalogdb.ImageMember, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		if err := requireShared(owned(db.Locked(tx), caller, id)); err != nil {
 			return err
@@ -66,10 +70,12 @@ func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project st
 		if err := tx.Model(&member).Where("image_id = ?", id).Count(&members).Error; err != nil {
 			return err
 		} else if members >= maxMembers {
-			return fault.New(fault.TooLarge, "An image may be shared with at most %d projects; make it a community image.", maxMembers)
+			return fault.New(fault.TooLarge, "An image may be shared with at most %d projects; make it a community image.",
+				maxMembers)
 		}
 		row := catalogdb.ImageMember{ImageID: id, ProjectID: project, Status: pending}
-		if err := db.Insert(tx, &row, fault.New(fault.Conflict, "Image %s is already shared with project %s.", id, project)); err != nil {
+		err := db.Insert(tx, &row, fault.New(fault.Conflict, "Image %s is already shared with project %s.", id, project))
+		if err != nil {
 			return err
 		}
 		member = row
@@ -79,7 +85,9 @@ func (c *Catalog) Share(ctx context.Context, caller cloud.Caller, id, project st
 }
 
 // Answer records whether a project wants an image in its lists. The image's owner cannot answer for it.
-func (c *Catalog) Answer(ctx context.Context, caller cloud.Caller, id, project, status string) (member catalogdb.ImageMember, err error) {
+func (c *Catalog) Answer(
+	ctx context.Context, caller cloud.Caller, id, project, status string,
+) (member catalogdb.ImageMember, err error) {
 	if !slices.Contains(memberStatuses, status) {
 		return member, fault.New(fault.Invalid, "status is %.40q, but must be accepted, rejected or pending", status)
 	}

@@ -19,7 +19,8 @@ import (
 const partPattern = "upload-*.part"
 
 // errFull has Glance's status for it.
-var errFull = fault.New(fault.TooLarge, "The disk that holds the images is full: it has no space for this one. Delete some, or tell an administrator.")
+var errFull = fault.New(fault.TooLarge,
+	"The disk that holds the images is full: it has no space for this one. Delete some, or tell an administrator.")
 
 // requireSpace keeps a twentieth of the disk free, up to 1 GiB, since the database and the logs may be on it too.
 func (c *Catalog) requireSpace(bytes int64) error {
@@ -51,7 +52,8 @@ func (c *Catalog) CheckSize(bytes int64) error {
 
 func (c *Catalog) checkCap(bytes int64) error {
 	if bytes > c.sizeCap {
-		return fault.New(fault.TooLarge, "The image is larger than %s (images.image_size_cap).", humanize.IBytes(uint64(c.sizeCap)))
+		return fault.New(fault.TooLarge, "The image is larger than %s (images.image_size_cap).",
+			humanize.IBytes(uint64(c.sizeCap)))
 	}
 	return nil
 }

@@ -27,7 +27,10 @@ func badFilter(key, problem string) error {
 
 // numberColumns gives the SQL for each of Glance's numbers. A queued image has no size.
 var numberColumns = map[string]string{
-	"size": "NULLIF(size, 0)", "virtual_size": "NULLIF(virtual_size, 0)", "min_ram": "min_ram_mib", "min_disk": "min_disk_gib",
+	"size":         "NULLIF(size, 0)",
+	"virtual_size": "NULLIF(virtual_size, 0)",
+	"min_ram":      "min_ram_mib",
+	"min_disk":     "min_disk_gib",
 }
 
 // condition turns one of Glance's filters into SQL. It is nil for a key that is a property's, or is read elsewhere.
@@ -49,12 +52,15 @@ func condition(key, text string) (clause.Expression, error) {
 	case "id", "name", "status", "disk_format", "container_format":
 		return oneOf(key, text)
 	case "owner", "checksum", "os_hash_value":
-		return clause.Eq{Column: map[string]string{"owner": "project_id", "checksum": "md5", "os_hash_value": "sha256"}[key], Value: text}, nil
+		return clause.Eq{
+			Column: map[string]string{"owner": "project_id", "checksum": "md5", "os_hash_value": "sha256"}[key], Value: text,
+		}, nil
 	case "os_hash_algo":
 		return gorm.Expr("sha256 <> '' AND ?", text == "sha256"), nil
 	case "created_at", "updated_at":
 		return atTime(key, text)
-	case "protected", "os_hidden": // no image is hidden, and the SDK asks for the hidden ones when it has not found a name
+	case "protected",
+		"os_hidden": // no image is hidden, and the SDK asks for the hidden ones when it has not found a name
 		wanted, err := strconv.ParseBool(strings.ToLower(text))
 		if err != nil {
 			return nil, badFilter(key, "it must be true or false")
@@ -72,7 +78,8 @@ func oneOf(key, text string) (clause.Expression, error) {
 	}
 	values, err := csv.NewReader(strings.NewReader(strings.TrimPrefix(list, "eq:"))).Read()
 	if err != nil && list != "" {
-		return nil, badFilter(key, "after in: it must be values with commas between them, in double quotes if they hold one")
+		return nil, badFilter(key,
+			"after in: it must be values with commas between them, in double quotes if they hold one")
 	}
 	return gorm.Expr(key+" IN ?", values), nil
 }
@@ -90,10 +97,16 @@ func atTime(key, text string) (clause.Expression, error) {
 	before, after := clause.Lt{Column: key, Value: from}, clause.Gte{Column: key, Value: from.Add(time.Second)}
 	notBefore, notAfter := clause.Gte(before), clause.Lt(after)
 	sql := map[string]clause.Expression{
-		"lt": before, "gt": after, "gte": notBefore, "lte": notAfter, "eq": clause.And(notBefore, notAfter), "neq": clause.Or(before, after),
+		"lt":  before,
+		"gt":  after,
+		"gte": notBefore,
+		"lte": notAfter,
+		"eq":  clause.And(notBefore, notAfter),
+		"neq": clause.Or(before, after),
 	}[operator]
 	if !valid || sql == nil {
-		return nil, badFilter(key, "it must be a time such as 2026-01-02T03:04:05Z, after gt:, gte:, lt:, lte:, eq: or neq:")
+		return nil, badFilter(key,
+			"it must be a time such as 2026-01-02T03:04:05Z, after gt:, gte:, lt:, lte:, eq: or neq:")
 	}
 	return sql, nil
 }
@@ -119,8 +132,16 @@ func inLists(caller cloud.Caller, query url.Values) (clause.Expression, error) {
 		conditions = append(conditions, gorm.Expr("(visibility <> ? OR project_id = ?)", community, caller.ProjectID))
 	}
 	if status != "all" && !caller.Admin() {
-		conditions = append(conditions, gorm.Expr("(visibility <> ? OR project_id = ? OR id IN (SELECT image_id FROM image_members WHERE project_id = ? AND status = ?))",
-			shared, caller.ProjectID, caller.ProjectID, status))
+		conditions = append(
+			conditions,
+			gorm.Expr(
+				"(visibility <> ? OR project_id = ? OR id IN (SELECT image_id FROM image_members WHERE project_id = ? AND status = ?))",
+				shared,
+				caller.ProjectID,
+				caller.ProjectID,
+				status,
+			),
+		)
 	}
 	return clause.And(conditions...), nil
 }
@@ -129,14 +150,17 @@ func inLists(caller cloud.Caller, query url.Values) (clause.Expression, error) {
 const maxFilters = 128
 
 // Search implements Source.
-func (c *Catalog) Search(ctx context.Context, caller cloud.Caller, _ string, query url.Values, page db.Page) ([]catalogdb.Image, bool, error) {
+func (c *Catalog) Search(
+	ctx context.Context, caller cloud.Caller, _ string, query url.Values, page db.Page,
+) ([]catalogdb.Image, bool, error) {
 	listed, err := inLists(caller, query)
 	conditions, properties := []clause.Expression{listed}, url.Values{}
 	for _, key := range slices.Sorted(maps.Keys(query)) {
 		for _, text := range query[key] {
 			if sql, keyErr := condition(key, text); sql != nil && (text != "" || key == "id") {
 				conditions = append(conditions, sql)
-			} else if err = cmp.Or(err, keyErr); !slices.Contains(demand.Images.Filters, key) && !slices.Contains(demand.Images.Options, key) {
+			} else if err = cmp.Or(err, keyErr); !slices.Contains(demand.Images.Filters, key) &&
+				!slices.Contains(demand.Images.Options, key) {
 				properties.Add(key, text)
 			}
 		}
@@ -149,8 +173,10 @@ func (c *Catalog) Search(ctx context.Context, caller cloud.Caller, _ string, que
 	}
 	scope := func() *gorm.DB { return visible(c.db.Read(ctx), caller) }
 	scan := db.Scan[catalogdb.Image]{
-		Query: func() *gorm.DB { return scope().Where(clause.And(conditions...)) }, Scope: scope,
-		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(i *catalogdb.Image) string { return i.ID },
+		Query:  func() *gorm.DB { return scope().Where(clause.And(conditions...)) },
+		Scope:  scope,
+		Order:  db.Order{By: "ordinal", Marker: "id", Descending: true},
+		Marker: func(i *catalogdb.Image) string { return i.ID },
 		Weight: func(i *catalogdb.Image) int { return cloud.SizeOfPairs(i.Properties) + len(strings.Join(i.Tags, "")) },
 	}
 	if len(properties) > 0 || query.Has("tag") {

@@ -17,7 +17,13 @@ type Source interface {
 	// Describe finds an image that the caller may see.
 	Describe(ctx context.Context, caller cloud.Caller, token, id string) (catalogdb.Image, error)
 	// Search returns the start of a page of those that match a query of Glance's. If more is true, the page goes on after them.
-	Search(ctx context.Context, caller cloud.Caller, token string, query url.Values, page db.Page) (_ []catalogdb.Image, more bool, _ error)
+	Search(
+		ctx context.Context,
+		caller cloud.Caller,
+		token string,
+		query url.Values,
+		page db.Page,
+	) (_ []catalogdb.Image, more bool, _ error)
 }
 
 // Describe implements Source.

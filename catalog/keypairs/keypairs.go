@@ -22,12 +22,16 @@ var safeName = regexp.MustCompile(`^[\pL\pM\pN\p{So} _.@-]+$`)
 
 // Create stores a keypair, within the quota of the project given. If it has no public key one is
 // generated, and its private key is returned, this once.
-func Create(ctx context.Context, database *db.DB, projectID string, k *accountdb.Keypair) (privateKey string, err error) {
-	if err := cmp.Or(cloud.CheckName("name", k.Name), cloud.CheckText("user_id", k.UserID, 64), cloud.CheckText("public_key", k.PublicKey, maxKeyLength)); err != nil {
+func Create(
+	ctx context.Context, database *db.DB, projectID string, k *accountdb.Keypair,
+) (privateKey string, err error) {
+	if err := cmp.Or(cloud.CheckName("name", k.Name), cloud.CheckText("user_id", k.UserID, 64),
+		cloud.CheckText("public_key", k.PublicKey, maxKeyLength)); err != nil {
 		return "", err
 	}
 	if !safeName.MatchString(k.Name) {
-		return "", fault.New(fault.Invalid, "Keypair name contains unsafe characters: it may hold letters, digits, spaces and _.@-")
+		return "", fault.New(fault.Invalid,
+			"Keypair name contains unsafe characters: it may hold letters, digits, spaces and _.@-")
 	}
 	if k.PublicKey == "" {
 		k.PublicKey, privateKey, err = generate(k.Type, k.UserID)
@@ -60,12 +64,14 @@ func Count(query *gorm.DB, userID string) (count int64, err error) {
 
 // Get finds one of a user's keypairs.
 func Get(query *gorm.DB, userID, name string) (accountdb.Keypair, error) {
-	return db.One[accountdb.Keypair](query.Where("user_id = ? AND name = ?", userID, name), fault.New(fault.NotFound, "Keypair %s not found for user %s.", name, userID))
+	return db.One[accountdb.Keypair](query.Where("user_id = ? AND name = ?", userID, name),
+		fault.New(fault.NotFound, "Keypair %s not found for user %s.", name, userID))
 }
 
 // List returns a user's keypairs by name.
 func List(query *gorm.DB, userID string, page db.Page) ([]accountdb.Keypair, error) {
-	return db.Paged[accountdb.Keypair](query.Where("user_id = ?", userID), query.Where("user_id = ?", userID), page, db.Order{By: "name", Marker: "name"})
+	return db.Paged[accountdb.Keypair](query.Where("user_id = ?", userID),
+		query.Where("user_id = ?", userID), page, db.Order{By: "name", Marker: "name"})
 }
 
 // Delete removes a keypair. Servers keep their own copies.

@@ -61,7 +61,8 @@ func fingerprint(kind, public string) (string, error) {
 	}
 	key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(public))
 	if err != nil {
-		return "", fault.New(fault.Invalid, "Keypair data is invalid: it must be a public key as OpenSSH writes it, such as \"ssh-ed25519 AAAA…\".")
+		return "", fault.New(fault.Invalid,
+			"Keypair data is invalid: it must be a public key as OpenSSH writes it, such as \"ssh-ed25519 AAAA…\".")
 	}
 	return ssh.FingerprintLegacyMD5(key), nil
 }

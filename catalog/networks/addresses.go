@@ -59,7 +59,9 @@ func (n Network) assign(tx *gorm.DB, serverID string, ip netip.Addr) (port cloud
 }
 
 func record(tx *gorm.DB, serverID string, port cloud.Port) error {
-	return tx.Create(&serverdb.Address{NetworkID: port.NetworkID, Number: number(port.IP), MAC: port.MAC, ServerID: serverID}).Error
+	return tx.Create(&serverdb.Address{
+		NetworkID: port.NetworkID, Number: number(port.IP), MAC: port.MAC, ServerID: serverID,
+	}).Error
 }
 
 func number(ip netip.Addr) string {
@@ -75,12 +77,16 @@ func (n Network) offers(ip netip.Addr) bool {
 // reclaim frees the addresses of deleted servers. One that still has a claim may still run on a silent host.
 func (n Network) reclaim(tx *gorm.DB) error {
 	return tx.Where("network_id = ? AND server_id IN (SELECT id FROM servers WHERE vm_state = ?) AND server_id NOT IN (SELECT server_id FROM claims)",
-		n.ID, cloud.Deleted).Delete(&serverdb.Address{}).Error
+		n.ID, cloud.Deleted).
+		Delete(&serverdb.Address{}).
+		Error
 }
 
 func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
 	if first, last := n.Pool(); !n.offers(ip) {
-		return fault.New(fault.Invalid, "Fixed IP %s is not one that network %s offers: those are %s to %s, less its gateway and name servers.", ip, n.Name, first, last)
+		return fault.New(fault.Invalid,
+			"Fixed IP %s is not one that network %s offers: those are %s to %s, less its gateway and name servers.",
+			ip, n.Name, first, last)
 	}
 	if err := n.reclaim(tx); err != nil {
 		return err
@@ -97,7 +103,8 @@ func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
 func (n Network) nextFree(tx *gorm.DB) (netip.Addr, error) {
 	first, last := n.Pool()
 	inPool := func() *gorm.DB {
-		return tx.Model(&serverdb.Address{}).Where("network_id = ? AND number BETWEEN ? AND ?", n.ID, number(first), number(last))
+		return tx.Model(&serverdb.Address{}).
+			Where("network_id = ? AND number BETWEEN ? AND ?", n.ID, number(first), number(last))
 	}
 	highest, err := db.One[serverdb.Address](inPool().Order("number DESC"), nil)
 	if err != nil {
@@ -119,7 +126,8 @@ func (n Network) nextFree(tx *gorm.DB) (netip.Addr, error) {
 	}
 	ip, found := n.firstFree(first, taken)
 	if !found {
-		return ip, fault.New(fault.Conflict, "Network %s has no free address: all %d from %s to %s are in use.", n.Name, len(taken), first, last)
+		return ip, fault.New(fault.Conflict, "Network %s has no free address: all %d from %s to %s are in use.",
+			n.Name, len(taken), first, last)
 	}
 	return ip, nil
 }

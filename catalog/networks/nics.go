@@ -19,7 +19,14 @@ func (c Catalog) NICs(ports []cloud.Port) (nics []vm.NIC, err error) {
 		if err != nil {
 			return nil, err
 		}
-		nics = append(nics, vm.NIC{NetworkID: n.ID, Bridge: n.Bridge, MAC: port.MAC, Address: netip.PrefixFrom(port.IP, n.CIDR.Bits()), Gateway: n.Gateway, DNS: n.DNS})
+		nics = append(nics, vm.NIC{
+			NetworkID: n.ID,
+			Bridge:    n.Bridge,
+			MAC:       port.MAC,
+			Address:   netip.PrefixFrom(port.IP, n.CIDR.Bits()),
+			Gateway:   n.Gateway,
+			DNS:       n.DNS,
+		})
 	}
 	return nics, nil
 }
@@ -32,7 +39,8 @@ func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cl
 	for _, nic := range nics {
 		n, err := c.Get(nic.NetworkID)
 		if err != nil {
-			return nil, fault.New(fault.Conflict, "Server %s is on bridge %s, in a network that network.flat no longer has.", serverID, nic.Bridge)
+			return nil, fault.New(fault.Conflict, "Server %s is on bridge %s, in a network that network.flat no longer has.",
+				serverID, nic.Bridge)
 		}
 		port := cloud.Port{NetworkID: n.ID, Network: n.Name, IP: nic.Address.Addr(), MAC: nic.MAC}
 		if err := n.reclaim(tx); err != nil {
@@ -40,8 +48,13 @@ func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cl
 		}
 		holder, err := db.One[serverdb.Address](tx.Where("network_id = ? AND number = ?", n.ID, number(port.IP)), nil)
 		if holder.ServerID != "" {
-			err = fault.New(fault.Conflict, "Server %s has the address %s, which is recorded for server %s. If that one is gone, delete it, and repair again.",
-				serverID, port.IP, holder.ServerID)
+			err = fault.New(
+				fault.Conflict,
+				"Server %s has the address %s, which is recorded for server %s. If that one is gone, delete it, and repair again.",
+				serverID,
+				port.IP,
+				holder.ServerID,
+			)
 		}
 		if err != nil {
 			return nil, err

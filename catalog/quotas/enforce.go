@@ -24,7 +24,8 @@ func Hold(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+pro
 func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
 	limits, err := Limits(query, h)
 	if limit := limits[resource]; err == nil && limit != Unlimited && total > limit {
-		return fault.New(fault.Forbidden, "Quota exceeded for %s: that would make %d, and the limit is %d.", resource, total, limit)
+		return fault.New(fault.Forbidden, "Quota exceeded for %s: that would make %d, and the limit is %d.",
+			resource, total, limit)
 	}
 	return err
 }
@@ -32,7 +33,8 @@ func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
 // AdmitServers returns how many servers like this one its user may add, from least to most.
 func AdmitServers(tx *gorm.DB, like *serverdb.Server, least, most int64) (int64, error) {
 	each := like.Flavor.Needs(like.Image.Base)
-	return admit(tx, Holder{ProjectID: like.ProjectID, UserID: like.UserID}, Amounts{Instances: 1, Cores: each.VCPUs, RAM: each.RAMMiB, Disk: each.DiskGiB}, least, most)
+	return admit(tx, Holder{ProjectID: like.ProjectID, UserID: like.UserID},
+		Amounts{Instances: 1, Cores: each.VCPUs, RAM: each.RAMMiB, Disk: each.DiskGiB}, least, most)
 }
 
 // AdmitResize refuses growth beyond the quota of the server's owner, whoever asks for it.
@@ -76,7 +78,8 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 			fits := (limits[r] - usage.Total(r)) / each[r]
 			most = min(most, fits)
 			if fits < least {
-				over = append(over, fmt.Sprintf("%s: Requested %d, but already used %d of %d %[1]s", r, least*each[r], usage.Total(r), limits[r]))
+				over = append(over,
+					fmt.Sprintf("%s: Requested %d, but already used %d of %d %[1]s", r, least*each[r], usage.Total(r), limits[r]))
 			}
 		}
 		if len(over) > 0 {
@@ -103,9 +106,12 @@ func Set(tx *gorm.DB, h Holder, wanted Amounts, force bool) error {
 		switch limit := wanted[r]; {
 		case force:
 		case limit != Unlimited && limit < usage.Total(r):
-			return fault.New(fault.Invalid, "Quota limit %d for %s must be greater than or equal to already used and reserved %d.", limit, r, usage.Total(r))
+			return fault.New(fault.Invalid,
+				"Quota limit %d for %s must be greater than or equal to already used and reserved %d.",
+				limit, r, usage.Total(r))
 		case h.UserID != "" && project[r] != Unlimited && (limit == Unlimited || limit > project[r]):
-			return fault.New(fault.Invalid, "Quota limit %d for %s must be less than or equal to the project's, %d.", limit, r, project[r])
+			return fault.New(fault.Invalid, "Quota limit %d for %s must be less than or equal to the project's, %d.",
+				limit, r, project[r])
 		}
 	}
 	return Store(tx, h, wanted)

@@ -68,7 +68,8 @@ func limitRows(query *gorm.DB, h Holder) ([]accountdb.QuotaLimit, error) {
 	if h.Class != "" {
 		query = h.rows(query)
 	} else {
-		query = query.Where("class = ? OR class = '' AND project_id = ? AND user_id IN ?", DefaultClass, h.ProjectID, []string{"", h.UserID})
+		query = query.Where("class = ? OR class = '' AND project_id = ? AND user_id IN ?",
+			DefaultClass, h.ProjectID, []string{"", h.UserID})
 	}
 	return db.All[accountdb.QuotaLimit](query.Order("class DESC, user_id"))
 }
@@ -86,7 +87,9 @@ func (h Holder) limitsIn(rows []accountdb.QuotaLimit) Amounts {
 // Store sets limits as they are given. Set checks them first.
 func Store(tx *gorm.DB, h Holder, limits Amounts) error {
 	for resource, most := range limits {
-		row := accountdb.QuotaLimit{Class: h.Class, ProjectID: h.ProjectID, UserID: h.UserID, Resource: string(resource), Most: most}
+		row := accountdb.QuotaLimit{
+			Class: h.Class, ProjectID: h.ProjectID, UserID: h.UserID, Resource: string(resource), Most: most,
+		}
 		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&row).Error; err != nil {
 			return err
 		}
@@ -105,7 +108,14 @@ func Reset(tx *gorm.DB, h Holder) error {
 // Lift takes away a project's limits on servers, images, keypairs and groups.
 func Lift(tx *gorm.DB, projectID string) error {
 	return Store(tx, Holder{ProjectID: projectID}, Amounts{
-		Instances: Unlimited, Cores: Unlimited, RAM: Unlimited, KeyPairs: Unlimited, Groups: Unlimited, GroupMembers: Unlimited,
-		Disk: Unlimited, Images: Unlimited, ImageGiB: Unlimited,
+		Instances:    Unlimited,
+		Cores:        Unlimited,
+		RAM:          Unlimited,
+		KeyPairs:     Unlimited,
+		Groups:       Unlimited,
+		GroupMembers: Unlimited,
+		Disk:         Unlimited,
+		Images:       Unlimited,
+		ImageGiB:     Unlimited,
 	})
 }

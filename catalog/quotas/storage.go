@@ -15,10 +15,12 @@ func countDisk(query *gorm.DB, h Holder) (inUse, reserved int64, err error) {
 		Flavor, OldFlavor, NewFlavor cloud.Flavor `gorm:"serializer:json"`
 		Image                        cloud.Image  `gorm:"serializer:json"`
 	}
-	servers, err := db.All[sized](withOpenMoves(query, h).Select("servers.flavor, servers.image, moves.old_flavor, moves.new_flavor"))
+	servers, err := db.All[sized](withOpenMoves(query, h).
+		Select("servers.flavor, servers.image, moves.old_flavor, moves.new_flavor"))
 	for _, s := range servers {
 		disk := func(f cloud.Flavor) int64 { return f.Needs(s.Image.Base).DiskGiB }
-		inUse, reserved = inUse+disk(s.Flavor), reserved+max(disk(s.OldFlavor), disk(s.NewFlavor), disk(s.Flavor))-disk(s.Flavor)
+		inUse, reserved = inUse+disk(s.Flavor), reserved+
+			max(disk(s.OldFlavor), disk(s.NewFlavor), disk(s.Flavor))-disk(s.Flavor)
 	}
 	return inUse, reserved, err
 }
@@ -31,7 +33,8 @@ type ImageRoom struct {
 
 // CountImages leaves out deleted images, whose files are kept only while a server stands on them.
 func CountImages(query *gorm.DB, projectID string) (ImageRoom, error) {
-	used, err := db.One[struct{ Count, Bytes int64 }](query.Table("images").Where("project_id = ? AND visibility <> 'deleted'", projectID).
+	used, err := db.One[struct{ Count, Bytes int64 }](query.Table("images").
+		Where("project_id = ? AND visibility <> 'deleted'", projectID).
 		Select("COUNT(*) AS count, CAST(COALESCE(SUM(size), 0) AS SIGNED) AS bytes"), nil)
 	if err != nil {
 		return ImageRoom{}, err
@@ -43,11 +46,13 @@ func CountImages(query *gorm.DB, projectID string) (ImageRoom, error) {
 // Admit refuses so many more images and bytes with Glance's status, which is not Nova's.
 func (r ImageRoom) Admit(images, bytes int64) error {
 	if limit := r.limits[Images]; limit != Unlimited && images > 0 && r.Count+images > limit {
-		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project has %d, and the limit is %d.", Images, r.Count, limit)
+		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project has %d, and the limit is %d.",
+			Images, r.Count, limit)
 	}
 	limit := r.limits[ImageGiB]
 	if limit != Unlimited && bytes > 0 && bytes > limit*cloud.GiB-r.Bytes {
-		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project's images take %s, and the limit is %d GiB.", ImageGiB, humanize.IBytes(uint64(r.Bytes)), limit)
+		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project's images take %s, and the limit is %d GiB.",
+			ImageGiB, humanize.IBytes(uint64(r.Bytes)), limit)
 	}
 	return nil
 }

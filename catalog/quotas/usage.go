@@ -27,20 +27,30 @@ func Count(query *gorm.DB, h Holder) (Usage, error) {
 		return "COALESCE(JSON_EXTRACT(" + flavor + ", '$." + field + "') + 0, 0)"
 	}
 	total := func(field, name string) string {
-		return fmt.Sprintf("CAST(COALESCE(SUM(%s), 0) AS SIGNED) AS %s, CAST(COALESCE(SUM(%s(%[1]s, %[4]s, %[5]s)), 0) AS SIGNED) AS most_%[2]s",
-			size("servers.flavor", field), name, greatest, size("moves.old_flavor", field), size("moves.new_flavor", field))
+		return fmt.Sprintf(
+			"CAST(COALESCE(SUM(%s), 0) AS SIGNED) AS %s, CAST(COALESCE(SUM(%s(%[1]s, %[4]s, %[5]s)), 0) AS SIGNED) AS most_%[2]s",
+			size("servers.flavor", field),
+			name,
+			greatest,
+			size("moves.old_flavor", field),
+			size("moves.new_flavor", field),
+		)
 	}
-	s, err := db.One[sums](withOpenMoves(query, h).Select("COUNT(*) AS servers, "+total("vcpus", "cores")+", "+total("ram_mib", "ram")), nil)
+	s, err := db.One[sums](withOpenMoves(query, h).
+		Select("COUNT(*) AS servers, "+total("vcpus", "cores")+", "+total("ram_mib", "ram")), nil)
 	return Usage{
-		InUse: Amounts{Instances: s.Servers, Cores: s.Cores, RAM: s.RAM}, Reserved: Amounts{Cores: s.MostCores - s.Cores, RAM: s.MostRAM - s.RAM},
+		InUse:    Amounts{Instances: s.Servers, Cores: s.Cores, RAM: s.RAM},
+		Reserved: Amounts{Cores: s.MostCores - s.Cores, RAM: s.MostRAM - s.RAM},
 	}, err
 }
 
 // withOpenMoves joins a holder's servers to their undecided moves. That is a server's latest, which the index finds however long its history is.
 func withOpenMoves(query *gorm.DB, h Holder) *gorm.DB {
 	query = query.Table("servers").
-		Joins("LEFT JOIN moves ON moves.id = (SELECT id FROM moves WHERE server_id = servers.id ORDER BY server_id DESC, id DESC LIMIT 1) AND moves.status NOT IN ?", cloud.MovesEnded).
-		Where("servers.project_id = ? AND servers.vm_state <> ? AND servers.task_state <> ?", h.ProjectID, cloud.Deleted, cloud.Deleting)
+		Joins("LEFT JOIN moves ON moves.id = (SELECT id FROM moves WHERE server_id = servers.id ORDER BY server_id DESC, id DESC LIMIT 1) AND moves.status NOT IN ?",
+			cloud.MovesEnded).
+		Where("servers.project_id = ? AND servers.vm_state <> ? AND servers.task_state <> ?",
+			h.ProjectID, cloud.Deleted, cloud.Deleting)
 	if h.UserID != "" {
 		query = query.Where("servers.user_id = ?", h.UserID)
 	}

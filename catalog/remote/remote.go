@@ -37,7 +37,9 @@ func New(name, endpoint, version, caFile string) (*Service, error) {
 	}
 	transport.ResponseHeaderTimeout = answerTimeout
 	// A redirect would carry the user's token to wherever it points.
-	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{
+		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	return &Service{name, strings.TrimSuffix(strings.TrimRight(endpoint, "/"), version) + version, client}, nil
 }
 
@@ -45,7 +47,10 @@ func New(name, endpoint, version, caFile string) (*Service, error) {
 func (s *Service) Do(request *http.Request) (*http.Response, error) { return s.client.Do(request) }
 
 var kindOf = map[int]fault.Kind{
-	http.StatusBadRequest: fault.Invalid, http.StatusUnauthorized: fault.Unauthenticated, http.StatusForbidden: fault.Forbidden, http.StatusNotFound: fault.NotFound,
+	http.StatusBadRequest:   fault.Invalid,
+	http.StatusUnauthorized: fault.Unauthenticated,
+	http.StatusForbidden:    fault.Forbidden,
+	http.StatusNotFound:     fault.NotFound,
 }
 
 // Client returns a gophercloud client that calls the service with a user's token.
@@ -58,7 +63,10 @@ func (s *Service) Client(ctx context.Context, token string) *gophercloud.Service
 }
 
 // Call makes one request through gophercloud, and limits its time and the size of its reply. It is not for downloads.
-func Call[Reply any](ctx context.Context, s *Service, token string, request func(context.Context, *gophercloud.ServiceClient) (Reply, error)) (Reply, error) {
+func Call[Reply any](
+	ctx context.Context, s *Service, token string,
+	request func(context.Context, *gophercloud.ServiceClient) (Reply, error),
+) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	client := s.Client(ctx, token)

@@ -36,12 +36,14 @@ func NewFeed(query *gorm.DB, caller cloud.Caller, serverID string, cursor int64)
 	if cursor >= 0 {
 		return f, nil
 	}
-	old, err := db.One[operationdb.Operation](query.Select("id").Where("created_at < ?", db.Now().Add(-commitSlack)).Order("id DESC"), nil)
+	old, err := db.One[operationdb.Operation](query.Select("id").
+		Where("created_at < ?", db.Now().Add(-commitSlack)).Order("id DESC"), nil)
 	if err != nil {
 		return nil, err
 	}
 	f.floor = old.ID
-	present, err := db.All[operationdb.Operation](f.scope(query).Select("id", "created_at", "finished_at").Where("id > ? OR state IN ?", f.floor, operationdb.Unfinished))
+	present, err := db.All[operationdb.Operation](f.scope(query).Select("id", "created_at", "finished_at").
+		Where("id > ? OR state IN ?", f.floor, operationdb.Unfinished))
 	f.note(present)
 	return f, err
 }
@@ -58,7 +60,8 @@ func (f *Feed) scope(query *gorm.DB) *gorm.DB {
 func (f *Feed) Next(query *gorm.DB) ([]operationdb.Operation, error) {
 	// The 0 keeps a list from being empty, which SQL would take for NULL.
 	open, finished := append(slices.Collect(maps.Keys(f.open)), 0), append(slices.Collect(maps.Keys(f.finished)), 0)
-	ops, err := db.All[operationdb.Operation](f.scope(query).Omit("data").Where("id IN ? OR id > ? AND id NOT IN ?", open, f.floor, finished).
+	ops, err := db.All[operationdb.Operation](f.scope(query).Omit("data").
+		Where("id IN ? OR id > ? AND id NOT IN ?", open, f.floor, finished).
 		Order("id").Limit(len(open) + feedBatch))
 	f.note(ops)
 	return ops, err

@@ -17,9 +17,12 @@ func actionsOf(query *gorm.DB, serverID string) *gorm.DB {
 }
 
 // Actions lists the operations on a server, newest first. Markers are request ids.
-func Actions(ctx context.Context, database *db.DB, server serverdb.Server, changed Period, page db.Page) ([]operationdb.Operation, error) {
+func Actions(
+	ctx context.Context, database *db.DB, server serverdb.Server, changed Period, page db.Page,
+) ([]operationdb.Operation, error) {
 	query := changed.bound(actionsOf(database.Read(ctx).Omit("data"), server.ID), "COALESCE(finished_at, created_at)")
-	return db.Paged[operationdb.Operation](query, actionsOf(database.Read(ctx), server.ID), page, db.Order{By: "id", Marker: "request_id", Descending: true})
+	return db.Paged[operationdb.Operation](query, actionsOf(database.Read(ctx), server.ID),
+		page, db.Order{By: "id", Marker: "request_id", Descending: true})
 }
 
 // Action finds the operation that one request started on a server.
@@ -42,7 +45,8 @@ func visibleMoves(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 
 // GetMove finds a move by its UUID.
 func GetMove(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Move, error) {
-	return db.One[serverdb.Move](visibleMoves(query, caller).Where("uuid = ?", id), fault.New(fault.NotFound, "Move %s could not be found.", id))
+	return db.One[serverdb.Move](visibleMoves(query, caller).Where("uuid = ?", id),
+		fault.New(fault.NotFound, "Move %s could not be found.", id))
 }
 
 // MoveFilter narrows a list of moves. Its zero fields match all.
@@ -61,7 +65,8 @@ func Moves(ctx context.Context, database *db.DB, caller cloud.Caller, f MoveFilt
 	if f.Host != "" {
 		query = query.Where("source = ? OR destination = ?", f.Host, f.Host)
 	}
-	return db.Paged[serverdb.Move](query, visibleMoves(database.Read(ctx), caller), f.Page, db.Order{By: "id", Marker: "uuid", Descending: true})
+	return db.Paged[serverdb.Move](query, visibleMoves(database.Read(ctx), caller),
+		f.Page, db.Order{By: "id", Marker: "uuid", Descending: true})
 }
 
 // MoveOperations returns the operation that made a move, and then its latest confirm or revert.

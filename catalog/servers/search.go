@@ -28,5 +28,6 @@ func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]serverdb.Server, erro
 		vm, tasks, overriding := cloud.StatesOf(s.Status)
 		query = query.Where("task_state IN ? OR vm_state = ? AND task_state NOT IN ?", tasks, vm, overriding)
 	}
-	return db.Paged[serverdb.Server](query, visible(read, caller), s.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
+	return db.Paged[serverdb.Server](query, visible(read, caller),
+		s.Page, db.Order{By: "ordinal", Marker: "id", Descending: true})
 }

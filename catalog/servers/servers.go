@@ -50,9 +50,13 @@ func GetWithHost(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Serve
 		Disabled, ForcedDown, Alive bool
 	}
 	query = query.Table("servers").Joins("LEFT JOIN hosts ON hosts.name = servers.host").
-		Select("servers.*, hosts.name AS host_name, zone, disabled, forced_down, alive_until > " + db.Clock(query) + " AS alive")
-	row, err := db.One[placed](visible(query, caller).Where("servers.id = ? AND vm_state <> ?", id, cloud.Deleted), notFound(id))
-	return row.Server, hostdb.Host{Name: row.HostName, Zone: row.Zone, Disabled: row.Disabled, ForcedDown: row.ForcedDown, Alive: row.Alive}, err
+		Select("servers.*, hosts.name AS host_name, zone, disabled, forced_down, alive_until > " +
+			db.Clock(query) + " AS alive")
+	row, err := db.One[placed](visible(query, caller).Where("servers.id = ? AND vm_state <> ?", id, cloud.Deleted),
+		notFound(id))
+	return row.Server, hostdb.Host{
+		Name: row.HostName, Zone: row.Zone, Disabled: row.Disabled, ForcedDown: row.ForcedDown, Alive: row.Alive,
+	}, err
 }
 
 // Period is a stretch of time; a zero end is open.
@@ -80,11 +84,15 @@ type Filter struct {
 
 // List returns the start of a page of servers, newest first unless it is sorted. If more is true, the page goes on
 // after them. They are only for reading.
-func List(ctx context.Context, database *db.DB, caller cloud.Caller, f Filter, page db.Page) (_ []serverdb.Server, more bool, _ error) {
+func List(
+	ctx context.Context, database *db.DB, caller cloud.Caller, f Filter, page db.Page,
+) (_ []serverdb.Server, more bool, _ error) {
 	scope := func() *gorm.DB { return visible(database.Read(ctx), caller) }
 	scan := db.Scan[serverdb.Server]{
-		Query: func() *gorm.DB { return f.narrow(scope()) }, Scope: scope,
-		Order: db.Order{By: "ordinal", Marker: "id", Descending: true}, Marker: func(s *serverdb.Server) string { return s.ID },
+		Query:  func() *gorm.DB { return f.narrow(scope()) },
+		Scope:  scope,
+		Order:  db.Order{By: "ordinal", Marker: "id", Descending: true},
+		Marker: func(s *serverdb.Server) string { return s.ID },
 		Weight: func(s *serverdb.Server) int {
 			return cloud.SizeOfPairs(s.Metadata) + len(s.UserData) + len(s.PublicKey)
 		},
@@ -115,7 +123,8 @@ func brief(query *gorm.DB) *gorm.DB { return query.Omit("metadata", "user_data",
 
 // On lists the ids of a host's servers.
 func On(query *gorm.DB, host string) (ids []string, err error) {
-	err = query.Model(&serverdb.Server{}).Where("host = ? AND vm_state <> ?", host, cloud.Deleted).Order("ordinal DESC").Pluck("id", &ids).Error
+	err = query.Model(&serverdb.Server{}).Where("host = ? AND vm_state <> ?", host, cloud.Deleted).
+		Order("ordinal DESC").Pluck("id", &ids).Error
 	return ids, err
 }
 
@@ -125,7 +134,8 @@ func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Pag
 	page.Sorting = []db.SortKey{{SQL: "project_id"}}
 	ofProject := &serverdb.Server{ProjectID: projectID}
 	existing := brief(query).Where(ofProject).
-		Where("launched_at IS NOT NULL AND created_at <= ? AND (terminated_at IS NULL OR terminated_at >= ?)", period.Before.UTC(), period.Since.UTC())
+		Where("launched_at IS NOT NULL AND created_at <= ? AND (terminated_at IS NULL OR terminated_at >= ?)",
+			period.Before.UTC(), period.Since.UTC())
 	return db.Paged[serverdb.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }
 

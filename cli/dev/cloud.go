@@ -50,7 +50,13 @@ type cloud struct {
 
 // start returns once the cloud can take requests.
 func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
-	c := &cloud{options: o, logs: logs, backends: serve.Backends{Plugins: o.plugins}, units: map[string]*unit{}, failed: make(chan error, 1)}
+	c := &cloud{
+		options:  o,
+		logs:     logs,
+		backends: serve.Backends{Plugins: o.plugins},
+		units:    map[string]*unit{},
+		failed:   make(chan error, 1),
+	}
 	for _, step := range []func(context.Context) error{c.configure, c.claimDir, c.chooseNetworking, c.connect, c.launch} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.stop())
@@ -208,7 +214,10 @@ func (c *cloud) launch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	services := []service{{"master", serve.Master, c.cfg}, {"conductor", serve.Conductor, c.cfg}, {"scheduler", serve.Scheduler, c.cfg}, {"api", serve.API, c.cfg}}
+	services := []service{
+		{"master", serve.Master, c.cfg}, {"conductor", serve.Conductor, c.cfg},
+		{"scheduler", serve.Scheduler, c.cfg}, {"api", serve.API, c.cfg},
+	}
 	for _, host := range hosts {
 		services = append(services, service{host.Compute.Host, serve.Compute, host})
 	}

@@ -46,8 +46,13 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Ferry is ready at %s with %s. A browser finds the dashboard there. In another terminal:\n\n  source %s\n  ferry host list\n\n",
-				c.url, c.describeHosts(), shellQuote(c.path("openrc")))
+			_, _ = fmt.Fprintf(
+				cmd.OutOrStdout(),
+				"Ferry is ready at %s with %s. A browser finds the dashboard there. In another terminal:\n\n  source %s\n  ferry host list\n\n",
+				c.url,
+				c.describeHosts(),
+				shellQuote(c.path("openrc")),
+			)
 			return errors.Join(c.wait(cmd.Context()), c.stop())
 		},
 	}
@@ -62,7 +67,8 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 	flags.StringVar(&o.database, "db", "", "a `URL` such as mysql://user:pass@host:port/name (default SQLite)")
 	flags.StringVar(&o.bus, "bus", "", "a `URL` such as amqp://user:pass@host:port/ (default in process)")
 	flags.BoolVar(&o.split, "split", false, "run each role in a process of its own; needs --db and --bus")
-	flags.StringArrayVar(&o.overrides, "set", nil, "override a setting, as `KEY=VALUE`; for one host's agent, as HOST:KEY=VALUE")
+	flags.StringArrayVar(&o.overrides, "set", nil,
+		"override a setting, as `KEY=VALUE`; for one host's agent, as HOST:KEY=VALUE")
 	return cmd
 }
 

@@ -135,7 +135,8 @@ func (d *demo) migrate(ctx context.Context) error {
 		return err
 	}
 	if d.server.Host != home || d.seen.Writes != writesBefore {
-		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d", d.server.Host, d.seen.Writes, home, writesBefore)
+		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d",
+			d.server.Host, d.seen.Writes, home, writesBefore)
 	}
 	return nil
 }
@@ -149,9 +150,13 @@ func (d *demo) decide(ctx context.Context, ask func(context.Context, string) (cl
 }
 
 // move moves the guest, and holds what it finds afterwards against the last write that it announced before.
-func (d *demo) move(ctx context.Context, ask func(context.Context, string, string) (client.Request, error), target string) error {
+func (d *demo) move(
+	ctx context.Context, ask func(context.Context, string, string) (client.Request, error), target string,
+) error {
 	source := d.server.Host
-	if err := d.decide(ctx, func(ctx context.Context, id string) (client.Request, error) { return ask(ctx, id, target) }); err != nil {
+	if err := d.decide(ctx, func(ctx context.Context, id string) (client.Request, error) {
+		return ask(ctx, id, target)
+	}); err != nil {
 		return err
 	}
 	move, err := d.api.Move(ctx, d.server.ID)
@@ -172,7 +177,8 @@ func (d *demo) move(ctx context.Context, ask func(context.Context, string, strin
 		return err
 	}
 	announced := guest.LastWrite(string(console))
-	d.say("  It completed %d writes before it left %s, and finds %d on %s.", announced, source, d.seen.Writes, d.server.Host)
+	d.say("  It completed %d writes before it left %s, and finds %d on %s.",
+		announced, source, d.seen.Writes, d.server.Host)
 	if announced == 0 || d.seen.Writes < announced {
 		return errors.New("the guest has lost writes")
 	}
@@ -194,7 +200,8 @@ func (d *demo) listen(ctx context.Context, flavor client.Flavor) (err error) {
 	checksum := cmp.Or(d.seen.Checksum, r.Checksum)
 	d.seen = r
 	// The kernel keeps some of the memory for itself.
-	sized := int64(r.CPUs) == flavor.VCPUs && int64(r.DiskMiB) == flavor.DiskGiB<<10 && int64(r.MemoryMiB) > flavor.RAMMiB/2
+	sized := int64(r.CPUs) == flavor.VCPUs &&
+		int64(r.DiskMiB) == flavor.DiskGiB<<10 && int64(r.MemoryMiB) > flavor.RAMMiB/2
 	if !sized || r.Data != "ok" || r.Checksum != checksum {
 		return fmt.Errorf("that is not flavor %s with the data of checksum %s", flavor.Name, checksum)
 	}

@@ -21,7 +21,9 @@ import (
 func minionName(host string) string { return "minion-" + host }
 
 // configureMinions gives each host's minion a key that is accepted, and a systemctl that reaches only that host.
-func (c *cloud) configureMinions(ctx context.Context, hosts []config.Config) (minions []config.Config, accepted []store.KeyRef, err error) {
+func (c *cloud) configureMinions(
+	ctx context.Context, hosts []config.Config,
+) (minions []config.Config, accepted []store.KeyRef, err error) {
 	program, programErr := os.Executable()
 	master, err := protocol.LoadIdentity(c.cfg.Master.StatePath)
 	if err := cmp.Or(programErr, err); err != nil {
@@ -42,12 +44,17 @@ func (c *cloud) configureMinions(ctx context.Context, hosts []config.Config) (mi
 			return nil, nil, err
 		}
 		ref := store.KeyRef{Name: name, Fingerprint: identity.Fingerprint}
-		key, err := keys.Enrol(ctx, store.Applicant{KeyRef: ref, Cluster: cfg.Fleet.Cluster, Address: "127.0.0.1"}, cfg.Master.MaxWaitingKeys+len(hosts))
+		key, err := keys.Enrol(ctx, store.Applicant{KeyRef: ref, Cluster: cfg.Fleet.Cluster, Address: "127.0.0.1"},
+			cfg.Master.MaxWaitingKeys+len(hosts))
 		switch {
 		case err != nil:
 			return nil, nil, err
 		case key.Cluster != cfg.Fleet.Cluster:
-			return nil, nil, fmt.Errorf("the minions of %s are in cluster %s: give --set fleet.cluster=%[2]s, or another --dir", c.dir, key.Cluster)
+			return nil, nil, fmt.Errorf(
+				"the minions of %s are in cluster %s: give --set fleet.cluster=%[2]s, or another --dir",
+				c.dir,
+				key.Cluster,
+			)
 		case key.State == execution.KeyPending:
 			pending = append(pending, ref)
 		case key.State == execution.KeyAccepted:
@@ -82,5 +89,6 @@ func (c *cloud) grantFleet(ctx context.Context) error {
 	if err := cmp.Or(userErr, err); err != nil {
 		return err
 	}
-	return identity.New(c.backends.DB, 0).Grant(ctx, accountdb.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: domain.RoleFleet})
+	return identity.New(c.backends.DB, 0).
+		Grant(ctx, accountdb.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: domain.RoleFleet})
 }

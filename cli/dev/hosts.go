@@ -97,7 +97,8 @@ func (c *cloud) startLibvirtd(host *config.Config) error {
 		}
 		exits, last = exits+1, time.Now()
 		if exits == maxQuickExits {
-			c.fail(fmt.Errorf("libvirtd of %s keeps failing (as root it needs user namespaces): %w; see %s", name, err, logPath))
+			c.fail(fmt.Errorf("libvirtd of %s keeps failing (as root it needs user namespaces): %w; see %s",
+				name, err, logPath))
 		}
 	}
 	u := c.startUnit("libvirtd-"+name, func() func() error { return c.supervise("libvirtd-"+name, command, exited) })

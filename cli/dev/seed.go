@@ -94,7 +94,9 @@ func (c *cloud) writeCredentials() error {
 	if err := durable.WriteFile(c.path("clouds.yaml"), clouds, 0o600); err != nil {
 		return err
 	}
-	lines := []string{"export OS_REGION_NAME=" + shellQuote(c.credentials.Region) + "\n", "export OS_IDENTITY_API_VERSION=3\n"}
+	lines := []string{
+		"export OS_REGION_NAME=" + shellQuote(c.credentials.Region) + "\n", "export OS_IDENTITY_API_VERSION=3\n",
+	}
 	lines = append(lines, "export FERRY_MASTER_SOCKET="+shellQuote(c.cfg.Master.Socket())+"\n")
 	for key, value := range auth {
 		lines = append(lines, "export OS_"+strings.ToUpper(key)+"="+shellQuote(value)+"\n")

@@ -171,7 +171,8 @@ func (c *cloud) awaitRoles(ctx context.Context, minionsConnected func() error) e
 	}
 	for i := range c.hosts {
 		probes = append(probes, func() error {
-			_, err := rpc.Call(ctx, node, wire.AgentQueue(hostName(i)), wire.InspectGuest, wire.GuestQuery{ServerID: uuid.Nil.String()})
+			_, err := rpc.Call(ctx, node, wire.AgentQueue(hostName(i)),
+				wire.InspectGuest, wire.GuestQuery{ServerID: uuid.Nil.String()})
 			return err
 		})
 	}

@@ -56,7 +56,9 @@ func (c *cloud) serveSystemctl(hosts []config.Config) error {
 	machines := map[string]*machine{}
 	for _, cfg := range hosts {
 		name := cfg.Compute.Host
-		machines[name] = &machine{cfg: cfg, agent: c.units[name], minion: c.units[minionName(name)], libvirtd: c.units["libvirtd-"+name]}
+		machines[name] = &machine{
+			cfg: cfg, agent: c.units[name], minion: c.units[minionName(name)], libvirtd: c.units["libvirtd-"+name],
+		}
 	}
 	c.onStop(background(func(ctx context.Context) {
 		var answering sync.WaitGroup
@@ -82,7 +84,9 @@ func (c *cloud) answerSystemctl(conn net.Conn, machines map[string]*machine) {
 	m.busy.Lock()
 	defer m.busy.Unlock()
 	reply := func(r systemctlReply) { _ = json.NewEncoder(conn).Encode(r) }
-	service := map[string]*unit{"ferry-compute": m.agent, "ferry-minion": m.minion, "libvirtd": m.libvirtd}[strings.TrimSuffix(request.Service, ".service")]
+	service := map[string]*unit{
+		"ferry-compute": m.agent, "ferry-minion": m.minion, "libvirtd": m.libvirtd,
+	}[strings.TrimSuffix(request.Service, ".service")]
 	switch {
 	case request.Verb == "reboot":
 		reply(systemctlReply{})
@@ -91,7 +95,10 @@ func (c *cloud) answerSystemctl(conn net.Conn, machines map[string]*machine) {
 		}
 	case service == nil:
 		reply(systemctlReply{Error: fmt.Sprintf(
-			"%s has no service %q: a host of `ferry dev` has only ferry-compute, ferry-minion and, unless it is simulated, libvirtd", request.Host, request.Service)})
+			"%s has no service %q: a host of `ferry dev` has only ferry-compute, ferry-minion and, unless it is simulated, libvirtd",
+			request.Host,
+			request.Service,
+		)})
 	case request.Verb == "restart":
 		service.down()
 		service.up()

@@ -21,7 +21,9 @@ import (
 // Command converts a nova.conf.
 func Command() *cobra.Command {
 	return &cobra.Command{
-		Use: "import NOVA_CONF", Short: "Print the settings that a nova.conf amounts to, and list its other options", Args: cobra.ExactArgs(1),
+		Use:   "import NOVA_CONF",
+		Short: "Print the settings that a nova.conf amounts to, and list its other options",
+		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := read(args[0])
 			if err != nil {
@@ -58,10 +60,13 @@ func read(path string) (*conversion, error) {
 	}
 	content = regexp.MustCompile(`\r\n?`).ReplaceAll(content, []byte("\n")) // as Python reads it
 	// As in oslo.config, a comment takes a whole line, and an indented line goes on with the value above it.
-	file, err := ini.LoadSources(ini.LoadOptions{IgnoreInlineComment: true, IgnoreContinuation: true, AllowPythonMultilineValues: true}, content)
+	file, err := ini.LoadSources(ini.LoadOptions{
+		IgnoreInlineComment: true, IgnoreContinuation: true, AllowPythonMultilineValues: true,
+	}, content)
 	if noDelimiter, ok := errors.AsType[ini.ErrDelimiterNotFound](err); ok { // its text might be a password
 		before, _, _ := bytes.Cut(content, []byte(noDelimiter.Line))
-		return nil, fmt.Errorf("%s:%d: this line is neither a [section] nor option = value", path, bytes.Count(before, []byte("\n"))+1)
+		return nil, fmt.Errorf("%s:%d: this line is neither a [section] nor option = value",
+			path, bytes.Count(before, []byte("\n"))+1)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -98,7 +103,10 @@ const maxExpanded, maxDepth = 4096, 8
 // expand fills in ${section.name}, and $name from the option's own section or from DEFAULT.
 func (c *conversion) expand(option string, depth int) (value string, err error) {
 	if trailingComment.MatchString(c.given[option]) {
-		return "", fmt.Errorf("the line of %s ends in what looks like a comment, which Nova takes as part of the value; give it a line of its own", option)
+		return "", fmt.Errorf(
+			"the line of %s ends in what looks like a comment, which Nova takes as part of the value; give it a line of its own",
+			option,
+		)
 	}
 	section, _, _ := strings.Cut(option, ".")
 	value = variable.ReplaceAllStringFunc(c.given[option], func(reference string) string {
@@ -169,7 +177,9 @@ func (c *conversion) build() (config.Config, error) {
 		if err != nil {
 			for complaint := range strings.Lines(err.Error()) {
 				for key := range c.settings {
-					if slices.Contains(strings.FieldsFunc(complaint, func(r rune) bool { return strings.ContainsRune(" ,:\n", r) }), key) {
+					if slices.Contains(strings.FieldsFunc(complaint, func(r rune) bool {
+						return strings.ContainsRune(" ,:\n", r)
+					}), key) {
 						drop(key, strings.TrimSpace(complaint))
 					}
 				}
@@ -191,7 +201,9 @@ func (c *conversion) convert() (string, error) {
 	}
 	whole, err := cfg.TOML()
 	var out strings.Builder
-	out.WriteString("# Converted from Nova's settings. What is not here has Ferry's default, which may differ from Nova's.\n")
+	out.WriteString(
+		"# Converted from Nova's settings. What is not here has Ferry's default, which may differ from Nova's.\n",
+	)
 	for _, note := range c.notes {
 		fmt.Fprintln(&out, "#", note)
 	}
@@ -213,7 +225,8 @@ func (c *conversion) convert() (string, error) {
 	}
 	for _, option := range slices.Sorted(maps.Keys(c.left)) {
 		section, name, _ := strings.Cut(option, ".")
-		line := strings.TrimSuffix(fmt.Sprintf("[%s] %s: %s", section, name, cmp.Or(c.left[option], elsewhere[option], elsewhere[section])), ": ")
+		line := strings.TrimSuffix(fmt.Sprintf("[%s] %s: %s", section, name,
+			cmp.Or(c.left[option], elsewhere[option], elsewhere[section])), ": ")
 		fmt.Fprintln(&out, "#  ", strings.Join(strings.Fields(line), " "))
 	}
 	return out.String(), err

@@ -60,11 +60,16 @@ func TestSharedOptionsAreConvertedAndTheRestListed(t *testing.T) {
 	require.NoError(t, err, document)
 
 	want := config.Default()
-	require.NoError(t, want.Override("api.listen=192.0.2.11:8774", "transfer.listen=192.0.2.11:8779", "transfer.advertise=192.0.2.11", "compute.instances_path=/var/lib/nova/instances",
-		"bus.transport_url=amqps://nova:p#%231@mq1:5671/,amqps://nova:p$2@mq2:5671/",
-		"database.connection=mysql://nova:s%40cret@db/nova", "database.cafile=/etc/ca.pem", "resize.same_host=never", "resize.confirm_window=1h",
-		"scheduler.ram_allocation_ratio=1.25", "compute.ram_allocation_ratio=1.25", "scheduler.cpu_allocation_ratio=8", "compute.reserved_host_memory_mb=4096",
-		"scheduler.enabled_filters=ComputeFilter,RamFilter,AvailabilityZoneFilter,CoreFilter,DiskFilter", "libvirt.cpu_mode=custom", "libvirt.cpu_models=Haswell,IvyBridge"))
+	require.NoError(t,
+		want.Override("api.listen=192.0.2.11:8774", "transfer.listen=192.0.2.11:8779",
+			"transfer.advertise=192.0.2.11", "compute.instances_path=/var/lib/nova/instances",
+			"bus.transport_url=amqps://nova:p#%231@mq1:5671/,amqps://nova:p$2@mq2:5671/",
+			"database.connection=mysql://nova:s%40cret@db/nova", "database.cafile=/etc/ca.pem",
+			"resize.same_host=never", "resize.confirm_window=1h",
+			"scheduler.ram_allocation_ratio=1.25", "compute.ram_allocation_ratio=1.25",
+			"scheduler.cpu_allocation_ratio=8", "compute.reserved_host_memory_mb=4096",
+			"scheduler.enabled_filters=ComputeFilter,RamFilter,AvailabilityZoneFilter,CoreFilter,DiskFilter",
+			"libvirt.cpu_mode=custom", "libvirt.cpu_models=Haswell,IvyBridge"))
 	assert.Equal(t, want, got)
 	assert.Contains(t, document, `Ferry has no filter "PciPassthroughFilter"`)
 	assert.True(t, strings.HasSuffix(document, `no such setting.

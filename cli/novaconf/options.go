@@ -40,40 +40,56 @@ func rules() []rule {
 		}},
 		{"wsgi.ssl_cert_file", "api.certfile", nil},
 		{"wsgi.ssl_key_file", "api.keyfile", nil},
-		{"keystone_authtoken.auth_url keystone_authtoken.www_authenticate_uri keystone_authtoken.auth_uri", "keystone.auth_url", nil},
+		{
+			"keystone_authtoken.auth_url keystone_authtoken.www_authenticate_uri keystone_authtoken.auth_uri",
+			"keystone.auth_url", nil,
+		},
 		{"keystone_authtoken.cafile", "keystone.cafile", nil},
 		{"keystone_authtoken.token_cache_time", "keystone.token_cache_time", nil},
-		{"glance.endpoint_override glance.api_servers", "glance.endpoint_override", func(_ *conversion, servers string) (string, error) {
-			first, _, _ := strings.Cut(servers, ",")
-			return strings.TrimSpace(first), nil
-		}},
+		{"glance.endpoint_override glance.api_servers", "glance.endpoint_override",
+			func(_ *conversion, servers string) (string, error) {
+				first, _, _ := strings.Cut(servers, ",")
+				return strings.TrimSpace(first), nil
+			}},
 		{"glance.cafile", "glance.cafile", nil},
 		{"DEFAULT.service_down_time", "conductor.service_down_time", nil},
 		{"DEFAULT.shutdown_timeout", "conductor.shutdown_timeout", nil},
 		{"DEFAULT.allow_resize_to_same_host", "resize.same_host", either("allow", "never")},
 		{"DEFAULT.resize_confirm_window", "resize.confirm_window", nil},
-		{"filter_scheduler.enabled_filters DEFAULT.scheduler_default_filters", "scheduler.enabled_filters", (*conversion).filters},
+		{
+			"filter_scheduler.enabled_filters DEFAULT.scheduler_default_filters",
+			"scheduler.enabled_filters", (*conversion).filters,
+		},
 		{"scheduler.max_attempts DEFAULT.scheduler_max_attempts", "scheduler.max_attempts", nil},
 		{"DEFAULT.default_availability_zone", "scheduler.default_availability_zone", nil},
 		{"DEFAULT.host", "compute.host", nil},
 		{"DEFAULT.instances_path", "compute.instances_path", func(c *conversion, path string) (string, error) {
-			c.notes = append(c.notes, "compute.instances_path names Nova's directory. While Nova has guests there, name another one on that disk.")
+			c.notes = append(c.notes,
+				"compute.instances_path names Nova's directory. While Nova has guests there, name another one on that disk.")
 			return path, nil
 		}},
-		{"api.compute_link_prefix DEFAULT.osapi_compute_link_prefix", "api.public_url", func(_ *conversion, prefix string) (string, error) {
-			return strings.TrimSuffix(strings.TrimRight(prefix, "/"), "/compute"), nil
-		}},
-		{"libvirt.migration_inbound_addr libvirt.live_migration_inbound_addr", "transfer.advertise", func(_ *conversion, address string) (string, error) {
-			if strings.Contains(address, "%s") {
-				return "", errors.New("it stands for the host's name: set transfer.advertise to that")
-			}
-			return address, nil
-		}},
+		{"api.compute_link_prefix DEFAULT.osapi_compute_link_prefix",
+			"api.public_url", func(_ *conversion, prefix string) (string, error) {
+				return strings.TrimSuffix(strings.TrimRight(prefix, "/"), "/compute"), nil
+			}},
+		{"libvirt.migration_inbound_addr libvirt.live_migration_inbound_addr",
+			"transfer.advertise", func(_ *conversion, address string) (string, error) {
+				if strings.Contains(address, "%s") {
+					return "", errors.New("it stands for the host's name: set transfer.advertise to that")
+				}
+				return address, nil
+			}},
 		{"DEFAULT.report_interval", "compute.report_interval", nil},
-		{"image_cache.remove_unused_original_minimum_age_seconds DEFAULT.remove_unused_original_minimum_age_seconds", "compute.unused_base_age", nil},
+		{
+			"image_cache.remove_unused_original_minimum_age_seconds DEFAULT.remove_unused_original_minimum_age_seconds",
+			"compute.unused_base_age", nil,
+		},
 		{"libvirt.connection_uri", "libvirt.connection_uri", nil},
 		{"libvirt.cpu_models libvirt.cpu_model", "libvirt.cpu_models", nil},
-		{"DEFAULT.my_ip", "transfer.listen", func(_ *conversion, ip string) (string, error) { return net.JoinHostPort(ip, "8779"), nil }},
+		{
+			"DEFAULT.my_ip", "transfer.listen",
+			func(_ *conversion, ip string) (string, error) { return net.JoinHostPort(ip, "8779"), nil },
+		},
 	}
 	for _, resource := range []string{"cpu", "ram", "disk"} {
 		ratio := resource + "_allocation_ratio"
@@ -89,7 +105,9 @@ func rules() []rule {
 		all = append(all, rule{"DEFAULT." + name, "compute." + name, nil})
 	}
 	for _, name := range []string{"libvirt.virt_type", "libvirt.cpu_mode"} {
-		all = append(all, rule{name, name, func(_ *conversion, word string) (string, error) { return strings.ToLower(word), nil }})
+		all = append(all, rule{
+			name, name, func(_ *conversion, word string) (string, error) { return strings.ToLower(word), nil },
+		})
 	}
 	return all
 }
@@ -132,7 +150,9 @@ func (c *conversion) database(value string) (string, error) {
 	if err != nil || !strings.HasPrefix(u.Scheme, "mysql") {
 		return "", errors.New("it is not the URL of a MariaDB or MySQL database")
 	}
-	for option, key := range map[string]string{"ssl_ca": "database.cafile", "ssl_cert": "database.certfile", "ssl_key": "database.keyfile"} {
+	for option, key := range map[string]string{
+		"ssl_ca": "database.cafile", "ssl_cert": "database.certfile", "ssl_key": "database.keyfile",
+	} {
 		if path := u.Query().Get(option); path != "" {
 			c.settings[key] = setting{path, "database.connection"}
 		}

@@ -146,18 +146,19 @@ func (c *configCheck) brokers() {
 	for _, address := range slices.Sorted(maps.Keys(outcomes)) {
 		c.report("broker", address+" takes the account", outcomes[address])
 	}
-	c.try(slices.Contains(slices.Collect(maps.Values(outcomes)), nil), "queues", func(ctx context.Context) (string, error) {
-		quiet := slog.New(slog.DiscardHandler)
-		transport, err := rpc.DialRabbit(ctx, c.cfg.Bus, quiet)
-		if err != nil {
-			return "", err
-		}
-		node, err := rpc.NewNode(ctx, transport, checkTimeout, quiet)
-		if err == nil {
-			node.Close()
-		}
-		return "the account can make and read one", errors.Join(err, transport.Close())
-	})
+	c.try(slices.Contains(slices.Collect(maps.Values(outcomes)), nil),
+		"queues", func(ctx context.Context) (string, error) {
+			quiet := slog.New(slog.DiscardHandler)
+			transport, err := rpc.DialRabbit(ctx, c.cfg.Bus, quiet)
+			if err != nil {
+				return "", err
+			}
+			node, err := rpc.NewNode(ctx, transport, checkTimeout, quiet)
+			if err == nil {
+				node.Close()
+			}
+			return "the account can make and read one", errors.Join(err, transport.Close())
+		})
 }
 
 func (c *configCheck) certificate(context.Context) (string, error) {
@@ -181,7 +182,8 @@ func (c *configCheck) hypervisor(context.Context) (string, error) {
 		return "", err
 	}
 	host, err := driver.Hypervisor.Describe(ctx, virt.Fresh)
-	return fmt.Sprintf("%s has %d CPUs and %d MiB", c.cfg.Libvirt.ConnectionURI, host.VCPUs, host.RAMMiB), errors.Join(err, driver.Hypervisor.Close())
+	return fmt.Sprintf("%s has %d CPUs and %d MiB", c.cfg.Libvirt.ConnectionURI,
+		host.VCPUs, host.RAMMiB), errors.Join(err, driver.Hypervisor.Close())
 }
 
 // answers asks for the versions at an OpenStack endpoint, which need no token.

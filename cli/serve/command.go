@@ -39,7 +39,9 @@ func (role Role) check(plugins []plugin.Plugin) func(*config.Config) error {
 			}
 		}
 		if role != Minion && len(cfg.Bus.TransportURL) == 0 {
-			return errors.New("bus.transport_url is not set: roles in separate processes need RabbitMQ (`ferry dev` needs none)")
+			return errors.New(
+				"bus.transport_url is not set: roles in separate processes need RabbitMQ (`ferry dev` needs none)",
+			)
 		}
 		return nil
 	}
@@ -48,7 +50,11 @@ func (role Role) check(plugins []plugin.Plugin) func(*config.Config) error {
 // Command is `ferry serve`.
 func Command(plugins ...plugin.Plugin) *cobra.Command {
 	var flags settings
-	cmd := &cobra.Command{Use: "serve", Short: "Run one role, as in production", Example: "  ferry serve conductor --config /etc/ferry/ferry.toml"}
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Run one role, as in production",
+		Example: "  ferry serve conductor --config /etc/ferry/ferry.toml",
+	}
 	flags.bind(cmd)
 	for role, short := range map[Role]string{
 		API:       "Serve the HTTP APIs",
@@ -70,11 +76,14 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 					collectLessOften()
 				}
 				log.Info("starting", "version", build.Version())
-				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error { return role.serve(ctx, cfg, plugins, log) })
+				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error {
+					return role.serve(ctx, cfg, plugins, log)
+				})
 			},
 		})
 	}
-	cmd.AddCommand(fleetCommand(Master, "Carry jobs to one cluster's minions", &flags), fleetCommand(Minion, "Run jobs on this host", &flags))
+	cmd.AddCommand(fleetCommand(Master, "Carry jobs to one cluster's minions", &flags),
+		fleetCommand(Minion, "Run jobs on this host", &flags))
 	return cmd
 }
 

@@ -95,7 +95,9 @@ func (d daemon) switchUser() error {
 		}
 	}
 	if _, err := os.Stat(d.statePath); errors.Is(err, fs.ErrNotExist) {
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(d.statePath), 0o755), os.Mkdir(d.statePath, 0o700), os.Chown(d.statePath, uid, gid)); err != nil {
+		err := cmp.Or(os.MkdirAll(filepath.Dir(d.statePath), 0o755),
+			os.Mkdir(d.statePath, 0o700), os.Chown(d.statePath, uid, gid))
+		if err != nil {
 			return err
 		}
 	}

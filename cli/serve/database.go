@@ -48,20 +48,26 @@ func DatabaseCommand() *cobra.Command {
 			if err := errors.Join(err, schema.Check(cmd.Context(), database)); err != nil {
 				return "", err
 			}
-			return "The user admin can log in to the project admin.", identity.New(database, 0).Bootstrap(cmd.Context(), password)
+			return "The user admin can log in to the project admin.", identity.New(database, 0).
+				Bootstrap(cmd.Context(), password)
 		}),
 	}
 	bootstrap.Flags().StringVar(&passwordFile, "password-file", "", "the `FILE` that holds the password")
 	_ = bootstrap.MarkFlagRequired("password-file")
 
 	restored := &cobra.Command{
-		Use: "restored", Short: "Make a database that comes from a backup safe to use, before any role starts on it", Args: cobra.NoArgs,
+		Use:   "restored",
+		Short: "Make a database that comes from a backup safe to use, before any role starts on it",
+		Args:  cobra.NoArgs,
 		RunE: onDatabase(func(cmd *cobra.Command, database *db.DB) (string, error) {
 			if err := schema.Check(cmd.Context(), database); err != nil {
 				return "", err
 			}
 			ended, err := doctor.AfterRestore(cmd.Context(), database)
-			return fmt.Sprintf("Operations that were under way at the backup, and are now ended: %d.\nStart the roles, then run `ferry doctor --repair`.", ended), err
+			return fmt.Sprintf(
+				"Operations that were under way at the backup, and are now ended: %d.\nStart the roles, then run `ferry doctor --repair`.",
+				ended,
+			), err
 		}),
 	}
 

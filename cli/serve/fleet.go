@@ -22,7 +22,9 @@ import (
 
 // fleetCommand is `ferry serve master` or `ferry serve minion`.
 func fleetCommand(role Role, short string, flags *settings) *cobra.Command {
-	overridden := map[string]string{"log-level": "log.level", "pid-file": string(role) + ".pid_file", "user": string(role) + ".user"}
+	overridden := map[string]string{
+		"log-level": "log.level", "pid-file": string(role) + ".pid_file", "user": string(role) + ".user",
+	}
 	cmd := &cobra.Command{
 		Use: string(role), Short: short, Args: cobra.NoArgs,
 		Long: short + ".\n\nSIGUSR1 logs the stack of every goroutine. SIGUSR2 writes profiles to the state directory.",
@@ -78,7 +80,10 @@ func serveMaster(ctx context.Context, cfg config.Config, log *slog.Logger) error
 	return err
 }
 
-func runMaster(ctx context.Context, cfg config.Config, log *slog.Logger, database func(context.Context) (*db.DB, error), broker func(context.Context) (rpc.Transport, error)) error {
+func runMaster(
+	ctx context.Context, cfg config.Config, log *slog.Logger,
+	database func(context.Context) (*db.DB, error), broker func(context.Context) (rpc.Transport, error),
+) error {
 	return master.Run(ctx, cfg, master.Backends{
 		Database: database,
 		Node: func(ctx context.Context) (*rpc.Node, error) {

@@ -42,7 +42,9 @@ func HostDoctorCommand() *cobra.Command {
 			case patience <= 0:
 				return fmt.Errorf("--timeout is %s, but must be above 0", patience)
 			case cmd.Flags().Changed("os-cloud"):
-				return errors.New("--os-cloud does not apply: this checks the machine that it runs on, and `ferry doctor` a cloud's hosts")
+				return errors.New(
+					"--os-cloud does not apply: this checks the machine that it runs on, and `ferry doctor` a cloud's hosts",
+				)
 			}
 			if _, err := os.Stat(flags.path); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
 				cmd.PrintErrf("There is no %s, so the default settings are used.\n", flags.path)
@@ -66,7 +68,8 @@ func HostDoctorCommand() *cobra.Command {
 		},
 	}
 	flags.bind(cmd)
-	cmd.Flags().DurationVar(&patience, "timeout", hostcheck.Patience, "how long to wait for libvirt, and then for the other checks")
+	cmd.Flags().
+		DurationVar(&patience, "timeout", hostcheck.Patience, "how long to wait for libvirt, and then for the other checks")
 	return cmd
 }
 

@@ -70,7 +70,8 @@ func Command(compiled ...plugin.Plugin) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&s.format, "format", "f", "table", "table, or json for one line a case")
-	flags.StringVar(&s.configPath, "config", "", "add the plugins of this configuration `FILE`, which also gives the settings that a case leaves out")
+	flags.StringVar(&s.configPath, "config", "",
+		"add the plugins of this configuration `FILE`, which also gives the settings that a case leaves out")
 	flags.IntVar(&s.repeat, "repeat", 0, "time each decision: make it `N` times afresh, as the service does")
 	flags.BoolVar(&s.check, "check", false, "fail if a result is not the one that its case expects")
 	return cmd
@@ -136,14 +137,16 @@ func (s *simulation) decide(ctx context.Context, c *cases.Case, added pipeline.P
 		}
 	}
 	if s.repeat > 0 {
-		s.note(c, "%d decisions over %d hosts took %s each", s.repeat, len(c.Hosts), time.Since(start)/time.Duration(s.repeat))
+		s.note(c, "%d decisions over %d hosts took %s each", s.repeat,
+			len(c.Hosts), time.Since(start)/time.Duration(s.repeat))
 	}
 	if s.format == "json" {
 		encoder := json.NewEncoder(s.out)
 		encoder.SetEscapeHTML(false)
 		return result, encoder.Encode(result)
 	}
-	_, err = fmt.Fprintf(s.out, "Case %q: %d of %d hosts fit.\n%s\n", c.Name, len(result.Passed), len(c.Hosts), explain.Verdicts(verdicts(account)))
+	_, err = fmt.Fprintf(s.out, "Case %q: %d of %d hosts fit.\n%s\n",
+		c.Name, len(result.Passed), len(c.Hosts), explain.Verdicts(verdicts(account)))
 	return result, err
 }
 

@@ -62,7 +62,9 @@ func (s *Consoles) Wait() { s.workers.Wait() }
 func (s *Consoles) Use(ctx context.Context, request wire.ConsoleRequest) (wire.ConsoleOutput, error) {
 	session := s.sessionFor(request)
 	if session == nil {
-		return wire.ConsoleOutput{Seen: request.Seen, Ended: "another session has taken the console, or the agent has restarted"}, nil
+		return wire.ConsoleOutput{
+			Seen: request.Seen, Ended: "another session has taken the console, or the agent has restarted",
+		}, nil
 	}
 	session.idle.Reset(idleTimeout)
 	output, changed, err := session.exchange(request)
@@ -90,7 +92,13 @@ func (s *Consoles) sessionFor(request wire.ConsoleRequest) *session {
 		present.close()
 	}
 	ctx, cancel := context.WithCancel(s.alive)
-	c := &session{id: request.Session, close: cancel, idle: time.AfterFunc(idleTimeout, cancel), input: make(chan []byte, 64), changed: make(chan struct{})}
+	c := &session{
+		id:      request.Session,
+		close:   cancel,
+		idle:    time.AfterFunc(idleTimeout, cancel),
+		input:   make(chan []byte, 64),
+		changed: make(chan struct{}),
+	}
 	keys, keyboard := io.Pipe()
 	context.AfterFunc(ctx, func() { _ = keyboard.Close() })
 	s.workers.Go(func() {
@@ -147,5 +155,7 @@ func (c *session) exchange(request wire.ConsoleRequest) (wire.ConsoleOutput, <-c
 		return wire.ConsoleOutput{Seen: request.Seen, Ended: c.ended}, c.changed, nil
 	}
 	unseen := min(max(c.printed-request.Seen, 0), int64(len(c.backlog)))
-	return wire.ConsoleOutput{Output: slices.Clone(c.backlog[int64(len(c.backlog))-unseen:]), Seen: c.printed, Ended: c.ended}, c.changed, nil
+	return wire.ConsoleOutput{
+		Output: slices.Clone(c.backlog[int64(len(c.backlog))-unseen:]), Seen: c.printed, Ended: c.ended,
+	}, c.changed, nil
 }

@@ -61,7 +61,9 @@ func (s *Store) FetchBase(ctx context.Context, args wire.NewCopy, progress *task
 }
 
 // download continues from progress.Done, and leaves holes where the image has zeros.
-func (s imageSource) download(ctx context.Context, image wire.Download, into *os.File, size int64, progress *tasks.Progress) error {
+func (s imageSource) download(
+	ctx context.Context, image wire.Download, into *os.File, size int64, progress *tasks.Progress,
+) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := s.stallTimeout
@@ -115,5 +117,6 @@ func (s imageSource) open(ctx context.Context, image wire.Download, offset int64
 	}
 	var refusal struct{ Error struct{ Message string } }
 	_ = json.NewDecoder(io.LimitReader(response.Body, 4096)).Decode(&refusal) // A proxy's page has no message.
-	return nil, fmt.Errorf("%s answered %s: %s", address, response.Status, cmp.Or(refusal.Error.Message, "no reason was given"))
+	return nil, fmt.Errorf("%s answered %s: %s", address, response.Status,
+		cmp.Or(refusal.Error.Message, "no reason was given"))
 }

@@ -32,7 +32,8 @@ func (f Files) Discard(c journal.Copy, shared bool) error {
 	case shared:
 		return f.Forget(c)
 	case len(others) > 0:
-		if err := f.forget(c, func() error { return errors.Join(f.sweep(c, others), removeAdopted(c, false)) }); err != nil {
+		err := f.forget(c, func() error { return errors.Join(f.sweep(c, others), removeAdopted(c, false)) })
+		if err != nil {
 			return err
 		}
 		return f.ListLayers()

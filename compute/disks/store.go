@@ -40,7 +40,9 @@ type Store struct {
 }
 
 // Open makes the directories if they are missing.
-func Open(cfg config.Config, statePath string, tool virt.DiskTool, j *journal.Journal, log *slog.Logger) (*Store, error) {
+func Open(
+	cfg config.Config, statePath string, tool virt.DiskTool, j *journal.Journal, log *slog.Logger,
+) (*Store, error) {
 	instances, err := RealDir(cmp.Or(cfg.Compute.InstancesPath, filepath.Join(statePath, "instances")))
 	if err != nil {
 		return nil, err

@@ -86,7 +86,9 @@ func (g *Guest) start(ctx context.Context, c journal.Copy) error {
 // Activation is the handler of a task that hands the guest to a copy. Such a task fails only if the guest has
 // surely not run there, because the conductor then goes back to the other copy and would lose this one's writes.
 // Any other error, and even a panic, is reported as a problem in a successful result.
-func Activation[Args interface{ CopyID() string }](kind wire.TaskKind[Args, wire.ActivateResult], h *Host, fn func(*Guest, context.Context, Args) error, failure string) tasks.Handler {
+func Activation[Args interface{ CopyID() string }](
+	kind wire.TaskKind[Args, wire.ActivateResult], h *Host, fn func(*Guest, context.Context, Args) error, failure string,
+) tasks.Handler {
 	activate := func(g *Guest, ctx context.Context, args Args) (result wire.ActivateResult, err error) {
 		err = panics.Catch(ctx, g.log, func() error { return fn(g, ctx, args) })
 		hardware, pinErr := g.pinOf(args.CopyID())

@@ -50,7 +50,9 @@ func (g *Guest) adopt(ctx context.Context, args wire.NewCopy) (_ vm.Machine, err
 }
 
 func (g *Guest) describeAdopted(ctx context.Context, args wire.NewCopy) (journal.Copy, error) {
-	c := journal.Copy{ID: args.Copy, Role: journal.Active, Machine: args.Machine, Tops: map[string]string{}, MayHaveRun: true}
+	c := journal.Copy{
+		ID: args.Copy, Role: journal.Active, Machine: args.Machine, Tops: map[string]string{}, MayHaveRun: true,
+	}
 	found, err := g.hypervisor.ListForeign(ctx)
 	at := slices.IndexFunc(found, func(f virt.Foreign) bool { return f.ID == g.ID })
 	switch {

@@ -76,5 +76,7 @@ func (p *cpuHistory) record(domainType string, has []string, inUse func() []stri
 func (p *cpuHistory) withdrawnFrom(hardware vm.Hardware) []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.DeleteFunc(hardware.CPUFeatures(), func(name string) bool { return !slices.Contains(p.withdrawn, name) })
+	return slices.DeleteFunc(hardware.CPUFeatures(), func(name string) bool {
+		return !slices.Contains(p.withdrawn, name)
+	})
 }

@@ -74,7 +74,8 @@ func (g *Guest) savePin(ctx context.Context, c journal.Copy, pinned vm.Hardware)
 		return nil
 	}
 	if lost := c.Machine.Hardware.CPUFeaturesLostIn(pinned); len(lost) > 0 {
-		g.log.WarnContext(ctx, "the guest loses CPU features that this host no longer has", "server", g.ID, "features", strings.Join(lost, ","))
+		g.log.WarnContext(ctx, "the guest loses CPU features that this host no longer has",
+			"server", g.ID, "features", strings.Join(lost, ","))
 	}
 	return g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Machine.Hardware = pinned })
 }
@@ -95,8 +96,10 @@ func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
 	if err != nil || len(changes) == 0 {
 		return err
 	}
-	return fault.New(fault.Conflict, "the server's hardware was changed outside Ferry; an administrator has to undo that").WithDetail(
-		"the domain was changed outside Ferry, which would not keep that: %s. Undo it with virsh, then try again", strings.Join(changes, "; "))
+	return fault.New(fault.Conflict,
+		"the server's hardware was changed outside Ferry; an administrator has to undo that").WithDetail(
+		"the domain was changed outside Ferry, which would not keep that: %s. Undo it with virsh, then try again",
+		strings.Join(changes, "; "))
 }
 
 // Undefine removes the domain if it is defined on c.

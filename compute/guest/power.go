@@ -27,7 +27,8 @@ func (g *Guest) powerOff(ctx context.Context, args wire.PowerOffArgs) error {
 	if running {
 		stopped, err := g.ShutDown(ctx, time.Now().Add(args.Timeout))
 		if err == nil && stopped.IsZero() {
-			g.log.WarnContext(ctx, "cutting the power of a guest that has not shut down", "server", g.ID, "timeout", args.Timeout)
+			g.log.WarnContext(ctx, "cutting the power of a guest that has not shut down",
+				"server", g.ID, "timeout", args.Timeout)
 			err = g.Kill(ctx)
 		}
 		if err != nil {
@@ -93,7 +94,9 @@ func (g *Guest) restore(ctx context.Context, args wire.RestoreArgs) error {
 			return err
 		}
 	}
-	err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Role, c.StopBy, c.Forced = journal.Active, time.Time{}, false })
+	err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
+		c.Role, c.StopBy, c.Forced = journal.Active, time.Time{}, false
+	})
 	if err != nil {
 		return err
 	}

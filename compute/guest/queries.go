@@ -81,7 +81,8 @@ func (h *Host) Inventory(ctx context.Context) (wire.Inventory, error) {
 	byID := map[string]virt.Guest{}
 	for _, domain := range domains {
 		byID[domain.ID] = domain
-		inventory.Domains = append(inventory.Domains, wire.InventoryDomain{ID: domain.ID, Copy: domain.Copy, Running: domain.Running})
+		inventory.Domains = append(inventory.Domains,
+			wire.InventoryDomain{ID: domain.ID, Copy: domain.Copy, Running: domain.Running})
 	}
 	for serverID, c := range h.Journal.Copies() {
 		inventory.Copies = append(inventory.Copies, h.Store.Of(serverID).Describe(c, byID[serverID]))

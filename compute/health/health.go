@@ -91,7 +91,8 @@ func (c *Checker) record(findings []virt.Finding, all bool) {
 			return old.Check == f.Check && old.Level == f.Level && old.Remedy == f.Remedy
 		}
 		if !slices.ContainsFunc(c.findings, same) {
-			c.log.Log(c.alive, level, "checked the host", "check", f.Check, "outcome", f.Level, "detail", f.Detail, "remedy", f.Remedy)
+			c.log.Log(c.alive, level, "checked the host", "check", f.Check,
+				"outcome", f.Level, "detail", f.Detail, "remedy", f.Remedy)
 		}
 	}
 	for check, count := range problems {
@@ -125,7 +126,8 @@ func (c *Checker) RequireFit(ctx context.Context) error {
 	}
 	c.record(c.checks.CheckDisks(ctx), false)
 	if reason := c.Unfit(); reason != "" {
-		return fault.New(fault.Refused, "the host cannot start guests").WithDetail("the host cannot start guests: %s", reason)
+		return fault.New(fault.Refused, "the host cannot start guests").
+			WithDetail("the host cannot start guests: %s", reason)
 	}
 	return nil
 }

@@ -94,7 +94,9 @@ func (e *Entry) SetLayers(dir string, names []string) error {
 	before := e.Record()
 	after := before.clone()
 	set(&after)
-	if slices.EqualFunc(before.Layers, after.Layers, func(a, b Layer) bool { return a.Dir == b.Dir && a.Name == b.Name }) {
+	if slices.EqualFunc(before.Layers, after.Layers, func(a, b Layer) bool {
+		return a.Dir == b.Dir && a.Name == b.Name
+	}) {
 		return nil
 	}
 	return e.UpdateWithoutFlush(set)

@@ -41,7 +41,8 @@ func checkRoles(before, after []Copy) error {
 			was = before[at].Role
 		}
 		if c.Role == "" || c.Role != was && !slices.Contains(nextRoles[was], c.Role) {
-			return fault.New(fault.Conflict, "copy %s of the server is %s, and cannot become %q", c.ID, cmp.Or(was, "new"), c.Role)
+			return fault.New(fault.Conflict, "copy %s of the server is %s, and cannot become %q",
+				c.ID, cmp.Or(was, "new"), c.Role)
 		}
 	}
 	return nil

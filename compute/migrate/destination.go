@@ -62,7 +62,9 @@ func (s *Service) peerFor(c journal.Copy) *wire.Peer {
 	return &wire.Peer{Address: s.Address, Fingerprint: s.Receiver.Fingerprint, Ticket: c.Ticket}
 }
 
-func (m *move) prepareToReceive(ctx context.Context, c journal.Copy, args wire.PrepResizeArgs) (wire.PrepResizeResult, error) {
+func (m *move) prepareToReceive(
+	ctx context.Context, c journal.Copy, args wire.PrepResizeArgs,
+) (wire.PrepResizeResult, error) {
 	store := m.service.Store
 	c.Ticket, c.Borrowed = rand.Text(), m.service.sharesDirectory(args.Source)
 	if c.Borrowed {

@@ -81,7 +81,9 @@ func (s *Service) MeasureCopy(_ context.Context, query wire.CopyQuery) (measure 
 		return measure, err
 	}
 	bytes, err := chains.Allocated()
-	measure = wire.CopyMeasure{Dir: c.Dir, Bytes: bytes, BytesOff: bytes, Rate: s.Sender.Rate(), Start: s.Guests.StartTime()}
+	measure = wire.CopyMeasure{
+		Dir: c.Dir, Bytes: bytes, BytesOff: bytes, Rate: s.Sender.Rate(), Start: s.Guests.StartTime(),
+	}
 	if s.Precopy {
 		measure.BytesOff = min(bytes, smallRest)
 	}

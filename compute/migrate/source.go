@@ -65,7 +65,9 @@ func worthAnotherRound(roundsDone int, rest, lastRest int64) bool {
 
 // resizeInstance seals the copy, stops the guest and sends the rest. The seal comes first, so that nothing but a
 // recorded undo or revert can start the guest here again.
-func (m *move) resizeInstance(ctx context.Context, args wire.ResizeInstanceArgs) (result wire.ResizeInstanceResult, err error) {
+func (m *move) resizeInstance(
+	ctx context.Context, args wire.ResizeInstanceArgs,
+) (result wire.ResizeInstanceResult, err error) {
 	c, running, err := m.guest.Load(ctx, args.Copy)
 	// The pre-copy may have taken hours, in which somebody could have edited the domain.
 	if err == nil && c.Role.MayStart() {
@@ -100,13 +102,16 @@ func (m *move) resizeInstance(ctx context.Context, args wire.ResizeInstanceArgs)
 	return result, err
 }
 
-func (m *move) stopGuest(ctx context.Context, c *journal.Copy, args wire.ResizeInstanceArgs) (stopped time.Time, err error) {
+func (m *move) stopGuest(
+	ctx context.Context, c *journal.Copy, args wire.ResizeInstanceArgs,
+) (stopped time.Time, err error) {
 	stopped, err = m.guest.ShutDown(ctx, c.StopBy)
 	if err != nil || !stopped.IsZero() {
 		return stopped, err
 	}
 	if args.NoForce {
-		return stopped, fault.New(fault.Conflict, "the guest did not shut down within %s, and its power was not to be cut", args.Timeout)
+		return stopped, fault.New(fault.Conflict, "the guest did not shut down within %s, and its power was not to be cut",
+			args.Timeout)
 	}
 	if err := m.journal.UpdateCopy(c, func(c *journal.Copy) { c.Forced = true }); err != nil {
 		return stopped, err

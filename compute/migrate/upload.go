@@ -31,7 +31,9 @@ type upload struct {
 type namedFile struct{ name, path string }
 
 func (m *move) uploadTo(peer wire.Peer) *upload {
-	return &upload{sender: m.service.Sender, peer: peer, files: m.files, progress: m.guest.Progress, delivered: map[string]int{}}
+	return &upload{
+		sender: m.service.Sender, peer: peer, files: m.files, progress: m.guest.Progress, delivered: map[string]int{},
+	}
 }
 
 // sendLayers sends each disk's layers from the overlay up, and the auxiliary files. Until the guest is off it

@@ -38,7 +38,9 @@ type Handler struct {
 }
 
 // New binds a kind of task to its function. failure is what an owner is told of an error that is not a fault.
-func New[Args, Result any](kind wire.TaskKind[Args, Result], failure string, fn func(context.Context, Task, Args) (Result, error)) Handler {
+func New[Args, Result any](
+	kind wire.TaskKind[Args, Result], failure string, fn func(context.Context, Task, Args) (Result, error),
+) Handler {
 	run := func(ctx context.Context, task Task, encoded json.RawMessage) (json.RawMessage, error) {
 		var args Args
 		if err := json.Unmarshal(encoded, &args); err != nil {
@@ -54,14 +56,19 @@ func New[Args, Result any](kind wire.TaskKind[Args, Result], failure string, fn 
 }
 
 // Method is New for a method of the value that open makes for each task.
-func Method[T, Args, Result any](kind wire.TaskKind[Args, Result], open func(Task) T, fn func(T, context.Context, Args) (Result, error), failure string) Handler {
+func Method[T, Args, Result any](
+	kind wire.TaskKind[Args, Result], open func(Task) T,
+	fn func(T, context.Context, Args) (Result, error), failure string,
+) Handler {
 	return New(kind, failure, func(ctx context.Context, task Task, args Args) (Result, error) {
 		return fn(open(task), ctx, args)
 	})
 }
 
 // Action is Method for a task that has no result.
-func Action[T, Args any](kind wire.TaskKind[Args, wire.None], open func(Task) T, fn func(T, context.Context, Args) error, failure string) Handler {
+func Action[T, Args any](
+	kind wire.TaskKind[Args, wire.None], open func(Task) T, fn func(T, context.Context, Args) error, failure string,
+) Handler {
 	return New(kind, failure, func(ctx context.Context, task Task, args Args) (wire.None, error) {
 		return wire.None{}, fn(open(task), ctx, args)
 	})

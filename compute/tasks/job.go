@@ -72,7 +72,8 @@ func (r *Runner) perform(ctx context.Context, j *job, task *wire.Task) (result j
 		return nil, err
 	}
 	err = panics.Catch(ctx, r.Log, func() (err error) {
-		result, err = j.handler.run(ctx, Task{ServerID: task.ServerID, Accepts: task.Accepts, Progress: &j.progress}, task.Args)
+		result, err = j.handler.run(ctx,
+			Task{ServerID: task.ServerID, Accepts: task.Accepts, Progress: &j.progress}, task.Args)
 		return err
 	})
 	if err != nil && fault.From(err).Kind == fault.Internal {

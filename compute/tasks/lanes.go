@@ -27,7 +27,8 @@ type server struct {
 // isStale reports whether a later task has overtaken this one.
 func (s *server) isStale(task *wire.Task) bool {
 	record := s.entry.Record()
-	if task.Fence.Before(record.LaneOf(task.Lane).Fence) || task.Fence.Before(cmp.Or(s.lowestInLane[task.Lane], s.lowest)) {
+	if task.Fence.Before(record.LaneOf(task.Lane).Fence) ||
+		task.Fence.Before(cmp.Or(s.lowestInLane[task.Lane], s.lowest)) {
 		return true
 	}
 	if task.Lane != operation.MainLane {

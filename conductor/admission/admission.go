@@ -66,7 +66,9 @@ func (g *Gate) AdmitEvenLocked(ctx context.Context, request wire.ServerRequest, 
 }
 
 // AdmitAll is Admit for several servers, which are all admitted or none.
-func (g *Gate) AdmitAll(ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Request) error) error {
+func (g *Gate) AdmitAll(
+	ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Request) error,
+) error {
 	entries := make([]*Request, len(serverIDs))
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
 		for i, id := range slices.Sorted(slices.Values(serverIDs)) {
@@ -101,7 +103,10 @@ func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check fu
 
 // Create is Admit for the servers that draft describes, all of which are stored or none. It runs
 // draft under the lock of the project's quota. firstID tells whether the request has been admitted before.
-func (g *Gate) Create(ctx context.Context, caller cloud.Caller, firstID string, draft func(*gorm.DB) ([]serverdb.Server, error), admit func(*Request) error) error {
+func (g *Gate) Create(
+	ctx context.Context, caller cloud.Caller, firstID string,
+	draft func(*gorm.DB) ([]serverdb.Server, error), admit func(*Request) error,
+) error {
 	defer g.creating.join(caller.ProjectID)()
 	var started []operationdb.Operation
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
@@ -145,11 +150,14 @@ func (e *Request) requestID() string { return requestid.From(e.Tx.Statement.Cont
 
 // Origin names the server and the request, for work that is left for later.
 func (e *Request) Origin() operationdb.Operation {
-	return operationdb.Operation{Subject: e.Server.ID, RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID}
+	return operationdb.Operation{
+		Subject: e.Server.ID, RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+	}
 }
 
 func (e *Request) unlessRepeated(admit func(*Request) error) error {
-	repeated, err := db.Exists[operationdb.Operation](e.Tx.Where("subject = ? AND request_id = ?", e.Server.ID, e.requestID()))
+	repeated, err := db.Exists[operationdb.Operation](e.Tx.Where("subject = ? AND request_id = ?",
+		e.Server.ID, e.requestID()))
 	if err != nil || repeated {
 		return err
 	}
@@ -172,8 +180,15 @@ func Start[S any](e *Request, w *runner.Workflow[S], op *operation.Operation, st
 // Record records an action that is over once the transaction commits. Users do not see one with no name.
 func (e *Request) Record(action cloud.Action) error {
 	return e.Tx.Create(&operationdb.Operation{
-		Kind: operation.EditKind, Action: action, Subject: e.Server.ID, Generation: e.Server.Generation, State: operationdb.Done, FinishedAt: new(db.Now()),
-		RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+		Kind:       operation.EditKind,
+		Action:     action,
+		Subject:    e.Server.ID,
+		Generation: e.Server.Generation,
+		State:      operationdb.Done,
+		FinishedAt: new(db.Now()),
+		RequestID:  e.requestID(),
+		UserID:     e.Caller.UserID,
+		ProjectID:  e.Caller.ProjectID,
 	}).Error
 }
 

@@ -56,7 +56,8 @@ func (e *Request) refuseWhile(op *operation.Operation, others *gorm.DB) error {
 }
 
 func (e *Request) refuse(op *operation.Operation, reason string, args ...any) *fault.Error {
-	return fault.New(fault.Conflict, "Cannot '%s' instance %s while %s.", op.Action, e.Server.ID, fmt.Sprintf(reason, args...))
+	return fault.New(fault.Conflict, "Cannot '%s' instance %s while %s.",
+		op.Action, e.Server.ID, fmt.Sprintf(reason, args...))
 }
 
 // RequireHost applies the descriptor's policy for a host that is down, and returns the server's host.
@@ -77,7 +78,8 @@ func (e *Request) RequireHost(op *operation.Operation) (hostdb.Host, error) {
 // RequireBuilt refuses an operation on a server that never got a guest.
 func (e *Request) RequireBuilt(op *operation.Operation) error {
 	if e.Server.Host == "" {
-		return fault.New(fault.Conflict, "Cannot '%s' instance %s, whose build failed: it has no guest. Delete it.", op.Action, e.Server.ID)
+		return fault.New(fault.Conflict, "Cannot '%s' instance %s, whose build failed: it has no guest. Delete it.",
+			op.Action, e.Server.ID)
 	}
 	return nil
 }
@@ -88,7 +90,8 @@ func (e *Request) RequireUp(op *operation.Operation, role, name string) (hostdb.
 	if err != nil || host.Up() {
 		return host, err
 	}
-	how, next := "down", "Bring it back, or make sure that it is powered off and run `ferry host force-down "+name+"`; then"
+	how, next := "down", "Bring it back, or make sure that it is powered off and run `ferry host force-down "+
+		name+"`; then"
 	if host.ForcedDown {
 		how, next = "forced down", "If it is back, run `ferry host force-down "+name+" --undo`; otherwise"
 	}
@@ -111,7 +114,8 @@ func (e *Request) deadHostAdvice(host string) string {
 // RequireUnlocked refuses all but administrators while a server is locked.
 func RequireUnlocked(s *serverdb.Server, caller cloud.Caller) error {
 	if s.LockedBy != "" && !caller.Admin() {
-		return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.", s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
+		return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.",
+			s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
 	}
 	return nil
 }

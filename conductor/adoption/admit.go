@@ -83,11 +83,14 @@ func pick(all []vm.Domain, request wire.AdoptionRequest) (picked []vm.Domain, er
 }
 
 // admit takes the claim whether or not the host has room: the guest is there already.
-func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, told *wire.Adoption) (op operationdb.Operation, err error) {
+func (s *Service) admit(
+	tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, told *wire.Adoption,
+) (op operationdb.Operation, err error) {
 	requestID := requestid.From(tx.Statement.Context)
 	earlier, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", d.ID), nil)
 	repeated, repeatedErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?", d.ID, requestID))
-	busy, busyErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ?", d.ID, operationdb.Unfinished))
+	busy, busyErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ?",
+		d.ID, operationdb.Unfinished))
 	if err := cmp.Or(err, repeatedErr, busyErr); err != nil || repeated {
 		told.Name, told.ProjectID, told.Flavor = earlier.Name, earlier.ProjectID, earlier.Flavor.Name
 		return op, err
@@ -97,12 +100,21 @@ func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, 
 
 	flavor, made, err := flavorFor(tx, d)
 	server := serverdb.Server{
-		ID: d.ID, Name: cmp.Or(d.Nova.Name, d.Name), ProjectID: cmp.Or(d.Nova.ProjectID, request.Caller.ProjectID), UserID: cmp.Or(d.Nova.UserID, request.Caller.UserID),
-		Flavor: flavor, DiskConfig: "MANUAL", Host: request.Host, Generation: earlier.Generation + 1, VMState: cloud.Building, TaskState: operation.Adopt.Task,
+		ID:         d.ID,
+		Name:       cmp.Or(d.Nova.Name, d.Name),
+		ProjectID:  cmp.Or(d.Nova.ProjectID, request.Caller.ProjectID),
+		UserID:     cmp.Or(d.Nova.UserID, request.Caller.UserID),
+		Flavor:     flavor,
+		DiskConfig: "MANUAL",
+		Host:       request.Host,
+		Generation: earlier.Generation + 1,
+		VMState:    cloud.Building,
+		TaskState:  operation.Adopt.Task,
 	}
 	const maxOwnerID = 64
 	if err := cmp.Or(err, cloud.CheckName("its name", server.Name),
-		cloud.CheckText("its project", server.ProjectID, maxOwnerID), cloud.CheckText("its user", server.UserID, maxOwnerID)); err != nil {
+		cloud.CheckText("its project", server.ProjectID, maxOwnerID),
+		cloud.CheckText("its user", server.UserID, maxOwnerID)); err != nil {
 		return op, err
 	}
 	server.Copy, server.Hostname = vm.CopyID(server.Generation, 1), cloud.Hostname(server.Name, server.ID)
@@ -124,13 +136,16 @@ func (s *Service) admit(tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, 
 // flavorFor finds a flavor of the domain's size, Nova's by preference, or else makes a private one.
 func flavorFor(tx *gorm.DB, d vm.Domain) (_ cloud.Flavor, made bool, err error) {
 	wanted := d.Flavor()
-	alike, err := db.All[catalogdb.Flavor](tx.Where("vcpus = ? AND ram_mib = ? AND root_gib = ? AND ephemeral_gib = ? AND swap_mib = ?",
-		wanted.VCPUs, wanted.RAMMiB, wanted.RootGiB, wanted.EphemeralGiB, wanted.SwapMiB).Order("ordinal"))
+	alike, err := db.All[catalogdb.Flavor](
+		tx.Where("vcpus = ? AND ram_mib = ? AND root_gib = ? AND ephemeral_gib = ? AND swap_mib = ?",
+			wanted.VCPUs, wanted.RAMMiB, wanted.RootGiB, wanted.EphemeralGiB, wanted.SwapMiB).Order("ordinal"),
+	)
 	taken, takenErr := db.Exists[catalogdb.Flavor](tx.Where("name = ?", wanted.Name))
 	if err := cmp.Or(err, takenErr); err != nil {
 		return wanted, false, err
 	}
-	keepsName := cloud.CheckName("name", wanted.Name) == nil && (!taken || slices.ContainsFunc(alike, func(f catalogdb.Flavor) bool { return f.Name == wanted.Name }))
+	keepsName := cloud.CheckName("name", wanted.Name) == nil &&
+		(!taken || slices.ContainsFunc(alike, func(f catalogdb.Flavor) bool { return f.Name == wanted.Name }))
 	for _, f := range alike { // another flavor's extra specs could keep the server from hosts that suit it
 		if keepsName && f.Name == wanted.Name || !keepsName && len(f.ExtraSpecs) == 0 {
 			return f.Copy(), false, nil

@@ -44,20 +44,24 @@ type adoptionRun = runner.Run[adoptionState]
 func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service) *Service {
 	s := &Service{Gate: gate, agents: agents, cleanup: cleanups}
 	s.workflow = runner.Register(gate.Runner, &runner.Workflow[adoptionState]{
-		Kind:  operation.Adopt.Kind,
-		Steps: []runner.Step[adoptionState]{{Name: operation.StepAdopt, Host: func(a *adoptionState) string { return a.Host }, Do: s.adopt, Undo: s.disown}},
+		Kind: operation.Adopt.Kind,
+		Steps: []runner.Step[adoptionState]{
+			{Name: operation.StepAdopt, Host: func(a *adoptionState) string { return a.Host }, Do: s.adopt, Undo: s.disown},
+		},
 		Done: func(tx *gorm.DB, run *adoptionRun) error {
 			a := &run.State
 			server := serverdb.Server{
 				ID: run.Subject(), VMState: cloud.PowerState(a.Running), Running: a.Running, LaunchedAt: new(db.Now()),
 				Image: cloud.Image{ID: a.ImageID, Base: a.Machine.Base},
 			}
-			return errors.Join(serverdb.SetHardware(tx, server.ID, a.Machine.Hardware), admission.Release(tx, server, "vm_state", "running", "launched_at", "image"))
+			return errors.Join(serverdb.SetHardware(tx, server.ID, a.Machine.Hardware),
+				admission.Release(tx, server, "vm_state", "running", "launched_at", "image"))
 		},
 		// The domain is its old owner's again, so there is no server.
 		Undone: func(tx *gorm.DB, run *adoptionRun) (bool, error) {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
-			return false, errors.Join(ledger.Release(tx, server.ID, run.State.Host), admission.Release(tx, server, "vm_state", "terminated_at"))
+			return false, errors.Join(ledger.Release(tx, server.ID, run.State.Host),
+				admission.Release(tx, server, "vm_state", "terminated_at"))
 		},
 	})
 	return s
@@ -65,7 +69,8 @@ func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service)
 
 func (s *Service) adopt(ctx context.Context, run *adoptionRun) error {
 	a := &run.State
-	machine, err := agents.RunTask(ctx, s.agents, run, a.Host, wire.Adopt, wire.NewCopy{CopyRef: wire.CopyRef{Copy: a.Copy}, Machine: a.Machine}, untilForcedDown(run))
+	machine, err := agents.RunTask(ctx, s.agents, run, a.Host, wire.Adopt,
+		wire.NewCopy{CopyRef: wire.CopyRef{Copy: a.Copy}, Machine: a.Machine}, untilForcedDown(run))
 	if err == nil {
 		a.Machine = machine
 	}
@@ -85,6 +90,12 @@ func (s *Service) disown(ctx context.Context, run *adoptionRun) error {
 			return err
 		}
 	}
-	task := cleanup.Task{Host: host, RetireArgs: wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: ref}, Keep: wire.KeepAlways}, Disown: true}
-	return run.Update(ctx, func(tx *gorm.DB, run *adoptionRun) error { return s.cleanup.Schedule(tx, run.Operation, task) })
+	task := cleanup.Task{
+		Host:       host,
+		RetireArgs: wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: ref}, Keep: wire.KeepAlways},
+		Disown:     true,
+	}
+	return run.Update(ctx, func(tx *gorm.DB, run *adoptionRun) error {
+		return s.cleanup.Schedule(tx, run.Operation, task)
+	})
 }

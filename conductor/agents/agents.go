@@ -58,8 +58,12 @@ type mailbox struct {
 // New returns a client.
 func New(node *rpc.Node, database *db.DB, cfg config.Config) *Client {
 	c := &Client{
-		node: node, db: database, waiting: map[string]*mailbox{}, stallTimeout: cfg.Conductor.StallTimeout.Duration,
-		downTime: cfg.Conductor.ServiceDownTime.Duration, resendAfter: min(cfg.Bus.ResponseTimeout.Duration/6, 2500*time.Millisecond),
+		node:         node,
+		db:           database,
+		waiting:      map[string]*mailbox{},
+		stallTimeout: cfg.Conductor.StallTimeout.Duration,
+		downTime:     cfg.Conductor.ServiceDownTime.Duration,
+		resendAfter:  min(cfg.Bus.ResponseTimeout.Duration/6, 2500*time.Millisecond),
 	}
 	rpc.HandleAction(node, wire.ReportTask, c.deliver)
 	return c
@@ -88,7 +92,9 @@ func (c *Client) Resend(host string) {
 }
 
 // Ask puts a question to a host.
-func Ask[Query, Reply any](ctx context.Context, c *Client, host string, question wire.Method[Query, Reply], query Query) (Reply, error) {
+func Ask[Query, Reply any](
+	ctx context.Context, c *Client, host string, question wire.Method[Query, Reply], query Query,
+) (Reply, error) {
 	return rpc.Call(ctx, c.node, wire.AgentQueue(host), question, query)
 }
 
@@ -104,7 +110,10 @@ func Reported(err error) bool {
 }
 
 // RunTask has a host carry out a task, and waits for its outcome for as long as the policy says.
-func RunTask[Args, Result any](ctx context.Context, c *Client, step Step, host string, kind wire.TaskKind[Args, Result], args Args, policy SilencePolicy) (result Result, err error) {
+func RunTask[Args, Result any](
+	ctx context.Context, c *Client, step Step, host string,
+	kind wire.TaskKind[Args, Result], args Args, policy SilencePolicy,
+) (result Result, err error) {
 	task := wire.Task{
 		ServerID: step.Subject(), Lane: step.Lane(), Fence: step.Fence(), Kind: string(kind),
 		Accepts: hosttrait.Capabilities(), ReplyTo: c.node.Address(), ReplyID: uuid.NewString(),
@@ -136,7 +145,9 @@ func RunTask[Args, Result any](ctx context.Context, c *Client, step Step, host s
 
 // await sends the task, and again whenever its status reports stop. The agent joins a repeat to the task
 // that it has, so a lost message or a restarted agent costs only time.
-func (c *Client) await(ctx context.Context, step Step, host string, task wire.Task, policy SilencePolicy) (*wire.Outcome, error) {
+func (c *Client) await(
+	ctx context.Context, step Step, host string, task wire.Task, policy SilencePolicy,
+) (*wire.Outcome, error) {
 	box := &mailbox{host: host, changed: wakeup.New(), returned: wakeup.New()}
 	c.mu.Lock()
 	c.waiting[task.ReplyID] = box
@@ -185,7 +196,8 @@ func (c *Client) await(ctx context.Context, step Step, host string, task wire.Ta
 				return nil, err
 			}
 			var brokerDown bool
-			waiting := fault.New(fault.Silent, "waiting for the host to answer").WithDetail("waiting for %s to answer; %s", host, policy.advice(c, host))
+			waiting := fault.New(fault.Silent, "waiting for the host to answer").
+				WithDetail("waiting for %s to answer; %s", host, policy.advice(c, host))
 			pause, brokerDown = c.send(ctx, host, task)
 			if brokerDown {
 				silence, waiting = 0, fault.New(fault.Unavailable, "waiting for the message broker")

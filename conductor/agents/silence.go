@@ -149,5 +149,6 @@ func (c *Client) checkStall(host string, stalled time.Duration, policy SilencePo
 	case policy.failsOnStall:
 		return stall.WithDetail("%s has made no progress for %s (conductor.stall_timeout); check its storage", host, limit)
 	}
-	return stall.WithDetail("%s has made no progress for %s; check its storage, then %s", host, limit, policy.advice(c, host))
+	return stall.WithDetail("%s has made no progress for %s; check its storage, then %s",
+		host, limit, policy.advice(c, host))
 }

@@ -37,8 +37,10 @@ type Service struct {
 func New(database *db.DB, r *runner.Runner, agents *agents.Client) *Service {
 	s := &Service{db: database, runner: r, agents: agents}
 	s.workflow = runner.Register(r, &runner.Workflow[Task]{
-		Kind:  operation.Cleanup.Kind,
-		Steps: []runner.Step[Task]{{Name: operation.StepRetire, Host: func(c *Task) string { return c.Host }, Decided: true, Do: s.retire}},
+		Kind: operation.Cleanup.Kind,
+		Steps: []runner.Step[Task]{
+			{Name: operation.StepRetire, Host: func(c *Task) string { return c.Host }, Decided: true, Do: s.retire},
+		},
 	})
 	return s
 }
@@ -79,7 +81,8 @@ func takeGeneration(tx *gorm.DB, run *runner.Run[Task]) error {
 	if err != nil {
 		return err
 	}
-	if busy, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ? AND kind <> ?", server.ID, operationdb.Unfinished, operation.Cleanup.Kind)); err != nil {
+	if busy, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ? AND kind <> ?",
+		server.ID, operationdb.Unfinished, operation.Cleanup.Kind)); err != nil {
 		return err
 	} else if busy {
 		return fault.New(fault.Conflict, "waiting for the server's operation to end")

@@ -36,10 +36,14 @@ func RequireOtherControllers(tx *gorm.DB, host string) error {
 	alive := "alive_until > " + db.Clock(tx)
 	rebooting := tx.Table("turns").Select("host").Joins("JOIN upkeeps ON upkeeps.id = upkeep_id").
 		Where("phase = ? AND finished_at IS NULL", hostop.HostRebooting)
-	elsewhere := tx.Table("controllers").Select("role").Where(alive).Where("host <> ? AND host NOT IN (?)", host, rebooting)
-	last, err := db.One[hostdb.Controller](tx.Where(alive).Where("host = ? AND role NOT IN (?)", host, elsewhere).Order("role"), nil)
+	elsewhere := tx.Table("controllers").Select("role").Where(alive).
+		Where("host <> ? AND host NOT IN (?)", host, rebooting)
+	last, err := db.One[hostdb.Controller](tx.Where(alive).
+		Where("host = ? AND role NOT IN (?)", host, elsewhere).Order("role"), nil)
 	if err != nil || last.Role == "" {
 		return err
 	}
-	return fault.New(fault.Conflict, "%s runs the last live %s, so it is not rebooted. Start another controller, or leave it out of the target.", host, last.Role)
+	return fault.New(fault.Conflict,
+		"%s runs the last live %s, so it is not rebooted. Start another controller, or leave it out of the target.",
+		host, last.Role)
 }

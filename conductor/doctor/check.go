@@ -51,7 +51,9 @@ func check(v *view) *checker {
 	j := &checker{view: v, uses: map[string][]string{}, residents: map[string][]string{}}
 	j.unrecorded()
 	for server := range j.idle() {
-		for _, at := range slices.CompactFunc(j.expectedCopies(server), func(a, b expectedCopy) bool { return a.host == b.host }) {
+		for _, at := range slices.CompactFunc(j.expectedCopies(server), func(a, b expectedCopy) bool {
+			return a.host == b.host
+		}) {
 			j.residents[at.host] = append(j.residents[at.host], server.ID)
 		}
 	}
@@ -137,7 +139,8 @@ func (j *checker) ledger() {
 		}
 	}
 	restate := func(k key, holds cloud.Resources, format string, args ...any) {
-		j.problem("claim", k.host, k.serverID, format, args...).repairBy("correct the ledger").write = func(tx *gorm.DB) error {
+		j.problem("claim", k.host, k.serverID, format, args...).
+			repairBy("correct the ledger").write = func(tx *gorm.DB) error {
 			return ledger.Set(tx, ledger.Claim{ServerID: k.serverID, Host: k.host, Holds: holds})
 		}
 	}

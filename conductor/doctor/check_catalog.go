@@ -31,10 +31,12 @@ func (j *checker) demands(read *gorm.DB, ask demand.AskScheduler) error {
 	aggregates, aggregatesErr := db.All[catalogdb.Aggregate](read.Order("id"))
 	for _, a := range aggregates {
 		if err := demand.Check(demand.AggregateKey, a.Metadata, ask); fault.Is(err, fault.Invalid) {
-			j.note("demand", "", "", "aggregate %s: %v", a.Name, err).advise("unset that key, or change the scheduler's settings")
+			j.note("demand", "", "", "aggregate %s: %v", a.Name, err).
+				advise("unset that key, or change the scheduler's settings")
 		}
 	}
-	imagesErr := db.Each(read.Where("properties <> 'null' AND properties <> '{}' AND visibility <> 'deleted'").Order("ordinal"), func(image *catalogdb.Image) bool {
+	imagesErr := db.Each(read.Where("properties <> 'null' AND properties <> '{}' AND visibility <> 'deleted'").
+		Order("ordinal"), func(image *catalogdb.Image) bool {
 		if keys := demand.Refused(demand.ImageProperty, image.Properties); len(keys) > 0 {
 			j.note("demand", "", "", "image %s (%s) is refused at a create, for %s", image.Name, image.ID, listed(keys)).
 				advise("change or unset those properties; docs/demands.md has what is honoured")
@@ -105,7 +107,8 @@ func (j *checker) ownerless(read *gorm.DB) error {
 			return err
 		}
 		for _, f := range found {
-			j.note("project", "", "", "project %s does not exist, but %s %s", f.ProjectID, kind.what, f.Name).advise(kind.remedy)
+			j.note("project", "", "", "project %s does not exist, but %s %s", f.ProjectID, kind.what, f.Name).
+				advise(kind.remedy)
 		}
 	}
 	return nil

@@ -16,7 +16,9 @@ import (
 )
 
 func (h *hostView) copyOf(serverID, copyID string) (wire.InventoryCopy, bool) {
-	at := slices.IndexFunc(h.Copies, func(c wire.InventoryCopy) bool { return c.ServerID == serverID && c.Copy == copyID })
+	at := slices.IndexFunc(h.Copies, func(c wire.InventoryCopy) bool {
+		return c.ServerID == serverID && c.Copy == copyID
+	})
 	if at < 0 {
 		return wire.InventoryCopy{}, false
 	}
@@ -44,7 +46,10 @@ func (j *checker) copies(host *hostView) {
 		server, known := j.servers[c.ServerID]
 		domain, path := host.domainOf(c.ServerID), filepath.Join(host.Path, c.Dir)
 		switch {
-		case j.busy[c.ServerID], slices.ContainsFunc(j.expectedCopies(server), func(at expectedCopy) bool { return at.host == host.Name && at.copy == c.Copy && !c.Quarantined }):
+		case j.busy[c.ServerID],
+			slices.ContainsFunc(j.expectedCopies(server), func(at expectedCopy) bool {
+				return at.host == host.Name && at.copy == c.Copy && !c.Quarantined
+			}):
 		case !known:
 			j.problem("copy", host.Name, c.ServerID, "has a disk in %s, but the database has no such server", path).
 				advise("it is left alone until every host answers, and exactly one has a copy of it that is whole and not sealed")
@@ -55,11 +60,14 @@ func (j *checker) copies(host *hostView) {
 			j.problem("copy", host.Name, c.ServerID, "runs on copy %s, which is not the server's", c.Copy).
 				advise("find out which copy has the data, and shut the other down with virsh")
 		case c.Quarantined:
-			f := j.note(kindQuarantine, host.Name, c.ServerID, "has a quarantined disk in %s, which may hold writes that the guest lacks", path)
+			f := j.note(kindQuarantine, host.Name, c.ServerID,
+				"has a quarantined disk in %s, which may hold writes that the guest lacks", path)
 			f.copy, f.Remedy = c, "save what is wanted of it, then run `ferry doctor --discard "+c.ServerID+"`"
 		default:
 			j.problem("copy", host.Name, c.ServerID, "has copy %s in %s, which the database does not know of", c.Copy, path).
-				repairBy("quarantine it").cleanup = &cleanup.Task{Host: host.Name, RetireArgs: wire.RetireArgs{DiscardArgs: j.discardArgs(host.Name, c), Keep: wire.KeepAlways}}
+				repairBy("quarantine it").cleanup = &cleanup.Task{
+				Host: host.Name, RetireArgs: wire.RetireArgs{DiscardArgs: j.discardArgs(host.Name, c), Keep: wire.KeepAlways},
+			}
 		}
 	}
 }
@@ -67,7 +75,8 @@ func (j *checker) copies(host *hostView) {
 // discardArgs spares a directory that another host's journal knows too.
 func (v *view) discardArgs(host string, c wire.InventoryCopy) wire.DiscardArgs {
 	shared := slices.ContainsFunc(v.hosts, func(other hostView) bool {
-		return other.Name != host && slices.ContainsFunc(other.Copies, func(o wire.InventoryCopy) bool { return o.Dir == c.Dir })
+		return other.Name != host &&
+			slices.ContainsFunc(other.Copies, func(o wire.InventoryCopy) bool { return o.Dir == c.Dir })
 	})
 	return wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: c.Copy}, Shared: shared}
 }
@@ -99,9 +108,11 @@ func (j *checker) expected(host *hostView, server serverdb.Server, at expectedCo
 		f.advise("find out whether another copy is the guest")
 		j.checkMisplaced(server, f)
 	case domain.Copy != at.copy && !domain.Running:
-		problem("domain", "has no domain on copy %s", at.copy).repairBy("define it again").hostRepair = &repairState{Host: host.Name, Copy: at.copy, Define: true}
+		problem("domain", "has no domain on copy %s", at.copy).
+			repairBy("define it again").hostRepair = &repairState{Host: host.Name, Copy: at.copy, Define: true}
 	case domain.Running != server.Running:
-		problem(kindPower, "is shown as %s, but its guest is %s", server.Status(), map[bool]string{true: "running", false: "off"}[domain.Running]).
+		problem(kindPower, "is shown as %s, but its guest is %s",
+			server.Status(), map[bool]string{true: "running", false: "off"}[domain.Running]).
 			repairBy("record the guest's real state")
 	case c.Layered && !undecided:
 		f := j.note("layers", host.Name, server.ID, "has a disk of several layers, which is whole but slower")
@@ -116,9 +127,11 @@ func (j *checker) expected(host *hostView, server serverdb.Server, at expectedCo
 func (j *checker) domains(host *hostView) {
 	for _, domain := range host.Domains {
 		if domain.Copy == "" {
-			j.note("foreign", host.Name, "", "the domain %s is not Ferry's; it is left alone, and counts against the host", domain.ID)
+			j.note("foreign", host.Name, "", "the domain %s is not Ferry's; it is left alone, and counts against the host",
+				domain.ID)
 		} else if _, known := host.copyOf(domain.ID, domain.Copy); !known && !j.busy[domain.ID] {
-			j.problem("domain", host.Name, domain.ID, "has a domain on copy %s, which the journal does not know", domain.Copy).
+			j.problem("domain", host.Name, domain.ID, "has a domain on copy %s, which the journal does not know",
+				domain.Copy).
 				advise("it is left alone; remove it with virsh if it is not wanted")
 		}
 	}
@@ -140,7 +153,9 @@ func (j *checker) files(host *hostView) {
 			j.problem("file", host.Name, serverID, "has disks in %s, which no journal knows", path).advise(advice)
 		case !known:
 			j.note("foreign", host.Name, "", "%s is not Ferry's, and is left alone", path)
-		case slices.ContainsFunc(host.Copies, func(c wire.InventoryCopy) bool { return c.Dir == entry.Name && c.Damage == "" }):
+		case slices.ContainsFunc(host.Copies, func(c wire.InventoryCopy) bool {
+			return c.Dir == entry.Name && c.Damage == ""
+		}):
 			j.leftovers(host, serverID, entry, uses)
 		}
 	}
@@ -154,7 +169,8 @@ func (j *checker) leftovers(host *hostView, serverID string, entry wire.Inventor
 	if len(unused) == 0 {
 		return
 	}
-	f := j.problem("file", host.Name, serverID, "has files in %s that no copy uses: %s", filepath.Join(host.Path, entry.Name), strings.Join(unused, ", "))
+	f := j.problem("file", host.Name, serverID, "has files in %s that no copy uses: %s",
+		filepath.Join(host.Path, entry.Name), strings.Join(unused, ", "))
 	expected := j.expectedCopies(j.servers[serverID])
 	if len(expected) == 1 && expected[0].host == host.Name {
 		if own, _ := host.copyOf(serverID, expected[0].copy); own.Dir == entry.Name {
@@ -167,7 +183,8 @@ func (j *checker) leftovers(host *hostView, serverID string, entry wire.Inventor
 func (j *checker) setup(host *hostView) {
 	if version := host.Facts.AgentVersion; version != build.Version() {
 		j.note("version", host.Name, "", "runs an agent of another release (%s) than the conductor (%s)",
-			cmp.Or(version, "schema 7 or earlier"), build.Version()).advise("upgrade the host, so that it can be given every kind of task")
+			cmp.Or(version, "schema 7 or earlier"), build.Version()).
+			advise("upgrade the host, so that it can be given every kind of task")
 	}
 	for _, found := range host.Findings {
 		f := j.note("setup", host.Name, "", "%s", found.Detail)

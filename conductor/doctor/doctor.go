@@ -35,11 +35,18 @@ type Service struct {
 }
 
 // New registers the workflow of repairs with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service, placer *placement.Placer, cfg config.Config,
+func New(gate *admission.Gate, agents *agents.Client,
+	cleanups *cleanup.Service, placer *placement.Placer, cfg config.Config,
 	reconcile func(context.Context, wire.HostReport) error,
 ) *Service {
 	s := &Service{
-		Gate: gate, agents: agents, cleanup: cleanups, placer: placer, networks: networks.New(cfg.Network), ownProjects: cfg.Keystone.AuthURL == "", reconcile: reconcile,
+		Gate:        gate,
+		agents:      agents,
+		cleanup:     cleanups,
+		placer:      placer,
+		networks:    networks.New(cfg.Network),
+		ownProjects: cfg.Keystone.AuthURL == "",
+		reconcile:   reconcile,
 	}
 	s.repairs = runner.Register(gate.Runner, s.repairWorkflow())
 	return s

@@ -30,7 +30,8 @@ func (j *checker) unrecorded() {
 			}
 			if guests, _ := j.locate(c.ServerID); len(guests) == 1 {
 				j.busy[c.ServerID] = true
-				j.problem("copy", guests[0].host.Name, c.ServerID, "has a guest on copy %s, but the database has no record of its build", guests[0].Copy).
+				j.problem("copy", guests[0].host.Name, c.ServerID,
+					"has a guest on copy %s, but the database has no record of its build", guests[0].Copy).
 					repairBy("record it from its host's journal").unrecorded = &guests[0]
 			}
 		}
@@ -38,8 +39,12 @@ func (j *checker) unrecorded() {
 }
 
 // recovery asks a host what it knows of a guest, and returns the write that makes a server of it again.
-func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server serverdb.Server, guest located) (func(*gorm.DB) error, error) {
-	query := wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy}}
+func (s *Service) recovery(
+	ctx context.Context, caller cloud.Caller, server serverdb.Server, guest located,
+) (func(*gorm.DB) error, error) {
+	query := wire.CopyQuery{
+		GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy},
+	}
 	machine, err := agents.Ask(ctx, s.agents, guest.host.Name, wire.DescribeCopy, query)
 	if err != nil {
 		return nil, fmt.Errorf("ask %s about server %s: %w", guest.host.Name, guest.ServerID, err)
@@ -71,10 +76,21 @@ func (s *Service) recovery(ctx context.Context, caller cloud.Caller, server serv
 func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine vm.Machine) (serverdb.Server, error) {
 	seed := cmp.Or(machine.Seed, &vm.Seed{ProjectID: caller.ProjectID, Hostname: cloud.Hostname(machine.Name, id)})
 	server := serverdb.Server{
-		ID: id, Name: machine.Name, ProjectID: seed.ProjectID, UserID: caller.UserID, DiskConfig: "MANUAL", Generation: aboveAnyGeneration(),
-		Hostname: seed.Hostname, LaunchIndex: seed.LaunchIndex, KeyName: seed.KeyName, PublicKey: seed.PublicKey, Metadata: seed.Metadata, UserData: seed.UserData,
+		ID:          id,
+		Name:        machine.Name,
+		ProjectID:   seed.ProjectID,
+		UserID:      caller.UserID,
+		DiskConfig:  "MANUAL",
+		Generation:  aboveAnyGeneration(),
+		Hostname:    seed.Hostname,
+		LaunchIndex: seed.LaunchIndex,
+		KeyName:     seed.KeyName,
+		PublicKey:   seed.PublicKey,
+		Metadata:    seed.Metadata,
+		UserData:    seed.UserData,
 	}
-	image, err := db.One[catalogdb.Image](tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal"), nil)
+	image, err := db.One[catalogdb.Image](tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal"),
+		nil)
 	if err != nil {
 		return server, err
 	}

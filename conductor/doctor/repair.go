@@ -34,14 +34,17 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 	type run = runner.Run[repairState]
 	host := func(m *repairState) string { return m.Host }
 	define := func(ctx context.Context, run *run) error {
-		arrived, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Restore, wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, agents.UntilSilent())
+		arrived, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Restore,
+			wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, agents.UntilSilent())
 		if err == nil && arrived.Problem != "" {
-			err = fault.Hide(fault.Internal, "the host could not define the domain", errors.New(wire.Shorten(arrived.Problem)))
+			err = fault.Hide(fault.Internal, "the host could not define the domain",
+				errors.New(wire.Shorten(arrived.Problem)))
 		}
 		return err
 	}
 	merge := func(ctx context.Context, run *run) error {
-		_, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Merge, wire.CopyRef{Copy: run.State.Copy}, agents.UntilSilent())
+		_, err := agents.RunTask(ctx, s.agents, run, run.State.Host,
+			wire.Merge, wire.CopyRef{Copy: run.State.Copy}, agents.UntilSilent())
 		return err
 	}
 	leave := func(tx *gorm.DB, run *run) error {
@@ -54,7 +57,12 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 		Kind: operation.Repair.Kind,
 		Steps: []runner.Step[repairState]{
 			{Name: operation.StepDefine, Host: host, Do: define, Skip: func(m *repairState) bool { return !m.Define }},
-			{Name: operation.StepMerge, Host: host, Do: merge, Skip: func(m *repairState) bool { return m.Copy == "" || m.Define }},
+			{
+				Name: operation.StepMerge,
+				Host: host,
+				Do:   merge,
+				Skip: func(m *repairState) bool { return m.Copy == "" || m.Define },
+			},
 		},
 		Done:   leave,
 		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, leave(tx, run) },
@@ -67,7 +75,8 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 		if f.hostRepair == nil {
 			continue
 		}
-		last, err := db.One[operationdb.Operation](read.Select("action", "failure").Where("subject = ?", f.ServerID).Order("id DESC"), nil)
+		last, err := db.One[operationdb.Operation](read.Select("action", "failure").
+			Where("subject = ?", f.ServerID).Order("id DESC"), nil)
 		if err != nil {
 			return err
 		}
@@ -80,19 +89,25 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 
 // offerDiscard turns the server's quarantined copies into chores.
 func offerDiscard(v *view, findings []*finding, serverID string) error {
-	at := slices.IndexFunc(v.hosts, func(h hostView) bool { return h.unreachable != nil && h.Name == v.servers[serverID].Host })
+	at := slices.IndexFunc(v.hosts, func(h hostView) bool {
+		return h.unreachable != nil && h.Name == v.servers[serverID].Host
+	})
 	if at >= 0 {
-		return fault.New(fault.Conflict, "The server's own host, %s, does not answer, so the quarantined disk may be the only one.", v.hosts[at].Name)
+		return fault.New(fault.Conflict,
+			"The server's own host, %s, does not answer, so the quarantined disk may be the only one.", v.hosts[at].Name)
 	}
 	var found bool
 	for _, f := range findings {
 		if f.Kind == kindQuarantine && f.ServerID == serverID {
 			found = true
-			f.repairBy("delete it").cleanup = &cleanup.Task{Host: f.Host, RetireArgs: wire.RetireArgs{DiscardArgs: v.discardArgs(f.Host, f.copy), Keep: wire.KeepNever}}
+			f.repairBy("delete it").cleanup = &cleanup.Task{
+				Host: f.Host, RetireArgs: wire.RetireArgs{DiscardArgs: v.discardArgs(f.Host, f.copy), Keep: wire.KeepNever},
+			}
 		}
 	}
 	if !found {
-		return fault.New(fault.Invalid, "No host that answers has a quarantined disk of an idle server with the id %q.", serverID)
+		return fault.New(fault.Invalid, "No host that answers has a quarantined disk of an idle server with the id %q.",
+			serverID)
 	}
 	return nil
 }
@@ -150,7 +165,11 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 			return err
 		}
 		origin := operationdb.Operation{
-			Action: cloud.ActionRepair, Subject: findings[0].ServerID, RequestID: requestid.From(ctx), UserID: caller.UserID, ProjectID: caller.ProjectID,
+			Action:    cloud.ActionRepair,
+			Subject:   findings[0].ServerID,
+			RequestID: requestid.From(ctx),
+			UserID:    caller.UserID,
+			ProjectID: caller.ProjectID,
 		}
 		var work repairState
 		for _, f := range findings {

@@ -32,18 +32,26 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 			err = cmp.Or(err, runner.Supersede(tx, id, cause))
 		}
 		ended = len(unfinished)
-		moves, servers := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }, func() *gorm.DB { return tx.Model(&serverdb.Server{}) }
+		moves, servers := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }, func() *gorm.DB {
+			return tx.Model(&serverdb.Server{})
+		}
 		const undecided = "EXISTS (SELECT 1 FROM moves WHERE server_id = servers.id AND status = ?)"
 		return cmp.Or(err,
 			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
-			moves().Where("status = ? AND old_copy = (SELECT copy FROM servers WHERE servers.id = server_id)", cloud.Reverting).Update("status", cloud.Reverted).Error,
-			moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).Update("status", cloud.MoveFinished).Error,
+			moves().
+				Where("status = ? AND old_copy = (SELECT copy FROM servers WHERE servers.id = server_id)", cloud.Reverting).
+				Update("status", cloud.Reverted).Error,
+			moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).
+				Update("status", cloud.MoveFinished).Error,
 			servers().Where("vm_state = ? AND NOT "+undecided, cloud.Resized, cloud.MoveFinished).
-				Update("vm_state", gorm.Expr("CASE WHEN running THEN ? ELSE ? END", cloud.PowerState(true), cloud.PowerState(false))).Error,
-			servers().Where("vm_state = ?", cloud.Building).Updates(&serverdb.Server{VMState: cloud.Errored, Fault: cause}).Error,
+				Update("vm_state",
+					gorm.Expr("CASE WHEN running THEN ? ELSE ? END", cloud.PowerState(true), cloud.PowerState(false))).Error,
+			servers().Where("vm_state = ?", cloud.Building).
+				Updates(&serverdb.Server{VMState: cloud.Errored, Fault: cause}).Error,
 			tx.Model(&hostdb.Operation{}).Where("state IN ?", hostop.HoldingHosts).
 				Updates(&hostdb.Operation{State: hostop.Cancelled, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
-			tx.Exec("UPDATE servers SET generation = ?, operation_id = 0, task_state = ? WHERE vm_state <> ?", aboveAnyGeneration(), cloud.NoTask, cloud.Deleted).Error,
+			tx.Exec("UPDATE servers SET generation = ?, operation_id = 0, task_state = ? WHERE vm_state <> ?",
+				aboveAnyGeneration(), cloud.NoTask, cloud.Deleted).Error,
 		)
 	})
 	return ended, err
@@ -82,14 +90,17 @@ func (j *checker) checkMisplaced(server serverdb.Server, f *finding) {
 	if len(guests) == 1 {
 		j.offerRelocation(server, guests[0], f)
 	} else if len(guests) == 0 && len(others) == 1 && others[0].Copy == server.Copy && !others[0].Quarantined {
-		f.repairBy("lift the seal, since no other host has a copy that could have run").hostRepair = &repairState{Host: server.Host, Copy: server.Copy, Define: true}
+		f.repairBy("lift the seal, since no other host has a copy that could have run").hostRepair = &repairState{
+			Host: server.Host, Copy: server.Copy, Define: true,
+		}
 	}
 }
 
 // offerRelocation offers to record where the guest really is. The next examination corrects the ledger.
 func (j *checker) offerRelocation(server serverdb.Server, guest located, f *finding) {
 	move, undecided := j.undecided[server.ID]
-	f.repairBy(fmt.Sprintf("record that its guest is copy %s on %s", guest.Copy, guest.host.Name)).write = func(tx *gorm.DB) error {
+	f.repairBy(fmt.Sprintf("record that its guest is copy %s on %s",
+		guest.Copy, guest.host.Name)).write = func(tx *gorm.DB) error {
 		machine, err := serverdb.MachineOf(tx, &server, server.Flavor)
 		if err != nil {
 			return err
@@ -106,7 +117,14 @@ func (j *checker) offerRelocation(server serverdb.Server, guest located, f *find
 			err = db.Update(tx, &move, "status")
 		}
 		running := guest.host.domainOf(server.ID).Running
-		found := serverdb.Server{ID: server.ID, Host: guest.host.Name, Copy: guest.Copy, Flavor: flavor, Running: running, VMState: cloud.PowerState(running)}
+		found := serverdb.Server{
+			ID:      server.ID,
+			Host:    guest.host.Name,
+			Copy:    guest.Copy,
+			Flavor:  flavor,
+			Running: running,
+			VMState: cloud.PowerState(running),
+		}
 		return cmp.Or(err, db.Update(tx, &found, "host", "copy", "flavor", "running", "vm_state", "frozen"))
 	}
 }
@@ -122,7 +140,9 @@ func flavorOf(tx *gorm.DB, guest located, machine vm.Machine, likely ...cloud.Fl
 			return flavor, err
 		}
 	}
-	return cloud.Flavor{}, cmp.Or(err, error(fault.New(fault.Conflict, "Server %s now has %s. Create a flavor of that size, and repair again.", guest.ServerID, guest.Size)))
+	return cloud.Flavor{}, cmp.Or(err,
+		error(fault.New(fault.Conflict, "Server %s now has %s. Create a flavor of that size, and repair again.",
+			guest.ServerID, guest.Size)))
 }
 
 // hasOwnCopy reports whether a server's own copy is known to be there and to be the guest, or it needs none.

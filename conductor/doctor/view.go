@@ -57,7 +57,8 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	read := s.DB.Read(ctx)
 	openSteps := func() ([]openStep, error) {
 		return db.All[openStep](read.Table("operations").Select("kind, subject, name, host, waiting").
-			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").Where("state IN ?", operationdb.Unfinished).Order("operations.id"))
+			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").
+			Where("state IN ?", operationdb.Unfinished).Order("operations.id"))
 	}
 	began := db.Now()
 	openBefore, openErr := openSteps()
@@ -73,7 +74,8 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 		servers: map[string]serverdb.Server{}, undecided: map[string]serverdb.Move{}, busy: map[string]bool{},
 	}
 	v.open, openErr = openSteps()
-	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?", cloud.Deleted, v.mentionedBeyond(before)))
+	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?",
+		cloud.Deleted, v.mentionedBeyond(before)))
 	if err := cmp.Or(openErr, serversErr); err != nil {
 		return nil, err
 	}
@@ -90,7 +92,8 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	}
 	for _, server := range before { // a clock that is behind would hide a change from the test above
 		now := v.servers[server.ID]
-		v.busy[server.ID] = v.busy[server.ID] || now.Generation != server.Generation || !now.UpdatedAt.Equal(server.UpdatedAt)
+		v.busy[server.ID] = v.busy[server.ID] || now.Generation != server.Generation ||
+			!now.UpdatedAt.Equal(server.UpdatedAt)
 	}
 	return v, nil
 }

@@ -38,11 +38,13 @@ func (s *Service) findDonor(ctx context.Context, destination string, image cloud
 		return "", err
 	}
 	for _, host := range all {
-		if host.Up() && host.Facts.Has(hosttrait.Agent.Of(string(wire.DonateBase))) && slices.Contains(host.Facts.Bases, image.Base.SHA256) && has(host.Name) {
+		if host.Up() && host.Facts.Has(hosttrait.Agent.Of(string(wire.DonateBase))) &&
+			slices.Contains(host.Facts.Bases, image.Base.SHA256) && has(host.Name) {
 			return host.Name, nil
 		}
 	}
-	reason := "cannot get the server's base, which no image and no live host has (upload the file with SHA-256 " + image.Base.SHA256 + " as an image)"
+	reason := "cannot get the server's base, which no image and no live host has (upload the file with SHA-256 " +
+		image.Base.SHA256 + " as an image)"
 	return "", &ledger.Denial{Summary: reason, Reason: reason}
 }
 
@@ -61,7 +63,8 @@ func (s *Service) baseSteps() []runner.Step[evacuationState] {
 			},
 			Do: func(ctx context.Context, run *evacuationRun) error {
 				v := &run.State
-				prepared, err := agents.RunTask(ctx, s.agents, run, v.New.Host, wire.ExpectBase, wire.NewCopy{CopyRef: holder(run), Machine: vm.Machine{Base: v.Image.Base}}, agents.UntilSilent())
+				prepared, err := agents.RunTask(ctx, s.agents, run, v.New.Host, wire.ExpectBase,
+					wire.NewCopy{CopyRef: holder(run), Machine: vm.Machine{Base: v.Image.Base}}, agents.UntilSilent())
 				if err == nil {
 					v.Peer = *prepared.Peer
 				}
@@ -72,7 +75,8 @@ func (s *Service) baseSteps() []runner.Step[evacuationState] {
 			Name: operation.StepSendBase, Host: func(v *evacuationState) string { return v.Donor }, Skip: needless,
 			Do: func(ctx context.Context, run *evacuationRun) error {
 				v := &run.State
-				_, err := agents.RunTask(ctx, s.agents, run, v.Donor, wire.DonateBase, wire.DonateBaseArgs{Base: v.Image.Base, Peer: v.Peer}, agents.UntilSilent())
+				_, err := agents.RunTask(ctx, s.agents, run, v.Donor, wire.DonateBase,
+					wire.DonateBaseArgs{Base: v.Image.Base, Peer: v.Peer}, agents.UntilSilent())
 				return err
 			},
 		},

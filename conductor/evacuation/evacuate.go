@@ -44,7 +44,9 @@ type Service struct {
 }
 
 // New registers the workflow with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config) *Service {
+func New(
+	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config,
+) *Service {
 	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
 	s.workflow = runner.Register(gate.Runner, s.evacuationWorkflow())
 	return s
@@ -117,11 +119,13 @@ func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
 	switch {
 	case err != nil:
 	case !host.ForcedDown:
-		err = fault.New(fault.Invalid, "Host %s has not been forced down, and a server whose host is up needs no evacuation. "+
-			"If it is dead, make sure that it is powered off, then run `ferry host force-down %[1]s`.", host.Name)
+		err = fault.New(fault.Invalid,
+			"Host %s has not been forced down, and a server whose host is up needs no evacuation. "+
+				"If it is dead, make sure that it is powered off, then run `ferry host force-down %[1]s`.", host.Name)
 	case host.Alive:
-		err = fault.New(fault.Invalid, "Host %s is forced down, but its agent has reported within conductor.service_down_time. "+
-			"Make sure that it is powered off, and ask again after that time.", host.Name)
+		err = fault.New(fault.Invalid,
+			"Host %s is forced down, but its agent has reported within conductor.service_down_time. "+
+				"Make sure that it is powered off, and ask again after that time.", host.Name)
 	}
 	return host, err
 }
@@ -130,9 +134,14 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 	server, plan := &e.Server, &evacuationPlan{generation: e.Server.Generation}
 	switch {
 	case server.VMState == cloud.Building:
-		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s while its status is BUILD. A build goes to another host once its own is forced down.", server.ID)
+		return nil, fault.New(
+			fault.Conflict,
+			"Cannot 'evacuate' instance %s while its status is BUILD. A build goes to another host once its own is forced down.",
+			server.ID,
+		)
 	case server.Host == "" || server.TaskState == cloud.Deleting:
-		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.", server.ID)
+		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.",
+			server.ID)
 	}
 	plan.position, err = endpoint.PositionOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server)
 	if err != nil {
@@ -143,12 +152,16 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 		return nil, err
 	}
 	at := plan.position.Guest
-	plan.Pair, plan.Image = endpoint.Pair{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running}, server.Image
+	plan.Pair, plan.Image = endpoint.Pair{
+		Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running,
+	}, server.Image
 	plan.Machine, err = serverdb.MachineOf(e.Tx, server, at.Flavor)
 	if err != nil {
 		return nil, err
 	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
-		return nil, fault.New(fault.Invalid, "Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.", server.ID)
+		return nil, fault.New(fault.Invalid,
+			"Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.",
+			server.ID)
 	}
 	plan.Machine = plan.Machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
 	place, err := placement.ForMove(e.Tx, server, at.Flavor)
@@ -163,17 +176,23 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 	return plan, fault.AsInvalid(err)
 }
 
-func askBriefly[Query, Reply any](ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query) (Reply, error) {
+func askBriefly[Query, Reply any](
+	ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query,
+) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	return agents.Ask(ctx, s.agents, host, question, query)
 }
 
-func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.EvacuationRequest, pos endpoint.Position) error {
+func (s *Service) requireDisksAt(
+	ctx context.Context, host string, request wire.EvacuationRequest, pos endpoint.Position,
+) error {
 	if request.LoseDisks {
 		return nil
 	}
-	sees, err := askBriefly(ctx, s, host, wire.FindDisks, wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: pos.Guest.Ref()})
+	sees, err := askBriefly(ctx, s, host, wire.FindDisks, wire.CopyQuery{
+		GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: pos.Guest.Ref(),
+	})
 	if sees || ctx.Err() != nil {
 		return err
 	} else if err != nil {
@@ -189,10 +208,13 @@ func (s *Service) requireDisksAt(ctx context.Context, host string, request wire.
 }
 
 func (s *Service) beginEvacuation(e *admission.Request, v evacuationState, offer placement.Offer) error {
-	if err := errors.Join(ledger.Set(e.Tx, ledger.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}), offer.Claim(e.Tx, e.Server.ID)); err != nil {
+	err := errors.Join(ledger.Set(e.Tx, ledger.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}),
+		offer.Claim(e.Tx, e.Server.ID))
+	if err != nil {
 		return err
 	}
-	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1, 1), v.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
+	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1,
+		1), v.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
 	return endpoint.Start(e, s.workflow, operation.Evacuate, &v, cloud.Evacuation)
 }
 
@@ -205,25 +227,47 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 		if err := endpoint.SealOrWriteOff(ctx, s.agents, run, run.State.New); err != nil {
 			return err
 		}
-		task := cleanup.Task{Host: run.State.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: run.State.New.DiscardArgs(), Keep: wire.KeepIfItRan}}
-		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error { return s.cleanup.Schedule(tx, run.Operation, task) })
+		task := cleanup.Task{
+			Host:       run.State.New.Host,
+			RetireArgs: wire.RetireArgs{DiscardArgs: run.State.New.DiscardArgs(), Keep: wire.KeepIfItRan},
+		}
+		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error {
+			return s.cleanup.Schedule(tx, run.Operation, task)
+		})
 	}
 	return &runner.Workflow[evacuationState]{
 		Kind: operation.Evacuate.Kind,
 		Steps: append(s.baseSteps(), []runner.Step[evacuationState]{
-			{Name: operation.StepRebuild, Host: destination, Do: s.rebuild, Undo: clear, UndoOnlyIf: endpoint.NeverRanOrWrittenOff, End: s.leaveDeadHost},
+			{
+				Name:       operation.StepRebuild,
+				Host:       destination,
+				Do:         s.rebuild,
+				Undo:       clear,
+				UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
+				End:        s.leaveDeadHost,
+			},
 			repin.Step(destination, func(v *evacuationState) repin.Record { return v.Repin }),
-			{Name: operation.StepMerge, Host: destination, Decided: true, Do: merge, Skip: func(v *evacuationState) bool { return !v.Shared }},
+			{
+				Name:    operation.StepMerge,
+				Host:    destination,
+				Decided: true,
+				Do:      merge,
+				Skip:    func(v *evacuationState) bool { return !v.Shared },
+			},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
-			server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running), LaunchedAt: new(db.Now())}
+			server := serverdb.Server{
+				ID: run.Subject(), VMState: cloud.PowerState(run.State.Running), LaunchedAt: new(db.Now()),
+			}
 			run.State.Machine = vm.Machine{}
-			return errors.Join(admission.Release(tx, server, "vm_state", "launched_at", "frozen", "fault"), run.State.SetStatus(tx, cloud.MoveDone))
+			return errors.Join(admission.Release(tx, server, "vm_state", "launched_at", "frozen", "fault"),
+				run.State.SetStatus(tx, cloud.MoveDone))
 		},
 		Undone: func(tx *gorm.DB, run *evacuationRun) (bool, error) {
 			v := &run.State
 			v.Machine = vm.Machine{}
-			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), v.Old, v.New), admission.Release(tx, serverdb.Server{ID: run.Subject()}), v.SetStatus(tx, cloud.MoveFailed))
+			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), v.Old, v.New),
+				admission.Release(tx, serverdb.Server{ID: run.Subject()}), v.SetStatus(tx, cloud.MoveFailed))
 		},
 	}
 }
@@ -238,7 +282,8 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	var result wire.ActivateResult
 	fresh := (wire.NewCopy{CopyRef: v.New.Ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning})
 	if v.Shared {
-		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
+		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then,
+			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
 	} else {
 		result.Hardware, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Spawn, fresh)
 	}
@@ -249,11 +294,14 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 // leaveDeadHost has the old disks quarantined, should their host ever return.
 func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	v := &run.State
-	retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: v.Old.Ref(), Shared: v.Shared}, Keep: wire.KeepAlways}
+	retire := wire.RetireArgs{
+		DiscardArgs: wire.DiscardArgs{CopyRef: v.Old.Ref(), Shared: v.Shared}, Keep: wire.KeepAlways,
+	}
 	if v.Shared {
 		retire.Keep = wire.KeepNever
 	}
-	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), v.New, v.Running), endpoint.KeepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
+	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), v.New, v.Running),
+		endpoint.KeepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
 		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: v.Old.Host, RetireArgs: retire}))
 }
 
@@ -267,7 +315,8 @@ func (s *Service) closeOpenWork(e *admission.Request, pos endpoint.Position) err
 	}
 	server := pos.Guest.AsServer(e.Server.ID, pos.Running)
 	server.VMState = cloud.PowerState(pos.Running)
-	err := cmp.Or(db.Update(e.Tx, &server, append(endpoint.Columns(), "vm_state")...), db.Update(e.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.Closed}, "status"))
+	err := cmp.Or(db.Update(e.Tx, &server, append(endpoint.Columns(), "vm_state")...),
+		db.Update(e.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.Closed}, "status"))
 	if err != nil || pos.Other.Copy == "" {
 		return err
 	}

@@ -72,7 +72,8 @@ func (c *Client) Run(ctx context.Context, op operationdb.Operation, job Job) (ex
 		Timeout: job.Timeout, Deadline: job.Deadline,
 		// A step that has been overtaken must not make its job after the undo has looked for it.
 		Guard: func(tx *gorm.DB) error {
-			_, err := db.One[operationdb.Operation](tx.Select("id").Where("id = ? AND epoch = ?", op.ID, op.Epoch), fault.New(fault.Unavailable, "the operation has been taken over"))
+			_, err := db.One[operationdb.Operation](tx.Select("id").Where("id = ? AND epoch = ?", op.ID, op.Epoch),
+				fault.New(fault.Unavailable, "the operation has been taken over"))
 			return err
 		},
 	}
@@ -141,7 +142,9 @@ func (c *Client) callerOf(ctx context.Context, op operationdb.Operation) cloud.C
 	// A name that cannot be read leaves the id, and must not hold up the job.
 	upkeep, _ := db.One[hostdb.Operation](c.db.Read(ctx).Where("uuid = ?", op.Subject), nil)
 	user, _ := db.One[accountdb.User](c.db.Read(ctx).Select("name").Where("id = ?", op.UserID), nil)
-	return cloud.Caller{UserID: op.UserID, ProjectID: op.ProjectID, UserName: cmp.Or(upkeep.Caller.UserName, user.Name, op.UserID, "ferry")}
+	return cloud.Caller{
+		UserID: op.UserID, ProjectID: op.ProjectID, UserName: cmp.Or(upkeep.Caller.UserName, user.Name, op.UserID, "ferry"),
+	}
 }
 
 func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) error) (row fleetdb.Target, err error) {
@@ -172,7 +175,8 @@ func (j Job) failure(cause error) error {
 		return cause
 	}
 	call := strings.Join(append([]string{j.Function}, j.Args[:min(1, len(j.Args))]...), " ")
-	return fault.New(fault.Conflict, "a command on the host did not succeed").WithDetail("%s did not succeed on %s: %v", call, j.Host, cause)
+	return fault.New(fault.Conflict, "a command on the host did not succeed").
+		WithDetail("%s did not succeed on %s: %v", call, j.Host, cause)
 }
 
 func describe(o execution.Outcome) string {

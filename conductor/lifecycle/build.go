@@ -48,7 +48,8 @@ func (s *Service) buildWorkflow() *runner.Workflow[buildState] {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
 			hardware := run.State.Pinned
 			run.State = buildState{Host: run.State.Host, Copy: run.State.Copy} // the user data need not stay in the history
-			return errors.Join(serverdb.SetHardware(tx, server.ID, hardware), admission.Release(tx, server, "vm_state", "running", "launched_at"))
+			return errors.Join(serverdb.SetHardware(tx, server.ID, hardware),
+				admission.Release(tx, server, "vm_state", "running", "launched_at"))
 		},
 		Undone: s.retryOrFail,
 	}
@@ -95,7 +96,9 @@ func (s *Service) undoSpawn(ctx context.Context, run *buildRun) error {
 			return err
 		}
 	}
-	retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, Keep: wire.KeepNever}
+	retire := wire.RetireArgs{
+		DiscardArgs: wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, Keep: wire.KeepNever,
+	}
 	return run.Update(ctx, func(tx *gorm.DB, run *buildRun) error {
 		return s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: run.State.Host, RetireArgs: retire})
 	})
@@ -109,9 +112,11 @@ func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error
 		}
 		b.Host = ""
 		if s.placer.Retry(&b.Placement, failure) {
-			return true, db.Update(tx, &serverdb.Server{ID: run.Subject(), TaskState: cloud.Scheduling}, "host", "copy", "task_state")
+			return true, db.Update(tx, &serverdb.Server{ID: run.Subject(), TaskState: cloud.Scheduling},
+				"host", "copy", "task_state")
 		}
 	}
 	*b = buildState{} // the user data and the password need not stay in the history
-	return false, admission.Release(tx, serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause}, "vm_state", "fault", "host", "copy")
+	return false, admission.Release(tx, serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause},
+		"vm_state", "fault", "host", "copy")
 }

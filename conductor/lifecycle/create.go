@@ -48,7 +48,11 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 		if err != nil {
 			return err
 		}
-		state := buildState{Placement: place, Image: server.Image, Machine: machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass })}
+		state := buildState{
+			Placement: place,
+			Image:     server.Image,
+			Machine:   machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass }),
+		}
 		state.Placement.ServerID, state.Placement.PropertySet, state.Placement.ImageProperties = server.ID, server.Image.PropertySet, nil
 		state.Placement.Require(machine)
 		if err := placement.StoreHints(e.Tx, r.Caller, state.Placement); err != nil {
@@ -59,7 +63,9 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 }
 
 // storeHardware stores the hardware that a new server's flavor, image and ports ask for.
-func (s *Service) storeHardware(tx *gorm.DB, server *serverdb.Server, properties map[string]string) (vm.Machine, error) {
+func (s *Service) storeHardware(
+	tx *gorm.DB, server *serverdb.Server, properties map[string]string,
+) (vm.Machine, error) {
 	nics, nicsErr := s.networks.NICs(server.Ports)
 	hardware, err := demand.Hardware(server.Flavor, properties, nics)
 	if err := cmp.Or(nicsErr, err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
@@ -86,10 +92,23 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 		}
 	}
 	server := serverdb.Server{
-		ID: r.ID, Name: r.Name, Description: r.Description, ProjectID: r.Caller.ProjectID, UserID: r.Caller.UserID,
-		Flavor: flavor.Copy(), Image: r.Image, Metadata: r.Metadata, Tags: tags, DiskConfig: r.DiskConfig, VMState: cloud.Building,
-		ReservationID: r.ReservationID, AccessIPv4: r.AccessIPv4, AccessIPv6: shortAddress(r.AccessIPv6),
-		KeyName: key.Name, PublicKey: key.PublicKey, UserData: r.UserData,
+		ID:            r.ID,
+		Name:          r.Name,
+		Description:   r.Description,
+		ProjectID:     r.Caller.ProjectID,
+		UserID:        r.Caller.UserID,
+		Flavor:        flavor.Copy(),
+		Image:         r.Image,
+		Metadata:      r.Metadata,
+		Tags:          tags,
+		DiskConfig:    r.DiskConfig,
+		VMState:       cloud.Building,
+		ReservationID: r.ReservationID,
+		AccessIPv4:    r.AccessIPv4,
+		AccessIPv6:    shortAddress(r.AccessIPv6),
+		KeyName:       key.Name,
+		PublicKey:     key.PublicKey,
+		UserData:      r.UserData,
 	}
 	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
 }
@@ -97,7 +116,8 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 // resolveDemands refuses all that a new server asks for and would not get, and notes the rest in its flavor.
 func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, hints cloud.Hints) (vm.Machine, error) {
 	flavor, properties := &server.Flavor, server.Image.Properties
-	err := cmp.Or(s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs), s.placer.Check(ctx, demand.ImageProperty, properties),
+	err := cmp.Or(s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs),
+		s.placer.Check(ctx, demand.ImageProperty, properties),
 		s.placer.Check(ctx, demand.Hint, hints.Pairs()))
 	hardware, hardwareErr := demand.Hardware(*flavor, properties, nil)
 	err = cmp.Or(err, hardwareErr)
@@ -108,7 +128,9 @@ func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, h
 }
 
 // draftBatch numbers the names of several servers, and gives each its addresses. The first keeps the request's id.
-func (s *Service) draftBatch(tx *gorm.DB, pattern serverdb.Server, count int, ports []cloud.PortRequest) (servers []serverdb.Server, err error) {
+func (s *Service) draftBatch(
+	tx *gorm.DB, pattern serverdb.Server, count int, ports []cloud.PortRequest,
+) (servers []serverdb.Server, err error) {
 	for i := range count {
 		server := pattern
 		server.LaunchIndex = i

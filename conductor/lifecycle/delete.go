@@ -37,8 +37,12 @@ type deleteRun = runner.Run[deleteState]
 
 // moveStatusOnDelete is how a move that is still open ends when its server does.
 var moveStatusOnDelete = map[cloud.MoveStatus]cloud.MoveStatus{
-	cloud.PreMigrating: cloud.MoveCancelled, cloud.Migrating: cloud.MoveCancelled, cloud.PostMigrating: cloud.MoveCancelled,
-	cloud.MoveFinished: cloud.Confirmed, cloud.Confirming: cloud.Confirmed, cloud.Reverting: cloud.Reverted,
+	cloud.PreMigrating:  cloud.MoveCancelled,
+	cloud.Migrating:     cloud.MoveCancelled,
+	cloud.PostMigrating: cloud.MoveCancelled,
+	cloud.MoveFinished:  cloud.Confirmed,
+	cloud.Confirming:    cloud.Confirmed,
+	cloud.Reverting:     cloud.Reverted,
 }
 
 // Delete admits a delete in any state. It takes the place of the operation under way, whose tasks
@@ -85,7 +89,13 @@ func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 		Kind: operation.Delete.Kind,
 		Steps: []runner.Step[deleteState]{
 			{Name: operation.StepTerminate, Host: (*deleteState).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
-			{Name: operation.StepPurge, Host: (*deleteState).firstHost, Decided: true, Do: s.purge, Skip: func(d *deleteState) bool { return len(d.Hosts) == 0 }},
+			{
+				Name:    operation.StepPurge,
+				Host:    (*deleteState).firstHost,
+				Decided: true,
+				Do:      s.purge,
+				Skip:    func(d *deleteState) bool { return len(d.Hosts) == 0 },
+			},
 		},
 	}
 }
@@ -121,7 +131,8 @@ func (s *Service) purge(ctx context.Context, run *deleteRun) error {
 }
 
 func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error {
-	if _, err := agents.RunTask(ctx, s.agents, run, host, wire.Destroy, wire.None{}, agents.UntilSilent()); err != nil {
+	_, err := agents.RunTask(ctx, s.agents, run, host, wire.Destroy, wire.None{}, agents.UntilSilent())
+	if err != nil {
 		return err
 	}
 	return run.Update(ctx, func(tx *gorm.DB, run *deleteRun) error {
@@ -133,5 +144,6 @@ func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error 
 func markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but not what its owner gave the guest.
-	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"), serverdb.DeleteDevices(tx, server.ID))
+	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"),
+		serverdb.DeleteDevices(tx, server.ID))
 }

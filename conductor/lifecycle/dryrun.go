@@ -37,7 +37,9 @@ func (s *Service) Describe(ctx context.Context, r wire.NewServer) (wire.Placemen
 	return request, err
 }
 
-func (s *Service) describe(ctx context.Context, r wire.NewServer) (server serverdb.Server, request wire.Placement, err error) {
+func (s *Service) describe(
+	ctx context.Context, r wire.NewServer,
+) (server serverdb.Server, request wire.Placement, err error) {
 	read := s.DB.Read(ctx)
 	server, err = s.draft(read, r)
 	if err != nil {

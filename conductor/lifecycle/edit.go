@@ -51,7 +51,8 @@ func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
 	return s.AdmitEvenLocked(ctx, u.ServerRequest, recorded(func(e *admission.Request) error {
 		server := &e.Server
 		server.Name, server.DiskConfig = *cmp.Or(u.Name, &server.Name), *cmp.Or(u.DiskConfig, &server.DiskConfig)
-		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4), shortAddress(*cmp.Or(u.AccessIPv6, &server.AccessIPv6))
+		server.AccessIPv4, server.AccessIPv6 = *cmp.Or(u.AccessIPv4,
+			&server.AccessIPv4), shortAddress(*cmp.Or(u.AccessIPv6, &server.AccessIPv6))
 		if u.Describe {
 			server.Description = u.Description
 		}
@@ -116,7 +117,8 @@ func (s *Service) Lock(ctx context.Context, request wire.LockRequest) error {
 		case overruled && request.Lock:
 			return nil
 		case overruled:
-			return fault.New(fault.Forbidden, "Instance %s was locked by an administrator, and only one can unlock it.", server.ID)
+			return fault.New(fault.Forbidden, "Instance %s was locked by an administrator, and only one can unlock it.",
+				server.ID)
 		case !request.Lock:
 			server.LockedBy, server.LockedReason, action = "", nil, cloud.ActionUnlock
 		case e.Caller.Admin():

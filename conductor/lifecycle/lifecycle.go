@@ -27,8 +27,12 @@ type Service struct {
 }
 
 // New registers the workflows with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, networks: networks.New(cfg.Network), cfg: cfg}
+func New(
+	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config,
+) *Service {
+	s := &Service{
+		Gate: gate, agents: agents, placer: placer, cleanup: cleanups, networks: networks.New(cfg.Network), cfg: cfg,
+	}
 	s.build = runner.Register(gate.Runner, s.buildWorkflow())
 	s.power = runner.Register(gate.Runner, s.powerWorkflow())
 	s.reboot = runner.Register(gate.Runner, s.rebootWorkflow())

@@ -71,9 +71,20 @@ func (s *Service) powerWorkflow() *runner.Workflow[powerState] {
 	return &runner.Workflow[powerState]{
 		Kind: operation.Start.Kind,
 		Steps: []runner.Step[powerState]{
-			{Name: operation.StepPowerOn, Host: (*powerState).host, Skip: func(p *powerState) bool { return !p.On }, Do: s.powerOn, End: storePin},
+			{
+				Name: operation.StepPowerOn,
+				Host: (*powerState).host,
+				Skip: func(p *powerState) bool { return !p.On },
+				Do:   s.powerOn,
+				End:  storePin,
+			},
 			repin.Step((*powerState).host, (*powerState).repinned),
-			{Name: operation.StepPowerOff, Host: (*powerState).host, Skip: func(p *powerState) bool { return p.On }, Do: s.powerOff},
+			{
+				Name: operation.StepPowerOff,
+				Host: (*powerState).host,
+				Skip: func(p *powerState) bool { return p.On },
+				Do:   s.powerOff,
+			},
 		},
 		Done: func(tx *gorm.DB, run *powerRun) error {
 			return finishPower(tx, run.Subject(), run.State.From, run.State.On)
@@ -89,7 +100,8 @@ func (s *Service) powerWorkflow() *runner.Workflow[powerState] {
 
 func (s *Service) powerOn(ctx context.Context, run *powerRun) (err error) {
 	p := &run.State
-	p.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, p.Host, wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(0))
+	p.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, p.Host,
+		wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(0))
 	return err
 }
 

@@ -43,8 +43,11 @@ func (d *draft) hosts() (names []string) {
 
 // Start admits an upkeep.
 func (s *Service) Start(ctx context.Context, request wire.HostOperationRequest) (string, error) {
-	u := hostdb.Operation{UUID: uuid.NewString(), RequestID: requestid.From(ctx), Caller: request.Caller, State: hostop.Running}
-	if earlier, err := db.One[hostdb.Operation](s.db.Read(ctx).Where("request_id = ?", u.RequestID), nil); err != nil || earlier.ID != 0 {
+	u := hostdb.Operation{
+		UUID: uuid.NewString(), RequestID: requestid.From(ctx), Caller: request.Caller, State: hostop.Running,
+	}
+	if earlier, err := db.One[hostdb.Operation](s.db.Read(ctx).Where("request_id = ?", u.RequestID), nil); err != nil ||
+		earlier.ID != 0 {
 		return earlier.UUID, err
 	}
 	d, err := s.draft(ctx, request.Options)
@@ -77,14 +80,24 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 	if err != nil {
 		return wire.HostOperationPlan{}, err
 	}
-	plan := wire.HostOperationPlan{Hosts: d.hosts(), Refusal: d.refusal(), Options: d.options, Moves: make([]wire.PlannedMove, len(d.moves))}
+	plan := wire.HostOperationPlan{
+		Hosts: d.hosts(), Refusal: d.refusal(), Options: d.options, Moves: make([]wire.PlannedMove, len(d.moves)),
+	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Bus.ResponseTimeout.Duration/3)
 	defer cancel()
 	var estimates errgroup.Group
 	estimates.SetLimit(askedAtOnce)
 	for i, t := range d.moves {
 		told := &plan.Moves[i]
-		*told = wire.PlannedMove{Host: t.Host, ServerID: t.ServerID, Name: t.Name, Source: t.Source, Destination: t.Destination, Running: t.Running, Problem: t.Problem}
+		*told = wire.PlannedMove{
+			Host:        t.Host,
+			ServerID:    t.ServerID,
+			Name:        t.Name,
+			Source:      t.Source,
+			Destination: t.Destination,
+			Running:     t.Running,
+			Problem:     t.Problem,
+		}
 		if t.Phase == hostop.MovePlanned {
 			estimates.Go(func() error {
 				told.Bytes, told.Off, _ = s.mover.Estimate(ctx, d.servers[t.ServerID], t.Destination)
@@ -99,14 +112,16 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 func (d *draft) refusal() string {
 	var reasons []string
 	for _, serverMove := range d.moves {
-		if serverMove.Phase == hostop.MoveBlocked && !d.options.Partial && (d.unplaced[serverMove.ServerID] || d.options.Kind == hostop.Maintain) {
+		if serverMove.Phase == hostop.MoveBlocked && !d.options.Partial &&
+			(d.unplaced[serverMove.ServerID] || d.options.Kind == hostop.Maintain) {
 			reasons = append(reasons, fmt.Sprintf("%s on %s: %s", serverMove.Name, serverMove.Source, serverMove.Problem))
 		}
 	}
 	if len(reasons) == 0 {
 		return ""
 	}
-	return "Nothing was moved, since not every server can be; --partial goes on without these.\n" + joinFirst(reasons, "\n")
+	return "Nothing was moved, since not every server can be; --partial goes on without these.\n" +
+		joinFirst(reasons, "\n")
 }
 
 func joinFirst(items []string, separator string) string {
@@ -144,15 +159,26 @@ func (s *Service) draft(ctx context.Context, options hostop.Options) (*draft, er
 	for _, host := range known {
 		byName[host.Name] = host
 		if !host.Up() && (options.Kind != hostop.Restore || options.Return) {
-			return nil, fault.New(fault.Conflict, "Host %s is down. Start its agent or, if it is dead, see `ferry server evacuate --help` and `ferry host remove --help`.", host.Name)
+			return nil, fault.New(
+				fault.Conflict,
+				"Host %s is down. Start its agent or, if it is dead, see `ferry server evacuate --help` and `ferry host remove --help`.",
+				host.Name,
+			)
 		}
 	}
 	slices.SortFunc(names, func(a, b string) int {
-		return cmp.Or(cmp.Compare(byName[a].Servers, byName[b].Servers), cmp.Compare(byName[a].Used.RAMMiB, byName[b].Used.RAMMiB), natural.Compare(a, b))
+		return cmp.Or(cmp.Compare(byName[a].Servers, byName[b].Servers),
+			cmp.Compare(byName[a].Used.RAMMiB, byName[b].Used.RAMMiB), natural.Compare(a, b))
 	})
 	for i, name := range names {
 		host, hasAgent := byName[name]
-		d.tasks = append(d.tasks, hostdb.HostTask{Host: name, Position: i, Phase: hostop.HostWaiting, HasAgent: hasAgent, StaysDisabled: staysDisabled(host.Host, options.Kind)})
+		d.tasks = append(d.tasks, hostdb.HostTask{
+			Host:          name,
+			Position:      i,
+			Phase:         hostop.HostWaiting,
+			HasAgent:      hasAgent,
+			StaysDisabled: staysDisabled(host.Host, options.Kind),
+		})
 	}
 	if options.Kind == hostop.Restore {
 		d.movePlan, err = s.planReturn(ctx, d.options, nil)

@@ -32,7 +32,8 @@ func (s *Service) Change(ctx context.Context, request wire.HostOperationChange) 
 		if err != nil {
 			return err
 		}
-		if repeated, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?", u.UUID, requestid.From(ctx))); repeated || err != nil {
+		if repeated, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?",
+			u.UUID, requestid.From(ctx))); repeated || err != nil {
 			return err
 		}
 		const running, paused, cancelled = hostop.Running, hostop.Paused, hostop.Cancelled
@@ -64,7 +65,9 @@ func (s *Service) Change(ctx context.Context, request wire.HostOperationChange) 
 	return err
 }
 
-func (s *Service) resume(tx *gorm.DB, u *hostdb.Operation, request wire.HostOperationChange) (op operationdb.Operation, err error) {
+func (s *Service) resume(
+	tx *gorm.DB, u *hostdb.Operation, request wire.HostOperationChange,
+) (op operationdb.Operation, err error) {
 	left, err := db.All[hostdb.HostTask](unfinishedHostTasks(tx, u.ID))
 	last, lastErr := lastRunState(tx, u)
 	if err := cmp.Or(err, lastErr); err != nil {
@@ -144,7 +147,8 @@ func rewind(tx *gorm.DB, task *hostdb.HostTask, kind hostop.Kind, newScript bool
 	switch was := task.Phase; {
 	case err != nil:
 	case !present:
-		task.Phase, err = hostop.HostRemoved, dropMoves(tx.Where("upkeep_id = ? AND host = ?", task.HostOperationID, task.Host))
+		task.Phase, err = hostop.HostRemoved, dropMoves(tx.Where("upkeep_id = ? AND host = ?",
+			task.HostOperationID, task.Host))
 	case was == hostop.HostWaiting:
 		return nil
 	case was == hostop.HostScript, newScript:

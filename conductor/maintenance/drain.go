@@ -68,7 +68,8 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 		if err := w.mayGoOn(read); err != nil {
 			return false, err
 		}
-		undecided, err := db.All[serverdb.Move](read.Where("status = ? AND ? IN (source, destination)", cloud.MoveFinished, task.Host))
+		undecided, err := db.All[serverdb.Move](read.Where("status = ? AND ? IN (source, destination)",
+			cloud.MoveFinished, task.Host))
 		for _, m := range undecided {
 			if w.options.ConfirmPending && err == nil {
 				if asked[m.ID] {
@@ -78,9 +79,11 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 			}
 		}
 		background := admission.Background(read).Select("subject")
-		busy, busyErr := db.One[serverdb.Server](read.Select("id", "name").Where("operation_id <> 0 OR id IN (?)", background).Where(
+		busy, busyErr := db.One[serverdb.Server](read.Select("id", "name").
+			Where("operation_id <> 0 OR id IN (?)", background).Where(
 			"id IN (SELECT server_id FROM claims WHERE host = ?) OR id IN (SELECT server_id FROM moves WHERE status IN ? AND ? IN (source, destination))",
-			task.Host, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, task.Host), nil)
+			task.Host, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, task.Host),
+			nil)
 		if err := cmp.Or(err, busyErr); err != nil {
 			return false, err
 		} else if busy.ID == "" {
@@ -97,7 +100,8 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 		var left []string
 		claimsErr := read.Model(&ledger.Claim{}).Where("host = ?", task.Host).Pluck("server_id", &left).Error
 		var busy []string
-		busyErr := read.Model(&operationdb.Operation{}).Where("state IN ?", operationdb.Unfinished).Pluck("subject", &busy).Error
+		busyErr := read.Model(&operationdb.Operation{}).
+			Where("state IN ?", operationdb.Unfinished).Pluck("subject", &busy).Error
 		inventory, err := w.awaitInventory(ctx, task)
 		if err := cmp.Or(claimsErr, busyErr, err); err != nil {
 			return false, err
@@ -118,14 +122,17 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 		} else if len(left) == 0 {
 			return true, nil
 		} else if time.Since(began) > w.hostTimeout() {
-			return false, fault.New(fault.Conflict, "server %s has not been cleared away within %s; run `ferry doctor`", left[0], w.hostTimeout())
+			return false, fault.New(fault.Conflict, "server %s has not been cleared away within %s; run `ferry doctor`",
+				left[0], w.hostTimeout())
 		}
 		return false, cmp.Or(v.setWaiting(ctx, "waiting for server "+left[0]+" to be cleared away"), w.mayGoOn(read))
 	})
 }
 
 // moveAll plans and moves in rounds, so a server whose destination fails it is offered another. It fails if any is left.
-func (w *worker) moveAll(ctx context.Context, task *hostdb.HostTask, plan func(failed []hostdb.ServerMove) (*movePlan, error)) error {
+func (w *worker) moveAll(
+	ctx context.Context, task *hostdb.HostTask, plan func(failed []hostdb.ServerMove) (*movePlan, error),
+) error {
 	serverMoves := func(tx *gorm.DB, phases ...hostop.MovePhase) *gorm.DB {
 		return tx.Where("upkeep_id = ? AND host = ? AND phase IN ?", task.HostOperationID, task.Host, phases).Order("id")
 	}
@@ -147,13 +154,18 @@ func (w *worker) moveAll(ctx context.Context, task *hostdb.HostTask, plan func(f
 		if err != nil {
 			return err
 		}
-		blocked := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool { return t.Phase != hostop.MoveBlocked })
+		blocked := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool {
+			return t.Phase != hostop.MoveBlocked
+		})
 		err = w.save(ctx, func(tx *gorm.DB) error {
 			// One that has failed for good is on show already.
 			shown := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool {
-				return slices.ContainsFunc(failed, func(f hostdb.ServerMove) bool { return f.ServerID == t.ServerID && f.Problem == t.Problem })
+				return slices.ContainsFunc(failed, func(f hostdb.ServerMove) bool {
+					return f.ServerID == t.ServerID && f.Problem == t.Problem
+				})
 			})
-			return errors.Join(serverMoves(tx, hostop.MovePlanned, hostop.MoveBlocked).Delete(&hostdb.ServerMove{}).Error, insertMoves(tx, task.HostOperationID, shown))
+			return errors.Join(serverMoves(tx, hostop.MovePlanned, hostop.MoveBlocked).
+				Delete(&hostdb.ServerMove{}).Error, insertMoves(tx, task.HostOperationID, shown))
 		})
 		if err != nil {
 			return err

@@ -107,7 +107,8 @@ func (w *worker) awaitInventory(ctx context.Context, task *hostdb.HostTask) (inv
 		if err == nil && host.Up() {
 			return true, v.setWaiting(ctx, "")
 		} else if time.Since(began) > w.hostTimeout() {
-			return false, fault.New(fault.Conflict, "its agent or its hypervisor has not answered for %s. %s", w.hostTimeout(), deadHostAdvice(task.Host))
+			return false, fault.New(fault.Conflict, "its agent or its hypervisor has not answered for %s. %s",
+				w.hostTimeout(), deadHostAdvice(task.Host))
 		}
 		return false, cmp.Or(v.setWaiting(ctx, "waiting for its agent"), w.mayGoOn(w.db.Read(ctx)))
 	})
@@ -122,7 +123,9 @@ func (w *worker) restore(ctx context.Context, task *hostdb.HostTask) error {
 		read := w.db.Read(ctx)
 		host, err := presentHost(read, task.Host)
 		if err == nil && host.Disabled {
-			err = fault.New(fault.Conflict, "it has been disabled since the restore began (%s). Enable it, or cancel the operation.", cmp.Or(host.DisabledReason, "no reason given"))
+			err = fault.New(fault.Conflict,
+				"it has been disabled since the restore began (%s). Enable it, or cancel the operation.",
+				cmp.Or(host.DisabledReason, "no reason given"))
 		} else if err == nil && w.options.Return {
 			_, err = requireHost(read, task.Host)
 			err = cmp.Or(err, w.requireScripts(read))

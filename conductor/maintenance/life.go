@@ -31,7 +31,8 @@ func (p *moveGroup) watch(ctx context.Context) error {
 		if err != nil {
 			return err
 		} else if problem != "" {
-			return p.enterAfter(ctx, hostop.MoveReverting, i, problem+", so the move was reverted. Its newer disk is quarantined; see `ferry doctor`.", false)
+			return p.enterAfter(ctx, hostop.MoveReverting, i,
+				problem+", so the move was reverted. Its newer disk is quarantined; see `ferry doctor`.", false)
 		}
 	}
 	return p.enter(ctx, hostop.MoveConfirming, nil)
@@ -72,7 +73,8 @@ func (p *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 		} else if look++; alive {
 			return "", nil
 		} else if overdue && fresh && err == nil || time.Since(began) > p.options.LifeTimeout+p.hostTimeout() {
-			return fmt.Sprintf("It showed no sign of life (%s) on %s within %s", p.options.Life.Kind, serverMove.Destination, p.options.LifeTimeout), nil
+			return fmt.Sprintf("It showed no sign of life (%s) on %s within %s",
+				p.options.Life.Kind, serverMove.Destination, p.options.LifeTimeout), nil
 		}
 		if err := delay.Wait(ctx); err != nil {
 			return "", err
@@ -81,8 +83,11 @@ func (p *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 }
 
 // probeLife is not fresh if it only repeats what a script told an earlier conductor.
-func (p *moveGroup) probeLife(ctx context.Context, serverMove *hostdb.ServerMove, number int) (alive, fresh bool, err error) {
-	server, err := db.One[serverdb.Server](p.db.Read(ctx).Select("ports").Where("id = ?", serverMove.ServerID), db.ErrNoRow)
+func (p *moveGroup) probeLife(
+	ctx context.Context, serverMove *hostdb.ServerMove, number int,
+) (alive, fresh bool, err error) {
+	server, err := db.One[serverdb.Server](p.db.Read(ctx).Select("ports").Where("id = ?", serverMove.ServerID),
+		db.ErrNoRow)
 	if err != nil {
 		return false, false, err
 	}
@@ -93,7 +98,11 @@ func (p *moveGroup) probeLife(ctx context.Context, serverMove *hostdb.ServerMove
 		args = append(args, ip.String())
 	}
 	if p.options.Life.Kind != hostop.LifeByScript {
-		query := wire.LifeQuery{GuestQuery: wire.GuestQuery{ServerID: serverMove.ServerID}, Kind: p.options.Life.Kind, Address: netip.AddrPortFrom(ip, p.options.Life.Port)}
+		query := wire.LifeQuery{
+			GuestQuery: wire.GuestQuery{ServerID: serverMove.ServerID},
+			Kind:       p.options.Life.Kind,
+			Address:    netip.AddrPortFrom(ip, p.options.Life.Port),
+		}
 		if !ip.IsValid() {
 			query.Address = netip.AddrPort{}
 		}
@@ -102,7 +111,13 @@ func (p *moveGroup) probeLife(ctx context.Context, serverMove *hostdb.ServerMove
 		alive, err = agents.Ask(ctx, p.agents, serverMove.Destination, wire.ProbeLife, query)
 		return alive, true, err
 	}
-	job := hostjobs.Job{Key: fmt.Sprint("life/", serverMove.ID, "/", number), Host: serverMove.Destination, Function: protocol.ScriptRun, Args: args, Timeout: p.options.LifeTimeout}
+	job := hostjobs.Job{
+		Key:      fmt.Sprint("life/", serverMove.ID, "/", number),
+		Host:     serverMove.Destination,
+		Function: protocol.ScriptRun,
+		Args:     args,
+		Timeout:  p.options.LifeTimeout,
+	}
 	made, err := p.jobs.Made(ctx, p.op, job.Key)
 	if err == nil && !made {
 		job.Script, err = p.pinned(p.db.Read(ctx), purposeLife)

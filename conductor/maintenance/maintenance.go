@@ -47,15 +47,22 @@ type runState struct {
 }
 
 // New registers the workflow with the runner of moves.
-func New(moves *move.Service, node *rpc.Node, agents *agents.Client, jobs *hostjobs.Client, cfg config.Config, log *slog.Logger) *Service {
-	s := &Service{db: moves.DB, runner: moves.Runner, node: node, agents: agents, mover: moves, jobs: jobs, cfg: cfg, log: log}
+func New(
+	moves *move.Service, node *rpc.Node, agents *agents.Client,
+	jobs *hostjobs.Client, cfg config.Config, log *slog.Logger,
+) *Service {
+	s := &Service{
+		db: moves.DB, runner: moves.Runner, node: node, agents: agents, mover: moves, jobs: jobs, cfg: cfg, log: log,
+	}
 	s.workflow = runner.Register(s.runner, &runner.Workflow[runState]{
 		Kind: "upkeep", Steps: []runner.Step[runState]{{Name: "work", Decided: true, Do: s.work}}, Done: finish,
 	})
 	return s
 }
 
-func (s *Service) begin(tx *gorm.DB, u *hostdb.Operation, by cloud.Caller, state runState) (operationdb.Operation, error) {
+func (s *Service) begin(
+	tx *gorm.DB, u *hostdb.Operation, by cloud.Caller, state runState,
+) (operationdb.Operation, error) {
 	return runner.Start(tx, s.runner, s.workflow, operationdb.Operation{
 		Subject: u.UUID, RequestID: requestid.From(tx.Statement.Context), UserID: by.UserID, ProjectID: by.ProjectID,
 	}, state)
@@ -93,11 +100,13 @@ func finish(tx *gorm.DB, run *runner.Run[runState]) error {
 		u.State = hostop.Paused
 	}
 	u.FinishedAt = new(db.Now())
-	return errors.Join(err, db.Update(tx, &u, "state", "outcome", "finished_at"), tx.Model(&hostdb.HostTask{}).Where("upkeep_id = ?", u.ID).Update("waiting", "").Error)
+	return errors.Join(err, db.Update(tx, &u, "state", "outcome", "finished_at"), tx.Model(&hostdb.HostTask{}).
+		Where("upkeep_id = ?", u.ID).Update("waiting", "").Error)
 }
 
 // dropMoves ends the trips that were left under way for a host that was down, and that nobody will take up again.
 func dropMoves(serverMoves *gorm.DB) error {
 	const problem = "The operation stopped following its move. See `ferry move list`, and confirm or revert the move if it awaits that."
-	return serverMoves.Where("phase IN ?", hostop.MovesUnderWay).Updates(&hostdb.ServerMove{Phase: hostop.MoveFailed, Problem: problem}).Error
+	return serverMoves.Where("phase IN ?", hostop.MovesUnderWay).
+		Updates(&hostdb.ServerMove{Phase: hostop.MoveFailed, Problem: problem}).Error
 }

@@ -37,7 +37,11 @@ func (groupBusy) Error() string { return "another member of the anti-affinity gr
 // run leaves the trips under way if it fails for a host that is down. A resume takes them up again.
 func (p *moveGroup) run(ctx context.Context) (err error) {
 	phases := map[hostop.MovePhase]func(context.Context) error{
-		hostop.MovePlanned: p.begin, hostop.MoveMoving: p.move, hostop.MoveAwaitingLife: p.watch, hostop.MoveConfirming: p.decide, hostop.MoveReverting: p.decide,
+		hostop.MovePlanned:      p.begin,
+		hostop.MoveMoving:       p.move,
+		hostop.MoveAwaitingLife: p.watch,
+		hostop.MoveConfirming:   p.decide,
+		hostop.MoveReverting:    p.decide,
 	}
 	for next := phases[p.moves[0].Phase]; next != nil && err == nil; next = phases[p.moves[0].Phase] {
 		err = next(ctx)
@@ -76,7 +80,8 @@ func (p *moveGroup) begin(ctx context.Context) error {
 	return p.until(ctx, func() (bool, error) {
 		err := p.enter(ctx, hostop.MoveMoving, p.mayBegin)
 		if busy, is := errors.AsType[groupBusy](err); is {
-			return false, p.checkServer(ctx, busy.member, p.moves[0].Name+" waits for "+busy.member.Name+", of its anti-affinity group")
+			return false, p.checkServer(ctx, busy.member,
+				p.moves[0].Name+" waits for "+busy.member.Name+", of its anti-affinity group")
 		}
 		return true, cmp.Or(err, p.setWaiting(ctx, ""))
 	})
@@ -84,7 +89,10 @@ func (p *moveGroup) begin(ctx context.Context) error {
 
 func (p *moveGroup) mayBegin(tx *gorm.DB) error {
 	lead := &p.moves[0]
-	failed, err := db.Exists[hostdb.ServerMove](tx.Where("upkeep_id = ? AND host = ? AND operation_id = ? AND phase = ? AND NOT retry", lead.HostOperationID, lead.Host, p.op.ID, hostop.MoveFailed))
+	failed, err := db.Exists[hostdb.ServerMove](
+		tx.Where("upkeep_id = ? AND host = ? AND operation_id = ? AND phase = ? AND NOT retry",
+			lead.HostOperationID, lead.Host, p.op.ID, hostop.MoveFailed),
+	)
 	if failed && p.options.Kind == hostop.Maintain {
 		return errStopRequested
 	}
@@ -92,9 +100,11 @@ func (p *moveGroup) mayBegin(tx *gorm.DB) error {
 		return err
 	}
 	_, lockErr := db.One[serverdb.ServerGroup](db.Locked(tx).Where("id = ?", lead.AntiAffinityGroup), nil)
-	moving, movesErr := db.One[serverdb.Server](tx.Table("trips").Select("server_id AS id, name").Where("apart = ? AND phase IN ?", lead.AntiAffinityGroup, hostop.MovesUnderWay).
+	moving, movesErr := db.One[serverdb.Server](tx.Table("trips").Select("server_id AS id, name").
+		Where("apart = ? AND phase IN ?", lead.AntiAffinityGroup, hostop.MovesUnderWay).
 		Where("upkeep_id IN (SELECT id FROM upkeeps WHERE finished_at IS NULL)"), nil)
-	busy, err := db.One[serverdb.Server](serverdb.Members(tx, lead.AntiAffinityGroup).Select("servers.id, servers.name").Where("servers.operation_id <> 0"), nil)
+	busy, err := db.One[serverdb.Server](serverdb.Members(tx, lead.AntiAffinityGroup).
+		Select("servers.id, servers.name").Where("servers.operation_id <> 0"), nil)
 	for _, member := range []serverdb.Server{moving, busy} {
 		if member.ID != "" {
 			return groupBusy{member}
@@ -130,7 +140,8 @@ func (p *moveGroup) admit(ctx context.Context) error {
 		}
 		ids = append(ids, serverMove.ServerID)
 	}
-	return p.mover.Migrate(requestid.With(ctx, lead.RequestID), p.hostOp.Caller, ids, lead.AffinityGroup, lead.Destination)
+	return p.mover.Migrate(requestid.With(ctx, lead.RequestID),
+		p.hostOp.Caller, ids, lead.AffinityGroup, lead.Destination)
 }
 
 func (p *moveGroup) move(ctx context.Context) error {
@@ -166,7 +177,8 @@ func (p *moveGroup) move(ctx context.Context) error {
 			return err
 		} else if op.State != operationdb.Done {
 			// Another try would restart the guest again if this one came as far as stopping it.
-			stopped, err := db.Exists[operationdb.Step](read.Where("operation_id = ? AND name = ?", op.ID, operation.StepResizeInstance))
+			stopped, err := db.Exists[operationdb.Step](read.Where("operation_id = ? AND name = ?",
+				op.ID, operation.StepResizeInstance))
 			if err != nil {
 				return err
 			}
@@ -207,20 +219,24 @@ func (p *moveGroup) decide(ctx context.Context) error {
 		status, err := p.awaitDecision(ctx, serverMove)
 		switch _, isAway := errors.AsType[hostDownError](err); {
 		case isRefusal(err) && !isAway:
-			serverMove.Retry, serverMove.Problem = false, strings.TrimSpace(serverMove.Problem+" Its move is left for you to confirm or revert: "+fault.From(err).For(true))
+			serverMove.Retry, serverMove.Problem = false, strings.TrimSpace(serverMove.Problem+
+				" Its move is left for you to confirm or revert: "+fault.From(err).For(true))
 		case err != nil:
 			return err
 		case status == cloud.Confirmed:
 			serverMove.Phase, serverMove.Problem = hostop.MoveDone, ""
 			continue
 		}
-		serverMove.Phase, serverMove.Problem = hostop.MoveFailed, cmp.Or(serverMove.Problem, "Somebody else reverted its move.")
+		serverMove.Phase, serverMove.Problem = hostop.MoveFailed, cmp.Or(serverMove.Problem,
+			"Somebody else reverted its move.")
 	}
 	p.moves = ended
 	return p.enter(ctx, "", nil)
 }
 
-func (p *moveGroup) awaitDecision(ctx context.Context, serverMove *hostdb.ServerMove) (status cloud.MoveStatus, err error) {
+func (p *moveGroup) awaitDecision(
+	ctx context.Context, serverMove *hostdb.ServerMove,
+) (status cloud.MoveStatus, err error) {
 	decide, tries, began := p.mover.ConfirmMove, 0, time.Now()
 	if serverMove.Phase == hostop.MoveReverting {
 		decide = p.mover.RevertKeeping
@@ -242,7 +258,8 @@ func (p *moveGroup) awaitDecision(ctx context.Context, serverMove *hostdb.Server
 			awayErr := p.checkMove(ctx, serverMove.Name, move)
 			if awayErr != nil || p.waitsForHost() {
 				return false, awayErr
-			} else if time.Since(began) < p.hostTimeout() && p.mayGoOn(p.db.Read(ctx)) == nil { // the server may be busy for a moment
+			} else if time.Since(began) < p.hostTimeout() &&
+				p.mayGoOn(p.db.Read(ctx)) == nil { // the server may be busy for a moment
 				err = nil
 			}
 		}

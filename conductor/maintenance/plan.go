@@ -40,7 +40,12 @@ type movePlan struct {
 }
 
 func newMovePlan() *movePlan {
-	return &movePlan{servers: map[string]*serverdb.Server{}, blocked: map[string]bool{}, unplaced: map[string]bool{}, drafts: map[string]hostdb.ServerMove{}}
+	return &movePlan{
+		servers:  map[string]*serverdb.Server{},
+		blocked:  map[string]bool{},
+		unplaced: map[string]bool{},
+		drafts:   map[string]hostdb.ServerMove{},
+	}
 }
 
 // block lists a server once, although one that awaits a decision is in the way of two hosts.
@@ -77,7 +82,9 @@ func obstacle(server *serverdb.Server, options hostop.Options) string {
 }
 
 // planDrain places the servers of the turns' hosts, in that order. failed holds the trips not to repeat.
-func (s *Service) planDrain(ctx context.Context, options hostop.Options, tasks []hostdb.HostTask, later []string, failed []hostdb.ServerMove) (*movePlan, error) {
+func (s *Service) planDrain(
+	ctx context.Context, options hostop.Options, tasks []hostdb.HostTask, later []string, failed []hostdb.ServerMove,
+) (*movePlan, error) {
 	it, read := newMovePlan(), s.db.Read(ctx)
 	it.asked.Later = later
 	for _, task := range tasks {
@@ -89,7 +96,10 @@ func (s *Service) planDrain(ctx context.Context, options hostop.Options, tasks [
 			it.asked.StayDisabled = append(it.asked.StayDisabled, task.Host)
 		}
 		host, hostErr := hosts.Get(read, task.Host)
-		claimants, err := db.All[serverdb.Server](read.Where("id IN (SELECT server_id FROM claims WHERE host = ? AND purpose = ?) AND vm_state <> ?", task.Host, ledger.Guest, cloud.Deleted).Order("ordinal"))
+		claimants, err := db.All[serverdb.Server](
+			read.Where("id IN (SELECT server_id FROM claims WHERE host = ? AND purpose = ?) AND vm_state <> ?",
+				task.Host, ledger.Guest, cloud.Deleted).Order("ordinal"),
+		)
 		if err := cmp.Or(hostErr, err, s.listForeign(ctx, it, host)); err != nil {
 			return nil, err
 		}
@@ -114,7 +124,14 @@ func (s *Service) listForeign(ctx context.Context, it *movePlan, host hostdb.Hos
 	}
 	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.ListForeignDomains, wire.None{})
 	for _, d := range domains {
-		it.block(hostdb.ServerMove{Host: host.Name, ServerID: d.ID, Name: d.Name, Source: host.Name, Running: d.Running, Problem: foreignDomainAdvice(host.Name)})
+		it.block(hostdb.ServerMove{
+			Host:     host.Name,
+			ServerID: d.ID,
+			Name:     d.Name,
+			Source:   host.Name,
+			Running:  d.Running,
+			Problem:  foreignDomainAdvice(host.Name),
+		})
 	}
 	return err
 }
@@ -124,13 +141,16 @@ func foreignDomainAdvice(host string) string {
 }
 
 // planReturn places the servers that have left a host since it was last refilled, and are still where they were sent.
-func (s *Service) planReturn(ctx context.Context, options hostop.Options, failed []hostdb.ServerMove) (*movePlan, error) {
+func (s *Service) planReturn(
+	ctx context.Context, options hostop.Options, failed []hostdb.ServerMove,
+) (*movePlan, error) {
 	it, read, host := newMovePlan(), s.db.Read(ctx), options.Target
 	if !options.Return {
 		return it, nil
 	}
 	it.asked.Fill = host
-	away, err := db.All[serverdb.Server](read.Where("vm_state <> ? AND host <> ?", cloud.Deleted, host).Order("ordinal").Where(`EXISTS (
+	away, err := db.All[serverdb.Server](read.Where("vm_state <> ? AND host <> ?", cloud.Deleted, host).
+		Order("ordinal").Where(`EXISTS (
 		SELECT 1 FROM trips JOIN operations ON operations.request_id = trips.request_id AND operations.subject = trips.server_id
 		JOIN moves ON moves.operation_id = operations.id
 		WHERE trips.server_id = servers.id AND trips.host = ? AND trips.source = trips.host AND trips.phase = ?
@@ -142,7 +162,9 @@ func (s *Service) planReturn(ctx context.Context, options hostop.Options, failed
 	return it, cmp.Or(err, s.place(ctx, it))
 }
 
-func (it *movePlan) add(read *gorm.DB, server *serverdb.Server, host, zone string, options hostop.Options, failed []hostdb.ServerMove) error {
+func (it *movePlan) add(
+	read *gorm.DB, server *serverdb.Server, host, zone string, options hostop.Options, failed []hostdb.ServerMove,
+) error {
 	request, err := placement.ForMove(read, server, server.Flavor)
 	machine, machineErr := serverdb.MachineOf(read, server, server.Flavor)
 	request.Zone, request.Source = zone, &wire.Source{Host: server.Host}
@@ -152,16 +174,27 @@ func (it *movePlan) add(read *gorm.DB, server *serverdb.Server, host, zone strin
 		if serverMove.ServerID != server.ID {
 			continue
 		}
-		request.Denied = append(request.Denied, wire.Refusal{Host: serverMove.Destination, Summary: "has failed it", Reason: serverMove.Problem})
+		request.Denied = append(request.Denied, wire.Refusal{
+			Host: serverMove.Destination, Summary: "has failed it", Reason: serverMove.Problem,
+		})
 		if !serverMove.Retry || len(request.Denied) == maxTries {
 			problem = serverMove.Problem
 		}
 	}
 	if problem != "" {
-		it.block(hostdb.ServerMove{Host: host, ServerID: server.ID, Name: server.Name, Source: server.Host, Running: server.Running, Problem: problem})
+		it.block(hostdb.ServerMove{
+			Host:     host,
+			ServerID: server.ID,
+			Name:     server.Name,
+			Source:   server.Host,
+			Running:  server.Running,
+			Problem:  problem,
+		})
 		return cmp.Or(err, machineErr)
 	}
-	serverMove := hostdb.ServerMove{ServerID: server.ID, Name: server.Name, Running: server.Running, Follows: len(request.Hints.SameHost) > 0}
+	serverMove := hostdb.ServerMove{
+		ServerID: server.ID, Name: server.Name, Running: server.Running, Follows: len(request.Hints.SameHost) > 0,
+	}
 	var group serverdb.ServerGroup
 	if request.Hints.Group != "" && err == nil {
 		group, err = db.One[serverdb.ServerGroup](read.Where("id = ?", request.Hints.Group), nil)
@@ -182,7 +215,8 @@ func (s *Service) place(ctx context.Context, it *movePlan) error {
 	assignments, err := rpc.Call(ctx, s.node, wire.SchedulerQueue, wire.PlanMoves, it.asked)
 	for _, assignment := range assignments {
 		serverMove := it.drafts[assignment.ServerID]
-		serverMove.Host, serverMove.Source, serverMove.Destination, serverMove.Phase = cmp.Or(it.asked.Fill, assignment.From), assignment.From, assignment.To, hostop.MovePlanned
+		serverMove.Host, serverMove.Source, serverMove.Destination, serverMove.Phase = cmp.Or(it.asked.Fill,
+			assignment.From), assignment.From, assignment.To, hostop.MovePlanned
 		if assignment.Refusal != "" {
 			serverMove.Phase, serverMove.Problem, it.unplaced[assignment.ServerID] = hostop.MoveBlocked, assignment.Refusal, true
 		}

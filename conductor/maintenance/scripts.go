@@ -29,7 +29,9 @@ func (w *worker) runScript(p purpose) func(context.Context, *hostdb.HostTask) er
 	return func(ctx context.Context, task *hostdb.HostTask) error {
 		ref, _ := p.in(&w.options)
 		job := hostjobs.Job{Key: string(p) + "/" + task.Host, Function: protocol.ScriptRun, Args: []string{*ref}}
-		record := hostdb.ScriptRun{HostOperationID: task.HostOperationID, Host: task.Host, Purpose: string(p), Job: hostjobs.ID(w.op, job.Key)}
+		record := hostdb.ScriptRun{
+			HostOperationID: task.HostOperationID, Host: task.Host, Purpose: string(p), Job: hostjobs.ID(w.op, job.Key),
+		}
 		outcome, err := w.command(ctx, task, &job, func() (err error) {
 			job.Script, err = w.pinned(w.db.Read(ctx), p)
 			if err != nil {
@@ -58,19 +60,23 @@ func (w *worker) runScript(p purpose) func(context.Context, *hostdb.HostTask) er
 
 func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
 	// The phase is stored first, so of two controllers that are to be rebooted at once, one sees the other.
-	outcome, err := w.command(ctx, task, &hostjobs.Job{Key: "reboot/" + task.Host, Function: protocol.SystemReboot}, func() error {
-		return controllers.RequireOtherControllers(w.db.Read(ctx), task.Host)
-	})
+	outcome, err := w.command(ctx, task,
+		&hostjobs.Job{Key: "reboot/" + task.Host, Function: protocol.SystemReboot}, func() error {
+			return controllers.RequireOtherControllers(w.db.Read(ctx), task.Host)
+		})
 	if outcome.Status == execution.TargetUnknown && isRefusal(err) && w.requireHostOf(ctx, task) == nil {
 		if status, _ := w.jobs.Status(ctx, task.Host); status != store.Online {
-			return fault.New(fault.Conflict, "it has not come back from its reboot within %s (fleet.timeout). %s", w.cfg.Fleet.Timeout, deadHostAdvice(task.Host))
+			return fault.New(fault.Conflict, "it has not come back from its reboot within %s (fleet.timeout). %s",
+				w.cfg.Fleet.Timeout, deadHostAdvice(task.Host))
 		}
 	}
 	return err
 }
 
 // command runs a job on the turn's host. first is called only if no earlier conductor has made the job.
-func (w *worker) command(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, first func() error) (execution.Outcome, error) {
+func (w *worker) command(
+	ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, first func() error,
+) (execution.Outcome, error) {
 	made, err := w.jobs.Made(ctx, w.op, job.Key)
 	if err == nil && !made {
 		err = w.requireHostOf(ctx, task)
@@ -82,7 +88,9 @@ func (w *worker) command(ctx context.Context, task *hostdb.HostTask, job *hostjo
 		return execution.Outcome{}, err
 	}
 	v := w.newWait(task.Host)
-	job.Host, job.Deadline, job.Watch = task.Host, w.hostTimeout(), func(sent bool) error { return v.checkJob(ctx, task, job, sent) }
+	job.Host, job.Deadline, job.Watch = task.Host, w.hostTimeout(), func(sent bool) error {
+		return v.checkJob(ctx, task, job, sent)
+	}
 	outcome, err := w.jobs.Run(ctx, w.op, *job)
 	if outcome.Reason == withdrawn {
 		return outcome, errStopRequested
@@ -176,13 +184,18 @@ func (p purpose) confirm(read *gorm.DB, options *hostop.Options, began time.Time
 	err := p.pin(read, options)
 	// Without a digest, the text is the planned one if it was added before the upkeep began.
 	if err == nil && planned != "" && !hadDigest {
-		_, err = db.One[fleetdb.Script](read.Select("name").Where("digest = ? AND created_at <= ?", *digest, began.UTC()), store.ScriptReplaced(planned))
+		_, err = db.One[fleetdb.Script](read.Select("name").Where("digest = ? AND created_at <= ?", *digest, began.UTC()),
+			store.ScriptReplaced(planned))
 	}
 	if !isRefusal(err) {
 		return err
 	}
-	option := map[purpose]string{purposeScript: "--script NAME", purposeCheck: "--check NAME", purposeLife: "--life SIGN"}[p]
-	return staleScriptError{fault.New(fault.Conflict, "%v Say what is to run instead: resume with %s.", store.ScriptReplaced(planned), option)}
+	option := map[purpose]string{
+		purposeScript: "--script NAME", purposeCheck: "--check NAME", purposeLife: "--life SIGN",
+	}[p]
+	return staleScriptError{
+		fault.New(fault.Conflict, "%v Say what is to run instead: resume with %s.", store.ScriptReplaced(planned), option),
+	}
 }
 
 func (w *worker) pinned(read *gorm.DB, p purpose) (execution.PinnedScript, error) {

@@ -19,7 +19,8 @@ import (
 // left out, since anybody who can reach a master can leave a pending key.
 func (s *Service) match(ctx context.Context, options hostop.Options) (names, leftOut []string, err error) {
 	if options.StopBy != nil && options.StopBy.Before(time.Now()) {
-		return nil, nil, fault.New(fault.Invalid, "The time to stop by, %s, has passed.", options.StopBy.Format(time.RFC3339))
+		return nil, nil, fault.New(fault.Invalid, "The time to stop by, %s, has passed.",
+			options.StopBy.Format(time.RFC3339))
 	}
 	if options.Reboot {
 		if err := protocol.CheckCall(protocol.SystemReboot, nil, s.cfg.Fleet.ScriptsOnly); err != nil {
@@ -32,17 +33,22 @@ func (s *Service) match(ctx context.Context, options hostop.Options) (names, lef
 	case err != nil:
 		return nil, nil, err
 	case len(reach.Hosts) > 0:
-		return nil, nil, fault.New(fault.Conflict, "The target takes hosts on which nothing can run. Accept their keys (see `ferry key list`), "+
-			"or leave them out as with -C '* and not %s'.\n%s", reach.Hosts[0].Name, strings.Join(describeUnreachable(reach.Hosts), "\n"))
+		return nil, nil, fault.New(fault.Conflict,
+			"The target takes hosts on which nothing can run. Accept their keys (see `ferry key list`), "+
+				"or leave them out as with -C '* and not %s'.\n%s", reach.Hosts[0].Name,
+			strings.Join(describeUnreachable(reach.Hosts), "\n"))
 	case len(reach.Unknown) > 0:
 		leftOut = append(leftOut, fold(reach.Unknown)+": its grains are not known, since it has no accepted key")
 	}
 	if len(reach.Minions) == 0 {
-		err = fault.New(fault.Invalid, "No host matches %.200q; see `ferry minion list`.%s", options.Target, strings.Join(append([]string{""}, leftOut...), "\n"))
+		err = fault.New(fault.Invalid, "No host matches %.200q; see `ferry minion list`.%s",
+			options.Target, strings.Join(append([]string{""}, leftOut...), "\n"))
 	}
 	for _, minion := range reach.Minions {
 		if minion.Status != store.Online {
-			return nil, nil, fault.New(fault.Conflict, "The minion of %s is %s. Start it, or leave the host out of the target.", minion.Name, strings.ReplaceAll(minion.Status, "_", " "))
+			return nil, nil, fault.New(fault.Conflict,
+				"The minion of %s is %s. Start it, or leave the host out of the target.",
+				minion.Name, strings.ReplaceAll(minion.Status, "_", " "))
 		}
 		names = append(names, minion.Name)
 		if options.Reboot && err == nil {

@@ -18,7 +18,10 @@ import (
 )
 
 func deadHostAdvice(host string) string {
-	return fmt.Sprintf("Bring it back, and resume. If it is dead, run `ferry host force-down %s`, evacuate its servers, run `ferry host remove %[1]s`, and resume.", host)
+	return fmt.Sprintf(
+		"Bring it back, and resume. If it is dead, run `ferry host force-down %s`, evacuate its servers, run `ferry host remove %[1]s`, and resume.",
+		host,
+	)
 }
 
 func presentHost(query *gorm.DB, name string) (hostdb.Host, error) {
@@ -33,7 +36,8 @@ func presentHost(query *gorm.DB, name string) (hostdb.Host, error) {
 func requireHost(query *gorm.DB, name string) (hostdb.Host, error) {
 	host, err := presentHost(query, name)
 	if err == nil && host.ForcedDown {
-		err = fault.New(fault.Conflict, "it has been forced down. Undo that, or evacuate its servers and run `ferry host remove %s`; then resume.", name)
+		err = fault.New(fault.Conflict,
+			"it has been forced down. Undo that, or evacuate its servers and run `ferry host remove %s`; then resume.", name)
 	}
 	return host, err
 }
@@ -95,11 +99,15 @@ func (v *hostWait) findDown(ctx context.Context, what string, names []string) (d
 			v.forcedSince = cmp.Or(v.forcedSince, now)
 		}
 		// A move that can do without a host which was forced down needs a moment to notice.
-		if !v.forcedSince.IsZero() && now.Sub(v.forcedSince) > v.cfg.Conductor.ServiceDownTime.Duration || now.Sub(v.downSince) > v.hostTimeout() {
+		if !v.forcedSince.IsZero() && now.Sub(v.forcedSince) > v.cfg.Conductor.ServiceDownTime.Duration ||
+			now.Sub(v.downSince) > v.hostTimeout() {
 			advice := map[bool]string{true: " " + deadHostAdvice(name)}[present]
-			return true, hostDownError{fault.New(fault.Conflict, "gave up waiting for %s, since %s %s.%s", what, name, state, advice)}
+			return true, hostDownError{
+				fault.New(fault.Conflict, "gave up waiting for %s, since %s %s.%s", what, name, state, advice),
+			}
 		}
-		return true, cmp.Or(v.setWaiting(ctx, fmt.Sprintf("waiting for %s; %s %s", what, name, state)), v.mayGoOn(v.db.Read(ctx)))
+		return true, cmp.Or(v.setWaiting(ctx, fmt.Sprintf("waiting for %s; %s %s", what, name, state)),
+			v.mayGoOn(v.db.Read(ctx)))
 	}
 	v.downSince, v.forcedSince = time.Time{}, time.Time{}
 	return false, nil
@@ -115,11 +123,13 @@ func (v *hostWait) checkServer(ctx context.Context, server serverdb.Server, wait
 	read := v.db.Read(ctx)
 	var names []string
 	claimsErr := read.Model(&ledger.Claim{}).Where("server_id = ?", server.ID).Pluck("host", &names).Error
-	decision, err := db.One[serverdb.Move](read.Where("server_id = ? AND status IN ?", server.ID, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}), nil)
+	decision, err := db.One[serverdb.Move](read.Where("server_id = ? AND status IN ?",
+		server.ID, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}), nil)
 	if err := cmp.Or(claimsErr, err); err != nil {
 		return err
 	}
-	if down, err := v.findDown(ctx, "the operation on "+server.Name, append(names, decision.Source, decision.Destination)); down || err != nil {
+	if down, err := v.findDown(ctx, "the operation on "+server.Name,
+		append(names, decision.Source, decision.Destination)); down || err != nil {
 		return err
 	}
 	return v.setWaiting(ctx, waiting)

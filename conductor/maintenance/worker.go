@@ -78,7 +78,9 @@ func (w *worker) until(ctx context.Context, holds func() (bool, error)) error {
 
 // isRefusal tells a refusal, which fails a trip or a turn, from trouble that makes the step run again.
 func isRefusal(err error) bool {
-	return err != nil && slices.Contains([]fault.Kind{fault.Conflict, fault.Invalid, fault.NotFound, fault.NoHost, fault.Forbidden}, fault.From(err).Kind)
+	return err != nil &&
+		slices.Contains([]fault.Kind{fault.Conflict, fault.Invalid, fault.NotFound, fault.NoHost, fault.Forbidden},
+			fault.From(err).Kind)
 }
 
 // work carries on with the hosts that were begun, and begins the others in their order.
@@ -138,7 +140,9 @@ func (s *Service) work(ctx context.Context, run *runner.Run[runState]) error {
 func finished(task hostdb.HostTask) bool { return slices.Contains(hostop.HostsFinished, task.Phase) }
 
 // retryFailed takes the hosts that failed before a resume, and first those that the script or the reboot may have broken.
-func (w *worker) retryFailed(ctx context.Context, tasks []hostdb.HostTask, failed map[string]bool) (passed bool, err error) {
+func (w *worker) retryFailed(
+	ctx context.Context, tasks []hostdb.HostTask, failed map[string]bool,
+) (passed bool, err error) {
 	for _, wave := range []bool{true, false} {
 		inWave := func(task hostdb.HostTask) bool {
 			pastDrain, has := failed[task.Host]
@@ -167,15 +171,22 @@ func (w *worker) beginHostTask(ctx context.Context, task *hostdb.HostTask, besid
 			return false, err
 		}
 		it, err := w.planDrain(ctx, w.options, []hostdb.HostTask{*task}, later, nil)
-		if err != nil || slices.ContainsFunc(it.moves, func(t hostdb.ServerMove) bool { return t.Destination == "" || slices.Contains(later, t.Destination) }) {
+		if err != nil ||
+			slices.ContainsFunc(it.moves, func(t hostdb.ServerMove) bool {
+				return t.Destination == "" || slices.Contains(later, t.Destination)
+			}) {
 			return false, ctx.Err() // a host that cannot be planned begins alone, and its turn then says why
 		}
 	}
 	err = w.save(ctx, func(tx *gorm.DB) error {
-		if failed, err := db.Exists[hostdb.HostTask](tx.Where("upkeep_id = ? AND problem <> ''", task.HostOperationID)); err != nil || failed {
+		if failed, err := db.Exists[hostdb.HostTask](tx.Where("upkeep_id = ? AND problem <> ''",
+			task.HostOperationID)); err != nil || failed {
 			return cmp.Or(err, errStopRequested)
 		}
-		if err := cmp.Or(w.mayGoOn(tx), db.Update(tx, &hostdb.HostTask{HostOperationID: task.HostOperationID, Host: task.Host, Phase: hostop.HostDraining}, "phase")); err != nil {
+		err := cmp.Or(w.mayGoOn(tx),
+			db.Update(tx,
+				&hostdb.HostTask{HostOperationID: task.HostOperationID, Host: task.Host, Phase: hostop.HostDraining}, "phase"))
+		if err != nil {
 			return err
 		}
 		return w.enableForRestore(tx, task.Host)
@@ -187,6 +198,7 @@ func (w *worker) beginHostTask(ctx context.Context, task *hostdb.HostTask, besid
 }
 
 func (w *worker) laterHosts(ctx context.Context, task *hostdb.HostTask) (names []string, err error) {
-	err = unfinishedHostTasks(w.db.Read(ctx), task.HostOperationID).Where("host <> ?", task.Host).Pluck("host", &names).Error
+	err = unfinishedHostTasks(w.db.Read(ctx), task.HostOperationID).
+		Where("host <> ?", task.Host).Pluck("host", &names).Error
 	return names, err
 }

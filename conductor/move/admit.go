@@ -32,7 +32,8 @@ const maxAdmitting = 256
 func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 	defer s.admitting.Add(-1)
 	if s.admitting.Add(1) > maxAdmitting {
-		return fault.New(fault.TooMany, "%d other moves are waiting to be scheduled, so this one was not begun; try again.", maxAdmitting)
+		return fault.New(fault.TooMany, "%d other moves are waiting to be scheduled, so this one was not begun; try again.",
+			maxAdmitting)
 	}
 	plan, err := s.draft(ctx, request)
 	if err != nil || plan == nil {
@@ -64,7 +65,8 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 }
 
 func (s *Service) admit(e *admission.Request, d *draft, offer placement.Offer) error {
-	if err := cmp.Or(e.RequireState(operationOf(d.request)), endpoint.RequireUnchanged(&e.Server, d.generation)); err != nil {
+	err := cmp.Or(e.RequireState(operationOf(d.request)), endpoint.RequireUnchanged(&e.Server, d.generation))
+	if err != nil {
 		return err
 	}
 	return s.begin(e, d.request, *d.moveState, offer)
@@ -105,12 +107,15 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 	base := server.Image.Base
 	m := &moveState{
 		Pair: endpoint.Pair{
-			Old: endpoint.Endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base)},
+			Old: endpoint.Endpoint{
+				Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(base),
+			},
 			New: endpoint.Endpoint{Flavor: flavor, Holds: flavor.Needs(base)},
 		},
-		Image:      server.Image,
-		DiskConfig: cmp.Or(request.DiskConfig, server.DiskConfig),
-		NoForce:    request.NoForce, ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
+		Image:           server.Image,
+		DiskConfig:      cmp.Or(request.DiskConfig, server.DiskConfig),
+		NoForce:         request.NoForce,
+		ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
 	m.Scripts, err = s.pinScripts(e.Tx)
 	if err != nil {
@@ -133,7 +138,8 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 	// Naming the host is the one way across zones, and only for a server whose owner asked for none.
 	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
 	if request.Host == server.Host && op == operation.Migrate {
-		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.", server.ID, server.Host)
+		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.",
+			server.ID, server.Host)
 	}
 	_, err = hosts.Get(e.Tx, request.Host)
 	return m, fault.AsInvalid(err)
@@ -154,16 +160,21 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 	const needsSetting = "A resize only grows, unless the setting resize.allow_downsize is on."
 	switch {
 	case to.Key == from.Key:
-		return fault.New(fault.Invalid, "When resizing, instances must change flavor: the server already has %s.", from.Name)
+		return fault.New(fault.Invalid, "When resizing, instances must change flavor: the server already has %s.",
+			from.Name)
 	case to.RootBytes(base) < from.RootBytes(base):
-		return fault.New(fault.Invalid, "Flavor %s has a smaller disk, %d GiB against %d. A disk never shrinks.", to.Name, to.RootGiB, from.RootGiB)
+		return fault.New(fault.Invalid, "Flavor %s has a smaller disk, %d GiB against %d. A disk never shrinks.",
+			to.Name, to.RootGiB, from.RootGiB)
 	case to.EphemeralGiB < from.EphemeralGiB:
-		return fault.New(fault.Invalid, "Flavor %s has a smaller ephemeral disk, %d GiB against %d. A disk never shrinks.", to.Name, to.EphemeralGiB, from.EphemeralGiB)
+		return fault.New(fault.Invalid, "Flavor %s has a smaller ephemeral disk, %d GiB against %d. A disk never shrinks.",
+			to.Name, to.EphemeralGiB, from.EphemeralGiB)
 	case s.cfg.Resize.AllowDownsize:
 	case to.VCPUs < from.VCPUs:
-		return fault.New(fault.Invalid, "Flavor %s is smaller, with %d vCPUs against %d. %s", to.Name, to.VCPUs, from.VCPUs, needsSetting)
+		return fault.New(fault.Invalid, "Flavor %s is smaller, with %d vCPUs against %d. %s",
+			to.Name, to.VCPUs, from.VCPUs, needsSetting)
 	case to.RAMMiB < from.RAMMiB:
-		return fault.New(fault.Invalid, "Flavor %s is smaller, with %d MiB of RAM against %d. %s", to.Name, to.RAMMiB, from.RAMMiB, needsSetting)
+		return fault.New(fault.Invalid, "Flavor %s is smaller, with %d MiB of RAM against %d. %s",
+			to.Name, to.RAMMiB, from.RAMMiB, needsSetting)
 	}
 	return server.Image.CheckFits(to)
 }
@@ -171,7 +182,8 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 // begin stores the claim, the move's record, its operation and the task state together.
 func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
 	if operationOf(request) == operation.Resize {
-		if err := cmp.Or(quotas.Hold(e.Tx, e.Server.ProjectID), quotas.AdmitResize(e.Tx, &e.Server, m.New.Flavor)); err != nil {
+		err := cmp.Or(quotas.Hold(e.Tx, e.Server.ProjectID), quotas.AdmitResize(e.Tx, &e.Server, m.New.Flavor))
+		if err != nil {
 			return err
 		}
 	}
@@ -216,5 +228,6 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 	case record.Status == cloud.MoveFailed, record.DecisionID != 0 && record.Status != cloud.MoveFinished:
 		return fault.New(fault.Conflict, "Move %s cannot be cancelled: its status is %s.", record.UUID, record.Status)
 	}
-	return fault.New(fault.Conflict, "Move %s cannot be cancelled: the guest may have started on the destination. Revert it instead.", record.UUID)
+	return fault.New(fault.Conflict,
+		"Move %s cannot be cancelled: the guest may have started on the destination. Revert it instead.", record.UUID)
 }

@@ -24,7 +24,9 @@ import (
 func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []string, group, host string) error {
 	plans := map[string]*draft{}
 	for _, id := range serverIDs {
-		plan, err := s.draft(ctx, wire.MoveRequest{ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host})
+		plan, err := s.draft(ctx, wire.MoveRequest{
+			ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host,
+		})
 		if err != nil || plan == nil {
 			return err
 		}
@@ -56,15 +58,17 @@ func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
 
 // ConfirmMove is Confirm for that move, and no later one of its server.
 func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
-	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Confirm, only(m, s.startConfirm))
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID},
+		operation.Confirm, only(m, s.startConfirm))
 }
 
 // RevertKeeping is Revert for that move, but quarantines the newer disks rather than delete them.
 func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
-	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Revert, only(m, func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-		d.KeepNew = m.WasRunning
-		return s.startRevert(e, d)
-	}))
+	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Revert,
+		only(m, func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+			d.KeepNew = m.WasRunning
+			return s.startRevert(e, d)
+		}))
 }
 
 func only(m serverdb.Move, start decisionStart) decisionStart {
@@ -77,8 +81,17 @@ func only(m serverdb.Move, start decisionStart) decisionStart {
 }
 
 // Estimate asks a server's host and a destination what a migration would cost.
-func (s *Service) Estimate(ctx context.Context, server *serverdb.Server, destination string) (bytes int64, off time.Duration, err error) {
-	m := &moveState{Image: server.Image, Pair: endpoint.Pair{Old: endpoint.Endpoint{Host: server.Host, Copy: server.Copy}, New: endpoint.Endpoint{Host: destination}, WasRunning: server.Running}}
+func (s *Service) Estimate(
+	ctx context.Context, server *serverdb.Server, destination string,
+) (bytes int64, off time.Duration, err error) {
+	m := &moveState{
+		Image: server.Image,
+		Pair: endpoint.Pair{
+			Old:        endpoint.Endpoint{Host: server.Host, Copy: server.Copy},
+			New:        endpoint.Endpoint{Host: destination},
+			WasRunning: server.Running,
+		},
+	}
 	plan, err := s.estimate(ctx, server.ID, m)
 	return plan.Bytes, plan.Off, err
 }

@@ -56,12 +56,14 @@ func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error
 
 func (s *Service) startConfirm(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 	reverts, err := db.All[operationdb.Operation](e.Tx.Select("failure").
-		Where("subject = ? AND action = ? AND id > (SELECT operation_id FROM moves WHERE id = ?)", e.Server.ID, cloud.ActionRevert, d.MoveID))
+		Where("subject = ? AND action = ? AND id > (SELECT operation_id FROM moves WHERE id = ?)",
+			e.Server.ID, cloud.ActionRevert, d.MoveID))
 	if err != nil {
 		return "", err
 	}
 	d.KeepOld = slices.ContainsFunc(reverts, func(op operationdb.Operation) bool {
-		return op.Failure != nil && op.Failure.Step == operation.StepFinishRevert && op.Failure.Cause.Kind == fault.WrittenOff
+		return op.Failure != nil && op.Failure.Step == operation.StepFinishRevert &&
+			op.Failure.Cause.Kind == fault.WrittenOff
 	})
 	return cloud.Confirming, admission.Start(e, s.confirm, operation.Confirm, d)
 }
@@ -79,7 +81,9 @@ func (s *Service) startRevert(e *admission.Request, d decisionState) (cloud.Move
 	return cloud.Reverting, admission.Start(e, s.revert, operation.Revert, d)
 }
 
-func (s *Service) decide(ctx context.Context, request wire.ServerRequest, op *operation.Operation, start decisionStart) error {
+func (s *Service) decide(
+	ctx context.Context, request wire.ServerRequest, op *operation.Operation, start decisionStart,
+) error {
 	return s.Admit(ctx, request, func(e *admission.Request) error {
 		if op == operation.Revert {
 			if err := supersedeForRevert(e); err != nil {
@@ -93,7 +97,8 @@ func (s *Service) decide(ctx context.Context, request wire.ServerRequest, op *op
 		if err != nil {
 			return err
 		}
-		m, err := db.One[serverdb.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).Order("server_id DESC, id DESC"), db.ErrNoRow)
+		m, err := db.One[serverdb.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).
+			Order("server_id DESC, id DESC"), db.ErrNoRow)
 		if err != nil {
 			return err
 		}
@@ -116,12 +121,15 @@ func supersedeForRevert(e *admission.Request) error {
 		return nil
 	}
 	pos, err := endpoint.PositionOf(e.Tx, db.Locked, &e.Server)
-	if fault.Is(err, fault.Conflict) || pos.Move.Status != cloud.MoveFinished && (pos.Move.Status != cloud.Reverting || pos.Op.State != operationdb.Undoing) {
+	if fault.Is(err, fault.Conflict) ||
+		pos.Move.Status != cloud.MoveFinished &&
+			(pos.Move.Status != cloud.Reverting || pos.Op.State != operationdb.Undoing) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if dead, err := agents.Dead(db.Locked(e.Tx), e.Server.Host); err != nil || !dead || e.Server.TaskState == cloud.Deleting {
+	if dead, err := agents.Dead(db.Locked(e.Tx), e.Server.Host); err != nil ||
+		!dead || e.Server.TaskState == cloud.Deleting {
 		return err
 	}
 	e.Server.OperationID, e.Server.TaskState = 0, cloud.NoTask
@@ -136,11 +144,20 @@ func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 	return &runner.Workflow[decisionState]{
 		Kind: operation.Confirm.Kind,
 		Steps: []runner.Step[decisionState]{
-			{Name: operation.StepCheckDestination, Host: newHost, Do: s.check(newEndpoint), End: func(tx *gorm.DB, run *decisionRun) error {
-				return endpoint.KeepClaim(tx, run.Subject(), run.State.New, run.State.Old)
-			}},
+			{Name: operation.StepCheckDestination,
+				Host: newHost,
+				Do:   s.check(newEndpoint),
+				End: func(tx *gorm.DB, run *decisionRun) error {
+					return endpoint.KeepClaim(tx, run.Subject(), run.State.New, run.State.Old)
+				}},
 			{Name: operation.StepConfirmResize, Host: oldHost, Decided: true, Do: s.discard(oldEndpoint)},
-			{Name: operation.StepMerge, Host: newHost, Decided: true, Do: s.mergeAt(newEndpoint), Skip: func(d *decisionState) bool { return !d.Stacked() }},
+			{
+				Name:    operation.StepMerge,
+				Host:    newHost,
+				Decided: true,
+				Do:      s.mergeAt(newEndpoint),
+				Skip:    func(d *decisionState) bool { return !d.Stacked() },
+			},
 		},
 		Done:   decided(cloud.Confirmed),
 		Undone: undecided,
@@ -177,14 +194,22 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
 		d := &run.State
-		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), d.Old, d.Running), endpoint.KeepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
+		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), d.Old, d.Running),
+			endpoint.KeepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
 	}
 	return &runner.Workflow[decisionState]{
 		Kind: operation.Revert.Kind,
 		Steps: []runner.Step[decisionState]{
 			{Name: operation.StepCheckSource, Host: oldHost, Do: s.check(oldEndpoint)},
 			{Name: operation.StepRevertResize, Host: newHost, Do: haltNew, Undo: resumeNew},
-			{Name: operation.StepFinishRevert, Host: oldHost, Do: resumeOld, Undo: s.halt(oldEndpoint), End: backOnOld, UndoOnlyIf: endpoint.NeverRanOrWrittenOff},
+			{
+				Name:       operation.StepFinishRevert,
+				Host:       oldHost,
+				Do:         resumeOld,
+				Undo:       s.halt(oldEndpoint),
+				End:        backOnOld,
+				UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
+			},
 			repin.Step(oldHost, func(d *decisionState) repin.Record { return d.Repin }),
 			{Name: operation.StepDiscard, Host: newHost, Decided: true, Do: s.discard(newEndpoint)},
 			{Name: operation.StepMerge, Host: oldHost, Decided: true, Do: s.mergeAt(oldEndpoint)},
@@ -197,7 +222,8 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 func (s *Service) check(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		_, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: at.Ref()}, agents.UntilSilent())
+		_, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.CheckCopy,
+			wire.CheckCopyArgs{CopyRef: at.Ref()}, agents.UntilSilent())
 		return err
 	}
 }
@@ -211,13 +237,17 @@ func (s *Service) halt(pick func(*decisionState) endpoint.Endpoint) decisionStep
 func (s *Service) discard(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
-		retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: at.Ref(), Shared: run.State.Shared}, Keep: wire.KeepNever}
+		retire := wire.RetireArgs{
+			DiscardArgs: wire.DiscardArgs{CopyRef: at.Ref(), Shared: run.State.Shared}, Keep: wire.KeepNever,
+		}
 		var err error
 		if (run.State.KeepNew || run.State.KeepOld) && !run.State.Shared {
 			retire.Keep = wire.KeepAlways
-			_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, at.Host, "its copy is quarantined if it ever returns", wire.Retire, retire)
+			_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, at.Host,
+				"its copy is quarantined if it ever returns", wire.Retire, retire)
 		} else {
-			_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, at.Host, "its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
+			_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, at.Host,
+				"its copy is deleted if it ever returns", wire.Discard, retire.DiscardArgs)
 		}
 		if !fault.Is(err, fault.WrittenOff) {
 			return err

@@ -50,7 +50,9 @@ func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveS
 
 func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (wire.MovePlan, error) {
 	plan := wire.MovePlan{Source: m.Old.Host, Destination: m.New.Host}
-	disk, err := agents.Ask(ctx, s.agents, m.Old.Host, wire.MeasureCopy, wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: serverID}, CopyRef: m.Old.Ref()})
+	disk, err := agents.Ask(ctx, s.agents, m.Old.Host, wire.MeasureCopy, wire.CopyQuery{
+		GuestQuery: wire.GuestQuery{ServerID: serverID}, CopyRef: m.Old.Ref(),
+	})
 	if err != nil {
 		return plan, err
 	}

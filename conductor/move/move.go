@@ -76,8 +76,12 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 				Skip: func(m *moveState) bool { return !m.Prepared.NeedsBase },
 			},
 			{
-				Name: operation.StepPrecopy, Host: source, Do: s.precopy, Undo: s.undoPrecopy,
-				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating), Skip: func(m *moveState) bool { return m.Stacked() || !m.WasRunning },
+				Name:  operation.StepPrecopy,
+				Host:  source,
+				Do:    s.precopy,
+				Undo:  s.undoPrecopy,
+				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating),
+				Skip:  func(m *moveState) bool { return m.Stacked() || !m.WasRunning },
 			},
 			s.beforeScript(),
 			{
@@ -106,7 +110,8 @@ func setProgress(task cloud.TaskState, status cloud.MoveStatus) func(*gorm.DB, *
 }
 
 func (m *moveState) record(tx *gorm.DB, status cloud.MoveStatus) error {
-	return db.Update(tx, &serverdb.Move{ID: m.MoveID, Status: status, Figures: m.Figures, Shared: m.Shared}, "status", "figures", "shared")
+	return db.Update(tx, &serverdb.Move{ID: m.MoveID, Status: status, Figures: m.Figures, Shared: m.Shared},
+		"status", "figures", "shared")
 }
 
 func (s *Service) schedule(ctx context.Context, run *moveRun) error {
@@ -120,14 +125,16 @@ func (s *Service) schedule(ctx context.Context, run *moveRun) error {
 			if err := offer.Claim(tx, run.Subject()); err != nil {
 				return err
 			}
-			return db.Update(tx, &serverdb.Move{ID: m.MoveID, Destination: m.New.Host, NewCopy: m.New.Copy}, "destination", "new_copy")
+			return db.Update(tx, &serverdb.Move{ID: m.MoveID, Destination: m.New.Host, NewCopy: m.New.Copy},
+				"destination", "new_copy")
 		})
 	})
 }
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{CopyRef: m.Old.Ref(), Leaving: !m.InPlace(), Sizes: m.Machine.Sizes()}, agents.UntilSilent())
+	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy,
+		wire.CheckCopyArgs{CopyRef: m.Old.Ref(), Leaving: !m.InPlace(), Sizes: m.Machine.Sizes()}, agents.UntilSilent())
 	return err
 }
 
@@ -137,7 +144,11 @@ func (s *Service) prepResize(ctx context.Context, run *moveRun) error {
 	if err != nil {
 		return err
 	}
-	args := wire.PrepResizeArgs{NewCopy: wire.NewCopy{CopyRef: m.New.Ref(), Machine: m.Machine, Download: download}, Source: m.Source, Replaces: m.Old.Copy}
+	args := wire.PrepResizeArgs{
+		NewCopy:  wire.NewCopy{CopyRef: m.New.Ref(), Machine: m.Machine, Download: download},
+		Source:   m.Source,
+		Replaces: m.Old.Copy,
+	}
 	if m.InPlace() {
 		args.Over = m.Old.Copy
 	}
@@ -159,7 +170,8 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 	if m.Prepared.Peer == nil {
 		return errNoPeer
 	}
-	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind, wire.SendArgs{CopyRef: m.Old.Ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(0))
+	sent, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, kind,
+		wire.SendArgs{CopyRef: m.Old.Ref(), Peer: *m.Prepared.Peer}, agents.UntilStalled(0))
 	m.Figures.BytesSent += sent.Bytes
 	return m.nameDestination(err)
 }
@@ -175,14 +187,17 @@ func (m *moveState) nameDestination(err error) error {
 
 func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	args := wire.ResizeInstanceArgs{PowerOffArgs: wire.PowerOffArgs{CopyRef: m.Old.Ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce}
+	args := wire.ResizeInstanceArgs{
+		PowerOffArgs: wire.PowerOffArgs{CopyRef: m.Old.Ref(), Timeout: m.ShutdownTimeout}, NoForce: m.NoForce,
+	}
 	if !m.Stacked() {
 		args.Peer = m.Prepared.Peer
 		if args.Peer == nil {
 			return errNoPeer
 		}
 	}
-	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.ResizeInstance, args, agents.UntilStalled(m.ShutdownTimeout))
+	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host,
+		wire.ResizeInstance, args, agents.UntilStalled(m.ShutdownTimeout))
 	if err != nil {
 		return m.nameDestination(err)
 	}
@@ -197,7 +212,9 @@ func (s *Service) resizeInstance(ctx context.Context, run *moveRun) error {
 
 func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	args := wire.FinishResizeArgs{RestoreArgs: wire.RestoreArgs{CopyRef: m.New.Ref(), Start: m.WasRunning}, Layers: m.Layers}
+	args := wire.FinishResizeArgs{
+		RestoreArgs: wire.RestoreArgs{CopyRef: m.New.Ref(), Start: m.WasRunning}, Layers: m.Layers,
+	}
 	then := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
 	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, then, wire.FinishResize, args)
 	if err != nil {

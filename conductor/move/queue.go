@@ -61,8 +61,10 @@ func (s *Service) findSlots(tx *gorm.DB, m *moveState) error {
 		return err
 	}
 	id := cmp.Or(m.MoveID, math.MaxInt64) // one that is being admitted is the youngest
-	ahead, err := db.All[serverdb.Move](tx.Select("source", "destination").Where("status IN ? AND source <> destination AND kind <> ? "+
-		"AND (source IN ? OR destination IN ?) AND (id < ? OR has_slots AND id <> ?)", cloud.MovesUnderWay, cloud.Evacuation, hosts, hosts, id, id))
+	ahead, err := db.All[serverdb.Move](tx.Select("source", "destination").
+		Where("status IN ? AND source <> destination AND kind <> ? "+
+			"AND (source IN ? OR destination IN ?) AND (id < ? OR has_slots AND id <> ?)",
+			cloud.MovesUnderWay, cloud.Evacuation, hosts, hosts, id, id))
 	taken := map[string]int{}
 	for _, other := range ahead {
 		taken[other.Source]++

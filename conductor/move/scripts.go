@@ -75,8 +75,13 @@ func (m *moveState) scriptKey(phase string) string { return phase + "/" + m.New.
 func (s *Service) runScript(ctx context.Context, run *moveRun, script, phase, host string) error {
 	m := &run.State
 	_, err := s.jobs.Run(ctx, run.Operation, hostjobs.Job{
-		Key: m.scriptKey(phase), Host: host, Function: "script.run", Args: []string{script, phase, run.Subject(), m.Old.Host, m.New.Host},
-		Script: m.Scripts[script], Timeout: s.cfg.Fleet.MoveScriptTimeout.Duration, Deadline: s.cfg.Fleet.Deadline.Duration,
+		Key:      m.scriptKey(phase),
+		Host:     host,
+		Function: "script.run",
+		Args:     []string{script, phase, run.Subject(), m.Old.Host, m.New.Host},
+		Script:   m.Scripts[script],
+		Timeout:  s.cfg.Fleet.MoveScriptTimeout.Duration,
+		Deadline: s.cfg.Fleet.Deadline.Duration,
 	})
 	return err
 }

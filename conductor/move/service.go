@@ -33,7 +33,9 @@ type Service struct {
 }
 
 // New registers the workflows with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config) *Service {
+func New(
+	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config,
+) *Service {
 	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
 	startCounting()
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
@@ -43,7 +45,10 @@ func New(gate *admission.Gate, agents *agents.Client, placer *placement.Placer, 
 }
 
 // restore makes a sealed copy the guest again, and reports whether it is running.
-func (s *Service) restore(ctx context.Context, step agents.Step, at endpoint.Endpoint, start bool) (running bool, err error) {
-	result, err := agents.RunTask(ctx, s.agents, step, at.Host, wire.Restore, wire.RestoreArgs{CopyRef: at.Ref(), Start: start}, agents.WaitForever())
+func (s *Service) restore(
+	ctx context.Context, step agents.Step, at endpoint.Endpoint, start bool,
+) (running bool, err error) {
+	result, err := agents.RunTask(ctx, s.agents, step, at.Host, wire.Restore,
+		wire.RestoreArgs{CopyRef: at.Ref(), Start: start}, agents.WaitForever())
 	return start && err == nil && result.Problem == "", err
 }

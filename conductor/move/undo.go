@@ -23,10 +23,12 @@ import (
 // undoFinishResize waits for the destination's word that its copy is sealed. Only then may the source's start.
 func (s *Service) undoFinishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	if err := endpoint.SealOrWriteOff(ctx, s.agents, run, m.New); err != nil || !m.Shared || !endpoint.MayHaveRunOnNew(run.Operation.Failure) {
+	if err := endpoint.SealOrWriteOff(ctx, s.agents, run, m.New); err != nil ||
+		!m.Shared || !endpoint.MayHaveRunOnNew(run.Operation.Failure) {
 		return err
 	}
-	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve, wire.PreserveArgs{CopyRef: m.Old.Ref(), Other: m.New.Copy}, agents.WaitForever())
+	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve,
+		wire.PreserveArgs{CopyRef: m.Old.Ref(), Other: m.New.Copy}, agents.WaitForever())
 	return err
 }
 
@@ -51,12 +53,15 @@ func (s *Service) undoPrepResize(ctx context.Context, run *moveRun) (err error) 
 	case m.WroteOff(m.New.Host), failure.Step == operation.StepPrepResize && failure.Cause.Kind == fault.Silent:
 		err = fault.New(fault.Silent, "the host is away")
 	default:
-		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.Discard, m.New.DiscardArgs(), agents.UntilSilentBriefly())
+		_, err = agents.RunTask(ctx, s.agents, run, m.New.Host,
+			wire.Discard, m.New.DiscardArgs(), agents.UntilSilentBriefly())
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	task := cleanup.Task{Host: m.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: m.New.DiscardArgs(), Keep: wire.KeepIfItRan}}
+	task := cleanup.Task{
+		Host: m.New.Host, RetireArgs: wire.RetireArgs{DiscardArgs: m.New.DiscardArgs(), Keep: wire.KeepIfItRan},
+	}
 	return endpoint.LeaveToCleanup(ctx, s.cleanup, run, task, err)
 }
 
@@ -66,7 +71,8 @@ func (s *Service) undoCheckSource(ctx context.Context, run *moveRun) error {
 	if m := &run.State; m.InPlace() || m.Source.Nonce == "" {
 		return nil
 	}
-	_, err := agents.RunTask(ctx, s.agents, run, run.State.Old.Host, wire.Merge, run.State.Old.Ref(), agents.UntilSilent())
+	_, err := agents.RunTask(ctx, s.agents, run, run.State.Old.Host,
+		wire.Merge, run.State.Old.Ref(), agents.UntilSilent())
 	return runner.Tolerate(err)
 }
 
@@ -94,7 +100,8 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 			cancelled = true
 		} else if again {
 			m.New.Host, m.Prepared, m.Shared, m.Unqueued = "", wire.PrepResizeResult{}, false, false
-			return true, errors.Join(db.Update(tx, &serverdb.Move{ID: m.MoveID}, "has_slots"), setProgress(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
+			return true, errors.Join(db.Update(tx, &serverdb.Move{ID: m.MoveID}, "has_slots"),
+				setProgress(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
 		}
 	}
 	status := cloud.MoveFailed

@@ -28,7 +28,8 @@ func (s *Service) RunAutoConfirm(ctx context.Context, log *slog.Logger) {
 	window := s.cfg.Resize.ConfirmWindow.Duration
 	for window > 0 && backoff.Sleep(ctx, min(max(window/10, 100*time.Millisecond), 5*time.Second)) == nil {
 		// A confirm that fails touches the record, so it is tried again a window later.
-		due, err := db.All[serverdb.Move](s.DB.Read(ctx).Where("status = ? AND updated_at < ?", cloud.MoveFinished, db.Now().Add(-window)))
+		due, err := db.All[serverdb.Move](s.DB.Read(ctx).
+			Where("status = ? AND updated_at < ?", cloud.MoveFinished, db.Now().Add(-window)))
 		for _, m := range due {
 			failure := s.confirmIfUntouched(requestid.With(ctx, requestid.New()), m)
 			if !fault.Is(failure, fault.Conflict) {
@@ -43,16 +44,19 @@ func (s *Service) RunAutoConfirm(ctx context.Context, log *slog.Logger) {
 
 // confirmIfUntouched leaves a move alone if there is a sign that the old copy is still wanted.
 func (s *Service) confirmIfUntouched(ctx context.Context, due serverdb.Move) error {
-	reverted, err := db.Exists[operationdb.Operation](s.DB.Read(ctx).Where("id = ? AND action = ?", due.DecisionID, cloud.ActionRevert))
+	reverted, err := db.Exists[operationdb.Operation](s.DB.Read(ctx).
+		Where("id = ? AND action = ?", due.DecisionID, cloud.ActionRevert))
 	// A drain decides its own moves, by a sign of life.
 	watched, watchedErr := db.Exists[hostdb.ServerMove](s.DB.Read(ctx).
-		Where("server_id = ? AND request_id = (SELECT request_id FROM operations WHERE id = ?)", due.ServerID, due.OperationID))
+		Where("server_id = ? AND request_id = (SELECT request_id FROM operations WHERE id = ?)",
+			due.ServerID, due.OperationID))
 	if err := cmp.Or(err, watchedErr); err != nil || reverted || watched || due.Figures.Problem != "" {
 		return err
 	}
 	return s.decide(ctx, wire.ServerRequest{Caller: confirmWindow, ServerID: due.ServerID}, operation.Confirm,
 		func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-			same, err := db.Exists[serverdb.Move](e.Tx.Where("id = ? AND id = ? AND decision_id = ?", d.MoveID, due.ID, due.DecisionID))
+			same, err := db.Exists[serverdb.Move](e.Tx.Where("id = ? AND id = ? AND decision_id = ?",
+				d.MoveID, due.ID, due.DecisionID))
 			if err != nil || !same || d.WasRunning && !d.Running {
 				return "", cmp.Or(err, error(fault.New(fault.Conflict, "the move is left for a person to decide")))
 			}

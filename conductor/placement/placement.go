@@ -34,7 +34,9 @@ type Placer struct {
 
 // New returns a placer that gives a server to at most maxAttempts hosts.
 func New(node *rpc.Node, maxAttempts int) *Placer {
-	return &Placer{node: node, maxAttempts: maxAttempts, building: newTurn(), slots: [3]turn{newTurn(), newTurn(), newTurn()}}
+	return &Placer{
+		node: node, maxAttempts: maxAttempts, building: newTurn(), slots: [3]turn{newTurn(), newTurn(), newTurn()},
+	}
 }
 
 // Offer is a host that the scheduler proposes.
@@ -69,7 +71,9 @@ func (o Offer) For(request *wire.Placement) Offer { return Offer{o.Candidate, re
 func (o Offer) denied(err error) bool {
 	denial, denied := errors.AsType[*ledger.Denial](err)
 	if denied {
-		o.request.Denied = append(slices.Clip(o.request.Denied), wire.Refusal{Host: o.Host, Summary: denial.Summary, Reason: denial.Reason})
+		o.request.Denied = append(slices.Clip(o.request.Denied), wire.Refusal{
+			Host: o.Host, Summary: denial.Summary, Reason: denial.Reason,
+		})
 	}
 	return denied
 }
@@ -121,7 +125,9 @@ func keepsHost(request wire.Placement, best wire.Candidate) bool {
 }
 
 // DryRun is Place with an account of every host, and no claim. If none fits, host is "" and the account says why.
-func (p *Placer) DryRun(ctx context.Context, database *db.DB, request wire.Placement) (host string, account wire.Explanation, err error) {
+func (p *Placer) DryRun(
+	ctx context.Context, database *db.DB, request wire.Placement,
+) (host string, account wire.Explanation, err error) {
 	for {
 		ranking, err := rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.ExplainHosts, request)
 		if err != nil || len(ranking.Hosts) == 0 {

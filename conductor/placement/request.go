@@ -26,7 +26,9 @@ func describe(server *serverdb.Server, flavor cloud.Flavor, hints cloud.Hints) w
 
 // ForCreate describes a new server, and sets its RequestedZone. It refuses wishes that name a zone,
 // a host, a group or a server that is not there for the caller.
-func ForCreate(read *gorm.DB, caller cloud.Caller, server *serverdb.Server, options cloud.PlacementOptions, defaultZone string) (wire.Placement, error) {
+func ForCreate(
+	read *gorm.DB, caller cloud.Caller, server *serverdb.Server, options cloud.PlacementOptions, defaultZone string,
+) (wire.Placement, error) {
 	request := describe(server, server.Flavor, options.Hints)
 	request.Zone, request.Host = options.Zone, options.Host
 	if options.Host != "" {
@@ -69,7 +71,8 @@ func checkHints(read *gorm.DB, caller cloud.Caller, hints cloud.Hints) error {
 	if len(named) == 0 {
 		return nil
 	}
-	found, err := db.All[serverdb.Server](read.Select("id", "project_id").Where("id IN ? AND vm_state <> ?", named, cloud.Deleted))
+	found, err := db.All[serverdb.Server](read.Select("id", "project_id").
+		Where("id IN ? AND vm_state <> ?", named, cloud.Deleted))
 	if err != nil {
 		return err
 	}
@@ -92,7 +95,9 @@ func StoreHints(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error 
 			return err
 		}
 	}
-	return tx.Create(&serverdb.ServerHint{ServerID: request.ServerID, GroupID: request.Hints.Group, Hints: request.Hints}).Error
+	return tx.Create(&serverdb.ServerHint{
+		ServerID: request.ServerID, GroupID: request.Hints.Group, Hints: request.Hints,
+	}).Error
 }
 
 // ForMove describes a server that is to have the given flavor, with the hints that it was created with.

@@ -57,7 +57,8 @@ func (p *Placer) takeSlot(ctx context.Context, isMove bool) (slot int, release f
 			return 2, third.hold(), nil
 		case <-impatient:
 		case <-tooLate:
-			return 0, nil, fault.New(fault.TooMany, "Too many other moves are waiting to be scheduled, so this one was not begun; try again.")
+			return 0, nil, fault.New(fault.TooMany,
+				"Too many other moves are waiting to be scheduled, so this one was not begun; try again.")
 		case <-ctx.Done():
 			return 0, nil, ctx.Err()
 		}

@@ -45,7 +45,8 @@ func Step[S any](host func(*S) string, record func(*S) Record) runner.Step[S] {
 		Name: operation.StepKeepCPU, Host: host, Decided: true,
 		Skip: func(state *S) bool { return len(record(state).Lost) == 0 },
 		Do: func(_ context.Context, run *runner.Run[S]) error {
-			return runner.Tolerate(fault.New(fault.Refused, "an update has taken CPU features from the host, so the guest's processor is now without %s",
+			return runner.Tolerate(fault.New(fault.Refused,
+				"an update has taken CPU features from the host, so the guest's processor is now without %s",
 				strings.Join(record(&run.State).Lost, ", ")))
 		},
 	}

@@ -33,7 +33,8 @@ type WithoutCopies func(ctx context.Context, serverIDs []string) ([]string, erro
 func Run(ctx context.Context, database *db.DB, age time.Duration, withoutCopies WithoutCopies, log *slog.Logger) {
 	for pause := time.Duration(0); age > 0 && backoff.Sleep(ctx, pause) == nil; pause = interval {
 		p := &purge{db: database, cutoff: db.Now().Add(-age)}
-		err := cmp.Or(p.hostOperations(ctx), p.moves(ctx), p.operations(ctx), p.servers(ctx, withoutCopies), serverdb.PruneProperties(ctx, database, p.cutoff))
+		err := cmp.Or(p.hostOperations(ctx), p.moves(ctx), p.operations(ctx),
+			p.servers(ctx, withoutCopies), serverdb.PruneProperties(ctx, database, p.cutoff))
 		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot delete all old history", "error", err)
 		}
@@ -75,7 +76,8 @@ func (p *purge) oldestFirst(ctx context.Context, table string, condition clause.
 	err := p.db.Read(ctx).Table(table).Where("created_at >= ?", p.cutoff).Order("id").Limit(1).Pluck("id", &young).Error
 	for after, end := int64(0), append(young, math.MaxInt64)[0]; err == nil; {
 		var ids []int64
-		err = p.db.Read(ctx).Table(table).Where("id > ? AND id < ?", after, end).Where(condition).Order("id").Limit(batchSize).Pluck("id", &ids).Error
+		err = p.db.Read(ctx).Table(table).Where("id > ? AND id < ?", after, end).
+			Where(condition).Order("id").Limit(batchSize).Pluck("id", &ids).Error
 		if err != nil || len(ids) == 0 {
 			break
 		}
@@ -87,7 +89,8 @@ func (p *purge) oldestFirst(ctx context.Context, table string, condition clause.
 // hostOperations spares those of a host that is still disabled, by which a restore brings its servers back.
 func (p *purge) hostOperations(ctx context.Context) error {
 	return p.oldestFirst(ctx, "upkeeps", gorm.Expr("finished_at < ? AND state NOT IN ? AND NOT EXISTS "+
-		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)", p.cutoff, hostop.HoldingHosts),
+		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)",
+		p.cutoff, hostop.HoldingHosts),
 		reference{"trips", "upkeep_id"}, reference{"turns", "upkeep_id"}, reference{"script_runs", "upkeep_id"})
 }
 
@@ -96,8 +99,10 @@ func (p *purge) moves(ctx context.Context) error {
 }
 
 func (p *purge) operations(ctx context.Context) error {
-	return p.oldestFirst(ctx, "operations", gorm.Expr("finished_at < ? AND NOT EXISTS (SELECT 1 FROM upkeeps WHERE uuid = subject) AND NOT EXISTS "+
-		"(SELECT 1 FROM moves WHERE server_id = subject AND operations.id IN (operation_id, decision_id))", p.cutoff), reference{"steps", "operation_id"})
+	return p.oldestFirst(ctx, "operations",
+		gorm.Expr("finished_at < ? AND NOT EXISTS (SELECT 1 FROM upkeeps WHERE uuid = subject) AND NOT EXISTS "+
+			"(SELECT 1 FROM moves WHERE server_id = subject AND operations.id IN (operation_id, decision_id))", p.cutoff),
+		reference{"steps", "operation_id"})
 }
 
 // servers keeps a deleted one while a host may have a quarantined disk of it, which could otherwise never be discarded.
@@ -112,5 +117,6 @@ func (p *purge) servers(ctx context.Context, withoutCopies WithoutCopies) error 
 	if err != nil {
 		return err
 	}
-	return erase(ctx, p, ids, reference{"server_hints", "server_id"}, reference{"server_hardware", "server_id"}, reference{"servers", "id"})
+	return erase(ctx, p, ids, reference{"server_hints", "server_id"},
+		reference{"server_hardware", "server_id"}, reference{"servers", "id"})
 }

@@ -49,7 +49,8 @@ func (r *Runner) Serve(ctx context.Context) {
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	err := r.db.Tx(leaving, func(tx *gorm.DB) error {
-		return tx.Model(&operationdb.Operation{}).Where("state IN ? AND owner = ?", operationdb.Unfinished, r.id).Update("lease_until", 0).Error
+		return tx.Model(&operationdb.Operation{}).
+			Where("state IN ? AND owner = ?", operationdb.Unfinished, r.id).Update("lease_until", 0).Error
 	})
 	if err != nil {
 		r.log.Warn("the leases will have to lapse", "error", err)
@@ -75,7 +76,8 @@ func (r *Runner) sweep(ctx context.Context) error {
 	for _, candidate := range candidates {
 		var op operationdb.Operation
 		err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-			op, err = db.One[operationdb.Operation](db.Locked(tx).Omit("failure").Where("id = ?", candidate.ID).Where(lapsed, operationdb.Unfinished), nil)
+			op, err = db.One[operationdb.Operation](db.Locked(tx).Omit("failure").
+				Where("id = ?", candidate.ID).Where(lapsed, operationdb.Unfinished), nil)
 			if err != nil || op.ID == 0 {
 				return err
 			}
@@ -89,7 +91,8 @@ func (r *Runner) sweep(ctx context.Context) error {
 			return err
 		}
 		if op.ID != 0 {
-			r.log.Info("took over an operation", "kind", op.Kind, "subject", op.Subject, "step", op.Step, "request", op.RequestID)
+			r.log.Info("took over an operation", "kind", op.Kind, "subject",
+				op.Subject, "step", op.Step, "request", op.RequestID)
 			r.Launch(op)
 		}
 	}
@@ -130,7 +133,8 @@ func (r *Runner) renew(ctx context.Context) error {
 }
 
 func (r *Runner) extend(tx *gorm.DB, ids ...int64) error {
-	return tx.Model(&operationdb.Operation{}).Where("id IN ? AND owner = ?", ids, r.id).Update("lease_until", db.After(tx, leaseLife)).Error
+	return tx.Model(&operationdb.Operation{}).Where("id IN ? AND owner = ?", ids, r.id).
+		Update("lease_until", db.After(tx, leaseLife)).Error
 }
 
 // takeLease makes a locked operation this runner's.

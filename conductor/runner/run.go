@@ -123,7 +123,8 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op operationdb.Opera
 	if w.Ended != nil {
 		w.Ended(run)
 	}
-	r.log.InfoContext(ctx, "an operation has ended", "kind", w.Kind, "subject", run.Subject(), "state", run.Operation.State)
+	r.log.InfoContext(ctx, "an operation has ended", "kind", w.Kind,
+		"subject", run.Subject(), "state", run.Operation.State)
 	return nil
 }
 
@@ -134,7 +135,9 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	if undoing {
 		work = step.Undo
 	}
-	attempt := Attempt{Kind: run.workflow.Kind, Subject: run.Subject(), Step: step.Name, Host: step.host(&run.State), Undoing: undoing}
+	attempt := Attempt{
+		Kind: run.workflow.Kind, Subject: run.Subject(), Step: step.Name, Host: step.host(&run.State), Undoing: undoing,
+	}
 	began := time.Now()
 	err = panics.Catch(ctx, run.runner.log, func() error {
 		return run.runner.Interceptor.Attempt(ctx, attempt, func() error { return work(ctx, run) })

@@ -77,7 +77,9 @@ func Register[S any](r *Runner, w *Workflow[S]) *Workflow[S] {
 
 // Start stores a new operation in the caller's transaction, and returns it for Launch once that has
 // committed. If Launch never comes, some runner picks it up when its lease lapses.
-func Start[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op operationdb.Operation, state S) (operationdb.Operation, error) {
+func Start[S any](
+	tx *gorm.DB, r *Runner, w *Workflow[S], op operationdb.Operation, state S,
+) (operationdb.Operation, error) {
 	op.Kind, op.State, op.Owner = w.Kind, operationdb.Doing, r.id
 	op.Epoch++
 	if err := tx.Create(&op).Error; err != nil {
@@ -145,7 +147,8 @@ func (r *Runner) NextEnd() <-chan struct{} {
 }
 
 func lockOperation(tx *gorm.DB, id int64) (operationdb.Operation, error) {
-	return db.One[operationdb.Operation](db.Locked(tx).Where("id = ?", id), fmt.Errorf("operation %d: %w", id, db.ErrNoRow))
+	return db.One[operationdb.Operation](db.Locked(tx).Where("id = ?", id),
+		fmt.Errorf("operation %d: %w", id, db.ErrNoRow))
 }
 
 // Cancel takes an operation over from whoever runs it, and turns it back. The row's lock settles the
@@ -171,7 +174,9 @@ func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow
 }
 
 // cancel returns the operation to Launch, or the zero one if it had been cancelled before.
-func (w *Workflow[S]) cancel(tx *gorm.DB, r *Runner, op operationdb.Operation, cause *fault.Error) (operationdb.Operation, error) {
+func (w *Workflow[S]) cancel(
+	tx *gorm.DB, r *Runner, op operationdb.Operation, cause *fault.Error,
+) (operationdb.Operation, error) {
 	if op.FinishedAt != nil || op.State == operationdb.Doing && w.index(op.Step) >= w.index(w.CancelBefore) {
 		return op, ErrTooLate
 	}
@@ -204,7 +209,9 @@ func Supersede(tx *gorm.DB, id int64, cause *fault.Error) error {
 	if err != nil || op.FinishedAt != nil {
 		return err
 	}
-	op.State, op.FinishedAt, op.Failure = operationdb.Superseded, new(db.Now()), &operationdb.Failure{Step: op.Step, Cause: cause}
+	op.State, op.FinishedAt, op.Failure = operationdb.Superseded, new(db.Now()), &operationdb.Failure{
+		Step: op.Step, Cause: cause,
+	}
 	op.Epoch++
 	return errors.Join(closeStep(tx, id, cause), db.Update(tx, &op, "state", "finished_at", "failure", "epoch"))
 }

@@ -65,7 +65,9 @@ func (b *bench) call(name string) func(context.Context, *runner.Run[[]string]) e
 func (b *bench) newRunner() (*runner.Runner, *runner.Workflow[[]string]) {
 	w := &runner.Workflow[[]string]{Kind: "test", CancelBefore: "c"}
 	for _, name := range []string{"a", "b", "c"} {
-		w.Steps = append(w.Steps, runner.Step[[]string]{Name: name, Do: b.call(name), Undo: b.call("-" + name), Decided: name == "c"})
+		w.Steps = append(w.Steps, runner.Step[[]string]{
+			Name: name, Do: b.call(name), Undo: b.call("-" + name), Decided: name == "c",
+		})
 	}
 	r := runner.New(b.db, slog.New(slog.DiscardHandler))
 	return r, runner.Register(r, w)
@@ -108,7 +110,9 @@ func TestFailures(t *testing.T) {
 		script map[string][]func() error
 		state  operationdb.State
 	}{
-		"a b c":           {map[string][]func() error{"b": {func() error { return runner.Tolerate(broken()) }}}, operationdb.Done},
+		"a b c": {
+			map[string][]func() error{"b": {func() error { return runner.Tolerate(broken()) }}}, operationdb.Done,
+		},
 		"a b -b -a":       {map[string][]func() error{"b": {broken}}, operationdb.Undone},
 		"a b -b -b -b -a": {map[string][]func() error{"b": {broken}, "-b": {broken, unsure}}, operationdb.Undone},
 		"a a a b c":       {map[string][]func() error{"a": {unsure, unsure}}, operationdb.Done},

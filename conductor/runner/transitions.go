@@ -53,9 +53,21 @@ func (run *Run[S]) save(tx *gorm.DB) error {
 	}
 	op.Data = string(data)
 	op.Sequence++
-	result := tx.Exec("UPDATE operations SET state = ?, step = ?, generation = ?, sequence = ?, data = ?, failure = ?, finished_at = ?, lease_until = ? "+
-		"WHERE id = ? AND epoch = ? AND sequence = ?", op.State, op.Step, op.Generation, op.Sequence, op.Data, failure, op.FinishedAt, db.After(tx, leaseLife),
-		op.ID, op.Epoch, op.Sequence-1)
+	result := tx.Exec(
+		"UPDATE operations SET state = ?, step = ?, generation = ?, sequence = ?, data = ?, failure = ?, finished_at = ?, lease_until = ? "+
+			"WHERE id = ? AND epoch = ? AND sequence = ?",
+		op.State,
+		op.Step,
+		op.Generation,
+		op.Sequence,
+		op.Data,
+		failure,
+		op.FinishedAt,
+		db.After(tx, leaseLife),
+		op.ID,
+		op.Epoch,
+		op.Sequence-1,
+	)
 	if result.Error == nil && result.RowsAffected == 0 {
 		return errLeaseLost
 	}
@@ -99,7 +111,9 @@ func (run *Run[S]) backward(tx *gorm.DB, index int) error {
 // beginUndo fails the present step and begins its undo.
 func (run *Run[S]) beginUndo(tx *gorm.DB, cause *fault.Error) error {
 	index := run.workflow.index(run.Operation.Step)
-	run.Operation.Failure = &operationdb.Failure{Step: run.Operation.Step, Host: run.workflow.Steps[index].host(&run.State), Cause: cause}
+	run.Operation.Failure = &operationdb.Failure{
+		Step: run.Operation.Step, Host: run.workflow.Steps[index].host(&run.State), Cause: cause,
+	}
 	run.Operation.Failure.Cancelled = cause.Kind == fault.Cancelled
 	if err := closeStep(tx, run.Operation.ID, cause); err != nil {
 		return err
@@ -110,8 +124,11 @@ func (run *Run[S]) beginUndo(tx *gorm.DB, cause *fault.Error) error {
 // advance closes the present step or undo and goes on in the same direction.
 func (run *Run[S]) advance(tx *gorm.DB, passedOver *fault.Error) error {
 	index := run.workflow.index(run.Operation.Step)
-	closed := operationdb.Step{FinishedAt: new(db.Now()), Error: passedOver, BytesDone: run.progress.Done, BytesTotal: run.progress.Total}
-	if err := updateOpenStep(tx, run.Operation.ID, closed, "finished_at", "error", "waiting", "bytes_done", "bytes_total"); err != nil {
+	closed := operationdb.Step{
+		FinishedAt: new(db.Now()), Error: passedOver, BytesDone: run.progress.Done, BytesTotal: run.progress.Total,
+	}
+	if err := updateOpenStep(tx, run.Operation.ID, closed, "finished_at",
+		"error", "waiting", "bytes_done", "bytes_total"); err != nil {
 		return err
 	}
 	if run.Operation.State == operationdb.Undoing {
@@ -143,9 +160,11 @@ func (run *Run[S]) hook(tx *gorm.DB, fn func(*gorm.DB, *Run[S]) error) error {
 }
 
 func closeStep(tx *gorm.DB, operationID int64, cause *fault.Error) error {
-	return updateOpenStep(tx, operationID, operationdb.Step{FinishedAt: new(db.Now()), Error: cause}, "finished_at", "error", "waiting")
+	return updateOpenStep(tx, operationID,
+		operationdb.Step{FinishedAt: new(db.Now()), Error: cause}, "finished_at", "error", "waiting")
 }
 
 func updateOpenStep(tx *gorm.DB, operationID int64, values operationdb.Step, columns ...string) error {
-	return tx.Model(&operationdb.Step{}).Where("operation_id = ? AND finished_at IS NULL", operationID).Select(columns).Updates(&values).Error
+	return tx.Model(&operationdb.Step{}).Where("operation_id = ? AND finished_at IS NULL", operationID).
+		Select(columns).Updates(&values).Error
 }

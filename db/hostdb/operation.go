@@ -79,10 +79,13 @@ type ScriptRun struct {
 // RequireNoOperation refuses hosts that an upkeep holds, in a turn that turns selects.
 func RequireNoOperation(turns *gorm.DB, hosts ...string) error {
 	type holder struct{ Host, UUID, State string }
-	held, err := db.One[holder](turns.Table("turns").Select("host, uuid, state").Joins("JOIN upkeeps ON upkeeps.id = upkeep_id").
+	held, err := db.One[holder](turns.Table("turns").Select("host, uuid, state").
+		Joins("JOIN upkeeps ON upkeeps.id = upkeep_id").
 		Where("state IN ? AND phase NOT IN ? AND host IN ?", hostop.HoldingHosts, hostop.HostsFinished, hosts), nil)
 	if err != nil || held.UUID == "" {
 		return err
 	}
-	return fault.New(fault.Conflict, "Host %s is in operation %s, which is %s. Wait for it, or run `ferry operation cancel %[2]s`.", held.Host, held.UUID, held.State)
+	return fault.New(fault.Conflict,
+		"Host %s is in operation %s, which is %s. Wait for it, or run `ferry operation cancel %[2]s`.",
+		held.Host, held.UUID, held.State)
 }

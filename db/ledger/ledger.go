@@ -136,7 +136,8 @@ func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, e
 
 // Shrink lowers a claim to what the server keeps. It cannot raise one.
 func Shrink(tx *gorm.DB, claim Claim) error {
-	within := claim.row(tx).Where("vcpus >= ? AND ram_mib >= ? AND disk_gib >= ?", claim.Holds.VCPUs, claim.Holds.RAMMiB, claim.Holds.DiskGiB)
+	within := claim.row(tx).
+		Where("vcpus >= ? AND ram_mib >= ? AND disk_gib >= ?", claim.Holds.VCPUs, claim.Holds.RAMMiB, claim.Holds.DiskGiB)
 	if err := db.Update(within, &claim, "vcpus", "ram_mib", "disk_gib"); err != nil {
 		return fmt.Errorf("shrink the claim of %s on %s: %w", claim.ServerID, claim.Host, err)
 	}
@@ -166,7 +167,8 @@ type Usage struct {
 // Usages adds up, by host, the claims that query selects.
 func Usages(query *gorm.DB) (map[string]Usage, error) {
 	rows, err := db.All[Usage](query.Table("claims").Group("host").Select(
-		"host, SUM(purpose = ?) AS servers, SUM(vcpus) AS vcpus, SUM(ram_mib) AS ram_mib, SUM(disk_gib) AS disk_gib", Guest))
+		"host, SUM(purpose = ?) AS servers, SUM(vcpus) AS vcpus, SUM(ram_mib) AS ram_mib, SUM(disk_gib) AS disk_gib",
+		Guest))
 	byHost := make(map[string]Usage, len(rows))
 	for _, row := range rows {
 		byHost[row.Host] = row

@@ -14,7 +14,9 @@ import (
 func moveProperties(ctx context.Context, tx *sql.Tx) error {
 	for after := int64(0); ; {
 		var encoded []byte
-		err := tx.QueryRowContext(ctx, `SELECT ordinal, image FROM servers WHERE ordinal > ? AND image LIKE '%"properties":%' ORDER BY ordinal LIMIT 1`, after).
+		err := tx.QueryRowContext(ctx,
+			`SELECT ordinal, image FROM servers WHERE ordinal > ? AND image LIKE '%"properties":%' ORDER BY ordinal LIMIT 1`,
+			after).
 			Scan(&after, &encoded)
 		if err != nil {
 			return ignoreNoRows(err)
@@ -38,7 +40,8 @@ func movePropertiesOf(ctx context.Context, tx *sql.Tx, ordinal int64, image clou
 	var stored int
 	err := tx.QueryRowContext(ctx, "SELECT COUNT(*) FROM property_sets WHERE digest = ?", set.Digest).Scan(&stored)
 	if err == nil && stored == 0 {
-		_, err = tx.ExecContext(ctx, "INSERT INTO property_sets (digest, properties, used_at) VALUES (?, ?, ?)", set.Digest, string(properties), set.UsedAt)
+		_, err = tx.ExecContext(ctx, "INSERT INTO property_sets (digest, properties, used_at) VALUES (?, ?, ?)",
+			set.Digest, string(properties), set.UsedAt)
 	}
 	if err == nil {
 		_, err = tx.ExecContext(ctx, "UPDATE servers SET image = ? WHERE ordinal = ?", string(kept), ordinal)

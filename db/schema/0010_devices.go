@@ -73,6 +73,7 @@ func storeDevices(ctx context.Context, tx *sql.Tx, serverID, projectID string, m
 	if err := cmp.Or(err, marshalErr); err != nil {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, "UPDATE server_hardware SET hardware = ? WHERE server_id = ?", string(platform), serverID)
+	_, err = tx.ExecContext(ctx, "UPDATE server_hardware SET hardware = ? WHERE server_id = ?",
+		string(platform), serverID)
 	return err
 }

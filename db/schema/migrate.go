@@ -69,7 +69,8 @@ func Check(ctx context.Context, d *db.DB) error {
 	case current < wanted:
 		return fmt.Errorf("the database has schema version %d and this release needs %d: %w", current, wanted, ErrMigrate)
 	case current > wanted:
-		return fmt.Errorf("the database has schema version %d and this release knows only %d: upgrade Ferry", current, wanted)
+		return fmt.Errorf("the database has schema version %d and this release knows only %d: upgrade Ferry",
+			current, wanted)
 	}
 	return nil
 }

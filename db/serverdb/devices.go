@@ -61,7 +61,9 @@ func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
 	disks, disksErr := db.All[Disk](query.Where("server_id IN ?", ids).Order("position, name"))
 	for _, disk := range disks {
 		hardware := byServer[disk.ServerID]
-		hardware.Disks = append(hardware.Disks, vm.Disk{ID: disk.ID, Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device})
+		hardware.Disks = append(hardware.Disks, vm.Disk{
+			ID: disk.ID, Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device,
+		})
 		byServer[disk.ServerID] = hardware
 	}
 	ports, err := db.All[Port](query.Where("server_id IN ?", ids).Order("position"))

@@ -39,7 +39,9 @@ func StoreProperties(tx *gorm.DB, image cloud.Image) (cloud.Image, error) {
 		return image, nil
 	}
 	image, set := DetachProperties(image)
-	return image, tx.Clauses(clause.OnConflict{Columns: []clause.Column{{Name: "digest"}}, DoUpdates: clause.AssignmentColumns([]string{"used_at"})}).
+	return image, tx.Clauses(clause.OnConflict{
+		Columns: []clause.Column{{Name: "digest"}}, DoUpdates: clause.AssignmentColumns([]string{"used_at"}),
+	}).
 		Create(&set).Error
 }
 
@@ -48,14 +50,16 @@ func Properties(query *gorm.DB, digest string, given map[string]string) (map[str
 	if digest == "" {
 		return given, nil
 	}
-	set, err := db.One[propertySet](query.Where("digest = ?", digest), fmt.Errorf("the image properties %s are missing from the database", digest))
+	set, err := db.One[propertySet](query.Where("digest = ?", digest),
+		fmt.Errorf("the image properties %s are missing from the database", digest))
 	return set.Properties, err
 }
 
 // PruneProperties deletes the sets that no server refers to, and that no server was built with since a time.
 func PruneProperties(ctx context.Context, d *db.DB, before time.Time) error {
 	var old []string
-	if err := d.Read(ctx).Model(&propertySet{}).Where("used_at < ?", before).Pluck("digest", &old).Error; err != nil || len(old) == 0 {
+	if err := d.Read(ctx).Model(&propertySet{}).Where("used_at < ?", before).Pluck("digest", &old).Error; err != nil ||
+		len(old) == 0 {
 		return err
 	}
 	servers, err := db.All[Server](d.Read(ctx).Distinct("image"))

@@ -87,7 +87,8 @@ func (m *master) authorize(l *link, hello protocol.Hello) (execution.KeyState, e
 		return "", refuse("a minion's name must be %s", config.NameRule)
 	}
 	if hello.Cluster != cluster {
-		return "", refuse("this is the master of cluster %s, and the minion's fleet.cluster is %.200q", cluster, hello.Cluster)
+		return "", refuse("this is the master of cluster %s, and the minion's fleet.cluster is %.200q",
+			cluster, hello.Cluster)
 	}
 	m.mu.Lock()
 	known := m.accepts(l.KeyRef)
@@ -100,12 +101,15 @@ func (m *master) authorize(l *link, hello protocol.Hello) (execution.KeyState, e
 	if err != nil {
 		return "", err
 	}
-	key, err := central.Enrol(m.alive, store.Applicant{KeyRef: l.KeyRef, Cluster: cluster, Address: l.address, Token: hello.Token}, m.cfg.Master.MaxWaitingKeys)
+	key, err := central.Enrol(m.alive,
+		store.Applicant{KeyRef: l.KeyRef, Cluster: cluster, Address: l.address, Token: hello.Token},
+		m.cfg.Master.MaxWaitingKeys)
 	switch {
 	case err != nil:
 		return "", err
 	case key.Cluster != cluster:
-		return key.State, refuse("its key belongs to cluster %s; to move it, run `ferry key delete %s`", key.Cluster, key.Name)
+		return key.State, refuse("its key belongs to cluster %s; to move it, run `ferry key delete %s`",
+			key.Cluster, key.Name)
 	case key.State == execution.KeyAccepted:
 		return key.State, m.refreshRoster(m.alive, central)
 	case key.State == execution.KeyRejected:
@@ -113,7 +117,10 @@ func (m *master) authorize(l *link, hello protocol.Hello) (execution.KeyState, e
 	case key.State == execution.KeyDenied:
 		return key.State, refuse("another key has the name %s; see `ferry key list`", key.Name)
 	case hello.Token != "":
-		return key.State, refuse("its token is used, expired or for another minion, so its key waits for `ferry key accept %s`", key.Name)
+		return key.State, refuse(
+			"its token is used, expired or for another minion, so its key waits for `ferry key accept %s`",
+			key.Name,
+		)
 	}
 	return key.State, refuse("its key waits for `ferry key accept %s`", key.Name)
 }
@@ -127,9 +134,12 @@ func (m *master) checkClone(l *link) (replaced *link, err error) {
 	if first == nil || first.process == l.process || !first.answers() {
 		return first, nil
 	}
-	conflict := fmt.Sprintf("a second minion at %s used this key while the one at %s was connected", l.address, first.address)
+	conflict := fmt.Sprintf("a second minion at %s used this key while the one at %s was connected",
+		l.address, first.address)
 	if central, err := m.cloud(); err == nil {
 		_ = central.ReportClone(m.alive, l.Name, l.Fingerprint, conflict) // the clone tries again soon
 	}
-	return nil, refuse("another running minion has this key, so this one is a clone: give it a name and a state directory of its own")
+	return nil, refuse(
+		"another running minion has this key, so this one is a clone: give it a name and a state directory of its own",
+	)
 }

@@ -57,10 +57,14 @@ func (m *master) joinCloud(ctx context.Context, backends Backends) error {
 		return m.every(ctx, store.MasterLease/4, "show that the master is up", func() error { return m.hold(ctx, central) })
 	})
 	group.Go(func() error {
-		return m.every(ctx, store.LookInterval, "record the socket's jobs", func() error { return m.recordLocal(ctx, central) })
+		return m.every(ctx, store.LookInterval, "record the socket's jobs", func() error {
+			return m.recordLocal(ctx, central)
+		})
 	})
 	group.Go(func() error {
-		return m.every(ctx, min(maintenanceInterval, m.cfg.Master.KeepJobs.Duration), "do its maintenance", func() error { return m.maintain(ctx, central) })
+		return m.every(ctx, min(maintenanceInterval, m.cfg.Master.KeepJobs.Duration), "do its maintenance", func() error {
+			return m.maintain(ctx, central)
+		})
 	})
 	return group.Wait()
 }
@@ -106,7 +110,9 @@ func (m *master) listenToBroker(ctx context.Context, backends Backends, central 
 	}
 	defer node.Close()
 	central.Attach(node)
-	rpc.HandleAction(node, wire.ReloadRoster, func(ctx context.Context, _ wire.None) error { return m.refreshRoster(ctx, central) })
+	rpc.HandleAction(node, wire.ReloadRoster, func(ctx context.Context, _ wire.None) error {
+		return m.refreshRoster(ctx, central)
+	})
 	if err := node.Serve(ctx, wire.MasterQueue(m.cfg.Fleet.Cluster)); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
@@ -117,7 +123,8 @@ func (m *master) listenToBroker(ctx context.Context, backends Backends, central 
 // maintain expires old jobs, and reads the roster for what changes without notice: zones and aggregates.
 func (m *master) maintain(ctx context.Context, central *store.Store) error {
 	keep := m.cfg.Master.KeepJobs.Duration
-	if err := cmp.Or(m.reloadRoster(ctx, central, always), central.Purge(ctx, keep), m.recordLocal(ctx, central)); err != nil {
+	err := cmp.Or(m.reloadRoster(ctx, central, always), central.Purge(ctx, keep), m.recordLocal(ctx, central))
+	if err != nil {
 		return err
 	}
 	if local := m.local.Load(); local != nil {

@@ -75,7 +75,9 @@ func (m *master) linkChanged(name string) {
 
 // report needs m.mu held.
 func (m *master) report(l *link, connected bool) {
-	m.unreported[l.Name] = store.Presence{Name: l.Name, Fingerprint: l.Fingerprint, Address: l.address, Connected: connected, Grains: l.grains}
+	m.unreported[l.Name] = store.Presence{
+		Name: l.Name, Fingerprint: l.Fingerprint, Address: l.address, Connected: connected, Grains: l.grains,
+	}
 	m.moved.Send()
 }
 

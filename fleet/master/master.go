@@ -94,7 +94,8 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 	metrics.MinionsConnected.WithLabelValues(cfg.Fleet.Cluster).Set(0)
 	monitor.Of(ctx).Note("database", errNoDatabase)
 	monitor.Of(ctx).Started()
-	log.Info("the master is ready", "cluster", cfg.Fleet.Cluster, "listen", listener.Addr(), "fingerprint", m.identity.Fingerprint)
+	log.Info("the master is ready", "cluster", cfg.Fleet.Cluster,
+		"listen", listener.Addr(), "fingerprint", m.identity.Fingerprint)
 	group.Go(func() error { return m.accept(ctx, listener) })
 	group.Go(func() error { return backends.ServeSocket(ctx, socket, m.localStore) })
 	group.Go(func() error { return m.joinCloud(ctx, backends) })
@@ -107,9 +108,17 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 func newMaster(alive context.Context, cfg config.Config, log *slog.Logger) *master {
 	starting, started := context.WithTimeout(alive, startPatience)
 	return &master{
-		starting: starting, started: started,
-		cfg: cfg, log: log, alive: alive, workers: make(chan struct{}, cfg.Master.Workers), roster: &store.Roster{Revision: -1},
-		links: map[string]*link{}, watched: map[string]chan struct{}{}, unreported: map[string]store.Presence{}, moved: wakeup.New(),
+		starting:   starting,
+		started:    started,
+		cfg:        cfg,
+		log:        log,
+		alive:      alive,
+		workers:    make(chan struct{}, cfg.Master.Workers),
+		roster:     &store.Roster{Revision: -1},
+		links:      map[string]*link{},
+		watched:    map[string]chan struct{}{},
+		unreported: map[string]store.Presence{},
+		moved:      wakeup.New(),
 	}
 }
 

@@ -48,7 +48,11 @@ func newScene(t testing.TB) *scene {
 		_, err = s.store.AddScript(ctx, cloud.Caller{}, name, []byte("script of "+name))
 		require.NoError(t, err)
 		d, err := s.store.Submit(ctx, cloud.Caller{}, store.Spec{
-			ID: strings.Repeat(name, 8) + "-0000-0000-0000-000000000000", Target: name, Function: protocol.ScriptRun, Args: [][]byte{[]byte(name)}, Timeout: time.Hour,
+			ID:       strings.Repeat(name, 8) + "-0000-0000-0000-000000000000",
+			Target:   name,
+			Function: protocol.ScriptRun,
+			Args:     [][]byte{[]byte(name)},
+			Timeout:  time.Hour,
 		})
 		require.NoError(t, err)
 		_, err = s.store.Claim(ctx, &d.Job, store.Assignment{JobID: d.Job.ID, Minion: name}, name)
@@ -68,10 +72,15 @@ func FuzzRequests(f *testing.F) {
 	s := newScene(f)
 	for _, job := range s.jobs {
 		for _, request := range []protocol.Request{
-			{}, {Script: job.ScriptDigest}, {Script: "../key.pem"}, {Start: &protocol.Start{Grains: map[string]string{"id": "b"}}},
+			{}, {Script: job.ScriptDigest}, {Script: "../key.pem"},
+			{Start: &protocol.Start{Grains: map[string]string{"id": "b"}}},
 			{Output: &protocol.Output{Job: protocol.Job{ID: job.UUID}, Chunks: []execution.Chunk{{Data: []byte("x")}}}},
 			{Output: &protocol.Output{Job: protocol.Job{ID: job.UUID, Local: true}}},
-			{Result: &protocol.Result{Job: protocol.Job{ID: job.UUID}, Outcome: execution.Outcome{Status: execution.TargetQueued}}},
+			{
+				Result: &protocol.Result{
+					Job: protocol.Job{ID: job.UUID}, Outcome: execution.Outcome{Status: execution.TargetQueued},
+				},
+			},
 		} {
 			seed, err := json.Marshal(request)
 			require.NoError(f, err)
@@ -134,7 +143,8 @@ func TestMaintenanceExpiresOnlyJobsThatHaveEnded(t *testing.T) {
 	jobs, events = left()
 	assert.Equal(t, 1, jobs)
 	assert.Zero(t, events)
-	assert.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", execution.Outcome{Status: execution.TargetOK}), "a result of an expired job is acknowledged")
+	assert.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", execution.Outcome{Status: execution.TargetOK}),
+		"a result of an expired job is acknowledged")
 }
 
 func TestAStoredRosterOpens(t *testing.T) {
@@ -142,7 +152,9 @@ func TestAStoredRosterOpens(t *testing.T) {
 	cfg.Master.StatePath = t.TempDir()
 	m := newMaster(t.Context(), cfg, slog.New(slog.DiscardHandler))
 	write := func(content string) { require.NoError(t, os.WriteFile(m.path("roster.json"), []byte(content), 0o600)) }
-	write(`{"version":1,"cluster":"default","roster":{"revision":7,"minions":[{"name":"a","pillar":{"k":"v"},"cluster":"default","fingerprint":"f"}],"scripts":[]}}`)
+	write(
+		`{"version":1,"cluster":"default","roster":{"revision":7,"minions":[{"name":"a","pillar":{"k":"v"},"cluster":"default","fingerprint":"f"}],"scripts":[]}}`,
+	)
 	require.NoError(t, m.restoreRoster())
 	assert.True(t, m.accepts(store.KeyRef{Name: "a", Fingerprint: "f"}))
 	assert.Equal(t, "v", m.roster.Find("a").Pillar["k"])

@@ -71,7 +71,8 @@ func (m *master) handleOutput(l *link, output *protocol.Output) error {
 	for _, chunk := range output.Chunks {
 		cost += chunkCost + len(chunk.Data)
 	}
-	if t.streamed.Add(int64(cost)) > 4*config.MaxJobOutput || slices.ContainsFunc(output.Chunks, func(c execution.Chunk) bool { return c.Start < 0 }) {
+	if t.streamed.Add(int64(cost)) > 4*config.MaxJobOutput ||
+		slices.ContainsFunc(output.Chunks, func(c execution.Chunk) bool { return c.Start < 0 }) {
 		return fault.New(fault.TooLarge, "the rest of the output must come with the result")
 	}
 	return d.store.AddOutput(m.alive, output.Job.ID, l.Name, output.Chunks)

@@ -40,7 +40,8 @@ func (m *master) restoreRoster() error {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		m.log.Warn("the master's copy of the roster is lost, so minions must wait for the database", "error", err)
 	case saved.Version > rosterVersion:
-		return fmt.Errorf("%s has version %d and this release knows only %d: upgrade Ferry", m.path("roster.json"), saved.Version, rosterVersion)
+		return fmt.Errorf("%s has version %d and this release knows only %d: upgrade Ferry",
+			m.path("roster.json"), saved.Version, rosterVersion)
 	case saved.Cluster == m.cfg.Fleet.Cluster:
 		m.roster = &saved.Roster
 		m.roster.Revision = -1

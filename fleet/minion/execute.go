@@ -78,7 +78,10 @@ func exitOf(err error) error {
 		return err
 	}
 	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return exitError{signalExit + int(status.Signal()), fmt.Sprintf("it was ended by signal %d (%s)", status.Signal(), status.Signal())}
+		return exitError{
+			signalExit + int(status.Signal()),
+			fmt.Sprintf("it was ended by signal %d (%s)", status.Signal(), status.Signal()),
+		}
 	}
 	return exitError{code: exit.ExitCode()}
 }

@@ -18,8 +18,10 @@ import (
 // functions has the code of each of protocol.Functions, which has checked the arguments. A function
 // succeeds by returning nil, and prints to the job's stdout and stderr.
 var functions = map[string]func(context.Context, *job) error{
-	"test.ping":           func(_ context.Context, j *job) error { return j.println("True") },
-	"cmd.run":             func(ctx context.Context, j *job) error { return j.execute(ctx, nil, "/bin/sh", "-c", "--", j.arg(0)) },
+	"test.ping": func(_ context.Context, j *job) error { return j.println("True") },
+	"cmd.run": func(ctx context.Context, j *job) error {
+		return j.execute(ctx, nil, "/bin/sh", "-c", "--", j.arg(0))
+	},
 	protocol.ScriptRun:    runScript,
 	"grains.items":        func(_ context.Context, j *job) error { return j.printAll(j.grains()) },
 	"grains.get":          func(_ context.Context, j *job) error { return j.printOne("grain", j.grains()) },
@@ -87,7 +89,8 @@ func (j *job) systemctl(ctx context.Context, args ...string) error {
 // reboot never succeeds itself: the minion's next start reports it, on finding a new boot id.
 func reboot(ctx context.Context, j *job) error {
 	if j.bootID == "" {
-		return fmt.Errorf("it was not started: without %s a reboot could not be told from a restart", j.cfg.Compute.BootIDFile)
+		return fmt.Errorf("it was not started: without %s a reboot could not be told from a restart",
+			j.cfg.Compute.BootIDFile)
 	}
 	if err := j.systemctl(ctx, "reboot"); err != nil && !killed(err) {
 		return err

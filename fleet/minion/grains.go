@@ -47,17 +47,37 @@ var coreGrains = sync.OnceValue(func() map[string]string {
 	_, _ = unix.Uname(&system), unix.Sysinfo(&memory)
 	mebibytes := func(units uint64) string { return strconv.FormatUint(units*uint64(memory.Unit)>>20, 10) }
 	dmi := func(name string) string { return readText("/sys/class/dmi/id/" + name) }
-	nodename, machine, processor := unix.ByteSliceToString(system.Nodename[:]), unix.ByteSliceToString(system.Machine[:]), fields(readText("/proc/cpuinfo"), ":")
+	nodename, machine, processor := unix.ByteSliceToString(
+		system.Nodename[:],
+	), unix.ByteSliceToString(
+		system.Machine[:],
+	), fields(
+		readText("/proc/cpuinfo"),
+		":",
+	)
 	grains := osGrains(fields(readText("/etc/os-release"), "="), machine)
 	maps.Copy(grains, networkGrains(nodename))
 	maps.Copy(grains, map[string]string{
-		"nodename": nodename, "cpuarch": machine, "kernel": unix.ByteSliceToString(system.Sysname[:]),
-		"kernelrelease": unix.ByteSliceToString(system.Release[:]), "kernelversion": unix.ByteSliceToString(system.Version[:]),
-		"num_cpus": strconv.Itoa(runtime.NumCPU()), "cpu_model": processor["model name"],
-		"mem_total": mebibytes(memory.Totalram), "swap_total": mebibytes(memory.Totalswap),
-		"machine_id": readText("/etc/machine-id"), "init": readText("/proc/1/comm"), "virtual": virtual(processor["flags"], dmi("sys_vendor")),
-		"manufacturer": dmi("sys_vendor"), "productname": dmi("product_name"), "serialnumber": dmi("product_serial"), "uuid": dmi("product_uuid"),
-		"biosvendor": dmi("bios_vendor"), "biosversion": dmi("bios_version"), "biosreleasedate": dmi("bios_date"), "boardname": dmi("board_name"),
+		"nodename":        nodename,
+		"cpuarch":         machine,
+		"kernel":          unix.ByteSliceToString(system.Sysname[:]),
+		"kernelrelease":   unix.ByteSliceToString(system.Release[:]),
+		"kernelversion":   unix.ByteSliceToString(system.Version[:]),
+		"num_cpus":        strconv.Itoa(runtime.NumCPU()),
+		"cpu_model":       processor["model name"],
+		"mem_total":       mebibytes(memory.Totalram),
+		"swap_total":      mebibytes(memory.Totalswap),
+		"machine_id":      readText("/etc/machine-id"),
+		"init":            readText("/proc/1/comm"),
+		"virtual":         virtual(processor["flags"], dmi("sys_vendor")),
+		"manufacturer":    dmi("sys_vendor"),
+		"productname":     dmi("product_name"),
+		"serialnumber":    dmi("product_serial"),
+		"uuid":            dmi("product_uuid"),
+		"biosvendor":      dmi("bios_vendor"),
+		"biosversion":     dmi("bios_version"),
+		"biosreleasedate": dmi("bios_date"),
+		"boardname":       dmi("board_name"),
 	})
 	return grains
 })
@@ -73,7 +93,14 @@ func fields(text, separator string) map[string]string {
 
 // osNames are Salt's names for the systems whose os-release has another.
 var osNames = map[string]string{
-	"rhel": "RedHat", "ol": "OEL", "sles": "SUSE", "opensuse-leap": "SUSE", "opensuse-tumbleweed": "SUSE", "amzn": "Amazon", "linuxmint": "Mint", "pop": "Pop",
+	"rhel":                "RedHat",
+	"ol":                  "OEL",
+	"sles":                "SUSE",
+	"opensuse-leap":       "SUSE",
+	"opensuse-tumbleweed": "SUSE",
+	"amzn":                "Amazon",
+	"linuxmint":           "Mint",
+	"pop":                 "Pop",
 }
 
 // osGrains words the fields of os-release as Salt does.
@@ -92,9 +119,17 @@ func osGrains(release map[string]string, machine string) map[string]string {
 	}
 	major, _, _ := strings.Cut(version, ".")
 	grains := map[string]string{
-		"os": name, "os_family": family, "osfullname": fullName, "osrelease": version, "osmajorrelease": major, "osarch": machine,
-		"osrelease_info": strings.ReplaceAll(version, ".", ","), "oscodename": release["VERSION_CODENAME"],
-		"lsb_distrib_id": fullName, "lsb_distrib_release": version, "lsb_distrib_codename": release["VERSION_CODENAME"],
+		"os":                   name,
+		"os_family":            family,
+		"osfullname":           fullName,
+		"osrelease":            version,
+		"osmajorrelease":       major,
+		"osarch":               machine,
+		"osrelease_info":       strings.ReplaceAll(version, ".", ","),
+		"oscodename":           release["VERSION_CODENAME"],
+		"lsb_distrib_id":       fullName,
+		"lsb_distrib_release":  version,
+		"lsb_distrib_codename": release["VERSION_CODENAME"],
 	}
 	if family == "Debian" {
 		grains["osarch"] = runtime.GOARCH // Debian and Go name amd64 and arm64 alike
@@ -118,14 +153,23 @@ func virtual(processorFlags, vendor string) string {
 	case strings.Contains(readText("/sys/devices/system/clocksource/clocksource0/available_clocksource"), "kvm-clock"):
 		return "kvm"
 	}
-	return map[string]string{"QEMU": "qemu", "VMware, Inc.": "VMware", "Microsoft Corporation": "HyperV", "Xen": "xen", "innotek GmbH": "VirtualBox"}[vendor]
+	return map[string]string{
+		"QEMU":                  "qemu",
+		"VMware, Inc.":          "VMware",
+		"Microsoft Corporation": "HyperV",
+		"Xen":                   "xen",
+		"innotek GmbH":          "VirtualBox",
+	}[vendor]
 }
 
 func networkGrains(nodename string) map[string]string {
 	// Only /etc/hosts is asked, so that a name server that is down cannot hold up the minion.
-	hostsFile := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }}
+	hostsFile := net.Resolver{
+		PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported },
+	}
 	fqdn := nodename
-	if canonical, err := hostsFile.LookupCNAME(context.Background(), nodename); err == nil && !strings.Contains(nodename, ".") {
+	if canonical, err := hostsFile.LookupCNAME(context.Background(), nodename); err == nil &&
+		!strings.Contains(nodename, ".") {
 		fqdn = strings.TrimSuffix(canonical, ".")
 	}
 	host, domain, _ := strings.Cut(fqdn, ".")

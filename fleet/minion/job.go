@@ -32,7 +32,13 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 	if m.alive.Err() != nil {
 		return fault.New(fault.Unavailable, "the minion is stopping") // its next start is sent the order again
 	}
-	e := entry{Job: order.Job, Expires: order.Expires, Function: order.Function, BootID: m.bootID, RestartsMinion: restartsMinion(order)}
+	e := entry{
+		Job:            order.Job,
+		Expires:        order.Expires,
+		Function:       order.Function,
+		BootID:         m.bootID,
+		RestartsMinion: restartsMinion(order),
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.journal.reserve(e) {
@@ -66,7 +72,9 @@ func (m *minion) refusal(l *link, order protocol.Order) *execution.Outcome {
 	case order.Cancel:
 		return &execution.Outcome{Status: execution.TargetCancelled, Reason: "it was cancelled before it started"}
 	case l.now().After(order.Expires):
-		return &execution.Outcome{Status: execution.TargetUndelivered, Reason: "the order reached the minion after its deadline"}
+		return &execution.Outcome{
+			Status: execution.TargetUndelivered, Reason: "the order reached the minion after its deadline",
+		}
 	case err != nil:
 		return &execution.Outcome{Status: execution.TargetFailed, Reason: "the minion refused it: " + err.Error()}
 	}
@@ -76,7 +84,10 @@ func (m *minion) refusal(l *link, order protocol.Order) *execution.Outcome {
 // run returns nil if the outcome is for the minion's next start to tell.
 func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *execution.Outcome {
 	if err := m.journal.put(e); err != nil {
-		return &execution.Outcome{Status: execution.TargetFailed, Reason: "it was not started, because the minion cannot write its journal: " + err.Error()}
+		return &execution.Outcome{
+			Status: execution.TargetFailed,
+			Reason: "it was not started, because the minion cannot write its journal: " + err.Error(),
+		}
 	}
 	m.log.Debug("starting a job", "job", order.Job.ID, "function", order.Function)
 	ctx, cancel := context.WithTimeoutCause(ctx, order.Timeout, errTimedOut)

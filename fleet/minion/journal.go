@@ -73,9 +73,11 @@ func openJournal(path string) (*journal, error) {
 			break
 		}
 		if e.Version > journalVersion {
-			return nil, fmt.Errorf("%s has version %d and this release knows only %d: upgrade Ferry", path, e.Version, journalVersion)
+			return nil, fmt.Errorf("%s has version %d and this release knows only %d: upgrade Ferry",
+				path, e.Version, journalVersion)
 		} else if err != nil {
-			return nil, fmt.Errorf("%s:%d is damaged (%w); once no job is under way for this minion, delete the file", path, i+1, err)
+			return nil, fmt.Errorf("%s:%d is damaged (%w); once no job is under way for this minion, delete the file",
+				path, i+1, err)
 		}
 		j.entries[e.Job.ID] = e
 		j.size += int64(len(line))
@@ -143,7 +145,9 @@ func (j *journal) compact(masterTime time.Time) error {
 	if j.torn || j.size < 2*j.compacted+minCompaction {
 		return nil
 	}
-	maps.DeleteFunc(j.entries, func(_ string, e entry) bool { return e.Acknowledged && masterTime.Sub(e.Expires) > remembrance })
+	maps.DeleteFunc(j.entries, func(_ string, e entry) bool {
+		return e.Acknowledged && masterTime.Sub(e.Expires) > remembrance
+	})
 	var data []byte
 	for _, e := range j.entries {
 		line, err := e.line()

@@ -23,7 +23,9 @@ func TestTheJournalOutlastsATornWriteAndForgetsOnlyWhatIsSafe(t *testing.T) {
 		return j
 	}
 	old := now.Add(-2 * remembrance)
-	waiting := entry{Job: protocol.Job{ID: "waiting"}, Expires: old, Outcome: &execution.Outcome{Stdout: make([]byte, minCompaction)}}
+	waiting := entry{
+		Job: protocol.Job{ID: "waiting"}, Expires: old, Outcome: &execution.Outcome{Stdout: make([]byte, minCompaction)},
+	}
 	require.NoError(t, reopen().put(waiting))
 	whole, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -50,8 +52,14 @@ func TestStoredJournals(t *testing.T) {
 	j, err := load(first)
 	require.NoError(t, err)
 	assert.Equal(t, []entry{{
-		Version: 1, Job: protocol.Job{ID: "a", Local: true}, Expires: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Function: "cmd.run", BootID: "b",
-		Outcome: &execution.Outcome{Status: execution.TargetFailed, ExitCode: new(3), Stdout: []byte{0xff}, Truncated: true},
+		Version:  1,
+		Job:      protocol.Job{ID: "a", Local: true},
+		Expires:  time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC),
+		Function: "cmd.run",
+		BootID:   "b",
+		Outcome: &execution.Outcome{
+			Status: execution.TargetFailed, ExitCode: new(3), Stdout: []byte{0xff}, Truncated: true,
+		},
 	}}, j.unfinished())
 	_, err = load(`{"version":2}` + "\n")
 	assert.ErrorContains(t, err, "upgrade Ferry")

@@ -56,7 +56,9 @@ func (m *minion) greet(conn *tls.Conn) (*link, error) {
 	}
 	// Taken before the master reads its clock, so that a delay makes orders expire sooner and never later.
 	l := &link{key: key, greeted: time.Now()}
-	hello := protocol.Hello{Name: m.name, Cluster: m.cfg.Fleet.Cluster, Token: secret, Machine: m.machine, Process: m.process}
+	hello := protocol.Hello{
+		Name: m.name, Cluster: m.cfg.Fleet.Cluster, Token: secret, Machine: m.machine, Process: m.process,
+	}
 	if err := protocol.Write(conn, hello); err != nil {
 		return nil, err
 	}
@@ -87,7 +89,8 @@ func (m *minion) checkMaster(fingerprint, tokensMaster string) error {
 	}
 	want := cmp.Or(m.cfg.Minion.MasterFingerprint, strings.TrimSpace(string(pinned)), tokensMaster, fingerprint)
 	if !strings.EqualFold(want, fingerprint) {
-		return fmt.Errorf("the master's key is %s, not %s; if it was replaced on purpose, set minion.master_fingerprint", fingerprint, want)
+		return fmt.Errorf("the master's key is %s, not %s; if it was replaced on purpose, set minion.master_fingerprint",
+			fingerprint, want)
 	}
 	return nil
 }
@@ -112,7 +115,9 @@ func (m *minion) serve(ctx context.Context, l *link) error {
 			return fmt.Errorf("the connection ended: %w", cmp.Or(<-announced, err))
 		}
 		m.running.Go(func() {
-			protocol.Answer(stream, func(d protocol.Delivery) (protocol.Reply, error) { return protocol.Reply{}, m.take(l, d) })
+			protocol.Answer(stream, func(d protocol.Delivery) (protocol.Reply, error) {
+				return protocol.Reply{}, m.take(l, d)
+			})
 		})
 	}
 }

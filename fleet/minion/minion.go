@@ -67,12 +67,19 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger) error {
 
 func open(alive context.Context, cfg config.Config, log *slog.Logger) (m *minion, err error) {
 	m = &minion{
-		cfg: cfg, log: log, name: cmp.Or(cfg.Minion.ID, cfg.Compute.Host), process: rand.Text(), alive: alive,
-		bootID: readText(cfg.Compute.BootIDFile), relinked: make(chan struct{}), stops: map[string]context.CancelCauseFunc{},
+		cfg:      cfg,
+		log:      log,
+		name:     cmp.Or(cfg.Minion.ID, cfg.Compute.Host),
+		process:  rand.Text(),
+		alive:    alive,
+		bootID:   readText(cfg.Compute.BootIDFile),
+		relinked: make(chan struct{}),
+		stops:    map[string]context.CancelCauseFunc{},
 	}
 	m.cfg.Minion.Token, err = config.Secret(cfg.Minion.Token, cfg.Minion.TokenFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		log.Info("there is no minion.token_file; only a key that is not yet accepted needs it", "path", cfg.Minion.TokenFile)
+		log.Info("there is no minion.token_file; only a key that is not yet accepted needs it",
+			"path", cfg.Minion.TokenFile)
 	} else if err != nil {
 		return nil, fmt.Errorf("minion.token_file: %w", err)
 	}
@@ -81,7 +88,8 @@ func open(alive context.Context, cfg config.Config, log *slog.Logger) (m *minion
 	if err != nil {
 		return nil, err
 	}
-	m.machine = protocol.Digest([]byte(readText("/etc/machine-id") + readText("/sys/class/dmi/id/product_uuid") + m.cfg.Minion.StatePath))
+	m.machine = protocol.Digest([]byte(readText("/etc/machine-id") +
+		readText("/sys/class/dmi/id/product_uuid") + m.cfg.Minion.StatePath))
 	m.identity, err = protocol.LoadIdentity(m.cfg.Minion.StatePath)
 	if err != nil {
 		return nil, err

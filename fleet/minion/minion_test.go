@@ -64,7 +64,10 @@ func (s *standIn) meet(cfg config.Config) (stop func()) {
 func (s *standIn) next() (request protocol.Request) {
 	stream, err := s.session.Accept()
 	require.NoError(s.t, err)
-	protocol.Answer(stream, func(r protocol.Request) (protocol.Reply, error) { request = r; return protocol.Reply{}, nil })
+	protocol.Answer(stream, func(r protocol.Request) (protocol.Reply, error) {
+		request = r
+		return protocol.Reply{}, nil
+	})
 	return request
 }
 
@@ -95,8 +98,12 @@ func TestH5ASignedJobNeverRunsAgain(t *testing.T) {
 	cfg.Minion.Master = listener.Addr().String()
 	order := func(id string) protocol.Order {
 		return protocol.Order{
-			Job: protocol.Job{ID: id}, Minion: "host1", Expires: time.Date(2001, 1, 2, 0, 0, 0, 0, time.UTC), Timeout: time.Hour,
-			Function: "cmd.run", Args: [][]byte{[]byte("echo $FERRY_JOB_ID >> '" + runs + "'")},
+			Job:      protocol.Job{ID: id},
+			Minion:   "host1",
+			Expires:  time.Date(2001, 1, 2, 0, 0, 0, 0, time.UTC),
+			Timeout:  time.Hour,
+			Function: "cmd.run",
+			Args:     [][]byte{[]byte("echo $FERRY_JOB_ID >> '" + runs + "'")},
 		}
 	}
 	send := func(orders ...protocol.Order) execution.TargetStatus {

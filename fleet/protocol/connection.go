@@ -17,7 +17,6 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/hashicorp/yamux"
-
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ferry/ferry/internal/fault"
@@ -95,7 +94,9 @@ func Peer(conn *tls.Conn) (key ed25519.PublicKey, fingerprint string, err error)
 var quiet = log.New(io.Discard, "", 0)
 
 // Multiplex turns a greeted connection into streams. side is yamux.Server or yamux.Client.
-func Multiplex(conn net.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error), keepalive time.Duration) (*yamux.Session, error) {
+func Multiplex(
+	conn net.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error), keepalive time.Duration,
+) (*yamux.Session, error) {
 	if err := conn.SetDeadline(time.Time{}); err != nil {
 		return nil, err
 	}

@@ -52,12 +52,14 @@ var Functions = map[string]Function{
 func CheckCall(name string, args [][]byte, scriptsOnly bool) error {
 	f, known := Functions[name]
 	if !known {
-		return fault.New(fault.Invalid, "There is no function %.100q; %s", name, config.Suggest(name[:min(len(name), 100)], slices.Sorted(maps.Keys(Functions))))
+		return fault.New(fault.Invalid, "There is no function %.100q; %s",
+			name, config.Suggest(name[:min(len(name), 100)], slices.Sorted(maps.Keys(Functions))))
 	}
 	all := bytes.Join(args, []byte(" "))
 	switch {
 	case scriptsOnly && f.Changes && name != ScriptRun:
-		return fault.New(fault.Forbidden, "fleet.scripts_only is set, so only catalogue scripts may change a host, and %s may not.", name)
+		return fault.New(fault.Forbidden,
+			"fleet.scripts_only is set, so only catalogue scripts may change a host, and %s may not.", name)
 	case len(args) > 0 && f.max == 0:
 		return fault.New(fault.Invalid, "%s takes no arguments.", name)
 	case len(args) < f.min || len(args) > f.max:

@@ -36,7 +36,9 @@ func TestTheSignatureCoversEveryByteOfAnOrder(t *testing.T) {
 
 // A frame that is read takes exactly its own bytes, and is written back as the same message.
 func FuzzFrames(f *testing.F) {
-	for _, request := range []Request{{Script: "a"}, {Result: &Result{Outcome: execution.Outcome{Stdout: []byte{0xff}, ExitCode: new(1)}}}} {
+	for _, request := range []Request{
+		{Script: "a"}, {Result: &Result{Outcome: execution.Outcome{Stdout: []byte{0xff}, ExitCode: new(1)}}},
+	} {
 		var frame bytes.Buffer
 		require.NoError(f, Write(&frame, request))
 		f.Add(append(frame.Bytes(), "next"...))

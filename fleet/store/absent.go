@@ -31,7 +31,8 @@ type Reach struct {
 func (s *Store) Reach(ctx context.Context, kind target.Kind, expression string) (reach Reach, err error) {
 	roster, err := s.Roster(ctx, "")
 	t, parseErr := target.Parse(cmp.Or(kind, target.Glob), expression)
-	keys, keysErr := db.All[fleetdb.Key](s.db.Read(ctx).Where("state <> ? AND name NOT IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("name, state DESC"))
+	keys, keysErr := db.All[fleetdb.Key](s.db.Read(ctx).
+		Where("state <> ? AND name NOT IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("name, state DESC"))
 	if err := cmp.Or(err, parseErr, keysErr); err != nil {
 		return reach, err
 	}
@@ -57,7 +58,8 @@ func (s *Store) addRefusedKeys(ctx context.Context, roster *Roster) error {
 	if len(roster.unenrolled) == 0 {
 		return nil
 	}
-	keys, err := db.All[fleetdb.Key](s.db.Read(ctx).Where("state <> ? AND name IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("state"))
+	keys, err := db.All[fleetdb.Key](s.db.Read(ctx).
+		Where("state <> ? AND name IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("state"))
 	byName := map[string]fleetdb.Key{}
 	for _, key := range keys { // a rejected key comes last, and only it can have been a minion
 		byName[key.Name] = key

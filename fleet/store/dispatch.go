@@ -89,7 +89,8 @@ func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []execu
 // GiveUp presumes a running target's outcome unknown.
 func (s *Store) GiveUp(ctx context.Context, a Assignment, reason string) error {
 	return s.writeShared(ctx, func(c *change) error {
-		return c.end(execution.TargetUnknown, reason, "job_id = ? AND minion = ? AND status = ?", a.JobID, a.Minion, execution.TargetRunning)
+		return c.end(execution.TargetUnknown, reason,
+			"job_id = ? AND minion = ? AND status = ?", a.JobID, a.Minion, execution.TargetRunning)
 	})
 }
 

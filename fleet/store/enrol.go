@@ -42,10 +42,12 @@ func (a Applicant) read(query func() *gorm.DB) (found application, err error) {
 	}
 	found.nameTaken = len(keys) > 0
 	// A token neither replaces an accepted key nor overrules a rejection.
-	decided := found.key.State == execution.KeyRejected || slices.ContainsFunc(keys, func(k fleetdb.Key) bool { return k.State == execution.KeyAccepted })
+	decided := found.key.State == execution.KeyRejected ||
+		slices.ContainsFunc(keys, func(k fleetdb.Key) bool { return k.State == execution.KeyAccepted })
 	if err == nil && a.Token != "" && !decided {
-		found.token, err = db.One[fleetdb.Token](query().Where("digest = ? AND cluster = ? AND name IN ? AND expires_at > ?",
-			protocol.Digest([]byte(a.Token)), a.Cluster, []string{"", a.Name}, db.Now()), nil)
+		found.token, err = db.One[fleetdb.Token](query().
+			Where("digest = ? AND cluster = ? AND name IN ? AND expires_at > ?",
+				protocol.Digest([]byte(a.Token)), a.Cluster, []string{"", a.Name}, db.Now()), nil)
 	}
 	return found, err
 }
@@ -66,7 +68,8 @@ func (s *Store) Enrol(ctx context.Context, a Applicant, maxWaiting int) (fleetdb
 		return fleetdb.Key{}, err
 	}
 	if enrolled.Name == "" {
-		return fleetdb.Key{}, fault.New(fault.Refused, "%d keys are waiting for a decision already, which is master.max_waiting_keys", maxWaiting)
+		return fleetdb.Key{}, fault.New(fault.Refused,
+			"%d keys are waiting for a decision already, which is master.max_waiting_keys", maxWaiting)
 	}
 	return *enrolled, nil
 }
@@ -85,11 +88,14 @@ func (c *change) enrol(a Applicant, maxWaiting int) (fleetdb.Key, error) {
 		if err != nil || waiting >= int64(maxWaiting) && !hasToken {
 			return key, err
 		}
-		key = fleetdb.Key{Name: a.Name, Fingerprint: a.Fingerprint, Cluster: a.Cluster, Address: a.Address, State: execution.KeyPending}
+		key = fleetdb.Key{
+			Name: a.Name, Fingerprint: a.Fingerprint, Cluster: a.Cluster, Address: a.Address, State: execution.KeyPending,
+		}
 		if found.nameTaken {
 			key.State = execution.KeyDenied
 		}
-		if err := cmp.Or(c.tx.Create(&key).Error, c.record(asMinion(a.Name), "key", a.Name, string(key.State), a.Fingerprint+" from "+a.Address)); err != nil {
+		if err := cmp.Or(c.tx.Create(&key).Error,
+			c.record(asMinion(a.Name), "key", a.Name, string(key.State), a.Fingerprint+" from "+a.Address)); err != nil {
 			return key, err
 		}
 	}
@@ -101,16 +107,21 @@ func (c *change) enrol(a Applicant, maxWaiting int) (fleetdb.Key, error) {
 
 // NewToken returns a token that has one key accepted. It names the cluster's master, if that has
 // ever run, so that a minion shows it to no other.
-func (s *Store) NewToken(ctx context.Context, by cloud.Caller, cluster, name string, life time.Duration) (text string, token fleetdb.Token, err error) {
+func (s *Store) NewToken(
+	ctx context.Context, by cloud.Caller, cluster, name string, life time.Duration,
+) (text string, token fleetdb.Token, err error) {
 	cluster, text = cmp.Or(cluster, s.cfg.Cluster), rand.Text()
 	if !config.IsName(cluster) || name != "" && !config.IsName(name) {
 		return "", token, fault.New(fault.Invalid, "The name of a cluster or a minion must be %s.", config.NameRule)
 	}
-	token = fleetdb.Token{Digest: protocol.Digest([]byte(text)), Cluster: cluster, Name: name, Issuer: by, ExpiresAt: db.Now().Add(life)}
+	token = fleetdb.Token{
+		Digest: protocol.Digest([]byte(text)), Cluster: cluster, Name: name, Issuer: by, ExpiresAt: db.Now().Add(life),
+	}
 	var master fleetdb.Master
 	err = s.write(ctx, func(c *change) (err error) {
 		master, err = db.One[fleetdb.Master](c.tx.Where("cluster = ?", cluster), nil)
-		return cmp.Or(err, c.tx.Create(&token).Error, c.record(by, "token", cluster, "create", "for "+cmp.Or(name, "any minion")))
+		return cmp.Or(err, c.tx.Create(&token).Error,
+			c.record(by, "token", cluster, "create", "for "+cmp.Or(name, "any minion")))
 	})
 	if master.Fingerprint != "" {
 		text += "." + master.Fingerprint

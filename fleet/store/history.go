@@ -49,7 +49,9 @@ func (s *Store) Purge(ctx context.Context, age time.Duration) error {
 		}))
 }
 
-func (s *Store) purgeEach(ctx context.Context, model any, column string, cutoff time.Time, batch int, purge func(*gorm.DB, []int64) error) error {
+func (s *Store) purgeEach(
+	ctx context.Context, model any, column string, cutoff time.Time, batch int, purge func(*gorm.DB, []int64) error,
+) error {
 	for {
 		var ids []int64
 		err := s.db.Read(ctx).Model(model).Where(column+" < ?", cutoff).Limit(batch).Pluck("id", &ids).Error
@@ -67,7 +69,8 @@ func (s *Store) purgeEach(ctx context.Context, model any, column string, cutoff 
 func (s *Store) RecordIn(ctx context.Context, central *Store) error {
 	now, err := readCounters(s.db.Read(ctx))
 	jobs, jobsErr := db.All[fleetdb.Job](s.db.Read(ctx).Order("id").Where(
-		"finished_at IS NOT NULL AND EXISTS (SELECT 1 FROM fleet_targets WHERE job_id = fleet_jobs.id AND revision > recorded)"))
+		"finished_at IS NOT NULL AND EXISTS (SELECT 1 FROM fleet_targets WHERE job_id = fleet_jobs.id AND revision > recorded)"),
+	)
 	if err := cmp.Or(err, jobsErr); err != nil {
 		return err
 	}

@@ -44,7 +44,9 @@ func findJob(query *gorm.DB, id string) (fleetdb.Job, error) {
 // repeated returns the job that an earlier request with the same id made.
 func repeated(query *gorm.DB, wanted fleetdb.Job) (job fleetdb.Job, found bool, err error) {
 	job, err = db.One[fleetdb.Job](query.Where("uuid = ?", wanted.UUID), nil)
-	if job.ID != 0 && (job.Function != wanted.Function || job.Target != wanted.Target || !slices.EqualFunc(job.Args, wanted.Args, bytes.Equal)) {
+	if job.ID != 0 &&
+		(job.Function != wanted.Function || job.Target != wanted.Target ||
+			!slices.EqualFunc(job.Args, wanted.Args, bytes.Equal)) {
 		err = fault.New(fault.Conflict, "A different job has the id %s.", job.UUID)
 	}
 	return job, job.ID != 0, err
@@ -77,7 +79,8 @@ func tallies(query *gorm.DB, jobIDs ...int64) (map[int64]Tally, error) {
 		Status execution.TargetStatus
 		N      int
 	}
-	counts, err := db.All[count](query.Model(&fleetdb.Target{}).Select("job_id, status, COUNT(*) AS n").Where("job_id IN ?", jobIDs).Group("job_id, status"))
+	counts, err := db.All[count](query.Model(&fleetdb.Target{}).
+		Select("job_id, status, COUNT(*) AS n").Where("job_id IN ?", jobIDs).Group("job_id, status"))
 	byJob := map[int64]Tally{}
 	for _, c := range counts {
 		if byJob[c.JobID] == nil {
@@ -93,7 +96,8 @@ func (s *Store) Jobs(ctx context.Context, page db.Page) ([]fleetdb.Job, map[int6
 	if err := s.EndOverdue(ctx); err != nil {
 		return nil, nil, err
 	}
-	jobs, err := db.Paged[fleetdb.Job](s.db.Read(ctx), s.db.Read(ctx), page, db.Order{By: "id", Marker: "uuid", Descending: true})
+	jobs, err := db.Paged[fleetdb.Job](s.db.Read(ctx), s.db.Read(ctx),
+		page, db.Order{By: "id", Marker: "uuid", Descending: true})
 	ids := make([]int64, len(jobs))
 	for i, job := range jobs {
 		ids[i] = job.ID
@@ -140,7 +144,9 @@ func (s *Store) progress(ctx context.Context, id string, after int64) (p Progres
 	type weight struct{ Revision, Bytes int64 }
 	weights, err := db.All[weight](s.db.Read(ctx).Table("(?) AS changes", s.db.Read(ctx).Raw(
 		`SELECT revision, COALESCE(LENGTH(stdout), 0) + COALESCE(LENGTH(stderr), 0) AS n FROM fleet_targets WHERE job_id = ? AND revision > ?
-		UNION ALL SELECT revision, LENGTH(data) FROM fleet_chunks WHERE job_id = ? AND revision > ?`, p.Job.ID, after, p.Job.ID, after)).
+		UNION ALL SELECT revision, LENGTH(data) FROM fleet_chunks WHERE job_id = ? AND revision > ?`,
+		p.Job.ID, after, p.Job.ID, after),
+	).
 		Select("revision, SUM(n) AS bytes").Group("revision").Order("revision"))
 	if err != nil || len(weights) == 0 {
 		return p, err
@@ -175,7 +181,8 @@ func (s *Store) Cancel(ctx context.Context, by cloud.Caller, id string) error {
 		}
 		return cmp.Or(
 			c.record(by, "job", job.UUID, "cancel", ""),
-			c.end(execution.TargetCancelled, "it was cancelled before it started", "job_id = ? AND status IN ?", job.ID, notSent),
+			c.end(execution.TargetCancelled, "it was cancelled before it started",
+				"job_id = ? AND status IN ?", job.ID, notSent),
 			c.rouse(fleetdb.Target{Cancelling: true}, "job_id = ? AND status = ?", job.ID, execution.TargetRunning))
 	})
 }

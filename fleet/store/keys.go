@@ -21,7 +21,8 @@ type KeyRef struct{ Name, Fingerprint string }
 
 // KeysIn lists the keys in one state, or all if that is "", without their grains and labels.
 func (s *Store) KeysIn(ctx context.Context, state execution.KeyState) ([]fleetdb.Key, error) {
-	return db.All[fleetdb.Key](s.db.Read(ctx).Where(&fleetdb.Key{State: state}).Omit("grains", "labels").Order("name, created_at"))
+	return db.All[fleetdb.Key](s.db.Read(ctx).Where(&fleetdb.Key{State: state}).
+		Omit("grains", "labels").Order("name, created_at"))
 }
 
 // Accept makes minions of keys.
@@ -44,7 +45,8 @@ func (s *Store) Delete(ctx context.Context, by cloud.Caller, keys []KeyRef) erro
 }
 
 func (c *change) delete(by cloud.Caller, key *fleetdb.Key, why string) error {
-	return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error, c.record(by, "key", key.Name, "delete", key.Fingerprint+why))
+	return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error,
+		c.record(by, "key", key.Name, "delete", key.Fingerprint+why))
 }
 
 // RemoveHost removes a host together with its keys and the tokens for its name, so that it returns only if somebody accepts it.
@@ -94,11 +96,14 @@ func (c *change) accept(by cloud.Caller, key *fleetdb.Key, how string) error {
 		return err
 	}
 	if holder.Name != "" && holder.Fingerprint != key.Fingerprint {
-		return fault.New(fault.Conflict, "%s already has the accepted key %s. If the host was reinstalled, delete that key first.", key.Name, holder.Fingerprint)
+		return fault.New(fault.Conflict,
+			"%s already has the accepted key %s. If the host was reinstalled, delete that key first.",
+			key.Name, holder.Fingerprint)
 	}
 	key.State, key.Conflict = execution.KeyAccepted, ""
 	return cmp.Or(db.Update(c.tx, key, "state", "conflict"),
-		c.tx.Model(&fleetdb.Key{}).Where("name = ? AND state = ?", key.Name, execution.KeyPending).Update("state", execution.KeyDenied).Error,
+		c.tx.Model(&fleetdb.Key{}).Where("name = ? AND state = ?", key.Name, execution.KeyPending).
+			Update("state", execution.KeyDenied).Error,
 		c.record(by, "key", key.Name, "accept", key.Fingerprint+how))
 }
 
@@ -110,20 +115,23 @@ func (c *change) dismiss(key *fleetdb.Key, verb string) error {
 	reason := "its key was " + verb
 	return cmp.Or(
 		c.end(execution.TargetUndelivered, reason, "minion = ? AND status IN ?", key.Name, notSent),
-		c.end(execution.TargetUnknown, reason+" while it ran", "minion = ? AND status = ?", key.Name, execution.TargetRunning))
+		c.end(execution.TargetUnknown, reason+" while it ran",
+			"minion = ? AND status = ?", key.Name, execution.TargetRunning))
 }
 
 // Label sets a minion's trusted labels. An empty value removes one.
 func (s *Store) Label(ctx context.Context, by cloud.Caller, name string, labels map[string]string) error {
 	var changes []string
 	for label, value := range labels {
-		if err := cmp.Or(checkKey("a label's name", label), cloud.CheckText("label "+label, value, cloud.MaxNameLength)); err != nil {
+		err := cmp.Or(checkKey("a label's name", label), cloud.CheckText("label "+label, value, cloud.MaxNameLength))
+		if err != nil {
 			return err
 		}
 		changes = append(changes, label+"="+value)
 	}
 	return s.write(ctx, func(c *change) error {
-		key, err := acceptedKey(c.tx, name, fault.New(fault.NotFound, "No minion with an accepted key is named %.200q.", name))
+		key, err := acceptedKey(c.tx, name,
+			fault.New(fault.NotFound, "No minion with an accepted key is named %.200q.", name))
 		if err != nil {
 			return err
 		}
@@ -132,7 +140,8 @@ func (s *Store) Label(ctx context.Context, by cloud.Caller, name string, labels 
 		maps.Copy(merged, labels)
 		maps.DeleteFunc(merged, func(_, value string) bool { return value == "" })
 		key.Labels = merged
-		return cmp.Or(db.Update(c.tx, &key, "labels"), c.changeRoster(), c.record(by, "minion", name, "label", summary(changes)))
+		return cmp.Or(db.Update(c.tx, &key, "labels"), c.changeRoster(),
+			c.record(by, "minion", name, "label", summary(changes)))
 	})
 }
 

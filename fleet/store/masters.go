@@ -36,7 +36,9 @@ func (s *Store) Hold(ctx context.Context, cluster, fingerprint string, lease tim
 			return err
 		}
 		if holder.Alive && holder.Fingerprint != fingerprint {
-			return fault.New(fault.Conflict, "cluster %s already has a master, with the key %s: stop that one, or set fleet.cluster", cluster, holder.Fingerprint)
+			return fault.New(fault.Conflict,
+				"cluster %s already has a master, with the key %s: stop that one, or set fleet.cluster",
+				cluster, holder.Fingerprint)
 		}
 		master := fleetdb.Master{Cluster: cluster, Fingerprint: fingerprint, AliveUntil: now.Now + lease.Milliseconds()}
 		return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&master).Error
@@ -62,7 +64,14 @@ type Presence struct {
 func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
 	return s.write(ctx, func(c *change) error {
 		for _, p := range changes {
-			key := fleetdb.Key{Name: p.Name, Fingerprint: p.Fingerprint, Address: p.Address, Connected: p.Connected, Grains: p.Grains, SeenAt: new(db.Now())}
+			key := fleetdb.Key{
+				Name:        p.Name,
+				Fingerprint: p.Fingerprint,
+				Address:     p.Address,
+				Connected:   p.Connected,
+				Grains:      p.Grains,
+				SeenAt:      new(db.Now()),
+			}
 			verb, columns := "lost", []string{"connected", "seen_at"}
 			if p.Connected {
 				verb, columns = "start", append(columns, "address", "grains")
@@ -79,7 +88,8 @@ func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
 // ReportClone shows that a second machine has a minion's key, until that key is deleted or accepted again.
 func (s *Store) ReportClone(ctx context.Context, name, fingerprint, conflict string) error {
 	return s.writeShared(ctx, func(c *change) error {
-		result := c.tx.Model(&fleetdb.Key{Name: name, Fingerprint: fingerprint}).Where("conflict = ''").Update("conflict", conflict)
+		result := c.tx.Model(&fleetdb.Key{Name: name, Fingerprint: fingerprint}).
+			Where("conflict = ''").Update("conflict", conflict)
 		if result.Error != nil || result.RowsAffected == 0 {
 			return result.Error
 		}

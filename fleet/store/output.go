@@ -41,8 +41,10 @@ func (s *Store) Overview(ctx context.Context, id string) (job fleetdb.Job, tails
 		return job, nil, err
 	}
 	keep := min(max(maxProgressBytes/max(2*count, 1), minTail), maxTail)
-	tails, err = db.All[Tail](targetsOf(s.db.Read(ctx), job.ID).Select("minion, status, exit_code, truncated, reason, started_at, finished_at, " +
-		"COALESCE(LENGTH(stdout), 0) AS stdout_bytes, COALESCE(LENGTH(stderr), 0) AS stderr_bytes, " + endOf("stdout", keep) + ", " + endOf("stderr", keep)))
+	tails, err = db.All[Tail](targetsOf(s.db.Read(ctx), job.ID).
+		Select("minion, status, exit_code, truncated, reason, started_at, finished_at, " +
+			"COALESCE(LENGTH(stdout), 0) AS stdout_bytes, COALESCE(LENGTH(stderr), 0) AS stderr_bytes, " +
+			endOf("stdout", keep) + ", " + endOf("stderr", keep)))
 	slices.SortFunc(tails, func(a, b Tail) int { return natural.Compare(a.Minion, b.Minion) })
 	if err == nil && job.FinishedAt == nil {
 		err = s.addRunningOutput(ctx, job.ID, tails, keep)
@@ -57,8 +59,10 @@ func (s *Store) addRunningOutput(ctx context.Context, jobID int64, tails []Tail,
 		Reach  int
 		Data   []byte
 	}
-	sizes := s.db.Read(ctx).Model(&fleetdb.Chunk{}).Select("minion, stderr, MAX(start + LENGTH(data)) AS size").Where("job_id = ?", jobID).Group("minion, stderr")
-	pieces, err := db.All[piece](s.db.Read(ctx).Table("fleet_chunks AS c").Joins("JOIN (?) AS s ON s.minion = c.minion AND s.stderr = c.stderr", sizes).
+	sizes := s.db.Read(ctx).Model(&fleetdb.Chunk{}).Select("minion, stderr, MAX(start + LENGTH(data)) AS size").
+		Where("job_id = ?", jobID).Group("minion, stderr")
+	pieces, err := db.All[piece](s.db.Read(ctx).Table("fleet_chunks AS c").
+		Joins("JOIN (?) AS s ON s.minion = c.minion AND s.stderr = c.stderr", sizes).
 		Select("c.minion, c.stderr, start + LENGTH(data) AS reach, "+endOf("data", keep)).
 		Where("job_id = ? AND start + LENGTH(data) + ? > s.size", jobID, keep).Order("reach"))
 	running := map[string]*Tail{}

@@ -24,12 +24,16 @@ func (s *Store) Pillar(ctx context.Context) ([]fleetdb.Pillar, error) {
 // SetPillar gives a value to the minions of a compound target, over any that was set earlier.
 func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry fleetdb.Pillar) error {
 	t, err := target.Parse(target.Compound, entry.Target)
-	if err := cmp.Or(err, cloud.CheckText("the target", entry.Target, maxPillarTarget), checkKey("a pillar key", entry.Name),
+	if err := cmp.Or(err, cloud.CheckText("the target", entry.Target, maxPillarTarget),
+		checkKey("a pillar key", entry.Name),
 		cloud.CheckText("the value", entry.Value, maxPillarValue)); err != nil {
 		return err
 	}
 	if t.Uses(target.Grain) || t.Uses(target.Pillar) {
-		return fault.New(fault.Invalid, "Pillar cannot be given by grains, which any minion can claim, or by pillar. Use names, labels, zones or aggregates.")
+		return fault.New(
+			fault.Invalid,
+			"Pillar cannot be given by grains, which any minion can claim, or by pillar. Use names, labels, zones or aggregates.",
+		)
 	}
 	return s.write(ctx, func(c *change) error {
 		row := fleetdb.Pillar{Target: entry.Target, Name: entry.Name, Value: entry.Value}
@@ -42,7 +46,8 @@ func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry fleetdb.Pi
 func (s *Store) UnsetPillar(ctx context.Context, by cloud.Caller, expression, name string) error {
 	return s.write(ctx, func(c *change) error {
 		entry, err := db.One[fleetdb.Pillar](c.tx.Where("target = ? AND name = ?", expression, name),
-			fault.New(fault.NotFound, "No pillar key %.200q is set for the target %.200q; see `ferry pillar list`.", name, expression))
+			fault.New(fault.NotFound, "No pillar key %.200q is set for the target %.200q; see `ferry pillar list`.",
+				name, expression))
 		if err != nil {
 			return err
 		}

@@ -52,7 +52,9 @@ type Roster struct {
 
 // Find returns the minion of a name, or nil.
 func (r *Roster) Find(name string) *Minion {
-	at, found := slices.BinarySearchFunc(r.Minions, name, func(m Minion, name string) int { return strings.Compare(m.Name, name) })
+	at, found := slices.BinarySearchFunc(r.Minions, name, func(m Minion, name string) int {
+		return strings.Compare(m.Name, name)
+	})
 	if !found {
 		return nil
 	}
@@ -73,13 +75,16 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 	minions, minionsErr := s.readMinions(ctx, read().Where(&fleetdb.Key{Cluster: cluster}))
 	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&fleetdb.Script{}).Order("name, version"))
 	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: minions}
-	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster), s.addRefusedKeys(ctx, &roster), s.addPillar(ctx, &roster))
+	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster),
+		s.addRefusedKeys(ctx, &roster), s.addPillar(ctx, &roster))
 }
 
 // MinionsNamed reads only the minions that have the given names, and leaves out their places and pillar.
 func (s *Store) MinionsNamed(ctx context.Context, names []string) ([]Minion, error) {
 	if s.localRoster != nil {
-		return slices.DeleteFunc(slices.Clone(s.localRoster().Minions), func(m Minion) bool { return !slices.Contains(names, m.Name) }), nil
+		return slices.DeleteFunc(slices.Clone(s.localRoster().Minions), func(m Minion) bool {
+			return !slices.Contains(names, m.Name)
+		}), nil
 	}
 	return s.readMinions(ctx, s.db.Read(ctx).Where("name IN ?", names))
 }
@@ -145,13 +150,16 @@ func (r *Roster) match(kind target.Kind, expression string) (matched []Minion, s
 	}
 	for _, name := range t.Named {
 		if r.Find(name) == nil {
-			return nil, nil, fault.New(fault.Invalid, "No minion with an accepted key is named %.200q; see `ferry key list`.", name)
+			return nil, nil, fault.New(fault.Invalid, "No minion with an accepted key is named %.200q; see `ferry key list`.",
+				name)
 		}
 	}
 	// Under `not`, a misspelt grain would take every minion.
 	for _, key := range t.Grains {
-		if len(r.Minions) > 0 && !slices.ContainsFunc(r.Minions, func(m Minion) bool { _, has := m.Grain(key); return has }) {
-			return nil, nil, fault.New(fault.Invalid, "No minion has the grain %.200q; see `ferry run '*' grains.items`.", key)
+		if len(r.Minions) > 0 &&
+			!slices.ContainsFunc(r.Minions, func(m Minion) bool { _, has := m.Grain(key); return has }) {
+			return nil, nil, fault.New(fault.Invalid, "No minion has the grain %.200q; see `ferry run '*' grains.items`.",
+				key)
 		}
 	}
 	for i := range r.Minions {

@@ -27,7 +27,9 @@ func noScript(ref string) error {
 }
 
 // AddScript stores the next version of a script. Content that is the latest already makes no new one.
-func (s *Store) AddScript(ctx context.Context, by cloud.Caller, name string, body []byte) (script fleetdb.Script, err error) {
+func (s *Store) AddScript(
+	ctx context.Context, by cloud.Caller, name string, body []byte,
+) (script fleetdb.Script, err error) {
 	if err := checkScript(name, body); err != nil {
 		return script, err
 	}
@@ -37,7 +39,9 @@ func (s *Store) AddScript(ctx context.Context, by cloud.Caller, name string, bod
 		if err != nil || script.Digest == digest {
 			return err
 		}
-		script = fleetdb.Script{Name: name, Version: script.Version + 1, Digest: digest, Size: int64(len(body)), Author: by.UserName, Body: body}
+		script = fleetdb.Script{
+			Name: name, Version: script.Version + 1, Digest: digest, Size: int64(len(body)), Author: by.UserName, Body: body,
+		}
 		return cmp.Or(c.tx.Create(&script).Error, c.changeRoster(),
 			c.record(by, "script", name, "add", fmt.Sprintf("version %d, SHA-256 %s", script.Version, digest)))
 	})
@@ -56,9 +60,11 @@ func checkScript(name string, body []byte) error {
 	case bytes.IndexByte(firstLine, 0) >= 0:
 		return fault.New(fault.Invalid, "The script's first line is not text: it is a compiled program, or UTF-16.")
 	case bytes.HasPrefix(body, []byte("\ufeff")):
-		return fault.New(fault.Invalid, "The script starts with a byte order mark, which would hide its #! line. Save it without one.")
+		return fault.New(fault.Invalid,
+			"The script starts with a byte order mark, which would hide its #! line. Save it without one.")
 	case bytes.HasSuffix(firstLine, []byte("\r")):
-		return fault.New(fault.Invalid, "The script has Windows line endings, which a shell would take as part of each command. Save it with LF.")
+		return fault.New(fault.Invalid,
+			"The script has Windows line endings, which a shell would take as part of each command. Save it with LF.")
 	}
 	return nil
 }
@@ -71,7 +77,8 @@ func (s *Store) Scripts(ctx context.Context) ([]fleetdb.Script, error) {
 // Script returns NAME's latest version, or the one that NAME@VERSION names.
 func (s *Store) Script(ctx context.Context, ref string) (fleetdb.Script, error) {
 	name, _, _ := strings.Cut(ref, "@")
-	versions, err := db.All[ScriptVersion](s.db.Read(ctx).Model(&fleetdb.Script{}).Where("name = ?", name).Order("version"))
+	versions, err := db.All[ScriptVersion](s.db.Read(ctx).
+		Model(&fleetdb.Script{}).Where("name = ?", name).Order("version"))
 	found, findErr := findScript(versions, ref)
 	if err := cmp.Or(err, findErr); err != nil {
 		return fleetdb.Script{}, err
@@ -139,6 +146,7 @@ func (s *Store) DeleteScript(ctx context.Context, by cloud.Caller, name string) 
 		if err := cmp.Or(err, deleted.Error); err != nil || deleted.RowsAffected == 0 {
 			return cmp.Or(err, noScript(name))
 		}
-		return cmp.Or(c.changeRoster(), c.record(by, "script", name, "delete", fmt.Sprintf("%d versions", deleted.RowsAffected)))
+		return cmp.Or(c.changeRoster(),
+			c.record(by, "script", name, "delete", fmt.Sprintf("%d versions", deleted.RowsAffected)))
 	})
 }

@@ -67,7 +67,8 @@ func (c *change) settle(id string) error {
 	if err != nil || busy.JobID != 0 {
 		return err
 	}
-	next, err := db.One[fleetdb.Target](targetsOf(c.tx, job.ID).Select("job_id, batch").Where("status = ?", execution.TargetHeld).Order("batch"), nil)
+	next, err := db.One[fleetdb.Target](targetsOf(c.tx, job.ID).Select("job_id, batch").
+		Where("status = ?", execution.TargetHeld).Order("batch"), nil)
 	if err != nil {
 		return err
 	}
@@ -79,7 +80,8 @@ func (c *change) settle(id string) error {
 	counts, err := tallies(c.tx, job.ID)
 	c.announce("", counts[job.ID].String(), "job", id, "done")
 	job.FinishedAt = new(db.Now())
-	return cmp.Or(err, db.Update(c.tx, job, "finished_at"), c.tx.Where("job_id = ?", job.ID).Delete(&fleetdb.Chunk{}).Error)
+	return cmp.Or(err, db.Update(c.tx, job, "finished_at"), c.tx.Where("job_id = ?", job.ID).
+		Delete(&fleetdb.Chunk{}).Error)
 }
 
 func (c *change) beginBatch(job *fleetdb.Job, batch int) (begun bool, err error) {
@@ -90,25 +92,32 @@ func (c *change) beginBatch(job *fleetdb.Job, batch int) (begun bool, err error)
 			return false, err
 		}
 		if failed.Minion != "" {
-			return false, c.end(execution.TargetCancelled, "held back because "+failed.Minion+" did not succeed", "job_id = ? AND status = ?", job.ID, execution.TargetHeld)
+			return false, c.end(execution.TargetCancelled, "held back because "+failed.Minion+" did not succeed",
+				"job_id = ? AND status = ?", job.ID, execution.TargetHeld)
 		}
 	}
-	queued := fleetdb.Target{Outcome: execution.Outcome{Status: execution.TargetQueued}, Due: c.Now + job.Deadline.Milliseconds()}
+	queued := fleetdb.Target{
+		Outcome: execution.Outcome{Status: execution.TargetQueued}, Due: c.Now + job.Deadline.Milliseconds(),
+	}
 	return true, c.rouse(queued, "job_id = ? AND status = ? AND batch = ?", job.ID, execution.TargetHeld, batch)
 }
 
 // EndOverdue gives up the targets whose time has passed. Masters call it, and so does whoever looks at a job.
 func (s *Store) EndOverdue(ctx context.Context) error {
 	query := s.db.Read(ctx)
-	if overdue, err := db.Exists[fleetdb.Target](query.Where("status IN ? AND due <= "+db.Clock(query), underWay)); err != nil || !overdue {
+	if overdue, err := db.Exists[fleetdb.Target](query.Where("status IN ? AND due <= "+db.Clock(query),
+		underWay)); err != nil || !overdue {
 		return err
 	}
 	return s.write(ctx, func(c *change) error {
 		const overdue = "status = ? AND due <= ?"
 		return cmp.Or(
 			c.end(execution.TargetUndelivered, "its cluster's master was down at the deadline",
-				overdue+" AND cluster IN (SELECT cluster FROM fleet_masters WHERE alive_until <= ?)", execution.TargetQueued, c.Now, c.Now),
-			c.end(execution.TargetUndelivered, "its minion did not answer before the deadline", overdue, execution.TargetQueued, c.Now),
-			c.end(execution.TargetUnknown, "it was sent the job, and no result came in time", overdue, execution.TargetRunning, c.Now))
+				overdue+" AND cluster IN (SELECT cluster FROM fleet_masters WHERE alive_until <= ?)",
+				execution.TargetQueued, c.Now, c.Now),
+			c.end(execution.TargetUndelivered, "its minion did not answer before the deadline",
+				overdue, execution.TargetQueued, c.Now),
+			c.end(execution.TargetUnknown, "it was sent the job, and no result came in time",
+				overdue, execution.TargetRunning, c.Now))
 	})
 }

@@ -35,7 +35,12 @@ type Store struct {
 
 // New returns the store in the cloud's database. Until Attach, it learns of others' changes only by looking.
 func New(database *db.DB, cfg config.Config) *Store {
-	return &Store{db: database, cfg: cfg.Fleet, defaultZone: cfg.Scheduler.DefaultZone, bell: notifier{db: database, next: make(chan struct{})}}
+	return &Store{
+		db:          database,
+		cfg:         cfg.Fleet,
+		defaultZone: cfg.Scheduler.DefaultZone,
+		bell:        notifier{db: database, next: make(chan struct{})},
+	}
 }
 
 // NewLocal returns the store of the jobs that a master takes through its socket.
@@ -51,7 +56,8 @@ type counters struct{ Revision, Roster, Now int64 }
 var errNoCounters = errors.New("the table fleet_counters has lost its row")
 
 func readCounters(query *gorm.DB) (counters, error) {
-	return db.One[counters](query.Table("fleet_counters").Select("revision, roster, "+db.Clock(query)+" AS now"), errNoCounters)
+	return db.One[counters](query.Table("fleet_counters").Select("revision, roster, "+db.Clock(query)+" AS now"),
+		errNoCounters)
 }
 
 // change is a transaction that holds the fleet's one lock.
@@ -70,7 +76,13 @@ type change struct {
 func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 	var c *change
 	err := s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-		c = &change{tx: tx, jobs: map[string]*fleetdb.Job{}, unsettled: map[string]bool{}, news: map[int64]targetUpdate{}, clusters: map[string]bool{}}
+		c = &change{
+			tx:        tx,
+			jobs:      map[string]*fleetdb.Job{},
+			unsettled: map[string]bool{},
+			news:      map[int64]targetUpdate{},
+			clusters:  map[string]bool{},
+		}
 		c.counters, err = readCounters(db.Locked(tx))
 		if err != nil {
 			return err
@@ -130,7 +142,9 @@ func (c *change) changeRoster() error {
 
 // announce publishes an event under the tag that its parts make.
 func (c *change) announce(user, detail string, parts ...string) {
-	c.events = append(c.events, fleetdb.Event{Tag: strings.Join(parts, "/"), UserName: user, Detail: detail, CreatedAt: db.Now()})
+	c.events = append(c.events, fleetdb.Event{
+		Tag: strings.Join(parts, "/"), UserName: user, Detail: detail, CreatedAt: db.Now(),
+	})
 }
 
 // record audits and announces somebody's change to a key, a minion, a script or the pillar.

@@ -59,9 +59,15 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 		spec.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(s.cfg.Cluster+"/"+spec.ID)).String()
 	}
 	job := fleetdb.Job{
-		UUID: cmp.Or(spec.ID, uuid.NewString()), Caller: by, TargetKind: string(cmp.Or(spec.Kind, target.Glob)), Target: spec.Target,
-		Function: spec.Function, Args: spec.Args, StopOnFailure: spec.StopOnFailure,
-		Timeout: cmp.Or(spec.Timeout, s.cfg.Timeout.Duration), Deadline: cmp.Or(spec.Deadline, max(spec.Timeout, s.cfg.Deadline.Duration)),
+		UUID:          cmp.Or(spec.ID, uuid.NewString()),
+		Caller:        by,
+		TargetKind:    string(cmp.Or(spec.Kind, target.Glob)),
+		Target:        spec.Target,
+		Function:      spec.Function,
+		Args:          spec.Args,
+		StopOnFailure: spec.StopOnFailure,
+		Timeout:       cmp.Or(spec.Timeout, s.cfg.Timeout.Duration),
+		Deadline:      cmp.Or(spec.Deadline, max(spec.Timeout, s.cfg.Deadline.Duration)),
 	}
 	if id, err := uuid.Parse(job.UUID); err != nil || id.String() != job.UUID {
 		return Dispatch{}, fault.New(fault.Invalid, "A job's id must be a UUID in lower case.")
@@ -87,7 +93,8 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 	}
 	minions, skipped, err := roster.match(spec.Kind, spec.Target)
 	if err == nil && len(minions) == 0 {
-		err = fault.New(fault.Invalid, "No minion matches the %s %.200q, of the %d whose keys are accepted.", job.TargetKind, job.Target, len(roster.Minions))
+		err = fault.New(fault.Invalid, "No minion matches the %s %.200q, of the %d whose keys are accepted.",
+			job.TargetKind, job.Target, len(roster.Minions))
 	}
 	if err != nil {
 		return Dispatch{}, err
@@ -112,7 +119,8 @@ func batchSize(batch string, targets int) (int, error) {
 	case err == nil && !isPercentage && n >= 1 && n == float64(int32(n)):
 		return int(n), nil
 	}
-	return 0, fault.New(fault.Invalid, "The batch is %.50q, but must be a count such as 5 or a percentage such as 10%%.", batch)
+	return 0, fault.New(fault.Invalid, "The batch is %.50q, but must be a count such as 5 or a percentage such as 10%%.",
+		batch)
 }
 
 // Retry makes a new job of an ended one, for the targets that did not succeed and with the very same script.
@@ -125,15 +133,18 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch
 		return Dispatch{}, fault.New(fault.Conflict, "Job %s has not ended. Wait for it, or cancel it.", job.UUID)
 	}
 	var names []string
-	err = targetsOf(s.db.Read(ctx), job.ID).Where("status <> ?", execution.TargetOK).Order("minion").Pluck("minion", &names).Error
+	err = targetsOf(s.db.Read(ctx), job.ID).Where("status <> ?", execution.TargetOK).
+		Order("minion").Pluck("minion", &names).Error
 	roster, rosterErr := s.Roster(ctx, "")
 	if err := cmp.Or(err, rosterErr, protocol.CheckCall(job.Function, job.Args, s.cfg.ScriptsOnly)); err != nil {
 		return Dispatch{}, err
 	}
 	if len(names) == 0 {
-		return Dispatch{}, fault.New(fault.Conflict, "Job %s succeeded on every target, so there is nothing to retry.", job.UUID)
+		return Dispatch{}, fault.New(fault.Conflict, "Job %s succeeded on every target, so there is nothing to retry.",
+			job.UUID)
 	}
-	if job.ScriptDigest != "" && !slices.ContainsFunc(roster.Scripts, func(v ScriptVersion) bool { return v.Digest == job.ScriptDigest }) {
+	if job.ScriptDigest != "" &&
+		!slices.ContainsFunc(roster.Scripts, func(v ScriptVersion) bool { return v.Digest == job.ScriptDigest }) {
 		return Dispatch{}, fault.New(fault.Conflict, "The script of job %s has been deleted.", job.UUID)
 	}
 	minions := make([]Minion, len(names))
@@ -147,7 +158,9 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch
 	return Dispatch{Job: job, Minions: minions}, err
 }
 
-func (s *Store) create(ctx context.Context, wanted fleetdb.Job, minions []Minion, guard func(*gorm.DB) error) (job fleetdb.Job, err error) {
+func (s *Store) create(
+	ctx context.Context, wanted fleetdb.Job, minions []Minion, guard func(*gorm.DB) error,
+) (job fleetdb.Job, err error) {
 	slices.SortFunc(minions, func(a, b Minion) int { return natural.Compare(a.Name, b.Name) })
 	wanted.Local, wanted.CreatedAt = s.localRoster != nil, db.Now()
 	err = s.write(ctx, func(c *change) (err error) {

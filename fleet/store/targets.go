@@ -44,7 +44,9 @@ func (c *change) updateOf(job *fleetdb.Job) targetUpdate {
 }
 
 // among returns the targets of those minions that meet a condition, without their output.
-func among[T any](c *change, job *fleetdb.Job, minions map[string]T, condition string, values ...any) ([]fleetdb.Target, error) {
+func among[T any](
+	c *change, job *fleetdb.Job, minions map[string]T, condition string, values ...any,
+) ([]fleetdb.Target, error) {
 	if len(minions) == 0 {
 		return nil, nil
 	}
@@ -54,7 +56,9 @@ func among[T any](c *change, job *fleetdb.Job, minions map[string]T, condition s
 
 // rewrite sets columns of existing targets, each to its own values.
 func (c *change) rewrite(targets []fleetdb.Target, columns ...string) error {
-	upsert := clause.OnConflict{Columns: []clause.Column{{Name: "job_id"}, {Name: "minion"}}, DoUpdates: clause.AssignmentColumns(columns)}
+	upsert := clause.OnConflict{
+		Columns: []clause.Column{{Name: "job_id"}, {Name: "minion"}}, DoUpdates: clause.AssignmentColumns(columns),
+	}
 	return insertAll(c.tx.Clauses(upsert), targets)
 }
 
@@ -65,13 +69,17 @@ func (c *change) writeClaims(n targetUpdate) error {
 		t.Status, t.Holder, t.Revision, t.StartedAt = execution.TargetRunning, claim.holder, c.Revision, new(db.Now())
 		t.StartBy = max(t.Due, c.Now+minDelivery.Milliseconds())
 		t.Due = t.StartBy + (n.job.Timeout + resultGrace).Milliseconds()
-		*claim.granted = Assignment{JobID: t.JobID, Minion: t.Minion, Revision: t.Revision, Status: t.Status, StartBy: t.StartBy, Holder: t.Holder}
+		*claim.granted = Assignment{
+			JobID: t.JobID, Minion: t.Minion, Revision: t.Revision, Status: t.Status, StartBy: t.StartBy, Holder: t.Holder,
+		}
 	}
 	return cmp.Or(err, c.rewrite(targets, "status", "holder", "revision", "started_at", "start_by", "due"))
 }
 
 func (c *change) writeResults(n targetUpdate) error {
-	columns := []string{"status", "exit_code", "stdout", "stderr", "truncated", "reason", "presumed", "revision", "finished_at"}
+	columns := []string{
+		"status", "exit_code", "stdout", "stderr", "truncated", "reason", "presumed", "revision", "finished_at",
+	}
 	targets, err := among(c, n.job, n.results, "(status = ? OR presumed)", execution.TargetRunning)
 	var small []fleetdb.Target
 	for _, t := range targets {

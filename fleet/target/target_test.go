@@ -12,9 +12,20 @@ import (
 )
 
 var minions = []Minion{
-	{Name: "web1", Zone: "zone1", Aggregates: []string{"ssd", "gpu"}, Grains: map[string]string{"os": "Debian", "path": "/a/b"}, Labels: map[string]string{"role": "web"}},
+	{
+		Name:       "web1",
+		Zone:       "zone1",
+		Aggregates: []string{"ssd", "gpu"},
+		Grains:     map[string]string{"os": "Debian", "path": "/a/b"},
+		Labels:     map[string]string{"role": "web"},
+	},
 	{Name: "web10", Zone: "zone2", Grains: map[string]string{"os": "Ubuntu", "role": "db"}},
-	{Name: "db1.example", Zone: "zone1", Labels: map[string]string{"role": "db"}, Pillar: map[string]string{"peer": "10.0.0.1:3306"}},
+	{
+		Name:   "db1.example",
+		Zone:   "zone1",
+		Labels: map[string]string{"role": "db"},
+		Pillar: map[string]string{"peer": "10.0.0.1:3306"},
+	},
 	{Name: "jump"},
 }
 
@@ -66,10 +77,22 @@ func TestWhatAnExpressionTakes(t *testing.T) {
 
 func TestABadExpressionSaysWhy(t *testing.T) {
 	for expression, cause := range map[string]string{
-		" ": "it is empty", "a b": `"b" stands where`, "a and": "it ends where a term", "or a": `"or" stands where a term`, "( a": "not closed",
-		"a )": `")" stands where`, "X@a": "X@ is not one of", "G@os": "KEY:VALUE", "E@*": "missing argument", "web[1": "closing bracket",
-		"host[1-48]": "not a range of numbers", "a[z-a]": "not a glob", "not os:Debian": "not a glob of names", "not(a)": "not a glob of names",
-		"L@": "it is empty", strings.Repeat("(", 1000) + "a": "nests deeper",
+		" ":                             "it is empty",
+		"a b":                           `"b" stands where`,
+		"a and":                         "it ends where a term",
+		"or a":                          `"or" stands where a term`,
+		"( a":                           "not closed",
+		"a )":                           `")" stands where`,
+		"X@a":                           "X@ is not one of",
+		"G@os":                          "KEY:VALUE",
+		"E@*":                           "missing argument",
+		"web[1":                         "closing bracket",
+		"host[1-48]":                    "not a range of numbers",
+		"a[z-a]":                        "not a glob",
+		"not os:Debian":                 "not a glob of names",
+		"not(a)":                        "not a glob of names",
+		"L@":                            "it is empty",
+		strings.Repeat("(", 1000) + "a": "nests deeper",
 	} {
 		_, err := Parse(Compound, expression)
 		assert.ErrorContains(t, err, cause)
@@ -96,7 +119,8 @@ func FuzzParse(f *testing.F) {
 			require.True(t, target.Matches(&Minion{Name: expression}))
 			require.False(t, target.Matches(&Minion{Name: expression + "x"}))
 		}
-		if kind != Compound || strings.Count(expression, "(")+strings.Count(expression, "not") > maxDepth/2 || len(expression) > maxLength/4 {
+		if kind != Compound || strings.Count(expression, "(")+strings.Count(expression, "not") > maxDepth/2 ||
+			len(expression) > maxLength/4 {
 			return
 		}
 		opposite, err := Parse(Compound, "not ( "+expression+" )")

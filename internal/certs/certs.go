@@ -79,7 +79,10 @@ func (p *Pair) Current() (*tls.Certificate, error) {
 // Server returns settings that show the pair.
 func (p *Pair) Server() (*tls.Config, error) {
 	_, err := p.Current()
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.Current() }}, err
+	return &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.Current() },
+	}, err
 }
 
 // Untrusted reports whether err is a peer's certificate failing its check, which waiting does not cure.

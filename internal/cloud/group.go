@@ -51,5 +51,6 @@ func (g *Group) Refusal(host string) (summary, reason string) {
 		return summary, summary
 	}
 	return "has its share of the anti-affinity group",
-		fmt.Sprintf("has %d of the anti-affinity group's servers, and may have %d", len(g.Members[host]), max(g.MaxPerHost, 1))
+		fmt.Sprintf("has %d of the anti-affinity group's servers, and may have %d",
+			len(g.Members[host]), max(g.MaxPerHost, 1))
 }

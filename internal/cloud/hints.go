@@ -46,7 +46,9 @@ func (h Hints) IsZero() bool {
 
 // Pairs has each hint's values as one text.
 func (h Hints) Pairs() map[string]string {
-	pairs := map[string]string{"group": h.Group, "same_host": strings.Join(h.SameHost, ","), "different_host": strings.Join(h.DifferentHost, ",")}
+	pairs := map[string]string{
+		"group": h.Group, "same_host": strings.Join(h.SameHost, ","), "different_host": strings.Join(h.DifferentHost, ","),
+	}
 	for key, values := range h.Other {
 		pairs[key] = strings.Join(values, ",")
 	}
@@ -54,20 +56,24 @@ func (h Hints) Pairs() map[string]string {
 }
 
 // ParsePlacementOptions checks the form of what a caller asks for. zone may be Nova's ZONE:HOST or ZONE:HOST:NODE.
-func ParsePlacementOptions(caller Caller, zone, host string, hints map[string][]string) (w PlacementOptions, err error) {
+func ParsePlacementOptions(
+	caller Caller, zone, host string, hints map[string][]string,
+) (w PlacementOptions, err error) {
 	w = PlacementOptions{Zone: zone, Host: host}
 	if parts := strings.Split(zone, ":"); len(parts) > 1 {
 		named, node := parts[1], parts[len(parts)-1]
 		w = PlacementOptions{Host: cmp.Or(named, node), ZoneOfHost: parts[0] != ""}
 		switch {
 		case len(parts) > 3 || w.Host == "" || node != "" && node != w.Host:
-			return w, fault.New(fault.Invalid, "The availability zone %q must be ZONE or ZONE:HOST. A zone's name holds no colon.", zone)
+			return w, fault.New(fault.Invalid,
+				"The availability zone %q must be ZONE or ZONE:HOST. A zone's name holds no colon.", zone)
 		case host != "":
 			return w, fault.New(fault.Invalid, "Name the host once: in host, or in the availability zone.")
 		}
 	}
 	if w.Host != "" && !caller.Admin() {
-		return w, fault.New(fault.Forbidden, "Policy doesn't allow this request: only an administrator may name a server's host.")
+		return w, fault.New(fault.Forbidden,
+			"Policy doesn't allow this request: only an administrator may name a server's host.")
 	}
 	w.Hints, err = parseHints(hints)
 	return w, cmp.Or(CheckText("availability_zone", w.Zone, MaxNameLength), CheckText("host", w.Host, MaxNameLength), err)
@@ -101,7 +107,8 @@ func parseHints(given map[string][]string) (h Hints, err error) {
 				h.Other = map[string][]string{}
 			}
 			h.Other[key] = append([]string{}, values...)
-			err = cmp.Or(CheckName("a scheduler hint's key", key), CheckText("the scheduler hint "+key, strings.Join(values, ""), maxHintLength))
+			err = cmp.Or(CheckName("a scheduler hint's key", key),
+				CheckText("the scheduler hint "+key, strings.Join(values, ""), maxHintLength))
 		}
 		if err != nil {
 			return h, err

@@ -44,11 +44,14 @@ func (i Image) CheckFits(flavor Flavor) error {
 	root := flavor.RootBytes(i.Base)
 	switch {
 	case flavor.RAMMiB < i.MinRAMMiB:
-		return fault.New(fault.Invalid, "Flavor %s has %d MiB of RAM, and the image needs at least %d.", flavor.Name, flavor.RAMMiB, i.MinRAMMiB)
+		return fault.New(fault.Invalid, "Flavor %s has %d MiB of RAM, and the image needs at least %d.",
+			flavor.Name, flavor.RAMMiB, i.MinRAMMiB)
 	case root < i.MinDiskGiB*GiB:
-		return fault.New(fault.Invalid, "Flavor %s has a disk of %d GiB, and the image needs at least %d.", flavor.Name, flavor.RootGiB, i.MinDiskGiB)
+		return fault.New(fault.Invalid, "Flavor %s has a disk of %d GiB, and the image needs at least %d.",
+			flavor.Name, flavor.RootGiB, i.MinDiskGiB)
 	case root < i.Base.VirtualSize:
-		return fault.New(fault.Invalid, "Flavor %s has a disk of %d bytes, and the image holds %d.", flavor.Name, root, i.Base.VirtualSize)
+		return fault.New(fault.Invalid, "Flavor %s has a disk of %d bytes, and the image holds %d.",
+			flavor.Name, root, i.Base.VirtualSize)
 	}
 	return nil
 }

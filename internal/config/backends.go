@@ -71,7 +71,8 @@ func validateBackends(database Database, bus Bus) error {
 			`database.keep_history must be at least "1h", or "0s" to keep all`),
 		oneSecret("bus.password", bus.Password, bus.PasswordFile),
 		keyPair("bus", bus.CertFile, bus.KeyFile),
-		must(!plain || bus.CAFile+bus.CertFile == "", "bus.transport_url must start with amqps:// for bus.cafile or bus.certfile to be used"),
+		must(!plain || bus.CAFile+bus.CertFile == "",
+			"bus.transport_url must start with amqps:// for bus.cafile or bus.certfile to be used"),
 		must(bus.Heartbeat.Duration >= time.Second, "bus.heartbeat_timeout_threshold must be at least a second"),
 		positive("bus.rpc_response_timeout", bus.ResponseTimeout.Seconds()),
 	)
@@ -82,5 +83,6 @@ func oneSecret(key, value, path string) error {
 }
 
 func keyPair(section, certFile, keyFile string) error {
-	return must((certFile == "") == (keyFile == ""), section+".certfile goes with "+section+".keyfile: set both or neither")
+	return must((certFile == "") == (keyFile == ""),
+		section+".certfile goes with "+section+".keyfile: set both or neither")
 }

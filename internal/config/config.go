@@ -59,7 +59,14 @@ type Monitor struct {
 
 // Addresses maps the roles to their addresses, of which "" is none.
 func (m Monitor) Addresses() map[string]string {
-	return map[string]string{"api": m.API, "conductor": m.Conductor, "scheduler": m.Scheduler, "compute": m.Compute, "master": m.Master, "minion": m.Minion}
+	return map[string]string{
+		"api":       m.API,
+		"conductor": m.Conductor,
+		"scheduler": m.Scheduler,
+		"compute":   m.Compute,
+		"master":    m.Master,
+		"minion":    m.Minion,
+	}
 }
 
 // Keystone is the [keystone] section.
@@ -154,14 +161,16 @@ const (
 // Default returns the settings that hold where a file says nothing.
 func Default() Config {
 	return Config{
-		Log:       Log{Level: "info"},
-		Database:  Database{KeepHistory: Duration{90 * day}},
-		Bus:       Bus{TransportURL: URLs{}, Heartbeat: seconds(60), ResponseTimeout: seconds(15)},
-		API:       API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600), MaxRequests: 1024},
-		Keystone:  Keystone{TokenCacheTime: seconds(300)},
-		Network:   Network{Flat: []FlatNetwork{}},
-		Images:    Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
-		Conductor: Conductor{ServiceDownTime: seconds(30), ShutdownTimeout: seconds(60), HostTimeout: seconds(600), StallTimeout: seconds(900)},
+		Log:      Log{Level: "info"},
+		Database: Database{KeepHistory: Duration{90 * day}},
+		Bus:      Bus{TransportURL: URLs{}, Heartbeat: seconds(60), ResponseTimeout: seconds(15)},
+		API:      API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600), MaxRequests: 1024},
+		Keystone: Keystone{TokenCacheTime: seconds(300)},
+		Network:  Network{Flat: []FlatNetwork{}},
+		Images:   Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
+		Conductor: Conductor{
+			ServiceDownTime: seconds(30), ShutdownTimeout: seconds(60), HostTimeout: seconds(600), StallTimeout: seconds(900),
+		},
 		Resize:    Resize{SameHost: "allow", MaxConcurrent: 4},
 		Scheduler: defaultScheduler(),
 		Compute: Compute{

@@ -43,7 +43,9 @@ bandwidth = "1Gbit/s"
 	want.Scheduler.RAMAllocationRatio, want.Scheduler.CPUAllocationRatio = 2.5, 16
 	want.Scheduler.EnabledFilters = List{"RamFilter", "CoreFilter"}
 	want.Conductor.ServiceDownTime, want.Conductor.ShutdownTimeout = seconds(90), Duration{2 * time.Minute}
-	want.Resize = Resize{SameHost: "allow", AllowDownsize: true, MaxConcurrent: 8, ConfirmWindow: Duration{36 * time.Hour}}
+	want.Resize = Resize{
+		SameHost: "allow", AllowDownsize: true, MaxConcurrent: 8, ConfirmWindow: Duration{36 * time.Hour},
+	}
 	want.Bus.TransportURL = URLs{"amqp://u:a,b@mq1/", "amqps://u:a,b@mq2/"}
 	want.Images.SizeCap, want.Transfer.Bandwidth = 10<<30, 125_000_000
 	assert.Equal(t, want, cfg)
@@ -57,8 +59,9 @@ bandwidth = "1Gbit/s"
 
 func TestOverrides(t *testing.T) {
 	cfg := Default()
-	require.NoError(t, cfg.Override(`scheduler.enabled_filters=["RamFilter"]`, "compute.host=42", "resize.allow_downsize=true",
-		"database.connection=mysql://u:p#'\"=@h/db", "transfer.bandwidth=10MB/s", "sim.step_delay=0.5"))
+	require.NoError(t,
+		cfg.Override(`scheduler.enabled_filters=["RamFilter"]`, "compute.host=42", "resize.allow_downsize=true",
+			"database.connection=mysql://u:p#'\"=@h/db", "transfer.bandwidth=10MB/s", "sim.step_delay=0.5"))
 	assert.Equal(t, List{"RamFilter"}, cfg.Scheduler.EnabledFilters)
 	assert.Equal(t, "42", cfg.Compute.Host)
 	assert.True(t, cfg.Resize.AllowDownsize)

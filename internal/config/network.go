@@ -27,7 +27,13 @@ type FlatNetwork struct {
 // DevNetwork is the network of `ferry dev`.
 func DevNetwork() FlatNetwork {
 	gateway := netip.MustParseAddr("10.88.0.1")
-	return FlatNetwork{Name: "private", Bridge: "ferry0", CIDR: netip.MustParsePrefix("10.88.0.0/16"), Gateway: gateway, DNS: []netip.Addr{gateway}}
+	return FlatNetwork{
+		Name:    "private",
+		Bridge:  "ferry0",
+		CIDR:    netip.MustParsePrefix("10.88.0.0/16"),
+		Gateway: gateway,
+		DNS:     []netip.Addr{gateway},
+	}
 }
 
 // Broadcast is the subnet's highest address.
@@ -69,7 +75,9 @@ func (n FlatNetwork) problem(earlier []FlatNetwork) string {
 		return "bridge must be an interface's name of at most 15 characters"
 	case !n.CIDR.IsValid() || n.CIDR != n.CIDR.Masked():
 		return "cidr must be a subnet such as 10.0.0.0/24, with no host bits set"
-	case slices.ContainsFunc(earlier, func(other FlatNetwork) bool { return other.Bridge == n.Bridge && other.CIDR.Overlaps(n.CIDR) }):
+	case slices.ContainsFunc(earlier, func(other FlatNetwork) bool {
+		return other.Bridge == n.Bridge && other.CIDR.Overlaps(n.CIDR)
+	}):
 		return "its cidr overlaps that of another network on the same bridge"
 	case n.Gateway.IsValid() && !n.CIDR.Contains(n.Gateway):
 		return "gateway must lie in the cidr"

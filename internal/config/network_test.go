@@ -10,14 +10,15 @@ import (
 func TestNetworksAreCheckedAndWrittenBack(t *testing.T) {
 	const lan = `name = "lan", bridge = "br0", cidr = "10.0.0.0/24"`
 	for networks, cause := range map[string]string{
-		`{name = "a b", bridge = "br0", cidr = "10.0.0.0/24"}`:                 "name must be",
-		`{name = "lan", cidr = "10.0.0.0/24"}`:                                 "bridge must be",
-		`{name = "lan", bridge = "br0", cidr = "10.0.0.1/24"}`:                 "no host bits",
-		`{name = "lan", bridge = "br0", cidr = "10.0.0.0/32"}`:                 "leaves no addresses",
-		`{name = "lan", bridge = "br0", cidr = "ten"}`:                         "ferry.toml:2",
-		`{` + lan + `, gateway = "10.0.1.1"}`:                                  "gateway must lie in the cidr",
-		`{` + lan + `, first = "10.0.0.9", last = "10.0.0.8"}`:                 "leaves no addresses",
-		`{` + lan + `}, {` + lan + `}`:                                         `network 2 ("lan"): another network has that name`,
+		`{name = "a b", bridge = "br0", cidr = "10.0.0.0/24"}`: "name must be",
+		`{name = "lan", cidr = "10.0.0.0/24"}`:                 "bridge must be",
+		`{name = "lan", bridge = "br0", cidr = "10.0.0.1/24"}`: "no host bits",
+		`{name = "lan", bridge = "br0", cidr = "10.0.0.0/32"}`: "leaves no addresses",
+		`{name = "lan", bridge = "br0", cidr = "ten"}`:         "ferry.toml:2",
+		`{` + lan + `, gateway = "10.0.1.1"}`:                  "gateway must lie in the cidr",
+		`{` + lan + `, first = "10.0.0.9", last = "10.0.0.8"}`: "leaves no addresses",
+		`{` + lan + `}, {` + lan +
+			`}`: `network 2 ("lan"): another network has that name`,
 		`{` + lan + `}, {name = "wide", bridge = "br0", cidr = "10.0.0.0/16"}`: "overlaps",
 	} {
 		_, err := load(t, "[network]\nflat = ["+networks+"]")
@@ -32,5 +33,7 @@ func TestNetworksAreCheckedAndWrittenBack(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, cfg.Network, again.Network)
 	require.NoError(t, cfg.Override("network.flat=[{"+lan+"}]"))
-	assert.Equal(t, []any{1, "lan", false}, []any{len(cfg.Network.Flat), cfg.Network.Flat[0].Name, cfg.Network.Flat[0].Gateway.IsValid()})
+	assert.Equal(t, []any{1, "lan", false}, []any{
+		len(cfg.Network.Flat), cfg.Network.Flat[0].Name, cfg.Network.Flat[0].Gateway.IsValid(),
+	})
 }

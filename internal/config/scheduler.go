@@ -47,7 +47,9 @@ type Plugin struct {
 
 // Ratios gathers the allocation ratios.
 func (s Scheduler) Ratios() cloud.Ratios {
-	return cloud.Ratios{CPU: float64(s.CPUAllocationRatio), RAM: float64(s.RAMAllocationRatio), Disk: float64(s.DiskAllocationRatio)}
+	return cloud.Ratios{
+		CPU: float64(s.CPUAllocationRatio), RAM: float64(s.RAMAllocationRatio), Disk: float64(s.DiskAllocationRatio),
+	}
 }
 
 func defaultScheduler() Scheduler {
@@ -77,8 +79,10 @@ func (s Scheduler) validate() error {
 		bounded("scheduler.soft_affinity_weight_multiplier", s.SoftAffinityWeightMultiplier),
 		bounded("scheduler.soft_anti_affinity_weight_multiplier", s.SoftAntiAffinityWeightMultiplier),
 		bounded("scheduler.base_image_weight_multiplier", s.BaseImageWeightMultiplier),
-		must(!(s.SoftAffinityWeightMultiplier < 0 || s.SoftAntiAffinityWeightMultiplier < 0),
-			"scheduler.soft_affinity_weight_multiplier and scheduler.soft_anti_affinity_weight_multiplier must not be negative, which would turn each into the other"),
+		must(
+			!(s.SoftAffinityWeightMultiplier < 0 || s.SoftAntiAffinityWeightMultiplier < 0),
+			"scheduler.soft_affinity_weight_multiplier and scheduler.soft_anti_affinity_weight_multiplier must not be negative, which would turn each into the other",
+		),
 		positive("scheduler.max_attempts", float64(s.MaxAttempts)),
 		must(s.DefaultZone != "" && !strings.Contains(s.DefaultZone, ":"),
 			"scheduler.default_availability_zone must be a name with no colon"),
@@ -114,12 +118,15 @@ func ratio(key string, value Number) error {
 }
 
 func bounded(key string, value Number) error {
-	return must(math.Abs(float64(value)) <= cloud.MaxSetting, fmt.Sprintf("%s is %v, but must be a number of at most %g either way", key, value, cloud.MaxSetting))
+	return must(math.Abs(float64(value)) <= cloud.MaxSetting,
+		fmt.Sprintf("%s is %v, but must be a number of at most %g either way", key, value, cloud.MaxSetting))
 }
 
 // Ratios gathers a host's own allocation ratios, of which 0 is none.
 func (c Compute) Ratios() cloud.Ratios {
-	return cloud.Ratios{CPU: float64(c.CPUAllocationRatio), RAM: float64(c.RAMAllocationRatio), Disk: float64(c.DiskAllocationRatio)}
+	return cloud.Ratios{
+		CPU: float64(c.CPUAllocationRatio), RAM: float64(c.RAMAllocationRatio), Disk: float64(c.DiskAllocationRatio),
+	}
 }
 
 // Reserved is what a host keeps for itself. The ledger counts disk in whole GiB.
@@ -139,7 +146,9 @@ func (c Compute) validateRoom() error {
 		own("compute.cpu_allocation_ratio", c.CPUAllocationRatio),
 		own("compute.ram_allocation_ratio", c.RAMAllocationRatio),
 		own("compute.disk_allocation_ratio", c.DiskAllocationRatio),
-		must(slices.Min(reserved) >= 0 && slices.Max(reserved) <= cloud.MaxSetting,
-			"compute.reserved_host_cpus, compute.reserved_host_memory_mb and compute.reserved_host_disk_mb must be from 0 to 1e12"),
+		must(
+			slices.Min(reserved) >= 0 && slices.Max(reserved) <= cloud.MaxSetting,
+			"compute.reserved_host_cpus, compute.reserved_host_memory_mb and compute.reserved_host_disk_mb must be from 0 to 1e12",
+		),
 	)
 }

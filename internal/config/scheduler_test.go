@@ -23,7 +23,9 @@ disabled = true
 `)
 	require.NoError(t, err)
 	assert.Equal(t, []Plugin{{Name: "a", Expression: "\"x\" in\n  host.aggregates"}}, cfg.Scheduler.Filters)
-	assert.Equal(t, []Plugin{{Name: "b", Command: []string{"run", "it's"}, Multiplier: new(Number(0))}, {Name: "c", Disabled: true}}, cfg.Scheduler.Weighers)
+	assert.Equal(t,
+		[]Plugin{{Name: "b", Command: []string{"run", "it's"}, Multiplier: new(Number(0))}, {Name: "c", Disabled: true}},
+		cfg.Scheduler.Weighers)
 	written, err := cfg.TOML()
 	require.NoError(t, err)
 	again, err := load(t, string(written))

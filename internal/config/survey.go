@@ -49,7 +49,8 @@ func survey(path string, document []byte) ([]byte, sources) {
 // unquote pads the value with spaces, so that all else keeps its place.
 func unquote(document []byte, value *unstable.Node, kind reflect.Kind) {
 	text := bytes.ToLower(bytes.TrimSpace(value.Data))
-	if kind == reflect.Bool && quotedBool.Match(text) || (kind == reflect.Int || kind == reflect.Int64) && quotedWhole.Match(text) {
+	if kind == reflect.Bool && quotedBool.Match(text) ||
+		(kind == reflect.Int || kind == reflect.Int64) && quotedWhole.Match(text) {
 		copy(document[value.Raw.Offset:], fmt.Sprintf("%-*s", value.Raw.Length, text))
 	}
 }

@@ -46,7 +46,9 @@ const (
 )
 
 func (r *row) names(place Place) []string {
-	return strings.Fields(map[Place]string{ExtraSpec: r.specs, ImageProperty: r.properties, AggregateKey: r.aggregate, Hint: r.hints}[place])
+	return strings.Fields(map[Place]string{
+		ExtraSpec: r.specs, ImageProperty: r.properties, AggregateKey: r.aggregate, Hint: r.hints,
+	}[place])
 }
 
 type pattern struct {

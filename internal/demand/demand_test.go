@@ -52,7 +52,11 @@ func TestProcessorsAreLaidOut(t *testing.T) {
 		{specs: "team=web"},
 		{specs: "hw:cpu_sockets=2", want: cloud.Topology{Sockets: 2, Cores: 4, Threads: 1}},
 		{specs: "hw:cpu_threads=2", want: cloud.Topology{Sockets: 4, Cores: 1, Threads: 2}},
-		{specs: "hw:cpu_max_sockets=4", properties: "hw_cpu_max_sockets=1 hw_cpu_max_cores=4", want: cloud.Topology{Sockets: 1, Cores: 4, Threads: 2}},
+		{
+			specs:      "hw:cpu_max_sockets=4",
+			properties: "hw_cpu_max_sockets=1 hw_cpu_max_cores=4",
+			want:       cloud.Topology{Sockets: 1, Cores: 4, Threads: 2},
+		},
 		{specs: "hw:cpu_sockets=2", properties: "hw_cpu_cores=8", want: cloud.Topology{Sockets: 1, Cores: 8, Threads: 1}},
 		{specs: "hw:cpu_cores=3", refusal: "hw:cpu_cores=3"},
 	} {
@@ -76,5 +80,6 @@ func TestAFlavorAndAnImageMustAgree(t *testing.T) {
 		_, err := Hardware(cloud.Flavor{ExtraSpecs: pairs(given[0])}, pairs(given[1]), nil)
 		require.ErrorContains(t, err, refusal)
 	}
-	require.ErrorContains(t, CheckResize(cloud.Flavor{ExtraSpecs: pairs("hw:tpm_version=2.0")}, vm.Hardware{}), "changes neither a TPM")
+	require.ErrorContains(t, CheckResize(cloud.Flavor{ExtraSpecs: pairs("hw:tpm_version=2.0")}, vm.Hardware{}),
+		"changes neither a TPM")
 }

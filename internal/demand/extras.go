@@ -13,7 +13,11 @@ import (
 func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardware) (cloud.Extras, error) {
 	r := newRequest(flavor, properties)
 	e := cloud.Extras{
-		Topology: r.topology(), RNG: r.rng(), DiskLimits: r.diskLimits(), Inbound: r.bandwidth("inbound"), Outbound: r.bandwidth("outbound"),
+		Topology:   r.topology(),
+		RNG:        r.rng(),
+		DiskLimits: r.diskLimits(),
+		Inbound:    r.bandwidth("inbound"),
+		Outbound:   r.bandwidth("outbound"),
 		Multiqueue: isTrue(r.agreed("hw:vif_multiqueue_enabled")),
 	}
 	action := cmp.Or(r.property("hw_watchdog_action"), r.spec("hw:watchdog_action"))
@@ -21,7 +25,10 @@ func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardw
 		e.Watchdog = action
 	}
 	if model := cmp.Or(hardware.NICModel, "virtio"); e.Multiqueue && model != "virtio" {
-		r.refuse("Multiqueue (hw:vif_multiqueue_enabled, hw_vif_multiqueue_enabled) needs virtio interfaces, and the server's are %s.", model)
+		r.refuse(
+			"Multiqueue (hw:vif_multiqueue_enabled, hw_vif_multiqueue_enabled) needs virtio interfaces, and the server's are %s.",
+			model,
+		)
 	}
 	e.Required, e.Forbidden = r.traits("required"), r.traits("forbidden")
 	for _, trait := range e.Required {
@@ -49,7 +56,9 @@ func (r *request) rng() cloud.RNG {
 	asked := r.property("hw_rng_model") != "" || rng.Bytes > 0
 	switch allowed := r.spec("hw_rng:allowed"); {
 	case isFalse(allowed) && asked:
-		r.refuse("The flavor's hw_rng:allowed is false, but hw_rng_model or hw_rng:rate_bytes asks for a random-number device.")
+		r.refuse(
+			"The flavor's hw_rng:allowed is false, but hw_rng_model or hw_rng:rate_bytes asks for a random-number device.",
+		)
 	case rng.PeriodMS > 0 && rng.Bytes == 0:
 		r.refuse("The flavor's hw_rng:rate_period needs hw_rng:rate_bytes beside it.")
 	default:
@@ -63,7 +72,10 @@ func (r *request) diskLimits() cloud.DiskLimits {
 		limit := func(of string) int { return number(r.spec("quota:disk_" + of + "_" + kind + "_sec")) }
 		read, write, total = limit("read"), limit("write"), limit("total")
 		if total > 0 && read+write > 0 {
-			r.refuse("The flavor's quota:disk_total_%s_sec cannot stand beside quota:disk_read_%[1]s_sec or quota:disk_write_%[1]s_sec.", kind)
+			r.refuse(
+				"The flavor's quota:disk_total_%s_sec cannot stand beside quota:disk_read_%[1]s_sec or quota:disk_write_%[1]s_sec.",
+				kind,
+			)
 		}
 		return read, write, total
 	}
@@ -75,7 +87,11 @@ func (r *request) diskLimits() cloud.DiskLimits {
 
 func (r *request) bandwidth(direction string) cloud.Bandwidth {
 	key := "quota:vif_" + direction
-	b := cloud.Bandwidth{Average: number(r.spec(key + "_average")), Peak: number(r.spec(key + "_peak")), Burst: number(r.spec(key + "_burst"))}
+	b := cloud.Bandwidth{
+		Average: number(r.spec(key + "_average")),
+		Peak:    number(r.spec(key + "_peak")),
+		Burst:   number(r.spec(key + "_burst")),
+	}
 	if b.Average == 0 && b.Peak+b.Burst > 0 {
 		r.refuse("The flavor's %s_peak or %[1]s_burst needs %[1]s_average beside it.", key)
 	}

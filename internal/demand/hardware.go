@@ -54,7 +54,8 @@ func (r *request) hardware() vm.Hardware {
 		r.refuse("The image's hw_disk_bus is ide, which the machine type %s lacks: use sata.", h.MachineType)
 	}
 	if r.properties["img_hv_requested_version"]+r.properties["hypervisor_version_requires"] != "" &&
-		r.properties["img_hv_type"]+r.properties["hypervisor_type"]+r.properties["hw_architecture"]+r.properties["architecture"] == "" {
+		r.properties["img_hv_type"]+r.properties["hypervisor_type"]+
+			r.properties["hw_architecture"]+r.properties["architecture"] == "" {
 		r.refuse("The image's img_hv_requested_version counts only beside an img_hv_type, which it lacks.")
 	}
 	return h
@@ -81,7 +82,10 @@ func (r *request) settleSecureBoot(h *vm.Hardware) {
 	case !h.UEFI:
 		r.refuse("Secure Boot (os_secure_boot, os:secure_boot) needs an image with hw_firmware_type=uefi.")
 	default:
-		r.refuse("Secure Boot (os_secure_boot, os:secure_boot) needs the machine type q35, and the image's hw_machine_type is %s.", h.MachineType)
+		r.refuse(
+			"Secure Boot (os_secure_boot, os:secure_boot) needs the machine type q35, and the image's hw_machine_type is %s.",
+			h.MachineType,
+		)
 	}
 }
 
@@ -89,7 +93,9 @@ func (r *request) tpm() vm.TPM {
 	version, model := r.agreed("hw:tpm_version"), r.agreed("hw:tpm_model")
 	switch {
 	case version == "" && model != "":
-		r.refuse("A TPM's model (hw:tpm_model, hw_tpm_model) needs its version beside it, in hw:tpm_version or hw_tpm_version.")
+		r.refuse(
+			"A TPM's model (hw:tpm_model, hw_tpm_model) needs its version beside it, in hw:tpm_version or hw_tpm_version.",
+		)
 	case model == "tpm-crb" && version != "2.0":
 		r.refuse("The TPM model tpm-crb (hw:tpm_model, hw_tpm_model) needs version 2.0, not %s.", version)
 	case version != "":
@@ -102,7 +108,8 @@ func (r *request) tpm() vm.TPM {
 func CheckResize(flavor cloud.Flavor, has vm.Hardware) error {
 	r := newRequest(flavor, nil)
 	for _, d := range []struct{ key, has string }{
-		{"hw:tpm_version", has.TPM.Version}, {"hw:tpm_model", has.TPM.Model}, {"os:secure_boot", cmp.Or(has.SecureBoot, "disabled")},
+		{"hw:tpm_version", has.TPM.Version}, {"hw:tpm_model", has.TPM.Model},
+		{"os:secure_boot", cmp.Or(has.SecureBoot, "disabled")},
 	} {
 		wanted := r.spec(d.key)
 		if wanted != "" && wanted != d.has && wanted != vm.SecureBootOptional {

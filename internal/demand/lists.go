@@ -43,31 +43,66 @@ const noSuchFilter = "Ferry does not filter by it"
 // The lists of the Compute API.
 var (
 	Servers = List{
-		Path: "/compute/v2.1/servers", StrictFrom: 75, Options: append(words("all_tenants"), sorted...),
-		Filters: words(`access_ip_v4 access_ip_v6 auto_disk_config availability_zone changes-before changes-since config_drive created_at
+		Path:       "/compute/v2.1/servers",
+		StrictFrom: 75,
+		Options:    append(words("all_tenants"), sorted...),
+		Filters: words(
+			`access_ip_v4 access_ip_v6 auto_disk_config availability_zone changes-before changes-since config_drive created_at
 			deleted description display_description display_name flavor host hostname image image_ref ip ip6 kernel_id key_name launch_index
 			launched_at locked locked_by name node not-tags not-tags-any power_state progress project_id ramdisk_id reservation_id
-			root_device_name status tags tags-any task_state tenant_id terminated_at user_id uuid vm_state`),
-		Sorts: words(`access_ip_v4 access_ip_v6 auto_disk_config availability_zone config_drive created_at display_description display_name
+			root_device_name status tags tags-any task_state tenant_id terminated_at user_id uuid vm_state`,
+		),
+		Sorts: words(
+			`access_ip_v4 access_ip_v6 auto_disk_config availability_zone config_drive created_at display_description display_name
 			host hostname image_ref instance_type_id kernel_id key_name launch_index launched_at locked locked_by node power_state progress
-			project_id ramdisk_id root_device_name task_state terminated_at updated_at user_id uuid vm_state`),
-		Refused: each("soft_deleted block_device_mapping services metadata system_metadata info_cache security_groups pci_devices", noSuchFilter),
+			project_id ramdisk_id root_device_name task_state terminated_at updated_at user_id uuid vm_state`,
+		),
+		Refused: each(
+			"soft_deleted block_device_mapping services metadata system_metadata info_cache security_groups pci_devices",
+			noSuchFilter,
+		),
 	}
 	Flavors = List{
-		Path: "/compute/v2.1/flavors", StrictFrom: 75, Filters: words("is_public minDisk minRam name"), Options: sorted,
-		Sorts: words("created_at description disabled ephemeral_gb flavorid id is_public memory_mb name root_gb rxtx_factor swap updated_at vcpu_weight vcpus"),
+		Path:       "/compute/v2.1/flavors",
+		StrictFrom: 75,
+		Filters:    words("is_public minDisk minRam name"),
+		Options:    sorted,
+		Sorts: words(
+			"created_at description disabled ephemeral_gb flavorid id is_public memory_mb name root_gb rxtx_factor swap updated_at vcpu_weight vcpus",
+		),
 	}
 	Migrations = List{
-		Path: "/compute/v2.1/os-migrations", StrictFrom: 59, Options: paged,
-		Filters: words("changes-before changes-since hidden host instance_uuid migration_type project_id source_compute status user_id"),
+		Path:       "/compute/v2.1/os-migrations",
+		StrictFrom: 59,
+		Options:    paged,
+		Filters: words(
+			"changes-before changes-since hidden host instance_uuid migration_type project_id source_compute status user_id",
+		),
 	}
-	Actions      = List{Path: "/compute/v2.1/servers/{id}/os-instance-actions", StrictFrom: 58, Filters: words("changes-before changes-since"), Options: paged}
-	Hypervisors  = List{Path: "/compute/v2.1/os-hypervisors", StrictFrom: 53, Filters: words("hypervisor_hostname_pattern"), Options: words("limit marker with_servers")}
+	Actions = List{
+		Path:       "/compute/v2.1/servers/{id}/os-instance-actions",
+		StrictFrom: 58,
+		Filters:    words("changes-before changes-since"),
+		Options:    paged,
+	}
+	Hypervisors = List{
+		Path:       "/compute/v2.1/os-hypervisors",
+		StrictFrom: 53,
+		Filters:    words("hypervisor_hostname_pattern"),
+		Options:    words("limit marker with_servers"),
+	}
 	Services     = List{Path: "/compute/v2.1/os-services", StrictFrom: 75, Filters: words("binary host")}
 	Keypairs     = List{Path: "/compute/v2.1/os-keypairs", StrictFrom: 75, Filters: words("user_id"), Options: paged}
-	ServerGroups = List{Path: "/compute/v2.1/os-server-groups", StrictFrom: 75, Options: words("all_projects limit offset")}
-	Usage        = List{Path: "/compute/v2.1/os-simple-tenant-usage", StrictFrom: 75, Filters: words("end start"), Options: words("detailed limit marker")}
-	ImageProxy   = List{
+	ServerGroups = List{
+		Path: "/compute/v2.1/os-server-groups", StrictFrom: 75, Options: words("all_projects limit offset"),
+	}
+	Usage = List{
+		Path:       "/compute/v2.1/os-simple-tenant-usage",
+		StrictFrom: 75,
+		Filters:    words("end start"),
+		Options:    words("detailed limit marker"),
+	}
+	ImageProxy = List{
 		Path: "/compute/v2.1/images", StrictFrom: never, Options: paged,
 		Filters: words("changes-since minDisk minRam name property-* server status type"),
 	}
@@ -75,10 +110,14 @@ var (
 
 // Images is Glance's list.
 var Images = List{
-	Path: "/image/v2/images", Properties: true, Options: append(words("sort"), sorted...),
-	Filters: words(`checksum container_format created_at disk_format id member_status min_disk min_disk_max min_disk_min min_ram min_ram_max
+	Path:       "/image/v2/images",
+	Properties: true,
+	Options:    append(words("sort"), sorted...),
+	Filters: words(
+		`checksum container_format created_at disk_format id member_status min_disk min_disk_max min_disk_min min_ram min_ram_max
 		min_ram_min name os_hash_algo os_hash_value os_hidden owner protected size size_max size_min status tag updated_at virtual_size
-		virtual_size_max virtual_size_min visibility`),
+		virtual_size_max virtual_size_min visibility`,
+	),
 	Sorts:   words("container_format created_at disk_format id name size status updated_at"),
 	Refused: each("changes-since", "use updated_at=gte:TIME"),
 }
@@ -89,14 +128,18 @@ var (
 	Users       = List{Path: "/identity/v3/users", Filters: words("domain_id enabled name")}
 	Credentials = List{Path: "/identity/v3/users/{id}/application_credentials", Filters: words("name")}
 	Assignments = List{
-		Path: "/identity/v3/role_assignments", Options: words("effective include_names include_subtree"),
-		Filters: words("group.id role.id scope.OS-INHERIT:inherited_to scope.domain.id scope.project.id scope.system user.id"),
+		Path:    "/identity/v3/role_assignments",
+		Options: words("effective include_names include_subtree"),
+		Filters: words(
+			"group.id role.id scope.OS-INHERIT:inherited_to scope.domain.id scope.project.id scope.system user.id",
+		),
 	}
 )
 
 // Lists holds them all.
 var Lists = []List{
-	Servers, Flavors, Migrations, Actions, Hypervisors, Services, Keypairs, ServerGroups, Usage, ImageProxy, Images, Projects, Users, Credentials, Assignments,
+	Servers, Flavors, Migrations, Actions, Hypervisors, Services, Keypairs,
+	ServerGroups, Usage, ImageProxy, Images, Projects, Users, Credentials, Assignments,
 }
 
 // Check refuses a query that the list would not honour at a microversion, which is 0 in an API that has none.

@@ -17,19 +17,31 @@ const (
 
 var guestRows = []row{
 	{
-		specs: "hw:cpu_sockets hw:cpu_cores hw:cpu_threads", properties: "hw_cpu_sockets hw_cpu_cores hw_cpu_threads",
-		takes: between(1, maxVCPUs), storedIn: inExtras,
-		does: "The layout of the vCPUs, which must come out at their number. An image that sets any replaces all of the flavor's.",
+		specs:      "hw:cpu_sockets hw:cpu_cores hw:cpu_threads",
+		properties: "hw_cpu_sockets hw_cpu_cores hw_cpu_threads",
+		takes:      between(1, maxVCPUs),
+		storedIn:   inExtras,
+		does:       "The layout of the vCPUs, which must come out at their number. An image that sets any replaces all of the flavor's.",
 	},
 	{
-		specs: "hw:cpu_max_sockets hw:cpu_max_cores hw:cpu_max_threads", properties: "hw_cpu_max_sockets hw_cpu_max_cores hw_cpu_max_threads",
-		takes: between(1, math.MaxInt32), storedIn: inExtras, does: "Bounds on that layout. The lower of the two holds.",
+		specs:      "hw:cpu_max_sockets hw:cpu_max_cores hw:cpu_max_threads",
+		properties: "hw_cpu_max_sockets hw_cpu_max_cores hw_cpu_max_threads",
+		takes:      between(1, math.MaxInt32),
+		storedIn:   inExtras,
+		does:       "Bounds on that layout. The lower of the two holds.",
 	},
 	{properties: "hw_firmware_type", takes: oneOf("bios", "uefi"), does: "The firmware. The default is `bios`."},
-	{properties: "hw_machine_type", takes: machineType, does: "The machine type. The default is `pc`, or `q35` with Secure Boot."},
 	{
-		specs: "os:secure_boot", properties: "os_secure_boot", takes: oneOf("required", "optional", "disabled"), storedIn: inHardware,
-		does: "Secure Boot with Microsoft's keys, on UEFI and `q35`. With `optional` the guest has it if its first host does.",
+		properties: "hw_machine_type",
+		takes:      machineType,
+		does:       "The machine type. The default is `pc`, or `q35` with Secure Boot.",
+	},
+	{
+		specs:      "os:secure_boot",
+		properties: "os_secure_boot",
+		takes:      oneOf("required", "optional", "disabled"),
+		storedIn:   inHardware,
+		does:       "Secure Boot with Microsoft's keys, on UEFI and `q35`. With `optional` the guest has it if its first host does.",
 	},
 	{
 		specs: "hw:tpm_version", properties: "hw_tpm_version", takes: oneOf("1.2", "2.0"), storedIn: inHardware,
@@ -39,9 +51,14 @@ var guestRows = []row{
 		specs: "hw:tpm_model", properties: "hw_tpm_model", takes: oneOf("tpm-tis", "tpm-crb"), storedIn: inHardware,
 		does: "The TPM's interface. The default is `tpm-tis`, and `tpm-crb` needs version 2.0.",
 	},
-	{properties: "hw_disk_bus", takes: oneOf("virtio", "scsi", "sata", "ide"), does: "The disks' bus. The default is `virtio`."},
 	{
-		properties: "hw_cdrom_bus", takes: oneOf("ide", "sata", "scsi"),
+		properties: "hw_disk_bus",
+		takes:      oneOf("virtio", "scsi", "sata", "ide"),
+		does:       "The disks' bus. The default is `virtio`.",
+	},
+	{
+		properties: "hw_cdrom_bus",
+		takes:      oneOf("ide", "sata", "scsi"),
 		does: "The config drive's bus. The default is `ide` on `pc`. On `q35` it is `scsi`, which Debian's cloud kernel can read, " +
 			"or `sata` for Windows and with SATA disks.",
 	},
@@ -58,10 +75,24 @@ var guestRows = []row{
 		properties: "hw_video_model", takes: oneOf("vga", "cirrus", "virtio", "qxl", "bochs", "none"), storedIn: inHardware,
 		does: "The display adapter. The default is `vga`.",
 	},
-	{specs: "hw_video:ram_max_mb", takes: between(64, math.MaxInt32), does: "A bound on the adapter's memory, which is at most 64 MiB."},
+	{
+		specs: "hw_video:ram_max_mb",
+		takes: between(64, math.MaxInt32),
+		does:  "A bound on the adapter's memory, which is at most 64 MiB.",
+	},
 	{properties: "hw_pointer_model", takes: oneOf("usbtablet"), storedIn: inHardware, does: "A USB tablet and keyboard."},
-	{properties: "hw_input_bus", takes: oneOf("usb", "virtio"), storedIn: inHardware, does: "A tablet and a keyboard on that bus."},
-	{properties: "hw_rng_model", takes: oneOf("virtio"), storedIn: inExtras, does: "A random-number device, fed from the host's `/dev/urandom`."},
+	{
+		properties: "hw_input_bus",
+		takes:      oneOf("usb", "virtio"),
+		storedIn:   inHardware,
+		does:       "A tablet and a keyboard on that bus.",
+	},
+	{
+		properties: "hw_rng_model",
+		takes:      oneOf("virtio"),
+		storedIn:   inExtras,
+		does:       "A random-number device, fed from the host's `/dev/urandom`.",
+	},
 	{
 		specs: "hw_rng:allowed", takes: boolean, storedIn: inExtras,
 		does: "With `true`, that device. With `false`, an image that asks for it is refused.",
@@ -71,13 +102,18 @@ var guestRows = []row{
 		does: "That device, giving so many bytes in so many milliseconds (1000). 0 bytes is no limit.",
 	},
 	{
-		specs: "hw:watchdog_action", properties: "hw_watchdog_action", takes: oneOf("reset", "poweroff", "pause", "none", "disabled"),
-		storedIn: inExtras, does: "An i6300esb watchdog, and what it does when it is not fed. As in Nova, the image's replaces the flavor's.",
+		specs:      "hw:watchdog_action",
+		properties: "hw_watchdog_action",
+		takes:      oneOf("reset", "poweroff", "pause", "none", "disabled"),
+		storedIn:   inExtras,
+		does:       "An i6300esb watchdog, and what it does when it is not fed. As in Nova, the image's replaces the flavor's.",
 	},
 	{
 		specs: "quota:disk_read_bytes_sec quota:disk_write_bytes_sec quota:disk_total_bytes_sec " +
 			"quota:disk_read_iops_sec quota:disk_write_iops_sec quota:disk_total_iops_sec",
-		takes: between(0, maxDiskRate), storedIn: inExtras, does: "Limits on each disk. 0 is none. A total excludes the read and the write of its kind.",
+		takes:    between(0, maxDiskRate),
+		storedIn: inExtras,
+		does:     "Limits on each disk. 0 is none. A total excludes the read and the write of its kind.",
 	},
 	{
 		specs: "quota:vif_inbound_average quota:vif_inbound_peak quota:vif_inbound_burst " +
@@ -86,7 +122,11 @@ var guestRows = []row{
 		does: "Limits on each interface, in KiB a second, and for the burst in KiB. A peak or a burst needs its average.",
 	},
 	{properties: "hw_qemu_guest_agent", takes: boolean, does: "A channel for QEMU's guest agent."},
-	{properties: "os_type", takes: oneOf("linux", "windows"), does: "With `windows`, local time, and cores rather than sockets."},
+	{
+		properties: "os_type",
+		takes:      oneOf("linux", "windows"),
+		does:       "With `windows`, local time, and cores rather than sockets.",
+	},
 	{
 		properties: "os_shutdown_timeout", takes: between(0, math.MaxInt32),
 		does: "The seconds before the power is cut. The default is `conductor.shutdown_timeout`.",
@@ -96,31 +136,67 @@ var guestRows = []row{
 
 var placementRows = []row{
 	{
-		specs: "trait*:*", properties: "trait:*", takes: oneOf("required", "forbidden"), storedIn: inExtras,
-		does: "The host must have the [trait](scheduler.md#traits), or must not. The guest gets a required processor feature too.",
+		specs:      "trait*:*",
+		properties: "trait:*",
+		takes:      oneOf("required", "forbidden"),
+		storedIn:   inExtras,
+		does:       "The host must have the [trait](scheduler.md#traits), or must not. The guest gets a required processor feature too.",
 	},
-	{specs: "group_policy", takes: oneOf("none"), does: "Groups of traits may share a provider.", lacks: "each host is one provider"},
-	{specs: "capabilities:*", filter: "ComputeCapabilitiesFilter", does: "A fact of the host must match."},
-	{specs: "aggregate_instance_extra_specs:*", filter: "AggregateInstanceExtraSpecsFilter", does: "A key of the host's aggregates must match."},
 	{
-		properties: "hw_architecture architecture", takes: oneOf("x86_64", "amd64", "i686", "i386"), filter: "ImagePropertiesFilter",
-		does: "The host must run this architecture.",
+		specs: "group_policy",
+		takes: oneOf("none"),
+		does:  "Groups of traits may share a provider.",
+		lacks: "each host is one provider",
 	},
-	{properties: "img_hv_type hypervisor_type", takes: oneOf("qemu"), filter: "ImagePropertiesFilter", does: "The host must have this hypervisor."},
-	{properties: "hw_vm_mode vm_mode", takes: oneOf("hvm"), filter: "ImagePropertiesFilter", does: "The host must run guests in this mode."},
+	{specs: "capabilities:*", filter: "ComputeCapabilitiesFilter", does: "A fact of the host must match."},
+	{
+		specs:  "aggregate_instance_extra_specs:*",
+		filter: "AggregateInstanceExtraSpecsFilter",
+		does:   "A key of the host's aggregates must match.",
+	},
+	{
+		properties: "hw_architecture architecture",
+		takes:      oneOf("x86_64", "amd64", "i686", "i386"),
+		filter:     "ImagePropertiesFilter",
+		does:       "The host must run this architecture.",
+	},
+	{
+		properties: "img_hv_type hypervisor_type",
+		takes:      oneOf("qemu"),
+		filter:     "ImagePropertiesFilter",
+		does:       "The host must have this hypervisor.",
+	},
+	{
+		properties: "hw_vm_mode vm_mode",
+		takes:      oneOf("hvm"),
+		filter:     "ImagePropertiesFilter",
+		does:       "The host must run guests in this mode.",
+	},
 	{
 		properties: "img_hv_requested_version hypervisor_version_requires", filter: "ImagePropertiesFilter",
 		does: "The hypervisor's version must be in this range. It needs `img_hv_type` beside it.",
 	},
 
 	{aggregate: "availability_zone", takes: anything, does: "The hosts' zone."},
-	{aggregate: "cpu_allocation_ratio ram_allocation_ratio disk_allocation_ratio", takes: anything, does: "The hosts' overcommit, a number above 0."},
-	{aggregate: "*_weight_multiplier", takes: anything, does: "That weigher's multiplier on the hosts. The scheduler must have the weigher."},
+	{
+		aggregate: "cpu_allocation_ratio ram_allocation_ratio disk_allocation_ratio",
+		takes:     anything,
+		does:      "The hosts' overcommit, a number above 0.",
+	},
+	{
+		aggregate: "*_weight_multiplier",
+		takes:     anything,
+		does:      "That weigher's multiplier on the hosts. The scheduler must have the weigher.",
+	},
 	{
 		aggregate: "trait:*", takes: oneOf("required"),
 		does: "The hosts have that custom trait, and take only servers that require it.",
 	},
-	{aggregate: "filter_tenant_id*", filter: "AggregateMultiTenancyIsolation", does: "The hosts are kept for these projects."},
+	{
+		aggregate: "filter_tenant_id*",
+		filter:    "AggregateMultiTenancyIsolation",
+		does:      "The hosts are kept for these projects.",
+	},
 	{aggregate: "instance_type", filter: "AggregateTypeAffinityFilter"},
 	{aggregate: "max_instances_per_host", filter: "AggregateNumInstancesFilter"},
 	{aggregate: "max_io_ops_per_host", filter: "AggregateIoOpsFilter"},
@@ -150,17 +226,29 @@ var unsupportedRows = []row{
 	},
 	{
 		specs:      "hw:numa_nodes hw:numa_cpus.* hw:numa_mem.* hw:pci_numa_affinity_policy",
-		properties: "hw_numa_nodes hw_numa_cpus* hw_numa_mem* hw_pci_numa_affinity_policy", lacks: "guests have no NUMA layout",
+		properties: "hw_numa_nodes hw_numa_cpus* hw_numa_mem* hw_pci_numa_affinity_policy",
+		lacks:      "guests have no NUMA layout",
 	},
-	{specs: "hw:mem_page_size", properties: "hw_mem_page_size", takes: oneOf("small", "any"), lacks: "guests get no huge pages"},
-	{specs: "hw:locked_memory", properties: "hw_locked_memory", takes: onlyFalse, lacks: "a guest's memory is not locked"},
+	{
+		specs:      "hw:mem_page_size",
+		properties: "hw_mem_page_size",
+		takes:      oneOf("small", "any"),
+		lacks:      "guests get no huge pages",
+	},
+	{
+		specs:      "hw:locked_memory",
+		properties: "hw_locked_memory",
+		takes:      onlyFalse,
+		lacks:      "a guest's memory is not locked",
+	},
 	{
 		specs: "hw:mem_encryption hw:ephemeral_encryption", properties: "hw_mem_encryption hw_ephemeral_encryption",
 		takes: onlyFalse, lacks: lacksEncryption,
 	},
 	{
 		specs:      "hw:mem_encryption_model hw:ephemeral_encryption_format hw:tpm_secret_security",
-		properties: "hw_mem_encryption_model hw_ephemeral_encryption_format hw_ephemeral_encryption_secret_uuid", lacks: lacksEncryption,
+		properties: "hw_mem_encryption_model hw_ephemeral_encryption_format hw_ephemeral_encryption_secret_uuid",
+		lacks:      lacksEncryption,
 	},
 	{specs: "pci_passthrough:* accel:* hw:pmem", lacks: "no device of a host is passed to a guest"},
 	{specs: "resources*:*", lacks: "only the flavor's own vCPUs, RAM and disk are counted"},
@@ -168,9 +256,15 @@ var unsupportedRows = []row{
 	{
 		specs:      "hw:boot_menu hw:hide_hypervisor_id hide_hypervisor_id hw:virtio_packed_ring",
 		properties: "hw_boot_menu img_hide_hypervisor_id hw_virtio_packed_ring hw_firmware_stateless hw_ipxe_boot ipxe_boot",
-		takes:      onlyFalse, lacks: lacksDevice,
+		takes:      onlyFalse,
+		lacks:      lacksDevice,
 	},
-	{specs: "hw:serial_port_count", properties: "hw_serial_port_count", takes: oneOf("1"), lacks: "a guest has one serial port"},
+	{
+		specs:      "hw:serial_port_count",
+		properties: "hw_serial_port_count",
+		takes:      oneOf("1"),
+		lacks:      "a guest has one serial port",
+	},
 	{specs: "hw:redirected_usb_ports", properties: "hw_redirected_usb_ports", takes: oneOf("0"), lacks: lacksDevice},
 	{
 		specs: "hw:pmu hw:viommu_model hw:sound_model hw:usb_model",
@@ -178,16 +272,26 @@ var unsupportedRows = []row{
 			"hw_maxphysaddr_mode hw_maxphysaddr_bits hw_emulation_architecture",
 		lacks: lacksDevice,
 	},
-	{properties: "kernel_id ramdisk_id os_command_line", takes: oneOf("nokernel"), lacks: "guests boot only from their disks"},
-	{properties: "block_device_mapping img_block_device_mapping mappings img_mappings", takes: oneOf("[]"), lacks: "there are no volumes"},
+	{
+		properties: "kernel_id ramdisk_id os_command_line",
+		takes:      oneOf("nokernel"),
+		lacks:      "guests boot only from their disks",
+	},
+	{
+		properties: "block_device_mapping img_block_device_mapping mappings img_mappings",
+		takes:      oneOf("[]"),
+		lacks:      "there are no volumes",
+	},
 	{properties: "img_signature*", lacks: "signatures are not checked"},
 	{
 		properties: "hw_auto_disk_config auto_disk_config img_use_agent img_bittorrent bittorrent img_linked_clone img_cache_in_nova cache_in_nova",
-		takes:      values{"false", func(text string) bool { return isFalse(text) || text == "disabled" }}, lacks: otherHypervisor,
+		takes:      values{"false", func(text string) bool { return isFalse(text) || text == "disabled" }},
+		lacks:      otherHypervisor,
 	},
 	{
 		specs:      "vmware:* quota:*_limit quota:*_reservation quota:*_shares_level quota:*_shares_share",
-		properties: "vmware_* xenapi_* hw_disk_type hw_device_id img_compression_level instance_type_rxtx_factor", lacks: otherHypervisor,
+		properties: "vmware_* xenapi_* hw_disk_type hw_device_id img_compression_level instance_type_rxtx_factor",
+		lacks:      otherHypervisor,
 	},
 }
 
@@ -195,11 +299,17 @@ var otherRows = []row{
 	{
 		properties: "os_distro os_version os_admin_user img_type img_version img_owner_id owner_id instance_uuid rootfs_uuid " +
 			"img_root_device_name root_device_name",
-		takes: anything, does: "It describes the image, and asks for nothing.",
+		takes: anything,
+		does:  "It describes the image, and asks for nothing.",
 	},
 	{
 		properties: "os_require_quiesce hw_rescue_bus hw_rescue_device os_skip_agent_inject_files_at_boot os_skip_agent_inject_ssh",
-		takes:      anything, does: "It says how to take a snapshot, rescue or inject, each of which is refused when it is asked for.",
+		takes:      anything,
+		does:       "It says how to take a snapshot, rescue or inject, each of which is refused when it is asked for.",
 	},
-	{specs: "hw:* hw_rng:* hw_video:* os:* quota:*", properties: "hw_*", lacks: "there is no such key; check its spelling"},
+	{
+		specs:      "hw:* hw_rng:* hw_video:* os:* quota:*",
+		properties: "hw_*",
+		lacks:      "there is no such key; check its spelling",
+	},
 }

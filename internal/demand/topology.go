@@ -27,7 +27,8 @@ func (r *request) topology() cloud.Topology {
 		exact, prefix = r.properties, "hw_cpu_"
 	}
 	readDimension := func(name string) dimension {
-		exactly, ofFlavor, ofImage := read(exact, prefix+name), read(r.specs, "hw:cpu_max_"+name), read(r.properties, "hw_cpu_max_"+name)
+		exactly, ofFlavor, ofImage := read(exact, prefix+name), read(r.specs,
+			"hw:cpu_max_"+name), read(r.properties, "hw_cpu_max_"+name)
 		return dimension{exactly, min(cmp.Or(ofFlavor, ofImage), cmp.Or(ofImage, ofFlavor))}
 	}
 	sockets, cores, threads := readDimension("sockets"), readDimension("cores"), readDimension("threads")

@@ -16,7 +16,8 @@ func Unmet(flavor cloud.Flavor, properties map[string]string, has vm.Hardware) [
 	without := map[record]bool{
 		inExtras: extrasErr != nil || !reflect.DeepEqual(extras, flavor.Extras),
 		inHardware: r.err != nil || wanted.TPM != vm.TPM{} && wanted.TPM != has.TPM || wanted.Video != has.Video ||
-			wanted.InputBus != has.InputBus || wanted.SecureBoot == vm.SecureBootRequired && has.SecureBoot != wanted.SecureBoot,
+			wanted.InputBus != has.InputBus ||
+			wanted.SecureBoot == vm.SecureBootRequired && has.SecureBoot != wanted.SecureBoot,
 	}
 	keys := slices.Concat(Refused(ExtraSpec, flavor.ExtraSpecs), Refused(ImageProperty, properties))
 	for place, pairs := range map[Place]map[string]string{ExtraSpec: r.specs, ImageProperty: r.properties} {

@@ -44,7 +44,9 @@ var (
 	anything    = values{"any", func(string) bool { return true }}
 	boolean     = values{"true or false", func(text string) bool { return isTrue(text) || isFalse(text) }}
 	onlyFalse   = values{"false", isFalse}
-	machineType = values{"pc, q35, or a version of one such as pc-q35-7.2", regexp.MustCompile(`^(q35|pc|pc-[\w.-]{1,60})$`).MatchString}
+	machineType = values{
+		"pc, q35, or a version of one such as pc-q35-7.2", regexp.MustCompile(`^(q35|pc|pc-[\w.-]{1,60})$`).MatchString,
+	}
 )
 
 // traitIn returns the trait that a key names. A group's name, as in trait1:, makes no difference where each host is one provider.

@@ -56,7 +56,8 @@ func (t *Twin) Read() (value json.RawMessage, err error) {
 // Write stores what json.Marshal has returned. Without flush, a power cut may bring back the last value that had one.
 func (t *Twin) Write(value json.RawMessage, flush bool) error {
 	t.serial++
-	line := fmt.Appendf(nil, `{"serial":%d,"crc":%d,"value":%s}`, t.serial, slot{Serial: t.serial, Value: value}.checksum(), value)
+	line := fmt.Appendf(nil, `{"serial":%d,"crc":%d,"value":%s}`,
+		t.serial, slot{Serial: t.serial, Value: value}.checksum(), value)
 	if size := int64(len(line)); size >= t.slotSize {
 		size = (size + size/2 + slotUnit) / slotUnit * slotUnit
 		t.slotSize = 0 // until the new file is surely there

@@ -29,7 +29,8 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 }
 
 func histogram(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-	return factory.NewHistogramVec(prometheus.HistogramOpts{Namespace: "ferry", Name: name, Help: help, Buckets: buckets}, labels)
+	return factory.NewHistogramVec(prometheus.HistogramOpts{Namespace: "ferry", Name: name, Help: help, Buckets: buckets},
+		labels)
 }
 
 // What a process counts itself. A series appears once its role has used it.
@@ -37,20 +38,28 @@ var (
 	Moves       = counter("moves_total", "Moves that have ended, by outcome: done, failed or cancelled.", "outcome")
 	Operations  = counter("operations_total", "Operations that have ended.", "kind", "state")
 	StepSeconds = histogram("step_seconds", "The time of each attempt at a step.", longBuckets, "kind", "step")
-	OffSeconds  = histogram("move_off_seconds", "From a guest's stop on the source to its start on the destination.", []float64{0.25, 0.5, 1, 2, 5, 10, 30, 60, 300})
-	MoveBytes   = counter("move_bytes_total", "Bytes sent between hosts, by whether the guest was running or off.", "guest")
+	OffSeconds  = histogram("move_off_seconds", "From a guest's stop on the source to its start on the destination.",
+		[]float64{0.25, 0.5, 1, 2, 5, 10, 30, 60, 300})
+	MoveBytes = counter("move_bytes_total",
+		"Bytes sent between hosts, by whether the guest was running or off.", "guest")
 
-	SchedulingSeconds = histogram("scheduling_seconds", "The time to rank the hosts for one request.", shortBuckets, "outcome")
-	HTTPSeconds       = histogram("http_request_seconds", "The time to answer an API request.", shortBuckets, "method", "status")
-	Overloads         = counter("overloads_total", "Requests refused with a 429, by the share that their caller had used up.", "share")
-	TaskSeconds       = histogram("agent_task_seconds", "The time of each task on this host.", longBuckets, "task", "outcome")
-	FreeDiskBytes     = gauge("host_free_disk_bytes", "The free space where the guests' disks are.", "host")
-	HostProblems      = gauge("host_problems", "The problems that each check of `ferry doctor host` finds.", "host", "check")
+	SchedulingSeconds = histogram("scheduling_seconds",
+		"The time to rank the hosts for one request.", shortBuckets, "outcome")
+	HTTPSeconds = histogram("http_request_seconds",
+		"The time to answer an API request.", shortBuckets, "method", "status")
+	Overloads = counter("overloads_total",
+		"Requests refused with a 429, by the share that their caller had used up.", "share")
+	TaskSeconds = histogram("agent_task_seconds",
+		"The time of each task on this host.", longBuckets, "task", "outcome")
+	FreeDiskBytes = gauge("host_free_disk_bytes", "The free space where the guests' disks are.", "host")
+	HostProblems  = gauge("host_problems",
+		"The problems that each check of `ferry doctor host` finds.", "host", "check")
 	MinionsConnected  = gauge("minions_connected", "Minions that this master holds a connection to.", "cluster")
 	CertificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the API's certificate runs out.", "path")
 	Ready             = gauge("ready", "1 if /readyz answers 200.", "role")
 
-	RequestsInProgress = gauge("rpc_requests_in_progress", "Requests from other roles that are being handled.").WithLabelValues()
+	RequestsInProgress = gauge("rpc_requests_in_progress", "Requests from other roles that are being handled.").
+				WithLabelValues()
 )
 
 // What is read from the database at each scrape, and so is the same at every controller.

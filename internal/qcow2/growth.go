@@ -35,9 +35,15 @@ func CheckGrowth(path string, size int64) error {
 	perL1Entry := uint64(1) << (2 * h.ClusterBits) / entryBytes
 	switch {
 	case h.Version == 2 && h.Snapshots > 0:
-		return errors.New("it is of qcow2 version 2 and has internal snapshots; stop the guest, and run `qemu-img amend -o compat=1.1` on the file")
+		return errors.New(
+			"it is of qcow2 version 2 and has internal snapshots; stop the guest, and run `qemu-img amend -o compat=1.1` on the file",
+		)
 	case (uint64(size)-1)/perL1Entry >= maxL1Entries:
-		return fmt.Errorf("with clusters of %d bytes it holds at most %d GiB; stop the guest, and rewrite the file with `qemu-img convert`", 1<<h.ClusterBits, perL1Entry*maxL1Entries>>30)
+		return fmt.Errorf(
+			"with clusters of %d bytes it holds at most %d GiB; stop the guest, and rewrite the file with `qemu-img convert`",
+			1<<h.ClusterBits,
+			perL1Entry*maxL1Entries>>30,
+		)
 	case found.bitmapsAt == 0 || h.Autoclear&autoclearBitmaps == 0:
 		return nil
 	}
@@ -64,7 +70,10 @@ func checkBitmaps(file io.ReaderAt, extension int64) error {
 		at += int64(binary.Size(entry)) + int64(entry.ExtraBytes)
 		if name := make([]byte, entry.NameLength); entry.Flags&bitmapInUse != 0 {
 			_, _ = file.ReadAt(name, at)
-			return fmt.Errorf("its bitmap %q is inconsistent or in use; stop the guest, and remove it with `qemu-img bitmap --remove`", name)
+			return fmt.Errorf(
+				"its bitmap %q is inconsistent or in use; stop the guest, and remove it with `qemu-img bitmap --remove`",
+				name,
+			)
 		}
 		at = (at + int64(entry.NameLength) + 7) &^ 7
 	}

@@ -27,12 +27,14 @@ func TestGrowthIsRefusedExactlyWhereQEMURefusesIt(t *testing.T) {
 		"small clusters, at the limit": {"cluster_size=512", "", 128 * gib, ""},
 		"small clusters, past it":      {"cluster_size=512", "", 129 * gib, "at most 128 GiB"},
 		"with a bitmap":                {"compat=1.1", `qemu-img bitmap --add "$0" nightly`, gib, ""},
-		"with a bitmap that a crash left": {"compat=1.1", `qemu-img bitmap --add "$0" nightly; ! qemu-io -c 'write 0 512' -c 'sigraise 9' "$0"`,
+		"with a bitmap that a crash left": {"compat=1.1",
+			`qemu-img bitmap --add "$0" nightly; ! qemu-io -c 'write 0 512' -c 'sigraise 9' "$0"`,
 			gib, `its bitmap "nightly"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "image")
-			_, err := process.Run(t.Context(), "sh", "-ec", `qemu-img create -f qcow2 -o "$1" "$0" 3M; `+test.then, path, test.options)
+			_, err := process.Run(t.Context(), "sh", "-ec",
+				`qemu-img create -f qcow2 -o "$1" "$0" 3M; `+test.then, path, test.options)
 			require.NoError(t, err)
 			refusal := CheckGrowth(path, test.size)
 			_, err = process.Run(t.Context(), "qemu-img", "resize", path, fmt.Sprint(test.size))

@@ -17,7 +17,8 @@ import (
 // create returns the first cluster of an image that qemu-img made.
 func create(t testing.TB, options ...string) []byte {
 	path := filepath.Join(t.TempDir(), "image")
-	_, err := process.Run(t.Context(), "qemu-img", slices.Concat([]string{"create", "-f", "qcow2"}, options, []string{path, "3M"})...)
+	_, err := process.Run(t.Context(), "qemu-img",
+		slices.Concat([]string{"create", "-f", "qcow2"}, options, []string{path, "3M"})...)
 	require.NoError(t, err)
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)

@@ -38,5 +38,6 @@ func RequireCapabilities(host, version string, required, offered []hosttrait.Tra
 		return nil
 	}
 	return fault.New(fault.Refused, "the host's agent is too old for this").WithDetail(
-		"the agent of %s (%s) %s; upgrade it", host, cmp.Or(version, "schema 7 or earlier"), hosttrait.DescribeMissing(missing))
+		"the agent of %s (%s) %s; upgrade it", host,
+		cmp.Or(version, "schema 7 or earlier"), hosttrait.DescribeMissing(missing))
 }

@@ -45,7 +45,8 @@ func Shorten(text string) string { return fmt.Sprintf("%.*s", maxCause, text) }
 // DecodeFailure cuts another role's account of a failure to a size that can be stored. It is not
 // believed if it has no words, or is of a kind that only a conductor's own decision can give.
 func DecodeFailure(told *fault.Error) (failure *fault.Error, believed bool) {
-	if told.Message == "" || len(told.Kind) > 64 || slices.Contains([]fault.Kind{"", fault.WrittenOff, fault.Cancelled}, told.Kind) {
+	if told.Message == "" || len(told.Kind) > 64 ||
+		slices.Contains([]fault.Kind{"", fault.WrittenOff, fault.Cancelled}, told.Kind) {
 		return invalidReply(fmt.Errorf("it is a failure of the kind %q, which says %q", told.Kind, told.Message)), false
 	}
 	return &fault.Error{Kind: told.Kind, Message: Shorten(told.Message), Detail: Shorten(told.Detail)}, true
@@ -55,7 +56,8 @@ func DecodeFailure(told *fault.Error) (failure *fault.Error, believed bool) {
 func (r HostReport) Check() error {
 	err := cmp.Or(
 		unless(r.Name != "" && r.UUID != "", "it names no host"),
-		counts(r.Total.VCPUs, r.Total.RAMMiB, r.Total.DiskGiB, r.Foreign.VCPUs, r.Foreign.RAMMiB, r.Foreign.DiskGiB, r.FreeDiskBytes),
+		counts(r.Total.VCPUs, r.Total.RAMMiB, r.Total.DiskGiB, r.Foreign.VCPUs,
+			r.Foreign.RAMMiB, r.Foreign.DiskGiB, r.FreeDiskBytes),
 	)
 	if err != nil {
 		return fault.New(fault.Invalid, "the host's report makes no sense: %v", err)
@@ -129,7 +131,8 @@ func pinned(h vm.Hardware) error {
 	}
 	_, err := domainxml.Split(vm.Machine{Hardware: h})
 	return cmp.Or(err, each(h.Disks, func(d vm.Disk) error {
-		return unless(d.Name != "" && len(d.Name+d.Device.Bus+d.Device.Target+d.Device.Slot) <= maxDevice, "it has the disk %q", d.Name)
+		return unless(d.Name != "" && len(d.Name+d.Device.Bus+d.Device.Target+d.Device.Slot) <= maxDevice,
+			"it has the disk %q", d.Name)
 	}), each(h.NICs, func(n vm.NIC) error {
 		_, err := net.ParseMAC(n.MAC)
 		return cmp.Or(err, unless(len(n.Device.Bus+n.Device.Slot) <= maxDevice, "it has the port %q", n.MAC))
@@ -137,7 +140,8 @@ func pinned(h vm.Hardware) error {
 }
 
 func (r CopyReport) check() error {
-	err := cmp.Or(counts(r.Bytes), unless(r.Sizes[vm.RootDisk] > 0, "it has no root disk"), unless(r.Nonce == "" || r.Dir != "", "it names no directory"))
+	err := cmp.Or(counts(r.Bytes), unless(r.Sizes[vm.RootDisk] > 0, "it has no root disk"),
+		unless(r.Nonce == "" || r.Dir != "", "it names no directory"))
 	for disk, size := range r.Sizes {
 		err = cmp.Or(err, counts(size), unless(r.Nonce == "" || r.Tops[disk] != "", "its %s disk has no top layer", disk))
 	}
@@ -156,7 +160,8 @@ func (r PrepResizeResult) check(asked PrepResizeArgs) error {
 }
 
 func (r ResizeInstanceResult) check(asked ResizeInstanceArgs) error {
-	err := cmp.Or(counts(r.Bytes, int64(r.Off)), unless(asked.Peer == nil || r.Layers[vm.RootDisk] > 0, "it sent no root disk"))
+	err := cmp.Or(counts(r.Bytes, int64(r.Off)),
+		unless(asked.Peer == nil || r.Layers[vm.RootDisk] > 0, "it sent no root disk"))
 	for disk, layers := range r.Layers {
 		err = cmp.Or(err, unless(layers > 0, "it sent no layer of the %s disk", disk))
 	}
@@ -171,7 +176,8 @@ func checkMachine(request any, m vm.Machine) error {
 }
 
 func checkDomain(d vm.Domain) error {
-	err := cmp.Or(unless(uuid.Validate(d.ID) == nil, "a domain has the id %q", d.ID), counts(d.VCPUs, d.RAMMiB, d.SwapBytes))
+	err := cmp.Or(unless(uuid.Validate(d.ID) == nil, "a domain has the id %q", d.ID),
+		counts(d.VCPUs, d.RAMMiB, d.SwapBytes))
 	for _, size := range d.Disks {
 		err = cmp.Or(err, counts(size))
 	}
@@ -180,20 +186,23 @@ func checkDomain(d vm.Domain) error {
 
 func (r Inventory) check() error {
 	return cmp.Or(unless(r.Path != "", "it names no directory of instances"), each(r.Copies, func(c InventoryCopy) error {
-		return unless(uuid.Validate(c.ServerID) == nil && c.Copy != "" && c.Dir != "", "it has copy %q of server %q in %q", c.Copy, c.ServerID, c.Dir)
+		return unless(uuid.Validate(c.ServerID) == nil && c.Copy != "" && c.Dir != "", "it has copy %q of server %q in %q",
+			c.Copy, c.ServerID, c.Dir)
 	}))
 }
 
 // check holds a ranking to the demands that the ledger does not know of. A host that was denied would be offered without end.
 func (r Ranking) check(asked Placement) error {
-	return cmp.Or(unless(len(r.Hosts) > 0 || r.Explanation.Refusal != nil, "it has neither a host nor a refusal"), each(r.Hosts, func(c Candidate) error {
-		denied := slices.ContainsFunc(asked.Denied, func(d Refusal) bool { return d.Host == c.Host })
-		stays := asked.Source != nil && asked.Source.Stay == StayNever && asked.Source.Host == c.Host
-		return cmp.Or(
-			unless(c.Host != "" && cmp.Or(asked.Host, c.Host) == c.Host && !denied && !stays, "it offers the host %q, which is ruled out", c.Host),
-			unless(min(c.Ratios.CPU, c.Ratios.RAM, c.Ratios.Disk) > 0, "it has no allocation ratios for %s", c.Host),
-		)
-	}))
+	return cmp.Or(unless(len(r.Hosts) > 0 || r.Explanation.Refusal != nil, "it has neither a host nor a refusal"),
+		each(r.Hosts, func(c Candidate) error {
+			denied := slices.ContainsFunc(asked.Denied, func(d Refusal) bool { return d.Host == c.Host })
+			stays := asked.Source != nil && asked.Source.Stay == StayNever && asked.Source.Host == c.Host
+			return cmp.Or(
+				unless(c.Host != "" && cmp.Or(asked.Host, c.Host) == c.Host && !denied && !stays,
+					"it offers the host %q, which is ruled out", c.Host),
+				unless(min(c.Ratios.CPU, c.Ratios.RAM, c.Ratios.Disk) > 0, "it has no allocation ratios for %s", c.Host),
+			)
+		}))
 }
 
 func checkAssignments(asked BatchPlacement, hops []Assignment) error {
@@ -202,6 +211,7 @@ func checkAssignments(asked BatchPlacement, hops []Assignment) error {
 		known[server.ServerID] = true
 	}
 	return each(hops, func(h Assignment) error {
-		return unless(known[h.ServerID] && (h.To != "" || h.Refusal != ""), "it moves server %q from %q to %q", h.ServerID, h.From, h.To)
+		return unless(known[h.ServerID] && (h.To != "" || h.Refusal != ""), "it moves server %q from %q to %q",
+			h.ServerID, h.From, h.To)
 	})
 }

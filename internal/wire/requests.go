@@ -27,7 +27,8 @@ func shortIfSet(field string, text *string) error { return short(field, *cmp.Or(
 
 func checkMetadata(pairs map[string]string) error {
 	if len(pairs) > maxMetadataItems {
-		return fault.New(fault.Forbidden, "Quota exceeded for metadata_items: one request may set at most %d.", maxMetadataItems)
+		return fault.New(fault.Forbidden, "Quota exceeded for metadata_items: one request may set at most %d.",
+			maxMetadataItems)
 	}
 	return cloud.CheckPairs("metadata", pairs)
 }
@@ -55,7 +56,8 @@ func (s NewServer) Validate() error {
 	for _, port := range s.Ports {
 		err = cmp.Or(err, short("a network's uuid", port.NetworkID))
 	}
-	return cmp.Or(cloud.CheckName("name", s.Name), shortIfSet("description", s.Description), short("flavorRef", s.FlavorID),
+	return cmp.Or(cloud.CheckName("name", s.Name),
+		shortIfSet("description", s.Description), short("flavorRef", s.FlavorID),
 		short("key_name", s.KeyName), short("adminPass", s.AdminPass), checkMetadata(s.Metadata), err)
 }
 
@@ -82,7 +84,8 @@ func (r CancelRequest) Validate() error { return short("the move's id", r.MoveID
 
 // Validate implements Validator.
 func (u ServerUpdate) Validate() error {
-	return cmp.Or(u.ServerRequest.Validate(), cloud.CheckName("name", *cmp.Or(u.Name, new("unchanged"))), shortIfSet("description", u.Description))
+	return cmp.Or(u.ServerRequest.Validate(), cloud.CheckName("name", *cmp.Or(u.Name, new("unchanged"))),
+		shortIfSet("description", u.Description))
 }
 
 // Validate implements Validator.

@@ -49,10 +49,19 @@ func sizeOf(r cloud.Resources) size { return size{r.VCPUs, r.RAMMiB, r.DiskGiB} 
 
 func requestOf(r *pipeline.Request) request {
 	written := request{
-		Instance: r.ServerID, Project: r.ProjectID, Zone: r.Zone, Host: r.Host, IgnoreHosts: list(r.IgnoreHosts),
+		Instance:        r.ServerID,
+		Project:         r.ProjectID,
+		Zone:            r.Zone,
+		Host:            r.Host,
+		IgnoreHosts:     list(r.IgnoreHosts),
 		Flavor:          flavor{r.FlavorName, sizeOf(r.Needs), maps.Collect(maps.All(r.ExtraSpecs))},
 		ImageProperties: maps.Collect(maps.All(r.ImageProperties)),
-		SameHosts:       r.SameHosts, DifferentHosts: r.DifferentHosts, BaseImage: r.Base, Traits: r.Traits, Forbidden: r.Forbidden, Hints: r.Hints.Other,
+		SameHosts:       r.SameHosts,
+		DifferentHosts:  r.DifferentHosts,
+		BaseImage:       r.Base,
+		Traits:          r.Traits,
+		Forbidden:       r.Forbidden,
+		Hints:           r.Hints.Other,
 	}
 	if r.Group.Policy != "" {
 		written.Group = &group{r.Group.Policy, r.Group.MaxPerHost}

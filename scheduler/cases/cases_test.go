@@ -69,11 +69,15 @@ func TestEveryCaseAgreesWithNova(t *testing.T) {
 }
 
 func TestAShortCaseTakesTheDefaults(t *testing.T) {
-	c, err := parse("\ufeff" + `{"hosts": [{"name": "a", "memory_mb": 100}, {"name": "b", "memory_mb": 400}, {"name": "c", "memory_mb": 800, "up": false},
+	c, err := parse("\ufeff" +
+		`{"hosts": [{"name": "a", "memory_mb": 100}, {"name": "b", "memory_mb": 400}, {"name": "c", "memory_mb": 800, "up": false},
 		{"name": "d", "memory_mb": 99}], "request": {"flavor": {"memory_mb": 100}}}`)
 	require.NoError(t, err)
 	_, result, _ := explain(t, c)
-	assert.Equal(t, Result{Name: "1", Passed: []string{"a", "b"}, Weights: map[string]float64{"a": 0.25, "b": 1}, Order: []string{"b", "a"}}, result)
+	assert.Equal(t,
+		Result{
+			Name: "1", Passed: []string{"a", "b"}, Weights: map[string]float64{"a": 0.25, "b": 1}, Order: []string{"b", "a"},
+		}, result)
 
 	for part, spoil := range map[string]func(*Result){
 		"passed":  func(r *Result) { r.Passed = r.Passed[:1] },

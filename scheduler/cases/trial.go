@@ -84,7 +84,8 @@ func (h *host) read(defaultZone string) (pipeline.Host, error) {
 		if len(triple) != 3 {
 			return read, fmt.Errorf("supported_instances has %q, which is not [arch, hypervisor, vm mode]", triple)
 		}
-		read.Facts.Supported = append(read.Facts.Supported, hostfacts.GuestType{Arch: triple[0], Hypervisor: triple[1], Mode: triple[2]})
+		read.Facts.Supported = append(read.Facts.Supported,
+			hostfacts.GuestType{Arch: triple[0], Hypervisor: triple[1], Mode: triple[2]})
 	}
 	return read, cmp.Or(
 		inRange(h.VCPUs, h.MemoryMB, h.DiskGB, h.VCPUsUsed, h.MemoryMBUsed, h.DiskGBUsed, h.NumInstances, h.NumIOOps),
@@ -108,7 +109,8 @@ func (r *request) check() error {
 	if r.Group != nil && !r.Group.Policy.Known() {
 		return fmt.Errorf("request: %q is not a server group's policy", r.Group.Policy)
 	}
-	if r.Source != nil && !slices.Contains([]wire.Stay{wire.StayNever, wire.StayAllow, wire.StayPrefer}, r.Source.SameHost) {
+	if r.Source != nil &&
+		!slices.Contains([]wire.Stay{wire.StayNever, wire.StayAllow, wire.StayPrefer}, r.Source.SameHost) {
 		return errors.New("request: source.same_host must be never, allow or prefer")
 	}
 	if err := inRange(r.Flavor.VCPUs, r.Flavor.MemoryMB, r.Flavor.RootGB); err != nil {
@@ -120,9 +122,18 @@ func (r *request) check() error {
 func (r *request) read() pipeline.Request {
 	read := pipeline.Request{
 		Placement: wire.Placement{
-			ServerID: r.Instance, ProjectID: r.Project, FlavorName: r.Flavor.Name, Needs: r.Flavor.read(), ExtraSpecs: r.Flavor.ExtraSpecs,
-			ImageProperties: r.ImageProperties, Base: r.BaseImage, Traits: hosttrait.Set(r.Traits), Forbidden: r.Forbidden,
-			Zone: r.Zone, Host: r.Host, Hints: cloud.Hints{Other: r.Hints},
+			ServerID:        r.Instance,
+			ProjectID:       r.Project,
+			FlavorName:      r.Flavor.Name,
+			Needs:           r.Flavor.read(),
+			ExtraSpecs:      r.Flavor.ExtraSpecs,
+			ImageProperties: r.ImageProperties,
+			Base:            r.BaseImage,
+			Traits:          hosttrait.Set(r.Traits),
+			Forbidden:       r.Forbidden,
+			Zone:            r.Zone,
+			Host:            r.Host,
+			Hints:           cloud.Hints{Other: r.Hints},
 		},
 		SameHosts: r.SameHosts, DifferentHosts: r.DifferentHosts, IgnoreHosts: r.IgnoreHosts,
 	}

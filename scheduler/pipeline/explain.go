@@ -30,7 +30,9 @@ func (p *Pipeline) Explain(ctx context.Context, f *Fleet, r *Request) (wire.Rank
 	account := wire.Explanation{Hosts: d.ranked(), Tally: tally(refusals)}
 	for _, r := range refusals {
 		for _, i := range r.hosts {
-			account.Hosts = append(account.Hosts, wire.Verdict{Host: f.entries[i].Name, Filter: r.filter, Reason: r.words(f.entries[i])})
+			account.Hosts = append(account.Hosts, wire.Verdict{
+				Host: f.entries[i].Name, Filter: r.filter, Reason: r.words(f.entries[i]),
+			})
 		}
 	}
 	if len(d.passed) == 0 {
@@ -94,7 +96,9 @@ func tally(refusals []refusal) (counts []wire.Count) {
 			counts = append(counts, wire.Count{Filter: r.filter, Reason: r.summary, Hosts: len(r.hosts)})
 		}
 	}
-	slices.SortFunc(counts, func(a, b wire.Count) int { return cmp.Or(b.Hosts-a.Hosts, strings.Compare(a.Reason, b.Reason)) })
+	slices.SortFunc(counts, func(a, b wire.Count) int {
+		return cmp.Or(b.Hosts-a.Hosts, strings.Compare(a.Reason, b.Reason))
+	})
 	return counts
 }
 
@@ -120,8 +124,10 @@ func (d *decision) noHost(refusals []refusal) *fault.Error {
 			reasons, named = append(reasons, d.fleet.entries[i].Name+": "+r.words(d.fleet.entries[i])), named+1
 		}
 		if rest := len(r.hosts) - len(shown); rest > 0 {
-			reasons = append(reasons, english.Plural(rest, map[bool]string{true: "more "}[len(shown) > 0]+"host", "")+": "+r.summary)
+			reasons = append(reasons,
+				english.Plural(rest, map[bool]string{true: "more "}[len(shown) > 0]+"host", "")+": "+r.summary)
 		}
 	}
-	return fault.New(fault.NoHost, "%s %s", wire.NoValidHost, strings.Join(counts, "; ")).WithDetail("%s %s", wire.NoValidHost, strings.Join(reasons, "; "))
+	return fault.New(fault.NoHost, "%s %s", wire.NoValidHost, strings.Join(counts, "; ")).
+		WithDetail("%s %s", wire.NoValidHost, strings.Join(reasons, "; "))
 }

@@ -192,7 +192,9 @@ func antiAffinityFilter(f *Fleet, r *Request) []check {
 	if r.Group.Policy != cloud.AntiAffinity {
 		return nil
 	}
-	full := slices.DeleteFunc(slices.Collect(maps.Keys(r.Group.Members)), func(host string) bool { return r.Group.Allows(r.ServerID, host) })
+	full := slices.DeleteFunc(slices.Collect(maps.Keys(r.Group.Members)), func(host string) bool {
+		return r.Group.Allows(r.ServerID, host)
+	})
 	return groupCheck(&r.Group, except(f.find(full)))
 }
 

@@ -188,5 +188,7 @@ func (f *Fleet) find(names []string) []id {
 
 func (f *Fleet) candidate(i id) wire.Candidate {
 	e := f.entries[i]
-	return wire.Candidate{Host: e.Name, Zone: e.Zone, Ratios: e.room.Ratios, Load: cloud.Load{Servers: e.Instances, Used: e.Used}}
+	return wire.Candidate{
+		Host: e.Name, Zone: e.Zone, Ratios: e.room.Ratios, Load: cloud.Load{Servers: e.Instances, Used: e.Used},
+	}
 }

@@ -60,18 +60,26 @@ func TestTheBuiltInFiltersAndWeighersAllocateNothingPerHost(t *testing.T) {
 	}
 	members := map[string][]string{"h00001": {"a"}, "h00002": {"b"}}
 	fleet := p.NewFleet(hosts)
-	for _, policy := range []cloud.Policy{cloud.Affinity, cloud.AntiAffinity, cloud.SoftAffinity, cloud.SoftAntiAffinity} {
+	for _, policy := range []cloud.Policy{
+		cloud.Affinity, cloud.AntiAffinity, cloud.SoftAffinity, cloud.SoftAntiAffinity,
+	} {
 		request := &Request{
 			Placement: wire.Placement{
-				ProjectID: "p2", Zone: "nova", Needs: cloud.Resources{VCPUs: 1, RAMMiB: 1, DiskGiB: 1}, Tried: []wire.Refusal{{Host: "h00003"}},
-				Source: &wire.Source{Host: "h00004", Stay: wire.StayNever},
+				ProjectID: "p2",
+				Zone:      "nova",
+				Needs:     cloud.Resources{VCPUs: 1, RAMMiB: 1, DiskGiB: 1},
+				Tried:     []wire.Refusal{{Host: "h00003"}},
+				Source:    &wire.Source{Host: "h00004", Stay: wire.StayNever},
 				ExtraSpecs: map[string]string{
 					"gbps": ">= 25", "capabilities:cpu_info:features": "<all-in> aes avx", "capabilities:free_ram_mb": "s!= 1",
 					"capabilities:hypervisor_type": "<or> Xen <or> QEMU",
 				},
 				ImageProperties: map[string]string{"hw_architecture": "x86_64", "img_hv_requested_version": ">=6,<9"},
 			},
-			Group: cloud.Group{Policy: policy, Members: members}, SameHosts: names, DifferentHosts: names[5:6], IgnoreHosts: names[6:7],
+			Group:          cloud.Group{Policy: policy, Members: members},
+			SameHosts:      names,
+			DifferentHosts: names[5:6],
+			IgnoreHosts:    names[6:7],
 		}
 		assert.Less(t, testing.AllocsPerRun(3, func() { p.begin(fleet, request) }), 200.0, "preparing for 2000 hosts")
 		d := p.begin(fleet, request)
@@ -81,7 +89,10 @@ func TestTheBuiltInFiltersAndWeighersAllocateNothingPerHost(t *testing.T) {
 				t.Fail()
 			}
 		}), policy)
-		assert.Len(t, d.passed, map[cloud.Policy]int{cloud.Affinity: 2, cloud.AntiAffinity: 1994, cloud.SoftAffinity: 1996, cloud.SoftAntiAffinity: 1996}[policy])
+		assert.Len(t, d.passed,
+			map[cloud.Policy]int{
+				cloud.Affinity: 2, cloud.AntiAffinity: 1994, cloud.SoftAffinity: 1996, cloud.SoftAntiAffinity: 1996,
+			}[policy])
 	}
 }
 
@@ -103,19 +114,24 @@ func TestAFleetThatIsChangedBitByBitDecidesLikeANewOne(t *testing.T) {
 		case 3:
 			inAggregates(map[string]string{tenantKey: "theirs"})(&h)
 		}
-		inAggregates(map[string]string{"io_ops_weight_multiplier": rapid.SampledFrom([]string{"0", "-3"}).Draw(t, "multiplier")})(&h)
+		inAggregates(map[string]string{
+			"io_ops_weight_multiplier": rapid.SampledFrom([]string{"0", "-3"}).Draw(t, "multiplier"),
+		})(&h)
 		return h
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		fleet, hosts := p.NewFleet(nil), map[string]Host{}
 		request := asking(wire.Placement{
-			Needs: cloud.Resources{RAMMiB: 1}, Zone: "nova", ExtraSpecs: map[string]string{"capabilities:cpu_info:model": "new", "capabilities:num_io_ops": "<= 6"},
+			Needs:           cloud.Resources{RAMMiB: 1},
+			Zone:            "nova",
+			ExtraSpecs:      map[string]string{"capabilities:cpu_info:model": "new", "capabilities:num_io_ops": "<= 6"},
 			ImageProperties: map[string]string{"hw_vm_mode": "hvm", "img_hv_requested_version": ">2"},
 		})
 		for range 8 {
 			older := fleet
 			before, _ := order(t, p, older, request)
-			changed, gone := rapid.SliceOfNDistinct(host, 0, 4, func(h Host) string { return h.Name }).Draw(t, "changed"), rapid.SliceOfN(name, 0, 1).Draw(t, "gone")
+			changed, gone := rapid.SliceOfNDistinct(host, 0, 4, func(h Host) string { return h.Name }).
+				Draw(t, "changed"), rapid.SliceOfN(name, 0, 1).Draw(t, "gone")
 			fleet = fleet.With(changed...).Without(gone...)
 			for _, h := range changed {
 				hosts[h.Name] = h

@@ -60,8 +60,14 @@ type entry struct {
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
-	e := &entry{Host: h, zone: cmp.Or(h.Zone, cfg.DefaultZone), offers: unique.Make(fmt.Sprint(h.Facts.Offers, h.Facts.Unfit != ""))}
-	e.room = cloud.Capacity{Total: h.Total, Used: h.Used, Ratios: cloud.HostRatios(h.Facts.Ratios, cfg.Ratios(), h.eachMetadata)}
+	e := &entry{
+		Host:   h,
+		zone:   cmp.Or(h.Zone, cfg.DefaultZone),
+		offers: unique.Make(fmt.Sprint(h.Facts.Offers, h.Facts.Unfit != "")),
+	}
+	e.room = cloud.Capacity{
+		Total: h.Total, Used: h.Used, Ratios: cloud.HostRatios(h.Facts.Ratios, cfg.Ratios(), h.eachMetadata),
+	}
 	if h.Zone != "" {
 		e.addMetadata(cloud.ZoneKey, h.Zone)
 	}
@@ -76,7 +82,8 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 	for i, c := range capabilities {
 		e.capabilities[i] = newValue(c.read(&e.Host))
 	}
-	e.guestForm, e.metadataForm = fmt.Sprintf("%q %d", h.Facts.Supported, h.Facts.HypervisorVersion), fmt.Sprintf("%q", e.shownMetadata())
+	e.guestForm, e.metadataForm = fmt.Sprintf("%q %d", h.Facts.Supported, h.Facts.HypervisorVersion), fmt.Sprintf("%q",
+		e.shownMetadata())
 	return e
 }
 

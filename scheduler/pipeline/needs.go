@@ -13,7 +13,8 @@ var asked = []hosttrait.Kind{hosttrait.Feature, hosttrait.Input, hosttrait.TPM, 
 func offerCheck(f *Fleet, needs []hosttrait.Trait, summary string) check {
 	return check{
 		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(hosttrait.Missing(needs, e.Facts.Offers)) == 0 }),
-		summary: summary, reason: func(e *entry) string { return hosttrait.DescribeMissing(hosttrait.Missing(needs, e.Facts.Offers)) },
+		summary: summary,
+		reason:  func(e *entry) string { return hosttrait.DescribeMissing(hosttrait.Missing(needs, e.Facts.Offers)) },
 	}
 }
 
@@ -52,7 +53,8 @@ func traitsRule(f *Fleet, r *Request) (checks []check) {
 		keep:    f.byTrait(metadataTrait, func(e *entry) bool { return len(hosttrait.Missing(e.keptFor, r.Traits)) == 0 }),
 		summary: "is kept for servers that require a trait",
 		reason: func(e *entry) string {
-			return "is kept for certain servers, and this one " + hosttrait.DescribeMissing(hosttrait.Missing(e.keptFor, r.Traits))
+			return "is kept for certain servers, and this one " +
+				hosttrait.DescribeMissing(hosttrait.Missing(e.keptFor, r.Traits))
 		},
 	})
 }

@@ -20,8 +20,12 @@ func newHost(name string, usedRAM int64) Host {
 		Name: name, Up: true, Enabled: true,
 		Total: cloud.Resources{VCPUs: 8, RAMMiB: 100 << 10, DiskGiB: 100}, Used: cloud.Resources{RAMMiB: usedRAM},
 		Facts: hostfacts.Facts{
-			HypervisorType: "QEMU", HypervisorVersion: 7002000, Supported: []hostfacts.GuestType{{Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
-			CPU: hostfacts.CPUInfo{Features: []string{"aes", "avx2"}, Topology: hostfacts.CPUTopology{Cores: 4}},
+			HypervisorType:    "QEMU",
+			HypervisorVersion: 7002000,
+			Supported:         []hostfacts.GuestType{{Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
+			CPU: hostfacts.CPUInfo{
+				Features: []string{"aes", "avx2"}, Topology: hostfacts.CPUTopology{Cores: 4},
+			},
 		},
 	}
 }
@@ -78,42 +82,84 @@ func TestEachFilterGivesItsReason(t *testing.T) {
 		return wire.Placement{ExtraSpecs: map[string]string{key: value}}
 	}
 	image := func(arch, version string) wire.Placement {
-		return wire.Placement{ImageProperties: map[string]string{"hw_architecture": arch, "img_hv_requested_version": version}}
+		return wire.Placement{
+			ImageProperties: map[string]string{"hw_architecture": arch, "img_hv_requested_version": version},
+		}
 	}
 	inPlace := func(disk int64) wire.Placement {
-		return wire.Placement{Needs: cloud.Resources{DiskGiB: disk}, Source: &wire.Source{Host: "h", Held: cloud.Resources{DiskGiB: 40}}}
+		return wire.Placement{
+			Needs: cloud.Resources{DiskGiB: disk}, Source: &wire.Source{Host: "h", Held: cloud.Resources{DiskGiB: 40}},
+		}
 	}
 	for name, test := range map[string]struct {
 		request wire.Placement
 		change  func(*Host)
 		reason  string
 	}{
-		"a 100 GB host offers 150":           {request: needs(1, 50<<10, 1), change: func(h *Host) { h.Used.RAMMiB = 100 << 10 }},
-		"and no more":                        {needs(1, 50<<10+1, 1), func(h *Host) { h.Used.RAMMiB = 100 << 10 }, "needs 51201 MiB of RAM, has 51200"},
-		"one server gets no overcommit":      {request: needs(9, 1, 1), reason: "needs 9 vCPUs, has 8"},
-		"CPUs are shared four ways":          {needs(2, 1, 1), func(h *Host) { h.Used.VCPUs = 31 }, "needs 2 vCPUs, has 1"},
-		"disk is not shared":                 {needs(1, 1, 41), func(h *Host) { h.Used.DiskGiB = 60 }, "needs 41 GiB of disk, has 40"},
-		"down":                               {change: func(h *Host) { h.Up = false }, reason: "is down"},
-		"disabled":                           {change: func(h *Host) { h.Enabled = false }, reason: "is disabled"},
-		"zone":                               {request: wire.Placement{Zone: "east"}, reason: "is in zone nova, not east"},
-		"retry":                              {request: wire.Placement{Tried: []wire.Refusal{{Host: "h", Reason: "was full"}}}, reason: "was full"},
-		"a capability that it has":           {request: spec("capabilities:cpu_info:features", "<all-in> aes avx")},
-		"a capability that it lacks":         {request: spec("capabilities:cpu_info:topology:cores", ">= 8"), reason: "does not match the flavor's capabilities:cpu_info:topology:cores=>= 8: it has 4"},
-		"a capability that nobody has":       {request: spec("capabilities:gpu", "s!= x"), reason: "does not match the flavor's capabilities:gpu=s!= x: it has none"},
-		"a bare key that is a fact":          {request: spec("hypervisor_type", "Xen"), reason: "does not match the flavor's hypervisor_type=Xen: it has QEMU"},
-		"a bare key that is not":             {request: spec("ssd", "true"), change: inAggregates(map[string]string{"ssd": "false, true"})},
-		"a key that no aggregate has":        {request: spec("ssd", "true"), reason: "does not match the flavor's ssd=true: it has none"},
-		"a fact that the host has not given": {request: spec("capabilities:cpu_info:vendor", "s!= x"), reason: "does not match the flavor's capabilities:cpu_info:vendor=s!= x: it has none"},
-		"another project's host":             {change: inAggregates(map[string]string{"filter_tenant_id": "p1,p2"}), reason: "is kept for the projects p1, p2"},
-		"too busy":                           {change: func(h *Host) { h.IOOps = 8 }, reason: "has 8 builds and moves under way, and may have 8"},
-		"too many":                           {change: func(h *Host) { h.Instances = 50 }, reason: "has 50 servers, and may have 50"},
-		"a resize in place adds no server":   {request: wire.Placement{Source: &wire.Source{Host: "h"}}, change: func(h *Host) { h.Instances = 50 }},
-		"the server's own claim is room":     {request: inPlace(100), change: func(h *Host) { h.Used.DiskGiB = 40 }},
-		"but not another's":                  {inPlace(100), func(h *Host) { h.Used.DiskGiB = 41 }, "needs 100 GiB of disk, has 99"},
-		"another scope":                      {request: spec("cpu_info:arch", "s390x")},
-		"an architecture under its alias":    {request: image("AMD64", ">=7.2, <8")},
-		"another architecture":               {request: image("aarch64", ""), reason: "does not support the image's hw_architecture=aarch64"},
-		"an older hypervisor":                {request: image("x86_64", ">7.2"), reason: "does not support the image's hw_architecture=x86_64, img_hv_requested_version=>7.2"},
+		"a 100 GB host offers 150": {
+			request: needs(1, 50<<10, 1), change: func(h *Host) { h.Used.RAMMiB = 100 << 10 },
+		},
+		"and no more": {
+			needs(1, 50<<10+1, 1), func(h *Host) { h.Used.RAMMiB = 100 << 10 }, "needs 51201 MiB of RAM, has 51200",
+		},
+		"one server gets no overcommit": {request: needs(9, 1, 1), reason: "needs 9 vCPUs, has 8"},
+		"CPUs are shared four ways":     {needs(2, 1, 1), func(h *Host) { h.Used.VCPUs = 31 }, "needs 2 vCPUs, has 1"},
+		"disk is not shared": {
+			needs(1, 1, 41), func(h *Host) { h.Used.DiskGiB = 60 }, "needs 41 GiB of disk, has 40",
+		},
+		"down":     {change: func(h *Host) { h.Up = false }, reason: "is down"},
+		"disabled": {change: func(h *Host) { h.Enabled = false }, reason: "is disabled"},
+		"zone":     {request: wire.Placement{Zone: "east"}, reason: "is in zone nova, not east"},
+		"retry": {
+			request: wire.Placement{Tried: []wire.Refusal{{Host: "h", Reason: "was full"}}}, reason: "was full",
+		},
+		"a capability that it has": {request: spec("capabilities:cpu_info:features", "<all-in> aes avx")},
+		"a capability that it lacks": {
+			request: spec("capabilities:cpu_info:topology:cores", ">= 8"),
+			reason:  "does not match the flavor's capabilities:cpu_info:topology:cores=>= 8: it has 4",
+		},
+		"a capability that nobody has": {
+			request: spec("capabilities:gpu", "s!= x"),
+			reason:  "does not match the flavor's capabilities:gpu=s!= x: it has none",
+		},
+		"a bare key that is a fact": {
+			request: spec("hypervisor_type", "Xen"), reason: "does not match the flavor's hypervisor_type=Xen: it has QEMU",
+		},
+		"a bare key that is not": {
+			request: spec("ssd", "true"), change: inAggregates(map[string]string{"ssd": "false, true"}),
+		},
+		"a key that no aggregate has": {
+			request: spec("ssd", "true"), reason: "does not match the flavor's ssd=true: it has none",
+		},
+		"a fact that the host has not given": {
+			request: spec("capabilities:cpu_info:vendor", "s!= x"),
+			reason:  "does not match the flavor's capabilities:cpu_info:vendor=s!= x: it has none",
+		},
+		"another project's host": {
+			change: inAggregates(map[string]string{"filter_tenant_id": "p1,p2"}), reason: "is kept for the projects p1, p2",
+		},
+		"too busy": {
+			change: func(h *Host) { h.IOOps = 8 }, reason: "has 8 builds and moves under way, and may have 8",
+		},
+		"too many": {
+			change: func(h *Host) { h.Instances = 50 }, reason: "has 50 servers, and may have 50",
+		},
+		"a resize in place adds no server": {
+			request: wire.Placement{Source: &wire.Source{Host: "h"}}, change: func(h *Host) { h.Instances = 50 },
+		},
+		"the server's own claim is room": {request: inPlace(100), change: func(h *Host) { h.Used.DiskGiB = 40 }},
+		"but not another's": {
+			inPlace(100), func(h *Host) { h.Used.DiskGiB = 41 }, "needs 100 GiB of disk, has 99",
+		},
+		"another scope":                   {request: spec("cpu_info:arch", "s390x")},
+		"an architecture under its alias": {request: image("AMD64", ">=7.2, <8")},
+		"another architecture": {
+			request: image("aarch64", ""), reason: "does not support the image's hw_architecture=aarch64",
+		},
+		"an older hypervisor": {
+			request: image("x86_64", ">7.2"),
+			reason:  "does not support the image's hw_architecture=x86_64, img_hv_requested_version=>7.2",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost("h", 0)
@@ -132,9 +178,23 @@ func TestEachFilterGivesItsReason(t *testing.T) {
 
 func TestExtraSpecOperators(t *testing.T) {
 	for spec, want := range map[string]bool{
-		"10": true, "10.0": false, "= 9": true, "= 11": false, "== 10.0": true, "!= 10": false, "<= 10": true, ">= ten": false, ">=": false,
-		"> 4": false, "s== 10": true, "s< 9": true, "s>= 9": false, "<in> 0": true, "<all-in> 1 2": false,
-		"<or> 9 <or> 10": true, "<or> 9 10 11": false,
+		"10":             true,
+		"10.0":           false,
+		"= 9":            true,
+		"= 11":           false,
+		"== 10.0":        true,
+		"!= 10":          false,
+		"<= 10":          true,
+		">= ten":         false,
+		">=":             false,
+		"> 4":            false,
+		"s== 10":         true,
+		"s< 9":           true,
+		"s>= 9":          false,
+		"<in> 0":         true,
+		"<all-in> 1 2":   false,
+		"<or> 9 <or> 10": true,
+		"<or> 9 10 11":   false,
 	} {
 		assert.Equal(t, want, parseSpec(spec)(newValue("10")), spec)
 	}
@@ -166,7 +226,8 @@ func TestOwnersGetATallyAndAdministratorsABoundedList(t *testing.T) {
 	_, refusal := rank(t, hosts, asking(wire.Placement{Zone: "nova", Needs: cloud.Resources{RAMMiB: 512}}))
 	const tally = "29 hosts: no room for 512 MiB of RAM; 1 host: is not in zone nova"
 	assert.Equal(t, "No valid host was found. "+tally, refusal.For(false))
-	assert.Contains(t, refusal.For(true), "node20: needs 512 MiB of RAM, has 0; 9 more hosts: no room for 512 MiB of RAM; 1 host: is not in zone nova")
+	assert.Contains(t, refusal.For(true),
+		"node20: needs 512 MiB of RAM, has 0; 9 more hosts: no room for 512 MiB of RAM; 1 host: is not in zone nova")
 }
 
 func TestAHostsRatioComesBeforeItsAggregatesAndTheirsBeforeTheSchedulers(t *testing.T) {
@@ -211,7 +272,11 @@ func TestAnExplanationHasEachHostsFilterOrScores(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []wire.Verdict{
 		{Host: "empty", Weight: 1, Scores: []wire.Score{{Weigher: "ram", Raw: 102400, Value: 1}, {Weigher: "io_ops"}}},
-		{Host: "half", Weight: -1.5, Scores: []wire.Score{{Weigher: "ram", Raw: 51200, Value: 0.5}, {Weigher: "io_ops", Raw: 2, Value: -2}}},
+		{
+			Host:   "half",
+			Weight: -1.5,
+			Scores: []wire.Score{{Weigher: "ram", Raw: 51200, Value: 0.5}, {Weigher: "io_ops", Raw: 2, Value: -2}},
+		},
 		{Host: "apart", Filter: "DifferentHostFilter", Reason: "has a server that the different_host hint names"},
 		{Host: "full", Filter: "RamFilter", Reason: "needs 1 MiB of RAM, has 0"},
 	}, ranking.Explanation.Hosts)
@@ -219,9 +284,12 @@ func TestAnExplanationHasEachHostsFilterOrScores(t *testing.T) {
 
 func TestAnUnknownFilterSuggestsTheNearest(t *testing.T) {
 	cfg := config.Default().Scheduler
-	for typed, meant := range map[string]string{"RAMFilter": "RamFilter", "ServerGroupAntiAffinity": "ServerGroupAntiAffinityFilter", "Mein": "Mine"} {
+	for typed, meant := range map[string]string{
+		"RAMFilter": "RamFilter", "ServerGroupAntiAffinity": "ServerGroupAntiAffinityFilter", "Mein": "Mine",
+	} {
 		cfg.EnabledFilters = config.List{"Mine", typed}
 		_, err := New(cfg, Plugins{Filters: []PluginFilter{{Name: "Mine"}}})
-		assert.EqualError(t, err, fmt.Sprintf("scheduler.enabled_filters: unknown filter %q; did you mean %q?", typed, meant))
+		assert.EqualError(t, err,
+			fmt.Sprintf("scheduler.enabled_filters: unknown filter %q; did you mean %q?", typed, meant))
 	}
 }

@@ -64,7 +64,12 @@ func (d *decision) filterByPlugins(ctx context.Context) error {
 			}
 		}
 		summary := "is refused by " + f.Name // the plugin's own words may name hosts
-		c := check{filter: f.Name, keep: except(refused), summary: summary, reason: func(e *entry) string { return summary + ": " + reasons[e] }}
+		c := check{
+			filter:  f.Name,
+			keep:    except(refused),
+			summary: summary,
+			reason:  func(e *entry) string { return summary + ": " + reasons[e] },
+		}
 		d.passed, d.checks = c.keep(d.passed), append(d.checks, c)
 	}
 	return nil
@@ -118,13 +123,25 @@ func (d *decision) shownHosts() []plugin.Host {
 	for k, i := range d.passed {
 		e := d.fleet.entries[i]
 		h := plugin.Host{
-			Name: e.Name, Zone: e.zone, NumInstances: e.Instances, NumIOOps: e.IOOps,
-			VCPUs: e.Total.VCPUs, MemoryMB: e.Total.RAMMiB, DiskGB: e.Total.DiskGiB,
-			VCPUsUsed: e.Used.VCPUs, MemoryMBUsed: e.Used.RAMMiB, DiskGBUsed: e.Used.DiskGiB,
-			HypervisorType: e.Facts.HypervisorType, HypervisorVersion: e.Facts.HypervisorVersion,
-			CPUArch: e.Facts.CPU.Arch, CPUModel: e.Facts.CPU.Model, CPUFeatures: append([]string{}, e.Facts.CPU.Features...),
-			Aggregates: make([]string, len(e.Aggregates)), Metadata: e.shownMetadata(),
-			GroupMembers: int64(len(d.request.Group.Members[e.Name])), HasImage: slices.Contains(e.Facts.Bases, d.request.Base),
+			Name:              e.Name,
+			Zone:              e.zone,
+			NumInstances:      e.Instances,
+			NumIOOps:          e.IOOps,
+			VCPUs:             e.Total.VCPUs,
+			MemoryMB:          e.Total.RAMMiB,
+			DiskGB:            e.Total.DiskGiB,
+			VCPUsUsed:         e.Used.VCPUs,
+			MemoryMBUsed:      e.Used.RAMMiB,
+			DiskGBUsed:        e.Used.DiskGiB,
+			HypervisorType:    e.Facts.HypervisorType,
+			HypervisorVersion: e.Facts.HypervisorVersion,
+			CPUArch:           e.Facts.CPU.Arch,
+			CPUModel:          e.Facts.CPU.Model,
+			CPUFeatures:       append([]string{}, e.Facts.CPU.Features...),
+			Aggregates:        make([]string, len(e.Aggregates)),
+			Metadata:          e.shownMetadata(),
+			GroupMembers:      int64(len(d.request.Group.Members[e.Name])),
+			HasImage:          slices.Contains(e.Facts.Bases, d.request.Base),
 		}
 		for n, a := range e.Aggregates {
 			h.Aggregates[n] = a.Name

@@ -27,8 +27,14 @@ var weighers = [weigherCount]weigher{
 	{"cpu", func(s *config.Scheduler) config.Number { return s.CPUWeightMultiplier }, fromColumn(freeCPU), true},
 	{"disk", func(s *config.Scheduler) config.Number { return s.DiskWeightMultiplier }, fromColumn(freeDisk), true},
 	{"io_ops", func(s *config.Scheduler) config.Number { return s.IOOpsWeightMultiplier }, fromColumn(ioOps), true},
-	{"soft_affinity", func(s *config.Scheduler) config.Number { return s.SoftAffinityWeightMultiplier }, members(cloud.SoftAffinity, 1), false},
-	{"soft_anti_affinity", func(s *config.Scheduler) config.Number { return s.SoftAntiAffinityWeightMultiplier }, members(cloud.SoftAntiAffinity, -1), false},
+	{
+		"soft_affinity", func(s *config.Scheduler) config.Number { return s.SoftAffinityWeightMultiplier },
+		members(cloud.SoftAffinity, 1), false,
+	},
+	{
+		"soft_anti_affinity", func(s *config.Scheduler) config.Number { return s.SoftAntiAffinityWeightMultiplier },
+		members(cloud.SoftAntiAffinity, -1), false,
+	},
 	{"base_image", func(s *config.Scheduler) config.Number { return s.BaseImageWeightMultiplier }, holdsBase, true},
 }
 

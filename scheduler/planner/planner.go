@@ -25,7 +25,10 @@ type planner struct {
 }
 
 // Plan gives the hops of a reshuffle, in their order. requests are its servers, with their hints resolved.
-func Plan(ctx context.Context, p *pipeline.Pipeline, fleet *pipeline.Fleet, asked wire.BatchPlacement, requests []pipeline.Request) ([]wire.Assignment, error) {
+func Plan(
+	ctx context.Context, p *pipeline.Pipeline, fleet *pipeline.Fleet,
+	asked wire.BatchPlacement, requests []pipeline.Request,
+) ([]wire.Assignment, error) {
 	s := &planner{ctx: ctx, pipeline: p, fleet: fleet, at: map[string]string{}, groups: map[string]*cloud.Group{}}
 	on := map[string][]*pipeline.Request{}
 	var all []*pipeline.Request
@@ -56,7 +59,9 @@ func (s *planner) change(name string, edit func(*pipeline.Host)) {
 }
 
 // placeAll frees the sources only at the end, since the moves may run side by side.
-func (s *planner) placeAll(servers []*pipeline.Request, only string, avoid []string, on map[string][]*pipeline.Request) error {
+func (s *planner) placeAll(
+	servers []*pipeline.Request, only string, avoid []string, on map[string][]*pipeline.Request,
+) error {
 	var moved []wire.Source
 	for _, bundle := range bundles(servers) {
 		to, err := s.place(bundle, only, avoid)
@@ -98,10 +103,12 @@ func bundles(servers []*pipeline.Request) [][]*pipeline.Request {
 			b = &bundle{}
 			all, byGroup[r.Hints.Group] = append(all, b), b
 		}
-		b.members, b.size, b.follows = append(b.members, r), b.size.Plus(r.Needs), max(b.follows, min(len(r.Hints.SameHost), 1))
+		b.members, b.size, b.follows = append(b.members,
+			r), b.size.Plus(r.Needs), max(b.follows, min(len(r.Hints.SameHost), 1))
 	}
 	slices.SortStableFunc(all, func(a, b *bundle) int {
-		return cmp.Or(a.follows-b.follows, cmp.Compare(b.size.RAMMiB, a.size.RAMMiB), cmp.Compare(b.size.VCPUs, a.size.VCPUs), cmp.Compare(b.size.DiskGiB, a.size.DiskGiB))
+		return cmp.Or(a.follows-b.follows, cmp.Compare(b.size.RAMMiB, a.size.RAMMiB),
+			cmp.Compare(b.size.VCPUs, a.size.VCPUs), cmp.Compare(b.size.DiskGiB, a.size.DiskGiB))
 	})
 	sorted := make([][]*pipeline.Request, len(all))
 	for i, b := range all {
@@ -133,7 +140,8 @@ func (s *planner) place(bundle []*pipeline.Request, only string, avoid []string)
 			return host, err
 		}
 		const reason = "cannot take the whole affinity group"
-		s.fleet, lead.Denied = before, append(slices.Clip(lead.Denied), wire.Refusal{Host: host, Summary: reason, Reason: reason})
+		s.fleet, lead.Denied = before, append(slices.Clip(lead.Denied),
+			wire.Refusal{Host: host, Summary: reason, Reason: reason})
 	}
 }
 

@@ -43,7 +43,9 @@ func startChild(command []string, log *slog.Logger) (*child, error) {
 		return nil, errors.Join(err, questions.Close())
 	}
 	defer func() { _ = stdout.Close() }()
-	c := &child{questions: questions, answers: answers, lines: bufio.NewScanner(answers), complaints: &complaints{log: log}}
+	c := &child{
+		questions: questions, answers: answers, lines: bufio.NewScanner(answers), complaints: &complaints{log: log},
+	}
 	c.lines.Buffer(nil, maxAnswerBytes)
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdin, stdout, c.complaints, exitPatience
@@ -87,7 +89,8 @@ func (c *child) exchange(ctx context.Context, line []byte) ([]byte, error) {
 	}
 	select {
 	case <-c.Done():
-		return nil, fmt.Errorf("it exited with no answer (%w)%s", cmp.Or(c.Wait(), errors.New("exit status 0")), c.complaints.lastWords())
+		return nil, fmt.Errorf("it exited with no answer (%w)%s",
+			cmp.Or(c.Wait(), errors.New("exit status 0")), c.complaints.lastWords())
 	case <-time.After(exitPatience):
 		return nil, errors.New("it closed its input or its output")
 	}

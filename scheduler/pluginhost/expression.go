@@ -44,7 +44,9 @@ func (v variables) ResolveName(name string) (any, bool) {
 func (variables) Parent() cel.Activation { return nil }
 
 // compile checks an expression's names and types. read gets its value, which for a dyn may still be of the wrong type.
-func compile[Answer any](source, wanted string, allowed []*cel.Type, read func(ref.Val) (Answer, bool)) (perHost[Answer], error) {
+func compile[Answer any](
+	source, wanted string, allowed []*cel.Type, read func(ref.Val) (Answer, bool),
+) (perHost[Answer], error) {
 	env, err := environment()
 	if err != nil {
 		return nil, err
@@ -72,28 +74,30 @@ func compile[Answer any](source, wanted string, allowed []*cel.Type, read func(r
 
 // filterExpression gives true or "" for a host that passes. Other text is the reason why it does not.
 func filterExpression(source string) (perHost[string], error) {
-	return compile(source, "a bool or a string", []*cel.Type{cel.BoolType, cel.StringType}, func(value ref.Val) (string, bool) {
-		switch value {
-		case types.True:
-			return "", true
-		case types.False:
-			return "this is false: " + strings.Join(strings.Fields(source), " "), true
-		}
-		reason, isText := value.(types.String)
-		return string(reason), isText
-	})
+	return compile(source, "a bool or a string",
+		[]*cel.Type{cel.BoolType, cel.StringType}, func(value ref.Val) (string, bool) {
+			switch value {
+			case types.True:
+				return "", true
+			case types.False:
+				return "this is false: " + strings.Join(strings.Fields(source), " "), true
+			}
+			reason, isText := value.(types.String)
+			return string(reason), isText
+		})
 }
 
 func weigherExpression(source string) (perHost[float64], error) {
-	return compile(source, "a number", []*cel.Type{cel.DoubleType, cel.IntType, cel.UintType}, func(value ref.Val) (float64, bool) {
-		switch number := value.(type) {
-		case types.Double:
-			return float64(number), true
-		case types.Int:
-			return float64(number), true
-		case types.Uint:
-			return float64(number), true
-		}
-		return 0, false
-	})
+	return compile(source, "a number", []*cel.Type{cel.DoubleType, cel.IntType, cel.UintType},
+		func(value ref.Val) (float64, bool) {
+			switch number := value.(type) {
+			case types.Double:
+				return float64(number), true
+			case types.Int:
+				return float64(number), true
+			case types.Uint:
+				return float64(number), true
+			}
+			return 0, false
+		})
 }

@@ -54,7 +54,8 @@ func (g *guard[Answer]) call(ctx context.Context, request plugin.Request, hosts 
 	// The caller must hear of the plugin before it gives up on the scheduler, or it would only ask again.
 	if deadline, bounded := ctx.Deadline(); bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, time.Until(deadline)*9/10, errors.New("it gave no answer within bus.rpc_response_timeout"))
+		ctx, cancel = context.WithTimeoutCause(ctx, time.Until(deadline)*9/10,
+			errors.New("it gave no answer within bus.rpc_response_timeout"))
 		defer cancel()
 	}
 	if g.queue != nil {
@@ -64,7 +65,8 @@ func (g *guard[Answer]) call(ctx context.Context, request plugin.Request, hosts 
 			return outcome[Answer]{err: context.Cause(ctx)}
 		}
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, g.timeout, fmt.Errorf("it gave no answer within %s (scheduler.plugin_timeout)", g.timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, g.timeout,
+		fmt.Errorf("it gave no answer within %s (scheduler.plugin_timeout)", g.timeout))
 	defer cancel()
 	done := make(chan outcome[Answer], 1)
 	go g.run(ctx, request, hosts, done)
@@ -84,7 +86,9 @@ func (g *guard[Answer]) call(ctx context.Context, request plugin.Request, hosts 
 }
 
 // run always sends on done, even if the plugin panics or ends its goroutine.
-func (g *guard[Answer]) run(ctx context.Context, request plugin.Request, hosts []plugin.Host, done chan<- outcome[Answer]) {
+func (g *guard[Answer]) run(
+	ctx context.Context, request plugin.Request, hosts []plugin.Host, done chan<- outcome[Answer],
+) {
 	result := outcome[Answer]{err: errors.New("it ended its goroutine")}
 	defer func() {
 		if cause := recover(); cause != nil {

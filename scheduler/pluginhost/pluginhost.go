@@ -60,7 +60,11 @@ var weighing = role[float64]{
 func Load(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*Set, error) {
 	for i, p := range compiled {
 		if filtering.method(p) == nil && weighing.method(p) == nil {
-			return nil, fmt.Errorf("plugin %d of cli.Main, a %T, is neither a plugin.Filter nor a plugin.Weigher: check its methods' signatures and receivers", i+1, p)
+			return nil, fmt.Errorf(
+				"plugin %d of cli.Main, a %T, is neither a plugin.Filter nor a plugin.Weigher: check its methods' signatures and receivers",
+				i+1,
+				p,
+			)
 		}
 	}
 	s := &Set{}
@@ -70,7 +74,9 @@ func Load(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*Se
 	})
 	return s, cmp.Or(err, load(l, weighing, cfg.Weighers, func(entry config.Plugin, ask pipeline.Ask[float64]) {
 		multiplier := cmp.Or(entry.Multiplier, new(config.Number(1)))
-		s.Weighers = append(s.Weighers, pipeline.PluginWeigher{Name: entry.Name, Ask: ask, Multiplier: float64(*multiplier)})
+		s.Weighers = append(s.Weighers, pipeline.PluginWeigher{
+			Name: entry.Name, Ask: ask, Multiplier: float64(*multiplier),
+		})
 	}))
 }
 
@@ -102,7 +108,9 @@ type loader struct {
 }
 
 // load takes the entries in their order, and then the Go plugins that have no entry.
-func load[Answer any](l loader, r role[Answer], entries []config.Plugin, add func(config.Plugin, pipeline.Ask[Answer])) error {
+func load[Answer any](
+	l loader, r role[Answer], entries []config.Plugin, add func(config.Plugin, pipeline.Ask[Answer]),
+) error {
 	methods := map[string]perHost[Answer]{}
 	entries = slices.Clone(entries)
 	for _, p := range l.compiled {
@@ -110,7 +118,8 @@ func load[Answer any](l loader, r role[Answer], entries []config.Plugin, add fun
 		if method == nil {
 			continue
 		}
-		if methods[name] != nil || !slices.ContainsFunc(entries, func(e config.Plugin) bool { return e.Name == name && isCompiled(e) }) {
+		if methods[name] != nil ||
+			!slices.ContainsFunc(entries, func(e config.Plugin) bool { return e.Name == name && isCompiled(e) }) {
 			entries = append(entries, config.Plugin{Name: name})
 		}
 		methods[name] = method
@@ -125,7 +134,8 @@ func load[Answer any](l loader, r role[Answer], entries []config.Plugin, add fun
 			continue
 		}
 		g := &guard[Answer]{name: entry.Name, timeout: l.cfg.PluginTimeout.Duration, check: r.check, log: l.log}
-		if err := cmp.Or(cloud.CheckName("a plugin's name", entry.Name), r.bind(l, g, entry, methods[entry.Name])); err != nil {
+		err := cmp.Or(cloud.CheckName("a plugin's name", entry.Name), r.bind(l, g, entry, methods[entry.Name]))
+		if err != nil {
 			return fmt.Errorf("%s: %s: %w", r.key, entry.Name, err)
 		}
 		add(entry, g.ask)

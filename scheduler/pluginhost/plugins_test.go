@@ -71,7 +71,9 @@ func tryBench(t *testing.T, settings []string, compiled ...plugin.Plugin) (bench
 		{Name: "a", Up: true, Enabled: true, Total: cloud.Resources{RAMMiB: 100}},
 		{
 			Name: "b", Up: true, Enabled: true, Total: cloud.Resources{RAMMiB: 50}, Instances: 3,
-			Aggregates: []pipeline.Aggregate{{Name: "ssd", Metadata: map[string]string{"tier": "gold, silver", "local_weight_multiplier": "7"}}},
+			Aggregates: []pipeline.Aggregate{
+				{Name: "ssd", Metadata: map[string]string{"tier": "gold, silver", "local_weight_multiplier": "7"}},
+			},
 		},
 		{Name: "down"},
 	})}, nil
@@ -86,7 +88,8 @@ func newBench(t *testing.T, setting string, compiled ...plugin.Plugin) bench {
 const defaults = "log.level=info"
 
 func (b bench) explain(project string) ([]wire.Verdict, error) {
-	ranking, err := b.pipeline.Explain(b.Context(), b.fleet, &pipeline.Request{Placement: wire.Placement{ProjectID: project}})
+	ranking, err := b.pipeline.Explain(b.Context(), b.fleet,
+		&pipeline.Request{Placement: wire.Placement{ProjectID: project}})
 	return ranking.Explanation.Hosts, err
 }
 
@@ -125,7 +128,8 @@ func TestCallsThatHangAreAbandonedUpToALimit(t *testing.T) {
 	g.plugin = func(context.Context, plugin.Request, []plugin.Host) ([]string, error) { <-released; return nil, nil }
 	for range maxOverdue {
 		_, err := g.ask(t.Context(), plugin.Request{}, nil)
-		require.EqualError(t, err, "The scheduler plugin mine failed: it gave no answer within 1ms (scheduler.plugin_timeout)")
+		require.EqualError(t, err,
+			"The scheduler plugin mine failed: it gave no answer within 1ms (scheduler.plugin_timeout)")
 	}
 	_, err := g.ask(t.Context(), plugin.Request{}, nil)
 	require.ErrorContains(t, err, "32 earlier calls have still not returned")
@@ -178,7 +182,9 @@ func TestOwnersAreNotGivenAPluginsWords(t *testing.T) {
 }
 
 func TestAWeighersMultiplierComesFromItsEntryOrTheAggregate(t *testing.T) {
-	servers := goWeigher(func(_ plugin.Request, h plugin.Host) (float64, error) { return float64(h.NumInstances) - 10, nil })
+	servers := goWeigher(func(_ plugin.Request, h plugin.Host) (float64, error) {
+		return float64(h.NumInstances) - 10, nil
+	})
 	for setting, weightOfB := range map[string]float64{
 		defaults: 1.5,
 		`scheduler.weighers=[{name="mine", multiplier=-2}]`:                                                 -1.5,
@@ -208,11 +214,17 @@ func TestBadPluginsStopStartUp(t *testing.T) {
 		setting, cause string
 		compiled       []plugin.Plugin
 	}{
-		{setting: `filters=[{name="x", expression="host.memory > 1"}]`, cause: "scheduler.filters: x: ERROR: expression:1:5: undefined field 'memory'"},
+		{
+			setting: `filters=[{name="x", expression="host.memory > 1"}]`,
+			cause:   "scheduler.filters: x: ERROR: expression:1:5: undefined field 'memory'",
+		},
 		{setting: `filters=[{name="x", expression="host.vcpus >"}]`, cause: "Syntax error"},
 		{setting: `filters=[{name="x", expression="host.vcpus"}]`, cause: "gives a int, but must give a bool or a string"},
 		{setting: `weighers=[{name="x", expression="host.name"}]`, cause: "gives a string, but must give a number"},
-		{setting: `filters=[{name="x", command=["no-such-program"]}]`, cause: `"no-such-program": executable file not found`},
+		{
+			setting: `filters=[{name="x", command=["no-such-program"]}]`,
+			cause:   `"no-such-program": executable file not found`,
+		},
 		{setting: `filters=[{name="x"}]`, cause: "this binary has no such Go plugin"},
 		{setting: `filters=[{expression="true"}]`, cause: "every entry needs a name"},
 		{setting: `filters=[{name="x", expression="true", command=["sh"]}]`, cause: "both an expression and a command"},
@@ -266,7 +278,8 @@ func TestAProgramIsKeptRunningAndAskedOncePerDecision(t *testing.T) {
 	}
 	deciding.Wait()
 	_, err := b.pipeline.Decide(t.Context(), b.fleet, &pipeline.Request{Placement: wire.Placement{ProjectID: "bad"}})
-	require.EqualError(t, err, "No valid host was found. a: is refused by mine: it gave no reason; b: is refused by mine: too warm; down: is down")
+	require.EqualError(t, err,
+		"No valid host was found. a: is refused by mine: it gave no reason; b: is refused by mine: too warm; down: is down")
 	assert.Len(t, lines(t, dir, "starts"), 1)
 	asked := lines(t, dir, "asked")
 	assert.Len(t, asked, 11)
@@ -277,7 +290,10 @@ func TestAProgramIsKeptRunningAndAskedOncePerDecision(t *testing.T) {
 func TestAProgramThatMisbehavesFailsOneDecision(t *testing.T) {
 	answer := func(rest string) string { return `echo '{"id": '$id'` + rest + `}'` }
 	for _, test := range []struct{ role, misbehaviour, cause string }{
-		{"filters", "echo Traceback >&2; echo 'KeyError: tier' >&2; exit 3", `it exited with no answer (exit status 3), after saying "KeyError: tier"`},
+		{
+			"filters", "echo Traceback >&2; echo 'KeyError: tier' >&2; exit 3",
+			`it exited with no answer (exit status 3), after saying "KeyError: tier"`,
+		},
 		{"filters", "echo hello", `its answer "hello" cannot be read`},
 		{"filters", `echo '{"id": 99, "refused": {}}'`, `is not one object with "id": 1`},
 		{"filters", answer(""), `its answer has no "refused"`},
@@ -298,7 +314,8 @@ func TestAProgramThatHangsIsEndedAndStartedAgain(t *testing.T) {
 	require.NoError(t, err)
 	ctx, expire := context.WithCancel(t.Context())
 	go func() {
-		assert.Eventually(t, func() bool { _, err := os.Stat(dir + "/hanging"); return err == nil }, time.Minute, time.Millisecond)
+		assert.Eventually(t, func() bool { _, err := os.Stat(dir + "/hanging"); return err == nil },
+			time.Minute, time.Millisecond)
 		expire()
 	}()
 	_, err = p.filter(ctx, plugin.Request{Project: "bad"}, nil)

@@ -35,7 +35,13 @@ func login(t testing.TB, url, name, password, project string) User {
 	reply := u.Post("/identity/v3/auth/tokens", JSONf(`{"auth": {"identity": {"methods": ["password"],
 		"password": {"user": {"name": %s, "domain": {"id": "default"}, "password": %s}}},
 		"scope": {"project": `, name, password)+project+"}}}").Want(http.StatusCreated)
-	u.Token, u.ID, u.ProjectID = reply.Header.Get("X-Subject-Token"), reply.Text("token/user/id"), reply.Text("token/project/id")
+	u.Token, u.ID, u.ProjectID = reply.Header.Get(
+		"X-Subject-Token",
+	), reply.Text(
+		"token/user/id",
+	), reply.Text(
+		"token/project/id",
+	)
 	return u
 }
 
@@ -73,7 +79,13 @@ func (u User) Do(method, path, body string) Reply {
 	defer func() { _ = response.Body.Close() }()
 	data, err := io.ReadAll(response.Body)
 	require.NoError(u.T, err)
-	return Reply{t: u.T, request: method + " " + path, Status: response.StatusCode, Header: response.Header, Body: bytes.TrimSpace(data)}
+	return Reply{
+		t:       u.T,
+		request: method + " " + path,
+		Status:  response.StatusCode,
+		Header:  response.Header,
+		Body:    bytes.TrimSpace(data),
+	}
 }
 
 // Status is Do for a reply whose body may never end.

@@ -21,13 +21,15 @@ func Until(t testing.TB, what string, holds func() bool) {
 
 // NewTenant has an administrator make a project and a user of one name, with a role.
 func (u User) NewTenant(name, role string) User {
-	project := u.Post("/identity/v3/projects", JSONf(`{"project": {"name": %s}}`, name)).Want(http.StatusCreated).Text("project/id")
+	project := u.Post("/identity/v3/projects", JSONf(`{"project": {"name": %s}}`, name)).
+		Want(http.StatusCreated).Text("project/id")
 	return u.NewUser(name, project, role)
 }
 
 // NewUser has an administrator make a user with a role in a project. Its password is "pw".
 func (u User) NewUser(name, project, role string) User {
-	user := u.Post("/identity/v3/users", JSONf(`{"user": {"name": %s, "password": "pw"}}`, name)).Want(http.StatusCreated).Text("user/id")
+	user := u.Post("/identity/v3/users", JSONf(`{"user": {"name": %s, "password": "pw"}}`, name)).
+		Want(http.StatusCreated).Text("user/id")
 	u.Do(http.MethodPut, "/identity/v3/projects/"+project+"/users/"+user+"/roles/"+role, "").Want(http.StatusNoContent)
 	return login(u.T, u.URL, name, "pw", JSONf(`{"id": %s}`, project))
 }
@@ -40,7 +42,8 @@ func (u User) NewFlavor(name, sizes string) {
 // Upload makes an image from the given JSON, sends its file, and returns its id and the upload's reply.
 func (u User) Upload(image string, content []byte) (string, Reply) {
 	id := u.Post("/image/v2/images", image).Want(http.StatusCreated).Text("id")
-	return id, u.With("Content-Type: application/octet-stream").Do(http.MethodPut, "/image/v2/images/"+id+"/file", string(content))
+	return id, u.With("Content-Type: application/octet-stream").
+		Do(http.MethodPut, "/image/v2/images/"+id+"/file", string(content))
 }
 
 // NewImage makes a public image.
@@ -58,7 +61,8 @@ type Server struct {
 
 // Create asks for a server. more is further JSON for its object, from a comma on.
 func (u User) Create(name, flavor, image, more string) Server {
-	body := JSONf(`{"server": {"name": %s, "flavorRef": %s, "imageRef": %s, "networks": "none"`, name, flavor, image) + more + "}}"
+	body := JSONf(`{"server": {"name": %s, "flavorRef": %s, "imageRef": %s, "networks": "none"`, name, flavor, image) +
+		more + "}}"
 	return Server{u, u.At("2.84").Post("servers", body).Want(http.StatusAccepted).Text("server/id")}
 }
 
@@ -88,7 +92,8 @@ func (s Server) Console() string {
 
 // Latest returns the server's latest operation, from Ferry's own API.
 func (s Server) Latest() Reply {
-	request := s.At("2.84").Get("servers/" + s.ID + "/os-instance-actions").Want(http.StatusOK).Text("instanceActions/0/request_id")
+	request := s.At("2.84").Get("servers/" + s.ID + "/os-instance-actions").
+		Want(http.StatusOK).Text("instanceActions/0/request_id")
 	return s.Get("/ferry/v1/servers/" + s.ID + "/operations/" + request).Want(http.StatusOK).Part("operation")
 }
 

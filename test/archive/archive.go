@@ -57,7 +57,8 @@ func Pack(t *testing.T, dir string, database *db.DB, skip func(name string) bool
 	add := func(name string, content []byte) { a.Add(name, bytes.ReplaceAll(content, []byte(dir), []byte(Root))) }
 	add(dumpName, []byte(strings.Join(services.Dump(t, database, true), endOfSQL)))
 	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() || strings.HasPrefix(name, "ferry.db") || entry.Name() == "reserve" || entry.Name() == "lock" || skip(name) {
+		if err != nil || !entry.Type().IsRegular() || strings.HasPrefix(name, "ferry.db") ||
+			entry.Name() == "reserve" || entry.Name() == "lock" || skip(name) {
 			return err
 		}
 		content, err := os.ReadFile(filepath.Join(dir, name))
@@ -84,7 +85,8 @@ func (a *Archive) Add(name string, content []byte) {
 // Save writes the archive under the name that is Wanted.
 func (a Archive) Save(t *testing.T, kind string) {
 	require.NoError(t, os.MkdirAll(formatsDir, 0o755))
-	require.NoError(t, os.WriteFile(filepath.Join(formatsDir, Wanted()+"."+kind+".txtar"), txtar.Format(&a.Archive), 0o644))
+	require.NoError(t,
+		os.WriteFile(filepath.Join(formatsDir, Wanted()+"."+kind+".txtar"), txtar.Format(&a.Archive), 0o644))
 }
 
 // Unpack fills a cloud's directory and its database.

@@ -30,12 +30,14 @@ func automationTools(t *testing.T) (dir string) {
 	require.NoError(t, err)
 	dir = filepath.Join(cache, "ferry", "automation")
 	if _, err := os.Stat(filepath.Join(dir, "tools/bin/tofu")); err != nil {
-		_, err := process.Run(t.Context(), "micromamba", "create", "-qy", "-p", filepath.Join(dir, "tools"), "--override-channels", "-c", "conda-forge",
+		_, err := process.Run(t.Context(), "micromamba", "create", "-qy", "-p",
+			filepath.Join(dir, "tools"), "--override-channels", "-c", "conda-forge",
 			"opentofu", "ansible", "openstacksdk")
 		require.NoError(t, err, "these tools come from conda-forge, through micromamba")
 	}
 	if _, err := os.Stat(filepath.Join(dir, "bin/terraform-provider-openstack")); err != nil {
-		_, err := process.Run(t.Context(), "env", "GOBIN="+filepath.Join(dir, "bin"), "go", "install", providerModule+"@v"+providerVersion)
+		_, err := process.Run(t.Context(), "env", "GOBIN="+filepath.Join(dir, "bin"),
+			"go", "install", providerModule+"@v"+providerVersion)
 		require.NoError(t, err)
 	}
 	return dir
@@ -46,11 +48,13 @@ func automatedCloud(t *testing.T) (c *cloud, member apitest.User, env []string) 
 	c = startCloud(t)
 	c.admin.NewImage("raw", []byte("any bytes"))
 	member = c.admin.NewTenant("web", "member")
-	made := member.Post("/identity/v3/users/"+member.ID+"/application_credentials", `{"application_credential": {"name": "ci"}}`).Want(http.StatusCreated)
+	made := member.Post("/identity/v3/users/"+member.ID+"/application_credentials",
+		`{"application_credential": {"name": "ci"}}`).Want(http.StatusCreated)
 	require.NoError(t, os.CopyFS(filepath.Join(c.dir, "work"), os.DirFS("automation")))
 	return c, member, []string{
 		"OS_AUTH_URL=" + c.url + "/identity/v3", "OS_AUTH_TYPE=v3applicationcredential", "OS_REGION_NAME=RegionOne",
-		"OS_APPLICATION_CREDENTIAL_ID=" + made.Text("application_credential/id"), "OS_APPLICATION_CREDENTIAL_SECRET=" + made.Text("application_credential/secret"),
+		"OS_APPLICATION_CREDENTIAL_ID=" + made.Text("application_credential/id"),
+		"OS_APPLICATION_CREDENTIAL_SECRET=" + made.Text("application_credential/secret"),
 	}
 }
 
@@ -71,7 +75,8 @@ func TestAnsible(t *testing.T) {
 	c, member, env := automatedCloud(t)
 	play := func() string {
 		return run(t, command(filepath.Join(c.dir, "work"), env, filepath.Join(tools, "ansible-playbook"), "play.yaml",
-			"-e", apitest.JSONf(`{"public_key": %s, "ansible_python_interpreter": %s}`, publicKey, filepath.Join(tools, "python"))))
+			"-e",
+			apitest.JSONf(`{"public_key": %s, "ansible_python_interpreter": %s}`, publicKey, filepath.Join(tools, "python"))))
 	}
 	assert.Regexp(t, `ok=3 +changed=3 `, play())
 	assert.Equal(t, []string{"ACTIVE"}, member.Get("servers/detail").Each("servers", "status"))
@@ -81,23 +86,34 @@ func TestAnsible(t *testing.T) {
 }
 
 func TestOpenTofu(t *testing.T) {
-	row(t, "OpenTofu, provider "+providerVersion, "a key, a server group and two servers, then a resize and destroy; each second plan is empty")
+	row(t, "OpenTofu, provider "+providerVersion,
+		"a key, a server group and two servers, then a resize and destroy; each second plan is empty")
 	tools := automationTools(t)
 	c, member, env := automatedCloud(t)
 	work, mirror := filepath.Join(c.dir, "work"), filepath.Join(c.dir, "plugins")
-	plugin := filepath.Join(mirror, "registry.terraform.io/terraform-provider-openstack/openstack", providerVersion, "linux_"+runtime.GOARCH)
+	plugin := filepath.Join(mirror, "registry.terraform.io/terraform-provider-openstack/openstack",
+		providerVersion, "linux_"+runtime.GOARCH)
 	require.NoError(t, os.MkdirAll(plugin, 0o755))
-	require.NoError(t, os.Symlink(filepath.Join(tools, "bin/terraform-provider-openstack"), filepath.Join(plugin, "terraform-provider-openstack_v"+providerVersion)))
-	require.NoError(t, os.WriteFile(filepath.Join(work, ".tofurc"), fmt.Appendf(nil, "provider_installation {\n  filesystem_mirror { path = %q }\n}\n", mirror), 0o600))
+	require.NoError(t,
+		os.Symlink(filepath.Join(tools, "bin/terraform-provider-openstack"),
+			filepath.Join(plugin, "terraform-provider-openstack_v"+providerVersion)))
+	require.NoError(t,
+		os.WriteFile(filepath.Join(work, ".tofurc"),
+			fmt.Appendf(nil, "provider_installation {\n  filesystem_mirror { path = %q }\n}\n", mirror), 0o600))
 	tofu := func(args ...string) string {
-		return run(t, command(work, append(env, "TF_VAR_public_key="+publicKey, "TF_CLI_ARGS=-no-color"), filepath.Join(tools, "tools/bin/tofu"), args...))
+		return run(t,
+			command(work, append(env, "TF_VAR_public_key="+publicKey, "TF_CLI_ARGS=-no-color"),
+				filepath.Join(tools, "tools/bin/tofu"), args...))
 	}
 	tofu("init")
-	for _, step := range []struct{ flavor, outcome string }{{"m1.tiny", "4 added, 0 changed, 0 destroyed"}, {"m1.small", "0 added, 2 changed, 0 destroyed"}} {
+	for _, step := range []struct{ flavor, outcome string }{
+		{"m1.tiny", "4 added, 0 changed, 0 destroyed"}, {"m1.small", "0 added, 2 changed, 0 destroyed"},
+	} {
 		size := "-var=flavor=" + step.flavor
 		assert.Contains(t, tofu("apply", "-auto-approve", size), step.outcome)
 		assert.Contains(t, tofu("plan", "-detailed-exitcode", size), "No changes.")
 	}
-	assert.Equal(t, []string{"m1.small", "m1.small"}, member.Get("servers/detail").Each("servers", "flavor/original_name"))
+	assert.Equal(t, []string{"m1.small", "m1.small"},
+		member.Get("servers/detail").Each("servers", "flavor/original_name"))
 	assert.Contains(t, tofu("destroy", "-auto-approve"), "4 destroyed")
 }

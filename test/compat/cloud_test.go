@@ -41,7 +41,8 @@ func TestMain(m *testing.M) {
 	}
 	code := m.Run()
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprint(w, "\nCLIENT\tRESULT\tTOOK\tWHAT IT DID\n", strings.Join(slices.Sorted(slices.Values(table.rows)), ""), "\n")
+	_, _ = fmt.Fprint(w, "\nCLIENT\tRESULT\tTOOK\tWHAT IT DID\n",
+		strings.Join(slices.Sorted(slices.Values(table.rows)), ""), "\n")
 	_ = w.Flush()
 	os.Exit(code)
 }
@@ -56,7 +57,8 @@ func row(t *testing.T, client, what string) *string {
 		}
 		table.Lock()
 		defer table.Unlock()
-		table.rows = append(table.rows, fmt.Sprintf("%s\t%s\t%s\t%s\n", client, result, time.Since(began).Round(time.Second), what))
+		table.rows = append(table.rows,
+			fmt.Sprintf("%s\t%s\t%s\t%s\n", client, result, time.Since(began).Round(time.Second), what))
 	})
 	return &what
 }
@@ -123,7 +125,10 @@ func startFerry(t *testing.T, port string, flags ...string) *cloud {
 	program, err := os.Executable()
 	require.NoError(t, err)
 	// On a machine that is this busy, a late heartbeat must not take a host down.
-	args := []string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:" + port, "--driver", "sim", "--set", "conductor.service_down_time=120s"}
+	args := []string{
+		"dev", "--dir", c.dir, "--listen", "127.0.0.1:" + port,
+		"--driver", "sim", "--set", "conductor.service_down_time=120s",
+	}
 	serve(t, "ferry", command(c.dir, []string{"FERRY_TEST_AS_MAIN=1"}, program, append(args, flags...)...), func() bool {
 		_, err := os.Stat(filepath.Join(c.dir, "openrc"))
 		return err == nil
@@ -140,5 +145,6 @@ func startCloud(t *testing.T, flags ...string) *cloud {
 
 // command runs a program after `source openrc`.
 func (c *cloud) command(program string, args ...string) *exec.Cmd {
-	return command(c.dir, []string{"OS_COMPUTE_API_VERSION=2.84"}, "sh", append([]string{"-c", `. ./openrc && exec "$0" "$@"`, program}, args...)...)
+	return command(c.dir, []string{"OS_COMPUTE_API_VERSION=2.84"}, "sh",
+		append([]string{"-c", `. ./openrc && exec "$0" "$@"`, program}, args...)...)
 }

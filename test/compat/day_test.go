@@ -30,14 +30,24 @@ type dialect struct {
 }
 
 var openstack = dialect{
-	program: "openstack",
-	create:  "server create --flavor small --image guest --network private --wait %s", show: "server show %s", stop: "server stop %s",
-	resize: "server resize --flavor %[2]s --wait %[1]s", confirm: "server resize confirm %s", revert: "server resize revert %s",
-	migrate: "server migrate --wait %s", migrateTo: "server migrate --host %[2]s --wait %[1]s",
-	migrations: "server migration list --server %s", events: "server event list %s --long", event: "server event show %s %s",
-	disable: "compute service set --disable --disable-reason kernel-patch %[1]s nova-compute", enable: "compute service set --enable %[1]s nova-compute",
-	service: "compute service list --long --host %[1]s", hypervisor: "hypervisor show %[1]s",
-	serversOn: "server list --all-projects --host %[1]s", leaving: "server migration list --host %[1]s --status finished",
+	program:      "openstack",
+	create:       "server create --flavor small --image guest --network private --wait %s",
+	show:         "server show %s",
+	stop:         "server stop %s",
+	resize:       "server resize --flavor %[2]s --wait %[1]s",
+	confirm:      "server resize confirm %s",
+	revert:       "server resize revert %s",
+	migrate:      "server migrate --wait %s",
+	migrateTo:    "server migrate --host %[2]s --wait %[1]s",
+	migrations:   "server migration list --server %s",
+	events:       "server event list %s --long",
+	event:        "server event show %s %s",
+	disable:      "compute service set --disable --disable-reason kernel-patch %[1]s nova-compute",
+	enable:       "compute service set --enable %[1]s nova-compute",
+	service:      "compute service list --long --host %[1]s",
+	hypervisor:   "hypervisor show %[1]s",
+	serversOn:    "server list --all-projects --host %[1]s",
+	leaving:      "server migration list --host %[1]s --status finished",
 	deleteFlavor: "flavor delete %s",
 }
 
@@ -104,7 +114,10 @@ func guestImage(t *testing.T) string {
 
 func spendDay(t *testing.T, speaks dialect) {
 	row(t, speaks.program, "on real guests: upgrade, undo, empty a host, bring it back, find out why a move failed")
-	d := &day{cloud: startCloud(t, "--driver", "libvirt", "--hosts", "2", "--host-size", "ram=2048", "--set", "resize.same_host=never"), dialect: speaks, t: t}
+	d := &day{
+		cloud: startCloud(t, "--driver", "libvirt", "--hosts", "2", "--host-size",
+			"ram=2048", "--set", "resize.same_host=never"), dialect: speaks, t: t,
+	}
 	run(t, d.command("openstack", "image", "create", "--disk-format", "qcow2", "--file", guestImage(t), "guest"))
 	d.admin.NewFlavor("small", `"vcpus": 1, "ram": 128, "disk": 1`)
 	d.admin.NewFlavor("medium", `"vcpus": 2, "ram": 192, "disk": 2`)
@@ -207,18 +220,38 @@ func TestTheOtherOpenstackCommands(t *testing.T) {
 	d := &day{cloud: startCloud(t), dialect: openstack, t: t}
 	require.NoError(t, os.WriteFile(filepath.Join(d.dir, "disk"), []byte("any bytes"), 0o600))
 	lines := [][2]string{
-		{"project create shop", "shop"}, {"user create --project shop --password pw ann", "ann"}, {"role add --project shop --user ann member", ""},
-		{"role assignment list --names --user ann", "shop@Default"}, {"user set --email ann@example.org ann", ""}, {"catalog list", "/compute/v2.1"},
-		{"quota set --cores 7 shop", ""}, {"quota show shop -f value -c cores", "7"}, {"limits show --absolute", "maxTotalCores"},
-		{"image create --file disk --tag a one", "owner_specified"}, {"image set --property os_distro=debian --name two one", ""}, {"image list --tag a --status active", "two"},
-		{"keypair create key", "PRIVATE KEY"}, {"server group create --policy anti-affinity apart", "anti-affinity"},
-		{"aggregate create --zone nova fast", "fast"}, {"flavor create --ram 64 --private --project shop tiny", "tiny"},
-		{"server create --flavor m1.tiny --image two --network private --key-name key --user-data disk --max 2 --tag web --wait web", "private=10.88.0.2"},
-		{"server set --name 网站 --property a=b --description text web-1", ""}, {"server list --tags web --long", "网站"},
-		{"server lock --reason audit web-2", ""}, {"server list --locked", "web-2"}, {"server reboot --hard --wait web-2", "Complete"},
-		{"console log show --lines 2 web-2", "earlier_writes=1"}, {"usage list", "admin"}, {"availability zone list", "nova"},
-		{"subnet list", "10.88.0.0/16"}, {"port list --server web-2", "10.88.0.3"},
-		{"hypervisor show host1", "load_average"}, {"server delete --wait web-2 网站", ""},
+		{"project create shop", "shop"},
+		{"user create --project shop --password pw ann", "ann"},
+		{"role add --project shop --user ann member", ""},
+		{"role assignment list --names --user ann", "shop@Default"},
+		{"user set --email ann@example.org ann", ""},
+		{"catalog list", "/compute/v2.1"},
+		{"quota set --cores 7 shop", ""},
+		{"quota show shop -f value -c cores", "7"},
+		{"limits show --absolute", "maxTotalCores"},
+		{"image create --file disk --tag a one", "owner_specified"},
+		{"image set --property os_distro=debian --name two one", ""},
+		{"image list --tag a --status active", "two"},
+		{"keypair create key", "PRIVATE KEY"},
+		{"server group create --policy anti-affinity apart", "anti-affinity"},
+		{"aggregate create --zone nova fast", "fast"},
+		{"flavor create --ram 64 --private --project shop tiny", "tiny"},
+		{
+			"server create --flavor m1.tiny --image two --network private --key-name key --user-data disk --max 2 --tag web --wait web",
+			"private=10.88.0.2",
+		},
+		{"server set --name 网站 --property a=b --description text web-1", ""},
+		{"server list --tags web --long", "网站"},
+		{"server lock --reason audit web-2", ""},
+		{"server list --locked", "web-2"},
+		{"server reboot --hard --wait web-2", "Complete"},
+		{"console log show --lines 2 web-2", "earlier_writes=1"},
+		{"usage list", "admin"},
+		{"availability zone list", "nova"},
+		{"subnet list", "10.88.0.0/16"},
+		{"port list --server web-2", "10.88.0.3"},
+		{"hypervisor show host1", "load_average"},
+		{"server delete --wait web-2 网站", ""},
 	}
 	for _, line := range lines {
 		assert.Contains(t, d.do("%s", line[0]), line[1], line[0])

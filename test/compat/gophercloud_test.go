@@ -18,7 +18,11 @@ func TestGophercloud(t *testing.T) {
 	c, ctx := startCloud(t, "--set", "resize.same_host=never"), t.Context()
 	image := c.admin.NewImage("raw", []byte("any bytes"))
 	provider, err := gopherstack.AuthenticatedClient(ctx, gophercloud.AuthOptions{
-		IdentityEndpoint: c.url + "/identity/v3", Username: "admin", Password: c.password, DomainName: "Default", TenantName: "admin",
+		IdentityEndpoint: c.url + "/identity/v3",
+		Username:         "admin",
+		Password:         c.password,
+		DomainName:       "Default",
+		TenantName:       "admin",
 	})
 	require.NoError(t, err)
 	for _, version := range []string{"", "2.84"} {

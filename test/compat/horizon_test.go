@@ -24,7 +24,9 @@ func startHorizon(t *testing.T, c *cloud) (url string) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "local", "__init__.py"), nil, 0o600))
 	render(t, "services/local_settings.py", filepath.Join(dir, "local", "local_settings.py"), c.url)
 	serve(t, "horizon", command(dir, []string{"DJANGO_SETTINGS_MODULE=openstack_dashboard.settings"},
-		python, "-W", "ignore", "-m", "django", "runserver", "--noreload", "--insecure", address), func() bool { return services.Listens(address) })
+		python, "-W", "ignore", "-m", "django", "runserver", "--noreload", "--insecure", address), func() bool {
+		return services.Listens(address)
+	})
 	return "http://" + address
 }
 
@@ -37,7 +39,8 @@ type browser struct {
 func startBrowser(t *testing.T) browser {
 	program, err := process.Find("chromium")
 	require.NoError(t, err)
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.WindowSize(1600, 1000), chromedp.WSURLReadTimeout(2*time.Minute),
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program),
+		chromedp.WindowSize(1600, 1000), chromedp.WSURLReadTimeout(2*time.Minute),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	if os.Geteuid() == 0 {
@@ -62,7 +65,9 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 
 // text joins that of all the elements that match.
 func (b browser) text(selector string) string {
-	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join(' ')", selector)))
+	text, err := chromedp.Run(b.ctx,
+		chromedp.Evaluate[string](fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join(' ')",
+			selector)))
 	require.NoError(b.t, err)
 	return text
 }
@@ -84,7 +89,8 @@ func click(selector string) chromedp.Action[chromedp.Void] {
 	return func(ctx context.Context, _ *chromedp.Target) (chromedp.Void, error) {
 		err := chromedp.Do(ctx, chromedp.WaitVisible(chromedp.CSS(selector)))
 		if err == nil {
-			_, err = chromedp.Run(ctx, chromedp.Evaluate[bool](fmt.Sprintf("document.querySelector(%q).click(), true", selector)))
+			_, err = chromedp.Run(ctx,
+				chromedp.Evaluate[bool](fmt.Sprintf("document.querySelector(%q).click(), true", selector)))
 		}
 		return chromedp.Void{}, err
 	}
@@ -114,7 +120,8 @@ func TestHorizon(t *testing.T) {
 	}
 
 	b.do(chromedp.Navigate(horizon+"/auth/login/?next=/project/"),
-		chromedp.SendKeys(chromedp.CSS("#id_username"), "admin"), chromedp.SendKeys(chromedp.CSS("#id_password"), c.password))
+		chromedp.SendKeys(chromedp.CSS("#id_username"), "admin"),
+		chromedp.SendKeys(chromedp.CSS("#id_password"), c.password))
 	b.submits("#loginBtn")
 	b.sees("#project_usage")
 	assert.Contains(t, b.text("#project_usage"), name)
@@ -122,7 +129,8 @@ func TestHorizon(t *testing.T) {
 	assert.Regexp(t, `(?s)🚢.*image.*10\.88\.0\.2.*m1\.tiny.*Active.*Running`, b.text(line))
 	assert.Contains(t, b.text(line), name)
 
-	b.do(click(line+" .dropdown-toggle"), click(action("resize")), click(".modal .themable-select .dropdown-toggle"), click(`.modal a[data-select-value="2"]`))
+	b.do(click(line+" .dropdown-toggle"), click(action("resize")),
+		click(".modal .themable-select .dropdown-toggle"), click(`.modal a[data-select-value="2"]`))
 	b.sees(".modal input[type=submit]")
 	b.submits(".modal input[type=submit]")
 	s.Settles("VERIFY_RESIZE")
@@ -145,7 +153,9 @@ func TestHorizon(t *testing.T) {
 	assert.Equal(t, from, s.Host())
 
 	for page, table := range map[string]string{
-		"/project/instances/" + s.ID + "/": "#instance_details__overview", "/admin/hypervisors/": "#hypervisors", "/admin/flavors/": "#flavors",
+		"/project/instances/" + s.ID + "/": "#instance_details__overview",
+		"/admin/hypervisors/":              "#hypervisors",
+		"/admin/flavors/":                  "#flavors",
 	} {
 		b.do(chromedp.Navigate(horizon + page))
 		b.sees(table)

@@ -27,7 +27,9 @@ const (
 
 var (
 	classAndTest = regexp.MustCompile(`\.[A-Z].*`)
-	resultLine   = regexp.MustCompile(`(?m)^\{0\} (?:\w+Class \()?tempest\.api\.compute\.([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)(.*)`)
+	resultLine   = regexp.MustCompile(
+		`(?m)^\{0\} (?:\w+Class \()?tempest\.api\.compute\.([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)(.*)`,
+	)
 )
 
 // TestTempest runs every module that required.txt names. No test may fail, and the required ones may not skip.
@@ -103,9 +105,10 @@ func runShard(t *testing.T, minVersion, included, excluded string) map[string]st
 	c.admin.NewFlavor("larger", `"vcpus": 2, "ram": 1024, "disk": 2`)
 	workspace := filepath.Join(c.dir, "tempest")
 	run(t, command(c.dir, nil, "tempest", "init", workspace))
-	render(t, "tempest/tempest.conf", filepath.Join(workspace, "etc", "tempest.conf"), struct{ URL, Password, Image, OtherImage, MinVersion string }{
-		c.url, c.password, c.admin.NewImage("raw", []byte("one")), c.admin.NewImage("raw", []byte("another")), minVersion,
-	})
+	render(t, "tempest/tempest.conf", filepath.Join(workspace, "etc", "tempest.conf"),
+		struct{ URL, Password, Image, OtherImage, MinVersion string }{
+			c.url, c.password, c.admin.NewImage("raw", []byte("one")), c.admin.NewImage("raw", []byte("another")), minVersion,
+		})
 	for name, content := range map[string]string{
 		"included": included, "excluded": excluded,
 		// Listing only the Compute API's tests saves loading all the others.
@@ -113,7 +116,8 @@ func runShard(t *testing.T, minVersion, included, excluded string) map[string]st
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(workspace, name), []byte(content), 0o600))
 	}
-	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest", "run", "--serial", "--include-list", "included", "--exclude-list", "excluded"))
+	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest",
+		"run", "--serial", "--include-list", "included", "--exclude-list", "excluded"))
 	results := map[string]string{}
 	for _, match := range resultLine.FindAllStringSubmatch(output, -1) {
 		results[match[1]] = match[2]

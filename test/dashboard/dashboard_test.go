@@ -33,11 +33,16 @@ type session struct {
 }
 
 func TestDashboard(t *testing.T) {
-	cloud := rig.NewCloud(t, "resize.same_host=never", "fleet.before_move=gate", "sim.step_delay="+cmp.Or(os.Getenv("STEP_DELAY"), "0s"))
-	s := session{Browser: rig.NewBrowser(t), cloud: cloud, admin: cloud.Admin, ann: cloud.Admin.NewTenant("ann", "member")}
+	cloud := rig.NewCloud(t, "resize.same_host=never", "fleet.before_move=gate",
+		"sim.step_delay="+cmp.Or(os.Getenv("STEP_DELAY"), "0s"))
+	s := session{
+		Browser: rig.NewBrowser(t), cloud: cloud, admin: cloud.Admin, ann: cloud.Admin.NewTenant("ann", "member"),
+	}
 	// Each move runs this before its guest stops, which lets a test hold it there or fail it.
-	gate := "cd '" + cloud.Dir + "'; while [ -e hold ]; do sleep 0.1; done; [ ! -e fail ] || { echo the gate is shut >&2; exit 7; }"
-	s.admin.Post("/ferry/v1/fleet/scripts", apitest.JSONf(`{"name": "gate", "content_base64": %s}`, []byte(gate))).Want(http.StatusOK)
+	gate := "cd '" + cloud.Dir +
+		"'; while [ -e hold ]; do sleep 0.1; done; [ ! -e fail ] || { echo the gate is shut >&2; exit 7; }"
+	s.admin.Post("/ferry/v1/fleet/scripts", apitest.JSONf(`{"name": "gate", "content_base64": %s}`, []byte(gate))).
+		Want(http.StatusOK)
 	s.admin.NewFlavor("huge", `"vcpus": 8, "ram": 65536, "disk": 160`)
 	s.db = s.admin.Create("db1", "1", cloud.Image, "")
 	s.odd = s.ann.Create(markup, "1", cloud.Image, apitest.JSONf(`, "metadata": {"note": %s}`, markup))
@@ -90,11 +95,15 @@ func (s session) flag(name string) (lower func()) {
 // If SCREENSHOTS names a directory, it also saves the page there in light, in dark and narrow.
 func (s session) inspect(name string) {
 	s.T.Helper()
-	assert.False(s.T, rig.Run(s.Browser, chromedp.Evaluate[bool](`Boolean(window.ran || document.querySelector("main :is(script, img)"))`)), name)
+	assert.False(s.T,
+		rig.Run(s.Browser,
+			chromedp.Evaluate[bool](`Boolean(window.ran || document.querySelector("main :is(script, img)"))`)), name)
 	dir := os.Getenv("SCREENSHOTS")
 	shoot := func(variant string) {
 		if dir != "" {
-			require.NoError(s.T, os.WriteFile(filepath.Join(dir, name+"-"+variant+".png"), rig.Run(s.Browser, chromedp.FullScreenshot(100)), 0o600))
+			require.NoError(s.T,
+				os.WriteFile(filepath.Join(dir, name+"-"+variant+".png"),
+					rig.Run(s.Browser, chromedp.FullScreenshot(100)), 0o600))
 		}
 	}
 	shoot("light")
@@ -146,13 +155,16 @@ func (s session) restart() {
 }
 
 func (s session) member() {
-	apitest.Until(s.T, "the guest that the restart stopped is started", func() bool { return latestAction(s.odd) == "start" })
+	apitest.Until(s.T, "the guest that the restart stopped is started", func() bool {
+		return latestAction(s.odd) == "start"
+	})
 	s.odd.Settles("ACTIVE")
 	s.Follow(".account button")
 	s.Login("ann", "pw")
 	hidesOthers := func(name string) {
 		s.inspect("member-" + name)
-		assert.NotRegexp(s.T, `host\d|db1`, strings.ToLower(rig.Run(s.Browser, chromedp.Evaluate[string](`document.documentElement.outerHTML`))), name)
+		assert.NotRegexp(s.T, `host\d|db1`,
+			strings.ToLower(rig.Run(s.Browser, chromedp.Evaluate[string](`document.documentElement.outerHTML`))), name)
 	}
 	s.Sees("tbody", markup)
 	hidesOthers("overview")
@@ -168,7 +180,9 @@ func (s session) member() {
 	s.do("resize")
 	s.Sees("#status", "awaits confirm")
 	hidesOthers("move")
-	for path, refusal := range map[string]string{"/hosts": "needs the admin role", "/commands": "needs the fleet role", "/servers/" + s.db.ID: "No server has"} {
+	for path, refusal := range map[string]string{
+		"/hosts": "needs the admin role", "/commands": "needs the fleet role", "/servers/" + s.db.ID: "No server has",
+	} {
 		s.open(path)
 		s.Sees("#failure", refusal)
 	}

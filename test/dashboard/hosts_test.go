@@ -67,7 +67,10 @@ func (s session) commandWithRetry() {
 	s.open("/commands")
 	s.Fill("target", "host*")
 	s.Fill("function", "cmd.run")
-	s.Fill("args", "cd '"+s.cloud.Dir+"'; echo $FERRY_MINION_ID >> runs\n[ ! -e $FERRY_MINION_ID.broken ] || { echo broken >&2; exit 3; }\necho '"+markup+"'")
+	s.Fill("args",
+		"cd '"+s.cloud.Dir+
+			"'; echo $FERRY_MINION_ID >> runs\n[ ! -e $FERRY_MINION_ID.broken ] || { echo broken >&2; exit 3; }\necho '"+
+			markup+"'")
 	s.Follow("#terms button")
 	s.Sees("#plan .notices", "online")
 	s.Sees("#plan .notices", "host[1-3]")
@@ -98,7 +101,8 @@ func (s session) scripts() {
 	s.Fill("name", "patch")
 	s.do("save")
 	stored := s.admin.Get("/ferry/v1/fleet/scripts/patch").Text("script/content_base64")
-	assert.Equal(s.T, base64.StdEncoding.EncodeToString([]byte(text)), stored, "the text outlives the refusal, byte for byte")
+	assert.Equal(s.T, base64.StdEncoding.EncodeToString([]byte(text)),
+		stored, "the text outlives the refusal, byte for byte")
 	s.Fill("content", "echo three")
 	s.do("save")
 	s.Sees("#status", "version 2")
@@ -110,7 +114,13 @@ func (s session) scripts() {
 }
 
 func (s session) keys() {
-	key := fleetdb.Key{Name: "host4", Fingerprint: strings.Repeat("5a", 32), State: execution.KeyPending, Cluster: "default", Address: "192.0.2.4"}
+	key := fleetdb.Key{
+		Name:        "host4",
+		Fingerprint: strings.Repeat("5a", 32),
+		State:       execution.KeyPending,
+		Cluster:     "default",
+		Address:     "192.0.2.4",
+	}
 	require.NoError(s.T, s.cloud.DB.Read(s.T.Context()).Create(&key).Error)
 	s.open("/")
 	s.Sees("#attention", "host4")
@@ -119,12 +129,16 @@ func (s session) keys() {
 	s.inspect("keys")
 	s.do("accept")
 	s.Sees(".empty", "No key is pending")
-	assert.Equal(s.T, []string{key.Fingerprint}, s.admin.Get("/ferry/v1/fleet/minions?name=host4&name=none").Each("minions", "fingerprint"))
+	assert.Equal(s.T, []string{key.Fingerprint},
+		s.admin.Get("/ferry/v1/fleet/minions?name=host4&name=none").Each("minions", "fingerprint"))
 }
 
 func (s session) hosts() {
-	aggregate := s.admin.Post("os-aggregates", `{"aggregate": {"name": "dense"}}`).Want(http.StatusOK).Text("aggregate/id")
-	for _, action := range []string{`{"add_host": {"host": "host2"}}`, `{"set_metadata": {"metadata": {"ram_allocation_ratio": "2"}}}`} {
+	aggregate := s.admin.Post("os-aggregates", `{"aggregate": {"name": "dense"}}`).
+		Want(http.StatusOK).Text("aggregate/id")
+	for _, action := range []string{
+		`{"add_host": {"host": "host2"}}`, `{"set_metadata": {"metadata": {"ram_allocation_ratio": "2"}}}`,
+	} {
 		s.admin.Post("os-aggregates/"+aggregate+"/action", action).Want(http.StatusOK)
 	}
 	s.open("/hosts?zone=nova")
@@ -144,7 +158,12 @@ func (s session) hosts() {
 func (s session) searchAndPaging() {
 	records := make([]serverdb.Server, 51)
 	for i := range records {
-		records[i] = serverdb.Server{ID: fmt.Sprint("record", i), Name: fmt.Sprintf("100%%_%02d", i), ProjectID: s.admin.ProjectID, VMState: cloud.Stopped}
+		records[i] = serverdb.Server{
+			ID:        fmt.Sprint("record", i),
+			Name:      fmt.Sprintf("100%%_%02d", i),
+			ProjectID: s.admin.ProjectID,
+			VMState:   cloud.Stopped,
+		}
 	}
 	records[50].TaskState = cloud.Rebooting
 	require.NoError(s.T, s.cloud.DB.Read(s.T.Context()).Create(&records).Error)

@@ -69,7 +69,8 @@ func (s session) refusedResize() {
 
 	// What the page offered has become impossible by the time that it is asked for.
 	s.Click("#flavor-3 input")
-	s.admin.Do(http.MethodPost, "flavors/3/os-extra_specs", `{"extra_specs": {"capabilities:hypervisor_type": "none"}}`).Want(http.StatusOK)
+	s.admin.Do(http.MethodPost, "flavors/3/os-extra_specs", `{"extra_specs": {"capabilities:hypervisor_type": "none"}}`).
+		Want(http.StatusOK)
 	s.do("resize")
 	s.Sees("#refusal", "No valid host was found")
 	assert.Equal(s.T, "ACTIVE", s.db.Show().Text("status"))

@@ -26,7 +26,8 @@ func (c *cloud) defineByHand(name, disk, format, settings, devices string) handm
 	require.NoError(c.t, os.WriteFile(file, fmt.Appendf(nil, `<domain type="qemu"><name>%s</name>%s
 		<memory unit="MiB">128</memory><os><type arch="x86_64" machine="pc">hvm</type></os><features><acpi/></features>
 		<devices><disk type="file"><driver name="qemu" type="%s"/><source file="%s"/><target dev="vda"/></disk>
-		<serial type="file"><source path="%s"/></serial>%s</devices></domain>`, name, settings, format, disk, h.console, devices), 0o600))
+		<serial type="file"><source path="%s"/></serial>%s</devices></domain>`,
+		name, settings, format, disk, h.console, devices), 0o600))
 	c.virsh("host1", "define", file)
 	h.Server = Server{User: c.admin, ID: c.virsh("host1", "domuuid", name)}
 	return h
@@ -54,10 +55,12 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 		c.run("qemu-img", "create", "-f", "raw", at(name), "1M")
 	}
 	const mac = "52:54:00:12:34:57"
-	plain := c.defineByHand("plain", at("plain.img"), "raw", spareVCPUs, `<interface type="user"><mac address="`+mac+`"/><model type="virtio"/><link state="down"/></interface>`)
+	plain := c.defineByHand("plain", at("plain.img"), "raw", spareVCPUs,
+		`<interface type="user"><mac address="`+mac+`"/><model type="virtio"/><link state="down"/></interface>`)
 	layered := c.defineByHand("instance-0000002a", at("top.qcow2"), "qcow2", novaMetadata, "")
 	left := c.defineByHand("left", at("left.img"), "raw", "", "")
-	c.defineByHand("tied", at("tied.img"), "raw", "", `<disk type="block"><source dev="/dev/null"/><target dev="vdb"/></disk>`)
+	c.defineByHand("tied", at("tied.img"), "raw", "",
+		`<disk type="block"><source dev="/dev/null"/><target dev="vdb"/></disk>`)
 	qemus := func() string { return c.virsh("host1", "list", "--id") }
 	for _, h := range []handmade{plain, layered, left} {
 		c.virsh("host1", "start", h.name)
@@ -66,7 +69,8 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 
 	plan, err := c.try("ferry", "host", "adopt", "host1", "--all", "--dry-run")
 	require.Error(t, err)
-	assert.Regexp(t, `(?s)m1.old \(new\) +would be adopted as shop.*tied +- +refused: it has a block device \(vdb\)`, plan)
+	assert.Regexp(t,
+		`(?s)m1.old \(new\) +would be adopted as shop.*tied +- +refused: it has a block device \(vdb\)`, plan)
 	_, err = c.try("ferry", "host", "adopt", "host1", plain.name)
 	require.ErrorContains(t, err, "--yes")
 	plain.Get("servers/" + plain.ID).Want(http.StatusNotFound)
@@ -74,7 +78,9 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 	c.run("ferry", "host", "adopt", "host1", plain.name, layered.name, "--yes")
 	assert.Equal(t, running, qemus(), "nothing was restarted")
 	shown := layered.Show()
-	assert.Equal(t, []string{"ACTIVE", "shop", "p-1", "m1.old"}, []string{shown.Text("status"), shown.Text("name"), shown.Text("tenant_id"), shown.Text("flavor/original_name")})
+	assert.Equal(t, []string{"ACTIVE", "shop", "p-1", "m1.old"}, []string{
+		shown.Text("status"), shown.Text("name"), shown.Text("tenant_id"), shown.Text("flavor/original_name"),
+	})
 
 	for _, h := range []handmade{plain, layered} {
 		first := booted(h.Server)
@@ -82,7 +88,8 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 		console, err := os.ReadFile(h.console)
 		require.NoError(t, err)
 		moved := booted(h.Server)
-		assert.Equal(t, []any{2, first.Checksum, guest.LastWrite(string(console))}, []any{moved.Boot, moved.Checksum, moved.Writes})
+		assert.Equal(t, []any{2, first.Checksum, guest.LastWrite(string(console))},
+			[]any{moved.Boot, moved.Checksum, moved.Writes})
 		assert.Equal(t, h.name, c.virsh("host2", "domname", h.ID))
 		h.Does(Confirm, "ACTIVE")
 		announced := guest.LastWrite(h.Console())
@@ -90,7 +97,9 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 		h.Does(ResizeTo("large"), "VERIFY_RESIZE")
 		h.Does(Confirm, "ACTIVE")
 		resized := booted(h.Server)
-		assert.Equal(t, []any{3, 2, 2048, first.Checksum}, []any{resized.Boot, resized.CPUs, resized.DiskMiB, resized.Checksum})
+		assert.Equal(t, []any{3, 2, 2048, first.Checksum}, []any{
+			resized.Boot, resized.CPUs, resized.DiskMiB, resized.Checksum,
+		})
 		assert.GreaterOrEqual(t, resized.Writes, announced)
 		h.Does(Stop, "SHUTOFF")
 	}

@@ -25,7 +25,8 @@ func TestTheOpenStackClientMovesARealGuest(t *testing.T) {
 	first := booted(s)
 
 	assert.Contains(t, openstack("server resize --flavor m1.small --wait db1"), "Complete")
-	assert.Equal(t, "host2\nm1.small (2)\nVERIFY_RESIZE", openstack("server show db1 -f value -c status -c flavor -c OS-EXT-SRV-ATTR:host"))
+	assert.Equal(t, "host2\nm1.small (2)\nVERIFY_RESIZE",
+		openstack("server show db1 -f value -c status -c flavor -c OS-EXT-SRV-ATTR:host"))
 	openstack("server resize confirm db1")
 	s.Settles("ACTIVE")
 
@@ -44,7 +45,8 @@ func TestTheOpenStackClientMovesARealGuest(t *testing.T) {
 
 func TestTheFerryCommandsDriveAMove(t *testing.T) {
 	t.Parallel()
-	c := startCloud(t, "--driver", "sim", "--hosts", "4", "--zones", "2", "--host-size", "ram=2048", "--set", "sim.step_delay=300ms")
+	c := startCloud(t, "--driver", "sim", "--hosts", "4", "--zones",
+		"2", "--host-size", "ram=2048", "--set", "sim.step_delay=300ms")
 	ferry := func(line string) string { return c.run("ferry", strings.Fields(line)...) }
 	refused := func(line, cause string) {
 		t.Helper()
@@ -65,8 +67,10 @@ func TestTheFerryCommandsDriveAMove(t *testing.T) {
 	refused("server resise db.1", `unknown command "resise"`)
 
 	resized := server("server resize db.1 --flavor m1.small")
-	assert.Equal(t, []string{"VERIFY_RESIZE", "host3", "m1.small"}, []string{resized.Status, resized.Host, resized.Flavor.Name})
-	assert.Regexp(t, `(?s)m1.tiny -> m1.small.*host1 -> host3.*was off for.*finish_resize +host3`, ferry("move show db.1"))
+	assert.Equal(t, []string{"VERIFY_RESIZE", "host3", "m1.small"},
+		[]string{resized.Status, resized.Host, resized.Flavor.Name})
+	assert.Regexp(t, `(?s)m1.tiny -> m1.small.*host1 -> host3.*was off for.*finish_resize +host3`,
+		ferry("move show db.1"))
 	assert.Equal(t, "ACTIVE", server("server confirm db.1").Status)
 	assert.Regexp(t, `Decided by:? +admin\n`, ferry("move show db.1"))
 	assert.Contains(t, ferry("host show host3"), "db.1")
@@ -87,7 +91,9 @@ func TestACommandThatCannotStartSaysWhy(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	settings := filepath.Join(dir, "ferry.toml")
-	require.NoError(t, os.WriteFile(settings, []byte("bus.transport_url = 'amqp://127.0.0.1:1/'\ndatabase.connection = 'sqlite://"+dir+"/db'\n"), 0o600))
+	require.NoError(t,
+		os.WriteFile(settings,
+			[]byte("bus.transport_url = 'amqp://127.0.0.1:1/'\ndatabase.connection = 'sqlite://"+dir+"/db'\n"), 0o600))
 	dev := "dev --driver sim --listen 127.0.0.1:0 --dir " + filepath.Join(dir, "cloud")
 	for line, cause := range map[string]string{
 		dev + " --split":                                  "--split needs --db and --bus",

@@ -2,10 +2,10 @@
 package e2e_test
 
 import (
-	"flag"
 	"bytes"
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -110,7 +110,9 @@ func newCloud(t *testing.T, dirName string, flags ...string) *cloud {
 }
 
 func (c *cloud) spawn() {
-	cmd := ferryCommand(c.t, append([]string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:0", "--set", "conductor.service_down_time=60s"}, c.flags...)...)
+	cmd := ferryCommand(c.t,
+		append([]string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:0", "--set", "conductor.service_down_time=60s"},
+			c.flags...)...)
 	if c.wrapper != nil {
 		cmd = exec.Command(c.wrapper[0], slices.Concat(c.wrapper[1:], cmd.Args)...)
 	}
@@ -158,7 +160,8 @@ func (c *cloud) command(program string, args ...string) *exec.Cmd {
 	if program == "ferry" {
 		program = ferryCommand(c.t).Path
 	}
-	cmd := exec.Command("sh", append([]string{"-c", `. "$0" && exec "$@"`, filepath.Join(c.dir, "openrc"), program}, args...)...)
+	cmd := exec.Command("sh",
+		append([]string{"-c", `. "$0" && exec "$@"`, filepath.Join(c.dir, "openrc"), program}, args...)...)
 	cmd.Env = cleanEnv()
 	return cmd
 }
@@ -225,7 +228,8 @@ type layer struct {
 func (c *cloud) chain(host string, s apitest.Server) (layers []layer) {
 	top := regexp.MustCompile(`vda\s+(.+)`).FindStringSubmatch(c.virsh(host, "domblklist", s.ID))
 	require.NotNil(c.t, top, "no root disk")
-	require.NoError(c.t, json.Unmarshal([]byte(c.run("qemu-img", "info", "-U", "--backing-chain", "--output=json", top[1])), &layers))
+	require.NoError(c.t,
+		json.Unmarshal([]byte(c.run("qemu-img", "info", "-U", "--backing-chain", "--output=json", top[1])), &layers))
 	return layers
 }
 
@@ -236,7 +240,8 @@ func (c *cloud) runsOnOneOverlay(host string, s apitest.Server) {
 	chain := c.chain(host, s)
 	require.Len(c.t, chain, 2)
 	assert.Equal(c.t, filepath.Join(c.dir, "hosts", host, "state", "bases"), filepath.Dir(chain[1].Filename))
-	assert.Equal(c.t, strings.TrimSuffix(filepath.Base(chain[1].Filename), ".img"), strings.Fields(c.run("sha256sum", chain[1].Filename))[0],
+	assert.Equal(c.t, strings.TrimSuffix(filepath.Base(chain[1].Filename), ".img"),
+		strings.Fields(c.run("sha256sum", chain[1].Filename))[0],
 		"the base has never been written")
 	layers, _ := filepath.Glob(filepath.Join(filepath.Dir(chain[0].Filename), "root*"))
 	assert.Len(c.t, layers, 1)

@@ -56,19 +56,25 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 	c.addFlavors()
 	c.admin.NewImage("raw", []byte("any bytes"))
 	web := c.admin.NewTenant("web", "member")
-	admin, member := terminalUser{c, nil}, terminalUser{c, []string{"OS_USERNAME=web", "OS_PASSWORD=pw", "OS_PROJECT_NAME=web"}}
+	admin, member := terminalUser{c, nil}, terminalUser{
+		c, []string{"OS_USERNAME=web", "OS_PASSWORD=pw", "OS_PROJECT_NAME=web"},
+	}
 	create := func(name string, more ...string) []string {
 		return append([]string{"server", "create", name, "--flavor", "small", "--image", "image"}, more...)
 	}
 
 	t.Log("a server gets a key, a network and user data")
-	member.refused("does not hold one public SSH key", create("web1", "--key-file", member.file("-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n"))...)
+	member.refused("does not hold one public SSH key",
+		create("web1", "--key-file", member.file("-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n"))...)
 	network := web.Get("/network/v2.0/networks").Text("networks/0/name")
-	shown := member.must(create("web1", "--key-file", member.file("\ufeff"+publicKey+"\r\n"), "--key-name", "ann", "--network", network,
+	shown := member.must(create("web1", "--key-file",
+		member.file("\ufeff"+publicKey+"\r\n"), "--key-name", "ann", "--network", network,
 		"--user-data", member.file("#cloud-config\n"), "--property", "role=db")...)
 	assert.Regexp(t, `(?s)Address +[\d.]+ on `+network+`.*Project +web\n.*Key +ann\n`, shown)
 	first := Server{User: c.admin, ID: web.Get("servers").Text("servers/0/id")}
-	assert.Equal(t, []string{"I2Nsb3VkLWNvbmZpZwo=", "db"}, []string{first.Show().Text("OS-EXT-SRV-ATTR:user_data"), first.Show().Text("metadata/role")})
+	assert.Equal(t, []string{"I2Nsb3VkLWNvbmZpZwo=", "db"}, []string{
+		first.Show().Text("OS-EXT-SRV-ATTR:user_data"), first.Show().Text("metadata/role"),
+	})
 	assert.Regexp(t, `Key +ann\n`, member.must(create("web2", "--key-file", member.file(publicKey))...))
 	member.must(create("db\u202egpj.exe")...)
 
@@ -82,7 +88,8 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 	t.Log("commands take several servers, or a filter")
 	member.refused("give --yes", "server", "stop", "--filter", "name=web*")
 	member.refused(`no key "colour"`, "server", "stop", "--filter", "colour=web*", "--yes")
-	assert.Regexp(t, `web1 +web +VERIFY_RESIZE.*\nweb2 +web +VERIFY_RESIZE`, member.must("server", "resize", "--filter", "name=web*", "--flavor", "large", "--yes"))
+	assert.Regexp(t, `web1 +web +VERIFY_RESIZE.*\nweb2 +web +VERIFY_RESIZE`,
+		member.must("server", "resize", "--filter", "name=web*", "--flavor", "large", "--yes"))
 	summary := member.refused("1 of 3 servers failed\nweb3: No server has", "server", "confirm", "web1", "web3", "web2")
 	assert.Regexp(t, `web1 +web +ACTIVE\nweb3 +- +failed\nweb2 +web +ACTIVE`, summary)
 	member.must("server", "reboot", "--hard", "web1")
@@ -96,11 +103,13 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 	admin.refused("host11", "host", "disable", "host1", "host11")
 	assert.NotContains(t, admin.must("host", "list"), "disabled")
 	admin.must("host", "disable", "host1", "host3", "--reason", "new fans")
-	assert.Regexp(t, `(?s)Disabled because +new fans.*Traits .*CUSTOM_NVME`, admin.must("host", "trait", "add", "host1", "CUSTOM_NVME"))
+	assert.Regexp(t, `(?s)Disabled because +new fans.*Traits .*CUSTOM_NVME`,
+		admin.must("host", "trait", "add", "host1", "CUSTOM_NVME"))
 
 	t.Log("no valid host is said once, with a line for each reason")
 	c.admin.NewFlavor("vast", `"vcpus": 1, "ram": 99999, "disk": 1`)
-	refusal := admin.refused("No valid host was found.\n  ", "server", "create", "vast", "--flavor", "vast", "--image", "image", "--availability-zone", "zone1")
+	refusal := admin.refused("No valid host was found.\n  ", "server", "create",
+		"vast", "--flavor", "vast", "--image", "image", "--availability-zone", "zone1")
 	assert.Equal(t, 1, strings.Count(refusal, "No valid host"), refusal)
 	assert.NotContains(t, refusal, "host2", "hosts of another zone are only counted")
 	assert.NotContains(t, admin.must("host", "enable", "host1", "host3"), "disabled")
@@ -113,10 +122,15 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 	member.must("image", "accept", lent)
 	assert.Contains(t, member.must("image", "list"), lent)
 	web.Upload(`{"name": "image", "disk_format": "raw"}`, []byte("a trap"))
-	assert.Contains(t, admin.must(create("own")...), c.admin.Get("/image/v2/images?visibility=public").Text("images/0/id"))
+	assert.Contains(t, admin.must(create("own")...),
+		c.admin.Get("/image/v2/images?visibility=public").Text("images/0/id"))
 
 	_, keys, _ := strings.Cut(member.must("credential", "create", "ci", "--role", "reader", "--expires", "24h"), "\n")
-	clouds := fmt.Sprintf("clouds:\n  ci:\n    auth_type: v3applicationcredential\n    auth:\n      auth_url: %s/identity\n      %s", web.URL, strings.ReplaceAll(keys, "\n", "\n      "))
+	clouds := fmt.Sprintf(
+		"clouds:\n  ci:\n    auth_type: v3applicationcredential\n    auth:\n      auth_url: %s/identity\n      %s",
+		web.URL,
+		strings.ReplaceAll(keys, "\n", "\n      "),
+	)
 	program := terminalUser{c, []string{"OS_CLOUD=ci", "OS_CLIENT_CONFIG_FILE=" + member.file(clouds)}}
 	assert.Contains(t, program.must("server", "list"), "web2")
 	program.refused("HTTP 403", "server", "stop", "web2")
@@ -124,5 +138,7 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 	program.refused("HTTP 401", "server", "list")
 
 	assert.Regexp(t, `web1 +web +deleted\nweb2 +web +deleted`, member.must("server", "delete", "web1", "web2"))
-	assert.NotContains(t, admin.refused("there is no section [backup]", "config", "check", "--config", member.file("[backup]\nstore = 'x'\n")), "did you mean")
+	assert.NotContains(t,
+		admin.refused("there is no section [backup]", "config", "check",
+			"--config", member.file("[backup]\nstore = 'x'\n")), "did you mean")
 }

@@ -29,7 +29,8 @@ func TestATPMAndAFlavorsDevicesFollowTheGuest(t *testing.T) {
 	c := startCloud(t, "--hosts", "2")
 	image := c.addGuest("qcow2")
 	c.admin.Post("flavors/small/os-extra_specs", `{"extra_specs": {"hw:tpm_version": "2.0"}}`).Want(http.StatusOK)
-	c.admin.Post("flavors/large/os-extra_specs", `{"extra_specs": {"hw:cpu_cores": "2", "hw_rng:allowed": "true", "hw:watchdog_action": "reset",
+	c.admin.Post("flavors/large/os-extra_specs",
+		`{"extra_specs": {"hw:cpu_cores": "2", "hw_rng:allowed": "true", "hw:watchdog_action": "reset",
 		"quota:disk_total_iops_sec": "900"}}`).Want(http.StatusOK)
 	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
 	s.Settles("ACTIVE")
@@ -75,7 +76,10 @@ func TestSecureBootTurnsAwayAnUnsignedLoaderOnEachHost(t *testing.T) {
 	content, err := os.ReadFile(disk)
 	require.NoError(t, err)
 	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 256, "disk": 1`)
-	image, _ := c.admin.Upload(`{"disk_format": "qcow2", "os_shutdown_timeout": "0", "hw_firmware_type": "uefi", "os_secure_boot": "required"}`, content)
+	image, _ := c.admin.Upload(
+		`{"disk_format": "qcow2", "os_shutdown_timeout": "0", "hw_firmware_type": "uefi", "os_secure_boot": "required"}`,
+		content,
+	)
 	s := c.admin.Boot("small", image)
 	denies := func() {
 		Until(t, "the firmware refuses the loader", func() bool { return strings.Contains(s.Console(), "Access Denied") })

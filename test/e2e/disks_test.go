@@ -41,7 +41,8 @@ func TestEveryDiskMovesWithItsContentAndFormat(t *testing.T) {
 		c.run("qemu-img", "convert", "-f", format, "-O", "raw", path, filepath.Join(scratch, device))
 	}
 	holds := func(host, device, format string) {
-		c.run("qemu-img", "compare", "-U", "-f", "raw", "-F", format, filepath.Join(scratch, device), c.disk(host, s, device))
+		c.run("qemu-img", "compare", "-U", "-f", "raw", "-F", format,
+			filepath.Join(scratch, device), c.disk(host, s, device))
 	}
 	s.Does(Start, "ACTIVE")
 

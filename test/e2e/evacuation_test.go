@@ -30,7 +30,9 @@ func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 	defer c.signal("host1", syscall.SIGCONT)
 	c.run("ferry", "host", "force-down", "host1")
 	evacuate := func() Reply { return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", "{}") }
-	Until(t, "its heartbeats have lapsed", func() bool { return !strings.Contains(evacuate().Message(), "its agent has reported") })
+	Until(t, "its heartbeats have lapsed", func() bool {
+		return !strings.Contains(evacuate().Message(), "its agent has reported")
+	})
 	evacuate().Refused(http.StatusBadRequest, "root.qcow2 is locked")
 	c.virsh("host1", "destroy", s.ID)
 	evacuate().Want(http.StatusAccepted)
@@ -42,6 +44,8 @@ func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 
 	c.signal("host1", syscall.SIGCONT)
 	c.run("ferry", "host", "force-down", "--undo", "host1")
-	Until(t, "the host that came back lets go of it", func() bool { return c.virsh("host1", "list", "--all", "--uuid") == "" })
+	Until(t, "the host that came back lets go of it", func() bool {
+		return c.virsh("host1", "list", "--all", "--uuid") == ""
+	})
 	c.runsOnOneOverlay("host2", s)
 }

@@ -26,7 +26,8 @@ func startFaultyCloud(t *testing.T, flags ...string) faultyCloud {
 	c := faultyCloud{newCloud(t, "cloud", flags...), t.TempDir()}
 	real, err := process.Find("qemu-img")
 	require.NoError(t, err)
-	c.write("qemu-img", fmt.Sprintf("#!/bin/sh\n[ ! -e '%[1]s'/\"$1\" ] || sh '%[1]s'/\"$1\" || exit\nexec %s \"$@\"\n", c.scripts, real))
+	c.write("qemu-img",
+		fmt.Sprintf("#!/bin/sh\n[ ! -e '%[1]s'/\"$1\" ] || sh '%[1]s'/\"$1\" || exit\nexec %s \"$@\"\n", c.scripts, real))
 	c.env = []string{"PATH=" + c.scripts + ":" + os.Getenv("PATH")}
 	c.start()
 	return c
@@ -42,7 +43,8 @@ const breaks = "echo 'the disk broke' >&2; exit 1"
 
 func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 	t.Parallel()
-	c := startFaultyCloud(t, "--hosts", "2", "--set", "resize.same_host=never", "--set", "host2:libvirt.timeout=8s", "--set", "fleet.before_move=before")
+	c := startFaultyCloud(t, "--hosts", "2", "--set", "resize.same_host=never",
+		"--set", "host2:libvirt.timeout=8s", "--set", "fleet.before_move=before")
 	c.write("before", "[ ! -e '"+c.scripts+"/veto' ]")
 	c.run("ferry", "script", "add", "before", filepath.Join(c.scripts, "before"))
 	s := c.admin.Boot("small", c.addGuest("raw"))
@@ -51,7 +53,8 @@ func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 	images, _ := filepath.Glob(filepath.Join(c.dir, "images", s.Show().Text("image/id")+"*"))
 	require.NoError(t, os.Remove(images[0]))
 	base := filepath.Join(c.dir, "hosts/host2/state/bases", filepath.Base(c.chain("host1", s)[1].Filename))
-	c.write("squatter.xml", `<domain type="qemu"><name>ferry-`+s.ID+`</name><memory unit="MiB">64</memory><os><type>hvm</type></os></domain>`)
+	c.write("squatter.xml",
+		`<domain type="qemu"><name>ferry-`+s.ID+`</name><memory unit="MiB">64</memory><os><type>hvm</type></os></domain>`)
 	squat := fmt.Sprintf("virsh -q -c '%s' define '%s/squatter.xml' >/dev/null", c.read("run", "host2.uri"), c.scripts)
 	evict := func() { c.virsh("host2", "undefine", "ferry-"+s.ID) }
 
@@ -70,7 +73,10 @@ func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 			c.signal("libvirtd-host2", syscall.SIGSTOP)
 			return func() { c.signal("libvirtd-host2", syscall.SIGCONT) }
 		}},
-		{"host2: failed at prep_resize: .*has the name ferry-", false, func() func() { c.run("sh", "-c", squat); return evict }},
+		{
+			"host2: failed at prep_resize: .*has the name ferry-", false,
+			func() func() { c.run("sh", "-c", squat); return evict },
+		},
 		{"host2: failed at send_base: .*did not take", false, func() func() {
 			require.NoError(t, os.MkdirAll(filepath.Join(base, "in the way"), 0o700))
 			return func() { require.NoError(t, os.RemoveAll(base)) }

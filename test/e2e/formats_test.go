@@ -28,7 +28,8 @@ const (
 var storedServers = map[string]string{"across": "host2", "in-place": "host1"}
 
 func newStoredCloud(t *testing.T) *cloud {
-	return newCloud(t, "cloud", "--hosts", "2", "--set", "libvirt.virt_type=qemu", "--set", "conductor.shutdown_timeout=1s")
+	return newCloud(t, "cloud", "--hosts", "2", "--set",
+		"libvirt.virt_type=qemu", "--set", "conductor.shutdown_timeout=1s")
 }
 
 func TestTheDisksAndDomainsOfEachReleaseOpenAndRevert(t *testing.T) {
@@ -85,7 +86,8 @@ func (c *cloud) repointLayers(from, to string) {
 		info, err := process.Run(c.t.Context(), "qemu-img", "info", "-f", "qcow2", "--output=json", path)
 		require.NoError(c.t, err)
 		require.NoError(c.t, json.Unmarshal([]byte(info), &backing))
-		_, err = process.Run(c.t.Context(), "qemu-img", "rebase", "-u", "-f", "qcow2", "-F", backing.Format, "-b", strings.Replace(backing.Name, from, to, 1), path)
+		_, err = process.Run(c.t.Context(), "qemu-img", "rebase", "-u", "-f", "qcow2",
+			"-F", backing.Format, "-b", strings.Replace(backing.Name, from, to, 1), path)
 		require.NoError(c.t, err)
 	}
 }
@@ -104,6 +106,9 @@ func (c *cloud) storeTwoResizes() {
 	}
 	c.stop()
 	c.repointLayers(c.dir, archive.Root)
-	kept := regexp.MustCompile(`^(driver|networking|admin-password|images/.*|hosts/\w+/(state/.*|libvirt/etc/libvirt/qemu/[^/]*\.xml)|(master|hosts/\w+/minion)/(key.pem|master.fingerprint))$`)
-	archive.Pack(c.t, c.dir, c.openDatabase(), func(name string) bool { return !kept.MatchString(name) }).Save(c.t, archiveKind)
+	kept := regexp.MustCompile(
+		`^(driver|networking|admin-password|images/.*|hosts/\w+/(state/.*|libvirt/etc/libvirt/qemu/[^/]*\.xml)|(master|hosts/\w+/minion)/(key.pem|master.fingerprint))$`,
+	)
+	archive.Pack(c.t, c.dir, c.openDatabase(), func(name string) bool { return !kept.MatchString(name) }).
+		Save(c.t, archiveKind)
 }

@@ -21,12 +21,15 @@ func TestAFullDiskSaysSoAndLetsPeopleMakeRoom(t *testing.T) {
 	c := newCloud(t, "small", "--driver", "sim", "--hosts", "1")
 	require.NoError(t, os.Mkdir(c.dir, 0o755))
 	// The file system exists only for the cloud's own process.
-	c.wrapper = []string{"unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=64m small "$0" && exec "$@"`, c.dir}
+	c.wrapper = []string{
+		"unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=64m small "$0" && exec "$@"`, c.dir,
+	}
 	c.spawn()
 	seen := fmt.Sprintf("/proc/%d/root%s", c.child.PID(), c.dir)
 	password, err := os.ReadFile(filepath.Join(seen, "admin-password"))
 	require.NoError(t, err)
-	origin := regexp.MustCompile(`http://[\d.:]+`).FindString(c.log.String()[strings.Index(c.log.String(), "Ferry is ready"):])
+	origin := regexp.MustCompile(`http://[\d.:]+`).
+		FindString(c.log.String()[strings.Index(c.log.String(), "Ferry is ready"):])
 	admin := Login(t, origin, "admin", string(password))
 
 	image := admin.NewImage("raw", bytes.Repeat([]byte("x"), 24<<20))

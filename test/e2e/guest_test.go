@@ -23,7 +23,11 @@ func TestTheDemoPasses(t *testing.T) {
 	cmd.Dir, cmd.Env = scratch, cleanEnv("TMPDIR="+scratch)
 	output, err := process.Output(cmd)
 	require.NoError(t, err, output)
-	assert.Regexp(t, `(?s)on host1, reports: CPUs 1, .* disk 1024 MiB.*was off for .*on host2, reports: CPUs 2, .* disk 2048 MiB.*The demo passed`, output)
+	assert.Regexp(
+		t,
+		`(?s)on host1, reports: CPUs 1, .* disk 1024 MiB.*was off for .*on host2, reports: CPUs 2, .* disk 2048 MiB.*The demo passed`,
+		output,
+	)
 	left, err := os.ReadDir(scratch)
 	require.NoError(t, err)
 	assert.Empty(t, left)
@@ -53,7 +57,16 @@ func TestAWritingGuestMovesWithEveryRoleInItsOwnProcess(t *testing.T) {
 	assert.Equal(t, "shut off", c.virsh("host1", "domstate", s.ID))
 	resized, completed := booted(s), c.lastWriteOn("host1", s)
 	assert.Greater(t, completed, atRequest, "the guest wrote while its disk was being copied")
-	assert.Equal(t, guest.Report{Boot: 2, CPUs: 2, MemoryMiB: resized.MemoryMiB, DiskMiB: 2048, Data: "ok", Checksum: first.Checksum, Writes: completed}, resized)
+	assert.Equal(t,
+		guest.Report{
+			Boot:      2,
+			CPUs:      2,
+			MemoryMiB: resized.MemoryMiB,
+			DiskMiB:   2048,
+			Data:      "ok",
+			Checksum:  first.Checksum,
+			Writes:    completed,
+		}, resized)
 	assert.Greater(t, resized.MemoryMiB, first.MemoryMiB+100)
 	c.runsOnOneOverlay("host2", s)
 	sent := func(key string) int {

@@ -62,8 +62,11 @@ func TestAUEFIVariableMovesAndRevertsWithTheDisk(t *testing.T) {
 	t.Parallel()
 	c := startCloud(t, "--hosts", "2", "--set", "resize.same_host=never")
 	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 128, "disk": 1`)
-	image, _ := c.admin.Upload(`{"disk_format": "raw", "os_shutdown_timeout": "0", "hw_firmware_type": "uefi", "hw_machine_type": "q35",
-		"hw_disk_bus": "scsi", "hw_qemu_guest_agent": "yes", "os_type": "windows"}`, make([]byte, 1<<20))
+	image, _ := c.admin.Upload(
+		`{"disk_format": "raw", "os_shutdown_timeout": "0", "hw_firmware_type": "uefi", "hw_machine_type": "q35",
+		"hw_disk_bus": "scsi", "hw_qemu_guest_agent": "yes", "os_type": "windows"}`,
+		make([]byte, 1<<20),
+	)
 	s := c.admin.Boot("small", image)
 
 	const variable = "setvar Ferry -guid 6f1c2a9e-3d54-4b7a-9c01-5e8d7f20b4a3"
@@ -80,10 +83,14 @@ func TestAUEFIVariableMovesAndRevertsWithTheDisk(t *testing.T) {
 	assert.Equal(t, "Unable to get", swap("C0DE01"))
 	ownFiles := regexp.MustCompile(`(file='|<nvram[^>]*>)[^\n]*`)
 	machine := func(host string) string {
-		return regexp.MustCompile(`copy="[^"]*"`).ReplaceAllString(ownFiles.ReplaceAllString(c.virsh(host, "dumpxml", "--inactive", s.ID), ""), "")
+		return regexp.MustCompile(`copy="[^"]*"`).
+			ReplaceAllString(ownFiles.ReplaceAllString(c.virsh(host, "dumpxml", "--inactive", s.ID), ""), "")
 	}
 	before := machine("host1")
-	for _, part := range []string{"machine='pc-q35-", "type='pflash'", "bus='scsi'", "org.qemu.guest_agent.0", "offset='localtime'", "<entry name='serial'>" + s.ID} {
+	for _, part := range []string{
+		"machine='pc-q35-", "type='pflash'", "bus='scsi'", "org.qemu.guest_agent.0",
+		"offset='localtime'", "<entry name='serial'>" + s.ID,
+	} {
 		assert.Contains(t, before, part)
 	}
 
@@ -124,7 +131,8 @@ func (c *cloud) addBlankGuest() {
 }
 
 func (c *cloud) bootOn(host string) Server {
-	s := c.admin.Create("server", "small", c.admin.Get("/image/v2/images?name=blank").Text("images/0/id"), JSONf(`, "host": %s`, host))
+	s := c.admin.Create("server", "small",
+		c.admin.Get("/image/v2/images?name=blank").Text("images/0/id"), JSONf(`, "host": %s`, host))
 	s.Settles("ACTIVE")
 	return s
 }

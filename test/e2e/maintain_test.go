@@ -20,7 +20,9 @@ func TestThreeHostsAreMaintainedWithTheirGuestsDataIntact(t *testing.T) {
 	t.Parallel()
 	c, scratch := startCloud(t, "--hosts", "3"), t.TempDir()
 	image := c.addGuest("qcow2")
-	servers := []Server{c.admin.Create("a", "small", image, `, "host": "host1"`), c.admin.Create("b", "small", image, `, "host": "host2"`)}
+	servers := []Server{
+		c.admin.Create("a", "small", image, `, "host": "host1"`), c.admin.Create("b", "small", image, `, "host": "host2"`),
+	}
 	var before []guest.Report
 	for _, s := range servers {
 		s.Settles("ACTIVE")

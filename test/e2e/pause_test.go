@@ -36,7 +36,9 @@ func TestARealGuestIsPausedSuspendedAndRebooted(t *testing.T) {
 	assert.Contains(t, c.virsh("host1", "dumpxml", s.ID), "数据 🚢 &lt;/name&gt;&lt;/metadata&gt;&amp;amp;")
 
 	s.Does(Pause, "PAUSED")
-	assert.Equal(t, []string{"paused", "3"}, []string{c.virsh("host1", "domstate", s.ID), s.Show().Text("OS-EXT-STS:power_state")})
+	assert.Equal(t, []string{"paused", "3"}, []string{
+		c.virsh("host1", "domstate", s.ID), s.Show().Text("OS-EXT-STS:power_state"),
+	})
 	s.Does(Unpause, "ACTIVE")
 	assert.Equal(t, "running", c.virsh("host1", "domstate", s.ID))
 

@@ -24,15 +24,19 @@ const lastRelease = "db2d7a2d40881885b42f0c188e072b4dfe5f088b"
 func TestAGuestMovesBetweenAnAgentOfTheLastReleaseAndOneOfThis(t *testing.T) {
 	t.Parallel()
 	scratch := t.TempDir()
-	_, err := process.Run(t.Context(), "sh", "-ec", `git -C ../.. archive "$1" | tar -xC "$0"; cd "$0"; CGO_ENABLED=0 go build -trimpath -o old ./cmd/ferry`, scratch, lastRelease)
+	_, err := process.Run(t.Context(), "sh", "-ec",
+		`git -C ../.. archive "$1" | tar -xC "$0"; cd "$0"; CGO_ENABLED=0 go build -trimpath -o old ./cmd/ferry`,
+		scratch, lastRelease)
 	require.NoError(t, err)
 	bus := rabbitMQ(t)
 	c := startCloud(t, "--split", "--hosts", "1", "--db", mariaDB(t), "--bus", bus, "--set", "resize.same_host=never")
 	daemon := hypervisor.Start(t, hypervisor.Options{})
 	startAgent := func(program string) *process.Child {
 		cmd := exec.Command(program, "serve", "compute", "--config", "/dev/null")
-		cmd.Stderr, cmd.Env = t.Output(), cleanEnv("FERRY_BUS__TRANSPORT_URL="+bus, "FERRY_IMAGES__URL="+c.admin.URL+"/image",
-			"FERRY_COMPUTE__HOST=old", "FERRY_COMPUTE__STATE_PATH="+filepath.Join(scratch, "state"), "FERRY_TRANSFER__LISTEN=127.0.0.1:0",
+		cmd.Stderr, cmd.Env = t.Output(), cleanEnv("FERRY_BUS__TRANSPORT_URL="+bus,
+			"FERRY_IMAGES__URL="+c.admin.URL+"/image",
+			"FERRY_COMPUTE__HOST=old", "FERRY_COMPUTE__STATE_PATH="+filepath.Join(scratch, "state"),
+			"FERRY_TRANSFER__LISTEN=127.0.0.1:0",
 			"FERRY_LIBVIRT__CONNECTION_URI="+daemon.URI, "FERRY_LIBVIRT__NETWORKING=user", "FERRY_LOG__LEVEL=warn")
 		agent, err := process.Start(cmd)
 		require.NoError(t, err)

@@ -79,7 +79,8 @@ func masterKilled(c *cluster) {
 func minionKilled(c *cluster) {
 	c.up(1)
 	m := c.accepted(2).Spawn()
-	id := c.start(c.shell("[ $FERRY_MINION_ID = " + c.name(1) + " ] && exit; [ -e gate ] || { sleep 1000 & echo $! > child; }; " + gated))
+	id := c.start(c.shell("[ $FERRY_MINION_ID = " + c.name(1) +
+		" ] && exit; [ -e gate ] || { sleep 1000 & echo $! > child; }; " + gated))
 	c.until("the job runs", func() bool { return c.runs() == 1 })
 	c.refused("has not ended", "job", "retry", id)
 	m.Kill()
@@ -92,7 +93,8 @@ func minionKilled(c *cluster) {
 	assert.Equal(c.T, 1, c.runs())
 
 	c.write("gate", "")
-	assert.JSONEq(c.T, `{"`+m.Name()+`": {"status": "ok", "exit_code": 0, "stdout": "done\n", "stderr": ""}}`, c.must("job", "retry", id[:13], "-f", "json"))
+	assert.JSONEq(c.T, `{"`+m.Name()+`": {"status": "ok", "exit_code": 0, "stdout": "done\n", "stderr": ""}}`,
+		c.must("job", "retry", id[:13], "-f", "json"))
 	assert.Equal(c.T, 2, c.runs())
 }
 
@@ -123,7 +125,8 @@ func exitStatus(c *cluster) {
 		output := c.refused("1 failed, 2 ok", "run", "--batch", batch, three, "cmd.run", failOnTwo)
 		assert.Equal(c.T, c.Name+"-[1,3]: ok\n    same\n"+c.name(2)+": failed (exit code 3)\n    same\n  ! why\n", output)
 	}
-	output := c.refused("2 cancelled, 1 failed, 1 ok", "run", "-b", "1", "--stop-on-failure", c.all(), "cmd.run", c.shell("echo >> runs; " + failOnTwo).Args[0])
+	output := c.refused("2 cancelled, 1 failed, 1 ok", "run", "-b", "1",
+		"--stop-on-failure", c.all(), "cmd.run", c.shell("echo >> runs; " + failOnTwo).Args[0])
 	assert.Contains(c.T, output, c.Name+"-[3-4]: cancelled (held back because "+c.name(2)+" did not succeed)")
 	assert.Equal(c.T, 2, c.runs())
 
@@ -146,8 +149,10 @@ func clusters(c *cluster) {
 	assert.Equal(c.T, c.Name+"\n"+other.Name+"\n", string(results[0].Stdout)+string(results[1].Stdout))
 
 	rival := c.NewCluster(c.T, c.Name).Master.Config
-	assert.ErrorContains(c.T, serve.Master.Run(c.T.Context(), rival, c.Backends, slog.New(slog.DiscardHandler)), "already has a master")
-	assert.ErrorContains(c.T, serve.Master.Run(c.T.Context(), c.Master.Config, c.Backends, slog.New(slog.DiscardHandler)), "another process is using")
+	assert.ErrorContains(c.T,
+		serve.Master.Run(c.T.Context(), rival, c.Backends, slog.New(slog.DiscardHandler)), "already has a master")
+	assert.ErrorContains(c.T, serve.Master.Run(c.T.Context(), c.Master.Config, c.Backends, slog.New(slog.DiscardHandler)),
+		"another process is using")
 	_, welcome := c.dial(c.NewMinion("astray", "fleet.cluster="+other.Name))
 	assert.Contains(c.T, welcome.Refusal, "this is the master of cluster "+c.Name)
 
@@ -167,7 +172,9 @@ func outage(c *cluster) {
 	require.NoError(c.T, err)
 	toDatabase, toBroker := services.StartProxy(c.T, database.Host), services.StartProxy(c.T, c.Broker.Address)
 	database.Host = toDatabase.Address
-	require.NoError(c.T, c.Master.Config.Override("database.connection="+database.String(), "bus.transport_url=amqp://guest:guest@"+toBroker.Address+"/"))
+	require.NoError(c.T,
+		c.Master.Config.Override("database.connection="+database.String(),
+			"bus.transport_url=amqp://guest:guest@"+toBroker.Address+"/"))
 	down := new(func([]byte) bool { return false })
 	toBroker.Alter.Store(down)
 	c.must("script", "add", c.Name, c.write("script", `echo "$1 $FERRY_PILLAR"`))
@@ -184,7 +191,8 @@ func outage(c *cluster) {
 		output, _ := c.ferry(append([]string{"minion", "list"}, local...)...)
 		return strings.Contains(output, "online")
 	})
-	assert.Contains(c.T, c.must(append([]string{"run", "*", "script.run", c.Name, "in the dark"}, local...)...), `in the dark {"key":"value"}`)
+	assert.Contains(c.T, c.must(append([]string{"run", "*", "script.run", c.Name, "in the dark"}, local...)...),
+		`in the dark {"key":"value"}`)
 	jobs, err := client.DialMaster(c.Master.Config.Master.Socket()).Jobs(c.T.Context(), "", 10)
 	require.NoError(c.T, err)
 	require.Len(c.T, jobs, 1)
@@ -203,7 +211,9 @@ func events(c *cluster) {
 	assert.Regexp(c.T, `^.* job/`+id+`/new  operator  test.ping on 1 minion\n.*/ret/`+c.name(1)+`  ok\n.*/done  ok 1\n$`,
 		c.must("event", "watch", "job/"+id, "--after", "0", "--count", "3"))
 	var event client.FleetEvent
-	require.NoError(c.T, json.Unmarshal([]byte(c.must("event", "watch", "minion/"+c.all(), "--after", "0", "--count", "1", "-f", "json")), &event))
+	require.NoError(c.T,
+		json.Unmarshal([]byte(c.must("event", "watch", "minion/"+c.all(), "--after", "0", "--count", "1", "-f", "json")),
+			&event))
 	assert.Equal(c.T, "minion/"+c.name(1)+"/start", event.Tag)
 }
 

@@ -25,7 +25,11 @@ import (
 // startDev runs `ferry dev` on simulated hosts, and points the operator's commands at it.
 func startDev(t *testing.T, dir string, flags ...string) apitest.User {
 	var log strings.Builder
-	cmd := rig.Ferry(t, "", append([]string{"dev", "--driver", "sim", "--dir", dir, "--listen", "127.0.0.1:0", "--set", "fleet.deadline=10m", "--set", "conductor.service_down_time=60s"}, flags...)...)
+	cmd := rig.Ferry(t, "",
+		append([]string{
+			"dev", "--driver", "sim", "--dir", dir, "--listen", "127.0.0.1:0", "--set",
+			"fleet.deadline=10m", "--set", "conductor.service_down_time=60s",
+		}, flags...)...)
 	cmd.Stdout, cmd.Stderr = &log, &log
 	child, err := process.Start(cmd)
 	require.NoError(t, err)
@@ -53,13 +57,17 @@ func startDev(t *testing.T, dir string, flags ...string) apitest.User {
 	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(dir, "ferry.db"))
 	require.NoError(t, err)
 	hash, err := bcrypt.GenerateFromPassword([]byte(os.Getenv("OS_PASSWORD")), bcrypt.MinCost)
-	require.NoError(t, cmp.Or(err, database.Read(t.Context()).Exec("UPDATE users SET password_hash = ?", string(hash)).Error, database.Close()))
-	return apitest.Login(t, strings.TrimSuffix(os.Getenv("OS_AUTH_URL"), "/identity/v3"), "admin", os.Getenv("OS_PASSWORD"))
+	require.NoError(t,
+		cmp.Or(err, database.Read(t.Context()).
+			Exec("UPDATE users SET password_hash = ?", string(hash)).Error, database.Close()))
+	return apitest.Login(t, strings.TrimSuffix(os.Getenv("OS_AUTH_URL"), "/identity/v3"),
+		"admin", os.Getenv("OS_PASSWORD"))
 }
 
 func TestFerryDev(t *testing.T) {
 	c := &cluster{&rig.Cluster{T: t, Dir: t.TempDir()}}
-	admin := startDev(t, filepath.Join(c.Dir, strings.Repeat("too long for a socket's path ", 4)), "--hosts", "2", "--zones", "2",
+	admin := startDev(t, filepath.Join(c.Dir, strings.Repeat("too long for a socket's path ", 4)),
+		"--hosts", "2", "--zones", "2",
 		"--set", "fleet.before_move=hook", "--set", "fleet.after_move=hook")
 
 	assert.Equal(t, "host[1-2]: ok\n    True\n", c.must("run", "*", "test.ping"))
@@ -90,7 +98,8 @@ func TestFerryDev(t *testing.T) {
 	c.write("fail-before", "")
 	migrate()
 	op := s.Settles("ACTIVE")
-	assert.Contains(t, op.Text("failure"), "before_script on "+from+": script.run hook did not succeed on "+from+`: failed with exit code 7: "no before"`)
+	assert.Contains(t, op.Text("failure"),
+		"before_script on "+from+": script.run hook did not succeed on "+from+`: failed with exit code 7: "no before"`)
 	assert.NotContains(t, op.Each("steps", "name"), "resize_instance")
 	assert.Equal(t, ran(from+" before", from+" undone"), c.read("runs"))
 
@@ -99,14 +108,16 @@ func TestFerryDev(t *testing.T) {
 	migrate()
 	c.until("the script runs", func() bool { return c.runs() == 1 })
 	c.must("move", "cancel", s.ID)
-	assert.Regexp(t, ` admin +host\d +script.run hook .* 1 cancelled`, c.must("job", "list"), "a move's job is its user's")
+	assert.Regexp(t, ` admin +host\d +script.run hook .* 1 cancelled`,
+		c.must("job", "list"), "a move's job is its user's")
 	assert.Equal(t, ran(from+" before", from+" undone"), c.read("runs"))
 
 	t.Log("a failing after script is shown, and the move stands")
 	require.NoError(t, os.Rename(filepath.Join(c.Dir, "hold-before"), filepath.Join(c.Dir, "fail-after")))
 	migrate()
 	op = s.Settles("VERIFY_RESIZE")
-	assert.Regexp(t, "before_script resize_instance finish_resize after_script$", strings.Join(op.Each("steps", "name"), " "))
+	assert.Regexp(t, "before_script resize_instance finish_resize after_script$",
+		strings.Join(op.Each("steps", "name"), " "))
 	assert.Contains(t, c.must("move", "show", s.ID), `"no after"`)
 	assert.Equal(t, ran(from+" before", to+" after"), c.read("runs"))
 	c.must("server", "confirm", s.ID)

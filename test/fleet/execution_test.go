@@ -53,13 +53,17 @@ func daemonLeft(c *cluster) {
 func endlessOutput(c *cluster) {
 	c.Master.Start()
 	m := c.accepted(1, "minion.max_output=64KiB").Spawn()
-	assert.JSONEq(c.T, `{"`+m.Name()+`": {"status": "ok", "exit_code": 0, "stdout": "\ufffd\u0000\u001b", "stdout_base64": "/wAb", "stderr": "é"}}`,
+	assert.JSONEq(c.T,
+		`{"`+m.Name()+
+			`": {"status": "ok", "exit_code": 0, "stdout": "\ufffd\u0000\u001b", "stdout_base64": "/wAb", "stderr": "é"}}`,
 		c.must("run", "-f", "json", c.all(), "cmd.run", `printf '\377\0\33'; printf é >&2`))
 	assert.Contains(c.T, c.must("run", "--live=false", c.all(), "cmd.run", `printf '\377\33[2J'`), `    \xff\x1b[2J`)
 
 	before := m.MemoryKiB("VmHWM")
 	id := c.start(c.shell("yes | head -c 256M; echo >> runs; while echo more; do sleep 0.05; done"))
-	c.until("256 MiB have been printed, and the start of it shows", func() bool { return c.runs() == 1 && len(c.peek(id)[0].Stdout) == 64<<10 })
+	c.until("256 MiB have been printed, and the start of it shows", func() bool {
+		return c.runs() == 1 && len(c.peek(id)[0].Stdout) == 64<<10
+	})
 	assert.Less(c.T, m.MemoryKiB("VmHWM")-before, 100<<10)
 	assert.Equal(c.T, "ok", statuses(c.call("test.ping")))
 	require.NoError(c.T, c.API.CancelJob(c.T.Context(), id))
@@ -81,11 +85,15 @@ func endlessOutput(c *cluster) {
 func argumentsIntact(c *cluster) {
 	c.up(1)
 	c.must("script", "add", c.Name, c.write("script", "#!/bin/sh -e\nprintf '%s\\0' \"$@\"\n"))
-	args := []string{"16:10", ">", "a: b", "two\nlines", "", " ", "$(id) `id` *", `'"\`, "key=value", "--flag", "é", "\xff\xfe"}
+	args := []string{
+		"16:10", ">", "a: b", "two\nlines", "", " ", "$(id) `id` *", `'"\`, "key=value", "--flag", "é", "\xff\xfe",
+	}
 	var results map[string]struct {
 		Stdout []byte `json:"stdout_base64"`
 	}
-	require.NoError(c.T, json.Unmarshal([]byte(c.must(append([]string{"run", "-f", "json", c.all(), "script.run", c.Name, "--"}, args...)...)), &results))
+	require.NoError(c.T,
+		json.Unmarshal([]byte(c.must(append([]string{"run", "-f", "json", c.all(), "script.run", c.Name, "--"},
+			args...)...)), &results))
 	assert.Equal(c.T, strings.Join(args, "\x00")+"\x00", string(results[c.name(1)].Stdout))
 }
 
@@ -118,7 +126,11 @@ func scriptVersions(c *cluster) {
 	c.refused("has no script", "script", "show", c.Name)
 
 	for cause, content := range map[string]string{
-		"is empty": "", "Windows line endings": "#!/bin/sh\r\ntrue\r\n", "byte order mark": "\ufeff#!/bin/sh", "not text": "\x7fELF\x00", "limit is 512 KiB": strings.Repeat("#", 513<<10),
+		"is empty":             "",
+		"Windows line endings": "#!/bin/sh\r\ntrue\r\n",
+		"byte order mark":      "\ufeff#!/bin/sh",
+		"not text":             "\x7fELF\x00",
+		"limit is 512 KiB":     strings.Repeat("#", 513<<10),
 	} {
 		c.refused(cause, "script", "add", c.Name, c.write("script", content))
 	}
@@ -127,7 +139,9 @@ func scriptVersions(c *cluster) {
 
 func scriptsOnly(c *cluster) {
 	c.up(1, "fleet.scripts_only=true")
-	for _, call := range [][]string{{"cmd.run", c.shell("echo >> runs").Args[0]}, {"service.restart", "x"}, {"system.reboot"}} {
+	for _, call := range [][]string{
+		{"cmd.run", c.shell("echo >> runs").Args[0]}, {"service.restart", "x"}, {"system.reboot"},
+	} {
 		result := c.call(call[0], call[1:]...)[0]
 		assert.Contains(c.T, result.Status+": "+result.Reason, "failed: the minion refused it: fleet.scripts_only is set")
 	}
@@ -142,22 +156,27 @@ func functions(c *cluster) {
 	c.must("pillar", "set", c.all(), "db.host", "10.0.0.1:3306")
 	for _, test := range [][]string{
 		{"^True\n$", "test.ping"}, {"^" + c.name(1) + " /\n$", "cmd.run", "echo $FERRY_MINION_ID $(pwd)"},
-		{`"id": "` + c.name(1) + `",(?s:.*)"kernel": "Linux"`, "grains.items"}, {"^12\n$", "grains.get", "rack"}, {"^none\n$", "grains.get", "row", "none"},
-		{`^{\s+"db.host": "10.0.0.1:3306"\s+}`, "pillar.items"}, {"^10.0.0.1:3306\n$", "pillar.get", "db.host"}, {`"seconds": [1-9]`, "status.uptime"},
-		{"^is-active libvirtd\n$", "service.status", "libvirtd"}, {"^restart getty@tty1.service\n$", "service.restart", "getty@tty1.service"},
+		{`"id": "` + c.name(1) + `",(?s:.*)"kernel": "Linux"`, "grains.items"},
+		{"^12\n$", "grains.get", "rack"}, {"^none\n$", "grains.get", "row", "none"},
+		{`^{\s+"db.host": "10.0.0.1:3306"\s+}`, "pillar.items"},
+		{"^10.0.0.1:3306\n$", "pillar.get", "db.host"}, {`"seconds": [1-9]`, "status.uptime"},
+		{"^is-active libvirtd\n$", "service.status", "libvirtd"},
+		{"^restart getty@tty1.service\n$", "service.restart", "getty@tty1.service"},
 	} {
 		result := c.call(test[1], test[2:]...)[0]
 		assert.Equal(c.T, "ok", result.Status, test[1])
 		assert.Regexp(c.T, test[0], string(result.Stdout))
 	}
 	assert.Contains(c.T, c.refused("1 failed", "run", c.all(), "pillar.get", "nothing"), `it has no pillar key "nothing"`)
-	assert.Contains(c.T, c.refused("1 failed", "run", c.all(), "cmd.run", "kill -9 $$"), "exit code 137; it was ended by signal 9")
+	assert.Contains(c.T, c.refused("1 failed", "run", c.all(), "cmd.run", "kill -9 $$"),
+		"exit code 137; it was ended by signal 9")
 	c.must("run", "-C", c.all()+" and G@rack:1? and I@db.host:10.*:3306", "test.ping")
 }
 
 func reboot(c *cluster) {
 	require.NoError(c.T, c.Master.Config.Override("master.lost_after=1ms"))
-	m := c.up(1, "compute.boot_id_file="+c.write("boot", "first"), "minion.systemctl=/bin/sh,"+c.write("systemctl", "cd '"+c.Dir+"'; echo $1 >> runs; [ ! -e broken ]"))[0]
+	m := c.up(1, "compute.boot_id_file="+c.write("boot", "first"),
+		"minion.systemctl=/bin/sh,"+c.write("systemctl", "cd '"+c.Dir+"'; echo $1 >> runs; [ ! -e broken ]"))[0]
 	for i, outcome := range []string{"unknown", "ok"} {
 		id := c.start(client.JobRequest{Function: "system.reboot"})
 		c.until("the reboot has been asked for", func() bool { return c.read("runs") == strings.Repeat("reboot\n", i+1) })

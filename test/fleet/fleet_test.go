@@ -25,7 +25,13 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 func TestHostCommands(t *testing.T) {
 	cloud := rig.Start(t, "fleet.deadline=10m", "fleet.keepalive=1h")
-	for key, value := range map[string]string{"AUTH_URL": cloud.URL + "/identity/v3", "USERNAME": "operator", "PASSWORD": "pw", "PROJECT_NAME": "operator", "CLOUD": ""} {
+	for key, value := range map[string]string{
+		"AUTH_URL":     cloud.URL + "/identity/v3",
+		"USERNAME":     "operator",
+		"PASSWORD":     "pw",
+		"PROJECT_NAME": "operator",
+		"CLOUD":        "",
+	} {
 		t.Setenv("OS_"+key, value)
 	}
 	for i, test := range []struct {

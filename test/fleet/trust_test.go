@@ -40,7 +40,10 @@ func (c *cluster) dial(m *rig.Role) (*tls.Conn, protocol.Welcome) {
 		c.T.Cleanup(func() { _ = raw.Close() })
 		conn = tls.Client(raw, m.Identity().TLS())
 		secret, _, _ := strings.Cut(m.Config.Minion.Token, ".")
-		require.NoError(c.T, protocol.Write(conn, protocol.Hello{Name: m.Name(), Cluster: m.Config.Fleet.Cluster, Token: secret, Process: "test"}))
+		require.NoError(c.T,
+			protocol.Write(conn, protocol.Hello{
+				Name: m.Name(), Cluster: m.Config.Fleet.Cluster, Token: secret, Process: "test",
+			}))
 		welcome, err = protocol.Read[protocol.Welcome](conn, protocol.MaxGreeting)
 		require.NoError(c.T, err)
 		return !strings.Contains(welcome.Refusal, "cannot reach the database")
@@ -57,10 +60,12 @@ func (c *cluster) stateOf(m *rig.Role) execution.KeyState {
 // audited lists who did what to a subject.
 func (c *cluster) audited(subject string) string {
 	var lines []string
-	require.NoError(c.T, audit.Each(c.T.Context(), c.DB, audit.Filter{Like: accountdb.AuditEntry{Subject: subject}}, func(e *accountdb.AuditEntry) error {
-		lines = append(lines, e.UserName+" "+e.Action+" "+e.Detail)
-		return nil
-	}))
+	require.NoError(c.T,
+		audit.Each(c.T.Context(), c.DB, audit.Filter{Like: accountdb.AuditEntry{Subject: subject}},
+			func(e *accountdb.AuditEntry) error {
+				lines = append(lines, e.UserName+" "+e.Action+" "+e.Detail)
+				return nil
+			}))
 	return strings.Join(lines, "\n")
 }
 
@@ -88,7 +93,11 @@ func strangerIgnored(c *cluster) {
 	rejected := c.NewMinion(c.name(3))
 	c.stateOf(rejected)
 	c.must("key", "reject", rejected.Name())
-	for state, m := range map[execution.KeyState]*rig.Role{execution.KeyDenied: c.NewMinion(c.name(1)), execution.KeyPending: c.NewMinion(c.name(2)), execution.KeyRejected: rejected} {
+	for state, m := range map[execution.KeyState]*rig.Role{
+		execution.KeyDenied:   c.NewMinion(c.name(1)),
+		execution.KeyPending:  c.NewMinion(c.name(2)),
+		execution.KeyRejected: rejected,
+	} {
 		for _, request := range everyRequest(id, digest) {
 			conn, welcome := c.dial(m)
 			require.Equal(c.T, state, welcome.State)
@@ -98,7 +107,8 @@ func strangerIgnored(c *cluster) {
 			assert.ErrorContains(c.T, err, "the connection failed")
 		}
 	}
-	assert.Equal(c.T, []client.JobResult{{Minion: c.name(1), Status: "running", StartedAt: c.peek(id)[0].StartedAt}}, c.peek(id))
+	assert.Equal(c.T,
+		[]client.JobResult{{Minion: c.name(1), Status: "running", StartedAt: c.peek(id)[0].StartedAt}}, c.peek(id))
 	assert.NotContains(c.T, c.must("minion", "list", c.all(), "-f", "json"), "forged")
 }
 
@@ -113,13 +123,16 @@ func insiderConfined(c *cluster) {
 		assert.Empty(c.T, reply.Script)
 		assert.Equal(c.T, i < 3, err != nil, "request %d: %v", i, err)
 	}
-	assert.Equal(c.T, []client.JobResult{{Minion: c.name(1), Status: "running", StartedAt: c.peek(id)[0].StartedAt}}, c.peek(id))
+	assert.Equal(c.T,
+		[]client.JobResult{{Minion: c.name(1), Status: "running", StartedAt: c.peek(id)[0].StartedAt}}, c.peek(id))
 }
 
 func keyStates(c *cluster) {
 	c.Master.Start()
 	m := c.NewMinion(c.name(1)).Start()
-	c.until("the key is pending", func() bool { return strings.Contains(c.must("key", "list", "--state", "pending"), m.Name()) })
+	c.until("the key is pending", func() bool {
+		return strings.Contains(c.must("key", "list", "--state", "pending"), m.Name())
+	})
 	assert.Regexp(c.T, m.Name()+" +pending +"+c.Name+" +127.0.0.1 +"+m.Key().Fingerprint, c.must("key", "list"))
 	c.refused("No minion matches", "run", c.all(), "test.ping")
 	c.refused("has the fingerprint zz", "key", "accept", m.Name(), "--fingerprint", "zz")
@@ -135,7 +148,8 @@ func keyStates(c *cluster) {
 	c.Master.Stop()
 	require.NoError(c.T, c.Master.Config.Override("master.max_waiting_keys=1"))
 	c.Master.Start()
-	require.Equal(c.T, execution.KeyPending, c.stateOf(c.NewMinion(c.name(3))), "other clusters' waiting keys do not count")
+	require.Equal(c.T, execution.KeyPending, c.stateOf(c.NewMinion(c.name(3))),
+		"other clusters' waiting keys do not count")
 	_, welcome := c.dial(c.NewMinion(c.name(4)))
 	assert.Contains(c.T, welcome.Refusal, "master.max_waiting_keys")
 }
@@ -145,7 +159,8 @@ func keyDenied(c *cluster) {
 	c.must("minion", "label", first.Name(), "role=db")
 	second := c.NewMinion(first.Name(), "minion.grains=install=second").Start()
 	c.until("the conflict shows", func() bool {
-		return regexp.MustCompile(" denied .*" + second.Key().Fingerprint + " +another key had this name").MatchString(c.must("key", "list"))
+		return regexp.MustCompile(" denied .*" + second.Key().Fingerprint + " +another key had this name").
+			MatchString(c.must("key", "list"))
 	})
 	c.refused("pick one with --fingerprint", "key", "accept", first.Name())
 	c.refused("already has the accepted key", "key", "accept", first.Name(), "--fingerprint", second.Key().Fingerprint)
@@ -173,12 +188,15 @@ func cloneDetected(c *cluster) {
 	}
 	clone.Start()
 	c.until("the clone shows", func() bool {
-		return c.runs() == 1 && strings.Contains(c.must("key", "list"), original.Key().Fingerprint+"  cloned: a second minion at 127.0.0.1")
+		return c.runs() == 1 &&
+			strings.Contains(c.must("key", "list"), original.Key().Fingerprint+"  cloned: a second minion at 127.0.0.1")
 	})
 	assert.Equal(c.T, "failed", statuses(c.call("grains.get", "clone")))
 
 	original.Stop()
-	c.until("the clone has the connection", func() bool { return strings.Contains(c.must("minion", "list", c.all(), "-f", "json"), `"clone"`) })
+	c.until("the clone has the connection", func() bool {
+		return strings.Contains(c.must("minion", "list", c.all(), "-f", "json"), `"clone"`)
+	})
 	assert.Equal(c.T, "ok", statuses(c.call("grains.get", "clone")))
 	assert.Equal(c.T, 1, c.runs(), "job %s went to the original, so the clone is not sent it", id)
 }
@@ -189,12 +207,15 @@ func keyDeleted(c *cluster) {
 	require.Len(c.T, before, 8)
 	for _, m := range minions[:2] {
 		c.must("key", "delete", m.Name())
-		c.until("it has been cut, and has asked again", func() bool { return strings.Contains(c.must("key", "list", "--state", "pending"), m.Name()) })
+		c.until("it has been cut, and has asked again", func() bool {
+			return strings.Contains(c.must("key", "list", "--state", "pending"), m.Name())
+		})
 		m.Stop()
 	}
 	after := c.Received()
 	assert.Len(c.T, after, 6)
-	assert.Subset(c.T, slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)), "the others keep their connections")
+	assert.Subset(c.T, slices.Collect(maps.Keys(before)),
+		slices.Collect(maps.Keys(after)), "the others keep their connections")
 	assert.Equal(c.T, "ok ok ok ok ok ok", statuses(c.call("test.ping")))
 }
 
@@ -212,7 +233,8 @@ func claimedRole(c *cluster) {
 		before := c.Received()
 		require.Len(c.T, before, 1)
 		for _, target := range [][]string{{"--label", "role:" + c.Name}, {"-I", "password:secret-" + c.Name}} {
-			require.Equal(c.T, trusted.Name()+": ok\n    secret-"+c.Name+"\n", c.must("run", target[0], target[1], "pillar.get", "password"))
+			require.Equal(c.T, trusted.Name()+": ok\n    secret-"+c.Name+"\n",
+				c.must("run", target[0], target[1], "pillar.get", "password"))
 		}
 		return c.Touched(before) == 0
 	})
@@ -225,7 +247,8 @@ func tokens(c *cluster) {
 	c.Master.Start()
 	c.stateOf(c.NewMinion(c.name(1))) // a squatter on the name
 	token := func(args ...string) string {
-		return "minion.token=" + strings.TrimSpace(c.must(append([]string{"key", "token", "--cluster", c.Name}, args...)...))
+		return "minion.token=" +
+			strings.TrimSpace(c.must(append([]string{"key", "token", "--cluster", c.Name}, args...)...))
 	}
 	once := token()
 	assert.Contains(c.T, once, "."+c.Master.Identity().Fingerprint)
@@ -234,7 +257,9 @@ func tokens(c *cluster) {
 	assert.Contains(c.T, c.audited(c.name(1)), "operator key.accept")
 
 	assert.Equal(c.T, execution.KeyDenied, c.stateOf(c.NewMinion(c.name(1), token())), "a token replaces no accepted key")
-	for i, useless := range []string{once, token("somebody-else"), token("--cluster", "elsewhere"), token("--valid-for", "1ms"), "minion.token=GUESS"} {
+	for i, useless := range []string{
+		once, token("somebody-else"), token("--cluster", "elsewhere"), token("--valid-for", "1ms"), "minion.token=GUESS",
+	} {
 		_, welcome := c.dial(c.NewMinion(c.name(i+2), useless))
 		assert.Equal(c.T, execution.KeyPending, welcome.State)
 		assert.Contains(c.T, welcome.Refusal, "its token is used, expired or for another minion")
@@ -248,7 +273,9 @@ func masterPinned(c *cluster) {
 	require.NoError(c.T, os.Remove(filepath.Join(c.Master.Config.Master.StatePath, "key.pem")))
 	c.Master.Start()
 	m.Spawn("--log-level", "warn")
-	c.until("the minion refuses the new key", func() bool { return strings.Contains(m.Logged(), "if it was replaced on purpose") })
+	c.until("the minion refuses the new key", func() bool {
+		return strings.Contains(m.Logged(), "if it was replaced on purpose")
+	})
 	c.Await(c.all(), 1, "offline")
 	m.Stop()
 	m.Config.Minion.MasterFingerprint = c.Master.Identity().Fingerprint
@@ -272,8 +299,11 @@ func roleAndAudit(c *cluster) {
 	c.must("script", "delete", c.Name)
 	c.must("pillar", "set", c.all(), c.Name+".key", "hush")
 	c.must("key", "delete", m.Name())
-	assert.Regexp(c.T, `^operator job.create version 1, SHA-256 \w{64}, on 1 minion .*: script.run "`+c.Name+`" "an argument"$`, c.audited(id))
+	assert.Regexp(c.T,
+		`^operator job.create version 1, SHA-256 \w{64}, on 1 minion .*: script.run "`+c.Name+`" "an argument"$`,
+		c.audited(id))
 	assert.Regexp(c.T, "^operator script.add version 1, .*\noperator script.delete", c.audited(c.Name))
-	assert.Regexp(c.T, "key.pending .*\noperator key.accept .*\noperator key.delete "+m.Key().Fingerprint, c.audited(m.Name()))
+	assert.Regexp(c.T, "key.pending .*\noperator key.accept .*\noperator key.delete "+m.Key().Fingerprint,
+		c.audited(m.Name()))
 	assert.NotContains(c.T, c.audited(""), "hush")
 }

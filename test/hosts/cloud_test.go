@@ -79,8 +79,10 @@ func onLocalDisks(t *testing.T) *cloud {
 func onNFS(t *testing.T) *cloud {
 	c := onLocalDisks(t)
 	for _, host := range c.hosts {
-		host.atEnd(`sed -i /^instances_path/d /etc/ferry/ferry.toml; sed -i /nfs/d /etc/fstab; rm -rf /etc/systemd/system/ferry-compute.service.d
-			systemctl daemon-reload; ` + restartAgent + "; umount /var/lib/ferry/instances")
+		host.atEnd(
+			`sed -i /^instances_path/d /etc/ferry/ferry.toml; sed -i /nfs/d /etc/fstab; rm -rf /etc/systemd/system/ferry-compute.service.d
+			systemctl daemon-reload; ` + restartAgent + "; umount /var/lib/ferry/instances",
+		)
 	}
 	t.Cleanup(c.empty)
 	c.deployDoc().SkipTo("Disks on NFS").FollowUntil("What was tried")
@@ -129,7 +131,8 @@ func (c *cloud) install() {
 		m.feed(manual.HostsFile, "cat > /etc/hosts; rm -f ./*.deb")
 		m.upload(filepath.Join(files, "*.deb"))
 		if kept {
-			m.run(`dpkg --force-confold --install ./*.deb; ` + map[bool]string{true: "ferry db migrate; "}[m == c.ctl1] + `systemctl try-restart 'ferry-*'`)
+			m.run(`dpkg --force-confold --install ./*.deb; ` +
+				map[bool]string{true: "ferry db migrate; "}[m == c.ctl1] + `systemctl try-restart 'ferry-*'`)
 		}
 	}
 	t.Logf("the machines were up after %s", time.Since(c.began).Round(time.Second))
@@ -234,7 +237,10 @@ func (c *cloud) healthy() {
 		})
 	})
 	// The machines have no time server to reach.
-	require.Empty(c.t, slices.DeleteFunc(diagnosis.Findings, func(f client.Finding) bool { return !f.Problem && strings.HasPrefix(f.Detail, "clock: ") }))
+	require.Empty(c.t,
+		slices.DeleteFunc(diagnosis.Findings, func(f client.Finding) bool {
+			return !f.Problem && strings.HasPrefix(f.Detail, "clock: ")
+		}))
 	require.True(c.t, diagnosis.Agrees)
 }
 
@@ -247,7 +253,8 @@ func (c *cloud) report() {
 	}
 	for _, m := range c.machines {
 		if c.t.Failed() && m.pid() != 0 {
-			journal, _ := m.try("journalctl -q -n 40 -u 'ferry-*' -u libvirtd --since -" + time.Since(c.began).Round(time.Second).String())
+			journal, _ := m.try("journalctl -q -n 40 -u 'ferry-*' -u libvirtd --since -" +
+				time.Since(c.began).Round(time.Second).String())
 			c.t.Logf("the journal of %s:\n%s", m.name, journal)
 		}
 	}

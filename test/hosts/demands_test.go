@@ -52,7 +52,12 @@ func (c *cloud) openstack(method, path, body string) {
 
 func TestATPMAndRateLimitsFollowAConfinedGuest(t *testing.T) {
 	c := onLocalDisks(t)
-	c.withSpecs(map[string]string{"hw:tpm_version": "2.0", "quota:vif_inbound_average": "1000", "quota:vif_outbound_average": "500", "hw_rng:allowed": "true"})
+	c.withSpecs(map[string]string{
+		"hw:tpm_version":             "2.0",
+		"quota:vif_inbound_average":  "1000",
+		"quota:vif_outbound_average": "500",
+		"hw_rng:allowed":             "true",
+	})
 	s := c.boot(c.host1)
 	resets := func() int {
 		found := regexp.MustCompile(`TPM resets=(\d+)`).FindStringSubmatch(s.console())
@@ -65,7 +70,8 @@ func TestATPMAndRateLimitsFollowAConfinedGuest(t *testing.T) {
 		assert.Equal(t, first+1, resets())
 		assert.Contains(t, s.console(), "rng=1")
 		tap := s.domain(host).Devices.Interfaces[0].Target.Dev
-		assert.Regexp(t, `(?s)htb .*rate 8Mbit.*police .*rate 4Mbit`, host.run("tc class show dev "+tap+"; tc filter show dev "+tap+" ingress"))
+		assert.Regexp(t, `(?s)htb .*rate 8Mbit.*police .*rate 4Mbit`,
+			host.run("tc class show dev "+tap+"; tc filter show dev "+tap+" ingress"))
 	}
 	s.resize(c.host2)
 	s.booted(2, after)

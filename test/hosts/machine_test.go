@@ -54,7 +54,8 @@ func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
 // create makes its disk, and its port on the bridge.
 func (m *machine) create() {
 	require.NoError(m.t, os.MkdirAll(m.dir, 0o755))
-	native(m.t, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", filepath.Join(os.Getenv("FERRY_TEST_IMAGE"), "root.img"), m.path("disk"))
+	native(m.t, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b",
+		filepath.Join(os.Getenv("FERRY_TEST_IMAGE"), "root.img"), m.path("disk"))
 	native(m.t, "ip", "tuntap", "add", m.name, "mode", "tap")
 	native(m.t, "ip", "link", "set", m.name, "up", "master", "site")
 }
@@ -78,11 +79,15 @@ func (m *machine) powerOn() {
 		"systemd.show_status=error systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600 " +
 		"systemd.hostname=" + m.name + " systemd.setenv=ADDRESS=" + address
 	// With "max" the machine has a KVM that works. It has one processor: with two, QEMU 7.2 now and then freezes it or its guest.
-	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg", "-cpu", "max", "-m", "2048",
+	cmd := exec.Command("qemu-system-x86_64", "-nodefaults",
+		"-display", "none", "-accel", "tcg", "-cpu", "max", "-m", "2048",
 		"-kernel", filepath.Join(image, "vmlinuz"), "-initrd", filepath.Join(image, "initrd"), "-append", kernel,
-		"-chardev", "file,id=console,append=on,path="+m.path("console"), "-serial", "chardev:console", "-pidfile", m.path("pid"),
+		"-chardev", "file,id=console,append=on,path="+m.path("console"),
+		"-serial", "chardev:console", "-pidfile", m.path("pid"),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+m.path("disk"), "-device", "virtio-rng-pci",
-		"-nic", fmt.Sprintf("tap,script=no,downscript=no,model=virtio-net-pci,ifname=%s,mac=52:54:00:00:00:%02x", m.name, net.ParseIP(address).To4()[3]))
+		"-nic",
+		fmt.Sprintf("tap,script=no,downscript=no,model=virtio-net-pci,ifname=%s,mac=52:54:00:00:00:%02x",
+			m.name, net.ParseIP(address).To4()[3]))
 	if keep != "" {
 		native(m.t, append(cmd.Args, "-daemonize")...)
 		return
@@ -123,7 +128,8 @@ func (m *machine) pipe(input, script string) (string, error) {
 	}
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(2 * patience))
-	_, err = fmt.Fprintf(conn, "cd; bash -ec '%s'; echo \"exit status $?\"; exit\n%s", strings.ReplaceAll(script, `'`, `'\''`), input)
+	_, err = fmt.Fprintf(conn, "cd; bash -ec '%s'; echo \"exit status $?\"; exit\n%s",
+		strings.ReplaceAll(script, `'`, `'\''`), input)
 	if err := errors.Join(err, conn.(*net.TCPConn).CloseWrite()); err != nil {
 		return "", err
 	}
@@ -184,7 +190,8 @@ func (m *machine) set(variables ...string) {
 func (m *machine) hook(script string) {
 	const path = "/etc/libvirt/hooks/qemu"
 	m.atEnd("rm -f " + path)
-	m.feed("#!/bin/sh\n"+script, "install -D /dev/null "+path+"; cat > "+path+"; systemctl restart libvirtd; virsh version")
+	m.feed("#!/bin/sh\n"+script,
+		"install -D /dev/null "+path+"; cat > "+path+"; systemctl restart libvirtd; virsh version")
 }
 
 const restartAgent = "systemctl restart ferry-compute; " + awaitReady + "9775/readyz"

@@ -17,7 +17,8 @@ func TestAMaintenanceDrainsPatchesAndRebootsEachHost(t *testing.T) {
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	boots := []string{c.host1.run(bootID), c.host2.run(bootID)}
 	script := filepath.Join(t.TempDir(), "patch")
-	require.NoError(t, os.WriteFile(script, []byte(`[ -z "$(virsh list --all --uuid)" ] && `+bootID+" > /root/patched"), 0o600))
+	require.NoError(t,
+		os.WriteFile(script, []byte(`[ -z "$(virsh list --all --uuid)" ] && `+bootID+" > /root/patched"), 0o600))
 	c.ferry("script", "add", "patch", script)
 
 	s.noteWrites()

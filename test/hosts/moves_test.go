@@ -45,7 +45,9 @@ const slowly = "FERRY_TRANSFER__BANDWIDTH=8KiB/s"
 func (s *server) beginCopy() client.Request {
 	s.t.Helper()
 	request := s.beginResize(s.host2)
-	s.reaches(request, "the disk is on its way", func(step client.Step) bool { return step.Name == "precopy" && step.BytesTotal > 0 })
+	s.reaches(request, "the disk is on its way", func(step client.Step) bool {
+		return step.Name == "precopy" && step.BytesTotal > 0
+	})
 	return request
 }
 

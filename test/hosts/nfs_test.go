@@ -38,7 +38,8 @@ func TestOnNFSASquashedRootIsNamedBeforeAnyStart(t *testing.T) {
 	assert.Regexp(t, `PROBLEM +ownership .*\n.*no_root_squash`, findings)
 	c.host2.run("ferry doctor host")
 
-	output, err := c.tryFerry("server", "create", "guest", "--flavor", before.Name, "--image", guestImage, "--host", "host1")
+	output, err := c.tryFerry("server", "create", "guest", "--flavor",
+		before.Name, "--image", guestImage, "--host", "host1")
 	require.Error(t, err)
 	assert.Contains(t, output+err.Error(), "no_root_squash")
 }

@@ -42,7 +42,9 @@ func TestAGuestOutlivesAPowerCutOfItsDestination(t *testing.T) {
 
 	c.powerOnAll()
 	c.awaitHosts()
-	until(t, "the half of a disk is deleted", func() bool { return c.host2.run("ls /var/lib/ferry/compute/instances") == "" })
+	until(t, "the half of a disk is deleted", func() bool {
+		return c.host2.run("ls /var/lib/ferry/compute/instances") == ""
+	})
 	assert.Equal(t, pid, s.settledOn(c.host1))
 	s.restarted(2, before)
 }

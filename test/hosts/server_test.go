@@ -54,7 +54,9 @@ func (c *cloud) boot(host *machine) *server {
 	c.t.Helper()
 	image, err := c.api.Image(ctx, guestImage)
 	require.NoError(c.t, err)
-	request, err := c.api.CreateServer(ctx, client.NewServer{Name: "guest", FlavorID: before.ID, ImageID: image.ID, Host: host.name})
+	request, err := c.api.CreateServer(ctx, client.NewServer{
+		Name: "guest", FlavorID: before.ID, ImageID: image.ID, Host: host.name,
+	})
 	s := &server{cloud: c, id: request.ServerID}
 	s.does(request, err)
 	s.booted(1, before)
@@ -172,7 +174,8 @@ func (s *server) settledOn(host *machine) (pid string) {
 	pid = s.runsOnOneOverlay(host)
 	for _, other := range s.hosts {
 		if other != host {
-			assert.NotContains(s.t, other.run("virsh list --all --uuid; ls /var/lib/ferry/compute/instances"), s.id, "left on %s", other.name)
+			assert.NotContains(s.t, other.run("virsh list --all --uuid; ls /var/lib/ferry/compute/instances"),
+				s.id, "left on %s", other.name)
 		}
 	}
 	return pid
@@ -184,11 +187,13 @@ func (s *server) runsOnOneOverlay(host *machine) (pid string) {
 	last := guest.LastWrite(s.console())
 	disk := s.domain(host).Devices.Disks[0]
 	top, base := disk.Source.File.File, disk.BackingStore.Source.File.File
-	require.Equal(s.t, "/var/lib/ferry/compute/bases", filepath.Dir(base), "QEMU has more than one layer open under %s", top)
+	require.Equal(s.t, "/var/lib/ferry/compute/bases", filepath.Dir(base), "QEMU has more than one layer open under %s",
+		top)
 	var chain []struct{ Filename string }
 	require.NoError(s.t, json.Unmarshal([]byte(host.run("qemu-img info -U --backing-chain --output=json "+top)), &chain))
 	require.Equal(s.t, []struct{ Filename string }{{top}, {base}}, chain)
-	assert.Equal(s.t, "libvirt-qemu "+top, host.run("stat -c '%U %n' "+filepath.Dir(top)+"/root*"), "no other layer is left")
+	assert.Equal(s.t, "libvirt-qemu "+top,
+		host.run("stat -c '%U %n' "+filepath.Dir(top)+"/root*"), "no other layer is left")
 	assert.Contains(s.t, base, strings.Fields(host.run("sha256sum " + base))[0], "the base has never been written")
 	until(s.t, "the guest writes on", func() bool { return guest.LastWrite(s.console()) > last })
 	return s.qemu(host)

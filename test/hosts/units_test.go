@@ -16,13 +16,15 @@ import (
 
 const (
 	controllerUnits   = "ferry-api ferry-conductor ferry-scheduler ferry-master"
-	restartController = "systemctl restart " + controllerUnits + "; for port in 9771 9772 9773 9774; do " + awaitReady + "$port/readyz; done"
+	restartController = "systemctl restart " + controllerUnits +
+		"; for port in 9771 9772 9773 9774; do " + awaitReady + "$port/readyz; done"
 )
 
 func TestSystemdRatesTheControllersRolesThreeOrBetter(t *testing.T) {
 	c := onLocalDisks(t)
 	for unit := range strings.FieldsSeq(controllerUnits) {
-		t.Log(regexp.MustCompile("Overall exposure.*").FindString(c.ctl1.run("systemd-analyze security --threshold=30 " + unit)))
+		t.Log(regexp.MustCompile("Overall exposure.*").
+			FindString(c.ctl1.run("systemd-analyze security --threshold=30 " + unit)))
 		status := c.ctl1.run("cat /proc/$(systemctl show --value -p MainPID " + unit + ")/status")
 		assert.Regexp(t, `(?s)Uid:\s+8774\s.*CapBnd:\s+0+\n.*NoNewPrivs:\s+1\nSeccomp:\s+2\n`, status, unit)
 	}

@@ -72,7 +72,8 @@ func Start(t *testing.T, options Options) *Host {
 		_ = child.Stop(time.Minute)
 		assert.NoError(t, daemon.Unlink())
 	})
-	require.Eventually(t, func() bool { _, err := h.Try("capabilities"); return err == nil }, 4*time.Minute, 50*time.Millisecond)
+	require.Eventually(t, func() bool { _, err := h.Try("capabilities"); return err == nil },
+		4*time.Minute, 50*time.Millisecond)
 	if probes.files == nil && !options.System {
 		probes.files = map[string][]byte{}
 		entries, _ := os.ReadDir(cache)

@@ -62,7 +62,8 @@ func (c *check) follow(r *record, l *lineage, e Event) {
 	before := l.latest
 	elsewhere := before.Host != e.Host || before.Copy != e.Copy
 	if e.On && before.On && elsewhere {
-		c.fail("two running copies: %s started on %s at %s, while it ran on %s", r.ID, e.Host, e.At.Format(time.StampMilli), before.Host)
+		c.fail("two running copies: %s started on %s at %s, while it ran on %s",
+			r.ID, e.Host, e.At.Format(time.StampMilli), before.Host)
 	}
 	due, ranBefore := l.writes[e.Copy]
 	switch {
@@ -103,7 +104,8 @@ func (r *record) mayGoBack(at time.Time) bool {
 }
 
 func underWay(op operationdb.Operation, at time.Time) bool {
-	return op.CreatedAt.Before(at) && (op.FinishedAt == nil || op.State == operationdb.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
+	return op.CreatedAt.Before(at) &&
+		(op.FinishedAt == nil || op.State == operationdb.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
 }
 
 func wroteOff(op operationdb.Operation) bool {
@@ -114,7 +116,8 @@ func wroteOff(op operationdb.Operation) bool {
 func (r *record) revertedTo(left, evacuated string) string {
 	for i := 1; i < len(r.moves); i++ {
 		earlier, m := r.moves[i-1], r.moves[i]
-		if m.Kind == cloud.Evacuation && m.NewCopy == evacuated && earlier.Status == cloud.Reverted && earlier.NewCopy == left {
+		if m.Kind == cloud.Evacuation && m.NewCopy == evacuated &&
+			earlier.Status == cloud.Reverted && earlier.NewCopy == left {
 			return earlier.OldCopy
 		}
 	}
@@ -123,5 +126,7 @@ func (r *record) revertedTo(left, evacuated string) string {
 
 // builtAfresh reports whether a copy is an evacuation's that was asked to lose the disks.
 func (r *record) builtAfresh(copyID string) bool {
-	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool { return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared })
+	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool {
+		return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared
+	})
 }

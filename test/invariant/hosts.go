@@ -84,7 +84,9 @@ func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]boo
 // aMergeFailed is the one reason for which a disk may keep its layers.
 func (c *check) aMergeFailed(r *record) bool {
 	failed, _ := db.Exists[operationdb.Step](c.DB.Read(c.ctx).
-		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)", r.ID))
+		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)",
+			r.ID),
+	)
 	return failed
 }
 
@@ -114,7 +116,9 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 
 // ownsSide reports whether a file lies beside the layers of a copy that should exist.
 func (r *record) ownsSide(path string) bool {
-	return slices.ContainsFunc([]string{r.Copy, r.undecided().OldCopy}, func(copyID string) bool { return strings.HasSuffix(path, "."+copyID+".img") })
+	return slices.ContainsFunc([]string{r.Copy, r.undecided().OldCopy}, func(copyID string) bool {
+		return strings.HasSuffix(path, "."+copyID+".img")
+	})
 }
 
 func (h Host) instances() string {

@@ -101,7 +101,9 @@ func (c *check) read() error {
 	claims, claimsErr := db.All[ledger.Claim](read)
 	of := func(id string) *record {
 		if c.records[id] == nil {
-			c.records[id] = &record{Server: serverdb.Server{ID: id, VMState: cloud.Deleted}, claims: map[string]cloud.Resources{}}
+			c.records[id] = &record{
+				Server: serverdb.Server{ID: id, VMState: cloud.Deleted}, claims: map[string]cloud.Resources{},
+			}
 		}
 		return c.records[id]
 	}
@@ -140,7 +142,9 @@ func (c *check) nothingIsStuck(r *record) {
 		c.fail("stuck: %s is %s with the task %q", r.ID, r.VMState, r.TaskState)
 	}
 	for _, m := range r.moves {
-		ended := slices.Contains([]cloud.MoveStatus{cloud.Confirmed, cloud.Reverted, cloud.MoveDone, cloud.MoveFailed, cloud.MoveCancelled}, m.Status)
+		ended := slices.Contains([]cloud.MoveStatus{
+			cloud.Confirmed, cloud.Reverted, cloud.MoveDone, cloud.MoveFailed, cloud.MoveCancelled,
+		}, m.Status)
 		if !ended && (m.ID != r.undecided().ID || r.VMState != cloud.Resized) {
 			c.fail("stuck: move %s of %s is %s", m.UUID, r.ID, m.Status)
 		}

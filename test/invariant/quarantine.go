@@ -31,7 +31,9 @@ func (r *record) choseToRevert(e Event) bool {
 
 // requireQuarantine holds that the writes which a guest left behind at a start still lie in a directory beside its own.
 func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Time) {
-	discarded := slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool { return op.Action == cloud.ActionRepair && op.CreatedAt.After(at) })
+	discarded := slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
+		return op.Action == cloud.ActionRepair && op.CreatedAt.After(at)
+	})
 	if !r.placed() || discarded {
 		return
 	}
@@ -50,6 +52,7 @@ func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Tim
 		return filepath.Dir(layer) != own && (has >= writes || has == Unknown)
 	}
 	if !slices.ContainsFunc(layers, holdsThem) {
-		c.fail("lost data: nobody chose to drop the %d writes of copy %s of %s on %s, and no quarantine has them", writes, left.Copy, r.ID, left.Host)
+		c.fail("lost data: nobody chose to drop the %d writes of copy %s of %s on %s, and no quarantine has them",
+			writes, left.Copy, r.ID, left.Host)
 	}
 }

@@ -11,7 +11,9 @@ import (
 )
 
 // Addresses are those of the machines of docs/deploy.md.
-var Addresses = map[string]string{"ctl1": "192.0.2.1", "ctl2": "192.0.2.2", "host1": "192.0.2.11", "host2": "192.0.2.12"}
+var Addresses = map[string]string{
+	"ctl1": "192.0.2.1", "ctl2": "192.0.2.2", "host1": "192.0.2.11", "host2": "192.0.2.12",
+}
 
 // HostsFile is /etc/hosts for those machines, with the API's name at the first controller.
 const HostsFile = `127.0.0.1 localhost

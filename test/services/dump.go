@@ -20,7 +20,9 @@ func Dump(t testing.TB, database *db.DB, rows bool) (statements []string) {
 	for _, table := range tables(t, read) {
 		if read.Name() == "sqlite" {
 			var made []string
-			require.NoError(t, read.Raw("SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL ORDER BY type DESC, name", table).Scan(&made).Error)
+			require.NoError(t,
+				read.Raw("SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL ORDER BY type DESC, name",
+					table).Scan(&made).Error)
 			statements = append(statements, made...)
 		} else {
 			var made string
@@ -37,7 +39,9 @@ func Dump(t testing.TB, database *db.DB, rows bool) (statements []string) {
 func tables(t testing.TB, read *gorm.DB) []string {
 	names, err := read.Migrator().GetTables()
 	require.NoError(t, err)
-	return slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool { return strings.HasPrefix(name, "sqlite_") })
+	return slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool {
+		return strings.HasPrefix(name, "sqlite_")
+	})
 }
 
 func inserts(t testing.TB, read *gorm.DB, table string) (statements []string) {
@@ -46,7 +50,8 @@ func inserts(t testing.TB, read *gorm.DB, table string) (statements []string) {
 	columns, err := none.Columns()
 	require.NoError(t, errors.Join(err, none.Close()))
 	values := "CONCAT_WS(', ', QUOTE(`" + strings.Join(columns, "`), QUOTE(`") + "`))"
-	require.NoError(t, read.Raw("SELECT CONCAT('INSERT INTO "+table+" VALUES (', "+values+", ')') FROM "+table).Scan(&statements).Error)
+	require.NoError(t, read.Raw("SELECT CONCAT('INSERT INTO "+table+" VALUES (', "+values+", ')') FROM "+table).
+		Scan(&statements).Error)
 	return statements
 }
 

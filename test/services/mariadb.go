@@ -48,7 +48,10 @@ func StartMariaDB(t testing.TB, more ...string) *MariaDB {
 	require.NoError(t, os.WriteFile(accounts, []byte(grant), 0o600))
 	options = append(options, "--bind-address=127.0.0.1", "--port="+port, "--skip-name-resolve",
 		"--socket="+filepath.Join(dir, "socket"), "--init-file="+accounts)
-	return &MariaDB{Daemon: start(t, exec.Command(find(t, server), append(options, more...)...), dir, port), Address: "127.0.0.1:" + port}
+	return &MariaDB{
+		Daemon:  start(t, exec.Command(find(t, server), append(options, more...)...), dir, port),
+		Address: "127.0.0.1:" + port,
+	}
 }
 
 // NewDatabase creates an empty database and returns its URL.

@@ -61,7 +61,8 @@ func startNode(t testing.TB, name, home, mapperPort, settings string) *RabbitMQ 
 	}
 	const erlangFlags = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
 	r := &RabbitMQ{Address: "127.0.0.1:" + port, env: []string{
-		"PATH=" + filepath.Join(cmp.Or(os.Getenv(PrefixVariable), "/usr"), "bin") + ":/usr/bin:/bin", "HOME=" + home, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
+		"PATH=" + filepath.Join(cmp.Or(os.Getenv(PrefixVariable), "/usr"), "bin") + ":/usr/bin:/bin",
+		"HOME=" + home, "LANG=C.UTF-8", "ERL_EPMD_PORT=" + mapperPort,
 		"RABBITMQ_NODENAME=" + name, "RABBITMQ_DIST_PORT=" + FreePort(t),
 		"RABBITMQ_CONF_ENV_FILE=" + file("env.conf", ""),
 		"RABBITMQ_CONFIG_FILE=" + file("rabbitmq.conf", "listeners.tcp.1 = 127.0.0.1:"+port+"\n"+settings),

@@ -34,7 +34,8 @@ func (c *cloud) restartAPI() {
 
 func loginAs(u User, name, password string) Reply {
 	return u.Post("/identity/v3/auth/tokens",
-		JSONf(`{"auth": {"identity": {"methods": ["password"], "password": {"user": {"name": %s, "password": %s}}}}}`, name, password))
+		JSONf(`{"auth": {"identity": {"methods": ["password"], "password": {"user": {"name": %s, "password": %s}}}}}`,
+			name, password))
 }
 
 func TestTheAuditLogSaysWhoDidWhatAndKeepsNoSecret(t *testing.T) {
@@ -44,7 +45,8 @@ func TestTheAuditLogSaysWhoDidWhatAndKeepsNoSecret(t *testing.T) {
 
 	loginAs(ann, "ann", "hunter2").Want(http.StatusUnauthorized)
 	loginAs(ann, "ann", "pw").Want(http.StatusCreated)
-	s := ann.Create("db1", "small", c.image, `, "adminPass": "hunter2", "user_data": "aHVudGVyMg==", "metadata": {"db_password": "hunter2"}`)
+	s := ann.Create("db1", "small", c.image,
+		`, "adminPass": "hunter2", "user_data": "aHVudGVyMg==", "metadata": {"db_password": "hunter2"}`)
 	s.Settles("ACTIVE")
 	s.Console()
 	refused := s.Act(ResizeTo("huge")).Want(http.StatusBadRequest)
@@ -56,7 +58,9 @@ func TestTheAuditLogSaysWhoDidWhatAndKeepsNoSecret(t *testing.T) {
 	entries := auditLog(c, fmt.Sprint("after=", earlier[len(earlier)-1].ID))
 	var lines []string
 	for _, e := range entries {
-		lines = append(lines, strings.ReplaceAll(fmt.Sprint(e.UserName, "|", e.Action, "|", e.Subject, "|", e.Outcome, "|", e.Status), s.ID, "ID"))
+		lines = append(lines,
+			strings.ReplaceAll(fmt.Sprint(e.UserName, "|", e.Action, "|", e.Subject, "|", e.Outcome, "|", e.Status),
+				s.ID, "ID"))
 		assert.Equal(t, "127.0.0.1", e.Source)
 	}
 	require.Equal(t, []string{
@@ -65,7 +69,9 @@ func TestTheAuditLogSaysWhoDidWhatAndKeepsNoSecret(t *testing.T) {
 		"|GET /compute/v2.1/servers||refused|401", "ann|DELETE /compute/v2.1/servers/ID|ID|done|204",
 	}, lines)
 	resize := entries[3]
-	assert.Equal(t, []string{ann.ID, ann.ProjectID, refused.RequestID(), `{"resize":{"flavorRef":"huge"}}`}, []string{resize.UserID, resize.ProjectID, resize.RequestID, resize.Detail})
+	assert.Equal(t, []string{ann.ID, ann.ProjectID, refused.RequestID(), `{"resize":{"flavorRef":"huge"}}`}, []string{
+		resize.UserID, resize.ProjectID, resize.RequestID, resize.Detail,
+	})
 	assert.Contains(t, resize.Reason, "No valid host was found")
 	assert.NotRegexp(t, `hunter2|aHVudGVyMg|\\"pw\\"|`+ann.Token, string(c.admin.Get("/ferry/v1/audit").Body))
 	assert.Empty(t, auditLog(c, "since=2999-01-01"))
@@ -112,15 +118,19 @@ func TestTheEventStreamFollowsAMoveAcrossARestart(t *testing.T) {
 	reached, release := c.hold("host2", "Start")
 	request := s.Act(ResizeTo("large")).Want(http.StatusAccepted).RequestID()
 	<-reached
-	for _, op := range stream.until(func(op client.Operation) bool { return op.Steps[len(op.Steps)-1].Name == "finish_resize" }) {
-		assert.Equal(t, []string{request, "doing", ""}, []string{op.RequestID, op.State, op.Steps[0].Host}, "nothing old, nothing of others, and no host")
+	for _, op := range stream.until(func(op client.Operation) bool {
+		return op.Steps[len(op.Steps)-1].Name == "finish_resize"
+	}) {
+		assert.Equal(t, []string{request, "doing", ""}, []string{op.RequestID, op.State, op.Steps[0].Host},
+			"nothing old, nothing of others, and no host")
 	}
 
 	c.restartAPI()
 	release()
 	s.Settles("VERIFY_RESIZE")
 	s.Does(Confirm, "ACTIVE")
-	missed := follow(t, s.With("Last-Event-ID: "+stream.lastID)).until(func(op client.Operation) bool { return op.Action == "confirmResize" })
+	missed := follow(t, s.With("Last-Event-ID: "+stream.lastID)).
+		until(func(op client.Operation) bool { return op.Action == "confirmResize" })
 	assert.Equal(t, []string{request, "done"}, []string{missed[len(missed)-2].RequestID, missed[len(missed)-2].State})
 	s.Get("/ferry/v1/events?after=soon").Refused(400, "the id of an event")
 }

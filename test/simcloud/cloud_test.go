@@ -88,7 +88,14 @@ func emptyCloud(t *testing.T, settings ...string) *cloud {
 
 // unscheduledCloud is emptyCloud for a test that runs its parts side by side itself.
 func unscheduledCloud(t *testing.T, settings ...string) *cloud {
-	c := &cloud{t: t, cfg: config.Default(), dir: t.TempDir(), hosts: map[string]*host{}, cancels: map[string]func(){}, stops: map[string]func(){}}
+	c := &cloud{
+		t:       t,
+		cfg:     config.Default(),
+		dir:     t.TempDir(),
+		hosts:   map[string]*host{},
+		cancels: map[string]func(){},
+		stops:   map[string]func(){},
+	}
 	address := "127.0.0.1:" + services.FreePort(t)
 	require.NoError(t, c.cfg.Override(append([]string{
 		"api.listen=" + address, "images.url=http://" + address + "/image", "images.path=" + filepath.Join(c.dir, "images"),
@@ -143,13 +150,19 @@ func (c *cloud) startRole(role serve.Role) {
 
 func (c *cloud) addHost(name string, settings ...string) {
 	h := &host{cfg: c.cfg}
-	require.NoError(c.t, h.cfg.Override(append([]string{"compute.host=" + name, "compute.state_path=" + filepath.Join(c.dir, name)}, settings...)...))
+	require.NoError(c.t,
+		h.cfg.Override(append([]string{"compute.host=" + name, "compute.state_path=" + filepath.Join(c.dir, name)},
+			settings...)...))
 	driver, err := sim.New(h.cfg.Compute.StatePath)
 	require.NoError(c.t, err)
-	h.plain, h.driver = driver, virt.Driver{Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h}}
+	h.plain, h.driver = driver, virt.Driver{
+		Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h},
+	}
 	c.hosts[name] = h
 	c.startAgent(name)
-	apitest.Until(c.t, name+" registers", func() bool { return c.admin.Get("/ferry/v1/hosts/"+name).Status == http.StatusOK })
+	apitest.Until(c.t, name+" registers", func() bool {
+		return c.admin.Get("/ferry/v1/hosts/"+name).Status == http.StatusOK
+	})
 }
 
 func (c *cloud) startAgent(name string) {

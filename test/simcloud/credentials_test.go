@@ -32,7 +32,8 @@ func TestApplicationCredentialsHaveRolesExpireAndAreRevoked(t *testing.T) {
 		create(ann, `"name": "x", "access_rules": [{"path": "/"}]`).Refused(400, "access rules")
 		create(c.admin, `"name": "x"`).Want(http.StatusForbidden)
 
-		made := create(ann, `"name": "watch", "roles": [{"name": "reader"}], "expires_at": "2099-01-01T00:00:00"`).Want(http.StatusCreated).Part("application_credential")
+		made := create(ann, `"name": "watch", "roles": [{"name": "reader"}], "expires_at": "2099-01-01T00:00:00"`).
+			Want(http.StatusCreated).Part("application_credential")
 		id, secret := made.Text("id"), made.Text("secret")
 		assert.NotContains(t, string(ann.Get(path).Want(http.StatusOK).Body), secret)
 		assert.NotContains(t, string(c.admin.Get("/ferry/v1/audit").Body), secret)
@@ -42,11 +43,19 @@ func TestApplicationCredentialsHaveRolesExpireAndAreRevoked(t *testing.T) {
 		reader.Get("servers").Want(http.StatusOK)
 		c.askFor(reader.At("2.84"), "").Want(http.StatusForbidden)
 		create(reader, `"name": "child"`).Refused(403, "restricted")
-		rescope := JSONf(`{"auth": {"identity": {"methods": ["token"], "token": {"id": %s}}, "scope": {"project": {"id": %s}}}}`, reader.Token, ann.ProjectID)
-		assert.GreaterOrEqual(t, ann.Post("/identity/v3/auth/tokens", rescope).Status, 400, "its token cannot be traded for one with all the user's roles")
+		rescope := JSONf(
+			`{"auth": {"identity": {"methods": ["token"], "token": {"id": %s}}, "scope": {"project": {"id": %s}}}}`,
+			reader.Token,
+			ann.ProjectID,
+		)
+		assert.GreaterOrEqual(t, ann.Post("/identity/v3/auth/tokens", rescope).Status,
+			400, "its token cannot be traded for one with all the user's roles")
 
 		api, err := client.Login(t.Context(), client.Credentials{
-			AuthURL: ann.URL + "/identity", Username: "ann", ApplicationCredentialName: "watch", ApplicationCredentialSecret: secret,
+			AuthURL:                     ann.URL + "/identity",
+			Username:                    "ann",
+			ApplicationCredentialName:   "watch",
+			ApplicationCredentialSecret: secret,
 		})
 		require.NoError(t, err)
 		assert.Equal(t, client.Project{ID: ann.ProjectID, Name: "ann"}, api.CurrentProject())
@@ -55,7 +64,8 @@ func TestApplicationCredentialsHaveRolesExpireAndAreRevoked(t *testing.T) {
 		reader.Get("servers").Want(http.StatusUnauthorized)
 
 		id = create(ann, `"name": "brief", "secret": "mine"`).Text("application_credential/id")
-		require.NoError(t, c.backends.DB.Read(t.Context()).Exec("UPDATE application_credentials SET expires_at = ?", time.Now().UTC().Add(-time.Minute)).Error)
+		require.NoError(t, c.backends.DB.Read(t.Context()).
+			Exec("UPDATE application_credentials SET expires_at = ?", time.Now().UTC().Add(-time.Minute)).Error)
 		_, late := logIn(id, "mine")
 		late.Refused(401, "expired")
 	})
@@ -66,13 +76,16 @@ func TestALoginWithNoProjectTakesTheUsersDefault(t *testing.T) {
 	team := c.admin.NewTenant("team", "member")
 	ann := c.admin.NewUser("ann", team.ProjectID, "member")
 	logIn := func() *client.Client {
-		api, err := client.Login(t.Context(), client.Credentials{AuthURL: ann.URL + "/identity", Username: "ann", Password: "pw"})
+		api, err := client.Login(t.Context(), client.Credentials{
+			AuthURL: ann.URL + "/identity", Username: "ann", Password: "pw",
+		})
 		require.NoError(t, err)
 		return api
 	}
 	_, err := logIn().Flavors(t.Context())
 	require.ErrorContains(t, err, "the user has no default one")
-	c.admin.Do(http.MethodPatch, "/identity/v3/users/"+ann.ID, JSONf(`{"user": {"default_project_id": %s}}`, team.ProjectID)).Want(http.StatusOK)
+	c.admin.Do(http.MethodPatch, "/identity/v3/users/"+ann.ID,
+		JSONf(`{"user": {"default_project_id": %s}}`, team.ProjectID)).Want(http.StatusOK)
 	assert.Equal(t, "team", logIn().CurrentProject().Name)
 
 	jar, err := cookiejar.New(nil)

@@ -105,7 +105,8 @@ func TestAnEvacuationGetsItsBaseFromAnotherHostWhenNoImageHasIt(t *testing.T) {
 	c := newCloud(t, 3)
 	c.share()
 	s, neighbour := c.on("host1", "small", ""), c.on("host3", "small", "")
-	require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec("DELETE FROM images").Error }))
+	require.NoError(t,
+		c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec("DELETE FROM images").Error }))
 	c.lose("host1")
 	toHost2 := func() Reply { return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", `{"host": "host2"}`) }
 
@@ -127,13 +128,16 @@ func TestAMemberCannotSteerPastAnAdministratorsLock(t *testing.T) {
 	member := c.admin.NewTenant("member", "member")
 	owned := member.Boot("small", c.image)
 	// An administrator's lock is one whichever project the token is for.
-	for name, admin := range map[string]User{"outside": c.admin, "inside": c.admin.NewUser("inside", member.ProjectID, "admin")} {
+	for name, admin := range map[string]User{
+		"outside": c.admin, "inside": c.admin.NewUser("inside", member.ProjectID, "admin"),
+	} {
 		s := owned.As(admin)
 		s.Act(`{"lock": null}`).Want(http.StatusAccepted)
 		reached, release := c.hold(s.Host(), "Freeze")
 		s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 		<-reached
-		owned.Post("/ferry/v1/moves/"+migration(s).Text("uuid")+"/cancel", "").Refused(http.StatusConflict, "is locked by its admin")
+		owned.Post("/ferry/v1/moves/"+migration(s).Text("uuid")+"/cancel", "").
+			Refused(http.StatusConflict, "is locked by its admin")
 		release()
 		s.Settles("VERIFY_RESIZE")
 		for _, action := range []string{Confirm, Revert, Stop, HardReboot, ResizeTo("huge")} {

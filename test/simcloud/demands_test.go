@@ -34,17 +34,23 @@ func TestADemandThatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot("small", c.image)
 	for i, spec := range []string{
-		"pci_passthrough:alias=gpu:2", "resources:VGPU=1", "resources1:CUSTOM_FPGA=1", "accel:device_profile=p", "hw:cpu_policy=dedicated", "hw:numa_nodes=2",
-		"hw:mem_page_size=1GB", "hw:mem_encryption=true", "quota:cpu_quota=1000", "hw:cpu_sokets=2", "hw:cpu_sockets=3", "hw:watchdog_action=explode",
+		"pci_passthrough:alias=gpu:2", "resources:VGPU=1", "resources1:CUSTOM_FPGA=1",
+		"accel:device_profile=p", "hw:cpu_policy=dedicated", "hw:numa_nodes=2",
+		"hw:mem_page_size=1GB", "hw:mem_encryption=true", "quota:cpu_quota=1000",
+		"hw:cpu_sokets=2", "hw:cpu_sockets=3", "hw:watchdog_action=explode",
 		"os:secure_boot=required", "hw:tpm_model=tpm-crb", "trait:HW_NO_SUCH_THING=required", "quota:vif_inbound_peak=5",
 	} {
 		key, value, _ := strings.Cut(spec, "=")
 		flavor := c.flavorWith(fmt.Sprint("f", i), JSONf(`%s: %s`, key, value))
 		c.askFor(c.admin, JSONf(`, "flavorRef": %s`, flavor)).Refused(400, key)
-		c.admin.Post("/ferry/v1/servers/dry-run", JSONf(`{"flavor_id": %s, "image_id": %s}`, flavor, c.image)).Refused(400, key)
+		c.admin.Post("/ferry/v1/servers/dry-run", JSONf(`{"flavor_id": %s, "image_id": %s}`, flavor, c.image)).
+			Refused(400, key)
 		s.Act(ResizeTo(flavor)).Refused(400, key)
 	}
-	for _, property := range []string{"os_secure_boot=required", "hw_numa_nodes=2", "hw_disk_bus=floppy", "kernel_id=k", "hw_architecture=sparc", "hw_nic_model=e1000", "img_signature=x"} {
+	for _, property := range []string{
+		"os_secure_boot=required", "hw_numa_nodes=2", "hw_disk_bus=floppy",
+		"kernel_id=k", "hw_architecture=sparc", "hw_nic_model=e1000", "img_signature=x",
+	} {
 		key, value, _ := strings.Cut(property, "=")
 		reply := c.askFor(c.admin, JSONf(`, "imageRef": %s`, c.imageWith(JSONf(`%s: %s`, key, value))))
 		if key == "hw_architecture" { // the scheduler judges it
@@ -67,7 +73,8 @@ func TestADemandThatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	assert.Equal(t, []string{s.ID}, c.admin.Get("servers").Each("servers", "id"))
 	assert.Equal(t, "create", s.Latest().Text("action"))
 
-	c.admin.Boot(c.flavorWith("free", `"billing:tier": "gold", "hw:cpu_policy": "shared"`), c.imageWith(`"team": "web", "os_distro": "debian"`))
+	c.admin.Boot(c.flavorWith("free", `"billing:tier": "gold", "hw:cpu_policy": "shared"`),
+		c.imageWith(`"team": "web", "os_distro": "debian"`))
 }
 
 func TestTraitsDecideWhereAServerMayGo(t *testing.T) {
@@ -99,8 +106,10 @@ func TestAServerStoredWithARefusedDemandStillStartsAndMoves(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot(c.flavorWith("gpu", `"team": "ml"`), c.image)
 	require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error {
-		return errors.Join(tx.Exec(`UPDATE servers SET flavor = REPLACE(flavor, '"team"', '"pci_passthrough:alias"')`).Error,
-			tx.Exec(`UPDATE flavors SET extra_specs = REPLACE(extra_specs, '"team"', '"pci_passthrough:alias"')`).Error)
+		return errors.Join(
+			tx.Exec(`UPDATE servers SET flavor = REPLACE(flavor, '"team"', '"pci_passthrough:alias"')`).Error,
+			tx.Exec(`UPDATE flavors SET extra_specs = REPLACE(extra_specs, '"team"', '"pci_passthrough:alias"')`).Error,
+		)
 	}))
 	assert.Equal(t, "ml", c.admin.Get("flavors/gpu").Text("flavor/extra_specs/pci_passthrough:alias"))
 	s.Does(Stop, "SHUTOFF")
@@ -121,13 +130,31 @@ func TestNoFilterOfAListIsIgnored(t *testing.T) {
 	c := newCloud(t, 2, oneNetwork)
 	_, _, s, _ := c.furnish()
 	c.admin.Post("os-keypairs", JSONf(`{"keypair": {"name": "k", "public_key": %s}}`, publicKey)).Want(http.StatusCreated)
-	c.admin.Post("/identity/v3/users/"+c.admin.ID+"/application_credentials", `{"application_credential": {"name": "ci"}}`).Want(http.StatusCreated)
+	c.admin.Post("/identity/v3/users/"+c.admin.ID+"/application_credentials",
+		`{"application_credential": {"name": "ci"}}`).Want(http.StatusCreated)
 	const past, future = "2001-01-01T00:00:00Z", "2099-01-01T00:00:00Z"
 	unmatched := map[string]string{
-		"changes-since": future, "changes-before": past, "end": past + "&start=2000-01-01T00:00:00Z",
-		"created_at": past, "updated_at": past, "launched_at": past, "terminated_at": past, "not-tags": "k", "not-tags-any": "k",
-		"deleted": "true", "locked": "true", "hidden": "true", "protected": "true", "os_hidden": "true", "is_domain": "true", "enabled": "false", "is_public": "false",
-		"size_max": "-1", "virtual_size_max": "-1", "min_ram_max": "-1", "min_disk_max": "-1",
+		"changes-since":    future,
+		"changes-before":   past,
+		"end":              past + "&start=2000-01-01T00:00:00Z",
+		"created_at":       past,
+		"updated_at":       past,
+		"launched_at":      past,
+		"terminated_at":    past,
+		"not-tags":         "k",
+		"not-tags-any":     "k",
+		"deleted":          "true",
+		"locked":           "true",
+		"hidden":           "true",
+		"protected":        "true",
+		"os_hidden":        "true",
+		"is_domain":        "true",
+		"enabled":          "false",
+		"is_public":        "false",
+		"size_max":         "-1",
+		"virtual_size_max": "-1",
+		"min_ram_max":      "-1",
+		"min_disk_max":     "-1",
 	}
 	length := func(r Reply) int {
 		var body map[string]json.RawMessage
@@ -140,7 +167,8 @@ func TestNoFilterOfAListIsIgnored(t *testing.T) {
 		return -1
 	}
 	for _, list := range demand.Lists {
-		u, path := c.admin, strings.Replace(list.Path, "{id}", map[bool]string{true: s.ID, false: c.admin.ID}[strings.Contains(list.Path, "/servers/")], 1)+"?"
+		u, path := c.admin, strings.Replace(list.Path, "{id}",
+			map[bool]string{true: s.ID, false: c.admin.ID}[strings.Contains(list.Path, "/servers/")], 1)+"?"
 		switch list.Path {
 		case demand.ImageProxy.Path:
 			u = u.At("2.35")
@@ -172,7 +200,8 @@ func TestNoFilterOfAListIsIgnored(t *testing.T) {
 func TestWhatAutomationAsksOfAServerIsAnswered(t *testing.T) {
 	c := newCloud(t, 1)
 	s := c.admin.Boot("small", c.image)
-	assert.JSONEq(t, `{"security_groups": []}`, string(s.Get("servers/"+s.ID+"/os-security-groups").Want(http.StatusOK).Body))
+	assert.JSONEq(t, `{"security_groups": []}`,
+		string(s.Get("servers/"+s.ID+"/os-security-groups").Want(http.StatusOK).Body))
 	old := c.admin.At("2.1")
 	assert.Equal(t, []string{c.image}, old.Get("images/detail?name=image&status=active").Each("images", "id"))
 	assert.Equal(t, "ACTIVE", old.Get("images/"+c.image).Text("image/status"))

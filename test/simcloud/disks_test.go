@@ -38,7 +38,8 @@ func TestMovesQueueForBothHostsAndOppositeOnesDoNotDeadlock(t *testing.T) {
 	for _, s := range servers[1:] {
 		s.Act(Migrate).Want(http.StatusAccepted)
 		Until(t, "it is queued", func() bool { return s.Latest().Has("steps/0/waiting") })
-		assert.Equal(t, "queued: host1 has no free slot (resize.max_concurrent_moves is 1)", s.Latest().Text("steps/0/waiting"))
+		assert.Equal(t, "queued: host1 has no free slot (resize.max_concurrent_moves is 1)",
+			s.Latest().Text("steps/0/waiting"))
 	}
 	c.admin.Post("/ferry/v1/moves/"+migration(servers[2]).Text("uuid")+"/cancel", "").Want(http.StatusAccepted)
 	servers[2].Settles("ACTIVE")
@@ -58,7 +59,8 @@ func TestADryRunChangesNothing(t *testing.T) {
 	owner := c.admin.NewTenant("owner", "member").Boot("small", c.image)
 	s, path := owner.As(c.admin), "/ferry/v1/servers/"+owner.ID+"/moves/dry-run"
 	state := func() string {
-		return fmt.Sprint(string(s.Show().Body), string(s.Get("os-migrations").Body), string(s.Latest().Body), c.usedRAM(), c.files("host1"), c.files("host2"), c.bases("host2"))
+		return fmt.Sprint(string(s.Show().Body), string(s.Get("os-migrations").Body),
+			string(s.Latest().Body), c.usedRAM(), c.files("host1"), c.files("host2"), c.bases("host2"))
 	}
 	before := state()
 
@@ -116,7 +118,8 @@ func TestAMoveWorksAgainAfterOneWhoseCleanUpFailed(t *testing.T) {
 }
 
 func TestACopyThatKeepsAdvancingOutlastsEveryTimeout(t *testing.T) {
-	c := newCloud(t, 2, "transfer.bandwidth=64KiB/s", "transfer.stall_timeout=5s", "conductor.service_down_time=5s", "bus.rpc_response_timeout=5s")
+	c := newCloud(t, 2, "transfer.bandwidth=64KiB/s", "transfer.stall_timeout=5s",
+		"conductor.service_down_time=5s", "bus.rpc_response_timeout=5s")
 	noise := make([]byte, 512<<10)
 	_, _ = rand.Read(noise)
 	image := c.admin.NewImage("raw", noise)

@@ -27,7 +27,8 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 		}
 	}))
 	sql := func(statement string, args ...any) {
-		require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec(statement, args...).Error }))
+		require.NoError(t,
+			c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec(statement, args...).Error }))
 	}
 	sql("UPDATE hosts SET alive_until = alive_until + 3600000")
 	hypervisor := c.hosts["host1"].plain.Hypervisor
@@ -38,14 +39,24 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	c.admin.Post("/ferry/v1/doctor", `{"discard": "nothing"}`).Refused(http.StatusBadRequest, "has a quarantined disk")
 
 	for detail, spoil := range map[string]func(s Server){
-		"is charged nothing, but holds 1 vCPUs, 512 MiB of RAM and 1 GiB of disk": func(Server) { sql("DELETE FROM claims") },
-		"is charged 1 vCPUs, 9 MiB of RAM":                                        func(Server) { sql("UPDATE claims SET ram_mib = 9") },
+		"is charged nothing, but holds 1 vCPUs, 512 MiB of RAM and 1 GiB of disk": func(Server) {
+			sql("DELETE FROM claims")
+		},
+		"is charged 1 vCPUs, 9 MiB of RAM": func(Server) {
+			sql("UPDATE claims SET ram_mib = 9")
+		},
 		"but holds nothing": func(s Server) {
 			sql("INSERT INTO claims (server_id, host, vcpus, ram_mib, disk_gib) VALUES (?, 'host2', 1, 1, 1)", s.ID)
 		},
-		`shows the task "resize_prep", but no operation`: func(Server) { sql("UPDATE servers SET task_state = 'resize_prep'") },
-		"is shown as SHUTOFF, but its guest is running":  func(Server) { sql("UPDATE servers SET vm_state = 'stopped', running = 0") },
-		"that no copy uses: root.3.qcow2":                func(s Server) { require.NoError(t, os.WriteFile(file(s, "root.3.qcow2"), nil, 0o600)) },
+		`shows the task "resize_prep", but no operation`: func(Server) {
+			sql("UPDATE servers SET task_state = 'resize_prep'")
+		},
+		"is shown as SHUTOFF, but its guest is running": func(Server) {
+			sql("UPDATE servers SET vm_state = 'stopped', running = 0")
+		},
+		"that no copy uses: root.3.qcow2": func(s Server) {
+			require.NoError(t, os.WriteFile(file(s, "root.3.qcow2"), nil, 0o600))
+		},
 		"has no domain on copy 1-1": func(s Server) {
 			s.Does(Stop, "SHUTOFF")
 			require.NoError(t, hypervisor.Undefine(t.Context(), s.ID))
@@ -70,15 +81,21 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	require.NoError(t, os.WriteFile(file(ruined, "root.qcow2"), []byte("ruined"), 0o600))
 	sql("UPDATE servers SET vm_state = 'deleted' WHERE id = ?", forgotten.ID)
 	sql("DELETE FROM claims WHERE server_id = ?", forgotten.ID)
-	foreign, orphan := filepath.Join(c.dir, "host1", "instances", "notes.txt"), file(Server{ID: uuid.NewString()}, "root.qcow2")
-	require.NoError(t, errors.Join(os.WriteFile(foreign, nil, 0o600), os.Mkdir(filepath.Dir(orphan), 0o700), os.WriteFile(orphan, nil, 0o600)))
+	foreign, orphan := filepath.Join(c.dir, "host1", "instances",
+		"notes.txt"), file(Server{ID: uuid.NewString()}, "root.qcow2")
+	require.NoError(t,
+		errors.Join(os.WriteFile(foreign, nil, 0o600),
+			os.Mkdir(filepath.Dir(orphan), 0o700), os.WriteFile(orphan, nil, 0o600)))
 	stranger := virt.Definition{ID: uuid.NewString()}
 	_, err := hypervisor.Define(t.Context(), stranger)
 	require.NoError(t, err)
 	for range 2 {
 		found := c.examine(`{"repair": true}`)
 		details := strings.Join(found.Each("findings", "detail"), "\n")
-		for _, detail := range []string{"could not boot from copy 1-1", "runs on copy 1-1, which is not the server's", "notes.txt is not Ferry's", "which no journal knows", stranger.ID + " is not Ferry's"} {
+		for _, detail := range []string{
+			"could not boot from copy 1-1", "runs on copy 1-1, which is not the server's",
+			"notes.txt is not Ferry's", "which no journal knows", stranger.ID + " is not Ferry's",
+		} {
 			assert.Contains(t, details, detail)
 		}
 		assert.NotContains(t, found.Each("findings", "repairing"), "true")

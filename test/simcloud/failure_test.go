@@ -21,9 +21,18 @@ func TestAFailureUndoesTheMoveAndSaysWhy(t *testing.T) {
 		{"never", "host1", "Freeze", "precopy on host1: the disk could not be copied", "earlier_writes=0"},
 		{"never", "host2", "Rebase", "host2: failed at precopy: the destination did not take the disk", "earlier_writes=0"},
 		{"never", "host2", "Commit", "resize_instance on host1: the destination did not take the disk", "earlier_writes=2"},
-		{"never", "host2", "Define", "finish_resize on host2: the destination could not start the guest", "earlier_writes=2"},
-		{"never", "host2", "Start", "finish_resize on host2: the destination could not start the guest", "earlier_writes=2"},
-		{"prefer", "host1", "Start", "finish_resize on host1: the destination could not start the guest", "earlier_writes=2"},
+		{
+			"never", "host2", "Define",
+			"finish_resize on host2: the destination could not start the guest", "earlier_writes=2",
+		},
+		{
+			"never", "host2", "Start",
+			"finish_resize on host2: the destination could not start the guest", "earlier_writes=2",
+		},
+		{
+			"prefer", "host1", "Start",
+			"finish_resize on host1: the destination could not start the guest", "earlier_writes=2",
+		},
 	} {
 		t.Run(test.method+" on "+test.host, func(t *testing.T) {
 			c := newCloud(t, 2, "resize.same_host="+test.sameHost)
@@ -39,8 +48,12 @@ func TestAFailureUndoesTheMoveAndSaysWhy(t *testing.T) {
 			assert.Contains(t, slices.Compact(events(s, op, "details"))[1], "10.1.2.3")
 			assert.Contains(t, s.Console(), "ram_mib=512\ndisk_mib=1024\n"+test.writes)
 			c.isOnlyOn(s, "host1", true)
-			for _, path := range []string{"servers/" + s.ID + "/os-instance-actions/" + op.Text("request_id"), "/ferry/v1/moves/" + migration(s).Text("uuid")} {
-				assert.NotRegexp(t, `10\.1\.2\.3|host[12]`, string(owner.Get(path).Want(http.StatusOK).Body), "owners are told of no host")
+			for _, path := range []string{
+				"servers/" + s.ID + "/os-instance-actions/" + op.Text("request_id"),
+				"/ferry/v1/moves/" + migration(s).Text("uuid"),
+			} {
+				assert.NotRegexp(t, `10\.1\.2\.3|host[12]`,
+					string(owner.Get(path).Want(http.StatusOK).Body), "owners are told of no host")
 			}
 			s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 		})
@@ -54,7 +67,9 @@ func TestADestinationThatRefusesIsReplacedUpToThreeTimes(t *testing.T) {
 		c.hosts[name].fail("Rebase", 1)
 	}
 	s.Act(Migrate).Want(http.StatusAccepted)
-	tried := slices.DeleteFunc(s.Settles("ACTIVE").Each("steps", "host"), func(host string) bool { return host == "host1" || host == "" })
+	tried := slices.DeleteFunc(s.Settles("ACTIVE").Each("steps", "host"), func(host string) bool {
+		return host == "host1" || host == ""
+	})
 	assert.Equal(t, []string{"host2", "host3", "host4"}, slices.Compact(tried), "host5 would be a fourth")
 	c.isOnlyOn(s, "host1", true)
 
@@ -205,7 +220,8 @@ func TestAGuestThatIgnoresThePowerButtonIsForcedOffAndTheRecordSaysSo(t *testing
 
 // stages are the points of a move at which its driver can be held.
 var stages = []struct{ host, method string }{
-	{"host1", "Freeze"}, {"host2", "Rebase"}, {"host1", "PressPowerButton"}, {"host2", "Commit"}, {"host2", "Define"}, {"host2", "Start"},
+	{"host1", "Freeze"}, {"host2", "Rebase"}, {"host1", "PressPowerButton"},
+	{"host2", "Commit"}, {"host2", "Define"}, {"host2", "Start"},
 }
 
 func atEachStage(t *testing.T, test func(c *cloud, s Server, stage string, release func())) {
@@ -292,5 +308,6 @@ func TestASecondMachineCannotTakeAHostsName(t *testing.T) {
 	cfg.Compute.StatePath = t.TempDir()
 	driver, err := sim.New(cfg.Compute.StatePath)
 	require.NoError(t, err)
-	require.ErrorContains(t, c.runAgent(t.Context(), cfg, driver, c.log), "the name host1 belongs to an agent with another state directory")
+	require.ErrorContains(t, c.runAgent(t.Context(), cfg, driver, c.log),
+		"the name host1 belongs to an agent with another state directory")
 }

@@ -61,7 +61,11 @@ func TestAMoveWaitsForASilentDestinationUntilItIsForcedDown(t *testing.T) {
 			s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 			dead()
 
-			assert.Contains(t, waitingOf(s), "waiting for host2 to answer; start its agent, or make sure that it is powered off and run `ferry host force-down host2`")
+			assert.Contains(
+				t,
+				waitingOf(s),
+				"waiting for host2 to answer; start its agent, or make sure that it is powered off and run `ferry host force-down host2`",
+			)
 			Until(t, "host2 is down", func() bool { return c.admin.Get("/ferry/v1/hosts/host2").Text("host/up") == "false" })
 			assert.Equal(t, "RESIZE", s.Show().Text("status"), "silence alone is no reason to start the source")
 			assert.Contains(t, c.examine(`{}`).Each("findings", "kind"), "waiting")
@@ -125,14 +129,18 @@ func TestAHostThatStillReportsIsNotWrittenOff(t *testing.T) {
 	Until(t, "the destination has been told to start", func() bool { return resent.Load() > 0 })
 	c.setService("host2", `{"forced_down": true}`)
 	before := resent.Load()
-	Until(t, "the conductor has thought again", func() bool { return resent.Load() > before+2 || s.Latest().Has("failure") })
+	Until(t, "the conductor has thought again", func() bool {
+		return resent.Load() > before+2 || s.Latest().Has("failure")
+	})
 	c.link.mischief.Store(nil)
 	s.Settles("VERIFY_RESIZE")
 	c.recovers(t)
 }
 
 func TestADecisionDoesWithoutAHostThatIsForcedDown(t *testing.T) {
-	for _, test := range []struct{ decision, lost, home string }{{Revert, "host2", "host1"}, {Confirm, "host1", "host2"}} {
+	for _, test := range []struct{ decision, lost, home string }{
+		{Revert, "host2", "host1"}, {Confirm, "host1", "host2"},
+	} {
 		t.Run(test.lost, func(t *testing.T) {
 			c := newCloud(t, 2, "conductor.service_down_time=4s")
 			s := c.admin.Boot("small", c.image)
@@ -167,7 +175,9 @@ func TestAfterARebootAHostStartsExactlyTheServersThatRanThere(t *testing.T) {
 	c.powerOff("host1")
 	c.startAgent("host1")
 	c.recovers(t)
-	for s, want := range map[Server]string{running: "ACTIVE start", stopped: "SHUTOFF stop", resized: "VERIFY_RESIZE start", departed: "VERIFY_RESIZE migrate"} {
+	for s, want := range map[Server]string{
+		running: "ACTIVE start", stopped: "SHUTOFF stop", resized: "VERIFY_RESIZE start", departed: "VERIFY_RESIZE migrate",
+	} {
 		assert.Equal(t, want, s.Show().Text("status")+" "+s.Latest().Text("action"))
 	}
 	assert.Contains(t, resized.Console(), "ram_mib=2048")

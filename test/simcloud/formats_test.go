@@ -80,7 +80,9 @@ func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
 
 func (c *cloud) runStoredScript() (output string) {
 	fleet, ctx := store.New(c.backends.DB, c.cfg), c.t.Context()
-	job, err := fleet.Submit(ctx, domain.Caller{}, store.Spec{Target: "host1", Function: "script.run", Args: [][]byte{[]byte("hook")}})
+	job, err := fleet.Submit(ctx, domain.Caller{}, store.Spec{
+		Target: "host1", Function: "script.run", Args: [][]byte{[]byte("hook")},
+	})
 	require.NoError(c.t, err)
 	Until(c.t, "the script has run", func() bool {
 		progress, err := fleet.Follow(ctx, job.Job.UUID, 0, 0)
@@ -108,12 +110,14 @@ func (c *cloud) resizeAndListen() []string {
 		_ = json.Unmarshal(body, &message) // a body that is no object has no fields
 		mu.Lock()
 		defer mu.Unlock()
-		topic := cmp.Or(message.Method, "reply") + ":" + cmp.Or(message.Body.Kind, topics[message.Body.ID], topics[message.CallID])
+		topic := cmp.Or(message.Method, "reply") + ":" +
+			cmp.Or(message.Body.Kind, topics[message.Body.ID], topics[message.CallID])
 		key := cmp.Or(message.Body.NewsID, message.CallID)
 		if key != "" && message.Method != "" {
 			topics[key] = cmp.Or(message.Body.Kind, message.Method)
 		}
-		if message.Method != string(wire.Heartbeat) && !bytes.Contains(body, []byte(`"progress"`)) || bytes.Contains(body, []byte(`"outcome"`)) {
+		if message.Method != string(wire.Heartbeat) && !bytes.Contains(body, []byte(`"progress"`)) ||
+			bytes.Contains(body, []byte(`"outcome"`)) {
 			listFields(topic, body, fields)
 		}
 	}))
@@ -125,7 +129,12 @@ func (c *cloud) resizeAndListen() []string {
 	mu.Lock()
 	defer mu.Unlock()
 	// What only some runs send is left out.
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), regexp.MustCompile(`^(reply|report_host):(inspect_guest|$)|^inspect_guest|report_host:.*\.(running|bases)|^\w+:\w*\.error|\.changed$`).MatchString)
+	return slices.DeleteFunc(
+		slices.Sorted(maps.Keys(fields)),
+		regexp.MustCompile(
+			`^(reply|report_host):(inspect_guest|$)|^inspect_guest|report_host:.*\.(running|bases)|^\w+:\w*\.error|\.changed$`,
+		).MatchString,
+	)
 }
 
 func listFields(prefix string, value json.RawMessage, into map[string]bool) {

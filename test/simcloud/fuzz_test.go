@@ -52,13 +52,19 @@ POST /ferry/v1/servers/dry-run {"flavor_id": "small", "image_id": "IMAGE", "avai
 `
 
 var (
-	oddTexts = []string{"", " ", "0", "-1", "9223372036854775808", "1e9", "NaN", "true", "\x00", "\xff", "(", "%", "../..", "'", "🚢", "0000-01-01", strings.Repeat("é", 300)}
-	oddJSON  = []string{
-		`null`, `true`, `0`, `-1`, `1.5`, `1e30`, `2147483648`, `9223372036854775807`, `[]`, `{}`, `[null]`, `[[]]`, `{"": null}`, `{"a": {}}`, `"\ud800"`,
+	oddTexts = []string{
+		"", " ", "0", "-1", "9223372036854775808", "1e9", "NaN", "true", "\x00", "\xff", "(", "%",
+		"../..", "'", "🚢", "0000-01-01", strings.Repeat("é", 300),
+	}
+	oddJSON = []string{
+		`null`, `true`, `0`, `-1`, `1.5`, `1e30`, `2147483648`, `9223372036854775807`,
+		`[]`, `{}`, `[null]`, `[[]]`, `{"": null}`, `{"a": {}}`, `"\ud800"`,
 		`"` + strings.Repeat("x", 70_000) + `"`,
 	}
-	queryKeys = strings.Fields(`limit marker offset sort sort_key sort_dir name status ip tags locked changes-since changes-before created_at all_tenants
-		deleted host user_id project_id tenant_id minRam is_public start end after since id tag server with_servers hypervisor_hostname_pattern`)
+	queryKeys = strings.Fields(
+		`limit marker offset sort sort_key sort_dir name status ip tags locked changes-since changes-before created_at all_tenants
+		deleted host user_id project_id tenant_id minRam is_public start end after since id tag server with_servers hypervisor_hostname_pattern`,
+	)
 	oddText = rapid.OneOf(rapid.SampledFrom(oddTexts), rapid.String())
 )
 
@@ -90,8 +96,11 @@ func mangle(t *rapid.T, value json.RawMessage) json.RawMessage {
 func TestNoRequestGetsA500(t *testing.T) {
 	c := newCloud(t, 2, oneNetwork, "log.level=error")
 	owner, _, _, ids := c.furnish()
-	sound := strings.Split(strings.TrimSpace(strings.NewReplacer("IMAGE", c.image, "PROJECT", owner.ProjectID).Replace(soundRequests)), "\n")
-	reads := slices.DeleteFunc(c.routes(), func(r route) bool { return r.method != http.MethodGet || strings.Contains(r.pattern, "{rest}") })
+	sound := strings.Split(strings.TrimSpace(strings.NewReplacer("IMAGE", c.image, "PROJECT", owner.ProjectID).
+		Replace(soundRequests)), "\n")
+	reads := slices.DeleteFunc(c.routes(), func(r route) bool {
+		return r.method != http.MethodGet || strings.Contains(r.pattern, "{rest}")
+	})
 	rapid.Check(t, func(t *rapid.T) {
 		u := c.admin.At(rapid.SampledFrom([]string{"2.84", "2.84", "2.84", "2.1", "2.36", "2.52"}).Draw(t, "version"))
 		send := func(method, path, body string) {

@@ -54,11 +54,21 @@ var guards = []struct {
 	{`/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedWrite, ""},
 	{`^GET .*/os-quota-sets/{id}/defaults$`, anyRead, ""},
 	{`^GET .*/(os-quota-sets/{id}|os-simple-tenant-usage/{id}|v3/projects/{id}$|v3/users/{id})`, ownAccount, ""},
-	{`^POST /identity/v3/users/{id}/password$|^DELETE .*/application_credentials/|^GET /ferry/v1/quotas/`, ownAccount, ""},
+	{
+		`^POST /identity/v3/users/{id}/password$|^DELETE .*/application_credentials/|^GET /ferry/v1/quotas/`,
+		ownAccount, "",
+	},
 	{`^POST .*/application_credentials$`, verdicts{401, passes, 403, 403}, ""},
 	{`/identity/v3/(auth/|domains/{id})`, anyRead, ""},
-	{`^GET .*/(servers(/detail)?|flavors(/detail|/{id}(/os-extra_specs.*)?)?|os-availability-zone|limits|os-server-groups)$`, anyRead, ""},
-	{`^GET .*/(extensions|os-networks|os-keypairs|v2.1/images|v2/images$|schemas/|v1/moves$|v1/events$|v1/openapi)`, anyRead, ""},
+	{
+		`^GET .*/(servers(/detail)?|flavors(/detail|/{id}(/os-extra_specs.*)?)?|os-availability-zone|limits|os-server-groups)$`,
+		anyRead,
+		"",
+	},
+	{
+		`^GET .*/(extensions|os-networks|os-keypairs|v2.1/images|v2/images$|schemas/|v1/moves$|v1/events$|v1/openapi)`,
+		anyRead, "",
+	},
 	{`^(POST|DELETE) .*/(servers|servers/dry-run|os-server-groups|os-keypairs.*|v2/images)$`, anyWrite, ""},
 	{`^GET /network/`, anyRead, ""},
 	{`^GET /compute/v2.1/[^/]+{rest}`, anyRead, ""},
@@ -83,7 +93,10 @@ func (c *cloud) routes() (routes []route) {
 	var deletes []route
 	for _, served := range apis {
 		for _, r := range served.Routes {
-			found := route{r.Method, strings.Replace(variableRule.ReplaceAllString(served.Prefix+r.Path, "{$1}"), "{root}", "v2.1", 1), r.Access}
+			found := route{
+				r.Method, strings.Replace(variableRule.ReplaceAllString(served.Prefix+r.Path, "{$1}"), "{root}", "v2.1", 1),
+				r.Access,
+			}
 			if r.Method == http.MethodDelete {
 				deletes = append(deletes, found)
 			} else {
@@ -91,7 +104,9 @@ func (c *cloud) routes() (routes []route) {
 			}
 		}
 	}
-	slices.SortStableFunc(deletes, func(a, b route) int { return strings.Count(b.pattern, "/") - strings.Count(a.pattern, "/") })
+	slices.SortStableFunc(deletes, func(a, b route) int {
+		return strings.Count(b.pattern, "/") - strings.Count(a.pattern, "/")
+	})
 	return append(routes, deletes...)
 }
 
@@ -119,12 +134,27 @@ func (c *cloud) furnish() (owner, reader User, s Server, ids map[string]string) 
 	request := s.Does(ResizeTo("large"), "VERIFY_RESIZE").Text("request_id")
 	s.Does(Confirm, "ACTIVE")
 	return owner, reader, s, map[string]string{
-		"servers": s.ID, "images": image, "moves": owner.Get("/ferry/v1/moves").Text("moves/0/id"), "operations": request, "os-instance-actions": request,
-		"os-server-groups": owner.Post("os-server-groups", `{"server_group": {"name": "g", "policy": "affinity"}}`).Text("server_group/id"),
-		"os-quota-sets":    owner.ProjectID, "os-simple-tenant-usage": owner.ProjectID, "projects": owner.ProjectID, "users": reader.ID,
-		"roles": "reader", "domains": "default", "flavors": "small", "ips": "lan", "hosts": "host1", "quotas": owner.ProjectID, "traits": "CUSTOM_A", "members": c.admin.ProjectID,
-		"ports":         owner.Get("/network/v2.0/ports").Each("ports", "id")[0],
-		"os-aggregates": c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id"),
+		"servers":             s.ID,
+		"images":              image,
+		"moves":               owner.Get("/ferry/v1/moves").Text("moves/0/id"),
+		"operations":          request,
+		"os-instance-actions": request,
+		"os-server-groups": owner.Post("os-server-groups", `{"server_group": {"name": "g", "policy": "affinity"}}`).
+			Text("server_group/id"),
+		"os-quota-sets":          owner.ProjectID,
+		"os-simple-tenant-usage": owner.ProjectID,
+		"projects":               owner.ProjectID,
+		"users":                  reader.ID,
+		"roles":                  "reader",
+		"domains":                "default",
+		"flavors":                "small",
+		"ips":                    "lan",
+		"hosts":                  "host1",
+		"quotas":                 owner.ProjectID,
+		"traits":                 "CUSTOM_A",
+		"members":                c.admin.ProjectID,
+		"ports":                  owner.Get("/network/v2.0/ports").Each("ports", "id")[0],
+		"os-aggregates":          c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id"),
 	}
 }
 
@@ -135,7 +165,8 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 	owner, reader, s, ids := c.furnish()
 	nobody, stranger := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("stranger", "member")
 	holdings := func() string {
-		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) + string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body)
+		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) +
+			string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body)
 	}
 	before, routes := holdings(), c.routes()
 	require.Greater(t, len(routes), 200)
@@ -156,7 +187,8 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			switch want := pick(expected); {
 			case want != passes:
 				assert.Equal(t, want, status, "%s as %s", name, who)
-			case expected == ownedRead && !strings.Contains(name, "{rest}"): // which also proves that the stranger's 404 is not everyone's
+			case expected == ownedRead &&
+				!strings.Contains(name, "{rest}"): // which also proves that the stranger's 404 is not everyone's
 				assert.Less(t, status, 300, "%s as %s", name, who)
 			default:
 				assert.True(t, status != 401 && status != 403 && status < 500, "%s as %s: %d", name, who, status)
@@ -169,7 +201,8 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 	for _, action := range []string{Migrate, `{"os-resetState": {"state": "error"}}`} {
 		s.Act(action).Refused(403, "admin role")
 	}
-	nobody.With("X-Ferry-Image-Grant: 99999999999.00").Get("/image/v2/images/"+c.image+"/file").Refused(404, "grant is wrong")
+	nobody.With("X-Ferry-Image-Grant: 99999999999.00").
+		Get("/image/v2/images/"+c.image+"/file").Refused(404, "grant is wrong")
 	assert.True(t, nobody.Get("servers").Has("error/title"), "a 401 has Keystone's form")
 	assert.Equal(t, before, holdings())
 	try("an administrator", c.admin, func(v verdicts) int { return v.admin })

@@ -22,7 +22,9 @@ func (c *cloud) defineForeign(host string) {
 	driver, id, dir := c.hosts[host].plain, uuid.NewString(), c.t.TempDir()
 	disk := virt.Disk{Role: "root", File: virt.File{Path: filepath.Join(dir, "disk"), Format: "qcow2"}}
 	require.NoError(c.t, driver.Disks.CreateLayer(c.t.Context(), disk.Path, virt.File{}, 1<<30))
-	_, err := driver.Hypervisor.Define(c.t.Context(), virt.Definition{ID: id, Disks: []virt.Disk{disk}, Console: filepath.Join(dir, "console")})
+	_, err := driver.Hypervisor.Define(c.t.Context(), virt.Definition{
+		ID: id, Disks: []virt.Disk{disk}, Console: filepath.Join(dir, "console"),
+	})
 	require.NoError(c.t, err)
 	require.NoError(c.t, driver.Hypervisor.Start(c.t.Context(), id))
 }
@@ -76,7 +78,8 @@ func evacuation(loseDisks bool) scenario {
 
 func TestLocalDisksAreLostOnlyWhenThatIsAskedForByName(t *testing.T) {
 	c := newCloud(t, 2)
-	s, left := c.admin.Create("a", "small", c.image, `, "host": "host1"`), c.admin.Create("b", "small", c.image, `, "host": "host1"`)
+	s, left := c.admin.Create("a", "small", c.image,
+		`, "host": "host1"`), c.admin.Create("b", "small", c.image, `, "host": "host1"`)
 	c.rests()
 	s.Act(`{"evacuate": {}}`).Refused(http.StatusBadRequest, "has not been forced down")
 	c.lose("host1")
@@ -85,18 +88,23 @@ func TestLocalDisksAreLostOnlyWhenThatIsAskedForByName(t *testing.T) {
 
 	evacuate(s, true).Want(http.StatusAccepted)
 	s.Settles("ACTIVE")
-	assert.Equal(t, []string{"host2", "evacuation", "done"}, []string{s.Host(), migration(s).Text("migration_type"), migration(s).Text("status")})
+	assert.Equal(t, []string{"host2", "evacuation", "done"}, []string{
+		s.Host(), migration(s).Text("migration_type"), migration(s).Text("status"),
+	})
 	assert.Contains(t, s.Console(), "earlier_writes=0")
 
 	c.revive("host1")
 	c.recovers(t)
-	assert.Equal(t, []string{"quarantine"}, c.examine(`{}`).Each("findings", "kind"), "the old disks are kept, and not started")
+	assert.Equal(t, []string{"quarantine"}, c.examine(`{}`).Each("findings", "kind"),
+		"the old disks are kept, and not started")
 
 	c.lose("host1")
 	service := "os-services/" + c.admin.Get("os-services?host=host1&binary=nova-compute").Text("services/0/id")
 	c.admin.Do(http.MethodDelete, service, "").Refused(http.StatusConflict, "still has servers")
 	left.Do(http.MethodDelete, "servers/"+left.ID, "").Want(http.StatusNoContent)
-	Until(t, "the host can be removed", func() bool { return c.admin.Status(http.MethodDelete, service, "") == http.StatusNoContent })
+	Until(t, "the host can be removed", func() bool {
+		return c.admin.Status(http.MethodDelete, service, "") == http.StatusNoContent
+	})
 	c.rests()
 }
 

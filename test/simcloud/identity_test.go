@@ -48,7 +48,8 @@ func TestTokensEnd(t *testing.T) {
 	c := newCloud(t, 0)
 	ann := c.admin.NewTenant("ann", "member")
 	rescope := func(token, scope string) Reply {
-		return ann.Post("/identity/v3/auth/tokens", JSONf(`{"auth": {"identity": {"methods": ["token"], "token": {"id": %s}}, "scope": `, token)+scope+"}}")
+		return ann.Post("/identity/v3/auth/tokens",
+			JSONf(`{"auth": {"identity": {"methods": ["token"], "token": {"id": %s}}, "scope": `, token)+scope+"}}")
 	}
 	first := ann.With("X-Subject-Token: " + ann.Token).Get("/identity/v3/auth/tokens")
 	unscoped := rescope(ann.Token, `"unscoped"`).Want(http.StatusCreated)
@@ -60,7 +61,8 @@ func TestTokensEnd(t *testing.T) {
 	rescope(bare.Token, `{"system": {"all": true}}`).Refused(401, "only to a project")
 
 	change := func(from string) Reply {
-		return ann.Post("/identity/v3/users/"+ann.ID+"/password", JSONf(`{"user": {"original_password": %s, "password": "new"}}`, from))
+		return ann.Post("/identity/v3/users/"+ann.ID+"/password",
+			JSONf(`{"user": {"original_password": %s, "password": "new"}}`, from))
 	}
 	change("guess").Want(http.StatusUnauthorized)
 	change("pw").Want(http.StatusNoContent)
@@ -70,7 +72,8 @@ func TestTokensEnd(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, `^\$2a\$10\$`, stored.PasswordHash)
 
-	c.admin.Do(http.MethodPatch, "/identity/v3/projects/"+ann.ProjectID, `{"project": {"enabled": false}}`).Want(http.StatusOK)
+	c.admin.Do(http.MethodPatch, "/identity/v3/projects/"+ann.ProjectID, `{"project": {"enabled": false}}`).
+		Want(http.StatusOK)
 	ann.Get("servers").Want(http.StatusUnauthorized)
 	c.backdate("tokens", "expires_at", time.Second)
 	c.admin.Get("servers").Want(http.StatusUnauthorized)

@@ -22,7 +22,9 @@ func imageNames(u User, query string) []string {
 func TestImages(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 1, database)
-		for _, check := range []func(*cloud){imagesAreFiltered, imagesAreShared, propertiesAreBoundedAndStoredOnce, storageHasQuotas, aProjectNamesWhatItOwns} {
+		for _, check := range []func(*cloud){
+			imagesAreFiltered, imagesAreShared, propertiesAreBoundedAndStoredOnce, storageHasQuotas, aProjectNamesWhatItOwns,
+		} {
 			check(c)
 		}
 	})
@@ -30,11 +32,21 @@ func TestImages(t *testing.T) {
 
 func imagesAreFiltered(c *cloud) {
 	u := c.admin.NewTenant("filters", "member")
-	u.Upload(`{"name": "a", "disk_format": "raw", "os_distro": "debian", "tags": ["x", "y"], "min_ram": 256}`, []byte("12345"))
-	u.Post(imagesPath, `{"name": "b", "disk_format": "qcow2", "os_distro": "alma", "tags": ["x"]}`).Want(http.StatusCreated)
+	u.Upload(`{"name": "a", "disk_format": "raw", "os_distro": "debian", "tags": ["x", "y"], "min_ram": 256}`,
+		[]byte("12345"))
+	u.Post(imagesPath, `{"name": "b", "disk_format": "qcow2", "os_distro": "alma", "tags": ["x"]}`).
+		Want(http.StatusCreated)
 	for query, names := range map[string]string{
-		"disk_format=qcow2": "b", "disk_format=in:raw,qcow2&sort=name:asc": "a b", "os_distro=debian": "a", "tag=x&tag=y": "a", "size_min=5&size_max=5": "a",
-		"status=queued": "b", "min_ram=256": "a", "created_at=gt:2001-01-01T00:00:00Z": "b a", "name=in:b,z": "b", "protected=true": "",
+		"disk_format=qcow2":                      "b",
+		"disk_format=in:raw,qcow2&sort=name:asc": "a b",
+		"os_distro=debian":                       "a",
+		"tag=x&tag=y":                            "a",
+		"size_min=5&size_max=5":                  "a",
+		"status=queued":                          "b",
+		"min_ram=256":                            "a",
+		"created_at=gt:2001-01-01T00:00:00Z":     "b a",
+		"name=in:b,z":                            "b",
+		"protected=true":                         "",
 	} {
 		assert.Equal(c.t, names, strings.Join(imageNames(u, "owner="+u.ProjectID+"&"+query), " "), query)
 	}
@@ -52,7 +64,8 @@ func imagesAreShared(c *cloud) {
 	members := imagesPath + "/" + id + "/members"
 	guest.Get(imagesPath + "/" + id).Want(http.StatusNotFound)
 	owner.Post(members, `{"member": "borrower"}`).Refused(400, "borrower")
-	assert.Equal(t, "pending", owner.Post(members, JSONf(`{"member": %s}`, guest.ProjectID)).Want(http.StatusOK).Text("status"))
+	assert.Equal(t, "pending",
+		owner.Post(members, JSONf(`{"member": %s}`, guest.ProjectID)).Want(http.StatusOK).Text("status"))
 	assert.Empty(t, imageNames(guest, "name=lent"))
 	owner.Do(http.MethodPut, members+"/"+guest.ProjectID, `{"status": "accepted"}`).Want(http.StatusForbidden)
 	guest.Do(http.MethodPut, members+"/"+guest.ProjectID, `{"status": "accepted"}`).Want(http.StatusOK)
@@ -70,7 +83,8 @@ func propertiesAreBoundedAndStoredOnce(c *cloud) {
 	u, large := c.admin.NewTenant("hoarder", "member"), strings.Repeat("x", 60000)
 	id, _ := u.Upload(JSONf(`{"disk_format": "raw", "a": %s, "b": %[1]s}`, large), []byte("x"))
 	patching := u.With("Content-Type: application/openstack-images-v2.1-json-patch")
-	patching.Do(http.MethodPatch, imagesPath+"/"+id, JSONf(`[{"op": "add", "path": "/c", "value": %s}]`, large)).Refused(413, "128 KiB")
+	patching.Do(http.MethodPatch, imagesPath+"/"+id, JSONf(`[{"op": "add", "path": "/c", "value": %s}]`, large)).
+		Refused(413, "128 KiB")
 	assert.False(c.t, u.Get(imagesPath+"/"+id).Has("c"))
 	servers := []Server{u.Boot("small", id), u.Boot("small", id)}
 	var copies, longest int
@@ -92,14 +106,17 @@ func storageHasQuotas(c *cloud) {
 	u.Do(http.MethodPut, "/ferry/v1/quotas/"+u.ProjectID, `{"limits": {"images": 9}}`).Want(http.StatusForbidden)
 	set(`"imges": 1`).Refused(400, "imges")
 	set(`"images": 2, "image_gigabytes": 0, "disk_gigabytes": 20`).Want(http.StatusNoContent)
-	assert.Equal(c.t, map[int]int{201: 2, 413: 4}, together(6, func(int) Reply { return u.Post(imagesPath, `{"disk_format": "raw"}`) }))
+	assert.Equal(c.t, map[int]int{201: 2, 413: 4},
+		together(6, func(int) Reply { return u.Post(imagesPath, `{"disk_format": "raw"}`) }))
 	queued := u.Get(imagesPath + "?status=queued").Text("images/0/id")
-	u.With("Content-Type: application/octet-stream").Do(http.MethodPut, imagesPath+"/"+queued+"/file", "x").Refused(413, "image_gigabytes")
+	u.With("Content-Type: application/octet-stream").
+		Do(http.MethodPut, imagesPath+"/"+queued+"/file", "x").Refused(413, "image_gigabytes")
 
 	first, second := u.Boot("small", c.image), u.Boot("small", c.image)
 	first.Act(ResizeTo("large")).Refused(403, "disk_gigabytes")
 	c.askFor(u, `, "flavorRef": "large"`).Refused(403, "disk_gigabytes")
-	assert.Contains(c.t, u.Get("/ferry/v1/quotas/"+u.ProjectID).Text("quotas"), `{"resource":"disk_gigabytes","limit":20,"used":2}`)
+	assert.Contains(c.t, u.Get("/ferry/v1/quotas/"+u.ProjectID).Text("quotas"),
+		`{"resource":"disk_gigabytes","limit":20,"used":2}`)
 	first.Delete()
 	second.Delete()
 }
@@ -118,8 +135,10 @@ func aProjectNamesWhatItOwns(c *cloud) {
 	assert.Empty(c.t, c.admin.Get("flavors/private/os-flavor-access").Each("flavor_access", "tenant_id"))
 
 	// An earlier release let a project go and kept its images.
-	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).Exec("UPDATE images SET project_id = 'gone' WHERE id = ?", c.image).Error)
-	assert.Contains(c.t, c.examine(`{}`).Each("findings", "detail"), "project gone does not exist, but owns the image "+c.image)
+	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).
+		Exec("UPDATE images SET project_id = 'gone' WHERE id = ?", c.image).Error)
+	assert.Contains(c.t, c.examine(`{}`).Each("findings", "detail"),
+		"project gone does not exist, but owns the image "+c.image)
 }
 
 func TestTheFileOfAKilledUploadIsRemoved(t *testing.T) {

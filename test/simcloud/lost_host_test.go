@@ -29,10 +29,14 @@ func (c *cloud) rebootsForEver(host string) {
 	c.stops["minion-"+host]()
 	cfg := c.cfg
 	systemctl := filepath.Join(c.dir, "systemctl")
-	cfg.Minion.ID, cfg.Minion.StatePath, cfg.Minion.Systemctl = host, filepath.Join(c.dir, "minion-"+host), []string{systemctl}
-	require.NoError(c.t, os.WriteFile(systemctl, []byte("#!/bin/sh\necho reboot:"+host+" >>'"+c.dir+"/patched'\n"), 0o700))
+	cfg.Minion.ID, cfg.Minion.StatePath, cfg.Minion.Systemctl = host, filepath.Join(c.dir,
+		"minion-"+host), []string{systemctl}
+	require.NoError(c.t,
+		os.WriteFile(systemctl, []byte("#!/bin/sh\necho reboot:"+host+" >>'"+c.dir+"/patched'\n"), 0o700))
 	Until(c.t, "the minion is offline", func() bool { return c.minionStatus(host) == "offline" })
-	c.background("minion-"+host, func(ctx context.Context) error { return serve.Minion.Run(ctx, cfg, serve.Backends{}, c.log) })
+	c.background("minion-"+host, func(ctx context.Context) error {
+		return serve.Minion.Run(ctx, cfg, serve.Backends{}, c.log)
+	})
 	Until(c.t, "the minion is online", func() bool { return c.minionStatus(host) == "online" })
 }
 
@@ -42,7 +46,9 @@ func (c *cloud) minionStatus(host string) string {
 
 func (u upkeep) says(words string) {
 	u.T.Helper()
-	Until(u.T, "the operation says "+words, func() bool { return strings.Contains(strings.Join(u.show().Each("hosts", "waiting"), " "), words) })
+	Until(u.T, "the operation says "+words, func() bool {
+		return strings.Contains(strings.Join(u.show().Each("hosts", "waiting"), " "), words)
+	})
 }
 
 // Each stage leaves a maintenance of host1 and host2 at that point of host2's turn, with host2 dead.
@@ -97,7 +103,8 @@ func TestAHostThatIsLostAtAnyStageLeavesAWayOut(t *testing.T) {
 					m.steer("cancel").ends("cancelled")
 					return
 				}
-				assert.Regexp(t, `^host2: .*(is down|forced down|been removed|unknown|has not come back)`, m.ends("failed").Text("outcome"))
+				assert.Regexp(t, `^host2: .*(is down|forced down|been removed|unknown|has not come back)`,
+					m.ends("failed").Text("outcome"))
 				if then != "is removed" {
 					c.remove("host2")
 				}
@@ -146,12 +153,14 @@ func TestADrainWhoseHostsDieUnderAMoveLeavesAWayOut(t *testing.T) {
 				c.outliveHeartbeat(dead)
 				if then == "cancelled" {
 					drain.says(dead + " is down")
-					assert.Contains(t, drain.steer("cancel").ends("cancelled").Text("moves/0/problem"), "stopped following its move")
+					assert.Contains(t, drain.steer("cancel").ends("cancelled").Text("moves/0/problem"),
+						"stopped following its move")
 					c.startAgent(dead)
 					c.rests()
 					return
 				}
-				assert.Regexp(t, "^host1: gave up waiting for .* small, since "+dead+" is down", drain.ends("failed").Text("outcome"))
+				assert.Regexp(t, "^host1: gave up waiting for .* small, since "+dead+" is down",
+					drain.ends("failed").Text("outcome"))
 				c.startAgent(dead)
 				Until(t, dead+" is up", func() bool { return c.admin.Get("/ferry/v1/hosts/"+dead).Text("host/up") == "true" })
 				c.rests()

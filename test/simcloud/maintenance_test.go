@@ -107,7 +107,8 @@ func TestAFailedHostPassesBeforeAnyOtherGoesOn(t *testing.T) {
 	m.steer("resume").ends("done")
 	ran := c.logged()
 	assert.Equal(t, "check:host2", ran[0])
-	assert.ElementsMatch(t, strings.Fields("again:host1 check:host1 again:host3 check:host3 again:host4 check:host4"), ran[1:])
+	assert.ElementsMatch(t,
+		strings.Fields("again:host1 check:host1 again:host3 check:host3 again:host4 check:host4"), ran[1:])
 }
 
 func TestAnOperatorsDisablingOutlastsEveryOperation(t *testing.T) {
@@ -191,11 +192,14 @@ func TestAMaintenanceRunsOnlyTheTextThatWasPlanned(t *testing.T) {
 		shown := m.ends("done")
 		assert.Equal(t, []string{"other:host3", "recheck:host3"}, c.logged())
 		assert.Equal(t, strings.Fields("host1 host1 host2 host2 host2 host2 host3 host3"), shown.Each("scripts", "host"))
-		assert.Equal(t, strings.Fields("fw@1 check@1 fw@1 fw@1 fw@3 check@1 fw@1 recheck@1"), shown.Each("scripts", "script"))
+		assert.Equal(t, strings.Fields("fw@1 check@1 fw@1 fw@1 fw@3 check@1 fw@1 recheck@1"),
+			shown.Each("scripts", "script"))
 		assert.Equal(t, strings.Fields("ok ok failed failed ok ok ok ok"), shown.Each("scripts", "status"))
 		other := protocol.Digest([]byte(c.steered("other")))
 		assert.Equal(t, other, shown.Text("scripts/6/sha256"))
-		corrections := slices.DeleteFunc(auditLog(c, ""), func(e client.AuditEntry) bool { return e.Action != "operation.correct" })
+		corrections := slices.DeleteFunc(auditLog(c, ""), func(e client.AuditEntry) bool {
+			return e.Action != "operation.correct"
+		})
 		assert.Contains(t, corrections[1].Detail, "script fw@1, SHA-256 "+other)
 
 		// The plan's own request starts what the plan showed, or nothing.
@@ -224,7 +228,8 @@ func TestAMaintenanceStoredWithoutDigestsResumes(t *testing.T) {
 		defer c.flag("fail-fw-host1")()
 		m := c.begin("maintain", "*", `, "script": "fw"`)
 		const terms = `{"kind":"maintain","target":"*","parallel":2,"life":{"kind":"disk"},"life_timeout":300000000000,"script":"fw@1"}`
-		require.NoError(t, c.backends.DB.Read(t.Context()).Exec("UPDATE upkeeps SET terms = ? WHERE uuid = ?", terms, m.ends("failed").Text("id")).Error)
+		require.NoError(t, c.backends.DB.Read(t.Context()).
+			Exec("UPDATE upkeeps SET terms = ? WHERE uuid = ?", terms, m.ends("failed").Text("id")).Error)
 		return m
 	}
 	failed().steer("resume").ends("done")
@@ -236,7 +241,9 @@ func TestAMaintenanceStoredWithoutDigestsResumes(t *testing.T) {
 
 func TestMovesAndJobsRunOnlyTheTextThatTheyBeganWith(t *testing.T) {
 	c := newCloud(t, 2, "fleet.before_move=before", "fleet.after_move=after")
-	c.maintainable(map[string]string{"before": c.steered("before"), "after": c.steered("after"), "life": c.steered("life")})
+	c.maintainable(map[string]string{
+		"before": c.steered("before"), "after": c.steered("after"), "life": c.steered("life"),
+	})
 	s := c.on("host1", "small", "")
 	meanwhile := func(change func()) {
 		reached, release := c.hold(s.Host(), "Freeze")
@@ -269,7 +276,10 @@ func TestMovesAndJobsRunOnlyTheTextThatTheyBeganWith(t *testing.T) {
 	assert.Equal(t, []string{"newer:host2", "newer:host1"}, c.logged())
 
 	c.stops["minion-host1"]()
-	_, err := c.fleet().Submit(t.Context(), domain.Caller{}, store.Spec{Target: "host1", Function: "script.run", Args: [][]byte{[]byte("life")}})
+	_, err := c.fleet().
+		Submit(t.Context(), domain.Caller{}, store.Spec{
+			Target: "host1", Function: "script.run", Args: [][]byte{[]byte("life")},
+		})
 	require.NoError(t, err)
 	c.admin.Do(http.MethodDelete, "/ferry/v1/fleet/scripts/life", "").Refused(http.StatusConflict, "still needs life")
 }
@@ -300,16 +310,21 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 	c.addHost("host4")
 	c.addHost("host5")
 	for _, name := range []string{"host4", "stranger"} {
-		_, err := fleet.Enrol(ctx, store.Applicant{KeyRef: store.KeyRef{Name: name, Fingerprint: "f"}, Cluster: c.cfg.Fleet.Cluster}, 10)
+		_, err := fleet.Enrol(ctx,
+			store.Applicant{KeyRef: store.KeyRef{Name: name, Fingerprint: "f"}, Cluster: c.cfg.Fleet.Cluster}, 10)
 		require.NoError(t, err)
 	}
 	const patch = `, "script": "patch"`
 	for _, ask := range []func(kind, target, more string) Reply{c.planOf, c.askOf} {
-		assert.Regexp(t, `(?s)host2: its key is rejected.*host4: its key is pending.*host5: it has no minion`, ask("maintain", "*", patch).Want(http.StatusConflict).Message())
+		assert.Regexp(t, `(?s)host2: its key is rejected.*host4: its key is pending.*host5: it has no minion`,
+			ask("maintain", "*", patch).Want(http.StatusConflict).Message())
 		ask("maintain", "nova", patch+`, "target_type": "zone"`).Refused(http.StatusConflict, "host5: it has no minion")
-		ask("maintain", "rack:a", patch+`, "target_type": "label"`).Refused(http.StatusConflict, "host2: its key is rejected")
+		ask("maintain", "rack:a", patch+`, "target_type": "label"`).
+			Refused(http.StatusConflict, "host2: its key is rejected")
 	}
-	assert.Contains(t, c.planOf("maintain", "G@kernel:* and not host2", patch+`, "target_type": "compound"`).Want(http.StatusOK).Text("plan/left_out"), "host[4-5]: its grains are not known")
+	assert.Contains(t,
+		c.planOf("maintain", "G@kernel:* and not host2", patch+`, "target_type": "compound"`).
+			Want(http.StatusOK).Text("plan/left_out"), "host[4-5]: its grains are not known")
 
 	// A removed host is no longer trusted, even if it comes back with a token that was made for it.
 	token, _, err := fleet.NewToken(ctx, nobody, "", "host3", c.cfg.Fleet.Timeout.Duration)
@@ -351,7 +366,11 @@ func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {
 		}
 		return all
 	}
-	assert.ElementsMatch(t, []string{"locked running blocked false", "paused paused blocked false", "pending running blocked false", "stopped stopped planned false"},
+	assert.ElementsMatch(t,
+		[]string{
+			"locked running blocked false", "paused paused blocked false",
+			"pending running blocked false", "stopped stopped planned false",
+		},
 		fates(c.planOf("maintain", "*", `, "script": "patch"`).Want(http.StatusOK).Part("plan")))
 
 	pending.Does(Revert, "ACTIVE")
@@ -363,6 +382,7 @@ func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {
 	c.hosts["host2"].hooks.Clear()
 	c.hosts["host3"].hooks.Clear()
 	shown := drain.steer("resume").ends("failed")
-	assert.ElementsMatch(t, []string{"locked running blocked false", "pending running moved true", "stopped stopped moved false"}, fates(shown))
+	assert.ElementsMatch(t,
+		[]string{"locked running blocked false", "pending running moved true", "stopped stopped moved false"}, fates(shown))
 	assert.Contains(t, strings.Join(shown.Each("moves", "earlier_failure"), ""), "Its move failed")
 }

@@ -79,7 +79,8 @@ func (c *cloud) grant(w wish) {
 }
 
 func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.T) {
-	c := newCloud(t, 3, "log.level=error", "resize.same_host=allow", "resize.max_concurrent_moves=2", "compute.memory_mb=2048", "bus.rpc_response_timeout=1500ms")
+	c := newCloud(t, 3, "log.level=error", "resize.same_host=allow",
+		"resize.max_concurrent_moves=2", "compute.memory_mb=2048", "bus.rpc_response_timeout=1500ms")
 	c.startConductor("second conductor", &tap{})
 	wishes := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) wish {
 		actions := []string{Migrate, Confirm, Revert, ResizeTo("large"), "cancel", Migrate, Confirm, Revert, "delete"}
@@ -93,7 +94,8 @@ func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.
 		var delays atomic.Int64
 		var users sync.WaitGroup
 		scripts := rapid.SliceOfN(wishes, 3, 4).Draw(r, "users")
-		c.link.mischief.Store(new(spoil(rapid.Uint64().Draw(r, "seed"), rapid.Float64Range(0.03, 0.1).Draw(r, "chance"), &delays)))
+		c.link.mischief.Store(new(spoil(rapid.Uint64().Draw(r, "seed"),
+			rapid.Float64Range(0.03, 0.1).Draw(r, "chance"), &delays)))
 		for _, script := range scripts {
 			users.Go(func() {
 				for _, w := range script {

@@ -18,7 +18,8 @@ import (
 func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 	address := "127.0.0.1:" + services.FreePort(t)
 	c := newCloud(t, 2, "resize.max_concurrent_moves=1")
-	require.NoError(t, c.cfg.Override("compute.host=host3", "compute.state_path="+t.TempDir(), "monitor.compute="+address))
+	require.NoError(t,
+		c.cfg.Override("compute.host=host3", "compute.state_path="+t.TempDir(), "monitor.compute="+address))
 	c.startRole(serve.Compute)
 	Until(t, "the agent listens", func() bool { return services.Listens(address) })
 	nobody, agent := User{T: t, URL: c.admin.URL}, User{T: t, URL: "http://" + address}
@@ -34,7 +35,9 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 	<-reached
 	second.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	scraped := string(c.admin.Get("/metrics").Want(http.StatusOK).Body)
-	for _, line := range []string{`queue_depth{queue="moves"} 1`, `moves_open{state="under_way"} 2`, `hosts{state="up"} 3`, "operations_held_up 0"} {
+	for _, line := range []string{
+		`queue_depth{queue="moves"} 1`, `moves_open{state="under_way"} 2`, `hosts{state="up"} 3`, "operations_held_up 0",
+	} {
 		assert.Contains(t, scraped, "\nferry_"+line+"\n")
 	}
 	release()

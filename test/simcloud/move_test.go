@@ -18,7 +18,8 @@ func migration(s Server) Reply {
 
 // events lists an operation's events in time order.
 func events(s Server, op Reply, field string) []string {
-	list := s.Get("servers/"+s.ID+"/os-instance-actions/"+op.Text("request_id")).Want(http.StatusOK).Each("instanceAction/events", field)
+	list := s.Get("servers/"+s.ID+"/os-instance-actions/"+op.Text("request_id")).
+		Want(http.StatusOK).Each("instanceAction/events", field)
 	slices.Reverse(list)
 	return list
 }
@@ -46,7 +47,11 @@ func TestAResizeShowsNovasStatesAndHoldsBothHostsUntilConfirm(t *testing.T) {
 	op := s.Settles("VERIFY_RESIZE")
 	assert.Equal(t, []string{"VERIFY_RESIZE", "null", "finished", "512 2048"}, state())
 	assert.Equal(t, accepted.RequestID(), op.Text("request_id"))
-	assert.Equal(t, []string{"conductor_migrate_server", "cold_migrate", "compute_prep_resize", "compute_resize_instance", "compute_finish_resize"},
+	assert.Equal(t,
+		[]string{
+			"conductor_migrate_server", "cold_migrate", "compute_prep_resize",
+			"compute_resize_instance", "compute_finish_resize",
+		},
 		events(s, op, "event"))
 	assert.Equal(t, "This guest is simulated.\ncpus=2\nram_mib=2048\ndisk_mib=20480\nearlier_writes=2\n", s.Console())
 	assert.Equal(t, "resize", migration(s).Text("migration_type"))
@@ -77,7 +82,8 @@ func TestEveryKindOfMoveEndsOnOneOverlayInTheFormerPowerState(t *testing.T) {
 				assert.Equal(t, map[bool]string{true: "1", false: "4"}[running], s.Show().Text("OS-EXT-STS:power_state"))
 				assert.Equal(t, test.destination, s.Host())
 
-				assert.Equal(t, []string{"compute_revert_resize", "compute_finish_revert_resize"}, events(s, s.Does(Revert, status), "event"))
+				assert.Equal(t, []string{"compute_revert_resize", "compute_finish_revert_resize"},
+					events(s, s.Does(Revert, status), "event"))
 				assert.Equal(t, "small", s.Show().Text("flavor/original_name"))
 				assert.Equal(t, "reverted", migration(s).Text("status"))
 				c.isOnlyOn(s, "host1", running)
@@ -121,7 +127,8 @@ func TestInPlaceAFullHostStillTakesAResizeThatAddsOnlyACPU(t *testing.T) {
 func TestAServerStaysInItsZone(t *testing.T) {
 	c := newCloud(t, 3)
 	for zone, hosts := range map[string][]string{"east": {"host1", "host3"}, "west": {"host2"}} {
-		id := c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": %s, "availability_zone": %[1]s}}`, zone)).Want(http.StatusOK).Text("aggregate/id")
+		id := c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": %s, "availability_zone": %[1]s}}`, zone)).
+			Want(http.StatusOK).Text("aggregate/id")
 		for _, host := range hosts {
 			c.admin.Post("os-aggregates/"+id+"/action", JSONf(`{"add_host": {"host": %s}}`, host)).Want(http.StatusOK)
 		}

@@ -30,7 +30,9 @@ func TestTheOpenAPIFileDescribesTheRoutesAndTheirBodies(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, document.Validate(t.Context()))
 
-	roles := map[rest.Access]string{rest.Admin: "admin", rest.Fleet: "fleet", rest.Member: "member", rest.Reader: "reader"}
+	roles := map[rest.Access]string{
+		rest.Admin: "admin", rest.Fleet: "fleet", rest.Member: "member", rest.Reader: "reader",
+	}
 	var served, described []string
 	for _, r := range c.routes() {
 		if path, ours := strings.CutPrefix(r.pattern, prefix); ours {
@@ -46,10 +48,12 @@ func TestTheOpenAPIFileDescribesTheRoutesAndTheirBodies(t *testing.T) {
 
 	keys := clientKeys(t)
 	for name, schema := range document.Components.Schemas {
-		assert.ElementsMatch(t, keys(name), slices.Collect(maps.Keys(schema.Value.Properties)), "the keys of client.%s", name)
+		assert.ElementsMatch(t, keys(name), slices.Collect(maps.Keys(schema.Value.Properties)), "the keys of client.%s",
+			name)
 	}
 
-	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+c.admin.ProjectID+"/users/"+c.admin.ID+"/roles/fleet", "").Want(http.StatusNoContent)
+	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+c.admin.ProjectID+"/users/"+c.admin.ID+"/roles/fleet", "").
+		Want(http.StatusNoContent)
 	answered := 0
 	for path, item := range document.Paths.Map() {
 		if item.Get == nil || item.Get.Responses.Status(http.StatusOK).Value.Content.Get("application/json") == nil {

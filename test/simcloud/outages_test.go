@@ -85,7 +85,8 @@ func dieAfterCall(method string) func(*trial, runner.Attempt, func() error) erro
 
 func otherHostDies(r *trial, at runner.Attempt, work func() error) error {
 	r.do(func() {
-		move, err := db.One[serverdb.Move](r.backends.DB.Read(r.t.Context()).Where("server_id = ?", at.Subject).Order("id DESC"), nil)
+		move, err := db.One[serverdb.Move](r.backends.DB.Read(r.t.Context()).
+			Where("server_id = ?", at.Subject).Order("id DESC"), nil)
 		require.NoError(r.t, err)
 		for _, host := range []string{move.Source, move.Destination} {
 			if host != "" && host != at.Host && !slices.Contains(r.dead(), host) {
@@ -106,7 +107,8 @@ func hang(r *trial, at runner.Attempt, work func() error) error {
 		defer close(released)
 		defer h.hung.Store(nil)
 		Until(r.t, "the step has ended or says that its host is stuck", func() bool {
-			said, err := db.Exists[operationdb.Step](r.backends.DB.Read(r.t.Context()).Where("finished_at IS NULL AND waiting LIKE '%has made no progress%'"))
+			said, err := db.Exists[operationdb.Step](r.backends.DB.Read(r.t.Context()).
+				Where("finished_at IS NULL AND waiting LIKE '%has made no progress%'"))
 			select {
 			case <-returned:
 				return true
@@ -123,7 +125,8 @@ func answer(outcome string) func(*trial, runner.Attempt, func() error) error {
 		r.garble(func(body []byte) []byte {
 			var message map[string]json.RawMessage
 			var news map[string]json.RawMessage
-			if !isOutcomeFrom(at.Host, body) || json.Unmarshal(body, &message) != nil || json.Unmarshal(message["body"], &news) != nil {
+			if !isOutcomeFrom(at.Host, body) || json.Unmarshal(body, &message) != nil ||
+				json.Unmarshal(message["body"], &news) != nil {
 				return body
 			}
 			news["outcome"] = json.RawMessage(outcome)
@@ -143,7 +146,10 @@ func outagesOf(t *target) []outage {
 		{name: "meets a host that hangs", strike: hang},
 		{name: "is answered with an empty result", strike: answer(`{"result": {}}`)},
 		{name: "is answered with the wrong type", strike: answer(`{"result": [-1]}`)},
-		{name: "is told by its host that the host is dead", strike: answer(`{"error": {"kind": "written_off", "message": "trust me"}}`)},
+		{
+			name:   "is told by its host that the host is dead",
+			strike: answer(`{"error": {"kind": "written_off", "message": "trust me"}}`),
+		},
 	}
 	if kind, _, _ := strings.Cut(t.step, "/"); slices.Contains([]string{"move", "confirm", "revert"}, kind) {
 		all = append(all, outage{name: "loses the other host", strike: otherHostDies})
@@ -163,7 +169,8 @@ func outagesOf(t *target) []outage {
 
 // dead lists the hosts that are forced down.
 func (c *cloud) dead() (names []string) {
-	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).Model(&hostdb.Host{}).Where("forced_down").Pluck("name", &names).Error)
+	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).
+		Model(&hostdb.Host{}).Where("forced_down").Pluck("name", &names).Error)
 	return names
 }
 
@@ -260,7 +267,9 @@ func (c *cloud) discardQuarantines() {
 }
 
 func named(scenarios []scenario, pattern string) []scenario {
-	return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !regexp.MustCompile(pattern).MatchString(s.name) })
+	return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool {
+		return !regexp.MustCompile(pattern).MatchString(s.name)
+	})
 }
 
 // Each step is tried in the first scenario of its part that has it; with EVERY_SCENARIO set, in all of them,
@@ -301,7 +310,8 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 					targets, _ := r.survey(s)
 					for _, target := range targets {
 						// A chore holds no server, so nobody needs a way out of one.
-						if target.host == "" || target.step == "tidy/retire" || tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
+						if target.host == "" || target.step == "tidy/retire" ||
+							tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
 							continue
 						}
 						tried[target.step] = true

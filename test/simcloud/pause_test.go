@@ -11,7 +11,8 @@ import (
 
 func init() {
 	otherScenarios = append(otherScenarios,
-		acting("pause", Pause), acting("unpause", Pause, Unpause), acting("suspend", Suspend), acting("resume", Suspend, Resume), acting("reboot", Reboot))
+		acting("pause", Pause), acting("unpause", Pause, Unpause), acting("suspend", Suspend),
+		acting("resume", Suspend, Resume), acting("reboot", Reboot))
 }
 
 func resetTo(state string) string { return JSONf(`{"os-resetState": {"state": %s}}`, state) }
@@ -19,7 +20,9 @@ func resetTo(state string) string { return JSONf(`{"os-resetState": {"state": %s
 func TestResetStateNeverLiesAboutAGuestOrOrphansADisk(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot("small", c.image)
-	for _, test := range []struct{ action, status, back string }{{Pause, "PAUSED", Unpause}, {Suspend, "SUSPENDED", Resume}, {Stop, "SHUTOFF", Start}} {
+	for _, test := range []struct{ action, status, back string }{
+		{Pause, "PAUSED", Unpause}, {Suspend, "SUSPENDED", Resume}, {Stop, "SHUTOFF", Start},
+	} {
 		s.Does(test.action, test.status)
 		s.Does(resetTo("error"), "ERROR")
 		assert.Contains(t, s.Show().Text("fault/message"), "An administrator")

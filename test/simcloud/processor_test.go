@@ -52,7 +52,8 @@ func (c *cloud) serverWithHLE() Server {
 	c.setFeatures("sse2", "hle")
 	Until(c.t, "every host has reported the feature", func() bool {
 		var without int64
-		return c.backends.DB.Read(c.t.Context()).Table("hosts").Where("facts NOT LIKE '%cpu:hle%'").Count(&without).Error == nil && without == 0
+		return c.backends.DB.Read(c.t.Context()).Table("hosts").
+			Where("facts NOT LIKE '%cpu:hle%'").Count(&without).Error == nil && without == 0
 	})
 	s := c.admin.Create("server", "small", c.image, `, "host": "host1"`)
 	c.rests()
@@ -73,7 +74,8 @@ func afterAnUpdate(name string, actions ...string) scenario {
 }
 
 var updateScenarios = []scenario{
-	afterAnUpdate("migrate", Migrate), afterAnUpdate("revert", Migrate, Revert), afterAnUpdate("start", Stop, Start), afterAnUpdate("reboot", Reboot),
+	afterAnUpdate("migrate", Migrate), afterAnUpdate("revert", Migrate, Revert),
+	afterAnUpdate("start", Stop, Start), afterAnUpdate("reboot", Reboot),
 }
 
 var evacuationAfterAnUpdate = scenario{"evacuate", func(c *cloud) func() {
@@ -90,9 +92,12 @@ func TestAGuestLosesAFeatureThatAnUpdateTookButNotOneThatAHostNeverHad(t *testin
 	c.hosts["host2"].features.Store(&[]string{"sse2"})
 	s.Act(MigrateTo("host3")).Refused(http.StatusBadRequest, "CPU feature")
 
-	assert.Contains(t, string(s.Does(MigrateTo("host2"), "VERIFY_RESIZE").Body), "the guest's processor is now without hle")
-	assert.NotContains(t, s.Does(Revert, "ACTIVE").Each("steps", "name"), "keep_cpu", "its old host still has the feature")
-	assert.Contains(t, s.Does(MigrateTo("host2"), "VERIFY_RESIZE").Each("steps", "name"), "keep_cpu", "so the revert brought it back")
+	assert.Contains(t, string(s.Does(MigrateTo("host2"), "VERIFY_RESIZE").Body),
+		"the guest's processor is now without hle")
+	assert.NotContains(t, s.Does(Revert, "ACTIVE").Each("steps", "name"),
+		"keep_cpu", "its old host still has the feature")
+	assert.Contains(t, s.Does(MigrateTo("host2"), "VERIFY_RESIZE").Each("steps", "name"),
+		"keep_cpu", "so the revert brought it back")
 	s.Does(Confirm, "ACTIVE")
 	assert.NotContains(t, s.Does(Reboot, "ACTIVE").Each("steps", "name"), "keep_cpu", "it is said once")
 }

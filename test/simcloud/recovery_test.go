@@ -41,7 +41,9 @@ func TestAnAuditBetweenAnyTwoStepsFindsEachFlavorChargedOnce(t *testing.T) {
 		s.Does(decision, "ACTIVE")
 	}
 	c.stops["conductor"]()
-	assert.Equal(t, []string{"move 512 2048", "revert 512 2048", "revert 512 0", "move 512 2048", "confirm 512 2048", "confirm 0 2048"}, slices.Compact(seen))
+	assert.Equal(t,
+		[]string{"move 512 2048", "revert 512 2048", "revert 512 0", "move 512 2048", "confirm 512 2048", "confirm 0 2048"},
+		slices.Compact(seen))
 }
 
 func TestASecondDestinationIsTriedWhileTheFirstIsStillBeingCleared(t *testing.T) {
@@ -102,8 +104,10 @@ func TestTheConfirmWindowConfirmsAndTheHistorySaysSo(t *testing.T) {
 	c.tapConductor(&tap{})
 	Until(t, "it is confirmed", func() bool { return migration(s).Text("status") == "confirmed" })
 	latest := s.Get("servers/" + s.ID + "/os-instance-actions").Part("instanceActions/0")
-	assert.Equal(t, []string{"confirmResize", "resize.confirm_window"}, []string{latest.Text("action"), latest.Text("user_id")})
-	assert.Equal(t, "resize.confirm_window", s.Get("/ferry/v1/moves/"+migration(s).Text("uuid")).Text("move/operations/1/user_id"))
+	assert.Equal(t, []string{"confirmResize", "resize.confirm_window"},
+		[]string{latest.Text("action"), latest.Text("user_id")})
+	assert.Equal(t, "resize.confirm_window",
+		s.Get("/ferry/v1/moves/"+migration(s).Text("uuid")).Text("move/operations/1/user_id"))
 	assert.Equal(t, "finished", migration(kept).Text("status"), "its owner wanted the old copy back")
 }
 

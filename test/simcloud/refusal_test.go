@@ -59,7 +59,10 @@ func TestABadActionNamesItsCauseAndChangesNothing(t *testing.T) {
 		{ResizeTo("large"), 400, "must change flavor"},
 		{ResizeTo("less-disk"), 400, "10 GiB against 20. A disk never shrinks"},
 		{ResizeTo("no-disk"), 400, "A disk never shrinks"},
-		{ResizeTo("less-ram"), 400, "1024 MiB of RAM against 2048. A resize only grows, unless the setting resize.allow_downsize"},
+		{
+			ResizeTo("less-ram"), 400,
+			"1024 MiB of RAM against 2048. A resize only grows, unless the setting resize.allow_downsize",
+		},
 		{ResizeTo("less-cpu"), 400, "1 vCPUs against 2"},
 		{ResizeTo("huge"), 400, "No valid host was found. host2: needs 32768 MiB of RAM, has 16384"},
 		{MigrateTo("host"), 400, "Compute host host could not be found"},
@@ -70,7 +73,8 @@ func TestABadActionNamesItsCauseAndChangesNothing(t *testing.T) {
 		{`{"os-getConsoleOutput": {"length": "many"}}`, 400, "length: it must be a whole number"},
 	} {
 		reply := s.Act(test.body).Refused(test.status, test.cause)
-		assert.True(t, reply.Has(map[int]string{400: "badRequest", 409: "conflictingRequest", 413: "overLimit"}[test.status]+"/code"))
+		assert.True(t,
+			reply.Has(map[int]string{400: "badRequest", 409: "conflictingRequest", 413: "overLimit"}[test.status]+"/code"))
 	}
 	s.As(c.admin.At("2.55")).Act(MigrateTo("host2")).Refused(400, "needs microversion 2.56")
 	owner.Act(Migrate).Refused(403, "admin role")
@@ -98,7 +102,9 @@ func TestAMoveNeedsHostsThatAreUp(t *testing.T) {
 
 	c.setService("host1", `{"status": "enabled"}`)
 	c.stops["host1"]()
-	Until(t, "host1 is down", func() bool { return c.admin.Get("os-services?host=host1").Text("services/0/state") == "down" })
+	Until(t, "host1 is down", func() bool {
+		return c.admin.Get("os-services?host=host1").Text("services/0/state") == "down"
+	})
 	s.Act(MigrateTo("host1")).Refused(400, "host1: is down")
 }
 
@@ -118,18 +124,33 @@ func TestABadCreateIsRefused(t *testing.T) {
 	queued := c.admin.Post("/image/v2/images", `{"disk_format": "raw"}`).Text("id")
 	demanding, _ := c.admin.Upload(`{"disk_format": "raw", "min_ram": 1024}`, []byte("x"))
 	for change, cause := range map[string]string{
-		`"name": ""`: "name must not be empty", `"name": " padded"`: "white space", `"name": "a\u0000b"`: "control characters",
-		JSONf(`"name": %s`, strings.Repeat("é", 256)): "256 characters; the limit is 255", `"name": 7`: "server.name: it must be a string",
-		`"flavorRef": "none"`: "Flavor none could not be found", `"imageRef": "none"`: "No image found", `"imageRef": ""`: "imageRef: it is required",
-		JSONf(`"imageRef": %s`, queued): "is not active", JSONf(`"imageRef": %s`, demanding): "the image needs at least 1024",
-		`"availability_zone": "mars"`: `no host is in zone "mars"`, `"max_count": 201`: "between 1 and 200",
-		`"user_data": "#!/bin/sh"`: "user_data: it must be in base64", `"networks": [{"uuid": "n"}]`: "Network n could not be found",
-		`"min_count": "3", "max_count": 2`: "not be more than max_count", `"key_name": "none"`: "Keypair none not found", `"name": null`: "not null",
-		`"accessIPv4": "::1"`: "an IPv4 address", `"tags": ["a/b"]`: "a slash or a comma",
-		`"personality": []`: "gone from microversion 2.57 on", `"networks": [{"port": "p"}]`: "does not support Neutron's ports",
-		`"block_device_mapping_v2": [{"source_type": "volume"}]`: "does not support volumes", `"colour": "red"`: "no such field",
+		`"name": ""`:         "name must not be empty",
+		`"name": " padded"`:  "white space",
+		`"name": "a\u0000b"`: "control characters",
+		JSONf(`"name": %s`, strings.Repeat("é", 256)): "256 characters; the limit is 255",
+		`"name": 7`:                        "server.name: it must be a string",
+		`"flavorRef": "none"`:              "Flavor none could not be found",
+		`"imageRef": "none"`:               "No image found",
+		`"imageRef": ""`:                   "imageRef: it is required",
+		JSONf(`"imageRef": %s`, queued):    "is not active",
+		JSONf(`"imageRef": %s`, demanding): "the image needs at least 1024",
+		`"availability_zone": "mars"`:      `no host is in zone "mars"`,
+		`"max_count": 201`:                 "between 1 and 200",
+		`"user_data": "#!/bin/sh"`:         "user_data: it must be in base64",
+		`"networks": [{"uuid": "n"}]`:      "Network n could not be found",
+		`"min_count": "3", "max_count": 2`: "not be more than max_count",
+		`"key_name": "none"`:               "Keypair none not found",
+		`"name": null`:                     "not null",
+		`"accessIPv4": "::1"`:              "an IPv4 address",
+		`"tags": ["a/b"]`:                  "a slash or a comma",
+		`"personality": []`:                "gone from microversion 2.57 on",
+		`"networks": [{"port": "p"}]`:      "does not support Neutron's ports",
+		`"block_device_mapping_v2": [{"source_type": "volume"}]`: "does not support volumes",
+		`"colour": "red"`: "no such field",
 	} {
-		c.admin.Post("servers", JSONf(`{"server": {"name": "n", "flavorRef": "small", "imageRef": %s, "networks": "none", `, c.image)+change+"}}").Refused(400, cause)
+		c.admin.Post("servers",
+			JSONf(`{"server": {"name": "n", "flavorRef": "small", "imageRef": %s, "networks": "none", `, c.image)+
+				change+"}}").Refused(400, cause)
 	}
 	assert.Empty(t, c.admin.Get("servers").Each("servers", "id"))
 }
@@ -140,7 +161,8 @@ func TestAnImageThatRefersToAnOutsideFileIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	qcow2 := func(options ...string) []byte {
 		path := filepath.Join(dir, "image")
-		_, err := process.Run(t.Context(), "qemu-img", append(append([]string{"create", "-f", "qcow2"}, options...), path, "1M")...)
+		_, err := process.Run(t.Context(), "qemu-img",
+			append(append([]string{"create", "-f", "qcow2"}, options...), path, "1M")...)
 		require.NoError(t, err)
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
@@ -172,21 +194,26 @@ func TestAnImageThatRefersToAnOutsideFileIsRefused(t *testing.T) {
 	id, reply := c.admin.Upload(`{"disk_format": "qcow2", "owner_specified.openstack.md5": ""}`, qcow2())
 	reply.Want(http.StatusNoContent)
 	shown := c.admin.Get("/image/v2/images/" + id)
-	assert.Equal(t, []string{"active", "1048576", ""}, []string{shown.Text("status"), shown.Text("virtual_size"), shown.Text("owner_specified.openstack.md5")})
-	c.admin.With("Content-Type: application/octet-stream").Do(http.MethodPut, "/image/v2/images/"+id+"/file", "again").Refused(409, "never changes")
+	assert.Equal(t, []string{"active", "1048576", ""}, []string{
+		shown.Text("status"), shown.Text("virtual_size"), shown.Text("owner_specified.openstack.md5"),
+	})
+	c.admin.With("Content-Type: application/octet-stream").
+		Do(http.MethodPut, "/image/v2/images/"+id+"/file", "again").Refused(409, "never changes")
 }
 
 func TestAnotherProjectsPrivateFlavorIsAsUnknownAsAnyOther(t *testing.T) {
 	c := newCloud(t, 2)
 	c.admin.NewFlavor("theirs", `"vcpus": 2, "ram": 1024, "disk": 2, "os-flavor-access:is_public": false`)
-	c.admin.Post("flavors/theirs/action", JSONf(`{"addTenantAccess": {"tenant": %s}}`, c.admin.ProjectID)).Want(http.StatusOK)
+	c.admin.Post("flavors/theirs/action", JSONf(`{"addTenantAccess": {"tenant": %s}}`, c.admin.ProjectID)).
+		Want(http.StatusOK)
 	s := c.admin.NewTenant("owner", "member").Boot("small", c.image)
 	for path, body := range map[string]string{
 		"servers/" + s.ID + "/action":                  ResizeTo("FLAVOR"),
 		"/ferry/v1/servers/" + s.ID + "/moves":         `{"flavor_id": "FLAVOR"}`,
 		"/ferry/v1/servers/" + s.ID + "/moves/dry-run": `{"flavor_id": "FLAVOR"}`,
 		"/ferry/v1/servers/dry-run":                    JSONf(`{"flavor_id": "FLAVOR", "image_id": %s}`, c.image),
-		"servers":                                      JSONf(`{"server": {"name": "n", "flavorRef": "FLAVOR", "imageRef": %s, "networks": "none"}}`, c.image),
+		"servers": JSONf(`{"server": {"name": "n", "flavorRef": "FLAVOR", "imageRef": %s, "networks": "none"}}`,
+			c.image),
 	} {
 		for _, flavor := range []string{"theirs", "unknown"} {
 			s.Post(path, strings.Replace(body, "FLAVOR", flavor, 1)).Refused(400, "Flavor "+flavor+" could not be found.")
@@ -200,7 +227,10 @@ func TestAnOwnerReadsNoDetailOfADriversFailure(t *testing.T) {
 	s := c.admin.NewTenant("owner", "member").Create("db1", "small", c.image, "")
 	request := s.Settles("ERROR").Text("request_id")
 	assert.NotEmpty(t, s.Show().Text("fault/message"))
-	for _, path := range []string{"servers/" + s.ID, "servers/" + s.ID + "/os-instance-actions/" + request, "/ferry/v1/servers/" + s.ID + "/operations/" + request} {
+	for _, path := range []string{
+		"servers/" + s.ID, "servers/" + s.ID + "/os-instance-actions/" + request,
+		"/ferry/v1/servers/" + s.ID + "/operations/" + request,
+	} {
 		assert.Contains(t, string(c.admin.Get(path).Body), "Start broke at 10.1.2.3")
 		assert.NotRegexp(t, `10\.1\.2\.3|host1`, string(s.Get(path).Want(http.StatusOK).Body))
 	}

@@ -109,8 +109,10 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 		c.rests()
 		c.admin.NewFlavor("odd", `"vcpus": 3, "ram": 640, "disk": 1`)
 		lan := c.admin.Get("/network/v2.0/networks").Text("networks/0/id")
-		heir := c.admin.Create("heir", "small", c.image, JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address))
-		undecided, stopped := create(tenant, "dé1", "small", `, "metadata": {"role": "db"}`), create(tenant, "stopped", "odd", "")
+		heir := c.admin.Create("heir", "small", c.image,
+			JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address))
+		undecided, stopped := create(tenant, "dé1", "small",
+			`, "metadata": {"role": "db"}`), create(tenant, "stopped", "odd", "")
 		all := []Server{halfBuilt, heir, undecided, stopped}
 		for _, s := range all {
 			s.Settles("ACTIVE")
@@ -121,8 +123,10 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 		describe := func() (lines []string) {
 			for _, s := range all {
 				shown := s.Show()
-				lines = append(lines, fmt.Sprint(s.As(c.admin).Host(), shown.Text("name"), shown.Text("tenant_id"), shown.Text("metadata"),
-					shown.Text("addresses"), shown.Text("image/id"), shown.Text("flavor/original_name"), shown.Text("OS-EXT-STS:power_state")))
+				lines = append(lines,
+					fmt.Sprint(s.As(c.admin).Host(), shown.Text("name"), shown.Text("tenant_id"), shown.Text("metadata"),
+						shown.Text("addresses"), shown.Text("image/id"),
+						shown.Text("flavor/original_name"), shown.Text("OS-EXT-STS:power_state")))
 			}
 			return lines
 		}
@@ -135,7 +139,8 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 			found := c.examine(`{}`)
 			return found.Text("hosts") == "2" && !slices.Contains(found.Each("findings", "kind"), "host")
 		})
-		refusal := c.admin.Post("/ferry/v1/doctor", `{"repair": true}`).Refused(http.StatusConflict, "3 vCPUs, 640 MiB of RAM")
+		refusal := c.admin.Post("/ferry/v1/doctor", `{"repair": true}`).
+			Refused(http.StatusConflict, "3 vCPUs, 640 MiB of RAM")
 		assert.Contains(t, refusal.Message(), address+", which is recorded for server "+gone.ID)
 		undecided.Settles("ACTIVE")
 		halfBuilt.Settles("ACTIVE")
@@ -145,8 +150,10 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 		c.repairAll()
 
 		assert.Equal(t, before, describe())
-		assert.Equal(t, []string{undecided.ID}, c.examine(`{}`).Each("findings", "server_id"), "its old copy is quarantined")
-		c.askFor(c.admin, JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address)).Refused(http.StatusBadRequest, "already in use")
+		assert.Equal(t, []string{undecided.ID},
+			c.examine(`{}`).Each("findings", "server_id"), "its old copy is quarantined")
+		c.askFor(c.admin, JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address)).
+			Refused(http.StatusBadRequest, "already in use")
 		for _, s := range all {
 			status := s.Show().Text("status")
 			s.As(c.admin).Does(Migrate, "VERIFY_RESIZE")

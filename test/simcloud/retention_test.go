@@ -20,7 +20,15 @@ func TestOldHistoryGoesAndWhatIsStillNeededStays(t *testing.T) {
 			require.NoError(t, read.Table(table).Count(&rows).Error)
 			return rows
 		}
-		deleted, decided, undecided, quarantined := c.create(c.image), c.create(c.image), c.create(c.image), c.create(c.image)
+		deleted, decided, undecided, quarantined := c.create(
+			c.image,
+		), c.create(
+			c.image,
+		), c.create(
+			c.image,
+		), c.create(
+			c.image,
+		)
 		deleted.Delete()
 		decided.Does(Migrate, "VERIFY_RESIZE")
 		decided.Does(Confirm, "ACTIVE")
@@ -47,7 +55,10 @@ func TestOldHistoryGoesAndWhatIsStillNeededStays(t *testing.T) {
 		assert.Equal(t, []string{"stop"}, actions(decided))
 		assert.Equal(t, []string{"migrate"}, actions(undecided))
 		assert.Equal(t, []string{undecided.ID}, c.admin.Get("os-migrations").Each("migrations", "instance_uuid"))
-		assert.Equal(t, []int64{audited, 3, 0}, []int64{count("audit_entries"), count("server_hardware"), count("steps WHERE operation_id NOT IN (SELECT id FROM operations)")})
+		assert.Equal(t, []int64{audited, 3, 0}, []int64{
+			count("audit_entries"), count("server_hardware"),
+			count("steps WHERE operation_id NOT IN (SELECT id FROM operations)"),
+		})
 
 		undecided.Does(Revert, "ACTIVE")
 		c.examine(JSONf(`{"discard": %s}`, quarantined.ID))

@@ -28,7 +28,11 @@ func (c *cloud) invariants() invariant.Cloud {
 	for _, h := range c.hosts {
 		hosts = append(hosts, invariant.Host{Compute: h.cfg.Compute, Driver: h.plain})
 	}
-	return invariant.Cloud{DB: c.backends.DB, Hosts: hosts, Events: func() ([]invariant.Event, error) { return invariant.SimulatedEvents(hosts) }}
+	return invariant.Cloud{
+		DB:     c.backends.DB,
+		Hosts:  hosts,
+		Events: func() ([]invariant.Event, error) { return invariant.SimulatedEvents(hosts) },
+	}
 }
 
 // recovers waits until the cloud is at rest with every invariant holding.
@@ -105,7 +109,10 @@ func (c *cloud) powerOff(name string) {
 
 // forgetImage leaves nothing of an image, as for a base that was adopted, or deleted under an earlier release.
 func (c *cloud) forgetImage(id string) {
-	require.NoError(c.t, c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error { return tx.Exec("DELETE FROM images WHERE id = ?", id).Error }))
+	require.NoError(c.t,
+		c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error {
+			return tx.Exec("DELETE FROM images WHERE id = ?", id).Error
+		}))
 }
 
 func (c *cloud) examine(body string) Reply {

@@ -30,7 +30,8 @@ func (c *cloud) burst(n int, hints string) {
 
 func (c *cloud) awaitIdle() {
 	Until(c.t, "every operation ends", func() bool {
-		working, err := db.Exists[operationdb.Operation](c.backends.DB.Read(c.t.Context()).Where("state IN ?", []string{"doing", "undoing"}))
+		working, err := db.Exists[operationdb.Operation](c.backends.DB.Read(c.t.Context()).
+			Where("state IN ?", []string{"doing", "undoing"}))
 		require.NoError(c.t, err)
 		return !working
 	})
@@ -58,7 +59,9 @@ func TestTwoSchedulersAndTwoConductorsOnMariaDB(t *testing.T) {
 		backends.DB, err = db.Open(t.Context(), url)
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, backends.DB.Close()) })
-		c.background("second "+string(role), func(ctx context.Context) error { return role.Run(ctx, c.cfg, backends, c.log) })
+		c.background("second "+string(role), func(ctx context.Context) error {
+			return role.Run(ctx, c.cfg, backends, c.log)
+		})
 	}
 	for i, slots := range []int{16, 18, 20, 22, 24} {
 		c.addHost(fmt.Sprint("host", i+1), fmt.Sprint("compute.memory_mb=", slots*512))
@@ -85,8 +88,10 @@ func TestTwoSchedulersAndTwoConductorsOnMariaDB(t *testing.T) {
 	c.burst(500, "")
 	assert.Equal(t, 100, c.count("status=ACTIVE"))
 	assert.Equal(t, "8192 9216 10240 11264 12288", c.usedRAM())
-	assert.Equal(t, 400, strings.Count(c.admin.Get("servers/detail?status=ERROR").Text("servers"), `"message":"No valid host was found.`))
+	assert.Equal(t, 400,
+		strings.Count(c.admin.Get("servers/detail?status=ERROR").Text("servers"), `"message":"No valid host was found.`))
 	var conductors []string
-	require.NoError(t, c.backends.DB.Read(t.Context()).Model(&operationdb.Operation{}).Distinct().Pluck("owner", &conductors).Error)
+	require.NoError(t, c.backends.DB.Read(t.Context()).
+		Model(&operationdb.Operation{}).Distinct().Pluck("owner", &conductors).Error)
 	assert.Len(t, conductors, 2)
 }

@@ -40,12 +40,14 @@ func failure(s Server) string {
 
 // newGroup returns the hint that joins the group. rule is the rest of its JSON.
 func newGroup(u User, rule string) (id, hint string) {
-	id = u.Post("os-server-groups", `{"server_group": {"name": "group", `+rule+`}}`).Want(http.StatusOK).Text("server_group/id")
+	id = u.Post("os-server-groups", `{"server_group": {"name": "group", `+rule+`}}`).
+		Want(http.StatusOK).Text("server_group/id")
 	return id, JSONf(`"group": %s`, id)
 }
 
 func (c *cloud) newAggregate(name, metadata string, hosts ...string) (action string) {
-	id := c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": %s}}`, name)).Want(http.StatusOK).Text("aggregate/id")
+	id := c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": %s}}`, name)).
+		Want(http.StatusOK).Text("aggregate/id")
 	action = "os-aggregates/" + id + "/action"
 	c.admin.Post(action, `{"set_metadata": {"metadata": {`+metadata+`}}}`).Want(http.StatusOK)
 	for _, host := range hosts {
@@ -66,7 +68,8 @@ func TestServerGroupsAtEachMicroversion(t *testing.T) {
 	for version, want := range map[string]string{
 		"2.12": JSONf(named+`"policies": ["anti-affinity"], "metadata": {}}`, id, s.ID),
 		"2.63": JSONf(named+`"policies": ["anti-affinity"], "metadata": {}`+owned, id, s.ID, owner.ProjectID, owner.ID),
-		"2.64": JSONf(named+`"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`+owned, id, s.ID, owner.ProjectID, owner.ID),
+		"2.64": JSONf(named+`"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`+owned,
+			id, s.ID, owner.ProjectID, owner.ID),
 	} {
 		assert.JSONEq(t, want, owner.At(version).Get(path).Text("server_group"), version)
 	}
@@ -80,8 +83,10 @@ func TestServerGroupsAtEachMicroversion(t *testing.T) {
 	other.Get(path).Want(http.StatusNotFound)
 	other.Do(http.MethodDelete, path, "").Want(http.StatusNotFound)
 
-	c.admin.Do(http.MethodPut, "os-quota-sets/"+owner.ProjectID, `{"quota_set": {"server_groups": 2, "server_group_members": 1}}`).Want(http.StatusOK)
-	owner.Post("os-server-groups", `{"server_group": {"name": "third", "policy": "affinity"}}`).Refused(http.StatusForbidden, "server_groups")
+	c.admin.Do(http.MethodPut, "os-quota-sets/"+owner.ProjectID,
+		`{"quota_set": {"server_groups": 2, "server_group_members": 1}}`).Want(http.StatusOK)
+	owner.Post("os-server-groups", `{"server_group": {"name": "third", "policy": "affinity"}}`).
+		Refused(http.StatusForbidden, "server_groups")
 	c.ask(owner, "", hint).Refused(http.StatusForbidden, "server_group_members")
 	s.Delete()
 	assert.Equal(t, "[]", owner.Get(path).Text("server_group/members"))
@@ -96,7 +101,10 @@ func TestEachPolicyPlacesItsMembers(t *testing.T) {
 		{`"policy": "soft-affinity"`, "host1 host1 host1", ""},
 		{`"policy": "soft-anti-affinity"`, "host1 host2 host1", ""},
 		{`"policy": "anti-affinity"`, "host1 host2", "host1: has 1 of the anti-affinity group's servers, and may have 1"},
-		{`"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`, "host1 host2 host1 host2", "host2: has 2 of the anti-affinity group's servers, and may have 2"},
+		{
+			`"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`, "host1 host2 host1 host2",
+			"host2: has 2 of the anti-affinity group's servers, and may have 2",
+		},
 	} {
 		_, hint := newGroup(c.admin, test.rule)
 		var members []Server
@@ -128,7 +136,9 @@ func TestAnAffinityMemberGrowsInPlaceAndMovesOnlyOnceItsGroupIsGone(t *testing.T
 
 // Without the group's filter, only the ledger stands in the way.
 func TestZ1AMoveInFlightHoldsBothItsHostsForAnAntiAffinityGroup(t *testing.T) {
-	for name, settings := range map[string][]string{"by the filter": nil, "by the ledger": {"scheduler.enabled_filters=ComputeFilter"}} {
+	for name, settings := range map[string][]string{
+		"by the filter": nil, "by the ledger": {"scheduler.enabled_filters=ComputeFilter"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCloud(t, 3, settings...)
 			_, hint := newGroup(c.admin, `"policy": "anti-affinity"`)
@@ -143,7 +153,8 @@ func TestZ1AMoveInFlightHoldsBothItsHostsForAnAntiAffinityGroup(t *testing.T) {
 			}
 			racers.Wait()
 			require.ElementsMatch(t, []int{http.StatusAccepted, http.StatusBadRequest}, statuses)
-			winner, loser := members[slices.Index(statuses, http.StatusAccepted)], members[slices.Index(statuses, http.StatusBadRequest)]
+			winner, loser := members[slices.Index(statuses,
+				http.StatusAccepted)], members[slices.Index(statuses, http.StatusBadRequest)]
 			<-arriving
 			assert.Contains(t, failure(c.hinted(c.admin, "", hint)), "host3: has 1 of the anti-affinity group's servers")
 			plan := loser.Post("/ferry/v1/servers/"+loser.ID+"/moves/dry-run", "{}").Want(http.StatusOK)
@@ -233,23 +244,34 @@ func TestA5BadGroupsHintsAndZonesAre400AndStoreNothing(t *testing.T) {
 	}
 	for version, rules := range map[string][]string{
 		"2.14": {`"policies": ["soft-affinity"]`},
-		"2.63": {`"policies": []`, `"policies": null`, `"policies": [""]`, `"policies": [null]`, `"policies": ["affinity", "anti-affinity"]`, `"policy": "affinity"`},
+		"2.63": {
+			`"policies": []`, `"policies": null`, `"policies": [""]`, `"policies": [null]`,
+			`"policies": ["affinity", "anti-affinity"]`, `"policy": "affinity"`,
+		},
 		"2.64": {
-			`"policies": ["affinity"]`, `"policy": "near"`, `"rules": {}`, `"policy": "affinity", "rules": {"max_server_per_host": 2}`,
-			`"policy": "anti-affinity", "rules": {"max_server_per_host": 0}`, `"policy": "anti-affinity", "rules": {"most": 1}`, `"policy": "affinity", "name": " "`,
+			`"policies": ["affinity"]`, `"policy": "near"`, `"rules": {}`,
+			`"policy": "affinity", "rules": {"max_server_per_host": 2}`,
+			`"policy": "anti-affinity", "rules": {"max_server_per_host": 0}`,
+			`"policy": "anti-affinity", "rules": {"most": 1}`, `"policy": "affinity", "name": " "`,
 		},
 	} {
 		for _, rule := range rules {
-			owner.At(version).Post("os-server-groups", `{"server_group": {"name": "group", `+rule+`}}`).Want(http.StatusBadRequest)
+			owner.At(version).Post("os-server-groups", `{"server_group": {"name": "group", `+rule+`}}`).
+				Want(http.StatusBadRequest)
 		}
 	}
 	action := c.newAggregate("rack", "")
 	for _, zone := range []string{"", "a:b"} {
-		c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": "zone", "availability_zone": %s}}`, zone)).Refused(http.StatusBadRequest, "availability_zone")
-		c.admin.Post(action, JSONf(`{"set_metadata": {"metadata": {"availability_zone": %s}}}`, zone)).Refused(http.StatusBadRequest, "availability_zone")
+		c.admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": "zone", "availability_zone": %s}}`, zone)).
+			Refused(http.StatusBadRequest, "availability_zone")
+		c.admin.Post(action, JSONf(`{"set_metadata": {"metadata": {"availability_zone": %s}}}`, zone)).
+			Refused(http.StatusBadRequest, "availability_zone")
 	}
-	for key, value := range map[string]string{"ram_allocation_ratio": "0", "cpu_allocation_ratio": "1,5", "ram_weight_multiplier": "NaN"} {
-		c.admin.Post(action, JSONf(`{"set_metadata": {"metadata": {%s: %s}}}`, key, value)).Refused(http.StatusBadRequest, key)
+	for key, value := range map[string]string{
+		"ram_allocation_ratio": "0", "cpu_allocation_ratio": "1,5", "ram_weight_multiplier": "NaN",
+	} {
+		c.admin.Post(action, JSONf(`{"set_metadata": {"metadata": {%s: %s}}}`, key, value)).
+			Refused(http.StatusBadRequest, key)
 	}
 	assert.Equal(t, []string{stranger.ID}, c.admin.Get("servers?all_tenants=1").Each("servers", "id"))
 	assert.Equal(t, []string{"[]"}, c.admin.Get("os-server-groups?all_projects=1").Each("server_groups", "members"))
@@ -263,7 +285,9 @@ func TestHintsHoldForMovesUntilTheirServersAreDeleted(t *testing.T) {
 	near := c.hinted(c.admin, "", JSONf(`"same_host": %s`, strings.ToUpper(first.ID)))
 	second := c.hinted(c.admin, "", JSONf(`"different_host": %s`, first.ID))
 	apart := c.hinted(c.admin, "", JSONf(`"different_host": [%s, %s]`, first.ID, second.ID))
-	assert.Equal(t, []string{"host1", "host1", "host2", "host3"}, []string{c.lands(first), c.lands(near), c.lands(second), c.lands(apart)})
+	assert.Equal(t, []string{"host1", "host1", "host2", "host3"}, []string{
+		c.lands(first), c.lands(near), c.lands(second), c.lands(apart),
+	})
 
 	near.Act(Migrate).Refused(http.StatusBadRequest, "host2: has no server that the same_host hint names")
 	apart.Act(MigrateTo("host1")).Refused(http.StatusBadRequest, "host1: has a server that the different_host hint names")
@@ -282,12 +306,17 @@ func TestANamedHostMustPassTheFiltersAndGivesItsRealZone(t *testing.T) {
 	named.Act(MigrateTo("host1")).Refused(http.StatusBadRequest, "host1: is in zone nova, not east")
 	named.Does(Migrate, "VERIFY_RESIZE")
 
-	for _, field := range []string{`"host": "host3"`, `"hypervisor_hostname": "host3"`, `"availability_zone": ":host3"`, `"availability_zone": "east:host3:host3"`} {
+	for _, field := range []string{
+		`"host": "host3"`, `"hypervisor_hostname": "host3"`,
+		`"availability_zone": ":host3"`, `"availability_zone": "east:host3:host3"`,
+	} {
 		assert.Equal(t, "host3", c.lands(c.hinted(c.admin, ", "+field, "")), field)
 	}
-	assert.Equal(t, "No valid host was found. host3: is in zone east, not nova", failure(c.hinted(c.admin, `, "host": "host3", "availability_zone": "nova"`, "")))
+	assert.Equal(t, "No valid host was found. host3: is in zone east, not nova",
+		failure(c.hinted(c.admin, `, "host": "host3", "availability_zone": "nova"`, "")))
 	c.setService("host3", `{"status": "disabled"}`)
-	assert.Equal(t, "No valid host was found. host3: is disabled", failure(c.hinted(c.admin, `, "availability_zone": "east:host3"`, "")))
+	assert.Equal(t, "No valid host was found. host3: is disabled",
+		failure(c.hinted(c.admin, `, "availability_zone": "east:host3"`, "")))
 }
 
 func (c *cloud) plan(u User, flavor, more string) Reply {
@@ -297,13 +326,17 @@ func (c *cloud) plan(u User, flavor, more string) Reply {
 func TestRatiosAndReservationsReachTheSchedulerAndTheLedger(t *testing.T) {
 	for name, filters := range map[string]string{"RamFilter": "RamFilter", "ledger": "ComputeFilter"} {
 		t.Run(name, func(t *testing.T) {
-			c := newCloud(t, 2, "compute.memory_mb=2048", "scheduler.ram_allocation_ratio=0.5", "scheduler.enabled_filters="+filters)
+			c := newCloud(t, 2, "compute.memory_mb=2048",
+				"scheduler.ram_allocation_ratio=0.5", "scheduler.enabled_filters="+filters)
 			c.addHost("host3", "compute.ram_allocation_ratio=0.25")
 			c.addHost("host4", "compute.ram_allocation_ratio=1", "compute.reserved_host_memory_mb=48")
 			action := c.newAggregate("rack", `"ram_allocation_ratio": "0.75"`, "host2", "host3")
 			plan := c.plan(c.admin, "large", "").Want(http.StatusOK).Part("plan")
 			assert.Equal(t, slices.Repeat([]string{name}, 4), plan.Each("hosts", "filter"))
-			for _, reason := range []string{"host1: needs 2048 MiB of RAM, has 1024", "host2: needs 2048 MiB of RAM, has 1536", "host3: needs 2048 MiB of RAM, has 512", "host4: needs 2048 MiB of RAM, has 2000"} {
+			for _, reason := range []string{
+				"host1: needs 2048 MiB of RAM, has 1024", "host2: needs 2048 MiB of RAM, has 1536",
+				"host3: needs 2048 MiB of RAM, has 512", "host4: needs 2048 MiB of RAM, has 2000",
+			} {
 				assert.Contains(t, plan.Text("refusal"), reason)
 			}
 			c.admin.Post(action, `{"set_metadata": {"metadata": {"ram_allocation_ratio": "1"}}}`).Want(http.StatusOK)
@@ -321,12 +354,15 @@ func TestRatiosAndReservationsReachTheSchedulerAndTheLedger(t *testing.T) {
 }
 
 func TestADryRunExplainsEachHostToAdministratorsAndCountsThemForOwners(t *testing.T) {
-	c := newCloud(t, 4, "scheduler.enabled_filters=ComputeFilter,IoOpsFilter,RamFilter", "scheduler.max_io_ops_per_host=1", "scheduler.base_image_weight_multiplier=2")
+	c := newCloud(t, 4, "scheduler.enabled_filters=ComputeFilter,IoOpsFilter,RamFilter",
+		"scheduler.max_io_ops_per_host=1", "scheduler.base_image_weight_multiplier=2")
 	owner := c.admin.NewTenant("owner", "member")
 	c.setService("host4", `{"status": "disabled"}`)
 	s := c.admin.Create("first", "large", c.image, "")
 	require.Equal(t, "host1", c.lands(s))
-	Until(t, "host1 reports its base image", func() bool { return c.plan(c.admin, "small", "").Text("plan/host") == "host1" })
+	Until(t, "host1 reports its base image", func() bool {
+		return c.plan(c.admin, "small", "").Text("plan/host") == "host1"
+	})
 	building, built := c.hold("host2", "Start")
 	busy := c.hinted(c.admin, `, "host": "host2"`, "")
 	<-building
@@ -338,7 +374,8 @@ func TestADryRunExplainsEachHostToAdministratorsAndCountsThemForOwners(t *testin
 		{"host": "host1", "weight": 2.875, "scores": [{"weigher": "ram", "raw": 14336, "value": 0.875}, {"weigher": "base_image", "raw": 1, "value": 2}]},
 		{"host": "host3", "weight": 1, "scores": [{"weigher": "ram", "raw": 16384, "value": 1}, {"weigher": "base_image", "raw": 0, "value": 0}]},
 		{"host": "host2", "weight": 0, "filter": "IoOpsFilter", "reason": "has 1 builds and moves under way, and may have 1"},
-		{"host": "host4", "weight": 0, "filter": "ComputeFilter", "reason": "is disabled"}]}`, c.plan(c.admin, "small", "").Text("plan"))
+		{"host": "host4", "weight": 0, "filter": "ComputeFilter", "reason": "is disabled"}]}`,
+		c.plan(c.admin, "small", "").Text("plan"))
 	move := s.Post("/ferry/v1/servers/"+s.ID+"/moves/dry-run", "{}").Want(http.StatusOK).Part("plan")
 	assert.Equal(t, "host3", move.Text("destination"))
 	assert.Equal(t, []string{"", "IoOpsFilter", "ComputeFilter", "source"}, move.Each("hosts", "filter"))
@@ -347,7 +384,8 @@ func TestADryRunExplainsEachHostToAdministratorsAndCountsThemForOwners(t *testin
 
 	c.admin.NewFlavor("tall", `"vcpus": 1, "ram": 20000, "disk": 1`)
 	refused := c.plan(owner, "tall", "").Want(http.StatusOK)
-	assert.Equal(t, "No valid host was found. 3 hosts: no room for 20000 MiB of RAM; 1 host: is disabled", refused.Text("plan/refusal"))
+	assert.Equal(t, "No valid host was found. 3 hosts: no room for 20000 MiB of RAM; 1 host: is disabled",
+		refused.Text("plan/refusal"))
 	assert.NotRegexp(t, `host\d`, string(refused.Body))
 	c.plan(owner, "small", `, "host": "host1"`).Want(http.StatusForbidden)
 	c.plan(owner, "none", "").Refused(http.StatusBadRequest, "none")
@@ -361,12 +399,15 @@ func TestAPluginThatFailsIsNamedAndTheSchedulerGoesOn(t *testing.T) {
 	dir := t.TempDir()
 	script := `while read -r line; do id=${line#*:}; case $line in *'"name":"large"'*|*'"crash"'*) exit 1;; esac; echo '{"id": '${id%%,*}', "refused": {"host1": "no"}}'; done`
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "plugin"), []byte(script), 0o600))
-	c := newCloud(t, 3, "scheduler.plugin_timeout=1m", JSONf(`scheduler.filters=[{name="picky", command=["sh", %s]}]`, filepath.Join(dir, "plugin")))
+	c := newCloud(t, 3, "scheduler.plugin_timeout=1m",
+		JSONf(`scheduler.filters=[{name="picky", command=["sh", %s]}]`, filepath.Join(dir, "plugin")))
 	owner := c.admin.NewTenant("owner", "member")
 	assert.Equal(t, "The scheduler plugin picky failed", failure(c.hinted(owner, "", `"crash": true`)))
 	s := owner.Boot("small", c.image).As(c.admin)
 	assert.Equal(t, "host2", s.Host())
-	s.Act(ResizeTo("large")).Refused(http.StatusInternalServerError, "The scheduler plugin picky failed: it exited with no answer (exit status 1)")
+	s.Act(ResizeTo("large")).
+		Refused(http.StatusInternalServerError,
+			"The scheduler plugin picky failed: it exited with no answer (exit status 1)")
 	s.Does(Migrate, "VERIFY_RESIZE")
 	assert.Equal(t, "host3", s.Host())
 }

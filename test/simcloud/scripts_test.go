@@ -47,11 +47,16 @@ func (c *cloud) startMinions(scripts map[string]string) {
 		cfg.Minion.ID, cfg.Minion.StatePath = name, filepath.Join(c.dir, "minion-"+name)
 		cfg.Minion.Token, _, err = fleet.NewToken(ctx, domain.Caller{}, "", name, time.Hour)
 		require.NoError(c.t, err)
-		c.background("minion-"+name, func(ctx context.Context) error { return serve.Minion.Run(ctx, cfg, serve.Backends{}, c.log) })
+		c.background("minion-"+name, func(ctx context.Context) error {
+			return serve.Minion.Run(ctx, cfg, serve.Backends{}, c.log)
+		})
 	}
 	c.startRole(serve.Master)
 	Until(c.t, "the minions have enrolled", func() bool {
 		roster, err := fleet.Roster(ctx, "")
-		return err == nil && len(slices.DeleteFunc(roster.Minions, func(m store.Minion) bool { return m.Status != store.Online })) == len(c.hosts)
+		return err == nil &&
+			len(slices.DeleteFunc(roster.Minions, func(m store.Minion) bool {
+				return m.Status != store.Online
+			})) == len(c.hosts)
 	})
 }

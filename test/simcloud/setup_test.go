@@ -20,7 +20,15 @@ func (e *exportChecks) CheckDisks(ctx context.Context) []virt.Finding { return e
 
 func (e *exportChecks) CheckAll(context.Context) []virt.Finding {
 	if e.squashed.Load() {
-		return []virt.Finding{{Check: "ownership", Level: virt.LevelProblem, Detail: "root is squashed", Remedy: "export it with no_root_squash", StopsGuests: true}}
+		return []virt.Finding{
+			{
+				Check:       "ownership",
+				Level:       virt.LevelProblem,
+				Detail:      "root is squashed",
+				Remedy:      "export it with no_root_squash",
+				StopsGuests: true,
+			},
+		}
 	}
 	return []virt.Finding{{Check: "ownership", Level: virt.LevelOK, Detail: "root is root"}}
 }
@@ -32,7 +40,8 @@ func TestAHostThatCannotStartGuestsGetsNoneUntilItIsMended(t *testing.T) {
 	c.startAgent("host2")
 	problems := func(count string) {
 		Until(t, "the metric is "+count, func() bool {
-			return strings.Contains(string(c.admin.Get("/metrics").Body), `ferry_host_problems{check="ownership",host="host2"} `+count)
+			return strings.Contains(string(c.admin.Get("/metrics").Body),
+				`ferry_host_problems{check="ownership",host="host2"} `+count)
 		})
 	}
 	problems("0")
@@ -43,17 +52,22 @@ func TestAHostThatCannotStartGuestsGetsNoneUntilItIsMended(t *testing.T) {
 	export.squashed.Store(true)
 	s.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	c.rests()
-	assert.Contains(t, string(c.admin.Get("/ferry/v1/moves/"+c.admin.Get("/ferry/v1/moves").Text("moves/0/id")).Body), "cannot start guests: root is squashed")
+	assert.Contains(t, string(c.admin.Get("/ferry/v1/moves/"+c.admin.Get("/ferry/v1/moves").Text("moves/0/id")).Body),
+		"cannot start guests: root is squashed")
 	problems("1")
 
 	Until(t, "the scheduler knows", func() bool {
 		reply := s.Act(MigrateTo("host2"))
 		c.rests()
-		return reply.Status != http.StatusAccepted && assert.Contains(t, string(reply.Body), "cannot start guests: root is squashed (export it with no_root_squash)")
+		return reply.Status != http.StatusAccepted &&
+			assert.Contains(t, string(reply.Body), "cannot start guests: root is squashed (export it with no_root_squash)")
 	})
 	found := c.examine(`{}`)
 	assert.Equal(t, []string{"false", "setup", "host2", "export it with no_root_squash"},
-		[]string{found.Text("agrees"), found.Text("findings/0/kind"), found.Text("findings/0/host"), found.Text("findings/0/remedy")})
+		[]string{
+			found.Text("agrees"), found.Text("findings/0/kind"),
+			found.Text("findings/0/host"), found.Text("findings/0/remedy"),
+		})
 	assert.Contains(t, found.Text("findings/0/detail"), "ownership: root is squashed; no guest is sent")
 
 	c.hosts["host1"].hooks.Delete("PressPowerButton")

@@ -26,7 +26,9 @@ func TestARefusedRequestTravelsNowhereAndIsQuotedBriefly(t *testing.T) {
 		}
 		return body
 	}))
-	for _, field := range []string{"name", "imageRef", "flavorRef", "description", "key_name", "availability_zone", "OS-DCF:diskConfig", long} {
+	for _, field := range []string{
+		"name", "imageRef", "flavorRef", "description", "key_name", "availability_zone", "OS-DCF:diskConfig", long,
+	} {
 		reply := c.askFor(u, JSONf(`, %s: %s`, field, long[:len(long)-len(field)])).Want(http.StatusBadRequest)
 		assert.Less(t, len(reply.Body), 1500, "%.20s", field)
 	}
@@ -66,7 +68,9 @@ func TestAMemberCannotTakeEveryStreamUploadOrLogin(t *testing.T) {
 	// The server asks for the body of each upload that it has admitted.
 	upload := func() int {
 		id := greedy.Post(imagesPath, `{"disk_format": "raw"}`).Want(http.StatusCreated).Text("id")
-		return <-stall(t, greedy, "PUT "+imagesPath+"/"+id+"/file HTTP/1.1\r\nContent-Type: application/octet-stream\r\nContent-Length: 99\r\nExpect: 100-continue")
+		return <-stall(t, greedy,
+			"PUT "+imagesPath+"/"+id+
+				"/file HTTP/1.1\r\nContent-Type: application/octet-stream\r\nContent-Length: 99\r\nExpect: 100-continue")
 	}
 	for range 16 {
 		require.Equal(t, http.StatusContinue, upload())
@@ -75,6 +79,9 @@ func TestAMemberCannotTakeEveryStreamUploadOrLogin(t *testing.T) {
 	_, reply := other.Upload(`{"disk_format": "raw"}`, []byte("x"))
 	reply.Want(http.StatusNoContent)
 
-	assert.Positive(t, together(60, func(i int) Reply { return loginAs(greedy, fmt.Sprint("nobody", i), "guess") })[http.StatusTooManyRequests])
+	assert.Positive(t,
+		together(60, func(i int) Reply {
+			return loginAs(greedy, fmt.Sprint("nobody", i), "guess")
+		})[http.StatusTooManyRequests])
 	loginAs(other, "other", "pw").Want(http.StatusCreated)
 }

@@ -30,7 +30,8 @@ func TestTwoArrivalsCannotCountOnTheSameFreeSpace(t *testing.T) {
 	first.Act(Migrate).Want(http.StatusAccepted)
 	<-reached
 	second.Act(Migrate).Want(http.StatusAccepted)
-	assert.Regexp(t, "host2: failed at prep_resize: .*is reserved for other copies", string(second.Settles("ACTIVE").Body))
+	assert.Regexp(t, "host2: failed at prep_resize: .*is reserved for other copies",
+		string(second.Settles("ACTIVE").Body))
 	release()
 	first.Settles("VERIFY_RESIZE")
 	second.Does(Migrate, "VERIFY_RESIZE")
@@ -67,7 +68,8 @@ func TestAPullThatAPowerCutLeftHalfDoneLosesNothing(t *testing.T) {
 		h.hooks.Delete("Fold")
 		stop()
 		defer close(cut)
-		assert.NoError(t, h.plain.Disks.Rebase(t.Context(), filepath.Join(dir, "root.1.qcow2"), virt.File{Path: overlay.Backing}))
+		assert.NoError(t,
+			h.plain.Disks.Rebase(t.Context(), filepath.Join(dir, "root.1.qcow2"), virt.File{Path: overlay.Backing}))
 		return errInjected
 	})
 	s.Act(Confirm).Want(http.StatusNoContent)

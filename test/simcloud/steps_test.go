@@ -126,7 +126,8 @@ var otherScenarios = []scenario{
 	}},
 	{"repair a directory", func(c *cloud) func() {
 		s := c.create(c.image)
-		require.NoError(c.t, os.WriteFile(filepath.Join(c.dir, "host1", "instances", s.ID+".1-1", "root.7.qcow2"), nil, 0o600))
+		require.NoError(c.t,
+			os.WriteFile(filepath.Join(c.dir, "host1", "instances", s.ID+".1-1", "root.7.qcow2"), nil, 0o600))
 		return func() { c.examine(`{"repair": true}`) }
 	}},
 }
@@ -175,18 +176,25 @@ func meanwhile(name string, do func(c *cloud, s Server)) mishap {
 }
 
 var stepMishaps = []mishap{
-	{name: "fails before its effect", strike: func(*trial, context.Context, runner.Attempt, func() error) error { return errInjected }},
+	{
+		name:   "fails before its effect",
+		strike: func(*trial, context.Context, runner.Attempt, func() error) error { return errInjected },
+	},
 	{name: "fails after its effect", strike: failAfter},
 	{name: "fails, and so do the undos", strike: failAfter, shakyUndo: true},
-	{name: "runs twice", harmless: true, strike: func(_ *trial, _ context.Context, _ runner.Attempt, work func() error) error {
-		return cmp.Or[error](work(), fault.New(fault.Unavailable, "its outcome was lost"))
-	}},
-	{name: "loses its conductor", harmless: true, strike: func(r *trial, ctx context.Context, _ runner.Attempt, work func() error) error {
-		err := work()
-		r.later <- func() { r.tapConductor(r.tap) }
-		<-ctx.Done()
-		return err
-	}},
+	{name: "runs twice",
+		harmless: true,
+		strike: func(_ *trial, _ context.Context, _ runner.Attempt, work func() error) error {
+			return cmp.Or[error](work(), fault.New(fault.Unavailable, "its outcome was lost"))
+		}},
+	{name: "loses its conductor",
+		harmless: true,
+		strike: func(r *trial, ctx context.Context, _ runner.Attempt, work func() error) error {
+			err := work()
+			r.later <- func() { r.tapConductor(r.tap) }
+			<-ctx.Done()
+			return err
+		}},
 	meanwhile("meets a delete", func(_ *cloud, s Server) { s.Do(http.MethodDelete, "servers/"+s.ID, "") }),
 	meanwhile("meets a cancel", func(c *cloud, s Server) {
 		if latest := migration(s); latest.Body != nil {
@@ -212,7 +220,11 @@ func callMishaps(call driverCall) []mishap {
 	}
 	name := call.method + " on " + call.host
 	return []mishap{
-		{name: "has " + name + " fail", shakyUndo: true, strike: during(func(*trial, func() error) error { return errInjected })},
+		{
+			name:      "has " + name + " fail",
+			shakyUndo: true,
+			strike:    during(func(*trial, func() error) error { return errInjected }),
+		},
 		{name: "loses its agent after " + name, harmless: true, strike: during(func(r *trial, real func() error) error {
 			_ = real()
 			// From here on the agent's calls have no effect, and it is stopping, so it journals no outcome.
@@ -234,7 +246,9 @@ func callMishaps(call driverCall) []mishap {
 }
 
 // run plays a scenario to its end, checks the cloud, and empties it. It returns how the operations ended.
-func (r *trial) run(s scenario, around func(context.Context, runner.Attempt, func() error) error) (endings []operationdb.State) {
+func (r *trial) run(
+	s scenario, around func(context.Context, runner.Attempt, func() error) error,
+) (endings []operationdb.State) {
 	begin := s.prepare(r.cloud)
 	defer r.dropForeign("host1", false)
 	earlier, err := db.One[operationdb.Operation](r.backends.DB.Read(r.t.Context()).Order("id DESC"), nil)
@@ -304,7 +318,8 @@ func (c *cloud) empty() {
 	c.recovers(c.t)
 	// Checked history is dropped, or each check would take longer than the last.
 	require.NoError(c.t, c.backends.DB.Tx(ctx, func(tx *gorm.DB) error {
-		return errors.Join(tx.Exec("DELETE FROM servers").Error, tx.Exec("DELETE FROM moves").Error, tx.Exec("DELETE FROM operations").Error)
+		return errors.Join(tx.Exec("DELETE FROM servers").Error,
+			tx.Exec("DELETE FROM moves").Error, tx.Exec("DELETE FROM operations").Error)
 	}))
 	for _, h := range c.hosts {
 		require.NoError(c.t, durable.Remove(filepath.Join(h.cfg.Compute.StatePath, "sim", "power.log")))
@@ -369,18 +384,25 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 	t.Cleanup(func() {
 		for step := range registered.Range {
 			_, ok := reached.Load(step)
-			assert.True(t, ok || t.Failed() || os.Getenv("SCENARIO") != "" || strings.Contains(flag.Lookup("test.run").Value.String(), "/"), "no scenario reaches %s", step)
+			assert.True(t,
+				ok || t.Failed() || os.Getenv("SCENARIO") != "" ||
+					strings.Contains(flag.Lookup("test.run").Value.String(), "/"), "no scenario reaches %s", step)
 		}
 	})
 	// The parts run side by side, since they mostly wait.
 	for part, scenarios := range map[string][]scenario{
-		"apart": moveScenarios, "apart, the others": otherScenarios, "apart, whole hosts": {evacuation(true), draining()},
-		"in place": moveScenarios, "shared": moveScenarios, "shared, a dead host": {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
+		"apart":                moveScenarios,
+		"apart, the others":    otherScenarios,
+		"apart, whole hosts":   {evacuation(true), draining()},
+		"in place":             moveScenarios,
+		"shared":               moveScenarios,
+		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
 		"apart, updated hosts": updateScenarios,
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")
-			c := newCloud(t, 3, "log.level=error", "resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
+			c := newCloud(t, 3, "log.level=error",
+				"resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
 			if layout == "shared" {
 				c.share()
 			}

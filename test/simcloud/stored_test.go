@@ -21,7 +21,9 @@ const sixAddresses = `network.flat=[{name="lan", bridge="br0", cidr="10.0.0.0/29
 func TestWhatTheDatabaseDecides(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 2, sixAddresses, database)
-		for _, check := range []func(*cloud){namesStayText, serversSortAndPage, quotasHoldUnderRaces, addressesAreNeverShared, searchesTakeTextLiterally} {
+		for _, check := range []func(*cloud){
+			namesStayText, serversSortAndPage, quotasHoldUnderRaces, addressesAreNeverShared, searchesTakeTextLiterally,
+		} {
 			check(c)
 		}
 	})
@@ -45,7 +47,8 @@ func together(n int, call func(i int) Reply) map[int]int {
 }
 
 func (c *cloud) askFor(u User, more string) Reply {
-	return u.Post("servers", JSONf(`{"server": {"name": "n", "flavorRef": "small", "imageRef": %s, "networks": "none"`, c.image)+more+"}}")
+	return u.Post("servers",
+		JSONf(`{"server": {"name": "n", "flavorRef": "small", "imageRef": %s, "networks": "none"`, c.image)+more+"}}")
 }
 
 // settled waits for all of a project's builds.
@@ -61,15 +64,19 @@ func namesStayText(c *cloud) {
 	t, name := c.t, `Ελ 数据 قاعدة 🚢👩‍🔧 '; DROP TABLE servers; -- </name>&amp; \ %s "`
 	u := c.admin.NewTenant(name, "member")
 	assert.Equal(t, []string{name}, c.admin.Get("/identity/v3/users?name="+url.QueryEscape(name)).Each("users", "name"))
-	c.admin.Post("flavors", JSONf(`{"flavor": {"id": "odd", "name": %s, "vcpus": 1, "ram": 512, "disk": 1}}`, name)).Want(http.StatusOK)
+	c.admin.Post("flavors", JSONf(`{"flavor": {"id": "odd", "name": %s, "vcpus": 1, "ram": 512, "disk": 1}}`, name)).
+		Want(http.StatusOK)
 	image, _ := u.Upload(JSONf(`{"name": %s, "disk_format": "raw"}`, name), []byte("x"))
 	assert.Equal(t, []string{image}, u.Get("/image/v2/images?name="+url.QueryEscape(name)).Each("images", "id"))
 	s := u.Create(name, "odd", image, JSONf(`, "description": %s, "metadata": {%[1]s: %[1]s}, "tags": ["🚢", "🚤"]`, name))
 	s.Settles("ACTIVE")
 	s.As(c.admin).Does(Migrate, "VERIFY_RESIZE")
 	shown := s.Show()
-	assert.Equal(t, []string{name, name, name}, []string{shown.Text("name"), shown.Text("description"), shown.Text("flavor/original_name")})
-	assert.JSONEq(t, JSONf(`{"meta": {%s: %[1]s}}`, name), string(u.Get("servers/"+s.ID+"/metadata/"+url.PathEscape(name)).Body))
+	assert.Equal(t, []string{name, name, name}, []string{
+		shown.Text("name"), shown.Text("description"), shown.Text("flavor/original_name"),
+	})
+	assert.JSONEq(t, JSONf(`{"meta": {%s: %[1]s}}`, name),
+		string(u.Get("servers/"+s.ID+"/metadata/"+url.PathEscape(name)).Body))
 	u.Do(http.MethodDelete, "servers/"+s.ID+"/tags/🚤", "").Want(http.StatusNoContent)
 	assert.JSONEq(t, `["🚢"]`, s.Show().Text("tags"), "two emoji are not equal, as they are in a general collation")
 	assert.Equal(t, "drop-table-servers-name-amp-s", s.As(c.admin).Show().Text("OS-EXT-SRV-ATTR:hostname"))
@@ -92,16 +99,22 @@ func serversSortAndPage(c *cloud) {
 		return order
 	}
 	for query, order := range map[string]string{
-		"": "3210", "sort_dir=asc": "0123", "sort_key=display_name&sort_dir=asc": "1203", "name=[ab]&sort_key=display_name": "201",
-		"sort_key=display_name&sort_dir=desc&sort_key=created_at&sort_dir=asc": "3021", "sort_key=locked": "2310",
-		"sort_key=instance_type_id": "3120", "sort_key=terminated_at&sort_key=availability_zone&sort_key=image_ref&sort_key=auto_disk_config": "3210",
+		"":                                   "3210",
+		"sort_dir=asc":                       "0123",
+		"sort_key=display_name&sort_dir=asc": "1203",
+		"name=[ab]&sort_key=display_name":    "201",
+		"sort_key=display_name&sort_dir=desc&sort_key=created_at&sort_dir=asc": "3021",
+		"sort_key=locked":           "2310",
+		"sort_key=instance_type_id": "3120",
+		"sort_key=terminated_at&sort_key=availability_zone&sort_key=image_ref&sort_key=auto_disk_config": "3210",
 	} {
 		assert.Equal(c.t, order, walk(query), query)
 	}
 	u.Get("servers?sort_key=name;--").Want(http.StatusBadRequest)
 	u.Get("servers?sort_key=password").Refused(400, "it must be one of access_ip_v4")
 	u.Get("servers?sort_key=host").Want(http.StatusForbidden)
-	assert.Equal(c.t, []string{"large"}, u.Get("flavors?sort_key=memory_mb&sort_dir=desc&marker=huge&limit=1").Each("flavors", "id"))
+	assert.Equal(c.t, []string{"large"},
+		u.Get("flavors?sort_key=memory_mb&sort_dir=desc&marker=huge&limit=1").Each("flavors", "id"))
 	for _, s := range servers {
 		s.As(c.admin).Delete()
 	}
@@ -116,11 +129,13 @@ func quotasHoldUnderRaces(c *cloud) {
 	set(`"instances": 4, "cores": 5, "key_pairs": 2`).Want(http.StatusOK)
 	assert.Equal(t, map[int]int{202: 4, 403: 8}, together(12, func(int) Reply { return c.askFor(u, "") }))
 	servers := settled(u)
-	assert.Equal(t, map[int]int{202: 1, 403: 3}, together(4, func(i int) Reply { return servers[i].Act(ResizeTo("large")) }))
+	assert.Equal(t, map[int]int{202: 1, 403: 3},
+		together(4, func(i int) Reply { return servers[i].Act(ResizeTo("large")) }))
 	settled(u)
 	grown := slices.IndexFunc(servers, func(s Server) bool { return s.Show().Text("status") == "VERIFY_RESIZE" })
 	other := servers[(grown+1)%4]
-	other.As(c.admin).Act(ResizeTo("large")).Refused(403, "Quota exceeded for cores: Requested 1, but already used 5 of 5 cores")
+	other.As(c.admin).Act(ResizeTo("large")).
+		Refused(403, "Quota exceeded for cores: Requested 1, but already used 5 of 5 cores")
 	assert.JSONEq(t, `{"limit": 5, "in_use": 5, "reserved": 0}`, cores())
 	set(`"cores": 4`).Refused(400, "already used and reserved 5")
 	servers[grown].Does(Revert, "ACTIVE")
@@ -153,13 +168,16 @@ func addressesAreNeverShared(c *cloud) {
 	}
 	c.askFor(u, fixed("10.0.0.7")).Refused(400, "those are 10.0.0.1 to 10.0.0.6")
 	first := Server{User: u, ID: c.askFor(u, fixed("10.0.0.5")).Want(http.StatusAccepted).Text("server/id")}
-	assert.JSONEq(t, `{"lan": [{"version": 4, "addr": "10.0.0.5"}], "v6": [{"version": 6, "addr": "fd00::2"}]}`, u.Get("servers/"+first.ID+"/ips").Text("addresses"))
+	assert.JSONEq(t, `{"lan": [{"version": 4, "addr": "10.0.0.5"}], "v6": [{"version": 6, "addr": "fd00::2"}]}`,
+		u.Get("servers/"+first.ID+"/ips").Text("addresses"))
 	c.askFor(u, fixed("10.0.0.5")).Refused(400, "already in use")
 	assert.Equal(t, map[int]int{202: 5, 409: 3}, together(8, func(int) Reply { return c.askFor(u, auto) }))
 	settled(u)
 	all := u.Get("servers/detail")
-	assert.ElementsMatch(t, strings.Fields("10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4 10.0.0.5 10.0.0.6"), all.Each("servers", "addresses/lan/0/addr"))
-	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(all.Each("servers", "addresses/lan/0/OS-EXT-IPS-MAC:mac_addr")))), 6)
+	assert.ElementsMatch(t, strings.Fields("10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4 10.0.0.5 10.0.0.6"),
+		all.Each("servers", "addresses/lan/0/addr"))
+	assert.Len(t,
+		slices.Compact(slices.Sorted(slices.Values(all.Each("servers", "addresses/lan/0/OS-EXT-IPS-MAC:mac_addr")))), 6)
 	assert.Equal(t, []string{first.ID}, u.Get("servers?ip=0.5$").Each("servers", "id"))
 
 	before := first.Show().Text("addresses")
@@ -184,8 +202,10 @@ func addressesAreNeverShared(c *cloud) {
 
 func searchesTakeTextLiterally(c *cloud) {
 	c.admin.Create(`100%_Sure\`, "small", c.image, "").Settles("ACTIVE")
-	assert.Equal(c.t, []string{`100%_Sure\`}, c.admin.Get("/ferry/v1/servers?status=ACTIVE&search="+url.QueryEscape(`%_sure\`)).Each("servers", "name"))
-	assert.Equal(c.t, []string{"host2"}, c.admin.Get("/ferry/v1/capacity/hosts?search=T2&zone=nova").Each("hosts", "name"))
+	assert.Equal(c.t, []string{`100%_Sure\`},
+		c.admin.Get("/ferry/v1/servers?status=ACTIVE&search="+url.QueryEscape(`%_sure\`)).Each("servers", "name"))
+	assert.Equal(c.t, []string{"host2"},
+		c.admin.Get("/ferry/v1/capacity/hosts?search=T2&zone=nova").Each("hosts", "name"))
 	assert.Empty(c.t, c.admin.Get("/ferry/v1/capacity/hosts?state=down").Each("hosts", "name"))
 	assert.Equal(c.t, []string{"nova"}, c.admin.Get("/ferry/v1/capacity/zones").Each("zones", "name"))
 }

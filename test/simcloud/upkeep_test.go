@@ -33,7 +33,9 @@ func (c *cloud) askOf(kind, target, more string) Reply {
 }
 
 func (c *cloud) begin(kind, target, more string) upkeep {
-	return upkeep{c.admin, hostOperations + "/" + c.askOf(kind, target, more).Want(http.StatusAccepted).Text("host_operation/id")}
+	return upkeep{
+		c.admin, hostOperations + "/" + c.askOf(kind, target, more).Want(http.StatusAccepted).Text("host_operation/id"),
+	}
 }
 
 func (u upkeep) show() Reply { return u.Get(u.path).Want(http.StatusOK).Part("host_operation") }
@@ -77,7 +79,8 @@ func TestADrainKeepsPowerStatesAndARestoreBringsServersBack(t *testing.T) {
 func drainAndRestore(t *testing.T, c *cloud) {
 	running, stopped, elsewhere := c.on("host1", "small", ""), c.on("host1", "large", ""), c.on("host1", "small", "")
 	stopped.Does(Stop, "SHUTOFF")
-	plan := c.admin.Post(hostOperations+"/dry-run", `{"kind": "drain", "target": "host1"}`).Want(http.StatusOK).Part("plan")
+	plan := c.admin.Post(hostOperations+"/dry-run", `{"kind": "drain", "target": "host1"}`).
+		Want(http.StatusOK).Part("plan")
 	assert.Equal(t, []string{"large", "small", "small"}, plan.Each("moves", "name"))
 	assert.Equal(t, []string{"false", "true", "true"}, plan.Each("moves", "restarts"))
 	assert.NotEqual(t, "0", plan.Text("moves/1/off_seconds"))
@@ -86,7 +89,8 @@ func drainAndRestore(t *testing.T, c *cloud) {
 	drained := c.begin("drain", "host1", "").ends("done")
 	assert.Equal(t, plan.Each("moves", "destination"), drained.Each("moves", "destination"))
 	assert.Equal(t, []string{"ACTIVE", "SHUTOFF"}, []string{running.Show().Text("status"), stopped.Show().Text("status")})
-	assert.Equal(t, []string{"confirmed", "confirmed", "confirmed"}, c.admin.Get("os-migrations").Each("migrations", "status"))
+	assert.Equal(t, []string{"confirmed", "confirmed", "confirmed"},
+		c.admin.Get("os-migrations").Each("migrations", "status"))
 	assert.Empty(t, c.files("host1"))
 	assert.False(t, c.enabled("host1"))
 
@@ -107,12 +111,15 @@ func TestADrainThatDoesNotFitMovesNothingUnlessToldTo(t *testing.T) {
 
 	c.addHost("host10")
 	c.on("host10", "half", "")
-	assert.Regexp(t, `(?s)half on host1: No valid host.*host10: needs 10000 MiB`, c.askOf("drain", "host1", "").Want(http.StatusConflict).Message())
+	assert.Regexp(t, `(?s)half on host1: No valid host.*host10: needs 10000 MiB`,
+		c.askOf("drain", "host1", "").Want(http.StatusConflict).Message())
 	assert.True(t, c.enabled("host1"))
 	assert.Zero(t, c.moveCount())
 
-	assert.Contains(t, c.begin("drain", "host1", `, "partial": true`).ends("failed").Text("outcome"), "half has not moved")
-	assert.Equal(t, []string{"host10", "host1", "host10"}, []string{servers[0].Host(), servers[1].Host(), servers[2].Host()})
+	assert.Contains(t, c.begin("drain", "host1", `, "partial": true`).ends("failed").Text("outcome"),
+		"half has not moved")
+	assert.Equal(t, []string{"host10", "host1", "host10"},
+		[]string{servers[0].Host(), servers[1].Host(), servers[2].Host()})
 	assert.True(t, c.enabled("host10"))
 	c.recovers(t)
 }
@@ -155,7 +162,8 @@ func TestAGuestThatShowsNoLifeGoesBackAndItsNewerDiskIsKept(t *testing.T) {
 			dead, alive := c.on("host1", "large", `, "metadata": {"sim_life": "none"}`), c.on("host1", "small", "")
 			outcome := c.begin("drain", "host1", `, "life_timeout_seconds": 1`).ends("failed").Text("outcome")
 			assert.Contains(t, outcome, "large has not moved. It showed no sign of life (disk) on host2 within 1s")
-			assert.Equal(t, []string{"host1", "ACTIVE", "host2"}, []string{dead.Host(), dead.Show().Text("status"), alive.Host()})
+			assert.Equal(t, []string{"host1", "ACTIVE", "host2"},
+				[]string{dead.Host(), dead.Show().Text("status"), alive.Host()})
 			assert.Equal(t, 2, c.moveCount(), "it is not tried again")
 			found := c.examine(`{}`)
 			require.Equal(t, []string{"quarantine"}, found.Each("findings", "kind"))
@@ -167,7 +175,8 @@ func TestAGuestThatShowsNoLifeGoesBackAndItsNewerDiskIsKept(t *testing.T) {
 
 func TestADrainNamesWhatItCannotMove(t *testing.T) {
 	c := newCloud(t, 2)
-	locked, paused, pending, broken := c.on("host1", "small", ""), c.on("host1", "small", ""), c.on("host1", "small", ""), c.on("host1", "small", "")
+	locked, paused, pending, broken := c.on("host1", "small", ""), c.on("host1",
+		"small", ""), c.on("host1", "small", ""), c.on("host1", "small", "")
 	tagged := c.on("host1", "small", `, "tags": ["do-not-move"]`)
 	c.accepts(locked, `{"lock": null}`)
 	c.accepts(broken, `{"os-resetState": {"state": "error"}}`)
@@ -175,7 +184,8 @@ func TestADrainNamesWhatItCannotMove(t *testing.T) {
 	pending.Does(ResizeTo("large"), "VERIFY_RESIZE")
 
 	drain := c.begin("drain", "host1", "")
-	assert.Regexp(t, `(?s)is locked.*is paused.*--confirm-pending.*in ERROR.*tag do-not-move`, drain.ends("failed").Text("outcome"))
+	assert.Regexp(t, `(?s)is locked.*is paused.*--confirm-pending.*in ERROR.*tag do-not-move`,
+		drain.ends("failed").Text("outcome"))
 	assert.Equal(t, "VERIFY_RESIZE", pending.Show().Text("status"))
 
 	c.accepts(locked, `{"unlock": null}`)
@@ -185,7 +195,8 @@ func TestADrainNamesWhatItCannotMove(t *testing.T) {
 	assert.NotContains(t, drain.steer("resume").ends("failed").Text("outcome"), "\n", "only the resize is left")
 
 	c.defineForeign("host1")
-	assert.Contains(t, c.begin("drain", "host1", `, "confirm_pending": true`).ends("failed").Text("outcome"), "not Ferry's")
+	assert.Contains(t,
+		c.begin("drain", "host1", `, "confirm_pending": true`).ends("failed").Text("outcome"), "not Ferry's")
 	assert.Equal(t, "ACTIVE", pending.Show().Text("status"))
 	c.dropForeign("host1", false)
 	c.begin("drain", "host1", "").ends("done")
@@ -201,7 +212,9 @@ func TestADrainKeepsGroupsWhole(t *testing.T) {
 	}
 	_, affinity := newGroup(c.admin, `"policy": "affinity"`)
 	_, antiAffinity := newGroup(c.admin, `"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`)
-	together, apart := []Server{member(affinity), member(affinity), member(affinity)}, []Server{member(antiAffinity), member(antiAffinity)}
+	together, apart := []Server{member(affinity), member(affinity), member(affinity)}, []Server{
+		member(antiAffinity), member(antiAffinity),
+	}
 	follower := member(JSONf(`"same_host": %s`, apart[0].ID))
 
 	// The first try at one member fails, so all of them have to go back and set off again.
@@ -233,7 +246,8 @@ func TestADrainKeepsGroupsWhole(t *testing.T) {
 // maintainable gives each host a minion, and the administrator the right to use them.
 func (c *cloud) maintainable(scripts map[string]string) {
 	c.startMinions(scripts)
-	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+c.admin.ProjectID+"/users/"+c.admin.ID+"/roles/fleet", "").Want(http.StatusNoContent)
+	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+c.admin.ProjectID+"/users/"+c.admin.ID+"/roles/fleet", "").
+		Want(http.StatusNoContent)
 	c.admin = Login(c.t, c.admin.URL, "admin", "pw")
 }
 
@@ -246,7 +260,9 @@ func TestTenHostsWithThirtyServersArePatchedWithThirtyMoves(t *testing.T) {
 	for _, atOnce := range []int{1, 3} {
 		t.Run(fmt.Sprint(atOnce, " at a time"), func(t *testing.T) {
 			c := newCloud(t, 10)
-			c.maintainable(map[string]string{"patch": "cd '" + c.dir + `'; [ -z "$(ls "$FERRY_MINION_ID/instances")" ] && echo "$FERRY_MINION_ID" >>patched`})
+			c.maintainable(map[string]string{
+				"patch": "cd '" + c.dir + `'; [ -z "$(ls "$FERRY_MINION_ID/instances")" ] && echo "$FERRY_MINION_ID" >>patched`,
+			})
 			for i := range 30 {
 				c.admin.Create("server", "small", c.image, fmt.Sprintf(`, "host": "host%d"`, i%9+1))
 			}
@@ -265,7 +281,8 @@ func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
 	c := newCloud(t, 4, "compute.host=host4")
 	c.askOf("maintain", "*", `, "script": "patch"`).Want(http.StatusForbidden)
 	c.maintainable(map[string]string{
-		"patch":  "cd '" + c.dir + `'; [ ! -e "break-$FERRY_MINION_ID" ] || { echo no space >&2; exit 9; }; echo "$FERRY_MINION_ID" >>patched`,
+		"patch": "cd '" + c.dir +
+			`'; [ ! -e "break-$FERRY_MINION_ID" ] || { echo no space >&2; exit 9; }; echo "$FERRY_MINION_ID" >>patched`,
 		"health": "cd '" + c.dir + `'; [ -e "asked-$1" ] || { touch "asked-$1"; exit 1; }`,
 	})
 	servers := []Server{c.on("host2", "small", ""), c.on("host3", "large", "")}
@@ -300,14 +317,19 @@ func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
 	assert.FileExists(t, filepath.Join(c.dir, "asked-"+servers[1].ID))
 
 	c.stops["minion-host1"]()
-	Until(t, "the minion is offline", func() bool { return c.admin.Get("/ferry/v1/fleet/minions").Text("minions/0/status") != "online" })
+	Until(t, "the minion is offline", func() bool {
+		return c.admin.Get("/ferry/v1/fleet/minions").Text("minions/0/status") != "online"
+	})
 	c.askOf("maintain", "*", `, "script": "patch"`).Refused(http.StatusConflict, "minion of host1 is offline")
 	c.recovers(t)
 }
 
 func TestAHostThatFailsItsCheckStaysDisabled(t *testing.T) {
 	c := newCloud(t, 2)
-	c.maintainable(map[string]string{"patch": "true", "check": `[ "$FERRY_MINION_ID" = host1 ] || { echo wrong kernel >&2; exit 1; }`})
-	assert.Regexp(t, `^host2: .*"wrong kernel"`, c.begin("maintain", "*", `, "script": "patch", "check": "check"`).ends("failed").Text("outcome"))
+	c.maintainable(map[string]string{
+		"patch": "true", "check": `[ "$FERRY_MINION_ID" = host1 ] || { echo wrong kernel >&2; exit 1; }`,
+	})
+	assert.Regexp(t, `^host2: .*"wrong kernel"`,
+		c.begin("maintain", "*", `, "script": "patch", "check": "check"`).ends("failed").Text("outcome"))
 	assert.Equal(t, []bool{true, false}, []bool{c.enabled("host1"), c.enabled("host2")})
 }

@@ -13,7 +13,8 @@ import (
 func TestSystemdRatesTheControllersRolesThreeOrBetter(t *testing.T) {
 	services.Need(t, "systemd")
 	rate := func(role string) (string, error) {
-		return process.Run(t.Context(), "systemd-analyze", "security", "--offline=true", "--threshold=30", "../../etc/systemd/ferry-"+role+".service")
+		return process.Run(t.Context(), "systemd-analyze", "security", "--offline=true",
+			"--threshold=30", "../../etc/systemd/ferry-"+role+".service")
 	}
 	for _, role := range []string{"api", "conductor", "scheduler", "master"} {
 		report, err := rate(role)

@@ -43,7 +43,9 @@ func TestConcurrentUsersShareOneDownload(t *testing.T) {
 func TestOnlyABaseThatHasLongBeenUnusedIsEvicted(t *testing.T) {
 	cache, err := bases.Open(t.TempDir())
 	require.NoError(t, err)
-	for content, age := range map[string]time.Duration{"old": 2 * time.Hour, "old but used": 2 * time.Hour, "recent": time.Minute} {
+	for content, age := range map[string]time.Duration{
+		"old": 2 * time.Hour, "old but used": 2 * time.Hour, "recent": time.Minute,
+	} {
 		fetch(t, cache, content, new(atomic.Int64))
 		require.NoError(t, os.Chtimes(cache.File(baseOf(content)).Path, time.Now().Add(-age), time.Time{}))
 	}

@@ -16,7 +16,9 @@ import (
 const Label = "config-2"
 
 // versions are Nova's folders, which sort by their age. A reader looks for a dated one that it knows first.
-var versions = strings.Fields("2012-08-10 2013-04-04 2013-10-17 2015-10-15 2016-06-30 2016-10-06 2017-02-22 2018-08-27 2020-10-14 2025-04-04 latest")
+var versions = strings.Fields(
+	"2012-08-10 2013-04-04 2013-10-17 2015-10-15 2016-06-30 2016-10-06 2017-02-22 2018-08-27 2020-10-14 2025-04-04 latest",
+)
 
 type metaData struct {
 	UUID        string            `json:"uuid"`
@@ -44,10 +46,18 @@ type key struct {
 func describe(serverID string, m vm.Machine, version string) metaData {
 	seed := m.Seed
 	meta := metaData{
-		UUID: serverID, Name: m.Name, Hostname: seed.Hostname, LaunchIndex: seed.LaunchIndex, Zone: seed.Zone, Meta: seed.Metadata, AdminPass: seed.AdminPass,
+		UUID:        serverID,
+		Name:        m.Name,
+		Hostname:    seed.Hostname,
+		LaunchIndex: seed.LaunchIndex,
+		Zone:        seed.Zone,
+		Meta:        seed.Metadata,
+		AdminPass:   seed.AdminPass,
 	}
 	if seed.PublicKey != "" {
-		meta.PublicKeys, meta.Keys = map[string]string{seed.KeyName: seed.PublicKey}, []key{{seed.KeyName, "ssh", seed.PublicKey}}
+		meta.PublicKeys, meta.Keys = map[string]string{
+			seed.KeyName: seed.PublicKey,
+		}, []key{{seed.KeyName, "ssh", seed.PublicKey}}
 		if strings.Contains(seed.PublicKey, "-----BEGIN CERTIFICATE-----") {
 			meta.Keys[0].Type = "x509"
 		}

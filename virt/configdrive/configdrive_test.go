@@ -17,9 +17,18 @@ import (
 // The keys are those that Nova writes for a server with a key, metadata, a password and one static address.
 func TestEachFileHasNovasKeys(t *testing.T) {
 	m := vm.Machine{Name: "db1", Seed: &vm.Seed{
-		Hostname: "db1", Zone: "zone2", ProjectID: "p", KeyName: "k", PublicKey: "ssh-ed25519 AAAA", AdminPass: "pw", UserData: "aGk=", Metadata: map[string]string{"a": "b"},
+		Hostname:  "db1",
+		Zone:      "zone2",
+		ProjectID: "p",
+		KeyName:   "k",
+		PublicKey: "ssh-ed25519 AAAA",
+		AdminPass: "pw",
+		UserData:  "aGk=",
+		Metadata:  map[string]string{"a": "b"},
 	}}
-	m.Hardware.NICs = []vm.NIC{{MAC: "52:54:00:00:00:01", Address: netip.MustParsePrefix("10.0.0.5/24"), Gateway: netip.MustParseAddr("10.0.0.1")}}
+	m.Hardware.NICs = []vm.NIC{
+		{MAC: "52:54:00:00:00:01", Address: netip.MustParsePrefix("10.0.0.5/24"), Gateway: netip.MustParseAddr("10.0.0.1")},
+	}
 	files, err := Files("6f1c2a9e-3d54-4b7a-9c01-5e8d7f20b4a3", m)
 	require.NoError(t, err)
 	object := func(text []byte) (fields map[string]json.RawMessage) {
@@ -43,5 +52,7 @@ func TestEachFileHasNovasKeys(t *testing.T) {
 	require.NoError(t, json.Unmarshal(files["openstack/latest/network_data.json"], &network))
 	assert.Equal(t, "ethernet_mac_address id mtu type vif_id", keys(network.Links[0]))
 	assert.Equal(t, "id ip_address link netmask network_id routes services type", keys(network.Networks[0]))
-	assert.Equal(t, []string{"hi", "hi"}, []string{string(files["openstack/latest/user_data"]), string(files["ec2/2009-04-04/user-data"])})
+	assert.Equal(t, []string{"hi", "hi"}, []string{
+		string(files["openstack/latest/user_data"]), string(files["ec2/2009-04-04/user-data"]),
+	})
 }

@@ -38,9 +38,16 @@ type ec2Key struct {
 func describeForEC2(serverID string, m vm.Machine) ec2MetaData {
 	seed := m.Seed
 	data := ec2MetaData{
-		ImageID: fmt.Sprintf("ami-%.8s", m.Base.SHA256), LaunchIndex: seed.LaunchIndex, InstanceID: fmt.Sprintf("i-%.8s", serverID),
-		InstanceType: seed.FlavorName, InstanceAction: "none", ReservationID: seed.ReservationID,
-		Hostname: seed.Hostname, LocalHostname: seed.Hostname, PublicHostname: seed.Hostname, Disks: describeDisks(m),
+		ImageID:        fmt.Sprintf("ami-%.8s", m.Base.SHA256),
+		LaunchIndex:    seed.LaunchIndex,
+		InstanceID:     fmt.Sprintf("i-%.8s", serverID),
+		InstanceType:   seed.FlavorName,
+		InstanceAction: "none",
+		ReservationID:  seed.ReservationID,
+		Hostname:       seed.Hostname,
+		LocalHostname:  seed.Hostname,
+		PublicHostname: seed.Hostname,
+		Disks:          describeDisks(m),
 	}
 	data.Placement.Zone = seed.Zone
 	if seed.PublicKey != "" {

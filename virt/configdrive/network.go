@@ -56,8 +56,14 @@ func describeNetworks(serverID string, nics []vm.NIC) networkData {
 			family, everywhere = "ipv6", "::"
 		}
 		n := network{
-			ID: fmt.Sprint("network", i), Type: family, Link: fmt.Sprint("link", i), NetworkID: nic.NetworkID,
-			Address: ip.String(), Netmask: net.IP(net.CIDRMask(nic.Address.Bits(), ip.BitLen())).String(), Routes: []route{}, Services: []service{},
+			ID:        fmt.Sprint("network", i),
+			Type:      family,
+			Link:      fmt.Sprint("link", i),
+			NetworkID: nic.NetworkID,
+			Address:   ip.String(),
+			Netmask:   net.IP(net.CIDRMask(nic.Address.Bits(), ip.BitLen())).String(),
+			Routes:    []route{},
+			Services:  []service{},
 		}
 		if nic.Gateway.IsValid() && !routed[family] {
 			n.Routes, routed[family] = []route{{everywhere, everywhere, nic.Gateway.String()}}, true
@@ -69,7 +75,9 @@ func describeNetworks(serverID string, nics []vm.NIC) networkData {
 				data.Services = append(data.Services, s)
 			}
 		}
-		data.Links = append(data.Links, link{ID: n.Link, Type: "phy", MAC: nic.MAC, PortID: cloud.PortID(serverID, nic.MAC)})
+		data.Links = append(data.Links, link{
+			ID: n.Link, Type: "phy", MAC: nic.MAC, PortID: cloud.PortID(serverID, nic.MAC),
+		})
 		data.Networks = append(data.Networks, n)
 	}
 	return data

@@ -23,7 +23,8 @@ func (h host) clock() []virt.Finding {
 		if skew < 0 {
 			way = "behind"
 		}
-		return problem(remedy, "the clock is %s %s that of the image API, and guests take their time from it", skew.Abs().Round(time.Second), way)
+		return problem(remedy, "the clock is %s %s that of the image API, and guests take their time from it",
+			skew.Abs().Round(time.Second), way)
 	}
 	if steered, err := h.synchronised(); err != nil {
 		return note("see `timedatectl`", "cannot ask whether the clock is synchronised: %v", err)

@@ -19,7 +19,8 @@ func (h host) confinement() []virt.Finding {
 	case h.daemon.Uses("apparmor"):
 		// Only root may read the mode.
 		if mode := cmp.Or(h.read("/sys/module/apparmor/parameters/mode"), "enforce"); mode == "complain" {
-			return note("take apparmor.mode off the kernel's command line", "AppArmor is in complain mode, so it logs what guests do and denies nothing")
+			return note("take apparmor.mode off the kernel's command line",
+				"AppArmor is in complain mode, so it logs what guests do and denies nothing")
 		}
 		return ok("libvirt confines guests with AppArmor")
 	case h.daemon.Uses("selinux"):
@@ -29,20 +30,24 @@ func (h host) confinement() []virt.Finding {
 	case h.read("/sys/module/apparmor/parameters/enabled") == "Y":
 		return note(unused, "AppArmor is on, but libvirt does not confine guests with it")
 	}
-	return note("install apparmor and reboot, unless you trust every guest", "neither AppArmor nor SELinux is on, so nothing keeps one guest's QEMU from another's disks")
+	return note("install apparmor and reboot, unless you trust every guest",
+		"neither AppArmor nor SELinux is on, so nothing keeps one guest's QEMU from another's disks")
 }
 
 // imageTypes are the SELinux types of the directories in which libvirt keeps disks itself.
 var imageTypes = []string{"virt_image_t", "svirt_image_t", "virt_var_lib_t"}
 
 // mountBooleans maps the type of a mount that holds no labels to the boolean that opens it to guests.
-var mountBooleans = map[string]string{"nfs_t": "virt_use_nfs", "cifs_t": "virt_use_samba", "fusefs_t": "virt_use_fusefs"}
+var mountBooleans = map[string]string{
+	"nfs_t": "virt_use_nfs", "cifs_t": "virt_use_samba", "fusefs_t": "virt_use_fusefs",
+}
 
 func (h host) selinux(enforcing bool) (found []virt.Finding) {
 	denied, doubtful, mode := fatal, problem, "enforcing"
 	if !enforcing {
 		denied, doubtful, mode = note, note, "permissive"
-		found = note("run `setenforce 1`, and set it in /etc/selinux/config", "SELinux is permissive, so it logs what guests do and denies nothing")
+		found = note("run `setenforce 1`, and set it in /etc/selinux/config",
+			"SELinux is permissive, so it logs what guests do and denies nothing")
 	}
 	for _, dir := range h.directories() {
 		kind := "no type"
@@ -52,9 +57,13 @@ func (h host) selinux(enforcing bool) (found []virt.Finding) {
 		// A boolean's file has its present value, then its pending one.
 		boolean, mount := mountBooleans[kind]
 		if mount && strings.HasPrefix(h.read("/sys/fs/selinux/booleans/"+boolean), "0") {
-			found = append(found, denied("run `setsebool -P "+boolean+" on`", "SELinux is %s and %s is off, so its policy keeps guests out of %s", mode, boolean, dir)...)
+			found = append(found,
+				denied("run `setsebool -P "+boolean+" on`", "SELinux is %s and %s is off, so its policy keeps guests out of %s",
+					mode, boolean, dir)...)
 		} else if !mount && !slices.Contains(imageTypes, kind) {
-			found = append(found, doubtful(h.relabelling(), "SELinux is %s and %s has %s, not virt_image_t, so guests may be denied their files", mode, dir, kind)...)
+			found = append(found,
+				doubtful(h.relabelling(), "SELinux is %s and %s has %s, not virt_image_t, so guests may be denied their files",
+					mode, dir, kind)...)
 		}
 	}
 	return orOK(found, "libvirt confines guests with SELinux, which is enforcing")
@@ -63,5 +72,8 @@ func (h host) selinux(enforcing bool) (found []virt.Finding) {
 // relabelling names the configured paths, because the directory that was looked at may be one above them.
 func (h host) relabelling() string {
 	paths := strings.TrimSpace(h.cfg.Compute.StatePath + " " + h.cfg.Compute.InstancesPath)
-	return fmt.Sprintf("run `for d in %s; do mkdir -p $d; semanage fcontext -a -t virt_image_t \"$d(/.*)?\"; restorecon -R $d; done`", paths)
+	return fmt.Sprintf(
+		"run `for d in %s; do mkdir -p $d; semanage fcontext -a -t virt_image_t \"$d(/.*)?\"; restorecon -R $d; done`",
+		paths,
+	)
 }

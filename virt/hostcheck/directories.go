@@ -34,19 +34,23 @@ func (h host) qemuAccount() (found []virt.Finding) {
 	case h.daemon.QEMU == nil:
 		return ok("QEMU runs under the account of this session's libvirt")
 	case h.daemon.QEMU.UID == 0:
-		return note("remove user and group from libvirt's qemu.conf, and restart libvirt", "QEMU runs as root, so a guest that breaks out of it has the host")
+		return note("remove user and group from libvirt's qemu.conf, and restart libvirt",
+			"QEMU runs as root, so a guest that breaks out of it has the host")
 	case os.Geteuid() != 0:
 		return note(asRoot, "only root can try whether QEMU's account reaches the disks")
 	}
 	name, account := lookUp(*h.daemon.QEMU)
 	if h.system && staticOwnership.MatchString(h.read("/etc/libvirt/qemu.conf")) {
-		found = problem("remove dynamic_ownership from /etc/libvirt/qemu.conf, and restart libvirt", "dynamic_ownership is off, so libvirt does not hand a guest's disks to %s", name)
+		found = problem("remove dynamic_ownership from /etc/libvirt/qemu.conf, and restart libvirt",
+			"dynamic_ownership is off, so libvirt does not hand a guest's disks to %s", name)
 	}
 	for _, dir := range h.directories() {
 		if closed, err := closedTo(account, dir); err != nil {
-			return append(found, note("allow this process CAP_SETUID and CAP_SETGID", "cannot try the directories as %s: %v", name, err)...)
+			return append(found,
+				note("allow this process CAP_SETUID and CAP_SETGID", "cannot try the directories as %s: %v", name, err)...)
 		} else if closed != "" {
-			found = append(found, fatal("run `chmod o+x "+closed+"`", "QEMU runs as %s, which may not enter %s", name, closed)...)
+			found = append(found,
+				fatal("run `chmod o+x "+closed+"`", "QEMU runs as %s, which may not enter %s", name, closed)...)
 		}
 	}
 	return orOK(slices.Compact(found), "QEMU runs as %s, which reaches the disks", name)
@@ -125,13 +129,21 @@ func judgeProbe(dir string, err error) []virt.Finding {
 	const unsquash = "export it with no_root_squash, and run `exportfs -ra` on its server"
 	switch {
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() == 0 && failed.Op == "open":
-		return fatal("if it is on NFS, "+unsquash, "root may not make a file in %s, as under NFS's root_squash: %v", dir, failed.Err)
+		return fatal("if it is on NFS, "+unsquash, "root may not make a file in %s, as under NFS's root_squash: %v",
+			dir, failed.Err)
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() == 0:
-		return fatal("if it is on NFS, "+unsquash, "root may not hand a file in %s to QEMU's account, as under NFS's root_squash: %v", dir, failed.Err)
+		return fatal("if it is on NFS, "+unsquash,
+			"root may not hand a file in %s to QEMU's account, as under NFS's root_squash: %v", dir, failed.Err)
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS), errors.Is(err, unix.ENOTDIR):
-		return fatal("make it a directory that the agent can write to, or correct compute.state_path and compute.instances_path", "no file can be made in %s: %v", dir, failed.Err)
+		return fatal(
+			"make it a directory that the agent can write to, or correct compute.state_path and compute.instances_path",
+			"no file can be made in %s: %v",
+			dir,
+			failed.Err,
+		)
 	}
-	return problem("look at that filesystem, and at the kernel's log", "a trial file in %s failed: %s: %v", dir, failed.Op, failed.Err)
+	return problem("look at that filesystem, and at the kernel's log", "a trial file in %s failed: %s: %v",
+		dir, failed.Op, failed.Err)
 }
 
 // A disk is nearly full below both of these, and worth a note below the last.

@@ -170,7 +170,10 @@ func needsLibvirt() []virt.Finding {
 // to make, it returns the nearest above it that exists.
 func (h host) directories() []string {
 	state := h.cfg.Compute.StatePath
-	return slices.Compact([]string{nearest(filepath.Join(state, "bases")), nearest(cmp.Or(h.cfg.Compute.InstancesPath, filepath.Join(state, "instances")))})
+	return slices.Compact([]string{
+		nearest(filepath.Join(state, "bases")),
+		nearest(cmp.Or(h.cfg.Compute.InstancesPath, filepath.Join(state, "instances"))),
+	})
 }
 
 func nearest(path string) string {

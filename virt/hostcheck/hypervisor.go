@@ -28,13 +28,22 @@ func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Find
 	})
 	switch {
 	case !ended:
-		return nil, problem("see what it waits for in `journalctl -u libvirtd -u virtqemud`, and restart it; guests keep running",
-			"libvirt at %s has not answered in %s", uri, c.patience)
+		return nil, problem(
+			"see what it waits for in `journalctl -u libvirtd -u virtqemud`, and restart it; guests keep running",
+			"libvirt at %s has not answered in %s",
+			uri,
+			c.patience,
+		)
 	case errors.Is(got.err, fs.ErrPermission):
 		return nil, problem("run this as root, as the agent is", "this account may not use %s", got.Address)
 	case got.err != nil:
-		return nil, problem("install libvirt-daemon-system and run `systemctl enable --now libvirtd` (virtqemud.socket where the daemons are modular), "+
-			"or correct libvirt.connection_uri", "libvirt does not answer at %s: %v", got.Address, got.err)
+		return nil, problem(
+			"install libvirt-daemon-system and run `systemctl enable --now libvirtd` (virtqemud.socket where the daemons are modular), "+
+				"or correct libvirt.connection_uri",
+			"libvirt does not answer at %s: %v",
+			got.Address,
+			got.err,
+		)
 	}
 	return &got.Daemon, judgeVersion(got.Daemon)
 }
@@ -42,7 +51,8 @@ func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Find
 func judgeVersion(d hostinfo.Daemon) []virt.Finding {
 	version := fmt.Sprintf("%d.%d.%d", d.Version/1_000_000, d.Version/1000%1000, d.Version%1000)
 	if d.Version < oldestTried {
-		return note("upgrade it, or try a resize and its revert before you rely on this host", "libvirt %s at %s is older than 9.0, the oldest that Ferry is tested with", version, d.Address)
+		return note("upgrade it, or try a resize and its revert before you rely on this host",
+			"libvirt %s at %s is older than 9.0, the oldest that Ferry is tested with", version, d.Address)
 	}
 	return ok("libvirt %s answers at %s", version, d.Address)
 }
@@ -66,11 +76,13 @@ func (h host) kvm() []virt.Finding {
 	case len(h.daemon.DomainTypes) == 0:
 		return fatal("install qemu-system-x86, and restart libvirt", "libvirt finds no QEMU for x86-64 guests")
 	case setting == "qemu":
-		return note(`set libvirt.virt_type = "auto" to use KVM where it works`, "guests are emulated, and so are slow, because the settings say so")
+		return note(`set libvirt.virt_type = "auto" to use KVM where it works`,
+			"guests are emulated, and so are slow, because the settings say so")
 	case offered && backed:
 		// Only QEMU's account has to be able to open the device, and libvirt has tried that.
 		if err := h.createVM(); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return fatal("stop any other hypervisor, and see the kernel's log"+emulate, "KVM is offered, but cannot make a machine: %v", err)
+			return fatal("stop any other hypervisor, and see the kernel's log"+emulate,
+				"KVM is offered, but cannot make a machine: %v", err)
 		}
 		return ok("guests run under KVM")
 	case setting == "kvm" && offered:
@@ -119,7 +131,8 @@ func (h host) bridges() (found []virt.Finding) {
 		}
 	}
 	if len(found) == 0 && len(names) == 0 {
-		return problem("create the bridge that network.flat names on the controllers", "there is no bridge, so no server with a network can come here")
+		return problem("create the bridge that network.flat names on the controllers",
+			"there is no bridge, so no server with a network can come here")
 	}
 	return orOK(found, "guests can be plugged into %s", strings.Join(names, ", "))
 }

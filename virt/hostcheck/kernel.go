@@ -21,7 +21,14 @@ type kernel struct {
 }
 
 func realKernel() kernel {
-	return kernel{root: "/", createVM: createVM, synchronised: synchronised, label: selinuxLabel, statfs: unix.Statfs, bridgeNames: hostinfo.BridgeNames}
+	return kernel{
+		root:         "/",
+		createVM:     createVM,
+		synchronised: synchronised,
+		label:        selinuxLabel,
+		statfs:       unix.Statfs,
+		bridgeNames:  hostinfo.BridgeNames,
+	}
 }
 
 // createVM makes an empty virtual machine and drops it, which fails if another hypervisor holds the processor.

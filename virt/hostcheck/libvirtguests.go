@@ -27,19 +27,23 @@ func (h host) libvirtGuests() (found []virt.Finding) {
 	}
 	text := script + "\n" + h.read(settings)
 	if assigned(text, "ON_BOOT") == "start" {
-		found = problem("set ON_BOOT=ignore in "+settings, "at boot it starts the guests that ran before, even one that has been evacuated and runs elsewhere")
+		found = problem("set ON_BOOT=ignore in "+settings,
+			"at boot it starts the guests that ran before, even one that has been evacuated and runs elsewhere")
 	}
 	// The script suspends for any other word.
 	if assigned(text, "ON_SHUTDOWN") != "shutdown" {
-		found = append(found, problem("set ON_SHUTDOWN=shutdown in "+settings,
-			"at shutdown it saves the guests' memory, which a move does not carry and which is stale once their disks have changed")...)
+		found = append(found, problem(
+			"set ON_SHUTDOWN=shutdown in "+settings,
+			"at shutdown it saves the guests' memory, which a move does not carry and which is stale once their disks have changed",
+		)...)
 	}
 	return orOK(found, "the service shuts guests down with the host, and starts none")
 }
 
 // assigned returns the last plain value that a shell script gives a variable.
 func assigned(script, variable string) (value string) {
-	for _, match := range regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?`+variable+`=["']?(\w*)`).FindAllStringSubmatch(script, -1) {
+	for _, match := range regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?`+variable+`=["']?(\w*)`).
+		FindAllStringSubmatch(script, -1) {
 		value = match[1]
 	}
 	return value

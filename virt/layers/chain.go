@@ -67,7 +67,8 @@ func (d Dir) Chain(top string) (Chain, error) {
 		if header.Backing != under.Path {
 			chain.misdirected[name] = under
 		}
-		chain.Names, chain.Files, n = slices.Insert(chain.Names, 0, name), slices.Insert(chain.Files, 0, d.Layer(name)), next
+		chain.Names, chain.Files, n = slices.Insert(chain.Names, 0,
+			name), slices.Insert(chain.Files, 0, d.Layer(name)), next
 	}
 	return chain, nil
 }

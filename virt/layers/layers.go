@@ -192,7 +192,8 @@ func (d Dir) Sweep(keep []string) error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		name := entry.Name()
-		if (IsDisk(name) || IsRecord(name) || name == NonceName) && !slices.Contains(keep, strings.TrimSuffix(name, pullSuffix)) {
+		if (IsDisk(name) || IsRecord(name) || name == NonceName) &&
+			!slices.Contains(keep, strings.TrimSuffix(name, pullSuffix)) {
 			err = errors.Join(err, durable.Remove(filepath.Join(d.Path, name)))
 		}
 	}

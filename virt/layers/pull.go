@@ -29,7 +29,8 @@ func (d Dir) EndPull(chain Chain) error {
 	if err != nil {
 		return err
 	}
-	if filepath.Base(header.Backing) != filepath.Base(chain.Under.Path) || d.NameOf(header.Backing) != d.NameOf(chain.Under.Path) {
+	if filepath.Base(header.Backing) != filepath.Base(chain.Under.Path) ||
+		d.NameOf(header.Backing) != d.NameOf(chain.Under.Path) {
 		return fmt.Errorf("%s still has the backing file %q after its pull", top, header.Backing)
 	}
 	return errors.Join(durable.Remove(top+pullSuffix), durable.Sync(d.Path))
@@ -38,7 +39,9 @@ func (d Dir) EndPull(chain Chain) error {
 // Pulling reports whether a pull in the directory has begun and not ended.
 func (d Dir) Pulling() bool {
 	entries, _ := os.ReadDir(d.Path)
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".qcow2"+pullSuffix) })
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		return strings.HasSuffix(entry.Name(), ".qcow2"+pullSuffix)
+	})
 }
 
 // pulledFrom names the layer under one whose pull has not ended, and is "" for any other.

@@ -32,7 +32,8 @@ type Tops struct {
 // RecordTops writes nothing if the record is right already. On a full disk it leaves no record rather than a wrong one.
 func (d Dir) RecordTops(copyID string, tops Tops) error {
 	path := d.Join(TopsName(copyID))
-	if had, err := durable.ReadJSON[Tops](path); err == nil && maps.Equal(had.Now, tops.Now) && maps.Equal(had.Next, tops.Next) {
+	if had, err := durable.ReadJSON[Tops](path); err == nil &&
+		maps.Equal(had.Now, tops.Now) && maps.Equal(had.Next, tops.Next) {
 		return nil
 	}
 	err := durable.WriteJSON(path, tops)
@@ -82,8 +83,15 @@ func (d Dir) evidentTop(disk string) (string, error) {
 		info, err := os.Stat(d.Join(Name(disk, n)))
 		if n == highest && err == nil {
 			newest = info.ModTime()
-		} else if err == nil && (info.ModTime().After(newest) || n > overlay && !slices.Contains(chain.Names, info.Name())) {
-			return "", fmt.Errorf("it is not clear which layer in %s is the %s disk's top: %s is newer than %s, or apart from it", d.Path, disk, info.Name(), Name(disk, highest))
+		} else if err == nil &&
+			(info.ModTime().After(newest) || n > overlay && !slices.Contains(chain.Names, info.Name())) {
+			return "", fmt.Errorf(
+				"it is not clear which layer in %s is the %s disk's top: %s is newer than %s, or apart from it",
+				d.Path,
+				disk,
+				info.Name(),
+				Name(disk, highest),
+			)
 		}
 	}
 	return Name(disk, highest), nil

@@ -58,7 +58,8 @@ func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err
 		for _, file := range append(slices.Concat(slices.Collect(maps.Values(f.AdoptedFiles.Disks))...), f.Base) {
 			path, _ := filepath.EvalSymlinks(file.Path)
 			if len(writers[path]) > 0 && len(readers[path]) > 1 {
-				f.Refusal = cmp.Or(f.Refusal, fmt.Sprintf("%s is written to, and is used by each of %s", file.Path, strings.Join(readers[path], ", ")))
+				f.Refusal = cmp.Or(f.Refusal,
+					fmt.Sprintf("%s is written to, and is used by each of %s", file.Path, strings.Join(readers[path], ", ")))
 			}
 		}
 	}
@@ -67,12 +68,15 @@ func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err
 }
 
 func describeForeign(conn *lv.Libvirt, domain lv.Domain, live *libvirtxml.Domain) virt.Foreign {
-	f := virt.Foreign{Domain: vm.Domain{ID: live.UUID, Name: live.Name, Running: definition.IsRunning(live), Nova: novaRecord(live)}}
+	f := virt.Foreign{
+		Domain: vm.Domain{ID: live.UUID, Name: live.Name, Running: definition.IsRunning(live), Nova: novaRecord(live)},
+	}
 	saved, err := readSaved(conn, domain)
 	if err == nil {
 		definition.CopyFirmware(saved, live)
 		f.VCPUs, f.RAMMiB = definition.SizeOfDomain(saved)
-		err = cmp.Or(refuseState(conn, domain), definition.RefuseDevices(live), definition.RefuseDevices(saved), listFiles(&f, saved), definition.RefusePending(saved, live))
+		err = cmp.Or(refuseState(conn, domain), definition.RefuseDevices(live),
+			definition.RefuseDevices(saved), listFiles(&f, saved), definition.RefusePending(saved, live))
 	}
 	if err != nil {
 		f.Refusal = err.Error()
@@ -113,7 +117,9 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 		}
 	}
 	nvram := cmp.Or(domain.OS.NVRam, &libvirtxml.DomainNVRam{}).NVRam
-	for role, path := range map[string]string{layers.Kernel: domain.OS.Kernel, layers.Initrd: domain.OS.Initrd, layers.NVRAM: nvram} {
+	for role, path := range map[string]string{
+		layers.Kernel: domain.OS.Kernel, layers.Initrd: domain.OS.Initrd, layers.NVRAM: nvram,
+	} {
 		if path != "" {
 			f.AuxFiles[role] = path
 		}
@@ -137,7 +143,10 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 // chainOf lists a disk's files from the lowest up, by the formats that libvirt and the headers state. It guesses none.
 func chainOf(disk libvirtxml.DomainDisk) (chain []virt.File, err error) {
 	const maxDepth = 100
-	file := virt.File{Path: domainxml.PathOf(disk.Source), Format: cloud.DiskFormat(cmp.Or(disk.Driver, &libvirtxml.DomainDiskDriver{}).Type)}
+	file := virt.File{
+		Path:   domainxml.PathOf(disk.Source),
+		Format: cloud.DiskFormat(cmp.Or(disk.Driver, &libvirtxml.DomainDiskDriver{}).Type),
+	}
 	for above := int64(math.MaxInt64); file.Path != ""; {
 		chain = slices.Insert(chain, 0, file)
 		size, err := sizeOf(file)
@@ -196,7 +205,8 @@ func novaRecord(domain *libvirtxml.Domain) vm.NovaRecord {
 		} `xml:"instance"`
 	}
 	i := &metadata.Instance
-	if definition.ReadMetadata(domain, &metadata) != nil || !strings.HasPrefix(i.XMLName.Space, "http://openstack.org/xmlns/libvirt/nova/") {
+	if definition.ReadMetadata(domain, &metadata) != nil ||
+		!strings.HasPrefix(i.XMLName.Space, "http://openstack.org/xmlns/libvirt/nova/") {
 		return vm.NovaRecord{}
 	}
 	return vm.NovaRecord{
@@ -220,13 +230,17 @@ func refuseState(conn *lv.Libvirt, domain lv.Domain) error {
 	case saved == 1, lv.DomainState(state) != lv.DomainRunning && lv.DomainState(state) != lv.DomainShutoff:
 		return errors.New("it is paused or saved; resume it first")
 	case snapshots > 0 || len(checkpoints) > 0:
-		return errors.New("libvirt has snapshots or checkpoints of it, which would not move; delete them, or their metadata")
+		return errors.New(
+			"libvirt has snapshots or checkpoints of it, which would not move; delete them, or their metadata",
+		)
 	}
 	return nil
 }
 
 // Mark also ends the domain's autostart, which could start a copy that has moved away.
-func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine vm.Machine, has virt.AdoptedFiles) (vm.Hardware, error) {
+func (h *hypervisor) Mark(
+	ctx context.Context, id, copyID string, machine vm.Machine, has virt.AdoptedFiles,
+) (vm.Hardware, error) {
 	mark, err := xml.Marshal(struct {
 		XMLName xml.Name `xml:"server"`
 		Copy    string   `xml:"copy,attr"`
@@ -259,7 +273,9 @@ func (h *hypervisor) Mark(ctx context.Context, id, copyID string, machine vm.Mac
 }
 
 func (h *hypervisor) Unmark(ctx context.Context, id string, has virt.AdoptedFiles) error {
-	return ignoreMissing(h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error { return setMark(conn, domain, nil, has.Autostart) }))
+	return ignoreMissing(h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+		return setMark(conn, domain, nil, has.Autostart)
+	}))
 }
 
 func setMark(conn *lv.Libvirt, domain lv.Domain, element lv.OptString, autostart bool) error {
@@ -269,7 +285,8 @@ func setMark(conn *lv.Libvirt, domain lv.Domain, element lv.OptString, autostart
 		where |= lv.DomainAffectLive
 	}
 	if err == nil {
-		err = conn.DomainSetMetadata(domain, int32(lv.DomainMetadataElement), element, lv.OptString{"ferry"}, lv.OptString{definition.OwnershipURI}, where)
+		err = conn.DomainSetMetadata(domain, int32(lv.DomainMetadataElement), element,
+			lv.OptString{"ferry"}, lv.OptString{definition.OwnershipURI}, where)
 	}
 	if err != nil {
 		return err

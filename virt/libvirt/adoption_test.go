@@ -21,14 +21,25 @@ func TestWhatIsAdoptedStartsAtAnySize(t *testing.T) {
 	}{
 		"vCPUs to plug in": {byHand{settings: `<vcpu current="2">4</vcpu><cpu><topology sockets="4" cores="1" threads="1"/></cpu><vcpus>
 			<vcpu id="0" enabled="yes" hotpluggable="no" order="1"/><vcpu id="1" enabled="yes" hotpluggable="yes" order="2"/>
-			<vcpu id="2" enabled="no" hotpluggable="yes"/><vcpu id="3" enabled="no" hotpluggable="yes"/></vcpus>`}, 2, ">6</vcpu>"},
-		"dies": {byHand{settings: `<vcpu>2</vcpu><cpu><topology sockets="1" dies="2" cores="1" threads="1"/></cpu>`}, 2, "dies='2'"},
+			<vcpu id="2" enabled="no" hotpluggable="yes"/><vcpu id="3" enabled="no" hotpluggable="yes"/></vcpus>`},
+			2, ">6</vcpu>"},
+		"dies": {
+			byHand{settings: `<vcpu>2</vcpu><cpu><topology sockets="1" dies="2" cores="1" threads="1"/></cpu>`},
+			2, "dies='2'",
+		},
 		"a balloon, I/O threads and queues": {byHand{
 			settings: `<vcpu>2</vcpu><currentMemory unit="MiB">48</currentMemory><iothreads>2</iothreads>`,
 			devices:  `<controller type="scsi" model="virtio-scsi"><driver queues="2" iothread="2"/></controller>`,
 		}, 2, "<currentMemory unit='KiB'>262144<"},
-		"its own firmware":  {byHand{os: `<os><type arch="x86_64" machine="pc">hvm</type><loader type="rom">/usr/share/seabios/bios-256k.bin</loader></os>`}, 1, "bios-256k.bin"},
-		"a feature removed": {byHand{settings: `<cpu mode="host-model"><feature policy="disable" name="aes"/></cpu>`}, 1, "policy='disable' name='aes'"},
+		"its own firmware": {
+			byHand{
+				os: `<os><type arch="x86_64" machine="pc">hvm</type><loader type="rom">/usr/share/seabios/bios-256k.bin</loader></os>`,
+			}, 1, "bios-256k.bin",
+		},
+		"a feature removed": {
+			byHand{settings: `<cpu mode="host-model"><feature policy="disable" name="aes"/></cpu>`},
+			1, "policy='disable' name='aes'",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := h.handmade(t, test.byHand).start().adopt()
@@ -52,15 +63,18 @@ func TestWhatIsAdoptedStartsAtAnySize(t *testing.T) {
 	// A daemon without privileges can define this one, but not start it.
 	t.Run("limits", func(t *testing.T) {
 		g := h.handmade(t, byHand{settings: `<cputune><shares>512</shares></cputune>
-			<memtune><hard_limit unit="MiB">164</hard_limit><swap_hard_limit unit="MiB">264</swap_hard_limit></memtune>`}).adopt()
+			<memtune><hard_limit unit="MiB">164</hard_limit><swap_hard_limit unit="MiB">264</swap_hard_limit></memtune>`}).
+			adopt()
 		for range 2 {
 			g.Machine.RAMMiB = 1024
-			assert.Regexp(t, `(?s)<hard_limit unit='KiB'>1150976<.*<swap_hard_limit unit='KiB'>1253376<.*<shares>512<`, g.define().saved(), "each keeps its room above the memory")
+			assert.Regexp(t, `(?s)<hard_limit unit='KiB'>1150976<.*<swap_hard_limit unit='KiB'>1253376<.*<shares>512<`,
+				g.define().saved(), "each keeps its room above the memory")
 			assert.Empty(t, g.changes())
 		}
 	})
 	t.Run("firmware that libvirt picks", func(t *testing.T) {
-		g := h.handmade(t, byHand{os: `<os firmware="efi"><type arch="x86_64" machine="q35">hvm</type></os>`}).start().adopt()
+		g := h.handmade(t, byHand{os: `<os firmware="efi"><type arch="x86_64" machine="q35">hvm</type></os>`}).
+			start().adopt()
 		assert.Equal(t, []string{"nvram"}, g.Machine.Hardware.AuxFiles, "its variables travel")
 		assert.FileExists(t, g.AuxFiles["nvram"])
 		h.Virsh("destroy", g.ID)
@@ -77,16 +91,28 @@ func TestWhatIsAdoptedStartsAtAnySize(t *testing.T) {
 func TestWhatCouldNotMoveOrGrowIsNotAdopted(t *testing.T) {
 	h := startHost(t)
 	for want, parts := range map[string]byHand{
-		"threads pinned":          {settings: `<cputune><emulatorpin cpuset="0"/></cputune>`},
-		"a scheduler, cache":      {settings: `<vcpu current="1">4</vcpu><cputune><vcpusched vcpus="0-3" scheduler="batch"/></cputune>`},
-		"host's block devices":    {settings: `<blkiotune><device><path>/dev/null</path><weight>500</weight></device></blkiotune>`},
-		"a resource partition":    {settings: `<resource><partition>/machine/web</partition></resource>`},
-		"ACPI tables":             {os: `<os><type arch="x86_64">hvm</type><acpi><table type="slic">DIR/medium.iso</table></acpi></os>`},
-		"UEFI variables that are": {os: `<os><type arch="x86_64">hvm</type><loader type="pflash" readonly="no">DIR/medium.iso</loader></os>`},
-		"it can write to (fda)":   {devices: `<disk type="file" device="floppy"><source file="DIR/medium.iso"/><target dev="fda"/></disk>`},
-		"a channel that ends in":  {devices: `<channel type="file"><source path="DIR/out"/><target type="virtio" name="out"/></channel>`},
-		"a source of randomness":  {devices: `<rng model="virtio"><backend model="random">/dev/hwrng</backend></rng>`},
-		"a fixed vsock address":   {devices: `<vsock model="virtio"><cid auto="no" address="7"/></vsock>`},
+		"threads pinned": {settings: `<cputune><emulatorpin cpuset="0"/></cputune>`},
+		"a scheduler, cache": {
+			settings: `<vcpu current="1">4</vcpu><cputune><vcpusched vcpus="0-3" scheduler="batch"/></cputune>`,
+		},
+		"host's block devices": {
+			settings: `<blkiotune><device><path>/dev/null</path><weight>500</weight></device></blkiotune>`,
+		},
+		"a resource partition": {settings: `<resource><partition>/machine/web</partition></resource>`},
+		"ACPI tables": {
+			os: `<os><type arch="x86_64">hvm</type><acpi><table type="slic">DIR/medium.iso</table></acpi></os>`,
+		},
+		"UEFI variables that are": {
+			os: `<os><type arch="x86_64">hvm</type><loader type="pflash" readonly="no">DIR/medium.iso</loader></os>`,
+		},
+		"it can write to (fda)": {
+			devices: `<disk type="file" device="floppy"><source file="DIR/medium.iso"/><target dev="fda"/></disk>`,
+		},
+		"a channel that ends in": {
+			devices: `<channel type="file"><source path="DIR/out"/><target type="virtio" name="out"/></channel>`,
+		},
+		"a source of randomness": {devices: `<rng model="virtio"><backend model="random">/dev/hwrng</backend></rng>`},
+		"a fixed vsock address":  {devices: `<vsock model="virtio"><cid auto="no" address="7"/></vsock>`},
 	} {
 		t.Run(want, func(t *testing.T) { assert.Contains(t, h.handmade(t, parts).survey().Refusal, want) })
 	}
@@ -101,6 +127,7 @@ func TestWhatCouldNotMoveOrGrowIsNotAdopted(t *testing.T) {
 		require.Empty(t, g.survey().Refusal)
 		g.qemuImg("snapshot", "-c", "monday", g.Disks[0].Path)
 		require.Error(t, exec.Command("qemu-img", "resize", g.Disks[0].Path, "2M").Run())
-		assert.Contains(t, g.survey().Refusal, "root.qcow2 cannot grow: it is of qcow2 version 2 and has internal snapshots")
+		assert.Contains(t, g.survey().Refusal,
+			"root.qcow2 cannot grow: it is of qcow2 version 2 and has internal snapshots")
 	})
 }

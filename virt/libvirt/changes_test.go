@@ -21,24 +21,47 @@ func TestWhatWasDoneWithVirshIsNamed(t *testing.T) {
 		do   func()
 	}{
 		{"the disk vdx was added", func() { h.Virsh("attach-disk", g.ID, g.blank("x.img"), "vdx", "--live", "--config") }},
-		{"the disk vdy was added in the running guest", func() { h.Virsh("attach-disk", g.ID, g.blank("y.img"), "vdy", "--live") }},
-		{"the disk vdz was added in the saved definition", func() { h.Virsh("attach-disk", g.ID, "/dev/null", "vdz", "--sourcetype", "block", "--config") }},
+		{
+			"the disk vdy was added in the running guest",
+			func() { h.Virsh("attach-disk", g.ID, g.blank("y.img"), "vdy", "--live") },
+		},
+		{
+			"the disk vdz was added in the saved definition",
+			func() { h.Virsh("attach-disk", g.ID, "/dev/null", "vdz", "--sourcetype", "block", "--config") },
+		},
 		{"the disk vdn was added in the saved definition", func() {
-			h.Virsh("attach-device", g.ID, "--config", h.File(`<disk type="network"><source protocol="nbd"><host transport="unix" socket="/none"/></source><target dev="vdn"/></disk>`))
+			h.Virsh("attach-device", g.ID, "--config",
+				h.File(`<disk type="network"><source protocol="nbd"><host transport="unix" socket="/none"/></source><target dev="vdn"/></disk>`))
 		}},
-		{"the interface 52:54:00:00:00:02 was added", func() { h.Virsh("attach-device", g.ID, h.File(nic), "--live", "--config") }},
+		{
+			"the interface 52:54:00:00:00:02 was added",
+			func() { h.Virsh("attach-device", g.ID, h.File(nic), "--live", "--config") },
+		},
 		{"the disk sdb was removed", func() { h.Virsh("detach-disk", g.ID, "sdb", "--live", "--config") }},
-		{"the cdrom hda was changed (source) in the running guest", func() { h.Virsh("change-media", g.ID, "hda", g.blank("other.iso"), "--update", "--live", "--force") }},
-		{"the disk sda was changed (iotune) in the running guest", func() { h.Virsh("blkdeviotune", g.ID, "sda", "--total-iops-sec", "50", "--live") }},
+		{
+			"the cdrom hda was changed (source) in the running guest",
+			func() { h.Virsh("change-media", g.ID, "hda", g.blank("other.iso"), "--update", "--live", "--force") },
+		},
+		{
+			"the disk sda was changed (iotune) in the running guest",
+			func() { h.Virsh("blkdeviotune", g.ID, "sda", "--total-iops-sec", "50", "--live") },
+		},
 		{"the pci hostdev was added in the saved definition", func() {
-			h.Virsh("attach-device", g.ID, "--config", h.File(`<hostdev type="pci"><source><address bus="0xfe" slot="0x1f" function="7"/></source></hostdev>`))
+			h.Virsh("attach-device", g.ID, "--config",
+				h.File(`<hostdev type="pci"><source><address bus="0xfe" slot="0x1f" function="7"/></source></hostdev>`))
 		}},
 		{"the rng was added in the running guest", func() {
 			h.Virsh("attach-device", g.ID, "--live", h.File(`<rng model="virtio"><backend model="builtin"/></rng>`))
 		}},
 		{"the setting <iothreads> was added in the running guest", func() { h.Virsh("iothreadadd", g.ID, "1", "--live") }},
-		{"the size was changed to 1 vCPUs and 96 MiB in the saved definition", func() { h.Virsh("setmaxmem", g.ID, "96M", "--config") }},
-		{"the setting <clock> was changed (offset) in the saved definition", func() { g.edit("offset='utc'", "offset='localtime'") }},
+		{
+			"the size was changed to 1 vCPUs and 96 MiB in the saved definition",
+			func() { h.Virsh("setmaxmem", g.ID, "96M", "--config") },
+		},
+		{
+			"the setting <clock> was changed (offset) in the saved definition",
+			func() { g.edit("offset='utc'", "offset='localtime'") },
+		},
 		{"the setting <features> was changed (pae) in the saved definition", func() { g.edit("<acpi/>", "<acpi/><pae/>") }},
 		{"autostart was turned on", func() { h.Virsh("autostart", g.ID) }},
 	} {
@@ -55,7 +78,9 @@ func TestWhatWasDoneWithVirshIsNamed(t *testing.T) {
 		h.Virsh("snapshot-create-as", g.ID, "monday")
 		h.Virsh("attach-disk", g.ID, g.blank("x.img"), "sdx", "--targetbus", "scsi", "--config")
 		h.Virsh("change-media", g.ID, "hda", "--eject", "--config")
-		assert.Equal(t, []string{"the cdrom hda was changed (driver, source)", "the disk sdx was added", "the snapshot monday was taken"}, g.changes())
+		assert.Equal(t,
+			[]string{"the cdrom hda was changed (driver, source)", "the disk sdx was added", "the snapshot monday was taken"},
+			g.changes())
 		h.Virsh("snapshot-delete", g.ID, "monday")
 		h.Virsh("detach-disk", g.ID, "sdx", "--config")
 		h.Virsh("change-media", g.ID, "hda", filepath.Join(g.dir, "config.img"), "--insert", "--config")
@@ -84,7 +109,9 @@ func TestWhatLibvirtAddsIsNoChange(t *testing.T) {
 	for name, create := range map[string]func(*testing.T) *testGuest{
 		"pc": func(t *testing.T) *testGuest { return h.designed(t, nil).define() },
 		"q35": func(t *testing.T) *testGuest {
-			return h.designed(t, map[string]string{"hw_machine_type": "q35", "hw_firmware_type": "uefi", "hw_qemu_guest_agent": "yes", "os_type": "windows"}).define()
+			return h.designed(t, map[string]string{
+				"hw_machine_type": "q35", "hw_firmware_type": "uefi", "hw_qemu_guest_agent": "yes", "os_type": "windows",
+			}).define()
 		},
 		"adopted": func(t *testing.T) *testGuest {
 			return h.handmade(t, byHand{

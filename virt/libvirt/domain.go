@@ -74,7 +74,10 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 			return virt.Guest{}, err
 		}
 	}
-	return virt.Guest{}, connection.GuestHung(fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what", patience))
+	return virt.Guest{}, connection.GuestHung(
+		fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what",
+			patience),
+	)
 }
 
 func (h *hypervisor) Undefine(ctx context.Context, id string) error {

@@ -126,9 +126,15 @@ func (h testHost) handmade(t *testing.T, parts byHand) *testGuest {
 	if parts.os == "" {
 		parts.os = `<os><type arch="x86_64" machine="pc">hvm</type></os>`
 	}
-	text := fmt.Sprintf(`<domain type="qemu"><name>%s</name><uuid>%s</uuid><memory unit="MiB">64</memory>%s%s<features><acpi/></features>
+	text := fmt.Sprintf(
+		`<domain type="qemu"><name>%s</name><uuid>%s</uuid><memory unit="MiB">64</memory>%s%s<features><acpi/></features>
 		<devices><disk type="file"><driver name="qemu" type="qcow2"/><source file="DIR/root.qcow2"/><target dev="vda"/></disk>%s</devices></domain>`,
-		g.ID[:8], g.ID, parts.settings, parts.os, parts.devices)
+		g.ID[:8],
+		g.ID,
+		parts.settings,
+		parts.os,
+		parts.devices,
+	)
 	h.Virsh("define", h.File(strings.ReplaceAll(text, "DIR", g.dir)))
 	return g
 }

@@ -77,31 +77,32 @@ type diskJob struct {
 func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
 	var started bool
 	var firstTotal int64
-	return h.driveJob(ctx, id, []string{top, into}, progress, func(disk diskJob) (request connection.DomainCall, ended bool, err error) {
-		switch {
-		case domainxml.PathOf(disk.Source) == into:
-			return nil, true, nil
-		case disk.Mirror == nil && started:
-			return nil, false, endedEarly(top)
-		case disk.Mirror == nil && deniesWrite(id, into):
-			return nil, false, fmt.Errorf("%w: AppArmor denies the guest's QEMU writes to %s", virt.ErrCannotCommit, into)
-		case disk.Mirror == nil:
+	return h.driveJob(ctx, id, []string{top, into}, progress,
+		func(disk diskJob) (request connection.DomainCall, ended bool, err error) {
+			switch {
+			case domainxml.PathOf(disk.Source) == into:
+				return nil, true, nil
+			case disk.Mirror == nil && started:
+				return nil, false, endedEarly(top)
+			case disk.Mirror == nil && deniesWrite(id, into):
+				return nil, false, fmt.Errorf("%w: AppArmor denies the guest's QEMU writes to %s", virt.ErrCannotCommit, into)
+			case disk.Mirror == nil:
+				started = true
+				return func(conn *lv.Libvirt, domain lv.Domain) error {
+					return conn.DomainBlockCommit(domain, disk.Target.Dev, lv.OptString{into}, nil, 0, lv.DomainBlockCommitActive)
+				}, false, nil
+			case domainxml.PathOf(disk.Mirror.Source) != into:
+				return nil, false, foreignJob(top)
+			case disk.Mirror.Ready == "yes":
+				return abortJob(disk, lv.DomainBlockJobAbortPivot), false, nil
+			case firstTotal == 0:
+				firstTotal = disk.total
+			case disk.done > commitOverrun*firstTotal+cloud.GiB:
+				return abortJob(disk, 0), false, fmt.Errorf("%w: the guest writes faster than it copies", virt.ErrCannotCommit)
+			}
 			started = true
-			return func(conn *lv.Libvirt, domain lv.Domain) error {
-				return conn.DomainBlockCommit(domain, disk.Target.Dev, lv.OptString{into}, nil, 0, lv.DomainBlockCommitActive)
-			}, false, nil
-		case domainxml.PathOf(disk.Mirror.Source) != into:
-			return nil, false, foreignJob(top)
-		case disk.Mirror.Ready == "yes":
-			return abortJob(disk, lv.DomainBlockJobAbortPivot), false, nil
-		case firstTotal == 0:
-			firstTotal = disk.total
-		case disk.done > commitOverrun*firstTotal+cloud.GiB:
-			return abortJob(disk, 0), false, fmt.Errorf("%w: the guest writes faster than it copies", virt.ErrCannotCommit)
-		}
-		started = true
-		return nil, false, nil
-	})
+			return nil, false, nil
+		})
 }
 
 // deniesWrite reads the guest's AppArmor rules. Before 12.1, libvirt denies writes to every file that
@@ -115,26 +116,27 @@ func deniesWrite(id, path string) bool {
 // PullLayers is a block pull. It ends a commit that it finds, which leaves the chain whole.
 func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
 	var started bool
-	return h.driveJob(ctx, id, []string{top}, progress, func(disk diskJob) (request connection.DomainCall, ended bool, err error) {
-		toPull, keep := splitBacking(disk.DomainDisk, base)
-		switch {
-		case disk.kind == lv.DomainBlockJobTypePull:
+	return h.driveJob(ctx, id, []string{top}, progress,
+		func(disk diskJob) (request connection.DomainCall, ended bool, err error) {
+			toPull, keep := splitBacking(disk.DomainDisk, base)
+			switch {
+			case disk.kind == lv.DomainBlockJobTypePull:
+				started = true
+				return nil, false, nil
+			case disk.kind == lv.DomainBlockJobTypeActiveCommit:
+				return abortJob(disk, 0), false, nil
+			case disk.kind != lv.DomainBlockJobTypeUnknown:
+				return nil, false, foreignJob(top)
+			case toPull == 0:
+				return flushDisk(disk), true, nil
+			case started:
+				return nil, false, endedEarly(top)
+			}
 			started = true
-			return nil, false, nil
-		case disk.kind == lv.DomainBlockJobTypeActiveCommit:
-			return abortJob(disk, 0), false, nil
-		case disk.kind != lv.DomainBlockJobTypeUnknown:
-			return nil, false, foreignJob(top)
-		case toPull == 0:
-			return flushDisk(disk), true, nil
-		case started:
-			return nil, false, endedEarly(top)
-		}
-		started = true
-		return func(conn *lv.Libvirt, domain lv.Domain) error {
-			return conn.DomainBlockRebase(domain, disk.Target.Dev, keep, 0, 0)
-		}, false, nil
-	})
+			return func(conn *lv.Libvirt, domain lv.Domain) error {
+				return conn.DomainBlockRebase(domain, disk.Target.Dev, keep, 0, 0)
+			}, false, nil
+		})
 }
 
 // flushDisk resizes a disk to the size that it has, which makes QEMU write out the layer's tables. A pull
@@ -216,7 +218,9 @@ func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job
 			if err != nil {
 				return err
 			}
-			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool { return slices.Contains(tops, domainxml.PathOf(d.Source)) })
+			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool {
+				return slices.Contains(tops, domainxml.PathOf(d.Source))
+			})
 			found = at >= 0
 			if found {
 				job.DomainDisk = live.Devices.Disks[at]

@@ -32,7 +32,10 @@ func (g *testGuest) layerDisk(n int, onBase bool) layeredDisk {
 	}
 	g.qemuImg("create", "-f", "qcow2", "-F", "qcow2", "-b", d.overlay, d.top, "32M")
 	// Zeroes must go on hiding what is under them, whichever layer they are in.
-	for path, writes := range map[string][]string{d.overlay: {"write -P 1 1M 3M", "write -z 5M 1M", "write -P 2 15M 1M"}, d.top: {"write -P 3 2M 64k", "write -z 3M 128k", "write -P 4 31M 1M"}} {
+	for path, writes := range map[string][]string{
+		d.overlay: {"write -P 1 1M 3M", "write -z 5M 1M", "write -P 2 15M 1M"},
+		d.top:     {"write -P 3 2M 64k", "write -z 3M 128k", "write -P 4 31M 1M"},
+	} {
 		for _, write := range writes {
 			_, err := process.Run(g.t.Context(), "qemu-io", "-f", "qcow2", "-c", write, path)
 			require.NoError(g.t, err)
@@ -46,7 +49,8 @@ func (g *testGuest) layerDisk(n int, onBase bool) layeredDisk {
 // crash gives QEMU no chance to write out what it still holds.
 func (g *testGuest) crash() {
 	require.NoError(g.t, syscall.Kill(g.QEMU(g.ID), syscall.SIGKILL))
-	require.Eventually(g.t, func() bool { state, _ := g.Try("domstate", g.ID); return state == "shut off" }, time.Minute, 20*time.Millisecond)
+	require.Eventually(g.t, func() bool { state, _ := g.Try("domstate", g.ID); return state == "shut off" },
+		time.Minute, 20*time.Millisecond)
 }
 
 func noProgress(int64, int64) {}

@@ -67,7 +67,8 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 
 // markedCopy is copyOf without the domain's XML.
 func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
-	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement), lv.OptString{definition.OwnershipURI}, lv.DomainAffectCurrent)
+	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement),
+		lv.OptString{definition.OwnershipURI}, lv.DomainAffectCurrent)
 	answer, ok := errors.AsType[lv.Error](err)
 	if ok && lv.ErrorNumber(answer.Code) == lv.ErrNoDomainMetadata {
 		return "", nil
@@ -112,7 +113,9 @@ func readGuest(conn *lv.Libvirt, domain lv.Domain) (virt.Guest, error) {
 const heartbeatTimeout = 2 * time.Second
 
 // freshOrCached returns what fresh finds, or else what is known already. fresh runs on, once at a time, for a later caller.
-func freshOrCached[T any](ctx context.Context, h *hypervisor, name string, fresh, known func(context.Context) (T, error)) (T, error) {
+func freshOrCached[T any](
+	ctx context.Context, h *hypervisor, name string, fresh, known func(context.Context) (T, error),
+) (T, error) {
 	result := h.refreshing.DoChan(name, func() (any, error) { return fresh(context.WithoutCancel(ctx)) })
 	select {
 	case r := <-result:
@@ -127,7 +130,8 @@ func freshOrCached[T any](ctx context.Context, h *hypervisor, name string, fresh
 }
 
 func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) {
-	return freshOrCached(ctx, h, "overview", func(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }, h.lastOverview)
+	return freshOrCached(ctx, h, "overview",
+		func(ctx context.Context) ([]virt.Guest, error) { return h.list(ctx, false) }, h.lastOverview)
 }
 
 // lastOverview makes one request, which libvirtd's priority workers serve. A guest that has been

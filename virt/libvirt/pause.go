@@ -19,9 +19,10 @@ func (h *hypervisor) Unpause(ctx context.Context, id string) error {
 }
 
 func (h *hypervisor) Suspend(ctx context.Context, id string) error {
-	return h.ChangeWithin(ctx, id, connection.MemoryCall, unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
-		return conn.DomainManagedSave(domain, uint32(lv.DomainSaveRunning))
-	}))
+	return h.ChangeWithin(ctx, id, connection.MemoryCall,
+		unlessAlready(false, func(conn *lv.Libvirt, domain lv.Domain) error {
+			return conn.DomainManagedSave(domain, uint32(lv.DomainSaveRunning))
+		}))
 }
 
 func (h *hypervisor) Resume(ctx context.Context, id string) error {
@@ -29,7 +30,9 @@ func (h *hypervisor) Resume(ctx context.Context, id string) error {
 	return h.ChangeWithin(ctx, id, connection.MemoryCall, unlessAlready(true, (*lv.Libvirt).DomainCreate))
 }
 
-func (h *hypervisor) unlessIn(ctx context.Context, id string, wanted lv.DomainState, change func(*lv.Libvirt, lv.Domain) error) error {
+func (h *hypervisor) unlessIn(
+	ctx context.Context, id string, wanted lv.DomainState, change func(*lv.Libvirt, lv.Domain) error,
+) error {
 	return h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
 		state, _, err := conn.DomainGetState(domain, 0)
 		if err != nil || lv.DomainState(state) == wanted {
@@ -45,7 +48,10 @@ func coldBoot(conn *lv.Libvirt, domain lv.Domain) error {
 }
 
 func undefineWithSavedMemory(conn *lv.Libvirt, domain lv.Domain) error {
-	return conn.DomainUndefineFlags(domain, lv.DomainUndefineManagedSave|lv.DomainUndefineKeepNvram|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineCheckpointsMetadata)
+	return conn.DomainUndefineFlags(
+		domain,
+		lv.DomainUndefineManagedSave|lv.DomainUndefineKeepNvram|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineCheckpointsMetadata,
+	)
 }
 
 // ResumeStalled relies on QEMU pausing a guest, and keeping its write, when the host's disk is full.
@@ -55,7 +61,8 @@ func (h *hypervisor) ResumeStalled(ctx context.Context) error {
 		for _, domain := range paused {
 			parsed, readErr := readDomain(conn, domain)
 			_, reason, stateErr := conn.DomainGetState(domain, 0)
-			if readErr == nil && stateErr == nil && definition.CopyOf(parsed) != "" && lv.DomainPausedReason(reason) == lv.DomainPausedIoerror {
+			if readErr == nil && stateErr == nil && definition.CopyOf(parsed) != "" &&
+				lv.DomainPausedReason(reason) == lv.DomainPausedIoerror {
 				err = errors.Join(err, conn.DomainResume(domain))
 			}
 		}

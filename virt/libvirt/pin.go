@@ -19,14 +19,17 @@ import (
 // readSaved returns the definition that a domain's next start would use, passwords included.
 func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
 	saved, err := readXML(conn, domain, lv.DomainXMLInactive|lv.DomainXMLSecure)
-	if err == nil && saved.OS.NVRam != nil && domainxml.PathOf(saved.OS.NVRam.Source) != "" { // libvirt has two ways to name this file
+	if err == nil && saved.OS.NVRam != nil &&
+		domainxml.PathOf(saved.OS.NVRam.Source) != "" { // libvirt has two ways to name this file
 		saved.OS.NVRam.NVRam, saved.OS.NVRam.Source = domainxml.PathOf(saved.OS.NVRam.Source), nil
 	}
 	return saved, err
 }
 
 // pin turns a domain into hardware that any host can define. roles names each of its files. It changes domain.
-func (h *hypervisor) pin(ctx context.Context, machine vm.Machine, domain *libvirtxml.Domain, roles map[string]string) (vm.Hardware, error) {
+func (h *hypervisor) pin(
+	ctx context.Context, machine vm.Machine, domain *libvirtxml.Domain, roles map[string]string,
+) (vm.Hardware, error) {
 	hardware := machine.Hardware
 	host, err := h.probe(ctx)
 	if err != nil {
@@ -83,7 +86,8 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 	}
 	features := host.Features
 	switch cpu := domain.CPU; {
-	case cpu == nil || cpu.Check == "none" && cmp.Or(cpu.Mode, "custom") == "custom" && cpu.Model != nil && cpu.Model.Value == "qemu64":
+	case cpu == nil ||
+		cpu.Check == "none" && cmp.Or(cpu.Mode, "custom") == "custom" && cpu.Model != nil && cpu.Model.Value == "qemu64":
 		features = nil // QEMU's default runs anywhere
 	case cpu.Model != nil:
 		err = h.Call(ctx, func(conn *lv.Libvirt) (err error) {

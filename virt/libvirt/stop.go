@@ -39,7 +39,8 @@ func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error
 			}
 		}
 		at := h.PoweredOffAt(id)
-		for deadline := time.Now().Add(exitTimeout); locking && !at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
+		for deadline := time.Now().Add(exitTimeout); locking &&
+			!at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
 			if !slices.ContainsFunc(guest.Files, func(path string) bool { return !unlocked(path) }) {
 				return at, nil
 			}

@@ -43,7 +43,8 @@ func (h *hypervisor) loadTPM(d virt.Definition) error {
 		return err
 	}
 	// The note goes first, so that a crash leaves no state under the wrong name. libvirt gives the files to swtpm's account.
-	if err := errors.Join(os.MkdirAll(filepath.Dir(note), 0o711), durable.Remove(note), durable.Sync(filepath.Dir(note))); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(note), 0o711),
+		durable.Remove(note), durable.Sync(filepath.Dir(note))); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(filepath.Dir(state)), os.Mkdir(filepath.Dir(state), 0o700)); err != nil {

@@ -27,10 +27,14 @@ func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
 	require.NoError(t, err)
 	bin := t.TempDir()
 	install := func(options string) {
-		require.NoError(t, os.WriteFile(filepath.Join(bin, filepath.Base(qemu)), fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\" %s\n", qemu, options), 0o700))
+		require.NoError(t,
+			os.WriteFile(filepath.Join(bin, filepath.Base(qemu)),
+				fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\" %s\n", qemu, options), 0o700))
 	}
 	install("")
-	started := daemon.Start(t, daemon.Options{Prepare: func(_ string, cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "PATH="+bin+":/usr/sbin:/usr/bin") }})
+	started := daemon.Start(t, daemon.Options{
+		Prepare: func(_ string, cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "PATH="+bin+":/usr/sbin:/usr/bin") },
+	})
 	cfg := started.Config()
 	cfg.CPUMode = "host-model"
 	h := hostWith(t, started, cfg)
@@ -64,9 +68,11 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	require.NoError(t, err)
 	installed, _ := hostinfo.FindFirmware(hostinfo.DescriptorDir, probe.LibvirtVersion, false)
 	describe := func(name string, f hostinfo.Firmware) {
-		require.NoError(t, os.WriteFile(filepath.Join(g.dir, name), fmt.Appendf(nil, `{"interface-types": ["uefi"], "targets": [{"architecture": "x86_64"}],
+		require.NoError(t,
+			os.WriteFile(filepath.Join(g.dir, name),
+				fmt.Appendf(nil, `{"interface-types": ["uefi"], "targets": [{"architecture": "x86_64"}],
 			"mapping": {"executable": {"filename": %q, "format": %q}, "nvram-template": {"filename": %q, "format": %q}}}`,
-			f.Code.Filename, f.Code.Format, f.Variables.Filename, f.Variables.Format), 0o600))
+					f.Code.Filename, f.Code.Format, f.Variables.Filename, f.Variables.Format), 0o600))
 	}
 	convert := func(raw hostinfo.FlashFile) hostinfo.FlashFile {
 		path := filepath.Join(g.dir, filepath.Base(raw.Filename)+".qcow2")
@@ -89,17 +95,24 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	assert.NotContains(t, g.define().Machine.Hardware.Platform, ".fd.qcow2", "a raw one suits every host")
 	if probe.LibvirtVersion < hostinfo.FirmwareFormatsSince {
 		g.Machine.Hardware.Platform = strings.Replace(g.Machine.Hardware.Platform, "<loader ", `<loader format="qcow2" `, 1)
-		assert.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition), "would take for raw", "pinned on a host with a newer libvirt")
+		assert.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition),
+			"would take for raw", "pinned on a host with a newer libvirt")
 	}
 }
 
 func TestTheConfigDriveIsOnABusThatTheGuestHasADriverFor(t *testing.T) {
 	h := startHost(t)
 	for properties, bus := range map[[3]string]string{
-		{"pc"}: "ide", {"q35"}: "scsi", {"q35", "os_type", "windows"}: "sata", {"q35", "hw_disk_bus", "sata"}: "sata",
-		{"pc", "hw_cdrom_bus", " SCSI"}: "scsi", {"pc", "hw_cdrom_bus", "sata"}: "sata", {"q35", "hw_cdrom_bus", "sata"}: "sata",
+		{"pc"}:                          "ide",
+		{"q35"}:                         "scsi",
+		{"q35", "os_type", "windows"}:   "sata",
+		{"q35", "hw_disk_bus", "sata"}:  "sata",
+		{"pc", "hw_cdrom_bus", " SCSI"}: "scsi",
+		{"pc", "hw_cdrom_bus", "sata"}:  "sata",
+		{"q35", "hw_cdrom_bus", "sata"}: "sata",
 	} {
-		saved := h.designed(t, map[string]string{"hw_machine_type": properties[0], properties[1]: properties[2]}).define().saved()
+		saved := h.designed(t, map[string]string{"hw_machine_type": properties[0], properties[1]: properties[2]}).
+			define().saved()
 		assert.Regexp(t, `config.img'/>\s*<target dev='\w+' bus='`+bus, saved, properties)
 		assert.Equal(t, bus == "scsi", strings.Contains(saved, "virtio-scsi"), properties)
 	}

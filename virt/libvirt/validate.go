@@ -48,11 +48,14 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 			}
 		}
 		if other, err := conn.DomainLookupByName(domain.Name); err == nil && uuid.UUID(other.UUID).String() != d.ID {
-			refusal = cmp.Or(refusal, fmt.Errorf("another domain there, %s, has the name %s", uuid.UUID(other.UUID), domain.Name))
+			refusal = cmp.Or(refusal,
+				fmt.Errorf("another domain there, %s, has the name %s", uuid.UUID(other.UUID), domain.Name))
 		}
 		limit, err := maxVCPUs(conn, domain)
 		if d.Machine.VCPUs > limit {
-			refusal = cmp.Or(refusal, fmt.Errorf("it runs at most %d vCPUs on the machine type %s, not %d", limit, domain.OS.Type.Machine, d.Machine.VCPUs))
+			refusal = cmp.Or(refusal,
+				fmt.Errorf("it runs at most %d vCPUs on the machine type %s, not %d",
+					limit, domain.OS.Type.Machine, d.Machine.VCPUs))
 		}
 		return err
 	})
@@ -68,7 +71,8 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 
 // maxVCPUs counts KVM's limit as well as the machine type's.
 func maxVCPUs(conn *lv.Libvirt, domain *libvirtxml.Domain) (int64, error) {
-	text, err := conn.ConnectGetDomainCapabilities(nil, lv.OptString{domain.OS.Type.Arch}, lv.OptString{domain.OS.Type.Machine}, lv.OptString{domain.Type}, 0)
+	text, err := conn.ConnectGetDomainCapabilities(nil, lv.OptString{domain.OS.Type.Arch},
+		lv.OptString{domain.OS.Type.Machine}, lv.OptString{domain.Type}, 0)
 	caps := libvirtxml.DomainCaps{VCPU: &libvirtxml.DomainCapsVCPU{}}
 	err = cmp.Or(err, caps.Unmarshal(text))
 	return int64(caps.VCPU.Max), err

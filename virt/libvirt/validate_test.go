@@ -25,19 +25,25 @@ func TestADefinitionThatWouldNotRunIsRefusedAndLeavesNothing(t *testing.T) {
 		from, to string
 	}{
 		"Maximum CPUs greater than specified machine type limit": {vcpus: 256},
-		"does not provide required features: .*avx512":           {from: `check="none">`, to: `check="partial"><feature policy="require" name="avx512f"></feature>`},
-		"Unknown CPU model Future":                               {from: ">qemu64<", to: ">Future<"},
-		"pc-i440fx-99":                                           {from: `machine="pc-i440fx-`, to: `machine="pc-i440fx-99`},
-		"firmware is missing: .*/gone/":                          {from: "/usr/share/", to: "/gone/"},
-		"unknown video model 'future'":                           {from: `type="vga"`, to: `type="future"`},
-		"has the name " + other.ID[:8]:                           {from: "ferry-" + g.ID, to: other.ID[:8]},
+		"does not provide required features: .*avx512": {
+			from: `check="none">`, to: `check="partial"><feature policy="require" name="avx512f"></feature>`,
+		},
+		"Unknown CPU model Future": {from: ">qemu64<", to: ">Future<"},
+		"pc-i440fx-99": {
+			from: `machine="pc-i440fx-`, to: `machine="pc-i440fx-99`,
+		},
+		"firmware is missing: .*/gone/": {from: "/usr/share/", to: "/gone/"},
+		"unknown video model 'future'":  {from: `type="vga"`, to: `type="future"`},
+		"has the name " + other.ID[:8]:  {from: "ferry-" + g.ID, to: other.ID[:8]},
 		"(?i)filter": {
-			from: "</devices>", to: `<interface type="bridge"><source bridge="br0"/><filterref filter="none-such"/></interface></devices>`,
+			from: "</devices>",
+			to:   `<interface type="bridge"><source bridge="br0"/><filterref filter="none-such"/></interface></devices>`,
 		},
 	} {
 		d := g.Definition
 		require.Contains(t, d.Machine.Hardware.Platform, test.from)
-		d.Machine.VCPUs, d.Machine.Hardware.Platform = max(test.vcpus, 1), strings.Replace(d.Machine.Hardware.Platform, test.from, test.to, 1)
+		d.Machine.VCPUs, d.Machine.Hardware.Platform = max(test.vcpus,
+			1), strings.Replace(d.Machine.Hardware.Platform, test.from, test.to, 1)
 		if err := h.driver.Validate(t.Context(), d); assert.Error(t, err, want) {
 			assert.Regexp(t, want, err.Error())
 			assert.Equal(t, fault.Refused, fault.From(err).Kind, "another host may do")

@@ -29,7 +29,8 @@ func (Tool) Header(path string) (virt.Header, error) {
 
 // CreateLayer implements virt.DiskTool.
 func (Tool) CreateLayer(ctx context.Context, path string, backing virt.File, size int64) error {
-	return write(ctx, path, "create", "-f", "qcow2", "-u", "-b", backing.Path, "-F", string(backing.Format), path, decimal(size))
+	return write(ctx, path, "create", "-f", "qcow2", "-u", "-b",
+		backing.Path, "-F", string(backing.Format), path, decimal(size))
 }
 
 // CreateEphemeral implements virt.DiskTool. The label is the one that cloud-init mounts.
@@ -70,7 +71,8 @@ func (Tool) Rebase(ctx context.Context, path string, backing virt.File) error {
 
 // Commit implements virt.DiskTool. Naming the target keeps the commit out of the base, which is shared.
 func (Tool) Commit(ctx context.Context, top, into string) error {
-	if _, err := process.Run(ctx, "qemu-img", "commit", "-f", "qcow2", "-t", "writeback", "-d", "-b", into, top); err != nil {
+	_, err := process.Run(ctx, "qemu-img", "commit", "-f", "qcow2", "-t", "writeback", "-d", "-b", into, top)
+	if err != nil {
 		return err
 	}
 	return durable.Sync(into)

@@ -22,15 +22,24 @@ func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err
 		}
 		found = append(found, virt.Foreign{
 			Domain: vm.Domain{
-				ID: guest.ID, Name: guest.ID, Running: guest.Running, VCPUs: 1, RAMMiB: 512, Disks: map[string]int64{vm.RootDisk: root.Size},
+				ID:      guest.ID,
+				Name:    guest.ID,
+				Running: guest.Running,
+				VCPUs:   1,
+				RAMMiB:  512,
+				Disks:   map[string]int64{vm.RootDisk: root.Size},
 			},
-			AdoptedFiles: virt.AdoptedFiles{Disks: map[string][]virt.File{vm.RootDisk: {{Path: guest.Files[0], Format: cloud.Qcow2}}}},
+			AdoptedFiles: virt.AdoptedFiles{
+				Disks: map[string][]virt.File{vm.RootDisk: {{Path: guest.Files[0], Format: cloud.Qcow2}}},
+			},
 		})
 	}
 	return found, err
 }
 
-func (h *hypervisor) Mark(_ context.Context, id, copyID string, machine vm.Machine, _ virt.AdoptedFiles) (vm.Hardware, error) {
+func (h *hypervisor) Mark(
+	_ context.Context, id, copyID string, machine vm.Machine, _ virt.AdoptedFiles,
+) (vm.Hardware, error) {
 	machine.Hardware.Definition = hostfacts.SimulatedHypervisor
 	return machine.Hardware, h.change(id, func(d *domain) error {
 		d.Definition.Copy, d.Definition.Machine = copyID, machine

@@ -25,9 +25,11 @@ func (*hypervisor) SaveTPM(context.Context, virt.Definition) error { return nil 
 // offers holds all that a flavor or an image can ask for.
 var offers = hosttrait.Set(slices.Concat(
 	[]hosttrait.Trait{
-		hosttrait.AnyBridge, hosttrait.AnyUEFI, hosttrait.SecureBootFirmware, hosttrait.OfferTopology, hosttrait.OfferRNG, hosttrait.OfferWatchdog,
+		hosttrait.AnyBridge, hosttrait.AnyUEFI, hosttrait.SecureBootFirmware,
+		hosttrait.OfferTopology, hosttrait.OfferRNG, hosttrait.OfferWatchdog,
 		hosttrait.OfferDiskLimits, hosttrait.OfferNetworkLimits, hosttrait.OfferMultiqueue,
 	},
-	hosttrait.MachineType.All([]string{"pc", "q35"}), hosttrait.TPM.All([]string{"1.2", "2.0"}), hosttrait.Input.All([]string{"usb", "virtio"}),
+	hosttrait.MachineType.All([]string{"pc", "q35"}),
+	hosttrait.TPM.All([]string{"1.2", "2.0"}), hosttrait.Input.All([]string{"usb", "virtio"}),
 	hosttrait.Video.All([]string{"bochs", "cirrus", "none", "qxl", "virtio"}),
 ))

@@ -87,8 +87,10 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 func (*hypervisor) Describe(context.Context, virt.Freshness) (virt.Host, error) {
 	return virt.Host{VCPUs: 16, RAMMiB: 16384, Facts: hostfacts.Facts{
 		HypervisorType: hostfacts.SimulatedHypervisor, HypervisorVersion: 1000000,
-		Supported: []hostfacts.GuestType{{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"}},
-		Offers:    slices.Clone(offers),
+		Supported: []hostfacts.GuestType{
+			{Arch: "x86_64", Hypervisor: "qemu", Mode: "hvm"}, {Arch: "x86_64", Hypervisor: "kvm", Mode: "hvm"},
+		},
+		Offers: slices.Clone(offers),
 		CPU: hostfacts.CPUInfo{
 			Arch: "x86_64", Model: hostfacts.SimulatedHypervisor, Vendor: hostfacts.SimulatedHypervisor, Features: []string{},
 			Topology: hostfacts.CPUTopology{Cells: 1, Sockets: 1, Cores: 16, Threads: 1},
@@ -139,7 +141,9 @@ func (h *hypervisor) readGuests(ctx context.Context) ([]virt.Guest, error) {
 
 func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 	d, err := load[domain](h.path(id))
-	guest := virt.Guest{ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running, Suspended: d.Saved && !d.Running}
+	guest := virt.Guest{
+		ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running, Suspended: d.Saved && !d.Running,
+	}
 	for _, disk := range d.Definition.Disks {
 		guest.Files = append(guest.Files, disk.Path)
 	}

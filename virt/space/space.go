@@ -50,7 +50,8 @@ func IsLocal(path string) bool {
 		return false
 	}
 	switch stat.Type {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, zfs, unix.F2FS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC,
+		zfs, unix.F2FS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
 		return true
 	}
 	return false
@@ -63,7 +64,8 @@ type Shortage struct {
 }
 
 func (s *Shortage) Error() string {
-	text := fmt.Sprintf("needs %s of free disk space, has %s in %s", humanize.IBytes(uint64(s.Need)), humanize.IBytes(uint64(s.Free)), s.Dir)
+	text := fmt.Sprintf("needs %s of free disk space, has %s in %s",
+		humanize.IBytes(uint64(s.Need)), humanize.IBytes(uint64(s.Free)), s.Dir)
 	if s.Reserved > 0 {
 		text += fmt.Sprintf(", of which %s is reserved for other copies and merges", humanize.IBytes(uint64(s.Reserved)))
 	}

@@ -54,7 +54,9 @@ type localError struct{ error }
 
 // Send copies the file at path, which must not change, and returns once the peer has accepted it.
 // It resumes after a cut. It returns the bytes put on the network; a *RefusedError blames the peer.
-func (s *Sender) Send(ctx context.Context, peer wire.Peer, name, path string, progress func(offset int64)) (int64, error) {
+func (s *Sender) Send(
+	ctx context.Context, peer wire.Peer, name, path string, progress func(offset int64),
+) (int64, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return 0, err
@@ -78,7 +80,9 @@ func (s *Sender) Send(ctx context.Context, peer wire.Peer, name, path string, pr
 		case err == nil, refused, local:
 			return u.sent, err
 		case ctx.Err() == nil && time.Since(u.advanced) >= s.stall:
-			return u.sent, &RefusedError{fmt.Sprintf("the transfer to %s made no progress for %s: %v", peer.Address, s.stall, err)}
+			return u.sent, &RefusedError{
+				fmt.Sprintf("the transfer to %s made no progress for %s: %v", peer.Address, s.stall, err),
+			}
 		case delay.Wait(ctx) != nil:
 			return u.sent, ctx.Err()
 		}

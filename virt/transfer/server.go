@@ -57,8 +57,13 @@ func NewServer(keyPath string, stall time.Duration, log *slog.Logger) (*Server, 
 		return nil, err
 	}
 	return &Server{
-		Fingerprint: selfsigned.Fingerprint(certificate.Leaf), stall: stall, log: log, tickets: map[[sha256.Size]byte]*admission{},
-		tls: &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{certificate}},
+		Fingerprint: selfsigned.Fingerprint(certificate.Leaf),
+		stall:       stall,
+		log:         log,
+		tickets:     map[[sha256.Size]byte]*admission{},
+		tls: &tls.Config{
+			MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{certificate},
+		},
 	}, nil
 }
 

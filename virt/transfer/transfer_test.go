@@ -168,7 +168,10 @@ func TestAChunkThatFailsItsChecksumIsNotWritten(t *testing.T) {
 		offset     int64
 		data, good string
 	}{{0, "good", "good"}, {4, "evil", "nice"}} {
-		require.NoError(t, binary.Write(&stream, binary.BigEndian, chunkHeader{Offset: chunk.offset, Length: 4, Checksum: checksum(chunk.offset, []byte(chunk.good))}))
+		require.NoError(t,
+			binary.Write(&stream, binary.BigEndian, chunkHeader{
+				Offset: chunk.offset, Length: 4, Checksum: checksum(chunk.offset, []byte(chunk.good)),
+			}))
 		stream.WriteString(chunk.data)
 	}
 	path := filepath.Join(t.TempDir(), "part")

@@ -33,7 +33,9 @@ type flavorView struct {
 }
 
 func summariseFlavor(r *nova.Request, f *catalogdb.Flavor) flavorSummary {
-	return flavorSummary{nova.SummaryView{f.ID, f.Name, r.Links("flavors", f.ID)}, nova.When(r.Version >= 55, f.Description)}
+	return flavorSummary{
+		nova.SummaryView{f.ID, f.Name, r.Links("flavors", f.ID)}, nova.When(r.Version >= 55, f.Description),
+	}
 }
 
 func viewFlavor(r *nova.Request, f *catalogdb.Flavor) flavorView {
@@ -42,26 +44,48 @@ func viewFlavor(r *nova.Request, f *catalogdb.Flavor) flavorView {
 		swap = `""`
 	}
 	return flavorView{
-		flavorSummary: summariseFlavor(r, f), VCPUs: f.VCPUs, RAM: f.RAMMiB, Disk: f.RootGiB, Swap: json.RawMessage(swap),
-		Ephemeral: f.EphemeralGiB, Public: f.Public, RxTxFactor: f.RxTxFactor, ExtraSpecs: nova.When(r.Version >= 61, nova.Object(f.ExtraSpecs)),
+		flavorSummary: summariseFlavor(r, f),
+		VCPUs:         f.VCPUs,
+		RAM:           f.RAMMiB,
+		Disk:          f.RootGiB,
+		Swap:          json.RawMessage(swap),
+		Ephemeral:     f.EphemeralGiB,
+		Public:        f.Public,
+		RxTxFactor:    f.RxTxFactor,
+		ExtraSpecs:    nova.When(r.Version >= 61, nova.Object(f.ExtraSpecs)),
 	}
 }
 
 func (a *api) listFlavors(r *nova.Request) (rest.Reply, error) {
 	found, next, err := a.findFlavors(r)
-	return nova.Listed("flavors", rest.Map(found, func(item *catalogdb.Flavor) flavorSummary { return summariseFlavor(r, item) }), next), err
+	return nova.Listed("flavors",
+		rest.Map(found, func(item *catalogdb.Flavor) flavorSummary { return summariseFlavor(r, item) }), next), err
 }
 
 func (a *api) listFlavorDetails(r *nova.Request) (rest.Reply, error) {
 	found, next, err := a.findFlavors(r)
-	return nova.Listed("flavors", rest.Map(found, func(item *catalogdb.Flavor) flavorView { return viewFlavor(r, item) }), next), err
+	return nova.Listed("flavors",
+		rest.Map(found, func(item *catalogdb.Flavor) flavorView { return viewFlavor(r, item) }), next), err
 }
 
 // flavorSorts gives the SQL for each of Nova's sort keys.
 var flavorSorts = map[string]string{
-	"": "id", "flavorid": "id", "id": "ordinal", "created_at": "ordinal", "name": "name", "description": "COALESCE(description, '')",
-	"vcpus": "vcpus", "memory_mb": "ram_mib", "root_gb": "root_gib", "ephemeral_gb": "ephemeral_gib", "swap": "swap_mib",
-	"rxtx_factor": "rxtx_factor", "is_public": "public", "disabled": "", "updated_at": "", "vcpu_weight": "",
+	"":             "id",
+	"flavorid":     "id",
+	"id":           "ordinal",
+	"created_at":   "ordinal",
+	"name":         "name",
+	"description":  "COALESCE(description, '')",
+	"vcpus":        "vcpus",
+	"memory_mb":    "ram_mib",
+	"root_gb":      "root_gib",
+	"ephemeral_gb": "ephemeral_gib",
+	"swap":         "swap_mib",
+	"rxtx_factor":  "rxtx_factor",
+	"is_public":    "public",
+	"disabled":     "",
+	"updated_at":   "",
+	"vcpu_weight":  "",
 }
 
 func (a *api) findFlavors(r *nova.Request) (found []catalogdb.Flavor, next string, err error) {
@@ -120,10 +144,16 @@ func (a *api) createFlavor(r *nova.Request) (rest.Reply, error) {
 	}
 	given := body.Flavor
 	f := catalogdb.Flavor{
-		ID: string(*cmp.Or(given.ID, new(rest.Text))), Name: given.Name, Description: given.Description,
-		VCPUs: int64(given.VCPUs), RAMMiB: int64(given.RAM), RootGiB: int64(given.Disk),
-		EphemeralGiB: int64(given.Ephemeral), SwapMiB: int64(given.Swap),
-		RxTxFactor: float64(*cmp.Or(given.RxTxFactor, new(rest.Float(1)))), Public: bool(*cmp.Or(given.Public, new(rest.Bool(true)))),
+		ID:           string(*cmp.Or(given.ID, new(rest.Text))),
+		Name:         given.Name,
+		Description:  given.Description,
+		VCPUs:        int64(given.VCPUs),
+		RAMMiB:       int64(given.RAM),
+		RootGiB:      int64(given.Disk),
+		EphemeralGiB: int64(given.Ephemeral),
+		SwapMiB:      int64(given.Swap),
+		RxTxFactor:   float64(*cmp.Or(given.RxTxFactor, new(rest.Float(1)))),
+		Public:       bool(*cmp.Or(given.Public, new(rest.Bool(true)))),
 	}
 	err = a.Flavors.Create(r.Context(), &f)
 	r.Made(f.ID)
@@ -153,7 +183,8 @@ func (a *api) listFlavorAccess(r *nova.Request) (rest.Reply, error) {
 		TenantID string `json:"tenant_id"`
 	}
 	grants, err := a.Flavors.Grants(r.Context(), r.Caller, r.Var("id"))
-	return rest.OK("flavor_access", rest.Map(grants, func(g *catalogdb.FlavorGrant) accessView { return accessView{r.Var("id"), g.ProjectID} })), err
+	return rest.OK("flavor_access",
+		rest.Map(grants, func(g *catalogdb.FlavorGrant) accessView { return accessView{r.Var("id"), g.ProjectID} })), err
 }
 
 func (a *api) changeFlavorAccess(r *nova.Request) (rest.Reply, error) {

@@ -17,7 +17,8 @@ import (
 // addImages adds the part of Nova's proxy to the Image API that reads.
 func (a *api) addImages(add nova.Adder) {
 	add(rest.Get, "/images", rest.Reader, nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, summariseImage))))
-	add(rest.Get, "/images/detail", rest.Reader, nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, viewImage))))
+	add(rest.Get, "/images/detail", rest.Reader,
+		nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, viewImage))))
 	add(rest.Get, "/images/{image}", rest.Reader, nova.Before(36, a.showImage))
 	add(rest.Get, "/images/{image}/metadata", rest.Reader, nova.Before(39, a.showImageMetadata))
 	add(rest.Get, "/images/{image}/metadata/{key}", rest.Reader, nova.Before(39, a.showImageMetadata))
@@ -40,10 +41,19 @@ func summariseImage(r *nova.Request, i *catalogdb.Image) nova.SummaryView {
 }
 
 func viewImage(r *nova.Request, i *catalogdb.Image) imageView {
-	status := map[string]string{images.Active: "ACTIVE", images.Queued: "SAVING", "saving": "SAVING", "killed": "ERROR"}[i.Status]
+	status := map[string]string{
+		images.Active: "ACTIVE", images.Queued: "SAVING", "saving": "SAVING", "killed": "ERROR",
+	}[i.Status]
 	return imageView{
-		SummaryView: summariseImage(r, i), Status: cmp.Or(status, "UNKNOWN"), Progress: map[string]int{images.Queued: 25, "saving": 50, images.Active: 100}[i.Status],
-		MinRAM: i.MinRAMMiB, MinDisk: i.MinDiskGiB, Size: i.Size, Metadata: nova.Object(i.Properties), Created: rest.Seconds(i.CreatedAt), Updated: rest.Seconds(i.UpdatedAt),
+		SummaryView: summariseImage(r, i),
+		Status:      cmp.Or(status, "UNKNOWN"),
+		Progress:    map[string]int{images.Queued: 25, "saving": 50, images.Active: 100}[i.Status],
+		MinRAM:      i.MinRAMMiB,
+		MinDisk:     i.MinDiskGiB,
+		Size:        i.Size,
+		Metadata:    nova.Object(i.Properties),
+		Created:     rest.Seconds(i.CreatedAt),
+		Updated:     rest.Seconds(i.UpdatedAt),
 	}
 }
 
@@ -55,7 +65,9 @@ func glanceQuery(known url.Values) url.Values {
 		case "name":
 			query.Set(key, "eq:"+value)
 		case "status":
-			query.Set(key, cmp.Or(map[string]string{"SAVING": "in:queued,saving", "ERROR": "killed"}[strings.ToUpper(value)], strings.ToLower(value)))
+			query.Set(key,
+				cmp.Or(map[string]string{"SAVING": "in:queued,saving", "ERROR": "killed"}[strings.ToUpper(value)],
+					strings.ToLower(value)))
 		case "changes-since":
 			query.Set("updated_at", "gte:"+value)
 		case "server":

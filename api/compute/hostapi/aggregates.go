@@ -35,9 +35,14 @@ type aggregateRequest struct {
 
 func viewAggregate(r *nova.Request, a *aggregates.Aggregate) aggregateView {
 	return aggregateView{
-		ID: a.ID, Name: a.Name, Zone: nova.Nullable(a.Metadata[aggregates.ZoneKey]),
-		CreatedAt: rest.Microseconds(a.CreatedAt), UpdatedAt: nova.NullableTime(a.ChangedAt),
-		UUID: nova.When(r.Version >= 41, a.UUID), Hosts: nova.When(true, nova.List(a.Hosts)), Metadata: nova.When(true, nova.Object(a.Metadata)),
+		ID:        a.ID,
+		Name:      a.Name,
+		Zone:      nova.Nullable(a.Metadata[aggregates.ZoneKey]),
+		CreatedAt: rest.Microseconds(a.CreatedAt),
+		UpdatedAt: nova.NullableTime(a.ChangedAt),
+		UUID:      nova.When(r.Version >= 41, a.UUID),
+		Hosts:     nova.When(true, nova.List(a.Hosts)),
+		Metadata:  nova.When(true, nova.Object(a.Metadata)),
 	}
 }
 
@@ -47,7 +52,8 @@ func aggregateReply(r *nova.Request, a aggregates.Aggregate, err error) (rest.Re
 
 func (a *api) listAggregates(r *nova.Request) (rest.Reply, error) {
 	all, err := a.Aggregates.List(r.Context())
-	return rest.OK("aggregates", rest.Map(all, func(item *aggregates.Aggregate) aggregateView { return viewAggregate(r, item) })), err
+	return rest.OK("aggregates",
+		rest.Map(all, func(item *aggregates.Aggregate) aggregateView { return viewAggregate(r, item) })), err
 }
 
 func (a *api) showAggregate(r *nova.Request) (rest.Reply, error) {

@@ -72,7 +72,9 @@ func (u *usageView) add(h *hosts.Host) {
 	u.RunningVMs += h.Servers
 }
 
-func (a *api) viewHypervisor(r *nova.Request, h *hosts.Host, detail, withServers bool) (view hypervisorView, err error) {
+func (a *api) viewHypervisor(
+	r *nova.Request, h *hosts.Host, detail, withServers bool,
+) (view hypervisorView, err error) {
 	view = hypervisorView{ID: keyOf(r, &h.Host), Hostname: h.Name, liveness: livenessOf(&h.Host)}
 	if withServers {
 		hosted, err := servers.On(a.DB.Read(r.Context()), h.Name)
@@ -106,7 +108,9 @@ func (a *api) matchingHosts(r *nova.Request, pattern string) ([]hosts.Host, erro
 	return all, err
 }
 
-func (a *api) hypervisorList(r *nova.Request, found []hosts.Host, detail, withServers bool, next string) (_ rest.Reply, err error) {
+func (a *api) hypervisorList(
+	r *nova.Request, found []hosts.Host, detail, withServers bool, next string,
+) (_ rest.Reply, err error) {
 	views := make([]hypervisorView, len(found))
 	for i := 0; i < len(found) && err == nil; i++ {
 		views[i], err = a.viewHypervisor(r, &found[i], detail, withServers)

@@ -82,8 +82,14 @@ type serviceView struct {
 
 func (a *api) viewService(r *nova.Request, h *hostdb.Host) serviceView {
 	return serviceView{
-		ID: keyOf(r, h), Binary: agentBinary, Host: h.Name, Zone: h.ZoneOr(a.DefaultZone), liveness: livenessOf(h),
-		UpdatedAt: rest.Microseconds(h.ReportedAt), DisabledReason: nova.Nullable(h.DisabledReason), ForcedDown: nova.When(r.Version >= 11, h.ForcedDown),
+		ID:             keyOf(r, h),
+		Binary:         agentBinary,
+		Host:           h.Name,
+		Zone:           h.ZoneOr(a.DefaultZone),
+		liveness:       livenessOf(h),
+		UpdatedAt:      rest.Microseconds(h.ReportedAt),
+		DisabledReason: nova.Nullable(h.DisabledReason),
+		ForcedDown:     nova.When(r.Version >= 11, h.ForcedDown),
 	}
 }
 
@@ -156,7 +162,8 @@ func (a *api) updateServiceByName(r *nova.Request) (rest.Reply, error) {
 	case verb == "enable", verb == "disable":
 		reply.Status = verb + "d"
 	case verb == "disable-log-reason":
-		reply.Status, reply.DisabledReason, err = "disabled", body.DisabledReason, nova.Required("disabled_reason", body.DisabledReason)
+		reply.Status, reply.DisabledReason, err = "disabled", body.DisabledReason, nova.Required("disabled_reason",
+			body.DisabledReason)
 	case verb == "force-down" && r.Version >= 11:
 		reply.ForcedDown = body.ForcedDown
 		if body.ForcedDown == nil {

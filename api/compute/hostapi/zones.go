@@ -40,10 +40,13 @@ func (a *api) listZones(detail bool) nova.Handler {
 				if zone.Hosts == nil {
 					zone.Hosts = map[string]map[string]zoneService{}
 				}
-				zone.Hosts[host.Name] = map[string]zoneService{agentBinary: {host.Up(), !host.Disabled, rest.Microseconds(host.ReportedAt)}}
+				zone.Hosts[host.Name] = map[string]zoneService{
+					agentBinary: {host.Up(), !host.Disabled, rest.Microseconds(host.ReportedAt)},
+				}
 			}
 			zones[name] = zone
 		}
-		return rest.OK("availabilityZoneInfo", rest.Map(slices.Sorted(maps.Keys(zones)), func(name *string) zoneView { return zones[*name] })), err
+		return rest.OK("availabilityZoneInfo",
+			rest.Map(slices.Sorted(maps.Keys(zones)), func(name *string) zoneView { return zones[*name] })), err
 	}
 }

@@ -76,7 +76,10 @@ func (r *Request) Bookmark(collection, id string) rest.Link {
 
 // Links gives a resource's own link and its bookmark.
 func (r *Request) Links(collection, id string) []rest.Link {
-	return []rest.Link{{Rel: "self", Href: r.Origin + Prefix + root + "/" + collection + "/" + url.PathEscape(id)}, r.Bookmark(collection, id)}
+	return []rest.Link{
+		{Rel: "self", Href: r.Origin + Prefix + root + "/" + collection + "/" + url.PathEscape(id)},
+		r.Bookmark(collection, id),
+	}
 }
 
 // NextPage is the link that follows a full page, or "".

@@ -70,11 +70,13 @@ func parseVersion(text string) (int, error) {
 	}
 	match := versionPattern.FindStringSubmatch(text)
 	if match == nil {
-		return 0, fault.New(fault.Invalid, "API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", text)
+		return 0, fault.New(fault.Invalid,
+			"API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", text)
 	}
 	minor, _ := strconv.Atoi(match[2]) // too many digits give the largest int, which is out of range
 	if match[1] != "2" || minor < minVersion || minor > maxVersion {
-		return 0, fault.New(fault.NotAcceptable, "Version %s is not supported by the API. Minimum is 2.%d and maximum is 2.%d.", text, minVersion, maxVersion)
+		return 0, fault.New(fault.NotAcceptable,
+			"Version %s is not supported by the API. Minimum is 2.%d and maximum is 2.%d.", text, minVersion, maxVersion)
 	}
 	return minor, nil
 }
@@ -122,7 +124,7 @@ func (r *Request) OnlyQuery(keys ...string) error {
 	if r.Version < 75 {
 		return nil
 	}
-	return r.OnlyQuery(keys...)
+	return r.Request.OnlyQuery(keys...)
 }
 
 type versionView struct {
@@ -142,8 +144,12 @@ type mediaType struct {
 
 func currentVersion(r *rest.Request) versionView {
 	return versionView{
-		ID: "v2.1", Status: "CURRENT", Version: fmt.Sprintf("2.%d", maxVersion), MinVersion: fmt.Sprintf("2.%d", minVersion),
-		Updated: "2013-07-23T11:33:21Z", Links: []rest.Link{{Rel: "self", Href: r.Origin + Prefix + root + "/"}},
+		ID:         "v2.1",
+		Status:     "CURRENT",
+		Version:    fmt.Sprintf("2.%d", maxVersion),
+		MinVersion: fmt.Sprintf("2.%d", minVersion),
+		Updated:    "2013-07-23T11:33:21Z",
+		Links:      []rest.Link{{Rel: "self", Href: r.Origin + Prefix + root + "/"}},
 	}
 }
 
@@ -165,6 +171,8 @@ func ShowVersion(r *Request) (rest.Reply, error) {
 	if r.Var("root") == legacyRoot {
 		view = legacyVersion(r.Request)
 	}
-	view.MediaTypes = []mediaType{{"application/json", "application/vnd.openstack.compute+json;version=" + r.Var("root")[1:]}}
+	view.MediaTypes = []mediaType{
+		{"application/json", "application/vnd.openstack.compute+json;version=" + r.Var("root")[1:]},
+	}
 	return rest.OK("version", view), nil
 }

@@ -29,7 +29,9 @@ type keypairRecord struct {
 }
 
 func viewKeypair(r *nova.Request, k *accountdb.Keypair) keypairView {
-	return keypairView{Name: k.Name, PublicKey: k.PublicKey, Fingerprint: k.Fingerprint, Type: nova.When(r.Version >= 2, k.Type)}
+	return keypairView{
+		Name: k.Name, PublicKey: k.PublicKey, Fingerprint: k.Fingerprint, Type: nova.When(r.Version >= 2, k.Type),
+	}
 }
 
 // keypairOwner is the caller, or the user whom an administrator names.
@@ -80,7 +82,9 @@ func (a *api) createKeypair(r *nova.Request) (rest.Reply, error) {
 	if err := cmp.Or(err, ownerErr); err != nil {
 		return rest.Reply{}, err
 	}
-	k := accountdb.Keypair{UserID: owner, Name: given.Name, PublicKey: given.PublicKey, Type: cmp.Or(given.Type, keypairs.SSH)}
+	k := accountdb.Keypair{
+		UserID: owner, Name: given.Name, PublicKey: given.PublicKey, Type: cmp.Or(given.Type, keypairs.SSH),
+	}
 	private, err := keypairs.Create(r.Context(), a.DB, r.Caller.ProjectID, &k)
 	view := viewKeypair(r, &k)
 	view.UserID, view.PrivateKey = owner, private

@@ -34,7 +34,9 @@ func quotaKeys(r *nova.Request, class bool) []quotas.Resource {
 }
 
 // quotaView has one value for each resource, beside an id if that is not "".
-func quotaView[Value any](id string, keys []quotas.Resource, value func(quotas.Resource) Value) map[quotas.Resource]json.RawMessage {
+func quotaView[Value any](
+	id string, keys []quotas.Resource, value func(quotas.Resource) Value,
+) map[quotas.Resource]json.RawMessage {
 	view := map[quotas.Resource]json.RawMessage{}
 	if id != "" {
 		view["id"], _ = json.Marshal(id)
@@ -47,7 +49,8 @@ func quotaView[Value any](id string, keys []quotas.Resource, value func(quotas.R
 
 func (a *api) limitsReply(r *nova.Request, key, id string, h quotas.Holder) (rest.Reply, error) {
 	limits, err := quotas.Limits(a.DB.Read(r.Context()), h)
-	return rest.OK(key, quotaView(id, quotaKeys(r, key == quotaClassKey), func(k quotas.Resource) int64 { return limits[k] })), err
+	return rest.OK(key,
+		quotaView(id, quotaKeys(r, key == quotaClassKey), func(k quotas.Resource) int64 { return limits[k] })), err
 }
 
 const (
@@ -103,7 +106,9 @@ func (a *api) showQuotaDetail(r *nova.Request) (rest.Reply, error) {
 	})), err
 }
 
-func parseLimits(field string, given map[quotas.Resource]json.RawMessage, keys []quotas.Resource) (quotas.Amounts, error) {
+func parseLimits(
+	field string, given map[quotas.Resource]json.RawMessage, keys []quotas.Resource,
+) (quotas.Amounts, error) {
 	limits := quotas.Amounts{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		path := field + "." + string(key)
@@ -161,7 +166,8 @@ func (a *api) updateQuotaClass(r *nova.Request) (rest.Reply, error) {
 		Set map[quotas.Resource]json.RawMessage `json:"quota_class_set" is:"required"`
 	}](r.Request)
 	// The group keys were accepted before they were shown.
-	limits, limitsErr := parseLimits(quotaClassKey, body.Set, append(quotaKeys(r, true), quotas.Groups, quotas.GroupMembers))
+	limits, limitsErr := parseLimits(quotaClassKey, body.Set,
+		append(quotaKeys(r, true), quotas.Groups, quotas.GroupMembers))
 	err = cmp.Or(err, limitsErr, cloud.CheckName("the class's name", h.Class))
 	if err == nil {
 		err = a.DB.Tx(r.Context(), func(tx *gorm.DB) error { return quotas.Store(tx, h, limits) })
@@ -174,11 +180,18 @@ func (a *api) updateQuotaClass(r *nova.Request) (rest.Reply, error) {
 
 // limitNames gives a resource's keys in /limits: that of its limit, and that of its use if that is shown.
 var limitNames = map[quotas.Resource][2]string{
-	quotas.Instances: {"maxTotalInstances", "totalInstancesUsed"}, quotas.Cores: {"maxTotalCores", "totalCoresUsed"},
-	quotas.RAM: {"maxTotalRAMSize", "totalRAMUsed"}, quotas.MetadataItems: {"maxServerMeta"}, quotas.KeyPairs: {"maxTotalKeypairs"},
-	quotas.Groups: {"maxServerGroups", "totalServerGroupsUsed"}, quotas.GroupMembers: {"maxServerGroupMembers"},
-	"floating_ips": {"maxTotalFloatingIps", "totalFloatingIpsUsed"}, "security_groups": {"maxSecurityGroups", "totalSecurityGroupsUsed"},
-	"security_group_rules": {"maxSecurityGroupRules"}, "injected_files": {"maxPersonality"}, "injected_file_content_bytes": {"maxPersonalitySize"},
+	quotas.Instances:              {"maxTotalInstances", "totalInstancesUsed"},
+	quotas.Cores:                  {"maxTotalCores", "totalCoresUsed"},
+	quotas.RAM:                    {"maxTotalRAMSize", "totalRAMUsed"},
+	quotas.MetadataItems:          {"maxServerMeta"},
+	quotas.KeyPairs:               {"maxTotalKeypairs"},
+	quotas.Groups:                 {"maxServerGroups", "totalServerGroupsUsed"},
+	quotas.GroupMembers:           {"maxServerGroupMembers"},
+	"floating_ips":                {"maxTotalFloatingIps", "totalFloatingIpsUsed"},
+	"security_groups":             {"maxSecurityGroups", "totalSecurityGroupsUsed"},
+	"security_group_rules":        {"maxSecurityGroupRules"},
+	"injected_files":              {"maxPersonality"},
+	"injected_file_content_bytes": {"maxPersonalitySize"},
 }
 
 func (a *api) showLimits(r *nova.Request) (rest.Reply, error) {

@@ -69,7 +69,8 @@ func (a *api) listServerGroups(r *nova.Request) (rest.Reply, error) {
 		project = ""
 	}
 	found, err := groups.List(a.DB.Read(r.Context()), project, int(offset), page.Limit)
-	return rest.OK("server_groups", rest.Map(found, func(item *groups.Group) groupView { return viewGroup(r, item) })), err
+	return rest.OK("server_groups",
+		rest.Map(found, func(item *groups.Group) groupView { return viewGroup(r, item) })), err
 }
 
 func (a *api) showServerGroup(r *nova.Request) (rest.Reply, error) {
@@ -96,14 +97,17 @@ func (a *api) createServerGroup(r *nova.Request) (rest.Reply, error) {
 func (body groupRequest) group(r *nova.Request) (serverdb.ServerGroup, error) {
 	g := serverdb.ServerGroup{Name: body.Name}
 	if r.Version < groupRulesVersion {
-		if err := cmp.Or(r.Needs(groupRulesVersion, "policy", body.Policy != nil), r.Needs(groupRulesVersion, "rules", body.Rules != nil)); err != nil {
+		err := cmp.Or(r.Needs(groupRulesVersion, "policy", body.Policy != nil),
+			r.Needs(groupRulesVersion, "rules", body.Rules != nil))
+		if err != nil {
 			return g, err
 		}
 		if len(body.Policies) != 1 {
 			return g, rest.Invalid("policies", "it must hold exactly one policy")
 		}
 		g.Policy = body.Policies[0]
-		return g, r.Needs(softPolicyVersion, "policies", g.Policy == cloud.SoftAffinity || g.Policy == cloud.SoftAntiAffinity)
+		return g, r.Needs(softPolicyVersion, "policies",
+			g.Policy == cloud.SoftAffinity || g.Policy == cloud.SoftAntiAffinity)
 	}
 	switch {
 	case body.Policies != nil:

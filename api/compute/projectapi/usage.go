@@ -43,7 +43,8 @@ type serverUsage struct {
 // viewUsage counts a server from its creation, at the size that it has now.
 func viewUsage(s *serverdb.Server, start, stop time.Time) serverUsage {
 	end := *cmp.Or(s.TerminatedAt, new(db.Now()))
-	within := slices.MinFunc([]time.Time{end, stop}, time.Time.Compare).Sub(slices.MaxFunc([]time.Time{s.CreatedAt, start}, time.Time.Compare))
+	within := slices.MinFunc([]time.Time{end, stop}, time.Time.Compare).
+		Sub(slices.MaxFunc([]time.Time{s.CreatedAt, start}, time.Time.Compare))
 	view := serverUsage{
 		ID: s.ID, Name: s.Name, ProjectID: s.ProjectID, Flavor: s.Flavor.Name, State: s.VMState,
 		VCPUs: s.Flavor.VCPUs, RAM: s.Flavor.RAMMiB, Disk: s.Flavor.RootGiB + s.Flavor.EphemeralGiB,
@@ -69,11 +70,14 @@ func (a *api) findUsage(r *nova.Request, project string) (usages []projectUsage,
 	if stop.Before(start) {
 		return nil, "", rest.Invalid("start", "it must not be later than end")
 	}
-	found, err := servers.ExistingDuring(a.DB.Read(r.Context()), project, servers.Period{Since: start, Before: stop}, page)
+	found, err := servers.ExistingDuring(a.DB.Read(r.Context()),
+		project, servers.Period{Since: start, Before: stop}, page)
 	for i := range found {
 		s := viewUsage(&found[i], start, stop)
 		if len(usages) == 0 || usages[len(usages)-1].ProjectID != s.ProjectID {
-			usages = append(usages, projectUsage{ProjectID: s.ProjectID, Start: rest.Microseconds(start), Stop: rest.Microseconds(stop)})
+			usages = append(usages, projectUsage{
+				ProjectID: s.ProjectID, Start: rest.Microseconds(start), Stop: rest.Microseconds(stop),
+			})
 		}
 		u := &usages[len(usages)-1]
 		u.Hours, u.VCPUHours = u.Hours+s.Hours, u.VCPUHours+s.Hours*float64(s.VCPUs)

@@ -29,7 +29,10 @@ func ReadsConsole(r *rest.Request) bool {
 
 var (
 	plainActions = map[string]wire.Method[wire.ServerRequest, wire.None]{
-		"os-start": wire.StartServer, "os-stop": wire.StopServer, "revertResize": wire.RevertResize, "forceDelete": wire.DeleteServer,
+		"os-start":     wire.StartServer,
+		"os-stop":      wire.StopServer,
+		"revertResize": wire.RevertResize,
+		"forceDelete":  wire.DeleteServer,
 	}
 )
 
@@ -43,7 +46,8 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		return accepted, nova.CallConductor(a.Base, r, method, aboutServer(r))
 	}
 	if op := operation.Of(cloud.Action(name)); op.Simple != nil {
-		return accepted, nova.CallConductor(a.Base, r, wire.RunSimpleOperation, wire.SimpleRequest{ServerRequest: aboutServer(r), Action: op.Action})
+		return accepted, nova.CallConductor(a.Base, r, wire.RunSimpleOperation,
+			wire.SimpleRequest{ServerRequest: aboutServer(r), Action: op.Action})
 	}
 	if feature, lacks := unsupportedActions[name]; lacks {
 		return a.notSupported(feature)(r)
@@ -67,7 +71,9 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		return accepted, a.resetState(r, args)
 	case "restore":
 		server, err := a.server(r)
-		return accepted, cmp.Or(err, error(fault.New(fault.Conflict, "Cannot 'restore' instance %s: it is not deleted, and in Ferry a delete is final.", server.ID)))
+		return accepted, cmp.Or(err,
+			error(fault.New(fault.Conflict,
+				"Cannot 'restore' instance %s: it is not deleted, and in Ferry a delete is final.", server.ID)))
 	case consoleAction:
 		return a.consoleOutput(r, args)
 	}
@@ -86,7 +92,9 @@ func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	return nova.CallConductor(a.Base, r, wire.RebootServer, wire.RebootRequest{ServerRequest: aboutServer(r), Hard: strings.EqualFold(args.Type, "hard")})
+	return nova.CallConductor(a.Base, r, wire.RebootServer, wire.RebootRequest{
+		ServerRequest: aboutServer(r), Hard: strings.EqualFold(args.Type, "hard"),
+	})
 }
 
 func (a *api) lock(r *nova.Request, encoded json.RawMessage) error {
@@ -96,7 +104,9 @@ func (a *api) lock(r *nova.Request, encoded json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	return nova.CallConductor(a.Base, r, wire.LockServer, wire.LockRequest{ServerRequest: aboutServer(r), Lock: true, Reason: args.Reason})
+	return nova.CallConductor(a.Base, r, wire.LockServer, wire.LockRequest{
+		ServerRequest: aboutServer(r), Lock: true, Reason: args.Reason,
+	})
 }
 
 func (a *api) resetState(r *nova.Request, encoded json.RawMessage) error {
@@ -106,7 +116,9 @@ func (a *api) resetState(r *nova.Request, encoded json.RawMessage) error {
 	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return err
 	}
-	return nova.CallConductor(a.Base, r, wire.ResetState, wire.StateReset{ServerRequest: aboutServer(r), Failed: args.State == "error"})
+	return nova.CallConductor(a.Base, r, wire.ResetState, wire.StateReset{
+		ServerRequest: aboutServer(r), Failed: args.State == "error",
+	})
 }
 
 func (a *api) resize(r *nova.Request, encoded json.RawMessage) error {
@@ -118,7 +130,9 @@ func (a *api) resize(r *nova.Request, encoded json.RawMessage) error {
 	if err := cmp.Or(err, nova.Required("flavorRef", flavor)); err != nil {
 		return err
 	}
-	return nova.CallConductor(a.Base, r, wire.MoveServer, wire.MoveRequest{ServerRequest: aboutServer(r), FlavorID: flavor, DiskConfig: args.DiskConfig})
+	return nova.CallConductor(a.Base, r, wire.MoveServer, wire.MoveRequest{
+		ServerRequest: aboutServer(r), FlavorID: flavor, DiskConfig: args.DiskConfig,
+	})
 }
 
 // migrate refuses a host below 2.56, where Nova would ignore it and move the server somewhere else.
@@ -129,7 +143,9 @@ func (a *api) migrate(r *nova.Request, encoded json.RawMessage) error {
 	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return err
 	}
-	return nova.CallConductor(a.Base, r, wire.MoveServer, wire.MoveRequest{ServerRequest: aboutServer(r), Host: *cmp.Or(args.Host, new(""))})
+	return nova.CallConductor(a.Base, r, wire.MoveServer, wire.MoveRequest{
+		ServerRequest: aboutServer(r), Host: *cmp.Or(args.Host, new("")),
+	})
 }
 
 // evacuate always keeps the disks. Old clients send onSharedStorage as false unasked, so that is no consent to lose them.
@@ -146,9 +162,12 @@ func (a *api) evacuate(r *nova.Request, encoded json.RawMessage) (rest.Reply, er
 	if err := cmp.Or(r.Require(rest.Admin), err); err != nil {
 		return rest.Reply{}, err
 	}
-	err = nova.CallConductor(a.Base, r, wire.EvacuateServer, wire.EvacuationRequest{ServerRequest: aboutServer(r), Host: args.Host, AdminPass: args.AdminPass})
+	err = nova.CallConductor(a.Base, r, wire.EvacuateServer, wire.EvacuationRequest{
+		ServerRequest: aboutServer(r), Host: args.Host, AdminPass: args.AdminPass,
+	})
 	if bool(args.Force) && fault.Is(err, fault.NoHost) {
-		err = fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.", err)
+		err = fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.",
+			err)
 	}
 	if r.Version < 14 && args.AdminPass != "" {
 		return rest.OK("adminPass", args.AdminPass), err
@@ -169,14 +188,17 @@ func (a *api) consoleOutput(r *nova.Request, encoded json.RawMessage) (rest.Repl
 		return rest.Reply{}, err
 	}
 	if server.VMState == cloud.Building || server.Host == "" {
-		return rest.Reply{}, fault.New(fault.Conflict, "Instance %s is not ready: its status is %s.", server.ID, server.Status())
+		return rest.Reply{}, fault.New(fault.Conflict, "Instance %s is not ready: its status is %s.",
+			server.ID, server.Status())
 	}
 	if host, err := hosts.Get(a.DB.Read(r.Context()), server.Host); err != nil {
 		return rest.Reply{}, err
 	} else if !host.Up() {
-		return rest.Reply{}, fault.New(fault.Conflict, "The console log of instance %s is on its host, which is down.", server.ID)
+		return rest.Reply{}, fault.New(fault.Conflict, "The console log of instance %s is on its host, which is down.",
+			server.ID)
 	}
-	console, err := rpc.Call(r.Context(), a.Node, wire.AgentQueue(server.Host), wire.ConsoleLog, wire.GuestQuery{ServerID: server.ID})
+	console, err := rpc.Call(r.Context(), a.Node, wire.AgentQueue(server.Host),
+		wire.ConsoleLog, wire.GuestQuery{ServerID: server.ID})
 	if lines >= 0 {
 		all := strings.Split(strings.TrimSuffix(console.Output, "\n"), "\n")
 		console.Output = strings.Join(all[max(len(all)-lines, 0):], "\n")

@@ -105,11 +105,13 @@ func (s *newServer) checkExtras() error {
 			Tag         string   `json:"tag"`
 			Size        rest.Int `json:"volume_size"`
 		}
-		if json.Unmarshal(encoded, &device) != nil || device.Source != "image" || device.Destination != "local" || device.UUID != nova.IdOf(s.ImageRef) {
+		if json.Unmarshal(encoded, &device) != nil || device.Source != "image" ||
+			device.Destination != "local" || device.UUID != nova.IdOf(s.ImageRef) {
 			return unsupported("block_device_mapping_v2", "volumes, or disks beyond the flavor's")
 		}
 		if device.Bus+device.Tag != "" || device.Size != 0 || cmp.Or(device.Type, "disk") != "disk" {
-			return unsupported("block_device_mapping_v2", "disk_bus, device_type, tag or volume_size here: the image and the flavor decide the boot disk")
+			return unsupported("block_device_mapping_v2",
+				"disk_bus, device_type, tag or volume_size here: the image and the flavor decide the boot disk")
 		}
 	}
 	return nil
@@ -119,11 +121,22 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	s := &body.Server
 	least := *cmp.Or(s.MinCount, new(rest.Int(1)))
 	message := wire.NewServer{
-		Caller: r.Caller, ID: uuid.NewString(), ReservationID: "r-" + strings.ToLower(rand.Text()[:8]),
-		MinCount: int64(least), MaxCount: int64(*cmp.Or(s.MaxCount, &least)),
-		Name: s.Name, Description: s.Description, FlavorID: nova.IdOf(string(s.FlavorRef)), Metadata: s.Metadata, Tags: s.Tags,
-		DiskConfig: cmp.Or(s.DiskConfig, "MANUAL"), AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6,
-		KeyName: *cmp.Or(s.KeyName, new("")), UserData: *cmp.Or(s.UserData, new("")), AdminPass: passwordOr(s.AdminPass),
+		Caller:        r.Caller,
+		ID:            uuid.NewString(),
+		ReservationID: "r-" + strings.ToLower(rand.Text()[:8]),
+		MinCount:      int64(least),
+		MaxCount:      int64(*cmp.Or(s.MaxCount, &least)),
+		Name:          s.Name,
+		Description:   s.Description,
+		FlavorID:      nova.IdOf(string(s.FlavorRef)),
+		Metadata:      s.Metadata,
+		Tags:          s.Tags,
+		DiskConfig:    cmp.Or(s.DiskConfig, "MANUAL"),
+		AccessIPv4:    s.AccessIPv4,
+		AccessIPv6:    s.AccessIPv6,
+		KeyName:       *cmp.Or(s.KeyName, new("")),
+		UserData:      *cmp.Or(s.UserData, new("")),
+		AdminPass:     passwordOr(s.AdminPass),
 	}
 	var portsErr, wishesErr error
 	message.Ports, portsErr = s.ports(r)
@@ -133,7 +146,8 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	case err != nil:
 	case message.MinCount > message.MaxCount:
 		err = rest.Invalid("min_count", "it must not be more than max_count")
-	case message.MaxCount > 1 && slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
+	case message.MaxCount > 1 &&
+		slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
 		err = rest.Invalid("fixed_ip", "several servers cannot share one")
 	default:
 		message.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IdOf(s.ImageRef))

@@ -26,8 +26,13 @@ func (a *api) updateServer(r *nova.Request) (rest.Reply, error) {
 	}
 	s := body.Server
 	err = nova.CallConductor(a.Base, r, wire.UpdateServer, wire.ServerUpdate{
-		ServerRequest: aboutServer(r), Name: s.Name.Pointer(), AccessIPv4: s.AccessIPv4.Pointer(), AccessIPv6: s.AccessIPv6.Pointer(),
-		DiskConfig: s.DiskConfig.Pointer(), Describe: s.Description.Present, Description: s.Description.Value,
+		ServerRequest: aboutServer(r),
+		Name:          s.Name.Pointer(),
+		AccessIPv4:    s.AccessIPv4.Pointer(),
+		AccessIPv6:    s.AccessIPv6.Pointer(),
+		DiskConfig:    s.DiskConfig.Pointer(),
+		Describe:      s.Description.Present,
+		Description:   s.Description.Value,
 	})
 	if err != nil {
 		return rest.Reply{}, err

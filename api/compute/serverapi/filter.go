@@ -93,7 +93,8 @@ func queryPattern(r *nova.Request, key string) (*regexp.Regexp, error) {
 		return nil, rest.Invalid(key, "it must be a regular expression: "+err.Error())
 	}
 	if unrolled(parsed) > 2*maxPatternLength {
-		return nil, rest.Invalid(key, fmt.Sprintf("with its repetitions written out, it must have at most %d parts", 2*maxPatternLength))
+		return nil, rest.Invalid(key,
+			fmt.Sprintf("with its repetitions written out, it must have at most %d parts", 2*maxPatternLength))
 	}
 	return regexp.Compile(r.Query.Get(key))
 }
@@ -150,7 +151,9 @@ func addressTest(v6 bool) testMaker {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		pattern, err := queryPattern(r, key)
 		return func(s *serverdb.Server) bool {
-			return slices.ContainsFunc(s.Ports, func(p cloud.Port) bool { return p.IP.Is6() == v6 && pattern.MatchString(p.IP.String()) })
+			return slices.ContainsFunc(s.Ports, func(p cloud.Port) bool {
+				return p.IP.Is6() == v6 && pattern.MatchString(p.IP.String())
+			})
 		}, err
 	}
 }

@@ -22,14 +22,19 @@ type placeFields struct {
 }
 
 // placementOptions reads the fields, and the scheduler hints under each of their spellings.
-func (f placeFields) placementOptions(r *nova.Request, spellings ...map[string]json.RawMessage) (cloud.PlacementOptions, error) {
-	for field, value := range map[string]*string{"availability_zone": f.Zone, "host": f.Host, "hypervisor_hostname": f.Node} {
+func (f placeFields) placementOptions(
+	r *nova.Request, spellings ...map[string]json.RawMessage,
+) (cloud.PlacementOptions, error) {
+	for field, value := range map[string]*string{
+		"availability_zone": f.Zone, "host": f.Host, "hypervisor_hostname": f.Node,
+	} {
 		if value != nil && *value == "" {
 			return cloud.PlacementOptions{}, rest.Invalid(field, "it must not be empty")
 		}
 	}
 	if f.Host != nil && f.Node != nil && *f.Host != *f.Node {
-		return cloud.PlacementOptions{}, rest.Invalid("hypervisor_hostname", "a host has one hypervisor, which has the host's name")
+		return cloud.PlacementOptions{}, rest.Invalid("hypervisor_hostname",
+			"a host has one hypervisor, which has the host's name")
 	}
 	hints := map[string][]string{}
 	for _, given := range spellings {

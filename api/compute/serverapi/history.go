@@ -38,8 +38,13 @@ type eventView struct {
 
 func viewAction(r *nova.Request, op *operationdb.Operation) actionView {
 	view := actionView{
-		Action: op.Action, ServerID: op.Subject, RequestID: op.RequestID, UserID: nova.Nullable(op.UserID), ProjectID: nova.Nullable(op.ProjectID),
-		StartTime: rest.Microseconds(op.CreatedAt), UpdatedAt: nova.When(r.Version >= 58, rest.Microseconds(*cmp.Or(op.FinishedAt, &op.CreatedAt))),
+		Action:    op.Action,
+		ServerID:  op.Subject,
+		RequestID: op.RequestID,
+		UserID:    nova.Nullable(op.UserID),
+		ProjectID: nova.Nullable(op.ProjectID),
+		StartTime: rest.Microseconds(op.CreatedAt),
+		UpdatedAt: nova.When(r.Version >= 58, rest.Microseconds(*cmp.Or(op.FinishedAt, &op.CreatedAt))),
 	}
 	if op.Failure != nil {
 		view.Message = new("Error")
@@ -48,14 +53,19 @@ func viewAction(r *nova.Request, op *operationdb.Operation) actionView {
 }
 
 // viewEvents lists an operation's events, newest first. An undo shows only if it went wrong.
-func viewEvents(r *nova.Request, server serverdb.Server, op operationdb.Operation, steps []operationdb.Step) []eventView {
+func viewEvents(
+	r *nova.Request, server serverdb.Server, op operationdb.Operation, steps []operationdb.Step,
+) []eventView {
 	var events []eventView
 	described := operation.Of(op.Action)
 	for _, name := range described.AdmissionEvents {
-		events = append(events, viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+		events = append(events,
+			viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
 	if op.Kind == operation.EditKind {
-		events = append(events, viewEvent(r, server, "api_"+string(op.Action), operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
+		events = append(events,
+			viewEvent(r, server, "api_"+string(op.Action),
+				operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
 	continues := ""
 	for _, step := range steps {
@@ -77,10 +87,14 @@ func viewEvents(r *nova.Request, server serverdb.Server, op operationdb.Operatio
 
 func viewEvent(r *nova.Request, server serverdb.Server, name string, step operationdb.Step) eventView {
 	admin := r.Caller.Admin()
-	event := eventView{Event: name, StartTime: rest.Microseconds(step.StartedAt), FinishTime: nova.NullableTime(step.FinishedAt)}
+	event := eventView{
+		Event: name, StartTime: rest.Microseconds(step.StartedAt), FinishTime: nova.NullableTime(step.FinishedAt),
+	}
 	var cause *string
 	if step.Error != nil {
-		event.Result, cause = new("Error"), new(operationdb.Failure{Step: step.Name, Host: step.Host, Cause: step.Error}.For(admin))
+		event.Result, cause = new("Error"), new(operationdb.Failure{
+			Step: step.Name, Host: step.Host, Cause: step.Error,
+		}.For(admin))
 	} else if step.FinishedAt != nil {
 		event.Result = new("Success")
 	}

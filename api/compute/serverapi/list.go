@@ -16,15 +16,37 @@ import (
 
 // serverSorts gives the SQL for each of Nova's sort keys.
 var serverSorts = map[string]string{
-	"": "ordinal", "created_at": "ordinal", "updated_at": "updated_at", "uuid": "id", "display_name": "name", "hostname": "hostname",
-	"display_description": "COALESCE(description, '')", "project_id": "project_id", "user_id": "user_id", "key_name": "key_name",
-	"vm_state": "vm_state", "task_state": "task_state", "power_state": "running", "launch_index": "launch_index",
-	"launched_at": "COALESCE(launched_at, '1970-01-01')", "terminated_at": "COALESCE(terminated_at, '1970-01-01')",
-	"access_ip_v4": "access_ipv4", "access_ip_v6": "access_ipv6", "auto_disk_config": "(disk_config = 'AUTO')",
-	"locked": "(locked_by <> '')", "locked_by": "locked_by", "host": "host", "node": "host",
-	"availability_zone": "COALESCE((SELECT zone FROM hosts WHERE hosts.name = servers.host), '')",
-	"image_ref":         "CAST(JSON_EXTRACT(image, '$.id') AS CHAR)", "instance_type_id": "JSON_EXTRACT(flavor, '$.key') + 0",
-	"config_drive": "", "kernel_id": "", "ramdisk_id": "", "progress": "", "root_device_name": "",
+	"":                    "ordinal",
+	"created_at":          "ordinal",
+	"updated_at":          "updated_at",
+	"uuid":                "id",
+	"display_name":        "name",
+	"hostname":            "hostname",
+	"display_description": "COALESCE(description, '')",
+	"project_id":          "project_id",
+	"user_id":             "user_id",
+	"key_name":            "key_name",
+	"vm_state":            "vm_state",
+	"task_state":          "task_state",
+	"power_state":         "running",
+	"launch_index":        "launch_index",
+	"launched_at":         "COALESCE(launched_at, '1970-01-01')",
+	"terminated_at":       "COALESCE(terminated_at, '1970-01-01')",
+	"access_ip_v4":        "access_ipv4",
+	"access_ip_v6":        "access_ipv6",
+	"auto_disk_config":    "(disk_config = 'AUTO')",
+	"locked":              "(locked_by <> '')",
+	"locked_by":           "locked_by",
+	"host":                "host",
+	"node":                "host",
+	"availability_zone":   "COALESCE((SELECT zone FROM hosts WHERE hosts.name = servers.host), '')",
+	"image_ref":           "CAST(JSON_EXTRACT(image, '$.id') AS CHAR)",
+	"instance_type_id":    "JSON_EXTRACT(flavor, '$.key') + 0",
+	"config_drive":        "",
+	"kernel_id":           "",
+	"ramdisk_id":          "",
+	"progress":            "",
+	"root_device_name":    "",
 }
 
 func (a *api) listServers(r *nova.Request) (rest.Reply, error) {
@@ -37,7 +59,8 @@ func (a *api) listServers(r *nova.Request) (rest.Reply, error) {
 
 func (a *api) listServerDetails(r *nova.Request) (rest.Reply, error) {
 	return findServers(a, r, func(found []serverdb.Server) ([]serverView, error) {
-		known, err := hosts.Named(a.DB.Read(r.Context()), rest.Map(found, func(s *serverdb.Server) string { return s.Host }))
+		known, err := hosts.Named(a.DB.Read(r.Context()),
+			rest.Map(found, func(s *serverdb.Server) string { return s.Host }))
 		return rest.Map(found, func(s *serverdb.Server) serverView { return a.viewServer(r, s, known[s.Host]) }), err
 	})
 }
@@ -47,11 +70,15 @@ func findServers[View any](a *api, r *nova.Request, views func([]serverdb.Server
 	var sortErr error
 	page.Sorting, sortErr = r.Sorting(serverSorts, "desc")
 	filter, err := a.serverFilter(r, page)
-	if err := cmp.Or(pageErr, sortErr, err); err != nil || r.Query.Get("limit") == "0" { // for servers alone, 0 means none
+	if err := cmp.Or(pageErr, sortErr, err); err != nil ||
+		r.Query.Get("limit") == "0" { // for servers alone, 0 means none
 		return nova.Listed("servers", []View{}, ""), err
 	}
 	return rest.Parts[serverdb.Server, View]{
-		Key: "servers", Marker: func(s *serverdb.Server) string { return s.ID }, Views: views, After: r.LinkToNext("servers_links"),
+		Key:    "servers",
+		Marker: func(s *serverdb.Server) string { return s.ID },
+		Views:  views,
+		After:  r.LinkToNext("servers_links"),
 		Read: func(page db.Page) ([]serverdb.Server, bool, error) {
 			return servers.List(r.Context(), a.DB, r.Caller, filter, page)
 		},
@@ -60,7 +87,12 @@ func findServers[View any](a *api, r *nova.Request, views func([]serverdb.Server
 
 func (a *api) serverFilter(r *nova.Request, page db.Page) (servers.Filter, error) {
 	q := r.Query
-	filter := servers.Filter{ProjectID: r.Caller.ProjectID, ID: q.Get("uuid"), UserID: q.Get("user_id"), Host: cmp.Or(q.Get("host"), q.Get("node"))}
+	filter := servers.Filter{
+		ProjectID: r.Caller.ProjectID,
+		ID:        q.Get("uuid"),
+		UserID:    q.Get("user_id"),
+		Host:      cmp.Or(q.Get("host"), q.Get("node")),
+	}
 	everyProject, everyErr := r.QueryBool("all_tenants")
 	deleted, deletedErr := r.QueryBool("deleted")
 	var periodErr, testsErr error
@@ -72,7 +104,8 @@ func (a *api) serverFilter(r *nova.Request, page db.Page) (servers.Filter, error
 	filter.Deleted = deleted || strings.EqualFold(q.Get("status"), "DELETED")
 	byHost := slices.ContainsFunc(page.Sorting, func(key db.SortKey) bool { return key.SQL == "host" })
 	if (everyProject || filter.Deleted || byHost || filter.Host != "") && !r.Caller.Admin() {
-		return filter, fault.New(fault.Forbidden, "Policy doesn't allow this request: listing by all_tenants, deleted, host or node needs the admin role.")
+		return filter, fault.New(fault.Forbidden,
+			"Policy doesn't allow this request: listing by all_tenants, deleted, host or node needs the admin role.")
 	}
 	if project := cmp.Or(q.Get("project_id"), q.Get("tenant_id")); everyProject {
 		filter.ProjectID = project

@@ -47,7 +47,8 @@ func (a *api) listMigrations(r *nova.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	known, err := hosts.Named(a.DB.Read(r.Context()), rest.Map(moves, func(m *serverdb.Move) string { return m.Destination }))
+	known, err := hosts.Named(a.DB.Read(r.Context()),
+		rest.Map(moves, func(m *serverdb.Move) string { return m.Destination }))
 	return nova.Listed("migrations", rest.Map(moves, func(m *serverdb.Move) migrationView {
 		return migrationView{
 			ID: m.ID, ServerID: m.ServerID, Status: m.Status, SourceCompute: m.Source, SourceNode: m.Source,

@@ -38,7 +38,13 @@ func viewNetwork(r *nova.Request, n *networks.Network) networkView {
 	copy(dns[:], n.DNS)
 	view := networkView{ID: n.ID, Label: n.Name, DNS1: nullableAddress(dns[0]), DNS2: nullableAddress(dns[1])}
 	if n.CIDR.Addr().Is4() {
-		view.CIDR, view.Gateway, view.Broadcast = new(n.CIDR.String()), nullableAddress(n.Gateway), nullableAddress(n.Broadcast())
+		view.CIDR, view.Gateway, view.Broadcast = new(
+			n.CIDR.String(),
+		), nullableAddress(
+			n.Gateway,
+		), nullableAddress(
+			n.Broadcast(),
+		)
 		view.Netmask = new(net.IP(net.CIDRMask(n.CIDR.Bits(), 32)).String())
 	} else {
 		view.CIDR6, view.Gateway6 = new(n.CIDR.String()), nullableAddress(n.Gateway)
@@ -50,7 +56,8 @@ func viewNetwork(r *nova.Request, n *networks.Network) networkView {
 }
 
 func (a *api) listNetworks(r *nova.Request) (rest.Reply, error) {
-	return rest.OK("networks", rest.Map(a.Networks, func(item *networks.Network) networkView { return viewNetwork(r, item) })), nil
+	return rest.OK("networks",
+		rest.Map(a.Networks, func(item *networks.Network) networkView { return viewNetwork(r, item) })), nil
 }
 
 func (a *api) showNetwork(r *nova.Request) (rest.Reply, error) {

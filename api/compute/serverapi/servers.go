@@ -122,11 +122,21 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 	admin := r.Caller.Admin()
 	v := serverView{
 		SummaryView: nova.SummaryView{s.ID, s.Name, r.Links("servers", s.ID)},
-		Status:      s.Status(), TenantID: s.ProjectID, UserID: s.UserID, Metadata: nova.Object(s.Metadata),
-		HostID: hostID(s.ProjectID, s.Host), Image: reference{s.Image.ID, []rest.Link{r.Bookmark("images", s.Image.ID)}},
-		Flavor: viewServerFlavor(r, s.Flavor), Created: rest.Seconds(s.CreatedAt), Updated: rest.Seconds(s.UpdatedAt),
-		Progress:  nova.When(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
-		Addresses: viewAddresses(s.Ports, true), ports: s.Ports, AccessIPv4: s.AccessIPv4, AccessIPv6: s.AccessIPv6, DiskConfig: s.DiskConfig,
+		Status:      s.Status(),
+		TenantID:    s.ProjectID,
+		UserID:      s.UserID,
+		Metadata:    nova.Object(s.Metadata),
+		HostID:      hostID(s.ProjectID, s.Host),
+		Image:       reference{s.Image.ID, []rest.Link{r.Bookmark("images", s.Image.ID)}},
+		Flavor:      viewServerFlavor(r, s.Flavor),
+		Created:     rest.Seconds(s.CreatedAt),
+		Updated:     rest.Seconds(s.UpdatedAt),
+		Progress:    nova.When(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
+		Addresses:   viewAddresses(s.Ports, true),
+		ports:       s.Ports,
+		AccessIPv4:  s.AccessIPv4,
+		AccessIPv6:  s.AccessIPv6,
+		DiskConfig:  s.DiskConfig,
 
 		Locked:       nova.When(r.Version >= 9, s.LockedBy != ""),
 		Description:  nova.When(r.Version >= 19, s.Description),
@@ -134,9 +144,15 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 		Certificates: nova.When(r.Version >= 63, nova.Null),
 		LockedReason: nova.When(r.Version >= 73, s.LockedReason),
 		extendedView: &extendedView{
-			KeyName: nova.Nullable(s.KeyName), ConfigDrive: "True", Zone: a.zoneOf(s, host), VMState: s.VMState, TaskState: nova.Nullable(s.TaskState),
-			PowerState: powerState(s), LaunchedAt: nova.NullableTime(s.LaunchedAt), TerminatedAt: nova.NullableTime(s.TerminatedAt),
-			HostStatus: nova.When(r.Version >= 16 && admin, hostStatus(host)),
+			KeyName:      nova.Nullable(s.KeyName),
+			ConfigDrive:  "True",
+			Zone:         a.zoneOf(s, host),
+			VMState:      s.VMState,
+			TaskState:    nova.Nullable(s.TaskState),
+			PowerState:   powerState(s),
+			LaunchedAt:   nova.NullableTime(s.LaunchedAt),
+			TerminatedAt: nova.NullableTime(s.TerminatedAt),
+			HostStatus:   nova.When(r.Version >= 16 && admin, hostStatus(host)),
 		},
 	}
 	if s.Fault != nil {
@@ -147,7 +163,11 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 	}
 	if admin && r.Version >= 3 {
 		v.bootView = &bootView{
-			Hostname: s.Hostname, ReservationID: s.ReservationID, LaunchIndex: s.LaunchIndex, RootDevice: rootDevice, UserData: nova.Nullable(s.UserData),
+			Hostname:      s.Hostname,
+			ReservationID: s.ReservationID,
+			LaunchIndex:   s.LaunchIndex,
+			RootDevice:    rootDevice,
+			UserData:      nova.Nullable(s.UserData),
 		}
 	}
 	return v
@@ -157,7 +177,9 @@ func viewServerFlavor(r *nova.Request, f cloud.Flavor) serverFlavor {
 	if r.Version < 47 {
 		return serverFlavor{reference: &reference{f.ID, []rest.Link{r.Bookmark("flavors", f.ID)}}}
 	}
-	return serverFlavor{flavorCopy: &flavorCopy{f.Name, f.VCPUs, f.RAMMiB, f.RootGiB, f.EphemeralGiB, f.SwapMiB, nova.Object(f.ExtraSpecs)}}
+	return serverFlavor{
+		flavorCopy: &flavorCopy{f.Name, f.VCPUs, f.RAMMiB, f.RootGiB, f.EphemeralGiB, f.SwapMiB, nova.Object(f.ExtraSpecs)},
+	}
 }
 
 func (a *api) zoneOf(s *serverdb.Server, host hostdb.Host) string {

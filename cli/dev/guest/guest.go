@@ -115,16 +115,24 @@ func (b *builder) makeDisk() error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(b.writePartitionTable(), os.Rename(kernel, b.path("vmlinuz")), os.WriteFile(b.path("syslinux.cfg"), []byte(bootConfig+b.workload+"\n"), 0o600))
+	err = errors.Join(b.writePartitionTable(), os.Rename(kernel, b.path("vmlinuz")),
+		os.WriteFile(b.path("syslinux.cfg"), []byte(bootConfig+b.workload+"\n"), 0o600))
 	if err != nil {
 		return err
 	}
 	bootOffset := strconv.Itoa(bootStart * sector)
 	for _, command := range [][]string{
-		{"mformat", "-i", "disk.raw@@" + bootOffset, "-T", strconv.Itoa(bootSectors), "-h", "64", "-s", "32", "-H", strconv.Itoa(bootStart), "::"},
+		{
+			"mformat", "-i", "disk.raw@@" + bootOffset, "-T", strconv.Itoa(bootSectors),
+			"-h", "64", "-s", "32", "-H", strconv.Itoa(bootStart), "::",
+		},
 		{"mcopy", "-i", "disk.raw@@" + bootOffset, "vmlinuz", "initrd", "syslinux.cfg", "::"},
 		{"syslinux", "--offset", bootOffset, "--install", "disk.raw"},
-		{"mke2fs", "-qF", "-t", "ext4", "-b", "4096", "-E", fmt.Sprintf("offset=%d,nodiscard,lazy_itable_init=0", dataStart*sector), "disk.raw", fmt.Sprint(dataSectors/2, "k")},
+		{
+			"mke2fs", "-qF", "-t", "ext4", "-b", "4096", "-E",
+			fmt.Sprintf("offset=%d,nodiscard,lazy_itable_init=0", dataStart*sector), "disk.raw",
+			fmt.Sprint(dataSectors/2, "k"),
+		},
 		{"qemu-img", "convert", "-f", "raw", "-O", "qcow2", "disk.raw", "guest.qcow2"},
 	} {
 		if _, err := b.run(command[0], command[1:]...); err != nil {
@@ -158,5 +166,6 @@ func (b *builder) writePartitionTable() error {
 	}}
 	copy(record.Code[:], code)
 	encoded, err := binary.Append(nil, binary.LittleEndian, record)
-	return errors.Join(err, os.WriteFile(b.path("disk.raw"), encoded, 0o600), os.Truncate(b.path("disk.raw"), (dataStart+dataSectors)*sector))
+	return errors.Join(err, os.WriteFile(b.path("disk.raw"), encoded, 0o600),
+		os.Truncate(b.path("disk.raw"), (dataStart+dataSectors)*sector))
 }

@@ -14,7 +14,9 @@ import (
 )
 
 // modules are loaded in this order. One that the kernel has built in has no file, and is left out.
-var modules = strings.Fields("virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button")
+var modules = strings.Fields(
+	"virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button",
+)
 
 var kernelPackage = regexp.MustCompile(`Depends: (linux-image-\S+)`)
 
@@ -23,9 +25,13 @@ func (b *builder) unpackPackages() error {
 	dependencies, err := b.run("apt-cache", "depends", "linux-image-cloud-amd64")
 	kernel := kernelPackage.FindStringSubmatch(dependencies)
 	if kernel == nil {
-		return errors.Join(errors.New("apt knows no linux-image-cloud-amd64: this needs Debian on amd64, after `apt-get update`"), err)
+		return errors.Join(
+			errors.New("apt knows no linux-image-cloud-amd64: this needs Debian on amd64, after `apt-get update`"),
+			err,
+		)
 	}
-	if _, err := b.run("apt-get", "download", "-q", kernel[1], "syslinux", "syslinux-common", "mtools", "busybox-static"); err != nil {
+	if _, err := b.run("apt-get", "download", "-q", kernel[1], "syslinux",
+		"syslinux-common", "mtools", "busybox-static"); err != nil {
 		return fmt.Errorf("%w (is `apt-get update` overdue?)", err)
 	}
 	entries, err := os.ReadDir(b.dir)

@@ -61,8 +61,11 @@ func Prepare(dir string, system bool) (*Daemon, error) {
 	if err := d.link(dir); err != nil {
 		return nil, err
 	}
-	daemonConf := fmt.Sprintf("unix_sock_dir = %q\nunix_sock_rw_perms = \"0700\"\nauth_unix_rw = \"none\"\nhost_uuid = %q\nlog_outputs = \"3:stderr\"\n",
-		filepath.Join(d.home, "run"), uuid.NewSHA1(uuid.NameSpaceURL, []byte(dir)))
+	daemonConf := fmt.Sprintf(
+		"unix_sock_dir = %q\nunix_sock_rw_perms = \"0700\"\nauth_unix_rw = \"none\"\nhost_uuid = %q\nlog_outputs = \"3:stderr\"\n",
+		filepath.Join(d.home, "run"),
+		uuid.NewSHA1(uuid.NameSpaceURL, []byte(dir)),
+	)
 	return d, errors.Join(
 		os.WriteFile(filepath.Join(dir, "etc/libvirt/libvirtd.conf"), []byte(daemonConf), 0o600),
 		os.WriteFile(filepath.Join(dir, "etc/libvirt/qemu.conf"), []byte(qemuConf+accounts), 0o600),
@@ -82,12 +85,17 @@ func (d *Daemon) link(dir string) error {
 		return fmt.Errorf("%s is not a private directory of this user; remove it", private)
 	}
 	d.home, d.etc = filepath.Join(private, "h"), filepath.Join(private, "e")
-	return errors.Join(durable.Remove(d.home), os.Symlink(dir, d.home), durable.Remove(d.etc), os.Symlink(filepath.Join(dir, "etc"), d.etc))
+	return errors.Join(durable.Remove(d.home), os.Symlink(dir, d.home),
+		durable.Remove(d.etc), os.Symlink(filepath.Join(dir, "etc"), d.etc))
 }
 
 // URI is how virsh and the agent connect.
 func (d *Daemon) URI() string {
-	return (&url.URL{Scheme: "qemu+unix", Path: map[bool]string{true: "/system", false: "/session"}[d.system], RawQuery: "socket=" + filepath.Join(d.home, "run", "libvirt-sock")}).String()
+	return (&url.URL{
+		Scheme:   "qemu+unix",
+		Path:     map[bool]string{true: "/system", false: "/session"}[d.system],
+		RawQuery: "socket=" + filepath.Join(d.home, "run", "libvirt-sock"),
+	}).String()
 }
 
 // SwtpmPath is where the daemon keeps the states of TPMs.

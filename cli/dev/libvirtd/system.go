@@ -25,7 +25,8 @@ var hidden = []string{"/run/", "/var/lib/", "/var/cache/", "/var/log/"}
 
 // CanBeSystem reports whether a cloud in dir can have daemons that plug guests into bridges.
 func CanBeSystem(dir string) bool {
-	return os.Geteuid() == 0 && !slices.ContainsFunc(hidden, func(prefix string) bool { return strings.HasPrefix(dir, prefix) })
+	return os.Geteuid() == 0 &&
+		!slices.ContainsFunc(hidden, func(prefix string) bool { return strings.HasPrefix(dir, prefix) })
 }
 
 func (d *Daemon) systemCommand() *exec.Cmd {

@@ -11,35 +11,36 @@ import (
 // DumpCommand is `ferry scheduler dump`.
 func DumpCommand() *cobra.Command {
 	var serverName, flavorName, imageName string
-	cmd := session.Command("dump", "Print the cloud as it is now, as a case for simulate", func(s *session.Session) error {
-		var options client.CaseOptions
-		if serverName != "" {
-			server, err := s.API.Server(s.Ctx, serverName)
-			if err != nil {
-				return err
+	cmd := session.Command("dump", "Print the cloud as it is now, as a case for simulate",
+		func(s *session.Session) error {
+			var options client.CaseOptions
+			if serverName != "" {
+				server, err := s.API.Server(s.Ctx, serverName)
+				if err != nil {
+					return err
+				}
+				options.ServerID = server.ID
 			}
-			options.ServerID = server.ID
-		}
-		if flavorName != "" {
-			flavor, err := s.API.Flavor(s.Ctx, flavorName)
-			if err != nil {
-				return err
+			if flavorName != "" {
+				flavor, err := s.API.Flavor(s.Ctx, flavorName)
+				if err != nil {
+					return err
+				}
+				options.FlavorID = flavor.ID
 			}
-			options.FlavorID = flavor.ID
-		}
-		if imageName != "" {
-			image, err := s.API.Image(s.Ctx, imageName)
-			if err != nil {
-				return err
+			if imageName != "" {
+				image, err := s.API.Image(s.Ctx, imageName)
+				if err != nil {
+					return err
+				}
+				options.ImageID = image.ID
 			}
-			options.ImageID = image.ID
-		}
-		written, err := s.API.SchedulerCase(s.Ctx, options)
-		if err == nil {
-			err = output.WriteJSON(s.Out, written, "")
-		}
-		return err
-	})
+			written, err := s.API.SchedulerCase(s.Ctx, options)
+			if err == nil {
+				err = output.WriteJSON(s.Out, written, "")
+			}
+			return err
+		})
 	cmd.Example = "  ferry scheduler dump --server db1 --flavor m1.large > case.json\n  ferry scheduler simulate case.json"
 	flags := cmd.Flags()
 	flags.StringVar(&serverName, "server", "", "make the request a move of this `SERVER`")

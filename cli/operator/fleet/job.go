@@ -19,7 +19,9 @@ func jobCommand() *cobra.Command {
 	cmd.Example = "  ferry job list\n  ferry job show 3f2a\n  ferry job retry 3f2a"
 	var limit int
 	var marker string
-	list := session.Command("list", "List jobs, newest first", func(s *session.Session) error { return listJobs(s, marker, limit) })
+	list := session.Command("list", "List jobs, newest first", func(s *session.Session) error {
+		return listJobs(s, marker, limit)
+	})
 	list.Flags().IntVar(&limit, "limit", 50, "list at most this `COUNT`, up to 1000")
 	list.Flags().StringVar(&marker, "marker", "", "list those older than this `JOB`")
 	wait := session.Command("wait JOB", "Follow a job to its end, as `ferry run` does", func(s *session.Session) error {
@@ -30,15 +32,17 @@ func jobCommand() *cobra.Command {
 		return awaitJob(s, report.Job.ID, len(report.Results))
 	})
 	cmd.AddCommand(list, wait,
-		session.Command("show JOB", "Show a job and its results so far; the start of its id will do", func(s *session.Session) error {
-			report, err := s.API.Job(s.Ctx, s.Args[0])
-			return showJob(s, report, err)
-		}),
+		session.Command("show JOB", "Show a job and its results so far; the start of its id will do",
+			func(s *session.Session) error {
+				report, err := s.API.Job(s.Ctx, s.Args[0])
+				return showJob(s, report, err)
+			}),
 		session.WaitingCommand("cancel JOB", "Stop a job, and kill its processes where it runs", cancelJob),
-		followFlags(session.WaitingCommand("retry JOB", "Run a job again on the hosts where it did not succeed", func(s *session.Session) error {
-			dispatch, err := s.API.RetryJob(s.Ctx, s.Args[0])
-			return follow(s, dispatch, err)
-		})))
+		followFlags(session.WaitingCommand("retry JOB",
+			"Run a job again on the hosts where it did not succeed", func(s *session.Session) error {
+				dispatch, err := s.API.RetryJob(s.Ctx, s.Args[0])
+				return follow(s, dispatch, err)
+			})))
 	return session.WithLocal(cmd)
 }
 
@@ -65,7 +69,8 @@ func listJobs(s *session.Session, marker string, limit int) error {
 	}
 	t := output.Table{{"ID", "STARTED", "USER", "TARGET", "CALL", "RESULTS"}}
 	for _, job := range jobs {
-		t.Add(job.ID, output.LocalTime(job.CreatedAt), job.User, output.Shorten(job.Target, 30), output.Shorten(callLine(job), 50), tally(job.Counts))
+		t.Add(job.ID, output.LocalTime(job.CreatedAt), job.User,
+			output.Shorten(job.Target, 30), output.Shorten(callLine(job), 50), tally(job.Counts))
 	}
 	return s.Print(jobs, t)
 }

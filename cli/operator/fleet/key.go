@@ -26,15 +26,23 @@ func keyCommand() *cobra.Command {
 		if !slices.Contains([]string{"", "pending", "accepted", "rejected", "denied"}, state) {
 			return fmt.Errorf("--state is %q, but must be pending, accepted, rejected or denied", state)
 		}
-		return printKeys(s, slices.DeleteFunc(keys, func(k client.MinionKey) bool { return state != "" && k.State != state }))
+		return printKeys(s,
+			slices.DeleteFunc(keys, func(k client.MinionKey) bool { return state != "" && k.State != state }))
 	})
 	list.Flags().StringVar(&state, "state", "", "list only those in this `STATE`: pending, accepted, rejected or denied")
 	cmd := &cobra.Command{Use: "key", Short: "Decide which minions may connect"}
 	cmd.Example = "  ferry key list\n  ferry key accept host1"
 	cmd.AddCommand(list, tokenCommand(),
-		keyDecision{"accept", "accepted", "Accept keys; a glob takes only pending ones", true, (*client.Client).AcceptKeys}.command(),
-		keyDecision{"reject", "rejected", "Refuse keys, and cut their connections; a glob takes only pending ones", true, (*client.Client).RejectKeys}.command(),
-		keyDecision{"delete", "deleted", "Forget keys, and cut their connections", false, (*client.Client).DeleteKeys}.command(),
+		keyDecision{
+			"accept", "accepted", "Accept keys; a glob takes only pending ones", true, (*client.Client).AcceptKeys,
+		}.command(),
+		keyDecision{
+			"reject", "rejected", "Refuse keys, and cut their connections; a glob takes only pending ones",
+			true, (*client.Client).RejectKeys,
+		}.command(),
+		keyDecision{
+			"delete", "deleted", "Forget keys, and cut their connections", false, (*client.Client).DeleteKeys,
+		}.command(),
 		session.Command("master", "Show each cluster's master and its fingerprint", listMasters))
 	return cmd
 }
@@ -97,13 +105,15 @@ func (d keyDecision) pick(keys []client.MinionKey, name, fingerprint string) (pi
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a glob: %w", name, err)
 		}
-		if matched && strings.HasPrefix(key.Fingerprint, fingerprint) && (!isGlob || !d.globTakesPending || key.State == "pending") {
+		if matched && strings.HasPrefix(key.Fingerprint, fingerprint) &&
+			(!isGlob || !d.globTakesPending || key.State == "pending") {
 			picked = append(picked, key)
 		}
 	}
 	switch {
 	case len(picked) == 0 && fingerprint != "":
-		return nil, fmt.Errorf("no key to %s matches %q and has the fingerprint %s; see `ferry key list`", d.verb, name, fingerprint)
+		return nil, fmt.Errorf("no key to %s matches %q and has the fingerprint %s; see `ferry key list`",
+			d.verb, name, fingerprint)
 	case len(picked) == 0:
 		return nil, fmt.Errorf("no key to %s matches %q; see `ferry key list`", d.verb, name)
 	case len(picked) > 1 && !isGlob:
@@ -118,17 +128,20 @@ func (d keyDecision) pick(keys []client.MinionKey, name, fingerprint string) (pi
 
 func tokenCommand() *cobra.Command {
 	var request client.EnrolmentRequest
-	cmd := session.Command("token [NAME]", "Make a token for minion.token, which has one key accepted unattended", func(s *session.Session) error {
-		request.Name = strings.Join(s.Args, "")
-		enrolment, err := s.API.NewEnrolment(s.Ctx, request)
-		if err != nil {
-			return err
-		}
-		s.Note("It can be used once, until %s.", output.LocalTime(enrolment.ExpiresAt))
-		return s.Print(enrolment, output.Table{{enrolment.Token}})
-	})
-	cmd.Flags().StringVar(&request.Cluster, "cluster", "", "the `CLUSTER` that the minion joins (default the API's fleet.cluster)")
-	cmd.Flags().Var(session.SecondsFlag{Seconds: &request.LifeSeconds}, "valid-for", "how long it can be used (default 1h)")
+	cmd := session.Command("token [NAME]",
+		"Make a token for minion.token, which has one key accepted unattended", func(s *session.Session) error {
+			request.Name = strings.Join(s.Args, "")
+			enrolment, err := s.API.NewEnrolment(s.Ctx, request)
+			if err != nil {
+				return err
+			}
+			s.Note("It can be used once, until %s.", output.LocalTime(enrolment.ExpiresAt))
+			return s.Print(enrolment, output.Table{{enrolment.Token}})
+		})
+	cmd.Flags().
+		StringVar(&request.Cluster, "cluster", "", "the `CLUSTER` that the minion joins (default the API's fleet.cluster)")
+	cmd.Flags().
+		Var(session.SecondsFlag{Seconds: &request.LifeSeconds}, "valid-for", "how long it can be used (default 1h)")
 	return cmd
 }
 

@@ -17,13 +17,15 @@ import (
 
 func minionCommand() *cobra.Command {
 	var targetType func() string
-	list := session.WithLocal(session.Command("list [TARGET]", "List minions, and whether each can be given a job now", func(s *session.Session) error {
-		return listMinions(s, append(s.Args, "*")[0], targetType(), len(s.Args) > 0)
-	}))
+	list := session.WithLocal(session.Command("list [TARGET]",
+		"List minions, and whether each can be given a job now", func(s *session.Session) error {
+			return listMinions(s, append(s.Args, "*")[0], targetType(), len(s.Args) > 0)
+		}))
 	targetType = session.TargetFlags(list)
 	cmd := &cobra.Command{Use: "minion", Short: "Show and label the hosts that can be given jobs"}
 	cmd.Example = "  ferry minion list\n  ferry minion label host1 rack=r4"
-	cmd.AddCommand(list, session.Command("label MINION KEY=VALUE...", "Set trusted labels; KEY= removes one", labelMinion))
+	cmd.AddCommand(list,
+		session.Command("label MINION KEY=VALUE...", "Set trusted labels; KEY= removes one", labelMinion))
 	return cmd
 }
 

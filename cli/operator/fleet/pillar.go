@@ -20,8 +20,11 @@ func pillarCommand() *cobra.Command {
 	cmd.Example = "  ferry pillar set 'zone@zone1' mirror http://mirror1"
 	cmd.AddCommand(
 		session.Command("list", "List the entries; where two give a minion the same key, the later wins", listPillar),
-		session.Command("set TARGET KEY VALUE", "Give a value to the minions of a compound target; - reads it from standard input", setPillar),
-		session.Command("unset TARGET KEY", "Remove an entry", func(s *session.Session) error { return s.API.UnsetPillar(s.Ctx, s.Args[0], s.Args[1]) }))
+		session.Command("set TARGET KEY VALUE",
+			"Give a value to the minions of a compound target; - reads it from standard input", setPillar),
+		session.Command("unset TARGET KEY", "Remove an entry", func(s *session.Session) error {
+			return s.API.UnsetPillar(s.Ctx, s.Args[0], s.Args[1])
+		}))
 	return cmd
 }
 

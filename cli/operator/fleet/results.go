@@ -35,7 +35,10 @@ func viewResults(results []client.JobResult) map[string]resultView {
 	}
 	views := map[string]resultView{}
 	for _, r := range results {
-		views[r.Minion] = resultView{r.Status, r.ExitCode, string(r.Stdout), string(r.Stderr), ifBinary(r.Stdout), ifBinary(r.Stderr), r.Truncated, r.Reason}
+		views[r.Minion] = resultView{
+			r.Status, r.ExitCode, string(r.Stdout), string(r.Stderr),
+			ifBinary(r.Stdout), ifBinary(r.Stderr), r.Truncated, r.Reason,
+		}
 	}
 	return views
 }
@@ -67,7 +70,8 @@ func merge(results []client.JobResult) string {
 	}
 	var text strings.Builder
 	for _, key := range slices.Concat(succeeded, others) {
-		text.WriteString(natural.Fold(names[key]) + ": " + key.status + "\n" + output.Indent("    ", key.stdout) + output.Indent("  ! ", key.stderr))
+		text.WriteString(natural.Fold(names[key]) + ": " + key.status + "\n" +
+			output.Indent("    ", key.stdout) + output.Indent("  ! ", key.stderr))
 	}
 	return text.String()
 }

@@ -20,13 +20,16 @@ const maxLiveTargets = 20
 
 // Commands returns `ferry run` and the commands for jobs, minions, keys, scripts, the pillar and events.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{runCommand(), jobCommand(), minionCommand(), keyCommand(), scriptCommand(), pillarCommand(), eventCommand()}
+	return []*cobra.Command{
+		runCommand(), jobCommand(), minionCommand(), keyCommand(), scriptCommand(), pillarCommand(), eventCommand(),
+	}
 }
 
 // followFlags are those of a command that starts a job and follows it.
 func followFlags(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().Bool("async", false, "print the job's id and return, as --no-wait does")
-	cmd.Flags().Bool("live", false, fmt.Sprintf("show output as it comes (the default for up to %d hosts)", maxLiveTargets))
+	cmd.Flags().
+		Bool("live", false, fmt.Sprintf("show output as it comes (the default for up to %d hosts)", maxLiveTargets))
 	return cmd
 }
 
@@ -34,14 +37,15 @@ func runCommand() *cobra.Command {
 	var request client.JobRequest
 	var targetType func() string
 	var dryRun bool
-	cmd := followFlags(session.WaitingCommand("run TARGET FUNCTION [ARG...]", "Run a function on hosts", func(s *session.Session) error {
-		request.Target, request.TargetType, request.Function, request.Args = s.Args[0], targetType(), s.Args[1], s.Args[2:]
-		if dryRun {
-			return listMinions(s, request.Target, request.TargetType, true)
-		}
-		dispatch, err := s.API.StartJob(s.Ctx, request)
-		return follow(s, dispatch, err)
-	}))
+	cmd := followFlags(session.WaitingCommand("run TARGET FUNCTION [ARG...]",
+		"Run a function on hosts", func(s *session.Session) error {
+			request.Target, request.TargetType, request.Function, request.Args = s.Args[0], targetType(), s.Args[1], s.Args[2:]
+			if dryRun {
+				return listMinions(s, request.Target, request.TargetType, true)
+			}
+			dispatch, err := s.API.StartJob(s.Ctx, request)
+			return follow(s, dispatch, err)
+		}))
 	cmd.Long = `Run a function on the hosts that TARGET takes, which is a glob of names unless a flag says otherwise.
 The exit status is 0 only if some host matched and all were ok. Put -- before arguments that start with a dash.
 
@@ -55,10 +59,13 @@ Functions:
   ferry run -C 'zone@zone1 and not host3' --batch 10% --stop-on-failure script.run patch -- --security`
 	targetType = session.TargetFlags(cmd)
 	flags := cmd.Flags()
-	flags.VarP(session.SecondsFlag{Seconds: &request.TimeoutSeconds}, "timeout", "t", "kill the job on a host after this long (default fleet.timeout, 1h)")
-	flags.Var(session.SecondsFlag{Seconds: &request.DeadlineSeconds}, "deadline", "wait this long for a host that is offline (default fleet.deadline, 10s, or a longer --timeout)")
+	flags.VarP(session.SecondsFlag{Seconds: &request.TimeoutSeconds}, "timeout",
+		"t", "kill the job on a host after this long (default fleet.timeout, 1h)")
+	flags.Var(session.SecondsFlag{Seconds: &request.DeadlineSeconds}, "deadline",
+		"wait this long for a host that is offline (default fleet.deadline, 10s, or a longer --timeout)")
 	flags.StringVarP(&request.Batch, "batch", "b", "", "run on this `COUNT` or percentage of the hosts at a time")
-	flags.BoolVar(&request.StopOnFailure, "stop-on-failure", false, "start no further batch once a host has not succeeded")
+	flags.BoolVar(&request.StopOnFailure, "stop-on-failure", false,
+		"start no further batch once a host has not succeeded")
 	flags.BoolVar(&dryRun, "dry-run", false, "list the hosts and whether each can be reached, and run nothing")
 	return session.WithLocal(cmd)
 }
@@ -74,7 +81,8 @@ func follow(s *session.Session, dispatch client.Dispatch, err error) error {
 	}
 	for _, status := range slices.Sorted(maps.Keys(byStatus)) {
 		if status != "online" {
-			s.Note("%s: %s; waiting up to %s", natural.Fold(byStatus[status]), strings.ReplaceAll(status, "_", " "), output.Span(dispatch.Job.DeadlineSeconds))
+			s.Note("%s: %s; waiting up to %s", natural.Fold(byStatus[status]),
+				strings.ReplaceAll(status, "_", " "), output.Span(dispatch.Job.DeadlineSeconds))
 		}
 	}
 	if len(dispatch.Skipped) > 0 {

@@ -22,7 +22,9 @@ func scriptCommand() *cobra.Command {
 		session.Command("add NAME FILE", "Add a script, or its next version; - reads standard input", addScript),
 		session.Command("list [NAME]", "List each script's latest version, or all versions of one", listScripts),
 		session.Command("show NAME[@VERSION]", "Print a script", showScript),
-		session.Command("delete NAME", "Delete all of a script's versions", func(s *session.Session) error { return s.API.DeleteScript(s.Ctx, s.Args[0]) }))
+		session.Command("delete NAME", "Delete all of a script's versions", func(s *session.Session) error {
+			return s.API.DeleteScript(s.Ctx, s.Args[0])
+		}))
 	return cmd
 }
 
@@ -46,7 +48,8 @@ func addScript(s *session.Session) error {
 func scriptTable(scripts ...client.Script) output.Table {
 	t := output.Table{{"NAME", "VERSION", "SIZE", "ADDED", "BY", "SHA-256"}}
 	for _, script := range scripts {
-		t.Add(script.Name, fmt.Sprint(script.Version), output.Size(script.Size), output.LocalTime(script.CreatedAt), script.Author, script.SHA256)
+		t.Add(script.Name, fmt.Sprint(script.Version), output.Size(script.Size),
+			output.LocalTime(script.CreatedAt), script.Author, script.SHA256)
 	}
 	return t
 }
@@ -60,7 +63,9 @@ func listScripts(s *session.Session) error {
 		slices.Reverse(scripts)
 		scripts = slices.CompactFunc(scripts, func(a, b client.Script) bool { return a.Name == b.Name })
 		slices.Reverse(scripts)
-	} else if scripts = slices.DeleteFunc(scripts, func(script client.Script) bool { return script.Name != s.Args[0] }); len(scripts) == 0 {
+	} else if scripts = slices.DeleteFunc(scripts, func(script client.Script) bool {
+		return script.Name != s.Args[0]
+	}); len(scripts) == 0 {
 		return fmt.Errorf("the catalogue has no script %q", s.Args[0])
 	}
 	return s.Print(scripts, scriptTable(scripts...))

@@ -14,13 +14,14 @@ import (
 func adoptCommand() *cobra.Command {
 	var options client.AdoptionOptions
 	var yes bool
-	cmd := session.WaitingCommand("adopt HOST...", "Make servers of a host's libvirt domains, without restarting them", func(s *session.Session) error {
-		options.Domains = s.Args[1:]
-		if options.All == (len(options.Domains) > 0) {
-			return errors.New("name the domains to adopt, or give --all")
-		}
-		return adopt(s, options, yes)
-	})
+	cmd := session.WaitingCommand("adopt HOST...",
+		"Make servers of a host's libvirt domains, without restarting them", func(s *session.Session) error {
+			options.Domains = s.Args[1:]
+			if options.All == (len(options.Domains) > 0) {
+				return errors.New("name the domains to adopt, or give --all")
+			}
+			return adopt(s, options, yes)
+		})
 	cmd.Use = "adopt HOST [--all | DOMAIN...]"
 	cmd.Example = "  ferry host adopt host1 --all --dry-run\n  ferry host adopt host1 web1 db1 --yes"
 	cmd.Flags().BoolVar(&options.All, "all", false, "adopt every domain that is not Ferry's")
@@ -31,7 +32,8 @@ func adoptCommand() *cobra.Command {
 
 func adopt(s *session.Session, options client.AdoptionOptions, yes bool) error {
 	if !yes && !options.DryRun {
-		plan, _, err := s.API.Adopt(s.Ctx, s.Args[0], client.AdoptionOptions{All: options.All, Domains: options.Domains, DryRun: true})
+		plan, _, err := s.API.Adopt(s.Ctx, s.Args[0],
+			client.AdoptionOptions{All: options.All, Domains: options.Domains, DryRun: true})
 		if err != nil {
 			return err
 		}

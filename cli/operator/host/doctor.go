@@ -19,7 +19,8 @@ const repairRounds = 4
 
 func doctorCommand() *cobra.Command {
 	var options client.DoctorOptions
-	cmd := session.Command("doctor", "Compare the ledger, the servers, and each host's domains and disks", func(s *session.Session) error { return runDoctor(s, options) })
+	cmd := session.Command("doctor", "Compare the ledger, the servers, and each host's domains and disks",
+		func(s *session.Session) error { return runDoctor(s, options) })
 	cmd.Long = cmd.Short + ". It exits 0 only if they agree, and every repair that was asked for has been made."
 	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "make the repairs that can lose nothing")
@@ -52,7 +53,8 @@ func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Dia
 func runDoctor(s *session.Session, options client.DoctorOptions) error {
 	d, err := runDoctorOnce(s, options)
 	untried := func(f client.Finding) bool { return f.Repairable && f.RepairFailure == "" }
-	for round := 1; err == nil && options.Repair && round < repairRounds && slices.ContainsFunc(d.Findings, untried); round++ {
+	for round := 1; err == nil && options.Repair && round < repairRounds &&
+		slices.ContainsFunc(d.Findings, untried); round++ {
 		d, err = runDoctorOnce(s, client.DoctorOptions{Repair: true})
 	}
 	if err != nil {

@@ -20,19 +20,24 @@ import (
 func hostCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "host", Short: "Show, drain and maintain hosts"}
 	cmd.Example = "  ferry host list\n  ferry host drain host1 --dry-run\n  ferry host maintain 'host*' --script patch --reboot"
-	cmd.AddCommand(session.Command("list", "List hosts, with what is claimed of each and the most that the scheduler allows", listHosts), session.Command("show HOST", "Show a host and its servers", showHost))
-	cmd.AddCommand(disableCommand(), traitCommand(), session.Command("enable HOST...", "Let hosts take new servers again", func(s *session.Session) error {
-		return changeHosts(s, func(host string) error { return s.API.EnableHost(s.Ctx, host) })
-	}))
-	cmd.AddCommand(drainCommand(), restoreCommand(), maintainCommand(), adoptCommand(), forceDownCommand(), removeHostCommand())
+	cmd.AddCommand(session.Command("list",
+		"List hosts, with what is claimed of each and the most that the scheduler allows", listHosts),
+		session.Command("show HOST", "Show a host and its servers", showHost))
+	cmd.AddCommand(disableCommand(), traitCommand(),
+		session.Command("enable HOST...", "Let hosts take new servers again", func(s *session.Session) error {
+			return changeHosts(s, func(host string) error { return s.API.EnableHost(s.Ctx, host) })
+		}))
+	cmd.AddCommand(drainCommand(), restoreCommand(), maintainCommand(),
+		adoptCommand(), forceDownCommand(), removeHostCommand())
 	return cmd
 }
 
 func disableCommand() *cobra.Command {
 	var reason string
-	cmd := session.Command("disable HOST...", "Keep new servers off hosts; those that they have stay and run", func(s *session.Session) error {
-		return changeHosts(s, func(host string) error { return s.API.DisableHost(s.Ctx, host, reason) })
-	})
+	cmd := session.Command("disable HOST...",
+		"Keep new servers off hosts; those that they have stay and run", func(s *session.Session) error {
+			return changeHosts(s, func(host string) error { return s.API.DisableHost(s.Ctx, host, reason) })
+		})
 	cmd.Flags().StringVar(&reason, "reason", "", "the `TEXT` that tells others why")
 	return cmd
 }
@@ -53,7 +58,8 @@ func changeHosts(s *session.Session, change func(host string) error) error {
 	if err != nil {
 		return err
 	}
-	return printHosts(s, slices.DeleteFunc(hosts, func(h client.HostCapacity) bool { return !slices.Contains(s.Args, h.Name) }))
+	return printHosts(s,
+		slices.DeleteFunc(hosts, func(h client.HostCapacity) bool { return !slices.Contains(s.Args, h.Name) }))
 }
 
 func traitCommand() *cobra.Command {

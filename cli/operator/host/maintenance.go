@@ -14,7 +14,9 @@ import (
 )
 
 // hostOperationCommand makes one of drain, restore and maintain. All plan first, and move servers in the same way.
-func hostOperationCommand(use, short string, request *client.HostRequest, prepare func(*session.Session) (ask bool)) *cobra.Command {
+func hostOperationCommand(
+	use, short string, request *client.HostRequest, prepare func(*session.Session) (ask bool),
+) *cobra.Command {
 	var dryRun, yes bool
 	cmd := session.WaitingCommand(use, short, func(s *session.Session) error {
 		request.Target = s.Args[0]
@@ -25,8 +27,10 @@ func hostOperationCommand(use, short string, request *client.HostRequest, prepar
 	flags.BoolVar(&dryRun, "dry-run", false, "show the moves, their bytes and their off times, and change nothing")
 	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first, as a maintenance otherwise does")
 	flags.IntVar(&request.Parallel, "parallel", 2, "how many servers leave a host at a time")
-	flags.StringVar(&request.Life, "life", "disk", "the `SIGN` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
-	flags.Var(session.SecondsFlag{Seconds: &request.LifeTimeoutSeconds}, "life-timeout", "revert a move that shows no sign for this long (default 5m)")
+	flags.StringVar(&request.Life, "life", "disk",
+		"the `SIGN` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
+	flags.Var(session.SecondsFlag{Seconds: &request.LifeTimeoutSeconds},
+		"life-timeout", "revert a move that shows no sign for this long (default 5m)")
 	flags.BoolVar(&request.Partial, "partial", false, "go on although some servers cannot move")
 	if request.Kind != "restore" {
 		flags.BoolVar(&request.ConfirmPending, "confirm-pending", false, "confirm others' resizes that are in the way")
@@ -37,7 +41,8 @@ func hostOperationCommand(use, short string, request *client.HostRequest, prepar
 func unasked(*session.Session) bool { return false }
 
 func drainCommand() *cobra.Command {
-	cmd := hostOperationCommand("drain HOST", "Disable a host and move all its servers away", &client.HostRequest{Kind: "drain"}, unasked)
+	cmd := hostOperationCommand("drain HOST", "Disable a host and move all its servers away",
+		&client.HostRequest{Kind: "drain"}, unasked)
 	cmd.Example = "  ferry host drain host1 --dry-run\n  ferry host drain host1 --life tcp:22"
 	return cmd
 }
@@ -53,10 +58,11 @@ func restoreCommand() *cobra.Command {
 func maintainCommand() *cobra.Command {
 	request := &client.HostRequest{Kind: "maintain"}
 	var targetType func() string
-	cmd := hostOperationCommand("maintain TARGET", "Drain, patch, reboot and restore hosts, one after another", request, func(*session.Session) bool {
-		request.TargetType = targetType()
-		return true
-	})
+	cmd := hostOperationCommand("maintain TARGET",
+		"Drain, patch, reboot and restore hosts, one after another", request, func(*session.Session) bool {
+			request.TargetType = targetType()
+			return true
+		})
 	cmd.Example = "  ferry script add patch ./patch.sh\n  ferry host maintain '*' --script patch --reboot --dry-run\n" +
 		"  ferry host maintain --zone zone1 --script patch --reboot --check healthy --stop-by 05:00 --yes"
 	targetType = session.TargetFlags(cmd)
@@ -126,8 +132,12 @@ func scriptFields(request client.HostRequest) (t output.Table) {
 }
 
 // movesTables lists the moves, then what is wrong with any, and sums them up.
-func movesTables(s *session.Session, moves []client.HostMove, planned bool) (tables []output.Table, summary output.Table) {
-	going, staying := output.Table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}, output.Table{{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"}}
+func movesTables(
+	s *session.Session, moves []client.HostMove, planned bool,
+) (tables []output.Table, summary output.Table) {
+	going, staying := output.Table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}, output.Table{
+		{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"},
+	}
 	moving := output.Table{{"UNDER WAY", "FROM", "TO", "PHASE", "PROJECT"}}
 	var bytes int64
 	restarts, about := 0, map[bool]string{true: "about "}[planned]
@@ -153,7 +163,9 @@ func movesTables(s *session.Session, moves []client.HostMove, planned bool) (tab
 		summary[0][1] = fmt.Sprintf("%d, which sent %s", len(going)-1, output.Size(bytes))
 	}
 	summary.Add("Guests restarted", fmt.Sprint(restarts))
-	return slices.DeleteFunc([]output.Table{going, moving, staying}, func(t output.Table) bool { return len(t) == 1 }), summary
+	return slices.DeleteFunc([]output.Table{going, moving, staying}, func(t output.Table) bool {
+		return len(t) == 1
+	}), summary
 }
 
 const stopByUsage = "start no host after this `TIME`: 05:00, \"2027-01-31 05:00\", or a duration such as 4h"

@@ -34,15 +34,17 @@ func operationCommand() *cobra.Command {
 			return watchOperation(s, op, wanted)
 		})
 	}
-	resume := changing("resume OPERATION", "Go on with one that is paused or has failed", "", func(s *session.Session, id string) error {
-		return s.API.ResumeHostOperation(s.Ctx, id, how)
-	})
+	resume := changing("resume OPERATION", "Go on with one that is paused or has failed",
+		"", func(s *session.Session, id string) error {
+			return s.API.ResumeHostOperation(s.Ctx, id, how)
+		})
 	resume.Flags().Var(session.TimeFlag{At: &how.StopBy}, "stop-by", stopByUsage)
 	resume.Flags().StringVar(&how.Script, "script", "", "a corrected `SCRIPT`, for every host that is not done")
 	resume.Flags().StringVar(&how.Check, "check", "", "a corrected check `SCRIPT`")
 	resume.Flags().StringVar(&how.Life, "life", "", "another `SIGN` on which a move is confirmed")
 	cmd := &cobra.Command{
-		Use: "operation", Short: "Follow and steer drains, restores and maintenances",
+		Use:     "operation",
+		Short:   "Follow and steer drains, restores and maintenances",
 		Example: "  ferry operation list\n  ferry operation watch 3f2a\n  ferry operation resume 3f2a --script patch --stop-by 05:00",
 	}
 	cmd.AddCommand(
@@ -55,13 +57,15 @@ func operationCommand() *cobra.Command {
 			return s.Print(op, operationTables(s, op, true)...)
 		}),
 		changing("watch OPERATION", "Follow one until it stops", "", func(*session.Session, string) error { return nil }),
-		changing("pause OPERATION", "Let what is under way end, and start no more", "paused", func(s *session.Session, id string) error {
-			return s.API.PauseHostOperation(s.Ctx, id)
-		}),
+		changing("pause OPERATION", "Let what is under way end, and start no more",
+			"paused", func(s *session.Session, id string) error {
+				return s.API.PauseHostOperation(s.Ctx, id)
+			}),
 		resume,
-		changing("cancel OPERATION", "Stop one for good, and turn back the moves that still can be", "cancelled", func(s *session.Session, id string) error {
-			return s.API.CancelHostOperation(s.Ctx, id)
-		}))
+		changing("cancel OPERATION", "Stop one for good, and turn back the moves that still can be",
+			"cancelled", func(s *session.Session, id string) error {
+				return s.API.CancelHostOperation(s.Ctx, id)
+			}))
 	return cmd
 }
 
@@ -71,9 +75,15 @@ func findOperation(s *session.Session) (client.HostOperation, error) {
 	if err != nil {
 		return client.HostOperation{}, err
 	}
-	all = slices.DeleteFunc(all, func(op client.HostOperation) bool { return s.Args[0] == "" || !strings.HasPrefix(op.ID, s.Args[0]) })
+	all = slices.DeleteFunc(all, func(op client.HostOperation) bool {
+		return s.Args[0] == "" || !strings.HasPrefix(op.ID, s.Args[0])
+	})
 	if len(all) != 1 {
-		return client.HostOperation{}, fmt.Errorf("%d operations have an id that begins with %q; see `ferry operation list`", len(all), s.Args[0])
+		return client.HostOperation{}, fmt.Errorf(
+			"%d operations have an id that begins with %q; see `ferry operation list`",
+			len(all),
+			s.Args[0],
+		)
 	}
 	return s.API.HostOperation(s.Ctx, all[0].ID)
 }
@@ -85,7 +95,8 @@ func listOperations(s *session.Session) error {
 	}
 	t := output.Table{{"ID", "KIND", "STATE", "BEGUN", "BY", "TARGET", "WHY"}}
 	for _, op := range all {
-		t.Add(op.ID[:8], op.Request.Kind, op.State, output.LocalTime(op.CreatedAt), op.User, op.Request.Target, runewidth.Truncate(op.Outcome, maxListedOutcome, "…"))
+		t.Add(op.ID[:8], op.Request.Kind, op.State, output.LocalTime(op.CreatedAt),
+			op.User, op.Request.Target, runewidth.Truncate(op.Outcome, maxListedOutcome, "…"))
 	}
 	return s.Print(all, t)
 }
@@ -106,7 +117,8 @@ func operationTables(s *session.Session, op client.HostOperation, withOutcome bo
 		}
 	}
 	for _, phase := range phases {
-		summary.Add("Hosts "+map[bool]string{true: "at "}[phase != "done" && phase != "waiting" && phase != "removed"]+phase, strings.Join(byPhase[phase], ", "))
+		summary.Add("Hosts "+map[bool]string{true: "at "}[phase != "done" && phase != "waiting" && phase != "removed"]+
+			phase, strings.Join(byPhase[phase], ", "))
 	}
 	for _, task := range op.Hosts {
 		if task.Waiting != "" {

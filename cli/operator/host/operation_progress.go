@@ -37,7 +37,8 @@ func showOperation(b *progress.Board, op client.HostOperation) {
 			}
 			if m.Host == task.Host && m.Phase != "planned" && m.Phase != "blocked" {
 				line, detail := describeMove(m)
-				tell(m.ServerID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"], line, detail, m.Phase == "moved" || m.Phase == "failed")
+				tell(m.ServerID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"],
+					line, detail, m.Phase == "moved" || m.Phase == "failed")
 			}
 		}
 		if over {
@@ -48,12 +49,15 @@ func showOperation(b *progress.Board, op client.HostOperation) {
 	if b.Width == 0 || op.FinishedAt != nil {
 		return
 	}
-	planned := len(slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool { return m.Phase != "planned" }))
+	planned := len(slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
+		return m.Phase != "planned"
+	}))
 	b.Draw(live, fmt.Sprintf("%s: %d of %d hosts done, %d moves still to begin", op.State, done, len(op.Hosts), planned))
 }
 
 func describeMove(m client.HostMove) (line, detail string) {
-	line = fmt.Sprintf("  %s, %s to %s: %s", m.Name, m.Source, cmp.Or(m.Destination, "nowhere"), strings.ReplaceAll(m.Phase, "_", " "))
+	line = fmt.Sprintf("  %s, %s to %s: %s", m.Name, m.Source,
+		cmp.Or(m.Destination, "nowhere"), strings.ReplaceAll(m.Phase, "_", " "))
 	if m.Phase == "moved" && m.Restarts {
 		line += ", off for " + output.Seconds(m.OffSeconds)
 	} else if m.Step != nil && m.Step.Waiting != "" {

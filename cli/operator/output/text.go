@@ -75,7 +75,8 @@ func WriteJSON(w io.Writer, value any, indent string) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := io.WriteString(w, spellOut(text.String(), func(r rune) bool { return invisible(r) || unicode.IsControl(r) && r != '\n' }))
+	_, err := io.WriteString(w,
+		spellOut(text.String(), func(r rune) bool { return invisible(r) || unicode.IsControl(r) && r != '\n' }))
 	return err
 }
 

@@ -104,7 +104,9 @@ func (f *follower) timeLeft(step client.Step) string {
 		return ""
 	}
 	perByte := float64(time.Since(f.firstSeen)) / float64(step.BytesDone-f.firstDone)
-	return ", " + max(time.Duration(perByte*float64(step.BytesTotal-step.BytesDone)).Round(time.Second), time.Second).String() + " left"
+	return ", " +
+		max(time.Duration(perByte*float64(step.BytesTotal-step.BytesDone)).Round(time.Second), time.Second).String() +
+		" left"
 }
 
 // StepName marks an undo.

@@ -38,8 +38,10 @@ func auditCommand() *cobra.Command {
 	flags.StringVar(&project, "project", "", "show only this `PROJECT`'s")
 	flags.StringVar(&server, "server", "", "show only those about this `SERVER`")
 	flags.StringVar(&filter.Subject, "subject", "", "show only those about the thing with this `ID`")
-	flags.StringVar(&filter.Outcome, "outcome", "", "show only those with this `OUTCOME`: done, refused, failed or unknown")
-	flags.Var(session.PastFlag{At: &filter.Since}, "since", "start at this `TIME`: \"2027-01-31 05:00\", a date, or a duration ago such as 24h")
+	flags.StringVar(&filter.Outcome, "outcome", "",
+		"show only those with this `OUTCOME`: done, refused, failed or unknown")
+	flags.Var(session.PastFlag{At: &filter.Since}, "since",
+		"start at this `TIME`: \"2027-01-31 05:00\", a date, or a duration ago such as 24h")
 	flags.Var(session.PastFlag{At: &filter.Before}, "before", "end before this `TIME`")
 	flags.IntVar(&filter.Last, "last", 100, "show only this `COUNT` of the newest; 0 is all")
 	cmd.MarkFlagsMutuallyExclusive("server", "subject")
@@ -60,7 +62,8 @@ func printAudit(s *session.Session, filter client.AuditFilter) error {
 		if strings.HasSuffix(e.Action, "/action") {
 			action += " " + output.Shorten(e.Detail, 40)
 		}
-		t.Add(output.LocalTime(e.Time), cmp.Or(e.UserName, e.UserID, "-"), s.ProjectName(e.ProjectID), action, e.Outcome, output.Shorten(e.Reason, 100))
+		t.Add(output.LocalTime(e.Time), cmp.Or(e.UserName, e.UserID, "-"),
+			s.ProjectName(e.ProjectID), action, e.Outcome, output.Shorten(e.Reason, 100))
 		return nil
 	})
 	if err != nil {

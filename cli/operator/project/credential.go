@@ -13,25 +13,34 @@ import (
 func credentialCommand() *cobra.Command {
 	var credential client.ApplicationCredential
 	var roles []string
-	create := session.Command("create NAME", "Make one for your project, and show its secret, once", func(s *session.Session) error {
-		credential.Name = s.Args[0]
-		for _, role := range roles {
-			credential.Roles = append(credential.Roles, client.Role{Name: role})
-		}
-		made, err := s.API.CreateApplicationCredential(s.Ctx, credential)
-		if err != nil {
-			return err
-		}
-		s.Note("Put these in clouds.yaml, with auth_type: v3applicationcredential. The secret is not shown again.")
-		return s.Print(made, output.Table{{"application_credential_id:", made.ID}, {"application_credential_secret:", made.Secret}})
-	})
+	create := session.Command("create NAME",
+		"Make one for your project, and show its secret, once", func(s *session.Session) error {
+			credential.Name = s.Args[0]
+			for _, role := range roles {
+				credential.Roles = append(credential.Roles, client.Role{Name: role})
+			}
+			made, err := s.API.CreateApplicationCredential(s.Ctx, credential)
+			if err != nil {
+				return err
+			}
+			s.Note("Put these in clouds.yaml, with auth_type: v3applicationcredential. The secret is not shown again.")
+			return s.Print(made, output.Table{
+				{"application_credential_id:", made.ID}, {"application_credential_secret:", made.Secret},
+			})
+		})
 	create.Flags().StringArrayVar(&roles, "role", nil, "give it only this `ROLE` of yours; repeat for more")
-	create.Flags().Var(session.TimeFlag{At: &credential.ExpiresAt}, "expires", "end it at this `TIME`: \"2027-01-31 05:00\", or a duration such as 720h")
+	create.Flags().
+		Var(session.TimeFlag{At: &credential.ExpiresAt}, "expires",
+			"end it at this `TIME`: \"2027-01-31 05:00\", or a duration such as 720h")
 	create.Flags().StringVar(&credential.Description, "description", "", "the `TEXT` that says what it is for")
-	cmd := &cobra.Command{Use: "credential", Short: "Keep application credentials, with which programs log in without your password"}
+	cmd := &cobra.Command{
+		Use: "credential", Short: "Keep application credentials, with which programs log in without your password",
+	}
 	cmd.Example = "  ferry credential create ci --role member --expires 720h\n  ferry credential delete ci"
 	cmd.AddCommand(create, session.Command("list", "List yours", listCredentials),
-		session.Command("delete NAME", "Revoke one, and the tokens that it gave", func(s *session.Session) error { return s.API.DeleteApplicationCredential(s.Ctx, s.Args[0]) }))
+		session.Command("delete NAME", "Revoke one, and the tokens that it gave", func(s *session.Session) error {
+			return s.API.DeleteApplicationCredential(s.Ctx, s.Args[0])
+		}))
 	return cmd
 }
 

@@ -35,7 +35,10 @@ func quotaCommand() *cobra.Command {
 		return showQuotas(s)
 	})
 	set.Flags().BoolVar(&change.Force, "force", false, "allow a limit below what is in use")
-	cmd := &cobra.Command{Use: "quota", Short: "Show and set what a project may have; the project `default` stands for those with no limits of their own"}
+	cmd := &cobra.Command{
+		Use:   "quota",
+		Short: "Show and set what a project may have; the project `default` stands for those with no limits of their own",
+	}
 	cmd.Example = "  ferry quota show\n  ferry quota set web images=20 disk_gigabytes=500"
 	cmd.AddCommand(set, session.Command("show [PROJECT]", "Show the limits and what is in use", showQuotas))
 	return cmd
@@ -48,7 +51,10 @@ func quotaHolder(s *session.Session) (string, error) {
 	case s.Args[0] == "default":
 		project, err := s.API.Project(s.Ctx, "default")
 		if err == nil && project.ID != "default" {
-			return "", fmt.Errorf("default names both the defaults and a project; give the project's id, %s, or rename the project", project.ID)
+			return "", fmt.Errorf(
+				"default names both the defaults and a project; give the project's id, %s, or rename the project",
+				project.ID,
+			)
 		}
 		return s.Args[0], nil
 	}

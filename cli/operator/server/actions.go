@@ -46,7 +46,9 @@ func actAndShow(s *session.Session, ask func(serverID string) (client.Request, e
 	return showServer(s, id)
 }
 
-func actionCommand(name, short string, ask func(*client.Client, context.Context, string) (client.Request, error)) *cobra.Command {
+func actionCommand(
+	name, short string, ask func(*client.Client, context.Context, string) (client.Request, error),
+) *cobra.Command {
 	return forServers(name, short, func(s *session.Session) error {
 		return actAndShow(s, func(id string) (client.Request, error) { return ask(s.API, s.Ctx, id) })
 	})
@@ -54,9 +56,10 @@ func actionCommand(name, short string, ask func(*client.Client, context.Context,
 
 func rebootCommand() *cobra.Command {
 	var hard bool
-	cmd := actionCommand("reboot", "Restart servers", func(api *client.Client, ctx context.Context, id string) (client.Request, error) {
-		return api.Reboot(ctx, id, hard)
-	})
+	cmd := actionCommand("reboot", "Restart servers",
+		func(api *client.Client, ctx context.Context, id string) (client.Request, error) {
+			return api.Reboot(ctx, id, hard)
+		})
 	cmd.Flags().BoolVar(&hard, "hard", false, "cut the power rather than ask the guest to shut down")
 	return cmd
 }

@@ -33,18 +33,24 @@ type createFlags struct {
 
 func createCommand() *cobra.Command {
 	var f createFlags
-	cmd := session.WaitingCommand("create NAME", "Create a server", func(s *session.Session) error { return createServer(s, f) })
+	cmd := session.WaitingCommand("create NAME", "Create a server", func(s *session.Session) error {
+		return createServer(s, f)
+	})
 	cmd.Example = "  ferry server create db1 --flavor m1.small --image debian --key-file ~/.ssh/id_ed25519.pub --user-data db.yaml\n" +
 		"  ferry server create db2 --flavor m1.small --image debian --hint different_host=db1 --dry-run"
 	session.RequiredFlag(cmd, &f.flavor, "flavor", "the `FLAVOR`'s name or id")
 	session.RequiredFlag(cmd, &f.image, "image", "the `IMAGE`'s name or id")
 	flags := cmd.Flags()
 	flags.StringVar(&f.zone, "availability-zone", "", "the `ZONE` to build it in; administrators may give ZONE:HOST")
-	flags.StringVar(&f.host, "host", "", "the `HOST` to build it on, which must pass the filters (default: the scheduler picks)")
-	flags.StringArrayVar(&f.hints, "hint", nil, "a scheduler hint, as `KEY=VALUE`: group=ID, same_host=SERVER, different_host=SERVER, or a plugin's")
+	flags.StringVar(&f.host, "host", "",
+		"the `HOST` to build it on, which must pass the filters (default: the scheduler picks)")
+	flags.StringArrayVar(&f.hints, "hint", nil,
+		"a scheduler hint, as `KEY=VALUE`: group=ID, same_host=SERVER, different_host=SERVER, or a plugin's")
 	flags.StringVar(&f.keyName, "key-name", "", "the `KEYPAIR` that may log in")
-	flags.StringVar(&f.keyFile, "key-file", "", "a `FILE` with the public SSH key that may log in; it is stored as a keypair, under --key-name if given")
-	flags.StringArrayVar(&f.networks, "network", nil, "give it a port on a `NETWORK`, or on NETWORK=ADDRESS; repeat for more (default: the cloud picks)")
+	flags.StringVar(&f.keyFile, "key-file", "",
+		"a `FILE` with the public SSH key that may log in; it is stored as a keypair, under --key-name if given")
+	flags.StringArrayVar(&f.networks, "network", nil,
+		"give it a port on a `NETWORK`, or on NETWORK=ADDRESS; repeat for more (default: the cloud picks)")
 	flags.StringVar(&f.userData, "user-data", "", "a `FILE` for cloud-init; - reads standard input")
 	flags.StringArrayVar(&f.properties, "property", nil, "metadata, as `KEY=VALUE`")
 	flags.StringArrayVar(&f.tags, "tag", nil, "a `TAG`; repeat for more")
@@ -64,8 +70,11 @@ func createServer(s *session.Session, f createFlags) error {
 		return err
 	}
 	if f.dryRun {
-		plan, err := s.API.PlanServer(s.Ctx, client.ServerOptions{FlavorID: flavor.ID, ImageID: image.ID, Zone: f.zone, Host: f.host, Hints: hints})
-		return explain.PrintPlan(s, plan, output.Table{{"Destination", cmp.Or(plan.Host, "a host that fits")}}, plan.Explanation, err)
+		plan, err := s.API.PlanServer(s.Ctx, client.ServerOptions{
+			FlavorID: flavor.ID, ImageID: image.ID, Zone: f.zone, Host: f.host, Hints: hints,
+		})
+		return explain.PrintPlan(s, plan,
+			output.Table{{"Destination", cmp.Or(plan.Host, "a host that fits")}}, plan.Explanation, err)
 	}
 	if publicKey != "" {
 		var err error

@@ -17,7 +17,8 @@ func moveCommand() *cobra.Command {
 	cmd.Example = "  ferry move list --status error\n  ferry move show db1"
 	cmd.AddCommand(
 		listMovesCommand(),
-		session.Command("show MOVE", "Show a move's steps; a server's name stands for its latest move", func(s *session.Session) error { return showMove(s, s.Args[0]) }),
+		session.Command("show MOVE", "Show a move's steps; a server's name stands for its latest move",
+			func(s *session.Session) error { return showMove(s, s.Args[0]) }),
 		session.WaitingCommand("cancel MOVE", "Undo a move whose guest has not yet started on the destination", cancelMove),
 	)
 	return cmd
@@ -72,7 +73,8 @@ func showMove(s *session.Session, moveOrServer string) error {
 			t.Field("Decided by", cmp.Or(op.UserName, op.UserID))
 		}
 		for _, step := range op.Steps {
-			steps.Add(progress.StepName(step), cmp.Or(step.Host, "-"), output.Seconds(progress.Elapsed(step).Seconds()), cmp.Or(progress.StepBytes(step), "-"), progress.StepState(step))
+			steps.Add(progress.StepName(step), cmp.Or(step.Host, "-"), output.Seconds(progress.Elapsed(step).Seconds()),
+				cmp.Or(progress.StepBytes(step), "-"), progress.StepState(step))
 		}
 	}
 	return s.Print(m, t, steps)
@@ -90,7 +92,8 @@ func Cost(m client.Move) string {
 	text := "Sent " + output.Size(m.BytesSent) + "."
 	if m.OffSeconds > 0 {
 		text = fmt.Sprintf("Sent %s, of it %s while the guest was off. It took %s to shut down and was off for %s.",
-			output.Size(m.BytesSent), output.Size(m.BytesSentOff), output.Seconds(m.ShutdownSeconds), output.Seconds(m.OffSeconds))
+			output.Size(m.BytesSent), output.Size(m.BytesSentOff),
+			output.Seconds(m.ShutdownSeconds), output.Seconds(m.OffSeconds))
 	}
 	if m.ForcedOff {
 		text += " It did not shut down in time, so its power was cut."
@@ -108,7 +111,8 @@ func cancelMove(s *session.Session) error {
 	}
 	if !s.NoWait {
 		// The move ends undone, which is a failure of the move and the success of this command.
-		op, err := progress.Follow(s.Ctx, s.API, client.Request{ID: m.Operations[0].RequestID, ServerID: m.ServerID}, s.Notes)
+		op, err := progress.Follow(s.Ctx, s.API,
+			client.Request{ID: m.Operations[0].RequestID, ServerID: m.ServerID}, s.Notes)
 		if op.FinishedAt == nil {
 			return err
 		}

@@ -22,21 +22,25 @@ type moveFlags struct {
 
 func (f *moveFlags) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.Host, "host", "", "the destination `HOST` (default: the scheduler picks)")
-	cmd.Flags().BoolVar(&f.NoForce, "no-force", false, "undo the move if the guest does not shut down, rather than cut its power")
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "show the destination and why, the bytes to send and the expected off time, and change nothing")
+	cmd.Flags().
+		BoolVar(&f.NoForce, "no-force", false, "undo the move if the guest does not shut down, rather than cut its power")
+	cmd.Flags().
+		BoolVar(&f.dryRun, "dry-run", false,
+			"show the destination and why, the bytes to send and the expected off time, and change nothing")
 }
 
 func resizeCommand() *cobra.Command {
 	var flags moveFlags
 	var flavorName string
-	cmd := forServers("resize", "Move servers to a larger flavor; then confirm or revert", func(s *session.Session) error {
-		flavor, err := s.API.Flavor(s.Ctx, flavorName)
-		if err != nil {
-			return err
-		}
-		flags.FlavorID = flavor.ID
-		return move(s, flags)
-	})
+	cmd := forServers("resize", "Move servers to a larger flavor; then confirm or revert",
+		func(s *session.Session) error {
+			flavor, err := s.API.Flavor(s.Ctx, flavorName)
+			if err != nil {
+				return err
+			}
+			flags.FlavorID = flavor.ID
+			return move(s, flags)
+		})
 	cmd.Example = "  ferry server resize db1 --flavor m1.large\n  ferry server confirm db1\n  ferry server resize --filter 'name=web*' --flavor m1.large --parallel 2"
 	session.RequiredFlag(cmd, &flavorName, "flavor", "the new `FLAVOR`'s name or id")
 	flags.bind(cmd)
@@ -45,7 +49,9 @@ func resizeCommand() *cobra.Command {
 
 func migrateCommand() *cobra.Command {
 	var flags moveFlags
-	cmd := forServers("migrate", "Move servers to other hosts; then confirm or revert", func(s *session.Session) error { return move(s, flags) })
+	cmd := forServers("migrate", "Move servers to other hosts; then confirm or revert", func(s *session.Session) error {
+		return move(s, flags)
+	})
 	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1"
 	flags.bind(cmd)
 	return cmd
@@ -61,7 +67,9 @@ func planMove(s *session.Session, options client.MoveOptions) error {
 	if server.Running {
 		off = "about " + output.Seconds(plan.OffSeconds) + ", besides the guest's own shutdown and boot"
 	}
-	return explain.PrintPlan(s, plan, output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}, {"Off time", off}}, plan.Explanation, err)
+	return explain.PrintPlan(s, plan,
+		output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}, {"Off time", off}},
+		plan.Explanation, err)
 }
 
 // moveEach plans each server alone, so in a dry run two may be given the same room.
@@ -72,7 +80,8 @@ func moveEach(s *session.Session, flags moveFlags) error {
 			if err != nil {
 				return "", err
 			}
-			return fmt.Sprintf("would go to %s with %s, off for about %s", destination(plan), output.Size(plan.Bytes), output.Seconds(plan.OffSeconds)), nil
+			return fmt.Sprintf("would go to %s with %s, off for about %s",
+				destination(plan), output.Size(plan.Bytes), output.Seconds(plan.OffSeconds)), nil
 		}})
 	}
 	return actOnEach(s, work{

@@ -33,8 +33,10 @@ func forServers(name, short string, run func(*session.Session) error) *cobra.Com
 }
 
 func filterFlags(cmd *cobra.Command) {
-	cmd.Flags().StringArray("filter", nil, "take the servers that match every `KEY=VALUE`, where VALUE is a glob and KEY is one of "+
-		"name, status, flavor, zone, tag, host and project; the last two look in every project")
+	cmd.Flags().
+		StringArray("filter", nil,
+			"take the servers that match every `KEY=VALUE`, where VALUE is a glob and KEY is one of "+
+				"name, status, flavor, zone, tag, host and project; the last two look in every project")
 	cmd.Flags().Bool("all-projects", false, "look in every project")
 }
 
@@ -59,7 +61,8 @@ func filtered(s *session.Session, narrow client.ServerFilter) ([]client.Server, 
 	globs, err := session.Pairs(given)
 	for key, glob := range globs {
 		if filterKeys[key] == nil {
-			err = fmt.Errorf("--filter has no key %.40q; it has %s", key, strings.Join(slices.Sorted(maps.Keys(filterKeys)), ", "))
+			err = fmt.Errorf("--filter has no key %.40q; it has %s",
+				key, strings.Join(slices.Sorted(maps.Keys(filterKeys)), ", "))
 		} else if _, bad := path.Match(glob, ""); bad != nil || glob == "" {
 			err = fmt.Errorf("--filter %s=%.100q is not a glob", key, glob)
 		}
@@ -69,13 +72,17 @@ func filtered(s *session.Session, narrow client.ServerFilter) ([]client.Server, 
 	}
 	everywhere, _ := s.Flags.GetBool("all-projects")
 	own := s.API.CurrentProject()
-	narrow.AllProjects = everywhere || narrow.Host != "" || globs["host"] != "" || !slices.Contains([]string{"", own.ID, own.Name}, globs["project"])
+	narrow.AllProjects = everywhere || narrow.Host != "" || globs["host"] != "" ||
+		!slices.Contains([]string{"", own.ID, own.Name}, globs["project"])
 	servers, err := s.API.Servers(s.Ctx, narrow)
 	// In a glob of paths a star stops at a slash, which a name may hold.
 	flat := strings.NewReplacer("/", "\x00").Replace
 	return slices.DeleteFunc(servers, func(server client.Server) bool {
 		for key, glob := range globs {
-			if !slices.ContainsFunc(filterKeys[key](s, &server), func(value string) bool { matched, _ := path.Match(flat(glob), flat(value)); return matched }) {
+			if !slices.ContainsFunc(filterKeys[key](s, &server), func(value string) bool {
+				matched, _ := path.Match(flat(glob), flat(value))
+				return matched
+			}) {
 				return true
 			}
 		}

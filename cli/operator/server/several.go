@@ -64,7 +64,8 @@ func (b *batch) show(i int, line, detail string, over bool) {
 		b.board.Line(fmt.Sprint(i), line)
 	}
 	if b.board.Width > 0 && b.ended < b.total {
-		b.board.Draw(slices.DeleteFunc(slices.Clone(b.live), func(line string) bool { return line == "" }), fmt.Sprintf("%d of %d servers done", b.ended, b.total))
+		b.board.Draw(slices.DeleteFunc(slices.Clone(b.live), func(line string) bool { return line == "" }),
+			fmt.Sprintf("%d of %d servers done", b.ended, b.total))
 	}
 }
 
@@ -85,7 +86,9 @@ func forEach(s *session.Session, w work) ([]outcome, error) {
 		running.Go(func() error {
 			o := &outcomes[i]
 			if o.Error == "" {
-				if err := carryOut(s, w, o, func(line, detail string) { b.show(i, o.Name+": "+line, detail, false) }); err != nil {
+				if err := carryOut(s, w, o, func(line, detail string) {
+					b.show(i, o.Name+": "+line, detail, false)
+				}); err != nil {
 					o.Error = err.Error()
 				}
 			}

@@ -84,7 +84,8 @@ func AddCompletion(cmd *cobra.Command) {
 	}
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if placeholder, _ := pflag.UnquoteUsage(flag); listers[placeholder] != nil {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name, listers[placeholder].complete) // it fails only for a flag that is not there
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name,
+				listers[placeholder].complete) // it fails only for a flag that is not there
 		}
 	})
 	for _, below := range cmd.Commands() {

@@ -18,7 +18,9 @@ const defaultConfig = "/etc/ferry/ferry.toml"
 func WithLocal(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.PersistentFlags()
 	flags.Bool("local", false, "use the socket of the master on this machine, which needs no API, database or broker")
-	flags.String("config", "", "with --local, the master's configuration `FILE` (default: the socket in $FERRY_MASTER_SOCKET, else "+defaultConfig+")")
+	flags.String("config", "",
+		"with --local, the master's configuration `FILE` (default: the socket in $FERRY_MASTER_SOCKET, else "+
+			defaultConfig+")")
 	return cmd
 }
 
@@ -37,7 +39,10 @@ func connect(cmd *cobra.Command) (*client.Client, error) {
 		socket = cfg.Master.Socket()
 	}
 	if _, err := os.Stat(socket); err != nil {
-		return nil, errors.New("--local works on the master's own machine, as its user or root; give its --config if it is here: " + err.Error())
+		return nil, errors.New(
+			"--local works on the master's own machine, as its user or root; give its --config if it is here: " +
+				err.Error(),
+		)
 	}
 	return client.DialMaster(socket), nil
 }

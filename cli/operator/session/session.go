@@ -146,6 +146,7 @@ func (s *Session) PrintLine(item any, cells ...string) error {
 	if s.JSON {
 		return output.WriteJSON(s.Out, item, "")
 	}
-	_, err := io.WriteString(s.Out, output.Table{slices.DeleteFunc(cells, func(cell string) bool { return cell == "" })}.String())
+	_, err := io.WriteString(s.Out,
+		output.Table{slices.DeleteFunc(cells, func(cell string) bool { return cell == "" })}.String())
 	return err
 }

@@ -88,7 +88,9 @@ func MergeLayers(ctx context.Context, client *agents.Client, step agents.Step, a
 }
 
 // Start starts an operation together with its migration record.
-func Start[S any, P HasPair[S]](e *admission.Request, w *runner.Workflow[S], op *operation.Operation, state P, kind cloud.MoveKind) error {
+func Start[S any, P HasPair[S]](
+	e *admission.Request, w *runner.Workflow[S], op *operation.Operation, state P, kind cloud.MoveKind,
+) error {
 	m := state.pair()
 	record := serverdb.Move{
 		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,

@@ -46,7 +46,9 @@ func (pos *Position) SameAs(other Position) bool {
 
 // PositionOf locks the server's operation, if query is locked, so that it takes no further step meanwhile.
 func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Server) (pos Position, err error) {
-	pos.Guest = Endpoint{Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base)}
+	pos.Guest = Endpoint{
+		Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base),
+	}
 	pos.Running, pos.Dead = server.Running || server.PausedState != "", server.Host
 	pos.Op, err = db.One[operationdb.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil)
 	if err != nil {
@@ -73,10 +75,12 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	// Once the old copy may have run again, the layers over it are worthless.
 	case m.Status == cloud.Reverting && (server.Copy == m.OldCopy || doing(operation.StepFinishRevert)):
 		onOld(cloud.Reverted)
-	case !slices.Contains(cloud.MovesUnderWay, m.Status), doing(operation.StepFinishResize), doing(operation.StepAfterScript):
+	case !slices.Contains(cloud.MovesUnderWay, m.Status),
+		doing(operation.StepFinishResize), doing(operation.StepAfterScript):
 		onNew()
 	// The destination was written off, and the source has neither kept the newer layers nor started again.
-	case pos.Stacked() && pos.Op.Step == operation.StepFinishResize && pos.Op.Failure != nil && MayHaveRunOnNew(pos.Op.Failure):
+	case pos.Stacked() && pos.Op.Step == operation.StepFinishResize &&
+		pos.Op.Failure != nil && MayHaveRunOnNew(pos.Op.Failure):
 		onNew()
 		pos.Dead = older.Host
 	default:
@@ -86,12 +90,15 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 }
 
 func mayBeStarting(server *serverdb.Server, op operationdb.Operation, host string) error {
-	return fault.New(fault.Conflict, "Cannot 'evacuate' instance %s during its %s, for which %s may have started the guest. "+
-		"If that host is dead too, run `ferry host force-down %[3]s`. Either way the %[2]s then goes on: ask again if it still waits.", server.ID, op.Action, host)
+	return fault.New(fault.Conflict,
+		"Cannot 'evacuate' instance %s during its %s, for which %s may have started the guest. "+
+			"If that host is dead too, run `ferry host force-down %[3]s`. Either way the %[2]s then goes on: ask again if it still waits.",
+		server.ID, op.Action, host)
 }
 
 // MayHaveRunOnNew reports whether a move was turned back without its destination's word that the guest
 // never ran there. An earlier release let a cancel replace the cause.
 func MayHaveRunOnNew(failure *operationdb.Failure) bool {
-	return failure.Step == operation.StepFinishResize && (failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)
+	return failure.Step == operation.StepFinishResize &&
+		(failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)
 }

@@ -29,7 +29,8 @@ func (e *Pair) OneHost() bool { return e.InPlace() }
 
 // RunOrWriteOff is agents.Run for a step that can do without a host which is powered off, if the
 // operation has another. then tells the operator what would follow.
-func RunOrWriteOff[S any, P HasPair[S], Args, Result any](ctx context.Context, client *agents.Client, run *runner.Run[S], host, then string,
+func RunOrWriteOff[S any, P HasPair[S], Args, Result any](ctx context.Context,
+	client *agents.Client, run *runner.Run[S], host, then string,
 	kind wire.TaskKind[Args, Result], args Args) (result Result, err error) {
 	if state := P(&run.State); state.OneHost() {
 		return agents.RunTask(ctx, client, run, host, kind, args, agents.WaitForever())
@@ -43,8 +44,11 @@ func RunOrWriteOff[S any, P HasPair[S], Args, Result any](ctx context.Context, c
 }
 
 // SealOrWriteOff returns once a copy cannot be running.
-func SealOrWriteOff[S any, P HasPair[S]](ctx context.Context, client *agents.Client, run *runner.Run[S], at Endpoint) error {
-	_, err := RunOrWriteOff[S, P](ctx, client, run, at.Host, "the guest is started on the other host", wire.Halt, at.Ref())
+func SealOrWriteOff[S any, P HasPair[S]](
+	ctx context.Context, client *agents.Client, run *runner.Run[S], at Endpoint,
+) error {
+	_, err := RunOrWriteOff[S, P](ctx, client, run, at.Host,
+		"the guest is started on the other host", wire.Halt, at.Ref())
 	if fault.Is(err, fault.WrittenOff) {
 		return nil
 	}
@@ -57,8 +61,13 @@ func NeverRanOrWrittenOff(err error) bool {
 }
 
 // LeaveToCleanup passes over a step that could not delete a copy. Should it run twice, so does the chore, harmlessly.
-func LeaveToCleanup[S any](ctx context.Context, cleanups *cleanup.Service, run *runner.Run[S], task cleanup.Task, cause error) error {
-	if err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error { return cleanups.Schedule(tx, run.Operation, task) }); err != nil {
+func LeaveToCleanup[S any](
+	ctx context.Context, cleanups *cleanup.Service, run *runner.Run[S], task cleanup.Task, cause error,
+) error {
+	err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error {
+		return cleanups.Schedule(tx, run.Operation, task)
+	})
+	if err != nil {
 		return err
 	}
 	return runner.Tolerate(fault.Hide(fault.Silent, "the copy will be cleared away later", cause))

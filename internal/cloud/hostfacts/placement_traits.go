@@ -21,8 +21,17 @@ var cpuTraits = func() map[string]string {
 		traits["HW_CPU_X86_"+strings.ToUpper(strings.NewReplacer("-", "", ".", "").Replace(name))] = name
 	}
 	for trait, name := range map[string]string{
-		"AESNI": "aes", "AVX512VAES": "vaes", "AVX512GFNI": "gfni", "AVX512VPCLMULQDQ": "vpclmulqdq", "BMI": "bmi1", "CLMUL": "pclmuldq",
-		"FMA3": "fma", "SHA": "sha-ni", "SSE3": "pni", "AMD_SVM": "svm", "INTEL_VMX": "vmx",
+		"AESNI":            "aes",
+		"AVX512VAES":       "vaes",
+		"AVX512GFNI":       "gfni",
+		"AVX512VPCLMULQDQ": "vpclmulqdq",
+		"BMI":              "bmi1",
+		"CLMUL":            "pclmuldq",
+		"FMA3":             "fma",
+		"SHA":              "sha-ni",
+		"SSE3":             "pni",
+		"AMD_SVM":          "svm",
+		"INTEL_VMX":        "vmx",
 	} {
 		traits["HW_CPU_X86_"+trait] = name
 	}
@@ -74,8 +83,9 @@ var customTrait = regexp.MustCompile(`^(CUSTOM_[A-Z0-9_]{1,248}|STORAGE_DISK_(SS
 // CheckCustomTrait refuses a name that an operator may not give to a host.
 func CheckCustomTrait(name string) error {
 	if !customTrait.MatchString(name) {
-		return fault.New(fault.Invalid, "The trait %.60q cannot be set: a name must be CUSTOM_ and then capitals, digits and underscores, "+
-			"or STORAGE_DISK_SSD or STORAGE_DISK_HDD. Hosts report the other standard traits themselves.", name)
+		return fault.New(fault.Invalid,
+			"The trait %.60q cannot be set: a name must be CUSTOM_ and then capitals, digits and underscores, "+
+				"or STORAGE_DISK_SSD or STORAGE_DISK_HDD. Hosts report the other standard traits themselves.", name)
 	}
 	return nil
 }

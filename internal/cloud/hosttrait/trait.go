@@ -43,8 +43,16 @@ const (
 )
 
 var traitWords = map[Kind]string{
-	Agent: "agent capability", Bridge: "bridge", CPU: "CPU feature", Firmware: "firmware", MachineType: "machine type",
-	Network: "libvirt network", DomainType: "domain type", Input: "input bus", TPM: "TPM version", Video: "display adapter",
+	Agent:       "agent capability",
+	Bridge:      "bridge",
+	CPU:         "CPU feature",
+	Firmware:    "firmware",
+	MachineType: "machine type",
+	Network:     "libvirt network",
+	DomainType:  "domain type",
+	Input:       "input bus",
+	TPM:         "TPM version",
+	Video:       "display adapter",
 }
 
 // Of names a trait of this kind.

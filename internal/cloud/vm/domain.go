@@ -34,6 +34,7 @@ func (d Domain) Flavor() cloud.Flavor {
 			f.EphemeralGiB += cloud.WholeGiB(bytes)
 		}
 	}
-	f.RootGiB, f.EphemeralGiB = max(cloud.WholeGiB(d.Disks[RootDisk]), d.Nova.Flavor.RootGiB), max(f.EphemeralGiB, d.Nova.Flavor.EphemeralGiB)
+	f.RootGiB, f.EphemeralGiB = max(cloud.WholeGiB(d.Disks[RootDisk]),
+		d.Nova.Flavor.RootGiB), max(f.EphemeralGiB, d.Nova.Flavor.EphemeralGiB)
 	return f
 }

@@ -68,7 +68,9 @@ const (
 
 // DeviceNeeds is what every host of the guest must offer for the devices that its image or its flavor has asked for.
 func (h Hardware) DeviceNeeds() (needs []hosttrait.Trait) {
-	for kind, name := range map[hosttrait.Kind]string{hosttrait.TPM: h.TPM.Version, hosttrait.Video: h.Video, hosttrait.Input: h.InputBus} {
+	for kind, name := range map[hosttrait.Kind]string{
+		hosttrait.TPM: h.TPM.Version, hosttrait.Video: h.Video, hosttrait.Input: h.InputBus,
+	} {
 		if name != "" {
 			needs = append(needs, kind.Of(name))
 		}

@@ -70,8 +70,15 @@ func NewMachine(name string, flavor cloud.Flavor, base cloud.Base, hardware Hard
 		ephemeral -= cloud.WholeGiB(hardware.Adopted[DataDisk(n)]) * cloud.GiB
 	}
 	return Machine{
-		Name: name, VCPUs: flavor.VCPUs, RAMMiB: flavor.RAMMiB, Base: base, Hardware: hardware, Extras: flavor.Extras,
-		RootBytes: sized(RootDisk, flavor.RootBytes(base)), EphemeralBytes: sized(EphemeralDisk, ephemeral), SwapBytes: flavor.SwapMiB * cloud.MiB,
+		Name:           name,
+		VCPUs:          flavor.VCPUs,
+		RAMMiB:         flavor.RAMMiB,
+		Base:           base,
+		Hardware:       hardware,
+		Extras:         flavor.Extras,
+		RootBytes:      sized(RootDisk, flavor.RootBytes(base)),
+		EphemeralBytes: sized(EphemeralDisk, ephemeral),
+		SwapBytes:      flavor.SwapMiB * cloud.MiB,
 	}
 }
 
@@ -104,9 +111,13 @@ func CopyID(generation int64, attempt int) string { return fmt.Sprintf("%d-%d", 
 func (m Machine) Needs() []hosttrait.Trait {
 	needs, e, networked := slices.Clone(m.Hardware.Needs), m.Extras, len(m.Hardware.NICs) > 0 || m.Hardware.Adopted != nil
 	for offer, needed := range map[hosttrait.Trait]bool{
-		hosttrait.OfferTopology: e.Topology != cloud.Topology{}, hosttrait.OfferCPUFlags: len(m.RequiredCPUFeatures()) > 0, hosttrait.OfferRNG: e.RNG.Present,
-		hosttrait.OfferWatchdog: e.Watchdog != "", hosttrait.OfferDiskLimits: e.DiskLimits != cloud.DiskLimits{},
-		hosttrait.OfferNetworkLimits: networked && e.Inbound.Average+e.Outbound.Average > 0, hosttrait.OfferMultiqueue: networked && e.Multiqueue,
+		hosttrait.OfferTopology:      e.Topology != cloud.Topology{},
+		hosttrait.OfferCPUFlags:      len(m.RequiredCPUFeatures()) > 0,
+		hosttrait.OfferRNG:           e.RNG.Present,
+		hosttrait.OfferWatchdog:      e.Watchdog != "",
+		hosttrait.OfferDiskLimits:    e.DiskLimits != cloud.DiskLimits{},
+		hosttrait.OfferNetworkLimits: networked && e.Inbound.Average+e.Outbound.Average > 0,
+		hosttrait.OfferMultiqueue:    networked && e.Multiqueue,
 	} {
 		if needed {
 			needs = append(needs, offer)

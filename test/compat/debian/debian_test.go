@@ -55,10 +55,13 @@ func run(t *testing.T, program string, args ...string) string {
 
 // startCloud returns the administrator of a `ferry dev` whose network is on the bridge br-test.
 func startCloud(t *testing.T, dir string) User {
-	for _, line := range []string{"link set lo up", "link add br-test type bridge", "address add 192.0.2.1/24 dev br-test", "link set br-test up"} {
+	for _, line := range []string{
+		"link set lo up", "link add br-test type bridge", "address add 192.0.2.1/24 dev br-test", "link set br-test up",
+	} {
 		run(t, "ip", strings.Fields(line)...)
 	}
-	cmd := exec.Command("../../../bin/ferry", "dev", "--dir", dir, "--hosts", "2", "--set", "resize.same_host=never", "--set", "conductor.service_down_time=60s",
+	cmd := exec.Command("../../../bin/ferry", "dev", "--dir", dir, "--hosts", "2",
+		"--set", "resize.same_host=never", "--set", "conductor.service_down_time=60s",
 		"--set", `network.flat=[{name="lan",bridge="br-test",cidr="192.0.2.0/24",gateway="192.0.2.1"}]`)
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	dev, err := process.Start(cmd)
@@ -66,7 +69,8 @@ func startCloud(t *testing.T, dir string) User {
 	t.Cleanup(func() { assert.NoError(t, dev.Stop(3*time.Minute)) })
 	openrc := filepath.Join(dir, "openrc")
 	Until(t, "the cloud is ready", func() bool { _, err := os.Stat(openrc); return err == nil })
-	login := strings.Fields(run(t, "sh", "-c", `. "$0" && echo "${OS_AUTH_URL%/identity/v3}" "$OS_USERNAME" "$OS_PASSWORD"`, openrc))
+	login := strings.Fields(run(t, "sh", "-c",
+		`. "$0" && echo "${OS_AUTH_URL%/identity/v3}" "$OS_USERNAME" "$OS_PASSWORD"`, openrc))
 	return Login(t, login[0], login[1], login[2])
 }
 
@@ -74,7 +78,8 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	dir := t.TempDir()
 	admin, key := startCloud(t, filepath.Join(dir, "cloud")), filepath.Join(dir, "key")
 	run(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
-	admin.Post("os-keypairs", JSONf(`{"keypair": {"name": "test", "public_key": %s}}`, run(t, "cat", key+".pub"))).Want(http.StatusCreated)
+	admin.Post("os-keypairs", JSONf(`{"keypair": {"name": "test", "public_key": %s}}`, run(t, "cat", key+".pub"))).
+		Want(http.StatusCreated)
 	admin.NewFlavor("small", `"vcpus": 1, "ram": 512, "disk": 2`)
 	admin.NewFlavor("large", `"vcpus": 2, "ram": 768, "disk": 5`)
 	content, err := os.ReadFile(image)
@@ -86,7 +91,9 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	// Both hosts lose the bridge's name. The guest stays plugged in.
 	booted := ssh("cat /proc/sys/kernel/random/boot_id")
 	run(t, "sh", "-ec", "ip link set br-test down; ip link set br-test name br-other; ip link set br-other up")
-	if reply := s.Act(Migrate); reply.Status == http.StatusAccepted { // before the next heartbeat, the destination itself refuses
+	if reply := s.Act(
+		Migrate,
+	); reply.Status == http.StatusAccepted { // before the next heartbeat, the destination itself refuses
 		op := s.Settles("ACTIVE")
 		assert.Contains(t, op.Text("failure"), "br-test")
 		assert.NotContains(t, op.Each("steps", "name"), "resize_instance")
@@ -100,23 +107,30 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 
 // resizeDebian boots the image on a machine type, resizes it to the other host, and returns a way to run commands in it.
 // chipset is the PCI id of that type's host bridge.
-func resizeDebian(t *testing.T, admin User, content []byte, key, machineType, chipset string) (s Server, ssh func(command string) string) {
-	imageID, _ := admin.Upload(JSONf(`{"disk_format": "qcow2", "os_shutdown_timeout": "300", "hw_machine_type": %s}`, machineType), content)
+func resizeDebian(
+	t *testing.T, admin User, content []byte, key, machineType, chipset string,
+) (s Server, ssh func(command string) string) {
+	imageID, _ := admin.Upload(JSONf(`{"disk_format": "qcow2", "os_shutdown_timeout": "300", "hw_machine_type": %s}`,
+		machineType), content)
 	userData := base64.StdEncoding.EncodeToString([]byte("#!/bin/sh\necho once >>/var/first-boot\n"))
-	s = Server{User: admin, ID: admin.Post("servers", JSONf(`{"server": {"name": "Web 1", "flavorRef": "small", "imageRef": %s,
-		"networks": "auto", "key_name": "test", "user_data": %s}}`, imageID, userData)).Want(http.StatusAccepted).Text("server/id")}
+	s = Server{User: admin,
+		ID: admin.Post("servers", JSONf(`{"server": {"name": "Web 1", "flavorRef": "small", "imageRef": %s,
+		"networks": "auto", "key_name": "test", "user_data": %s}}`, imageID, userData)).
+			Want(http.StatusAccepted).Text("server/id")}
 	s.Settles("ACTIVE")
 	address := s.Show().Text("addresses/lan/0/addr")
 
 	// ssh learns the host key at the first login, and refuses another.
 	knownHosts := filepath.Join(t.TempDir(), "known_hosts")
 	ssh = func(command string) string {
-		return run(t, "ssh", "-F", "/dev/null", "-i", key, "-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-o", "StrictHostKeyChecking=accept-new",
+		return run(t, "ssh", "-F", "/dev/null", "-i", key, "-o", "BatchMode=yes",
+			"-o", "LogLevel=ERROR", "-o", "StrictHostKeyChecking=accept-new",
 			"-o", "UserKnownHostsFile="+knownHosts, "debian@"+address, command)
 	}
 	const identity = `hostname; cat /var/lib/cloud/data/instance-id /var/first-boot /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; ip -br link; sudo cat /sys/class/dmi/id/product_uuid`
 	logIn := func() (is string, freeMiB int) {
-		for deadline := time.Now().Add(20 * time.Minute); !strings.Contains(s.Console(), " finished at "); time.Sleep(time.Second) {
+		for deadline := time.Now().
+			Add(20 * time.Minute); !strings.Contains(s.Console(), " finished at "); time.Sleep(time.Second) {
 			require.True(t, time.Now().Before(deadline), "cloud-init did not finish:\n%s", s.Console())
 		}
 		freeMiB, err := strconv.Atoi(ssh("df -m --output=size / | tail -1"))
@@ -125,7 +139,8 @@ func resizeDebian(t *testing.T, admin User, content []byte, key, machineType, ch
 	}
 	before, small := logIn()
 	assert.True(t, strings.HasPrefix(before, "web-1\n"+s.ID+"\nonce\n"), before)
-	assert.Regexp(t, "-cloud-amd64\nconfigdrive\n"+chipset, ssh("uname -r; cloud-id; cat /sys/bus/pci/devices/0000:00:00.0/device"))
+	assert.Regexp(t, "-cloud-amd64\nconfigdrive\n"+chipset,
+		ssh("uname -r; cloud-id; cat /sys/bus/pci/devices/0000:00:00.0/device"))
 	written, from := ssh("head -c 8M /dev/urandom >file && sha256sum file"), s.Host()
 
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
@@ -136,6 +151,7 @@ func resizeDebian(t *testing.T, admin User, content []byte, key, machineType, ch
 	assert.Greater(t, large, small+2800)
 	assert.Equal(t, "false", admin.Get("/ferry/v1/moves").Text("moves/0/forced_off"))
 	s.Does(Confirm, "ACTIVE")
-	t.Logf("%s moved from %s to %s, and its root filesystem grew from %d to %d MiB", address, from, s.Host(), small, large)
+	t.Logf("%s moved from %s to %s, and its root filesystem grew from %d to %d MiB",
+		address, from, s.Host(), small, large)
 	return s, ssh
 }

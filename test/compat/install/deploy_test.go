@@ -20,11 +20,14 @@ func (s *site) ferry(command string) string { return s.on("ctl2", ". ./openrc; f
 // booted waits for the guest, which must find its data whole.
 func (s *site) booted(host string) guest.Report {
 	s.t.Helper()
-	report, err := guest.Await(s.t.Context(), func(context.Context) (string, error) { return s.ferry("server log db1") + "\n", nil })
+	report, err := guest.Await(s.t.Context(), func(context.Context) (string, error) {
+		return s.ferry("server log db1") + "\n", nil
+	})
 	require.NoError(s.t, err)
 	require.Equal(s.t, "ok", report.Data)
 	assert.Equal(s.t, "libvirt-qemu", s.on(host, "ps -o user:20= -C qemu-system-x86_64"))
-	assert.Regexp(s.t, `bridge +br0`, s.on(host, "virsh -c qemu:///system domiflist $(virsh -c qemu:///system list --name)"))
+	assert.Regexp(s.t, `bridge +br0`,
+		s.on(host, "virsh -c qemu:///system domiflist $(virsh -c qemu:///system list --name)"))
 	return report
 }
 
@@ -60,17 +63,22 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 			9771: `ferry_hosts{state="up"} 2`, 9772: `ferry_moves_total{outcome="done"} 1`,
 			9773: `ferry_scheduling_seconds_count{outcome="ok"} 2`, 9774: `ferry_minions_connected{cluster="default"} 2`,
 		},
-		"host2": {9775: `ferry_agent_task_seconds_count{outcome="ok",task="finish_resize"} 1`, 9776: `ferry_ready{role="minion"} 1`},
+		"host2": {
+			9775: `ferry_agent_task_seconds_count{outcome="ok",task="finish_resize"} 1`, 9776: `ferry_ready{role="minion"} 1`,
+		},
 	} {
 		for port, line := range wanted {
-			assert.Contains(t, s.on(machine, fmt.Sprintf("curl -fsS 127.0.0.1:%d/metrics | tee scraped; promtool check metrics < scraped", port)), line)
+			assert.Contains(t,
+				s.on(machine,
+					fmt.Sprintf("curl -fsS 127.0.0.1:%d/metrics | tee scraped; promtool check metrics < scraped", port)), line)
 		}
 	}
 
 	deploy.FollowUntil("Disks on NFS")
 	for _, service := range []string{"8774", "5671", "3306 -starttls mysql"} {
 		assert.Equal(t, s.on("ctl1", "openssl x509 -in ctl1.crt"),
-			s.on("ctl2", "openssl s_client -connect ctl1:"+service+" </dev/null 2>/dev/null | openssl x509"), "the renewed certificate at %s", service)
+			s.on("ctl2", "openssl s_client -connect ctl1:"+service+" </dev/null 2>/dev/null | openssl x509"),
+			"the renewed certificate at %s", service)
 	}
 
 	// The backup is older than the move that follows it, which the second controller makes alone.
@@ -78,7 +86,8 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 	operating.FollowUntil("Restore")
 	s.on("ctl1", "systemctl stop ferry-api ferry-conductor ferry-scheduler ferry-master")
 	s.on("host1", "rm /var/lib/ferry/compute/bases/*.img")
-	assert.NotContains(t, s.ferry("server migrate db1")+s.ferry("move show db1"), "send_base", "the second API has the image")
+	assert.NotContains(t, s.ferry("server migrate db1")+s.ferry("move show db1"),
+		"send_base", "the second API has the image")
 	s.ferry("server confirm db1")
 	moved := s.booted("host1")
 	assert.Equal(t, 3, moved.Boot)
@@ -86,9 +95,12 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 
 	operating.FollowUntil("Upgrades")
 	s.ferry("server resize late --flavor large --host host1")
-	late, err := guest.Await(t.Context(), func(context.Context) (string, error) { return s.ferry("server log late") + "\n", nil })
+	late, err := guest.Await(t.Context(), func(context.Context) (string, error) {
+		return s.ferry("server log late") + "\n", nil
+	})
 	require.NoError(t, err)
-	assert.Equal(t, []string{"ok", "2"}, []string{late.Data, fmt.Sprint(late.Boot)}, "a server that the backup lacks is managed again")
+	assert.Equal(t, []string{"ok", "2"}, []string{late.Data, fmt.Sprint(late.Boot)},
+		"a server that the backup lacks is managed again")
 	s.ferry("server delete late")
 	assert.Equal(t, moved, s.booted("host1"), "the guest ran on")
 	s.ferry("server migrate db1")

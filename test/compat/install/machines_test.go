@@ -33,14 +33,16 @@ type site struct {
 func newSite(t *testing.T) *site {
 	s := &site{t: t, dir: services.TempDir(t), inits: map[string]string{}}
 	s.work = filepath.Join(s.dir, "work")
-	require.NoError(t, errors.Join(os.Mkdir(s.work, 0o755), os.WriteFile(filepath.Join(s.dir, "hosts"), []byte(hostsFile), 0o644)))
+	require.NoError(t,
+		errors.Join(os.Mkdir(s.work, 0o755), os.WriteFile(filepath.Join(s.dir, "hosts"), []byte(hostsFile), 0o644)))
 	run(t, "", nil, "ip", "link", "add", "site", "up", "type", "bridge")
 	boot, err := filepath.Abs("machine/boot")
 	require.NoError(t, err)
 	for name, address := range manual.Addresses {
 		cmd := exec.Command(boot, name, s.dir)
 		cmd.Stderr, cmd.SysProcAttr = t.Output(), &syscall.SysProcAttr{
-			Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC, Unshareflags: syscall.CLONE_NEWNS,
+			Cloneflags:   syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
+			Unshareflags: syscall.CLONE_NEWNS,
 		}
 		machine, err := process.Start(cmd)
 		require.NoError(t, err)
@@ -50,9 +52,13 @@ func newSite(t *testing.T) *site {
 				t.Log(run(t, s.dir, nil, "sh", "-c", "tail -n 15 "+name+"/empty/var/log/*.log || true"))
 			}
 		})
-		apitest.Until(t, name+" has booted", func() bool { _, err := os.Stat(filepath.Join(s.dir, name, "booted")); return err == nil })
+		apitest.Until(t, name+" has booted", func() bool {
+			_, err := os.Stat(filepath.Join(s.dir, name, "booted"))
+			return err == nil
+		})
 		s.inits[name] = fmt.Sprint(machine.PID())
-		run(t, "", nil, "ip", "link", "add", name, "up", "master", "site", "type", "veth", "peer", "name", "eth0", "netns", s.inits[name])
+		run(t, "", nil, "ip", "link", "add", name, "up", "master", "site",
+			"type", "veth", "peer", "name", "eth0", "netns", s.inits[name])
 		s.on(name, "ip address add "+address+"/24 dev eth0; ip link set eth0 up")
 	}
 	return s

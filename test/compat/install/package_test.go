@@ -70,8 +70,11 @@ func TestEachWayToInstallGivesAProgramThatRunsTheDemo(t *testing.T) {
 	}
 	packaged := filepath.Join(dir, "amd64/usr/bin/ferry")
 	run(t, dir, nil, packaged, "config", "check", "--offline", "--config", "amd64/etc/ferry/ferry.toml")
-	assert.Contains(t, run(t, dir, nil, "bash", "-c", ". amd64/usr/share/bash-completion/completions/ferry; complete -p ferry"), "__start_ferry")
-	assert.Contains(t, run(t, dir, nil, "promtool", "check", "rules", "amd64/usr/share/doc/ferry/etc/alerts.yml"), "SUCCESS")
+	assert.Contains(t,
+		run(t, dir, nil, "bash", "-c", ". amd64/usr/share/bash-completion/completions/ferry; complete -p ferry"),
+		"__start_ferry")
+	assert.Contains(t,
+		run(t, dir, nil, "promtool", "check", "rules", "amd64/usr/share/doc/ferry/etc/alerts.yml"), "SUCCESS")
 
 	// Git finds the module's URL in this checkout, and Go finds the other modules in its cache.
 	commit := strings.TrimSpace(run(t, checkout, nil, "git", "rev-parse", "HEAD"))
@@ -81,7 +84,8 @@ func TestEachWayToInstallGivesAProgramThatRunsTheDemo(t *testing.T) {
 	run(t, dir, []string{
 		"GOBIN=" + dir, "GOMODCACHE=" + filepath.Join(dir, "modules"), "GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0",
 		"GOPROXY=file://" + cache + "/cache/download", "GONOPROXY=" + module, "GOSUMDB=off",
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + source + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module, "GIT_ALLOW_PROTOCOL=file",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + source + ".insteadOf",
+		"GIT_CONFIG_VALUE_0=https://" + module, "GIT_ALLOW_PROTOCOL=file",
 	}, "go", "install", module+"/cmd/ferry@"+commit)
 
 	for _, program := range []string{packaged, filepath.Join(dir, "ferry")} {

@@ -24,7 +24,8 @@ func TestMySQL9AndRabbitMQ4(t *testing.T) {
 	require.NoError(t, err)
 	prefix := filepath.Join(cache, "ferry", "current-servers")
 	if _, err := os.Stat(filepath.Join(prefix, "bin/mysqld")); err != nil {
-		_, err := process.Run(t.Context(), "micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", "mysql-server=9", "rabbitmq-server=4")
+		_, err := process.Run(t.Context(), "micromamba", "create", "-qy", "-p", prefix,
+			"--override-channels", "-c", "conda-forge", "mysql-server=9", "rabbitmq-server=4")
 		require.NoError(t, err, "these servers come from conda-forge, through micromamba")
 	}
 	t.Setenv(services.PrefixVariable, prefix)
@@ -56,13 +57,17 @@ func TestMySQL9AndRabbitMQ4(t *testing.T) {
 
 func TestConfigCheckWarnsOfGalerasWriters(t *testing.T) {
 	check := func(server *services.MariaDB) string {
-		output, err := process.Run(t.Context(), filepath.Join(checkout, "bin/ferry"), "config", "check", "--config", os.DevNull,
+		output, err := process.Run(t.Context(), filepath.Join(checkout, "bin/ferry"),
+			"config", "check", "--config", os.DevNull,
 			"--set", "database.connection="+server.NewDatabase(t))
 		require.NoError(t, err, output)
 		return output
 	}
 	assert.NotContains(t, check(services.StartMariaDB(t)), "Galera")
-	assert.Contains(t, check(services.StartMariaDB(t, "--wsrep-on", "--wsrep-provider=/usr/lib/galera/libgalera_smm.so", "--binlog-format=row",
-		"--wsrep-cluster-address=gcomm://", "--wsrep-node-address=127.0.0.1",
-		"--wsrep-provider-options=gcache.size=8M;gmcast.listen_addr=tcp://127.0.0.1:"+services.FreePort(t))), "every controller must write to the same one")
+	assert.Contains(t,
+		check(services.StartMariaDB(t, "--wsrep-on",
+			"--wsrep-provider=/usr/lib/galera/libgalera_smm.so", "--binlog-format=row",
+			"--wsrep-cluster-address=gcomm://", "--wsrep-node-address=127.0.0.1",
+			"--wsrep-provider-options=gcache.size=8M;gmcast.listen_addr=tcp://127.0.0.1:"+services.FreePort(t))),
+		"every controller must write to the same one")
 }

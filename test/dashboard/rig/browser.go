@@ -22,9 +22,11 @@ type Browser struct {
 
 // NewBrowser runs Chromium until the test ends. It can reach nothing but loopback.
 func NewBrowser(t *testing.T) Browser {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.NoSandbox, chromedp.DisableGPU,
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath("chromium"), chromedp.NoSandbox, chromedp.DisableGPU,
 		chromedp.WindowSize(1200, 800), chromedp.WSURLReadTimeout(patience), chromedp.Flag("no-proxy-server", true),
-		chromedp.Flag("force-prefers-reduced-motion", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+		chromedp.Flag("force-prefers-reduced-motion", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	tab, closeTab := chromedp.NewContext(allocator)
 	t.Cleanup(func() { _ = chromedp.Cancel(tab); closeTab(); stop() })
@@ -55,7 +57,8 @@ func (b Browser) Until(format string, args ...any) {
 	ctx, cancel := context.WithTimeout(b.tab, patience)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		holds, _ := chromedp.Run(ctx, chromedp.Evaluate[bool](`document.readyState == "complete" && Boolean(`+expression+")"))
+		holds, _ := chromedp.Run(ctx,
+			chromedp.Evaluate[bool](`document.readyState == "complete" && Boolean(`+expression+")"))
 		if holds {
 			return
 		}
@@ -72,7 +75,9 @@ func (b Browser) Sees(selector, text string) {
 // Text is what the elements show now.
 func (b Browser) Text(selector string) string {
 	b.T.Helper()
-	return strings.Join(Run(b, chromedp.Evaluate[[]string](apitest.JSONf(`[...document.querySelectorAll(%s)].map(e => e.innerText)`, selector))), "\n")
+	return strings.Join(Run(b,
+		chromedp.Evaluate[[]string](apitest.JSONf(`[...document.querySelectorAll(%s)].map(e => e.innerText)`, selector))),
+		"\n")
 }
 
 // Click waits for an element that can be seen and used. It finds and clicks it in one turn of the
@@ -87,14 +92,19 @@ func (b Browser) Follow(selector string) {
 	b.T.Helper()
 	b.Until(`window.left = true`)
 	// The click comes after the reply, which a navigation could otherwise swallow.
-	b.Until(`(e => e.checkVisibility() && !e.disabled && setTimeout(() => e.click()))(document.querySelector(%s))`, selector)
+	b.Until(`(e => e.checkVisibility() && !e.disabled && setTimeout(() => e.click()))(document.querySelector(%s))`,
+		selector)
 	b.Until(`!window.left`)
 }
 
 // Fill gives a form's field a value.
 func (b Browser) Fill(name, value string) {
 	b.T.Helper()
-	b.Until(`(e => (e.value = %[2]s, e.dispatchEvent(new Event("input", {bubbles: true})), e.value == %[2]s))(document.getElementsByName(%[1]s)[0])`, name, value)
+	b.Until(
+		`(e => (e.value = %[2]s, e.dispatchEvent(new Event("input", {bubbles: true})), e.value == %[2]s))(document.getElementsByName(%[1]s)[0])`,
+		name,
+		value,
+	)
 }
 
 // Login uses the keyboard alone, on the form that is shown.

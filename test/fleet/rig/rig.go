@@ -84,12 +84,15 @@ func (c *Cloud) NewUser(t *testing.T, name, role string) *client.Client {
 	hash, err := bcrypt.GenerateFromPassword([]byte("pw"), bcrypt.MinCost)
 	require.NoError(t, err)
 	for _, row := range []any{
-		&accountdb.Project{ID: name, Name: name, Enabled: true}, &accountdb.RoleGrant{UserID: name, ProjectID: name, Role: role},
+		&accountdb.Project{ID: name, Name: name, Enabled: true},
+		&accountdb.RoleGrant{UserID: name, ProjectID: name, Role: role},
 		&accountdb.User{ID: name, Name: name, PasswordHash: string(hash), Enabled: true},
 	} {
 		require.NoError(t, c.DB.Read(t.Context()).Create(row).Error)
 	}
-	api, err := client.Login(t.Context(), client.Credentials{AuthURL: c.URL + "/identity/v3", Username: name, Password: "pw", ProjectName: name})
+	api, err := client.Login(t.Context(), client.Credentials{
+		AuthURL: c.URL + "/identity/v3", Username: name, Password: "pw", ProjectName: name,
+	})
 	require.NoError(t, err)
 	return api
 }
@@ -108,7 +111,8 @@ func (c *Cloud) NewCluster(t *testing.T, name string, settings ...string) *Clust
 	cluster := &Cluster{Cloud: c, T: t, Name: name, Dir: t.TempDir()}
 	cfg, address := c.Config, "127.0.0.1:"+services.FreePort(t)
 	require.NoError(t, cfg.Override(append([]string{
-		"fleet.cluster=" + name, "master.listen=" + address, "minion.master=" + address, "master.state_path=" + filepath.Join(cluster.Dir, "master"),
+		"fleet.cluster=" + name, "master.listen=" + address, "minion.master=" + address,
+		"master.state_path=" + filepath.Join(cluster.Dir, "master"),
 	}, settings...)...))
 	cluster.Master = c.role(t, serve.Master, cfg)
 	return cluster

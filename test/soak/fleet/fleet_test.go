@@ -182,7 +182,8 @@ func (s *soak) check(reports []client.JobReport) map[string]int {
 		for _, r := range report.Results {
 			execution := r.Minion + " " + report.Job.ID + "\n"
 			if outcomes[r.Status]++; r.Status == "unknown" {
-				require.True(s.t, slices.ContainsFunc(s.mortal, func(m *rig.Role) bool { return m.Name() == r.Minion }), "%s was lost: %s", execution, r.Reason)
+				require.True(s.t, slices.ContainsFunc(s.mortal, func(m *rig.Role) bool { return m.Name() == r.Minion }),
+					"%s was lost: %s", execution, r.Reason)
 				require.Equal(s.t, "the minion died while it ran", r.Reason, execution)
 				require.LessOrEqual(s.t, starts[execution], 1, "%s started twice", execution)
 			} else {

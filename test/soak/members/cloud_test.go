@@ -41,13 +41,17 @@ type cloud struct {
 
 func start(t *testing.T) *cloud {
 	dir, address := t.TempDir(), "127.0.0.1:"+services.FreePort(t)
-	cmd := exec.Command("prlimit", "--data=1073741824", "../../../bin/ferry", "dev", "--driver", "sim", "--hosts", fmt.Sprint(hosts), "--dir", dir,
+	cmd := exec.Command("prlimit", "--data=1073741824", "../../../bin/ferry",
+		"dev", "--driver", "sim", "--hosts", fmt.Sprint(hosts), "--dir", dir,
 		"--listen", address, "--set", "log.level=error", "--set", "conductor.service_down_time=5m")
 	cmd.Stderr = t.Output()
 	child, err := process.Start(cmd)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, child.Stop(time.Minute)) })
-	apitest.Until(t, "the cloud is ready", func() bool { _, err := os.Stat(filepath.Join(dir, "openrc")); return err == nil })
+	apitest.Until(t, "the cloud is ready", func() bool {
+		_, err := os.Stat(filepath.Join(dir, "openrc"))
+		return err == nil
+	})
 	password, err := os.ReadFile(filepath.Join(dir, "admin-password"))
 	require.NoError(t, err)
 	c := &cloud{t: t, child: child, admin: apitest.Login(t, "http://"+address, "admin", string(password))}

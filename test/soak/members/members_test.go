@@ -48,9 +48,11 @@ func hoarding(path string) func(*cloud, apitest.User) request {
 			metadata[fmt.Sprintf("%0255d", i)] = megabyte[:255]
 		}
 		for i := range 100 {
-			image, reply := u.Upload(apitest.JSONf(`{"disk_format": "raw", "a": %s, "b": %[1]s, "c": %[2]s}`, megabyte[:65000], fmt.Sprint(i)), []byte("x"))
+			image, reply := u.Upload(apitest.JSONf(`{"disk_format": "raw", "a": %s, "b": %[1]s, "c": %[2]s}`,
+				megabyte[:65000], fmt.Sprint(i)), []byte("x"))
 			if reply.Want(http.StatusNoContent); i < 10 {
-				u.Create("s", "1", image, apitest.JSONf(`, "metadata": %s, "user_data": %s`, metadata, megabyte[:65532])).Settles("ACTIVE")
+				u.Create("s", "1", image, apitest.JSONf(`, "metadata": %s, "user_data": %s`, metadata, megabyte[:65532])).
+					Settles("ACTIVE")
 			}
 		}
 		return request{method: http.MethodGet, path: path}
@@ -76,9 +78,10 @@ func (s stalled) Read([]byte) (int, error) {
 
 func stallingUploads(c *cloud, u apitest.User) request {
 	id := u.Post(images, `{"disk_format": "raw"}`).Want(http.StatusCreated).Text("id")
-	return request{http.MethodPut, images + "/" + id + "/file", "Content-Type: application/octet-stream", func(int64) io.Reader {
-		return io.MultiReader(strings.NewReader("x"), stalled{c.t.Context()})
-	}}
+	return request{http.MethodPut, images + "/" + id + "/file",
+		"Content-Type: application/octet-stream", func(int64) io.Reader {
+			return io.MultiReader(strings.NewReader("x"), stalled{c.t.Context()})
+		}}
 }
 
 func stallingBodies(c *cloud, _ apitest.User) request {
@@ -96,11 +99,16 @@ func wrongLogins(*cloud, apitest.User) request {
 
 // loudJob has every host print 2 MB, each its own, and then views the job's page.
 func loudJob(c *cloud, u apitest.User) request {
-	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+u.ProjectID+"/users/"+u.ID+"/roles/fleet", "").Want(http.StatusNoContent)
-	api, err := client.Login(c.t.Context(), client.Credentials{AuthURL: u.URL + "/identity", Username: "member", Password: "pw", ProjectName: "member"})
+	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+u.ProjectID+"/users/"+u.ID+"/roles/fleet", "").
+		Want(http.StatusNoContent)
+	api, err := client.Login(c.t.Context(), client.Credentials{
+		AuthURL: u.URL + "/identity", Username: "member", Password: "pw", ProjectName: "member",
+	})
 	require.NoError(c.t, err)
 	const noise = "head -c 750000 /dev/urandom | base64 -w0"
-	job, err := api.StartJob(c.t.Context(), client.JobRequest{Target: "*", Function: "cmd.run", Args: []string{noise + "; " + noise + " >&2"}})
+	job, err := api.StartJob(c.t.Context(), client.JobRequest{
+		Target: "*", Function: "cmd.run", Args: []string{noise + "; " + noise + " >&2"},
+	})
 	require.NoError(c.t, err)
 	report, err := api.WaitJob(c.t.Context(), job.Job.ID, nil)
 	require.NoError(c.t, err)
@@ -118,8 +126,14 @@ func TestOneMemberHoldsUpNoOther(t *testing.T) {
 		prepare func(*cloud, apitest.User) request
 	}{
 		{"nested bodies", 256, 400, posting(servers, nested)},
-		{"long names", 200, 400, posting(servers, apitest.JSONf(`{"server": {"name": %s, "flavorRef": "1", "imageRef": "x"}}`, megabyte))},
-		{"bodies of many values", 256, 413, posting(servers, `{"server": {"tags": [`+strings.Repeat(`"",`, 300_000)+`""]}}`)},
+		{
+			"long names", 200, 400,
+			posting(servers, apitest.JSONf(`{"server": {"name": %s, "flavorRef": "1", "imageRef": "x"}}`, megabyte)),
+		},
+		{
+			"bodies of many values", 256, 413,
+			posting(servers, `{"server": {"tags": [`+strings.Repeat(`"",`, 300_000)+`""]}}`),
+		},
 		{"stalled bodies", 256, 0, stallingBodies},
 		{"small reads", 1024, 200, getting("/compute/v2.1/flavors/1", "")},
 		{"unknown paths", 256, 404, getting("/nowhere", "")},
@@ -143,9 +157,11 @@ func TestOneMemberHoldsUpNoOther(t *testing.T) {
 
 			other := apitest.Login(t, member.URL, "victim", "pw")
 			_, upload := other.Upload(`{"disk_format": "raw"}`, []byte("x"))
-			assert.Equal(t, []int{204, 200}, []int{upload.Status, other.Status(http.MethodGet, "/ferry/v1/events", "")}, "another user still uploads and follows")
+			assert.Equal(t, []int{204, 200}, []int{upload.Status, other.Status(http.MethodGet, "/ferry/v1/events", "")},
+				"another user still uploads and follows")
 			statuses, peak := stop(), c.peakMiB()
-			t.Logf("peak %d MiB; 95th percentile %s, and %s when quiet; the member got %v", peak, loaded.Round(100*time.Microsecond), quiet.Round(100*time.Microsecond), statuses)
+			t.Logf("peak %d MiB; 95th percentile %s, and %s when quiet; the member got %v",
+				peak, loaded.Round(100*time.Microsecond), quiet.Round(100*time.Microsecond), statuses)
 			assert.Less(t, peak, 400)
 			assert.LessOrEqual(t, loaded, 5*quiet+50*time.Millisecond)
 			assert.Positive(t, statuses[s.reached])
@@ -167,6 +183,7 @@ func TestNestingCostsLittle(t *testing.T) {
 		}
 	}
 	ratio := float64(ticks[nested]) / float64(ticks[flat])
-	t.Logf("a refused body nested 30 deep takes %.2f times the CPU of a flat one (%d and %d ticks)", ratio, ticks[nested], ticks[flat])
+	t.Logf("a refused body nested 30 deep takes %.2f times the CPU of a flat one (%d and %d ticks)",
+		ratio, ticks[nested], ticks[flat])
 	assert.LessOrEqual(t, ratio, 2.0)
 }

@@ -57,7 +57,13 @@ type cloud struct {
 func (c *cloud) path(parts ...string) string { return filepath.Join(c.dir, filepath.Join(parts...)) }
 
 func startCloud(t *testing.T, driver string, hosts int, settings ...string) *cloud {
-	c := &cloud{t: t, dir: services.TempDir(t), real: driver == config.DriverLibvirt, database: services.StartMariaDB(t), broker: services.StartRabbitMQ(t)}
+	c := &cloud{
+		t:        t,
+		dir:      services.TempDir(t),
+		real:     driver == config.DriverLibvirt,
+		database: services.StartMariaDB(t),
+		broker:   services.StartRabbitMQ(t),
+	}
 	c.proxies = []*services.Proxy{services.StartProxy(t, c.database.Address), services.StartProxy(t, c.broker.Address)}
 	for i := range hosts {
 		c.names = append(c.names, fmt.Sprint("host", i+1))
@@ -71,7 +77,8 @@ func startCloud(t *testing.T, driver string, hosts int, settings ...string) *clo
 	url, listen := c.database.NewDatabase(t), "127.0.0.1:"+services.FreePort(t)
 	args := []string{
 		"dev", "--split", "--dir", c.dir, "--listen", listen, "--driver", driver, "--hosts", fmt.Sprint(len(c.names)),
-		"--db", strings.Replace(url, c.database.Address, c.proxies[0].Address, 1), "--bus", "amqp://guest:guest@" + c.proxies[1].Address + "/",
+		"--db", strings.Replace(url, c.database.Address, c.proxies[0].Address, 1),
+		"--bus", "amqp://guest:guest@" + c.proxies[1].Address + "/",
 	}
 	for _, setting := range append(settings, "conductor.service_down_time=20s", "resize.allow_downsize=true") {
 		args = append(args, "--set", setting)
@@ -91,7 +98,9 @@ func startCloud(t *testing.T, driver string, hosts int, settings ...string) *clo
 	require.NoError(t, err)
 	for _, address := range []string{listen, second} {
 		apitest.Until(t, "the API listens", func() bool { return services.Listens(address) })
-		api, err := client.Login(t.Context(), client.Credentials{AuthURL: "http://" + address + "/identity", Username: "admin", Password: string(password), ProjectName: "admin"})
+		api, err := client.Login(t.Context(), client.Credentials{
+			AuthURL: "http://" + address + "/identity", Username: "admin", Password: string(password), ProjectName: "admin",
+		})
 		require.NoError(t, err)
 		c.apis = append(c.apis, api)
 	}

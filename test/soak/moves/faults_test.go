@@ -55,16 +55,20 @@ func (c *cloud) faults(dice *rand.Rand) map[string]func() {
 	}
 	restart := func(d *services.Daemon) func() { return func() { d.Kill(c.t); d.Start(c.t) } }
 	faults := map[string]func(){
-		"kill -9 of a conductor":         func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGKILL) },
-		"kill -9 of an agent":            func() { c.signal(pick(c.names...), syscall.SIGKILL) },
-		"kill -9 of an API or scheduler": func() { c.signal(pick("api", "api-2", "scheduler", "scheduler-2"), syscall.SIGKILL) },
-		"kill -9 of the database":        restart(c.database.Daemon),
-		"kill -9 of the broker":          restart(c.broker.Daemon),
-		"SIGTERM of a conductor":         func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGTERM) },
-		"SIGSTOP past a lease":           func() { freeze(c.signal(pick("conductor", "conductor-2"), syscall.SIGSTOP), 9*time.Second) },
-		"SIGSTOP of an agent":            func() { freeze(c.signal(pick(c.names...), syscall.SIGSTOP), 4*time.Second) },
-		"cut connections":                func() { c.proxies[dice.IntN(len(c.proxies))].Cut() },
-		fullDisk:                         func() { c.fillDisk(pick(c.names...), 3*time.Second) },
+		"kill -9 of a conductor": func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGKILL) },
+		"kill -9 of an agent":    func() { c.signal(pick(c.names...), syscall.SIGKILL) },
+		"kill -9 of an API or scheduler": func() {
+			c.signal(pick("api", "api-2", "scheduler", "scheduler-2"), syscall.SIGKILL)
+		},
+		"kill -9 of the database": restart(c.database.Daemon),
+		"kill -9 of the broker":   restart(c.broker.Daemon),
+		"SIGTERM of a conductor":  func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGTERM) },
+		"SIGSTOP past a lease": func() {
+			freeze(c.signal(pick("conductor", "conductor-2"), syscall.SIGSTOP), 9*time.Second)
+		},
+		"SIGSTOP of an agent": func() { freeze(c.signal(pick(c.names...), syscall.SIGSTOP), 4*time.Second) },
+		"cut connections":     func() { c.proxies[dice.IntN(len(c.proxies))].Cut() },
+		fullDisk:              func() { c.fillDisk(pick(c.names...), 3*time.Second) },
 	}
 	if c.real {
 		faults["kill -9 of libvirtd"] = func() { c.signal("libvirtd-"+pick(c.names...), syscall.SIGKILL) }
@@ -91,7 +95,8 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows 
 	faults := c.faults(dice)
 	deck := slices.Sorted(maps.Keys(faults))
 	for _, kind := range slices.Clone(deck) {
-		if strings.HasSuffix(kind, "9 of a conductor") || strings.HasSuffix(kind, "9 of an agent") || strings.HasSuffix(kind, "libvirtd") {
+		if strings.HasSuffix(kind, "9 of a conductor") ||
+			strings.HasSuffix(kind, "9 of an agent") || strings.HasSuffix(kind, "libvirtd") {
 			deck = append(deck, kind, kind)
 		}
 	}
@@ -104,7 +109,8 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows 
 			}
 			for moving := false; err == nil && !moving; {
 				err = backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(time.Second))))
-				moving, _ = db.Exists[operationdb.Operation](c.DB.Read(ctx).Where("kind = 'move' AND state IN ?", operationdb.Unfinished))
+				moving, _ = db.Exists[operationdb.Operation](c.DB.Read(ctx).
+					Where("kind = 'move' AND state IN ?", operationdb.Unfinished))
 			}
 			if err != nil {
 				return blows
@@ -118,7 +124,8 @@ func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows 
 
 // movesEnded waits for a database that is still starting.
 func (c *cloud) movesEnded(ctx context.Context) (n int64) {
-	for c.DB.Read(ctx).Model(&operationdb.Operation{}).Where("kind = 'move' AND finished_at IS NOT NULL").Count(&n).Error != nil {
+	for c.DB.Read(ctx).Model(&operationdb.Operation{}).
+		Where("kind = 'move' AND finished_at IS NOT NULL").Count(&n).Error != nil {
 		if backoff.Sleep(ctx, 100*time.Millisecond) != nil {
 			break
 		}

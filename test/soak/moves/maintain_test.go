@@ -27,9 +27,14 @@ func TestAMaintenancePatchesEachHostOnceWhileRolesAreKilled(t *testing.T) {
 	for i := range servers {
 		c.admin.Create("server", "1", image, apitest.JSONf(`, "host": %s`, c.names[i%(hosts-1)])).Settles("ACTIVE")
 	}
-	_, err := api.AddScript(ctx, "patch", fmt.Appendf(nil, `cd '%s'; sleep 1; [ -z "$(ls "hosts/$FERRY_MINION_ID/state/instances")" ] && echo "$FERRY_MINION_ID" >>patched`, c.dir))
+	_, err := api.AddScript(ctx, "patch",
+		fmt.Appendf(nil,
+			`cd '%s'; sleep 1; [ -z "$(ls "hosts/$FERRY_MINION_ID/state/instances")" ] && echo "$FERRY_MINION_ID" >>patched`,
+			c.dir))
 	require.NoError(t, err)
-	op, err := api.StartHostOperation(ctx, client.HostRequest{Kind: "maintain", Target: "*", Script: "patch", Reboot: true})
+	op, err := api.StartHostOperation(ctx, client.HostRequest{
+		Kind: "maintain", Target: "*", Script: "patch", Reboot: true,
+	})
 	require.NoError(t, err)
 
 	kills := map[string]int{}
@@ -37,7 +42,9 @@ func TestAMaintenancePatchesEachHostOnceWhileRolesAreKilled(t *testing.T) {
 		require.True(t, time.Now().Before(deadline), "it is stuck: %+v", op)
 		time.Sleep(time.Second + rand.N(2*time.Second))
 		role := []string{"conductor", "master", "agent"}[rand.IntN(3)]
-		names := map[string][]string{"conductor": {"conductor", "conductor-2"}, "master": {"master"}, "agent": c.names}[role]
+		names := map[string][]string{
+			"conductor": {"conductor", "conductor-2"}, "master": {"master"}, "agent": c.names,
+		}[role]
 		if c.signal(names[rand.IntN(len(names))], syscall.SIGKILL) != 0 {
 			kills[role]++
 		}

@@ -75,7 +75,9 @@ func (c *cloud) soak(image string, users, moves int, movesPerFault int64) {
 	assert.Empty(c.t, c.Await(c.t.Context(), 2*time.Minute))
 	c.everyGuestStillWrites()
 	assert.Empty(c.t, c.Check(c.t.Context()))
-	apitest.Until(c.t, "every host is up", func() bool { return !slices.Contains(c.admin.Get("/ferry/v1/hosts").Each("hosts", "up"), "false") })
+	apitest.Until(c.t, "every host is up", func() bool {
+		return !slices.Contains(c.admin.Get("/ferry/v1/hosts").Each("hosts", "up"), "false")
+	})
 	diagnosis, err := c.apis[0].Examine(c.t.Context(), client.DoctorOptions{})
 	require.NoError(c.t, err)
 	assert.True(c.t, diagnosis.Agrees, "%+v", diagnosis.Findings)
@@ -122,9 +124,18 @@ func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
 	}
 	events, err := c.Events()
 	require.NoError(c.t, err)
-	counted := slices.DeleteFunc(slices.Clone(events), func(e invariant.Event) bool { return !e.On || e.Writes == invariant.Unknown })
-	c.t.Logf("%d moves in %s, %d completed; %d of the %d that met only crashes completed; the writes of %d boots were checked",
-		len(moves), took.Round(time.Second), completed, survived, crashed, len(counted))
+	counted := slices.DeleteFunc(slices.Clone(events), func(e invariant.Event) bool {
+		return !e.On || e.Writes == invariant.Unknown
+	})
+	c.t.Logf(
+		"%d moves in %s, %d completed; %d of the %d that met only crashes completed; the writes of %d boots were checked",
+		len(moves),
+		took.Round(time.Second),
+		completed,
+		survived,
+		crashed,
+		len(counted),
+	)
 	for _, tally := range []map[string]int{dealt, undone} {
 		for _, key := range slices.Sorted(maps.Keys(tally)) {
 			c.t.Logf("%5d  %s", tally[key], key)

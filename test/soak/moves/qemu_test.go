@@ -92,7 +92,9 @@ func (c *cloud) diskOf(pid string) string {
 func (c *cloud) runOn(disk string) run {
 	parts := diskPath.FindStringSubmatch(disk)
 	r := run{console: filepath.Join(filepath.Dir(disk), layers.ConsoleName)}
-	r.on = invariant.Event{Host: parts[1], PowerEvent: sim.PowerEvent{At: time.Now(), ServerID: parts[2], On: true, Writes: invariant.Unknown}}
+	r.on = invariant.Event{
+		Host: parts[1], PowerEvent: sim.PowerEvent{At: time.Now(), ServerID: parts[2], On: true, Writes: invariant.Unknown},
+	}
 	definition, _ := os.ReadFile(c.path("hosts", parts[1], "libvirt/etc/libvirt/qemu", "ferry-"+parts[2]+".xml"))
 	if found := copyInXML.FindSubmatch(definition); found != nil {
 		r.on.Copy = string(found[1])

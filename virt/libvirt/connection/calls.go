@@ -80,7 +80,9 @@ func (c *Client) UnfinishedChange(id string) <-chan struct{} {
 	return c.unfinished[id]
 }
 
-func (c *Client) callInOrder(ctx context.Context, id string, timeouts time.Duration, fn DomainCall, abandon func(*session)) error {
+func (c *Client) callInOrder(
+	ctx context.Context, id string, timeouts time.Duration, fn DomainCall, abandon func(*session),
+) error {
 	domain, err := DomainOf(id)
 	if err != nil {
 		return err
@@ -135,7 +137,8 @@ func (c *Client) withWatchdog(ctx context.Context, timeouts time.Duration, fn fu
 		return err
 	}
 	timeout := c.timeout
-	overdue := fmt.Errorf("libvirtd has not finished a call in %s: the guest's QEMU or its storage may hang", timeouts*timeout)
+	overdue := fmt.Errorf("libvirtd has not finished a call in %s: the guest's QEMU or its storage may hang",
+		timeouts*timeout)
 	bounded, release := context.WithTimeoutCause(context.WithoutCancel(ctx), timeouts*timeout, GuestHung(overdue))
 	defer release()
 	limit, giveUp := context.WithCancelCause(bounded)

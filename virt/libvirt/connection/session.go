@@ -27,7 +27,8 @@ func dial(ctx context.Context, uri *url.URL) (*session, error) {
 		conn, err := lv.ConnectToURI(uri)
 		return &session{Libvirt: conn}, err
 	}
-	raw, err := (&net.Dialer{}).DialContext(ctx, "unix", cmp.Or(uri.Query().Get("socket"), "/var/run/libvirt/libvirt-sock"))
+	raw, err := (&net.Dialer{}).DialContext(ctx, "unix",
+		cmp.Or(uri.Query().Get("socket"), "/var/run/libvirt/libvirt-sock"))
 	if err != nil {
 		return nil, err
 	}

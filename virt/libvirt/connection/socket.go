@@ -38,5 +38,6 @@ func isLocalSystem(uri *url.URL) bool {
 // configure, and not to a private one such as those of `ferry dev`.
 func IsSystemDaemon(connectionURI string) bool {
 	uri, err := url.Parse(connectionURI)
-	return err == nil && isLocalSystem(uri) && strings.TrimPrefix(filepath.Dir(WithSocket(uri).Query().Get("socket")), "/var") == socketDir
+	return err == nil && isLocalSystem(uri) &&
+		strings.TrimPrefix(filepath.Dir(WithSocket(uri).Query().Get("socket")), "/var") == socketDir
 }

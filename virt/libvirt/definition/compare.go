@@ -188,7 +188,8 @@ func (e *element) differences(found *element, live bool) (names []string) {
 	for _, child := range rest {
 		name := child.XMLName.Local
 		fromNetwork := onNetwork && slices.Contains([]string{"bandwidth", "port", "vlan"}, name)
-		if live && (slices.Contains(liveDetails, name) || slices.Contains(tunables, e.XMLName.Local)) && !fromNetwork || !live && name != "address" {
+		if live && (slices.Contains(liveDetails, name) || slices.Contains(tunables, e.XMLName.Local)) && !fromNetwork ||
+			!live && name != "address" {
 			names = append(names, name)
 		}
 	}

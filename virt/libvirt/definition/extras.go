@@ -17,7 +17,9 @@ const maxQueues = 256
 // all that out of libvirt's copy of the domain again, so that the pin is the same under every flavor.
 func AddExtras(domain *libvirtxml.Domain, m vm.Machine) (remove func(*libvirtxml.Domain)) {
 	var undo []func(*libvirtxml.Domain)
-	for _, add := range []func(*libvirtxml.Domain, vm.Machine) func(*libvirtxml.Domain){setProcessor, setRNG, setWatchdog, limitDisks, tuneInterfaces} {
+	for _, add := range []func(*libvirtxml.Domain, vm.Machine) func(*libvirtxml.Domain){
+		setProcessor, setRNG, setWatchdog, limitDisks, tuneInterfaces,
+	} {
 		if takeOut := add(domain, m); takeOut != nil {
 			undo = append(undo, takeOut)
 		}
@@ -54,7 +56,10 @@ func setRNG(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Domain) {
 	if !wanted.Present {
 		return nil
 	}
-	device := libvirtxml.DomainRNG{Model: "virtio", Backend: &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}}}
+	device := libvirtxml.DomainRNG{
+		Model:   "virtio",
+		Backend: &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}},
+	}
 	if len(was) > 0 { // an adopted guest keeps its own
 		device = was[0]
 	}
@@ -109,7 +114,9 @@ func tuneInterfaces(domain *libvirtxml.Domain, m vm.Machine) func(*libvirtxml.Do
 	for i := range domain.Devices.Interfaces {
 		nic := &domain.Devices.Interfaces[i]
 		if limited {
-			nic.Bandwidth = &libvirtxml.DomainInterfaceBandwidth{Inbound: bandwidth(e.Inbound), Outbound: bandwidth(e.Outbound)}
+			nic.Bandwidth = &libvirtxml.DomainInterfaceBandwidth{
+				Inbound: bandwidth(e.Inbound), Outbound: bandwidth(e.Outbound),
+			}
 		}
 		if e.Multiqueue && m.VCPUs > 1 && nic.Model != nil && nic.Model.Type == "virtio" {
 			nic.Driver = new(*cmp.Or(nic.Driver, &libvirtxml.DomainInterfaceDriver{}))
@@ -145,7 +152,9 @@ func DisableFeatures(cpu *libvirtxml.DomainCPU, names []string) {
 }
 
 func setFeatures(cpu *libvirtxml.DomainCPU, names []string, policy string) {
-	cpu.Features = slices.DeleteFunc(slices.Clone(cpu.Features), func(f libvirtxml.DomainCPUFeature) bool { return slices.Contains(names, f.Name) })
+	cpu.Features = slices.DeleteFunc(slices.Clone(cpu.Features), func(f libvirtxml.DomainCPUFeature) bool {
+		return slices.Contains(names, f.Name)
+	})
 	for _, name := range names {
 		cpu.Features = append(cpu.Features, libvirtxml.DomainCPUFeature{Policy: policy, Name: name})
 	}
@@ -153,5 +162,10 @@ func setFeatures(cpu *libvirtxml.DomainCPU, names []string, policy string) {
 
 // NamedCPU is exactly one of libvirt's CPU models.
 func NamedCPU(model string) *libvirtxml.DomainCPU {
-	return &libvirtxml.DomainCPU{Mode: "custom", Match: "exact", Check: "partial", Model: &libvirtxml.DomainCPUModel{Value: model, Fallback: "forbid"}}
+	return &libvirtxml.DomainCPU{
+		Mode:  "custom",
+		Match: "exact",
+		Check: "partial",
+		Model: &libvirtxml.DomainCPUModel{Value: model, Fallback: "forbid"},
+	}
 }

@@ -20,7 +20,9 @@ import (
 // ApplyDevices gives a pinned or a newly designed domain its size, its disks and ports, and this copy's files. It returns each file's role.
 func ApplyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
 	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
-	domain.Metadata = &libvirtxml.DomainMetadata{XML: cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML + string(owner)}
+	domain.Metadata = &libvirtxml.DomainMetadata{
+		XML: cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML + string(owner),
+	}
 	resize(domain, d.Machine.VCPUs, d.Machine.RAMMiB)
 	if serials := domain.Devices.Serials; len(serials) > 0 {
 		serials[0].Log = &libvirtxml.DomainChardevLog{File: d.Console, Append: "off"}

@@ -27,7 +27,8 @@ func CopyOf(domain *libvirtxml.Domain) string {
 
 // ReadMetadata decodes a domain's metadata elements.
 func ReadMetadata[T any](domain *libvirtxml.Domain, into *T) error {
-	return xml.Unmarshal([]byte("<metadata>"+cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML+"</metadata>"), into)
+	return xml.Unmarshal([]byte("<metadata>"+cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML+"</metadata>"),
+		into)
 }
 
 // IsRunning counts a paused domain too: it still holds its disks.

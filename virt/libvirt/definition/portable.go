@@ -42,7 +42,9 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 		devices.Serials[i].Source, devices.Serials[i].Log, devices.Serials[i].Protocol = Terminal(), nil, nil
 	}
 	// libvirt makes the first serial port's console again.
-	devices.Consoles = slices.DeleteFunc(devices.Consoles, func(c libvirtxml.DomainConsole) bool { return c.Target == nil || c.Target.Type == "serial" })
+	devices.Consoles = slices.DeleteFunc(devices.Consoles, func(c libvirtxml.DomainConsole) bool {
+		return c.Target == nil || c.Target.Type == "serial"
+	})
 	for _, channel := range devices.Channels {
 		if channel.Source != nil && channel.Source.UNIX != nil {
 			*channel.Source.UNIX = libvirtxml.DomainChardevSourceUNIX{}

@@ -24,7 +24,8 @@ func RefusePending(saved, live *libvirtxml.Domain) error {
 	if err != nil || len(changes) == 0 {
 		return err
 	}
-	return fmt.Errorf("it runs otherwise than its saved definition says: %s; make the two agree, or shut it down first", strings.Join(changes, ", "))
+	return fmt.Errorf("it runs otherwise than its saved definition says: %s; make the two agree, or shut it down first",
+		strings.Join(changes, ", "))
 }
 
 // RefuseDevices finds what ties a domain to its host.
@@ -35,23 +36,33 @@ func RefuseDevices(domain *libvirtxml.Domain) error {
 	nvram := cmp.Or(boot.NVRam, &libvirtxml.DomainNVRam{})
 	for tie, has := range map[string]bool{
 		"a device passed through from the host": len(devices.Hostdevs)+len(devices.Smartcards) > 0 ||
-			slices.ContainsFunc(devices.Inputs, func(input libvirtxml.DomainInput) bool { return input.Type == "passthrough" || input.Type == "evdev" }),
-		"a TPM":                                                  len(devices.TPMs) > 0,
-		"a directory shared with the host":                       len(devices.Filesystems) > 0,
-		"memory devices or a NUMA layout":                        len(devices.Memorydevs)+len(devices.Shmems) > 0 || domain.NUMATune != nil || domain.CPU != nil && domain.CPU.Numa != nil,
-		"vCPUs pinned to the host's":                             domain.VCPU.CPUSet != "" || len(tune.VCPUPin) > 0,
-		"threads pinned to the host's CPUs":                      tune.EmulatorPin != nil || len(tune.IOThreadPin) > 0,
-		"a scheduler, cache or memory bandwidth of single vCPUs": len(tune.VCPUSched)+len(tune.CacheTune)+len(tune.MemoryTune) > 0,
-		"limits on the host's block devices":                     domain.BlockIOTune != nil && len(domain.BlockIOTune.Device) > 0,
-		"a resource partition of its own":                        domain.Resource != nil && !slices.Contains([]string{"", "/machine"}, domain.Resource.Partition),
-		"huge pages":                                             domain.MemoryBacking != nil && domain.MemoryBacking.MemoryHugePages != nil,
-		"encrypted memory":                                       domain.LaunchSecurity != nil,
-		"a lease":                                                len(devices.Leases) > 0,
-		"a fixed vsock address":                                  devices.VSock != nil && devices.VSock.CID != nil && devices.VSock.CID.Auto == "no",
-		"a display that uses the host's screen or GPU":           slices.ContainsFunc(devices.Graphics, usesHostsDisplay),
-		"a source of randomness that another host may lack":      slices.ContainsFunc(devices.RNGs, usesHostsRandomness),
-		"ACPI tables, a shim, a device tree or firmware settings from files": boot.ACPI != nil || boot.Shim != "" || boot.DTB != "" || slices.ContainsFunc(domain.SysInfo, readsFiles),
-		"UEFI variables that are not in a file of their own": nvram.Source != nil && nvram.Source.File == nil || boot.VarStore != nil ||
+			slices.ContainsFunc(devices.Inputs, func(input libvirtxml.DomainInput) bool {
+				return input.Type == "passthrough" || input.Type == "evdev"
+			}),
+		"a TPM":                            len(devices.TPMs) > 0,
+		"a directory shared with the host": len(devices.Filesystems) > 0,
+		"memory devices or a NUMA layout": len(devices.Memorydevs)+len(devices.Shmems) > 0 ||
+			domain.NUMATune != nil || domain.CPU != nil && domain.CPU.Numa != nil,
+		"vCPUs pinned to the host's":        domain.VCPU.CPUSet != "" || len(tune.VCPUPin) > 0,
+		"threads pinned to the host's CPUs": tune.EmulatorPin != nil || len(tune.IOThreadPin) > 0,
+		"a scheduler, cache or memory bandwidth of single vCPUs": len(tune.VCPUSched)+
+			len(tune.CacheTune)+len(tune.MemoryTune) > 0,
+		"limits on the host's block devices": domain.BlockIOTune != nil &&
+			len(domain.BlockIOTune.Device) > 0,
+		"a resource partition of its own": domain.Resource != nil &&
+			!slices.Contains([]string{"", "/machine"}, domain.Resource.Partition),
+		"huge pages": domain.MemoryBacking != nil &&
+			domain.MemoryBacking.MemoryHugePages != nil,
+		"encrypted memory": domain.LaunchSecurity != nil,
+		"a lease":          len(devices.Leases) > 0,
+		"a fixed vsock address": devices.VSock != nil &&
+			devices.VSock.CID != nil && devices.VSock.CID.Auto == "no",
+		"a display that uses the host's screen or GPU":      slices.ContainsFunc(devices.Graphics, usesHostsDisplay),
+		"a source of randomness that another host may lack": slices.ContainsFunc(devices.RNGs, usesHostsRandomness),
+		"ACPI tables, a shim, a device tree or firmware settings from files": boot.ACPI != nil ||
+			boot.Shim != "" || boot.DTB != "" || slices.ContainsFunc(domain.SysInfo, readsFiles),
+		"UEFI variables that are not in a file of their own": nvram.Source != nil && nvram.Source.File == nil ||
+			boot.VarStore != nil ||
 			boot.Loader != nil && boot.Loader.Type == "pflash" && boot.Loader.Readonly != "yes" && boot.Loader.Path != "",
 		"an architecture other than x86": boot.Type.Arch != GuestArch && boot.Type.Arch != "i686",
 		"QEMU arguments of its own":      !onlyUserNICs(domain.QEMUCommandline),
@@ -93,11 +104,13 @@ func usesHostsDisplay(display libvirtxml.DomainGraphic) bool {
 
 func usesHostsRandomness(rng libvirtxml.DomainRNG) bool {
 	from := cmp.Or(rng.Backend, &libvirtxml.DomainRNGBackend{})
-	return from.EGD != nil || from.Random != nil && !slices.Contains([]string{"", "/dev/random", "/dev/urandom"}, from.Random.Device)
+	return from.EGD != nil ||
+		from.Random != nil && !slices.Contains([]string{"", "/dev/random", "/dev/urandom"}, from.Random.Device)
 }
 
 func readsFiles(info libvirtxml.DomainSysInfo) bool {
-	return info.FWCfg != nil && slices.ContainsFunc(info.FWCfg.Entry, func(entry libvirtxml.DomainSysInfoEntry) bool { return entry.File != "" })
+	return info.FWCfg != nil &&
+		slices.ContainsFunc(info.FWCfg.Entry, func(entry libvirtxml.DomainSysInfoEntry) bool { return entry.File != "" })
 }
 
 // otherCharacterDevices leaves out serial ports and channels' sockets, which each host makes anew.
@@ -138,7 +151,8 @@ func refuseDisk(disk libvirtxml.DomainDisk) string {
 		return "an encrypted disk"
 	case disk.Device == "disk" && (disk.Shareable != nil || disk.ReadOnly != nil || disk.Transient != nil):
 		return "a shared, read-only or transient disk"
-	case disk.Device != "disk" && disk.ReadOnly == nil && domainxml.PathOf(s) != "": // media are copied while the guest runs
+	case disk.Device != "disk" && disk.ReadOnly == nil &&
+		domainxml.PathOf(s) != "": // media are copied while the guest runs
 		return "a medium that it can write to"
 	case disk.Mirror != nil:
 		return "a block job under way"
@@ -149,7 +163,10 @@ func refuseDisk(disk libvirtxml.DomainDisk) string {
 var userNICArg = regexp.MustCompile(`^(-netdev|-device|user,.*|[\w-]+,(.*,)?netdev=.*)$`)
 
 func onlyUserNICs(line *libvirtxml.DomainQEMUCommandline) bool {
-	return line == nil || !slices.ContainsFunc(line.Args, func(arg libvirtxml.DomainQEMUCommandlineArg) bool { return !userNICArg.MatchString(arg.Value) })
+	return line == nil ||
+		!slices.ContainsFunc(line.Args, func(arg libvirtxml.DomainQEMUCommandlineArg) bool {
+			return !userNICArg.MatchString(arg.Value)
+		})
 }
 
 // GuestArch is the one architecture that Ferry defines guests for.

@@ -19,7 +19,9 @@ func resize(domain *libvirtxml.Domain, vcpus, ramMiB int64) {
 		fitLimit(tune.HardLimit, domain.Memory, ram)
 		fitLimit(tune.SwapHardLimit, domain.Memory, ram)
 	}
-	domain.Memory, domain.CurrentMemory, domain.MaximumMemory = &libvirtxml.DomainMemory{Value: ram, Unit: "KiB"}, nil, nil
+	domain.Memory, domain.CurrentMemory, domain.MaximumMemory = &libvirtxml.DomainMemory{
+		Value: ram, Unit: "KiB",
+	}, nil, nil
 	domain.VCPU, domain.VCPUs = &libvirtxml.DomainVCPU{Value: uint(vcpus)}, nil
 	if domain.CPU != nil && domain.CPU.Topology != nil {
 		fitTopology(domain.CPU.Topology, int(vcpus))

@@ -86,7 +86,9 @@ func SetVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bo
 			changed, nic.VirtualPort = changed || nic.VirtualPort != nil, nil
 		case nic.VirtualPort == nil && slices.Contains(ovsBridges(ctx, kinds), name):
 			// Without an id, libvirt would make up a new one at each definition.
-			port := &libvirtxml.DomainInterfaceVirtualPortParamsOpenVSwitch{InterfaceID: cloud.PortID(domain.UUID, nic.MAC.Address)}
+			port := &libvirtxml.DomainInterfaceVirtualPortParamsOpenVSwitch{
+				InterfaceID: cloud.PortID(domain.UUID, nic.MAC.Address),
+			}
 			changed, nic.VirtualPort = true, &libvirtxml.DomainInterfaceVirtualPort{
 				Params: &libvirtxml.DomainInterfaceVirtualPortParams{OpenVSwitch: port},
 			}

@@ -80,7 +80,8 @@ func (p *Host) chooseModels(conn *lv.Libvirt, models, usable []string) (offered 
 	for _, wanted := range models {
 		at := slices.IndexFunc(usable, func(name string) bool { return strings.EqualFold(name, wanted) })
 		if at < 0 {
-			return nil, fmt.Errorf("libvirt.cpu_models: this host cannot run %q; it can run %s", wanted, strings.Join(usable, ", "))
+			return nil, fmt.Errorf("libvirt.cpu_models: this host cannot run %q; it can run %s",
+				wanted, strings.Join(usable, ", "))
 		}
 		features, err := FeaturesOf(conn, definition.NamedCPU(usable[at]))
 		if err != nil {

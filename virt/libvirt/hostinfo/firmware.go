@@ -95,8 +95,10 @@ func (p *Host) RefuseFirmware(domain *libvirtxml.Domain) error {
 		return fmt.Errorf("its firmware is missing: %w", err)
 	}
 	formats := []string{domain.OS.Loader.Format, cmp.Or(domain.OS.NVRam, &libvirtxml.DomainNVRam{}).Format}
-	if p.LibvirtVersion < FirmwareFormatsSince && (formats[0] == string(cloud.Qcow2) || formats[1] == string(cloud.Qcow2)) {
-		return fmt.Errorf("its firmware %s or its variables are in qcow2, which a libvirt before 9.2 would take for raw", path)
+	if p.LibvirtVersion < FirmwareFormatsSince &&
+		(formats[0] == string(cloud.Qcow2) || formats[1] == string(cloud.Qcow2)) {
+		return fmt.Errorf("its firmware %s or its variables are in qcow2, which a libvirt before 9.2 would take for raw",
+			path)
 	}
 	return nil
 }

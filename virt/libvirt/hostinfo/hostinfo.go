@@ -53,7 +53,8 @@ func ReadDomainCapabilities(conn *lv.Libvirt, virtType string) (a DomainCapabili
 	if unix.Stat("/dev/kvm", &kvm) == nil {
 		a.kvmChanged = kvm.Ctim
 	}
-	a.domainCaps, err = conn.ConnectGetDomainCapabilities(nil, lv.OptString{definition.GuestArch}, nil, lv.OptString{virtType}, 0)
+	a.domainCaps, err = conn.ConnectGetDomainCapabilities(nil,
+		lv.OptString{definition.GuestArch}, nil, lv.OptString{virtType}, 0)
 	if err == nil {
 		a.qemuVersion, err = conn.ConnectGetVersion()
 	}
@@ -138,7 +139,9 @@ func Probe(ctx context.Context, client *connection.Client, cfg config.Libvirt) (
 			return err
 		}
 		p.VCPUs, p.RAMMiB = int64(cpus), int64(memoryKiB>>10)
-		p.Facts.CPU.Topology = hostfacts.CPUTopology{Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads)}
+		p.Facts.CPU.Topology = hostfacts.CPUTopology{
+			Cells: int(cells), Sockets: int(sockets), Cores: int(cores), Threads: int(threads),
+		}
 		capabilities, err = conn.ConnectGetCapabilities()
 		if err != nil {
 			return err

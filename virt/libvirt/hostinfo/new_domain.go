@@ -18,20 +18,30 @@ import (
 // NewDomain makes a new server's domain, with no size, disks or ports yet. libvirt adds the rest when it is defined.
 func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 	domain := &libvirtxml.Domain{
-		Type: p.VirtType, Name: vm.DomainName(id), UUID: id,
+		Type: p.VirtType,
+		Name: vm.DomainName(id),
+		UUID: id,
 		// The product is not Nova's, or cloud-init would look for a metadata service.
-		SysInfo: []libvirtxml.DomainSysInfo{{SMBIOS: &libvirtxml.DomainSysInfoSMBIOS{System: &libvirtxml.DomainSysInfoSystem{
-			Entry: []libvirtxml.DomainSysInfoEntry{{Name: "manufacturer", Value: "Ferry"}, {Name: "product", Value: "Ferry server"}, {Name: "serial", Value: id}},
-		}}}},
+		SysInfo: []libvirtxml.DomainSysInfo{
+			{SMBIOS: &libvirtxml.DomainSysInfoSMBIOS{System: &libvirtxml.DomainSysInfoSystem{
+				Entry: []libvirtxml.DomainSysInfoEntry{
+					{Name: "manufacturer", Value: "Ferry"}, {Name: "product", Value: "Ferry server"}, {Name: "serial", Value: id},
+				},
+			}}},
+		},
 		OS: &libvirtxml.DomainOS{
-			Type:        &libvirtxml.DomainOSType{Type: "hvm", Arch: definition.GuestArch, Machine: cmp.Or(h.MachineType, "pc")},
+			Type: &libvirtxml.DomainOSType{
+				Type: "hvm", Arch: definition.GuestArch, Machine: cmp.Or(h.MachineType, "pc"),
+			},
 			BootDevices: []libvirtxml.DomainBootDevice{{Dev: "hd"}}, SMBios: &libvirtxml.DomainSMBios{Mode: "sysinfo"},
 		},
 		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
 		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
 		Devices: &libvirtxml.DomainDeviceList{
-			Serials:     []libvirtxml.DomainSerial{{Source: definition.Terminal()}},
-			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: cmp.Or(map[string]string{"usb": "qemu-xhci"}[h.InputBus], "none")}},
+			Serials: []libvirtxml.DomainSerial{{Source: definition.Terminal()}},
+			Controllers: []libvirtxml.DomainController{
+				{Type: "usb", Model: cmp.Or(map[string]string{"usb": "qemu-xhci"}[h.InputBus], "none")},
+			},
 			// Some boot loaders and Windows do not start without a display adapter.
 			Videos:     []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: cmp.Or(h.Video, "vga")}}},
 			MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
@@ -47,19 +57,25 @@ func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 	}
 	if h.TPM != (vm.TPM{}) {
 		domain.Devices.TPMs = []libvirtxml.DomainTPM{{
-			Model: h.TPM.Model, Backend: &libvirtxml.DomainTPMBackend{Emulator: &libvirtxml.DomainTPMBackendEmulator{Version: h.TPM.Version}},
+			Model:   h.TPM.Model,
+			Backend: &libvirtxml.DomainTPMBackend{Emulator: &libvirtxml.DomainTPMBackendEmulator{Version: h.TPM.Version}},
 		}}
 	}
 	if h.InputBus != "" {
-		domain.Devices.Inputs = []libvirtxml.DomainInput{{Type: "tablet", Bus: h.InputBus}, {Type: "keyboard", Bus: h.InputBus}}
+		domain.Devices.Inputs = []libvirtxml.DomainInput{
+			{Type: "tablet", Bus: h.InputBus}, {Type: "keyboard", Bus: h.InputBus},
+		}
 	}
 	if h.DiskBus == "scsi" || h.ConfigDriveBus() == "scsi" {
-		domain.Devices.Controllers = append(domain.Devices.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
+		domain.Devices.Controllers = append(domain.Devices.Controllers,
+			libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
 	}
 	if h.GuestAgent {
 		domain.Devices.Channels = []libvirtxml.DomainChannel{{
 			Source: &libvirtxml.DomainChardevSource{UNIX: &libvirtxml.DomainChardevSourceUNIX{}},
-			Target: &libvirtxml.DomainChannelTarget{VirtIO: &libvirtxml.DomainChannelTargetVirtIO{Name: "org.qemu.guest_agent.0"}},
+			Target: &libvirtxml.DomainChannelTarget{
+				VirtIO: &libvirtxml.DomainChannelTargetVirtIO{Name: "org.qemu.guest_agent.0"},
+			},
 		}}
 	}
 	if h.Windows {
@@ -73,10 +89,17 @@ func (p *Host) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
 	if uefi.Code.Filename == "" && secureBoot == vm.SecureBootOptional {
 		return p.addUEFI(domain, "")
 	} else if uefi.Code.Filename == "" {
-		return fault.New(fault.Refused, "the host has no UEFI firmware%s", map[bool]string{true: " with Secure Boot"}[secureBoot != ""])
+		return fault.New(fault.Refused, "the host has no UEFI firmware%s",
+			map[bool]string{true: " with Secure Boot"}[secureBoot != ""])
 	}
-	domain.OS.Loader = &libvirtxml.DomainLoader{Path: uefi.Code.Filename, Format: uefi.Code.declaredFormat(), Readonly: "yes", Type: "pflash"}
-	domain.OS.NVRam = &libvirtxml.DomainNVRam{NVRam: domainxml.Placeholder + layers.NVRAM, Template: uefi.Variables.Filename, Format: uefi.Variables.declaredFormat()}
+	domain.OS.Loader = &libvirtxml.DomainLoader{
+		Path: uefi.Code.Filename, Format: uefi.Code.declaredFormat(), Readonly: "yes", Type: "pflash",
+	}
+	domain.OS.NVRam = &libvirtxml.DomainNVRam{
+		NVRam:    domainxml.Placeholder + layers.NVRAM,
+		Template: uefi.Variables.Filename,
+		Format:   uefi.Variables.declaredFormat(),
+	}
 	if secureBoot != "" { // without these the guest's own kernel could write the keys
 		domain.OS.Loader.Secure, domain.Features.SMM = "yes", &libvirtxml.DomainFeatureSMM{State: "on"}
 	}
@@ -96,7 +119,9 @@ func applyWindowsDefaults(domain *libvirtxml.Domain) {
 }
 
 // BuildDomain makes the domain that this host is to run, without its extras. It also returns each file's role.
-func (p *Host) BuildDomain(ctx context.Context, d virt.Definition) (domain *libvirtxml.Domain, roles map[string]string, err error) {
+func (p *Host) BuildDomain(
+	ctx context.Context, d virt.Definition,
+) (domain *libvirtxml.Domain, roles map[string]string, err error) {
 	hardware := &d.Machine.Hardware
 	if hardware.Pin() == "" {
 		domain, err = p.NewDomain(d.ID, *hardware)

@@ -13,7 +13,8 @@ import (
 // DeviceOffers lists what flavors and images can ask of this host. libvirt knows whether swtpm and QEMU's display modules are installed.
 func (p *Host) DeviceOffers() []hosttrait.Trait {
 	offers := []hosttrait.Trait{
-		hosttrait.OfferTopology, hosttrait.OfferCPUFlags, hosttrait.OfferRNG, hosttrait.OfferWatchdog, hosttrait.OfferDiskLimits,
+		hosttrait.OfferTopology, hosttrait.OfferCPUFlags, hosttrait.OfferRNG,
+		hosttrait.OfferWatchdog, hosttrait.OfferDiskLimits,
 		hosttrait.Input.Of("usb"), hosttrait.Input.Of("virtio"),
 	}
 	if !p.UserNetworking {
