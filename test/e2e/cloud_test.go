@@ -86,6 +86,8 @@ type cloud struct {
 	env []string
 	// wrapper is a command that runs it.
 	wrapper []string
+	// program, if set, is another build of ferry that runs it.
+	program string
 	log     lockedBuffer
 	child   *process.Child
 	admin   apitest.User
@@ -113,6 +115,9 @@ func (c *cloud) spawn() {
 	cmd := ferryCommand(c.t,
 		append([]string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:0", "--set", "conductor.service_down_time=60s"},
 			c.flags...)...)
+	if c.program != "" {
+		cmd = exec.Command(c.program, cmd.Args[1:]...)
+	}
 	if c.wrapper != nil {
 		cmd = exec.Command(c.wrapper[0], slices.Concat(c.wrapper[1:], cmd.Args)...)
 	}

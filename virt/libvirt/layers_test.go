@@ -2,6 +2,7 @@ package libvirt
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -114,4 +115,36 @@ func TestACommitIsTriedOnlyWhereAppArmorAllowsIt(t *testing.T) {
 	base, err := os.ReadFile(d.base)
 	require.NoError(t, err)
 	assert.Equal(t, len(base), bytes.Count(base, []byte{0xba}))
+}
+
+func TestALiveMergeLeavesTheLayersBelowItAlone(t *testing.T) {
+	for _, way := range []string{"commit", "pull"} {
+		t.Run(way, func(t *testing.T) {
+			g := startHost(t).designed(t, nil)
+			d := g.layerDisk(0, true)
+			held, err := os.ReadFile(d.overlay)
+			require.NoError(t, err)
+			g.define().start()
+			newest := d.top + ".newest"
+			require.NoError(t, g.driver.SnapshotDisks(t.Context(), g.ID, map[string]string{d.top: newest}))
+
+			kept, merged := d.top, newest
+			if way == "commit" {
+				err = g.driver.MergeLayers(t.Context(), g.ID, newest, d.top, noProgress)
+			} else {
+				kept, merged = newest, d.top
+				err = g.driver.PullLayers(t.Context(), g.ID, newest, d.overlay, noProgress)
+			}
+			require.NoError(t, err)
+			g.crash()
+			require.NoError(t, os.Remove(merged))
+			header, err := qcow2.ReadFile(kept)
+			require.NoError(t, err)
+			assert.Equal(t, d.overlay, header.Backing)
+			g.qemuImg("compare", "-f", "raw", "-F", "qcow2", d.content, kept)
+			after, err := os.ReadFile(d.overlay)
+			require.NoError(t, err)
+			assert.Equal(t, sha256.Sum256(held), sha256.Sum256(after))
+		})
+	}
 }
