@@ -17,20 +17,21 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-// hostAccounts has a host's account, with the permissions of docs/deploy.md, try all that it must not do.
-func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
+// checkHostAccounts checks that a host's account, with the permissions of docs/deploy.md, is refused
+// everything that it must not do.
+func checkHostAccounts(t *testing.T, broker *services.RabbitMQ) {
 	const own, url = `^ferry\.compute\.host1(/.*)?$`, "amqp://ferry-host-host1:pw@"
 	broker.Control(t, "eval", `rabbit_auth_backend_internal:add_user(<<"ferry-host-host1">>, <<"pw">>, <<"test">>),
 		rabbit_auth_backend_internal:set_permissions(<<"ferry-host-host1">>, <<"/">>, `+
 		fmt.Sprintf(`<<%q>>, <<"^ferry\\.upstream$">>, <<%[1]q>>, <<"test">>).`, own))
 	controllers, ctx := dial(t, broker.URL()), t.Context()
-	conductor, heard := node(t, controllers), make(chan string, 10)
+	conductor, handled := node(t, controllers), make(chan string, 10)
 	rpc.HandleAction(conductor, wire.ReportHost, func(_ context.Context, r wire.HostReport) error {
-		heard <- r.Name
+		handled <- r.Name
 		return nil
 	})
 	rpc.HandleAction(conductor, wire.DeleteServer, func(context.Context, wire.ServerRequest) error {
-		heard <- "a delete"
+		handled <- "a delete"
 		return nil
 	})
 	require.NoError(t, conductor.Serve(ctx, wire.ConductorQueue))
@@ -40,15 +41,16 @@ func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 	rpc.Handle(agent, echo, func(_ context.Context, text string) (string, error) { return text, nil })
 	require.NoError(t, agent.Serve(ctx, wire.AgentQueue("host1")))
 
-	// onlyItsOwnReport shows that nothing else has got through, since the queue keeps the order.
-	onlyItsOwnReport := func() {
+	// requireOnlyOwnReport sends a valid report and requires that it is the next message handled. The queue
+	// keeps its order, so this shows that nothing else got through.
+	requireOnlyOwnReport := func() {
 		t.Helper()
 		_, err := rpc.Call(ctx, agent, wire.ConductorQueue, wire.ReportHost, wire.HostReport{Name: "host1"})
 		require.NoError(t, err)
-		require.Equal(t, "host1", next(t, heard))
-		require.Empty(t, heard)
+		require.Equal(t, "host1", next(t, handled))
+		require.Empty(t, handled)
 	}
-	onlyItsOwnReport()
+	requireOnlyOwnReport()
 	answer, err := rpc.Call(ctx, conductor, wire.AgentQueue("host1"), echo, "hello")
 	require.NoError(t, err)
 	assert.Equal(t, "hello", answer)
@@ -57,11 +59,11 @@ func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 	assert.True(t, fault.Is(err, fault.Forbidden), err)
 	_, err = rpc.Call(ctx, agent, wire.ConductorQueue, wire.DeleteServer, wire.ServerRequest{})
 	assert.True(t, fault.Is(err, fault.Forbidden), err)
-	require.ErrorIs(t, hosts.Publish(ctx, wire.AgentQueue("host2"), []byte("an order"), patience), rpc.ErrUnroutable)
+	require.ErrorIs(t, hosts.Publish(ctx, wire.AgentQueue("host2"), []byte("an order"), testTimeout), rpc.ErrUnroutable)
 	_, err = hosts.Consume(ctx, rpc.Queue{Name: wire.AgentQueue("host2")}, func(rpc.Delivery) {})
 	require.ErrorContains(t, err, "ACCESS_REFUSED")
 
-	// Even with the id of a call to another host, it cannot answer that.
+	// The host cannot answer a call to another host, even if it knows the call's id.
 	answers := make(chan string, 1)
 	go func() {
 		answer, _ := rpc.Call(ctx, conductor, wire.AgentQueue("host2"), echo, "")
@@ -90,10 +92,11 @@ func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 			false, false, amqp.Publishing{UserId: attempt.user, Body: []byte(deletion)})
 		require.NoError(t, err)
 		assert.Equal(t, attempt.taken, confirm.Wait(), attempt)
-		onlyItsOwnReport()
+		requireOnlyOwnReport()
 	}
 
-	// A controller's message keeps its user_id when it runs out in the host's queue and is passed upstream.
+	// A controller's message keeps its user_id when it expires in the host's queue and is dead-lettered
+	// upstream.
 	channel, err := conn.Channel()
 	require.NoError(t, err)
 	relay := wire.HostPrivatePrefix("host1") + "relay"
@@ -102,8 +105,8 @@ func hostAccounts(t *testing.T, broker *services.RabbitMQ) {
 	})
 	require.NoError(t, err)
 	publish(t, controllers, relay, deletion)
-	onlyItsOwnReport()
-	onlyItsOwnReport()
+	requireOnlyOwnReport()
+	requireOnlyOwnReport()
 }
 
 func TestABadBrokerURLIsRefusedWithoutItsPassword(t *testing.T) {

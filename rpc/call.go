@@ -14,7 +14,8 @@ import (
 
 const sendsPerCall = 5
 
-// Handle makes fn answer a method on every queue of the node. Requests run concurrently, and may come twice.
+// Handle registers fn for a method on every queue of the node. Requests run concurrently, and may arrive
+// twice.
 func Handle[Request, Reply any](
 	n *Node, method wire.Method[Request, Reply], fn func(context.Context, Request) (Reply, error),
 ) {
@@ -47,8 +48,8 @@ func HandleAction[Request any](
 	})
 }
 
-// Call sends a request and waits for its reply. The handler's fault comes back as it was;
-// fault.Unavailable means that the request may or may not have been carried out.
+// Call sends a request and waits for its reply. It returns the handler's fault unchanged. fault.Unavailable
+// means that the request may or may not have been carried out.
 func Call[Request, Reply any](
 	ctx context.Context, n *Node, queue string, method wire.Method[Request, Reply], request Request,
 ) (Reply, error) {
@@ -67,7 +68,7 @@ func Call[Request, Reply any](
 		return reply, err
 	}
 	if answer.Error != nil {
-		if failure, believed := wire.DecodeFailure(answer.Error); !believed {
+		if failure, valid := wire.DecodeFailure(answer.Error); !valid {
 			return reply, failure
 		}
 		return reply, answer.Error
@@ -99,7 +100,7 @@ func (n *Node) roundTrip(ctx context.Context, queue string, request envelope) (e
 		defer n.mu.Unlock()
 		delete(n.calls, request.CallID)
 	}()
-	// A request goes with the process that took it, so it is repeated for another to answer.
+	// A request is lost if the process that took it dies, so it is sent again for another process to answer.
 	for {
 		if err := n.send(ctx, queue, request); err != nil {
 			return envelope{}, err

@@ -23,11 +23,11 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
-	echo     = wire.Method[string, string]("echo")
+	testTimeout = 30 * time.Second
+	echo        = wire.Method[string, string]("echo")
 )
 
-var quiet = slog.New(slog.DiscardHandler)
+var discardLog = slog.New(slog.DiscardHandler)
 
 func TestInProcess(t *testing.T) {
 	contract(t, rpc.InProcess())
@@ -39,12 +39,12 @@ func TestRabbitMQ(t *testing.T) {
 
 	t.Run("a wrong password is refused at once and not repeated", func(t *testing.T) {
 		_, err := rpc.DialRabbit(t.Context(),
-			config.Bus{TransportURL: config.URLs{"amqp://guest:hunter2@" + broker.Address + "/"}}, quiet)
+			config.Bus{TransportURL: config.URLs{"amqp://guest:hunter2@" + broker.Address + "/"}}, discardLog)
 		require.ErrorContains(t, err, "username or password")
 		assert.NotContains(t, err.Error(), "hunter2")
 	})
 
-	t.Run("a host's account speaks only for its host", func(t *testing.T) { hostAccounts(t, broker) })
+	t.Run("a host's account speaks only for its host", func(t *testing.T) { checkHostAccounts(t, broker) })
 
 	t.Run("the next broker is taken when one is lost", func(t *testing.T) {
 		first := services.StartProxy(t, broker.Address)
@@ -61,7 +61,7 @@ func TestRabbitMQ(t *testing.T) {
 	t.Run("a queue of the other type is refused with the setting's name", func(t *testing.T) {
 		consume(t, dial(t, broker.URL()), rpc.Queue{Name: t.Name()})
 		quorum, err := rpc.DialRabbit(t.Context(),
-			config.Bus{TransportURL: config.URLs{broker.URL()}, QuorumQueues: true}, quiet)
+			config.Bus{TransportURL: config.URLs{broker.URL()}, QuorumQueues: true}, discardLog)
 		require.NoError(t, err)
 		_, err = quorum.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(rpc.Delivery) {})
 		require.ErrorContains(t, err, "bus.quorum_queues")
@@ -91,8 +91,8 @@ func TestRabbitMQ(t *testing.T) {
 
 		proxy.Cut()
 		require.Eventually(t, func() bool {
-			return transport.Publish(t.Context(), t.Name(), []byte("after"), patience) == nil && len(got) > 0
-		}, patience, 100*time.Millisecond, "the consumer comes back")
+			return transport.Publish(t.Context(), t.Name(), []byte("after"), testTimeout) == nil && len(got) > 0
+		}, testTimeout, 100*time.Millisecond, "the consumer comes back")
 	})
 
 	t.Run("a message over the broker's limit fails by itself", func(t *testing.T) {
@@ -123,7 +123,8 @@ func TestRabbitMQ(t *testing.T) {
 		transport := dial(t, broker.URL())
 		got := make(chan string, 8)
 		stop, err := transport.Consume(t.Context(), rpc.Queue{Name: t.Name()}, func(d rpc.Delivery) {
-			if got <- string(d.Body); string(d.Body) == "long" {
+			got <- string(d.Body)
+			if string(d.Body) == "long" {
 				time.Sleep(time.Second)
 			}
 		})
@@ -135,37 +136,37 @@ func TestRabbitMQ(t *testing.T) {
 	})
 
 	t.Run("a memory alarm blocks neither callers nor Close", func(t *testing.T) {
-		blocked, patient := dial(t, broker.URL()), dial(t, broker.URL())
-		got, _ := consume(t, patient, rpc.Queue{Name: t.Name()})
+		blocked, waiting := dial(t, broker.URL()), dial(t, broker.URL())
+		got, _ := consume(t, waiting, rpc.Queue{Name: t.Name()})
 		broker.Control(t, "set_vm_memory_high_watermark", "0")
 		require.Eventually(t, func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 			defer cancel()
-			return errors.Is(blocked.Publish(ctx, "nowhere", nil, patience), context.DeadlineExceeded)
-		}, patience, 50*time.Millisecond)
+			return errors.Is(blocked.Publish(ctx, "nowhere", nil, testTimeout), context.DeadlineExceeded)
+		}, testTimeout, 50*time.Millisecond)
 		require.NoError(t, blocked.Close())
 
 		published := make(chan error)
-		go func() { published <- patient.Publish(t.Context(), t.Name(), []byte("held"), patience) }()
+		go func() { published <- waiting.Publish(t.Context(), t.Name(), []byte("held"), testTimeout) }()
 		broker.Control(t, "set_vm_memory_high_watermark", "0.4")
 		require.NoError(t, <-published)
 		assert.Equal(t, "held", next(t, got))
 	})
 }
 
-// contract holds what the roles rely on, whichever transport they have.
+// contract tests the behaviour that the roles rely on, which every transport must have.
 func contract(t *testing.T, transport rpc.Transport) {
 	t.Run("an unroutable message is noticed", func(t *testing.T) {
-		require.ErrorIs(t, transport.Publish(t.Context(), "nowhere", []byte("x"), patience), rpc.ErrUnroutable)
+		require.ErrorIs(t, transport.Publish(t.Context(), "nowhere", []byte("x"), testTimeout), rpc.ErrUnroutable)
 	})
 
 	t.Run("routable and unroutable messages are told apart when they overlap", func(t *testing.T) {
 		consume(t, transport, rpc.Queue{Name: t.Name()})
 		var publishers sync.WaitGroup
 		for range 100 {
-			publishers.Go(func() { assert.NoError(t, transport.Publish(t.Context(), t.Name(), nil, patience)) })
+			publishers.Go(func() { assert.NoError(t, transport.Publish(t.Context(), t.Name(), nil, testTimeout)) })
 			publishers.Go(func() {
-				assert.ErrorIs(t, transport.Publish(t.Context(), "nowhere", nil, patience), rpc.ErrUnroutable)
+				assert.ErrorIs(t, transport.Publish(t.Context(), "nowhere", nil, testTimeout), rpc.ErrUnroutable)
 			})
 		}
 		publishers.Wait()
@@ -184,7 +185,7 @@ func contract(t *testing.T, transport rpc.Transport) {
 	t.Run("a private queue goes with its consumer", func(t *testing.T) {
 		_, stop := consume(t, transport, rpc.Queue{Name: t.Name(), Private: true})
 		stop()
-		require.ErrorIs(t, transport.Publish(t.Context(), t.Name(), nil, patience), rpc.ErrUnroutable)
+		require.ErrorIs(t, transport.Publish(t.Context(), t.Name(), nil, testTimeout), rpc.ErrUnroutable)
 	})
 
 	t.Run("each call reaches one server and gets its own reply", func(t *testing.T) {
@@ -234,7 +235,7 @@ func contract(t *testing.T, transport rpc.Transport) {
 		var nodes [2]*rpc.Node
 		for i := range nodes {
 			var err error
-			nodes[i], err = rpc.NewNode(t.Context(), transport, 10*time.Second, quiet)
+			nodes[i], err = rpc.NewNode(t.Context(), transport, 10*time.Second, discardLog)
 			require.NoError(t, err)
 			defer nodes[i].Close()
 		}
@@ -265,7 +266,7 @@ func contract(t *testing.T, transport rpc.Transport) {
 
 func dial(t *testing.T, urls ...string) rpc.Transport {
 	t.Helper()
-	transport, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: urls}, quiet)
+	transport, err := rpc.DialRabbit(t.Context(), config.Bus{TransportURL: urls}, discardLog)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, transport.Close()) })
 	return transport
@@ -273,7 +274,7 @@ func dial(t *testing.T, urls ...string) rpc.Transport {
 
 func node(t *testing.T, transport rpc.Transport) *rpc.Node {
 	t.Helper()
-	n, err := rpc.NewNode(t.Context(), transport, patience, quiet)
+	n, err := rpc.NewNode(t.Context(), transport, testTimeout, discardLog)
 	require.NoError(t, err)
 	t.Cleanup(n.Close)
 	return n
@@ -297,7 +298,7 @@ func consume(t *testing.T, transport rpc.Transport, queue rpc.Queue) (<-chan str
 
 func publish(t *testing.T, transport rpc.Transport, queue, text string) {
 	t.Helper()
-	require.NoError(t, transport.Publish(t.Context(), queue, []byte(text), patience))
+	require.NoError(t, transport.Publish(t.Context(), queue, []byte(text), testTimeout))
 }
 
 func next(t *testing.T, got <-chan string) string {
@@ -305,7 +306,7 @@ func next(t *testing.T, got <-chan string) string {
 	select {
 	case text := <-got:
 		return text
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		require.FailNow(t, "no message arrived")
 		return ""
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// inProcessDepth bounds a queue that nobody consumes; past it the oldest message is dropped.
+// inProcessDepth bounds a queue that nobody consumes. When a queue is full, its oldest message is dropped.
 const inProcessDepth = 4096
 
 type inProcess struct {

@@ -33,7 +33,7 @@ type envelope struct {
 	Body      json.RawMessage `json:"body,omitempty"`
 	Error     *fault.Error    `json:"error,omitempty"`
 
-	// host is the Delivery's.
+	// host is copied from Delivery.Host. It is never sent.
 	host string
 }
 
@@ -57,7 +57,8 @@ type Node struct {
 	closing  sync.Once
 	handling sync.WaitGroup
 	active   atomic.Int64
-	// answering holds the ids of the calls being handled.
+	// answering holds the ids of the calls that are being handled, so that a call that is sent again meanwhile
+	// is dropped.
 	answering sync.Map
 
 	mu       sync.Mutex
@@ -106,8 +107,8 @@ func (n *Node) consume(ctx context.Context, queue Queue) error {
 // closeGrace is how long the handlers that are running get to answer when their node closes.
 const closeGrace = 2 * time.Second
 
-// Close stops taking requests, and waits for the handlers that are running, which it soon cancels.
-// The node can still Cast afterwards.
+// Close stops taking requests and waits for the running handlers. It cancels them after closeGrace. The node
+// can still Cast afterwards.
 func (n *Node) Close() {
 	n.closing.Do(func() {
 		n.mu.Lock()
@@ -117,7 +118,8 @@ func (n *Node) Close() {
 			stop()
 		}
 		// The private queue stays open meanwhile, for the replies that those handlers wait for.
-		for deadline := time.Now().Add(closeGrace); n.active.Load() > 0 && time.Now().Before(deadline); {
+		deadline := time.Now().Add(closeGrace)
+		for n.active.Load() > 0 && time.Now().Before(deadline) {
 			time.Sleep(5 * time.Millisecond)
 		}
 		private()
@@ -217,9 +219,11 @@ func (n *Node) send(ctx context.Context, queue string, message envelope) error {
 	defer cancel()
 	// The message expires when its sender stops waiting, so it is not acted on long afterwards.
 	deadline, _ := ctx.Deadline()
-	if err := n.transport.Publish(ctx, queue, body, time.Until(deadline)); errors.Is(err, errTooLarge) {
+	err = n.transport.Publish(ctx, queue, body, time.Until(deadline))
+	if errors.Is(err, errTooLarge) {
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		return unavailable(fmt.Errorf("send to %s: %w", queue, err))
 	}
 	return nil

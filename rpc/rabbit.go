@@ -17,14 +17,16 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// upstream is the one exchange that a host's own account may write to. Only controllers' queues are bound to it.
+// upstream is the one exchange that a host's own account may write to. Only controllers' queues are bound to
+// it.
 const upstream = "ferry.upstream"
 
-// rabbit publishes and consumes on one connection. A broker that is short of memory stops reading
-// from it but goes on delivering, and deliveries need no acknowledgement, so consumers still drain it.
+// rabbit publishes and consumes on one connection. A broker that is short of memory stops reading from that
+// connection, but goes on delivering. Deliveries need no acknowledgement, so consumers can still drain the
+// broker's queues.
 type rabbit struct {
 	log    *slog.Logger
-	link   *link
+	conn   *connection
 	quorum bool
 	outbox chan *outgoing
 	// broken counts the channels that are waiting to be opened again.
@@ -37,30 +39,31 @@ type rabbit struct {
 // DialRabbit connects to the first broker that answers, and to the next whenever the connection is lost.
 // It waits for brokers that are down until ctx ends, but fails at once if it is refused.
 func DialRabbit(ctx context.Context, cfg config.Bus, log *slog.Logger) (Transport, error) {
-	l, err := newLink(cfg)
+	conn, err := newConnection(cfg)
 	if err != nil {
 		return nil, err
 	}
-	t := &rabbit{log: log, link: l, quorum: cfg.QuorumQueues, outbox: make(chan *outgoing)}
+	t := &rabbit{log: log, conn: conn, quorum: cfg.QuorumQueues, outbox: make(chan *outgoing)}
 	for delay := reconnectDelay(); ; {
-		_, err = l.connect()
+		_, err = conn.connect()
 		if err == nil {
 			break
 		}
-		if refused(err) || delay.Wait(ctx) != nil {
+		if isPermanent(err) || delay.Wait(ctx) != nil {
 			return nil, err
 		}
 		log.Warn("cannot reach the broker", "error", err)
 	}
 	t.closed, t.close = context.WithCancel(context.Background())
-	t.workers.Go(func() { t.keep(t.closed, t.publishOn) })
+	t.workers.Go(func() { t.runWithReconnect(t.closed, t.publishOn) })
 	return t, nil
 }
 
-// refused reports whether err is a fault of the settings, which waiting does not cure.
-func refused(err error) bool {
-	broker, spoke := errors.AsType[*amqp.Error](err)
-	return certs.Untrusted(err) || spoke && (broker.Code == amqp.AccessRefused || broker.Code == amqp.PreconditionFailed)
+// isPermanent reports whether err comes from wrong settings or permissions, so that a retry will not help.
+func isPermanent(err error) bool {
+	broker, fromBroker := errors.AsType[*amqp.Error](err)
+	return certs.Untrusted(err) ||
+		fromBroker && (broker.Code == amqp.AccessRefused || broker.Code == amqp.PreconditionFailed)
 }
 
 func hostOf(account string) string {
@@ -70,7 +73,7 @@ func hostOf(account string) string {
 	return ""
 }
 
-func (t *rabbit) Host() string { return hostOf(t.link.account) }
+func (t *rabbit) Host() string { return hostOf(t.conn.account) }
 
 func (t *rabbit) Check() error {
 	if t.broken.Load() > 0 {
@@ -83,16 +86,17 @@ func reconnectDelay() backoff.Delay {
 	return backoff.Delay{Min: 100 * time.Millisecond, Max: 2 * time.Second}
 }
 
-// keep runs session on a fresh channel, and again each time it fails, until ctx ends.
-func (t *rabbit) keep(ctx context.Context, session func(context.Context, *amqp.Channel) error) {
+// runWithReconnect runs session on a new channel, and again each time that it fails, until ctx ends.
+func (t *rabbit) runWithReconnect(ctx context.Context, session func(context.Context, *amqp.Channel) error) {
 	var broken int64
 	defer func() { t.broken.Add(-broken) }()
 	for delay := reconnectDelay(); ; {
 		began := time.Now()
-		channel, err := t.link.channel()
+		channel, err := t.conn.channel()
 		if err == nil {
 			t.broken.Add(-broken)
-			broken, err = 0, session(ctx, channel)
+			broken = 0
+			err = session(ctx, channel)
 		}
 		if ctx.Err() != nil {
 			return
@@ -111,7 +115,7 @@ func (t *rabbit) keep(ctx context.Context, session func(context.Context, *amqp.C
 
 func (t *rabbit) Close() error {
 	t.close()
-	t.link.close()
+	t.conn.close()
 	t.workers.Wait()
 	return nil
 }

@@ -13,14 +13,14 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// privateQueueLife is how long a private queue outlasts its consumer, so that replies survive a
-// short cut and a process that was killed leaves nothing for long.
-const privateQueueLife = time.Minute
+// privateQueueTTL is how long a private queue outlives its consumer. It is long enough for replies to survive
+// a brief disconnection, and short enough that a killed process's queue soon goes.
+const privateQueueTTL = time.Minute
 
 func (t *rabbit) Consume(ctx context.Context, queue Queue, deliver func(Delivery)) (func(), error) {
 	consuming, cancel := context.WithCancel(t.closed)
 	declared, ended := make(chan error, 1), make(chan struct{})
-	settle := func(err error) {
+	resolve := func(err error) {
 		select {
 		case declared <- err:
 		default:
@@ -29,11 +29,11 @@ func (t *rabbit) Consume(ctx context.Context, queue Queue, deliver func(Delivery
 	var delivering sync.Mutex
 	t.workers.Go(func() {
 		defer close(ended)
-		t.keep(consuming, func(ctx context.Context, channel *amqp.Channel) error {
+		t.runWithReconnect(consuming, func(ctx context.Context, channel *amqp.Channel) error {
 			defer func() { _ = channel.Close() }()
 			deliveries, err := t.subscribe(channel, queue)
-			if err == nil || refused(err) {
-				settle(err)
+			if err == nil || isPermanent(err) {
+				resolve(err)
 			}
 			if err != nil {
 				return err
@@ -53,7 +53,7 @@ func (t *rabbit) Consume(ctx context.Context, queue Queue, deliver func(Delivery
 		delivering.Unlock()
 		select {
 		case <-ended:
-		case <-time.After(closeTimeout): // the broker hangs; Close will end the connection
+		case <-time.After(closeTimeout): // The broker hangs. Close will end the connection.
 		}
 	}
 	var err error
@@ -65,7 +65,8 @@ func (t *rabbit) Consume(ctx context.Context, queue Queue, deliver func(Delivery
 	if err == nil {
 		return stop, nil
 	}
-	if stop(); refused(err) {
+	stop()
+	if isPermanent(err) {
 		err = fmt.Errorf(
 			"%w; check the account's permissions, and that the queue was made under the same bus.quorum_queues",
 			err,
@@ -74,12 +75,12 @@ func (t *rabbit) Consume(ctx context.Context, queue Queue, deliver func(Delivery
 	return nil, fmt.Errorf("declare queue %s: %w", queue.Name, err)
 }
 
-// subscribe has messages acknowledged on delivery. Senders repeat what matters, and no work, however
-// long, can run into the broker's acknowledgement timeout.
+// subscribe declares the queue and consumes it with automatic acknowledgement, so that no work, however long,
+// can run into the broker's acknowledgement timeout. That is safe because senders repeat what matters.
 func (t *rabbit) subscribe(channel *amqp.Channel, queue Queue) (<-chan amqp.Delivery, error) {
 	arguments := amqp.Table{}
 	if queue.Private {
-		arguments[amqp.QueueTTLArg] = privateQueueLife.Milliseconds()
+		arguments[amqp.QueueTTLArg] = privateQueueTTL.Milliseconds()
 	}
 	if t.quorum {
 		arguments[amqp.QueueTypeArg] = amqp.QueueTypeQuorum
@@ -99,20 +100,22 @@ func (t *rabbit) subscribe(channel *amqp.Channel, queue Queue) (<-chan amqp.Deli
 	return channel.Consume(queue.Name, "", autoAck, false, false, false, nil)
 }
 
-// relay goes by user_id, which the broker lets no account set to another's name. A message upstream
-// that has a controller's is one that a host has had the broker pass on from its own queue.
+// relay passes deliveries on, and identifies each sender by user_id. The broker does not let an account set
+// that to another account's name. A message on the upstream exchange that has a controller's user_id is
+// dropped, because it can only be one that a host has dead-lettered from its own queue.
 func (t *rabbit) relay(
 	ctx context.Context, channel *amqp.Channel, queue Queue, deliveries <-chan amqp.Delivery, deliver func(Delivery),
 ) (err error) {
 	for {
 		select {
 		case delivery, open := <-deliveries:
-			switch host := hostOf(delivery.UserId); {
+			host := hostOf(delivery.UserId)
+			switch {
 			case !open:
 				return errors.New("the consumer of " + queue.Name + " was cut off")
 			case delivery.UserId == "", delivery.Exchange != "" && host == "":
-				t.log.Warn("dropped a message whose user_id does not vouch for it", "queue",
-					queue.Name, "exchange", delivery.Exchange, "user_id", delivery.UserId)
+				t.log.Warn("dropped a message whose user_id does not vouch for it",
+					"queue", queue.Name, "exchange", delivery.Exchange, "user_id", delivery.UserId)
 			default:
 				deliver(Delivery{Body: delivery.Body, Host: host})
 			}

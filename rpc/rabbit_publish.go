@@ -54,23 +54,25 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 	if err := channel.Confirm(false); err != nil {
 		return err
 	}
-	defer func() { go func() { _ = channel.Close() }() }() // which a blocked broker would not answer
+	// The channel is closed in the background, because a blocked broker would not answer.
+	defer func() { go func() { _ = channel.Close() }() }()
 	opened := time.Now()
-	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, refusals: wakeup.New()}
-	returns, confirms := channel.NotifyReturn(make(chan amqp.Return)), channel.NotifyPublish(make(chan amqp.Confirmation))
+	pending := &unconfirmed{byTag: map[uint64]*outgoing{}, nacks: wakeup.New()}
+	returns := channel.NotifyReturn(make(chan amqp.Return))
+	confirms := channel.NotifyPublish(make(chan amqp.Confirmation))
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		pending.follow(returns, confirms)
+		pending.readConfirms(returns, confirms)
 	}()
 	closed := channel.NotifyClose(make(chan *amqp.Error, 1))
 	defer func() {
 		select {
 		case reason := <-closed:
-			pending.refuseOversized(reason)
+			pending.failOversized(reason)
 		default:
 		}
-		pending.abandon()
+		pending.failAll()
 	}()
 	var exchange string
 	if t.Host() != "" {
@@ -83,8 +85,9 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 			return nil
 		case <-ended:
 			return errUnconfirmed
-		case <-pending.refusals:
-			// A channel that first met a quorum queue while its leader was dead goes on asking that node for good.
+		case <-pending.nacks:
+			// Reopen the channel. One that first used a quorum queue while its leader was dead keeps sending to
+			// that dead node forever.
 			if time.Since(opened) > reconnectDelay().Max {
 				return errRefused
 			}
@@ -94,7 +97,7 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 			const mandatory, immediate = true, false
 			err := channel.PublishWithContext(ctx, exchange, message.queue, mandatory, immediate, amqp.Publishing{
 				ContentType: "application/json",
-				UserId:      t.link.account,
+				UserId:      t.conn.account,
 				MessageId:   strconv.FormatUint(tag, 10),
 				Expiration:  strconv.FormatInt(max(message.ttl.Milliseconds(), 1), 10),
 				Body:        message.body,
@@ -106,11 +109,11 @@ func (t *rabbit) publishOn(ctx context.Context, channel *amqp.Channel) error {
 	}
 }
 
-// unconfirmed holds the messages of one channel that the broker has not yet answered for.
+// unconfirmed holds the messages of one channel that the broker has not yet confirmed or refused.
 type unconfirmed struct {
-	mu       sync.Mutex
-	byTag    map[uint64]*outgoing
-	refusals wakeup.Signal
+	mu    sync.Mutex
+	byTag map[uint64]*outgoing
+	nacks wakeup.Signal
 }
 
 func (u *unconfirmed) add(tag uint64, message *outgoing) {
@@ -119,32 +122,32 @@ func (u *unconfirmed) add(tag uint64, message *outgoing) {
 	u.byTag[tag] = message
 }
 
-// follow reads both unbuffered streams in one goroutine, which keeps their order: the broker
-// returns an unroutable message first and then confirms it as if all were well.
-func (u *unconfirmed) follow(returns <-chan amqp.Return, confirms <-chan amqp.Confirmation) {
+// readConfirms reads both unbuffered streams in one goroutine, which keeps their order. The order matters
+// because the broker first returns an unroutable message, and then confirms it as if all were well.
+func (u *unconfirmed) readConfirms(returns <-chan amqp.Return, confirms <-chan amqp.Confirmation) {
 	for returns != nil || confirms != nil {
 		select {
 		case returned, open := <-returns:
 			if !open {
 				returns = nil
 			} else if tag, err := strconv.ParseUint(returned.MessageId, 10, 64); err == nil {
-				u.settle(tag, ErrUnroutable)
+				u.resolve(tag, ErrUnroutable)
 			}
 		case confirm, open := <-confirms:
 			switch {
 			case !open:
 				confirms = nil
 			case confirm.Ack:
-				u.settle(confirm.DeliveryTag, nil)
+				u.resolve(confirm.DeliveryTag, nil)
 			default:
-				u.settle(confirm.DeliveryTag, errRefused)
-				u.refusals.Send()
+				u.resolve(confirm.DeliveryTag, errRefused)
+				u.nacks.Send()
 			}
 		}
 	}
 }
 
-func (u *unconfirmed) settle(tag uint64, err error) {
+func (u *unconfirmed) resolve(tag uint64, err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if message, ok := u.byTag[tag]; ok {
@@ -155,8 +158,9 @@ func (u *unconfirmed) settle(tag uint64, err error) {
 
 var oversized = regexp.MustCompile(`message size (\d+) is larger than`)
 
-// refuseOversized fails the message for which the broker has closed the channel. Sent again, it would close the next one too.
-func (u *unconfirmed) refuseOversized(reason *amqp.Error) {
+// failOversized fails the message whose size made the broker close the channel. If it were sent again, it
+// would close the next channel too.
+func (u *unconfirmed) failOversized(reason *amqp.Error) {
 	match := oversized.FindStringSubmatch(cmp.Or(reason, &amqp.Error{}).Reason)
 	if match == nil {
 		return
@@ -173,7 +177,7 @@ func (u *unconfirmed) refuseOversized(reason *amqp.Error) {
 	}
 }
 
-func (u *unconfirmed) abandon() {
+func (u *unconfirmed) failAll() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, message := range u.byTag {

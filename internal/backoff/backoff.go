@@ -25,7 +25,7 @@ type Delay struct {
 	last     time.Duration
 }
 
-// Wait sleeps for the next pause, with jitter so that waiters spread out.
+// Wait sleeps for the next pause. It adds jitter, so that callers do not all retry at once.
 func (d *Delay) Wait(ctx context.Context) error {
 	d.last = min(max(2*d.last, d.Min), d.Max)
 	return Sleep(ctx, d.last/2+rand.N(d.last/2+1))

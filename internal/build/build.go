@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 )
 
-// version is set by make; other builds take what Go has recorded.
+// version is set by make. Other builds use the module version that Go has recorded.
 var version string
 
 // Version is a tag, or Go's name for a commit, such as v0.0.0-20261225120000-0123456789ab.

@@ -15,7 +15,8 @@ import (
 	"sync"
 )
 
-// Client trusts the certificates in caFile, or else the system's. With a certFile it shows its own.
+// Client returns TLS settings that trust the certificates in caFile, or the system's if that is "". If
+// certFile is set, they also present that client certificate.
 func Client(caFile, certFile, keyFile string) (*tls.Config, error) {
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {
@@ -37,7 +38,7 @@ func Client(caFile, certFile, keyFile string) (*tls.Config, error) {
 	return settings, err
 }
 
-// Transport is HTTP's default one, trusting as Client does.
+// Transport returns a copy of the default HTTP transport that trusts caFile, as Client does.
 func Transport(caFile string) (transport *http.Transport, err error) {
 	transport = http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig, err = Client(caFile, "", "")
@@ -49,13 +50,13 @@ type Pair struct {
 	CertFile, KeyFile string
 
 	mu sync.Mutex
-	// loaded came from the files when they held source.
+	// loaded is the last pair that was valid, and source is the file contents that it was parsed from.
 	loaded *tls.Certificate
 	source []byte
 }
 
-// Current returns what the files hold. While they do not match, as halfway through a renewal, it
-// returns the last pair that did.
+// Current returns the pair that is in the files now. While the certificate and the key do not match, as
+// happens halfway through a renewal, it returns the last pair that did.
 func (p *Pair) Current() (*tls.Certificate, error) {
 	chain, chainErr := os.ReadFile(p.CertFile)
 	key, keyErr := os.ReadFile(p.KeyFile)
@@ -76,7 +77,7 @@ func (p *Pair) Current() (*tls.Certificate, error) {
 	return p.loaded, nil
 }
 
-// Server returns settings that show the pair.
+// Server returns TLS settings for a server that presents the pair.
 func (p *Pair) Server() (*tls.Config, error) {
 	_, err := p.Current()
 	return &tls.Config{
@@ -85,7 +86,7 @@ func (p *Pair) Server() (*tls.Config, error) {
 	}, err
 }
 
-// Untrusted reports whether err is a peer's certificate failing its check, which waiting does not cure.
+// Untrusted reports whether err means that a peer's certificate failed verification. A retry will not help.
 func Untrusted(err error) bool {
 	_, failed := errors.AsType[*tls.CertificateVerificationError](err)
 	return failed

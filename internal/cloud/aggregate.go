@@ -14,11 +14,12 @@ import (
 const (
 	// ZoneKey puts the aggregate's hosts in a zone.
 	ZoneKey = "availability_zone"
-	// MultiplierSuffix follows a weigher's name, in a key that replaces its multiplier on those hosts.
+	// MultiplierSuffix follows a weigher's name to form a key. That key overrides the weigher's multiplier on
+	// the aggregate's hosts.
 	MultiplierSuffix = "_weight_multiplier"
 )
 
-// MaxSetting bounds ratios and multipliers, so that no product of one overflows.
+// MaxSetting bounds ratios and multipliers, so that multiplying by one cannot overflow.
 const MaxSetting = 1e12
 
 func isRatio(key string) bool {
@@ -28,7 +29,7 @@ func isRatio(key string) bool {
 // IsSetting reports whether a key of an aggregate's metadata replaces a number in the scheduler's settings.
 func IsSetting(key string) bool { return isRatio(key) || strings.HasSuffix(key, MultiplierSuffix) }
 
-// ParseSetting reads the value of such a key.
+// ParseSetting parses the value of a key for which IsSetting is true.
 func ParseSetting(key, text string) (float64, error) {
 	number, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	switch {
@@ -40,8 +41,8 @@ func ParseSetting(key, text string) (float64, error) {
 	return number, nil
 }
 
-// AggregateSetting is the smallest number that the metadata of a host's aggregates give for key. If
-// none gives one, or any gives something else, it is the configured one, as in Nova.
+// AggregateSetting returns the smallest value of key in the metadata of a host's aggregates. As in Nova, it
+// returns the configured value if no aggregate sets the key, or if any sets it to something invalid.
 func AggregateSetting(key string, configured float64, aggregates iter.Seq[map[string]string]) float64 {
 	smallest, found := configured, false
 	for metadata := range aggregates {
@@ -60,7 +61,8 @@ func AggregateSetting(key string, configured float64, aggregates iter.Seq[map[st
 	return smallest
 }
 
-// HostRatios are a host's own ratios, or else its aggregates', or else the configured ones.
+// HostRatios returns a host's allocation ratios. Its own come first, then its aggregates', and then the
+// configured ones.
 func HostRatios(own, configured Ratios, aggregates iter.Seq[map[string]string]) Ratios {
 	return Ratios{
 		CPU:  cmp.Or(own.CPU, AggregateSetting("cpu_allocation_ratio", configured.CPU, aggregates)),

@@ -15,7 +15,7 @@ const (
 // RoleFleet may run commands on the hosts. No other role implies it.
 const RoleFleet = "fleet"
 
-// Caller is who asked for something.
+// Caller identifies the user who made a request.
 type Caller struct {
 	UserID    string   `json:"user_id"`
 	UserName  string   `json:"user_name,omitempty"`
@@ -32,5 +32,5 @@ func (c Caller) Has(role string) bool { return slices.Contains(c.Roles, role) }
 // Admin reports whether the caller administers the whole cloud.
 func (c Caller) Admin() bool { return c.Has(RoleAdmin) }
 
-// Sees reports whether the caller may know of what project owns.
+// Sees reports whether the caller may see the resources of a project.
 func (c Caller) Sees(project string) bool { return c.Admin() || c.ProjectID == project }

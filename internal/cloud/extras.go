@@ -1,17 +1,17 @@
 package cloud
 
-// Extras are what a flavor and an image ask of a server besides its size. They are settled anew at each resize.
+// Extras are what a flavor and an image ask of a server besides its size. Each resize computes them again.
 type Extras struct {
 	Topology Topology `json:"topology,omitzero"`
 	RNG      RNG      `json:"rng,omitzero"`
-	// Watchdog is what happens when the guest stops feeding one, in libvirt's words. With "" there is none.
+	// Watchdog is libvirt's name for the action to take when the watchdog fires. "" means no watchdog.
 	Watchdog   string     `json:"watchdog,omitempty"`
 	DiskLimits DiskLimits `json:"disk_limits,omitzero"`
 	// Inbound and Outbound limit each of the guest's interfaces.
 	Inbound    Bandwidth `json:"inbound,omitzero"`
 	Outbound   Bandwidth `json:"outbound,omitzero"`
 	Multiqueue bool      `json:"multiqueue,omitempty"`
-	// Required and Forbidden are the traits that its host must have, and must not have, by Placement's names.
+	// Required and Forbidden name the Placement traits that the server's host must have, and must not have.
 	Required  []string `json:"required_traits,omitempty"`
 	Forbidden []string `json:"forbidden_traits,omitempty"`
 }
@@ -23,14 +23,14 @@ type Topology struct {
 	Threads int `json:"threads"`
 }
 
-// RNG is a random-number device, which gives at most Bytes in each period if that is above 0.
+// RNG is a random-number device. If Bytes is above 0, it gives at most that many in each period.
 type RNG struct {
 	Present  bool `json:"present"`
 	Bytes    int  `json:"bytes,omitempty"`
 	PeriodMS int  `json:"period_ms,omitempty"`
 }
 
-// DiskLimits hold for each disk, in a second. 0 is no limit.
+// DiskLimits are per-second limits that apply to each disk separately. 0 means no limit.
 type DiskLimits struct {
 	ReadBytes  int `json:"read_bytes,omitempty"`
 	WriteBytes int `json:"write_bytes,omitempty"`

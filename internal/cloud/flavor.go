@@ -12,7 +12,7 @@ type Flavor struct {
 	EphemeralGiB int64             `json:"ephemeral_gib"`
 	SwapMiB      int64             `json:"swap_mib"`
 	ExtraSpecs   map[string]string `json:"extra_specs,omitempty"`
-	// Extras is what the extra specs and the server's image came to when the server got this flavor.
+	// Extras was computed from the extra specs and the server's image when the server got this flavor.
 	Extras Extras `json:"extras,omitzero"`
 }
 

@@ -8,7 +8,7 @@ import (
 // Policy is what a server group asks of its members' hosts.
 type Policy string
 
-// The policies. The soft ones only weigh.
+// These are the policies. The soft ones affect a host's weight, and never rule it out.
 const (
 	Affinity         Policy = "affinity"
 	AntiAffinity     Policy = "anti-affinity"
@@ -21,17 +21,18 @@ func (p Policy) Known() bool {
 	return slices.Contains([]Policy{Affinity, AntiAffinity, SoftAffinity, SoftAntiAffinity}, p)
 }
 
-// Group is a server group's rule and where its members are. The scheduler and the ledger both judge
-// by it, so they cannot disagree. The zero value allows anything.
+// Group holds a server group's policy and the hosts of its members. The scheduler and the ledger both use it,
+// so they cannot disagree. The zero value allows anything.
 type Group struct {
 	Policy Policy
 	// MaxPerHost is how many anti-affinity members may share a host; 0 means 1.
 	MaxPerHost int64
-	// Members lists, for each host that has any, the members there. One that is moving is on both its hosts.
+	// Members maps a host to the members on it, and leaves out hosts that have none. A member that is moving is
+	// listed on both its hosts.
 	Members map[string][]string
 }
 
-// Allows reports whether the rule lets a server have a place on a host.
+// Allows reports whether the policy allows a server on a host.
 func (g *Group) Allows(serverID, host string) bool {
 	here := g.Members[host]
 	switch g.Policy {
@@ -44,7 +45,8 @@ func (g *Group) Allows(serverID, host string) bool {
 	}
 }
 
-// Refusal words why Allows refuses a host: for an owner, and with numbers for an administrator.
+// Refusal explains why Allows refuses a host. The summary is for an owner, and the reason, which includes the
+// numbers, is for an administrator.
 func (g *Group) Refusal(host string) (summary, reason string) {
 	if g.Policy == Affinity {
 		summary = "has no member of the affinity group"

@@ -19,23 +19,23 @@ const (
 
 var uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-// PlacementOptions are what the creator of a server says of its place.
+// PlacementOptions say where the creator of a server wants it to run.
 type PlacementOptions struct {
 	Zone string `json:"zone,omitempty"`
-	// Host is for administrators, and counts for the build alone.
+	// Host may be set only by administrators. It applies to the build, and not to later moves.
 	Host string `json:"host,omitempty"`
 	// ZoneOfHost asks for whichever zone Host is in, which is what ZONE:HOST means.
 	ZoneOfHost bool  `json:"zone_of_host,omitempty"`
 	Hints      Hints `json:"hints,omitzero"`
 }
 
-// Hints are a server's scheduler hints. They hold for its build and for every move.
+// Hints are a server's scheduler hints. They apply to its build and to every move.
 type Hints struct {
 	// Group is a server group's id; SameHost and DifferentHost hold servers' ids.
 	Group         string   `json:"group,omitempty"`
 	SameHost      []string `json:"same_host,omitempty"`
 	DifferentHost []string `json:"different_host,omitempty"`
-	// Other is for plugins.
+	// Other holds the remaining hints, which only plugins read.
 	Other map[string][]string `json:"other,omitempty"`
 }
 
@@ -44,7 +44,7 @@ func (h Hints) IsZero() bool {
 	return h.Group == "" && len(h.SameHost)+len(h.DifferentHost)+len(h.Other) == 0
 }
 
-// Pairs has each hint's values as one text.
+// Pairs maps each hint to its values, joined with commas.
 func (h Hints) Pairs() map[string]string {
 	pairs := map[string]string{
 		"group": h.Group, "same_host": strings.Join(h.SameHost, ","), "different_host": strings.Join(h.DifferentHost, ","),
@@ -55,28 +55,30 @@ func (h Hints) Pairs() map[string]string {
 	return pairs
 }
 
-// ParsePlacementOptions checks the form of what a caller asks for. zone may be Nova's ZONE:HOST or ZONE:HOST:NODE.
+// ParsePlacementOptions checks the syntax of a caller's zone, host and hints. zone may be Nova's ZONE:HOST or
+// ZONE:HOST:NODE.
 func ParsePlacementOptions(
 	caller Caller, zone, host string, hints map[string][]string,
-) (w PlacementOptions, err error) {
-	w = PlacementOptions{Zone: zone, Host: host}
+) (options PlacementOptions, err error) {
+	options = PlacementOptions{Zone: zone, Host: host}
 	if parts := strings.Split(zone, ":"); len(parts) > 1 {
 		named, node := parts[1], parts[len(parts)-1]
-		w = PlacementOptions{Host: cmp.Or(named, node), ZoneOfHost: parts[0] != ""}
+		options = PlacementOptions{Host: cmp.Or(named, node), ZoneOfHost: parts[0] != ""}
 		switch {
-		case len(parts) > 3 || w.Host == "" || node != "" && node != w.Host:
-			return w, fault.New(fault.Invalid,
+		case len(parts) > 3 || options.Host == "" || node != "" && node != options.Host:
+			return options, fault.New(fault.Invalid,
 				"The availability zone %q must be ZONE or ZONE:HOST. A zone's name holds no colon.", zone)
 		case host != "":
-			return w, fault.New(fault.Invalid, "Name the host once: in host, or in the availability zone.")
+			return options, fault.New(fault.Invalid, "Name the host once: in host, or in the availability zone.")
 		}
 	}
-	if w.Host != "" && !caller.Admin() {
-		return w, fault.New(fault.Forbidden,
+	if options.Host != "" && !caller.Admin() {
+		return options, fault.New(fault.Forbidden,
 			"Policy doesn't allow this request: only an administrator may name a server's host.")
 	}
-	w.Hints, err = parseHints(hints)
-	return w, cmp.Or(CheckText("availability_zone", w.Zone, MaxNameLength), CheckText("host", w.Host, MaxNameLength), err)
+	options.Hints, err = parseHints(hints)
+	return options, cmp.Or(CheckText("availability_zone", options.Zone, MaxNameLength),
+		CheckText("host", options.Host, MaxNameLength), err)
 }
 
 func parseHints(given map[string][]string) (h Hints, err error) {
@@ -93,15 +95,15 @@ func parseHints(given map[string][]string) (h Hints, err error) {
 		}
 		switch key {
 		case "group":
-			values, err = hintedIDs(key, values)
+			values, err = parseHintIDs(key, values)
 			if err == nil && len(values) != 1 {
 				return h, fault.New(fault.Invalid, "The scheduler hint group must be one server group's id.")
 			}
 			h.Group = strings.Join(values, "")
 		case "same_host":
-			h.SameHost, err = hintedIDs(key, values)
+			h.SameHost, err = parseHintIDs(key, values)
 		case "different_host":
-			h.DifferentHost, err = hintedIDs(key, values)
+			h.DifferentHost, err = parseHintIDs(key, values)
 		default:
 			if h.Other == nil {
 				h.Other = map[string][]string{}
@@ -117,7 +119,7 @@ func parseHints(given map[string][]string) (h Hints, err error) {
 	return h, nil
 }
 
-func hintedIDs(key string, values []string) ([]string, error) {
+func parseHintIDs(key string, values []string) ([]string, error) {
 	ids := make([]string, len(values))
 	for i, value := range values {
 		ids[i] = strings.ToLower(value)

@@ -34,7 +34,8 @@ type Image struct {
 	Base       Base   `json:"base"`
 	MinRAMMiB  int64  `json:"min_ram_mib,omitempty"`
 	MinDiskGiB int64  `json:"min_disk_gib,omitempty"`
-	// Properties travel with a request. A stored server has PropertySet in their place, and of them only its shutdown timeout.
+	// Properties are complete only in a request. A stored server keeps just the shutdown timeout here, and
+	// refers to the full set by its digest in PropertySet.
 	Properties  map[string]string `json:"properties,omitempty"`
 	PropertySet string            `json:"property_set,omitempty"`
 }
@@ -65,5 +66,5 @@ func (i Image) ShutdownTimeout(fallback time.Duration) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-// ShutdownTimeoutProperty holds a whole number of seconds.
+// ShutdownTimeoutProperty is the image property that sets the shutdown timeout, in whole seconds.
 const ShutdownTimeoutProperty = "os_shutdown_timeout"

@@ -14,13 +14,15 @@ type Port struct {
 	MAC       string     `json:"mac"`
 }
 
-// PortRequest asks for a port. With no NetworkID it takes the first network, if there is one, and with no IP any that is free.
+// PortRequest asks for a port. Without a NetworkID it gets the first network, if there is one. Without an IP
+// it gets any free address.
 type PortRequest struct {
 	NetworkID string     `json:"network_id,omitempty"`
 	IP        netip.Addr `json:"ip,omitzero"`
 }
 
-// PortID is the id of a port that was made with its server. An agent derives the same id for the config drive.
+// PortID is the id of a port that was made with its server. An agent derives the same id for the config
+// drive.
 func PortID(serverID, mac string) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:port:"+serverID+mac)).String()
 }

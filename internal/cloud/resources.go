@@ -71,7 +71,8 @@ func (r *Ratios) of(kind Resource) float64 {
 	}
 }
 
-// Capacity is a host's room. The scheduler and the ledger both judge by it, so they cannot disagree.
+// Capacity holds a host's total and used resources, and its allocation ratios. The scheduler and the ledger
+// both use it, so they cannot disagree.
 type Capacity struct {
 	Total, Used Resources
 	Ratios      Ratios
@@ -87,12 +88,13 @@ func (s Shortfall) String() string {
 	return fmt.Sprintf("needs %d %s, has %d", s.Need, s.Lacks, s.Has)
 }
 
-// Summary words the shortfall for an owner, who is not told of a host's usage.
+// Summary describes the shortfall for an owner, who must not learn a host's usage.
 func (s Shortfall) Summary() string {
 	return fmt.Sprintf("no room for %d %s", s.Need, s.Lacks)
 }
 
-// Check judges one resource for a server that wants want and already holds held, as part of Used.
+// Check returns the shortfall in one resource for a server that needs want. held is what the server already
+// has on the host, which Used includes.
 func (c *Capacity) Check(kind Resource, want, held *Resources) Shortfall {
 	need, own := want.Of(kind), held.Of(kind)
 	if need <= own {
@@ -104,20 +106,20 @@ func (c *Capacity) Check(kind Resource, want, held *Resources) Shortfall {
 	return Shortfall{}
 }
 
-// Room is the most of one resource that a server may have, if it holds own of it already. No single
-// server may exceed the physical total, whatever the ratio.
+// Room is the most of one resource that a server may have, given that it already holds the amount own. No
+// single server may exceed the physical total, whatever the ratio.
 func (c *Capacity) Room(kind Resource, own int64) int64 {
 	return min(c.Total.Of(kind), c.Limit(kind)-c.Used.Of(kind)+own)
 }
 
 // Limit is how much of one resource all of a host's servers may have together.
 func (c *Capacity) Limit(kind Resource) int64 {
-	// 100 × 1.15 is a hair under 115 in floating point.
-	const hair, ceiling = 1e-6, 1 << 53
-	return int64(min(float64(c.Total.Of(kind))*c.Ratios.of(kind)+hair, ceiling))
+	// Without epsilon, 100 × 1.15 would round down to 114, because floating point puts it just under 115.
+	const epsilon, ceiling = 1e-6, 1 << 53
+	return int64(min(float64(c.Total.Of(kind))*c.Ratios.of(kind)+epsilon, ceiling))
 }
 
-// Load is what a host carries.
+// Load is the number of servers on a host, and the resources that are in use there.
 type Load struct {
 	Servers int64     `json:"servers"`
 	Used    Resources `json:"used"`

@@ -41,13 +41,13 @@ const (
 	Deleting        TaskState = "deleting"
 )
 
-// Status is the one word that the API shows for the two states.
+// Status is the status that the API shows for a VM state and a task state.
 func Status(vm VMState, task TaskState) string {
 	return cmp.Or(statusDuring[task], statusOf[vm])
 }
 
-// StatesOf is the reverse of Status: a server has the status during any of tasks, or in the state vm
-// during none of overriding.
+// StatesOf is the reverse of Status. A server has the status if its task state is one of tasks. It also has
+// it if its VM state is vm and its task state is not one of overriding.
 func StatesOf(status string) (vm VMState, tasks, overriding []TaskState) {
 	for state, shown := range statusOf {
 		if shown == status {
@@ -73,7 +73,7 @@ var statusOf = map[VMState]string{
 	Resized: "VERIFY_RESIZE", Errored: "ERROR", Deleted: "DELETED",
 }
 
-// MoveKind tells a resize from a cold migration.
+// MoveKind says whether a move is a resize, a cold migration or an evacuation.
 type MoveKind string
 
 // The kinds of move, as Nova's migration_type names them.
@@ -136,7 +136,7 @@ const (
 	LockedByAdmin Locker = "admin"
 )
 
-// PowerState is the state of a server whose guest is, or is not, running.
+// PowerState returns Active for a server whose guest is running, and Stopped otherwise.
 func PowerState(running bool) VMState {
 	if running {
 		return Active
@@ -144,7 +144,8 @@ func PowerState(running bool) VMState {
 	return Stopped
 }
 
-// MovesUnderWay lists the statuses of a move whose guest has not yet arrived, and MovesEnded those that never change.
+// MovesUnderWay lists the statuses of a move whose guest has not yet arrived. MovesEnded lists the final
+// ones.
 var (
 	MovesUnderWay = []MoveStatus{PreMigrating, Migrating, PostMigrating}
 	MovesEnded    = []MoveStatus{Confirmed, Reverted, MoveDone, MoveFailed, MoveCancelled}

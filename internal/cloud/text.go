@@ -52,13 +52,13 @@ func CheckPairs(field string, pairs map[string]string) error {
 
 var notInHostname = regexp.MustCompile(`[^a-z0-9]+`)
 
-// Hostname makes a DNS label of a server's name, or else of its id.
+// Hostname makes a DNS label from a server's name. It uses the id if the name has no usable characters.
 func Hostname(name, id string) string {
 	label := strings.Trim(notInHostname.ReplaceAllString(strings.ToLower(name), "-"), "-")
 	return cmp.Or(strings.TrimRight(label[:min(len(label), 63)], "-"), "server-"+id)
 }
 
-// SizeOfPairs is the bytes of their keys and values.
+// SizeOfPairs returns the total length of the keys and the values, in bytes.
 func SizeOfPairs(pairs map[string]string) (bytes int) {
 	for key, value := range pairs {
 		bytes += len(key) + len(value)

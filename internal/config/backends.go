@@ -22,7 +22,8 @@ type Database struct {
 	KeepHistory  Duration `toml:"keep_history"`
 }
 
-// UsesTLS is also true if only a certificate is named, which would otherwise be ignored unseen.
+// UsesTLS is true if tls is set, and also if only a certificate is named. Otherwise that certificate would be
+// silently ignored.
 func (d Database) UsesTLS() bool { return d.TLS || d.CAFile != "" || d.CertFile != "" }
 
 // Bus is the [bus] section.
@@ -38,7 +39,8 @@ type Bus struct {
 	ResponseTimeout Duration `toml:"rpc_response_timeout"`
 }
 
-// URLs is written as an array, or as one string with commas between the URLs. A password may hold commas too.
+// URLs is written as an array, or as one string with commas between the URLs. A comma separates them only
+// before a scheme, because a password may hold commas too.
 type URLs []string
 
 var urlSeparator = regexp.MustCompile(`\s*,\s*(amqps?://)`)
@@ -49,7 +51,8 @@ func (u *URLs) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Secret returns a setting's value, or else the line in its file. Only the role that needs a secret reads it.
+// Secret returns the one line in the file at path, or value if path is "". Loading the settings does not call
+// it, so only the role that needs a secret reads its file.
 func Secret(value, path string) (string, error) {
 	if path == "" {
 		return value, nil

@@ -57,7 +57,7 @@ type Monitor struct {
 	Minion    string `toml:"minion"`
 }
 
-// Addresses maps the roles to their addresses, of which "" is none.
+// Addresses maps each role to its listen address. A role with "" does not listen.
 func (m Monitor) Addresses() map[string]string {
 	return map[string]string{
 		"api":       m.API,
@@ -158,7 +158,7 @@ const (
 	DriverSim     = "sim"
 )
 
-// Default returns the settings that hold where a file says nothing.
+// Default returns the default value of every setting.
 func Default() Config {
 	return Config{
 		Log:      Log{Level: "info"},

@@ -132,6 +132,8 @@ func TestTheSampleShowsEverySettingAtItsDefault(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, regexp.MustCompile(`(?m)^\w+ = `).FindAllString(uncommented, -1), len(Keys()))
 	want := Default()
-	want.Database.Connection, want.Bus.TransportURL, want.Compute.Host = cfg.Database.Connection, cfg.Bus.TransportURL, cfg.Compute.Host
+	want.Database.Connection = cfg.Database.Connection
+	want.Bus.TransportURL = cfg.Bus.TransportURL
+	want.Compute.Host = cfg.Compute.Host
 	assert.Equal(t, want, cfg)
 }

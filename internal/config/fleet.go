@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// MaxJobOutput is the highest minion.max_output. Both streams of a result must fit one database packet.
+// MaxJobOutput is the highest minion.max_output. A job's stdout and stderr must fit in one database packet.
 const MaxJobOutput = 2 << 20
 
 // Fleet is the [fleet] section: what the API, conductors, masters and minions share.
@@ -57,7 +57,7 @@ func (m Master) Socket() string { return filepath.Join(m.StatePath, "master.sock
 // IsName reports whether text can name a host, a minion, a cluster or a script.
 func IsName(text string) bool { return hostName.MatchString(text) }
 
-// NameRule words IsName.
+// NameRule describes what IsName accepts, for error messages.
 const NameRule = "1 to 200 letters, digits, dots, dashes and underscores, starting with a letter or a digit"
 
 func defaultFleet() Fleet {

@@ -22,19 +22,20 @@ const (
 	envPrefix     = "FERRY_"
 )
 
-// Load reads a file over the defaults. The environment overrides that, and overrides of the form KEY=VALUE both.
+// Load reads the settings. The file overrides the defaults, the environment overrides the file, and overrides
+// of the form KEY=VALUE override everything.
 func Load(path string, overrides ...string) (Config, error) {
 	return LoadChecked(path, nil, overrides...)
 }
 
-// LoadChecked is Load with a further check, whose complaints are also traced to their lines.
+// LoadChecked is Load with an extra check. That check's errors also get the file and line of their setting.
 func LoadChecked(path string, check func(*Config) error, overrides ...string) (Config, error) {
 	cfg := Default()
 	data, err := ReadText(path)
 	if err != nil {
 		return cfg, err
 	}
-	data, sources := survey(path, data)
+	data, sources := preprocess(path, data)
 	if line, err := cfg.decode(data); err != nil {
 		return cfg, fmt.Errorf("%s:%d: %w", path, line, err)
 	}
@@ -63,7 +64,7 @@ func LoadChecked(path string, check func(*Config) error, overrides ...string) (C
 	return cfg, sources.locate(path, err)
 }
 
-// ReadText reads a file of settings, less its byte order mark.
+// ReadText reads a UTF-8 file of settings, and removes any byte order mark.
 func ReadText(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
@@ -86,7 +87,7 @@ func (c *Config) apply(override string) (key string, err error) {
 	key, value, ok := strings.Cut(override, "=")
 	key = strings.TrimSpace(key)
 	if !ok || strings.Contains(key, ":/") {
-		start, _, _ := strings.Cut(key, ":/") // what follows may be a password
+		start, _, _ := strings.Cut(key, ":/") // What follows may be a password.
 		return key, fmt.Errorf("the override that starts with %q is not of the form KEY=VALUE", start)
 	}
 	return key, c.Set(key, value)
@@ -106,12 +107,12 @@ func (c *Config) Set(key, value string) error {
 	if err != nil {
 		return err
 	}
-	document, _ := survey("", append([]byte(key), quoted[len("V"):]...))
+	document, _ := preprocess("", append([]byte(key), quoted[len("V"):]...))
 	_, err = c.decode(document)
 	return err
 }
 
-// isSecret picks the settings that are taken as typed, quotes and all.
+// isSecret reports whether a setting is a secret. A secret is taken literally, including any quotes.
 func isSecret(key string) bool { return strings.HasSuffix(key, ".password") || key == "minion.token" }
 
 // TOML returns a file that Load reads back as c.
@@ -173,7 +174,7 @@ var kinds = sync.OnceValue(func() map[string]reflect.Kind {
 // Keys lists every setting as section.name.
 func Keys() []string { return slices.Sorted(maps.Keys(kinds())) }
 
-// nearest returns the choice that name could be a slip for, or "" if it is like none.
+// nearest returns the choice that name is most likely a typo of, or "" if none is close.
 func nearest(name string, choices []string) (best string) {
 	last := name[strings.LastIndex(name, ".")+1:]
 	least := max(len(last)/3, 1) + 1
@@ -186,7 +187,8 @@ func nearest(name string, choices []string) (best string) {
 	return best
 }
 
-// Suggest names the choice that name could be a slip for, or else all the choices.
+// Suggest returns a hint for an error message. It names the choice that name may be a typo of, or else lists
+// all the choices.
 func Suggest(name string, choices []string) string {
 	if guess := nearest(name, choices); guess != "" {
 		return fmt.Sprintf("did you mean %q?", guess)

@@ -13,7 +13,7 @@ type Network struct {
 	Flat []FlatNetwork `toml:"flat"`
 }
 
-// FlatNetwork is a subnet that every host reaches through a bridge of one name.
+// FlatNetwork is a subnet that every host reaches through a bridge of the same name.
 type FlatNetwork struct {
 	Name    string       `toml:"name"`
 	Bridge  string       `toml:"bridge"`
@@ -46,14 +46,14 @@ func (n FlatNetwork) Broadcast() netip.Addr {
 	return address
 }
 
-// Pool bounds the addresses that servers may get.
+// Pool returns the range of addresses that servers may get.
 func (n FlatNetwork) Pool() (first, last netip.Addr) {
 	return cmp.Or(n.First, n.CIDR.Addr().Next()), cmp.Or(n.Last, n.Broadcast().Prev())
 }
 
 var (
 	networkName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-	bridgeName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,14}$`) // Linux allows an interface 15 bytes
+	bridgeName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,14}$`) // Linux's limit is 15 bytes.
 )
 
 func (n Network) validate() error {

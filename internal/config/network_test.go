@@ -10,16 +10,16 @@ import (
 func TestNetworksAreCheckedAndWrittenBack(t *testing.T) {
 	const lan = `name = "lan", bridge = "br0", cidr = "10.0.0.0/24"`
 	for networks, cause := range map[string]string{
-		`{name = "a b", bridge = "br0", cidr = "10.0.0.0/24"}`: "name must be",
-		`{name = "lan", cidr = "10.0.0.0/24"}`:                 "bridge must be",
-		`{name = "lan", bridge = "br0", cidr = "10.0.0.1/24"}`: "no host bits",
-		`{name = "lan", bridge = "br0", cidr = "10.0.0.0/32"}`: "leaves no addresses",
-		`{name = "lan", bridge = "br0", cidr = "ten"}`:         "ferry.toml:2",
-		`{` + lan + `, gateway = "10.0.1.1"}`:                  "gateway must lie in the cidr",
-		`{` + lan + `, first = "10.0.0.9", last = "10.0.0.8"}`: "leaves no addresses",
-		`{` + lan + `}, {` + lan +
-			`}`: `network 2 ("lan"): another network has that name`,
+		`{name = "a b", bridge = "br0", cidr = "10.0.0.0/24"}`:                 "name must be",
+		`{name = "lan", cidr = "10.0.0.0/24"}`:                                 "bridge must be",
+		`{name = "lan", bridge = "br0", cidr = "10.0.0.1/24"}`:                 "no host bits",
+		`{name = "lan", bridge = "br0", cidr = "10.0.0.0/32"}`:                 "leaves no addresses",
+		`{name = "lan", bridge = "br0", cidr = "ten"}`:                         "ferry.toml:2",
+		`{` + lan + `, gateway = "10.0.1.1"}`:                                  "gateway must lie in the cidr",
+		`{` + lan + `, first = "10.0.0.9", last = "10.0.0.8"}`:                 "leaves no addresses",
 		`{` + lan + `}, {name = "wide", bridge = "br0", cidr = "10.0.0.0/16"}`: "overlaps",
+
+		`{` + lan + `}, {` + lan + `}`: `network 2 ("lan"): another network has that name`,
 	} {
 		_, err := load(t, "[network]\nflat = ["+networks+"]")
 		assert.ErrorContains(t, err, cause, networks)

@@ -122,7 +122,7 @@ func bounded(key string, value Number) error {
 		fmt.Sprintf("%s is %v, but must be a number of at most %g either way", key, value, cloud.MaxSetting))
 }
 
-// Ratios gathers a host's own allocation ratios, of which 0 is none.
+// Ratios gathers a host's own allocation ratios. 0 means that one is not set.
 func (c Compute) Ratios() cloud.Ratios {
 	return cloud.Ratios{
 		CPU: float64(c.CPUAllocationRatio), RAM: float64(c.RAMAllocationRatio), Disk: float64(c.DiskAllocationRatio),
@@ -134,7 +134,7 @@ func (c Compute) Reserved() cloud.Resources {
 	return cloud.Resources{VCPUs: c.ReservedCPUs, RAMMiB: c.ReservedMemoryMB, DiskGiB: (c.ReservedDiskMB + 1023) / 1024}
 }
 
-func (c Compute) validateRoom() error {
+func (c Compute) validateCapacity() error {
 	own := func(key string, value Number) error {
 		if value == 0 {
 			return nil

@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// A host's name is part of its queue's name.
+// hostName is strict because a host's name becomes part of its queue's name.
 var hostName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$`)
 
 // Validate refuses values that no role could work with.
@@ -37,7 +37,7 @@ func (c *Config) Validate() error {
 		oneOf("resize.same_host", c.Resize.SameHost, "allow", "prefer", "never"),
 		positive("resize.max_concurrent_moves", float64(c.Resize.MaxConcurrent)),
 		c.Scheduler.validate(),
-		c.Compute.validateRoom(),
+		c.Compute.validateCapacity(),
 		must(hostName.MatchString(c.Compute.Host),
 			"compute.host must be at most 200 letters, digits, dots, dashes and underscores"),
 		oneOf("compute.driver", c.Compute.Driver, DriverLibvirt, DriverSim),

@@ -1,5 +1,6 @@
-// Package demand is the table of all that users can ask of Ferry by Nova's and Glance's names. Each demand is
-// honoured or refused by name, and docs/demands.md is made from it. Not for import by other programs.
+// Package demand holds the table of demands: the extra specs, image properties, aggregate keys and scheduler
+// hints that Nova and Glance define. Each demand is honoured or refused by name, and docs/demands.md is
+// generated from the table. Other programs must not import this package.
 package demand
 
 import (
@@ -15,7 +16,7 @@ import (
 // Place is where a demand is written.
 type Place string
 
-// The places. Lists have a table of their own.
+// These are the places. The query parameters of list routes have their own table, Lists.
 const (
 	ExtraSpec     Place = "extra spec"
 	ImageProperty Place = "image property"
@@ -23,25 +24,27 @@ const (
 	Hint          Place = "scheduler hint"
 )
 
-// row is a demand, or several that are judged alike.
+// row describes one demand, or several that follow the same rule.
 type row struct {
 	// These hold its names in each place, with spaces between them. A * stands for any text.
 	specs, properties, aggregate, hints string
-	// takes holds the values that are honoured, and does says how.
-	takes values
+	// takes is the set of values that are honoured, and does describes their effect for the docs.
+	takes valueSet
 	does  string
-	// filter honours any other value, if the scheduler runs it.
+	// filter names the scheduler filter that honours any other value, provided that the scheduler runs it.
 	filter string
-	// lacks is why any other value is refused.
+	// lacks is the reason for refusing any other value.
 	lacks string
-	// storedIn says where a server keeps it, if a server made by an earlier release may be without it.
-	storedIn record
+	// storedIn says where a server stores the demand. It is set only for demands that an earlier release
+	// ignored, so that Unmet can find the servers that lack them.
+	storedIn storage
 }
 
-type record int
+// storage names the part of a server's record that holds a demand.
+type storage int
 
 const (
-	inExtras record = iota + 1
+	inExtras storage = iota + 1
 	inHardware
 )
 
@@ -69,7 +72,7 @@ var patterns = sync.OnceValue(func() map[Place][]pattern {
 	return all
 })
 
-// find returns the first row that has a key, or nil for a key that is free-form.
+// find returns the first row that matches a key, or nil for a free-form key.
 func find(place Place, key string) *row {
 	for _, p := range patterns()[place] {
 		if p.MatchString(key) {
@@ -85,14 +88,15 @@ type Scheduler struct {
 	Weighers []string `json:"weighers"`
 }
 
-// AskScheduler is called only for a demand that depends on the scheduler's settings.
+// AskScheduler fetches the scheduler's filters and weighers. It is called only for a demand that depends on
+// them.
 type AskScheduler func() (Scheduler, error)
 
 // Check refuses the first of the pairs that would not be honoured. An empty value asks for nothing.
 func Check(place Place, pairs map[string]string, ask AskScheduler) error {
 	ask = sync.OnceValues(ask)
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
-		why, err := objection(place, key, pairs[key], ask)
+		why, err := refusalReason(place, key, pairs[key], ask)
 		if err != nil {
 			return err
 		}
@@ -107,14 +111,14 @@ func refuse(place Place, key, value, why string) error {
 	return fault.New(fault.Invalid, "Ferry cannot honour the %s %.80s=%.40q: %s.", place, key, value, why)
 }
 
-// objection is "" for a demand that is honoured.
-func objection(place Place, key, value string, ask AskScheduler) (string, error) {
+// refusalReason says why a demand is refused. It returns "" if the demand is honoured.
+func refusalReason(place Place, key, value string, ask AskScheduler) (string, error) {
 	r := find(place, key)
 	switch {
 	case r == nil || strings.TrimSpace(value) == "":
 		return "", nil
 	case r.takes.accepts(value):
-		return objectionToName(place, key, ask)
+		return keyRefusalReason(place, key, ask)
 	case r.filter != "":
 		scheduler, err := ask()
 		if slices.Contains(scheduler.Filters, r.filter) {
@@ -122,15 +126,16 @@ func objection(place Place, key, value string, ask AskScheduler) (string, error)
 		}
 		return "it needs the filter " + r.filter + ", which the scheduler does not run", err
 	case r.lacks == "":
-		return "it must be " + r.takes.words, nil
-	case r.takes.words != "":
-		return r.lacks + "; it may only be " + r.takes.words, nil
+		return "it must be " + r.takes.description, nil
+	case r.takes.description != "":
+		return r.lacks + "; it may only be " + r.takes.description, nil
 	}
 	return r.lacks, nil
 }
 
-// withoutScheduler takes it that every filter runs, for judging what has been accepted before.
-func withoutScheduler() (Scheduler, error) {
+// assumeAllFilters is an AskScheduler that claims that every filter runs. It is for checking demands that
+// have been accepted before.
+func assumeAllFilters() (Scheduler, error) {
 	var all Scheduler
 	for _, r := range table() {
 		all.Filters = append(all.Filters, r.filter)
@@ -138,13 +143,16 @@ func withoutScheduler() (Scheduler, error) {
 	return all, nil
 }
 
-// split parts the keys of a flavor or an image that are honoured from those that are refused. It leaves out free-form ones.
+// split separates the honoured keys of a flavor or an image from the refused ones. It leaves out free-form
+// keys.
 func split(place Place, pairs map[string]string) (honoured map[string]string, refused []string) {
 	honoured = map[string]string{}
 	for key, value := range pairs {
-		if why, _ := objection(place, key, value, withoutScheduler); why != "" {
+		why, _ := refusalReason(place, key, value, assumeAllFilters)
+		value = strings.TrimSpace(value)
+		if why != "" {
 			refused = append(refused, key)
-		} else if value = strings.TrimSpace(value); value != "" && find(place, key) != nil {
+		} else if value != "" && find(place, key) != nil {
 			honoured[key] = value
 		}
 	}
@@ -152,7 +160,8 @@ func split(place Place, pairs map[string]string) (honoured map[string]string, re
 	return honoured, refused
 }
 
-// Refused lists the keys of a flavor or an image for which Check would refuse it, whatever filters the scheduler runs.
+// Refused lists the keys of a flavor or an image that Check would refuse, whatever filters the scheduler
+// runs.
 func Refused(place Place, pairs map[string]string) []string {
 	_, refused := split(place, pairs)
 	return refused

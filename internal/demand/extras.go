@@ -9,7 +9,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// Extras settles what a flavor and an image ask of a server with the given hardware, for as long as it has that flavor.
+// Extras computes what a flavor and an image ask of a server with the given hardware. The result applies for
+// as long as the server has that flavor.
 func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardware) (cloud.Extras, error) {
 	r := newRequest(flavor, properties)
 	e := cloud.Extras{
@@ -24,7 +25,8 @@ func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardw
 	if action != "disabled" {
 		e.Watchdog = action
 	}
-	if model := cmp.Or(hardware.NICModel, "virtio"); e.Multiqueue && model != "virtio" {
+	model := cmp.Or(hardware.NICModel, "virtio")
+	if e.Multiqueue && model != "virtio" {
 		r.refuse(
 			"Multiqueue (hw:vif_multiqueue_enabled, hw_vif_multiqueue_enabled) needs virtio interfaces, and the server's are %s.",
 			model,
@@ -42,7 +44,8 @@ func Extras(flavor cloud.Flavor, properties map[string]string, hardware vm.Hardw
 func (r *request) traits(wanted string) (names []string) {
 	for _, pairs := range []map[string]string{r.specs, r.properties} {
 		for key := range maps.Keys(pairs) {
-			if trait, isTrait := traitIn(key); isTrait && oneOf(wanted).accepts(pairs[key]) {
+			trait, isTrait := traitIn(key)
+			if isTrait && oneOf(wanted).accepts(pairs[key]) {
 				names = append(names, trait)
 			}
 		}
@@ -54,7 +57,8 @@ func (r *request) traits(wanted string) (names []string) {
 func (r *request) rng() cloud.RNG {
 	rng := cloud.RNG{Bytes: number(r.spec("hw_rng:rate_bytes")), PeriodMS: number(r.spec("hw_rng:rate_period"))}
 	asked := r.property("hw_rng_model") != "" || rng.Bytes > 0
-	switch allowed := r.spec("hw_rng:allowed"); {
+	allowed := r.spec("hw_rng:allowed")
+	switch {
 	case isFalse(allowed) && asked:
 		r.refuse(
 			"The flavor's hw_rng:allowed is false, but hw_rng_model or hw_rng:rate_bytes asks for a random-number device.",
@@ -68,7 +72,7 @@ func (r *request) rng() cloud.RNG {
 }
 
 func (r *request) diskLimits() cloud.DiskLimits {
-	three := func(kind string) (read, write, total int) {
+	limits := func(kind string) (read, write, total int) {
 		limit := func(of string) int { return number(r.spec("quota:disk_" + of + "_" + kind + "_sec")) }
 		read, write, total = limit("read"), limit("write"), limit("total")
 		if total > 0 && read+write > 0 {
@@ -80,8 +84,8 @@ func (r *request) diskLimits() cloud.DiskLimits {
 		return read, write, total
 	}
 	var l cloud.DiskLimits
-	l.ReadBytes, l.WriteBytes, l.TotalBytes = three("bytes")
-	l.ReadOps, l.WriteOps, l.TotalOps = three("iops")
+	l.ReadBytes, l.WriteBytes, l.TotalBytes = limits("bytes")
+	l.ReadOps, l.WriteOps, l.TotalOps = limits("iops")
 	return l
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// Hardware settles what a new server keeps for life. Check its flavor and its image first.
+// Hardware computes the hardware that a new server keeps for life. Call Check on its flavor and image first.
 func Hardware(flavor cloud.Flavor, properties map[string]string, nics []vm.NIC) (vm.Hardware, error) {
 	r := newRequest(flavor, properties)
 	h := r.hardware()
@@ -46,7 +46,7 @@ func (r *request) hardware() vm.Hardware {
 			r.refuse("The image's hw_pointer_model is usbtablet, but its hw_input_bus is %s.", h.InputBus)
 		}
 	}
-	r.settleSecureBoot(&h)
+	r.applySecureBoot(&h)
 	if h.Q35() && h.CDBus == "ide" {
 		r.refuse("The image's hw_cdrom_bus is ide, which the machine type %s lacks: use scsi or sata.", h.MachineType)
 	}
@@ -61,7 +61,8 @@ func (r *request) hardware() vm.Hardware {
 	return h
 }
 
-// secureBoot lets the flavor decide for an image that can do with or without.
+// secureBoot combines the flavor's and the image's Secure Boot settings. If one is optional, the other
+// decides.
 func (r *request) secureBoot() string {
 	ofFlavor, ofImage := r.spec("os:secure_boot"), r.property("os_secure_boot")
 	switch {
@@ -73,9 +74,10 @@ func (r *request) secureBoot() string {
 	return r.agreed("os:secure_boot")
 }
 
-func (r *request) settleSecureBoot(h *vm.Hardware) {
+func (r *request) applySecureBoot(h *vm.Hardware) {
 	wanted := r.secureBoot()
-	switch possible := h.UEFI && (h.Q35() || r.properties["hw_machine_type"] == ""); {
+	possible := h.UEFI && (h.Q35() || r.properties["hw_machine_type"] == "")
+	switch {
 	case possible && (wanted == vm.SecureBootRequired || wanted == vm.SecureBootOptional):
 		h.SecureBoot, h.MachineType = wanted, cmp.Or(r.properties["hw_machine_type"], "q35")
 	case wanted != vm.SecureBootRequired:

@@ -21,19 +21,19 @@ func (r *row) outcome() (takes, effect string) {
 	switch {
 	case r.filter != "" && r.does == "":
 		return "none", "Refused, unless a scheduler plugin is named `" + r.filter + "`."
-	case r.filter != "" && r.takes.words != "":
-		return r.takes.words + "; others with `" + r.filter + "`", r.does
+	case r.filter != "" && r.takes.description != "":
+		return r.takes.description + "; others with `" + r.filter + "`", r.does
 	case r.filter != "":
 		return "any, with `" + r.filter + "`", r.does
 	case r.does != "":
-		return r.takes.words, r.does
-	case r.takes.words != "":
-		return r.takes.words, "Any other value is refused: " + r.lacks + "."
+		return r.takes.description, r.does
+	case r.takes.description != "":
+		return r.takes.description, "Any other value is refused: " + r.lacks + "."
 	}
 	return "none", "Refused: " + r.lacks + "."
 }
 
-// Markdown is the tables of docs/demands.md.
+// Markdown renders the tables of docs/demands.md.
 func Markdown() string {
 	var out strings.Builder
 	line := func(cells ...string) { fmt.Fprintf(&out, "| %s |\n", strings.Join(cells, " | ")) }
@@ -53,7 +53,8 @@ func Markdown() string {
 			for _, place := range places {
 				cells = append(cells, code(r.names(place)))
 			}
-			if takes, effect := r.outcome(); strings.Join(cells, "") != "" {
+			takes, effect := r.outcome()
+			if strings.Join(cells, "") != "" {
 				line(append(cells, takes, effect)...)
 			}
 		}

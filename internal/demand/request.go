@@ -8,14 +8,16 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// request holds the demands of a flavor and an image that are honoured one by one. It notes the first that cannot be had together.
+// request holds the demands of a flavor and an image, each of which is valid by itself. err records the first
+// conflict between them.
 type request struct {
 	flavor            cloud.Flavor
 	specs, properties map[string]string
 	err               error
 }
 
-// newRequest leaves out the demands that Check refuses, so that a server which was made with one can still be resized.
+// newRequest leaves out the demands that Check refuses, so that a server that was created with such a demand
+// can still be resized.
 func newRequest(flavor cloud.Flavor, properties map[string]string) *request {
 	r := &request{flavor: flavor}
 	r.specs, _ = split(ExtraSpec, flavor.ExtraSpecs)
@@ -32,10 +34,11 @@ func (r *request) refuse(format string, args ...any) {
 func (r *request) spec(key string) string     { return strings.ToLower(r.specs[key]) }
 func (r *request) property(key string) string { return strings.ToLower(r.properties[key]) }
 
-// propertyFor gives the image's name for an extra spec.
+// propertyFor returns the image property that corresponds to an extra spec.
 func propertyFor(spec string) string { return strings.Replace(spec, ":", "_", 1) }
 
-// agreed returns what the flavor or the image asks for, which must not differ.
+// agreed returns the value that the flavor or the image gives. It records a conflict if they give different
+// ones.
 func (r *request) agreed(spec string) string {
 	ofFlavor, ofImage := r.spec(spec), r.property(propertyFor(spec))
 	if ofFlavor == "" {
@@ -48,7 +51,7 @@ func (r *request) agreed(spec string) string {
 	return ofFlavor
 }
 
-// number reads a value that the table has checked, and is 0 for none.
+// number parses a value that the table has already checked. It returns 0 for "".
 func number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n

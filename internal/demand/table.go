@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// The names are those of Nova's extra spec validators, image metadata and filters, and of Glance's useful
-// image properties, as they stood in August 2026. The first row that has a key decides.
+// table returns every row. The first row that matches a key decides. The names are those of Nova's extra spec
+// validators, image metadata and filters, and of Glance's useful image properties, as of August 2026.
 func table() []row { return slices.Concat(guestRows, placementRows, unsupportedRows, otherRows) }
 
 // These bounds are libvirt's and QEMU's.
@@ -285,7 +285,7 @@ var unsupportedRows = []row{
 	{properties: "img_signature*", lacks: "signatures are not checked"},
 	{
 		properties: "hw_auto_disk_config auto_disk_config img_use_agent img_bittorrent bittorrent img_linked_clone img_cache_in_nova cache_in_nova",
-		takes:      values{"false", func(text string) bool { return isFalse(text) || text == "disabled" }},
+		takes:      valueSet{"false", func(text string) bool { return isFalse(text) || text == "disabled" }},
 		lacks:      otherHypervisor,
 	},
 	{

@@ -8,12 +8,13 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// dimension is what is asked of the sockets, the cores or the threads. 0 leaves a number open.
+// dimension constrains the number of sockets, cores or threads. 0 means no constraint.
 type dimension struct{ exactly, most int }
 
 func (d dimension) allows(n int) bool { return cmp.Or(d.exactly, n) == n && n <= cmp.Or(d.most, n) }
 
-// topology prefers few threads and then many sockets, as Nova does. Where Nova would settle for the nearest layout, it refuses.
+// topology prefers few threads and then many sockets, as Nova does. If no layout fits exactly it refuses,
+// whereas Nova would take the nearest one.
 func (r *request) topology() cloud.Topology {
 	var asked []string
 	read := func(pairs map[string]string, key string) int {
@@ -27,8 +28,9 @@ func (r *request) topology() cloud.Topology {
 		exact, prefix = r.properties, "hw_cpu_"
 	}
 	readDimension := func(name string) dimension {
-		exactly, ofFlavor, ofImage := read(exact, prefix+name), read(r.specs,
-			"hw:cpu_max_"+name), read(r.properties, "hw_cpu_max_"+name)
+		exactly := read(exact, prefix+name)
+		ofFlavor := read(r.specs, "hw:cpu_max_"+name)
+		ofImage := read(r.properties, "hw_cpu_max_"+name)
 		return dimension{exactly, min(cmp.Or(ofFlavor, ofImage), cmp.Or(ofImage, ofFlavor))}
 	}
 	sockets, cores, threads := readDimension("sockets"), readDimension("cores"), readDimension("threads")

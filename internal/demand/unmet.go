@@ -8,12 +8,13 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// Unmet lists the keys of a server's flavor and image that it is without, because an earlier release ignored them.
+// Unmet lists the keys of a server's flavor and image that have no effect on the server, because the release
+// that created it ignored them.
 func Unmet(flavor cloud.Flavor, properties map[string]string, has vm.Hardware) []string {
 	r := newRequest(flavor, properties)
 	wanted := r.hardware()
 	extras, extrasErr := Extras(flavor, properties, has)
-	without := map[record]bool{
+	unmet := map[storage]bool{
 		inExtras: extrasErr != nil || !reflect.DeepEqual(extras, flavor.Extras),
 		inHardware: r.err != nil || wanted.TPM != vm.TPM{} && wanted.TPM != has.TPM || wanted.Video != has.Video ||
 			wanted.InputBus != has.InputBus ||
@@ -22,7 +23,7 @@ func Unmet(flavor cloud.Flavor, properties map[string]string, has vm.Hardware) [
 	keys := slices.Concat(Refused(ExtraSpec, flavor.ExtraSpecs), Refused(ImageProperty, properties))
 	for place, pairs := range map[Place]map[string]string{ExtraSpec: r.specs, ImageProperty: r.properties} {
 		for key := range pairs {
-			if without[find(place, key).storedIn] {
+			if unmet[find(place, key).storedIn] {
 				keys = append(keys, key)
 			}
 		}

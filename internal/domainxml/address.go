@@ -16,7 +16,8 @@ const (
 	driveSlot = "drive:%d:%d:%d:%d"
 )
 
-// formatSlot returns "" for an address on any other bus. Only an adopted guest has one, and its pin keeps it.
+// formatSlot formats a PCI or drive address, and returns "" for any other kind. Only an adopted guest has
+// other kinds, and its pinned XML keeps them.
 func formatSlot(address *libvirtxml.DomainAddress) string {
 	value := func(n *uint) uint { return *cmp.Or(n, new(uint)) }
 	switch {

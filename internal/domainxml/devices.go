@@ -1,5 +1,6 @@
-// Package domainxml turns a server's disks and ports into the device elements of a libvirt domain, and reads their
-// addresses back. It needs no hypervisor, so the controllers can convert between the two forms of a pin.
+// Package domainxml turns a server's disks and ports into the device elements of a libvirt domain, and reads
+// their addresses back. It needs no hypervisor, so the controllers can convert between the two forms of
+// pinned XML, vm.Hardware.Platform and vm.Hardware.Definition.
 package domainxml
 
 import (
@@ -13,11 +14,12 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// Placeholder, followed by a disk's name or a file's role, stands for the file's path until a host fills it in.
+// Placeholder, followed by a disk's name or a file's role, stands for the file's path until a host fills it
+// in.
 const Placeholder = "/ferry/"
 
-// RenderDevices gives a domain the machine's disks and ports. It is the only function that writes those elements.
-// A device that the domain has already, as an adopted guest's does, is left as it is.
+// RenderDevices gives a domain the machine's disks and ports. It is the only function that writes those
+// elements. A device that the domain has already, as an adopted guest's does, is left as it is.
 func RenderDevices(domain *libvirtxml.Domain, m vm.Machine) {
 	devices, disks := domain.Devices, m.Disks()
 	devices.Disks = slices.DeleteFunc(devices.Disks, func(element libvirtxml.DomainDisk) bool {
@@ -78,12 +80,13 @@ func interfaceElement(nic vm.NIC, model string) libvirtxml.DomainInterface {
 	}
 }
 
-// addUserNIC passes arguments straight to QEMU, because libvirt cannot keep user-mode networking from reaching
-// the outside.
+// addUserNIC passes arguments straight to QEMU, because libvirt cannot keep user-mode networking from
+// reaching the outside.
 func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
 	const firstSlot = 0x0f // This is above the slots that libvirt assigns.
 	slot := uint(firstSlot + i)
-	if address := parseSlot(nic.Device.Slot); address != nil && address.PCI != nil {
+	address := parseSlot(nic.Device.Slot)
+	if address != nil && address.PCI != nil {
 		slot = *address.PCI.Slot
 	}
 	if model == "virtio" {
@@ -99,7 +102,8 @@ func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
 	domain.QEMUCommandline = line
 }
 
-// freeTarget also avoids the targets of stored disks that have not been rendered yet.
+// freeTarget returns the first unused target name on a bus. It also avoids the targets of stored disks that
+// have not been rendered yet.
 func freeTarget(elements []libvirtxml.DomainDisk, disks []vm.Disk, bus string) string {
 	taken := map[string]bool{}
 	for _, element := range elements {
@@ -135,7 +139,7 @@ func FileSource(path string) *libvirtxml.DomainDiskSource {
 	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}}
 }
 
-// PathOf returns "" for a source that is not a local file.
+// PathOf returns the path of a disk's source, or "" if the source is not a local file.
 func PathOf(source *libvirtxml.DomainDiskSource) string {
 	if source == nil || source.File == nil {
 		return ""

@@ -9,9 +9,9 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// Pin returns the machine's hardware with a domain as its pin, and with the addresses that the domain gives its
-// disks and ports. The domain's paths must be placeholders. Unless the guest was adopted, Pin takes those devices
-// out of the domain, which leaves the platform.
+// Pin returns the machine's hardware with the domain as its pinned XML, and with the addresses that the
+// domain gives its disks and ports. The domain's paths must be placeholders. Unless the guest was adopted,
+// Pin removes those devices from the domain, which leaves the platform.
 func Pin(domain *libvirtxml.Domain, m vm.Machine) (hardware vm.Hardware, err error) {
 	hardware = m.Hardware
 	hardware.Disks, hardware.NICs = m.Disks(), slices.Clone(hardware.NICs)

@@ -1,4 +1,4 @@
-// Package durable changes files so that the change is whole and survives a power cut.
+// Package durable changes files atomically, and so that the change survives a power cut.
 package durable
 
 import (
@@ -43,7 +43,7 @@ func ReadJSON[T any](path string) (T, error) {
 	return value, nil
 }
 
-// Rename flushes the file from and gives it its final name.
+// Rename flushes a file, renames it, and flushes the directory that then holds it.
 func Rename(from, to string) error {
 	if err := Sync(from); err != nil {
 		return err

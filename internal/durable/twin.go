@@ -15,9 +15,10 @@ import (
 // slotUnit keeps each slot in disk blocks of its own.
 const slotUnit = 4096
 
-// Twin is a file that holds one JSON value, which changes often. It has two slots of one size, each a
-// line of JSON, and a change overwrites the older. That takes one flush, where replacing a file takes
-// several, and a write that is torn spoils only a slot that nothing has relied on.
+// Twin is a double-buffered file for one JSON value that changes often. It has two slots of equal size, each
+// a line of JSON, and a write never touches the slot that was flushed last. A write therefore takes one
+// flush, where replacing a file takes several, and a torn write damages only a slot that nothing has relied
+// on.
 type Twin struct {
 	Path string
 
@@ -53,14 +54,15 @@ func (t *Twin) Read() (value json.RawMessage, err error) {
 	return value, Sync(t.Path)
 }
 
-// Write stores what json.Marshal has returned. Without flush, a power cut may bring back the last value that had one.
+// Write stores a value, which must come from json.Marshal. If flush is false, a power cut may bring back the
+// last value that was flushed.
 func (t *Twin) Write(value json.RawMessage, flush bool) error {
 	t.serial++
 	line := fmt.Appendf(nil, `{"serial":%d,"crc":%d,"value":%s}`,
 		t.serial, slot{Serial: t.serial, Value: value}.checksum(), value)
 	if size := int64(len(line)); size >= t.slotSize {
 		size = (size + size/2 + slotUnit) / slotUnit * slotUnit
-		t.slotSize = 0 // until the new file is surely there
+		t.slotSize = 0 // If WriteFile fails, the next write replaces the file again.
 		err := WriteFile(t.Path, append(padded(line, size), padded(nil, size)...), 0o600)
 		if err == nil {
 			t.slotSize, t.safe = size, 0
@@ -83,7 +85,7 @@ func (t *Twin) Write(value json.RawMessage, flush bool) error {
 		}
 	}
 	if err != nil {
-		t.slotSize = 0 // the next write makes the file anew
+		t.slotSize = 0 // The next write replaces the whole file.
 		return &fs.PathError{Op: "write", Path: t.Path, Err: err}
 	}
 	return nil

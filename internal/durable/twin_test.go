@@ -34,12 +34,13 @@ func TestATornWriteLeavesTheLastValueThatWasFlushed(t *testing.T) {
 			require.NoError(r, twin.Write([]byte(latest), flush))
 			after, err := os.ReadFile(twin.Path)
 			require.NoError(r, err)
-			switch fate := rapid.SampledFrom([]string{"goes on", "restarts", "torn"}).Draw(r, "fate"); {
-			case fate == "torn" && len(before) == len(after):
+			event := rapid.SampledFrom([]string{"goes on", "restarts", "torn"}).Draw(r, "fate")
+			switch {
+			case event == "torn" && len(before) == len(after):
 				after[bytes.Index(after, []byte(latest))+100] = 'x'
 				require.NoError(r, os.WriteFile(twin.Path, after, 0o600))
 				require.Equal(r, flushed, read())
-			case fate == "restarts":
+			case event == "restarts":
 				require.Equal(r, latest, read())
 				flushed = latest
 			case flush || len(before) != len(after):

@@ -1,5 +1,5 @@
-// Package fault is the error type that crosses process boundaries. A fault has a kind, which
-// decides its HTTP status and whether it is retried, and separate words for owners and administrators.
+// Package fault is the error type that crosses process boundaries. A fault has a kind, which decides its HTTP
+// status and whether it is retried. It has one message for owners and another for administrators.
 package fault
 
 import (
@@ -53,12 +53,12 @@ func Hide(kind Kind, message string, cause error) *Error {
 	return &Error{Kind: kind, Message: message, Detail: message + ": " + cause.Error()}
 }
 
-// WithDetail returns a copy with other words for administrators.
+// WithDetail returns a copy that has a different message for administrators.
 func (e *Error) WithDetail(format string, args ...any) *Error {
 	return &Error{Kind: e.Kind, Message: e.Message, Detail: fmt.Sprintf(format, args...)}
 }
 
-// For words the fault for an administrator or for an owner.
+// For returns the message for an administrator or for an owner.
 func (e *Error) For(admin bool) string {
 	if admin && e.Detail != "" {
 		return e.Detail
@@ -90,7 +90,8 @@ func Is(err error, kind Kind) bool {
 	return errors.As(err, &f) && f.Kind == kind
 }
 
-// AsInvalid turns a NotFound into Invalid, for a thing that a request's body names rather than its path.
+// AsInvalid turns NotFound into Invalid. Use it when the missing resource is named in a request's body rather
+// than in its path.
 func AsInvalid(err error) error {
 	if Is(err, NotFound) {
 		return &Error{Kind: Invalid, Message: From(err).Message}

@@ -1,4 +1,5 @@
-// Package metrics holds what Ferry tells Prometheus. Operators' alerts go by these names, so a released one never changes.
+// Package metrics defines Ferry's Prometheus metrics. Operators' alerts depend on their names, so a released
+// name never changes.
 package metrics
 
 import (
@@ -10,12 +11,12 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Registry has all of them.
+// Registry holds all of Ferry's metrics.
 var Registry = prometheus.NewRegistry()
 
 var (
 	factory = promauto.With(Registry)
-	// From a simulated step to the copy of a large disk.
+	// longBuckets range from a simulated step to the copy of a large disk.
 	longBuckets  = prometheus.ExponentialBuckets(0.005, 4, 11)
 	shortBuckets = prometheus.ExponentialBuckets(0.0005, 3, 10)
 )
@@ -33,7 +34,7 @@ func histogram(name, help string, buckets []float64, labels ...string) *promethe
 		labels)
 }
 
-// What a process counts itself. A series appears once its role has used it.
+// Each process counts these metrics itself. A series appears once its role has used it.
 var (
 	Moves       = counter("moves_total", "Moves that have ended, by outcome: done, failed or cancelled.", "outcome")
 	Operations  = counter("operations_total", "Operations that have ended.", "kind", "state")
@@ -62,7 +63,7 @@ var (
 				WithLabelValues()
 )
 
-// What is read from the database at each scrape, and so is the same at every controller.
+// These metrics are read from the database at each scrape, so every controller reports the same values.
 var (
 	QueueDepth = gauge("queue_depth", "Moves that wait for a slot, and job targets that wait for a minion.", "queue")
 	OpenMoves  = gauge("moves_open", "Moves that are under_way, or undecided.", "state")
@@ -75,7 +76,7 @@ func init() {
 	gauge("build_info", "Always 1.", "version").WithLabelValues(build.Version()).Set(1)
 }
 
-// Outcome words an error as a label.
+// Outcome turns an error into a label value: "ok", or the kind of the fault.
 func Outcome(err error) string {
 	if err == nil {
 		return "ok"

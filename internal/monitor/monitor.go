@@ -19,8 +19,8 @@ import (
 	"github.com/ferry/ferry/internal/metrics"
 )
 
-// patience is less than a prober's usual timeout.
-const patience = 2 * time.Second
+// checkTimeout is shorter than the usual timeout of a health probe.
+const checkTimeout = 2 * time.Second
 
 // Monitor knows whether one role can do its work.
 type Monitor struct {
@@ -28,7 +28,7 @@ type Monitor struct {
 	started atomic.Bool
 
 	mu        sync.Mutex
-	needs     map[string]func(context.Context) error
+	checks    map[string]func(context.Context) error
 	refreshes []func(context.Context) error
 }
 
@@ -36,10 +36,11 @@ type key struct{}
 
 // With returns a context that has a new monitor.
 func With(ctx context.Context, role string) context.Context {
-	return context.WithValue(ctx, key{}, &Monitor{role: role, needs: map[string]func(context.Context) error{}})
+	return context.WithValue(ctx, key{}, &Monitor{role: role, checks: map[string]func(context.Context) error{}})
 }
 
-// Of returns the context's monitor, or one that nobody asks.
+// Of returns the context's monitor. If there is none, it returns a throwaway one, so callers need no nil
+// check.
 func Of(ctx context.Context) *Monitor {
 	if m, ok := ctx.Value(key{}).(*Monitor); ok {
 		return m
@@ -47,37 +48,39 @@ func Of(ctx context.Context) *Monitor {
 	return Of(With(ctx, ""))
 }
 
-// Started ends the start-up, during which a role is not ready.
+// Started marks the end of start-up. A role is not ready before that.
 func (m *Monitor) Started() { m.started.Store(true) }
 
 // Need makes the role ready only while check succeeds.
 func (m *Monitor) Need(name string, check func(context.Context) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.needs[name] = check
+	m.checks[name] = check
 }
 
-// Note is Need for something whose state the role learns by itself.
+// Note is Need for a dependency that the role checks by itself. The role is not ready while the last err that
+// it noted is not nil.
 func (m *Monitor) Note(name string, err error) {
 	m.Need(name, func(context.Context) error { return err })
 }
 
-// OnScrape has refresh set some metrics just before they are read.
+// OnScrape registers a function that updates some metrics just before each scrape.
 func (m *Monitor) OnScrape(refresh func(context.Context) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.refreshes = append(m.refreshes, refresh)
 }
 
-// lacking gives only names, since anybody may ask; the log has the causes.
-func (m *Monitor) lacking(ctx context.Context) (names []string) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// failingChecks returns the names of the readiness checks that fail. It leaves out the causes, because the
+// endpoints need no authentication. The log has them.
+func (m *Monitor) failingChecks(ctx context.Context) (names []string) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	m.mu.Lock()
-	needs := maps.Clone(m.needs)
+	checks := maps.Clone(m.checks)
 	m.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(needs)) {
-		if needs[name](ctx) != nil {
+	for _, name := range slices.Sorted(maps.Keys(checks)) {
+		if checks[name](ctx) != nil {
 			names = append(names, name)
 		}
 	}
@@ -87,14 +90,14 @@ func (m *Monitor) lacking(ctx context.Context) (names []string) {
 	return names
 }
 
-// Healthz answers for as long as the process does.
+// Healthz answers 200 for as long as the process runs.
 func (*Monitor) Healthz(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 
-// Readyz answers 503 with what the role is waiting for, if anything.
+// Readyz answers 200 if the role is ready, and otherwise 503 with what it is waiting for.
 func (m *Monitor) Readyz(w http.ResponseWriter, r *http.Request) {
-	if lacking := m.lacking(r.Context()); len(lacking) > 0 {
+	if failing := m.failingChecks(r.Context()); len(failing) > 0 {
 		w.Header().Set("Retry-After", "2")
-		http.Error(w, "waiting for: "+strings.Join(lacking, ", "), http.StatusServiceUnavailable)
+		http.Error(w, "waiting for: "+strings.Join(failing, ", "), http.StatusServiceUnavailable)
 		return
 	}
 	m.Healthz(w, r)
@@ -102,11 +105,11 @@ func (m *Monitor) Readyz(w http.ResponseWriter, r *http.Request) {
 
 // Metrics answers in Prometheus's format.
 func (m *Monitor) Metrics(w http.ResponseWriter, r *http.Request) {
-	ready := len(m.lacking(r.Context())) == 0
+	ready := len(m.failingChecks(r.Context())) == 0
 	m.mu.Lock()
 	refreshes := m.refreshes
 	m.mu.Unlock()
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.Context(), checkTimeout)
 	defer cancel()
 	for _, refresh := range refreshes {
 		ready = refresh(ctx) == nil && ready
@@ -115,7 +118,7 @@ func (m *Monitor) Metrics(w http.ResponseWriter, r *http.Request) {
 	promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP(w, r)
 }
 
-// Listen serves all three at address, if that is not "", until stop is called.
+// Listen serves /healthz, /readyz and /metrics until stop is called. It does nothing if address is "".
 func (m *Monitor) Listen(ctx context.Context, address string) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil

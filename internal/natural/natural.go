@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// numbered is a name, cut around its last run of digits.
+// numbered is a name, split around its last run of digits.
 type numbered struct{ prefix, digits, suffix string }
 
 func isDigit(r rune) bool { return '0' <= r && r <= '9' }
@@ -29,7 +29,7 @@ func Compare(a, b string) int {
 		cmp.Compare(len(x.digits), len(y.digits)), cmp.Compare(x.digits, y.digits))
 }
 
-// Fold writes a set of names as host[1-3,7],web1.
+// Fold abbreviates a set of names with ranges, as in host[1-3,7],web1.
 func Fold(names []string) string {
 	names = slices.SortedFunc(slices.Values(names), Compare)
 	var groups []string
@@ -69,7 +69,7 @@ func ranges(numbers []string) string {
 	return strings.Join(spans, ",")
 }
 
-// successor keeps leading zeros.
+// successor returns the next number, and keeps any leading zeros.
 func successor(digits string) string {
 	n, err := strconv.ParseUint(digits, 10, 63)
 	if err != nil {

@@ -24,21 +24,21 @@ var Delete = &Operation{
 var Start = &Operation{
 	Action: cloud.ActionStart, Kind: "power", Title: "Start", Task: cloud.PoweringOn, BesideBackground: true,
 	From:  []cloud.VMState{cloud.Stopped},
-	Steps: []Step{powerOn.as("compute_start_instance"), keepCPU},
+	Steps: []Step{powerOn.withEvent("compute_start_instance"), keepCPU},
 }
 
 // Stop shuts a server down.
 var Stop = &Operation{
 	Action: cloud.ActionStop, Kind: Start.Kind, Title: "Stop", Task: cloud.PoweringOff, BesideBackground: true,
 	From:  []cloud.VMState{cloud.Active, cloud.Errored},
-	Steps: []Step{powerOff.as("compute_stop_instance")},
+	Steps: []Step{powerOff.withEvent("compute_stop_instance")},
 }
 
 // Reboot shuts a server down and starts it again.
 var Reboot = &Operation{
 	Action: cloud.ActionReboot, Kind: "reboot", Title: "Reboot", Task: cloud.Rebooting, BesideBackground: true,
 	From:  []cloud.VMState{cloud.Active},
-	Steps: []Step{powerOff.as("compute_reboot_instance"), powerOn.as("compute_reboot_instance"), keepCPU},
+	Steps: []Step{powerOff.withEvent("compute_reboot_instance"), powerOn.withEvent("compute_reboot_instance"), keepCPU},
 }
 
 // HardReboot cuts the power at once, and brings a guest back from any idle state.
@@ -54,7 +54,7 @@ var Adopt = &Operation{
 	Steps: []Step{{Name: StepAdopt, Label: "Take the domain over"}},
 }
 
-// Repair makes one server's repairs for `ferry doctor --repair`.
+// Repair repairs one server for `ferry doctor --repair`.
 var Repair = &Operation{
 	Action: cloud.ActionRepair, Kind: "repair", Title: "Repair",
 	Steps: []Step{{Name: StepDefine, Label: "Define the domain again"}, merge},
@@ -69,7 +69,7 @@ var BackgroundRepair = &Operation{
 // EditKind is the kind of the operations that only change a server's record, and so have no steps.
 const EditKind = "edit"
 
-// ResetState marks a server as failed, or takes that mark off.
+// ResetState puts a server into the error state, or takes it out again.
 var ResetState = &Operation{
 	Action: cloud.ActionReset, Kind: EditKind, Title: "Reset of the state", HostDown: Allow, BesideBackground: true,
 	From: []cloud.VMState{cloud.Active, cloud.Stopped, cloud.Paused, cloud.Suspended, cloud.Errored},

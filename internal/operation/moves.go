@@ -10,9 +10,9 @@ var Resize = &Operation{
 	Steps: []Step{
 		{Name: StepSchedule, Label: "Choose another host", Event: "cold_migrate"},
 		{Name: StepQueue, Label: "Wait for a slot", Event: "compute_prep_resize"},
-		checkSource.as("compute_prep_resize"),
+		checkSource.withEvent("compute_prep_resize"),
 		{Name: StepPrepResize, Label: "Prepare the destination", Event: "compute_prep_resize"},
-		sendBase.as("compute_resize_instance"),
+		sendBase.withEvent("compute_resize_instance"),
 		{Name: StepPrecopy, Label: "Copy while it runs", Event: "compute_resize_instance"},
 		{Name: StepBeforeScript, Label: "Run the before script"},
 		{Name: StepResizeInstance, Label: "Stop, and send the rest", Event: "compute_resize_instance", SwitchesPower: true},
@@ -28,33 +28,34 @@ var Migrate = &Operation{
 	From: Resize.From, AdmissionEvents: Resize.AdmissionEvents, Steps: Resize.Steps,
 }
 
-// Confirm makes a move final. As in Nova, it shows no task state. It needs the destination, to check that the new
-// copy is whole, but not the source.
+// Confirm makes a move final. As in Nova, it shows no task state. It needs the destination, to check that the
+// new copy is whole, but not the source.
 var Confirm = &Operation{
 	Action: cloud.ActionConfirm, Kind: "confirm", Title: "Confirm",
 	From: []cloud.VMState{cloud.Resized},
 	Steps: []Step{
 		{Name: StepCheckDestination, Label: "Check the new disk", Event: "compute_confirm_resize"},
 		{Name: StepConfirmResize, Label: "Delete the old copy", Event: "compute_confirm_resize"},
-		merge.as("compute_confirm_resize"),
+		merge.withEvent("compute_confirm_resize"),
 	},
 }
 
-// Revert takes a move back.
+// Revert undoes a move that has not been confirmed.
 var Revert = &Operation{
 	Action: cloud.ActionRevert, Kind: "revert", Title: "Revert", Task: cloud.ResizeReverting,
 	From: []cloud.VMState{cloud.Resized}, HostDown: AllowIfForcedDown,
 	Steps: []Step{
-		checkSource.as("compute_revert_resize"),
+		checkSource.withEvent("compute_revert_resize"),
 		{Name: StepRevertResize, Label: "Stop the new copy", Event: "compute_revert_resize", SwitchesPower: true},
 		{Name: StepFinishRevert, Label: "Start the old copy", Event: "compute_finish_revert_resize", SwitchesPower: true},
 		keepCPU,
 		{Name: StepDiscard, Label: "Delete the new copy", Event: "compute_finish_revert_resize"},
-		merge.as("compute_finish_revert_resize"),
+		merge.withEvent("compute_finish_revert_resize"),
 	},
 }
 
-// Evacuate restarts a server whose host is forced down, from whatever state that left it in.
+// Evacuate restarts a server on another host after its own has been forced down, whatever state the server is
+// in.
 var Evacuate = &Operation{
 	Action: cloud.ActionEvacuate, Kind: "evacuate", Title: "Evacuation", Task: cloud.Rebuilding, HostDown: Allow,
 	Steps: []Step{
@@ -62,6 +63,6 @@ var Evacuate = &Operation{
 		sendBase,
 		{Name: StepRebuild, Label: "Start on another host", Event: "compute_rebuild_instance"},
 		keepCPU,
-		merge.as("compute_rebuild_instance"),
+		merge.withEvent("compute_rebuild_instance"),
 	},
 }

@@ -1,6 +1,6 @@
-// Package operation describes each operation on a server: when it is allowed, what it shows while it runs, its
-// steps, and what a host that is down means for it. The conductor admits requests by these descriptors. The API,
-// the CLI and the dashboard take their names and labels from them.
+// Package operation describes each operation on a server: when it is allowed, what it shows while it runs,
+// its steps, and what a host that is down means for it. The conductor admits requests by these descriptors.
+// The API, the CLI and the dashboard take their names and labels from them.
 package operation
 
 import (
@@ -15,20 +15,21 @@ type Operation struct {
 	// Action is its name in Nova's instance actions, and Kind the stored name of the workflow that runs it.
 	Action cloud.Action
 	Kind   string
-	// Title names it for people.
+	// Title is its name in text for users.
 	Title string
 	// From lists the states in which an idle server admits it. An operation with none has rules of its own.
 	From []cloud.VMState
 	// Task is the server's task state when it begins.
 	Task     cloud.TaskState
 	HostDown HostDownPolicy
-	// Lane is "" for an operation that holds its server. One in another lane runs in the background.
+	// Lane is MainLane for an operation that has the server to itself. One in another lane runs in the
+	// background.
 	Lane Lane
 	// BesideBackground lets it begin while the server has work in the background.
 	BesideBackground bool
-	// AdmissionEvents are Nova's events for the work that is over before the first step.
+	// AdmissionEvents are Nova's event names for the work that admission does before the first step.
 	AdmissionEvents []string
-	// Steps lists those that it may run, in their order.
+	// Steps lists the steps that it may run, in order.
 	Steps []Step
 	// Simple is set for an operation that needs no workflow of its own.
 	Simple *Simple
@@ -36,22 +37,23 @@ type Operation struct {
 
 // Step describes one step of an operation.
 type Step struct {
-	// Name is stored, and Label says to people what the step does.
+	// Name is stored in the database. Label tells users what the step does.
 	Name, Label string
-	// Event is Nova's event for it. Neighbouring steps with one event are shown as one. The default is Name.
+	// Event is Nova's event name for the step, and defaults to Name. Adjacent steps with the same event are
+	// shown as one.
 	Event string
-	// SwitchesPower marks a step of a move that stops or starts the guest, as its undo does.
+	// SwitchesPower marks a step of a move that stops or starts the guest. Its undo switches the power too.
 	SwitchesPower bool
 }
 
-// Simple describes an operation that is one task with no arguments on the server's host. The task and the step
-// are named after the action. The API, the CLI and the conductor need nothing but the descriptor.
+// Simple describes an operation that is one task with no arguments on the server's host. The task and the
+// step are named after the action. The API, the CLI and the conductor need nothing but the descriptor.
 type Simple struct {
 	// Help is the summary of its `ferry server` command.
 	Help string
 	// To is the server's state afterwards, or "" if that does not change.
 	To cloud.VMState
-	// Undo is the task that takes it back after a failure, if there is one.
+	// Undo is the task that reverses it after a failure, if there is one.
 	Undo cloud.Action
 }
 
@@ -68,12 +70,12 @@ const (
 	Allow
 )
 
-// Lane is one sequence of work on a server. Each lane runs one operation, and one task on each host, at a time.
-// The values are stored and sent.
+// Lane is one sequence of work on a server. Each lane runs one operation, and one task on each host, at a
+// time. The values are stored and sent.
 type Lane string
 
 const (
-	// MainLane has the operations that hold the server.
+	// MainLane has the operations that need the server to themselves.
 	MainLane Lane = ""
 	// DiskLane has background work on the disks of the guest's copy.
 	DiskLane Lane = "disks"
@@ -82,7 +84,8 @@ const (
 // Allows reports whether an idle server in a state admits the operation.
 func (o *Operation) Allows(state cloud.VMState) bool { return slices.Contains(o.From, state) }
 
-// Step describes the step of a name. One that this release does not know is labelled with its name.
+// Step returns the step with the given name. A step that this release does not know gets its name as its
+// label.
 func (o *Operation) Step(name string) Step {
 	step := Step{Name: name, Label: name}
 	if at := slices.IndexFunc(o.Steps, func(s Step) bool { return s.Name == name }); at >= 0 {

@@ -42,7 +42,7 @@ var (
 	merge       = Step{Name: StepMerge, Label: "Merge the disk's layers"}
 )
 
-func (s Step) as(event string) Step {
+func (s Step) withEvent(event string) Step {
 	s.Event = event
 	return s
 }

@@ -1,4 +1,4 @@
-// Package panics keeps a bug in one piece of work from ending the process that does all the others.
+// Package panics recovers from panics, so that a bug in one request or loop does not end the whole process.
 package panics
 
 import (
@@ -29,7 +29,7 @@ func Catch(ctx context.Context, log *slog.Logger, fn func() error) (err error) {
 	return fn()
 }
 
-// Caught reports whether err came of a panic.
+// Caught reports whether err came from a panic that Catch recovered.
 func Caught(err error) bool {
 	_, ok := errors.AsType[caught](err)
 	return ok
@@ -41,7 +41,8 @@ func Restart(ctx context.Context, log *slog.Logger, loop func()) {
 		loop()
 		return nil
 	}
-	for delay := (backoff.Delay{Min: 100 * time.Millisecond, Max: time.Minute}); Catch(ctx, log, run) != nil; {
+	delay := backoff.Delay{Min: 100 * time.Millisecond, Max: time.Minute}
+	for Catch(ctx, log, run) != nil {
 		if delay.Wait(ctx) != nil {
 			return
 		}

@@ -23,7 +23,8 @@ func TestAPanicIsAFaultWhoseCauseOnlyAdministratorsRead(t *testing.T) {
 func TestALoopIsStartedAgainUntilItReturns(t *testing.T) {
 	runs := 0
 	panics.Restart(t.Context(), slog.New(slog.DiscardHandler), func() {
-		if runs++; runs < 3 {
+		runs++
+		if runs < 3 {
 			panic("again")
 		}
 	})

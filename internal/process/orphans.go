@@ -12,17 +12,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// started holds the children that Start has made, whose exits are their own callers' to collect.
+// started holds the pids of the children that Start has created. reap skips them, because exec.Cmd.Wait must
+// collect their exit status.
 var started = struct {
 	sync.Mutex
 	pids map[int]bool
 }{pids: map[int]bool{}}
 
-// ReapOrphans stands in for init towards this process's descendants, until ctx ends. QEMU detaches from
-// libvirtd, which then counts it as running until it is reaped; some containers' init takes seconds, or never does.
+// ReapOrphans reaps this process's orphaned descendants in place of init, until ctx ends. QEMU detaches from
+// libvirtd, which counts it as running until it is reaped. The init of some containers takes seconds to do
+// that, or never does.
 func ReapOrphans(ctx context.Context) {
 	if lists, _ := filepath.Glob("/proc/self/task/*/children"); len(lists) == 0 {
-		return // this kernel cannot list them, so they are left to init
+		return // This kernel cannot list children, so they are left to init.
 	}
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
@@ -45,7 +47,8 @@ func reap() {
 	for _, list := range lists {
 		text, _ := os.ReadFile(list)
 		for field := range strings.FieldsSeq(string(text)) {
-			if pid, err := strconv.Atoi(field); err == nil && !started.pids[pid] {
+			pid, err := strconv.Atoi(field)
+			if err == nil && !started.pids[pid] {
 				_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil)
 			}
 		}

@@ -24,16 +24,17 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.SysProcAttr.Setpgid = !cmd.SysProcAttr.Setsid // a session is a new group too
+	cmd.SysProcAttr.Setpgid = !cmd.SysProcAttr.Setsid // A new session is also a new process group.
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	child := &Child{cmd: cmd, done: make(chan struct{})}
 	result := make(chan error)
 	go func() {
-		// The death signal follows the thread that forked, so that thread must outlast the child.
+		// The kernel sends Pdeathsig when the thread that forked exits, so that thread must outlive the child.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := child.start()
-		if result <- err; err == nil {
+		result <- err
+		if err == nil {
 			child.collect()
 		}
 	}()
@@ -72,7 +73,7 @@ func (c *Child) Wait() error {
 
 // Stop sends SIGTERM, and SIGKILL once grace has passed. It returns how the child exited.
 func (c *Child) Stop(grace time.Duration) error {
-	_ = c.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has exited
+	_ = c.cmd.Process.Signal(syscall.SIGTERM) // This fails only if the child has exited.
 	select {
 	case <-c.done:
 	case <-time.After(grace):

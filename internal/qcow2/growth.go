@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxL1Entries is QEMU's limit, which bounds a disk by the size of its clusters.
+	// maxL1Entries is QEMU's limit on the L1 table. With the cluster size, it sets the largest size of a disk.
 	maxL1Entries = 4 << 20
 	maxBitmaps   = 65535
 
@@ -50,7 +50,8 @@ func CheckGrowth(path string, size int64) error {
 	return checkBitmaps(file, found.bitmapsAt)
 }
 
-// checkBitmaps cannot tell a bitmap that a crash has spoilt from one that a running guest keeps.
+// checkBitmaps refuses a file that has a bitmap marked as in use. It cannot tell whether a crash left the
+// mark or a running guest is using the bitmap.
 func checkBitmaps(file io.ReaderAt, extension int64) error {
 	var directory struct {
 		Count  uint32
@@ -68,7 +69,8 @@ func checkBitmaps(file io.ReaderAt, extension int64) error {
 		}
 		err = readAt(file, at, &entry)
 		at += int64(binary.Size(entry)) + int64(entry.ExtraBytes)
-		if name := make([]byte, entry.NameLength); entry.Flags&bitmapInUse != 0 {
+		if entry.Flags&bitmapInUse != 0 {
+			name := make([]byte, entry.NameLength)
 			_, _ = file.ReadAt(name, at)
 			return fmt.Errorf(
 				"its bitmap %q is inconsistent or in use; stop the guest, and remove it with `qemu-img bitmap --remove`",

@@ -1,5 +1,5 @@
-// Package qcow2 reads an image's header, so that a file can be judged before any tool opens it.
-// The layout is that of docs/interop/qcow2 in QEMU's source.
+// Package qcow2 reads an image's header, so that a file can be checked before any tool opens it. The layout
+// is that of docs/interop/qcow2 in QEMU's source.
 package qcow2
 
 import (
@@ -45,11 +45,11 @@ type Header struct {
 	Size int64
 	// Backing is the backing file's name as stored, or "". It is untrusted.
 	Backing string
-	// BackingFormat is what the header says of that file, or "".
+	// BackingFormat is the backing file's format according to the header, or "".
 	BackingFormat string
 }
 
-// fixedHeader is the start of the file; a version 2 file ends it before Incompatible.
+// fixedHeader is the start of the file. In version 2, the header ends before Incompatible.
 type fixedHeader struct {
 	Magic         [4]byte
 	Version       uint32
@@ -102,7 +102,7 @@ func readFixed(file io.ReaderAt) (h fixedHeader, found extensions, err error) {
 	return h, found, err
 }
 
-// ReadFile is Read for a path, which its errors name.
+// ReadFile is Read for the file at path. Its errors name the path.
 func ReadFile(path string) (Header, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -116,7 +116,7 @@ func ReadFile(path string) (Header, error) {
 	return header, nil
 }
 
-// ReadStandalone is Read for a base image, which may not have a backing file either.
+// ReadStandalone is Read for a base image. It also refuses a file that has a backing file.
 func ReadStandalone(file io.ReaderAt) (Header, error) {
 	header, err := Read(file)
 	if err == nil && header.Backing != "" {
@@ -144,13 +144,15 @@ func (h *fixedHeader) check() error {
 	return nil
 }
 
-// extensions is what Ferry needs of those that follow the header. bitmapsAt is that extension's place in the file.
+// extensions holds what Ferry needs from the header extensions. bitmapsAt is the file offset of the bitmaps
+// extension's data, or 0.
 type extensions struct {
 	backingFormat string
 	bitmapsAt     int64
 }
 
-// readExtensions refuses a data file's name, which some QEMU versions open without its feature bit.
+// readExtensions refuses a file that names an external data file. Some QEMU versions open that file even when
+// its feature bit is not set.
 func (h *fixedHeader) readExtensions(file io.ReaderAt) (found extensions, err error) {
 	end := uint64(1) << h.ClusterBits
 	if h.BackingOffset != 0 {

@@ -1,5 +1,5 @@
-// Package selfsigned keeps a host's Ed25519 key under a certificate of its own. Peers pin the key
-// itself, so nothing in the certificate expires or needs renewal.
+// Package selfsigned keeps a host's Ed25519 key with a self-signed certificate. Peers pin the key itself, so
+// the certificate never needs renewal.
 package selfsigned
 
 import (
@@ -38,7 +38,7 @@ func Load(path string) (tls.Certificate, error) {
 	return certificate, nil
 }
 
-// create gives all who ask at once the same key.
+// create generates the key. It locks the directory, so that concurrent callers all get the same key.
 func create(path string) ([]byte, error) {
 	lock := flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY))
 	if err := lock.Lock(); err != nil {

@@ -12,9 +12,10 @@ import (
 // Cores is how many processors one user may keep busy: half of them.
 func Cores() int64 { return int64(max(runtime.GOMAXPROCS(0)/2, 1)) }
 
-// Slots are places that are refused, not waited for. Each holder may take half of what the others leave. The zero value has no limit.
+// Slots limits how many things each holder has in progress. A request over the limit is refused, and does not
+// wait. Each holder may take half of the slots that the others leave free. The zero value has no limit.
 type Slots struct {
-	// Total is the most for all holders, and Each for one. 0 is any number.
+	// Total is the limit for all holders together, and Each is the limit for one. 0 means no limit.
 	Total, Each int
 
 	mu    sync.Mutex
@@ -22,7 +23,8 @@ type Slots struct {
 	taken int
 }
 
-// Take gives a holder one more place, until release is called. Without one, release is nil. Either way held is how many it had.
+// Take gives a holder one more slot, until release is called. If it refuses, release is nil. In both cases
+// held is the number of slots that the holder had before.
 func (s *Slots) Take(holder string) (release func(), held int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -38,13 +40,15 @@ func (s *Slots) Take(holder string) (release func(), held int) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.taken--
-		if s.held[holder]--; s.held[holder] == 0 {
+		s.held[holder]--
+		if s.held[holder] == 0 {
 			delete(s.held, holder)
 		}
 	}), held
 }
 
-// Queues gives each holder a queue of its own, so that it waits only behind itself. The zero value is ready for use.
+// Queues gives each holder a queue of its own, so that it waits only behind itself. The zero value is ready
+// for use.
 type Queues struct {
 	mu     sync.Mutex
 	queues map[string]*queue
@@ -55,10 +59,11 @@ type queue struct {
 	users int
 }
 
-// Whole is the weight of work that keeps a processor busy. A holder may have that much under way for each of its Cores.
+// Whole is the weight of work that keeps one processor busy. A holder may have Cores() times that weight in
+// progress.
 const Whole = 1 << 20
 
-// Enter waits until the holder has room for work of a weight. It fails only if ctx ends.
+// Enter waits until the holder may start work of the given weight. It fails only if ctx ends.
 func (q *Queues) Enter(ctx context.Context, holder string, weight int64) (leave func(), err error) {
 	q.mu.Lock()
 	own := q.queues[holder]
@@ -74,7 +79,8 @@ func (q *Queues) Enter(ctx context.Context, holder string, weight int64) (leave 
 	forget := func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if own.users--; own.users == 0 {
+		own.users--
+		if own.users == 0 {
 			delete(q.queues, holder)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package unixsocket listens and dials at paths of any length. The kernel takes only 107 bytes, so a
-// socket is reached through a descriptor of its directory.
+// Package unixsocket listens and dials at paths of any length. The kernel limits a socket's path to 107
+// bytes, so the socket is reached through a file descriptor of its directory.
 package unixsocket
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 )
 
-func shortly[T any](path string, use func(short string) (T, error)) (result T, err error) {
+func withShortPath[T any](path string, use func(short string) (T, error)) (result T, err error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return result, err
@@ -31,13 +31,13 @@ func Listen(path string) (*net.UnixListener, error) {
 	if err := durable.Remove(path); err != nil {
 		return nil, err
 	}
-	listener, err := shortly(path, func(short string) (*net.UnixListener, error) {
+	listener, err := withShortPath(path, func(short string) (*net.UnixListener, error) {
 		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
 	})
 	if err != nil {
 		return nil, err
 	}
-	listener.SetUnlinkOnClose(false) // by then the short path names something else
+	listener.SetUnlinkOnClose(false) // By then the descriptor in the short path may name another file.
 	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
@@ -46,5 +46,7 @@ func Listen(path string) (*net.UnixListener, error) {
 
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
-	return shortly(path, func(short string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", short) })
+	return withShortPath(path, func(short string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", short)
+	})
 }

@@ -17,7 +17,7 @@ type AdoptionRequest struct {
 	DryRun  bool         `json:"dry_run,omitempty"`
 }
 
-// Adoption is what becomes of one domain.
+// Adoption is the result of adopting one domain.
 type Adoption struct {
 	Domain    string `json:"domain"`
 	ServerID  string `json:"server_id"`
@@ -36,6 +36,6 @@ const ListForeignDomains Method[None, []vm.Domain] = "survey_domains"
 const (
 	// Adopt makes a guest a server's first copy, without touching its power or its files.
 	Adopt TaskKind[NewCopy, vm.Machine] = operation.StepAdopt
-	// Disown takes that back.
+	// Disown undoes Adopt.
 	Disown TaskKind[CopyRef, None] = "disown"
 )

@@ -9,14 +9,15 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 )
 
-// RunTask hands an agent a task, or joins the sender to it if the agent has it already. The agent answers with
-// ReportTask: regularly while the task runs, and then with the outcome.
+// RunTask gives an agent a task. If the agent has the task already, the sender subscribes to it instead. The
+// agent answers with ReportTask, regularly while the task runs and then with the outcome.
 const (
 	RunTask    Method[Task, None]       = "run_task"
 	ReportTask Method[TaskStatus, None] = "task_news"
 )
 
-// Fence orders the tasks in one lane of one server. An agent refuses a task that is before one it has seen.
+// Fence orders the tasks in one lane of one server. An agent refuses a task whose fence is older than one
+// that it has seen.
 type Fence struct {
 	// Generation rises with each operation on the server.
 	Generation int64 `json:"generation"`
@@ -65,7 +66,7 @@ type TaskStatus struct {
 }
 
 // SenderHost implements FromHost.
-func (n TaskStatus) SenderHost() string { return n.Host }
+func (s TaskStatus) SenderHost() string { return s.Host }
 
 // Progress counts the bytes that a task has worked through.
 type Progress struct {

@@ -10,13 +10,14 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// schema7Tasks are the tasks that an agent which reports no capabilities knows. This list never changes.
+// schema7Tasks are the tasks that every agent knows, even one that reports no capabilities. This list never
+// changes.
 var schema7Tasks = strings.Fields(`spawn power_on power_off pause unpause suspend resume destroy check_copy
 	prep_resize send_base precopy resize_instance finish_resize halt restore discard merge adopt disown inherit
 	retire preserve`)
 
-// TaskCapabilities lists what an agent must report to be given a task of a kind: nothing for a task that every
-// agent knows, and otherwise the task's own name.
+// TaskCapabilities lists what an agent must report to be given a task of a kind: nothing for a task that
+// every agent knows, and otherwise the task's own name.
 func TaskCapabilities(kind string) []hosttrait.Trait {
 	if slices.Contains(schema7Tasks, kind) {
 		return nil
@@ -24,7 +25,7 @@ func TaskCapabilities(kind string) []hosttrait.Trait {
 	return []hosttrait.Trait{hosttrait.Agent.Of(kind)}
 }
 
-// HasMachine is a pointer to a task's arguments that describe a machine.
+// HasMachine is implemented by pointers to those task arguments that describe a machine.
 type HasMachine interface{ TheMachine() *vm.Machine }
 
 // TheMachine implements HasMachine.

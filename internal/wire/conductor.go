@@ -7,8 +7,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud/hostfacts"
 )
 
-// What the API asks of a conductor. A reply means that the operation is stored, not that it is done.
-// Repeating a request under the same request id changes nothing.
+// The API sends these requests to a conductor. A reply means that the operation is stored, not that it is
+// done. Repeating a request under the same request id changes nothing.
 const (
 	CreateServer       Method[NewServer, None]       = "create_server"
 	DeleteServer       Method[ServerRequest, None]   = "delete_server"
@@ -23,10 +23,10 @@ const (
 	CancelMove         Method[CancelRequest, None]   = "cancel_move"
 )
 
-// NewServer asks for one server, or for several alike.
+// NewServer asks for one server, or for several identical ones.
 type NewServer struct {
 	Caller cloud.Caller `json:"caller"`
-	// ID is the first server's.
+	// ID is the id of the first server.
 	ID            string  `json:"id"`
 	ReservationID string  `json:"reservation_id"`
 	MinCount      int64   `json:"min_count,omitempty"`
@@ -34,7 +34,7 @@ type NewServer struct {
 	Name          string  `json:"name"`
 	Description   *string `json:"description,omitempty"`
 	FlavorID      string  `json:"flavor_id"`
-	// Image has been looked up by the API, which alone holds the token that Glance wants.
+	// Image has been looked up by the API, because only the API has the caller's token for Glance.
 	Image      cloud.Image            `json:"image"`
 	Placement  cloud.PlacementOptions `json:"wishes"`
 	Ports      []cloud.PortRequest    `json:"ports,omitempty"`
@@ -54,7 +54,7 @@ type ServerRequest struct {
 	ServerID string       `json:"server_id"`
 }
 
-// RebootRequest asks for a shutdown and a start; if Hard, for a cut of the power and a start.
+// RebootRequest asks for a shutdown and a start. If Hard is set, the power is cut instead of the shutdown.
 type RebootRequest struct {
 	ServerRequest
 	Hard bool `json:"hard,omitempty"`
@@ -92,7 +92,8 @@ type CancelRequest struct {
 	MoveID string       `json:"move_id"`
 }
 
-// An agent's heartbeat is a ReportHost, of which the first registers the host, or a Heartbeat if it has nothing new to say.
+// An agent regularly sends ReportHost, or the smaller Heartbeat if it has nothing new to report. Its first
+// ReportHost registers the host.
 const (
 	ReportHost Method[HostReport, None]    = "report_host"
 	Heartbeat  Method[HostHeartbeat, None] = "pulse"
@@ -105,16 +106,17 @@ type HostHeartbeat struct {
 }
 
 // SenderHost implements FromHost.
-func (p HostHeartbeat) SenderHost() string { return p.Name }
+func (h HostHeartbeat) SenderHost() string { return h.Name }
 
-// HostReport is a host's own account of itself.
+// HostReport is what an agent reports about its host.
 type HostReport struct {
 	Name string `json:"name"`
 	// UUID belongs to the agent's state directory, so two machines cannot share a name unnoticed.
 	UUID  string          `json:"uuid"`
 	IP    string          `json:"ip"`
 	Facts hostfacts.Facts `json:"facts"`
-	// Total is what the host offers, and Foreign what guests that are not Ferry's take of it.
+	// Total is the host's capacity. Foreign is the part of it that is used by guests that Ferry does not
+	// manage.
 	Total         cloud.Resources `json:"total"`
 	Foreign       cloud.Resources `json:"foreign"`
 	FreeDiskBytes int64           `json:"free_disk_bytes"`
@@ -125,7 +127,7 @@ type HostReport struct {
 // SenderHost implements FromHost.
 func (r HostReport) SenderHost() string { return r.Name }
 
-// Changes to a server's record alone. They are done when the conductor answers.
+// These requests change only a server's record. The change is complete when the conductor answers.
 const (
 	UpdateServer Method[ServerUpdate, None]              = "update_server"
 	EditMetadata Method[MetadataEdit, map[string]string] = "edit_metadata"
@@ -134,19 +136,19 @@ const (
 	ResetState   Method[StateReset, None]                = "reset_state"
 )
 
-// ServerUpdate leaves what is nil as it is.
+// ServerUpdate changes a server's fields. A nil field is left as it is.
 type ServerUpdate struct {
 	ServerRequest
 	Name       *string `json:"name,omitempty"`
 	AccessIPv4 *string `json:"access_ipv4,omitempty"`
 	AccessIPv6 *string `json:"access_ipv6,omitempty"`
 	DiskConfig *string `json:"disk_config,omitempty"`
-	// Describe sets the description, even to nil.
+	// Describe means that Description is to be stored, even if it is nil.
 	Describe    bool    `json:"describe,omitempty"`
 	Description *string `json:"description,omitempty"`
 }
 
-// MetadataEdit sets items, over the present ones or in their place, or deletes one.
+// MetadataEdit sets metadata items or deletes one. With Replace, Set replaces all the present items.
 type MetadataEdit struct {
 	ServerRequest
 	Set     map[string]string `json:"set,omitempty"`
@@ -154,7 +156,7 @@ type MetadataEdit struct {
 	Delete  string            `json:"delete,omitempty"`
 }
 
-// TagEdit adds tags, to the present ones or in their place, or deletes one.
+// TagEdit adds tags or deletes one. With Replace, Add replaces all the present tags.
 type TagEdit struct {
 	ServerRequest
 	Add     []string `json:"add,omitempty"`
@@ -175,7 +177,7 @@ type LockRequest struct {
 	Reason *string `json:"reason,omitempty"`
 }
 
-// StateReset marks a server as failed, or takes that mark off.
+// StateReset puts a server into the error state, or takes it out again.
 type StateReset struct {
 	ServerRequest
 	Failed bool `json:"failed"`

@@ -16,14 +16,15 @@ type DoctorRequest struct {
 	Discard string `json:"discard,omitempty"`
 }
 
-// DoctorReport is the outcome of an examination.
+// DoctorReport is the result of a doctor run.
 type DoctorReport struct {
 	Hosts    int       `json:"hosts"`
 	Servers  int       `json:"servers"`
 	Findings []Finding `json:"findings"`
 }
 
-// Finding is a difference, or, if it is not a Problem, something that an operator may want to know.
+// Finding is a difference between the database and a host. If Problem is false, it is only for the operator's
+// information.
 type Finding struct {
 	Kind     string `json:"kind"`
 	Problem  bool   `json:"problem"`
@@ -33,7 +34,7 @@ type Finding struct {
 	// Remedy says what a repair does if the finding is Repairable, and otherwise what an operator can do.
 	Remedy     string `json:"remedy,omitempty"`
 	Repairable bool   `json:"repairable,omitempty"`
-	// Repairing means that this examination has made the repair or begun it.
+	// Repairing means that this doctor run has made the repair or begun it.
 	Repairing bool `json:"repairing,omitempty"`
 	// RepairFailure is why the last repair of the server failed. It makes the finding a Problem.
 	RepairFailure string `json:"repair_failure,omitempty"`
@@ -45,11 +46,11 @@ const GetInventory Method[None, Inventory] = "take_stock"
 // DescribeCopy asks an agent for the machine that its journal has for a copy.
 const DescribeCopy Method[CopyQuery, vm.Machine] = "describe_copy"
 
-// Inventory is a host's journal, domains and disk files, each read by itself.
+// Inventory lists a host's journal, domains and disk files. Each is read independently of the others.
 type Inventory struct {
 	Copies  []InventoryCopy   `json:"copies"`
 	Domains []InventoryDomain `json:"domains"`
-	// Path is the directory that holds the instance directories, and Entries all that is in it.
+	// Path is the directory that holds the instance directories. Entries lists everything in it.
 	Path    string           `json:"path"`
 	Entries []InventoryEntry `json:"entries"`
 	// Findings are what the agent's checks of its host have found. They name no host.
@@ -63,10 +64,10 @@ type InventoryCopy struct {
 	Dir         string `json:"dir"`
 	Sealed      bool   `json:"sealed,omitempty"`
 	Quarantined bool   `json:"quarantined,omitempty"`
-	// Arriving means that it is not yet whole. Size is its machine's.
+	// Arriving means that the copy is not yet complete. Size is the size of its machine.
 	Arriving bool    `json:"arriving,omitempty"`
 	Size     vm.Size `json:"size"`
-	// Uses lists the files that it needs. Layered means that a disk has more than its overlay.
+	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.
 	Uses    []string `json:"uses"`
 	Layered bool     `json:"layered,omitempty"`
 	// Damage says why it could not boot.
@@ -80,10 +81,11 @@ type InventoryDomain struct {
 	Running bool   `json:"running"`
 }
 
-// InventoryEntry is a directory or a file beside the instance directories.
+// InventoryEntry is a directory or a file directly under Inventory.Path.
 type InventoryEntry struct {
 	Name string `json:"name"`
-	// Disks are the disk files in it that have names of Ferry's, and Foreign the files that Ferry would not make.
+	// Disks are the files in it that are named like Ferry's disk files. Foreign are the files that Ferry would
+	// not create.
 	Disks   []string `json:"disks,omitempty"`
 	Foreign []string `json:"foreign,omitempty"`
 }

@@ -7,7 +7,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud/hostop"
 )
 
-// What the API asks of a conductor about whole hosts. StartUpkeep gives the upkeep's id.
+// The API sends these requests about host operations to a conductor. StartHostOperation returns the new
+// operation's id.
 const (
 	PlanHostOperation   Method[HostOperationRequest, HostOperationPlan] = "plan_upkeep"
 	StartHostOperation  Method[HostOperationRequest, string]            = "start_upkeep"
@@ -20,16 +21,17 @@ type HostOperationRequest struct {
 	Options hostop.Options `json:"terms"`
 }
 
-// HostOperationPlan is what an upkeep would do. Refusal is why it would not start.
+// HostOperationPlan is what a host operation would do. Refusal says why it would not start.
 type HostOperationPlan struct {
 	Hosts   []string      `json:"hosts"`
 	Moves   []PlannedMove `json:"trips"`
 	Refusal string        `json:"refusal,omitempty"`
-	// Options are the request's, with its scripts pinned.
+	// Options are the request's options, with the scripts' digests filled in.
 	Options hostop.Options `json:"terms"`
 }
 
-// PlannedMove is a move in the turn of Host, or the Problem that stands in its way.
+// PlannedMove is a move that is planned as part of the task for Host. Problem says what blocks it, if
+// anything.
 type PlannedMove struct {
 	Host        string        `json:"host"`
 	ServerID    string        `json:"server_id"`
@@ -42,7 +44,8 @@ type PlannedMove struct {
 	Off         time.Duration `json:"off,omitempty"`
 }
 
-// HostOperationChange asks for an upkeep to be running, paused or cancelled. When it resumes, the rest replaces the terms'.
+// HostOperationChange resumes, pauses or cancels a host operation, according to State. On a resume, the
+// optional fields replace the operation's stored options.
 type HostOperationChange struct {
 	Caller cloud.Caller      `json:"caller"`
 	ID     string            `json:"id"`

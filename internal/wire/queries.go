@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud/hostop"
 )
 
-// Questions for an agent. They change nothing, so they are not tasks.
+// These are queries to an agent. They change nothing, so they are not tasks.
 const (
 	ConsoleLog   Method[GuestQuery, Console]    = "console_log"
 	InspectGuest Method[GuestQuery, GuestPower] = "inspect_guest"
@@ -46,13 +46,14 @@ type CopyQuery struct {
 	CopyRef
 }
 
-// CopyMeasure is what a source expects of moving a copy.
+// CopyMeasure holds the source host's estimates for moving a copy.
 type CopyMeasure struct {
 	Dir string `json:"dir"`
-	// Bytes is the space that its layers take, and BytesOff how much of it would be left when the guest stops.
+	// Bytes is the space that the copy's layers take. BytesOff is the part that would be sent while the guest
+	// is off.
 	Bytes    int64 `json:"bytes"`
 	BytesOff int64 `json:"bytes_off"`
-	// Rate is the link's bytes a second, and Start how long the guest's last start took.
+	// Rate is the link's speed in bytes a second. Start is how long the guest's last start took.
 	Rate  float64       `json:"rate"`
 	Start time.Duration `json:"start"`
 }
@@ -63,39 +64,39 @@ type FileQuery struct {
 	Base cloud.Base `json:"base"`
 }
 
-// FilesFound says which of them a host has.
+// FilesFound says whether a host has the directory and the base of a FileQuery.
 type FilesFound struct {
 	Dir  bool `json:"dir"`
 	Base bool `json:"base"`
 }
 
-// UseConsole carries a guest's serial port, a request at a time. Both directions count their bytes, so
-// a request that is repeated types nothing twice, and one whose reply was lost misses nothing.
+// UseConsole relays a guest's serial port, one request at a time. Both directions carry byte offsets, so a
+// repeated request types nothing twice, and a lost reply loses no output.
 const UseConsole Method[ConsoleRequest, ConsoleOutput] = "use_console"
 
-// ConsoleRequest is one exchange of a session. A session begins with Open, which ends any other.
+// ConsoleRequest is one exchange of a session. A session begins with Open, which ends any other session.
 type ConsoleRequest struct {
 	GuestQuery
 	Session string `json:"session"`
 	Open    bool   `json:"open,omitempty"`
-	// Input follows the first Typed bytes of all that the session has typed.
+	// Typed is the offset of Input in all that the session has typed.
 	Input []byte `json:"input,omitempty"`
 	Typed int64  `json:"typed"`
 	// Seen counts the bytes of output that the caller has. With no Input, the agent waits a little for more.
 	Seen int64 `json:"seen"`
 }
 
-// ConsoleOutput is what the guest has printed, up to Seen. Ended says why nothing more will come.
+// ConsoleOutput is what the guest has printed, up to the offset Seen. Ended says why nothing more will come.
 type ConsoleOutput struct {
 	Output []byte `json:"output,omitempty"`
 	Seen   int64  `json:"seen"`
 	Ended  string `json:"ended,omitempty"`
 }
 
-// ProbeLife asks an agent whether a guest shows a sign of life.
+// ProbeLife asks an agent to run a life check on a guest.
 const ProbeLife Method[LifeQuery, bool] = "probe_life"
 
-// LifeQuery names the sign. Address is for cloud.SignTCP.
+// LifeQuery names the kind of life check. Address is for hostop.LifeByTCP.
 type LifeQuery struct {
 	GuestQuery
 	Kind    hostop.LifeCheckKind `json:"kind"`

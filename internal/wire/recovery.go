@@ -5,8 +5,8 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 )
 
-// Rejoin is what an agent asks when it starts, after its first heartbeat and before it takes any task.
-// The answer gives, for each server that it names, the lowest fence that is still valid.
+// Rejoin is what an agent asks when it starts, after its first heartbeat and before it takes any task. For
+// each server in the request, the reply gives the lowest fence that is still valid.
 const Rejoin Method[RejoinRequest, RejoinReply] = "rejoin"
 
 // RejoinRequest names a host and the servers in its journal that a late task could still affect.
@@ -20,7 +20,7 @@ func (r RejoinRequest) SenderHost() string { return r.Host }
 
 // RejoinReply gives the lowest fences that are still valid, by server.
 type RejoinReply struct {
-	// Fences holds for every lane that has no entry in LaneFences.
+	// Fences applies to every lane that has no entry in LaneFences.
 	Fences     map[string]Fence                    `json:"fences"`
 	LaneFences map[string]map[operation.Lane]Fence `json:"lane_fences,omitempty"`
 }
@@ -52,11 +52,12 @@ type RetireArgs struct {
 	Keep Keep `json:"keep"`
 }
 
-// PreserveArgs names this host's copy, and the one that another host has laid over it.
+// PreserveArgs names this host's copy, and the Other copy, whose layers another host has put on top of it.
 type PreserveArgs struct {
 	CopyRef
 	Other string `json:"other"`
-	// As is the duplicate's id, if Other's may be taken by an earlier one.
+	// As is the id to give the duplicate, and defaults to Other. Set it if an earlier duplicate may have that
+	// id.
 	As string `json:"as,omitempty"`
 }
 
@@ -67,16 +68,18 @@ const EvacuateServer Method[EvacuationRequest, None] = "evacuate_server"
 type EvacuationRequest struct {
 	ServerRequest
 	Host string `json:"host,omitempty"`
-	// LoseDisks builds the server afresh from its image. Without it the new host must see the old one's directory.
+	// LoseDisks rebuilds the server from its image. Without it, the new host must see the old host's instance
+	// directory.
 	LoseDisks bool `json:"lose_disks,omitempty"`
 	// AdminPass goes on the config drive.
 	AdminPass string `json:"admin_pass,omitempty"`
 }
 
-// FindDisks asks whether a host sees the directory in which another host's copy is the guest.
+// FindDisks asks whether a host can see the instance directory of a copy that is the guest on another host.
 const FindDisks Method[CopyQuery, bool] = "find_disks"
 
-// Inherit makes a copy of the disks that another host has left in a shared directory, and makes it the guest.
+// Inherit creates a copy from the disks that another host has left in a shared directory, and makes that copy
+// the guest.
 const Inherit TaskKind[InheritArgs, ActivateResult] = "inherit"
 
 // InheritArgs describes the new copy, and names the old.
@@ -85,11 +88,11 @@ type InheritArgs struct {
 	Replaces string `json:"replaces"`
 }
 
-// The tasks by which a base that has left the catalogue gets from one host to another.
+// These tasks send a base from one host to another when its image is no longer in the catalogue.
 const (
-	// ExpectBase opens a ticket for it.
+	// ExpectBase has the destination issue a transfer ticket for the base.
 	ExpectBase TaskKind[NewCopy, PrepResizeResult] = operation.StepExpectBase
-	// DonateBase sends it from the cache of a host that need have no copy of the server.
+	// DonateBase sends the base from a host's cache. That host does not need a copy of the server.
 	DonateBase TaskKind[DonateBaseArgs, SendResult] = "donate_base"
 )
 

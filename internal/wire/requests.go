@@ -9,10 +9,11 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Validator is a request that holds a user's text. It is judged before it is sent, so that nothing travels only to be refused for its form.
+// Validator is a request that holds text from a user. It is validated before it is sent, so that a malformed
+// request never reaches the broker.
 type Validator interface{ Validate() error }
 
-// Nova's limits.
+// These limits are Nova's.
 const (
 	maxTags      = 50
 	maxTagLength = 60
@@ -21,9 +22,11 @@ const (
 // maxMetadataItems is above any sensible quota, and keeps a message small.
 const maxMetadataItems = 1024
 
-func short(field, text string) error { return cloud.CheckText(field, text, cloud.MaxNameLength) }
+func checkShort(field, text string) error { return cloud.CheckText(field, text, cloud.MaxNameLength) }
 
-func shortIfSet(field string, text *string) error { return short(field, *cmp.Or(text, new(""))) }
+func checkShortIfSet(field string, text *string) error {
+	return checkShort(field, *cmp.Or(text, new("")))
+}
 
 func checkMetadata(pairs map[string]string) error {
 	if len(pairs) > maxMetadataItems {
@@ -33,7 +36,7 @@ func checkMetadata(pairs map[string]string) error {
 	return cloud.CheckPairs("metadata", pairs)
 }
 
-// TagSet sorts a server's tags and drops the repeated ones.
+// TagSet checks a server's tags, sorts them and removes duplicates.
 func TagSet(tags []string) ([]string, error) {
 	tags = slices.Compact(slices.Sorted(slices.Values(tags)))
 	if len(tags) > maxTags {
@@ -54,11 +57,11 @@ func TagSet(tags []string) ([]string, error) {
 func (s NewServer) Validate() error {
 	_, err := TagSet(s.Tags)
 	for _, port := range s.Ports {
-		err = cmp.Or(err, short("a network's uuid", port.NetworkID))
+		err = cmp.Or(err, checkShort("a network's uuid", port.NetworkID))
 	}
 	return cmp.Or(cloud.CheckName("name", s.Name),
-		shortIfSet("description", s.Description), short("flavorRef", s.FlavorID),
-		short("key_name", s.KeyName), short("adminPass", s.AdminPass), checkMetadata(s.Metadata), err)
+		checkShortIfSet("description", s.Description), checkShort("flavorRef", s.FlavorID),
+		checkShort("key_name", s.KeyName), checkShort("adminPass", s.AdminPass), checkMetadata(s.Metadata), err)
 }
 
 // Validate implements Validator.
@@ -71,35 +74,35 @@ func (r ServerRequest) Validate() error {
 
 // Validate implements Validator.
 func (r MoveRequest) Validate() error {
-	return cmp.Or(r.ServerRequest.Validate(), short("flavorRef", r.FlavorID), short("host", r.Host))
+	return cmp.Or(r.ServerRequest.Validate(), checkShort("flavorRef", r.FlavorID), checkShort("host", r.Host))
 }
 
 // Validate implements Validator.
 func (r EvacuationRequest) Validate() error {
-	return cmp.Or(r.ServerRequest.Validate(), short("host", r.Host), short("adminPass", r.AdminPass))
+	return cmp.Or(r.ServerRequest.Validate(), checkShort("host", r.Host), checkShort("adminPass", r.AdminPass))
 }
 
 // Validate implements Validator.
-func (r CancelRequest) Validate() error { return short("the move's id", r.MoveID) }
+func (r CancelRequest) Validate() error { return checkShort("the move's id", r.MoveID) }
 
 // Validate implements Validator.
 func (u ServerUpdate) Validate() error {
 	return cmp.Or(u.ServerRequest.Validate(), cloud.CheckName("name", *cmp.Or(u.Name, new("unchanged"))),
-		shortIfSet("description", u.Description))
+		checkShortIfSet("description", u.Description))
 }
 
 // Validate implements Validator.
 func (e MetadataEdit) Validate() error {
-	return cmp.Or(e.ServerRequest.Validate(), checkMetadata(e.Set), short("a key of metadata", e.Delete))
+	return cmp.Or(e.ServerRequest.Validate(), checkMetadata(e.Set), checkShort("a key of metadata", e.Delete))
 }
 
 // Validate implements Validator.
 func (e TagEdit) Validate() error {
 	_, err := TagSet(e.Add)
-	return cmp.Or(e.ServerRequest.Validate(), err, short("a tag", e.Delete))
+	return cmp.Or(e.ServerRequest.Validate(), err, checkShort("a tag", e.Delete))
 }
 
 // Validate implements Validator.
 func (r LockRequest) Validate() error {
-	return cmp.Or(r.ServerRequest.Validate(), shortIfSet("locked_reason", r.Reason))
+	return cmp.Or(r.ServerRequest.Validate(), checkShortIfSet("locked_reason", r.Reason))
 }

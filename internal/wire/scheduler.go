@@ -10,22 +10,23 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// What is asked of a scheduler.
+// These requests go to a scheduler.
 const (
 	// SelectHosts ranks the hosts for a server. It fails with fault.NoHost, and the reasons, when none fits.
 	SelectHosts Method[Placement, Ranking] = "select_hosts"
-	// ExplainHosts is SelectHosts with an account of every host, which holds the refusal if there is one.
+	// ExplainHosts is SelectHosts with an Explanation that covers every host. If no host fits, it does not
+	// fail, but puts the refusal in the Explanation.
 	ExplainHosts Method[Placement, Ranking] = "explain_hosts"
-	// DumpCase writes the cloud and a request as a case for `ferry scheduler simulate`.
+	// DumpCase returns the cloud's state and a request as an input file for `ferry scheduler simulate`.
 	DumpCase Method[Placement, json.RawMessage] = "dump_case"
-	// DescribeScheduler names its filters and weighers, on which some demands depend.
+	// DescribeScheduler names the scheduler's filters and weighers, on which some demands depend.
 	DescribeScheduler Method[None, demand.Scheduler] = "describe_scheduler"
 )
 
-// What the API asks of a conductor, to learn of a placement without making it.
+// The API sends these requests to a conductor for a dry run of a placement.
 const (
 	PlanServer Method[NewServer, ServerPlan] = "plan_server"
-	// DescribeServer and DescribeMove give what the scheduler would be asked.
+	// DescribeServer and DescribeMove return the request that the scheduler would get.
 	DescribeServer Method[NewServer, Placement]   = "describe_server"
 	DescribeMove   Method[MoveRequest, Placement] = "describe_move"
 )
@@ -62,11 +63,12 @@ type Placement struct {
 	Tried []Refusal `json:"tried,omitempty"`
 	// Denied lists hosts on which the ledger has refused the claim; they are always ruled out.
 	Denied []Refusal `json:"denied,omitempty"`
-	// Changed lists hosts that the ledger found fuller than a ranking said. The scheduler reads them again.
+	// Changed lists hosts on which the ledger found more load than the ranking said. The scheduler reads them
+	// again.
 	Changed []string `json:"changed,omitempty"`
 }
 
-// Require asks for a host that can run the machine, and has the traits that it asks for.
+// Require sets the traits that a host must have, and must not have, to run the machine.
 func (p *Placement) Require(machine vm.Machine) {
 	p.Traits = hosttrait.Set(append(machine.Needs(), hosttrait.Placement.All(machine.Extras.Required)...))
 	p.Forbidden = hosttrait.Placement.All(machine.Extras.Forbidden)
@@ -93,7 +95,7 @@ const (
 // Refusal is why one host did not take a server.
 type Refusal struct {
 	Host string `json:"host"`
-	// Summary is for the owner's tally, and Reason for administrators.
+	// Summary is for the owner, who sees only how many hosts had each summary. Reason is for administrators.
 	Summary string `json:"summary"`
 	Reason  string `json:"reason"`
 }
@@ -101,37 +103,38 @@ type Refusal struct {
 // Ranking lists the hosts that fit, best first.
 type Ranking struct {
 	Hosts []Candidate `json:"hosts"`
-	// Explanation is ExplainHosts's alone.
+	// Explanation is set only by ExplainHosts.
 	Explanation Explanation `json:"explanation,omitzero"`
 }
 
-// Candidate is a host that fits, and the terms on which the ledger is to judge the claim.
+// Candidate is a host that fits, with the assumptions under which the ledger must check the claim.
 type Candidate struct {
 	Host string `json:"host"`
 	// Zone is the one that the host's aggregates name; "" for the default zone.
 	Zone   string       `json:"zone"`
 	Ratios cloud.Ratios `json:"ratios"`
-	// Load is what the scheduler saw. The host was judged and ranked by it, so it must not have grown.
+	// Load is the load that the scheduler saw. The host was filtered and ranked by it, so the claim is valid
+	// only if the load has not grown.
 	Load cloud.Load `json:"load"`
 }
 
-// NoValidHost opens every fault.NoHost. Scripts written for Nova look for these words.
+// NoValidHost starts the message of every fault.NoHost. Scripts written for Nova look for these words.
 const NoValidHost = "No valid host was found."
 
-// Explanation accounts for every host in one decision.
+// Explanation says how every host fared in one scheduling decision.
 type Explanation struct {
 	// Hosts holds those that passed, best first, and then those that did not.
 	Hosts []Verdict `json:"hosts,omitempty"`
-	// Tally counts the hosts that were refused, by reasons that name none.
+	// Tally counts the refused hosts by reason. The reasons name no host.
 	Tally []Count `json:"tally,omitempty"`
 	// Refusal is set if no host passed.
 	Refusal *fault.Error `json:"refusal,omitempty"`
 }
 
-// Verdict is what became of one host.
+// Verdict is the scheduler's decision on one host.
 type Verdict struct {
 	Host string `json:"host"`
-	// Filter refused it, for Reason. Both are "" if it passed.
+	// Filter is the filter that refused the host, and Reason says why. Both are "" if the host passed.
 	Filter string `json:"filter,omitempty"`
 	Reason string `json:"reason,omitempty"`
 	// Weight is the sum of Scores.
@@ -139,7 +142,7 @@ type Verdict struct {
 	Scores []Score `json:"scores,omitempty"`
 }
 
-// Score is one weigher's part of a weight: Value is Raw, normalised and multiplied.
+// Score is one weigher's part of a weight. Value is Raw after normalising and applying the multiplier.
 type Score struct {
 	Weigher string  `json:"weigher"`
 	Raw     float64 `json:"raw"`
@@ -156,10 +159,11 @@ type Count struct {
 // PlanMoves asks a scheduler to place many servers together.
 const PlanMoves Method[BatchPlacement, []Assignment] = "plan_moves"
 
-// BatchPlacement empties hosts in turn, or fills one.
+// BatchPlacement asks for a plan that empties hosts one after another, or that fills one host.
 type BatchPlacement struct {
 	Servers []Placement `json:"servers"`
-	// Empty lists the hosts to empty, in order. Each is open again afterwards, unless it is in StayShut.
+	// Empty lists the hosts to empty, in order. Each may take servers again afterwards, unless it is in
+	// StayDisabled.
 	Empty        []string `json:"empty,omitempty"`
 	StayDisabled []string `json:"stay_shut,omitempty"`
 	// Later lists further hosts that will be emptied, and so are used only if no other has room.
@@ -168,7 +172,7 @@ type BatchPlacement struct {
 	Fill string `json:"fill,omitempty"`
 }
 
-// Assignment is one server's move, or the Refusal of it.
+// Assignment is one server's planned move. Refusal says why the server cannot move, if it cannot.
 type Assignment struct {
 	ServerID string `json:"server_id"`
 	From     string `json:"from"`

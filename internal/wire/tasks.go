@@ -11,11 +11,11 @@ import (
 // TaskKind names a task and ties its arguments to its result. Every task is safe to run twice.
 type TaskKind[Args, Result any] string
 
-// The tasks of a server's life.
+// The tasks of a server's life cycle.
 const (
-	// Spawn makes a server's first copy and starts it. It returns the hardware, pinned.
+	// Spawn makes a server's first copy and starts it. It returns the pinned hardware.
 	Spawn TaskKind[NewCopy, vm.Hardware] = operation.StepSpawn
-	// PowerOn starts a copy, unless it is sealed. It returns the hardware, pinned.
+	// PowerOn starts a copy, unless it is sealed. It returns the pinned hardware.
 	PowerOn TaskKind[CopyRef, vm.Hardware] = operation.StepPowerOn
 	// PowerOff shuts the guest down.
 	PowerOff TaskKind[PowerOffArgs, None] = operation.StepPowerOff
@@ -50,8 +50,8 @@ const (
 	Merge TaskKind[CopyRef, None] = operation.StepMerge
 )
 
-// CopyRef names a copy: a server's hardware and disks as one attempt at a build or a move made them.
-// Between a move and its confirm or revert a server has two.
+// CopyRef names a copy, which is a server's hardware and disks as one attempt at a build or a move made them.
+// A server has two copies between a move and its confirm or revert.
 type CopyRef struct {
 	Copy string `json:"copy"`
 }
@@ -84,15 +84,16 @@ type PowerOffArgs struct {
 	Timeout time.Duration `json:"timeout"`
 }
 
-// CheckCopyArgs names the copy to check. Leaving asks for what a destination needs to know of it too.
+// CheckCopyArgs names the copy to check. Leaving also asks for the Dir, Tops and Nonce of the CopyReport,
+// which a destination needs.
 type CheckCopyArgs struct {
 	CopyRef
 	Leaving bool `json:"leaving,omitempty"`
-	// Sizes are those that a move is to give the disks. With them, the copy must also be fit to move.
+	// Sizes are the sizes that a move will give the disks. If they are set, the copy must also be fit to move.
 	Sizes map[string]int64 `json:"sizes,omitempty"`
 }
 
-// DiscardArgs names the copy to delete. Shared leaves its files, on which another host's copy stands.
+// DiscardArgs names the copy to delete. Shared keeps its files, because another host's copy depends on them.
 type DiscardArgs struct {
 	CopyRef
 	Shared bool `json:"shared,omitempty"`
@@ -104,8 +105,8 @@ type CopyReport struct {
 	Bytes int64 `json:"bytes"`
 	// Sizes gives each disk's size as the guest sees it.
 	Sizes map[string]int64 `json:"sizes"`
-	// Dir names its instance directory, Tops its top layers, and Nonce is in a file that has just
-	// been put there. A destination that finds it shares the directory.
+	// Dir is the copy's instance directory, and Tops names each disk's top layer. The source has just written
+	// Nonce to a file in that directory. A destination that finds the nonce knows that it shares the directory.
 	Dir   string            `json:"dir,omitempty"`
 	Tops  map[string]string `json:"tops,omitempty"`
 	Nonce string            `json:"nonce,omitempty"`
@@ -131,7 +132,7 @@ type PrepResizeResult struct {
 	Shared bool `json:"shared,omitempty"`
 }
 
-// Peer is how a source reaches, recognises and is admitted by a destination.
+// Peer holds what a source needs to connect to a destination, to verify it, and to be admitted by it.
 type Peer struct {
 	Address     string `json:"address"`
 	Fingerprint string `json:"fingerprint"`
@@ -149,7 +150,7 @@ type SendResult struct {
 	Bytes int64 `json:"bytes"`
 }
 
-// ResizeInstanceArgs asks the source to let the guest go.
+// ResizeInstanceArgs asks the source to stop the guest and send the rest of its disks.
 type ResizeInstanceArgs struct {
 	PowerOffArgs
 	Peer *Peer `json:"peer,omitempty"`
@@ -157,12 +158,12 @@ type ResizeInstanceArgs struct {
 	NoForce bool `json:"no_force,omitempty"`
 }
 
-// ResizeInstanceResult is the source's account. It holds durations, not times, since hosts' clocks differ.
+// ResizeInstanceResult is the source's report. It holds durations, not times, since hosts' clocks differ.
 type ResizeInstanceResult struct {
 	SendResult
 	// Layers counts each disk's layers, all of which the destination must have merged.
 	Layers map[string]int `json:"layers"`
-	// Shutdown is how long the guest took to stop, and Off how long ago that was.
+	// Shutdown is how long the guest took to stop. Off is how long it has been off since.
 	Shutdown time.Duration `json:"shutdown"`
 	Off      time.Duration `json:"off"`
 	Forced   bool          `json:"forced,omitempty"`
@@ -174,9 +175,10 @@ type FinishResizeArgs struct {
 	Layers map[string]int `json:"layers"`
 }
 
-// ActivateResult is the account of a host that has taken the guest.
+// ActivateResult is the report of a host that has made a copy the guest.
 type ActivateResult struct {
-	// Problem says why the guest is not running, when it may have run here and so cannot simply go back.
+	// Problem says why the guest is not running. It is reported here, and not as a failure, when the guest may
+	// have run on this host, because the move then cannot simply be undone.
 	Problem string `json:"problem,omitempty"`
 	// Hardware has any disk that the new flavor added.
 	Hardware vm.Hardware `json:"hardware,omitzero"`

@@ -23,17 +23,18 @@ const HostAccountPrefix = "ferry-host-"
 // HostPrivatePrefix starts the names of the private queues of such an account. No host's name has a slash.
 func HostPrivatePrefix(host string) string { return AgentQueue(host) + "/" }
 
-// FromHost is a request that a host's own account may make.
+// FromHost is a request that a host's own broker account may send.
 type FromHost interface {
-	// SenderHost is the host that it speaks for.
+	// SenderHost is the host that the request is about. It must match the sender's account.
 	SenderHost() string
 }
 
-// FleetChanged tells a master, or a role that is waiting for a job, to read the database again. The
-// job itself never crosses the broker, so an account there cannot run commands.
+// FleetChanged tells a master, or a role that is waiting for a job, to read the database again. The job
+// itself never crosses the broker, so a broker account is not enough to run commands.
 const FleetChanged Method[None, None] = "fleet_changed"
 
-// ReloadRoster is answered once the master has read the keys again, and cut those that are gone.
+// ReloadRoster has a master read the minions' keys again. It answers once it has disconnected the minions
+// whose keys are gone.
 const ReloadRoster Method[None, None] = "reload_roster"
 
 // MasterQueue is the queue of one cluster's master.

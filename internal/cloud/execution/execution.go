@@ -5,7 +5,7 @@ package execution
 // KeyState is what has been decided about a minion's key. The values are stored and sent.
 type KeyState string
 
-// The states of a key. A denied one came under a name that another key already had.
+// These are the states of a key. A key is denied if another key already has its minion's name.
 const (
 	KeyPending  KeyState = "pending"
 	KeyAccepted KeyState = "accepted"
@@ -16,7 +16,7 @@ const (
 // TargetStatus is how far a job has come on one minion. The values are stored and sent.
 type TargetStatus string
 
-// The states that need more work. Users see a held target, whose batch has not begun, as queued.
+// These states are not final. A held target waits for its batch to begin, and users see it as queued.
 const (
 	TargetHeld    TargetStatus = "held"
 	TargetQueued  TargetStatus = "queued"
@@ -45,25 +45,27 @@ func (s TargetStatus) Final() bool {
 // Outcome is how a job ended on one minion.
 type Outcome struct {
 	Status TargetStatus `json:"status"`
-	// ExitCode is nil unless the function ran to an end of its own.
+	// ExitCode is nil unless the function exited by itself.
 	ExitCode *int   `json:"exit_code,omitempty"`
 	Stdout   []byte `json:"stdout,omitempty"`
 	Stderr   []byte `json:"stderr,omitempty"`
 	// Truncated means that output past the minion's cap was dropped.
 	Truncated bool `json:"truncated,omitempty"`
-	// Reason says why, where the exit code does not.
+	// Reason explains the status where the exit code does not.
 	Reason string `json:"reason,omitempty"`
 }
 
-// Chunk is output of a job that is still running. One that is lost is made good by the Outcome.
+// Chunk is a piece of the output of a running job. A chunk may be lost, because the Outcome repeats the
+// output.
 type Chunk struct {
 	Stderr bool `json:"stderr,omitempty"`
-	// Start is the count of the stream's bytes before these.
+	// Start is the offset of Data in its stream.
 	Start int    `json:"start"`
 	Data  []byte `json:"data"`
 }
 
-// PinnedScript is a catalogue script as it was planned. The digest decides, since a NAME@VERSION can be deleted and added again.
+// PinnedScript identifies a catalogue script as it was when the work was planned. The digest is what counts,
+// because a NAME@VERSION can be deleted and added again with other text.
 type PinnedScript struct {
 	Ref    string `json:"ref"`
 	Digest string `json:"digest"`

@@ -17,21 +17,22 @@ type Facts struct {
 	HypervisorType string `json:"hypervisor_type"`
 	// HypervisorVersion packs 7.2.1 as 7002001.
 	HypervisorVersion int64 `json:"hypervisor_version"`
-	// Supported starts with the kind of guest that the host defines.
+	// Supported lists the kinds of guest that the host can run. The first is the kind that it defines.
 	Supported []GuestType `json:"supported"`
 	CPU       CPUInfo     `json:"cpu"`
 	// Offers lists what guests may need of the host, and its agent's capabilities. It is sorted.
 	Offers []hosttrait.Trait `json:"offers,omitempty"`
-	// Withdrawn lists the CPU features among Offers that an update has taken away. A guest that comes here loses them.
+	// Withdrawn lists the CPU features that a host update has removed. They stay in Offers, so a guest that has
+	// them may still come here, but it loses them.
 	Withdrawn []string `json:"withdrawn,omitempty"`
-	// Unfit says why no guest could start on it, if that is so.
+	// Unfit says why no guest can start on the host. It is "" if guests can.
 	Unfit string `json:"unfit,omitempty"`
 
-	// Ratios are the host's own allocation ratios; 0 leaves one to its aggregates and the scheduler.
+	// Ratios are the host's own allocation ratios. Where one is 0, its aggregates or the scheduler set it.
 	Ratios cloud.Ratios `json:"ratios,omitzero"`
 	// Reserved is kept for the host itself, and counts as used.
 	Reserved cloud.Resources `json:"reserved,omitzero"`
-	// Bases lists the SHA-256 of each base image that it holds.
+	// Bases lists the SHA-256 of each base image that the host has cached.
 	Bases []string `json:"bases,omitempty"`
 }
 

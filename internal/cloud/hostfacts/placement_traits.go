@@ -10,7 +10,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// The traits in this file have the names of OpenStack's Placement, by which flavors and images ask for them.
+// The traits in this file have their names from OpenStack Placement. Flavors and images use those names.
 
 // cpuTraits gives libvirt's name for each processor feature that is a trait.
 var cpuTraits = func() map[string]string {
@@ -38,7 +38,7 @@ var cpuTraits = func() map[string]string {
 	return traits
 }()
 
-// offeredTraits gives the offer behind each of the other traits that hosts report.
+// offeredTraits maps each of the other Placement traits to the entry in Facts.Offers that implies it.
 var offeredTraits = map[string]hosttrait.Trait{
 	"COMPUTE_SECURITY_TPM_1_2":          hosttrait.TPM.Of("1.2"),
 	"COMPUTE_SECURITY_TPM_2_0":          hosttrait.TPM.Of("2.0"),

@@ -4,20 +4,20 @@ package hostop
 
 import "time"
 
-// Kind is what an operation on whole hosts does. The API calls each a host operation.
+// Kind says what a host operation does.
 type Kind string
 
-// The kinds of upkeep.
+// The kinds of host operation.
 const (
 	Drain    Kind = "drain"
 	Restore  Kind = "restore"
 	Maintain Kind = "maintain"
 )
 
-// State is how an upkeep stands.
+// State is the state of a host operation as a whole.
 type State string
 
-// The states of an upkeep. One that is paused or failed can be resumed.
+// The states of a host operation. One that is paused or failed can be resumed.
 const (
 	Running    State = "running"
 	Pausing    State = "pausing"
@@ -28,13 +28,13 @@ const (
 	Done       State = "done"
 )
 
-// HoldingHosts lists the states in which an upkeep keeps others from its hosts.
+// HoldingHosts lists the states in which a host operation keeps other host operations off its hosts.
 var HoldingHosts = []State{Running, Pausing, Cancelling, Paused}
 
-// HostPhase is how far an upkeep has come with one host.
+// HostPhase is how far a host operation has come with one host.
 type HostPhase string
 
-// The phases of a turn, in their order.
+// The phases of a host task, in their order.
 const (
 	HostWaiting   HostPhase = "waiting"
 	HostDraining  HostPhase = "draining"
@@ -44,17 +44,17 @@ const (
 	HostChecking  HostPhase = "checking"
 	HostRestoring HostPhase = "restoring"
 	HostDone      HostPhase = "done"
-	// HostRemoved ends the turn of a host that was removed before it was done.
+	// HostRemoved ends the task of a host that was removed before the task was done.
 	HostRemoved HostPhase = "removed"
 )
 
 // HostsFinished lists the phases in which nothing is left to do.
 var HostsFinished = []HostPhase{HostDone, HostRemoved}
 
-// MovePhase is how far an upkeep has come with one move.
+// MovePhase is how far a host operation has come with one server's move.
 type MovePhase string
 
-// The phases of a trip.
+// The phases of a server move.
 const (
 	MovePlanned      MovePhase = "planned"
 	MoveBlocked      MovePhase = "blocked"
@@ -72,7 +72,7 @@ var MovesUnderWay = []MovePhase{MoveMoving, MoveAwaitingLife, MoveConfirming, Mo
 // DoNotMove is the tag that keeps a server out of every drain.
 const DoNotMove = "do-not-move"
 
-// LifeCheck is what shows that a guest has survived its move.
+// LifeCheck says how to check that a guest has survived its move.
 type LifeCheck struct {
 	Kind   LifeCheckKind `json:"kind"`
 	Script string        `json:"script,omitempty"`
@@ -80,10 +80,10 @@ type LifeCheck struct {
 	Port   uint16        `json:"port,omitempty"`
 }
 
-// LifeCheckKind is a way to look for life.
+// LifeCheckKind is a way to check that a guest is alive.
 type LifeCheckKind string
 
-// The kinds of sign.
+// The kinds of life check.
 const (
 	LifeByDisk   LifeCheckKind = "disk"
 	LifeByAgent  LifeCheckKind = "agent"
@@ -94,7 +94,7 @@ const (
 // Options are what an operator asked for. They are stored.
 type Options struct {
 	Kind Kind `json:"kind"`
-	// Target is a host's name; for Maintain, an expression of TargetKind.
+	// Target is a host's name. For Maintain it is a target expression, whose syntax TargetKind names.
 	Target     string `json:"target"`
 	TargetKind string `json:"target_kind,omitempty"`
 
@@ -111,9 +111,10 @@ type Options struct {
 	Check          string     `json:"check,omitempty"`
 	MaxUnavailable int        `json:"max_unavailable,omitempty"`
 	StopBy         *time.Time `json:"stop_by,omitempty"`
-	// The digests, and Life's, pin the scripts' text. Upkeeps from before schema 8 have none.
+	// ScriptDigest, CheckDigest and Life.Digest pin the scripts' text. Host operations from before schema 8
+	// have no digests.
 	ScriptDigest string `json:"script_digest,omitempty"`
 	CheckDigest  string `json:"check_digest,omitempty"`
-	// LeftOut names the machines that Target may mean but cannot take, with the reasons.
+	// LeftOut names the machines that may match Target but cannot be included, each with the reason.
 	LeftOut []string `json:"left_out,omitempty"`
 }

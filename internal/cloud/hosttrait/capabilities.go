@@ -1,13 +1,15 @@
 package hosttrait
 
-// A capability is a trait of the kind Agent: something that an agent can do and the agents of schema 7 could not.
-// Those report none. Each task that they did not know is a capability too, under the task's own name.
+// A capability is a trait of the kind Agent. It names something that an agent can do and the agents of schema
+// 7 could not. Those agents report no capabilities. Each task added since then is also a capability, under
+// the task's own name.
 const (
-	// Devices means that the agent renders disks and ports from their rows, and so takes a pin of the platform alone.
+	// Devices means that the agent renders disks and ports from their database rows, so it accepts pinned XML
+	// that holds only the platform.
 	Devices Trait = "agent:devices"
 	// Lanes means that the agent runs a server's background task beside its other tasks.
 	Lanes Trait = "agent:lanes"
 )
 
-// Capabilities lists those of this release that are not tasks.
+// Capabilities lists this release's capabilities, except those that are named after tasks.
 func Capabilities() []Trait { return []Trait{Devices, Lanes} }

@@ -30,19 +30,21 @@ const (
 	Input       Kind = "input"
 	TPM         Kind = "tpm"
 	Video       Kind = "video"
-	// Placement is the kind of those that go by Placement's names. Only the scheduler knows which a host has.
+	// Placement is the kind of the traits that have OpenStack Placement's names. Only the scheduler knows which
+	// of them a host has.
 	Placement Kind = "trait"
 )
 
-// Traits that stand for others.
+// These traits stand for a whole class of firmware or bridges, rather than for one by name.
 const (
 	AnyUEFI            Trait = "firmware:uefi"
 	SecureBootFirmware Trait = "firmware:uefi with Secure Boot"
-	// AnyBridge is offered by a host that only pretends to plug guests in.
+	// AnyBridge satisfies the need for any bridge. A host offers it if it connects guests to no real bridge,
+	// because it is simulated or uses user-mode networking.
 	AnyBridge Trait = "bridge:*"
 )
 
-var traitWords = map[Kind]string{
+var kindNouns = map[Kind]string{
 	Agent:       "agent capability",
 	Bridge:      "bridge",
 	CPU:         "CPU feature",
@@ -72,38 +74,40 @@ func (t Trait) Kind() Kind {
 	return Kind(kind)
 }
 
-// Set puts traits in order and drops the repeated ones.
+// Set sorts traits and removes duplicates.
 func Set(traits []Trait) []Trait { return slices.Compact(slices.Sorted(slices.Values(traits))) }
 
-// Missing lists the needs that a set of offers does not meet.
-func Missing(needs, offers []Trait) (lacks []Trait) {
+// Missing lists the needs that the offers do not meet. The offers must be sorted.
+func Missing(needs, offers []Trait) (missing []Trait) {
 	_, anyBridge := slices.BinarySearch(offers, AnyBridge)
 	for _, need := range needs {
 		_, offered := slices.BinarySearch(offers, need)
 		if !offered && (!anyBridge || !strings.HasPrefix(string(need), string(Bridge))) {
-			lacks = append(lacks, need)
+			missing = append(missing, need)
 		}
 	}
-	return lacks
+	return missing
 }
 
-// DescribeMissing words what Missing found, such as "lacks the bridge br0 and the CPU features aes, avx".
-func DescribeMissing(lacks []Trait) string {
+// DescribeMissing describes the result of Missing, as in "lacks the bridge br0 and the CPU features aes,
+// avx".
+func DescribeMissing(missing []Trait) string {
 	names := map[Kind][]string{}
-	for _, trait := range lacks {
+	for _, trait := range missing {
 		kind, name, _ := strings.Cut(string(trait), ":")
 		names[Kind(kind)] = append(names[Kind(kind)], name)
 	}
 	var parts []string
 	for _, kind := range slices.Sorted(maps.Keys(names)) {
-		noun := cmp.Or(traitWords[kind], string(kind))
+		noun := cmp.Or(kindNouns[kind], string(kind))
 		noun = english.PluralWord(len(names[kind]), noun, "")
 		parts = append(parts, "the "+noun+" "+strings.Join(names[kind], ", "))
 	}
 	return "lacks " + strings.Join(parts, " and ")
 }
 
-// What a host offers if it can give a guest its Extras. An agent of an earlier release would ignore them, and offers none.
+// A host offers these traits if it can apply the matching parts of a guest's Extras. An agent of an earlier
+// release would ignore the Extras, and it offers none of these traits.
 const (
 	OfferTopology      Trait = "feature:processor topology"
 	OfferCPUFlags      Trait = "feature:added processor features"

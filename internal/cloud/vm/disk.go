@@ -32,7 +32,8 @@ type Disk struct {
 	Device DeviceAddress `json:"device,omitzero"`
 }
 
-// HasLayers is false for swap and the config drive, which are made again for each copy instead of being moved.
+// HasLayers is false for swap and the config drive, which are made again for each copy instead of being
+// moved.
 func (d Disk) HasLayers() bool { return d.Name != SwapDisk && d.Name != ConfigDrive }
 
 // DiskID is the id of a disk that a flavor or an adoption gave a server.
@@ -40,8 +41,8 @@ func DiskID(serverID, name string) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:disk:"+serverID+"/"+name)).String()
 }
 
-// DeviceAddress is where the guest sees a disk or a port. It is empty until a hypervisor first defines the device.
-// From then on it never changes, so that the guest's names for its devices survive every move.
+// DeviceAddress is where the guest sees a disk or a port. It is empty until a hypervisor first defines the
+// device. From then on it never changes, so that the guest's names for its devices survive every move.
 type DeviceAddress struct {
 	// Bus is libvirt's name for a disk's bus. For a port it is "", or UserNetworking.
 	Bus string `json:"bus,omitempty"`
@@ -54,7 +55,8 @@ type DeviceAddress struct {
 // UserNetworking is the bus of a port that is connected to nothing, on a host that has no bridges.
 const UserNetworking = "user"
 
-// flavorDisks lists the disks that follow from the machine's size, in the order in which a new guest gets them.
+// flavorDisks lists the disks that follow from the machine's size, in the order in which a new guest gets
+// them.
 func (m Machine) flavorDisks() []Disk {
 	disks := []Disk{{Name: RootDisk, Bytes: m.RootBytes}}
 	if m.EphemeralBytes > 0 {
@@ -77,8 +79,9 @@ var OptionalDisks = []string{EphemeralDisk, SwapDisk}
 
 // Disks lists the machine's disks at its present size. The guest boots from the first.
 //
-// It starts from the stored disks, which keep their ids, their order and their addresses. The flavor then sets the
-// sizes of its own disks, adds those that are new, and removes the optional ones that it does not give.
+// It starts from the stored disks, which keep their ids, their order and their addresses. The flavor then
+// sets the sizes of its own disks, adds those that are new, and removes the optional ones that it does not
+// give.
 func (m Machine) Disks() []Disk {
 	var disks []Disk
 	wanted := m.flavorDisks()
@@ -95,7 +98,7 @@ func (m Machine) Disks() []Disk {
 	return append(disks, wanted...)
 }
 
-// HasAttachedDisks reports whether the machine has a disk that does not follow from its size.
+// HasAttachedDisks reports whether the machine has a disk besides those that flavorDisks lists.
 func (m Machine) HasAttachedDisks() bool { return len(m.Disks()) > len(m.flavorDisks()) }
 
 // Sizes maps the name of each disk that has layers to its size.

@@ -2,12 +2,12 @@ package vm
 
 import "github.com/ferry/ferry/internal/cloud"
 
-// Domain is a guest that is not Ferry's, as adoption sees it.
+// Domain describes a guest that Ferry does not manage, and that it might adopt.
 type Domain struct {
 	ID      string `json:"id"`
 	Name    string `json:"name"`
 	Running bool   `json:"running"`
-	// Refusal is why it could not be moved safely, and so is not adopted.
+	// Refusal says why the guest cannot be moved safely. Such a guest is not adopted.
 	Refusal string `json:"refusal,omitempty"`
 
 	VCPUs     int64            `json:"vcpus"`
@@ -17,7 +17,7 @@ type Domain struct {
 	Nova      NovaRecord       `json:"nova,omitzero"`
 }
 
-// NovaRecord is what Nova notes in the domains that it makes.
+// NovaRecord is the metadata that Nova writes into the domains that it creates.
 type NovaRecord struct {
 	Name      string       `json:"name"`
 	UserID    string       `json:"user_id"`
@@ -26,7 +26,8 @@ type NovaRecord struct {
 	Flavor    cloud.Flavor `json:"flavor"`
 }
 
-// Flavor is the smallest that holds the domain, and no smaller than the one that Nova gave it.
+// Flavor returns the smallest flavor that fits the domain. Its disks are no smaller than those of the flavor
+// that Nova gave the domain.
 func (d Domain) Flavor() cloud.Flavor {
 	f := cloud.Flavor{Name: d.Nova.Flavor.Name, VCPUs: d.VCPUs, RAMMiB: d.RAMMiB, SwapMiB: d.SwapBytes / cloud.MiB}
 	for disk, bytes := range d.Disks {
@@ -34,7 +35,7 @@ func (d Domain) Flavor() cloud.Flavor {
 			f.EphemeralGiB += cloud.WholeGiB(bytes)
 		}
 	}
-	f.RootGiB, f.EphemeralGiB = max(cloud.WholeGiB(d.Disks[RootDisk]),
-		d.Nova.Flavor.RootGiB), max(f.EphemeralGiB, d.Nova.Flavor.EphemeralGiB)
+	f.RootGiB = max(cloud.WholeGiB(d.Disks[RootDisk]), d.Nova.Flavor.RootGiB)
+	f.EphemeralGiB = max(f.EphemeralGiB, d.Nova.Flavor.EphemeralGiB)
 	return f
 }

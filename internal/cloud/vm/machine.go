@@ -23,11 +23,11 @@ type Machine struct {
 
 	Hardware Hardware     `json:"hardware,omitzero"`
 	Extras   cloud.Extras `json:"extras,omitzero"`
-	// Seed is nil for a server that has no config drive of Ferry's.
+	// Seed is nil if Ferry does not make a config drive for the server.
 	Seed *Seed `json:"seed,omitempty"`
 }
 
-// Seed is what a guest learns of itself at its first boot.
+// Seed is the content of the config drive, which a guest reads at its first boot.
 type Seed struct {
 	Hostname    string            `json:"hostname"`
 	ProjectID   string            `json:"project_id"`
@@ -53,11 +53,12 @@ func (m Machine) WithSeed(change func(*Seed)) Machine {
 	return m
 }
 
-// InZone returns the machine as it is on a host in a zone.
+// InZone returns the machine with the availability zone set in its seed.
 func (m Machine) InZone(zone string) Machine { return m.WithSeed(func(s *Seed) { s.Zone = zone }) }
 
-// NewMachine sizes a server's hardware by a flavor. A flavor counts whole GiB, and one ephemeral
-// size for all further disks, so an adopted disk keeps its exact size until a flavor gives it more.
+// NewMachine sizes a server's hardware by a flavor. A flavor counts in whole GiB, and its one ephemeral size
+// covers all of an adopted server's further disks. An adopted disk therefore keeps its exact size until a
+// flavor gives it more.
 func NewMachine(name string, flavor cloud.Flavor, base cloud.Base, hardware Hardware) Machine {
 	sized := func(disk string, bytes int64) int64 {
 		if had := hardware.Adopted[disk]; cloud.WholeGiB(had)*cloud.GiB == bytes {
@@ -82,7 +83,7 @@ func NewMachine(name string, flavor cloud.Flavor, base cloud.Base, hardware Hard
 	}
 }
 
-// Size is all that a flavor decides of a machine.
+// Size holds the quantities of a machine that its flavor sets.
 type Size struct {
 	VCPUs          int64 `json:"vcpus"`
 	RAMMiB         int64 `json:"ram_mib"`
@@ -91,7 +92,7 @@ type Size struct {
 	SwapBytes      int64 `json:"swap_bytes"`
 }
 
-// Size returns the machine's.
+// Size returns the machine's vCPUs, RAM and disk sizes.
 func (m Machine) Size() Size {
 	return Size{m.VCPUs, m.RAMMiB, m.RootBytes, m.EphemeralBytes, m.SwapBytes}
 }
@@ -109,7 +110,8 @@ func CopyID(generation int64, attempt int) string { return fmt.Sprintf("%d-%d", 
 
 // Needs is what a host's hypervisor must offer to run the machine.
 func (m Machine) Needs() []hosttrait.Trait {
-	needs, e, networked := slices.Clone(m.Hardware.Needs), m.Extras, len(m.Hardware.NICs) > 0 || m.Hardware.Adopted != nil
+	needs, e := slices.Clone(m.Hardware.Needs), m.Extras
+	networked := len(m.Hardware.NICs) > 0 || m.Hardware.Adopted != nil
 	for offer, needed := range map[hosttrait.Trait]bool{
 		hosttrait.OfferTopology:      e.Topology != cloud.Topology{},
 		hosttrait.OfferCPUFlags:      len(m.RequiredCPUFeatures()) > 0,
@@ -126,7 +128,8 @@ func (m Machine) Needs() []hosttrait.Trait {
 	return hosttrait.Set(append(needs, m.AgentNeeds()...))
 }
 
-// RequiredCPUFeatures lists the CPU features that the machine's required traits name. The guest gets them too.
+// RequiredCPUFeatures lists the CPU features that the machine's required traits name. The guest gets them
+// too.
 func (m Machine) RequiredCPUFeatures() (names []string) {
 	for _, trait := range m.Extras.Required {
 		if name := hostfacts.CPUFeature(trait); name != "" {
