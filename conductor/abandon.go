@@ -16,8 +16,9 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// release frees what a broken operation held. It touches no host: the seals keep a second copy from
-// starting, and `ferry doctor --repair` finds out which is the guest, as it does after a restore.
+// release frees the server or the host operation that a broken operation held. It touches no host. The seals
+// keep a second copy from starting, and `ferry doctor --repair` finds out which copy is the guest, as it does
+// after the database is restored.
 func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
 	server, err := db.One[serverdb.Server](db.Locked(tx).Select("id", "copy", "vm_state").
 		Where("id = ? AND operation_id = ?", op.Subject, op.ID), nil)
@@ -37,7 +38,8 @@ func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
 	undecided, findErr := db.Exists[serverdb.Move](moves().Where("status = ?", cloud.MoveFinished))
 	if err := cmp.Or(err, findErr); err != nil {
 		return err
-	} else if undecided { // the decision can be asked for again
+	} else if undecided {
+		// The move awaits a decision again, so a confirm or a revert can be retried.
 		return admission.Release(tx, server)
 	}
 	server.VMState, server.Fault = cloud.Errored, cause.WithDetail("%s; run `ferry doctor --repair`, then a hard reboot",

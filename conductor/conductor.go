@@ -1,5 +1,5 @@
-// Package conductor owns every change to a server. It admits what the API asks for, runs it as a
-// stored operation, and hears the agents' heartbeats. Not for import by other programs.
+// Package conductor owns every change to a server. It admits what the API asks for, runs it as a stored
+// operation, and records the agents' heartbeats. Not for import by other programs.
 package conductor
 
 import (
@@ -30,7 +30,8 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// Run is a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests give a tap.
+// Run runs a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests pass an
+// interceptor.
 func Run(
 	ctx context.Context, cfg config.Config, database *db.DB,
 	node *rpc.Node, log *slog.Logger, interceptors ...runner.Interceptor,
@@ -43,16 +44,16 @@ func Run(
 	agentClient := agents.New(node, database, cfg)
 	placer := placement.New(node, cfg.Scheduler.MaxAttempts)
 	cleanups := cleanup.New(database, gate.Runner, agentClient)
-	life := lifecycle.New(gate, agentClient, placer, cleanups, cfg)
+	lifecycles := lifecycle.New(gate, agentClient, placer, cleanups, cfg)
 	moves := move.New(gate, agentClient, placer, cleanups, cfg)
 	jobs := hostjobs.New(cfg, database, node)
 	moves.RunScriptsWith(jobs)
 	hostOps := maintenance.New(moves, node, agentClient, jobs, cfg, log)
-	doctors := doctor.New(gate, agentClient, cleanups, placer, cfg, life.Reconcile)
+	doctors := doctor.New(gate, agentClient, cleanups, placer, cfg, lifecycles.Reconcile)
 	beats := &heartbeats{
 		db:        database,
 		downTime:  cfg.Conductor.ServiceDownTime.Duration,
-		reconcile: life.Reconcile,
+		reconcile: lifecycles.Reconcile,
 		log:       log,
 		alive:     ctx,
 		received:  wakeup.New(),
@@ -60,19 +61,19 @@ func Run(
 	defer beats.reconciling.Wait()
 	defer node.Close()
 
-	rpc.HandleAction(node, wire.CreateServer, life.Create)
-	rpc.HandleAction(node, wire.DeleteServer, life.Delete)
-	rpc.HandleAction(node, wire.StartServer, life.Start)
-	rpc.HandleAction(node, wire.StopServer, life.Stop)
-	rpc.HandleAction(node, wire.RebootServer, life.Reboot)
-	rpc.HandleAction(node, wire.RunSimpleOperation, life.RunSimple)
-	rpc.HandleAction(node, wire.UpdateServer, life.Update)
-	rpc.Handle(node, wire.EditMetadata, life.EditMetadata)
-	rpc.Handle(node, wire.EditTags, life.EditTags)
-	rpc.HandleAction(node, wire.LockServer, life.Lock)
-	rpc.HandleAction(node, wire.ResetState, life.ResetState)
+	rpc.HandleAction(node, wire.CreateServer, lifecycles.Create)
+	rpc.HandleAction(node, wire.DeleteServer, lifecycles.Delete)
+	rpc.HandleAction(node, wire.StartServer, lifecycles.Start)
+	rpc.HandleAction(node, wire.StopServer, lifecycles.Stop)
+	rpc.HandleAction(node, wire.RebootServer, lifecycles.Reboot)
+	rpc.HandleAction(node, wire.RunSimpleOperation, lifecycles.RunSimple)
+	rpc.HandleAction(node, wire.UpdateServer, lifecycles.Update)
+	rpc.Handle(node, wire.EditMetadata, lifecycles.EditMetadata)
+	rpc.Handle(node, wire.EditTags, lifecycles.EditTags)
+	rpc.HandleAction(node, wire.LockServer, lifecycles.Lock)
+	rpc.HandleAction(node, wire.ResetState, lifecycles.ResetState)
 	rpc.HandleAction(node, wire.MoveServer, moves.Move)
-	handleDryRuns(node, life, moves)
+	handleDryRuns(node, lifecycles, moves)
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
@@ -97,17 +98,18 @@ func Run(
 	}
 	monitor.Of(ctx).Started()
 	log.Info("the conductor is ready")
-	var timers sync.WaitGroup
-	defer timers.Wait()
-	keep := func(loop func()) { timers.Go(func() { panics.Restart(ctx, log, loop) }) }
-	keep(func() { moves.RunAutoConfirm(ctx, log) })
-	keep(func() { beats.runStore(ctx) })
-	keep(func() { retention.Run(ctx, database, cfg.Database.KeepHistory.Duration, doctors.WithoutCopies, log) })
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	startLoop := func(loop func()) { loops.Go(func() { panics.Restart(ctx, log, loop) }) }
+	startLoop(func() { moves.RunAutoConfirm(ctx, log) })
+	startLoop(func() { beats.runStore(ctx) })
+	startLoop(func() { retention.Run(ctx, database, cfg.Database.KeepHistory.Duration, doctors.WithoutCopies, log) })
 	runUntilHandedOver(ctx, gate.Runner, node)
 	return nil
 }
 
-// runUntilHandedOver stops admitting before it gives up its leases, and then wakes another conductor.
+// runUntilHandedOver runs operations until ctx ends. It then stops taking requests, gives up its leases, and
+// wakes another conductor to take them over, in that order.
 func runUntilHandedOver(ctx context.Context, r *runner.Runner, node *rpc.Node) {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, func() {
@@ -115,15 +117,16 @@ func runUntilHandedOver(ctx context.Context, r *runner.Runner, node *rpc.Node) {
 		stop()
 	})
 	r.Serve(running)
-	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	castCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = rpc.Cast(leaving, node, wire.ConductorQueue, wire.TakeOver, wire.None{}) // without it, their next sweep does
+	// If this message is lost, the other conductors find the operations at their next sweep.
+	_ = rpc.Cast(castCtx, node, wire.ConductorQueue, wire.TakeOver, wire.None{})
 }
 
-// handleDryRuns answers the questions that store nothing.
-func handleDryRuns(node *rpc.Node, life *lifecycle.Service, moves *move.Service) {
-	rpc.Handle(node, wire.PlanServer, life.Plan)
-	rpc.Handle(node, wire.DescribeServer, life.Describe)
+// handleDryRuns registers the requests that only plan or describe, and store nothing.
+func handleDryRuns(node *rpc.Node, lifecycles *lifecycle.Service, moves *move.Service) {
+	rpc.Handle(node, wire.PlanServer, lifecycles.Plan)
+	rpc.Handle(node, wire.DescribeServer, lifecycles.Describe)
 	rpc.Handle(node, wire.PlanMove, moves.Plan)
 	rpc.Handle(node, wire.DescribeMove, moves.Describe)
 }

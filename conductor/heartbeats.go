@@ -20,7 +20,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// heartbeats keeps the hosts' records, which their agents cannot write.
+// heartbeats writes the hosts' records for their agents, which have no access to the database.
 type heartbeats struct {
 	db        *db.DB
 	downTime  time.Duration
@@ -33,7 +33,7 @@ type heartbeats struct {
 	busy sync.Map
 
 	mu sync.Mutex
-	// pending have been heard and not yet stored.
+	// pending holds the heartbeats that have been received and not yet stored.
 	pending  []wire.HostHeartbeat
 	received wakeup.Signal
 }
@@ -46,8 +46,9 @@ func (h *heartbeats) handleHeartbeat(_ context.Context, beat wire.HostHeartbeat)
 	return nil
 }
 
-// runStore writes the pulses of many hosts with one statement, until ctx ends. The more have come, the
-// longer it waits for the next ones, so a small cloud's are stored at once and a large one's each second.
+// runStore stores the pending heartbeats until ctx ends, many hosts in one statement. The larger a batch was,
+// the longer it waits before the next. So a small cloud's heartbeats are stored at once, and a large cloud's
+// once a second.
 func (h *heartbeats) runStore(ctx context.Context) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; {
 		select {
@@ -90,7 +91,7 @@ func (h *heartbeats) handleReport(ctx context.Context, report wire.HostReport) e
 	if err != nil {
 		return err
 	}
-	// Reconciling asks the agent questions, so it cannot be part of the answer.
+	// Reconciling calls the agent, so it runs in the background and does not delay the reply to the agent.
 	if _, busy := h.busy.LoadOrStore(report.Name, true); !busy {
 		h.reconciling.Go(func() {
 			defer h.busy.Delete(report.Name)
@@ -103,16 +104,17 @@ func (h *heartbeats) handleReport(ctx context.Context, report wire.HostReport) e
 	return nil
 }
 
-// sameOffer reports whether the schedulers' view of a host still holds.
-func sameOffer(known hostdb.Host, report wire.HostReport) bool {
+// sameCapacityAndFacts reports whether the schedulers' view of a host still holds.
+func sameCapacityAndFacts(known hostdb.Host, report wire.HostReport) bool {
 	return known.Total == report.Total && known.Foreign == report.Foreign && reflect.DeepEqual(known.Facts, report.Facts)
 }
 
-// unchanged lets the free space drift by a hundredth.
+// unchanged reports whether the stored record still matches the report. The free disk space may drift by 1%,
+// so that most reports need no transaction of their own.
 func unchanged(known hostdb.Host, report wire.HostReport) bool {
 	drift := max(known.FreeDiskBytes-report.FreeDiskBytes, report.FreeDiskBytes-known.FreeDiskBytes)
 	return known.Alive && known.UUID == report.UUID && known.IP == report.IP &&
-		sameOffer(known, report) && drift <= report.FreeDiskBytes/100
+		sameCapacityAndFacts(known, report) && drift <= report.FreeDiskBytes/100
 }
 
 func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
@@ -130,7 +132,7 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 		err = db.Update(tx, &host, "uuid", "ip", "facts", "total_vcpus", "total_ram_mib", "total_disk_gib",
 			"foreign_vcpus", "foreign_ram_mib", "foreign_disk_gib", "free_disk_bytes", "reported_at")
 	}
-	if err == nil && (known.ID == 0 || !sameOffer(known, report)) {
+	if err == nil && (known.ID == 0 || !sameCapacityAndFacts(known, report)) {
 		err = hostdb.NoteChange(tx, host.Name)
 	}
 	if err != nil {
@@ -139,7 +141,8 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 	return tx.Model(&host).Update("alive_until", db.After(tx, h.downTime)).Error
 }
 
-// mayReplace lets a reinstalled machine take its old name, but only when nothing could be lost by it.
+// mayReplace lets a reinstalled machine, which has a new UUID, take its old name. The old host must be down
+// and have no claims, so that nothing can be lost.
 func mayReplace(tx *gorm.DB, known hostdb.Host, report wire.HostReport) error {
 	if known.UUID == report.UUID {
 		return nil

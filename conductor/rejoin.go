@@ -10,11 +10,12 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// lowestFences tells a starting agent which tasks are no longer valid. A task that was given up while its host was
-// away may still be on its way there, and the agent has seen no later task that would make it refuse that one.
+// lowestFences tells a starting agent the lowest fence that is still valid for each of its servers. A task
+// that was given up while the host was away may still be on its way there, and the agent has seen no later
+// task that would make it refuse that one.
 func lowestFences(read *gorm.DB, request wire.RejoinRequest) (wire.RejoinReply, error) {
 	reply := wire.RejoinReply{Fences: map[string]wire.Fence{}, LaneFences: map[string]map[operation.Lane]wire.Fence{}}
-	// The servers are read first, so an operation that begins between the two reads is above their fences.
+	// The servers are read first, so that an operation which begins between the two reads is not fenced off.
 	servers, err := db.All[serverdb.Server](read.Select("id", "generation").Where("id IN ?", request.Servers))
 	if err != nil {
 		return reply, err

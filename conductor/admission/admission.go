@@ -1,5 +1,5 @@
-// Package admission decides whether an operation may begin, and gives it its server in the transaction that stores
-// it. One operation holds a server at a time. Not for import by other programs.
+// Package admission decides whether an operation may begin, and assigns the server to it in the transaction
+// that stores it. One operation holds a server at a time. Not for import by other programs.
 package admission
 
 import (
@@ -39,29 +39,30 @@ type Request struct {
 	runner *runner.Runner
 }
 
-// Admit takes the server's row and calls admit, which may Start an operation. A request that has been
-// admitted before succeeds without it. A locked server admits administrators alone.
+// Admit locks the server's row and calls admit, which may Start an operation. A request that has been
+// admitted before succeeds without that call. If the server is locked through the API, only administrators
+// are admitted.
 func (g *Gate) Admit(ctx context.Context, request wire.ServerRequest, admit func(*Request) error) error {
 	return g.AdmitEvenLocked(ctx, request, unlessLocked(admit))
 }
 
 func unlessLocked(admit func(*Request) error) func(*Request) error {
-	return func(e *Request) error {
-		if err := RequireUnlocked(&e.Server, e.Caller); err != nil {
+	return func(req *Request) error {
+		if err := RequireUnlocked(&req.Server, req.Caller); err != nil {
 			return err
 		}
-		return admit(e)
+		return admit(req)
 	}
 }
 
-// AdmitEvenLocked is Admit for the changes that a lock does not guard.
+// AdmitEvenLocked is Admit for the changes that a server's lock does not prevent.
 func (g *Gate) AdmitEvenLocked(ctx context.Context, request wire.ServerRequest, admit func(*Request) error) error {
-	return g.commit(ctx, request.Caller, func(e *Request) (err error) {
-		e.Server, err = servers.Get(db.Locked(e.Tx), request.Caller, request.ServerID)
+	return g.commit(ctx, request.Caller, func(req *Request) (err error) {
+		req.Server, err = servers.Get(db.Locked(req.Tx), request.Caller, request.ServerID)
 		if err != nil {
 			return err
 		}
-		return e.unlessRepeated(admit)
+		return req.unlessRepeated(admit)
 	})
 }
 
@@ -69,23 +70,24 @@ func (g *Gate) AdmitEvenLocked(ctx context.Context, request wire.ServerRequest, 
 func (g *Gate) AdmitAll(
 	ctx context.Context, caller cloud.Caller, serverIDs []string, admit func(*Request) error,
 ) error {
-	entries := make([]*Request, len(serverIDs))
+	requests := make([]*Request, len(serverIDs))
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
+		// The rows are locked in the order of their ids, so that two batches cannot deadlock.
 		for i, id := range slices.Sorted(slices.Values(serverIDs)) {
-			entries[i] = &Request{Tx: tx, Caller: caller, runner: g.Runner}
-			entries[i].Server, err = servers.Get(db.Locked(tx), caller, id)
+			requests[i] = &Request{Tx: tx, Caller: caller, runner: g.Runner}
+			requests[i].Server, err = servers.Get(db.Locked(tx), caller, id)
 			if err != nil {
 				return err
 			}
 		}
-		for i := 0; i < len(entries) && err == nil; i++ {
-			err = entries[i].unlessRepeated(unlessLocked(admit))
+		for i := 0; i < len(requests) && err == nil; i++ {
+			err = requests[i].unlessRepeated(unlessLocked(admit))
 		}
 		return err
 	})
-	for _, e := range entries {
-		if err == nil && e.Operation.ID != 0 {
-			g.Runner.Launch(e.Operation)
+	for _, req := range requests {
+		if err == nil && req.Operation.ID != 0 {
+			g.Runner.Launch(req.Operation)
 		}
 	}
 	return err
@@ -93,16 +95,17 @@ func (g *Gate) AdmitAll(
 
 // Preview is Admit with no lock and no transaction, for the checks that come before scheduling.
 func (g *Gate) Preview(ctx context.Context, request wire.ServerRequest, check func(*Request) error) (err error) {
-	e := &Request{Tx: g.DB.Read(ctx), Caller: request.Caller}
-	e.Server, err = servers.Get(e.Tx, request.Caller, request.ServerID)
+	req := &Request{Tx: g.DB.Read(ctx), Caller: request.Caller}
+	req.Server, err = servers.Get(req.Tx, request.Caller, request.ServerID)
 	if err != nil {
 		return err
 	}
-	return e.unlessRepeated(unlessLocked(check))
+	return req.unlessRepeated(unlessLocked(check))
 }
 
-// Create is Admit for the servers that draft describes, all of which are stored or none. It runs
-// draft under the lock of the project's quota. firstID tells whether the request has been admitted before.
+// Create is Admit for the new servers that draft describes, all of which are stored or none. It runs draft
+// under the lock of the project's quota. If a server with firstID exists, the request has been admitted
+// before.
 func (g *Gate) Create(
 	ctx context.Context, caller cloud.Caller, firstID string,
 	draft func(*gorm.DB) ([]serverdb.Server, error), admit func(*Request) error,
@@ -114,17 +117,18 @@ func (g *Gate) Create(
 		if err := quotas.Hold(tx, caller.ProjectID); err != nil {
 			return err
 		}
-		if repeated, err := db.Exists[serverdb.Server](tx.Where("id = ?", firstID)); err != nil || repeated {
+		repeated, err := db.Exists[serverdb.Server](tx.Where("id = ?", firstID))
+		if err != nil || repeated {
 			return err
 		}
 		drafts, err := draft(tx)
 		for i := 0; i < len(drafts) && err == nil; i++ {
-			e := &Request{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
-			err = tx.Create(&e.Server).Error
+			req := &Request{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
+			err = tx.Create(&req.Server).Error
 			if err == nil {
-				err = admit(e)
+				err = admit(req)
 			}
-			started = append(started, e.Operation)
+			started = append(started, req.Operation)
 		}
 		return err
 	})
@@ -135,70 +139,71 @@ func (g *Gate) Create(
 }
 
 func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Request) error) error {
-	var e *Request
+	var req *Request
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
-		e = &Request{Tx: tx, Caller: caller, runner: g.Runner}
-		return admit(e)
+		req = &Request{Tx: tx, Caller: caller, runner: g.Runner}
+		return admit(req)
 	})
-	if err == nil && e.Operation.ID != 0 {
-		g.Runner.Launch(e.Operation)
+	if err == nil && req.Operation.ID != 0 {
+		g.Runner.Launch(req.Operation)
 	}
 	return err
 }
 
-func (e *Request) requestID() string { return requestid.From(e.Tx.Statement.Context) }
+func (req *Request) requestID() string { return requestid.From(req.Tx.Statement.Context) }
 
 // Origin names the server and the request, for work that is left for later.
-func (e *Request) Origin() operationdb.Operation {
+func (req *Request) Origin() operationdb.Operation {
 	return operationdb.Operation{
-		Subject: e.Server.ID, RequestID: e.requestID(), UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+		Subject: req.Server.ID, RequestID: req.requestID(), UserID: req.Caller.UserID, ProjectID: req.Caller.ProjectID,
 	}
 }
 
-func (e *Request) unlessRepeated(admit func(*Request) error) error {
-	repeated, err := db.Exists[operationdb.Operation](e.Tx.Where("subject = ? AND request_id = ?",
-		e.Server.ID, e.requestID()))
+func (req *Request) unlessRepeated(admit func(*Request) error) error {
+	repeated, err := db.Exists[operationdb.Operation](req.Tx.Where("subject = ? AND request_id = ?",
+		req.Server.ID, req.requestID()))
 	if err != nil || repeated {
 		return err
 	}
-	return admit(e)
+	return admit(req)
 }
 
-// Start stores an operation, and gives it the server.
-func Start[S any](e *Request, w *runner.Workflow[S], op *operation.Operation, state S) (err error) {
-	e.Server.Generation++
-	row := e.Origin()
-	row.Action, row.Generation = op.Action, e.Server.Generation
-	e.Operation, err = runner.Start(e.Tx, e.runner, w, row, state)
+// Start stores an operation, and makes it the one that holds the server.
+func Start[S any](req *Request, w *runner.Workflow[S], op *operation.Operation, state S) (err error) {
+	req.Server.Generation++
+	row := req.Origin()
+	row.Action, row.Generation = op.Action, req.Server.Generation
+	req.Operation, err = runner.Start(req.Tx, req.runner, w, row, state)
 	if err != nil {
 		return err
 	}
-	e.Server.OperationID, e.Server.TaskState = e.Operation.ID, op.Task
-	return db.Update(e.Tx, &e.Server, "generation", "operation_id", "task_state")
+	req.Server.OperationID, req.Server.TaskState = req.Operation.ID, op.Task
+	return db.Update(req.Tx, &req.Server, "generation", "operation_id", "task_state")
 }
 
-// Record records an action that is over once the transaction commits. Users do not see one with no name.
-func (e *Request) Record(action cloud.Action) error {
-	return e.Tx.Create(&operationdb.Operation{
+// Record records an action that is over once the transaction commits. An action with no name is hidden from
+// users.
+func (req *Request) Record(action cloud.Action) error {
+	return req.Tx.Create(&operationdb.Operation{
 		Kind:       operation.EditKind,
 		Action:     action,
-		Subject:    e.Server.ID,
-		Generation: e.Server.Generation,
+		Subject:    req.Server.ID,
+		Generation: req.Server.Generation,
 		State:      operationdb.Done,
 		FinishedAt: new(db.Now()),
-		RequestID:  e.requestID(),
-		UserID:     e.Caller.UserID,
-		ProjectID:  e.Caller.ProjectID,
+		RequestID:  req.requestID(),
+		UserID:     req.Caller.UserID,
+		ProjectID:  req.Caller.ProjectID,
 	}).Error
 }
 
-// Release frees the server for the next operation, and writes the other columns named with it.
+// Release frees the server for the next operation. It writes the named columns in the same update.
 func Release(tx *gorm.DB, server serverdb.Server, columns ...string) error {
 	server.OperationID, server.TaskState = 0, cloud.NoTask
 	return db.Update(tx, &server, append(columns, "operation_id", "task_state")...)
 }
 
-// SetTask shows what is being done to a server.
+// SetTask sets the server's task_state.
 func SetTask(tx *gorm.DB, serverID string, task cloud.TaskState) error {
 	return db.Update(tx, &serverdb.Server{ID: serverID, TaskState: task}, "task_state")
 }

@@ -9,9 +9,10 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 )
 
-// An operation in a background lane does not hold its server. It begins only while the server is idle, and takes a
-// generation like any other, so its tasks are ordered after all earlier ones. From then on the operations marked
-// BesideBackground run beside it, a delete or an evacuation ends it, and all others are refused.
+// An operation in a background lane does not hold its server. It begins only while the server is idle, and
+// takes a generation like any other, so its tasks are ordered after all earlier ones. From then on the
+// operations marked BesideBackground run beside it, a delete or an evacuation ends it, and all others are
+// refused.
 
 // Background starts a query for the unfinished operations outside the main lane.
 func Background(query *gorm.DB) *gorm.DB {
@@ -19,16 +20,17 @@ func Background(query *gorm.DB) *gorm.DB {
 		Where("state IN ? AND lane <> ?", operationdb.Unfinished, operation.MainLane)
 }
 
-// SupersedeAll ends the server's operations in every lane, for one that takes their place and cleans up after them.
-func (e *Request) SupersedeAll(cause *fault.Error) error {
+// SupersedeAll ends the server's operations in every lane. The caller's operation takes their place, and must
+// clean up after them.
+func (req *Request) SupersedeAll(cause *fault.Error) error {
 	var ids []int64
-	err := Background(e.Tx).Where("subject = ?", e.Server.ID).Pluck("id", &ids).Error
-	if e.Server.OperationID != 0 {
-		ids = append(ids, e.Server.OperationID)
+	err := Background(req.Tx).Where("subject = ?", req.Server.ID).Pluck("id", &ids).Error
+	if req.Server.OperationID != 0 {
+		ids = append(ids, req.Server.OperationID)
 	}
 	for _, id := range ids {
 		if err == nil {
-			err = runner.Supersede(e.Tx, id, cause)
+			err = runner.Supersede(req.Tx, id, cause)
 		}
 	}
 	return err

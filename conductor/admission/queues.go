@@ -6,7 +6,8 @@ import (
 )
 
 // projectQueues makes a project's creates wait for each other in memory. Otherwise each would hold a database
-// connection while it waited for the quota lock, and a burst would leave none for leases or for other projects.
+// connection while it waited for the quota lock, and a burst would leave none for leases or for other
+// projects.
 type projectQueues [64]sync.Mutex
 
 func (q *projectQueues) join(projectID string) (leave func()) {

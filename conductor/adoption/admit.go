@@ -29,7 +29,8 @@ import (
 
 var errDryRun = errors.New("a dry run commits nothing")
 
-// Adopt admits an adoption for each domain that can be moved safely, and says why not for the others.
+// Adopt admits an adoption for each domain that can be moved safely, and gives a reason for each of the
+// others.
 func (s *Service) Adopt(ctx context.Context, request wire.AdoptionRequest) ([]wire.Adoption, error) {
 	host, err := hosts.Get(s.DB.Read(ctx), request.Host)
 	if err != nil {
@@ -84,15 +85,16 @@ func pick(all []vm.Domain, request wire.AdoptionRequest) (picked []vm.Domain, er
 
 // admit takes the claim whether or not the host has room: the guest is there already.
 func (s *Service) admit(
-	tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, told *wire.Adoption,
+	tx *gorm.DB, request wire.AdoptionRequest, d vm.Domain, result *wire.Adoption,
 ) (op operationdb.Operation, err error) {
 	requestID := requestid.From(tx.Statement.Context)
 	earlier, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", d.ID), nil)
 	repeated, repeatedErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?", d.ID, requestID))
 	busy, busyErr := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ?",
 		d.ID, operationdb.Unfinished))
-	if err := cmp.Or(err, repeatedErr, busyErr); err != nil || repeated {
-		told.Name, told.ProjectID, told.Flavor = earlier.Name, earlier.ProjectID, earlier.Flavor.Name
+	err = cmp.Or(err, repeatedErr, busyErr)
+	if err != nil || repeated {
+		result.Name, result.ProjectID, result.Flavor = earlier.Name, earlier.ProjectID, earlier.Flavor.Name
 		return op, err
 	} else if busy || earlier.ID != "" && earlier.VMState != cloud.Deleted {
 		return op, fault.New(fault.Conflict, "the server %s, on %s, has the same UUID", earlier.Name, earlier.Host)
@@ -112,13 +114,14 @@ func (s *Service) admit(
 		TaskState:  operation.Adopt.Task,
 	}
 	const maxOwnerID = 64
-	if err := cmp.Or(err, cloud.CheckName("its name", server.Name),
+	err = cmp.Or(err, cloud.CheckName("its name", server.Name),
 		cloud.CheckText("its project", server.ProjectID, maxOwnerID),
-		cloud.CheckText("its user", server.UserID, maxOwnerID)); err != nil {
+		cloud.CheckText("its user", server.UserID, maxOwnerID))
+	if err != nil {
 		return op, err
 	}
 	server.Copy, server.Hostname = vm.CopyID(server.Generation, 1), cloud.Hostname(server.Name, server.ID)
-	told.Name, told.ProjectID, told.Flavor, told.NewFlavor = server.Name, server.ProjectID, flavor.Name, made
+	result.Name, result.ProjectID, result.Flavor, result.NewFlavor = server.Name, server.ProjectID, flavor.Name, made
 
 	op, err = runner.Start(tx, s.Runner, s.workflow, operationdb.Operation{
 		Action: cloud.ActionAdopt, Subject: server.ID, Generation: server.Generation,
@@ -133,10 +136,11 @@ func (s *Service) admit(
 		ledger.Set(tx, ledger.Claim{ServerID: server.ID, Host: server.Host, Holds: flavor.Needs(cloud.Base{})}))
 }
 
-// flavorFor finds a flavor of the domain's size, Nova's by preference, or else makes a private one.
+// flavorFor finds a flavor of the domain's size, and prefers the one that its Nova metadata names. If none
+// suits, it creates a private one.
 func flavorFor(tx *gorm.DB, d vm.Domain) (_ cloud.Flavor, made bool, err error) {
 	wanted := d.Flavor()
-	alike, err := db.All[catalogdb.Flavor](
+	sameSize, err := db.All[catalogdb.Flavor](
 		tx.Where("vcpus = ? AND ram_mib = ? AND root_gib = ? AND ephemeral_gib = ? AND swap_mib = ?",
 			wanted.VCPUs, wanted.RAMMiB, wanted.RootGiB, wanted.EphemeralGiB, wanted.SwapMiB).Order("ordinal"),
 	)
@@ -145,8 +149,10 @@ func flavorFor(tx *gorm.DB, d vm.Domain) (_ cloud.Flavor, made bool, err error) 
 		return wanted, false, err
 	}
 	keepsName := cloud.CheckName("name", wanted.Name) == nil &&
-		(!taken || slices.ContainsFunc(alike, func(f catalogdb.Flavor) bool { return f.Name == wanted.Name }))
-	for _, f := range alike { // another flavor's extra specs could keep the server from hosts that suit it
+		(!taken || slices.ContainsFunc(sameSize, func(f catalogdb.Flavor) bool { return f.Name == wanted.Name }))
+	// A flavor of another name must have no extra specs, since they could keep the server from hosts that suit
+	// it.
+	for _, f := range sameSize {
 		if keepsName && f.Name == wanted.Name || !keepsName && len(f.ExtraSpecs) == 0 {
 			return f.Copy(), false, nil
 		}

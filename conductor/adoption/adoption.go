@@ -1,4 +1,5 @@
-// Package adoption makes servers of libvirt domains that Ferry did not create. Not for import by other programs.
+// Package adoption turns libvirt domains that Ferry did not create into servers. Not for import by other
+// programs.
 package adoption
 
 import (
@@ -57,7 +58,7 @@ func New(gate *admission.Gate, agents *agents.Client, cleanups *cleanup.Service)
 			return errors.Join(serverdb.SetHardware(tx, server.ID, a.Machine.Hardware),
 				admission.Release(tx, server, "vm_state", "running", "launched_at", "image"))
 		},
-		// The domain is its old owner's again, so there is no server.
+		// The domain belongs to its old owner again, so the server is marked as deleted.
 		Undone: func(tx *gorm.DB, run *adoptionRun) (bool, error) {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 			return false, errors.Join(ledger.Release(tx, server.ID, run.State.Host),
@@ -81,7 +82,8 @@ func untilForcedDown(run *adoptionRun) agents.SilencePolicy {
 	return agents.UntilForcedDown(run, "the adoption is undone", func(*adoptionState) {})
 }
 
-// disown leaves a dead host to give the domain back when it returns.
+// disown gives the domain back to its old owner. If the host is dead, a cleanup task does that when it
+// returns.
 func (s *Service) disown(ctx context.Context, run *adoptionRun) error {
 	host, ref := run.State.Host, wire.CopyRef{Copy: run.State.Copy}
 	if run.Operation.Failure.Cause.Kind != fault.WrittenOff {

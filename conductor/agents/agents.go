@@ -1,4 +1,5 @@
-// Package agents gives tasks to the agents on the hosts and waits for their outcomes. Not for import by other programs.
+// Package agents gives tasks to the agents on the hosts and waits for their outcomes. Not for import by other
+// programs.
 package agents
 
 import (
@@ -21,7 +22,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// unsentPause is the wait after the broker would not take a task.
+// unsentPause is how long to wait before sending a task again that the broker did not accept.
 const unsentPause = 250 * time.Millisecond
 
 // Step is the attempt at a step that a task belongs to. It gives each host at most one task.
@@ -37,7 +38,8 @@ type Step interface {
 type Client struct {
 	node *rpc.Node
 	db   *db.DB
-	// downTime is how long UntilSilent waits. resendAfter is how long a task may go without a status before it is sent again.
+	// downTime is how long UntilSilent waits. resendAfter is how long a task may go without a status before it
+	// is sent again.
 	downTime, resendAfter time.Duration
 	// stallTimeout is how long a task may go without progress while its agent answers.
 	stallTimeout time.Duration
@@ -51,8 +53,8 @@ type mailbox struct {
 	status  wire.TaskStatus
 	host    string
 	changed wakeup.Signal
-	// returned is sent when the host's agent has started again.
-	returned wakeup.Signal
+	// agentRestarted is signalled when the host's agent has started again.
+	agentRestarted wakeup.Signal
 }
 
 // New returns a client.
@@ -86,12 +88,12 @@ func (c *Client) Resend(host string) {
 	defer c.mu.Unlock()
 	for _, box := range c.waiting {
 		if box.host == host {
-			box.returned.Send()
+			box.agentRestarted.Send()
 		}
 	}
 }
 
-// Ask puts a question to a host.
+// Ask sends a query to a host's agent and waits for the reply.
 func Ask[Query, Reply any](
 	ctx context.Context, c *Client, host string, question wire.Method[Query, Reply], query Query,
 ) (Reply, error) {
@@ -134,8 +136,8 @@ func RunTask[Args, Result any](
 		return result, err
 	}
 	if outcome.Error != nil {
-		failure, believed := wire.DecodeFailure(outcome.Error)
-		if !believed {
+		failure, valid := wire.DecodeFailure(outcome.Error)
+		if !valid {
 			return result, failure
 		}
 		return result, reported{failure}
@@ -143,12 +145,12 @@ func RunTask[Args, Result any](
 	return wire.DecodeReply[Result](args, outcome.Result)
 }
 
-// await sends the task, and again whenever its status reports stop. The agent joins a repeat to the task
-// that it has, so a lost message or a restarted agent costs only time.
+// await sends the task, and sends it again whenever its status reports stop. The agent treats a repeat as the
+// task that it already has, so a lost message or a restarted agent costs only time.
 func (c *Client) await(
 	ctx context.Context, step Step, host string, task wire.Task, policy SilencePolicy,
 ) (*wire.Outcome, error) {
-	box := &mailbox{host: host, changed: wakeup.New(), returned: wakeup.New()}
+	box := &mailbox{host: host, changed: wakeup.New(), agentRestarted: wakeup.New()}
 	c.mu.Lock()
 	c.waiting[task.ReplyID] = box
 	c.mu.Unlock()
@@ -159,10 +161,11 @@ func (c *Client) await(
 	}()
 
 	var status wire.TaskStatus
-	// silence is a sum of pauses, not a reading of the clock, so that a conductor which was frozen blames no host.
+	// silence adds up the pauses instead of reading the clock, so that a conductor which was itself suspended
+	// does not blame the host.
 	var silence time.Duration
-	// stalled is the same kind of sum, of the time in which the agent answers but makes no progress.
-	stalled, heard := time.Duration(0), time.Now()
+	// stalled is added up in the same way. It counts the time in which the agent answers but makes no progress.
+	stalled, lastStatusAt := time.Duration(0), time.Now()
 	pause, _ := c.send(ctx, host, task)
 	for {
 		select {
@@ -178,18 +181,19 @@ func (c *Client) await(
 				step.SetFinalProgress(status.Progress)
 				return status.Outcome, nil
 			}
-			stalled += min(time.Since(heard), c.resendAfter)
+			stalled += min(time.Since(lastStatusAt), c.resendAfter)
 			if status.Progress != before {
 				stalled = 0
 			}
-			silence, pause, heard = 0, c.resendAfter, time.Now()
+			silence, pause, lastStatusAt = 0, c.resendAfter, time.Now()
 			stall := c.checkStall(host, stalled, policy)
 			if stall != nil && policy.failsOnStall {
 				return nil, stall
 			}
 			step.Report(ctx, status.Progress, stall)
-		case <-box.returned:
-			silence, stalled, pause = 0, 0, unsentPause // The agent takes tasks once its rejoin has been answered.
+		case <-box.agentRestarted:
+			// The agent takes tasks only once its rejoin has been answered, so the resend waits a moment.
+			silence, stalled, pause = 0, 0, unsentPause
 		case <-time.After(pause):
 			silence += pause
 			if err := policy.giveUp(ctx, c, host, silence); err != nil {

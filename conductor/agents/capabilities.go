@@ -12,8 +12,9 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// fitToAgent names what a task requires, and refuses it if the host's agent lacks any of that. machine is the one
-// in the task's arguments, or nil. For an older agent, its pin is converted to a whole definition.
+// fitToAgent lists in the task the capabilities that it requires, and refuses it if the host's agent lacks
+// any. machine is the one in the task's arguments, or nil. For an older agent, its pinned hardware is
+// converted to a whole domain definition.
 func (c *Client) fitToAgent(ctx context.Context, host string, task *wire.Task, machine *vm.Machine) error {
 	task.Requires = wire.TaskCapabilities(task.Kind)
 	if task.Lane != operation.MainLane {

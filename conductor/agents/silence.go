@@ -26,12 +26,12 @@ type SilencePolicy struct {
 	giveUp func(ctx context.Context, c *Client, host string, silence time.Duration) error
 	// failsOnStall fails a task that has stalled. Without it the step only reports the stall.
 	failsOnStall bool
-	// stallLimit, if set, replaces conductor.stall_timeout. idle is added to the limit.
+	// stallLimit, if set, shortens conductor.stall_timeout. idle is added to the limit.
 	stallLimit, idle time.Duration
 }
 
-// WaitForever is for a task on the host that has the guest. A silent host may have done the task, so nothing else
-// is safe until it answers or the server is evacuated.
+// WaitForever is for a task on the host that has the guest. A silent host may have done the task, so nothing
+// else is safe until it answers or the server is evacuated.
 func WaitForever() SilencePolicy {
 	return SilencePolicy{
 		advice: forceDownAdvice("`ferry server evacuate` restarts the server on another"),
@@ -39,16 +39,16 @@ func WaitForever() SilencePolicy {
 	}
 }
 
-// UntilStalled is WaitForever, but fails with fault.Silent if the host answers and makes no progress. idle is how
-// long the task may rightly wait for its guest.
+// UntilStalled is WaitForever, but fails with fault.Silent if the host answers and makes no progress. idle is
+// how long the task may rightly wait for its guest.
 func UntilStalled(idle time.Duration) SilencePolicy {
 	policy := WaitForever()
 	policy.failsOnStall, policy.idle = true, idle
 	return policy
 }
 
-// UntilSilent is for a task that can be abandoned. It fails with fault.Silent if the host stays silent, is Dead,
-// or makes no progress.
+// UntilSilent is for a task that can be abandoned. It fails with fault.Silent if the host stays silent, is
+// Dead, or makes no progress.
 func UntilSilent() SilencePolicy {
 	return SilencePolicy{
 		failsOnStall: true,
@@ -68,8 +68,8 @@ func UntilSilent() SilencePolicy {
 	}
 }
 
-// UntilSilentBriefly is UntilSilent for a task that can as well be done later, and that may be queued behind one
-// that hangs.
+// UntilSilentBriefly is UntilSilent with a short stall limit. It is for a task that can as well be done
+// later, and that may be queued behind one that hangs.
 func UntilSilentBriefly() SilencePolicy {
 	policy := UntilSilent()
 	policy.stallLimit = briefStall
@@ -91,18 +91,19 @@ func UntilRemoved() SilencePolicy {
 	}
 }
 
-// UntilForcedDown is for a step that can do without a host which is powered off. The step then writes the host off:
-// it fails with fault.WrittenOff, after record has noted that in the run's state. then tells the operator what
-// would follow.
+// UntilForcedDown is for a step that can do without a host which is powered off. Once the host is Dead, the
+// step writes it off: record notes that in the run's state, and the task fails with fault.WrittenOff.
+// consequence tells the operator what forcing the host down would lead to.
 //
-// The write-off commits under the host's row lock, and raises the fence. So an agent that comes back is either
-// seen to be alive first, or learns when it rejoins that the task is no longer valid.
-func UntilForcedDown[S any](run *runner.Run[S], then string, record func(*S)) SilencePolicy {
+// The write-off commits under the host's row lock, and raises the fence. So an agent that comes back is
+// either seen to be alive first, or learns when it rejoins that the task is no longer valid.
+func UntilForcedDown[S any](run *runner.Run[S], consequence string, record func(*S)) SilencePolicy {
 	return SilencePolicy{
-		advice: forceDownAdvice(then),
+		advice: forceDownAdvice(consequence),
 		giveUp: func(ctx context.Context, _ *Client, host string, _ time.Duration) error {
 			err := run.Update(ctx, func(tx *gorm.DB, run *runner.Run[S]) error {
-				if dead, err := Dead(db.Locked(tx), host); err != nil || !dead {
+				dead, err := Dead(db.Locked(tx), host)
+				if err != nil || !dead {
 					return cmp.Or(err, errors.New("the host may still be running"))
 				}
 				record(&run.State)
@@ -129,10 +130,11 @@ func Dead(query *gorm.DB, name string) (bool, error) {
 	return err == nil && host.ForcedDown && !host.Alive, err
 }
 
-func forceDownAdvice(then string) func(*Client, string) string {
+func forceDownAdvice(consequence string) func(*Client, string) string {
 	return func(_ *Client, host string) string {
 		return fmt.Sprintf(
-			"start its agent, or make sure that it is powered off and run `ferry host force-down %s`: then %s", host, then)
+			"start its agent, or make sure that it is powered off and run `ferry host force-down %s`: then %s",
+			host, consequence)
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package cleanup removes copies that will never be the guest again. A cleanup does not hold its server, so a host
-// that is down, or cannot delete a file, keeps nobody waiting. Not for import by other programs.
+// Package cleanup removes copies that will never be the guest again. A cleanup does not hold its server, so a
+// host that is down, or cannot delete a file, keeps nobody waiting. Not for import by other programs.
 package cleanup
 
 import (
@@ -17,15 +17,15 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Task is a copy to retire, and the stored state of doing so.
+// Task names a copy to delete or quarantine. It is also the stored state of the cleanup.
 type Task struct {
 	Host string `json:"host"`
 	wire.RetireArgs
-	// Disown gives an adopted domain back to its old owner instead, untouched.
+	// Disown gives an adopted domain back to its old owner untouched, instead of retiring it.
 	Disown bool `json:"disown,omitempty"`
 }
 
-// Service runs chores.
+// Service runs cleanup tasks.
 type Service struct {
 	db       *db.DB
 	runner   *runner.Runner
@@ -45,17 +45,19 @@ func New(database *db.DB, r *runner.Runner, agents *agents.Client) *Service {
 	return s
 }
 
-// Schedule records the decision in the caller's transaction. origin names the server and the request.
+// Schedule stores a cleanup task in the caller's transaction. origin names the server and the request.
 func (s *Service) Schedule(tx *gorm.DB, origin operationdb.Operation, task Task) error {
 	return runner.Enqueue(tx, s.runner, s.workflow, operationdb.Operation{
 		Subject: origin.Subject, RequestID: origin.RequestID, UserID: origin.UserID, ProjectID: origin.ProjectID,
 	}, task)
 }
 
+// retire sends the task to the host. If the agent refuses it as stale, a newer operation has reached the host
+// first, so the cleanup takes a new generation and tries again.
 func (s *Service) retire(ctx context.Context, run *runner.Run[Task]) error {
 	host := run.State.Host
-	for overtaken := run.Operation.Generation == 0; ; overtaken = true {
-		if overtaken {
+	for needsGeneration := run.Operation.Generation == 0; ; needsGeneration = true {
+		if needsGeneration {
 			if err := run.Update(ctx, takeGeneration); err != nil {
 				return err
 			}
@@ -74,15 +76,17 @@ func (s *Service) retire(ctx context.Context, run *runner.Run[Task]) error {
 	}
 }
 
-// takeGeneration puts the chore after all that has been asked of the server. It waits for a moment
-// with no other operation, whose tasks would be refused from then on.
+// takeGeneration gives the cleanup the server's next generation, which orders it after every earlier task. It
+// fails while the server has another operation, because the agents would refuse that operation's tasks from
+// then on. The runner then retries the step.
 func takeGeneration(tx *gorm.DB, run *runner.Run[Task]) error {
 	server, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", run.Subject()), db.ErrNoRow)
 	if err != nil {
 		return err
 	}
-	if busy, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ? AND kind <> ?",
-		server.ID, operationdb.Unfinished, operation.Cleanup.Kind)); err != nil {
+	busy, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND state IN ? AND kind <> ?",
+		server.ID, operationdb.Unfinished, operation.Cleanup.Kind))
+	if err != nil {
 		return err
 	} else if busy {
 		return fault.New(fault.Conflict, "waiting for the server's operation to end")

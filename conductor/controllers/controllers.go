@@ -1,5 +1,5 @@
-// Package controllers records which machines run a controller's role, so that a maintenance never reboots the last
-// one. Not for import by other programs.
+// Package controllers records which machines run a controller's role, so that a maintenance never reboots the
+// last one. Not for import by other programs.
 package controllers
 
 import (
@@ -18,10 +18,11 @@ import (
 
 const controllerLease = 30 * time.Second
 
-// Announce keeps a record, until ctx ends, that a machine runs a controller's role.
+// Announce records that a machine runs a controller's role, and renews the record until ctx ends.
 func Announce(ctx context.Context, database *db.DB, host, role string) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = controllerLease / 3 {
-		_ = database.Tx(ctx, func(tx *gorm.DB) error { // the role itself reports a database that is down
+		// The error is dropped because the role itself reports a database that is down.
+		_ = database.Tx(ctx, func(tx *gorm.DB) error {
 			row := &hostdb.Controller{Host: host, Role: role}
 			if err := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(row).Error; err != nil {
 				return err
@@ -31,7 +32,8 @@ func Announce(ctx context.Context, database *db.DB, host, role string) {
 	}
 }
 
-// RequireOtherControllers refuses the reboot of a host unless each of its roles also runs on one that is not being rebooted.
+// RequireOtherControllers refuses the reboot of a host unless each of its roles also runs on another host
+// that is not being rebooted.
 func RequireOtherControllers(tx *gorm.DB, host string) error {
 	alive := "alive_until > " + db.Clock(tx)
 	rebooting := tx.Table("turns").Select("host").Joins("JOIN upkeeps ON upkeeps.id = upkeep_id").

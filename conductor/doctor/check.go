@@ -17,17 +17,17 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// finding is a wire.Finding and the means to repair it, of which at most one is set.
+// finding is a wire.Finding together with the means to repair it. At most one means is set.
 type finding struct {
 	wire.Finding
 	// write corrects the database.
 	write func(tx *gorm.DB) error
-	// hostRepair and chore work on the host.
+	// hostRepair and cleanup are carried out on the host.
 	hostRepair *repairState
 	cleanup    *cleanup.Task
-	// unrecorded is a guest that its host has to describe before it can be written.
-	unrecorded *located
-	// copy is the one that is quarantined, in a finding of that kind.
+	// unrecorded is a guest that the database lacks. Its host must describe it before it can be recorded.
+	unrecorded *hostCopy
+	// copy is the quarantined copy, in a finding of kindQuarantine.
 	copy wire.InventoryCopy
 }
 
@@ -44,54 +44,53 @@ type checker struct {
 	// uses maps each instance directory that some journal knows to the files that are needed in it.
 	uses map[string][]string
 	// residents maps each host to the idle servers that should have a copy there.
-	residents map[string][]string
+	serversByHost map[string][]string
 }
 
 func check(v *view) *checker {
-	j := &checker{view: v, uses: map[string][]string{}, residents: map[string][]string{}}
-	j.unrecorded()
-	for server := range j.idle() {
-		for _, at := range slices.CompactFunc(j.expectedCopies(server), func(a, b expectedCopy) bool {
-			return a.host == b.host
-		}) {
-			j.residents[at.host] = append(j.residents[at.host], server.ID)
+	chk := &checker{view: v, uses: map[string][]string{}, serversByHost: map[string][]string{}}
+	chk.unrecorded()
+	for server := range chk.idle() {
+		sameHost := func(a, b expectedCopy) bool { return a.host == b.host }
+		for _, at := range slices.CompactFunc(chk.expectedCopies(server), sameHost) {
+			chk.serversByHost[at.host] = append(chk.serversByHost[at.host], server.ID)
 		}
 	}
 	for _, host := range v.hosts {
 		for _, c := range host.Copies {
-			j.uses[c.Dir] = append(j.uses[c.Dir], c.Uses...)
+			chk.uses[c.Dir] = append(chk.uses[c.Dir], c.Uses...)
 		}
 	}
-	j.operations()
-	j.ledger()
+	chk.operations()
+	chk.ledger()
 	for i := range v.hosts {
 		if host := &v.hosts[i]; host.unreachable != nil {
-			j.problem("host", host.Name, "", "cannot be examined: %v", host.unreachable).advise("start its agent")
+			chk.problem("host", host.Name, "", "cannot be examined: %v", host.unreachable).advise("start its agent")
 		} else {
-			j.copies(host)
-			j.domains(host)
-			j.files(host)
-			j.setup(host)
+			chk.copies(host)
+			chk.domains(host)
+			chk.files(host)
+			chk.setup(host)
 		}
 	}
-	return j
+	return chk
 }
 
-func (j *checker) sorted() []*finding {
-	slices.SortStableFunc(j.findings, func(a, b *finding) int {
+func (chk *checker) sorted() []*finding {
+	slices.SortStableFunc(chk.findings, func(a, b *finding) int {
 		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ServerID, b.ServerID))
 	})
-	return j.findings
+	return chk.findings
 }
 
-func (j *checker) note(kind, host, serverID, format string, args ...any) *finding {
+func (chk *checker) note(kind, host, serverID, format string, args ...any) *finding {
 	f := &finding{Finding: wire.Finding{Kind: kind, Host: host, ServerID: serverID, Detail: fmt.Sprintf(format, args...)}}
-	j.findings = append(j.findings, f)
+	chk.findings = append(chk.findings, f)
 	return f
 }
 
-func (j *checker) problem(kind, host, serverID, format string, args ...any) *finding {
-	f := j.note(kind, host, serverID, format, args...)
+func (chk *checker) problem(kind, host, serverID, format string, args ...any) *finding {
+	f := chk.note(kind, host, serverID, format, args...)
 	f.Problem = true
 	return f
 }
@@ -103,56 +102,59 @@ func (f *finding) repairBy(remedy string) *finding {
 	return f
 }
 
-// idle lists the servers that can be judged.
-func (j *checker) idle() iter.Seq[serverdb.Server] {
+// idle lists the servers that did not change while the view was read, and so can be checked.
+func (chk *checker) idle() iter.Seq[serverdb.Server] {
 	return func(yield func(serverdb.Server) bool) {
-		for id, server := range j.servers {
-			if !j.busy[id] && !yield(server) {
+		for id, server := range chk.servers {
+			if !chk.busy[id] && !yield(server) {
 				return
 			}
 		}
 	}
 }
 
-func (j *checker) operations() {
-	for _, step := range j.open {
-		if step.Waiting != nil && step.Waiting.Kind != fault.Conflict { // a place in a queue is no trouble
-			j.problem("waiting", step.Host, step.Subject, "its %s is held up at %s: %s", step.Kind, step.Name, step.Waiting)
+func (chk *checker) operations() {
+	for _, step := range chk.open {
+		// A Conflict only means that the step is queued, which is not a problem.
+		if step.Waiting != nil && step.Waiting.Kind != fault.Conflict {
+			chk.problem("waiting", step.Host, step.Subject, "its %s is held up at %s: %s", step.Kind, step.Name, step.Waiting)
 		} else {
-			j.note("busy", step.Host, step.Subject, "was not examined: its %s is at %s", step.Kind, step.Name)
+			chk.note("busy", step.Host, step.Subject, "was not examined: its %s is at %s", step.Kind, step.Name)
 		}
 	}
-	for server := range j.idle() {
+	for server := range chk.idle() {
 		if server.OperationID != 0 || server.TaskState != cloud.NoTask {
-			j.problem("task", server.Host, server.ID, "shows the task %q, but no operation is under way", server.TaskState).
+			chk.problem("task", server.Host, server.ID, "shows the task %q, but no operation is under way", server.TaskState).
 				repairBy("clear the task").write = func(tx *gorm.DB) error { return admission.Release(tx, server) }
 		}
 	}
 }
 
-func (j *checker) ledger() {
+func (chk *checker) ledger() {
 	type key struct{ serverID, host string }
 	due := map[key]cloud.Resources{}
-	for server := range j.idle() {
-		for _, at := range j.expectedCopies(server) {
+	for server := range chk.idle() {
+		for _, at := range chk.expectedCopies(server) {
 			due[key{server.ID, at.host}] = due[key{server.ID, at.host}].Max(at.holds)
 		}
 	}
-	restate := func(k key, holds cloud.Resources, format string, args ...any) {
-		j.problem("claim", k.host, k.serverID, format, args...).
+	reportWrongClaim := func(k key, holds cloud.Resources, format string, args ...any) {
+		chk.problem("claim", k.host, k.serverID, format, args...).
 			repairBy("correct the ledger").write = func(tx *gorm.DB) error {
 			return ledger.Set(tx, ledger.Claim{ServerID: k.serverID, Host: k.host, Holds: holds})
 		}
 	}
-	for _, claim := range j.claims {
+	for _, claim := range chk.claims {
 		k := key{claim.ServerID, claim.Host}
-		if holds := due[k]; !j.busy[k.serverID] && holds != claim.Holds {
-			restate(k, holds, "is charged %s, but holds %s", describeResources(claim.Holds), describeResources(holds))
+		holds := due[k]
+		if !chk.busy[k.serverID] && holds != claim.Holds {
+			reportWrongClaim(k, holds, "is charged %s, but holds %s",
+				describeResources(claim.Holds), describeResources(holds))
 		}
 		delete(due, k)
 	}
 	for k, holds := range due {
-		restate(k, holds, "is charged nothing, but holds %s", describeResources(holds))
+		reportWrongClaim(k, holds, "is charged nothing, but holds %s", describeResources(holds))
 	}
 }
 

@@ -16,55 +16,57 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// maxAlike is how many servers are named for one set of demands.
-const maxAlike = 20
+// maxServersListed is how many servers are named for one set of unmet demands.
+const maxServersListed = 20
 
-// demands notes what is asked for and not had: by servers of an earlier release, and by what no new server can be made from.
-func (j *checker) demands(read *gorm.DB, ask demand.AskScheduler) error {
+// demands notes the demands that Ferry does not honour. It lists the flavors, aggregates and images that have
+// one, and the servers of an earlier release that run without what they asked for.
+func (chk *checker) demands(read *gorm.DB, ask demand.AskScheduler) error {
 	flavors, flavorsErr := db.All[catalogdb.Flavor](read.Select("id", "name", "extra_specs").Order("id"))
 	for _, f := range flavors {
 		if keys := demand.Refused(demand.ExtraSpec, f.ExtraSpecs); len(keys) > 0 {
-			j.note("demand", "", "", "flavor %s is refused at a create or a resize, for %s", f.Name, listed(keys)).
+			chk.note("demand", "", "", "flavor %s is refused at a create or a resize, for %s", f.Name, joinKeys(keys)).
 				advise("change or unset those extra specs; docs/demands.md has what is honoured")
 		}
 	}
 	aggregates, aggregatesErr := db.All[catalogdb.Aggregate](read.Order("id"))
 	for _, a := range aggregates {
-		if err := demand.Check(demand.AggregateKey, a.Metadata, ask); fault.Is(err, fault.Invalid) {
-			j.note("demand", "", "", "aggregate %s: %v", a.Name, err).
+		err := demand.Check(demand.AggregateKey, a.Metadata, ask)
+		if fault.Is(err, fault.Invalid) {
+			chk.note("demand", "", "", "aggregate %s: %v", a.Name, err).
 				advise("unset that key, or change the scheduler's settings")
 		}
 	}
 	imagesErr := db.Each(read.Where("properties <> 'null' AND properties <> '{}' AND visibility <> 'deleted'").
 		Order("ordinal"), func(image *catalogdb.Image) bool {
 		if keys := demand.Refused(demand.ImageProperty, image.Properties); len(keys) > 0 {
-			j.note("demand", "", "", "image %s (%s) is refused at a create, for %s", image.Name, image.ID, listed(keys)).
+			chk.note("demand", "", "", "image %s (%s) is refused at a create, for %s", image.Name, image.ID, joinKeys(keys)).
 				advise("change or unset those properties; docs/demands.md has what is honoured")
 		}
 		return true
 	})
-	return cmp.Or(flavorsErr, aggregatesErr, imagesErr, j.unmetDemands(read))
+	return cmp.Or(flavorsErr, aggregatesErr, imagesErr, chk.unmetDemands(read))
 }
 
-func listed(keys []string) string {
+func joinKeys(keys []string) string {
 	return strings.Join(keys[:min(len(keys), 12)], ", ") + map[bool]string{true: " and more"}[len(keys) > 12]
 }
 
-func (j *checker) unmetDemands(read *gorm.DB) error {
-	var asking []serverdb.Server
-	for _, server := range j.servers {
+func (chk *checker) unmetDemands(read *gorm.DB) error {
+	var withDemands []serverdb.Server
+	for _, server := range chk.servers {
 		if server.VMState != cloud.Deleted && (len(server.Flavor.ExtraSpecs) > 0 || server.Image.PropertySet != "") {
-			asking = append(asking, server)
+			withDemands = append(withDemands, server)
 		}
 	}
-	// In this order each set of properties is read once.
-	slices.SortFunc(asking, func(a, b serverdb.Server) int {
+	// Sorting by property set lets each set be read only once.
+	slices.SortFunc(withDemands, func(a, b serverdb.Server) int {
 		return cmp.Or(cmp.Compare(a.Image.PropertySet, b.Image.PropertySet), cmp.Compare(a.ID, b.ID))
 	})
 	var set string
 	var properties map[string]string
-	alike := map[string]int{}
-	for batch := range slices.Chunk(asking, 500) {
+	counts := map[string]int{}
+	for batch := range slices.Chunk(withDemands, 500) {
 		hardware, err := serverdb.HardwareOf(read, batch...)
 		for _, server := range batch {
 			if server.Image.PropertySet != set && err == nil {
@@ -74,23 +76,25 @@ func (j *checker) unmetDemands(read *gorm.DB) error {
 			if err != nil {
 				return err
 			}
-			keys := listed(demand.Unmet(server.Flavor, properties, hardware[server.ID]))
-			if alike[keys]++; keys != "" && alike[keys] <= maxAlike {
-				j.note("demand", server.Host, server.ID, "runs without what its flavor or its image asks for by %s", keys).
+			keys := joinKeys(demand.Unmet(server.Flavor, properties, hardware[server.ID]))
+			counts[keys]++
+			if keys != "" && counts[keys] <= maxServersListed {
+				chk.note("demand", server.Host, server.ID, "runs without what its flavor or its image asks for by %s", keys).
 					advise("it starts and moves as it is; tell its owner")
 			}
 		}
 	}
-	for _, keys := range slices.Sorted(maps.Keys(alike)) {
-		if more := alike[keys] - maxAlike; more > 0 && keys != "" {
-			j.note("demand", "", "", "%d more servers run without what is asked for by %s", more, keys)
+	for _, keys := range slices.Sorted(maps.Keys(counts)) {
+		more := counts[keys] - maxServersListed
+		if more > 0 && keys != "" {
+			chk.note("demand", "", "", "%d more servers run without what is asked for by %s", more, keys)
 		}
 	}
 	return nil
 }
 
 // ownerless notes what belongs to a project that the built-in identity service does not have.
-func (j *checker) ownerless(read *gorm.DB) error {
+func (chk *checker) ownerless(read *gorm.DB) error {
 	const gone = "project_id NOT IN (SELECT id FROM projects)"
 	for _, kind := range []struct {
 		what, remedy string
@@ -107,7 +111,7 @@ func (j *checker) ownerless(read *gorm.DB) error {
 			return err
 		}
 		for _, f := range found {
-			j.note("project", "", "", "project %s does not exist, but %s %s", f.ProjectID, kind.what, f.Name).
+			chk.note("project", "", "", "project %s does not exist, but %s %s", f.ProjectID, kind.what, f.Name).
 				advise(kind.remedy)
 		}
 	}

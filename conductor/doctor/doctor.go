@@ -20,7 +20,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Service examines the cloud.
+// Service runs the doctor's checks and repairs.
 type Service struct {
 	*admission.Gate
 	agents   *agents.Client
@@ -52,7 +52,8 @@ func New(gate *admission.Gate, agents *agents.Client,
 	return s
 }
 
-// Examine reports what it finds. Repairs on hosts are only begun; a later examination shows their result.
+// Examine runs the checks and reports the findings. It only starts the repairs that run on hosts, so a later
+// run shows their result.
 func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire.DoctorReport, error) {
 	if !request.Caller.Admin() {
 		return wire.DoctorReport{}, fault.New(fault.Forbidden, "Only an administrator may examine the cloud.")
@@ -82,14 +83,15 @@ func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire
 	if err := s.repair(ctx, request, view, findings); err != nil {
 		return wire.DoctorReport{}, err
 	}
-	diagnosis := wire.DoctorReport{Hosts: len(view.hosts), Servers: view.live}
+	report := wire.DoctorReport{Hosts: len(view.hosts), Servers: view.live}
 	for _, f := range findings {
-		diagnosis.Findings = append(diagnosis.Findings, f.Finding)
+		report.Findings = append(report.Findings, f.Finding)
 	}
-	return diagnosis, nil
+	return report, nil
 }
 
-// WithoutCopies returns those of the servers of which no host has a copy. It fails if a host cannot say.
+// WithoutCopies returns those of the servers that have no copy on any host. It fails if a host does not
+// answer.
 func (s *Service) WithoutCopies(ctx context.Context, serverIDs []string) ([]string, error) {
 	hosts, err := db.All[hostdb.Host](hostdb.Query(s.DB.Read(ctx)))
 	if err != nil {

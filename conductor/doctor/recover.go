@@ -19,18 +19,19 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// unrecorded finds the guests that were built after a backup. Nothing else is judged of them until they are recorded.
-func (j *checker) unrecorded() {
-	for i := range j.hosts {
-		for _, c := range j.hosts[i].Copies {
-			server, known := j.servers[c.ServerID]
+// unrecorded finds the guests that were built after the backup from which the database was restored. They are
+// marked busy, so that the other checks skip them until they are recorded.
+func (chk *checker) unrecorded() {
+	for i := range chk.hosts {
+		for _, c := range chk.hosts[i].Copies {
+			server, known := chk.servers[c.ServerID]
 			neverBuilt := server.VMState == cloud.Errored && server.LaunchedAt == nil
-			if j.busy[c.ServerID] || known && !neverBuilt {
+			if chk.busy[c.ServerID] || known && !neverBuilt {
 				continue
 			}
-			if guests, _ := j.locate(c.ServerID); len(guests) == 1 {
-				j.busy[c.ServerID] = true
-				j.problem("copy", guests[0].host.Name, c.ServerID,
+			if guests, _ := chk.locate(c.ServerID); len(guests) == 1 {
+				chk.busy[c.ServerID] = true
+				chk.problem("copy", guests[0].host.Name, c.ServerID,
 					"has a guest on copy %s, but the database has no record of its build", guests[0].Copy).
 					repairBy("record it from its host's journal").unrecorded = &guests[0]
 			}
@@ -38,9 +39,9 @@ func (j *checker) unrecorded() {
 	}
 }
 
-// recovery asks a host what it knows of a guest, and returns the write that makes a server of it again.
+// recovery asks a host to describe a guest, and returns the write that records it as a server again.
 func (s *Service) recovery(
-	ctx context.Context, caller cloud.Caller, server serverdb.Server, guest located,
+	ctx context.Context, caller cloud.Caller, server serverdb.Server, guest hostCopy,
 ) (func(*gorm.DB) error, error) {
 	query := wire.CopyQuery{
 		GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy},
@@ -72,7 +73,8 @@ func (s *Service) recovery(
 	}, nil
 }
 
-// recreate stores what a journal knows of a server. That leaves out who made it, so the caller stands in.
+// recreate stores a server from what its host's journal knows. The journal does not say which user created
+// it, so the caller becomes its user.
 func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine vm.Machine) (serverdb.Server, error) {
 	seed := cmp.Or(machine.Seed, &vm.Seed{ProjectID: caller.ProjectID, Hostname: cloud.Hostname(machine.Name, id)})
 	server := serverdb.Server{
@@ -89,8 +91,8 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 		Metadata:    seed.Metadata,
 		UserData:    seed.UserData,
 	}
-	image, err := db.One[catalogdb.Image](tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal"),
-		nil)
+	sameBase := tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal")
+	image, err := db.One[catalogdb.Image](sameBase, nil)
 	if err != nil {
 		return server, err
 	}
@@ -106,5 +108,6 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 	return server, tx.Create(&server).Error
 }
 
-// aboveAnyGeneration is one that no agent can have seen: the time is above all that counting, or an earlier restore, has reached.
+// aboveAnyGeneration returns a generation that no agent can have seen. The time in milliseconds is higher
+// than any generation reached by counting, and than any set by an earlier restore.
 func aboveAnyGeneration() int64 { return time.Now().UnixMilli() }

@@ -22,23 +22,24 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// repairState is the stored state of a repair. One with no Copy changed only the database, or left chores.
+// repairState is the stored state of a repair. Copy is empty if the repair only changed the database or
+// scheduled cleanup tasks.
 type repairState struct {
 	Host string `json:"host,omitempty"`
 	Copy string `json:"copy,omitempty"`
-	// Define gives the copy a domain again. Otherwise its layers are merged and its directory swept.
+	// Define gives the copy a domain again. Otherwise its layers are merged and its unused files are deleted.
 	Define bool `json:"define,omitempty"`
 }
 
 func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 	type run = runner.Run[repairState]
-	host := func(m *repairState) string { return m.Host }
+	host := func(state *repairState) string { return state.Host }
 	define := func(ctx context.Context, run *run) error {
-		arrived, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Restore,
+		result, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Restore,
 			wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, agents.UntilSilent())
-		if err == nil && arrived.Problem != "" {
+		if err == nil && result.Problem != "" {
 			err = fault.Hide(fault.Internal, "the host could not define the domain",
-				errors.New(wire.Shorten(arrived.Problem)))
+				errors.New(wire.Shorten(result.Problem)))
 		}
 		return err
 	}
@@ -47,8 +48,9 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 			wire.Merge, wire.CopyRef{Copy: run.State.Copy}, agents.UntilSilent())
 		return err
 	}
-	leave := func(tx *gorm.DB, run *run) error {
-		if run.Lane() != operation.MainLane { // It never held the server.
+	release := func(tx *gorm.DB, run *run) error {
+		if run.Lane() != operation.MainLane {
+			// A background repair never held the server.
 			return nil
 		}
 		return admission.Release(tx, serverdb.Server{ID: run.Subject()})
@@ -56,20 +58,26 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 	return &runner.Workflow[repairState]{
 		Kind: operation.Repair.Kind,
 		Steps: []runner.Step[repairState]{
-			{Name: operation.StepDefine, Host: host, Do: define, Skip: func(m *repairState) bool { return !m.Define }},
+			{
+				Name: operation.StepDefine,
+				Host: host,
+				Do:   define,
+				Skip: func(state *repairState) bool { return !state.Define },
+			},
 			{
 				Name: operation.StepMerge,
 				Host: host,
 				Do:   merge,
-				Skip: func(m *repairState) bool { return m.Copy == "" || m.Define },
+				Skip: func(state *repairState) bool { return state.Copy == "" || state.Define },
 			},
 		},
-		Done:   leave,
-		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, leave(tx, run) },
+		Done:   release,
+		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, release(tx, run) },
 	}
 }
 
-// addRepairFailures marks what is still wrong with each server whose latest operation is a repair that failed.
+// addRepairFailures adds the cause to each finding that needs a repair on the host, if the server's latest
+// operation is a repair that failed.
 func addRepairFailures(read *gorm.DB, findings []*finding) error {
 	for _, f := range findings {
 		if f.hostRepair == nil {
@@ -87,7 +95,7 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 	return nil
 }
 
-// offerDiscard turns the server's quarantined copies into chores.
+// offerDiscard gives each of the server's quarantined copies a cleanup task that deletes it.
 func offerDiscard(v *view, findings []*finding, serverID string) error {
 	at := slices.IndexFunc(v.hosts, func(h hostView) bool {
 		return h.unreachable != nil && h.Name == v.servers[serverID].Host
@@ -126,7 +134,8 @@ func (s *Service) repair(ctx context.Context, request wire.DoctorRequest, v *vie
 			byServer[f.ServerID] = append(byServer[f.ServerID], f)
 		}
 	}
-	var failures error // one server's must not keep the others from being repaired
+	// One server's failure must not keep the others from being repaired.
+	var failures error
 	for _, own := range byServer {
 		failures = errors.Join(failures, s.repairServer(ctx, request.Caller, v, own))
 	}
@@ -143,8 +152,8 @@ func (v *view) reportOf(name string) wire.HostReport {
 	return report
 }
 
-// repairServer makes one server's repairs as one operation, which its history shows. It does nothing
-// if the server has changed since it was examined.
+// repairServer makes one server's repairs as one operation, which the server's history shows. It does nothing
+// if the server has changed since it was checked.
 func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view, findings []*finding) (err error) {
 	seen := v.servers[findings[0].ServerID]
 	if f := findings[0]; f.unrecorded != nil {
@@ -178,7 +187,8 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 				err = f.write(tx)
 			case f.cleanup != nil:
 				err = s.cleanup.Schedule(tx, origin, *f.cleanup)
-			case work.Copy != "" && work != *f.hostRepair: // it has to wait for the next examination
+			case work.Copy != "" && work != *f.hostRepair:
+				// An operation makes one repair on a host, so this one waits for the doctor's next run.
 				continue
 			default:
 				work = *f.hostRepair
@@ -189,7 +199,8 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 			}
 		}
 		server, err = lockServer(tx)
-		if err != nil || server.ID == "" { // only a claim was left of it
+		if err != nil || server.ID == "" {
+			// The server has no record, so only a stray claim had to be corrected.
 			return err
 		}
 		origin.Generation, origin.Lane = server.Generation+1, v.repairOperation(work).Lane
@@ -215,7 +226,7 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 	return nil
 }
 
-// repairOperation runs a merge in the background, if the host's agent can do that.
+// repairOperation picks the background lane for a merge, if the host's agent supports lanes.
 func (v *view) repairOperation(work repairState) *operation.Operation {
 	hasLanes := func(h hostView) bool { return h.Name == work.Host && h.Facts.Has(hosttrait.Lanes) }
 	if work.Copy != "" && !work.Define && slices.ContainsFunc(v.hosts, hasLanes) {

@@ -21,8 +21,9 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// AfterRestore prepares a database that is older than its hosts, and returns how many operations it
-// has ended. Resumed, those would act on a past that the hosts have left, and might start a second copy.
+// AfterRestore prepares a database that was restored from a backup, and returns how many operations it has
+// ended. If those were resumed, they would act on a state that the hosts have since left, and might start a
+// second copy.
 func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 	cause := fault.New(fault.Cancelled, "the database was restored from a backup")
 	err = database.Tx(ctx, func(tx *gorm.DB) error {
@@ -32,9 +33,8 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 			err = cmp.Or(err, runner.Supersede(tx, id, cause))
 		}
 		ended = len(unfinished)
-		moves, servers := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }, func() *gorm.DB {
-			return tx.Model(&serverdb.Server{})
-		}
+		moves := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }
+		servers := func() *gorm.DB { return tx.Model(&serverdb.Server{}) }
 		const undecided = "EXISTS (SELECT 1 FROM moves WHERE server_id = servers.id AND status = ?)"
 		return cmp.Or(err,
 			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
@@ -57,17 +57,18 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 	return ended, err
 }
 
-// located is a copy and the host that has it.
-type located struct {
+// hostCopy is a copy and the host that has it.
+type hostCopy struct {
 	host *hostView
 	wire.InventoryCopy
 }
 
-// locate sorts a server's whole copies into those that could be its guest and the others, and finds none
-// while a host is silent. A copy is sealed before another may start, so one that is not sealed is the guest.
-func (j *checker) locate(serverID string) (guests, others []located) {
-	for i := range j.hosts {
-		host := &j.hosts[i]
+// locate sorts a server's whole copies into those that could be its guest and the others. It returns none
+// while any host is unreachable. A copy is sealed before another may start, so one that is not sealed is the
+// guest.
+func (chk *checker) locate(serverID string) (guests, others []hostCopy) {
+	for i := range chk.hosts {
+		host := &chk.hosts[i]
 		if host.unreachable != nil {
 			return nil, nil
 		}
@@ -75,20 +76,21 @@ func (j *checker) locate(serverID string) (guests, others []located) {
 			switch {
 			case c.ServerID != serverID, c.Arriving:
 			case !c.Sealed && c.Damage == "" && host.domainOf(serverID).Copy == c.Copy:
-				guests = append(guests, located{host, c})
+				guests = append(guests, hostCopy{host, c})
 			default:
-				others = append(others, located{host, c})
+				others = append(others, hostCopy{host, c})
 			}
 		}
 	}
 	return guests, others
 }
 
-// checkMisplaced judges a server whose own copy is missing or sealed, as when it has moved since a backup.
-func (j *checker) checkMisplaced(server serverdb.Server, f *finding) {
-	guests, others := j.locate(server.ID)
+// checkMisplaced looks for the guest of a server whose own copy is missing or sealed, as happens when the
+// server has moved since a backup.
+func (chk *checker) checkMisplaced(server serverdb.Server, f *finding) {
+	guests, others := chk.locate(server.ID)
 	if len(guests) == 1 {
-		j.offerRelocation(server, guests[0], f)
+		chk.offerRelocation(server, guests[0], f)
 	} else if len(guests) == 0 && len(others) == 1 && others[0].Copy == server.Copy && !others[0].Quarantined {
 		f.repairBy("lift the seal, since no other host has a copy that could have run").hostRepair = &repairState{
 			Host: server.Host, Copy: server.Copy, Define: true,
@@ -96,11 +98,11 @@ func (j *checker) checkMisplaced(server serverdb.Server, f *finding) {
 	}
 }
 
-// offerRelocation offers to record where the guest really is. The next examination corrects the ledger.
-func (j *checker) offerRelocation(server serverdb.Server, guest located, f *finding) {
-	move, undecided := j.undecided[server.ID]
-	f.repairBy(fmt.Sprintf("record that its guest is copy %s on %s",
-		guest.Copy, guest.host.Name)).write = func(tx *gorm.DB) error {
+// offerRelocation offers to record where the guest really is. The doctor's next run corrects the ledger.
+func (chk *checker) offerRelocation(server serverdb.Server, guest hostCopy, f *finding) {
+	move, undecided := chk.undecided[server.ID]
+	remedy := fmt.Sprintf("record that its guest is copy %s on %s", guest.Copy, guest.host.Name)
+	f.repairBy(remedy).write = func(tx *gorm.DB) error {
 		machine, err := serverdb.MachineOf(tx, &server, server.Flavor)
 		if err != nil {
 			return err
@@ -129,8 +131,8 @@ func (j *checker) offerRelocation(server serverdb.Server, guest located, f *find
 	}
 }
 
-// flavorOf finds a flavor of the guest's size: the first of the likely ones, or else of the catalogue.
-func flavorOf(tx *gorm.DB, guest located, machine vm.Machine, likely ...cloud.Flavor) (cloud.Flavor, error) {
+// flavorOf finds a flavor of the guest's size. It tries the likely ones first, and then the catalogue.
+func flavorOf(tx *gorm.DB, guest hostCopy, machine vm.Machine, likely ...cloud.Flavor) (cloud.Flavor, error) {
 	catalogue, err := db.All[catalogdb.Flavor](tx.Order("ordinal"))
 	for _, flavor := range catalogue {
 		likely = append(likely, flavor.Copy())
@@ -145,9 +147,10 @@ func flavorOf(tx *gorm.DB, guest located, machine vm.Machine, likely ...cloud.Fl
 			guest.ServerID, guest.Size)))
 }
 
-// hasOwnCopy reports whether a server's own copy is known to be there and to be the guest, or it needs none.
-func (j *checker) hasOwnCopy(server serverdb.Server) bool {
-	return len(j.expectedCopies(server)) == 0 || slices.ContainsFunc(j.hosts, func(host hostView) bool {
+// hasOwnCopy reports whether the copy that the database names is on the server's host and is not sealed. It
+// is also true for a server that should have no copy.
+func (chk *checker) hasOwnCopy(server serverdb.Server) bool {
+	return len(chk.expectedCopies(server)) == 0 || slices.ContainsFunc(chk.hosts, func(host hostView) bool {
 		c, has := host.copyOf(server.ID, server.Copy)
 		return host.Name == server.Host && has && !c.Sealed
 	})

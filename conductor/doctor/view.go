@@ -27,16 +27,17 @@ const (
 	hostsAtOnce      = 256
 )
 
-// view is what the database and the hosts said, at slightly different moments.
+// view is the state of the cloud as the database and the hosts reported it. They are read at slightly
+// different moments.
 type view struct {
 	hosts []hostView
-	// servers holds those that exist, and the deleted ones of which something is left.
+	// servers holds the servers that exist, and the deleted ones that still have a claim or a copy.
 	servers map[string]serverdb.Server
 	live    int
 	claims  []ledger.Claim
 	// undecided holds the moves that await a confirm or a revert, by server.
 	undecided map[string]serverdb.Move
-	// busy holds the servers that changed, or could have, between those moments. They are not judged.
+	// busy holds the servers that changed, or could have, while the view was read. They are not checked.
 	busy map[string]bool
 	// open holds the present step of each unfinished operation.
 	open []openStep
@@ -53,6 +54,8 @@ type openStep struct {
 	Waiting                   *fault.Error `gorm:"serializer:json"`
 }
 
+// collect reads the servers and the open steps both before and after it asks the hosts, so that it can tell
+// which servers changed meanwhile.
 func (s *Service) collect(ctx context.Context) (*view, error) {
 	read := s.DB.Read(ctx)
 	openSteps := func() ([]openStep, error) {
@@ -75,7 +78,7 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	}
 	v.open, openErr = openSteps()
 	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?",
-		cloud.Deleted, v.mentionedBeyond(before)))
+		cloud.Deleted, v.otherServerIDs(before)))
 	if err := cmp.Or(openErr, serversErr); err != nil {
 		return nil, err
 	}
@@ -90,7 +93,9 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 		v.servers[server.ID] = server
 		v.busy[server.ID] = v.busy[server.ID] || !server.UpdatedAt.Before(began)
 	}
-	for _, server := range before { // a clock that is behind would hide a change from the test above
+	// The rows are compared too, because a writer whose clock is behind would hide a change from the test
+	// above.
+	for _, server := range before {
 		now := v.servers[server.ID]
 		v.busy[server.ID] = v.busy[server.ID] || now.Generation != server.Generation ||
 			!now.UpdatedAt.Equal(server.UpdatedAt)
@@ -119,8 +124,8 @@ func (s *Service) getInventories(ctx context.Context, hosts []hostdb.Host) []hos
 	return views
 }
 
-// mentionedBeyond lists the servers other than known of which a claim or a copy exists.
-func (v *view) mentionedBeyond(known []serverdb.Server) []string {
+// otherServerIDs lists the servers that have a claim or a copy and are not among the known ones.
+func (v *view) otherServerIDs(known []serverdb.Server) []string {
 	mentioned := map[string]bool{}
 	for _, claim := range v.claims {
 		mentioned[claim.ServerID] = true
@@ -140,8 +145,8 @@ func (v *view) mentionedBeyond(known []serverdb.Server) []string {
 type expectedCopy struct {
 	host, copy string
 	holds      cloud.Resources
-	// home is false for the copy that is kept for a revert.
-	home bool
+	// guest is true for the copy that the server runs on, and false for the one that is kept for a revert.
+	guest bool
 }
 
 func (v *view) expectedCopies(server serverdb.Server) (expected []expectedCopy) {

@@ -20,14 +20,15 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// findDonor names a host to send an evacuation's base to its destination; "" if that can get it by itself.
+// findDonor picks a host to send the server's base to the destination. It returns "" if the destination
+// already has the base or can download it.
 func (s *Service) findDonor(ctx context.Context, destination string, image cloud.Image) (string, error) {
 	download, err := images.Grant(s.DB.Read(ctx), image)
 	if err != nil || download != nil || image.Base.SHA256 == "" {
 		return "", err
 	}
 	has := func(host string) bool {
-		found, err := askBriefly(ctx, s, host, wire.FindFiles, wire.FileQuery{Base: image.Base})
+		found, err := askWithTimeout(ctx, s, host, wire.FindFiles, wire.FileQuery{Base: image.Base})
 		return err == nil && found.Base
 	}
 	if has(destination) {
@@ -48,35 +49,38 @@ func (s *Service) findDonor(ctx context.Context, destination string, image cloud
 	return "", &ledger.Denial{Summary: reason, Reason: reason}
 }
 
-// baseSteps have the donor send the base. A copy with no disks holds it on the destination until the evacuation has ended.
+// baseSteps have the donor send the base. A placeholder copy with no disks keeps the base on the destination
+// until the evacuation has ended.
 func (s *Service) baseSteps() []runner.Step[evacuationState] {
-	needless := func(v *evacuationState) bool { return v.Donor == "" }
-	holder := func(run *evacuationRun) wire.CopyRef {
+	noDonor := func(state *evacuationState) bool { return state.Donor == "" }
+	placeholder := func(run *evacuationRun) wire.CopyRef {
 		return wire.CopyRef{Copy: vm.CopyID(run.Operation.Generation, 0)}
 	}
 	return []runner.Step[evacuationState]{
 		{
-			Name: operation.StepExpectBase, Host: func(v *evacuationState) string { return v.New.Host }, Skip: needless,
+			Name: operation.StepExpectBase,
+			Host: func(state *evacuationState) string { return state.New.Host },
+			Skip: noDonor,
 			Begin: func(tx *gorm.DB, run *evacuationRun) error {
-				retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: holder(run)}, Keep: wire.KeepNever}
+				retire := wire.RetireArgs{DiscardArgs: wire.DiscardArgs{CopyRef: placeholder(run)}, Keep: wire.KeepNever}
 				return s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: run.State.New.Host, RetireArgs: retire})
 			},
 			Do: func(ctx context.Context, run *evacuationRun) error {
-				v := &run.State
-				prepared, err := agents.RunTask(ctx, s.agents, run, v.New.Host, wire.ExpectBase,
-					wire.NewCopy{CopyRef: holder(run), Machine: vm.Machine{Base: v.Image.Base}}, agents.UntilSilent())
+				state := &run.State
+				prepared, err := agents.RunTask(ctx, s.agents, run, state.New.Host, wire.ExpectBase,
+					wire.NewCopy{CopyRef: placeholder(run), Machine: vm.Machine{Base: state.Image.Base}}, agents.UntilSilent())
 				if err == nil {
-					v.Peer = *prepared.Peer
+					state.Peer = *prepared.Peer
 				}
 				return err
 			},
 		},
 		{
-			Name: operation.StepSendBase, Host: func(v *evacuationState) string { return v.Donor }, Skip: needless,
+			Name: operation.StepSendBase, Host: func(state *evacuationState) string { return state.Donor }, Skip: noDonor,
 			Do: func(ctx context.Context, run *evacuationRun) error {
-				v := &run.State
-				_, err := agents.RunTask(ctx, s.agents, run, v.Donor, wire.DonateBase,
-					wire.DonateBaseArgs{Base: v.Image.Base, Peer: v.Peer}, agents.UntilSilent())
+				state := &run.State
+				_, err := agents.RunTask(ctx, s.agents, run, state.Donor, wire.DonateBase,
+					wire.DonateBaseArgs{Base: state.Image.Base, Peer: state.Peer}, agents.UntilSilent())
 				return err
 			},
 		},

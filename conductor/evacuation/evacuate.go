@@ -52,7 +52,8 @@ func New(
 	return s
 }
 
-// evacuationState is the stored state of an evacuation. Shared means that the disks are kept.
+// evacuationState is the stored state of an evacuation. Here Pair.Shared means that the server keeps its
+// disks.
 type evacuationState struct {
 	endpoint.Pair
 	Image   cloud.Image  `json:"image"`
@@ -64,12 +65,13 @@ type evacuationState struct {
 	Peer  wire.Peer `json:"peer,omitzero"`
 }
 
-// OneHost is false even if the copy left behind is on the destination, since the guest is not.
+// OneHost is always false. Even if the copy left behind is on the destination, the guest does not run on it,
+// so the destination can be written off.
 func (*evacuationState) OneHost() bool { return false }
 
 type evacuationRun = runner.Run[evacuationState]
 
-// evacuationPlan was made with no lock, for one generation of its server.
+// evacuationPlan is made without a lock, so it holds only for one generation of its server.
 type evacuationPlan struct {
 	evacuationState
 	position   endpoint.Position
@@ -77,11 +79,11 @@ type evacuationPlan struct {
 	generation int64
 }
 
-// Evacuate admits the restart of a server whose host is dead, in whatever state that left it.
+// Evacuate admits the restart of a server whose host is dead, even in the middle of another operation.
 func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) error {
 	var plan *evacuationPlan
-	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
-		plan, err = s.planEvacuation(e, request)
+	err := s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
+		plan, err = s.planEvacuation(req, request)
 		return err
 	})
 	if err != nil || plan == nil {
@@ -95,25 +97,26 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 		if err != nil {
 			return err
 		}
-		return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
-			now, err := endpoint.PositionOf(e.Tx, db.Locked, &e.Server)
-			if err := cmp.Or(err, endpoint.RequireUnchanged(&e.Server, plan.generation)); err != nil {
+		return s.Admit(ctx, request.ServerRequest, func(req *admission.Request) error {
+			now, err := endpoint.PositionOf(req.Tx, db.Locked, &req.Server)
+			if err := cmp.Or(err, endpoint.RequireUnchanged(&req.Server, plan.generation)); err != nil {
 				return err
 			} else if !now.SameAs(plan.position) {
-				return endpoint.ErrChanged(&e.Server)
+				return endpoint.ErrChanged(&req.Server)
 			}
-			if _, err := requireDead(e.Tx, now.Dead); err != nil {
+			if _, err := requireDead(req.Tx, now.Dead); err != nil {
 				return err
 			}
-			if err := s.closeOpenWork(e, now); err != nil {
+			if err := s.closeOpenWork(req, now); err != nil {
 				return err
 			}
-			return s.beginEvacuation(e, plan.evacuationState, offer)
+			return s.beginEvacuation(req, plan.evacuationState, offer)
 		})
 	})
 }
 
-// requireDead locks the host, so an agent that comes back is either seen to be alive or finds the server taken.
+// requireDead locks the host's row, so an agent that comes back is either seen to be alive here, or finds
+// that its server has been evacuated.
 func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
 	host, err := hosts.Get(db.Locked(tx), name)
 	switch {
@@ -130,8 +133,10 @@ func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
 	return host, err
 }
 
-func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRequest) (_ *evacuationPlan, err error) {
-	server, plan := &e.Server, &evacuationPlan{generation: e.Server.Generation}
+func (s *Service) planEvacuation(
+	req *admission.Request, request wire.EvacuationRequest,
+) (_ *evacuationPlan, err error) {
+	server, plan := &req.Server, &evacuationPlan{generation: req.Server.Generation}
 	switch {
 	case server.VMState == cloud.Building:
 		return nil, fault.New(
@@ -143,19 +148,18 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.",
 			server.ID)
 	}
-	plan.position, err = endpoint.PositionOf(e.Tx, func(query *gorm.DB) *gorm.DB { return query }, server)
+	plan.position, err = endpoint.PositionOf(req.Tx, func(query *gorm.DB) *gorm.DB { return query }, server)
 	if err != nil {
 		return nil, err
 	}
-	dead, err := requireDead(e.Tx, plan.position.Dead)
+	dead, err := requireDead(req.Tx, plan.position.Dead)
 	if err != nil {
 		return nil, err
 	}
 	at := plan.position.Guest
-	plan.Pair, plan.Image = endpoint.Pair{
-		Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running,
-	}, server.Image
-	plan.Machine, err = serverdb.MachineOf(e.Tx, server, at.Flavor)
+	plan.Pair = endpoint.Pair{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running}
+	plan.Image = server.Image
+	plan.Machine, err = serverdb.MachineOf(req.Tx, server, at.Flavor)
 	if err != nil {
 		return nil, err
 	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
@@ -164,19 +168,19 @@ func (s *Service) planEvacuation(e *admission.Request, request wire.EvacuationRe
 			server.ID)
 	}
 	plan.Machine = plan.Machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
-	place, err := placement.ForMove(e.Tx, server, at.Flavor)
+	place, err := placement.ForMove(req.Tx, server, at.Flavor)
 	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
 	place.Require(plan.Machine)
 	place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone)
 	if request.Host != "" && err == nil {
 		place.Host, place.Zone = request.Host, server.RequestedZone
-		_, err = hosts.Get(e.Tx, request.Host)
+		_, err = hosts.Get(req.Tx, request.Host)
 	}
 	plan.placement = place
 	return plan, fault.AsInvalid(err)
 }
 
-func askBriefly[Query, Reply any](
+func askWithTimeout[Query, Reply any](
 	ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query,
 ) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
@@ -190,7 +194,7 @@ func (s *Service) requireDisksAt(
 	if request.LoseDisks {
 		return nil
 	}
-	sees, err := askBriefly(ctx, s, host, wire.FindDisks, wire.CopyQuery{
+	sees, err := askWithTimeout(ctx, s, host, wire.FindDisks, wire.CopyQuery{
 		GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: pos.Guest.Ref(),
 	})
 	if sees || ctx.Err() != nil {
@@ -207,23 +211,23 @@ func (s *Service) requireDisksAt(
 	return &ledger.Denial{Summary: reason, Reason: reason}
 }
 
-func (s *Service) beginEvacuation(e *admission.Request, v evacuationState, offer placement.Offer) error {
-	err := errors.Join(ledger.Set(e.Tx, ledger.Claim{ServerID: e.Server.ID, Host: v.Old.Host, Holds: v.Old.Holds}),
-		offer.Claim(e.Tx, e.Server.ID))
+func (s *Service) beginEvacuation(req *admission.Request, state evacuationState, offer placement.Offer) error {
+	oldClaim := ledger.Claim{ServerID: req.Server.ID, Host: state.Old.Host, Holds: state.Old.Holds}
+	err := errors.Join(ledger.Set(req.Tx, oldClaim), offer.Claim(req.Tx, req.Server.ID))
 	if err != nil {
 		return err
 	}
-	v.New.Host, v.New.Copy, v.Machine = offer.Host, vm.CopyID(e.Server.Generation+1,
-		1), v.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
-	return endpoint.Start(e, s.workflow, operation.Evacuate, &v, cloud.Evacuation)
+	state.New.Host, state.New.Copy = offer.Host, vm.CopyID(req.Server.Generation+1, 1)
+	state.Machine = state.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
+	return endpoint.Start(req, s.workflow, operation.Evacuate, &state, cloud.Evacuation)
 }
 
 func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
-	destination := func(v *evacuationState) string { return v.New.Host }
+	destination := func(state *evacuationState) string { return state.New.Host }
 	merge := func(ctx context.Context, run *evacuationRun) error {
 		return endpoint.MergeLayers(ctx, s.agents, run, run.State.New)
 	}
-	clear := func(ctx context.Context, run *evacuationRun) error {
+	undoRebuild := func(ctx context.Context, run *evacuationRun) error {
 		if err := endpoint.SealOrWriteOff(ctx, s.agents, run, run.State.New); err != nil {
 			return err
 		}
@@ -242,17 +246,17 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 				Name:       operation.StepRebuild,
 				Host:       destination,
 				Do:         s.rebuild,
-				Undo:       clear,
+				Undo:       undoRebuild,
 				UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
 				End:        s.leaveDeadHost,
 			},
-			repin.Step(destination, func(v *evacuationState) repin.Record { return v.Repin }),
+			repin.Step(destination, func(state *evacuationState) repin.Record { return state.Repin }),
 			{
 				Name:    operation.StepMerge,
 				Host:    destination,
 				Decided: true,
 				Do:      merge,
-				Skip:    func(v *evacuationState) bool { return !v.Shared },
+				Skip:    func(state *evacuationState) bool { return !state.Shared },
 			},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
@@ -264,69 +268,74 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 				run.State.SetStatus(tx, cloud.MoveDone))
 		},
 		Undone: func(tx *gorm.DB, run *evacuationRun) (bool, error) {
-			v := &run.State
-			v.Machine = vm.Machine{}
-			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), v.Old, v.New),
-				admission.Release(tx, serverdb.Server{ID: run.Subject()}), v.SetStatus(tx, cloud.MoveFailed))
+			state := &run.State
+			state.Machine = vm.Machine{}
+			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), state.Old, state.New),
+				admission.Release(tx, serverdb.Server{ID: run.Subject()}), state.SetStatus(tx, cloud.MoveFailed))
 		},
 	}
 }
 
 func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
-	v := &run.State
-	download, err := images.Grant(s.DB.Read(ctx), v.Image)
+	state := &run.State
+	download, err := images.Grant(s.DB.Read(ctx), state.Image)
 	if err != nil {
 		return err
 	}
-	const then = "the evacuation is undone, and can be tried again"
+	const consequence = "the evacuation is undone, and can be tried again"
 	var result wire.ActivateResult
-	fresh := (wire.NewCopy{CopyRef: v.New.Ref(), Machine: v.Machine, Download: download, StayOff: !v.WasRunning})
-	if v.Shared {
-		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then,
-			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: v.Old.Copy})
-	} else {
-		result.Hardware, err = endpoint.RunOrWriteOff(ctx, s.agents, run, v.New.Host, then, wire.Spawn, fresh)
+	fresh := wire.NewCopy{
+		CopyRef: state.New.Ref(), Machine: state.Machine, Download: download, StayOff: !state.WasRunning,
 	}
-	v.Running, v.Repin.Pinned = v.WasRunning && result.Problem == "", result.Hardware
+	if state.Shared {
+		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence,
+			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: state.Old.Copy})
+	} else {
+		result.Hardware, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence, wire.Spawn, fresh)
+	}
+	state.Running, state.Repin.Pinned = state.WasRunning && result.Problem == "", result.Hardware
 	return err
 }
 
-// leaveDeadHost has the old disks quarantined, should their host ever return.
+// leaveDeadHost makes the new copy the guest, and schedules the cleanup of the old one in case its host ever
+// returns. The old disks are quarantined then, unless the new copy shares them.
 func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
-	v := &run.State
+	state := &run.State
 	retire := wire.RetireArgs{
-		DiscardArgs: wire.DiscardArgs{CopyRef: v.Old.Ref(), Shared: v.Shared}, Keep: wire.KeepAlways,
+		DiscardArgs: wire.DiscardArgs{CopyRef: state.Old.Ref(), Shared: state.Shared}, Keep: wire.KeepAlways,
 	}
-	if v.Shared {
+	if state.Shared {
 		retire.Keep = wire.KeepNever
 	}
-	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), v.New, v.Running),
-		endpoint.KeepClaim(tx, run.Subject(), v.New, v.Old), v.Repin.Store(tx, run.Subject()),
-		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: v.Old.Host, RetireArgs: retire}))
+	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), state.New, state.Running),
+		endpoint.KeepClaim(tx, run.Subject(), state.New, state.Old), state.Repin.Store(tx, run.Subject()),
+		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: state.Old.Host, RetireArgs: retire}))
 }
 
-// closeOpenWork ends all that the server is in the middle of, and leaves it with its guest's copy alone.
-func (s *Service) closeOpenWork(e *admission.Request, pos endpoint.Position) error {
-	if err := e.SupersedeAll(fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
+// closeOpenWork ends the server's operations and its open move, and leaves it with only the guest's copy.
+func (s *Service) closeOpenWork(req *admission.Request, pos endpoint.Position) error {
+	if err := req.SupersedeAll(fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
 		return err
 	}
 	if pos.Move.ID == 0 {
 		return nil
 	}
-	server := pos.Guest.AsServer(e.Server.ID, pos.Running)
+	server := pos.Guest.AsServer(req.Server.ID, pos.Running)
 	server.VMState = cloud.PowerState(pos.Running)
-	err := cmp.Or(db.Update(e.Tx, &server, append(endpoint.Columns(), "vm_state")...),
-		db.Update(e.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.Closed}, "status"))
+	err := cmp.Or(db.Update(req.Tx, &server, append(endpoint.Columns(), "vm_state")...),
+		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.Closed}, "status"))
 	if err != nil || pos.Other.Copy == "" {
 		return err
 	}
-	// A copy with files of its own is kept, since it may be the last that can be reached. The other kind lives on in the guest's.
+	// If the other copy has files of its own, it is quarantined, since it may be the last one that can be
+	// reached. A stacked copy shares its files with the guest's, so it is dropped and the files stay.
 	retire := wire.RetireArgs{DiscardArgs: pos.Other.DiscardArgs(), Keep: wire.KeepAlways}
 	if pos.Stacked() {
 		retire.Shared, retire.Keep = true, wire.KeepNever
 	}
 	if pos.Other.Host != pos.Guest.Host {
-		err = ledger.Release(e.Tx, server.ID, pos.Other.Host)
+		err = ledger.Release(req.Tx, server.ID, pos.Other.Host)
 	}
-	return errors.Join(err, s.cleanup.Schedule(e.Tx, e.Origin(), cleanup.Task{Host: pos.Other.Host, RetireArgs: retire}))
+	task := cleanup.Task{Host: pos.Other.Host, RetireArgs: retire}
+	return errors.Join(err, s.cleanup.Schedule(req.Tx, req.Origin(), task))
 }

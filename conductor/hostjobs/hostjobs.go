@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	// patience is how long one wait lasts before it asks again to be told of changes.
-	patience = 10 * time.Second
-	// quotedOutput is how much of a failed job's last words goes into the error.
+	// followTimeout is how long one wait for a job's progress lasts before it is renewed.
+	followTimeout = 10 * time.Second
+	// quotedOutput is how many bytes from the end of a failed job's output go into the error.
 	quotedOutput = 400
 )
 
@@ -39,38 +39,42 @@ type Client struct {
 	store *store.Store
 }
 
-// New returns a client that hears of results through node. A node takes only one.
+// New returns a client that is notified of results through node. A node can have only one client.
 func New(cfg config.Config, database *db.DB, node *rpc.Node) *Client {
 	return &Client{database, store.New(database, cfg).Attach(node)}
 }
 
 // Job is one function on one host.
 type Job struct {
-	// Key tells the job from the operation's others. Under one key a job is made only once, so a step
-	// that runs again, on whichever conductor, waits for the job that it made before.
+	// Key distinguishes the job from the operation's other jobs. A job is created only once per key, so a step
+	// that runs again, on any conductor, waits for the job that it created before.
 	Key            string
 	Host, Function string
 	Args           []string
 	// Script, if set, is the only text that script.run may run.
 	Script execution.PinnedScript
-	// Timeout bounds the run, and Deadline the wait for a minion that is offline. 0 takes the settings'.
+	// Timeout bounds the run, and Deadline bounds the wait for a minion that is offline. Zero means the
+	// configured default.
 	Timeout, Deadline time.Duration
-	// Watch, if set, is called each second until the job ends. An error ends the wait, and not the job.
+	// Watch, if set, is called each second until the job ends. If it returns an error, the wait ends but the
+	// job goes on.
 	Watch func(sent bool) error
 }
 
-// ID is that of an operation's job.
+// ID derives a job's id from its operation and its key.
 func ID(op operationdb.Operation, key string) string {
 	return uuid.NewSHA1(uuid.NameSpaceOID, fmt.Appendf(nil, "%s/%d/%s", op.RequestID, op.ID, key)).String()
 }
 
-// Run returns the job's outcome, and an error unless that is ok. After fault.Unavailable, or if ctx
-// ends, the job goes on and Run may be called again. Whether the operation's user may run it is the caller's to check.
+// Run runs the job and returns its outcome, with an error unless the job succeeded. After fault.Unavailable,
+// or if ctx ends, the job goes on and Run may be called again. The caller must check that the operation's
+// user may run the job.
 func (c *Client) Run(ctx context.Context, op operationdb.Operation, job Job) (execution.Outcome, error) {
 	spec := store.Spec{
 		ID: ID(op, job.Key), Kind: target.List, Target: job.Host, Function: job.Function, Script: job.Script,
 		Timeout: job.Timeout, Deadline: job.Deadline,
-		// A step that has been overtaken must not make its job after the undo has looked for it.
+		// A step whose operation has been taken over must not create its job, because the undo may already have
+		// looked for that job.
 		Guard: func(tx *gorm.DB) error {
 			_, err := db.One[operationdb.Operation](tx.Select("id").Where("id = ? AND epoch = ?", op.ID, op.Epoch),
 				fault.New(fault.Unavailable, "the operation has been taken over"))
@@ -90,7 +94,7 @@ func (c *Client) Run(ctx context.Context, op operationdb.Operation, job Job) (ex
 	return row.Outcome, job.failure(fmt.Errorf("%s; see `ferry job show %s`", describe(row.Outcome), spec.ID))
 }
 
-// Made reports whether the job of a key exists.
+// Made reports whether the job with this key has been created.
 func (c *Client) Made(ctx context.Context, op operationdb.Operation, key string) (bool, error) {
 	_, err := c.store.Follow(ctx, ID(op, key), 0, 0)
 	if fault.Is(err, fault.NotFound) {
@@ -99,12 +103,12 @@ func (c *Client) Made(ctx context.Context, op operationdb.Operation, key string)
 	return err == nil, err
 }
 
-// Reach resolves a target.
+// Reach resolves a target expression to the minions that it matches and the machines that cannot be reached.
 func (c *Client) Reach(ctx context.Context, kind target.Kind, expression string) (store.Reach, error) {
 	return c.store.Reach(ctx, kind, expression)
 }
 
-// Status is that of a host's minion, or "" if it has no accepted key.
+// Status returns the status of a host's minion, or "" if the host has no accepted key.
 func (c *Client) Status(ctx context.Context, host string) (string, error) {
 	minions, err := c.store.MinionsNamed(ctx, []string{host})
 	if len(minions) == 0 {
@@ -113,12 +117,12 @@ func (c *Client) Status(ctx context.Context, host string) (string, error) {
 	return minions[0].Status, err
 }
 
-// Withdraw cancels the job of a key, unless its minion has been sent it.
+// Withdraw cancels the job with this key, unless it has already been sent to its minion.
 func (c *Client) Withdraw(ctx context.Context, op operationdb.Operation, key, reason string) error {
 	return c.store.Withdraw(ctx, ID(op, key), reason)
 }
 
-// Abandon cancels the job of a key, which its minion learns if it ever returns.
+// Abandon cancels the job with this key and does not wait. An offline minion learns of that if it returns.
 func (c *Client) Abandon(ctx context.Context, op operationdb.Operation, key string) error {
 	if err := c.store.Cancel(ctx, c.callerOf(ctx, op), ID(op, key)); !fault.Is(err, fault.Conflict) {
 		return err
@@ -126,7 +130,7 @@ func (c *Client) Abandon(ctx context.Context, op operationdb.Operation, key stri
 	return nil
 }
 
-// Stop cancels the job of a key and waits for its end. It reports whether the job may have started.
+// Stop cancels the job with this key and waits for its end. It reports whether the job may have started.
 func (c *Client) Stop(ctx context.Context, op operationdb.Operation, key string) (started bool, err error) {
 	if err := c.Abandon(ctx, op, key); fault.Is(err, fault.NotFound) {
 		return false, nil
@@ -137,18 +141,19 @@ func (c *Client) Stop(ctx context.Context, op operationdb.Operation, key string)
 	return row.StartedAt != nil && row.Status != execution.TargetUndelivered, err
 }
 
-// callerOf names the user who asked for the operation. Only a host operation keeps the name of a user of Keystone's.
+// callerOf names the user who asked for the operation. The name of a Keystone user is known only if a host
+// operation has stored it.
 func (c *Client) callerOf(ctx context.Context, op operationdb.Operation) cloud.Caller {
-	// A name that cannot be read leaves the id, and must not hold up the job.
-	upkeep, _ := db.One[hostdb.Operation](c.db.Read(ctx).Where("uuid = ?", op.Subject), nil)
+	// If the name cannot be read, the user's id stands in for it, so that the job is not held up.
+	hostOp, _ := db.One[hostdb.Operation](c.db.Read(ctx).Where("uuid = ?", op.Subject), nil)
 	user, _ := db.One[accountdb.User](c.db.Read(ctx).Select("name").Where("id = ?", op.UserID), nil)
 	return cloud.Caller{
-		UserID: op.UserID, ProjectID: op.ProjectID, UserName: cmp.Or(upkeep.Caller.UserName, user.Name, op.UserID, "ferry"),
+		UserID: op.UserID, ProjectID: op.ProjectID, UserName: cmp.Or(hostOp.Caller.UserName, user.Name, op.UserID, "ferry"),
 	}
 }
 
 func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) error) (row fleetdb.Target, err error) {
-	wait := patience
+	wait := followTimeout
 	if watch != nil {
 		wait = time.Second
 	}
@@ -169,7 +174,8 @@ func (c *Client) follow(ctx context.Context, id string, watch func(sent bool) er
 	return row, err
 }
 
-// failure keeps the host and what it printed from a server's owner.
+// failure puts the host's name and the job's output in the error's detail, which a server's owner does not
+// see.
 func (j Job) failure(cause error) error {
 	if fault.Is(cause, fault.Unavailable) {
 		return cause
@@ -186,9 +192,9 @@ func describe(o execution.Outcome) string {
 	} else if o.ExitCode != nil {
 		text += fmt.Sprint(" with exit code ", *o.ExitCode)
 	}
-	words := cmp.Or(strings.TrimSpace(string(o.Stderr)), strings.TrimSpace(string(o.Stdout)))
-	if words != "" {
-		text += fmt.Sprintf(": %q", words[max(0, len(words)-quotedOutput):])
+	output := cmp.Or(strings.TrimSpace(string(o.Stderr)), strings.TrimSpace(string(o.Stdout)))
+	if output != "" {
+		text += fmt.Sprintf(": %q", output[max(0, len(output)-quotedOutput):])
 	}
 	return text
 }

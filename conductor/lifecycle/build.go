@@ -47,7 +47,8 @@ func (s *Service) buildWorkflow() *runner.Workflow[buildState] {
 		Done: func(tx *gorm.DB, run *buildRun) error {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.Active, Running: true, LaunchedAt: new(db.Now())}
 			hardware := run.State.Pinned
-			run.State = buildState{Host: run.State.Host, Copy: run.State.Copy} // the user data need not stay in the history
+			// The user data need not stay in the history.
+			run.State = buildState{Host: run.State.Host, Copy: run.State.Copy}
 			return errors.Join(serverdb.SetHardware(tx, server.ID, hardware),
 				admission.Release(tx, server, "vm_state", "running", "launched_at"))
 		},
@@ -84,7 +85,8 @@ func (s *Service) spawn(ctx context.Context, run *buildRun) error {
 	return err
 }
 
-// untilForcedDown notes nothing: a copy that never became the owner's can be written off twice.
+// untilForcedDown does not record the write-off. The owner never had this copy, so it does no harm to write
+// its host off twice.
 func untilForcedDown(run *buildRun) agents.SilencePolicy {
 	return agents.UntilForcedDown(run, "the server is built on another", func(*buildState) {})
 }
@@ -116,7 +118,8 @@ func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error
 				"host", "copy", "task_state")
 		}
 	}
-	*b = buildState{} // the user data and the password need not stay in the history
+	// The user data and the password need not stay in the history.
+	*b = buildState{}
 	return false, admission.Release(tx, serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause},
 		"vm_state", "fault", "host", "copy")
 }

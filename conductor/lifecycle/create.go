@@ -24,27 +24,27 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Create admits the builds of as many servers as the quota allows, from MinCount to MaxCount, or of
-// none. A server that fits nowhere is admitted too, and ends in ERROR with the reason.
+// Create admits as many builds as the quota allows, up to MaxCount, or none if that is fewer than MinCount. A
+// server that fits on no host is admitted too, and ends in ERROR with the reason.
 func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
-	pattern, place, err := s.describe(ctx, r)
+	template, place, err := s.describe(ctx, r)
 	if err != nil {
 		return err
 	}
 	return s.Gate.Create(ctx, r.Caller, r.ID, func(tx *gorm.DB) ([]serverdb.Server, error) {
-		count, err := quotas.AdmitServers(tx, &pattern, max(r.MinCount, 1), max(r.MaxCount, 1))
+		count, err := quotas.AdmitServers(tx, &template, max(r.MinCount, 1), max(r.MaxCount, 1))
 		if err != nil {
 			return nil, err
 		}
-		stored := pattern
+		stored := template
 		stored.Image, err = serverdb.StoreProperties(tx, r.Image)
 		if err != nil {
 			return nil, err
 		}
 		return s.draftBatch(tx, stored, int(count), r.Ports)
-	}, func(e *admission.Request) error {
-		server := &e.Server
-		machine, err := s.storeHardware(e.Tx, server, r.Image.Properties)
+	}, func(req *admission.Request) error {
+		server := &req.Server
+		machine, err := s.storeHardware(req.Tx, server, r.Image.Properties)
 		if err != nil {
 			return err
 		}
@@ -53,12 +53,13 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 			Image:     server.Image,
 			Machine:   machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass }),
 		}
-		state.Placement.ServerID, state.Placement.PropertySet, state.Placement.ImageProperties = server.ID, server.Image.PropertySet, nil
+		state.Placement.ServerID = server.ID
+		state.Placement.PropertySet, state.Placement.ImageProperties = server.Image.PropertySet, nil
 		state.Placement.Require(machine)
-		if err := placement.StoreHints(e.Tx, r.Caller, state.Placement); err != nil {
+		if err := placement.StoreHints(req.Tx, r.Caller, state.Placement); err != nil {
 			return err
 		}
-		return admission.Start(e, s.build, operation.Create, state)
+		return admission.Start(req, s.build, operation.Create, state)
 	})
 }
 
@@ -105,7 +106,7 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 		VMState:       cloud.Building,
 		ReservationID: r.ReservationID,
 		AccessIPv4:    r.AccessIPv4,
-		AccessIPv6:    shortAddress(r.AccessIPv6),
+		AccessIPv6:    canonicalAddress(r.AccessIPv6),
 		KeyName:       key.Name,
 		PublicKey:     key.PublicKey,
 		UserData:      r.UserData,
@@ -113,7 +114,8 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
 }
 
-// resolveDemands refuses all that a new server asks for and would not get, and notes the rest in its flavor.
+// resolveDemands refuses any demand of a new server that Ferry would not honour, and records the others in
+// its flavor's Extras.
 func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, hints cloud.Hints) (vm.Machine, error) {
 	flavor, properties := &server.Flavor, server.Image.Properties
 	err := cmp.Or(s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs),
@@ -127,19 +129,20 @@ func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, h
 	return vm.NewMachine(server.Name, *flavor, server.Image.Base, hardware), err
 }
 
-// draftBatch numbers the names of several servers, and gives each its addresses. The first keeps the request's id.
+// draftBatch numbers the names of several servers, and gives each its addresses. The first keeps the
+// request's id.
 func (s *Service) draftBatch(
-	tx *gorm.DB, pattern serverdb.Server, count int, ports []cloud.PortRequest,
+	tx *gorm.DB, template serverdb.Server, count int, ports []cloud.PortRequest,
 ) (servers []serverdb.Server, err error) {
 	for i := range count {
-		server := pattern
+		server := template
 		server.LaunchIndex = i
 		if i > 0 {
 			server.ID = uuid.NewString()
 		}
 		if count > 1 {
 			suffix := "-" + strconv.Itoa(i+1)
-			server.Name = fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), pattern.Name, suffix)
+			server.Name = fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), template.Name, suffix)
 		}
 		server.Hostname = cloud.Hostname(server.Name, server.ID)
 		server.Ports, err = s.networks.Assign(tx, server.ID, ports)

@@ -22,7 +22,7 @@ import (
 
 // deleteState is the stored state of a delete.
 type deleteState struct {
-	// Hosts may still have something of the server.
+	// Hosts lists the hosts that may still have a domain or files of the server.
 	Hosts []string `json:"hosts"`
 }
 
@@ -35,7 +35,7 @@ func (d *deleteState) firstHost() string {
 
 type deleteRun = runner.Run[deleteState]
 
-// moveStatusOnDelete is how a move that is still open ends when its server does.
+// moveStatusOnDelete gives the final status of a move that is still open when its server is deleted.
 var moveStatusOnDelete = map[cloud.MoveStatus]cloud.MoveStatus{
 	cloud.PreMigrating:  cloud.MoveCancelled,
 	cloud.Migrating:     cloud.MoveCancelled,
@@ -48,18 +48,18 @@ var moveStatusOnDelete = map[cloud.MoveStatus]cloud.MoveStatus{
 // Delete admits a delete in any state. It takes the place of the operation under way, whose tasks
 // the agents then stop and refuse.
 func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error {
-	return s.Admit(ctx, request, func(e *admission.Request) error {
-		if e.Server.TaskState == cloud.Deleting {
+	return s.Admit(ctx, request, func(req *admission.Request) error {
+		if req.Server.TaskState == cloud.Deleting {
 			return nil
 		}
-		if err := e.SupersedeAll(fault.New(fault.Cancelled, "the server was deleted")); err != nil {
+		if err := req.SupersedeAll(fault.New(fault.Cancelled, "the server was deleted")); err != nil {
 			return err
 		}
-		involved, err := closeMove(e.Tx, e.Server.ID)
+		involved, err := closeMove(req.Tx, req.Server.ID)
 		if err != nil {
 			return err
 		}
-		claims, err := db.All[ledger.Claim](e.Tx.Where("server_id = ?", e.Server.ID))
+		claims, err := db.All[ledger.Claim](req.Tx.Where("server_id = ?", req.Server.ID))
 		if err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 			involved = append(involved, claim.Host)
 		}
 		slices.Sort(involved)
-		return admission.Start(e, s.delete, operation.Delete, deleteState{Hosts: slices.Compact(involved)})
+		return admission.Start(req, s.delete, operation.Delete, deleteState{Hosts: slices.Compact(involved)})
 	})
 }
 
@@ -82,8 +82,8 @@ func closeMove(tx *gorm.DB, serverID string) ([]string, error) {
 	return []string{move.Source, move.Destination}, db.Update(tx, &move, "status")
 }
 
-// The server is gone for its owner after the first step. The second waits for the hosts that were
-// silent, and they stay charged until they answer.
+// deleteWorkflow shows the server as deleted after its first step. The second step waits for the hosts that
+// were silent, and their claims stay until they answer.
 func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 	return &runner.Workflow[deleteState]{
 		Kind: operation.Delete.Kind,
@@ -109,28 +109,30 @@ func (s *Service) terminate(ctx context.Context, run *deleteRun) error {
 		if host := known[name]; !host.Up() {
 			continue
 		}
-		if err := s.clear(ctx, run, name); err != nil && !fault.Is(err, fault.Silent) {
+		err := s.destroyOn(ctx, run, name)
+		if err != nil && !fault.Is(err, fault.Silent) {
 			return err
 		}
 	}
 	return nil
 }
 
-// purge takes the hosts in turn, so that one which never returns does not hold up another.
+// purge tries every host on each attempt, so that one which never returns does not hold up the others.
 func (s *Service) purge(ctx context.Context, run *deleteRun) error {
 	known, waiting := hosts.Named(s.DB.Read(ctx), run.State.Hosts)
 	for _, name := range slices.Clone(run.State.Hosts) {
-		if _, exists := known[name]; !exists { // it was removed for good, with its claims
+		if _, exists := known[name]; !exists {
+			// The host was removed for good, together with its claims.
 			continue
 		}
-		if err := s.clear(ctx, run, name); err != nil {
+		if err := s.destroyOn(ctx, run, name); err != nil {
 			waiting = err
 		}
 	}
 	return waiting
 }
 
-func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error {
+func (s *Service) destroyOn(ctx context.Context, run *deleteRun, host string) error {
 	_, err := agents.RunTask(ctx, s.agents, run, host, wire.Destroy, wire.None{}, agents.UntilSilent())
 	if err != nil {
 		return err
@@ -143,7 +145,7 @@ func (s *Service) clear(ctx context.Context, run *deleteRun, host string) error 
 
 func markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
-	// The row stays for the history, but not what its owner gave the guest.
+	// The row stays for the history, but the owner's metadata and user data are cleared.
 	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"),
 		serverdb.DeleteDevices(tx, server.ID))
 }

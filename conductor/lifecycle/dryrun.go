@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Plan is Create's own checks and scheduling for one server. It stores nothing.
+// Plan runs Create's checks and scheduling for one server. It stores nothing.
 func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerPlan, err error) {
 	server, request, err := s.describe(ctx, r)
 	if err != nil {
@@ -31,7 +31,7 @@ func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerP
 	return plan, err
 }
 
-// Describe gives what Create would ask the scheduler.
+// Describe returns the request that Create would send to the scheduler.
 func (s *Service) Describe(ctx context.Context, r wire.NewServer) (wire.Placement, error) {
 	_, request, err := s.describe(ctx, r)
 	return request, err

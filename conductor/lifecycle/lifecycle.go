@@ -11,7 +11,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 )
 
-// Service admits and runs these operations.
+// Service admits and runs the operations of a server's life cycle.
 type Service struct {
 	*admission.Gate
 	agents   *agents.Client

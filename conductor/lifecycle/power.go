@@ -22,7 +22,7 @@ type powerState struct {
 	Copy    string        `json:"copy"`
 	On      bool          `json:"on"`
 	Timeout time.Duration `json:"timeout"`
-	// From is the server's state before; one that awaits a confirm keeps it.
+	// From is the server's state before the operation. A server that awaits a confirm keeps that state.
 	From  cloud.VMState `json:"from"`
 	Repin repin.Record  `json:"repin,omitzero"`
 }
@@ -46,11 +46,11 @@ func (s *Service) Stop(ctx context.Context, request wire.ServerRequest) error {
 }
 
 func (s *Service) admitPower(ctx context.Context, request wire.ServerRequest, op *operation.Operation) error {
-	return s.Admit(ctx, request, func(e *admission.Request) error {
-		if err := e.Require(op); err != nil {
+	return s.Admit(ctx, request, func(req *admission.Request) error {
+		if err := req.Require(op); err != nil {
 			return err
 		}
-		return s.startPower(e, op)
+		return s.startPower(req, op)
 	})
 }
 
@@ -61,10 +61,10 @@ func (s *Service) powerStateOf(server *serverdb.Server) powerState {
 	}
 }
 
-func (s *Service) startPower(e *admission.Request, op *operation.Operation) error {
-	state := s.powerStateOf(&e.Server)
+func (s *Service) startPower(req *admission.Request, op *operation.Operation) error {
+	state := s.powerStateOf(&req.Server)
 	state.On = op == operation.Start
-	return admission.Start(e, s.power, op, state)
+	return admission.Start(req, s.power, op, state)
 }
 
 func (s *Service) powerWorkflow() *runner.Workflow[powerState] {

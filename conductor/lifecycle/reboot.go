@@ -15,19 +15,19 @@ import (
 
 // Reboot admits a reboot. A hard one cuts the power at once, and brings a guest back from any idle state.
 func (s *Service) Reboot(ctx context.Context, request wire.RebootRequest) error {
-	return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
-		op, state := operation.Reboot, s.powerStateOf(&e.Server)
+	return s.Admit(ctx, request.ServerRequest, func(req *admission.Request) error {
+		op, state := operation.Reboot, s.powerStateOf(&req.Server)
 		if request.Hard {
 			op, state.Timeout = operation.HardReboot, 0
 		}
-		if err := e.Require(op); err != nil {
+		if err := req.Require(op); err != nil {
 			return err
 		}
-		return admission.Start(e, s.reboot, op, state)
+		return admission.Start(req, s.reboot, op, state)
 	})
 }
 
-// A reboot is a stop and a start, since a single step that ran twice would reboot twice.
+// rebootWorkflow is a stop and then a start, since a single step that ran twice would reboot twice.
 func (s *Service) rebootWorkflow() *runner.Workflow[powerState] {
 	return &runner.Workflow[powerState]{
 		Kind: operation.Reboot.Kind,

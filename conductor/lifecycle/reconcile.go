@@ -15,11 +15,11 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// systemCaller is the caller of operations that nobody asked for.
+// systemCaller is the caller of the operations that Ferry starts by itself.
 var systemCaller = cloud.Caller{Roles: []string{cloud.RoleAdmin}}
 
-// Reconcile brings the power state of a host's idle servers in line with a heartbeat. A guest that
-// its host's reboot stopped is started again; one that stopped by itself shows as SHUTOFF.
+// Reconcile brings the power state of a host's idle servers in line with the host's report. A guest that its
+// host's reboot stopped is started again, and one that stopped by itself shows as SHUTOFF.
 func (s *Service) Reconcile(ctx context.Context, report wire.HostReport) error {
 	idle, err := db.All[serverdb.Server](s.DB.Read(ctx).Select("id", "running", "generation").
 		Where("host = ? AND vm_state IN ? AND operation_id = 0", report.Name,
@@ -32,20 +32,20 @@ func (s *Service) Reconcile(ctx context.Context, report wire.HostReport) error {
 	return err
 }
 
-// reconcile asks again, since the heartbeat may be older than the server's last operation. The answer
-// counts only if no operation has begun since before the question.
+// reconcile asks the agent again, since the report may be older than the server's last operation. The answer
+// is used only if no operation has begun since the server was read.
 func (s *Service) reconcile(ctx context.Context, host string, seen serverdb.Server) error {
 	power, err := agents.Ask(ctx, s.agents, host, wire.InspectGuest, wire.GuestQuery{ServerID: seen.ID})
 	if err != nil || power.Running == seen.Running {
 		return err
 	}
-	return s.Admit(ctx, wire.ServerRequest{Caller: systemCaller, ServerID: seen.ID}, func(e *admission.Request) error {
+	return s.Admit(ctx, wire.ServerRequest{Caller: systemCaller, ServerID: seen.ID}, func(req *admission.Request) error {
 		switch {
-		case e.Server.Generation != seen.Generation:
+		case req.Server.Generation != seen.Generation:
 			return nil
-		case e.Server.Running && power.HostRebooted:
-			return s.startPower(e, operation.Start)
+		case req.Server.Running && power.HostRebooted:
+			return s.startPower(req, operation.Start)
 		}
-		return finishPower(e.Tx, seen.ID, e.Server.VMState, power.Running)
+		return finishPower(req.Tx, seen.ID, req.Server.VMState, power.Running)
 	})
 }

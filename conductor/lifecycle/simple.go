@@ -30,11 +30,12 @@ func (s *Service) RunSimple(ctx context.Context, request wire.SimpleRequest) err
 	if op.Simple == nil {
 		return fault.New(fault.Invalid, "There is no such action: %s.", request.Action)
 	}
-	return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error {
-		if err := e.Require(op); err != nil {
+	return s.Admit(ctx, request.ServerRequest, func(req *admission.Request) error {
+		if err := req.Require(op); err != nil {
 			return err
 		}
-		return admission.Start(e, s.simple, op, simpleState{Host: e.Server.Host, Copy: e.Server.Copy, Action: op.Action})
+		state := simpleState{Host: req.Server.Host, Copy: req.Server.Copy, Action: op.Action}
+		return admission.Start(req, s.simple, op, state)
 	})
 }
 

@@ -24,10 +24,10 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// askedAtOnce bounds the questions that a plan has out with agents.
-const askedAtOnce = 16
+// maxConcurrentEstimates bounds how many moves a plan asks the agents about at once.
+const maxConcurrentEstimates = 16
 
-// draft is an upkeep that has been checked and planned, but not stored.
+// draft is a host operation that has been checked and planned, but not stored.
 type draft struct {
 	options hostop.Options
 	tasks   []hostdb.HostTask
@@ -41,13 +41,13 @@ func (d *draft) hosts() (names []string) {
 	return names
 }
 
-// Start admits an upkeep.
+// Start admits a host operation, and returns its id.
 func (s *Service) Start(ctx context.Context, request wire.HostOperationRequest) (string, error) {
-	u := hostdb.Operation{
+	hostOp := hostdb.Operation{
 		UUID: uuid.NewString(), RequestID: requestid.From(ctx), Caller: request.Caller, State: hostop.Running,
 	}
-	if earlier, err := db.One[hostdb.Operation](s.db.Read(ctx).Where("request_id = ?", u.RequestID), nil); err != nil ||
-		earlier.ID != 0 {
+	earlier, err := db.One[hostdb.Operation](s.db.Read(ctx).Where("request_id = ?", hostOp.RequestID), nil)
+	if err != nil || earlier.ID != 0 {
 		return earlier.UUID, err
 	}
 	d, err := s.draft(ctx, request.Options)
@@ -58,23 +58,23 @@ func (s *Service) Start(ctx context.Context, request wire.HostOperationRequest) 
 	}
 	var op operationdb.Operation
 	err = s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-		u.ID, u.Options = 0, d.options
-		if err := cmp.Or(s.requireFree(tx, 0, d.hosts()), tx.Create(&u).Error); err != nil {
+		hostOp.ID, hostOp.Options = 0, d.options
+		if err := cmp.Or(s.requireFree(tx, 0, d.hosts()), tx.Create(&hostOp).Error); err != nil {
 			return err
 		}
 		for i := range d.tasks {
-			d.tasks[i].HostOperationID = u.ID
+			d.tasks[i].HostOperationID = hostOp.ID
 		}
-		op, err = s.begin(tx, &u, request.Caller, runState{})
-		return errors.Join(err, tx.CreateInBatches(d.tasks, insertBatch).Error, insertMoves(tx, u.ID, d.moves))
+		op, err = s.begin(tx, &hostOp, request.Caller, runState{})
+		return errors.Join(err, tx.CreateInBatches(d.tasks, insertBatch).Error, insertMoves(tx, hostOp.ID, d.moves))
 	})
 	if err == nil {
 		s.runner.Launch(op)
 	}
-	return u.UUID, err
+	return hostOp.UUID, err
 }
 
-// Plan is Start with nothing stored, and with estimates of as many moves as the agents can give in time.
+// Plan is a dry run of Start. It adds estimates for as many moves as the agents can answer in time.
 func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (wire.HostOperationPlan, error) {
 	d, err := s.draft(ctx, request.Options)
 	if err != nil {
@@ -86,21 +86,21 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Bus.ResponseTimeout.Duration/3)
 	defer cancel()
 	var estimates errgroup.Group
-	estimates.SetLimit(askedAtOnce)
-	for i, t := range d.moves {
-		told := &plan.Moves[i]
-		*told = wire.PlannedMove{
-			Host:        t.Host,
-			ServerID:    t.ServerID,
-			Name:        t.Name,
-			Source:      t.Source,
-			Destination: t.Destination,
-			Running:     t.Running,
-			Problem:     t.Problem,
+	estimates.SetLimit(maxConcurrentEstimates)
+	for i, m := range d.moves {
+		planned := &plan.Moves[i]
+		*planned = wire.PlannedMove{
+			Host:        m.Host,
+			ServerID:    m.ServerID,
+			Name:        m.Name,
+			Source:      m.Source,
+			Destination: m.Destination,
+			Running:     m.Running,
+			Problem:     m.Problem,
 		}
-		if t.Phase == hostop.MovePlanned {
+		if m.Phase == hostop.MovePlanned {
 			estimates.Go(func() error {
-				told.Bytes, told.Off, _ = s.mover.Estimate(ctx, d.servers[t.ServerID], t.Destination)
+				planned.Bytes, planned.Off, _ = s.mover.Estimate(ctx, d.servers[m.ServerID], m.Destination)
 				return nil
 			})
 		}
@@ -108,7 +108,9 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 	return plan, estimates.Wait()
 }
 
-// refusal lets a drain begin without the servers that nothing could move. A maintenance would only stop at them.
+// refusal says why the operation cannot start, or returns "". A drain is refused only for a server that has
+// no destination, and leaves behind those that cannot move at all. A maintenance is refused for both kinds,
+// since it would only stop at them.
 func (d *draft) refusal() string {
 	var reasons []string
 	for _, serverMove := range d.moves {
@@ -132,7 +134,8 @@ func joinFirst(items []string, separator string) string {
 	return strings.Join(items, separator)
 }
 
-// requireFree makes admissions take turns by the fleet's one row, since a machine without an agent has none of its own.
+// requireFree refuses hosts that another host operation holds. It locks the fleet's counter row to serialize
+// admissions, since a machine without an agent has no host row to lock.
 func (s *Service) requireFree(tx *gorm.DB, except int64, names []string) error {
 	if _, err := db.All[fleetdb.Counter](db.Locked(tx)); err != nil {
 		return err

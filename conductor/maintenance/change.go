@@ -23,41 +23,47 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Change pauses, resumes or cancels. A running upkeep first sees its moves and its commands to their ends, unless their host is down.
+// Change pauses, resumes or cancels a host operation. A running one first waits for its moves and its jobs to
+// end, unless their host is down.
 func (s *Service) Change(ctx context.Context, request wire.HostOperationChange) error {
 	var op operationdb.Operation
 	err := s.db.Tx(ctx, func(tx *gorm.DB) error {
-		u, err := hostops.Get(db.Locked(tx), request.ID)
-		op = (operationdb.Operation{})
+		hostOp, err := hostops.Get(db.Locked(tx), request.ID)
+		op = operationdb.Operation{}
 		if err != nil {
 			return err
 		}
-		if repeated, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?",
-			u.UUID, requestid.From(ctx))); repeated || err != nil {
+		repeated, err := db.Exists[operationdb.Operation](tx.Where("subject = ? AND request_id = ?",
+			hostOp.UUID, requestid.From(ctx)))
+		if repeated || err != nil {
 			return err
 		}
 		const running, paused, cancelled = hostop.Running, hostop.Paused, hostop.Cancelled
-		changesTerms := request.StopBy != nil || request.Script != "" || request.Check != "" || request.Life != nil
-		switch is, wanted := u.State, request.State; {
-		case is == running && changesTerms:
-			return fault.New(fault.Conflict, "Operation %s is running, so its terms cannot change. Pause it first.", u.UUID)
-		case is == wanted, is == hostop.Pausing && wanted == paused, is == hostop.Cancelling && wanted == cancelled:
+		changesOptions := request.StopBy != nil || request.Script != "" || request.Check != "" || request.Life != nil
+		current, wanted := hostOp.State, request.State
+		switch {
+		case current == running && changesOptions:
+			return fault.New(fault.Conflict, "Operation %s is running, so its terms cannot change. Pause it first.",
+				hostOp.UUID)
+		case current == wanted,
+			current == hostop.Pausing && wanted == paused,
+			current == hostop.Cancelling && wanted == cancelled:
 			return nil
-		case is == running && wanted == paused:
-			u.State = hostop.Pausing
-		case wanted == cancelled && (is == running || is == hostop.Pausing):
-			u.State = hostop.Cancelling
-		case wanted == cancelled && (is == paused || is == hostop.Failed):
-			u.State, err = cancelled, dropMoves(tx.Where("upkeep_id = ?", u.ID))
-		case wanted == running && (is == paused || is == hostop.Failed):
-			op, err = s.resume(tx, &u, request)
+		case current == running && wanted == paused:
+			hostOp.State = hostop.Pausing
+		case wanted == cancelled && (current == running || current == hostop.Pausing):
+			hostOp.State = hostop.Cancelling
+		case wanted == cancelled && (current == paused || current == hostop.Failed):
+			hostOp.State, err = cancelled, dropMoves(tx.Where("upkeep_id = ?", hostOp.ID))
+		case wanted == running && (current == paused || current == hostop.Failed):
+			op, err = s.resume(tx, &hostOp, request)
 		default:
-			return fault.New(fault.Conflict, "Operation %s is %s, so it cannot be made %s now.", u.UUID, is, wanted)
+			return fault.New(fault.Conflict, "Operation %s is %s, so it cannot be made %s now.", hostOp.UUID, current, wanted)
 		}
 		if err != nil {
 			return err
 		}
-		return db.Update(tx, &u, "state", "terms", "outcome", "finished_at")
+		return db.Update(tx, &hostOp, "state", "terms", "outcome", "finished_at")
 	})
 	if err == nil && op.ID != 0 {
 		s.runner.Launch(op)
@@ -66,10 +72,10 @@ func (s *Service) Change(ctx context.Context, request wire.HostOperationChange) 
 }
 
 func (s *Service) resume(
-	tx *gorm.DB, u *hostdb.Operation, request wire.HostOperationChange,
+	tx *gorm.DB, hostOp *hostdb.Operation, request wire.HostOperationChange,
 ) (op operationdb.Operation, err error) {
-	left, err := db.All[hostdb.HostTask](unfinishedHostTasks(tx, u.ID))
-	last, lastErr := lastRunState(tx, u)
+	left, err := db.All[hostdb.HostTask](unfinishedHostTasks(tx, hostOp.ID))
+	last, lastErr := lastRunState(tx, hostOp)
 	if err := cmp.Or(err, lastErr); err != nil {
 		return op, err
 	}
@@ -77,31 +83,32 @@ func (s *Service) resume(
 	for _, task := range left {
 		names = append(names, task.Host)
 	}
-	if err := s.requireFree(tx, u.ID, names); err != nil {
+	if err := s.requireFree(tx, hostOp.ID, names); err != nil {
 		return op, err
 	}
-	newScript, err := replaceScripts(tx, u, request)
+	newScript, err := replaceScripts(tx, hostOp, request)
 	next := runState{Failed: map[string]bool{}}
 	for i := 0; i < len(left) && err == nil; i++ {
 		task := &left[i]
-		if pastDrain, failed := last.Failed[task.Host]; failed || task.Problem != "" {
+		pastDrain, failed := last.Failed[task.Host]
+		if failed || task.Problem != "" {
 			next.Failed[task.Host] = pastDrain || task.Phase != hostop.HostDraining
 		}
-		err = rewind(tx, task, u.Options.Kind, newScript)
+		err = rewind(tx, task, hostOp.Options.Kind, newScript)
 	}
 	if err != nil {
 		return op, err
 	}
-	by := u.Options.StopBy
+	by := hostOp.Options.StopBy
 	if request.StopBy != nil || by != nil && by.Before(time.Now()) {
-		u.Options.StopBy = request.StopBy
+		hostOp.Options.StopBy = request.StopBy
 	}
-	u.State, u.Outcome, u.FinishedAt = hostop.Running, "", nil
-	return s.begin(tx, u, request.Caller, next)
+	hostOp.State, hostOp.Outcome, hostOp.FinishedAt = hostop.Running, "", nil
+	return s.begin(tx, hostOp, request.Caller, next)
 }
 
-func lastRunState(tx *gorm.DB, u *hostdb.Operation) (last runState, err error) {
-	op, err := db.One[operationdb.Operation](tx.Where("subject = ?", u.UUID).Order("id DESC"), nil)
+func lastRunState(tx *gorm.DB, hostOp *hostdb.Operation) (last runState, err error) {
+	op, err := db.One[operationdb.Operation](tx.Where("subject = ?", hostOp.UUID).Order("id DESC"), nil)
 	if err != nil || op.ID == 0 {
 		return last, err
 	}
@@ -109,23 +116,28 @@ func lastRunState(tx *gorm.DB, u *hostdb.Operation) (last runState, err error) {
 	return last, err
 }
 
-// replaceScripts puts the request's scripts in the terms, and makes sure of the others. It reports whether the main script's text has changed.
-func replaceScripts(tx *gorm.DB, u *hostdb.Operation, request wire.HostOperationChange) (newScript bool, err error) {
+// replaceScripts puts the request's scripts in the options, and checks that the catalogue still has the
+// others. It reports whether the main script's text has changed.
+func replaceScripts(
+	tx *gorm.DB, hostOp *hostdb.Operation, request wire.HostOperationChange,
+) (newScript bool, err error) {
 	asked := hostop.Options{Script: request.Script, Check: request.Check}
 	var changes []string
 	if request.Life != nil {
-		asked.Life, u.Options.Life = *request.Life, *request.Life
+		asked.Life, hostOp.Options.Life = *request.Life, *request.Life
 	}
 	if err := pinScripts(tx, &asked); err != nil {
 		return false, err
 	}
 	for _, p := range purposes {
-		newRef, newDigest := p.in(&asked)
-		err := p.confirm(tx, &u.Options, u.CreatedAt)
+		newRef, newDigest := p.fieldsIn(&asked)
+		err := p.verify(tx, &hostOp.Options, hostOp.CreatedAt)
 		_, isStale := errors.AsType[staleScriptError](err)
 		if err != nil && (!isStale || *newRef == "") {
 			return false, err
-		} else if ref, digest := p.in(&u.Options); *newRef != "" {
+		}
+		ref, digest := p.fieldsIn(&hostOp.Options)
+		if *newRef != "" {
 			newScript = newScript || p == purposeScript && (isStale || *digest != *newDigest)
 			*ref, *digest = *newRef, *newDigest
 			changes = append(changes, fmt.Sprintf("%s %s, SHA-256 %s", p, *ref, *digest))
@@ -134,21 +146,23 @@ func replaceScripts(tx *gorm.DB, u *hostdb.Operation, request wire.HostOperation
 	if changes == nil {
 		return false, nil
 	}
-	return newScript, audit.Record(tx, request.Caller, "operation.correct", u.UUID, strings.Join(changes, "; "))
+	return newScript, audit.Record(tx, request.Caller, "operation.correct", hostOp.UUID, strings.Join(changes, "; "))
 }
 
-// rewind takes a host back to the last proof that it is empty, since anything may have happened meanwhile.
-// With a new script it starts afresh, because the old one may be why it failed.
+// rewind sets a host back to the last phase that checks its state, since anything may have happened while the
+// operation was stopped. With a new script the host starts again from its drain, because the old script may
+// be why it failed.
 func rewind(tx *gorm.DB, task *hostdb.HostTask, kind hostop.Kind, newScript bool) error {
 	present, err := db.Exists[hostdb.Host](tx.Where("name = ?", task.Host))
 	if err == nil && !task.HasAgent {
 		present, err = db.Exists[fleetdb.Key](tx.Where("name = ?", task.Host))
 	}
-	switch was := task.Phase; {
+	was := task.Phase
+	switch {
 	case err != nil:
 	case !present:
-		task.Phase, err = hostop.HostRemoved, dropMoves(tx.Where("upkeep_id = ? AND host = ?",
-			task.HostOperationID, task.Host))
+		task.Phase = hostop.HostRemoved
+		err = dropMoves(tx.Where("upkeep_id = ? AND host = ?", task.HostOperationID, task.Host))
 	case was == hostop.HostWaiting:
 		return nil
 	case was == hostop.HostScript, newScript:

@@ -47,10 +47,12 @@ func (w *worker) drain(ctx context.Context, task *hostdb.HostTask) error {
 	return w.verifyEmpty(ctx, task)
 }
 
-// requirePrerequisites keeps guests from being restarted for a turn that could not go on.
+// requirePrerequisites checks what the later phases need, so that no guest is restarted for a host task that
+// could not finish.
 func (w *worker) requirePrerequisites(ctx context.Context, task *hostdb.HostTask) error {
 	_, err := requireHost(w.db.Read(ctx), task.Host)
-	if err := cmp.Or(err, w.requireScripts(w.db.Read(ctx))); err != nil || w.options.Kind != hostop.Maintain {
+	err = cmp.Or(err, w.requireScripts(w.db.Read(ctx)))
+	if err != nil || w.options.Kind != hostop.Maintain {
 		return err
 	}
 	status, err := w.jobs.Status(ctx, task.Host)
@@ -60,12 +62,13 @@ func (w *worker) requirePrerequisites(ctx context.Context, task *hostdb.HostTask
 	return err
 }
 
-// awaitIdleServers waits for what others have asked of the host's servers, and confirms their moves if the terms say so.
+// awaitIdleServers waits until no operation is running on the host's servers. It confirms their pending moves
+// if the options say so.
 func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) error {
 	read := w.db.Read(ctx)
-	asked, v := map[int64]bool{}, w.newWait(task.Host)
-	return w.until(ctx, func() (bool, error) {
-		if err := w.mayGoOn(read); err != nil {
+	asked, wait := map[int64]bool{}, w.newWait(task.Host)
+	return w.waitUntil(ctx, func() (bool, error) {
+		if err := w.requireRunning(read); err != nil {
 			return false, err
 		}
 		undecided, err := db.All[serverdb.Move](read.Where("status = ? AND ? IN (source, destination)",
@@ -87,16 +90,17 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 		if err := cmp.Or(err, busyErr); err != nil {
 			return false, err
 		} else if busy.ID == "" {
-			return v.whileDown(ctx, "its agent", task.Host)
+			return wait.checkHostsUp(ctx, "its agent", task.Host)
 		}
-		return false, v.checkServer(ctx, busy, "waiting for the operation on "+busy.Name+" to end")
+		return false, wait.checkServer(ctx, busy, "waiting for the operation on "+busy.Name+" to end")
 	})
 }
 
-// verifyEmpty waits for clean-ups that are still on their way. Quarantined disks may stay: no server needs them.
+// verifyEmpty checks that the host has no claim, domain or copy left, and waits for cleanups that are still
+// running. Quarantined disks may stay, since no server needs them.
 func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
-	read, began, v := w.db.Read(ctx), time.Now(), w.newWait(task.Host)
-	return w.until(ctx, func() (bool, error) {
+	read, began, wait := w.db.Read(ctx), time.Now(), w.newWait(task.Host)
+	return w.waitUntil(ctx, func() (bool, error) {
 		var left []string
 		claimsErr := read.Model(&ledger.Claim{}).Where("host = ?", task.Host).Pluck("server_id", &left).Error
 		var busy []string
@@ -117,7 +121,8 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 				left = append(left, c.ServerID)
 			}
 		}
-		if at := slices.IndexFunc(left, func(id string) bool { return !slices.Contains(busy, id) }); at >= 0 {
+		at := slices.IndexFunc(left, func(id string) bool { return !slices.Contains(busy, id) })
+		if at >= 0 {
 			return false, fault.New(fault.Conflict, "it still has something of server %s; run `ferry doctor`", left[at])
 		} else if len(left) == 0 {
 			return true, nil
@@ -125,13 +130,15 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 			return false, fault.New(fault.Conflict, "server %s has not been cleared away within %s; run `ferry doctor`",
 				left[0], w.hostTimeout())
 		}
-		return false, cmp.Or(v.setWaiting(ctx, "waiting for server "+left[0]+" to be cleared away"), w.mayGoOn(read))
+		return false, cmp.Or(wait.setWaiting(ctx, "waiting for server "+left[0]+" to be cleared away"),
+			w.requireRunning(read))
 	})
 }
 
-// moveAll plans and moves in rounds, so a server whose destination fails it is offered another. It fails if any is left.
+// moveAll plans and moves in rounds, so that a server whose destination fails is offered another. It fails if
+// any server is left.
 func (w *worker) moveAll(
-	ctx context.Context, task *hostdb.HostTask, plan func(failed []hostdb.ServerMove) (*movePlan, error),
+	ctx context.Context, task *hostdb.HostTask, makePlan func(failed []hostdb.ServerMove) (*movePlan, error),
 ) error {
 	serverMoves := func(tx *gorm.DB, phases ...hostop.MovePhase) *gorm.DB {
 		return tx.Where("upkeep_id = ? AND host = ? AND phase IN ?", task.HostOperationID, task.Host, phases).Order("id")
@@ -143,25 +150,25 @@ func (w *worker) moveAll(
 			return err
 		}
 		failed, err := db.All[hostdb.ServerMove](serverMoves(read, hostop.MoveFailed).Where("operation_id = ?", w.op.ID))
-		if err := cmp.Or(err, w.mayGoOn(read)); err != nil {
+		if err := cmp.Or(err, w.requireRunning(read)); err != nil {
 			return err
 		}
-		at := slices.IndexFunc(failed, func(t hostdb.ServerMove) bool { return !t.Retry })
+		at := slices.IndexFunc(failed, func(m hostdb.ServerMove) bool { return !m.Retry })
 		if at >= 0 && w.options.Kind == hostop.Maintain {
 			return unmovedError(failed[at:][:1])
 		}
-		it, err := plan(failed)
+		plan, err := makePlan(failed)
 		if err != nil {
 			return err
 		}
-		blocked := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool {
-			return t.Phase != hostop.MoveBlocked
+		blocked := slices.DeleteFunc(slices.Clone(plan.moves), func(m hostdb.ServerMove) bool {
+			return m.Phase != hostop.MoveBlocked
 		})
 		err = w.save(ctx, func(tx *gorm.DB) error {
-			// One that has failed for good is on show already.
-			shown := slices.DeleteFunc(slices.Clone(it.moves), func(t hostdb.ServerMove) bool {
+			// A move that has failed for good already has a row with this problem, so it gets no second one.
+			shown := slices.DeleteFunc(slices.Clone(plan.moves), func(m hostdb.ServerMove) bool {
 				return slices.ContainsFunc(failed, func(f hostdb.ServerMove) bool {
-					return f.ServerID == t.ServerID && f.Problem == t.Problem
+					return f.ServerID == m.ServerID && f.Problem == m.Problem
 				})
 			})
 			return errors.Join(serverMoves(tx, hostop.MovePlanned, hostop.MoveBlocked).
@@ -170,8 +177,8 @@ func (w *worker) moveAll(
 		if err != nil {
 			return err
 		}
-		// A maintenance cannot go on with this host, so it restarts no guest for nothing.
-		if len(blocked) == len(it.moves) || len(blocked) > 0 && w.options.Kind == hostop.Maintain && !w.options.Partial {
+		// One blocked server stops a maintenance of this host, so the other guests are not restarted in vain.
+		if len(blocked) == len(plan.moves) || len(blocked) > 0 && w.options.Kind == hostop.Maintain && !w.options.Partial {
 			return unmovedError(blocked)
 		}
 		round, err = db.All[hostdb.ServerMove](serverMoves(read, hostop.MovePlanned))
@@ -193,27 +200,29 @@ func unmovedError(serverMoves []hostdb.ServerMove) error {
 	return fault.New(fault.Conflict, "%s", joinFirst(reasons, "\n"))
 }
 
-// runRound moves the servers that follow others once those have gone.
+// runRound moves the servers in two waves. Those with a same_host hint go in the second, after the servers
+// that they follow.
 func (w *worker) runRound(ctx context.Context, serverMoves []hostdb.ServerMove) error {
 	var waves [2][]*moveGroup
-	together := map[string]*moveGroup{}
+	byAffinityGroup := map[string]*moveGroup{}
 	for _, serverMove := range serverMoves {
-		p := together[serverMove.AffinityGroup]
+		group := byAffinityGroup[serverMove.AffinityGroup]
 		wave := map[bool]int{true: 1}[serverMove.Follows]
-		if p == nil || serverMove.AffinityGroup == "" {
-			p = &moveGroup{hostWait: w.newWait(serverMove.Host)}
-			together[serverMove.AffinityGroup], waves[wave] = p, append(waves[wave], p)
+		if group == nil || serverMove.AffinityGroup == "" {
+			group = &moveGroup{hostWait: w.newWait(serverMove.Host)}
+			byAffinityGroup[serverMove.AffinityGroup], waves[wave] = group, append(waves[wave], group)
 		}
-		p.moves = append(p.moves, serverMove)
+		group.moves = append(group.moves, serverMove)
 	}
 	for _, wave := range waves {
 		all, ctx := errgroup.WithContext(ctx)
 		all.SetLimit(w.options.Parallel)
 		refusals := make([]error, len(wave))
-		for i, p := range wave {
+		for i, group := range wave {
 			all.Go(func() error {
-				err := panics.Catch(ctx, w.log, func() error { return p.run(ctx) })
-				if isRefusal(err) { // the others must not be cut short
+				err := panics.Catch(ctx, w.log, func() error { return group.run(ctx) })
+				if isRefusal(err) {
+					// Returning the refusal now would cancel the other groups.
 					refusals[i], err = err, nil
 				}
 				return err

@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// stage is one phase of a turn. A nil do skips it.
+// stage is one phase of a host task. It is skipped if do is nil.
 type stage struct {
 	phase hostop.HostPhase
 	do    func(context.Context, *hostdb.HostTask) error
@@ -31,19 +31,20 @@ func (w *worker) stages(task *hostdb.HostTask) []stage {
 		}
 		return stage{phase, do}
 	}
-	t := w.options
+	options := w.options
 	return []stage{
-		when(task.HasAgent && t.Kind != hostop.Restore, hostop.HostDraining, w.drain),
-		when(t.Script != "", hostop.HostScript, w.runScript(purposeScript)),
-		when(task.HasAgent && t.Reboot, hostop.HostVerifying, w.drain),
-		when(t.Reboot, hostop.HostRebooting, w.reboot),
-		when(t.Kind == hostop.Maintain, hostop.HostChecking, w.check),
-		when(task.HasAgent && t.Kind != hostop.Drain, hostop.HostRestoring, w.restore),
+		when(task.HasAgent && options.Kind != hostop.Restore, hostop.HostDraining, w.drain),
+		when(options.Script != "", hostop.HostScript, w.runScript(purposeScript)),
+		when(task.HasAgent && options.Reboot, hostop.HostVerifying, w.drain),
+		when(options.Reboot, hostop.HostRebooting, w.reboot),
+		when(options.Kind == hostop.Maintain, hostop.HostChecking, w.check),
+		when(task.HasAgent && options.Kind != hostop.Drain, hostop.HostRestoring, w.restore),
 		{hostop.HostDone, func(context.Context, *hostdb.HostTask) error { return nil }},
 	}
 }
 
-// runHostTask records a verdict as the turn's problem. Its own error makes the step run again.
+// runHostTask runs a host's stages from its stored phase on. A refusal is recorded as the task's problem. Any
+// other error is returned, and makes the step run again.
 func (w *worker) runHostTask(ctx context.Context, task *hostdb.HostTask) (err error) {
 	reached := false
 	for _, stage := range w.stages(task) {
@@ -55,7 +56,7 @@ func (w *worker) runHostTask(ctx context.Context, task *hostdb.HostTask) (err er
 			task.Phase, task.Waiting = stage.phase, ""
 			err = w.save(ctx, func(tx *gorm.DB) error { return db.Update(tx, task, "phase", "waiting") })
 			if err == nil && stage.phase != hostop.HostDone {
-				err = w.mayGoOn(w.db.Read(ctx))
+				err = w.requireRunning(w.db.Read(ctx))
 			}
 		}
 		if err == nil {
@@ -67,14 +68,15 @@ func (w *worker) runHostTask(ctx context.Context, task *hostdb.HostTask) (err er
 		} else if errors.Is(err, errStopRequested) {
 			return nil
 		} else if err != nil {
-			_ = w.setWaiting(ctx, task.Host, "will try again: "+fault.From(err).For(true)) // the database may be the trouble
+			// This write may fail too, since the database may be the cause of the error.
+			_ = w.setWaiting(ctx, task.Host, "will try again: "+fault.From(err).For(true))
 			return err
 		}
 	}
 	return nil
 }
 
-// setWaiting shows what a turn waits for.
+// setWaiting shows what a host task waits for.
 func (w *worker) setWaiting(ctx context.Context, host, waiting string) error {
 	return w.save(ctx, func(tx *gorm.DB) error {
 		return db.Update(tx, &hostdb.HostTask{HostOperationID: w.hostOp.ID, Host: host, Waiting: waiting}, "waiting")
@@ -95,22 +97,22 @@ func (w *worker) check(ctx context.Context, task *hostdb.HostTask) error {
 
 // awaitInventory waits until a host is up, and its agent and its hypervisor answer.
 func (w *worker) awaitInventory(ctx context.Context, task *hostdb.HostTask) (inventory wire.Inventory, err error) {
-	began, v := time.Now(), w.newWait(task.Host)
-	err = w.until(ctx, func() (bool, error) {
+	began, wait := time.Now(), w.newWait(task.Host)
+	err = w.waitUntil(ctx, func() (bool, error) {
 		host, err := requireHost(w.db.Read(ctx), task.Host)
 		if err != nil {
 			return false, err
 		}
-		asking, cancel := context.WithTimeout(ctx, w.cfg.Bus.ResponseTimeout.Duration/4)
+		askCtx, cancel := context.WithTimeout(ctx, w.cfg.Bus.ResponseTimeout.Duration/4)
 		defer cancel()
-		inventory, err = agents.Ask(asking, w.agents, task.Host, wire.GetInventory, wire.None{})
+		inventory, err = agents.Ask(askCtx, w.agents, task.Host, wire.GetInventory, wire.None{})
 		if err == nil && host.Up() {
-			return true, v.setWaiting(ctx, "")
+			return true, wait.setWaiting(ctx, "")
 		} else if time.Since(began) > w.hostTimeout() {
 			return false, fault.New(fault.Conflict, "its agent or its hypervisor has not answered for %s. %s",
 				w.hostTimeout(), deadHostAdvice(task.Host))
 		}
-		return false, cmp.Or(v.setWaiting(ctx, "waiting for its agent"), w.mayGoOn(w.db.Read(ctx)))
+		return false, cmp.Or(wait.setWaiting(ctx, "waiting for its agent"), w.requireRunning(w.db.Read(ctx)))
 	})
 	return inventory, err
 }
@@ -137,17 +139,19 @@ func (w *worker) restore(ctx context.Context, task *hostdb.HostTask) error {
 	})
 }
 
-// ownReason is how an upkeep marks a host that it has disabled. Any other reason is an operator's.
+// ownReason matches the reason with which a host operation disables a host. Any other reason is an
+// operator's.
 var ownReason = regexp.MustCompile(`^ferry operation [0-9a-f-]{36} \((drain|maintain)\)$`)
 
-// staysDisabled reports whether an upkeep must leave a host as it is. A drain is an operator's wish
-// too, so a maintenance lifts only what a maintenance has set.
+// staysDisabled reports whether a host operation must leave a disabled host as it is. An operator's reason
+// always stays. A drain is an operator's wish too, so a maintenance enables only a host that a maintenance
+// has disabled.
 func staysDisabled(host hostdb.Host, by hostop.Kind) bool {
 	own := ownReason.FindStringSubmatch(host.DisabledReason)
 	return host.Disabled && (own == nil || by == hostop.Maintain && own[1] == string(hostop.Drain))
 }
 
-// setDisabled goes by the host's row as it is now, whatever the plan found.
+// setDisabled reads the host's row again, since an operator may have changed it after the plan was made.
 func (w *worker) setDisabled(ctx context.Context, name string, disabled bool) error {
 	return w.save(ctx, func(tx *gorm.DB) error {
 		host, err := presentHost(db.Locked(tx), name)
@@ -162,14 +166,16 @@ func (w *worker) setDisabled(ctx context.Context, name string, disabled bool) er
 	})
 }
 
-// enableForRestore commits with the start of the turn, so that no resume or takeover undoes a later disabling.
+// enableForRestore enables the host in the transaction that starts its task. It thus runs only once, and a
+// resume or a takeover cannot enable a host that was disabled again later.
 func (w *worker) enableForRestore(tx *gorm.DB, name string) error {
 	if w.options.Kind != hostop.Restore {
 		return nil
 	}
 	host, err := hosts.Get(db.Locked(tx), name)
 	if fault.Is(err, fault.NotFound) {
-		return nil // the turn says so
+		// The host task reports that the host has been removed.
+		return nil
 	} else if err != nil {
 		return err
 	}

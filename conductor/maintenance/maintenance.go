@@ -1,6 +1,6 @@
-// Package maintenance runs host operations: drains, restores and maintenances. An operation has a stored task for
-// each host and a stored record for each server's move. Both save their phase before they act, so any conductor can
-// continue the work. Not for import by other programs.
+// Package maintenance runs host operations: drains, restores and maintenances. An operation has a stored task
+// for each host and a stored record for each server's move. Both save their phase before they act, so any
+// conductor can continue the work. Not for import by other programs.
 package maintenance
 
 import (
@@ -25,7 +25,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// Service admits and runs upkeeps.
+// Service admits and runs host operations.
 type Service struct {
 	db       *db.DB
 	runner   *runner.Runner
@@ -38,11 +38,12 @@ type Service struct {
 	workflow *runner.Workflow[runState]
 }
 
-// runState is the stored state of one start or resumption.
+// runState is the stored state of one run of a host operation. Each start and each resume begins a new run.
 type runState struct {
-	// Late means that it stopped at the terms' StopBy.
+	// Late means that the run stopped because the options' StopBy had passed.
 	Late bool `json:"late,omitempty"`
-	// Failed holds the hosts that have failed and not yet passed, each with whether it had come past its drain.
+	// Failed holds the hosts that failed in an earlier run and have not finished since. The value is true if
+	// the host failed after its drain.
 	Failed map[string]bool `json:"failed,omitempty"`
 }
 
@@ -61,10 +62,10 @@ func New(
 }
 
 func (s *Service) begin(
-	tx *gorm.DB, u *hostdb.Operation, by cloud.Caller, state runState,
+	tx *gorm.DB, hostOp *hostdb.Operation, by cloud.Caller, state runState,
 ) (operationdb.Operation, error) {
 	return runner.Start(tx, s.runner, s.workflow, operationdb.Operation{
-		Subject: u.UUID, RequestID: requestid.From(tx.Statement.Context), UserID: by.UserID, ProjectID: by.ProjectID,
+		Subject: hostOp.UUID, RequestID: requestid.From(tx.Statement.Context), UserID: by.UserID, ProjectID: by.ProjectID,
 	}, state)
 }
 
@@ -73,38 +74,40 @@ func unfinishedHostTasks(tx *gorm.DB, hostOpID int64) *gorm.DB {
 }
 
 func finish(tx *gorm.DB, run *runner.Run[runState]) error {
-	u, err := hostops.Get(db.Locked(tx), run.Subject())
+	hostOp, err := hostops.Get(db.Locked(tx), run.Subject())
 	if err != nil {
 		return err
 	}
-	left, err := db.All[hostdb.HostTask](unfinishedHostTasks(tx, u.ID).Order("position"))
+	left, err := db.All[hostdb.HostTask](unfinishedHostTasks(tx, hostOp.ID).Order("position"))
 	var problems []string
 	for _, task := range left {
 		if task.Problem != "" {
 			problems = append(problems, task.Host+": "+task.Problem)
 		}
 	}
-	u.Outcome = joinFirst(problems, "\n")
+	hostOp.Outcome = joinFirst(problems, "\n")
 	switch {
 	case err != nil:
 		return err
 	case len(left) == 0:
-		u.State = hostop.Done
-	case u.State == hostop.Cancelling:
-		u.State, err = hostop.Cancelled, dropMoves(tx.Where("upkeep_id = ?", u.ID))
+		hostOp.State = hostop.Done
+	case hostOp.State == hostop.Cancelling:
+		hostOp.State, err = hostop.Cancelled, dropMoves(tx.Where("upkeep_id = ?", hostOp.ID))
 	case len(problems) > 0:
-		u.State = hostop.Failed
+		hostOp.State = hostop.Failed
 	case run.State.Late:
-		u.State, u.Outcome = hostop.Paused, "no host is started after "+u.Options.StopBy.UTC().Format(time.RFC3339)
+		hostOp.State = hostop.Paused
+		hostOp.Outcome = "no host is started after " + hostOp.Options.StopBy.UTC().Format(time.RFC3339)
 	default:
-		u.State = hostop.Paused
+		hostOp.State = hostop.Paused
 	}
-	u.FinishedAt = new(db.Now())
-	return errors.Join(err, db.Update(tx, &u, "state", "outcome", "finished_at"), tx.Model(&hostdb.HostTask{}).
-		Where("upkeep_id = ?", u.ID).Update("waiting", "").Error)
+	hostOp.FinishedAt = new(db.Now())
+	return errors.Join(err, db.Update(tx, &hostOp, "state", "outcome", "finished_at"), tx.Model(&hostdb.HostTask{}).
+		Where("upkeep_id = ?", hostOp.ID).Update("waiting", "").Error)
 }
 
-// dropMoves ends the trips that were left under way for a host that was down, and that nobody will take up again.
+// dropMoves fails the server moves that were left under way because a host was down, and that no resume will
+// continue.
 func dropMoves(serverMoves *gorm.DB) error {
 	const problem = "The operation stopped following its move. See `ferry move list`, and confirm or revert the move if it awaits that."
 	return serverMoves.Where("phase IN ?", hostop.MovesUnderWay).

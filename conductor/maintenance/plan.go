@@ -28,15 +28,16 @@ const (
 	maxTries = 3
 )
 
-// movePlan is a plan: trips that are planned, and those that are blocked.
+// movePlan holds the server moves that are planned, and those that are blocked.
 type movePlan struct {
 	moves   []hostdb.ServerMove
 	servers map[string]*serverdb.Server
 	// blocked holds the servers that cannot move, and unplaced those that could but have nowhere to go.
 	blocked, unplaced map[string]bool
-	// drafts holds each movable server's trip without its ends, and asked their placements.
-	drafts map[string]hostdb.ServerMove
-	asked  wire.BatchPlacement
+	// drafts holds each movable server's move, without its source and destination. request asks the scheduler
+	// to place them.
+	drafts  map[string]hostdb.ServerMove
+	request wire.BatchPlacement
 }
 
 func newMovePlan() *movePlan {
@@ -49,10 +50,10 @@ func newMovePlan() *movePlan {
 }
 
 // block lists a server once, although one that awaits a decision is in the way of two hosts.
-func (it *movePlan) block(serverMove hostdb.ServerMove) {
+func (plan *movePlan) block(serverMove hostdb.ServerMove) {
 	serverMove.Phase = hostop.MoveBlocked
-	if !it.blocked[serverMove.ServerID] {
-		it.moves, it.blocked[serverMove.ServerID] = append(it.moves, serverMove), true
+	if !plan.blocked[serverMove.ServerID] {
+		plan.moves, plan.blocked[serverMove.ServerID] = append(plan.moves, serverMove), true
 	}
 }
 
@@ -64,7 +65,7 @@ func insertMoves(tx *gorm.DB, hostOpID int64, serverMoves []hostdb.ServerMove) e
 	return tx.CreateInBatches(rows, insertBatch).Error
 }
 
-// obstacle says why a server cannot be moved, and what to do; or "".
+// obstacle says why a server cannot be moved, and what to do about it. It returns "" if the server can move.
 func obstacle(server *serverdb.Server, options hostop.Options) string {
 	switch {
 	case slices.Contains(server.Tags, hostop.DoNotMove):
@@ -81,50 +82,54 @@ func obstacle(server *serverdb.Server, options hostop.Options) string {
 	return ""
 }
 
-// planDrain places the servers of the turns' hosts, in that order. failed holds the trips not to repeat.
+// planDrain places the servers of the tasks' hosts, in the order of the tasks. later names hosts that will be
+// drained afterwards, and failed holds the server moves that must not be repeated.
 func (s *Service) planDrain(
 	ctx context.Context, options hostop.Options, tasks []hostdb.HostTask, later []string, failed []hostdb.ServerMove,
 ) (*movePlan, error) {
-	it, read := newMovePlan(), s.db.Read(ctx)
-	it.asked.Later = later
+	plan, read := newMovePlan(), s.db.Read(ctx)
+	plan.request.Later = later
 	for _, task := range tasks {
 		if !task.HasAgent {
 			continue
 		}
-		it.asked.Empty = append(it.asked.Empty, task.Host)
+		plan.request.Empty = append(plan.request.Empty, task.Host)
 		if task.StaysDisabled {
-			it.asked.StayDisabled = append(it.asked.StayDisabled, task.Host)
+			plan.request.StayDisabled = append(plan.request.StayDisabled, task.Host)
 		}
 		host, hostErr := hosts.Get(read, task.Host)
 		claimants, err := db.All[serverdb.Server](
 			read.Where("id IN (SELECT server_id FROM claims WHERE host = ? AND purpose = ?) AND vm_state <> ?",
 				task.Host, ledger.Guest, cloud.Deleted).Order("ordinal"),
 		)
-		if err := cmp.Or(hostErr, err, s.listForeign(ctx, it, host)); err != nil {
+		if err := cmp.Or(hostErr, err, s.listForeign(ctx, plan, host)); err != nil {
 			return nil, err
 		}
 		for i := range claimants {
 			server := &claimants[i]
 			pending := server.VMState == cloud.Resized && !options.ConfirmPending
 			if server.Host != task.Host && !pending || server.VMState == cloud.Building {
-				continue // it is on its way in or out, which the drain waits for
+				// The server is arriving or leaving, and the drain waits for that.
+				continue
 			}
-			if err := it.add(read, server, task.Host, host.ZoneOr(s.cfg.Scheduler.DefaultZone), options, failed); err != nil {
+			zone := host.ZoneOr(s.cfg.Scheduler.DefaultZone)
+			if err := plan.add(read, server, task.Host, zone, options, failed); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return it, s.place(ctx, it)
+	return plan, s.place(ctx, plan)
 }
 
-// listForeign asks only a host that has reported such guests. The proof that a host is empty asks every one.
-func (s *Service) listForeign(ctx context.Context, it *movePlan, host hostdb.Host) error {
+// listForeign lists the domains that are not Ferry's as blocked. It asks only a host that has reported such
+// domains, since verifyEmpty asks every host later.
+func (s *Service) listForeign(ctx context.Context, plan *movePlan, host hostdb.Host) error {
 	if host.Foreign == (cloud.Resources{}) {
 		return nil
 	}
 	domains, err := agents.Ask(ctx, s.agents, host.Name, wire.ListForeignDomains, wire.None{})
 	for _, d := range domains {
-		it.block(hostdb.ServerMove{
+		plan.block(hostdb.ServerMove{
 			Host:     host.Name,
 			ServerID: d.ID,
 			Name:     d.Name,
@@ -140,15 +145,16 @@ func foreignDomainAdvice(host string) string {
 	return "It is not Ferry's. Adopt it with `ferry host adopt " + host + "`, or remove it."
 }
 
-// planReturn places the servers that have left a host since it was last refilled, and are still where they were sent.
+// planReturn places the servers that have left a host since it was last refilled, and are still where they
+// were sent.
 func (s *Service) planReturn(
 	ctx context.Context, options hostop.Options, failed []hostdb.ServerMove,
 ) (*movePlan, error) {
-	it, read, host := newMovePlan(), s.db.Read(ctx), options.Target
+	plan, read, host := newMovePlan(), s.db.Read(ctx), options.Target
 	if !options.Return {
-		return it, nil
+		return plan, nil
 	}
-	it.asked.Fill = host
+	plan.request.Fill = host
 	away, err := db.All[serverdb.Server](read.Where("vm_state <> ? AND host <> ?", cloud.Deleted, host).
 		Order("ordinal").Where(`EXISTS (
 		SELECT 1 FROM trips JOIN operations ON operations.request_id = trips.request_id AND operations.subject = trips.server_id
@@ -157,12 +163,12 @@ func (s *Service) planReturn(
 		AND NOT EXISTS (SELECT 1 FROM moves later WHERE later.server_id = servers.id AND later.id > moves.id AND later.status = ? AND later.source <> later.destination))`,
 		host, hostop.MoveDone, cloud.Confirmed))
 	for i := 0; i < len(away) && err == nil; i++ {
-		err = it.add(read, &away[i], host, away[i].RequestedZone, options, failed)
+		err = plan.add(read, &away[i], host, away[i].RequestedZone, options, failed)
 	}
-	return it, cmp.Or(err, s.place(ctx, it))
+	return plan, cmp.Or(err, s.place(ctx, plan))
 }
 
-func (it *movePlan) add(
+func (plan *movePlan) add(
 	read *gorm.DB, server *serverdb.Server, host, zone string, options hostop.Options, failed []hostdb.ServerMove,
 ) error {
 	request, err := placement.ForMove(read, server, server.Flavor)
@@ -182,7 +188,7 @@ func (it *movePlan) add(
 		}
 	}
 	if problem != "" {
-		it.block(hostdb.ServerMove{
+		plan.block(hostdb.ServerMove{
 			Host:     host,
 			ServerID: server.ID,
 			Name:     server.Name,
@@ -204,23 +210,26 @@ func (it *movePlan) add(
 	} else if strings.HasSuffix(string(group.Policy), string(cloud.AntiAffinity)) {
 		serverMove.AntiAffinityGroup = group.ID
 	}
-	it.servers[server.ID], it.drafts[server.ID], it.asked.Servers = server, serverMove, append(it.asked.Servers, request)
+	plan.servers[server.ID], plan.drafts[server.ID] = server, serverMove
+	plan.request.Servers = append(plan.request.Servers, request)
 	return cmp.Or(err, machineErr)
 }
 
-func (s *Service) place(ctx context.Context, it *movePlan) error {
-	if len(it.asked.Servers) == 0 {
+func (s *Service) place(ctx context.Context, plan *movePlan) error {
+	if len(plan.request.Servers) == 0 {
 		return nil
 	}
-	assignments, err := rpc.Call(ctx, s.node, wire.SchedulerQueue, wire.PlanMoves, it.asked)
+	assignments, err := rpc.Call(ctx, s.node, wire.SchedulerQueue, wire.PlanMoves, plan.request)
 	for _, assignment := range assignments {
-		serverMove := it.drafts[assignment.ServerID]
-		serverMove.Host, serverMove.Source, serverMove.Destination, serverMove.Phase = cmp.Or(it.asked.Fill,
-			assignment.From), assignment.From, assignment.To, hostop.MovePlanned
+		serverMove := plan.drafts[assignment.ServerID]
+		serverMove.Host = cmp.Or(plan.request.Fill, assignment.From)
+		serverMove.Source, serverMove.Destination = assignment.From, assignment.To
+		serverMove.Phase = hostop.MovePlanned
 		if assignment.Refusal != "" {
-			serverMove.Phase, serverMove.Problem, it.unplaced[assignment.ServerID] = hostop.MoveBlocked, assignment.Refusal, true
+			serverMove.Phase, serverMove.Problem = hostop.MoveBlocked, assignment.Refusal
+			plan.unplaced[assignment.ServerID] = true
 		}
-		it.moves = append(it.moves, serverMove)
+		plan.moves = append(plan.moves, serverMove)
 	}
 	return err
 }

@@ -21,18 +21,18 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// withdrawn is the reason of a job that a pause or a cancel took back before its minion had it.
+// withdrawn is the reason recorded for a job that a pause or a cancel withdrew before its minion received it.
 const withdrawn = "its operation stopped before it started"
 
-// runScript records the text before the job is made, so that no run goes unrecorded.
+// runScript records the script's name and digest before it creates the job, so that no run goes unrecorded.
 func (w *worker) runScript(p purpose) func(context.Context, *hostdb.HostTask) error {
 	return func(ctx context.Context, task *hostdb.HostTask) error {
-		ref, _ := p.in(&w.options)
+		ref, _ := p.fieldsIn(&w.options)
 		job := hostjobs.Job{Key: string(p) + "/" + task.Host, Function: protocol.ScriptRun, Args: []string{*ref}}
 		record := hostdb.ScriptRun{
 			HostOperationID: task.HostOperationID, Host: task.Host, Purpose: string(p), Job: hostjobs.ID(w.op, job.Key),
 		}
-		outcome, err := w.command(ctx, task, &job, func() (err error) {
+		outcome, err := w.runJob(ctx, task, &job, func() (err error) {
 			job.Script, err = w.pinned(w.db.Read(ctx), p)
 			if err != nil {
 				return err
@@ -59,11 +59,12 @@ func (w *worker) runScript(p purpose) func(context.Context, *hostdb.HostTask) er
 }
 
 func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
-	// The phase is stored first, so of two controllers that are to be rebooted at once, one sees the other.
-	outcome, err := w.command(ctx, task,
-		&hostjobs.Job{Key: "reboot/" + task.Host, Function: protocol.SystemReboot}, func() error {
-			return controllers.RequireOtherControllers(w.db.Read(ctx), task.Host)
-		})
+	job := &hostjobs.Job{Key: "reboot/" + task.Host, Function: protocol.SystemReboot}
+	// The phase is stored before this check. So if two controllers are to be rebooted at once, at least one
+	// sees the other.
+	outcome, err := w.runJob(ctx, task, job, func() error {
+		return controllers.RequireOtherControllers(w.db.Read(ctx), task.Host)
+	})
 	if outcome.Status == execution.TargetUnknown && isRefusal(err) && w.requireHostOf(ctx, task) == nil {
 		if status, _ := w.jobs.Status(ctx, task.Host); status != store.Online {
 			return fault.New(fault.Conflict, "it has not come back from its reboot within %s (fleet.timeout). %s",
@@ -73,29 +74,32 @@ func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
 	return err
 }
 
-// command runs a job on the turn's host. first is called only if no earlier conductor has made the job.
-func (w *worker) command(
-	ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, first func() error,
+// runJob runs a job on the task's host. prepare is called first, unless an earlier attempt has already
+// created the job.
+func (w *worker) runJob(
+	ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, prepare func() error,
 ) (execution.Outcome, error) {
 	made, err := w.jobs.Made(ctx, w.op, job.Key)
 	if err == nil && !made {
 		err = w.requireHostOf(ctx, task)
 		if err == nil {
-			err = first()
+			err = prepare()
 		}
 	}
 	if err != nil {
 		return execution.Outcome{}, err
 	}
-	v := w.newWait(task.Host)
-	job.Host, job.Deadline, job.Watch = task.Host, w.hostTimeout(), func(sent bool) error {
-		return v.checkJob(ctx, task, job, sent)
+	wait := w.newWait(task.Host)
+	job.Host, job.Deadline = task.Host, w.hostTimeout()
+	job.Watch = func(sent bool) error {
+		return wait.checkJob(ctx, task, job, sent)
 	}
 	outcome, err := w.jobs.Run(ctx, w.op, *job)
 	if outcome.Reason == withdrawn {
 		return outcome, errStopRequested
 	} else if outcome.Status.Final() && err != nil {
-		err = cmp.Or(w.requireHostOf(ctx, task), err) // the better reason
+		// If the host was removed or forced down, that explains the failure better than the job's error.
+		err = cmp.Or(w.requireHostOf(ctx, task), err)
 	}
 	return outcome, err
 }
@@ -107,27 +111,29 @@ func (w *worker) requireHostOf(ctx context.Context, task *hostdb.HostTask) (err 
 	return err
 }
 
-// checkJob never cuts a job short while its minion is there: half a patch is worse than a whole one.
-func (v *hostWait) checkJob(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, sent bool) error {
-	status, err := v.jobs.Status(ctx, task.Host)
-	state, stateErr := v.state(v.db.Read(ctx))
+// checkJob is called each second while a job runs. It never stops a job whose minion is online, because a
+// patch that is half applied is worse than a finished one.
+func (wait *hostWait) checkJob(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, sent bool) error {
+	status, err := wait.jobs.Status(ctx, task.Host)
+	state, stateErr := wait.state(wait.db.Read(ctx))
 	if err := cmp.Or(err, stateErr); err != nil {
 		return err
 	} else if status == store.Online {
-		return v.setWaiting(ctx, "")
+		return wait.setWaiting(ctx, "")
 	}
-	lost := v.requireHostOf(ctx, task)
+	lost := wait.requireHostOf(ctx, task)
 	switch {
 	case isRefusal(lost):
-		return cmp.Or(v.jobs.Abandon(ctx, v.op, job.Key), lost)
+		return cmp.Or(wait.jobs.Abandon(ctx, wait.op, job.Key), lost)
 	case !sent && state != hostop.Running:
-		return v.jobs.Withdraw(ctx, v.op, job.Key, withdrawn)
-	case job.Function == protocol.SystemReboot && state == hostop.Cancelling: // the host may never come back
-		return cmp.Or(v.jobs.Abandon(ctx, v.op, job.Key), errStopRequested)
+		return wait.jobs.Withdraw(ctx, wait.op, job.Key, withdrawn)
+	case job.Function == protocol.SystemReboot && state == hostop.Cancelling:
+		// The host may never come back, so a cancel does not wait for it.
+		return cmp.Or(wait.jobs.Abandon(ctx, wait.op, job.Key), errStopRequested)
 	case status == store.MasterDown:
-		return cmp.Or(lost, v.setWaiting(ctx, "waiting for its master"))
+		return cmp.Or(lost, wait.setWaiting(ctx, "waiting for its master"))
 	}
-	return cmp.Or(lost, v.setWaiting(ctx, "waiting for its minion"))
+	return cmp.Or(lost, wait.setWaiting(ctx, "waiting for its minion"))
 }
 
 // purpose is what a script is for, and the name of its option. The values are stored.
@@ -141,8 +147,8 @@ const (
 
 var purposes = []purpose{purposeScript, purposeCheck, purposeLife}
 
-// in finds the script in the terms. ref is "" if they have none.
-func (p purpose) in(options *hostop.Options) (ref, digest *string) {
+// fieldsIn points to this script's fields in the options. *ref is "" if they name no such script.
+func (p purpose) fieldsIn(options *hostop.Options) (ref, digest *string) {
 	switch p {
 	case purposeScript:
 		return &options.Script, &options.ScriptDigest
@@ -153,7 +159,7 @@ func (p purpose) in(options *hostop.Options) (ref, digest *string) {
 }
 
 func (p purpose) pin(read *gorm.DB, options *hostop.Options) error {
-	ref, digest := p.in(options)
+	ref, digest := p.fieldsIn(options)
 	if *ref == "" {
 		return nil
 	}
@@ -162,7 +168,7 @@ func (p purpose) pin(read *gorm.DB, options *hostop.Options) error {
 	return err
 }
 
-// pinScripts settles the texts, so that every host gets the same.
+// pinScripts resolves each script to a digest, so that every host runs the same text.
 func pinScripts(read *gorm.DB, options *hostop.Options) error {
 	for _, p := range purposes {
 		if err := p.pin(read, options); err != nil {
@@ -172,17 +178,18 @@ func pinScripts(read *gorm.DB, options *hostop.Options) error {
 	return nil
 }
 
-// staleScriptError is the verdict on a script whose text has gone from the catalogue.
+// staleScriptError means that a script's pinned text is no longer in the catalogue.
 type staleScriptError struct{ error }
 
 func (s staleScriptError) Unwrap() error { return s.error }
 
-// confirm makes sure that the catalogue still has the text of an upkeep that began at a time.
-func (p purpose) confirm(read *gorm.DB, options *hostop.Options, began time.Time) error {
-	ref, digest := p.in(options)
+// verify makes sure that the catalogue still has the text that a host operation pinned. began is when that
+// operation was created.
+func (p purpose) verify(read *gorm.DB, options *hostop.Options, began time.Time) error {
+	ref, digest := p.fieldsIn(options)
 	planned, hadDigest := *ref, *digest != ""
 	err := p.pin(read, options)
-	// Without a digest, the text is the planned one if it was added before the upkeep began.
+	// If no digest was stored, the text counts as the planned one if it was added before the operation began.
 	if err == nil && planned != "" && !hadDigest {
 		_, err = db.One[fleetdb.Script](read.Select("name").Where("digest = ? AND created_at <= ?", *digest, began.UTC()),
 			store.ScriptReplaced(planned))
@@ -200,8 +207,8 @@ func (p purpose) confirm(read *gorm.DB, options *hostop.Options, began time.Time
 
 func (w *worker) pinned(read *gorm.DB, p purpose) (execution.PinnedScript, error) {
 	options := w.options
-	err := p.confirm(read, &options, w.hostOp.CreatedAt)
-	ref, digest := p.in(&options)
+	err := p.verify(read, &options, w.hostOp.CreatedAt)
+	ref, digest := p.fieldsIn(&options)
 	return execution.PinnedScript{Ref: *ref, Digest: *digest}, err
 }
 

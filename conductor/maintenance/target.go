@@ -15,8 +15,9 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-// match refuses a target that takes a host which it cannot reach. Other machines are only named as
-// left out, since anybody who can reach a master can leave a pending key.
+// match resolves the target, and refuses it if it includes a compute host that cannot be reached. Other
+// unreachable machines are only listed as left out, since anybody who can reach a master can leave a pending
+// key.
 func (s *Service) match(ctx context.Context, options hostop.Options) (names, leftOut []string, err error) {
 	if options.StopBy != nil && options.StopBy.Before(time.Now()) {
 		return nil, nil, fault.New(fault.Invalid, "The time to stop by, %s, has passed.",
@@ -38,7 +39,7 @@ func (s *Service) match(ctx context.Context, options hostop.Options) (names, lef
 				"or leave them out as with -C '* and not %s'.\n%s", reach.Hosts[0].Name,
 			strings.Join(describeUnreachable(reach.Hosts), "\n"))
 	case len(reach.Unknown) > 0:
-		leftOut = append(leftOut, fold(reach.Unknown)+": its grains are not known, since it has no accepted key")
+		leftOut = append(leftOut, abbreviateNames(reach.Unknown)+": its grains are not known, since it has no accepted key")
 	}
 	if len(reach.Minions) == 0 {
 		err = fault.New(fault.Invalid, "No host matches %.200q; see `ferry minion list`.%s",
@@ -58,7 +59,8 @@ func (s *Service) match(ctx context.Context, options hostop.Options) (names, lef
 	return names, leftOut, err
 }
 
-// describeUnreachable has a line for each reason.
+// describeUnreachable groups the machines by why they cannot be reached, and returns one line for each
+// reason.
 func describeUnreachable(machines []store.Unreachable) (lines []string) {
 	byKey := map[execution.KeyState][]string{}
 	for _, machine := range machines {
@@ -70,14 +72,14 @@ func describeUnreachable(machines []store.Unreachable) (lines []string) {
 			reason = "it has no minion"
 		}
 		if names := byKey[state]; names != nil {
-			lines = append(lines, fold(names)+": "+reason)
+			lines = append(lines, abbreviateNames(names)+": "+reason)
 		}
 	}
 	return lines
 }
 
-// fold keeps thousands of stray keys from swelling a plan.
-func fold(names []string) string {
+// abbreviateNames lists a limited number of names, so that thousands of stray keys do not swell a plan.
+func abbreviateNames(names []string) string {
 	const most = 1000
 	if len(names) > most {
 		return natural.Fold(names[:most]) + " and more"

@@ -32,7 +32,7 @@ func presentHost(query *gorm.DB, name string) (hostdb.Host, error) {
 	return host, err
 }
 
-// requireHost fails the turn of a host that an operator has given up.
+// requireHost fails the task of a host that an operator has removed or forced down.
 func requireHost(query *gorm.DB, name string) (hostdb.Host, error) {
 	host, err := presentHost(query, name)
 	if err == nil && host.ForcedDown {
@@ -42,44 +42,48 @@ func requireHost(query *gorm.DB, name string) (hostdb.Host, error) {
 	return host, err
 }
 
-// hostDownError is the verdict on a wait for a host that has stayed down.
+// hostDownError ends a wait for a host that has stayed down.
 type hostDownError struct{ error }
 
-func (a hostDownError) Unwrap() error { return a.error }
+func (e hostDownError) Unwrap() error { return e.error }
 
-// hostWait is one wait in a host's turn. It says what it is for, and ends if a host that it needs stays down.
+// hostWait is one wait in a host task. It shows what the task waits for, and ends if a host that it needs
+// stays down.
 type hostWait struct {
 	*worker
 	host, waiting string
-	// downSince is when a host was first seen to be down, and forcedSince to be forced down or removed.
+	// downSince is when a host was first seen to be down. forcedSince is when it was first seen to be forced
+	// down or removed.
 	downSince, forcedSince time.Time
 }
 
-func (w *worker) newWait(task string) *hostWait { return &hostWait{worker: w, host: task} }
+func (w *worker) newWait(host string) *hostWait { return &hostWait{worker: w, host: host} }
 
-func (v *hostWait) setWaiting(ctx context.Context, waiting string) error {
+func (wait *hostWait) setWaiting(ctx context.Context, waiting string) error {
 	if waiting == "" {
-		v.downSince, v.forcedSince = time.Time{}, time.Time{}
+		wait.downSince, wait.forcedSince = time.Time{}, time.Time{}
 	}
-	if v.waiting == waiting {
+	if wait.waiting == waiting {
 		return nil
 	}
-	v.waiting = waiting
-	return v.worker.setWaiting(ctx, v.host, waiting)
+	wait.waiting = waiting
+	return wait.worker.setWaiting(ctx, wait.host, waiting)
 }
 
-func (v *hostWait) waitsForHost() bool { return !v.downSince.IsZero() }
+func (wait *hostWait) waitsForHost() bool { return !wait.downSince.IsZero() }
 
-// whileDown reports whether the hosts are up. If not, it lets a pause or a cancel through, and fails once patience runs out.
-func (v *hostWait) whileDown(ctx context.Context, what string, names ...string) (up bool, err error) {
-	if down, err := v.findDown(ctx, what, names); down || err != nil {
+// checkHostsUp reports whether the hosts are up. While one is down, it returns errStopRequested for a pause
+// or a cancel, and a hostDownError once the wait has timed out.
+func (wait *hostWait) checkHostsUp(ctx context.Context, what string, names ...string) (up bool, err error) {
+	down, err := wait.findDown(ctx, what, names)
+	if down || err != nil {
 		return false, err
 	}
-	return true, v.setWaiting(ctx, "")
+	return true, wait.setWaiting(ctx, "")
 }
 
-func (v *hostWait) findDown(ctx context.Context, what string, names []string) (down bool, err error) {
-	known, err := hosts.Named(v.db.Read(ctx), names)
+func (wait *hostWait) findDown(ctx context.Context, what string, names []string) (down bool, err error) {
+	known, err := hosts.Named(wait.db.Read(ctx), names)
 	if err != nil {
 		return false, err
 	}
@@ -94,33 +98,34 @@ func (v *hostWait) findDown(ctx context.Context, what string, names []string) (d
 		} else if host.ForcedDown {
 			state = "has been forced down"
 		}
-		v.downSince = cmp.Or(v.downSince, now)
+		wait.downSince = cmp.Or(wait.downSince, now)
 		if !present || host.ForcedDown && !host.Alive {
-			v.forcedSince = cmp.Or(v.forcedSince, now)
+			wait.forcedSince = cmp.Or(wait.forcedSince, now)
 		}
 		// A move that can do without a host which was forced down needs a moment to notice.
-		if !v.forcedSince.IsZero() && now.Sub(v.forcedSince) > v.cfg.Conductor.ServiceDownTime.Duration ||
-			now.Sub(v.downSince) > v.hostTimeout() {
+		if !wait.forcedSince.IsZero() && now.Sub(wait.forcedSince) > wait.cfg.Conductor.ServiceDownTime.Duration ||
+			now.Sub(wait.downSince) > wait.hostTimeout() {
 			advice := map[bool]string{true: " " + deadHostAdvice(name)}[present]
 			return true, hostDownError{
 				fault.New(fault.Conflict, "gave up waiting for %s, since %s %s.%s", what, name, state, advice),
 			}
 		}
-		return true, cmp.Or(v.setWaiting(ctx, fmt.Sprintf("waiting for %s; %s %s", what, name, state)),
-			v.mayGoOn(v.db.Read(ctx)))
+		return true, cmp.Or(wait.setWaiting(ctx, fmt.Sprintf("waiting for %s; %s %s", what, name, state)),
+			wait.requireRunning(wait.db.Read(ctx)))
 	}
-	v.downSince, v.forcedSince = time.Time{}, time.Time{}
+	wait.downSince, wait.forcedSince = time.Time{}, time.Time{}
 	return false, nil
 }
 
-func (v *hostWait) checkMove(ctx context.Context, server string, move serverdb.Move) error {
-	_, err := v.whileDown(ctx, "the move of "+server, move.Source, move.Destination)
+func (wait *hostWait) checkMove(ctx context.Context, server string, move serverdb.Move) error {
+	_, err := wait.checkHostsUp(ctx, "the move of "+server, move.Source, move.Destination)
 	return err
 }
 
-// checkServer watches the hosts that an operation on a server may need. waiting is what to say while they are up.
-func (v *hostWait) checkServer(ctx context.Context, server serverdb.Server, waiting string) error {
-	read := v.db.Read(ctx)
+// checkServer checks the hosts that an operation on a server may need. waiting is the text to show while they
+// are all up.
+func (wait *hostWait) checkServer(ctx context.Context, server serverdb.Server, waiting string) error {
+	read := wait.db.Read(ctx)
 	var names []string
 	claimsErr := read.Model(&ledger.Claim{}).Where("server_id = ?", server.ID).Pluck("host", &names).Error
 	decision, err := db.One[serverdb.Move](read.Where("server_id = ? AND status IN ?",
@@ -128,9 +133,9 @@ func (v *hostWait) checkServer(ctx context.Context, server serverdb.Server, wait
 	if err := cmp.Or(claimsErr, err); err != nil {
 		return err
 	}
-	if down, err := v.findDown(ctx, "the operation on "+server.Name,
-		append(names, decision.Source, decision.Destination)); down || err != nil {
+	down, err := wait.findDown(ctx, "the operation on "+server.Name, append(names, decision.Source, decision.Destination))
+	if down || err != nil {
 		return err
 	}
-	return v.setWaiting(ctx, waiting)
+	return wait.setWaiting(ctx, waiting)
 }

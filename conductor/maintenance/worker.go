@@ -21,13 +21,13 @@ import (
 	"github.com/ferry/ferry/internal/panics"
 )
 
-// sweep is how soon a change that another conductor made is noticed.
-const sweep = 500 * time.Millisecond
+// pollInterval is how soon a change that another conductor made is noticed.
+const pollInterval = 500 * time.Millisecond
 
-// errStopRequested ends a turn where it stands, for a pause or a cancel.
+// errStopRequested stops a host task in its present phase, for a pause or a cancel.
 var errStopRequested = errors.New("the operation is to stop")
 
-// worker is an upkeep in one conductor's hands.
+// worker runs one host operation on one conductor.
 type worker struct {
 	*Service
 	hostOp  hostdb.Operation
@@ -49,54 +49,58 @@ func (w *worker) save(ctx context.Context, fn func(*gorm.DB) error) error {
 }
 
 func (w *worker) state(read *gorm.DB) (hostop.State, error) {
-	u, err := hostops.Get(read.Select("state"), w.hostOp.UUID)
-	return u.State, err
+	hostOp, err := hostops.Get(read.Select("state"), w.hostOp.UUID)
+	return hostOp.State, err
 }
 
-func (w *worker) mayGoOn(read *gorm.DB) error {
-	if state, err := w.state(read); err != nil || state == hostop.Running {
+func (w *worker) requireRunning(read *gorm.DB) error {
+	state, err := w.state(read)
+	if err != nil || state == hostop.Running {
 		return err
 	}
 	return errStopRequested
 }
 
-// until looks again whenever an operation ends.
-func (w *worker) until(ctx context.Context, holds func() (bool, error)) error {
+// waitUntil polls a condition until it holds or fails. It also checks at once whenever one of this
+// conductor's operations ends.
+func (w *worker) waitUntil(ctx context.Context, condition func() (bool, error)) error {
 	for {
 		ended := w.runner.NextEnd()
-		if done, err := holds(); done || err != nil {
+		done, err := condition()
+		if done || err != nil {
 			return err
 		}
 		select {
 		case <-ended:
-		case <-time.After(sweep):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// isRefusal tells a refusal, which fails a trip or a turn, from trouble that makes the step run again.
+// isRefusal reports whether an error fails a server move or a host task. Any other error makes the step run
+// again.
 func isRefusal(err error) bool {
 	return err != nil &&
 		slices.Contains([]fault.Kind{fault.Conflict, fault.Invalid, fault.NotFound, fault.NoHost, fault.Forbidden},
 			fault.From(err).Kind)
 }
 
-// work carries on with the hosts that were begun, and begins the others in their order.
+// work is the workflow's only step. It continues the hosts that were begun, and begins the others in order.
 func (s *Service) work(ctx context.Context, run *runner.Run[runState]) error {
-	u, err := hostops.Get(s.db.Read(ctx), run.Subject())
-	tasks, tasksErr := hostops.HostTasks(s.db.Read(ctx), u.ID)
+	hostOp, err := hostops.Get(s.db.Read(ctx), run.Subject())
+	tasks, tasksErr := hostops.HostTasks(s.db.Read(ctx), hostOp.ID)
 	if err := cmp.Or(err, tasksErr); err != nil {
 		return err
 	}
-	w := &worker{Service: s, hostOp: u, options: u.Options, op: run.Operation, run: run}
+	w := &worker{Service: s, hostOp: hostOp, options: hostOp.Options, op: run.Operation, run: run}
 	if passed, err := w.retryFailed(ctx, tasks, run.State.Failed); !passed {
 		return err
 	}
 	all, ctx := errgroup.WithContext(ctx)
 	ended, busy, late := make(chan struct{}, len(tasks)), 0, false
-	take := func(task hostdb.HostTask) {
+	launch := func(task hostdb.HostTask) {
 		busy++
 		all.Go(func() error {
 			defer func() { ended <- struct{}{} }()
@@ -105,7 +109,7 @@ func (s *Service) work(ctx context.Context, run *runner.Run[runState]) error {
 	}
 	for _, task := range tasks {
 		if task.Phase != hostop.HostWaiting && !finished(task) && task.Problem == "" {
-			take(task)
+			launch(task)
 		}
 	}
 	for i := 0; i < len(tasks) && err == nil; {
@@ -122,7 +126,7 @@ func (s *Service) work(ctx context.Context, run *runner.Run[runState]) error {
 			begun, err = w.beginHostTask(ctx, &tasks[i], busy > 0)
 		}
 		if begun {
-			take(tasks[i])
+			launch(tasks[i])
 		} else if err == nil {
 			<-ended
 			busy--
@@ -139,7 +143,8 @@ func (s *Service) work(ctx context.Context, run *runner.Run[runState]) error {
 
 func finished(task hostdb.HostTask) bool { return slices.Contains(hostop.HostsFinished, task.Phase) }
 
-// retryFailed takes the hosts that failed before a resume, and first those that the script or the reboot may have broken.
+// retryFailed runs the hosts that failed before a resume, and reports whether all of them have now finished.
+// Those that failed after their drain go first, since the script or the reboot may have broken them.
 func (w *worker) retryFailed(
 	ctx context.Context, tasks []hostdb.HostTask, failed map[string]bool,
 ) (passed bool, err error) {
@@ -156,36 +161,38 @@ func (w *worker) retryFailed(
 				})
 			}
 		}
-		if err := all.Wait(); err != nil || slices.ContainsFunc(tasks, inWave) {
+		err := all.Wait()
+		if err != nil || slices.ContainsFunc(tasks, inWave) {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-// beginHostTask joins other turns only if that sends no server to a host which has yet to be done.
-func (w *worker) beginHostTask(ctx context.Context, task *hostdb.HostTask, beside bool) (begun bool, err error) {
-	if beside && task.HasAgent {
+// beginHostTask starts a host's task. If other hosts are in progress, it does so only if the drain would send
+// no server to a host that has not finished yet.
+func (w *worker) beginHostTask(ctx context.Context, task *hostdb.HostTask, othersRunning bool) (begun bool, err error) {
+	if othersRunning && task.HasAgent {
 		later, err := w.laterHosts(ctx, task)
 		if err != nil {
 			return false, err
 		}
-		it, err := w.planDrain(ctx, w.options, []hostdb.HostTask{*task}, later, nil)
-		if err != nil ||
-			slices.ContainsFunc(it.moves, func(t hostdb.ServerMove) bool {
-				return t.Destination == "" || slices.Contains(later, t.Destination)
-			}) {
-			return false, ctx.Err() // a host that cannot be planned begins alone, and its turn then says why
+		plan, err := w.planDrain(ctx, w.options, []hostdb.HostTask{*task}, later, nil)
+		mustWait := func(m hostdb.ServerMove) bool {
+			return m.Destination == "" || slices.Contains(later, m.Destination)
+		}
+		if err != nil || slices.ContainsFunc(plan.moves, mustWait) {
+			// A host that cannot be planned begins alone later, and its task then reports the reason.
+			return false, ctx.Err()
 		}
 	}
 	err = w.save(ctx, func(tx *gorm.DB) error {
-		if failed, err := db.Exists[hostdb.HostTask](tx.Where("upkeep_id = ? AND problem <> ''",
-			task.HostOperationID)); err != nil || failed {
+		failed, err := db.Exists[hostdb.HostTask](tx.Where("upkeep_id = ? AND problem <> ''", task.HostOperationID))
+		if err != nil || failed {
 			return cmp.Or(err, errStopRequested)
 		}
-		err := cmp.Or(w.mayGoOn(tx),
-			db.Update(tx,
-				&hostdb.HostTask{HostOperationID: task.HostOperationID, Host: task.Host, Phase: hostop.HostDraining}, "phase"))
+		draining := &hostdb.HostTask{HostOperationID: task.HostOperationID, Host: task.Host, Phase: hostop.HostDraining}
+		err = cmp.Or(w.requireRunning(tx), db.Update(tx, draining, "phase"))
 		if err != nil {
 			return err
 		}

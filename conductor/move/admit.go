@@ -40,36 +40,37 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 		return err
 	}
 	return s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
-		return s.Admit(ctx, request.ServerRequest, func(e *admission.Request) error { return s.admit(e, plan, offer) })
+		return s.Admit(ctx, request.ServerRequest, func(req *admission.Request) error { return s.admit(req, plan, offer) })
 	})
 }
 
-// draft is a plan that was made with no lock, for one generation of its server.
+// draft is a plan that was made without a lock, so it holds only for one generation of its server.
 type draft struct {
 	*moveState
 	request    wire.MoveRequest
 	generation int64
 }
 
-// draft returns nil for a request that has been admitted before.
+// draft checks and plans a move. It returns nil for a request that has been admitted before.
 func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft, err error) {
-	err = s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
-		d = &draft{request: request, generation: e.Server.Generation}
-		d.moveState, err = s.plan(e, request)
+	err = s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
+		d = &draft{request: request, generation: req.Server.Generation}
+		d.moveState, err = s.plan(req, request)
 		return err
 	})
-	if err == nil && d != nil && request.FlavorID != "" { // outside the transaction, since it may ask the scheduler
+	// This check comes after the database reads, since it may call the scheduler.
+	if err == nil && d != nil && request.FlavorID != "" {
 		err = s.placer.Check(ctx, demand.ExtraSpec, d.New.Flavor.ExtraSpecs)
 	}
 	return d, err
 }
 
-func (s *Service) admit(e *admission.Request, d *draft, offer placement.Offer) error {
-	err := cmp.Or(e.RequireState(operationOf(d.request)), endpoint.RequireUnchanged(&e.Server, d.generation))
+func (s *Service) admit(req *admission.Request, d *draft, offer placement.Offer) error {
+	err := cmp.Or(req.RequireState(operationOf(d.request)), endpoint.RequireUnchanged(&req.Server, d.generation))
 	if err != nil {
 		return err
 	}
-	return s.begin(e, d.request, *d.moveState, offer)
+	return s.begin(req, d.request, *d.moveState, offer)
 }
 
 func operationOf(request wire.MoveRequest) *operation.Operation {
@@ -79,28 +80,28 @@ func operationOf(request wire.MoveRequest) *operation.Operation {
 	return operation.Resize
 }
 
-// plan makes every check that needs no destination, and says what one must offer.
-func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveState, error) {
-	server, op := &e.Server, operationOf(request)
-	if err := e.RequireState(op); err != nil {
+// plan makes every check that needs no destination, and works out what a destination must offer.
+func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveState, error) {
+	server, op := &req.Server, operationOf(request)
+	if err := req.RequireState(op); err != nil {
 		return nil, err
 	}
 	flavor, stay := server.Flavor, wire.StayNever
 	if op == operation.Resize {
-		wanted, err := flavors.Get(e.Tx, e.Caller, request.FlavorID)
+		wanted, err := flavors.Get(req.Tx, req.Caller, request.FlavorID)
 		if err != nil {
 			return nil, fault.AsInvalid(err)
 		}
 		flavor, stay = wanted.Copy(), wire.Stay(s.cfg.Resize.SameHost)
-		if err := cmp.Or(quotas.AdmitResize(e.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
+		if err := cmp.Or(quotas.AdmitResize(req.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
 			return nil, err
 		}
-		flavor.Extras, err = extrasAfterResize(e.Tx, server, flavor)
+		flavor.Extras, err = extrasAfterResize(req.Tx, server, flavor)
 		if err != nil {
 			return nil, err
 		}
 	}
-	source, err := e.RequireHost(op)
+	source, err := req.RequireHost(op)
 	if err != nil {
 		return nil, err
 	}
@@ -117,15 +118,15 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 		NoForce:         request.NoForce,
 		ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
-	m.Scripts, err = s.pinScripts(e.Tx)
+	m.Scripts, err = s.pinScripts(req.Tx)
 	if err != nil {
 		return nil, err
 	}
-	m.Placement, err = placement.ForMove(e.Tx, server, flavor)
+	m.Placement, err = placement.ForMove(req.Tx, server, flavor)
 	if err != nil {
 		return nil, err
 	}
-	m.Machine, err = serverdb.MachineOf(e.Tx, server, flavor)
+	m.Machine, err = serverdb.MachineOf(req.Tx, server, flavor)
 	if err != nil {
 		return nil, err
 	}
@@ -135,13 +136,13 @@ func (s *Service) plan(e *admission.Request, request wire.MoveRequest) (*moveSta
 	if request.Host == "" {
 		return m, nil
 	}
-	// Naming the host is the one way across zones, and only for a server whose owner asked for none.
+	// A move crosses zones only if it names the host, and only if the server's owner asked for no zone.
 	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
 	if request.Host == server.Host && op == operation.Migrate {
 		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.",
 			server.ID, server.Host)
 	}
-	_, err = hosts.Get(e.Tx, request.Host)
+	_, err = hosts.Get(req.Tx, request.Host)
 	return m, fault.AsInvalid(err)
 }
 
@@ -180,21 +181,22 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 }
 
 // begin stores the claim, the move's record, its operation and the task state together.
-func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
+func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
 	if operationOf(request) == operation.Resize {
-		err := cmp.Or(quotas.Hold(e.Tx, e.Server.ProjectID), quotas.AdmitResize(e.Tx, &e.Server, m.New.Flavor))
+		err := cmp.Or(quotas.Hold(req.Tx, req.Server.ProjectID), quotas.AdmitResize(req.Tx, &req.Server, m.New.Flavor))
 		if err != nil {
 			return err
 		}
 	}
-	if err := offer.Claim(e.Tx, e.Server.ID); err != nil {
+	if err := offer.Claim(req.Tx, req.Server.ID); err != nil {
 		return err
 	}
-	m.setDestination(offer.Host, cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone), e.Server.Generation+1)
-	m.WasRunning, m.Running = e.Server.Running, e.Server.Running
+	m.setDestination(offer.Host, cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone), req.Server.Generation+1)
+	m.WasRunning, m.Running = req.Server.Running, req.Server.Running
 	if !m.InPlace() {
-		err := s.findSlots(e.Tx, &m)
-		if _, queued := errors.AsType[fullHost](err); err != nil && !queued {
+		err := s.findSlots(req.Tx, &m)
+		_, queued := errors.AsType[hostFullError](err)
+		if err != nil && !queued {
 			return err
 		}
 		m.Unqueued = err == nil
@@ -203,10 +205,10 @@ func (s *Service) begin(e *admission.Request, request wire.MoveRequest, m moveSt
 	if operationOf(request) == operation.Migrate {
 		kind = cloud.Migration
 	}
-	return endpoint.Start(e, s.move, operationOf(request), &m, kind)
+	return endpoint.Start(req, s.move, operationOf(request), &m, kind)
 }
 
-// Cancel turns a move back, unless the destination may already have started the guest.
+// Cancel undoes a move that is under way, unless the destination may already have started the guest.
 func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error {
 	record, err := servers.GetMove(s.DB.Read(ctx), request.Caller, request.MoveID)
 	if err != nil {

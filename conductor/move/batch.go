@@ -19,8 +19,9 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Migrate admits the migration of servers to one host, all or none. If group is not "", they are all
-// of that affinity group, whose rule would keep each of them alone from leaving.
+// Migrate admits the migration of several servers to one host, all or none. If group is not "", they make up
+// that affinity group. Its rule is left out of their placement, since it would keep any one member from
+// leaving the others.
 func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []string, group, host string) error {
 	plans := map[string]*draft{}
 	for _, id := range serverIDs {
@@ -36,17 +37,17 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 		}
 	}
 	return s.placer.Place(ctx, plans[serverIDs[0]].Placement, func(offer placement.Offer) error {
-		return s.AdmitAll(ctx, caller, serverIDs, func(e *admission.Request) error {
-			if err := requireWhole(e.Tx, group, serverIDs); err != nil {
+		return s.AdmitAll(ctx, caller, serverIDs, func(req *admission.Request) error {
+			if err := requireWholeGroup(req.Tx, group, serverIDs); err != nil {
 				return err
 			}
-			plan := plans[e.Server.ID]
-			return s.admit(e, plan, offer.For(&plan.Placement))
+			plan := plans[req.Server.ID]
+			return s.admit(req, plan, offer.For(&plan.Placement))
 		})
 	})
 }
 
-func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
+func requireWholeGroup(tx *gorm.DB, groupID string, serverIDs []string) error {
 	group, err := ledger.GroupClaims(db.Locked(tx), tx, groupID)
 	for _, members := range group.Members {
 		if slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
@@ -56,27 +57,28 @@ func requireWhole(tx *gorm.DB, groupID string, serverIDs []string) error {
 	return err
 }
 
-// ConfirmMove is Confirm for that move, and no later one of its server.
+// ConfirmMove is Confirm for one particular move. It never confirms a later move of the same server.
 func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
 	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID},
-		operation.Confirm, only(m, s.startConfirm))
+		operation.Confirm, onlyForMove(m, s.startConfirm))
 }
 
-// RevertKeeping is Revert for that move, but quarantines the newer disks rather than delete them.
+// RevertKeeping is Revert for one particular move, but it quarantines the newer disks instead of deleting
+// them.
 func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
 	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Revert,
-		only(m, func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+		onlyForMove(m, func(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 			d.KeepNew = m.WasRunning
-			return s.startRevert(e, d)
+			return s.startRevert(req, d)
 		}))
 }
 
-func only(m serverdb.Move, start decisionStart) decisionStart {
-	return func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+func onlyForMove(m serverdb.Move, start decisionStart) decisionStart {
+	return func(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 		if d.MoveID != m.ID {
 			return "", fault.New(fault.Conflict, "Move %s has been decided.", m.UUID)
 		}
-		return start(e, d)
+		return start(req, d)
 	}
 }
 

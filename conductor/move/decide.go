@@ -30,11 +30,12 @@ type decisionState struct {
 	Running bool `json:"running"`
 	// RanOnNew is whether it ran when the decision was admitted.
 	RanOnNew bool `json:"ran_on_new"`
-	// KeepNew has a revert quarantine the new copy, since the guest's owner did not ask to lose it.
+	// KeepNew makes a revert quarantine the new copy, since the guest's owner did not ask to lose it.
 	KeepNew bool `json:"keep_new,omitempty"`
-	// KeepOld has a confirm quarantine the old copy, which may have run again in a revert that lost its host.
+	// KeepOld makes a confirm quarantine the old copy. It may have run again, in an earlier revert that wrote
+	// off its host.
 	KeepOld bool `json:"keep_old,omitempty"`
-	// Repin has a revert bring back the old hardware too.
+	// Repin lets a revert record the old copy's hardware again.
 	Repin repin.Record `json:"repin,omitzero"`
 }
 
@@ -54,10 +55,10 @@ func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error
 	return s.decide(ctx, request, operation.Confirm, s.startConfirm)
 }
 
-func (s *Service) startConfirm(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-	reverts, err := db.All[operationdb.Operation](e.Tx.Select("failure").
+func (s *Service) startConfirm(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+	reverts, err := db.All[operationdb.Operation](req.Tx.Select("failure").
 		Where("subject = ? AND action = ? AND id > (SELECT operation_id FROM moves WHERE id = ?)",
-			e.Server.ID, cloud.ActionRevert, d.MoveID))
+			req.Server.ID, cloud.ActionRevert, d.MoveID))
 	if err != nil {
 		return "", err
 	}
@@ -65,62 +66,63 @@ func (s *Service) startConfirm(e *admission.Request, d decisionState) (cloud.Mov
 		return op.Failure != nil && op.Failure.Step == operation.StepFinishRevert &&
 			op.Failure.Cause.Kind == fault.WrittenOff
 	})
-	return cloud.Confirming, admission.Start(e, s.confirm, operation.Confirm, d)
+	return cloud.Confirming, admission.Start(req, s.confirm, operation.Confirm, d)
 }
 
-// Revert admits the return to the old copy. What the guest has written since the move is dropped,
-// unless its host is forced down: the revert is then a way out rather than a choice, and the writes are quarantined.
+// Revert admits the return to the old copy. What the guest has written since the move is dropped. If its host
+// is forced down, the writes are quarantined instead, because the revert is then a way to recover and not the
+// owner's choice.
 func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error {
 	return s.decide(ctx, request, operation.Revert, s.startRevert)
 }
 
-func (s *Service) startRevert(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-	if _, err := e.RequireUp(operation.Revert, "former host", d.Old.Host); err != nil {
+func (s *Service) startRevert(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+	if _, err := req.RequireUp(operation.Revert, "former host", d.Old.Host); err != nil {
 		return "", err
 	}
-	return cloud.Reverting, admission.Start(e, s.revert, operation.Revert, d)
+	return cloud.Reverting, admission.Start(req, s.revert, operation.Revert, d)
 }
 
 func (s *Service) decide(
 	ctx context.Context, request wire.ServerRequest, op *operation.Operation, start decisionStart,
 ) error {
-	return s.Admit(ctx, request, func(e *admission.Request) error {
+	return s.Admit(ctx, request, func(req *admission.Request) error {
 		if op == operation.Revert {
-			if err := supersedeForRevert(e); err != nil {
+			if err := supersedeForRevert(req); err != nil {
 				return err
 			}
 		}
-		if err := e.RequireState(op); err != nil {
+		if err := req.RequireState(op); err != nil {
 			return err
 		}
-		host, err := e.RequireHost(op)
+		host, err := req.RequireHost(op)
 		if err != nil {
 			return err
 		}
-		m, err := db.One[serverdb.Move](e.Tx.Where("server_id = ? AND status = ?", e.Server.ID, cloud.MoveFinished).
+		m, err := db.One[serverdb.Move](req.Tx.Where("server_id = ? AND status = ?", req.Server.ID, cloud.MoveFinished).
 			Order("server_id DESC, id DESC"), db.ErrNoRow)
 		if err != nil {
 			return err
 		}
-		older, newer := endpoint.OfMove(m, e.Server.Image.Base)
-		m.Status, err = start(e, decisionState{
+		older, newer := endpoint.OfMove(m, req.Server.Image.Base)
+		m.Status, err = start(req, decisionState{
 			Pair:    endpoint.Pair{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
-			Running: e.Server.Running, RanOnNew: e.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
+			Running: req.Server.Running, RanOnNew: req.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
 		})
 		if err != nil {
 			return err
 		}
-		m.DecisionID = e.Operation.ID
-		return db.Update(e.Tx, &m, "status", "decision_id")
+		m.DecisionID = req.Operation.ID
+		return db.Update(req.Tx, &m, "status", "decision_id")
 	})
 }
 
 // supersedeForRevert ends an operation that waits to start the new copy on a host that is dead.
-func supersedeForRevert(e *admission.Request) error {
-	if e.Server.OperationID == 0 || e.Server.VMState != cloud.Resized {
+func supersedeForRevert(req *admission.Request) error {
+	if req.Server.OperationID == 0 || req.Server.VMState != cloud.Resized {
 		return nil
 	}
-	pos, err := endpoint.PositionOf(e.Tx, db.Locked, &e.Server)
+	pos, err := endpoint.PositionOf(req.Tx, db.Locked, &req.Server)
 	if fault.Is(err, fault.Conflict) ||
 		pos.Move.Status != cloud.MoveFinished &&
 			(pos.Move.Status != cloud.Reverting || pos.Op.State != operationdb.Undoing) {
@@ -128,28 +130,31 @@ func supersedeForRevert(e *admission.Request) error {
 	} else if err != nil {
 		return err
 	}
-	if dead, err := agents.Dead(db.Locked(e.Tx), e.Server.Host); err != nil ||
-		!dead || e.Server.TaskState == cloud.Deleting {
+	dead, err := agents.Dead(db.Locked(req.Tx), req.Server.Host)
+	if err != nil || !dead || req.Server.TaskState == cloud.Deleting {
 		return err
 	}
-	e.Server.OperationID, e.Server.TaskState = 0, cloud.NoTask
+	req.Server.OperationID, req.Server.TaskState = 0, cloud.NoTask
 	return errors.Join(
-		runner.Supersede(e.Tx, pos.Op.ID, fault.New(fault.Cancelled, "the move was reverted")),
-		db.Update(e.Tx, &serverdb.Move{ID: pos.Move.ID, Status: cloud.MoveFinished}, "status"),
+		runner.Supersede(req.Tx, pos.Op.ID, fault.New(fault.Cancelled, "the move was reverted")),
+		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: cloud.MoveFinished}, "status"),
 	)
 }
 
-// confirmWorkflow deletes the old copy only on the destination's fresh word that the new one is whole.
+// confirmWorkflow deletes the old copy only after the destination has checked again that the new one is
+// whole.
 func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 	return &runner.Workflow[decisionState]{
 		Kind: operation.Confirm.Kind,
 		Steps: []runner.Step[decisionState]{
-			{Name: operation.StepCheckDestination,
+			{
+				Name: operation.StepCheckDestination,
 				Host: newHost,
 				Do:   s.check(newEndpoint),
 				End: func(tx *gorm.DB, run *decisionRun) error {
 					return endpoint.KeepClaim(tx, run.Subject(), run.State.New, run.State.Old)
-				}},
+				},
+			},
 			{Name: operation.StepConfirmResize, Host: oldHost, Decided: true, Do: s.discard(oldEndpoint)},
 			{
 				Name:    operation.StepMerge,
@@ -159,13 +164,13 @@ func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 				Skip:    func(d *decisionState) bool { return !d.Stacked() },
 			},
 		},
-		Done:   decided(cloud.Confirmed),
-		Undone: undecided,
+		Done:   finishDecision(cloud.Confirmed),
+		Undone: undoDecision,
 	}
 }
 
-// revertWorkflow deletes the new copy only once the old one is the guest again. If that cannot start,
-// the server is back in VERIFY_RESIZE on the new one.
+// revertWorkflow deletes the new copy only once the old one is the guest again. If the old one cannot start,
+// the server goes back to VERIFY_RESIZE on the new one.
 func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	resumeNew := func(ctx context.Context, run *decisionRun) (err error) {
 		run.State.Running, err = s.restore(ctx, run, run.State.New, run.State.RanOnNew)
@@ -175,7 +180,9 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 		d := &run.State
 		args := wire.RestoreArgs{CopyRef: d.Old.Ref(), Start: d.WasRunning}
 		var result wire.ActivateResult
-		if d.Stacked() { // a write to the old copy spoils the layers over it, so there is no going back unless its host says that there was none
+		// A write to the old copy invalidates the layers over it. So the revert cannot be undone until the old
+		// host says that there was no write, and that host is never written off.
+		if d.Stacked() {
 			result, err = agents.RunTask(ctx, s.agents, run, d.Old.Host, wire.Restore, args, agents.WaitForever())
 		} else {
 			result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Restore, args)
@@ -185,11 +192,12 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	}
 	haltNew := func(ctx context.Context, run *decisionRun) error {
 		d := &run.State
-		if err := endpoint.SealOrWriteOff(ctx, s.agents, run, d.New); err != nil || !d.KeepNew || !d.Shared {
+		err := endpoint.SealOrWriteOff(ctx, s.agents, run, d.New)
+		if err != nil || !d.KeepNew || !d.Shared {
 			return err
 		}
 		args := wire.PreserveArgs{CopyRef: d.Old.Ref(), Other: d.New.Copy, As: vm.CopyID(run.Operation.Generation, 0)}
-		_, err := endpoint.RunOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
+		_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
 		return err
 	}
 	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
@@ -214,8 +222,8 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 			{Name: operation.StepDiscard, Host: newHost, Decided: true, Do: s.discard(newEndpoint)},
 			{Name: operation.StepMerge, Host: oldHost, Decided: true, Do: s.mergeAt(oldEndpoint)},
 		},
-		Done:   decided(cloud.Reverted),
-		Undone: undecided,
+		Done:   finishDecision(cloud.Reverted),
+		Undone: undoDecision,
 	}
 }
 
@@ -262,14 +270,14 @@ func (s *Service) mergeAt(pick func(*decisionState) endpoint.Endpoint) decisionS
 	}
 }
 
-func decided(status cloud.MoveStatus) func(*gorm.DB, *decisionRun) error {
+func finishDecision(status cloud.MoveStatus) func(*gorm.DB, *decisionRun) error {
 	return func(tx *gorm.DB, run *decisionRun) error {
 		server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(run.State.Running)}
 		return errors.Join(admission.Release(tx, server, "vm_state"), run.State.SetStatus(tx, status))
 	}
 }
 
-func undecided(tx *gorm.DB, run *decisionRun) (again bool, err error) {
+func undoDecision(tx *gorm.DB, run *decisionRun) (again bool, err error) {
 	server := serverdb.Server{ID: run.Subject(), Running: run.State.Running}
 	return false, errors.Join(admission.Release(tx, server, "running"), run.State.SetStatus(tx, cloud.MoveFinished))
 }

@@ -10,24 +10,24 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Plan is Move's own checks and scheduling, with no claim, and then an estimate from the two hosts.
-// That no host fits is in the plan's explanation.
+// Plan runs Move's checks and scheduling without taking a claim, and then asks the two hosts for an estimate.
+// If no host fits, that is not an error: the plan's explanation says why.
 func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (wire.MovePlan, error) {
 	m, err := s.preview(ctx, request)
 	if err != nil {
 		return wire.MovePlan{}, err
 	}
-	host, account, err := s.placer.DryRun(ctx, s.DB, m.Placement)
+	host, explanation, err := s.placer.DryRun(ctx, s.DB, m.Placement)
 	if err != nil || host == "" {
-		return wire.MovePlan{Source: m.Old.Host, Explanation: account}, err
+		return wire.MovePlan{Source: m.Old.Host, Explanation: explanation}, err
 	}
 	m.New.Host = host
 	plan, err := s.estimate(ctx, request.ServerID, m)
-	plan.Explanation = account
+	plan.Explanation = explanation
 	return plan, err
 }
 
-// Describe gives what Move would ask the scheduler.
+// Describe returns the request that Move would send to the scheduler.
 func (s *Service) Describe(ctx context.Context, request wire.MoveRequest) (wire.Placement, error) {
 	m, err := s.preview(ctx, request)
 	if err != nil {
@@ -38,10 +38,10 @@ func (s *Service) Describe(ctx context.Context, request wire.MoveRequest) (wire.
 
 func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveState, error) {
 	m := &moveState{}
-	err := s.Preview(ctx, request.ServerRequest, func(e *admission.Request) (err error) {
-		m, err = s.plan(e, request)
+	err := s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
+		m, err = s.plan(req, request)
 		if err == nil {
-			m.WasRunning = e.Server.Running
+			m.WasRunning = req.Server.Running
 		}
 		return err
 	})

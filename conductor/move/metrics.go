@@ -12,8 +12,8 @@ const (
 	outcomeCancelled = "cancelled"
 )
 
-// startCounting shows each outcome at 0, since Prometheus sees no increase in a series that begins at 1.
-func startCounting() {
+// initMetrics exports each outcome at 0, since Prometheus sees no increase in a series that begins at 1.
+func initMetrics() {
 	for _, outcome := range []string{outcomeDone, outcomeFailed, outcomeCancelled} {
 		metrics.Moves.WithLabelValues(outcome)
 	}

@@ -25,7 +25,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// errNoPeer is for a destination's answer that an earlier release stored unchecked.
+// errNoPeer guards against a destination's answer that an earlier release stored without checking it.
 var errNoPeer = fault.New(fault.Refused, "the destination named no peer to send to")
 
 // moveState is the stored state of a move.
@@ -40,7 +40,7 @@ type moveState struct {
 	// Scripts holds the texts that the settings named when the move was admitted.
 	Scripts map[string]execution.PinnedScript `json:"scripts,omitempty"`
 
-	// What the steps have learnt.
+	// The steps fill in the fields below.
 	Source    wire.CopyReport       `json:"source"`
 	Prepared  wire.PrepResizeResult `json:"prepared"`
 	Layers    map[string]int        `json:"layers"`
@@ -49,7 +49,7 @@ type moveState struct {
 	// Repinned means that Machine has hardware which the database does not have yet.
 	Repinned bool         `json:"repinned,omitempty"`
 	Repin    repin.Record `json:"repin,omitzero"`
-	// Running is whether the guest runs once the move has ended, either way.
+	// Running is whether the guest runs once the move has ended, whether it succeeded or was undone.
 	Running bool `json:"running"`
 }
 
@@ -60,7 +60,8 @@ func (m *moveState) setDestination(host, zone string, generation int64) {
 	m.New.Host, m.New.Copy = host, vm.CopyID(generation, len(m.Placement.Tried)+1)
 }
 
-// moveWorkflow takes an admitted server to its destination. The source keeps a whole, bootable disk throughout.
+// moveWorkflow takes an admitted server to its destination. The source keeps a whole, bootable disk
+// throughout.
 func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 	source := func(m *moveState) string { return m.Old.Host }
 	destination := func(m *moveState) string { return m.New.Host }
@@ -176,7 +177,8 @@ func (s *Service) send(ctx context.Context, run *moveRun, kind wire.TaskKind[wir
 	return m.nameDestination(err)
 }
 
-// nameDestination completes a refusal that the source reports, which knows the other host only by its address.
+// nameDestination adds the destination's name to a refusal that the source reports. The source knows the
+// other host only by its address.
 func (m *moveState) nameDestination(err error) error {
 	refusal, is := errors.AsType[*fault.Error](err)
 	if is && refusal.Kind == fault.Refused && !m.Stacked() {
@@ -215,8 +217,8 @@ func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 	args := wire.FinishResizeArgs{
 		RestoreArgs: wire.RestoreArgs{CopyRef: m.New.Ref(), Start: m.WasRunning}, Layers: m.Layers,
 	}
-	then := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
-	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, then, wire.FinishResize, args)
+	consequence := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
+	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, consequence, wire.FinishResize, args)
 	if err != nil {
 		return err
 	}
@@ -242,6 +244,7 @@ func awaitDecision(tx *gorm.DB, run *moveRun) error {
 	if err == nil && m.Repinned {
 		err = serverdb.SetHardware(tx, server.ID, m.Machine.Hardware)
 	}
-	m.Machine = vm.Machine{} // the user data need not stay in the history
+	// The user data need not stay in the history.
+	m.Machine = vm.Machine{}
 	return errors.Join(err, m.record(tx, cloud.MoveFinished))
 }

@@ -17,13 +17,13 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// queueSweep is how soon a slot that another conductor has freed is noticed.
-const queueSweep = 500 * time.Millisecond
+// queuePollInterval is how soon a slot that another conductor has freed is noticed.
+const queuePollInterval = 500 * time.Millisecond
 
-// fullHost is why a move stays in the queue.
-type fullHost string
+// hostFullError names the host that has no free slot, and so keeps a move in the queue.
+type hostFullError string
 
-func (h fullHost) Error() string { return string(h) + " has no free slot" }
+func (h hostFullError) Error() string { return string(h) + " has no free slot" }
 
 // queue waits, with no deadline, for a slot on both hosts. It takes both or neither, so opposite
 // moves cannot each hold one.
@@ -31,7 +31,7 @@ func (s *Service) queue(ctx context.Context, run *moveRun) error {
 	for {
 		freed := s.Runner.NextEnd()
 		err := run.Update(ctx, s.trySlots)
-		full, queued := errors.AsType[fullHost](err)
+		full, queued := errors.AsType[hostFullError](err)
 		if !queued {
 			return err
 		}
@@ -39,7 +39,7 @@ func (s *Service) queue(ctx context.Context, run *moveRun) error {
 			WithDetail("queued: %s (resize.max_concurrent_moves is %d)", full, s.cfg.Resize.MaxConcurrent))
 		select {
 		case <-freed:
-		case <-time.After(queueSweep):
+		case <-time.After(queuePollInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -53,14 +53,15 @@ func (s *Service) trySlots(tx *gorm.DB, run *moveRun) error {
 	return db.Update(tx, &serverdb.Move{ID: run.State.MoveID, HasSlots: true}, "has_slots")
 }
 
-// findSlots locks both hosts, and fails with a fullHost unless each has a slot. It counts older moves
-// that are still queued as if they held theirs, so that none starves.
+// findSlots locks both hosts, and fails with a hostFullError unless each has a free slot. It counts older
+// moves that are still queued as if they held their slots, so that none starves.
 func (s *Service) findSlots(tx *gorm.DB, m *moveState) error {
 	hosts := []string{min(m.Old.Host, m.New.Host), max(m.Old.Host, m.New.Host)}
 	if _, err := db.All[hostdb.Host](db.Locked(tx).Select("id").Where("name IN ?", hosts).Order("name")); err != nil {
 		return err
 	}
-	id := cmp.Or(m.MoveID, math.MaxInt64) // one that is being admitted is the youngest
+	// A move that is being admitted has no id yet, and counts as the newest.
+	id := cmp.Or(m.MoveID, math.MaxInt64)
 	ahead, err := db.All[serverdb.Move](tx.Select("source", "destination").
 		Where("status IN ? AND source <> destination AND kind <> ? "+
 			"AND (source IN ? OR destination IN ?) AND (id < ? OR has_slots AND id <> ?)",
@@ -72,7 +73,7 @@ func (s *Service) findSlots(tx *gorm.DB, m *moveState) error {
 	}
 	for _, host := range hosts {
 		if taken[host] >= s.cfg.Resize.MaxConcurrent {
-			return fullHost(host)
+			return hostFullError(host)
 		}
 	}
 	return err

@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 )
 
-// The phases, which a script is given as its first argument.
+// A script is given one of these phases as its first argument.
 const (
 	phaseBefore = "before"
 	phaseAfter  = "after"
@@ -23,7 +23,7 @@ const (
 // RunScriptsWith lets moves run the scripts that fleet.before_move and fleet.after_move name.
 func (s *Service) RunScriptsWith(jobs *hostjobs.Client) { s.jobs = jobs }
 
-// pinScripts passes over a script that the catalogue lacks. The step that needs it says so.
+// pinScripts skips a script that the catalogue lacks. The step that needs the script reports that.
 func (s *Service) pinScripts(read *gorm.DB) (map[string]execution.PinnedScript, error) {
 	pins := map[string]execution.PinnedScript{}
 	for _, name := range []string{s.cfg.Fleet.BeforeMove, s.cfg.Fleet.AfterMove} {
@@ -39,7 +39,7 @@ func (s *Service) pinScripts(read *gorm.DB) (map[string]execution.PinnedScript, 
 	return pins, nil
 }
 
-// beforeScript may stop the move while the guest still runs.
+// beforeScript runs while the guest is still up on the source. If the script fails, the move is undone.
 func (s *Service) beforeScript() runner.Step[moveState] {
 	return runner.Step[moveState]{
 		Name: operation.StepBeforeScript, Host: func(m *moveState) string { return m.Old.Host },
@@ -47,7 +47,7 @@ func (s *Service) beforeScript() runner.Step[moveState] {
 		Do: func(ctx context.Context, run *moveRun) error {
 			return s.runScript(ctx, run, s.cfg.Fleet.BeforeMove, phaseBefore, run.State.Old.Host)
 		},
-		// The guest stays where it was, so whatever the first script took it out of, the second puts it back in.
+		// The guest stays where it was, so the after script runs there to reverse what the before script did.
 		Undo: func(ctx context.Context, run *moveRun) error {
 			started, err := s.jobs.Stop(ctx, run.Operation, run.State.scriptKey(phaseBefore))
 			if err != nil || !started || s.cfg.Fleet.AfterMove == "" {
@@ -58,7 +58,8 @@ func (s *Service) beforeScript() runner.Step[moveState] {
 	}
 }
 
-// afterScript cannot stop the move, since the guest has run on the destination. A failure is shown with the step.
+// afterScript cannot stop the move, since the guest has run on the destination. A failure is shown with the
+// step.
 func (s *Service) afterScript() runner.Step[moveState] {
 	return runner.Step[moveState]{
 		Name: operation.StepAfterScript, Host: func(m *moveState) string { return m.New.Host }, Decided: true,

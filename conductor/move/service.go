@@ -1,5 +1,5 @@
-// Package move resizes and cold-migrates servers, and confirms or reverts those moves. A migration
-// is a resize to the same flavor: there is one path. Not for import by other programs.
+// Package move resizes and cold-migrates servers, and confirms or reverts those moves. A migration is a
+// resize to the same flavor, so both run the same workflow. Not for import by other programs.
 package move
 
 import (
@@ -17,7 +17,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Service admits and runs these operations.
+// Service admits and runs moves, confirms and reverts.
 type Service struct {
 	*admission.Gate
 	agents  *agents.Client
@@ -37,7 +37,7 @@ func New(
 	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config,
 ) *Service {
 	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
-	startCounting()
+	initMetrics()
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
 	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())
 	s.revert = runner.Register(gate.Runner, s.revertWorkflow())

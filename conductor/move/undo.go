@@ -20,14 +20,16 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// undoFinishResize waits for the destination's word that its copy is sealed. Only then may the source's start.
+// undoFinishResize waits until the destination has sealed its copy or is written off. Only then may the
+// source's copy start. If the guest may have run in a shared directory, a duplicate of that is quarantined
+// first.
 func (s *Service) undoFinishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	if err := endpoint.SealOrWriteOff(ctx, s.agents, run, m.New); err != nil ||
-		!m.Shared || !endpoint.MayHaveRunOnNew(run.Operation.Failure) {
+	err := endpoint.SealOrWriteOff(ctx, s.agents, run, m.New)
+	if err != nil || !m.Shared || !endpoint.MayHaveRunOnNew(run.Operation.Failure) {
 		return err
 	}
-	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve,
+	_, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve,
 		wire.PreserveArgs{CopyRef: m.Old.Ref(), Other: m.New.Copy}, agents.WaitForever())
 	return err
 }
@@ -42,8 +44,8 @@ func (s *Service) undoPrecopy(ctx context.Context, run *moveRun) error {
 	return endpoint.MergeLayers(ctx, s.agents, run, run.State.Old)
 }
 
-// undoPrepResize does not hold the server up for a destination that is silent or cannot delete its
-// copy: that will never be started, so it can go later.
+// undoPrepResize does not hold the server up for a destination that is silent or cannot delete its copy. That
+// copy will never be started, so a cleanup task can remove it later.
 func (s *Service) undoPrepResize(ctx context.Context, run *moveRun) (err error) {
 	m, failure := &run.State, run.Operation.Failure
 	switch {
@@ -65,19 +67,19 @@ func (s *Service) undoPrepResize(ctx context.Context, run *moveRun) (err error) 
 	return endpoint.LeaveToCleanup(ctx, s.cleanup, run, task, err)
 }
 
-// undoCheckSource deletes what a destination may have put in a directory that it shares. The destination
-// itself deletes nothing there.
+// undoCheckSource has the source delete what the destination may have put in a shared directory. The
+// destination itself deletes nothing there.
 func (s *Service) undoCheckSource(ctx context.Context, run *moveRun) error {
-	if m := &run.State; m.InPlace() || m.Source.Nonce == "" {
+	m := &run.State
+	if m.InPlace() || m.Source.Nonce == "" {
 		return nil
 	}
-	_, err := agents.RunTask(ctx, s.agents, run, run.State.Old.Host,
-		wire.Merge, run.State.Old.Ref(), agents.UntilSilent())
+	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Merge, m.Old.Ref(), agents.UntilSilent())
 	return runner.Tolerate(err)
 }
 
-// destinationsFault reports whether another host might do better, at no further cost to the guest.
-func destinationsFault(failure *operationdb.Failure) bool {
+// worthAnotherHost reports whether another destination might succeed, at no further cost to the guest.
+func worthAnotherHost(failure *operationdb.Failure) bool {
 	switch failure.Step {
 	case operation.StepPrepResize:
 		return failure.Cause.Kind != fault.Cancelled && failure.Cause.Kind != fault.Invalid
@@ -95,7 +97,7 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 			return false, err
 		}
 		failure.Host = m.New.Host
-		again = destinationsFault(&failure) && s.placer.Retry(&m.Placement, &failure)
+		again = worthAnotherHost(&failure) && s.placer.Retry(&m.Placement, &failure)
 		if again && failure.Cancelled {
 			cancelled = true
 		} else if again {

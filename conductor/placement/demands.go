@@ -9,12 +9,14 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// Check refuses the first of the pairs that would not be honoured, given the filters that the scheduler runs.
+// Check refuses the first key and value that would not be honoured, given the filters that the scheduler
+// runs.
 func (p *Placer) Check(ctx context.Context, place demand.Place, pairs map[string]string) error {
 	return demand.Check(place, pairs, p.Scheduler(ctx))
 }
 
-// Scheduler asks for its filters and weighers when they are first needed.
+// Scheduler returns a function that asks the scheduler for its filters and weighers, once, when they are
+// first needed.
 func (p *Placer) Scheduler(ctx context.Context) demand.AskScheduler {
 	return sync.OnceValues(func() (demand.Scheduler, error) {
 		return rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.DescribeScheduler, wire.None{})

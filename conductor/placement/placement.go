@@ -18,24 +18,25 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// maxRerankings is how often a request that keeps being overtaken asks for the best host before it will
-// take the next best, so that one busy conductor cannot starve another.
+// maxRerankings is how often a request that keeps losing the best host to others is ranked again before it
+// takes the next best. The limit keeps one busy conductor from starving another.
 const maxRerankings = 8
 
 // Placer finds hosts.
 type Placer struct {
 	node        *rpc.Node
 	maxAttempts int
-	// A build needs this turn and then the first lane, and a move only a lane, so a move, for which a
-	// caller waits, never stands behind a burst of builds.
-	building turn
-	slots    [3]turn
+	// A build takes buildLock and then the first slot, while a move takes only a slot. So a move, whose caller
+	// is waiting, never queues behind a burst of builds.
+	buildLock timedLock
+	slots     [3]timedLock
 }
 
 // New returns a placer that gives a server to at most maxAttempts hosts.
 func New(node *rpc.Node, maxAttempts int) *Placer {
 	return &Placer{
-		node: node, maxAttempts: maxAttempts, building: newTurn(), slots: [3]turn{newTurn(), newTurn(), newTurn()},
+		node: node, maxAttempts: maxAttempts, buildLock: newTimedLock(),
+		slots: [3]timedLock{newTimedLock(), newTimedLock(), newTimedLock()},
 	}
 }
 
@@ -43,7 +44,7 @@ func New(node *rpc.Node, maxAttempts int) *Placer {
 type Offer struct {
 	wire.Candidate
 	request *wire.Placement
-	// shared means that several servers take it, each on top of the last.
+	// shared means that several servers take this offer together, so the host's load is expected to grow.
 	shared bool
 }
 
@@ -55,16 +56,17 @@ func (o Offer) claim(serverID string) ledger.Claim {
 	return ledger.Claim{ServerID: serverID, Host: o.Host, Holds: o.request.Needs}
 }
 
-// Claim takes the offer for a server. Its error must reach Place.
+// Claim takes the offer for a server. The caller must return its error to Place, which then tries another
+// host.
 func (o Offer) Claim(tx *gorm.DB, serverID string) error {
-	terms := o.assumptions()
+	assumptions := o.assumptions()
 	if !o.shared {
-		terms.Load = &o.Load
+		assumptions.Load = &o.Load
 	}
-	return ledger.Take(tx, o.claim(serverID), terms)
+	return ledger.Take(tx, o.claim(serverID), assumptions)
 }
 
-// For is the offer for one of the servers that go to its host together.
+// For returns the offer for one of several servers that go to its host together.
 func (o Offer) For(request *wire.Placement) Offer { return Offer{o.Candidate, request, true} }
 
 // denied rules the offer's host out of its request if err is the ledger's denial.
@@ -78,12 +80,12 @@ func (o Offer) denied(err error) bool {
 	return denied
 }
 
-// Place calls commit with one offer after another until the ledger accepts one, or the scheduler has
-// none left and gives its fault.NoHost. A host that was given more after it was ranked may no longer
-// be the best, so the request is ranked again: a burst then lands as if its requests came one by one.
+// Place calls commit with one offer after another until the ledger accepts one. If the scheduler has none
+// left, it returns the scheduler's fault.NoHost. A host whose load grew after it was ranked may no longer be
+// the best, so the request is ranked again. A burst is thus placed as if its requests had come one by one.
 func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(Offer) error) error {
 	if request.Source == nil {
-		defer p.building.take(ctx)()
+		defer p.buildLock.take(ctx)()
 	}
 	slot, release, err := p.takeSlot(ctx, request.Source != nil)
 	if err != nil {
@@ -99,6 +101,7 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 			return ranking.Explanation.Refusal
 		}
 		request.Changed = nil
+		// Each slot starts from a different host, so that concurrent placements do not compete for the same one.
 		if slot < len(ranking.Hosts) && !keepsHost(request, ranking.Hosts[0]) {
 			ranking.Hosts = slices.Concat(ranking.Hosts[slot:], ranking.Hosts[:slot])
 		}
@@ -124,10 +127,11 @@ func keepsHost(request wire.Placement, best wire.Candidate) bool {
 	return request.Source != nil && request.Source.Host == best.Host
 }
 
-// DryRun is Place with an account of every host, and no claim. If none fits, host is "" and the account says why.
+// DryRun is Place with an explanation for every host, and no claim. If no host fits, host is "" and the
+// explanation says why.
 func (p *Placer) DryRun(
 	ctx context.Context, database *db.DB, request wire.Placement,
-) (host string, account wire.Explanation, err error) {
+) (host string, explanation wire.Explanation, err error) {
 	for {
 		ranking, err := rpc.Call(ctx, p.node, wire.SchedulerQueue, wire.ExplainHosts, request)
 		if err != nil || len(ranking.Hosts) == 0 {
@@ -145,7 +149,8 @@ func (p *Placer) DryRun(
 			if n == 0 || err != nil {
 				return offer.Host, ranking.Explanation, err
 			}
-			break // for an account that has the denials in it
+			// Ask again, so that the explanation includes the ledger's denials.
+			break
 		}
 	}
 }
@@ -158,7 +163,8 @@ func (p *Placer) Retry(request *wire.Placement, failure *operationdb.Failure) bo
 		Reason: fmt.Sprintf("failed at %s: %s", failure.Step, failure.Cause.For(true)),
 	}
 	request.Tried = append(request.Tried, refusal)
-	if failure.Cause.Kind == fault.Silent { // its clean-up is still on the way, whatever the filters say
+	if failure.Cause.Kind == fault.Silent {
+		// The host's cleanup is still pending, so it is ruled out whichever filters are enabled.
 		request.Denied = append(request.Denied, refusal)
 	}
 	return request.Host == "" && len(request.Tried) < p.maxAttempts

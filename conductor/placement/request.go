@@ -24,8 +24,8 @@ func describe(server *serverdb.Server, flavor cloud.Flavor, hints cloud.Hints) w
 	}
 }
 
-// ForCreate describes a new server, and sets its RequestedZone. It refuses wishes that name a zone,
-// a host, a group or a server that is not there for the caller.
+// ForCreate builds the placement request for a new server, and sets its RequestedZone. It refuses options
+// that name a zone, a host, a group or a server which does not exist or which the caller cannot see.
 func ForCreate(
 	read *gorm.DB, caller cloud.Caller, server *serverdb.Server, options cloud.PlacementOptions, defaultZone string,
 ) (wire.Placement, error) {
@@ -55,7 +55,8 @@ func checkZone(read *gorm.DB, zone, defaultZone string) error {
 	if zone == defaultZone {
 		query = query.Or("zone = ''")
 	}
-	if exists, err := db.Exists[hostdb.Host](query); err != nil || exists {
+	exists, err := db.Exists[hostdb.Host](query)
+	if err != nil || exists {
 		return err
 	}
 	return fault.New(fault.Invalid, "The requested availability zone is not available: no host is in zone %q.", zone)
@@ -100,7 +101,8 @@ func StoreHints(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error 
 	}).Error
 }
 
-// ForMove describes a server that is to have the given flavor, with the hints that it was created with.
+// ForMove builds the placement request for a server that is to have the given flavor. It uses the hints that
+// the server was created with.
 func ForMove(read *gorm.DB, server *serverdb.Server, flavor cloud.Flavor) (wire.Placement, error) {
 	stored, err := db.One[serverdb.ServerHint](read.Where("server_id = ?", server.ID), nil)
 	return describe(server, flavor, stored.Hints), err

@@ -1,5 +1,5 @@
-// Package repin keeps the database's copy of a server's hardware in step with its host's, and says so
-// when the guest has lost CPU features. Not for import by other programs.
+// Package repin keeps a server's pinned hardware in the database equal to what its host reports, and records
+// in the server's history when the guest has lost CPU features. Not for import by other programs.
 package repin
 
 import (
@@ -16,15 +16,16 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 )
 
-// Record is part of an operation's state.
+// Record is the part of an operation's stored state that tracks a change to the pinned hardware.
 type Record struct {
 	// Pinned is the hardware that a host has reported and the database does not have yet.
 	Pinned vm.Hardware `json:"pinned,omitzero"`
-	// Lost are the CPU features that the guest had before.
+	// Lost lists the CPU features that the guest had before and no longer has.
 	Lost []string `json:"lost_cpu_features,omitempty"`
 }
 
-// Store joins the transaction that ends the step in which the host reported. An older agent reports nothing.
+// Store saves the reported hardware, in the transaction that ends the step in which the host reported it. An
+// older agent reports none, and then nothing is saved.
 func (r *Record) Store(tx *gorm.DB, serverID string) error {
 	pinned := r.Pinned
 	r.Pinned = vm.Hardware{}
@@ -39,7 +40,8 @@ func (r *Record) Store(tx *gorm.DB, serverID string) error {
 	return serverdb.SetHardware(tx, serverID, pinned)
 }
 
-// Step puts a loss in the server's history. The operation goes on: the guest could not have started with those features.
+// Step returns a step that records lost CPU features in the server's history. The operation goes on, because
+// the guest could not have started with those features.
 func Step[S any](host func(*S) string, record func(*S) Record) runner.Step[S] {
 	return runner.Step[S]{
 		Name: operation.StepKeepCPU, Host: host, Decided: true,

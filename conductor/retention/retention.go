@@ -26,7 +26,7 @@ const (
 	batchSize = 500
 )
 
-// WithoutCopies returns those of the servers of which no host has anything left.
+// WithoutCopies returns those of the servers that have no copy left on any host.
 type WithoutCopies func(ctx context.Context, serverIDs []string) ([]string, error)
 
 // Run deletes what ended longer than age ago, until ctx ends. Several conductors may do so at once.
@@ -53,7 +53,7 @@ type purge struct {
 // reference is a column that holds the ids being deleted.
 type reference struct{ table, column string }
 
-func erase[ID any](ctx context.Context, p *purge, ids []ID, references ...reference) error {
+func deleteRows[ID any](ctx context.Context, p *purge, ids []ID, references ...reference) error {
 	for batch := range slices.Chunk(ids, batchSize) {
 		err := p.db.Tx(ctx, func(tx *gorm.DB) (err error) {
 			for _, r := range references {
@@ -69,24 +69,26 @@ func erase[ID any](ctx context.Context, p *purge, ids []ID, references ...refere
 	return nil
 }
 
-// oldestFirst erases the rows of a table that meet a condition. Ids rise with time, so it reads no
-// further than the first row that is young, and needs no index.
+// oldestFirst deletes the rows of a table that meet a condition. Ids rise with time, so it reads no further
+// than the first row created after the cutoff, and needs no index on the time.
 func (p *purge) oldestFirst(ctx context.Context, table string, condition clause.Expr, dependants ...reference) error {
-	var young []int64
-	err := p.db.Read(ctx).Table(table).Where("created_at >= ?", p.cutoff).Order("id").Limit(1).Pluck("id", &young).Error
-	for after, end := int64(0), append(young, math.MaxInt64)[0]; err == nil; {
+	var firstRecent []int64
+	err := p.db.Read(ctx).Table(table).Where("created_at >= ?", p.cutoff).
+		Order("id").Limit(1).Pluck("id", &firstRecent).Error
+	for after, end := int64(0), append(firstRecent, math.MaxInt64)[0]; err == nil; {
 		var ids []int64
 		err = p.db.Read(ctx).Table(table).Where("id > ? AND id < ?", after, end).
 			Where(condition).Order("id").Limit(batchSize).Pluck("id", &ids).Error
 		if err != nil || len(ids) == 0 {
 			break
 		}
-		after, err = ids[len(ids)-1], erase(ctx, p, ids, append(dependants, reference{table, "id"})...)
+		after, err = ids[len(ids)-1], deleteRows(ctx, p, ids, append(dependants, reference{table, "id"})...)
 	}
 	return err
 }
 
-// hostOperations spares those of a host that is still disabled, by which a restore brings its servers back.
+// hostOperations keeps the operations of a host that is still disabled, because a restore reads them to find
+// the servers to bring back.
 func (p *purge) hostOperations(ctx context.Context) error {
 	return p.oldestFirst(ctx, "upkeeps", gorm.Expr("finished_at < ? AND state NOT IN ? AND NOT EXISTS "+
 		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)",
@@ -105,7 +107,8 @@ func (p *purge) operations(ctx context.Context) error {
 		reference{"steps", "operation_id"})
 }
 
-// servers keeps a deleted one while a host may have a quarantined disk of it, which could otherwise never be discarded.
+// servers keeps a deleted server while a host may have a quarantined disk of it. Without the server's record,
+// that disk could never be discarded.
 func (p *purge) servers(ctx context.Context, withoutCopies WithoutCopies) error {
 	var ids []string
 	err := p.db.Read(ctx).Table("servers").Where("vm_state = ? AND terminated_at < ?", cloud.Deleted, p.cutoff).
@@ -117,6 +120,6 @@ func (p *purge) servers(ctx context.Context, withoutCopies WithoutCopies) error 
 	if err != nil {
 		return err
 	}
-	return erase(ctx, p, ids, reference{"server_hints", "server_id"},
+	return deleteRows(ctx, p, ids, reference{"server_hints", "server_id"},
 		reference{"server_hardware", "server_id"}, reference{"servers", "id"})
 }

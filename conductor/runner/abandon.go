@@ -11,10 +11,10 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// maxPanics is how often in a row a step that cannot be turned back may panic.
+// maxPanics is how often in a row a step that is being retried may panic before its operation is abandoned.
 const maxPanics = 3
 
-// broken is why no conductor could take an operation any further, forwards or back.
+// broken marks an error that would keep every conductor from finishing or undoing an operation.
 type broken struct{ error }
 
 func (b broken) Unwrap() error { return b.error }
@@ -24,12 +24,13 @@ func isBroken(err error) bool {
 	return ok
 }
 
-// abandon ends a broken operation where it stands, or each conductor in turn would break on it.
+// abandon ends a broken operation where it stands. Otherwise each conductor in turn would take it over and
+// fail in the same way.
 func (r *Runner) abandon(ctx context.Context, op operationdb.Operation, why error) error {
 	cause := fault.Hide(fault.Internal, "the operation could be neither finished nor undone", why)
 	r.log.ErrorContext(ctx, "abandoning an operation", "kind", op.Kind, "subject", op.Subject, "error", why)
 	return r.db.Tx(ctx, func(tx *gorm.DB) error {
-		// A subject's row is locked before its operation's.
+		// The hook runs first, because a subject's row is always locked before its operation's.
 		if r.Abandoned != nil {
 			if err := r.Abandoned(tx, op, cause); err != nil {
 				return err

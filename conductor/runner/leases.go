@@ -15,14 +15,14 @@ import (
 	"github.com/ferry/ferry/internal/panics"
 )
 
-// A conductor that dies is replaced within leaseLife + sweepInterval.
+// A conductor that dies is replaced within leaseDuration + sweepInterval.
 const (
-	leaseLife     = 6 * time.Second
+	leaseDuration = 6 * time.Second
 	sweepInterval = 1500 * time.Millisecond
 )
 
-// lease is this runner's hold on an operation. Safety does not rest on it lasting: every write and
-// every task carries the epoch, and a lower one is refused.
+// lease is this runner's hold on an operation. It is safe to lose one at any time, because every write and
+// every task carries the epoch, and a lower epoch is refused.
 type lease struct {
 	epoch   int64
 	release context.CancelFunc
@@ -46,9 +46,9 @@ func (r *Runner) Serve(ctx context.Context) {
 	r.stop()
 	r.mu.Unlock()
 	r.workers.Wait()
-	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	shutdownCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	err := r.db.Tx(leaving, func(tx *gorm.DB) error {
+	err := r.db.Tx(shutdownCtx, func(tx *gorm.DB) error {
 		return tx.Model(&operationdb.Operation{}).
 			Where("state IN ? AND owner = ?", operationdb.Unfinished, r.id).Update("lease_until", 0).Error
 	})
@@ -61,7 +61,7 @@ func (r *Runner) Serve(ctx context.Context) {
 func (r *Runner) Wake() { r.wake.Send() }
 
 func (r *Runner) sweep(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, leaseLife)
+	ctx, cancel := context.WithTimeout(ctx, leaseDuration)
 	defer cancel()
 	if err := r.renew(ctx); err != nil {
 		return err
@@ -91,18 +91,20 @@ func (r *Runner) sweep(ctx context.Context) error {
 			return err
 		}
 		if op.ID != 0 {
-			r.log.Info("took over an operation", "kind", op.Kind, "subject",
-				op.Subject, "step", op.Step, "request", op.RequestID)
+			r.log.Info("took over an operation",
+				"kind", op.Kind, "subject", op.Subject, "step", op.Step, "request", op.RequestID)
 			r.Launch(op)
 		}
 	}
 	return nil
 }
 
-// readFailure leaves out one that is damaged, which would otherwise end each sweep at its operation.
+// readFailure returns nil for a failure that cannot be decoded. An error would stop every sweep at this
+// operation.
 func readFailure(tx *gorm.DB, id int64) (failure *operationdb.Failure, err error) {
 	var encoded sql.NullString
-	if err := tx.Model(&operationdb.Operation{}).Select("failure").Where("id = ?", id).Scan(&encoded).Error; err != nil {
+	err = tx.Model(&operationdb.Operation{}).Select("failure").Where("id = ?", id).Scan(&encoded).Error
+	if err != nil {
 		return nil, err
 	}
 	if json.Unmarshal([]byte(encoded.String), &failure) != nil {
@@ -134,7 +136,7 @@ func (r *Runner) renew(ctx context.Context) error {
 
 func (r *Runner) extend(tx *gorm.DB, ids ...int64) error {
 	return tx.Model(&operationdb.Operation{}).Where("id IN ? AND owner = ?", ids, r.id).
-		Update("lease_until", db.After(tx, leaseLife)).Error
+		Update("lease_until", db.After(tx, leaseDuration)).Error
 }
 
 // takeLease makes a locked operation this runner's.

@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Run is an operation in the hands of the conductor that holds its lease.
+// Run is an operation that is being run by the conductor which holds its lease.
 type Run[S any] struct {
 	// Operation is for reading. Changes to State are stored with the step's outcome.
 	Operation operationdb.Operation
@@ -28,7 +28,7 @@ type Run[S any] struct {
 	workflow *Workflow[S]
 	progress wire.Progress
 	waiting  fault.Error
-	// panics counts the latest attempts that ended in one.
+	// panics counts the consecutive attempts that have panicked.
 	panics int
 }
 
@@ -38,13 +38,13 @@ func (run *Run[S]) Subject() string { return run.Operation.Subject }
 // Lane is the lane in which the operation runs.
 func (run *Run[S]) Lane() operation.Lane { return run.Operation.Lane }
 
-// Fence orders what this attempt at a step asks of others.
+// Fence is sent with this attempt's tasks, so that an agent can refuse those of an earlier attempt.
 func (run *Run[S]) Fence() wire.Fence {
 	return wire.Fence{Generation: run.Operation.Generation, Epoch: run.Operation.Epoch, Sequence: run.Operation.Sequence}
 }
 
-// Report records how far the step has come and why it is held up, if it is. That is only for those
-// who watch, so a failure to record it is not the step's.
+// Report records the step's progress, and why it is held up if it is. The record is only for display, so a
+// failure to write it does not fail the step.
 func (run *Run[S]) Report(ctx context.Context, progress wire.Progress, waiting *fault.Error) {
 	reason := *cmp.Or(waiting, &fault.Error{})
 	if progress == run.progress && reason == run.waiting {
@@ -78,7 +78,8 @@ func (run *Run[S]) Update(ctx context.Context, fn func(*gorm.DB, *Run[S]) error)
 	})
 }
 
-// commit learns only from its last statement that the lease is lost, which rolls all back.
+// commit is Update without locking the row first. If the lease is lost, the final save fails and rolls the
+// whole transaction back.
 func (run *Run[S]) commit(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
 	data, err := json.Marshal(run.State)
 	if err != nil {
@@ -123,8 +124,8 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op operationdb.Opera
 	if w.Ended != nil {
 		w.Ended(run)
 	}
-	r.log.InfoContext(ctx, "an operation has ended", "kind", w.Kind,
-		"subject", run.Subject(), "state", run.Operation.State)
+	r.log.InfoContext(ctx, "an operation has ended",
+		"kind", w.Kind, "subject", run.Subject(), "state", run.Operation.State)
 	return nil
 }
 
@@ -148,7 +149,8 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	if ctx.Err() != nil || errors.Is(err, errLeaseLost) {
 		return false, errors.Join(ctx.Err(), err)
 	}
-	if run.panics++; !panics.Caught(err) {
+	run.panics++
+	if !panics.Caught(err) {
 		run.panics = 0
 	} else if run.panics >= maxPanics {
 		return false, err
@@ -174,11 +176,13 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 
 // saveOutcome is Update that retries until the database answers. Losing an outcome would run the step again.
 func (run *Run[S]) saveOutcome(ctx context.Context, fn func(*gorm.DB, *Run[S]) error) error {
-	// The first try saves a statement. If it fails, Update tells a lost lease from other causes.
+	// The first try uses commit, which needs one statement fewer. The retries use Update, which tells a lost
+	// lease from other failures.
 	if run.commit(ctx, fn) == nil {
 		return nil
 	}
-	for delay := (backoff.Delay{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
+	delay := backoff.Delay{Min: 50 * time.Millisecond, Max: 2 * time.Second}
+	for {
 		err := run.Update(ctx, fn)
 		if err == nil || errors.Is(err, errLeaseLost) || delay.Wait(ctx) != nil {
 			return err

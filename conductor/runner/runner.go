@@ -21,7 +21,7 @@ import (
 
 const maxRetryPause = 10 * time.Second
 
-// ErrTooLate is Cancel's refusal.
+// ErrTooLate is returned by Cancel for an operation that has ended or has reached its CancelBefore step.
 var ErrTooLate = errors.New("the operation can no longer be cancelled")
 
 // workflow is a Workflow of any state.
@@ -30,11 +30,12 @@ type workflow interface {
 	cancel(*gorm.DB, *Runner, operationdb.Operation, *fault.Error) (operationdb.Operation, error)
 }
 
-// Runner is one conductor's share of the operations.
+// Runner runs the operations whose leases one conductor holds.
 type Runner struct {
 	// Interceptor may be replaced before any workflow is registered.
 	Interceptor Interceptor
-	// Abandoned joins the transaction that ends an operation whose data cannot be read, or which keeps panicking.
+	// Abandoned runs in the transaction that ends an operation whose data cannot be read, or which keeps
+	// panicking.
 	Abandoned func(*gorm.DB, operationdb.Operation, *fault.Error) error
 
 	db  *db.DB
@@ -139,7 +140,7 @@ func (r *Runner) drop(id int64, l *lease) {
 	r.ended = make(chan struct{})
 }
 
-// NextEnd is closed when one of this runner's operations next ends.
+// NextEnd returns a channel that is closed when the next of this runner's operations ends.
 func (r *Runner) NextEnd() <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -151,9 +152,9 @@ func lockOperation(tx *gorm.DB, id int64) (operationdb.Operation, error) {
 		fmt.Errorf("operation %d: %w", id, db.ErrNoRow))
 }
 
-// Cancel takes an operation over from whoever runs it, and turns it back. The row's lock settles the
-// race with the step that ends the right to cancel: only one of the two commits first.
-// allow may refuse, in the same transaction.
+// Cancel takes an operation over from whoever runs it, and undoes it. It races with the operation reaching
+// its CancelBefore step, and the row's lock decides which of the two commits first. allow runs in the same
+// transaction, and may refuse.
 func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow func(*gorm.DB) error) error {
 	var op operationdb.Operation
 	err := r.db.Tx(ctx, func(tx *gorm.DB) (err error) {
@@ -173,7 +174,7 @@ func (r *Runner) Cancel(ctx context.Context, id int64, cause *fault.Error, allow
 	return err
 }
 
-// cancel returns the operation to Launch, or the zero one if it had been cancelled before.
+// cancel returns the operation to Launch, or the zero Operation if it had been cancelled before.
 func (w *Workflow[S]) cancel(
 	tx *gorm.DB, r *Runner, op operationdb.Operation, cause *fault.Error,
 ) (operationdb.Operation, error) {
@@ -192,7 +193,8 @@ func (w *Workflow[S]) cancel(
 	}
 	if op.State == operationdb.Doing {
 		err = run.beginUndo(tx, cause)
-	} else { // the cause stays, since the undos go by it
+	} else {
+		// It is already being undone. The original cause stays, since the undos depend on it.
 		run.Operation.Failure.Cancelled = true
 	}
 	if err != nil {
@@ -202,16 +204,16 @@ func (w *Workflow[S]) cancel(
 	return run.Operation, err
 }
 
-// Supersede ends an operation where it stands, with no undo, for a later one that clears up after it.
+// Supersede ends an operation where it stands, with no undo. It is for a later operation that cleans up after
+// this one.
 func Supersede(tx *gorm.DB, id int64, cause *fault.Error) error {
-	// Its failure is replaced unread, so that a damaged one cannot stand in the way.
+	// The stored failure is replaced without being read, so that a damaged one cannot make this fail.
 	op, err := lockOperation(tx.Omit("failure"), id)
 	if err != nil || op.FinishedAt != nil {
 		return err
 	}
-	op.State, op.FinishedAt, op.Failure = operationdb.Superseded, new(db.Now()), &operationdb.Failure{
-		Step: op.Step, Cause: cause,
-	}
+	op.State, op.FinishedAt = operationdb.Superseded, new(db.Now())
+	op.Failure = &operationdb.Failure{Step: op.Step, Cause: cause}
 	op.Epoch++
 	return errors.Join(closeStep(tx, id, cause), db.Update(tx, &op, "state", "finished_at", "failure", "epoch"))
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// bench runs a workflow of the steps a, b and c, whose state lists the steps that have succeeded.
-type bench struct {
+// fixture runs a workflow of the steps a, b and c, whose state lists the steps that have succeeded.
+type fixture struct {
 	t  *testing.T
 	db *db.DB
 
@@ -35,25 +35,25 @@ type bench struct {
 	script map[string][]func() error
 }
 
-func newBench(t *testing.T, script map[string][]func() error) *bench {
+func newFixture(t *testing.T, script map[string][]func() error) *fixture {
 	t.Parallel()
 	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(t.TempDir(), "db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = database.Close() })
 	_, err = schema.Migrate(t.Context(), database)
 	require.NoError(t, err)
-	return &bench{t: t, db: database, script: script}
+	return &fixture{t: t, db: database, script: script}
 }
 
-func (b *bench) call(name string) func(context.Context, *runner.Run[[]string]) error {
+func (f *fixture) call(name string) func(context.Context, *runner.Run[[]string]) error {
 	return func(_ context.Context, run *runner.Run[[]string]) error {
-		b.mu.Lock()
-		b.calls, b.fences = append(b.calls, name), append(b.fences, run.Fence())
-		scripted := b.script[name]
+		f.mu.Lock()
+		f.calls, f.fences = append(f.calls, name), append(f.fences, run.Fence())
+		scripted := f.script[name]
 		if len(scripted) > 0 {
-			b.script[name] = scripted[1:]
+			f.script[name] = scripted[1:]
 		}
-		b.mu.Unlock()
+		f.mu.Unlock()
 		if len(scripted) > 0 {
 			return scripted[0]()
 		}
@@ -62,25 +62,25 @@ func (b *bench) call(name string) func(context.Context, *runner.Run[[]string]) e
 	}
 }
 
-func (b *bench) newRunner() (*runner.Runner, *runner.Workflow[[]string]) {
+func (f *fixture) newRunner() (*runner.Runner, *runner.Workflow[[]string]) {
 	w := &runner.Workflow[[]string]{Kind: "test", CancelBefore: "c"}
 	for _, name := range []string{"a", "b", "c"} {
 		w.Steps = append(w.Steps, runner.Step[[]string]{
-			Name: name, Do: b.call(name), Undo: b.call("-" + name), Decided: name == "c",
+			Name: name, Do: f.call(name), Undo: f.call("-" + name), Decided: name == "c",
 		})
 	}
-	r := runner.New(b.db, slog.New(slog.DiscardHandler))
+	r := runner.New(f.db, slog.New(slog.DiscardHandler))
 	return r, runner.Register(r, w)
 }
 
-func (b *bench) serve(r *runner.Runner) {
+func (f *fixture) serve(r *runner.Runner) {
 	var serving sync.WaitGroup
-	serving.Go(func() { r.Serve(b.t.Context()) })
-	b.t.Cleanup(serving.Wait)
+	serving.Go(func() { r.Serve(f.t.Context()) })
+	f.t.Cleanup(serving.Wait)
 }
 
-func (b *bench) start(r *runner.Runner, w *runner.Workflow[[]string]) (op operationdb.Operation) {
-	require.NoError(b.t, b.db.Tx(b.t.Context(), func(tx *gorm.DB) (err error) {
+func (f *fixture) start(r *runner.Runner, w *runner.Workflow[[]string]) (op operationdb.Operation) {
+	require.NoError(f.t, f.db.Tx(f.t.Context(), func(tx *gorm.DB) (err error) {
 		op, err = runner.Start(tx, r, w, operationdb.Operation{}, nil)
 		return err
 	}))
@@ -88,17 +88,17 @@ func (b *bench) start(r *runner.Runner, w *runner.Workflow[[]string]) (op operat
 	return op
 }
 
-func (b *bench) ends(state operationdb.State, calls string) (op operationdb.Operation) {
-	require.Eventually(b.t, func() bool {
-		op, _ = db.One[operationdb.Operation](b.db.Read(b.t.Context()), nil)
+func (f *fixture) requireEnd(state operationdb.State, calls string) (op operationdb.Operation) {
+	require.Eventually(f.t, func() bool {
+		op, _ = db.One[operationdb.Operation](f.db.Read(f.t.Context()), nil)
 		return op.FinishedAt != nil
 	}, time.Minute, 10*time.Millisecond)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	assert.Equal(b.t, state, op.State)
-	assert.Equal(b.t, calls, strings.Join(b.calls, " "))
-	for i := 1; i < len(b.fences); i++ {
-		assert.True(b.t, b.fences[i-1].Before(b.fences[i]), "fences only rise: %v", b.fences)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	assert.Equal(f.t, state, op.State)
+	assert.Equal(f.t, calls, strings.Join(f.calls, " "))
+	for i := 1; i < len(f.fences); i++ {
+		assert.True(f.t, f.fences[i-1].Before(f.fences[i]), "fences only rise: %v", f.fences)
 	}
 	return op
 }
@@ -119,11 +119,12 @@ func TestFailures(t *testing.T) {
 		"a b c c":         {map[string][]func() error{"c": {broken}}, operationdb.Done},
 	} {
 		t.Run(calls, func(t *testing.T) {
-			b := newBench(t, test.script)
-			r, w := b.newRunner()
-			b.serve(r)
-			b.start(r, w)
-			if op := b.ends(test.state, calls); test.state == operationdb.Undone {
+			f := newFixture(t, test.script)
+			r, w := f.newRunner()
+			f.serve(r)
+			f.start(r, w)
+			op := f.requireEnd(test.state, calls)
+			if test.state == operationdb.Undone {
 				assert.Equal(t, "b: an unexpected error occurred: broken", op.Failure.For(true))
 			}
 		})
@@ -143,21 +144,21 @@ func hang() (call func() error, reached, release chan struct{}) {
 func TestAnotherRunnerTakesOverALapsedLeaseAndTheFirstIsFencedOff(t *testing.T) {
 	call, reached, release := hang()
 	resumed, resumedReached, resumedRelease := hang()
-	b := newBench(t, map[string][]func() error{"b": {call}, "c": {resumed}})
-	frozen, w := b.newRunner() // it is never served, so it never renews
-	b.start(frozen, w)
+	f := newFixture(t, map[string][]func() error{"b": {call}, "c": {resumed}})
+	stalled, w := f.newRunner() // It is never served, so it never renews its lease.
+	f.start(stalled, w)
 	<-reached
-	second, _ := b.newRunner()
-	b.serve(second)
+	second, _ := f.newRunner()
+	f.serve(second)
 	<-resumedReached
 
 	close(release)
 	stopped, cancel := context.WithCancel(t.Context())
 	time.AfterFunc(200*time.Millisecond, cancel)
 	<-stopped.Done()
-	frozen.Serve(stopped) // waits for its run to end
+	stalled.Serve(stopped) // Serve returns once the first run has ended.
 	close(resumedRelease)
-	op := b.ends(operationdb.Done, "a b b c c")
+	op := f.requireEnd(operationdb.Done, "a b b c c")
 	assert.JSONEq(t, `["a", "b", "c"]`, op.Data, "the state came through the database")
 	assert.EqualValues(t, 2, op.Epoch)
 }
@@ -166,21 +167,21 @@ func TestCancelIsRefusedFromItsStepOn(t *testing.T) {
 	for step, calls := range map[string]string{"b": "a b -b -a", "c": "a b c c"} {
 		t.Run(step, func(t *testing.T) {
 			call, reached, release := hang()
-			b := newBench(t, map[string][]func() error{step: {call}})
-			first, w := b.newRunner()
-			second, _ := b.newRunner()
-			b.serve(first)
-			b.serve(second)
-			op := b.start(first, w)
+			f := newFixture(t, map[string][]func() error{step: {call}})
+			first, w := f.newRunner()
+			second, _ := f.newRunner()
+			f.serve(first)
+			f.serve(second)
+			op := f.start(first, w)
 			<-reached
 			err := second.Cancel(t.Context(), op.ID, fault.New(fault.Cancelled, "no"), func(*gorm.DB) error { return nil })
 			close(release)
 			if slices.Contains(strings.Fields(calls), "-a") {
 				require.NoError(t, err)
-				b.ends(operationdb.Undone, calls)
+				f.requireEnd(operationdb.Undone, calls)
 			} else {
 				require.ErrorIs(t, err, runner.ErrTooLate)
-				b.ends(operationdb.Done, calls)
+				f.requireEnd(operationdb.Done, calls)
 			}
 		})
 	}

@@ -38,7 +38,8 @@ func (run *Run[S]) lock(tx *gorm.DB) error {
 	return err
 }
 
-// save writes the run to its row under the next sequence number, with the same proviso, and renews its lease.
+// save writes the run to its row under the next sequence number, and renews its lease. Like lock, it fails
+// with errLeaseLost if somebody else has changed the row.
 func (run *Run[S]) save(tx *gorm.DB) error {
 	op := &run.Operation
 	data, err := json.Marshal(run.State)
@@ -56,17 +57,8 @@ func (run *Run[S]) save(tx *gorm.DB) error {
 	result := tx.Exec(
 		"UPDATE operations SET state = ?, step = ?, generation = ?, sequence = ?, data = ?, failure = ?, finished_at = ?, lease_until = ? "+
 			"WHERE id = ? AND epoch = ? AND sequence = ?",
-		op.State,
-		op.Step,
-		op.Generation,
-		op.Sequence,
-		op.Data,
-		failure,
-		op.FinishedAt,
-		db.After(tx, leaseLife),
-		op.ID,
-		op.Epoch,
-		op.Sequence-1,
+		op.State, op.Step, op.Generation, op.Sequence, op.Data, failure, op.FinishedAt, db.After(tx, leaseDuration),
+		op.ID, op.Epoch, op.Sequence-1,
 	)
 	if result.Error == nil && result.RowsAffected == 0 {
 		return errLeaseLost
@@ -74,7 +66,8 @@ func (run *Run[S]) save(tx *gorm.DB) error {
 	return result.Error
 }
 
-// forward begins the first step from index on that is not skipped, or ends the operation.
+// forward begins the first step at or after index that is not skipped. If there is none, it ends the
+// operation.
 func (run *Run[S]) forward(tx *gorm.DB, index int) error {
 	run.Operation.State, run.Operation.Failure = operationdb.Doing, nil
 	for _, step := range run.workflow.Steps[index:] {
@@ -89,7 +82,8 @@ func (run *Run[S]) forward(tx *gorm.DB, index int) error {
 	return run.hook(tx, run.workflow.Done)
 }
 
-// backward begins the first undo from index down, or ends the operation, or starts it again.
+// backward begins the first undo at or before index. If there is none, it ends the operation, unless the
+// workflow's Undone asks for the steps to start again.
 func (run *Run[S]) backward(tx *gorm.DB, index int) error {
 	run.Operation.State = operationdb.Undoing
 	for ; index >= 0; index-- {
@@ -122,13 +116,13 @@ func (run *Run[S]) beginUndo(tx *gorm.DB, cause *fault.Error) error {
 }
 
 // advance closes the present step or undo and goes on in the same direction.
-func (run *Run[S]) advance(tx *gorm.DB, passedOver *fault.Error) error {
+func (run *Run[S]) advance(tx *gorm.DB, toleratedErr *fault.Error) error {
 	index := run.workflow.index(run.Operation.Step)
 	closed := operationdb.Step{
-		FinishedAt: new(db.Now()), Error: passedOver, BytesDone: run.progress.Done, BytesTotal: run.progress.Total,
+		FinishedAt: new(db.Now()), Error: toleratedErr, BytesDone: run.progress.Done, BytesTotal: run.progress.Total,
 	}
-	if err := updateOpenStep(tx, run.Operation.ID, closed, "finished_at",
-		"error", "waiting", "bytes_done", "bytes_total"); err != nil {
+	err := updateOpenStep(tx, run.Operation.ID, closed, "finished_at", "error", "waiting", "bytes_done", "bytes_total")
+	if err != nil {
 		return err
 	}
 	if run.Operation.State == operationdb.Undoing {

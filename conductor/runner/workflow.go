@@ -19,17 +19,17 @@ import (
 type Step[S any] struct {
 	// Name is stored, so a released one never changes.
 	Name string
-	// Host says where the step works, for the record.
+	// Host names the host on which the step works, for the operation's history.
 	Host func(*S) string
 	// Skip leaves out both Do and Undo.
 	Skip     func(*S) bool
 	Do, Undo func(context.Context, *Run[S]) error
-	// Begin and End join the transactions that record the step's start and its success.
+	// Begin and End run in the transactions that record the step's start and its success.
 	Begin, End func(*gorm.DB, *Run[S]) error
-	// Decided steps cannot be turned back: Do is tried until it succeeds.
+	// Decided marks a step that cannot be undone: Do is tried until it succeeds.
 	Decided bool
-	// UndoOnlyIf, when set, picks the errors that prove the step to have had no effect that an undo
-	// would lose. After any other, Do runs again.
+	// UndoOnlyIf, when set, allows the undo only after the errors that it accepts. Those must prove that the
+	// step did nothing which an undo would lose. After any other error, Do runs again.
 	UndoOnlyIf func(error) bool
 }
 
@@ -38,13 +38,14 @@ type Workflow[S any] struct {
 	// Kind is stored, so a released one never changes.
 	Kind  string
 	Steps []Step[S]
-	// CancelBefore names the first step during which Cancel is refused; "" refuses it always.
+	// CancelBefore names the first step during which Cancel is refused. If it is "", every step refuses it.
 	CancelBefore string
-	// Done joins the transaction that ends a successful operation.
+	// Done runs in the transaction that ends a successful operation.
 	Done func(*gorm.DB, *Run[S]) error
-	// Undone joins the transaction that follows the last undo. It may ask for the steps to start again.
+	// Undone runs in the transaction that follows the last undo. It may ask for the steps to start again.
 	Undone func(*gorm.DB, *Run[S]) (again bool, err error)
-	// Ended is called once either end has been committed. It may be missed, so it is only for the metrics.
+	// Ended is called after the operation's end has been committed, whether done or undone. A crash can skip
+	// the call, so it is only for the metrics.
 	Ended func(*Run[S])
 }
 
@@ -61,7 +62,7 @@ func (s *Step[S]) host(state *S) string {
 	return s.Host(state)
 }
 
-// tolerated is a failure that is recorded, and then passed over.
+// tolerated is a failure that is recorded with its step, and does not stop the operation.
 type tolerated struct{ error }
 
 func (t tolerated) Unwrap() error { return t.error }

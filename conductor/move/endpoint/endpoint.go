@@ -1,5 +1,5 @@
-// Package endpoint holds what every kind of move shares: its two copies of the server, their claims, and what to do
-// when one of their hosts is dead. Not for import by other programs.
+// Package endpoint holds what every kind of move shares: its two copies of the server, their claims, and what
+// to do when one of their hosts is dead. Not for import by other programs.
 package endpoint
 
 import (
@@ -29,9 +29,9 @@ type Endpoint struct {
 }
 
 // Ref names the copy in a task.
-func (s Endpoint) Ref() wire.CopyRef { return wire.CopyRef{Copy: s.Copy} }
+func (e Endpoint) Ref() wire.CopyRef { return wire.CopyRef{Copy: e.Copy} }
 
-// Pair is what every operation of a move knows of it.
+// Pair is the stored state that a move, its confirm or revert, and an evacuation have in common.
 type Pair struct {
 	MoveID int64    `json:"move_id"`
 	Old    Endpoint `json:"old"`
@@ -47,17 +47,17 @@ type Pair struct {
 }
 
 // Stacked reports whether the new copy is layers over the old one, so that no disk travels.
-func (e *Pair) Stacked() bool { return e.InPlace() || e.Shared }
+func (p *Pair) Stacked() bool { return p.InPlace() || p.Shared }
 
 // InPlace reports whether the server stays on its host.
-func (e *Pair) InPlace() bool { return e.Old.Host == e.New.Host }
+func (p *Pair) InPlace() bool { return p.Old.Host == p.New.Host }
 
 // SetStatus stores the status of the move's record.
-func (e *Pair) SetStatus(tx *gorm.DB, status cloud.MoveStatus) error {
-	return db.Update(tx, &serverdb.Move{ID: e.MoveID, Status: status}, "status")
+func (p *Pair) SetStatus(tx *gorm.DB, status cloud.MoveStatus) error {
+	return db.Update(tx, &serverdb.Move{ID: p.MoveID, Status: status}, "status")
 }
 
-// KeepClaim leaves the server charged for kept alone.
+// KeepClaim releases what the dropped endpoint claims, so that the server is charged only for the kept one.
 func KeepClaim(tx *gorm.DB, serverID string, kept, dropped Endpoint) error {
 	if kept.Host == dropped.Host {
 		return ledger.Shrink(tx, ledger.Claim{ServerID: serverID, Host: kept.Host, Holds: kept.Holds})
@@ -65,9 +65,9 @@ func KeepClaim(tx *gorm.DB, serverID string, kept, dropped Endpoint) error {
 	return ledger.Release(tx, serverID, dropped.Host)
 }
 
-// AsServer is a server whose siteColumns say that this copy is the guest.
-func (s Endpoint) AsServer(serverID string, running bool) serverdb.Server {
-	return serverdb.Server{ID: serverID, Host: s.Host, Copy: s.Copy, Flavor: s.Flavor, Running: running}
+// AsServer returns a server record whose Columns say that this copy is the guest.
+func (e Endpoint) AsServer(serverID string, running bool) serverdb.Server {
+	return serverdb.Server{ID: serverID, Host: e.Host, Copy: e.Copy, Flavor: e.Flavor, Running: running}
 }
 
 // Columns lists the columns that AsServer fills in.
@@ -79,9 +79,10 @@ func SetGuestCopy(tx *gorm.DB, serverID string, at Endpoint, running bool) error
 }
 
 // DiscardArgs asks for the copy to be deleted.
-func (s Endpoint) DiscardArgs() wire.DiscardArgs { return wire.DiscardArgs{CopyRef: s.Ref()} }
+func (e Endpoint) DiscardArgs() wire.DiscardArgs { return wire.DiscardArgs{CopyRef: e.Ref()} }
 
-// MergeLayers tolerates a failure: a disk that keeps its layers is whole, and is merged when its guest next stops.
+// MergeLayers merges a copy's layers, and tolerates a failure. A disk that keeps its layers is still whole,
+// and is merged when its guest next stops.
 func MergeLayers(ctx context.Context, client *agents.Client, step agents.Step, at Endpoint) error {
 	_, err := agents.RunTask(ctx, client, step, at.Host, wire.Merge, at.Ref(), agents.UntilStalled(0))
 	return runner.Tolerate(err)
@@ -89,24 +90,24 @@ func MergeLayers(ctx context.Context, client *agents.Client, step agents.Step, a
 
 // Start starts an operation together with its migration record.
 func Start[S any, P HasPair[S]](
-	e *admission.Request, w *runner.Workflow[S], op *operation.Operation, state P, kind cloud.MoveKind,
+	req *admission.Request, w *runner.Workflow[S], op *operation.Operation, state P, kind cloud.MoveKind,
 ) error {
 	m := state.pair()
 	record := serverdb.Move{
-		UUID: uuid.NewString(), ServerID: e.Server.ID, UserID: e.Caller.UserID, ProjectID: e.Caller.ProjectID,
+		UUID: uuid.NewString(), ServerID: req.Server.ID, UserID: req.Caller.UserID, ProjectID: req.Caller.ProjectID,
 		Kind: kind, Status: cloud.PreMigrating, WasRunning: m.WasRunning, Shared: m.Shared, HasSlots: m.Unqueued,
 		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
 		Destination: m.New.Host, NewCopy: m.New.Copy, NewFlavor: m.New.Flavor,
 	}
-	if err := e.Tx.Create(&record).Error; err != nil {
+	if err := req.Tx.Create(&record).Error; err != nil {
 		return err
 	}
 	m.MoveID = record.ID
-	if err := admission.Start(e, w, op, *state); err != nil {
+	if err := admission.Start(req, w, op, *state); err != nil {
 		return err
 	}
-	record.OperationID = e.Operation.ID
-	return db.Update(e.Tx, &record, "operation_id")
+	record.OperationID = req.Operation.ID
+	return db.Update(req.Tx, &record, "operation_id")
 }
 
 // RequireUnchanged refuses a plan that was made for an earlier generation of the server.

@@ -13,16 +13,18 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 )
 
-// Position is where a server stands, whatever it is in the middle of, for an evacuation to start from.
+// Position says which copy of a server an evacuation starts from, whatever operation the server is in the
+// middle of.
 type Position struct {
-	// Guest is the copy that has the newest writes, and running whether it should run.
+	// Guest is the copy that has the newest writes, and Running is whether it should run.
 	Guest   Endpoint
 	Running bool
-	// Dead is the host that has to be, or else the server needs no evacuation.
+	// Dead names the host that must be dead for the server to need an evacuation.
 	Dead string
 
 	Op operationdb.Operation
-	// Move is the one that is open, if any. It has the other copy, and would end with the status closed.
+	// Move is the server's open move, if any. Other is that move's other copy, and Closed is the status with
+	// which an evacuation would end the move.
 	Move   serverdb.Move
 	Other  Endpoint
 	Closed cloud.MoveStatus
@@ -44,7 +46,8 @@ func (pos *Position) SameAs(other Position) bool {
 	return pos.Guest.Copy == other.Guest.Copy && pos.Dead == other.Dead && pos.Running == other.Running
 }
 
-// PositionOf locks the server's operation, if query is locked, so that it takes no further step meanwhile.
+// PositionOf finds a server's position. It applies lock to the query for the server's operation, so passing
+// db.Locked keeps that operation from taking another step meanwhile.
 func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Server) (pos Position, err error) {
 	pos.Guest = Endpoint{
 		Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base),
@@ -96,8 +99,8 @@ func mayBeStarting(server *serverdb.Server, op operationdb.Operation, host strin
 		server.ID, op.Action, host)
 }
 
-// MayHaveRunOnNew reports whether a move was turned back without its destination's word that the guest
-// never ran there. An earlier release let a cancel replace the cause.
+// MayHaveRunOnNew reports whether a move was undone without its destination confirming that the guest never
+// ran there. Cancelled counts too, because an earlier release let a cancel replace the cause.
 func MayHaveRunOnNew(failure *operationdb.Failure) bool {
 	return failure.Step == operation.StepFinishResize &&
 		(failure.Cause.Kind == fault.WrittenOff || failure.Cause.Kind == fault.Cancelled)

@@ -13,37 +13,40 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// HasPair is the state of a move, a confirm or a revert.
+// HasPair is the stored state of a move, a confirm, a revert or an evacuation.
 type HasPair[S any] interface {
 	*S
 	pair() *Pair
 	OneHost() bool
 }
 
-func (e *Pair) pair() *Pair { return e }
+func (p *Pair) pair() *Pair { return p }
 
 // WroteOff reports whether the operation has stopped waiting for a host.
-func (e *Pair) WroteOff(host string) bool { return slices.Contains(e.WrittenOff, host) }
+func (p *Pair) WroteOff(host string) bool { return slices.Contains(p.WrittenOff, host) }
 
-func (e *Pair) OneHost() bool { return e.InPlace() }
+// OneHost reports whether the operation has only one host, which it then cannot write off.
+func (p *Pair) OneHost() bool { return p.InPlace() }
 
-// RunOrWriteOff is agents.Run for a step that can do without a host which is powered off, if the
-// operation has another. then tells the operator what would follow.
-func RunOrWriteOff[S any, P HasPair[S], Args, Result any](ctx context.Context,
-	client *agents.Client, run *runner.Run[S], host, then string,
-	kind wire.TaskKind[Args, Result], args Args) (result Result, err error) {
-	if state := P(&run.State); state.OneHost() {
+// RunOrWriteOff is agents.RunTask for a step that can do without a host which is powered off, provided that
+// the operation has another host. consequence tells the operator what forcing the host down would lead to.
+func RunOrWriteOff[S any, P HasPair[S], Args, Result any](
+	ctx context.Context, client *agents.Client, run *runner.Run[S], host, consequence string,
+	kind wire.TaskKind[Args, Result], args Args,
+) (result Result, err error) {
+	state := P(&run.State)
+	if state.OneHost() {
 		return agents.RunTask(ctx, client, run, host, kind, args, agents.WaitForever())
 	} else if state.pair().WroteOff(host) {
 		return result, agents.ErrWrittenOff
 	}
-	return agents.RunTask(ctx, client, run, host, kind, args, agents.UntilForcedDown(run, then, func(state *S) {
-		e := P(state).pair()
-		e.WrittenOff = append(e.WrittenOff, host)
+	return agents.RunTask(ctx, client, run, host, kind, args, agents.UntilForcedDown(run, consequence, func(state *S) {
+		p := P(state).pair()
+		p.WrittenOff = append(p.WrittenOff, host)
 	}))
 }
 
-// SealOrWriteOff returns once a copy cannot be running.
+// SealOrWriteOff returns once a copy cannot be running, because it is sealed or its host is written off.
 func SealOrWriteOff[S any, P HasPair[S]](
 	ctx context.Context, client *agents.Client, run *runner.Run[S], at Endpoint,
 ) error {
@@ -60,7 +63,8 @@ func NeverRanOrWrittenOff(err error) bool {
 	return agents.Reported(err) && !fault.Is(err, fault.Stale) || fault.Is(err, fault.WrittenOff)
 }
 
-// LeaveToCleanup passes over a step that could not delete a copy. Should it run twice, so does the chore, harmlessly.
+// LeaveToCleanup hands a copy that a step could not delete to a cleanup task, and lets the operation go on.
+// If the step runs twice, two cleanup tasks are scheduled, which is harmless.
 func LeaveToCleanup[S any](
 	ctx context.Context, cleanups *cleanup.Service, run *runner.Run[S], task cleanup.Task, cause error,
 ) error {

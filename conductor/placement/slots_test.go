@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-func TestAMoveThatHasWaitedTakesASideLaneOrIsTurnedAwayInTime(t *testing.T) {
+func TestAMoveThatHasWaitedTakesAnotherSlotOrIsRefusedInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := New(nil, 3)
 		p.slots[0] <- struct{}{}
@@ -20,7 +20,7 @@ func TestAMoveThatHasWaitedTakesASideLaneOrIsTurnedAwayInTime(t *testing.T) {
 		slot, release, err := p.takeSlot(t.Context(), true)
 		require.NoError(t, err)
 		assert.NotZero(t, slot)
-		assert.Equal(t, longestTurn, time.Since(began))
+		assert.Equal(t, maxHoldTime, time.Since(began))
 		release()
 
 		p.slots[1] <- struct{}{}

@@ -20,14 +20,14 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// confirmWindow is who confirms on the timer, as the history shows it.
-var confirmWindow = cloud.Caller{UserID: "resize.confirm_window", Roles: []string{cloud.RoleAdmin}}
+// autoConfirmCaller is the caller that the history shows for an automatic confirm.
+var autoConfirmCaller = cloud.Caller{UserID: "resize.confirm_window", Roles: []string{cloud.RoleAdmin}}
 
 // RunAutoConfirm confirms the moves that nobody has decided within resize.confirm_window, until ctx ends.
 func (s *Service) RunAutoConfirm(ctx context.Context, log *slog.Logger) {
 	window := s.cfg.Resize.ConfirmWindow.Duration
 	for window > 0 && backoff.Sleep(ctx, min(max(window/10, 100*time.Millisecond), 5*time.Second)) == nil {
-		// A confirm that fails touches the record, so it is tried again a window later.
+		// A confirm that fails updates the move's updated_at, so it is tried again one window later.
 		due, err := db.All[serverdb.Move](s.DB.Read(ctx).
 			Where("status = ? AND updated_at < ?", cloud.MoveFinished, db.Now().Add(-window)))
 		for _, m := range due {
@@ -42,24 +42,26 @@ func (s *Service) RunAutoConfirm(ctx context.Context, log *slog.Logger) {
 	}
 }
 
-// confirmIfUntouched leaves a move alone if there is a sign that the old copy is still wanted.
+// confirmIfUntouched leaves a move alone if the old copy may still be wanted: a revert was tried, the guest
+// did not start or has stopped since, or a host operation made the move.
 func (s *Service) confirmIfUntouched(ctx context.Context, due serverdb.Move) error {
 	reverted, err := db.Exists[operationdb.Operation](s.DB.Read(ctx).
 		Where("id = ? AND action = ?", due.DecisionID, cloud.ActionRevert))
-	// A drain decides its own moves, by a sign of life.
-	watched, watchedErr := db.Exists[hostdb.ServerMove](s.DB.Read(ctx).
+	// A host operation confirms or reverts its own moves, after a life check.
+	byHostOp, hostOpErr := db.Exists[hostdb.ServerMove](s.DB.Read(ctx).
 		Where("server_id = ? AND request_id = (SELECT request_id FROM operations WHERE id = ?)",
 			due.ServerID, due.OperationID))
-	if err := cmp.Or(err, watchedErr); err != nil || reverted || watched || due.Figures.Problem != "" {
+	err = cmp.Or(err, hostOpErr)
+	if err != nil || reverted || byHostOp || due.Figures.Problem != "" {
 		return err
 	}
-	return s.decide(ctx, wire.ServerRequest{Caller: confirmWindow, ServerID: due.ServerID}, operation.Confirm,
-		func(e *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-			same, err := db.Exists[serverdb.Move](e.Tx.Where("id = ? AND id = ? AND decision_id = ?",
+	return s.decide(ctx, wire.ServerRequest{Caller: autoConfirmCaller, ServerID: due.ServerID}, operation.Confirm,
+		func(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+			same, err := db.Exists[serverdb.Move](req.Tx.Where("id = ? AND id = ? AND decision_id = ?",
 				d.MoveID, due.ID, due.DecisionID))
 			if err != nil || !same || d.WasRunning && !d.Running {
 				return "", cmp.Or(err, error(fault.New(fault.Conflict, "the move is left for a person to decide")))
 			}
-			return s.startConfirm(e, d)
+			return s.startConfirm(req, d)
 		})
 }

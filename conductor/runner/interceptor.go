@@ -2,11 +2,12 @@ package runner
 
 import "context"
 
-// Interceptor stands between a runner and its workflows, so that a test can break any step without knowing it.
+// Interceptor stands between a runner and its workflows, so that a test can break any step without knowing
+// it.
 type Interceptor interface {
 	// Registered is told of each workflow.
 	Registered(kind string, steps []string)
-	// Attempt is called in place of each Do and Undo, which is work.
+	// Attempt is called in place of each Do and Undo. Calling work runs the real one.
 	Attempt(ctx context.Context, attempt Attempt, work func() error) error
 }
 
