@@ -7,14 +7,15 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// Adopter takes over guests that Ferry did not make.
+// Adopter takes over guests that Ferry did not create.
 type Adopter interface {
 	// ListForeign describes every guest that is not Ferry's, and changes nothing.
 	ListForeign(ctx context.Context) ([]Foreign, error)
-	// Mark makes a guest Ferry's as it stands, running or not, and returns its hardware, pinned.
-	Mark(ctx context.Context, id, copyID string, machine vm.Machine, has AdoptedFiles) (vm.Hardware, error)
-	// Unmark takes that back.
-	Unmark(ctx context.Context, id string, has AdoptedFiles) error
+	// Mark records a guest as Ferry's without restarting it, whether it runs or not. It returns the guest's
+	// pinned hardware.
+	Mark(ctx context.Context, id, copyID string, machine vm.Machine, files AdoptedFiles) (vm.Hardware, error)
+	// Unmark undoes Mark.
+	Unmark(ctx context.Context, id string, files AdoptedFiles) error
 }
 
 // Foreign is a guest that is not Ferry's.
@@ -23,9 +24,10 @@ type Foreign struct {
 	AdoptedFiles
 }
 
-// AdoptedFiles are an adopted guest's files, where they lay.
+// AdoptedFiles are an adopted guest's files, at the paths that they had before the adoption.
 type AdoptedFiles struct {
-	// Base is the lowest file of a root disk that has several. Disks holds each disk's others, from the lowest up.
+	// Base is the lowest file of the root disk, if that disk has more than one. Disks lists each disk's other
+	// files, from the lowest up.
 	Base  File              `json:"base,omitzero"`
 	Disks map[string][]File `json:"layers,omitempty"`
 	// AuxFiles maps roles to paths, and includes a swap area that Nova made.

@@ -2,15 +2,16 @@ package virt
 
 import "context"
 
-// HostChecker looks for what would keep a host from running guests, or from running them safely.
-// Its methods return a finding or more for every check, and never wait without limit.
+// HostChecker looks for what would keep a host from running guests, or from running them safely. Its methods
+// return at least one finding for every check, and always have a time limit.
 type HostChecker interface {
 	CheckAll(ctx context.Context) []Finding
-	// CheckDisks repeats only the quick checks of the directories and the disk tools. For the others it returns the last findings.
+	// CheckDisks repeats only the quick checks of the directories and the disk tools. For the other checks it
+	// returns their last findings.
 	CheckDisks(ctx context.Context) []Finding
 }
 
-// Level is how much a finding matters. Scripts read these, so they never change.
+// Level is the severity of a finding. Scripts read the values, so they must not change.
 type Level string
 
 // The levels.
@@ -31,5 +32,5 @@ type Finding struct {
 	StopsGuests bool `json:"stops_guests,omitempty"`
 }
 
-// ProbePrefix starts the name of the file that a check makes for a moment among the instance directories.
+// ProbePrefix starts the name of the temporary file that a check creates among the instance directories.
 const ProbePrefix = ".ferry-check-"

@@ -2,14 +2,15 @@ package virt
 
 import "context"
 
-// Pauser stops a guest without its knowing. Each call succeeds if the guest is in that state already.
+// Pauser pauses and suspends guests without their cooperation. Each call succeeds if the guest is in the
+// wanted state already.
 type Pauser interface {
 	// Pause stops a running guest's processors. It keeps its memory and its disks, and counts as running.
 	Pause(ctx context.Context, id string) error
 	Unpause(ctx context.Context, id string) error
 	// Suspend saves a running guest's memory on its host, and stops it.
 	Suspend(ctx context.Context, id string) error
-	// Resume starts a guest from its saved memory. Nothing else does: Start drops that memory, which
-	// would corrupt a disk that has changed since.
+	// Resume starts a guest from its saved memory, and is the only call that does. Start discards that memory,
+	// because it would corrupt a disk that has changed since.
 	Resume(ctx context.Context, id string) error
 }

@@ -6,13 +6,15 @@ import (
 	"time"
 )
 
-// powerButtonInterval repeats the request, since a guest that is still booting misses it.
+// powerButtonInterval is how often the request is repeated, since a guest that is still booting misses it.
 const powerButtonInterval = 2 * time.Second
 
-// ShutDown asks a guest to stop, and returns when it did; the zero time if not by the deadline.
+// ShutDown asks a guest to power off, and returns when it did so. It returns the zero time if the guest still
+// runs at the deadline.
 func ShutDown(ctx context.Context, h Hypervisor, id string, deadline time.Time) (stopped time.Time, err error) {
 	for time.Now().Before(deadline) {
-		// libvirt refuses while the guest is paused or is on its way down; waiting settles both.
+		// The error is ignored. libvirt refuses while the guest is paused or already shutting down, and in both
+		// cases the right thing is to wait.
 		_ = h.PressPowerButton(ctx, id)
 		waiting, cancel := context.WithTimeout(ctx, min(powerButtonInterval, time.Until(deadline)))
 		stopped, err := h.AwaitStop(waiting, id)

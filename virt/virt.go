@@ -34,33 +34,37 @@ type Hypervisor interface {
 	List(ctx context.Context) ([]Guest, error)
 	// Overview is List for a heartbeat: it may leave out any guest's Files, and waits for no guest.
 	Overview(ctx context.Context) ([]Guest, error)
-	// Inspect returns the zero Guest if there is none. It first waits for a Freeze that is under way.
+	// Inspect returns the zero Guest if there is none. It first waits for a SnapshotDisks that is under way.
 	Inspect(ctx context.Context, id string) (Guest, error)
-	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the hardware, pinned.
+	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the pinned hardware,
+	// from which any host can define the same guest.
 	Define(ctx context.Context, definition Definition) (vm.Hardware, error)
 	Undefine(ctx context.Context, id string) error
-	// SaveTPM writes the state of the guest's TPM to the definition's file of it, if the guest was last defined or started with that file.
+	// SaveTPM writes the state of the guest's TPM to the definition's TPM file. It does nothing unless the
+	// guest was last defined or started with that file.
 	SaveTPM(ctx context.Context, definition Definition) error
 	Start(ctx context.Context, id string) error
-	// PressPowerButton asks the guest to shut down. One that is still booting does not hear it.
+	// PressPowerButton asks the guest to shut down. A guest that is still booting misses the request.
 	PressPowerButton(ctx context.Context, id string) error
 	// AwaitStop returns once the guest has let go of its disks, with the time at which it powered off.
 	AwaitStop(ctx context.Context, id string) (time.Time, error)
 	Kill(ctx context.Context, id string) error
-	// ShowsLife reports whether a running guest has written to a disk since its start or, for cloud.SignAgent, answers.
-	ShowsLife(ctx context.Context, id string, sign hostop.LifeCheckKind) (bool, error)
-	// ResumeStalled lets the guests of Ferry's run on that were paused because a write failed.
+	// ShowsLife reports whether a running guest has written to a disk since its start. For hostop.LifeByAgent
+	// it reports instead whether the guest agent answers.
+	ShowsLife(ctx context.Context, id string, check hostop.LifeCheckKind) (bool, error)
+	// ResumeStalled resumes those of Ferry's guests that were paused because a write failed.
 	ResumeStalled(ctx context.Context) error
-	// SnapshotDisks makes a running guest write to new layers, all at one instant. It maps each file
-	// that is to stop changing to the path of the layer to put over it.
+	// SnapshotDisks makes a running guest write to new layers, all at one instant. layers maps each file that
+	// is to stop changing to the path of the layer to put over it.
 	SnapshotDisks(ctx context.Context, id string, layers map[string]string) error
-	// MergeLayers merges a running guest's layers, from top down, into the file into, and carries on there.
-	// It fails with ErrCannotCommit where Pull would work.
+	// MergeLayers merges a running guest's layers, from top down, into the file into, to which the guest then
+	// writes. It fails with ErrCannotCommit if PullLayers should be used instead.
 	MergeLayers(ctx context.Context, id, top, into string, progress Progress) error
 	// PullLayers copies into a running guest's top layer all that lies between it and base, which may be "".
 	// When it returns, that is on disk and the layer is backed by base.
 	PullLayers(ctx context.Context, id, top, base string, progress Progress) error
-	// Console joins the guest's first serial port until ctx ends or the guest stops. It ends an earlier Console.
+	// Console attaches to the guest's first serial port until ctx ends or the guest stops. It disconnects any
+	// earlier Console.
 	Console(ctx context.Context, id string, input io.Reader, output io.Writer) error
 	Close() error
 }
@@ -71,10 +75,11 @@ type Progress func(done, total int64)
 // ErrCannotCommit means that a running guest's layers cannot be merged downward.
 var ErrCannotCommit = errors.New("a commit is not possible")
 
-// HungError is a fault.Unavailable for a hypervisor that has used up its time to answer.
+// HungError is a fault.Unavailable for a hypervisor that has not answered in time.
 type HungError struct {
 	Fault *fault.Error
-	// OnGuest means that it answers other calls, so that it is the guest's QEMU or its storage that hangs.
+	// OnGuest means that the hypervisor answers other calls, so it is the guest's QEMU or its storage that
+	// hangs.
 	OnGuest bool
 }
 
@@ -86,14 +91,14 @@ func (e HungError) Unwrap() error { return e.Fault }
 type Host struct {
 	Facts         hostfacts.Facts
 	VCPUs, RAMMiB int64
-	// Features are all that its processor can give a guest, whichever of them it offers.
+	// Features are all the CPU features that the host could give a guest, including any that it does not offer.
 	Features []string
 }
 
 // Guest is a virtual machine as its hypervisor sees it.
 type Guest struct {
 	ID string
-	// Copy is the one that the guest is defined on, or "" if the guest is not Ferry's.
+	// Copy is the id of the copy that the guest is defined on, or "" if the guest is not Ferry's.
 	Copy    string
 	Running bool
 	// Suspended means that it is stopped with its memory saved. Only Inspect says so.
@@ -110,10 +115,11 @@ type Definition struct {
 	Machine  vm.Machine
 	// Disks come in the guest's order; it boots from the first.
 	Disks []Disk
-	// AuxFiles maps roles to the paths of its other files. The firmware makes its variables' file if that is missing.
+	// AuxFiles maps roles to the paths of the guest's other files. The NVRAM file is created at the start if it
+	// is missing.
 	AuxFiles map[string]string `json:"Attachments"`
 	Console  string
-	// Withdrawn are features of the pinned processor that the host no longer has, and that the guest is to do without.
+	// Withdrawn are features of the pinned CPU that the host no longer has. They are disabled in the guest.
 	Withdrawn []string `json:"-"`
 }
 
@@ -145,14 +151,15 @@ type DiskTool interface {
 	Convert(ctx context.Context, raw, path string) error
 	// Rebase replaces a layer's backing name without opening the old one. The zero File removes it.
 	Rebase(ctx context.Context, path string, backing File) error
-	// Commit writes the layers from top down into the layer into, and leaves them as they are.
+	// Commit writes the data of the layers from top down into the layer into. The upper layers are left
+	// unchanged.
 	Commit(ctx context.Context, top, into string) error
 	Grow(ctx context.Context, path string, size int64) error
 	// Check fails if the layer's tables are damaged.
 	Check(ctx context.Context, path string) error
 }
 
-// Header is what a layer says of itself.
+// Header holds a layer's virtual size and the path of its backing file.
 type Header struct {
 	Size    int64
 	Backing string
@@ -162,8 +169,8 @@ type Header struct {
 type Freshness int
 
 const (
-	// Fresh waits, since a guest is about to be defined or started on what it says.
+	// Fresh waits, since a guest is about to be defined or started on the strength of the description.
 	Fresh Freshness = iota
-	// Prompt takes the last description instead, since a late heartbeat marks the host down.
+	// Prompt falls back to the last description, since a late heartbeat marks the host down.
 	Prompt
 )

@@ -25,7 +25,7 @@ import (
 
 var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
-// downloader is the owner of a base that comes from the image API.
+// downloader is the owner that Incoming is given for a download from the image API.
 const downloader = "download"
 
 // Cache is a directory of base images.
@@ -36,8 +36,8 @@ type Cache struct {
 }
 
 type entry struct {
-	// turn is held while the file is checked or fetched, so that concurrent users share one download.
-	turn chan struct{}
+	// lock is held while the file is checked or fetched, so that concurrent users share one download.
+	lock chan struct{}
 	// checked is the file as it was when its digest last matched.
 	checked identity
 }
@@ -49,7 +49,8 @@ type identity struct {
 	modified syscall.Timespec
 }
 
-// Open returns the cache in dir, less any download that a crash cut short, and its reservation of space.
+// Open returns the cache in dir. It deletes any download that a crash cut short, and the space reservation of
+// that download.
 func Open(dir string) (*Cache, error) {
 	files, _ := os.ReadDir(dir)
 	for _, file := range files {
@@ -75,12 +76,12 @@ func (c *Cache) Verify(ctx context.Context, base cloud.Base) error {
 	return c.withEntry(ctx, base, func(e *entry) error { return c.verify(ctx, e, base) })
 }
 
-// VerifyOutside is Verify for a base that was adopted where it lies.
+// VerifyOutside is Verify for an adopted guest's base, which stays at its own path outside the cache.
 func (c *Cache) VerifyOutside(ctx context.Context, base cloud.Base, path string) error {
 	return c.withKey(ctx, path+base.SHA256, func(e *entry) error { return e.verify(ctx, path, base) })
 }
 
-// Fetch makes the cache hold the base, calling download with an empty file if it does not yet.
+// Fetch ensures that the cache holds the base. If it does not, Fetch calls download to fill an empty file.
 func (c *Cache) Fetch(ctx context.Context, base cloud.Base, download func(into *os.File) error) error {
 	return c.withEntry(ctx, base, func(e *entry) error {
 		if c.verify(ctx, e, base) == nil {
@@ -116,7 +117,7 @@ func (c *Cache) entry(digest string) *entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.entries[digest] == nil {
-		c.entries[digest] = &entry{turn: make(chan struct{}, 1)}
+		c.entries[digest] = &entry{lock: make(chan struct{}, 1)}
 	}
 	return c.entries[digest]
 }
@@ -131,8 +132,8 @@ func (c *Cache) withEntry(ctx context.Context, base cloud.Base, fn func(*entry) 
 func (c *Cache) withKey(ctx context.Context, key string, fn func(*entry) error) error {
 	e := c.entry(key)
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 		return fn(e)
 	case <-ctx.Done():
 		return ctx.Err()
@@ -185,7 +186,8 @@ func check(ctx context.Context, path string, base cloud.Base) error {
 	return err
 }
 
-// Identify reads a whole file, and describes it as a base. One that lacks the expected digest, if there is one, is not looked into.
+// Identify hashes a whole file and describes it as a base. If expected is set and the digest differs, the
+// file cannot be trusted, so its qcow2 header is not parsed.
 func Identify(ctx context.Context, image virt.File, expected string) (base cloud.Base, err error) {
 	file, err := os.Open(image.Path)
 	if err != nil {

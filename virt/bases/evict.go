@@ -18,10 +18,10 @@ func (c *Cache) Evict(age time.Duration, inUse func(digest string) bool) (evicte
 		if !isBase || !digestPattern.MatchString(digest) {
 			continue
 		}
-		// With its turn held, a new user is either counted by inUse or fetches the base afresh.
+		// While the entry is locked, a new user is either counted by inUse or fetches the base again.
 		e := c.entry(digest)
 		select {
-		case e.turn <- struct{}{}:
+		case e.lock <- struct{}{}:
 		default:
 			continue
 		}
@@ -32,7 +32,7 @@ func (c *Cache) Evict(age time.Duration, inUse func(digest string) bool) (evicte
 		} else if syscall.Stat(path, &stat) == nil && time.Since(time.Unix(stat.Atim.Unix())) >= age {
 			evicted, err = append(evicted, digest), errors.Join(err, os.Remove(path))
 		}
-		<-e.turn
+		<-e.lock
 	}
 	return evicted, err
 }

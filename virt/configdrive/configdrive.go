@@ -15,7 +15,8 @@ import (
 // Label is how guests find the drive.
 const Label = "config-2"
 
-// versions are Nova's folders, which sort by their age. A reader looks for a dated one that it knows first.
+// versions are the folders that Nova writes. Their names sort from oldest to newest. The dated ones are
+// needed because a guest first looks for a date that it knows.
 var versions = strings.Fields(
 	"2012-08-10 2013-04-04 2013-10-17 2015-10-15 2016-06-30 2016-10-06 2017-02-22 2018-08-27 2020-10-14 2025-04-04 latest",
 )
@@ -30,7 +31,8 @@ type metaData struct {
 	PublicKeys  map[string]string `json:"public_keys,omitempty"`
 	Keys        []key             `json:"keys,omitempty"`
 	AdminPass   string            `json:"admin_pass,omitempty"`
-	// These came with later versions. No device has a tag, and no vCPU is pinned.
+	// Later versions added these fields. The two lists are always empty, because Ferry tags no device and pins
+	// no vCPU.
 	RandomSeed    []byte       `json:"random_seed,omitempty"`
 	ProjectID     string       `json:"project_id,omitempty"`
 	Devices       *[0]struct{} `json:"devices,omitempty"`
@@ -55,9 +57,8 @@ func describe(serverID string, m vm.Machine, version string) metaData {
 		AdminPass:   seed.AdminPass,
 	}
 	if seed.PublicKey != "" {
-		meta.PublicKeys, meta.Keys = map[string]string{
-			seed.KeyName: seed.PublicKey,
-		}, []key{{seed.KeyName, "ssh", seed.PublicKey}}
+		meta.PublicKeys = map[string]string{seed.KeyName: seed.PublicKey}
+		meta.Keys = []key{{seed.KeyName, "ssh", seed.PublicKey}}
 		if strings.Contains(seed.PublicKey, "-----BEGIN CERTIFICATE-----") {
 			meta.Keys[0].Type = "x509"
 		}

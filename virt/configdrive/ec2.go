@@ -61,8 +61,8 @@ func describeForEC2(serverID string, m vm.Machine) ec2MetaData {
 	return data
 }
 
-// describeDisks names only the root disk. cloud-init would format and mount the others by these names, and their order
-// in a resized guest is that in which it gained them.
+// describeDisks names only the root disk. cloud-init would format and mount the other disks by the names
+// given here, and those could be wrong: a resized guest has its disks in the order in which they were added.
 func describeDisks(m vm.Machine) map[string]string {
 	root := "sda"
 	if bus := m.Hardware.DiskBus; bus == "" || bus == "virtio" {

@@ -46,14 +46,15 @@ type service struct {
 	Address string `json:"address"`
 }
 
-// describeNetworks gives static addresses, and a default route by the first gateway of each family.
+// describeNetworks gives each NIC its static address. The first gateway of each address family becomes the
+// default route.
 func describeNetworks(serverID string, nics []vm.NIC) networkData {
 	data := networkData{Links: []link{}, Networks: []network{}, Services: []service{}}
 	routed := map[string]bool{}
 	for i, nic := range nics {
-		ip, family, everywhere := nic.Address.Addr(), "ipv4", "0.0.0.0"
+		ip, family, anyAddress := nic.Address.Addr(), "ipv4", "0.0.0.0"
 		if ip.Is6() {
-			family, everywhere = "ipv6", "::"
+			family, anyAddress = "ipv6", "::"
 		}
 		n := network{
 			ID:        fmt.Sprint("network", i),
@@ -66,7 +67,7 @@ func describeNetworks(serverID string, nics []vm.NIC) networkData {
 			Services:  []service{},
 		}
 		if nic.Gateway.IsValid() && !routed[family] {
-			n.Routes, routed[family] = []route{{everywhere, everywhere, nic.Gateway.String()}}, true
+			n.Routes, routed[family] = []route{{anyAddress, anyAddress, nic.Gateway.String()}}, true
 		}
 		for _, dns := range nic.DNS {
 			s := service{"dns", dns.String()}

@@ -10,25 +10,28 @@ import (
 )
 
 const (
-	maxSkew      = 5 * time.Second
-	datePatience = 2 * time.Second
+	maxSkew     = 5 * time.Second
+	dateTimeout = 2 * time.Second
 )
 
-// clock matters because a guest takes its time from its host at each start, and a move's off time is read from two hosts' clocks.
+// clock checks the host's time. A guest takes its time from its host at each start, and a move's off time is
+// computed from two hosts' clocks.
 func (h host) clock() []virt.Finding {
 	const remedy = "install chrony or systemd-timesyncd, with the same time servers here and on the controllers"
 	skew, compared := h.skew()
 	if skew.Abs() > maxSkew {
-		way := "ahead of"
+		direction := "ahead of"
 		if skew < 0 {
-			way = "behind"
+			direction = "behind"
 		}
 		return problem(remedy, "the clock is %s %s that of the image API, and guests take their time from it",
-			skew.Abs().Round(time.Second), way)
+			skew.Abs().Round(time.Second), direction)
 	}
-	if steered, err := h.synchronised(); err != nil {
+	inSync, err := h.synchronised()
+	if err != nil {
 		return note("see `timedatectl`", "cannot ask whether the clock is synchronised: %v", err)
-	} else if !steered {
+	}
+	if !inSync {
 		return note(remedy, "the clock is not synchronised, and guests take their time from it")
 	}
 	if compared {
@@ -37,10 +40,11 @@ func (h host) clock() []virt.Finding {
 	return ok("the clock is synchronised")
 }
 
-// skew is the least by which this clock must be ahead of the Date of the image API, which is the one
-// controller that a host can ask without an account.
+// skew compares this clock with the Date header of the image API, which is the only controller that a host
+// can ask without an account. It returns the smallest difference that the answer proves, which is positive if
+// this clock is ahead.
 func (h host) skew() (skew time.Duration, compared bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), datePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), dateTimeout)
 	defer cancel()
 	transport, transportErr := certs.Transport(h.cfg.Images.CAFile)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, h.cfg.Images.URL, nil)
@@ -54,10 +58,10 @@ func (h host) skew() (skew time.Duration, compared bool) {
 		return 0, false
 	}
 	_ = response.Body.Close()
-	theirs, err := http.ParseTime(response.Header.Get("Date"))
+	apiTime, err := http.ParseTime(response.Header.Get("Date"))
 	if err != nil {
 		return 0, false
 	}
-	// The header is cut to whole seconds.
-	return max(asked.Sub(theirs.Add(time.Second)), 0) + min(time.Since(theirs), 0), true
+	// The header is rounded down to whole seconds.
+	return max(asked.Sub(apiTime.Add(time.Second)), 0) + min(time.Since(apiTime), 0), true
 }

@@ -18,7 +18,8 @@ func (h host) confinement() []virt.Finding {
 	switch {
 	case h.daemon.Uses("apparmor"):
 		// Only root may read the mode.
-		if mode := cmp.Or(h.read("/sys/module/apparmor/parameters/mode"), "enforce"); mode == "complain" {
+		mode := cmp.Or(h.read("/sys/module/apparmor/parameters/mode"), "enforce")
+		if mode == "complain" {
 			return note("take apparmor.mode off the kernel's command line",
 				"AppArmor is in complain mode, so it logs what guests do and denies nothing")
 		}
@@ -37,7 +38,8 @@ func (h host) confinement() []virt.Finding {
 // imageTypes are the SELinux types of the directories in which libvirt keeps disks itself.
 var imageTypes = []string{"virt_image_t", "svirt_image_t", "virt_var_lib_t"}
 
-// mountBooleans maps the type of a mount that holds no labels to the boolean that opens it to guests.
+// mountBooleans maps the SELinux type of a filesystem that cannot store labels to the boolean that lets
+// guests use it.
 var mountBooleans = map[string]string{
 	"nfs_t": "virt_use_nfs", "cifs_t": "virt_use_samba", "fusefs_t": "virt_use_fusefs",
 }
@@ -54,23 +56,22 @@ func (h host) selinux(enforcing bool) (found []virt.Finding) {
 		if parts := strings.Split(h.label(dir), ":"); len(parts) > 2 {
 			kind = parts[2]
 		}
-		// A boolean's file has its present value, then its pending one.
+		// A boolean's file holds its current value, followed by its pending one.
 		boolean, mount := mountBooleans[kind]
 		if mount && strings.HasPrefix(h.read("/sys/fs/selinux/booleans/"+boolean), "0") {
 			found = append(found,
 				denied("run `setsebool -P "+boolean+" on`", "SELinux is %s and %s is off, so its policy keeps guests out of %s",
 					mode, boolean, dir)...)
 		} else if !mount && !slices.Contains(imageTypes, kind) {
-			found = append(found,
-				doubtful(h.relabelling(), "SELinux is %s and %s has %s, not virt_image_t, so guests may be denied their files",
-					mode, dir, kind)...)
+			found = append(found, doubtful(h.relabelRemedy(),
+				"SELinux is %s and %s has %s, not virt_image_t, so guests may be denied their files", mode, dir, kind)...)
 		}
 	}
 	return orOK(found, "libvirt confines guests with SELinux, which is enforcing")
 }
 
-// relabelling names the configured paths, because the directory that was looked at may be one above them.
-func (h host) relabelling() string {
+// relabelRemedy names the configured paths. The directory that was checked may be only a parent of them.
+func (h host) relabelRemedy() string {
 	paths := strings.TrimSpace(h.cfg.Compute.StatePath + " " + h.cfg.Compute.InstancesPath)
 	return fmt.Sprintf(
 		"run `for d in %s; do mkdir -p $d; semanage fcontext -a -t virt_image_t \"$d(/.*)?\"; restorecon -R $d; done`",

@@ -23,7 +23,7 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-const asRoot = "run this as root, as the agent is"
+const runAsRoot = "run this as root, as the agent is"
 
 var staticOwnership = regexp.MustCompile(`(?m)^\s*dynamic_ownership\s*=\s*0\b`)
 
@@ -37,27 +37,28 @@ func (h host) qemuAccount() (found []virt.Finding) {
 		return note("remove user and group from libvirt's qemu.conf, and restart libvirt",
 			"QEMU runs as root, so a guest that breaks out of it has the host")
 	case os.Geteuid() != 0:
-		return note(asRoot, "only root can try whether QEMU's account reaches the disks")
+		return note(runAsRoot, "only root can try whether QEMU's account reaches the disks")
 	}
-	name, account := lookUp(*h.daemon.QEMU)
+	name, account := credentialOf(*h.daemon.QEMU)
 	if h.system && staticOwnership.MatchString(h.read("/etc/libvirt/qemu.conf")) {
 		found = problem("remove dynamic_ownership from /etc/libvirt/qemu.conf, and restart libvirt",
 			"dynamic_ownership is off, so libvirt does not hand a guest's disks to %s", name)
 	}
 	for _, dir := range h.directories() {
-		if closed, err := closedTo(account, dir); err != nil {
+		denied, err := findInaccessible(account, dir)
+		if err != nil {
 			return append(found,
 				note("allow this process CAP_SETUID and CAP_SETGID", "cannot try the directories as %s: %v", name, err)...)
-		} else if closed != "" {
+		} else if denied != "" {
 			found = append(found,
-				fatal("run `chmod o+x "+closed+"`", "QEMU runs as %s, which may not enter %s", name, closed)...)
+				fatal("run `chmod o+x "+denied+"`", "QEMU runs as %s, which may not enter %s", name, denied)...)
 		}
 	}
 	return orOK(slices.Compact(found), "QEMU runs as %s, which reaches the disks", name)
 }
 
-// lookUp adds the account's other groups, as libvirt does.
-func lookUp(account hostinfo.Account) (name string, credential *syscall.Credential) {
+// credentialOf includes the account's supplementary groups, as libvirt does.
+func credentialOf(account hostinfo.Account) (name string, credential *syscall.Credential) {
 	credential = &syscall.Credential{Uid: account.UID, Gid: account.GID}
 	known, err := user.LookupId(fmt.Sprint(account.UID))
 	if err != nil {
@@ -72,35 +73,37 @@ func lookUp(account hostinfo.Account) (name string, credential *syscall.Credenti
 	return known.Username, credential
 }
 
-// closedTo returns the highest directory on the way to dir that an account may not enter, if any.
-// It tries as that account, so that ACLs and a file server's own rules count.
-func closedTo(account *syscall.Credential, dir string) (closed string, err error) {
-	for ; closed != "/"; closed, dir = dir, filepath.Dir(dir) {
+// findInaccessible returns the highest directory on the way to dir that an account may not enter, or "". It
+// runs the test as that account, so that ACLs and a file server's own rules count.
+func findInaccessible(account *syscall.Credential, dir string) (denied string, err error) {
+	for ; denied != "/"; denied, dir = dir, filepath.Dir(dir) {
 		cmd := exec.Command("/bin/sh", "-c", `test -x "$0"`, dir)
 		cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: account}
 		_, err := process.Output(cmd)
-		if exit, ran := errors.AsType[*exec.ExitError](err); !ran || exit.ExitCode() != 1 {
-			return closed, err
+		exit, ran := errors.AsType[*exec.ExitError](err)
+		if !ran || exit.ExitCode() != 1 {
+			return denied, err
 		}
 	}
-	return closed, nil
+	return denied, nil
 }
 
 func (h host) ownership() (found []virt.Finding) {
-	var heir *hostinfo.Account
+	var owner *hostinfo.Account
 	switch {
 	case os.Geteuid() != 0 && h.system:
-		return note(asRoot, "only root can try whether the directories squash root")
+		return note(runAsRoot, "only root can try whether the directories squash root")
 	case os.Geteuid() == 0 && h.daemon != nil && h.daemon.QEMU != nil && h.daemon.QEMU.UID != 0:
-		heir = h.daemon.QEMU
+		owner = h.daemon.QEMU
 	case os.Geteuid() == 0 && h.daemon == nil && h.system:
-		heir = &hostinfo.Account{UID: 1, GID: 1} // any account but root will show a squash
+		// Any account but root will reveal root_squash.
+		owner = &hostinfo.Account{UID: 1, GID: 1}
 	}
 	dirs := h.directories()
 	for _, dir := range dirs {
-		found = append(found, judgeProbe(dir, probeFile(dir, heir))...)
+		found = append(found, probeFindings(dir, probeFile(dir, owner))...)
 	}
-	if heir == nil {
+	if owner == nil {
 		return orOK(found, "files can be made in %s", strings.Join(dirs, " and "))
 	}
 	return orOK(found, "root can make files in %s, and hand them to QEMU", strings.Join(dirs, " and "))
@@ -108,19 +111,19 @@ func (h host) ownership() (found []virt.Finding) {
 
 // probeFile does to an empty file what happens to a disk: the agent makes it, libvirt gives it to
 // QEMU's account, and the agent opens it again.
-func probeFile(dir string, heir *hostinfo.Account) error {
+func probeFile(dir string, owner *hostinfo.Account) error {
 	file, err := os.CreateTemp(dir, virt.ProbePrefix)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(file.Name()) }()
-	if err := file.Close(); err != nil || heir == nil {
+	if err := file.Close(); err != nil || owner == nil {
 		return err
 	}
-	return cmp.Or(os.Lchown(file.Name(), int(heir.UID), -1), os.Truncate(file.Name(), 0))
+	return cmp.Or(os.Lchown(file.Name(), int(owner.UID), -1), os.Truncate(file.Name(), 0))
 }
 
-func judgeProbe(dir string, err error) []virt.Finding {
+func probeFindings(dir string, err error) []virt.Finding {
 	// The file's name is left out, so that the finding stays the same from one check to the next.
 	failed, is := errors.AsType[*fs.PathError](err)
 	if !is {
@@ -137,20 +140,19 @@ func judgeProbe(dir string, err error) []virt.Finding {
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS), errors.Is(err, unix.ENOTDIR):
 		return fatal(
 			"make it a directory that the agent can write to, or correct compute.state_path and compute.instances_path",
-			"no file can be made in %s: %v",
-			dir,
-			failed.Err,
+			"no file can be made in %s: %v", dir, failed.Err,
 		)
 	}
 	return problem("look at that filesystem, and at the kernel's log", "a trial file in %s failed: %s: %v",
 		dir, failed.Op, failed.Err)
 }
 
-// A disk is nearly full below both of these, and worth a note below the last.
+// A filesystem is nearly full if it has less than lowBytes free, and also less than 1/lowDivisor of its size.
+// Less than tightBytes earns a note.
 const (
-	lowBytes  = 1 << 30
-	lowShare  = 20
-	tightDisk = 10 << 30
+	lowBytes   = 1 << 30
+	lowDivisor = 20
+	tightBytes = 10 << 30
 )
 
 func (h host) space() (found []virt.Finding) {
@@ -169,9 +171,9 @@ func (h host) space() (found []virt.Finding) {
 		free, total := stat.Bavail*uint64(stat.Bsize), stat.Blocks*uint64(stat.Bsize)
 		has := fmt.Sprintf("%s has %s free of %s", dir, humanize.IBytes(free), humanize.IBytes(total))
 		switch {
-		case free < lowBytes && free < total/lowShare:
+		case free < lowBytes && free < total/lowDivisor:
 			found = append(found, problem(remedy, "%s, and a full disk pauses its guests", has)...)
-		case free < tightDisk:
+		case free < tightBytes:
 			found = append(found, note(remedy, "%s, which a move or a merge may need", has)...)
 		default:
 			found = append(found, ok("%s", has)...)

@@ -21,13 +21,14 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-// Patience is the usual wait for one check. A libvirt that has just started first probes QEMU, for seconds.
+// Patience is the default timeout of one check. It is long because a libvirt that has just started spends
+// some seconds probing QEMU.
 const Patience = 30 * time.Second
 
 // host is what the checks look at.
 type host struct {
 	cfg config.Config
-	// system means that the daemon is the machine's own, so the machine's files say how it is set up.
+	// system is true for the machine's own libvirt daemon, whose setup can be read from the machine's files.
 	system bool
 	// daemon is nil if libvirt has not answered.
 	daemon *hostinfo.Daemon
@@ -39,8 +40,8 @@ type check struct {
 	run  func(host) []virt.Finding
 	// disks marks the checks that CheckDisks repeats.
 	disks bool
-	// ifSilent is the remedy for a check that does not end.
-	ifSilent string
+	// timeoutRemedy is the advice for a check that times out.
+	timeoutRemedy string
 }
 
 const (
@@ -48,23 +49,28 @@ const (
 	overloaded = "look at the host's load and at the kernel's log"
 )
 
-// checks follow that of libvirt, whose answer most of them need. Scripts and alerts read their names, so none ever changes.
+// checks run after the check of libvirt, because most of them need its answer. Scripts and alerts read their
+// names, so the names must not change.
 var checks = []check{
-	{name: "kvm", run: host.kvm, ifSilent: overloaded},
-	{name: "programs", run: host.programs, disks: true, ifSilent: "look for a mount that does not answer on the PATH"},
-	{name: "confinement", run: host.confinement, ifSilent: deadMount},
-	{name: "qemu-account", run: host.qemuAccount, disks: true, ifSilent: deadMount},
-	{name: "ownership", run: host.ownership, disks: true, ifSilent: deadMount},
-	{name: "space", run: host.space, disks: true, ifSilent: deadMount},
-	{name: "bridges", run: host.bridges, ifSilent: overloaded},
-	{name: "clock", run: host.clock, ifSilent: overloaded},
-	{name: "libvirt-guests", run: host.libvirtGuests, ifSilent: overloaded},
+	{name: "kvm", run: host.kvm, timeoutRemedy: overloaded},
+	{
+		name: "programs", run: host.programs, disks: true,
+		timeoutRemedy: "look for a mount that does not answer on the PATH",
+	},
+	{name: "confinement", run: host.confinement, timeoutRemedy: deadMount},
+	{name: "qemu-account", run: host.qemuAccount, disks: true, timeoutRemedy: deadMount},
+	{name: "ownership", run: host.ownership, disks: true, timeoutRemedy: deadMount},
+	{name: "space", run: host.space, disks: true, timeoutRemedy: deadMount},
+	{name: "bridges", run: host.bridges, timeoutRemedy: overloaded},
+	{name: "clock", run: host.clock, timeoutRemedy: overloaded},
+	{name: "libvirt-guests", run: host.libvirtGuests, timeoutRemedy: overloaded},
 }
 
 // Checker implements virt.HostChecker.
 type Checker struct {
-	patience time.Duration
-	// A call into a dead mount cannot be interrupted, so a check that is still running is joined and not begun again.
+	timeout time.Duration
+	// running lets a caller wait for a check that is still under way rather than start it again, because a call
+	// into a dead mount cannot be interrupted.
 	running singleflight.Group
 
 	mu   sync.Mutex
@@ -73,20 +79,20 @@ type Checker struct {
 	last [][]virt.Finding
 }
 
-// New returns a checker that gives each check this long.
-func New(cfg config.Config, patience time.Duration) *Checker {
+// New returns a checker that gives each check the timeout.
+func New(cfg config.Config, timeout time.Duration) *Checker {
 	return &Checker{
-		patience: patience, last: make([][]virt.Finding, 1+len(checks)),
+		timeout: timeout, last: make([][]virt.Finding, 1+len(checks)),
 		host: host{cfg: cfg, system: connection.IsSystemDaemon(cfg.Libvirt.ConnectionURI), kernel: realKernel()},
 	}
 }
 
-// CheckAll implements virt.HostChecker. It takes at most twice the patience.
+// CheckAll implements virt.HostChecker. It takes at most twice the timeout.
 func (c *Checker) CheckAll(ctx context.Context) []virt.Finding {
 	daemon, finding := c.askLibvirt(ctx)
 	if ctx.Err() == nil {
 		c.mu.Lock()
-		c.host.daemon, c.last[0] = daemon, named("libvirt", finding)
+		c.host.daemon, c.last[0] = daemon, withCheckName("libvirt", finding)
 		c.mu.Unlock()
 	}
 	return c.run(ctx, func(check) bool { return true })
@@ -107,9 +113,9 @@ func (c *Checker) run(ctx context.Context, wanted func(check) bool) []virt.Findi
 			continue
 		}
 		all.Go(func() {
-			found, ended := bounded(ctx, c, k.name, func() []virt.Finding { return named(k.name, k.run(h)) })
+			found, ended := runWithTimeout(ctx, c, k.name, func() []virt.Finding { return withCheckName(k.name, k.run(h)) })
 			if !ended {
-				found = named(k.name, problem(k.ifSilent, "the check did not end in %s", c.patience))
+				found = withCheckName(k.name, problem(k.timeoutRemedy, "the check did not end in %s", c.timeout))
 			}
 			c.mu.Lock()
 			defer c.mu.Unlock()
@@ -124,17 +130,17 @@ func (c *Checker) run(ctx context.Context, wanted func(check) bool) []virt.Findi
 	return slices.Concat(c.last...)
 }
 
-func bounded[T any](ctx context.Context, c *Checker, name string, run func() T) (result T, ended bool) {
+func runWithTimeout[T any](ctx context.Context, c *Checker, name string, run func() T) (result T, ended bool) {
 	select {
 	case done := <-c.running.DoChan(name, func() (any, error) { return run(), nil }):
 		return done.Val.(T), true
-	case <-time.After(c.patience):
+	case <-time.After(c.timeout):
 	case <-ctx.Done():
 	}
 	return result, false
 }
 
-func named(check string, findings []virt.Finding) []virt.Finding {
+func withCheckName(check string, findings []virt.Finding) []virt.Finding {
 	for i := range findings {
 		findings[i].Check = check
 	}
@@ -155,7 +161,8 @@ func problem(remedy, format string, args ...any) []virt.Finding {
 	return finding(virt.LevelProblem, remedy, format, args...)
 }
 
-// fatal is a problem with which no guest could start. It takes the host out of use, so it is only for what is certain.
+// fatal reports a problem with which no guest could start. It takes the host out of use, so use it only when
+// that is certain.
 func fatal(remedy, format string, args ...any) []virt.Finding {
 	found := problem(remedy, format, args...)
 	found[0].StopsGuests = true
@@ -166,17 +173,17 @@ func needsLibvirt() []virt.Finding {
 	return note("mend libvirt, and check again", "not checked, since libvirt does not answer")
 }
 
-// directories returns where the base images and the guests' disks are. For one that the agent is yet
-// to make, it returns the nearest above it that exists.
+// directories returns the directories of the base images and of the guests' disks. If the agent has not
+// created one yet, its nearest existing parent is returned instead.
 func (h host) directories() []string {
 	state := h.cfg.Compute.StatePath
 	return slices.Compact([]string{
-		nearest(filepath.Join(state, "bases")),
-		nearest(cmp.Or(h.cfg.Compute.InstancesPath, filepath.Join(state, "instances"))),
+		nearestExisting(filepath.Join(state, "bases")),
+		nearestExisting(cmp.Or(h.cfg.Compute.InstancesPath, filepath.Join(state, "instances"))),
 	})
 }
 
-func nearest(path string) string {
+func nearestExisting(path string) string {
 	path, _ = filepath.Abs(path)
 	for path != filepath.Dir(path) {
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {

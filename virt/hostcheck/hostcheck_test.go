@@ -37,7 +37,7 @@ const (
 	guestsEnabled  = "/etc/systemd/system/multi-user.target.wants/libvirt-guests.service"
 )
 
-// rig is a sound Debian host. Its directories are real, and its /etc, /proc and /sys are files of the test.
+// rig is a healthy Debian host. Its state directories are real, and the test writes its /etc, /proc and /sys.
 type rig struct {
 	host
 	t *testing.T
@@ -104,7 +104,7 @@ func (r *rig) upstreamGuests(settings string) {
 	r.write("/etc/sysconfig/libvirt-guests", settings)
 }
 
-// squash has this thread's file accesses made as nobody, which is what an NFS server does to root's.
+// squash makes this thread access files as nobody, which is what an NFS server with root_squash does to root.
 // The thread ends with the test.
 func (r *rig) squash(mode fs.FileMode) {
 	require.NoError(r.t, os.Chmod(r.cfg.Compute.StatePath, mode))
@@ -120,8 +120,9 @@ func (r *rig) instancesUnder(mode fs.FileMode, group int) {
 		errors.Join(os.MkdirAll(r.cfg.Compute.InstancesPath, 0o711), os.Chown(above, 0, group), os.Chmod(above, mode)))
 }
 
-// words has a line for each finding, and requires that any but a pass says what to do.
-func words(t *testing.T, findings []virt.Finding) string {
+// formatFindings returns one line for each finding. It asserts that exactly those that are not ok have a
+// remedy.
+func formatFindings(t *testing.T, findings []virt.Finding) string {
 	var lines []string
 	for _, f := range findings {
 		assert.Equal(t, f.Level == virt.LevelOK, f.Remedy == "", f)
@@ -286,14 +287,14 @@ func TestEachCheckPassesAndFails(t *testing.T) {
 				c.arrange(r)
 			}
 			run := checks[slices.IndexFunc(checks, func(k check) bool { return k.name == c.check })].run
-			assert.Regexp(t, "^"+c.want+".*$", words(t, run(r.host)))
+			assert.Regexp(t, "^"+c.want+".*$", formatFindings(t, run(r.host)))
 			left, _ := filepath.Glob(filepath.Join(r.cfg.Compute.StatePath, virt.ProbePrefix+"*"))
 			assert.Empty(t, left)
 		})
 	}
 }
 
-func of(check string, findings []virt.Finding) []virt.Finding {
+func findingsOf(check string, findings []virt.Finding) []virt.Finding {
 	return slices.DeleteFunc(slices.Clone(findings), func(f virt.Finding) bool { return f.Check != check })
 }
 
@@ -310,12 +311,12 @@ func TestACheckThatHangsIsReportedAndNotBegunAgain(t *testing.T) {
 	c.host = r.host
 	for range 3 {
 		assert.Regexp(t, "^problem: the check did not end in 200ms -> look for a mount",
-			words(t, of("space", c.CheckDisks(t.Context()))))
+			formatFindings(t, findingsOf("space", c.CheckDisks(t.Context()))))
 	}
 	assert.LessOrEqual(t, calls.Load(), int64(1))
 	close(mounted)
-	c.patience = time.Minute
-	assert.Regexp(t, "^ok: ", words(t, of("space", c.CheckDisks(t.Context()))))
+	c.timeout = time.Minute
+	assert.Regexp(t, "^ok: ", formatFindings(t, findingsOf("space", c.CheckDisks(t.Context()))))
 }
 
 func TestARealDaemonThatIsMissingThenSoundThenHung(t *testing.T) {
@@ -326,7 +327,7 @@ func TestARealDaemonThatIsMissingThenSoundThenHung(t *testing.T) {
 	cfg.Libvirt.ConnectionURI, cfg.Libvirt.Networking = daemon.URI(), "user"
 	c := New(cfg, 2*time.Minute)
 	assert.Regexp(t, "^problem: libvirt does not answer at /.*/libvirt-sock.*systemctl enable",
-		words(t, of("libvirt", c.CheckAll(t.Context()))))
+		formatFindings(t, findingsOf("libvirt", c.CheckAll(t.Context()))))
 
 	child, err := process.Start(daemon.Command())
 	require.NoError(t, err)
@@ -336,15 +337,16 @@ func TestARealDaemonThatIsMissingThenSoundThenHung(t *testing.T) {
 		found = c.CheckAll(t.Context())
 		return found[0].Level != virt.LevelProblem
 	}, 3*time.Minute, 100*time.Millisecond)
-	assert.Regexp(t, `^ok: libvirt \d+\.\d+\.\d+ answers`, words(t, found[:1]))
-	assert.NotRegexp(t, "(?m)^(problem|fatal)|not checked", words(t, found), "the hosts of `ferry dev` have no problem")
+	assert.Regexp(t, `^ok: libvirt \d+\.\d+\.\d+ answers`, formatFindings(t, found[:1]))
+	assert.NotRegexp(t, "(?m)^(problem|fatal)|not checked", formatFindings(t, found),
+		"the hosts of `ferry dev` have no problem")
 
 	require.NoError(t, syscall.Kill(child.PID(), syscall.SIGSTOP))
 	defer func() { _ = syscall.Kill(child.PID(), syscall.SIGCONT) }()
-	c.patience = 300 * time.Millisecond
+	c.timeout = 300 * time.Millisecond
 	assert.Regexp(t, "^problem: libvirt at .* has not answered in 300ms",
-		words(t, of("libvirt", c.CheckAll(t.Context()))))
+		formatFindings(t, findingsOf("libvirt", c.CheckAll(t.Context()))))
 
 	assert.Regexp(t, "^note: libvirt 8.10.0 .* older than 9.0",
-		words(t, judgeVersion(hostinfo.Daemon{Version: 8_010_000})))
+		formatFindings(t, versionFindings(hostinfo.Daemon{Version: 8_010_000})))
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-// oldestTried is the oldest libvirt that the tests run on.
-const oldestTried = 9_000_000
+// oldestTested is the oldest libvirt that the tests run on.
+const oldestTested = 9_000_000
 
 func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Finding) {
 	type answer struct {
@@ -22,7 +22,7 @@ func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Find
 		err error
 	}
 	uri := c.host.cfg.Libvirt.ConnectionURI
-	got, ended := bounded(ctx, c, "libvirt", func() answer {
+	got, ended := runWithTimeout(ctx, c, "libvirt", func() answer {
 		daemon, err := hostinfo.AskDaemon(uri)
 		return answer{daemon, err}
 	})
@@ -30,9 +30,7 @@ func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Find
 	case !ended:
 		return nil, problem(
 			"see what it waits for in `journalctl -u libvirtd -u virtqemud`, and restart it; guests keep running",
-			"libvirt at %s has not answered in %s",
-			uri,
-			c.patience,
+			"libvirt at %s has not answered in %s", uri, c.timeout,
 		)
 	case errors.Is(got.err, fs.ErrPermission):
 		return nil, problem("run this as root, as the agent is", "this account may not use %s", got.Address)
@@ -40,17 +38,15 @@ func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Find
 		return nil, problem(
 			"install libvirt-daemon-system and run `systemctl enable --now libvirtd` (virtqemud.socket where the daemons are modular), "+
 				"or correct libvirt.connection_uri",
-			"libvirt does not answer at %s: %v",
-			got.Address,
-			got.err,
+			"libvirt does not answer at %s: %v", got.Address, got.err,
 		)
 	}
-	return &got.Daemon, judgeVersion(got.Daemon)
+	return &got.Daemon, versionFindings(got.Daemon)
 }
 
-func judgeVersion(d hostinfo.Daemon) []virt.Finding {
+func versionFindings(d hostinfo.Daemon) []virt.Finding {
 	version := fmt.Sprintf("%d.%d.%d", d.Version/1_000_000, d.Version/1000%1000, d.Version%1000)
-	if d.Version < oldestTried {
+	if d.Version < oldestTested {
 		return note("upgrade it, or try a resize and its revert before you rely on this host",
 			"libvirt %s at %s is older than 9.0, the oldest that Ferry is tested with", version, d.Address)
 	}
@@ -68,9 +64,9 @@ func (h host) kvm() []virt.Finding {
 	)
 	setting := h.cfg.Libvirt.VirtType
 	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), hostinfo.BacksKVM([]byte(h.read("/proc/cpuinfo")))
-	lack, remedy := "libvirt does not offer KVM, though the processor has it", load
+	reason, remedy := "libvirt does not offer KVM, though the processor has it", load
 	if !backed {
-		lack, remedy = "the processor has neither vmx nor svm", enable
+		reason, remedy = "the processor has neither vmx nor svm", enable
 	}
 	switch {
 	case len(h.daemon.DomainTypes) == 0:
@@ -79,20 +75,22 @@ func (h host) kvm() []virt.Finding {
 		return note(`set libvirt.virt_type = "auto" to use KVM where it works`,
 			"guests are emulated, and so are slow, because the settings say so")
 	case offered && backed:
-		// Only QEMU's account has to be able to open the device, and libvirt has tried that.
-		if err := h.createVM(); err != nil && !errors.Is(err, fs.ErrPermission) {
+		// A permission error is harmless: only QEMU's account has to open /dev/kvm, and libvirt has checked that
+		// it can.
+		err := h.createVM()
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return fatal("stop any other hypervisor, and see the kernel's log"+emulate,
 				"KVM is offered, but cannot make a machine: %v", err)
 		}
 		return ok("guests run under KVM")
 	case setting == "kvm" && offered:
-		return fatal(remedy+emulate, "KVM is offered, but %s, so a guest would start and never boot", lack)
+		return fatal(remedy+emulate, "KVM is offered, but %s, so a guest would start and never boot", reason)
 	case setting == "kvm":
-		return fatal(remedy+emulate, `libvirt.virt_type is "kvm", but %s`, lack)
+		return fatal(remedy+emulate, `libvirt.virt_type is "kvm", but %s`, reason)
 	case backed && h.system:
-		return problem(remedy+emulate, "guests are emulated, and so are slow: %s", lack)
+		return problem(remedy+emulate, "guests are emulated, and so are slow: %s", reason)
 	}
-	return note(remedy, "guests are emulated, and so are slow: %s", lack)
+	return note(remedy, "guests are emulated, and so are slow: %s", reason)
 }
 
 // tools are the programs that the agent runs, with the Debian package of each.
@@ -107,7 +105,8 @@ func (host) programs() (found []virt.Finding) {
 	var names []string
 	for _, tool := range tools {
 		names = append(names, tool.name)
-		if _, err := process.Find(tool.name); err != nil && tool.neededBy == "" {
+		_, err := process.Find(tool.name)
+		if err != nil && tool.neededBy == "" {
 			found = append(found, fatal("install "+tool.from, "%v, so no disk can be made", err)...)
 		} else if err != nil {
 			found = append(found, problem("install "+tool.from, "%v, and %s need it", err, tool.neededBy)...)

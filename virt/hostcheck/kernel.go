@@ -9,9 +9,9 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-// kernel is what the checks ask of the machine that a test cannot arrange on it.
+// kernel holds the system calls and files that the checks read, so that a test can fake them.
 type kernel struct {
-	// root is above /etc, /proc, /sys and /usr.
+	// root is the directory that holds /etc, /proc, /sys and /usr.
 	root         string
 	createVM     func() error
 	synchronised func() (bool, error)
@@ -31,7 +31,8 @@ func realKernel() kernel {
 	}
 }
 
-// createVM makes an empty virtual machine and drops it, which fails if another hypervisor holds the processor.
+// createVM creates an empty virtual machine and closes it. That fails if another hypervisor holds the
+// processor.
 func createVM() error {
 	const kvmCreateVM = 0xAE01
 	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
@@ -49,7 +50,8 @@ func createVM() error {
 	}
 }
 
-// synchronised goes by the kernel's estimate of its error, as timedatectl does. That reaches 16 s when no service steers the clock.
+// synchronised reads the kernel's estimate of the clock's error, as timedatectl does. The estimate reaches 16
+// s when no time service adjusts the clock.
 func synchronised() (bool, error) {
 	var state unix.Timex
 	_, err := unix.Adjtimex(&state)

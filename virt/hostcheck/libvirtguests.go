@@ -26,12 +26,12 @@ func (h host) libvirtGuests() (found []virt.Finding) {
 		settings = "/etc/default/libvirt-guests"
 	}
 	text := script + "\n" + h.read(settings)
-	if assigned(text, "ON_BOOT") == "start" {
+	if lastAssignment(text, "ON_BOOT") == "start" {
 		found = problem("set ON_BOOT=ignore in "+settings,
 			"at boot it starts the guests that ran before, even one that has been evacuated and runs elsewhere")
 	}
-	// The script suspends for any other word.
-	if assigned(text, "ON_SHUTDOWN") != "shutdown" {
+	// The script suspends guests for any value but "shutdown".
+	if lastAssignment(text, "ON_SHUTDOWN") != "shutdown" {
 		found = append(found, problem(
 			"set ON_SHUTDOWN=shutdown in "+settings,
 			"at shutdown it saves the guests' memory, which a move does not carry and which is stale once their disks have changed",
@@ -40,10 +40,10 @@ func (h host) libvirtGuests() (found []virt.Finding) {
 	return orOK(found, "the service shuts guests down with the host, and starts none")
 }
 
-// assigned returns the last plain value that a shell script gives a variable.
-func assigned(script, variable string) (value string) {
-	for _, match := range regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?`+variable+`=["']?(\w*)`).
-		FindAllStringSubmatch(script, -1) {
+// lastAssignment returns the last plain value that a shell script assigns to a variable.
+func lastAssignment(script, variable string) (value string) {
+	assignment := regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?` + variable + `=["']?(\w*)`)
+	for _, match := range assignment.FindAllStringSubmatch(script, -1) {
 		value = match[1]
 	}
 	return value

@@ -15,12 +15,13 @@ import (
 // Chain is a disk's layers, from its overlay up.
 type Chain struct {
 	Names []string
-	// Files are all that hold its data above the base, from the lowest up: more than Names, if it was adopted.
+	// Files hold the disk's data above the base, from the lowest up. An adopted disk can have more Files than
+	// Names.
 	Files []virt.File
-	// Under is what its lowest layer is backed by: the base, nothing, or a layer that Above has left out.
+	// Under is the backing file of the lowest layer: the base, nothing, or a layer that Above has left out.
 	Under virt.File
-	// misdirected holds, for each layer whose header has another host's path, what belongs there.
-	misdirected map[string]virt.File
+	// needsRebase maps each layer whose header names another host's path to its correct backing file here.
+	needsRebase map[string]virt.File
 }
 
 // Top is the name of the chain's highest layer.
@@ -37,13 +38,15 @@ func (c Chain) Above(names []string) Chain {
 	return c
 }
 
-// Linked reports whether a tool that opens the chain here would stay inside it.
-func (c Chain) Linked() bool { return len(c.misdirected) == 0 }
+// Linked reports whether every header names its backing file by this host's path, so that a tool which opens
+// the chain reads no other file.
+func (c Chain) Linked() bool { return len(c.needsRebase) == 0 }
 
-// Chain follows a disk's headers down from top, by file names alone. It fails unless each names a
-// lower layer of the same disk, and the overlay its base.
+// Chain follows a disk's backing files down from top. It compares only file names, since a header may hold
+// another host's directory. It fails unless each layer is backed by a lower layer of the same disk, and the
+// overlay by its base.
 func (d Dir) Chain(top string) (Chain, error) {
-	chain := Chain{misdirected: map[string]virt.File{}}
+	chain := Chain{needsRebase: map[string]virt.File{}}
 	disk, n, ok := Parse(top)
 	if !ok {
 		return chain, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
@@ -51,7 +54,8 @@ func (d Dir) Chain(top string) (Chain, error) {
 	chain.Under = d.Under(disk)
 	for n >= 0 {
 		name := Name(disk, n)
-		if adopted := d.Adopted[disk]; n == 0 && adopted != nil {
+		adopted := d.Adopted[disk]
+		if n == 0 && adopted != nil {
 			chain.Names, chain.Files = slices.Insert(chain.Names, 0, name), slices.Concat(adopted, chain.Files)
 			_, err := d.Size(name)
 			return chain, err
@@ -60,49 +64,52 @@ func (d Dir) Chain(top string) (Chain, error) {
 		if err != nil {
 			return chain, err
 		}
-		under, next, err := d.under(name, header)
+		backing, next, err := d.backingOf(name, header)
 		if err != nil {
 			return chain, err
 		}
-		if header.Backing != under.Path {
-			chain.misdirected[name] = under
+		if header.Backing != backing.Path {
+			chain.needsRebase[name] = backing
 		}
-		chain.Names, chain.Files, n = slices.Insert(chain.Names, 0,
-			name), slices.Insert(chain.Files, 0, d.Layer(name)), next
+		chain.Names = slices.Insert(chain.Names, 0, name)
+		chain.Files = slices.Insert(chain.Files, 0, d.Layer(name))
+		n = next
 	}
 	return chain, nil
 }
 
-// under finds what belongs under a layer, and that file's number: -1 for the base, or for nothing.
-func (d Dir) under(name string, header virt.Header) (virt.File, int, error) {
+// backingOf returns the file that should back a layer, and that file's layer number. The number is -1 if the
+// layer is backed by the base or by nothing.
+func (d Dir) backingOf(name string, header virt.Header) (virt.File, int, error) {
 	disk, n, _ := Parse(name)
-	below, err := d.pulledFrom(name)
+	below, err := d.readPullRecord(name)
 	if err != nil || below == "" && d.isOverlay(disk, header) {
 		return d.Under(disk), -1, err
 	}
-	of, next, isLayer := Parse(cmp.Or(below, d.NameOf(header.Backing), filepath.Base(header.Backing)))
-	if !isLayer || of != disk || next >= n {
+	layerDisk, next, isLayer := Parse(cmp.Or(below, d.NameOf(header.Backing), filepath.Base(header.Backing)))
+	if !isLayer || layerDisk != disk || next >= n {
 		return virt.File{}, -1, fmt.Errorf("%s has the unexpected backing file %q", d.Join(name), header.Backing)
 	}
 	return d.Layer(Name(disk, next)), next, nil
 }
 
-// isOverlay reports whether a layer's header puts it directly on its disk's base, or on nothing if there is none.
+// isOverlay reports whether a layer's header puts it directly on its disk's base, or on nothing if there is
+// none.
 func (d Dir) isOverlay(disk string, header virt.Header) bool {
 	return d.NameOf(header.Backing) == "" && filepath.Base(header.Backing) == filepath.Base(d.Under(disk).Path)
 }
 
-// Link points a chain at this host's paths. No guest may be using it, here or elsewhere.
+// Link rewrites a chain's headers to name this host's paths. No guest may be using the chain, on any host.
 func (d Dir) Link(ctx context.Context, chain Chain) error {
-	for name, under := range chain.misdirected {
-		if err := d.Tool.Rebase(ctx, d.Join(name), under); err != nil {
+	for name, backing := range chain.needsRebase {
+		if err := d.Tool.Rebase(ctx, d.Join(name), backing); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Duplicate copies the chain under top into another directory, where it then stands by itself.
+// Duplicate copies top and the layers under it to another directory, and links the copies to each other.
 func (d Dir) Duplicate(ctx context.Context, top string, to Dir) error {
 	chain, err := d.Chain(top)
 	if err != nil {
@@ -113,8 +120,10 @@ func (d Dir) Duplicate(ctx context.Context, top string, to Dir) error {
 			return err
 		}
 	}
-	for i, name := range chain.Names { // the copy's header must not be believed either, if a pull has not ended
-		if below, _ := d.pulledFrom(name); below != "" {
+	// A layer with an unfinished pull needs its record in the new directory too, or its header would be
+	// trusted.
+	for i, name := range chain.Names {
+		if below, _ := d.readPullRecord(name); below != "" {
 			if err := to.BeginPull(Chain{Names: chain.Names[:i+1]}); err != nil {
 				return err
 			}

@@ -9,19 +9,24 @@ import (
 	"regexp"
 )
 
-// virtlogd moves a full log to NAME.0, that to NAME.1 and so on. It deletes them all when the guest starts.
+// consoleName matches rotated logs too. virtlogd renames a full log to NAME.0, that to NAME.1 and so on, and
+// deletes them all when the guest starts.
 var consoleName = regexp.MustCompile(`^` + regexp.QuoteMeta(ConsoleName) + `(\.[0-9]+)?$`)
 
 // IsConsole reports whether a name is that of the console log, or of an older part of it.
 func IsConsole(name string) bool { return consoleName.MatchString(name) }
 
-// ConsoleTail returns the last bytes of a console log, across its older parts. A guest that has not run has none.
+// ConsoleTail returns the last bytes of a console log, reading its rotated parts as needed. It returns
+// nothing for a guest that has not run.
 func ConsoleTail(path string, limit int64) (tail []byte, err error) {
 	for n, part := 0, path; int64(len(tail)) < limit; n, part = n+1, fmt.Sprint(path, ".", n) {
 		older, err := fileTail(part, limit-int64(len(tail)))
-		if missing := errors.Is(err, fs.ErrNotExist); missing && n > 0 {
+		missing := errors.Is(err, fs.ErrNotExist)
+		if missing && n > 0 {
 			break
-		} else if err != nil && !missing { // the newest part is missing for a moment while it is moved
+		}
+		// The newest part is missing for a moment while the log is rotated.
+		if err != nil && !missing {
 			return nil, err
 		}
 		tail = append(older, tail...)

@@ -1,6 +1,7 @@
-// Package layers knows how a guest's disks lie in an instance directory. A disk is a chain of
-// layers: root.qcow2 is the overlay on the base image, and root.1.qcow2, root.2.qcow2 and so on lie
-// over it during a move. After a pull the overlay is the layer that was the top, under its own name. Not for import by other programs.
+// Package layers names and finds the files of a guest's disks in an instance directory. A disk is a chain of
+// layers: root.qcow2 is the overlay on the base image, and root.1.qcow2, root.2.qcow2 and so on are put over
+// it during a move. After a block pull, the layer that was the top is the overlay, and keeps its numbered
+// name. Not for import by other programs.
 package layers
 
 import (
@@ -22,32 +23,34 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// The roles of the files beside the layers. Each copy has its own.
+// These are the roles of the auxiliary files, which lie beside the layers. Each copy has its own.
 const (
 	// Swap and ConfigDrive are made anew for each copy.
 	Swap        = vm.SwapDisk
 	ConfigDrive = vm.ConfigDrive
-	// NVRAM holds the firmware's variables, and TPM the state of the TPM. Both travel once the guest is off.
+	// NVRAM holds the firmware's variables, and TPM the state of the TPM. A move sends both once the guest is
+	// off.
 	NVRAM = "nvram"
 	TPM   = "tpm"
-	// These never change, and travel beforehand. Media is followed by a number.
+	// These never change, so a move sends them while the guest still runs. Media is followed by a number.
 	Kernel = "kernel"
 	Initrd = "initrd"
 	Media  = "media"
 )
 
-const travellingRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
+const transferredRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
 
 var (
-	layerName  = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
-	auxName    = regexp.MustCompile(`^(swap|config|` + travellingRoles + `)\..+\.img$`)
-	travelling = regexp.MustCompile(`^(` + travellingRoles + `)$`)
+	layerName       = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
+	auxName         = regexp.MustCompile(`^(swap|config|` + transferredRoles + `)\..+\.img$`)
+	transferredRole = regexp.MustCompile(`^(` + transferredRoles + `)$`)
 )
 
-// Travels reports whether a role is that of a file which is sent beside the layers.
-func Travels(role string) bool { return travelling.MatchString(role) }
+// Travels reports whether a move sends the auxiliary file of this role.
+func Travels(role string) bool { return transferredRole.MatchString(role) }
 
-// GuestWrites reports whether a role is that of a travelling file which the guest's first start makes, and which the guest then changes.
+// GuestWrites reports whether the auxiliary file of this role is created by the guest's first start, and
+// changes while the guest runs.
 func GuestWrites(role string) bool { return role == NVRAM || role == TPM }
 
 // Name is the file name of a disk's nth layer; layer 0 is its first overlay.
@@ -68,7 +71,7 @@ func Parse(name string) (disk string, n int, ok bool) {
 	return match[1], n, true
 }
 
-// AuxName is the name of a copy's file of the given role.
+// AuxName is the name of a copy's auxiliary file of the given role.
 func AuxName(role, copyID string) string { return role + "." + copyID + ".img" }
 
 // The files of an instance directory that hold no disk.
@@ -76,20 +79,21 @@ const (
 	// NonceName is the file by which another host finds out that it shares the directory.
 	NonceName   = "nonce"
 	ConsoleName = "console.log"
-	// GuestName holds the id of the copy that is the guest, for a host that takes the directory over.
+	// GuestName is the file that holds the id of the guest's current copy. A host that takes the directory over
+	// reads it.
 	GuestName = "guest"
 )
 
-// IsDisk reports whether Ferry gives this name to a layer or a file beside them, whole or still arriving.
+// IsDisk reports whether a name is that of a layer or an auxiliary file, whether complete or still arriving.
 func IsDisk(name string) bool {
 	name = strings.TrimSuffix(strings.TrimSuffix(name, ".mark"), ".part")
 	return layerName.MatchString(name) || auxName.MatchString(name)
 }
 
-// IsRecord reports whether Ferry gives this name to a file that says how the layers lie.
+// IsRecord reports whether a name is that of a pull record or a Tops record, which describe the chain.
 func IsRecord(name string) bool {
-	layer, ofPull := strings.CutSuffix(name, pullSuffix)
-	return ofPull && layerName.MatchString(layer) || topsName.MatchString(name)
+	layer, isPullRecord := strings.CutSuffix(name, pullSuffix)
+	return isPullRecord && layerName.MatchString(layer) || topsName.MatchString(name)
 }
 
 // Dir is an instance directory.
@@ -97,8 +101,8 @@ type Dir struct {
 	Path string
 	// Base is this host's file of the image under the root disk; the zero File if there is none.
 	Base virt.File
-	// Adopted holds the files that a disk had when it was adopted, from the lowest above its base up. They
-	// stay where they are, and the last of them stands in for the disk's overlay.
+	// Adopted lists the files that each disk had when it was adopted, from the lowest up and without the base.
+	// They stay at their own paths, and the last of them serves as the disk's overlay.
 	Adopted map[string][]virt.File
 	Tool    virt.DiskTool
 }
@@ -106,7 +110,7 @@ type Dir struct {
 // Join is the path of a file in the directory.
 func (d Dir) Join(name string) string { return d.Layer(name).Path }
 
-// Layer is a layer of the directory, as another layer or a guest refers to it.
+// Layer returns the path and format of the named layer. An adopted disk's overlay keeps its own path.
 func (d Dir) Layer(name string) virt.File {
 	if files := d.Adopted[strings.TrimSuffix(name, ".qcow2")]; len(files) > 0 {
 		return files[len(files)-1]
@@ -127,7 +131,7 @@ func (d Dir) NameOf(path string) string {
 	return filepath.Base(path)
 }
 
-// Size is the size of the disk that a layer tops, as the guest sees it.
+// Size returns a layer's virtual size, which is the disk size that the guest sees.
 func (d Dir) Size(name string) (int64, error) {
 	file := d.Layer(name)
 	if file.Format == cloud.Qcow2 {
@@ -141,7 +145,7 @@ func (d Dir) Size(name string) (int64, error) {
 	return info.Size(), nil
 }
 
-// Under is what lies under a disk's overlay.
+// Under returns the backing file of a disk's overlay. Only the root disk has one.
 func (d Dir) Under(disk string) virt.File {
 	if disk == vm.RootDisk {
 		return d.Base
@@ -157,7 +161,7 @@ func CopyFile(ctx context.Context, from, to string) error {
 	return errors.Join(os.Chmod(to+".part", 0o600), durable.Rename(to+".part", to))
 }
 
-// NextName is a name for a new layer of disk that no file has, so a leftover is never written over.
+// NextName returns an unused name for a disk's next layer, so that a leftover file is never overwritten.
 func (d Dir) NextName(disk string) (string, error) {
 	highest, err := d.Highest(disk)
 	return Name(disk, highest+1), err
@@ -167,7 +171,8 @@ func (d Dir) NextName(disk string) (string, error) {
 func (d Dir) Highest(disk string) (highest int, err error) {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
-		if of, n, ok := Parse(entry.Name()); ok && of == disk {
+		layerDisk, n, ok := Parse(entry.Name())
+		if ok && layerDisk == disk {
 			highest = max(highest, n)
 		}
 	}
@@ -187,7 +192,8 @@ func Allocated(files ...virt.File) (int64, error) {
 	return total, nil
 }
 
-// Sweep deletes the nonce, and every file of a disk and every record but those named. A layer that is kept keeps its own record.
+// Sweep deletes the nonce, the layers, the auxiliary files and the records, except those named in keep. A
+// layer that is kept also keeps its pull record.
 func (d Dir) Sweep(keep []string) error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {

@@ -18,7 +18,8 @@ func Locked(path string) (bool, error) {
 	return err == nil && lock.Type != unix.F_UNLCK, err
 }
 
-// LockedLayer names a layer of the directory that is known to be locked, or is "".
+// LockedLayer returns the name of a layer in the directory that is known to be locked, or "" if there is
+// none.
 func (d Dir) LockedLayer() string {
 	entries, _ := os.ReadDir(d.Path)
 	for _, entry := range entries {

@@ -11,9 +11,9 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 )
 
-// pullSuffix follows a layer's name in that of a file which names the layer under it. QEMU ends a pull by
-// changing the layer's header, before the pulled data is surely on disk. So while this file exists it is
-// believed rather than the header, and a guest that has died since is put back on the whole chain.
+// pullSuffix is added to a layer's name to name its pull record, which holds the name of the layer under it.
+// QEMU ends a block pull by changing the layer's header, possibly before the pulled data is on disk. So while
+// the record exists it overrides the header, and a guest that died meanwhile is put back on the whole chain.
 const pullSuffix = ".pull"
 
 // BeginPull records a chain as it is, before its lower layers are pulled into its top.
@@ -22,7 +22,8 @@ func (d Dir) BeginPull(chain Chain) error {
 	return durable.WriteFile(d.Join(chain.Names[last])+pullSuffix, []byte(chain.Names[last-1]), 0o644)
 }
 
-// EndPull makes the chain's top the only layer of it. Call it only once the pulled data is on disk.
+// EndPull deletes the pull record, which leaves the top as the chain's only layer. Call it only once the
+// pulled data is on disk.
 func (d Dir) EndPull(chain Chain) error {
 	top := d.Join(chain.Top())
 	header, err := d.Tool.Header(top)
@@ -44,8 +45,8 @@ func (d Dir) Pulling() bool {
 	})
 }
 
-// pulledFrom names the layer under one whose pull has not ended, and is "" for any other.
-func (d Dir) pulledFrom(name string) (string, error) {
+// readPullRecord returns the name of the layer under the named one, or "" if that has no unfinished pull.
+func (d Dir) readPullRecord(name string) (string, error) {
 	below, err := os.ReadFile(d.Join(name) + pullSuffix)
 	if errors.Is(err, os.ErrNotExist) {
 		return "", nil

@@ -20,23 +20,25 @@ var topsName = regexp.MustCompile(`^tops\..+\.json$`)
 // TopsName is the name of the file that holds a copy's Tops.
 func TopsName(copyID string) string { return "tops." + copyID + ".json" }
 
-// Tops tells other hosts which layers a copy writes to, in case its own host dies. That host writes it
-// before the guest starts or gets new layers, so it is never behind.
+// Tops tells other hosts which layers a copy writes to, in case the copy's host dies. That host writes the
+// record before the guest starts or gets new layers, so the record is never out of date.
 type Tops struct {
 	// Now names each disk's top layer.
 	Now map[string]string `json:"now"`
-	// Next names the layers that are being put over those. One that exists is either empty or the top.
+	// Next names the layers that a snapshot is about to put over those. If such a file exists, it is either
+	// empty or the new top.
 	Next map[string]string `json:"next,omitempty"`
 }
 
-// RecordTops writes nothing if the record is right already. On a full disk it leaves no record rather than a wrong one.
+// RecordTops saves a copy's Tops, unless they are unchanged. On a full disk it leaves no record rather than a
+// wrong one.
 func (d Dir) RecordTops(copyID string, tops Tops) error {
 	path := d.Join(TopsName(copyID))
-	if had, err := durable.ReadJSON[Tops](path); err == nil &&
-		maps.Equal(had.Now, tops.Now) && maps.Equal(had.Next, tops.Next) {
+	recorded, err := durable.ReadJSON[Tops](path)
+	if err == nil && maps.Equal(recorded.Now, tops.Now) && maps.Equal(recorded.Next, tops.Next) {
 		return nil
 	}
-	err := durable.WriteJSON(path, tops)
+	err = durable.WriteJSON(path, tops)
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		return durable.Remove(path)
 	}
@@ -49,17 +51,19 @@ func (d Dir) HasCopy(copyID string) bool {
 	return err == nil
 }
 
-// TopOf finds the top layer of one of a copy's disks without the word of the host that ran it.
+// TopOf finds the top layer of one of a copy's disks from the directory alone, without asking the host that
+// ran the guest.
 func (d Dir) TopOf(copyID, disk string) (string, error) {
 	tops, err := durable.ReadJSON[Tops](d.Join(TopsName(copyID)))
 	if errors.Is(err, fs.ErrNotExist) {
-		return d.evidentTop(disk)
+		return d.inferTop(disk)
 	} else if err != nil {
 		return "", err
 	}
-	// A new layer that has no header yet was never written to. Any other failure to read one proves nothing.
+	// A new layer that is missing or empty was never written to. Any other error leaves the top unknown.
 	if next := tops.Next[disk]; next != "" {
-		if info, err := os.Stat(d.Join(next)); err == nil && info.Size() > 0 {
+		info, err := os.Stat(d.Join(next))
+		if err == nil && info.Size() > 0 {
 			tops.Now[disk] = next
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", err
@@ -69,9 +73,9 @@ func (d Dir) TopOf(copyID, disk string) (string, error) {
 	return tops.Now[disk], err
 }
 
-// evidentTop is for a copy that has no record. It fails unless all the disk's layers from its overlay up
-// form one chain whose top was written last.
-func (d Dir) evidentTop(disk string) (string, error) {
+// inferTop finds the top layer of a copy that has no Tops record. It fails unless all the disk's layers from
+// its overlay up form one chain, and the top of that chain was modified last.
+func (d Dir) inferTop(disk string) (string, error) {
 	highest, err := d.Highest(disk)
 	chain, chainErr := d.Chain(Name(disk, highest))
 	if err := cmp.Or(err, chainErr); err != nil {
@@ -87,10 +91,7 @@ func (d Dir) evidentTop(disk string) (string, error) {
 			(info.ModTime().After(newest) || n > overlay && !slices.Contains(chain.Names, info.Name())) {
 			return "", fmt.Errorf(
 				"it is not clear which layer in %s is the %s disk's top: %s is newer than %s, or apart from it",
-				d.Path,
-				disk,
-				info.Name(),
-				Name(disk, highest),
+				d.Path, disk, info.Name(), Name(disk, highest),
 			)
 		}
 	}

@@ -38,7 +38,8 @@ func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err
 				return err
 			}
 			for _, disk := range live.Devices.Disks {
-				chain, _ := chainOf(disk) // a broken chain has its own refusal
+				// The error is ignored here, because listFiles refuses a broken chain.
+				chain, _ := chainOf(disk)
 				for i, file := range chain {
 					path, _ := filepath.EvalSymlinks(file.Path)
 					readers[path] = append(readers[path], live.Name)
@@ -103,7 +104,8 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 		}
 		top := chain[len(chain)-1]
 		size, _ := sizeOf(top)
-		switch role := vm.DataDisk(len(f.Domain.Disks)); {
+		role := vm.DataDisk(len(f.Domain.Disks))
+		switch {
 		case disk.Device != "disk" && len(chain) > 1:
 			return fmt.Errorf("the medium in %s has a backing file; eject it", disk.Target.Dev)
 		case disk.Device != "disk":
@@ -124,7 +126,8 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 			f.AuxFiles[role] = path
 		}
 	}
-	if serials := domain.Devices.Serials; len(serials) > 0 && serials[0].Log != nil {
+	serials := domain.Devices.Serials
+	if len(serials) > 0 && serials[0].Log != nil {
 		f.Console = serials[0].Log.File
 	} else if len(serials) > 0 && serials[0].Source != nil && serials[0].Source.File != nil {
 		f.Console = serials[0].Source.File.Path
@@ -140,7 +143,8 @@ func listFiles(f *virt.Foreign, domain *libvirtxml.Domain) error {
 	return nil
 }
 
-// chainOf lists a disk's files from the lowest up, by the formats that libvirt and the headers state. It guesses none.
+// chainOf lists a disk's files from the lowest up. It takes each format from libvirt or from the header of
+// the layer above, and never probes for one.
 func chainOf(disk libvirtxml.DomainDisk) (chain []virt.File, err error) {
 	const maxDepth = 100
 	file := virt.File{
@@ -153,7 +157,7 @@ func chainOf(disk libvirtxml.DomainDisk) (chain []virt.File, err error) {
 		switch {
 		case err != nil:
 			return chain, err
-		case size > above: // merging would bring its hidden end back
+		case size > above: // A merge would expose the data past the end of the upper layer.
 			return chain, fmt.Errorf("%s is larger than the layer over it", file.Path)
 		case len(chain) > maxDepth:
 			return chain, fmt.Errorf("it has more than %d layers", maxDepth)
@@ -177,7 +181,8 @@ func sizeOf(file virt.File) (int64, error) {
 	case !info.Mode().IsRegular():
 		return 0, fmt.Errorf("%s is not a plain file", file.Path)
 	case file.Format == cloud.Raw:
-		const sector = 512 // QEMU shows whole ones
+		// QEMU rounds a raw disk up to whole sectors.
+		const sector = 512
 		return (info.Size() + sector - 1) / sector * sector, nil
 	case file.Format != cloud.Qcow2:
 		return 0, fmt.Errorf("the format of %s is given as %q, not as raw or qcow2", file.Path, file.Format)
@@ -215,14 +220,15 @@ func novaRecord(domain *libvirtxml.Domain) vm.NovaRecord {
 	}
 }
 
-// refuseState finds what libvirt keeps of a domain that would not move with it.
+// refuseState fails if libvirt holds state of a domain that would not move with it.
 func refuseState(conn *lv.Libvirt, domain lv.Domain) error {
 	persistent, persistentErr := conn.DomainIsPersistent(domain)
 	saved, savedErr := conn.DomainHasManagedSaveImage(domain, 0)
 	snapshots, snapshotsErr := conn.DomainSnapshotNum(domain, 0)
 	checkpoints, _, checkpointsErr := conn.DomainListAllCheckpoints(domain, 1, 0)
 	state, _, stateErr := conn.DomainGetState(domain, 0)
-	switch err := cmp.Or(persistentErr, savedErr, snapshotsErr, checkpointsErr, stateErr); {
+	err := cmp.Or(persistentErr, savedErr, snapshotsErr, checkpointsErr, stateErr)
+	switch {
 	case err != nil:
 		return err
 	case persistent == 0:
@@ -237,9 +243,9 @@ func refuseState(conn *lv.Libvirt, domain lv.Domain) error {
 	return nil
 }
 
-// Mark also ends the domain's autostart, which could start a copy that has moved away.
+// Mark also turns off the domain's autostart, which could start the old copy of a server that has moved away.
 func (h *hypervisor) Mark(
-	ctx context.Context, id, copyID string, machine vm.Machine, has virt.AdoptedFiles,
+	ctx context.Context, id, copyID string, machine vm.Machine, adopted virt.AdoptedFiles,
 ) (vm.Hardware, error) {
 	mark, err := xml.Marshal(struct {
 		XMLName xml.Name `xml:"server"`
@@ -263,18 +269,18 @@ func (h *hypervisor) Mark(
 		return machine.Hardware, err
 	}
 	roles := map[string]string{}
-	for role, path := range has.AuxFiles {
+	for role, path := range adopted.AuxFiles {
 		roles[path] = role
 	}
-	for role, files := range has.Disks {
+	for role, files := range adopted.Disks {
 		roles[files[len(files)-1].Path] = role
 	}
 	return h.pin(ctx, machine, saved, roles)
 }
 
-func (h *hypervisor) Unmark(ctx context.Context, id string, has virt.AdoptedFiles) error {
+func (h *hypervisor) Unmark(ctx context.Context, id string, adopted virt.AdoptedFiles) error {
 	return ignoreMissing(h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
-		return setMark(conn, domain, nil, has.Autostart)
+		return setMark(conn, domain, nil, adopted.Autostart)
 	}))
 }
 

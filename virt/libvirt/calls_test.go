@@ -25,7 +25,7 @@ func suspendProcess(t *testing.T, pid int) (resume func()) {
 
 func TestACallOfAHungLibvirtdEndsAndIsNotOvertaken(t *testing.T) {
 	h := startHost(t)
-	g := h.designed(t, nil).define()
+	g := h.ferryGuest(t, nil).define()
 	cfg := h.Config()
 	cfg.Timeout.Duration = 4 * time.Second
 	impatient := hostWith(t, h.Host, cfg).driver
@@ -48,7 +48,7 @@ func TestACallOfAHungLibvirtdEndsAndIsNotOvertaken(t *testing.T) {
 	assert.True(t, fault.Is(err, fault.Unavailable), "the start may yet happen")
 	assert.ErrorContains(t, err, "libvirtd has been silent for 4s")
 
-	// libvirtd now carries out the start that was given up, and whoever looks next must see that.
+	// libvirtd now carries out the start that timed out, and the next call must see its effect.
 	resume()
 	guest, err := impatient.Inspect(t.Context(), g.ID)
 	require.NoError(t, err)
@@ -57,7 +57,7 @@ func TestACallOfAHungLibvirtdEndsAndIsNotOvertaken(t *testing.T) {
 
 func TestAHeartbeatDoesNotWaitForAGuestWhoseQEMUHangs(t *testing.T) {
 	h := startHost(t)
-	g := h.designed(t, nil).define().start()
+	g := h.ferryGuest(t, nil).define().start()
 	heartbeat := func() {
 		_, err := h.driver.Describe(t.Context(), virt.Prompt)
 		require.NoError(t, err)

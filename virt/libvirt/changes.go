@@ -18,7 +18,7 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 		return nil, nil
 	}
 	var saved, live *libvirtxml.Domain
-	var kept []string
+	var outside []string
 	err = h.OnDomain(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
 		live, err = readXML(conn, domain, lv.DomainXMLSecure)
 		if err != nil || definition.CopyOf(live) != d.Copy {
@@ -26,32 +26,32 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 		}
 		saved, err = readSaved(conn, domain)
 		if err == nil {
-			kept, err = stateOutsideDefinition(conn, domain)
+			outside, err = stateOutsideDefinition(conn, domain)
 		}
 		return err
 	})
 	if err != nil || saved == nil {
 		return nil, ignoreMissing(err)
 	}
-	given := &libvirtxml.Domain{}
-	if err := given.Unmarshal(d.Machine.Hardware.Pin()); err != nil {
+	expected := &libvirtxml.Domain{}
+	if err := expected.Unmarshal(d.Machine.Hardware.Pin()); err != nil {
 		return nil, err
 	}
-	given.Memory = cmp.Or(given.Memory, &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB << 10)})
-	if _, err := definition.ApplyDevices(given, d); err != nil {
+	expected.Memory = cmp.Or(expected.Memory, &libvirtxml.DomainMemory{Value: uint(d.Machine.RAMMiB << 10)})
+	if _, err := definition.ApplyDevices(expected, d); err != nil {
 		return nil, err
 	}
-	definition.AddExtras(given, d.Machine)
-	// The pin holds what these two stood for when it was made.
-	definition.CopyFirmware(saved, given)
+	definition.AddExtras(expected, d.Machine)
+	// Automatic firmware and a host-model CPU are no changes: the pinned XML holds what they resolved to.
+	definition.CopyFirmware(saved, expected)
 	if saved.CPU != nil && saved.CPU.Mode == "host-model" {
-		saved.CPU = given.CPU
+		saved.CPU = expected.CPU
 	}
-	inSaved, err := definition.Compare(given, saved, false)
+	inSaved, err := definition.Compare(expected, saved, false)
 	if err != nil || !definition.IsRunning(live) {
-		return append(inSaved, kept...), err
+		return append(inSaved, outside...), err
 	}
-	inLive, err := definition.Compare(given, live, true)
+	inLive, err := definition.Compare(expected, live, true)
 	for _, change := range inLive {
 		if !slices.Contains(inSaved, change) {
 			change += " in the running guest"
@@ -63,10 +63,11 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 			changes = append(changes, change+" in the saved definition")
 		}
 	}
-	return append(changes, kept...), err
+	return append(changes, outside...), err
 }
 
-// stateOutsideDefinition finds what libvirt keeps beside a definition. A move would leave it behind, and autostart could start the copy that is left.
+// stateOutsideDefinition lists the snapshots, checkpoints and autostart that libvirt keeps outside a domain's
+// XML. A move would leave them behind, and autostart could start the old copy.
 func stateOutsideDefinition(conn *lv.Libvirt, domain lv.Domain) (changes []string, err error) {
 	snapshots, _, snapshotsErr := conn.DomainListAllSnapshots(domain, 1, 0)
 	for _, snapshot := range snapshots {

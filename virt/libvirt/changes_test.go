@@ -13,8 +13,8 @@ import (
 func TestWhatWasDoneWithVirshIsNamed(t *testing.T) {
 	h := startHost(t)
 	const nic = `<interface type="user"><mac address="52:54:00:00:00:02"/><model type="virtio"/><link state="down"/></interface>`
-	// One guest takes them all in turn, and each must add its own words and no others.
-	g := h.designed(t, map[string]string{"hw_disk_bus": "scsi"}).define().start()
+	// One guest gets all the changes in turn, and each change must add its own message and no other.
+	g := h.ferryGuest(t, map[string]string{"hw_disk_bus": "scsi"}).define().start()
 	var before []string
 	for _, test := range []struct {
 		want string
@@ -74,7 +74,7 @@ func TestWhatWasDoneWithVirshIsNamed(t *testing.T) {
 	assert.Empty(t, g.changes(), "the domain is not that copy's")
 
 	t.Run("undone", func(t *testing.T) {
-		g := h.designed(t, nil).define()
+		g := h.ferryGuest(t, nil).define()
 		h.Virsh("snapshot-create-as", g.ID, "monday")
 		h.Virsh("attach-disk", g.ID, g.blank("x.img"), "sdx", "--targetbus", "scsi", "--config")
 		h.Virsh("change-media", g.ID, "hda", "--eject", "--config")
@@ -88,7 +88,7 @@ func TestWhatWasDoneWithVirshIsNamed(t *testing.T) {
 		assert.Empty(t, g.changes(), "the controller that libvirt has added for the disk is harmless")
 	})
 	t.Run("a snapshot does not keep a domain from going", func(t *testing.T) {
-		g := h.designed(t, nil).define()
+		g := h.ferryGuest(t, nil).define()
 		h.Virsh("snapshot-create-as", g.ID, "monday")
 		require.NoError(t, h.driver.Undefine(t.Context(), g.ID))
 	})
@@ -107,20 +107,20 @@ const desktop = `<disk type="file" device="cdrom"><driver name="qemu" type="raw"
 func TestWhatLibvirtAddsIsNoChange(t *testing.T) {
 	h := startHost(t)
 	for name, create := range map[string]func(*testing.T) *testGuest{
-		"pc": func(t *testing.T) *testGuest { return h.designed(t, nil).define() },
+		"pc": func(t *testing.T) *testGuest { return h.ferryGuest(t, nil).define() },
 		"q35": func(t *testing.T) *testGuest {
-			return h.designed(t, map[string]string{
+			return h.ferryGuest(t, map[string]string{
 				"hw_machine_type": "q35", "hw_firmware_type": "uefi", "hw_qemu_guest_agent": "yes", "os_type": "windows",
 			}).define()
 		},
 		"adopted": func(t *testing.T) *testGuest {
-			return h.handmade(t, byHand{
+			return h.foreignGuest(t, xmlParts{
 				settings: `<cpu mode="host-model"/><genid/><iothreads>2</iothreads><clock offset="variable" adjustment="60"/>`,
 				os:       `<os firmware="efi"><type arch="x86_64" machine="q35">hvm</type></os>`, devices: desktop,
 			}).start().adopt()
 		},
 		"pinned by the first release": func(t *testing.T) *testGuest {
-			g := h.designed(t, map[string]string{"hw_machine_type": "q35", "hw_firmware_type": "uefi"})
+			g := h.ferryGuest(t, map[string]string{"hw_machine_type": "q35", "hw_firmware_type": "uefi"})
 			pin, err := os.ReadFile("testdata/pinned-q35.xml")
 			require.NoError(t, err)
 			released := strings.ReplaceAll(string(pin), "SERVER", g.ID)

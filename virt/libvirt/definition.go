@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-// Define gives no domain autostart: only a conductor may say which copy runs.
+// Define never turns on autostart, because only a conductor may decide which copy runs.
 func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware, error) {
 	hardware := d.Machine.Hardware
 	host, err := h.probe(ctx)
@@ -44,7 +44,8 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 	return h.pin(ctx, d.Machine, domain, roles)
 }
 
-// AdaptToHost edits the saved definition and the pinned one alike, so that the pin takes on no change of somebody else's.
+// AdaptToHost edits the saved definition and the pinned XML separately. Pinning the saved definition again
+// would take in any change that an operator has made to it.
 func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Hardware, error) {
 	hardware := d.Machine.Hardware
 	var saved *libvirtxml.Domain
@@ -55,9 +56,9 @@ func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Har
 	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
 		return hardware, err
 	}
-	forgot := definition.RemovePartialChains(saved)
-	replugged, err := hostinfo.SetVirtualPorts(ctx, saved)
-	if err != nil || !forgot && !replugged && len(d.Withdrawn) == 0 {
+	chainsRemoved := definition.RemovePartialChains(saved)
+	portsChanged, err := hostinfo.SetVirtualPorts(ctx, saved)
+	if err != nil || !chainsRemoved && !portsChanged && len(d.Withdrawn) == 0 {
 		return hardware, err
 	}
 	pinned := &libvirtxml.Domain{}

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-// probe returns what is known of the host, and asks libvirt only if nothing is.
+// probe returns the cached description of the host, and asks libvirt only if there is none.
 func (h *hypervisor) probe(ctx context.Context) (p *hostinfo.Host, err error) {
 	h.mu.Lock()
 	p = h.host
@@ -49,7 +49,8 @@ func (h *hypervisor) reprobe(ctx context.Context) (*hostinfo.Host, error) {
 	return h.probe(ctx)
 }
 
-// Describe looks afresh at what comes and goes while an agent runs: QEMU, firmware, bridges and libvirt's networks.
+// Describe checks again whatever can change while an agent runs: QEMU, firmware, bridges and libvirt's
+// networks.
 func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ virt.Host, err error) {
 	var p *hostinfo.Host
 	if freshness == virt.Prompt {
@@ -79,7 +80,8 @@ func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ 
 	if p.UserNetworking {
 		offers = append(offers, hosttrait.AnyBridge)
 	}
-	_ = h.Call(ctx, func(conn *lv.Libvirt) error { // a libvirtd may have no network driver
+	// The error is ignored, because a libvirtd may have no network driver.
+	_ = h.Call(ctx, func(conn *lv.Libvirt) error {
 		networks, _, err := conn.ConnectListAllNetworks(1, lv.ConnectListNetworksActive)
 		for _, network := range networks {
 			offers = append(offers, hosttrait.Network.Of(network.Name))

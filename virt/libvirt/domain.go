@@ -38,21 +38,25 @@ func readXML(conn *lv.Libvirt, domain lv.Domain, flags lv.DomainXMLFlags) (*libv
 func guestOf(domain *libvirtxml.Domain) virt.Guest {
 	guest := virt.Guest{ID: domain.UUID, Copy: definition.CopyOf(domain), Running: definition.IsRunning(domain)}
 	for _, disk := range domain.Devices.Disks {
-		if path := domainxml.PathOf(disk.Source); path != "" && disk.Device == "disk" {
+		path := domainxml.PathOf(disk.Source)
+		if path != "" && disk.Device == "disk" {
 			guest.Files = append(guest.Files, path)
 		}
 	}
 	return guest
 }
 
+// inspect waits until the domain has no job, so that the files which it returns are not about to change.
 func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error) {
-	patience := connection.SlowCall * h.cfg.Timeout.Duration
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+	timeout := connection.SlowCall * h.cfg.Timeout.Duration
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); {
 		var guest virt.Guest
 		job := int32(lv.DomainJobNone)
 		err := h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
-			// An agent that died may have left a snapshot running. This fails for a stopped domain.
-			if kind, _, _, _, _, _, _, _, _, _, _, _, err := conn.DomainGetJobInfo(domain); err == nil {
+			// An agent that died may have left a snapshot job running. libvirt refuses this call for a stopped
+			// domain, which has no job.
+			kind, _, _, _, _, _, _, _, _, _, _, _, err := conn.DomainGetJobInfo(domain)
+			if err == nil {
 				job = kind
 			}
 			parsed, err := readDomain(conn, domain)
@@ -75,8 +79,7 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 		}
 	}
 	return virt.Guest{}, connection.GuestHung(
-		fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what",
-			patience),
+		fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what", timeout),
 	)
 }
 
@@ -97,7 +100,8 @@ func (h *hypervisor) PressPowerButton(ctx context.Context, id string) error {
 
 func (h *hypervisor) Kill(ctx context.Context, id string) error {
 	destroy := unlessAlready(false, (*lv.Libvirt).DomainDestroy)
-	// A change that hangs on the guest's QEMU ends only when that is killed. It may also be a start, so the kill is repeated after it.
+	// A change that hangs on the guest's QEMU ends only when QEMU is killed, so the first kill does not wait
+	// for it. That change may be a start, so the kill is repeated after it.
 	domain, err := connection.DomainOf(id)
 	if err == nil && h.UnfinishedChange(id) != nil {
 		err := h.Call(ctx, func(conn *lv.Libvirt) error { return destroy(conn, domain) })
@@ -108,7 +112,7 @@ func (h *hypervisor) Kill(ctx context.Context, id string) error {
 	return ignoreMissing(h.Change(ctx, id, destroy))
 }
 
-// unlessAlready forgives a change of power that failed if the domain is in the wanted state all the same.
+// unlessAlready ignores the error of a power change if the domain is in the wanted state all the same.
 func unlessAlready(on bool, change connection.DomainCall) connection.DomainCall {
 	return func(conn *lv.Libvirt, domain lv.Domain) error {
 		err := change(conn, domain)
@@ -130,19 +134,20 @@ func ignoreMissing(err error) error {
 	return err
 }
 
-// ShowsLife goes by QEMU's own count of writes, which begins at the guest's start.
-func (h *hypervisor) ShowsLife(ctx context.Context, id string, sign hostop.LifeCheckKind) (alive bool, err error) {
+// ShowsLife asks the guest agent for the time, or reads QEMU's count of disk writes since the guest's start.
+func (h *hypervisor) ShowsLife(ctx context.Context, id string, check hostop.LifeCheckKind) (alive bool, err error) {
 	err = h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
-		if sign == hostop.LifeByAgent {
-			_, _, silent := conn.DomainGetTime(domain, 0)
-			alive = silent == nil
+		if check == hostop.LifeByAgent {
+			_, _, agentErr := conn.DomainGetTime(domain, 0)
+			alive = agentErr == nil
 			return nil
 		}
 		live, err := readDomain(conn, domain)
 		if err != nil {
 			return err
 		}
-		for _, disk := range live.Devices.Disks { // by name, since the total counts the firmware's variables too
+		// Each disk is asked by name, since the domain's total includes writes to the firmware's variables.
+		for _, disk := range live.Devices.Disks {
 			if disk.Device != "disk" {
 				continue
 			}

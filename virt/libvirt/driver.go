@@ -1,5 +1,5 @@
-// Package libvirt runs guests under QEMU through libvirtd. It speaks libvirt's RPC protocol in pure Go, which keeps
-// Ferry one static binary. Not for import by other programs.
+// Package libvirt runs guests under QEMU through libvirtd. It speaks libvirt's RPC protocol in pure Go, which
+// keeps Ferry one static binary. Not for import by other programs.
 package libvirt
 
 import (
@@ -19,13 +19,13 @@ type hypervisor struct {
 	*connection.Client
 	cfg        config.Libvirt
 	refreshing singleflight.Group
-	// tpmMu keeps the states of TPMs and the notes beside them in step.
+	// tpmMu keeps each TPM's state consistent with the owner file beside it.
 	tpmMu sync.Mutex
 
 	mu sync.Mutex
 	// host is nil until the host has been probed.
 	host *hostinfo.Host
-	// listed stands in for a domain that cannot be read just now.
+	// listed holds each guest as it was last read. It is used for a domain that cannot be read at the moment.
 	listed map[lv.UUID]listedGuest
 }
 

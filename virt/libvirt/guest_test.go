@@ -77,8 +77,9 @@ func (g *testGuest) addDisk() {
 	g.Disks = append(g.Disks, virt.Disk{Role: role, File: virt.File{Path: path, Format: cloud.Qcow2}})
 }
 
-// designed is a guest as Ferry makes it of an image's properties, with two disks and a config drive. It is not defined yet.
-func (h testHost) designed(t *testing.T, properties map[string]string) *testGuest {
+// ferryGuest returns a guest as Ferry would build it from an image's properties, with two disks and a config
+// drive. It is not defined yet.
+func (h testHost) ferryGuest(t *testing.T, properties map[string]string) *testGuest {
 	g := h.newGuest(t)
 	var err error
 	g.Machine.Hardware, err = demand.Hardware(cloud.Flavor{}, properties, []vm.NIC{{MAC: "52:54:00:00:00:01"}})
@@ -116,10 +117,11 @@ func (g *testGuest) changes() []string {
 	return changes
 }
 
-// byHand is a domain as an operator writes it. In its parts, DIR is the guest's directory.
-type byHand struct{ settings, os, devices string }
+// xmlParts are the parts of a domain's XML that an operator writes by hand. DIR in them stands for the
+// guest's directory.
+type xmlParts struct{ settings, os, devices string }
 
-func (h testHost) handmade(t *testing.T, parts byHand) *testGuest {
+func (h testHost) foreignGuest(t *testing.T, parts xmlParts) *testGuest {
 	g := h.newGuest(t)
 	g.addDisk()
 	g.blank("medium.iso")
@@ -129,17 +131,13 @@ func (h testHost) handmade(t *testing.T, parts byHand) *testGuest {
 	text := fmt.Sprintf(
 		`<domain type="qemu"><name>%s</name><uuid>%s</uuid><memory unit="MiB">64</memory>%s%s<features><acpi/></features>
 		<devices><disk type="file"><driver name="qemu" type="qcow2"/><source file="DIR/root.qcow2"/><target dev="vda"/></disk>%s</devices></domain>`,
-		g.ID[:8],
-		g.ID,
-		parts.settings,
-		parts.os,
-		parts.devices,
+		g.ID[:8], g.ID, parts.settings, parts.os, parts.devices,
 	)
 	h.Virsh("define", h.File(strings.ReplaceAll(text, "DIR", g.dir)))
 	return g
 }
 
-func (g *testGuest) survey() virt.Foreign {
+func (g *testGuest) findForeign() virt.Foreign {
 	found, err := g.driver.ListForeign(g.t.Context())
 	require.NoError(g.t, err)
 	for _, f := range found {
@@ -152,7 +150,7 @@ func (g *testGuest) survey() virt.Foreign {
 }
 
 func (g *testGuest) adopt() *testGuest {
-	f := g.survey()
+	f := g.findForeign()
 	require.Empty(g.t, f.Refusal)
 	g.Machine.VCPUs, g.Machine.RAMMiB, g.AuxFiles = f.VCPUs, f.RAMMiB, f.AuxFiles
 	g.Machine.Hardware.Adopted = f.Domain.Disks

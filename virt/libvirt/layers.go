@@ -32,7 +32,8 @@ func (h *hypervisor) readDisks(ctx context.Context, id string) (disks []libvirtx
 	return disks, err
 }
 
-// SnapshotDisks takes an external snapshot, of which libvirt keeps no record but the domain's new files.
+// SnapshotDisks takes an external disk-only snapshot. libvirt keeps no metadata of it, and only points the
+// domain at the new files.
 func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[string]string) error {
 	disks, err := h.readDisks(ctx, id)
 	if err != nil {
@@ -61,7 +62,8 @@ func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[st
 // profileDir is where libvirt writes each running guest's AppArmor rules.
 var profileDir = "/etc/apparmor.d/libvirt"
 
-// A commit has lost its race with the guest's writes once it has copied this many times what there was at first, and a GiB more.
+// commitOverrun limits a commit that cannot catch up with the guest's writes. The commit is aborted once it
+// has copied this many times its initial size, plus 1 GiB.
 const commitOverrun = 3
 
 // diskJob is a running guest's disk, and the block job on it.
@@ -72,8 +74,8 @@ type diskJob struct {
 	done, total int64
 }
 
-// MergeLayers is an active block commit and a pivot. The target is always named: repeated blindly, a
-// commit would go on into the shared base.
+// MergeLayers runs an active block commit and then pivots. It always names the target, because a repeated
+// commit with no target would go on into the shared base.
 func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
 	var started bool
 	var firstTotal int64
@@ -113,7 +115,7 @@ func deniesWrite(id, path string) bool {
 	return strings.Contains(string(rules), `deny "`+resolved+`" w,`)
 }
 
-// PullLayers is a block pull. It ends a commit that it finds, which leaves the chain whole.
+// PullLayers runs a block pull. It first aborts any active commit on the disk, which leaves the chain intact.
 func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
 	var started bool
 	return h.driveJob(ctx, id, []string{top}, progress,
@@ -140,7 +142,8 @@ func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progr
 }
 
 // flushDisk resizes a disk to the size that it has, which makes QEMU write out the layer's tables. A pull
-// changes the header without doing so, and libvirt has no other call that flushes and does not pause the guest.
+// changes the header without doing so, and libvirt has no other call that flushes and does not pause the
+// guest.
 func flushDisk(disk diskJob) connection.DomainCall {
 	return func(conn *lv.Libvirt, domain lv.Domain) error {
 		_, capacity, _, err := conn.DomainGetBlockInfo(domain, disk.Target.Dev, 0)
@@ -151,8 +154,9 @@ func flushDisk(disk diskJob) connection.DomainCall {
 	}
 }
 
-// splitBacking counts the files between a disk's top layer and base, and gives libvirt's name for base. libvirt may
-// know an adopted base by another path, so a base that is not found is taken to be the lowest file.
+// splitBacking counts the files between a disk's top layer and base, and returns libvirt's name for base,
+// such as vda[2]. libvirt may know an adopted base by another path, so a base that is not found is taken to
+// be the lowest file.
 func splitBacking(disk libvirtxml.DomainDisk, base string) (between int, name lv.OptString) {
 	for store := disk.BackingStore; store != nil && domainxml.PathOf(store.Source) != ""; store = store.BackingStore {
 		lowest := store.BackingStore == nil || domainxml.PathOf(store.BackingStore.Source) == ""
@@ -178,23 +182,24 @@ func foreignJob(top string) error {
 	return fmt.Errorf("a block job that is not Ferry's is running on %s", top)
 }
 
-// driveJob asks next what to do with the disk that writes to one of tops, until next says that the job has ended.
-// Each request is chosen from the disk's present state, so a merge that was cut short is simply driven again.
+// driveJob polls the disk that writes to one of tops, and makes the request that next returns, until next
+// says that the job has ended. Each request is chosen from the disk's current state, so an interrupted merge
+// is resumed by calling driveJob again.
 func (h *hypervisor) driveJob(ctx context.Context, id string, tops []string, progress virt.Progress,
 	next func(diskJob) (request connection.DomainCall, ended bool, err error)) error {
-	patience := connection.SlowCall * h.cfg.Timeout.Duration
-	done, advanced := int64(-1), time.Now()
+	timeout := connection.SlowCall * h.cfg.Timeout.Duration
+	done, lastProgress := int64(-1), time.Now()
 	for delay := (backoff.Delay{Min: jobPoll, Max: 10 * jobPoll}); ; {
 		disk, err := h.readJob(ctx, id, tops)
 		if err != nil {
 			return err
 		}
 		if disk.done != done && disk.total > 0 {
-			done, advanced = disk.done, time.Now()
+			done, lastProgress = disk.done, time.Now()
 			progress(disk.done, disk.total)
 		}
-		if time.Since(advanced) > patience {
-			stalled := fmt.Errorf("the merge of %s made no progress for %s", tops[0], patience)
+		if time.Since(lastProgress) > timeout {
+			stalled := fmt.Errorf("the merge of %s made no progress for %s", tops[0], timeout)
 			return errors.Join(stalled, h.Change(ctx, id, abortJob(disk, lv.DomainBlockJobAbortAsync)))
 		}
 		request, ended, err := next(disk)
@@ -209,7 +214,8 @@ func (h *hypervisor) driveJob(ctx context.Context, id string, tops []string, pro
 	}
 }
 
-// readJob asks for the job before the disk's files, so that a job which has ended is always seen with its effect.
+// readJob returns the disk that writes to one of tops, and its block job. If there is no job it reads the
+// disk again, so that a job which has just ended is always seen with its effect.
 func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job diskJob, err error) {
 	found := false
 	err = h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {

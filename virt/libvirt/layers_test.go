@@ -56,7 +56,7 @@ func (g *testGuest) crash() {
 func noProgress(int64, int64) {}
 
 func TestWhatAPullHasCopiedOutlastsACrash(t *testing.T) {
-	g := startHost(t).designed(t, nil)
+	g := startHost(t).ferryGuest(t, nil)
 	disks := []layeredDisk{g.layerDisk(0, true), g.layerDisk(1, false)}
 	g.define().start()
 	for _, d := range disks {
@@ -76,9 +76,10 @@ func TestWhatAPullHasCopiedOutlastsACrash(t *testing.T) {
 	g.start()
 }
 
-// AppArmor would deny the guest every file that such a list leaves out. test/hosts shows the start itself.
+// AppArmor would deny the guest every file that a partial list leaves out. test/hosts checks the start under
+// AppArmor itself.
 func TestAFrozenGuestStartsWithNoPartialListOfLayers(t *testing.T) {
-	g := startHost(t).designed(t, nil)
+	g := startHost(t).ferryGuest(t, nil)
 	d := g.layerDisk(0, true)
 	g.Disks[0].Path = d.overlay
 	require.NoError(t, os.Remove(d.top))
@@ -97,7 +98,7 @@ func TestAFrozenGuestStartsWithNoPartialListOfLayers(t *testing.T) {
 func TestACommitIsTriedOnlyWhereAppArmorAllowsIt(t *testing.T) {
 	defer func(dir string) { profileDir = dir }(profileDir)
 	profileDir = t.TempDir()
-	g := startHost(t).designed(t, nil)
+	g := startHost(t).ferryGuest(t, nil)
 	d := g.layerDisk(0, true)
 	g.define().start()
 

@@ -14,10 +14,10 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
-// listedGuest is a guest as it was last read. run is the number that libvirt gives a domain at each start.
+// listedGuest is a guest as it was last read. domainID is the number that libvirt assigns at each start.
 type listedGuest struct {
 	virt.Guest
-	run int32
+	domainID int32
 }
 
 func bareGuest(domain lv.Domain) virt.Guest {
@@ -65,7 +65,7 @@ func (h *hypervisor) list(ctx context.Context, withFiles bool) (guests []virt.Gu
 	return guests, nil
 }
 
-// markedCopy is copyOf without the domain's XML.
+// markedCopy is like definition.CopyOf, but reads only the domain's metadata and not its XML.
 func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
 	text, err := conn.DomainGetMetadata(domain, int32(lv.DomainMetadataElement),
 		lv.OptString{definition.OwnershipURI}, lv.DomainAffectCurrent)
@@ -82,7 +82,8 @@ func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
 	return mark.Copy, err
 }
 
-// isBusy is false for a stopped domain, about which libvirt refuses the question.
+// isBusy reports whether a domain has a job. libvirt refuses the call for a stopped domain, which is not
+// busy.
 func isBusy(conn *lv.Libvirt, domain lv.Domain) bool {
 	state, _, _, err := conn.DomainGetControlInfo(domain, 0)
 	return err == nil && lv.DomainControlState(state) != lv.DomainControlOk
@@ -108,13 +109,15 @@ func readGuest(conn *lv.Libvirt, domain lv.Domain) (virt.Guest, error) {
 	return guest, nil
 }
 
-// heartbeatTimeout is how long a heartbeat waits for one of libvirtd's ordinary workers. A burst of calls
-// can find libvirtd with only five, and it starts no more while calls are queued, so one hung guest may hold them all.
+// heartbeatTimeout is how long a heartbeat waits for one of libvirtd's ordinary workers. A burst of calls can
+// find libvirtd with only five, and it starts no more while calls are queued, so one hung guest may hold them
+// all.
 const heartbeatTimeout = 2 * time.Second
 
-// freshOrCached returns what fresh finds, or else what is known already. fresh runs on, once at a time, for a later caller.
+// freshOrCached returns the result of fresh, or that of cached if fresh takes longer than heartbeatTimeout.
+// fresh then keeps running, and a later caller waits for that run rather than start another.
 func freshOrCached[T any](
-	ctx context.Context, h *hypervisor, name string, fresh, known func(context.Context) (T, error),
+	ctx context.Context, h *hypervisor, name string, fresh, cached func(context.Context) (T, error),
 ) (T, error) {
 	result := h.refreshing.DoChan(name, func() (any, error) { return fresh(context.WithoutCancel(ctx)) })
 	select {
@@ -125,7 +128,7 @@ func freshOrCached[T any](
 		var none T
 		return none, ctx.Err()
 	case <-time.After(heartbeatTimeout):
-		return known(ctx)
+		return cached(ctx)
 	}
 }
 
@@ -148,7 +151,7 @@ func (h *hypervisor) lastOverview(ctx context.Context) (guests []virt.Guest, err
 		for _, domain := range domains {
 			guest, last := bareGuest(domain), listed[domain.UUID]
 			guest.Uses = last.Uses
-			if last.run == domain.ID {
+			if last.domainID == domain.ID {
 				guest.Copy = last.Copy
 			}
 			guests = append(guests, guest)

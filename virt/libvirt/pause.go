@@ -11,11 +11,11 @@ import (
 )
 
 func (h *hypervisor) Pause(ctx context.Context, id string) error {
-	return h.unlessIn(ctx, id, lv.DomainPaused, (*lv.Libvirt).DomainSuspend)
+	return h.changeUnlessInState(ctx, id, lv.DomainPaused, (*lv.Libvirt).DomainSuspend)
 }
 
 func (h *hypervisor) Unpause(ctx context.Context, id string) error {
-	return h.unlessIn(ctx, id, lv.DomainRunning, (*lv.Libvirt).DomainResume)
+	return h.changeUnlessInState(ctx, id, lv.DomainRunning, (*lv.Libvirt).DomainResume)
 }
 
 func (h *hypervisor) Suspend(ctx context.Context, id string) error {
@@ -30,7 +30,7 @@ func (h *hypervisor) Resume(ctx context.Context, id string) error {
 	return h.ChangeWithin(ctx, id, connection.MemoryCall, unlessAlready(true, (*lv.Libvirt).DomainCreate))
 }
 
-func (h *hypervisor) unlessIn(
+func (h *hypervisor) changeUnlessInState(
 	ctx context.Context, id string, wanted lv.DomainState, change func(*lv.Libvirt, lv.Domain) error,
 ) error {
 	return h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
@@ -48,10 +48,9 @@ func coldBoot(conn *lv.Libvirt, domain lv.Domain) error {
 }
 
 func undefineWithSavedMemory(conn *lv.Libvirt, domain lv.Domain) error {
-	return conn.DomainUndefineFlags(
-		domain,
-		lv.DomainUndefineManagedSave|lv.DomainUndefineKeepNvram|lv.DomainUndefineSnapshotsMetadata|lv.DomainUndefineCheckpointsMetadata,
-	)
+	const flags = lv.DomainUndefineManagedSave | lv.DomainUndefineKeepNvram |
+		lv.DomainUndefineSnapshotsMetadata | lv.DomainUndefineCheckpointsMetadata
+	return conn.DomainUndefineFlags(domain, flags)
 }
 
 // ResumeStalled relies on QEMU pausing a guest, and keeping its write, when the host's disk is full.

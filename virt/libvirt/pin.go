@@ -19,14 +19,15 @@ import (
 // readSaved returns the definition that a domain's next start would use, passwords included.
 func readSaved(conn *lv.Libvirt, domain lv.Domain) (*libvirtxml.Domain, error) {
 	saved, err := readXML(conn, domain, lv.DomainXMLInactive|lv.DomainXMLSecure)
-	if err == nil && saved.OS.NVRam != nil &&
-		domainxml.PathOf(saved.OS.NVRam.Source) != "" { // libvirt has two ways to name this file
+	// libvirt names the NVRAM file either in a source element or as text. Callers read only the text.
+	if err == nil && saved.OS.NVRam != nil && domainxml.PathOf(saved.OS.NVRam.Source) != "" {
 		saved.OS.NVRam.NVRam, saved.OS.NVRam.Source = domainxml.PathOf(saved.OS.NVRam.Source), nil
 	}
 	return saved, err
 }
 
-// pin turns a domain into hardware that any host can define. roles names each of its files. It changes domain.
+// pin turns a domain into pinned hardware, which is XML that any host can define. roles maps the path of each
+// of its files to a role. pin modifies domain.
 func (h *hypervisor) pin(
 	ctx context.Context, machine vm.Machine, domain *libvirtxml.Domain, roles map[string]string,
 ) (vm.Hardware, error) {
@@ -36,9 +37,9 @@ func (h *hypervisor) pin(
 		return hardware, err
 	}
 	hardware.AuxFiles = nil
-	for _, slot := range definition.FilePaths(domain) {
-		role := roles[*slot]
-		*slot = domainxml.Placeholder + role
+	for _, path := range definition.FilePaths(domain) {
+		role := roles[*path]
+		*path = domainxml.Placeholder + role
 		if layers.Travels(role) {
 			hardware.AuxFiles = append(hardware.AuxFiles, role)
 		}
@@ -49,10 +50,12 @@ func (h *hypervisor) pin(
 	if hardware.SecureBoot == vm.SecureBootOptional {
 		hardware.SecureBoot = map[bool]string{true: vm.SecureBootRequired}[domain.OS.Loader.Secure == "yes"]
 	}
-	if domain.CPU != nil && domain.CPU.Mode == "host-model" { // which would be another processor on another host
+	// host-model would mean a different processor on another host.
+	if domain.CPU != nil && domain.CPU.Mode == "host-model" {
 		domain.CPU = host.ExpandHostModel(domain.CPU)
 	}
-	if hardware.Pin() == "" { // what it needs is settled on its first host, by what it got there
+	// A guest's needs are fixed on its first host, from the hardware that it got there.
+	if hardware.Pin() == "" {
 		hardware.Needs, err = h.needsOf(ctx, domain)
 		if err != nil {
 			return hardware, err
@@ -70,7 +73,8 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 		return nil, err
 	}
 	needs := []hosttrait.Trait{hosttrait.DomainType.Of(domain.Type), hosttrait.MachineType.Of(domain.OS.Type.Machine)}
-	// No host offers a firmware from a place of the operator's own. The destination looks for that one.
+	// Hosts do not advertise firmware at an operator's own path, so it cannot be a need. The destination of a
+	// move checks for that file itself.
 	_, loaders := hostinfo.FindFirmware(host.Descriptors, host.LibvirtVersion, false)
 	if slices.Contains(loaders, definition.LoaderPath(domain)) {
 		needs = append(needs, hosttrait.Firmware.Of(definition.LoaderPath(domain)))
@@ -85,7 +89,8 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 		}
 	}
 	features := host.Features
-	switch cpu := domain.CPU; {
+	cpu := domain.CPU
+	switch {
 	case cpu == nil ||
 		cpu.Check == "none" && cmp.Or(cpu.Mode, "custom") == "custom" && cpu.Model != nil && cpu.Model.Value == "qemu64":
 		features = nil // QEMU's default runs anywhere

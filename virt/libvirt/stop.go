@@ -17,8 +17,8 @@ const (
 	exitTimeout = time.Second
 )
 
-// AwaitStop does not wait for libvirt's own word, which comes 200 ms after QEMU has gone. QEMU holds
-// locks on the files that it writes to, and drops the last of them only once it has flushed and closed them.
+// AwaitStop watches QEMU's file locks, because libvirt reports a stop only 200 ms after QEMU has exited. QEMU
+// locks the files that it writes to, and drops the last lock only once it has flushed and closed them.
 func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error) {
 	for {
 		changed := h.NextChange()
@@ -39,11 +39,12 @@ func (h *hypervisor) AwaitStop(ctx context.Context, id string) (time.Time, error
 			}
 		}
 		at := h.PoweredOffAt(id)
-		for deadline := time.Now().Add(exitTimeout); locking &&
-			!at.IsZero() && time.Now().Before(deadline); time.Sleep(lockPoll) {
+		deadline := time.Now().Add(exitTimeout)
+		for locking && !at.IsZero() && time.Now().Before(deadline) {
 			if !slices.ContainsFunc(guest.Files, func(path string) bool { return !unlocked(path) }) {
 				return at, nil
 			}
+			time.Sleep(lockPoll)
 		}
 		if err := backoff.Sleep(ctx, lockPoll); err != nil {
 			return time.Time{}, err

@@ -14,11 +14,13 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// libvirt keeps a TPM's state in one place for each domain, and AppArmor lets swtpm write nowhere else. So a copy has a file
-// of its own, which is put in that place before the copy starts, and brought up to date before it is read.
+// libvirt keeps a TPM's state at one fixed path for each domain, and AppArmor lets swtpm write nowhere else.
+// Each copy therefore has a TPM file of its own. loadTPM copies that file to libvirt's path before the guest
+// starts, and SaveTPM copies the state back before the file is read.
 
-// tpmPaths names the state that libvirt keeps, and a note beside it that names the copy's file to which it belongs.
-func (h *hypervisor) tpmPaths(d virt.Definition) (state, note string) {
+// tpmPaths returns the path of libvirt's TPM state, and of the owner file beside it. The owner file holds the
+// path of the copy's TPM file from which the state was loaded.
+func (h *hypervisor) tpmPaths(d virt.Definition) (state, ownerFile string) {
 	dir := filepath.Join(h.cfg.SwtpmPath, d.ID)
 	if d.Machine.Hardware.TPM.Version == "1.2" {
 		return filepath.Join(dir, "tpm1.2", "tpm-00.permall"), filepath.Join(dir, "ferry-copy")
@@ -26,7 +28,8 @@ func (h *hypervisor) tpmPaths(d virt.Definition) (state, note string) {
 	return filepath.Join(dir, "tpm2", "tpm2-00.permall"), filepath.Join(dir, "ferry-copy")
 }
 
-// loadTPM makes the state that of the definition's copy, unless it is already. With no state libvirt makes a new TPM.
+// loadTPM installs the copy's TPM file as libvirt's state, unless that has been done already. If the copy has
+// no state yet, libvirt makes a new TPM.
 func (h *hypervisor) loadTPM(d virt.Definition) error {
 	file, hasTPM := d.AuxFiles[layers.TPM]
 	if !hasTPM {
@@ -34,20 +37,23 @@ func (h *hypervisor) loadTPM(d virt.Definition) error {
 	}
 	h.tpmMu.Lock()
 	defer h.tpmMu.Unlock()
-	state, note := h.tpmPaths(d)
-	if owner, _ := os.ReadFile(note); string(owner) == file {
+	state, ownerFile := h.tpmPaths(d)
+	if owner, _ := os.ReadFile(ownerFile); string(owner) == file {
 		return nil
 	}
 	saved, err := os.ReadFile(file)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// The note goes first, so that a crash leaves no state under the wrong name. libvirt gives the files to swtpm's account.
-	if err := errors.Join(os.MkdirAll(filepath.Dir(note), 0o711),
-		durable.Remove(note), durable.Sync(filepath.Dir(note))); err != nil {
+	// The owner file is deleted first, so that a crash cannot leave the state attributed to the wrong copy.
+	// libvirt gives the files to swtpm's account.
+	dir := filepath.Dir(ownerFile)
+	err = errors.Join(os.MkdirAll(dir, 0o711), durable.Remove(ownerFile), durable.Sync(dir))
+	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(filepath.Dir(state)), os.Mkdir(filepath.Dir(state), 0o700)); err != nil {
+	err = errors.Join(os.RemoveAll(filepath.Dir(state)), os.Mkdir(filepath.Dir(state), 0o700))
+	if err != nil {
 		return err
 	}
 	if len(saved) > 0 {
@@ -55,14 +61,14 @@ func (h *hypervisor) loadTPM(d virt.Definition) error {
 			return err
 		}
 	}
-	return durable.WriteFile(note, []byte(file), 0o600)
+	return durable.WriteFile(ownerFile, []byte(file), 0o600)
 }
 
-// SaveTPM can read while the guest runs, since swtpm replaces its file whole.
+// SaveTPM is safe while the guest runs, since swtpm replaces its file atomically.
 func (h *hypervisor) SaveTPM(_ context.Context, d virt.Definition) error {
 	h.tpmMu.Lock()
-	state, note := h.tpmPaths(d)
-	owner, _ := os.ReadFile(note)
+	state, ownerFile := h.tpmPaths(d)
+	owner, _ := os.ReadFile(ownerFile)
 	newest, err := os.ReadFile(state)
 	h.tpmMu.Unlock()
 	file := d.AuxFiles[layers.TPM]

@@ -38,11 +38,12 @@ func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
 	cfg := started.Config()
 	cfg.CPUMode = "host-model"
 	h := hostWith(t, started, cfg)
-	g := h.designed(t, nil).define()
+	g := h.ferryGuest(t, nil).define()
 	require.Contains(t, g.Machine.Hardware.CPUFeatures(), "aes")
 	h.Virsh("attach-disk", g.ID, g.blank("x.img"), "vdx", "--config")
 
-	// libvirt goes by the program's time, in whole seconds; probing it took longer than one.
+	// libvirt notices a new QEMU by the file's timestamp, in whole seconds. The first probe took more than a
+	// second, so the timestamp differs.
 	install("-global max-x86_64-cpu.aes=off")
 	host, err := h.driver.Describe(t.Context(), virt.Fresh)
 	require.NoError(t, err)
@@ -63,7 +64,7 @@ func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
 
 func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	h := startHost(t)
-	g := h.designed(t, map[string]string{"hw_firmware_type": "uefi"})
+	g := h.ferryGuest(t, map[string]string{"hw_firmware_type": "uefi"})
 	probe, err := h.driver.(*hypervisor).probe(t.Context())
 	require.NoError(t, err)
 	installed, _ := hostinfo.FindFirmware(hostinfo.DescriptorDir, probe.LibvirtVersion, false)
@@ -77,14 +78,14 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 	convert := func(raw hostinfo.FlashFile) hostinfo.FlashFile {
 		path := filepath.Join(g.dir, filepath.Base(raw.Filename)+".qcow2")
 		g.qemuImg("convert", "-f", "raw", "-O", "qcow2", raw.Filename, path)
-		return hostinfo.FlashFile{path, cloud.Qcow2}
+		return hostinfo.FlashFile{Filename: path, Format: cloud.Qcow2}
 	}
 	probe.Descriptors = g.dir
-	describe("10-mixed.json", hostinfo.Firmware{installed.Code, convert(installed.Variables)})
-	describe("20-qcow2.json", hostinfo.Firmware{convert(installed.Code), convert(installed.Variables)})
+	describe("10-mixed.json", hostinfo.Firmware{Code: installed.Code, Variables: convert(installed.Variables)})
+	describe("20-qcow2.json", hostinfo.Firmware{Code: convert(installed.Code), Variables: convert(installed.Variables)})
 
 	if probe.LibvirtVersion >= hostinfo.FirmwareFormatsSince {
-		fresh := h.designed(t, map[string]string{"hw_firmware_type": "uefi"}).define().start()
+		fresh := h.ferryGuest(t, map[string]string{"hw_firmware_type": "uefi"}).define().start()
 		assert.Regexp(t, `(?s)<loader [^>]*format='qcow2'.*<nvram [^>]* format='qcow2'`, fresh.saved())
 	} else {
 		_, err := h.driver.Define(t.Context(), g.Definition)
@@ -111,7 +112,7 @@ func TestTheConfigDriveIsOnABusThatTheGuestHasADriverFor(t *testing.T) {
 		{"pc", "hw_cdrom_bus", "sata"}:  "sata",
 		{"q35", "hw_cdrom_bus", "sata"}: "sata",
 	} {
-		saved := h.designed(t, map[string]string{"hw_machine_type": properties[0], properties[1]: properties[2]}).
+		saved := h.ferryGuest(t, map[string]string{"hw_machine_type": properties[0], properties[1]: properties[2]}).
 			define().saved()
 		assert.Regexp(t, `config.img'/>\s*<target dev='\w+' bus='`+bus, saved, properties)
 		assert.Equal(t, bus == "scsi", strings.Contains(saved, "virtio-scsi"), properties)

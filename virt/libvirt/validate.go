@@ -15,8 +15,8 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
-// Validate has libvirt work out QEMU's command line. That takes the definition through the checks of a define
-// and most of those of a start, in libvirtd's memory only, and apart from any domain of the same UUID.
+// Validate asks libvirt to work out QEMU's command line. That runs the checks of a define, and most of those
+// of a start. It happens only in libvirtd's memory, and does not touch any domain with the same UUID.
 func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	host, err := h.probe(ctx)
 	if err != nil {
@@ -47,7 +47,8 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 				return err
 			}
 		}
-		if other, err := conn.DomainLookupByName(domain.Name); err == nil && uuid.UUID(other.UUID).String() != d.ID {
+		other, err := conn.DomainLookupByName(domain.Name)
+		if err == nil && uuid.UUID(other.UUID).String() != d.ID {
 			refusal = cmp.Or(refusal,
 				fmt.Errorf("another domain there, %s, has the name %s", uuid.UUID(other.UUID), domain.Name))
 		}
@@ -59,7 +60,8 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 		}
 		return err
 	})
-	if _, answered := errors.AsType[lv.Error](err); err != nil && !answered {
+	_, answered := errors.AsType[lv.Error](err)
+	if err != nil && !answered {
 		return err
 	}
 	refusal = cmp.Or(err, refusal)

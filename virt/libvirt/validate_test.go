@@ -12,8 +12,8 @@ import (
 
 func TestADefinitionThatWouldNotRunIsRefusedAndLeavesNothing(t *testing.T) {
 	h := startHost(t)
-	g := h.designed(t, map[string]string{"hw_firmware_type": "uefi"}).define().start()
-	other := h.handmade(t, byHand{})
+	g := h.ferryGuest(t, map[string]string{"hw_firmware_type": "uefi"}).define().start()
+	other := h.foreignGuest(t, xmlParts{})
 	state := func() string { return h.Virsh("list", "--all") + h.Virsh("dumpxml", g.ID) + g.saved() }
 	before := state()
 
@@ -42,9 +42,10 @@ func TestADefinitionThatWouldNotRunIsRefusedAndLeavesNothing(t *testing.T) {
 	} {
 		d := g.Definition
 		require.Contains(t, d.Machine.Hardware.Platform, test.from)
-		d.Machine.VCPUs, d.Machine.Hardware.Platform = max(test.vcpus,
-			1), strings.Replace(d.Machine.Hardware.Platform, test.from, test.to, 1)
-		if err := h.driver.Validate(t.Context(), d); assert.Error(t, err, want) {
+		d.Machine.VCPUs = max(test.vcpus, 1)
+		d.Machine.Hardware.Platform = strings.Replace(d.Machine.Hardware.Platform, test.from, test.to, 1)
+		err := h.driver.Validate(t.Context(), d)
+		if assert.Error(t, err, want) {
 			assert.Regexp(t, want, err.Error())
 			assert.Equal(t, fault.Refused, fault.From(err).Kind, "another host may do")
 		}

@@ -15,10 +15,12 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// exitLeaks is how qemu-img check reports unused clusters, which an interrupted commit leaves and which do no harm.
+// exitLeaks is the exit code of qemu-img check for leaked clusters. An interrupted commit leaves some, and
+// they do no harm.
 const exitLeaks = 3
 
-// Tool implements virt.DiskTool. Its paths must be absolute, or qemu-img could read one as an option or a protocol.
+// Tool implements virt.DiskTool. Its paths must be absolute, or qemu-img could read one as an option or a
+// protocol.
 type Tool struct{}
 
 // Header implements virt.DiskTool.
@@ -80,7 +82,9 @@ func (Tool) Commit(ctx context.Context, top, into string) error {
 
 // Grow implements virt.DiskTool. qemu-img refuses to shrink unless told to.
 func (Tool) Grow(ctx context.Context, path string, size int64) error {
-	if header, err := qcow2.ReadFile(path); err == nil && header.Size == size { // QEMU would refuse some files even this
+	header, err := qcow2.ReadFile(path)
+	// QEMU refuses to resize some files, even to the size that they have.
+	if err == nil && header.Size == size {
 		return nil
 	}
 	return write(ctx, path, "resize", "-f", "qcow2", path, decimal(size))

@@ -9,7 +9,7 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// ListForeign finds the domains that were defined on no copy.
+// ListForeign treats a domain with no copy id as one that is not Ferry's.
 func (h *hypervisor) ListForeign(ctx context.Context) (found []virt.Foreign, err error) {
 	guests, err := h.List(ctx)
 	for _, guest := range guests {

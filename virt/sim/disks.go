@@ -37,26 +37,26 @@ func changeLayer[Layer any](path string, change func(*Layer)) error {
 }
 
 func changeHeader(path string, change func(*layerHeader)) error {
-	type unread struct {
+	type rawLayer struct {
 		layerHeader
 		Blocks json.RawMessage `json:"blocks"`
 	}
-	return changeLayer(path, func(l *unread) { change(&l.layerHeader) })
+	return changeLayer(path, func(l *rawLayer) { change(&l.layerHeader) })
 }
 
 // flatten returns what a guest sees through top, and the layers that it looked through.
-func flatten(top string) (seen layer, paths []string, err error) {
-	seen.Blocks = map[string]string{}
+func flatten(top string) (merged layer, paths []string, err error) {
+	merged.Blocks = map[string]string{}
 	for path := top; path == top || strings.HasSuffix(path, ".qcow2"); {
 		l, err := load[layer](path)
 		if err != nil {
-			return seen, nil, err
+			return merged, nil, err
 		}
-		maps.Copy(l.Blocks, seen.Blocks)
-		seen.Blocks, seen.Size = l.Blocks, max(seen.Size, l.Size)
+		maps.Copy(l.Blocks, merged.Blocks)
+		merged.Blocks, merged.Size = l.Blocks, max(merged.Size, l.Size)
 		paths, path = append(paths, path), l.Backing
 	}
-	return seen, paths, nil
+	return merged, paths, nil
 }
 
 type diskTool struct{}
@@ -83,14 +83,14 @@ func (diskTool) Rebase(_ context.Context, path string, backing virt.File) error 
 }
 
 func (diskTool) Commit(_ context.Context, top, into string) error {
-	seen, paths, err := flatten(top)
+	merged, paths, err := flatten(top)
 	if err != nil {
 		return err
 	}
 	if paths[len(paths)-1] != into {
 		return fmt.Errorf("%s is not the overlay under %s", into, top)
 	}
-	return changeLayer(into, func(l *layer) { l.Blocks, l.Size = seen.Blocks, seen.Size })
+	return changeLayer(into, func(l *layer) { l.Blocks, l.Size = merged.Blocks, merged.Size })
 }
 
 func (diskTool) Grow(_ context.Context, path string, size int64) error {

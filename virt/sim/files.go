@@ -15,14 +15,14 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 )
 
-// Domains and layers are files of JSON. A change is whole even if its process is killed, but need not
-// survive a power cut. Making a file would be most of a simulated move's cost, so they change in place.
+// Domains and layers are JSON files. A change is atomic even if its process is killed, but need not survive a
+// power cut. Files are overwritten in place, because creating them would be most of a simulated move's cost.
 
-// page is the most that one write is sure to put down whole.
-const page = 4096
+// pageSize is the most that one write is sure to store atomically.
+const pageSize = 4096
 
-// locked returns a descriptor that keeps other readers and writers from seeing half a change.
-func locked(path string, access, lock int) (int, error) {
+// openLocked opens and locks a file, so that no reader or writer sees half a change.
+func openLocked(path string, access, lock int) (int, error) {
 	file, err := unix.Open(path, access|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
@@ -34,14 +34,14 @@ func locked(path string, access, lock int) (int, error) {
 }
 
 func load[T any](path string) (value T, err error) {
-	file, err := locked(path, unix.O_RDONLY, unix.LOCK_SH)
+	file, err := openLocked(path, unix.O_RDONLY, unix.LOCK_SH)
 	if err != nil {
 		return value, err
 	}
 	defer func() { _ = unix.Close(file) }()
 	var content []byte
 	for len(content) == cap(content) {
-		content = slices.Grow(content, page/2)
+		content = slices.Grow(content, pageSize/2)
 		n, err := unix.Read(file, content[len(content):cap(content)])
 		if err != nil {
 			return value, &fs.PathError{Op: "read", Path: path, Err: err}
@@ -63,22 +63,23 @@ func store[T any](path string, value T) error {
 	if err := os.WriteFile(fresh, content, 0o600); err != nil {
 		return errors.Join(err, durable.Remove(fresh))
 	}
-	// ext4 would start to flush a file that is renamed over another.
+	// The files are exchanged because ext4 would start to flush a file that is renamed over another.
 	if unix.Renameat2(unix.AT_FDCWD, fresh, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) == nil {
 		return os.Remove(fresh)
 	}
 	return os.Rename(fresh, path)
 }
 
-// overwrite reports whether the file was there, and small enough to be changed with one write.
+// overwrite replaces a file's content with one write. It returns false if the file is missing or too large
+// for that, or if the write fails.
 func overwrite(path string, content []byte) bool {
-	file, err := locked(path, unix.O_WRONLY, unix.LOCK_EX)
+	file, err := openLocked(path, unix.O_WRONLY, unix.LOCK_EX)
 	if err != nil {
 		return false
 	}
 	defer func() { _ = unix.Close(file) }()
 	var old unix.Stat_t
-	if unix.Fstat(file, &old) != nil || max(int(old.Size), len(content)) > page {
+	if unix.Fstat(file, &old) != nil || max(int(old.Size), len(content)) > pageSize {
 		return false
 	}
 	content = append(content, bytes.Repeat([]byte{' '}, max(int(old.Size)-len(content), 0))...)

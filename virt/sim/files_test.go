@@ -12,7 +12,7 @@ import (
 
 func TestAFileReadsBackWhateverItsSizeWasBefore(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
-	for _, size := range []int{10, page/2 - 2, 0, page - 2, 3, page - 1, 5, 3 * page, page / 2} {
+	for _, size := range []int{10, pageSize/2 - 2, 0, pageSize - 2, 3, pageSize - 1, 5, 3 * pageSize, pageSize / 2} {
 		text := strings.Repeat("x", size)
 		require.NoError(t, store(path, text))
 		read, err := load[string](path)

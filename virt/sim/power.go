@@ -12,12 +12,13 @@ import (
 
 const powerLog = "power.log"
 
-// PowerEvent is a start or a stop of a guest. The log of them lets a test see what happened between two looks.
+// PowerEvent is a start or a stop of a guest. The log of these events shows a test what happened between two
+// of its polls.
 type PowerEvent struct {
 	At             time.Time
 	ServerID, Copy string
 	On             bool
-	// Writes is how many the guest found at its start, or had made by its stop; -1 if its disk is unreadable.
+	// Writes counts the blocks on the root disk at the start or the stop. It is -1 if the disk is unreadable.
 	Writes int
 }
 
@@ -29,7 +30,8 @@ func (h *hypervisor) logPower(d *domain) error {
 	if err != nil { // a guest whose disk is gone can still be stopped
 		event.Writes = -1
 	} else if event.On {
-		event.Writes-- // that of this boot
+		// The block that this boot has just written does not count.
+		event.Writes--
 	}
 	file, err := os.OpenFile(filepath.Join(h.dir, powerLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -38,7 +40,8 @@ func (h *hypervisor) logPower(d *domain) error {
 	return errors.Join(json.NewEncoder(file).Encode(event), file.Close())
 }
 
-// Writes counts those that a guest would find through a layer; -1 if that is not a simulated one.
+// Writes counts the blocks that a guest would see through a layer. It returns -1 if the layer cannot be read
+// as a simulated one.
 func Writes(top string) int {
 	disk, _, err := flatten(top)
 	if err != nil {

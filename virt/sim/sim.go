@@ -31,7 +31,7 @@ import (
 type hypervisor struct {
 	dir string
 	mu  sync.Mutex
-	// listed is the latest List, if nothing had changed for a while before it.
+	// listed caches the result of List. It is set only once the directory has been unchanged for a second.
 	listed atomic.Pointer[listing]
 }
 
@@ -43,7 +43,7 @@ type listing struct {
 type domain struct {
 	Definition virt.Definition
 	Running    bool
-	// A Paused guest is deaf to its power button. Saved stands for a suspended guest's memory.
+	// A Paused guest ignores its power button. Saved stands for a suspended guest's memory.
 	Paused, Saved bool
 }
 
@@ -55,7 +55,7 @@ func New(statePath string) (virt.Driver, error) {
 
 func (h *hypervisor) path(id string) string { return filepath.Join(h.dir, id+".json") }
 
-// store touches the directory, by which List knows of the change.
+// store saves a domain and updates the directory's modification time, by which List notices the change.
 func (h *hypervisor) store(d domain) error {
 	return errors.Join(store(h.path(d.Definition.ID), d), os.Chtimes(h.dir, time.Time{}, time.Now()))
 }
@@ -71,7 +71,8 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 	if err := fn(&d); err != nil {
 		return err
 	}
-	// In this order a crash can leave a run out of the log, but never leave one open.
+	// A stop is logged before it is stored, and a start afterwards. A crash can then leave a run out of the
+	// log, but never leaves a start without its stop.
 	if was && !d.Running {
 		err = h.logPower(&d)
 	}
@@ -100,16 +101,19 @@ func (*hypervisor) Describe(context.Context, virt.Freshness) (virt.Host, error) 
 
 func (h *hypervisor) Overview(ctx context.Context) ([]virt.Guest, error) { return h.List(ctx) }
 
-// List reads the guests only if their directory has changed, since a thousand idle hosts each ask every few seconds.
+// List reads the guests only if their directory has changed, since a thousand idle hosts each ask every few
+// seconds.
 func (h *hypervisor) List(ctx context.Context) ([]virt.Guest, error) {
 	dir, err := os.Stat(h.dir)
 	if err != nil {
 		return nil, err
 	}
-	if last := h.listed.Load(); last != nil && last.changed.Equal(dir.ModTime()) {
+	last := h.listed.Load()
+	if last != nil && last.changed.Equal(dir.ModTime()) {
 		return slices.Clone(last.guests), nil
 	}
-	settled := time.Since(dir.ModTime()) > time.Second // two changes close together may get one time
+	// Two changes close together may get the same timestamp, so a recent one is not cached.
+	settled := time.Since(dir.ModTime()) > time.Second
 	guests, err := h.readGuests(ctx)
 	if err == nil && settled {
 		h.listed.Store(&listing{dir.ModTime(), slices.Clone(guests)})
@@ -244,11 +248,11 @@ func (h *hypervisor) PullLayers(_ context.Context, id, top, base string, _ virt.
 		if disk.Path != top {
 			return nil
 		}
-		seen, _, err := flatten(top)
+		merged, _, err := flatten(top)
 		if err != nil {
 			return err
 		}
-		return changeLayer(top, func(l *layer) { l.Blocks, l.Backing = seen.Blocks, base })
+		return changeLayer(top, func(l *layer) { l.Blocks, l.Backing = merged.Blocks, base })
 	})
 }
 

@@ -17,7 +17,8 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 )
 
-// Suffix follows a target's name in that of its reservation, which holds the size that the target may reach.
+// Suffix is added to a target's name to name its reservation file, which holds the size that the target may
+// reach.
 const Suffix = ".reserved"
 
 const (
@@ -36,7 +37,7 @@ func Measure(path string) (free, total int64, err error) {
 	return int64(stat.Bavail) * stat.Bsize, int64(stat.Blocks) * stat.Bsize, nil
 }
 
-// IsFull reports whether the filesystem that holds path has less than the spare room left.
+// IsFull reports whether the filesystem that holds path has less than spareBytes free.
 func IsFull(path string) bool {
 	free, _, err := Measure(path)
 	return err == nil && free < spareBytes
@@ -90,7 +91,8 @@ func (r *Reservations) Reserve(target string, bytes int64) error {
 	if bytes < smallBytes {
 		return r.check(filepath.Dir(target), target, bytes)
 	}
-	// It is written first, so that of two hosts which reserve at once at least one sees the other.
+	// The reservation is written before the check, so that if two hosts reserve at once, at least one sees the
+	// other's.
 	err := write(target, final)
 	if shortage := r.check(filepath.Dir(target), target, bytes); shortage != nil {
 		err = shortage
@@ -103,14 +105,16 @@ func (r *Reservations) Reserve(target string, bytes int64) error {
 	return err
 }
 
-// Check is Reserve without the reservation, for a directory that is not Ferry's to put files in.
+// Check tests for room as Reserve does, but writes no reservation. It is for a directory in which Ferry may
+// not put files of its own.
 func (r *Reservations) Check(dir string, bytes int64) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.check(dir, "", bytes)
 }
 
-// check measures the reservations before the free space, so that bytes written meanwhile count twice rather than not at all.
+// check measures the reservations before the free space, so that bytes written meanwhile count twice rather
+// than not at all.
 func (r *Reservations) check(dir, own string, bytes int64) error {
 	var reserved int64
 	for _, other := range r.Dirs {

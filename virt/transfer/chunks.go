@@ -55,7 +55,8 @@ func (w *chunkWriter) nextData(offset int64) int64 {
 	return min(next, w.hello.Size)
 }
 
-// writeWindow sends each run of data in window. If zeros end it, an empty chunk says how far they go.
+// writeWindow sends each run of non-zero data in window. If the window ends in zeros, an empty chunk tells
+// the receiver how far they go.
 func (w *chunkWriter) writeWindow(ctx context.Context, offset int64, window []byte) error {
 	for done := false; !done; {
 		start := skipBlocks(window, 0, true)
@@ -68,7 +69,8 @@ func (w *chunkWriter) writeWindow(ctx context.Context, offset int64, window []by
 	return w.socket.Flush()
 }
 
-// skipBlocks returns the end of the run of zero, or of other, blocks that starts at from.
+// skipBlocks returns the end of the run of blocks that starts at from. It skips zero blocks if zero is set,
+// and non-zero blocks otherwise.
 func skipBlocks(window []byte, from int, zero bool) int {
 	for from < len(window) {
 		block := window[from:min(from+zeroBlock, len(window))]
@@ -82,7 +84,7 @@ func skipBlocks(window []byte, from int, zero bool) int {
 
 func (w *chunkWriter) writeChunk(ctx context.Context, offset int64, data []byte) error {
 	header := chunkHeader{Offset: offset, Length: uint32(len(data)), Checksum: checksum(offset, data)}
-	if packed := w.compressor.pack(data); packed != nil {
+	if packed := w.compressor.compress(data); packed != nil {
 		header.Packed, data = uint32(len(packed)), packed
 	}
 	began := time.Now()

@@ -6,25 +6,26 @@ import (
 	"github.com/klauspost/compress/s2"
 )
 
-// maxRest is the most chunks that go by between two trials of compression.
-const maxRest = 32
+// maxSkip is the most chunks that are sent uncompressed between two trials of compression.
+const maxSkip = 32
 
-// compressor packs chunks for as long as that saves more time on the link than it costs. On a fast
-// link, or with data that does not shrink, it tries ever more rarely.
+// compressor compresses chunks for as long as that saves more time on the link than it costs. On a fast link,
+// or with data that does not shrink, it tries less and less often.
 type compressor struct {
-	// linkTime and linkBytes are decaying sums of what sending has taken.
+	// linkTime and linkBytes are decaying sums of the seconds spent sending and of the bytes sent.
 	linkTime, linkBytes float64
-	rest, resting       int
-	buffer              []byte
+	// skip is how many chunks to send uncompressed after the latest trial. skipLeft counts them down.
+	skip, skipLeft int
+	buffer         []byte
 }
 
-// pack returns data compressed, or nil if it is to go as it is.
-func (c *compressor) pack(data []byte) []byte {
+// compress returns the compressed data, or nil if the data should be sent as it is.
+func (c *compressor) compress(data []byte) []byte {
 	if len(data) == 0 || c.linkBytes == 0 {
 		return nil
 	}
-	if c.resting > 0 {
-		c.resting--
+	if c.skipLeft > 0 {
+		c.skipLeft--
 		return nil
 	}
 	if c.buffer == nil {
@@ -34,10 +35,10 @@ func (c *compressor) pack(data []byte) []byte {
 	packed := s2.Encode(c.buffer, data)
 	saved := float64(len(data)-len(packed)) * c.linkTime / c.linkBytes
 	if saved > time.Since(began).Seconds() {
-		c.rest = 0
+		c.skip = 0
 	} else {
-		c.rest = min(2*c.rest+1, maxRest)
-		c.resting = c.rest
+		c.skip = min(2*c.skip+1, maxSkip)
+		c.skipLeft = c.skip
 	}
 	if len(packed) >= len(data) {
 		return nil

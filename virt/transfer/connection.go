@@ -14,12 +14,13 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// spareLife is well within the time for which a receiver waits for the next hello.
-const spareLife = helloTimeout / 2
+// idleTimeout is how long an idle connection is kept. It is well within the receiver's wait for the next
+// hello.
+const idleTimeout = helloTimeout / 2
 
 // connection is a sender's connection.
 type connection struct {
-	socket   *writeBehind
+	socket   *bufferedWriteConn
 	conn     *tls.Conn
 	statuses *bufio.Reader
 }
@@ -29,27 +30,28 @@ func dial(ctx context.Context, peer wire.Peer, timeout time.Duration) (*connecti
 	if err != nil {
 		return nil, err
 	}
-	socket := &writeBehind{Conn: raw}
-	conn := tls.Client(socket, pinned(peer.Fingerprint))
+	socket := &bufferedWriteConn{Conn: raw}
+	conn := tls.Client(socket, pinnedTLSConfig(peer.Fingerprint))
 	return &connection{socket, conn, bufio.NewReader(conn)}, nil
 }
 
-func (l *connection) greet(h hello) error {
-	if l.socket.buffer == nil {
-		if err := l.conn.Handshake(); err != nil {
+func (c *connection) sendHello(h hello) error {
+	if c.socket.buffer == nil {
+		if err := c.conn.Handshake(); err != nil {
 			return err
 		}
-		l.socket.hold()
+		c.socket.startBuffering()
 	}
-	return cmp.Or(json.NewEncoder(l.conn).Encode(h), l.socket.buffer.Flush())
+	return cmp.Or(json.NewEncoder(c.conn).Encode(h), c.socket.buffer.Flush())
 }
 
-func (l *connection) close() { _ = l.socket.Close() }
+func (c *connection) close() { _ = c.socket.Close() }
 
-// idleConnections keeps connections open for a moment, so that the last layer needs no handshake while the guest is off.
+// idleConnections keeps connections open for a moment, so that the last layer needs no handshake while the
+// guest is off.
 type idleConnections struct {
 	mu    sync.Mutex
-	lines []*idleConnection
+	conns []*idleConnection
 }
 
 type idleConnection struct {
@@ -58,33 +60,33 @@ type idleConnection struct {
 	expiry               *time.Timer
 }
 
-func (s *idleConnections) put(peer wire.Peer, l *connection) {
+func (s *idleConnections) put(peer wire.Peer, c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	spare := &idleConnection{connection: l, address: peer.Address, fingerprint: peer.Fingerprint}
-	spare.expiry = time.AfterFunc(spareLife, func() {
-		if s.remove(func(other *idleConnection) bool { return other == spare }) != nil {
-			l.close()
+	idle := &idleConnection{connection: c, address: peer.Address, fingerprint: peer.Fingerprint}
+	idle.expiry = time.AfterFunc(idleTimeout, func() {
+		if s.remove(func(other *idleConnection) bool { return other == idle }) != nil {
+			c.close()
 		}
 	})
-	s.lines = append(s.lines, spare)
+	s.conns = append(s.conns, idle)
 }
 
 func (s *idleConnections) take(peer wire.Peer) *connection {
-	return s.remove(func(spare *idleConnection) bool {
-		return spare.address == peer.Address && spare.fingerprint == peer.Fingerprint
+	return s.remove(func(idle *idleConnection) bool {
+		return idle.address == peer.Address && idle.fingerprint == peer.Fingerprint
 	})
 }
 
 func (s *idleConnections) remove(wanted func(*idleConnection) bool) *connection {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at := slices.IndexFunc(s.lines, wanted)
+	at := slices.IndexFunc(s.conns, wanted)
 	if at < 0 {
 		return nil
 	}
-	spare := s.lines[at]
-	spare.expiry.Stop()
-	s.lines = slices.Delete(s.lines, at, at+1)
-	return spare.connection
+	idle := s.conns[at]
+	idle.expiry.Stop()
+	s.conns = slices.Delete(s.conns, at, at+1)
+	return idle.connection
 }

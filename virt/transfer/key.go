@@ -7,8 +7,8 @@ import (
 	"github.com/ferry/ferry/internal/selfsigned"
 )
 
-// pinned trusts the one key that has the given fingerprint.
-func pinned(want string) *tls.Config {
+// pinnedTLSConfig trusts only the key that has the given fingerprint.
+func pinnedTLSConfig(want string) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, DynamicRecordSizingDisabled: true,
 		InsecureSkipVerify: true, // there is no authority to ask; VerifyConnection does the checking

@@ -18,13 +18,15 @@ const writeBackBatch = 8 << 20
 type partial struct {
 	file *os.File
 	size int64
-	// offset is the end of the last good chunk, and flushing where the kernel was last told to start.
+	// offset is the end of the last good chunk. flushing is the offset up to which the kernel has been told to
+	// start writing back.
 	offset   atomic.Int64
 	flushing int64
 	// syncErr is kept, since Linux reports a failed flush only once.
 	syncErr error
 }
 
+// mark is the content of a mark file. The data before Offset is on disk.
 type mark struct {
 	Size   int64 `json:"size"`
 	Offset int64 `json:"offset"`
@@ -49,7 +51,8 @@ func openPartial(path string, size int64) (*partial, error) {
 		p.close()
 		return nil, err
 	}
-	if m, err := durable.ReadJSON[mark](markPath(path)); err == nil && m.Size == size && m.Offset <= info.Size() {
+	m, err := durable.ReadJSON[mark](markPath(path))
+	if err == nil && m.Size == size && m.Offset <= info.Size() {
 		p.flushing = m.Offset
 		p.offset.Store(m.Offset)
 	}
@@ -68,8 +71,9 @@ func (p *partial) write(offset int64, data []byte) error {
 	end := offset + int64(len(data))
 	p.offset.Store(end)
 	if end-p.flushing >= writeBackBatch {
-		// Only hints: finish does the flush that counts. What has reached the disk leaves the page cache,
-		// so that a transfer takes a few MiB of the host's memory and not a disk's worth.
+		// These calls are only hints, and finish does the flush that counts. Data that has reached the disk is
+		// dropped from the page cache, so that a transfer takes a few MiB of the host's memory and not a disk's
+		// worth.
 		_ = unix.SyncFileRange(int(p.file.Fd()), p.flushing, end-p.flushing, unix.SYNC_FILE_RANGE_WRITE)
 		_ = unix.Fadvise(int(p.file.Fd()), 0, p.flushing, unix.FADV_DONTNEED)
 		p.flushing = end
@@ -77,7 +81,8 @@ func (p *partial) write(offset int64, data []byte) error {
 	return nil
 }
 
-// mark records the progress so far. Without a mark more is sent again, and nothing is lost.
+// mark flushes the file and records the progress so far. A failure to write the mark is ignored, since it
+// only makes the sender repeat more data.
 func (p *partial) mark() {
 	offset := p.offset.Load()
 	if p.syncErr == nil {

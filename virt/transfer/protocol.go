@@ -2,9 +2,9 @@
 // receiver by its key's fingerprint and is admitted by a ticket, so hosts need no standing trust.
 // Not for import by other programs.
 //
-// A connection carries one file after another. For each the sender writes a hello line, the receiver answers with a
-// status line that says where to start, and the sender writes chunks in rising order, the last of
-// them ending at the file's size. The receiver sends a status each second, and one when it is done.
+// A connection carries one file after another. For each the sender writes a hello line, the receiver answers
+// with a status line that says where to start, and the sender writes chunks in rising order, the last of them
+// ending at the file's size. The receiver sends a status each second, and one when it is done.
 package transfer
 
 import (
@@ -30,7 +30,7 @@ type hello struct {
 	Ticket string `json:"ticket"`
 	Name   string `json:"name"`
 	Size   int64  `json:"size"`
-	// Allocated is the space that the file takes. An earlier release's sender does not say.
+	// Allocated is the disk space that the file takes. A sender of an earlier release leaves it out.
 	Allocated int64 `json:"allocated,omitempty"`
 }
 
@@ -62,7 +62,7 @@ func readLine[T any](r *bufio.Reader) (T, error) {
 // chunkHeader precedes a chunk's bytes. What lies between two chunks is zeros.
 type chunkHeader struct {
 	Offset int64
-	// Length is the data's; Packed, when not 0, is what it was compressed to.
+	// Length is the size of the data. Packed is its compressed size, or 0 if it is not compressed.
 	Length, Packed uint32
 	Checksum       uint32
 }

@@ -17,14 +17,14 @@ import (
 
 // incomingFile is the receiver's side of one connection.
 type incomingFile struct {
-	conn   net.Conn
-	reader *bufio.Reader
-	stall  time.Duration
+	conn         net.Conn
+	reader       *bufio.Reader
+	stallTimeout time.Duration
 }
 
-// tell sends a status. A sender that misses one connects again and asks.
-func (r *incomingFile) tell(s status) {
-	_ = r.conn.SetWriteDeadline(time.Now().Add(r.stall))
+// sendStatus ignores errors, because a sender that misses a status connects again and gets a new one.
+func (r *incomingFile) sendStatus(s status) {
+	_ = r.conn.SetWriteDeadline(time.Now().Add(r.stallTimeout))
 	_ = json.NewEncoder(r.conn).Encode(s)
 }
 
@@ -42,24 +42,27 @@ func (r *incomingFile) receive(ctx context.Context, inbox Inbox, file hello) err
 		return refuse(err)
 	}
 	if path != "" {
-		if err := r.fill(ctx, inbox, file, path); err != nil {
+		if err := r.receiveData(ctx, inbox, file, path); err != nil {
 			return err
 		}
 	}
-	r.tell(status{Offset: file.Size, Done: true})
+	r.sendStatus(status{Offset: file.Size, Done: true})
 	return nil
 }
 
-func (r *incomingFile) fill(ctx context.Context, inbox Inbox, file hello, path string) error {
+func (r *incomingFile) receiveData(ctx context.Context, inbox Inbox, file hello, path string) error {
 	part, err := openPartial(path, file.Size)
 	if err != nil {
 		return refuse(err)
 	}
 	defer part.close()
-	r.tell(status{Offset: part.offset.Load()})
+	r.sendStatus(status{Offset: part.offset.Load()})
 
 	var working atomic.Bool
-	defer every(ctx, statusInterval, func() { r.tell(status{Offset: part.offset.Load(), Working: working.Load()}) })()
+	stopReporting := every(ctx, statusInterval, func() {
+		r.sendStatus(status{Offset: part.offset.Load(), Working: working.Load()})
+	})
+	defer stopReporting()
 	stopMarking := every(ctx, statusInterval, part.mark)
 	err = r.readChunks(part, file.Size)
 	working.Store(err == nil)
@@ -78,7 +81,7 @@ func (r *incomingFile) readChunks(part *partial, size int64) error {
 	plain := make([]byte, min(maxChunk, size))
 	var packed []byte
 	for part.offset.Load() < size {
-		_ = r.conn.SetReadDeadline(time.Now().Add(r.stall))
+		_ = r.conn.SetReadDeadline(time.Now().Add(r.stallTimeout))
 		h, err := readChunkHeader(r.reader, part.offset.Load(), size)
 		if err != nil {
 			return err
@@ -90,7 +93,7 @@ func (r *incomingFile) readChunks(part *partial, size int64) error {
 			if packed == nil {
 				packed = make([]byte, len(plain))
 			}
-			err = unpack(r.reader, packed[:h.Packed], data)
+			err = decompress(r.reader, packed[:h.Packed], data)
 		}
 		if err != nil {
 			return err
@@ -105,18 +108,19 @@ func (r *incomingFile) readChunks(part *partial, size int64) error {
 	return nil
 }
 
-func unpack(r io.Reader, packed, into []byte) error {
+func decompress(r io.Reader, packed, into []byte) error {
 	if _, err := io.ReadFull(r, packed); err != nil {
 		return err
 	}
-	if n, err := s2.DecodedLen(packed); err != nil || n != len(into) {
+	n, err := s2.DecodedLen(packed)
+	if err != nil || n != len(into) {
 		return errCorrupt
 	}
-	_, err := s2.Decode(into, packed)
+	_, err = s2.Decode(into, packed)
 	return err
 }
 
-// every calls fn at each interval until stop returns.
+// every calls fn at each interval until stop is called. stop waits for a call that is under way.
 func every(ctx context.Context, interval time.Duration, fn func()) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var ticking sync.WaitGroup

@@ -20,12 +20,12 @@ import (
 
 // Sender sends a host's files, all under one cap on bandwidth.
 type Sender struct {
-	limiter *rate.Limiter
-	chunk   int
-	stall   time.Duration
-	// measured is the bytes a second of the last large file.
+	limiter      *rate.Limiter
+	chunk        int
+	stallTimeout time.Duration
+	// measured is the rate, in bytes a second, at which the last large file was sent.
 	measured atomic.Int64
-	spare    idleConnections
+	idle     idleConnections
 }
 
 const (
@@ -33,27 +33,29 @@ const (
 	largeFile   = 16 << 20
 )
 
-// Rate is the bytes a second to expect: what was last measured, or else 1 Gbit/s, within the cap.
+// Rate returns the expected bytes a second: the last measured rate, or else 1 Gbit/s, and never more than the
+// cap.
 func (s *Sender) Rate() float64 {
 	return min(float64(cmp.Or(s.measured.Load(), assumedRate)), float64(s.limiter.Limit()))
 }
 
-// NewSender returns a sender of at most bandwidth bytes a second (0 for no cap) that gives up on
-// a file once it has made no progress for stall.
-func NewSender(bandwidth int64, stall time.Duration) *Sender {
+// NewSender returns a sender of at most bandwidth bytes a second (0 for no cap). It gives up on a file that
+// has made no progress for stallTimeout.
+func NewSender(bandwidth int64, stallTimeout time.Duration) *Sender {
 	if bandwidth == 0 {
-		return &Sender{limiter: rate.NewLimiter(rate.Inf, 0), chunk: maxChunk, stall: stall}
+		return &Sender{limiter: rate.NewLimiter(rate.Inf, 0), chunk: maxChunk, stallTimeout: stallTimeout}
 	}
 	// Small chunks keep a slow transfer visibly moving.
 	chunk := int(min(max(bandwidth/16/zeroBlock, 1)*zeroBlock, maxChunk))
-	return &Sender{limiter: rate.NewLimiter(rate.Limit(bandwidth), chunk), chunk: chunk, stall: stall}
+	return &Sender{limiter: rate.NewLimiter(rate.Limit(bandwidth), chunk), chunk: chunk, stallTimeout: stallTimeout}
 }
 
 // localError is a failure to read the file being sent.
 type localError struct{ error }
 
-// Send copies the file at path, which must not change, and returns once the peer has accepted it.
-// It resumes after a cut. It returns the bytes put on the network; a *RefusedError blames the peer.
+// Send copies the file at path, which must not change, and returns once the peer has accepted it. It resumes
+// after a lost connection. It returns the bytes put on the network. A *RefusedError means that the peer is at
+// fault.
 func (s *Sender) Send(
 	ctx context.Context, peer wire.Peer, name, path string, progress func(offset int64),
 ) (int64, error) {
@@ -67,7 +69,7 @@ func (s *Sender) Send(
 		return 0, err
 	}
 	began := time.Now()
-	u := &upload{Sender: s, peer: peer, file: file, progress: progress, advanced: began,
+	u := &upload{Sender: s, peer: peer, file: file, progress: progress, lastProgress: began,
 		hello: hello{Ticket: peer.Ticket, Name: name, Size: info.Size(), Allocated: space.Used(path)}}
 	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: time.Second}); ; {
 		err := u.attempt(ctx)
@@ -79,9 +81,9 @@ func (s *Sender) Send(
 			return u.sent, nil
 		case err == nil, refused, local:
 			return u.sent, err
-		case ctx.Err() == nil && time.Since(u.advanced) >= s.stall:
+		case ctx.Err() == nil && time.Since(u.lastProgress) >= s.stallTimeout:
 			return u.sent, &RefusedError{
-				fmt.Sprintf("the transfer to %s made no progress for %s: %v", peer.Address, s.stall, err),
+				fmt.Sprintf("the transfer to %s made no progress for %s: %v", peer.Address, s.stallTimeout, err),
 			}
 		case delay.Wait(ctx) != nil:
 			return u.sent, ctx.Err()
@@ -98,53 +100,54 @@ type upload struct {
 	progress func(int64)
 
 	sent int64
-	// confirmed is the furthest offset that the peer has reported, and advanced when it last got on.
-	confirmed int64
-	advanced  time.Time
+	// confirmed is the furthest offset that the peer has reported. lastProgress is when the peer last reported
+	// a further offset, or that it is still finishing the file.
+	confirmed    int64
+	lastProgress time.Time
 }
 
 func (u *upload) attempt(parent context.Context) (err error) {
-	l := u.spare.take(u.peer)
-	if l == nil {
-		l, err = dial(parent, u.peer, u.stall)
+	c := u.idle.take(u.peer)
+	if c == nil {
+		c, err = dial(parent, u.peer, u.stallTimeout)
 		if err != nil {
 			return err
 		}
 	}
-	ctx, hangUp := context.WithCancel(parent)
-	defer hangUp()
-	keep := context.AfterFunc(ctx, l.close)
-	err = u.sendOn(ctx, l, hangUp)
-	u.sent, l.socket.written = u.sent+l.socket.written, 0
-	if err == nil && keep() {
-		u.spare.put(u.peer, l)
+	ctx, disconnect := context.WithCancel(parent)
+	defer disconnect()
+	cancelClose := context.AfterFunc(ctx, c.close)
+	err = u.sendOn(ctx, c, disconnect)
+	u.sent, c.socket.written = u.sent+c.socket.written, 0
+	if err == nil && cancelClose() {
+		u.idle.put(u.peer, c)
 	}
 	return err
 }
 
-func (u *upload) sendOn(ctx context.Context, l *connection, hangUp func()) error {
-	_ = l.conn.SetReadDeadline(u.advanced.Add(u.stall))
-	if err := l.greet(u.hello); err != nil {
+func (u *upload) sendOn(ctx context.Context, c *connection, disconnect func()) error {
+	_ = c.conn.SetReadDeadline(u.lastProgress.Add(u.stallTimeout))
+	if err := c.sendHello(u.hello); err != nil {
 		return err
 	}
-	first, err := u.nextStatus(l.conn, l.statuses)
+	first, err := u.nextStatus(c.conn, c.statuses)
 	if err != nil || first.Done {
 		return err
 	}
 	written := make(chan error, 1)
 	go func() {
-		chunks := chunkWriter{upload: u, conn: l.conn, socket: l.socket.buffer}
+		chunks := chunkWriter{upload: u, conn: c.conn, socket: c.socket.buffer}
 		err := chunks.writeFrom(ctx, first.Offset)
 		if _, local := errors.AsType[localError](err); local {
-			hangUp()
+			disconnect()
 		}
 		written <- err
 	}()
 	for latest := first; err == nil && !latest.Done; {
-		latest, err = u.nextStatus(l.conn, l.statuses)
+		latest, err = u.nextStatus(c.conn, c.statuses)
 	}
 	if err != nil {
-		hangUp()
+		disconnect()
 	}
 	if local, ok := errors.AsType[localError](<-written); ok {
 		return local
@@ -152,9 +155,9 @@ func (u *upload) sendOn(ctx context.Context, l *connection, hangUp func()) error
 	return err
 }
 
-// nextStatus waits for the peer's word, for as long as the transfer has not stalled.
+// nextStatus reads the peer's next status. It fails once the transfer has made no progress for stallTimeout.
 func (u *upload) nextStatus(conn net.Conn, statuses *bufio.Reader) (status, error) {
-	_ = conn.SetReadDeadline(u.advanced.Add(u.stall))
+	_ = conn.SetReadDeadline(u.lastProgress.Add(u.stallTimeout))
 	s, err := readLine[status](statuses)
 	if err != nil {
 		return s, err
@@ -163,7 +166,7 @@ func (u *upload) nextStatus(conn net.Conn, statuses *bufio.Reader) (status, erro
 		return s, &RefusedError{s.Refusal}
 	}
 	if s.Working || s.Offset > u.confirmed {
-		u.confirmed, u.advanced = s.Offset, time.Now()
+		u.confirmed, u.lastProgress = s.Offset, time.Now()
 	}
 	return s, nil
 }

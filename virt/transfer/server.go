@@ -18,7 +18,7 @@ import (
 
 const helloTimeout = 10 * time.Second
 
-// Inbox is what one ticket admits a sender to. Its calls never overlap.
+// Inbox is the destination of the files that are sent under one ticket. Its calls never overlap.
 type Inbox interface {
 	// Expect returns where to write the named file, or "" if it has been accepted before.
 	Expect(ctx context.Context, name string, size, allocated int64) (path string, err error)
@@ -31,36 +31,36 @@ type Server struct {
 	// Fingerprint identifies the server's key to senders.
 	Fingerprint string
 
-	tls   *tls.Config
-	stall time.Duration
-	log   *slog.Logger
+	tls          *tls.Config
+	stallTimeout time.Duration
+	log          *slog.Logger
 
 	mu sync.Mutex
 	// tickets is keyed by digest, so that the time a lookup takes tells nothing of a ticket.
-	tickets map[[sha256.Size]byte]*admission
+	tickets map[[sha256.Size]byte]*ticketState
 }
 
-// admission is a ticket in force. It serves one connection at a time.
-type admission struct {
+// ticketState belongs to a ticket that is in force. A ticket serves one connection at a time.
+type ticketState struct {
 	inbox Inbox
-	// hangUp ends the latest connection. Server.mu guards it.
-	hangUp context.CancelFunc
+	// disconnect ends the latest connection. Server.mu guards it.
+	disconnect context.CancelFunc
 	// busy is held by the connection being served, and guards refusal.
 	busy    sync.Mutex
 	refusal string
 }
 
-// NewServer returns a server whose key is kept in keyPath. It drops a sender that is silent for stall.
-func NewServer(keyPath string, stall time.Duration, log *slog.Logger) (*Server, error) {
+// NewServer returns a server whose key is kept in keyPath. It drops a sender that is silent for stallTimeout.
+func NewServer(keyPath string, stallTimeout time.Duration, log *slog.Logger) (*Server, error) {
 	certificate, err := selfsigned.Load(keyPath)
 	if err != nil {
 		return nil, err
 	}
 	return &Server{
-		Fingerprint: selfsigned.Fingerprint(certificate.Leaf),
-		stall:       stall,
-		log:         log,
-		tickets:     map[[sha256.Size]byte]*admission{},
+		Fingerprint:  selfsigned.Fingerprint(certificate.Leaf),
+		stallTimeout: stallTimeout,
+		log:          log,
+		tickets:      map[[sha256.Size]byte]*ticketState{},
 		tls: &tls.Config{
 			MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{certificate},
 		},
@@ -71,8 +71,9 @@ func NewServer(keyPath string, stall time.Duration, log *slog.Logger) (*Server, 
 func (s *Server) Admit(ticket string, inbox Inbox) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if key := sha256.Sum256([]byte(ticket)); s.tickets[key] == nil {
-		s.tickets[key] = &admission{inbox: inbox, hangUp: func() {}}
+	key := sha256.Sum256([]byte(ticket))
+	if s.tickets[key] == nil {
+		s.tickets[key] = &ticketState{inbox: inbox, disconnect: func() {}}
 	}
 }
 
@@ -80,15 +81,16 @@ func (s *Server) Admit(ticket string, inbox Inbox) {
 func (s *Server) Revoke(ticket string) {
 	key := sha256.Sum256([]byte(ticket))
 	s.mu.Lock()
-	a := s.tickets[key]
+	state := s.tickets[key]
 	delete(s.tickets, key)
-	if a != nil {
-		a.hangUp()
+	if state != nil {
+		state.disconnect()
 	}
 	s.mu.Unlock()
-	if a != nil {
-		a.busy.Lock()
-		defer a.busy.Unlock()
+	if state != nil {
+		// Taking the lock waits for the connection that is being served to stop writing.
+		state.busy.Lock()
+		defer state.busy.Unlock()
 	}
 }
 
@@ -101,7 +103,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 		conn, err := listener.Accept()
 		if err == nil {
 			connections.Go(func() {
-				_ = panics.Catch(ctx, s.log, func() error { // the sender sees its connection close
+				// After a panic, the sender sees its connection close.
+				_ = panics.Catch(ctx, s.log, func() error {
 					s.handle(ctx, conn)
 					return nil
 				})
@@ -115,55 +118,57 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 func (s *Server) handle(serving context.Context, socket net.Conn) {
 	defer func() { _ = socket.Close() }()
 	defer context.AfterFunc(serving, func() { _ = socket.Close() })()
-	conn := tls.Server(newReadAhead(socket), s.tls)
-	r := &incomingFile{conn: conn, reader: bufio.NewReader(conn), stall: s.stall}
+	conn := tls.Server(newBufferedReadConn(socket), s.tls)
+	r := &incomingFile{conn: conn, reader: bufio.NewReader(conn), stallTimeout: s.stallTimeout}
 	for more := true; more; {
 		_ = conn.SetDeadline(time.Now().Add(helloTimeout))
-		greeting, err := readLine[hello](r.reader)
-		more = err == nil && s.take(serving, socket, r, greeting)
+		request, err := readLine[hello](r.reader)
+		more = err == nil && s.serveFile(serving, socket, r, request)
 	}
 }
 
-// take receives one file, and reports whether the connection is fit for another.
-func (s *Server) take(serving context.Context, socket net.Conn, r *incomingFile, greeting hello) bool {
-	ctx, hangUp := context.WithCancel(serving)
-	defer hangUp()
+// serveFile receives one file, and reports whether the connection can carry another.
+func (s *Server) serveFile(serving context.Context, socket net.Conn, r *incomingFile, request hello) bool {
+	ctx, disconnect := context.WithCancel(serving)
+	defer disconnect()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
-	a := s.takeOver(greeting.Ticket, hangUp)
-	if a == nil {
-		r.tell(status{Refusal: "the transfer ticket is wrong or has expired"})
+	state := s.takeOver(request.Ticket, disconnect)
+	if state == nil {
+		r.sendStatus(status{Refusal: "the transfer ticket is wrong or has expired"})
 		return false
 	}
-	a.busy.Lock()
-	defer a.busy.Unlock()
+	state.busy.Lock()
+	defer state.busy.Unlock()
 	if ctx.Err() != nil {
 		return false
 	}
 	var err error
-	// A refusal is kept, because a sender that was busy writing may not have heard it.
-	if a.refusal == "" {
-		err = r.receive(ctx, a.inbox, greeting)
+	// A refusal is remembered, because a sender that was busy writing may not have read it.
+	if state.refusal == "" {
+		err = r.receive(ctx, state.inbox, request)
 	}
-	if refused, ok := errors.AsType[*RefusedError](err); ok && ctx.Err() == nil {
-		a.refusal = refused.Reason
+	refused, ok := errors.AsType[*RefusedError](err)
+	if ok && ctx.Err() == nil {
+		state.refusal = refused.Reason
 	}
-	if a.refusal != "" {
-		r.tell(status{Refusal: a.refusal})
+	if state.refusal != "" {
+		r.sendStatus(status{Refusal: state.refusal})
 	}
 	if err != nil && ctx.Err() == nil {
-		s.log.Warn("a transfer broke off", "file", greeting.Name, "from", socket.RemoteAddr(), "error", err)
+		s.log.Warn("a transfer broke off", "file", request.Name, "from", socket.RemoteAddr(), "error", err)
 	}
-	return err == nil && a.refusal == ""
+	return err == nil && state.refusal == ""
 }
 
-// takeOver hangs up on the ticket's earlier connection, which its sender has given up for dead.
-func (s *Server) takeOver(ticket string, hangUp context.CancelFunc) *admission {
+// takeOver closes the ticket's earlier connection, which its sender has abandoned. It returns nil for an
+// unknown ticket.
+func (s *Server) takeOver(ticket string, disconnect context.CancelFunc) *ticketState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	a := s.tickets[sha256.Sum256([]byte(ticket))]
-	if a != nil {
-		a.hangUp()
-		a.hangUp = hangUp
+	state := s.tickets[sha256.Sum256([]byte(ticket))]
+	if state != nil {
+		state.disconnect()
+		state.disconnect = disconnect
 	}
-	return a
+	return state
 }

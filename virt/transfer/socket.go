@@ -5,30 +5,31 @@ import (
 	"net"
 )
 
-// TLS reads and writes a 16 KiB record at a time. These buffers under it spare most of the system calls.
+// socketBuffer is the size of the buffers under TLS. They save most of the system calls, since TLS reads and
+// writes one 16 KiB record at a time.
 const socketBuffer = 256 << 10
 
-type readAhead struct {
+type bufferedReadConn struct {
 	net.Conn
 	buffer *bufio.Reader
 }
 
-func newReadAhead(conn net.Conn) net.Conn {
-	return readAhead{conn, bufio.NewReaderSize(conn, socketBuffer)}
+func newBufferedReadConn(conn net.Conn) net.Conn {
+	return bufferedReadConn{conn, bufio.NewReaderSize(conn, socketBuffer)}
 }
 
-func (c readAhead) Read(p []byte) (int, error) { return c.buffer.Read(p) }
+func (c bufferedReadConn) Read(p []byte) (int, error) { return c.buffer.Read(p) }
 
-// writeBehind holds writes back from when hold is called, and counts them all.
-type writeBehind struct {
+// bufferedWriteConn counts the bytes written, and buffers them once startBuffering has been called.
+type bufferedWriteConn struct {
 	net.Conn
 	buffer  *bufio.Writer
 	written int64
 }
 
-func (c *writeBehind) hold() { c.buffer = bufio.NewWriterSize(c.Conn, socketBuffer) }
+func (c *bufferedWriteConn) startBuffering() { c.buffer = bufio.NewWriterSize(c.Conn, socketBuffer) }
 
-func (c *writeBehind) Write(p []byte) (int, error) {
+func (c *bufferedWriteConn) Write(p []byte) (int, error) {
 	c.written += int64(len(p))
 	if c.buffer == nil {
 		return c.Conn.Write(p)

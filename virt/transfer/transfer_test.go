@@ -75,11 +75,12 @@ func (r *rig) start() {
 	r.t.Cleanup(r.stop)
 }
 
-// after calls fn with the first bytes that cross the proxy once n have.
+// after calls fn once, with the data that takes the proxy's total past n bytes.
 func (r *rig) after(n int64, fn func(data []byte) bool) {
 	var seen atomic.Int64
 	alter := func(data []byte) bool {
-		if total := seen.Add(int64(len(data))); total > n && total-int64(len(data)) <= n {
+		total := seen.Add(int64(len(data)))
+		if total > n && total-int64(len(data)) <= n {
 			return fn(data)
 		}
 		return true
@@ -223,7 +224,7 @@ func TestCompressionIsRarelyTriedWhenItDoesNotPay(t *testing.T) {
 	chunk, packed := bytes.Repeat([]byte("compressible "), 1<<12), 0
 	for range 1000 {
 		c.sent(len(chunk), time.Nanosecond)
-		if c.pack(chunk) != nil {
+		if c.compress(chunk) != nil {
 			packed++
 		}
 	}

@@ -22,15 +22,16 @@ const (
 	MemoryCall = 240
 )
 
-// cancelGrace lets a call whose context has ended finish if it is about to, so that it is not cut between two of its requests.
+// cancelGrace is how long a call may go on after its context has ended, so that one which is nearly done is
+// not cut off between two of its requests.
 const cancelGrace = 2 * time.Second
 
-// DomainCall is some requests about one domain.
+// DomainCall makes one or more requests about one domain.
 type DomainCall = func(*lv.Libvirt, lv.Domain) error
 
 // Call makes requests about the host as a whole. It never queues behind those about single domains.
 func (c *Client) Call(ctx context.Context, fn func(*lv.Libvirt) error) error {
-	return c.withWatchdog(ctx, SlowCall, func(limit context.Context) error { return c.use(limit, fn, c.drop) })
+	return c.withWatchdog(ctx, SlowCall, func(limit context.Context) error { return c.withSession(limit, fn, c.drop) })
 }
 
 // OnDomain makes requests about a domain that do no harm if libvirtd carries them out late.
@@ -38,22 +39,24 @@ func (c *Client) OnDomain(ctx context.Context, id string, fn DomainCall) error {
 	return c.callInOrder(ctx, id, SlowCall, fn, c.drop)
 }
 
-// Change is onDomain for requests that later ones must not overtake, such as a start.
+// Change is OnDomain for requests that later ones must not overtake, such as a start.
 func (c *Client) Change(ctx context.Context, id string, fn DomainCall) error {
 	defer c.flushDefinitions()
 	return c.ChangeWithin(ctx, id, SlowCall, fn)
 }
 
-// flushDefinitions does what libvirt leaves out when it replaces or deletes a definition's file. Without it a power cut
-// could bring back one that names a frozen layer as the top. A failure is not the change's, which has been made.
+// flushDefinitions syncs the directory of domain definitions, which libvirt does not do when it replaces or
+// deletes one. Otherwise a power cut could bring back an old definition, whose top layer has since been
+// snapshotted. An error is ignored, because the change itself has been made.
 func (c *Client) flushDefinitions() {
 	if c.uri.Path == "/system" && c.uri.Host == "" {
 		_ = durable.Sync("/etc/libvirt/qemu")
 	}
 }
 
-// ChangeWithin holds back the domain's later calls if it is given up: libvirtd carries on regardless,
-// and whoever undoes the change has to come after it.
+// ChangeWithin makes a change that may last the given multiple of libvirt.timeout. If the call is abandoned,
+// the domain's later calls wait until libvirtd has finished it: libvirtd carries on regardless, and a call
+// that undoes the change has to come after it.
 func (c *Client) ChangeWithin(ctx context.Context, id string, timeouts time.Duration, fn DomainCall) error {
 	return c.callInOrder(ctx, id, timeouts, fn, func(s *session) {
 		ended := make(chan struct{})
@@ -73,7 +76,8 @@ func (c *Client) ChangeWithin(ctx context.Context, id string, timeouts time.Dura
 	})
 }
 
-// UnfinishedChange is nil unless a change to the domain was given up and may still be under way.
+// UnfinishedChange returns a channel that is closed when libvirtd finishes an abandoned change to the domain.
+// It returns nil if there is no such change.
 func (c *Client) UnfinishedChange(id string) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -101,12 +105,13 @@ func (c *Client) callInOrder(
 		case <-limit.Done():
 			return context.Cause(limit)
 		}
-		return c.use(limit, func(conn *lv.Libvirt) error { return fn(conn, domain) }, abandon)
+		return c.withSession(limit, func(conn *lv.Libvirt) error { return fn(conn, domain) }, abandon)
 	})
 }
 
-// use runs fn on a session of its own. If limit ends first, fn is interrupted and abandon gets the session.
-func (c *Client) use(limit context.Context, fn func(*lv.Libvirt) error, abandon func(*session)) error {
+// withSession runs fn on a session of its own. If limit ends first, fn is interrupted and the session is
+// passed to abandon.
+func (c *Client) withSession(limit context.Context, fn func(*lv.Libvirt) error, abandon func(*session)) error {
 	var s *session
 	err := c.subscribe(limit)
 	if err == nil {
@@ -130,8 +135,9 @@ func (c *Client) use(limit context.Context, fn func(*lv.Libvirt) error, abandon 
 	return context.Cause(limit)
 }
 
-// withWatchdog gives fn a context that ends when libvirtd hangs, when the call has had its time, or soon after ctx.
-// Any error but libvirt's own answer leaves the outcome unknown.
+// withWatchdog gives fn a context that ends when libvirtd hangs, when the call times out, or soon after ctx
+// ends. Any error that is not libvirt's own answer becomes fault.Unavailable, since the call may have taken
+// effect.
 func (c *Client) withWatchdog(ctx context.Context, timeouts time.Duration, fn func(limit context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -148,8 +154,9 @@ func (c *Client) withWatchdog(ctx context.Context, timeouts time.Duration, fn fu
 			giveUp(fmt.Errorf("%w: %w", unreachable(errors.New("the call was given up")), ctx.Err()))
 		}
 	})()
+	// A slow call is not a hung libvirtd, so a second session checks that trivial calls are still answered.
 	defer time.AfterFunc(timeout/4, func() {
-		for c.answers(limit, timeout*3/4) {
+		for c.isResponsive(limit, timeout*3/4) {
 			if backoff.Sleep(limit, timeout/4) != nil {
 				return
 			}
@@ -165,11 +172,12 @@ func (c *Client) withWatchdog(ctx context.Context, timeouts time.Duration, fn fu
 	return err
 }
 
-// answers is false only if libvirtd keeps a trivial call waiting. One that has exited ends its calls by itself.
-func (c *Client) answers(ctx context.Context, patience time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// isResponsive returns false only if libvirtd leaves a trivial call unanswered. A libvirtd that has exited
+// counts as responsive, because calls to it fail by themselves.
+func (c *Client) isResponsive(ctx context.Context, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_ = c.use(ctx, func(conn *lv.Libvirt) error {
+	_ = c.withSession(ctx, func(conn *lv.Libvirt) error {
 		_, err := conn.ConnectGetLibVersion()
 		return err
 	}, c.drop)

@@ -1,5 +1,5 @@
-// Package connection makes calls to libvirtd so that none hangs for ever, and none overtakes an earlier change to
-// the same domain. Not for import by other programs.
+// Package connection makes calls to libvirtd so that none hangs for ever, and none overtakes an earlier
+// change to the same domain. Not for import by other programs.
 package connection
 
 import (
@@ -31,26 +31,28 @@ type Client struct {
 	onConnect func()
 	// domainCalls holds a token for each call on a domain that is under way.
 	domainCalls chan struct{}
-	// subscribing is held while the session for events is opened.
+	// subscribing is a lock that is held while the session for events is being opened.
 	subscribing chan struct{}
 
 	mu sync.Mutex
-	// sessions holds all that are open, and idle those that carry no call.
+	// sessions holds every open session, and idle holds those that carry no call.
 	sessions map[*session]bool
 	idle     []*session
 	events   *session
-	// unfinished has a channel for each domain with a change that was given up. It is closed once libvirtd has
-	// ended that change.
+	// unfinished has a channel for each domain with an abandoned change. The channel is closed once libvirtd
+	// has finished that change.
 	unfinished map[string]chan struct{}
 
 	eventsMu sync.Mutex
 	// changed is closed, and replaced, whenever any domain starts or stops.
 	changed chan struct{}
-	// poweredOff holds when guests turned themselves off, which is before libvirt has cleaned up after them.
+	// poweredOff holds the time at which each guest powered itself off. libvirt reports it as running until it
+	// has cleaned up after it.
 	poweredOff map[string]time.Time
 }
 
-// New returns a client. onConnect tells of a libvirtd that may have restarted, and so may have been upgraded.
+// New returns a client. It calls onConnect after each new connection for events, since libvirtd may have been
+// restarted and upgraded.
 func New(cfg config.Libvirt, onConnect func()) (*Client, error) {
 	uri, err := url.Parse(cfg.ConnectionURI)
 	if err != nil {
@@ -67,7 +69,7 @@ func New(cfg config.Libvirt, onConnect func()) (*Client, error) {
 // IsFull reports whether a further call on a domain would have to wait for another to end.
 func (c *Client) IsFull() bool { return len(c.domainCalls) == maxDomainCalls }
 
-// getSession returns an idle session or a new one. Each goes back by give or by drop.
+// getSession returns an idle session or a new one. The caller must pass it to putSession or drop.
 func (c *Client) getSession(ctx context.Context) (*session, error) {
 	for s := c.getIdleSession(); s != nil; s = c.getIdleSession() {
 		if s.IsConnected() {
@@ -125,7 +127,8 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// DomainOf names a domain by its UUID, which is all that libvirt goes by. An adopted one has another name.
+// DomainOf returns the handle of a server's domain. libvirt looks only at the UUID, so the handle also works
+// for an adopted domain, which has another name.
 func DomainOf(id string) (lv.Domain, error) {
 	parsed, err := uuid.Parse(id)
 	if err != nil {

@@ -8,7 +8,8 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 )
 
-// Console has a connection of its own, since only closing that ends the stream.
+// Console attaches to a guest's serial console. It uses a connection of its own, since the stream can be
+// ended only by closing the connection.
 func (c *Client) Console(ctx context.Context, id string, input io.Reader, output io.Writer) error {
 	domain, err := DomainOf(id)
 	if err != nil {
@@ -20,8 +21,8 @@ func (c *Client) Console(ctx context.Context, id string, input io.Reader, output
 	if err != nil {
 		return unreachable(err)
 	}
-	hangUp := sync.OnceFunc(conn.close)
-	defer hangUp()
-	defer context.AfterFunc(ctx, hangUp)()
+	disconnect := sync.OnceFunc(conn.close)
+	defer disconnect()
+	defer context.AfterFunc(ctx, disconnect)()
 	return conn.DomainOpenConsoleBidirectional(domain, nil, input, output, uint32(lv.DomainConsoleForce))
 }

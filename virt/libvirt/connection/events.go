@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// subscribe keeps one session for the domains' starts and stops. Its loss means that libvirtd has
-// restarted, perhaps upgraded, so onConnect is called.
+// subscribe keeps one session open for the domains' lifecycle events. A lost session means that libvirtd has
+// restarted and may have been upgraded, so onConnect is called for each new one.
 func (c *Client) subscribe(ctx context.Context) error {
 	select {
 	case c.subscribing <- struct{}{}:
@@ -38,7 +38,7 @@ func (c *Client) subscribe(ctx context.Context) error {
 	}
 	go func() {
 		for event := range events {
-			c.note(event)
+			c.handleEvent(event)
 		}
 	}()
 	c.onConnect()
@@ -48,10 +48,11 @@ func (c *Client) subscribe(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) note(event lv.DomainEventLifecycleMsg) {
+func (c *Client) handleEvent(event lv.DomainEventLifecycleMsg) {
 	c.eventsMu.Lock()
 	defer c.eventsMu.Unlock()
-	switch id := uuid.UUID(event.Dom.UUID).String(); lv.DomainEventType(event.Event) {
+	id := uuid.UUID(event.Dom.UUID).String()
+	switch lv.DomainEventType(event.Event) {
 	case lv.DomainEventShutdown:
 		c.poweredOff[id] = cmp.Or(c.poweredOff[id], time.Now())
 	case lv.DomainEventStarted, lv.DomainEventUndefined:
@@ -68,14 +69,15 @@ func (c *Client) PoweredOffAt(id string) time.Time {
 	return c.poweredOff[id]
 }
 
-// ForgetPowerOff does not rely on the event of a start, which may be lost with its connection.
+// ForgetPowerOff clears PoweredOffAt. Call it before a start, because the start's event may be lost with its
+// connection.
 func (c *Client) ForgetPowerOff(id string) {
 	c.eventsMu.Lock()
 	defer c.eventsMu.Unlock()
 	delete(c.poweredOff, id)
 }
 
-// NextChange is closed when any domain next starts or stops.
+// NextChange returns a channel that is closed when any domain next starts or stops.
 func (c *Client) NextChange() <-chan struct{} {
 	c.eventsMu.Lock()
 	defer c.eventsMu.Unlock()

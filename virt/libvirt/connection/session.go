@@ -13,7 +13,8 @@ import (
 	"github.com/digitalocean/go-libvirt/socket/dialers"
 )
 
-// session is one connection to libvirtd. It carries one call at a time, so that a call can be given up by itself.
+// session is one connection to libvirtd. It carries one call at a time, so that abandoning a call affects no
+// other.
 type session struct {
 	*lv.Libvirt
 	// socket is nil for a connection over the network, whose calls go-libvirt gives no means to interrupt.
@@ -47,7 +48,8 @@ func dial(ctx context.Context, uri *url.URL) (*session, error) {
 	return s, nil
 }
 
-// interrupt makes the call under way return, and every later one fail. libvirtd may still carry that call out.
+// interrupt makes the call under way return, and every later one fail. libvirtd may still carry that call
+// out.
 func (s *session) interrupt() {
 	if s.socket != nil {
 		_ = s.socket.SetDeadline(time.Now())
@@ -60,13 +62,14 @@ func (s *session) drain() {
 		return
 	}
 	<-s.Disconnected()
-	if s.socket.asked.Load() {
+	if s.socket.awaitingReply.Load() {
 		_ = s.socket.SetDeadline(time.Time{})
 		_, _ = s.socket.Conn.Read(make([]byte, 1))
 	}
 }
 
-// close says no goodbye on a local socket, since a hung libvirtd would not answer it.
+// close skips the RPC that closes the connection on a local socket, since a hung libvirtd would not answer
+// it.
 func (s *session) close() {
 	if s.socket == nil {
 		_ = s.Disconnect()
@@ -76,11 +79,12 @@ func (s *session) close() {
 	_ = s.socket.Close()
 }
 
-// socket can look closed to go-libvirt, whose calls take no context, while it stays open to hear the last answer.
+// socket lets a call be interrupted, although go-libvirt takes no context. It can look closed to go-libvirt
+// while it stays open to receive the last answer.
 type socket struct {
 	net.Conn
-	// asked is whether a request has gone out since anything last came in.
-	asked atomic.Bool
+	// awaitingReply is true if a request has been sent since anything was last received.
+	awaitingReply atomic.Bool
 }
 
 // Read reports every failure as the end of the stream, since go-libvirt reads again after a timeout.
@@ -89,16 +93,16 @@ func (s *socket) Read(p []byte) (int, error) {
 	if err != nil {
 		return n, io.EOF
 	}
-	s.asked.Store(false)
+	s.awaitingReply.Store(false)
 	return n, nil
 }
 
-// Write does not count a request that it could not send whole, since libvirtd does nothing with a part of one.
+// Write expects no reply to a request that it could not send whole, since libvirtd ignores a partial one.
 func (s *socket) Write(p []byte) (int, error) {
-	s.asked.Store(true)
+	s.awaitingReply.Store(true)
 	n, err := s.Conn.Write(p)
 	if err != nil {
-		s.asked.Store(false)
+		s.awaitingReply.Store(false)
 	}
 	return n, err
 }

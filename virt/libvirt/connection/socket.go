@@ -10,9 +10,9 @@ import (
 // socketDir is where a system's daemons listen. It is a variable for tests.
 var socketDir = "/run/libvirt"
 
-// WithSocket names the socket of a local system URI that has none. Like libvirt's own client it prefers
-// virtqemud's to libvirtd's, the only one that go-libvirt knows. Call it for each connection, since the
-// daemons may start after the agent.
+// WithSocket adds the socket's path to a local system URI that names none. Like libvirt's own client, it
+// prefers virtqemud's socket to libvirtd's, which is the only one that go-libvirt knows. Call it for each
+// connection, since the daemons may start after the agent.
 func WithSocket(uri *url.URL) *url.URL {
 	query := uri.Query()
 	if !isLocalSystem(uri) || query.Has("socket") {
@@ -20,7 +20,8 @@ func WithSocket(uri *url.URL) *url.URL {
 	}
 	socket := filepath.Join(socketDir, "virtqemud-sock")
 	_, err := os.Stat(socket)
-	if mode := query.Get("mode"); mode == "legacy" || err != nil && mode != "direct" {
+	mode := query.Get("mode")
+	if mode == "legacy" || err != nil && mode != "direct" {
 		socket = filepath.Join(socketDir, "libvirt-sock")
 	}
 	query.Del("mode")

@@ -13,21 +13,23 @@ import (
 	"github.com/ferry/ferry/internal/domainxml"
 )
 
-// Compare says how found differs from given, device by device and setting by setting. libvirt fills in
-// defaults, differently in each version and more at each start, so an attribute that only found has is no
-// difference. Of a running domain, only what can be changed while it runs is looked at.
-func Compare(given, found *libvirtxml.Domain, live bool) (changes []string, err error) {
-	vcpus, ram := SizeOfDomain(given)
-	if hasVCPUs, hasRAM := SizeOfDomain(found); hasVCPUs != vcpus || hasRAM != ram {
+// Compare lists how actual differs from expected, device by device and setting by setting. An attribute that
+// only actual has is no difference, because libvirt fills in defaults, differently in each version and more
+// at each start. With live set, Compare looks only at what can be changed while a domain runs.
+func Compare(expected, actual *libvirtxml.Domain, live bool) (changes []string, err error) {
+	vcpus, ram := SizeOfDomain(expected)
+	hasVCPUs, hasRAM := SizeOfDomain(actual)
+	if hasVCPUs != vcpus || hasRAM != ram {
 		changes = append(changes, fmt.Sprintf("the size was changed to %d vCPUs and %d MiB", hasVCPUs, hasRAM))
 	}
-	want, err := partsOf(given, vcpus, ram, live)
-	has, hasErr := partsOf(found, vcpus, ram, live)
+	want, err := partsOf(expected, vcpus, ram, live)
+	has, hasErr := partsOf(actual, vcpus, ram, live)
 	all := maps.Clone(want)
 	maps.Copy(all, has)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		switch was, is := want[name], has[name]; {
-		case was == nil && !is.implied():
+		was, is := want[name], has[name]
+		switch {
+		case was == nil && !is.isImplicit():
 			changes = append(changes, name+" was added")
 		case is == nil:
 			changes = append(changes, name+" was removed")
@@ -43,23 +45,24 @@ func Compare(given, found *libvirtxml.Domain, live bool) (changes []string, err 
 var (
 	// tunables are the settings that can be changed while a domain runs.
 	tunables = []string{"blkiotune", "cputune", "iothreads", "memtune", "numatune", "throttlegroups"}
-	// liveDetails can be added to a device while a domain runs. Anything else that appears in one is libvirt's own.
+	// liveDetails are the elements that an operator can add to a device while a domain runs. Any other new
+	// element of a running device comes from libvirt.
 	liveDetails = []string{"bandwidth", "coalesce", "filterref", "iotune", "link", "port", "throttlefilters", "vlan"}
 )
 
-// partsOf names a domain's devices and settings.
+// partsOf returns a domain's devices and settings, keyed by the names that Compare reports.
 func partsOf(domain *libvirtxml.Domain, vcpus, ramMiB int64, live bool) (map[string]*element, error) {
-	var plain libvirtxml.Domain
+	var normalized libvirtxml.Domain
 	var root element
 	parts := map[string]*element{}
 	text, err := domain.Marshal()
-	if err := cmp.Or(err, plain.Unmarshal(text)); err != nil {
+	if err := cmp.Or(err, normalized.Unmarshal(text)); err != nil {
 		return parts, err
 	}
-	resize(&plain, vcpus, ramMiB)
-	RemoveHostDetails(&plain)
-	removeNonHardware(&plain, live)
-	text, err = plain.Marshal()
+	resize(&normalized, vcpus, ramMiB)
+	RemoveHostDetails(&normalized)
+	removeNonHardware(&normalized, live)
+	text, err = normalized.Marshal()
 	if err := cmp.Or(err, xml.Unmarshal([]byte(text), &root)); err != nil {
 		return parts, err
 	}
@@ -82,16 +85,18 @@ func partsOf(domain *libvirtxml.Domain, vcpus, ramMiB int64, live bool) (map[str
 	return parts, nil
 }
 
-// removeNonHardware takes out what is not hardware, and what Ferry or libvirt settles anew on each host or at each start.
+// removeNonHardware removes what is not hardware, and what Ferry or libvirt chooses again on each host or at
+// each start.
 func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 	domain.Metadata, domain.Title, domain.Description, domain.Memory, domain.Resource = nil, "", "", nil, nil
 	devices := domain.Devices
 	for i := range devices.Disks {
 		disk := &devices.Disks[i]
-		if path := domainxml.PathOf(disk.Source); path != "" && disk.Driver != nil {
+		s, path := disk.Source, domainxml.PathOf(disk.Source)
+		if path != "" && disk.Driver != nil {
 			disk.Source, disk.Mirror = domainxml.FileSource(path), nil
 			disk.Driver.Cache, disk.Driver.IO, disk.Driver.MetadataCache = "", "", nil
-		} else if s := disk.Source; s == nil || s.File != nil || s.Block != nil && s.Block.Dev == "" { // an empty drive
+		} else if s == nil || s.File != nil || s.Block != nil && s.Block.Dev == "" { // The drive is empty.
 			disk.Source, disk.Driver = domainxml.FileSource("none"), nil
 		}
 		disk.Target.Tray = ""
@@ -103,18 +108,18 @@ func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 			nic.Link = nil
 		}
 	}
-	if devices.MemBalloon != nil { // monitoring tools set this
+	if devices.MemBalloon != nil { // Monitoring tools set the statistics period.
 		devices.MemBalloon.Stats = nil
 	}
 	if live {
-		for i := range devices.Videos { // QEMU rounds these
+		for i := range devices.Videos { // QEMU rounds the sizes of video memory.
 			model := &devices.Videos[i].Model
 			model.Ram, model.VRam, model.VRam64, model.VGAMem = 0, 0, 0, 0
 		}
 	}
 }
 
-// element is any part of a definition.
+// element is any XML element of a definition.
 type element struct {
 	XMLName    xml.Name
 	Attributes []xml.Attr `xml:",any,attr"`
@@ -140,7 +145,7 @@ func (e *element) child(name string) *element {
 	return &element{}
 }
 
-// deviceName is what virsh would know a device by.
+// deviceName names a device as a user of virsh would, such as "the disk vda".
 func (e *element) deviceName() string {
 	words := []string{"the", e.XMLName.Local}
 	switch kind := e.XMLName.Local; kind {
@@ -156,32 +161,34 @@ func (e *element) deviceName() string {
 	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 }
 
-// implied reports whether libvirt adds such a part by itself. It adds a controller for a device that needs one, and leaves it afterwards.
-func (e *element) implied() bool {
+// isImplicit reports whether libvirt adds such a device by itself. For example, it adds a controller for a
+// disk that needs one, and keeps the controller after the disk is detached.
+func (e *element) isImplicit() bool {
 	kind := e.XMLName.Local
 	return kind == "controller" || kind == "audio" || kind == "input" && e.attribute("bus") == "ps2"
 }
 
-// differences names the attributes and the children of e that found lacks or has otherwise, and the children that it has besides.
-func (e *element) differences(found *element, live bool) (names []string) {
-	if strings.TrimSpace(e.Text) != strings.TrimSpace(found.Text) {
+// differences names the attributes and children of e that are missing or different in actual, and the
+// children that actual has in addition.
+func (e *element) differences(actual *element, live bool) (names []string) {
+	if strings.TrimSpace(e.Text) != strings.TrimSpace(actual.Text) {
 		names = append(names, "value")
 	}
 	// A running interface shows the bridge, the bandwidth and the VLAN that its libvirt network gave it.
 	onNetwork := live && e.XMLName.Local == "interface" && e.attribute("type") == "network"
 	for _, a := range e.Attributes {
-		if found.attribute(a.Name.Local) != a.Value && (!onNetwork || a.Name.Local != "type") {
+		if actual.attribute(a.Name.Local) != a.Value && (!onNetwork || a.Name.Local != "type") {
 			names = append(names, a.Name.Local)
 		}
 	}
-	rest := slices.Clone(found.Children)
+	rest := slices.Clone(actual.Children)
 	for _, child := range e.Children {
 		at := slices.IndexFunc(rest, func(other *element) bool {
 			return other.XMLName == child.XMLName && len(child.differences(other, live)) == 0
 		})
 		if at >= 0 {
 			rest = slices.Delete(rest, at, at+1)
-		} else if !onNetwork || child.XMLName.Local != "source" || found.attribute("type") == "network" {
+		} else if !onNetwork || child.XMLName.Local != "source" || actual.attribute("type") == "network" {
 			names = append(names, child.XMLName.Local)
 		}
 	}

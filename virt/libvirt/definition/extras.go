@@ -10,23 +10,24 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// maxQueues is the most that a tap device has.
+// maxQueues is the most queues that a tap device can have.
 const maxQueues = 256
 
-// AddExtras gives a domain of the right size what its flavor and its image ask for. The function that it returns takes
-// all that out of libvirt's copy of the domain again, so that the pin is the same under every flavor.
+// AddExtras adds the devices, limits and CPU settings that a server's flavor and image ask for. The domain
+// must have its size already. The returned function removes them from the XML that libvirt hands back, so
+// that the pinned XML is the same under every flavor.
 func AddExtras(domain *libvirtxml.Domain, m vm.Machine) (remove func(*libvirtxml.Domain)) {
 	var undo []func(*libvirtxml.Domain)
 	for _, add := range []func(*libvirtxml.Domain, vm.Machine) func(*libvirtxml.Domain){
 		setProcessor, setRNG, setWatchdog, limitDisks, tuneInterfaces,
 	} {
-		if takeOut := add(domain, m); takeOut != nil {
-			undo = append(undo, takeOut)
+		if revert := add(domain, m); revert != nil {
+			undo = append(undo, revert)
 		}
 	}
 	return func(defined *libvirtxml.Domain) {
-		for _, takeOut := range undo {
-			takeOut(defined)
+		for _, revert := range undo {
+			revert(defined)
 		}
 	}
 }
@@ -143,7 +144,8 @@ func bandwidth(b cloud.Bandwidth) *libvirtxml.DomainInterfaceBandwidthParams {
 	return &libvirtxml.DomainInterfaceBandwidthParams{Average: &b.Average, Peak: ifSet(b.Peak), Burst: ifSet(b.Burst)}
 }
 
-// DisableFeatures keeps a named model, less these features. The host's own processor has none of them anyway.
+// DisableFeatures turns the given features off in a named CPU model. It leaves host-model and
+// host-passthrough alone, because the host's own processor lacks these features anyway.
 func DisableFeatures(cpu *libvirtxml.DomainCPU, names []string) {
 	if cpu == nil || cpu.Model == nil || cmp.Or(cpu.Mode, "custom") != "custom" || len(names) == 0 {
 		return
@@ -160,7 +162,7 @@ func setFeatures(cpu *libvirtxml.DomainCPU, names []string, policy string) {
 	}
 }
 
-// NamedCPU is exactly one of libvirt's CPU models.
+// NamedCPU returns a CPU that is exactly the given libvirt model, with no fallback.
 func NamedCPU(model string) *libvirtxml.DomainCPU {
 	return &libvirtxml.DomainCPU{
 		Mode:  "custom",

@@ -17,7 +17,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// ApplyDevices gives a pinned or a newly designed domain its size, its disks and ports, and this copy's files. It returns each file's role.
+// ApplyDevices gives a pinned or a new domain Ferry's mark, its size, its disks and ports, and this copy's
+// files. It returns a map from each file's path to its role.
 func ApplyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[string]string, err error) {
 	owner, err := xml.Marshal(ownership{Copy: d.Copy, Name: d.Machine.Name})
 	domain.Metadata = &libvirtxml.DomainMetadata{
@@ -45,17 +46,18 @@ func ApplyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[strin
 		}
 	}
 	roles = map[string]string{}
-	for _, slot := range FilePaths(domain) {
-		role := strings.TrimPrefix(*slot, domainxml.Placeholder)
-		*slot, roles[files[role]] = files[role], role
-		if *slot == "" {
+	for _, path := range FilePaths(domain) {
+		role := strings.TrimPrefix(*path, domainxml.Placeholder)
+		*path, roles[files[role]] = files[role], role
+		if *path == "" {
 			err = fmt.Errorf("the copy has no %s file", role)
 		}
 	}
 	return roles, err
 }
 
-// cacheMode bypasses the host's page cache where the filesystem allows it. Both modes honour a guest's flushes.
+// cacheMode bypasses the host's page cache where the filesystem allows it. Both modes honour a guest's
+// flushes.
 func cacheMode(path string) string {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0)
 	if err != nil {

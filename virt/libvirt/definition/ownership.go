@@ -27,9 +27,9 @@ func CopyOf(domain *libvirtxml.Domain) string {
 
 // ReadMetadata decodes a domain's metadata elements.
 func ReadMetadata[T any](domain *libvirtxml.Domain, into *T) error {
-	return xml.Unmarshal([]byte("<metadata>"+cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML+"</metadata>"),
-		into)
+	elements := cmp.Or(domain.Metadata, &libvirtxml.DomainMetadata{}).XML
+	return xml.Unmarshal([]byte("<metadata>"+elements+"</metadata>"), into)
 }
 
-// IsRunning counts a paused domain too: it still holds its disks.
+// IsRunning is true for a paused domain too, since that still holds its disks.
 func IsRunning(domain *libvirtxml.Domain) bool { return domain.ID != nil && *domain.ID >= 0 }

@@ -12,16 +12,19 @@ import (
 	"github.com/ferry/ferry/internal/domainxml"
 )
 
-// ownershipElement matches Ferry's mark, with or without the prefix that libvirt gives it on a running domain.
+// ownershipElement matches Ferry's mark, with or without the prefix that libvirt gives it on a running
+// domain.
 var ownershipElement = regexp.MustCompile(`(?s)\s*<(?:\w+:)?server [^>]*` + OwnershipURI + `.*?</(?:\w+:)?server>`)
 
-// RemoveHostDetails takes out the server's size, and what is true only of the present host or its libvirt.
+// RemoveHostDetails removes the server's size, and whatever is specific to the present host or its libvirt.
 func RemoveHostDetails(domain *libvirtxml.Domain) {
 	domain.ID, domain.CurrentMemory, domain.VCPU, domain.SecLabel = nil, nil, nil, nil
-	if domain.MemoryTune == nil { // whose limits are measured from the memory
+	// The memory is kept if there are memory limits, because resize adjusts them relative to it.
+	if domain.MemoryTune == nil {
 		domain.Memory = nil
 	}
-	if LoaderPath(domain) != "" { // an older libvirt takes either a firmware's description or its path
+	// An older libvirt accepts either automatic firmware selection or a path, but not both.
+	if LoaderPath(domain) != "" {
 		domain.OS.Firmware, domain.OS.FirmwareInfo = "", nil
 	}
 	if domain.Metadata != nil {
@@ -29,8 +32,8 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 	}
 	devices := domain.Devices
 	devices.Emulator = ""
-	// It is part of every q35. A newer libvirt lists it by itself, and an older one would refuse it.
-	// It takes the action of any other watchdog.
+	// The itco watchdog is part of every q35 machine. A newer libvirt lists it by itself, and an older one
+	// would refuse it. Beside another watchdog, it takes that one's action.
 	besideAnother := len(devices.Watchdogs) > 1
 	devices.Watchdogs = slices.DeleteFunc(devices.Watchdogs, func(w libvirtxml.DomainWatchdog) bool {
 		return w.Model == "itco" && (w.Action == "reset" || besideAnother)
@@ -41,7 +44,7 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 	for i := range devices.Serials {
 		devices.Serials[i].Source, devices.Serials[i].Log, devices.Serials[i].Protocol = Terminal(), nil, nil
 	}
-	// libvirt makes the first serial port's console again.
+	// libvirt recreates the console of the first serial port by itself.
 	devices.Consoles = slices.DeleteFunc(devices.Consoles, func(c libvirtxml.DomainConsole) bool {
 		return c.Target == nil || c.Target.Type == "serial"
 	})
@@ -50,7 +53,8 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 			*channel.Source.UNIX = libvirtxml.DomainChardevSourceUNIX{}
 		}
 	}
-	for _, display := range devices.Graphics { // its port and its address may be taken, or missing, elsewhere
+	// On another host, a display's port may be taken and its address may not exist.
+	for _, display := range devices.Graphics {
 		switch {
 		case display.VNC != nil:
 			display.VNC.Port, display.VNC.AutoPort = -1, "yes"
@@ -72,7 +76,7 @@ func portableListeners(address *string, listeners *[]libvirtxml.DomainGraphicLis
 	}
 }
 
-// FilePaths points to every path of a file that belongs to the guest.
+// FilePaths returns a pointer to each path in the domain that names one of the guest's own files.
 func FilePaths(domain *libvirtxml.Domain) (all []*string) {
 	for _, disk := range domain.Devices.Disks {
 		if domainxml.PathOf(disk.Source) != "" {
@@ -83,25 +87,26 @@ func FilePaths(domain *libvirtxml.Domain) (all []*string) {
 	if domain.OS.NVRam != nil {
 		all = append(all, &domain.OS.NVRam.NVRam)
 	}
-	return slices.DeleteFunc(all, func(slot *string) bool { return *slot == "" })
+	return slices.DeleteFunc(all, func(path *string) bool { return *path == "" })
 }
 
-// Terminal is a character device on a pseudo-terminal.
+// Terminal returns the source of a character device on a pseudo-terminal.
 func Terminal() *libvirtxml.DomainChardevSource {
 	return &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}
 }
 
-// LoaderPath names a domain's firmware, or is "".
+// LoaderPath returns the path of a domain's firmware, or "" if the domain names none.
 func LoaderPath(domain *libvirtxml.Domain) string {
 	return cmp.Or(domain.OS.Loader, &libvirtxml.DomainLoader{}).Path
 }
 
-// picksFirmwareAtStart is true of an older libvirt's saved definition, which then names no firmware and no file of variables.
+// picksFirmwareAtStart reports whether a definition asks for UEFI but names no firmware or NVRAM file. An
+// older libvirt saves it so, and chooses the files at each start.
 func picksFirmwareAtStart(domain *libvirtxml.Domain) bool {
 	return domain.OS.Firmware == "efi" && LoaderPath(domain) == ""
 }
 
-// CopyFirmware gives such a definition the firmware that was picked for it.
+// CopyFirmware copies the firmware that libvirt chose at a start into a saved definition that names none.
 func CopyFirmware(saved, started *libvirtxml.Domain) {
 	if picksFirmwareAtStart(saved) && LoaderPath(started) != "" {
 		saved.OS.Loader, saved.OS.NVRam = started.OS.Loader, started.OS.NVRam
@@ -111,18 +116,19 @@ func CopyFirmware(saved, started *libvirtxml.Domain) {
 	}
 }
 
-// RemovePartialChains makes libvirt read a disk's layers from their headers. A freeze leaves only the upper ones
-// in the saved definition. AppArmor's helper takes that list as whole, so the guest would be denied its base.
-func RemovePartialChains(domain *libvirtxml.Domain) (forgot bool) {
+// RemovePartialChains removes incomplete backingStore lists, so that libvirt reads a disk's layers from their
+// headers. A disk snapshot leaves only the upper layers in the saved definition. AppArmor's helper takes that
+// list to be complete, so the guest would be denied its base.
+func RemovePartialChains(domain *libvirtxml.Domain) (removed bool) {
 	for i, disk := range domain.Devices.Disks {
 		lowest := disk.BackingStore
 		for lowest != nil && lowest.BackingStore != nil {
 			lowest = lowest.BackingStore
 		}
-		// A whole list ends with an empty element.
+		// A complete list ends with an empty element.
 		if lowest != nil && domainxml.PathOf(lowest.Source) != "" {
-			domain.Devices.Disks[i].BackingStore, forgot = nil, true
+			domain.Devices.Disks[i].BackingStore, removed = nil, true
 		}
 	}
-	return forgot
+	return removed
 }

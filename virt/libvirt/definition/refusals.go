@@ -13,7 +13,8 @@ import (
 	"github.com/ferry/ferry/internal/domainxml"
 )
 
-// RefusePending finds a domain that would not start again as it runs.
+// RefusePending fails if a domain's next start would differ from how it runs now, or if its firmware is not
+// known yet.
 func RefusePending(saved, live *libvirtxml.Domain) error {
 	if picksFirmwareAtStart(saved) {
 		return errors.New("libvirt names its UEFI firmware and variables only while it runs; start it first")
@@ -28,12 +29,13 @@ func RefusePending(saved, live *libvirtxml.Domain) error {
 		strings.Join(changes, ", "))
 }
 
-// RefuseDevices finds what ties a domain to its host.
+// RefuseDevices fails if anything ties a domain to its host. The error names every such device and setting.
 func RefuseDevices(domain *libvirtxml.Domain) error {
 	devices := domain.Devices
 	var ties []string
 	tune, boot := cmp.Or(domain.CPUTune, &libvirtxml.DomainCPUTune{}), domain.OS
 	nvram := cmp.Or(boot.NVRam, &libvirtxml.DomainNVRam{})
+	perVCPUSettings := len(tune.VCPUSched) + len(tune.CacheTune) + len(tune.MemoryTune)
 	for tie, has := range map[string]bool{
 		"a device passed through from the host": len(devices.Hostdevs)+len(devices.Smartcards) > 0 ||
 			slices.ContainsFunc(devices.Inputs, func(input libvirtxml.DomainInput) bool {
@@ -43,10 +45,9 @@ func RefuseDevices(domain *libvirtxml.Domain) error {
 		"a directory shared with the host": len(devices.Filesystems) > 0,
 		"memory devices or a NUMA layout": len(devices.Memorydevs)+len(devices.Shmems) > 0 ||
 			domain.NUMATune != nil || domain.CPU != nil && domain.CPU.Numa != nil,
-		"vCPUs pinned to the host's":        domain.VCPU.CPUSet != "" || len(tune.VCPUPin) > 0,
-		"threads pinned to the host's CPUs": tune.EmulatorPin != nil || len(tune.IOThreadPin) > 0,
-		"a scheduler, cache or memory bandwidth of single vCPUs": len(tune.VCPUSched)+
-			len(tune.CacheTune)+len(tune.MemoryTune) > 0,
+		"vCPUs pinned to the host's":                             domain.VCPU.CPUSet != "" || len(tune.VCPUPin) > 0,
+		"threads pinned to the host's CPUs":                      tune.EmulatorPin != nil || len(tune.IOThreadPin) > 0,
+		"a scheduler, cache or memory bandwidth of single vCPUs": perVCPUSettings > 0,
 		"limits on the host's block devices": domain.BlockIOTune != nil &&
 			len(domain.BlockIOTune.Device) > 0,
 		"a resource partition of its own": domain.Resource != nil &&
@@ -77,7 +78,8 @@ func RefuseDevices(domain *libvirtxml.Domain) error {
 		}
 	}
 	for _, nic := range devices.Interfaces {
-		if s := nic.Source; s != nil && s.Bridge == nil && s.Network == nil && s.User == nil {
+		s := nic.Source
+		if s != nil && s.Bridge == nil && s.Network == nil && s.User == nil {
 			ties = append(ties, "an interface that is on neither a bridge nor a libvirt network")
 		}
 	}
@@ -87,7 +89,7 @@ func RefuseDevices(domain *libvirtxml.Domain) error {
 		}
 	}
 	for kind, sources := range otherCharacterDevices(devices) {
-		if slices.ContainsFunc(sources, endsOnHost) {
+		if slices.ContainsFunc(sources, hasHostBackend) {
 			ties = append(ties, "a "+kind+" that ends in a file, a device or a port of the host's")
 		}
 	}
@@ -113,7 +115,8 @@ func readsFiles(info libvirtxml.DomainSysInfo) bool {
 		slices.ContainsFunc(info.FWCfg.Entry, func(entry libvirtxml.DomainSysInfoEntry) bool { return entry.File != "" })
 }
 
-// otherCharacterDevices leaves out serial ports and channels' sockets, which each host makes anew.
+// otherCharacterDevices returns the sources of character devices by kind. It leaves out serial ports and the
+// UNIX sockets of channels, which each host creates anew.
 func otherCharacterDevices(devices *libvirtxml.DomainDeviceList) map[string][]*libvirtxml.DomainChardevSource {
 	sources := map[string][]*libvirtxml.DomainChardevSource{}
 	for _, port := range devices.Parallels {
@@ -135,12 +138,13 @@ func otherCharacterDevices(devices *libvirtxml.DomainDeviceList) map[string][]*l
 	return sources
 }
 
-func endsOnHost(s *libvirtxml.DomainChardevSource) bool {
+func hasHostBackend(s *libvirtxml.DomainChardevSource) bool {
 	return s != nil && (s.Dev != nil || s.File != nil || s.Pipe != nil || s.TCP != nil || s.UDP != nil || s.UNIX != nil)
 }
 
 func refuseDisk(disk libvirtxml.DomainDisk) string {
-	switch s := cmp.Or(disk.Source, &libvirtxml.DomainDiskSource{}); {
+	s := cmp.Or(disk.Source, &libvirtxml.DomainDiskSource{})
+	switch {
 	case s.Block != nil && s.Block.Dev != "", disk.Device == "lun":
 		return "a block device"
 	case s.Network != nil:
@@ -151,8 +155,8 @@ func refuseDisk(disk libvirtxml.DomainDisk) string {
 		return "an encrypted disk"
 	case disk.Device == "disk" && (disk.Shareable != nil || disk.ReadOnly != nil || disk.Transient != nil):
 		return "a shared, read-only or transient disk"
-	case disk.Device != "disk" && disk.ReadOnly == nil &&
-		domainxml.PathOf(s) != "": // media are copied while the guest runs
+	case disk.Device != "disk" && disk.ReadOnly == nil && domainxml.PathOf(s) != "":
+		// A move copies media while the guest runs, so they must not change.
 		return "a medium that it can write to"
 	case disk.Mirror != nil:
 		return "a block job under way"

@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// linkKinds maps the links of this process's network namespace to their kinds. sysfs may show another's.
+// linkKinds maps the links of this process's network namespace to their kinds. It uses netlink, because sysfs
+// may show another namespace.
 func linkKinds() (map[string]string, error) {
 	table, err := syscall.NetlinkRIB(syscall.RTM_GETLINK, syscall.AF_UNSPEC)
 	if err != nil {
@@ -38,8 +39,9 @@ func linkKinds() (map[string]string, error) {
 	return kinds, err
 }
 
-// ovsBridges asks Open vSwitch as libvirt will, so a bridge counts only if a guest could be plugged into it.
-// A link's kind does not tell: an internal port has a bridge's, and a bridge of the userspace datapath is a tap.
+// ovsBridges runs ovs-vsctl, as libvirt will, so a bridge counts only if a guest could be plugged into it. A
+// link's kind is not enough: an internal port has the same kind as a bridge, and a bridge of the userspace
+// datapath is a tap device.
 func ovsBridges(ctx context.Context, kinds map[string]string) []string {
 	all := slices.Collect(maps.Values(kinds))
 	if !slices.Contains(all, "openvswitch") && !slices.Contains(all, "tun") {
@@ -70,7 +72,8 @@ func HasBridge(name string) bool {
 	return slices.Contains(names, name)
 }
 
-// SetVirtualPorts gives each interface the kind of port that its bridge takes on this host, and reports whether any changed.
+// SetVirtualPorts gives each interface the kind of port that its bridge takes on this host, and reports
+// whether any changed.
 func SetVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bool, err error) {
 	for i := range domain.Devices.Interfaces {
 		nic := &domain.Devices.Interfaces[i]
@@ -81,7 +84,8 @@ func SetVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bo
 		if err != nil {
 			return false, err
 		}
-		switch name := nic.Source.Bridge.Bridge; {
+		name := nic.Source.Bridge.Bridge
+		switch {
 		case kinds[name] == "bridge":
 			changed, nic.VirtualPort = changed || nic.VirtualPort != nil, nil
 		case nic.VirtualPort == nil && slices.Contains(ovsBridges(ctx, kinds), name):
@@ -89,7 +93,8 @@ func SetVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bo
 			port := &libvirtxml.DomainInterfaceVirtualPortParamsOpenVSwitch{
 				InterfaceID: cloud.PortID(domain.UUID, nic.MAC.Address),
 			}
-			changed, nic.VirtualPort = true, &libvirtxml.DomainInterfaceVirtualPort{
+			changed = true
+			nic.VirtualPort = &libvirtxml.DomainInterfaceVirtualPort{
 				Params: &libvirtxml.DomainInterfaceVirtualPortParams{OpenVSwitch: port},
 			}
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
-// FeaturesOf spells out a named model, with the features that are added to it or taken from it.
+// FeaturesOf lists the features of a named CPU model, allowing for those that cpu adds or disables.
 func FeaturesOf(conn *lv.Libvirt, cpu *libvirtxml.DomainCPU) ([]string, error) {
 	text, err := (&libvirtxml.CapsHostCPU{Arch: definition.GuestArch, Model: cpu.Model.Value}).Marshal()
 	if err != nil {
@@ -35,7 +35,7 @@ func FeaturesOf(conn *lv.Libvirt, cpu *libvirtxml.DomainCPU) ([]string, error) {
 	return slices.Sorted(maps.Keys(has)), err
 }
 
-// probeCPU settles the processor that new guests get, and the features that the host offers.
+// probeCPU chooses the CPU that new guests get, and returns the features that the host offers.
 func (p *Host) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string, err error) {
 	var caps libvirtxml.DomainCaps
 	if err := caps.Unmarshal(p.Abilities.domainCaps); err != nil {
@@ -53,7 +53,8 @@ func (p *Host) probeCPU(conn *lv.Libvirt, cfg config.Libvirt) (offered []string,
 			}
 		}
 		for _, feature := range mode.Features {
-			if feature.Name != "invtsc" { // libvirt's host-model leaves it out too: it ties a guest to one clock rate
+			// invtsc ties a guest to one clock rate, so libvirt's host-model leaves it out too.
+			if feature.Name != "invtsc" {
 				p.model.Features = append(p.model.Features, libvirtxml.DomainCPUFeature(feature))
 			}
 		}
@@ -92,7 +93,8 @@ func (p *Host) chooseModels(conn *lv.Libvirt, models, usable []string) (offered 
 	return offered, nil
 }
 
-// ExpandHostModel names the host's processor, with all that its owner had asked of it.
+// ExpandHostModel replaces a host-model CPU with this host's named model. It keeps the topology, cache,
+// address size and features that the domain asked for.
 func (p *Host) ExpandHostModel(asked *libvirtxml.DomainCPU) *libvirtxml.DomainCPU {
 	cpu := p.model
 	cpu.Topology, cpu.Cache, cpu.MaxPhysAddr = asked.Topology, asked.Cache, asked.MaxPhysAddr

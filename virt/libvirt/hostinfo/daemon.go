@@ -15,9 +15,9 @@ import (
 
 // Daemon is what a libvirt daemon says of itself.
 type Daemon struct {
-	// Address is its socket, or its URI if it has none here.
+	// Address is the path of its socket, or its URI if it has no local socket.
 	Address string
-	// Version packs 9.0.1 as 9000001.
+	// Version encodes 9.0.1 as 9000001.
 	Version uint64
 	// DomainTypes are the ways in which it can run Ferry's guests: "qemu", and perhaps "kvm".
 	DomainTypes []string
@@ -30,7 +30,8 @@ type Daemon struct {
 // Account is a user and a group.
 type Account struct{ UID, GID uint32 }
 
-// AskDaemon uses a connection of its own. It waits for as long as the daemon takes, and returns the Address even if it fails.
+// AskDaemon queries a daemon over a connection of its own. It has no timeout, and fills in Address even if it
+// fails.
 func AskDaemon(connectionURI string) (Daemon, error) {
 	d := Daemon{Address: connectionURI}
 	uri, err := url.Parse(connectionURI)

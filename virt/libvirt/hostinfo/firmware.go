@@ -17,7 +17,8 @@ import (
 // DescriptorDir is where QEMU's packages describe their firmware.
 const DescriptorDir = "/usr/share/qemu/firmware"
 
-// FirmwareFormatsSince is the first libvirt that reads a firmware's format. An older one ignores it, and takes any file for raw.
+// FirmwareFormatsSince is the first libvirt that reads a firmware's format. An older one ignores it, and
+// takes any file for raw.
 const FirmwareFormatsSince = 9_002_000
 
 // Firmware is a UEFI build, and the template of its variables.
@@ -29,7 +30,8 @@ type FlashFile struct {
 	Format   cloud.DiskFormat
 }
 
-// declaredFormat is empty for a raw file, which any libvirt takes a firmware for.
+// declaredFormat returns the format attribute for the XML. It is empty for a raw file, since raw is the
+// default in every libvirt.
 func (f FlashFile) declaredFormat() string {
 	if f.Format == cloud.Raw {
 		return ""
@@ -48,16 +50,17 @@ type descriptor struct {
 	Features []string
 }
 
-// suits reports whether it enforces Secure Boot with keys enrolled or, if that is not wanted, runs on any machine type.
-func (d descriptor) suits(secure bool) bool {
+// matches reports whether the firmware enforces Secure Boot with keys enrolled. If secure is false, it
+// reports instead whether the firmware runs on any machine type.
+func (d descriptor) matches(secure bool) bool {
 	if secure {
 		return slices.Contains(d.Features, "secure-boot") && slices.Contains(d.Features, "enrolled-keys")
 	}
 	return !slices.Contains(d.Features, "requires-smm")
 }
 
-// FindFirmware returns the first UEFI that suits, and every loader there is. A raw one goes before a
-// qcow2 one, which would keep its guests from hosts with an older libvirt.
+// FindFirmware returns the first matching UEFI firmware, and the paths of all installed loaders. It prefers
+// raw to qcow2, because a qcow2 firmware would keep its guests off hosts with an older libvirt.
 func FindFirmware(dir string, libvirtVersion uint64, secure bool) (chosen Firmware, loaders []string) {
 	for _, pattern := range []string{"/usr/share/OVMF/*CODE*", "/usr/share/edk2/*/*CODE*", "/usr/share/ovmf/*.fd"} {
 		found, _ := filepath.Glob(pattern)
@@ -75,7 +78,7 @@ func FindFirmware(dir string, libvirtVersion uint64, secure bool) (chosen Firmwa
 		loaders = append(loaders, found.Code.Filename)
 		// libvirt wants both files in one format.
 		format := found.Code.Format
-		if slices.Contains(d.Interfaces, "uefi") && found.Variables.Format == format && d.suits(secure) {
+		if slices.Contains(d.Interfaces, "uefi") && found.Variables.Format == format && d.matches(secure) {
 			first[format] = cmp.Or(first[format], found)
 		}
 	}

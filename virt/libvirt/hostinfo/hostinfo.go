@@ -23,31 +23,32 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
-// Host is what is found out about the host, and kept until its QEMU or its processor changes.
+// Host is the result of probing a host. It stays valid until the host's QEMU or processor changes.
 type Host struct {
 	virt.Host
 	VirtType       string
 	UserNetworking bool
 	LibvirtVersion uint64
-	// Descriptors is the directory in which firmware is described.
+	// Descriptors is the directory of QEMU's firmware descriptors.
 	Descriptors string
-	// Abilities is the answer of readAbilities that all this was worked out from.
+	// Abilities is the result of ReadDomainCapabilities from which the other fields were derived.
 	Abilities DomainCapabilities
 	devices   libvirtxml.DomainCapsDevices
-	// model is the host's own processor. cpu is what new guests get; nil for QEMU's default.
+	// model is the host's own processor. cpu is what new guests get, and is nil for QEMU's default.
 	model libvirtxml.DomainCPU
 	cpu   *libvirtxml.DomainCPU
 }
 
-// DomainCapabilities changes with QEMU, the kernel and the microcode. libvirt notices each of those without a restart.
+// DomainCapabilities changes with QEMU, the kernel and the microcode. libvirt notices each of those without a
+// restart.
 type DomainCapabilities struct {
 	qemuVersion uint64
 	domainCaps  string
-	// kvmChanged is when the device appeared or got its owner, which at a boot may be after the agent has started.
+	// kvmChanged is when /dev/kvm appeared or changed owner. At boot, that may be after the agent has started.
 	kvmChanged unix.Timespec
 }
 
-// ReadDomainCapabilities asks libvirt for them.
+// ReadDomainCapabilities asks libvirt for its current domain capabilities.
 func ReadDomainCapabilities(conn *lv.Libvirt, virtType string) (a DomainCapabilities, err error) {
 	var kvm unix.Stat_t
 	if unix.Stat("/dev/kvm", &kvm) == nil {
@@ -166,7 +167,9 @@ func Probe(ctx context.Context, client *connection.Client, cfg config.Libvirt) (
 			return err
 		}
 		features, err = p.probeCPU(conn, cfg)
-		if conn.IsConnected() { // so the fault is the settings'
+		// If the connection is still up, the error comes from the CPU settings. It is kept apart so that Call
+		// does not report it as an unreachable libvirtd.
+		if conn.IsConnected() {
 			refusal, err = err, nil
 		}
 		return err

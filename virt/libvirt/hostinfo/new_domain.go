@@ -15,13 +15,14 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
-// NewDomain makes a new server's domain, with no size, disks or ports yet. libvirt adds the rest when it is defined.
+// NewDomain makes a new server's domain, with no size, disks or ports yet. libvirt adds the rest when it is
+// defined.
 func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 	domain := &libvirtxml.Domain{
 		Type: p.VirtType,
 		Name: vm.DomainName(id),
 		UUID: id,
-		// The product is not Nova's, or cloud-init would look for a metadata service.
+		// The product name must differ from Nova's, or cloud-init would look for a metadata service.
 		SysInfo: []libvirtxml.DomainSysInfo{
 			{SMBIOS: &libvirtxml.DomainSysInfoSMBIOS{System: &libvirtxml.DomainSysInfoSystem{
 				Entry: []libvirtxml.DomainSysInfoEntry{
@@ -100,13 +101,15 @@ func (p *Host) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
 		Template: uefi.Variables.Filename,
 		Format:   uefi.Variables.declaredFormat(),
 	}
-	if secureBoot != "" { // without these the guest's own kernel could write the keys
+	// Without a secure loader and SMM, the guest's own kernel could overwrite the keys.
+	if secureBoot != "" {
 		domain.OS.Loader.Secure, domain.Features.SMM = "yes", &libvirtxml.DomainFeatureSMM{State: "on"}
 	}
 	return nil
 }
 
-// applyWindowsDefaults gives local time, and cores rather than sockets, of which desktop editions use only two.
+// applyWindowsDefaults sets the clock to local time, and adds Hyper-V enlightenments under KVM. It presents
+// vCPUs as cores, because desktop editions of Windows use only two sockets.
 func applyWindowsDefaults(domain *libvirtxml.Domain) {
 	domain.Clock.Offset = "localtime"
 	domain.CPU = cmp.Or(domain.CPU, &libvirtxml.DomainCPU{})
@@ -118,15 +121,20 @@ func applyWindowsDefaults(domain *libvirtxml.Domain) {
 	}
 }
 
-// BuildDomain makes the domain that this host is to run, without its extras. It also returns each file's role.
+// BuildDomain makes the domain that this host is to run, without what definition.AddExtras adds. It also
+// returns a map from each file's path to its role.
 func (p *Host) BuildDomain(
 	ctx context.Context, d virt.Definition,
 ) (domain *libvirtxml.Domain, roles map[string]string, err error) {
 	hardware := &d.Machine.Hardware
 	if hardware.Pin() == "" {
 		domain, err = p.NewDomain(d.ID, *hardware)
-	} else if domain, err = domainxml.Parse(hardware.Pin()); err == nil {
-		definition.RemoveHostDetails(domain) // An older pin holds more of its host.
+	} else {
+		domain, err = domainxml.Parse(hardware.Pin())
+		if err == nil {
+			// XML that an older release pinned still holds some details of its host.
+			definition.RemoveHostDetails(domain)
+		}
 	}
 	if err != nil {
 		return nil, nil, err

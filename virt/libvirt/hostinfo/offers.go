@@ -10,7 +10,8 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// DeviceOffers lists what flavors and images can ask of this host. libvirt knows whether swtpm and QEMU's display modules are installed.
+// DeviceOffers lists what flavors and images can ask of this host. The domain capabilities show whether swtpm
+// and QEMU's display modules are installed.
 func (p *Host) DeviceOffers() []hosttrait.Trait {
 	offers := []hosttrait.Trait{
 		hosttrait.OfferTopology, hosttrait.OfferCPUFlags, hosttrait.OfferRNG,
@@ -23,14 +24,14 @@ func (p *Host) DeviceOffers() []hosttrait.Trait {
 			offers = append(offers, hosttrait.OfferNetworkLimits)
 		}
 	}
-	offers = append(offers, hosttrait.Video.All(enumerated(p.devices.Video, "modelType"))...)
-	if slices.Contains(enumerated(p.devices.TPM, "backendModel"), "emulator") {
-		offers = append(offers, hosttrait.TPM.All(enumerated(p.devices.TPM, "backendVersion"))...)
+	offers = append(offers, hosttrait.Video.All(enumValues(p.devices.Video, "modelType"))...)
+	if slices.Contains(enumValues(p.devices.TPM, "backendModel"), "emulator") {
+		offers = append(offers, hosttrait.TPM.All(enumValues(p.devices.TPM, "backendVersion"))...)
 	}
 	return offers
 }
 
-func enumerated(device *libvirtxml.DomainCapsDevice, name string) []string {
+func enumValues(device *libvirtxml.DomainCapsDevice, name string) []string {
 	for _, enum := range cmp.Or(device, &libvirtxml.DomainCapsDevice{}).Enums {
 		if enum.Name == name {
 			return enum.Values

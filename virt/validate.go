@@ -6,15 +6,15 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-// DefinitionChecker holds a definition against this host, and against the guest that was defined from it.
+// DefinitionChecker compares a definition with this host, and with the guest that was defined from it.
 type DefinitionChecker interface {
 	// Validate fails if the guest could not be defined or started here, as far as that can be told
 	// without trying. It changes nothing, and the definition's files need not exist.
 	Validate(ctx context.Context, definition Definition) error
-	// Changes says how the guest differs from its definition, running or as saved. A guest that is
-	// missing, or is on another copy, has none.
+	// Changes lists how the running guest, or its saved configuration, differs from the definition. The list is
+	// empty if the guest is missing or is defined on another copy.
 	Changes(ctx context.Context, definition Definition) ([]string, error)
-	// AdaptToHost suits a stopped guest to what its host has become since it was defined, and leaves the rest
-	// of it as it is. It returns the hardware, pinned.
+	// AdaptToHost updates a stopped guest for changes to its host since it was defined, such as a CPU feature
+	// that is gone. It changes nothing else, and returns the pinned hardware.
 	AdaptToHost(ctx context.Context, definition Definition) (vm.Hardware, error)
 }

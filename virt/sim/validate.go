@@ -9,7 +9,7 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// Validate accepts all, since a simulated guest has no hardware but its size.
+// Validate accepts every definition, since a simulated guest has no hardware but its size.
 func (*hypervisor) Validate(context.Context, virt.Definition) error { return nil }
 
 // Changes finds none, since only Ferry can change a simulated guest.
