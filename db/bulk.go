@@ -8,11 +8,12 @@ import (
 	"gorm.io/gorm"
 )
 
-// maxSharedJSON keeps a long list from holding on to every large text that it has passed.
+// maxSharedJSON is the longest JSON text that is cached. Without a limit, reading a long list would keep
+// every large text in memory.
 const maxSharedJSON = 4 << 10
 
-// Bulk is a cheaper All for long lists. Rows whose JSON is the same share what it
-// decodes to, so they must not be changed. A column that may be null needs a pointer or JSON.
+// Bulk is a cheaper All for long lists. Rows with the same JSON share the decoded value, so the caller must
+// not change them. A column that may be NULL needs a pointer or a JSON field.
 func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
 	err = Each(query, func(row *Row) bool {
 		all = append(all, *row)
@@ -21,7 +22,8 @@ func Bulk[Row any](query *gorm.DB) (all []Row, err error) {
 	return all, err
 }
 
-// Each is Bulk that holds one row at a time, until visit returns false. It holds a connection too, so visit must not wait.
+// Each is like Bulk, but passes the rows to visit one at a time, until visit returns false. It holds a
+// database connection meanwhile, so visit must not block.
 func Each[Row any](query *gorm.DB, visit func(*Row) bool) (err error) {
 	ctx, cancel := context.WithTimeout(query.Statement.Context, statementTimeout)
 	defer cancel()
@@ -57,7 +59,7 @@ func Each[Row any](query *gorm.DB, visit func(*Row) bool) (err error) {
 	return rows.Err()
 }
 
-// sharedJSON decodes each text of a column once.
+// sharedJSON scans a JSON column, and decodes each distinct text only once.
 type sharedJSON struct {
 	field   reflect.Value
 	decoded map[string]reflect.Value

@@ -27,7 +27,7 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-var terms = ledger.Assumptions{Ratios: cloud.Ratios{CPU: 4, RAM: 1.5, Disk: 1}}
+var assumptions = ledger.Assumptions{Ratios: cloud.Ratios{CPU: 4, RAM: 1.5, Disk: 1}}
 
 func TestSQLite(t *testing.T) {
 	contract(t, func(t *testing.T) string { return "sqlite://" + filepath.Join(t.TempDir(), "a dir?#%.db") })
@@ -39,7 +39,8 @@ func TestMariaDB(t *testing.T) {
 
 	t.Run("a migration that is cut off at any statement is finished by the next", func(t *testing.T) {
 		proxy, url := services.StartProxy(t, server.Address), server.NewDatabase(t)
-		// Each run is cut at the first statement that no run has sent yet, which then reaches the server in the next.
+		// Each run is cut off at the first statement that no earlier run has sent. The next run gets that
+		// statement through to the server.
 		var sent sync.Map
 		proxy.Alter.Store(new(func(data []byte) bool {
 			changes := bytes.Contains(data, []byte("CREATE ")) ||
@@ -145,7 +146,7 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 	}
 }
 
-// contract holds what the roles rely on, whichever database they have.
+// contract tests the behaviour that the roles rely on, which must be the same on every engine.
 func contract(t *testing.T, newURL func(*testing.T) string) {
 	t.Run("the schema is versioned", func(t *testing.T) {
 		database := open(t, newURL(t))
@@ -154,7 +155,7 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		require.NoError(t, err)
 		addHost(t, database, "kept")
 
-		// As if the migration had been interrupted before it was recorded.
+		// Make it look as if the last migration was interrupted before it was recorded.
 		require.NoError(t, database.Read(t.Context()).
 			Exec("DELETE FROM schema_versions WHERE version_id = ?", version).Error)
 		_, err = schema.Migrate(t.Context(), database)
@@ -321,11 +322,11 @@ func addHost(t *testing.T, database *db.DB, name string) {
 
 func take(t *testing.T, database *db.DB, server string, holds cloud.Resources) error {
 	return database.Tx(t.Context(), func(tx *gorm.DB) error {
-		// A read before the lock is what fixes the snapshot under REPEATABLE READ.
+		// Under REPEATABLE READ, this read would fix the snapshot before the host's lock is taken.
 		if _, err := db.Exists[ledger.Claim](tx); err != nil {
 			return err
 		}
-		return ledger.Take(tx, ledger.Claim{ServerID: server, Host: "host", Holds: holds}, terms)
+		return ledger.Take(tx, ledger.Claim{ServerID: server, Host: "host", Holds: holds}, assumptions)
 	})
 }
 

@@ -47,7 +47,7 @@ func Open(ctx context.Context, connection string) (*DB, error) {
 	return Connect(ctx, config.Database{Connection: connection})
 }
 
-// Connect is Open with the settings for a password and for TLS.
+// Connect is like Open, but also takes the settings for a password and for TLS.
 func Connect(ctx context.Context, settings config.Database) (*DB, error) {
 	if path, ok := strings.CutPrefix(settings.Connection, "sqlite://"); ok {
 		return openSQLite(path)
@@ -100,9 +100,11 @@ func open(dialector gorm.Dialector, engine Engine) (*DB, error) {
 	return &DB{gorm: g, Pool: pool, Engine: engine, writer: make(chan struct{}, 1)}, watchStatements(g)
 }
 
-// Close releases the connections. That one of them has long been dead is no error.
+// Close releases the connections. With a database server it ignores errors, which only mean that a connection
+// was already dead.
 func (d *DB) Close() error {
-	if err := d.Pool.Close(); d.Engine == SQLite {
+	err := d.Pool.Close()
+	if d.Engine == SQLite {
 		return err
 	}
 	return nil
@@ -114,10 +116,11 @@ func (d *DB) Ping(ctx context.Context) error { return Classify(d.Pool.PingContex
 // Read starts a query outside any transaction. Writes go through Tx or Write.
 func (d *DB) Read(ctx context.Context) *gorm.DB { return d.gorm.WithContext(ctx) }
 
-// Now is the time as the database stores it. It is for the record; deadlines use Clock.
+// Now returns the time at the precision that the database stores. Use it for timestamps, and use Clock for
+// deadlines.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 
-// Clock is SQL for the database's own time in milliseconds. Leases and heartbeats are judged by it,
+// Clock returns SQL for the database's own time in milliseconds. Leases and heartbeats are compared with it,
 // so that machines whose clocks differ still agree.
 func Clock(tx *gorm.DB) string {
 	if tx.Name() == sqlite.DriverName {
@@ -126,7 +129,7 @@ func Clock(tx *gorm.DB) string {
 	return "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)"
 }
 
-// After is the value of Clock once d has passed.
+// After returns SQL for the value that Clock will have once d has passed.
 func After(tx *gorm.DB, d time.Duration) clause.Expr {
 	return gorm.Expr(Clock(tx)+" + ?", d.Milliseconds())
 }

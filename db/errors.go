@@ -30,7 +30,7 @@ const (
 
 	sqliteBusy = 5
 	sqliteFull = 13
-	// sqliteIndexFull is an I/O error in growing the index of the log.
+	// sqliteIndexFull is SQLITE_IOERR_SHMSIZE, which means that the write-ahead log's index could not grow.
 	sqliteIndexFull = 4874
 )
 
@@ -59,10 +59,11 @@ func isFull(err error) bool {
 		hasNumber(err, errDiskFull, errTableFull)
 }
 
-// errFull is Unavailable, so that an operation waits for room rather than fail.
+// errFull is Unavailable, so that an operation waits for free space instead of failing.
 var errFull = fault.New(fault.Unavailable, "the database's disk is full, and needs free space")
 
-// Classify marks the errors that say nothing of the request, only that the database is out of reach.
+// Classify turns an error into fault.Unavailable if it means that the database is unreachable, busy or full.
+// Such an error says nothing about the request. Other errors are returned unchanged.
 func Classify(err error) error {
 	if fault.Is(err, fault.Unavailable) {
 		return err
@@ -80,13 +81,15 @@ func Classify(err error) error {
 	return err
 }
 
-// deadlock is where a transaction's statements note that the server has rolled it back.
+// deadlock records that the server has rolled a transaction back. Its statements share it through the
+// context.
 type deadlock struct{ err error }
 
 type deadlockKey struct{}
 
-// watchStatements classifies the errors of reads, and stops a transaction's statements after a
-// deadlock: the server has left the transaction by then, and would commit each one by itself.
+// watchStatements registers gorm callbacks that classify errors and give each read a timeout. They also
+// refuse a transaction's statements after a deadlock. The server has ended the transaction by then, and would
+// commit each later statement on its own.
 func watchStatements(g *gorm.DB) error {
 	noted := func(tx *gorm.DB) *deadlock {
 		if d, inTx := tx.Statement.Context.Value(deadlockKey{}).(*deadlock); inTx {

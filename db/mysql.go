@@ -18,12 +18,14 @@ import (
 	"github.com/ferry/ferry/internal/config"
 )
 
-// idleTransactionSeconds frees the locks of a process that froze inside a transaction.
+// idleTransactionSeconds is how long MariaDB lets a transaction sit idle. This frees the locks of a process
+// that hangs inside one.
 const idleTransactionSeconds = "5"
 
 func mysqlConfig(settings config.Database) (*mysql.Config, error) {
 	u, err := url.Parse(settings.Connection)
-	// The parser's error would repeat the password, and so would a host that is really the start of one.
+	// The message must not include the parser's error, which would repeat the password. An "@" after the host
+	// means that part of the password was parsed as the host, which a connection error would then show.
 	if err != nil || u.Scheme != "mysql" || u.Host == "" || len(u.Path) < 2 ||
 		strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return nil, errors.New("the database URL must look like mysql://user:password@host:port/name or sqlite:///path; " +
@@ -64,7 +66,8 @@ func openMySQL(ctx context.Context, cfg *mysql.Config) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Under REPEATABLE READ a claim would add up a snapshot taken before it won the host's lock.
+	// Use READ COMMITTED. Under REPEATABLE READ, a claim would sum the host's usage from a snapshot that was
+	// taken before it got the host's lock.
 	cfg.Params = map[string]string{"time_zone": "'+00:00'", "transaction_isolation": "'READ-COMMITTED'"}
 	if engine == MariaDB {
 		cfg.Params = map[string]string{
@@ -96,7 +99,8 @@ func identify(ctx context.Context, cfg *mysql.Config) (Engine, error) {
 	return MySQL, nil
 }
 
-// IsGalera reports whether the server is a node of a Galera cluster, whose row locks hold only on the node that took them.
+// IsGalera reports whether the server is a node of a Galera cluster, whose row locks hold only on the node
+// that took them.
 func (d *DB) IsGalera(ctx context.Context) (bool, error) {
 	if d.Engine == SQLite {
 		return false, nil

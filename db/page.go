@@ -11,7 +11,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Page is a stretch of a list: at most Limit rows (0 for all), after the one that Marker names.
+// Page selects part of a list: at most Limit rows (0 for all), starting after the row that Marker names.
 type Page struct {
 	Marker string
 	Limit  int
@@ -19,7 +19,8 @@ type Page struct {
 	Sorting []SortKey
 }
 
-// SortKey is SQL that is never null, and never a caller's text.
+// SortKey is an expression to sort by. Its SQL must never evaluate to NULL, and must never contain a caller's
+// text, because it is not escaped.
 type SortKey struct {
 	SQL        string
 	Descending bool
@@ -36,16 +37,18 @@ func Paged[Row any](query, scope *gorm.DB, page Page, order Order) ([]Row, error
 	return PagedBy(All[Row], query, scope, page, order)
 }
 
-// PagedBy is Paged with another way to read the rows.
+// PagedBy is like Paged, but reads the rows with the given function.
 func PagedBy[Row any](
 	read func(*gorm.DB) ([]Row, error), query, scope *gorm.DB, page Page, order Order,
 ) ([]Row, error) {
 	keys := append(slices.Clone(page.Sorting), SortKey{order.By, order.Descending})
 	if page.Marker != "" {
 		marked := scope.Model(new(Row)).Where(clause.Eq{Column: order.Marker, Value: page.Marker}).Session(&gorm.Session{})
-		if found, err := Exists[Row](marked); err != nil {
+		found, err := Exists[Row](marked)
+		if err != nil {
 			return nil, err
-		} else if !found {
+		}
+		if !found {
 			return nil, fault.New(fault.Invalid, "marker [%s] not found", page.Marker)
 		}
 		query = query.Where(after(marked, keys))
@@ -59,21 +62,22 @@ func PagedBy[Row any](
 	return read(query)
 }
 
-// partBytes is about how much of users' text one part of a list holds.
+// partBytes is roughly how many bytes of users' text one call of Scan.Part returns.
 const partBytes = 2 << 20
 
-// Scan reads a list whose rows may be large, or are judged outside SQL. It holds no more of them than a page or a part needs.
+// Scan reads a list whose rows may be large, or must be filtered in Go. It returns a page in parts, so that
+// few rows are in memory at once.
 type Scan[Row any] struct {
-	// Query and Scope start a query afresh, as for Paged.
+	// Query and Scope return a new query on each call. They mean the same as Paged's arguments.
 	Query, Scope func() *gorm.DB
 	Order        Order
 	Marker       func(*Row) string
-	// Keep, if set, picks the rows. Weight is the bytes of a row's texts.
+	// Keep, if set, filters the rows. Weight returns the size of a row's text in bytes.
 	Keep   func(*Row) bool
 	Weight func(*Row) int
 }
 
-// Part returns the start of a page. If more is true, the page goes on after the last of the rows.
+// Part returns the first part of a page. If more is true, the page continues after the last row returned.
 func (s Scan[Row]) Part(page Page) (rows []Row, more bool, err error) {
 	const batchSize = 1000
 	wanted, bytes := page.Limit, 0
@@ -98,7 +102,7 @@ func (s Scan[Row]) Part(page Page) (rows []Row, more bool, err error) {
 	}
 }
 
-// after is the condition that a row sorts after the marked one.
+// after returns the condition that a row sorts after the marked one.
 func after(marked *gorm.DB, keys []SortKey) clause.Expr {
 	key, later := keys[0], ">"
 	if key.Descending {
@@ -112,8 +116,8 @@ func after(marked *gorm.DB, keys []SortKey) clause.Expr {
 		value, value, after(marked, keys[1:]))
 }
 
-// Through makes a query read a table by an index. Left to itself, MariaDB uses only the first column of
-// one that gives the order, and so walks every row before a page's marker.
+// Through forces a query to use an index. Left to itself, MariaDB uses only the first column of the index
+// that gives the order, and so scans every row before a page's marker.
 func Through(query *gorm.DB, table, index string) *gorm.DB {
 	if query.Name() == sqlite.DriverName {
 		return query

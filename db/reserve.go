@@ -10,31 +10,36 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// reserveBytes holds SQLite's log up to its checkpoint, twice over.
+// reserveBytes is twice the size that SQLite's write-ahead log reaches before a checkpoint.
 const reserveBytes = 8 << 20
 
-// reserve is the path of a file beside an embedded database, whose space is given up when the disk fills.
-// Logins and deletions then go on, and they are what makes room. It is "" for a database server.
+// reserve is the path of a file that sets disk space aside next to a SQLite database. The file is deleted
+// when the disk fills, so that users can still log in and delete things to make room. The path is "" for a
+// database server.
 type reserve string
 
-// fill makes the file if it is missing, unless that would leave the disk full. A file system that cannot set space aside gets none.
+// fill creates the file if it is missing. If that would leave the disk nearly full, it reports full instead.
+// A file system that cannot preallocate space gets no reserve.
 func (r reserve) fill() (full bool) {
-	if info, err := os.Stat(string(r)); r == "" || err == nil && info.Size() == reserveBytes {
+	info, err := os.Stat(string(r))
+	if r == "" || err == nil && info.Size() == reserveBytes {
 		return false
 	}
 	var disk unix.Statfs_t
 	if unix.Statfs(filepath.Dir(string(r)), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < 2*reserveBytes {
 		return true
 	}
-	if file, err := os.OpenFile(string(r), os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
-		_ = errors.Join(giveToOwnerOfDirectory(file), unix.Fallocate(int(file.Fd()), 0, 0, reserveBytes), file.Close())
+	file, err := os.OpenFile(string(r), os.O_CREATE|os.O_WRONLY, 0o600)
+	if err == nil {
+		_ = errors.Join(chownToDirectoryOwner(file), unix.Fallocate(int(file.Fd()), 0, 0, reserveBytes), file.Close())
 	}
 	return false
 }
 
 func (r reserve) release() bool { return r != "" && os.Remove(string(r)) == nil }
 
-// RequireRoom refuses a change that can wait, while an embedded database lives on its reserve.
+// RequireRoom returns an error while a SQLite database's disk is too full to restore the reserve. Call it
+// before a change that can wait.
 func (d *DB) RequireRoom() error {
 	if d.reserve.fill() {
 		return fault.New(

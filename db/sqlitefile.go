@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// prepareSQLiteFile makes the file if it is missing, since SQLite would make it, and so its journals, readable by all.
-// It also names a file that cannot be written, of which SQLite says only "unable to open".
+// prepareSQLiteFile creates the file if it is missing, because SQLite would make it and its journals readable
+// by everyone. It also explains why a file cannot be written, where SQLite would say only "unable to open".
 func prepareSQLiteFile(path string) error {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err == nil {
-		return errors.Join(giveToOwnerOfDirectory(file), file.Close())
+		return errors.Join(chownToDirectoryOwner(file), file.Close())
 	}
 	if errors.Is(err, os.ErrExist) {
 		err = unix.Access(path, unix.R_OK|unix.W_OK)
@@ -31,8 +31,9 @@ func prepareSQLiteFile(path string) error {
 	return nil
 }
 
-// giveToOwnerOfDirectory lets the roles' account use a database that root has made with `ferry db migrate`.
-func giveToOwnerOfDirectory(file *os.File) error {
+// chownToDirectoryOwner gives a file that root created to the owner of its directory. The roles' account can
+// then use a database that root made with `ferry db migrate`.
+func chownToDirectoryOwner(file *os.File) error {
 	var dir unix.Stat_t
 	err := unix.Stat(filepath.Dir(file.Name()), &dir)
 	if err != nil || os.Geteuid() != 0 || dir.Uid == 0 {

@@ -16,7 +16,7 @@ import (
 
 const (
 	maxDeadlockRetries = 10
-	// statementTimeout bounds a transaction or a read, so that a database which hangs gives an error too.
+	// statementTimeout limits a transaction or a read, so that a database that hangs causes an error.
 	statementTimeout = 15 * time.Second
 )
 
@@ -28,7 +28,7 @@ func (d *DB) Tx(ctx context.Context, fn func(tx *gorm.DB) error) error {
 	return d.Write(ctx, func(g *gorm.DB) error { return g.Transaction(fn) })
 }
 
-// Write is Tx for a single statement, which needs no transaction around it.
+// Write is like Tx, but for a single statement, which needs no transaction around it.
 func (d *DB) Write(ctx context.Context, fn func(*gorm.DB) error) error {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
@@ -67,7 +67,7 @@ func Locked(tx *gorm.DB) *gorm.DB {
 	return tx.Clauses(clause.Locking{Strength: clause.LockingStrengthUpdate})
 }
 
-// One returns the query's first row, or missing if it has none.
+// One returns the query's first row. If there is none, it returns the zero row and the error missing.
 func One[Row any](query *gorm.DB, missing error) (Row, error) {
 	var row Row
 	result := query.Limit(1).Find(&row)
@@ -100,12 +100,12 @@ func Update[Row any](tx *gorm.DB, row *Row, columns ...string) error {
 	return result.Error
 }
 
-// Insert creates row, or returns taken if one of its unique values is in use.
+// Insert creates row. If that would violate a unique key, it returns the error taken.
 func Insert[Row any](tx *gorm.DB, row *Row, taken error) error {
 	return OnDuplicate(tx.Create(row).Error, taken)
 }
 
-// OnDuplicate replaces the error of a unique value that is in use.
+// OnDuplicate returns taken if err is a duplicate key error, and err otherwise.
 func OnDuplicate(err, taken error) error {
 	if errors.Is(err, gorm.ErrDuplicatedKey) {
 		return taken

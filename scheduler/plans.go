@@ -20,12 +20,10 @@ func (s service) planMoves(ctx context.Context, asked wire.BatchPlacement) ([]wi
 	}
 	requests := make([]pipeline.Request, len(asked.Servers))
 	for i := 0; i < len(requests) && err == nil; i++ {
-		server := asked.Servers[i] // the planner itself follows the servers that it moves
-		server.Hints.SameHost, server.Hints.DifferentHost = others(
-			server.Hints.SameHost,
-		), others(
-			server.Hints.DifferentHost,
-		)
+		// Resolve only the hints that name servers outside the plan. The planner tracks those that it moves.
+		server := asked.Servers[i]
+		server.Hints.SameHost = others(server.Hints.SameHost)
+		server.Hints.DifferentHost = others(server.Hints.DifferentHost)
 		requests[i], err = resolve(s.db.Read(ctx), server)
 		requests[i].Hints = asked.Servers[i].Hints
 	}

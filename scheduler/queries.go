@@ -55,7 +55,7 @@ func withAggregates(query *gorm.DB, list []hosts.Host) ([]hostRow, error) {
 	return rows, err
 }
 
-// silentHosts finds those whose heartbeat has run out.
+// silentHosts returns the hosts whose heartbeat has expired.
 func silentHosts(read *gorm.DB) (map[string]bool, error) {
 	var names []string
 	err := read.Model(&hostdb.Host{}).Where("alive_until <= "+db.Clock(read)).Pluck("name", &names).Error
@@ -68,7 +68,8 @@ func silentHosts(read *gorm.DB) (map[string]bool, error) {
 
 var diskTasks = []cloud.TaskState{cloud.Spawning, cloud.ResizePrep, cloud.ResizeMigrating, cloud.ResizeFinish}
 
-// busyHosts counts the builds and moves under way on each host that has any. A move counts on both of its hosts.
+// busyHosts counts the builds and moves under way on each host that has any. A move counts on both of its
+// hosts.
 func busyHosts(read *gorm.DB) (map[string]int64, error) {
 	rows, err := db.All[ledger.Usage](ledger.Guests(read).
 		Table("claims").Select("host, COUNT(*) AS servers").Group("host").
@@ -80,7 +81,7 @@ func busyHosts(read *gorm.DB) (map[string]int64, error) {
 	return busy, err
 }
 
-// resolve finds the hosts that a request's hints stand for. A server that has been deleted binds nobody.
+// resolve turns a placement's hints into hosts. A hint that names a deleted server is ignored.
 func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err error) {
 	r.Placement = placement
 	r.ImageProperties, err = serverdb.Properties(read, r.PropertySet, r.ImageProperties)
@@ -91,19 +92,19 @@ func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err e
 	if err != nil {
 		return r, err
 	}
-	near, err := hinted(read, r.Hints.SameHost)
+	sameHost, err := hintedServers(read, r.Hints.SameHost)
 	if err != nil {
 		return r, err
 	}
-	for _, server := range near {
-		r.SameHosts = append(r.SameHosts, server.Host) // one that has no host allows none
+	for _, server := range sameHost {
+		r.SameHosts = append(r.SameHosts, server.Host) // A server without a host adds "", which matches no host.
 	}
-	apart, err := hinted(read, r.Hints.DifferentHost)
-	if err != nil || len(apart) == 0 {
+	differentHost, err := hintedServers(read, r.Hints.DifferentHost)
+	if err != nil || len(differentHost) == 0 {
 		return r, err
 	}
-	ids := make([]string, len(apart))
-	for i, server := range apart {
+	ids := make([]string, len(differentHost))
+	for i, server := range differentHost {
 		ids[i] = server.ID
 	}
 	err = ledger.Guests(read).Model(&ledger.Claim{}).Where("server_id IN ?", ids).
@@ -111,8 +112,9 @@ func resolve(read *gorm.DB, placement wire.Placement) (r pipeline.Request, err e
 	return r, err
 }
 
-// hinted reads the servers that a hint names. While one has no host yet, the request has to wait for it.
-func hinted(read *gorm.DB, ids []string) ([]serverdb.Server, error) {
+// hintedServers reads the servers that a hint names. If one is still being scheduled, it returns Unavailable,
+// so that the request waits until that server has a host.
+func hintedServers(read *gorm.DB, ids []string) ([]serverdb.Server, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}

@@ -1,5 +1,5 @@
-// Package scheduler is the role that picks hosts for servers: it keeps a view of the hosts current,
-// and puts each request to the pipeline. Not for import by other programs, which have scheduler/plugin.
+// Package scheduler is the role that picks hosts for servers. It keeps an up-to-date view of the hosts, and
+// runs each request through the pipeline. Not for import by other programs, which use scheduler/plugin.
 package scheduler
 
 import (
@@ -25,8 +25,9 @@ import (
 	"github.com/ferry/ferry/scheduler/pluginhost"
 )
 
-// upkeepInterval is how often an idle scheduler catches up, so that the next request does not have to.
-const upkeepInterval = time.Minute
+// refreshInterval is how often an idle scheduler refreshes its view, so that the next request has little to
+// read.
+const refreshInterval = time.Minute
 
 type service struct{ *view }
 
@@ -56,7 +57,7 @@ func Run(
 	}
 	monitor.Of(ctx).Started()
 	log.Info("the scheduler is ready")
-	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = upkeepInterval {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = refreshInterval {
 		err := panics.Catch(ctx, log, func() error {
 			_, err := s.current(ctx)
 			return err
@@ -85,9 +86,9 @@ func assemble(
 	return loaded, p, err
 }
 
-// ask reads the hints after the hosts: a claim that the hints miss is then one that the fleet has
-// missed too, which the ledger notices.
-func (s service) ask(ctx context.Context, placement wire.Placement) (*pipeline.Fleet, *pipeline.Request, error) {
+// readInputs returns the fleet and the resolved request. It must read the hosts before the hints. A claim
+// that the hints miss is then missing from the fleet too, so the ledger notices that the host has changed.
+func (s service) readInputs(ctx context.Context, placement wire.Placement) (*pipeline.Fleet, *pipeline.Request, error) {
 	fleet, err := s.current(ctx, placement.Changed...)
 	if err != nil {
 		return nil, nil, err
@@ -101,7 +102,7 @@ func (s service) selectHosts(ctx context.Context, placement wire.Placement) (_ w
 	defer func() {
 		metrics.SchedulingSeconds.WithLabelValues(metrics.Outcome(err)).Observe(time.Since(began).Seconds())
 	}()
-	fleet, request, err := s.ask(ctx, placement)
+	fleet, request, err := s.readInputs(ctx, placement)
 	if err != nil {
 		return wire.Ranking{}, err
 	}
@@ -110,7 +111,7 @@ func (s service) selectHosts(ctx context.Context, placement wire.Placement) (_ w
 }
 
 func (s service) explainHosts(ctx context.Context, placement wire.Placement) (wire.Ranking, error) {
-	fleet, request, err := s.ask(ctx, placement)
+	fleet, request, err := s.readInputs(ctx, placement)
 	if err != nil {
 		return wire.Ranking{}, err
 	}
@@ -118,7 +119,7 @@ func (s service) explainHosts(ctx context.Context, placement wire.Placement) (wi
 }
 
 func (s service) dumpCase(ctx context.Context, placement wire.Placement) (json.RawMessage, error) {
-	fleet, request, err := s.ask(ctx, placement)
+	fleet, request, err := s.readInputs(ctx, placement)
 	if err != nil {
 		return nil, err
 	}

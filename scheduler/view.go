@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// reloadAge is the safety net for a change that was made behind Ferry's back.
+	// reloadAge is how often every host is read again, in case the database was changed outside Ferry.
 	reloadAge = 10 * time.Minute
-	// Past maxReread changed hosts it is cheaper to read them all.
+	// maxReread is the number of changed hosts beyond which it is cheaper to read every host.
 	maxReread = 5000
 )
 
@@ -28,38 +28,39 @@ type view struct {
 	// begun counts the refreshes that have begun.
 	begun atomic.Int64
 
-	// turn guards the rest. Unlike a mutex, it can be waited for with a deadline.
-	turn chan struct{}
+	// lock guards the fields below. It is a channel because a wait for a mutex cannot be cancelled.
+	lock chan struct{}
 	// latest is the number of the refresh that gave fleet.
 	latest   int64
 	fleet    *pipeline.Fleet
 	loadedAt time.Time
 	feed     hostdb.Feed
-	// stale holds the hosts to read again. It outlasts a refresh that fails.
+	// stale holds the hosts to read again. It is kept when a refresh fails, so the next one reads them.
 	stale map[string]bool
-	// No transaction marks these as they change, so each refresh asks for them; they are few.
+	// silent and busy change without a call to hostdb.NoteChange, so every refresh queries them. Both are
+	// small.
 	silent map[string]bool
 	busy   map[string]int64
 }
 
 func newView(database *db.DB, p *pipeline.Pipeline) *view {
-	return &view{db: database, pipeline: p, turn: make(chan struct{}, 1), stale: map[string]bool{}}
+	return &view{db: database, pipeline: p, lock: make(chan struct{}, 1), stale: map[string]bool{}}
 }
 
-// current returns a fleet that has every change committed before the call, with the suspect hosts
-// read afresh. Calls that wait together share one refresh.
-func (v *view) current(ctx context.Context, suspect ...string) (*pipeline.Fleet, error) {
+// current returns a fleet that includes every change committed before the call. The hosts in reread are read
+// again even if no change was noted for them. Calls that wait at the same time share one refresh.
+func (v *view) current(ctx context.Context, reread ...string) (*pipeline.Fleet, error) {
 	arrived := v.begun.Load()
 	select {
-	case v.turn <- struct{}{}:
-		defer func() { <-v.turn }()
+	case v.lock <- struct{}{}:
+		defer func() { <-v.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if v.latest > arrived && len(suspect) == 0 {
+	if v.latest > arrived && len(reread) == 0 {
 		return v.fleet, nil
 	}
-	v.mark(suspect)
+	v.mark(reread)
 	number := v.begun.Add(1)
 	if err := v.refresh(ctx); err != nil {
 		return nil, err
@@ -80,11 +81,12 @@ func (v *view) refresh(ctx context.Context) error {
 		return v.reload(ctx)
 	}
 	read := v.db.Read(ctx)
-	changed, whole, err := v.feed.Next(read)
+	changed, complete, err := v.feed.Next(read)
 	if err != nil {
 		return err
 	}
-	if v.mark(changed); !whole {
+	v.mark(changed)
+	if !complete {
 		return v.reload(ctx)
 	}
 	silent, err := silentHosts(read)
@@ -116,12 +118,12 @@ func (v *view) refresh(ctx context.Context) error {
 	for _, row := range rows {
 		delete(gone, row.Name)
 	}
-	v.fleet = v.fleet.Without(slices.Collect(maps.Keys(gone))...).With(v.adopt(rows)...)
+	v.fleet = v.fleet.Without(slices.Collect(maps.Keys(gone))...).With(v.toPipelineHosts(rows)...)
 	return nil
 }
 
 func (v *view) reload(ctx context.Context) (err error) {
-	v.loadedAt = time.Time{} // if this fails, the next refresh starts afresh too
+	v.loadedAt = time.Time{} // If this reload fails, the next refresh must reload too.
 	read := v.db.Read(ctx)
 	if err := v.feed.Restart(read); err != nil {
 		return err
@@ -135,12 +137,12 @@ func (v *view) reload(ctx context.Context) (err error) {
 		return err
 	}
 	v.silent = map[string]bool{}
-	v.fleet, v.loadedAt = v.pipeline.NewFleet(v.adopt(rows)), time.Now()
+	v.fleet, v.loadedAt = v.pipeline.NewFleet(v.toPipelineHosts(rows)), time.Now()
 	return nil
 }
 
-// adopt turns rows into the pipeline's hosts, and notes which were read as silent.
-func (v *view) adopt(rows []hostRow) []pipeline.Host {
+// toPipelineHosts converts rows to the pipeline's hosts, and adds those without a heartbeat to v.silent.
+func (v *view) toPipelineHosts(rows []hostRow) []pipeline.Host {
 	hosts := make([]pipeline.Host, len(rows))
 	for i, row := range rows {
 		if !row.Alive {
@@ -155,7 +157,8 @@ func (v *view) adopt(rows []hostRow) []pipeline.Host {
 	return hosts
 }
 
-// withTraits adds to a host's offers the traits that it reports, and those that operators have given it or its aggregates.
+// withTraits adds to a host's offers the traits that it reports, and those that operators have given it or
+// its aggregates.
 func withTraits(row hostRow) []hosttrait.Trait {
 	traits := row.AllTraits()
 	for _, a := range row.aggregates {

@@ -52,8 +52,8 @@ func TestTheViewFollowsEveryChangeAndReadsOnlyTheHostThatChanged(t *testing.T) {
 			Register("count", func(tx *gorm.DB) { rowsRead += tx.RowsAffected }))
 	p, err := pipeline.New(config.Default().Scheduler, pipeline.Plugins{})
 	require.NoError(t, err)
-	see := func(v *view, suspect ...string) []pipeline.Host {
-		fleet, err := v.current(ctx, suspect...)
+	see := func(v *view, reread ...string) []pipeline.Host {
+		fleet, err := v.current(ctx, reread...)
 		require.NoError(t, err)
 		return slices.Collect(fleet.Hosts())
 	}

@@ -1,4 +1,5 @@
-// Package aggregates keeps named sets of hosts, and through them each host's zone. Not for import by other programs.
+// Package aggregates stores host aggregates, which also decide each host's availability zone. Not for import
+// by other programs.
 package aggregates
 
 import (
@@ -39,13 +40,14 @@ func nameTaken(name string) error {
 	return fault.New(fault.Conflict, "Aggregate %s already exists.", name)
 }
 
-// Create adds an aggregate, in a zone unless that is nil.
+// Create adds an aggregate. If zone is not nil, the aggregate's hosts will be in that zone.
 func (c *Catalog) Create(ctx context.Context, name string, zone *string) (Aggregate, error) {
 	a := catalogdb.Aggregate{UUID: uuid.NewString(), Name: name}
-	if err := cmp.Or(cloud.CheckName("name", name), applyMetadata(&a, map[string]*string{ZoneKey: zone})); err != nil {
+	err := cmp.Or(cloud.CheckName("name", name), applyMetadata(&a, map[string]*string{ZoneKey: zone}))
+	if err != nil {
 		return Aggregate{}, err
 	}
-	err := c.db.Tx(ctx, func(tx *gorm.DB) error {
+	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		a.ID = 0
 		return db.Insert(tx, &a, nameTaken(name))
 	})
@@ -114,7 +116,7 @@ func get(query, tx *gorm.DB, id string) (a Aggregate, err error) {
 	return a, err
 }
 
-// change runs fn on a locked aggregate, then settles the zone of every host that was or is in it.
+// change runs fn on a locked aggregate, then updates the zone of every host that was or is in it.
 func (c *Catalog) change(ctx context.Context, id string, fn func(*gorm.DB, *Aggregate) error) (a Aggregate, err error) {
 	err = c.db.Tx(ctx, func(tx *gorm.DB) error {
 		a, err = get(db.Locked(tx), tx, id)
@@ -126,7 +128,7 @@ func (c *Catalog) change(ctx context.Context, id string, fn func(*gorm.DB, *Aggr
 			return err
 		}
 		for _, host := range slices.Compact(slices.Sorted(slices.Values(append(before, a.Hosts...)))) {
-			if err := c.settleZone(tx, host); err != nil {
+			if err := c.updateZone(tx, host); err != nil {
 				return err
 			}
 		}
@@ -135,7 +137,7 @@ func (c *Catalog) change(ctx context.Context, id string, fn func(*gorm.DB, *Aggr
 	return a, err
 }
 
-// Update renames an aggregate, unless name is nil, and changes its metadata.
+// Update changes an aggregate's metadata, and renames it if name is not nil.
 func (c *Catalog) Update(ctx context.Context, id string, name *string, metadata map[string]*string) (Aggregate, error) {
 	return c.change(ctx, id, func(tx *gorm.DB, a *Aggregate) error {
 		if name != nil {

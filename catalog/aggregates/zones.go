@@ -18,17 +18,16 @@ func lockHost(tx *gorm.DB, name string) (hostdb.Host, error) {
 		fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
-// settleZone stores the zone that a host's aggregates now name. A server never changes zone by this:
-// the ledger takes the same lock, so no claim can slip in between the check and the change.
-func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
+// updateZone stores the zone that a host's aggregates now name. It refuses to change the zone of a host that
+// has claims, so that no server changes zone. The ledger locks the same host row, so no claim can be added
+// between the check and the change.
+func (c *Catalog) updateZone(tx *gorm.DB, name string) error {
 	host, err := lockHost(tx, name)
 	if err != nil {
 		return err
 	}
-	memberships, err := db.All[catalogdb.Aggregate](
-		tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)",
-			name).Order("id"),
-	)
+	ofHost := tx.Where("id IN (SELECT aggregate_id FROM aggregate_hosts WHERE host = ?)", name)
+	memberships, err := db.All[catalogdb.Aggregate](ofHost.Order("id"))
 	if err != nil {
 		return err
 	}
@@ -40,10 +39,13 @@ func (c *Catalog) settleZone(tx *gorm.DB, name string) error {
 		}
 		zone = cmp.Or(zone, named)
 	}
-	if from, to := host.ZoneOr(c.defaultZone), cmp.Or(zone, c.defaultZone); from != to {
-		if occupied, err := db.Exists[ledger.Claim](tx.Where("host = ?", name)); err != nil {
+	from, to := host.ZoneOr(c.defaultZone), cmp.Or(zone, c.defaultZone)
+	if from != to {
+		occupied, err := db.Exists[ledger.Claim](tx.Where("host = ?", name))
+		if err != nil {
 			return err
-		} else if occupied {
+		}
+		if occupied {
 			return fault.New(fault.Conflict,
 				"Host %s has servers in zone %s, so it cannot move to zone %s. Migrate them away first.", name, from, to)
 		}

@@ -1,5 +1,5 @@
-// Package audit is the log of logins, refusals and changes, each with who made it. It only grows:
-// no purge may touch it. Not for import by other programs.
+// Package audit records logins, refusals and changes, and who made each. Entries are never deleted, not even
+// by a purge. Not for import by other programs.
 package audit
 
 import (
@@ -38,13 +38,13 @@ func Record(tx *gorm.DB, caller cloud.Caller, action, subject, detail string) er
 	return Save(tx, &entry)
 }
 
-// By starts an entry.
+// By returns a new entry that names the caller.
 func By(caller cloud.Caller) accountdb.AuditEntry {
 	return accountdb.AuditEntry{UserID: caller.UserID, UserName: caller.UserName, ProjectID: caller.ProjectID}
 }
 
-// Save adds an entry, or completes one that it has added. Text is cut and mended to fit, so that no
-// input can keep its own entry out of the log.
+// Save inserts a new entry, or updates one that it saved earlier. It truncates long text and replaces invalid
+// characters, so that no input can make the insert fail and so stay out of the log.
 func Save(tx *gorm.DB, e *accountdb.AuditEntry) error {
 	e.UserName, e.Source, e.Action = fit(e.UserName, maxShort), fit(e.Source, maxShort), fit(e.Action, maxShort)
 	e.Subject, e.Detail, e.Reason = fit(e.Subject, MaxDetail), fit(e.Detail, MaxDetail), fit(e.Reason, MaxDetail)
@@ -70,7 +70,7 @@ type Filter struct {
 	Like          accountdb.AuditEntry
 	AfterID       int64
 	Since, Before time.Time
-	// Last keeps only so many of the newest.
+	// Last, if above 0, keeps only that many of the newest entries.
 	Last int64
 }
 

@@ -18,7 +18,8 @@ import (
 // Take sets the metrics that describe the whole cloud.
 func Take(ctx context.Context, database *db.DB) (err error) {
 	read := database.Read(ctx)
-	hosts, moves := func() *gorm.DB { return read.Table("hosts") }, func() *gorm.DB { return read.Table("moves") }
+	hosts := func() *gorm.DB { return read.Table("hosts") }
+	moves := func() *gorm.DB { return read.Table("moves") }
 	alive := "alive_until > " + db.Clock(read)
 	openSteps := func() *gorm.DB {
 		return read.Table("operations").
@@ -35,7 +36,7 @@ func Take(ctx context.Context, database *db.DB) (err error) {
 		metrics.QueueDepth.WithLabelValues("moves"):    openSteps().Where("kind = 'move' AND name = 'queue'"),
 		metrics.QueueDepth.WithLabelValues("job_targets"): read.Table("fleet_targets").
 			Where("status = ?", execution.TargetQueued),
-		// A conflict is a place in a queue, which is no trouble.
+		// A step that waits on a conflict is only queued, so it does not count as held up.
 		metrics.HeldUp.WithLabelValues(): openSteps().
 			Where("waiting LIKE ? AND waiting NOT LIKE ?", "{%", `{"kind":"`+fault.Conflict+`"%`),
 	} {

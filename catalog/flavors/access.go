@@ -35,7 +35,7 @@ func (c *Catalog) Grant(ctx context.Context, caller cloud.Caller, id, project st
 	return err
 }
 
-// Withdraw undoes Grant.
+// Withdraw removes a project's access to a private flavor.
 func (c *Catalog) Withdraw(ctx context.Context, caller cloud.Caller, id, project string) error {
 	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
 		result := tx.Where("flavor_ordinal = ? AND project_id = ?", f.Ordinal, project).Delete(&catalogdb.FlavorGrant{})

@@ -51,7 +51,7 @@ func Get(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Flavor, erro
 // Access picks flavors by who may use them.
 type Access int
 
-// The choices of Access. Only administrators get more than Usable.
+// These are the values of Access. Callers other than administrators see only flavors that they can use.
 const (
 	Usable Access = iota // public, or granted to the caller's project
 	Private
@@ -62,7 +62,7 @@ const (
 type Filter struct {
 	Access                Access
 	MinRAMMiB, MinDiskGiB int64
-	// Name is a part of the name.
+	// Name matches any flavor whose name contains it.
 	Name string
 	db.Page
 }
@@ -103,7 +103,7 @@ func (c *Catalog) Create(ctx context.Context, f *catalogdb.Flavor) error {
 	})
 }
 
-// inRange uses Nova's upper bound, under which no sum of sizes in bytes can overflow.
+// inRange checks a size. The upper bound is Nova's, and keeps any sum of sizes in bytes from overflowing.
 func inRange(field string, value, least int64) error {
 	if value < least || value > math.MaxInt32 {
 		return fault.New(fault.Invalid, "%s is %d, but must be between %d and %d", field, value, least, math.MaxInt32)
@@ -136,8 +136,10 @@ func (c *Catalog) change(
 // Delete removes a flavor. Servers keep their own copies.
 func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) error {
 	_, err := c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {
-		return errors.Join(tx.Where("flavor_ordinal = ?", f.Ordinal).
-			Delete(&catalogdb.FlavorGrant{}).Error, tx.Delete(f).Error)
+		return errors.Join(
+			tx.Where("flavor_ordinal = ?", f.Ordinal).Delete(&catalogdb.FlavorGrant{}).Error,
+			tx.Delete(f).Error,
+		)
 	})
 	return err
 }

@@ -23,7 +23,8 @@ type Group struct {
 
 // Create adds a group, of the given name and rule, to the caller's project.
 func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g serverdb.ServerGroup) (Group, error) {
-	switch err := cloud.CheckName("name", g.Name); {
+	err := cloud.CheckName("name", g.Name)
+	switch {
 	case err != nil:
 		return Group{}, err
 	case !g.Policy.Known():
@@ -52,7 +53,8 @@ func Count(read *gorm.DB, projectID string) (count int64, err error) {
 	return count, err
 }
 
-// Admit refuses one more member of a group that has its quota of them. Others wait until the transaction ends.
+// Admit refuses a new member if the group is already at its quota of members. It locks the group, so other
+// admissions wait until the transaction ends.
 func Admit(tx *gorm.DB, caller cloud.Caller, id string) error {
 	g, err := Find(db.Locked(tx), caller, id)
 	if err != nil {
@@ -65,7 +67,7 @@ func Admit(tx *gorm.DB, caller cloud.Caller, id string) error {
 	return quotas.Allow(tx, quotas.Holder{ProjectID: g.ProjectID, UserID: caller.UserID}, quotas.GroupMembers, members+1)
 }
 
-// Find returns a group without its members. Another project's is not found.
+// Find returns a group without its members. Another project's group is reported as not found.
 func Find(query *gorm.DB, caller cloud.Caller, id string) (serverdb.ServerGroup, error) {
 	missing := fault.New(fault.NotFound, "Instance group %s could not be found.", id)
 	g, err := db.One[serverdb.ServerGroup](query.Where("id = ?", id), missing)
@@ -75,7 +77,7 @@ func Find(query *gorm.DB, caller cloud.Caller, id string) (serverdb.ServerGroup,
 	return g, err
 }
 
-// Get is Find, with the members.
+// Get is like Find, but also reads the members.
 func Get(read *gorm.DB, caller cloud.Caller, id string) (Group, error) {
 	row, err := Find(read, caller, id)
 	if err != nil {
@@ -85,7 +87,7 @@ func Get(read *gorm.DB, caller cloud.Caller, id string) (Group, error) {
 	return found[0], err
 }
 
-// List returns a stretch of a project's groups, oldest first; given no project, of every project's.
+// List returns a page of a project's groups, oldest first. If projectID is "", it lists every project's.
 func List(read *gorm.DB, projectID string, offset, limit int) ([]Group, error) {
 	rows, err := db.All[serverdb.ServerGroup](read.Where(&serverdb.ServerGroup{ProjectID: projectID}).
 		Order("ordinal").Offset(offset).Limit(limit))
@@ -113,7 +115,7 @@ func withMembers(read *gorm.DB, rows []serverdb.ServerGroup) ([]Group, error) {
 	return list, err
 }
 
-// Of lists the ids of the groups that a server is in: one or none, and never nil.
+// Of returns the ids of the groups that a server is in. The slice has at most one id, and is never nil.
 func Of(read *gorm.DB, serverID string) ([]string, error) {
 	ids := []string{}
 	err := read.Model(&serverdb.ServerGroup{}).

@@ -1,4 +1,5 @@
-// Package hosts reads hosts with their usage, and keeps what operators set on them. Not for import by other programs.
+// Package hosts reads hosts with their usage, and stores what operators set on them. Not for import by other
+// programs.
 package hosts
 
 import (
@@ -16,10 +17,10 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Host is a host and what is used of it.
+// Host is a host with its resource usage.
 type Host struct {
 	hostdb.Host
-	// Used counts what is reserved and guests that are not Ferry's too; Servers does not.
+	// Used includes the host's reserved resources and guests that are not Ferry's. Servers counts only Ferry's.
 	Used    cloud.Resources
 	Servers int64
 }
@@ -30,7 +31,7 @@ func Get(query *gorm.DB, name string) (hostdb.Host, error) {
 		fault.New(fault.NotFound, "Compute host %s could not be found.", name))
 }
 
-// Named returns the hosts that have the given names, with only their places and states.
+// Named returns the hosts that have the given names. It reads only their name, zone, address and state.
 func Named(query *gorm.DB, names []string) (map[string]hostdb.Host, error) {
 	rows, err := db.All[hostdb.Host](query.Select("name, zone, ip, disabled, forced_down, alive_until > "+
 		db.Clock(query)+" AS alive").Where("name IN ?", slices.Compact(slices.Sorted(slices.Values(names)))))
@@ -46,7 +47,7 @@ func List(ctx context.Context, database *db.DB) ([]Host, error) {
 	return withUsage(database.Read(ctx), database.Read(ctx))
 }
 
-// Some is List for the hosts that have the given names.
+// Some is like List, but returns only the hosts that have the given names.
 func Some(read *gorm.DB, names ...string) ([]Host, error) {
 	return withUsage(read.Where("name IN ?", names), read.Where("host IN ?", names))
 }
@@ -83,7 +84,8 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 			return err
 		}
 		if change.Disabled != nil {
-			// A guest that landed there now could be rebooted with the host.
+			// Refuse to enable a host that a host operation is working on. A guest that was placed there now could
+			// be rebooted with the host.
 			err := hostdb.RequireNoOperation(tx.Where("phase <> ?", hostop.HostWaiting), name)
 			if err != nil && !*change.Disabled {
 				return err

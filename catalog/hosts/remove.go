@@ -13,16 +13,16 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Remove forgets a host whose agent has stopped and that holds nothing of any server, with the claims
-// that deleted servers still have there. If its agent comes back, it registers as new.
+// Remove deletes a host, together with any claims that deleted servers still have on it. It refuses a host
+// whose agent is still reporting, or on which any other server has a claim. If the agent comes back later, it
+// registers as a new host.
 func Remove(tx *gorm.DB, name string) error {
 	host, err := Get(db.Locked(tx), name)
 	if err != nil {
 		return err
 	}
 	occupied, err := db.Exists[ledger.Claim](
-		tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)",
-			name, cloud.Deleted),
+		tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted),
 	)
 	switch {
 	case err != nil:
@@ -34,7 +34,10 @@ func Remove(tx *gorm.DB, name string) error {
 		return fault.New(fault.Conflict,
 			"The agent of host %s is still reporting, and would register again. Stop it first.", name)
 	}
-	return errors.Join(tx.Where("host = ?", name).
-		Delete(&ledger.Claim{}).Error, tx.Where("host = ?", name).Delete(&catalogdb.AggregateHost{}).Error,
-		tx.Delete(&hostdb.Host{ID: host.ID}).Error, hostdb.NoteChange(tx, name))
+	return errors.Join(
+		tx.Where("host = ?", name).Delete(&ledger.Claim{}).Error,
+		tx.Where("host = ?", name).Delete(&catalogdb.AggregateHost{}).Error,
+		tx.Delete(&hostdb.Host{ID: host.ID}).Error,
+		hostdb.NoteChange(tx, name),
+	)
 }

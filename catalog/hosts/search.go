@@ -12,7 +12,7 @@ import (
 
 // Search narrows a list of hosts. Its zero fields match all.
 type Search struct {
-	// Name is a whole name, and Text a part of one.
+	// Name must match the whole name, and Text may match any part of it.
 	Name, Text, Zone string
 	Down, Disabled   bool
 	db.Page
@@ -56,7 +56,7 @@ func Find(read *gorm.DB, s Search, defaultZone string) ([]Host, error) {
 	return Some(read, names...)
 }
 
-// Ratios gives each host's overcommit, by its name.
+// Ratios returns each host's allocation ratios, keyed by the host's name.
 func Ratios(read *gorm.DB, list []Host, configured cloud.Ratios) (map[string]cloud.Ratios, error) {
 	names := make([]string, len(list))
 	for i := range list {
@@ -84,7 +84,7 @@ type Zone struct {
 	Hosts, Down, Disabled int
 }
 
-// Zones lists those that have hosts, by name.
+// Zones lists the zones that have hosts, sorted by name.
 func Zones(read *gorm.DB, defaultZone string) ([]Zone, error) {
 	placed := read.Table("hosts").
 		Select("CASE zone WHEN '' THEN ? ELSE zone END AS name, disabled, "+isDown(read)+" AS down", defaultZone)

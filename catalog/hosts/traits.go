@@ -15,14 +15,15 @@ import (
 
 const maxTraits = 256
 
-// SetTrait gives a host a custom trait, or takes it away. The servers that are there stay.
+// SetTrait adds a custom trait to a host, or removes it. Servers already on the host are not affected.
 func SetTrait(ctx context.Context, database *db.DB, name, trait string, has bool) error {
 	if err := hostfacts.CheckCustomTrait(trait); err != nil {
 		return err
 	}
 	return database.Tx(ctx, func(tx *gorm.DB) error {
 		host, err := Get(db.Locked(tx), name)
-		switch at, had := slices.BinarySearch(host.Traits, trait); {
+		at, had := slices.BinarySearch(host.Traits, trait)
+		switch {
 		case err != nil, has && had:
 			return err
 		case has && len(host.Traits) >= maxTraits:

@@ -7,10 +7,10 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Authority knows who holds a token and which projects exist: the built-in Directory, or a Keystone.
+// Authority validates tokens and knows which projects exist. It is the built-in Directory or a Keystone.
 type Authority interface {
 	Identify(ctx context.Context, token string) (cloud.Caller, error)
-	// CheckProject refuses the id of a project that does not exist. token is that of the caller who named it.
+	// CheckProject returns an error if no project has the id. token is the caller's own token.
 	CheckProject(ctx context.Context, token, id string) error
 	// URL is where users log in, or "" if that is Ferry itself.
 	URL() string

@@ -16,7 +16,7 @@ type Change struct {
 	Name        *string `json:"name"`
 	Description *string `json:"description"`
 	Enabled     *bool   `json:"enabled"`
-	// These are for users.
+	// The remaining fields apply only to users.
 	Email            *string `json:"email"`
 	DefaultProjectID *string `json:"default_project_id"`
 	Password         *string `json:"password"`
@@ -24,14 +24,14 @@ type Change struct {
 
 func set[T any](field, value *T) { *field = *cmp.Or(value, field) }
 
-// ToProject applies the change.
+// ToProject applies the change to a project.
 func (c Change) ToProject(p *accountdb.Project) {
 	set(&p.Name, c.Name)
 	set(&p.Description, c.Description)
 	set(&p.Enabled, c.Enabled)
 }
 
-// ToUser applies all but the password.
+// ToUser applies the change to a user, except for the password, which must be hashed first.
 func (c Change) ToUser(u *accountdb.User) {
 	set(&u.Name, c.Name)
 	set(&u.Description, c.Description)
@@ -58,7 +58,7 @@ func (d *Directory) UpdateProject(
 	return project, err
 }
 
-// UpdateUser changes a user. A new password, or being disabled, ends all the user's tokens.
+// UpdateUser changes a user. Setting a password or disabling the user revokes all of the user's tokens.
 func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (user accountdb.User, err error) {
 	hash, err := hashPassword(*cmp.Or(change.Password, new("")))
 	project := change.DefaultProjectID
@@ -73,7 +73,8 @@ func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (u
 		if err != nil {
 			return err
 		}
-		if change.ToUser(&user); change.Password != nil {
+		change.ToUser(&user)
+		if change.Password != nil {
 			user.PasswordHash = hash
 		}
 		if err := checkUser(&user); err != nil {
@@ -88,7 +89,7 @@ func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (u
 	return user, err
 }
 
-// ChangePassword is for the user who knows the present one.
+// ChangePassword sets a user's new password after checking the present one.
 func (d *Directory) ChangePassword(ctx context.Context, present Password, next string) error {
 	if next == "" {
 		return fault.New(fault.Invalid, "The new password must not be empty.")

@@ -23,7 +23,8 @@ const (
 
 var errBadCredential = fault.New(fault.Unauthenticated, "The application credential or its secret is wrong.")
 
-// requireUnrestricted keeps a program whose credential has leaked from making itself another.
+// requireUnrestricted refuses a session from a restricted application credential, so that a leaked credential
+// cannot be used to create another.
 func (s Session) requireUnrestricted() error {
 	if s.CredentialID != "" && !s.Credential.Unrestricted {
 		return fault.New(fault.Forbidden,
@@ -50,12 +51,13 @@ func checkCredential(by Session, c *accountdb.ApplicationCredential, secret stri
 		cloud.CheckText("secret", secret, maxSecret))
 }
 
-// CreateCredential adds one for the session's user and project, with the session's roles unless it names fewer.
-// It returns the secret, which it makes if none is given.
+// CreateCredential adds an application credential for the session's user and project. If c names no roles, it
+// gets all of the session's. The secret is returned, and is generated if none is given.
 func (d *Directory) CreateCredential(
 	ctx context.Context, by Session, c *accountdb.ApplicationCredential, secret string,
 ) (string, error) {
-	c.ID, c.UserID, c.ProjectID, secret = newID(), by.UserID, by.ProjectID, cmp.Or(secret, rand.Text()+rand.Text())
+	c.ID, c.UserID, c.ProjectID = newID(), by.UserID, by.ProjectID
+	secret = cmp.Or(secret, rand.Text()+rand.Text())
 	c.Roles = slices.Compact(slices.Sorted(slices.Values(c.Roles)))
 	if len(c.Roles) == 0 {
 		c.Roles = by.Roles
@@ -69,8 +71,10 @@ func (d *Directory) CreateCredential(
 	}
 	return secret, d.db.Tx(ctx, func(tx *gorm.DB) error {
 		var count int64
-		err := cmp.Or(db.Lock(tx, "credentials/"+c.UserID), tx.Model(&accountdb.ApplicationCredential{}).
-			Where("user_id = ?", c.UserID).Count(&count).Error)
+		err := cmp.Or(
+			db.Lock(tx, "credentials/"+c.UserID),
+			tx.Model(&accountdb.ApplicationCredential{}).Where("user_id = ?", c.UserID).Count(&count).Error,
+		)
 		if err != nil {
 			return err
 		} else if count >= maxCredentials {
@@ -80,18 +84,18 @@ func (d *Directory) CreateCredential(
 	})
 }
 
-// Credentials lists a user's, or the one named.
+// Credentials lists a user's application credentials. If name is set, it lists only the one with that name.
 func (d *Directory) Credentials(ctx context.Context, userID, name string) ([]accountdb.ApplicationCredential, error) {
 	return db.All[accountdb.ApplicationCredential](named(d.db.Read(ctx).Where("user_id = ?", userID), name))
 }
 
-// Credential finds one of a user's by its id.
+// Credential finds one of a user's application credentials by its id.
 func (d *Directory) Credential(ctx context.Context, userID, id string) (accountdb.ApplicationCredential, error) {
 	return db.One[accountdb.ApplicationCredential](d.db.Read(ctx).Where("user_id = ? AND id = ?", userID, id),
 		notFound("application credential", id))
 }
 
-// DeleteCredential revokes one, and with it every token that came from it.
+// DeleteCredential revokes an application credential, and so every token that was issued for it.
 func (d *Directory) DeleteCredential(ctx context.Context, by Session, userID, id string) error {
 	credential, err := d.Credential(ctx, userID, id)
 	if err := cmp.Or(by.requireUnrestricted(), err); err != nil {
@@ -100,13 +104,15 @@ func (d *Directory) DeleteCredential(ctx context.Context, by Session, userID, id
 	return d.db.Tx(ctx, func(tx *gorm.DB) error { return tx.Delete(&credential).Error })
 }
 
-// CredentialProof names a credential by its id, or by its name and its user.
+// CredentialProof is a login attempt with an application credential. It names the credential by id, or by
+// name and user. Source is the client's address.
 type CredentialProof struct {
 	Credential, User Ref
 	Secret, Source   string
 }
 
-// LoginWithCredential gives a token for the credential's project, which ends no later than the credential does.
+// LoginWithCredential issues a token for the credential's project. The token expires no later than the
+// credential does.
 func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) (string, Session, error) {
 	var credential accountdb.ApplicationCredential
 	err := d.verify(ctx, p.Source, digest(p.Secret), func(read *gorm.DB) (_ account, err error) {
@@ -114,10 +120,8 @@ func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) 
 		if p.Credential.ID == "" {
 			query = query.Where("user_id IN (?)", p.User.match(read.Model(&accountdb.User{})).Select("id"))
 		}
-		credential, err = db.One[accountdb.ApplicationCredential](
-			query.Where("user_id IN (SELECT id FROM users WHERE enabled)"),
-			nil,
-		)
+		query = query.Where("user_id IN (SELECT id FROM users WHERE enabled)")
+		credential, err = db.One[accountdb.ApplicationCredential](query, nil)
 		return account{
 			"credential " + cmp.Or(credential.ID, p.Credential.ID, p.User.ID+p.User.Name+" "+p.Credential.Name),
 			credential.SecretHash,
@@ -130,7 +134,8 @@ func (d *Directory) LoginWithCredential(ctx context.Context, p CredentialProof) 
 		return "", Session{}, err
 	}
 	expiry := db.Now().Add(d.tokenLife)
-	if end := credential.ExpiresAt; end != nil && !end.After(db.Now()) {
+	end := credential.ExpiresAt
+	if end != nil && !end.After(db.Now()) {
 		return "", Session{}, fault.New(fault.Unauthenticated, "The application credential has expired.")
 	} else if end != nil && end.Before(expiry) {
 		expiry = end.UTC()

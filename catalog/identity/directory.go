@@ -35,9 +35,9 @@ var Roles = []string{cloud.RoleAdmin, cloud.RoleMember, cloud.RoleReader, cloud.
 type Directory struct {
 	db        *db.DB
 	tokenLife time.Duration
-	// turns queues logins, and failures paces the wrong ones of each address.
-	turns    share.Queues
-	failures *lru.Cache[string, *rate.Limiter]
+	// loginQueues limits how many logins run at once. failures limits the rate of failed logins per address.
+	loginQueues share.Queues
+	failures    *lru.Cache[string, *rate.Limiter]
 }
 
 // New returns a directory whose tokens last for tokenLife.
@@ -46,7 +46,7 @@ func New(database *db.DB, tokenLife time.Duration) *Directory {
 	return &Directory{db: database, tokenLife: tokenLife, failures: failures}
 }
 
-// newID has Keystone's form.
+// newID returns an id in Keystone's format, which is a UUID without dashes.
 func newID() string { return strings.ReplaceAll(uuid.NewString(), "-", "") }
 
 func notFound(kind, id string) error {
@@ -166,7 +166,7 @@ func (d *Directory) Assignments(ctx context.Context, like accountdb.RoleGrant) (
 		Order("project_name, user_name, role"))
 }
 
-// Withdraw takes a role away, from tokens already issued too.
+// Withdraw removes a role from a user. Tokens that were already issued lose the role too.
 func (d *Directory) Withdraw(ctx context.Context, grant accountdb.RoleGrant) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		result := tx.Delete(&grant)
@@ -180,8 +180,8 @@ func (d *Directory) Withdraw(ctx context.Context, grant accountdb.RoleGrant) err
 // Admin names the first user and its project.
 const Admin = "admin"
 
-// Bootstrap makes sure that the user admin exists, administers the project admin, and has this password.
-// The project starts with no quota.
+// Bootstrap makes sure that the user admin exists, has this password, and administers the project admin. If
+// it has to create that project, it lifts the project's quotas.
 func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 	if password == "" {
 		return fault.New(fault.Invalid, "the administrator's password must not be empty")
@@ -194,8 +194,9 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 		var project accountdb.Project
 		var user accountdb.User
 		fresh := newID()
-		if err := tx.Where(accountdb.Project{Name: Admin}).
-			Attrs(accountdb.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error; err != nil {
+		err := tx.Where(accountdb.Project{Name: Admin}).
+			Attrs(accountdb.Project{ID: fresh, Enabled: true}).FirstOrCreate(&project).Error
+		if err != nil {
 			return err
 		}
 		if project.ID == fresh {
@@ -203,7 +204,7 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 				return err
 			}
 		}
-		err := tx.Where(accountdb.User{Name: Admin}).Attrs(accountdb.User{ID: newID()}).
+		err = tx.Where(accountdb.User{Name: Admin}).Attrs(accountdb.User{ID: newID()}).
 			Assign(accountdb.User{PasswordHash: hash, DefaultProjectID: project.ID, Enabled: true}).FirstOrCreate(&user).Error
 		if err != nil {
 			return err

@@ -24,14 +24,14 @@ const maxCachedTokens = 50_000
 
 // Keystone is an existing identity service.
 type Keystone struct {
-	service   *remote.Service
-	cacheTime time.Duration
-	asking    singleflight.Group
+	service     *remote.Service
+	cacheTime   time.Duration
+	validations singleflight.Group
 	// cache is keyed by a token's digest. When it is full, it drops the token that was used longest ago.
 	cache *lru.Cache[string, validated]
 }
 
-// tokenDetails is the part of Keystone's account of a token that Ferry uses.
+// tokenDetails holds the parts of Keystone's token response that Ferry uses.
 type tokenDetails struct {
 	User      tokens.User    `json:"user"`
 	Project   tokens.Project `json:"project"`
@@ -54,7 +54,7 @@ func NewKeystone(cfg config.Keystone) (*Keystone, error) {
 // URL implements Authority.
 func (k *Keystone) URL() string { return k.service.URL }
 
-// Identify implements Authority. Requests that bring one new token together share one question.
+// Identify implements Authority. Concurrent requests with the same uncached token share one call to Keystone.
 func (k *Keystone) Identify(ctx context.Context, token string) (cloud.Caller, error) {
 	if token == "" {
 		return cloud.Caller{}, errBadToken
@@ -63,7 +63,7 @@ func (k *Keystone) Identify(ctx context.Context, token string) (cloud.Caller, er
 	if known, _ := k.cache.Get(key); time.Now().Before(known.until) {
 		return known.caller, nil
 	}
-	answer, err, _ := k.asking.Do(key, func() (any, error) {
+	answer, err, _ := k.validations.Do(key, func() (any, error) {
 		v, err := k.validate(context.WithoutCancel(ctx), token)
 		if err == nil {
 			k.cache.Add(key, v)
@@ -104,7 +104,8 @@ func (k *Keystone) validate(ctx context.Context, token string) (validated, error
 	}, nil
 }
 
-// CheckProject implements Authority. A caller whom Keystone will not tell gets the benefit of the doubt, as in Nova.
+// CheckProject implements Authority. As in Nova, the project is assumed to exist if Keystone forbids the
+// caller to look it up.
 func (k *Keystone) CheckProject(ctx context.Context, token, id string) error {
 	if strings.Trim(id, ".") == "" || len(id) > maxID {
 		return noSuchProject(id)

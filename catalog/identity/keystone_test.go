@@ -15,7 +15,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// The real Keystone is in test/compat. This one can be made to answer anything.
+// This test uses a fake Keystone, which can give any answer. The real one is tested in test/compat.
 func TestKeystonesAnswersAreCachedAndJudged(t *testing.T) {
 	var asked atomic.Int64
 	var down atomic.Bool

@@ -16,8 +16,9 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// owns words the rows of a query by their first names, and is "" for none.
-func owns(query *gorm.DB, kind string) (string, error) {
+// describeOwned names the first few rows of a query for an error message, as in "servers (a, b, 3 more)". It
+// returns "" if there are no rows.
+func describeOwned(query *gorm.DB, kind string) (string, error) {
 	const maxNamed = 5
 	var names []string
 	err := query.Order("ordinal").Pluck("CASE name WHEN '' THEN id ELSE name END", &names).Error
@@ -30,16 +31,18 @@ func owns(query *gorm.DB, kind string) (string, error) {
 	return fmt.Sprintf("%s (%s)", kind, strings.Join(names, ", ")), nil
 }
 
-// DeleteProject removes a project that has no servers and no images, which hold somebody's data. All else of it goes with it.
+// DeleteProject removes a project with its grants, groups, credentials, tokens and quotas. It refuses a
+// project that still has servers or images, because those hold somebody's data.
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		project, err := db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
 		if err := cmp.Or(err, quotas.Hold(tx, id)); err != nil {
 			return err
 		}
-		servers, serversErr := owns(tx.Table("servers").
+		servers, serversErr := describeOwned(tx.Table("servers").
 			Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting), "servers")
-		images, imagesErr := owns(tx.Table("images").Where("project_id = ? AND visibility <> 'deleted'", id), "images")
+		images, imagesErr := describeOwned(tx.Table("images").
+			Where("project_id = ? AND visibility <> 'deleted'", id), "images")
 		if err := cmp.Or(serversErr, imagesErr); err != nil {
 			return err
 		}
@@ -63,7 +66,8 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	})
 }
 
-// DeleteUser removes a user with all that lets somebody act as that user. Servers keep their copies of the keys.
+// DeleteUser removes a user, and everything that would let somebody act as that user. Servers keep their
+// copies of the user's public keys.
 func (d *Directory) DeleteUser(ctx context.Context, id string) error {
 	user, err := d.User(ctx, id)
 	if err != nil {

@@ -18,14 +18,15 @@ const (
 	// After freeFailures wrong passwords, each further try must wait twice as long as the last.
 	freeFailures = 5
 	maxWait      = 5 * time.Minute
-	// failureMemory is how long a count outlasts its latest failure.
+	// failureMemory is how long a count of failures is kept after the latest one.
 	failureMemory = time.Hour
 )
 
-// TooSoon refuses a password that comes too soon after wrong ones. It does not say whether that was right.
+// TooSoon is the error for a login that comes too soon after failed ones. It does not reveal whether the
+// password was right.
 type TooSoon struct {
 	Seconds int
-	// AnyUser means that the wrong ones were for other users too.
+	// AnyUser means that the limit for the whole address was reached, rather than the limit for one user.
 	AnyUser bool
 }
 
@@ -50,8 +51,9 @@ func failuresOf(query *gorm.DB, key string) (accountdb.LoginFailure, error) {
 	return f, nil
 }
 
-// throttled runs a check of a password. Failures count by user and address, so that nobody can lock
-// a user out from elsewhere. The verdict is judged again at the end, so guesses sent together gain nothing.
+// throttled checks a password with isRight, and counts the failures. They are counted per user and address,
+// so that nobody can lock a user out from another address. The count is checked again under a lock
+// afterwards, so that sending many guesses at once gains nothing.
 func (d *Directory) throttled(ctx context.Context, user, source string, isRight func() (bool, error)) error {
 	key := digest(source + " " + user)
 	if _, err := failuresOf(d.db.Read(ctx), key); err != nil {
@@ -61,7 +63,7 @@ func (d *Directory) throttled(ctx context.Context, user, source string, isRight 
 	if err != nil {
 		return err
 	}
-	// A guesser that hangs up must still be counted.
+	// A failure must be counted even if the client disconnects.
 	err = d.db.Tx(context.WithoutCancel(ctx), func(tx *gorm.DB) error {
 		if err := db.Lock(tx, "login"); err != nil {
 			return err

@@ -35,7 +35,7 @@ func (r Ref) match(query *gorm.DB) *gorm.DB {
 	return query.Where("name = ?", r.Name)
 }
 
-// Session is what a token stands for. It has no project if it is unscoped.
+// Session is the user, project and roles behind a token. An unscoped token's session has no project.
 type Session struct {
 	accountdb.Token
 	UserName, ProjectName string
@@ -45,18 +45,19 @@ type Session struct {
 	Credential accountdb.ApplicationCredential `gorm:"-"`
 }
 
-// Caller is who acts with the session's token.
+// Caller returns the identity that requests with this token act as.
 func (s Session) Caller() cloud.Caller {
 	return cloud.Caller{UserID: s.UserID, UserName: s.UserName, ProjectID: s.ProjectID, Roles: s.Roles}
 }
 
-// Password is an attempt to prove who one is, and the address that it came from.
+// Password is a login attempt with a password. Source is the client's address.
 type Password struct {
 	User           Ref
 	Secret, Source string
 }
 
-// Scope is what a token is asked for. The zero value takes the user's default project, if it can.
+// Scope is the project that a token is requested for. The zero value means the user's default project, or an
+// unscoped token if the user cannot use that project.
 type Scope struct {
 	Project  *Ref
 	Unscoped bool
@@ -79,23 +80,23 @@ func (d *Directory) Login(ctx context.Context, password Password, scope Scope) (
 	return d.issue(ctx, user, scope, db.Now().Add(d.tokenLife))
 }
 
-// Rescope trades a token for one with another scope, which ends when the first does.
+// Rescope trades a token for one with another scope. The new token expires when the first does.
 func (d *Directory) Rescope(
 	ctx context.Context, token, source string, scope Scope,
 ) (secret string, session Session, err error) {
 	var user accountdb.User
-	err = d.inTurn(ctx, "address "+source, share.Whole/4, func() (err error) {
+	err = d.runQueued(ctx, "address "+source, share.Whole/4, func() (err error) {
 		session, err = d.Validate(ctx, token)
 		if err == nil {
 			user, err = d.User(ctx, session.UserID)
 		}
 		return err
 	})
-	if err == nil && session.CredentialID != "" { // the new one would have all the user's roles
+	if err == nil && session.CredentialID != "" { // The new token would have all of the user's roles.
 		err = fault.New(fault.Forbidden, "A token from an application credential cannot be traded for another.")
 	}
 	if err == nil {
-		err = d.inTurn(ctx, "account "+source+" "+user.Name, share.Whole, func() (err error) {
+		err = d.runQueued(ctx, "account "+source+" "+user.Name, share.Whole, func() (err error) {
 			secret, session, err = d.issue(ctx, user, scope, session.ExpiresAt)
 			return err
 		})
@@ -123,8 +124,10 @@ func (d *Directory) store(ctx context.Context, token accountdb.Token) (string, S
 	secret := rand.Text() + rand.Text()
 	token.Digest, token.IssuedAt = digest(secret), db.Now()
 	err := d.db.Tx(ctx, func(tx *gorm.DB) error {
-		return errors.Join(tx.Where("expires_at < ?", token.IssuedAt).
-			Delete(&accountdb.Token{}).Error, tx.Create(&token).Error)
+		return errors.Join(
+			tx.Where("expires_at < ?", token.IssuedAt).Delete(&accountdb.Token{}).Error,
+			tx.Create(&token).Error,
+		)
 	})
 	if err != nil {
 		return "", Session{}, err
@@ -133,7 +136,8 @@ func (d *Directory) store(ctx context.Context, token accountdb.Token) (string, S
 	return secret, session, err
 }
 
-// Validate returns what a token stands for now: a role that was withdrawn since is gone from it.
+// Validate returns a token's session. It reads the roles afresh, so a role that was withdrawn after the login
+// is no longer included.
 func (d *Directory) Validate(ctx context.Context, secret string) (Session, error) {
 	type row struct {
 		Session
@@ -180,7 +184,7 @@ func withImplied(granted []string) (roles []string) {
 	return roles
 }
 
-// Revoke ends a token.
+// Revoke deletes a token.
 func (d *Directory) Revoke(ctx context.Context, secret string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error { return tx.Delete(&accountdb.Token{Digest: digest(secret)}).Error })
 }

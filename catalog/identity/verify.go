@@ -16,15 +16,16 @@ import (
 	"github.com/ferry/ferry/internal/share"
 )
 
-// An address may fail this many logins at once, and then one a second. Past that its wrong logins are all refused alike, and
-// those under names that do not exist cost no hashing. A right password still works.
+// An address may fail failureBurst logins at once, and then one per second. Beyond that, all its failed
+// logins get the same error, and those for unknown names are refused without hashing. A right password still
+// works.
 const (
-	failureBurst  = 20
-	loginPatience = 30 * time.Second
+	failureBurst      = 20
+	loginQueueTimeout = 30 * time.Second
 )
 
-// decoyHash makes a login as an unknown user take as long as any other.
-var decoyHash = sync.OnceValue(func() string {
+// dummyHash is checked when the user does not exist, so that such a login takes as long as any other.
+var dummyHash = sync.OnceValue(func() string {
 	hash, _ := hashPassword(rand.Text())
 	return hash
 })
@@ -32,14 +33,14 @@ var decoyHash = sync.OnceValue(func() string {
 // account is what a secret is checked against. Its hash is "" if there is no such account.
 type account struct{ name, hash string }
 
-// inTurn runs work once the holder has room for it.
-func (d *Directory) inTurn(ctx context.Context, holder string, weight int64, work func() error) error {
-	waiting, cancel := context.WithTimeout(ctx, loginPatience)
+// runQueued runs work once the named queue has room for its weight, or gives up after loginQueueTimeout.
+func (d *Directory) runQueued(ctx context.Context, queue string, weight int64, work func() error) error {
+	waiting, cancel := context.WithTimeout(ctx, loginQueueTimeout)
 	defer cancel()
-	leave, err := d.turns.Enter(waiting, holder, weight)
+	leave, err := d.loginQueues.Enter(waiting, queue, weight)
 	if err != nil {
 		metrics.Overloads.WithLabelValues("logins").Inc()
-		return fault.New(fault.TooMany, "Earlier logins have kept this one waiting for %s; try again.", loginPatience)
+		return fault.New(fault.TooMany, "Earlier logins have kept this one waiting for %s; try again.", loginQueueTimeout)
 	}
 	defer leave()
 	return work()
@@ -53,10 +54,11 @@ func (d *Directory) failuresFrom(source string) *rate.Limiter {
 	return fresh
 }
 
-// verify checks a secret. Logins wait behind those of their own account and address, and then take turns at hashing.
+// verify checks a secret. A login first queues behind others from the same address and for the same account,
+// and only then joins the shared queue for hashing, so that one client cannot starve the rest.
 func (d *Directory) verify(ctx context.Context, source, secret string, find func(*gorm.DB) (account, error)) error {
 	var a account
-	err := d.inTurn(ctx, "address "+source, share.Whole/4, func() (err error) {
+	err := d.runQueued(ctx, "address "+source, share.Whole/4, func() (err error) {
 		a, err = find(d.db.Read(ctx))
 		return err
 	})
@@ -68,9 +70,9 @@ func (d *Directory) verify(ctx context.Context, source, secret string, find func
 		metrics.Overloads.WithLabelValues("logins").Inc()
 		return tooMany
 	}
-	err = d.inTurn(ctx, "account "+source+" "+a.name, share.Whole, func() error {
+	err = d.runQueued(ctx, "account "+source+" "+a.name, share.Whole, func() error {
 		return d.throttled(ctx, a.name, source, func() (right bool, err error) {
-			err = d.inTurn(ctx, "hashing", share.Whole, func() error {
+			err = d.runQueued(ctx, "hashing", share.Whole, func() error {
 				right = matches(a.hash, secret)
 				return nil
 			})
@@ -86,7 +88,7 @@ func (d *Directory) verify(ctx context.Context, source, secret string, find func
 
 func matches(hash, secret string) bool {
 	if hash == "" {
-		hash = decoyHash()
+		hash = dummyHash()
 	}
 	return bcrypt.CompareHashAndPassword([]byte(hash), []byte(secret)) == nil && len(secret) <= maxPasswordBytes
 }

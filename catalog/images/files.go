@@ -32,7 +32,8 @@ func queued(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, er
 	return image, err
 }
 
-// Upload stores a queued image's file and makes it active. If it fails, the image stays queued. declared is its size, or -1.
+// Upload stores a queued image's file and makes the image active. If it fails, the image stays queued.
+// declared is the size that the client announced, or -1 if it announced none.
 func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, content io.Reader, declared int64) error {
 	image, err := queued(c.db.Read(ctx), caller, id)
 	if err != nil {
@@ -42,40 +43,44 @@ func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, co
 	if err := cmp.Or(err, c.checkCap(declared), quota.Admit(0, declared), c.requireSpace(declared)); err != nil {
 		return err
 	}
-	upload := &metered{Reader: content, arrivals: &c.arrivals, project: image.ProjectID, quota: quota}
-	defer func() { c.arrivals.add(upload.project, -upload.read) }()
+	upload := &quotaReader{Reader: content, uploads: &c.uploads, project: image.ProjectID, quota: quota}
+	defer func() { c.uploads.add(upload.project, -upload.read) }()
 	image.Status, image.Properties, image.Tags = Active, nil, nil
 	return c.store(ctx, &image, upload, func(tx *gorm.DB) error {
 		if err := quotas.AdmitImages(tx, image.ProjectID, 0, image.Size); err != nil {
 			return err
 		}
-		if now, err := queued(db.Locked(tx), caller, id); err != nil {
+		current, err := queued(db.Locked(tx), caller, id)
+		if err != nil {
 			return err
-		} else if now.DiskFormat != image.DiskFormat {
+		}
+		if current.DiskFormat != image.DiskFormat {
 			return fault.New(fault.Conflict, "The disk_format of image %s changed during its upload.", id)
 		}
 		return db.Update(tx, &image, "status", "size", "virtual_size", "sha256", "md5")
 	})
 }
 
-// store receives and checks a file, and puts it in its place in the transaction in which record succeeds.
+// store writes content to a temporary file and checks it. It then calls record in a transaction, and moves
+// the file into place in that same transaction if record succeeds.
 func (c *Catalog) store(
 	ctx context.Context, image *catalogdb.Image, content io.Reader, record func(*gorm.DB) error,
 ) error {
 	file, err := os.CreateTemp(c.dir, partPattern)
 	if err != nil {
-		return nameFullDisk(err)
+		return translateDiskFull(err)
 	}
 	defer func() { _, _ = os.Remove(file.Name()), file.Close() }()
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX) // where there are no locks, no file is taken for abandoned either
+	// The lock keeps removeAbandoned away. If the file system has no locks, that cannot lock the file either.
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX)
 	if err := c.receive(image, file, content); err != nil {
-		return nameFullDisk(err)
+		return translateDiskFull(err)
 	}
 	image.VirtualSize, err = inspect(file, *image)
 	if err != nil {
 		return err
 	}
-	placed := false
+	placed := false // The transaction may run again after a deadlock, but the file can be renamed only once.
 	return c.db.Tx(ctx, func(tx *gorm.DB) error {
 		if err := record(tx); err != nil || placed {
 			return err
@@ -91,8 +96,8 @@ func (c *Catalog) hasFile(image catalogdb.Image) bool {
 }
 
 func (c *Catalog) receive(image *catalogdb.Image, file *os.File, content io.Reader) (err error) {
-	strong, weak := sha256.New(), md5.New()
-	image.Size, err = io.CopyBuffer(io.MultiWriter(spaceGuard{c}, file, strong, weak),
+	sha256Hash, md5Hash := sha256.New(), md5.New()
+	image.Size, err = io.CopyBuffer(io.MultiWriter(spaceGuard{c}, file, sha256Hash, md5Hash),
 		io.LimitReader(content, c.sizeCap+1), make([]byte, 256<<10))
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
@@ -104,12 +109,12 @@ func (c *Catalog) receive(image *catalogdb.Image, file *os.File, content io.Read
 	case image.Size > c.sizeCap:
 		return c.checkCap(image.Size)
 	}
-	image.SHA256, image.MD5 = hex.EncodeToString(strong.Sum(nil)), hex.EncodeToString(weak.Sum(nil))
+	image.SHA256, image.MD5 = hex.EncodeToString(sha256Hash.Sum(nil)), hex.EncodeToString(md5Hash.Sum(nil))
 	return file.Sync()
 }
 
-// inspect returns the size that a guest would see, and refuses a file that is not what was declared,
-// or that would let a guest read other files of its host.
+// inspect returns the image's virtual size. It refuses a file that is not in the declared format, or that
+// would let a guest read other files on its host.
 func inspect(file *os.File, image catalogdb.Image) (int64, error) {
 	if image.DiskFormat != cloud.Qcow2 {
 		if qcow2.HasMagic(file) {

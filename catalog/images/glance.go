@@ -33,9 +33,9 @@ import (
 )
 
 const (
-	// copied is the visibility of a copy of one of Glance's images, which no user sees.
-	copied = "glance"
-	// copyLife is how long a copy is kept after its last build, if no server stands on it.
+	// glanceCopy is the visibility of a local copy of a Glance image. No user sees such a row.
+	glanceCopy = "glance"
+	// copyLife is how long a local copy is kept after the last build from it, if no server uses it.
 	copyLife     = 7 * 24 * time.Hour
 	stallTimeout = time.Minute
 )
@@ -46,21 +46,22 @@ const (
 type Glance struct {
 	service *remote.Service
 	store   *Catalog
-	// alive outlasts the request that starts a copy, so that a client which gives up finds it done on its next try.
-	alive   context.Context
+	// copyCtx outlives the request that starts a download. A client that gives up then finds the image copied
+	// when it tries again.
+	copyCtx context.Context
 	copying singleflight.Group
 }
 
-// NewGlance returns the source that the settings name. Its copying ends with ctx.
+// NewGlance returns the image source that the settings name. Its downloads are cancelled when ctx ends.
 func NewGlance(ctx context.Context, cfg config.Glance, store *Catalog) (*Glance, error) {
 	service, err := remote.New("Glance", cfg.Endpoint, "/v2", cfg.CAFile)
-	return &Glance{service: service, store: store, alive: ctx}, err
+	return &Glance{service: service, store: store, copyCtx: ctx}, err
 }
 
 // glanceImage is an image as Glance describes it.
 type glanceImage struct{ glance.Image }
 
-// notProperties are the texts that gophercloud leaves among an image's properties, but that are Glance's own.
+// notProperties are Glance's own string fields, which gophercloud leaves among an image's properties.
 var notProperties = []string{"os_hash_algo", "os_hash_value", "direct_url", "stores"}
 
 func (i glanceImage) text(key string) string {
@@ -124,7 +125,7 @@ func (g *Glance) Search(
 		query.Set("marker", page.Marker)
 	}
 	var next string
-	theirs, err := remote.Call(ctx, g.service, token,
+	upstream, err := remote.Call(ctx, g.service, token,
 		func(ctx context.Context, client *gophercloud.ServiceClient) (first []glance.Image, _ error) {
 			err := glance.List(client, listQuery(query)).
 				EachPage(ctx, func(_ context.Context, p pagination.Page) (goOn bool, err error) {
@@ -136,7 +137,7 @@ func (g *Glance) Search(
 				})
 			return first, err
 		})
-	for _, image := range theirs {
+	for _, image := range upstream {
 		found = append(found, glanceImage{image}.row())
 	}
 	return found, next != "" && len(found) < page.Limit, err
@@ -144,83 +145,88 @@ func (g *Glance) Search(
 
 // Resolve implements Source.
 func (g *Glance) Resolve(ctx context.Context, _ cloud.Caller, token, id string) (cloud.Image, error) {
-	theirs, err := g.describe(ctx, token, id)
+	upstream, err := g.describe(ctx, token, id)
 	if err != nil {
 		return cloud.Image{}, fault.AsInvalid(err)
 	}
-	if string(theirs.Status) != Active {
-		return cloud.Image{}, fault.New(fault.Invalid, "Image %s is not active: its status is %s.", id, theirs.Status)
+	if string(upstream.Status) != Active {
+		return cloud.Image{}, fault.New(fault.Invalid, "Image %s is not active: its status is %s.", id, upstream.Status)
 	}
-	if err := checkFormats(cloud.DiskFormat(theirs.DiskFormat), theirs.ContainerFormat); err != nil {
+	if err := checkFormats(cloud.DiskFormat(upstream.DiskFormat), upstream.ContainerFormat); err != nil {
 		return cloud.Image{}, fault.New(fault.Invalid, "Image %s cannot be used: %v.", id, err)
 	}
-	if err := checkPropertyBytes(new(theirs.row()), 0); err != nil {
+	if err := checkPropertyBytes(new(upstream.row()), 0); err != nil {
 		return cloud.Image{}, fault.New(fault.Invalid, "Image %s cannot be used. %v", id, err)
 	}
 	select {
 	case <-ctx.Done():
 		return cloud.Image{}, ctx.Err()
-	case result := <-g.copying.DoChan(id, func() (any, error) { return g.hold(token, id, theirs) }):
-		ours := result.Val.(catalogdb.Image)
-		row := theirs.row()
-		ours.MinRAMMiB, ours.MinDiskGiB, ours.Properties = row.MinRAMMiB, row.MinDiskGiB, row.Properties
-		return ours.Copy(), result.Err
+	case result := <-g.copying.DoChan(id, func() (any, error) { return g.ensureCopy(token, id, upstream) }):
+		local := result.Val.(catalogdb.Image)
+		row := upstream.row()
+		local.MinRAMMiB, local.MinDiskGiB, local.Properties = row.MinRAMMiB, row.MinDiskGiB, row.Properties
+		return local.Copy(), result.Err
 	}
 }
 
-// hold makes sure that the store has the image. A copy keeps Glance's digests in its name.
-func (g *Glance) hold(token, id string, theirs glanceImage) (catalogdb.Image, error) {
-	ctx, database := g.alive, g.store.db
-	digests := fmt.Sprintf("%s %d %.32s %.128s", theirs.DiskFormat,
-		theirs.SizeBytes, theirs.Checksum, theirs.text("os_hash_value"))
-	ours, err := db.One[catalogdb.Image](database.Read(ctx).Where("id = ?", id), nil)
+// ensureCopy makes sure that the store has the image, and downloads it if not. A copy's Name holds Glance's
+// checksums, which show whether the copy is stale.
+func (g *Glance) ensureCopy(token, id string, upstream glanceImage) (catalogdb.Image, error) {
+	ctx, database := g.copyCtx, g.store.db
+	digests := fmt.Sprintf("%s %d %.32s %.128s", upstream.DiskFormat,
+		upstream.SizeBytes, upstream.Checksum, upstream.text("os_hash_value"))
+	local, err := db.One[catalogdb.Image](database.Read(ctx).Where("id = ?", id), nil)
 	switch {
 	case err != nil:
-		return ours, err
-	case ours.ID != "" && ours.Visibility != copied && ours.MD5 != theirs.Checksum:
-		return ours, fault.New(fault.Conflict,
+		return local, err
+	case local.ID != "" && local.Visibility != glanceCopy && local.MD5 != upstream.Checksum:
+		return local, fault.New(fault.Conflict,
 			"The built-in catalogue, from before Glance was set up, has another image with ID %s.", id)
-	case ours.ID != "" && (ours.Visibility != copied || ours.Name == digests) && g.store.hasFile(ours):
-		return ours, database.Tx(ctx, func(tx *gorm.DB) error { return db.Update(tx, &ours, "updated_at") })
+	case local.ID != "" && (local.Visibility != glanceCopy || local.Name == digests) && g.store.hasFile(local):
+		return local, database.Tx(ctx, func(tx *gorm.DB) error { return db.Update(tx, &local, "updated_at") })
 	}
 	if err := g.evict(ctx, id); err != nil {
-		return ours, err
+		return local, err
 	}
-	ours = catalogdb.Image{
-		ID: id, Name: digests, Visibility: copied, Status: Active, ContainerFormat: theirs.ContainerFormat,
-		DiskFormat: cloud.DiskFormat(theirs.DiskFormat), GrantKey: rand.Text(),
+	local = catalogdb.Image{
+		ID: id, Name: digests, Visibility: glanceCopy, Status: Active, ContainerFormat: upstream.ContainerFormat,
+		DiskFormat: cloud.DiskFormat(upstream.DiskFormat), GrantKey: rand.Text(),
 	}
-	err = g.copy(ctx, token, &ours, theirs)
-	return ours, err
+	err = g.copy(ctx, token, &local, upstream)
+	return local, err
 }
 
-func (g *Glance) copy(ctx context.Context, token string, ours *catalogdb.Image, theirs glanceImage) error {
-	if err := g.store.CheckSize(theirs.SizeBytes); err != nil {
+func (g *Glance) copy(ctx context.Context, token string, local *catalogdb.Image, upstream glanceImage) error {
+	if err := g.store.CheckSize(upstream.SizeBytes); err != nil {
 		return err
 	}
 	downloading, cancel := context.WithCancel(ctx)
 	defer cancel()
-	body, err := imagedata.Download(downloading, g.service.Client(ctx, token), ours.ID).Extract()
+	body, err := imagedata.Download(downloading, g.service.Client(ctx, token), local.ID).Extract()
 	if err != nil {
 		return fault.AsInvalid(g.service.Fault(err))
 	}
 	defer func() { _ = body.Close() }()
 	stalled := time.AfterFunc(stallTimeout, cancel)
 	defer stalled.Stop()
-	strong := sha512.New()
-	return g.store.store(ctx, ours, io.TeeReader(download{body, stalled, g.service}, strong), func(tx *gorm.DB) error {
+	sha512Hash := sha512.New()
+	content := io.TeeReader(download{body, stalled, g.service}, sha512Hash)
+	return g.store.store(ctx, local, content, func(tx *gorm.DB) error {
 		got := map[string]string{
-			"sha512": hex.EncodeToString(strong.Sum(nil)), "sha256": ours.SHA256,
-		}[theirs.text("os_hash_algo")]
-		if got != "" && got != theirs.text("os_hash_value") || theirs.Checksum != "" && theirs.Checksum != ours.MD5 {
-			return g.service.Unavailable(fmt.Errorf("the file of image %s does not match its checksum", ours.ID))
+			"sha512": hex.EncodeToString(sha512Hash.Sum(nil)), "sha256": local.SHA256,
+		}[upstream.text("os_hash_algo")]
+		if got != "" && got != upstream.text("os_hash_value") ||
+			upstream.Checksum != "" && upstream.Checksum != local.MD5 {
+			return g.service.Unavailable(fmt.Errorf("the file of image %s does not match its checksum", local.ID))
 		}
-		return errors.Join(tx.Where("id = ? AND visibility = ?", ours.ID, copied).
-			Delete(&catalogdb.Image{}).Error, db.Insert(tx, ours, nil))
+		return errors.Join(
+			tx.Where("id = ? AND visibility = ?", local.ID, glanceCopy).Delete(&catalogdb.Image{}).Error,
+			db.Insert(tx, local, nil),
+		)
 	})
 }
 
-// download puts off the stall timer while bytes come, and blames Glance when they stop.
+// download resets the stall timer after each read, and reports a read error as Glance being unavailable.
 type download struct {
 	body    io.Reader
 	stalled *time.Timer
@@ -236,15 +242,16 @@ func (d download) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// evict deletes the copies that no server needs and that have not been used lately, and any stale one of the image given.
+// evict deletes any stale copy of the given image. It also deletes the copies that no server needs and that
+// have not been used for copyLife.
 func (g *Glance) evict(ctx context.Context, id string) error {
 	err := g.store.db.Tx(ctx, func(tx *gorm.DB) error {
-		stale, err := db.One[catalogdb.Image](db.Locked(tx).Where("visibility = ? AND id = ?", copied, id), nil)
+		stale, err := db.One[catalogdb.Image](db.Locked(tx).Where("visibility = ? AND id = ?", glanceCopy, id), nil)
 		if err != nil || stale.ID == "" {
 			return err
 		}
 		return errors.Join(tx.Delete(&stale).Error, durable.Remove(g.store.path(stale)))
 	})
 	return errors.Join(err,
-		g.store.dropUnneeded(ctx, "visibility = ? AND updated_at < ?", copied, db.Now().Add(-copyLife)))
+		g.store.dropUnneeded(ctx, "visibility = ? AND updated_at < ?", glanceCopy, db.Now().Add(-copyLife)))
 }

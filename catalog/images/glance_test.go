@@ -21,7 +21,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 )
 
-// The real Glance is in test/compat. This one can be made to serve anything.
+// This test uses a fake Glance, which can serve anything. The real one is tested in test/compat.
 func TestAnImageOfGlancesIsCheckedAndCopiedOnce(t *testing.T) {
 	type offer struct{ status, format, promised, sent string }
 	var offered atomic.Pointer[offer]

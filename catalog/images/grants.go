@@ -20,8 +20,8 @@ import (
 // grantLife leaves room for a slow download to resume.
 const grantLife = 24 * time.Hour
 
-// Grant lets an agent, which has no account, download a server's image for a while. Any image of the
-// same content will do. It returns nil if there is none.
+// Grant returns a signed, expiring permission to download a server's image, because an agent has no account.
+// Any image with the same content will do. It returns nil if there is none.
 func Grant(query *gorm.DB, wanted cloud.Image) (*wire.Download, error) {
 	image, err := db.One[catalogdb.Image](query.Where("id = ? AND sha256 = ?", wanted.ID, wanted.Base.SHA256), nil)
 	if err == nil && image.ID == "" && wanted.Base.SHA256 != "" {
@@ -33,7 +33,7 @@ func Grant(query *gorm.DB, wanted cloud.Image) (*wire.Download, error) {
 	return &wire.Download{ImageID: image.ID, Grant: sign(image, time.Now().Add(grantLife).Unix())}, nil
 }
 
-// Redeem finds the image that a grant is for.
+// Redeem checks a download grant and returns its image.
 func Redeem(query *gorm.DB, id, grant string) (catalogdb.Image, error) {
 	refused := fault.New(fault.NotFound, "The download grant is wrong or has expired, or the image is gone.")
 	image, err := db.One[catalogdb.Image](query.Where("id = ?", id), refused)

@@ -32,7 +32,7 @@ const (
 	community     = "community"
 	shared        = "shared"
 	maxProperties = 128
-	// maxPropertyBytes bounds them all together, as JSON.
+	// maxPropertyBytes limits the size of all of an image's properties together, encoded as JSON.
 	maxPropertyBytes = 128 << 10
 	maxValue         = 65535
 )
@@ -41,16 +41,16 @@ var visibilities = []string{public, community, shared, "private"}
 
 // Catalog holds images.
 type Catalog struct {
-	db       *db.DB
-	dir      string
-	sizeCap  int64
-	arrivals arrivals
+	db      *db.DB
+	dir     string
+	sizeCap int64
+	uploads pendingUploads
 }
 
 // Open returns a catalogue that keeps files of at most sizeCap bytes in dir.
 func Open(database *db.DB, dir string, sizeCap int64) (*Catalog, error) {
 	return &Catalog{
-		db: database, dir: dir, sizeCap: sizeCap, arrivals: arrivals{bytes: map[string]int64{}},
+		db: database, dir: dir, sizeCap: sizeCap, uploads: pendingUploads{bytes: map[string]int64{}},
 	}, os.MkdirAll(dir, 0o700)
 }
 
@@ -59,7 +59,7 @@ func (c *Catalog) path(image catalogdb.Image) string { return filepath.Join(c.di
 func notFound(id string) error { return fault.New(fault.NotFound, "No image found with ID %s.", id) }
 
 // hidden lists the visibilities of images that are only there for agents.
-var hidden = []string{copied, deleted}
+var hidden = []string{glanceCopy, deleted}
 
 func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	if caller.Admin() {
@@ -161,7 +161,8 @@ func propertyBytes(image *catalogdb.Image) int {
 	return len(encoded)
 }
 
-// checkPropertyBytes lets an image that an earlier release took with more be changed, as long as it does not grow.
+// checkPropertyBytes enforces maxPropertyBytes. had is the size before the change. An earlier release
+// accepted larger properties, and such an image may still be changed as long as they do not grow.
 func checkPropertyBytes(image *catalogdb.Image, had int) error {
 	if size := propertyBytes(image); size > max(maxPropertyBytes, had) {
 		return fault.New(fault.TooLarge, "The image's properties would take %d bytes in all; the limit is %d KiB.",
@@ -199,7 +200,7 @@ func validate(image *catalogdb.Image) error {
 	return err
 }
 
-// Delete removes an image from the catalogue. Its file is kept, unseen, for as long as a server stands on it.
+// Delete removes an image from the catalogue. Its file is kept, hidden, for as long as a server uses it.
 func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) error {
 	err := c.db.Tx(ctx, func(tx *gorm.DB) error {
 		image, err := owned(db.Locked(tx), caller, id)
@@ -210,8 +211,10 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
 		}
 		image.Visibility = deleted
-		return cmp.Or(db.Update(tx, &image, "visibility"), tx.Where("image_id = ?", id).
-			Delete(&catalogdb.ImageMember{}).Error)
+		return cmp.Or(
+			db.Update(tx, &image, "visibility"),
+			tx.Where("image_id = ?", id).Delete(&catalogdb.ImageMember{}).Error,
+		)
 	})
 	if err != nil {
 		return err

@@ -29,8 +29,8 @@ func requireShared(image catalogdb.Image, err error) error {
 	return err
 }
 
-// membersSeen lets a member see only itself.
-func membersSeen(read *gorm.DB, caller cloud.Caller, id string) (*gorm.DB, error) {
+// visibleMembers returns a query for the members that the caller may see. A member project sees only itself.
+func visibleMembers(read *gorm.DB, caller cloud.Caller, id string) (*gorm.DB, error) {
 	image, err := Get(read, caller, id)
 	query := read.Where("image_id = ?", id)
 	if !caller.Sees(image.ProjectID) {
@@ -41,16 +41,16 @@ func membersSeen(read *gorm.DB, caller cloud.Caller, id string) (*gorm.DB, error
 
 // Members lists the projects with which an image is shared.
 func Members(read *gorm.DB, caller cloud.Caller, id string) ([]catalogdb.ImageMember, error) {
-	query, err := membersSeen(read, caller, id)
+	query, err := visibleMembers(read, caller, id)
 	if err != nil {
 		return nil, err
 	}
 	return db.All[catalogdb.ImageMember](query.Order("created_at, project_id"))
 }
 
-// Member finds one of them.
+// Member finds one project with which an image is shared.
 func Member(read *gorm.DB, caller cloud.Caller, id, project string) (catalogdb.ImageMember, error) {
-	query, err := membersSeen(read, caller, id)
+	query, err := visibleMembers(read, caller, id)
 	if err != nil {
 		return catalogdb.ImageMember{}, err
 	}
@@ -58,7 +58,8 @@ func Member(read *gorm.DB, caller cloud.Caller, id, project string) (catalogdb.I
 		fault.New(fault.NotFound, "Image %s is not shared with project %s.", id, project))
 }
 
-// Share lets a project use an image by its id. It is in that project's lists once the project has accepted it.
+// Share lets a project use an image by its id. The image appears in that project's lists only after the
+// project has accepted it.
 func (c *Catalog) Share(
 	ctx context.Context, caller cloud.Caller, id, project string,
 ) (member catalogdb.ImageMember, err error) {
@@ -84,7 +85,8 @@ func (c *Catalog) Share(
 	return member, err
 }
 
-// Answer records whether a project wants an image in its lists. The image's owner cannot answer for it.
+// Answer records whether a project accepts an image that was shared with it. The image's owner cannot answer
+// on the project's behalf.
 func (c *Catalog) Answer(
 	ctx context.Context, caller cloud.Caller, id, project, status string,
 ) (member catalogdb.ImageMember, err error) {

@@ -25,7 +25,7 @@ func badFilter(key, problem string) error {
 	return fault.New(fault.Invalid, "Invalid input for query parameter %s: %s.", key, problem)
 }
 
-// numberColumns gives the SQL for each of Glance's numbers. A queued image has no size.
+// numberColumns maps Glance's numeric filters to SQL. A queued image has no size, so 0 is read as NULL.
 var numberColumns = map[string]string{
 	"size":         "NULLIF(size, 0)",
 	"virtual_size": "NULLIF(virtual_size, 0)",
@@ -33,7 +33,8 @@ var numberColumns = map[string]string{
 	"min_disk":     "min_disk_gib",
 }
 
-// condition turns one of Glance's filters into SQL. It is nil for a key that is a property's, or is read elsewhere.
+// condition turns one of Glance's filters into SQL. It returns nil for a key that names a property, or that
+// is handled elsewhere.
 func condition(key, text string) (clause.Expression, error) {
 	stem, operator := key, "="
 	if of, bounded := strings.CutSuffix(key, "_min"); bounded {
@@ -59,8 +60,8 @@ func condition(key, text string) (clause.Expression, error) {
 		return gorm.Expr("sha256 <> '' AND ?", text == "sha256"), nil
 	case "created_at", "updated_at":
 		return atTime(key, text)
-	case "protected",
-		"os_hidden": // no image is hidden, and the SDK asks for the hidden ones when it has not found a name
+	case "protected", "os_hidden":
+		// No image is hidden, but the SDK asks for hidden images when it does not find a name.
 		wanted, err := strconv.ParseBool(strings.ToLower(text))
 		if err != nil {
 			return nil, badFilter(key, "it must be true or false")
@@ -70,7 +71,7 @@ func condition(key, text string) (clause.Expression, error) {
 	return nil, nil
 }
 
-// oneOf reads a value, eq:VALUE, or in:A,"B,C". Any other colon is part of the value.
+// oneOf parses a filter of the form VALUE, eq:VALUE or in:A,"B,C". Any other colon is part of the value.
 func oneOf(key, text string) (clause.Expression, error) {
 	list, isList := strings.CutPrefix(text, "in:")
 	if !isList && key != "id" {
@@ -84,7 +85,7 @@ func oneOf(key, text string) (clause.Expression, error) {
 	return gorm.Expr(key+" IN ?", values), nil
 }
 
-// atTime compares whole seconds, which is how an image shows its times.
+// atTime parses a time filter. It compares whole seconds, because the API shows an image's times that way.
 func atTime(key, text string) (clause.Expression, error) {
 	operator, rest, _ := strings.Cut(text, ":")
 	at, valid := cloud.ParseTime(text)
@@ -111,9 +112,10 @@ func atTime(key, text string) (clause.Expression, error) {
 	return sql, nil
 }
 
-// inLists follows Glance: another project's community image, or one that it has shared and the caller has not accepted,
-// is listed only on request. Otherwise anybody could put an image under a name that others boot by.
-func inLists(caller cloud.Caller, query url.Values) (clause.Expression, error) {
+// visibilityCondition selects the images to list, as Glance does. Another project's community image, or a
+// shared image that the caller has not accepted, is listed only on request. Otherwise anybody could publish
+// an image under a name that others boot by.
+func visibilityCondition(caller cloud.Caller, query url.Values) (clause.Expression, error) {
 	visibility, status := query.Get("visibility"), cmp.Or(query.Get("member_status"), accepted)
 	switch {
 	case visibility != "" && visibility != "all" && !slices.Contains(visibilities, visibility):
@@ -125,42 +127,39 @@ func inLists(caller cloud.Caller, query url.Values) (clause.Expression, error) {
 	if visibility != "" && visibility != "all" {
 		conditions = append(conditions, clause.Eq{Column: "visibility", Value: visibility})
 	}
-	if query.Has("id") { // an id is no name
+	if query.Has("id") { // A lookup by id cannot be misled by a name.
 		return clause.And(conditions...), nil
 	}
 	if visibility == "" {
 		conditions = append(conditions, gorm.Expr("(visibility <> ? OR project_id = ?)", community, caller.ProjectID))
 	}
 	if status != "all" && !caller.Admin() {
-		conditions = append(
-			conditions,
-			gorm.Expr(
-				"(visibility <> ? OR project_id = ? OR id IN (SELECT image_id FROM image_members WHERE project_id = ? AND status = ?))",
-				shared,
-				caller.ProjectID,
-				caller.ProjectID,
-				status,
-			),
-		)
+		conditions = append(conditions, gorm.Expr(
+			"(visibility <> ? OR project_id = ? OR id IN (SELECT image_id FROM image_members WHERE project_id = ? AND status = ?))",
+			shared, caller.ProjectID, caller.ProjectID, status,
+		))
 	}
 	return clause.And(conditions...), nil
 }
 
-// maxFilters is above any search, and keeps a query within what the databases take.
+// maxFilters is more than any real search needs, and keeps a query within the databases' limits.
 const maxFilters = 128
 
 // Search implements Source.
 func (c *Catalog) Search(
 	ctx context.Context, caller cloud.Caller, _ string, query url.Values, page db.Page,
 ) ([]catalogdb.Image, bool, error) {
-	listed, err := inLists(caller, query)
+	listed, err := visibilityCondition(caller, query)
 	conditions, properties := []clause.Expression{listed}, url.Values{}
 	for _, key := range slices.Sorted(maps.Keys(query)) {
 		for _, text := range query[key] {
-			if sql, keyErr := condition(key, text); sql != nil && (text != "" || key == "id") {
+			sql, keyErr := condition(key, text)
+			if sql != nil && (text != "" || key == "id") {
 				conditions = append(conditions, sql)
-			} else if err = cmp.Or(err, keyErr); !slices.Contains(demand.Images.Filters, key) &&
-				!slices.Contains(demand.Images.Options, key) {
+				continue
+			}
+			err = cmp.Or(err, keyErr)
+			if !slices.Contains(demand.Images.Filters, key) && !slices.Contains(demand.Images.Options, key) {
 				properties.Add(key, text)
 			}
 		}

@@ -16,13 +16,10 @@ type Source interface {
 	Resolve(ctx context.Context, caller cloud.Caller, token, id string) (cloud.Image, error)
 	// Describe finds an image that the caller may see.
 	Describe(ctx context.Context, caller cloud.Caller, token, id string) (catalogdb.Image, error)
-	// Search returns the start of a page of those that match a query of Glance's. If more is true, the page goes on after them.
+	// Search returns the first part of a page of the images that match a Glance query. If more is true, the
+	// page continues after the last image returned.
 	Search(
-		ctx context.Context,
-		caller cloud.Caller,
-		token string,
-		query url.Values,
-		page db.Page,
+		ctx context.Context, caller cloud.Caller, token string, query url.Values, page db.Page,
 	) (_ []catalogdb.Image, more bool, _ error)
 }
 

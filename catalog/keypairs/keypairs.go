@@ -17,16 +17,17 @@ import (
 
 const maxKeyLength = 16384
 
-// A name ends up in paths and in authorized_keys.
+// safeName restricts a keypair's name, because the name ends up in paths and in authorized_keys.
 var safeName = regexp.MustCompile(`^[\pL\pM\pN\p{So} _.@-]+$`)
 
-// Create stores a keypair, within the quota of the project given. If it has no public key one is
-// generated, and its private key is returned, this once.
+// Create stores a keypair, within the given project's quota. If k has no public key, a pair is generated. The
+// private key is then returned, and is not stored.
 func Create(
 	ctx context.Context, database *db.DB, projectID string, k *accountdb.Keypair,
 ) (privateKey string, err error) {
-	if err := cmp.Or(cloud.CheckName("name", k.Name), cloud.CheckText("user_id", k.UserID, 64),
-		cloud.CheckText("public_key", k.PublicKey, maxKeyLength)); err != nil {
+	err = cmp.Or(cloud.CheckName("name", k.Name), cloud.CheckText("user_id", k.UserID, 64),
+		cloud.CheckText("public_key", k.PublicKey, maxKeyLength))
+	if err != nil {
 		return "", err
 	}
 	if !safeName.MatchString(k.Name) {
@@ -56,7 +57,7 @@ func Create(
 	})
 }
 
-// Count is how many keypairs a user has.
+// Count returns how many keypairs a user has.
 func Count(query *gorm.DB, userID string) (count int64, err error) {
 	err = query.Model(&accountdb.Keypair{}).Where("user_id = ?", userID).Count(&count).Error
 	return count, err

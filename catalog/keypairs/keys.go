@@ -44,7 +44,8 @@ func generate(kind, userID string) (public, private string, err error) {
 	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(wrapped))) + " Generated-by-Ferry", private, nil
 }
 
-// fingerprint also refuses what is not a public key, such as a private one that was pasted by mistake.
+// fingerprint returns a public key's fingerprint. It refuses anything else, such as a private key that was
+// pasted by mistake.
 func fingerprint(kind, public string) (string, error) {
 	if strings.Contains(public, "PRIVATE KEY-----") {
 		return "", fault.New(fault.Invalid, "Keypair data is invalid: that is a private key. Give the public one.")

@@ -17,19 +17,20 @@ import (
 
 const addressLock = "addresses"
 
-// Assign gives a new server a port for each wish, in the transaction that stores the server.
-func (c Catalog) Assign(tx *gorm.DB, serverID string, wishes []cloud.PortRequest) (ports []cloud.Port, err error) {
-	for _, wish := range wishes {
-		network, err := c.Get(wish.NetworkID)
+// Assign allocates a port for each request of a new server. Call it in the transaction that stores the
+// server.
+func (c Catalog) Assign(tx *gorm.DB, serverID string, requests []cloud.PortRequest) (ports []cloud.Port, err error) {
+	for _, request := range requests {
+		network, err := c.Get(request.NetworkID)
 		switch {
-		case wish.NetworkID == "" && len(c) == 0:
+		case request.NetworkID == "" && len(c) == 0:
 			continue
-		case wish.NetworkID == "":
+		case request.NetworkID == "":
 			network = c[0]
 		case err != nil:
 			return nil, fault.AsInvalid(err)
 		}
-		port, err := network.assign(tx, serverID, wish.IP)
+		port, err := network.assign(tx, serverID, request.IP)
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +75,8 @@ func (n Network) offers(ip netip.Addr) bool {
 	return ip.IsValid() && !ip.Less(first) && !last.Less(ip) && ip != n.Gateway && !slices.Contains(n.DNS, ip)
 }
 
-// reclaim frees the addresses of deleted servers. One that still has a claim may still run on a silent host.
+// reclaim frees the addresses of deleted servers. It skips a server that still has a claim, because its guest
+// may still be running on a host that is not answering.
 func (n Network) reclaim(tx *gorm.DB) error {
 	return tx.Where("network_id = ? AND server_id IN (SELECT id FROM servers WHERE vm_state = ?) AND server_id NOT IN (SELECT server_id FROM claims)",
 		n.ID, cloud.Deleted).
@@ -83,7 +85,8 @@ func (n Network) reclaim(tx *gorm.DB) error {
 }
 
 func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
-	if first, last := n.Pool(); !n.offers(ip) {
+	if !n.offers(ip) {
+		first, last := n.Pool()
 		return fault.New(fault.Invalid,
 			"Fixed IP %s is not one that network %s offers: those are %s to %s, less its gateway and name servers.",
 			ip, n.Name, first, last)
@@ -98,8 +101,8 @@ func (n Network) checkFree(tx *gorm.DB, ip netip.Addr) error {
 	return err
 }
 
-// nextFree goes upward from the highest address given, and looks for gaps only at the top. So an
-// address is reused late, when neighbours have forgotten its old MAC.
+// nextFree returns the address after the highest one allocated, and looks for gaps only once it reaches the
+// end of the pool. An address is therefore reused late, when neighbours have forgotten its old MAC.
 func (n Network) nextFree(tx *gorm.DB) (netip.Addr, error) {
 	first, last := n.Pool()
 	inPool := func() *gorm.DB {
@@ -142,7 +145,8 @@ func (n Network) firstFree(from netip.Addr, sortedTaken []string) (netip.Addr, b
 	return netip.Addr{}, false
 }
 
-// freeMAC is locally administered, and keeps clear of the prefixes of Neutron and libvirt, which may share the bridge.
+// freeMAC returns an unused, locally administered MAC address. Its prefix differs from those of Neutron and
+// libvirt, whose guests may share the bridge.
 func freeMAC(tx *gorm.DB) (string, error) {
 	for {
 		mac := net.HardwareAddr{0xfa, 0xfe, 0, 0, 0, 0}

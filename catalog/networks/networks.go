@@ -1,4 +1,5 @@
-// Package networks holds the flat networks of the settings, and deals out their addresses. Not for import by other programs.
+// Package networks holds the flat networks that the settings define, and allocates their addresses. Not for
+// import by other programs.
 package networks
 
 import (
@@ -19,7 +20,7 @@ type Network struct {
 // Catalog lists the networks, the default first.
 type Catalog []Network
 
-// New derives each id from the network's name, so that all roles agree on it.
+// New returns the configured networks. Each id is derived from the network's name, so all roles agree on it.
 func New(cfg config.Network) Catalog {
 	catalog := make(Catalog, len(cfg.Flat))
 	for i, flat := range cfg.Flat {

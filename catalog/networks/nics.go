@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// NICs gives ports their networks' settings.
+// NICs turns ports into NICs by adding their networks' settings.
 func (c Catalog) NICs(ports []cloud.Port) (nics []vm.NIC, err error) {
 	for _, port := range ports {
 		n, err := c.Get(port.NetworkID)
@@ -31,7 +31,8 @@ func (c Catalog) NICs(ports []cloud.Port) (nics []vm.NIC, err error) {
 	return nics, nil
 }
 
-// Retake is the inverse of NICs, for a guest that has its addresses already and has lost their records.
+// Retake is the inverse of NICs. It records the addresses of a guest that already uses them, but whose
+// records have been lost.
 func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cloud.Port, err error) {
 	if err := db.Lock(tx, addressLock); err != nil {
 		return nil, err
@@ -51,9 +52,7 @@ func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cl
 			err = fault.New(
 				fault.Conflict,
 				"Server %s has the address %s, which is recorded for server %s. If that one is gone, delete it, and repair again.",
-				serverID,
-				port.IP,
-				holder.ServerID,
+				serverID, port.IP, holder.ServerID,
 			)
 		}
 		if err != nil {

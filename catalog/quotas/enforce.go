@@ -17,20 +17,23 @@ import (
 
 var ofServers = []Resource{Instances, Cores, RAM, Disk}
 
-// Hold makes a project's other quota checks wait until the transaction ends. A check binds only if it comes after this.
+// Hold locks a project's quota, so that its other quota checks wait until the transaction ends. Call it
+// before a check, or two requests could both pass the check and exceed the quota together.
 func Hold(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+projectID) }
 
 // Allow refuses a total of keypairs, groups, group members or metadata items that is over the limit.
 func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
 	limits, err := Limits(query, h)
-	if limit := limits[resource]; err == nil && limit != Unlimited && total > limit {
+	limit := limits[resource]
+	if err == nil && limit != Unlimited && total > limit {
 		return fault.New(fault.Forbidden, "Quota exceeded for %s: that would make %d, and the limit is %d.",
 			resource, total, limit)
 	}
 	return err
 }
 
-// AdmitServers returns how many servers like this one its user may add, from least to most.
+// AdmitServers returns how many servers like this one its user may add, up to most. It returns an error if
+// fewer than least fit in the quota.
 func AdmitServers(tx *gorm.DB, like *serverdb.Server, least, most int64) (int64, error) {
 	each := like.Flavor.Needs(like.Image.Base)
 	return admit(tx, Holder{ProjectID: like.ProjectID, UserID: like.UserID},
@@ -54,7 +57,8 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 		return 0, err
 	}
 	holders := []Holder{{ProjectID: user.ProjectID}}
-	// A user who has only the project's limits cannot pass them before the project does.
+	// A user without limits of their own cannot exceed the project's before the project does, so needs no
+	// check.
 	if slices.ContainsFunc(rows, func(row accountdb.QuotaLimit) bool { return row.UserID != "" }) {
 		holders = append(holders, user)
 	}
@@ -89,7 +93,8 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 	return most, nil
 }
 
-// Set changes the limits of a project or of a user in it. Without force it refuses a limit that is already exceeded.
+// Set changes the limits of a project or of a user in it. Without force it refuses a limit that is already
+// exceeded.
 func Set(tx *gorm.DB, h Holder, wanted Amounts, force bool) error {
 	if err := Hold(tx, h.ProjectID); err != nil {
 		return err
@@ -103,7 +108,8 @@ func Set(tx *gorm.DB, h Holder, wanted Amounts, force bool) error {
 		return err
 	}
 	for _, r := range slices.Sorted(maps.Keys(wanted)) {
-		switch limit := wanted[r]; {
+		limit := wanted[r]
+		switch {
 		case force:
 		case limit != Unlimited && limit < usage.Total(r):
 			return fault.New(fault.Invalid,

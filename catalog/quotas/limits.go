@@ -1,5 +1,5 @@
-// Package quotas keeps what each project may use, and enforces it in the transaction that would use
-// more. Not for import by other programs.
+// Package quotas stores each project's limits, and enforces them in the transaction that would raise its
+// usage. Not for import by other programs.
 package quotas
 
 import (
@@ -30,10 +30,10 @@ const (
 	ImageGiB Resource = "image_gigabytes"
 )
 
-// Enforced lists them all.
+// Enforced lists every resource that is enforced.
 var Enforced = []Resource{Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems}
 
-// Unlimited is the limit that is none.
+// Unlimited, as a limit, means that there is no limit.
 const Unlimited = -1
 
 // DefaultClass holds the limits of projects that have none of their own.
@@ -42,7 +42,8 @@ const DefaultClass = "default"
 // Amounts holds a number for each resource.
 type Amounts map[Resource]int64
 
-// builtIn has Nova's defaults. Old microversions also show limits on things that Ferry lacks, which are only stored.
+// builtIn holds Nova's default limits. Old microversions also show limits on things that Ferry lacks. Those
+// limits are stored but not enforced.
 var builtIn = Amounts{
 	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
 	Disk: Unlimited, Images: 100, ImageGiB: 1000,
@@ -50,7 +51,7 @@ var builtIn = Amounts{
 	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
 }
 
-// Holder is a class, a project, or one user in a project.
+// Holder is what a limit applies to: a quota class, a project, or one user in a project.
 type Holder struct{ Class, ProjectID, UserID string }
 
 func (h Holder) rows(query *gorm.DB) *gorm.DB {
@@ -63,7 +64,7 @@ func Limits(query *gorm.DB, h Holder) (Amounts, error) {
 	return h.limitsIn(rows), err
 }
 
-// limitRows puts those that override others last.
+// limitRows reads the limits that apply to a holder, sorted so that later rows override earlier ones.
 func limitRows(query *gorm.DB, h Holder) ([]accountdb.QuotaLimit, error) {
 	if h.Class != "" {
 		query = h.rows(query)
@@ -84,7 +85,7 @@ func (h Holder) limitsIn(rows []accountdb.QuotaLimit) Amounts {
 	return limits
 }
 
-// Store sets limits as they are given. Set checks them first.
+// Store saves limits without checking them. Set checks them first.
 func Store(tx *gorm.DB, h Holder, limits Amounts) error {
 	for resource, most := range limits {
 		row := accountdb.QuotaLimit{

@@ -9,7 +9,8 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// countDisk adds up the disks that a holder's flavors give, in use and with what undecided moves may add.
+// countDisk adds up the disk sizes of a holder's servers, in GiB. reserved is what their undecided moves may
+// add to that.
 func countDisk(query *gorm.DB, h Holder) (inUse, reserved int64, err error) {
 	type sized struct {
 		Flavor, OldFlavor, NewFlavor cloud.Flavor `gorm:"serializer:json"`
@@ -19,19 +20,20 @@ func countDisk(query *gorm.DB, h Holder) (inUse, reserved int64, err error) {
 		Select("servers.flavor, servers.image, moves.old_flavor, moves.new_flavor"))
 	for _, s := range servers {
 		disk := func(f cloud.Flavor) int64 { return f.Needs(s.Image.Base).DiskGiB }
-		inUse, reserved = inUse+disk(s.Flavor), reserved+
-			max(disk(s.OldFlavor), disk(s.NewFlavor), disk(s.Flavor))-disk(s.Flavor)
+		inUse += disk(s.Flavor)
+		reserved += max(disk(s.OldFlavor), disk(s.NewFlavor), disk(s.Flavor)) - disk(s.Flavor)
 	}
 	return inUse, reserved, err
 }
 
-// ImageRoom is what a project's images take, and may take.
+// ImageRoom holds a project's image usage and its limits.
 type ImageRoom struct {
 	Count, Bytes int64
 	limits       Amounts
 }
 
-// CountImages leaves out deleted images, whose files are kept only while a server stands on them.
+// CountImages returns a project's image usage and limits. Deleted images do not count, although their files
+// are kept while a server uses them.
 func CountImages(query *gorm.DB, projectID string) (ImageRoom, error) {
 	used, err := db.One[struct{ Count, Bytes int64 }](query.Table("images").
 		Where("project_id = ? AND visibility <> 'deleted'", projectID).
@@ -43,13 +45,15 @@ func CountImages(query *gorm.DB, projectID string) (ImageRoom, error) {
 	return ImageRoom{used.Count, used.Bytes, limits}, err
 }
 
-// Admit refuses so many more images and bytes with Glance's status, which is not Nova's.
+// Admit refuses to add images and bytes beyond the quota. The error is TooLarge, as in Glance, whereas Nova's
+// quota errors are Forbidden.
 func (r ImageRoom) Admit(images, bytes int64) error {
-	if limit := r.limits[Images]; limit != Unlimited && images > 0 && r.Count+images > limit {
+	limit := r.limits[Images]
+	if limit != Unlimited && images > 0 && r.Count+images > limit {
 		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project has %d, and the limit is %d.",
 			Images, r.Count, limit)
 	}
-	limit := r.limits[ImageGiB]
+	limit = r.limits[ImageGiB]
 	if limit != Unlimited && bytes > 0 && bytes > limit*cloud.GiB-r.Bytes {
 		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project's images take %s, and the limit is %d GiB.",
 			ImageGiB, humanize.IBytes(uint64(r.Bytes)), limit)
@@ -57,7 +61,7 @@ func (r ImageRoom) Admit(images, bytes int64) error {
 	return nil
 }
 
-// AdmitImages is Admit under the project's lock.
+// AdmitImages locks the project's quota, counts its images, and calls Admit.
 func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
 	if err := Hold(tx, projectID); err != nil {
 		return err
@@ -69,7 +73,7 @@ func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
 	return room.Admit(images, bytes)
 }
 
-// CountAll is Count with the disks and the images.
+// CountAll is like Count, but also counts disks and images.
 func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage, err := Count(query, h)
 	if err != nil {

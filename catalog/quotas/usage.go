@@ -9,17 +9,17 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// Usage is what a holder's servers take. It is counted, never stored, so it cannot drift.
+// Usage is what a holder's servers use. It is counted each time and never stored, so it cannot drift.
 type Usage struct {
-	// InUse goes by the flavors that the servers have now. Reserved is what undecided moves may add
-	// to that, whether they are confirmed or reverted.
+	// InUse is counted from the servers' present flavors. Reserved is the most that undecided moves may add to
+	// that, whether they are confirmed or reverted.
 	InUse, Reserved Amounts
 }
 
 // Total is what counts against a limit.
 func (u Usage) Total(r Resource) int64 { return u.InUse[r] + u.Reserved[r] }
 
-// Count adds up a holder's servers. It is one statement, so a move that lands meanwhile is seen whole or not at all.
+// Count adds up a holder's servers. It uses one statement, so it never sees half of a concurrent move.
 func Count(query *gorm.DB, h Holder) (Usage, error) {
 	type sums struct{ Servers, Cores, RAM, MostCores, MostRAM int64 }
 	greatest := map[bool]string{true: "MAX", false: "GREATEST"}[query.Name() == "sqlite"]
@@ -44,7 +44,8 @@ func Count(query *gorm.DB, h Holder) (Usage, error) {
 	}, err
 }
 
-// withOpenMoves joins a holder's servers to their undecided moves. That is a server's latest, which the index finds however long its history is.
+// withOpenMoves joins a holder's servers to their undecided moves. Only a server's latest move can be
+// undecided, and the index finds that one quickly however long the server's history is.
 func withOpenMoves(query *gorm.DB, h Holder) *gorm.DB {
 	query = query.Table("servers").
 		Joins("LEFT JOIN moves ON moves.id = (SELECT id FROM moves WHERE server_id = servers.id ORDER BY server_id DESC, id DESC LIMIT 1) AND moves.status NOT IN ?",

@@ -29,7 +29,8 @@ type Service struct {
 	client *http.Client
 }
 
-// New takes an endpoint with or without its version, such as "/v3". With no caFile it trusts the system's certificates.
+// New returns a service. The endpoint may or may not end in its version, such as "/v3". If caFile is "", the
+// system's certificates are trusted.
 func New(name, endpoint, version, caFile string) (*Service, error) {
 	transport, err := certs.Transport(caFile)
 	if err != nil {
@@ -43,7 +44,7 @@ func New(name, endpoint, version, caFile string) (*Service, error) {
 	return &Service{name, strings.TrimSuffix(strings.TrimRight(endpoint, "/"), version) + version, client}, nil
 }
 
-// Do sends a request that the caller has made whole.
+// Do sends a request as it is, without adding a token.
 func (s *Service) Do(request *http.Request) (*http.Response, error) { return s.client.Do(request) }
 
 var kindOf = map[int]fault.Kind{
@@ -62,7 +63,8 @@ func (s *Service) Client(ctx context.Context, token string) *gophercloud.Service
 	}
 }
 
-// Call makes one request through gophercloud, and limits its time and the size of its reply. It is not for downloads.
+// Call makes one request through gophercloud, and limits its time and the size of its reply. It is not for
+// downloads.
 func Call[Reply any](
 	ctx context.Context, s *Service, token string,
 	request func(context.Context, *gophercloud.ServiceClient) (Reply, error),
@@ -90,7 +92,8 @@ func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
 func (s *Service) Fault(err error) error {
 	answer, answered := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err)
 	status := fmt.Sprint(answer.Actual, " ", http.StatusText(answer.Actual))
-	switch kind, refused := kindOf[answer.Actual]; {
+	kind, refused := kindOf[answer.Actual]
+	switch {
 	case err == nil:
 		return nil
 	case refused:
@@ -101,7 +104,7 @@ func (s *Service) Fault(err error) error {
 	return s.Unavailable(err)
 }
 
-// Unavailable tells owners only which service failed.
+// Unavailable wraps an error so that a server's owner learns only which service failed, and not the cause.
 func (s *Service) Unavailable(cause error) error {
 	return fault.Hide(fault.Unavailable, s.name+" is not answering properly", cause)
 }

@@ -14,7 +14,8 @@ import (
 
 const (
 	feedBatch = 500
-	// commitSlack outlasts any transaction: ids are drawn in order, but may commit out of it.
+	// commitSlack is longer than any transaction. Ids are allocated in order, but may be committed out of
+	// order.
 	commitSlack = 30 * time.Second
 )
 
@@ -25,12 +26,12 @@ type Feed struct {
 	// Every operation up to floor is either in open, or has been returned as finished.
 	floor int64
 	open  map[int64]bool
-	// finished holds the creation times of those above floor that have.
+	// finished holds the creation times of the operations above floor that have finished.
 	finished map[int64]time.Time
 }
 
-// NewFeed starts with the operations after a cursor or, given a negative one, with those under way.
-// With a serverID it follows that server alone.
+// NewFeed returns a feed that starts with the operations after cursor or, if cursor is negative, with those
+// under way. If serverID is set, the feed follows only that server.
 func NewFeed(query *gorm.DB, caller cloud.Caller, serverID string, cursor int64) (*Feed, error) {
 	f := &Feed{caller: caller, serverID: serverID, floor: cursor, open: map[int64]bool{}, finished: map[int64]time.Time{}}
 	if cursor >= 0 {
@@ -44,7 +45,7 @@ func NewFeed(query *gorm.DB, caller cloud.Caller, serverID string, cursor int64)
 	f.floor = old.ID
 	present, err := db.All[operationdb.Operation](f.scope(query).Select("id", "created_at", "finished_at").
 		Where("id > ? OR state IN ?", f.floor, operationdb.Unfinished))
-	f.note(present)
+	f.record(present)
 	return f, err
 }
 
@@ -59,15 +60,16 @@ func (f *Feed) scope(query *gorm.DB) *gorm.DB {
 // Next returns the operations that are under way, and those that have finished since the last call.
 func (f *Feed) Next(query *gorm.DB) ([]operationdb.Operation, error) {
 	// The 0 keeps a list from being empty, which SQL would take for NULL.
-	open, finished := append(slices.Collect(maps.Keys(f.open)), 0), append(slices.Collect(maps.Keys(f.finished)), 0)
+	open := append(slices.Collect(maps.Keys(f.open)), 0)
+	finished := append(slices.Collect(maps.Keys(f.finished)), 0)
 	ops, err := db.All[operationdb.Operation](f.scope(query).Omit("data").
 		Where("id IN ? OR id > ? AND id NOT IN ?", open, f.floor, finished).
 		Order("id").Limit(len(open) + feedBatch))
-	f.note(ops)
+	f.record(ops)
 	return ops, err
 }
 
-func (f *Feed) note(ops []operationdb.Operation) {
+func (f *Feed) record(ops []operationdb.Operation) {
 	for _, op := range ops {
 		f.open[op.ID] = true
 		if op.FinishedAt != nil {
@@ -83,7 +85,8 @@ func (f *Feed) note(ops []operationdb.Operation) {
 	maps.DeleteFunc(f.finished, func(id int64, _ time.Time) bool { return id <= f.floor })
 }
 
-// Cursor starts a new feed that misses nothing which this one has yet to return. It may repeat some.
+// Cursor returns a position from which a new feed misses nothing that this one has yet to return. The new
+// feed may repeat some operations.
 func (f *Feed) Cursor() int64 {
 	cursor := f.floor
 	for id := range f.open {

@@ -8,16 +8,17 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// Search is a filter that SQL judges whole, so that no more rows are read than a page holds.
+// Search is a filter that is evaluated entirely in SQL, so that only one page of rows is read.
 type Search struct {
-	// Text is a part of the name, or the whole id.
+	// Text matches any part of the name, or the whole id.
 	Text, Status, Host string
 	db.Page
 }
 
 // Find returns servers, newest first.
 func Find(read *gorm.DB, caller cloud.Caller, s Search) ([]serverdb.Server, error) {
-	query := visible(brief(read), caller).Where("vm_state <> ?", cloud.Deleted).Where(&serverdb.Server{Host: s.Host})
+	query := visible(omitLargeColumns(read), caller).
+		Where("vm_state <> ?", cloud.Deleted).Where(&serverdb.Server{Host: s.Host})
 	if !caller.Admin() && s.Host == "" {
 		query = inProjectOrder(query)
 	}

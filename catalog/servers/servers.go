@@ -23,17 +23,17 @@ func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 	return query.Where("project_id = ?", caller.ProjectID)
 }
 
-// inProjectOrder is for a page of one project's servers.
+// inProjectOrder makes a query for a page of one project's servers use the index servers_by_project.
 func inProjectOrder(query *gorm.DB) *gorm.DB {
 	return db.Through(query, "servers", "servers_by_project")
 }
 
-// Get finds a server. Another project's is not found, and nor is a deleted one.
+// Get finds a server. A deleted server, or another project's, is reported as not found.
 func Get(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Server, error) {
 	return GetEvenDeleted(query.Where("vm_state <> ?", cloud.Deleted), caller, id)
 }
 
-// GetEvenDeleted is Get for reading a server's history.
+// GetEvenDeleted is like Get, but also finds a deleted server, so that its history can be read.
 func GetEvenDeleted(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Server, error) {
 	return db.One[serverdb.Server](visible(query, caller).Where("id = ?", id), notFound(id))
 }
@@ -42,7 +42,8 @@ func notFound(id string) error {
 	return fault.New(fault.NotFound, "Instance %s could not be found.", id)
 }
 
-// GetWithHost is Get with the zone and the state of the server's host. It is one statement, because clients poll it.
+// GetWithHost is like Get, but also returns the zone and the state of the server's host. It uses a single
+// statement, because clients poll it.
 func GetWithHost(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Server, hostdb.Host, error) {
 	type placed struct {
 		serverdb.Server
@@ -59,7 +60,7 @@ func GetWithHost(query *gorm.DB, caller cloud.Caller, id string) (serverdb.Serve
 	}, err
 }
 
-// Period is a stretch of time; a zero end is open.
+// Period is a range of time. A zero Since or Before leaves that end open.
 type Period struct{ Since, Before time.Time }
 
 func (p Period) bound(query *gorm.DB, column string) *gorm.DB {
@@ -75,15 +76,16 @@ func (p Period) bound(query *gorm.DB, column string) *gorm.DB {
 // Filter narrows a list of servers. Its zero fields match all that are not deleted.
 type Filter struct {
 	ID, ProjectID, UserID, Host string
-	// Deleted asks for deleted servers alone. Changed takes them along with the others, as in Nova.
+	// Deleted selects only deleted servers. As in Nova, setting Changed includes them along with the others.
 	Deleted bool
 	Changed Period
-	// Tests must all hold.
+	// Tests are filters that run in Go rather than in SQL. A server must pass them all.
 	Tests []func(*serverdb.Server) bool
 }
 
-// List returns the start of a page of servers, newest first unless it is sorted. If more is true, the page goes on
-// after them. They are only for reading.
+// List returns the first part of a page of servers, newest first unless the page has its own sorting. If more
+// is true, the page continues after the last server returned. The servers share decoded JSON, so the caller
+// must not change them.
 func List(
 	ctx context.Context, database *db.DB, caller cloud.Caller, f Filter, page db.Page,
 ) (_ []serverdb.Server, more bool, _ error) {
@@ -118,8 +120,10 @@ func (f Filter) narrow(query *gorm.DB) *gorm.DB {
 	return f.Changed.bound(query, "updated_at")
 }
 
-// brief leaves out the columns that an owner can make large.
-func brief(query *gorm.DB) *gorm.DB { return query.Omit("metadata", "user_data", "public_key", "tags") }
+// omitLargeColumns leaves out the columns that an owner can make large.
+func omitLargeColumns(query *gorm.DB) *gorm.DB {
+	return query.Omit("metadata", "user_data", "public_key", "tags")
+}
 
 // On lists the ids of a host's servers.
 func On(query *gorm.DB, host string) (ids []string, err error) {
@@ -128,12 +132,12 @@ func On(query *gorm.DB, host string) (ids []string, err error) {
 	return ids, err
 }
 
-// ExistingDuring lists the servers that were built and existed at some time in a period, project by
-// project. It takes all projects' if projectID is "".
+// ExistingDuring lists the servers that were built and that existed at some time in a period, sorted by
+// project. If projectID is "", it lists every project's.
 func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Page) ([]serverdb.Server, error) {
 	page.Sorting = []db.SortKey{{SQL: "project_id"}}
 	ofProject := &serverdb.Server{ProjectID: projectID}
-	existing := brief(query).Where(ofProject).
+	existing := omitLargeColumns(query).Where(ofProject).
 		Where("launched_at IS NOT NULL AND created_at <= ? AND (terminated_at IS NULL OR terminated_at >= ?)",
 			period.Before.UTC(), period.Since.UTC())
 	return db.Paged[serverdb.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})

@@ -32,7 +32,7 @@ type Image struct {
 	UpdatedAt  time.Time
 }
 
-// Copy is what a server keeps of the image.
+// Copy returns the part of the image that is stored with each server built from it.
 func (i *Image) Copy() cloud.Image {
 	format := i.DiskFormat
 	if format == cloud.AMI {
@@ -44,7 +44,8 @@ func (i *Image) Copy() cloud.Image {
 	}
 }
 
-// ImageMember is a project with which an image is shared. Its Status says whether the image is in that project's lists.
+// ImageMember is a project with which an image is shared. Its Status says whether the image is in that
+// project's lists.
 type ImageMember struct {
 	ImageID   string `gorm:"primaryKey"`
 	ProjectID string `gorm:"primaryKey"`
@@ -69,7 +70,7 @@ type Flavor struct {
 	ExtraSpecs   map[string]string `gorm:"serializer:json"`
 }
 
-// Copy is what a server keeps of the flavor.
+// Copy returns the part of the flavor that is stored with each server that uses it.
 func (f *Flavor) Copy() cloud.Flavor {
 	return cloud.Flavor{
 		Key: f.Ordinal, ID: f.ID, Name: f.Name, VCPUs: f.VCPUs, RAMMiB: f.RAMMiB,

@@ -8,14 +8,14 @@ import (
 	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
-// Counter is the one row that orders the fleet's writes. Roster rises with each change to the
+// Counter is a single row whose Revision orders the fleet's writes. Roster rises with each change to the
 // keys, labels, pillar or scripts.
 type Counter struct{ ID, Revision, Roster int64 }
 
 // TableName is the stored name, which differs from the type's.
 func (Counter) TableName() string { return "fleet_counters" }
 
-// Master is a cluster's master, which counts as up until AliveUntil, by Clock.
+// Master is a cluster's master. It counts as up until db.Clock reaches AliveUntil.
 type Master struct {
 	Cluster     string `gorm:"primaryKey"`
 	Fingerprint string
@@ -26,7 +26,7 @@ type Master struct {
 // TableName is the stored name, which differs from the type's.
 func (Master) TableName() string { return "fleet_masters" }
 
-// Waiter is the private queue of a role that wants to hear of changes until AliveUntil, by Clock.
+// Waiter is the private queue of a role that wants to be told of changes, until db.Clock reaches AliveUntil.
 type Waiter struct {
 	Queue      string `gorm:"primaryKey"`
 	AliveUntil int64
@@ -35,7 +35,7 @@ type Waiter struct {
 // TableName is the stored name, which differs from the type's.
 func (Waiter) TableName() string { return "fleet_waiters" }
 
-// Key is a key that has come under a name. An accepted one is a minion.
+// Key is a public key that a machine has presented under a name. Once accepted, it identifies a minion.
 type Key struct {
 	Name        string `gorm:"primaryKey"`
 	Fingerprint string `gorm:"primaryKey"`
@@ -55,7 +55,8 @@ type Key struct {
 // TableName is the stored name, which differs from the type's.
 func (Key) TableName() string { return "fleet_keys" }
 
-// Token has one key accepted unattended: any in its cluster, or only Name's. Only its SHA-256 is kept.
+// Token gets one key accepted without an operator. The key may have any name in the token's cluster, unless
+// Name is set. Only the token's SHA-256 is stored.
 type Token struct {
 	Digest    string `gorm:"primaryKey"`
 	Cluster   string
@@ -67,7 +68,7 @@ type Token struct {
 // TableName is the stored name, which differs from the type's.
 func (Token) TableName() string { return "fleet_tokens" }
 
-// Pillar gives a value to the minions of a compound target. A later one wins.
+// Pillar gives a value to the minions that match a compound target. A later row overrides an earlier one.
 type Pillar struct {
 	ID                  int64
 	Target, Name, Value string
@@ -101,13 +102,13 @@ type Job struct {
 	Args          [][]byte `gorm:"serializer:json"`
 	ScriptVersion int64
 	ScriptDigest  string
-	// Timeout bounds the run on one minion, and Deadline the wait for a minion once its batch has begun.
+	// Timeout limits the run on one minion. Deadline limits the wait for a minion once its batch has begun.
 	Timeout, Deadline time.Duration
 	BatchSize         int
 	StopOnFailure     bool
 	RetryOf           string
-	// Local means that it came through a master's socket. In that master's own database, Recorded is
-	// the revision up to which it has been copied to the cloud's.
+	// Local means that the job was submitted through a master's socket. In that master's own database, Recorded
+	// is the revision up to which the job has been copied to the cloud's database.
 	Local      bool
 	Recorded   int64
 	CreatedAt  time.Time
@@ -125,12 +126,13 @@ type Target struct {
 	Batch             int
 	Revision          int64
 	execution.Outcome `gorm:"embedded"`
-	// By Clock, Due is when a queued or running target is given up, and StartBy when its order expires.
+	// Due is when a queued or running target is given up, and StartBy is when its order expires. Both are
+	// values of db.Clock.
 	Due, StartBy int64
-	// Holder is the key and the machine that were sent the order. No other ever is.
+	// Holder identifies the key and the machine that were sent the order. It is never sent to any other.
 	Holder     string
 	Cancelling bool
-	// Presumed means that the status was inferred from silence, so the minion's own word replaces it.
+	// Presumed means that the status was inferred from the minion's silence, so a later report replaces it.
 	Presumed   bool
 	StartedAt  *time.Time
 	FinishedAt *time.Time

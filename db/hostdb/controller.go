@@ -1,6 +1,7 @@
 package hostdb
 
-// Controller is a machine that runs a role without which no operation goes on, until AliveUntil by Clock.
+// Controller is a machine that runs a role which every operation depends on. It counts as up until db.Clock
+// reaches AliveUntil.
 type Controller struct {
 	Host       string `gorm:"primaryKey"`
 	Role       string `gorm:"primaryKey"`

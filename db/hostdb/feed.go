@@ -12,7 +12,8 @@ import (
 const (
 	// changesKept is how far a feed may fall behind before it has to start afresh.
 	changesKept = 10_000
-	// A gap is an id that was drawn but has not been committed. It is watched for longer than a transaction lasts.
+	// gapLife is how long a gap is watched, which is longer than any transaction lasts. A gap is an id that was
+	// allocated but has not been committed yet.
 	gapLife = 2 * time.Minute
 	maxGaps = 1024
 )
@@ -22,12 +23,13 @@ type hostChange struct {
 	Host string
 }
 
-// NoteChange tells the schedulers to read a host again. It belongs in every transaction that changes
-// the host's row, its claims or its aggregates, but for a heartbeat that says nothing new.
+// NoteChange tells the schedulers to read a host again. Call it in every transaction that changes the host's
+// row, its claims or its aggregates. Only a heartbeat that reports nothing new may skip it.
 func NoteChange(tx *gorm.DB, name string) error { return tx.Create(&hostChange{Host: name}).Error }
 
-// Feed follows what NoteHost writes. Ids are drawn in order but may commit out of it, and a
-// counter under a lock would make every claim in the cloud wait for every other; so it watches the gaps.
+// Feed follows the changes that NoteChange records. Ids are allocated in order but may be committed out of
+// order, so the feed remembers the ids that it skipped and looks for them again. A counter under a lock would
+// avoid such gaps, but would make every claim in the cloud wait for every other.
 type Feed struct {
 	newest int64
 	gaps   []gap
@@ -38,7 +40,7 @@ type gap struct {
 	since time.Time
 }
 
-// Restart puts the feed at the present. Read every host after it.
+// Restart moves the feed to the latest change. The caller must then read every host.
 func (f *Feed) Restart(read *gorm.DB) error {
 	last, err := db.One[hostChange](read.Order("id DESC"), nil)
 	if err != nil {
@@ -49,9 +51,9 @@ func (f *Feed) Restart(read *gorm.DB) error {
 	return err
 }
 
-// Next returns the hosts that have changed since the last call, some perhaps twice. If whole is
-// false the feed has fallen too far behind to know, and must be restarted.
-func (f *Feed) Next(read *gorm.DB) (hosts []string, whole bool, err error) {
+// Next returns the hosts that have changed since the last call, possibly with duplicates. If complete is
+// false, the feed has fallen so far behind that it may have missed changes, and must be restarted.
+func (f *Feed) Next(read *gorm.DB) (hosts []string, complete bool, err error) {
 	f.gaps = slices.DeleteFunc(f.gaps, func(g gap) bool { return time.Since(g.since) > gapLife })
 	query := read.Where("id > ?", f.newest)
 	if len(f.gaps) > 0 {

@@ -23,10 +23,10 @@ func TestAFeedMissesNoChangeOrSaysThatItHas(t *testing.T) {
 	commit := func(changes ...hostChange) {
 		require.NoError(t, database.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Create(&changes).Error }))
 	}
-	next := func(wantWhole bool) []string {
-		hosts, whole, err := feed.Next(read)
+	next := func(wantComplete bool) []string {
+		hosts, complete, err := feed.Next(read)
 		require.NoError(t, err)
-		require.Equal(t, wantWhole, whole)
+		require.Equal(t, wantComplete, complete)
 		return hosts
 	}
 

@@ -26,15 +26,15 @@ type Host struct {
 	Total         cloud.Resources `gorm:"embedded;embeddedPrefix:total_"`
 	Foreign       cloud.Resources `gorm:"embedded;embeddedPrefix:foreign_"`
 	FreeDiskBytes int64
-	// Traits are those that operators have given it.
+	// Traits are the custom traits that operators have given the host.
 	Traits         []string `gorm:"serializer:json"`
 	Disabled       bool
 	DisabledReason string
 	ForcedDown     bool
-	// AliveUntil is when, by Clock, the last heartbeat runs out.
+	// AliveUntil is the value of db.Clock at which the last heartbeat expires.
 	AliveUntil int64
 	ReportedAt time.Time
-	// Alive is computed by the query that Hosts starts.
+	// Alive is not stored. It is computed by the query that Query starts.
 	Alive bool `gorm:"->"`
 }
 
@@ -46,10 +46,10 @@ func Query(tx *gorm.DB) *gorm.DB {
 // Up reports whether the host can be given work.
 func (h *Host) Up() bool { return h.Alive && !h.ForcedDown }
 
-// AllTraits lists those that the host reports, and those that operators have given it.
+// AllTraits lists the traits that the host reports, and those that operators have given it.
 func (h *Host) AllTraits() []string {
 	return slices.Sorted(slices.Values(append(h.Facts.ReportedTraits(), h.Traits...)))
 }
 
-// ZoneOr returns the host's zone, given the default one.
+// ZoneOr returns the host's zone, or defaultZone if its aggregates name none.
 func (h *Host) ZoneOr(defaultZone string) string { return cmp.Or(h.Zone, defaultZone) }

@@ -12,14 +12,15 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Operation is a drain, a restore or a maintenance. Each start or resumption of it is one Operation, whose Subject is its UUID.
+// Operation is a host operation: a drain, a restore or a maintenance. Each time it starts or resumes, it runs
+// as a new operationdb.Operation whose Subject is this row's UUID.
 type Operation struct {
 	ID              int64
 	UUID, RequestID string
 	Caller          cloud.Caller   `gorm:"serializer:json"`
 	Options         hostop.Options `gorm:"column:terms;serializer:json"`
 	State           hostop.State
-	// Outcome says why it stopped short.
+	// Outcome says why the host operation stopped before it was complete.
 	Outcome    string
 	CreatedAt  time.Time
 	FinishedAt *time.Time
@@ -28,13 +29,14 @@ type Operation struct {
 // TableName is the stored name, which differs from the type's.
 func (Operation) TableName() string { return "upkeeps" }
 
-// HostTask is an upkeep's work on one host.
+// HostTask is a host operation's work on one host.
 type HostTask struct {
 	HostOperationID int64  `gorm:"column:upkeep_id;primaryKey;autoIncrement:false"`
 	Host            string `gorm:"primaryKey"`
 	Position        int
 	Phase           hostop.HostPhase
-	// HasAgent is false for a machine that runs no guests. StaysDisabled is what the first plan expected.
+	// HasAgent is false for a machine that runs no guests. StaysDisabled means that the first plan expected the
+	// host to be left disabled afterwards.
 	HasAgent, StaysDisabled bool
 	Waiting, Problem        string
 }
@@ -42,23 +44,24 @@ type HostTask struct {
 // TableName is the stored name, which differs from the type's.
 func (HostTask) TableName() string { return "turns" }
 
-// ServerMove is one server's move in the turn of Host.
+// ServerMove is one server's move within the host task for Host.
 type ServerMove struct {
 	ID                  int64
 	HostOperationID     int64 `gorm:"column:upkeep_id"`
 	Host                string
 	ServerID, Name      string
 	Source, Destination string
-	// AffinityGroup and Apart are the ids of its affinity and anti-affinity group. Follows means that it has a same_host hint.
+	// AffinityGroup and AntiAffinityGroup are the ids of the server's groups. Follows means that the server has
+	// a same_host hint.
 	AffinityGroup     string `gorm:"column:together"`
 	AntiAffinityGroup string `gorm:"column:apart"`
 	Follows           bool
 	Running           bool
 	Phase             hostop.MovePhase
-	// OperationID is the run of the upkeep that set it off, and RequestID that of its move.
+	// OperationID is the run of the host operation that started the move. RequestID is the move's request id.
 	OperationID int64
 	RequestID   string
-	// Retry means that it failed for its destination's fault.
+	// Retry means that the move failed because of its destination, so another destination may be tried.
 	Retry   bool
 	Problem string
 }
@@ -76,10 +79,11 @@ type ScriptRun struct {
 	Status          execution.TargetStatus
 }
 
-// RequireNoOperation refuses hosts that an upkeep holds, in a turn that turns selects.
-func RequireNoOperation(turns *gorm.DB, hosts ...string) error {
+// RequireNoOperation returns a conflict if a host operation has an unfinished task on any of the hosts.
+// Conditions on the tasks query narrow which host tasks count.
+func RequireNoOperation(tasks *gorm.DB, hosts ...string) error {
 	type holder struct{ Host, UUID, State string }
-	held, err := db.One[holder](turns.Table("turns").Select("host, uuid, state").
+	held, err := db.One[holder](tasks.Table("turns").Select("host, uuid, state").
 		Joins("JOIN upkeeps ON upkeeps.id = upkeep_id").
 		Where("state IN ? AND phase NOT IN ? AND host IN ?", hostop.HoldingHosts, hostop.HostsFinished, hosts), nil)
 	if err != nil || held.UUID == "" {

@@ -1,5 +1,5 @@
-// Package ledger owns the claims. A host's usage is the sum of its claims, and every new claim is checked under
-// the host's row lock. Not for import by other programs.
+// Package ledger owns the claims. A host's usage is the sum of its claims, and every new claim is checked
+// under the host's row lock. Not for import by other programs.
 package ledger
 
 import (
@@ -19,9 +19,10 @@ import (
 // Purpose says why a server holds a claim. The values are stored.
 type Purpose string
 
-// Guest is the purpose of the claims that follow from a server's flavor: for its guest, and for the other copy
-// that a move makes or keeps. Only these count as servers on a host, and only these does the doctor recompute.
-// A claim for any other purpose adds to the host's usage, and belongs to the feature that took it.
+// Guest is the purpose of the claims that follow from a server's flavor: one for its guest, and one for the
+// other copy that a move makes or keeps. Only these claims count as servers on a host, and the doctor
+// recomputes only these. A claim for any other purpose adds to the host's usage, and belongs to the feature
+// that took it.
 const Guest Purpose = "guest"
 
 // Claim is what a server holds on a host for one purpose.
@@ -71,12 +72,14 @@ func (d *Denial) Error() string { return d.Reason }
 
 func deny(reason string) error { return &Denial{Summary: reason, Reason: reason} }
 
-// ErrHostChanged means that a host would take the claim, but has been given more since the scheduler judged it.
+// ErrHostChanged means that the host has room for the claim, but its load has grown since the scheduler
+// ranked it.
 var ErrHostChanged = errors.New("the host has been given more since it was ranked")
 
-// Take records a claim if Check allows it. A server that already has a claim there for the same purpose keeps the larger of each resource.
-func Take(tx *gorm.DB, claim Claim, terms Assumptions) error {
-	held, err := Check(tx, claim, terms)
+// Take records a claim if Check allows it. A server that already has a claim there for the same purpose keeps
+// the larger of each resource.
+func Take(tx *gorm.DB, claim Claim, assumptions Assumptions) error {
+	held, err := Check(tx, claim, assumptions)
 	if err != nil {
 		return err
 	}
@@ -84,10 +87,11 @@ func Take(tx *gorm.DB, claim Claim, terms Assumptions) error {
 	return claim.store(tx)
 }
 
-// Check returns a *Denial unless the host has room now and the group's rule allows it, whatever the
-// scheduler saw. Both stay locked. held is what the server holds there already.
-func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, err error) {
-	group, err := GroupClaims(db.Locked(tx), tx, terms.Group)
+// Check returns a *Denial unless the host has room now and the group's policy allows the claim, whatever the
+// scheduler saw. The host and the group stay locked until the transaction ends. held is what the server
+// already holds on the host for the same purpose.
+func Check(tx *gorm.DB, claim Claim, assumptions Assumptions) (held cloud.Resources, err error) {
+	group, err := GroupClaims(db.Locked(tx), tx, assumptions.Group)
 	if err != nil {
 		return held, err
 	}
@@ -103,7 +107,7 @@ func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, e
 		return held, deny("is down")
 	case host.Disabled:
 		return held, deny("is disabled")
-	case host.Zone != terms.Zone:
+	case host.Zone != assumptions.Zone:
 		return held, deny("has just changed zone")
 	}
 	claims, err := db.All[Claim](tx.Where("host = ?", claim.Host))
@@ -122,13 +126,13 @@ func Check(tx *gorm.DB, claim Claim, terms Assumptions) (held cloud.Resources, e
 		}
 	}
 	load := LoadOf(&host, usage)
-	room := cloud.Capacity{Total: host.Total, Used: load.Used, Ratios: terms.Ratios}
+	room := cloud.Capacity{Total: host.Total, Used: load.Used, Ratios: assumptions.Ratios}
 	for _, kind := range []cloud.Resource{cloud.RAM, cloud.CPU, cloud.Disk} {
 		if short := room.Check(kind, &claim.Holds, &own.Holds); short.Lacks != 0 {
 			return held, &Denial{Summary: short.Summary(), Reason: short.String()}
 		}
 	}
-	if terms.Load != nil && load.Exceeds(*terms.Load) {
+	if assumptions.Load != nil && load.Exceeds(*assumptions.Load) {
 		return held, ErrHostChanged
 	}
 	return own.Holds, nil
@@ -176,8 +180,9 @@ func Usages(query *gorm.DB) (map[string]Usage, error) {
 	return byHost, err
 }
 
-// GroupClaims reads a group's rule through query, and where its members hold claims through tx.
-// No group, or one that has been deleted, gives the rule that allows anything.
+// GroupClaims returns a group's policy and the hosts on which its members hold claims. It reads the group
+// through query, which may lock it, and the claims through tx. If id is "" or the group has been deleted, the
+// result allows any host.
 func GroupClaims(query, tx *gorm.DB, id string) (cloud.Group, error) {
 	if id == "" {
 		return cloud.Group{}, nil
@@ -195,8 +200,8 @@ func GroupClaims(query, tx *gorm.DB, id string) (cloud.Group, error) {
 	return group, err
 }
 
-// Set makes a claim say what a server already holds, whether or not the host has room for it.
-// A claim of nothing is dropped.
+// Set records what a server already holds, whether or not the host has room for it. If the claim holds
+// nothing, it is deleted.
 func Set(tx *gorm.DB, claim Claim) error {
 	if claim.Holds == (cloud.Resources{}) {
 		return errors.Join(claim.row(tx).Delete(&Claim{}).Error, hostdb.NoteChange(tx, claim.Host))
@@ -207,7 +212,7 @@ func Set(tx *gorm.DB, claim Claim) error {
 	return claim.store(tx)
 }
 
-// LoadOf adds to a host's claims what it reserves, and the guests that are not Ferry's.
+// LoadOf returns a host's load: its claims, its reserved resources, and the guests that are not Ferry's.
 func LoadOf(h *hostdb.Host, claims Usage) cloud.Load {
 	return cloud.Load{Servers: claims.Servers, Used: claims.Used.Plus(h.Foreign).Plus(h.Facts.Reserved)}
 }

@@ -28,7 +28,7 @@ var Unfinished = []State{Doing, Undoing}
 type Operation struct {
 	ID   int64
 	Kind string
-	// Action is the name under which users see it; "" for housekeeping.
+	// Action is the name under which users see the operation. It is "" for housekeeping.
 	Action     cloud.Action
 	Subject    string
 	Lane       operation.Lane
@@ -43,7 +43,7 @@ type Operation struct {
 	// Data is the workflow's own state, as JSON.
 	Data    string
 	Failure *Failure `gorm:"serializer:json"`
-	// Owner holds the lease until LeaseUntil, by Clock. Epoch rises with each new owner.
+	// Owner holds the lease until db.Clock reaches LeaseUntil. Epoch rises with each new owner.
 	Owner      string
 	Epoch      int64
 	LeaseUntil int64
@@ -51,12 +51,13 @@ type Operation struct {
 	FinishedAt *time.Time
 }
 
-// Failure is why an operation was turned back.
+// Failure says why an operation is being undone.
 type Failure struct {
 	Step  string       `json:"step"`
 	Host  string       `json:"host,omitempty"`
 	Cause *fault.Error `json:"cause"`
-	// Cancelled means that somebody has asked for the undo, before it began or since, so the steps must not start again.
+	// Cancelled means that somebody asked for the undo, either before or after it began. The steps must then
+	// not be tried again.
 	Cancelled bool `json:"cancelled,omitempty"`
 }
 
@@ -76,7 +77,7 @@ type Step struct {
 	FinishedAt *time.Time
 }
 
-// For words the failure for an administrator, who is told the host too, or for an owner.
+// For describes the failure. An administrator is also told the host, and an owner is not.
 func (f Failure) For(admin bool) string {
 	if admin && f.Host != "" {
 		return f.Step + " on " + f.Host + ": " + f.Cause.For(admin)

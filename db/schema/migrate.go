@@ -58,7 +58,7 @@ func Check(ctx context.Context, d *db.DB) error {
 	sources := provider.ListSources()
 	wanted := sources[len(sources)-1].Version
 	var current int64
-	// goose would create its table here, which is for a migration alone to do.
+	// The version is read directly, because goose would create its table, and only a migration may do that.
 	err = d.Read(ctx).Table(versionTable).Select("COALESCE(MAX(version_id), 0)").Find(&current).Error
 	if db.IsMissingTable(err) {
 		err = nil
@@ -75,7 +75,7 @@ func Check(ctx context.Context, d *db.DB) error {
 	return nil
 }
 
-// lockSchema makes a second migration wait for the first. The lock goes with its connection.
+// lockSchema makes a second migration wait for the first. The lock is released by closing its connection.
 func lockSchema(ctx context.Context, d *db.DB) (unlock func(), err error) {
 	if d.Engine == db.SQLite {
 		return func() {}, nil
@@ -98,7 +98,8 @@ func lockSchema(ctx context.Context, d *db.DB) (unlock func(), err error) {
 	return unlock, nil
 }
 
-// repairVersionTable finishes a table of versions that was created but not given its first row, which goose refuses.
+// repairVersionTable adds the first row to a version table that an interrupted migration left empty, because
+// goose refuses an empty one. If there is no version table, the database must have no tables at all.
 func repairVersionTable(ctx context.Context, d *db.DB) error {
 	var rows int64
 	err := d.Read(ctx).Table(versionTable).Count(&rows).Error
@@ -146,7 +147,7 @@ func apply(ctx context.Context, d *db.DB, tx *sql.Tx, name string) error {
 	if err != nil {
 		return err
 	}
-	for statement := range strings.SplitSeq(dialectWords(d).Replace(string(script)), ";\n") {
+	for statement := range strings.SplitSeq(dialectReplacer(d).Replace(string(script)), ";\n") {
 		if strings.TrimSpace(statement) == "" || strings.Contains(statement, otherEngine) {
 			continue
 		}
@@ -168,12 +169,12 @@ var conversions = map[string]func(context.Context, *sql.Tx) error{
 	"0010_devices.sql": splitHardware,
 }
 
-// otherEngine is left in a statement that is not for this database.
+// otherEngine marks a statement that is meant for another engine, and is skipped.
 const otherEngine = "{other_engine}"
 
-// dialectWords fills in the schema's words in braces. The collations compare byte for byte, trailing
-// spaces included, as SQLite does.
-func dialectWords(d *db.DB) *strings.Replacer {
+// dialectReplacer expands the schema's {placeholders} for the database's engine. The collations compare byte
+// for byte, trailing spaces included, as SQLite does.
+func dialectReplacer(d *db.DB) *strings.Replacer {
 	if d.Engine == db.SQLite {
 		return strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT",
 			"{time}", "DATETIME", "{json}", "TEXT", "{if_new}", "IF NOT EXISTS", "{options}", "",

@@ -75,8 +75,8 @@ func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
 	return cmp.Or(disksErr, err)
 }
 
-// setDevices writes a server's rows. The only rows that it deletes are of disks that the flavor no longer gives,
-// so a host that does not know of a disk cannot make the database forget it.
+// setDevices writes a server's disk and port rows. It deletes only the disks that the flavor no longer
+// provides, so a host that does not know of a disk cannot make the database forget it.
 func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
 	disks, dropped := make([]Disk, len(hardware.Disks)), slices.Clone(vm.OptionalDisks)
 	for i, disk := range hardware.Disks {
@@ -100,7 +100,7 @@ func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
 	)
 }
 
-// upsert inserts rows. Of one that exists, it changes only the columns named.
+// upsert inserts rows. If a row already exists, only the named columns are updated.
 func upsert[Row any](tx *gorm.DB, rows []Row, columns ...string) error {
 	if len(rows) == 0 {
 		return nil

@@ -17,14 +17,15 @@ type ServerGroup struct {
 	MaxPerHost int64
 }
 
-// ServerHint holds the hints of a server that was given any, and so makes it a member of its group.
+// ServerHint holds a server's scheduler hints, if it was given any. Its GroupID is what makes the server a
+// member of a group.
 type ServerHint struct {
 	ServerID string `gorm:"primaryKey"`
 	GroupID  string
 	Hints    cloud.Hints `gorm:"serializer:json"`
 }
 
-// Members starts a query for the hints of the groups' members. A deleted server is a member no more.
+// Members starts a query for the hint rows of the groups' members. Deleted servers are left out.
 func Members(tx *gorm.DB, groupIDs ...string) *gorm.DB {
 	return tx.Model(&ServerHint{}).Joins("JOIN servers ON servers.id = server_hints.server_id").
 		Where("server_hints.group_id IN ? AND servers.vm_state <> ?", groupIDs, cloud.Deleted)

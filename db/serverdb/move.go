@@ -11,7 +11,7 @@ type Move struct {
 	ID       int64
 	UUID     string
 	ServerID string
-	// OperationID moves the server; DecisionID is the latest confirm or revert, or 0.
+	// OperationID is the operation that moves the server. DecisionID is the latest confirm or revert, or 0.
 	OperationID int64
 	DecisionID  int64
 	UserID      string
@@ -25,7 +25,7 @@ type Move struct {
 	OldFlavor   cloud.Flavor `gorm:"serializer:json"`
 	NewFlavor   cloud.Flavor `gorm:"serializer:json"`
 	WasRunning  bool
-	// HasSlots means that it has left the queue; it holds them for as long as it is under way.
+	// HasSlots means that the move has left the queue. It holds its concurrency slots while it is under way.
 	HasSlots bool
 	// Shared means that both hosts see one instance directory.
 	Shared    bool
@@ -34,12 +34,12 @@ type Move struct {
 	UpdatedAt time.Time
 }
 
-// MoveFigures is what a move cost.
+// MoveFigures records how much data a move sent, and how long the guest was down.
 type MoveFigures struct {
-	// BytesSent went from the source to the destination, BytesSentOff of them while the guest was off.
+	// BytesSent is all that was sent to the destination. BytesSentOff is the part sent while the guest was off.
 	BytesSent    int64 `json:"bytes_sent"`
 	BytesSentOff int64 `json:"bytes_sent_off"`
-	// Shutdown is how long the guest took to stop. Off runs from then until it runs on the destination.
+	// Shutdown is how long the guest took to stop. Off is the time from then until it ran on the destination.
 	Shutdown time.Duration `json:"shutdown"`
 	Off      time.Duration `json:"off"`
 	// Forced means that the guest did not stop in time, and its power was cut.

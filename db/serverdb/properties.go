@@ -21,7 +21,8 @@ type propertySet struct {
 	UsedAt     time.Time
 }
 
-// DetachProperties returns the image as a server keeps it, and the set that it then refers to.
+// DetachProperties moves an image's properties into a shared set. It returns that set, and the image as it is
+// stored with a server, which keeps only the set's digest and the shutdown timeout.
 func DetachProperties(image cloud.Image) (cloud.Image, propertySet) {
 	encoded, _ := json.Marshal(image.Properties) // strings always encode, with their keys in order
 	set := propertySet{Digest: fmt.Sprintf("%x", sha256.Sum256(encoded)), Properties: image.Properties, UsedAt: db.Now()}
@@ -33,19 +34,20 @@ func DetachProperties(image cloud.Image) (cloud.Image, propertySet) {
 	return image, set
 }
 
-// StoreProperties stores an image's properties once for all its servers, and returns the image as they keep it.
+// StoreProperties stores an image's properties once for all its servers. It returns the image as it is stored
+// with each server.
 func StoreProperties(tx *gorm.DB, image cloud.Image) (cloud.Image, error) {
 	if len(image.Properties) == 0 {
 		return image, nil
 	}
 	image, set := DetachProperties(image)
-	return image, tx.Clauses(clause.OnConflict{
+	onConflict := clause.OnConflict{
 		Columns: []clause.Column{{Name: "digest"}}, DoUpdates: clause.AssignmentColumns([]string{"used_at"}),
-	}).
-		Create(&set).Error
+	}
+	return image, tx.Clauses(onConflict).Create(&set).Error
 }
 
-// Properties reads a set of them. With no digest it returns those given.
+// Properties reads the property set that has the digest. If digest is "", it returns given.
 func Properties(query *gorm.DB, digest string, given map[string]string) (map[string]string, error) {
 	if digest == "" {
 		return given, nil
@@ -55,11 +57,12 @@ func Properties(query *gorm.DB, digest string, given map[string]string) (map[str
 	return set.Properties, err
 }
 
-// PruneProperties deletes the sets that no server refers to, and that no server was built with since a time.
+// PruneProperties deletes the property sets that no server refers to and that were last used before the given
+// time.
 func PruneProperties(ctx context.Context, d *db.DB, before time.Time) error {
 	var old []string
-	if err := d.Read(ctx).Model(&propertySet{}).Where("used_at < ?", before).Pluck("digest", &old).Error; err != nil ||
-		len(old) == 0 {
+	err := d.Read(ctx).Model(&propertySet{}).Where("used_at < ?", before).Pluck("digest", &old).Error
+	if err != nil || len(old) == 0 {
 		return err
 	}
 	servers, err := db.All[Server](d.Read(ctx).Distinct("image"))

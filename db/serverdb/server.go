@@ -1,5 +1,5 @@
-// Package serverdb owns the tables of servers, their hardware, disks and ports, their groups, and their moves.
-// Not for import by other programs.
+// Package serverdb owns the tables of servers, their hardware, disks and ports, their groups, and their
+// moves. Not for import by other programs.
 package serverdb
 
 import (
@@ -26,26 +26,29 @@ type Server struct {
 	// ReservationID is shared by the servers of one request, and LaunchIndex counts them from 0.
 	ReservationID string
 	LaunchIndex   int
-	// PublicKey is the keypair's as it was at the create, and UserData is in base64.
+	// PublicKey is a copy of the keypair's key, taken when the server was created. UserData is in base64.
 	KeyName, PublicKey, UserData string
-	// Ports repeats the addresses of the server's rows in the ports table, so that a list of servers needs no join.
+	// Ports repeats the addresses of the server's rows in the ports table, so that a list of servers needs no
+	// join.
 	Ports      []cloud.Port `gorm:"serializer:json"`
 	AccessIPv4 string       `gorm:"column:access_ipv4"`
 	AccessIPv6 string       `gorm:"column:access_ipv6"`
 	// LockedBy is "" if the server is not locked.
 	LockedBy     cloud.Locker
 	LockedReason *string
-	// PausedState is Paused or Suspended while the guest is, even under an ERROR that an administrator has set.
+	// PausedState is Paused or Suspended while the guest is in that state, even if an administrator has reset
+	// VMState to ERROR.
 	PausedState cloud.VMState `gorm:"column:frozen"`
-	// RequestedZone is what the owner asked for; the zone that the server is in is its host's.
+	// RequestedZone is the zone that the owner asked for. The server's actual zone is that of its host.
 	RequestedZone string
 	Host          string
-	// Copy names the copy on Host that is the guest.
+	// Copy names the copy on Host that the guest runs from.
 	Copy      string
 	VMState   cloud.VMState
 	TaskState cloud.TaskState
 	Running   bool
-	// Generation counts the operations admitted in all lanes. OperationID is the one that holds the server, or 0.
+	// Generation counts the operations admitted in all lanes. OperationID is the one that holds the server, or
+	// 0.
 	Generation   int64
 	OperationID  int64
 	Fault        *fault.Error `gorm:"serializer:json"`

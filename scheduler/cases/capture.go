@@ -10,7 +10,8 @@ import (
 	"github.com/ferry/ferry/scheduler/pipeline"
 )
 
-// Capture writes a decision down as a case that gives the same answer. Its lists and objects are never null.
+// Capture records a scheduling decision's inputs as a case that gives the same answer when it is replayed.
+// The case's lists and objects are never null in JSON.
 func Capture(name string, cfg config.Scheduler, fleet *pipeline.Fleet, r *pipeline.Request) Case {
 	c := Case{Name: name, Config: settingsOf(cfg), Hosts: []host{}, Request: requestOf(r)}
 	for h := range fleet.Hosts() {
@@ -68,7 +69,7 @@ func requestOf(r *pipeline.Request) request {
 	}
 	if s := r.Source; s != nil {
 		written.Source = &source{s.Host, s.Stay, sizeOf(s.Held)}
-		if s.Stay == wire.StayNever { // for readers that know only Nova's keys
+		if s.Stay == wire.StayNever { // This is for readers that know only Nova's keys.
 			written.IgnoreHosts = append(written.IgnoreHosts, s.Host)
 		}
 	}

@@ -20,9 +20,9 @@ import (
 func explain(t *testing.T, c *Case) (*Trial, Result, wire.Explanation) {
 	trial, err := c.Prepare(pipeline.Plugins{})
 	require.NoError(t, err, c.Name)
-	result, account, err := trial.Explain(t.Context())
+	result, explanation, err := trial.Explain(t.Context())
 	require.NoError(t, err, c.Name)
-	return trial, result, account
+	return trial, result, explanation
 }
 
 func parse(text string) (c *Case, err error) {
@@ -42,7 +42,7 @@ func TestEveryCaseAgreesWithNova(t *testing.T) {
 		require.NoError(t, err)
 		require.NotNil(t, c.Expected)
 		total++
-		trial, result, account := explain(t, c)
+		trial, result, explanation := explain(t, c)
 		require.NoError(t, c.Compare(result), c.Name)
 
 		best, err := trial.Decide(t.Context())
@@ -51,8 +51,8 @@ func TestEveryCaseAgreesWithNova(t *testing.T) {
 		for i := range best {
 			assert.Equal(t, c.Expected.Order[i], best[i].Host, c.Name)
 		}
-		require.Len(t, account.Hosts, len(c.Hosts))
-		for _, v := range account.Hosts[len(result.Passed):] {
+		require.Len(t, explanation.Hosts, len(c.Hosts))
+		for _, v := range explanation.Hosts[len(result.Passed):] {
 			if v.Filter != "ignore_hosts" {
 				assert.Equal(t, c.Expected.RejectedBy[v.Host][0], v.Filter, "%s: %s", c.Name, v.Host)
 			}
@@ -79,13 +79,13 @@ func TestAShortCaseTakesTheDefaults(t *testing.T) {
 			Name: "1", Passed: []string{"a", "b"}, Weights: map[string]float64{"a": 0.25, "b": 1}, Order: []string{"b", "a"},
 		}, result)
 
-	for part, spoil := range map[string]func(*Result){
+	for part, corrupt := range map[string]func(*Result){
 		"passed":  func(r *Result) { r.Passed = r.Passed[:1] },
 		"weights": func(r *Result) { r.Weights = map[string]float64{"a": 0.25001, "b": 1} },
 		"order":   func(r *Result) { r.Order = slices.Sorted(slices.Values(r.Order)) },
 	} {
 		c.Expected = &expected{Result: result}
-		spoil(&c.Expected.Result)
+		corrupt(&c.Expected.Result)
 		assert.ErrorContains(t, c.Compare(result), part+" is")
 	}
 }

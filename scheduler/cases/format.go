@@ -11,7 +11,7 @@ import (
 	"github.com/ferry/ferry/scheduler/pipeline"
 )
 
-// Case is one decision.
+// Case holds the inputs of one scheduling decision, and optionally the expected result.
 type Case struct {
 	Name     string    `json:"name"`
 	Config   settings  `json:"config"`
@@ -126,7 +126,7 @@ type expected struct {
 	RejectedBy map[string][]string `json:"rejected_by"`
 }
 
-// numbers pairs each number of a case's settings with the scheduler's.
+// numbers maps each ratio and multiplier in a case's settings to the same field of the scheduler's.
 func (s *settings) numbers(cfg *config.Scheduler) map[*float64]*config.Number {
 	m := &s.Multipliers
 	return map[*float64]*config.Number{

@@ -42,7 +42,7 @@ func Read(in io.Reader, base config.Scheduler) iter.Seq2[*Case, error] {
 	}
 }
 
-// reword speaks of JSON rather than of Go.
+// reword rewrites a decoding error so that it names JSON fields and types rather than Go ones.
 func reword(err error) string {
 	if mismatch, is := errors.AsType[*json.UnmarshalTypeError](err); is {
 		if mismatch.Field == "" {

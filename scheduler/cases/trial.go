@@ -21,7 +21,8 @@ import (
 // tolerance is how far a weight may be from the expected one.
 const tolerance = 1e-9
 
-// Trial is a case in the form in which the service holds its cloud and gets a request.
+// Trial is a case that is ready to run, with the same pipeline, fleet and request types that the service
+// uses.
 type Trial struct {
 	*Case
 	pipeline *pipeline.Pipeline
@@ -146,7 +147,7 @@ func (r *request) read() pipeline.Request {
 	return read
 }
 
-// Decide makes the decision once, as the service does. That no host fits is no error.
+// Decide makes the decision once, as the service does. If no host fits, it returns no hosts and no error.
 func (t *Trial) Decide(ctx context.Context) ([]wire.Candidate, error) {
 	best, err := t.pipeline.Decide(ctx, t.fleet, &t.request)
 	if fault.Is(err, fault.NoHost) {
@@ -155,7 +156,7 @@ func (t *Trial) Decide(ctx context.Context) ([]wire.Candidate, error) {
 	return best, err
 }
 
-// Explain makes the decision with an account of every host.
+// Explain makes the decision, and also returns the verdict on every host.
 func (t *Trial) Explain(ctx context.Context) (Result, wire.Explanation, error) {
 	ranking, err := t.pipeline.Explain(ctx, t.fleet, &t.request)
 	result := Result{Name: t.Name, Passed: []string{}, Weights: map[string]float64{}, Order: []string{}}
@@ -172,7 +173,8 @@ func (t *Trial) Explain(ctx context.Context) (Result, wire.Explanation, error) {
 	return result, ranking.Explanation, err
 }
 
-// Compare says how a result differs from the expected one. A case that expects nothing agrees with any.
+// Compare returns an error that says how a result differs from the expected one. A case with no expected
+// result accepts any.
 func (c *Case) Compare(got Result) error {
 	want := c.Expected
 	switch {

@@ -8,7 +8,8 @@ import (
 
 const tenantKey = "filter_tenant_id"
 
-// aggregateSpecsFilter wants, for each extra spec in its scope or in none, one matching item in the host's metadata.
+// aggregateSpecsFilter is AggregateInstanceExtraSpecsFilter. Each extra spec that is in this filter's scope,
+// or has no scope, must match one item of the host's aggregate metadata.
 func aggregateSpecsFilter(f *Fleet, r *Request) (checks []check) {
 	for _, key := range slices.Sorted(maps.Keys(r.ExtraSpecs)) {
 		name, scoped := strings.CutPrefix(key, "aggregate_instance_extra_specs:")
@@ -17,14 +18,15 @@ func aggregateSpecsFilter(f *Fleet, r *Request) (checks []check) {
 		}
 		matches := parseSpec(r.ExtraSpecs[key])
 		checks = append(checks, specCheck(key, r.ExtraSpecs[key],
-			f.byTrait(metadataTrait, func(e *entry) bool { return slices.ContainsFunc(e.metadata[name], matches) }),
+			f.byAttribute(metadataAttribute, func(e *entry) bool { return slices.ContainsFunc(e.metadata[name], matches) }),
 			func(e *entry) string { return strings.Join(texts(e.metadata[name]), ", ") }))
 	}
 	return checks
 }
 
-// keptForProjects reads every key that starts with tenantKey, since one value holds only a few ids.
-func (e *entry) keptForProjects() (projects []string) {
+// allowedProjects returns the projects that the host is reserved for. It reads every key that starts with
+// tenantKey, because one metadata value has room for only a few ids.
+func (e *entry) allowedProjects() (projects []string) {
 	for _, key := range slices.Sorted(maps.Keys(e.metadata)) {
 		if strings.HasPrefix(key, tenantKey) {
 			projects = append(projects, texts(e.metadata[key])...)
@@ -33,15 +35,16 @@ func (e *entry) keptForProjects() (projects []string) {
 	return projects
 }
 
-// tenancyFilter keeps a host whose aggregates name projects for those projects.
+// tenancyFilter is AggregateMultiTenancyIsolation. If a host's aggregates name projects, only those projects
+// may use it.
 func tenancyFilter(f *Fleet, r *Request) []check {
 	return []check{{
-		keep: f.byTrait(metadataTrait, func(e *entry) bool {
-			projects := e.keptForProjects()
+		keep: f.byAttribute(metadataAttribute, func(e *entry) bool {
+			projects := e.allowedProjects()
 			return len(projects) == 0 || slices.Contains(projects, r.ProjectID)
 		}),
 		summary: "is kept for other projects",
-		reason:  func(e *entry) string { return "is kept for the projects " + strings.Join(e.keptForProjects(), ", ") },
+		reason:  func(e *entry) string { return "is kept for the projects " + strings.Join(e.allowedProjects(), ", ") },
 	}}
 }
 

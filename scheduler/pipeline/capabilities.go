@@ -7,10 +7,12 @@ import (
 	"strings"
 )
 
-// capability is a fact of a host that a flavor's extra specs can ask for. It reads "" if the host has not said.
+// capability is a fact about a host that a flavor's extra specs can ask for. Its read function returns "" if
+// the host has not reported the fact.
 type capability struct {
 	name string
-	// shared makes it a trait. The others differ from host to host, or change with each claim.
+	// shared means that many hosts have the same value, so it can be filtered as an attribute. The other
+	// capabilities differ from host to host, or change with each claim.
 	shared bool
 	read   func(*Host) string
 }
@@ -43,7 +45,7 @@ var capabilities = [...]capability{
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
-// count is for things of which a host has at least one, so that 0 means unknown.
+// count formats a number of things of which every host has at least one, so 0 means unknown and gives "".
 func count(n int) string {
 	if n == 0 {
 		return ""
@@ -51,7 +53,8 @@ func count(n int) string {
 	return strconv.Itoa(n)
 }
 
-// pythonList is the text that Nova matches a list against, so existing extra specs keep their meaning.
+// pythonList formats a list as Python does. Nova matches extra specs against that text, so existing extra
+// specs keep their meaning.
 func pythonList(items []string) string {
 	if len(items) == 0 {
 		return "[]"
@@ -59,8 +62,9 @@ func pythonList(items []string) string {
 	return "['" + strings.Join(items, "', '") + "']"
 }
 
-// capabilitiesFilter is ComputeCapabilitiesFilter. A key under "capabilities:" must name a fact of
-// the host; a key with no scope counts only if it does; other scopes are not this filter's.
+// capabilitiesFilter is ComputeCapabilitiesFilter. A key in the scope "capabilities:" that names no known
+// capability rules out every host. A key with no scope is checked only if it names one. Keys in other scopes
+// are ignored.
 func capabilitiesFilter(f *Fleet, r *Request) (checks []check) {
 	for _, key := range slices.Sorted(maps.Keys(r.ExtraSpecs)) {
 		name, scoped := strings.CutPrefix(key, "capabilities:")
@@ -75,7 +79,7 @@ func capabilitiesFilter(f *Fleet, r *Request) (checks []check) {
 			passes := func(e *entry) bool { return e.capabilities[at].text != "" && matches(e.capabilities[at]) }
 			keep := f.where(passes)
 			if capabilities[at].shared {
-				keep = f.byTrait(trait(at), passes)
+				keep = f.byAttribute(attribute(at), passes)
 			}
 			checks = append(checks, specCheck(key, spec, keep, func(e *entry) string { return e.capabilities[at].text }))
 		}

@@ -15,7 +15,8 @@ import (
 // maxHostsNamed keeps a refusal readable in a large cloud; the tally still counts every host.
 const maxHostsNamed = 20
 
-// Explain is Decide with an account of every host. That no host fits is part of the account, not an error.
+// Explain is like Decide, but also returns the verdict on every host. If no host fits, that is reported in
+// the explanation and not as an error.
 func (p *Pipeline) Explain(ctx context.Context, f *Fleet, r *Request) (wire.Ranking, error) {
 	d := p.begin(f, r)
 	defer d.end()
@@ -27,18 +28,18 @@ func (p *Pipeline) Explain(ctx context.Context, f *Fleet, r *Request) (wire.Rank
 		return wire.Ranking{}, err
 	}
 	refusals := d.refusals()
-	account := wire.Explanation{Hosts: d.ranked(), Tally: tally(refusals)}
+	explanation := wire.Explanation{Hosts: d.ranked(), Tally: tally(refusals)}
 	for _, r := range refusals {
 		for _, i := range r.hosts {
-			account.Hosts = append(account.Hosts, wire.Verdict{
-				Host: f.entries[i].Name, Filter: r.filter, Reason: r.words(f.entries[i]),
+			explanation.Hosts = append(explanation.Hosts, wire.Verdict{
+				Host: f.entries[i].Name, Filter: r.filter, Reason: r.reasonFor(f.entries[i]),
 			})
 		}
 	}
 	if len(d.passed) == 0 {
-		account.Refusal = d.noHost(refusals)
+		explanation.Refusal = d.noHost(refusals)
 	}
-	return wire.Ranking{Hosts: d.candidates(), Explanation: account}, nil
+	return wire.Ranking{Hosts: d.candidates(), Explanation: explanation}, nil
 }
 
 // ranked gives the verdicts of the hosts that passed, best first.
@@ -63,17 +64,18 @@ type refusal struct {
 	hosts []id
 }
 
-func (c *check) words(e *entry) string {
+func (c *check) reasonFor(e *entry) string {
 	if c.reason == nil {
 		return c.summary
 	}
 	return c.reason(e)
 }
 
-// refusals runs the checks again, now watching what each drops. Those that an administrator wants to
-// read first come first: hosts that were tried, and then those that got furthest.
+// refusals runs the checks again, and records which hosts each one drops. The result is in the order that an
+// administrator wants to read: first the hosts that were already tried, then those that passed the most
+// checks.
 func (d *decision) refusals() (refusals []refusal) {
-	left := slices.Clone(d.fleet.every)
+	left := slices.Clone(d.fleet.allIDs)
 	before := make([]id, 0, len(left))
 	for n := range d.checks {
 		before = append(before[:0], left...)
@@ -82,15 +84,16 @@ func (d *decision) refusals() (refusals []refusal) {
 			refusals = append(refusals, refusal{&d.checks[n], slices.Clone(except(left)(before))})
 		}
 	}
-	tried := slices.DeleteFunc(slices.Clone(refusals), func(r refusal) bool { return !r.earlier })
+	tried := slices.DeleteFunc(slices.Clone(refusals), func(r refusal) bool { return !r.alreadyTried })
 	slices.Reverse(refusals)
-	return append(tried, slices.DeleteFunc(refusals, func(r refusal) bool { return r.earlier })...)
+	return append(tried, slices.DeleteFunc(refusals, func(r refusal) bool { return r.alreadyTried })...)
 }
 
 // tally counts the hosts by reason, the commonest first.
 func tally(refusals []refusal) (counts []wire.Count) {
 	for _, r := range refusals {
-		if at := slices.IndexFunc(counts, func(c wire.Count) bool { return c.Reason == r.summary }); at >= 0 {
+		at := slices.IndexFunc(counts, func(c wire.Count) bool { return c.Reason == r.summary })
+		if at >= 0 {
 			counts[at].Hosts += len(r.hosts)
 		} else {
 			counts = append(counts, wire.Count{Filter: r.filter, Reason: r.summary, Hosts: len(r.hosts)})
@@ -102,7 +105,8 @@ func tally(refusals []refusal) (counts []wire.Count) {
 	return counts
 }
 
-// noHost tells owners how many hosts refused for each reason, and administrators which.
+// noHost builds the "No valid host" error. Owners see how many hosts were ruled out for each reason, and
+// administrators also see which hosts.
 func (d *decision) noHost(refusals []refusal) *fault.Error {
 	switch {
 	case len(d.fleet.entries) == 0:
@@ -117,11 +121,12 @@ func (d *decision) noHost(refusals []refusal) *fault.Error {
 	named := 0
 	for _, r := range refusals {
 		shown := r.hosts[:min(len(r.hosts), max(maxHostsNamed-named, 0))]
-		if r.filter == zoneFilterName && len(r.hosts) > 1 { // hosts of another zone were never in question
+		if r.filter == zoneFilterName && len(r.hosts) > 1 { // Hosts in other zones are not worth naming.
 			shown = nil
 		}
 		for _, i := range shown {
-			reasons, named = append(reasons, d.fleet.entries[i].Name+": "+r.words(d.fleet.entries[i])), named+1
+			reasons = append(reasons, d.fleet.entries[i].Name+": "+r.reasonFor(d.fleet.entries[i]))
+			named++
 		}
 		if rest := len(r.hosts) - len(shown); rest > 0 {
 			reasons = append(reasons,

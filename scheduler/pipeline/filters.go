@@ -15,14 +15,16 @@ type check struct {
 	// filter is the name of the filter that made it.
 	filter string
 	keep   hostSet
-	// summary is for the owner's tally, so it says nothing of a host. reason, if set, tells administrators more.
+	// summary is shown to the server's owner, so it must reveal nothing about a host. reason, if set, gives
+	// administrators the details.
 	summary string
 	reason  func(*entry) string
-	// earlier marks a host that was given the server, or its claim, and refused.
-	earlier bool
+	// alreadyTried means that the check rules out a host which has already refused this server or its claim.
+	alreadyTried bool
 }
 
-// A filter does a request's share of the work once, and returns no check if it would pass every host.
+// A filter turns a request into checks, so that work which depends only on the request is done once and not
+// for each host. It may return no checks if every host would pass.
 type filter struct {
 	name    string
 	prepare func(*Fleet, *Request) []check
@@ -33,7 +35,7 @@ const namedHost = "host"
 
 const zoneFilterName = "AvailabilityZoneFilter"
 
-// rules apply whatever the settings say.
+// rules are the filters that always run, whatever scheduler.enabled_filters says.
 var rules = []filter{
 	{namedHost, namedHostRule}, {"source", sourceRule}, {"ignore_hosts", ignoreRule}, {"ledger", deniedRule},
 	{"setup", setupRule}, {"hardware", hardwareRule}, {"traits", traitsRule},
@@ -59,7 +61,7 @@ var filters = []filter{
 	{"DifferentHostFilter", differentHostFilter},
 }
 
-// source is the host that the server is on now, or noHost.
+// source returns the host that the server is on now, or noHost.
 func (f *Fleet) source(r *Request) id {
 	if r.Source != nil {
 		if i, known := f.byName[r.Source.Host]; known {
@@ -86,7 +88,7 @@ func sourceRule(f *Fleet, r *Request) []check {
 func ignoreRule(f *Fleet, r *Request) []check {
 	var ignored []id
 	for _, name := range r.IgnoreHosts {
-		ignored = append(ignored, f.byFolded[strings.ToLower(name)]...)
+		ignored = append(ignored, f.byLowerName[strings.ToLower(name)]...)
 	}
 	if len(ignored) == 0 {
 		return nil
@@ -96,23 +98,24 @@ func ignoreRule(f *Fleet, r *Request) []check {
 }
 
 func setupRule(f *Fleet, _ *Request) []check {
-	if !slices.ContainsFunc(f.classes[offersTrait].samples, func(e *entry) bool { return e.Facts.Unfit != "" }) {
+	if !slices.ContainsFunc(f.classes[offersAttribute].samples, func(e *entry) bool { return e.Facts.Unfit != "" }) {
 		return nil
 	}
 	return []check{{
-		keep: f.byTrait(offersTrait, func(e *entry) bool { return e.Facts.Unfit == "" }), summary: "cannot start guests",
-		reason: func(e *entry) string { return "cannot start guests: " + e.Facts.Unfit },
+		keep:    f.byAttribute(offersAttribute, func(e *entry) bool { return e.Facts.Unfit == "" }),
+		summary: "cannot start guests",
+		reason:  func(e *entry) string { return "cannot start guests: " + e.Facts.Unfit },
 	}}
 }
 
-func deniedRule(f *Fleet, r *Request) []check { return refuseAgain(f, r.Denied) }
+func deniedRule(f *Fleet, r *Request) []check { return excludeRefused(f, r.Denied) }
 
-func retryFilter(f *Fleet, r *Request) []check { return refuseAgain(f, r.Tried) }
+func retryFilter(f *Fleet, r *Request) []check { return excludeRefused(f, r.Tried) }
 
-func refuseAgain(f *Fleet, refusals []wire.Refusal) (checks []check) {
+func excludeRefused(f *Fleet, refusals []wire.Refusal) (checks []check) {
 	for _, refusal := range refusals {
 		checks = append(checks, check{
-			keep: except(f.find([]string{refusal.Host})), earlier: true,
+			keep: except(f.find([]string{refusal.Host})), alreadyTried: true,
 			summary: refusal.Summary, reason: func(*entry) string { return refusal.Reason },
 		})
 	}
@@ -124,8 +127,9 @@ func zoneFilter(f *Fleet, r *Request) []check {
 		return nil
 	}
 	return []check{{
-		keep: f.byTrait(zoneTrait, func(e *entry) bool { return e.zone == r.Zone }), summary: "is not in zone " + r.Zone,
-		reason: func(e *entry) string { return fmt.Sprintf("is in zone %s, not %s", e.zone, r.Zone) },
+		keep:    f.byAttribute(zoneAttribute, func(e *entry) bool { return e.zone == r.Zone }),
+		summary: "is not in zone " + r.Zone,
+		reason:  func(e *entry) string { return fmt.Sprintf("is in zone %s, not %s", e.zone, r.Zone) },
 	}}
 }
 
@@ -149,7 +153,8 @@ func capacityFilter(kind cloud.Resource, room column) func(*Fleet, *Request) []c
 			}
 			return e.room.Check(kind, &r.Needs, &held)
 		}
-		// The column does not know that the server's own claim is room for it.
+		// The column counts the server's own claim as used, although a resize in place can reuse it. So the
+		// source host is checked separately.
 		exempt := f.source(r)
 		if exempt != noHost && shortfall(f.entries[exempt]).Lacks != 0 {
 			exempt = noHost
@@ -171,7 +176,7 @@ func ioOpsFilter(f *Fleet, _ *Request) []check {
 	}}
 }
 
-// numInstancesFilter passes the source, to which a resize in place adds no server.
+// numInstancesFilter always passes the source host, because a resize in place adds no server to it.
 func numInstancesFilter(f *Fleet, r *Request) []check {
 	return []check{{
 		keep: atLeast(f.columns[instanceRoom], 1, f.source(r)), summary: "has as many servers as it may",

@@ -23,36 +23,37 @@ const (
 	ramRoom
 	cpuRoom
 	diskRoom
-	// The places left below max_io_ops_per_host and max_instances_per_host.
+	// These are how far the host is below max_io_ops_per_host and max_instances_per_host.
 	ioRoom
 	instanceRoom
-	// What the weighers read, none of it below 0.
+	// The weighers read these, and none of them is ever negative.
 	freeRAM
 	freeCPU
 	freeDisk
 	ioOps
-	// multipliers is the first of one column for each weigher.
+	// multipliers is the first of a run of columns, which hold each weigher's multiplier for the host.
 	multipliers
 	columnCount = multipliers + column(weigherCount)
 )
 
-// Fleet is a set of hosts. It never changes, so any number of decisions may share it, and one that
-// waits for a plugin holds nobody up.
+// Fleet is an immutable set of hosts. Any number of decisions may share it without a lock, so a decision that
+// waits for a plugin delays no other.
 type Fleet struct {
 	cfg     *config.Scheduler
 	entries []*entry
-	every   []id
-	classes [traitCount]classes
+	allIDs  []id
+	classes [attributeCount]classes
 	columns [columnCount][]float64
 	// weighs says which weighers may have a multiplier other than 0 on some host.
 	weighs [weigherCount]bool
-	// isolating is whether some host is kept for servers that require a trait.
-	isolating bool
-	byName    map[string]id
-	byFolded  map[string][]id
+	// isolating is true if some host is reserved for servers that require a trait.
+	isolating   bool
+	byName      map[string]id
+	byLowerName map[string][]id
 }
 
-// NewFleet prepares hosts, whose names must differ, for this pipeline. A tie goes to the earlier one.
+// NewFleet indexes hosts for this pipeline. Their names must be unique. When hosts weigh the same, the one
+// that is earlier in the slice wins.
 func (p *Pipeline) NewFleet(hosts []Host) *Fleet {
 	entries := make([]*entry, len(hosts))
 	for i := range hosts {
@@ -64,19 +65,20 @@ func (p *Pipeline) NewFleet(hosts []Host) *Fleet {
 func index(cfg *config.Scheduler, entries []*entry) *Fleet {
 	n := len(entries)
 	f := &Fleet{
-		cfg: cfg, entries: entries, every: make([]id, n),
-		byName: make(map[string]id, n), byFolded: make(map[string][]id, n),
+		cfg: cfg, entries: entries, allIDs: make([]id, n),
+		byName: make(map[string]id, n), byLowerName: make(map[string][]id, n),
 	}
-	for t := range traitCount {
+	for t := range attributeCount {
 		f.classes[t] = classify(entries, t)
 	}
 	for c := range f.columns {
 		f.columns[c] = make([]float64, n)
 	}
 	for i, e := range entries {
-		folded := strings.ToLower(e.Name)
-		f.isolating = f.isolating || len(e.keptFor) > 0
-		f.every[i], f.byName[e.Name], f.byFolded[folded] = id(i), id(i), append(f.byFolded[folded], id(i))
+		lowerName := strings.ToLower(e.Name)
+		f.isolating = f.isolating || len(e.requiredTraits) > 0
+		f.allIDs[i], f.byName[e.Name] = id(i), id(i)
+		f.byLowerName[lowerName] = append(f.byLowerName[lowerName], id(i))
 		for c, number := range f.numbers(e) {
 			f.columns[c][i] = number
 		}
@@ -84,7 +86,8 @@ func index(cfg *config.Scheduler, entries []*entry) *Fleet {
 	return f
 }
 
-// numbers works out a host's row of the columns, and notes the weighers that count for it.
+// numbers computes a host's value for each column. It also sets f.weighs for each weigher whose multiplier is
+// not 0 on this host.
 func (f *Fleet) numbers(e *entry) [columnCount]float64 {
 	row := [columnCount]float64{
 		isUp: float64(bit(e.Up)), isEnabled: float64(bit(e.Enabled)),
@@ -122,7 +125,7 @@ func (f *Fleet) With(hosts ...Host) *Fleet {
 			next.entries = append(next.entries, e)
 			continue
 		}
-		next.entries[i], reclassed = e, reclassed || !e.alike(f.entries[i])
+		next.entries[i], reclassed = e, reclassed || !e.sameClasses(f.entries[i])
 		for c, number := range next.numbers(e) {
 			if number == next.columns[c][i] {
 				continue
@@ -174,7 +177,7 @@ func (f *Fleet) Hosts() iter.Seq[Host] {
 	}
 }
 
-// find returns the ids of those of the named hosts that the fleet has, in order.
+// find returns the sorted ids of the named hosts. It skips names that are not in the fleet.
 func (f *Fleet) find(names []string) []id {
 	ids := make([]id, 0, len(names))
 	for _, name := range names {

@@ -84,7 +84,7 @@ func TestTheBuiltInFiltersAndWeighersAllocateNothingPerHost(t *testing.T) {
 		assert.Less(t, testing.AllocsPerRun(3, func() { p.begin(fleet, request) }), 200.0, "preparing for 2000 hosts")
 		d := p.begin(fleet, request)
 		assert.Zero(t, testing.AllocsPerRun(3, func() {
-			d.passed = append(d.passed[:0], d.fleet.every...)
+			d.passed = append(d.passed[:0], d.fleet.allIDs...)
 			if d.filter(t.Context()) != nil || d.weigh(t.Context()) != nil {
 				t.Fail()
 			}
@@ -102,7 +102,7 @@ func TestAFleetThatIsChangedBitByBitDecidesLikeANewOne(t *testing.T) {
 	host := rapid.Custom(func(t *rapid.T) Host {
 		h := newHost(name.Draw(t, "name"), rapid.SampledFrom([]int64{0, 1024, 150 << 10}).Draw(t, "used"))
 		h.Up, h.IOOps = rapid.Bool().Draw(t, "up"), rapid.Int64Range(0, 8).Draw(t, "io")
-		// One trait at a time, since a change to another would have the classes rebuilt anyway.
+		// Change one attribute at a time, because a change to another would rebuild the classes anyway.
 		h.Facts.CPU.Model = "new"
 		switch rapid.IntRange(0, 6).Draw(t, "oddity") {
 		case 0:
@@ -130,8 +130,8 @@ func TestAFleetThatIsChangedBitByBitDecidesLikeANewOne(t *testing.T) {
 		for range 8 {
 			older := fleet
 			before, _ := order(t, p, older, request)
-			changed, gone := rapid.SliceOfNDistinct(host, 0, 4, func(h Host) string { return h.Name }).
-				Draw(t, "changed"), rapid.SliceOfN(name, 0, 1).Draw(t, "gone")
+			changed := rapid.SliceOfNDistinct(host, 0, 4, func(h Host) string { return h.Name }).Draw(t, "changed")
+			gone := rapid.SliceOfN(name, 0, 1).Draw(t, "gone")
 			fleet = fleet.With(changed...).Without(gone...)
 			for _, h := range changed {
 				hosts[h.Name] = h

@@ -17,17 +17,17 @@ import (
 // Host is all that a decision knows of a host.
 type Host struct {
 	Name string
-	// Zone is the one that its aggregates name; "" for the default zone.
+	// Zone is the zone that the host's aggregates name, or "" for the default zone.
 	Zone        string
 	Up, Enabled bool
-	// Used counts what is reserved, and guests that are not Ferry's.
+	// Used includes the host's reserved resources and guests that are not Ferry's.
 	Total, Used      cloud.Resources
 	Instances, IOOps int64
 	Facts            hostfacts.Facts
 	Aggregates       []Aggregate
 }
 
-// Aggregate is one that a host is in.
+// Aggregate is a host aggregate that a host belongs to.
 type Aggregate struct {
 	Name     string            `json:"name"`
 	Metadata map[string]string `json:"metadata"`
@@ -44,19 +44,19 @@ type Request struct {
 	IgnoreHosts []string
 }
 
-// entry is a host with all that can be worked out before a request is known.
+// entry is a host with everything that can be computed before a request is known.
 type entry struct {
 	Host
 	zone string
 	room cloud.Capacity
-	// offers is the same for hosts that offer the same traits, and are both fit or both not.
+	// offers is equal for two hosts if they offer the same traits, and both can or both cannot start guests.
 	offers       unique.Handle[string]
 	metadata     map[string][]value
 	capabilities [len(capabilities)]value
 
-	guestForm, metadataForm string
-	// keptFor holds the traits that its aggregates want every server to require.
-	keptFor []hosttrait.Trait
+	guestKey, metadataKey string
+	// requiredTraits are the traits that, by the host's aggregates, a server must require to be placed there.
+	requiredTraits []hosttrait.Trait
 }
 
 func newEntry(h Host, cfg *config.Scheduler) *entry {
@@ -72,7 +72,8 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 		e.addMetadata(cloud.ZoneKey, h.Zone)
 	}
 	for _, a := range h.Aggregates {
-		e.keptFor = hosttrait.Set(append(e.keptFor, hosttrait.Placement.All(hostfacts.RequiredTraits(a.Metadata))...))
+		required := hosttrait.Placement.All(hostfacts.RequiredTraits(a.Metadata))
+		e.requiredTraits = hosttrait.Set(append(e.requiredTraits, required...))
 		for key, list := range a.Metadata {
 			for item := range strings.SplitSeq(list, ",") {
 				e.addMetadata(key, strings.TrimSpace(item))
@@ -82,13 +83,13 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 	for i, c := range capabilities {
 		e.capabilities[i] = newValue(c.read(&e.Host))
 	}
-	e.guestForm, e.metadataForm = fmt.Sprintf("%q %d", h.Facts.Supported, h.Facts.HypervisorVersion), fmt.Sprintf("%q",
-		e.shownMetadata())
+	e.guestKey = fmt.Sprintf("%q %d", h.Facts.Supported, h.Facts.HypervisorVersion)
+	e.metadataKey = fmt.Sprintf("%q", e.metadataText())
 	return e
 }
 
-// shownMetadata is a copy, as text.
-func (e *entry) shownMetadata() map[string][]string {
+// metadataText returns a copy of the host's aggregate metadata as plain strings.
+func (e *entry) metadataText() map[string][]string {
 	shown := make(map[string][]string, len(e.metadata))
 	for key, values := range e.metadata {
 		shown[key] = texts(values)

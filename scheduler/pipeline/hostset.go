@@ -2,14 +2,15 @@ package pipeline
 
 import "slices"
 
-// A sieve drops hosts from a list, in place and keeping its order. It runs over every host of every
-// request, so it neither formats nor allocates.
+// A hostSet filters a list of hosts down to those in the set, in place and keeping their order. It runs over
+// every host for every request, so it must neither format text nor allocate.
 type hostSet func(ids []id) []id
 
 // noHost is an id that no host has.
 const noHost id = -1
 
-// bit compiles to no branch, which matters where half the hosts pass and none can be predicted.
+// bit converts a bool to 0 or 1. It compiles without a branch, which matters when about half of the hosts
+// pass and the CPU cannot predict which.
 func bit(b bool) int {
 	if b {
 		return 1
@@ -17,8 +18,8 @@ func bit(b bool) int {
 	return 0
 }
 
-// atLeast keeps the hosts whose number is at least least, and the exempt one. Like the other makers
-// of loops it is not inlined, because the compiler would then leave bit as a call in the loop.
+// atLeast keeps the exempt host, and the hosts whose number is least or more. Like where and byAttribute it
+// is not inlined, because the compiler would then leave bit as a function call inside the loop.
 //
 //go:noinline
 func atLeast(numbers []float64, least float64, exempt id) hostSet {
@@ -46,7 +47,7 @@ func (f *Fleet) where(passes func(*entry) bool) hostSet {
 	}
 }
 
-// only keeps the listed hosts, which must be in order.
+// only keeps the listed hosts. The list must be sorted.
 func only(listed []id) hostSet {
 	return func(ids []id) []id {
 		kept, rest := ids[:0], ids
@@ -61,7 +62,7 @@ func only(listed []id) hostSet {
 	}
 }
 
-// except drops the listed hosts, which must be in order.
+// except drops the listed hosts. The list must be sorted.
 func except(listed []id) hostSet {
 	return func(ids []id) []id {
 		kept, rest := ids[:0], ids

@@ -21,8 +21,9 @@ var guestTypeAliases = map[string]string{
 	"hv": "hvm", "pv": "xen",
 }
 
-// imagePropertiesFilter is ImagePropertiesFilter: one kind of guest that the host supports must
-// have every value that the image asks for. The version counts only if it asks for any.
+// imagePropertiesFilter is ImagePropertiesFilter. One of the host's supported guest types must have every
+// architecture, hypervisor type and VM mode that the image asks for. The hypervisor's version is checked only
+// if the image asks for one of those.
 func imagePropertiesFilter(f *Fleet, r *Request) []check {
 	var wanted, asked []string
 	for _, names := range guestTypeProperties {
@@ -44,7 +45,7 @@ func imagePropertiesFilter(f *Fleet, r *Request) []check {
 		return !slices.ContainsFunc(wanted, func(v string) bool { return v != t.Arch && v != t.Hypervisor && v != t.Mode })
 	}
 	return []check{{
-		keep: f.byTrait(guestTrait, func(e *entry) bool {
+		keep: f.byAttribute(guestAttribute, func(e *entry) bool {
 			return versionFits(e.Facts.HypervisorVersion) && slices.ContainsFunc(e.Facts.Supported, hasAll)
 		}),
 		summary: "does not support the image's " + strings.Join(asked, ", "),
@@ -53,7 +54,7 @@ func imagePropertiesFilter(f *Fleet, r *Request) []check {
 
 var versionBound = regexp.MustCompile(`^\s*(==|!=|<=|>=|<|>)\s*(\d{1,6})(?:\.(\d{1,3}))?(?:\.(\d{1,3}))?\s*$`)
 
-// parseVersionRange reads comparisons such as ">=6.2,<8". No version fits a range that it cannot read.
+// parseVersionRange parses comparisons such as ">=6.2,<8". A range that cannot be parsed matches no version.
 func parseVersionRange(text string) func(version int64) bool {
 	var bounds []func(int64) bool
 	for term := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' }) {

@@ -14,7 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Candidates is how many hosts a decision names; the later ones serve when a claim loses a race.
+// Candidates is the most hosts that a decision returns. The later ones are used when a claim loses a race.
 const Candidates = 3
 
 // Pipeline is a choice of filters and weighers. It is safe for concurrent use.
@@ -24,7 +24,8 @@ type Pipeline struct {
 	plugins Plugins
 }
 
-// New checks the names of the enabled filters. The plugins run after the built-in ones, named there or not.
+// New builds a pipeline, and refuses an unknown name among the enabled filters. Plugin filters run after the
+// built-in ones, whether or not scheduler.enabled_filters names them.
 func New(cfg config.Scheduler, plugins Plugins) (*Pipeline, error) {
 	p := &Pipeline{cfg: cfg, filters: slices.Clone(rules), plugins: plugins}
 	if err := plugins.checkNames(); err != nil {
@@ -38,7 +39,8 @@ func New(cfg config.Scheduler, plugins Plugins) (*Pipeline, error) {
 		known = append(known, f.Name)
 	}
 	for _, name := range cfg.EnabledFilters {
-		switch at := slices.Index(known, name); {
+		at := slices.Index(known, name)
+		switch {
 		case at < 0:
 			return nil, fmt.Errorf("scheduler.enabled_filters: unknown filter %q; %s", name, config.Suggest(name, known))
 		case at < len(filters):
@@ -84,21 +86,21 @@ type decision struct {
 	*scratch
 }
 
-// scratch is memory that decisions take turns with. Nothing in it is read before it is written.
+// scratch holds buffers that decisions reuse through a pool. Nothing in it is read before it is written.
 type scratch struct {
-	// passed lists hosts in the fleet's order, and weights goes with it.
+	// passed lists the hosts that are still in the running, in the fleet's order. weights is parallel to it.
 	passed  []id
 	weights []float64
-	// raw is by host id.
+	// raw holds a weigher's raw numbers, indexed by host id.
 	raw []float64
 }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
 
 func (p *Pipeline) begin(f *Fleet, r *Request) *decision {
-	d := &decision{plugins: &p.plugins, fleet: f, request: r, scratch: scratches.Get().(*scratch)}
+	d := &decision{plugins: &p.plugins, fleet: f, request: r, scratch: scratchPool.Get().(*scratch)}
 	n := len(f.entries)
-	d.passed = append(d.passed[:0], f.every...)
+	d.passed = append(d.passed[:0], f.allIDs...)
 	d.weights, d.raw = slices.Grow(d.weights[:0], n), slices.Grow(d.raw[:0], n)[:n]
 	d.checks = make([]check, 0, len(p.filters))
 	for _, filter := range p.filters {
@@ -110,7 +112,7 @@ func (p *Pipeline) begin(f *Fleet, r *Request) *decision {
 	return d
 }
 
-func (d *decision) end() { scratches.Put(d.scratch) }
+func (d *decision) end() { scratchPool.Put(d.scratch) }
 
 func (d *decision) filter(ctx context.Context) error {
 	for _, c := range d.checks {
@@ -135,7 +137,8 @@ func (p *Pipeline) Decide(ctx context.Context, f *Fleet, r *Request) ([]wire.Can
 	return d.candidates(), nil
 }
 
-// preferred is the position in passed of the source, if the server would rather stay there, and else -1. It outranks every weight.
+// preferred returns the source host's position in passed if the server prefers to stay there, and -1
+// otherwise. A preferred host comes first whatever its weight.
 func (d *decision) preferred() int {
 	if s := d.request.Source; s != nil && s.Stay == wire.StayPrefer {
 		if k, passed := slices.BinarySearch(d.passed, d.fleet.source(d.request)); passed {
@@ -146,7 +149,7 @@ func (d *decision) preferred() int {
 }
 
 func (d *decision) candidates() []wire.Candidate {
-	best := heaviest(d.weights)
+	best := topWeights(d.weights)
 	if k := d.preferred(); k >= 0 {
 		best = slices.Insert(slices.DeleteFunc(best, func(other int) bool { return other == k }), 0, k)
 	}
@@ -157,8 +160,8 @@ func (d *decision) candidates() []wire.Candidate {
 	return candidates
 }
 
-// heaviest returns the positions of the greatest few weights, in one pass. The earlier of two equals wins.
-func heaviest(weights []float64) []int {
+// topWeights returns the positions of the Candidates highest weights, in one pass. A tie goes to the earlier.
+func topWeights(weights []float64) []int {
 	best := make([]int, 0, Candidates+1)
 	var toBeat float64
 	for k, weight := range weights {

@@ -41,7 +41,7 @@ func newPipeline(t require.TestingT, settings ...string) *Pipeline {
 	return p
 }
 
-// order lists the hosts that pass, best first, and holds Decide and Explain to one answer.
+// order lists the hosts that pass, best first, and checks that Decide and Explain agree.
 func order(t require.TestingT, p *Pipeline, f *Fleet, r Request) (names []string, refusal *fault.Error) {
 	ranking, err := p.Explain(context.Background(), f, &r)
 	require.NoError(t, err)

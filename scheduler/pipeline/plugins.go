@@ -10,7 +10,8 @@ import (
 	"github.com/ferry/ferry/scheduler/plugin"
 )
 
-// Ask puts one decision to a plugin. It returns one valid answer for each host, or an error that names the plugin.
+// Ask calls a plugin for one decision. It returns one valid answer for each host, or an error that names the
+// plugin.
 type Ask[Answer any] func(ctx context.Context, request plugin.Request, hosts []plugin.Host) ([]Answer, error)
 
 // Plugins are an operator's filters and weighers.
@@ -19,13 +20,13 @@ type Plugins struct {
 	Weighers []PluginWeigher
 }
 
-// PluginFilter answers "" for a host that passes, and else the reason.
+// PluginFilter is a filter plugin. It answers "" for a host that passes, and otherwise gives the reason.
 type PluginFilter struct {
 	Name string
 	Ask  Ask[string]
 }
 
-// PluginWeigher answers with raw numbers.
+// PluginWeigher is a weigher plugin. It answers with raw numbers, which the pipeline then scales.
 type PluginWeigher struct {
 	Name       string
 	Ask        Ask[float64]
@@ -46,13 +47,14 @@ func (p *Plugins) checkNames() error {
 	return nil
 }
 
-// filterByPlugins keeps each answer as a check, so that an explanation need not ask again.
+// filterByPlugins runs the filter plugins. It keeps each one's answers as a check, so that an explanation
+// does not have to call the plugin again.
 func (d *decision) filterByPlugins(ctx context.Context) error {
 	for _, f := range d.plugins.Filters {
 		if len(d.passed) == 0 {
 			break
 		}
-		answers, err := f.Ask(ctx, d.shownRequest(), d.shownHosts())
+		answers, err := f.Ask(ctx, d.pluginRequest(), d.pluginHosts())
 		if err != nil {
 			return err
 		}
@@ -85,7 +87,7 @@ func (d *decision) weighByPlugins(ctx context.Context) error {
 		if !counts {
 			continue
 		}
-		answers, err := w.Ask(ctx, d.shownRequest(), d.shownHosts())
+		answers, err := w.Ask(ctx, d.pluginRequest(), d.pluginHosts())
 		if err != nil {
 			return err
 		}
@@ -97,9 +99,9 @@ func (d *decision) weighByPlugins(ctx context.Context) error {
 	return nil
 }
 
-// shownRequest and shownHosts make copies with no nil in them. A plugin can then do no harm by
-// changing them, even after its time is up, and a program never meets a null.
-func (d *decision) shownRequest() plugin.Request {
+// pluginRequest and pluginHosts return deep copies, so a plugin does no harm by changing them, even after its
+// timeout. The copies hold no nil maps or slices, so an external program never gets a JSON null.
+func (d *decision) pluginRequest() plugin.Request {
 	r := d.request
 	shown := plugin.Request{
 		Instance: r.ServerID, Project: r.ProjectID, AvailabilityZone: r.Zone, GroupPolicy: string(r.Group.Policy),
@@ -118,7 +120,7 @@ func (d *decision) shownRequest() plugin.Request {
 	return shown
 }
 
-func (d *decision) shownHosts() []plugin.Host {
+func (d *decision) pluginHosts() []plugin.Host {
 	hosts := make([]plugin.Host, len(d.passed))
 	for k, i := range d.passed {
 		e := d.fleet.entries[i]
@@ -139,7 +141,7 @@ func (d *decision) shownHosts() []plugin.Host {
 			CPUModel:          e.Facts.CPU.Model,
 			CPUFeatures:       append([]string{}, e.Facts.CPU.Features...),
 			Aggregates:        make([]string, len(e.Aggregates)),
-			Metadata:          e.shownMetadata(),
+			Metadata:          e.metadataText(),
 			GroupMembers:      int64(len(d.request.Group.Members[e.Name])),
 			HasImage:          slices.Contains(e.Facts.Bases, d.request.Base),
 		}

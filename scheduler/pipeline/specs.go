@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// value is what an extra spec is matched against. Its number is read once, not for each request.
+// value is what an extra spec is matched against. Its number is parsed once, not for each request.
 type value struct {
 	text     string
 	number   float64
@@ -35,7 +35,7 @@ var orderings = map[string]func(int) bool{
 	">=": func(c int) bool { return c >= 0 },
 }
 
-// specCheck words the check of one extra spec. has gives what the host has instead.
+// specCheck builds the check for one extra spec. has returns the host's actual value, for the message.
 func specCheck(key, spec string, keep hostSet, has func(*entry) string) check {
 	summary := fmt.Sprintf("does not match the flavor's %s=%s", key, spec)
 	return check{keep: keep, summary: summary, reason: func(e *entry) string {
@@ -43,8 +43,8 @@ func specCheck(key, spec string, keep hostSet, has func(*entry) string) check {
 	}}
 }
 
-// parseSpec turns the value of an extra spec into a test of a host's value, by Nova's operators.
-// A value that starts with no operator must equal the host's, and an operator with no operand matches nothing.
+// parseSpec turns the value of an extra spec into a test of a host's value, by Nova's operators. A value that
+// starts with no operator must equal the host's, and an operator with no operand matches nothing.
 func parseSpec(spec string) func(value) bool {
 	words := strings.Fields(spec)
 	switch {
@@ -61,7 +61,7 @@ func parseSpec(spec string) func(value) bool {
 func operatorTest(operator string, operands []string) func(value) bool {
 	first := operands[0]
 	switch operator {
-	case "=": // "at least", despite its looks
+	case "=": // In Nova, "=" means "at least".
 		return operatorTest(">=", operands)
 	case "==", "!=", ">=", "<=":
 		want, holds := newValue(first), orderings[operator]

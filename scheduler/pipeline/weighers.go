@@ -9,19 +9,19 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// A weigher gives each host a raw number, of which more is better.
+// A weigher gives each host a raw number. A higher number is better.
 type weigher struct {
 	name       string
 	multiplier func(*config.Scheduler) config.Number
-	// raw returns the numbers by host id, or nil if the weigher has no say in this request.
+	// raw returns the numbers indexed by host id, or nil if the weigher does not apply to this request.
 	raw func(*decision) []float64
-	// fromZero scales the numbers from 0, not from the smallest, so that hosts which are all alike all score 1.
+	// fromZero scales the numbers from 0 rather than from the smallest, so that equal hosts all score 1.
 	fromZero bool
 }
 
 const weigherCount = 7
 
-// weighers are added up in this order. It is Nova's, so that sums round alike and ties stay ties.
+// weighers are summed in the same order as in Nova, so that the sums round the same way and ties stay ties.
 var weighers = [weigherCount]weigher{
 	{"ram", func(s *config.Scheduler) config.Number { return s.RAMWeightMultiplier }, fromColumn(freeRAM), true},
 	{"cpu", func(s *config.Scheduler) config.Number { return s.CPUWeightMultiplier }, fromColumn(freeCPU), true},
@@ -82,7 +82,8 @@ func (d *decision) weigh(ctx context.Context) error {
 	return d.weighByPlugins(ctx)
 }
 
-// add scales raw numbers to run from 0 to 1 over the hosts that passed, and adds them, multiplied, to the weights.
+// add scales the raw numbers of the hosts that passed to the range 0 to 1, applies the multipliers, and adds
+// the results to the weights.
 func (d *decision) add(name string, raw, multipliers []float64, fromZero bool) {
 	least, most := bounds(raw, d.passed)
 	if fromZero {
@@ -92,7 +93,7 @@ func (d *decision) add(name string, raw, multipliers []float64, fromZero bool) {
 	if span == 0 {
 		span = 1 // every host then scores 0
 	}
-	// The conversion keeps a compiler from fusing the product with the sum, which would round otherwise.
+	// The conversion keeps the compiler from using a fused multiply-add, which would round differently.
 	score := func(i id) float64 { return float64(multipliers[i] * ((raw[i] - least) / span)) }
 	weights := d.weights[:len(d.passed)]
 	for k, i := range d.passed {
@@ -107,7 +108,7 @@ func (d *decision) add(name string, raw, multipliers []float64, fromZero bool) {
 func bounds(numbers []float64, ids []id) (least, most float64) {
 	least, most = numbers[ids[0]], numbers[ids[0]]
 	for _, i := range ids {
-		// The built-in min and max pay for NaNs, of which there are none.
+		// The built-in min and max are slower because they handle NaN, which cannot occur here.
 		if n := numbers[i]; n > most {
 			most = n
 		} else if n < least {

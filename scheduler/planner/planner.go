@@ -1,5 +1,5 @@
-// Package planner places many servers together, on a fleet that changes as it goes. Like the
-// pipeline it reads no database. Not for import by other programs.
+// Package planner plans the moves of many servers together, updating its copy of the fleet after each one.
+// Like the pipeline, it reads no database. Not for import by other programs.
 package planner
 
 import (
@@ -18,13 +18,14 @@ type planner struct {
 	ctx      context.Context
 	pipeline *pipeline.Pipeline
 	fleet    *pipeline.Fleet
-	// at says where each server of the plan is now, and groups where their groups' members are.
-	at     map[string]string
-	groups map[string]*cloud.Group
-	hops   []wire.Assignment
+	// at maps each server to its host at this point of the plan. groups tracks their groups' members likewise.
+	at          map[string]string
+	groups      map[string]*cloud.Group
+	assignments []wire.Assignment
 }
 
-// Plan gives the hops of a reshuffle, in their order. requests are its servers, with their hints resolved.
+// Plan returns the moves that empty or fill the hosts, in order. requests holds the batch's servers, with
+// their hints resolved.
 func Plan(
 	ctx context.Context, p *pipeline.Pipeline, fleet *pipeline.Fleet,
 	asked wire.BatchPlacement, requests []pipeline.Request,
@@ -40,15 +41,15 @@ func Plan(
 	if asked.Fill != "" {
 		s.change(asked.Fill, func(h *pipeline.Host) { h.Enabled = true })
 		err := s.placeAll(all, asked.Fill, nil, on)
-		return s.hops, err
+		return s.assignments, err
 	}
-	for turn, host := range asked.Empty {
-		if err := s.placeAll(on[host], "", slices.Concat(asked.Empty[turn+1:], asked.Later), on); err != nil {
+	for i, host := range asked.Empty {
+		if err := s.placeAll(on[host], "", slices.Concat(asked.Empty[i+1:], asked.Later), on); err != nil {
 			return nil, err
 		}
 		s.change(host, func(h *pipeline.Host) { h.Enabled = !slices.Contains(asked.StayDisabled, host) })
 	}
-	return s.hops, nil
+	return s.assignments, nil
 }
 
 func (s *planner) change(name string, edit func(*pipeline.Host)) {
@@ -58,28 +59,31 @@ func (s *planner) change(name string, edit func(*pipeline.Host)) {
 	}
 }
 
-// placeAll frees the sources only at the end, since the moves may run side by side.
+// placeAll finds a destination for each server. If only is set, it is the only host allowed. The hosts in
+// avoid are used only when no other fits. The sources' resources are freed only at the end, because the moves
+// may run concurrently.
 func (s *planner) placeAll(
 	servers []*pipeline.Request, only string, avoid []string, on map[string][]*pipeline.Request,
 ) error {
 	var moved []wire.Source
-	for _, bundle := range bundles(servers) {
-		to, err := s.place(bundle, only, avoid)
+	for _, moveGroup := range moveGroups(servers) {
+		to, err := s.place(moveGroup, only, avoid)
 		if len(avoid) > 0 && fault.Is(err, fault.NoHost) {
-			to, err = s.place(bundle, only, nil)
+			to, err = s.place(moveGroup, only, nil)
 		}
 		if err != nil && !fault.Is(err, fault.NoHost) {
 			return err
 		}
-		for _, r := range bundle {
-			hop := wire.Assignment{ServerID: r.ServerID, From: s.at[r.ServerID], To: to}
+		for _, r := range moveGroup {
+			assignment := wire.Assignment{ServerID: r.ServerID, From: s.at[r.ServerID], To: to}
 			if err != nil {
-				hop.Refusal = fault.From(err).For(true)
+				assignment.Refusal = fault.From(err).For(true)
 			} else {
-				moved, on[to] = append(moved, wire.Source{Host: hop.From, Held: r.Needs}), append(on[to], r)
-				s.settle(r, to)
+				moved = append(moved, wire.Source{Host: assignment.From, Held: r.Needs})
+				on[to] = append(on[to], r)
+				s.recordMove(r, to)
 			}
-			s.hops = append(s.hops, hop)
+			s.assignments = append(s.assignments, assignment)
 		}
 	}
 	for _, left := range moved {
@@ -88,25 +92,27 @@ func (s *planner) placeAll(
 	return nil
 }
 
-// bundles puts each affinity group in one bundle. The largest come first, and those that follow another server last.
-func bundles(servers []*pipeline.Request) [][]*pipeline.Request {
-	type bundle struct {
+// moveGroups groups the servers that must move together: each affinity group is one move group, and any other
+// server is alone in its own. The largest come first, but those with a same_host hint come last.
+func moveGroups(servers []*pipeline.Request) [][]*pipeline.Request {
+	type moveGroup struct {
 		members []*pipeline.Request
 		size    cloud.Resources
 		follows int
 	}
-	var all []*bundle
-	byGroup := map[string]*bundle{}
+	var all []*moveGroup
+	byGroup := map[string]*moveGroup{}
 	for _, r := range servers {
 		b := byGroup[r.Hints.Group]
 		if b == nil || r.Group.Policy != cloud.Affinity {
-			b = &bundle{}
+			b = &moveGroup{}
 			all, byGroup[r.Hints.Group] = append(all, b), b
 		}
-		b.members, b.size, b.follows = append(b.members,
-			r), b.size.Plus(r.Needs), max(b.follows, min(len(r.Hints.SameHost), 1))
+		b.members = append(b.members, r)
+		b.size = b.size.Plus(r.Needs)
+		b.follows = max(b.follows, min(len(r.Hints.SameHost), 1))
 	}
-	slices.SortStableFunc(all, func(a, b *bundle) int {
+	slices.SortStableFunc(all, func(a, b *moveGroup) int {
 		return cmp.Or(a.follows-b.follows, cmp.Compare(b.size.RAMMiB, a.size.RAMMiB),
 			cmp.Compare(b.size.VCPUs, a.size.VCPUs), cmp.Compare(b.size.DiskGiB, a.size.DiskGiB))
 	})
@@ -117,35 +123,41 @@ func bundles(servers []*pipeline.Request) [][]*pipeline.Request {
 	return sorted
 }
 
-// place finds the best host for a bundle's first server that also takes the others, and charges it.
-func (s *planner) place(bundle []*pipeline.Request, only string, avoid []string) (string, error) {
-	lead := s.current(bundle[0], only)
-	group := s.groups[lead.Hints.Group]
-	if group.Policy == cloud.Affinity && len(slices.Concat(slices.Collect(maps.Values(group.Members))...)) > len(bundle) {
+// place finds the best host for a move group's first server that also has room for the others, and adds their
+// usage to that host.
+func (s *planner) place(moveGroup []*pipeline.Request, only string, avoid []string) (string, error) {
+	first := s.current(moveGroup[0], only)
+	group := s.groups[first.Hints.Group]
+	if group.Policy == cloud.Affinity &&
+		len(slices.Concat(slices.Collect(maps.Values(group.Members))...)) > len(moveGroup) {
 		return "", fault.New(fault.NoHost, "Another member of its affinity group cannot move with it.")
 	}
-	for lead.IgnoreHosts = avoid; ; {
-		best, err := s.pipeline.Decide(s.ctx, s.fleet, lead)
+	first.IgnoreHosts = avoid
+	for {
+		best, err := s.pipeline.Decide(s.ctx, s.fleet, first)
 		if err != nil {
 			return "", err
 		}
 		host, before := best[0].Host, s.fleet
-		for i := 0; i < len(bundle) && err == nil; i++ {
+		for i := 0; i < len(moveGroup) && err == nil; i++ {
 			if i > 0 {
-				_, err = s.pipeline.Decide(s.ctx, s.fleet, s.current(bundle[i], host))
+				_, err = s.pipeline.Decide(s.ctx, s.fleet, s.current(moveGroup[i], host))
 			}
-			s.change(host, func(h *pipeline.Host) { h.Used, h.Instances = h.Used.Plus(bundle[i].Needs), h.Instances+1 })
+			s.change(host, func(h *pipeline.Host) {
+				h.Used = h.Used.Plus(moveGroup[i].Needs)
+				h.Instances++
+			})
 		}
 		if !fault.Is(err, fault.NoHost) {
 			return host, err
 		}
 		const reason = "cannot take the whole affinity group"
-		s.fleet, lead.Denied = before, append(slices.Clip(lead.Denied),
-			wire.Refusal{Host: host, Summary: reason, Reason: reason})
+		s.fleet = before
+		first.Denied = append(slices.Clip(first.Denied), wire.Refusal{Host: host, Summary: reason, Reason: reason})
 	}
 }
 
-// current is a request as it would be made once the hops so far have happened.
+// current returns the request as it would be made after the moves that are planned so far.
 func (s *planner) current(r *pipeline.Request, only string) *pipeline.Request {
 	now := *r
 	now.Host, now.Source = only, &wire.Source{Host: s.at[r.ServerID], Held: r.Needs, Stay: wire.StayNever}
@@ -167,8 +179,9 @@ func (s *planner) hostsOf(serverIDs []string) (hosts []string) {
 	return hosts
 }
 
-func (s *planner) settle(r *pipeline.Request, to string) {
-	if members, from := s.groups[r.Hints.Group].Members, s.at[r.ServerID]; members != nil {
+func (s *planner) recordMove(r *pipeline.Request, to string) {
+	members, from := s.groups[r.Hints.Group].Members, s.at[r.ServerID]
+	if members != nil {
 		members[from] = slices.DeleteFunc(members[from], func(id string) bool { return id == r.ServerID })
 		if len(members[from]) == 0 {
 			delete(members, from)

@@ -20,8 +20,9 @@ import (
 
 const (
 	maxAnswerBytes = 32 << 20
-	// exitPatience is how long a program that has closed its output gets to say why.
-	exitPatience = time.Second
+	// exitTimeout is how long to wait for a program to exit after it closes its output, so that the error can
+	// include its exit status and its last message.
+	exitTimeout = time.Second
 )
 
 // child is one run of a program.
@@ -29,7 +30,7 @@ type child struct {
 	*process.Child
 	questions, answers *os.File
 	lines              *bufio.Scanner
-	complaints         *complaints
+	stderrLog          *stderrLog
 }
 
 func startChild(command []string, log *slog.Logger) (*child, error) {
@@ -44,11 +45,11 @@ func startChild(command []string, log *slog.Logger) (*child, error) {
 	}
 	defer func() { _ = stdout.Close() }()
 	c := &child{
-		questions: questions, answers: answers, lines: bufio.NewScanner(answers), complaints: &complaints{log: log},
+		questions: questions, answers: answers, lines: bufio.NewScanner(answers), stderrLog: &stderrLog{log: log},
 	}
 	c.lines.Buffer(nil, maxAnswerBytes)
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdin, stdout, c.complaints, exitPatience
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdin, stdout, c.stderrLog, exitTimeout
 	c.Child, err = process.Start(cmd)
 	if err != nil {
 		return nil, errors.Join(err, questions.Close(), answers.Close())
@@ -67,7 +68,7 @@ func (c *child) exited() bool {
 
 // stop kills the program's whole process group.
 func (c *child) stop() {
-	if !c.exited() { // after that, its id may be another's
+	if !c.exited() { // Once it has exited, its PID may belong to another process.
 		_ = syscall.Kill(-c.PID(), syscall.SIGKILL)
 	}
 	_, _ = c.questions.Close(), c.answers.Close()
@@ -90,19 +91,19 @@ func (c *child) exchange(ctx context.Context, line []byte) ([]byte, error) {
 	select {
 	case <-c.Done():
 		return nil, fmt.Errorf("it exited with no answer (%w)%s",
-			cmp.Or(c.Wait(), errors.New("exit status 0")), c.complaints.lastWords())
-	case <-time.After(exitPatience):
+			cmp.Or(c.Wait(), errors.New("exit status 0")), c.stderrLog.lastMessage())
+	case <-time.After(exitTimeout):
 		return nil, errors.New("it closed its input or its output")
 	}
 }
 
-// complaints logs what a program writes to its standard error, and keeps the last line.
-type complaints struct {
+// stderrLog logs what a program writes to its standard error, and keeps the last line.
+type stderrLog struct {
 	log  *slog.Logger
 	last atomic.Pointer[string]
 }
 
-func (c *complaints) Write(text []byte) (int, error) {
+func (c *stderrLog) Write(text []byte) (int, error) {
 	if said := string(bytes.TrimSpace(text)); said != "" {
 		c.log.Info("a plugin says", "text", said)
 		c.last.Store(new(said[strings.LastIndexByte(said, '\n')+1:]))
@@ -110,7 +111,7 @@ func (c *complaints) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-func (c *complaints) lastWords() string {
+func (c *stderrLog) lastMessage() string {
 	if last := c.last.Load(); last != nil {
 		return fmt.Sprintf(", after saying %.500q", *last)
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/ferry/ferry/scheduler/plugin"
 )
 
-// interruptEvery is how many rounds of a loop an expression makes between looks at its deadline.
+// interruptEvery is how many loop iterations an expression runs between checks of its deadline.
 const interruptEvery = 100
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
@@ -28,7 +28,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	)
 })
 
-// variables binds the two names of an expression.
+// variables binds the names host and request for an expression.
 type variables struct {
 	request *plugin.Request
 	host    *plugin.Host
@@ -43,7 +43,8 @@ func (v variables) ResolveName(name string) (any, bool) {
 
 func (variables) Parent() cel.Activation { return nil }
 
-// compile checks an expression's names and types. read gets its value, which for a dyn may still be of the wrong type.
+// compile checks an expression's names and types. read converts the result, and must check its type again,
+// because the type of a dyn expression is known only at run time.
 func compile[Answer any](
 	source, wanted string, allowed []*cel.Type, read func(ref.Val) (Answer, bool),
 ) (perHost[Answer], error) {
@@ -72,7 +73,8 @@ func compile[Answer any](
 	}, err
 }
 
-// filterExpression gives true or "" for a host that passes. Other text is the reason why it does not.
+// filterExpression compiles a filter. The expression gives true or "" for a host that passes. Any other
+// string is the reason for refusing the host.
 func filterExpression(source string) (perHost[string], error) {
 	return compile(source, "a bool or a string",
 		[]*cel.Type{cel.BoolType, cel.StringType}, func(value ref.Val) (string, bool) {

@@ -16,13 +16,14 @@ import (
 )
 
 const (
-	// maxOverdue bounds the goroutines that one plugin can leave behind, since Go cannot end them.
+	// maxOverdue limits how many timed-out calls of one plugin may still be running, because Go cannot kill
+	// their goroutines.
 	maxOverdue = 32
-	// maxWeight leaves room to subtract one raw weight from another.
+	// maxWeight is small enough that subtracting one raw weight from another cannot overflow.
 	maxWeight = math.MaxFloat64 / 2
 )
 
-// guard turns whatever goes wrong in a plugin into the error of one decision.
+// guard wraps a plugin, so that an error, a panic or a timeout in it fails only one decision.
 type guard[Answer any] struct {
 	name    string
 	plugin  pipeline.Ask[Answer]
@@ -51,7 +52,8 @@ func (g *guard[Answer]) call(ctx context.Context, request plugin.Request, hosts 
 	if g.overdue.Load() >= maxOverdue {
 		return outcome[Answer]{err: fmt.Errorf("%d earlier calls have still not returned", maxOverdue)}
 	}
-	// The caller must hear of the plugin before it gives up on the scheduler, or it would only ask again.
+	// Time out before the RPC does. Otherwise the caller would never see the plugin's error, and would only
+	// send the request again.
 	if deadline, bounded := ctx.Deadline(); bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, time.Until(deadline)*9/10,

@@ -22,10 +22,10 @@ type Set struct {
 	programs []*program
 }
 
-// role is all that differs between a filter and a weigher.
+// role holds everything that differs between loading a filter and loading a weigher.
 type role[Answer any] struct {
 	key string
-	// method is nil for a Go plugin that does not have the role.
+	// method returns nil for a Go plugin that does not have the role.
 	method     func(plugin.Plugin) perHost[Answer]
 	expression func(source string) (perHost[Answer], error)
 	program    func(*program) pipeline.Ask[Answer]
@@ -56,14 +56,13 @@ var weighing = role[float64]{
 	},
 }
 
-// Load checks and readies the compiled plugins and those in the settings. It starts no program.
+// Load checks and prepares the compiled-in plugins and those in the settings. It starts no program.
 func Load(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*Set, error) {
 	for i, p := range compiled {
 		if filtering.method(p) == nil && weighing.method(p) == nil {
 			return nil, fmt.Errorf(
 				"plugin %d of cli.Main, a %T, is neither a plugin.Filter nor a plugin.Weigher: check its methods' signatures and receivers",
-				i+1,
-				p,
+				i+1, p,
 			)
 		}
 	}
@@ -84,7 +83,7 @@ func Load(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*Se
 func (s *Set) Start() error {
 	for _, p := range s.programs {
 		p.mu.Lock()
-		err := p.keepRunning()
+		err := p.ensureRunning()
 		p.mu.Unlock()
 		if err != nil {
 			return fmt.Errorf("start a scheduler plugin: %w", err)
@@ -107,7 +106,7 @@ type loader struct {
 	log      *slog.Logger
 }
 
-// load takes the entries in their order, and then the Go plugins that have no entry.
+// load adds the configured entries in their order, and then the Go plugins that have no entry.
 func load[Answer any](
 	l loader, r role[Answer], entries []config.Plugin, add func(config.Plugin, pipeline.Ask[Answer]),
 ) error {
@@ -151,7 +150,8 @@ func (r role[Answer]) bind(l loader, g *guard[Answer], entry config.Plugin, meth
 	case len(entry.Command) > 0:
 		p, err := newProgram(entry.Command, l.log.With("plugin", entry.Name))
 		if err == nil {
-			l.set.programs, g.plugin, g.queue = append(l.set.programs, p), r.program(p), make(chan struct{}, 1)
+			l.set.programs = append(l.set.programs, p)
+			g.plugin, g.queue = r.program(p), make(chan struct{}, 1)
 		}
 		return err
 	case entry.Expression != "":

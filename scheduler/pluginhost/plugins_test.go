@@ -93,7 +93,8 @@ func (b bench) explain(project string) ([]wire.Verdict, error) {
 	return ranking.Explanation.Hosts, err
 }
 
-// failsAlone holds that the project "bad" fails with the plugin's name, and that the next decision does not.
+// failsAlone checks that a decision for the project "bad" fails with the plugin's name, and that the next
+// decision succeeds.
 func (b bench) failsAlone(cause string) {
 	b.Helper()
 	_, err := b.explain("bad")

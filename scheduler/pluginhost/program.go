@@ -14,7 +14,7 @@ import (
 	"github.com/ferry/ferry/scheduler/plugin"
 )
 
-// question is a line to a program.
+// question is the JSON line that is sent to a program.
 type question struct {
 	ID int64 `json:"id"`
 	// Kind is filter or weigh.
@@ -36,7 +36,7 @@ type program struct {
 	command []string
 	log     *slog.Logger
 
-	// open ends at close, which interrupts a question.
+	// open is cancelled by close, which interrupts any question in progress.
 	open     context.Context
 	shutdown context.CancelFunc
 
@@ -68,7 +68,7 @@ func (p *program) stop() {
 	}
 }
 
-func (p *program) keepRunning() (err error) {
+func (p *program) ensureRunning() (err error) {
 	if p.running != nil && p.running.exited() {
 		p.stop()
 	}
@@ -94,7 +94,7 @@ func (p *program) filter(ctx context.Context, request plugin.Request, hosts []pl
 		}
 		delete(a.Refused, host.Name)
 	}
-	return reasons, noStrangers(a.Refused)
+	return reasons, rejectUnknownHosts(a.Refused)
 }
 
 func (p *program) weigh(ctx context.Context, request plugin.Request, hosts []plugin.Host) ([]float64, error) {
@@ -111,29 +111,30 @@ func (p *program) weigh(ctx context.Context, request plugin.Request, hosts []plu
 		weights[i] = *weight
 		delete(a.Weights, host.Name)
 	}
-	return weights, noStrangers(a.Weights)
+	return weights, rejectUnknownHosts(a.Weights)
 }
 
-func noStrangers[V any](left map[string]V) error {
+func rejectUnknownHosts[V any](left map[string]V) error {
 	for name := range left {
 		return fmt.Errorf("its answer names %.100q, which is not a host that it was asked about", name)
 	}
 	return nil
 }
 
-// ask ends a program that may have lost its place in the conversation, so that no later decision gets this one's answer.
+// ask sends one question. After a failed exchange it stops the program, whose output may be out of step, so
+// that no later decision reads this one's answer.
 func (p *program) ask(ctx context.Context, q question) (a answer, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.open, cancel)()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.keepRunning(); err != nil {
+	if err := p.ensureRunning(); err != nil {
 		return a, err
 	}
 	p.asked++
 	q.ID = p.asked
-	a, err = p.converse(ctx, q)
+	a, err = p.roundTrip(ctx, q)
 	if err != nil {
 		p.stop()
 	} else if a.Error != "" {
@@ -142,7 +143,7 @@ func (p *program) ask(ctx context.Context, q question) (a answer, err error) {
 	return a, err
 }
 
-func (p *program) converse(ctx context.Context, q question) (a answer, err error) {
+func (p *program) roundTrip(ctx context.Context, q question) (a answer, err error) {
 	line, err := json.Marshal(q)
 	if err != nil {
 		return a, err

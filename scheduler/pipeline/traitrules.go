@@ -7,12 +7,15 @@ import (
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 )
 
-// asked holds the kinds of need that a flavor or an image asks for outright. Their owner is told which one a host lacks.
-var asked = []hosttrait.Kind{hosttrait.Feature, hosttrait.Input, hosttrait.TPM, hosttrait.Video}
+// explicitKinds are the kinds of trait that a flavor or an image asks for explicitly. The server's owner is
+// told which of these a host lacks.
+var explicitKinds = []hosttrait.Kind{hosttrait.Feature, hosttrait.Input, hosttrait.TPM, hosttrait.Video}
 
 func offerCheck(f *Fleet, needs []hosttrait.Trait, summary string) check {
 	return check{
-		keep:    f.byTrait(offersTrait, func(e *entry) bool { return len(hosttrait.Missing(needs, e.Facts.Offers)) == 0 }),
+		keep: f.byAttribute(offersAttribute, func(e *entry) bool {
+			return len(hosttrait.Missing(needs, e.Facts.Offers)) == 0
+		}),
 		summary: summary,
 		reason:  func(e *entry) string { return hosttrait.DescribeMissing(hosttrait.Missing(needs, e.Facts.Offers)) },
 	}
@@ -22,7 +25,7 @@ func hardwareRule(f *Fleet, r *Request) (checks []check) {
 	var others []hosttrait.Trait
 	for i, need := range r.Traits {
 		kind := need.Kind()
-		if slices.Contains(asked, kind) || need == hosttrait.SecureBootFirmware {
+		if slices.Contains(explicitKinds, kind) || need == hosttrait.SecureBootFirmware {
 			checks = append(checks, offerCheck(f, r.Traits[i:i+1], hosttrait.DescribeMissing(r.Traits[i:i+1])))
 		} else if kind != hosttrait.Placement {
 			others = append(others, need)
@@ -42,7 +45,7 @@ func traitsRule(f *Fleet, r *Request) (checks []check) {
 	}
 	for _, trait := range r.Forbidden {
 		checks = append(checks, check{
-			keep:    f.byTrait(offersTrait, func(e *entry) bool { return !slices.Contains(e.Facts.Offers, trait) }),
+			keep:    f.byAttribute(offersAttribute, func(e *entry) bool { return !slices.Contains(e.Facts.Offers, trait) }),
 			summary: "has the forbidden " + strings.Replace(string(trait), ":", " ", 1),
 		})
 	}
@@ -50,11 +53,13 @@ func traitsRule(f *Fleet, r *Request) (checks []check) {
 		return checks
 	}
 	return append(checks, check{
-		keep:    f.byTrait(metadataTrait, func(e *entry) bool { return len(hosttrait.Missing(e.keptFor, r.Traits)) == 0 }),
+		keep: f.byAttribute(metadataAttribute, func(e *entry) bool {
+			return len(hosttrait.Missing(e.requiredTraits, r.Traits)) == 0
+		}),
 		summary: "is kept for servers that require a trait",
 		reason: func(e *entry) string {
 			return "is kept for certain servers, and this one " +
-				hosttrait.DescribeMissing(hosttrait.Missing(e.keptFor, r.Traits))
+				hosttrait.DescribeMissing(hosttrait.Missing(e.requiredTraits, r.Traits))
 		},
 	})
 }

@@ -18,11 +18,12 @@ import (
 
 const partPattern = "upload-*.part"
 
-// errFull has Glance's status for it.
+// errFull is TooLarge because that is the status which Glance returns when its store is full.
 var errFull = fault.New(fault.TooLarge,
 	"The disk that holds the images is full: it has no space for this one. Delete some, or tell an administrator.")
 
-// requireSpace keeps a twentieth of the disk free, up to 1 GiB, since the database and the logs may be on it too.
+// requireSpace refuses to write bytes that would leave less than 5% of the disk free, or less than 1 GiB if
+// that is smaller. The database and the logs may be on the same disk.
 func (c *Catalog) requireSpace(bytes int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(c.dir, &disk); err != nil {
@@ -35,7 +36,7 @@ func (c *Catalog) requireSpace(bytes int64) error {
 	return nil
 }
 
-func nameFullDisk(err error) error {
+func translateDiskFull(err error) error {
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return errFull
 	}
@@ -58,20 +59,22 @@ func (c *Catalog) checkCap(bytes int64) error {
 	return nil
 }
 
-// spaceGuard is a writer that fails once the disk is nearly full. It goes before the file.
+// spaceGuard is a writer that fails once the disk is nearly full. It must come before the file in an
+// io.MultiWriter, so that the write is refused before it happens.
 type spaceGuard struct{ *Catalog }
 
 func (g spaceGuard) Write(data []byte) (int, error) {
 	return len(data), g.requireSpace(int64(len(data)))
 }
 
-// arrivals counts the bytes of each project's uploads under way, so that many at once cannot pass its quota together.
-type arrivals struct {
+// pendingUploads counts the bytes that each project's unfinished uploads have received, so that concurrent
+// uploads cannot exceed its quota together.
+type pendingUploads struct {
 	mu    sync.Mutex
 	bytes map[string]int64
 }
 
-func (a *arrivals) add(project string, bytes int64) (total int64) {
+func (a *pendingUploads) add(project string, bytes int64) (total int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	total = a.bytes[project] + bytes
@@ -82,25 +85,26 @@ func (a *arrivals) add(project string, bytes int64) (total int64) {
 	return total
 }
 
-// metered is an upload that stops at its project's quota.
-type metered struct {
+// quotaReader reads an upload, and fails once the project would exceed its quota.
+type quotaReader struct {
 	io.Reader
-	arrivals *arrivals
-	project  string
-	quota    quotas.ImageRoom
-	read     int64
+	uploads *pendingUploads
+	project string
+	quota   quotas.ImageRoom
+	read    int64
 }
 
-func (m *metered) Read(into []byte) (int, error) {
+func (m *quotaReader) Read(into []byte) (int, error) {
 	n, err := m.Reader.Read(into)
 	m.read += int64(n)
-	if over := m.quota.Admit(0, m.arrivals.add(m.project, int64(n))); over != nil {
+	if over := m.quota.Admit(0, m.uploads.add(m.project, int64(n))); over != nil {
 		return n, over
 	}
 	return n, err
 }
 
-// removeAbandoned deletes the files of uploads whose process was killed. One that is under way holds a lock on its file.
+// removeAbandoned deletes the files of uploads whose process was killed. A running upload holds a lock on its
+// file, so a file that can be locked is abandoned.
 func (c *Catalog) removeAbandoned(ctx context.Context) error {
 	entries, err := os.ReadDir(c.dir)
 	for _, entry := range entries {
@@ -108,7 +112,8 @@ func (c *Catalog) removeAbandoned(ctx context.Context) error {
 		if !isPart || ctx.Err() != nil {
 			continue
 		}
-		if file, openErr := os.OpenFile(filepath.Join(c.dir, entry.Name()), os.O_RDWR, 0); openErr == nil {
+		file, openErr := os.OpenFile(filepath.Join(c.dir, entry.Name()), os.O_RDWR, 0)
+		if openErr == nil {
 			if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 				err = errors.Join(err, os.Remove(file.Name()))
 			}

@@ -22,7 +22,7 @@ const (
 	collectInterval = time.Hour
 )
 
-// inUse reports whether a server stands on the image's content, and so could not be evacuated without it.
+// inUse reports whether a server is based on the image's content. Evacuating that server would need the file.
 func inUse(query *gorm.DB, image catalogdb.Image) (bool, error) {
 	if image.SHA256 == "" {
 		return false, nil
@@ -32,7 +32,7 @@ func inUse(query *gorm.DB, image catalogdb.Image) (bool, error) {
 	return user.ID != "", err
 }
 
-// dropUnneeded deletes those of the hidden images selected that no server needs.
+// dropUnneeded deletes the hidden images that match the condition, except those that a server still uses.
 func (c *Catalog) dropUnneeded(ctx context.Context, condition string, args ...any) error {
 	var ids []string
 	err := c.db.Read(ctx).Model(&catalogdb.Image{}).Where(condition, args...).Pluck("id", &ids).Error
@@ -55,7 +55,8 @@ func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args
 	})
 }
 
-// KeepCollecting deletes the files of deleted images once no server needs them, and of abandoned uploads, until ctx ends.
+// KeepCollecting runs until ctx ends. It periodically deletes the files of abandoned uploads, and those of
+// deleted images that no server needs any more.
 func (c *Catalog) KeepCollecting(ctx context.Context, log *slog.Logger) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = collectInterval {
 		err := errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted))
