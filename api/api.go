@@ -1,5 +1,5 @@
-// Package api serves Ferry's HTTP APIs on one port. It decodes, calls and renders; the rules are the
-// catalogues' and the conductor's. Not for import by other programs.
+// Package api serves Ferry's HTTP APIs on one port. It only decodes requests and renders replies; the rules
+// live in the catalog packages and the conductor. Not for import by other programs.
 package api
 
 import (
@@ -49,11 +49,11 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	if err != nil {
 		return err
 	}
-	collecting, stop := context.WithCancel(ctx)
+	collectCtx, stop := context.WithCancel(ctx)
 	var collector sync.WaitGroup
 	defer collector.Wait()
 	defer stop()
-	collector.Go(func() { panics.Restart(collecting, log, func() { store.KeepCollecting(collecting, log) }) })
+	collector.Go(func() { panics.Restart(collectCtx, log, func() { store.KeepCollecting(collectCtx, log) }) })
 	listener, err := listen(ctx, cfg.API)
 	if err != nil {
 		return err
@@ -71,9 +71,9 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 		return err
 	case <-ctx.Done():
 	}
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	drainCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()
-	if err := server.Shutdown(draining); !errors.Is(err, context.DeadlineExceeded) {
+	if err := server.Shutdown(drainCtx); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return server.Close()
@@ -102,8 +102,8 @@ func listen(ctx context.Context, cfg config.API) (net.Listener, error) {
 	return tls.NewListener(listener, settings), nil
 }
 
-// Assemble returns the APIs that the settings ask for, in the order in which they are matched, and
-// who judges their tokens.
+// Assemble returns the APIs that the settings enable, in the order in which they are matched, and the
+// authority that validates their tokens.
 func Assemble(
 	ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node,
 ) (apis []rest.API, authority identity.Authority, err error) {
@@ -128,7 +128,8 @@ func Assemble(
 	), authority, err
 }
 
-// NewHandler is the whole API. Its streams, and its copying of images, end with ctx.
+// NewHandler returns the handler of all the APIs and the dashboard. Its streams and its image transfers end
+// with ctx.
 func NewHandler(
 	ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node, log *slog.Logger,
 ) (http.Handler, error) {
@@ -136,7 +137,8 @@ func NewHandler(
 	if err != nil {
 		return nil, err
 	}
-	_ = database.RequireRoom() // this sets the reserve aside
+	// This call is made for its side effect, which is to set the database's disk reserve aside.
+	_ = database.RequireRoom()
 	server := &rest.Server{
 		Identify:    authority.Identify,
 		LoginURL:    authority.URL(),
@@ -170,7 +172,7 @@ func NewHandler(
 
 func withRequestID(router http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A deadline outlasts the reply that it was set for.
+		// Clear the write deadline that an earlier reply on this connection may have left behind.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 		id := requestid.New()
 		w.Header().Set("X-OpenStack-Request-Id", id)

@@ -13,15 +13,15 @@ import (
 	"github.com/ferry/ferry/internal/config"
 )
 
-// ownHost stands for this process in the dashboard's requests. No name under .invalid resolves.
-const ownHost = "api.invalid"
+// inProcessHost stands for this process in the dashboard's requests. No name under .invalid resolves.
+const inProcessHost = "api.invalid"
 
 // newDashboard connects the dashboard to the API without a socket, so that neither a proxy nor a
 // request's Host header decides where a user's token goes.
 func newDashboard(
 	ctx context.Context, cfg config.Config, api http.Handler, log *slog.Logger,
 ) (*dashboard.Dashboard, error) {
-	const origin = "http://" + ownHost
+	const origin = "http://" + inProcessHost
 	authURL := origin + "/identity/v3"
 	var keystone *remote.Service
 	if cfg.Keystone.AuthURL != "" {
@@ -35,7 +35,7 @@ func newDashboard(
 	return dashboard.New(dashboard.Options{
 		Site: func(visitor *http.Request) client.Site {
 			return client.Site{AuthURL: authURL, Origin: origin, HTTP: &http.Client{
-				Transport:     shortcut{api, keystone, visitor.RemoteAddr},
+				Transport:     inProcessTransport{api, keystone, visitor.RemoteAddr},
 				CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 			}}
 		},
@@ -43,24 +43,25 @@ func newDashboard(
 	})
 }
 
-// shortcut keeps the visitor's address, which the audit log and the limit on wrong passwords go by.
-type shortcut struct {
-	api      http.Handler
-	keystone *remote.Service
-	visitor  string
+// inProcessTransport calls the API's handler directly. It passes on the visitor's address, because the audit
+// log and the limit on wrong passwords depend on it.
+type inProcessTransport struct {
+	api        http.Handler
+	keystone   *remote.Service
+	remoteAddr string
 }
 
-func (s shortcut) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.URL.Host != ownHost && s.keystone != nil {
-		return s.keystone.Do(r)
+func (t inProcessTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Host != inProcessHost && t.keystone != nil {
+		return t.keystone.Do(r)
 	}
 	r = r.Clone(r.Context())
-	r.RemoteAddr = s.visitor
+	r.RemoteAddr = t.remoteAddr
 	if r.Body == nil {
 		r.Body = http.NoBody
 	}
 	reply := &bufferedReply{header: http.Header{}, status: http.StatusOK}
-	s.api.ServeHTTP(reply, r)
+	t.api.ServeHTTP(reply, r)
 	return &http.Response{
 		StatusCode: reply.status, Header: reply.header, Body: io.NopCloser(reply), Request: r,
 	}, r.Body.Close()

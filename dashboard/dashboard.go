@@ -26,9 +26,9 @@ const (
 //go:embed assets templates
 var files embed.FS
 
-// Options say what a dashboard stands on.
+// Options configure a dashboard.
 type Options struct {
-	// Site is the cloud, as it is reached on a visitor's behalf.
+	// Site returns the cloud's endpoints and an HTTP client that calls them on a visitor's behalf.
 	Site func(visitor *http.Request) client.Site
 	// PublicURL is where browsers find the dashboard, if that is behind a proxy.
 	PublicURL string
@@ -52,7 +52,7 @@ func New(options Options) (*Dashboard, error) {
 		options: options,
 		routes:  http.NewServeMux(),
 		guard:   http.NewCrossOriginProtection(),
-		streams: share.Slots{Total: maxStreams, Each: maxStreamsEach},
+		streams: share.Slots{Total: maxStreams, Each: maxStreamsPerUser},
 	}
 	if options.PublicURL != "" {
 		public, err := url.Parse(options.PublicURL)
@@ -77,7 +77,8 @@ func New(options Options) (*Dashboard, error) {
 	return d, nil
 }
 
-// Wants reports whether a request that no API has taken is for the dashboard. One that asks for JSON is not.
+// Wants reports whether the dashboard should serve a request that no API has matched. It declines one that
+// asks for JSON rather than HTML.
 func (d *Dashboard) Wants(r *http.Request) bool {
 	accept := r.Header.Get("Accept")
 	if strings.Contains(accept, "text/html") {

@@ -45,7 +45,7 @@ func seconds(s float64) string {
 	return time.Duration(s * float64(time.Second)).Round(time.Second).String()
 }
 
-// badge is a state in words, with a tone for the eye.
+// badge is the label of a state. Tone picks its colour.
 type badge struct{ Text, Tone string }
 
 var toneOf = func() map[string]string {
@@ -71,7 +71,7 @@ var toneRanks = map[string]int{"bad": -2, "busy": -1, "good": 1}
 // byUrgency orders states: what has failed, what is under way, the rest, and what is done.
 func byUrgency(a, b string) int { return toneRanks[toneOf[a]] - toneRanks[toneOf[b]] }
 
-// moveBadge rewords the two of Nova's statuses that mislead.
+// moveBadge relabels the two Nova migration statuses that would mislead a reader.
 func moveBadge(status string) badge {
 	b := badgeOf(status)
 	b.Text = cmp.Or(map[string]string{"finished": "awaits confirm", "error": "failed"}[status], status)

@@ -11,7 +11,7 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-var upkeepTitles = map[string]string{
+var hostOperationTitles = map[string]string{
 	string(hostop.Drain): "Drain", string(hostop.Restore): "Restore", string(hostop.Maintain): "Maintain",
 }
 
@@ -21,10 +21,11 @@ func showHostOperations(v *pageRequest) (any, error) {
 	return readPage(v, "after", pageSize, read, func(op client.HostOperation) string { return op.ID })
 }
 
-// hostRequest reads the query, which the plan and its start share.
+// hostRequest reads a host operation's options from the query. Showing the plan and starting it use the same
+// query.
 func hostRequest(v *pageRequest) (client.HostRequest, error) {
-	parallel, parallelErr := v.count("parallel")
-	unavailable, err := v.count("max_unavailable")
+	parallel, parallelErr := v.intField("parallel")
+	unavailable, err := v.intField("max_unavailable")
 	request := client.HostRequest{
 		Kind:           v.Field("kind"),
 		Target:         v.Field("target"),
@@ -52,7 +53,7 @@ func hostRequest(v *pageRequest) (client.HostRequest, error) {
 type hostPlanPage struct {
 	Verb    string
 	Scripts []client.Script
-	// Plan is nil until the form says enough, or if the request itself is refused.
+	// Plan is nil until the form has enough fields filled in, and if the request is refused.
 	Plan    *client.HostPlan
 	Refusal *client.Error
 	Hosts   string
@@ -61,25 +62,26 @@ type hostPlanPage struct {
 
 func showHostPlan(v *pageRequest) (any, error) {
 	request, refusal := hostRequest(v)
-	p, maintains := hostPlanPage{Verb: upkeepTitles[request.Kind]}, request.Kind == string(hostop.Maintain)
+	p := hostPlanPage{Verb: hostOperationTitles[request.Kind]}
+	isMaintenance := request.Kind == string(hostop.Maintain)
 	v.Title = p.Verb + " " + cmp.Or(request.Target, "hosts")
 	if p.Verb == "" {
 		return nil, refuse(http.StatusBadRequest, "kind must be drain, restore or maintain, which %q is not.", request.Kind)
 	}
 	var scriptsErr, pageErr error
-	if maintains {
+	if isMaintenance {
 		p.Scripts, scriptsErr = latestScripts(v)
 	}
-	// A link from a host's page has no more than the target, which is not enough to maintain it.
-	if refusal == nil && request.Target != "" && (!maintains || v.Form.Has("script")) {
+	// A link from a host's page carries only the target, which is not enough to plan a maintenance.
+	if refusal == nil && request.Target != "" && (!isMaintenance || v.Form.Has("script")) {
 		var plan client.HostPlan
 		plan, refusal = v.api.PlanHostOperation(v.Context(), request)
 		if refusal == nil {
 			p.Plan, p.Hosts = &plan, natural.Fold(plan.Hosts)
-			p.Moves, pageErr = cutPage(v, "from", pageSize, urgentFirst(plan.Moves))
+			p.Moves, pageErr = slicePage(v, "from", pageSize, urgentFirst(plan.Moves))
 		}
 	}
-	p.Refusal = explain(refusal)
+	p.Refusal = asClientError(refusal)
 	return p, cmp.Or(scriptsErr, pageErr)
 }
 
@@ -96,16 +98,13 @@ func startHostOperation(v *pageRequest) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// The plan's form has the scripts as they were when it was shown.
-	request.Script, request.Check, request.Life = cmp.Or(v.Field("planned_script"),
-		request.Script), cmp.Or(v.Field("planned_check"), request.Check), cmp.Or(v.Field("planned_life"), request.Life)
-	request.ScriptSHA256, request.CheckSHA256, request.LifeSHA256 = v.Field(
-		"script_sha256",
-	), v.Field(
-		"check_sha256",
-	), v.Field(
-		"life_sha256",
-	)
+	// The plan's form names the scripts as they were when the plan was shown, so that those versions run.
+	request.Script = cmp.Or(v.Field("planned_script"), request.Script)
+	request.Check = cmp.Or(v.Field("planned_check"), request.Check)
+	request.Life = cmp.Or(v.Field("planned_life"), request.Life)
+	request.ScriptSHA256 = v.Field("script_sha256")
+	request.CheckSHA256 = v.Field("check_sha256")
+	request.LifeSHA256 = v.Field("life_sha256")
 	op, err := v.api.StartHostOperation(v.Context(), request)
 	return link("host-operations", op.ID), err
 }
@@ -119,7 +118,7 @@ type hostOperationPage struct {
 	CanResume bool
 }
 
-func (p hostOperationPage) settled() bool { return p.FinishedAt != nil }
+func (p hostOperationPage) finished() bool { return p.FinishedAt != nil }
 
 func canResume(op client.HostOperation) bool {
 	return op.State == string(hostop.Paused) || op.State == string(hostop.Failed)
@@ -127,17 +126,17 @@ func canResume(op client.HostOperation) bool {
 
 func showHostOperation(v *pageRequest) (any, error) {
 	op, err := v.api.HostOperation(v.Context(), v.PathValue("id"))
-	v.Title = upkeepTitles[op.Request.Kind] + " " + op.Request.Target
-	turns, turnsErr := cutPage(v, "hosts_from", pageSize, op.Hosts)
-	trips, tripsErr := cutPage(v, "from", pageSize, urgentFirst(op.Moves))
-	runs, runsErr := cutPage(v, "runs_from", pageSize, op.Scripts)
-	p := hostOperationPage{HostOperation: op, Turns: turns, Trips: trips, Runs: runs, CanResume: canResume(op)}
+	v.Title = hostOperationTitles[op.Request.Kind] + " " + op.Request.Target
+	tasks, tasksErr := slicePage(v, "hosts_from", pageSize, op.Hosts)
+	moves, movesErr := slicePage(v, "from", pageSize, urgentFirst(op.Moves))
+	runs, runsErr := slicePage(v, "runs_from", pageSize, op.Scripts)
+	p := hostOperationPage{HostOperation: op, Turns: tasks, Trips: moves, Runs: runs, CanResume: canResume(op)}
 	for _, move := range op.Moves {
 		if move.Phase == string(hostop.MoveDone) {
 			p.Moved++
 		}
 	}
-	return p, cmp.Or(err, turnsErr, tripsErr, runsErr)
+	return p, cmp.Or(err, tasksErr, movesErr, runsErr)
 }
 
 var hostOperationActions = map[string]action{

@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// gauge is one resource of a host. Its bar is as long as the largest of the three amounts.
+// gauge shows one resource of a host. The full bar stands for the largest of Used, Total and Limit.
 type gauge struct {
 	Name, Tone               string
 	Used, Total, Limit       string
@@ -38,7 +38,7 @@ func newGauge(name string, usage client.Usage, limit int64, unit func(int64) str
 type hostsPage struct {
 	listing[client.HostCapacity]
 	Zones []client.Zone
-	// Control has the status of each host's minion, for those who may run commands.
+	// Control maps each host to its minion's status. It is empty unless the user has the fleet role.
 	Control map[string]string
 }
 

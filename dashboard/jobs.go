@@ -19,7 +19,7 @@ func showJobs(v *pageRequest) (any, error) {
 	return readPage(v, "after", pageSize, read, func(j client.Job) string { return j.ID })
 }
 
-// outcome is what hosts must share to be shown as one.
+// outcome is a job's result on a host. Hosts with equal outcomes are shown as one group.
 type outcome struct {
 	Status, Reason, Stdout, Stderr     string
 	ExitCode, StdoutBytes, StderrBytes int
@@ -31,11 +31,11 @@ type outcomeGroup struct {
 	// First is one of the hosts that Names lists.
 	Names, First string
 	Count        int
-	// These mean that the page leaves out the start of a stream.
+	// StdoutCut and StderrCut mean that the page leaves out the start of that stream.
 	StdoutCut, StderrCut bool
 }
 
-// mergeResults puts what went wrong first, and what went well last.
+// mergeResults groups the hosts by outcome, with failures first and successes last.
 func mergeResults(results []client.JobTail) []outcomeGroup {
 	names := map[outcome][]string{}
 	var groups []outcomeGroup
@@ -67,17 +67,18 @@ type jobPage struct {
 	Targets, Ended, Failed, Skipped int
 }
 
-func (p jobPage) settled() bool { return p.FinishedAt != nil }
+func (p jobPage) finished() bool { return p.FinishedAt != nil }
 
 func showJob(v *pageRequest) (any, error) {
 	report, err := v.api.JobOverview(v.Context(), v.PathValue("id"))
 	v.Title = report.Job.Function + " on " + report.Job.Target
-	outcomes, pageErr := cutPage(v, "from", pageSize, mergeResults(report.Results))
-	skipped, skippedErr := v.count("skipped")
+	outcomes, pageErr := slicePage(v, "from", pageSize, mergeResults(report.Results))
+	skipped, skippedErr := v.intField("skipped")
 	p := jobPage{Job: report.Job, Outcomes: outcomes, Targets: len(report.Results), Skipped: skipped}
 	for _, r := range report.Results {
 		if status := execution.TargetStatus(r.Status); status.Final() {
-			if p.Ended++; status != execution.TargetOK {
+			p.Ended++
+			if status != execution.TargetOK {
 				p.Failed++
 			}
 		}
@@ -94,7 +95,7 @@ type outputPage struct {
 
 func showOutput(v *pageRequest) (any, error) {
 	v.Title = "Output on " + v.PathValue("minion")
-	start, err := v.count("start")
+	start, err := v.intField("start")
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ func showKeys(v *pageRequest) (any, error) {
 	v.Title = "Keys"
 	state := cmp.Or(v.Field("state"), string(execution.KeyPending))
 	keys, err := v.api.MinionKeysIn(v.Context(), state)
-	shown, pageErr := cutPage(v, "from", pageSize, keys)
+	shown, pageErr := slicePage(v, "from", pageSize, keys)
 	return keysPage{shown, state}, cmp.Or(err, pageErr)
 }
 

@@ -19,8 +19,8 @@ func showMoves(v *pageRequest) (any, error) {
 	return listMoves(v, client.MoveFilter{Status: v.Field("status")}, pageSize)
 }
 
-// openStep is the step under way, or the zero one.
-func openStep(m client.Move) client.Step {
+// currentStep returns the step that is under way, or the zero Step if there is none.
+func currentStep(m client.Move) client.Step {
 	for _, op := range m.Operations {
 		at := slices.IndexFunc(op.Steps, func(s client.Step) bool { return s.FinishedAt == nil })
 		if at >= 0 && op.FinishedAt == nil {
@@ -42,7 +42,7 @@ func (p movePage) CanCancel() bool {
 
 func (p movePage) CanDecide() bool { return p.Status == string(cloud.MoveFinished) }
 
-func (p movePage) settled() bool {
+func (p movePage) finished() bool {
 	return !slices.ContainsFunc(p.Operations, func(op client.Operation) bool { return op.FinishedAt == nil })
 }
 
@@ -56,9 +56,9 @@ func showMove(v *pageRequest) (any, error) {
 	return p, err
 }
 
-// undecided finds a move that awaits a decision. The API decides a server's latest move, which a page
-// that was left open may not be showing.
-func undecided(v *pageRequest, moveID string) (client.Move, error) {
+// unconfirmedMove returns a move, or an error unless it awaits a confirm or a revert. The API confirms or
+// reverts a server's latest move, and a page that was left open may be showing an older one.
+func unconfirmedMove(v *pageRequest, moveID string) (client.Move, error) {
 	move, err := v.api.Move(v.Context(), moveID)
 	if err == nil && move.Status != string(cloud.MoveFinished) {
 		err = refuse(http.StatusConflict, "This move awaits no decision: its status is %s.", move.Status)
@@ -69,7 +69,7 @@ func undecided(v *pageRequest, moveID string) (client.Move, error) {
 var moveActions = map[string]action{
 	"cancel": func(v *pageRequest) (string, error) { return "", v.api.CancelMove(v.Context(), v.PathValue("move")) },
 	"confirm": func(v *pageRequest) (string, error) {
-		move, err := undecided(v, v.PathValue("move"))
+		move, err := unconfirmedMove(v, v.PathValue("move"))
 		if err == nil {
 			_, err = v.api.Confirm(v.Context(), move.ServerID)
 		}
@@ -78,13 +78,13 @@ var moveActions = map[string]action{
 }
 
 func showRevert(v *pageRequest) (any, error) {
-	move, err := undecided(v, v.PathValue("server"))
+	move, err := unconfirmedMove(v, v.PathValue("server"))
 	v.Title = "Revert " + move.ServerName
 	return move, err
 }
 
 func revertMove(v *pageRequest) (string, error) {
-	move, err := undecided(v, v.Field("move"))
+	move, err := unconfirmedMove(v, v.Field("move"))
 	if err == nil {
 		_, err = v.api.Revert(v.Context(), move.ServerID)
 	}

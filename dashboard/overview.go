@@ -11,19 +11,19 @@ import (
 	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
-// glance is how many of each thing the overview shows before it links to the rest.
-const glance = 12
+// overviewLimit is how many items of each list the overview shows before it links to the rest.
+const overviewLimit = 12
 
 type overview struct {
 	Attention []notice
 	Moves     []activeMove
 	MoreMoves bool
 	Zones     []zoneView
-	// Servers stand in for the zones, which are for administrators.
+	// Servers is shown instead of Zones to users who are not administrators.
 	Servers listing[client.ServerSummary]
 }
 
-// notice is something that needs a person.
+// notice is something that needs a person's attention.
 type notice struct {
 	Badge               badge
 	Subject, Text, Link string
@@ -43,7 +43,7 @@ type zoneView struct {
 func showOverview(v *pageRequest) (any, error) {
 	v.Title = "Overview"
 	o := &overview{}
-	parts := []func(*pageRequest) error{o.readActiveMoves, o.readUnconfirmed, o.readBroken}
+	parts := []func(*pageRequest) error{o.readActiveMoves, o.readUnconfirmed, o.readServersInError}
 	if v.Admin() {
 		parts = append(parts, o.readZones, o.readHostsDown, o.readStoppedOperations)
 	} else {
@@ -63,39 +63,39 @@ func showOverview(v *pageRequest) (any, error) {
 	return o, nil
 }
 
-// notices words the first few things, and links to the list of all if there are more.
-func notices[T any](things []T, all string, word func(T) notice) (list []notice) {
-	for _, thing := range things[:min(len(things), glance)] {
-		list = append(list, word(thing))
+// notices makes a notice of each of the first few items, and links to the full list if there are more.
+func notices[T any](items []T, allLink string, describe func(T) notice) (list []notice) {
+	for _, item := range items[:min(len(items), overviewLimit)] {
+		list = append(list, describe(item))
 	}
-	if len(things) > glance {
-		list = append(list, notice{Badge: list[0].Badge, Subject: "More like these", Link: all})
+	if len(items) > overviewLimit {
+		list = append(list, notice{Badge: list[0].Badge, Subject: "More like these", Link: allLink})
 	}
 	return list
 }
 
-var firstFew = client.Page{Limit: glance + 1}
+var overviewPage = client.Page{Limit: overviewLimit + 1}
 
 func (o *overview) readActiveMoves(v *pageRequest) error {
 	// Moves that are under way come before those that may only be queued.
 	for _, status := range []cloud.MoveStatus{
 		cloud.PostMigrating, cloud.Migrating, cloud.Reverting, cloud.Confirming, cloud.PreMigrating,
 	} {
-		moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(status)}, firstFew)
+		moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(status)}, overviewPage)
 		if err != nil {
 			return err
 		}
-		o.MoreMoves = o.MoreMoves || len(moves) > glance
-		for _, listed := range moves[:min(len(moves), glance)] {
+		o.MoreMoves = o.MoreMoves || len(moves) > overviewLimit
+		for _, listed := range moves[:min(len(moves), overviewLimit)] {
 			move, err := v.api.Move(v.Context(), listed.ID)
 			if err != nil {
 				return err
 			}
-			f := activeMove{move, openStep(move)}
-			o.Moves = append(o.Moves, f)
-			if f.Step.Waiting != "" {
+			active := activeMove{move, currentStep(move)}
+			o.Moves = append(o.Moves, active)
+			if active.Step.Waiting != "" {
 				o.Attention = append(o.Attention, notice{
-					badge{"waiting", "warn"}, move.ServerName, f.Step.Waiting, link("moves", move.ID),
+					badge{"waiting", "warn"}, move.ServerName, active.Step.Waiting, link("moves", move.ID),
 				})
 			}
 		}
@@ -104,7 +104,7 @@ func (o *overview) readActiveMoves(v *pageRequest) error {
 }
 
 func (o *overview) readUnconfirmed(v *pageRequest) error {
-	moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(cloud.MoveFinished)}, firstFew)
+	moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(cloud.MoveFinished)}, overviewPage)
 	o.Attention = append(o.Attention, notices(moves, "/moves?status=finished", func(m client.Move) notice {
 		return notice{
 			badge{"unconfirmed", "warn"}, m.ServerName,
@@ -114,25 +114,26 @@ func (o *overview) readUnconfirmed(v *pageRequest) error {
 	return err
 }
 
-func (o *overview) readBroken(v *pageRequest) error {
-	broken, err := v.api.SearchServers(v.Context(), client.ServerSearch{Status: "ERROR"}, firstFew)
-	o.Attention = append(o.Attention, notices(broken, "/servers?status=ERROR", func(s client.ServerSummary) notice {
+func (o *overview) readServersInError(v *pageRequest) error {
+	servers, err := v.api.SearchServers(v.Context(), client.ServerSearch{Status: "ERROR"}, overviewPage)
+	o.Attention = append(o.Attention, notices(servers, "/servers?status=ERROR", func(s client.ServerSummary) notice {
 		return notice{badgeOf(s.Status), s.Name, "Its page gives the cause.", link("servers", s.ID)}
 	})...)
 	return err
 }
 
 func (o *overview) readHostsDown(v *pageRequest) error {
-	down, err := v.api.SearchHosts(v.Context(), client.HostSearch{State: "down"}, firstFew)
+	down, err := v.api.SearchHosts(v.Context(), client.HostSearch{State: "down"}, overviewPage)
 	o.Attention = append(o.Attention, notices(down, "/hosts?state=down", func(h client.HostCapacity) notice {
 		return notice{badgeOf("down"), h.Name, fmt.Sprintf("Servers on it: %d.", h.Servers), link("hosts", h.Name)}
 	})...)
 	return err
 }
 
-// readStoppedOperations looks only at the latest: an old failure has long been dealt with.
+// readStoppedOperations reports host operations that are paused or have failed. It reads only the latest few,
+// because an old failure has long been dealt with.
 func (o *overview) readStoppedOperations(v *pageRequest) error {
-	latest, err := v.api.HostOperationsPage(v.Context(), firstFew)
+	latest, err := v.api.HostOperationsPage(v.Context(), overviewPage)
 	for i, op := range latest {
 		redone := slices.ContainsFunc(latest[:i], func(later client.HostOperation) bool {
 			return later.Request.Target == op.Request.Target
@@ -157,7 +158,8 @@ func (o *overview) readPendingKeys(v *pageRequest) error {
 func (o *overview) readZones(v *pageRequest) error {
 	zones, err := v.api.Zones(v.Context())
 	for _, zone := range zones {
-		shown, hostsErr := v.api.SearchHosts(v.Context(), client.HostSearch{Zone: zone.Name}, client.Page{Limit: glance})
+		search := client.HostSearch{Zone: zone.Name}
+		shown, hostsErr := v.api.SearchHosts(v.Context(), search, client.Page{Limit: overviewLimit})
 		o.Zones, err = append(o.Zones, zoneView{zone, shown}), cmp.Or(err, hostsErr)
 	}
 	return err

@@ -7,46 +7,47 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// How often an open page is read again. A zero page.refresh leaves it as it was loaded.
+// These are the intervals at which an open page is read again. A page whose refresh is zero stays as it was
+// loaded.
 const (
-	briskly = 300 * time.Millisecond
-	calmly  = 2 * time.Second
+	fastRefresh = 300 * time.Millisecond
+	slowRefresh = 2 * time.Second
 )
 
 // page is one URL. Its forms post to that same URL, so that a refusal is shown beside what was typed.
 type page struct {
 	path, template string
-	// role only words the refusal: the API is what guards the cloud.
+	// role is checked only to give a clear refusal. The API enforces access.
 	role    string
 	refresh time.Duration
 	// show returns what the template needs.
 	show func(*pageRequest) (any, error)
-	// actions go by the form's field "do".
+	// actions maps each value of the form field "do" to its action.
 	actions map[string]action
 }
 
-// action returns where to go next, or "" to stay.
+// action handles a form. It returns the URL to go to next, or "" to stay on the page.
 type action func(*pageRequest) (next string, err error)
 
 var pages = []page{
-	{path: "/{$}", template: "overview", refresh: calmly, show: showOverview},
+	{path: "/{$}", template: "overview", refresh: slowRefresh, show: showOverview},
 
-	{path: "/servers", template: "servers", refresh: calmly, show: showServers},
-	{path: "/servers/{server}", template: "server", refresh: calmly, show: showServer, actions: serverActions},
-	{path: "/servers/{server}/console", template: "console", refresh: calmly, show: showConsole},
+	{path: "/servers", template: "servers", refresh: slowRefresh, show: showServers},
+	{path: "/servers/{server}", template: "server", refresh: slowRefresh, show: showServer, actions: serverActions},
+	{path: "/servers/{server}/console", template: "console", refresh: slowRefresh, show: showConsole},
 	{
 		path:     "/servers/{server}/resize",
 		template: "resize",
 		role:     cloud.RoleMember,
 		show:     showResize,
-		actions:  moveStarters,
+		actions:  startMoveActions,
 	},
 	{
 		path:     "/servers/{server}/migrate",
 		template: "migrate",
 		role:     cloud.RoleAdmin,
 		show:     showMigrate,
-		actions:  moveStarters,
+		actions:  startMoveActions,
 	},
 	{
 		path:     "/servers/{server}/revert",
@@ -56,16 +57,16 @@ var pages = []page{
 		actions:  map[string]action{"revert": revertMove},
 	},
 
-	{path: "/moves", template: "moves", refresh: calmly, show: showMoves},
-	{path: "/moves/{move}", template: "move", refresh: briskly, show: showMove, actions: moveActions},
+	{path: "/moves", template: "moves", refresh: slowRefresh, show: showMoves},
+	{path: "/moves/{move}", template: "move", refresh: fastRefresh, show: showMove, actions: moveActions},
 
-	{path: "/hosts", template: "hosts", role: cloud.RoleAdmin, refresh: calmly, show: showHosts},
-	{path: "/hosts/{host}", template: "host", role: cloud.RoleAdmin, refresh: calmly, show: showHost},
+	{path: "/hosts", template: "hosts", role: cloud.RoleAdmin, refresh: slowRefresh, show: showHosts},
+	{path: "/hosts/{host}", template: "host", role: cloud.RoleAdmin, refresh: slowRefresh, show: showHost},
 	{
 		path:     "/host-operations",
 		template: "host_operations",
 		role:     cloud.RoleAdmin,
-		refresh:  calmly,
+		refresh:  slowRefresh,
 		show:     showHostOperations,
 	},
 	{
@@ -79,7 +80,7 @@ var pages = []page{
 		path:     "/host-operations/{id}",
 		template: "host_operation",
 		role:     cloud.RoleAdmin,
-		refresh:  briskly,
+		refresh:  fastRefresh,
 		show:     showHostOperation,
 		actions:  hostOperationActions,
 	},
@@ -91,17 +92,17 @@ var pages = []page{
 		show:     showRun,
 		actions:  map[string]action{"run": startJob},
 	},
-	{path: "/commands/jobs", template: "jobs", role: cloud.RoleFleet, refresh: calmly, show: showJobs},
+	{path: "/commands/jobs", template: "jobs", role: cloud.RoleFleet, refresh: slowRefresh, show: showJobs},
 	{
 		path:     "/commands/jobs/{id}",
 		template: "job",
 		role:     cloud.RoleFleet,
-		refresh:  briskly,
+		refresh:  fastRefresh,
 		show:     showJob,
 		actions:  jobActions,
 	},
 	{path: "/commands/jobs/{id}/output/{minion}", template: "output", role: cloud.RoleFleet, show: showOutput},
-	{path: "/commands/scripts", template: "scripts", role: cloud.RoleFleet, refresh: calmly, show: showScripts},
+	{path: "/commands/scripts", template: "scripts", role: cloud.RoleFleet, refresh: slowRefresh, show: showScripts},
 	{path: "/commands/new-script", template: "script", role: cloud.RoleFleet, show: showScript, actions: scriptActions},
 	{
 		path:     "/commands/scripts/{name}",
@@ -114,7 +115,7 @@ var pages = []page{
 		path:     "/commands/keys",
 		template: "keys",
 		role:     cloud.RoleFleet,
-		refresh:  calmly,
+		refresh:  slowRefresh,
 		show:     showKeys,
 		actions:  keyActions,
 	},

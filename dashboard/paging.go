@@ -15,39 +15,40 @@ type listing[T any] struct {
 	First, Next string
 }
 
-// with is the page's own URL, with one key of its query changed or, given "", removed.
-func (v *pageRequest) with(key, value string) string {
+// urlWith returns the page's own URL with one query key set to value. An empty value removes the key.
+func (v *pageRequest) urlWith(key, value string) string {
 	query := maps.Clone(v.URL.Query())
-	if query.Set(key, value); value == "" {
+	query.Set(key, value)
+	if value == "" {
 		query.Del(key)
 	}
 	return v.URL.EscapedPath() + "?" + query.Encode()
 }
 
-// readPage asks for one item more than it shows, to learn whether there is a next page. The page's
-// query has the marker under key.
+// readPage reads one page of a list from the API. It asks for one item more than it shows, to learn whether
+// there is a next page. key names the query parameter that holds the marker.
 func readPage[T any](
 	v *pageRequest, key string, length int, read func(client.Page) ([]T, error), marker func(T) string,
 ) (l listing[T], err error) {
 	l.Items, err = read(client.Page{Marker: v.Field(key), Limit: length + 1})
 	if len(l.Items) > length {
-		l.Items, l.Next = l.Items[:length], v.with(key, marker(l.Items[length-1]))
+		l.Items, l.Next = l.Items[:length], v.urlWith(key, marker(l.Items[length-1]))
 	}
 	if v.Field(key) != "" {
-		l.First = v.with(key, "")
+		l.First = v.urlWith(key, "")
 	}
 	return l, err
 }
 
-// cutPage is readPage for a list that the API gives whole.
-func cutPage[T any](v *pageRequest, key string, length int, all []T) (l listing[T], err error) {
-	from, err := v.count(key)
+// slicePage is like readPage, for a list that the API returns whole. key names the parameter with the offset.
+func slicePage[T any](v *pageRequest, key string, length int, all []T) (l listing[T], err error) {
+	from, err := v.intField(key)
 	l.Items = all[min(from, len(all)):]
 	if len(l.Items) > length {
-		l.Items, l.Next = l.Items[:length], v.with(key, strconv.Itoa(from+length))
+		l.Items, l.Next = l.Items[:length], v.urlWith(key, strconv.Itoa(from+length))
 	}
 	if from > 0 {
-		l.First = v.with(key, "")
+		l.First = v.urlWith(key, "")
 	}
 	return l, err
 }

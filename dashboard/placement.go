@@ -12,7 +12,7 @@ import (
 )
 
 // Each flavor that is shown costs a dry run.
-const flavorsPerPage, dryRunsAtOnce = 20, 4
+const flavorsPerPage, parallelDryRuns = 20, 4
 
 type resizePage struct {
 	Server  client.Server
@@ -21,7 +21,7 @@ type resizePage struct {
 
 type flavorChoice struct {
 	client.Flavor
-	// The changes from the server's own flavor are "" where there is none.
+	// These are the differences from the server's current flavor. Each is "" if there is no difference.
 	CPUChange, RAMChange, DiskChange string
 	Plan                             client.MovePlan
 	Refusal                          *client.Error
@@ -36,22 +36,22 @@ func showResize(v *pageRequest) (any, error) {
 	slices.SortStableFunc(flavors, func(a, b client.Flavor) int {
 		return cmp.Or(cmp.Compare(a.RAMMiB, b.RAMMiB), cmp.Compare(a.VCPUs, b.VCPUs), cmp.Compare(a.DiskGiB, b.DiskGiB))
 	})
-	choices, own := make([]*flavorChoice, len(flavors)), server.Flavor
+	choices, current := make([]*flavorChoice, len(flavors)), server.Flavor
 	for i, f := range flavors {
 		choices[i] = &flavorChoice{
 			Flavor:     f,
-			CPUChange:  change(f.VCPUs-own.VCPUs, plainCount),
-			RAMChange:  change(f.RAMMiB-own.RAMMiB, mib),
-			DiskChange: change(f.DiskGiB-own.DiskGiB, gib),
+			CPUChange:  formatChange(f.VCPUs-current.VCPUs, plainCount),
+			RAMChange:  formatChange(f.RAMMiB-current.RAMMiB, mib),
+			DiskChange: formatChange(f.DiskGiB-current.DiskGiB, gib),
 		}
 	}
-	shown, err := cutPage(v, "from", flavorsPerPage, choices)
+	shown, err := slicePage(v, "from", flavorsPerPage, choices)
 	var dryRuns errgroup.Group
-	dryRuns.SetLimit(dryRunsAtOnce)
+	dryRuns.SetLimit(parallelDryRuns)
 	for _, choice := range shown.Items {
 		dryRuns.Go(func() (err error) {
 			choice.Plan, err = v.api.PlanMove(v.Context(), server.ID, client.MoveOptions{FlavorID: choice.ID})
-			choice.Refusal = explain(err)
+			choice.Refusal = asClientError(err)
 			return nil
 		})
 	}
@@ -60,7 +60,7 @@ func showResize(v *pageRequest) (any, error) {
 
 func plainCount(n int64) string { return fmt.Sprint(n) }
 
-func change(difference int64, unit func(int64) string) string {
+func formatChange(difference int64, unit func(int64) string) string {
 	switch {
 	case difference > 0:
 		return "+" + unit(difference)
@@ -83,14 +83,14 @@ func showMigrate(v *pageRequest) (any, error) {
 		return nil, err
 	}
 	plan, refusal := v.api.PlanMove(v.Context(), server.ID, client.MoveOptions{})
-	hosts, err := cutPage(v, "from", pageSize, plan.Hosts)
-	return migratePage{server, plan, explain(refusal), hosts}, err
+	hosts, err := slicePage(v, "from", pageSize, plan.Hosts)
+	return migratePage{server, plan, asClientError(refusal), hosts}, err
 }
 
-var moveStarters = map[string]action{
+var startMoveActions = map[string]action{
 	"migrate": func(v *pageRequest) (string, error) { return startMove(v, client.MoveOptions{Host: v.Field("host")}) },
 	"resize": func(v *pageRequest) (string, error) {
-		if v.Field("flavor") == "" { // the API would take that for a migration
+		if v.Field("flavor") == "" { // The API would take a move with no flavor for a migration.
 			return "", refuse(http.StatusBadRequest, "Choose a flavor.")
 		}
 		return startMove(v, client.MoveOptions{FlavorID: v.Field("flavor")})

@@ -14,20 +14,20 @@ import (
 	"sync"
 )
 
-// templates has each page's file joined with the frame and the parts, by its name. They are parsed on
-// first use, as most runs of the binary serve no page.
+// templates maps each page's name to its template, combined with the shared ones. They are parsed on first
+// use, because most runs of the binary serve no page.
 var templates = sync.OnceValue(func() map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/shared/*.html"))
 	names, _ := fs.Glob(files, "templates/*.html")
 	byName := map[string]*template.Template{}
 	for _, name := range names {
-		byName[strings.TrimSuffix(path.Base(name), ".html")] = template.Must(template.Must(shared.Clone()).
-			ParseFS(files, name))
+		clone := template.Must(shared.Clone())
+		byName[strings.TrimSuffix(path.Base(name), ".html")] = template.Must(clone.ParseFS(files, name))
 	}
 	return byName
 })
 
-// assetVersion changes with any asset, so that browsers may keep each for good.
+// assetVersion changes whenever any asset does, so that browsers can cache assets indefinitely.
 var assetVersion = sync.OnceValue(func() string {
 	digest := sha256.New()
 	names, _ := fs.Glob(files, "assets/*")
@@ -45,7 +45,8 @@ func serveAsset(w http.ResponseWriter, r *http.Request) {
 	http.ServeFileFS(w, r, files, "assets/"+r.PathValue("name"))
 }
 
-// render draws a page's "frame", which is the whole of it, or only its "content".
+// render executes one part of a page's template: "frame" for the whole page, or "content" for its content
+// alone.
 func (d *Dashboard) render(v *pageRequest, name, part string) ([]byte, error) {
 	if v.Failure != nil {
 		name, v.Title = "failure", http.StatusText(v.Failure.Status)
@@ -68,5 +69,5 @@ func (d *Dashboard) respond(w http.ResponseWriter, v *pageRequest, name string) 
 	if problem := cmp.Or(v.Refusal, v.Failure); problem != nil {
 		w.WriteHeader(problem.Status)
 	}
-	_, _ = w.Write(html) // fails only if the browser has gone
+	_, _ = w.Write(html) // This fails only if the browser has gone.
 }

@@ -23,7 +23,7 @@ type pageRequest struct {
 	Streaming bool
 	Live      bool
 	Data      any
-	// Failure takes the page's place. Refusal is why its form was turned down.
+	// Failure is shown instead of the page. Refusal is shown on the page, and says why its form was refused.
 	Failure, Refusal *client.Error
 }
 
@@ -31,7 +31,8 @@ func (v *pageRequest) Admin() bool  { return v.Account.Has(cloud.RoleAdmin) }
 func (v *pageRequest) Member() bool { return v.Account.Has(cloud.RoleMember) }
 func (v *pageRequest) Fleet() bool  { return v.Account.Has(cloud.RoleFleet) }
 
-// Field is a value of the form or the query. Browsers send every line break as CRLF.
+// Field returns a value of the form or the query. It turns CRLF, which browsers send for every line break,
+// into LF.
 func (v *pageRequest) Field(name string) string {
 	return strings.ReplaceAll(v.Form.Get(name), "\r\n", "\n")
 }
@@ -39,8 +40,8 @@ func (v *pageRequest) Field(name string) string {
 // Under reports whether the page's path starts with a prefix.
 func (v *pageRequest) Under(prefix string) bool { return strings.HasPrefix(v.URL.Path, prefix) }
 
-// count reads a field that may be empty.
-func (v *pageRequest) count(name string) (int, error) {
+// intField reads a field that holds a whole number. An empty field is 0.
+func (v *pageRequest) intField(name string) (int, error) {
 	n, err := strconv.ParseUint(cmp.Or(v.Field(name), "0"), 10, 31)
 	if err != nil {
 		return 0, refuse(http.StatusBadRequest, "%s must be a whole number, which %.40q is not.", name, v.Field(name))
@@ -52,9 +53,10 @@ func refuse(status int, format string, args ...any) error {
 	return &client.Error{Status: status, Message: fmt.Sprintf(format, args...)}
 }
 
-// explain gives any error a status. It is nil for nil.
-func explain(err error) *client.Error {
-	if refusal, refused := errors.AsType[*client.Error](err); refused || err == nil {
+// asClientError converts any error to one with an HTTP status. It returns nil for nil.
+func asClientError(err error) *client.Error {
+	refusal, refused := errors.AsType[*client.Error](err)
+	if refused || err == nil {
 		return refusal
 	}
 	return &client.Error{Status: http.StatusBadGateway, Message: "The request got no usable answer: " + err.Error()}
@@ -71,8 +73,8 @@ func link(segments ...string) string {
 func (d *Dashboard) serve(w http.ResponseWriter, r *http.Request, p page) {
 	v := &pageRequest{Request: r, Live: p.refresh > 0}
 	v.Streaming = v.Live && r.Method == http.MethodGet && r.Header.Get("Accept") == eventStream
-	refusal := d.resume(v)
-	v.Failure = explain(cmp.Or(refusal, parseForm(r, v.formLimit())))
+	refusal := d.resumeSession(v)
+	v.Failure = asClientError(cmp.Or(refusal, parseForm(r, v.formLimit())))
 	if v.Streaming {
 		d.stream(w, v, p)
 		return
@@ -83,7 +85,7 @@ func (d *Dashboard) serve(w http.ResponseWriter, r *http.Request, p page) {
 	}
 	if v.Failure == nil && r.Method == http.MethodPost && p.actions != nil {
 		next, err := v.act(p)
-		v.Refusal = explain(err)
+		v.Refusal = asClientError(err)
 		if err == nil {
 			http.Redirect(w, r, cmp.Or(next, r.URL.RequestURI()), http.StatusSeeOther)
 			return
@@ -131,5 +133,5 @@ func (v *pageRequest) read(p page) {
 	} else {
 		err = refuse(http.StatusForbidden, "This page needs the %s role in project %s.", p.role, v.Account.Project)
 	}
-	v.Failure = explain(err)
+	v.Failure = asClientError(err)
 }

@@ -21,15 +21,16 @@ type runPage struct {
 	Refusal *client.Error
 }
 
-// hostGroup is the hosts that have one status.
+// hostGroup lists the hosts whose minions have the same status.
 type hostGroup struct {
 	Status, Names string
 	Count         int
 }
 
-// jobRequest reads the query, which the preview and its run share. Each line is an argument, but a command line is one.
+// jobRequest reads a job from the query, which the preview and the run share. Each line of args is one
+// argument, except for cmd.run, which takes all the text as one.
 func jobRequest(v *pageRequest) (client.JobRequest, error) {
-	timeout, err := v.count("timeout")
+	timeout, err := v.intField("timeout")
 	request := client.JobRequest{
 		ID: v.PostForm.Get("id"), Target: v.Field("target"), TargetType: v.Field("target_type"),
 		TimeoutSeconds: float64(timeout), Batch: v.Field("batch"), StopOnFailure: v.Field("stop_on_failure") != "",
@@ -61,7 +62,7 @@ func showRun(v *pageRequest) (any, error) {
 	for _, m := range minions {
 		byStatus[m.Status] = append(byStatus[m.Status], m.Name)
 	}
-	p := runPage{Scripts: scripts, Request: request, Matched: len(minions), Refusal: explain(refusal)}
+	p := runPage{Scripts: scripts, Request: request, Matched: len(minions), Refusal: asClientError(refusal)}
 	for _, status := range slices.Sorted(maps.Keys(byStatus)) {
 		p.Groups = append(p.Groups, hostGroup{status, natural.Fold(byStatus[status]), len(byStatus[status])})
 	}
@@ -76,7 +77,8 @@ func startJob(v *pageRequest) (string, error) {
 	return jobLink(v.api.StartJob(v.Context(), request))
 }
 
-// jobLink carries how many hosts were skipped, which only the reply to the start tells.
+// jobLink returns the URL of a new job's page. The number of skipped hosts goes in the URL, because the API
+// reports it only when the job starts.
 func jobLink(dispatch client.Dispatch, err error) (string, error) {
 	path := link("commands", "jobs", dispatch.Job.ID)
 	if len(dispatch.Skipped) > 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// latestScripts has each script once, by name.
+// latestScripts returns the latest version of each script, sorted by name.
 func latestScripts(v *pageRequest) ([]client.Script, error) {
 	versions, err := v.api.Scripts(v.Context())
 	latest := map[string]client.Script{}
@@ -29,7 +29,7 @@ func latestScripts(v *pageRequest) ([]client.Script, error) {
 func showScripts(v *pageRequest) (any, error) {
 	v.Title = "Scripts"
 	scripts, err := latestScripts(v)
-	shown, pageErr := cutPage(v, "from", pageSize, scripts)
+	shown, pageErr := slicePage(v, "from", pageSize, scripts)
 	return shown, cmp.Or(err, pageErr)
 }
 
@@ -53,15 +53,16 @@ func versionsOf(v *pageRequest, name string) (versions []client.Script, latest i
 }
 
 func showScript(v *pageRequest) (any, error) {
-	p, err := scriptPage{Editable: true, Text: "#!/bin/sh\nset -eu\n"}, error(nil)
+	p := scriptPage{Editable: true, Text: "#!/bin/sh\nset -eu\n"}
+	var err error
 	v.Title = "New script"
 	if v.PathValue("name") != "" {
 		p.Script, err = v.api.Script(v.Context(), v.PathValue("name"))
 		if err != nil {
 			return nil, err
 		}
-		v.Title, p.Text, p.Editable = p.Name, string(p.Content), utf8.Valid(p.Content) &&
-			!bytes.ContainsAny(p.Content, "\r\x00")
+		v.Title, p.Text = p.Name, string(p.Content)
+		p.Editable = utf8.Valid(p.Content) && !bytes.ContainsAny(p.Content, "\r\x00")
 		p.Versions, p.Latest, err = versionsOf(v, p.Name)
 	}
 	if v.PostForm.Has("content") {
@@ -80,9 +81,10 @@ var scriptActions = map[string]action{
 // saveScript does not let one person's text silently replace what another has saved meanwhile.
 func saveScript(v *pageRequest) (string, error) {
 	name := strings.TrimSpace(v.Field("name"))
-	seen, seenErr := v.count("latest")
+	seen, seenErr := v.intField("latest")
 	_, latest, err := versionsOf(v, name)
-	switch err := cmp.Or(seenErr, err); {
+	err = cmp.Or(seenErr, err)
+	switch {
 	case err != nil:
 		return "", err
 	case seen == 0 && latest > 0:

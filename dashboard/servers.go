@@ -13,9 +13,9 @@ import (
 
 const (
 	historyLength = 10
-	// A server's page has the end of its console log, and does not wait long for a host that is silent.
+	// A server's page shows the end of its console log, and does not wait long for a host that does not answer.
 	consoleTailLines = 40
-	consolePatience  = 3 * time.Second
+	consoleTimeout   = 3 * time.Second
 )
 
 func searchServers(v *pageRequest, search client.ServerSearch) (listing[client.ServerSummary], error) {
@@ -32,7 +32,7 @@ func showServers(v *pageRequest) (any, error) {
 	})
 }
 
-// server finds the one that the path names, and titles the page after it.
+// server fetches the server that the path names, and sets the page's title from its name.
 func (v *pageRequest) server(titlePrefix string) (client.Server, error) {
 	server, err := v.api.Server(v.Context(), v.PathValue("server"))
 	v.Title = titlePrefix + server.Name
@@ -70,11 +70,11 @@ func showServer(v *pageRequest) (any, error) {
 		return v.api.History(v.Context(), server.ID, page)
 	}, func(op client.Operation) string { return op.RequestID })
 	if v.Streaming {
-		ctx, cancel := context.WithTimeout(v.Context(), consolePatience)
+		ctx, cancel := context.WithTimeout(v.Context(), consoleTimeout)
 		defer cancel()
 		text, err := v.api.ConsoleLog(ctx, server.ID)
 		lines := strings.SplitAfter(text, "\n")
-		p.Console = &consoleLog{strings.Join(lines[max(len(lines)-consoleTailLines, 0):], ""), explain(err)}
+		p.Console = &consoleLog{strings.Join(lines[max(len(lines)-consoleTailLines, 0):], ""), asClientError(err)}
 	}
 	return p, cmp.Or(err, historyErr)
 }
@@ -85,7 +85,7 @@ func showConsole(v *pageRequest) (any, error) {
 		return nil, err
 	}
 	text, err := v.api.ConsoleLog(v.Context(), server.ID)
-	return serverPage{Server: server, Console: &consoleLog{text, explain(err)}}, nil
+	return serverPage{Server: server, Console: &consoleLog{text, asClientError(err)}}, nil
 }
 
 var serverActions = map[string]action{

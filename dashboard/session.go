@@ -24,7 +24,7 @@ func (d *Dashboard) cookie(r *http.Request, token string) *http.Cookie {
 	}
 }
 
-func (d *Dashboard) resume(v *pageRequest) error {
+func (d *Dashboard) resumeSession(v *pageRequest) error {
 	cookie, err := v.Cookie(tokenCookie)
 	if err != nil {
 		return refuse(http.StatusUnauthorized, "Log in first.")
@@ -34,8 +34,8 @@ func (d *Dashboard) resume(v *pageRequest) error {
 }
 
 func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request, refusal error) {
-	d.respond(w,
-		&pageRequest{Request: r, Title: "Log in", Refusal: explain(cmp.Or(refusal, parseForm(r, maxFormBytes)))}, "login")
+	refusal = cmp.Or(refusal, parseForm(r, maxFormBytes))
+	d.respond(w, &pageRequest{Request: r, Title: "Log in", Refusal: asClientError(refusal)}, "login")
 }
 
 func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
@@ -53,25 +53,28 @@ func (d *Dashboard) login(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	http.SetCookie(w, d.cookie(r, token))
-	w.Header().Set("Location", localPath(r.Form.Get("next"))) // http.Redirect would rewrite what has been checked
+	// http.Redirect is not used, because it would rewrite the path after localPath has checked it.
+	w.Header().Set("Location", localPath(r.Form.Get("next")))
 	w.WriteHeader(http.StatusSeeOther)
 }
 
-// logIn takes the user's default project if none is named, and for a user who has none the project of the user's own name.
+// logIn returns a token. If no project is named it uses the user's default project, or failing that the
+// project that has the user's name.
 func logIn(ctx context.Context, site client.Site, credentials client.Credentials) (string, error) {
 	token, err := site.Login(ctx, credentials)
 	if err != nil || credentials.ProjectName != "" {
 		return token, err
 	}
-	if _, account, err := site.Resume(ctx, token); err != nil || account.Project != "" {
+	_, account, err := site.Resume(ctx, token)
+	if err != nil || account.Project != "" {
 		return token, err
 	}
 	credentials.ProjectName = credentials.Username
 	return site.Login(ctx, credentials)
 }
 
-// localPath keeps a link to the login form from leading on to another site. Browsers read a backslash
-// as a slash, and skip tabs and line breaks.
+// localPath returns next if it is a path on this site, and "/" otherwise, so that a login link cannot
+// redirect to another site. Browsers read a backslash as a slash, and skip tabs and line breaks.
 func localPath(next string) string {
 	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") ||
 		strings.Contains(next, `\`) || strings.ContainsFunc(next, unicode.IsControl) {
@@ -81,11 +84,11 @@ func localPath(next string) string {
 }
 
 func (d *Dashboard) logout(w http.ResponseWriter, r *http.Request) {
-	gone := d.cookie(r, "")
-	gone.MaxAge = -1
-	http.SetCookie(w, gone)
+	expired := d.cookie(r, "")
+	expired.MaxAge = -1
+	http.SetCookie(w, expired)
 	if cookie, err := r.Cookie(tokenCookie); err == nil {
-		failure := explain(d.options.Site(r).Logout(r.Context(), cookie.Value))
+		failure := asClientError(d.options.Site(r).Logout(r.Context(), cookie.Value))
 		if failure != nil && failure.Status != http.StatusUnauthorized {
 			d.showLogin(w, r,
 				refuse(failure.Status, "This browser is logged out, but its token could not be revoked. %s", failure.Message))

@@ -8,21 +8,23 @@ import (
 )
 
 const (
-	eventStream                = "text/event-stream"
-	maxStreams, maxStreamsEach = 512, 32
+	eventStream                   = "text/event-stream"
+	maxStreams, maxStreamsPerUser = 512, 32
 	// keepAlive is how long a stream may be silent. The browser gives up on one after three times that.
 	keepAlive    = 10 * time.Second
 	writeTimeout = 30 * time.Second
-	// restFactor keeps a page that is slow to read from taking more than a fifth of a core.
-	restFactor = 4
-	maxRest    = 10 * time.Second
+	// intervalFactor makes a stream wait four times as long as its last read took, up to maxInterval. A slow
+	// page therefore takes about a fifth of a core at most.
+	intervalFactor = 4
+	maxInterval    = 10 * time.Second
 )
 
-// event is a server-sent event: "content" with the page's HTML, "stale" with why there is none, or "logout".
+// event is a server-sent event. "content" carries the page's HTML, and "stale" the reason why it could not be
+// read. "logout" and "ping" carry nothing.
 type event struct{ name, data string }
 
-// stream sends a page's content whole, at once and then whenever it differs. So a browser that
-// reconnects, to any API process, has nothing to catch up on.
+// stream sends a page's whole content at once, and again whenever it changes. A browser can therefore
+// reconnect to any API process with nothing to catch up on.
 func (d *Dashboard) stream(w http.ResponseWriter, v *pageRequest, p page) {
 	w.Header().Set("Content-Type", eventStream)
 	w.Header().Set("X-Accel-Buffering", "no")
@@ -41,7 +43,8 @@ func (d *Dashboard) stream(w http.ResponseWriter, v *pageRequest, p page) {
 		began := time.Now()
 		v.read(p)
 		var err error
-		if next := d.eventOf(v, p); next != last {
+		next := d.eventOf(v, p)
+		if next != last {
 			last, sent, err = next, time.Now(), send(w, next)
 		} else if time.Since(sent) > keepAlive {
 			sent, err = time.Now(), send(w, event{name: "ping"})
@@ -49,13 +52,13 @@ func (d *Dashboard) stream(w http.ResponseWriter, v *pageRequest, p page) {
 		if err != nil || v.loggedOut() {
 			return
 		}
-		rest := p.refresh
-		s, ok := v.Data.(interface{ settled() bool })
-		if ok && v.Failure == nil && s.settled() {
-			rest = calmly
+		interval := p.refresh
+		s, ok := v.Data.(interface{ finished() bool })
+		if ok && v.Failure == nil && s.finished() {
+			interval = slowRefresh
 		}
 		select {
-		case <-time.After(max(rest, min(restFactor*time.Since(began), maxRest))):
+		case <-time.After(max(interval, min(intervalFactor*time.Since(began), maxInterval))):
 		case <-d.options.Stopping:
 			return
 		case <-v.Context().Done():
@@ -68,12 +71,13 @@ func (d *Dashboard) eventOf(v *pageRequest, p page) event {
 	if v.loggedOut() {
 		return event{name: "logout"}
 	}
-	// What was last seen is worth more than an error page, while the cloud is out.
+	// During an outage the browser keeps the content that it has, which is more useful than an error page.
 	if v.Failure != nil && v.Failure.Status >= http.StatusInternalServerError {
 		return event{"stale", v.Failure.Message}
 	}
 	if v.Failure != nil {
-		v.Failure.RequestID = "" // it differs each time
+		// The request ID differs on every read, and would make the content look changed.
+		v.Failure.RequestID = ""
 	}
 	content, err := d.render(v, p.template, "content")
 	if err != nil {
@@ -82,11 +86,11 @@ func (d *Dashboard) eventOf(v *pageRequest, p page) event {
 	return event{"content", string(content)}
 }
 
-// send writes the data as JSON, in which no text of a user's can end a line or the event.
+// send writes an event. The data is encoded as JSON, so that a user's text cannot end the line or the event.
 func send(w http.ResponseWriter, e event) error {
 	connection := http.NewResponseController(w)
 	_ = connection.SetWriteDeadline(time.Now().Add(writeTimeout))
-	_, _ = fmt.Fprintf(w, "event: %s\ndata: ", e.name) // a failure shows in Flush
+	_, _ = fmt.Fprintf(w, "event: %s\ndata: ", e.name) // Flush reports any write error.
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(e.data)

@@ -16,8 +16,8 @@ type timeline struct {
 	Title   string
 	Seconds float64
 	Rows    []stepRow
-	// Down runs from the request to shut down until the guest ran again. Off is the measured end of
-	// that, in which it had no power. Each is nil where there is none.
+	// Down runs from the shutdown request until the guest ran again. Off is the last part of Down, in which the
+	// guest was measured to be powered off. Each is nil if there was no such period.
 	Down, Off *span
 }
 
@@ -35,32 +35,35 @@ type stepRow struct {
 
 func newTimeline(move client.Move, op client.Operation, now time.Time) timeline {
 	end := *cmp.Or(op.FinishedAt, &now)
-	whole := max(end.Sub(op.StartedAt), time.Millisecond)
-	place := func(from, to time.Time) span {
-		// Even the briefest step gets a sliver.
-		const sliver = 0.5
-		start := min(max(100*float64(from.Sub(op.StartedAt))/float64(whole), 0), 100-sliver)
-		width := min(max(100*float64(to.Sub(from))/float64(whole), sliver), 100-start)
+	total := max(end.Sub(op.StartedAt), time.Millisecond)
+	spanOf := func(from, to time.Time) span {
+		// Even the briefest step gets a visible bar.
+		const minWidth = 0.5
+		start := min(max(100*float64(from.Sub(op.StartedAt))/float64(total), 0), 100-minWidth)
+		width := min(max(100*float64(to.Sub(from))/float64(total), minWidth), 100-start)
 		return span{percent(start), percent(width), max(to.Sub(from).Seconds(), 0)}
 	}
-	described := operation.Of(cloud.Action(op.Action))
-	t := timeline{Operation: op, Title: described.Title, Seconds: whole.Seconds()}
+	definition := operation.Of(cloud.Action(op.Action))
+	t := timeline{Operation: op, Title: definition.Title, Seconds: total.Seconds()}
 	var stopped, started time.Time
 	for _, step := range op.Steps {
 		stepEnd := *cmp.Or(step.FinishedAt, &end)
 		row := stepRow{
-			Step: step, Span: place(step.StartedAt, stepEnd), Meaning: described.Step(step.Name).Label, Tone: stepTone(step),
+			Step:    step,
+			Span:    spanOf(step.StartedAt, stepEnd),
+			Meaning: definition.Step(step.Name).Label,
+			Tone:    stepTone(step),
 		}
 		row.Bytes = stepBytes(step, row.Span.Seconds)
 		t.Rows = append(t.Rows, row)
-		if move.WasRunning && described.Step(step.Name).SwitchesPower {
+		if move.WasRunning && definition.Step(step.Name).SwitchesPower {
 			stopped, started = cmp.Or(stopped, step.StartedAt), stepEnd
 		}
 	}
 	if !stopped.IsZero() {
-		t.Down = new(place(stopped, started))
+		t.Down = new(spanOf(stopped, started))
 		if move.OffSeconds > 0 && op.Action != string(cloud.ActionRevert) {
-			t.Off = new(place(started.Add(-time.Duration(move.OffSeconds*float64(time.Second))), started))
+			t.Off = new(spanOf(started.Add(-time.Duration(move.OffSeconds*float64(time.Second))), started))
 		}
 	}
 	return t

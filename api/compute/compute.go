@@ -1,5 +1,5 @@
-// Package compute serves Nova's Compute API, microversions 2.1 to 2.84. Each resource has a file,
-// and its differences between versions are all in there. Not for import by other programs.
+// Package compute serves Nova's Compute API, microversions 2.1 to 2.84. Each resource has a file in one of
+// the subpackages, which holds all of its differences between versions. Not for import by other programs.
 package compute
 
 import (
@@ -24,7 +24,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// Backends are what the API stands on.
+// Backends are the services that the API calls.
 type Backends struct {
 	DB        *db.DB
 	Node      *rpc.Node
@@ -67,7 +67,8 @@ func New(cfg config.Config, b Backends) rest.API {
 
 var projectInPath = regexp.MustCompile(`^(` + nova.Prefix + `/v2(?:\.1)?)/(?:[0-9a-f]{32}|[0-9a-f-]{36})(/|$)`)
 
-// WithoutProject drops the project's id that older service catalogues put after the version. The token alone names the project.
+// WithoutProject drops the project ID that older service catalogs put after the version in a path. Only the
+// token decides the project.
 func WithoutProject(path string) string { return projectInPath.ReplaceAllString(path, "$1$2") }
 
 var faultNames = map[int]string{

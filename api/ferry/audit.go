@@ -10,7 +10,7 @@ import (
 	"github.com/ferry/ferry/db/accountdb"
 )
 
-// exportAudit sends the log as JSON lines, however long it is.
+// exportAudit streams the audit log as JSON lines, so that its length does not matter.
 func (a *api) exportAudit(r *rest.Request) (rest.Reply, error) {
 	q := r.Query
 	filter := audit.Filter{Like: accountdb.AuditEntry{

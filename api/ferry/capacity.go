@@ -16,7 +16,8 @@ type capacityAPI struct {
 	ratios cloud.Ratios
 }
 
-// NewCapacity returns the routes that show hosts as the scheduler's settings judge them.
+// NewCapacity returns the routes that show zones and hosts, with the limits that the scheduler's allocation
+// ratios give them.
 func NewCapacity(database *db.DB, cfg config.Scheduler) rest.API {
 	a := capacityAPI{&api{db: database, defaultZone: cfg.DefaultZone}, cfg.Ratios()}
 	return rest.API{Prefix: "/ferry/v1/capacity", Routes: []rest.Route{
@@ -51,12 +52,12 @@ func (a capacityAPI) searchHosts(r *rest.Request) (rest.Reply, error) {
 	found, err := hosts.Find(read, search, a.defaultZone)
 	ratios, ratiosErr := hosts.Ratios(read, found, a.ratios)
 	return rest.OK("hosts", rest.Map(found, func(h *hosts.Host) client.HostCapacity {
-		room := cloud.Capacity{Total: h.Total, Ratios: ratios[h.Name]}
+		capacity := cloud.Capacity{Total: h.Total, Ratios: ratios[h.Name]}
 		return client.HostCapacity{
 			Host:         a.viewHost(h),
-			VCPULimit:    room.Limit(cloud.CPU),
-			RAMLimitMiB:  room.Limit(cloud.RAM),
-			DiskLimitGiB: room.Limit(cloud.Disk),
+			VCPULimit:    capacity.Limit(cloud.CPU),
+			RAMLimitMiB:  capacity.Limit(cloud.RAM),
+			DiskLimitGiB: capacity.Limit(cloud.Disk),
 		}
 	})), cmp.Or(err, ratiosErr)
 }

@@ -17,13 +17,14 @@ import (
 )
 
 const (
-	// The stream reads the database, which is the truth, so it works behind any number of API processes.
-	eventPoll = 250 * time.Millisecond
-	// keepAlive is also how often the stream's token is checked again.
-	keepAlive = 15 * time.Second
+	// eventPollInterval is how often a stream reads the database. Polling the database lets streams work with
+	// any number of API processes.
+	eventPollInterval = 250 * time.Millisecond
+	// keepAliveInterval is how often a stream sends a keep-alive and checks its token again.
+	keepAliveInterval = 15 * time.Second
 )
 
-// streamEvents sends an operation, whole, as a server-sent event each time that it changes.
+// streamEvents sends the whole of an operation as a server-sent event each time that it changes.
 func (a *api) streamEvents(r *rest.Request) (rest.Reply, error) {
 	feed, err := a.openFeed(r)
 	if err != nil {
@@ -34,12 +35,12 @@ func (a *api) streamEvents(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	w := &watcher{api: a, r: r, feed: feed, out: stream, sent: map[int64][]byte{}}
-	poll, ping := time.NewTicker(eventPoll), time.NewTicker(keepAlive)
+	poll, ping := time.NewTicker(eventPollInterval), time.NewTicker(keepAliveInterval)
 	defer poll.Stop()
 	defer ping.Stop()
-	// On any failure the stream just ends: the client reconnects from its last id, and is told why then.
-	for _, err = fmt.Fprintf(stream, "id: %d\n\n", feed.Cursor()); err == nil &&
-		w.sendChanges() == nil && stream.Flush() == nil; {
+	_, err = fmt.Fprintf(stream, "id: %d\n\n", feed.Cursor())
+	// On any failure the stream just ends. The client reconnects from its last ID, and gets the error then.
+	for err == nil && w.sendChanges() == nil && stream.Flush() == nil {
 		select {
 		case <-poll.C:
 		case <-ping.C:
@@ -76,11 +77,11 @@ type watcher struct {
 	r    *rest.Request
 	feed *servers.Feed
 	out  io.Writer
-	// sent is what the client last got of each operation that is under way.
+	// sent holds the JSON that was last sent for each unfinished operation, so that it is not sent twice.
 	sent map[int64][]byte
 }
 
-// sendChanges gives the new cursor last, so that a client which is cut off in between misses nothing.
+// sendChanges sends the new cursor after the events, so that a client that is cut off midway misses nothing.
 func (w *watcher) sendChanges() error {
 	before := w.feed.Cursor()
 	ops, err := w.feed.Next(w.db.Read(w.r.Context()))
@@ -88,7 +89,7 @@ func (w *watcher) sendChanges() error {
 		return err
 	}
 	for _, op := range ops {
-		view, err := w.viewInTurn(op)
+		view, err := w.viewQueued(op)
 		if err != nil {
 			return err
 		}
@@ -110,9 +111,10 @@ func (w *watcher) sendChanges() error {
 	return err
 }
 
-// viewInTurn keeps a user's streams, which may each have a long history to catch up on, to that user's share of the database.
-func (w *watcher) viewInTurn(op operationdb.Operation) (client.Operation, error) {
-	leave, err := w.catchingUp.Enter(w.r.Context(), w.r.Caller.UserID, share.Whole)
+// viewQueued renders an operation after waiting in its user's queue. Each stream may have a long history to
+// catch up on, and the queue limits a user's streams to that user's share of the database.
+func (w *watcher) viewQueued(op operationdb.Operation) (client.Operation, error) {
+	leave, err := w.eventQueues.Enter(w.r.Context(), w.r.Caller.UserID, share.Whole)
 	if err != nil {
 		return client.Operation{}, err
 	}
@@ -120,7 +122,7 @@ func (w *watcher) viewInTurn(op operationdb.Operation) (client.Operation, error)
 	return w.viewOperation(w.r, op)
 }
 
-// keepAlive fails once the token no longer gives the rights that the stream began with.
+// keepAlive sends a comment line. It fails once the token has lost the rights that the stream began with.
 func (w *watcher) keepAlive() error {
 	access := rest.Reader
 	if w.r.Caller.Admin() {

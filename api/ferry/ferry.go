@@ -19,7 +19,7 @@ type api struct {
 	images      images.Source
 	defaultZone string
 	authority   identity.Authority
-	catchingUp  share.Queues
+	eventQueues share.Queues
 }
 
 // New returns the API.
@@ -37,7 +37,7 @@ func New(
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
 		rest.Post("/doctor", rest.Admin, a.runDoctor),
-		rest.Get("/openapi.yaml", rest.Reader, describe),
+		rest.Get("/openapi.yaml", rest.Reader, serveOpenAPI),
 		rest.Get("/events", rest.Reader, a.streamEvents),
 		rest.Get("/audit", rest.Admin, a.exportAudit),
 		rest.Get("/hosts", rest.Admin, a.listHosts),
@@ -49,7 +49,7 @@ func New(
 	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes())}
 }
 
-// adminOnly hides a host's name from owners.
+// adminOnly returns text to an administrator and "" to anyone else. It keeps host names from owners.
 func adminOnly(r *rest.Request, text string) string {
 	if r.Caller.Admin() {
 		return text

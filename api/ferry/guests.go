@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// guestRoutes are for the guests that operators already have, and those that are in trouble.
+// guestRoutes are the routes that adopt existing libvirt domains, evacuate a server and reach its console.
 func (a *api) guestRoutes() []rest.Route {
 	return []rest.Route{
 		rest.Post("/hosts/{name}/adoptions", rest.Admin, a.adopt),
@@ -25,26 +25,26 @@ func (a *api) guestRoutes() []rest.Route {
 }
 
 func (a *api) adopt(r *rest.Request) (rest.Reply, error) {
-	asked, err := rest.Decode[client.AdoptionOptions](r)
-	if err == nil && asked.All == (len(asked.Domains) > 0) {
+	body, err := rest.Decode[client.AdoptionOptions](r)
+	if err == nil && body.All == (len(body.Domains) > 0) {
 		err = rest.Invalid("domains", "give either domains or all")
 	}
 	if err != nil {
 		return rest.Reply{}, err
 	}
 	adoptions, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.AdoptDomains,
-		wire.AdoptionRequest{Caller: r.Caller, Host: r.Var("name"), Domains: asked.Domains, DryRun: asked.DryRun})
+		wire.AdoptionRequest{Caller: r.Caller, Host: r.Var("name"), Domains: body.Domains, DryRun: body.DryRun})
 	return rest.OK("adoptions",
 		rest.Map(adoptions, func(a *wire.Adoption) client.Adoption { return client.Adoption(*a) })), err
 }
 
 func (a *api) evacuate(r *rest.Request) (rest.Reply, error) {
-	asked, err := rest.Decode[client.EvacuationOptions](r)
+	body, err := rest.Decode[client.EvacuationOptions](r)
 	if err == nil {
 		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.EvacuateServer, wire.EvacuationRequest{
 			ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")},
-			Host:          asked.Host,
-			LoseDisks:     asked.LoseDisks,
+			Host:          body.Host,
+			LoseDisks:     body.LoseDisks,
 		})
 	}
 	return rest.Empty(http.StatusAccepted), err
@@ -52,23 +52,24 @@ func (a *api) evacuate(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) openConsole(r *rest.Request) (rest.Reply, error) {
 	session := uuid.NewString()
-	_, err := a.exchange(r, wire.ConsoleRequest{Session: session, Open: true})
+	_, err := a.callConsole(r, wire.ConsoleRequest{Session: session, Open: true})
 	return rest.OK("session", session).WithStatus(http.StatusCreated), err
 }
 
 func (a *api) useConsole(r *rest.Request) (rest.Reply, error) {
-	asked, err := rest.Decode[client.ConsoleExchange](r)
+	body, err := rest.Decode[client.ConsoleExchange](r)
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	output, err := a.exchange(r, wire.ConsoleRequest{
-		Session: r.Var("session"), Input: asked.Input, Typed: asked.Typed, Seen: asked.Seen,
+	output, err := a.callConsole(r, wire.ConsoleRequest{
+		Session: r.Var("session"), Input: body.Input, Typed: body.Typed, Seen: body.Seen,
 	})
 	return rest.OK("console", client.ConsoleOutput(output)), err
 }
 
-// exchange checks the caller's rights afresh each time, so a lock or the loss of a role ends a session.
-func (a *api) exchange(r *rest.Request, request wire.ConsoleRequest) (none wire.ConsoleOutput, err error) {
+// callConsole passes a console request to the server's agent. It checks the caller's rights on every call, so
+// locking the server or losing a role ends an open session.
+func (a *api) callConsole(r *rest.Request, request wire.ConsoleRequest) (none wire.ConsoleOutput, err error) {
 	server, err := servers.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 	switch {
 	case err != nil:
@@ -81,6 +82,7 @@ func (a *api) exchange(r *rest.Request, request wire.ConsoleRequest) (none wire.
 		return none, fault.New(fault.Conflict, "Instance %s has no guest.", server.ID)
 	}
 	request.ServerID = server.ID
-	r.Idle() // the agent waits for the guest to print
+	// The agent waits for the guest's output, so let the user's other requests go ahead.
+	r.Idle()
 	return rpc.Call(r.Context(), a.node, wire.AgentQueue(server.Host), wire.UseConsole, request)
 }

@@ -62,15 +62,15 @@ func (a *api) planHostOperation(r *rest.Request) (rest.Reply, error) {
 	}), err
 }
 
-func (a *api) changeHostOperation(wish hostop.State) rest.Handler {
+func (a *api) changeHostOperation(state hostop.State) rest.Handler {
 	return func(r *rest.Request) (rest.Reply, error) {
-		u, err := hostops.Get(a.db.Read(r.Context()), r.Var("id"))
+		op, err := hostops.Get(a.db.Read(r.Context()), r.Var("id"))
 		if err != nil {
 			return rest.Reply{}, err
 		}
-		steering, err := decodeChange(r, &u, wish)
+		change, err := decodeChange(r, &op, state)
 		if err == nil {
-			_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.ChangeHostOperation, steering)
+			_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.ChangeHostOperation, change)
 		}
 		return rest.Empty(http.StatusAccepted), err
 	}
@@ -91,31 +91,31 @@ func (a *api) listHostOperations(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("host_operations", rest.Map(list, viewHostOperation)), err
 }
 
-func viewHostOperation(u *hostdb.Operation) client.HostOperation {
+func viewHostOperation(op *hostdb.Operation) client.HostOperation {
 	return client.HostOperation{
-		ID:         u.UUID,
-		Request:    viewOptions(u.Options),
-		User:       cmp.Or(u.Caller.UserName, u.Caller.UserID),
-		State:      string(u.State),
-		Outcome:    u.Outcome,
-		LeftOut:    u.Options.LeftOut,
-		CreatedAt:  u.CreatedAt,
-		FinishedAt: u.FinishedAt,
+		ID:         op.UUID,
+		Request:    viewOptions(op.Options),
+		User:       cmp.Or(op.Caller.UserName, op.Caller.UserID),
+		State:      string(op.State),
+		Outcome:    op.Outcome,
+		LeftOut:    op.Options.LeftOut,
+		CreatedAt:  op.CreatedAt,
+		FinishedAt: op.FinishedAt,
 	}
 }
 
 func (a *api) showHostOperation(r *rest.Request, id string) (rest.Reply, error) {
 	read := a.db.Read(r.Context())
-	u, err := hostops.Get(read, id)
-	tasks, turnsErr := hostops.HostTasks(read, u.ID)
-	runs, runsErr := db.All[hostdb.ScriptRun](read.Where("upkeep_id = ?", u.ID).Order("id"))
-	moves, movesErr := viewServerMoves(r, read, u.ID)
+	op, err := hostops.Get(read, id)
+	tasks, tasksErr := hostops.HostTasks(read, op.ID)
+	runs, runsErr := db.All[hostdb.ScriptRun](read.Where("upkeep_id = ?", op.ID).Order("id"))
+	moves, movesErr := viewServerMoves(r, read, op.ID)
 	disabled, disabledErr := db.All[hostdb.Host](read.Select("name", "disabled_reason").
-		Where("disabled AND name IN (SELECT host FROM turns WHERE upkeep_id = ?)", u.ID))
-	if err := cmp.Or(err, turnsErr, runsErr, movesErr, disabledErr); err != nil {
+		Where("disabled AND name IN (SELECT host FROM turns WHERE upkeep_id = ?)", op.ID))
+	if err := cmp.Or(err, tasksErr, runsErr, movesErr, disabledErr); err != nil {
 		return rest.Reply{}, err
 	}
-	view, reasons := viewHostOperation(&u), map[string]string{}
+	view, reasons := viewHostOperation(&op), map[string]string{}
 	for _, host := range disabled {
 		reasons[host.Name] = host.DisabledReason
 	}
@@ -132,7 +132,7 @@ func (a *api) showHostOperation(r *rest.Request, id string) (rest.Reply, error) 
 	})
 	view.Scripts = rest.Map(runs, func(run *hostdb.ScriptRun) client.HostScript {
 		status := cmp.Or(run.Status, execution.TargetRunning)
-		if run.Status == "" && u.FinishedAt != nil {
+		if run.Status == "" && op.FinishedAt != nil {
 			status = execution.TargetUnknown
 		}
 		return client.HostScript{

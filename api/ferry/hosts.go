@@ -58,6 +58,6 @@ func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
 // setTrait gives a host a trait, or for a DELETE takes it away.
 func (a *api) setTrait(r *rest.Request) (rest.Reply, error) {
 	r.Made(r.Var("name"))
-	return rest.Empty(http.StatusNoContent), hosts.SetTrait(r.Context(),
-		a.db, r.Var("name"), r.Var("trait"), r.Method == http.MethodPut)
+	err := hosts.SetTrait(r.Context(), a.db, r.Var("name"), r.Var("trait"), r.Method == http.MethodPut)
+	return rest.Empty(http.StatusNoContent), err
 }

@@ -77,7 +77,7 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("move", view), nil
 }
 
-// userName is "" for a timer, a deleted user and one of Keystone's.
+// userName returns "" if a timer started the operation, or if the user was deleted or is kept in Keystone.
 func (a *api) userName(r *rest.Request, id string) (string, error) {
 	user, err := db.One[accountdb.User](a.db.Read(r.Context()).Select("name").Where("id = ?", id), nil)
 	return user.Name, err

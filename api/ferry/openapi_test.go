@@ -22,7 +22,7 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// bodies are the types that openapi.yaml refers to. The types within them are found from there.
+// bodies are the types that openapi.yaml refers to. The generator finds the types nested in them.
 var bodies = []any{
 	client.Adoption{},
 	client.AdoptionOptions{},
@@ -67,7 +67,7 @@ var bodies = []any{
 	client.Zone{},
 }
 
-// schemaName keeps the names that the description has been published with.
+// schemaName keeps the published schema names of the types that have been renamed since.
 func schemaName(t reflect.Type) string {
 	if t == reflect.TypeFor[client.DoctorOptions]() {
 		return "Examination"
@@ -109,7 +109,7 @@ func TestTheSchemasAreThoseOfTheClientsTypes(t *testing.T) {
 	assert.Equal(t, generated, openAPISchemas, "run `go generate ./api/ferry`")
 }
 
-// describeFields gives each property the comment of its field, with the JSON keys in place of the fields' names.
+// describeFields gives each property the comment of its field, with JSON keys in place of field names.
 func describeFields(of reflect.Type, schema *openapi3.Schema, comments map[string]string) {
 	keys := map[string]string{}
 	for field := range of.Fields() {

@@ -44,7 +44,7 @@ func viewWithSteps(r *rest.Request, op *operationdb.Operation, steps []operation
 }
 
 func viewStep(r *rest.Request, s *operationdb.Step) client.Step {
-	words := func(f *fault.Error) string {
+	message := func(f *fault.Error) string {
 		if f == nil {
 			return ""
 		}
@@ -52,6 +52,6 @@ func viewStep(r *rest.Request, s *operationdb.Step) client.Step {
 	}
 	return client.Step{
 		Name: s.Name, Undo: s.Undoing, Host: adminOnly(r, s.Host), BytesDone: s.BytesDone, BytesTotal: s.BytesTotal,
-		Waiting: words(s.Waiting), Error: words(s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
+		Waiting: message(s.Waiting), Error: message(s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
 	}
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// quotaHolder takes the word default for the class that holds the limits of projects with none of their own.
+// quotaHolder returns whose quotas the path names. The ID "default" means the quota class that applies to
+// projects with no limits of their own.
 func (a *api) quotaHolder(r *rest.Request) (quotas.Holder, error) {
 	project := r.Var("id")
 	switch {

@@ -17,7 +17,7 @@ func (a *api) schedulingRoutes() []rest.Route {
 	}
 }
 
-// hypotheticalServer describes a server that will never be stored.
+// hypotheticalServer builds a create request for a dry run. The server is never stored.
 func (a *api) hypotheticalServer(r *rest.Request, options client.ServerOptions) (server wire.NewServer, err error) {
 	if options.FlavorID == "" || options.ImageID == "" {
 		return server, rest.Invalid("flavor and image", "a new server needs both")
@@ -49,7 +49,7 @@ func (a *api) planServer(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) dumpCase(r *rest.Request) (rest.Reply, error) {
-	placement, err := a.describe(r, r.Query.Get("server"), r.Query.Get("flavor"), r.Query.Get("image"))
+	placement, err := a.describePlacement(r, r.Query.Get("server"), r.Query.Get("flavor"), r.Query.Get("image"))
 	if err != nil {
 		return rest.Reply{}, err
 	}
@@ -57,7 +57,7 @@ func (a *api) dumpCase(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("case", written), err
 }
 
-func (a *api) describe(r *rest.Request, serverID, flavorID, imageID string) (wire.Placement, error) {
+func (a *api) describePlacement(r *rest.Request, serverID, flavorID, imageID string) (wire.Placement, error) {
 	switch {
 	case serverID != "" && imageID != "":
 		return wire.Placement{}, rest.Invalid("image", "a server that moves keeps its own")
@@ -76,7 +76,7 @@ func (a *api) describe(r *rest.Request, serverID, flavorID, imageID string) (wir
 	return rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.DescribeServer, server)
 }
 
-// viewExplanation gives owners the tally, and administrators the hosts as well.
+// viewExplanation shows owners only the counts. Administrators also get the verdict on each host.
 func viewExplanation(r *rest.Request, e wire.Explanation) client.Explanation {
 	view := client.Explanation{Tally: rest.Map(e.Tally, func(c *wire.Count) client.Count { return client.Count(*c) })}
 	if e.Refusal != nil {

@@ -13,14 +13,15 @@ import (
 
 const (
 	prefix = "/ferry/v1/fleet"
-	// longPoll is how long a request with wait=true is held while nothing happens.
-	longPoll = 10 * time.Second
-	maxSpan  = 366 * 24 * time.Hour
+	// longPollTimeout is how long a request with wait=true is held while nothing happens.
+	longPollTimeout = 10 * time.Second
+	maxDuration     = 366 * 24 * time.Hour
 )
 
 type handler func(*store.Store, *rest.Request) (rest.Reply, error)
 
-// routes guards each route with the fleet role: even a job's output may hold a host's secrets.
+// routes collects routes that all need the fleet role. Even reading needs it, because a job's output may
+// contain a host's secrets.
 type routes struct {
 	open func() (*store.Store, error)
 	all  []rest.Route
@@ -36,7 +37,7 @@ func (rs *routes) add(route func(string, rest.Access, rest.Handler) rest.Route, 
 	}))
 }
 
-// jobRoutes are those that a master's socket serves too.
+// jobRoutes returns the routes that both the API and a master's socket serve.
 func jobRoutes(open func() (*store.Store, error)) *routes {
 	rs := &routes{open: open}
 	rs.add(rest.Post, "/jobs", startJob)
@@ -75,23 +76,23 @@ func New(cfg config.Config, database *db.DB, node *rpc.Node) rest.API {
 	return rest.API{Prefix: prefix, Routes: rs.all}
 }
 
-func span(field string, seconds float64) (time.Duration, error) {
-	if seconds != 0 && (seconds < time.Millisecond.Seconds() || seconds > maxSpan.Seconds()) {
+func parseSeconds(field string, seconds float64) (time.Duration, error) {
+	if seconds != 0 && (seconds < time.Millisecond.Seconds() || seconds > maxDuration.Seconds()) {
 		return 0, rest.Invalid(field, "it must be between a millisecond and a year")
 	}
 	return time.Duration(seconds * float64(time.Second)), nil
 }
 
-// position reads how far a follower has come, and how long it will wait for more.
-func position(r *rest.Request) (after int64, patience time.Duration, err error) {
+// pollParams reads the position after which a client wants results, and how long to wait for new ones.
+func pollParams(r *rest.Request) (after int64, timeout time.Duration, err error) {
 	after, err = r.QueryCount("after")
 	if err != nil {
 		return 0, 0, err
 	}
 	wait, err := r.QueryBool("wait")
 	if wait {
-		patience = longPoll
+		timeout = longPollTimeout
 		r.Idle()
 	}
-	return after, patience, err
+	return after, timeout, err
 }

@@ -17,15 +17,15 @@ import (
 
 func startJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	request, err := rest.Decode[client.JobRequest](r)
-	timeout, timeoutErr := span("timeout_seconds", request.TimeoutSeconds)
-	deadline, deadlineErr := span("deadline_seconds", request.DeadlineSeconds)
+	timeout, timeoutErr := parseSeconds("timeout_seconds", request.TimeoutSeconds)
+	deadline, deadlineErr := parseSeconds("deadline_seconds", request.DeadlineSeconds)
 	if err := cmp.Or(err, timeoutErr, deadlineErr); err != nil {
 		return rest.Reply{}, err
 	}
 	if len(request.Args) > 0 && len(request.ArgsBase64) > 0 {
 		return rest.Reply{}, rest.Invalid("args_base64", "it stands in for args, so give only one of them")
 	}
-	return dispatched(s.Submit(r.Context(), r.Caller, store.Spec{
+	return dispatchReply(s.Submit(r.Context(), r.Caller, store.Spec{
 		ID: request.ID, Kind: target.Kind(request.TargetType), Target: request.Target, Function: request.Function,
 		Args:    append(request.ArgsBase64, rest.Map(request.Args, func(arg *string) []byte { return []byte(*arg) })...),
 		Timeout: timeout, Deadline: deadline, Batch: request.Batch, StopOnFailure: request.StopOnFailure,
@@ -33,10 +33,10 @@ func startJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 }
 
 func retryJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	return dispatched(s.Retry(r.Context(), r.Caller, r.Var("id")))
+	return dispatchReply(s.Retry(r.Context(), r.Caller, r.Var("id")))
 }
 
-func dispatched(d store.Dispatch, err error) (rest.Reply, error) {
+func dispatchReply(d store.Dispatch, err error) (rest.Reply, error) {
 	dispatch := client.Dispatch{Job: viewJob(&d.Job), Minions: map[string]string{}, Skipped: d.Skipped}
 	for _, m := range d.Minions {
 		dispatch.Minions[m.Name] = m.Status
@@ -98,14 +98,14 @@ func viewResult(t *fleetdb.Target) client.JobResult {
 }
 
 func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	after, patience, err := position(r)
-	if err == nil && patience == 0 {
+	after, timeout, err := pollParams(r)
+	if err == nil && timeout == 0 {
 		err = r.Heavy()
 	}
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	p, err := s.Follow(r.Context(), r.Var("id"), after, patience)
+	p, err := s.Follow(r.Context(), r.Var("id"), after, timeout)
 	return rest.Reply{Status: http.StatusOK, Body: client.JobProgress{
 		Job: viewJob(&p.Job), Revision: p.Revision, More: p.More,
 		Results: rest.Map(p.Targets, viewResult),
@@ -115,14 +115,15 @@ func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	}}, err
 }
 
-// listEvents without `after` answers at once with the latest id, from which a watcher starts.
+// listEvents lists the events that follow the ID in `after`. Without that parameter it answers at once with
+// the latest ID, from which a client can start to follow.
 func listEvents(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	after, patience, err := position(r)
+	after, timeout, err := pollParams(r)
 	var events []fleetdb.Event
 	switch {
 	case err != nil:
 	case r.Query.Has("after"):
-		events, err = s.Events(r.Context(), after, patience)
+		events, err = s.Events(r.Context(), after, timeout)
 	default:
 		after, err = s.LastEvent(r.Context())
 	}

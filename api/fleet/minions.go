@@ -56,9 +56,10 @@ func listMasters(s *store.Store, r *rest.Request) (rest.Reply, error) {
 
 func listKeys(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	state := execution.KeyState(r.Query.Get("state"))
-	if !slices.Contains([]execution.KeyState{
+	valid := []execution.KeyState{
 		"", execution.KeyPending, execution.KeyAccepted, execution.KeyRejected, execution.KeyDenied,
-	}, state) {
+	}
+	if !slices.Contains(valid, state) {
 		return rest.Reply{}, rest.Invalid("state", "it must be pending, accepted, rejected or denied")
 	}
 	keys, err := s.KeysIn(r.Context(), state)
@@ -83,11 +84,11 @@ func decideKeys(decide func(*store.Store, context.Context, cloud.Caller, []store
 
 func newToken(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	request, err := rest.Decode[client.EnrolmentRequest](r)
-	life, lifeErr := span("life_seconds", request.LifeSeconds)
-	if err := cmp.Or(err, lifeErr); err != nil {
+	lifetime, lifetimeErr := parseSeconds("life_seconds", request.LifeSeconds)
+	if err := cmp.Or(err, lifetimeErr); err != nil {
 		return rest.Reply{}, err
 	}
-	text, token, err := s.NewToken(r.Context(), r.Caller, request.Cluster, request.Name, cmp.Or(life, time.Hour))
+	text, token, err := s.NewToken(r.Context(), r.Caller, request.Cluster, request.Name, cmp.Or(lifetime, time.Hour))
 	return rest.Reply{Status: http.StatusCreated, Body: client.Enrolment{Token: text, ExpiresAt: token.ExpiresAt}}, err
 }
 
@@ -107,6 +108,6 @@ func setPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
 }
 
 func unsetPillar(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	return rest.Empty(http.StatusNoContent), s.UnsetPillar(r.Context(),
-		r.Caller, r.Query.Get("target"), r.Query.Get("key"))
+	err := s.UnsetPillar(r.Context(), r.Caller, r.Query.Get("target"), r.Query.Get("key"))
+	return rest.Empty(http.StatusNoContent), err
 }

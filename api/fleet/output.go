@@ -17,10 +17,10 @@ func showOverview(s *store.Store, r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	job, tails, err := s.Overview(r.Context(), r.Var("id"))
-	return rest.Reply{Status: http.StatusOK,
-		Body: client.JobOverview{Job: viewJob(&job), Results: rest.Map(tails, func(t *store.Tail) client.JobTail {
-			return client.JobTail{JobResult: viewResult(&t.Target), StdoutBytes: t.StdoutBytes, StderrBytes: t.StderrBytes}
-		})}}, err
+	results := rest.Map(tails, func(t *store.Tail) client.JobTail {
+		return client.JobTail{JobResult: viewResult(&t.Target), StdoutBytes: t.StdoutBytes, StderrBytes: t.StderrBytes}
+	})
+	return rest.Reply{Status: http.StatusOK, Body: client.JobOverview{Job: viewJob(&job), Results: results}}, err
 }
 
 func showOutput(s *store.Store, r *rest.Request) (rest.Reply, error) {

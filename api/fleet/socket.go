@@ -41,7 +41,7 @@ func ServeSocket(ctx context.Context, socket net.Listener, open func() (*store.S
 	return nil
 }
 
-// peerAccount is the kernel's word on who is at the other end.
+// peerAccount returns the Unix user at the other end of the socket, as the kernel reports it.
 func peerAccount(conn net.Conn) string {
 	account := "unknown"
 	unixConn, ok := conn.(*net.UnixConn)

@@ -54,7 +54,7 @@ func selfOrAdmin(r *rest.Request, userID string) error {
 	return r.Require(rest.Admin)
 }
 
-func self(r *rest.Request, collection, id string) map[string]string {
+func selfLink(r *rest.Request, collection, id string) map[string]string {
 	return map[string]string{"self": r.Origin + prefix + "/v3/" + collection + "/" + id}
 }
 
@@ -65,11 +65,11 @@ func viewProject(r *rest.Request, p *accountdb.Project) account {
 		Description: p.Description,
 		Enabled:     &p.Enabled,
 		DomainID:    defaultDomain.ID,
-		Links:       self(r, "projects", p.ID),
+		Links:       selfLink(r, "projects", p.ID),
 	}
 }
 
-// listAccounts applies the filters that projects and users have besides their name.
+// listAccounts applies the filters that projects and users share. The caller has already filtered by name.
 func listAccounts(r *rest.Request, list demand.List, key string, accounts []account, err error) (rest.Reply, error) {
 	enabled, enabledErr := r.QueryBool("enabled")
 	isDomain, domainErr := r.QueryBool("is_domain")
@@ -133,7 +133,7 @@ func (a *api) deleteProject(r *rest.Request) (rest.Reply, error) {
 func viewUser(r *rest.Request, u *accountdb.User) account {
 	return account{
 		ID: u.ID, Name: u.Name, Description: u.Description, Enabled: &u.Enabled, DomainID: defaultDomain.ID,
-		DefaultProjectID: u.DefaultProjectID, Email: u.Email, Links: self(r, "users", u.ID),
+		DefaultProjectID: u.DefaultProjectID, Email: u.Email, Links: selfLink(r, "users", u.ID),
 	}
 }
 
@@ -178,7 +178,7 @@ func (a *api) deleteUser(r *rest.Request) (rest.Reply, error) {
 
 func viewDomain(r *rest.Request) account {
 	return account{
-		ID: defaultDomain.ID, Name: defaultDomain.Name, Enabled: new(true), Links: self(r, "domains", defaultDomain.ID),
+		ID: defaultDomain.ID, Name: defaultDomain.Name, Enabled: new(true), Links: selfLink(r, "domains", defaultDomain.ID),
 	}
 }
 
@@ -190,7 +190,7 @@ func listDomains(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("domains", domains), nil
 }
 
-// listDomainScopes is always empty: roles are granted in projects alone.
+// listDomainScopes always returns an empty list, because roles are granted only on projects.
 func listDomainScopes(*rest.Request) (rest.Reply, error) { return rest.OK("domains", []account{}), nil }
 
 func showDomain(r *rest.Request) (rest.Reply, error) {

@@ -38,7 +38,7 @@ func viewCredential(r *rest.Request, c *accountdb.ApplicationCredential) credent
 		ProjectID:    c.ProjectID,
 		Roles:        rest.Map(c.Roles, viewRole),
 		Unrestricted: c.Unrestricted,
-		Links:        self(r, "users/"+c.UserID+"/application_credentials", c.ID),
+		Links:        selfLink(r, "users/"+c.UserID+"/application_credentials", c.ID),
 	}
 	if c.ExpiresAt != nil {
 		view.ExpiresAt = new(rest.Microseconds(*c.ExpiresAt))
@@ -102,6 +102,6 @@ func (a *api) deleteCredential(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	r.Made(r.Var("credential"))
-	return rest.Empty(http.StatusNoContent), a.directory.DeleteCredential(r.Context(),
-		session, r.Var("id"), r.Var("credential"))
+	err = a.directory.DeleteCredential(r.Context(), session, r.Var("id"), r.Var("credential"))
+	return rest.Empty(http.StatusNoContent), err
 }

@@ -61,7 +61,7 @@ func New(directory *identity.Directory, region, glance string) rest.API {
 		rest.Get("/v3/projects/{project}/users/{user}/roles", rest.Admin, a.listRolesOfUser),
 		rest.Head(grant, rest.Admin, a.checkRole),
 		rest.Put(grant, rest.Admin, a.grantRole),
-		rest.Delete(grant, rest.Admin, a.withdrawRole),
+		rest.Delete(grant, rest.Admin, a.revokeRole),
 	}}
 }
 

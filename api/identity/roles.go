@@ -20,7 +20,7 @@ func (a *api) grantRole(r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusNoContent), a.directory.Grant(r.Context(), grantOf(r))
 }
 
-func (a *api) withdrawRole(r *rest.Request) (rest.Reply, error) {
+func (a *api) revokeRole(r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusNoContent), a.directory.Withdraw(r.Context(), grantOf(r))
 }
 
@@ -62,8 +62,8 @@ func (a *api) listAssignments(r *rest.Request) (rest.Reply, error) {
 	found, err := a.directory.Assignments(r.Context(), accountdb.RoleGrant{
 		UserID: q.Get("user.id"), ProjectID: q.Get("scope.project.id"), Role: q.Get("role.id"),
 	})
-	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") ||
-		q.Has("scope.OS-INHERIT:inherited_to") { // there are no such grants
+	// Ferry has no group, domain, system or inherited role assignments.
+	if q.Has("group.id") || q.Has("scope.domain.id") || q.Has("scope.system") || q.Has("scope.OS-INHERIT:inherited_to") {
 		found = nil
 	}
 	return rest.OK("role_assignments", rest.Map(found, func(g *identity.Assignment) view {

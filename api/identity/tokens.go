@@ -26,7 +26,8 @@ type named struct {
 
 var defaultDomain = named{ID: "default", Name: "Default"}
 
-// ref refuses a domain other than the one there is. Some clients give its id as its name.
+// ref refuses any domain but the default one. The name is compared without case, because some clients give
+// the domain's ID as its name.
 func (n named) ref() (identity.Ref, error) {
 	d := n.Domain
 	if d != nil && d.ID != defaultDomain.ID && !strings.EqualFold(d.Name, defaultDomain.Name) {
@@ -59,7 +60,8 @@ type loginRequest struct {
 
 func parseScope(encoded json.RawMessage) (identity.Scope, error) {
 	var given struct{ Project *named }
-	switch text := string(encoded); {
+	text := string(encoded)
+	switch {
 	case text == "" || text == "null" || text == "{}":
 		return identity.Scope{}, nil
 	case text == `"unscoped"` || text == `{"unscoped":{}}`:
@@ -82,7 +84,7 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 	r.LoginAs("")
 	user, userErr := proof.Password.User.ref()
 	scope, scopeErr := parseScope(body.Auth.Scope)
-	r.Detach() // logins wait in queues of their own
+	r.Detach() // Logins wait in queues of their own.
 	var secret string
 	var session identity.Session
 	err = cmp.Or(userErr, scopeErr)
@@ -113,7 +115,7 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 			"The only authentication methods are password, token and application_credential.")
 	}
 	if err != nil {
-		return rest.Reply{}, sayWhenToRetry(r, err)
+		return rest.Reply{}, setRetryAfter(r, err)
 	}
 	r.Caller = session.Caller()
 	r.Issued(secret)
@@ -121,7 +123,7 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("token", a.viewToken(r, session)).WithStatus(http.StatusCreated), nil
 }
 
-func sayWhenToRetry(r *rest.Request, err error) error {
+func setRetryAfter(r *rest.Request, err error) error {
 	if soon, ok := errors.AsType[identity.TooSoon](err); ok {
 		r.Writer.Header().Set("Retry-After", strconv.Itoa(soon.Seconds))
 	}
@@ -138,12 +140,12 @@ func (a *api) changePassword(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err, r.Heavy()); err != nil {
 		return rest.Reply{}, err
 	}
-	present := identity.Password{User: identity.Ref{ID: r.Var("id")}, Secret: body.User.Present, Source: r.Source()}
-	return rest.Empty(http.StatusNoContent), sayWhenToRetry(r,
-		a.directory.ChangePassword(r.Context(), present, body.User.Next))
+	current := identity.Password{User: identity.Ref{ID: r.Var("id")}, Secret: body.User.Present, Source: r.Source()}
+	err = a.directory.ChangePassword(r.Context(), current, body.User.Next)
+	return rest.Empty(http.StatusNoContent), setRetryAfter(r, err)
 }
 
-// subject is the token that a request is about: one of the caller's own, unless it is an administrator.
+// subject validates the token in X-Subject-Token. Only an administrator may ask about another user's token.
 func (a *api) subject(r *rest.Request) (identity.Session, error) {
 	session, err := a.directory.Validate(r.Context(), r.Header.Get(subjectHeader))
 	if fault.Is(err, fault.Unauthenticated) || err == nil && session.UserID != r.Caller.UserID && !r.Caller.Admin() {
@@ -209,9 +211,8 @@ func (a *api) viewToken(r *rest.Request, s identity.Session) tokenView {
 		return view
 	}
 	if c := s.Credential; c.ID != "" {
-		view.Methods, view.Credential = []string{
-			credentialKey,
-		}, &tokenCredential{named{ID: c.ID, Name: c.Name}, !c.Unrestricted}
+		view.Methods = []string{credentialKey}
+		view.Credential = &tokenCredential{named{ID: c.ID, Name: c.Name}, !c.Unrestricted}
 	}
 	view.Project, view.Roles = &named{s.ProjectID, s.ProjectName, &defaultDomain}, rest.Map(s.Roles, viewRole)
 	if !r.Query.Has("nocatalog") {
@@ -227,9 +228,9 @@ func (a *api) catalog(r *rest.Request) (services []service) {
 		{"ferry", "ferry", r.Origin + "/ferry/v1"},
 	} {
 		listed := service{ID: entry.kind, Type: entry.kind, Name: entry.name}
-		for _, audience := range []string{"public", "internal", "admin"} {
+		for _, endpointInterface := range []string{"public", "internal", "admin"} {
 			listed.Endpoints = append(listed.Endpoints, endpoint{
-				entry.kind + "-" + audience, audience, a.region, a.region, entry.url,
+				entry.kind + "-" + endpointInterface, endpointInterface, a.region, a.region, entry.url,
 			})
 		}
 		services = append(services, listed)

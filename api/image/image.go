@@ -1,4 +1,5 @@
-// Package image serves the part of Glance's v2 API that adds, lists, changes and removes images. Not for import by other programs.
+// Package image serves the part of Glance's v2 API that adds, lists, changes and removes images. Not for
+// import by other programs.
 package image
 
 import (
@@ -29,12 +30,13 @@ type api struct {
 	authority identity.Authority
 }
 
-// New returns the API. Beside an existing Glance it only gives agents their downloads.
-func New(database *db.DB, catalog *images.Catalog, authority identity.Authority, besideGlance bool) rest.API {
+// New returns the API. With an external Glance it serves only the route from which agents download images.
+func New(database *db.DB, catalog *images.Catalog, authority identity.Authority, externalGlance bool) rest.API {
 	a := &api{database, catalog, authority}
-	// It does its own guarding, since it takes an agent's grant as well as a token.
+	// The route is public because download checks access itself: it accepts an agent's grant as well as a
+	// token.
 	routes := []rest.Route{rest.Get("/v2/images/{id}/file", rest.Public, a.download)}
-	if besideGlance {
+	if externalGlance {
 		return rest.API{Prefix: prefix, Routes: routes}
 	}
 	return rest.API{Prefix: prefix, AuditBodies: true, Routes: append(slices.Concat(routes, a.memberRoutes()),
@@ -135,8 +137,9 @@ func (a *api) delete(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) upload(r *rest.Request) (rest.Reply, error) {
-	// A form's encoding would otherwise be stored as part of the disk.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != rest.OctetStream {
+	// Refuse other content types, or the encoding of a form upload would be stored as part of the disk.
+	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	if kind != rest.OctetStream {
 		return rest.Reply{}, fault.New(fault.BadMediaType, "An image's file must be sent with Content-Type: %s.",
 			rest.OctetStream)
 	}
@@ -144,8 +147,8 @@ func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Empty(http.StatusNoContent), a.catalog.Upload(r.Context(),
-		r.Caller, r.Var("id"), content, r.ContentLength)
+	err = a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), content, r.ContentLength)
+	return rest.Empty(http.StatusNoContent), err
 }
 
 func (a *api) download(r *rest.Request) (rest.Reply, error) {
@@ -168,7 +171,8 @@ func (a *api) download(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) downloadable(r *rest.Request) (catalogdb.Image, error) {
 	if grant := r.Header.Get(wire.GrantHeader); grant != "" {
-		defer r.Detach() // an agent downloads only what its tasks need
+		// An agent's download counts against no limit, because an agent fetches only what its tasks need.
+		defer r.Detach()
 		return images.Redeem(a.db.Read(r.Context()), r.Var("id"), grant)
 	}
 	if err := r.Authenticate(); err != nil {

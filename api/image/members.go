@@ -23,7 +23,7 @@ func (a *api) memberRoutes() []rest.Route {
 		rest.Get(members, rest.Reader, a.listMembers),
 		rest.Post(members, rest.Member, a.addMember),
 		rest.Get(members+"/{project}", rest.Reader, a.showMember),
-		rest.Put(members+"/{project}", rest.Member, a.answer),
+		rest.Put(members+"/{project}", rest.Member, a.setMemberStatus),
 		rest.Delete(members+"/{project}", rest.Member, a.removeMember),
 	}
 }
@@ -61,17 +61,18 @@ func (a *api) showMember(r *rest.Request) (rest.Reply, error) {
 	return memberReply(images.Member(a.db.Read(r.Context()), r.Caller, r.Var("id"), r.Var("project")))
 }
 
-func (a *api) requireSeen(r *rest.Request) error {
+func (a *api) requireVisible(r *rest.Request) error {
 	_, err := images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
 	return err
 }
 
-// addMember refuses a project that does not exist, where Glance would take a misspelt one or a name in silence.
+// addMember refuses a project that does not exist. Glance would silently accept a misspelt ID, or a name in
+// place of an ID.
 func (a *api) addMember(r *rest.Request) (rest.Reply, error) {
 	body, err := rest.DecodeLoosely[struct {
 		Project string `json:"member" is:"required,min=1,max=64"`
 	}](r)
-	err = cmp.Or(a.requireSeen(r), err)
+	err = cmp.Or(a.requireVisible(r), err)
 	if err == nil {
 		err = a.authority.CheckProject(r.Context(), r.Token(), body.Project)
 	}
@@ -81,11 +82,11 @@ func (a *api) addMember(r *rest.Request) (rest.Reply, error) {
 	return memberReply(a.catalog.Share(r.Context(), r.Caller, r.Var("id"), body.Project))
 }
 
-func (a *api) answer(r *rest.Request) (rest.Reply, error) {
+func (a *api) setMemberStatus(r *rest.Request) (rest.Reply, error) {
 	body, err := rest.DecodeLoosely[struct {
 		Status string `json:"status" is:"required"`
 	}](r)
-	if err := cmp.Or(a.requireSeen(r), err); err != nil {
+	if err := cmp.Or(a.requireVisible(r), err); err != nil {
 		return rest.Reply{}, err
 	}
 	return memberReply(a.catalog.Answer(r.Context(), r.Caller, r.Var("id"), r.Var("project"), body.Status))

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// patch is an operation of JSON Patch. As in Glance, it names a key of the image itself.
+// patch is one JSON Patch operation. As in Glance, its path must name a top-level key of the image.
 type patch struct {
 	Op    string          `json:"op" is:"required" enum:"add replace remove"`
 	Path  string          `json:"path" is:"required,min=2"`
@@ -28,9 +28,9 @@ func (p patch) apply(keys map[string]json.RawMessage) error {
 		return rest.Invalid("path", "it must be a slash and the name of one of the image's keys")
 	case p.Op != "remove" && p.Value == nil:
 		return rest.Invalid("value", "it is required")
-	case p.Op != "add" && keys[key] == nil && reportedKeys[key] == nil:
+	case p.Op != "add" && keys[key] == nil && readOnlyKeys[key] == nil:
 		return fault.New(fault.Conflict, "The image has no property %s.", key)
-	case p.Op == "remove" && settableKeys[key] != nil:
+	case p.Op == "remove" && writableKeys[key] != nil:
 		return fault.New(fault.Forbidden, "Attribute '%s' may not be removed.", key)
 	case p.Op == "remove":
 		keys[key] = json.RawMessage("null")
@@ -46,7 +46,7 @@ func (a *api) update(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	image, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *catalogdb.Image) error {
-		keys := keysOf(image.Properties, viewOf(image).settable)
+		keys := keysOf(image.Properties, viewOf(image).writableFields)
 		for _, p := range patches {
 			if err := p.apply(keys); err != nil {
 				return err
@@ -60,7 +60,8 @@ func (a *api) update(r *rest.Request) (rest.Reply, error) {
 // tag adds a tag, or for a DELETE removes it.
 func (a *api) tag(r *rest.Request) (rest.Reply, error) {
 	_, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *catalogdb.Image) error {
-		switch at := slices.Index(image.Tags, r.Var("tag")); {
+		at := slices.Index(image.Tags, r.Var("tag"))
+		switch {
 		case r.Method == http.MethodPut && at < 0:
 			image.Tags = append(image.Tags, r.Var("tag"))
 		case r.Method == http.MethodPut:

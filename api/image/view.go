@@ -12,8 +12,9 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// settable holds the keys that a client may give. Any key that is in neither it nor reported is a property.
-type settable struct {
+// writableFields holds the keys that a client may set. A key that is neither here nor in readOnlyFields is an
+// image property.
+type writableFields struct {
 	ID              string           `json:"id"`
 	Name            string           `json:"name"`
 	Owner           string           `json:"owner"`
@@ -27,7 +28,7 @@ type settable struct {
 	Tags            []string         `json:"tags"`
 }
 
-type reported struct {
+type readOnlyFields struct {
 	Status      string  `json:"status"`
 	Size        *int64  `json:"size"`
 	VirtualSize *int64  `json:"virtual_size"`
@@ -41,51 +42,52 @@ type reported struct {
 	Schema      string  `json:"schema"`
 }
 
-// view is an image as Glance shows it, with its properties among its own keys.
+// view is an image as Glance shows it, with its properties as top-level keys.
 type view struct {
-	settable
-	reported
+	writableFields
+	readOnlyFields
 	properties map[string]string
 }
 
 func viewOf(i *catalogdb.Image) view {
 	self := "/v2/images/" + i.ID
 	v := view{
-		settable{
+		writableFields{
 			ID: i.ID, Name: i.Name, Owner: i.ProjectID, Visibility: i.Visibility, Protected: i.Protected,
 			ContainerFormat: i.ContainerFormat, DiskFormat: i.DiskFormat, MinRAM: i.MinRAMMiB, MinDisk: i.MinDiskGiB,
 			Tags: append([]string{}, i.Tags...),
 		},
-		reported{
+		readOnlyFields{
 			Status: i.Status, CreatedAt: rest.Seconds(i.CreatedAt), UpdatedAt: rest.Seconds(i.UpdatedAt),
 			Self: self, File: self + "/file", Schema: "/v2/schemas/image",
 		},
 		i.Properties,
 	}
 	if i.Status == images.Active {
-		v.Size, v.VirtualSize, v.Checksum, v.HashAlgo, v.HashValue = &i.Size, &i.VirtualSize, &i.MD5, new(
-			"sha256",
-		), &i.SHA256
+		v.Size, v.VirtualSize = &i.Size, &i.VirtualSize
+		v.Checksum, v.HashAlgo, v.HashValue = &i.MD5, new("sha256"), &i.SHA256
 	}
 	return v
 }
 
 func (v view) MarshalJSON() ([]byte, error) {
-	return json.Marshal(keysOf(v.properties, v.settable, v.reported))
+	return json.Marshal(keysOf(v.properties, v.writableFields, v.readOnlyFields))
 }
 
-// keysOf merges the JSON objects of values that always encode.
+// keysOf encodes each value as a JSON object and merges their keys. It ignores errors, because these values
+// always encode.
 func keysOf(objects ...any) map[string]json.RawMessage {
 	keys := map[string]json.RawMessage{}
 	for _, object := range objects {
-		if encoded, _ := json.Marshal(object); string(encoded) != "null" {
+		encoded, _ := json.Marshal(object)
+		if string(encoded) != "null" {
 			_ = json.Unmarshal(encoded, &keys)
 		}
 	}
 	return keys
 }
 
-var settableKeys, reportedKeys = keysOf(settable{}), keysOf(reported{})
+var writableKeys, readOnlyKeys = keysOf(writableFields{}), keysOf(readOnlyFields{})
 
 func decodeImage(r *rest.Request) (catalogdb.Image, error) {
 	given, err := rest.Decode[map[string]json.RawMessage](r)
@@ -97,12 +99,12 @@ func decodeImage(r *rest.Request) (catalogdb.Image, error) {
 	return image, err
 }
 
-// apply sets all that a client may set of an image. What is not given becomes empty.
+// apply sets every field of an image that a client may set. A field that is not given becomes empty.
 func apply(given map[string]json.RawMessage, image *catalogdb.Image) (err error) {
-	own, properties := maps.Clone(settableKeys), map[string]string{}
+	own, properties := maps.Clone(writableKeys), map[string]string{}
 	for key, value := range given {
 		switch {
-		case reportedKeys[key] != nil:
+		case readOnlyKeys[key] != nil:
 			return fault.New(fault.Forbidden, "Attribute '%s' is read-only.", key)
 		case string(value) == "null":
 		case own[key] != nil:
@@ -118,12 +120,14 @@ func apply(given map[string]json.RawMessage, image *catalogdb.Image) (err error)
 	if err != nil {
 		return err
 	}
-	s, err := rest.Parse[settable]("", encoded)
+	s, err := rest.Parse[writableFields]("", encoded)
 	if err == nil && s.Hidden {
 		err = rest.Invalid("os_hidden", "Ferry has no hidden images")
 	}
-	image.ID, image.Name, image.ProjectID, image.Visibility, image.Protected = s.ID, s.Name, s.Owner, s.Visibility, s.Protected
-	image.ContainerFormat, image.DiskFormat, image.MinRAMMiB, image.MinDiskGiB = s.ContainerFormat, s.DiskFormat, s.MinRAM, s.MinDisk
+	image.ID, image.Name, image.ProjectID = s.ID, s.Name, s.Owner
+	image.Visibility, image.Protected = s.Visibility, s.Protected
+	image.ContainerFormat, image.DiskFormat = s.ContainerFormat, s.DiskFormat
+	image.MinRAMMiB, image.MinDiskGiB = s.MinRAM, s.MinDisk
 	image.Tags, image.Properties = slices.Compact(slices.Sorted(slices.Values(s.Tags))), properties
 	return err
 }

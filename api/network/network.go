@@ -1,5 +1,6 @@
-// Package network shows the flat networks, and the servers' ports on them, in the form of Neutron's v2
-// API. It only reads. Horizon's first page fails if the catalogue lists no such service. Not for import by other programs.
+// Package network shows the flat networks, and the servers' ports on them, through a read-only subset of
+// Neutron's v2 API. Horizon's first page fails if the service catalog lists no network service. Not for
+// import by other programs.
 package network
 
 import (
@@ -33,11 +34,11 @@ func New(database *db.DB, catalog networks.Catalog) rest.API {
 	return rest.API{Prefix: prefix, ErrorBody: errorBody, Routes: slices.Concat(
 		[]rest.Route{
 			rest.Get("", rest.Public, listVersions),
-			// Clients ask for these whatever the extensions are. There are none of any.
-			rest.Get(root+"/extensions", rest.Reader, none("extensions")),
-			rest.Get(root+"/security-groups", rest.Reader, none("security_groups")),
-			rest.Get(root+"/floatingips", rest.Reader, none("floatingips")),
-			rest.Get(root+"/routers", rest.Reader, none("routers")),
+			// Clients ask for these even if no extension announces them. Ferry has none of them, so they are empty.
+			rest.Get(root+"/extensions", rest.Reader, listEmpty("extensions")),
+			rest.Get(root+"/security-groups", rest.Reader, listEmpty("security_groups")),
+			rest.Get(root+"/floatingips", rest.Reader, listEmpty("floatingips")),
+			rest.Get(root+"/routers", rest.Reader, listEmpty("routers")),
 			rest.Get(root+"/quotas/{project}{rest:(?:/.*)?}", rest.Reader, noQuotas),
 		},
 		collection("network", a.findNetworks), collection("subnet", a.findSubnets), collection("port", a.findPorts),
@@ -66,18 +67,20 @@ func listVersions(r *rest.Request) (rest.Reply, error) {
 	}), nil
 }
 
-func none(key string) rest.Handler {
+func listEmpty(key string) rest.Handler {
 	return func(*rest.Request) (rest.Reply, error) { return rest.OK(key, [0]struct{}{}), nil }
 }
 
 func noQuotas(*rest.Request) (rest.Reply, error) { return rest.OK("quota", struct{}{}), nil }
 
-// collection makes the routes that list and show one kind of thing.
+// collection makes the routes that list and show one kind of resource.
 func collection[View any](kind string, find func(*rest.Request) ([]View, error)) []rest.Route {
 	list := func(r *rest.Request) ([]View, error) {
-		if err := r.OnlyQuery(slices.AppendSeq([]string{"fields"}, maps.Keys(keysOf(*new(View))))...); err != nil {
+		allowed := slices.AppendSeq([]string{"fields"}, maps.Keys(keysOf(*new(View))))
+		if err := r.OnlyQuery(allowed...); err != nil {
 			return nil, err
-		} else if err := r.Heavy(); err != nil {
+		}
+		if err := r.Heavy(); err != nil {
 			return nil, err
 		}
 		all, err := find(r)
@@ -107,19 +110,21 @@ func keysOf[View any](view View) (keys map[string]json.RawMessage) {
 	return keys
 }
 
-// matches takes each key of the query that the view has for a filter, any of whose values may match.
+// matches reports whether a view passes the query's filters. Each query key that the view has is a filter,
+// which passes if any of its values matches.
 func matches[View any](r *rest.Request, view View) bool {
-	for key, has := range keysOf(view) {
+	for key, value := range keysOf(view) {
 		wanted := r.Query[key]
-		if wanted != nil && !slices.ContainsFunc(wanted, func(w string) bool { return holds(has, w) }) {
+		if wanted != nil && !slices.ContainsFunc(wanted, func(w string) bool { return valueMatches(value, w) }) {
 			return false
 		}
 	}
 	return true
 }
 
-// holds looks into a list for any item, and into an object for a KEY=VALUE, as in fixed_ips=ip_address=10.0.0.5.
-func holds(value json.RawMessage, wanted string) bool {
+// valueMatches compares a JSON value with a filter. A list matches if any item does. An object is matched by
+// KEY=VALUE, as in fixed_ips=ip_address=10.0.0.5.
+func valueMatches(value json.RawMessage, wanted string) bool {
 	var text string
 	var list []json.RawMessage
 	var object map[string]json.RawMessage
@@ -127,10 +132,10 @@ func holds(value json.RawMessage, wanted string) bool {
 	case json.Unmarshal(value, &text) == nil:
 		return text == wanted
 	case json.Unmarshal(value, &list) == nil:
-		return slices.ContainsFunc(list, func(item json.RawMessage) bool { return holds(item, wanted) })
+		return slices.ContainsFunc(list, func(item json.RawMessage) bool { return valueMatches(item, wanted) })
 	case json.Unmarshal(value, &object) == nil:
 		key, inner, _ := strings.Cut(wanted, "=")
-		return object[key] != nil && holds(object[key], inner)
+		return object[key] != nil && valueMatches(object[key], inner)
 	}
 	return strings.EqualFold(string(value), wanted)
 }

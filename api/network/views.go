@@ -8,7 +8,7 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 )
 
-// resource is what all of Neutron's things have. Networks and subnets belong to no project.
+// resource holds the fields that every Neutron resource has. Networks and subnets belong to no project.
 type resource struct {
 	ID          string      `json:"id"`
 	Name        string      `json:"name"`

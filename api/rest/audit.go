@@ -22,14 +22,14 @@ const auditTimeout = 5 * time.Second
 // Auditor writes requests to the audit log.
 type Auditor struct {
 	db *db.DB
-	// strangers bounds what callers with no token can add to a log that is never purged.
-	strangers *rate.Limiter
-	leftOut   atomic.Int64
+	// anonymous limits how fast callers with no token can add entries, because the log is never purged.
+	anonymous *rate.Limiter
+	dropped   atomic.Int64
 }
 
-// NewAuditor returns one that writes to database.
+// NewAuditor returns an Auditor that writes to database.
 func NewAuditor(database *db.DB) *Auditor {
-	return &Auditor{db: database, strangers: rate.NewLimiter(5, 500)}
+	return &Auditor{db: database, anonymous: rate.NewLimiter(5, 500)}
 }
 
 // Source is the address that the request came from.
@@ -50,7 +50,7 @@ func (a *Auditor) begin(r *Request) error {
 	return a.save(r.Context(), r)
 }
 
-// end logs how a change or a login ended, and any request that was refused for who made it.
+// end logs the outcome of a change or a login. It also logs any other request that got a 401 or a 403.
 func (a *Auditor) end(r *Request, api API, change bool, status int, failure error) error {
 	if a == nil || !change && status != http.StatusUnauthorized && status != http.StatusForbidden {
 		return nil
@@ -66,20 +66,21 @@ func (a *Auditor) end(r *Request, api API, change bool, status int, failure erro
 		e.Outcome = audit.Refused
 	}
 	if failure != nil {
-		e.Reason = words(fault.From(failure), true)
+		e.Reason = errorText(fault.From(failure), true)
 	}
 	if api.AuditBodies && r.body != nil {
 		e.Detail = withoutSecrets(r.body)
 	}
 	e.Subject = r.Writer.Header().Get("Location")
-	// A password that was really tried is always logged: those are slow, and throttled.
+	// A failed attempt at a password is always logged. Such attempts are slow and throttled, so they cannot
+	// flood the log.
 	tried := e.UserName != "" && status == http.StatusUnauthorized
 	if r.Caller.UserID == "" && !tried {
-		if !a.strangers.Allow() {
-			a.leftOut.Add(1)
+		if !a.anonymous.Allow() {
+			a.dropped.Add(1)
 			return nil
 		}
-		if n := a.leftOut.Swap(0); n > 0 {
+		if n := a.dropped.Swap(0); n > 0 {
 			e.Reason += fmt.Sprintf(" (%d earlier requests with no valid token came too fast to be logged)", n)
 		}
 	}
@@ -91,8 +92,9 @@ func (a *Auditor) end(r *Request, api API, change bool, status int, failure erro
 func (a *Auditor) save(ctx context.Context, r *Request) error {
 	e := r.entry
 	e.UserID, e.UserName, e.ProjectID = r.Caller.UserID, cmp.Or(r.Caller.UserName, e.UserName), r.Caller.ProjectID
-	e.Source, e.Action, e.Subject = r.Source(), cmp.Or(e.Action,
-		r.Method+" "+r.URL.Path), cmp.Or(r.subject, e.Subject, r.Var("id"))
+	e.Source = r.Source()
+	e.Action = cmp.Or(e.Action, r.Method+" "+r.URL.Path)
+	e.Subject = cmp.Or(r.subject, e.Subject, r.Var("id"))
 	return a.db.Write(ctx, func(tx *gorm.DB) error {
 		saved := e
 		err := audit.Save(tx, &saved)
@@ -103,5 +105,5 @@ func (a *Auditor) save(ctx context.Context, r *Request) error {
 	})
 }
 
-// Made names, for the audit log, the thing that the request has made.
+// Made records the ID of the resource that the request created or changed, as the audit entry's subject.
 func (r *Request) Made(id string) { r.subject = id }

@@ -20,7 +20,7 @@ import (
 
 const (
 	maxBodyBytes = 1 << 20
-	// maxLoginBytes is for the bodies of those who have no token yet.
+	// maxLoginBytes limits the body of a request that needs no token, such as a login.
 	maxLoginBytes = 16 << 10
 	maxDepth      = 32
 	maxValues     = 10_000
@@ -38,8 +38,10 @@ func (r *Request) Body() (json.RawMessage, error) {
 }
 
 func (r *Request) readJSON(opening byte, noun string, limit int64) (json.RawMessage, error) {
-	if r.Header.Get("Content-Type") == OctetStream { // such a body has not waited for its weight
-		limit = min(limit, lightChange)
+	// A body of this type was queued with the smallest weight, since uploads are not held in memory. It must
+	// not be read as JSON beyond that size.
+	if r.Header.Get("Content-Type") == OctetStream {
+		limit = min(limit, minChangeWeight)
 	}
 	tooLarge := fault.New(fault.TooLarge, "The request body is too large: the limit is %s.",
 		strings.Replace(humanize.IBytes(uint64(limit)), ".0", "", 1))
@@ -59,7 +61,7 @@ func (r *Request) readJSON(opening byte, noun string, limit int64) (json.RawMess
 	if !utf8.Valid(data) {
 		return nil, fault.New(fault.Invalid, "Malformed request body: JSON must be UTF-8.")
 	}
-	if err := checkShape(data); err != nil {
+	if err := checkJSONLimits(data); err != nil {
 		return nil, err
 	}
 	var value json.RawMessage
@@ -72,8 +74,8 @@ func (r *Request) readJSON(opening byte, noun string, limit int64) (json.RawMess
 	return value, nil
 }
 
-// checkShape refuses JSON that would be slow to judge, and leaves its syntax to the decoder.
-func checkShape(data []byte) error {
+// checkJSONLimits refuses JSON that would be slow to validate. It leaves syntax errors to the decoder.
+func checkJSONLimits(data []byte) error {
 	tokens := json.NewDecoder(bytes.NewReader(data))
 	tokens.UseNumber()
 	for depth, values := 0, 0; ; values++ {
@@ -101,10 +103,10 @@ func checkShape(data []byte) error {
 }
 
 // Decode validates the body by the schema of T, at the request's microversion, and reads it into a T.
-func Decode[T any](r *Request) (T, error) { return decode[T](r, dialect{version: r.Version}) }
+func Decode[T any](r *Request) (T, error) { return decode[T](r, schemaOptions{version: r.Version}) }
 
 // DecodeLoosely is Decode for the APIs whose clients add keys of their own.
-func DecodeLoosely[T any](r *Request) (T, error) { return decode[T](r, dialect{loose: true}) }
+func DecodeLoosely[T any](r *Request) (T, error) { return decode[T](r, schemaOptions{loose: true}) }
 
 // DecodeList is Decode for a body that is a list.
 func DecodeList[T any](r *Request) ([]T, error) {
@@ -112,15 +114,16 @@ func DecodeList[T any](r *Request) ([]T, error) {
 	return Decode[[]T](r)
 }
 
-func decode[T any](r *Request, d dialect) (T, error) {
+func decode[T any](r *Request, options schemaOptions) (T, error) {
 	body, err := r.Body()
 	if err != nil {
 		return *new(T), err
 	}
-	return parse[T](d, "", body)
+	return parse[T](options, "", body)
 }
 
-// Parse is Decode for the part of a body that lies under field. For a struct, null stands for {}.
+// Parse is like Decode, for a part of a body. field names that part in errors. If T is a struct, null is read
+// as {}.
 func Parse[T any](field string, data json.RawMessage) (T, error) { return ParseAt[T](0, field, data) }
 
 // ParseAt is Parse for a type whose fields depend on the microversion.
@@ -128,11 +131,11 @@ func ParseAt[T any](version int, field string, data json.RawMessage) (T, error) 
 	if string(data) == "null" && reflect.TypeFor[T]().Kind() == reflect.Struct {
 		data = json.RawMessage("{}")
 	}
-	return parse[T](dialect{version: version}, field, data)
+	return parse[T](schemaOptions{version: version}, field, data)
 }
 
-func parse[T any](d dialect, field string, data json.RawMessage) (value T, err error) {
-	v, err := validatorFor(reflect.TypeFor[T](), d)
+func parse[T any](options schemaOptions, field string, data json.RawMessage) (value T, err error) {
+	v, err := validatorFor(reflect.TypeFor[T](), options)
 	if err != nil {
 		return value, err
 	}
@@ -141,11 +144,11 @@ func parse[T any](d dialect, field string, data json.RawMessage) (value T, err e
 		return value, err
 	}
 	err = json.Unmarshal(data, &value)
-	return value, explain(field, err)
+	return value, describeDecodeError(field, err)
 }
 
-// explain words a decoding error in the terms of JSON, not of Go.
-func explain(field string, err error) error {
+// describeDecodeError rewrites a decoding error so that it names JSON's types rather than Go's.
+func describeDecodeError(field string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -178,19 +181,19 @@ func jsonType(t reflect.Type) string {
 	}
 }
 
-// OpenStack's clients send these as their own JSON type or inside a string.
+// OpenStack's clients send these types either as plain JSON values or quoted in a string.
 type (
 	// Int is a whole number.
 	Int int64
 	// Float is any number.
 	Float float64
-	// Bool is a truth value.
+	// Bool is a boolean.
 	Bool bool
 	// Text is a string, or a number taken as its digits.
 	Text string
 )
 
-// scalar reads a JSON string, number or truth value by its text. null leaves target alone.
+// scalar parses the text of a JSON string, number or boolean into target. A null leaves target unchanged.
 func scalar[T any](data []byte, target *T, parse func(string) (T, error)) error {
 	text := string(data)
 	if text == "null" {

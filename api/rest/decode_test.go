@@ -14,8 +14,8 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// everything has a field of each kind, and each tag.
-type everything struct {
+// allFields has a field of each kind, and each tag.
+type allFields struct {
 	Name   string          `json:"name" is:"required,min=1,max=3"`
 	Count  *Int            `json:"count" is:"min=1,max=9"`
 	Ratio  Float           `json:"ratio"`
@@ -30,8 +30,8 @@ type everything struct {
 	} `json:"parts" is:"max=2"`
 }
 
-func decodeAt(version int, body []byte) (everything, error) {
-	return Decode[everything](&Request{
+func decodeAt(version int, body []byte) (allFields, error) {
+	return Decode[allFields](&Request{
 		Request: httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)),
 		Writer:  httptest.NewRecorder(),
 		Version: version,
@@ -68,7 +68,7 @@ func TestARequestIsHeldToItsTypesSchema(t *testing.T) {
 			`{"name": "🚢🚢🚢", "count": "9", "flag": "True", "volume": [ ], "labels": {"a": []}, "labels": {"b": 1}}`))
 	require.NoError(t, err)
 	assert.Equal(t,
-		everything{Name: "🚢🚢🚢", Count: new(Int(9)), Flag: true, Volume: []byte("[]"), Labels: map[string]Text{"b": "1"}},
+		allFields{Name: "🚢🚢🚢", Count: new(Int(9)), Flag: true, Volume: []byte("[]"), Labels: map[string]Text{"b": "1"}},
 		got,
 		"of a repeated key, only the value that was judged is read")
 }
@@ -86,7 +86,7 @@ func FuzzDecode(f *testing.F) {
 		require.NotEmpty(t, got.Name)
 		require.True(t, got.Count == nil || *got.Count >= 1 && *got.Count <= 9)
 		kept := withoutSecrets(bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))))
-		if len(kept) <= 4*audit.MaxDetail { // a longer one is cut short
+		if len(kept) <= 4*audit.MaxDetail { // A longer body is truncated, and so is not valid JSON.
 			require.True(t, json.Valid([]byte(kept)), kept)
 		}
 	})

@@ -12,8 +12,8 @@ const maxPooledBytes = 4 << 20
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// Object is a reply's body whose keys are not known beforehand. A MarshalJSON would do, but its
-// output is parsed once more, which costs a long list more than making it does.
+// Object is a reply body whose keys are chosen at run time. It has no MarshalJSON method, because
+// encoding/json parses that method's output again, and for a long list that costs more than the encoding.
 type Object []Field
 
 // Field is a key and its value.
@@ -39,7 +39,7 @@ func (s *Server) write(r *Request, reply Reply) {
 	r.Writer.Header().Set("Content-Type", "application/json")
 	r.Writer.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	r.Writer.WriteHeader(reply.Status)
-	_, _ = r.stream().Write(body) // fails only if the client has gone
+	_, _ = r.stream().Write(body) // This fails only if the client has gone.
 }
 
 func encode(into *bytes.Buffer, body any) error {
@@ -49,7 +49,8 @@ func encode(into *bytes.Buffer, body any) error {
 	return json.NewEncoder(into).Encode(body)
 }
 
-// encodeFields writes opening, the fields and the object's end. A comma that ends opening is left out if there are no fields.
+// encodeFields writes opening, then the fields, then the closing brace. If there are no fields, a comma at
+// the end of opening is dropped.
 func encodeFields(into *bytes.Buffer, opening string, object Object) error {
 	encoder := json.NewEncoder(into)
 	into.WriteString(opening)
@@ -58,7 +59,7 @@ func encodeFields(into *bytes.Buffer, opening string, object Object) error {
 		if err := encoder.Encode(m.Value); err != nil {
 			return err
 		}
-		into.Bytes()[into.Len()-1] = ',' // in place of the encoder's line end
+		into.Bytes()[into.Len()-1] = ',' // This replaces the newline that the encoder wrote.
 	}
 	into.Truncate(len(bytes.TrimSuffix(into.Bytes(), []byte(","))))
 	into.WriteString("}\n")

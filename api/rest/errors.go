@@ -49,7 +49,7 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 			s.Log.ErrorContext(r.Context(), "a request failed", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
 	}
-	message := words(f, r.Caller.Admin())
+	message := errorText(f, r.Caller.Admin())
 	// In OpenStack a 401 comes from Keystone's middleware, whichever service is behind it.
 	if api.ErrorBody == nil || status == http.StatusUnauthorized {
 		return Reply{status, map[string]keystoneError{"error": {status, http.StatusText(status), message}}}
@@ -57,28 +57,30 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 	return Reply{status, api.ErrorBody(status, message)}
 }
 
-// A refusal may quote a request. These bound each word of it, and the whole, in bytes.
+// An error message may quote the request, so these limit each word of the message and its total length.
 const (
-	maxWord    = 300
-	maxRefusal = 1500
+	maxWordBytes    = 300
+	maxMessageBytes = 1500
 )
 
-// words gives a fault's text with any long piece of the request cut short. An account of hosts or of a plan stays whole.
-func words(f *fault.Error, admin bool) string {
+// errorText returns a fault's message, with any long quote of the request shortened. Messages that list hosts
+// or describe a plan are long by design, and stay whole.
+func errorText(f *fault.Error, admin bool) string {
 	text := f.For(admin)
-	if len(text) <= maxWord || f.Kind == fault.NoHost || admin && (f.Kind == fault.Conflict || statusFor[f.Kind] == 0) {
+	keepWhole := f.Kind == fault.NoHost || admin && (f.Kind == fault.Conflict || statusFor[f.Kind] == 0)
+	if len(text) <= maxWordBytes || keepWhole {
 		return text
 	}
-	parts := strings.Split(elide(text, maxRefusal), " ")
+	parts := strings.Split(elide(text, maxMessageBytes), " ")
 	for i, part := range parts {
-		if len(part) > maxWord {
+		if len(part) > maxWordBytes {
 			parts[i] = elide(part, 80)
 		}
 	}
 	return strings.Join(parts, " ")
 }
 
-// elide takes out the middle, since a message says what is wrong at either end.
+// elide cuts out the middle of a long text, because the cause may be at either end of a message.
 func elide(text string, limit int) string {
 	if len(text) <= limit {
 		return text
@@ -86,10 +88,10 @@ func elide(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit/2]+"…"+text[len(text)-limit/2:], "")
 }
 
-// lingerTime is how long the rest of a refused request is taken in.
+// lingerTime is how long the server goes on reading the body of a refused request.
 const lingerTime = 30 * time.Second
 
-// drainBody returns what to call after a refusal has been written. It reads the rest of the body, since a
+// drainBody returns a function to call after a refusal has been written, which reads the rest of the body. A
 // client that is cut off while it sends reports a broken connection and never shows the reason.
 func drainBody(w http.ResponseWriter, raw *http.Request) (drain func()) {
 	connection := http.NewResponseController(w)

@@ -19,68 +19,70 @@ import (
 	"github.com/ferry/ferry/internal/share"
 )
 
-// A request waits in its user's own queue, by a weight that stands for the bytes it will hold: those of its body,
-// or a whole share for a list. So a user who sends many, or large ones, slows only that user's own.
+// Each user has a queue of their own, so a user who sends many or large requests slows down nobody else. A
+// request's weight in the queue stands for the memory that it will hold: the size of its body, or the user's
+// whole share for a list.
 const (
-	lightRead   = share.Whole / 4
-	lightChange = share.Whole / 16
-	// heavyAtOnce is how many users can have their whole share of heavy requests under way.
-	heavyAtOnce = 16
-	minPatience = 30 * time.Second
+	readWeight      = share.Whole / 4
+	minChangeWeight = share.Whole / 16
+	// maxHeavyUsers is how many users can have their whole share of heavy requests under way.
+	maxHeavyUsers   = 16
+	minQueueTimeout = 30 * time.Second
 
-	// A member's changes are paced, since each costs every role something and stays in the audit log.
+	// A member's changes are rate-limited, because each one makes work for every service and stays in the audit
+	// log.
 	changesPerSecond, changeBurst = 50, 500
-	// refusalPause keeps a client that asks again at once from keeping the process busy with refusals.
-	// It varies by half either way, so that those refused together do not come back together.
-	refusalPause = time.Second
-	// crowd is how many requests from one address make its failures wait for that pause.
-	crowd = 16
-	// remembered is how many tokens and users the process keeps in mind.
-	remembered = 16384
+	// refusalDelay keeps a client that retries at once from keeping the process busy with refusals. It has a
+	// jitter of 50% either way, so that clients that were refused together do not retry together.
+	refusalDelay = time.Second
+	// manyRequests is how many requests an address must have open before its failures are delayed too.
+	manyRequests = 16
+	// cacheSize is the number of entries in tokenUsers and in changeLimiters.
+	cacheSize = 16384
 )
 
-// Kind is a kind of request that lasts, and so has places of its own.
+// Kind is a kind of long-running request. Each kind has its own limit on open requests.
 type Kind string
 
-// The kinds that last.
+// These are the kinds of long-running request.
 const (
 	Streams   Kind = "streams"
 	Uploads   Kind = "uploads"
 	Downloads Kind = "downloads"
 )
 
-// load is what a server knows of its callers' requests.
-type load struct {
-	// Those with no known token go by their address, and take no user's place.
-	users, strangers       share.Slots
-	lasting                map[Kind]*share.Slots
-	reads, changes, copies share.Queues
-	heavy                  *semaphore.Weighted
-	// holders maps tokens' digests to their users. It only picks a request's queue: every token is still validated.
-	holders *lru.Cache[[sha256.Size]byte, string]
-	paces   *lru.Cache[string, *rate.Limiter]
+// limits holds a server's slots, queues and rate limiters, which protect it from overload.
+type limits struct {
+	// Requests with no known token are counted by address in anonymous, so they cannot use up the users' slots.
+	users, anonymous        share.Slots
+	longRunning             map[Kind]*share.Slots
+	reads, changes, uploads share.Queues
+	heavy                   *semaphore.Weighted
+	// tokenUsers maps a token's digest to its user. It only picks the queue; every token is still validated.
+	tokenUsers     *lru.Cache[[sha256.Size]byte, string]
+	changeLimiters *lru.Cache[string, *rate.Limiter]
 }
 
-func newLoad(maxRequests int) *load {
-	l := &load{
+func newLimits(maxRequests int) *limits {
+	l := &limits{
 		users:     share.Slots{Total: maxRequests},
-		strangers: share.Slots{Total: maxRequests},
-		heavy:     semaphore.NewWeighted(heavyAtOnce * share.Cores() * share.Whole),
-		lasting: map[Kind]*share.Slots{
+		anonymous: share.Slots{Total: maxRequests},
+		heavy:     semaphore.NewWeighted(maxHeavyUsers * share.Cores() * share.Whole),
+		longRunning: map[Kind]*share.Slots{
 			Streams: {Total: 1024, Each: 32}, Uploads: {Total: 256, Each: 16}, Downloads: {Total: 256, Each: 16},
 		},
 	}
-	l.holders, _ = lru.New[[sha256.Size]byte, string](remembered) // it fails only for a size of 0
-	l.paces, _ = lru.New[string, *rate.Limiter](remembered)
+	l.tokenUsers, _ = lru.New[[sha256.Size]byte, string](cacheSize) // New fails only for a size of 0.
+	l.changeLimiters, _ = lru.New[string, *rate.Limiter](cacheSize)
 	return l
 }
 
-// place is what a request holds of the load.
-type place struct {
-	// user is "" while the request goes by its address.
-	user           string
-	slot, queue    func()
-	crowded, heavy bool
+// usage is what one request holds of the server's limits.
+type usage struct {
+	// user is "" while the request is counted by its address.
+	user                    string
+	releaseSlot, leaveQueue func()
+	manyOpen, heavy         bool
 }
 
 func release(held *func()) {
@@ -95,36 +97,38 @@ func tooMany(what, format string, args ...any) error {
 	return fault.New(fault.TooMany, format+", so this one was not begun; try again.", args...)
 }
 
-func (r *Request) holder() string {
-	if r.place.user == "" {
+func (r *Request) queueKey() string {
+	if r.usage.user == "" {
 		return "address " + r.Source()
 	}
-	return "user " + r.place.user
+	return "user " + r.usage.user
 }
 
-// enter makes a request wait its turn, or turns it away, before it has cost the database anything.
-func (r *Request) enter(user string) error {
-	r.leave()
-	slots, weight := &r.server.load.strangers, int64(lightRead)
-	r.place.user = user
+// enqueue takes a slot for the request and waits in its queue, or refuses it. This happens before the request
+// costs the database anything.
+func (r *Request) enqueue(user string) error {
+	r.releaseLimits()
+	slots, weight := &r.server.limits.anonymous, int64(readWeight)
+	r.usage.user = user
 	if user != "" {
-		slots = &r.server.load.users
+		slots = &r.server.limits.users
 	}
 	var held int
-	r.place.slot, held = slots.Take(r.holder())
-	if r.place.slot == nil {
+	r.usage.releaseSlot, held = slots.Take(r.queueKey())
+	if r.usage.releaseSlot == nil {
 		return tooMany("requests", "The API has %d of your requests under way, which is your share of api.max_requests",
 			held)
 	}
-	r.place.crowded = held >= crowd
+	r.usage.manyOpen = held >= manyRequests
 	if user != "" && !r.isRead() {
-		switch size := r.ContentLength; {
-		case r.Header.Get("Content-Type") == OctetStream, size > maxBodyBytes: // neither is held in memory
-			weight = lightChange
+		size := r.ContentLength
+		switch {
+		case r.Header.Get("Content-Type") == OctetStream, size > maxBodyBytes: // Neither is held in memory.
+			weight = minChangeWeight
 		case size < 0:
 			weight = maxBodyBytes
 		default:
-			weight = max(size, lightChange)
+			weight = max(size, minChangeWeight)
 		}
 	}
 	return r.wait(weight)
@@ -134,94 +138,99 @@ func (r *Request) isRead() bool { return r.Method == http.MethodGet || r.Method 
 
 func (r *Request) wait(weight int64) error {
 	r.Idle()
-	l, ctx := r.server.load, r.Context()
-	patience := max(r.server.Patience, minPatience)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	l, ctx := r.server.limits, r.Context()
+	timeout := max(r.server.Patience, minQueueTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	queues := &l.changes
 	if r.isRead() {
 		queues = &l.reads
 	}
-	leave, err := queues.Enter(ctx, r.holder(), weight)
-	r.place.queue = leave
-	if err == nil && weight > lightRead {
+	leave, err := queues.Enter(ctx, r.queueKey(), weight)
+	r.usage.leaveQueue = leave
+	if err == nil && weight > readWeight {
 		err = l.heavy.Acquire(ctx, weight)
 		if err == nil {
-			r.place.queue = sync.OnceFunc(func() { l.heavy.Release(weight); leave() })
+			r.usage.leaveQueue = sync.OnceFunc(func() { l.heavy.Release(weight); leave() })
 		}
 	}
 	if err != nil {
-		return tooMany("waiting", "Earlier requests have kept this one waiting for %s", patience)
+		return tooMany("waiting", "Earlier requests have kept this one waiting for %s", timeout)
 	}
 	return nil
 }
 
-// Heavy waits until the request can have its user's whole share, as one that reads a list or makes a key must.
+// Heavy waits until the request can have its user's whole share. Call it before costly work, such as reading
+// a list or generating a key.
 func (r *Request) Heavy() error {
-	if r.place.heavy || len(r.body) > lightChange { // such a body has waited for its own weight
+	// A request with a large body has already waited, with the weight of that body.
+	if r.usage.heavy || len(r.body) > minChangeWeight {
 		return nil
 	}
-	r.place.heavy = true
+	r.usage.heavy = true
 	return r.wait(share.Whole)
 }
 
-// Idle lets the user's other requests go ahead of one that will mostly wait.
-func (r *Request) Idle() { release(&r.place.queue) }
+// Idle leaves the queue, so that the user's other requests can go ahead while this one mostly waits.
+func (r *Request) Idle() { release(&r.usage.leaveQueue) }
 
 // Detach stops counting a request that has a limit of its own elsewhere.
-func (r *Request) Detach() { r.leave() }
+func (r *Request) Detach() { r.releaseLimits() }
 
-// Lasting counts an authenticated request among its user's streams, uploads or downloads, in place of its requests.
+// Lasting counts an authenticated request against its user's limit on streams, uploads or downloads, instead
+// of the limit on ordinary requests.
 func (r *Request) Lasting(kind Kind) error {
-	slot, held := r.server.load.lasting[kind].Take(r.Caller.UserID)
+	slot, held := r.server.limits.longRunning[kind].Take(r.Caller.UserID)
 	if slot == nil {
 		return tooMany(string(kind), "This API process has %d of your %s open, which is your share", held, kind)
 	}
-	r.leave()
-	r.place.slot = slot
+	r.releaseLimits()
+	r.usage.releaseSlot = slot
 	return nil
 }
 
-func (r *Request) leave() {
-	release(&r.place.queue)
-	release(&r.place.slot)
+func (r *Request) releaseLimits() {
+	release(&r.usage.leaveQueue)
+	release(&r.usage.releaseSlot)
 }
 
-func (r *Request) knownUser() string {
-	user, _ := r.server.load.holders.Get(sha256.Sum256([]byte(r.Token())))
+func (r *Request) cachedUser() string {
+	user, _ := r.server.limits.tokenUsers.Get(sha256.Sum256([]byte(r.Token())))
 	return user
 }
 
-// Issued notes whose a new token is, so that its first request waits behind no stranger's.
+// Issued records which user a token belongs to, so that its next request goes straight to that user's queue
+// rather than behind anonymous requests.
 func (r *Request) Issued(token string) {
-	r.server.load.holders.Add(sha256.Sum256([]byte(token)), r.Caller.Name())
+	r.server.limits.tokenUsers.Add(sha256.Sum256([]byte(token)), r.Caller.Name())
 }
 
-// admit authenticates the request, and moves it to its user's queue if it is not there yet.
-func (r *Request) admit() error {
-	if err := r.Authenticate(); err != nil || r.place.user != "" {
+// authenticateAndRequeue authenticates the request, and moves it to its user's queue if it is not there yet.
+func (r *Request) authenticateAndRequeue() error {
+	if err := r.Authenticate(); err != nil || r.usage.user != "" {
 		return err
 	}
 	r.Issued(r.Token())
-	return r.enter(r.Caller.Name())
+	return r.enqueue(r.Caller.Name())
 }
 
-func (r *Request) pace() error {
+func (r *Request) limitChangeRate() error {
 	if r.Caller.Admin() || r.Caller.Has(cloud.RoleFleet) {
 		return nil
 	}
-	limiter, known := r.server.load.paces.Get(r.Caller.UserID)
+	limiter, known := r.server.limits.changeLimiters.Get(r.Caller.UserID)
 	if !known {
 		limiter = rate.NewLimiter(changesPerSecond, changeBurst)
-		r.server.load.paces.Add(r.Caller.UserID, limiter)
+		r.server.limits.changeLimiters.Add(r.Caller.UserID, limiter)
 	}
 	return limiter.Wait(r.Context())
 }
 
-// throttle delays a refusal that its caller is likely to bring on again at once. The request no longer counts meanwhile.
-func (r *Request) throttle(status int, began time.Time) {
-	if status == http.StatusTooManyRequests || r.place.crowded && r.place.user == "" && status >= http.StatusBadRequest {
-		r.leave()
-		_ = backoff.Sleep(r.Context(), refusalPause/2+rand.N(refusalPause)-time.Since(began))
+// delayRefusal delays an error reply that the client is likely to provoke again at once. The request gives up
+// its slot while it waits.
+func (r *Request) delayRefusal(status int, began time.Time) {
+	if status == http.StatusTooManyRequests || r.usage.manyOpen && r.usage.user == "" && status >= http.StatusBadRequest {
+		r.releaseLimits()
+		_ = backoff.Sleep(r.Context(), refusalDelay/2+rand.N(refusalDelay)-time.Since(began))
 	}
 }

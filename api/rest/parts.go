@@ -9,21 +9,24 @@ import (
 	"github.com/ferry/ferry/db"
 )
 
-// Parts is a page of a list that is read and sent a part at a time, since its rows may be large.
+// Parts reads and sends one page of a list in several parts, because its rows may be too large to hold at
+// once.
 type Parts[Row, View any] struct {
 	Key string
-	// Read is db.Scan's Part.
+	// Read returns the next part, and whether the page has more, as db.Scan.Part does.
 	Read   func(db.Page) (rows []Row, more bool, err error)
 	Marker func(*Row) string
 	Views  func([]Row) ([]View, error)
-	// After gives the keys that follow the list. last is its last marker if the page is full, and else "".
+	// After returns the JSON keys that follow the list. last is the marker of the last row if the page is full,
+	// and "" otherwise.
 	After func(last string) Object
 }
 
-// Reply is an ordinary one for a page of one part. Otherwise it has been sent when this returns.
+// Reply returns an ordinary reply if the page fits in one part. Otherwise it streams the page itself, and
+// returns the zero Reply.
 func (p Parts[Row, View]) Reply(r *Request, page db.Page) (Reply, error) {
 	var out *Stream
-	for before := "{" + strconv.Quote(p.Key) + ":["; ; before = "," {
+	for prefix := "{" + strconv.Quote(p.Key) + ":["; ; prefix = "," {
 		rows, more, err := p.Read(page)
 		var views []View
 		if err == nil {
@@ -40,9 +43,9 @@ func (p Parts[Row, View]) Reply(r *Request, page db.Page) (Reply, error) {
 		if out == nil && (err != nil || !more) {
 			return Reply{http.StatusOK, append(Object{{p.Key, views}}, p.After(last)...)}, err
 		} else if out == nil {
-			out = new(r.begin("application/json"))
+			out = new(r.beginStream("application/json"))
 		}
-		if err != nil || sendViews(out, before, views) != nil {
+		if err != nil || sendViews(out, prefix, views) != nil {
 			out.Abort()
 		}
 		if !more {
@@ -50,19 +53,19 @@ func (p Parts[Row, View]) Reply(r *Request, page db.Page) (Reply, error) {
 			if encodeFields(&tail, "],", p.After(last)) != nil {
 				out.Abort()
 			}
-			_, _ = out.Write(tail.Bytes()) // fails only if the client has gone
+			_, _ = out.Write(tail.Bytes()) // This fails only if the client has gone.
 			return Reply{}, nil
 		}
 	}
 }
 
-func sendViews[View any](out *Stream, before string, views []View) error {
+func sendViews[View any](out *Stream, prefix string, views []View) error {
 	for _, view := range views {
 		encoded, err := json.Marshal(view)
 		if err == nil {
-			_, err = out.Write(append([]byte(before), encoded...))
+			_, err = out.Write(append([]byte(prefix), encoded...))
 		}
-		before = ","
+		prefix = ","
 		if err != nil {
 			return err
 		}

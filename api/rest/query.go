@@ -15,12 +15,13 @@ import (
 )
 
 const (
-	// maxPageSize is Nova's default limit too.
+	// maxPageSize matches Nova's default limit.
 	maxPageSize  = 1000
 	maxURLLength = 1 << 16
 )
 
-// parseURL refuses a path or a query that a database could not be asked about.
+// parseURL parses the query. It refuses a path or a query that is too long, or is not text that the database
+// accepts.
 func (r *Request) parseURL() (err error) {
 	r.Query, err = url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
@@ -43,7 +44,7 @@ func (r *Request) QueryBool(key string) (bool, error) {
 	return value, nil
 }
 
-// QueryCount reads a number that is not negative; 0 if it is absent.
+// QueryCount reads a whole number that is not negative. It returns 0 if the key is absent.
 func (r *Request) QueryCount(key string) (int64, error) {
 	value, err := strconv.ParseInt(cmp.Or(r.Query.Get(key), "0"), 10, 64)
 	if err != nil || value < 0 {
@@ -92,9 +93,9 @@ func (r *Request) OnlyQuery(keys ...string) error {
 	return nil
 }
 
-// Sorting reads sort_key and sort_dir. columns gives the SQL for each key that is allowed, or "" for
-// one that is the same in every row; the key "" is the default. A key with no direction of its own
-// takes the first, or else fallback.
+// Sorting reads sort_key and sort_dir. columns maps each allowed key to its SQL, or to "" if its value is the
+// same in every row. The key "" is the default order. A key with no direction of its own takes the first
+// sort_dir, or fallback if there is none.
 func (r *Request) Sorting(columns map[string]string, fallback string) (sorting []db.SortKey, err error) {
 	keys, directions := r.Query["sort_key"], r.Query["sort_dir"]
 	if len(directions) > max(len(keys), 1) {

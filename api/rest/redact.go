@@ -18,7 +18,8 @@ type redactor struct {
 	out    strings.Builder
 }
 
-// withoutSecrets takes valid JSON of bounded depth.
+// withoutSecrets returns a body for the audit log, with its secrets masked. The body must be valid JSON of
+// bounded depth.
 func withoutSecrets(body json.RawMessage) string {
 	r := &redactor{tokens: json.NewDecoder(bytes.NewReader(body))}
 	r.tokens.UseNumber()
@@ -28,7 +29,8 @@ func withoutSecrets(body json.RawMessage) string {
 
 func (r *redactor) full() bool { return r.out.Len() > 4*audit.MaxDetail }
 
-// value returns the text of a string.
+// value copies the next JSON value to the output. If that is a string it returns the text, so that the caller
+// can check a key.
 func (r *redactor) value() string {
 	token, _ := r.tokens.Token()
 	opening, opens := token.(json.Delim)
@@ -44,7 +46,8 @@ func (r *redactor) value() string {
 	r.out.WriteString(opening.String())
 	for separator := ""; r.tokens.More() && !r.full(); separator = "," {
 		r.out.WriteString(separator)
-		if key := r.value(); opening == '{' {
+		key := r.value()
+		if opening == '{' {
 			r.member(key)
 		}
 	}
@@ -55,7 +58,8 @@ func (r *redactor) value() string {
 	return ""
 }
 
-// member hides the value of a key that is too long to judge quickly. An application credential's secret has a key of its own.
+// member copies the value of a key, or masks it if the key looks secret or is too long to check quickly. The
+// key application_credential is exempt, because the secret inside it has a key of its own.
 func (r *redactor) member(key string) {
 	r.out.WriteByte(':')
 	if len(key) <= audit.MaxDetail && (key == "application_credential" || !secretKey.MatchString(key)) {

@@ -48,7 +48,7 @@ type Request struct {
 	bodyErr error
 	entry   accountdb.AuditEntry
 	subject string
-	place   place
+	usage   usage
 }
 
 // Token is what the caller authenticated with.
@@ -60,7 +60,7 @@ func (r *Request) Authenticate() (err error) {
 	return err
 }
 
-// Listing refuses a query that the list would not honour, and waits for the request's turn among its user's lists.
+// Listing refuses a query parameter that the list would not honour, and then waits as Heavy does.
 func (r *Request) Listing(list demand.List) error {
 	if err := list.Check(r.Query, r.Version); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (r *Request) Listing(list demand.List) error {
 	return r.Heavy()
 }
 
-// Var is a variable of the route's path.
+// Var returns a variable from the route's path.
 func (r *Request) Var(name string) string { return mux.Vars(r.Request)[name] }
 
 // Require refuses a caller with less than the given access.
@@ -108,7 +108,7 @@ type Route struct {
 	OnlyReads func(*Request) bool
 }
 
-// ReadOnly is the route with every request marked as changing nothing.
+// ReadOnly returns the route with all of its requests marked as changing nothing.
 func (r Route) ReadOnly() Route {
 	r.OnlyReads = func(*Request) bool { return true }
 	return r
@@ -144,7 +144,7 @@ type API struct {
 	Routes []Route
 	// ErrorBody wraps an error's message; nil gives Keystone's form.
 	ErrorBody func(status int, message string) any
-	// AuditBodies puts requests' bodies in the audit log, less the keys that look like secrets.
+	// AuditBodies puts request bodies in the audit log, with the values that look like secrets masked.
 	AuditBodies bool
 }
 

@@ -18,7 +18,7 @@ import (
 //	from:"19" before:"57"             the microversions that have the field
 //	lacks:"volumes"                   Ferry has no such thing, so only an empty value passes
 //
-// Null passes for pointers, and for maps and lists that are not required.
+// Null is accepted for pointers, and for maps and lists that are not required.
 type schema struct {
 	Type       []string           `json:"type,omitempty"`
 	Format     string             `json:"format,omitempty"`
@@ -32,15 +32,15 @@ type schema struct {
 	Others     *schema            `json:"additionalProperties,omitempty"`
 	Required   []string           `json:"required,omitempty"`
 	Not        *schema            `json:"not,omitempty"`
-	// Description is what a caller is told of a value that is of the wrong kind.
+	// Description is the error message for a value that fails this schema.
 	Description string `json:"description,omitempty"`
 }
 
-// Wrapper is a type that decodes as another one does.
+// Wrapper is a type that has the schema of the type that it wraps.
 type Wrapper interface{ Wrapped() reflect.Type }
 
-// dialect is all that a schema depends on besides its type.
-type dialect struct {
+// schemaOptions holds everything that a schema depends on besides its Go type.
+type schemaOptions struct {
 	// version is 0 where there are no microversions.
 	version int
 	// loose lets unknown keys and nulls pass, for the APIs whose clients add keys of their own.
@@ -66,14 +66,17 @@ func (s *schema) orNull() *schema {
 	return s
 }
 
-func wholeFormat(least, most int64) string { return fmt.Sprintf("%s %d %d", formatWhole, least, most) }
+func integerFormat(lower, upper int64) string {
+	return fmt.Sprintf("%s %d %d", formatInteger, lower, upper)
+}
 
-// derive describes t. within holds the structs that it lies in, since a type may contain itself.
-func (d dialect) derive(t reflect.Type, within []reflect.Type) *schema {
-	anyWhole := wholeFormat(math.MinInt64, math.MaxInt64)
+// derive builds the schema of t. parents holds the structs that enclose t, which stops the recursion for a
+// type that contains itself.
+func (o schemaOptions) derive(t reflect.Type, parents []reflect.Type) *schema {
+	anyInteger := integerFormat(math.MinInt64, math.MaxInt64)
 	switch t {
 	case reflect.TypeFor[Int]():
-		return ofType("a whole number", anyWhole, "number", "string")
+		return ofType("a whole number", anyInteger, "number", "string")
 	case reflect.TypeFor[Float]():
 		return ofType("a number", "", "number", "string")
 	case reflect.TypeFor[Bool]():
@@ -82,35 +85,36 @@ func (d dialect) derive(t reflect.Type, within []reflect.Type) *schema {
 		return ofType("a string", "", "string", "number")
 	}
 	if t.Kind() == reflect.Pointer {
-		return d.derive(t.Elem(), within).orNull()
+		return o.derive(t.Elem(), parents).orNull()
 	}
 	if wrapper, ok := reflect.TypeAssert[Wrapper](reflect.New(t)); ok {
-		return d.derive(wrapper.Wrapped(), within)
+		return o.derive(wrapper.Wrapped(), parents)
 	}
-	if decodesItself(t) || slices.Contains(within, t) {
+	if decodesItself(t) || slices.Contains(parents, t) {
 		return &schema{}
 	}
-	switch kind := t.Kind(); {
+	kind := t.Kind()
+	switch {
 	case kind == reflect.String:
 		return ofType("a string", "", "string")
 	case kind == reflect.Bool:
 		return ofType("true or false", "", "boolean")
 	case kind >= reflect.Int && kind <= reflect.Uint64:
-		return ofType("a whole number", anyWhole, "number")
+		return ofType("a whole number", anyInteger, "number")
 	case kind == reflect.Float64:
 		return ofType("a number", "", "number")
 	case kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
 		return ofType("a string in base64", "", "string", "null")
 	case kind == reflect.Slice:
 		s := ofType("a list", "", "array", "null")
-		s.Items = d.derive(t.Elem(), within)
+		s.Items = o.derive(t.Elem(), parents)
 		return s
 	case kind == reflect.Map:
 		s := ofType("an object", "", "object", "null")
-		s.Others = d.derive(t.Elem(), within)
+		s.Others = o.derive(t.Elem(), parents)
 		return s
 	case kind == reflect.Struct:
-		return d.object(t, append(within, t))
+		return o.object(t, append(parents, t))
 	}
 	return &schema{}
 }
@@ -121,10 +125,10 @@ func decodesItself(t reflect.Type) bool {
 	return asJSON || asText
 }
 
-func (d dialect) object(t reflect.Type, within []reflect.Type) *schema {
+func (o schemaOptions) object(t reflect.Type, parents []reflect.Type) *schema {
 	s := ofType("an object", "", "object")
 	s.Properties = map[string]*schema{}
-	if !d.loose {
+	if !o.loose {
 		s.Others = refusal("there is no such field")
 	}
 	for _, field := range reflect.VisibleFields(t) {
@@ -135,17 +139,17 @@ func (d dialect) object(t reflect.Type, within []reflect.Type) *schema {
 		from, _ := strconv.Atoi(field.Tag.Get("from"))
 		before, _ := strconv.Atoi(field.Tag.Get("before"))
 		switch {
-		case d.version != 0 && d.version < from:
+		case o.version != 0 && o.version < from:
 			s.Properties[name] = refusal("it needs microversion 2.%d or later", from)
-		case before != 0 && d.version >= before:
+		case before != 0 && o.version >= before:
 			s.Properties[name] = refusal("it is gone from microversion 2.%d on", before)
 		case field.Tag.Get("lacks") != "":
 			s.Properties[name] = &schema{Enum: emptyValues, Description: "Ferry does not support " + field.Tag.Get("lacks")}
 		default:
-			property := d.derive(field.Type, within)
+			property := o.derive(field.Type, parents)
 			if property.constrain(field.Tag) {
 				s.Required = append(s.Required, name)
-			} else if d.loose {
+			} else if o.loose {
 				property.orNull()
 			}
 			s.Properties[name] = property
@@ -162,34 +166,37 @@ func (s *schema) constrain(tag reflect.StructTag) (required bool) {
 			s.Enum = append(s.Enum, json.RawMessage(strconv.Quote(choice)))
 		}
 	}
-	var least, most *int64
+	var lower, upper *int64
 	for rule := range strings.FieldsFuncSeq(tag.Get("is"), func(c rune) bool { return c == ',' }) {
 		name, text, _ := strings.Cut(rule, "=")
-		switch bound, _ := strconv.ParseInt(text, 10, 64); name {
+		bound, _ := strconv.ParseInt(text, 10, 64)
+		switch name {
 		case "required":
 			required = true
 		case "min":
-			least = &bound
+			lower = &bound
 		case "max":
-			most = &bound
+			upper = &bound
 		default:
 			s.Format = name
 		}
 	}
 	switch {
-	case strings.HasPrefix(s.Format, formatWhole):
-		if least != nil {
-			s.Format = wholeFormat(*least, math.MaxInt32) // Nova's bound, under which no sum overflows
+	case strings.HasPrefix(s.Format, formatInteger):
+		if lower != nil {
+			// The default maximum is Nova's, and is low enough that sums cannot overflow.
+			s.Format = integerFormat(*lower, math.MaxInt32)
 		}
-		if least != nil && most != nil {
-			s.Format = wholeFormat(*least, *most)
+		if lower != nil && upper != nil {
+			s.Format = integerFormat(*lower, *upper)
 		}
 	case s.Items != nil:
-		s.MinItems, s.MaxItems = least, most
+		s.MinItems, s.MaxItems = lower, upper
 	default:
-		s.MinLength, s.MaxLength = least, most
+		s.MinLength, s.MaxLength = lower, upper
 	}
 	if required && (s.Items != nil || s.Others != nil) {
+		// Drop "null", which a required list or map does not accept.
 		s.Type = s.Type[:1]
 	}
 	return required

@@ -18,7 +18,7 @@ import (
 
 // Server turns APIs into HTTP handlers.
 type Server struct {
-	// Identify says who holds a token.
+	// Identify validates a token and returns its caller.
 	Identify func(ctx context.Context, token string) (cloud.Caller, error)
 	// LoginURL is where users log in, if not here.
 	LoginURL string
@@ -28,22 +28,24 @@ type Server struct {
 	Auditor *Auditor
 	// Stopping ends streams when it is closed.
 	Stopping <-chan struct{}
-	// MaxRequests is how many may be under way at once, not counting streams, uploads and downloads. 0 is any number.
+	// MaxRequests is how many requests may be under way at once, not counting streams, uploads and downloads. 0
+	// means no limit.
 	MaxRequests int
-	// Patience is how long a request may wait behind its user's earlier ones, if that is more than 30 s.
+	// Patience is how long a request may wait behind its user's earlier ones. A value below minQueueTimeout is
+	// raised to that.
 	Patience time.Duration
 	Log      *slog.Logger
 
 	// RequireRoom, if set, refuses changes other than deletions while a disk is full.
 	RequireRoom func() error
 
-	load *load
+	limits *limits
 }
 
 // Mount adds an API to router, along with answers for the paths and methods that it lacks.
 func (s *Server) Mount(router *mux.Router, api API) {
-	if s.load == nil {
-		s.load = newLoad(s.MaxRequests)
+	if s.limits == nil {
+		s.limits = newLimits(s.MaxRequests)
 	}
 	routes := mux.NewRouter().SkipClean(true)
 	for _, route := range api.Routes {
@@ -62,7 +64,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, raw *http.Request) {
 		began := time.Now()
 		r := &Request{Request: raw, Writer: w, Origin: s.origin(raw), server: s}
-		defer r.leave()
+		defer r.releaseLimits()
 		reply, change, err := s.serve(r, route)
 		if err != nil {
 			reply = s.failure(r, api, err)
@@ -74,7 +76,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		if reply.Status == 0 {
 			return
 		}
-		r.throttle(reply.Status, began)
+		r.delayRefusal(reply.Status, began)
 		metrics.HTTPSeconds.WithLabelValues(route.Method, strconv.Itoa(reply.Status)).Observe(time.Since(began).Seconds())
 		s.Log.DebugContext(r.Context(), "answered", "method", r.Method, "path", r.URL.Path, "status", reply.Status)
 		if reply.Body == nil {
@@ -83,7 +85,7 @@ func (s *Server) handler(api API, route Route) http.Handler {
 		}
 		if err != nil && raw.ContentLength != 0 {
 			defer drainBody(w, raw)()
-			r.leave()
+			r.releaseLimits()
 		}
 		s.write(r, reply)
 	})
@@ -98,7 +100,8 @@ func (s *Server) origin(r *http.Request) string {
 	return "http://" + r.Host
 }
 
-// serve also reports whether the request tried to change something.
+// serve checks access and runs the route's handler. It also reports whether the request tried to change
+// something.
 func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error) {
 	if err := r.authorize(route); err != nil {
 		return Reply{}, r.bodyErr != nil, err
@@ -119,30 +122,32 @@ func (s *Server) serve(r *Request, route Route) (_ Reply, change bool, err error
 	return reply, change, err
 }
 
-// authorize waits for the request's turn, and authenticates it if its route is not public.
+// authorize waits in the request's queue, and authenticates the request unless its route is public.
 func (r *Request) authorize(route Route) error {
 	if route.Access != Public {
-		if err := r.enter(r.knownUser()); err != nil {
+		if err := r.enqueue(r.cachedUser()); err != nil {
 			return err
 		}
-		return r.admit()
+		return r.authenticateAndRequeue()
 	}
-	// A body that stalled in the queue would hold up everybody else at its address.
+	// Read the body before joining the queue. A client that stalled while it sent the body would otherwise hold
+	// up everybody else at its address.
 	if route.Method == http.MethodPost {
 		r.body, r.bodyErr = r.readJSON('{', "object", maxLoginBytes)
 		if r.bodyErr != nil {
 			return r.bodyErr
 		}
 	}
-	return r.enter("")
+	return r.enqueue("")
 }
 
 func (s *Server) beginChange(r *Request) error {
-	if err := r.pace(); err != nil {
+	if err := r.limitChangeRate(); err != nil {
 		return err
 	}
 	if s.RequireRoom != nil {
-		if err := s.RequireRoom(); err != nil && r.Method != http.MethodDelete {
+		err := s.RequireRoom()
+		if err != nil && r.Method != http.MethodDelete {
 			return err
 		}
 	}

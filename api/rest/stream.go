@@ -10,17 +10,18 @@ import (
 	"github.com/ferry/ferry/internal/share"
 )
 
-// These drop a client that has stopped reading, or sending.
+// These timeouts drop a client that has stopped reading or sending.
 const (
 	streamWriteTimeout = 30 * time.Second
 	uploadReadTimeout  = 2 * time.Minute
 )
 
-// OctetStream is the type of an upload.
+// OctetStream is the content type of an upload.
 const OctetStream = "application/octet-stream"
 
-// Upload is a body of any length. It fails when nothing has come for a while, however long it takes in all. From one
-// read to the next it holds a turn, so that a user's uploads together keep only that user's share of processors busy.
+// Upload returns a reader for a body of any length. It has no overall timeout, but fails if no data arrives
+// for uploadReadTimeout. Between reads it holds a place in the user's upload queue, so that a user's uploads
+// together keep only that user's share of the processors busy.
 func (r *Request) Upload() (io.Reader, error) { return upload{r}, r.Lasting(Uploads) }
 
 type upload struct{ r *Request }
@@ -31,11 +32,11 @@ func (u upload) Read(into []byte) (int, error) {
 	_ = connection.SetReadDeadline(time.Now().Add(uploadReadTimeout))
 	n, err := u.r.Request.Body.Read(into)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return n, io.ErrUnexpectedEOF // a stall or a broken encoding is the client's fault too
+		return n, io.ErrUnexpectedEOF // A stall or a broken encoding is the client's fault too.
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	if err == nil {
-		u.r.place.queue, err = u.r.server.load.copies.Enter(u.r.Context(), u.r.holder(), share.Whole)
+		u.r.usage.leaveQueue, err = u.r.server.limits.uploads.Enter(u.r.Context(), u.r.queueKey(), share.Whole)
 	}
 	return n, err
 }
@@ -48,17 +49,18 @@ type Stream struct {
 	Stopping <-chan struct{}
 }
 
-// Stream starts a 200 that may last, among its user's streams. The handler then returns the zero Reply.
+// Stream starts a long-running 200 reply, which counts against the user's limit on streams. The handler must
+// then return the zero Reply.
 func (r *Request) Stream(contentType string) (Stream, error) {
 	if err := r.Lasting(Streams); err != nil {
 		return Stream{}, err
 	}
 	r.Writer.Header().Set("Cache-Control", "no-store")
-	r.Writer.Header().Set("X-Accel-Buffering", "no") // or nginx holds it back
-	return r.begin(contentType), nil
+	r.Writer.Header().Set("X-Accel-Buffering", "no") // Without this, nginx buffers the stream.
+	return r.beginStream(contentType), nil
 }
 
-func (r *Request) begin(contentType string) Stream {
+func (r *Request) beginStream(contentType string) Stream {
 	r.Writer.Header().Set("Content-Type", contentType)
 	r.Writer.WriteHeader(http.StatusOK)
 	return r.stream()
@@ -69,8 +71,8 @@ func (r *Request) stream() Stream {
 }
 
 func (s Stream) Write(data []byte) (written int, err error) {
-	const piece = 256 << 10
-	for chunk := range slices.Chunk(data, piece) {
+	const chunkBytes = 256 << 10
+	for chunk := range slices.Chunk(data, chunkBytes) {
 		_ = s.connection.SetWriteDeadline(time.Now().Add(streamWriteTimeout))
 		n, err := s.w.Write(chunk)
 		written += n
@@ -84,5 +86,5 @@ func (s Stream) Write(data []byte) (written int, err error) {
 // Flush sends what has been written.
 func (s Stream) Flush() error { return s.connection.Flush() }
 
-// Abort breaks the connection, so that the client cannot take what it has got for the whole.
+// Abort breaks the connection, so that the client cannot mistake a partial reply for a complete one.
 func (Stream) Abort() { panic(http.ErrAbortHandler) }

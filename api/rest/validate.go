@@ -18,10 +18,11 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 )
 
-// formatWhole is followed by its bounds. It stands in for "integer", since clients send numbers inside strings too.
-const formatWhole = "whole"
+// formatInteger starts the name of a format that goes on with its bounds, such as "whole 1 9". It replaces
+// JSON Schema's integer type, because clients also send numbers inside strings.
+const formatInteger = "whole"
 
-// textFormats word their own errors.
+// textFormats are the formats of strings. Each check returns the message that the client is shown.
 var textFormats = map[string]func(string) error{
 	"ipv4":   address("an IPv4 address", netip.Addr.Is4),
 	"ipv6":   address("an IPv6 address", netip.Addr.Is6),
@@ -29,7 +30,8 @@ var textFormats = map[string]func(string) error{
 	"base64": checkBase64,
 }
 
-// address lets the empty string pass, which clears an address.
+// address returns a check for an IP address. The empty string passes, because clients send it to clear an
+// address.
 func address(noun string, is func(netip.Addr) bool) func(string) error {
 	return func(text string) error {
 		parsed, err := netip.ParseAddr(text)
@@ -47,16 +49,16 @@ func checkBase64(text string) error {
 	return nil
 }
 
-func checkWhole(format, text string) error {
-	var least, most int64
-	if _, err := fmt.Sscanf(format, formatWhole+" %d %d", &least, &most); err != nil {
+func checkInteger(format, text string) error {
+	var lower, upper int64
+	if _, err := fmt.Sscanf(format, formatInteger+" %d %d", &lower, &upper); err != nil {
 		return err
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	if errors.Is(err, strconv.ErrSyntax) {
 		return errors.New("it must be a whole number")
-	} else if err != nil || n < least || n > most {
-		return fmt.Errorf("it must be between %d and %d", least, most)
+	} else if err != nil || n < lower || n > upper {
+		return fmt.Errorf("it must be between %d and %d", lower, upper)
 	}
 	return nil
 }
@@ -69,16 +71,16 @@ type validator struct {
 
 type validatorKey struct {
 	reflect.Type
-	dialect
+	schemaOptions
 }
 
 var validators sync.Map
 
-func validatorFor(t reflect.Type, d dialect) (*validator, error) {
-	if known, ok := validators.Load(validatorKey{t, d}); ok {
+func validatorFor(t reflect.Type, options schemaOptions) (*validator, error) {
+	if known, ok := validators.Load(validatorKey{t, options}); ok {
 		return known.(*validator), nil
 	}
-	v := &validator{root: d.derive(t, nil)}
+	v := &validator{root: options.derive(t, nil)}
 	encoded, err := json.Marshal(v.root)
 	if err != nil {
 		return nil, err
@@ -98,7 +100,7 @@ func validatorFor(t reflect.Type, d dialect) (*validator, error) {
 	if err != nil {
 		return nil, err
 	}
-	validators.Store(validatorKey{t, d}, v)
+	validators.Store(validatorKey{t, options}, v)
 	return v, nil
 }
 
@@ -114,7 +116,7 @@ func (s *schema) registerFormats(compiler *jsonschema.Compiler) {
 			if check, ok := textFormats[s.Format]; ok {
 				return check(fmt.Sprint(value))
 			}
-			return checkWhole(s.Format, fmt.Sprint(value))
+			return checkInteger(s.Format, fmt.Sprint(value))
 		}})
 	}
 	s.Items.registerFormats(compiler)
@@ -124,19 +126,21 @@ func (s *schema) registerFormats(compiler *jsonschema.Compiler) {
 	}
 }
 
-// check returns the JSON that it judged, in which no key is repeated, so that a decoder sees nothing more.
+// check validates data and returns it encoded again, without repeated keys. The decoder therefore sees only
+// values that were validated.
 func (v *validator) check(field string, data json.RawMessage) (json.RawMessage, error) {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(data))
 	if err != nil {
 		return nil, Invalid(cmp.Or(field, "the body"), "it is required")
 	}
-	if failure, failed := errors.AsType[*jsonschema.ValidationError](v.compiled.Validate(value)); failed {
-		return nil, v.word(field, firstCause(failure))
+	failure, failed := errors.AsType[*jsonschema.ValidationError](v.compiled.Validate(value))
+	if failed {
+		return nil, v.describeFailure(field, firstCause(failure))
 	}
 	return json.Marshal(value)
 }
 
-// firstCause makes the same request always get the same answer.
+// firstCause picks the failure that comes first by path, so that the same request always gets the same error.
 func firstCause(failure *jsonschema.ValidationError) *jsonschema.ValidationError {
 	for len(failure.Causes) > 0 {
 		failure = slices.MinFunc(failure.Causes, func(a, b *jsonschema.ValidationError) int {
@@ -146,8 +150,9 @@ func firstCause(failure *jsonschema.ValidationError) *jsonschema.ValidationError
 	return failure
 }
 
-// word never quotes a value, which may be a secret.
-func (v *validator) word(field string, failure *jsonschema.ValidationError) error {
+// describeFailure turns a validation failure into an API error. It never quotes a value, which may be a
+// secret.
+func (v *validator) describeFailure(field string, failure *jsonschema.ValidationError) error {
 	at := v.root
 	for _, key := range failure.InstanceLocation {
 		at = cmp.Or(at.Properties[key], at.Items, at.Others)

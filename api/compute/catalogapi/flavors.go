@@ -23,7 +23,7 @@ type flavorView struct {
 	VCPUs int64 `json:"vcpus"`
 	RAM   int64 `json:"ram"`
 	Disk  int64 `json:"disk"`
-	// Swap is a number, but "" for none below 2.75.
+	// Swap is a number. Below 2.75, a flavor with no swap shows "" instead of 0.
 	Swap       json.RawMessage                  `json:"swap"`
 	Ephemeral  int64                            `json:"OS-FLV-EXT-DATA:ephemeral"`
 	Disabled   bool                             `json:"OS-FLV-DISABLED:disabled"`
@@ -34,7 +34,8 @@ type flavorView struct {
 
 func summariseFlavor(r *nova.Request, f *catalogdb.Flavor) flavorSummary {
 	return flavorSummary{
-		nova.SummaryView{f.ID, f.Name, r.Links("flavors", f.ID)}, nova.When(r.Version >= 55, f.Description),
+		SummaryView: nova.SummaryView{ID: f.ID, Name: f.Name, Links: r.Links("flavors", f.ID)},
+		Description: nova.When(r.Version >= 55, f.Description),
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// addImages adds the part of Nova's proxy to the Image API that reads.
+// addImages adds the read-only routes of Nova's proxy to the Image API.
 func (a *api) addImages(add nova.Adder) {
 	add(rest.Get, "/images", rest.Reader, nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, summariseImage))))
 	add(rest.Get, "/images/detail", rest.Reader,
@@ -37,7 +37,7 @@ type imageView struct {
 }
 
 func summariseImage(r *nova.Request, i *catalogdb.Image) nova.SummaryView {
-	return nova.SummaryView{i.ID, i.Name, r.Links("images", i.ID)}
+	return nova.SummaryView{ID: i.ID, Name: i.Name, Links: r.Links("images", i.ID)}
 }
 
 func viewImage(r *nova.Request, i *catalogdb.Image) imageView {
@@ -57,11 +57,12 @@ func viewImage(r *nova.Request, i *catalogdb.Image) imageView {
 	}
 }
 
-// glanceQuery puts Nova's filters in Glance's words.
-func glanceQuery(known url.Values) url.Values {
+// glanceQuery translates Nova's image filters to Glance's.
+func glanceQuery(filters url.Values) url.Values {
 	query := url.Values{}
-	for key := range known {
-		switch value := known.Get(key); key {
+	for key := range filters {
+		value := filters.Get(key)
+		switch key {
 		case "name":
 			query.Set(key, "eq:"+value)
 		case "status":

@@ -133,7 +133,7 @@ func (a *api) setAggregateMetadata(r *nova.Request, encoded json.RawMessage) (re
 	return aggregateReply(r, aggregate, err)
 }
 
-// checkAggregateKeys passes over the keys that stay as they are, since tools send them all each time.
+// checkAggregateKeys checks only the keys whose values change, because tools resend every key each time.
 func (a *api) checkAggregateKeys(r *nova.Request, metadata map[string]*string) error {
 	aggregate, err := a.Aggregates.Get(r.Context(), r.Var("id"))
 	if err != nil {

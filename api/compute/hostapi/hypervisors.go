@@ -38,7 +38,7 @@ type hypervisorDetail struct {
 	Type    string `json:"hypervisor_type"`
 	Version int64  `json:"hypervisor_version"`
 	IP      string `json:"host_ip"`
-	// CPU is an object, but below 2.28 a string that holds one.
+	// CPU is a JSON object. Below 2.28 it is a string that contains that object.
 	CPU     json.RawMessage `json:"cpu_info"`
 	Service struct {
 		ID             hostKey `json:"id"`
@@ -48,7 +48,7 @@ type hypervisorDetail struct {
 	usageView
 }
 
-// usageView is the size and use of one host or of many.
+// usageView is the capacity and usage of one host, or the sum over many.
 type usageView struct {
 	VCPUs      int64 `json:"vcpus"`
 	VCPUsUsed  int64 `json:"vcpus_used"`
@@ -98,7 +98,7 @@ func (a *api) viewHypervisor(
 	return view, err
 }
 
-// matchingHosts takes those whose names hold pattern, and fails if there is a pattern and none does.
+// matchingHosts returns the hosts whose names contain pattern. A pattern that matches none is an error.
 func (a *api) matchingHosts(r *nova.Request, pattern string) ([]hosts.Host, error) {
 	all, err := hosts.List(r.Context(), a.DB)
 	all = slices.DeleteFunc(all, func(h hosts.Host) bool { return !strings.Contains(h.Name, pattern) })

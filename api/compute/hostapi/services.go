@@ -19,7 +19,8 @@ import (
 // agentBinary is the name by which OpenStack's tools know a host's agent.
 const agentBinary = "nova-compute"
 
-// hostKey is the id of a host's service and of its hypervisor: a number, and from 2.53 a UUID.
+// hostKey is the ID of both a host's service and its hypervisor. It is a number below 2.53, and a UUID from
+// then on.
 type hostKey struct {
 	text   string
 	number bool
@@ -39,7 +40,7 @@ func (k hostKey) MarshalJSON() ([]byte, error) {
 	return json.Marshal(k.text)
 }
 
-// hostByKey finds the host that the path names. kind is what the caller took it for.
+// hostByKey finds the host that the path names. kind is "Service" or "Hypervisor", for the error message.
 func (a *api) hostByKey(r *nova.Request, kind string) (*hosts.Host, error) {
 	all, err := hosts.List(r.Context(), a.DB)
 	if err != nil {
@@ -52,7 +53,7 @@ func (a *api) hostByKey(r *nova.Request, kind string) (*hosts.Host, error) {
 	return &all[at], nil
 }
 
-// liveness is how services and hypervisors both show a host.
+// liveness is a host's state and status, which services and hypervisors show in the same way.
 type liveness struct {
 	State  string `json:"state"`
 	Status string `json:"status"`
@@ -156,14 +157,15 @@ func (a *api) updateServiceByName(r *nova.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	reply := serviceChange{Host: body.Host, Binary: body.Binary}
-	switch verb := r.Var("id"); {
+	verb := r.Var("id")
+	switch {
 	case body.Binary != agentBinary:
 		err = fault.New(fault.NotFound, "Could not find binary %s on host %s.", body.Binary, body.Host)
 	case verb == "enable", verb == "disable":
 		reply.Status = verb + "d"
 	case verb == "disable-log-reason":
-		reply.Status, reply.DisabledReason, err = "disabled", body.DisabledReason, nova.Required("disabled_reason",
-			body.DisabledReason)
+		reply.Status, reply.DisabledReason = "disabled", body.DisabledReason
+		err = nova.Required("disabled_reason", body.DisabledReason)
 	case verb == "force-down" && r.Version >= 11:
 		reply.ForcedDown = body.ForcedDown
 		if body.ForcedDown == nil {

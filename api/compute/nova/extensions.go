@@ -9,7 +9,7 @@ import (
 
 type extension struct{ alias, name, description string }
 
-// extensions has only what Ferry really does, since old clients go by this list.
+// extensions lists only what Ferry supports, because old clients decide from this list what to use.
 var extensions = []extension{
 	{"OS-DCF", "DiskConfig", "A server records its disk configuration."},
 	{"OS-EXT-AZ", "ExtendedAvailabilityZone", "A server shows its zone."},
@@ -55,7 +55,7 @@ type extensionView struct {
 	Links       [0]struct{} `json:"links"`
 }
 
-// viewExtension has the namespace and the date that Nova gives them all.
+// viewExtension fills in the fixed namespace and date that Nova gives every extension.
 func viewExtension(e *extension) extensionView {
 	return extensionView{
 		Alias: e.alias, Name: e.name, Description: e.description,

@@ -1,5 +1,5 @@
-// Package nova holds what the Compute API's handlers share: microversions, Nova's forms of lists and links, and the
-// services behind them. Not for import by other programs.
+// Package nova holds what the Compute API's handlers share: microversions, Nova's formats for lists and
+// links, and the services that the handlers call. Not for import by other programs.
 package nova
 
 import (
@@ -63,13 +63,13 @@ func NoSuchAction(name, known string) error {
 	return fault.New(fault.Invalid, "There is no such action: %s. Ferry supports %s.", name, known)
 }
 
-// CallConductor passes a request to a conductor, and returns once that has stored it or refused it.
+// CallConductor sends a request to a conductor, and returns once the conductor has stored or refused it.
 func CallConductor[Message any](a *Base, r *Request, method wire.Method[Message, wire.None], message Message) error {
 	_, err := rpc.Call(r.Context(), a.Node, wire.ConductorQueue, method, message)
 	return err
 }
 
-// CheckProject lets administrators alone ask about another project, which must exist.
+// CheckProject allows the caller's own project. Any other project needs the admin role, and must exist.
 func (a *Base) CheckProject(r *Request, id string) error {
 	if id == r.Caller.ProjectID {
 		return nil
@@ -88,7 +88,7 @@ func Required[T ~string](field string, value T) error {
 	return nil
 }
 
-// IdOf accepts an id, or a link that ends in one.
+// IdOf returns the ID in a reference, which is either the ID itself or a URL that ends in it.
 func IdOf(reference string) string {
 	if strings.Contains(reference, "://") {
 		return path.Base(reference)

@@ -11,16 +11,16 @@ import (
 	"github.com/ferry/ferry/db"
 )
 
-// Optional is a key that is there or not, which is not the same as null. Tag it omitzero.
+// Optional is a JSON key that may be absent, which is not the same as null. Tag its field omitzero.
 type Optional[T any] struct {
 	Value   T
 	Present bool
 }
 
-// When makes a key that is there only if present is true.
+// When returns a key that is rendered only if present is true.
 func When[T any](present bool, value T) Optional[T] { return Optional[T]{value, present} }
 
-// Pointer is nil for a key that is not there.
+// Pointer returns the value, or nil if the key is absent.
 func (o Optional[T]) Pointer() *T {
 	if !o.Present {
 		return nil
@@ -82,7 +82,7 @@ func (r *Request) Links(collection, id string) []rest.Link {
 	}
 }
 
-// NextPage is the link that follows a full page, or "".
+// NextPage returns the link to the next page, or "" if this page is not full.
 func NextPage[Row any](r *Request, page db.Page, rows []Row, marker func(*Row) string) string {
 	if len(rows) == 0 || len(rows) != page.Limit {
 		return ""
@@ -94,12 +94,12 @@ func (r *Request) linkAfter(marker string) string {
 	return r.Origin + r.URL.EscapedPath() + "?" + r.QueryAfter(marker)
 }
 
-// Listed is a page of a list, with a link to the next if it is full.
+// Listed returns a reply with one page of a list, and with the link to the next page unless next is "".
 func Listed[View any](key string, items []View, next string) rest.Reply {
 	return ListedWith(key, key+"_links", items, next)
 }
 
-// ListedWith is Listed with a name of its own for the links.
+// ListedWith is like Listed, but puts the link under linksKey.
 func ListedWith[View any](key, linksKey string, items []View, next string) rest.Reply {
 	body := rest.Object{{Key: key, Value: items}}
 	if next != "" {
@@ -108,7 +108,7 @@ func ListedWith[View any](key, linksKey string, items []View, next string) rest.
 	return rest.Reply{Status: http.StatusOK, Body: body}
 }
 
-// LinkToNext is the After of a list in parts.
+// LinkToNext returns a function for rest.Parts.After that puts the link to the next page under key.
 func (r *Request) LinkToNext(key string) func(last string) rest.Object {
 	return func(last string) rest.Object {
 		if last == "" {
@@ -118,7 +118,8 @@ func (r *Request) LinkToNext(key string) func(last string) rest.Object {
 	}
 }
 
-// PageFrom reads limit and marker. Below the version from which a list has pages it is whole, unless either is given.
+// PageFrom reads limit and marker for a list that gained paging at the given microversion. Below that version
+// the whole list is returned, unless the request gives limit or marker.
 func (r *Request) PageFrom(version int) (db.Page, error) {
 	if r.Version < version && !r.Query.Has("limit") && !r.Query.Has("marker") {
 		return db.Page{}, nil

@@ -11,7 +11,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Microversions go by their minor number: 84 is 2.84.
+// A microversion is held as its minor number: 84 is 2.84.
 const (
 	minVersion = 1
 	maxVersion = 84
@@ -30,7 +30,7 @@ type Request struct {
 	Version int
 }
 
-// Negotiated settles a request's microversion before it calls the handler.
+// Negotiated wraps a handler so that the request's microversion is negotiated first.
 func Negotiated(h Handler) rest.Handler {
 	return func(r *rest.Request) (rest.Reply, error) {
 		r.Version = minVersion
@@ -39,7 +39,7 @@ func Negotiated(h Handler) rest.Handler {
 		}
 		header := r.Writer.Header()
 		header.Set("Vary", versionHeader+", "+legacyVersionHeader)
-		version, err := parseVersion(askedVersion(r))
+		version, err := parseVersion(requestedVersion(r))
 		if err != nil {
 			return rest.Reply{}, err
 		}
@@ -50,8 +50,8 @@ func Negotiated(h Handler) rest.Handler {
 	}
 }
 
-// askedVersion prefers the standard header, which may list other services too.
-func askedVersion(r *rest.Request) string {
+// requestedVersion prefers the standard header, which may list other services too.
+func requestedVersion(r *rest.Request) string {
 	for entry := range strings.SplitSeq(strings.Join(r.Header.Values(versionHeader), ","), ",") {
 		words := strings.Fields(entry)
 		if len(words) > 1 && strings.EqualFold(words[0], "compute") {
@@ -73,7 +73,8 @@ func parseVersion(text string) (int, error) {
 		return 0, fault.New(fault.Invalid,
 			"API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", text)
 	}
-	minor, _ := strconv.Atoi(match[2]) // too many digits give the largest int, which is out of range
+	// With too many digits Atoi returns the largest int, which fails the range check below.
+	minor, _ := strconv.Atoi(match[2])
 	if match[1] != "2" || minor < minVersion || minor > maxVersion {
 		return 0, fault.New(fault.NotAcceptable,
 			"Version %s is not supported by the API. Minimum is 2.%d and maximum is 2.%d.", text, minVersion, maxVersion)
@@ -101,7 +102,7 @@ func Before(version int, h Handler) Handler {
 	}
 }
 
-// Listing is the handler of a list.
+// Listing wraps the handler of a list, so that rest.Request.Listing checks and queues the request first.
 func Listing(list demand.List, h Handler) Handler {
 	return func(r *Request) (rest.Reply, error) {
 		if err := r.Listing(list); err != nil {

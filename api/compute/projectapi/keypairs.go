@@ -34,7 +34,7 @@ func viewKeypair(r *nova.Request, k *accountdb.Keypair) keypairView {
 	}
 }
 
-// keypairOwner is the caller, or the user whom an administrator names.
+// keypairOwner returns the user whose keypairs are meant. Only an administrator may name another user.
 func keypairOwner(r *nova.Request, named string) (string, error) {
 	if named == "" || named == r.Caller.UserID {
 		return r.Caller.UserID, nil

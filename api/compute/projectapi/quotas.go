@@ -33,7 +33,7 @@ func quotaKeys(r *nova.Request, class bool) []quotas.Resource {
 	return keys
 }
 
-// quotaView has one value for each resource, beside an id if that is not "".
+// quotaView renders one value for each resource, and adds the key "id" unless id is empty.
 func quotaView[Value any](
 	id string, keys []quotas.Resource, value func(quotas.Resource) Value,
 ) map[quotas.Resource]json.RawMessage {
@@ -147,7 +147,7 @@ func (a *api) updateQuotas(r *nova.Request) (rest.Reply, error) {
 	return a.limitsReply(r, quotaSetKey, "", h)
 }
 
-// resetQuotas works for a project that is gone, too.
+// resetQuotas does not check that the project exists, so that a deleted project's quotas can be removed.
 func (a *api) resetQuotas(r *nova.Request) (rest.Reply, error) {
 	h, err := namedHolder(r)
 	if err == nil {
@@ -165,7 +165,7 @@ func (a *api) updateQuotaClass(r *nova.Request) (rest.Reply, error) {
 	body, err := rest.Decode[struct {
 		Set map[quotas.Resource]json.RawMessage `json:"quota_class_set" is:"required"`
 	}](r.Request)
-	// The group keys were accepted before they were shown.
+	// The server group quotas are accepted at every microversion, although a class shows them only from 2.50.
 	limits, limitsErr := parseLimits(quotaClassKey, body.Set,
 		append(quotaKeys(r, true), quotas.Groups, quotas.GroupMembers))
 	err = cmp.Or(err, limitsErr, cloud.CheckName("the class's name", h.Class))
@@ -178,7 +178,8 @@ func (a *api) updateQuotaClass(r *nova.Request) (rest.Reply, error) {
 	return a.limitsReply(r, quotaClassKey, "", h)
 }
 
-// limitNames gives a resource's keys in /limits: that of its limit, and that of its use if that is shown.
+// limitNames gives each resource's two keys in /limits: one for its limit and one for its usage. The second
+// is empty if the usage is not shown.
 var limitNames = map[quotas.Resource][2]string{
 	quotas.Instances:              {"maxTotalInstances", "totalInstancesUsed"},
 	quotas.Cores:                  {"maxTotalCores", "totalCoresUsed"},

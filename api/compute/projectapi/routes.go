@@ -16,7 +16,7 @@ func AddRoutes(base *nova.Base, add nova.Adder) {
 	a.addProjects(add)
 }
 
-// addProjects adds what projects have besides servers.
+// addProjects adds the routes of everything that a project has, other than its servers.
 func (a *api) addProjects(add nova.Adder) {
 	add(rest.Get, "/os-keypairs", rest.Reader, nova.Listing(demand.Keypairs, a.listKeypairs))
 	add(rest.Post, "/os-keypairs", rest.Member, a.createKeypair)

@@ -12,7 +12,8 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// From these microversions on a group shows its owner, may be soft, and has one policy with rules.
+// These are the microversions from which a group shows its owner, may have a soft policy, and has a single
+// policy with rules.
 const (
 	groupOwnerVersion = 13
 	softPolicyVersion = 15
@@ -65,7 +66,8 @@ func (a *api) listServerGroups(r *nova.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	project := r.Caller.ProjectID
-	if r.Query.Has("all_projects") && r.Caller.Admin() { // as in Nova, whatever its value
+	// As in Nova, the value of all_projects does not matter.
+	if r.Query.Has("all_projects") && r.Caller.Admin() {
 		project = ""
 	}
 	found, err := groups.List(a.DB.Read(r.Context()), project, int(offset), page.Limit)

@@ -40,7 +40,7 @@ type serverUsage struct {
 	Uptime    int64         `json:"uptime"`
 }
 
-// viewUsage counts a server from its creation, at the size that it has now.
+// viewUsage counts a server's usage from its creation, as if it had always had its current flavor.
 func viewUsage(s *serverdb.Server, start, stop time.Time) serverUsage {
 	end := *cmp.Or(s.TerminatedAt, new(db.Now()))
 	within := slices.MinFunc([]time.Time{end, stop}, time.Time.Compare).
@@ -57,7 +57,7 @@ func viewUsage(s *serverdb.Server, start, stop time.Time) serverUsage {
 	return view
 }
 
-// findUsage covers one page of servers, of one project or of all.
+// findUsage adds up the usage of one page of servers. An empty project means all projects.
 func (a *api) findUsage(r *nova.Request, project string) (usages []projectUsage, next string, err error) {
 	start, startErr := r.QueryTime("start")
 	stop, stopErr := r.QueryTime("end")

@@ -16,12 +16,13 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-func aboutServer(r *nova.Request) wire.ServerRequest {
+func serverRequest(r *nova.Request) wire.ServerRequest {
 	return wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")}
 }
 
 const consoleAction = "os-getConsoleOutput"
 
+// ReadsConsole reports whether a server action only reads the console log, and so changes nothing.
 func ReadsConsole(r *rest.Request) bool {
 	name, _, _ := nova.DecodeAction(&nova.Request{Request: r})
 	return name == consoleAction
@@ -43,13 +44,13 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 	}
 	accepted := rest.Empty(http.StatusAccepted)
 	if method, plain := plainActions[name]; plain {
-		return accepted, nova.CallConductor(a.Base, r, method, aboutServer(r))
+		return accepted, nova.CallConductor(a.Base, r, method, serverRequest(r))
 	}
 	if op := operation.Of(cloud.Action(name)); op.Simple != nil {
 		return accepted, nova.CallConductor(a.Base, r, wire.RunSimpleOperation,
-			wire.SimpleRequest{ServerRequest: aboutServer(r), Action: op.Action})
+			wire.SimpleRequest{ServerRequest: serverRequest(r), Action: op.Action})
 	}
-	if feature, lacks := unsupportedActions[name]; lacks {
+	if feature, ok := unsupportedActions[name]; ok {
 		return a.notSupported(feature)(r)
 	}
 	switch name {
@@ -62,11 +63,11 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 	case "evacuate":
 		return a.evacuate(r, args)
 	case "confirmResize":
-		return rest.Empty(http.StatusNoContent), nova.CallConductor(a.Base, r, wire.ConfirmResize, aboutServer(r))
+		return rest.Empty(http.StatusNoContent), nova.CallConductor(a.Base, r, wire.ConfirmResize, serverRequest(r))
 	case "lock":
 		return accepted, a.lock(r, args)
 	case "unlock":
-		return accepted, nova.CallConductor(a.Base, r, wire.LockServer, wire.LockRequest{ServerRequest: aboutServer(r)})
+		return accepted, nova.CallConductor(a.Base, r, wire.LockServer, wire.LockRequest{ServerRequest: serverRequest(r)})
 	case "os-resetState":
 		return accepted, a.resetState(r, args)
 	case "restore":
@@ -93,7 +94,7 @@ func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {
 		return err
 	}
 	return nova.CallConductor(a.Base, r, wire.RebootServer, wire.RebootRequest{
-		ServerRequest: aboutServer(r), Hard: strings.EqualFold(args.Type, "hard"),
+		ServerRequest: serverRequest(r), Hard: strings.EqualFold(args.Type, "hard"),
 	})
 }
 
@@ -105,7 +106,7 @@ func (a *api) lock(r *nova.Request, encoded json.RawMessage) error {
 		return err
 	}
 	return nova.CallConductor(a.Base, r, wire.LockServer, wire.LockRequest{
-		ServerRequest: aboutServer(r), Lock: true, Reason: args.Reason,
+		ServerRequest: serverRequest(r), Lock: true, Reason: args.Reason,
 	})
 }
 
@@ -117,7 +118,7 @@ func (a *api) resetState(r *nova.Request, encoded json.RawMessage) error {
 		return err
 	}
 	return nova.CallConductor(a.Base, r, wire.ResetState, wire.StateReset{
-		ServerRequest: aboutServer(r), Failed: args.State == "error",
+		ServerRequest: serverRequest(r), Failed: args.State == "error",
 	})
 }
 
@@ -131,11 +132,11 @@ func (a *api) resize(r *nova.Request, encoded json.RawMessage) error {
 		return err
 	}
 	return nova.CallConductor(a.Base, r, wire.MoveServer, wire.MoveRequest{
-		ServerRequest: aboutServer(r), FlavorID: flavor, DiskConfig: args.DiskConfig,
+		ServerRequest: serverRequest(r), FlavorID: flavor, DiskConfig: args.DiskConfig,
 	})
 }
 
-// migrate refuses a host below 2.56, where Nova would ignore it and move the server somewhere else.
+// migrate refuses a host below 2.56. Nova ignores it there, and may move the server to some other host.
 func (a *api) migrate(r *nova.Request, encoded json.RawMessage) error {
 	args, err := rest.ParseAt[struct {
 		Host *string `json:"host" from:"56" is:"min=1"`
@@ -144,11 +145,12 @@ func (a *api) migrate(r *nova.Request, encoded json.RawMessage) error {
 		return err
 	}
 	return nova.CallConductor(a.Base, r, wire.MoveServer, wire.MoveRequest{
-		ServerRequest: aboutServer(r), Host: *cmp.Or(args.Host, new("")),
+		ServerRequest: serverRequest(r), Host: *cmp.Or(args.Host, new("")),
 	})
 }
 
-// evacuate always keeps the disks. Old clients send onSharedStorage as false unasked, so that is no consent to lose them.
+// evacuate always keeps the disks. Old clients send onSharedStorage=false by default, so that value cannot be
+// taken as consent to lose them.
 func (a *api) evacuate(r *nova.Request, encoded json.RawMessage) (rest.Reply, error) {
 	args, err := rest.ParseAt[struct {
 		Host      string     `json:"host"`
@@ -163,7 +165,7 @@ func (a *api) evacuate(r *nova.Request, encoded json.RawMessage) (rest.Reply, er
 		return rest.Reply{}, err
 	}
 	err = nova.CallConductor(a.Base, r, wire.EvacuateServer, wire.EvacuationRequest{
-		ServerRequest: aboutServer(r), Host: args.Host, AdminPass: args.AdminPass,
+		ServerRequest: serverRequest(r), Host: args.Host, AdminPass: args.AdminPass,
 	})
 	if bool(args.Force) && fault.Is(err, fault.NoHost) {
 		err = fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.",
@@ -191,9 +193,11 @@ func (a *api) consoleOutput(r *nova.Request, encoded json.RawMessage) (rest.Repl
 		return rest.Reply{}, fault.New(fault.Conflict, "Instance %s is not ready: its status is %s.",
 			server.ID, server.Status())
 	}
-	if host, err := hosts.Get(a.DB.Read(r.Context()), server.Host); err != nil {
+	host, err := hosts.Get(a.DB.Read(r.Context()), server.Host)
+	if err != nil {
 		return rest.Reply{}, err
-	} else if !host.Up() {
+	}
+	if !host.Up() {
 		return rest.Reply{}, fault.New(fault.Conflict, "The console log of instance %s is on its host, which is down.",
 			server.ID)
 	}

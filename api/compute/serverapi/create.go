@@ -26,7 +26,7 @@ type createRequest struct {
 }
 
 type newServer struct {
-	placeFields
+	placementFields
 	Name        string            `json:"name" is:"required"`
 	ImageRef    string            `json:"imageRef" is:"max=1024"`
 	FlavorRef   rest.Text         `json:"flavorRef" is:"required,min=1"`
@@ -48,7 +48,7 @@ type newServer struct {
 	// Devices may hold only what clients add by themselves: the image as the local boot disk.
 	Devices        []json.RawMessage `json:"block_device_mapping_v2"`
 	SecurityGroups json.RawMessage   `json:"security_groups" lacks:"security groups, not even default: a server has no firewall but its own"`
-	ConfigDrive    rest.Bool         `json:"config_drive"` // every server has one
+	ConfigDrive    rest.Bool         `json:"config_drive"` // ignored, since every server has one
 	Personality    json.RawMessage   `json:"personality" before:"57" lacks:"file injection"`
 	Volumes        json.RawMessage   `json:"block_device_mapping" lacks:"volumes"`
 	Certificates   json.RawMessage   `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
@@ -61,8 +61,7 @@ type networkRequest struct {
 	Tag     json.RawMessage `json:"tag" from:"32" lacks:"device tags"`
 }
 
-// passwordOr makes one up if none is given.
-func passwordOr(given *string) string { return *cmp.Or(given, new(rand.Text()[:12])) }
+func passwordOrRandom(given *string) string { return *cmp.Or(given, new(rand.Text()[:12])) }
 
 func unsupported(field, feature string) error {
 	return rest.Invalid(field, "Ferry does not support "+feature)
@@ -83,18 +82,18 @@ func (s *newServer) ports(r *nova.Request) ([]cloud.PortRequest, error) {
 	case `"none"`:
 		return nil, r.Needs(37, "networks: "+text, true)
 	}
-	wishes, err := rest.ParseAt[[]networkRequest](r.Version, "networks", s.Networks)
-	if len(wishes) > maxPorts {
+	requested, err := rest.ParseAt[[]networkRequest](r.Version, "networks", s.Networks)
+	if len(requested) > maxPorts {
 		err = rest.Invalid("networks", "a server may have at most 16")
 	}
-	return rest.Map(wishes, func(w *networkRequest) cloud.PortRequest {
+	return rest.Map(requested, func(w *networkRequest) cloud.PortRequest {
 		err = cmp.Or(err, nova.Required("networks.uuid", w.UUID))
 		ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
 		return cloud.PortRequest{NetworkID: w.UUID, IP: ip}
 	}), err
 }
 
-func (s *newServer) checkExtras() error {
+func (s *newServer) checkBlockDevices() error {
 	for _, encoded := range s.Devices {
 		var device struct {
 			UUID        string   `json:"uuid"`
@@ -119,13 +118,13 @@ func (s *newServer) checkExtras() error {
 
 func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewServer, error) {
 	s := &body.Server
-	least := *cmp.Or(s.MinCount, new(rest.Int(1)))
+	minCount := *cmp.Or(s.MinCount, new(rest.Int(1)))
 	message := wire.NewServer{
 		Caller:        r.Caller,
 		ID:            uuid.NewString(),
 		ReservationID: "r-" + strings.ToLower(rand.Text()[:8]),
-		MinCount:      int64(least),
-		MaxCount:      int64(*cmp.Or(s.MaxCount, &least)),
+		MinCount:      int64(minCount),
+		MaxCount:      int64(*cmp.Or(s.MaxCount, &minCount)),
 		Name:          s.Name,
 		Description:   s.Description,
 		FlavorID:      nova.IdOf(string(s.FlavorRef)),
@@ -136,12 +135,14 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 		AccessIPv6:    s.AccessIPv6,
 		KeyName:       *cmp.Or(s.KeyName, new("")),
 		UserData:      *cmp.Or(s.UserData, new("")),
-		AdminPass:     passwordOr(s.AdminPass),
+		AdminPass:     passwordOrRandom(s.AdminPass),
 	}
-	var portsErr, wishesErr error
+	var portsErr, placementErr error
 	message.Ports, portsErr = s.ports(r)
-	message.Placement, wishesErr = s.placementOptions(r, body.Hints, body.OtherHints)
-	err := cmp.Or(s.checkExtras(), nova.Required("imageRef", s.ImageRef), portsErr, wishesErr, message.Validate())
+	message.Placement, placementErr = s.placementOptions(r, body.Hints, body.OtherHints)
+	err := cmp.Or(
+		s.checkBlockDevices(), nova.Required("imageRef", s.ImageRef), portsErr, placementErr, message.Validate(),
+	)
 	switch {
 	case err != nil:
 	case message.MinCount > message.MaxCount:

@@ -26,7 +26,7 @@ func (a *api) updateServer(r *nova.Request) (rest.Reply, error) {
 	}
 	s := body.Server
 	err = nova.CallConductor(a.Base, r, wire.UpdateServer, wire.ServerUpdate{
-		ServerRequest: aboutServer(r),
+		ServerRequest: serverRequest(r),
 		Name:          s.Name.Pointer(),
 		AccessIPv4:    s.AccessIPv4.Pointer(),
 		AccessIPv6:    s.AccessIPv6.Pointer(),
@@ -63,7 +63,7 @@ func (a *api) setMetadata(replace bool) nova.Handler {
 }
 
 func (a *api) editMetadata(r *nova.Request, edit wire.MetadataEdit) (map[string]string, error) {
-	edit.ServerRequest = aboutServer(r)
+	edit.ServerRequest = serverRequest(r)
 	return rpc.Call(r.Context(), a.Node, wire.ConductorQueue, wire.EditMetadata, edit)
 }
 
@@ -80,7 +80,8 @@ func (a *api) setMetadataItem(r *nova.Request) (rest.Reply, error) {
 	body, err := rest.Decode[struct {
 		Meta map[string]string `json:"meta" is:"required"`
 	}](r.Request)
-	if _, has := body.Meta[r.Var("key")]; err == nil && (!has || len(body.Meta) != 1) {
+	_, has := body.Meta[r.Var("key")]
+	if err == nil && (!has || len(body.Meta) != 1) {
 		err = rest.Invalid("meta", "it must hold the key that the path names, and no other")
 	}
 	if err == nil {
@@ -95,7 +96,7 @@ func (a *api) deleteMetadataItem(r *nova.Request) (rest.Reply, error) {
 }
 
 func (a *api) editTags(r *nova.Request, edit wire.TagEdit) (wire.TagsEdited, error) {
-	edit.ServerRequest = aboutServer(r)
+	edit.ServerRequest = serverRequest(r)
 	return rpc.Call(r.Context(), a.Node, wire.ConductorQueue, wire.EditTags, edit)
 }
 
@@ -115,7 +116,7 @@ func (a *api) replaceTags(r *nova.Request) (rest.Reply, error) {
 	return rest.OK("tags", nova.List(edited.Tags)), err
 }
 
-// deleteTags deletes the one that the path names, or else all.
+// deleteTags deletes the tag that the path names, or all tags if it names none.
 func (a *api) deleteTags(r *nova.Request) (rest.Reply, error) {
 	_, err := a.editTags(r, wire.TagEdit{Delete: r.Var("tag"), Replace: r.Var("tag") == ""})
 	return rest.Empty(http.StatusNoContent), err

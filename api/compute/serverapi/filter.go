@@ -18,17 +18,17 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// maxPatternLength bounds the work that a filter makes for each server.
+// maxPatternLength bounds the cost of matching a filter against each server.
 const maxPatternLength = 1024
 
 type (
 	serverTest  = func(*serverdb.Server) bool
 	serverField = func(*serverdb.Server) string
-	// testMaker reads the filter that key names.
-	testMaker = func(r *nova.Request, key string) (serverTest, error)
+	// filterParser turns the query parameter named key into a test of a server.
+	filterParser = func(r *nova.Request, key string) (serverTest, error)
 )
 
-// statuses holds Nova's too: one that Ferry never shows is still a fair thing to ask for.
+// statuses lists all of Nova's statuses. A client may filter by one that Ferry never shows.
 var statuses = strings.Fields(`ACTIVE BUILD DELETED ERROR HARD_REBOOT MIGRATING PASSWORD PAUSED REBOOT REBUILD RESCUE
 	RESIZE REVERT_RESIZE SHELVED SHELVED_OFFLOADED SHUTOFF SOFT_DELETED SUSPENDED UNKNOWN VERIFY_RESIZE`)
 
@@ -37,9 +37,9 @@ func descriptionOf(s *serverdb.Server) string { return *cmp.Or(s.Description, ne
 func imageOf(s *serverdb.Server) string       { return s.Image.ID }
 func noValue(*serverdb.Server) string         { return "" }
 
-// serverFilters are those that SQL does not judge. Nova ignores many of them for ordinary users; here they
-// work for all, since a script that deletes what it lists is safer so.
-var serverFilters = map[string]testMaker{
+// serverFilters are the filters that are applied in Go rather than in SQL. Nova ignores many of them for
+// ordinary users. Here they work for everyone, which is safer for a script that deletes what it lists.
+var serverFilters = map[string]filterParser{
 	"status": statusTest,
 	"name":   matching(nameOf), "display_name": matching(nameOf),
 	"description": matching(descriptionOf), "display_description": matching(descriptionOf),
@@ -61,9 +61,9 @@ var serverFilters = map[string]testMaker{
 	"config_drive":     flag(func(*serverdb.Server) bool { return true }),
 	"auto_disk_config": flag(func(s *serverdb.Server) bool { return s.DiskConfig == "AUTO" }),
 	"locked":           flag(func(s *serverdb.Server) bool { return s.LockedBy != "" }),
-	"created_at":       inSecond(func(s *serverdb.Server) *time.Time { return &s.CreatedAt }),
-	"launched_at":      inSecond(func(s *serverdb.Server) *time.Time { return s.LaunchedAt }),
-	"terminated_at":    inSecond(func(s *serverdb.Server) *time.Time { return s.TerminatedAt }),
+	"created_at":       sameSecond(func(s *serverdb.Server) *time.Time { return &s.CreatedAt }),
+	"launched_at":      sameSecond(func(s *serverdb.Server) *time.Time { return s.LaunchedAt }),
+	"terminated_at":    sameSecond(func(s *serverdb.Server) *time.Time { return s.TerminatedAt }),
 	"ip":               addressTest(false), "ip6": addressTest(true),
 	"tags":         tagTest(func(has, asked int) bool { return has == asked }),
 	"tags-any":     tagTest(func(has, _ int) bool { return has > 0 }),
@@ -73,8 +73,8 @@ var serverFilters = map[string]testMaker{
 
 func serverTests(r *nova.Request) (tests []serverTest, err error) {
 	for _, key := range slices.Sorted(maps.Keys(r.Query)) {
-		if maker := serverFilters[key]; maker != nil {
-			test, err := maker(r, key)
+		if parse := serverFilters[key]; parse != nil {
+			test, err := parse(r, key)
 			if err != nil {
 				return nil, err
 			}
@@ -92,47 +92,48 @@ func queryPattern(r *nova.Request, key string) (*regexp.Regexp, error) {
 	if err != nil {
 		return nil, rest.Invalid(key, "it must be a regular expression: "+err.Error())
 	}
-	if unrolled(parsed) > 2*maxPatternLength {
+	if programSize(parsed) > 2*maxPatternLength {
 		return nil, rest.Invalid(key,
 			fmt.Sprintf("with its repetitions written out, it must have at most %d parts", 2*maxPatternLength))
 	}
 	return regexp.Compile(r.Query.Get(key))
 }
 
-// unrolled is about the size of an expression's program, which a short one with {1000} in it can make tens of megabytes.
-func unrolled(e *syntax.Regexp) int {
+// programSize estimates the size of a regular expression once it is compiled. A short expression with {1000}
+// in it can compile to tens of megabytes.
+func programSize(e *syntax.Regexp) int {
 	size := 1
 	if e.Op == syntax.OpLiteral {
 		size = len(e.Rune)
 	}
 	for _, sub := range e.Sub {
-		size += unrolled(sub) * max(e.Min, e.Max, 1)
+		size += programSize(sub) * max(e.Min, e.Max, 1)
 	}
 	return size
 }
 
-func matching(field serverField) testMaker {
+func matching(field serverField) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		pattern, err := queryPattern(r, key)
 		return func(s *serverdb.Server) bool { return pattern.MatchString(field(s)) }, err
 	}
 }
 
-func equal(field serverField) testMaker {
+func equal(field serverField) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		wanted := nova.IdOf(r.Query.Get(key))
 		return func(s *serverdb.Server) bool { return wanted == "" || field(s) == wanted }, nil
 	}
 }
 
-func flag(holds serverTest) testMaker {
+func flag(predicate serverTest) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		wanted, err := r.QueryBool(key)
-		return func(s *serverdb.Server) bool { return holds(s) == wanted }, err
+		return func(s *serverdb.Server) bool { return predicate(s) == wanted }, err
 	}
 }
 
-func inSecond(field func(*serverdb.Server) *time.Time) testMaker {
+func sameSecond(field func(*serverdb.Server) *time.Time) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		wanted, err := r.QueryTime(key)
 		return func(s *serverdb.Server) bool { return field(s) != nil && field(s).Unix() == wanted.Unix() }, err
@@ -147,7 +148,7 @@ func statusTest(r *nova.Request, key string) (serverTest, error) {
 	return func(s *serverdb.Server) bool { return slices.Contains(wanted, s.Status()) }, nil
 }
 
-func addressTest(v6 bool) testMaker {
+func addressTest(v6 bool) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		pattern, err := queryPattern(r, key)
 		return func(s *serverdb.Server) bool {
@@ -158,12 +159,12 @@ func addressTest(v6 bool) testMaker {
 	}
 }
 
-func tagTest(holds func(has, asked int) bool) testMaker {
+func tagTest(predicate func(has, asked int) bool) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
 		asked := strings.Split(strings.Join(r.Query[key], ","), ",")
 		return func(s *serverdb.Server) bool {
 			has := slices.DeleteFunc(slices.Clone(asked), func(tag string) bool { return !slices.Contains(s.Tags, tag) })
-			return holds(len(has), len(asked))
+			return predicate(len(has), len(asked))
 		}, nil
 	}
 }

@@ -13,17 +13,18 @@ import (
 
 const namedHostVersion = 74
 
-// placeFields are the keys of a new server that say where it is to be.
-type placeFields struct {
+// placementFields are the keys of a create request that say where the server should run.
+type placementFields struct {
 	Zone *string `json:"availability_zone"`
 	Host *string `json:"host"`
 	// Node is another name for the host, since each has one hypervisor.
 	Node *string `json:"hypervisor_hostname"`
 }
 
-// placementOptions reads the fields, and the scheduler hints under each of their spellings.
-func (f placeFields) placementOptions(
-	r *nova.Request, spellings ...map[string]json.RawMessage,
+// placementOptions combines the fields with the scheduler hints. Nova accepts hints under two keys, so there
+// is a set for each.
+func (f placementFields) placementOptions(
+	r *nova.Request, hintSets ...map[string]json.RawMessage,
 ) (cloud.PlacementOptions, error) {
 	for field, value := range map[string]*string{
 		"availability_zone": f.Zone, "host": f.Host, "hypervisor_hostname": f.Node,
@@ -37,17 +38,17 @@ func (f placeFields) placementOptions(
 			"a host has one hypervisor, which has the host's name")
 	}
 	hints := map[string][]string{}
-	for _, given := range spellings {
+	for _, given := range hintSets {
 		for _, key := range slices.Sorted(maps.Keys(given)) {
 			hints[key] = append(hints[key], hintValues(given[key])...)
 		}
 	}
 	host := cmp.Or(f.Host, f.Node)
-	wishes, err := cloud.ParsePlacementOptions(r.Caller, *cmp.Or(f.Zone, new("")), *cmp.Or(host, new("")), hints)
-	return wishes, cmp.Or(r.Needs(namedHostVersion, "host", host != nil), err)
+	options, err := cloud.ParsePlacementOptions(r.Caller, *cmp.Or(f.Zone, new("")), *cmp.Or(host, new("")), hints)
+	return options, cmp.Or(r.Needs(namedHostVersion, "host", host != nil), err)
 }
 
-// hintValues reads a string or a list of them. Any other value stays JSON, for a plugin to read.
+// hintValues reads a string or a list of strings. Any other value is kept as JSON text, for a plugin to read.
 func hintValues(encoded json.RawMessage) []string {
 	var one string
 	if json.Unmarshal(encoded, &one) == nil {

@@ -57,8 +57,8 @@ func viewEvents(
 	r *nova.Request, server serverdb.Server, op operationdb.Operation, steps []operationdb.Step,
 ) []eventView {
 	var events []eventView
-	described := operation.Of(op.Action)
-	for _, name := range described.AdmissionEvents {
+	definition := operation.Of(op.Action)
+	for _, name := range definition.AdmissionEvents {
 		events = append(events,
 			viewEvent(r, server, name, operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
@@ -67,18 +67,19 @@ func viewEvents(
 			viewEvent(r, server, "api_"+string(op.Action),
 				operationdb.Step{StartedAt: op.CreatedAt, FinishedAt: &op.CreatedAt}))
 	}
-	continues := ""
+	// Consecutive steps with the same event name are shown as one event, unless the earlier one failed.
+	mergeable := ""
 	for _, step := range steps {
 		if step.Undoing && step.Error == nil {
 			continue
 		}
-		event := viewEvent(r, server, described.Step(step.Name).Event, step)
-		if event.Event == continues {
+		event := viewEvent(r, server, definition.Step(step.Name).Event, step)
+		if event.Event == mergeable {
 			event.StartTime, events = events[len(events)-1].StartTime, events[:len(events)-1]
 		}
-		events, continues = append(events, event), event.Event
+		events, mergeable = append(events, event), event.Event
 		if step.Error != nil {
-			continues = ""
+			mergeable = ""
 		}
 	}
 	slices.Reverse(events)
@@ -92,9 +93,8 @@ func viewEvent(r *nova.Request, server serverdb.Server, name string, step operat
 	}
 	var cause *string
 	if step.Error != nil {
-		event.Result, cause = new("Error"), new(operationdb.Failure{
-			Step: step.Name, Host: step.Host, Cause: step.Error,
-		}.For(admin))
+		failure := operationdb.Failure{Step: step.Name, Host: step.Host, Cause: step.Error}
+		event.Result, cause = new("Error"), new(failure.For(admin))
 	} else if step.FinishedAt != nil {
 		event.Result = new("Success")
 	}
@@ -114,7 +114,8 @@ func (a *api) serverWithHistory(r *nova.Request) (serverdb.Server, error) {
 
 func (a *api) listActions(r *nova.Request) (rest.Reply, error) {
 	server, serverErr := a.serverWithHistory(r)
-	page, pageErr := r.Page() // at any version, since an owner can make the history as long as it likes
+	// The list is paged at every microversion, because an owner can make the history arbitrarily long.
+	page, pageErr := r.Page()
 	period, periodErr := period(r)
 	if err := cmp.Or(serverErr, pageErr, periodErr); err != nil {
 		return rest.Reply{}, err

@@ -52,7 +52,7 @@ var serverSorts = map[string]string{
 func (a *api) listServers(r *nova.Request) (rest.Reply, error) {
 	return findServers(a, r, func(found []serverdb.Server) ([]nova.SummaryView, error) {
 		return rest.Map(found, func(s *serverdb.Server) nova.SummaryView {
-			return nova.SummaryView{s.ID, s.Name, r.Links("servers", s.ID)}
+			return nova.SummaryView{ID: s.ID, Name: s.Name, Links: r.Links("servers", s.ID)}
 		}), nil
 	})
 }
@@ -70,8 +70,9 @@ func findServers[View any](a *api, r *nova.Request, views func([]serverdb.Server
 	var sortErr error
 	page.Sorting, sortErr = r.Sorting(serverSorts, "desc")
 	filter, err := a.serverFilter(r, page)
-	if err := cmp.Or(pageErr, sortErr, err); err != nil ||
-		r.Query.Get("limit") == "0" { // for servers alone, 0 means none
+	err = cmp.Or(pageErr, sortErr, err)
+	// In this list, unlike the others, a limit of 0 asks for no rows.
+	if err != nil || r.Query.Get("limit") == "0" {
 		return nova.Listed("servers", []View{}, ""), err
 	}
 	return rest.Parts[serverdb.Server, View]{
@@ -107,9 +108,11 @@ func (a *api) serverFilter(r *nova.Request, page db.Page) (servers.Filter, error
 		return filter, fault.New(fault.Forbidden,
 			"Policy doesn't allow this request: listing by all_tenants, deleted, host or node needs the admin role.")
 	}
-	if project := cmp.Or(q.Get("project_id"), q.Get("tenant_id")); everyProject {
+	project := cmp.Or(q.Get("project_id"), q.Get("tenant_id"))
+	if everyProject {
 		filter.ProjectID = project
-	} else if project != "" && project != filter.ProjectID { // Nova would list the caller's own in their place
+	} else if project != "" && project != filter.ProjectID {
+		// Match nothing. Nova would ignore the filter and list the caller's own servers instead.
 		filter.Tests = append(filter.Tests, func(*serverdb.Server) bool { return false })
 	}
 	zone := q.Get("availability_zone")

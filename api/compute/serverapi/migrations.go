@@ -34,7 +34,8 @@ func (a *api) listMigrations(r *nova.Request) (rest.Reply, error) {
 	page, pageErr := r.PageFrom(59)
 	period, periodErr := period(r)
 	hidden, hiddenErr := r.QueryBool("hidden")
-	if err := cmp.Or(pageErr, periodErr, hiddenErr); err != nil || hidden { // none is hidden
+	err := cmp.Or(pageErr, periodErr, hiddenErr)
+	if err != nil || hidden { // Ferry has no hidden migrations.
 		return nova.Listed("migrations", []migrationView{}, ""), err
 	}
 	q := r.Query
@@ -61,7 +62,8 @@ func (a *api) listMigrations(r *nova.Request) (rest.Reply, error) {
 	}), nova.NextPage(r, page, moves, func(m *serverdb.Move) string { return m.UUID })), err
 }
 
-// listLiveMigrations is always empty: in Nova this route lists live migrations alone, and Ferry makes none.
+// listLiveMigrations always returns an empty list. In Nova this route lists only live migrations, and Ferry
+// has none.
 func (a *api) listLiveMigrations(r *nova.Request) (rest.Reply, error) {
 	_, err := a.server(r)
 	return rest.OK("migrations", []migrationView{}), err

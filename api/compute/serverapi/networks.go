@@ -22,7 +22,7 @@ type networkView struct {
 	Gateway6  *string `json:"gateway_v6"`
 	DNS1      *string `json:"dns1"`
 	DNS2      *string `json:"dns2"`
-	// Bridge is for administrators.
+	// Bridge is shown only to administrators.
 	Bridge string `json:"bridge,omitempty"`
 }
 
@@ -38,13 +38,9 @@ func viewNetwork(r *nova.Request, n *networks.Network) networkView {
 	copy(dns[:], n.DNS)
 	view := networkView{ID: n.ID, Label: n.Name, DNS1: nullableAddress(dns[0]), DNS2: nullableAddress(dns[1])}
 	if n.CIDR.Addr().Is4() {
-		view.CIDR, view.Gateway, view.Broadcast = new(
-			n.CIDR.String(),
-		), nullableAddress(
-			n.Gateway,
-		), nullableAddress(
-			n.Broadcast(),
-		)
+		view.CIDR = new(n.CIDR.String())
+		view.Gateway = nullableAddress(n.Gateway)
+		view.Broadcast = nullableAddress(n.Broadcast())
 		view.Netmask = new(net.IP(net.CIDRMask(n.CIDR.Bits(), 32)).String())
 	} else {
 		view.CIDR6, view.Gateway6 = new(n.CIDR.String()), nullableAddress(n.Gateway)

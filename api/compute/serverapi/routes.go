@@ -43,8 +43,8 @@ func (a *api) addServers(add nova.Adder) {
 
 	add(rest.Get, "/servers/{id}/ips", rest.Reader, a.listAddresses)
 	add(rest.Get, "/servers/{id}/ips/{label}", rest.Reader, a.listAddressesOnNetwork)
-	add(rest.Get, "/servers/{id}/os-volume_attachments", rest.Reader, a.listNone("volumeAttachments"))
-	add(rest.Get, "/servers/{id}/os-security-groups", rest.Reader, a.listNone("security_groups"))
+	add(rest.Get, "/servers/{id}/os-volume_attachments", rest.Reader, a.listEmpty("volumeAttachments"))
+	add(rest.Get, "/servers/{id}/os-security-groups", rest.Reader, a.listEmpty("security_groups"))
 
 	add(rest.Get, "/servers/{id}/os-instance-actions", rest.Reader, nova.Listing(demand.Actions, a.listActions))
 	add(rest.Get, "/servers/{id}/os-instance-actions/{request}", rest.Reader, a.showAction)
@@ -54,5 +54,6 @@ func (a *api) addServers(add nova.Adder) {
 	add(rest.Get, "/os-migrations", rest.Admin, nova.Listing(demand.Migrations, a.listMigrations))
 }
 
-// AddUnsupportedRoutes adds a refusal for each of Nova's routes that Ferry lacks. They must come after all others.
+// AddUnsupportedRoutes adds a refusal for each of Nova's routes that Ferry lacks. Call it last, because its
+// patterns also match some routes that Ferry has.
 func AddUnsupportedRoutes(base *nova.Base, add nova.Adder) { (&api{base}).addUnsupported(add) }

@@ -73,14 +73,14 @@ type extendedView struct {
 	*bootView
 }
 
-// placementView is for administrators.
+// placementView is shown only to administrators.
 type placementView struct {
 	Host         *string `json:"OS-EXT-SRV-ATTR:host"`
 	Hypervisor   *string `json:"OS-EXT-SRV-ATTR:hypervisor_hostname"`
 	InstanceName string  `json:"OS-EXT-SRV-ATTR:instance_name"`
 }
 
-// bootView is for administrators, from 2.3.
+// bootView is shown only to administrators, from 2.3 on.
 type bootView struct {
 	Hostname      string  `json:"OS-EXT-SRV-ATTR:hostname"`
 	ReservationID string  `json:"OS-EXT-SRV-ATTR:reservation_id"`
@@ -96,7 +96,7 @@ type reference struct {
 	Links []rest.Link `json:"links"`
 }
 
-// serverFlavor is a reference, and from 2.47 a copy.
+// serverFlavor is a link to the flavor below 2.47, and a copy of its values from then on.
 type serverFlavor struct {
 	*reference
 	*flavorCopy
@@ -121,7 +121,7 @@ type serverFault struct {
 func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) serverView {
 	admin := r.Caller.Admin()
 	v := serverView{
-		SummaryView: nova.SummaryView{s.ID, s.Name, r.Links("servers", s.ID)},
+		SummaryView: nova.SummaryView{ID: s.ID, Name: s.Name, Links: r.Links("servers", s.ID)},
 		Status:      s.Status(),
 		TenantID:    s.ProjectID,
 		UserID:      s.UserID,
@@ -189,7 +189,7 @@ func (a *api) zoneOf(s *serverdb.Server, host hostdb.Host) string {
 	return cmp.Or(host.Zone, a.DefaultZone)
 }
 
-// hostID tells a project which of its servers share a host, and not which host.
+// hostID lets a project see which of its servers share a host, without revealing the host's name.
 func hostID(project, host string) string {
 	if host == "" {
 		return ""
@@ -248,5 +248,5 @@ func (a *api) showServer(r *nova.Request) (rest.Reply, error) {
 }
 
 func (a *api) deleteServer(r *nova.Request) (rest.Reply, error) {
-	return rest.Empty(http.StatusNoContent), nova.CallConductor(a.Base, r, wire.DeleteServer, aboutServer(r))
+	return rest.Empty(http.StatusNoContent), nova.CallConductor(a.Base, r, wire.DeleteServer, serverRequest(r))
 }

@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	lacksVolumes   = "volumes"
-	lacksSnapshots = "snapshots or backups"
-	lacksLive      = "live migration; migrate moves a server with a short stop"
-	lacksConsoles  = "remote consoles; `ferry server console` attaches to the serial port"
-	lacksGroups    = "security groups, so a server has no firewall but its own"
-	lacksFloating  = "floating addresses"
-	lacksPorts     = "changing a server's networks"
-	lacksPasswords = "setting or reading a guest's password"
+	lacksVolumes        = "volumes"
+	lacksSnapshots      = "snapshots or backups"
+	lacksLiveMigration  = "live migration; migrate moves a server with a short stop"
+	lacksConsoles       = "remote consoles; `ferry server console` attaches to the serial port"
+	lacksSecurityGroups = "security groups, so a server has no firewall but its own"
+	lacksFloatingIPs    = "floating addresses"
+	lacksPorts          = "changing a server's networks"
+	lacksPasswords      = "setting or reading a guest's password"
 )
 
-// unsupportedActions names what each of Nova's other server actions would need.
+// unsupportedActions maps each server action that Ferry lacks to the feature that its refusal names.
 var unsupportedActions = map[string]string{
 	"rebuild":             "rebuild",
 	"shelve":              "shelving",
@@ -33,16 +33,16 @@ var unsupportedActions = map[string]string{
 	"unrescue":            "rescue",
 	"createImage":         lacksSnapshots,
 	"createBackup":        lacksSnapshots,
-	"os-migrateLive":      lacksLive,
+	"os-migrateLive":      lacksLiveMigration,
 	"changePassword":      lacksPasswords,
 	"os-getVNCConsole":    lacksConsoles,
 	"os-getSPICEConsole":  lacksConsoles,
 	"os-getSerialConsole": lacksConsoles,
 	"os-getRDPConsole":    lacksConsoles,
-	"addSecurityGroup":    lacksGroups,
-	"removeSecurityGroup": lacksGroups,
-	"addFloatingIp":       lacksFloating,
-	"removeFloatingIp":    lacksFloating,
+	"addSecurityGroup":    lacksSecurityGroups,
+	"removeSecurityGroup": lacksSecurityGroups,
+	"addFloatingIp":       lacksFloatingIPs,
+	"removeFloatingIp":    lacksFloatingIPs,
 	"addFixedIp":          lacksPorts,
 	"removeFixedIp":       lacksPorts,
 	"resetNetwork":        lacksPorts,
@@ -50,16 +50,16 @@ var unsupportedActions = map[string]string{
 	"trigger_crash_dump":  "crash dumps",
 }
 
-// unsupportedPaths does the same for Nova's other routes, and all that lies under them.
+// unsupportedPaths does the same for routes. Each entry also covers every path below it.
 var unsupportedPaths = map[string]string{
 	"/os-volumes":                          lacksVolumes,
 	"/os-volumes_boot":                     lacksVolumes,
 	"/os-snapshots":                        lacksSnapshots,
 	"/os-assisted-volume-snapshots":        lacksSnapshots,
-	"/os-security-groups":                  lacksGroups,
-	"/os-security-group-rules":             lacksGroups,
-	"/os-floating-ips":                     lacksFloating,
-	"/os-floating-ip-pools":                lacksFloating,
+	"/os-security-groups":                  lacksSecurityGroups,
+	"/os-security-group-rules":             lacksSecurityGroups,
+	"/os-floating-ips":                     lacksFloatingIPs,
+	"/os-floating-ip-pools":                lacksFloatingIPs,
 	"/images":                              "changing images through the Compute API; use the Image API",
 	"/os-hosts":                            "os-hosts; use os-services and os-hypervisors",
 	"/os-tenant-networks":                  "tenant networks; use os-networks",
@@ -70,14 +70,14 @@ var unsupportedPaths = map[string]string{
 	"/servers/{id}/os-volume_attachments":  lacksVolumes,
 	"/servers/{id}/remote-consoles":        lacksConsoles,
 	"/servers/{id}/os-interface":           lacksPorts,
-	"/servers/{id}/os-security-groups":     lacksGroups,
+	"/servers/{id}/os-security-groups":     lacksSecurityGroups,
 	"/servers/{id}/os-server-password":     lacksPasswords,
-	"/servers/{id}/migrations/{migration}": lacksLive,
+	"/servers/{id}/migrations/{migration}": lacksLiveMigration,
 	"/servers/{id}/diagnostics":            "diagnostics",
 	"/servers/{id}/topology":               "NUMA topologies",
 }
 
-// notSupported is 404 for a read, which clients take for "there is none", and otherwise 400.
+// notSupported answers a GET with 404, which clients take for "there is none", and any other method with 400.
 func (a *api) notSupported(feature string) nova.Handler {
 	return func(r *nova.Request) (rest.Reply, error) {
 		var err error
@@ -105,8 +105,9 @@ func (a *api) addUnsupported(add nova.Adder) {
 	}
 }
 
-// listNone serves a server's volumes and its security groups. Clients ask for both before they show or change a server.
-func (a *api) listNone(key string) nova.Handler {
+// listEmpty serves a server's volumes and its security groups, as empty lists. Clients ask for both before
+// they show or change a server.
+func (a *api) listEmpty(key string) nova.Handler {
 	return func(r *nova.Request) (rest.Reply, error) {
 		_, err := a.server(r)
 		return rest.OK(key, [0]struct{}{}), err
