@@ -1,6 +1,6 @@
-// Package compute is the agent on each host. It carries out conductors' tasks on the host's guests and disks, keeps
-// its own journal, and has no access to the database. This package connects the agent's parts, which are its
-// subpackages, and sends its heartbeats. Not for import by other programs.
+// Package compute is the agent on each host. It carries out conductors' tasks on the host's guests and disks,
+// keeps its own journal, and has no access to the database. This package connects the agent's parts, which
+// are its subpackages, and sends its heartbeats. Not for import by other programs.
 package compute
 
 import (
@@ -55,8 +55,8 @@ type agent struct {
 	workers  sync.WaitGroup
 }
 
-// Run is the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that no
-// handler outlives it.
+// Run runs the agent of one host until ctx ends. Guests keep running afterwards. It closes the node, so that
+// no handler outlives it.
 func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.Node, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(ctx)
 	a := &agent{
@@ -84,7 +84,8 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	keepRunning := func(loop func()) { a.workers.Go(func() { panics.Restart(ctx, log, loop) }) }
 	keepRunning(func() { a.health.Run(ctx, cfg.Compute.ReportInterval.Duration) })
 	a.workers.Go(func() { a.moves.Receiver.Serve(ctx, listener) })
-	// The agent registers before it listens, so that one whose name is refused takes no tasks of the host that has it.
+	// The agent registers before it listens. If its host name is refused, it then cannot have taken any tasks
+	// that were meant for the host which owns that name.
 	if err := a.register(ctx); err != nil {
 		return err
 	}

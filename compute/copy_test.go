@@ -35,15 +35,15 @@ func TestMain(m *testing.M) {
 
 const diskKiB = 24 << 10
 
-// scriptedGuest has real qcow2 layers, which qemu-io changes as QEMU would for a guest: one burst of
-// commands after the start and after each freeze, and one more while it shuts down.
+// scriptedGuest has real qcow2 layers, which qemu-io changes as QEMU would for a guest. It runs one burst of
+// commands after the start, one after each snapshot of the disks, and one more while it shuts down.
 type scriptedGuest struct {
 	virt.Hypervisor
 	guest  virt.Guest
 	bursts [][]string
-	// freezes counts the rounds of pre-copy.
-	freezes int
-	mu      sync.Mutex
+	// snapshots counts the rounds of pre-copy.
+	snapshots int
+	mu        sync.Mutex
 }
 
 func (g *scriptedGuest) change(fn func() error) error {
@@ -87,13 +87,13 @@ func (g *scriptedGuest) PressPowerButton(ctx context.Context, _ string) error {
 func (g *scriptedGuest) SnapshotDisks(ctx context.Context, _ string, over map[string]string) error {
 	return g.change(func() error {
 		below := virt.File{Path: g.guest.Files[0], Format: cloud.Qcow2}
-		g.guest.Files, g.freezes = []string{over[below.Path]}, g.freezes+1
+		g.guest.Files, g.snapshots = []string{over[below.Path]}, g.snapshots+1
 		return errors.Join(qemuimg.Tool{}.CreateLayer(ctx, g.guest.Files[0], below, diskKiB<<10), g.write(ctx))
 	})
 }
 
-// moveDisk takes a scripted guest through the tasks of a resize, over a link that is cut whenever it
-// has carried one of the given numbers of bytes, and compares the two disks. It returns the rounds.
+// moveDisk takes a scripted guest through the tasks of a resize, and compares the two disks. The connection
+// is cut each time the bytes that it has carried pass one of cuts. It returns the number of pre-copy rounds.
 func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []int64) int {
 	image := filepath.Join(t.TempDir(), "image")
 	run := func(program string, args ...string) {
@@ -122,9 +122,8 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 	destination.serverID = source.serverID
 	from := &scriptedGuest{Hypervisor: source.driver.Hypervisor, bursts: bursts}
 	to := &scriptedGuest{Hypervisor: destination.driver.Hypervisor}
-	source.driver, destination.driver = virt.Driver{
-		Hypervisor: from, Disks: qemuimg.Tool{},
-	}, virt.Driver{Hypervisor: to, Disks: qemuimg.Tool{}}
+	source.driver = virt.Driver{Hypervisor: from, Disks: qemuimg.Tool{}}
+	destination.driver = virt.Driver{Hypervisor: to, Disks: qemuimg.Tool{}}
 	source.start()
 	destination.start()
 
@@ -135,11 +134,11 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 		NewCopy: wire.NewCopy{CopyRef: second, Machine: large}, Source: report,
 	}).Peer
 	succeed(source, 4, wire.Precopy, wire.SendArgs{CopyRef: first, Peer: *peer})
-	departed := succeed(source, 5, wire.ResizeInstance, wire.ResizeInstanceArgs{
+	resized := succeed(source, 5, wire.ResizeInstance, wire.ResizeInstanceArgs{
 		PowerOffArgs: wire.PowerOffArgs{CopyRef: first, Timeout: time.Minute}, Peer: peer,
 	})
 	succeed(destination, 6, wire.FinishResize, wire.FinishResizeArgs{
-		RestoreArgs: wire.RestoreArgs{CopyRef: second}, Layers: departed.Layers,
+		RestoreArgs: wire.RestoreArgs{CopyRef: second}, Layers: resized.Layers,
 	})
 	source.stop()
 	destination.stop()
@@ -154,7 +153,7 @@ func moveDisk(t *testing.T, format cloud.DiskFormat, bursts [][]string, cuts []i
 			Size:    large.RootBytes,
 			Backing: filepath.Join(destination.cfg.Compute.StatePath, "bases", small.Base.SHA256+".img"),
 		}, header)
-	return from.freezes
+	return from.snapshots
 }
 
 func succeed[Args, Result any](h *host, sequence int64, kind wire.TaskKind[Args, Result], args Args) (result Result) {

@@ -20,19 +20,20 @@ import (
 	"github.com/ferry/ferry/virt/space"
 )
 
-// A heartbeat is a full report for the first few after anything has changed, because the conductor skips servers
-// that are busy. It is also a full report now and then, as a safety net.
+// The first few heartbeats after a change are full reports, because the conductor skips servers that are busy
+// and may miss the change in a single report. A full report also goes out now and then, as a safety net.
 const (
 	fullAfterChange = 2
 	fullEvery       = 12
 )
 
-// runHeartbeats reports until ctx ends, and sends beats each time. A host whose hypervisor does not answer sends no
-// heartbeat, and so goes down.
+// runHeartbeats sends heartbeats until ctx ends, and signals beats before each one. A host whose hypervisor
+// does not answer sends no heartbeat, and so counts as down.
 func (a *agent) runHeartbeats(ctx context.Context, beats wakeup.Signal) {
 	var last wire.HostReport
 	var unchanged int
-	// The first goes at once, because the conductor can ask about guests only now that the agent listens.
+	// The first heartbeat goes out at once. The conductor could not ask about guests when the agent registered,
+	// because the agent was not listening yet.
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = a.cfg.Compute.ReportInterval.Duration {
 		beats.Send()
 		report, err := a.describe(ctx)

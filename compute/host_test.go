@@ -35,20 +35,20 @@ var (
 	}}
 )
 
-// host is an agent, and a conductor's end of the transport.
+// host is an agent under test, together with the conductor's end of the transport.
 type host struct {
-	t         *testing.T
-	cfg       config.Config
-	transport rpc.Transport
-	conductor *rpc.Node
-	serverID  string
-	driver    virt.Driver
-	floors    wire.RejoinReply
-	outcomes  sync.Map
-	stop      func()
+	t           *testing.T
+	cfg         config.Config
+	transport   rpc.Transport
+	conductor   *rpc.Node
+	serverID    string
+	driver      virt.Driver
+	rejoinReply wire.RejoinReply
+	outcomes    sync.Map
+	stop        func()
 }
 
-// newHost is a simulated host on which the server runs.
+// newHost starts a simulated host with one running server.
 func newHost(t *testing.T) *host {
 	h := prepareHost(t, nil, "transfer.listen=127.0.0.1:0")
 	h.start()
@@ -58,7 +58,7 @@ func newHost(t *testing.T) *host {
 	return h
 }
 
-// prepareHost has base in its cache, and is yet to be started.
+// prepareHost returns a host that has base in its cache and has not been started.
 func prepareHost(t *testing.T, base []byte, settings ...string) *host {
 	h := &host{t: t, cfg: config.Default(), transport: rpc.InProcess(), serverID: uuid.NewString()}
 	require.NoError(t, h.cfg.Override(append(settings, "compute.state_path="+t.TempDir())...))
@@ -73,11 +73,11 @@ func prepareHost(t *testing.T, base []byte, settings ...string) *host {
 	t.Cleanup(h.conductor.Close)
 	rpc.HandleAction(h.conductor, wire.ReportHost, func(context.Context, wire.HostReport) error { return nil })
 	rpc.Handle(h.conductor, wire.Rejoin, func(context.Context, wire.RejoinRequest) (wire.RejoinReply, error) {
-		return h.floors, nil
+		return h.rejoinReply, nil
 	})
-	rpc.HandleAction(h.conductor, wire.ReportTask, func(_ context.Context, news wire.TaskStatus) error {
-		if news.Outcome != nil {
-			h.outcomes.Store(news.ID, news.Outcome)
+	rpc.HandleAction(h.conductor, wire.ReportTask, func(_ context.Context, status wire.TaskStatus) error {
+		if status.Outcome != nil {
+			h.outcomes.Store(status.ID, status.Outcome)
 		}
 		return nil
 	})
@@ -100,12 +100,12 @@ func (h *host) start() {
 	h.t.Cleanup(h.stop)
 }
 
-// give returns a task's failure.
+// give runs a task and returns its error, or nil if it succeeded.
 func give[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, Result], args Args) *fault.Error {
 	return outcomeOf(h, fence, kind, args).Error
 }
 
-// outcomeOf sends a task again and again until it hears how it ended.
+// outcomeOf sends a task again and again until the agent reports its outcome.
 func outcomeOf[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[Args, Result], args Args) *wire.Outcome {
 	encoded, err := json.Marshal(args)
 	require.NoError(h.t, err)
@@ -118,10 +118,10 @@ func outcomeOf[Args, Result any](h *host, fence wire.Fence, kind wire.TaskKind[A
 		ReplyID:  uuid.NewString(),
 	}
 	var outcome any
-	require.Eventually(h.t, func() (heard bool) {
+	require.Eventually(h.t, func() (reported bool) {
 		_ = rpc.Cast(h.t.Context(), h.conductor, wire.AgentQueue(h.cfg.Compute.Host), wire.RunTask, task)
-		outcome, heard = h.outcomes.Load(task.ReplyID)
-		return heard
+		outcome, reported = h.outcomes.Load(task.ReplyID)
+		return reported
 	}, time.Minute, 10*time.Millisecond)
 	return outcome.(*wire.Outcome)
 }

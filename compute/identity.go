@@ -17,8 +17,8 @@ import (
 type identity struct {
 	Name string `json:"name"`
 	UUID string `json:"uuid"`
-	// Port is the one last used for transfers. An agent that may take any takes it again, so that
-	// senders find it after a restart.
+	// Port is the port last used for transfers. An agent that is configured with port 0 tries this one first,
+	// so that senders find it again after a restart.
 	Port string `json:"port"`
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// register rejoins, and keeps trying for as long as the hypervisor or the conductor is out of reach.
+// register calls rejoin, and keeps trying for as long as the hypervisor or the conductor is out of reach.
 func (a *agent) register(ctx context.Context) error {
 	delay := backoff.Delay{Min: 100 * time.Millisecond, Max: 2 * time.Second}
 	for {
@@ -25,9 +25,9 @@ func (a *agent) register(ctx context.Context) error {
 	}
 }
 
-// rejoin sends the first heartbeat, updates the journal from the hypervisor, and learns which tasks are no longer
-// valid. It starts and deletes no guest: a task that was cut short is sent again, and one that was given up
-// meanwhile is refused from now on.
+// rejoin sends the first heartbeat, updates the journal from the hypervisor, and learns which tasks are no
+// longer valid. It starts and deletes no guest: a task that was cut short is sent again, and one that was
+// given up meanwhile is refused from now on.
 func (a *agent) rejoin(ctx context.Context) error {
 	report, err := a.describe(ctx)
 	if err == nil {

@@ -76,7 +76,7 @@ func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
 	require.Nil(t,
 		give(h, wire.Fence{Generation: 2}, wire.PowerOff, wire.PowerOffArgs{CopyRef: first, Timeout: time.Minute}))
 	h.stop()
-	h.floors.Fences = map[string]wire.Fence{h.serverID: {Generation: 3, Sequence: 2}}
+	h.rejoinReply.Fences = map[string]wire.Fence{h.serverID: {Generation: 3, Sequence: 2}}
 	h.start()
 	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, first).Kind)
 	assert.False(t, h.running())

@@ -1,4 +1,5 @@
-// Package console keeps guests' serial ports open between a caller's requests. Not for import by other programs.
+// Package console keeps guests' serial ports open between a caller's requests. Not for import by other
+// programs.
 package console
 
 import (
@@ -15,10 +16,10 @@ import (
 )
 
 const (
-	// maxBacklog is how much output is kept for a caller who is behind.
+	// maxBacklog is how much output is kept for a caller that has not read it yet.
 	maxBacklog = 256 << 10
 	outputWait = time.Second
-	// A session that nobody uses for this long ends.
+	// idleTimeout is how long a session stays open while nobody uses it.
 	idleTimeout = 30 * time.Second
 )
 
@@ -31,11 +32,11 @@ type session struct {
 	input chan []byte
 
 	mu sync.Mutex
-	// backlog is the end of the output, which is printed bytes long in all.
+	// backlog holds the latest output. printed and typed count all the bytes of output and of input so far.
 	backlog        []byte
 	printed, typed int64
 	ended          string
-	// changed is closed, and replaced, at each output and at the end.
+	// changed is closed and replaced whenever there is new output, and when the session ends.
 	changed chan struct{}
 }
 
@@ -58,7 +59,7 @@ func New(ctx context.Context, hypervisor virt.Hypervisor, log *slog.Logger) *Con
 // Wait returns once every session has ended.
 func (s *Consoles) Wait() { s.workers.Wait() }
 
-// Use serves one exchange of a session.
+// Use serves one request of a session: it types the request's input, or returns new output.
 func (s *Consoles) Use(ctx context.Context, request wire.ConsoleRequest) (wire.ConsoleOutput, error) {
 	session := s.sessionFor(request)
 	if session == nil {
@@ -99,13 +100,13 @@ func (s *Consoles) sessionFor(request wire.ConsoleRequest) *session {
 		input:   make(chan []byte, 64),
 		changed: make(chan struct{}),
 	}
-	keys, keyboard := io.Pipe()
-	context.AfterFunc(ctx, func() { _ = keyboard.Close() })
+	inputReader, inputWriter := io.Pipe()
+	context.AfterFunc(ctx, func() { _ = inputWriter.Close() })
 	s.workers.Go(func() {
 		for {
 			select {
 			case input := <-c.input:
-				_, _ = keyboard.Write(input)
+				_, _ = inputWriter.Write(input)
 			case <-ctx.Done():
 				return
 			}
@@ -113,7 +114,7 @@ func (s *Consoles) sessionFor(request wire.ConsoleRequest) *session {
 	})
 	s.workers.Go(func() {
 		defer cancel()
-		err := s.hypervisor.Console(ctx, request.ServerID, keys, c)
+		err := s.hypervisor.Console(ctx, request.ServerID, inputReader, c)
 		if err != nil && ctx.Err() == nil {
 			s.log.Info("a console has ended", "server", request.ServerID, "reason", err)
 		}
@@ -131,7 +132,8 @@ func (c *session) update(change func()) {
 	c.changed = make(chan struct{})
 }
 
-// Write never waits for the caller, or the guest would wait too.
+// Write takes the guest's output. It never waits for the caller to read it, because that would block the
+// guest.
 func (c *session) Write(output []byte) (int, error) {
 	c.update(func() {
 		c.backlog, c.printed = append(c.backlog, output...), c.printed+int64(len(output))
@@ -144,6 +146,7 @@ func (c *session) exchange(request wire.ConsoleRequest) (wire.ConsoleOutput, <-c
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(request.Input) > 0 {
+		// A repeated request has an older offset, so its input is not typed twice.
 		if request.Typed == c.typed {
 			select {
 			case c.input <- request.Input:

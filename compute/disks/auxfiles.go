@@ -11,13 +11,14 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// AuxFile is the path of one of the files that a copy has beside its layers, such as its swap or its UEFI variables.
+// AuxFile is the path of one of the files that a copy has beside its layers, such as its swap or its UEFI
+// variables.
 func (f Files) AuxFile(c journal.Copy, role string) string {
 	return cmp.Or(c.Adopted.AuxFiles[role], filepath.Join(f.store.Instances, c.Dir, layers.AuxName(role, c.ID)))
 }
 
-// AuxRoles lists the roles of a copy's auxiliary files. It includes the UEFI variables and the TPM's state even
-// before the guest's first start has made them.
+// AuxRoles lists the roles of a copy's auxiliary files. It includes the UEFI variables and the TPM's state
+// even before the guest's first start has made them.
 func AuxRoles(c journal.Copy) []string {
 	roles := slices.Clone(c.Machine.Hardware.AuxFiles)
 	for _, disk := range c.Machine.Disks() {
@@ -59,8 +60,9 @@ func (f Files) createAuxFiles(ctx context.Context, c journal.Copy) error {
 	return f.store.Tool.CreateCD(ctx, f.AuxFile(c, layers.ConfigDrive), configdrive.Label, files)
 }
 
-// InheritAuxFiles copies the auxiliary files of the copy that c replaces in its directory, so that a revert finds
-// the old ones unchanged. Those that the guest writes are copied only once the old guest is off.
+// InheritAuxFiles gives c duplicates of the auxiliary files of the copy that it replaces in its directory, so
+// that a revert finds the old files unchanged. Files that the guest writes to are duplicated only once the
+// old guest is off.
 func (f Files) InheritAuxFiles(ctx context.Context, c journal.Copy, guestIsOff bool) error {
 	if c.Replaces == "" {
 		return nil

@@ -46,8 +46,8 @@ func (f Files) Chains(c journal.Copy) (Chains, error) {
 	return chains, nil
 }
 
-// NeededByOthers lists the layers in a copy's directory that any other holder needs: those that it holds, and all
-// layers below them.
+// NeededByOthers lists the layers in a copy's directory that any other holder needs: those that it holds, and
+// all layers below them.
 func (f Files) NeededByOthers(c journal.Copy) (names []string, err error) {
 	for _, layer := range f.journal.HeldByOthers(c) {
 		chain, err := f.Dir(c).Chain(layer.Name)
@@ -59,8 +59,8 @@ func (f Files) NeededByOthers(c journal.Copy) (names []string, err error) {
 	return names, nil
 }
 
-// Mergeable returns, for each of a copy's disks, the upper part of its chain that no other holder needs. A disk
-// is left out if that part is only its top layer, since then there is nothing to merge.
+// Mergeable returns, for each of a copy's disks, the upper part of its chain that no other holder needs. A
+// disk is left out if that part is only its top layer, since then there is nothing to merge.
 func (f Files) Mergeable(c journal.Copy) (Chains, error) {
 	chains, err := f.Chains(c)
 	needed, neededErr := f.NeededByOthers(c)
@@ -84,22 +84,25 @@ func (f Files) Link(ctx context.Context, c journal.Copy) error {
 	return err
 }
 
-// RecordTops writes the names of a copy's top layers into its directory, for a host that takes the disks over.
-// next names the layers that are about to be put over them.
+// RecordTops writes the names of a copy's top layers into its directory, so that a host which takes the disks
+// over can find them. next names the layers that are about to be put over them.
 func (f Files) RecordTops(c journal.Copy, next map[string]string) error {
-	if dir := f.Dir(c); f.store.MayBeShared || dir.HasCopy(c.ID) {
+	dir := f.Dir(c)
+	if f.store.MayBeShared || dir.HasCopy(c.ID) {
 		return dir.RecordTops(c.ID, layers.Tops{Now: c.Tops, Next: next})
 	}
 	return nil
 }
 
-// TopsOf names the layers that a guest which is defined on c writes to. A disk that somebody has detached keeps
-// its top, so that its files stay held. The error reports a disk that is not Ferry's.
+// TopsOf returns the layers that a guest which is defined on c writes to. A disk that somebody has detached
+// keeps its recorded top layer, so that its files are not deleted. The error reports a disk that is not
+// Ferry's.
 func (f Files) TopsOf(c journal.Copy, guest virt.Guest) (tops map[string]string, foreign error) {
 	tops = maps.Clone(c.Tops)
 	for _, path := range guest.Files {
 		name := f.Dir(c).NameOf(path)
-		if disk, _, isLayer := layers.Parse(name); isLayer && tops[disk] != "" {
+		disk, _, isLayer := layers.Parse(name)
+		if isLayer && tops[disk] != "" {
 			tops[disk] = name
 		} else if path != f.AuxFile(c, layers.Swap) {
 			foreign = fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
@@ -108,7 +111,8 @@ func (f Files) TopsOf(c journal.Copy, guest virt.Guest) (tops map[string]string,
 	return tops, foreign
 }
 
-// ListLayers adds the layers below the copies' tops to the journal. A record of an older version names only the tops.
+// ListLayers adds the layers below the copies' top layers to the journal. A record from an older journal
+// version names only the top layers.
 func (f Files) ListLayers() error {
 	byDir := map[string][]string{}
 	for _, c := range f.journal.Copies() {

@@ -37,8 +37,8 @@ func (f Files) Create(ctx context.Context, c journal.Copy, given map[string]stri
 	if err := errors.Join(f.createAuxFiles(ctx, c), f.InheritAuxFiles(ctx, c, false)); err != nil {
 		return err
 	}
-	// A directory of the copy's own can name it as the guest at once. That keeps one flushed write out of a
-	// move's off time.
+	// A copy that has a directory of its own is marked there as the guest now, rather than when it starts. That
+	// keeps one flushed write out of the time for which a move has the guest off.
 	if c.Replaces == "" {
 		if err := f.MarkGuest(c); err != nil {
 			return err
@@ -53,7 +53,8 @@ func (f Files) Create(ctx context.Context, c journal.Copy, given map[string]stri
 	return f.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Tops = tops })
 }
 
-// CreateOver makes a copy's disks as empty layers of the new sizes over an older copy's, which stay unchanged.
+// CreateOver makes a copy's disks as empty layers of the new sizes over an older copy's, which stay
+// unchanged.
 func (f Files) CreateOver(ctx context.Context, c journal.Copy, oldTops map[string]string) (err error) {
 	dir := f.Dir(c)
 	if err := f.store.Reserve(ctx, dir.Path, 0); err != nil {
@@ -80,7 +81,8 @@ func (f Files) CreateOver(ctx context.Context, c journal.Copy, oldTops map[strin
 	return f.Create(ctx, c, c.Planned)
 }
 
-// MarkGuest records in the directory which copy is the guest, for a host that takes the disks over.
+// MarkGuest records in the directory which copy is the guest, so that a host which takes the disks over can
+// find it.
 func (f Files) MarkGuest(c journal.Copy) error {
 	path := f.Dir(c).Join(layers.GuestName)
 	if marked, _ := os.ReadFile(path); string(marked) == c.ID {

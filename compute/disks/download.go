@@ -19,7 +19,7 @@ import (
 	"github.com/ferry/ferry/virt/space"
 )
 
-// downloadTries outlasts a restart of the API.
+// downloadTries is high enough for a download to survive a restart of the API.
 const downloadTries = 5
 
 var errImageGone = errors.New("the image is no longer in the catalogue")
@@ -31,7 +31,7 @@ type imageSource struct {
 	stallTimeout time.Duration
 }
 
-// FetchBase makes sure that this host has the copy's base image, whole.
+// FetchBase downloads the copy's base image, unless this host already has all of it.
 func (s *Store) FetchBase(ctx context.Context, args wire.NewCopy, progress *tasks.Progress) error {
 	base := args.Machine.Base
 	if base.SHA256 == "" { // An adopted disk may have no base.

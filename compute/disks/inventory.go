@@ -38,7 +38,7 @@ func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.Inventory
 	if err != nil {
 		return err
 	}
-	// Damage to another holder's layers is not this copy's, and is reported with the copy that has it.
+	// The error is ignored, because damage to another holder's layers is reported with the copy that owns them.
 	needed, _ := f.NeededByOthers(c)
 	for _, chain := range chains {
 		entry.Layered = entry.Layered || len(chain.Above(needed).Names) > 1
@@ -58,7 +58,7 @@ func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.Inventory
 	return nil
 }
 
-// ListEntries reports all that is in the directory of instances.
+// ListEntries lists everything in the instances directory.
 func (s *Store) ListEntries() ([]wire.InventoryEntry, error) {
 	found, err := os.ReadDir(s.Instances)
 	// A host that shares the directory may have a probe file there, in the middle of its own check.
@@ -71,7 +71,8 @@ func (s *Store) ListEntries() ([]wire.InventoryEntry, error) {
 		entry.Name = dir.Name()
 		files, _ := os.ReadDir(filepath.Join(s.Instances, dir.Name())) // It may be a file, or have just gone.
 		for _, file := range files {
-			switch name := file.Name(); {
+			name := file.Name()
+			switch {
 			case layers.IsDisk(name):
 				entry.Disks = append(entry.Disks, name)
 			case !layers.IsRecord(name) && !layers.IsConsole(name) && name != layers.NonceName && name != layers.GuestName:

@@ -16,13 +16,14 @@ import (
 	"github.com/ferry/ferry/virt/transfer"
 )
 
-// Discard deletes a copy's files and then its record. It keeps the layers that another holder needs. shared means
-// that another host's copy stands on this one, so that no file is deleted.
+// Discard deletes a copy's files and then its record. It keeps the layers that another holder needs. shared
+// means that another host's copy is built on this one's layers, in which case they are all kept.
 func (f Files) Discard(c journal.Copy, shared bool) error {
 	others := f.journal.OthersInDir(c)
 	switch {
 	case c.Borrowed:
-		// The host that keeps the directory deletes the layers. It may be dead, so these files are not left to it.
+		// The host that owns the directory deletes the layers. That host may be dead, so this one deletes the
+		// copy's auxiliary files itself.
 		return f.forget(c, func() (err error) {
 			for _, name := range auxNames(c) {
 				err = errors.Join(err, durable.Remove(f.Dir(c).Join(name)))
@@ -68,14 +69,15 @@ func (f Files) forget(c journal.Copy, deleteFiles func() error) error {
 	}
 	// Without these flushes, a power cut could bring back files that the journal no longer knows.
 	for _, dir := range []string{f.Dir(c).Path, f.store.Instances, filepath.Dir(base)} {
-		if err := durable.Sync(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := durable.Sync(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	return f.journal.RemoveCopy(c.ID)
 }
 
-// Sweep deletes the files of disks in a copy's directory that neither the copy nor any other holder needs.
+// Sweep deletes the disk files in a copy's directory that neither the copy nor any other holder needs.
 func (f Files) Sweep(c journal.Copy) error {
 	chains, err := f.Chains(c)
 	if err != nil {
@@ -84,7 +86,8 @@ func (f Files) Sweep(c journal.Copy) error {
 	return f.sweep(c, append(f.journal.OthersInDir(c), c), chains.Names()...)
 }
 
-// sweep keeps the layers that holders other than c need, the layers named, and the other files of the kept copies.
+// sweep deletes the disk files in the directory of c, with three exceptions: the layers that holders other
+// than c need, keptLayers, and the auxiliary files and top-layer records of the kept copies.
 func (f Files) sweep(c journal.Copy, kept []journal.Copy, keptLayers ...string) error {
 	needed, err := f.NeededByOthers(c)
 	if err != nil {
@@ -101,8 +104,8 @@ func (f Files) sweep(c journal.Copy, kept []journal.Copy, keptLayers ...string) 
 	return f.journal.SetLayers(c.Dir, keptLayers)
 }
 
-// RemovePulledAdopted deletes the file that an adopted disk wrote to, once a pull has taken it out of the chain.
-// The files below it are left, because other domains may use them.
+// RemovePulledAdopted deletes the file that an adopted disk wrote to, once a pull has taken it out of the
+// chain. The files below it are left, because other domains may use them.
 func (f Files) RemovePulledAdopted(c *journal.Copy) error {
 	if len(c.Adopted.Disks) == 0 {
 		return nil
@@ -114,7 +117,8 @@ func (f Files) RemovePulledAdopted(c *journal.Copy) error {
 	}
 	needed = append(needed, chains.Names()...)
 	for disk, files := range c.Adopted.Disks {
-		if _, has := chains[disk]; !has || slices.Contains(needed, layers.Name(disk, 0)) {
+		_, has := chains[disk]
+		if !has || slices.Contains(needed, layers.Name(disk, 0)) {
 			continue
 		}
 		if err := durable.Remove(files[len(files)-1].Path); err != nil {
@@ -127,8 +131,8 @@ func (f Files) RemovePulledAdopted(c *journal.Copy) error {
 	return nil
 }
 
-// removeAdopted deletes the files that an adopted guest wrote to. The layers below them, its kernel and its media
-// are left, because other domains may use them.
+// removeAdopted deletes the files that an adopted guest wrote to. The layers below them, its kernel and its
+// media are left, because other domains may use them.
 func removeAdopted(c journal.Copy, disksToo bool) (err error) {
 	if c.Machine.Hardware.Pin() == "" { // The adoption did not finish, so the files are not Ferry's.
 		return nil

@@ -11,18 +11,20 @@ import (
 	"github.com/ferry/ferry/virt/space"
 )
 
-// Reserve holds room for a file or a directory to grow, until space.Release. It goes by the space that is really
-// free, which the ledger cannot know, since bases and other files use some.
+// Reserve sets space aside for a file or a directory to grow, until space.Release is called. It checks the
+// file system's real free space. The ledger cannot know that, because base images and other files use some.
 func (s *Store) Reserve(ctx context.Context, target string, bytes int64) error {
-	return s.withRoom(ctx, func() error { return s.space.Reserve(target, bytes) })
+	return s.checkWithEviction(ctx, func() error { return s.space.Reserve(target, bytes) })
 }
 
-// CheckRoom is Reserve for a directory that is not Ferry's, and so holds nothing.
+// CheckRoom checks the free space as Reserve does, but reserves nothing. It is for a directory that is not
+// Ferry's.
 func (s *Store) CheckRoom(ctx context.Context, dir string, bytes int64) error {
-	return s.withRoom(ctx, func() error { return s.space.Check(dir, bytes) })
+	return s.checkWithEviction(ctx, func() error { return s.space.Check(dir, bytes) })
 }
 
-// ReleaseSpace ends a copy's reservations. That of a directory which it only borrows is another host's.
+// ReleaseSpace ends a copy's reservations. It leaves the reservation of a borrowed directory, because that
+// belongs to another host.
 func (f Files) ReleaseSpace(c journal.Copy) error {
 	err := space.Release(f.IncomingBase(c))
 	if !c.Borrowed {
@@ -31,8 +33,9 @@ func (f Files) ReleaseSpace(c journal.Copy) error {
 	return err
 }
 
-// withRoom runs a check of space. If that fails, it deletes the unused bases and checks again.
-func (s *Store) withRoom(ctx context.Context, check func() error) error {
+// checkWithEviction runs a check of free space. If space is short, it deletes the unused bases and checks
+// again.
+func (s *Store) checkWithEviction(ctx context.Context, check func() error) error {
 	err := check()
 	if _, short := errors.AsType[*space.Shortage](err); short {
 		s.evictBases(ctx, 0)
@@ -44,7 +47,7 @@ func (s *Store) withRoom(ctx context.Context, check func() error) error {
 	return err
 }
 
-// IsFull reports whether the disk is full even without the unused bases, which it deletes if need be.
+// IsFull reports whether the disk is full. Before it says so, it deletes the unused bases and looks again.
 func (s *Store) IsFull(ctx context.Context) bool {
 	if !space.IsFull(s.Instances) {
 		return false
@@ -70,7 +73,8 @@ func (s *Store) evictBases(ctx context.Context, age time.Duration) {
 	}
 }
 
-// usesBase counts copies in every role. Each is journalled before its base is fetched.
+// usesBase reports whether a copy in any role uses the base. A copy is journalled before its base is fetched,
+// so a base that has just been fetched counts as used.
 func (s *Store) usesBase(digest string) bool {
 	for _, c := range s.journal.Copies() {
 		if c.Machine.Base.SHA256 == digest {

@@ -39,7 +39,7 @@ type Store struct {
 	log       *slog.Logger
 }
 
-// Open makes the directories if they are missing.
+// Open returns a host's store, and makes its directories if they are missing.
 func Open(
 	cfg config.Config, statePath string, tool virt.DiskTool, j *journal.Journal, log *slog.Logger,
 ) (*Store, error) {
@@ -65,7 +65,8 @@ func Open(
 	return s, err
 }
 
-// RealDir makes a directory and returns its path without symbolic links, which is how libvirt and QEMU name files.
+// RealDir makes a directory and returns its path without symbolic links, which is how libvirt and QEMU name
+// files.
 func RealDir(path string) (string, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
@@ -97,7 +98,8 @@ func (f Files) Dir(c journal.Copy) layers.Dir {
 	return dir
 }
 
-// hasCachedBase is false for a server with no base, and for one whose base was adopted where it lies.
+// hasCachedBase is false for a server with no base, and for an adopted server whose base is outside the
+// cache.
 func hasCachedBase(c journal.Copy) bool {
 	return c.Machine.Base.SHA256 != "" && c.Adopted.Base.Path == ""
 }
@@ -112,12 +114,13 @@ func (f Files) VerifyBase(ctx context.Context, c journal.Copy) error {
 	return nil
 }
 
-// IncomingBase is where a base image that another host sends for the copy is put until it is whole.
+// IncomingBase is the path at which a base image from another host is kept until all of it has arrived.
 func (f Files) IncomingBase(c journal.Copy) string {
 	return f.store.Bases.Incoming(c.Machine.Base, c.Dir)
 }
 
-// Exists is true also if the answer cannot be found out, so that a file is never made again by mistake.
+// Exists reports whether a file exists. It also returns true if that cannot be found out, so that a file is
+// never made again by mistake.
 func Exists(path string) bool {
 	_, err := os.Stat(path)
 	return !errors.Is(err, fs.ErrNotExist)

@@ -48,7 +48,8 @@ func (g *Guest) activateStopped(ctx context.Context, c journal.Copy, defined, st
 	case !defined || c.Machine.Hardware.Pin() == "":
 		err = g.define(ctx, c)
 	case g.Files.Dir(c).Pulling():
-		// The definition lists each disk's layers, and may have dropped some that the unfinished pull still needs.
+		// The definition lists each disk's layers, and may have dropped some that the unfinished pull still
+		// needs.
 		err = g.redefine(ctx, c)
 	case start:
 		err = g.adaptToHost(ctx, c)
@@ -64,7 +65,8 @@ func (g *Guest) activateStopped(ctx context.Context, c journal.Copy, defined, st
 	return g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Role = journal.Active })
 }
 
-// start records first that the guest may have run. It takes that back only if the guest has surely not run.
+// start records that the guest may have run, and only then starts it. It clears that flag again only if the
+// guest has certainly not run.
 func (g *Guest) start(ctx context.Context, c journal.Copy) error {
 	ranBefore := c.MayHaveRun
 	err := g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
@@ -83,9 +85,10 @@ func (g *Guest) start(ctx context.Context, c journal.Copy) error {
 	return err
 }
 
-// Activation is the handler of a task that hands the guest to a copy. Such a task fails only if the guest has
-// surely not run there, because the conductor then goes back to the other copy and would lose this one's writes.
-// Any other error, and even a panic, is reported as a problem in a successful result.
+// Activation returns the handler of a task that makes a copy the guest. Such a task fails only if the guest
+// has certainly not run on that copy, because the conductor then goes back to the other copy and would lose
+// this one's writes. Once the guest may have run, an error or even a panic is reported as a problem in a
+// successful result. fault.Unavailable is still returned, so that the task is sent again.
 func Activation[Args interface{ CopyID() string }](
 	kind wire.TaskKind[Args, wire.ActivateResult], h *Host, fn func(*Guest, context.Context, Args) error, failure string,
 ) tasks.Handler {

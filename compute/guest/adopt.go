@@ -26,7 +26,8 @@ func (h *Host) ListForeignDomains(ctx context.Context, _ wire.None) ([]vm.Domain
 	return domains, err
 }
 
-// adopt journals the copy before it marks the domain. The files count as Ferry's only once the copy has its pin.
+// adopt journals the copy before it marks the domain. The files count as Ferry's only once the copy's
+// hardware is pinned.
 func (g *Guest) adopt(ctx context.Context, args wire.NewCopy) (_ vm.Machine, err error) {
 	c, known := g.Journal.FindCopy(args.Copy)
 	if !known {

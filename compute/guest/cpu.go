@@ -13,8 +13,9 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// cpuHistory remembers the CPU features that this host has had. A feature that an update has withdrawn is about to
-// go from the whole fleet, so a guest may come here and lose it. A feature that the host never had keeps it away.
+// cpuHistory remembers the CPU features that this host has had. A feature that an update has withdrawn is
+// about to go from the whole fleet, so a guest that uses it may still move here, and loses the feature. A
+// guest that uses a feature which this host never had may not move here.
 type cpuHistory struct {
 	path string
 
@@ -37,8 +38,8 @@ func (h *Host) withdrawnFeatures(ctx context.Context, host virt.Host) []string {
 	return withdrawn
 }
 
-// featuresInUse lists the features that guests have run with here. An older agent kept no history, and the host
-// must have had those.
+// featuresInUse lists the features that guests have run with on this host. The host must have had them, so
+// they stand in for the history that an older agent did not keep.
 func (h *Host) featuresInUse(domainType string) (names []string) {
 	for _, c := range h.Journal.Copies() {
 		hardware := c.Machine.Hardware

@@ -37,7 +37,7 @@ func (g *Guest) definitionOf(c journal.Copy) virt.Definition {
 	return definition
 }
 
-// define makes a copy the domain's definition, and pins its hardware so that it is the same machine the next time.
+// define defines the domain from a copy, and pins its hardware so that it is the same machine the next time.
 func (g *Guest) define(ctx context.Context, c journal.Copy) error {
 	pinned, err := g.hypervisor.Define(ctx, g.definitionOf(c))
 	if err != nil {
@@ -46,7 +46,8 @@ func (g *Guest) define(ctx context.Context, c journal.Copy) error {
 	return g.savePin(ctx, c, pinned)
 }
 
-// redefine points a stopped guest at other layers of its copy, unless that would overwrite somebody else's changes.
+// redefine points a stopped guest at other layers of its copy, unless that would overwrite somebody else's
+// changes.
 func (g *Guest) redefine(ctx context.Context, c journal.Copy) error {
 	before, _ := g.Journal.FindCopy(c.ID)
 	if err := g.RequireUnchanged(ctx, before); err != nil {
@@ -68,7 +69,8 @@ func (g *Guest) adaptToHost(ctx context.Context, c journal.Copy) error {
 }
 
 func (g *Guest) savePin(ctx context.Context, c journal.Copy, pinned vm.Hardware) error {
-	// The disks' sizes follow from the machine, so a new size alone is no reason for a write while the guest is off.
+	// The disks' sizes follow from the machine, so a new size alone does not count as a new pin. That saves a
+	// journal write while the guest is off.
 	c.Machine.Hardware.Disks = c.Machine.Disks()
 	if c.Machine.Hardware.SamePin(pinned) {
 		return nil
@@ -89,8 +91,8 @@ func (g *Guest) Validate(ctx context.Context, c journal.Copy) error {
 	return g.hypervisor.Validate(ctx, g.definitionOf(c))
 }
 
-// RequireUnchanged refuses a domain that somebody has edited. The next definition is made from the pin, so the
-// edit would be lost.
+// RequireUnchanged refuses a domain that somebody has edited. The next definition is made from the pin, so
+// the edit would be lost.
 func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
 	changes, err := g.hypervisor.Changes(ctx, g.definitionOf(c))
 	if err != nil || len(changes) == 0 {

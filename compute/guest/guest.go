@@ -22,7 +22,7 @@ type Guest struct {
 	ID      string
 	Journal *journal.Entry
 	Files   disks.Files
-	// Progress is the task's.
+	// Progress counts the bytes that the current task has worked through.
 	Progress *tasks.Progress
 
 	host       *Host
@@ -46,8 +46,8 @@ func (h *Host) Guest(serverID string) *Guest {
 	return h.ForTask(tasks.Task{ServerID: serverID, Progress: &tasks.Progress{}})
 }
 
-// Inspect asks the hypervisor for the server's domain, and updates the journal with the layers that it writes to.
-// It refuses a domain that this agent did not define.
+// Inspect asks the hypervisor for the server's domain, and updates the journal with the layers that it writes
+// to. It refuses a domain that this agent did not define.
 func (g *Guest) Inspect(ctx context.Context) (virt.Guest, error) {
 	domain, err := g.hypervisor.Inspect(ctx, g.ID)
 	if err != nil || domain.ID == "" {
@@ -57,7 +57,7 @@ func (g *Guest) Inspect(ctx context.Context) (virt.Guest, error) {
 	if !known {
 		return domain, fmt.Errorf("a domain with UUID %s exists here that this agent did not define", g.ID)
 	}
-	// A disk that somebody else attached stands in the way of a move, and of nothing else.
+	// The error is ignored here, because a disk that somebody else has attached prevents only a move.
 	tops, _ := g.Files.TopsOf(c, domain)
 	if !maps.Equal(tops, c.Tops) {
 		err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Tops = tops })
@@ -77,13 +77,15 @@ func (g *Guest) Load(ctx context.Context, copyID string) (c journal.Copy, runnin
 
 // NoteRunning records that a copy has run in the host's present boot, even if this agent did not start it.
 func (g *Guest) NoteRunning(copyID string) error {
-	if c, known := g.Journal.FindCopy(copyID); known && c.BootID != g.host.BootID {
+	c, known := g.Journal.FindCopy(copyID)
+	if known && c.BootID != g.host.BootID {
 		return g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.BootID = g.host.BootID })
 	}
 	return nil
 }
 
-// CheckFit checks again what the scheduler judged from a heartbeat, and refuses a domain that is somebody else's.
+// CheckFit checks that the host can run the machine, because the scheduler's choice rested on an earlier
+// heartbeat. It also refuses if a domain that this agent did not define has the server's UUID.
 func (g *Guest) CheckFit(ctx context.Context, machine vm.Machine) error {
 	if _, err := g.Inspect(ctx); err != nil {
 		return err
@@ -100,7 +102,7 @@ func (g *Guest) CheckFit(ctx context.Context, machine vm.Machine) error {
 	return err
 }
 
-// pinOf gives a copy's hardware in a form that the task's sender can store.
+// pinOf returns a copy's pinned hardware, in a form that the conductor which sent the task can store.
 func (g *Guest) pinOf(copyID string) (vm.Hardware, error) {
 	c, _ := g.Journal.FindCopy(copyID)
 	c.Machine.Hardware.Disks = c.Machine.Disks()

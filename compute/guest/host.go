@@ -1,5 +1,5 @@
-// Package guest works on a host's guests through the hypervisor: it defines, starts, stops, merges and removes
-// them, and keeps the journal in step. Not for import by other programs.
+// Package guest works on a host's guests through the hypervisor: it defines, starts, stops, merges and
+// removes them, and keeps the journal in step. Not for import by other programs.
 package guest
 
 import (
@@ -33,7 +33,7 @@ type Options struct {
 	RevokeTicket func(ticket string)
 	// BootID names the host's present boot, and StatePath is the agent's state directory.
 	BootID, StatePath string
-	// Simulated guests have no network to be probed on.
+	// Simulated is true if the guests are simulated, and so have no network on which they could be probed.
 	Simulated bool
 	Log       *slog.Logger
 }
@@ -41,13 +41,14 @@ type Options struct {
 // Host has the guests of one host.
 type Host struct {
 	Options
-	// Capabilities are the agent's. Set them before the first call.
+	// Capabilities lists the agent's capabilities. Set it before calling any method.
 	Capabilities []hosttrait.Trait
 
 	cpu cpuHistory
 	// lastStart is how long the latest start of a guest took.
 	lastStart atomic.Int64
-	// savingTPM has a mutex for each server, so that an older state of its TPM is never written over a newer one.
+	// savingTPM has a mutex for each server, so that an older state of its TPM is never written over a newer
+	// one.
 	savingTPM sync.Map
 }
 
@@ -56,8 +57,8 @@ func NewHost(options Options) *Host {
 	return &Host{Options: options, cpu: cpuHistory{path: filepath.Join(options.StatePath, "cpu-features.json")}}
 }
 
-// Describe says what the host offers to guests: what its hypervisor offers, the CPU features that an update has
-// withdrawn, and the agent's capabilities.
+// Describe says what the host offers to guests: what its hypervisor offers, the CPU features that an update
+// has withdrawn, and the agent's capabilities.
 func (h *Host) Describe(ctx context.Context, freshness virt.Freshness) (virt.Host, error) {
 	host, err := h.Hypervisor.Describe(ctx, freshness)
 	if err != nil {
@@ -72,13 +73,13 @@ func (h *Host) Describe(ctx context.Context, freshness virt.Freshness) (virt.Hos
 	return host, nil
 }
 
-// StartTime is how long the latest start of a guest took, or a usual figure if none has been timed.
+// StartTime is how long the latest start of a guest took, or a typical figure if none has been timed.
 func (h *Host) StartTime() time.Duration {
-	const usual = 500 * time.Millisecond
-	return cmp.Or(time.Duration(h.lastStart.Load()), usual)
+	const typical = 500 * time.Millisecond
+	return cmp.Or(time.Duration(h.lastStart.Load()), typical)
 }
 
-// ResumeStalled lets the guests that a full disk has paused run on, once there is room again.
+// ResumeStalled resumes the guests that a full disk has paused, once there is free space again.
 func (h *Host) ResumeStalled(ctx context.Context) {
 	if h.Store.IsFull(ctx) {
 		h.Log.Warn("the disk is full; guests that write are paused until there is room", "path", h.Store.Instances)

@@ -25,8 +25,8 @@ func (g *Guest) merge(ctx context.Context, ref wire.CopyRef) error {
 	return g.mergeLayers(ctx, ref.Copy)
 }
 
-// mergeLayers merges into one all the layers of each disk that no other holder needs. Until a merge has ended only
-// the whole chain is valid, so the merged layers are deleted last.
+// mergeLayers merges each disk's layers into one, leaving out those that another holder needs. Until a merge
+// has ended only the whole chain is valid, so the merged layers are deleted last.
 func (g *Guest) mergeLayers(ctx context.Context, copyID string) error {
 	domain, err := g.Inspect(ctx)
 	if err != nil {
@@ -39,7 +39,7 @@ func (g *Guest) mergeLayers(ctx context.Context, copyID string) error {
 	if c.Borrowed || len(g.Journal.OthersInDir(c)) > 0 {
 		return errors.New("another copy still needs the overlay as it is")
 	}
-	// What another host's copy has left is deleted first, so that it is gone even if the merge fails.
+	// Files left by another host's copy are deleted first, so that they are gone even if the merge fails.
 	if err := g.sweep(&c); err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (g *Guest) mergeStopped(ctx context.Context, c journal.Copy, chains disks.C
 	return g.sweepMerged(ctx, c.ID)
 }
 
-// mergeRunning takes one disk at a time, so that it needs room for only one.
+// mergeRunning merges one disk at a time, so that it needs free space for only one.
 func (g *Guest) mergeRunning(ctx context.Context, c journal.Copy, chains disks.Chains) error {
 	dir := g.Files.Dir(c)
 	for _, chain := range chains {
@@ -108,8 +108,9 @@ func (g *Guest) mergeRunning(ctx context.Context, c journal.Copy, chains disks.C
 	return nil
 }
 
-// commitOrPull prefers a commit, which copies only the upper layers. But a commit changes which layer is the top,
-// and after a crash another host could not tell whether it had. So a shared directory always gets a pull.
+// commitOrPull prefers a block commit, which copies only the upper layers. But a commit changes which layer
+// is the top, and after a crash another host could not tell whether that had happened. So a directory that
+// may be shared always gets a block pull.
 func (g *Guest) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.Chain) error {
 	store, top := g.host.Store, dir.Join(chain.Top())
 	if !store.MayBeShared && !dir.Pulling() {
@@ -140,8 +141,8 @@ func (g *Guest) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.C
 	return dir.EndPull(chain)
 }
 
-// reserveForCommit holds room for the chain's lowest layer to grow by all that lies over it, and returns how much
-// that is.
+// reserveForCommit reserves space for the chain's lowest layer to grow by the size of all the layers above
+// it, and returns that size.
 func (g *Guest) reserveForCommit(ctx context.Context, dir layers.Dir, chain layers.Chain) (int64, error) {
 	bytes, err := layers.Allocated(chain.Above(chain.Names[:1]).Files...)
 	if err != nil {
@@ -162,8 +163,8 @@ func (g *Guest) reportMerge(bytes int64) virt.Progress {
 	}
 }
 
-// SnapshotDisks makes a running guest write to new layers over all its disks, at one instant. The layers below
-// stop changing.
+// SnapshotDisks makes a running guest write to new layers over all its disks, at one instant. The layers
+// below stop changing.
 func (g *Guest) SnapshotDisks(ctx context.Context, c journal.Copy) error {
 	dir := g.Files.Dir(c)
 	over, next := map[string]string{}, map[string]string{}

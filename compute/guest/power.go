@@ -42,7 +42,8 @@ func (g *Guest) powerOff(ctx context.Context, args wire.PowerOffArgs) error {
 	return nil
 }
 
-// ShutDown asks the guest to stop, and returns when it did. That is the zero time if it has not by the deadline.
+// ShutDown asks the guest to shut down, and returns the time at which it stopped. It returns the zero time if
+// the guest is still running at the deadline.
 func (g *Guest) ShutDown(ctx context.Context, deadline time.Time) (stopped time.Time, err error) {
 	return virt.ShutDown(ctx, g.hypervisor, g.ID, deadline)
 }
@@ -50,8 +51,8 @@ func (g *Guest) ShutDown(ctx context.Context, deadline time.Time) (stopped time.
 // Kill cuts the guest's power.
 func (g *Guest) Kill(ctx context.Context) error { return g.hypervisor.Kill(ctx, g.ID) }
 
-// killIfHung cuts the power of a guest that is to stop, if the call failed because its QEMU hangs. The error that
-// it then returns makes the conductor send the task again.
+// killIfHung cuts the power of a guest that is being stopped, if cause says that its QEMU hangs. The error
+// that it then returns makes the conductor send the task again.
 func (g *Guest) killIfHung(ctx context.Context, cause error) error {
 	hung, _ := errors.AsType[virt.HungError](cause)
 	if !hung.OnGuest || g.Kill(ctx) != nil {
@@ -88,7 +89,8 @@ func (g *Guest) restore(ctx context.Context, args wire.RestoreArgs) error {
 	} else if c.Role == journal.Quarantined {
 		return fault.New(fault.Conflict, "this copy of the server is quarantined")
 	}
-	// A guest whose power button has been pressed is shutting down, and must finish before it can be started again.
+	// A guest whose power button has been pressed is shutting down, and must finish before it can be started
+	// again.
 	if running {
 		if _, err := g.ShutDown(ctx, c.StopBy); err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// maxConsoleBytes is Nova's limit too.
+	// maxConsoleBytes is the same limit that Nova puts on a console log.
 	maxConsoleBytes = 100 << 10
 	dialTimeout     = 2 * time.Second
 )
@@ -38,7 +38,7 @@ func (h *Host) ConsoleLog(_ context.Context, query wire.GuestQuery) (wire.Consol
 			continue
 		}
 		path := g.Files.Dir(c).Join(layers.ConsoleName)
-		// An adopted guest writes to its old log until it is first started on a definition of Ferry's.
+		// An adopted guest writes to its old log until it first starts from a definition that Ferry made.
 		if !disks.Exists(path) && c.Adopted.Console != "" {
 			path = c.Adopted.Console
 		}
@@ -54,7 +54,7 @@ func (h *Host) DescribeCopy(_ context.Context, query wire.CopyQuery) (vm.Machine
 	return c.Machine, err
 }
 
-// ProbeLife looks for a sign of life. It connects to a guest's port from this host, because a conductor need not be
+// ProbeLife runs a life check on a guest. A TCP check connects from this host, because a conductor may not be
 // on the guests' networks.
 func (h *Host) ProbeLife(ctx context.Context, query wire.LifeQuery) (bool, error) {
 	domain, err := h.Hypervisor.Inspect(ctx, query.ServerID)
@@ -71,7 +71,8 @@ func (h *Host) ProbeLife(ctx context.Context, query wire.LifeQuery) (bool, error
 	return true, conn.Close()
 }
 
-// Inventory lists the host's copies, domains and files. It changes nothing, and leaves the judging to the doctor.
+// Inventory lists the host's copies, domains and files. It changes nothing, and leaves the judging to the
+// doctor.
 func (h *Host) Inventory(ctx context.Context) (wire.Inventory, error) {
 	inventory := wire.Inventory{Path: h.Store.Instances}
 	domains, err := h.Hypervisor.List(ctx)

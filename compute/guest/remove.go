@@ -23,7 +23,7 @@ func (g *Guest) discard(ctx context.Context, args wire.DiscardArgs) error {
 	return g.Files.Discard(c, args.Shared)
 }
 
-// destroy removes all that the host has of the server.
+// destroy removes the server's domain and all of its copies from this host.
 func (g *Guest) destroy(ctx context.Context, _ wire.None) error {
 	if len(g.Journal.Copies()) == 0 {
 		return nil
@@ -58,7 +58,8 @@ func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
 	if !c.Whole() {
 		return g.discard(ctx, args.DiscardArgs)
 	}
-	// The decision is journalled before the halt, which forgets whether the guest has run.
+	// The decision to quarantine is journalled before halt runs, because halt clears MayHaveRun, on which the
+	// decision depends.
 	keep := shouldQuarantine(c, args)
 	err := g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
 		c.Seal()
@@ -82,8 +83,8 @@ func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
 	return g.Undefine(ctx, c)
 }
 
-// shouldQuarantine is false for a borrowed copy, whose files are another host's to keep, unless no other host is
-// left to keep the directory.
+// shouldQuarantine decides whether a retired copy is kept. A borrowed copy normally is not, because another
+// host keeps its files. The exception is wire.KeepAlways when no other host is left to keep the directory.
 func shouldQuarantine(c journal.Copy, args wire.RetireArgs) bool {
 	switch args.Keep {
 	case wire.KeepAlways:
@@ -94,8 +95,8 @@ func shouldQuarantine(c journal.Copy, args wire.RetireArgs) bool {
 	return false
 }
 
-// preserve quarantines a duplicate of the newest layers in a shared directory. It copies the lower layers too,
-// because they change as soon as this host's own copy runs again.
+// preserve quarantines a duplicate of the newest layers in a shared directory. It copies the lower layers
+// too, because they change as soon as this host's own copy runs again.
 func (g *Guest) preserve(ctx context.Context, args wire.PreserveArgs) error {
 	own, _, err := g.Load(ctx, args.Copy)
 	if err != nil {

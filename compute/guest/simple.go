@@ -9,7 +9,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// simpleHandlers lists the task of each of operation.SimpleOperations.
+// simpleHandlers returns a handler for each of operation.SimpleOperations.
 func (h *Host) simpleHandlers() (handlers []tasks.Handler) {
 	add := func(action cloud.Action, fn func(*Guest, context.Context, wire.CopyRef) error, failure string) {
 		handler := tasks.Action(wire.SimpleTask(action), h.ForTask, fn, failure)
@@ -25,7 +25,8 @@ func (h *Host) simpleHandlers() (handlers []tasks.Handler) {
 	return handlers
 }
 
-// ifRunning does nothing to a guest that has just stopped by itself. The next heartbeat corrects the server's state.
+// ifRunning makes the call only if the guest is running. If the guest has just stopped by itself, the next
+// heartbeat corrects the server's state.
 func (g *Guest) ifRunning(ctx context.Context, ref wire.CopyRef, call func(context.Context, string) error) error {
 	_, running, err := g.Load(ctx, ref.Copy)
 	if err != nil || !running {

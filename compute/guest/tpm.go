@@ -11,10 +11,12 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-// tpmInterval is how old a TPM's state can be after an evacuation from a shared directory.
+// tpmInterval is how often a TPM's state is saved, and so how old it can be after an evacuation from a shared
+// directory.
 const tpmInterval = time.Second
 
-// SaveTPM updates a copy's file of its TPM's state. A copy that has not run here may have no state yet.
+// SaveTPM writes the state of a copy's TPM to its auxiliary file. A copy that has not run here may have no
+// state yet.
 func (g *Guest) SaveTPM(ctx context.Context, c journal.Copy) error {
 	if !c.HasTPM() {
 		return nil
@@ -37,6 +39,7 @@ func (h *Host) RunTPMSaver(ctx context.Context) {
 		if h.saveTPMs(ctx, failing) {
 			continue
 		}
+		// No copy has a TPM, so there is nothing to save until a copy is added.
 		select {
 		case <-h.Journal.CopyAdded:
 		case <-ctx.Done():

@@ -1,5 +1,5 @@
-// Package health repeats the checks of `ferry doctor host` while an agent runs, and keeps their last findings.
-// Not for import by other programs.
+// Package health repeats the checks of `ferry doctor host` while an agent runs, and keeps their last
+// findings. Not for import by other programs.
 package health
 
 import (
@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// libvirtGrace is how long a hypervisor that starts together with the agent may take before that is a finding.
+	// libvirtGrace delays the first checks, so that a libvirtd which is starting together with the agent is not
+	// reported as a problem.
 	libvirtGrace  = 15 * time.Second
 	checkInterval = 5 * time.Minute
 )
@@ -42,8 +43,8 @@ func New(ctx context.Context, checks virt.HostChecker, host string, log *slog.Lo
 	return &Checker{checks: checks, host: host, log: log, alive: ctx}
 }
 
-// Run repeats the checks every few minutes. While there is a problem it repeats them at each interval, so that a
-// host which has been fixed is soon used again.
+// Run repeats the checks every few minutes. While there is a problem it repeats them at each interval, so
+// that a host which has been fixed is soon used again.
 func (c *Checker) Run(ctx context.Context, interval time.Duration) {
 	for began := time.Now(); c.checks != nil && backoff.Sleep(ctx, interval) == nil; {
 		findings, at := c.last()
@@ -64,7 +65,8 @@ func (c *Checker) CheckAll() {
 	if c.checks == nil {
 		return
 	}
-	if findings := c.checks.CheckAll(c.alive); c.alive.Err() == nil {
+	findings := c.checks.CheckAll(c.alive)
+	if c.alive.Err() == nil {
 		c.record(findings, true)
 	}
 }
@@ -104,8 +106,8 @@ func (c *Checker) record(findings []virt.Finding, all bool) {
 	}
 }
 
-// Unfit says why no guest could start here, or is "". Its first call runs the checks, so that a host never
-// registers as fit when it is not. Make that call only after the hypervisor has answered.
+// Unfit says why no guest could start here, or returns "" if one could. Its first call runs the checks, so
+// that a host never registers as fit when it is not. Make that call only after the hypervisor has answered.
 func (c *Checker) Unfit() string {
 	c.first.Do(c.CheckAll)
 	findings, _ := c.last()
@@ -118,8 +120,8 @@ func (c *Checker) Unfit() string {
 	return strings.Join(reasons, "; ")
 }
 
-// RequireFit refuses a new guest on a host that is unfit. It checks the directories again first, since the last
-// findings may be minutes old.
+// RequireFit refuses a new guest on a host that is unfit. It checks the directories again first, since the
+// last findings may be minutes old.
 func (c *Checker) RequireFit(ctx context.Context) error {
 	if c.checks == nil {
 		return nil

@@ -18,24 +18,29 @@ type Copy struct {
 	// Dir names its instance directory. A copy that is made in place shares the directory of the copy under it.
 	Dir     string     `json:"dir"`
 	Machine vm.Machine `json:"machine"`
-	// Tops maps each disk to its top layer. While the guest is defined on this copy, the hypervisor's view is newer.
+	// Tops maps each disk to its top layer. While the guest is defined on this copy, the hypervisor's view is
+	// newer.
 	Tops map[string]string `json:"tops,omitempty"`
 	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.
 	Planned map[string]string `json:"planned,omitempty"`
-	// Replaces names the copy under it in a directory that they share. This copy takes over its auxiliary files.
+	// Replaces names the copy under this one in a shared directory. This copy takes over that copy's auxiliary
+	// files.
 	Replaces string `json:"replaces,omitempty"`
 	// Adopted lists the files of a guest that Ferry did not make. They stay where they were.
 	Adopted virt.AdoptedFiles `json:"adopted,omitzero"`
-	// Borrowed means that it stands on another host's copy in a shared directory. This host deletes no layer there.
+	// Borrowed means that the copy is built on another host's copy in a shared directory. This host deletes no
+	// layer there.
 	Borrowed bool `json:"borrowed,omitempty"`
-	// StopBy is when a guest that was asked to shut down for a move has its power cut. Forced means that it was cut.
+	// StopBy is when a guest that was asked to shut down for a move has its power cut. Forced means that it was
+	// cut.
 	StopBy time.Time `json:"stop_by,omitzero"`
 	Forced bool      `json:"forced,omitempty"`
 	// MayHaveRun is whether a guest has been started on it since it was made or last sealed.
 	MayHaveRun bool `json:"may_have_run,omitempty"`
 	// BootID is the host's boot in which it last ran.
 	BootID string `json:"boot_id,omitempty"`
-	// Ticket admits a source's files while they arrive. Merged counts the layers of each disk that have arrived.
+	// Ticket lets a source host send files for this copy, and is cleared once they have all arrived. Merged
+	// counts the layers of each disk that have arrived.
 	Ticket string         `json:"ticket,omitempty"`
 	Merged map[string]int `json:"merged,omitempty"`
 }
@@ -85,8 +90,9 @@ func (e *Entry) OthersInDir(c Copy) []Copy {
 	})
 }
 
-// AddCopy records a copy before any of its files exist, so that no file is ever left without a record. Its role
-// defaults to Incoming, and its directory to one of its own. A copy that exists already is returned as it is.
+// AddCopy records a copy before any of its files exist, so that no file is ever left without a record. Its
+// role defaults to Incoming, and its directory to one of its own. A copy that exists already is returned as
+// it is.
 func (e *Entry) AddCopy(c Copy) (Copy, error) {
 	c.Role, c.Dir = cmp.Or(c.Role, Incoming), cmp.Or(c.Dir, e.ServerID+"."+c.ID)
 	if !isFileName(c.ID) || !isFileName(c.Dir) {
@@ -103,7 +109,7 @@ func isFileName(name string) bool {
 	return filepath.IsLocal(name) && filepath.Base(name) == name && name != "."
 }
 
-// UpdateCopy changes the recorded copy, and then sets c to it.
+// UpdateCopy changes the copy in the journal, and then sets c to the result.
 func (e *Entry) UpdateCopy(c *Copy, change func(*Copy)) error {
 	changed := *c
 	err := e.Update(func(r *Record) {

@@ -54,7 +54,7 @@ func (r *Record) SetLane(name operation.Lane, lane Lane) {
 	r.Background[name] = lane
 }
 
-// clone lets a record be changed without changing what other goroutines have read.
+// clone returns a record that can be changed without affecting what other goroutines have read.
 func (r Record) clone() Record {
 	r.Background, r.Copies, r.Layers = maps.Clone(r.Background), slices.Clone(r.Copies), slices.Clone(r.Layers)
 	for i := range r.Copies {
@@ -84,8 +84,8 @@ func (e *Entry) Record() Record {
 	return e.record
 }
 
-// Update changes the record, and returns once the change is on disk. If it fails, nothing has changed. It refuses
-// a change of role that is not allowed.
+// Update changes the record, and returns once the change is on disk. If it fails, nothing has changed. It
+// refuses a change of role that is not allowed.
 func (e *Entry) Update(change func(*Record)) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -102,8 +102,8 @@ func (e *Entry) Update(change func(*Record)) error {
 	return nil
 }
 
-// UpdateWithoutFlush is for a change that can safely be lost in a power cut. It holds in memory even if the write
-// fails. It must not touch the copies.
+// UpdateWithoutFlush is for a change that can safely be lost in a power cut. The change stays in memory even
+// if the write fails. It must not touch the copies.
 func (e *Entry) UpdateWithoutFlush(change func(*Record)) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -118,7 +118,7 @@ func (e *Entry) write(r Record, flush bool) error {
 	if err == nil {
 		err = e.file.Write(encoded, flush)
 	}
-	if errors.Is(err, syscall.ENOSPC) && os.Remove(e.journal.reserve()) == nil {
+	if errors.Is(err, syscall.ENOSPC) && os.Remove(e.journal.reservePath()) == nil {
 		err = e.file.Write(encoded, flush)
 	}
 	if err != nil {

@@ -17,16 +17,17 @@ import (
 )
 
 const (
-	// reserveBytes are set aside so that a full disk cannot keep out the task that would free it.
+	// reserveBytes is the size of a file that is deleted when the disk is full. That makes room to journal the
+	// task which would free some space.
 	reserveBytes = 256 << 10
-	// tombstoneLife is how long the record of a server that has left is kept, so that late tasks are refused. It
-	// is far longer than any message lives.
+	// tombstoneLife is how long the record of a server that has left is kept, so that late tasks are refused.
+	// It is far longer than any message lives.
 	tombstoneLife = 30 * 24 * time.Hour
 )
 
 // Journal keeps one file for each server.
 type Journal struct {
-	// CopyAdded is sent whenever any server gets a new copy.
+	// CopyAdded is signalled whenever any server gets a new copy.
 	CopyAdded wakeup.Signal
 
 	dir     string
@@ -41,7 +42,7 @@ func Open(dir string) (*Journal, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	_ = os.WriteFile(j.reserve(), make([]byte, reserveBytes), 0o600) // The disk may be full already.
+	_ = os.WriteFile(j.reservePath(), make([]byte, reserveBytes), 0o600) // The disk may be full already.
 	files, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -69,9 +70,9 @@ func Open(dir string) (*Journal, error) {
 	return j, nil
 }
 
-func (j *Journal) reserve() string { return filepath.Join(j.dir, "reserve") }
+func (j *Journal) reservePath() string { return filepath.Join(j.dir, "reserve") }
 
-// Entry returns a server's entry. That of a server which the host does not know is empty.
+// Entry returns a server's entry. The entry is empty if the host does not know the server.
 func (j *Journal) Entry(serverID string) *Entry {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -5,8 +5,9 @@ import (
 	"slices"
 )
 
-// Layer is one file of a disk's chain, and those who hold it. A holder needs the disk as it is seen through that
-// layer, so it also needs every layer below. A layer is merged or removed only if no holder needs it as it is.
+// Layer is one file of a disk's chain, together with its holders. A holder needs the disk as it is seen
+// through that layer, so it also needs every layer below. A layer is merged or removed only if no holder
+// needs it unchanged.
 type Layer struct {
 	// Dir names the instance directory, and Name the file in it.
 	Dir     string   `json:"dir"`
@@ -25,8 +26,8 @@ func (h Holder) String() string { return string(h.Kind) + " " + h.ID }
 // HolderKind says what a holder is. The values are stored.
 type HolderKind string
 
-// Each copy holds its top layers under its own id, with the kind that follows from its role. A holder of any other
-// kind stays until whoever recorded it removes it, or until the server is deleted.
+// Each copy holds its top layers under its own id, with the kind that follows from its role. A holder of any
+// other kind stays until whoever recorded it removes it, or until the server is deleted.
 const (
 	GuestHolder      HolderKind = "guest"
 	RevertHolder     HolderKind = "revert"
@@ -42,8 +43,8 @@ func (h Holder) IsCopy() bool {
 	return h.Kind == GuestHolder || h.Kind == RevertHolder || h.Kind == QuarantineHolder
 }
 
-// updateCopyHolders runs at every change of the record, so the holders never disagree with the copies. A layer
-// that stops being a copy's top stays in the list, with no holder, until it is merged.
+// updateCopyHolders runs at every change of the record, so the holders never disagree with the copies. A
+// layer that stops being a copy's top stays in the list, with no holder, until it is merged.
 func (r *Record) updateCopyHolders() {
 	for i := range r.Layers {
 		r.Layers[i].Holders = slices.DeleteFunc(r.Layers[i].Holders, Holder.IsCopy)
@@ -68,7 +69,8 @@ func (r *Record) layer(dir, name string) *Layer {
 	return &r.Layers[at]
 }
 
-// HeldByOthers lists the layers in the directory of c that anything but c holds. Each has only those other holders.
+// HeldByOthers lists the layers in the directory of c that have a holder other than c. In the result, c is
+// left out of each layer's holders.
 func (e *Entry) HeldByOthers(c Copy) (held []Layer) {
 	for _, layer := range e.Record().Layers {
 		layer.Holders = slices.DeleteFunc(slices.Clone(layer.Holders), func(h Holder) bool {
@@ -81,7 +83,8 @@ func (e *Entry) HeldByOthers(c Copy) (held []Layer) {
 	return held
 }
 
-// SetLayers records which layers a directory has. It never drops one that has a holder, and so needs no flush.
+// SetLayers records which layers a directory has. It never drops one that has a holder, and so needs no
+// flush.
 func (e *Entry) SetLayers(dir string, names []string) error {
 	set := func(r *Record) {
 		r.Layers = slices.DeleteFunc(r.Layers, func(layer Layer) bool {
@@ -94,9 +97,8 @@ func (e *Entry) SetLayers(dir string, names []string) error {
 	before := e.Record()
 	after := before.clone()
 	set(&after)
-	if slices.EqualFunc(before.Layers, after.Layers, func(a, b Layer) bool {
-		return a.Dir == b.Dir && a.Name == b.Name
-	}) {
+	sameFile := func(a, b Layer) bool { return a.Dir == b.Dir && a.Name == b.Name }
+	if slices.EqualFunc(before.Layers, after.Layers, sameFile) {
 		return nil
 	}
 	return e.UpdateWithoutFlush(set)

@@ -7,7 +7,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Role is what a copy is to its server. The values are stored.
+// Role says what a copy is used for. The values are stored.
 type Role string
 
 const (
@@ -15,14 +15,16 @@ const (
 	Incoming Role = "incoming"
 	// Active is the copy that is the guest, whether it is running or not.
 	Active Role = "active"
-	// Sealed is a copy that must not start, because another may be running. Only a restore makes it active again.
+	// Sealed is a copy that must not start, because another may be running. Only a restore makes it active
+	// again.
 	Sealed Role = "sealed"
-	// Quarantined is a copy that never starts again. It is kept because it may have writes that the guest lacks.
+	// Quarantined is a copy that never starts again. It is kept because it may have writes that the guest
+	// lacks.
 	Quarantined Role = "quarantined"
 )
 
-// nextRoles lists every change of role that is allowed. The role "" stands for a copy that is being added. A copy
-// in any role can be removed.
+// nextRoles lists every change of role that is allowed. The role "" stands for a copy that is being added. A
+// copy in any role can be removed.
 var nextRoles = map[Role][]Role{
 	"":          {Incoming, Active, Quarantined},
 	Incoming:    {Active, Sealed, Quarantined},

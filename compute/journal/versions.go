@@ -11,8 +11,8 @@ import (
 //   - 2 has the same fields, but a disk's overlay may be any of its layers.
 //   - 3 gives each copy a role in place of two booleans, and adds the lanes and the layers.
 //
-// An older record is converted in memory, and stays on disk as it is until its next change. That change is one
-// atomic write, so a conversion cannot be left half done.
+// An older record is converted in memory, and stays on disk as it is until its next change. That change is
+// one atomic write, so a conversion cannot be left half done.
 const version = 3
 
 func (e *Entry) read() error {
@@ -20,9 +20,10 @@ func (e *Entry) read() error {
 	if err != nil {
 		return err
 	}
-	// The version is judged first, because a later format may not decode.
+	// The version is checked before the decoding error, because a later format may not decode.
 	err = json.Unmarshal(encoded, &e.record)
-	if found := e.record.Version; found < 1 || found > version {
+	found := e.record.Version
+	if found < 1 || found > version {
 		return fmt.Errorf("%s has journal version %d, and this release knows only 1 to %d", e.file.Path, found, version)
 	}
 	if err == nil && e.record.Version < 3 {
@@ -43,7 +44,8 @@ func (r *Record) convertFrom2(encoded []byte) error {
 	}
 	for i, was := range old.Copies {
 		c := &r.Copies[i]
-		// The copy that a resize in place has prepared is whole before the old guest has stopped.
+		// A resize in place completes the new copy before the old guest has stopped. So a whole copy is still
+		// incoming if the one under it has not been sealed.
 		under := r.indexOf(c.Replaces)
 		prepared := under >= 0 && !old.Copies[under].Sealed
 		switch {

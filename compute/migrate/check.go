@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// checkCopy finds, while the guest still runs, whatever would keep its copy from booting or from moving.
+// checkCopy looks for anything that would keep a copy from booting or from moving. It runs before the guest
+// is stopped.
 func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.CopyReport, error) {
 	report := wire.CopyReport{Sizes: map[string]int64{}}
 	domain, err := m.guest.Inspect(ctx)
@@ -59,16 +60,16 @@ func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.Cop
 		return report, err
 	}
 	if args.Leaving {
-		offerDirectory(c, dir, &report)
+		writeNonce(c, dir, &report)
 	}
 	bytes, err := chains.Allocated()
 	report.Bytes += bytes
 	return report, err
 }
 
-// offerDirectory writes the nonce by which a destination finds out that it shares the directory. If that fails, the
-// directory is taken for one that is not shared, which only costs a transfer.
-func offerDirectory(c journal.Copy, dir layers.Dir, report *wire.CopyReport) {
+// writeNonce writes a random value into the directory, by which a destination can tell that it shares the
+// directory. If the write fails, the directory counts as not shared, which only costs a transfer.
+func writeNonce(c journal.Copy, dir layers.Dir, report *wire.CopyReport) {
 	adopted := c.Adopted
 	if len(adopted.Disks)+len(adopted.AuxFiles) > 0 || adopted.Base.Path != "" {
 		return // Some of its files are outside the directory, where no other host would see them.
@@ -79,7 +80,7 @@ func offerDirectory(c journal.Copy, dir layers.Dir, report *wire.CopyReport) {
 	}
 }
 
-// requireMovable refuses a copy that a move to these sizes could not carry whole.
+// requireMovable refuses a copy that could not be moved, and grown to these sizes, without losing anything.
 func (m *move) requireMovable(ctx context.Context, c journal.Copy, sizes map[string]int64) error {
 	if err := cmp.Or(m.guest.RequireUnchanged(ctx, c), m.guest.SaveTPM(ctx, c)); err != nil {
 		return err

@@ -52,7 +52,7 @@ func (m *move) prepareInPlace(ctx context.Context, c journal.Copy, oldID string)
 	return m.files.CreateOver(ctx, c, old.Tops)
 }
 
-// sharesDirectory looks for the nonce that the source has just written.
+// sharesDirectory reports whether this host sees the nonce that the source has just written.
 func (s *Service) sharesDirectory(source wire.CopyReport) bool {
 	nonce, err := os.ReadFile(filepath.Join(s.Store.Instances, source.Dir, layers.NonceName))
 	return err == nil && source.Nonce != "" && string(nonce) == source.Nonce
@@ -75,10 +75,13 @@ func (m *move) prepareToReceive(
 		return wire.PrepResizeResult{}, err
 	}
 	result := wire.PrepResizeResult{Shared: c.Borrowed, Peer: m.service.peerFor(c)}
-	if err := store.FetchBase(ctx, args.NewCopy, m.guest.Progress); ctx.Err() != nil || fault.Is(err, fault.Refused) {
-		return result, err
-	} else if err != nil {
-		m.service.Log.InfoContext(ctx, "the base image will come from the source", "server", m.guest.ID, "reason", err)
+	fetchErr := store.FetchBase(ctx, args.NewCopy, m.guest.Progress)
+	if ctx.Err() != nil || fault.Is(fetchErr, fault.Refused) {
+		return result, fetchErr
+	}
+	if fetchErr != nil {
+		m.service.Log.InfoContext(ctx, "the base image will come from the source",
+			"server", m.guest.ID, "reason", fetchErr)
 		result.NeedsBase = true
 		if err := store.Reserve(ctx, m.files.IncomingBase(c), c.Machine.Base.Size); err != nil {
 			return result, err

@@ -14,9 +14,9 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// findDirectory returns the name of the directory that has another host's copy, or "" if this host sees none. It
-// also looks at the copies' records of their tops, because a host that died in the middle of a move or of an
-// evacuation may have left another copy marked as the guest.
+// findDirectory returns the name of the directory that has another host's copy, or "" if this host sees none.
+// Besides the guest marker it reads the records of top layers, because a host that died in the middle of a
+// move or an evacuation may have left another copy marked as the guest.
 func (m *move) findDirectory(copyID string) string {
 	instances := m.service.Store.Instances
 	entries, _ := os.ReadDir(instances)
@@ -34,8 +34,8 @@ func (m *move) findDirectory(copyID string) string {
 	return ""
 }
 
-// FindDisks reports whether this host sees another host's copy. It fails if the guest could not start on those
-// disks yet, because an NFS server keeps a dead host's locks for a while.
+// FindDisks reports whether this host sees another host's copy. It fails if the guest could not start on
+// those disks yet, because an NFS server keeps a dead host's locks for a while.
 func (s *Service) FindDisks(_ context.Context, query wire.CopyQuery) (bool, error) {
 	name := s.moveOf(s.Guests.Guest(query.ServerID)).findDirectory(query.Copy)
 	if name == "" {
@@ -48,7 +48,8 @@ func (s *Service) FindDisks(_ context.Context, query wire.CopyQuery) (bool, erro
 	return true, nil
 }
 
-// inherit makes a copy of the disks that a dead host has left in a shared directory, and makes it the guest.
+// inherit takes over the disks that a dead host has left in a shared directory. It records them as a new
+// copy, and makes that the guest.
 func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 	if err := m.guest.CheckFit(ctx, args.Machine); err != nil {
 		return err
@@ -86,8 +87,8 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 	return m.guest.Activate(ctx, c.ID, !args.StayOff)
 }
 
-// forgetCopiesIn drops the copies that this host still has in a directory, as after a move whose other end has
-// died. Their files stay, for the copy that takes the directory over.
+// forgetCopiesIn drops this host's records of the copies in a directory. Such a copy is left when the other
+// host of a move has died. The files stay, for the copy that takes the directory over.
 func (m *move) forgetCopiesIn(ctx context.Context, dir string) error {
 	for _, old := range m.journal.Copies() {
 		if old.Dir != dir {
@@ -117,7 +118,7 @@ func (m *move) expectBase(ctx context.Context, args wire.NewCopy) (wire.PrepResi
 	return wire.PrepResizeResult{NeedsBase: true, Peer: m.service.peerFor(c)}, nil
 }
 
-// donateBase sends a base image from this host's cache. The host need have no copy of the server.
+// donateBase sends a base image from this host's cache. It works even if the host has no copy of the server.
 func (m *move) donateBase(ctx context.Context, args wire.DonateBaseArgs) (wire.SendResult, error) {
 	cache := m.service.Store.Bases
 	if err := cache.Verify(ctx, args.Base); err != nil {

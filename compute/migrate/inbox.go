@@ -15,15 +15,16 @@ import (
 	"github.com/ferry/ferry/virt/space"
 )
 
-// A source calls layers by layers.Name, and auxiliary files by their roles.
+// In a transfer, a layer is named by layers.Name, an auxiliary file by its role, and the base image by
+// baseName.
 const (
 	baseName = "base"
 	// rawSuffix follows the name of an adopted disk's lowest layer if that is raw.
 	rawSuffix = ".raw"
 )
 
-// inbox takes in the files of an incoming copy. It merges each layer as it arrives, so that the copy is always one
-// overlay on its base.
+// inbox receives the files of an incoming copy. It merges each layer as it arrives, so that the copy is
+// always one overlay on its base.
 type inbox struct {
 	store   *disks.Store
 	files   disks.Files
@@ -38,14 +39,16 @@ func (m *move) openTicket(c journal.Copy) {
 	}
 }
 
-// Expect adds to the copy's reservation, since a guest goes on writing while its disks are sent.
+// Expect returns where to write a file, or "" if it has arrived before. It also adds to the copy's
+// reservation of space, because a guest goes on writing while its disks are sent.
 func (in inbox) Expect(ctx context.Context, name string, size, allocated int64) (string, error) {
 	c, _ := in.journal.FindCopy(in.copyID)
 	path, err := in.pathFor(c, name, size)
 	if path == "" || name == baseName || err != nil {
 		return path, err
 	}
-	if _, n, _ := layers.Parse(name); n > 0 || strings.HasSuffix(name, rawSuffix) {
+	_, n, _ := layers.Parse(name)
+	if n > 0 || strings.HasSuffix(name, rawSuffix) {
 		allocated *= 2 // The file lies beside the overlay while it is merged or converted into it.
 	}
 	return path, in.store.Reserve(ctx, in.files.Dir(c).Path, max(allocated-space.Used(path), 0))
@@ -127,7 +130,8 @@ func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, disk, path st
 	return durable.Rename(path, dir.Join(layers.Name(disk, 0)))
 }
 
-// acceptLayer rebases first: the layer still names the source's overlay, and a commit would write there.
+// acceptLayer commits a layer into the overlay. It rebases the layer first, because its header still names
+// the source's overlay and a commit would write there.
 func (in inbox) acceptLayer(ctx context.Context, dir layers.Dir, disk, path string) error {
 	overlay := dir.Layer(layers.Name(disk, 0))
 	if err := in.store.Tool.Rebase(ctx, path, overlay); err != nil {

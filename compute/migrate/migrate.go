@@ -1,5 +1,5 @@
-// Package migrate carries out both ends of a move, and the takeover of a dead host's disks. Not for import by other
-// programs.
+// Package migrate carries out both ends of a move, and the takeover of a dead host's disks. Not for import by
+// other programs.
 package migrate
 
 import (
@@ -85,12 +85,13 @@ func (s *Service) MeasureCopy(_ context.Context, query wire.CopyQuery) (measure 
 		Dir: c.Dir, Bytes: bytes, BytesOff: bytes, Rate: s.Sender.Rate(), Start: s.Guests.StartTime(),
 	}
 	if s.Precopy {
-		measure.BytesOff = min(bytes, smallRest)
+		measure.BytesOff = min(bytes, smallRemainder)
 	}
 	return measure, err
 }
 
-// FindFiles only looks for names, so its answer is a guess. A move itself goes by a nonce and by the base's digest.
+// FindFiles guesses whether this host has a directory and a base image, from their names alone. A real move
+// checks a nonce and the base's digest instead.
 func (s *Service) FindFiles(_ context.Context, query wire.FileQuery) (wire.FilesFound, error) {
 	_, dirErr := os.Stat(filepath.Join(s.Store.Instances, query.Dir))
 	_, baseErr := os.Stat(s.Store.Bases.File(query.Base).Path)

@@ -11,11 +11,12 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
-// Pre-copy stops when the rest is small, when the last round did not shrink it enough, or after maxRounds.
+// Pre-copy stops when little is left to send, when the last round did not shrink the remainder enough, or
+// after maxRounds.
 const (
-	smallRest = 4 << 20
-	minShrink = 0.75
-	maxRounds = 12
+	smallRemainder = 4 << 20
+	minShrink      = 0.75
+	maxRounds      = 12
 )
 
 func (m *move) sendBase(ctx context.Context, args wire.SendArgs) (wire.SendResult, error) {
@@ -28,14 +29,15 @@ func (m *move) sendBase(ctx context.Context, args wire.SendArgs) (wire.SendResul
 	return u.sent, err
 }
 
-// precopy puts new layers over the disks and sends the frozen ones below, round after round. There is always one
-// round, so that the destination has rebased and grown the overlay before the guest stops.
+// precopy snapshots the disks and sends the layers that have stopped changing, round after round. There is
+// always at least one round, so that the destination has rebased and grown the overlay before the guest
+// stops.
 func (m *move) precopy(ctx context.Context, args wire.SendArgs) (wire.SendResult, error) {
 	u := m.uploadTo(args.Peer)
 	if !m.service.Precopy {
 		return u.sent, nil
 	}
-	var lastRest int64
+	var lastRemainder int64
 	for round := 0; ; round++ {
 		c, running, err := m.guest.Load(ctx, args.Copy)
 		if err != nil || !running {
@@ -48,23 +50,24 @@ func (m *move) precopy(ctx context.Context, args wire.SendArgs) (wire.SendResult
 		for _, top := range c.Tops {
 			tops = append(tops, m.files.Dir(c).Layer(top))
 		}
-		rest, err := layers.Allocated(tops...)
-		if err != nil || !worthAnotherRound(round, rest, lastRest) {
+		remainder, err := layers.Allocated(tops...)
+		if err != nil || !worthAnotherRound(round, remainder, lastRemainder) {
 			return u.sent, err
 		}
-		lastRest = rest
+		lastRemainder = remainder
 		if err := m.guest.SnapshotDisks(ctx, c); err != nil {
 			return u.sent, err
 		}
 	}
 }
 
-func worthAnotherRound(roundsDone int, rest, lastRest int64) bool {
-	return roundsDone == 0 || roundsDone < maxRounds && rest > smallRest && float64(rest) <= minShrink*float64(lastRest)
+func worthAnotherRound(roundsDone int, remainder, lastRemainder int64) bool {
+	return roundsDone == 0 || roundsDone < maxRounds && remainder > smallRemainder &&
+		float64(remainder) <= minShrink*float64(lastRemainder)
 }
 
-// resizeInstance seals the copy, stops the guest and sends the rest. The seal comes first, so that nothing but a
-// recorded undo or revert can start the guest here again.
+// resizeInstance seals the copy, stops the guest and sends the remaining layers. The seal comes first, so
+// that nothing but a recorded undo or revert can start the guest here again.
 func (m *move) resizeInstance(
 	ctx context.Context, args wire.ResizeInstanceArgs,
 ) (result wire.ResizeInstanceResult, err error) {
@@ -85,8 +88,8 @@ func (m *move) resizeInstance(
 	if err == nil && running {
 		stopped, err = m.stopGuest(ctx, &c, args)
 	}
-	// Inspect waits until libvirt knows that the guest is off. By then swtpm has written its last state, and the
-	// files are their owner's again, which matters if the new copy is to start on these very files.
+	// Inspect waits until libvirt knows that the guest is off. By then swtpm has written its last state, and
+	// libvirt has restored the files' ownership, which matters if the new copy is to start on the same files.
 	if err == nil && (c.HasTPM() || args.Peer == nil) {
 		_, err = m.guest.Inspect(ctx)
 	}

@@ -1,6 +1,6 @@
-// Package tasks runs the tasks that conductors send. It journals each one before it starts, runs one at a time in
-// each lane of a server, and refuses any that is late or that needs an unknown capability. It knows nothing of
-// guests or disks. Not for import by other programs.
+// Package tasks runs the tasks that conductors send. It journals each one before it starts, runs one at a
+// time in each lane of a server, and refuses any that is late or that needs an unknown capability. It knows
+// nothing of guests or disks. Not for import by other programs.
 package tasks
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Task is what a handler is told of the task that it runs.
+// Task describes the running task to its handler.
 type Task struct {
 	ServerID string
 	// Accepts lists the sender's capabilities.
@@ -30,14 +30,15 @@ func (p *Progress) read() wire.Progress {
 // Handler carries out one kind of task.
 type Handler struct {
 	kind string
-	// failure is what an owner is told of an error that has no message of its own for owners.
+	// failure is the message that the server's owner sees in place of an internal error.
 	failure string
 	run     func(context.Context, Task, json.RawMessage) (json.RawMessage, error)
 
 	waitsOutOutage, besideBackground, yields bool
 }
 
-// New binds a kind of task to its function. failure is what an owner is told of an error that is not a fault.
+// New binds a kind of task to its function. failure is the message that the server's owner sees in place of
+// an internal error.
 func New[Args, Result any](
 	kind wire.TaskKind[Args, Result], failure string, fn func(context.Context, Task, Args) (Result, error),
 ) Handler {
@@ -55,7 +56,7 @@ func New[Args, Result any](
 	return Handler{kind: string(kind), failure: failure, run: run}
 }
 
-// Method is New for a method of the value that open makes for each task.
+// Method is like New, but fn is a method. open makes its receiver for each task.
 func Method[T, Args, Result any](
 	kind wire.TaskKind[Args, Result], open func(Task) T,
 	fn func(T, context.Context, Args) (Result, error), failure string,
@@ -74,22 +75,23 @@ func Action[T, Args any](
 	})
 }
 
-// WaitsOutOutage marks a task that must not fail while the hypervisor is away, however long that lasts, because
-// it may have started the guest.
+// WaitsOutOutage marks a task that must not fail while the hypervisor is unreachable, however long that
+// lasts, because it may have started the guest.
 func (h Handler) WaitsOutOutage() Handler {
 	h.waitsOutOutage = true
 	return h
 }
 
-// BesideBackground marks a task of the main lane that leaves background work valid. Any other task of the main
-// lane ends that work for good.
+// BesideBackground marks a task of the main lane that may run while background tasks go on. Any other task of
+// the main lane cancels them for good.
 func (h Handler) BesideBackground() Handler {
 	h.besideBackground = true
 	return h
 }
 
-// Yields marks a task that needs the guest's power to stay as it is. In a background lane it is interrupted by
-// each task of the main lane, and starts again after that one when the conductor sends it again.
+// Yields marks a task that needs the guest's power state to stay as it is. In a background lane, any task of
+// the main lane interrupts it. When the conductor sends it again, it waits for that task and then starts
+// again.
 func (h Handler) Yields() Handler {
 	h.yields = true
 	return h

@@ -24,11 +24,12 @@ const (
 type job struct {
 	server  *server
 	handler Handler
-	// task is the latest message that asked for it, which says where its status goes.
+	// task is the latest message that asked for this job. It says where to send the status.
 	task     atomic.Pointer[wire.Task]
 	progress Progress
 
-	// after has the jobs that it interrupted. afterMain is the job of the main lane that it lets finish first.
+	// after has the ended channels of the jobs that this one interrupted. afterMain is that of the main lane's
+	// job, if this one must let it finish first.
 	after     []chan struct{}
 	afterMain chan struct{}
 	// interrupted is guarded by the server's mutex.
@@ -56,7 +57,7 @@ func (r *Runner) run(ctx context.Context, j *job) {
 	if !recorded {
 		return
 	}
-	r.worked.Store(true)
+	r.taskEnded.Store(true)
 	metrics.TaskSeconds.WithLabelValues(task.Kind, metrics.Outcome(err)).Observe(time.Since(began).Seconds())
 	log := r.Log.With("task", task.Kind, "server", task.ServerID, "took", time.Since(began).Round(time.Millisecond))
 	if err != nil {
@@ -71,9 +72,9 @@ func (r *Runner) perform(ctx context.Context, j *job, task *wire.Task) (result j
 	if err := cmp.Or(ctx.Err(), backoff.Sleep(ctx, r.Delay)); err != nil {
 		return nil, err
 	}
+	info := Task{ServerID: task.ServerID, Accepts: task.Accepts, Progress: &j.progress}
 	err = panics.Catch(ctx, r.Log, func() (err error) {
-		result, err = j.handler.run(ctx,
-			Task{ServerID: task.ServerID, Accepts: task.Accepts, Progress: &j.progress}, task.Args)
+		result, err = j.handler.run(ctx, info, task.Args)
 		return err
 	})
 	if err != nil && fault.From(err).Kind == fault.Internal {

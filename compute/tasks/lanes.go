@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// server has one server's lanes.
+// server holds the state of one server's lanes.
 type server struct {
 	entry *journal.Entry
 
@@ -43,8 +43,8 @@ func (s *server) isStale(task *wire.Task) bool {
 	return false
 }
 
-// admit journals a task and starts it. If the same task is running it joins that, and if it has ended it returns
-// the outcome.
+// admit journals a task and starts it. If the same task is already running, its status goes to the new sender
+// from now on. If it has already ended, admit returns the outcome.
 func (r *Runner) admit(ctx context.Context, task *wire.Task, handler Handler) (*wire.Outcome, error) {
 	s := r.server(task.ServerID)
 	s.mu.Lock()
@@ -88,8 +88,8 @@ func (r *Runner) start(ctx context.Context, s *server, task *wire.Task, handler 
 	j := &job{server: s, handler: handler, cancel: cancel, ended: make(chan struct{})}
 	j.task.Store(task)
 	for lane, other := range s.running {
-		givesWay := task.Lane == operation.MainLane && (!handler.besideBackground || other.handler.yields)
-		if lane == task.Lane || givesWay {
+		preempted := task.Lane == operation.MainLane && (!handler.besideBackground || other.handler.yields)
+		if lane == task.Lane || preempted {
 			other.interrupted = true
 			other.cancel()
 			j.after = append(j.after, other.ended)

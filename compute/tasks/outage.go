@@ -8,14 +8,14 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// outage is a run of one operation's tasks that have all failed with fault.Unavailable.
+// outage is an unbroken series of one operation's tasks that have failed with fault.Unavailable.
 type outage struct {
 	generation int64
 	since      time.Time
 }
 
-// limitOutage turns "try again" into a failure once the hypervisor has hung, or has been away for the limit.
-// A short outage, such as a restart of libvirtd, only delays the step.
+// limitOutage turns fault.Unavailable, which is retried, into a final failure once the hypervisor has hung or
+// has been unreachable for limit. A short outage, such as a restart of libvirtd, only delays the step.
 func (s *server) limitOutage(generation int64, limit time.Duration, err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -26,9 +26,10 @@ type Options struct {
 	Journal *journal.Journal
 	Node    *rpc.Node
 	Log     *slog.Logger
-	// OutageLimit is how long the hypervisor may be away before a task fails instead of being tried again.
+	// OutageLimit is how long the hypervisor may be unreachable before a task fails instead of being tried
+	// again.
 	OutageLimit time.Duration
-	// Delay is waited before each task. It is for simulated hosts.
+	// Delay is a pause before each task. It is for simulated hosts.
 	Delay time.Duration
 }
 
@@ -41,8 +42,8 @@ type Runner struct {
 	// alive ends when the agent stops. The agent then waits for the workers.
 	alive   context.Context
 	workers sync.WaitGroup
-	// worked is whether a task has ended since TakeWorked was last called.
-	worked atomic.Bool
+	// taskEnded is whether a task has ended since TakeWorked was last called.
+	taskEnded atomic.Bool
 
 	mu      sync.Mutex
 	servers map[string]*server
@@ -67,9 +68,9 @@ func (r *Runner) Capabilities() []hosttrait.Trait { return r.capabilities }
 func (r *Runner) Wait() { r.workers.Wait() }
 
 // TakeWorked reports whether a task has ended since the last call.
-func (r *Runner) TakeWorked() bool { return r.worked.Swap(false) }
+func (r *Runner) TakeWorked() bool { return r.taskEnded.Swap(false) }
 
-// SetLowestFences makes the runner refuse the tasks that were given up while the agent was away.
+// SetLowestFences makes the runner refuse the tasks that conductors gave up while the agent was down.
 func (r *Runner) SetLowestFences(reply wire.RejoinReply) {
 	for id, fence := range reply.Fences {
 		s := r.server(id)
@@ -98,8 +99,8 @@ func (r *Runner) Receive(ctx context.Context, task wire.Task) error {
 	return nil
 }
 
-// handlerFor refuses a task that this agent does not fully know. It does so before the task is journalled, so the
-// task that is running goes on.
+// handlerFor refuses a task of an unknown kind, or one that needs a capability which this agent lacks. It
+// runs before the task is journalled, so a refused task does not interrupt the one that is running.
 func (r *Runner) handlerFor(task *wire.Task) (Handler, error) {
 	handler, known := r.handlers[task.Kind]
 	required := task.Requires

@@ -17,7 +17,8 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// maxGreetings bounds the connections whose keys are not yet judged. The rest wait in the kernel.
+// maxGreetings limits the connections whose keys have not been checked yet. Further connections wait in the
+// kernel's queue.
 const maxGreetings = 256
 
 func (m *master) accept(ctx context.Context, listener net.Listener) error {
@@ -43,7 +44,8 @@ func (m *master) accept(ctx context.Context, listener net.Listener) error {
 	}
 }
 
-// greet is all that a key which is not accepted can reach.
+// greet exchanges the Hello and the Welcome. It is the only code that a minion whose key is not accepted can
+// reach.
 func (m *master) greet(conn *tls.Conn) error {
 	_, fingerprint, err := protocol.Peer(conn)
 	if err != nil {
@@ -97,7 +99,7 @@ func (m *master) authorize(l *link, hello protocol.Hello) (execution.KeyState, e
 		return execution.KeyAccepted, nil
 	}
 	<-m.starting.Done()
-	central, err := m.cloud()
+	central, err := m.centralStore()
 	if err != nil {
 		return "", err
 	}
@@ -118,26 +120,25 @@ func (m *master) authorize(l *link, hello protocol.Hello) (execution.KeyState, e
 		return key.State, refuse("another key has the name %s; see `ferry key list`", key.Name)
 	case hello.Token != "":
 		return key.State, refuse(
-			"its token is used, expired or for another minion, so its key waits for `ferry key accept %s`",
-			key.Name,
-		)
+			"its token is used, expired or for another minion, so its key waits for `ferry key accept %s`", key.Name)
 	}
 	return key.State, refuse("its key waits for `ferry key accept %s`", key.Name)
 }
 
-// checkClone returns the connection that a new one replaces. If that is another process's and
-// still answers, two machines have one key, and the first keeps it.
+// checkClone returns the existing connection that l replaces, if there is one. If that connection belongs to
+// another process and still answers, two machines have the same key, and l is refused.
 func (m *master) checkClone(l *link) (replaced *link, err error) {
 	m.mu.Lock()
 	first := m.links[l.Name]
 	m.mu.Unlock()
-	if first == nil || first.process == l.process || !first.answers() {
+	if first == nil || first.process == l.process || !first.ping() {
 		return first, nil
 	}
 	conflict := fmt.Sprintf("a second minion at %s used this key while the one at %s was connected",
 		l.address, first.address)
-	if central, err := m.cloud(); err == nil {
-		_ = central.ReportClone(m.alive, l.Name, l.Fingerprint, conflict) // the clone tries again soon
+	if central, err := m.centralStore(); err == nil {
+		// The error is ignored, because the clone connects again soon and is reported then.
+		_ = central.ReportClone(m.alive, l.Name, l.Fingerprint, conflict)
 	}
 	return nil, refuse(
 		"another running minion has this key, so this one is a clone: give it a name and a state directory of its own",

@@ -14,21 +14,22 @@ import (
 	"github.com/ferry/ferry/internal/wakeup"
 )
 
-const lookTimeout = 20 * time.Second
+const pollTimeout = 20 * time.Second
 
-// dispatcher mirrors a store's open targets of this cluster as tasks. All that it holds can be read
-// from the store again, so a master may be killed at any moment.
+// dispatcher runs a task for each of this cluster's queued or running targets in a store. All its state can
+// be read from the store again, so a master may be killed at any moment.
 type dispatcher struct {
 	*master
 	store   *store.Store
 	isLocal bool
 	failing atomic.Bool
-	// clockOffset turns the database's Clock into this machine's Unix milliseconds.
+	// clockOffset is added to a time by db.Clock to get this machine's Unix milliseconds.
 	clockOffset atomic.Int64
 	revision    int64
 
 	tasksMu sync.Mutex
-	tasks   map[string][]*task // by minion
+	// tasks is keyed by the minion's name.
+	tasks map[string][]*task
 }
 
 func newDispatcher(m *master, s *store.Store, isLocal bool) *dispatcher {
@@ -44,7 +45,8 @@ func (d *dispatcher) run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if wasFailing := d.failing.Swap(err != nil); err != nil && !wasFailing {
+		wasFailing := d.failing.Swap(err != nil)
+		if err != nil && !wasFailing {
 			d.log.Warn("cannot read the jobs; results wait on the minions", "local", d.isLocal, "error", err)
 		}
 		select {
@@ -59,9 +61,9 @@ func (d *dispatcher) run(ctx context.Context) error {
 }
 
 func (d *dispatcher) poll(ctx context.Context, endOverdue bool) error {
-	looking, cancel := context.WithTimeout(ctx, lookTimeout)
+	pollCtx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	work, err := d.store.Work(looking, d.cfg.Fleet.Cluster, d.revision)
+	work, err := d.store.Work(pollCtx, d.cfg.Fleet.Cluster, d.revision)
 	if err != nil {
 		return err
 	}
@@ -71,17 +73,18 @@ func (d *dispatcher) poll(ctx context.Context, endOverdue bool) error {
 		if jobs[a.JobID] != nil || a.Status.Final() || d.find(a) != nil {
 			continue
 		}
-		job, err := d.store.Job(looking, a.JobID)
+		job, err := d.store.Job(pollCtx, a.JobID)
 		if err != nil {
 			return err
 		}
 		jobs[a.JobID] = &job
 		if protocol.Functions[job.Function].ReadsPillar {
-			wanted = always // pillar follows zones and aggregates, which change without notice
+			// The pillar depends on zones and aggregates, which change without raising the roster's revision.
+			wanted = forceReload
 		}
 	}
 	if !d.isLocal {
-		if err := d.reloadRoster(looking, d.store, wanted); err != nil {
+		if err := d.reloadRoster(pollCtx, d.store, wanted); err != nil {
 			return err
 		}
 	}
@@ -90,7 +93,7 @@ func (d *dispatcher) poll(ctx context.Context, endOverdue bool) error {
 	}
 	d.revision = work.Revision
 	if endOverdue {
-		return d.store.EndOverdue(looking)
+		return d.store.EndOverdue(pollCtx)
 	}
 	return nil
 }
@@ -106,7 +109,8 @@ func (d *dispatcher) apply(ctx context.Context, a store.Assignment, job *fleetdb
 		d.tasks[a.Minion] = append(d.tasks[a.Minion], t)
 		d.running.Go(func() { t.follow(ctx) })
 	default:
-		if t.update(a); a.Status.Final() {
+		t.update(a)
+		if a.Status.Final() {
 			d.tasks[a.Minion] = slices.DeleteFunc(d.tasks[a.Minion], func(other *task) bool { return other == t })
 			if len(d.tasks[a.Minion]) == 0 {
 				delete(d.tasks, a.Minion)
@@ -119,8 +123,9 @@ func (d *dispatcher) find(a store.Assignment) *task {
 	return d.search(a.Minion, func(t *task) bool { return t.job.ID == a.JobID })
 }
 
-// claimed finds a task that has been claimed for a connection's minion. d may be nil.
-func (d *dispatcher) claimed(l *link, wanted func(*task) bool) *task {
+// findClaimed returns a matching task that is running on the minion at the other end of l, or nil. d may be
+// nil.
+func (d *dispatcher) findClaimed(l *link, wanted func(*task) bool) *task {
 	if d == nil {
 		return nil
 	}

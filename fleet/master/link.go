@@ -17,15 +17,15 @@ const maxRequestsPerLink = 4
 // link is the connection of an accepted minion.
 type link struct {
 	store.KeyRef
-	// holder stands for the key on one machine, and process for one start of the minion.
+	// holder identifies the key on one particular machine, and process identifies one start of the minion.
 	holder, process, address string
 	session                  *yamux.Session
 	// grains is nil until the minion has announced its start. The master's lock guards it.
 	grains map[string]string
 }
 
-// answers tells a minion that is there from a socket that only looks open, and closes the latter.
-func (l *link) answers() bool {
+// ping reports whether the minion answers. It closes a connection that looks open but is dead.
+func (l *link) ping() bool {
 	_, err := l.session.Ping()
 	if err != nil {
 		_ = l.session.Close()
@@ -57,14 +57,15 @@ func (m *master) detach(l *link) {
 	if m.links[l.Name] == l {
 		delete(m.links, l.Name)
 		m.linkChanged(l.Name)
-		m.report(l, false)
+		m.queuePresence(l, false)
 	}
 	m.mu.Unlock()
-	// A peer that has stopped reading holds up the closing for seconds.
+	// The session is closed in the background, because that takes seconds if the peer has stopped reading.
 	m.running.Go(func() { _ = l.session.Close() })
 }
 
-// linkChanged needs m.mu held.
+// linkChanged updates the metric, and wakes the tasks that wait on a minion's connection. The caller must
+// hold m.mu.
 func (m *master) linkChanged(name string) {
 	metrics.MinionsConnected.WithLabelValues(m.cfg.Fleet.Cluster).Set(float64(len(m.links)))
 	if watched := m.watched[name]; watched != nil {
@@ -73,12 +74,12 @@ func (m *master) linkChanged(name string) {
 	}
 }
 
-// report needs m.mu held.
-func (m *master) report(l *link, connected bool) {
+// queuePresence queues a connect or a disconnect for reportPresence to store. The caller must hold m.mu.
+func (m *master) queuePresence(l *link, connected bool) {
 	m.unreported[l.Name] = store.Presence{
 		Name: l.Name, Fingerprint: l.Fingerprint, Address: l.address, Connected: connected, Grains: l.grains,
 	}
-	m.moved.Send()
+	m.presenceChanged.Send()
 }
 
 // linkTo returns a minion's connection, or nil, and a channel that is closed when that changes.
@@ -104,7 +105,7 @@ func (m *master) serve(l *link) {
 		case <-m.alive.Done():
 			return
 		}
-		m.work(func() {
+		m.startWorker(func() {
 			defer func() { <-requests }()
 			defer context.AfterFunc(m.alive, func() { _ = l.session.Close() })()
 			protocol.Answer(stream, func(request protocol.Request) (protocol.Reply, error) { return m.answer(l, request) })

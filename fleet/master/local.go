@@ -12,11 +12,12 @@ import (
 	"github.com/ferry/ferry/fleet/store"
 )
 
-// The jobs of the socket live in an SQLite database of the master's own. It has the cloud's schema, so
-// the same rules and the same dispatcher serve both.
+// localDatabase is the master's own SQLite database. It keeps the local jobs, which are those that came
+// through the master's Unix socket. It has the cloud's schema, so the same rules and the same dispatcher
+// serve both.
 const localDatabase = "local.db"
 
-// restoreLocal carries on with the socket's jobs, if there have ever been any.
+// restoreLocal resumes the local jobs, if there have ever been any.
 func (m *master) restoreLocal() error {
 	if _, err := os.Stat(m.path(localDatabase)); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -48,7 +49,7 @@ func (m *master) localStore() (*store.Store, error) {
 	return d.store, nil
 }
 
-// liveRoster is the roster with what the connections show.
+// liveRoster returns the roster, with each minion's status and grains taken from its present connection.
 func (m *master) liveRoster() store.Roster {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -56,7 +57,8 @@ func (m *master) liveRoster() store.Roster {
 	for i := range roster.Minions {
 		minion := &roster.Minions[i]
 		minion.Status = store.Offline
-		if l := m.links[minion.Name]; l != nil && l.grains != nil {
+		l := m.links[minion.Name]
+		if l != nil && l.grains != nil {
 			minion.Status, minion.Grains = store.Online, l.grains
 		}
 	}

@@ -1,5 +1,6 @@
-// Package master holds one cluster's minions' connections, and carries jobs to them and results back.
-// It starts and serves its socket without the database or the broker. Not for import by other programs.
+// Package master holds the connections of one cluster's minions, and carries jobs to them and results back.
+// It can start, and serve its Unix socket, without the database or the broker. Not for import by other
+// programs.
 package master
 
 import (
@@ -24,10 +25,11 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
-// startPatience is how long a master that has just started lets a new key wait for the database.
-const startPatience = 3 * time.Second
+// startupWait is how long a master that has just started waits for the database before it refuses an unknown
+// key.
+const startupWait = 3 * time.Second
 
-// Backends are what a master reaches for once it is running. The first two wait for a service that is down.
+// Backends connect a running master to the rest of Ferry. Database and Node wait while their service is down.
 type Backends struct {
 	Database func(context.Context) (*db.DB, error)
 	Node     func(context.Context) (*rpc.Node, error)
@@ -40,34 +42,35 @@ type master struct {
 	log      *slog.Logger
 	identity protocol.Identity
 	workers  chan struct{}
-	// alive ends with the master, and running is what it then waits for.
+	// alive ends when the master stops. The master then waits for the goroutines in running.
 	alive   context.Context
 	running sync.WaitGroup
 
-	// central has the cloud's jobs, and is nil until the database has first answered.
+	// central dispatches the cloud's jobs. It is nil until the database has first answered.
 	central atomic.Pointer[dispatcher]
-	// starting ends once central is set, or has been waited for long enough.
+	// starting ends once central is set, or after startupWait.
 	starting context.Context
 	started  context.CancelFunc
-	// local has the jobs of the socket, and is nil until there has been one.
+	// local dispatches the jobs that came through the Unix socket. It is nil until there has been one.
 	local   atomic.Pointer[dispatcher]
 	opening sync.Mutex
 	localDB *db.DB
 
 	reloading sync.Mutex
-	saved     string // the digest of the roster on disk
+	// savedDigest is the digest of the roster on disk.
+	savedDigest string
 
 	mu     sync.Mutex
 	roster *store.Roster
 	links  map[string]*link
-	// watched has a channel for each minion that a job waits on, closed when its link changes.
+	// watched has a channel for each minion that a task waits on. It is closed when that minion's link changes.
 	watched map[string]chan struct{}
-	// unreported is who has come or gone since the database last heard.
-	unreported map[string]store.Presence
-	moved      wakeup.Signal
+	// unreported has the connects and disconnects that are not in the database yet.
+	unreported      map[string]store.Presence
+	presenceChanged wakeup.Signal
 }
 
-// Run is a master until ctx ends.
+// Run runs a master until ctx ends.
 func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
 	lock, err := protocol.LockState(cfg.Master.StatePath)
 	if err != nil {
@@ -98,7 +101,7 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 		"listen", listener.Addr(), "fingerprint", m.identity.Fingerprint)
 	group.Go(func() error { return m.accept(ctx, listener) })
 	group.Go(func() error { return backends.ServeSocket(ctx, socket, m.localStore) })
-	group.Go(func() error { return m.joinCloud(ctx, backends) })
+	group.Go(func() error { return m.runCentral(ctx, backends) })
 	if err := group.Wait(); !errors.Is(err, context.Canceled) {
 		return err
 	}
@@ -106,19 +109,19 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 }
 
 func newMaster(alive context.Context, cfg config.Config, log *slog.Logger) *master {
-	starting, started := context.WithTimeout(alive, startPatience)
+	starting, started := context.WithTimeout(alive, startupWait)
 	return &master{
-		starting:   starting,
-		started:    started,
-		cfg:        cfg,
-		log:        log,
-		alive:      alive,
-		workers:    make(chan struct{}, cfg.Master.Workers),
-		roster:     &store.Roster{Revision: -1},
-		links:      map[string]*link{},
-		watched:    map[string]chan struct{}{},
-		unreported: map[string]store.Presence{},
-		moved:      wakeup.New(),
+		starting:        starting,
+		started:         started,
+		cfg:             cfg,
+		log:             log,
+		alive:           alive,
+		workers:         make(chan struct{}, cfg.Master.Workers),
+		roster:          &store.Roster{Revision: -1},
+		links:           map[string]*link{},
+		watched:         map[string]chan struct{}{},
+		unreported:      map[string]store.Presence{},
+		presenceChanged: wakeup.New(),
 	}
 }
 
@@ -142,9 +145,9 @@ func (m *master) close() {
 	}
 }
 
-// work starts fn once a worker is free. It gets a goroutine of its own, so that the stack which it
-// grows is not kept by one that waits for a minion.
-func (m *master) work(fn func()) {
+// startWorker runs fn once a worker slot is free. fn gets a goroutine of its own, so that the long-lived
+// goroutines which wait for minions do not keep the large stack that fn grows.
+func (m *master) startWorker(fn func()) {
 	m.workers <- struct{}{}
 	m.running.Go(func() {
 		defer func() { <-m.workers }()

@@ -24,21 +24,21 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// scene is a master with the minions a and b, each of which is running a script of its own.
-type scene struct {
+// fixture is a master with the minions a and b, each of which is running a script of its own.
+type fixture struct {
 	*master
 	store *store.Store
 	jobs  map[string]fleetdb.Job
 }
 
-func newScene(t testing.TB) *scene {
+func newFixture(t testing.TB) *fixture {
 	ctx, cfg := t.Context(), config.Default()
 	cfg.Master.StatePath = t.TempDir()
 	database, err := db.Open(ctx, "sqlite://"+filepath.Join(t.TempDir(), "ferry.db"))
 	require.NoError(t, err)
 	_, err = schema.Migrate(ctx, database)
 	require.NoError(t, err)
-	s := &scene{newMaster(ctx, cfg, slog.New(slog.DiscardHandler)), store.New(database, cfg), map[string]fleetdb.Job{}}
+	s := &fixture{newMaster(ctx, cfg, slog.New(slog.DiscardHandler)), store.New(database, cfg), map[string]fleetdb.Job{}}
 	t.Cleanup(func() { s.close(); assert.NoError(t, database.Close()) })
 	require.NoError(t, s.restore())
 	for _, name := range []string{"a", "b"} {
@@ -67,9 +67,9 @@ func newScene(t testing.TB) *scene {
 	return s
 }
 
-// Whatever an accepted minion sends, it reads and changes nothing of another's.
+// FuzzRequests checks that no request lets an accepted minion read or change anything of another minion's.
 func FuzzRequests(f *testing.F) {
-	s := newScene(f)
+	s := newFixture(f)
 	for _, job := range s.jobs {
 		for _, request := range []protocol.Request{
 			{}, {Script: job.ScriptDigest}, {Script: "../key.pem"},
@@ -108,9 +108,9 @@ func FuzzRequests(f *testing.F) {
 	})
 }
 
-// Whatever a stranger says in its greeting, it is not let in.
+// FuzzGreetings checks that no Hello gets an unknown key accepted.
 func FuzzGreetings(f *testing.F) {
-	s := newScene(f)
+	s := newFixture(f)
 	s.cfg.Master.MaxWaitingKeys = 20
 	f.Add([]byte(`{"name": "a", "cluster": "default"}`))
 	f.Add([]byte(`{"name": "new", "cluster": "default", "token": "' OR ''='"}`))
@@ -127,7 +127,7 @@ func FuzzGreetings(f *testing.F) {
 }
 
 func TestMaintenanceExpiresOnlyJobsThatHaveEnded(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	require.NoError(t, s.store.Finish(t.Context(), s.jobs["a"].UUID, "a", execution.Outcome{Status: execution.TargetOK}))
 	left := func() (jobs, events int) {
 		require.NoError(t, s.maintain(t.Context(), s.store))

@@ -13,11 +13,13 @@ import (
 
 const (
 	maxGrains = 200
-	// chunkCost is charged for each chunk besides its bytes, so that empty ones are bounded too.
+	// chunkCost is added to the size of each chunk of output, so that the limit also stops a flood of empty
+	// chunks.
 	chunkCost = 64
 )
 
-// answer serves a request. Whatever a minion says, it speaks only of itself and of its own jobs.
+// answer serves a minion's request. The minion is identified by its connection, so a request can affect only
+// that minion and its own jobs.
 func (m *master) answer(l *link, request protocol.Request) (reply protocol.Reply, err error) {
 	switch {
 	case request.Start != nil:
@@ -45,7 +47,7 @@ func (m *master) handleStart(l *link, grains map[string]string) error {
 	defer m.mu.Unlock()
 	if m.links[l.Name] == l {
 		l.grains = grains
-		m.report(l, true)
+		m.queuePresence(l, true)
 	}
 	return nil
 }
@@ -54,7 +56,7 @@ func (m *master) dispatcherOf(job protocol.Job) (*dispatcher, error) {
 	if job.Local {
 		return m.local.Load(), nil
 	}
-	_, err := m.cloud()
+	_, err := m.centralStore()
 	return m.central.Load(), err
 }
 
@@ -63,7 +65,7 @@ func (m *master) handleOutput(l *link, output *protocol.Output) error {
 	if err != nil {
 		return err
 	}
-	t := d.claimed(l, func(t *task) bool { return t.job.UUID == output.Job.ID })
+	t := d.findClaimed(l, func(t *task) bool { return t.job.UUID == output.Job.ID })
 	if t == nil {
 		return fault.New(fault.NotFound, "the job is not running on this minion")
 	}
@@ -71,14 +73,16 @@ func (m *master) handleOutput(l *link, output *protocol.Output) error {
 	for _, chunk := range output.Chunks {
 		cost += chunkCost + len(chunk.Data)
 	}
-	if t.streamed.Add(int64(cost)) > 4*config.MaxJobOutput ||
-		slices.ContainsFunc(output.Chunks, func(c execution.Chunk) bool { return c.Start < 0 }) {
+	streamed := t.streamed.Add(int64(cost))
+	negativeStart := slices.ContainsFunc(output.Chunks, func(c execution.Chunk) bool { return c.Start < 0 })
+	if streamed > 4*config.MaxJobOutput || negativeStart {
 		return fault.New(fault.TooLarge, "the rest of the output must come with the result")
 	}
 	return d.store.AddOutput(m.alive, output.Job.ID, l.Name, output.Chunks)
 }
 
-// handleResult cuts a result to size rather than refuse it, since the minion would offer it for ever.
+// handleResult truncates a result that is too large. If it were refused, the minion would keep offering it
+// for ever.
 func (m *master) handleResult(l *link, result *protocol.Result) error {
 	d, err := m.dispatcherOf(result.Job)
 	if err != nil || d == nil {
@@ -99,10 +103,11 @@ func (m *master) handleResult(l *link, result *protocol.Result) error {
 
 func (m *master) serveScript(l *link, digest string) ([]byte, error) {
 	for _, d := range []*dispatcher{m.central.Load(), m.local.Load()} {
-		if d.claimed(l, func(t *task) bool { return t.job.ScriptDigest == digest }) != nil {
+		if d.findClaimed(l, func(t *task) bool { return t.job.ScriptDigest == digest }) != nil {
 			return m.script(digest)
 		}
 	}
-	// Not final: a master that has just started may not have read its jobs yet.
+	// The error tells the minion to try again, because a master that has just started may not have read its
+	// jobs yet.
 	return nil, fault.New(fault.Unavailable, "no running job of this minion names that script")
 }

@@ -19,11 +19,12 @@ import (
 
 const (
 	rosterVersion = 1
-	// always, as the revision wanted, has the roster read whatever the master holds.
-	always = math.MaxInt64
+	// forceReload is higher than any real revision, so asking for it makes reloadRoster read the roster again.
+	forceReload = math.MaxInt64
 )
 
-// savedRoster lets a master that starts during an outage know its minions.
+// savedRoster is the roster on disk. It lets a master recognise its minions if it starts while the database
+// is down.
 type savedRoster struct {
 	Version int          `json:"version"`
 	Cluster string       `json:"cluster"`
@@ -64,7 +65,8 @@ func (m *master) refreshRoster(ctx context.Context, central *store.Store) error 
 	return m.reloadRoster(ctx, central, revision)
 }
 
-// reloadRoster reads the roster unless the master holds the revision wanted, and cuts the keys that are gone.
+// reloadRoster reads the roster, unless the master already has the wanted revision or a later one. It
+// disconnects the minions whose keys are no longer accepted.
 func (m *master) reloadRoster(ctx context.Context, central *store.Store, wanted int64) error {
 	m.reloading.Lock()
 	defer m.reloading.Unlock()
@@ -88,13 +90,14 @@ func (m *master) reloadRoster(ctx context.Context, central *store.Store, wanted 
 		m.log.Info("cut off a minion whose key is no longer accepted", "minion", l.Name)
 		m.detach(l)
 	}
-	if err := cmp.Or(m.saveRoster(roster), m.saveScripts(ctx, central, roster.Scripts)); err != nil && ctx.Err() == nil {
+	err = cmp.Or(m.saveRoster(roster), m.saveScripts(ctx, central, roster.Scripts))
+	if err != nil && ctx.Err() == nil {
 		m.log.Warn("cannot keep the copy of the roster that an outage would need", "error", err)
 	}
 	return nil
 }
 
-// accepts needs m.mu held.
+// accepts reports whether the roster has the key. The caller must hold m.mu.
 func (m *master) accepts(key store.KeyRef) bool {
 	minion := m.roster.Find(key.Name)
 	return minion != nil && minion.Fingerprint == key.Fingerprint
@@ -103,12 +106,12 @@ func (m *master) accepts(key store.KeyRef) bool {
 func (m *master) saveRoster(roster store.Roster) error {
 	encoded, err := json.Marshal(savedRoster{rosterVersion, m.cfg.Fleet.Cluster, roster})
 	digest := protocol.Digest(encoded)
-	if err != nil || digest == m.saved {
+	if err != nil || digest == m.savedDigest {
 		return err
 	}
 	err = durable.WriteFile(m.path("roster.json"), encoded, 0o600)
 	if err == nil {
-		m.saved = digest
+		m.savedDigest = digest
 	}
 	return err
 }
@@ -122,7 +125,7 @@ func (m *master) saveScripts(ctx context.Context, central *store.Store, scripts 
 	}
 	for _, script := range scripts {
 		path := m.path("scripts", script.Digest)
-		if _, missing := os.Stat(path); missing != nil {
+		if _, statErr := os.Stat(path); statErr != nil {
 			body, err := central.ScriptBody(ctx, script.Digest)
 			if err == nil {
 				err = durable.WriteFile(path, body, 0o600)
@@ -135,12 +138,13 @@ func (m *master) saveScripts(ctx context.Context, central *store.Store, scripts 
 	return err
 }
 
-// script returns the content of a digest that a job names.
+// script returns the script that has a digest, from the master's disk or else from the database.
 func (m *master) script(digest string) ([]byte, error) {
-	if body, err := os.ReadFile(m.path("scripts", digest)); err == nil && protocol.Digest(body) == digest {
+	body, err := os.ReadFile(m.path("scripts", digest))
+	if err == nil && protocol.Digest(body) == digest {
 		return body, nil
 	}
-	central, err := m.cloud()
+	central, err := m.centralStore()
 	if err != nil {
 		return nil, err
 	}

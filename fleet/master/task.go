@@ -16,8 +16,8 @@ import (
 
 const retryPause = 500 * time.Millisecond
 
-// task sees one target through. Its order is sent again on each new connection, and the minion's
-// journal makes that harmless.
+// task follows one job on one minion until it has a final status. Its order is sent again on each new
+// connection, and the minion's journal makes that harmless.
 type task struct {
 	dispatcher *dispatcher
 	job        *fleetdb.Job
@@ -27,10 +27,10 @@ type task struct {
 	mu         sync.Mutex
 	assignment store.Assignment
 
-	// Only pursue uses these.
-	told       *link
-	toldCancel bool
-	awaySince  time.Time
+	// Only the goroutine that runs follow uses these fields, so they need no lock.
+	deliveredTo     *link
+	deliveredCancel bool
+	disconnectedAt  time.Time
 }
 
 func (t *task) current() store.Assignment {
@@ -50,41 +50,43 @@ func (t *task) update(a store.Assignment) {
 
 func (t *task) follow(ctx context.Context) {
 	for a := t.current(); !a.Status.Final(); a = t.current() {
-		l, relinked := t.dispatcher.linkTo(a.Minion)
-		var again <-chan time.Time
+		l, linkChanged := t.dispatcher.linkTo(a.Minion)
+		var retry <-chan time.Time
 		if pause := t.advance(ctx, a, l); pause > 0 {
-			again = time.After(pause)
+			retry = time.After(pause)
 		}
 		select {
 		case <-t.changed:
-		case <-relinked:
-		case <-again:
+		case <-linkChanged:
+		case <-retry:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// advance takes the next step, and returns how soon to look again if nothing changes; 0 is never.
+// advance takes the next step. It returns how long to wait before it is called again, or 0 to wait until the
+// target or the connection changes.
 func (t *task) advance(ctx context.Context, a store.Assignment, l *link) time.Duration {
 	var err error
 	switch {
 	case a.Status == execution.TargetQueued:
-		// Asking first lets a frozen host end as undelivered, where it would otherwise be unknown.
-		if l == nil || !l.answers() {
+		// The ping comes before the claim, so that a job for a hung host ends as undelivered rather than as
+		// unknown.
+		if l == nil || !l.ping() {
 			return 0
 		}
 		a, err = t.dispatcher.store.Claim(ctx, t.job, a, l.holder)
 		t.update(a)
 	case l == nil || l.holder != a.Holder:
-		return t.awaitReturn(ctx, a)
-	case t.told != l || t.toldCancel != a.Cancelling:
-		t.awaySince = time.Time{}
+		return t.awaitReconnect(ctx, a)
+	case t.deliveredTo != l || t.deliveredCancel != a.Cancelling:
+		t.disconnectedAt = time.Time{}
 		delivered := make(chan error)
-		t.dispatcher.work(func() { delivered <- t.deliver(ctx, a, l) })
+		t.dispatcher.startWorker(func() { delivered <- t.deliver(ctx, a, l) })
 		err = <-delivered
 		if err == nil {
-			t.told, t.toldCancel = l, a.Cancelling
+			t.deliveredTo, t.deliveredCancel = l, a.Cancelling
 		}
 	}
 	if err != nil {
@@ -94,18 +96,19 @@ func (t *task) advance(ctx context.Context, a store.Assignment, l *link) time.Du
 	return 0
 }
 
-func (t *task) awaitReturn(ctx context.Context, a store.Assignment) time.Duration {
+func (t *task) awaitReconnect(ctx context.Context, a store.Assignment) time.Duration {
 	if t.job.Function == protocol.SystemReboot && !a.Cancelling {
-		return 0 // it is meant to be away, for as long as its timeout
+		return 0 // A rebooting minion is expected to be away, until the job's timeout.
 	}
-	if t.awaySince.IsZero() {
-		t.awaySince = time.Now()
+	if t.disconnectedAt.IsZero() {
+		t.disconnectedAt = time.Now()
 	}
 	lostAfter := t.dispatcher.cfg.Master.LostAfter.Duration
-	if left := lostAfter - time.Since(t.awaySince); left > 0 {
+	if left := lostAfter - time.Since(t.disconnectedAt); left > 0 {
 		return left
 	}
-	if t.dispatcher.store.GiveUp(ctx, a, fmt.Sprintf("it was sent the job, and has been away for %s", lostAfter)) != nil {
+	reason := fmt.Sprintf("it was sent the job, and has been away for %s", lostAfter)
+	if t.dispatcher.store.GiveUp(ctx, a, reason) != nil {
 		return retryPause
 	}
 	return 0

@@ -16,13 +16,15 @@ import (
 )
 
 const (
-	// signalExit plus a signal's number is the exit code of a process that it killed, as in a shell.
+	// signalExit is added to a signal's number to give the exit code of a process that the signal killed, as in
+	// a shell.
 	signalExit = 128
-	// killPatience is how long a killed process may take to go. One that is stuck in the kernel is left.
-	killPatience = 5 * time.Second
+	// killTimeout is how long to wait for a killed process to exit. One that is stuck in the kernel is left
+	// behind.
+	killTimeout = 5 * time.Second
 )
 
-// exitError is a function's own failure.
+// exitError means that a function ran and failed, with an exit code.
 type exitError struct {
 	code   int
 	reason string
@@ -30,12 +32,12 @@ type exitError struct {
 
 func (e exitError) Error() string { return cmp.Or(e.reason, fmt.Sprint("exit code ", e.code)) }
 
-// mark is in the environment of a job's processes, and of no others.
-func (m *minion) mark(job protocol.Job) []string {
+// jobEnv returns the environment variables that identify a job's processes. No other process has them.
+func (m *minion) jobEnv(job protocol.Job) []string {
 	return []string{"FERRY_MINION_ID=" + m.name, "FERRY_JOB_ID=" + job.ID}
 }
 
-// execute runs a program until it exits, and kills its whole tree if ctx ends first.
+// execute runs a program until it exits, and kills its whole process tree if ctx ends first.
 func (j *job) execute(ctx context.Context, env []string, command ...string) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -51,7 +53,9 @@ func (j *job) execute(ctx context.Context, env []string, command ...string) erro
 	}
 	defer stderr.finish()
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", slices.Concat(os.Environ(), env, j.mark(j.Job)), stdout.w, stderr.w
+	cmd.Dir = "/"
+	cmd.Env = slices.Concat(os.Environ(), env, j.jobEnv(j.Job))
+	cmd.Stdout, cmd.Stderr = stdout.w, stderr.w
 	child, err := process.Start(cmd)
 	if err != nil {
 		return fmt.Errorf("it could not be started: %w", err)
@@ -64,10 +68,10 @@ func (j *job) execute(ctx context.Context, env []string, command ...string) erro
 		return exitOf(child.Wait())
 	case <-ctx.Done():
 	}
-	tree{group: child.PID(), mark: j.mark(j.Job), pipes: []string{stdout.name(), stderr.name()}}.kill()
+	processTree{group: child.PID(), env: j.jobEnv(j.Job), pipes: []string{stdout.name(), stderr.name()}}.kill()
 	select {
 	case <-child.Done():
-	case <-time.After(killPatience):
+	case <-time.After(killTimeout):
 	}
 	return ctx.Err()
 }
@@ -77,7 +81,8 @@ func exitOf(err error) error {
 	if !exited {
 		return err
 	}
-	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+	status, ok := exit.Sys().(syscall.WaitStatus)
+	if ok && status.Signaled() {
 		return exitError{
 			signalExit + int(status.Signal()),
 			fmt.Sprintf("it was ended by signal %d (%s)", status.Signal(), status.Signal()),

@@ -15,8 +15,8 @@ import (
 	"github.com/ferry/ferry/fleet/protocol"
 )
 
-// functions has the code of each of protocol.Functions, which has checked the arguments. A function
-// succeeds by returning nil, and prints to the job's stdout and stderr.
+// functions has the code for each of protocol.Functions. protocol.CheckCall has already checked the
+// arguments. A function prints to the job's stdout and stderr, and succeeds by returning nil.
 var functions = map[string]func(context.Context, *job) error{
 	"test.ping": func(_ context.Context, j *job) error { return j.println("True") },
 	"cmd.run": func(ctx context.Context, j *job) error {
@@ -70,7 +70,7 @@ func printUptime(_ context.Context, j *job) error {
 		return err
 	}
 	since := time.Now().Add(-time.Duration(info.Uptime) * time.Second)
-	// A host of `ferry dev` boots when its own boot id is written.
+	// A host of `ferry dev` has its own boot id file, and counts as booted when that file was written.
 	if path := j.cfg.Compute.BootIDFile; !strings.HasPrefix(path, "/proc/") {
 		if file, err := os.Stat(path); err == nil {
 			since = file.ModTime()
@@ -86,26 +86,28 @@ func (j *job) systemctl(ctx context.Context, args ...string) error {
 	return j.execute(ctx, nil, slices.Concat(j.cfg.Minion.Systemctl, args)...)
 }
 
-// reboot never succeeds itself: the minion's next start reports it, on finding a new boot id.
+// reboot never returns success. The minion reports that at its next start, when it finds a new boot id.
 func reboot(ctx context.Context, j *job) error {
 	if j.bootID == "" {
 		return fmt.Errorf("it was not started: without %s a reboot could not be told from a restart",
 			j.cfg.Compute.BootIDFile)
 	}
-	if err := j.systemctl(ctx, "reboot"); err != nil && !killed(err) {
+	err := j.systemctl(ctx, "reboot")
+	if err != nil && !killed(err) {
 		return err
 	}
 	<-ctx.Done()
 	return ctx.Err()
 }
 
-// killed reports whether a signal ended a command, as a shutdown may end the very command that asked for it.
+// killed reports whether a signal ended a command. A shutdown may kill the very command that asked for it.
 func killed(err error) bool {
 	exit, exited := errors.AsType[exitError](err)
 	return exited && exit.code >= signalExit
 }
 
-// restartsMinion reports whether an order restarts the service that runs this process. The minion's next start reports its success.
+// restartsMinion reports whether an order restarts the service that runs this process. The minion reports the
+// success of such an order at its next start.
 func restartsMinion(order protocol.Order) bool {
 	if order.Function != "service.restart" || len(order.Args) == 0 {
 		return false

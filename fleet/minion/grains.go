@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
-// maxGrainLength is what a master takes.
+// maxGrainLength is the longest value that a master accepts.
 const maxGrainLength = 255
 
 // readText returns "" for a file that cannot be read.
@@ -47,15 +47,10 @@ var coreGrains = sync.OnceValue(func() map[string]string {
 	_, _ = unix.Uname(&system), unix.Sysinfo(&memory)
 	mebibytes := func(units uint64) string { return strconv.FormatUint(units*uint64(memory.Unit)>>20, 10) }
 	dmi := func(name string) string { return readText("/sys/class/dmi/id/" + name) }
-	nodename, machine, processor := unix.ByteSliceToString(
-		system.Nodename[:],
-	), unix.ByteSliceToString(
-		system.Machine[:],
-	), fields(
-		readText("/proc/cpuinfo"),
-		":",
-	)
-	grains := osGrains(fields(readText("/etc/os-release"), "="), machine)
+	nodename := unix.ByteSliceToString(system.Nodename[:])
+	machine := unix.ByteSliceToString(system.Machine[:])
+	processor := parseFields(readText("/proc/cpuinfo"), ":")
+	grains := osGrains(parseFields(readText("/etc/os-release"), "="), machine)
 	maps.Copy(grains, networkGrains(nodename))
 	maps.Copy(grains, map[string]string{
 		"nodename":        nodename,
@@ -82,7 +77,7 @@ var coreGrains = sync.OnceValue(func() map[string]string {
 	return grains
 })
 
-func fields(text, separator string) map[string]string {
+func parseFields(text, separator string) map[string]string {
 	values := map[string]string{}
 	for line := range strings.Lines(text) {
 		key, value, _ := strings.Cut(line, separator)
@@ -91,7 +86,8 @@ func fields(text, separator string) map[string]string {
 	return values
 }
 
-// osNames are Salt's names for the systems whose os-release has another.
+// osNames maps an os-release ID to Salt's name for the system, where that differs from the name in
+// os-release.
 var osNames = map[string]string{
 	"rhel":                "RedHat",
 	"ol":                  "OEL",
@@ -103,7 +99,7 @@ var osNames = map[string]string{
 	"pop":                 "Pop",
 }
 
-// osGrains words the fields of os-release as Salt does.
+// osGrains turns the fields of os-release into grains with the values that Salt would give them.
 func osGrains(release map[string]string, machine string) map[string]string {
 	fullName, version := release["NAME"], release["VERSION_ID"]
 	name, renamed := osNames[release["ID"]]
@@ -132,7 +128,7 @@ func osGrains(release map[string]string, machine string) map[string]string {
 		"lsb_distrib_codename": release["VERSION_CODENAME"],
 	}
 	if family == "Debian" {
-		grains["osarch"] = runtime.GOARCH // Debian and Go name amd64 and arm64 alike
+		grains["osarch"] = runtime.GOARCH // Debian and Go use the same names for amd64 and arm64.
 	}
 	switch {
 	case version == "":
@@ -168,8 +164,8 @@ func networkGrains(nodename string) map[string]string {
 		PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported },
 	}
 	fqdn := nodename
-	if canonical, err := hostsFile.LookupCNAME(context.Background(), nodename); err == nil &&
-		!strings.Contains(nodename, ".") {
+	canonical, err := hostsFile.LookupCNAME(context.Background(), nodename)
+	if err == nil && !strings.Contains(nodename, ".") {
 		fqdn = strings.TrimSuffix(canonical, ".")
 	}
 	host, domain, _ := strings.Cut(fqdn, ".")

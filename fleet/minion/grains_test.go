@@ -24,7 +24,7 @@ func TestSystemsHaveSaltsNames(t *testing.T) {
 			"Alpine", "Alpine", "Alpine Linux-3", "3",
 		},
 	} {
-		grains := osGrains(fields(release, "="), "x86_64")
+		grains := osGrains(parseFields(release, "="), "x86_64")
 		assert.Equal(t, want, []string{grains["os"], grains["os_family"], grains["osfinger"], grains["osmajorrelease"]})
 	}
 }

@@ -22,15 +22,16 @@ type job struct {
 	stdout, stderr capture
 }
 
-// take starts an order, unless its job is known already.
-func (m *minion) take(l *link, delivery protocol.Delivery) error {
+// handleOrder checks an order and starts its job. If the job is already known, the order can only cancel it.
+func (m *minion) handleOrder(l *link, delivery protocol.Delivery) error {
 	order, err := delivery.Open(l.key, m.name)
 	if err != nil {
 		m.log.Warn("refused an order", "reason", err)
 		return err
 	}
 	if m.alive.Err() != nil {
-		return fault.New(fault.Unavailable, "the minion is stopping") // its next start is sent the order again
+		// The master sends the order again once the minion has restarted.
+		return fault.New(fault.Unavailable, "the minion is stopping")
 	}
 	e := entry{
 		Job:            order.Job,
@@ -42,7 +43,8 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.journal.reserve(e) {
-		if stop := m.stops[order.Job.ID]; stop != nil && order.Cancel {
+		stop := m.cancels[order.Job.ID]
+		if stop != nil && order.Cancel {
 			stop(errCancelled)
 		}
 		return nil
@@ -53,22 +55,24 @@ func (m *minion) take(l *link, delivery protocol.Delivery) error {
 		return nil
 	}
 	ctx, stop := context.WithCancelCause(m.alive)
-	m.stops[order.Job.ID] = stop
+	m.cancels[order.Job.ID] = stop
 	m.running.Go(func() {
 		e.Outcome = m.run(ctx, order, e)
 		m.mu.Lock()
-		delete(m.stops, order.Job.ID)
+		delete(m.cancels, order.Job.ID)
 		m.mu.Unlock()
-		if stop(nil); e.Outcome != nil {
+		stop(nil)
+		if e.Outcome != nil {
 			m.finish(e)
 		}
 	})
 	return nil
 }
 
-// refusal is the outcome of an order that must not start, or nil.
+// refusal returns the outcome of an order that must not start, or nil if it may start.
 func (m *minion) refusal(l *link, order protocol.Order) *execution.Outcome {
-	switch err := protocol.CheckCall(order.Function, order.Args, m.cfg.Fleet.ScriptsOnly); {
+	err := protocol.CheckCall(order.Function, order.Args, m.cfg.Fleet.ScriptsOnly)
+	switch {
 	case order.Cancel:
 		return &execution.Outcome{Status: execution.TargetCancelled, Reason: "it was cancelled before it started"}
 	case l.now().After(order.Expires):
@@ -81,7 +85,8 @@ func (m *minion) refusal(l *link, order protocol.Order) *execution.Outcome {
 	return nil
 }
 
-// run returns nil if the outcome is for the minion's next start to tell.
+// run runs a job and returns its outcome. It returns nil if the job reboots the host or restarts the minion,
+// and the minion is now stopping. recoverJobs then reports the outcome at the next start.
 func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *execution.Outcome {
 	if err := m.journal.put(e); err != nil {
 		return &execution.Outcome{
@@ -98,7 +103,8 @@ func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *execut
 
 	o := &execution.Outcome{Status: execution.TargetFailed}
 	exit, exited := errors.AsType[exitError](err)
-	switch cause := context.Cause(ctx); {
+	cause := context.Cause(ctx)
+	switch {
 	case err == nil:
 		o.Status, o.ExitCode = execution.TargetOK, new(0)
 	case exited:
@@ -114,16 +120,18 @@ func (m *minion) run(ctx context.Context, order protocol.Order, e entry) *execut
 	default:
 		o.Reason = err.Error()
 	}
-	o.Stdout, o.Stderr, o.Truncated = j.stdout.from(0), j.stderr.from(0), j.stdout.overflowed() || j.stderr.overflowed()
+	o.Stdout, o.Stderr = j.stdout.from(0), j.stderr.from(0)
+	o.Truncated = j.stdout.overflowed() || j.stderr.overflowed()
 	return o
 }
 
-// finish keeps a result on disk until the master has stored it.
+// finish sends a result to the master, and keeps it on disk until the master has stored it.
 func (m *minion) finish(e entry) {
 	if err := m.journal.put(e); err != nil {
 		m.log.Warn("a result is kept only in memory", "job", e.Job.ID, "error", err)
 	}
-	if _, err := m.ask(m.alive, protocol.Request{Result: &protocol.Result{Job: e.Job, Outcome: *e.Outcome}}); err != nil {
+	request := protocol.Request{Result: &protocol.Result{Job: e.Job, Outcome: *e.Outcome}}
+	if _, err := m.callMaster(m.alive, request); err != nil {
 		if m.alive.Err() == nil {
 			m.log.Warn("the master refused a result, which is offered again at the next start", "job", e.Job.ID, "error", err)
 		}
@@ -131,7 +139,8 @@ func (m *minion) finish(e entry) {
 	}
 	e.Outcome, e.Acknowledged = nil, true
 	err := m.journal.put(e)
-	if l, gone := m.awaitLink(m.alive); gone == nil && err == nil {
+	l, linkErr := m.awaitLink(m.alive)
+	if linkErr == nil && err == nil {
 		err = m.journal.compact(l.now())
 	}
 	if err != nil {
@@ -139,8 +148,9 @@ func (m *minion) finish(e entry) {
 	}
 }
 
-// recover settles what the last start left. A job that was running is never started again.
-func (m *minion) recover() {
+// recoverJobs reports the jobs that the minion's previous run left unfinished. A job that was running is
+// never started again.
+func (m *minion) recoverJobs() {
 	for _, e := range m.journal.unfinished() {
 		rebooted := e.BootID != "" && m.bootID != "" && e.BootID != m.bootID
 		switch {
@@ -152,8 +162,8 @@ func (m *minion) recover() {
 		case rebooted:
 			e.Outcome = &execution.Outcome{Status: execution.TargetUnknown, Reason: "the host rebooted while it ran"}
 		default:
-			// What is left of it would have no timeout, and could overlap a retry.
-			tree{mark: m.mark(e.Job)}.kill()
+			// Processes left from the job are killed, because they would have no timeout and could overlap a retry.
+			processTree{env: m.jobEnv(e.Job)}.kill()
 			e.Outcome = &execution.Outcome{Status: execution.TargetUnknown, Reason: "the minion died while it ran"}
 		}
 		m.running.Go(func() { m.finish(e) })

@@ -22,13 +22,15 @@ import (
 
 const (
 	journalVersion = 1
-	// remembrance is how long after its order has expired a job is still known, in case the master's clock is set back.
-	remembrance = time.Hour
+	// keepAfterExpiry is how long a job stays in the journal after its order has expired. It keeps the job from
+	// running again if the master's clock is set back.
+	keepAfterExpiry = time.Hour
 	// minCompaction is how much the file grows, at least, before it is rewritten.
 	minCompaction = 256 << 10
 )
 
-// entry is all that is kept of a job. A line of the journal is one entry, and replaces that job's earlier ones.
+// entry is all that is kept of a job. A line of the journal is one entry, and replaces that job's earlier
+// ones.
 type entry struct {
 	Version  int          `json:"version"`
 	Job      protocol.Job `json:"job"`
@@ -37,21 +39,21 @@ type entry struct {
 	BootID   string       `json:"boot_id"`
 	// RestartsMinion means that the job has done its work if the minion starts again.
 	RestartsMinion bool `json:"restarts_minion,omitempty"`
-	// Outcome is there from the job's end until the master has it.
+	// Outcome is set from the end of the job until the master has stored it.
 	Outcome      *execution.Outcome `json:"outcome,omitempty"`
 	Acknowledged bool               `json:"acknowledged,omitempty"`
 }
 
-// journal is what makes a job start at most once and its result outlast the minion. It appends,
-// because that costs one flush where replacing a file costs two.
+// journal makes sure that a job starts at most once, and that its result survives a restart of the minion. It
+// appends to its file, because that costs one flush where replacing a file costs two.
 type journal struct {
 	path string
 
 	mu      sync.Mutex
 	entries map[string]entry
-	// size is the length of the file's whole lines, and compacted what it was after the last rewrite.
+	// size is the length of the file's complete lines. compacted is what size was after the last rewrite.
 	size, compacted int64
-	// torn means that part of a line follows them, which must go before another is added.
+	// torn means that the file ends in a partial line, which must be cut off before another line is added.
 	torn bool
 }
 
@@ -67,7 +69,8 @@ func openJournal(path string) (*journal, error) {
 	for i, line := range lines {
 		var e entry
 		err := json.Unmarshal(line, &e)
-		// A power cut may tear the last line, on which nothing had yet been done.
+		// A power cut may leave the last line incomplete. It is safe to drop, because nothing is done about an
+		// entry until it is on disk.
 		if i == len(lines)-1 && (err != nil || !bytes.HasSuffix(line, []byte("\n"))) {
 			j.torn = true
 			break
@@ -85,7 +88,7 @@ func openJournal(path string) (*journal, error) {
 	return j, nil
 }
 
-// reserve reports whether a job is new, and knows it from then on.
+// reserve adds a job in memory, and reports whether it was new.
 func (j *journal) reserve(e entry) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -96,7 +99,7 @@ func (j *journal) reserve(e entry) bool {
 	return true
 }
 
-// unfinished lists the jobs of which the master has no result.
+// unfinished lists the jobs whose results the master has not stored.
 func (j *journal) unfinished() []entry {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -110,7 +113,7 @@ func (e entry) line() ([]byte, error) {
 	return line.Bytes(), err
 }
 
-// put returns once the entry is on disk. Even if it fails, this process knows the entry.
+// put returns once the entry is on disk. The entry stays in memory even if the write fails.
 func (j *journal) put(e entry) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -138,7 +141,8 @@ func (j *journal) put(e entry) error {
 	return err
 }
 
-// compact drops, once the file has doubled, the results that the master has and the jobs that could no longer start.
+// compact rewrites the file once it has doubled in size. That drops the results which the master has stored,
+// and the acknowledged jobs whose orders expired more than keepAfterExpiry ago.
 func (j *journal) compact(masterTime time.Time) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -146,7 +150,7 @@ func (j *journal) compact(masterTime time.Time) error {
 		return nil
 	}
 	maps.DeleteFunc(j.entries, func(_ string, e entry) bool {
-		return e.Acknowledged && masterTime.Sub(e.Expires) > remembrance
+		return e.Acknowledged && masterTime.Sub(e.Expires) > keepAfterExpiry
 	})
 	var data []byte
 	for _, e := range j.entries {
@@ -157,7 +161,7 @@ func (j *journal) compact(masterTime time.Time) error {
 		data = append(data, line...)
 	}
 	err := durable.WriteFile(j.path, data, 0o600)
-	// The file may have been replaced even so.
+	// The size is read back, because the file may have been replaced even if the write reported an error.
 	info, statErr := os.Stat(j.path)
 	if statErr == nil {
 		j.size, j.compacted = info.Size(), info.Size()

@@ -22,7 +22,7 @@ func TestTheJournalOutlastsATornWriteAndForgetsOnlyWhatIsSafe(t *testing.T) {
 		require.NoError(t, err)
 		return j
 	}
-	old := now.Add(-2 * remembrance)
+	old := now.Add(-2 * keepAfterExpiry)
 	waiting := entry{
 		Job: protocol.Job{ID: "waiting"}, Expires: old, Outcome: &execution.Outcome{Stdout: make([]byte, minCompaction)},
 	}

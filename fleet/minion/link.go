@@ -25,11 +25,12 @@ import (
 type link struct {
 	session *yamux.Session
 	key     ed25519.PublicKey
-	// masterTime is what the master's clock showed at greeted.
+	// masterTime is the master's time in its Welcome, and greeted is this host's time at that greeting.
 	masterTime, greeted time.Time
 }
 
-// now is the master's time. It runs on the monotonic clock, so this host's own may be wrong or be set.
+// now returns the master's time. It counts on from the greeting by the monotonic clock, so it does not matter
+// if this host's wall clock is wrong or is changed.
 func (l *link) now() time.Time { return l.masterTime.Add(time.Since(l.greeted)) }
 
 func (m *minion) connect(ctx context.Context) (*link, error) {
@@ -50,11 +51,12 @@ func (m *minion) greet(conn *tls.Conn) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	secret, tokensMaster, _ := strings.Cut(strings.TrimSpace(m.cfg.Minion.Token), ".")
-	if err := m.checkMaster(fingerprint, tokensMaster); err != nil {
+	secret, tokenFingerprint, _ := strings.Cut(strings.TrimSpace(m.cfg.Minion.Token), ".")
+	if err := m.checkMaster(fingerprint, tokenFingerprint); err != nil {
 		return nil, err
 	}
-	// Taken before the master reads its clock, so that a delay makes orders expire sooner and never later.
+	// The time is taken before the master reads its clock, so that a delay makes orders expire sooner and never
+	// later.
 	l := &link{key: key, greeted: time.Now()}
 	hello := protocol.Hello{
 		Name: m.name, Cluster: m.cfg.Fleet.Cluster, Token: secret, Machine: m.machine, Process: m.process,
@@ -66,7 +68,8 @@ func (m *minion) greet(conn *tls.Conn) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A master that has not stored this key, such as another cluster's, is not worth remembering.
+	// The master's fingerprint is pinned only if it has stored this minion's key. Another cluster's master, for
+	// example, has not.
 	if welcome.State != "" && readText(m.path(pinFile)) != fingerprint {
 		if err := durable.WriteFile(m.path(pinFile), []byte(fingerprint+"\n"), 0o600); err != nil {
 			return nil, err
@@ -80,14 +83,15 @@ func (m *minion) greet(conn *tls.Conn) (*link, error) {
 	return l, err
 }
 
+// pinFile holds the fingerprint of the master that this minion trusts.
 const pinFile = "master.fingerprint"
 
-func (m *minion) checkMaster(fingerprint, tokensMaster string) error {
+func (m *minion) checkMaster(fingerprint, tokenFingerprint string) error {
 	pinned, err := os.ReadFile(m.path(pinFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	want := cmp.Or(m.cfg.Minion.MasterFingerprint, strings.TrimSpace(string(pinned)), tokensMaster, fingerprint)
+	want := cmp.Or(m.cfg.Minion.MasterFingerprint, strings.TrimSpace(string(pinned)), tokenFingerprint, fingerprint)
 	if !strings.EqualFold(want, fingerprint) {
 		return fmt.Errorf("the master's key is %s, not %s; if it was replaced on purpose, set minion.master_fingerprint",
 			fingerprint, want)
@@ -95,17 +99,19 @@ func (m *minion) checkMaster(fingerprint, tokensMaster string) error {
 	return nil
 }
 
-// serve takes orders until the connection ends, and says why it did.
+// serve takes orders until the connection ends, and returns the reason why it ended.
 func (m *minion) serve(ctx context.Context, l *link) error {
 	defer func() { _ = l.session.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = l.session.Close() })()
 	m.setLink(l)
 	defer m.setLink(nil)
-	// Orders are taken meanwhile: the master's workers may all be delivering, with none left to answer this.
+	// Start is sent in the background so that orders are taken meanwhile. Otherwise all the master's workers
+	// could be waiting to deliver orders, with none left to answer Start.
 	announced := make(chan error, 1)
 	m.running.Go(func() {
 		_, err := protocol.Call(ctx, l.session, protocol.Request{Start: &protocol.Start{Grains: m.grains()}})
-		if announced <- err; err != nil {
+		announced <- err
+		if err != nil {
 			_ = l.session.Close()
 		}
 	})
@@ -116,7 +122,7 @@ func (m *minion) serve(ctx context.Context, l *link) error {
 		}
 		m.running.Go(func() {
 			protocol.Answer(stream, func(d protocol.Delivery) (protocol.Reply, error) {
-				return protocol.Reply{}, m.take(l, d)
+				return protocol.Reply{}, m.handleOrder(l, d)
 			})
 		})
 	}
@@ -125,8 +131,8 @@ func (m *minion) serve(ctx context.Context, l *link) error {
 func (m *minion) setLink(l *link) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	close(m.relinked)
-	m.link, m.relinked = l, make(chan struct{})
+	close(m.linkChanged)
+	m.link, m.linkChanged = l, make(chan struct{})
 }
 
 func (m *minion) checkLink(context.Context) error {
@@ -141,22 +147,24 @@ func (m *minion) checkLink(context.Context) error {
 func (m *minion) awaitLink(ctx context.Context) (*link, error) {
 	for {
 		m.mu.Lock()
-		l, relinked := m.link, m.relinked
+		l, linkChanged := m.link, m.linkChanged
 		m.mu.Unlock()
 		if l != nil {
 			return l, nil
 		}
 		select {
-		case <-relinked:
+		case <-linkChanged:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// ask repeats a request, over as many connections as it takes, until the master gives a definite answer.
-func (m *minion) ask(ctx context.Context, request protocol.Request) (protocol.Reply, error) {
-	for delay := (backoff.Delay{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
+// callMaster repeats a request, over as many connections as it takes, until the master gives a definite
+// answer.
+func (m *minion) callMaster(ctx context.Context, request protocol.Request) (protocol.Reply, error) {
+	delay := backoff.Delay{Min: 50 * time.Millisecond, Max: 2 * time.Second}
+	for {
 		l, err := m.awaitLink(ctx)
 		if err != nil {
 			return protocol.Reply{}, err

@@ -33,19 +33,19 @@ type minion struct {
 	// machine and process are as in protocol.Hello. bootID changes when the host reboots.
 	machine, process, bootID string
 	journal                  *journal
-	// alive ends with the minion, and running is what it then waits for.
+	// alive ends when the minion stops. The minion then waits for the goroutines in running.
 	alive   context.Context
 	running sync.WaitGroup
 
 	mu sync.Mutex
-	// link is nil between connections, and relinked is closed when it next changes.
-	link     *link
-	relinked chan struct{}
-	// stops has a way to stop each job that is running.
-	stops map[string]context.CancelCauseFunc
+	// link is nil between connections. linkChanged is closed when link next changes.
+	link        *link
+	linkChanged chan struct{}
+	// cancels has the cancel function of each running job, by the job's id.
+	cancels map[string]context.CancelCauseFunc
 }
 
-// Run is a minion until ctx ends, which also stops its jobs.
+// Run runs a minion until ctx ends, which also stops its jobs.
 func Run(ctx context.Context, cfg config.Config, log *slog.Logger) error {
 	lock, err := protocol.LockState(cfg.Minion.StatePath)
 	if err != nil {
@@ -60,21 +60,21 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger) error {
 	m.log.Info("the minion has started", "master", cfg.Minion.Master, "fingerprint", m.identity.Fingerprint)
 	monitor.Of(ctx).Need("master", m.checkLink)
 	monitor.Of(ctx).Started()
-	m.recover()
+	m.recoverJobs()
 	m.stayConnected(ctx)
 	return nil
 }
 
 func open(alive context.Context, cfg config.Config, log *slog.Logger) (m *minion, err error) {
 	m = &minion{
-		cfg:      cfg,
-		log:      log,
-		name:     cmp.Or(cfg.Minion.ID, cfg.Compute.Host),
-		process:  rand.Text(),
-		alive:    alive,
-		bootID:   readText(cfg.Compute.BootIDFile),
-		relinked: make(chan struct{}),
-		stops:    map[string]context.CancelCauseFunc{},
+		cfg:         cfg,
+		log:         log,
+		name:        cmp.Or(cfg.Minion.ID, cfg.Compute.Host),
+		process:     rand.Text(),
+		alive:       alive,
+		bootID:      readText(cfg.Compute.BootIDFile),
+		linkChanged: make(chan struct{}),
+		cancels:     map[string]context.CancelCauseFunc{},
 	}
 	m.cfg.Minion.Token, err = config.Secret(cfg.Minion.Token, cfg.Minion.TokenFile)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -83,7 +83,7 @@ func open(alive context.Context, cfg config.Config, log *slog.Logger) (m *minion
 	} else if err != nil {
 		return nil, fmt.Errorf("minion.token_file: %w", err)
 	}
-	// Jobs run in another directory, and are given paths in this one.
+	// The path must be absolute, because jobs run in another directory and are given paths inside this one.
 	m.cfg.Minion.StatePath, err = filepath.Abs(cfg.Minion.StatePath)
 	if err != nil {
 		return nil, err
@@ -104,7 +104,8 @@ func (m *minion) path(parts ...string) string {
 
 func (m *minion) stayConnected(ctx context.Context) {
 	var logged string
-	for delay := (backoff.Delay{Min: minReconnect, Max: maxReconnect}); ; {
+	delay := backoff.Delay{Min: minReconnect, Max: maxReconnect}
+	for {
 		l, err := m.connect(ctx)
 		if err == nil {
 			began := time.Now()

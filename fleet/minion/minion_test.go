@@ -34,18 +34,18 @@ func testConfig(t testing.TB) config.Config {
 	return cfg
 }
 
-// standIn is a master that says only what a test tells it to.
-type standIn struct {
+// fakeMaster is a master that sends only what a test tells it to.
+type fakeMaster struct {
 	t        *testing.T
 	identity protocol.Identity
 	listener net.Listener
 	session  *yamux.Session
-	// now is its clock, which is years from the minion's.
+	// now is the master's clock, which is years away from the minion's.
 	now time.Time
 }
 
-// meet starts a minion and greets it.
-func (s *standIn) meet(cfg config.Config) (stop func()) {
+// startMinion starts a minion and accepts its connection.
+func (s *fakeMaster) startMinion(cfg config.Config) (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(s.t, Run(ctx, cfg, quiet)) })
@@ -61,7 +61,7 @@ func (s *standIn) meet(cfg config.Config) (stop func()) {
 	return func() { cancel(); running.Wait() }
 }
 
-func (s *standIn) next() (request protocol.Request) {
+func (s *fakeMaster) next() (request protocol.Request) {
 	stream, err := s.session.Accept()
 	require.NoError(s.t, err)
 	protocol.Answer(stream, func(r protocol.Request) (protocol.Reply, error) {
@@ -71,8 +71,9 @@ func (s *standIn) next() (request protocol.Request) {
 	return request
 }
 
-// outcomeOf passes over a result that is sent again because its acknowledgement was cut off.
-func (s *standIn) outcomeOf(id string) execution.Outcome {
+// outcomeOf waits for a job's result. It skips the results of other jobs, which the minion sends again if
+// their acknowledgement was cut off.
+func (s *fakeMaster) outcomeOf(id string) execution.Outcome {
 	for {
 		if result := s.next().Result; result != nil && result.Job.ID == id {
 			return result.Outcome
@@ -80,7 +81,7 @@ func (s *standIn) outcomeOf(id string) execution.Outcome {
 	}
 }
 
-func (s *standIn) deliver(key ed25519.PrivateKey, order protocol.Order) error {
+func (s *fakeMaster) deliver(key ed25519.PrivateKey, order protocol.Order) error {
 	delivery, err := protocol.Sign(key, order)
 	require.NoError(s.t, err)
 	_, err = protocol.Call(s.t.Context(), s.session, delivery)
@@ -93,7 +94,7 @@ func TestH5ASignedJobNeverRunsAgain(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer func() { _ = listener.Close() }()
-	master := &standIn{t: t, identity: identity, listener: listener, now: time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)}
+	master := &fakeMaster{t: t, identity: identity, listener: listener, now: time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)}
 	cfg, runs := testConfig(t), filepath.Join(t.TempDir(), "runs")
 	cfg.Minion.Master = listener.Addr().String()
 	order := func(id string) protocol.Order {
@@ -113,7 +114,7 @@ func TestH5ASignedJobNeverRunsAgain(t *testing.T) {
 		return master.outcomeOf(orders[len(orders)-1].Job.ID).Status
 	}
 
-	stop := master.meet(cfg)
+	stop := master.startMinion(cfg)
 	assert.Equal(t, execution.TargetOK, send(order("a"), order("a")))
 	elsewhere, cancelled := order("elsewhere"), order("cancelled")
 	elsewhere.Minion, cancelled.Cancel = "host2", true
@@ -122,13 +123,13 @@ func TestH5ASignedJobNeverRunsAgain(t *testing.T) {
 	assert.Equal(t, execution.TargetCancelled, send(cancelled))
 	stop()
 
-	stop = master.meet(cfg)
+	stop = master.startMinion(cfg)
 	assert.Equal(t, execution.TargetOK, send(order("a"), order("cancelled"), order("b")), "after a restart")
 	stop()
 
 	require.NoError(t, os.Remove(filepath.Join(cfg.Minion.StatePath, "journal")))
 	master.now = master.now.AddDate(0, 0, 2)
-	stop = master.meet(cfg)
+	stop = master.startMinion(cfg)
 	assert.Equal(t, execution.TargetUndelivered, send(order("a")), "after its expiry, when the journal has forgotten it")
 	stop()
 
@@ -141,7 +142,8 @@ func TestEveryFunctionHasCode(t *testing.T) {
 	assert.Equal(t, slices.Sorted(maps.Keys(protocol.Functions)), slices.Sorted(maps.Keys(functions)))
 }
 
-// Only a signed order for this minion is taken, and whatever it holds, it ends in a final status.
+// FuzzOrders checks that a minion takes only a signed order that names it, and that any such order ends in a
+// final status.
 func FuzzOrders(f *testing.F) {
 	for name := range protocol.Functions {
 		seed, err := json.Marshal(protocol.Order{
@@ -153,7 +155,8 @@ func FuzzOrders(f *testing.F) {
 		f.Add(seed, false)
 	}
 	key, cfg := ed25519.NewKeyFromSeed(make([]byte, 32)), testConfig(f)
-	cfg.Fleet.ScriptsOnly = true // so that no input becomes a command line
+	// This keeps the fuzzer's input from being run as a command line.
+	cfg.Fleet.ScriptsOnly = true
 	f.Fuzz(func(t *testing.T, encoded []byte, signed bool) {
 		require.NoError(t, durable.Remove(filepath.Join(cfg.Minion.StatePath, "journal")))
 		ctx, stop := context.WithCancel(t.Context())
@@ -164,7 +167,8 @@ func FuzzOrders(f *testing.F) {
 			prefix = ""
 		}
 		l := &link{key: key.Public().(ed25519.PublicKey), masterTime: time.Unix(0, 0), greeted: time.Now()}
-		err = m.take(l, protocol.Delivery{Order: encoded, Signature: ed25519.Sign(key, append([]byte(prefix), encoded...))})
+		signature := ed25519.Sign(key, append([]byte(prefix), encoded...))
+		err = m.handleOrder(l, protocol.Delivery{Order: encoded, Signature: signature})
 		stop()
 		m.running.Wait()
 		taken := m.journal.unfinished()

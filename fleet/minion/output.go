@@ -17,11 +17,12 @@ import (
 
 const (
 	streamInterval = 250 * time.Millisecond
-	// lingering is how long the output of a program that has exited is still read, for a `| tee` to catch up.
-	lingering = 100 * time.Millisecond
+	// drainTimeout is how long a program's output is still read after it has exited, so that a `| tee` can
+	// catch up.
+	drainTimeout = 100 * time.Millisecond
 )
 
-// capture keeps the start of a stream, and takes the rest without keeping it.
+// capture keeps the first limit bytes of a stream, and discards the rest.
 type capture struct {
 	limit int
 
@@ -38,7 +39,8 @@ func (c *capture) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// from needs no copy, since bytes are only ever appended.
+// from returns the output from an offset on. It need not copy the bytes, because they are only ever appended
+// to.
 func (c *capture) from(start int) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -67,12 +69,14 @@ func openPipe(to *capture) (*pipe, error) {
 		defer func() { _ = r.Close() }()
 		_, err := io.Copy(to, r)
 		if err != nil {
-			// A daemon holds the other end. What is in the pipe now is still the job's.
+			// The deadline has passed, so a daemon that the job started still holds the other end. What is in the
+			// pipe now still counts as the job's output.
 			_ = r.SetReadDeadline(time.Time{})
 			_, _ = io.CopyN(to, r, p.buffered())
 		}
 		close(p.captured)
-		_, _ = io.Copy(io.Discard, r) // closing would kill that daemon at its next write
+		// The pipe stays open, because closing it would kill such a daemon at its next write.
+		_, _ = io.Copy(io.Discard, r)
 	}()
 	return p, nil
 }
@@ -96,7 +100,7 @@ func (p *pipe) name() string {
 // finish returns once all that the program wrote has been captured.
 func (p *pipe) finish() {
 	_ = p.w.Close()
-	_ = p.r.SetReadDeadline(time.Now().Add(lingering))
+	_ = p.r.SetReadDeadline(time.Now().Add(drainTimeout))
 	<-p.captured
 }
 
@@ -112,7 +116,7 @@ func (j *job) stream(ctx context.Context) {
 			}
 		}
 		if len(output.Chunks) > 0 {
-			if _, err := j.ask(ctx, protocol.Request{Output: &output}); err != nil {
+			if _, err := j.callMaster(ctx, protocol.Request{Output: &output}); err != nil {
 				return
 			}
 		}

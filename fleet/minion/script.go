@@ -30,13 +30,13 @@ func runScript(ctx context.Context, j *job) error {
 	}
 	pillar := []byte("{}")
 	if len(j.Pillar) > 0 {
-		pillar, _ = json.Marshal(j.Pillar) // strings always encode
+		pillar, _ = json.Marshal(j.Pillar) // A map of strings always encodes.
 	}
 	return j.execute(ctx, []string{"FERRY_SCRIPT=" + j.arg(0), "FERRY_PILLAR=" + string(pillar)}, command...)
 }
 
-// interpreter reads a #! line as the kernel does. Running the interpreter, and not the file, works
-// on a noexec mount, and cannot meet the "text file busy" of a file that was just written.
+// interpreter reads a #! line as the kernel does. The minion runs the interpreter rather than the file. That
+// works on a noexec mount, and avoids the "text file busy" error of a file that was just written.
 func interpreter(script []byte) []string {
 	line, _, _ := bytes.Cut(script, []byte("\n"))
 	text, named := strings.CutPrefix(string(line), "#!")
@@ -50,16 +50,18 @@ func interpreter(script []byte) []string {
 	return []string{text}
 }
 
-// fetchScript makes sure that the minion's copy has the digest that was signed.
+// fetchScript returns the job's script, from the minion's cache or else from the master. Either way it checks
+// the content against the digest in the signed order.
 func (j *job) fetchScript(ctx context.Context) ([]byte, error) {
 	if !isDigest(j.Script) {
 		return nil, errors.New("the order names no digest")
 	}
 	path := j.path("scripts", j.Script)
-	if body, err := os.ReadFile(path); err == nil && protocol.Digest(body) == j.Script {
+	body, err := os.ReadFile(path)
+	if err == nil && protocol.Digest(body) == j.Script {
 		return body, os.Chtimes(path, time.Time{}, time.Now())
 	}
-	reply, err := j.ask(ctx, protocol.Request{Script: j.Script})
+	reply, err := j.callMaster(ctx, protocol.Request{Script: j.Script})
 	if err != nil {
 		return nil, err
 	}
@@ -69,11 +71,11 @@ func (j *job) fetchScript(ctx context.Context) ([]byte, error) {
 	if err := os.MkdirAll(j.path("scripts"), 0o700); err != nil {
 		return nil, err
 	}
-	j.forgetUnusedScripts()
+	j.removeUnusedScripts()
 	return reply.Script, durable.WriteFile(path, reply.Script, 0o600)
 }
 
-func (m *minion) forgetUnusedScripts() {
+func (m *minion) removeUnusedScripts() {
 	files, _ := os.ReadDir(m.path("scripts"))
 	for _, file := range files {
 		info, err := file.Info()

@@ -26,9 +26,9 @@ import (
 const (
 	// version is negotiated in the TLS handshake. It rises only with a change that a peer could not ignore.
 	version = "ferry-fleet/1"
-	// Patience bounds a handshake, and each request.
+	// Patience is the timeout of a handshake, and of each request.
 	Patience = 30 * time.Second
-	// backlog bounds the requests that a peer can make one side buffer.
+	// backlog limits how many requests a peer can make the other side buffer.
 	backlog = 8
 )
 
@@ -39,7 +39,7 @@ type Identity struct {
 	certificate tls.Certificate
 }
 
-// LoadIdentity returns the key in a state directory, and makes both on first use.
+// LoadIdentity returns the key in a state directory. On first use it makes the directory and the key.
 func LoadIdentity(dir string) (Identity, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return Identity{}, err
@@ -69,8 +69,8 @@ func LockState(dir string) (io.Closer, error) {
 	return lock, err
 }
 
-// TLS is the configuration of either end. It proves that the peer holds its key; whose key that is,
-// the caller judges from Peer before it says anything.
+// TLS returns the configuration for either end. The handshake proves only that the peer holds its key. The
+// caller must check whose key that is, with Peer, before it sends anything.
 func (id Identity) TLS() *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, NextProtos: []string{version}, Certificates: []tls.Certificate{id.certificate},
@@ -93,7 +93,8 @@ func Peer(conn *tls.Conn) (key ed25519.PublicKey, fingerprint string, err error)
 
 var quiet = log.New(io.Discard, "", 0)
 
-// Multiplex turns a greeted connection into streams. side is yamux.Server or yamux.Client.
+// Multiplex divides a connection into streams, once the greeting is over. side is yamux.Server or
+// yamux.Client.
 func Multiplex(
 	conn net.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error), keepalive time.Duration,
 ) (*yamux.Session, error) {
@@ -106,7 +107,8 @@ func Multiplex(
 	return side(conn, cfg)
 }
 
-// Call sends a request on a stream of its own. After fault.Unavailable it may or may not have been carried out.
+// Call sends a request on a stream of its own. After fault.Unavailable it may or may not have been carried
+// out.
 func Call[T Request | Delivery](ctx context.Context, session *yamux.Session, request T) (Reply, error) {
 	reply, err := exchange(ctx, session, request)
 	if err != nil {
@@ -137,25 +139,27 @@ func Answer[T Request | Delivery](stream net.Conn, handle func(T) (Reply, error)
 	defer func() { _ = stream.Close() }()
 	_ = stream.SetDeadline(time.Now().Add(Patience))
 	frame := bufio.NewReaderSize(stream, 16)
-	leave, err := awaitRoom(frame)
+	release, err := acquireBudget(frame)
 	if err != nil {
-		return // the caller asks again
+		return // The peer sends the request again if it gets no reply.
 	}
-	defer leave()
+	defer release()
 	request, err := Read[T](frame, MaxFrame)
 	var reply Reply
 	if err == nil {
 		reply, err = handle(request)
 	}
 	reply.Error = fault.From(err)
-	_ = Write(stream, reply) // the caller asks again
+	_ = Write(stream, reply) // The peer sends the request again if it gets no reply.
 }
 
-// room bounds the bytes of the large requests that a process is handling, so that many minions' output cannot come all at once.
-var room = semaphore.NewWeighted(MaxFrame)
+// largeFrameBudget limits the total size of the large requests that a process handles at one time, so that
+// the output of many minions cannot all be in memory at once.
+var largeFrameBudget = semaphore.NewWeighted(MaxFrame)
 
-// awaitRoom holds back a large frame unread, which makes its sender wait.
-func awaitRoom(frame *bufio.Reader) (leave func(), err error) {
+// acquireBudget waits until a large frame fits in largeFrameBudget. The frame stays unread meanwhile, which
+// makes its sender wait too.
+func acquireBudget(frame *bufio.Reader) (release func(), err error) {
 	head, err := frame.Peek(4)
 	if err != nil {
 		return nil, err
@@ -166,5 +170,5 @@ func awaitRoom(frame *bufio.Reader) (leave func(), err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), Patience/2)
 	defer cancel()
-	return func() { room.Release(size) }, room.Acquire(ctx, size)
+	return func() { largeFrameBudget.Release(size) }, largeFrameBudget.Acquire(ctx, size)
 }

@@ -7,7 +7,7 @@ import (
 	"io"
 )
 
-// The largest frames. Anybody may send a greeting, so that one is small.
+// These are the size limits of frames. Anybody may send a greeting, so its limit is small.
 const (
 	MaxGreeting = 4 << 10
 	MaxFrame    = 8 << 20
@@ -41,7 +41,7 @@ func Read[T any](r io.Reader, limit uint32) (message T, err error) {
 	if size > limit {
 		return message, fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
 	}
-	// Memory grows with the bytes that come, not with the length that was claimed.
+	// The buffer grows with the bytes that arrive, so a false length cannot use up memory.
 	encoded, err := io.ReadAll(io.LimitReader(r, int64(size)))
 	if err != nil {
 		return message, err

@@ -11,26 +11,28 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// The functions that others than the minion treat specially.
+// These functions have constants because code outside the minion treats them specially.
 const (
 	ScriptRun    = "script.run"
 	SystemReboot = "system.reboot"
 )
 
-// maxArgBytes keeps every argument under the kernel's limit for one.
+// maxArgBytes limits the arguments' total size, which keeps each under the kernel's limit for a single
+// argument.
 const maxArgBytes = 127 << 10
 
-// Function is what both ends know of a function. The minion's table of the same names has the code.
+// Function describes a function to both the master and the minion. Its code is in the minion's functions
+// table, under the same name.
 type Function struct {
 	Usage    string
 	min, max int
-	// Changes means that it may change the host, and ReadsPillar that the pillar travels with it.
+	// Changes means that the function may change the host. ReadsPillar means that its order carries the pillar.
 	Changes, ReadsPillar bool
-	// first, if set, is what the first argument must match.
-	first *regexp.Regexp
+	// firstArg, if set, is a pattern that the first argument must match.
+	firstArg *regexp.Regexp
 }
 
-// A pattern would make systemctl act on many services.
+// serviceName allows no wildcards, because they would make systemctl act on many services.
 var serviceName = regexp.MustCompile(`^\w[\w:.@\\-]*$`)
 
 // Functions is every function, by its name.
@@ -43,8 +45,8 @@ var Functions = map[string]Function{
 	"pillar.items":    {ReadsPillar: true},
 	"pillar.get":      {Usage: "KEY [DEFAULT]", min: 1, max: 2, ReadsPillar: true},
 	"status.uptime":   {},
-	"service.status":  {Usage: "SERVICE", min: 1, max: 1, first: serviceName},
-	"service.restart": {Usage: "SERVICE", min: 1, max: 1, Changes: true, first: serviceName},
+	"service.status":  {Usage: "SERVICE", min: 1, max: 1, firstArg: serviceName},
+	"service.restart": {Usage: "SERVICE", min: 1, max: 1, Changes: true, firstArg: serviceName},
 	SystemReboot:      {Changes: true},
 }
 
@@ -64,7 +66,7 @@ func CheckCall(name string, args [][]byte, scriptsOnly bool) error {
 		return fault.New(fault.Invalid, "%s takes no arguments.", name)
 	case len(args) < f.min || len(args) > f.max:
 		return fault.New(fault.Invalid, "%s takes %s, but was given %d arguments.", name, f.Usage, len(args))
-	case f.first != nil && !f.first.Match(args[0]):
+	case f.firstArg != nil && !f.firstArg.Match(args[0]):
 		return fault.New(fault.Invalid, "%s takes one %s by its name, which %.100q is not.", name, f.Usage, args[0])
 	case bytes.IndexByte(all, 0) >= 0:
 		return fault.New(fault.Invalid, "An argument holds a NUL, which no program can be given.")

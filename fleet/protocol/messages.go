@@ -10,12 +10,13 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Hello is a minion's enrolment. Its key is the one of the TLS handshake.
+// Hello is a minion's first message on a connection. The minion's key is the one that it used in the TLS
+// handshake.
 type Hello struct {
 	Name    string `json:"name"`
 	Cluster string `json:"cluster"`
 	Token   string `json:"token,omitempty"`
-	// Machine differs between a minion and a copy of it, and Process between two starts.
+	// Machine differs between a minion and a clone of it. Process differs between two starts of one minion.
 	Machine string `json:"machine"`
 	Process string `json:"process"`
 }
@@ -43,7 +44,8 @@ type Start struct {
 	Grains map[string]string `json:"grains"`
 }
 
-// Job names a job, and whether the master keeps it itself because it came through the local socket.
+// Job names a job. Local means that it came through the master's Unix socket, and so is in the master's own
+// database.
 type Job struct {
 	ID    string `json:"id"`
 	Local bool   `json:"local,omitempty"`

@@ -34,7 +34,8 @@ func TestTheSignatureCoversEveryByteOfAnOrder(t *testing.T) {
 	}
 }
 
-// A frame that is read takes exactly its own bytes, and is written back as the same message.
+// FuzzFrames checks that reading a frame consumes exactly its own bytes, and that it is written back as the
+// same message.
 func FuzzFrames(f *testing.F) {
 	for _, request := range []Request{
 		{Script: "a"}, {Result: &Result{Outcome: execution.Outcome{Stdout: []byte{0xff}, ExitCode: new(1)}}},

@@ -22,12 +22,13 @@ type Assignment struct {
 
 // Work is what has changed for a cluster's master.
 type Work struct {
-	// Now is the database's Clock.
+	// Now is the database's time, by db.Clock.
 	Revision, Roster, Now int64
 	Changed               []Assignment
 }
 
-// Work returns a cluster's targets that have changed after a revision, or, after 0, those under way.
+// Work returns a cluster's targets that have changed after a revision. If that revision is 0, it returns the
+// targets that are queued or running.
 func (s *Store) Work(ctx context.Context, cluster string, after int64) (Work, error) {
 	now, err := readCounters(s.db.Read(ctx))
 	work := Work{Revision: now.Revision, Roster: now.Roster, Now: now.Now}
@@ -35,7 +36,8 @@ func (s *Store) Work(ctx context.Context, cluster string, after int64) (Work, er
 		return work, err
 	}
 	query := s.db.Read(ctx).Model(&fleetdb.Target{}).Where("cluster = ?", cluster)
-	if after == 0 || after > now.Revision { // the latter is a database that has been restored
+	// A revision from the future means that the database has been restored from a backup.
+	if after == 0 || after > now.Revision {
 		query = query.Where("status IN ?", underWay)
 	} else {
 		query = query.Where("revision > ? AND status <> ?", after, execution.TargetHeld)
@@ -49,11 +51,12 @@ func (s *Store) Job(ctx context.Context, jobID int64) (fleetdb.Job, error) {
 	return db.One[fleetdb.Job](s.db.Read(ctx).Omit("target").Where("id = ?", jobID), errJobGone)
 }
 
-// Claim makes a queued target running, and must commit before its order is sent: only so does
-// undelivered mean that it never ran. It returns a as it was if a cancel or the deadline came first.
+// Claim marks a queued target as running. It must commit before the order is sent, so that the status
+// undelivered always means that the job never ran. It returns a unchanged if a cancel or the deadline came
+// first.
 func (s *Store) Claim(ctx context.Context, job *fleetdb.Job, a Assignment, holder string) (Assignment, error) {
 	claimed := new(Assignment)
-	err := s.writeShared(ctx, func(c *change) error {
+	err := s.writeBatched(ctx, func(c *change) error {
 		*claimed = a
 		c.updateOf(job).claims[a.Minion] = claim{holder, claimed}
 		return nil
@@ -86,16 +89,16 @@ func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []execu
 	})
 }
 
-// GiveUp presumes a running target's outcome unknown.
+// GiveUp ends a running target with the status unknown. A result that arrives later still replaces that.
 func (s *Store) GiveUp(ctx context.Context, a Assignment, reason string) error {
-	return s.writeShared(ctx, func(c *change) error {
-		return c.end(execution.TargetUnknown, reason,
+	return s.writeBatched(ctx, func(c *change) error {
+		return c.endTargets(execution.TargetUnknown, reason,
 			"job_id = ? AND minion = ? AND status = ?", a.JobID, a.Minion, execution.TargetRunning)
 	})
 }
 
 func (s *Store) writeForJob(ctx context.Context, id string, fn func(*change, *fleetdb.Job) error) error {
-	return s.writeShared(ctx, func(c *change) error {
+	return s.writeBatched(ctx, func(c *change) error {
 		job, err := c.job(id)
 		if errors.Is(err, errJobGone) {
 			return nil

@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Applicant is a key that a master does not know as accepted.
+// Applicant is a key that a minion has presented, and that is not in its master's roster.
 type Applicant struct {
 	KeyRef
 	Cluster, Address, Token string
@@ -26,15 +26,15 @@ type Applicant struct {
 
 func asMinion(name string) cloud.Caller { return cloud.Caller{UserName: "minion:" + name} }
 
-// application is what the database holds about an applicant.
-type application struct {
-	// key has no name if it is new, and token no digest if there is none that would accept the key.
+// applicantRows is what the database holds about an applicant.
+type applicantRows struct {
+	// key has no name if the key is new. token has no digest unless there is a token that would accept the key.
 	key       fleetdb.Key
 	token     fleetdb.Token
 	nameTaken bool
 }
 
-func (a Applicant) read(query func() *gorm.DB) (found application, err error) {
+func (a Applicant) read(query func() *gorm.DB) (found applicantRows, err error) {
 	keys, err := db.All[fleetdb.Key](query().Where("name = ?", a.Name))
 	at := slices.IndexFunc(keys, func(k fleetdb.Key) bool { return k.Fingerprint == a.Fingerprint })
 	if at >= 0 {
@@ -52,15 +52,16 @@ func (a Applicant) read(query func() *gorm.DB) (found application, err error) {
 	return found, err
 }
 
-// Enrol returns an applicant's key, and stores it if it is new and fewer than maxWaiting keys of its cluster are undecided.
+// Enrol returns an applicant's key. It stores a new key if fewer than maxWaiting keys of its cluster are
+// undecided. With a valid token, the key is stored and accepted whatever that number is.
 func (s *Store) Enrol(ctx context.Context, a Applicant, maxWaiting int) (fleetdb.Key, error) {
-	// A minion that waits asks every few seconds, which should cost no write.
+	// A minion whose key is pending asks every few seconds, so that case is answered without a write.
 	found, err := a.read(func() *gorm.DB { return s.db.Read(ctx) })
 	if err != nil || found.key.Name != "" && found.token.Digest == "" {
 		return found.key, err
 	}
 	enrolled := new(fleetdb.Key)
-	err = s.writeShared(ctx, func(c *change) (err error) {
+	err = s.writeBatched(ctx, func(c *change) (err error) {
 		*enrolled, err = c.enrol(a, maxWaiting)
 		return err
 	})
@@ -94,8 +95,9 @@ func (c *change) enrol(a Applicant, maxWaiting int) (fleetdb.Key, error) {
 		if found.nameTaken {
 			key.State = execution.KeyDenied
 		}
-		if err := cmp.Or(c.tx.Create(&key).Error,
-			c.record(asMinion(a.Name), "key", a.Name, string(key.State), a.Fingerprint+" from "+a.Address)); err != nil {
+		err = cmp.Or(c.tx.Create(&key).Error,
+			c.record(asMinion(a.Name), "key", a.Name, string(key.State), a.Fingerprint+" from "+a.Address))
+		if err != nil {
 			return key, err
 		}
 	}
@@ -105,8 +107,8 @@ func (c *change) enrol(a Applicant, maxWaiting int) (fleetdb.Key, error) {
 	return key, err
 }
 
-// NewToken returns a token that has one key accepted. It names the cluster's master, if that has
-// ever run, so that a minion shows it to no other.
+// NewToken returns a token with which one key is accepted. If the cluster's master has ever run, the token
+// includes its fingerprint, so that a minion shows the token to no other master.
 func (s *Store) NewToken(
 	ctx context.Context, by cloud.Caller, cluster, name string, life time.Duration,
 ) (text string, token fleetdb.Token, err error) {

@@ -24,16 +24,17 @@ func (s *Store) LastEvent(ctx context.Context) (int64, error) {
 	return event.ID, err
 }
 
-// Events returns the events after an id, and waits up to patience for there to be one.
-func (s *Store) Events(ctx context.Context, after int64, patience time.Duration) (events []fleetdb.Event, err error) {
-	err = s.await(ctx, patience, func() (bool, error) {
+// Events returns the events after an id. If there are none, it waits up to timeout for one.
+func (s *Store) Events(ctx context.Context, after int64, timeout time.Duration) (events []fleetdb.Event, err error) {
+	err = s.await(ctx, timeout, func() (bool, error) {
 		events, err = db.All[fleetdb.Event](s.db.Read(ctx).Where("id > ?", after).Order("id").Limit(maxEvents))
 		return len(events) > 0, err
 	})
 	return events, err
 }
 
-// Purge deletes the jobs that ended and the events that happened longer ago than age, and what has expired.
+// Purge deletes the jobs that ended and the events that happened longer ago than age. It also deletes expired
+// tokens and waiters.
 func (s *Store) Purge(ctx context.Context, age time.Duration) error {
 	cutoff := db.Now().Add(-age)
 	err := s.purgeEach(ctx, &fleetdb.Job{}, "finished_at", cutoff, purgeBatch, func(tx *gorm.DB, ids []int64) error {
@@ -64,8 +65,8 @@ func (s *Store) purgeEach(
 	}
 }
 
-// RecordIn copies a master's own jobs that have ended to the cloud's store and its audit log, and
-// copies one again if a late result has changed it.
+// RecordIn copies a master's local jobs that have ended to the cloud's store and its audit log. It copies a
+// job again if a late result has changed it.
 func (s *Store) RecordIn(ctx context.Context, central *Store) error {
 	now, err := readCounters(s.db.Read(ctx))
 	jobs, jobsErr := db.All[fleetdb.Job](s.db.Read(ctx).Order("id").Where(
@@ -79,7 +80,7 @@ func (s *Store) RecordIn(ctx context.Context, central *Store) error {
 		if err != nil {
 			return err
 		}
-		if err := central.write(ctx, func(c *change) error { return c.adopt(job, targets) }); err != nil {
+		if err := central.write(ctx, func(c *change) error { return c.importJob(job, targets) }); err != nil {
 			return err
 		}
 		job.Recorded = now.Revision
@@ -90,8 +91,8 @@ func (s *Store) RecordIn(ctx context.Context, central *Store) error {
 	return nil
 }
 
-func (c *change) adopt(local fleetdb.Job, targets []fleetdb.Target) error {
-	job, found, err := repeated(c.tx, local)
+func (c *change) importJob(local fleetdb.Job, targets []fleetdb.Target) error {
+	job, found, err := findDuplicate(c.tx, local)
 	if !found && err == nil {
 		job = local
 		job.ID = 0

@@ -26,7 +26,7 @@ var idPrefix = regexp.MustCompile(`^[0-9a-f-]{4,36}$`)
 
 func noJob(id string) error { return fault.New(fault.NotFound, "No job has the id %.40q.", id) }
 
-// findJob takes an id, or the start of one.
+// findJob finds a job by its id, or by a unique prefix of it.
 func findJob(query *gorm.DB, id string) (fleetdb.Job, error) {
 	if !idPrefix.MatchString(id) {
 		return fleetdb.Job{}, noJob(id)
@@ -41,8 +41,9 @@ func findJob(query *gorm.DB, id string) (fleetdb.Job, error) {
 	return jobs[0], nil
 }
 
-// repeated returns the job that an earlier request with the same id made.
-func repeated(query *gorm.DB, wanted fleetdb.Job) (job fleetdb.Job, found bool, err error) {
+// findDuplicate returns the job that an earlier request with the same id made. It fails if that job has
+// another function, target or arguments.
+func findDuplicate(query *gorm.DB, wanted fleetdb.Job) (job fleetdb.Job, found bool, err error) {
 	job, err = db.One[fleetdb.Job](query.Where("uuid = ?", wanted.UUID), nil)
 	if job.ID != 0 &&
 		(job.Function != wanted.Function || job.Target != wanted.Target ||
@@ -67,7 +68,7 @@ func (t Tally) String() string {
 	return summary(counts)
 }
 
-// summary joins the parts in a fixed order, and keeps to what an event's detail can hold.
+// summary joins the parts in sorted order, and truncates the text to fit an event's detail.
 func summary(parts []string) string {
 	slices.Sort(parts)
 	return fmt.Sprintf("%.4000s", strings.Join(parts, ", "))
@@ -116,14 +117,14 @@ type Progress struct {
 	Chunks  []fleetdb.Chunk
 }
 
-// Follow returns what has happened to a job after a revision, and waits up to patience for something to.
-func (s *Store) Follow(ctx context.Context, id string, after int64, patience time.Duration) (p Progress, err error) {
-	if patience == 0 {
+// Follow returns what has happened to a job after a revision. If nothing has, it waits up to timeout.
+func (s *Store) Follow(ctx context.Context, id string, after int64, timeout time.Duration) (p Progress, err error) {
+	if timeout == 0 {
 		if err := s.EndOverdue(ctx); err != nil {
 			return p, err
 		}
 	}
-	err = s.await(ctx, patience, func() (bool, error) {
+	err = s.await(ctx, timeout, func() (bool, error) {
 		p, err = s.progress(ctx, id, after)
 		return p.Job.FinishedAt != nil || len(p.Targets)+len(p.Chunks) > 0, err
 	})
@@ -131,7 +132,7 @@ func (s *Store) Follow(ctx context.Context, id string, after int64, patience tim
 }
 
 func (s *Store) progress(ctx context.Context, id string, after int64) (p Progress, err error) {
-	// In this order, a job that shows as ended comes with all of its results.
+	// The job is read before its targets, so that a job which shows as ended comes with all of its results.
 	p.Job, err = findJob(s.db.Read(ctx), id)
 	if err != nil {
 		return p, err
@@ -141,19 +142,19 @@ func (s *Store) progress(ctx context.Context, id string, after int64) (p Progres
 	if err != nil || p.Revision == after {
 		return p, err
 	}
-	type weight struct{ Revision, Bytes int64 }
-	weights, err := db.All[weight](s.db.Read(ctx).Table("(?) AS changes", s.db.Read(ctx).Raw(
+	type revisionSize struct{ Revision, Bytes int64 }
+	changes := s.db.Read(ctx).Raw(
 		`SELECT revision, COALESCE(LENGTH(stdout), 0) + COALESCE(LENGTH(stderr), 0) AS n FROM fleet_targets WHERE job_id = ? AND revision > ?
 		UNION ALL SELECT revision, LENGTH(data) FROM fleet_chunks WHERE job_id = ? AND revision > ?`,
-		p.Job.ID, after, p.Job.ID, after),
-	).
+		p.Job.ID, after, p.Job.ID, after)
+	sizes, err := db.All[revisionSize](s.db.Read(ctx).Table("(?) AS changes", changes).
 		Select("revision, SUM(n) AS bytes").Group("revision").Order("revision"))
-	if err != nil || len(weights) == 0 {
+	if err != nil || len(sizes) == 0 {
 		return p, err
 	}
 	changed := s.db.Read(ctx).Where("job_id = ? AND revision > ?", p.Job.ID, after)
 	var total int64
-	for _, w := range weights[:len(weights)-1] {
+	for _, w := range sizes[:len(sizes)-1] {
 		total += w.Bytes
 		if total > maxProgressBytes {
 			p.Revision, p.More, changed = w.Revision, true, changed.Where("revision <= ?", w.Revision)
@@ -169,7 +170,7 @@ func (s *Store) progress(ctx context.Context, id string, after int64) (p Progres
 	return p, cmp.Or(err, targetsErr)
 }
 
-// Cancel ends the targets that have not been sent the job, and has the others stop it.
+// Cancel ends the targets that have not been sent the job, and tells the others to stop it.
 func (s *Store) Cancel(ctx context.Context, by cloud.Caller, id string) error {
 	return s.write(ctx, func(c *change) error {
 		job, err := findJob(c.tx, id)
@@ -181,9 +182,9 @@ func (s *Store) Cancel(ctx context.Context, by cloud.Caller, id string) error {
 		}
 		return cmp.Or(
 			c.record(by, "job", job.UUID, "cancel", ""),
-			c.end(execution.TargetCancelled, "it was cancelled before it started",
+			c.endTargets(execution.TargetCancelled, "it was cancelled before it started",
 				"job_id = ? AND status IN ?", job.ID, notSent),
-			c.rouse(fleetdb.Target{Cancelling: true}, "job_id = ? AND status = ?", job.ID, execution.TargetRunning))
+			c.updateTargets(fleetdb.Target{Cancelling: true}, "job_id = ? AND status = ?", job.ID, execution.TargetRunning))
 	})
 }
 
@@ -194,6 +195,6 @@ func (s *Store) Withdraw(ctx context.Context, id, reason string) error {
 		if err != nil {
 			return err
 		}
-		return c.end(execution.TargetCancelled, reason, "job_id = ? AND status IN ?", job.ID, notSent)
+		return c.endTargets(execution.TargetCancelled, reason, "job_id = ? AND status IN ?", job.ID, notSent)
 	})
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// KeyRef names one key. The fingerprint keeps a decision from landing on a key that its author never saw.
+// KeyRef names one key. It includes the fingerprint, so that an operator cannot accept or reject a key other
+// than the one that they saw.
 type KeyRef struct{ Name, Fingerprint string }
 
 // KeysIn lists the keys in one state, or all if that is "", without their grains and labels.
@@ -25,7 +26,7 @@ func (s *Store) KeysIn(ctx context.Context, state execution.KeyState) ([]fleetdb
 		Omit("grains", "labels").Order("name, created_at"))
 }
 
-// Accept makes minions of keys.
+// Accept accepts keys, so that their minions can connect and be given jobs.
 func (s *Store) Accept(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
 	return s.decide(ctx, keys, func(c *change, key *fleetdb.Key) error { return c.accept(by, key, "") })
 }
@@ -34,23 +35,24 @@ func (s *Store) Accept(ctx context.Context, by cloud.Caller, keys []KeyRef) erro
 func (s *Store) Reject(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
 	return s.decide(ctx, keys, func(c *change, key *fleetdb.Key) error {
 		rejected := fleetdb.Key{Name: key.Name, Fingerprint: key.Fingerprint, State: execution.KeyRejected}
-		return cmp.Or(c.dismiss(key, "rejected"), db.Update(c.tx, &rejected, "state", "connected"),
+		return cmp.Or(c.endTargetsOf(key, "rejected"), db.Update(c.tx, &rejected, "state", "connected"),
 			c.record(by, "key", key.Name, "reject", key.Fingerprint))
 	})
 }
 
-// Delete forgets keys and their labels. A minion that still runs is pending again at its next try.
+// Delete removes keys and their labels. The key of a minion that still runs is pending again once it next
+// connects.
 func (s *Store) Delete(ctx context.Context, by cloud.Caller, keys []KeyRef) error {
 	return s.decide(ctx, keys, func(c *change, key *fleetdb.Key) error { return c.delete(by, key, "") })
 }
 
 func (c *change) delete(by cloud.Caller, key *fleetdb.Key, why string) error {
-	return cmp.Or(c.dismiss(key, "deleted"), c.tx.Delete(key).Error,
+	return cmp.Or(c.endTargetsOf(key, "deleted"), c.tx.Delete(key).Error,
 		c.record(by, "key", key.Name, "delete", key.Fingerprint+why))
 }
 
-// RemoveHost removes a host together with its keys and the tokens for its name, so that it returns only if somebody accepts it.
-// A rejected key stays rejected.
+// RemoveHost removes a host together with its keys and the tokens for its name, so that it returns only if
+// somebody accepts it. A rejected key stays rejected.
 func (s *Store) RemoveHost(ctx context.Context, by cloud.Caller, name string) error {
 	return s.write(ctx, func(c *change) error {
 		if err := hosts.Remove(c.tx, name); err != nil {
@@ -107,15 +109,16 @@ func (c *change) accept(by cloud.Caller, key *fleetdb.Key, how string) error {
 		c.record(by, "key", key.Name, "accept", key.Fingerprint+how))
 }
 
-// dismiss ends what a minion had to do, so that no later key of its name inherits that.
-func (c *change) dismiss(key *fleetdb.Key, verb string) error {
+// endTargetsOf ends the unfinished targets of a key's minion, so that a later key with the same name does not
+// inherit them.
+func (c *change) endTargetsOf(key *fleetdb.Key, verb string) error {
 	if key.State != execution.KeyAccepted {
 		return nil
 	}
 	reason := "its key was " + verb
 	return cmp.Or(
-		c.end(execution.TargetUndelivered, reason, "minion = ? AND status IN ?", key.Name, notSent),
-		c.end(execution.TargetUnknown, reason+" while it ran",
+		c.endTargets(execution.TargetUndelivered, reason, "minion = ? AND status IN ?", key.Name, notSent),
+		c.endTargets(execution.TargetUnknown, reason+" while it ran",
 			"minion = ? AND status = ?", key.Name, execution.TargetRunning))
 }
 
@@ -145,7 +148,7 @@ func (s *Store) Label(ctx context.Context, by cloud.Caller, name string, labels 
 	})
 }
 
-// checkKey refuses a name that a target could not ask for.
+// checkKey refuses a label's name or a pillar key that could not be written in a target expression.
 func checkKey(field, key string) error {
 	if len(key) > 200 || strings.ContainsAny(key, ":=/ ") {
 		return fault.New(fault.Invalid, "%s must have at most 200 bytes, and no colon, equals sign, slash or space", field)

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// MasterLease is how long a master counts as up after it has last said so.
+// MasterLease is how long a master counts as up after it has last renewed its lease.
 const MasterLease = 10 * time.Second
 
 func masters(query *gorm.DB) *gorm.DB {
@@ -24,7 +24,7 @@ func (s *Store) Masters(ctx context.Context) ([]fleetdb.Master, error) {
 	return db.All[fleetdb.Master](masters(s.db.Read(ctx)).Order("cluster"))
 }
 
-// Hold has a master count as up for lease, unless its cluster has another that is.
+// Hold takes or renews a master's lease on its cluster. It fails if another master of that cluster is up.
 func (s *Store) Hold(ctx context.Context, cluster, fingerprint string, lease time.Duration) error {
 	return s.db.Tx(ctx, func(tx *gorm.DB) error {
 		now, err := readCounters(db.Locked(tx))
@@ -53,14 +53,14 @@ func (s *Store) Disconnect(ctx context.Context, cluster string) error {
 	})
 }
 
-// Presence is a minion's coming, with its grains, or its going.
+// Presence says that a minion has connected, with its grains, or that it has disconnected.
 type Presence struct {
 	Name, Fingerprint, Address string
 	Connected                  bool
 	Grains                     map[string]string
 }
 
-// SetPresence records who has come and gone.
+// SetPresence records which minions have connected and disconnected.
 func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
 	return s.write(ctx, func(c *change) error {
 		for _, p := range changes {
@@ -85,9 +85,10 @@ func (s *Store) SetPresence(ctx context.Context, changes []Presence) error {
 	})
 }
 
-// ReportClone shows that a second machine has a minion's key, until that key is deleted or accepted again.
+// ReportClone records that a second machine has a minion's key. The record stays until that key is deleted or
+// accepted again.
 func (s *Store) ReportClone(ctx context.Context, name, fingerprint, conflict string) error {
-	return s.writeShared(ctx, func(c *change) error {
+	return s.writeBatched(ctx, func(c *change) error {
 		result := c.tx.Model(&fleetdb.Key{Name: name, Fingerprint: fingerprint}).
 			Where("conflict = ''").Update("conflict", conflict)
 		if result.Error != nil || result.RowsAffected == 0 {

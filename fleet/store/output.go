@@ -13,7 +13,8 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-// The targets of an overview share maxProgressBytes, within these bounds for the end of each stream.
+// The targets of an overview share maxProgressBytes equally. minTail and maxTail bound how many bytes of each
+// stream's end it shows.
 const minTail, maxTail = 256, 32 << 10
 
 // Tail is a target with only the end of its output.
@@ -22,12 +23,14 @@ type Tail struct {
 	StdoutBytes, StderrBytes int
 }
 
-// endOf is the SQL for a column's last bytes. MariaDB gives nothing for a start before the first.
-func endOf(column string, bytes int64) string {
+// tailSQL returns the SQL that selects a column's last bytes. It needs the CASE because MariaDB's SUBSTR
+// returns nothing if the start lies before the first byte.
+func tailSQL(column string, bytes int64) string {
 	return fmt.Sprintf("CASE WHEN LENGTH(%s) > %d THEN SUBSTR(%[1]s, -%[2]d) ELSE %[1]s END AS %[1]s", column, bytes)
 }
 
-// Overview returns a job and its targets in the order of their names. A running one has the end of its output so far.
+// Overview returns a job and its targets in the order of their names. A running target has the end of its
+// output so far.
 func (s *Store) Overview(ctx context.Context, id string) (job fleetdb.Job, tails []Tail, err error) {
 	if err := s.EndOverdue(ctx); err != nil {
 		return job, nil, err
@@ -44,7 +47,7 @@ func (s *Store) Overview(ctx context.Context, id string) (job fleetdb.Job, tails
 	tails, err = db.All[Tail](targetsOf(s.db.Read(ctx), job.ID).
 		Select("minion, status, exit_code, truncated, reason, started_at, finished_at, " +
 			"COALESCE(LENGTH(stdout), 0) AS stdout_bytes, COALESCE(LENGTH(stderr), 0) AS stderr_bytes, " +
-			endOf("stdout", keep) + ", " + endOf("stderr", keep)))
+			tailSQL("stdout", keep) + ", " + tailSQL("stderr", keep)))
 	slices.SortFunc(tails, func(a, b Tail) int { return natural.Compare(a.Minion, b.Minion) })
 	if err == nil && job.FinishedAt == nil {
 		err = s.addRunningOutput(ctx, job.ID, tails, keep)
@@ -63,7 +66,7 @@ func (s *Store) addRunningOutput(ctx context.Context, jobID int64, tails []Tail,
 		Where("job_id = ?", jobID).Group("minion, stderr")
 	pieces, err := db.All[piece](s.db.Read(ctx).Table("fleet_chunks AS c").
 		Joins("JOIN (?) AS s ON s.minion = c.minion AND s.stderr = c.stderr", sizes).
-		Select("c.minion, c.stderr, start + LENGTH(data) AS reach, "+endOf("data", keep)).
+		Select("c.minion, c.stderr, start + LENGTH(data) AS reach, "+tailSQL("data", keep)).
 		Where("job_id = ? AND start + LENGTH(data) + ? > s.size", jobID, keep).Order("reach"))
 	running := map[string]*Tail{}
 	for i := range tails {
@@ -91,7 +94,7 @@ type OutputPage struct {
 	Total int
 }
 
-// Output reads a piece of what a job printed on a minion where it has ended.
+// Output reads a piece of what a job printed on a minion. The job must have ended on that minion.
 func (s *Store) Output(ctx context.Context, id, minion string, stderr bool, start, limit int64) (OutputPage, error) {
 	job, err := findJob(s.db.Read(ctx), id)
 	if err != nil {

@@ -21,12 +21,15 @@ func (s *Store) Pillar(ctx context.Context) ([]fleetdb.Pillar, error) {
 	return db.All[fleetdb.Pillar](s.db.Read(ctx).Order("id"))
 }
 
-// SetPillar gives a value to the minions of a compound target, over any that was set earlier.
+// SetPillar gives a value to the minions of a compound target. It overrides any value that was set earlier
+// for the same key.
 func (s *Store) SetPillar(ctx context.Context, by cloud.Caller, entry fleetdb.Pillar) error {
 	t, err := target.Parse(target.Compound, entry.Target)
-	if err := cmp.Or(err, cloud.CheckText("the target", entry.Target, maxPillarTarget),
+	err = cmp.Or(err,
+		cloud.CheckText("the target", entry.Target, maxPillarTarget),
 		checkKey("a pillar key", entry.Name),
-		cloud.CheckText("the value", entry.Value, maxPillarValue)); err != nil {
+		cloud.CheckText("the value", entry.Value, maxPillarValue))
+	if err != nil {
 		return err
 	}
 	if t.Uses(target.Grain) || t.Uses(target.Pillar) {

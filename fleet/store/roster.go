@@ -16,7 +16,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Whether a minion can be given a job now.
+// These statuses say whether a minion can be given a job now.
 const (
 	Online     = "online"
 	Offline    = "offline"
@@ -40,13 +40,13 @@ type ScriptVersion struct {
 	Digest  string `json:"digest"`
 }
 
-// Roster is what a job is resolved against.
+// Roster lists the minions and the scripts. A job's target and script are looked up in it.
 type Roster struct {
 	Revision int64 `json:"revision"`
 	// Minions are sorted by name, and Scripts by name and version.
 	Minions []Minion        `json:"minions"`
 	Scripts []ScriptVersion `json:"scripts"`
-	// unenrolled are the hypervisors that have no minion among these.
+	// unenrolled lists the hypervisors that have no entry in Minions.
 	unenrolled []Unreachable
 }
 
@@ -67,7 +67,7 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 		return s.localRoster(), nil
 	}
 	read := func() *gorm.DB { return s.db.Read(ctx) }
-	// Read first, so that a change which comes in between is read again.
+	// The revision is read first, so that a change which commits during the other reads causes another reload.
 	now, err := readCounters(read())
 	if err != nil {
 		return Roster{}, err
@@ -75,11 +75,12 @@ func (s *Store) Roster(ctx context.Context, cluster string) (Roster, error) {
 	minions, minionsErr := s.readMinions(ctx, read().Where(&fleetdb.Key{Cluster: cluster}))
 	scripts, scriptsErr := db.All[ScriptVersion](read().Model(&fleetdb.Script{}).Order("name, version"))
 	roster := Roster{Revision: now.Roster, Scripts: scripts, Minions: minions}
-	return roster, cmp.Or(minionsErr, scriptsErr, s.addPlaces(ctx, &roster),
+	return roster, cmp.Or(minionsErr, scriptsErr, s.addZonesAndAggregates(ctx, &roster),
 		s.addRefusedKeys(ctx, &roster), s.addPillar(ctx, &roster))
 }
 
-// MinionsNamed reads only the minions that have the given names, and leaves out their places and pillar.
+// MinionsNamed reads only the minions that have the given names, and leaves out their zones, aggregates and
+// pillar.
 func (s *Store) MinionsNamed(ctx context.Context, names []string) ([]Minion, error) {
 	if s.localRoster != nil {
 		return slices.DeleteFunc(slices.Clone(s.localRoster().Minions), func(m Minion) bool {
@@ -108,8 +109,9 @@ func (s *Store) readMinions(ctx context.Context, query *gorm.DB) ([]Minion, erro
 	return minions, cmp.Or(keysErr, mastersErr)
 }
 
-// addPlaces gives each minion the zone and the aggregates of the host that has its name.
-func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
+// addZonesAndAggregates gives each minion the zone and the aggregates of the host that has its name. It adds
+// the hosts that have no minion to roster.unenrolled.
+func (s *Store) addZonesAndAggregates(ctx context.Context, roster *Roster) error {
 	type place struct{ Host, Zone, Aggregate string }
 	places, err := db.All[place](s.db.Read(ctx).Table("hosts").
 		Select("hosts.name AS host, hosts.zone, COALESCE(aggregates.name, '') AS aggregate").
@@ -120,7 +122,8 @@ func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
 		if minion := roster.Find(p.Host); minion != nil {
 			m = &minion.Minion
 		} else {
-			if n := len(roster.unenrolled); n == 0 || roster.unenrolled[n-1].Name != p.Host {
+			n := len(roster.unenrolled)
+			if n == 0 || roster.unenrolled[n-1].Name != p.Host {
 				roster.unenrolled = append(roster.unenrolled, Unreachable{Minion: target.Minion{Name: p.Host}})
 			}
 			m = &roster.unenrolled[len(roster.unenrolled)-1].Minion
@@ -133,7 +136,7 @@ func (s *Store) addPlaces(ctx context.Context, roster *Roster) error {
 	return err
 }
 
-// Minions lists the minions that a target takes.
+// Minions lists the minions that a target matches.
 func (s *Store) Minions(ctx context.Context, kind target.Kind, expression string) ([]Minion, error) {
 	roster, err := s.Roster(ctx, "")
 	if err != nil {
@@ -154,10 +157,13 @@ func (r *Roster) match(kind target.Kind, expression string) (matched []Minion, s
 				name)
 		}
 	}
-	// Under `not`, a misspelt grain would take every minion.
+	// An unknown grain is refused, because under `not` a misspelt one would match every minion.
 	for _, key := range t.Grains {
-		if len(r.Minions) > 0 &&
-			!slices.ContainsFunc(r.Minions, func(m Minion) bool { _, has := m.Grain(key); return has }) {
+		hasGrain := func(m Minion) bool {
+			_, has := m.Grain(key)
+			return has
+		}
+		if len(r.Minions) > 0 && !slices.ContainsFunc(r.Minions, hasGrain) {
 			return nil, nil, fault.New(fault.Invalid, "No minion has the grain %.200q; see `ferry run '*' grains.items`.",
 				key)
 		}

@@ -26,7 +26,8 @@ func noScript(ref string) error {
 	return fault.New(fault.NotFound, "The catalogue has no script %.220q; see `ferry script list`.", ref)
 }
 
-// AddScript stores the next version of a script. Content that is the latest already makes no new one.
+// AddScript stores the next version of a script. If the content equals the latest version's, it returns that
+// version instead.
 func (s *Store) AddScript(
 	ctx context.Context, by cloud.Caller, name string, body []byte,
 ) (script fleetdb.Script, err error) {
@@ -106,12 +107,13 @@ func findPinned(versions []ScriptVersion, pin execution.PinnedScript) (ScriptVer
 	return ScriptVersion{}, ScriptReplaced(pin.Ref)
 }
 
-// ScriptReplaced refuses a script whose text is no longer the one that was planned.
+// ScriptReplaced is the error for a script whose text is no longer the one that was planned.
 func ScriptReplaced(ref string) error {
 	return fault.New(fault.Conflict, "The script %.220s has been deleted or replaced since it was planned.", ref)
 }
 
-// PinScript settles the text of NAME or NAME@VERSION. Given a digest, it makes sure that the catalogue still has that text.
+// PinScript resolves NAME or NAME@VERSION to one version and its digest. Given a digest, it checks that the
+// catalogue still has that text.
 func PinScript(read *gorm.DB, ref, digest string) (execution.PinnedScript, error) {
 	name, _, numbered := strings.Cut(ref, "@")
 	versions, err := db.All[ScriptVersion](read.Model(&fleetdb.Script{}).Where("name = ?", name).Order("version"))
@@ -143,7 +145,8 @@ func (s *Store) DeleteScript(ctx context.Context, by cloud.Caller, name string) 
 			}
 		}
 		deleted := c.tx.Where("name = ?", name).Delete(&fleetdb.Script{})
-		if err := cmp.Or(err, deleted.Error); err != nil || deleted.RowsAffected == 0 {
+		err = cmp.Or(err, deleted.Error)
+		if err != nil || deleted.RowsAffected == 0 {
 			return cmp.Or(err, noScript(name))
 		}
 		return cmp.Or(c.changeRoster(),

@@ -26,20 +26,21 @@ type Store struct {
 	defaultZone string
 	// localRoster is set for a master's own database, which holds nothing but jobs.
 	localRoster func() Roster
-	bell        notifier
+	notifier    notifier
 
 	mu         sync.Mutex
-	queue      []*sharedWrite
+	queue      []*batchedWrite
 	committing bool
 }
 
-// New returns the store in the cloud's database. Until Attach, it learns of others' changes only by looking.
+// New returns the store in the cloud's database. Until Attach is called, it learns of other processes'
+// changes only by polling.
 func New(database *db.DB, cfg config.Config) *Store {
 	return &Store{
 		db:          database,
 		cfg:         cfg.Fleet,
 		defaultZone: cfg.Scheduler.DefaultZone,
-		bell:        notifier{db: database, next: make(chan struct{})},
+		notifier:    notifier{db: database, next: make(chan struct{})},
 	}
 }
 
@@ -60,16 +61,16 @@ func readCounters(query *gorm.DB) (counters, error) {
 		errNoCounters)
 }
 
-// change is a transaction that holds the fleet's one lock.
+// change is a write transaction. It holds the lock on the row of fleet_counters, so only one runs at a time.
 type change struct {
 	tx *gorm.DB
 	counters
 	events []fleetdb.Event
-	// jobs are those read so far, and unsettled those of which a target has ended.
-	jobs      map[string]*fleetdb.Job
-	unsettled map[string]bool
-	news      map[int64]targetUpdate
-	// clusters are those whose masters have something new to do.
+	// jobs caches the jobs read so far. jobsToAdvance has the ids of the jobs in which a target has ended.
+	jobs          map[string]*fleetdb.Job
+	jobsToAdvance map[string]bool
+	updates       map[int64]targetUpdate
+	// clusters lists the clusters whose masters have something new to do.
 	clusters map[string]bool
 }
 
@@ -77,11 +78,11 @@ func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 	var c *change
 	err := s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
 		c = &change{
-			tx:        tx,
-			jobs:      map[string]*fleetdb.Job{},
-			unsettled: map[string]bool{},
-			news:      map[int64]targetUpdate{},
-			clusters:  map[string]bool{},
+			tx:            tx,
+			jobs:          map[string]*fleetdb.Job{},
+			jobsToAdvance: map[string]bool{},
+			updates:       map[int64]targetUpdate{},
+			clusters:      map[string]bool{},
 		}
 		c.counters, err = readCounters(db.Locked(tx))
 		if err != nil {
@@ -94,19 +95,19 @@ func (s *Store) write(ctx context.Context, fn func(*change) error) error {
 		return c.close()
 	})
 	if err == nil {
-		s.bell.ring(c.clusters)
+		s.notifier.notify(c.clusters)
 	}
 	return err
 }
 
 func (c *change) close() error {
-	for _, n := range c.news {
-		if err := cmp.Or(c.writeClaims(n), c.writeResults(n)); err != nil {
+	for _, update := range c.updates {
+		if err := cmp.Or(c.writeClaims(update), c.writeResults(update)); err != nil {
 			return err
 		}
 	}
-	for id := range c.unsettled {
-		if err := c.settle(id); err != nil {
+	for id := range c.jobsToAdvance {
+		if err := c.advanceJob(id); err != nil {
 			return err
 		}
 	}
@@ -116,7 +117,8 @@ func (c *change) close() error {
 	return db.Update(c.tx, &fleetdb.Counter{ID: 1, Revision: c.Revision, Roster: c.Roster}, "revision", "roster")
 }
 
-// insertAll is CreateInBatches without its savepoint. SQLite's driver binds a statement's values in quadratic time.
+// insertAll is gorm's CreateInBatches without its savepoint. Batches are smaller on SQLite, whose driver
+// takes quadratic time to bind a statement's values.
 func insertAll[Row any](tx *gorm.DB, rows []Row) error {
 	size := 200
 	if tx.Name() == "sqlite" {
@@ -140,7 +142,7 @@ func (c *change) changeRoster() error {
 	return err
 }
 
-// announce publishes an event under the tag that its parts make.
+// announce publishes an event. Its tag is the parts joined by slashes.
 func (c *change) announce(user, detail string, parts ...string) {
 	c.events = append(c.events, fleetdb.Event{
 		Tag: strings.Join(parts, "/"), UserName: user, Detail: detail, CreatedAt: db.Now(),

@@ -26,7 +26,7 @@ import (
 
 // Spec asks for a job.
 type Spec struct {
-	// ID, when set, makes the request safe to repeat: a job that has it already is not made again.
+	// ID, when set, makes the request safe to repeat: if a job already has this id, no new one is made.
 	ID       string
 	Kind     target.Kind
 	Target   string
@@ -34,28 +34,31 @@ type Spec struct {
 	Args     [][]byte
 	// Script, if set, is the only text that script.run may run.
 	Script execution.PinnedScript
-	// Timeout and Deadline are the settings' if they are 0, but a longer Timeout lengthens that Deadline.
+	// Timeout and Deadline default to the settings if they are 0. The default Deadline is at least the Timeout
+	// that is given here.
 	Timeout, Deadline time.Duration
-	// Batch is how many run at a time, as a count or a percentage; "" is all.
+	// Batch is how many minions run the job at a time, as a count or a percentage. "" means all of them.
 	Batch         string
 	StopOnFailure bool
-	// Guard, if set, may refuse the job in the transaction that would store it, which no cancel overlaps.
+	// Guard, if set, may refuse the job. It runs in the transaction that would store the job, so no cancel can
+	// come between the two.
 	Guard func(*gorm.DB) error
 }
 
-// Dispatch is a job that has been stored. One that was there already has only Job.
+// Dispatch is a job that has been stored. If the request repeated an earlier one, only Job is set.
 type Dispatch struct {
 	Job fleetdb.Job
-	// Minions are as they were before anything was sent.
+	// Minions are the targets, with the status that each had before anything was sent.
 	Minions []Minion
-	// Skipped names the hypervisors that the target would take, if they had minions.
+	// Skipped names the hypervisors that the target would match, if they had minions.
 	Skipped []string
 }
 
 // Submit stores a job with a row for each target.
 func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatch, error) {
 	if s.localRoster != nil && spec.ID != "" {
-		// The job will join the cloud's, where another may have been given the same id.
+		// A local job is later copied to the cloud's database, where another job may have the same id. So its id
+		// is derived from the cluster's name as well.
 		spec.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(s.cfg.Cluster+"/"+spec.ID)).String()
 	}
 	job := fleetdb.Job{
@@ -69,11 +72,13 @@ func (s *Store) Submit(ctx context.Context, by cloud.Caller, spec Spec) (Dispatc
 		Timeout:       cmp.Or(spec.Timeout, s.cfg.Timeout.Duration),
 		Deadline:      cmp.Or(spec.Deadline, max(spec.Timeout, s.cfg.Deadline.Duration)),
 	}
-	if id, err := uuid.Parse(job.UUID); err != nil || id.String() != job.UUID {
+	id, err := uuid.Parse(job.UUID)
+	if err != nil || id.String() != job.UUID {
 		return Dispatch{}, fault.New(fault.Invalid, "A job's id must be a UUID in lower case.")
 	}
 	if spec.ID != "" {
-		if earlier, found, err := repeated(s.db.Read(ctx), job); found || err != nil {
+		earlier, found, err := findDuplicate(s.db.Read(ctx), job)
+		if found || err != nil {
 			return Dispatch{Job: earlier}, err
 		}
 	}
@@ -123,7 +128,8 @@ func batchSize(batch string, targets int) (int, error) {
 		batch)
 }
 
-// Retry makes a new job of an ended one, for the targets that did not succeed and with the very same script.
+// Retry runs an ended job again as a new job, on the targets that did not succeed and with the same version
+// of its script.
 func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch, error) {
 	job, err := findJob(s.db.Read(ctx), id)
 	if err != nil {
@@ -149,10 +155,12 @@ func (s *Store) Retry(ctx context.Context, by cloud.Caller, id string) (Dispatch
 	}
 	minions := make([]Minion, len(names))
 	for i, name := range names {
-		// One whose key is gone stays a target, so that the retry cannot succeed without it.
+		// A minion whose key is gone stays a target, so that the retry cannot succeed without it.
 		minions[i] = *cmp.Or(roster.Find(name), &Minion{Minion: target.Minion{Name: name}, Status: Offline})
 	}
-	job.ID, job.UUID, job.RetryOf, job.Caller, job.FinishedAt, job.Recorded = 0, uuid.NewString(), job.UUID, by, nil, 0
+	job.RetryOf = job.UUID
+	job.ID, job.UUID, job.Caller = 0, uuid.NewString(), by
+	job.FinishedAt, job.Recorded = nil, 0
 	job.TargetKind, job.Target = string(target.List), strings.Join(names, ",")
 	job, err = s.create(ctx, job, minions, nil)
 	return Dispatch{Job: job, Minions: minions}, err
@@ -165,7 +173,7 @@ func (s *Store) create(
 	wanted.Local, wanted.CreatedAt = s.localRoster != nil, db.Now()
 	err = s.write(ctx, func(c *change) (err error) {
 		var found bool
-		job, found, err = repeated(c.tx, wanted)
+		job, found, err = findDuplicate(c.tx, wanted)
 		if found || err != nil {
 			return err
 		}
@@ -187,16 +195,20 @@ func (s *Store) create(
 		targets := make([]fleetdb.Target, len(minions))
 		for i, m := range minions {
 			t := &targets[i]
-			t.JobID, t.Minion, t.Cluster, t.Revision, t.Status = job.ID, m.Name, m.Cluster, c.Revision, execution.TargetHeld
+			t.JobID, t.Minion, t.Cluster = job.ID, m.Name, m.Cluster
+			t.Revision, t.Status = c.Revision, execution.TargetHeld
 			t.Batch = i / cmp.Or(job.BatchSize, len(minions))
 			if t.Batch == 0 {
-				t.Status, t.Due, c.clusters[m.Cluster] = execution.TargetQueued, c.Now+job.Deadline.Milliseconds(), true
+				t.Status, t.Due = execution.TargetQueued, c.Now+job.Deadline.Milliseconds()
+				c.clusters[m.Cluster] = true
 			}
 		}
-		if err := insertAll(c.tx, targets); err != nil || job.RetryOf == "" {
+		err = insertAll(c.tx, targets)
+		if err != nil || job.RetryOf == "" {
 			return err
 		}
-		return c.end(execution.TargetUndelivered, "its key is no longer accepted", "job_id = ? AND cluster = ''", job.ID)
+		return c.endTargets(execution.TargetUndelivered, "its key is no longer accepted",
+			"job_id = ? AND cluster = ''", job.ID)
 	})
 	return job, err
 }

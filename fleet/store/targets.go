@@ -18,8 +18,9 @@ const (
 	minDelivery = 10 * time.Second
 	// resultGrace is how long after its timeout a job's result may take to come.
 	resultGrace = 30 * time.Second
-	// maxSharedOutput keeps a statement well inside a database's packet.
-	maxSharedOutput = 16 << 10
+	// maxBatchedOutput is the most output that a result may have and still share a statement with others. It
+	// keeps a statement well under the database's packet limit.
+	maxBatchedOutput = 16 << 10
 )
 
 // targetUpdate gathers a transaction's claims and results for one job, by minion. They are written together,
@@ -37,14 +38,14 @@ type claim struct {
 }
 
 func (c *change) updateOf(job *fleetdb.Job) targetUpdate {
-	if _, known := c.news[job.ID]; !known {
-		c.news[job.ID] = targetUpdate{job, map[string]claim{}, map[string]execution.Outcome{}}
+	if _, known := c.updates[job.ID]; !known {
+		c.updates[job.ID] = targetUpdate{job, map[string]claim{}, map[string]execution.Outcome{}}
 	}
-	return c.news[job.ID]
+	return c.updates[job.ID]
 }
 
-// among returns the targets of those minions that meet a condition, without their output.
-func among[T any](
+// selectTargets returns a job's targets that are named in minions and meet a condition, without their output.
+func selectTargets[T any](
 	c *change, job *fleetdb.Job, minions map[string]T, condition string, values ...any,
 ) ([]fleetdb.Target, error) {
 	if len(minions) == 0 {
@@ -54,43 +55,44 @@ func among[T any](
 		Where("minion IN ?", slices.Collect(maps.Keys(minions))).Where(condition, values...))
 }
 
-// rewrite sets columns of existing targets, each to its own values.
-func (c *change) rewrite(targets []fleetdb.Target, columns ...string) error {
+// saveColumns writes the given columns of existing targets. It uses an upsert, so that one statement can give
+// each row its own values.
+func (c *change) saveColumns(targets []fleetdb.Target, columns ...string) error {
 	upsert := clause.OnConflict{
 		Columns: []clause.Column{{Name: "job_id"}, {Name: "minion"}}, DoUpdates: clause.AssignmentColumns(columns),
 	}
 	return insertAll(c.tx.Clauses(upsert), targets)
 }
 
-func (c *change) writeClaims(n targetUpdate) error {
-	targets, err := among(c, n.job, n.claims, "status = ? AND due > ?", execution.TargetQueued, c.Now)
+func (c *change) writeClaims(update targetUpdate) error {
+	targets, err := selectTargets(c, update.job, update.claims, "status = ? AND due > ?", execution.TargetQueued, c.Now)
 	for i := range targets {
-		t, claim := &targets[i], n.claims[targets[i].Minion]
+		t, claim := &targets[i], update.claims[targets[i].Minion]
 		t.Status, t.Holder, t.Revision, t.StartedAt = execution.TargetRunning, claim.holder, c.Revision, new(db.Now())
 		t.StartBy = max(t.Due, c.Now+minDelivery.Milliseconds())
-		t.Due = t.StartBy + (n.job.Timeout + resultGrace).Milliseconds()
+		t.Due = t.StartBy + (update.job.Timeout + resultGrace).Milliseconds()
 		*claim.granted = Assignment{
 			JobID: t.JobID, Minion: t.Minion, Revision: t.Revision, Status: t.Status, StartBy: t.StartBy, Holder: t.Holder,
 		}
 	}
-	return cmp.Or(err, c.rewrite(targets, "status", "holder", "revision", "started_at", "start_by", "due"))
+	return cmp.Or(err, c.saveColumns(targets, "status", "holder", "revision", "started_at", "start_by", "due"))
 }
 
-func (c *change) writeResults(n targetUpdate) error {
+func (c *change) writeResults(update targetUpdate) error {
 	columns := []string{
 		"status", "exit_code", "stdout", "stderr", "truncated", "reason", "presumed", "revision", "finished_at",
 	}
-	targets, err := among(c, n.job, n.results, "(status = ? OR presumed)", execution.TargetRunning)
+	targets, err := selectTargets(c, update.job, update.results, "(status = ? OR presumed)", execution.TargetRunning)
 	var small []fleetdb.Target
 	for _, t := range targets {
-		t.Outcome, t.Revision, t.FinishedAt = n.results[t.Minion], c.Revision, new(db.Now())
-		c.unsettled[n.job.UUID] = true
-		c.announce("", string(t.Status), "job", n.job.UUID, "ret", t.Minion)
-		if len(t.Stdout)+len(t.Stderr) <= maxSharedOutput {
+		t.Outcome, t.Revision, t.FinishedAt = update.results[t.Minion], c.Revision, new(db.Now())
+		c.jobsToAdvance[update.job.UUID] = true
+		c.announce("", string(t.Status), "job", update.job.UUID, "ret", t.Minion)
+		if len(t.Stdout)+len(t.Stderr) <= maxBatchedOutput {
 			small = append(small, t)
-		} else if err := c.rewrite([]fleetdb.Target{t}, columns...); err != nil {
+		} else if err := c.saveColumns([]fleetdb.Target{t}, columns...); err != nil {
 			return err
 		}
 	}
-	return cmp.Or(err, c.rewrite(small, columns...))
+	return cmp.Or(err, c.saveColumns(small, columns...))
 }

@@ -13,7 +13,7 @@ var prefixes = map[string]Kind{
 	"L": List, "E": Regex, "G": Grain, "I": Pillar, "label": Label, "zone": Zone, "aggregate": Aggregate,
 }
 
-// compound reads words by the usual precedence: not, then and, then or.
+// compound parses a compound expression. `not` binds most tightly, then `and`, then `or`.
 type compound struct {
 	target *Target
 	words  []string
@@ -29,7 +29,8 @@ func (t *Target) parseCompound(text string) (matcher, error) {
 	return match, err
 }
 
-// split parts grouping brackets from the words that they touch, and leaves those of a regex alone.
+// split divides an expression into words, and makes each grouping bracket a word of its own. It leaves the
+// brackets of a regex alone.
 func split(text string) (words []string) {
 	for word := range strings.FieldsSeq(text) {
 		for ; strings.HasPrefix(word, "("); word = word[1:] {
@@ -58,7 +59,8 @@ func (c *compound) or() (matcher, error) { return c.chain("or", true, c.and) }
 
 func (c *compound) and() (matcher, error) { return c.chain("and", false, c.operand) }
 
-// chain reads operands joined by an operator. The first one that answers decisive settles the whole.
+// chain parses operands that are joined by an operator. Matching stops at the first operand whose result
+// equals decisive, which is true for `or` and false for `and`.
 func (c *compound) chain(operator string, decisive bool, operand func() (matcher, error)) (matcher, error) {
 	var parts []matcher
 	for more := true; more; more = c.take(operator) {
@@ -74,7 +76,8 @@ func (c *compound) chain(operator string, decisive bool, operand func() (matcher
 }
 
 func (c *compound) operand() (matcher, error) {
-	if c.depth++; c.depth > maxDepth {
+	c.depth++
+	if c.depth > maxDepth {
 		return nil, fmt.Errorf("it nests deeper than %d", maxDepth)
 	}
 	defer func() { c.depth-- }()
@@ -98,7 +101,7 @@ func (c *compound) operand() (matcher, error) {
 	}
 	prefix, rest, prefixed := strings.Cut(word, "@")
 	if !prefixed {
-		// No name holds these, so under `not` the slip would match every minion.
+		// No name contains these characters, so the word is a mistake. Under `not` it would match every minion.
 		if strings.ContainsAny(word, "():=") {
 			return nil, fmt.Errorf("%q is not a glob of names", word)
 		}

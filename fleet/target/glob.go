@@ -8,7 +8,8 @@ import (
 
 var (
 	globPart = regexp.MustCompile(`\[[^\]]*\]?|[*?]|[^*?\[]+`)
-	// A class such as [1-48] takes one character, though it reads like the range of merged output.
+	// numberRange finds a class such as [1-48]. That matches one character, but looks like the ranges of hosts
+	// that merged output prints.
 	numberRange = regexp.MustCompile(`\d\d-\d|\d-\d\d|,`)
 )
 

@@ -7,10 +7,12 @@ import (
 	"github.com/ferry/ferry/internal/cloud/execution"
 )
 
-// listGrains are lists in Salt, and here have commas between their items. A pattern takes a list if it takes any item.
+// listGrains are lists in Salt. Here they are strings with commas between the items. A pattern matches such a
+// grain if it matches any item.
 var listGrains = []string{"ipv4", "ipv6", "osrelease_info"}
 
-// Grain returns one of a minion's grains. A minion of the first release reports no os_family, and `not G@os_family:Debian` must not take it for that.
+// Grain returns one of a minion's grains. A minion of the first release reports no os_family, so that grain
+// is derived from os. Otherwise `not G@os_family:Debian` would match such a minion even on Debian.
 func (m *Minion) Grain(key string) (value string, has bool) {
 	value, has = m.Grains[key]
 	if !has && key == "os_family" {

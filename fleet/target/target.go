@@ -29,7 +29,7 @@ const (
 	Compound  Kind = "compound"
 )
 
-// Minion is what an expression can ask about. Only Grains are the minion's own word.
+// Minion is what an expression can ask about. Only Grains are reported by the minion itself.
 type Minion struct {
 	Name       string            `json:"name"`
 	Zone       string            `json:"zone,omitempty"`
@@ -45,9 +45,9 @@ type matcher func(*Minion) bool
 type Target struct {
 	match matcher
 	kinds []Kind
-	// Named is the names of a list, each of which its author expects to exist.
+	// Named has the names in a list expression. Its author expects each of them to exist.
 	Named []string
-	// Grains are the keys that it asks about.
+	// Grains lists the grains that the expression asks about.
 	Grains []string
 }
 
@@ -68,7 +68,7 @@ func Parse(kind Kind, expression string) (*Target, error) {
 	return t, nil
 }
 
-// Matches reports whether the target takes a minion.
+// Matches reports whether the target matches a minion.
 func (t *Target) Matches(m *Minion) bool { return t.match(m) }
 
 // Uses reports whether any part of the expression is of a kind.
@@ -99,8 +99,11 @@ func (t *Target) parse(kind Kind, text string) (matcher, error) {
 		return func(m *Minion) bool { return listed[m.Name] }, nil
 	case Regex:
 		pattern, err := regexp.Compile(text)
-		// As in Salt, the match starts with the name and need not reach its end.
-		return func(m *Minion) bool { at := pattern.FindStringIndex(m.Name); return at != nil && at[0] == 0 }, err
+		// As in Salt, the match must begin at the start of the name, but need not reach its end.
+		return func(m *Minion) bool {
+			at := pattern.FindStringIndex(m.Name)
+			return at != nil && at[0] == 0
+		}, err
 	case Grain:
 		return t.grainMatcher(text)
 	case Pillar:
@@ -117,7 +120,7 @@ func names(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune(", \t\r\n", r) })
 }
 
-// parsePair reads KEY:GLOB. Keys hold no colon, so values may.
+// parsePair reads KEY:GLOB. It splits at the first colon, because a value may contain one and a key may not.
 func parsePair(text string) (key string, matches func(string) bool, err error) {
 	key, pattern, paired := strings.Cut(text, ":")
 	if !paired || key == "" {

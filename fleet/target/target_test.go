@@ -39,8 +39,8 @@ func matched(target *Target) (names []string) {
 }
 
 var examples = []struct {
-	kind              Kind
-	expression, takes string
+	kind                Kind
+	expression, matches string
 }{
 	{Glob, "*", "web1 web10 db1.example jump"},
 	{Glob, "web1", "web1"},
@@ -71,7 +71,7 @@ func TestWhatAnExpressionTakes(t *testing.T) {
 	for _, e := range examples {
 		target, err := Parse(e.kind, e.expression)
 		require.NoError(t, err)
-		assert.Equal(t, e.takes, strings.Join(matched(target), " "), e.expression)
+		assert.Equal(t, e.matches, strings.Join(matched(target), " "), e.expression)
 	}
 }
 
@@ -101,7 +101,7 @@ func TestABadExpressionSaysWhy(t *testing.T) {
 	assert.ErrorContains(t, err, "is not one of glob")
 }
 
-// Whatever parses can be matched, and as a compound it obeys the laws of logic.
+// FuzzParse checks that any expression which parses can be matched, and that `not` inverts a compound one.
 func FuzzParse(f *testing.F) {
 	kinds := []Kind{Glob, List, Regex, Grain, Pillar, Label, Zone, Aggregate, Compound}
 	for _, e := range examples {

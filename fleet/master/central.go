@@ -25,17 +25,18 @@ const (
 
 var errNoDatabase = fault.New(fault.Unavailable, "the master cannot reach the database")
 
-// cloud returns the cloud's store, or fails at once while that does not answer, so that no worker
-// is kept from the jobs of the socket.
-func (m *master) cloud() (*store.Store, error) {
-	if d := m.central.Load(); d != nil && !d.failing.Load() {
+// centralStore returns the store in the cloud's database. It fails at once while that database is down, so
+// that no worker is tied up waiting for it while local jobs need one.
+func (m *master) centralStore() (*store.Store, error) {
+	d := m.central.Load()
+	if d != nil && !d.failing.Load() {
 		return d.store, nil
 	}
 	return nil, errNoDatabase
 }
 
-// joinCloud does all that needs the database, from when it first answers until ctx ends.
-func (m *master) joinCloud(ctx context.Context, backends Backends) error {
+// runCentral does all the work that needs the cloud's database, from when that first answers until ctx ends.
+func (m *master) runCentral(ctx context.Context, backends Backends) error {
 	database, err := backends.Database(ctx)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
@@ -54,7 +55,9 @@ func (m *master) joinCloud(ctx context.Context, backends Backends) error {
 	group.Go(func() error { return m.listenToBroker(ctx, backends, central) })
 	group.Go(func() error { return m.reportPresence(ctx, central) })
 	group.Go(func() error {
-		return m.every(ctx, store.MasterLease/4, "show that the master is up", func() error { return m.hold(ctx, central) })
+		return m.every(ctx, store.MasterLease/4, "show that the master is up", func() error {
+			return m.renewLease(ctx, central)
+		})
 	})
 	group.Go(func() error {
 		return m.every(ctx, store.LookInterval, "record the socket's jobs", func() error {
@@ -69,13 +72,13 @@ func (m *master) joinCloud(ctx context.Context, backends Backends) error {
 	return group.Wait()
 }
 
-func (m *master) hold(ctx context.Context, central *store.Store) error {
+func (m *master) renewLease(ctx context.Context, central *store.Store) error {
 	return central.Hold(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, store.MasterLease)
 }
 
 func (m *master) takeCluster(ctx context.Context, central *store.Store) error {
 	for {
-		err := m.hold(ctx, central)
+		err := m.renewLease(ctx, central)
 		if err == nil {
 			err = central.Disconnect(ctx, m.cfg.Fleet.Cluster)
 		}
@@ -88,7 +91,8 @@ func (m *master) takeCluster(ctx context.Context, central *store.Store) error {
 func (m *master) leaveCluster(central *store.Store) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = central.Hold(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, 0) // or else the lease runs out
+	// A lease of 0 releases the cluster at once. If this fails, the old lease runs out by itself.
+	_ = central.Hold(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, 0)
 }
 
 // every repeats fn until ctx ends, and logs when it starts to fail.
@@ -120,10 +124,11 @@ func (m *master) listenToBroker(ctx context.Context, backends Backends, central 
 	return nil
 }
 
-// maintain expires old jobs, and reads the roster for what changes without notice: zones and aggregates.
+// maintain purges old jobs. It also reloads the roster, because zones and aggregates change without raising
+// the roster's revision.
 func (m *master) maintain(ctx context.Context, central *store.Store) error {
 	keep := m.cfg.Master.KeepJobs.Duration
-	err := cmp.Or(m.reloadRoster(ctx, central, always), central.Purge(ctx, keep), m.recordLocal(ctx, central))
+	err := cmp.Or(m.reloadRoster(ctx, central, forceReload), central.Purge(ctx, keep), m.recordLocal(ctx, central))
 	if err != nil {
 		return err
 	}
@@ -136,7 +141,7 @@ func (m *master) maintain(ctx context.Context, central *store.Store) error {
 func (m *master) reportPresence(ctx context.Context, central *store.Store) error {
 	for {
 		select {
-		case <-m.moved:
+		case <-m.presenceChanged:
 		case <-ctx.Done():
 			return nil
 		}
@@ -145,7 +150,7 @@ func (m *master) reportPresence(ctx context.Context, central *store.Store) error
 		m.unreported = map[string]store.Presence{}
 		m.mu.Unlock()
 		for batch := range slices.Chunk(changes, presenceBatch) {
-			for central.SetPresence(ctx, batch) != nil { // the dispatcher logs an outage
+			for central.SetPresence(ctx, batch) != nil { // The dispatcher already logs a database outage.
 				if backoff.Sleep(ctx, store.LookInterval) != nil {
 					return nil
 				}

@@ -8,19 +8,19 @@ import (
 )
 
 const (
-	maxShared     = 256
-	sharedTimeout = 15 * time.Second
+	maxBatchedWrites = 256
+	batchTimeout     = 15 * time.Second
 )
 
-type sharedWrite struct {
+type batchedWrite struct {
 	fn   func(*change) error
 	done chan error
 }
 
-// writeShared is write in one transaction with whatever else is waiting, so that thousands of
-// minions cost tens of commits. If ctx ends first, fn may still run.
-func (s *Store) writeShared(ctx context.Context, fn func(*change) error) error {
-	w := &sharedWrite{fn, make(chan error, 1)}
+// writeBatched is like write, but shares one transaction with the other writes that are waiting, so that
+// thousands of minions cost tens of commits. If ctx ends first, fn may still run.
+func (s *Store) writeBatched(ctx context.Context, fn func(*change) error) error {
+	w := &batchedWrite{fn, make(chan error, 1)}
 	s.mu.Lock()
 	s.queue = append(s.queue, w)
 	if !s.committing {
@@ -39,7 +39,7 @@ func (s *Store) writeShared(ctx context.Context, fn func(*change) error) error {
 func (s *Store) drain() {
 	for {
 		s.mu.Lock()
-		n := min(len(s.queue), maxShared)
+		n := min(len(s.queue), maxBatchedWrites)
 		batch := s.queue[:n]
 		s.queue = s.queue[n:]
 		if n == 0 {
@@ -53,8 +53,8 @@ func (s *Store) drain() {
 	}
 }
 
-func (s *Store) commit(batch []*sharedWrite) {
-	ctx, cancel := context.WithTimeout(context.Background(), sharedTimeout)
+func (s *Store) commit(batch []*batchedWrite) {
+	ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
 	defer cancel()
 	err := s.write(ctx, func(c *change) error {
 		for _, w := range batch {
@@ -64,7 +64,7 @@ func (s *Store) commit(batch []*sharedWrite) {
 		}
 		return nil
 	})
-	// One bad write must not fail its neighbours.
+	// If the batch failed, each write is tried again alone, so that one bad write does not fail the others.
 	separately := err != nil && len(batch) > 1 && !fault.Is(err, fault.Unavailable)
 	for i, w := range batch {
 		if separately {

@@ -28,8 +28,9 @@ func (c *change) job(id string) (*fleetdb.Job, error) {
 	return c.jobs[id], nil
 }
 
-// end gives the targets that meet a condition a final status which no minion has reported.
-func (c *change) end(status execution.TargetStatus, reason, condition string, values ...any) error {
+// endTargets gives a final status to the targets that meet a condition. It is for outcomes that no minion has
+// reported, such as a cancel or a missed deadline.
+func (c *change) endTargets(status execution.TargetStatus, reason, condition string, values ...any) error {
 	type ending struct{ UUID, Minion, Cluster string }
 	endings, err := db.All[ending](c.tx.Table("fleet_targets").Select("uuid, minion, cluster").
 		Joins("JOIN fleet_jobs ON fleet_jobs.id = job_id").Where(condition, values...))
@@ -37,7 +38,7 @@ func (c *change) end(status execution.TargetStatus, reason, condition string, va
 		return err
 	}
 	for _, e := range endings {
-		c.unsettled[e.UUID] = true
+		c.jobsToAdvance[e.UUID] = true
 		c.announce("", string(status), "job", e.UUID, "ret", e.Minion)
 	}
 	return c.tx.Where(condition, values...).Updates(&fleetdb.Target{
@@ -46,8 +47,9 @@ func (c *change) end(status execution.TargetStatus, reason, condition string, va
 	}).Error
 }
 
-// rouse sets the fields of update that are not zero on the targets that meet a condition, and tells their masters.
-func (c *change) rouse(update fleetdb.Target, condition string, values ...any) error {
+// updateTargets sets the non-zero fields of update on the targets that meet a condition. Their masters are
+// notified after the commit.
+func (c *change) updateTargets(update fleetdb.Target, condition string, values ...any) error {
 	var clusters []string
 	err := c.tx.Model(&fleetdb.Target{}).Where(condition, values...).Distinct().Pluck("cluster", &clusters).Error
 	for _, cluster := range clusters {
@@ -57,8 +59,9 @@ func (c *change) rouse(update fleetdb.Target, condition string, values ...any) e
 	return cmp.Or(err, c.tx.Where(condition, values...).Updates(&update).Error)
 }
 
-// settle starts a job's next batch once the present one has ended, or else ends the job.
-func (c *change) settle(id string) error {
+// advanceJob does nothing while a job's present batch is under way. After that it starts the next batch, or
+// else ends the job.
+func (c *change) advanceJob(id string) error {
 	job, err := c.job(id)
 	if err != nil || job.FinishedAt != nil {
 		return err
@@ -73,15 +76,16 @@ func (c *change) settle(id string) error {
 		return err
 	}
 	if next.JobID != 0 {
-		if begun, err := c.beginBatch(job, next.Batch); begun || err != nil {
+		begun, err := c.beginBatch(job, next.Batch)
+		if begun || err != nil {
 			return err
 		}
 	}
 	counts, err := tallies(c.tx, job.ID)
 	c.announce("", counts[job.ID].String(), "job", id, "done")
 	job.FinishedAt = new(db.Now())
-	return cmp.Or(err, db.Update(c.tx, job, "finished_at"), c.tx.Where("job_id = ?", job.ID).
-		Delete(&fleetdb.Chunk{}).Error)
+	return cmp.Or(err, db.Update(c.tx, job, "finished_at"),
+		c.tx.Where("job_id = ?", job.ID).Delete(&fleetdb.Chunk{}).Error)
 }
 
 func (c *change) beginBatch(job *fleetdb.Job, batch int) (begun bool, err error) {
@@ -92,32 +96,33 @@ func (c *change) beginBatch(job *fleetdb.Job, batch int) (begun bool, err error)
 			return false, err
 		}
 		if failed.Minion != "" {
-			return false, c.end(execution.TargetCancelled, "held back because "+failed.Minion+" did not succeed",
+			return false, c.endTargets(execution.TargetCancelled, "held back because "+failed.Minion+" did not succeed",
 				"job_id = ? AND status = ?", job.ID, execution.TargetHeld)
 		}
 	}
 	queued := fleetdb.Target{
 		Outcome: execution.Outcome{Status: execution.TargetQueued}, Due: c.Now + job.Deadline.Milliseconds(),
 	}
-	return true, c.rouse(queued, "job_id = ? AND status = ? AND batch = ?", job.ID, execution.TargetHeld, batch)
+	return true, c.updateTargets(queued, "job_id = ? AND status = ? AND batch = ?", job.ID, execution.TargetHeld, batch)
 }
 
-// EndOverdue gives up the targets whose time has passed. Masters call it, and so does whoever looks at a job.
+// EndOverdue ends the targets whose deadlines have passed. Masters call it, and so does anything that reads a
+// job.
 func (s *Store) EndOverdue(ctx context.Context) error {
 	query := s.db.Read(ctx)
-	if overdue, err := db.Exists[fleetdb.Target](query.Where("status IN ? AND due <= "+db.Clock(query),
-		underWay)); err != nil || !overdue {
+	anyOverdue, err := db.Exists[fleetdb.Target](query.Where("status IN ? AND due <= "+db.Clock(query), underWay))
+	if err != nil || !anyOverdue {
 		return err
 	}
 	return s.write(ctx, func(c *change) error {
 		const overdue = "status = ? AND due <= ?"
 		return cmp.Or(
-			c.end(execution.TargetUndelivered, "its cluster's master was down at the deadline",
+			c.endTargets(execution.TargetUndelivered, "its cluster's master was down at the deadline",
 				overdue+" AND cluster IN (SELECT cluster FROM fleet_masters WHERE alive_until <= ?)",
 				execution.TargetQueued, c.Now, c.Now),
-			c.end(execution.TargetUndelivered, "its minion did not answer before the deadline",
+			c.endTargets(execution.TargetUndelivered, "its minion did not answer before the deadline",
 				overdue, execution.TargetQueued, c.Now),
-			c.end(execution.TargetUnknown, "it was sent the job, and no result came in time",
+			c.endTargets(execution.TargetUnknown, "it was sent the job, and no result came in time",
 				overdue, execution.TargetRunning, c.Now))
 	})
 }

@@ -9,23 +9,23 @@ import (
 	"syscall"
 )
 
-// maxSweeps ends the search among processes that cannot be stopped.
-const maxSweeps = 100
+// maxScans ends the search if processes that cannot be stopped keep starting new ones.
+const maxScans = 100
 
-// tree is a job's processes. One that has left the process group and lost its parent is still known
-// by the mark in its environment, or by writing to the job's output.
-type tree struct {
-	// group is 0 and pipes is empty for a job of an earlier start.
+// processTree finds a job's processes. A process that has left the process group and lost its parent is still
+// recognised by the job's variables in its environment, or because it writes to the job's output.
+type processTree struct {
+	// group is 0 and pipes is empty if the job is left from an earlier run of the minion.
 	group int
-	mark  []string
+	env   []string
 	pipes []string
 }
 
 // kill first stops every process, so that none can fork or orphan another while the rest are found.
-func (t tree) kill() {
+func (t processTree) kill() {
 	found := map[int]bool{}
-	for range maxSweeps {
-		if !t.sweep(found) {
+	for range maxScans {
+		if !t.scan(found) {
 			break
 		}
 	}
@@ -37,12 +37,12 @@ func (t tree) kill() {
 	}
 }
 
-func (t tree) sweep(found map[int]bool) (more bool) {
+func (t processTree) scan(found map[int]bool) (more bool) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		// A job may have started this very minion.
-		if err == nil && pid > 1 && pid != os.Getpid() && !found[pid] && t.holds(pid, found) {
+		// The minion skips itself, because a job may have started it.
+		if err == nil && pid > 1 && pid != os.Getpid() && !found[pid] && t.contains(pid, found) {
 			found[pid], more = true, true
 			_ = syscall.Kill(pid, syscall.SIGSTOP)
 		}
@@ -50,9 +50,10 @@ func (t tree) sweep(found map[int]bool) (more bool) {
 	return more
 }
 
-func (t tree) holds(pid int, found map[int]bool) bool {
+func (t processTree) contains(pid int, found map[int]bool) bool {
 	dir := fmt.Sprint("/proc/", pid)
-	// The name in brackets may hold anything. The state, the parent and the group follow it.
+	// In the stat file, the name in parentheses may hold any characters. The state, the parent and the process
+	// group follow it.
 	stat := readText(dir + "/stat")
 	var state string
 	var parent, group int
@@ -63,7 +64,7 @@ func (t tree) holds(pid int, found map[int]bool) bool {
 		return true
 	}
 	environment := strings.Split(readText(dir+"/environ"), "\x00")
-	if !slices.ContainsFunc(t.mark, func(variable string) bool { return !slices.Contains(environment, variable) }) {
+	if !slices.ContainsFunc(t.env, func(variable string) bool { return !slices.Contains(environment, variable) }) {
 		return true
 	}
 	return slices.ContainsFunc([]string{"/fd/1", "/fd/2"}, func(fd string) bool {

@@ -14,20 +14,21 @@ import (
 // Unreachable is a machine that has no accepted key.
 type Unreachable struct {
 	target.Minion
-	// Key is "" if no minion has come under its name.
+	// Key is the state of the machine's key, or "" if no minion has presented a key under its name.
 	Key execution.KeyState
 }
 
-// Reach is all that a target takes, or would take.
+// Reach is every machine that a target matches, whether or not a job can be sent to it.
 type Reach struct {
 	Minions []Minion
-	// Hosts are the hypervisors that it would take if they had accepted keys, and Others the other such machines.
+	// Hosts are the matching hypervisors that have no accepted key. Others are the matching machines that have
+	// no accepted key and are not hypervisors.
 	Hosts, Others []Unreachable
-	// Unknown names the hypervisors that have never told their grains, if the target asks about those.
+	// Unknown names the hypervisors that have never reported their grains, if the target asks about grains.
 	Unknown []string
 }
 
-// Reach resolves a target.
+// Reach lists the machines that a target matches, including those that have no accepted key.
 func (s *Store) Reach(ctx context.Context, kind target.Kind, expression string) (reach Reach, err error) {
 	roster, err := s.Roster(ctx, "")
 	t, parseErr := target.Parse(cmp.Or(kind, target.Glob), expression)
@@ -61,7 +62,7 @@ func (s *Store) addRefusedKeys(ctx context.Context, roster *Roster) error {
 	keys, err := db.All[fleetdb.Key](s.db.Read(ctx).
 		Where("state <> ? AND name IN (SELECT name FROM hosts)", execution.KeyAccepted).Order("state"))
 	byName := map[string]fleetdb.Key{}
-	for _, key := range keys { // a rejected key comes last, and only it can have been a minion
+	for _, key := range keys { // A rejected key sorts last and wins, because only it can have been a minion.
 		byName[key.Name] = key
 	}
 	for i := range roster.unenrolled {
