@@ -22,8 +22,8 @@ import (
 	"github.com/ferry/ferry/scheduler/plugin"
 )
 
-// Main runs the command that the process's arguments name, and exits: with 0 only if it succeeded.
-// The plugins join the scheduler in `serve scheduler`, `dev` and `scheduler simulate`.
+// Main runs the command that the process's arguments name, and exits with status 0 only if it succeeded. The
+// plugins are added to the scheduler in `serve scheduler`, `dev` and `scheduler simulate`.
 func Main(plugins ...plugin.Plugin) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.

@@ -14,13 +14,13 @@ type Project struct {
 	Name string `json:"name"`
 }
 
-// CurrentProject is the one that the client has logged in to.
+// CurrentProject returns the project that the client has logged in to.
 func (c *Client) CurrentProject() Project {
 	own := c.current().project
 	return Project{own.ID, own.Name}
 }
 
-// Projects lists every project for an administrator, and for another user those in which that user has a role.
+// Projects lists every project for an administrator. Other users get the projects in which they have a role.
 func (c *Client) Projects(ctx context.Context) ([]Project, error) {
 	if c.isAdmin() {
 		return get[[]Project](ctx, c, identityService, "/projects", "projects", nil)
@@ -28,20 +28,21 @@ func (c *Client) Projects(ctx context.Context) ([]Project, error) {
 	return get[[]Project](ctx, c, identityService, "/auth/projects", "projects", nil)
 }
 
-// Project finds one of Projects by its id or its name.
+// Project finds a project by its id or its name, among those that Projects lists.
 func (c *Client) Project(ctx context.Context, nameOrID string) (Project, error) {
 	all, err := c.Projects(ctx)
 	if err != nil {
 		return Project{}, err
 	}
-	if at := slices.IndexFunc(all, func(p Project) bool { return p.ID == nameOrID }); at >= 0 {
+	at := slices.IndexFunc(all, func(p Project) bool { return p.ID == nameOrID })
+	if at >= 0 {
 		return all[at], nil
 	}
-	return only("project", nameOrID, slices.DeleteFunc(all, func(p Project) bool { return p.Name != nameOrID }),
+	return exactlyOne("project", nameOrID, slices.DeleteFunc(all, func(p Project) bool { return p.Name != nameOrID }),
 		func(p Project) string { return p.ID })
 }
 
-// Role is one of an application credential's.
+// Role is a role that an application credential holds.
 type Role struct {
 	Name string `json:"name"`
 }
@@ -52,10 +53,10 @@ type ApplicationCredential struct {
 	Name        string `json:"name"`
 	Description string `json:"description,omitempty"`
 	ProjectID   string `json:"project_id,omitempty"`
-	// Roles are all that the user has in the project, unless fewer are named.
+	// Roles defaults to all the roles that the user has in the project.
 	Roles     []Role     `json:"roles,omitempty"`
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
-	// Secret is given once, when the credential is made.
+	// Secret is returned only once, when the credential is created.
 	Secret string `json:"secret,omitempty"`
 }
 
@@ -66,7 +67,8 @@ type keystoneCredential struct {
 }
 
 func (k keystoneCredential) credential() ApplicationCredential {
-	if at, err := time.Parse("2006-01-02T15:04:05", strings.TrimSuffix(k.ExpiresAt, "Z")); err == nil {
+	at, err := time.Parse("2006-01-02T15:04:05", strings.TrimSuffix(k.ExpiresAt, "Z"))
+	if err == nil {
 		k.ApplicationCredential.ExpiresAt = &at
 	}
 	return k.ApplicationCredential
@@ -76,7 +78,7 @@ func (c *Client) credentialsPath(id ...string) string {
 	return pathOf("users", c.current().user.ID, "application_credentials") + pathOf(id...)
 }
 
-// CreateApplicationCredential makes one for the client's own user and project.
+// CreateApplicationCredential creates an application credential for the client's own user and project.
 func (c *Client) CreateApplicationCredential(
 	ctx context.Context, credential ApplicationCredential,
 ) (ApplicationCredential, error) {
@@ -90,7 +92,7 @@ func (c *Client) CreateApplicationCredential(
 	return reply[key].credential(), err
 }
 
-// ApplicationCredentials lists the user's own.
+// ApplicationCredentials lists the user's own application credentials.
 func (c *Client) ApplicationCredentials(ctx context.Context) ([]ApplicationCredential, error) {
 	found, err := get[[]keystoneCredential](ctx, c, identityService, c.credentialsPath(), "application_credentials", nil)
 	credentials := make([]ApplicationCredential, len(found))
@@ -100,16 +102,18 @@ func (c *Client) ApplicationCredentials(ctx context.Context) ([]ApplicationCrede
 	return credentials, err
 }
 
-// DeleteApplicationCredential revokes one of the user's own, by its name or id, and the tokens that it gave.
+// DeleteApplicationCredential revokes one of the user's own credentials, given its name or id. The tokens
+// that were issued for it are revoked too.
 func (c *Client) DeleteApplicationCredential(ctx context.Context, nameOrID string) error {
 	all, err := c.ApplicationCredentials(ctx)
 	if err != nil {
 		return err
 	}
 	all = slices.DeleteFunc(all, func(a ApplicationCredential) bool { return a.ID != nameOrID && a.Name != nameOrID })
-	found, err := only("application credential", nameOrID, all, func(a ApplicationCredential) string { return a.ID })
+	id := func(a ApplicationCredential) string { return a.ID }
+	found, err := exactlyOne("application credential", nameOrID, all, id)
 	if err != nil {
 		return err
 	}
-	return c.tell(ctx, http.MethodDelete, identityService, c.credentialsPath(found.ID), nil)
+	return c.exec(ctx, http.MethodDelete, identityService, c.credentialsPath(found.ID), nil)
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Flavor is a server size. A server's own copy has no ID.
+// Flavor is a server size. The flavor embedded in a Server has no ID.
 type Flavor struct {
 	ID      string `json:"id,omitempty"`
 	Name    string `json:"name"`
@@ -15,7 +15,7 @@ type Flavor struct {
 	DiskGiB int64  `json:"disk"`
 }
 
-// Flavors lists those that the user may see.
+// Flavors lists the flavors that the user may see.
 func (c *Client) Flavors(ctx context.Context) ([]Flavor, error) {
 	return getAll(ctx, c, computeService, "/flavors/detail", "flavors",
 		queryOf("is_public", "None"), func(f Flavor) string { return f.ID })
@@ -28,10 +28,11 @@ func (c *Client) Flavor(ctx context.Context, nameOrID string) (Flavor, error) {
 	if err != nil {
 		return Flavor{}, err
 	}
-	if at := slices.IndexFunc(all, func(f Flavor) bool { return f.ID == nameOrID }); at >= 0 {
+	at := slices.IndexFunc(all, func(f Flavor) bool { return f.ID == nameOrID })
+	if at >= 0 {
 		return all[at], nil
 	}
-	return only("flavor", nameOrID, slices.DeleteFunc(all, func(f Flavor) bool { return f.Name != nameOrID }), id)
+	return exactlyOne("flavor", nameOrID, slices.DeleteFunc(all, func(f Flavor) bool { return f.Name != nameOrID }), id)
 }
 
 // CreateFlavor adds a public flavor.
@@ -42,7 +43,7 @@ func (c *Client) CreateFlavor(ctx context.Context, flavor Flavor) (Flavor, error
 	return reply["flavor"], err
 }
 
-// Network is one that a server can have a port on.
+// Network is a network on which a server can have a port.
 type Network struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
@@ -55,7 +56,7 @@ func (c *Client) Network(ctx context.Context, nameOrID string) (Network, error) 
 		return Network{}, err
 	}
 	all = slices.DeleteFunc(all, func(n Network) bool { return n.ID != nameOrID && n.Name != nameOrID })
-	return only("network", nameOrID, all, func(n Network) string { return n.ID })
+	return exactlyOne("network", nameOrID, all, func(n Network) string { return n.ID })
 }
 
 // Keypair is a user's public key, under a name.
@@ -65,7 +66,7 @@ type Keypair struct {
 	Fingerprint string `json:"fingerprint,omitempty"`
 }
 
-// Keypairs lists the user's own.
+// Keypairs lists the user's own keypairs.
 func (c *Client) Keypairs(ctx context.Context) ([]Keypair, error) {
 	found, err := getAll(ctx, c, computeService, "/os-keypairs", "keypairs",
 		queryOf(), func(k map[string]Keypair) string { return k["keypair"].Name })
@@ -78,6 +79,6 @@ func (c *Client) Keypairs(ctx context.Context) ([]Keypair, error) {
 
 // AddKeypair stores a public key in OpenSSH's format.
 func (c *Client) AddKeypair(ctx context.Context, name, publicKey string) error {
-	return c.tell(ctx, http.MethodPost, computeService, "/os-keypairs",
+	return c.exec(ctx, http.MethodPost, computeService, "/os-keypairs",
 		map[string]Keypair{"keypair": {Name: name, PublicKey: publicKey}})
 }

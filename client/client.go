@@ -44,7 +44,7 @@ type Client struct {
 	session session
 }
 
-// Error is a refusal by the cloud.
+// Error is an error response from the cloud.
 type Error struct {
 	// Status is the HTTP status.
 	Status    int
@@ -66,13 +66,14 @@ type call struct {
 	// body is sent as JSON, unless upload is set.
 	body   any
 	upload io.Reader
-	// subject is the token that a call to the identity service is about.
+	// subject is sent as X-Subject-Token. It is the token that the identity service is to check or revoke.
 	subject string
-	// read, if set, takes a reply that may be too long to hold.
+	// read, if set, streams a response body that may be too long to hold in memory.
 	read func(io.Reader) error
 }
 
-// do makes a call and decodes the reply into a T.
+// do makes a call and decodes the reply into a T. If the token is refused, it logs in again and retries once.
+// An upload is not retried, because its content has been consumed.
 func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID string, err error) {
 	if request.upload == nil && request.read == nil {
 		var cancel context.CancelFunc
@@ -89,8 +90,8 @@ func do[T any](ctx context.Context, c *Client, request call) (reply T, requestID
 	return reply, header.Get("X-OpenStack-Request-Id"), err
 }
 
-// tell makes a call whose reply says nothing.
-func (c *Client) tell(ctx context.Context, method, service, path string, body any) error {
+// exec makes a call and discards the reply.
+func (c *Client) exec(ctx context.Context, method, service, path string, body any) error {
 	_, _, err := do[json.RawMessage](ctx, c, call{method: method, service: service, path: path, body: body})
 	return err
 }
@@ -106,7 +107,7 @@ func get[T any](ctx context.Context, c *Client, service, path, key string, query
 	return value, err
 }
 
-// getAll follows a list's markers to its end.
+// getAll fetches every page of a list.
 func getAll[T any](
 	ctx context.Context, c *Client, service, path, key string, query url.Values, marker func(T) string,
 ) ([]T, error) {
@@ -171,19 +172,20 @@ func (c *Client) send(ctx context.Context, address, token string, request call, 
 	switch {
 	case err != nil:
 	case response.StatusCode >= http.StatusMultipleChoices:
-		err = refusal(response, body)
+		err = responseError(response, body)
 	case len(body) > 0:
 		err = json.Unmarshal(body, reply)
 	}
 	return response.Header, err
 }
 
-// refusal reads Nova's and Keystone's bodies alike: both hold the message under one key.
-func refusal(response *http.Response, body []byte) error {
+// responseError turns an error response into an *Error. Nova and Keystone both put the message in an object
+// under a single key, so one parser reads both.
+func responseError(response *http.Response, body []byte) error {
 	var faults map[string]struct {
 		Message string `json:"message"`
 	}
-	_ = json.Unmarshal(body, &faults) // a proxy's error page leaves the status to speak
+	_ = json.Unmarshal(body, &faults) // If the body is a proxy's error page, the status text is used.
 	message := http.StatusText(response.StatusCode)
 	for _, f := range faults {
 		message = cmp.Or(f.Message, message)
@@ -200,8 +202,8 @@ func pathOf(segments ...string) string {
 	return path.String()
 }
 
-// only picks the one thing that a name or an id matched.
-func only[T any](kind, nameOrID string, matches []T, id func(T) string) (T, error) {
+// exactlyOne returns the single match for a name or an id. It fails if there is none, or more than one.
+func exactlyOne[T any](kind, nameOrID string, matches []T, id func(T) string) (T, error) {
 	var none T
 	switch len(matches) {
 	case 0:

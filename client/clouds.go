@@ -15,7 +15,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// credentials has gophercloud merge the files, and adds the keys that it does not hand back.
+// credentials returns the named cloud's credentials. gophercloud merges the files, and the keys that it does
+// not return are looked up here.
 func (f cloudFiles) credentials(name string) (Credentials, error) {
 	profile := cmp.Or(f.secure[name]["profile"], f.clouds[name]["profile"])
 	key := func(key string) string {
@@ -39,8 +40,8 @@ func (f cloudFiles) credentials(name string) (Credentials, error) {
 		clouds.WithEndpointType(cmp.Or(key("interface"), env("INTERFACE"))),
 		clouds.WithCACertPath(caCert), clouds.WithClientCertPath(cmp.Or(key("cert"), env("CERT"))),
 		clouds.WithClientKeyPath(cmp.Or(key("key"), env("KEY"), key("cert"))),
-		clouds.WithInsecure(isWord(key("insecure"), "true", "yes", "on", "1") ||
-			isWord(key("verify"), "false", "no", "off", "0")))
+		clouds.WithInsecure(isOneOf(key("insecure"), "true", "yes", "on", "1") ||
+			isOneOf(key("verify"), "false", "no", "off", "0")))
 	if err != nil {
 		return Credentials{}, err
 	}
@@ -75,23 +76,23 @@ func (f cloudFiles) credentials(name string) (Credentials, error) {
 	if settings.InsecureSkipVerify || len(settings.Certificates) > 0 {
 		c.TLS = settings
 	}
-	return c.using(key("auth_type"))
+	return c.forAuthType(key("auth_type"))
 }
 
-func isWord(text string, words ...string) bool { return slices.Contains(words, strings.ToLower(text)) }
+func isOneOf(text string, words ...string) bool { return slices.Contains(words, strings.ToLower(text)) }
 
-// document writes the entry as gophercloud reads it.
+// document encodes the entry as a YAML file for gophercloud to read.
 func (e cloudEntry) document(heading, name string) io.Reader {
 	type cloud struct {
 		Profile string            `yaml:"profile,omitempty"`
 		Auth    map[string]string `yaml:"auth"`
 	}
-	encoded, _ := yaml.Marshal(map[string]map[string]cloud{heading: {name: {e["profile"], e}}}) // strings always encode
+	encoded, _ := yaml.Marshal(map[string]map[string]cloud{heading: {name: {e["profile"], e}}}) // Strings always encode.
 	return bytes.NewReader(encoded)
 }
 
-// using drops the secrets that an auth_type does not use, such as an old token beside a password.
-func (c Credentials) using(authType string) (Credentials, error) {
+// forAuthType drops the secrets that the auth_type does not use, such as an old token beside a password.
+func (c Credentials) forAuthType(authType string) (Credentials, error) {
 	switch strings.TrimPrefix(authType, "v3") {
 	case "":
 		if c.Password != "" && c.Username+c.UserID != "" {

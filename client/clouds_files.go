@@ -16,12 +16,14 @@ import (
 
 var errNoClouds = errors.New("found no clouds.yaml")
 
-// cloudEntry holds one cloud's keys, with those under auth among them, since `openstack` takes each in either place.
+// cloudEntry holds one cloud's keys. The keys under auth are merged with the others, because `openstack`
+// accepts each key in either place.
 type cloudEntry map[string]string
 
 type cloudEntries map[string]cloudEntry
 
-// cloudFiles are clouds.yaml, which is at path, secure.yaml and clouds-public.yaml.
+// cloudFiles holds the entries of clouds.yaml, secure.yaml and clouds-public.yaml. path is where clouds.yaml
+// was found.
 type cloudFiles struct {
 	path                     string
 	clouds, secure, profiles cloudEntries
@@ -58,7 +60,8 @@ type cloudsDocument struct {
 	Profiles cloudEntries `yaml:"public-clouds"`
 }
 
-// readFirst returns no path if there is no such file. One that the user has named must be there.
+// readFirst reads the first file called stem that it finds in dirs, and returns an empty path if there is
+// none. If the user has named a file, only that one is read, and it must exist.
 func readFirst(stem, named string, dirs []string) (path string, document cloudsDocument, err error) {
 	var paths []string
 	for _, dir := range dirs {
@@ -85,7 +88,8 @@ func readFirst(stem, named string, dirs []string) (path string, document cloudsD
 	return "", document, nil
 }
 
-// UnmarshalYAML keeps each value as it was typed, so that an id such as 0123 stays whole.
+// UnmarshalYAML keeps each value as the text that was typed, so that an id such as 0123 is not read as a
+// number.
 func (e *cloudEntry) UnmarshalYAML(node *yaml.Node) error {
 	var keys map[string]yaml.Node
 	var parts struct {
@@ -98,32 +102,32 @@ func (e *cloudEntry) UnmarshalYAML(node *yaml.Node) error {
 	entry := cloudEntry{}
 	for key, value := range keys {
 		var text string
-		if value.Decode(&text) == nil && text != "" { // the lists and maps are other programs' settings
+		if value.Decode(&text) == nil && text != "" { // Lists and maps are other programs' settings.
 			entry[key] = text
 		}
 	}
 	if len(parts.Regions) > 0 {
 		var region struct{ Name string }
-		_ = parts.Regions[0].Decode(&region) // a region is a name, or a map that has one
+		_ = parts.Regions[0].Decode(&region) // A region is either a name or a map with a name.
 		entry["first_region"] = cmp.Or(parts.Regions[0].Value, region.Name)
 	}
-	*e = entry.respelled()
+	*e = entry.withCanonicalKeys()
 	maps.Copy(*e, parts.Auth)
 	return nil
 }
 
-// olderKeys are other names that `openstack` takes for a key.
-var olderKeys = map[string]string{
+// keyAliases maps the older names that `openstack` accepts for a key to the current name.
+var keyAliases = map[string]string{
 	"tenant_id": "project_id", "tenant_name": "project_name", "user_name": "username", "auth_token": "token",
 	"auth_plugin": "auth_type", "endpoint_type": "interface", "cloud": "profile", "default_domain_id": "default_domain",
 }
 
-// respelled gives every key the one name that gophercloud knows it by.
-func (e cloudEntry) respelled() cloudEntry {
+// withCanonicalKeys returns the entry with every key under the name that gophercloud knows.
+func (e cloudEntry) withCanonicalKeys() cloudEntry {
 	entry := cloudEntry{}
 	for _, key := range slices.Sorted(maps.Keys(e)) {
 		plain := strings.ReplaceAll(key, "-", "_")
-		if name, older := olderKeys[plain]; older {
+		if name, isAlias := keyAliases[plain]; isAlias {
 			entry[name] = cmp.Or(entry[name], e[key])
 		} else {
 			entry[plain] = e[key]

@@ -6,14 +6,17 @@ import (
 	"net/http"
 )
 
-// ConsoleExchange types Input, which follows the session's first Typed bytes, or else asks for the output after Seen.
+// ConsoleExchange is one request in a console session. If Input is set, it is typed into the guest, and Typed
+// counts the bytes that the session typed before it. Otherwise the request asks for the output after the
+// first Seen bytes.
 type ConsoleExchange struct {
 	Input []byte `json:"input,omitempty"`
 	Typed int64  `json:"typed,omitempty"`
 	Seen  int64  `json:"seen,omitempty"`
 }
 
-// ConsoleOutput is what the guest has printed, up to Seen. Ended says why nothing more will come.
+// ConsoleOutput is what the guest has printed. Seen is the offset at which Output ends. Ended, if set, says
+// why the session is over.
 type ConsoleOutput struct {
 	Output []byte `json:"output,omitempty"`
 	Seen   int64  `json:"seen"`
@@ -27,7 +30,7 @@ type Console struct {
 	seen, typed int64
 }
 
-// Console attaches to a server's serial port until ctx ends, and takes it from whoever had it.
+// Console attaches to a server's serial port until ctx ends. Anyone who was attached before is detached.
 func (c *Client) Console(ctx context.Context, serverID string) (*Console, error) {
 	opened, _, err := do[map[string]string](ctx, c, call{
 		method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "console"),
@@ -60,7 +63,7 @@ func (c *Console) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Write types p.
+// Write sends p to the guest as typed input.
 func (c *Console) Write(p []byte) (int, error) {
 	if _, err := c.exchange(ConsoleExchange{Input: p, Typed: c.typed}); err != nil {
 		return 0, err

@@ -23,7 +23,8 @@ type Credentials struct {
 	UserDomainID      string `yaml:"user_domain_id"`
 	ProjectDomainName string `yaml:"project_domain_name"`
 	ProjectDomainID   string `yaml:"project_domain_id"`
-	// An application credential replaces the password and the project. Its name goes with a user, and its id needs none.
+	// An application credential replaces the password and the project. It is identified either by its id alone,
+	// or by its name together with a user.
 	ApplicationCredentialID     string `yaml:"application_credential_id"`
 	ApplicationCredentialSecret string `yaml:"application_credential_secret"`
 	Region                      string `yaml:"-"`
@@ -32,17 +33,19 @@ type Credentials struct {
 	ApplicationCredentialName string `yaml:"application_credential_name"`
 	// Token stands in for the user and the password.
 	Token string `yaml:"token"`
-	// Interface picks the catalogue's endpoints: internal or admin, and otherwise the public ones.
+	// Interface picks the catalogue's internal or admin endpoints. If it is empty, the public ones are used.
 	Interface string `yaml:"-"`
-	// TLS is set for a client certificate, or to skip the check of the server's.
+	// TLS is set to present a client certificate, or to skip verifying the server's certificate.
 	TLS *tls.Config `yaml:"-"`
 }
 
-// ErrNoPassword comes with credentials that lack nothing else, so that a program can ask for it.
+// ErrNoPassword is returned along with credentials that lack only the password, so that a program can prompt
+// for it.
 var ErrNoPassword = errors.New("OS_PASSWORD is not set")
 
-// LoadCredentials reads the named cloud, or the one in OS_CLOUD, from clouds.yaml and secure.yaml. With neither it
-// reads the OS_* variables that an openrc file sets, or failing those takes the files' only cloud.
+// LoadCredentials reads the named cloud, or the one in OS_CLOUD, from clouds.yaml and secure.yaml. If no
+// cloud is named, it reads the OS_* variables that an openrc file sets. If those are not set either and the
+// files hold exactly one cloud, it uses that one.
 func LoadCredentials(cloud string) (Credentials, error) {
 	cloud = cmp.Or(cloud, env("CLOUD"))
 	if cloud == "" && env("AUTH_URL") != "" {
@@ -61,7 +64,8 @@ func LoadCredentials(cloud string) (Credentials, error) {
 		return Credentials{}, fmt.Errorf("%s has no cloud %q; it has: %s", files.path, cloud, strings.Join(names, ", "))
 	}
 	c, err := files.credentials(cloud)
-	switch missing := c.missing(); {
+	missing := c.missing()
+	switch {
 	case err != nil:
 		return c, fmt.Errorf("%s: cloud %q: %w", files.path, cloud, err)
 	case missing == "password":
@@ -73,7 +77,7 @@ func LoadCredentials(cloud string) (Credentials, error) {
 	return c, nil
 }
 
-// fromEnvironment reads the variables as a cloud of the file, since they have the same names.
+// fromEnvironment treats the OS_* variables as an entry of clouds.yaml, since the keys have the same names.
 func fromEnvironment() (Credentials, error) {
 	entry := cloudEntry{}
 	for _, variable := range os.Environ() {
@@ -84,9 +88,10 @@ func fromEnvironment() (Credentials, error) {
 		}
 	}
 	maps.DeleteFunc(entry, func(_, value string) bool { return value == "" })
-	c, err := cloudFiles{clouds: cloudEntries{"environment": entry.respelled()}}.credentials("environment")
+	c, err := cloudFiles{clouds: cloudEntries{"environment": entry.withCanonicalKeys()}}.credentials("environment")
 	const advice = "source an openrc file, or name a cloud of clouds.yaml in OS_CLOUD"
-	switch missing := c.missing(); {
+	missing := c.missing()
+	switch {
 	case err != nil:
 		return c, fmt.Errorf("the OS_* variables: %w", err)
 	case missing == "password":
@@ -97,7 +102,8 @@ func fromEnvironment() (Credentials, error) {
 	return c, nil
 }
 
-// env drops the carriage return that sourcing a file with Windows line ends leaves.
+// env returns the variable OS_name. It drops the carriage return that is left by sourcing a file with Windows
+// line ends.
 func env(name string) string { return strings.TrimSuffix(os.Getenv("OS_"+name), "\r") }
 
 func (c *Credentials) hasApplicationCredential() bool {

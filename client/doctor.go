@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// DoctorOptions says what Examine does besides looking.
+// DoctorOptions says what Examine may change. With the zero value it changes nothing.
 type DoctorOptions struct {
 	// Repair makes the repairs that can lose nothing.
 	Repair bool `json:"repair,omitempty"`
@@ -14,7 +14,7 @@ type DoctorOptions struct {
 	Discard string `json:"discard,omitempty"`
 }
 
-// Diagnosis is what an examination found among so many hosts and servers.
+// Diagnosis is the result of one run of the doctor. Hosts and Servers count what was checked.
 type Diagnosis struct {
 	// Agrees means that no finding is a problem.
 	Agrees   bool      `json:"agrees"`
@@ -34,16 +34,17 @@ type Finding struct {
 	// Remedy says what a repair does if the finding is Repairable, and otherwise what an operator can do.
 	Remedy     string `json:"remedy,omitempty"`
 	Repairable bool   `json:"repairable,omitempty"`
-	// Repairing means that the repair has been made or begun. A later examination shows its result.
+	// Repairing means that the repair has been made or begun. A later call of Examine shows its result.
 	Repairing bool `json:"repairing,omitempty"`
 	// RepairFailure is why the last repair of the server failed. It makes the finding a Problem.
 	RepairFailure string `json:"repair_failure,omitempty"`
 }
 
-// Examine compares the ledger, the servers, and each host's domains and disk files. It is for administrators.
-func (c *Client) Examine(ctx context.Context, examination DoctorOptions) (Diagnosis, error) {
+// Examine runs the doctor, which compares the ledger, the servers, and each host's domains and disk files. It
+// is for administrators.
+func (c *Client) Examine(ctx context.Context, options DoctorOptions) (Diagnosis, error) {
 	reply, _, err := do[map[string]Diagnosis](ctx, c, call{
-		method: http.MethodPost, service: ferryService, path: "/doctor", body: examination,
+		method: http.MethodPost, service: ferryService, path: "/doctor", body: options,
 	})
 	return reply["diagnosis"], err
 }
@@ -66,7 +67,7 @@ func (c *Client) changeService(ctx context.Context, host, method string, body an
 	if err != nil {
 		return err
 	}
-	found, err := only("host", host, services, func(s service) string { return s.ID })
+	found, err := exactlyOne("host", host, services, func(s service) string { return s.ID })
 	if err == nil {
 		_, _, err = do[json.RawMessage](ctx, c, call{
 			method: method, service: computeService, path: pathOf("os-services", found.ID), body: body,

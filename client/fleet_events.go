@@ -17,21 +17,21 @@ type FleetEvent struct {
 	Detail string    `json:"detail,omitempty"`
 }
 
-// FleetEvents is a stretch of events, and the id to go on after.
+// FleetEvents is a page of events. Last is the id after which the next page starts.
 type FleetEvents struct {
 	Events []FleetEvent `json:"events"`
 	Last   int64        `json:"last"`
 }
 
-// WatchFleet passes watch each event after an id, in order and with none left out, until ctx ends or
-// watch fails. A negative id stands for the latest event.
+// WatchFleet calls watch for each event whose id follows after, in order and without gaps, until ctx ends or
+// watch fails. If after is negative, only new events are passed.
 func (c *Client) WatchFleet(ctx context.Context, after int64, watch func(FleetEvent) error) error {
 	for {
 		query := queryOf("wait", "true")
 		if after >= 0 {
 			query.Set("after", strconv.FormatInt(after, 10))
 		}
-		page, err := throughOutage(ctx, outagePatience, func() (FleetEvents, error) {
+		page, err := retryDuringOutage(ctx, outageTimeout, func() (FleetEvents, error) {
 			return fleetCall[FleetEvents](ctx, c, http.MethodGet, query, nil, "events")
 		})
 		for i := 0; i < len(page.Events) && err == nil; i++ {

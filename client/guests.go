@@ -6,29 +6,30 @@ import (
 	"net/http"
 )
 
-// AdoptionOptions pick a host's domains: All that are not Ferry's, or those named, by name or UUID.
+// AdoptionOptions pick the domains to adopt. All takes every domain of the host that is not Ferry's, and
+// Domains lists domains by name or UUID.
 type AdoptionOptions struct {
 	All     bool     `json:"all,omitempty"`
 	Domains []string `json:"domains,omitempty"`
 	DryRun  bool     `json:"dry_run,omitempty"`
 }
 
-// Adoption is what becomes of one domain. Its UUID is the server's id.
+// Adoption is the outcome for one domain. The domain's UUID becomes the server's id.
 type Adoption struct {
 	Domain   string `json:"domain"`
 	ServerID string `json:"server_id"`
 	Running  bool   `json:"running"`
-	// Refusal is why it is left alone.
+	// Refusal is why the domain is not adopted.
 	Refusal   string `json:"refusal,omitempty"`
 	Name      string `json:"name,omitempty"`
 	ProjectID string `json:"project_id,omitempty"`
 	Flavor    string `json:"flavor,omitempty"`
-	// NewFlavor means that no flavor had the domain's size, so that one is made.
+	// NewFlavor means that no flavor had the domain's size, so a new one is created.
 	NewFlavor bool `json:"new_flavor,omitempty"`
 }
 
-// Adopt makes servers of libvirt domains without restarting them. Each one that is not refused has
-// an operation under requestID, to Wait for. It is for administrators.
+// Adopt turns libvirt domains into servers without restarting them. Each domain that is not refused gets an
+// operation under requestID, which Wait can follow. It is for administrators.
 func (c *Client) Adopt(
 	ctx context.Context, host string, options AdoptionOptions,
 ) (adoptions []Adoption, requestID string, err error) {

@@ -6,31 +6,35 @@ import (
 	"time"
 )
 
-// HostRequest asks for a drain, a restore or a maintenance. What is left zero takes its default.
+// HostRequest asks for a drain, a restore or a maintenance. Fields that are left zero take their defaults.
 type HostRequest struct {
-	// Kind is "drain", "restore" or "maintain". Target is a host's name or, to maintain, a target as in a JobRequest.
+	// Kind is "drain", "restore" or "maintain". Target is a host's name or, for a maintenance, a target as in a
+	// JobRequest.
 	Kind       string `json:"kind"`
 	Target     string `json:"target"`
 	TargetType string `json:"target_type,omitempty"`
-	// Parallel is how many servers leave one host at a time (2).
+	// Parallel is how many servers leave one host at a time. The default is 2.
 	Parallel int `json:"parallel,omitempty"`
-	// Life is the sign on which a move is confirmed: "disk", "agent", "tcp:PORT" or "script:NAME". It has five minutes to come.
+	// Life is the life check that a moved guest must pass before its move is confirmed: "disk", "agent",
+	// "tcp:PORT" or "script:NAME". It must pass within LifeTimeoutSeconds, which defaults to five minutes.
 	Life               string  `json:"life,omitempty"`
 	LifeTimeoutSeconds float64 `json:"life_timeout_seconds,omitempty"`
-	// Partial goes on although some servers cannot move. ConfirmPending confirms others' moves that are in the way.
+	// Partial proceeds even if some servers cannot move. ConfirmPending confirms other users' unconfirmed moves
+	// that are in the way.
 	Partial        bool `json:"partial,omitempty"`
 	ConfirmPending bool `json:"confirm_pending,omitempty"`
-	// Return has a restore bring back the servers that left.
+	// Return makes a restore bring back the servers that were moved off the host.
 	Return bool `json:"return,omitempty"`
 
-	// The rest is for a maintenance.
+	// The following fields are for a maintenance.
 	Script         string     `json:"script,omitempty"`
 	Reboot         bool       `json:"reboot,omitempty"`
 	Check          string     `json:"check,omitempty"`
 	MaxUnavailable int        `json:"max_unavailable,omitempty"`
 	StopBy         *time.Time `json:"stop_by,omitempty"`
 
-	// These, where given, are the only texts that Script, Check and Life's script may have. A plan fills them in.
+	// These digests, if set, pin the content of Script, Check and Life's script. PlanHostOperation fills them
+	// in.
 	ScriptSHA256 string `json:"script_sha256,omitempty"`
 	CheckSHA256  string `json:"check_sha256,omitempty"`
 	LifeSHA256   string `json:"life_sha256,omitempty"`
@@ -41,7 +45,8 @@ type HostOperation struct {
 	ID      string      `json:"id"`
 	Request HostRequest `json:"request"`
 	User    string      `json:"user"`
-	// State is running, pausing, cancelling, paused, failed, cancelled or done. Outcome says why it stopped short.
+	// State is running, pausing, cancelling, paused, failed, cancelled or done. Outcome says why the operation
+	// stopped before it was done.
 	State      string       `json:"state"`
 	Outcome    string       `json:"outcome,omitempty"`
 	CreatedAt  time.Time    `json:"created_at"`
@@ -65,19 +70,20 @@ type HostScript struct {
 	Status string `json:"status"`
 }
 
-// HostTurn is how far an operation has come with one host.
+// HostTurn is the progress of an operation's task on one host.
 type HostTurn struct {
 	Host string `json:"host"`
 	// Phase is waiting, draining, script, verifying, rebooting, checking, restoring, done or removed.
 	Phase   string `json:"phase"`
 	Waiting string `json:"waiting,omitempty"`
 	Problem string `json:"problem,omitempty"`
-	// Disabled and DisabledReason are the host's now, whoever set them.
+	// Disabled and DisabledReason are the host's current state, whether or not this operation set it.
 	Disabled       bool   `json:"disabled,omitempty"`
 	DisabledReason string `json:"disabled_reason,omitempty"`
 }
 
-// HostMove is one server's move in the turn of Host. Its figures are estimates in a plan, and else measured.
+// HostMove is one server's move, as part of the task on Host. Its figures are estimates in a plan, and
+// measurements otherwise.
 type HostMove struct {
 	Host        string `json:"host"`
 	ServerID    string `json:"server_id"`
@@ -90,15 +96,15 @@ type HostMove struct {
 	Phase   string `json:"phase"`
 	Problem string `json:"problem,omitempty"`
 	MoveID  string `json:"move_id,omitempty"`
-	// Step is the one under way.
+	// Step is the step that is under way.
 	Step       *Step   `json:"step,omitempty"`
 	Bytes      int64   `json:"bytes"`
 	OffSeconds float64 `json:"off_seconds"`
 	// Power is running, stopped, paused or suspended.
 	Power string `json:"power,omitempty"`
-	// EarlierFailure is the problem of the last try, if this is not the first.
+	// EarlierFailure is why the previous attempt failed, if there was one.
 	EarlierFailure string `json:"earlier_failure,omitempty"`
-	// ProjectID is that of the server's owner.
+	// ProjectID is the project that owns the server.
 	ProjectID string `json:"project_id,omitempty"`
 }
 
@@ -107,22 +113,25 @@ type HostPlan struct {
 	Hosts   []string   `json:"hosts"`
 	Moves   []HostMove `json:"moves"`
 	Refusal string     `json:"refusal,omitempty"`
-	// Request has the scripts pinned. Start that one to run exactly the texts that were planned.
+	// Request is the planned request with its scripts pinned. Pass it to StartHostOperation to run exactly the
+	// scripts that were planned.
 	Request HostRequest `json:"request"`
-	// LeftOut names, with the reasons, the machines that the target may mean but cannot take.
+	// LeftOut lists the machines that the target may have meant but that the operation cannot include, each
+	// with the reason.
 	LeftOut []string `json:"left_out,omitempty"`
 }
 
-// ResumeOptions may replace some of an operation's terms. A StopBy that has passed is dropped.
+// ResumeOptions replaces some of an operation's options when it resumes. A StopBy that has passed is dropped.
 type ResumeOptions struct {
 	StopBy *time.Time `json:"stop_by,omitempty"`
-	// A Script with a new text runs on every host that is not done, also on one that ran the old text.
+	// A Script with new content runs on every host that is not done, even on one that already ran the old
+	// script.
 	Script string `json:"script,omitempty"`
 	Check  string `json:"check,omitempty"`
 	Life   string `json:"life,omitempty"`
 }
 
-// PlanHostOperation changes nothing.
+// PlanHostOperation returns what StartHostOperation would do, and changes nothing.
 func (c *Client) PlanHostOperation(ctx context.Context, request HostRequest) (HostPlan, error) {
 	reply, _, err := do[map[string]HostPlan](ctx, c, call{
 		method: http.MethodPost, service: ferryService, path: "/host-operations/dry-run", body: request,
@@ -138,14 +147,14 @@ func (c *Client) StartHostOperation(ctx context.Context, request HostRequest) (H
 	return reply["host_operation"], err
 }
 
-// HostOperations lists them, newest first.
+// HostOperations lists the host operations, newest first.
 func (c *Client) HostOperations(ctx context.Context) ([]HostOperation, error) {
 	return getAll(ctx, c, ferryService, "/host-operations", "host_operations", queryOf(), func(o HostOperation) string {
 		return o.ID
 	})
 }
 
-// HostOperation finds one by its id.
+// HostOperation finds a host operation by its id.
 func (c *Client) HostOperation(ctx context.Context, id string) (HostOperation, error) {
 	return get[HostOperation](ctx, c, ferryService, pathOf("host-operations", id), "host_operation", nil)
 }
@@ -155,21 +164,23 @@ func (c *Client) PauseHostOperation(ctx context.Context, id string) error {
 	return c.changeHostOperation(ctx, id, "pause", ResumeOptions{})
 }
 
-// ResumeHostOperation goes on with one that is paused or has failed.
-func (c *Client) ResumeHostOperation(ctx context.Context, id string, how ResumeOptions) error {
-	return c.changeHostOperation(ctx, id, "resume", how)
+// ResumeHostOperation continues a host operation that is paused or has failed.
+func (c *Client) ResumeHostOperation(ctx context.Context, id string, options ResumeOptions) error {
+	return c.changeHostOperation(ctx, id, "resume", options)
 }
 
-// CancelHostOperation is a pause for good, which also turns back the moves that still can be. Hosts stay disabled.
+// CancelHostOperation stops a host operation for good, and undoes the moves that can still be undone. Hosts
+// stay disabled.
 func (c *Client) CancelHostOperation(ctx context.Context, id string) error {
 	return c.changeHostOperation(ctx, id, "cancel", ResumeOptions{})
 }
 
-func (c *Client) changeHostOperation(ctx context.Context, id, verb string, how ResumeOptions) error {
-	return c.tell(ctx, http.MethodPost, ferryService, pathOf("host-operations", id, verb), how)
+func (c *Client) changeHostOperation(ctx context.Context, id, verb string, options ResumeOptions) error {
+	return c.exec(ctx, http.MethodPost, ferryService, pathOf("host-operations", id, verb), options)
 }
 
-// WaitHostOperation passes each state of an operation to watch, until it stops. If ctx ends first, it goes on.
+// WaitHostOperation passes each state of an operation to watch, until the operation stops. If ctx ends first,
+// the operation keeps running.
 func (c *Client) WaitHostOperation(ctx context.Context, id string, watch func(HostOperation)) (HostOperation, error) {
 	return poll(ctx, time.Second, func() (HostOperation, error) { return c.HostOperation(ctx, id) },
 		func(op HostOperation) bool {

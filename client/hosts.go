@@ -13,7 +13,7 @@ func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
 // Host finds a host by its whole name. It is for administrators.
 func (c *Client) Host(ctx context.Context, name string) (Host, error) {
 	if name == "" {
-		return only[Host]("host", name, nil, nil)
+		return exactlyOne[Host]("host", name, nil, nil)
 	}
 	return get[Host](ctx, c, ferryService, pathOf("hosts", name), "host", nil)
 }
@@ -25,7 +25,7 @@ func (c *Client) HostCapacities(ctx context.Context) ([]HostCapacity, error) {
 	})
 }
 
-// DisableHost keeps new servers off a host, and leaves those that it has. It is for administrators.
+// DisableHost keeps new servers off a host. The servers already there stay. It is for administrators.
 func (c *Client) DisableHost(ctx context.Context, host, reason string) error {
 	change := map[string]string{"status": "disabled"}
 	if reason != "" {
@@ -39,19 +39,19 @@ func (c *Client) EnableHost(ctx context.Context, host string) error {
 	return c.changeService(ctx, host, http.MethodPut, map[string]string{"status": "enabled"})
 }
 
-// Traits lists those that a host reports and those that it was given. It is for administrators.
+// Traits lists the traits that a host reports, and those added with AddTrait. It is for administrators.
 func (c *Client) Traits(ctx context.Context, host string) ([]string, error) {
 	return get[[]string](ctx, c, ferryService, pathOf("hosts", host), "traits", nil)
 }
 
 // AddTrait gives a host a trait whose name starts with CUSTOM_. It is for administrators.
 func (c *Client) AddTrait(ctx context.Context, host, trait string) error {
-	return c.tell(ctx, http.MethodPut, ferryService, pathOf("hosts", host, "traits", trait), nil)
+	return c.exec(ctx, http.MethodPut, ferryService, pathOf("hosts", host, "traits", trait), nil)
 }
 
-// RemoveTrait takes back AddTrait.
+// RemoveTrait removes a trait that AddTrait added.
 func (c *Client) RemoveTrait(ctx context.Context, host, trait string) error {
-	return c.tell(ctx, http.MethodDelete, ferryService, pathOf("hosts", host, "traits", trait), nil)
+	return c.exec(ctx, http.MethodDelete, ferryService, pathOf("hosts", host, "traits", trait), nil)
 }
 
 // Capabilities lists what a host's agent can do beyond the agents of schema 7. It is for administrators.

@@ -33,18 +33,19 @@ func (c *Client) images(ctx context.Context, pairs ...string) ([]ImageDetails, e
 	return getAll(ctx, c, imageService, "/v2/images", "images", queryOf(pairs...), imageID)
 }
 
-// Images lists the project's own, the public ones and those whose sharing it has accepted.
-// An administrator also gets other projects', but for their community images.
+// Images lists the project's own images, the public ones, and the shared ones that the project has accepted.
+// An administrator also gets other projects' images, except their community images.
 func (c *Client) Images(ctx context.Context) ([]ImageDetails, error) { return c.images(ctx) }
 
-// ImagesOffered lists those that other projects share with this one, and that it has not answered.
+// ImagesOffered lists the images that other projects share with this one, and that it has neither accepted
+// nor rejected.
 func (c *Client) ImagesOffered(ctx context.Context) ([]ImageDetails, error) {
 	found, err := c.images(ctx, "visibility", "shared", "member_status", "pending")
 	return slices.DeleteFunc(found, func(i ImageDetails) bool { return i.Owner == c.CurrentProject().ID }), err
 }
 
-// Image finds an image by its id or its name. The project's own and the public ones come before those of other
-// projects, which anybody can give any name.
+// Image finds an image by its id or its name. The project's own images and the public ones take precedence,
+// because another project can give its image any name.
 func (c *Client) Image(ctx context.Context, nameOrID string) (Image, error) {
 	if isUUID(nameOrID) {
 		image, _, err := do[Image](ctx, c, call{
@@ -63,10 +64,11 @@ func (c *Client) Image(ctx context.Context, nameOrID string) (Image, error) {
 		}
 	}
 	foreign := func(i ImageDetails) bool { return i.Visibility != "public" && i.Owner != c.CurrentProject().ID }
-	if trusted := slices.DeleteFunc(slices.Clone(matches), foreign); len(trusted) > 0 {
+	trusted := slices.DeleteFunc(slices.Clone(matches), foreign)
+	if len(trusted) > 0 {
 		matches = trusted
 	}
-	found, err := only("image", nameOrID, matches, imageID)
+	found, err := exactlyOne("image", nameOrID, matches, imageID)
 	return found.Image, err
 }
 
@@ -79,9 +81,10 @@ func (c *Client) CreateImage(ctx context.Context, image Image, content io.Reader
 		return Image{}, err
 	}
 	path := pathOf("v2", "images", image.ID)
-	if _, _, err := do[json.RawMessage](ctx, c, call{
+	_, _, err = do[json.RawMessage](ctx, c, call{
 		method: http.MethodPut, service: imageService, path: path + "/file", upload: io.NopCloser(content),
-	}); err != nil {
+	})
+	if err != nil {
 		_, _, deleteErr := do[json.RawMessage](context.WithoutCancel(ctx), c, call{
 			method: http.MethodDelete, service: imageService, path: path,
 		})
@@ -92,17 +95,17 @@ func (c *Client) CreateImage(ctx context.Context, image Image, content io.Reader
 
 // ShareImage offers an image whose visibility is shared to another project.
 func (c *Client) ShareImage(ctx context.Context, id, projectID string) error {
-	return c.tell(ctx, http.MethodPost, imageService,
+	return c.exec(ctx, http.MethodPost, imageService,
 		pathOf("v2", "images", id, "members"), map[string]string{"member": projectID})
 }
 
-// UnshareImage takes back ShareImage. The project's servers keep their disks.
+// UnshareImage stops sharing an image with a project. The project's servers keep their disks.
 func (c *Client) UnshareImage(ctx context.Context, id, projectID string) error {
-	return c.tell(ctx, http.MethodDelete, imageService, pathOf("v2", "images", id, "members", projectID), nil)
+	return c.exec(ctx, http.MethodDelete, imageService, pathOf("v2", "images", id, "members", projectID), nil)
 }
 
 // AcceptImage puts an image that was offered into the project's lists.
 func (c *Client) AcceptImage(ctx context.Context, id string) error {
 	path := pathOf("v2", "images", id, "members", c.CurrentProject().ID)
-	return c.tell(ctx, http.MethodPut, imageService, path, map[string]string{"status": "accepted"})
+	return c.exec(ctx, http.MethodPut, imageService, path, map[string]string{"status": "accepted"})
 }

@@ -6,7 +6,7 @@ import (
 	"strconv"
 )
 
-// JobTail is a result with only the end of its output, and the sizes of the whole.
+// JobTail is a result that holds only the end of its output, with the full size of each stream.
 type JobTail struct {
 	JobResult
 	StdoutBytes int `json:"stdout_bytes"`
@@ -19,12 +19,12 @@ type JobOverview struct {
 	Results []JobTail `json:"results"`
 }
 
-// JobOverview is Job for a program that shows a job and need not hold all that it printed.
+// JobOverview is like Job, but returns only the end of each target's output.
 func (c *Client) JobOverview(ctx context.Context, id string) (JobOverview, error) {
 	return fleetCall[JobOverview](ctx, c, http.MethodGet, nil, nil, "jobs", id, "overview")
 }
 
-// JobOutputPage is a piece of one stream, of which there are Total bytes.
+// JobOutputPage is a piece of one output stream. Total is the size of the whole stream in bytes.
 type JobOutputPage struct {
 	JobOutput
 	Total int `json:"total"`

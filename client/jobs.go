@@ -29,7 +29,7 @@ type JobRequest struct {
 	TargetType string   `json:"target_type,omitempty"`
 	Function   string   `json:"function"`
 	Args       []string `json:"args,omitempty"`
-	// ArgsBase64 stands in for Args that JSON cannot carry. StartJob fills it in when one is not UTF-8.
+	// ArgsBase64 replaces Args when an argument is not UTF-8, which JSON cannot carry. StartJob fills it in.
 	ArgsBase64 [][]byte `json:"args_base64,omitempty"`
 	// TimeoutSeconds bounds the run on each host, and DeadlineSeconds the wait for one that is offline.
 	TimeoutSeconds  float64 `json:"timeout_seconds,omitempty"`
@@ -39,7 +39,7 @@ type JobRequest struct {
 	StopOnFailure bool   `json:"stop_on_failure,omitempty"`
 }
 
-// Job is a request that the cloud has stored. Its Batch is a count.
+// Job is a request that the cloud has stored. Its Batch is always a count, never a percentage.
 type Job struct {
 	JobRequest
 	User          string `json:"user"`
@@ -57,22 +57,22 @@ type Job struct {
 type Dispatch struct {
 	Job     Job               `json:"job"`
 	Minions map[string]string `json:"minions"`
-	// Skipped names the hypervisors that the target would take, if they had minions with accepted keys.
+	// Skipped names the hypervisors that match the target but have no minion with an accepted key.
 	Skipped []string `json:"skipped,omitempty"`
 }
 
-// JobResult is a job on one minion.
+// JobResult is the state or the result of a job on one minion.
 type JobResult struct {
 	Minion string `json:"minion"`
 	// Status is queued, then running, then one of ok, failed, timed_out, undelivered, cancelled and unknown.
 	Status string `json:"status"`
-	// ExitCode is nil unless the function ran to an end of its own.
+	// ExitCode is nil unless the function exited by itself.
 	ExitCode *int   `json:"exit_code"`
 	Stdout   []byte `json:"stdout_base64,omitempty"`
 	Stderr   []byte `json:"stderr_base64,omitempty"`
 	// Truncated means that output past the minion's cap was dropped.
 	Truncated bool `json:"truncated,omitempty"`
-	// Reason says why, where the exit code does not.
+	// Reason explains the status when the exit code does not.
 	Reason     string     `json:"reason,omitempty"`
 	StartedAt  *time.Time `json:"started_at"`
 	FinishedAt *time.Time `json:"finished_at"`
@@ -82,7 +82,7 @@ type JobResult struct {
 type JobOutput struct {
 	Minion string `json:"minion"`
 	Stderr bool   `json:"stderr,omitempty"`
-	// Start is the count of the stream's bytes before these. A piece may come twice.
+	// Start is the offset of Data in the stream. The same piece may arrive twice.
 	Start int    `json:"start"`
 	Data  []byte `json:"data_base64"`
 }
@@ -97,7 +97,8 @@ type JobProgress struct {
 	Output  []JobOutput `json:"output"`
 }
 
-// JobReport is a job and all of its targets, in the order of their names. A running one has its output so far.
+// JobReport is a job and the results of all its targets, sorted by name. A target that is still running has
+// its output so far.
 type JobReport struct {
 	Job     Job
 	Results []JobResult
@@ -122,23 +123,25 @@ func fleetCall[T any](
 	return reply, err
 }
 
-// fleetAct is fleetCall for a request whose reply says nothing.
-func fleetAct(ctx context.Context, c *Client, method string, query url.Values, body any, path ...string) error {
+// fleetExec is like fleetCall, but discards the reply.
+func fleetExec(ctx context.Context, c *Client, method string, query url.Values, body any, path ...string) error {
 	_, err := fleetCall[json.RawMessage](ctx, c, method, query, body, path...)
 	return err
 }
 
-// throughOutage repeats a request that is safe to repeat while the cloud does not answer it.
-func throughOutage[T any](ctx context.Context, patience time.Duration, request func() (T, error)) (T, error) {
+// retryDuringOutage repeats a request for up to timeout while the cloud is unreachable or answers with a
+// server error. The request must be safe to repeat.
+func retryDuringOutage[T any](ctx context.Context, timeout time.Duration, request func() (T, error)) (T, error) {
 	var failedAt time.Time
-	for delay := (backoff.Delay{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+	delay := backoff.Delay{Min: 50 * time.Millisecond, Max: time.Second}
+	for {
 		reply, err := request()
 		if failedAt.IsZero() {
 			failedAt = time.Now()
 		}
 		refusal, refused := errors.AsType[*Error](err)
 		if err == nil || refused && refusal.Status < http.StatusInternalServerError ||
-			time.Since(failedAt) > patience || delay.Wait(ctx) != nil {
+			time.Since(failedAt) > timeout || delay.Wait(ctx) != nil {
 			return reply, err
 		}
 	}
@@ -156,49 +159,50 @@ func (c *Client) StartJob(ctx context.Context, request JobRequest) (Dispatch, er
 		}
 		request.Args = nil
 	}
-	const patience = 2 * time.Second // enough to learn the fate of a request whose reply was lost
-	return throughOutage(ctx, patience, func() (Dispatch, error) {
+	const timeout = 2 * time.Second // This is enough to learn the result of a request whose reply was lost.
+	return retryDuringOutage(ctx, timeout, func() (Dispatch, error) {
 		return fleetCall[Dispatch](ctx, c, http.MethodPost, nil, request, "jobs")
 	})
 }
 
-// RetryJob starts a job again on the targets where it did not succeed, unknown ones too.
+// RetryJob starts a job again on the targets where it did not succeed, including those whose status is
+// unknown.
 func (c *Client) RetryJob(ctx context.Context, id string) (Dispatch, error) {
 	return fleetCall[Dispatch](ctx, c, http.MethodPost, nil, nil, "jobs", id, "retry")
 }
 
 // CancelJob asks for a job to be stopped wherever it has not ended.
 func (c *Client) CancelJob(ctx context.Context, id string) error {
-	return fleetAct(ctx, c, http.MethodPost, nil, nil, "jobs", id, "cancel")
+	return fleetExec(ctx, c, http.MethodPost, nil, nil, "jobs", id, "cancel")
 }
 
-// Jobs lists up to limit jobs, newest first, from after the one that marker names, if any.
+// Jobs lists up to limit jobs, newest first. If marker is set, the list starts after that job.
 func (c *Client) Jobs(ctx context.Context, marker string, limit int) ([]Job, error) {
 	return get[[]Job](ctx, c, ferryService, "/fleet/jobs", "jobs",
 		queryOf("marker", marker, "limit", strconv.Itoa(limit)))
 }
 
-// Job returns the present state of a job, by its id or the start of that.
+// Job returns the current state of a job, given its id or a prefix of its id.
 func (c *Client) Job(ctx context.Context, id string) (JobReport, error) {
 	return c.followJob(ctx, id, false, nil)
 }
 
-// WaitJob follows a job to its end, passing each change to watch unless that is nil. Targets that
-// did not succeed are no error. If ctx ends first, the job goes on.
+// WaitJob follows a job to its end, and passes each change to watch unless that is nil. A target that did not
+// succeed does not make it return an error. If ctx ends first, the job keeps running.
 func (c *Client) WaitJob(ctx context.Context, id string, watch func(JobProgress)) (JobReport, error) {
 	return c.followJob(ctx, id, true, watch)
 }
 
 func (c *Client) followJob(ctx context.Context, id string, wait bool, watch func(JobProgress)) (JobReport, error) {
-	var patience time.Duration
+	var timeout time.Duration
 	if wait {
-		patience = outagePatience
+		timeout = outageTimeout
 	}
 	results := map[string]JobResult{}
 	var output []JobOutput
 	for after := int64(0); ; {
 		query := queryOf("after", strconv.FormatInt(after, 10), "wait", strconv.FormatBool(wait))
-		p, err := throughOutage(ctx, patience, func() (JobProgress, error) {
+		p, err := retryDuringOutage(ctx, timeout, func() (JobProgress, error) {
 			return fleetCall[JobProgress](ctx, c, http.MethodGet, query, nil, "jobs", id)
 		})
 		if err != nil {
@@ -214,12 +218,12 @@ func (c *Client) followJob(ctx context.Context, id string, wait bool, watch func
 		}
 		id, after = p.Job.ID, p.Revision
 		if !p.More && (!wait || p.Job.FinishedAt != nil) {
-			return report(p.Job, results, output), nil
+			return newJobReport(p.Job, results, output), nil
 		}
 	}
 }
 
-func report(job Job, results map[string]JobResult, output []JobOutput) JobReport {
+func newJobReport(job Job, results map[string]JobResult, output []JobOutput) JobReport {
 	for _, piece := range output {
 		result := results[piece.Minion]
 		stream := &result.Stdout

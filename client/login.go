@@ -54,7 +54,7 @@ type authReply struct {
 	} `json:"token"`
 }
 
-// Login gets a token.
+// Login gets a token, and returns a client that uses it.
 func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 	c := &Client{credentials: credentials, http: http.DefaultClient}
 	if credentials.CACert != "" || credentials.TLS != nil {
@@ -78,7 +78,7 @@ func Login(ctx context.Context, credentials Credentials) (*Client, error) {
 }
 
 func (c *Credentials) request() (auth authRequest) {
-	user := refer(c.UserID, c.Username, c.UserDomainID, c.UserDomainName)
+	user := newAuthRef(c.UserID, c.Username, c.UserDomainID, c.UserDomainName)
 	switch {
 	case c.hasApplicationCredential():
 		auth.Identity.Methods = []string{"application_credential"}
@@ -95,7 +95,7 @@ func (c *Credentials) request() (auth authRequest) {
 	}
 	if c.ProjectID != "" || c.ProjectName != "" {
 		auth.Scope = map[string]authRef{
-			"project": refer(c.ProjectID, c.ProjectName, c.ProjectDomainID, c.ProjectDomainName),
+			"project": newAuthRef(c.ProjectID, c.ProjectName, c.ProjectDomainID, c.ProjectDomainName),
 		}
 	}
 	return auth
@@ -127,7 +127,8 @@ func (c *Client) login(ctx context.Context) error {
 		}
 	}
 	s.endpoints[identityService] = address
-	// An existing Keystone may list only the Compute API, beside which Ferry's own is served.
+	// An existing Keystone's catalogue may list only the Compute API. Ferry's own API is served at the same
+	// origin.
 	origin, _, found := strings.Cut(s.endpoints[computeService], "/compute/v2")
 	if found && s.endpoints[ferryService] == "" {
 		s.endpoints[ferryService] = origin + "/ferry/v1"
@@ -138,7 +139,7 @@ func (c *Client) login(ctx context.Context) error {
 	return nil
 }
 
-func refer(id, name, domainID, domainName string) authRef {
+func newAuthRef(id, name, domainID, domainName string) authRef {
 	switch {
 	case id != "":
 		return authRef{ID: id}

@@ -11,14 +11,14 @@ import (
 type Minion struct {
 	Name    string `json:"name"`
 	Cluster string `json:"cluster"`
-	// Status is online, offline, or master_down if its cluster's master is.
+	// Status is online, offline, or master_down if the master of its cluster is down.
 	Status string `json:"status"`
 	// SeenAt is when it last connected or disconnected.
 	SeenAt      *time.Time `json:"seen_at"`
 	Fingerprint string     `json:"fingerprint"`
 	Zone        string     `json:"zone,omitempty"`
 	Aggregates  []string   `json:"aggregates,omitempty"`
-	// Labels are set by operators. Grains are the minion's own word.
+	// Labels are set by operators. Grains are reported by the minion itself.
 	Labels map[string]string `json:"labels,omitempty"`
 	Grains map[string]string `json:"grains,omitempty"`
 }
@@ -29,7 +29,7 @@ type KeyRef struct {
 	Fingerprint string `json:"fingerprint"`
 }
 
-// MinionKey is a key that has come to a master under a name.
+// MinionKey is a key that a minion has presented to a master under a name.
 type MinionKey struct {
 	KeyRef
 	// State is pending, accepted, rejected, or denied if another key had the name.
@@ -53,12 +53,12 @@ type Master struct {
 	Up          bool   `json:"up"`
 }
 
-// EnrolmentRequest asks for a token that has one key accepted unattended.
+// EnrolmentRequest asks for a token with which one minion's key is accepted without an operator.
 type EnrolmentRequest struct {
 	// Name, when set, is the only minion that can use it.
 	Name    string `json:"name,omitempty"`
 	Cluster string `json:"cluster,omitempty"`
-	// LifeSeconds is an hour if it is 0.
+	// LifeSeconds is how long the token is valid. 0 means an hour.
 	LifeSeconds float64 `json:"life_seconds,omitempty"`
 }
 
@@ -80,7 +80,7 @@ type PillarEntry struct {
 	Value  string `json:"value"`
 }
 
-// Minions lists the minions that a target takes. The arguments are as in JobRequest.
+// Minions lists the minions that match a target. The arguments are as in JobRequest.
 func (c *Client) Minions(ctx context.Context, target, targetType string) ([]Minion, error) {
 	query := queryOf("target_type", targetType)
 	query.Set("target", target)
@@ -89,7 +89,7 @@ func (c *Client) Minions(ctx context.Context, target, targetType string) ([]Mini
 
 // LabelMinion sets a minion's trusted labels. An empty value removes one.
 func (c *Client) LabelMinion(ctx context.Context, name string, labels map[string]string) error {
-	return fleetAct(ctx, c, http.MethodPost, nil, LabelChange{labels}, "minions", name, "labels")
+	return fleetExec(ctx, c, http.MethodPost, nil, LabelChange{labels}, "minions", name, "labels")
 }
 
 // Masters lists the master of each cluster.
@@ -102,7 +102,7 @@ func (c *Client) MinionKeys(ctx context.Context) ([]MinionKey, error) {
 	return get[[]MinionKey](ctx, c, ferryService, "/fleet/keys", "keys", nil)
 }
 
-// AcceptKeys makes minions of keys.
+// AcceptKeys accepts keys, so that their minions can connect and be given jobs.
 func (c *Client) AcceptKeys(ctx context.Context, keys ...KeyRef) error {
 	return c.decideKeys(ctx, "accept", keys)
 }
@@ -120,7 +120,7 @@ func (c *Client) DeleteKeys(ctx context.Context, keys ...KeyRef) error {
 func (c *Client) decideKeys(ctx context.Context, decision string, keys []KeyRef) error {
 	const keysPerRequest = 500
 	for some := range slices.Chunk(keys, keysPerRequest) {
-		if err := fleetAct(ctx, c, http.MethodPost, nil, KeyDecision{some}, "keys", decision); err != nil {
+		if err := fleetExec(ctx, c, http.MethodPost, nil, KeyDecision{some}, "keys", decision); err != nil {
 			return err
 		}
 	}
@@ -139,10 +139,10 @@ func (c *Client) Pillar(ctx context.Context) ([]PillarEntry, error) {
 
 // SetPillar adds an entry, or replaces the one of the same target and key.
 func (c *Client) SetPillar(ctx context.Context, entry PillarEntry) error {
-	return fleetAct(ctx, c, http.MethodPost, nil, entry, "pillar")
+	return fleetExec(ctx, c, http.MethodPost, nil, entry, "pillar")
 }
 
 // UnsetPillar removes an entry.
 func (c *Client) UnsetPillar(ctx context.Context, target, key string) error {
-	return fleetAct(ctx, c, http.MethodDelete, queryOf("target", target, "key", key), nil, "pillar")
+	return fleetExec(ctx, c, http.MethodDelete, queryOf("target", target, "key", key), nil, "pillar")
 }

@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// MoveFilter narrows a list of moves. Its zero value takes all that the user may see.
+// MoveFilter narrows a list of moves. Its zero value matches all that the user may see.
 type MoveFilter struct {
 	ServerID, Status string
 	// Host, for administrators, may be the source or the destination.
@@ -31,7 +31,7 @@ func (c *Client) Move(ctx context.Context, moveOrServer string) (Move, error) {
 	}
 	server, err := c.Server(ctx, moveOrServer)
 	if hasStatus(err, http.StatusNotFound) {
-		return only[Move]("move or server", moveOrServer, nil, nil)
+		return exactlyOne[Move]("move or server", moveOrServer, nil, nil)
 	} else if err != nil {
 		return Move{}, err
 	}
@@ -47,7 +47,7 @@ func (c *Client) Move(ctx context.Context, moveOrServer string) (Move, error) {
 
 // CancelMove asks for a move to be undone. That is possible until the destination may have started the guest.
 func (c *Client) CancelMove(ctx context.Context, moveID string) error {
-	return c.tell(ctx, http.MethodPost, ferryService, pathOf("moves", moveID, "cancel"), nil)
+	return c.exec(ctx, http.MethodPost, ferryService, pathOf("moves", moveID, "cancel"), nil)
 }
 
 // StartMove is Resize or Migrate with Ferry's own options.
@@ -58,8 +58,8 @@ func (c *Client) StartMove(ctx context.Context, serverID string, options MoveOpt
 	return Request{ID: id, ServerID: serverID}, err
 }
 
-// PlanMove says what StartMove would do, or gives its refusal, and changes nothing. If no host fits, it
-// returns the plan, which says why, along with the error.
+// PlanMove returns what StartMove would do, or the error that it would fail with, and changes nothing. If no
+// host fits, it returns both the error and the plan, which says why.
 func (c *Client) PlanMove(ctx context.Context, serverID string, options MoveOptions) (MovePlan, error) {
 	path := pathOf("servers", serverID, "moves", "dry-run")
 	reply, id, err := do[map[string]MovePlan](ctx, c, call{

@@ -10,8 +10,8 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-// outagePatience is how long Wait bears with an API that does not answer.
-const outagePatience = time.Minute
+// outageTimeout is how long the methods that wait keep retrying an API that does not answer.
+const outageTimeout = time.Minute
 
 // Request is a request that the cloud has accepted.
 type Request struct {
@@ -25,26 +25,27 @@ func (c *Client) Operation(ctx context.Context, request Request) (Operation, err
 		pathOf("servers", request.ServerID, "operations", request.ID), "operation", nil)
 }
 
-// Wait follows a request's work to its end, passing each state of it to watch unless that is nil.
-// It fails unless the work was done. If ctx ends first, the work goes on.
+// Wait follows a request's work to its end, and passes each state to watch unless that is nil. It returns an
+// error if the work failed. If ctx ends first, the work continues.
 func (c *Client) Wait(ctx context.Context, request Request, watch func(Operation)) (Operation, error) {
-	op, err := poll(ctx, 250*time.Millisecond,
-		func() (Operation, error) { return c.Operation(ctx, request) }, func(op Operation) bool {
-			if watch != nil {
-				watch(op)
-			}
-			return op.FinishedAt != nil
-		})
+	read := func() (Operation, error) { return c.Operation(ctx, request) }
+	op, err := poll(ctx, 250*time.Millisecond, read, func(op Operation) bool {
+		if watch != nil {
+			watch(op)
+		}
+		return op.FinishedAt != nil
+	})
 	if err == nil && op.Failure != "" {
 		err = fmt.Errorf("%s failed at %s", op.Action, op.Failure)
 	}
 	return op, err
 }
 
-// poll reads until ended says so, with pauses that grow to longest.
+// poll calls read until ended returns true. The pauses between the calls grow up to longest.
 func poll[T any](ctx context.Context, longest time.Duration, read func() (T, error), ended func(T) bool) (T, error) {
 	answered := time.Now()
-	for delay := (backoff.Delay{Min: 20 * time.Millisecond, Max: longest}); ; {
+	delay := backoff.Delay{Min: 20 * time.Millisecond, Max: longest}
+	for {
 		state, err := read()
 		refusal, refused := errors.AsType[*Error](err)
 		switch {
@@ -53,7 +54,7 @@ func poll[T any](ctx context.Context, longest time.Duration, read func() (T, err
 			if ended(state) {
 				return state, nil
 			}
-		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > outagePatience:
+		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > outageTimeout:
 			return state, err
 		}
 		if err := delay.Wait(ctx); err != nil {

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// The lists in this file are narrowed by the API, for programs that show a part of a large cloud.
+// The API filters and pages the lists in this file. They are for programs that show a part of a large cloud.
 
-// Page is at most Limit items of a list, from after the one that Marker names, if any.
+// Page selects at most Limit items of a list. If Marker is set, the page starts after that item.
 type Page struct {
 	Marker string
 	Limit  int
@@ -30,7 +30,7 @@ type ServerSummary struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
-// ServerSearch narrows a list of servers. Its zero value takes all that the user may see.
+// ServerSearch narrows a list of servers. Its zero value matches all that the user may see.
 type ServerSearch struct {
 	// Text is a part of the name, in any letter case, or the whole id. Host is for administrators.
 	Text, Status, Host string
@@ -66,7 +66,7 @@ type Zone struct {
 	Disabled int    `json:"disabled"`
 }
 
-// Zones lists those that have hosts. It is for administrators.
+// Zones lists the availability zones that have hosts. It is for administrators.
 func (c *Client) Zones(ctx context.Context) ([]Zone, error) {
 	return get[[]Zone](ctx, c, ferryService, "/capacity/zones", "zones", nil)
 }
@@ -91,7 +91,8 @@ func (c *Client) SearchHosts(ctx context.Context, search HostSearch, page Page) 
 	return get[[]HostCapacity](ctx, c, ferryService, "/capacity/hosts", "hosts", query)
 }
 
-// MinionsNamed returns those of the names that are minions, without their zones and aggregates.
+// MinionsNamed returns the minions that have the given names, without their zones and aggregates. Unknown
+// names are skipped.
 func (c *Client) MinionsNamed(ctx context.Context, names ...string) ([]Minion, error) {
 	if len(names) == 0 {
 		return nil, nil

@@ -6,14 +6,14 @@ import (
 	"net/http"
 )
 
-// Explanation is the scheduler's account of a dry run.
+// Explanation gives the scheduler's reasons for the result of a dry run.
 type Explanation struct {
 	// Refusal is set if no host fits.
 	Refusal string `json:"refusal,omitempty"`
-	// Passed counts the hosts that fit, and Tally the others.
+	// Passed counts the hosts that fit. Tally counts the others by the reason that they were refused.
 	Passed int     `json:"passed"`
 	Tally  []Count `json:"tally"`
-	// Hosts is for administrators: those that fit, best first, and then the others.
+	// Hosts lists the hosts that fit, best first, and then the others. Only administrators get it.
 	Hosts []Verdict `json:"hosts,omitempty"`
 }
 
@@ -24,25 +24,26 @@ type Count struct {
 	Hosts  int    `json:"hosts"`
 }
 
-// Verdict is what became of one host.
+// Verdict is the scheduler's decision on one host.
 type Verdict struct {
 	Host string `json:"host"`
-	// Filter is the first that refused it, for Reason. Both are "" if it fits.
+	// Filter is the first filter that refused the host, and Reason says why. Both are "" if the host fits.
 	Filter string `json:"filter,omitempty"`
 	Reason string `json:"reason,omitempty"`
-	// Weight is the sum of the scores' values. A host that is alone in fitting is not weighed.
+	// Weight is the sum of the scores' values. If only one host fits, it is not weighed.
 	Weight float64 `json:"weight"`
 	Scores []Score `json:"scores,omitempty"`
 }
 
-// Score is one weigher's part of a weight: Value is Raw, normalised and multiplied.
+// Score is one weigher's part of a weight. Value is Raw after it is normalised and multiplied by the
+// weigher's multiplier.
 type Score struct {
 	Weigher string  `json:"weigher"`
 	Raw     float64 `json:"raw"`
 	Value   float64 `json:"value"`
 }
 
-// refusal is what the real request would have been answered with.
+// refusal returns the error that the real request would have got, or nil if a host fits.
 func (e Explanation) refusal(requestID string) error {
 	if e.Refusal == "" {
 		return nil
@@ -50,7 +51,7 @@ func (e Explanation) refusal(requestID string) error {
 	return &Error{Status: http.StatusBadRequest, Message: e.Refusal, RequestID: requestID}
 }
 
-// ServerOptions describe a server to plan, in the terms of NewServer.
+// ServerOptions describe a server to plan. The fields mean the same as in NewServer.
 type ServerOptions struct {
 	FlavorID string              `json:"flavor_id"`
 	ImageID  string              `json:"image_id"`
@@ -77,8 +78,8 @@ func (c *Client) PlanServer(ctx context.Context, options ServerOptions) (ServerP
 	return reply["plan"], err
 }
 
-// CaseOptions pick the request of a case: a move of a server, a new server, or, with none of them
-// set, a request for nothing, which every working host meets.
+// CaseOptions pick the request of a scheduler case: a server's move, or a new server. If no field is set, the
+// request asks for no resources, so every working host fits.
 type CaseOptions struct {
 	ServerID string
 	// FlavorID resizes the server; without it the server is migrated. With ImageID it describes a new server.

@@ -5,7 +5,7 @@ import (
 	"net/http"
 )
 
-// Quota is the most that a project may have of a resource. A Limit of -1 is none.
+// Quota is the most that a project may have of a resource. A Limit of -1 means unlimited.
 type Quota struct {
 	Resource string `json:"resource"`
 	Limit    int64  `json:"limit"`
@@ -20,12 +20,12 @@ type QuotaChange struct {
 	Force bool `json:"force,omitempty"`
 }
 
-// Quotas lists a project's, or for the id "default" the limits of projects that have none of their own.
+// Quotas lists a project's quotas. The id "default" gives the limits of projects that have none of their own.
 func (c *Client) Quotas(ctx context.Context, projectID string) ([]Quota, error) {
 	return get[[]Quota](ctx, c, ferryService, pathOf("quotas", projectID), "quotas", nil)
 }
 
 // SetQuotas changes what Quotas lists. It is for administrators.
 func (c *Client) SetQuotas(ctx context.Context, projectID string, change QuotaChange) error {
-	return c.tell(ctx, http.MethodPut, ferryService, pathOf("quotas", projectID), change)
+	return c.exec(ctx, http.MethodPut, ferryService, pathOf("quotas", projectID), change)
 }

@@ -24,7 +24,8 @@ type ScriptUpload struct {
 	Content []byte `json:"content_base64"`
 }
 
-// AddScript stores the next version of a script. Content that is the latest already makes no new one.
+// AddScript stores the next version of a script. If the content equals the latest version's, no version is
+// added.
 func (c *Client) AddScript(ctx context.Context, name string, content []byte) (Script, error) {
 	reply, err := fleetCall[map[string]Script](ctx, c, http.MethodPost,
 		nil, ScriptUpload{name, append([]byte{}, content...)}, "scripts")
@@ -43,5 +44,5 @@ func (c *Client) Script(ctx context.Context, name string) (Script, error) {
 
 // DeleteScript removes all of a script's versions.
 func (c *Client) DeleteScript(ctx context.Context, name string) error {
-	return fleetAct(ctx, c, http.MethodDelete, nil, nil, "scripts", name)
+	return fleetExec(ctx, c, http.MethodDelete, nil, nil, "scripts", name)
 }

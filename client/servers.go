@@ -30,7 +30,7 @@ type Server struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 	KeyName  string            `json:"key_name,omitempty"`
 	Tags     []string          `json:"tags,omitempty"`
-	// Addresses go by their networks' names.
+	// Addresses is keyed by network name.
 	Addresses map[string][]string `json:"addresses,omitempty"`
 }
 
@@ -93,7 +93,7 @@ func (s novaServer) server() Server {
 	return server
 }
 
-// ServerFilter narrows a list of servers. Its zero value takes all of the user's project.
+// ServerFilter narrows a list of servers. Its zero value matches every server of the user's project.
 type ServerFilter struct {
 	// Name must match exactly.
 	Name, Status string
@@ -121,7 +121,7 @@ func (c *Client) Servers(ctx context.Context, filter ServerFilter) ([]Server, er
 	return servers, err
 }
 
-// queryOf takes keys and values in turn, and leaves out the empty values.
+// queryOf builds a query from alternating keys and values, and leaves out the empty values.
 func queryOf(pairs ...string) url.Values {
 	query := url.Values{}
 	for i := 0; i < len(pairs); i += 2 {
@@ -132,11 +132,12 @@ func queryOf(pairs ...string) url.Values {
 	return query
 }
 
-// Server finds a server by its id or its name. An administrator's own project comes before the others.
+// Server finds a server by its id or its name. For an administrator it searches the other projects too, if
+// the administrator's own has no match.
 func (c *Client) Server(ctx context.Context, nameOrID string) (Server, error) {
 	id := func(s Server) string { return s.ID }
 	if nameOrID == "" {
-		return only("server", nameOrID, nil, id)
+		return exactlyOne("server", nameOrID, nil, id)
 	}
 	if isUUID(nameOrID) {
 		s, err := get[novaServer](ctx, c, computeService, pathOf("servers", nameOrID), "server", nil)
@@ -151,7 +152,7 @@ func (c *Client) Server(ctx context.Context, nameOrID string) (Server, error) {
 	if err != nil {
 		return Server{}, err
 	}
-	return only("server", nameOrID, matches, id)
+	return exactlyOne("server", nameOrID, matches, id)
 }
 
 var isUUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString
@@ -175,7 +176,7 @@ type NewServer struct {
 	Ports []NewPort `json:"-"`
 }
 
-// NewPort is an interface on a network, with the address that it is to have, if that matters.
+// NewPort is an interface on a network. Address is optional, and asks for a particular IP address.
 type NewPort struct {
 	NetworkID string `json:"uuid"`
 	Address   string `json:"fixed_ip,omitempty"`
@@ -192,7 +193,7 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, e
 	}
 	body.Server.NewServer, body.Server.Networks, body.Hints = server, json.RawMessage(`"auto"`), server.Hints
 	if len(server.Ports) > 0 {
-		body.Server.Networks, _ = json.Marshal(server.Ports) // strings always encode
+		body.Server.Networks, _ = json.Marshal(server.Ports) // Strings always encode.
 	}
 	reply, id, err := do[map[string]novaServer](ctx, c, call{
 		method: http.MethodPost, service: computeService, path: "/servers", body: body,

@@ -7,14 +7,15 @@ import (
 	"slices"
 )
 
-// Site is a cloud as a program sees it that acts for many users, and keeps only their tokens.
+// Site connects to a cloud on behalf of many users. It is for a program, such as the dashboard, that keeps
+// only their tokens.
 type Site struct {
 	// AuthURL ends in /v3. Origin is where /compute and /ferry are served.
 	AuthURL, Origin string
 	HTTP            *http.Client
 }
 
-// Account is who holds a token.
+// Account describes the user who holds a token.
 type Account struct {
 	User, Project string
 	Roles         []string
@@ -33,7 +34,7 @@ func (s Site) Login(ctx context.Context, credentials Credentials) (token string,
 	return c.session.token, err
 }
 
-// Resume checks a token, and returns a client that works until the token ends.
+// Resume checks a token, and returns a client that works until the token expires or is revoked.
 func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error) {
 	var reply struct {
 		Token struct {
@@ -42,7 +43,7 @@ func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error
 			Roles   []authRef `json:"roles"`
 		} `json:"token"`
 	}
-	if err := s.aboutToken(ctx, http.MethodGet, "?nocatalog", token, &reply); err != nil {
+	if err := s.tokenRequest(ctx, http.MethodGet, "?nocatalog", token, &reply); err != nil {
 		return nil, Account{}, err
 	}
 	account := Account{User: reply.Token.User.Name, Project: reply.Token.Project.Name}
@@ -64,10 +65,10 @@ func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error
 
 // Logout revokes a token.
 func (s Site) Logout(ctx context.Context, token string) error {
-	return s.aboutToken(ctx, http.MethodDelete, "", token, new(json.RawMessage))
+	return s.tokenRequest(ctx, http.MethodDelete, "", token, new(json.RawMessage))
 }
 
-func (s Site) aboutToken(ctx context.Context, method, query, token string, reply any) error {
+func (s Site) tokenRequest(ctx context.Context, method, query, token string, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	_, err := (&Client{http: s.HTTP}).send(ctx, s.AuthURL+"/auth/tokens"+query,

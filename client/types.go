@@ -10,13 +10,15 @@ type Operation struct {
 	ServerID  string `json:"server_id"`
 	// Action is the name of the instance action: create, resize, confirmResize and so on.
 	Action string `json:"action"`
-	// UserID is who asked for it: "" for Ferry itself, and resize.confirm_window for that timer.
+	// UserID is who asked for the operation. It is "" for Ferry itself, and "resize.confirm_window" for the
+	// automatic confirm.
 	UserID string `json:"user_id,omitempty"`
-	// UserName is given to administrators, within a move, for a user whom Ferry itself keeps.
+	// UserName is set only for administrators, in a Move's operations, and only for a user in Ferry's own
+	// identity service.
 	UserName string `json:"user_name,omitempty"`
 	// State is doing or undoing, and in the end done, undone or superseded (by a delete).
 	State string `json:"state"`
-	// Failure gives the step, the host and the cause, once the operation has been turned back.
+	// Failure gives the step, the host and the cause, once the operation has failed and begun to undo.
 	Failure    string     `json:"failure,omitempty"`
 	StartedAt  time.Time  `json:"started_at"`
 	FinishedAt *time.Time `json:"finished_at,omitempty"`
@@ -53,7 +55,8 @@ type Move struct {
 	CreatedAt   time.Time `json:"created_at"`
 	// WasRunning means that the guest ran when the move began.
 	WasRunning bool `json:"was_running"`
-	// BytesSent went from the source to the destination, BytesSentOff of them while the guest was off.
+	// BytesSent counts the bytes sent from the source to the destination. BytesSentOff is the part that was
+	// sent while the guest was off.
 	BytesSent    int64 `json:"bytes_sent"`
 	BytesSentOff int64 `json:"bytes_sent_off"`
 	// ShutdownSeconds is how long the guest took to stop. OffSeconds runs from then until it ran on
@@ -83,7 +86,8 @@ type MovePlan struct {
 	Source      string `json:"source,omitempty"`
 	Destination string `json:"destination,omitempty"`
 	SameHost    bool   `json:"same_host"`
-	// Bytes is what the source has to send, before zeros are left out and before the guest writes more.
+	// Bytes is what the source has to send. It includes zeros, which are not sent, and excludes what the guest
+	// writes from now on.
 	Bytes int64 `json:"bytes"`
 	// OffSeconds leaves out the guest's own shutdown and boot.
 	OffSeconds float64 `json:"off_seconds"`
@@ -101,7 +105,7 @@ type Host struct {
 	// Hypervisor is kvm, qemu (emulation) or simulated.
 	Hypervisor string    `json:"hypervisor"`
 	ReportedAt time.Time `json:"reported_at"`
-	// Servers counts those that hold a claim here; one that is moving counts on both its hosts.
+	// Servers counts the servers that hold a claim here. A moving server counts on both its hosts.
 	Servers int64 `json:"servers"`
 	VCPUs   Usage `json:"vcpus"`
 	RAMMiB  Usage `json:"ram_mib"`

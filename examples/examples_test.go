@@ -1,4 +1,4 @@
-// These tests run each example as its reader would, with a binary.
+// These tests run each example through a ferry binary, as a user would.
 package examples_test
 
 import (
@@ -22,7 +22,7 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-// asFerry makes the test binary be the stock command, which saves building that.
+// asFerry is the variable that makes the test binary run as the stock ferry command, which saves building it.
 const asFerry = "FERRY_EXAMPLES_RUN_MAIN"
 
 func TestMain(m *testing.M) {
@@ -150,7 +150,8 @@ func inACloud(t *testing.T, binary string) {
 			assert.Contains(t, strings.Join(strings.Fields(out), " "), part, line)
 		}
 	}
-	const create, refused = "ferry server create --image image --flavor m1.small ", "host1 gpu is refused by gpu: GPU hosts and GPU flavors go only with each other"
+	const create = "ferry server create --image image --flavor m1.small "
+	const refused = "host1 gpu is refused by gpu: GPU hosts and GPU flavors go only with each other"
 	shows(create+"a --host host3", "Host host3")
 	shows(create+"b --dry-run", "Destination host2", "host3 weight 0.8750 ram 0.8750 (14336), gpu 0.0000 (0)", refused)
 	shows(create+"b --hint same_host=a --dry-run", "Destination host3", "host2 SameHostFilter")

@@ -26,7 +26,7 @@ import (
 	"github.com/ferry/ferry/scheduler"
 )
 
-const brokerPatience = 30 * time.Second
+const brokerTimeout = 30 * time.Second
 
 // cloud is a running `ferry dev`.
 type cloud struct {
@@ -40,11 +40,11 @@ type cloud struct {
 	logs          io.Writer
 	log           *slog.Logger
 
-	// units are the roles and the hypervisors, by the names of their pid files.
+	// units holds the roles and the libvirt daemons, keyed by the names of their pid files.
 	units map[string]*unit
-	// failed gets the error of a role or a process that has ended for good.
+	// failed receives the error of a role or a process that has ended and will not be restarted.
 	failed chan error
-	// teardown is run from its end.
+	// teardown holds the cleanups, which stop runs in reverse order.
 	teardown []func() error
 }
 
@@ -57,7 +57,7 @@ func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
 		units:    map[string]*unit{},
 		failed:   make(chan error, 1),
 	}
-	for _, step := range []func(context.Context) error{c.configure, c.claimDir, c.chooseNetworking, c.connect, c.launch} {
+	for _, step := range []func(context.Context) error{c.configure, c.lockDir, c.chooseNetworking, c.connect, c.launch} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.stop())
 		}
@@ -93,7 +93,7 @@ func (c *cloud) stop() (err error) {
 	return err
 }
 
-// configure settles what all roles share, and refuses bad flags before anything is written.
+// configure builds the settings that all roles share. It refuses bad flags before anything is written.
 func (c *cloud) configure(ctx context.Context) (err error) {
 	c.dir, err = c.stateDir()
 	if err != nil {
@@ -104,13 +104,13 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 		return err
 	}
 	var apiAddress string
-	cfg.API.Listen, apiAddress, err = reserve(ctx, c.listen)
+	cfg.API.Listen, apiAddress, err = resolveListenAddress(ctx, c.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	c.url = "http://" + apiAddress
 	cfg.Database.Connection = cmp.Or(c.database, "sqlite://"+c.path("ferry.db"))
-	_ = cfg.Bus.TransportURL.UnmarshalText([]byte(c.bus)) // the URLs are judged when they are dialled
+	_ = cfg.Bus.TransportURL.UnmarshalText([]byte(c.bus)) // The URLs are checked when they are dialled.
 	cfg.Images.Path, cfg.Images.URL = c.path("images"), c.url+"/image"
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
@@ -127,7 +127,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 			return fmt.Errorf("--set for %s: %w", hostName(i), err)
 		}
 	}
-	cfg.Master.Listen, c.masterAddress, err = reserve(ctx, cfg.Master.Listen)
+	cfg.Master.Listen, c.masterAddress, err = resolveListenAddress(ctx, cfg.Master.Listen)
 	if err != nil {
 		return fmt.Errorf("master.listen: %w", err)
 	}
@@ -135,8 +135,9 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	return scheduler.CheckConfig(cfg.Scheduler, c.plugins...)
 }
 
-// reserve checks that an address is free, picks the port if that is 0, and gives the address that reaches it.
-func reserve(ctx context.Context, address string) (listen, reach string, err error) {
+// resolveListenAddress checks that an address is free, and picks a port if the given one is 0. It returns the
+// address to listen on and the address that a client should dial.
+func resolveListenAddress(ctx context.Context, address string) (listen, dialAddress string, err error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return "", "", err
@@ -150,29 +151,31 @@ func reserve(ctx context.Context, address string) (listen, reach string, err err
 	return listen, net.JoinHostPort(host, port), listener.Close()
 }
 
-func (c *cloud) claimDir(context.Context) error {
+func (c *cloud) lockDir(context.Context) error {
 	if err := os.MkdirAll(c.path("run"), 0o700); err != nil {
 		return err
 	}
 	lock := flock.New(c.path("run", "lock"))
-	if held, err := lock.TryLock(); err != nil || !held {
+	held, err := lock.TryLock()
+	if err != nil || !held {
 		return cmp.Or(err, fmt.Errorf("another `ferry dev` is running in %s", c.dir))
 	}
 	c.onStop(lock.Close)
-	driver, err := c.remember("driver", c.cfg.Compute.Driver)
+	driver, err := c.loadOrStore("driver", c.cfg.Compute.Driver)
 	if err == nil && driver != c.cfg.Compute.Driver {
 		err = fmt.Errorf("%s holds a cloud of the %s driver: give --driver %s, or another --dir", c.dir, driver, driver)
 	}
 	if err != nil {
 		return err
 	}
-	// Scripts take openrc as the sign that the cloud is ready.
+	// Scripts wait for openrc to learn that the cloud is ready, so the one from the last run must go.
 	return errors.Join(durable.Remove(c.path("openrc")), durable.Remove(c.path("clouds.yaml")),
 		durable.WriteFile(c.path("run", "master.address"), []byte(c.masterAddress+"\n"), 0o600))
 }
 
-// remember returns what an earlier start stored under name, or else stores value.
-func (c *cloud) remember(name, value string) (string, error) {
+// loadOrStore returns what an earlier start stored in the file called name. If there is no such file, it
+// stores value and returns that.
+func (c *cloud) loadOrStore(name, value string) (string, error) {
 	if stored, err := os.ReadFile(c.path(name)); !errors.Is(err, os.ErrNotExist) {
 		return string(stored), err
 	}
@@ -190,9 +193,9 @@ func (c *cloud) connect(ctx context.Context) (err error) {
 	}
 	c.backends.Transport = rpc.InProcess()
 	if len(c.cfg.Bus.TransportURL) > 0 {
-		dialing, cancel := context.WithTimeout(ctx, brokerPatience)
+		dialCtx, cancel := context.WithTimeout(ctx, brokerTimeout)
 		defer cancel()
-		c.backends.Transport, err = rpc.DialRabbit(dialing, c.cfg.Bus, c.log)
+		c.backends.Transport, err = rpc.DialRabbit(dialCtx, c.cfg.Bus, c.log)
 		if err != nil {
 			return err
 		}
@@ -226,14 +229,15 @@ func (c *cloud) launch(ctx context.Context) error {
 	}
 	minionsConnected := c.minionsConnected(ctx, keys)
 	ready := c.run(services)
-	if err := cmp.Or(c.serveSystemctl(hosts), c.seedCatalog(ctx, len(known) == 0), c.grantFleet(ctx)); err != nil {
+	err = cmp.Or(c.serveSystemctl(hosts), c.seedCatalog(ctx, len(known) == 0), c.grantFleetRole(ctx))
+	if err != nil {
 		return err
 	}
 	if err := c.awaitRoles(ctx, minionsConnected); err != nil {
 		return err
 	}
 	ready()
-	if err := c.dealZones(ctx, known); err != nil {
+	if err := c.assignZones(ctx, known); err != nil {
 		return err
 	}
 	return c.writeCredentials()

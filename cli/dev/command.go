@@ -86,17 +86,17 @@ func (o *options) check() error {
 	return nil
 }
 
-// overridesFor lists the settings that are meant for one host alone or, given "", for all. A prefix
-// that names no host stays on its key, which is then refused.
+// overridesFor returns the --set overrides for one host alone or, if host is "", those for all hosts. A
+// prefix that names no host stays part of the key, so that the key is later refused as unknown.
 func (o *options) overridesFor(host string) (settings []string) {
 	for _, override := range o.overrides {
-		meant, setting := "", override
+		targetHost, setting := "", override
 		for i := range o.hosts {
 			if rest, cut := strings.CutPrefix(override, hostName(i)+":"); cut {
-				meant, setting = hostName(i), rest
+				targetHost, setting = hostName(i), rest
 			}
 		}
-		if meant == host {
+		if targetHost == host {
 			settings = append(settings, setting)
 		}
 	}

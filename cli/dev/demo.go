@@ -45,11 +45,11 @@ type demo struct {
 	cloud  *cloud
 	api    *client.Client
 	server client.Server
-	// seen is what the guest said at its latest boot.
-	seen guest.Report
+	// lastReport is what the guest reported at its latest boot.
+	lastReport guest.Report
 }
 
-func (d *demo) say(format string, args ...any) { _, _ = fmt.Fprintf(d.out, format+"\n", args...) }
+func (d *demo) printLine(format string, args ...any) { _, _ = fmt.Fprintf(d.out, format+"\n", args...) }
 
 func (d *demo) run(ctx context.Context, logs io.Writer) error {
 	image, err := guest.Image(ctx, guest.Records, d.out)
@@ -61,7 +61,7 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	d.say("Starting a cloud of two hosts, each with a libvirtd of its own.")
+	d.printLine("Starting a cloud of two hosts, each with a libvirtd of its own.")
 	d.cloud, err = start(ctx, options{
 		dir: dir, listen: "127.0.0.1:0", driver: config.DriverLibvirt, hosts: 2, zones: 1, hostSize: defaultHostSize,
 		overrides: []string{"resize.same_host=never", "log.level=warn"},
@@ -70,16 +70,16 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 		return err
 	}
 	err = d.boot(ctx, image)
-	for _, scene := range []func(context.Context) error{d.resize, d.migrate} {
+	for _, step := range []func(context.Context) error{d.resize, d.migrate} {
 		if err == nil {
-			err = scene(ctx)
+			err = step(ctx)
 		}
 	}
-	d.say("\nCleaning up.")
+	d.printLine("\nCleaning up.")
 	if err := errors.Join(err, d.cloud.stop()); err != nil {
 		return err
 	}
-	d.say("The demo passed: the guest kept every write through a resize, a migration and a revert.")
+	d.printLine("The demo passed: the guest kept every write through a resize, a migration and a revert.")
 	return nil
 }
 
@@ -99,7 +99,7 @@ func (d *demo) boot(ctx context.Context, imagePath string) (err error) {
 	if err := cmp.Or(err, smallErr, largeErr); err != nil {
 		return err
 	}
-	d.say("\n1. Boot a guest that writes to its disk ten times a second")
+	d.printLine("\n1. Boot a guest that writes to its disk ten times a second")
 	request, err := d.api.CreateServer(ctx, client.NewServer{Name: "demo", FlavorID: demoSmall.ID, ImageID: image.ID})
 	if err != nil {
 		return err
@@ -108,66 +108,67 @@ func (d *demo) boot(ctx context.Context, imagePath string) (err error) {
 	if _, err := progress.Follow(ctx, d.api, request, d.out); err != nil {
 		return err
 	}
-	return d.listen(ctx, demoSmall)
+	return d.checkGuest(ctx, demoSmall)
 }
 
 func (d *demo) resize(ctx context.Context) error {
-	d.say("\n2. Resize it from %s to %s, on the other host", demoSmall.Name, demoLarge.Name)
+	d.printLine("\n2. Resize it from %s to %s, on the other host", demoSmall.Name, demoLarge.Name)
 	if err := d.move(ctx, d.api.Resize, demoLarge.ID); err != nil {
 		return err
 	}
-	d.say("\n3. Confirm the resize, which frees the old host")
-	return d.decide(ctx, d.api.Confirm)
+	d.printLine("\n3. Confirm the resize, which frees the old host")
+	return d.requestAndWait(ctx, d.api.Confirm)
 }
 
 func (d *demo) migrate(ctx context.Context) error {
-	d.say("\n4. Migrate it")
-	home := d.server.Host
+	d.printLine("\n4. Migrate it")
+	originalHost := d.server.Host
 	if err := d.move(ctx, d.api.Migrate, ""); err != nil {
 		return err
 	}
-	writesBefore := d.seen.Writes
-	d.say("\n5. Revert the migration, which brings back the disk as it left %s", home)
-	if err := d.decide(ctx, d.api.Revert); err != nil {
+	writesBefore := d.lastReport.Writes
+	d.printLine("\n5. Revert the migration, which brings back the disk as it left %s", originalHost)
+	if err := d.requestAndWait(ctx, d.api.Revert); err != nil {
 		return err
 	}
-	if err := d.listen(ctx, demoLarge); err != nil {
+	if err := d.checkGuest(ctx, demoLarge); err != nil {
 		return err
 	}
-	if d.server.Host != home || d.seen.Writes != writesBefore {
+	if d.server.Host != originalHost || d.lastReport.Writes != writesBefore {
 		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d",
-			d.server.Host, d.seen.Writes, home, writesBefore)
+			d.server.Host, d.lastReport.Writes, originalHost, writesBefore)
 	}
 	return nil
 }
 
-func (d *demo) decide(ctx context.Context, ask func(context.Context, string) (client.Request, error)) error {
-	request, err := ask(ctx, d.server.ID)
+func (d *demo) requestAndWait(ctx context.Context, send func(context.Context, string) (client.Request, error)) error {
+	request, err := send(ctx, d.server.ID)
 	if err == nil {
 		_, err = progress.Follow(ctx, d.api, request, d.out)
 	}
 	return err
 }
 
-// move moves the guest, and holds what it finds afterwards against the last write that it announced before.
+// move moves the guest, and checks that it still has every write that it announced before the move.
 func (d *demo) move(
-	ctx context.Context, ask func(context.Context, string, string) (client.Request, error), target string,
+	ctx context.Context, send func(context.Context, string, string) (client.Request, error), target string,
 ) error {
 	source := d.server.Host
-	if err := d.decide(ctx, func(ctx context.Context, id string) (client.Request, error) {
-		return ask(ctx, id, target)
-	}); err != nil {
+	err := d.requestAndWait(ctx, func(ctx context.Context, id string) (client.Request, error) {
+		return send(ctx, id, target)
+	})
+	if err != nil {
 		return err
 	}
 	move, err := d.api.Move(ctx, d.server.ID)
 	if err != nil {
 		return err
 	}
-	d.say("  %s", server.Cost(move))
-	if err := d.listen(ctx, demoLarge); err != nil {
+	d.printLine("  %s", server.Cost(move))
+	if err := d.checkGuest(ctx, demoLarge); err != nil {
 		return err
 	}
-	// The API shows the console of the new host; the old one's lasts until the confirm.
+	// The API shows only the new host's console log. The old host keeps its log on disk until the confirm.
 	consoles, _ := filepath.Glob(d.cloud.path("hosts", source, "state", "instances", "*", "console.log"))
 	if len(consoles) != 1 || d.server.Host == source {
 		return fmt.Errorf("the guest is on %s, and %s has %d console logs of it", d.server.Host, source, len(consoles))
@@ -177,16 +178,17 @@ func (d *demo) move(
 		return err
 	}
 	announced := guest.LastWrite(string(console))
-	d.say("  It completed %d writes before it left %s, and finds %d on %s.",
-		announced, source, d.seen.Writes, d.server.Host)
-	if announced == 0 || d.seen.Writes < announced {
+	d.printLine("  It completed %d writes before it left %s, and finds %d on %s.",
+		announced, source, d.lastReport.Writes, d.server.Host)
+	if announced == 0 || d.lastReport.Writes < announced {
 		return errors.New("the guest has lost writes")
 	}
 	return nil
 }
 
-// listen waits for the guest to boot, prints what it says, and checks that against its flavor and its last boot.
-func (d *demo) listen(ctx context.Context, flavor client.Flavor) (err error) {
+// checkGuest waits for the guest to boot and prints its report. The report must match the flavor, and the
+// checksum of the previous boot.
+func (d *demo) checkGuest(ctx context.Context, flavor client.Flavor) (err error) {
 	d.server, err = d.api.Server(ctx, d.server.ID)
 	if err != nil {
 		return err
@@ -195,14 +197,14 @@ func (d *demo) listen(ctx context.Context, flavor client.Flavor) (err error) {
 	if err != nil {
 		return err
 	}
-	d.say("  The guest, on %s, reports: CPUs %d, memory %d MiB, disk %d MiB, data %s, checksum %s.",
+	d.printLine("  The guest, on %s, reports: CPUs %d, memory %d MiB, disk %d MiB, data %s, checksum %s.",
 		d.server.Host, r.CPUs, r.MemoryMiB, r.DiskMiB, r.Data, r.Checksum)
-	checksum := cmp.Or(d.seen.Checksum, r.Checksum)
-	d.seen = r
+	checksum := cmp.Or(d.lastReport.Checksum, r.Checksum)
+	d.lastReport = r
 	// The kernel keeps some of the memory for itself.
-	sized := int64(r.CPUs) == flavor.VCPUs &&
+	matchesFlavor := int64(r.CPUs) == flavor.VCPUs &&
 		int64(r.DiskMiB) == flavor.DiskGiB<<10 && int64(r.MemoryMiB) > flavor.RAMMiB/2
-	if !sized || r.Data != "ok" || r.Checksum != checksum {
+	if !matchesFlavor || r.Data != "ok" || r.Checksum != checksum {
 		return fmt.Errorf("that is not flavor %s with the data of checksum %s", flavor.Name, checksum)
 	}
 	return nil

@@ -20,7 +20,7 @@ import (
 
 func minionName(host string) string { return "minion-" + host }
 
-// configureMinions gives each host's minion a key that is accepted, and a systemctl that reaches only that host.
+// configureMinions gives each host's minion an accepted key, and a systemctl that controls only that host.
 func (c *cloud) configureMinions(
 	ctx context.Context, hosts []config.Config,
 ) (minions []config.Config, accepted []store.KeyRef, err error) {
@@ -67,23 +67,26 @@ func (c *cloud) configureMinions(
 	return minions, append(accepted, pending...), err
 }
 
-// minionsConnected returns a probe that passes once the keys have connected since now.
+// minionsConnected returns a probe that passes once the minion of every key has connected. Connections from
+// before this call do not count, since the database may remember them from the last run.
 func (c *cloud) minionsConnected(ctx context.Context, keys []store.KeyRef) func() error {
 	began, fleet := time.Now(), store.New(c.backends.DB, c.cfg)
 	return func() error {
 		roster, err := fleet.Roster(ctx, c.cfg.Fleet.Cluster)
-		if err == nil && slices.ContainsFunc(keys, func(key store.KeyRef) bool {
+		notConnected := func(key store.KeyRef) bool {
 			m := roster.Find(key.Name)
 			return m != nil && (m.Status != store.Online || m.SeenAt.Before(began))
-		}) {
+		}
+		if err == nil && slices.ContainsFunc(keys, notConnected) {
 			err = fmt.Errorf("not all %d minions have connected", len(keys))
 		}
 		return err
 	}
 }
 
-// grantFleet lets admin run commands, which no other way of making that user does.
-func (c *cloud) grantFleet(ctx context.Context) error {
+// grantFleetRole lets admin run commands on hosts. Only `ferry dev` gives admin that role when it creates the
+// user.
+func (c *cloud) grantFleetRole(ctx context.Context) error {
 	user, userErr := db.One[accountdb.User](c.backends.DB.Read(ctx).Where("name = ?", identity.Admin), db.ErrNoRow)
 	project, err := db.One[accountdb.Project](c.backends.DB.Read(ctx).Where("name = ?", identity.Admin), db.ErrNoRow)
 	if err := cmp.Or(userErr, err); err != nil {

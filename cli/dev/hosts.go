@@ -21,8 +21,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// guestGrace is how long guests get to shut down when the cloud stops.
-const guestGrace = 10 * time.Second
+// guestShutdownTimeout is how long guests get to shut down when the cloud stops.
+const guestShutdownTimeout = 10 * time.Second
 
 func hostName(i int) string { return fmt.Sprint("host", i+1) }
 
@@ -37,7 +37,7 @@ func (c *cloud) describeHosts() string {
 	return fmt.Sprint(c.hosts, " ", kind, " ", noun)
 }
 
-// prepareHosts starts each host's hypervisor, and returns its agent's settings.
+// prepareHosts starts each host's hypervisor, and returns the settings of each host's agent.
 func (c *cloud) prepareHosts() ([]config.Config, error) {
 	c.onStop(background(process.ReapOrphans))
 	hosts := make([]config.Config, c.hosts)
@@ -47,7 +47,8 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 		host.Database = config.Database{}
 		host.Compute.Host, host.Compute.StatePath = hostName(i), c.path("hosts", hostName(i), "state")
 		host.Compute.BootIDFile = c.path("run", hostName(i)+".boot_id")
-		if err := cmp.Or(host.Override(c.overridesFor(hostName(i))...), newBoot(*host)); err != nil {
+		err := cmp.Or(host.Override(c.overridesFor(hostName(i))...), writeNewBootID(*host))
+		if err != nil {
 			return nil, err
 		}
 		if host.Compute.Driver == config.DriverLibvirt {
@@ -66,8 +67,9 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 	return hosts, nil
 }
 
-// newBoot makes an agent's next start a new boot of its host, so that the guests which were shut down are started again.
-func newBoot(host config.Config) error {
+// writeNewBootID makes the agent believe, at its next start, that its host has rebooted. It then starts the
+// guests that were shut down.
+func writeNewBootID(host config.Config) error {
 	return durable.WriteFile(host.Compute.BootIDFile, []byte(rand.Text()), 0o600)
 }
 
@@ -107,7 +109,8 @@ func (c *cloud) startLibvirtd(host *config.Config) error {
 	return durable.WriteFile(c.path("run", name+".uri"), []byte(daemon.URI()+"\n"), 0o600)
 }
 
-// stopGuests leaves no QEMU behind, since the hypervisor is this cloud's own and goes with it.
+// stopGuests shuts down a host's guests, and kills those that do not stop in time. The hypervisor belongs to
+// this cloud and stops with it, so no QEMU may be left running.
 func stopGuests(host config.Config) error {
 	driver, err := serve.OpenDriver(host)
 	if err != nil {
@@ -122,7 +125,8 @@ func stopGuests(host config.Config) error {
 	for _, guest := range guests {
 		if guest.Running {
 			all.Go(func() error {
-				if stopped, _ := virt.ShutDown(ctx, h, guest.ID, time.Now().Add(guestGrace)); !stopped.IsZero() {
+				stopped, _ := virt.ShutDown(ctx, h, guest.ID, time.Now().Add(guestShutdownTimeout))
+				if !stopped.IsZero() {
 					return nil
 				}
 				return h.Kill(ctx, guest.ID)

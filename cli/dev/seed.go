@@ -21,7 +21,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// standardFlavors have the ids and sizes that OpenStack's own used to have.
+// standardFlavors have the ids and sizes of OpenStack's former default flavors.
 var standardFlavors = []catalogdb.Flavor{
 	{ID: "1", Name: "m1.tiny", VCPUs: 1, RAMMiB: 512, RootGiB: 1},
 	{ID: "2", Name: "m1.small", VCPUs: 1, RAMMiB: 2048, RootGiB: 20},
@@ -30,9 +30,10 @@ var standardFlavors = []catalogdb.Flavor{
 	{ID: "5", Name: "m1.xlarge", VCPUs: 8, RAMMiB: 16384, RootGiB: 160},
 }
 
-// seedCatalog adds the flavors only to a new cloud, so that one which was deleted stays deleted.
+// seedCatalog creates the admin user and the standard flavors. Only a new cloud gets the flavors, so that a
+// deleted flavor stays deleted.
 func (c *cloud) seedCatalog(ctx context.Context, isNew bool) error {
-	password, err := c.remember("admin-password", rand.Text())
+	password, err := c.loadOrStore("admin-password", rand.Text())
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,8 @@ func (c *cloud) seedCatalog(ctx context.Context, isNew bool) error {
 		AuthURL: c.url + "/identity/v3", Username: identity.Admin, Password: password, ProjectName: identity.Admin,
 		UserDomainName: "Default", ProjectDomainName: "Default", Region: c.cfg.API.Region,
 	}
-	if err := identity.New(c.backends.DB, 0).Bootstrap(ctx, password); err != nil || !isNew {
+	err = identity.New(c.backends.DB, 0).Bootstrap(ctx, password)
+	if err != nil || !isNew {
 		return err
 	}
 	for _, flavor := range standardFlavors {
@@ -53,8 +55,8 @@ func (c *cloud) seedCatalog(ctx context.Context, isNew bool) error {
 	return nil
 }
 
-// dealZones puts the hosts that are new to this cloud in zone1, zone2 and so on, in turn.
-func (c *cloud) dealZones(ctx context.Context, known []hostdb.Host) error {
+// assignZones spreads the hosts that are new to this cloud over zone1, zone2 and so on, round-robin.
+func (c *cloud) assignZones(ctx context.Context, known []hostdb.Host) error {
 	catalog := aggregates.New(c.backends.DB, c.cfg.Scheduler.DefaultZone)
 	existing, err := catalog.List(ctx)
 	for i := 0; i < c.hosts && c.zones > 1 && err == nil; i++ {

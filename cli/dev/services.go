@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	restartPause = 200 * time.Millisecond
-	stopGrace    = 10 * time.Second
-	probePause   = 50 * time.Millisecond
+	restartDelay  = 200 * time.Millisecond
+	stopTimeout   = 10 * time.Second
+	probeInterval = 50 * time.Millisecond
 )
 
 // service is one role with its settings.
@@ -37,7 +37,8 @@ type service struct {
 	cfg  config.Config
 }
 
-// run starts the services. Until ready is called, a process that exits fails the cloud; afterwards it is restarted.
+// run starts the services. A process that exits before ready is called fails the whole cloud. One that exits
+// later is restarted.
 func (c *cloud) run(services []service) (ready func()) {
 	var isReady atomic.Bool
 	for _, s := range services {
@@ -72,7 +73,8 @@ func (c *cloud) startUnit(name string, start func() (stop func() error)) *unit {
 
 func (u *unit) up() { u.stop = u.start() }
 
-func (u *unit) down() { _ = u.stop() } // a unit's failure goes to the cloud's fail
+// down ignores the error, because a unit reports its failures through cloud.fail.
+func (u *unit) down() { _ = u.stop() }
 
 // background runs fn until stop is called, which waits for it.
 func background(fn func(context.Context)) (stop func() error) {
@@ -120,12 +122,12 @@ func (c *cloud) runAsChild(s service, ready *atomic.Bool) (stop func() error) {
 	})
 }
 
-// supervise keeps a process running, and its id in run/NAME.pid.
+// supervise restarts a process whenever it exits, and keeps its pid in run/NAME.pid.
 func (c *cloud) supervise(name string, command func() *exec.Cmd, exited func(error)) (stop func() error) {
 	pidFile := c.path("run", name+".pid")
 	return background(func(ctx context.Context) {
 		defer func() { _ = durable.Remove(pidFile) }()
-		for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = restartPause {
+		for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = restartDelay {
 			child, err := process.Start(command())
 			if err == nil {
 				if err := durable.WriteFile(pidFile, fmt.Appendln(nil, child.PID()), 0o600); err != nil {
@@ -135,7 +137,7 @@ func (c *cloud) supervise(name string, command func() *exec.Cmd, exited func(err
 				case <-child.Done():
 					err = cmp.Or(child.Wait(), errors.New("it exited"))
 				case <-ctx.Done():
-					_ = child.Stop(stopGrace)
+					_ = child.Stop(stopTimeout)
 					return
 				}
 			}
@@ -145,7 +147,8 @@ func (c *cloud) supervise(name string, command func() *exec.Cmd, exited func(err
 	})
 }
 
-// awaitRoles asks each role something harmless until it answers. An agent listens only once a conductor has registered it.
+// awaitRoles sends each role a harmless request until it answers. An agent listens only once a conductor has
+// registered it, so its answer shows that the conductor is up too.
 func (c *cloud) awaitRoles(ctx context.Context, minionsConnected func() error) error {
 	node, err := rpc.NewNode(ctx, c.backends.Transport, time.Second, c.log)
 	if err != nil {
@@ -183,7 +186,7 @@ func (c *cloud) awaitRoles(ctx context.Context, minionsConnected func() error) e
 				return err
 			case <-ctx.Done():
 				return ctx.Err()
-			case <-time.After(probePause):
+			case <-time.After(probeInterval):
 			}
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/ferry/ferry/internal/unixsocket"
 )
 
-// The hosts of `ferry dev` share the real machine, so their minions get this in place of systemctl.
-// It can reach only what the cloud itself has started for that host.
+// The hosts of `ferry dev` share one real machine, so their minions run `ferry dev systemctl` in place of
+// systemctl. It controls only the services that the cloud itself has started for that host.
 
 type systemctlRequest struct{ Host, Verb, Service string }
 
@@ -36,7 +36,8 @@ func systemctlCommand() *cobra.Command {
 			defer func() { _ = conn.Close() }()
 			var reply systemctlReply
 			request := systemctlRequest{Host: args[1], Verb: args[2], Service: strings.Join(args[3:], "")}
-			if err := cmp.Or(json.NewEncoder(conn).Encode(request), json.NewDecoder(conn).Decode(&reply)); err != nil {
+			err = cmp.Or(json.NewEncoder(conn).Encode(request), json.NewDecoder(conn).Decode(&reply))
+			if err != nil {
 				return err
 			}
 			_, err = fmt.Fprint(cmd.OutOrStdout(), reply.Output)
@@ -61,28 +62,28 @@ func (c *cloud) serveSystemctl(hosts []config.Config) error {
 		}
 	}
 	c.onStop(background(func(ctx context.Context) {
-		var answering sync.WaitGroup
-		defer answering.Wait()
+		var handlers sync.WaitGroup
+		defer handlers.Wait()
 		context.AfterFunc(ctx, func() { _ = listener.Close() })
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			answering.Go(func() {
+			handlers.Go(func() {
 				defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-				c.answerSystemctl(conn, machines)
+				c.handleSystemctl(conn, machines)
 			})
 		}
 	}))
 	return nil
 }
 
-func (c *cloud) answerSystemctl(conn net.Conn, machines map[string]*machine) {
+func (c *cloud) handleSystemctl(conn net.Conn, machines map[string]*machine) {
 	defer func() { _ = conn.Close() }()
 	var request systemctlRequest
 	if json.NewDecoder(conn).Decode(&request) != nil || machines[request.Host] == nil {
 		return
 	}
 	m := machines[request.Host]
-	m.busy.Lock()
-	defer m.busy.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	reply := func(r systemctlReply) { _ = json.NewEncoder(conn).Encode(r) }
 	service := map[string]*unit{
 		"ferry-compute": m.agent, "ferry-minion": m.minion, "libvirtd": m.libvirtd,
@@ -103,16 +104,16 @@ func (c *cloud) answerSystemctl(conn net.Conn, machines map[string]*machine) {
 		service.down()
 		service.up()
 		reply(systemctlReply{})
-	default: // one that dies is started again at once
+	default: // A service that dies is restarted at once, so it always counts as active.
 		reply(systemctlReply{Output: "active\n"})
 	}
 }
 
-// machine is all that runs for one host. libvirtd is nil for a simulated one.
+// machine holds the units of one host. libvirtd is nil for a simulated host.
 type machine struct {
 	cfg                     config.Config
 	agent, minion, libvirtd *unit
-	busy                    sync.Mutex
+	mu                      sync.Mutex
 }
 
 func (m *machine) reboot() error {
@@ -123,7 +124,7 @@ func (m *machine) reboot() error {
 		m.libvirtd.down()
 		m.libvirtd.up()
 	}
-	err = errors.Join(err, newBoot(m.cfg))
+	err = errors.Join(err, writeNewBootID(m.cfg))
 	m.agent.up()
 	m.minion.up()
 	return err

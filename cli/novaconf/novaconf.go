@@ -30,8 +30,8 @@ func Command() *cobra.Command {
 				return err
 			}
 			document, err := c.convert()
-			for _, option := range slices.Sorted(maps.Keys(c.left)) {
-				if reason := c.left[option]; reason != "" {
+			for _, option := range slices.Sorted(maps.Keys(c.unconverted)) {
+				if reason := c.unconverted[option]; reason != "" {
 					cmd.PrintErrf("warning: %s is not converted: %s\n", option, reason)
 				}
 			}
@@ -44,8 +44,10 @@ func Command() *cobra.Command {
 }
 
 type conversion struct {
-	// given holds Nova's options by section.option, and left why each is not converted: "" if no rule knows it.
-	given, left map[string]string
+	// given holds the values of Nova's options, keyed by section.option.
+	given map[string]string
+	// unconverted holds the reason why each remaining option is not converted, or "" if no rule knows it.
+	unconverted map[string]string
 	settings    map[string]setting
 	notes       []string
 }
@@ -58,19 +60,20 @@ func read(path string) (*conversion, error) {
 	if err != nil {
 		return nil, err
 	}
-	content = regexp.MustCompile(`\r\n?`).ReplaceAll(content, []byte("\n")) // as Python reads it
-	// As in oslo.config, a comment takes a whole line, and an indented line goes on with the value above it.
+	content = regexp.MustCompile(`\r\n?`).ReplaceAll(content, []byte("\n")) // Python takes these as line ends too.
+	// As in oslo.config, a comment takes a whole line, and an indented line continues the value above it.
 	file, err := ini.LoadSources(ini.LoadOptions{
 		IgnoreInlineComment: true, IgnoreContinuation: true, AllowPythonMultilineValues: true,
 	}, content)
-	if noDelimiter, ok := errors.AsType[ini.ErrDelimiterNotFound](err); ok { // its text might be a password
+	if noDelimiter, ok := errors.AsType[ini.ErrDelimiterNotFound](err); ok {
+		// The library's error quotes the line, which might be a password. Ours gives only its number.
 		before, _, _ := bytes.Cut(content, []byte(noDelimiter.Line))
 		return nil, fmt.Errorf("%s:%d: this line is neither a [section] nor option = value",
 			path, bytes.Count(before, []byte("\n"))+1)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	c := &conversion{given: map[string]string{}, left: map[string]string{}, settings: map[string]setting{}}
+	c := &conversion{given: map[string]string{}, unconverted: map[string]string{}, settings: map[string]setting{}}
 	for _, section := range file.Sections() {
 		name := strings.ToLower(section.Name())
 		if name == "default" {
@@ -78,16 +81,19 @@ func read(path string) (*conversion, error) {
 		}
 		for _, key := range section.Keys() {
 			option := name + "." + key.Name()
-			c.given[option], c.left[option] = strings.TrimSpace(key.Value()), ""
+			c.given[option], c.unconverted[option] = strings.TrimSpace(key.Value()), ""
 		}
 	}
 	return c, nil
 }
 
+// take returns an option's expanded value and marks the option as converted. If the value cannot be expanded,
+// take records the reason and returns "".
 func (c *conversion) take(option string) string {
 	value, err := c.expand(option, 0)
-	if delete(c.left, option); err != nil {
-		c.left[option] = err.Error()
+	delete(c.unconverted, option)
+	if err != nil {
+		c.unconverted[option] = err.Error()
 		return ""
 	}
 	return value
@@ -97,7 +103,7 @@ var variable = regexp.MustCompile(`[$\\]\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_][\w.]*
 
 var trailingComment = regexp.MustCompile(`\s[#;]`)
 
-// maxExpanded bounds a value whose variables hold variables.
+// maxExpanded limits the bytes of an expanded value, and maxDepth limits how deeply its variables may nest.
 const maxExpanded, maxDepth = 4096, 8
 
 // expand fills in ${section.name}, and $name from the option's own section or from DEFAULT.
@@ -145,14 +151,15 @@ func (c *conversion) apply(r rule) {
 	}
 	option := set[0]
 	for _, other := range set[1:] {
-		c.left[other] = "the file also sets " + option + ", which comes first"
+		c.unconverted[other] = "the file also sets " + option + ", which comes first"
 	}
 	value, err := c.expand(option, 0)
 	if err == nil && r.convert != nil {
 		value, err = r.convert(c, value)
 	}
-	if delete(c.left, option); err != nil {
-		c.left[option] = err.Error()
+	delete(c.unconverted, option)
+	if err != nil {
+		c.unconverted[option] = err.Error()
 		return
 	}
 	for key := range strings.FieldsSeq(r.to) {
@@ -163,7 +170,7 @@ func (c *conversion) apply(r rule) {
 // build drops the settings that Ferry would refuse, until the rest are valid together.
 func (c *conversion) build() (config.Config, error) {
 	drop := func(key, reason string) {
-		c.left[c.settings[key].option] = reason
+		c.unconverted[c.settings[key].option] = reason
 		delete(c.settings, key)
 	}
 	for {
@@ -175,12 +182,11 @@ func (c *conversion) build() (config.Config, error) {
 		}
 		err := cfg.Validate()
 		if err != nil {
-			for complaint := range strings.Lines(err.Error()) {
+			for problem := range strings.Lines(err.Error()) {
+				words := strings.FieldsFunc(problem, func(r rune) bool { return strings.ContainsRune(" ,:\n", r) })
 				for key := range c.settings {
-					if slices.Contains(strings.FieldsFunc(complaint, func(r rune) bool {
-						return strings.ContainsRune(" ,:\n", r)
-					}), key) {
-						drop(key, strings.TrimSpace(complaint))
+					if slices.Contains(words, key) {
+						drop(key, strings.TrimSpace(problem))
 					}
 				}
 			}
@@ -220,13 +226,13 @@ func (c *conversion) convert() (string, error) {
 			out.WriteString(line)
 		}
 	}
-	if len(c.left) > 0 {
+	if len(c.unconverted) > 0 {
 		out.WriteString("\n# Not converted. Where no reason is given, Ferry has no such setting.\n")
 	}
-	for _, option := range slices.Sorted(maps.Keys(c.left)) {
+	for _, option := range slices.Sorted(maps.Keys(c.unconverted)) {
 		section, name, _ := strings.Cut(option, ".")
 		line := strings.TrimSuffix(fmt.Sprintf("[%s] %s: %s", section, name,
-			cmp.Or(c.left[option], elsewhere[option], elsewhere[section])), ": ")
+			cmp.Or(c.unconverted[option], equivalents[option], equivalents[section])), ": ")
 		fmt.Fprintln(&out, "#  ", strings.Join(strings.Fields(line), " "))
 	}
 	return out.String(), err

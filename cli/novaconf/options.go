@@ -16,9 +16,10 @@ import (
 
 // rule converts one of Nova's options.
 type rule struct {
-	// from lists its names as section.option: today's, then older ones. The first that is set wins.
+	// from lists the option's names as section.option, the current name first and then the deprecated ones. The
+	// first that is set wins.
 	from string
-	// to lists the settings that it becomes.
+	// to lists the Ferry settings that receive the value.
 	to string
 	// convert is nil if the value stays as it is.
 	convert func(c *conversion, value string) (string, error)
@@ -26,11 +27,11 @@ type rule struct {
 
 func rules() []rule {
 	all := []rule{
-		{"DEFAULT.debug", "log.level", either("debug", "info")},
+		{"DEFAULT.debug", "log.level", mapBool("debug", "info")},
 		{"database.connection", "database.connection", (*conversion).database},
 		{"DEFAULT.transport_url", "bus.transport_url", (*conversion).brokers},
 		{"DEFAULT.rpc_response_timeout", "bus.rpc_response_timeout", nil},
-		{"oslo_messaging_rabbit.rabbit_quorum_queue", "bus.quorum_queues", either("true", "false")},
+		{"oslo_messaging_rabbit.rabbit_quorum_queue", "bus.quorum_queues", mapBool("true", "false")},
 		{"oslo_messaging_rabbit.heartbeat_timeout_threshold", "bus.heartbeat_timeout_threshold", nil},
 		{"oslo_messaging_rabbit.ssl_ca_file", "bus.cafile", nil},
 		{"oslo_messaging_rabbit.ssl_cert_file", "bus.certfile", nil},
@@ -54,7 +55,7 @@ func rules() []rule {
 		{"glance.cafile", "glance.cafile", nil},
 		{"DEFAULT.service_down_time", "conductor.service_down_time", nil},
 		{"DEFAULT.shutdown_timeout", "conductor.shutdown_timeout", nil},
-		{"DEFAULT.allow_resize_to_same_host", "resize.same_host", either("allow", "never")},
+		{"DEFAULT.allow_resize_to_same_host", "resize.same_host", mapBool("allow", "never")},
 		{"DEFAULT.resize_confirm_window", "resize.confirm_window", nil},
 		{
 			"filter_scheduler.enabled_filters DEFAULT.scheduler_default_filters",
@@ -93,9 +94,10 @@ func rules() []rule {
 	}
 	for _, resource := range []string{"cpu", "ram", "disk"} {
 		ratio := resource + "_allocation_ratio"
-		// In Nova a ratio is its host's own, so the file may be a host's as well as a controller's.
+		// Nova sets a ratio on each host, so the file may come from a compute host or from a controller. The
+		// value therefore goes to both the scheduler and the agent.
 		all = append(all, rule{"DEFAULT.initial_" + ratio, "scheduler." + ratio, nil},
-			rule{"DEFAULT." + ratio, "scheduler." + ratio + " compute." + ratio, unlessZero})
+			rule{"DEFAULT." + ratio, "scheduler." + ratio + " compute." + ratio, explicitRatio})
 	}
 	for _, name := range strings.Fields(`max_io_ops_per_host max_instances_per_host ram_weight_multiplier cpu_weight_multiplier
 		disk_weight_multiplier io_ops_weight_multiplier soft_affinity_weight_multiplier soft_anti_affinity_weight_multiplier`) {
@@ -112,8 +114,8 @@ func rules() []rule {
 	return all
 }
 
-// elsewhere says where Ferry keeps what an option, or a whole section, sets in Nova.
-var elsewhere = map[string]string{
+// equivalents tells the user where Ferry keeps what an option, or a whole section, sets in Nova.
+var equivalents = map[string]string{
 	"DEFAULT.state_path":   "each of Ferry's roles has a state_path of its own, which must not be Nova's",
 	"DEFAULT.log_dir":      "Ferry logs to standard error, which systemd keeps",
 	"DEFAULT.enabled_apis": "`ferry serve api` serves them all",
@@ -129,14 +131,14 @@ func isTrue(value string) (bool, error) {
 	return at < 4, nil
 }
 
-func either(yes, no string) func(*conversion, string) (string, error) {
+func mapBool(yes, no string) func(*conversion, string) (string, error) {
 	return func(_ *conversion, value string) (string, error) {
 		truth, err := isTrue(value)
 		return map[bool]string{true: yes, false: no}[truth], err
 	}
 }
 
-func unlessZero(_ *conversion, value string) (string, error) {
+func explicitRatio(_ *conversion, value string) (string, error) {
 	ratio, err := strconv.ParseFloat(value, 64)
 	if err == nil && ratio == 0 || value == "None" {
 		return "", errors.New("it stands for the default")
@@ -182,18 +184,18 @@ func (c *conversion) brokers(value string) (string, error) {
 	return strings.Join(urls, ","), nil
 }
 
-// filters adds those whose work Placement does for Nova.
+// filters drops the filters that Ferry lacks, and adds those whose work Nova leaves to Placement.
 func (c *conversion) filters(value string) (string, error) {
 	var named config.List
-	_ = named.UnmarshalText([]byte(value)) // any text is a list
+	_ = named.UnmarshalText([]byte(value)) // Any text is a valid list.
 	kept := slices.DeleteFunc(named, func(name string) bool {
 		only := config.Default().Scheduler
 		only.EnabledFilters = config.List{name}
-		lacking := scheduler.CheckConfig(only) != nil
-		if lacking {
+		unsupported := scheduler.CheckConfig(only) != nil
+		if unsupported {
 			c.notes = append(c.notes, fmt.Sprintf("Ferry has no filter %q, so it is left out.", name))
 		}
-		return lacking
+		return unsupported
 	})
 	for _, name := range []string{"AvailabilityZoneFilter", "RamFilter", "CoreFilter", "DiskFilter"} {
 		if !slices.Contains(kept, name) {

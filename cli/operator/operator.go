@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/cli/operator/session"
 )
 
-// Commands returns `ferry server`, `ferry move` and their kin.
+// Commands returns `ferry server`, `ferry host` and the other commands that use the API.
 func Commands() []*cobra.Command {
 	commands := slices.Concat(fleet.Commands(), server.Commands(), host.Commands(), project.Commands())
 	for _, cmd := range commands {

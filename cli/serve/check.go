@@ -46,7 +46,8 @@ func ConfigCommand(plugins ...plugin.Plugin) *cobra.Command {
 				return err
 			}
 			c := &configCheck{ctx: cmd.Context(), cfg: cfg, out: cmd.OutOrStdout()}
-			if c.report("settings", flags.path, nil); !offline {
+			c.report("settings", flags.path, nil)
+			if !offline {
 				c.connections(roles)
 			}
 			if c.failures > 0 {
@@ -93,16 +94,19 @@ func (c *configCheck) connections(roles []string) {
 	has := func(wanted ...Role) bool {
 		return slices.ContainsFunc(wanted, func(role Role) bool { return slices.Contains(roles, string(role)) })
 	}
-	// A file may be shared with roles whose secrets this account cannot read.
-	needs := func(set bool, users ...Role) bool { return has(users...) || set && len(roles) == 0 }
-	c.try(needs(cfg.Database.Connection != "", API, Conductor, Scheduler, Master), "database", c.database)
-	if needs(len(cfg.Bus.TransportURL) > 0, API, Conductor, Scheduler, Master, Compute) {
+	// The file may be shared with roles whose secrets this account cannot read. So if roles are named, only the
+	// services that they use are checked. Otherwise every configured service is.
+	shouldCheck := func(set bool, users ...Role) bool { return has(users...) || set && len(roles) == 0 }
+	c.try(shouldCheck(cfg.Database.Connection != "", API, Conductor, Scheduler, Master), "database", c.database)
+	if shouldCheck(len(cfg.Bus.TransportURL) > 0, API, Conductor, Scheduler, Master, Compute) {
 		c.brokers()
 	}
-	c.try(cfg.API.CertFile != "" && needs(true, API), "certificate", c.certificate)
-	c.try(cfg.Keystone.AuthURL != "" && needs(true, API), "keystone", answers(cfg.Keystone.AuthURL, cfg.Keystone.CAFile))
-	c.try(cfg.Glance.Endpoint != "" && needs(true, API), "glance", answers(cfg.Glance.Endpoint, cfg.Glance.CAFile))
-	c.try(has(Compute), "image API", answers(cfg.Images.URL, cfg.Images.CAFile))
+	c.try(cfg.API.CertFile != "" && shouldCheck(true, API), "certificate", c.certificate)
+	c.try(cfg.Keystone.AuthURL != "" && shouldCheck(true, API), "keystone",
+		checkEndpoint(cfg.Keystone.AuthURL, cfg.Keystone.CAFile))
+	c.try(cfg.Glance.Endpoint != "" && shouldCheck(true, API), "glance",
+		checkEndpoint(cfg.Glance.Endpoint, cfg.Glance.CAFile))
+	c.try(has(Compute), "image API", checkEndpoint(cfg.Images.URL, cfg.Images.CAFile))
 	c.try(has(Compute) && cfg.Compute.Driver == config.DriverLibvirt, "libvirt", c.hypervisor)
 	c.try(has(Minion), "master", func(ctx context.Context) (string, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", cfg.Minion.Master)
@@ -115,7 +119,7 @@ func (c *configCheck) connections(roles []string) {
 
 func (c *configCheck) database(ctx context.Context) (string, error) {
 	if path, embedded := strings.CutPrefix(c.cfg.Database.Connection, "sqlite://"); embedded {
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) { // opening it would make it
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) { // Opening the file would create it.
 			_, err = os.Stat(filepath.Dir(path))
 			return "the file is not there yet: " + schema.ErrMigrate.Error(), err
 		}
@@ -126,9 +130,11 @@ func (c *configCheck) database(ctx context.Context) (string, error) {
 	}
 	defer func() { _ = database.Close() }()
 	var caveat string
-	if galera, err := database.IsGalera(ctx); err != nil {
+	galera, err := database.IsGalera(ctx)
+	if err != nil {
 		return "", err
-	} else if galera {
+	}
+	if galera {
 		caveat = ". It is a Galera node: every controller must write to the same one, since row locks do not reach across nodes"
 	}
 	err = schema.Check(ctx, database)
@@ -146,19 +152,19 @@ func (c *configCheck) brokers() {
 	for _, address := range slices.Sorted(maps.Keys(outcomes)) {
 		c.report("broker", address+" takes the account", outcomes[address])
 	}
-	c.try(slices.Contains(slices.Collect(maps.Values(outcomes)), nil),
-		"queues", func(ctx context.Context) (string, error) {
-			quiet := slog.New(slog.DiscardHandler)
-			transport, err := rpc.DialRabbit(ctx, c.cfg.Bus, quiet)
-			if err != nil {
-				return "", err
-			}
-			node, err := rpc.NewNode(ctx, transport, checkTimeout, quiet)
-			if err == nil {
-				node.Close()
-			}
-			return "the account can make and read one", errors.Join(err, transport.Close())
-		})
+	anyBrokerWorks := slices.Contains(slices.Collect(maps.Values(outcomes)), nil)
+	c.try(anyBrokerWorks, "queues", func(ctx context.Context) (string, error) {
+		quiet := slog.New(slog.DiscardHandler)
+		transport, err := rpc.DialRabbit(ctx, c.cfg.Bus, quiet)
+		if err != nil {
+			return "", err
+		}
+		node, err := rpc.NewNode(ctx, transport, checkTimeout, quiet)
+		if err == nil {
+			node.Close()
+		}
+		return "the account can make and read one", errors.Join(err, transport.Close())
+	})
 }
 
 func (c *configCheck) certificate(context.Context) (string, error) {
@@ -173,7 +179,8 @@ func (c *configCheck) certificate(context.Context) (string, error) {
 	return "valid until " + end.Format(time.DateOnly), nil
 }
 
-// hypervisor has more time than the other checks, since a libvirtd that has just been installed first probes every QEMU.
+// hypervisor gets a longer timeout than the other checks, because a newly installed libvirtd first probes
+// every QEMU binary.
 func (c *configCheck) hypervisor(context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 10*c.cfg.Libvirt.Timeout.Duration)
 	defer cancel()
@@ -182,12 +189,12 @@ func (c *configCheck) hypervisor(context.Context) (string, error) {
 		return "", err
 	}
 	host, err := driver.Hypervisor.Describe(ctx, virt.Fresh)
-	return fmt.Sprintf("%s has %d CPUs and %d MiB", c.cfg.Libvirt.ConnectionURI,
-		host.VCPUs, host.RAMMiB), errors.Join(err, driver.Hypervisor.Close())
+	found := fmt.Sprintf("%s has %d CPUs and %d MiB", c.cfg.Libvirt.ConnectionURI, host.VCPUs, host.RAMMiB)
+	return found, errors.Join(err, driver.Hypervisor.Close())
 }
 
-// answers asks for the versions at an OpenStack endpoint, which need no token.
-func answers(address, caFile string) func(context.Context) (string, error) {
+// checkEndpoint returns a check that fetches an OpenStack endpoint's list of versions, which needs no token.
+func checkEndpoint(address, caFile string) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
 		transport, transportErr := certs.Transport(caFile)
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)

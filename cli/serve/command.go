@@ -15,7 +15,7 @@ import (
 	"github.com/ferry/ferry/scheduler/plugin"
 )
 
-// settings are the flags that name a configuration.
+// settings holds the flags --config and --set.
 type settings struct {
 	path      string
 	overrides []string
@@ -30,7 +30,7 @@ func (s *settings) load(check func(*config.Config) error) (config.Config, error)
 	return config.LoadChecked(s.path, check, s.overrides...)
 }
 
-// check refuses settings that this role, and perhaps no other, cannot start with.
+// check returns a validator for what this role in particular needs in order to start.
 func (role Role) check(plugins []plugin.Plugin) func(*config.Config) error {
 	return func(cfg *config.Config) error {
 		if role == Scheduler {
@@ -73,7 +73,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 				if role == Compute {
 					log = log.With("host", cfg.Compute.Host)
 				} else {
-					collectLessOften()
+					allocateBallast()
 				}
 				log.Info("starting", "version", build.Version())
 				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error {

@@ -26,11 +26,12 @@ import (
 
 const cpuProfileTime = 10 * time.Second
 
-// daemon is what a master and a minion do as processes, besides their work.
+// daemon handles the process-level duties of a master or a minion: the pid file, the switch of user, and the
+// debugging signals.
 type daemon struct{ statePath, pidFile, user string }
 
 func (d daemon) run(ctx context.Context, stacks io.Writer, log *slog.Logger, work func() error) error {
-	// Before the pid file shows, since either signal would otherwise end the process.
+	// Catch the signals before the pid file appears. Either one would otherwise end the process.
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGUSR1, syscall.SIGUSR2)
 	if d.pidFile != "" {
@@ -66,16 +67,18 @@ func (d daemon) run(ctx context.Context, stacks io.Writer, log *slog.Logger, wor
 	return work()
 }
 
-// writePIDFile holds a lock on the file, so that a second start cannot take the first one's.
+// writePIDFile locks the file, so that a second process cannot overwrite the pid of one that still runs.
 func writePIDFile(path string) (remove func(), err error) {
 	lock := flock.New(path, flock.SetPermissions(0o644))
 	if held, err := lock.TryLock(); !held {
 		return nil, cmp.Or(err, fmt.Errorf("the process in %s is still running", path))
 	}
-	return func() { _, _ = os.Remove(path), lock.Close() }, os.WriteFile(path, fmt.Appendln(nil, os.Getpid()), 0o644)
+	remove = func() { _, _ = os.Remove(path), lock.Close() }
+	return remove, os.WriteFile(path, fmt.Appendln(nil, os.Getpid()), 0o644)
 }
 
-// switchUser first gives the account its state directory, if that is new.
+// switchUser drops privileges to d.user. If the state directory does not exist, it first creates it for that
+// account.
 func (d daemon) switchUser() error {
 	account, err := user.Lookup(d.user)
 	if err != nil {
@@ -84,7 +87,8 @@ func (d daemon) switchUser() error {
 	uid, uidErr := strconv.Atoi(account.Uid)
 	gid, gidErr := strconv.Atoi(account.Gid)
 	names, err := account.GroupIds()
-	if err := cmp.Or(uidErr, gidErr, err); err != nil || uid == os.Geteuid() {
+	err = cmp.Or(uidErr, gidErr, err)
+	if err != nil || uid == os.Geteuid() {
 		return err
 	}
 	groups := make([]int, len(names))
@@ -105,7 +109,7 @@ func (d daemon) switchUser() error {
 		os.Setenv("HOME", account.HomeDir), os.Setenv("USER", account.Username), os.Setenv("LOGNAME", account.Username))
 }
 
-// profile writes the heap's profile at once, and then the CPU's over the next seconds.
+// profile writes a heap profile at once, and then a CPU profile that covers cpuProfileTime.
 func (d daemon) profile(ctx context.Context, log *slog.Logger) {
 	write := func(kind string, fill func(io.Writer) error) {
 		file, err := os.CreateTemp(d.statePath, kind+"-"+time.Now().UTC().Format("20060102T150405Z")+"-*.pprof")

@@ -48,8 +48,8 @@ func DatabaseCommand() *cobra.Command {
 			if err := errors.Join(err, schema.Check(cmd.Context(), database)); err != nil {
 				return "", err
 			}
-			return "The user admin can log in to the project admin.", identity.New(database, 0).
-				Bootstrap(cmd.Context(), password)
+			err = identity.New(database, 0).Bootstrap(cmd.Context(), password)
+			return "The user admin can log in to the project admin.", err
 		}),
 	}
 	bootstrap.Flags().StringVar(&passwordFile, "password-file", "", "the `FILE` that holds the password")

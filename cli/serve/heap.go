@@ -1,10 +1,11 @@
 package serve
 
-// ballast is never touched, so it takes no memory. It lets a controller whose own heap is a few MiB make
-// that much more garbage between collections, which would otherwise run many times a second.
+// ballast makes the heap look larger to the garbage collector. A controller's own heap is only a few MiB, so
+// collections would otherwise run many times a second. The ballast is never touched, so it takes no physical
+// memory.
 var ballast []byte
 
-func collectLessOften() {
+func allocateBallast() {
 	if ballast == nil {
 		ballast = make([]byte, 6<<20)
 	}

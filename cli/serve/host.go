@@ -28,7 +28,7 @@ type hostDiagnosis struct {
 // HostDoctorCommand is `ferry doctor host`. It takes --format from `ferry doctor`.
 func HostDoctorCommand() *cobra.Command {
 	var flags settings
-	var patience time.Duration
+	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use: "host", Short: "Check that this machine can run guests", Args: cobra.NoArgs,
 		Long: "Check that this machine can run guests. Run it as root. It needs no login, database or broker,\n" +
@@ -39,14 +39,15 @@ func HostDoctorCommand() *cobra.Command {
 			switch {
 			case format != "table" && format != "json":
 				return fmt.Errorf("--format is %q, but must be table or json", format)
-			case patience <= 0:
-				return fmt.Errorf("--timeout is %s, but must be above 0", patience)
+			case timeout <= 0:
+				return fmt.Errorf("--timeout is %s, but must be above 0", timeout)
 			case cmd.Flags().Changed("os-cloud"):
 				return errors.New(
 					"--os-cloud does not apply: this checks the machine that it runs on, and `ferry doctor` a cloud's hosts",
 				)
 			}
-			if _, err := os.Stat(flags.path); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
+			_, err := os.Stat(flags.path)
+			if errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
 				cmd.PrintErrf("There is no %s, so the default settings are used.\n", flags.path)
 				flags.path = os.DevNull
 			}
@@ -59,7 +60,7 @@ func HostDoctorCommand() *cobra.Command {
 				Remedy: `set compute.driver = "libvirt" to run real guests`,
 			}}}
 			if cfg.Compute.Driver != config.DriverSim {
-				d.Findings = hostcheck.New(cfg, patience).CheckAll(cmd.Context())
+				d.Findings = hostcheck.New(cfg, timeout).CheckAll(cmd.Context())
 			}
 			if err := cmd.Context().Err(); err != nil {
 				return err
@@ -68,12 +69,12 @@ func HostDoctorCommand() *cobra.Command {
 		},
 	}
 	flags.bind(cmd)
-	cmd.Flags().
-		DurationVar(&patience, "timeout", hostcheck.Patience, "how long to wait for libvirt, and then for the other checks")
+	cmd.Flags().DurationVar(&timeout, "timeout", hostcheck.Patience,
+		"how long to wait for libvirt, and then for the other checks")
 	return cmd
 }
 
-// print fails if there is a problem.
+// print writes the findings, and returns an error if any of them is a problem.
 func (d hostDiagnosis) print(out io.Writer, asJSON bool) (err error) {
 	var table strings.Builder
 	for _, f := range d.Findings {

@@ -43,19 +43,21 @@ const (
 	Minion    Role = "minion"
 )
 
-// Backends are what a role stands on. An agent is given no database, and a minion nothing.
+// Backends are the services that a role depends on. An agent gets no database, and a minion uses none of
+// them.
 type Backends struct {
 	DB        *db.DB
 	Transport rpc.Transport
 	Plugins   []plugin.Plugin
 }
 
-// Run is a role until ctx ends, which is no error.
+// Run runs the role until ctx ends, and then returns nil.
 func (role Role) Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
 	return role.monitored(ctx, cfg, func(ctx context.Context) error { return role.run(ctx, cfg, backends, log) })
 }
 
-// monitored listens first, so that a role which waits for its backends can say so.
+// monitored starts the role's monitoring endpoint and then calls run. The endpoint comes first, so that it
+// can report that the role is waiting for its backends.
 func (role Role) monitored(ctx context.Context, cfg config.Config, run func(context.Context) error) error {
 	ctx = monitor.With(ctx, string(role))
 	stop, err := monitor.Of(ctx).Listen(ctx, cfg.Monitor.Addresses()[string(role)])
@@ -92,11 +94,11 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 	}
 	if role != Compute {
 		monitor.Of(ctx).Need("database", backends.DB.Ping)
-		announcing, stop := context.WithCancel(ctx)
+		announceCtx, stop := context.WithCancel(ctx)
 		var announcer sync.WaitGroup
 		defer announcer.Wait()
 		defer stop()
-		announcer.Go(func() { controllers.Announce(announcing, backends.DB, cfg.Compute.Host, string(role)) })
+		announcer.Go(func() { controllers.Announce(announceCtx, backends.DB, cfg.Compute.Host, string(role)) })
 	}
 	switch role {
 	case API:
@@ -127,13 +129,14 @@ func OpenDriver(cfg config.Config) (virt.Driver, error) {
 // NewLogger logs lines of key=value, each with its request's id.
 func NewLogger(w io.Writer, cfg config.Log) *slog.Logger {
 	var level slog.Level
-	_ = level.UnmarshalText([]byte(cfg.Level)) // the settings have been validated
+	_ = level.UnmarshalText([]byte(cfg.Level)) // The settings have been validated.
 	return slog.New(requestid.LogHandler{Handler: slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})})
 }
 
 // awaitDatabase waits for a database that is down, since services start in any order.
 func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (*db.DB, error) {
-	for delay := (backoff.Delay{Min: 200 * time.Millisecond, Max: 5 * time.Second}); ; {
+	delay := backoff.Delay{Min: 200 * time.Millisecond, Max: 5 * time.Second}
+	for {
 		database, err := openDatabase(ctx, cfg)
 		if !fault.Is(err, fault.Unavailable) {
 			return database, err
@@ -146,7 +149,7 @@ func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (
 	}
 }
 
-// awaitBroker does the same for the broker.
+// awaitBroker waits for a broker that is down, as awaitDatabase does for the database.
 func awaitBroker(ctx context.Context, cfg config.Bus, log *slog.Logger) (rpc.Transport, error) {
 	monitor.Of(ctx).Note("broker", errors.New("not yet connected"))
 	return rpc.DialRabbit(ctx, cfg, log)

@@ -77,7 +77,8 @@ func Command(compiled ...plugin.Plugin) *cobra.Command {
 	return cmd
 }
 
-// run goes on past a case that cannot be decided, and fails in the end.
+// run decides every case in the input. A case that cannot be decided does not stop the others, but makes run
+// fail at the end.
 func (s *simulation) run(ctx context.Context, path string, in io.Reader) (err error) {
 	cfg := config.Default()
 	if s.configPath != "" {
@@ -96,7 +97,8 @@ func (s *simulation) run(ctx context.Context, path string, in io.Reader) (err er
 	}
 	var total, failed, differing int
 	for c, err := range cases.Read(in, cfg.Scheduler) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		total++
@@ -126,14 +128,16 @@ func (s *simulation) decide(ctx context.Context, c *cases.Case, added pipeline.P
 	if err != nil {
 		return cases.Result{}, err
 	}
-	result, account, err := trial.Explain(ctx)
+	result, explanation, err := trial.Explain(ctx)
 	if err != nil {
 		return result, err
 	}
 	start := time.Now()
 	for range s.repeat {
-		if _, err := trial.Decide(ctx); cmp.Or(err, ctx.Err()) != nil {
-			return result, cmp.Or(err, ctx.Err())
+		_, err := trial.Decide(ctx)
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
+			return result, err
 		}
 	}
 	if s.repeat > 0 {
@@ -146,13 +150,13 @@ func (s *simulation) decide(ctx context.Context, c *cases.Case, added pipeline.P
 		return result, encoder.Encode(result)
 	}
 	_, err = fmt.Fprintf(s.out, "Case %q: %d of %d hosts fit.\n%s\n",
-		c.Name, len(result.Passed), len(c.Hosts), explain.Verdicts(verdicts(account)))
+		c.Name, len(result.Passed), len(c.Hosts), explain.Verdicts(verdicts(explanation)))
 	return result, err
 }
 
-func verdicts(account wire.Explanation) []client.Verdict {
-	shown := make([]client.Verdict, len(account.Hosts))
-	for i, v := range account.Hosts {
+func verdicts(explanation wire.Explanation) []client.Verdict {
+	shown := make([]client.Verdict, len(explanation.Hosts))
+	for i, v := range explanation.Hosts {
 		shown[i] = client.Verdict{Host: v.Host, Filter: v.Filter, Reason: v.Reason, Weight: v.Weight}
 		for _, score := range v.Scores {
 			shown[i].Scores = append(shown[i].Scores, client.Score(score))

@@ -11,10 +11,11 @@ import (
 
 func main() { cli.Main(gpuHosts{}) }
 
-// gpuHosts keeps the hosts of the aggregate "gpu" for flavors that ask for one, and fills each before the next.
+// gpuHosts reserves the hosts of the aggregate "gpu" for flavors that ask for a GPU, and fills each host
+// before the next.
 type gpuHosts struct{}
 
-// A method with a mistyped signature would otherwise be passed over.
+// Without these checks, a method with a mistyped signature would be silently ignored.
 var (
 	_ plugin.Filter  = gpuHosts{}
 	_ plugin.Weigher = gpuHosts{}

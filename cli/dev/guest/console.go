@@ -19,22 +19,23 @@ var (
 	wroteLine = regexp.MustCompile(`WROTE (\d+) (\d+)\s`)
 )
 
-// Report is what the guest says of itself when it has booted.
+// Report is what the guest prints about itself when it has booted.
 type Report struct {
 	Boot, CPUs, MemoryMiB, DiskMiB int
-	// Data is "ok" if its random file still has the checksum of the first boot, and no record is missing or wrong.
+	// Data is "ok" if the guest's file of random data still has the checksum of the first boot, and no record
+	// is missing or wrong.
 	Data, Checksum string
-	// Writes counts the records that it found.
+	// Writes counts the records that the guest found on its disk.
 	Writes int
 }
 
-// Write is one that the guest has announced as safely on disk, At some time after its boot.
+// Write is a write that the guest has announced as safely on disk. At is the time since its boot.
 type Write struct {
 	Number int
 	At     time.Duration
 }
 
-// Writes lists those of a console log.
+// Writes lists the writes that a console log announces.
 func Writes(console string) (writes []Write) {
 	for _, line := range wroteLine.FindAllStringSubmatch(console, -1) {
 		number, _ := strconv.Atoi(line[1])
@@ -44,7 +45,7 @@ func Writes(console string) (writes []Write) {
 	return writes
 }
 
-// LastWrite is the number of the last write of a console log, or 0.
+// LastWrite returns the number of the last write in a console log, or 0 if there is none.
 func LastWrite(console string) int {
 	writes := Writes(console)
 	if len(writes) == 0 {
@@ -53,7 +54,7 @@ func LastWrite(console string) int {
 	return writes[len(writes)-1].Number
 }
 
-// Await reads a console log until the guest has booted and is at its workload.
+// Await polls the console log until the guest has booted and has started its workload.
 func Await(ctx context.Context, readConsole func(context.Context) (string, error)) (Report, error) {
 	for deadline := time.Now().Add(bootTimeout); ; {
 		console, err := readConsole(ctx)

@@ -65,8 +65,8 @@ func Image(ctx context.Context, workload Workload, progress io.Writer) (string, 
 	}
 	defer func() { _ = lock.Close() }()
 
-	recipe := sha256.Sum256(fmt.Append(nil, initScript, bootConfig, modules, dataSectors))
-	image := filepath.Join(cache, fmt.Sprintf("%s-%x.qcow2", workload, recipe[:6]))
+	inputsHash := sha256.Sum256(fmt.Append(nil, initScript, bootConfig, modules, dataSectors))
+	image := filepath.Join(cache, fmt.Sprintf("%s-%x.qcow2", workload, inputsHash[:6]))
 	if _, err := os.Stat(image); err == nil {
 		return image, nil
 	}
@@ -94,7 +94,7 @@ type builder struct {
 
 func (b *builder) path(parts ...string) string { return filepath.Join(b.dir, filepath.Join(parts...)) }
 
-// run prefers the unpacked programs to the machine's.
+// run runs a program in the scratch directory. It prefers an unpacked program to an installed one.
 func (b *builder) run(name string, args ...string) (string, error) {
 	unpacked := b.path("root/usr/bin")
 	program, err := exec.LookPath(filepath.Join(unpacked, name))

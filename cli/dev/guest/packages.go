@@ -13,7 +13,8 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// modules are loaded in this order. One that the kernel has built in has no file, and is left out.
+// modules lists the kernel modules in load order. A module that is built into the kernel has no file, and is
+// skipped.
 var modules = strings.Fields(
 	"virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button",
 )
@@ -30,8 +31,8 @@ func (b *builder) unpackPackages() error {
 			err,
 		)
 	}
-	if _, err := b.run("apt-get", "download", "-q", kernel[1], "syslinux",
-		"syslinux-common", "mtools", "busybox-static"); err != nil {
+	_, err = b.run("apt-get", "download", "-q", kernel[1], "syslinux", "syslinux-common", "mtools", "busybox-static")
+	if err != nil {
 		return fmt.Errorf("%w (is `apt-get update` overdue?)", err)
 	}
 	entries, err := os.ReadDir(b.dir)
@@ -74,7 +75,7 @@ func (b *builder) makeInitrd() error {
 	err = errors.Join(err, b.include(busybox, "bin/busybox"), os.WriteFile(b.path("initrd.d/init"), initScript, 0o755))
 	names = append(names, "bin/busybox", "init")
 	for i, module := range modules {
-		if path, missing := b.find(module + ".ko*"); missing == nil {
+		if path, findErr := b.find(module + ".ko*"); findErr == nil {
 			name := fmt.Sprintf("modules/%02d-%s", i, filepath.Base(path))
 			names, err = append(names, name), errors.Join(err, b.include(path, name))
 		}

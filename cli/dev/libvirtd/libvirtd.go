@@ -19,10 +19,11 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// nobody is the id that root's daemon sees itself under, which puts it in session mode.
+// nobody is the user and group id that a daemon started by root has inside its user namespace. A libvirtd
+// that does not see itself as root runs in session mode.
 const nobody = 65534
 
-// qemuConf leaves out all that needs privileges or another daemon.
+// qemuConf turns off everything that needs privileges or another daemon.
 const qemuConf = `security_driver = "none"
 stdio_handler = "file"
 cgroup_controllers = [ ]
@@ -34,10 +35,11 @@ remember_owner = 0
 // Daemon is one host's libvirtd.
 type Daemon struct {
 	program string
-	// system means that it is really root, as in production, and so can plug guests into bridges.
+	// system means that the daemon runs as the real root, as in production, and so can plug guests into
+	// bridges.
 	system bool
-	// home and etc are short links to the daemon's directories: a guest agent's socket lies over 80
-	// characters below the second, and a socket's whole path may have 107.
+	// home and etc are short symbolic links to the daemon's directories. A Unix socket's path may have only 107
+	// characters, and libvirt adds over 80 to etc for a guest agent's socket.
 	home, etc string
 }
 
@@ -72,7 +74,8 @@ func Prepare(dir string, system bool) (*Daemon, error) {
 	)
 }
 
-// link has the same name every time, so that a new daemon finds the guests that outlived the last.
+// link creates the links home and etc. Their names are the same at every start, so that a new daemon finds
+// the guests that outlived the previous one.
 func (d *Daemon) link(dir string) error {
 	digest := sha256.Sum256(fmt.Append(nil, os.Geteuid(), dir))
 	private := fmt.Sprintf("/tmp/ferry-%x", digest[:4])
@@ -118,7 +121,7 @@ func (d *Daemon) Command() *exec.Cmd {
 		cmd.Env = append(cmd.Env, "XDG_"+name+"="+filepath.Join(d.home, sub))
 	}
 	if os.Geteuid() == 0 {
-		// In a user namespace the daemon has no privileges, yet root's files are its own.
+		// In a user namespace the daemon has no privileges, but it still owns root's files.
 		cmd.SysProcAttr = &syscall.SysProcAttr{
 			Cloneflags:  syscall.CLONE_NEWUSER,
 			UidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: 0, Size: 1}},

@@ -8,8 +8,9 @@ import (
 	"syscall"
 )
 
-// systemScript gives a daemon that is really root its own view of the machine's directories, and the
-// account that it insists on although its guests run as root. $0 is the daemon, and $1 its home.
+// systemScript bind-mounts private directories over the machine's, for a daemon that runs as the real root.
+// It also adds the libvirt-qemu account, which libvirtd requires even though the guests run as root. $0 is
+// the daemon's program, and $1 is its home.
 const systemScript = `set -e
 mkdir -p /etc/libvirt "$1/log" "$1/system-run"
 for file in passwd group; do cp /etc/$file "$1/$file"; done
@@ -20,7 +21,8 @@ for pair in passwd:/etc/passwd group:/etc/group etc/libvirt:/etc/libvirt system-
 done
 exec "$0"`
 
-// hidden lists the directories that such a daemon and its guests cannot see into.
+// hidden lists the directories that systemScript mounts over. The daemon and its guests cannot see the
+// machine's files there.
 var hidden = []string{"/run/", "/var/lib/", "/var/cache/", "/var/log/"}
 
 // CanBeSystem reports whether a cloud in dir can have daemons that plug guests into bridges.

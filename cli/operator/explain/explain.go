@@ -22,17 +22,17 @@ func Verdicts(hosts []client.Verdict) string { return verdictTable(hosts).String
 
 func verdictTable(hosts []client.Verdict) output.Table {
 	t := output.Table{{"HOST", "RESULT", "WHY"}}
-	// The hosts of other zones were never in question, so they share a row.
-	elsewhere := map[string][]string{}
+	// Hosts in other zones were never candidates, so they share one row.
+	otherZones := map[string][]string{}
 	for _, h := range hosts {
 		if h.Filter == "AvailabilityZoneFilter" {
-			elsewhere[h.Reason] = append(elsewhere[h.Reason], h.Host)
+			otherZones[h.Reason] = append(otherZones[h.Reason], h.Host)
 		}
 	}
 	for _, h := range hosts {
-		if alike := elsewhere[h.Reason]; len(alike) > 1 {
-			if alike[0] == h.Host {
-				t.Add(natural.Fold(alike), h.Filter, h.Reason)
+		if sameReason := otherZones[h.Reason]; len(sameReason) > 1 {
+			if sameReason[0] == h.Host {
+				t.Add(natural.Fold(sameReason), h.Filter, h.Reason)
 			}
 			continue
 		} else if h.Filter != "" {
@@ -48,7 +48,8 @@ func verdictTable(hosts []client.Verdict) output.Table {
 	return t
 }
 
-// explanationTable names the hosts for an administrator, and counts them for an owner.
+// explanationTable lists each host for an administrator. Other users get only a count of hosts for each
+// reason.
 func explanationTable(e client.Explanation) output.Table {
 	if len(e.Hosts) > 0 {
 		return verdictTable(e.Hosts)
@@ -62,7 +63,7 @@ func explanationTable(e client.Explanation) output.Table {
 
 var errNoValidHost = fault.New(fault.NoHost, "%s", wire.NoValidHost)
 
-// PrintPlan shows a dry run. One that no host fits still shows why, and then fails.
+// PrintPlan prints the result of a dry run. If no host fits, it prints the reasons and then returns an error.
 func PrintPlan(s *session.Session, plan any, outcome output.Table, e client.Explanation, err error) error {
 	switch {
 	case err == nil:

@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-var errEnough = errors.New("enough events have been shown")
+var errCountReached = errors.New("enough events have been shown")
 
 func eventCommand() *cobra.Command {
 	var after int64
@@ -31,20 +31,20 @@ func eventCommand() *cobra.Command {
 				if err := s.PrintLine(e, output.LocalTime(e.At), e.Tag, e.User, e.Detail); err != nil {
 					return err
 				}
-				if count--; count == 0 {
-					return errEnough
+				count--
+				if count == 0 {
+					return errCountReached
 				}
 				return nil
 			})
-			if errors.Is(err, errEnough) || s.Ctx.Err() != nil {
+			if errors.Is(err, errCountReached) || s.Ctx.Err() != nil {
 				return nil
 			}
 			return err
 		})
 	watch.Example = "  ferry event watch\n  ferry event watch 'job/*/ret'\n  ferry event watch key --after 0"
-	watch.Flags().
-		Int64Var(&after, "after", -1,
-			"start after the event with this `ID`; 0 is the oldest that is kept, and -1 the latest")
+	watch.Flags().Int64Var(&after, "after", -1,
+		"start after the event with this `ID`; 0 is the oldest that is kept, and -1 the latest")
 	watch.Flags().IntVar(&count, "count", 0, "stop after this `NUMBER` of events")
 	cmd := &cobra.Command{Use: "event", Short: "Follow what happens to jobs, minions, keys and scripts"}
 	cmd.Example = "  ferry event watch 'job/*'"

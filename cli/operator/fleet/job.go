@@ -38,17 +38,17 @@ func jobCommand() *cobra.Command {
 				return showJob(s, report, err)
 			}),
 		session.WaitingCommand("cancel JOB", "Stop a job, and kill its processes where it runs", cancelJob),
-		followFlags(session.WaitingCommand("retry JOB",
+		addFollowFlags(session.WaitingCommand("retry JOB",
 			"Run a job again on the hosts where it did not succeed", func(s *session.Session) error {
 				dispatch, err := s.API.RetryJob(s.Ctx, s.Args[0])
-				return follow(s, dispatch, err)
+				return followJob(s, dispatch, err)
 			})))
 	return session.WithLocal(cmd)
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-func callLine(job client.Job) string {
+func formatCall(job client.Job) string {
 	words := []string{job.Function}
 	for i, arg := range job.Args {
 		if len(job.ArgsBase64) > 0 {
@@ -70,7 +70,7 @@ func listJobs(s *session.Session, marker string, limit int) error {
 	t := output.Table{{"ID", "STARTED", "USER", "TARGET", "CALL", "RESULTS"}}
 	for _, job := range jobs {
 		t.Add(job.ID, output.LocalTime(job.CreatedAt), job.User,
-			output.Shorten(job.Target, 30), output.Shorten(callLine(job), 50), tally(job.Counts))
+			output.Shorten(job.Target, 30), output.Shorten(formatCall(job), 50), formatCounts(job.Counts))
 	}
 	return s.Print(jobs, t)
 }
@@ -84,7 +84,7 @@ func showJob(s *session.Session, report client.JobReport, err error) error {
 	t.Field("ID", job.ID)
 	t.Field("User", job.User)
 	t.Field("Target", job.Target+" ("+job.TargetType+")")
-	t.Field("Call", callLine(job))
+	t.Field("Call", formatCall(job))
 	if job.ScriptVersion > 0 {
 		t.Field("Script version", fmt.Sprint(job.ScriptVersion))
 	}
@@ -100,7 +100,7 @@ func showJob(s *session.Session, report client.JobReport, err error) error {
 		Results map[string]resultView `json:"results"`
 	}{job, viewResults(report.Results)}, t)
 	if err == nil && !s.JSON {
-		_, err = io.WriteString(s.Out, "\n"+merge(report.Results))
+		_, err = io.WriteString(s.Out, "\n"+formatResults(report.Results))
 	}
 	return err
 }

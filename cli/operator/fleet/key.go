@@ -138,10 +138,10 @@ func tokenCommand() *cobra.Command {
 			s.Note("It can be used once, until %s.", output.LocalTime(enrolment.ExpiresAt))
 			return s.Print(enrolment, output.Table{{enrolment.Token}})
 		})
-	cmd.Flags().
-		StringVar(&request.Cluster, "cluster", "", "the `CLUSTER` that the minion joins (default the API's fleet.cluster)")
-	cmd.Flags().
-		Var(session.SecondsFlag{Seconds: &request.LifeSeconds}, "valid-for", "how long it can be used (default 1h)")
+	cmd.Flags().StringVar(&request.Cluster, "cluster", "",
+		"the `CLUSTER` that the minion joins (default the API's fleet.cluster)")
+	cmd.Flags().Var(session.SecondsFlag{Seconds: &request.LifeSeconds}, "valid-for",
+		"how long it can be used (default 1h)")
 	return cmd
 }
 

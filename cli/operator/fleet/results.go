@@ -47,17 +47,18 @@ func printResults(s *session.Session, results []client.JobResult) error {
 	if s.JSON {
 		return s.Print(viewResults(results))
 	}
-	_, err := io.WriteString(s.Out, merge(results))
+	_, err := io.WriteString(s.Out, formatResults(results))
 	return err
 }
 
-// merge shows each distinct result once, under the names that have it. Failures come last, where the eye is.
-func merge(results []client.JobResult) string {
-	type shape struct{ status, stdout, stderr string }
-	names := map[shape][]string{}
-	var succeeded, others []shape
+// formatResults prints each distinct result once, under the names of the minions that returned it. Failures
+// come last, so that they are still on the screen when the output ends.
+func formatResults(results []client.JobResult) string {
+	type resultKey struct{ status, stdout, stderr string }
+	names := map[resultKey][]string{}
+	var succeeded, others []resultKey
 	for _, r := range results {
-		key := shape{statusLine(r), string(r.Stdout), string(r.Stderr)}
+		key := resultKey{statusLine(r), string(r.Stdout), string(r.Stderr)}
 		names[key] = append(names[key], r.Minion)
 		if len(names[key]) > 1 {
 			continue
@@ -93,8 +94,8 @@ func statusLine(r client.JobResult) string {
 	return r.Status + " (" + strings.Join(notes, "; ") + ")"
 }
 
-// liveOutput shows whole lines as they come. A single host's are the result itself; those of several
-// are progress, since the result merges them at the end.
+// liveOutput prints whole lines of a job's output as they arrive. For a single host they are the command's
+// result. For several hosts they are only progress, since the merged results are printed at the end.
 type liveOutput struct {
 	session  *session.Session
 	isResult bool
@@ -120,6 +121,7 @@ func (l *liveOutput) add(p client.JobProgress) {
 	for _, piece := range p.Output {
 		name := streamName{piece.Minion, piece.Stderr}
 		stream := l.streams[name]
+		// A piece may arrive twice, so only the one that continues the stream is used.
 		if piece.Start != stream.shown+len(stream.rest) {
 			continue
 		}
@@ -141,7 +143,8 @@ func (l *liveOutput) show(name streamName, lines []byte) {
 	_, _ = io.WriteString(to, output.Indent(name.minion+marker, string(lines)))
 }
 
-// finish shows the rest of a result that has begun to show, and returns what is left to print.
+// finish prints the rest of a single host's output, if some was already printed live. It returns the results
+// that remain to be printed.
 func (l *liveOutput) finish(results []client.JobResult) []client.JobResult {
 	if !l.isResult || len(l.streams) == 0 {
 		return results

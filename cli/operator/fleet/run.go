@@ -15,7 +15,8 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-// maxLiveTargets is the most hosts whose output is shown as it comes, unless --live says otherwise.
+// maxLiveTargets is the largest number of hosts for which output is shown live by default. --live overrides
+// it.
 const maxLiveTargets = 20
 
 // Commands returns `ferry run` and the commands for jobs, minions, keys, scripts, the pillar and events.
@@ -25,11 +26,11 @@ func Commands() []*cobra.Command {
 	}
 }
 
-// followFlags are those of a command that starts a job and follows it.
-func followFlags(cmd *cobra.Command) *cobra.Command {
+// addFollowFlags adds the flags of a command that starts a job and follows it.
+func addFollowFlags(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().Bool("async", false, "print the job's id and return, as --no-wait does")
-	cmd.Flags().
-		Bool("live", false, fmt.Sprintf("show output as it comes (the default for up to %d hosts)", maxLiveTargets))
+	cmd.Flags().Bool("live", false,
+		fmt.Sprintf("show output as it comes (the default for up to %d hosts)", maxLiveTargets))
 	return cmd
 }
 
@@ -37,14 +38,15 @@ func runCommand() *cobra.Command {
 	var request client.JobRequest
 	var targetType func() string
 	var dryRun bool
-	cmd := followFlags(session.WaitingCommand("run TARGET FUNCTION [ARG...]",
+	cmd := addFollowFlags(session.WaitingCommand("run TARGET FUNCTION [ARG...]",
 		"Run a function on hosts", func(s *session.Session) error {
-			request.Target, request.TargetType, request.Function, request.Args = s.Args[0], targetType(), s.Args[1], s.Args[2:]
+			request.Target, request.TargetType = s.Args[0], targetType()
+			request.Function, request.Args = s.Args[1], s.Args[2:]
 			if dryRun {
 				return listMinions(s, request.Target, request.TargetType, true)
 			}
 			dispatch, err := s.API.StartJob(s.Ctx, request)
-			return follow(s, dispatch, err)
+			return followJob(s, dispatch, err)
 		}))
 	cmd.Long = `Run a function on the hosts that TARGET takes, which is a glob of names unless a flag says otherwise.
 The exit status is 0 only if some host matched and all were ok. Put -- before arguments that start with a dash.
@@ -70,8 +72,9 @@ Functions:
 	return session.WithLocal(cmd)
 }
 
-// follow sees a job that has just been started to its end.
-func follow(s *session.Session, dispatch client.Dispatch, err error) error {
+// followJob reports the hosts that a new job cannot reach yet, and then waits for the job to end, unless the
+// user asked not to wait.
+func followJob(s *session.Session, dispatch client.Dispatch, err error) error {
 	if err != nil {
 		return err
 	}
@@ -88,7 +91,8 @@ func follow(s *session.Session, dispatch client.Dispatch, err error) error {
 	if len(dispatch.Skipped) > 0 {
 		s.Note("%s: left out, for want of a minion with an accepted key", natural.Fold(dispatch.Skipped))
 	}
-	if async, _ := s.Flags.GetBool("async"); async || s.NoWait {
+	async, _ := s.Flags.GetBool("async")
+	if async || s.NoWait {
 		return s.Print(dispatch.Job, output.Table{{dispatch.Job.ID}})
 	}
 	return awaitJob(s, dispatch.Job.ID, len(dispatch.Minions))
@@ -122,10 +126,10 @@ func jobError(report client.JobReport) error {
 	if counts["ok"] == len(report.Results) && len(report.Results) > 0 {
 		return nil
 	}
-	return fmt.Errorf("job %s did not succeed everywhere: %s", report.Job.ID, tally(counts))
+	return fmt.Errorf("job %s did not succeed everywhere: %s", report.Job.ID, formatCounts(counts))
 }
 
-func tally(counts map[string]int) string {
+func formatCounts(counts map[string]int) string {
 	var parts []string
 	for _, status := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, fmt.Sprint(counts[status], " ", status))

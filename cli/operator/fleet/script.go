@@ -12,7 +12,8 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// maxUpload is past every limit of the API's, which then names the one that applies.
+// maxUpload is larger than any of the API's size limits, so the API refuses an input that is cut off here,
+// and names the limit that applies.
 const maxUpload = 600 << 10
 
 func scriptCommand() *cobra.Command {
@@ -63,10 +64,11 @@ func listScripts(s *session.Session) error {
 		slices.Reverse(scripts)
 		scripts = slices.CompactFunc(scripts, func(a, b client.Script) bool { return a.Name == b.Name })
 		slices.Reverse(scripts)
-	} else if scripts = slices.DeleteFunc(scripts, func(script client.Script) bool {
-		return script.Name != s.Args[0]
-	}); len(scripts) == 0 {
-		return fmt.Errorf("the catalogue has no script %q", s.Args[0])
+	} else {
+		scripts = slices.DeleteFunc(scripts, func(script client.Script) bool { return script.Name != s.Args[0] })
+		if len(scripts) == 0 {
+			return fmt.Errorf("the catalogue has no script %q", s.Args[0])
+		}
 	}
 	return s.Print(scripts, scriptTable(scripts...))
 }

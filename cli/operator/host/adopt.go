@@ -46,7 +46,7 @@ func adopt(s *session.Session, options client.AdoptionOptions, yes bool) error {
 	if err != nil {
 		return err
 	}
-	outcome, left := "adopted", 0
+	outcome, refused := "adopted", 0
 	if options.DryRun {
 		outcome = "would be adopted"
 	} else if s.NoWait {
@@ -54,18 +54,20 @@ func adopt(s *session.Session, options client.AdoptionOptions, yes bool) error {
 	}
 	for i, a := range adoptions {
 		if a.Refusal == "" && outcome == "adopted" {
-			if _, err := s.API.Wait(s.Ctx, client.Request{ID: requestID, ServerID: a.ServerID}, nil); err != nil {
+			_, err := s.API.Wait(s.Ctx, client.Request{ID: requestID, ServerID: a.ServerID}, nil)
+			if err != nil {
 				adoptions[i].Refusal = err.Error()
 			}
 		}
 		if adoptions[i].Refusal != "" {
-			left++
+			refused++
 		}
 	}
-	if err := s.Print(adoptions, adoptionTable(adoptions, outcome)); err != nil || left == 0 {
+	err = s.Print(adoptions, adoptionTable(adoptions, outcome))
+	if err != nil || refused == 0 {
 		return err
 	}
-	return fmt.Errorf("%d of %d domains cannot be adopted, and are left as they are", left, len(adoptions))
+	return fmt.Errorf("%d of %d domains cannot be adopted, and are left as they are", refused, len(adoptions))
 }
 
 func adoptionTable(adoptions []client.Adoption, outcome string) output.Table {

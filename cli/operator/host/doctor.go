@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 )
 
-// One repair can uncover the next: a server's true host, then its claims and its old copy.
+// repairRounds limits how often --repair runs the doctor. One repair can uncover the next: once a server's
+// host is corrected, its claims and its old copy need repair too.
 const repairRounds = 4
 
 func doctorCommand() *cobra.Command {
@@ -28,7 +29,7 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-// runDoctorOnce waits for the repairs that it begins, and returns what is found afterwards.
+// runDoctorOnce runs the doctor, waits for the repairs that this starts, and returns the findings after them.
 func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Diagnosis, error) {
 	d, err := s.API.Examine(s.Ctx, options)
 	repairing := map[string]bool{}
@@ -38,14 +39,17 @@ func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Dia
 			s.Note("Repairing: %s; %s.", output.Printable(subjectOf(f)+f.Detail), f.Remedy)
 		}
 	}
-	// A merge may take long. One that stalls is no longer busy, but held up or failed.
+	// Merging layers may take long, so this wait has no deadline. A repair that stalls is reported as waiting
+	// or failed rather than busy, which ends the wait.
 	busy := func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] }
 	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 5 * time.Second}
-	for unsettled := len(repairing) > 0; err == nil && unsettled; unsettled = slices.ContainsFunc(d.Findings, busy) {
+	stillRepairing := len(repairing) > 0
+	for err == nil && stillRepairing {
 		err = delay.Wait(s.Ctx)
 		if err == nil {
 			d, err = s.API.Examine(s.Ctx, client.DoctorOptions{})
 		}
+		stillRepairing = slices.ContainsFunc(d.Findings, busy)
 	}
 	return d, err
 }
@@ -53,8 +57,10 @@ func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Dia
 func runDoctor(s *session.Session, options client.DoctorOptions) error {
 	d, err := runDoctorOnce(s, options)
 	untried := func(f client.Finding) bool { return f.Repairable && f.RepairFailure == "" }
-	for round := 1; err == nil && options.Repair && round < repairRounds &&
-		slices.ContainsFunc(d.Findings, untried); round++ {
+	for round := 1; options.Repair && round < repairRounds; round++ {
+		if err != nil || !slices.ContainsFunc(d.Findings, untried) {
+			break
+		}
 		d, err = runDoctorOnce(s, client.DoctorOptions{Repair: true})
 	}
 	if err != nil {

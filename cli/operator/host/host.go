@@ -42,7 +42,8 @@ func disableCommand() *cobra.Command {
 	return cmd
 }
 
-// changeHosts changes none if one of the names is wrong.
+// changeHosts applies change to each named host. It checks all the names first, so that a typo changes
+// nothing.
 func changeHosts(s *session.Session, change func(host string) error) error {
 	for _, name := range s.Args {
 		if _, err := s.API.Host(s.Ctx, name); err != nil {
@@ -104,7 +105,7 @@ func printHosts(s *session.Session, hosts []client.HostCapacity) error {
 	return s.Print(hosts, t)
 }
 
-// hostLoad is what is claimed of one host or of several, and the most that may be.
+// hostLoad sums up the claims on one or more hosts, and the most that may be claimed of them.
 type hostLoad struct {
 	servers     int64
 	used, limit cloud.Resources

@@ -13,7 +13,8 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// hostOperationCommand makes one of drain, restore and maintain. All plan first, and move servers in the same way.
+// hostOperationCommand builds the drain, restore or maintain command. All three make a plan first, and share
+// the flags for moving servers.
 func hostOperationCommand(
 	use, short string, request *client.HostRequest, prepare func(*session.Session) (ask bool),
 ) *cobra.Command {
@@ -38,18 +39,18 @@ func hostOperationCommand(
 	return cmd
 }
 
-func unasked(*session.Session) bool { return false }
+func neverAsk(*session.Session) bool { return false }
 
 func drainCommand() *cobra.Command {
 	cmd := hostOperationCommand("drain HOST", "Disable a host and move all its servers away",
-		&client.HostRequest{Kind: "drain"}, unasked)
+		&client.HostRequest{Kind: "drain"}, neverAsk)
 	cmd.Example = "  ferry host drain host1 --dry-run\n  ferry host drain host1 --life tcp:22"
 	return cmd
 }
 
 func restoreCommand() *cobra.Command {
 	request := &client.HostRequest{Kind: "restore"}
-	cmd := hostOperationCommand("restore HOST", "Enable a host again", request, unasked)
+	cmd := hostOperationCommand("restore HOST", "Enable a host again", request, neverAsk)
 	cmd.Example = "  ferry host restore host1 --return"
 	cmd.Flags().BoolVar(&request.Return, "return", false, "bring back the servers that a drain sent away")
 	return cmd
@@ -113,7 +114,7 @@ func planTables(s *session.Session, plan client.HostPlan) []output.Table {
 	return append(moves, append(summary, scriptFields(plan.Request)...))
 }
 
-// shortDigest is how much of a SHA-256 tells two texts apart in a table.
+// shortDigest formats the start of a SHA-256, which is enough to tell two scripts apart in a table.
 const shortDigest = "%.12s"
 
 func scriptFields(request client.HostRequest) (t output.Table) {
@@ -131,20 +132,21 @@ func scriptFields(request client.HostRequest) (t output.Table) {
 	return t
 }
 
-// movesTables lists the moves, then what is wrong with any, and sums them up.
+// movesTables returns a table each for the moves that are planned or done, those under way and those that
+// have a problem, and a summary. Empty tables are left out.
 func movesTables(
 	s *session.Session, moves []client.HostMove, planned bool,
 ) (tables []output.Table, summary output.Table) {
-	going, staying := output.Table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}, output.Table{
-		{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"},
-	}
+	moved := output.Table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}
+	notMoved := output.Table{{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"}}
 	moving := output.Table{{"UNDER WAY", "FROM", "TO", "PHASE", "PROJECT"}}
 	var bytes int64
 	restarts, about := 0, map[bool]string{true: "about "}[planned]
 	for _, m := range moves {
-		switch off := "stays off"; {
+		off := "stays off"
+		switch {
 		case m.Problem != "":
-			staying.Add(m.Name, m.Source, m.Power, s.ProjectName(m.ProjectID), m.Problem)
+			notMoved.Add(m.Name, m.Source, m.Power, s.ProjectName(m.ProjectID), m.Problem)
 		case m.Phase != "moved" && m.Phase != "planned":
 			moving.Add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "), s.ProjectName(m.ProjectID))
 		case m.Phase == "moved" || planned:
@@ -155,17 +157,16 @@ func movesTables(
 			if m.Restarts && m.OffSeconds == 0 {
 				off = "not known"
 			}
-			going.Add(m.Name, m.Source, m.Destination, output.Size(m.Bytes), off, s.ProjectName(m.ProjectID))
+			moved.Add(m.Name, m.Source, m.Destination, output.Size(m.Bytes), off, s.ProjectName(m.ProjectID))
 		}
 	}
-	summary.Add("Moves", fmt.Sprintf("%d, with %s%s to send", len(going)-1, about, output.Size(bytes)))
+	summary.Add("Moves", fmt.Sprintf("%d, with %s%s to send", len(moved)-1, about, output.Size(bytes)))
 	if !planned {
-		summary[0][1] = fmt.Sprintf("%d, which sent %s", len(going)-1, output.Size(bytes))
+		summary[0][1] = fmt.Sprintf("%d, which sent %s", len(moved)-1, output.Size(bytes))
 	}
 	summary.Add("Guests restarted", fmt.Sprint(restarts))
-	return slices.DeleteFunc([]output.Table{going, moving, staying}, func(t output.Table) bool {
-		return len(t) == 1
-	}), summary
+	onlyHeader := func(t output.Table) bool { return len(t) == 1 }
+	return slices.DeleteFunc([]output.Table{moved, moving, notMoved}, onlyHeader), summary
 }
 
 const stopByUsage = "start no host after this `TIME`: 05:00, \"2027-01-31 05:00\", or a duration such as 4h"

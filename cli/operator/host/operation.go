@@ -17,12 +17,12 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-// maxListedOutcome keeps a list short. `ferry operation show` has the whole of it.
+// maxListedOutcome limits the width of an outcome in the list. `ferry operation show` prints all of it.
 const maxListedOutcome = 100
 
 func operationCommand() *cobra.Command {
-	var how client.ResumeOptions
-	changing := func(use, short, wanted string, change func(s *session.Session, id string) error) *cobra.Command {
+	var resumeOptions client.ResumeOptions
+	actionCommand := func(use, short, wanted string, change func(s *session.Session, id string) error) *cobra.Command {
 		return session.WaitingCommand(use, short, func(s *session.Session) error {
 			op, err := findOperation(s)
 			if err == nil {
@@ -34,14 +34,14 @@ func operationCommand() *cobra.Command {
 			return watchOperation(s, op, wanted)
 		})
 	}
-	resume := changing("resume OPERATION", "Go on with one that is paused or has failed",
+	resume := actionCommand("resume OPERATION", "Go on with one that is paused or has failed",
 		"", func(s *session.Session, id string) error {
-			return s.API.ResumeHostOperation(s.Ctx, id, how)
+			return s.API.ResumeHostOperation(s.Ctx, id, resumeOptions)
 		})
-	resume.Flags().Var(session.TimeFlag{At: &how.StopBy}, "stop-by", stopByUsage)
-	resume.Flags().StringVar(&how.Script, "script", "", "a corrected `SCRIPT`, for every host that is not done")
-	resume.Flags().StringVar(&how.Check, "check", "", "a corrected check `SCRIPT`")
-	resume.Flags().StringVar(&how.Life, "life", "", "another `SIGN` on which a move is confirmed")
+	resume.Flags().Var(session.TimeFlag{At: &resumeOptions.StopBy}, "stop-by", stopByUsage)
+	resume.Flags().StringVar(&resumeOptions.Script, "script", "", "a corrected `SCRIPT`, for every host that is not done")
+	resume.Flags().StringVar(&resumeOptions.Check, "check", "", "a corrected check `SCRIPT`")
+	resume.Flags().StringVar(&resumeOptions.Life, "life", "", "another `SIGN` on which a move is confirmed")
 	cmd := &cobra.Command{
 		Use:     "operation",
 		Short:   "Follow and steer drains, restores and maintenances",
@@ -56,20 +56,21 @@ func operationCommand() *cobra.Command {
 			}
 			return s.Print(op, operationTables(s, op, true)...)
 		}),
-		changing("watch OPERATION", "Follow one until it stops", "", func(*session.Session, string) error { return nil }),
-		changing("pause OPERATION", "Let what is under way end, and start no more",
+		actionCommand("watch OPERATION", "Follow one until it stops", "",
+			func(*session.Session, string) error { return nil }),
+		actionCommand("pause OPERATION", "Let what is under way end, and start no more",
 			"paused", func(s *session.Session, id string) error {
 				return s.API.PauseHostOperation(s.Ctx, id)
 			}),
 		resume,
-		changing("cancel OPERATION", "Stop one for good, and turn back the moves that still can be",
+		actionCommand("cancel OPERATION", "Stop one for good, and turn back the moves that still can be",
 			"cancelled", func(s *session.Session, id string) error {
 				return s.API.CancelHostOperation(s.Ctx, id)
 			}))
 	return cmd
 }
 
-// findOperation takes the beginning of an id too.
+// findOperation finds the operation that the first argument names, by its id or a unique prefix of it.
 func findOperation(s *session.Session) (client.HostOperation, error) {
 	all, err := s.API.HostOperations(s.Ctx)
 	if err != nil {
@@ -101,13 +102,15 @@ func listOperations(s *session.Session) error {
 	return s.Print(all, t)
 }
 
-// operationTables leaves out the servers of which the outcome tells, and the outcome too if an error is to carry it.
+// operationTables describes a host operation. It leaves out the failed moves that the outcome already
+// mentions. withOutcome is false when the command's error will carry the outcome.
 func operationTables(s *session.Session, op client.HostOperation, withOutcome bool) []output.Table {
-	tables, summary := movesTables(s, slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
+	moves := slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
 		return m.Problem != "" && strings.Contains(op.Outcome, m.Name+" has not moved. "+m.Problem)
-	}), false)
+	})
+	tables, summary := movesTables(s, moves, false)
 	if len(op.Scripts) > 0 {
-		tables = append(tables, runsTable(op.Scripts))
+		tables = append(tables, scriptRunsTable(op.Scripts))
 	}
 	byPhase, phases := map[string][]string{}, []string{}
 	for _, task := range op.Hosts {
@@ -117,8 +120,8 @@ func operationTables(s *session.Session, op client.HostOperation, withOutcome bo
 		}
 	}
 	for _, phase := range phases {
-		summary.Add("Hosts "+map[bool]string{true: "at "}[phase != "done" && phase != "waiting" && phase != "removed"]+
-			phase, strings.Join(byPhase[phase], ", "))
+		inProgress := phase != "done" && phase != "waiting" && phase != "removed"
+		summary.Add("Hosts "+map[bool]string{true: "at "}[inProgress]+phase, strings.Join(byPhase[phase], ", "))
 	}
 	for _, task := range op.Hosts {
 		if task.Waiting != "" {
@@ -131,7 +134,8 @@ func operationTables(s *session.Session, op client.HostOperation, withOutcome bo
 	summary = append(summary, scriptFields(op.Request)...)
 	summary.Add("Operation", op.Request.Kind+" "+op.ID)
 	summary.Add("State", op.State)
-	if heading := "Why"; withOutcome {
+	if withOutcome {
+		heading := "Why"
 		for line := range strings.Lines(op.Outcome) {
 			summary.Add(heading, strings.TrimSpace(line))
 			heading = ""
@@ -140,8 +144,8 @@ func operationTables(s *session.Session, op client.HostOperation, withOutcome bo
 	return append(tables, summary)
 }
 
-// runsTable has a row for all the hosts on which one text ended in one way.
-func runsTable(runs []client.HostScript) output.Table {
+// scriptRunsTable groups into one row the hosts on which the same script version ended with the same status.
+func scriptRunsTable(runs []client.HostScript) output.Table {
 	var kinds []client.HostScript
 	hosts := map[client.HostScript][]string{}
 	for _, run := range runs {
@@ -160,28 +164,29 @@ func runsTable(runs []client.HostScript) output.Table {
 	return t
 }
 
-// watchOperation fails unless the operation ends as done, or in the state wanted.
+// watchOperation follows a host operation until it stops. It fails unless the final state is done or wanted.
 func watchOperation(s *session.Session, op client.HostOperation, wanted string) (err error) {
 	if s.NoWait {
 		return s.Print(op, output.Table{{op.ID}})
 	}
 	short, b := op.ID[:8], progress.NewBoard(s.Notes)
 	op, err = s.API.WaitHostOperation(s.Ctx, op.ID, func(op client.HostOperation) { showOperation(b, op) })
-	if b.Clear(); err != nil {
+	b.Clear()
+	if err != nil {
 		return fmt.Errorf("%w; the operation goes on, see `ferry operation watch %s`", err, short)
 	}
 	s.Note("")
 	if err := s.Print(op, operationTables(s, op, op.State == wanted)...); err != nil {
 		return err
 	}
-	var out []string
+	var disabled []string
 	for _, task := range op.Hosts {
 		if task.Disabled {
-			out = append(out, task.Host)
+			disabled = append(disabled, task.Host)
 		}
 	}
-	if len(out) > 0 {
-		s.Note("Left disabled: %s. `ferry host restore %s` enables it.", strings.Join(out, ", "), out[0])
+	if len(disabled) > 0 {
+		s.Note("Left disabled: %s. `ferry host restore %s` enables it.", strings.Join(disabled, ", "), disabled[0])
 	}
 	switch op.State {
 	case "done", wanted:

@@ -14,8 +14,8 @@ import (
 func showOperation(b *progress.Board, op client.HostOperation) {
 	b.Clear()
 	var live []string
-	tell := func(key, line, detail string, over bool) {
-		if !over && b.Width > 0 {
+	show := func(key, line, detail string, finished bool) {
+		if !finished && b.Width > 0 {
 			live = append(live, line+detail)
 		} else {
 			b.Line(key, line)
@@ -27,23 +27,23 @@ func showOperation(b *progress.Board, op client.HostOperation) {
 		if task.Problem != "" {
 			line = fmt.Sprintf("%s: failed at %s", task.Host, task.Phase)
 		}
-		over := task.Phase == "done" || task.Phase == "removed" || task.Problem != ""
-		if !over && task.Phase != "waiting" {
-			tell(task.Host, line, "", false)
+		finished := task.Phase == "done" || task.Phase == "removed" || task.Problem != ""
+		if !finished && task.Phase != "waiting" {
+			show(task.Host, line, "", false)
 		}
 		for _, m := range op.Moves {
 			if m.Host == task.Host && m.EarlierFailure != "" {
-				tell("earlier"+m.ServerID+m.Host, "  "+m.Name+", at an earlier try: "+m.EarlierFailure, "", true)
+				show("earlier"+m.ServerID+m.Host, "  "+m.Name+", at an earlier try: "+m.EarlierFailure, "", true)
 			}
 			if m.Host == task.Host && m.Phase != "planned" && m.Phase != "blocked" {
 				line, detail := describeMove(m)
-				tell(m.ServerID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"],
+				show(m.ServerID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"],
 					line, detail, m.Phase == "moved" || m.Phase == "failed")
 			}
 		}
-		if over {
+		if finished {
 			done++
-			tell(task.Host, line, "", true)
+			show(task.Host, line, "", true)
 		}
 	}
 	if b.Width == 0 || op.FinishedAt != nil {

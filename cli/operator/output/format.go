@@ -7,10 +7,10 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// LocalTime shows a time on this machine's clock.
+// LocalTime formats a time in this machine's time zone.
 func LocalTime(t time.Time) string { return t.Local().Format(time.DateTime) }
 
-// Seconds shows two decimal places.
+// Seconds formats a number of seconds with two decimal places.
 func Seconds(s float64) string { return fmt.Sprintf("%.2f s", s) }
 
 // Size shows bytes in binary units.
@@ -21,10 +21,10 @@ func Span(seconds float64) string {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
 }
 
-// Shorten cuts text to at most that many characters.
-func Shorten(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:most-3]) + "..."
+// Shorten cuts text to at most limit characters, and marks the cut with three dots.
+func Shorten(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:limit-3]) + "..."
 	}
 	return text
 }

@@ -1,4 +1,4 @@
-// Package output formats tables, JSON and other people's text for a terminal. Not for import by other programs.
+// Package output formats tables, JSON and untrusted text for a terminal. Not for import by other programs.
 package output
 
 import (
@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	gap = 2
-	// narrowest is the least that a column is squeezed to. An id is never broken.
-	narrowest = 12
+	columnGap = 2
+	// minColumnWidth is the narrowest that wrapping makes a column. A UUID is never wrapped.
+	minColumnWidth = 12
 )
 
 // Table is rows of cells, to be shown in columns.
@@ -31,9 +31,10 @@ func (t *Table) Field(name, value string) {
 	}
 }
 
-func (t Table) String() string { return t.within(0) }
+func (t Table) String() string { return t.render(0) }
 
-// TerminalWidth is 0 for a pipe or a file, whose readers want one line for a row.
+// TerminalWidth returns the width of the terminal behind w. It returns 0 for a pipe or a file, whose readers
+// expect each row on one line.
 func TerminalWidth(w io.Writer) int {
 	file, ok := w.(*os.File)
 	if !ok {
@@ -43,26 +44,26 @@ func TerminalWidth(w io.Writer) int {
 	return max(width, 0)
 }
 
-// JoinTables puts a blank line between tables that fit w.
+// JoinTables renders the tables to fit the width of w, with a blank line between them.
 func JoinTables(w io.Writer, tables []Table) string {
 	texts := make([]string, len(tables))
 	for i, t := range tables {
-		texts[i] = t.within(TerminalWidth(w))
+		texts[i] = t.render(TerminalWidth(w))
 	}
 	return strings.Join(texts, "\n")
 }
 
-// within wraps the cells of the widest columns until the table fits a width. A width of 0 wraps nothing.
-func (t Table) within(width int) string {
+// render wraps the cells of the widest columns until the table fits width. A width of 0 wraps nothing.
+func (t Table) render(width int) string {
 	if len(t) == 0 {
 		return ""
 	}
 	writer := table.NewWriter()
-	writer.SetStyle(table.Style{Box: table.BoxStyle{PaddingRight: strings.Repeat(" ", gap)}})
+	writer.SetStyle(table.Style{Box: table.BoxStyle{PaddingRight: strings.Repeat(" ", columnGap)}})
 	writer.SuppressTrailingSpaces()
 	var columns []table.ColumnConfig
-	for i, most := range t.widths(width) {
-		columns = append(columns, table.ColumnConfig{Number: i + 1, WidthMax: most, WidthMaxEnforcer: wrap})
+	for i, limit := range t.widths(width) {
+		columns = append(columns, table.ColumnConfig{Number: i + 1, WidthMax: limit, WidthMaxEnforcer: wrap})
 	}
 	writer.SetColumnConfigs(columns)
 	for _, cells := range t {
@@ -90,14 +91,15 @@ func (t Table) widths(width int) (widths []int) {
 			if i == len(widths) {
 				widths, ids = append(widths, 0), append(ids, false)
 			}
-			widths[i], ids[i] = max(widths[i], text.StringWidth(Printable(cell))), ids[i] || uuid.Validate(cell) == nil
+			widths[i] = max(widths[i], text.StringWidth(Printable(cell)))
+			ids[i] = ids[i] || uuid.Validate(cell) == nil
 		}
 	}
 	for width > 0 {
-		total, widest := -gap, -1
+		total, widest := -columnGap, -1
 		for i, w := range widths {
-			total += w + gap
-			if w > narrowest && (!ids[i] || w > len(uuid.Nil.String())) && (widest < 0 || w > widths[widest]) {
+			total += w + columnGap
+			if w > minColumnWidth && (!ids[i] || w > len(uuid.Nil.String())) && (widest < 0 || w > widths[widest]) {
 				widest = i
 			}
 		}

@@ -13,6 +13,6 @@ func TestATableWrapsToATerminalAndKeepsIDsWhole(t *testing.T) {
 		"ID                                    NAME          WHY\n"+
 		id+"  数据库数据库  It is locked\n"+
 		"                                      数据库        by its\n"+
-		"                                                    owner.\n", wide.within(60))
+		"                                                    owner.\n", wide.render(60))
 	assert.Contains(t, wide.String(), id+"  数据库数据库数据库  It is locked  by its owner.\n")
 }

@@ -12,13 +12,14 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// invisible reports whether a character can reorder or hide the text around it. The two joiners are part of words and emoji.
+// invisible reports whether a character can reorder or hide the text around it. The zero-width joiner and
+// non-joiner are allowed, because words and emoji need them.
 func invisible(r rune) bool {
 	return unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp) && r != '\u200c' && r != '\u200d'
 }
 
-// spellOut writes the characters that it picks as JSON's escapes.
-func spellOut(text string, pick func(rune) bool) string {
+// escapeRunes replaces each character for which pick is true with its JSON escape, \uXXXX.
+func escapeRunes(text string, pick func(rune) bool) string {
 	if !strings.ContainsFunc(text, pick) {
 		return text
 	}
@@ -35,17 +36,17 @@ func spellOut(text string, pick func(rune) bool) string {
 	return out.String()
 }
 
-// Printable keeps other people's text from breaking a table or steering the terminal.
+// Printable keeps untrusted text from breaking a table or controlling the terminal.
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r
-	}, spellOut(text, invisible))
+	}, escapeRunes(text, invisible))
 }
 
-// PrintableLines is Printable that keeps the line breaks.
+// PrintableLines is like Printable, but keeps the line breaks.
 func PrintableLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i := range lines {
@@ -54,7 +55,7 @@ func PrintableLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Message words an error for a terminal. Each of the scheduler's reasons gets a line.
+// Message formats an error for a terminal. Each of the scheduler's reasons gets a line of its own.
 func Message(err error) string {
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
@@ -66,7 +67,8 @@ func Message(err error) string {
 	return PrintableLines(strings.Join(lines, "\n"))
 }
 
-// WriteJSON also escapes what a terminal would obey and JSON lets stand.
+// WriteJSON writes value as JSON. It also escapes the control and invisible characters that JSON allows but
+// that a terminal would act on.
 func WriteJSON(w io.Writer, value any, indent string) error {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
@@ -76,11 +78,11 @@ func WriteJSON(w io.Writer, value any, indent string) error {
 		return err
 	}
 	_, err := io.WriteString(w,
-		spellOut(text.String(), func(r rune) bool { return invisible(r) || unicode.IsControl(r) && r != '\n' }))
+		escapeRunes(text.String(), func(r rune) bool { return invisible(r) || unicode.IsControl(r) && r != '\n' }))
 	return err
 }
 
-// Indent prefixes each line, and spells out the bytes by which a host could steer the terminal.
+// Indent prefixes each line of a host's output, and escapes the bytes that could control the terminal.
 func Indent(prefix, captured string) string {
 	var text strings.Builder
 	for line := range strings.Lines(captured) {
@@ -91,7 +93,7 @@ func Indent(prefix, captured string) string {
 				size = 1
 				fmt.Fprintf(&text, `\x%02x`, line[0])
 			} else {
-				text.WriteString(spellOut(string(r), invisible))
+				text.WriteString(escapeRunes(string(r), invisible))
 			}
 			line = line[size:]
 		}

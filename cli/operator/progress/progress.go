@@ -22,17 +22,19 @@ import (
 )
 
 const (
-	// barScale is the bar's total. It never quite fills, since a full bar would end.
+	// barScale is the bar's total. The bar stays just below it until the work ends, because mpb removes a bar
+	// that is full.
 	barScale = 1000
-	// plainInterval is how often a long step is mentioned where there is no terminal to redraw.
+	// plainInterval is how often a long step gets a progress line when the output is not a terminal.
 	plainInterval = 5 * time.Second
 )
 
 // Follow waits for a request's work, and writes a line to w for each step as it ends. On a terminal
 // the step under way has a bar, with its bytes and the time left.
 func Follow(ctx context.Context, api *client.Client, request client.Request, w io.Writer) (client.Operation, error) {
-	f := &follower{lines: w, mentioned: time.Now()}
-	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	f := &follower{lines: w, lastWritten: time.Now()}
+	file, isFile := w.(*os.File)
+	if isFile && term.IsTerminal(int(file.Fd())) {
 		f.caption.Store(&caption{})
 		progress := mpb.New(mpb.WithOutput(w), mpb.WithWidth(24))
 		f.lines, f.bar = progress, progress.AddBar(barScale, mpb.BarRemoveOnComplete(),
@@ -51,9 +53,10 @@ type follower struct {
 	bar     *mpb.Bar
 	caption atomic.Pointer[caption]
 	// ended counts the steps whose lines have been written.
-	ended     int
-	mentioned time.Time
-	// firstDone is the present step's progress when it was first seen to have any, at firstSeen.
+	ended       int
+	lastWritten time.Time
+	// firstDone is the first nonzero byte count seen for the current step, and firstSeen is when it was seen.
+	// timeLeft measures the rate from there.
 	firstDone int64
 	firstSeen time.Time
 }
@@ -69,7 +72,8 @@ func (f *follower) show(op client.Operation) {
 		if step.Error != "" {
 			outcome = StepState(step)
 		}
-		if step.Error != "" && strings.Contains(op.Failure, step.Error) { // the command's own error gives the cause
+		// The command's own error will give the cause, so it is not repeated here.
+		if step.Error != "" && strings.Contains(op.Failure, step.Error) {
 			outcome = "failed"
 		}
 		f.write(fmt.Sprintf("%s%8s  %s", stepLabel(step), output.Seconds(Elapsed(step).Seconds()), outcome))
@@ -79,7 +83,7 @@ func (f *follower) show(op client.Operation) {
 
 func (f *follower) write(line string) {
 	_, _ = fmt.Fprintln(f.lines, strings.TrimRight(output.Printable(line), " "))
-	f.mentioned = time.Now()
+	f.lastWritten = time.Now()
 }
 
 func (f *follower) showRunning(step client.Step, label string) {
@@ -90,12 +94,13 @@ func (f *follower) showRunning(step client.Step, label string) {
 	if f.bar != nil {
 		f.caption.Store(&caption{stepLabel(step), " " + status})
 		f.bar.SetCurrent(min(step.BytesDone*barScale/max(step.BytesTotal, 1), barScale-1))
-	} else if time.Since(f.mentioned) >= plainInterval {
+	} else if time.Since(f.lastWritten) >= plainInterval {
 		f.write(stepLabel(step) + "     ...  " + status)
 	}
 }
 
-// timeLeft uses this machine's clock alone, which need not agree with the cloud's.
+// timeLeft estimates how long the step still needs. It uses only this machine's clock, because the cloud's
+// clock may differ.
 func (f *follower) timeLeft(step client.Step) string {
 	if f.firstDone == 0 || step.BytesDone < f.firstDone {
 		f.firstDone, f.firstSeen = step.BytesDone, time.Now()
@@ -104,12 +109,11 @@ func (f *follower) timeLeft(step client.Step) string {
 		return ""
 	}
 	perByte := float64(time.Since(f.firstSeen)) / float64(step.BytesDone-f.firstDone)
-	return ", " +
-		max(time.Duration(perByte*float64(step.BytesTotal-step.BytesDone)).Round(time.Second), time.Second).String() +
-		" left"
+	remaining := time.Duration(perByte * float64(step.BytesTotal-step.BytesDone)).Round(time.Second)
+	return ", " + max(remaining, time.Second).String() + " left"
 }
 
-// StepName marks an undo.
+// StepName returns a step's name, with "undo" before it for an undo.
 func StepName(step client.Step) string {
 	if step.Undo {
 		return "undo " + step.Name

@@ -19,7 +19,7 @@ func auditCommand() *cobra.Command {
 		if project != "" {
 			filter.ProjectID, err = s.ProjectID(project)
 		}
-		// A server that is gone has only its id.
+		// A deleted server cannot be looked up, so a UUID is used as it is.
 		filter.Subject = cmp.Or(server, filter.Subject)
 		if server != "" && err == nil && uuid.Validate(server) != nil {
 			var found client.Server
@@ -58,7 +58,7 @@ func printAudit(s *session.Session, filter client.AuditFilter) error {
 		if !strings.Contains(action, e.Subject) {
 			action += " " + e.Subject
 		}
-		// Every action on a server has one path, and its body says which it is.
+		// All server actions share one URL path, so only the body tells them apart.
 		if strings.HasSuffix(e.Action, "/action") {
 			action += " " + output.Shorten(e.Detail, 40)
 		}

@@ -29,9 +29,8 @@ func credentialCommand() *cobra.Command {
 			})
 		})
 	create.Flags().StringArrayVar(&roles, "role", nil, "give it only this `ROLE` of yours; repeat for more")
-	create.Flags().
-		Var(session.TimeFlag{At: &credential.ExpiresAt}, "expires",
-			"end it at this `TIME`: \"2027-01-31 05:00\", or a duration such as 720h")
+	create.Flags().Var(session.TimeFlag{At: &credential.ExpiresAt}, "expires",
+		"end it at this `TIME`: \"2027-01-31 05:00\", or a duration such as 720h")
 	create.Flags().StringVar(&credential.Description, "description", "", "the `TEXT` that says what it is for")
 	cmd := &cobra.Command{
 		Use: "credential", Short: "Keep application credentials, with which programs log in without your password",

@@ -16,19 +16,22 @@ func imageCommand() *cobra.Command {
 	list := session.Command("list", "List the images that your project can boot", func(s *session.Session) error {
 		return listImages(s, offered)
 	})
-	list.Flags().
-		BoolVar(&offered, "offered", false, "list those that other projects offer, and that you have not accepted")
+	list.Flags().BoolVar(&offered, "offered", false,
+		"list those that other projects offer, and that you have not accepted")
 	cmd := &cobra.Command{Use: "image", Short: "List images, and share them between projects"}
 	cmd.Example = "  ferry image list\n  ferry image share debian-12 web\n  ferry image accept 3f2a9c1e-7d41-4b0e-9a55-0c6b1f0e2d77"
 	cmd.AddCommand(list,
-		sharing("share", "Offer an image to another project, which then accepts it", (*client.Client).ShareImage),
-		sharing("unshare", "Take an offer back; the project's servers keep their disks", (*client.Client).UnshareImage),
+		sharingCommand("share", "Offer an image to another project, which then accepts it", (*client.Client).ShareImage),
+		sharingCommand("unshare", "Take an offer back; the project's servers keep their disks",
+			(*client.Client).UnshareImage),
 		session.Command("accept ID", "Put an image that was offered into your project's lists",
 			func(s *session.Session) error { return s.API.AcceptImage(s.Ctx, s.Args[0]) }))
 	return cmd
 }
 
-func sharing(verb, short string, change func(*client.Client, context.Context, string, string) error) *cobra.Command {
+func sharingCommand(
+	verb, short string, change func(*client.Client, context.Context, string, string) error,
+) *cobra.Command {
 	return session.Command(verb+" IMAGE PROJECT", short, func(s *session.Session) error {
 		image, imageErr := s.API.Image(s.Ctx, s.Args[0])
 		project, projectErr := s.ProjectID(s.Args[1])

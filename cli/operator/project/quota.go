@@ -15,13 +15,13 @@ import (
 func quotaCommand() *cobra.Command {
 	var change client.QuotaChange
 	set := session.Command("set PROJECT RESOURCE=LIMIT...", "Set limits; -1 is none", func(s *session.Session) error {
-		id, err := quotaHolder(s)
+		id, err := quotaProjectID(s)
 		given, pairsErr := session.Pairs(s.Args[1:])
 		change.Limits = map[string]int64{}
 		for resource, text := range given {
-			var bad error
-			change.Limits[resource], bad = strconv.ParseInt(text, 10, 64)
-			if bad != nil {
+			var parseErr error
+			change.Limits[resource], parseErr = strconv.ParseInt(text, 10, 64)
+			if parseErr != nil {
 				err = fmt.Errorf("the limit of %s is %.40q, but must be a whole number", resource, text)
 			}
 		}
@@ -44,7 +44,7 @@ func quotaCommand() *cobra.Command {
 	return cmd
 }
 
-func quotaHolder(s *session.Session) (string, error) {
+func quotaProjectID(s *session.Session) (string, error) {
 	switch {
 	case len(s.Args) == 0:
 		return s.API.CurrentProject().ID, nil
@@ -62,7 +62,7 @@ func quotaHolder(s *session.Session) (string, error) {
 }
 
 func showQuotas(s *session.Session) error {
-	id, err := quotaHolder(s)
+	id, err := quotaProjectID(s)
 	if err != nil {
 		return err
 	}

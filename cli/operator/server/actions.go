@@ -12,10 +12,11 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// await follows a request that was accepted, unless the user would rather not wait.
-func await(s *session.Session, request client.Request, refusal error) error {
-	if refusal != nil || s.NoWait {
-		return refusal
+// await follows an accepted request to its end, unless --no-wait was given. If the request failed, it returns
+// requestErr.
+func await(s *session.Session, request client.Request, requestErr error) error {
+	if requestErr != nil || s.NoWait {
+		return requestErr
 	}
 	_, err := progress.Follow(s.Ctx, s.API, request, s.Notes)
 	if errors.Is(err, context.Canceled) {
@@ -24,22 +25,23 @@ func await(s *session.Session, request client.Request, refusal error) error {
 	return err
 }
 
-// act asks for something to be done to the server that the command names, and waits for it.
-func act(s *session.Session, ask func(serverID string) (client.Request, error)) (serverID string, err error) {
+// act sends a request for the server that the command names, and waits for its work to end.
+func act(s *session.Session, send func(serverID string) (client.Request, error)) (serverID string, err error) {
 	server, err := s.API.Server(s.Ctx, s.Args[0])
 	if err != nil {
 		return "", err
 	}
-	request, err := ask(server.ID)
+	request, err := send(server.ID)
 	return server.ID, await(s, request, err)
 }
 
-// actAndShow acts on one server and shows it, or on several and sums them up.
-func actAndShow(s *session.Session, ask func(serverID string) (client.Request, error)) error {
-	if several(s) {
-		return actOnEach(s, work{ask, func(id string) (string, error) { return status(s, id) }})
+// actAndShow sends a request for each of the command's servers. It then shows the server if there is one, or
+// a summary if there are several.
+func actAndShow(s *session.Session, send func(serverID string) (client.Request, error)) error {
+	if isBatch(s) {
+		return actOnEach(s, serverAction{send, func(id string) (string, error) { return serverStatus(s, id) }})
 	}
-	id, err := act(s, ask)
+	id, err := act(s, send)
 	if err != nil {
 		return err
 	}
@@ -47,10 +49,10 @@ func actAndShow(s *session.Session, ask func(serverID string) (client.Request, e
 }
 
 func actionCommand(
-	name, short string, ask func(*client.Client, context.Context, string) (client.Request, error),
+	name, short string, send func(*client.Client, context.Context, string) (client.Request, error),
 ) *cobra.Command {
-	return forServers(name, short, func(s *session.Session) error {
-		return actAndShow(s, func(id string) (client.Request, error) { return ask(s.API, s.Ctx, id) })
+	return multiServerCommand(name, short, func(s *session.Session) error {
+		return actAndShow(s, func(id string) (client.Request, error) { return send(s.API, s.Ctx, id) })
 	})
 }
 
@@ -64,19 +66,22 @@ func rebootCommand() *cobra.Command {
 	return cmd
 }
 
-// deleteServers prints, as JSON, the requests that were carried out.
+// deleteServers deletes the command's servers. Its JSON output lists the requests that succeeded.
 func deleteServers(s *session.Session) error {
-	ask := func(id string) (client.Request, error) { return s.API.DeleteServer(s.Ctx, id) }
+	send := func(id string) (client.Request, error) { return s.API.DeleteServer(s.Ctx, id) }
 	requests := []client.Request{}
-	if !several(s) {
+	if !isBatch(s) {
 		var request client.Request
-		_, err := act(s, func(id string) (_ client.Request, err error) { request, err = ask(id); return request, err })
+		_, err := act(s, func(id string) (_ client.Request, err error) {
+			request, err = send(id)
+			return request, err
+		})
 		if err == nil {
 			requests = append(requests, request)
 		}
 		return errors.Join(err, s.Print(requests))
 	}
-	outcomes, err := forEach(s, work{ask, func(string) (string, error) { return "deleted", nil }})
+	outcomes, err := forEach(s, serverAction{send, func(string) (string, error) { return "deleted", nil }})
 	if err != nil {
 		return err
 	}

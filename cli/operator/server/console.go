@@ -17,8 +17,8 @@ import (
 // detachKey is Ctrl-], as in virsh and telnet.
 const detachKey = 0x1d
 
-// lastWords is how long output is still shown after input that is not a terminal has ended.
-const lastWords = 2 * time.Second
+// outputGracePeriod is how long the guest's output is still shown after piped input has ended.
+const outputGracePeriod = 2 * time.Second
 
 func consoleCommand() *cobra.Command {
 	return session.Command("console SERVER", "Attach to a server's serial port; Ctrl-] detaches", attach)
@@ -35,17 +35,17 @@ func attach(s *session.Session) error {
 	if err != nil {
 		return err
 	}
-	if keyboard := int(os.Stdin.Fd()); term.IsTerminal(keyboard) {
+	if stdin := int(os.Stdin.Fd()); term.IsTerminal(stdin) {
 		s.Note("Attached to %s. Ctrl-] detaches.", output.Printable(server.Name))
-		cooked, err := term.MakeRaw(keyboard)
+		oldState, err := term.MakeRaw(stdin)
 		if err != nil {
 			return err
 		}
-		defer func() { _ = term.Restore(keyboard, cooked); s.Note("") }()
+		defer func() { _ = term.Restore(stdin, oldState); s.Note("") }()
 	}
 	failed := make(chan error, 1)
 	go func() {
-		failed <- typeInto(console)
+		failed <- forwardStdin(console)
 		detach()
 	}()
 	_, err = io.Copy(s.Out, console)
@@ -60,7 +60,7 @@ func attach(s *session.Session) error {
 	}
 }
 
-func typeInto(console io.Writer) error {
+func forwardStdin(console io.Writer) error {
 	for buffer := make([]byte, 4096); ; {
 		n, readErr := os.Stdin.Read(buffer)
 		keys, _, detached := bytes.Cut(buffer[:n], []byte{detachKey})
@@ -70,7 +70,7 @@ func typeInto(console io.Writer) error {
 			}
 		}
 		if readErr != nil {
-			time.Sleep(lastWords)
+			time.Sleep(outputGracePeriod)
 		}
 		if detached || readErr != nil {
 			return nil

@@ -21,7 +21,7 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// maxUserData is what fits Nova's 65,535 characters of base64.
+// maxUserData is the most bytes that fit in Nova's limit of 65,535 characters of base64.
 const maxUserData, maxKeyFile = 49149, 16 << 10
 
 type createFlags struct {
@@ -93,7 +93,7 @@ func createServer(s *session.Session, f createFlags) error {
 	return showServer(s, request.ServerID)
 }
 
-// readHints lets the hints that name servers do so by name.
+// readHints parses the --hint flags. It turns the server names in same_host and different_host into ids.
 func readHints(s *session.Session, given []string) (map[string][]string, error) {
 	hints := map[string][]string{}
 	for _, pair := range given {

@@ -9,7 +9,7 @@ import (
 
 func evacuateCommand() *cobra.Command {
 	var options client.EvacuationOptions
-	cmd := forServers("evacuate", "Restart servers whose host has been forced down, on others",
+	cmd := multiServerCommand("evacuate", "Restart servers whose host has been forced down, on others",
 		func(s *session.Session) error {
 			return actAndShow(s, func(id string) (client.Request, error) { return s.API.Evacuate(s.Ctx, id, options) })
 		})

@@ -61,8 +61,8 @@ func showMove(s *session.Session, moveOrServer string) error {
 	t.Field("Server", fmt.Sprintf("%s (%s)", m.ServerName, m.ServerID))
 	t.Field("Kind", m.Kind)
 	t.Field("Status", m.Status)
-	t.Field("Flavor", change(m.OldFlavor, m.NewFlavor))
-	t.Field("Host", change(m.Source, m.Destination))
+	t.Field("Flavor", formatChange(m.OldFlavor, m.NewFlavor))
+	t.Field("Host", formatChange(m.Source, m.Destination))
 	t.Field("Started", output.LocalTime(m.CreatedAt))
 	t.Field("Cost", Cost(m))
 	t.Field("Problem", m.Problem)
@@ -80,14 +80,14 @@ func showMove(s *session.Session, moveOrServer string) error {
 	return s.Print(m, t, steps)
 }
 
-func change(from, to string) string {
+func formatChange(from, to string) string {
 	if from == to {
 		return from
 	}
 	return from + " -> " + to
 }
 
-// Cost words what a move sent, and how long its guest was off.
+// Cost describes how much a move sent, and how long its guest was off.
 func Cost(m client.Move) string {
 	text := "Sent " + output.Size(m.BytesSent) + "."
 	if m.OffSeconds > 0 {
@@ -110,7 +110,8 @@ func cancelMove(s *session.Session) error {
 		return err
 	}
 	if !s.NoWait {
-		// The move ends undone, which is a failure of the move and the success of this command.
+		// A cancelled move ends as a failure, which is what this command wants. So the error counts only if the
+		// move has not ended.
 		op, err := progress.Follow(s.Ctx, s.API,
 			client.Request{ID: m.Operations[0].RequestID, ServerID: m.ServerID}, s.Notes)
 		if op.FinishedAt == nil {

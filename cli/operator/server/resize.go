@@ -22,17 +22,16 @@ type moveFlags struct {
 
 func (f *moveFlags) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.Host, "host", "", "the destination `HOST` (default: the scheduler picks)")
-	cmd.Flags().
-		BoolVar(&f.NoForce, "no-force", false, "undo the move if the guest does not shut down, rather than cut its power")
-	cmd.Flags().
-		BoolVar(&f.dryRun, "dry-run", false,
-			"show the destination and why, the bytes to send and the expected off time, and change nothing")
+	cmd.Flags().BoolVar(&f.NoForce, "no-force", false,
+		"undo the move if the guest does not shut down, rather than cut its power")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false,
+		"show the destination and why, the bytes to send and the expected off time, and change nothing")
 }
 
 func resizeCommand() *cobra.Command {
 	var flags moveFlags
 	var flavorName string
-	cmd := forServers("resize", "Move servers to a larger flavor; then confirm or revert",
+	cmd := multiServerCommand("resize", "Move servers to a larger flavor; then confirm or revert",
 		func(s *session.Session) error {
 			flavor, err := s.API.Flavor(s.Ctx, flavorName)
 			if err != nil {
@@ -49,9 +48,8 @@ func resizeCommand() *cobra.Command {
 
 func migrateCommand() *cobra.Command {
 	var flags moveFlags
-	cmd := forServers("migrate", "Move servers to other hosts; then confirm or revert", func(s *session.Session) error {
-		return move(s, flags)
-	})
+	cmd := multiServerCommand("migrate", "Move servers to other hosts; then confirm or revert",
+		func(s *session.Session) error { return move(s, flags) })
 	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1"
 	flags.bind(cmd)
 	return cmd
@@ -72,10 +70,11 @@ func planMove(s *session.Session, options client.MoveOptions) error {
 		plan.Explanation, err)
 }
 
-// moveEach plans each server alone, so in a dry run two may be given the same room.
+// moveEach moves several servers. A dry run plans each server on its own, so two plans may count on the same
+// free capacity.
 func moveEach(s *session.Session, flags moveFlags) error {
 	if flags.dryRun {
-		return actOnEach(s, work{result: func(id string) (string, error) {
+		return actOnEach(s, serverAction{result: func(id string) (string, error) {
 			plan, err := s.API.PlanMove(s.Ctx, id, flags.MoveOptions)
 			if err != nil {
 				return "", err
@@ -84,14 +83,14 @@ func moveEach(s *session.Session, flags moveFlags) error {
 				destination(plan), output.Size(plan.Bytes), output.Seconds(plan.OffSeconds)), nil
 		}})
 	}
-	return actOnEach(s, work{
-		ask: func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) },
+	return actOnEach(s, serverAction{
+		send: func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) },
 		result: func(id string) (string, error) {
 			move, err := s.API.Move(s.Ctx, id)
 			if err == nil && move.Problem != "" {
 				err = errors.New("the guest is not running: " + move.Problem)
 			}
-			status, statusErr := status(s, id)
+			status, statusErr := serverStatus(s, id)
 			status = strings.TrimSuffix(status+" on "+move.Destination, " on ")
 			if move.OffSeconds > 0 {
 				status += ", off for " + output.Seconds(move.OffSeconds)
@@ -109,7 +108,7 @@ func destination(plan client.MovePlan) string {
 }
 
 func move(s *session.Session, flags moveFlags) error {
-	if several(s) {
+	if isBatch(s) {
 		return moveEach(s, flags)
 	} else if flags.dryRun {
 		return planMove(s, flags.MoveOptions)

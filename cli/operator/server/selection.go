@@ -17,8 +17,8 @@ import (
 	"github.com/ferry/ferry/internal/natural"
 )
 
-// forServers makes a command that takes servers by name, or those that a filter picks.
-func forServers(name, short string, run func(*session.Session) error) *cobra.Command {
+// multiServerCommand builds a command that takes servers either by name or through --filter.
+func multiServerCommand(name, short string, run func(*session.Session) error) *cobra.Command {
 	cmd := session.WaitingCommand(name+" [SERVER...]", short, run)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if (len(args) > 0) == cmd.Flags().Changed("filter") {
@@ -26,21 +26,20 @@ func forServers(name, short string, run func(*session.Session) error) *cobra.Com
 		}
 		return nil
 	}
-	filterFlags(cmd)
+	addFilterFlags(cmd)
 	cmd.Flags().BoolP("yes", "y", false, "with --filter, do not ask first")
 	cmd.Flags().Int("parallel", 4, "work on this `COUNT` of servers at a time")
 	return cmd
 }
 
-func filterFlags(cmd *cobra.Command) {
-	cmd.Flags().
-		StringArray("filter", nil,
-			"take the servers that match every `KEY=VALUE`, where VALUE is a glob and KEY is one of "+
-				"name, status, flavor, zone, tag, host and project; the last two look in every project")
+func addFilterFlags(cmd *cobra.Command) {
+	cmd.Flags().StringArray("filter", nil,
+		"take the servers that match every `KEY=VALUE`, where VALUE is a glob and KEY is one of "+
+			"name, status, flavor, zone, tag, host and project; the last two look in every project")
 	cmd.Flags().Bool("all-projects", false, "look in every project")
 }
 
-// filterKeys give the values of a server that a key of --filter stands for.
+// filterKeys maps each key of --filter to the values of a server that its glob is matched against.
 var filterKeys = map[string]func(*session.Session, *client.Server) []string{
 	"name": func(_ *session.Session, v *client.Server) []string { return []string{v.Name} },
 	"status": func(_ *session.Session, v *client.Server) []string {
@@ -55,34 +54,35 @@ var filterKeys = map[string]func(*session.Session, *client.Server) []string{
 	},
 }
 
-// filtered lists the servers that both narrow and the command's flags take.
-func filtered(s *session.Session, narrow client.ServerFilter) ([]client.Server, error) {
+// filterServers lists the servers that match both apiFilter and the command's --filter flags.
+func filterServers(s *session.Session, apiFilter client.ServerFilter) ([]client.Server, error) {
 	given, _ := s.Flags.GetStringArray("filter")
 	globs, err := session.Pairs(given)
 	for key, glob := range globs {
 		if filterKeys[key] == nil {
 			err = fmt.Errorf("--filter has no key %.40q; it has %s",
 				key, strings.Join(slices.Sorted(maps.Keys(filterKeys)), ", "))
-		} else if _, bad := path.Match(glob, ""); bad != nil || glob == "" {
+		} else if _, globErr := path.Match(glob, ""); globErr != nil || glob == "" {
 			err = fmt.Errorf("--filter %s=%.100q is not a glob", key, glob)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	everywhere, _ := s.Flags.GetBool("all-projects")
+	allProjects, _ := s.Flags.GetBool("all-projects")
 	own := s.API.CurrentProject()
-	narrow.AllProjects = everywhere || narrow.Host != "" || globs["host"] != "" ||
+	apiFilter.AllProjects = allProjects || apiFilter.Host != "" || globs["host"] != "" ||
 		!slices.Contains([]string{"", own.ID, own.Name}, globs["project"])
-	servers, err := s.API.Servers(s.Ctx, narrow)
-	// In a glob of paths a star stops at a slash, which a name may hold.
-	flat := strings.NewReplacer("/", "\x00").Replace
+	servers, err := s.API.Servers(s.Ctx, apiFilter)
+	// In path.Match a star does not match a slash, but a server's name may contain one.
+	hideSlashes := strings.NewReplacer("/", "\x00").Replace
 	return slices.DeleteFunc(servers, func(server client.Server) bool {
 		for key, glob := range globs {
-			if !slices.ContainsFunc(filterKeys[key](s, &server), func(value string) bool {
-				matched, _ := path.Match(flat(glob), flat(value))
+			matches := func(value string) bool {
+				matched, _ := path.Match(hideSlashes(glob), hideSlashes(value))
 				return matched
-			}) {
+			}
+			if !slices.ContainsFunc(filterKeys[key](s, &server), matches) {
 				return true
 			}
 		}
@@ -90,11 +90,12 @@ func filtered(s *session.Session, narrow client.ServerFilter) ([]client.Server, 
 	}), err
 }
 
-// several reports whether the command was given anything but one server.
-func several(s *session.Session) bool { return len(s.Args) != 1 }
+// isBatch reports whether the command was given several servers or a filter, rather than one server.
+func isBatch(s *session.Session) bool { return len(s.Args) != 1 }
 
-// selected finds the command's servers. A name that finds none becomes an outcome that has failed, and holds up no other.
-func selected(s *session.Session, ask bool) (outcomes []outcome, err error) {
+// selectServers returns an outcome for each of the command's servers. An unknown name becomes a failed
+// outcome, and does not stop the others. If confirm is set, the user must approve what a filter matched.
+func selectServers(s *session.Session, confirm bool) (outcomes []outcome, err error) {
 	for _, name := range s.Args {
 		server, err := s.API.Server(s.Ctx, name)
 		if err != nil {
@@ -106,7 +107,7 @@ func selected(s *session.Session, ask bool) (outcomes []outcome, err error) {
 	if len(s.Args) > 0 {
 		return outcomes, nil
 	}
-	servers, err := filtered(s, client.ServerFilter{})
+	servers, err := filterServers(s, client.ServerFilter{})
 	if err != nil {
 		return nil, err
 	} else if len(servers) == 0 {
@@ -116,7 +117,8 @@ func selected(s *session.Session, ask bool) (outcomes []outcome, err error) {
 	for _, server := range servers {
 		outcomes = append(outcomes, outcomeOf(server))
 	}
-	if yes, _ := s.Flags.GetBool("yes"); ask && !yes {
+	yes, _ := s.Flags.GetBool("yes")
+	if confirm && !yes {
 		s.Note("%s", output.JoinTables(s.Notes, []output.Table{serverTable(s, servers)}))
 		err = s.Confirm(fmt.Sprintf("Go ahead with %s?", english.Plural(len(servers), "server", "")))
 	}

@@ -26,7 +26,7 @@ func serverCommand() *cobra.Command {
 		session.Command("show SERVER", "Show a server", func(s *session.Session) error { return showServer(s, s.Args[0]) }),
 		session.Command("log SERVER", "Print a server's console log", printLog),
 		rebootCommand(),
-		forServers("delete", "Delete servers, whatever their state", deleteServers),
+		multiServerCommand("delete", "Delete servers, whatever their state", deleteServers),
 		actionCommand("start", "Start stopped servers", (*client.Client).Start),
 		actionCommand("stop", "Shut servers down", (*client.Client).Stop),
 		actionCommand("confirm", "Make moves final, and free the old hosts", (*client.Client).Confirm),
@@ -45,13 +45,13 @@ func serverCommand() *cobra.Command {
 func listServersCommand() *cobra.Command {
 	var filter client.ServerFilter
 	cmd := session.Command("list", "List servers, newest first", func(s *session.Session) error {
-		servers, err := filtered(s, filter)
+		servers, err := filterServers(s, filter)
 		if err != nil {
 			return err
 		}
 		return s.Print(servers, serverTable(s, servers))
 	})
-	filterFlags(cmd)
+	addFilterFlags(cmd)
 	cmd.Flags().StringVar(&filter.Host, "host", "", "list every project's servers on this `HOST`")
 	cmd.Flags().StringVar(&filter.Status, "status", "", "list only those with this `STATUS`")
 	return cmd

@@ -12,8 +12,8 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// completionPatience keeps a cloud that does not answer from freezing the shell.
-const completionPatience = 3 * time.Second
+// completionTimeout keeps a cloud that does not answer from hanging the shell.
+const completionTimeout = 3 * time.Second
 
 type lister func(context.Context, *client.Client) ([]string, error)
 
@@ -27,9 +27,9 @@ func namesOf[T any](list func(*client.Client, context.Context) ([]T, error), nam
 	}
 }
 
-func everyServer(api *client.Client, ctx context.Context) ([]client.Server, error) {
+func allServers(api *client.Client, ctx context.Context) ([]client.Server, error) {
 	servers, err := api.Servers(ctx, client.ServerFilter{AllProjects: true})
-	if err != nil { // the user is no administrator
+	if err != nil { // Only an administrator may list every project's servers.
 		return api.Servers(ctx, client.ServerFilter{})
 	}
 	return servers, nil
@@ -37,9 +37,9 @@ func everyServer(api *client.Client, ctx context.Context) ([]client.Server, erro
 
 var hostNames = namesOf((*client.Client).Hosts, func(h client.Host) string { return h.Name })
 
-// listers has the values of each placeholder that a command's usage may name.
+// listers maps each placeholder in a command's usage to the function that lists its possible values.
 var listers = map[string]lister{
-	"SERVER": namesOf(everyServer, func(s client.Server) string { return s.Name }),
+	"SERVER": namesOf(allServers, func(s client.Server) string { return s.Name }),
 	"HOST":   hostNames, "TARGET": hostNames,
 	"FLAVOR":    namesOf((*client.Client).Flavors, func(f client.Flavor) string { return f.Name }),
 	"IMAGE":     namesOf((*client.Client).Images, func(i client.ImageDetails) string { return i.Name }),
@@ -50,7 +50,7 @@ var listers = map[string]lister{
 }
 
 func (list lister) complete(cmd *cobra.Command, _ []string, typed string) (found []string, _ cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	cmd.SetContext(ctx)
 	if api, err := connect(cmd); err == nil {
@@ -64,7 +64,8 @@ func (list lister) complete(cmd *cobra.Command, _ []string, typed string) (found
 	return found, cobra.ShellCompDirectiveNoFileComp
 }
 
-// AddCompletion has the shell offer the cloud's own names, for the arguments and flags of a command and of all below it.
+// AddCompletion makes the shell complete names from the cloud, in the arguments and flags of cmd and of all
+// its subcommands.
 func AddCompletion(cmd *cobra.Command) {
 	placeholders := strings.Fields(cmd.Use)[1:]
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -84,11 +85,11 @@ func AddCompletion(cmd *cobra.Command) {
 	}
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if placeholder, _ := pflag.UnquoteUsage(flag); listers[placeholder] != nil {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name,
-				listers[placeholder].complete) // it fails only for a flag that is not there
+			// This fails only for a flag that does not exist.
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, listers[placeholder].complete)
 		}
 	})
-	for _, below := range cmd.Commands() {
-		AddCompletion(below)
+	for _, subcommand := range cmd.Commands() {
+		AddCompletion(subcommand)
 	}
 }

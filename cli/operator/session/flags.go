@@ -17,7 +17,9 @@ func Pairs(given []string) (map[string]string, error) {
 		key, value, paired := strings.Cut(pair, "=")
 		if !paired {
 			return nil, fmt.Errorf("%.100q is not of the form KEY=VALUE", pair)
-		} else if earlier, twice := values[key]; twice && earlier != value {
+		}
+		earlier, twice := values[key]
+		if twice && earlier != value {
 			return nil, fmt.Errorf("%.100q is given twice", key)
 		}
 		values[key] = value
@@ -28,10 +30,10 @@ func Pairs(given []string) (map[string]string, error) {
 // RequiredFlag adds a string flag that must be given.
 func RequiredFlag(cmd *cobra.Command, value *string, name, usage string) {
 	cmd.Flags().StringVar(value, name, "", usage)
-	_ = cmd.MarkFlagRequired(name) // fails only for a flag that does not exist
+	_ = cmd.MarkFlagRequired(name) // This fails only for a flag that does not exist.
 }
 
-// TargetFlags adds Salt's switches, and returns a function that tells which was given.
+// TargetFlags adds Salt's flags for the type of a target, and returns a function that tells which was given.
 func TargetFlags(cmd *cobra.Command) (targetType func() string) {
 	var types []string
 	for _, f := range []struct{ name, letter, reads string }{
@@ -58,7 +60,8 @@ func TargetFlags(cmd *cobra.Command) (targetType func() string) {
 	}
 }
 
-// SecondsFlag reads a duration as the settings do, so that Salt's `-t 30` works too.
+// SecondsFlag parses a duration as the configuration file does. A bare number means seconds, so Salt's `-t
+// 30` works too.
 type SecondsFlag struct{ Seconds *float64 }
 
 func (f SecondsFlag) String() string { return "" }
@@ -67,7 +70,8 @@ func (f SecondsFlag) Type() string { return "DURATION" }
 
 func (f SecondsFlag) Set(text string) error {
 	var d config.Duration
-	if err := d.UnmarshalText([]byte(text)); err != nil || d.Duration == 0 {
+	err := d.UnmarshalText([]byte(text))
+	if err != nil || d.Duration == 0 {
 		return cmp.Or(err, fmt.Errorf("%q is no time at all", text))
 	}
 	*f.Seconds = d.Seconds()

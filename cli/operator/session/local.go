@@ -14,7 +14,8 @@ import (
 
 const defaultConfig = "/etc/ferry/ferry.toml"
 
-// WithLocal lets a command go straight to the master on this machine.
+// WithLocal adds --local, with which a command uses the socket of the master on this machine instead of the
+// API.
 func WithLocal(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.PersistentFlags()
 	flags.Bool("local", false, "use the socket of the master on this machine, which needs no API, database or broker")

@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// login asks for the password if only that is missing, as from a clouds.yaml that Horizon wrote.
+// login logs in to the cloud. It prompts for the password if nothing else is missing, as with a clouds.yaml
+// that Horizon wrote.
 func login(cmd *cobra.Command) (*client.Client, error) {
 	cloud, _ := cmd.Flags().GetString("os-cloud")
 	credentials, err := client.LoadCredentials(cloud)
@@ -29,7 +30,8 @@ func login(cmd *cobra.Command) (*client.Client, error) {
 	return client.Login(cmd.Context(), credentials)
 }
 
-// askPassword reads in raw mode, where Ctrl-C ends the line. As a signal it would be caught, and the read would go on.
+// askPassword reads in raw mode, where Ctrl-C ends the read. Otherwise Ctrl-C would raise a signal, which the
+// program catches, and the read would keep blocking.
 func askPassword(cmd *cobra.Command, in *os.File, user string) (string, error) {
 	state, err := term.MakeRaw(int(in.Fd()))
 	if err != nil {

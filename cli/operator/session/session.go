@@ -1,5 +1,5 @@
-// Package session is what every operator's command starts from: the login, the arguments, and where to print.
-// Not for import by other programs.
+// Package session gives each operator command its logged-in client, its arguments and its output streams. Not
+// for import by other programs.
 package session
 
 import (
@@ -29,23 +29,23 @@ type Session struct {
 	Args  []string
 	Flags *pflag.FlagSet
 	In    io.Reader
-	// Out gets the result, and Notes the progress, so that a result can be piped.
+	// Out receives the result and Notes receives the progress, so that the result can be piped.
 	Out, Notes io.Writer
 	JSON       bool
 	NoWait     bool
-	// projects has their names by id, once one has been asked for.
+	// projects caches the projects' names by id. The first call of ProjectName fills it.
 	projects map[string]string
 }
 
-// Command makes a command that logs in and calls run. use names its arguments, and so counts them.
-// The last may be [OPTIONAL], or REPEATED with three dots.
+// Command builds a command that logs in and calls run. The number of arguments that it accepts comes from
+// use, in which the last may be [OPTIONAL], or REPEATED... with three dots.
 func Command(use, short string, run func(*Session) error) *cobra.Command {
-	most := len(strings.Fields(use)) - 1
-	least := most - strings.Count(use, " [")
+	maxArgs := len(strings.Fields(use)) - 1
+	minArgs := maxArgs - strings.Count(use, " [")
 	return &cobra.Command{
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) >= least && (len(args) <= most || strings.Contains(use, "...")) {
+			if len(args) >= minArgs && (len(args) <= maxArgs || strings.Contains(use, "...")) {
 				return nil
 			}
 			return fmt.Errorf("usage: %s", cmd.UseLine())
@@ -69,7 +69,7 @@ func Command(use, short string, run func(*Session) error) *cobra.Command {
 	}
 }
 
-// WaitingCommand is command for one that starts work and follows it.
+// WaitingCommand is like Command, for a command that starts work and follows it. It adds --no-wait.
 func WaitingCommand(use, short string, run func(*Session) error) *cobra.Command {
 	cmd := Command(use, short, run)
 	cmd.Flags().Bool("no-wait", false, "return once the request is accepted")
@@ -90,7 +90,7 @@ func (s *Session) Print(value any, tables ...output.Table) error {
 	return err
 }
 
-// ProjectName falls back on the id, as for a project that has been deleted.
+// ProjectName returns a project's name, or its id if the name is unknown, as for a deleted project.
 func (s *Session) ProjectName(id string) string {
 	if s.projects == nil {
 		own := s.API.CurrentProject()
@@ -103,7 +103,8 @@ func (s *Session) ProjectName(id string) string {
 	return cmp.Or(s.projects[id], id, "-")
 }
 
-// ProjectID takes an id that the user cannot look up as it is, and leaves the API to judge it.
+// ProjectID resolves a project's name or id. A UUID that the user cannot look up is returned as it is, and
+// the API decides whether it is valid.
 func (s *Session) ProjectID(nameOrID string) (string, error) {
 	project, err := s.API.Project(s.Ctx, nameOrID)
 	if err != nil && uuid.Validate(nameOrID) == nil {
@@ -112,7 +113,7 @@ func (s *Session) ProjectID(nameOrID string) (string, error) {
 	return project.ID, err
 }
 
-// Open takes - for standard input.
+// Open opens a file, or standard input if path is "-".
 func (s *Session) Open(path string) (io.ReadCloser, error) {
 	if path == "-" {
 		return io.NopCloser(s.In), nil
@@ -120,7 +121,7 @@ func (s *Session) Open(path string) (io.ReadCloser, error) {
 	return os.Open(path)
 }
 
-// Confirm asks, unless there is no terminal to ask on.
+// Confirm asks the user a question, and fails unless the answer is yes. Without a terminal it fails at once.
 func (s *Session) Confirm(question string) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return errors.New("nothing was changed: give --yes to go ahead")

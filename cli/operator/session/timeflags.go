@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// TimeFlag reads a time on this machine's clock.
+// TimeFlag parses a time in this machine's time zone. A duration or a time of day is taken to lie ahead.
 type TimeFlag struct{ At **time.Time }
 
 func (TimeFlag) String() string { return "" }
@@ -39,7 +39,8 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 	return now, errors.New(`write it as 05:00, "2027-01-31 05:00", or a duration such as 4h`)
 }
 
-// PastFlag reads a time that has passed, on this machine's clock.
+// PastFlag parses a time in this machine's time zone. A duration or a time of day is taken to lie in the
+// past.
 type PastFlag struct{ At *time.Time }
 
 func (PastFlag) String() string { return "" }
@@ -56,7 +57,7 @@ func (f PastFlag) Set(text string) (err error) {
 	if err != nil {
 		return errors.New(`write it as "2027-01-31 05:00", or a duration ago such as 24h`)
 	}
-	if len(text) <= len("15:04") { // a time of day is read as the next one
+	if len(text) <= len("15:04") { // parseTime took this time of day as its next occurrence.
 		*f.At = f.At.AddDate(0, 0, -1)
 	}
 	return nil

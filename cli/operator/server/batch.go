@@ -19,7 +19,7 @@ import (
 
 const maxParallel = 64
 
-// outcome is what became of one of a command's servers.
+// outcome is the result of a command for one of its servers.
 type outcome struct {
 	client.Request
 	Name      string `json:"name"`
@@ -32,32 +32,33 @@ func outcomeOf(server client.Server) outcome {
 	return outcome{Request: client.Request{ServerID: server.ID}, Name: server.Name, ProjectID: server.ProjectID}
 }
 
-// work is what a command does to each server. Without ask it changes nothing. result words how the server stands afterwards.
-type work struct {
-	ask    func(serverID string) (client.Request, error)
+// serverAction is what a command does to each server. send makes the request, and is nil in a dry run. result
+// describes the server's state afterwards.
+type serverAction struct {
+	send   func(serverID string) (client.Request, error)
 	result func(serverID string) (string, error)
 }
 
-func status(s *session.Session, serverID string) (string, error) {
+func serverStatus(s *session.Session, serverID string) (string, error) {
 	server, err := s.API.Server(s.Ctx, serverID)
 	return server.Status, err
 }
 
-// batch shows the progress of work on several servers.
-type batch struct {
+// batchProgress shows the progress of an action on several servers.
+type batchProgress struct {
 	mu           sync.Mutex
 	board        *progress.Board
 	live         []string
 	ended, total int
 }
 
-// show gives a server's line. On a terminal it stays only while the server is at work.
-func (b *batch) show(i int, line, detail string, over bool) {
+// show updates the line of server i. On a terminal the line is shown only until that server has finished.
+func (b *batchProgress) show(i int, line, detail string, finished bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.board.Clear()
 	b.live[i] = line + detail
-	if over {
+	if finished {
 		b.live[i], b.ended = "", b.ended+1
 	}
 	if b.board.Width == 0 {
@@ -69,30 +70,29 @@ func (b *batch) show(i int, line, detail string, over bool) {
 	}
 }
 
-// forEach does the work on each of the command's servers. A failure stops no other server's.
-func forEach(s *session.Session, w work) ([]outcome, error) {
+// forEach runs the action on each of the command's servers. A failure on one does not stop the others.
+func forEach(s *session.Session, action serverAction) ([]outcome, error) {
 	parallel, _ := s.Flags.GetInt("parallel")
 	if parallel < 1 || parallel > maxParallel {
 		return nil, fmt.Errorf("--parallel is %d, but must be between 1 and %d", parallel, maxParallel)
 	}
-	outcomes, err := selected(s, w.ask != nil)
+	outcomes, err := selectServers(s, action.send != nil)
 	if err != nil {
 		return nil, err
 	}
-	b := &batch{board: progress.NewBoard(s.Notes), live: make([]string, len(outcomes)), total: len(outcomes)}
+	b := &batchProgress{board: progress.NewBoard(s.Notes), live: make([]string, len(outcomes)), total: len(outcomes)}
 	var running errgroup.Group
 	running.SetLimit(parallel)
 	for i := range outcomes {
 		running.Go(func() error {
 			o := &outcomes[i]
 			if o.Error == "" {
-				if err := carryOut(s, w, o, func(line, detail string) {
-					b.show(i, o.Name+": "+line, detail, false)
-				}); err != nil {
+				show := func(line, detail string) { b.show(i, o.Name+": "+line, detail, false) }
+				if err := runAction(s, action, o, show); err != nil {
 					o.Error = err.Error()
 				}
 			}
-			if w.ask != nil {
+			if action.send != nil {
 				b.show(i, o.Name+": "+map[bool]string{true: o.Result, false: "failed"}[o.Error == ""], "", true)
 			}
 			return nil
@@ -101,12 +101,12 @@ func forEach(s *session.Session, w work) ([]outcome, error) {
 	return outcomes, running.Wait()
 }
 
-func carryOut(s *session.Session, w work, o *outcome, show func(line, detail string)) (err error) {
+func runAction(s *session.Session, action serverAction, o *outcome, show func(line, detail string)) (err error) {
 	if s.Ctx.Err() != nil {
 		return errors.New("it was not begun")
 	}
-	if w.ask != nil {
-		request, err := w.ask(o.ServerID)
+	if action.send != nil {
+		request, err := action.send(o.ServerID)
 		o.ID = request.ID
 		if err != nil {
 			return err
@@ -115,7 +115,8 @@ func carryOut(s *session.Session, w work, o *outcome, show func(line, detail str
 			return nil
 		}
 		_, err = s.API.Wait(s.Ctx, request, func(op client.Operation) {
-			if n := len(op.Steps); n > 0 && op.Steps[n-1].FinishedAt == nil {
+			n := len(op.Steps)
+			if n > 0 && op.Steps[n-1].FinishedAt == nil {
 				step := op.Steps[n-1]
 				show(strings.TrimSuffix(progress.StepName(step)+", "+step.Waiting, ", "), " "+progress.StepBytes(step))
 			}
@@ -126,11 +127,12 @@ func carryOut(s *session.Session, w work, o *outcome, show func(line, detail str
 			return err
 		}
 	}
-	o.Result, err = w.result(o.ServerID)
+	o.Result, err = action.result(o.ServerID)
 	return err
 }
 
-// summarise prints one table, and fails with each distinct error once, after the servers that it befell.
+// summarise prints a table of the outcomes. The error that it returns lists each distinct failure once, after
+// the names of the servers that had it.
 func summarise(s *session.Session, outcomes []outcome, asJSON any) error {
 	t := output.Table{{"SERVER", "PROJECT", "RESULT"}}
 	var causes []string
@@ -154,9 +156,9 @@ func summarise(s *session.Session, outcomes []outcome, asJSON any) error {
 	return errors.New(text)
 }
 
-// actOnEach is the whole of a command that was given several servers.
-func actOnEach(s *session.Session, w work) error {
-	outcomes, err := forEach(s, w)
+// actOnEach runs the action on each of the command's servers, and prints the summary.
+func actOnEach(s *session.Session, action serverAction) error {
+	outcomes, err := forEach(s, action)
 	if err != nil {
 		return err
 	}
