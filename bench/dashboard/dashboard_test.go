@@ -32,15 +32,16 @@ const (
 	runs           = 5
 )
 
-type site struct {
+type scaledCloud struct {
 	*rig.Cloud
-	// ids fills in the paths of pages.
+	// ids replaces the placeholders in the pages' paths with real ids.
 	ids *strings.Replacer
 }
 
-// newSite has three hosts with agents and minions. The others, and their servers and keys, are copies
-// of those in the database. They are fuller, so the dry runs end on a host that can answer.
-func newSite(t *testing.T, hosts int) site {
+// newScaledCloud starts three hosts with agents and minions. It then adds the given number of hosts, with
+// their servers and keys, by copying database rows. The copied hosts are fuller than the real ones, so the
+// dry runs choose a host that can answer.
+func newScaledCloud(t *testing.T, hosts int) scaledCloud {
 	c := rig.NewCloud(t, "resize.same_host=never")
 	server := c.Admin.Boot("1", c.Image)
 	server.Does(`{"migrate": null}`, "VERIFY_RESIZE")
@@ -53,7 +54,7 @@ func newSite(t *testing.T, hosts int) site {
 	model, modelErr := db.One[serverdb.Server](read, db.ErrNoRow)
 	claim, claimErr := db.One[ledger.Claim](read, db.ErrNoRow)
 	require.NoError(t, errors.Join(hostErr, keyErr, modelErr, claimErr))
-	c.Stop() // so that the copying holds up no role's writes
+	c.Stop() // The copying would otherwise block the roles' writes.
 	for i := range hosts {
 		name := fmt.Sprintf("node%04d", i)
 		host.ID, host.UUID, host.Name, host.AliveUntil = 0, uuid.NewString(), name, time.Now().Add(time.Hour).UnixMilli()
@@ -72,26 +73,27 @@ func newSite(t *testing.T, hosts int) site {
 	apitest.Until(t, "the guest is started again", func() bool { return server.Latest().Text("action") == "start" })
 	server.Settles("ACTIVE")
 	require.Equal(t, fmt.Sprint(hosts+3), c.Admin.Get("/ferry/v1/capacity/zones").Text("zones/0/hosts"))
-	return site{c, strings.NewReplacer("SERVER", server.ID, "MOVE", move, "JOB", job, "HOST", server.Host())}
+	return scaledCloud{c, strings.NewReplacer("SERVER", server.ID, "MOVE", move, "JOB", job, "HOST", server.Host())}
 }
 
-// load is the browser's own figure, from the start of the navigation to the end of the load event.
-func (s site) load(b rig.Browser, path, proof string) float64 {
+// load opens a page and returns the browser's own measure of the milliseconds from the start of the
+// navigation to the end of the load event.
+func (s scaledCloud) load(b rig.Browser, path, text string) float64 {
 	b.Open(s.URL + s.ids.Replace(path))
-	b.Sees("#content", proof)
+	b.Sees("#content", text)
 	b.Until(`performance.getEntriesByType("navigation")[0].duration`)
 	return rig.Run(b, chromedp.Evaluate[float64](`performance.getEntriesByType("navigation")[0].duration`))
 }
 
 func TestEachPageLoadsInATenfoldCloudWithinThreeTimes(t *testing.T) {
-	sites := []site{newSite(t, 100), newSite(t, 1000)}
-	// Cookies go by the host and not the port, so each cloud has its own browser.
+	clouds := []scaledCloud{newScaledCloud(t, 100), newScaledCloud(t, 1000)}
+	// Cookies are shared between the ports of a host, so each cloud needs its own browser.
 	browsers := []rig.Browser{rig.NewBrowser(t), rig.NewBrowser(t)}
 	for i, b := range browsers {
-		b.Open(sites[i].URL)
-		b.Login("admin", sites[i].Password)
+		b.Open(clouds[i].URL)
+		b.Login("admin", clouds[i].Password)
 	}
-	for _, page := range []struct{ path, proof string }{
+	for _, page := range []struct{ path, text string }{
 		{"/", "node0000"}, {"/servers", "guest-"},
 		{"/servers?q=guest-0-19", "guest-0-19"}, {"/servers/SERVER", "confirmResize"},
 		{"/servers/SERVER/resize", "Goes to host"},
@@ -103,8 +105,8 @@ func TestEachPageLoadsInATenfoldCloudWithinThreeTimes(t *testing.T) {
 	} {
 		var times [2][]float64
 		for range runs {
-			for i, s := range sites {
-				times[i] = append(times[i], s.load(browsers[i], page.path, page.proof))
+			for i, s := range clouds {
+				times[i] = append(times[i], s.load(browsers[i], page.path, page.text))
 			}
 		}
 		small, large := slices.Sorted(slices.Values(times[0]))[runs/2], slices.Sorted(slices.Values(times[1]))[runs/2]

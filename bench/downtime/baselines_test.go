@@ -52,9 +52,9 @@ func (r *rig) plainCopy(path string) float64 {
 		assert.NoError(r.t, errors.Join(listener.Close(), from.Close(), to.Close(), os.Remove(to.Name())))
 	}()
 
-	var ends errgroup.Group
+	var sender errgroup.Group
 	return timed(func() {
-		ends.Go(func() error {
+		sender.Go(func() error {
 			conn, err := net.Dial("tcp", listener.Addr().String())
 			if err != nil {
 				return err
@@ -69,12 +69,12 @@ func (r *rig) plainCopy(path string) float64 {
 			_ = unix.SyncFileRange(int(to.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 		}
 		require.ErrorIs(r.t, err, io.EOF)
-		require.NoError(r.t, errors.Join(to.Sync(), conn.Close(), ends.Wait()))
+		require.NoError(r.t, errors.Join(to.Sync(), conn.Close(), sender.Wait()))
 	})
 }
 
-// warm starts each copy alike: its source is cached, and the memory that it will take has just been
-// used. A virtual machine may pay more for memory that has lain idle than for the copy itself.
+// warm gives each copy the same start: the source file is cached, and the memory that the copy will take has
+// just been used. On a virtual machine, touching idle memory may cost more than the copy itself.
 func (r *rig) warm(path string) {
 	source, err := os.Open(path)
 	require.NoError(r.t, err)
@@ -84,7 +84,8 @@ func (r *rig) warm(path string) {
 	require.NoError(r.t, errors.Join(err, source.Close(), scratch.Sync(), scratch.Close(), os.Remove(scratch.Name())))
 }
 
-// prepareSSH makes throwaway keys, and the directory that sshd wants in a /run that only this benchmark sees.
+// prepareSSH makes throwaway keys. It also creates /run/sshd, which sshd requires, in a /run that only this
+// benchmark sees.
 func (r *rig) prepareSSH() {
 	require.NoError(r.t, unix.Mount("tmpfs", "/run", "tmpfs", 0, ""))
 	require.NoError(r.t, os.Mkdir("/run/sshd", 0o755))
@@ -93,7 +94,8 @@ func (r *rig) prepareSSH() {
 	}
 }
 
-// scp copies a file as Nova does, and flushes it. sshd serves the one connection as a child, so that its CPU time counts.
+// scp copies a file as Nova does, and flushes it. sshd runs as a child process for this one connection, so
+// that its CPU time can be counted.
 func (r *rig) scp(path string) (c cost) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(r.t, err)
@@ -116,7 +118,7 @@ func (r *rig) scp(path string) (c cost) {
 		server.Stdin, server.Stdout = socket, socket
 		require.NoError(r.t, errors.Join(server.Start(), socket.Close(), conn.Close()))
 		require.NoError(r.t, client.Wait())
-		_ = server.Wait() // it reports the client's leaving as a failure
+		_ = server.Wait() // sshd reports the client's disconnect as a failure.
 		require.NoError(r.t, durable.Sync(r.path("copy")))
 	})
 	for _, end := range []*os.ProcessState{client.ProcessState, server.ProcessState} {

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// chart draws off time against the overlay's size, as SVG. The series come in rising size.
+// chart draws off time against the overlay's size, as SVG. The series must be sorted by rising size.
 func chart(all ...series) []byte {
 	const left, right, top, bottom = 60.0, 560.0, 40.0, 290.0
 	largest := all[len(all)-1]

@@ -15,7 +15,7 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 )
 
-// series is the moves of one guest, and their baselines in seconds.
+// series holds the moves of one guest, and the seconds that a plain start and a plain copy took.
 type series struct {
 	name        string
 	sizeMiB     int

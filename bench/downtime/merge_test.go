@@ -16,7 +16,7 @@ import (
 	"github.com/ferry/ferry/test/apitest"
 )
 
-// merge is the confirm of one resize in place, and its baseline, in seconds and bytes.
+// merge measures the confirm of one resize in place, and a plain copy to compare with, in seconds and bytes.
 type merge struct{ seconds, copy, longestGap, overlay, extra float64 }
 
 // confirmInPlace resizes a writing guest on its own host, and times the confirm.
@@ -57,9 +57,9 @@ func layerBytes(dir string) (bytes float64) {
 
 func TestMerges(t *testing.T) {
 	merges := map[string][]merge{}
-	// A directory that other hosts may see always gets a pull.
-	for way, shared := range map[string]string{"commit": "", "pull": t.TempDir()} {
-		t.Run(way, func(t *testing.T) {
+	// In a directory that other hosts may share, the agent always merges with a block pull.
+	for method, shared := range map[string]string{"commit": "", "pull": t.TempDir()} {
+		t.Run(method, func(t *testing.T) {
 			r := newRig(t, shared, "--set", "resize.same_host=prefer")
 			s := r.stoppedServer(guest.Stream, 1024)
 			s.Does(apitest.Start, "ACTIVE")
@@ -67,7 +67,7 @@ func TestMerges(t *testing.T) {
 			for i := range runs {
 				flavor := fmt.Sprint("larger", i)
 				r.admin.NewFlavor(flavor, fmt.Sprintf(`"vcpus": 1, "ram": %d, "disk": 8`, 160+32*i))
-				merges[way] = append(merges[way], r.confirmInPlace(s, flavor))
+				merges[method] = append(merges[method], r.confirmInPlace(s, flavor))
 			}
 		})
 	}
@@ -76,9 +76,9 @@ func TestMerges(t *testing.T) {
 	fmt.Print(
 		"\n| merge | overlay | confirm | plain copy | most extra space | longest gap in writes |\n|---|---|---|---|---|---|\n",
 	)
-	for _, way := range []string{"commit", "pull"} {
-		of := func(field func(merge) float64) float64 { return median(merges[way], field) }
-		fmt.Printf("| %s | %.0f MiB | %.2f s | %.2f s | %.0f MiB | %.2f s |\n", way,
+	for _, method := range []string{"commit", "pull"} {
+		of := func(field func(merge) float64) float64 { return median(merges[method], field) }
+		fmt.Printf("| %s | %.0f MiB | %.2f s | %.2f s | %.0f MiB | %.2f s |\n", method,
 			of(func(m merge) float64 { return m.overlay })/mib,
 			of(func(m merge) float64 { return m.seconds }), of(func(m merge) float64 { return m.copy }),
 			of(func(m merge) float64 { return m.extra })/mib, of(func(m merge) float64 { return m.longestGap }))

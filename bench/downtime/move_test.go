@@ -44,15 +44,16 @@ func (r *rig) migrate(s apitest.Server) (m move) {
 	})
 
 	record := r.admin.Get("/ferry/v1/moves").Part("moves/0")
-	m.shutdown, m.sent, m.sentOff = number(r.t, record.Text("shutdown_seconds")), number(r.t,
-		record.Text("bytes_sent")), number(r.t, record.Text("bytes_sent_off"))
+	m.shutdown = number(r.t, record.Text("shutdown_seconds"))
+	m.sent = number(r.t, record.Text("bytes_sent"))
+	m.sentOff = number(r.t, record.Text("bytes_sent_off"))
 	m.longestGap = longestGap(guest.Writes(r.read(r.file(source, s, "console.log"))), writesBefore)
 	r.t.Logf("%+.3v", m)
 	s.Does(apitest.Confirm, "ACTIVE")
 	return m
 }
 
-// longestGap is the most seconds that a guest waited for one write, of those from an index on.
+// longestGap returns the longest time that the guest waited for one write, starting at the index from.
 func longestGap(writes []guest.Write, from int) (seconds float64) {
 	for i := max(from, 1); i < len(writes); i++ {
 		seconds = max(seconds, (writes[i].At - writes[i-1].At).Seconds())
@@ -81,7 +82,8 @@ func (r *rig) watchQEMU(host string, s apitest.Server) (await func()) {
 // cost is what one copy of a disk took, at both ends.
 type cost struct{ seconds, cpuSeconds float64 }
 
-// migrateStopped is a whole move, from the request to VERIFY_RESIZE, with no guest to take CPU time.
+// migrateStopped measures a whole move, from the request to VERIFY_RESIZE. The server is stopped, so that no
+// guest takes CPU time.
 func (r *rig) migrateStopped(s apitest.Server) (c cost) {
 	before := r.cpuSeconds()
 	c.seconds = timed(func() {

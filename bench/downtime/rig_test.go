@@ -109,7 +109,7 @@ func (r *rig) fill(format, path string, sizeMiB int) {
 	r.run("qemu-io", append(args, "-c", "flush", path)...)
 }
 
-// stoppedServer has booted once, and then had its overlay filled.
+// stoppedServer boots a server once, stops it, and fills its overlay.
 func (r *rig) stoppedServer(workload guest.Workload, sizeMiB int) apitest.Server {
 	image, err := guest.Image(r.t.Context(), workload, r.t.Output())
 	require.NoError(r.t, err)
@@ -139,7 +139,7 @@ func (r *rig) allocated(path string) float64 {
 	return float64(stat.Blocks * 512)
 }
 
-// cpuSeconds is what the cloud's process has used, with the programs that it has run to their end.
+// cpuSeconds returns the CPU time of the cloud's process, including that of its children that have exited.
 func (r *rig) cpuSeconds() (seconds float64) {
 	_, stat, _ := strings.Cut(r.read(fmt.Sprintf("/proc/%d/stat", r.dev.PID())), ") ")
 	const ticksPerSecond = 100

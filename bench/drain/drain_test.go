@@ -20,8 +20,9 @@ import (
 
 const servers = 40
 
-// planning returns a timer of the plan for one host's servers, of which a quarter are in anti-affinity and a tenth in an affinity group.
-func planning(t *testing.T, hosts int) func() time.Duration {
+// planTimer returns a function that times the plan for draining one host. A quarter of the host's servers are
+// in an anti-affinity group, and a tenth are in an affinity group.
+func planTimer(t *testing.T, hosts int) func() time.Duration {
 	p, err := pipeline.New(config.Default().Scheduler, pipeline.Plugins{})
 	require.NoError(t, err)
 	all := make([]pipeline.Host, hosts)
@@ -46,9 +47,8 @@ func planning(t *testing.T, hosts int) func() time.Duration {
 		requests := make([]pipeline.Request, servers)
 		for i := range requests {
 			r := &requests[i]
-			r.ServerID, r.Source, r.Needs = fmt.Sprint(i), &wire.Source{Host: source}, cloud.Resources{
-				VCPUs: 2, RAMMiB: int64(1024 << (i % 4)), DiskGiB: 40,
-			}
+			r.ServerID, r.Source = fmt.Sprint(i), &wire.Source{Host: source}
+			r.Needs = cloud.Resources{VCPUs: 2, RAMMiB: int64(1024 << (i % 4)), DiskGiB: 40}
 			r.Hints.Group = map[bool]string{true: "apart"}[i%4 == 0]
 			if i%10 == 1 {
 				r.Hints.Group = "together"
@@ -59,17 +59,17 @@ func planning(t *testing.T, hosts int) func() time.Duration {
 			}
 		}
 		began := time.Now()
-		hops, err := planner.Plan(t.Context(), p, fleet, wire.BatchPlacement{Empty: []string{source}}, requests)
+		assignments, err := planner.Plan(t.Context(), p, fleet, wire.BatchPlacement{Empty: []string{source}}, requests)
 		took := time.Since(began)
 		require.NoError(t, err)
-		require.Len(t, slices.DeleteFunc(hops, func(h wire.Assignment) bool { return h.To == "" }), servers)
+		require.Len(t, slices.DeleteFunc(assignments, func(h wire.Assignment) bool { return h.To == "" }), servers)
 		return took
 	}
 }
 
 func TestPlanningADrainGrowsNoFasterThanTheFleet(t *testing.T) {
 	const runs = 301
-	small, large := planning(t, 100), planning(t, 1000)
+	small, large := planTimer(t, 100), planTimer(t, 1000)
 	var among100, among1000 []time.Duration
 	for range runs {
 		among100, among1000 = append(among100, small()), append(among1000, large())

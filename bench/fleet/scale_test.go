@@ -39,16 +39,16 @@ func median(runs int, run func()) time.Duration {
 	return times[runs/2]
 }
 
-// The master is the real program. The minions are whole, each with its own key, journal and TLS
-// connection, but share this process.
+// The master is the real program. The minions share this process, but each has its own key, journal and TLS
+// connection.
 func TestFiveThousandMinions(t *testing.T) {
 	const (
 		most, fewest = 5000, 500
-		// maxSlowdown is how much more a minion may cost among the most than among the fewest.
+		// maxSlowdown limits the time per minion in the largest fleet, relative to that in the smallest.
 		maxSlowdown = 1.5
 		maxKiB      = 100
 	)
-	// Without keep-alives, every byte on a connection is a job's.
+	// Keep-alives are turned off, so that every byte on a connection belongs to a job.
 	c := startCloud(t, "fleet.keepalive=24h", "fleet.deadline=5m").NewCluster(t, "default")
 	ping := func(target string, want int) {
 		dispatch, err := c.API.StartJob(t.Context(), client.JobRequest{Target: target, Function: "test.ping"})

@@ -14,10 +14,11 @@ import (
 
 const (
 	fakeHosts, clients, listed = 4, 8, 200
-	// Nova is polled at these pauses, and Ferry as much more often as it is meant to be faster. Each
-	// is then asked about as often for a move, and neither's figure is mostly the pause.
+	// Nova is polled at these intervals, and Ferry's are divided by its target speed-up. Both are then polled
+	// about equally often per move, and the interval dominates neither result.
 	latencyPause, loadPause = 50 * time.Millisecond, 500 * time.Millisecond
 
+	// These are the targets: how many times better than Nova's each of Ferry's figures must be.
 	lessCPU, moreMoves, shorter, lessListCPU, lessMemory = 40, 30, 20, 30, 8
 )
 
@@ -28,12 +29,13 @@ type measured struct {
 	memory           figures
 }
 
-// measure takes more samples of a cloud that is faster, so that both are watched for seconds.
+// measure runs the benchmark on one cloud. The faster cloud is given more samples, so that both are measured
+// over several seconds.
 func (s *stack) measure(samples int, latencyPause, loadPause time.Duration) (m measured) {
 	t := s.t
 	servers := s.boot(t, clients, clients, loadPause)
 	load := func(rounds int) {
-		together(t, clients, clients, func(i int) (err error) {
+		concurrently(t, clients, clients, func(i int) (err error) {
 			for round := 0; round < rounds && err == nil; round++ {
 				_, err = s.cycle(&servers[i], loadPause)
 			}
@@ -43,7 +45,7 @@ func (s *stack) measure(samples int, latencyPause, loadPause time.Duration) (m m
 	load(2) // to warm up
 
 	latencies := make([]time.Duration, 10*samples)
-	together(t, len(latencies), 1, func(i int) (err error) {
+	concurrently(t, len(latencies), 1, func(i int) (err error) {
 		latencies[i], err = s.cycle(&servers[0], latencyPause)
 		return err
 	})
@@ -64,8 +66,8 @@ func (s *stack) measure(samples int, latencyPause, loadPause time.Duration) (m m
 		}
 		return err
 	}
-	together(t, 2, 1, list)
-	m.listCPU, _ = s.cost(20*samples, func() { together(t, 20*samples, 1, list) })
+	concurrently(t, 2, 1, list)
+	m.listCPU, _ = s.cost(20*samples, func() { concurrently(t, 20*samples, 1, list) })
 	m.memory = s.memory()
 	t.Logf("ms of CPU for a list of %d: %v", listed, m.listCPU)
 	t.Logf("MiB of memory: %v", m.memory)
@@ -78,7 +80,7 @@ func TestBesideNova(t *testing.T) {
 	t.Run("Ferry", func(t *testing.T) {
 		f := startFerry(t)
 		f.addAgents(fakeHosts)
-		// Nova's quotas, so that both have to count.
+		// Ferry gets the same quotas as Nova, so that both have to count usage.
 		f.admin.Do(http.MethodPut, "os-quota-sets/"+f.admin.ProjectID,
 			`{"quota_set": {"instances": 100000, "cores": 1000000, "ram": 100000000}}`).Want(http.StatusOK)
 		ours = f.measure(15, latencyPause/shorter, loadPause/moreMoves)

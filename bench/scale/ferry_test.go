@@ -26,12 +26,13 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-const crowdVariable = "FERRY_BENCH_CROWD"
+const agentBatchVariable = "FERRY_BENCH_CROWD"
 
-// TestMain is also the process of a crowd: many agents, each with its own journal and broker connection.
+// TestMain runs a batch of agents instead of the tests when addAgentBatch has started this process. Each
+// agent has its own journal and broker connection.
 func TestMain(m *testing.M) {
 	var first, last int
-	if _, err := fmt.Sscan(os.Getenv(crowdVariable), &first, &last); err != nil {
+	if _, err := fmt.Sscan(os.Getenv(agentBatchVariable), &first, &last); err != nil {
 		os.Exit(m.Run())
 	}
 	group, ctx := errgroup.WithContext(context.Background())
@@ -48,7 +49,7 @@ func TestMain(m *testing.M) {
 			}
 			return serve.Compute.Run(ctx, cfg, serve.Backends{Transport: transport}, logger)
 		})
-		// Real hosts do not all beat at one moment.
+		// The starts are staggered, because real hosts do not all send their heartbeats at one moment.
 		time.Sleep(2 * config.Default().Compute.ReportInterval.Duration / time.Duration(last-first+1))
 	}
 	fmt.Println(group.Wait())
@@ -82,12 +83,12 @@ func (f *ferry) serve(label, role string, cmd *exec.Cmd) {
 	slack, err := time.ParseDuration(string(timerSlack.FindSubmatch(unit)[1]))
 	require.NoError(f.t, err)
 	script := fmt.Sprint("echo ", slack.Nanoseconds(), ` > /proc/self/timerslack_ns && exec "$@"`)
-	slackened := exec.Command("sh", append([]string{"-c", script, "sh"}, cmd.Args...)...)
-	slackened.Env = cmd.Env
-	f.spawn(label, slackened)
+	wrapped := exec.Command("sh", append([]string{"-c", script, "sh"}, cmd.Args...)...)
+	wrapped.Env = cmd.Env
+	f.spawn(label, wrapped)
 }
 
-// startFerry runs the controllers. As in Nova by default, each resize changes host.
+// startFerry runs the controller roles. Each resize changes host, as it does in Nova by default.
 func startFerry(t *testing.T, settings ...string) *ferry {
 	f := &ferry{stack: newStack(t)}
 	cfg, address := config.Default(), "127.0.0.1:"+services.FreePort(t)
@@ -122,11 +123,11 @@ func (f *ferry) addAgents(count int) {
 	f.awaitHosts(count)
 }
 
-func (f *ferry) addCrowd(first, last int) {
+func (f *ferry) addAgentBatch(first, last int) {
 	self, err := os.Executable()
 	require.NoError(f.t, err)
 	cmd := exec.Command(self)
-	cmd.Env = append(os.Environ(), fmt.Sprint(crowdVariable, "=", first, " ", last))
+	cmd.Env = append(os.Environ(), fmt.Sprint(agentBatchVariable, "=", first, " ", last))
 	f.serve("agents", "compute", cmd)
 	f.awaitHosts(last)
 }
@@ -138,13 +139,13 @@ func (f *ferry) awaitHosts(count int) {
 	})
 }
 
-// requireClean holds that no step has failed, and that the doctor finds nothing.
+// requireClean checks that no step has failed, and that the doctor finds nothing.
 func (f *ferry) requireClean() {
 	f.t.Helper()
 	read := f.db.Read(f.t.Context())
-	troubled, err := db.All[operationdb.Step](read.Where("undoing OR error LIKE '{%'").Limit(3))
+	failed, err := db.All[operationdb.Step](read.Where("undoing OR error LIKE '{%'").Limit(3))
 	require.NoError(f.t, err)
-	require.Empty(f.t, troubled)
+	require.Empty(f.t, failed)
 	began := time.Now()
 	diagnosis := f.admin.Post("/ferry/v1/doctor", "{}").Want(http.StatusOK).Part("diagnosis")
 	require.Equal(f.t, "[]", diagnosis.Text("findings"))

@@ -1,6 +1,6 @@
 //go:build bench
 
-// These drive a cloud through the Compute API alone, so that Nova and Ferry get the same calls.
+// These benchmarks drive a cloud through the Compute API alone, so that Nova and Ferry get the same calls.
 package scale_test
 
 import (
@@ -21,15 +21,15 @@ import (
 
 const (
 	small, large = "small", "large"
-	// patience only ends a run that would hang.
-	patience = 10 * time.Minute
+	// waitTimeout only ends a run that would otherwise hang.
+	waitTimeout = 10 * time.Minute
 )
 
 // driver is a client of one cloud.
 type driver struct {
 	url, token, image string
 	http              *http.Client
-	// polls counts the looks at a server's status.
+	// polls counts the requests for a server's status.
 	polls atomic.Int64
 }
 
@@ -42,7 +42,7 @@ func newDriver(url, token, image string) *driver {
 	}
 }
 
-// refusal is a status of 400 or more.
+// refusal is the error for an HTTP status of 400 or more.
 type refusal struct {
 	status           int
 	retryAfter, body string
@@ -110,11 +110,12 @@ func (d *driver) servicesUp() (up int) {
 	return up
 }
 
-// await looks at once, and then after each pause.
+// await polls until the server is idle and has the status. It polls at once, and then after each pause.
 func (d *driver) await(s *server, status string, pause time.Duration) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(pause) {
 		r, err := d.decode(http.MethodGet, "/servers/"+s.ID, "")
-		if d.polls.Add(1); err != nil {
+		d.polls.Add(1)
+		if err != nil {
 			return err
 		}
 		*s = r.Server
@@ -129,7 +130,7 @@ func (d *driver) await(s *server, status string, pause time.Duration) error {
 
 func (d *driver) boot(t *testing.T, count, clients int, pause time.Duration) []server {
 	servers := make([]server, count)
-	together(t, count, clients, func(i int) error {
+	concurrently(t, count, clients, func(i int) error {
 		r, err := d.decode(http.MethodPost, "/servers",
 			apitest.JSONf(`{"server": {"name": "load", "imageRef": %s, "flavorRef": %s, "networks": "none"}}`,
 				d.image, small))
@@ -167,8 +168,9 @@ func (d *driver) cycle(s *server, pause time.Duration) (time.Duration, error) {
 	return time.Since(began), d.confirm(s, pause)
 }
 
-// together runs work for each number below count, so many at a time. The first error fails the test.
-func together(t *testing.T, count, clients int, work func(i int) error) {
+// concurrently calls work for each number below count, with at most clients calls at a time. The first error
+// fails the test.
+func concurrently(t *testing.T, count, clients int, work func(i int) error) {
 	t.Helper()
 	group, ctx := errgroup.WithContext(t.Context())
 	group.SetLimit(clients)

@@ -89,7 +89,8 @@ paste.filter_factory = __main__:pass_token
 paste.app_factory = nova.api.openstack.compute:APIRouterV21.factory
 `
 
-// glanceAndNeutron has one image and no networks. Its work is not charged to Nova, and nor is any Keystone's.
+// glanceAndNeutron is a stub of both services, with one image and no networks. Its work does not count
+// towards Nova's figures, and no Keystone runs at all.
 func glanceAndNeutron(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	path := strings.TrimSuffix(r.URL.Path, ".json")
@@ -146,7 +147,8 @@ func startNova(t *testing.T, hosts int) *stack {
 	} {
 		s.run(nova("manage", "control", strings.Fields(step)...))
 	}
-	// Placement would read gunicorn's arguments, and Nova's workers would share a connection that was kept alive.
+	// The wrapper keeps Placement from parsing gunicorn's arguments. Keep-alive is off because Nova's workers
+	// would otherwise share one connection.
 	s.write("served.py", "import sys\ndel sys.argv[1:]\nfrom placement import wsgi\napp = wsgi.init_application()\n")
 	s.spawn("placement",
 		exec.Command(python, "-m", "gunicorn", "--bind", placement, "--workers", "2", "--threads", "4", "--keep-alive", "0",

@@ -17,12 +17,12 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 )
 
-// pageCost walks the list of servers from end to end, again and again.
+// pageCost pages through the server list repeatedly, and returns the milliseconds of CPU per page.
 func (f *ferry) pageCost() figures {
 	const pages = 500
 	var marker string
 	cpu, _ := f.cost(pages, func() {
-		together(f.t, pages, 1, func(int) error {
+		concurrently(f.t, pages, 1, func(int) error {
 			r, err := f.decode(http.MethodGet, fmt.Sprint("/servers/detail?limit=", listed, marker), "")
 			marker = ""
 			if len(r.Servers) == listed {
@@ -35,7 +35,8 @@ func (f *ferry) pageCost() figures {
 	return cpu
 }
 
-// This is the quick way to the pages' figure: one host and one server are real, and the rest are copies of their rows.
+// This test measures the cost of a page quickly: one host and one server are real, and the rest are copies of
+// their rows.
 func TestPagesOfCopiedRows(t *testing.T) {
 	f := startFerry(t)
 	f.addAgents(1)

@@ -23,7 +23,7 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-// stack is the processes of one cloud, by what they are.
+// stack is the processes of one cloud, grouped by a label such as "api" or "mariadb".
 type stack struct {
 	*driver
 	t        *testing.T
@@ -33,7 +33,7 @@ type stack struct {
 	pids     map[string][]int
 }
 
-// The backends count for CPU, and not for memory.
+// backends are included in the CPU figures, but not in the memory figures.
 var backends = []string{"mariadb", "rabbitmq"}
 
 // newStack starts the backends with their defaults, under which each commit is flushed to disk.
@@ -55,7 +55,7 @@ func (s *stack) run(cmd *exec.Cmd) {
 	require.NoError(s.t, err, output)
 }
 
-// spawn runs a service until the test ends, which shows the end of its log if it has failed.
+// spawn runs a service until the test ends. If the test has failed, the end of the service's log is shown.
 func (s *stack) spawn(label string, cmd *exec.Cmd) {
 	log, err := os.CreateTemp(s.dir, label+"-*.log")
 	require.NoError(s.t, err)
@@ -72,7 +72,7 @@ func (s *stack) spawn(label string, cmd *exec.Cmd) {
 	})
 }
 
-// figures has a number for each label.
+// figures maps the label of a group of processes to a measurement.
 type figures map[string]float64
 
 func (f figures) total() (sum float64) {
@@ -112,7 +112,7 @@ func (s *stack) sum(read func(procfs.Proc, procfs.ProcStat) float64) figures {
 	return sums
 }
 
-// memory is in MiB of PSS.
+// memory returns the proportional set size (PSS) of each group but the backends, in MiB.
 func (s *stack) memory() figures {
 	pss := s.sum(func(p procfs.Proc, _ procfs.ProcStat) float64 {
 		rollup, _ := p.ProcSMapsRollup()
@@ -122,10 +122,10 @@ func (s *stack) memory() figures {
 	return pss
 }
 
-// cost is the milliseconds of CPU for each of the count things that work does, and how many it did in a second.
+// cost runs work, which does count things. It returns the milliseconds of CPU for each, and the rate.
 func (s *stack) cost(count int, work func()) (cpu figures, perSecond float64) {
 	read := func(_ procfs.Proc, stat procfs.ProcStat) float64 {
-		// The time of a child that has exited lives on only in its parent's count.
+		// The CPU time of a child that has exited is recorded only in its parent's counters.
 		stat.UTime += uint(stat.CUTime + stat.CSTime)
 		return 1000 * stat.CPUTime()
 	}

@@ -26,18 +26,20 @@ import (
 
 const (
 	mostHosts, serversPerHost, inFlight, longRun = 1000, 20, 200, 10_000
-	// Each of a move's seven tasks takes stepDelay, so that moves stay in flight rather than wait for the two cores.
+	// Each of a move's seven tasks takes stepDelay, so that many moves are in flight without all of them
+	// waiting for a CPU.
 	stepDelay = "2500ms"
 	pollPause = 3 * time.Second
-	// A client is between two moves for part of its time.
+	// spareClients adds clients, because each spends part of its time between two moves.
 	spareClients = 1.2
 
 	maxGrowth, maxIdleCores, maxMemoryGrowth = 2, 0.25, 1.15
 )
 
-type sized struct{ move, page figures }
+type sizeCosts struct{ move, page figures }
 
-// keepMoving does so many resizes and confirms, and returns the median number of moves that were open meanwhile.
+// keepMoving does the given number of resizes and confirms, and returns the median number of moves that were
+// in flight meanwhile.
 func (f *ferry) keepMoving(servers []server, moves, open int, finished func(count int)) int64 {
 	var counts []int64
 	var watching sync.WaitGroup
@@ -46,15 +48,16 @@ func (f *ferry) keepMoving(servers []server, moves, open int, finished func(coun
 	watching.Go(func() {
 		for backoff.Sleep(ctx, 2*time.Second) == nil {
 			var count int64
-			if f.db.Read(ctx).Model(&serverdb.Move{}).
+			err := f.db.Read(ctx).Model(&serverdb.Move{}).
 				Where("status IN ?", append([]cloud.MoveStatus{cloud.MoveFinished, cloud.Confirming}, cloud.MovesUnderWay...)).
-				Count(&count).Error == nil {
+				Count(&count).Error
+			if err == nil {
 				counts = append(counts, count)
 			}
 		}
 	})
 	var done atomic.Int64
-	together(f.t, moves, int(spareClients*float64(open)), func(i int) error {
+	concurrently(f.t, moves, int(spareClients*float64(open)), func(i int) error {
 		_, err := f.cycle(&servers[i], pollPause)
 		finished(int(done.Add(1)))
 		return err
@@ -64,7 +67,7 @@ func (f *ferry) keepMoving(servers []server, moves, open int, finished func(coun
 	return median(counts)
 }
 
-func (f *ferry) measureSize(servers []server, moves, open int, finished func(count int)) (m sized) {
+func (f *ferry) measureSize(servers []server, moves, open int, finished func(count int)) (m sizeCosts) {
 	t := f.t
 	m.page = f.pageCost()
 	var held int64
@@ -92,7 +95,7 @@ func (f *ferry) fill(count int) []server {
 	}
 	apitest.Until(f.t, "all are built", func() bool { time.Sleep(time.Second); return counted(building) == 0 })
 	require.EqualValues(f.t, count, counted("vm_state = 'active'"))
-	rows, err := db.All[serverdb.Server](read.Select("id", "flavor").Order("id")) // which is no order of hosts
+	rows, err := db.All[serverdb.Server](read.Select("id", "flavor").Order("id")) // Random ids mix the hosts.
 	require.NoError(f.t, err)
 	servers := make([]server, len(rows))
 	for i, row := range rows {
@@ -103,18 +106,20 @@ func (f *ferry) fill(count int) []server {
 
 func TestAThousandHosts(t *testing.T) {
 	f := startFerry(t, "sim.step_delay="+stepDelay)
-	f.addCrowd(1, mostHosts/10)
+	f.addAgentBatch(1, mostHosts/10)
 	tenth := f.measureSize(f.fill(mostHosts/10*serversPerHost), 144, inFlight/10, func(int) {})
 
-	f.addCrowd(mostHosts/10+1, mostHosts)
+	f.addAgentBatch(mostHosts/10+1, mostHosts)
 	servers := f.fill(mostHosts * serversPerHost)
-	// After three beats an agent's reports have become pulses, and in two minutes each sends one full report.
+	// After three heartbeats an agent sends pulses instead of reports. In the two minutes that are measured,
+	// each agent sends one full report.
 	time.Sleep(3 * config.Default().Compute.ReportInterval.Duration)
 	idle, _ := f.cost(120, func() { time.Sleep(120 * time.Second) })
 	t.Logf("ms of CPU for each idle second: %v", idle)
 	memory := make([]float64, 10)
 	whole := f.measureSize(servers, longRun, inFlight, func(count int) {
-		if tenths := 10 * count / longRun; count%(longRun/10) == 0 {
+		if count%(longRun/10) == 0 {
+			tenths := 10 * count / longRun
 			now := f.memory()
 			memory[tenths-1] = now.total()
 			t.Logf("MiB of memory after %d moves: %v", count, now)
@@ -127,12 +132,14 @@ func TestAThousandHosts(t *testing.T) {
 	f.overload(servers[longRun : longRun+3000])
 }
 
-// overload asks for all the resizes at once. Each must be made, or be turned away with a time to come back.
+// overload requests all the resizes at once. Each must either be carried out or be refused with a
+// Retry-After.
 func (f *ferry) overload(servers []server) {
 	t, statuses := f.t, make([]int, len(servers))
-	together(t, len(servers), len(servers), func(i int) error {
+	concurrently(t, len(servers), len(servers), func(i int) error {
 		err := f.resize(&servers[i])
-		if refused, ok := errors.AsType[*refusal](err); ok && refused.retryAfter != "" {
+		refused, ok := errors.AsType[*refusal](err)
+		if ok && refused.retryAfter != "" {
 			statuses[i], err = refused.status, nil
 		} else {
 			statuses[i] = http.StatusAccepted
@@ -145,10 +152,10 @@ func (f *ferry) overload(servers []server) {
 	}
 	t.Logf("%d resizes at once are answered with: %v", len(servers), tally)
 	assert.NotZero(t, tally[http.StatusTooManyRequests]+tally[http.StatusServiceUnavailable])
-	together(t, len(servers), inFlight, func(i int) error {
+	concurrently(t, len(servers), inFlight, func(i int) error {
 		s := &servers[i]
 		r, err := f.decode(http.MethodGet, "/servers/"+s.ID, "")
-		// A 503 leaves open whether the move was begun.
+		// After a 503 the move may or may not have begun.
 		begun := r.Server.Status != "ACTIVE"
 		if err != nil || statuses[i] != http.StatusServiceUnavailable && begun != (statuses[i] == http.StatusAccepted) {
 			return cmp.Or(err, fmt.Errorf("%s is %s after a %d", s.ID, r.Server.Status, statuses[i]))

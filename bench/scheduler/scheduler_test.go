@@ -1,6 +1,6 @@
 //go:build bench
 
-// These runs hold the scheduler against the Nova that Debian ships, on this machine and in this run.
+// These benchmarks compare the scheduler with the Nova that Debian ships, on this machine and in this run.
 package scheduler_test
 
 import (
@@ -31,8 +31,8 @@ func nova(t *testing.T, args ...string) []byte {
 	return []byte(out)
 }
 
-// agreeing returns the cases, each of which has given the answer that Nova gave.
-func agreeing(t *testing.T, lines []byte) (trials []*cases.Trial) {
+// checkAgainstNova reads the cases, checks that Ferry gives Nova's answer to each, and returns them.
+func checkAgainstNova(t *testing.T, lines []byte) (trials []*cases.Trial) {
 	for c, err := range cases.Read(bytes.NewReader(lines), config.Default().Scheduler) {
 		require.NoError(t, err)
 		require.NotNil(t, c.Expected)
@@ -51,12 +51,13 @@ func TestFreshCasesAgreeWithNova(t *testing.T) {
 	for range 3 {
 		seed := strconv.Itoa(2 + rand.IntN(1_000_000))
 		t.Run("seed "+seed, func(t *testing.T) {
-			assert.Len(t, agreeing(t, nova(t, "nova_oracle.py", "--seed", seed, "--count", strconv.Itoa(count))), count)
+			lines := nova(t, "nova_oracle.py", "--seed", seed, "--count", strconv.Itoa(count))
+			assert.Len(t, checkAgainstNova(t, lines), count)
 		})
 	}
 }
 
-// median times one decision.
+// median returns the median time of one scheduling decision.
 func median(t *testing.T, trial *cases.Trial) time.Duration {
 	times := make([]time.Duration, 2001)
 	for i := range times {
@@ -84,7 +85,8 @@ func TestADecisionIsAThousandTimesFasterThanNovas(t *testing.T) {
 	require.NoError(t, err)
 
 	measure := func(trial *cases.Trial, note string) time.Duration {
-		// A busy machine stretches Nova's long decisions more than Ferry's short ones, so Nova gets its better figure.
+		// A busy machine slows Nova's long decisions more than Ferry's short ones, so Nova is given the lower of
+		// its wall time and its CPU time.
 		theirs, ours := baseline.Hosts[trial.Name], median(t, trial)
 		nova := time.Duration(min(theirs.Wall, theirs.CPU) * float64(time.Millisecond))
 		t.Logf("hosts: %-36s Nova %9s  Ferry %9s  %5d times faster", trial.Name+note, nova, ours, nova/ours)
@@ -93,7 +95,7 @@ func TestADecisionIsAThousandTimesFasterThanNovas(t *testing.T) {
 		}
 		return ours
 	}
-	trials := agreeing(t, lines)
+	trials := checkAgainstNova(t, lines)
 	require.Len(t, trials, 4)
 	times := map[string]time.Duration{}
 	for _, trial := range trials {

@@ -53,8 +53,8 @@ func populate(t *testing.T, url string, count int) *db.DB {
 				AliveUntil: time.Now().Add(time.Hour).UnixMilli(),
 			})
 			for _, id := range []string{name + "a", name + "b"} {
-				servers, claims = append(servers, serverdb.Server{ID: id, Host: name, VMState: cloud.Active}), append(claims,
-					ledger.Claim{ServerID: id, Host: name, Holds: small})
+				servers = append(servers, serverdb.Server{ID: id, Host: name, VMState: cloud.Active})
+				claims = append(claims, ledger.Claim{ServerID: id, Host: name, Holds: small})
 			}
 		}
 		require.NoError(t, database.Tx(t.Context(), func(tx *gorm.DB) error {
@@ -64,7 +64,8 @@ func populate(t *testing.T, url string, count int) *db.DB {
 	return database
 }
 
-// requestTime times the service's answer to a request that follows a claim, as each does in a burst.
+// requestTime returns the median time of a request to the scheduler service. A claim is made between any two
+// requests, as happens in a burst.
 func requestTime(t *testing.T, database *db.DB) time.Duration {
 	ctx, stop := context.WithCancel(t.Context())
 	log := slog.New(slog.DiscardHandler)

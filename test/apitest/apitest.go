@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// User is a token at one cloud. Its methods fail the test that it was made for.
+// User is a client with a token for one cloud. Its methods fail the test that it was made for.
 type User struct {
 	T                    testing.TB
 	URL, Token           string
@@ -35,13 +35,8 @@ func login(t testing.TB, url, name, password, project string) User {
 	reply := u.Post("/identity/v3/auth/tokens", JSONf(`{"auth": {"identity": {"methods": ["password"],
 		"password": {"user": {"name": %s, "domain": {"id": "default"}, "password": %s}}},
 		"scope": {"project": `, name, password)+project+"}}}").Want(http.StatusCreated)
-	u.Token, u.ID, u.ProjectID = reply.Header.Get(
-		"X-Subject-Token",
-	), reply.Text(
-		"token/user/id",
-	), reply.Text(
-		"token/project/id",
-	)
+	u.Token = reply.Header.Get("X-Subject-Token")
+	u.ID, u.ProjectID = reply.Text("token/user/id"), reply.Text("token/project/id")
 	return u
 }
 
@@ -54,13 +49,13 @@ func JSONf(format string, args ...any) string {
 	return fmt.Sprintf(format, encoded...)
 }
 
-// At is the same user at another microversion.
+// At returns the same user at another microversion.
 func (u User) At(microversion string) User {
 	u.Microversion = microversion
 	return u
 }
 
-// With is the same user, sending one more header, given as "Name: value".
+// With returns the same user with one extra request header, given as "Name: value".
 func (u User) With(header string) User {
 	u.Header = header
 	return u
@@ -88,14 +83,14 @@ func (u User) Do(method, path, body string) Reply {
 	}
 }
 
-// Status is Do for a reply whose body may never end.
+// Status sends a request and returns its status without reading the body, which may be an endless stream.
 func (u User) Status(method, path, body string) int {
 	response := u.Open(method, path, body)
 	require.NoError(u.T, response.Body.Close())
 	return response.StatusCode
 }
 
-// Open is Do with the body left to be read and closed.
+// Open sends a request and leaves the body for the caller to read and close.
 func (u User) Open(method, path, body string) *http.Response {
 	u.T.Helper()
 	if !strings.HasPrefix(path, "/") {
@@ -133,14 +128,14 @@ func (r Reply) Want(status int) Reply {
 	return r
 }
 
-// Refused fails the test unless the reply is a fault of the status whose message holds cause.
+// Refused fails the test unless the reply is an error with this status and a message that contains cause.
 func (r Reply) Refused(status int, cause string) Reply {
 	r.t.Helper()
 	require.Contains(r.t, r.Want(status).Message(), cause, r.request)
 	return r
 }
 
-// Message is a fault's message.
+// Message returns the message of an error reply.
 func (r Reply) Message() string {
 	var faults map[string]struct{ Message string }
 	require.NoError(r.t, json.Unmarshal(r.Body, &faults), "%s: %s", r.request, r.Body)
@@ -172,7 +167,7 @@ func (r Reply) Part(path string) Reply {
 // Has reports whether there is a value at path, even null.
 func (r Reply) Has(path string) bool { return r.Part(path).Body != nil }
 
-// Text is the string at path, or the JSON of any other value. There must be one.
+// Text returns the string at path, or the JSON of any other value. It fails the test if there is no value.
 func (r Reply) Text(path string) string {
 	r.t.Helper()
 	value := r.Part(path).Body
@@ -182,7 +177,7 @@ func (r Reply) Text(path string) string {
 	return text
 }
 
-// Each is Text of field for every item of the list at path; "" where an item lacks it.
+// Each returns the Text of field for every item of the list at path, or "" where an item lacks the field.
 func (r Reply) Each(path, field string) []string {
 	r.t.Helper()
 	var items []json.RawMessage

@@ -8,25 +8,25 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// patience is long, because nothing is timed: it only ends a test that would hang.
-const patience = 3 * time.Minute
+// waitTimeout is long because these tests do not measure speed. It only ends a test that would hang.
+const waitTimeout = 3 * time.Minute
 
 // Until polls on the test's own goroutine, so that the condition may fail the test.
 func Until(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(25 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }
 
-// NewTenant has an administrator make a project and a user of one name, with a role.
+// NewTenant creates a project and a user of the same name, who has a role in it. u must be an administrator.
 func (u User) NewTenant(name, role string) User {
 	project := u.Post("/identity/v3/projects", JSONf(`{"project": {"name": %s}}`, name)).
 		Want(http.StatusCreated).Text("project/id")
 	return u.NewUser(name, project, role)
 }
 
-// NewUser has an administrator make a user with a role in a project. Its password is "pw".
+// NewUser creates a user with a role in a project and the password "pw". u must be an administrator.
 func (u User) NewUser(name, project, role string) User {
 	user := u.Post("/identity/v3/users", JSONf(`{"user": {"name": %s, "password": "pw"}}`, name)).
 		Want(http.StatusCreated).Text("user/id")
@@ -59,7 +59,8 @@ type Server struct {
 	ID string
 }
 
-// Create asks for a server. more is further JSON for its object, from a comma on.
+// Create requests a server and does not wait for it. more is extra JSON fields for the server object,
+// starting with a comma.
 func (u User) Create(name, flavor, image, more string) Server {
 	body := JSONf(`{"server": {"name": %s, "flavorRef": %s, "imageRef": %s, "networks": "none"`, name, flavor, image) +
 		more + "}}"
@@ -79,7 +80,7 @@ func (s Server) As(u User) Server { return Server{u, s.ID} }
 // Show returns the server's object.
 func (s Server) Show() Reply { return s.Get("servers/" + s.ID).Want(http.StatusOK).Part("server") }
 
-// Host is for administrators.
+// Host returns the server's host, which only administrators can see.
 func (s Server) Host() string { return s.Show().Text("OS-EXT-SRV-ATTR:host") }
 
 // Act posts an action.
@@ -104,7 +105,7 @@ func (s Server) Ends() Reply {
 	return s.Latest()
 }
 
-// Settles is Ends, after which the server must be idle and have the status.
+// Settles waits like Ends, and then requires that the server has no task and has the status.
 func (s Server) Settles(status string) Reply {
 	s.T.Helper()
 	op, shown := s.Ends(), s.Show()
@@ -113,7 +114,7 @@ func (s Server) Settles(status string) Reply {
 	return op
 }
 
-// Does posts an action that must be accepted and succeed, and leave the server with the status.
+// Does posts an action and waits for it. The action must succeed, and leave the server with the status.
 func (s Server) Does(action, status string) Reply {
 	s.T.Helper()
 	reply := s.Act(action)
@@ -123,14 +124,14 @@ func (s Server) Does(action, status string) Reply {
 	return op
 }
 
-// Delete deletes the server and waits until its hosts have let go of it.
+// Delete deletes the server and waits until its hosts have removed it.
 func (s Server) Delete() {
 	s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
 	s.Ends()
 	s.Get("servers/" + s.ID).Want(http.StatusNotFound)
 }
 
-// The bodies of the actions that take no arguments.
+// These are the request bodies of the actions that take no arguments.
 const (
 	Migrate = `{"migrate": null}`
 	Confirm = `{"confirmResize": null}`

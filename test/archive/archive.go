@@ -1,5 +1,6 @@
-// Package archive keeps all that a cloud has stored in one text file, which a later release must open.
-// An archive is never edited, and the keys in it guard nothing. Not for import by other programs.
+// Package archive saves a cloud's database and files in one text file, which tests of later releases must be
+// able to open. An archive is never edited, and the keys in it are test keys that protect nothing. Not for
+// import by other programs.
 package archive
 
 import (
@@ -32,13 +33,14 @@ const (
 	binarySuffix = ".gz.base64"
 )
 
-// Archive is the files of one release. Each ends with a newline that is not its own.
+// Archive holds the files that one release stored. A newline is appended to each file, and Unpack removes it.
 type Archive struct{ txtar.Archive }
 
-// Wanted is the name under which WRITE_FORMATS asks for the present release's archives, or "".
+// Wanted returns the name that WRITE_FORMATS gives the present release's archives, or "" if none are to be
+// written.
 func Wanted() string { return os.Getenv("WRITE_FORMATS") }
 
-// All reads each release's archive of a kind, by the name of its file.
+// All reads every release's archive of one kind, keyed by file name.
 func All(t *testing.T, kind string) map[string]Archive {
 	paths, err := filepath.Glob(filepath.Join(formatsDir, "*."+kind+".txtar"))
 	require.NoError(t, err)
@@ -52,7 +54,7 @@ func All(t *testing.T, kind string) map[string]Archive {
 	return found
 }
 
-// Pack takes a stopped cloud's database, and its files but for those to skip.
+// Pack archives a stopped cloud's database and files, except the files for which skip returns true.
 func Pack(t *testing.T, dir string, database *db.DB, skip func(name string) bool) (a Archive) {
 	add := func(name string, content []byte) { a.Add(name, bytes.ReplaceAll(content, []byte(dir), []byte(Root))) }
 	add(dumpName, []byte(strings.Join(services.Dump(t, database, true), endOfSQL)))
@@ -77,12 +79,12 @@ func Pack(t *testing.T, dir string, database *db.DB, skip func(name string) bool
 	return a
 }
 
-// Add puts in one more file.
+// Add appends a file to the archive.
 func (a *Archive) Add(name string, content []byte) {
 	a.Files = append(a.Files, txtar.File{Name: name, Data: append(content, '\n')})
 }
 
-// Save writes the archive under the name that is Wanted.
+// Save writes the archive under the name that Wanted returns.
 func (a Archive) Save(t *testing.T, kind string) {
 	require.NoError(t, os.MkdirAll(formatsDir, 0o755))
 	require.NoError(t,
@@ -100,7 +102,8 @@ func (a Archive) Unpack(t *testing.T, dir string, database *db.DB) {
 			content, err = io.ReadAll(unpacker)
 			require.NoError(t, err)
 		}
-		if path := filepath.Join(dir, name); name == dumpName {
+		path := filepath.Join(dir, name)
+		if name == dumpName {
 			services.Restore(t, database, strings.Split(string(content), endOfSQL))
 		} else {
 			require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o700)))

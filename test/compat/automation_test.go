@@ -43,7 +43,8 @@ func automationTools(t *testing.T) (dir string) {
 	return dir
 }
 
-// automatedCloud has an image and a member, and returns the variables with which a program logs in by an application credential.
+// automatedCloud starts a cloud with an image and a member. It returns the environment variables with which a
+// program logs in by the member's application credential.
 func automatedCloud(t *testing.T) (c *cloud, member apitest.User, env []string) {
 	c = startCloud(t)
 	c.admin.NewImage("raw", []byte("any bytes"))

@@ -34,7 +34,8 @@ var table struct {
 	rows []string
 }
 
-// TestMain is the ferry command when it is run under that name. Otherwise it ends with the table of results.
+// TestMain acts as the ferry command when FERRY_TEST_AS_MAIN is set. Otherwise it runs the tests and prints a
+// table of their results.
 func TestMain(m *testing.M) {
 	if os.Getenv("FERRY_TEST_AS_MAIN") != "" {
 		cli.Main()
@@ -47,7 +48,8 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// row puts the test's outcome in the table. The test may change what it says of itself until it ends.
+// row adds the test's outcome to the table when the test ends. Until then the test may change its description
+// through the returned pointer.
 func row(t *testing.T, client, what string) *string {
 	began := time.Now()
 	t.Cleanup(func() {
@@ -63,7 +65,8 @@ func row(t *testing.T, client, what string) *string {
 	return &what
 }
 
-// command keeps the credentials, the proxies and the home directory of whoever runs the tests away from a program.
+// command prepares a program that sees none of the credentials, the proxies or the home directory of whoever
+// runs the tests.
 func command(dir string, env []string, program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env = dir, append([]string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir, "LANG=C.UTF-8"}, env...)
@@ -77,10 +80,11 @@ func run(t *testing.T, cmd *exec.Cmd) string {
 	return strings.TrimSpace(output)
 }
 
-// noise matches what went well, and the frames of Python's tracebacks.
+// noise matches the log lines that report no problem, and the frames of Python's tracebacks.
 var noise = regexp.MustCompile(`(?m)^(\s.*|.*(level=INFO|Warning: |application   |HTTP/1.1" [23]).*)\n`)
 
-// serve runs a server until the test ends, and waits until it is ready. A failed test shows the end of its log.
+// serve runs a server until the test ends, and waits until it is ready. A failed test shows the end of its
+// log.
 func serve(t *testing.T, name string, cmd *exec.Cmd, ready func() bool) {
 	t.Helper()
 	log, err := os.Create(filepath.Join(cmd.Dir, name+".log"))
@@ -119,12 +123,12 @@ type cloud struct {
 	admin              apitest.User
 }
 
-// startFerry listens on port, and has simulated hosts unless the flags say otherwise.
+// startFerry runs `ferry dev` on port. Its hosts are simulated unless the flags say otherwise.
 func startFerry(t *testing.T, port string, flags ...string) *cloud {
 	c := &cloud{dir: t.TempDir(), url: "http://127.0.0.1:" + port}
 	program, err := os.Executable()
 	require.NoError(t, err)
-	// On a machine that is this busy, a late heartbeat must not take a host down.
+	// These tests load the machine heavily, and a late heartbeat must not mark a host as down.
 	args := []string{
 		"dev", "--dir", c.dir, "--listen", "127.0.0.1:" + port,
 		"--driver", "sim", "--set", "conductor.service_down_time=120s",

@@ -63,7 +63,7 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	}
 }
 
-// text joins that of all the elements that match.
+// text returns the joined text of all the elements that match.
 func (b browser) text(selector string) string {
 	text, err := chromedp.Run(b.ctx,
 		chromedp.Evaluate[string](fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join(' ')",
@@ -72,7 +72,7 @@ func (b browser) text(selector string) string {
 	return text
 }
 
-// sees waits for an element, and holds that Horizon has reported no error.
+// sees waits for an element, and checks that Horizon shows no error or warning.
 func (b browser) sees(selector string) {
 	b.t.Helper()
 	b.do(chromedp.WaitVisible(chromedp.CSS(selector)))
@@ -84,7 +84,7 @@ func (b browser) sees(selector string) {
 	}
 }
 
-// click goes by the element, not by its place, since Horizon's dialogs slide in.
+// click clicks through JavaScript and not at a position, because Horizon's dialogs move as they slide in.
 func click(selector string) chromedp.Action[chromedp.Void] {
 	return func(ctx context.Context, _ *chromedp.Target) (chromedp.Void, error) {
 		err := chromedp.Do(ctx, chromedp.WaitVisible(chromedp.CSS(selector)))

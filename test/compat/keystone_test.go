@@ -52,7 +52,7 @@ func startExisting(t *testing.T) existing {
 	} {
 		run(t, command(e.Dir, nil, "keystone-manage", append([]string{"--config-file", "keystone.conf"}, args...)...))
 	}
-	// Otherwise a query that Keystone has not yet closed locks its next write out.
+	// Without WAL mode, a query that Keystone has not yet closed blocks its next write.
 	run(t,
 		command(e.Dir, nil, python, "-c",
 			"import sqlite3; sqlite3.connect('keystone.db').execute('PRAGMA journal_mode=WAL')"))

@@ -21,7 +21,8 @@ import (
 
 const (
 	testPrefix = "tempest.api.compute."
-	// Tempest's tests share state, so each cloud takes them one at a time. They mostly sleep, so several clouds pay.
+	// Tempest's tests share state, so each cloud runs them one at a time. They mostly sleep, so running several
+	// clouds at once saves time.
 	shards = 4
 )
 
@@ -32,7 +33,8 @@ var (
 	)
 )
 
-// TestTempest runs every module that required.txt names. No test may fail, and the required ones may not skip.
+// TestTempest runs every module that required.txt names. No test may fail, and the required ones may not
+// skip.
 func TestTempest(t *testing.T) {
 	summary := row(t, "Tempest", "did not run")
 	results := runTempest(t, "2.1", "excluded.txt")
@@ -45,7 +47,7 @@ func TestTempest(t *testing.T) {
 	*summary = fmt.Sprintf("%d of %d required tests; in their modules %s", passed, len(requiredTests(t)), tally(results))
 }
 
-// Tempest 33 has no schemas past 2.79, so it would refuse the keys that come later.
+// Tempest 33 has no response schemas past 2.79, so it would reject the keys of later microversions.
 func TestTheSameModulesAtALateVersion(t *testing.T) {
 	summary := row(t, "Tempest at 2.79", "did not run")
 	results := runTempest(t, "2.79", "excluded.txt", "excluded-2.79.txt")
@@ -79,14 +81,14 @@ func runTempest(t *testing.T, minVersion string, exclusions ...string) map[strin
 	for _, name := range requiredTests(t) {
 		modules = append(modules, classAndTest.ReplaceAllString(name, ""))
 	}
-	var dealt [shards][]string
+	var sharded [shards][]string
 	for i, module := range slices.Compact(modules) {
-		dealt[i%shards] = append(dealt[i%shards], "^"+regexp.QuoteMeta(testPrefix+module+"."))
+		sharded[i%shards] = append(sharded[i%shards], "^"+regexp.QuoteMeta(testPrefix+module+"."))
 	}
 	results := map[string]string{}
 	var mu sync.Mutex
 	var running sync.WaitGroup
-	for i, patterns := range dealt {
+	for i, patterns := range sharded {
 		running.Go(func() {
 			t.Run(fmt.Sprint("cloud", i+1), func(t *testing.T) {
 				found := runShard(t, minVersion, strings.Join(patterns, "\n"), string(excluded))

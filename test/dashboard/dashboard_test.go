@@ -28,7 +28,7 @@ type session struct {
 	rig.Browser
 	cloud      *rig.Cloud
 	admin, ann apitest.User
-	// db is the administrator's, and odd is ann's, with markup for a name.
+	// db belongs to the administrator. odd belongs to ann, and its name is HTML markup.
 	db, odd apitest.Server
 }
 
@@ -38,7 +38,7 @@ func TestDashboard(t *testing.T) {
 	s := session{
 		Browser: rig.NewBrowser(t), cloud: cloud, admin: cloud.Admin, ann: cloud.Admin.NewTenant("ann", "member"),
 	}
-	// Each move runs this before its guest stops, which lets a test hold it there or fail it.
+	// Each move runs this script before its guest stops, so that a test can hold the move there or fail it.
 	gate := "cd '" + cloud.Dir +
 		"'; while [ -e hold ]; do sleep 0.1; done; [ ! -e fail ] || { echo the gate is shut >&2; exit 7; }"
 	s.admin.Post("/ferry/v1/fleet/scripts", apitest.JSONf(`{"name": "gate", "content_base64": %s}`, []byte(gate))).
@@ -84,15 +84,15 @@ func latestAction(s apitest.Server) string {
 	return s.Get("/ferry/v1/servers/" + s.ID + "/operations").Text("operations/0/action")
 }
 
-// flag makes a file that the gate looks for, until lower is called.
-func (s session) flag(name string) (lower func()) {
+// flag creates a file that a test's script looks for, and returns a function that removes it.
+func (s session) flag(name string) (remove func()) {
 	path := filepath.Join(s.cloud.Dir, name)
 	require.NoError(s.T, os.WriteFile(path, nil, 0o600))
 	return func() { require.NoError(s.T, os.Remove(path)) }
 }
 
-// inspect holds what every page must: no markup of a user's has come alive, and it fits in 400 px.
-// If SCREENSHOTS names a directory, it also saves the page there in light, in dark and narrow.
+// inspect checks what must be true of every page: no user's text has been interpreted as markup, and the page
+// fits in 400 px. If SCREENSHOTS names a directory, it saves light, dark and narrow screenshots there.
 func (s session) inspect(name string) {
 	s.T.Helper()
 	assert.False(s.T,

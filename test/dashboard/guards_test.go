@@ -14,7 +14,7 @@ type reply struct {
 	header http.Header
 }
 
-// send follows no redirect. headers are names and values in turn.
+// send makes one request and follows no redirect. headers alternates names and values.
 func (s session) send(method, path string, form url.Values, headers ...string) reply {
 	request, err := http.NewRequest(method, s.cloud.URL+path, strings.NewReader(form.Encode()))
 	require.NoError(s.T, err)

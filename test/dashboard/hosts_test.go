@@ -51,10 +51,10 @@ func (s session) maintain() {
 	s.Follow("#terms button")
 	s.Sees("#plan", "No server has to move")
 	s.inspect("maintain-plan")
-	mend := s.flag("fail")
+	repair := s.flag("fail")
 	s.do("start")
 	s.Sees("#status", "failed")
-	mend()
+	repair()
 	s.do("resume")
 	s.Sees("#status", "done")
 	s.open("/host-operations")
@@ -63,7 +63,7 @@ func (s session) maintain() {
 }
 
 func (s session) commandWithRetry() {
-	mend := s.flag("host2.broken")
+	repair := s.flag("host2.broken")
 	s.open("/commands")
 	s.Fill("target", "host*")
 	s.Fill("function", "cmd.run")
@@ -80,7 +80,7 @@ func (s session) commandWithRetry() {
 	assert.Equal(s.T, "host2\nhost[1,3]", s.Text(".outcome h3"))
 	assert.Equal(s.T, "broken\n\n"+markup+"\n", s.Text(".outcome pre"))
 	s.inspect("job")
-	mend()
+	repair()
 	s.do("retry")
 	s.Sees("#status", "done")
 	runs, err := os.ReadFile(filepath.Join(s.cloud.Dir, "runs"))

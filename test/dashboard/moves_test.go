@@ -67,7 +67,7 @@ func (s session) refusedResize() {
 	s.Sees("#flavor-huge", "needs 65536 MiB of RAM")
 	s.Until(`["huge", "1", "2"].every(id => document.querySelector("#flavor-" + id + " input").disabled)`)
 
-	// What the page offered has become impossible by the time that it is asked for.
+	// The flavor that the page offered becomes impossible before the form is submitted.
 	s.Click("#flavor-3 input")
 	s.admin.Do(http.MethodPost, "flavors/3/os-extra_specs", `{"extra_specs": {"capabilities:hypervisor_type": "none"}}`).
 		Want(http.StatusOK)

@@ -37,7 +37,8 @@ const novaMetadata = `<metadata><nova:instance xmlns:nova="http://openstack.org/
 	<nova:flavor name="m1.old"><nova:memory>128</nova:memory><nova:disk>1</nova:disk><nova:vcpus>1</nova:vcpus></nova:flavor>
 	<nova:owner><nova:user uuid="u-1">u</nova:user><nova:project uuid="p-1">p</nova:project></nova:owner></nova:instance></metadata>`
 
-// spareVCPUs lists more processors than the server will have, which its next definition must not.
+// spareVCPUs lists more vCPUs than the server will have. The server's next definition must drop the spare
+// ones.
 const spareVCPUs = `<vcpu current="1">3</vcpu><vcpus><vcpu id="0" enabled="yes" hotpluggable="no"/>
 	<vcpu id="1" enabled="no" hotpluggable="yes"/><vcpu id="2" enabled="no" hotpluggable="yes"/></vcpus>`
 

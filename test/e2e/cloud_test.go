@@ -29,7 +29,7 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-// TestMain is the ferry command when it is run under that name, so the race detector watches every role.
+// TestMain acts as the ferry command when FERRY_TEST_AS_MAIN is set, so the race detector watches every role.
 func TestMain(m *testing.M) {
 	if os.Getenv("FERRY_TEST_AS_MAIN") != "" {
 		cli.Main()
@@ -82,9 +82,9 @@ type cloud struct {
 	t     *testing.T
 	dir   string
 	flags []string
-	// env is added to that of `ferry dev`.
+	// env is added to the environment of `ferry dev`.
 	env []string
-	// wrapper is a command that runs it.
+	// wrapper, if set, is a command through which `ferry dev` is run.
 	wrapper []string
 	log     lockedBuffer
 	child   *process.Child
@@ -92,7 +92,7 @@ type cloud struct {
 }
 
 func startCloud(t *testing.T, flags ...string) *cloud {
-	// The name would break a socket's path, a shell's word or XML that was not handled with care.
+	// The directory's name exposes any socket path, shell command or XML that is built without care.
 	c := newCloud(t, `it's a <long> & "odd", directory`, flags...)
 	c.start()
 	return c
@@ -148,7 +148,8 @@ func (c *cloud) stop() {
 func processesUsing(dir string) (found []string) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {
-		if line, _ := os.ReadFile(path); bytes.Contains(line, []byte(dir)) {
+		line, _ := os.ReadFile(path)
+		if bytes.Contains(line, []byte(dir)) {
 			found = append(found, string(line))
 		}
 	}
@@ -209,7 +210,7 @@ func (c *cloud) addFlavors() {
 	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 256, "disk": 2`)
 }
 
-// booted waits for the guest's report, which must say that its data is whole.
+// booted waits for the guest's report, which must say that its data is intact.
 func booted(s apitest.Server) guest.Report {
 	s.T.Helper()
 	report, err := guest.Await(s.T.Context(), func(context.Context) (string, error) { return s.Console(), nil })
@@ -233,7 +234,8 @@ func (c *cloud) chain(host string, s apitest.Server) (layers []layer) {
 	return layers
 }
 
-// runsOnOneOverlay holds that the guest writes to an overlay on this host's own base, and that no other layer is left.
+// runsOnOneOverlay checks that the guest writes to an overlay on this host's own base, and that no other
+// layer is left.
 func (c *cloud) runsOnOneOverlay(host string, s apitest.Server) {
 	c.t.Helper()
 	assert.Equal(c.t, "running", c.virsh(host, "domstate", s.ID))
@@ -267,7 +269,8 @@ func (c *cloud) lastWriteOn(host string, s apitest.Server) int {
 func mariaDB(t *testing.T) string  { return services.StartMariaDB(t).NewDatabase(t) }
 func rabbitMQ(t *testing.T) string { return services.StartRabbitMQ(t).URL() }
 
-// signal reaches a role of a cloud that runs with --split, which starts a dead one again.
+// signal sends a signal to the process that has a pid file in the cloud's directory. Under --split each role
+// has one, and `ferry dev` restarts a role that dies.
 func (c *cloud) signal(role string, signal syscall.Signal) {
 	pid, err := strconv.Atoi(c.read("run", role+".pid"))
 	require.NoError(c.t, err)

@@ -56,9 +56,8 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 	c.addFlavors()
 	c.admin.NewImage("raw", []byte("any bytes"))
 	web := c.admin.NewTenant("web", "member")
-	admin, member := terminalUser{c, nil}, terminalUser{
-		c, []string{"OS_USERNAME=web", "OS_PASSWORD=pw", "OS_PROJECT_NAME=web"},
-	}
+	admin := terminalUser{c, nil}
+	member := terminalUser{c, []string{"OS_USERNAME=web", "OS_PASSWORD=pw", "OS_PROJECT_NAME=web"}}
 	create := func(name string, more ...string) []string {
 		return append([]string{"server", "create", name, "--flavor", "small", "--image", "image"}, more...)
 	}

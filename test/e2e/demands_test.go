@@ -15,7 +15,7 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// tpmResets is how often the guest's TPM says that it has been started.
+// tpmResets returns the reset counter of the guest's TPM, which rises at each start.
 func tpmResets(s Server) int {
 	booted(s)
 	found := regexp.MustCompile(`TPM resets=(\d+)`).FindStringSubmatch(s.Console())

@@ -20,7 +20,8 @@ func (c *cloud) disk(host string, s Server, device string) string {
 	return regexp.MustCompile(device + `\s+(.+)`).FindStringSubmatch(c.virsh(host, "domblklist", s.ID))[1]
 }
 
-// The guest here never boots. qemu-io writes in its place, so that the test chooses the bytes.
+// The guest in this test never boots. qemu-io writes to its disks instead, so that the test chooses the
+// bytes.
 func TestEveryDiskMovesWithItsContentAndFormat(t *testing.T) {
 	t.Parallel()
 	c := startCloud(t, "--hosts", "2", "--set", "resize.same_host=never")

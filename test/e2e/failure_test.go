@@ -16,7 +16,8 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// faultyCloud has a qemu-img that first runs the script which a test has given for its subcommand, and fails if that does.
+// faultyCloud wraps qemu-img. If a test has written a script that is named after a subcommand, the wrapper
+// runs that script first, and fails if the script does.
 type faultyCloud struct {
 	*cloud
 	scripts string
@@ -62,7 +63,7 @@ func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 	for _, test := range []struct {
 		failure  string
 		restarts bool
-		cause    func() (mend func())
+		cause    func() (repair func())
 	}{
 		{"check_source on host1: .*the disk vdx was added", false, func() func() {
 			c.write("extra.img", "")
@@ -90,10 +91,10 @@ func TestAMoveThatFailsAtAnyStepLeavesTheGuestAsItWas(t *testing.T) {
 		}},
 	} {
 		qemu, announced := c.virsh("host1", "domid", s.ID), guest.LastWrite(s.Console())
-		mend := test.cause()
+		repair := test.cause()
 		s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 		op := s.Ends()
-		mend()
+		repair()
 		require.Regexp(t, "(?s)"+test.failure, op.Text("failure"))
 		require.Equal(t, test.restarts, qemu != c.virsh("host1", "domid", s.ID), test.failure)
 		if test.restarts {
@@ -128,14 +129,14 @@ func TestARepairThatFailsSaysSoAndExitsNonZero(t *testing.T) {
 	s := c.bootOn("host1")
 	s.Does(Stop, "SHUTOFF")
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-	mend := c.write("commit", breaks)
+	repair := c.write("commit", breaks)
 	s.Does(Confirm, "SHUTOFF")
 
 	output, err := c.try("ferry", "doctor", "--repair")
 	require.ErrorContains(t, err, "1 repair failed")
 	assert.NotContains(t, err.Error(), "agree")
 	assert.Regexp(t, `PROBLEM .*several layers.*\n +the repair failed: .*the disk broke`, output)
-	mend()
+	repair()
 	c.run("ferry", "doctor", "--repair")
 	assert.Len(t, c.chain("host1", s), 2)
 }

@@ -20,7 +20,7 @@ import (
 // These archives hold real overlays and libvirt's own definitions. Their image is blank, to keep them small.
 const (
 	archiveKind = "libvirt"
-	// The patterns that are written to a disk before its move and after it.
+	// These qemu-io patterns are written to a disk before its move and after it.
 	beforeMove, afterMove = "-P 0xb4 0 64k", "-P 0xaf 0 64k"
 )
 

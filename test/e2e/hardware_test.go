@@ -57,7 +57,8 @@ func (term *terminal) detach() {
 	require.NoError(term.t, term.child.Wait(), term.screen.String())
 }
 
-// The disk is blank, so the firmware ends in its shell: a guest that does not boot, reached by its console.
+// The disk is blank, so the firmware drops into the UEFI shell. The test thus also uses the console of a
+// guest that does not boot.
 func TestAUEFIVariableMovesAndRevertsWithTheDisk(t *testing.T) {
 	t.Parallel()
 	c := startCloud(t, "--hosts", "2", "--set", "resize.same_host=never")

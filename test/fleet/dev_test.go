@@ -53,7 +53,8 @@ func startDev(t *testing.T, dir string, flags ...string) apitest.User {
 		}
 	}
 
-	// Each command logs in, which at the real cost takes seconds under the race detector.
+	// Each command logs in. At bcrypt's real cost that takes seconds under the race detector, so the password
+	// gets a cheap hash.
 	database, err := db.Open(t.Context(), "sqlite://"+filepath.Join(dir, "ferry.db"))
 	require.NoError(t, err)
 	hash, err := bcrypt.GenerateFromPassword([]byte(os.Getenv("OS_PASSWORD")), bcrypt.MinCost)

@@ -17,21 +17,21 @@ import (
 	"github.com/ferry/ferry/fleet/protocol"
 )
 
-// family starts a child, a child of another session, an orphan of another session, and one of those
-// with no environment. Each notes its process id.
-const family = `note='echo $$ >> pids; exec sleep 1000'; trap '' TERM; sh -c "$note" & setsid sh -c "$note" > /dev/null 2>&1 &
+// processTree is a script that starts a child, a child in another session, an orphan in another session, and
+// another such orphan with an empty environment. Each appends its PID to the file "pids".
+const processTree = `note='echo $$ >> pids; exec sleep 1000'; trap '' TERM; sh -c "$note" & setsid sh -c "$note" > /dev/null 2>&1 &
 	(setsid sh -c "$note" > /dev/null 2>&1 &); (env -i setsid sh -c "$note" &); echo begun; sh -c "$note"`
 
 func treeKilled(c *cluster) {
 	c.up(1)
 	gone := func() bool { return !slices.ContainsFunc(strings.Fields(c.read("pids")), alive) }
 	complete := func() bool { return len(strings.Fields(c.read("pids"))) == 5 }
-	id := c.start(c.shell(family))
+	id := c.start(c.shell(processTree))
 	c.until("the family has started", complete)
 	assert.Contains(c.T, c.must("job", "cancel", id), "cancelled (it was cancelled while it ran)\n    begun\n")
 	c.until("the cancelled family is gone", gone)
 
-	request := c.shell(family)
+	request := c.shell(processTree)
 	request.TimeoutSeconds, request.DeadlineSeconds = 0.15, 600
 	for c.write("pids", ""); !complete(); { // on a busy machine the timeout may come before the last child
 		c.write("pids", "")

@@ -1,5 +1,5 @@
-// These tests run real masters and minions on MariaDB and RabbitMQ. They share one cloud, in which
-// each has a cluster of its own, so several clusters are at work at once.
+// These tests run real masters and minions on MariaDB and RabbitMQ. They share one cloud, in which each test
+// has its own cluster, so several clusters are active at once.
 package fleet_test
 
 import (
@@ -75,7 +75,7 @@ func TestHostCommands(t *testing.T) {
 	}
 }
 
-// cluster's minions are named after it: c01-1, c01-2 and on.
+// cluster is one test's master and minions. The minions are named after it: c01-1, c01-2 and so on.
 type cluster struct{ *rig.Cluster }
 
 func (c *cluster) name(n int) string { return fmt.Sprint(c.Name, "-", n) }
@@ -115,7 +115,7 @@ func (c *cluster) shell(line string) client.JobRequest {
 	return client.JobRequest{Args: []string{"cd '" + c.Dir + "'; " + line}}
 }
 
-// gated counts its start in the file "runs", and ends once the file "gate" exists.
+// gated is a script that adds a line to the file "runs" when it starts, and ends once the file "gate" exists.
 const gated = "echo >> runs; until [ -e gate ]; do sleep 0.05; done; echo done"
 
 func (c *cluster) wait(id string) []client.JobResult {
@@ -163,7 +163,7 @@ func (c *cluster) until(what string, holds func() bool) {
 	apitest.Until(c.T, what, holds)
 }
 
-// ferry runs an operator's command in this process. An error is what makes the exit status 1.
+// ferry runs an operator's command in this process. An error means that the command would exit with status 1.
 func (c *cluster) ferry(args ...string) (output string, err error) { return ferry(c.T, args...) }
 
 func ferry(t *testing.T, args ...string) (output string, err error) {
@@ -191,7 +191,7 @@ func (c *cluster) refused(cause string, args ...string) string {
 	return output
 }
 
-// alive is false for a zombie too, since some containers' init reaps late.
+// alive reports whether a process runs. A zombie counts as dead, because some containers' init reaps late.
 func alive(pid string) bool {
 	stat, err := os.ReadFile("/proc/" + pid + "/stat")
 	return err == nil && !strings.Contains(string(stat), ") Z ")

@@ -78,7 +78,8 @@ func everyRequest(job, digest string) []protocol.Request {
 	}
 }
 
-// secretJob has a script running on the cluster's first minion.
+// secretJob starts a script on the cluster's first minion, and waits until it runs. No other minion may read
+// the script or answer for the job.
 func (c *cluster) secretJob() (id, digest string) {
 	c.up(1)
 	script, err := c.API.AddScript(c.T.Context(), c.Name, []byte(c.shell(gated).Args[0]))
@@ -221,14 +222,14 @@ func keyDeleted(c *cluster) {
 
 func claimedRole(c *cluster) {
 	c.Master.Start()
-	trusted := c.accepted(1).Spawn() // so that the liar's is the only connection of this process
+	trusted := c.accepted(1).Spawn() // The liar then has this process's only connection.
 	liar := c.accepted(2, "minion.grains=role="+c.Name).Start()
 	c.must("minion", "label", trusted.Name(), "role="+c.Name)
 	c.must("pillar", "set", "label@role:"+c.Name, "password", "secret-"+c.Name)
 	c.refused("Pillar cannot be given by grains", "pillar", "set", "not G@role:web", "password", "secret")
 	c.Await(c.all(), 2, "online")
 
-	// The end of the liar's greeting may still be on its way, but only once.
+	// The end of the liar's handshake may still be in transit and count as traffic, so the check is retried.
 	c.until("jobs for the role send the liar nothing", func() bool {
 		before := c.Received()
 		require.Len(c.T, before, 1)

@@ -21,28 +21,28 @@ import (
 	"github.com/ferry/ferry/test/manual"
 )
 
-// ctx outlasts a case, whose own context has ended by the time that it cleans up.
+// ctx is used instead of t.Context, which is already cancelled when a test's cleanups run.
 var ctx = context.Background()
 
-// site is what the cases of one release share. They run one at a time.
-var site installation
+// deployed is the installation that the tests of one Debian release share. They run one at a time.
+var deployed installation
 
 type installation struct {
-	// tried names the case that installed it. api is nil if that failed.
+	// tried names the test that attempted the installation. api is nil if that failed.
 	tried string
 	api   *client.Client
 }
 
 func (*installation) close() {
 	for _, name := range []string{"ctl1", "host1", "host2"} {
-		pid := (&machine{dir: filepath.Join(siteDir, name)}).pid()
+		pid := (&machine{dir: filepath.Join(machinesDir, name)}).pid()
 		if pid != 0 && keep == "" {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 	}
 }
 
-// cloud is the site as one case sees it.
+// cloud is the installation as one test sees it.
 type cloud struct {
 	t                  *testing.T
 	api                *client.Client
@@ -51,20 +51,21 @@ type cloud struct {
 	began              time.Time
 }
 
-// onLocalDisks gives a case two empty hosts. When the case ends, the doctor must find nothing, and AppArmor must have denied nothing.
+// onLocalDisks gives a test two empty hosts. When the test ends, the doctor must find nothing, and AppArmor
+// must have denied nothing.
 func onLocalDisks(t *testing.T) *cloud {
 	c := &cloud{t: t, began: time.Now()}
 	for _, name := range []string{"ctl1", "host1", "host2"} {
-		c.machines = append(c.machines, &machine{t, name, filepath.Join(siteDir, name)})
+		c.machines = append(c.machines, &machine{t, name, filepath.Join(machinesDir, name)})
 	}
 	c.ctl1, c.host1, c.host2, c.hosts = c.machines[0], c.machines[1], c.machines[2], c.machines[1:]
 	t.Cleanup(c.report)
-	if site.tried == "" {
-		site.tried = t.Name()
+	if deployed.tried == "" {
+		deployed.tried = t.Name()
 		c.install()
 	}
-	require.NotNil(t, site.api, "the installation failed in %s", site.tried)
-	c.api = site.api
+	require.NotNil(t, deployed.api, "the installation failed in %s", deployed.tried)
+	c.api = deployed.api
 	c.empty()
 	t.Cleanup(func() {
 		if !t.Failed() {
@@ -91,13 +92,15 @@ func onNFS(t *testing.T) *cloud {
 }
 
 func (c *cloud) machine(name string) *machine {
-	if i := slices.IndexFunc(c.machines, func(m *machine) bool { return m.name == name }); i >= 0 {
+	i := slices.IndexFunc(c.machines, func(m *machine) bool { return m.name == name })
+	if i >= 0 {
 		return c.machines[i]
 	}
 	return nil
 }
 
-// deployDoc runs blocks as an operator would, who first copies what they need from the controller.
+// deployDoc opens the deployment guide. Before it runs a block on a host, it copies that host's files from
+// the controller, as an operator would.
 func (c *cloud) deployDoc() *manual.Page {
 	return manual.Open(c.t, filepath.Join(checkout, "docs/deploy.md"), func(name, script string) string {
 		m, began := c.machine(name), time.Now()
@@ -114,10 +117,10 @@ func (c *cloud) deployDoc() *manual.Page {
 // install follows the docs up to the first server. Machines that were kept get the new package instead.
 func (c *cloud) install() {
 	t, files := c.t, os.Getenv("FERRY_TEST_FILES")
-	require.NoError(t, os.MkdirAll(siteDir, 0o755))
-	require.NoError(t, os.WriteFile(filepath.Join(siteDir, "hosts"), []byte(manual.HostsFile), 0o644))
-	native(t, "mount", "--bind", filepath.Join(siteDir, "hosts"), "/etc/hosts")
-	_, err := os.Stat(filepath.Join(siteDir, "ca.crt")) // which the first login leaves
+	require.NoError(t, os.MkdirAll(machinesDir, 0o755))
+	require.NoError(t, os.WriteFile(filepath.Join(machinesDir, "hosts"), []byte(manual.HostsFile), 0o644))
+	native(t, "mount", "--bind", filepath.Join(machinesDir, "hosts"), "/etc/hosts")
+	_, err := os.Stat(filepath.Join(machinesDir, "ca.crt")) // The first login writes this file.
 	kept := err == nil
 	if c.ctl1.pid() == 0 {
 		native(t, "ip", "link", "add", "site", "up", "address", "52:54:00:00:00:fe", "type", "bridge")
@@ -148,9 +151,10 @@ func (c *cloud) install() {
 	c.login()
 }
 
-// login reads the operator's openrc, for a client and a ferry command that run outside the machines and so are quick.
+// login loads the operator's openrc, so that the client and the ferry command can run outside the emulated
+// machines, where they are much faster.
 func (c *cloud) login() {
-	t, authority := c.t, filepath.Join(siteDir, "ca.crt")
+	t, authority := c.t, filepath.Join(machinesDir, "ca.crt")
 	require.NoError(t, os.WriteFile(authority, []byte(c.ctl1.run("cat ca.crt")), 0o644))
 	openrc := append(strings.Fields(c.ctl1.run(". ./openrc; env | grep ^OS_")), "OS_CACERT="+authority, "OS_CLOUD=")
 	for _, variable := range openrc {
@@ -164,11 +168,11 @@ func (c *cloud) login() {
 	if _, err := api.Image(ctx, guestImage); err != nil {
 		addGuest(t, api)
 	}
-	c.api, site.api = api, api
+	c.api, deployed.api = api, api
 }
 
 func (c *cloud) tryFerry(args ...string) (string, error) {
-	limited, cancel := context.WithTimeout(ctx, 3*patience)
+	limited, cancel := context.WithTimeout(ctx, 3*waitTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(limited, filepath.Join(checkout, "bin/ferry"), args...)
 	return process.Output(cmd)
@@ -201,7 +205,7 @@ func (c *cloud) awaitHosts() {
 	}
 }
 
-// empty brings back the hosts and deletes every server, whatever state a case has left them in.
+// empty brings back the hosts and deletes every server, whatever state a test has left them in.
 func (c *cloud) empty() {
 	c.t.Helper()
 	c.powerOnAll()
@@ -223,8 +227,8 @@ func (c *cloud) empty() {
 	}
 }
 
-// healthy holds that the doctor finds nothing. An operation that still cleans up is waited for,
-// and so is a host that is too slow for the doctor's few seconds.
+// healthy checks that the doctor finds nothing. It first waits for any operation that is still cleaning up,
+// and for any host that is too slow to answer within the doctor's timeout.
 func (c *cloud) healthy() {
 	c.t.Helper()
 	var diagnosis client.Diagnosis
@@ -244,7 +248,7 @@ func (c *cloud) healthy() {
 	require.True(c.t, diagnosis.Agrees)
 }
 
-// report fails a case in which AppArmor denied anything, and shows the logs of one that has failed.
+// report fails the test if AppArmor denied anything, and shows the machines' logs if the test has failed.
 func (c *cloud) report() {
 	for _, m := range c.machines {
 		if _, err := os.Stat(m.path("console")); err == nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/ferry/ferry/test/apitest"
 )
 
-// withSpecs gives the flavors extra specs until the case ends.
+// withSpecs gives the flavors extra specs until the test ends.
 func (c *cloud) withSpecs(specs map[string]string) {
 	for _, flavor := range []client.Flavor{before, after} {
 		c.openstack("POST", "flavors/"+flavor.ID+"/os-extra_specs", apitest.JSONf(`{"extra_specs": %s}`, specs))
@@ -37,14 +37,14 @@ func (c *cloud) openstack(method, path, body string) {
 	require.NoError(c.t, err)
 	credentials, err := client.LoadCredentials("")
 	require.NoError(c.t, err)
-	site := client.Site{AuthURL: credentials.AuthURL, HTTP: &http.Client{Transport: transport}}
-	token, err := site.Login(ctx, credentials)
+	identity := client.Site{AuthURL: credentials.AuthURL, HTTP: &http.Client{Transport: transport}}
+	token, err := identity.Login(ctx, credentials)
 	require.NoError(c.t, err)
 	origin, _, _ := strings.Cut(credentials.AuthURL, "/identity")
 	request, err := http.NewRequest(method, origin+"/compute/v2.1/"+path, strings.NewReader(body))
 	require.NoError(c.t, err)
 	request.Header = http.Header{"X-Auth-Token": {token}, "Content-Type": {"application/json"}}
-	response, err := site.HTTP.Do(request)
+	response, err := identity.HTTP.Do(request)
 	require.NoError(c.t, err)
 	require.NoError(c.t, response.Body.Close())
 	require.Equal(c.t, http.StatusOK, response.StatusCode, path)

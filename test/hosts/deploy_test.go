@@ -26,7 +26,7 @@ func TestTheDocsLeadToAFirstMove(t *testing.T) {
 	s.booted(2, client.Flavor{VCPUs: 1, RAMMiB: 512, DiskGiB: 2})
 	s.settledOn(c.host2)
 
-	// Every case relies on a denial being seen, so each host makes one.
+	// Every test relies on AppArmor's denials being detected, so this provokes one on each host.
 	c.host2.run("! aa-exec -p libvirt-" + s.id + " cat /etc/ferry/ferry.toml")
 	c.host1.run("! aa-exec -p virt-aa-helper cat /etc/ferry/ferry.toml")
 	for _, host := range c.hosts {

@@ -13,7 +13,8 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// machineImage returns the directory that machine/build has filled, and builds it if the user's cache lacks it.
+// machineImage returns the directory that machine/build has filled, and builds it if the user's cache lacks
+// it.
 func machineImage(suite string) (string, error) {
 	recipe := sha256.New()
 	for _, path := range []string{"machine/build", "machine/test-shell.service"} {

@@ -24,13 +24,13 @@ import (
 	"github.com/ferry/ferry/test/manual"
 )
 
-// patience is long, because nothing is timed: it only ends a test that would hang.
-const patience = 10 * time.Minute
+// waitTimeout is long because these tests do not measure speed. It only ends a test that would hang.
+const waitTimeout = 10 * time.Minute
 
-// until polls slowly, since each question costs an emulated machine much more than it costs the test.
+// until polls slowly, because each poll costs an emulated machine much more than it costs the test.
 func until(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(time.Second) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }
@@ -51,7 +51,7 @@ type machine struct {
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
 
-// create makes its disk, and its port on the bridge.
+// create makes the machine's disk and its port on the bridge.
 func (m *machine) create() {
 	require.NoError(m.t, os.MkdirAll(m.dir, 0o755))
 	native(m.t, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b",
@@ -60,7 +60,7 @@ func (m *machine) create() {
 	native(m.t, "ip", "link", "set", m.name, "up", "master", "site")
 }
 
-// pid is that of its QEMU, or 0 if it is off.
+// pid returns the PID of the machine's QEMU, or 0 if the machine is off.
 func (m *machine) pid() int {
 	text, _ := os.ReadFile(m.path("pid"))
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
@@ -71,14 +71,16 @@ func (m *machine) pid() int {
 	return pid
 }
 
-// powerOn does not wait for the boot.
+// powerOn starts the machine's QEMU, and does not wait for the boot.
 func (m *machine) powerOn() {
 	image, address := os.Getenv("FERRY_TEST_IMAGE"), manual.Addresses[m.name]
-	// At this log level AppArmor's denials reach the console, which outlasts a power cut. None may be left out.
+	// At this log level AppArmor's denials reach the console log, which survives a power cut. Rate limiting is
+	// off so that none is dropped.
 	kernel := "root=/dev/vda rw console=ttyS0 loglevel=6 sysctl.kernel.printk_ratelimit=0 net.ifnames=0 mitigations=off no_timer_check cryptomgr.notests " +
 		"systemd.show_status=error systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600 " +
 		"systemd.hostname=" + m.name + " systemd.setenv=ADDRESS=" + address
-	// With "max" the machine has a KVM that works. It has one processor: with two, QEMU 7.2 now and then freezes it or its guest.
+	// With the CPU model "max", KVM works inside the machine. It has one vCPU, because with two QEMU 7.2
+	// sometimes hangs the machine or its guest.
 	cmd := exec.Command("qemu-system-x86_64", "-nodefaults",
 		"-display", "none", "-accel", "tcg", "-cpu", "max", "-m", "2048",
 		"-kernel", filepath.Join(image, "vmlinuz"), "-initrd", filepath.Join(image, "initrd"), "-append", kernel,
@@ -92,7 +94,7 @@ func (m *machine) powerOn() {
 		native(m.t, append(cmd.Args, "-daemonize")...)
 		return
 	}
-	// Linux shares the processors out by session.
+	// Linux divides CPU time between sessions (autogroups), so each machine gets its own session.
 	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Setsid: true}
 	_, err := process.Start(cmd)
 	require.NoError(m.t, err)
@@ -127,7 +129,7 @@ func (m *machine) pipe(input, script string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(2 * patience))
+	_ = conn.SetDeadline(time.Now().Add(2 * waitTimeout))
 	_, err = fmt.Fprintf(conn, "cd; bash -ec '%s'; echo \"exit status $?\"; exit\n%s",
 		strings.ReplaceAll(script, `'`, `'\''`), input)
 	if err := errors.Join(err, conn.(*net.TCPConn).CloseWrite()); err != nil {
@@ -158,7 +160,7 @@ func (m *machine) run(script string) string {
 	return m.feed("", script)
 }
 
-// atEnd runs a script when the case ends, even if it has failed.
+// atEnd runs a script when the test ends, even if it has failed.
 func (m *machine) atEnd(script string) {
 	m.t.Cleanup(func() {
 		if m.pid() == 0 {
@@ -169,7 +171,7 @@ func (m *machine) atEnd(script string) {
 	})
 }
 
-// upload copies files of this machine to /root.
+// upload copies the local files that match the pattern to the machine's /root.
 func (m *machine) upload(pattern string) {
 	paths, err := filepath.Glob(pattern)
 	require.NoError(m.t, err)
@@ -180,13 +182,13 @@ func (m *machine) upload(pattern string) {
 	}
 }
 
-// set restarts the agent with settings such as FERRY_TRANSFER__PRECOPY=false, until the case ends.
+// set restarts the agent with settings such as FERRY_TRANSFER__PRECOPY=false, until the test ends.
 func (m *machine) set(variables ...string) {
 	m.atEnd("rm -f /etc/default/ferry; " + restartAgent)
 	m.feed(strings.Join(variables, "\n"), "cat > /etc/default/ferry; sync; "+restartAgent)
 }
 
-// hook has libvirt run a script at each start and stop of a guest, until the case ends.
+// hook has libvirt run a script at each start and stop of a guest, until the test ends.
 func (m *machine) hook(script string) {
 	const path = "/etc/libvirt/hooks/qemu"
 	m.atEnd("rm -f " + path)
@@ -196,7 +198,7 @@ func (m *machine) hook(script string) {
 
 const restartAgent = "systemctl restart ferry-compute; " + awaitReady + "9775/readyz"
 
-// awaitReady lacks only a role's port and path.
+// awaitReady is a command that waits for a role to be ready. The caller appends the port and the path.
 const awaitReady = "curl -fsS --no-progress-meter --retry 300 --retry-delay 1 --retry-all-errors http://127.0.0.1:"
 
 var denialLine = regexp.MustCompile(`.*apparmor="DENIED".*\n`)

@@ -28,28 +28,30 @@ const checkout = "../.."
 var suites = map[string]string{"debian12": "bookworm", "debian13": "trixie"}
 
 var (
-	// siteDir holds the machines of one release. It is set only in the process that runs that release's cases.
-	siteDir = os.Getenv("FERRY_TEST_SITE")
-	// keep is where machines stay up after a run, for the next to use.
+	// machinesDir holds the machines of one Debian release. It is set only in the process that runs that
+	// release's tests.
+	machinesDir = os.Getenv("FERRY_TEST_SITE")
+	// keep, if set, is a directory in which the machines stay up after a run, for the next run to use.
 	keep = os.Getenv("KEEP")
 )
 
 func TestMain(m *testing.M) {
-	if siteDir == "" {
+	if machinesDir == "" {
 		if err := runReleases(); err != nil {
 			log.Fatal(err)
 		}
 		return
 	}
 	code := m.Run()
-	if site.tried == "" {
+	if deployed.tried == "" {
 		log.Fatal("ONLY matches no release and no case")
 	}
-	site.close()
+	deployed.close()
 	os.Exit(code)
 }
 
-// runReleases runs the cases once for each release, side by side: one release seldom keeps two processors busy.
+// runReleases runs the tests once for each Debian release. The releases run in parallel, because one alone
+// seldom keeps two processors busy.
 func runReleases() error {
 	releases, cases := slices.Sorted(maps.Keys(suites)), os.Getenv("ONLY")
 	if release, rest, _ := strings.Cut(cases, "/"); suites[release] != "" {
@@ -60,7 +62,7 @@ func runReleases() error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	if err := gather(filepath.Join(dir, "files")); err != nil {
+	if err := prepareFiles(filepath.Join(dir, "files")); err != nil {
 		return err
 	}
 	failures := make([]error, len(releases))
@@ -76,8 +78,9 @@ func runReleases() error {
 	return errors.Join(failures...)
 }
 
-// gather makes the files that an operator starts with, while the network can be reached.
-func gather(files string) error {
+// prepareFiles builds the package and the guest image, which an operator starts with. It runs before the
+// tests are cut off from the network.
+func prepareFiles(files string) error {
 	if _, err := process.Output(exec.Command(filepath.Join(checkout, "scripts/package"), files, "amd64")); err != nil {
 		return err
 	}
@@ -88,7 +91,7 @@ func gather(files string) error {
 	return os.Symlink(image, filepath.Join(files, "guest.qcow2"))
 }
 
-// runRelease runs this program again, in namespaces that have no network but what it makes.
+// runRelease runs this program again in its own mount and network namespaces, which have no outside network.
 func runRelease(release, cases, scratch string) error {
 	image, err := machineImage(suites[release])
 	if err != nil {
@@ -99,7 +102,8 @@ func runRelease(release, cases, scratch string) error {
 		dir = filepath.Join(keep, release)
 	}
 	command := []string{"unshare", "--mount", "--net"}
-	if pid := (&machine{dir: filepath.Join(dir, "ctl1")}).pid(); pid != 0 {
+	pid := (&machine{dir: filepath.Join(dir, "ctl1")}).pid()
+	if pid != 0 {
 		command = []string{"nsenter", "--net", "--target", fmt.Sprint(pid), "unshare", "--mount"}
 	} else if _, err := os.Stat(dir); err == nil {
 		return fmt.Errorf("the machines in %s no longer run: delete it", dir)

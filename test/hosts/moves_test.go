@@ -11,7 +11,8 @@ import (
 	"github.com/ferry/ferry/client"
 )
 
-// revertThenConfirm resizes a server from host1 to a host twice. Its disk has seen so many boots.
+// revertThenConfirm resizes a server from host1 to a host twice. It reverts the first resize and confirms the
+// second. boots is how often the guest has booted so far.
 func (s *server) revertThenConfirm(to *machine, boots int) {
 	s.t.Helper()
 	s.resize(to)
@@ -27,7 +28,8 @@ func (s *server) revertThenConfirm(to *machine, boots int) {
 	assert.Equal(s.t, pid, s.settledOn(to), "the guest was not restarted")
 }
 
-// failsToStart has a host's libvirt refuse the new size, which it does only once the guest has stopped.
+// failsToStart has a host's libvirt refuse to start the guest at its new size. The resize thus fails after
+// the guest has stopped, and must bring it back.
 func (s *server) failsToStart(on *machine, boots int) {
 	s.t.Helper()
 	on.hook(`if [ "$2" = prepare ] && grep -q '>196608</currentMemory>'; then echo 'not today' >&2; exit 1; fi`)
@@ -38,8 +40,8 @@ func (s *server) failsToStart(on *machine, boots int) {
 	s.settledOn(s.host1)
 }
 
-// slowly makes a copy from host1 last for minutes.
-const slowly = "FERRY_TRANSFER__BANDWIDTH=8KiB/s"
+// lowBandwidth is a setting for host1 that makes a copy from it last for minutes.
+const lowBandwidth = "FERRY_TRANSFER__BANDWIDTH=8KiB/s"
 
 // beginCopy begins a resize to host2, and returns while the disk is on its way.
 func (s *server) beginCopy() client.Request {
@@ -78,7 +80,7 @@ func TestAMoveIsCancelledAndThenFails(t *testing.T) {
 	c := onLocalDisks(t)
 	s := c.boot(c.host1)
 	pid := s.qemu(c.host1)
-	c.host1.set(slowly)
+	c.host1.set(lowBandwidth)
 	request := s.beginCopy()
 	c.ferry("move", "cancel", s.id)
 	assert.Equal(t, "undone", s.ends(request).State)

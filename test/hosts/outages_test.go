@@ -14,7 +14,7 @@ import (
 func TestAMoveOutlivesAPowerCutOfItsSource(t *testing.T) {
 	c := onLocalDisks(t)
 	s := c.boot(c.host1)
-	c.host1.set(slowly)
+	c.host1.set(lowBandwidth)
 	c.host1.run("rm /etc/default/ferry; sync") // so it comes back at full speed
 	request := s.beginCopy()
 	s.noteWrites()
@@ -33,7 +33,7 @@ func TestAGuestOutlivesAPowerCutOfItsDestination(t *testing.T) {
 	c := onLocalDisks(t)
 	s := c.boot(c.host1)
 	pid := s.qemu(c.host1)
-	c.host1.set(slowly)
+	c.host1.set(lowBandwidth)
 	request := s.beginCopy()
 	c.host2.run("sync")
 	c.host2.cutPower()

@@ -22,7 +22,7 @@ import (
 
 const guestImage = "records"
 
-// Both have one processor, as their hosts do.
+// Both flavors have one vCPU, as their hosts do.
 var (
 	before = client.Flavor{ID: "before", Name: "before", VCPUs: 1, RAMMiB: 128, DiskGiB: 1}
 	after  = client.Flavor{ID: "after", Name: "after", VCPUs: 1, RAMMiB: 192, DiskGiB: 2}
@@ -44,7 +44,8 @@ func addGuest(t *testing.T, api *client.Client) {
 type server struct {
 	*cloud
 	id string
-	// checksum is that of its first boot. written is a record that its disk must still have.
+	// checksum is what the guest reported at its first boot. written is the number of a record that its disk
+	// must still have.
 	checksum string
 	written  int
 }
@@ -119,14 +120,16 @@ func (s *server) console() string {
 	return console + "\n"
 }
 
-// noteWrites makes each later boot owe every record that the guest has announced by now.
+// noteWrites remembers the last record that the guest has announced. Every later boot must find it on the
+// disk.
 func (s *server) noteWrites() {
 	s.t.Helper()
 	s.written = guest.LastWrite(s.console())
 	require.NotZero(s.t, s.written)
 }
 
-// booted waits for the guest's report: its disk has seen this many boots, its size is the flavor's, and its data is whole.
+// booted waits for the guest's report. It checks that the guest has booted this many times, that its size is
+// the flavor's, and that its data is intact.
 func (s *server) booted(boots int, flavor client.Flavor) {
 	s.t.Helper()
 	began := time.Now()
@@ -149,7 +152,8 @@ func (s *server) booted(boots int, flavor client.Flavor) {
 	assert.InDelta(s.t, flavor.RAMMiB-32, report.MemoryMiB, 31, "its kernel keeps some memory")
 }
 
-// qemu returns the process id of the guest on a host. It must be under KVM, confined by its own profile, and not root.
+// qemu returns the PID of the guest's QEMU on a host. It checks that QEMU uses KVM, is confined by its own
+// AppArmor profile, and does not run as root.
 func (s *server) qemu(host *machine) (pid string) {
 	s.t.Helper()
 	fields := strings.Fields(host.run(`pid=$(pgrep -f '[-]uuid ` + s.id + `'); echo $pid
@@ -164,7 +168,8 @@ func (s *server) domain(host *machine) (domain libvirtxml.Domain) {
 	return domain
 }
 
-// settledOn holds that the guest runs and writes on this host alone, on one overlay over its base, and that the doctor finds nothing.
+// settledOn checks that the guest runs and writes on this host alone, on one overlay over its base, and that
+// the doctor finds nothing.
 func (s *server) settledOn(host *machine) (pid string) {
 	s.t.Helper()
 	s.healthy()
@@ -199,7 +204,8 @@ func (s *server) runsOnOneOverlay(host *machine) (pid string) {
 	return s.qemu(host)
 }
 
-// restarted has the guest read its disk afresh, which alone shows that a live merge has kept its data.
+// restarted stops and starts the guest, so that it reads its disk again. Only that shows that a live merge
+// has kept its data.
 func (s *server) restarted(boots int, flavor client.Flavor) {
 	s.t.Helper()
 	s.noteWrites()

@@ -25,20 +25,20 @@ import (
 type Host struct {
 	t   *testing.T
 	URI string
-	// PID is the daemon's process.
+	// PID is the daemon's process id.
 	PID int
 	dir string
 }
 
-// Options are a daemon's peculiarities.
+// Options configure the daemon.
 type Options struct {
-	// System makes it really root, so that it can plug guests into bridges.
+	// System runs the daemon as the real root, so that it can plug guests into bridges.
 	System bool
-	// Prepare may change its directory and its command before it starts.
+	// Prepare, if set, may change the daemon's directory and command before it starts.
 	Prepare func(dir string, cmd *exec.Cmd)
 }
 
-// probes holds what the first daemon has found out about QEMU, which saves each later one some seconds.
+// probes holds the first daemon's cache of QEMU's capabilities, which saves each later daemon some seconds.
 var probes struct {
 	sync.Mutex
 	files map[string][]byte
@@ -84,7 +84,7 @@ func Start(t *testing.T, options Options) *Host {
 	return h
 }
 
-// Config is that of a driver for this daemon, with emulated guests that have no way out.
+// Config returns a driver's settings for this daemon. Its guests are emulated and use user-mode networking.
 func (h *Host) Config() config.Libvirt {
 	cfg := config.Default().Libvirt
 	cfg.ConnectionURI, cfg.VirtType, cfg.Networking = h.URI, "qemu", "user"
@@ -105,7 +105,7 @@ func (h *Host) Virsh(args ...string) string {
 	return output
 }
 
-// QEMU is the process of a running domain.
+// QEMU returns the PID of a running domain's QEMU.
 func (h *Host) QEMU(id string) int {
 	text, err := os.ReadFile(filepath.Join(h.dir, "run/libvirt/qemu/run", h.Virsh("domname", id)+".pid"))
 	require.NoError(h.t, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/virt/sim"
 )
 
-// Event is a start or a stop of a guest on a host. Its Writes is Unknown for a guest that never said.
+// Event is a start or a stop of a guest on a host. Its Writes is Unknown if the guest reported no count.
 type Event struct {
 	sim.PowerEvent
 	Host string
@@ -36,9 +36,9 @@ func SimulatedEvents(hosts []Host) (all []Event, err error) {
 	return all, nil
 }
 
-// lineage follows one server through its starts and stops.
-type lineage struct {
-	// latest is the last event, and writes the most that each copy is known to have had.
+// powerHistory follows one server through its starts and stops.
+type powerHistory struct {
+	// latest is the last event. writes holds the highest count of writes that each copy is known to have had.
 	latest Event
 	writes map[string]int
 }
@@ -46,49 +46,52 @@ type lineage struct {
 func (c *check) history() error {
 	events, err := c.Events()
 	slices.SortStableFunc(events, func(a, b Event) int { return a.At.Compare(b.At) })
-	lineages := map[string]*lineage{}
+	histories := map[string]*powerHistory{}
 	for _, e := range events {
-		if lineages[e.ServerID] == nil {
-			lineages[e.ServerID] = &lineage{writes: map[string]int{}}
+		if histories[e.ServerID] == nil {
+			histories[e.ServerID] = &powerHistory{writes: map[string]int{}}
 		}
 		if r := c.records[e.ServerID]; r != nil {
-			c.follow(r, lineages[e.ServerID], e)
+			c.checkEvent(r, histories[e.ServerID], e)
 		}
 	}
 	return err
 }
 
-func (c *check) follow(r *record, l *lineage, e Event) {
+// checkEvent checks one start or stop against the server's history: no two copies run at once, and a copy has
+// every write that it should have inherited, unless somebody chose to drop them.
+func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 	before := l.latest
 	elsewhere := before.Host != e.Host || before.Copy != e.Copy
 	if e.On && before.On && elsewhere {
 		c.fail("two running copies: %s started on %s at %s, while it ran on %s",
 			r.ID, e.Host, e.At.Format(time.StampMilli), before.Host)
 	}
-	due, ranBefore := l.writes[e.Copy]
+	expected, ranBefore := l.writes[e.Copy]
 	switch {
 	case !ranBefore && r.attemptAtBuild(before.Copy, e.Copy):
 	case !ranBefore && r.builtAfresh(e.Copy):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	case !ranBefore && r.revertedTo(before.Copy, e.Copy) != "":
-		due = l.writes[r.revertedTo(before.Copy, e.Copy)]
+		expected = l.writes[r.revertedTo(before.Copy, e.Copy)]
 		if slices.ContainsFunc(r.operations, keepsNew) {
 			c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 		}
 	case !ranBefore:
-		due = l.writes[before.Copy]
+		expected = l.writes[before.Copy]
 	case e.On && elsewhere && !r.mayGoBack(e.At):
 		c.fail("lost data: %s went back from copy %s to %s, which nobody decided", r.ID, before.Copy, e.Copy)
 	case e.On && elsewhere && !r.choseToRevert(e):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	}
-	if e.Writes != Unknown && e.Writes < due {
-		c.fail("lost data: copy %s of %s on %s has %d writes of %d", e.Copy, r.ID, e.Host, e.Writes, due)
+	if e.Writes != Unknown && e.Writes < expected {
+		c.fail("lost data: copy %s of %s on %s has %d writes of %d", e.Copy, r.ID, e.Host, e.Writes, expected)
 	}
-	l.latest, l.writes[e.Copy] = e, max(e.Writes, due)
+	l.latest, l.writes[e.Copy] = e, max(e.Writes, expected)
 }
 
-// attemptAtBuild reports whether a copy replaces one of a build that failed, which was never the owner's.
+// attemptAtBuild reports whether both copies come from attempts at the server's first build. The earlier one
+// then belongs to an attempt that failed, and never held the owner's data.
 func (r *record) attemptAtBuild(earlier, later string) bool {
 	ofBuild := func(copyID string) bool {
 		return strings.HasPrefix(copyID, fmt.Sprint(r.operations[0].Generation, "-"))
@@ -99,7 +102,7 @@ func (r *record) attemptAtBuild(earlier, later string) bool {
 // mayGoBack reports whether a revert, or the undo of a move whose destination was forced down, was under way.
 func (r *record) mayGoBack(at time.Time) bool {
 	return slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
-		return underWay(op, at) && (op.Action == cloud.ActionRevert || wroteOff(op))
+		return underWay(op, at) && (op.Action == cloud.ActionRevert || hostWasForcedDown(op))
 	})
 }
 
@@ -108,11 +111,14 @@ func underWay(op operationdb.Operation, at time.Time) bool {
 		(op.FinishedAt == nil || op.State == operationdb.Superseded || at.Before(op.FinishedAt.Add(time.Second)))
 }
 
-func wroteOff(op operationdb.Operation) bool {
+// hostWasForcedDown reports whether an operation failed because a silent host was forced down.
+func hostWasForcedDown(op operationdb.Operation) bool {
 	return op.Failure != nil && op.Failure.Cause.Kind == fault.WrittenOff
 }
 
-// revertedTo returns the copy that an evacuation went on from, if a revert had left another for it and had not yet started it.
+// revertedTo covers an evacuation that follows a revert before the old copy has been started again. If the
+// revert left the copy left and the evacuation made the copy evacuated, it returns the old copy, which the
+// evacuation continued from. Otherwise it returns "".
 func (r *record) revertedTo(left, evacuated string) string {
 	for i := 1; i < len(r.moves); i++ {
 		earlier, m := r.moves[i-1], r.moves[i]
@@ -124,7 +130,7 @@ func (r *record) revertedTo(left, evacuated string) string {
 	return ""
 }
 
-// builtAfresh reports whether a copy is an evacuation's that was asked to lose the disks.
+// builtAfresh reports whether a copy was made by an evacuation that was asked to give up the disks.
 func (r *record) builtAfresh(copyID string) bool {
 	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool {
 		return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared

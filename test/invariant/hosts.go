@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/virt/space"
 )
 
-// hosts holds each host's domains and files against the database.
+// hosts compares each host's domains and files with the database.
 func (c *check) hosts() error {
 	// needed holds the files of the copies that should exist, and present the domains that do.
 	needed, present := map[string]bool{}, map[string]bool{}
@@ -24,7 +24,7 @@ func (c *check) hosts() error {
 		}
 		for _, guest := range guests {
 			present[host.Host+guest.ID] = true
-			if guest.Copy != "" && c.domainIsDue(host, guest) {
+			if guest.Copy != "" && c.domainIsExpected(host, guest) {
 				c.disksAreWhole(host, guest, needed)
 			}
 		}
@@ -44,7 +44,7 @@ func (c *check) hosts() error {
 	return nil
 }
 
-func (c *check) domainIsDue(host Host, guest virt.Guest) bool {
+func (c *check) domainIsExpected(host Host, guest virt.Guest) bool {
 	r := c.records[guest.ID]
 	switch {
 	case r != nil && r.placed() && r.Host == host.Host && r.Copy == guest.Copy:
@@ -62,7 +62,7 @@ func (c *check) domainIsDue(host Host, guest virt.Guest) bool {
 	return true
 }
 
-// disksAreWhole follows each disk down to its overlay.
+// disksAreWhole follows each disk's backing chain down to its overlay, and marks its files as needed.
 func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]bool) {
 	r := c.records[guest.ID]
 	needed[filepath.Join(host.instances(), guest.ID+"."+guest.Copy)] = true // an adopted guest's disks lie elsewhere
@@ -81,7 +81,8 @@ func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]boo
 	}
 }
 
-// aMergeFailed is the one reason for which a disk may keep its layers.
+// aMergeFailed reports whether a merge or an undo has failed for the server. Nothing else excuses a disk that
+// keeps several layers.
 func (c *check) aMergeFailed(r *record) bool {
 	failed, _ := db.Exists[operationdb.Step](c.DB.Read(c.ctx).
 		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)",
@@ -103,7 +104,7 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 			left = append(left, dir)
 		}
 		for _, file := range files {
-			if needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file)) && !c.records[serverID].ownsSide(file) {
+			if needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file)) && !c.records[serverID].ownsAuxFile(file) {
 				left = append(left, file)
 			}
 		}
@@ -114,8 +115,8 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 	return err
 }
 
-// ownsSide reports whether a file lies beside the layers of a copy that should exist.
-func (r *record) ownsSide(path string) bool {
+// ownsAuxFile reports whether a path is an auxiliary file of a copy that should exist.
+func (r *record) ownsAuxFile(path string) bool {
 	return slices.ContainsFunc([]string{r.Copy, r.undecided().OldCopy}, func(copyID string) bool {
 		return strings.HasSuffix(path, "."+copyID+".img")
 	})

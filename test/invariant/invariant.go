@@ -1,5 +1,6 @@
-// Package invariant holds what must be true of a cloud at rest, whatever has happened to it. It reads
-// the database, the hypervisors and the disks itself, and asks none of Ferry's roles. Not for import by other programs.
+// Package invariant checks what must be true of an idle cloud, whatever has happened to it. It reads the
+// database, the hypervisors and the disks itself, and asks none of Ferry's roles. Not for import by other
+// programs.
 package invariant
 
 import (
@@ -40,11 +41,14 @@ func (c Cloud) Idle(ctx context.Context) (bool, error) {
 	return !busy, err
 }
 
-// Await gives the cloud until patience ends to come to rest, and returns what is then still wrong.
-func (c Cloud) Await(ctx context.Context, patience time.Duration) (violations []string) {
-	deadline := time.Now().Add(patience)
-	for delay := (backoff.Delay{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}); ; {
-		if idle, _ := c.Idle(ctx); idle || time.Now().After(deadline) {
+// Await waits until the cloud is idle and every invariant holds. If the timeout passes first, it returns the
+// violations that remain.
+func (c Cloud) Await(ctx context.Context, timeout time.Duration) (violations []string) {
+	deadline := time.Now().Add(timeout)
+	delay := backoff.Delay{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
+	for {
+		idle, _ := c.Idle(ctx)
+		if idle || time.Now().After(deadline) {
 			violations = c.Check(ctx)
 			if len(violations) == 0 || time.Now().After(deadline) {
 				return violations
@@ -124,7 +128,8 @@ func (c *check) read() error {
 
 // undecided is the move that awaits a confirm or a revert, or the zero Move.
 func (r *record) undecided() serverdb.Move {
-	if n := len(r.moves); n > 0 && r.moves[n-1].Status == cloud.MoveFinished {
+	n := len(r.moves)
+	if n > 0 && r.moves[n-1].Status == cloud.MoveFinished {
 		return r.moves[n-1]
 	}
 	return serverdb.Move{}
@@ -151,7 +156,8 @@ func (c *check) nothingIsStuck(r *record) {
 	}
 }
 
-// powerIsAsAsked allows either state after a start or a stop that failed.
+// powerIsAsAsked checks the server's power state against its operations. After a start or a stop that failed,
+// either state is allowed.
 func (c *check) powerIsAsAsked(r *record) {
 	mayRun, mayBeOff, suspended := false, true, false
 	for _, op := range r.operations {
@@ -176,14 +182,14 @@ func (c *check) powerIsAsAsked(r *record) {
 }
 
 func (c *check) claimsAreReal(r *record) {
-	due := map[string]cloud.Resources{}
+	expected := map[string]cloud.Resources{}
 	if r.placed() {
-		due[r.Host] = r.Flavor.Needs(r.Image.Base)
+		expected[r.Host] = r.Flavor.Needs(r.Image.Base)
 	}
 	if m := r.undecided(); m.ID != 0 {
-		due[m.Source] = due[m.Source].Max(m.OldFlavor.Needs(r.Image.Base))
+		expected[m.Source] = expected[m.Source].Max(m.OldFlavor.Needs(r.Image.Base))
 	}
-	if !maps.Equal(due, r.claims) {
-		c.fail("claims: %s is charged %v, but holds %v", r.ID, r.claims, due)
+	if !maps.Equal(expected, r.claims) {
+		c.fail("claims: %s is charged %v, but holds %v", r.ID, r.claims, expected)
 	}
 }

@@ -14,14 +14,15 @@ import (
 
 // quarantines reports whether an operation may leave a quarantined disk.
 func quarantines(op operationdb.Operation) bool {
-	return wroteOff(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && keepsNew(op)
+	return hostWasForcedDown(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && keepsNew(op)
 }
 
 func keepsNew(revert operationdb.Operation) bool {
 	return strings.Contains(revert.Data, `"keep_new":true`)
 }
 
-// choseToRevert reports whether somebody asked to drop the writes of the copy that a guest left for this one.
+// choseToRevert reports whether a start on an old copy is part of a revert that was asked to drop the newer
+// copy's writes.
 func (r *record) choseToRevert(e Event) bool {
 	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool { return m.OldCopy == e.Copy }) &&
 		slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
@@ -29,7 +30,9 @@ func (r *record) choseToRevert(e Event) bool {
 		})
 }
 
-// requireQuarantine holds that the writes which a guest left behind at a start still lie in a directory beside its own.
+// requireQuarantine is called when a guest starts without the writes of the copy that it left. It checks that
+// those writes still exist in another of the server's directories, unless a later repair may have discarded
+// them.
 func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Time) {
 	discarded := slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
 		return op.Action == cloud.ActionRepair && op.CreatedAt.After(at)

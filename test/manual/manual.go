@@ -1,4 +1,4 @@
-// Package manual runs the blocks of the docs that name a machine. Not for import by other programs.
+// Package manual runs the docs' shell blocks that name a machine to run on. Not for import by other programs.
 package manual
 
 import (
@@ -40,7 +40,7 @@ func Open(t *testing.T, path string, run func(machine, script string) string) *P
 	return &Page{t, string(text), run}
 }
 
-// SkipTo passes over all before a heading.
+// SkipTo skips everything before a heading.
 func (p *Page) SkipTo(heading string) *Page {
 	p.t.Helper()
 	p.cut(heading)

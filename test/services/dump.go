@@ -13,7 +13,7 @@ import (
 	"github.com/ferry/ferry/db"
 )
 
-// Dump returns statements that make a database's tables again, and with rows their content too.
+// Dump returns the statements that recreate a database's tables. If rows is true, they restore the rows too.
 func Dump(t testing.TB, database *db.DB, rows bool) (statements []string) {
 	t.Helper()
 	read := database.Read(t.Context())

@@ -66,8 +66,8 @@ func (m *MariaDB) NewDatabase(t testing.TB) string {
 	return "mysql://ferry:secret@" + m.Address + "/" + name
 }
 
-// Engines returns, by engine, a function that makes an empty database and returns its connection
-// string. SQLite's is empty, for the default file. Under -short SQLite is the only engine.
+// Engines returns, for each engine, a function that makes an empty database and returns its connection
+// string. SQLite's string is empty, which selects the default file. Under -short SQLite is the only engine.
 func Engines(t testing.TB) map[string]func(testing.TB) string {
 	engines := map[string]func(testing.TB) string{"SQLite": func(testing.TB) string { return "" }}
 	if !testing.Short() {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Proxy forwards TCP connections to one loopback address, and can spoil them.
+// Proxy forwards TCP connections to one loopback address, and can corrupt or cut them.
 type Proxy struct {
 	// Address is where clients connect.
 	Address string
@@ -62,7 +62,8 @@ func (p *Proxy) forward(client net.Conn, target string) {
 	}()
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := client.Read(buffer)
-		if alter := p.Alter.Load(); err != nil || alter != nil && !(*alter)(buffer[:n]) {
+		alter := p.Alter.Load()
+		if err != nil || alter != nil && !(*alter)(buffer[:n]) {
 			return
 		}
 		if _, err := server.Write(buffer[:n]); err != nil {

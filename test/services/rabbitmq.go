@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/internal/process"
 )
 
-// rabbitScript finds a script behind the wrappers, which insist on the system's account and directories.
+// rabbitScript returns the path of one of RabbitMQ's own scripts. Debian's wrappers around them are avoided,
+// because they require the system's account and directories.
 func rabbitScript(name string) string {
 	if prefix := os.Getenv(PrefixVariable); prefix != "" {
 		return filepath.Join(prefix, "lib/rabbitmq/sbin", name)
@@ -51,7 +52,7 @@ func StartRabbitMQCluster(t testing.TB, size int) (nodes []*RabbitMQ) {
 	return nodes
 }
 
-// startNode finds the cluster's secret in home.
+// startNode runs one broker. The nodes of a cluster share home, which holds their Erlang cookie.
 func startNode(t testing.TB, name, home, mapperPort, settings string) *RabbitMQ {
 	dir, port := TempDir(t), FreePort(t)
 	file := func(name, content string) string {
@@ -71,7 +72,7 @@ func startNode(t testing.TB, name, home, mapperPort, settings string) *RabbitMQ 
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangFlags, "RABBITMQ_CTL_ERL_ARGS=" + erlangFlags,
 	}}
 	cmd := exec.Command(find(t, rabbitScript("rabbitmq-server")), "-noinput")
-	// With this set the script becomes the broker, where it would otherwise be its parent.
+	// With this variable set, the script execs the broker. It would otherwise stay as the broker's parent.
 	cmd.Env = append(slices.Clone(r.env), "RABBITMQ_ALLOW_INPUT=true")
 	r.Daemon = start(t, cmd, dir, port)
 	return r

@@ -20,7 +20,8 @@ import (
 
 const startTimeout = 4 * time.Minute
 
-// PrefixVariable may name a conda prefix, whose MySQL and RabbitMQ then stand in for Debian's MariaDB and RabbitMQ.
+// PrefixVariable is an environment variable that may name a conda prefix. That prefix's MySQL and RabbitMQ
+// are then used instead of Debian's MariaDB and RabbitMQ.
 const PrefixVariable = "FERRY_TEST_SERVERS"
 
 // Need skips the test under `go test -short`, which runs only what needs no other program than Go.
@@ -40,9 +41,9 @@ func TempDir(t testing.TB) string {
 	return dir
 }
 
-// FreePort returns a loopback port that nothing listens on. It lies below the range that the kernel
-// deals out, so that no outgoing connection takes it before its server has started. Until the test
-// ends, a socket of its name keeps every other test from it, in whichever process.
+// FreePort returns a loopback port that nothing listens on. The port lies below the kernel's ephemeral range,
+// so that no outgoing connection takes it before its server has started. An abstract socket that is named
+// after the port reserves it against other tests, in any process, until this test ends.
 func FreePort(t testing.TB) string {
 	t.Helper()
 	for range 100 {
@@ -112,7 +113,8 @@ func (d *Daemon) Start(t testing.TB) {
 	require.NoError(t, err)
 	defer func() { _ = log.Close() }()
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
-	// Linux shares the processors out by session, and each QEMU makes its own.
+	// Linux divides CPU time between sessions (autogroups), and each QEMU makes its own. The server gets one
+	// too, so that it has an equal share.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	child, err := process.Start(cmd)
 	require.NoError(t, err)

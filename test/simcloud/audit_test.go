@@ -92,7 +92,7 @@ func follow(t *testing.T, u User) *eventStream {
 	return &eventStream{t: t, lines: bufio.NewScanner(response.Body)}
 }
 
-// until returns the events up to the first that is wanted.
+// until returns the events up to and including the first that is wanted.
 func (e *eventStream) until(wanted func(client.Operation) bool) (seen []client.Operation) {
 	for e.lines.Scan() {
 		if id, ok := strings.CutPrefix(e.lines.Text(), "id: "); ok {

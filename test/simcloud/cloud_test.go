@@ -33,15 +33,15 @@ import (
 )
 
 type cloud struct {
-	t        *testing.T
-	cfg      config.Config
-	dir      string
-	backends serve.Backends
-	log      *slog.Logger
-	hosts    map[string]*host
-	link     *link
-	tapped   *tap
-	// cancels tell a role to stop, and stops also wait for it.
+	t           *testing.T
+	cfg         config.Config
+	dir         string
+	backends    serve.Backends
+	log         *slog.Logger
+	hosts       map[string]*host
+	link        *link
+	interceptor *interceptor
+	// cancels holds a function that tells each role to stop. Those in stops also wait until it has stopped.
 	cancels, stops map[string]func()
 
 	admin apitest.User
@@ -50,19 +50,21 @@ type cloud struct {
 
 type host struct {
 	cfg config.Config
-	// driver is plain with hooks.
+	// driver is the one that the agent uses, and runs the hooks. plain is the same driver without them.
 	driver, plain virt.Driver
-	// around, when set, stands for every call that has a hook.
+	// around, when set, wraps every driver call that can have a hook.
 	around atomic.Pointer[func(method string, call func() error) error]
 	// hooks maps a driver's method to a func() error that runs before it.
 	hooks sync.Map
-	// hung, while set, holds every task at its first look at the guest, whatever its context says, until it is closed.
+	// hung, while set, blocks Inspect until the channel is closed, even if the context ends. Every task thus
+	// hangs when it first inspects its guest.
 	hung atomic.Pointer[chan struct{}]
-	// features, when set, are its processor's.
+	// features, when set, are the host's CPU features.
 	features atomic.Pointer[[]string]
 }
 
-// newCloud has hosts host1 and on, the flavors small, large and huge, and one image.
+// newCloud starts a cloud with the hosts host1, host2 and so on, the flavors small, large and huge, and one
+// image.
 func newCloud(t *testing.T, hosts int, settings ...string) *cloud {
 	return emptyCloud(t, settings...).populate(hosts)
 }
@@ -80,14 +82,14 @@ func (c *cloud) populate(hosts int) *cloud {
 	return c
 }
 
-// emptyCloud has settings, and a database with no tables.
+// emptyCloud marks the test as parallel, and returns a cloud with no roles running and no tables.
 func emptyCloud(t *testing.T, settings ...string) *cloud {
 	t.Parallel()
-	return unscheduledCloud(t, settings...)
+	return serialEmptyCloud(t, settings...)
 }
 
-// unscheduledCloud is emptyCloud for a test that runs its parts side by side itself.
-func unscheduledCloud(t *testing.T, settings ...string) *cloud {
+// serialEmptyCloud is emptyCloud without t.Parallel, for a test that runs its subtests concurrently itself.
+func serialEmptyCloud(t *testing.T, settings ...string) *cloud {
 	c := &cloud{
 		t:       t,
 		cfg:     config.Default(),
@@ -122,7 +124,7 @@ func (c *cloud) start(hosts int) {
 	}
 }
 
-// onBothDatabases passes test the setting that picks each.
+// onBothDatabases runs test on SQLite and on MariaDB, and passes it the setting that selects the database.
 func onBothDatabases(t *testing.T, test func(t *testing.T, setting string)) {
 	t.Parallel()
 	for engine, newDatabase := range services.Engines(t) {
@@ -155,9 +157,8 @@ func (c *cloud) addHost(name string, settings ...string) {
 			settings...)...))
 	driver, err := sim.New(h.cfg.Compute.StatePath)
 	require.NoError(c.t, err)
-	h.plain, h.driver = driver, virt.Driver{
-		Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h},
-	}
+	h.plain = driver
+	h.driver = virt.Driver{Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h}}
 	c.hosts[name] = h
 	c.startAgent(name)
 	apitest.Until(c.t, name+" registers", func() bool {
@@ -201,7 +202,8 @@ func (c *cloud) files(host string) (names []string) {
 	return names
 }
 
-// isOnlyOn holds the one state that every operation must end in: one guest, on one overlay, and nothing elsewhere.
+// isOnlyOn checks the state that every operation must end in: one guest on one overlay on the host home, and
+// nothing on any other host. If home is "", every host must be empty.
 func (c *cloud) isOnlyOn(s apitest.Server, home string, running bool) {
 	c.t.Helper()
 	if home != "" {
@@ -300,16 +302,16 @@ func (h hookedHypervisor) PressPowerButton(ctx context.Context, id string) error
 }
 
 func (h hookedHypervisor) SnapshotDisks(ctx context.Context, id string, layers map[string]string) error {
-	return h.before("Freeze", func() error { return h.Hypervisor.SnapshotDisks(ctx, id, layers) })
+	return h.before("SnapshotDisks", func() error { return h.Hypervisor.SnapshotDisks(ctx, id, layers) })
 }
 
 func (h hookedHypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
-	return h.before("Fold", func() error { return h.Hypervisor.MergeLayers(ctx, id, top, into, progress) })
+	return h.before("MergeLayers", func() error { return h.Hypervisor.MergeLayers(ctx, id, top, into, progress) })
 }
 
-// PullLayers shares Fold's hook, so that a test breaks a live merge whichever way it is made.
+// PullLayers shares the hook of MergeLayers, so that a test breaks a live merge whichever way it is made.
 func (h hookedHypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
-	return h.before("Fold", func() error { return h.Hypervisor.PullLayers(ctx, id, top, base, progress) })
+	return h.before("MergeLayers", func() error { return h.Hypervisor.PullLayers(ctx, id, top, base, progress) })
 }
 
 func (h hookedHypervisor) Kill(ctx context.Context, id string) error {

@@ -41,7 +41,7 @@ func TestApplicationCredentialsHaveRolesExpireAndAreRevoked(t *testing.T) {
 		wrong.Want(http.StatusUnauthorized)
 		reader, _ := logIn(id, secret)
 		reader.Get("servers").Want(http.StatusOK)
-		c.askFor(reader.At("2.84"), "").Want(http.StatusForbidden)
+		c.postServer(reader.At("2.84"), "").Want(http.StatusForbidden)
 		create(reader, `"name": "child"`).Refused(403, "restricted")
 		rescope := JSONf(
 			`{"auth": {"identity": {"methods": ["token"], "token": {"id": %s}}, "scope": {"project": {"id": %s}}}}`,

@@ -18,9 +18,10 @@ func cancelMove(s Server) Reply {
 	return s.Post("/ferry/v1/moves/"+migration(s).Text("uuid")+"/cancel", "")
 }
 
-// holdStep makes the first attempt that is picked wait, before its effect, for release or for its run to be stopped.
+// holdStep blocks the first attempt for which pick returns true, before it has any effect. The attempt waits
+// until release is called or its context ends.
 func (c *cloud) holdStep(pick func(runner.Attempt) bool) (reached <-chan struct{}, release func()) {
-	arrived, released, p := make(chan struct{}), make(chan struct{}), &tap{}
+	arrived, released, p := make(chan struct{}), make(chan struct{}), &interceptor{}
 	p.around.Store(new(func(ctx context.Context, at runner.Attempt, work func() error) error {
 		if pick(at) && p.around.Swap(nil) != nil {
 			close(arrived)
@@ -32,7 +33,7 @@ func (c *cloud) holdStep(pick func(runner.Attempt) bool) (reached <-chan struct{
 		}
 		return work()
 	}))
-	c.tapConductor(p)
+	c.interceptConductor(p)
 	return arrived, sync.OnceFunc(func() { close(released) })
 }
 
@@ -44,15 +45,15 @@ func TestACancelDuringAnUndoChangesNeitherItsCauseNorWhatItKeeps(t *testing.T) {
 	dead := c.dieAfter("host2", "Start")
 	s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 	dead()
-	c.lose("host2")
+	c.loseHost("host2")
 	<-undoing
 	cancelMove(s).Want(http.StatusAccepted)
 	release()
 	assert.Equal(t, "finish_resize on host2: the host was forced down", s.Settles("ACTIVE").Text("failure"))
 	assert.Equal(t, "error", migration(s).Text("status"))
-	c.revive("host2")
-	c.rests()
-	require.Equal(t, []string{"quarantine"}, c.examine(`{}`).Each("findings", "kind"))
+	c.reviveHost("host2")
+	c.waitUntilIdle()
+	require.Equal(t, []string{"quarantine"}, c.runDoctor(`{}`).Each("findings", "kind"))
 	c.recovers(t)
 }
 
@@ -77,14 +78,14 @@ func TestAServerIsEvacuatedFromAnUnconfirmedResizeWithItsNewestWrites(t *testing
 			c.share()
 			s := c.admin.Boot("small", c.image)
 			s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-			c.lose(dead)
+			c.loseHost(dead)
 			assert.Contains(t, string(s.Act(Confirm).Want(http.StatusConflict).Body), "ferry server evacuate")
 			evacuate(s, false).Want(http.StatusAccepted)
 			s.Settles("ACTIVE")
 			assert.Contains(t, s.Console(), "ram_mib=2048\ndisk_mib=20480\nearlier_writes=3")
-			c.revive(dead)
+			c.reviveHost(dead)
 			c.recovers(t)
-			assert.Empty(t, c.examine(`{}`).Each("findings", "kind"))
+			assert.Empty(t, c.runDoctor(`{}`).Each("findings", "kind"))
 		})
 	}
 }
@@ -94,7 +95,7 @@ func TestAServerIsEvacuatedAfterItsImageIsDeleted(t *testing.T) {
 	c.share()
 	s := c.admin.Boot("small", c.image)
 	c.admin.Do(http.MethodDelete, "/image/v2/images/"+c.image, "").Want(http.StatusNoContent)
-	c.lose("host1")
+	c.loseHost("host1")
 	evacuate(s, false).Want(http.StatusAccepted)
 	require.Equal(t, "done", s.Settles("ACTIVE").Text("state"))
 	assert.Contains(t, s.Console(), "earlier_writes=1")
@@ -104,14 +105,14 @@ func TestAServerIsEvacuatedAfterItsImageIsDeleted(t *testing.T) {
 func TestAnEvacuationGetsItsBaseFromAnotherHostWhenNoImageHasIt(t *testing.T) {
 	c := newCloud(t, 3)
 	c.share()
-	s, neighbour := c.on("host1", "small", ""), c.on("host3", "small", "")
+	s, neighbour := c.bootOn("host1", "small", ""), c.bootOn("host3", "small", "")
 	require.NoError(t,
 		c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return tx.Exec("DELETE FROM images").Error }))
-	c.lose("host1")
+	c.loseHost("host1")
 	toHost2 := func() Reply { return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", `{"host": "host2"}`) }
 
 	c.stops["host3"]()
-	c.outliveHeartbeat("host3")
+	c.expireHeartbeat("host3")
 	assert.Contains(t, string(toHost2().Want(http.StatusBadRequest).Body), "cannot get the server's base")
 
 	c.startAgent("host3")
@@ -119,7 +120,7 @@ func TestAnEvacuationGetsItsBaseFromAnotherHostWhenNoImageHasIt(t *testing.T) {
 	assert.Subset(t, s.Settles("ACTIVE").Each("steps", "name"), []string{"expect_base", "send_base", "rebuild"})
 	assert.Equal(t, []string{"host2", "host3"}, []string{s.Host(), neighbour.Host()})
 	assert.Contains(t, s.Console(), "earlier_writes=1")
-	c.revive("host1")
+	c.reviveHost("host1")
 	c.recovers(t)
 }
 
@@ -127,13 +128,13 @@ func TestAMemberCannotSteerPastAnAdministratorsLock(t *testing.T) {
 	c := newCloud(t, 2)
 	member := c.admin.NewTenant("member", "member")
 	owned := member.Boot("small", c.image)
-	// An administrator's lock is one whichever project the token is for.
+	// An administrator's lock counts as such whichever project the administrator's token is scoped to.
 	for name, admin := range map[string]User{
 		"outside": c.admin, "inside": c.admin.NewUser("inside", member.ProjectID, "admin"),
 	} {
 		s := owned.As(admin)
 		s.Act(`{"lock": null}`).Want(http.StatusAccepted)
-		reached, release := c.hold(s.Host(), "Freeze")
+		reached, release := c.hold(s.Host(), "SnapshotDisks")
 		s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 		<-reached
 		owned.Post("/ferry/v1/moves/"+migration(s).Text("uuid")+"/cancel", "").

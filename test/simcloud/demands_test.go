@@ -42,7 +42,7 @@ func TestADemandThatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	} {
 		key, value, _ := strings.Cut(spec, "=")
 		flavor := c.flavorWith(fmt.Sprint("f", i), JSONf(`%s: %s`, key, value))
-		c.askFor(c.admin, JSONf(`, "flavorRef": %s`, flavor)).Refused(400, key)
+		c.postServer(c.admin, JSONf(`, "flavorRef": %s`, flavor)).Refused(400, key)
 		c.admin.Post("/ferry/v1/servers/dry-run", JSONf(`{"flavor_id": %s, "image_id": %s}`, flavor, c.image)).
 			Refused(400, key)
 		s.Act(ResizeTo(flavor)).Refused(400, key)
@@ -52,7 +52,7 @@ func TestADemandThatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"kernel_id=k", "hw_architecture=sparc", "hw_nic_model=e1000", "img_signature=x",
 	} {
 		key, value, _ := strings.Cut(property, "=")
-		reply := c.askFor(c.admin, JSONf(`, "imageRef": %s`, c.imageWith(JSONf(`%s: %s`, key, value))))
+		reply := c.postServer(c.admin, JSONf(`, "imageRef": %s`, c.imageWith(JSONf(`%s: %s`, key, value))))
 		if key == "hw_architecture" { // the scheduler judges it
 			refused := Server{User: c.admin, ID: reply.Want(http.StatusAccepted).Text("server/id")}
 			assert.Contains(t, refused.Settles("ERROR").Text("failure"), "sparc")
@@ -62,9 +62,9 @@ func TestADemandThatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		reply.Refused(400, key)
 	}
 	for _, hint := range []string{"query", "target_cell", "build_near_host_ip"} {
-		c.askFor(c.admin, JSONf(`}, "os:scheduler_hints": {%s: "10.0.0.1"`, hint)).Refused(400, hint)
+		c.postServer(c.admin, JSONf(`}, "os:scheduler_hints": {%s: "10.0.0.1"`, hint)).Refused(400, hint)
 	}
-	c.askFor(c.admin, `, "security_groups": [{"name": "default"}]`).Refused(400, "no firewall")
+	c.postServer(c.admin, `, "security_groups": [{"name": "default"}]`).Refused(400, "no firewall")
 	aggregate := "os-aggregates/" + c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id")
 	for _, key := range []string{"max_instances_per_host", "instance_type", "pci_weight_multiplier"} {
 		c.admin.Post(aggregate+"/action", JSONf(`{"set_metadata": {"metadata": {%s: "1"}}}`, key)).Refused(400, key)
@@ -116,7 +116,7 @@ func TestAServerStoredWithARefusedDemandStillStartsAndMoves(t *testing.T) {
 	s.Does(Start, "ACTIVE")
 	s.Does(Migrate, "VERIFY_RESIZE")
 	s.Does(Confirm, "ACTIVE")
-	diagnosis := c.examine(`{}`)
+	diagnosis := c.runDoctor(`{}`)
 	assert.Equal(t, "true", diagnosis.Text("agrees"))
 	assert.ElementsMatch(t, []string{
 		"flavor gpu is refused at a create or a resize, for pci_passthrough:alias",
@@ -125,10 +125,11 @@ func TestAServerStoredWithARefusedDemandStillStartsAndMoves(t *testing.T) {
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 }
 
-// A value that nothing has must empty the list, or be refused by the filter's name.
+// A filter value that matches nothing must either give an empty list, or be refused with an error that names
+// the filter or the value.
 func TestNoFilterOfAListIsIgnored(t *testing.T) {
 	c := newCloud(t, 2, oneNetwork)
-	_, _, s, _ := c.furnish()
+	_, _, s, _ := c.createOneOfEach()
 	c.admin.Post("os-keypairs", JSONf(`{"keypair": {"name": "k", "public_key": %s}}`, publicKey)).Want(http.StatusCreated)
 	c.admin.Post("/identity/v3/users/"+c.admin.ID+"/application_credentials",
 		`{"application_credential": {"name": "ci"}}`).Want(http.StatusCreated)
@@ -167,8 +168,8 @@ func TestNoFilterOfAListIsIgnored(t *testing.T) {
 		return -1
 	}
 	for _, list := range demand.Lists {
-		u, path := c.admin, strings.Replace(list.Path, "{id}",
-			map[bool]string{true: s.ID, false: c.admin.ID}[strings.Contains(list.Path, "/servers/")], 1)+"?"
+		id := map[bool]string{true: s.ID, false: c.admin.ID}[strings.Contains(list.Path, "/servers/")]
+		u, path := c.admin, strings.Replace(list.Path, "{id}", id, 1)+"?"
 		switch list.Path {
 		case demand.ImageProxy.Path:
 			u = u.At("2.35")

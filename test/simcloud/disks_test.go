@@ -32,7 +32,7 @@ func TestMovesQueueForBothHostsAndOppositeOnesDoNotDeadlock(t *testing.T) {
 		servers[i] = c.admin.Boot("small", c.image)
 	}
 	require.Equal(t, "1024 1024", c.usedRAM())
-	reached, release := c.hold(servers[0].Host(), "Freeze")
+	reached, release := c.hold(servers[0].Host(), "SnapshotDisks")
 	servers[0].Act(Migrate).Want(http.StatusAccepted)
 	<-reached
 	for _, s := range servers[1:] {
@@ -105,7 +105,7 @@ func TestAMoveWorksAgainAfterOneWhoseCleanUpFailed(t *testing.T) {
 	s := c.admin.Boot("small", c.image)
 	c.hosts["host2"].fail("Start", 1)
 	c.hosts["host2"].fail("Undefine", 2)
-	c.hosts["host1"].fail("Fold", 2)
+	c.hosts["host1"].fail("MergeLayers", 2)
 	s.Act(ResizeTo("large")).Want(http.StatusAccepted)
 	s.Settles("ACTIVE")
 	assert.Len(t, c.files("host1"), 2, "the failed merge has left a layer")

@@ -20,8 +20,8 @@ import (
 
 func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	c := newCloud(t, 2)
-	// With no heartbeats to record power states, only the doctor can.
-	c.link.mischief.Store(new(func(body []byte, deliver func()) {
+	// Heartbeats are dropped, so that only the doctor can correct a power state.
+	c.link.intercept.Store(new(func(body []byte, deliver func()) {
 		if !bytes.Contains(body, []byte("report_host")) && !bytes.Contains(body, []byte("pulse")) {
 			deliver()
 		}
@@ -38,7 +38,7 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	c.admin.NewTenant("owner", "member").Post("/ferry/v1/doctor", `{}`).Refused(http.StatusForbidden, "admin role")
 	c.admin.Post("/ferry/v1/doctor", `{"discard": "nothing"}`).Refused(http.StatusBadRequest, "has a quarantined disk")
 
-	for detail, spoil := range map[string]func(s Server){
+	for detail, corrupt := range map[string]func(s Server){
 		"is charged nothing, but holds 1 vCPUs, 512 MiB of RAM and 1 GiB of disk": func(Server) {
 			sql("DELETE FROM claims")
 		},
@@ -63,26 +63,26 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 		},
 	} {
 		s := c.create(c.image)
-		assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
-		spoil(s)
+		assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))
+		corrupt(s)
 		for _, body := range []string{`{}`, `{"repair": true}`} {
-			found := c.examine(body)
+			found := c.runDoctor(body)
 			assert.Equal(t, "false", found.Text("agrees"), detail)
 			assert.Contains(t, found.Text("findings/0/detail"), detail)
 		}
 		c.recovers(t)
-		assert.Equal(t, "[]", c.examine(`{}`).Text("findings"), detail)
+		assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"), detail)
 		c.empty()
 	}
 
-	// What cannot be put right safely stays exactly as it is.
+	// What cannot be repaired safely must stay exactly as it is.
 	ruined, forgotten := c.create(c.image), c.admin.Create("forgotten", "small", c.image, "")
 	forgotten.Settles("ACTIVE")
 	require.NoError(t, os.WriteFile(file(ruined, "root.qcow2"), []byte("ruined"), 0o600))
 	sql("UPDATE servers SET vm_state = 'deleted' WHERE id = ?", forgotten.ID)
 	sql("DELETE FROM claims WHERE server_id = ?", forgotten.ID)
-	foreign, orphan := filepath.Join(c.dir, "host1", "instances",
-		"notes.txt"), file(Server{ID: uuid.NewString()}, "root.qcow2")
+	foreign := filepath.Join(c.dir, "host1", "instances", "notes.txt")
+	orphan := file(Server{ID: uuid.NewString()}, "root.qcow2")
 	require.NoError(t,
 		errors.Join(os.WriteFile(foreign, nil, 0o600),
 			os.Mkdir(filepath.Dir(orphan), 0o700), os.WriteFile(orphan, nil, 0o600)))
@@ -90,7 +90,7 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	_, err := hypervisor.Define(t.Context(), stranger)
 	require.NoError(t, err)
 	for range 2 {
-		found := c.examine(`{"repair": true}`)
+		found := c.runDoctor(`{"repair": true}`)
 		details := strings.Join(found.Each("findings", "detail"), "\n")
 		for _, detail := range []string{
 			"could not boot from copy 1-1", "runs on copy 1-1, which is not the server's",
@@ -104,9 +104,9 @@ func TestTheDoctorExplainsEachDifferenceAndMakesOnlySafeRepairs(t *testing.T) {
 	assert.FileExists(t, orphan)
 
 	require.NoError(t, c.hosts["host2"].plain.Hypervisor.Kill(t.Context(), forgotten.ID))
-	c.examine(`{"repair": true}`)
-	c.rests()
-	assert.Contains(t, c.examine(`{}`).Each("findings", "kind"), "quarantine")
+	c.runDoctor(`{"repair": true}`)
+	c.waitUntilIdle()
+	assert.Contains(t, c.runDoctor(`{}`).Each("findings", "kind"), "quarantine")
 	assert.Equal(t, []string{"root.qcow2"}, c.files("host2"), "a copy that nobody decided to drop is kept")
 }
 
@@ -114,31 +114,31 @@ func TestARepairThatFailsIsAProblemUntilOneSucceeds(t *testing.T) {
 	c := newCloud(t, 1, "resize.same_host=prefer")
 	s := c.admin.Boot("small", c.image)
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-	c.hosts["host1"].fail("Fold", 2)
+	c.hosts["host1"].fail("MergeLayers", 2)
 	s.Does(Confirm, "ACTIVE")
-	found := c.examine(`{}`)
+	found := c.runDoctor(`{}`)
 	assert.Equal(t, []string{"true", "layers"}, []string{found.Text("agrees"), found.Text("findings/0/kind")})
 
-	c.examine(`{"repair": true}`)
-	c.rests()
-	found = c.examine(`{}`)
+	c.runDoctor(`{"repair": true}`)
+	c.waitUntilIdle()
+	found = c.runDoctor(`{}`)
 	assert.Equal(t, "false", found.Text("agrees"))
-	assert.Contains(t, found.Text("findings/0/repair_failure"), "Fold broke")
+	assert.Contains(t, found.Text("findings/0/repair_failure"), "MergeLayers broke")
 
 	s.Does(Suspend, "SUSPENDED")
-	assert.Equal(t, "resume it, and repair then", c.examine(`{"repair": true}`).Text("findings/0/remedy"))
+	assert.Equal(t, "resume it, and repair then", c.runDoctor(`{"repair": true}`).Text("findings/0/remedy"))
 	s.Does(Resume, "ACTIVE")
-	c.examine(`{"repair": true}`)
-	c.rests()
-	assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
+	c.runDoctor(`{"repair": true}`)
+	c.waitUntilIdle()
+	assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))
 }
 
 func TestTheDoctorDoesNotOfferASilentHostsDisksForRemoval(t *testing.T) {
 	c := newCloud(t, 2)
 	c.share()
-	c.on("host2", "small", "")
-	c.lose("host2")
-	findings := c.examine(`{}`).Text("findings")
+	c.bootOn("host2", "small", "")
+	c.loseHost("host2")
+	findings := c.runDoctor(`{}`).Text("findings")
 	assert.Contains(t, findings, "do not remove them")
 	assert.NotContains(t, findings, "if they are not wanted")
 }

@@ -18,7 +18,7 @@ import (
 
 func TestAFailureUndoesTheMoveAndSaysWhy(t *testing.T) {
 	for _, test := range []struct{ sameHost, host, method, failure, writes string }{
-		{"never", "host1", "Freeze", "precopy on host1: the disk could not be copied", "earlier_writes=0"},
+		{"never", "host1", "SnapshotDisks", "precopy on host1: the disk could not be copied", "earlier_writes=0"},
 		{"never", "host2", "Rebase", "host2: failed at precopy: the destination did not take the disk", "earlier_writes=0"},
 		{"never", "host2", "Commit", "resize_instance on host1: the destination did not take the disk", "earlier_writes=2"},
 		{
@@ -98,10 +98,10 @@ func TestABuildThatFailsMovesOnAndThenSaysWhy(t *testing.T) {
 	s.Delete()
 }
 
-func TestASilentDestinationIsReplacedAndTidiedWhenItReturns(t *testing.T) {
+func TestASilentDestinationIsReplacedAndCleanedUpWhenItReturns(t *testing.T) {
 	c := newCloud(t, 3, "conductor.service_down_time=6s")
 	s := c.admin.Boot("small", c.image)
-	reached, release := c.hold("host1", "Freeze")
+	reached, release := c.hold("host1", "SnapshotDisks")
 	s.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	<-reached
 	c.stops["host2"]()
@@ -126,7 +126,7 @@ func TestASilentDestinationIsReplacedAndTidiedWhenItReturns(t *testing.T) {
 func TestABuildSaysWhyItsImageCouldNotBeDownloaded(t *testing.T) {
 	c := newCloud(t, 1)
 	file := filepath.Join(c.dir, "images", c.image)
-	require.NoError(t, errors.Join(os.Remove(file), os.Symlink(file, file))) // which not even root can open
+	require.NoError(t, errors.Join(os.Remove(file), os.Symlink(file, file))) // Not even root can open a symlink loop.
 	s := c.admin.Create("web", "small", c.image, "")
 	s.Settles("ERROR")
 	assert.Contains(t, s.Show().Text("fault/message"), "The API cannot read the image's file")
@@ -200,7 +200,7 @@ func TestLayersThatCannotBeMergedLiveAreMergedAtTheNextStop(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot("small", c.image)
 	s.Does(Migrate, "VERIFY_RESIZE")
-	c.hosts["host1"].fail("Fold", 1)
+	c.hosts["host1"].fail("MergeLayers", 1)
 	s.Does(Revert, "ACTIVE")
 	assert.Equal(t, []string{"root.1.qcow2", "root.qcow2"}, c.files("host1"))
 	s.Does(Stop, "SHUTOFF")
@@ -220,7 +220,7 @@ func TestAGuestThatIgnoresThePowerButtonIsForcedOffAndTheRecordSaysSo(t *testing
 
 // stages are the points of a move at which its driver can be held.
 var stages = []struct{ host, method string }{
-	{"host1", "Freeze"}, {"host2", "Rebase"}, {"host1", "PressPowerButton"},
+	{"host1", "SnapshotDisks"}, {"host2", "Rebase"}, {"host1", "PressPowerButton"},
 	{"host2", "Commit"}, {"host2", "Define"}, {"host2", "Start"},
 }
 

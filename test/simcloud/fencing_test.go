@@ -17,7 +17,8 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// dieAfter powers a host off right after its next call of a method, before its agent can answer.
+// dieAfter stops a host's agent right after its next call of a method, before the agent can answer. The
+// returned function waits for that, and then powers the host off.
 func (c *cloud) dieAfter(host, method string) (dead func()) {
 	called := make(chan struct{})
 	h, cancel := c.hosts[host], c.cancels[host]
@@ -51,7 +52,7 @@ func TestAMoveWaitsForASilentDestinationUntilItIsForcedDown(t *testing.T) {
 			}
 			s := c.admin.Boot("small", c.image)
 			var lateTask atomic.Pointer[func()]
-			c.link.mischief.Store(new(func(body []byte, deliver func()) {
+			c.link.intercept.Store(new(func(body []byte, deliver func()) {
 				if bytes.Contains(body, []byte(`"kind":"finish_resize"`)) {
 					lateTask.Store(&deliver)
 				}
@@ -68,15 +69,16 @@ func TestAMoveWaitsForASilentDestinationUntilItIsForcedDown(t *testing.T) {
 			)
 			Until(t, "host2 is down", func() bool { return c.admin.Get("/ferry/v1/hosts/host2").Text("host/up") == "false" })
 			assert.Equal(t, "RESIZE", s.Show().Text("status"), "silence alone is no reason to start the source")
-			assert.Contains(t, c.examine(`{}`).Each("findings", "kind"), "waiting")
+			assert.Contains(t, c.runDoctor(`{}`).Each("findings", "kind"), "waiting")
 			c.setService("host2", `{"forced_down": true}`)
 			assert.Equal(t, "finish_resize on host2: the host was forced down", s.Settles("ACTIVE").Text("failure"))
 			assert.Contains(t, s.Console(), "ram_mib=512\ndisk_mib=1024\nearlier_writes=2")
 			assert.Equal(t, "512 0", c.usedRAM())
 
-			// The host returns to nothing but the old order to start the guest.
+			// When the host returns, it gets the old task to start the guest, and the task to retire its copy is
+			// dropped.
 			var answered atomic.Bool
-			c.link.mischief.Store(new(func(body []byte, deliver func()) {
+			c.link.intercept.Store(new(func(body []byte, deliver func()) {
 				answered.CompareAndSwap(false, bytes.Contains(body, []byte(`"outcome"`)))
 				if !bytes.Contains(body, []byte(`"kind":"retire"`)) {
 					deliver()
@@ -86,10 +88,10 @@ func TestAMoveWaitsForASilentDestinationUntilItIsForcedDown(t *testing.T) {
 			c.startAgent("host2")
 			(*lateTask.Load())()
 			Until(t, "the late task is answered", answered.Load)
-			c.link.mischief.Store(nil)
+			c.link.intercept.Store(nil)
 			c.recovers(t)
 
-			found := c.examine(`{"repair": true}`)
+			found := c.runDoctor(`{"repair": true}`)
 			require.Equal(t, []string{"quarantine"}, found.Each("findings", "kind"))
 			assert.Equal(t, []string{"true", keeper}, []string{found.Text("agrees"), found.Text("findings/0/host")})
 			kept := regexp.MustCompile(`in (\S+), which`).FindStringSubmatch(found.Text("findings/0/detail"))[1]
@@ -102,7 +104,7 @@ func TestAMoveWaitsForASilentDestinationUntilItIsForcedDown(t *testing.T) {
 			}
 			assert.Contains(t, string(content), `"2":"boot"`, "what the guest wrote on host2 is kept")
 
-			c.examine(JSONf(`{"discard": %s}`, s.ID))
+			c.runDoctor(JSONf(`{"discard": %s}`, s.ID))
 			c.recovers(t)
 			assert.NoDirExists(t, kept)
 			assert.Equal(t, []string{"repair", c.admin.ID}, []string{s.Latest().Text("action"), s.Latest().Text("user_id")})
@@ -117,7 +119,7 @@ func TestAHostThatStillReportsIsNotWrittenOff(t *testing.T) {
 	c := newCloud(t, 2, "bus.rpc_response_timeout=3s")
 	s := c.admin.Boot("small", c.image)
 	var resent atomic.Int64
-	c.link.mischief.Store(new(func(body []byte, deliver func()) {
+	c.link.intercept.Store(new(func(body []byte, deliver func()) {
 		if bytes.Contains(body, []byte(`"kind":"finish_resize"`)) {
 			resent.Add(1)
 		}
@@ -132,7 +134,7 @@ func TestAHostThatStillReportsIsNotWrittenOff(t *testing.T) {
 	Until(t, "the conductor has thought again", func() bool {
 		return resent.Load() > before+2 || s.Latest().Has("failure")
 	})
-	c.link.mischief.Store(nil)
+	c.link.intercept.Store(nil)
 	s.Settles("VERIFY_RESIZE")
 	c.recovers(t)
 }
@@ -154,8 +156,8 @@ func TestADecisionDoesWithoutAHostThatIsForcedDown(t *testing.T) {
 			c.startAgent(test.lost)
 			c.recovers(t)
 			if test.decision == Revert { // nobody could choose to drop what the guest wrote on a host that is dead
-				assert.Equal(t, []string{"quarantine"}, c.examine(`{}`).Each("findings", "kind"))
-				c.examine(JSONf(`{"discard": %s}`, s.ID))
+				assert.Equal(t, []string{"quarantine"}, c.runDoctor(`{}`).Each("findings", "kind"))
+				c.runDoctor(JSONf(`{"discard": %s}`, s.ID))
 				c.recovers(t)
 			}
 			c.isOnlyOn(s, test.home, true)

@@ -38,7 +38,7 @@ func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 				require.NoError(t, err)
 				c.start(2)
 				s := Server{User: c.admin, ID: c.admin.Get("servers").Text("servers/0/id")}
-				Until(t, "the hosts answer", func() bool { return c.examine(`{}`).Text("findings") == "[]" })
+				Until(t, "the hosts answer", func() bool { return c.runDoctor(`{}`).Text("findings") == "[]" })
 				assert.Equal(t, "done", s.Settles("VERIFY_RESIZE").Text("state"))
 
 				s.Does(Revert, "ACTIVE")
@@ -48,7 +48,7 @@ func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 				s.Does(Migrate, "VERIFY_RESIZE")
 				c.admin.Boot("small", s.Show().Text("image/id"))
 
-				// The minions are accepted under their stored keys, and take only the master's.
+				// The minions are accepted under their stored keys, and trust only the master's stored key.
 				c.startMinions(nil)
 				assert.Equal(t, "stored", c.runStoredScript())
 			})
@@ -60,7 +60,7 @@ func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c, engine := newCloud(t, 0, sixAddresses, database), filepath.Base(t.Name())
-		fields := c.resizeAndListen()
+		fields := c.resizeAndRecordFields()
 		if archive.Wanted() != "" {
 			c.startMinions(map[string]string{"hook": "printf stored"})
 			c.runStoredScript()
@@ -93,11 +93,12 @@ func (c *cloud) runStoredScript() (output string) {
 	return output
 }
 
-// resizeAndListen leaves a server in VERIFY_RESIZE, and lists the fields of the messages on the way.
-func (c *cloud) resizeAndListen() []string {
+// resizeAndRecordFields resizes a server up to VERIFY_RESIZE, and lists the fields of the messages that were
+// sent on the way.
+func (c *cloud) resizeAndRecordFields() []string {
 	var mu sync.Mutex
 	fields, topics := map[string]bool{}, map[string]string{}
-	c.link.mischief.Store(new(func(body []byte, deliver func()) {
+	c.link.intercept.Store(new(func(body []byte, deliver func()) {
 		defer deliver()
 		var message struct {
 			Method string
@@ -128,7 +129,7 @@ func (c *cloud) resizeAndListen() []string {
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 	mu.Lock()
 	defer mu.Unlock()
-	// What only some runs send is left out.
+	// Fields that only some runs send are left out.
 	return slices.DeleteFunc(
 		slices.Sorted(maps.Keys(fields)),
 		regexp.MustCompile(

@@ -14,8 +14,9 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// soundRequests are what the fuzzing starts from: at least one for each decoder of a body. IMAGE and PROJECT are filled in.
-const soundRequests = `
+// validRequests are the seeds of the fuzzing, with at least one for each decoder of a body. IMAGE and PROJECT
+// are replaced with real ids.
+const validRequests = `
 POST servers {"server": {"name": "n", "flavorRef": "small", "imageRef": "IMAGE", "networks": [{"uuid": "x", "fixed_ip": "10.0.0.9"}], "metadata": {"a": "b"}, "tags": ["t"], "user_data": "aGk=", "key_name": "k", "max_count": 2, "accessIPv6": "::1", "description": "d", "security_groups": [{"name": "default"}], "block_device_mapping_v2": []}, "os:scheduler_hints": {"same_host": ["x"]}}
 POST servers {"server": {"name": "n", "flavorRef": "huge", "imageRef": "IMAGE", "networks": "none", "availability_zone": "nova:host1", "OS-DCF:diskConfig": "AUTO", "adminPass": "p", "metadata": {"a": "b"}, "description": "d"}}
 PUT servers/{id} {"server": {"name": "n", "description": "d", "accessIPv4": "1.2.3.4", "OS-DCF:diskConfig": "AUTO"}}
@@ -72,7 +73,8 @@ var (
 func mangle(t *rapid.T, value json.RawMessage) json.RawMessage {
 	var object map[string]json.RawMessage
 	var list []json.RawMessage
-	switch how := rapid.IntRange(0, 9).Draw(t, "how"); {
+	how := rapid.IntRange(0, 9).Draw(t, "how")
+	switch {
 	case how < 9 && json.Unmarshal(value, &object) == nil && len(object) > 0:
 		key := rapid.SampledFrom(slices.Sorted(maps.Keys(object))).Draw(t, "key")
 		if how == 8 {
@@ -95,9 +97,9 @@ func mangle(t *rapid.T, value json.RawMessage) json.RawMessage {
 // A panic would break the connection, which fails the test too. For a long run, give -rapid.checks.
 func TestNoRequestGetsA500(t *testing.T) {
 	c := newCloud(t, 2, oneNetwork, "log.level=error")
-	owner, _, _, ids := c.furnish()
-	sound := strings.Split(strings.TrimSpace(strings.NewReplacer("IMAGE", c.image, "PROJECT", owner.ProjectID).
-		Replace(soundRequests)), "\n")
+	owner, _, _, ids := c.createOneOfEach()
+	valid := strings.Split(strings.TrimSpace(strings.NewReplacer("IMAGE", c.image, "PROJECT", owner.ProjectID).
+		Replace(validRequests)), "\n")
 	reads := slices.DeleteFunc(c.routes(), func(r route) bool {
 		return r.method != http.MethodGet || strings.Contains(r.pattern, "{rest}")
 	})
@@ -109,7 +111,7 @@ func TestNoRequestGetsA500(t *testing.T) {
 			}
 		}
 		for range 4 {
-			words := strings.SplitN(rapid.SampledFrom(sound).Draw(t, "request"), " ", 3)
+			words := strings.SplitN(rapid.SampledFrom(valid).Draw(t, "request"), " ", 3)
 			body := mangle(t, json.RawMessage(words[2]))
 			if rapid.IntRange(0, 9).Draw(t, "cut") == 9 {
 				body = body[:rapid.IntRange(0, len(body)).Draw(t, "length")]

@@ -19,7 +19,8 @@ import (
 // passes stands for any answer that shows that the caller got past the guards.
 const passes = 0
 
-// verdicts are what nobody, a reader of the owner's project, a member of another project, and an administrator get.
+// verdicts are the statuses expected for a caller with no token, a reader of the owner's project, a member of
+// another project, and an administrator.
 type verdicts struct{ nobody, reader, stranger, admin int }
 
 var (
@@ -33,8 +34,8 @@ var (
 	fleetOnly  = verdicts{401, 403, 403, 403}
 )
 
-// guards says who may use which route, apart from the routes' own table. The first match counts, and
-// a route that none matches must be for administrators alone.
+// guards says who may use which route. It is deliberately independent of the API's own route table. The first
+// match counts, and a route with no match must be for administrators alone.
 var guards = []struct {
 	routes string
 	verdicts
@@ -86,7 +87,8 @@ var (
 	variable     = regexp.MustCompile(`([\w-]*)/?\{(\w+)\}`)
 )
 
-// routes lists every route that the API serves, with those that delete last and the innermost of them first.
+// routes lists every route that the API serves. DELETE routes come last, with the deepest paths first, so
+// that no route deletes what a later one needs.
 func (c *cloud) routes() (routes []route) {
 	apis, _, err := api.Assemble(c.t.Context(), c.cfg, nil, nil)
 	require.NoError(c.t, err)
@@ -110,11 +112,12 @@ func (c *cloud) routes() (routes []route) {
 	return append(routes, deletes...)
 }
 
-// fill puts in each variable the value that is given for its collection, or else "k".
+// fill replaces each variable with the value that is given for its collection, or with "k" if there is none.
 func (r route) fill(values map[string]string) string {
 	return variable.ReplaceAllStringFunc(r.pattern, func(part string) string {
 		match := variable.FindStringSubmatch(part)
-		if value, known := values[match[1]]; match[2] == "rest" {
+		value, known := values[match[1]]
+		if match[2] == "rest" {
 			return match[1]
 		} else if known {
 			return match[1] + "/" + value
@@ -123,8 +126,9 @@ func (r route) fill(values map[string]string) string {
 	})
 }
 
-// furnish gives a project one of everything, and returns each thing's id by the name of its collection.
-func (c *cloud) furnish() (owner, reader User, s Server, ids map[string]string) {
+// createOneOfEach gives a project one resource of each kind, and returns their ids by the name of the
+// collection.
+func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]string) {
 	owner = c.admin.NewTenant("owner", "member")
 	reader = c.admin.NewUser("reader", owner.ProjectID, "reader")
 	image, _ := owner.Upload(`{"disk_format": "raw", "tags": ["k"]}`, []byte("private"))
@@ -162,7 +166,7 @@ const oneNetwork = `network.flat=[{name="lan", bridge="br0", cidr="10.0.0.0/24",
 
 func TestEveryRouteIsGuarded(t *testing.T) {
 	c := newCloud(t, 2, oneNetwork)
-	owner, reader, s, ids := c.furnish()
+	owner, reader, s, ids := c.createOneOfEach()
 	nobody, stranger := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("stranger", "member")
 	holdings := func() string {
 		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) +
@@ -184,11 +188,12 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 				u = u.With("Content-Type: application/octet-stream")
 			}
 			status := u.Status(r.method, r.fill(ids), body)
-			switch want := pick(expected); {
+			want := pick(expected)
+			switch {
 			case want != passes:
 				assert.Equal(t, want, status, "%s as %s", name, who)
-			case expected == ownedRead &&
-				!strings.Contains(name, "{rest}"): // which also proves that the stranger's 404 is not everyone's
+			case expected == ownedRead && !strings.Contains(name, "{rest}"):
+				// A success also proves that the resource exists, so the stranger's 404 comes from the guard.
 				assert.Less(t, status, 300, "%s as %s", name, who)
 			default:
 				assert.True(t, status != 401 && status != 403 && status < 500, "%s as %s: %d", name, who, status)

@@ -29,7 +29,8 @@ func (c *cloud) defineForeign(host string) {
 	require.NoError(c.t, driver.Hypervisor.Start(c.t.Context(), id))
 }
 
-// dropForeign holds that a domain whose adoption was undone is as it was, and removes it.
+// dropForeign removes a host's foreign domains. It first checks that they are unharmed, as they must be after
+// an adoption was undone.
 func (c *cloud) dropForeign(host string, mayBeOff bool) {
 	found, err := c.hosts[host].plain.Hypervisor.ListForeign(c.t.Context())
 	require.NoError(c.t, err, "its disk is gone")
@@ -39,14 +40,14 @@ func (c *cloud) dropForeign(host string, mayBeOff bool) {
 	}
 }
 
-// lose powers a host off and forces it down, with its last heartbeat run out.
-func (c *cloud) lose(host string) {
+// loseHost powers a host off, forces it down, and expires its last heartbeat.
+func (c *cloud) loseHost(host string) {
 	c.powerOff(host)
 	c.setService(host, `{"forced_down": true}`)
-	c.outliveHeartbeat(host)
+	c.expireHeartbeat(host)
 }
 
-func (c *cloud) outliveHeartbeat(host string) {
+func (c *cloud) expireHeartbeat(host string) {
 	Until(c.t, "it is silent", func() bool { // a heartbeat may still be on its way
 		require.NoError(c.t, c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error {
 			return tx.Model(&hostdb.Host{}).Where("name = ?", host).Update("alive_until", 0).Error
@@ -57,8 +58,8 @@ func (c *cloud) outliveHeartbeat(host string) {
 	})
 }
 
-func (c *cloud) revive(host string) {
-	c.stops[host]() // one that was only forced down still runs
+func (c *cloud) reviveHost(host string) {
+	c.stops[host]() // The agent still runs if the host was only forced down.
 	c.startAgent(host)
 	c.setService(host, `{"forced_down": false}`)
 }
@@ -70,19 +71,19 @@ func evacuate(s Server, loseDisks bool) Reply {
 func evacuation(loseDisks bool) scenario {
 	return scenario{"evacuate", func(c *cloud) func() {
 		s := c.admin.Create("server", "small", c.image, `, "host": "host1"`)
-		c.rests()
-		c.lose("host1")
+		c.waitUntilIdle()
+		c.loseHost("host1")
 		return func() { evacuate(s, loseDisks).Want(http.StatusAccepted) }
 	}}
 }
 
 func TestLocalDisksAreLostOnlyWhenThatIsAskedForByName(t *testing.T) {
 	c := newCloud(t, 2)
-	s, left := c.admin.Create("a", "small", c.image,
-		`, "host": "host1"`), c.admin.Create("b", "small", c.image, `, "host": "host1"`)
-	c.rests()
+	s := c.admin.Create("a", "small", c.image, `, "host": "host1"`)
+	left := c.admin.Create("b", "small", c.image, `, "host": "host1"`)
+	c.waitUntilIdle()
 	s.Act(`{"evacuate": {}}`).Refused(http.StatusBadRequest, "has not been forced down")
-	c.lose("host1")
+	c.loseHost("host1")
 	s.Act(`{"evacuate": {}}`).Refused(http.StatusBadRequest, "--lose-disks")
 	evacuate(s.As(c.admin.NewTenant("member", "member")), true).Want(http.StatusForbidden)
 
@@ -93,19 +94,19 @@ func TestLocalDisksAreLostOnlyWhenThatIsAskedForByName(t *testing.T) {
 	})
 	assert.Contains(t, s.Console(), "earlier_writes=0")
 
-	c.revive("host1")
+	c.reviveHost("host1")
 	c.recovers(t)
-	assert.Equal(t, []string{"quarantine"}, c.examine(`{}`).Each("findings", "kind"),
+	assert.Equal(t, []string{"quarantine"}, c.runDoctor(`{}`).Each("findings", "kind"),
 		"the old disks are kept, and not started")
 
-	c.lose("host1")
+	c.loseHost("host1")
 	service := "os-services/" + c.admin.Get("os-services?host=host1&binary=nova-compute").Text("services/0/id")
 	c.admin.Do(http.MethodDelete, service, "").Refused(http.StatusConflict, "still has servers")
 	left.Do(http.MethodDelete, "servers/"+left.ID, "").Want(http.StatusNoContent)
 	Until(t, "the host can be removed", func() bool {
 		return c.admin.Status(http.MethodDelete, service, "") == http.StatusNoContent
 	})
-	c.rests()
+	c.waitUntilIdle()
 }
 
 func TestAConsoleIsItsOwnersAlone(t *testing.T) {

@@ -107,14 +107,14 @@ func storageHasQuotas(c *cloud) {
 	set(`"imges": 1`).Refused(400, "imges")
 	set(`"images": 2, "image_gigabytes": 0, "disk_gigabytes": 20`).Want(http.StatusNoContent)
 	assert.Equal(c.t, map[int]int{201: 2, 413: 4},
-		together(6, func(int) Reply { return u.Post(imagesPath, `{"disk_format": "raw"}`) }))
+		concurrently(6, func(int) Reply { return u.Post(imagesPath, `{"disk_format": "raw"}`) }))
 	queued := u.Get(imagesPath + "?status=queued").Text("images/0/id")
 	u.With("Content-Type: application/octet-stream").
 		Do(http.MethodPut, imagesPath+"/"+queued+"/file", "x").Refused(413, "image_gigabytes")
 
 	first, second := u.Boot("small", c.image), u.Boot("small", c.image)
 	first.Act(ResizeTo("large")).Refused(403, "disk_gigabytes")
-	c.askFor(u, `, "flavorRef": "large"`).Refused(403, "disk_gigabytes")
+	c.postServer(u, `, "flavorRef": "large"`).Refused(403, "disk_gigabytes")
 	assert.Contains(c.t, u.Get("/ferry/v1/quotas/"+u.ProjectID).Text("quotas"),
 		`{"resource":"disk_gigabytes","limit":20,"used":2}`)
 	first.Delete()
@@ -137,7 +137,7 @@ func aProjectNamesWhatItOwns(c *cloud) {
 	// An earlier release let a project go and kept its images.
 	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).
 		Exec("UPDATE images SET project_id = 'gone' WHERE id = ?", c.image).Error)
-	assert.Contains(c.t, c.examine(`{}`).Each("findings", "detail"),
+	assert.Contains(c.t, c.runDoctor(`{}`).Each("findings", "detail"),
 		"project gone does not exist, but owns the image "+c.image)
 }
 

@@ -22,27 +22,29 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// steered is a script that logs WORD:HOST, waits while the file hold-WORD-HOST exists, and fails if fail-WORD-HOST does.
-func (c *cloud) steered(word string) string {
+// gatedScript returns a script that logs WORD:HOST and waits while the file hold-WORD-HOST exists. It then
+// fails if the file fail-WORD-HOST exists.
+func (c *cloud) gatedScript(word string) string {
 	return fmt.Sprintf(`cd '%s'; me=%s-$FERRY_MINION_ID; echo "%[2]s:$FERRY_MINION_ID" >>patched
 for i in $(seq 1200); do [ -e "hold-$me" ] && sleep 0.1 || break; done
 [ ! -e "fail-$me" ] || { echo "$me broke" >&2; exit 1; }`, c.dir, word)
 }
 
-func (c *cloud) flag(name string) (lower func()) {
+// flag creates an empty file for the scripts to find, and returns a function that removes it.
+func (c *cloud) flag(name string) (remove func()) {
 	path := filepath.Join(c.dir, name)
 	require.NoError(c.t, os.WriteFile(path, nil, 0o600))
 	return func() { require.NoError(c.t, os.Remove(path)) }
 }
 
 func (c *cloud) awaitLogged(entry string) {
-	Until(c.t, entry+" is logged", func() bool { return strings.Contains(strings.Join(c.patched(), " "), entry) })
+	Until(c.t, entry+" is logged", func() bool { return strings.Contains(strings.Join(c.scriptLog(), " "), entry) })
 }
 
-// logged returns what the scripts have logged since it was last called.
-func (c *cloud) logged() []string {
-	entries := c.patched()
-	c.flag("patched") // which empties the log
+// takeScriptLog returns what the scripts have logged since it was last called.
+func (c *cloud) takeScriptLog() []string {
+	entries := c.scriptLog()
+	c.flag("patched") // This truncates the log.
 	return entries
 }
 
@@ -53,17 +55,17 @@ func (c *cloud) addScript(name, text string) {
 	require.NoError(c.t, err)
 }
 
-// replaceScript gives other text the name and the version 1.
+// replaceScript deletes a script and adds new text under its name, so that the new text is version 1 again.
 func (c *cloud) replaceScript(name, text string) {
 	c.admin.Do(http.MethodDelete, "/ferry/v1/fleet/scripts/"+name, "").Want(http.StatusNoContent)
 	c.addScript(name, text)
 }
 
-func (c *cloud) planOf(kind, target, more string) Reply {
-	return c.admin.Post(hostOperations+"/dry-run", JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
+func (c *cloud) planOperation(kind, target, more string) Reply {
+	return c.admin.Post(operationsPath+"/dry-run", JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
 }
 
-func (u upkeep) resumeWith(body string) Reply { return u.Post(u.path+"/resume", body) }
+func (op hostOperation) resumeWith(body string) Reply { return op.Post(op.path+"/resume", body) }
 
 func (c *cloud) disabledReasons() (reasons []string) {
 	for _, name := range c.admin.Get("/ferry/v1/hosts").Each("hosts", "name") {
@@ -79,33 +81,33 @@ func (c *cloud) disabledReasons() (reasons []string) {
 
 func TestAFailedHostPassesBeforeAnyOtherGoesOn(t *testing.T) {
 	c := newCloud(t, 4)
-	c.maintainable(map[string]string{"patch": c.steered("patch"), "check": c.steered("check")})
-	mend, release := c.flag("fail-check-host2"), c.flag("hold-patch-host1")
-	m := c.begin("maintain", "*", `, "script": "patch", "check": "check", "max_unavailable": 2`)
+	c.enableFleet(map[string]string{"patch": c.gatedScript("patch"), "check": c.gatedScript("check")})
+	repair, release := c.flag("fail-check-host2"), c.flag("hold-patch-host1")
+	m := c.startOperation("maintain", "*", `, "script": "patch", "check": "check", "max_unavailable": 2`)
 	Until(t, "host2 fails", func() bool { return m.show().Has("hosts/1/problem") })
 	c.awaitLogged("patch:host1")
-	m.steer("pause")
+	m.control("pause")
 	release()
 	assert.Equal(t, []string{"checking", "checking", "waiting", "waiting"}, m.ends("failed").Each("hosts", "phase"))
-	c.logged()
+	c.takeScriptLog()
 
-	assert.Contains(t, m.steer("resume").ends("failed").Text("outcome"), "check-host2 broke")
-	assert.Equal(t, []string{"check:host2"}, c.logged())
+	assert.Contains(t, m.control("resume").ends("failed").Text("outcome"), "check-host2 broke")
+	assert.Equal(t, []string{"check:host2"}, c.takeScriptLog())
 
-	// A pause on its way back to the check does not make it an ordinary host.
-	c.addScript("patch", c.steered("again"))
+	// A failed host must still pass before the others go on, even if the operation is paused before its check.
+	c.addScript("patch", c.gatedScript("again"))
 	release = c.flag("hold-again-host2")
 	m.resumeWith(`{"script": "patch"}`).Want(http.StatusAccepted)
 	c.awaitLogged("again:host2")
-	m.steer("pause")
+	m.control("pause")
 	release()
 	m.ends("paused")
-	m.steer("resume").ends("failed")
-	assert.Equal(t, []string{"again:host2", "check:host2"}, c.logged())
+	m.control("resume").ends("failed")
+	assert.Equal(t, []string{"again:host2", "check:host2"}, c.takeScriptLog())
 
-	mend()
-	m.steer("resume").ends("done")
-	ran := c.logged()
+	repair()
+	m.control("resume").ends("done")
+	ran := c.takeScriptLog()
 	assert.Equal(t, "check:host2", ran[0])
 	assert.ElementsMatch(t,
 		strings.Fields("again:host1 check:host1 again:host3 check:host3 again:host4 check:host4"), ran[1:])
@@ -113,15 +115,15 @@ func TestAFailedHostPassesBeforeAnyOtherGoesOn(t *testing.T) {
 
 func TestAnOperatorsDisablingOutlastsEveryOperation(t *testing.T) {
 	c := newCloud(t, 6)
-	c.maintainable(map[string]string{"patch": c.steered("patch")})
+	c.enableFleet(map[string]string{"patch": c.gatedScript("patch")})
 	disable := func(host, reason string) {
 		c.setService(host, JSONf(`{"status": "disabled", "disabled_reason": %s}`, reason))
 	}
 	disable("host3", "ferry operation broke its fan")
 	disable("host4", "for a moment")
-	drained := "ferry operation " + c.begin("drain", "host5", "").ends("done").Text("id") + " (drain)"
+	drained := "ferry operation " + c.startOperation("drain", "host5", "").ends("done").Text("id") + " (drain)"
 	release := c.flag("hold-patch-host1")
-	m := c.begin("maintain", "*", `, "script": "patch"`)
+	m := c.startOperation("maintain", "*", `, "script": "patch"`)
 	c.awaitLogged("patch:host1")
 	disable("host1", "during its turn")
 	disable("host2", "while it waits")
@@ -131,149 +133,151 @@ func TestAnOperatorsDisablingOutlastsEveryOperation(t *testing.T) {
 	want := []string{"during its turn", "while it waits", "ferry operation broke its fan", "enabled", drained, "enabled"}
 	assert.Equal(t, want, c.disabledReasons())
 
-	c.begin("drain", "host3", "").ends("done")
-	mend := c.flag("fail-patch-host6")
-	m = c.begin("maintain", "host6", `, "script": "patch"`)
+	c.startOperation("drain", "host3", "").ends("done")
+	repair := c.flag("fail-patch-host6")
+	m = c.startOperation("maintain", "host6", `, "script": "patch"`)
 	m.ends("failed")
 	disable("host6", "after it failed")
-	mend()
-	m.steer("resume").ends("done")
+	repair()
+	m.control("resume").ends("done")
 	c.flag("fail-patch-host2")
-	m = c.begin("maintain", "host2", `, "script": "patch"`)
+	m = c.startOperation("maintain", "host2", `, "script": "patch"`)
 	m.ends("failed")
-	m.steer("cancel").ends("cancelled")
+	m.control("cancel").ends("cancelled")
 	want[5] = "after it failed"
 	assert.Equal(t, want, c.disabledReasons())
 
 	// A restore enables its host once, and not again when it is resumed.
-	s := c.on("host4", "small", "")
-	c.begin("restore", "host1", "").ends("done")
-	c.begin("drain", "host4", "").ends("done")
+	s := c.bootOn("host4", "small", "")
+	c.startOperation("restore", "host1", "").ends("done")
+	c.startOperation("drain", "host4", "").ends("done")
 	c.accepts(s, `{"lock": null}`)
-	restore := c.begin("restore", "host4", `, "return": true`)
+	restore := c.startOperation("restore", "host4", `, "return": true`)
 	restore.ends("failed")
 	c.accepts(s, `{"unlock": null}`)
 	disable("host4", "second thoughts")
-	assert.Contains(t, restore.steer("resume").ends("failed").Text("outcome"), "second thoughts")
+	assert.Contains(t, restore.control("resume").ends("failed").Text("outcome"), "second thoughts")
 	assert.Equal(t, []string{"second thoughts", "host1"}, []string{c.disabledReasons()[3], s.Host()})
 }
 
 func TestAMaintenanceRunsOnlyTheTextThatWasPlanned(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 3, database)
-		c.maintainable(map[string]string{"fw": c.steered("fw"), "check": c.steered("check"), "life": "true"})
-		const terms = `, "script": "fw", "check": "check", "life": "script:life"`
+		c.enableFleet(map[string]string{"fw": c.gatedScript("fw"), "check": c.gatedScript("check"), "life": "true"})
+		const options = `, "script": "fw", "check": "check", "life": "script:life"`
 		c.flag("fail-fw-host2")
-		m := c.begin("maintain", "*", terms)
+		m := c.startOperation("maintain", "*", options)
 		m.ends("failed")
-		c.logged()
-		for name, text := range map[string]string{"fw": c.steered("fw"), "check": c.steered("check"), "life": "true"} {
-			c.replaceScript(name, c.steered("other"))
+		c.takeScriptLog()
+		originals := map[string]string{"fw": c.gatedScript("fw"), "check": c.gatedScript("check"), "life": "true"}
+		for name, text := range originals {
+			c.replaceScript(name, c.gatedScript("other"))
 			m.resumeWith("").Refused(http.StatusConflict, name+"@1 has been deleted or replaced")
-			c.addScript(name, text) // the same text will do, whatever its number now
+			c.addScript(name, text) // The same text is accepted under any version number.
 		}
-		m.steer("resume").ends("failed")
-		assert.Equal(t, []string{"fw:host2"}, c.logged())
+		m.control("resume").ends("failed")
+		assert.Equal(t, []string{"fw:host2"}, c.takeScriptLog())
 
 		m.resumeWith(`{"script": "nothing"}`).Refused(http.StatusBadRequest, "no script")
 		m.Post(m.path+"/cancel", `{"script": "fw"}`).Refused(http.StatusBadRequest, "only a resume")
-		c.addScript("fw", c.steered("fixed"))
+		c.addScript("fw", c.gatedScript("fixed"))
 		release := c.flag("hold-check-host2")
 		m.resumeWith(`{"script": "fw"}`).Want(http.StatusAccepted)
 		c.awaitLogged("check:host2")
 		m.resumeWith(`{"script": "fw@2"}`).Refused(http.StatusConflict, "Pause it first")
-		c.replaceScript("fw", c.steered("other"))
+		c.replaceScript("fw", c.gatedScript("other"))
 		release()
 		assert.Regexp(t, `^host3: .*fw@3 has been deleted or replaced`, m.ends("failed").Text("outcome"))
-		assert.Equal(t, []string{"fixed:host2", "check:host2"}, c.logged())
+		assert.Equal(t, []string{"fixed:host2", "check:host2"}, c.takeScriptLog())
 
-		c.addScript("recheck", c.steered("recheck"))
+		c.addScript("recheck", c.gatedScript("recheck"))
 		m.resumeWith(`{"script": "fw@1", "check": "recheck"}`).Want(http.StatusAccepted)
 		shown := m.ends("done")
-		assert.Equal(t, []string{"other:host3", "recheck:host3"}, c.logged())
+		assert.Equal(t, []string{"other:host3", "recheck:host3"}, c.takeScriptLog())
 		assert.Equal(t, strings.Fields("host1 host1 host2 host2 host2 host2 host3 host3"), shown.Each("scripts", "host"))
 		assert.Equal(t, strings.Fields("fw@1 check@1 fw@1 fw@1 fw@3 check@1 fw@1 recheck@1"),
 			shown.Each("scripts", "script"))
 		assert.Equal(t, strings.Fields("ok ok failed failed ok ok ok ok"), shown.Each("scripts", "status"))
-		other := protocol.Digest([]byte(c.steered("other")))
+		other := protocol.Digest([]byte(c.gatedScript("other")))
 		assert.Equal(t, other, shown.Text("scripts/6/sha256"))
 		corrections := slices.DeleteFunc(auditLog(c, ""), func(e client.AuditEntry) bool {
 			return e.Action != "operation.correct"
 		})
 		assert.Contains(t, corrections[1].Detail, "script fw@1, SHA-256 "+other)
 
-		// The plan's own request starts what the plan showed, or nothing.
-		planned := c.planOf("maintain", "host1", `, "script": "fw"`).Want(http.StatusOK).Text("plan/request")
-		c.replaceScript("fw", c.steered("late"))
-		c.admin.Post(hostOperations, planned).Refused(http.StatusConflict, "fw@1 has been deleted or replaced")
+		// The request that a plan returns must run the scripts that the plan showed, or be refused.
+		planned := c.planOperation("maintain", "host1", `, "script": "fw"`).Want(http.StatusOK).Text("plan/request")
+		c.replaceScript("fw", c.gatedScript("late"))
+		c.admin.Post(operationsPath, planned).Refused(http.StatusConflict, "fw@1 has been deleted or replaced")
 	})
 }
 
 func TestCorrectingAScriptNeedsTheFleetRole(t *testing.T) {
 	c := newCloud(t, 2)
-	c.accepts(c.on("host1", "small", ""), `{"lock": null}`)
-	drain := c.begin("drain", "host1", "")
+	c.accepts(c.bootOn("host1", "small", ""), `{"lock": null}`)
+	drain := c.startOperation("drain", "host1", "")
 	drain.ends("failed")
 	for _, body := range []string{`{"script": "fw"}`, `{"check": "fw"}`, `{"life": "script:fw"}`} {
 		drain.resumeWith(body).Want(http.StatusForbidden)
 	}
-	c.maintainable(map[string]string{"fw": "true"})
-	upkeep{c.admin, drain.path}.resumeWith(`{"script": "fw"}`).Refused(http.StatusBadRequest, "only for a maintenance")
+	c.enableFleet(map[string]string{"fw": "true"})
+	hostOperation{c.admin, drain.path}.resumeWith(`{"script": "fw"}`).
+		Refused(http.StatusBadRequest, "only for a maintenance")
 }
 
 func TestAMaintenanceStoredWithoutDigestsResumes(t *testing.T) {
 	c := newCloud(t, 1)
-	c.maintainable(map[string]string{"fw": c.steered("fw")})
-	failed := func() upkeep {
+	c.enableFleet(map[string]string{"fw": c.gatedScript("fw")})
+	failed := func() hostOperation {
 		defer c.flag("fail-fw-host1")()
-		m := c.begin("maintain", "*", `, "script": "fw"`)
-		const terms = `{"kind":"maintain","target":"*","parallel":2,"life":{"kind":"disk"},"life_timeout":300000000000,"script":"fw@1"}`
+		m := c.startOperation("maintain", "*", `, "script": "fw"`)
+		const options = `{"kind":"maintain","target":"*","parallel":2,"life":{"kind":"disk"},"life_timeout":300000000000,"script":"fw@1"}`
 		require.NoError(t, c.backends.DB.Read(t.Context()).
-			Exec("UPDATE upkeeps SET terms = ? WHERE uuid = ?", terms, m.ends("failed").Text("id")).Error)
+			Exec("UPDATE upkeeps SET terms = ? WHERE uuid = ?", options, m.ends("failed").Text("id")).Error)
 		return m
 	}
-	failed().steer("resume").ends("done")
+	failed().control("resume").ends("done")
 	m := failed()
-	c.replaceScript("fw", c.steered("other"))
+	c.replaceScript("fw", c.gatedScript("other"))
 	m.resumeWith("").Refused(http.StatusConflict, "fw@1 has been deleted or replaced")
-	assert.Equal(t, []string{"fw:host1", "fw:host1", "fw:host1"}, c.logged())
+	assert.Equal(t, []string{"fw:host1", "fw:host1", "fw:host1"}, c.takeScriptLog())
 }
 
 func TestMovesAndJobsRunOnlyTheTextThatTheyBeganWith(t *testing.T) {
 	c := newCloud(t, 2, "fleet.before_move=before", "fleet.after_move=after")
-	c.maintainable(map[string]string{
-		"before": c.steered("before"), "after": c.steered("after"), "life": c.steered("life"),
+	c.enableFleet(map[string]string{
+		"before": c.gatedScript("before"), "after": c.gatedScript("after"), "life": c.gatedScript("life"),
 	})
-	s := c.on("host1", "small", "")
+	s := c.bootOn("host1", "small", "")
 	meanwhile := func(change func()) {
-		reached, release := c.hold(s.Host(), "Freeze")
+		reached, release := c.hold(s.Host(), "SnapshotDisks")
 		s.Act(Migrate).Want(http.StatusAccepted)
 		<-reached
 		change()
 		release()
 	}
-	meanwhile(func() { c.replaceScript("before", c.steered("other")) })
+	meanwhile(func() { c.replaceScript("before", c.gatedScript("other")) })
 	assert.Contains(t, s.Settles("ACTIVE").Text("failure"), "before@1 has been deleted or replaced")
-	assert.Empty(t, c.logged())
+	assert.Empty(t, c.takeScriptLog())
 	meanwhile(func() {
-		c.addScript("before", c.steered("newer"))
-		c.replaceScript("after", c.steered("newer"))
+		c.addScript("before", c.gatedScript("newer"))
+		c.replaceScript("after", c.gatedScript("newer"))
 	})
 	assert.Contains(t, string(s.Settles("VERIFY_RESIZE").Body), "after@1 has been deleted or replaced")
-	assert.Equal(t, []string{"other:host1"}, c.logged())
+	assert.Equal(t, []string{"other:host1"}, c.takeScriptLog())
 	s.Does(Confirm, "ACTIVE")
 
-	// A guest is not reverted for the want of a script that could judge it.
-	reached, release := c.hold("host2", "Freeze")
-	drain := c.begin("drain", "host2", `, "life": "script:life"`)
+	// A move must not be reverted only because the script for its life check is no longer available.
+	reached, release := c.hold("host2", "SnapshotDisks")
+	drain := c.startOperation("drain", "host2", `, "life": "script:life"`)
 	<-reached
-	c.replaceScript("life", c.steered("other"))
+	c.replaceScript("life", c.gatedScript("other"))
 	release()
 	assert.Contains(t, drain.ends("failed").Text("outcome"), "life@1 has been deleted or replaced")
 	assert.Equal(t, "VERIFY_RESIZE", s.Show().Text("status"))
 	drain.resumeWith(`{"life": "disk"}`).Want(http.StatusAccepted)
 	drain.ends("done")
-	assert.Equal(t, []string{"newer:host2", "newer:host1"}, c.logged())
+	assert.Equal(t, []string{"newer:host2", "newer:host1"}, c.takeScriptLog())
 
 	c.stops["minion-host1"]()
 	_, err := c.fleet().
@@ -296,14 +300,14 @@ func (c *cloud) keysOf(name string) (refs []store.KeyRef) {
 func (c *cloud) remove(host string) {
 	service := "os-services/" + c.admin.Get("os-services?host="+host).Text("services/0/id")
 	Until(c.t, host+" is removed", func() bool {
-		c.outliveHeartbeat(host)
+		c.expireHeartbeat(host)
 		return c.admin.Status(http.MethodDelete, service, "") == http.StatusNoContent
 	})
 }
 
 func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 	c, nobody := newCloud(t, 3), domain.Caller{}
-	c.maintainable(map[string]string{"patch": "true"})
+	c.enableFleet(map[string]string{"patch": "true"})
 	ctx, fleet := t.Context(), c.fleet()
 	require.NoError(t, fleet.Label(ctx, nobody, "host2", map[string]string{"rack": "a"}))
 	require.NoError(t, fleet.Reject(ctx, nobody, c.keysOf("host2")))
@@ -315,7 +319,7 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 		require.NoError(t, err)
 	}
 	const patch = `, "script": "patch"`
-	for _, ask := range []func(kind, target, more string) Reply{c.planOf, c.askOf} {
+	for _, ask := range []func(kind, target, more string) Reply{c.planOperation, c.postOperation} {
 		assert.Regexp(t, `(?s)host2: its key is rejected.*host4: its key is pending.*host5: it has no minion`,
 			ask("maintain", "*", patch).Want(http.StatusConflict).Message())
 		ask("maintain", "nova", patch+`, "target_type": "zone"`).Refused(http.StatusConflict, "host5: it has no minion")
@@ -323,7 +327,7 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 			Refused(http.StatusConflict, "host2: its key is rejected")
 	}
 	assert.Contains(t,
-		c.planOf("maintain", "G@kernel:* and not host2", patch+`, "target_type": "compound"`).
+		c.planOperation("maintain", "G@kernel:* and not host2", patch+`, "target_type": "compound"`).
 			Want(http.StatusOK).Text("plan/left_out"), "host[4-5]: its grains are not known")
 
 	// A removed host is no longer trusted, even if it comes back with a token that was made for it.
@@ -338,7 +342,7 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 	assert.Equal(t, []string{"host1"}, c.admin.Get("/ferry/v1/fleet/minions").Each("minions", "name"))
 	entries := auditLog(c, "subject=host3&user_name=admin")
 	assert.Equal(t, "key.delete", entries[len(entries)-1].Action)
-	shown := c.begin("maintain", "*", patch).ends("done")
+	shown := c.startOperation("maintain", "*", patch).ends("done")
 	assert.Equal(t, []string{"host1"}, shown.Each("hosts", "host"))
 	assert.Contains(t, shown.Text("left_out"), "stranger: its key is pending", "a machine that is no host blocks nothing")
 	returned, err := fleet.Enrol(ctx, store.Applicant{KeyRef: key, Cluster: c.cfg.Fleet.Cluster, Token: token}, 10)
@@ -348,7 +352,7 @@ func TestAMaintenanceNamesEveryHostThatItCannotReach(t *testing.T) {
 
 func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {
 	c := newCloud(t, 3)
-	c.maintainable(map[string]string{"patch": "true"})
+	c.enableFleet(map[string]string{"patch": "true"})
 	named := func(name string) Server {
 		s := c.admin.Create(name, "small", c.image, `, "host": "host1"`)
 		s.Settles("ACTIVE")
@@ -359,7 +363,7 @@ func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {
 	paused.Does(`{"pause": null}`, "PAUSED")
 	pending.Does(MigrateTo("host2"), "VERIFY_RESIZE")
 	stopped.Does(Stop, "SHUTOFF")
-	fates := func(listing Reply) (all []string) {
+	summaries := func(listing Reply) (all []string) {
 		for i := range listing.Each("moves", "name") {
 			move := listing.Part(fmt.Sprint("moves/", i))
 			all = append(all, move.Text("name")+" "+move.Text("power")+" "+move.Text("phase")+" "+move.Text("restarts"))
@@ -371,18 +375,19 @@ func TestEachServerIsListedOnceWithItsPowerAndItsFate(t *testing.T) {
 			"locked running blocked false", "paused paused blocked false",
 			"pending running blocked false", "stopped stopped planned false",
 		},
-		fates(c.planOf("maintain", "*", `, "script": "patch"`).Want(http.StatusOK).Part("plan")))
+		summaries(c.planOperation("maintain", "*", `, "script": "patch"`).Want(http.StatusOK).Part("plan")))
 
 	pending.Does(Revert, "ACTIVE")
 	paused.Delete()
 	c.hosts["host2"].fail("Rebase", 1000)
 	c.hosts["host3"].fail("Rebase", 1000)
-	drain := c.begin("drain", "host1", "")
+	drain := c.startOperation("drain", "host1", "")
 	assert.ElementsMatch(t, []string{"locked", "pending", "stopped"}, drain.ends("failed").Each("moves", "name"))
 	c.hosts["host2"].hooks.Clear()
 	c.hosts["host3"].hooks.Clear()
-	shown := drain.steer("resume").ends("failed")
+	shown := drain.control("resume").ends("failed")
 	assert.ElementsMatch(t,
-		[]string{"locked running blocked false", "pending running moved true", "stopped stopped moved false"}, fates(shown))
+		[]string{"locked running blocked false", "pending running moved true", "stopped stopped moved false"},
+		summaries(shown))
 	assert.Contains(t, strings.Join(shown.Each("moves", "earlier_failure"), ""), "Its move failed")
 }

@@ -29,7 +29,7 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 	}
 	nobody.Get("/metrics").Want(http.StatusUnauthorized)
 
-	first, second := c.on("host1", "small", ""), c.on("host1", "small", "")
+	first, second := c.bootOn("host1", "small", ""), c.bootOn("host1", "small", "")
 	reached, release := c.hold("host2", "Rebase")
 	first.Act(MigrateTo("host2")).Want(http.StatusAccepted)
 	<-reached
@@ -41,9 +41,10 @@ func TestRolesTellOfTheirHealthAndTheirWork(t *testing.T) {
 		assert.Contains(t, scraped, "\nferry_"+line+"\n")
 	}
 	release()
-	c.rests()
+	c.waitUntilIdle()
 
-	// The roles share this process, and so their metrics. Each that the rules use must exist, but for those of a master, of TLS and of a real host.
+	// The roles share this process, and so their metrics. Every metric that the alert rules use must exist,
+	// except those that need a master, TLS or a real host.
 	rules, err := os.ReadFile("../../etc/alerts.yml")
 	require.NoError(t, err)
 	Until(t, "a move is counted", func() bool {

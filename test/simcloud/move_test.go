@@ -27,7 +27,7 @@ func events(s Server, op Reply, field string) []string {
 func TestAResizeShowsNovasStatesAndHoldsBothHostsUntilConfirm(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot("small", c.image)
-	copying, copied := c.hold("host1", "Freeze")
+	copying, copied := c.hold("host1", "SnapshotDisks")
 	starting, started := c.hold("host2", "Start")
 	state := func() []string {
 		shown := s.Show()

@@ -25,7 +25,7 @@ import (
 func TestTheOpenAPIFileDescribesTheRoutesAndTheirBodies(t *testing.T) {
 	const prefix = "/ferry/v1"
 	c := newCloud(t, 2, oneNetwork)
-	_, _, _, ids := c.furnish()
+	_, _, _, ids := c.createOneOfEach()
 	document, err := openapi3.NewLoader().LoadFromData(c.admin.Get(prefix + "/openapi.yaml").Want(http.StatusOK).Body)
 	require.NoError(t, err)
 	require.NoError(t, document.Validate(t.Context()))

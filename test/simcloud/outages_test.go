@@ -28,8 +28,8 @@ import (
 // outage is what happens to a host during the first attempt at a step.
 type outage struct {
 	name   string
-	strike func(r *trial, at runner.Attempt, work func() error) error
-	// cancelsUndo has a cancel arrive when the first undo begins.
+	inject func(r *trial, at runner.Attempt, work func() error) error
+	// cancelsUndo makes a cancel request arrive when the first undo begins.
 	cancelsUndo bool
 }
 
@@ -45,15 +45,15 @@ func isOutcomeFrom(host string, body []byte) bool {
 }
 
 func dieBeforehand(r *trial, at runner.Attempt, work func() error) error {
-	r.do(func() { r.lose(at.Host) })
+	r.do(func() { r.loseHost(at.Host) })
 	return work()
 }
 
 func dieBeforeAnswering(r *trial, at runner.Attempt, work func() error) error {
 	lose := sync.OnceFunc(func() {
-		go r.do(func() { r.lose(at.Host); r.link.mischief.Store(nil) })
+		go r.do(func() { r.loseHost(at.Host); r.link.intercept.Store(nil) })
 	})
-	r.link.mischief.Store(new(func(body []byte, deliver func()) {
+	r.link.intercept.Store(new(func(body []byte, deliver func()) {
 		if isOutcomeFrom(at.Host, body) {
 			lose()
 		} else {
@@ -72,9 +72,10 @@ func dieAfterCall(method string) func(*trial, runner.Attempt, func() error) erro
 				return errInjected
 			}
 			err := call()
-			if dead.Store(name == method); dead.Load() {
+			dead.Store(name == method)
+			if dead.Load() {
 				stopping := make(chan struct{})
-				r.later <- func() { r.cancels[at.Host](); close(stopping); r.lose(at.Host); h.around.Store(nil) }
+				r.later <- func() { r.cancels[at.Host](); close(stopping); r.loseHost(at.Host); h.around.Store(nil) }
 				<-stopping
 			}
 			return err
@@ -90,14 +91,15 @@ func otherHostDies(r *trial, at runner.Attempt, work func() error) error {
 		require.NoError(r.t, err)
 		for _, host := range []string{move.Source, move.Destination} {
 			if host != "" && host != at.Host && !slices.Contains(r.dead(), host) {
-				r.lose(host)
+				r.loseHost(host)
 			}
 		}
 	})
 	return work()
 }
 
-// hang keeps the host's tasks from getting anywhere, though its agent answers, until a step has said so.
+// hang blocks the host's tasks while its agent still answers, until the step ends or reports that its host
+// makes no progress.
 func hang(r *trial, at runner.Attempt, work func() error) error {
 	h, released := r.hosts[at.Host], make(chan struct{})
 	h.hung.Store(&released)
@@ -120,17 +122,18 @@ func hang(r *trial, at runner.Attempt, work func() error) error {
 	return work()
 }
 
-func answer(outcome string) func(*trial, runner.Attempt, func() error) error {
+// replaceOutcome returns an outage in which every outcome from the step's host is replaced with this JSON.
+func replaceOutcome(outcome string) func(*trial, runner.Attempt, func() error) error {
 	return func(r *trial, at runner.Attempt, work func() error) error {
-		r.garble(func(body []byte) []byte {
+		r.editMessages(func(body []byte) []byte {
 			var message map[string]json.RawMessage
-			var news map[string]json.RawMessage
+			var report map[string]json.RawMessage
 			if !isOutcomeFrom(at.Host, body) || json.Unmarshal(body, &message) != nil ||
-				json.Unmarshal(message["body"], &news) != nil {
+				json.Unmarshal(message["body"], &report) != nil {
 				return body
 			}
-			news["outcome"] = json.RawMessage(outcome)
-			message["body"], _ = json.Marshal(news)
+			report["outcome"] = json.RawMessage(outcome)
+			message["body"], _ = json.Marshal(report)
 			body, _ = json.Marshal(message)
 			return body
 		})
@@ -141,27 +144,28 @@ func answer(outcome string) func(*trial, runner.Attempt, func() error) error {
 
 func outagesOf(t *target) []outage {
 	all := []outage{
-		{name: "finds its host dead", strike: dieBeforehand},
-		{name: "loses its host before the answer", strike: dieBeforeAnswering},
-		{name: "meets a host that hangs", strike: hang},
-		{name: "is answered with an empty result", strike: answer(`{"result": {}}`)},
-		{name: "is answered with the wrong type", strike: answer(`{"result": [-1]}`)},
+		{name: "finds its host dead", inject: dieBeforehand},
+		{name: "loses its host before the answer", inject: dieBeforeAnswering},
+		{name: "meets a host that hangs", inject: hang},
+		{name: "is answered with an empty result", inject: replaceOutcome(`{"result": {}}`)},
+		{name: "is answered with the wrong type", inject: replaceOutcome(`{"result": [-1]}`)},
 		{
 			name:   "is told by its host that the host is dead",
-			strike: answer(`{"error": {"kind": "written_off", "message": "trust me"}}`),
+			inject: replaceOutcome(`{"error": {"kind": "written_off", "message": "trust me"}}`),
 		},
 	}
-	if kind, _, _ := strings.Cut(t.step, "/"); slices.Contains([]string{"move", "confirm", "revert"}, kind) {
-		all = append(all, outage{name: "loses the other host", strike: otherHostDies})
+	kind, _, _ := strings.Cut(t.step, "/")
+	if slices.Contains([]string{"move", "confirm", "revert"}, kind) {
+		all = append(all, outage{name: "loses the other host", inject: otherHostDies})
 	}
 	for _, call := range t.calls {
 		if call.host == t.host && os.Getenv("EVERY_SCENARIO") != "" {
-			all = append(all, outage{name: "loses its host after " + call.method, strike: dieAfterCall(call.method)})
+			all = append(all, outage{name: "loses its host after " + call.method, inject: dieAfterCall(call.method)})
 		}
 	}
 	for _, o := range all {
 		if strings.HasPrefix(t.step, "move/") && (os.Getenv("EVERY_SCENARIO") != "" || o.name == all[1].name) {
-			all = append(all, outage{o.name + ", and a cancel meets the undo", o.strike, true})
+			all = append(all, outage{o.name + ", and a cancel meets the undo", o.inject, true})
 		}
 	}
 	return all
@@ -174,9 +178,9 @@ func (c *cloud) dead() (names []string) {
 	return names
 }
 
-// rescue does what the docs tell an operator to do next, and reports whether the server needs nothing more.
-// Only local disks are ever given up, and only when no other way is left.
-func (c *cloud) rescue(server serverdb.Server) (usable bool) {
+// recoverServer takes the next action that the docs give an operator, and reports whether the server needs
+// nothing more. It gives up only local disks, and only when no other way is left.
+func (c *cloud) recoverServer(server serverdb.Server) (usable bool) {
 	s, dead := Server{User: c.admin, ID: server.ID}, c.dead()
 	idle, stranded := server.OperationID == 0, slices.Contains(dead, server.Host)
 	switch {
@@ -197,9 +201,10 @@ func (c *cloud) rescue(server serverdb.Server) (usable bool) {
 	return false
 }
 
-// survive plays a scenario through an outage. Every server must be usable again while the host is still dead.
-func (r *trial) survive(s scenario, step string, o outage) {
-	var struck, cancelled atomic.Bool
+// runOutage runs a scenario with an outage at one step. Every server must become usable again while the host
+// is still dead.
+func (r *trial) runOutage(s scenario, step string, o outage) {
+	var injected, cancelled atomic.Bool
 	defer func() {
 		if r.t.Failed() {
 			r.t.Fatalf("that was in the scenario %q, when %s %s", s.name, step, o.name)
@@ -208,9 +213,9 @@ func (r *trial) survive(s scenario, step string, o outage) {
 	begin := s.prepare(r.cloud)
 	var lost []string
 	defer func() { r.dropForeign("host1", slices.Contains(lost, "host1")) }()
-	r.tap.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
-		if !at.Undoing && at.Kind+"/"+at.Step == step && !struck.Swap(true) {
-			return o.strike(r, at, work)
+	r.interceptor.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
+		if !at.Undoing && at.Kind+"/"+at.Step == step && !injected.Swap(true) {
+			return o.inject(r, at, work)
 		} else if at.Undoing && o.cancelsUndo && !cancelled.Swap(true) {
 			r.do(func() { cancelMove(Server{User: r.admin, ID: at.Subject}) })
 		}
@@ -223,10 +228,10 @@ func (r *trial) survive(s scenario, step string, o outage) {
 		case do := <-r.later:
 			do()
 		case <-time.After(100 * time.Millisecond):
-			reached := struck.Load()
+			reached := injected.Load()
 			servers, err := db.All[serverdb.Server](r.backends.DB.Read(r.t.Context()).Where("vm_state <> ?", domain.Deleted))
 			require.NoError(r.t, err)
-			stuck = slices.DeleteFunc(servers, r.rescue)
+			stuck = slices.DeleteFunc(servers, r.recoverServer)
 			settled = reached && len(stuck) == 0
 		}
 		if time.Now().After(deadline) {
@@ -235,28 +240,29 @@ func (r *trial) survive(s scenario, step string, o outage) {
 			r.t.Fatalf("there is no way out for %s\n%s\n%s", last.Show().Body, last.Latest().Body, evacuate(last, false).Body)
 		}
 	}
-	r.tap.around.Store(nil)
-	r.link.mischief.Store(nil)
+	r.interceptor.around.Store(nil)
+	r.link.intercept.Store(nil)
 	lost = r.dead()
 	for name, h := range r.hosts {
 		h.hooks.Clear()
 		h.around.Store(nil)
 		if slices.Contains(lost, name) {
-			r.revive(name)
+			r.reviveHost(name)
 		}
 	}
-	if strings.HasPrefix(s.name, "repair") { // one that failed has to be asked for again
-		r.examine(`{"repair": true}`)
+	if strings.HasPrefix(s.name, "repair") { // A repair that failed has to be requested again.
+		r.runDoctor(`{"repair": true}`)
 	}
 	r.recovers(r.t)
 	r.discardQuarantines()
 	r.empty()
 }
 
-// discardQuarantines also requires that the doctor, who has asked every host, finds nothing else.
+// discardQuarantines discards every quarantined disk, and requires that the doctor then finds no problem on
+// any host.
 func (c *cloud) discardQuarantines() {
 	Until(c.t, "only quarantined disks are left", func() bool {
-		found := c.examine(`{}`)
+		found := c.runDoctor(`{}`)
 		if at := slices.Index(found.Each("findings", "kind"), "quarantine"); at >= 0 {
 			c.admin.Post("/ferry/v1/doctor", JSONf(`{"discard": %s}`, found.Each("findings", "server_id")[at]))
 			c.recovers(c.t)
@@ -272,8 +278,9 @@ func named(scenarios []scenario, pattern string) []scenario {
 	})
 }
 
-// Each step is tried in the first scenario of its part that has it; with EVERY_SCENARIO set, in all of them,
-// and with its host dying after each of its calls too. Drains and maintenances are in lost_host_test.go.
+// Each step is tried in the first scenario of its subtest that reaches it. With EVERY_SCENARIO set, it is
+// tried in all of them, and its host also dies after each driver call. Drains and maintenances are tested in
+// lost_host_test.go.
 func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 	t.Parallel()
 	parts := map[string][]scenario{
@@ -288,35 +295,35 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 			parts[layout+", "+name] = named(moveScenarios, "^"+name)
 		}
 	}
-	// The parts mostly wait, so more run side by side than -parallel would let.
+	// The subtests mostly wait, so more of them run at once than -parallel would allow.
 	var all sync.WaitGroup
 	defer all.Wait()
-	turns := make(chan struct{}, 6)
+	slots := make(chan struct{}, 6)
 	for part, scenarios := range parts {
 		all.Go(func() {
-			turns <- struct{}{}
-			defer func() { <-turns }()
+			slots <- struct{}{}
+			defer func() { <-slots }()
 			t.Run(part, func(t *testing.T) {
 				sameHost := map[bool]string{true: "prefer", false: "never"}[strings.Contains(part, "in place")]
-				c := unscheduledCloud(t, "log.level=error", "resize.same_host="+sameHost,
+				c := serialEmptyCloud(t, "log.level=error", "resize.same_host="+sameHost,
 					"bus.rpc_response_timeout=6s", "conductor.stall_timeout=3s", "conductor.shutdown_timeout=2s").populate(3)
 				if strings.HasPrefix(part, "shared") {
 					c.share()
 				}
-				r := &trial{cloud: c, tap: &tap{}, later: make(chan func())}
-				c.tapConductor(r.tap)
+				r := &trial{cloud: c, interceptor: &interceptor{}, later: make(chan func())}
+				c.interceptConductor(r.interceptor)
 				tried, trials := map[string]bool{}, 0
 				for _, s := range scenarios {
-					targets, _ := r.survey(s)
+					targets, _ := r.discoverSteps(s)
 					for _, target := range targets {
-						// A chore holds no server, so nobody needs a way out of one.
+						// A cleanup task does not block any server, so an outage during one strands nobody.
 						if target.host == "" || target.step == "tidy/retire" ||
 							tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
 							continue
 						}
 						tried[target.step] = true
 						for _, o := range outagesOf(target) {
-							r.survive(s, target.step, o)
+							r.runOutage(s, target.step, o)
 							trials++
 						}
 					}

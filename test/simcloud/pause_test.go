@@ -11,8 +11,8 @@ import (
 
 func init() {
 	otherScenarios = append(otherScenarios,
-		acting("pause", Pause), acting("unpause", Pause, Unpause), acting("suspend", Suspend),
-		acting("resume", Suspend, Resume), acting("reboot", Reboot))
+		actionScenario("pause", Pause), actionScenario("unpause", Pause, Unpause), actionScenario("suspend", Suspend),
+		actionScenario("resume", Suspend, Resume), actionScenario("reboot", Reboot))
 }
 
 func resetTo(state string) string { return JSONf(`{"os-resetState": {"state": %s}}`, state) }

@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// These hooks give a simulated host CPU features, which its guests are pinned to. virt/libvirt tests the same on QEMU.
+// These hooks give a simulated host CPU features, which its guests are pinned to. virt/libvirt tests the same
+// on QEMU.
 
 func (h hookedHypervisor) Describe(ctx context.Context, freshness virt.Freshness) (virt.Host, error) {
 	host, err := h.Hypervisor.Describe(ctx, freshness)
@@ -47,7 +48,7 @@ func (c *cloud) setFeatures(features ...string) {
 	}
 }
 
-// serverWithHLE is pinned to a feature that every host offers.
+// serverWithHLE creates a server that is pinned to the CPU feature hle, which every host offers.
 func (c *cloud) serverWithHLE() Server {
 	c.setFeatures("sse2", "hle")
 	Until(c.t, "every host has reported the feature", func() bool {
@@ -56,17 +57,17 @@ func (c *cloud) serverWithHLE() Server {
 			Where("facts NOT LIKE '%cpu:hle%'").Count(&without).Error == nil && without == 0
 	})
 	s := c.admin.Create("server", "small", c.image, `, "host": "host1"`)
-	c.rests()
+	c.waitUntilIdle()
 	return s
 }
 
-// afterAnUpdate is acting, with the feature taken from every host before the last action.
+// afterAnUpdate is like actionScenario, but every host loses the CPU feature before the last action.
 func afterAnUpdate(name string, actions ...string) scenario {
 	return scenario{name + " after an update", func(c *cloud) func() {
 		s := c.serverWithHLE()
 		for _, action := range actions[:len(actions)-1] {
 			c.accepts(s, action)
-			c.rests()
+			c.waitUntilIdle()
 		}
 		c.setFeatures("sse2")
 		return func() { c.accepts(s, actions[len(actions)-1]) }
@@ -80,7 +81,7 @@ var updateScenarios = []scenario{
 
 var evacuationAfterAnUpdate = scenario{"evacuate", func(c *cloud) func() {
 	s := c.serverWithHLE()
-	c.lose("host1")
+	c.loseHost("host1")
 	c.setFeatures("sse2")
 	return func() { evacuate(s, false).Want(http.StatusAccepted) }
 }}

@@ -28,16 +28,16 @@ func TestAnAuditBetweenAnyTwoStepsFindsEachFlavorChargedOnce(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot("small", c.image)
 	var seen []string
-	p := &tap{}
+	p := &interceptor{}
 	p.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
-		assert.Equal(t, []string{"busy"}, c.examine(`{"repair": true}`).Each("findings", "kind"))
+		assert.Equal(t, []string{"busy"}, c.runDoctor(`{"repair": true}`).Each("findings", "kind"))
 		seen = append(seen, at.Kind+" "+c.usedRAM())
 		return work()
 	}))
-	c.tapConductor(p)
+	c.interceptConductor(p)
 	for _, decision := range []string{Revert, Confirm} {
 		s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-		assert.Equal(t, "[]", c.examine(`{"repair": true}`).Text("findings"))
+		assert.Equal(t, "[]", c.runDoctor(`{"repair": true}`).Text("findings"))
 		s.Does(decision, "ACTIVE")
 	}
 	c.stops["conductor"]()
@@ -51,17 +51,17 @@ func TestASecondDestinationIsTriedWhileTheFirstIsStillBeingCleared(t *testing.T)
 	s := c.admin.Boot("small", c.image)
 	c.hosts["host2"].fail("Rebase", 1)
 	dropped := []byte(`"kind":"discard"`)
-	c.link.mischief.Store(new(func(body []byte, deliver func()) {
+	c.link.intercept.Store(new(func(body []byte, deliver func()) {
 		if !bytes.Contains(body, dropped) && !bytes.Contains(body, []byte(`"kind":"retire"`)) {
 			deliver()
 		}
 	}))
 	c.cfg.Conductor.ServiceDownTime.Duration = 5 * time.Second
-	c.tapConductor(&tap{})
+	c.interceptConductor(&interceptor{})
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 	assert.Equal(t, []string{"host3", "512 0 2048"}, []string{s.Host(), c.usedRAM()})
 	assert.NotEmpty(t, c.files("host2"))
-	c.link.mischief.Store(nil)
+	c.link.intercept.Store(nil)
 	c.recovers(t)
 }
 
@@ -101,7 +101,7 @@ func TestTheConfirmWindowConfirmsAndTheHistorySaysSo(t *testing.T) {
 	s.Does(Migrate, "VERIFY_RESIZE")
 
 	c.cfg.Resize.ConfirmWindow.Duration = time.Millisecond
-	c.tapConductor(&tap{})
+	c.interceptConductor(&interceptor{})
 	Until(t, "it is confirmed", func() bool { return migration(s).Text("status") == "confirmed" })
 	latest := s.Get("servers/" + s.ID + "/os-instance-actions").Part("instanceActions/0")
 	assert.Equal(t, []string{"confirmResize", "resize.confirm_window"},
@@ -135,17 +135,17 @@ func TestConfirmRevertDeleteAndTheTimerRace(t *testing.T) {
 func TestASecondConductorCarriesOnWhenTheFirstIsStopped(t *testing.T) {
 	c := newCloud(t, 2)
 	s := c.admin.Boot("small", c.image)
-	reached, release := c.hold("host1", "Freeze")
-	var freezes atomic.Int64
+	reached, release := c.hold("host1", "SnapshotDisks")
+	var snapshots atomic.Int64
 	c.hosts["host1"].around.Store(new(func(method string, call func() error) error {
-		if method == "Freeze" {
-			freezes.Add(1)
+		if method == "SnapshotDisks" {
+			snapshots.Add(1)
 		}
 		return call()
 	}))
 	s.Act(Migrate).Want(http.StatusAccepted)
 	<-reached
-	c.startConductor("second", &tap{})
+	c.startConductor("second", &interceptor{})
 	c.stops["conductor"]()
 	Until(t, "the second conductor has the move", func() bool {
 		taken, _ := db.Exists[operationdb.Operation](c.backends.DB.Read(t.Context()).Where("kind = 'move' AND epoch = 2"))
@@ -153,7 +153,7 @@ func TestASecondConductorCarriesOnWhenTheFirstIsStopped(t *testing.T) {
 	})
 	release()
 	s.Settles("VERIFY_RESIZE")
-	assert.EqualValues(t, 1, freezes.Load(), "the task that was sent again joined the one that was running")
+	assert.EqualValues(t, 1, snapshots.Load(), "the task that was sent again joined the one that was running")
 }
 
 func TestOneRequestIDRunsThroughEveryRolesLog(t *testing.T) {

@@ -20,20 +20,20 @@ func (c *cloud) stopControllers() {
 	}
 }
 
-// restore returns how many operations it has ended.
+// restore loads a backup and restarts the controllers. It returns how many operations the restore has ended.
 func (c *cloud) restore(backup []string) int {
 	services.Restore(c.t, c.backends.DB, backup)
 	ended, err := doctor.AfterRestore(c.t.Context(), c.backends.DB)
 	require.NoError(c.t, err)
 	c.start(0)
-	assert.Equal(c.t, "false", c.examine(`{}`).Text("agrees"))
+	assert.Equal(c.t, "false", c.runDoctor(`{}`).Text("agrees"))
 	return ended
 }
 
 func (c *cloud) repairAll() {
 	Until(c.t, "the repairs are made", func() bool {
-		found := c.examine(`{"repair": true}`)
-		c.rests()
+		found := c.runDoctor(`{"repair": true}`)
+		c.waitUntilIdle()
 		return !slices.ContainsFunc(found.Each("findings", "kind"), func(kind string) bool { return kind != "quarantine" })
 	})
 }
@@ -41,7 +41,7 @@ func (c *cloud) repairAll() {
 func TestADatabaseFromABackupIsBroughtLevelWithTheHosts(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 2, database)
-		boot := func() Server { return c.on("host1", "small", "") }
+		boot := func() Server { return c.bootOn("host1", "small", "") }
 		unchanged, moved, undecided, reverted, halfway, sealed := boot(), boot(), boot(), boot(), boot(), boot()
 		reverted.Does(ResizeTo("large"), "VERIFY_RESIZE")
 		reached, release := c.hold("host2", "Rebase")
@@ -69,7 +69,8 @@ func TestADatabaseFromABackupIsBroughtLevelWithTheHosts(t *testing.T) {
 
 		assert.Equal(t, 1, c.restore(backup))
 		c.repairAll()
-		assert.Len(t, c.examine(`{}`).Each("findings", "kind"), 2, "the copies that were kept for a revert are quarantined")
+		assert.Len(t, c.runDoctor(`{}`).Each("findings", "kind"), 2,
+			"the copies that were kept for a revert are quarantined")
 
 		for s, want := range map[Server]string{
 			unchanged: "ACTIVE small host1", moved: "SHUTOFF large host2", undecided: "ACTIVE large host2",
@@ -84,7 +85,7 @@ func TestADatabaseFromABackupIsBroughtLevelWithTheHosts(t *testing.T) {
 		moved.Does(Start, "ACTIVE")
 		assert.Contains(t, moved.Console(), "earlier_writes=2")
 		assert.Contains(t, halfway.Console(), "earlier_writes=4", "with what it wrote after the backup")
-		assert.Equal(t, "true", c.examine(`{}`).Text("agrees"))
+		assert.Equal(t, "true", c.runDoctor(`{}`).Text("agrees"))
 	})
 }
 
@@ -106,13 +107,13 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 
 		address := gone.Show().Text("addresses/lan/0/addr")
 		gone.Delete()
-		c.rests()
+		c.waitUntilIdle()
 		c.admin.NewFlavor("odd", `"vcpus": 3, "ram": 640, "disk": 1`)
 		lan := c.admin.Get("/network/v2.0/networks").Text("networks/0/id")
 		heir := c.admin.Create("heir", "small", c.image,
 			JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address))
-		undecided, stopped := create(tenant, "dé1", "small",
-			`, "metadata": {"role": "db"}`), create(tenant, "stopped", "odd", "")
+		undecided := create(tenant, "dé1", "small", `, "metadata": {"role": "db"}`)
+		stopped := create(tenant, "stopped", "odd", "")
 		all := []Server{halfBuilt, heir, undecided, stopped}
 		for _, s := range all {
 			s.Settles("ACTIVE")
@@ -136,7 +137,7 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 
 		// Two of them need the operator's help, which holds up neither of the others.
 		Until(t, "both hosts answer", func() bool {
-			found := c.examine(`{}`)
+			found := c.runDoctor(`{}`)
 			return found.Text("hosts") == "2" && !slices.Contains(found.Each("findings", "kind"), "host")
 		})
 		refusal := c.admin.Post("/ferry/v1/doctor", `{"repair": true}`).
@@ -146,13 +147,13 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 		halfBuilt.Settles("ACTIVE")
 		c.admin.NewFlavor("odd", `"vcpus": 3, "ram": 640, "disk": 1`)
 		gone.Delete()
-		c.rests()
+		c.waitUntilIdle()
 		c.repairAll()
 
 		assert.Equal(t, before, describe())
 		assert.Equal(t, []string{undecided.ID},
-			c.examine(`{}`).Each("findings", "server_id"), "its old copy is quarantined")
-		c.askFor(c.admin, JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address)).
+			c.runDoctor(`{}`).Each("findings", "server_id"), "its old copy is quarantined")
+		c.postServer(c.admin, JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}]`, lan, address)).
 			Refused(http.StatusBadRequest, "already in use")
 		for _, s := range all {
 			status := s.Show().Text("status")
@@ -160,6 +161,6 @@ func TestServersBuiltAfterABackupAreRecordedFromTheJournals(t *testing.T) {
 			s.Does(Confirm, status)
 		}
 		assert.Contains(t, undecided.Console(), "earlier_writes=4")
-		assert.Equal(t, "true", c.examine(`{}`).Text("agrees"))
+		assert.Equal(t, "true", c.runDoctor(`{}`).Text("agrees"))
 	})
 }

@@ -20,23 +20,16 @@ func TestOldHistoryGoesAndWhatIsStillNeededStays(t *testing.T) {
 			require.NoError(t, read.Table(table).Count(&rows).Error)
 			return rows
 		}
-		deleted, decided, undecided, quarantined := c.create(
-			c.image,
-		), c.create(
-			c.image,
-		), c.create(
-			c.image,
-		), c.create(
-			c.image,
-		)
+		deleted, decided := c.create(c.image), c.create(c.image)
+		undecided, quarantined := c.create(c.image), c.create(c.image)
 		deleted.Delete()
 		decided.Does(Migrate, "VERIFY_RESIZE")
 		decided.Does(Confirm, "ACTIVE")
 		undecided.Does(Migrate, "VERIFY_RESIZE")
 		quarantined.Does(Stop, "SHUTOFF")
 		require.NoError(t, read.Exec("UPDATE servers SET vm_state = 'deleted' WHERE id = ?", quarantined.ID).Error)
-		c.examine(`{"repair": true}`)
-		c.rests()
+		c.runDoctor(`{"repair": true}`)
+		c.waitUntilIdle()
 		for _, update := range []string{
 			"operations SET created_at = @then, finished_at = @then", "moves SET created_at = @then, updated_at = @then",
 			"servers SET terminated_at = @then WHERE vm_state = 'deleted'", "audit_entries SET at = @then",
@@ -61,8 +54,8 @@ func TestOldHistoryGoesAndWhatIsStillNeededStays(t *testing.T) {
 		})
 
 		undecided.Does(Revert, "ACTIVE")
-		c.examine(JSONf(`{"discard": %s}`, quarantined.ID))
-		c.rests()
-		assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
+		c.runDoctor(JSONf(`{"discard": %s}`, quarantined.ID))
+		c.waitUntilIdle()
+		assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))
 	})
 }

@@ -20,9 +20,9 @@ import (
 	"github.com/ferry/ferry/test/invariant"
 )
 
-// This file adds to a cloud the means to break it anywhere, and to see that it has recovered.
+// This file has the helpers that inject faults into a cloud, and that check that it has recovered.
 
-// invariants are checked through drivers that no hook touches.
+// invariants returns the cloud's invariant checker. It uses the drivers that have no hooks.
 func (c *cloud) invariants() invariant.Cloud {
 	var hosts []invariant.Host
 	for _, h := range c.hosts {
@@ -35,50 +35,52 @@ func (c *cloud) invariants() invariant.Cloud {
 	}
 }
 
-// recovers waits until the cloud is at rest with every invariant holding.
+// recovers waits until the cloud is idle and every invariant holds.
 func (c *cloud) recovers(t require.TestingT) {
 	require.Empty(t, c.invariants().Await(c.t.Context(), time.Minute))
 }
 
-// rests waits until no operation is under way. It is far cheaper than asking the API.
-func (c *cloud) rests() {
+// waitUntilIdle waits until no operation is under way. It reads the database, which is far cheaper than
+// asking the API.
+func (c *cloud) waitUntilIdle() {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
 		idle, err := c.invariants().Idle(c.t.Context())
-		if require.NoError(c.t, err); idle {
+		require.NoError(c.t, err)
+		if idle {
 			return
 		}
 		require.True(c.t, time.Now().Before(deadline), "an operation is stuck")
 	}
 }
 
-// tap passes each attempt at a step to around, if that is set.
-type tap struct {
+// interceptor is a runner.Interceptor that passes each attempt at a step to around, if that is set.
+type interceptor struct {
 	around atomic.Pointer[func(context.Context, runner.Attempt, func() error) error]
 	// steps holds "kind/step" for every step that exists.
 	steps sync.Map
 }
 
-func (p *tap) Registered(kind string, steps []string) {
+func (p *interceptor) Registered(kind string, steps []string) {
 	for _, step := range steps {
 		p.steps.Store(kind+"/"+step, true)
 	}
 }
 
-func (p *tap) Attempt(ctx context.Context, attempt runner.Attempt, work func() error) error {
+func (p *interceptor) Attempt(ctx context.Context, attempt runner.Attempt, work func() error) error {
 	if around := p.around.Load(); around != nil {
 		return (*around)(ctx, attempt, work)
 	}
 	return work()
 }
 
-// tapConductor replaces the conductor with one that is tapped.
-func (c *cloud) tapConductor(p *tap) {
+// interceptConductor restarts the conductor with an interceptor.
+func (c *cloud) interceptConductor(p *interceptor) {
 	c.stops["conductor"]()
-	c.tapped = p
+	c.interceptor = p
 	c.startConductor("conductor", p)
 }
 
-func (c *cloud) startConductor(name string, p *tap) {
+func (c *cloud) startConductor(name string, p *interceptor) {
 	node, err := rpc.NewNode(c.t.Context(), c.backends.Transport, c.cfg.Bus.ResponseTimeout.Duration, c.log)
 	require.NoError(c.t, err)
 	cfg := c.cfg
@@ -107,7 +109,8 @@ func (c *cloud) powerOff(name string) {
 	require.NoError(c.t, os.WriteFile(h.cfg.Compute.BootIDFile, []byte(rand.Text()), 0o600))
 }
 
-// forgetImage leaves nothing of an image, as for a base that was adopted, or deleted under an earlier release.
+// forgetImage deletes an image's row. That is the state of a server that was adopted, or whose image was
+// deleted under an earlier release.
 func (c *cloud) forgetImage(id string) {
 	require.NoError(c.t,
 		c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error {
@@ -115,26 +118,27 @@ func (c *cloud) forgetImage(id string) {
 		}))
 }
 
-func (c *cloud) examine(body string) Reply {
+func (c *cloud) runDoctor(body string) Reply {
 	return c.admin.Post("/ferry/v1/doctor", body).Want(http.StatusOK).Part("diagnosis")
 }
 
-// link is a transport that passes each message through edit and to mischief, if those are set.
+// link is a transport that can inject faults. If edit is set, it rewrites each message. If intercept is set,
+// it decides whether, when and how often the message is delivered.
 type link struct {
 	rpc.Transport
-	edit     atomic.Pointer[func(body []byte) []byte]
-	mischief atomic.Pointer[func(body []byte, deliver func())]
+	edit      atomic.Pointer[func(body []byte) []byte]
+	intercept atomic.Pointer[func(body []byte, deliver func())]
 }
 
 func (l *link) Publish(ctx context.Context, queue string, body []byte, ttl time.Duration) error {
 	if edit := l.edit.Load(); edit != nil {
 		body = (*edit)(body)
 	}
-	mischief := l.mischief.Load()
-	if mischief == nil {
+	intercept := l.intercept.Load()
+	if intercept == nil {
 		return l.Transport.Publish(ctx, queue, body, ttl)
 	}
-	// A message that was held up gets a new life, which no broker would give it.
-	(*mischief)(body, func() { _ = l.Transport.Publish(context.WithoutCancel(ctx), queue, body, ttl) })
+	// A delayed message gets its whole TTL again, so it can arrive later than any real broker would deliver it.
+	(*intercept)(body, func() { _ = l.Transport.Publish(context.WithoutCancel(ctx), queue, body, ttl) })
 	return nil
 }

@@ -22,7 +22,7 @@ import (
 func (c *cloud) burst(n int, hints string) {
 	var racers sync.WaitGroup
 	for range n {
-		racers.Go(func() { c.ask(c.admin, "", hints).Want(http.StatusAccepted) })
+		racers.Go(func() { c.postWithHints(c.admin, "", hints).Want(http.StatusAccepted) })
 	}
 	racers.Wait()
 	c.awaitIdle()

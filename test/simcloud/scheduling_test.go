@@ -17,18 +17,19 @@ import (
 
 const nobody = "00000000-0000-4000-8000-000000000000"
 
-// ask posts a small server. more is further JSON for its object, from a comma on.
-func (c *cloud) ask(u User, more, hints string) Reply {
+// postWithHints requests a small server with scheduler hints. more is extra JSON fields for the server
+// object, starting with a comma.
+func (c *cloud) postWithHints(u User, more, hints string) Reply {
 	server := JSONf(`{"name": "server", "flavorRef": "small", "imageRef": %s, "networks": "none"`, c.image) + more + "}"
 	return u.Post("servers", `{"server": `+server+`, "os:scheduler_hints": {`+hints+`}}`)
 }
 
-func (c *cloud) hinted(u User, more, hints string) Server {
-	return Server{User: u, ID: c.ask(u, more, hints).Want(http.StatusAccepted).Text("server/id")}
+func (c *cloud) createWithHints(u User, more, hints string) Server {
+	return Server{User: u, ID: c.postWithHints(u, more, hints).Want(http.StatusAccepted).Text("server/id")}
 }
 
-// lands waits for a build, and returns its host.
-func (c *cloud) lands(s Server) string {
+// builtOn waits for a server's build, and returns its host.
+func (c *cloud) builtOn(s Server) string {
 	s.Settles("ACTIVE")
 	return s.As(c.admin).Host()
 }
@@ -38,7 +39,8 @@ func failure(s Server) string {
 	return s.Show().Text("fault/message")
 }
 
-// newGroup returns the hint that joins the group. rule is the rest of its JSON.
+// newGroup creates a server group, and returns its id and the scheduler hint that joins it. rule is the rest
+// of the group's JSON.
 func newGroup(u User, rule string) (id, hint string) {
 	id = u.Post("os-server-groups", `{"server_group": {"name": "group", `+rule+`}}`).
 		Want(http.StatusOK).Text("server_group/id")
@@ -61,8 +63,8 @@ func TestServerGroupsAtEachMicroversion(t *testing.T) {
 	owner, other := c.admin.NewTenant("owner", "member"), c.admin.NewTenant("other", "member")
 	id, hint := newGroup(owner, `"policy": "anti-affinity", "rules": {"max_server_per_host": "2"}`)
 	path := "os-server-groups/" + id
-	s := c.hinted(owner, "", hint)
-	c.lands(s)
+	s := c.createWithHints(owner, "", hint)
+	c.builtOn(s)
 
 	const named, owned = `{"id": %s, "name": "group", "members": [%s], `, `, "project_id": %s, "user_id": %s}`
 	for version, want := range map[string]string{
@@ -87,7 +89,7 @@ func TestServerGroupsAtEachMicroversion(t *testing.T) {
 		`{"quota_set": {"server_groups": 2, "server_group_members": 1}}`).Want(http.StatusOK)
 	owner.Post("os-server-groups", `{"server_group": {"name": "third", "policy": "affinity"}}`).
 		Refused(http.StatusForbidden, "server_groups")
-	c.ask(owner, "", hint).Refused(http.StatusForbidden, "server_group_members")
+	c.postWithHints(owner, "", hint).Refused(http.StatusForbidden, "server_group_members")
 	s.Delete()
 	assert.Equal(t, "[]", owner.Get(path).Text("server_group/members"))
 	owner.Do(http.MethodDelete, path, "").Want(http.StatusNoContent)
@@ -109,11 +111,11 @@ func TestEachPolicyPlacesItsMembers(t *testing.T) {
 		_, hint := newGroup(c.admin, test.rule)
 		var members []Server
 		for _, host := range strings.Fields(test.hosts) {
-			members = append(members, c.hinted(c.admin, "", hint))
-			assert.Equal(t, host, c.lands(members[len(members)-1]), test.rule)
+			members = append(members, c.createWithHints(c.admin, "", hint))
+			assert.Equal(t, host, c.builtOn(members[len(members)-1]), test.rule)
 		}
 		if test.refusal != "" {
-			assert.Contains(t, failure(c.hinted(c.admin, "", hint)), test.refusal)
+			assert.Contains(t, failure(c.createWithHints(c.admin, "", hint)), test.refusal)
 		}
 		for _, s := range members {
 			s.Delete()
@@ -124,8 +126,8 @@ func TestEachPolicyPlacesItsMembers(t *testing.T) {
 func TestAnAffinityMemberGrowsInPlaceAndMovesOnlyOnceItsGroupIsGone(t *testing.T) {
 	c := newCloud(t, 2, "resize.same_host=allow")
 	id, hint := newGroup(c.admin, `"policy": "affinity"`)
-	s := c.hinted(c.admin, "", hint)
-	c.lands(s)
+	s := c.createWithHints(c.admin, "", hint)
+	c.builtOn(s)
 	s.Act(MigrateTo("host2")).Refused(http.StatusBadRequest, "host2: has no member of the affinity group")
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
 	assert.Equal(t, "host1", s.Host())
@@ -134,7 +136,7 @@ func TestAnAffinityMemberGrowsInPlaceAndMovesOnlyOnceItsGroupIsGone(t *testing.T
 	s.Does(Migrate, "VERIFY_RESIZE")
 }
 
-// Without the group's filter, only the ledger stands in the way.
+// Without the group's filter, only the ledger enforces the policy.
 func TestZ1AMoveInFlightHoldsBothItsHostsForAnAntiAffinityGroup(t *testing.T) {
 	for name, settings := range map[string][]string{
 		"by the filter": nil, "by the ledger": {"scheduler.enabled_filters=ComputeFilter"},
@@ -142,8 +144,8 @@ func TestZ1AMoveInFlightHoldsBothItsHostsForAnAntiAffinityGroup(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCloud(t, 3, settings...)
 			_, hint := newGroup(c.admin, `"policy": "anti-affinity"`)
-			members := []Server{c.hinted(c.admin, "", hint), c.hinted(c.admin, "", hint)}
-			require.ElementsMatch(t, []string{"host1", "host2"}, []string{c.lands(members[0]), c.lands(members[1])})
+			members := []Server{c.createWithHints(c.admin, "", hint), c.createWithHints(c.admin, "", hint)}
+			require.ElementsMatch(t, []string{"host1", "host2"}, []string{c.builtOn(members[0]), c.builtOn(members[1])})
 
 			arriving, arrive := c.hold("host3", "Start")
 			statuses := make([]int, 2)
@@ -153,10 +155,11 @@ func TestZ1AMoveInFlightHoldsBothItsHostsForAnAntiAffinityGroup(t *testing.T) {
 			}
 			racers.Wait()
 			require.ElementsMatch(t, []int{http.StatusAccepted, http.StatusBadRequest}, statuses)
-			winner, loser := members[slices.Index(statuses,
-				http.StatusAccepted)], members[slices.Index(statuses, http.StatusBadRequest)]
+			winner := members[slices.Index(statuses, http.StatusAccepted)]
+			loser := members[slices.Index(statuses, http.StatusBadRequest)]
 			<-arriving
-			assert.Contains(t, failure(c.hinted(c.admin, "", hint)), "host3: has 1 of the anti-affinity group's servers")
+			assert.Contains(t, failure(c.createWithHints(c.admin, "", hint)),
+				"host3: has 1 of the anti-affinity group's servers")
 			plan := loser.Post("/ferry/v1/servers/"+loser.ID+"/moves/dry-run", "{}").Want(http.StatusOK)
 			assert.Contains(t, plan.Text("plan/refusal"), "host3: has 1 of the anti-affinity group's servers")
 			arrive()
@@ -224,7 +227,7 @@ func TestA5BadGroupsHintsAndZonesAre400AndStoreNothing(t *testing.T) {
 		`"": "x"`:                                      "must not be empty",
 		JSONf(`"rack": %s`, strings.Repeat("x", 4097)): "the limit is 4096",
 	} {
-		c.ask(owner, "", hint).Refused(http.StatusBadRequest, cause)
+		c.postWithHints(owner, "", hint).Refused(http.StatusBadRequest, cause)
 	}
 	for field, cause := range map[string]string{
 		`"availability_zone": ""`:                            "availability_zone",
@@ -236,11 +239,11 @@ func TestA5BadGroupsHintsAndZonesAre400AndStoreNothing(t *testing.T) {
 		`"availability_zone": "nova:host1", "host": "host1"`: "Name the host once",
 		`"host": "host1", "hypervisor_hostname": "host2"`:    "one hypervisor",
 	} {
-		c.ask(c.admin, ", "+field, "").Refused(http.StatusBadRequest, cause)
+		c.postWithHints(c.admin, ", "+field, "").Refused(http.StatusBadRequest, cause)
 	}
-	c.ask(c.admin.At("2.73"), `, "host": "host1"`, "").Want(http.StatusBadRequest)
+	c.postWithHints(c.admin.At("2.73"), `, "host": "host1"`, "").Want(http.StatusBadRequest)
 	for _, field := range []string{`"host": "host1"`, `"availability_zone": "nova:host1"`} {
-		c.ask(owner, ", "+field, "").Refused(http.StatusForbidden, "only an administrator")
+		c.postWithHints(owner, ", "+field, "").Refused(http.StatusForbidden, "only an administrator")
 	}
 	for version, rules := range map[string][]string{
 		"2.14": {`"policies": ["soft-affinity"]`},
@@ -280,13 +283,13 @@ func TestA5BadGroupsHintsAndZonesAre400AndStoreNothing(t *testing.T) {
 
 func TestHintsHoldForMovesUntilTheirServersAreDeleted(t *testing.T) {
 	c := newCloud(t, 3)
-	// None waits for the one before, so a hint may name a server that has no host yet.
-	first := c.hinted(c.admin, "", "")
-	near := c.hinted(c.admin, "", JSONf(`"same_host": %s`, strings.ToUpper(first.ID)))
-	second := c.hinted(c.admin, "", JSONf(`"different_host": %s`, first.ID))
-	apart := c.hinted(c.admin, "", JSONf(`"different_host": [%s, %s]`, first.ID, second.ID))
+	// The creates do not wait for each other, so a hint may name a server that has no host yet.
+	first := c.createWithHints(c.admin, "", "")
+	near := c.createWithHints(c.admin, "", JSONf(`"same_host": %s`, strings.ToUpper(first.ID)))
+	second := c.createWithHints(c.admin, "", JSONf(`"different_host": %s`, first.ID))
+	apart := c.createWithHints(c.admin, "", JSONf(`"different_host": [%s, %s]`, first.ID, second.ID))
 	assert.Equal(t, []string{"host1", "host1", "host2", "host3"}, []string{
-		c.lands(first), c.lands(near), c.lands(second), c.lands(apart),
+		c.builtOn(first), c.builtOn(near), c.builtOn(second), c.builtOn(apart),
 	})
 
 	near.Act(Migrate).Refused(http.StatusBadRequest, "host2: has no server that the same_host hint names")
@@ -300,8 +303,8 @@ func TestHintsHoldForMovesUntilTheirServersAreDeleted(t *testing.T) {
 func TestANamedHostMustPassTheFiltersAndGivesItsRealZone(t *testing.T) {
 	c := newCloud(t, 3)
 	c.newAggregate("east", `"availability_zone": "east"`, "host2", "host3")
-	named := c.hinted(c.admin, `, "availability_zone": "nova:host3"`, "")
-	assert.Equal(t, "host3", c.lands(named))
+	named := c.createWithHints(c.admin, `, "availability_zone": "nova:host3"`, "")
+	assert.Equal(t, "host3", c.builtOn(named))
 	assert.Equal(t, "east", named.Show().Text("OS-EXT-AZ:availability_zone"))
 	named.Act(MigrateTo("host1")).Refused(http.StatusBadRequest, "host1: is in zone nova, not east")
 	named.Does(Migrate, "VERIFY_RESIZE")
@@ -310,13 +313,13 @@ func TestANamedHostMustPassTheFiltersAndGivesItsRealZone(t *testing.T) {
 		`"host": "host3"`, `"hypervisor_hostname": "host3"`,
 		`"availability_zone": ":host3"`, `"availability_zone": "east:host3:host3"`,
 	} {
-		assert.Equal(t, "host3", c.lands(c.hinted(c.admin, ", "+field, "")), field)
+		assert.Equal(t, "host3", c.builtOn(c.createWithHints(c.admin, ", "+field, "")), field)
 	}
 	assert.Equal(t, "No valid host was found. host3: is in zone east, not nova",
-		failure(c.hinted(c.admin, `, "host": "host3", "availability_zone": "nova"`, "")))
+		failure(c.createWithHints(c.admin, `, "host": "host3", "availability_zone": "nova"`, "")))
 	c.setService("host3", `{"status": "disabled"}`)
 	assert.Equal(t, "No valid host was found. host3: is disabled",
-		failure(c.hinted(c.admin, `, "availability_zone": "east:host3"`, "")))
+		failure(c.createWithHints(c.admin, `, "availability_zone": "east:host3"`, "")))
 }
 
 func (c *cloud) plan(u User, flavor, more string) Reply {
@@ -359,12 +362,12 @@ func TestADryRunExplainsEachHostToAdministratorsAndCountsThemForOwners(t *testin
 	owner := c.admin.NewTenant("owner", "member")
 	c.setService("host4", `{"status": "disabled"}`)
 	s := c.admin.Create("first", "large", c.image, "")
-	require.Equal(t, "host1", c.lands(s))
+	require.Equal(t, "host1", c.builtOn(s))
 	Until(t, "host1 reports its base image", func() bool {
 		return c.plan(c.admin, "small", "").Text("plan/host") == "host1"
 	})
 	building, built := c.hold("host2", "Start")
-	busy := c.hinted(c.admin, `, "host": "host2"`, "")
+	busy := c.createWithHints(c.admin, `, "host": "host2"`, "")
 	<-building
 
 	const tally = `"passed": 2, "tally": [{"filter": "IoOpsFilter", "reason": "is busy with other builds and moves", "hosts": 1},
@@ -380,7 +383,7 @@ func TestADryRunExplainsEachHostToAdministratorsAndCountsThemForOwners(t *testin
 	assert.Equal(t, "host3", move.Text("destination"))
 	assert.Equal(t, []string{"", "IoOpsFilter", "ComputeFilter", "source"}, move.Each("hosts", "filter"))
 	built()
-	c.lands(busy)
+	c.builtOn(busy)
 
 	c.admin.NewFlavor("tall", `"vcpus": 1, "ram": 20000, "disk": 1`)
 	refused := c.plan(owner, "tall", "").Want(http.StatusOK)
@@ -402,7 +405,7 @@ func TestAPluginThatFailsIsNamedAndTheSchedulerGoesOn(t *testing.T) {
 	c := newCloud(t, 3, "scheduler.plugin_timeout=1m",
 		JSONf(`scheduler.filters=[{name="picky", command=["sh", %s]}]`, filepath.Join(dir, "plugin")))
 	owner := c.admin.NewTenant("owner", "member")
-	assert.Equal(t, "The scheduler plugin picky failed", failure(c.hinted(owner, "", `"crash": true`)))
+	assert.Equal(t, "The scheduler plugin picky failed", failure(c.createWithHints(owner, "", `"crash": true`)))
 	s := owner.Boot("small", c.image).As(c.admin)
 	assert.Equal(t, "host2", s.Host())
 	s.Act(ResizeTo("large")).

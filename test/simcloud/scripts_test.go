@@ -20,7 +20,7 @@ func init() {
 		if c.cfg.Fleet.BeforeMove == "" {
 			c.startFleet()
 		}
-		return acting("", Migrate).prepare(c)
+		return actionScenario("", Migrate).prepare(c)
 	}})
 }
 
@@ -28,10 +28,10 @@ func init() {
 func (c *cloud) startFleet() {
 	require.NoError(c.t, c.cfg.Override("fleet.before_move=hook", "fleet.after_move=hook"))
 	c.startMinions(map[string]string{"hook": "true"})
-	c.tapConductor(c.tapped)
+	c.interceptConductor(c.interceptor)
 }
 
-// startMinions gives each host a minion, and the catalogue its scripts.
+// startMinions adds the scripts to the catalogue, and starts a master and a minion for each host.
 func (c *cloud) startMinions(scripts map[string]string) {
 	ctx, address := c.t.Context(), "127.0.0.1:"+services.FreePort(c.t)
 	require.NoError(c.t, c.cfg.Override("fleet.deadline=5m", "minion.systemctl=/bin/false",
@@ -54,9 +54,7 @@ func (c *cloud) startMinions(scripts map[string]string) {
 	c.startRole(serve.Master)
 	Until(c.t, "the minions have enrolled", func() bool {
 		roster, err := fleet.Roster(ctx, "")
-		return err == nil &&
-			len(slices.DeleteFunc(roster.Minions, func(m store.Minion) bool {
-				return m.Status != store.Online
-			})) == len(c.hosts)
+		notOnline := func(m store.Minion) bool { return m.Status != store.Online }
+		return err == nil && len(slices.DeleteFunc(roster.Minions, notOnline)) == len(c.hosts)
 	})
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// exportChecks stands for a host whose one check is of its NFS export. virt/hostcheck tests the real checks.
+// exportChecks fakes a host's checks with a single one, of its NFS export. virt/hostcheck tests the real
+// checks.
 type exportChecks struct{ squashed atomic.Bool }
 
 func (e *exportChecks) CheckDisks(ctx context.Context) []virt.Finding { return e.CheckAll(ctx) }
@@ -33,7 +34,7 @@ func (e *exportChecks) CheckAll(context.Context) []virt.Finding {
 	return []virt.Finding{{Check: "ownership", Level: virt.LevelOK, Detail: "root is root"}}
 }
 
-func TestAHostThatCannotStartGuestsGetsNoneUntilItIsMended(t *testing.T) {
+func TestAHostThatCannotStartGuestsGetsNoneUntilItIsRepaired(t *testing.T) {
 	c, export := newCloud(t, 2), new(exportChecks)
 	c.stops["host2"]()
 	c.hosts["host2"].driver.Checks = export
@@ -45,24 +46,24 @@ func TestAHostThatCannotStartGuestsGetsNoneUntilItIsMended(t *testing.T) {
 		})
 	}
 	problems("0")
-	s := c.on("host1", "small", "")
+	s := c.bootOn("host1", "small", "")
 	c.hosts["host1"].hooks.Store("PressPowerButton", func() error { t.Error("the guest was powered off"); return nil })
 
-	// No check is due, so only the destination's own look before the move can find it.
+	// No periodic check is due, so only the destination's own check before the move can find the problem.
 	export.squashed.Store(true)
 	s.Act(MigrateTo("host2")).Want(http.StatusAccepted)
-	c.rests()
+	c.waitUntilIdle()
 	assert.Contains(t, string(c.admin.Get("/ferry/v1/moves/"+c.admin.Get("/ferry/v1/moves").Text("moves/0/id")).Body),
 		"cannot start guests: root is squashed")
 	problems("1")
 
 	Until(t, "the scheduler knows", func() bool {
 		reply := s.Act(MigrateTo("host2"))
-		c.rests()
+		c.waitUntilIdle()
 		return reply.Status != http.StatusAccepted &&
 			assert.Contains(t, string(reply.Body), "cannot start guests: root is squashed (export it with no_root_squash)")
 	})
-	found := c.examine(`{}`)
+	found := c.runDoctor(`{}`)
 	assert.Equal(t, []string{"false", "setup", "host2", "export it with no_root_squash"},
 		[]string{
 			found.Text("agrees"), found.Text("findings/0/kind"),
@@ -74,7 +75,7 @@ func TestAHostThatCannotStartGuestsGetsNoneUntilItIsMended(t *testing.T) {
 	export.squashed.Store(false)
 	problems("0")
 	Until(t, "the host is used again", func() bool { return s.Act(MigrateTo("host2")).Status == http.StatusAccepted })
-	c.rests()
+	c.waitUntilIdle()
 	assert.Equal(t, "host2", c.admin.Get("servers/"+s.ID).Text("server/OS-EXT-SRV-ATTR:host"))
-	assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
+	assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))
 }

@@ -18,15 +18,15 @@ import (
 
 func TestTwoArrivalsCannotCountOnTheSameFreeSpace(t *testing.T) {
 	c := newCloud(t, 2)
-	first, second := c.on("host1", "small", ""), c.on("host1", "small", "")
+	first, second := c.bootOn("host1", "small", ""), c.bootOn("host1", "small", "")
 	free, _, err := space.Measure(c.dir)
 	require.NoError(t, err)
 	size := regexp.MustCompile(`"result":\{"bytes":\d+,"sizes"`)
-	c.garble(func(body []byte) []byte {
+	c.editMessages(func(body []byte) []byte {
 		return size.ReplaceAll(body, fmt.Appendf(nil, `"result":{"bytes":%d,"sizes"`, free/3*2))
 	})
 
-	reached, release := c.hold("host1", "Freeze")
+	reached, release := c.hold("host1", "SnapshotDisks")
 	first.Act(Migrate).Want(http.StatusAccepted)
 	<-reached
 	second.Act(Migrate).Want(http.StatusAccepted)
@@ -46,12 +46,12 @@ func TestAPullWaitsForItsSpace(t *testing.T) {
 	hog := filepath.Join(c.dir, "shared", "another"+space.Suffix)
 	require.NoError(t, os.WriteFile(hog, fmt.Append(nil, int64(1)<<60), 0o600))
 	assert.Contains(t, string(s.Does(Confirm, "ACTIVE").Body), "of free disk space")
-	assert.Equal(t, []string{"layers"}, c.examine(`{}`).Each("findings", "kind"))
+	assert.Equal(t, []string{"layers"}, c.runDoctor(`{}`).Each("findings", "kind"))
 
 	require.NoError(t, os.Remove(hog))
-	c.examine(`{"repair": true}`)
-	c.rests()
-	assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
+	c.runDoctor(`{"repair": true}`)
+	c.waitUntilIdle()
+	assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))
 }
 
 // QEMU changes the top layer's header before the data that it has pulled is surely on disk.
@@ -64,8 +64,8 @@ func TestAPullThatAPowerCutLeftHalfDoneLosesNothing(t *testing.T) {
 	overlay, err := h.plain.Disks.Header(filepath.Join(dir, "root.qcow2"))
 	require.NoError(t, err)
 	cut, stop := make(chan struct{}), c.cancels["host1"]
-	h.hooks.Store("Fold", func() error {
-		h.hooks.Delete("Fold")
+	h.hooks.Store("MergeLayers", func() error {
+		h.hooks.Delete("MergeLayers")
 		stop()
 		defer close(cut)
 		assert.NoError(t,

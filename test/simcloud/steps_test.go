@@ -31,7 +31,7 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// scenario prepares a server, and returns what sets the operations under test going.
+// scenario prepares a server, and returns a function that starts the operations under test.
 type scenario struct {
 	name    string
 	prepare func(c *cloud) (begin func())
@@ -39,7 +39,7 @@ type scenario struct {
 
 func (c *cloud) create(image string) Server {
 	s := c.admin.Create("server", "small", image, "")
-	c.rests()
+	c.waitUntilIdle()
 	return s
 }
 
@@ -48,36 +48,37 @@ func (c *cloud) accepts(s Server, action string) {
 	require.Less(c.t, reply.Status, 300, "%s", reply.Body)
 }
 
-// acting is the scenario of the last action, after the others.
-func acting(name string, actions ...string) scenario {
+// actionScenario returns a scenario that tests the last action. The actions before it are its preparation.
+func actionScenario(name string, actions ...string) scenario {
 	return scenario{name, func(c *cloud) func() {
 		s := c.create(c.image)
 		for _, action := range actions[:len(actions)-1] {
 			c.accepts(s, action)
-			c.rests()
+			c.waitUntilIdle()
 		}
 		return func() { c.accepts(s, actions[len(actions)-1]) }
 	}}
 }
 
 var moveScenarios = []scenario{
-	acting("resize", ResizeTo("large")),
-	acting("confirm", ResizeTo("large"), Confirm),
-	acting("revert", ResizeTo("large"), Revert),
-	acting("resize stopped", Stop, ResizeTo("large")),
-	acting("revert stopped", Stop, ResizeTo("large"), Revert),
+	actionScenario("resize", ResizeTo("large")),
+	actionScenario("confirm", ResizeTo("large"), Confirm),
+	actionScenario("revert", ResizeTo("large"), Revert),
+	actionScenario("resize stopped", Stop, ResizeTo("large")),
+	actionScenario("revert stopped", Stop, ResizeTo("large"), Revert),
 }
 
-// evacuationWithADonor leaves the base on host3, which takes no servers, and on the dead host.
+// evacuationWithADonor leaves the server's base only on the dead host and on host3, which is disabled. The
+// destination has to fetch it from host3.
 var evacuationWithADonor = scenario{"evacuate", func(c *cloud) func() {
 	c.setService("host3", `{"status": "enabled"}`)
 	image := c.admin.NewImage("raw", []byte(rand.Text()))
 	c.admin.Create("donor", "small", image, `, "host": "host3"`)
 	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
-	c.rests()
+	c.waitUntilIdle()
 	c.forgetImage(image)
 	c.setService("host3", `{"status": "disabled"}`)
-	c.lose("host1")
+	c.loseHost("host1")
 	return func() {
 		Until(c.t, "host3 has reported its base", func() bool { return evacuate(s, false).Status == http.StatusAccepted })
 	}
@@ -87,12 +88,12 @@ const failedStart = "migrate to a host that cannot clean up"
 
 var otherScenarios = []scenario{
 	{"create", func(c *cloud) func() { return func() { c.admin.Create("server", "small", c.image, "") } }},
-	acting("stop", Stop),
-	acting("start", Stop, Start),
+	actionScenario("stop", Stop),
+	actionScenario("start", Stop, Start),
 	{"delete", func(c *cloud) func() {
 		s := c.create(c.image)
 		c.accepts(s, Migrate)
-		c.rests()
+		c.waitUntilIdle()
 		c.setService("host1", `{"forced_down": true}`)
 		return func() { s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent) }
 	}},
@@ -120,42 +121,43 @@ var otherScenarios = []scenario{
 	{"repair a domain", func(c *cloud) func() {
 		s := c.create(c.image)
 		c.accepts(s, Stop)
-		c.rests()
+		c.waitUntilIdle()
 		require.NoError(c.t, c.hosts["host1"].plain.Hypervisor.Undefine(c.t.Context(), s.ID))
-		return func() { c.examine(`{"repair": true}`) }
+		return func() { c.runDoctor(`{"repair": true}`) }
 	}},
 	{"repair a directory", func(c *cloud) func() {
 		s := c.create(c.image)
 		require.NoError(c.t,
 			os.WriteFile(filepath.Join(c.dir, "host1", "instances", s.ID+".1-1", "root.7.qcow2"), nil, 0o600))
-		return func() { c.examine(`{"repair": true}`) }
+		return func() { c.runDoctor(`{"repair": true}`) }
 	}},
 }
 
 // driverCall is the first call of a method on a host during a step.
 type driverCall struct{ host, method string }
 
-// target is a step, and the calls that it made of the drivers when nothing went wrong.
+// target is a step, and the driver calls that it made in a run with no faults.
 type target struct {
 	step, host string
 	calls      []driverCall
 }
 
-// trial is one run of a scenario, in which the first attempt at one step meets a mishap.
+// trial is one run of a scenario, in which a fault is injected into the first attempt at one step.
 type trial struct {
 	*cloud
-	tap *tap
-	// later takes what only the test's own goroutine may do.
-	later  chan func()
-	struck atomic.Bool
+	interceptor *interceptor
+	// later receives functions that only the test's own goroutine may run.
+	later    chan func()
+	injected atomic.Bool
 }
 
-// mishap replaces an attempt at a step.
-type mishap struct {
+// stepFault is a fault to inject. Its inject function is called in place of an attempt at a step.
+type stepFault struct {
 	name   string
-	strike func(r *trial, ctx context.Context, at runner.Attempt, work func() error) error
-	// harmless mishaps are no reason to undo. With shakyUndo every undo fails once, after its effect.
-	harmless, shakyUndo bool
+	inject func(r *trial, ctx context.Context, at runner.Attempt, work func() error) error
+	// A harmless fault must not change how the operations end. With flakyUndo, every undo fails once after it
+	// has taken effect.
+	harmless, flakyUndo bool
 }
 
 var errInjected = errors.New("an injected failure")
@@ -165,9 +167,9 @@ func failAfter(_ *trial, _ context.Context, _ runner.Attempt, work func() error)
 	return errInjected
 }
 
-// meanwhile has a user do something between a step's effect and the record of it.
-func meanwhile(name string, do func(c *cloud, s Server)) mishap {
-	return mishap{name: name, strike: func(r *trial, _ context.Context, at runner.Attempt, work func() error) error {
+// meanwhile returns a fault in which a user acts after a step has taken effect, but before that is recorded.
+func meanwhile(name string, do func(c *cloud, s Server)) stepFault {
+	return stepFault{name: name, inject: func(r *trial, _ context.Context, at runner.Attempt, work func() error) error {
 		err, done := work(), make(chan struct{})
 		r.later <- func() { defer close(done); do(r.cloud, Server{User: r.admin, ID: at.Subject}) }
 		<-done
@@ -175,26 +177,30 @@ func meanwhile(name string, do func(c *cloud, s Server)) mishap {
 	}}
 }
 
-var stepMishaps = []mishap{
+var stepFaults = []stepFault{
 	{
 		name:   "fails before its effect",
-		strike: func(*trial, context.Context, runner.Attempt, func() error) error { return errInjected },
+		inject: func(*trial, context.Context, runner.Attempt, func() error) error { return errInjected },
 	},
-	{name: "fails after its effect", strike: failAfter},
-	{name: "fails, and so do the undos", strike: failAfter, shakyUndo: true},
-	{name: "runs twice",
+	{name: "fails after its effect", inject: failAfter},
+	{name: "fails, and so do the undos", inject: failAfter, flakyUndo: true},
+	{
+		name:     "runs twice",
 		harmless: true,
-		strike: func(_ *trial, _ context.Context, _ runner.Attempt, work func() error) error {
+		inject: func(_ *trial, _ context.Context, _ runner.Attempt, work func() error) error {
 			return cmp.Or[error](work(), fault.New(fault.Unavailable, "its outcome was lost"))
-		}},
-	{name: "loses its conductor",
+		},
+	},
+	{
+		name:     "loses its conductor",
 		harmless: true,
-		strike: func(r *trial, ctx context.Context, _ runner.Attempt, work func() error) error {
+		inject: func(r *trial, ctx context.Context, _ runner.Attempt, work func() error) error {
 			err := work()
-			r.later <- func() { r.tapConductor(r.tap) }
+			r.later <- func() { r.interceptConductor(r.interceptor) }
 			<-ctx.Done()
 			return err
-		}},
+		},
+	},
 	meanwhile("meets a delete", func(_ *cloud, s Server) { s.Do(http.MethodDelete, "servers/"+s.ID, "") }),
 	meanwhile("meets a cancel", func(c *cloud, s Server) {
 		if latest := migration(s); latest.Body != nil {
@@ -203,8 +209,10 @@ var stepMishaps = []mishap{
 	}),
 }
 
-func callMishaps(call driverCall) []mishap {
-	during := func(replace func(r *trial, call func() error) error) func(*trial, context.Context, runner.Attempt, func() error) error {
+func callFaults(call driverCall) []stepFault {
+	during := func(
+		replace func(r *trial, call func() error) error,
+	) func(*trial, context.Context, runner.Attempt, func() error) error {
 		return func(r *trial, _ context.Context, _ runner.Attempt, work func() error) error {
 			h := r.hosts[call.host]
 			h.around.Store(new(func(method string, real func() error) error {
@@ -219,13 +227,13 @@ func callMishaps(call driverCall) []mishap {
 		}
 	}
 	name := call.method + " on " + call.host
-	return []mishap{
+	return []stepFault{
 		{
 			name:      "has " + name + " fail",
-			shakyUndo: true,
-			strike:    during(func(*trial, func() error) error { return errInjected }),
+			flakyUndo: true,
+			inject:    during(func(*trial, func() error) error { return errInjected }),
 		},
-		{name: "loses its agent after " + name, harmless: true, strike: during(func(r *trial, real func() error) error {
+		{name: "loses its agent after " + name, harmless: true, inject: during(func(r *trial, real func() error) error {
 			_ = real()
 			// From here on the agent's calls have no effect, and it is stopping, so it journals no outcome.
 			dead := fault.New(fault.Unavailable, "the agent is dead")
@@ -255,12 +263,12 @@ func (r *trial) run(
 	require.NoError(r.t, err)
 	operations := func() *gorm.DB {
 		since := r.backends.DB.Read(r.t.Context()).Model(&operationdb.Operation{}).Where("id > ?", earlier.ID)
-		if s.name == "evacuate" { // what waits for the dead host ends only once that is back
+		if s.name == "evacuate" { // Operations that wait for the dead host end only once it is back.
 			return since.Where("kind <> 'tidy' AND step <> 'purge'")
 		}
 		return since
 	}
-	r.tap.around.Store(&around)
+	r.interceptor.around.Store(&around)
 	begin()
 	for deadline, idle := time.Now().Add(time.Minute), false; !idle && time.Now().Before(deadline); {
 		select {
@@ -271,21 +279,22 @@ func (r *trial) run(
 			idle = !busy && err == nil
 		}
 	}
-	r.tap.around.Store(nil)
+	r.interceptor.around.Store(nil)
 	require.NoError(r.t, operations().Order("id").Pluck("state", &endings).Error)
 	if s.name == "evacuate" {
-		r.revive("host1")
+		r.reviveHost("host1")
 	}
 
 	for _, h := range r.hosts {
 		h.hooks.Clear()
 	}
-	if strings.HasPrefix(s.name, "repair") { // one that failed has to be asked for again
-		r.examine(`{"repair": true}`)
+	if strings.HasPrefix(s.name, "repair") { // A repair that failed has to be requested again.
+		r.runDoctor(`{"repair": true}`)
 	}
-	if r.recovers(r.t); s.name == "evacuate" {
-		for _, id := range r.examine(`{}`).Each("findings", "server_id") {
-			r.examine(JSONf(`{"discard": %s}`, id))
+	r.recovers(r.t)
+	if s.name == "evacuate" {
+		for _, id := range r.runDoctor(`{}`).Each("findings", "server_id") {
+			r.runDoctor(JSONf(`{"discard": %s}`, id))
 			r.recovers(r.t)
 		}
 	}
@@ -306,17 +315,17 @@ func (c *cloud) empty() {
 		s := Server{User: c.admin, ID: server.ID}
 		if server.PausedState != "" {
 			c.accepts(s, HardReboot)
-			c.rests()
+			c.waitUntilIdle()
 		} else if !server.Running && server.Host != "" {
 			s.Act(Confirm)
-			c.rests()
+			c.waitUntilIdle()
 			c.accepts(s, Start)
-			c.rests()
+			c.waitUntilIdle()
 		}
 		s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
 	}
 	c.recovers(c.t)
-	// Checked history is dropped, or each check would take longer than the last.
+	// The history has been checked and is dropped, or each check would take longer than the last.
 	require.NoError(c.t, c.backends.DB.Tx(ctx, func(tx *gorm.DB) error {
 		return errors.Join(tx.Exec("DELETE FROM servers").Error,
 			tx.Exec("DELETE FROM moves").Error, tx.Exec("DELETE FROM operations").Error)
@@ -326,8 +335,8 @@ func (c *cloud) empty() {
 	}
 }
 
-// survey plays a scenario undisturbed, to learn its steps.
-func (r *trial) survey(s scenario) (targets []*target, endings []operationdb.State) {
+// discoverSteps runs a scenario with no faults, to learn its steps and their driver calls.
+func (r *trial) discoverSteps(s scenario) (targets []*target, endings []operationdb.State) {
 	var mu sync.Mutex
 	endings = r.run(s, func(_ context.Context, at runner.Attempt, work func() error) error {
 		found := &target{step: at.Kind + "/" + at.Step, host: at.Host}
@@ -340,7 +349,8 @@ func (r *trial) survey(s scenario) (targets []*target, endings []operationdb.Sta
 		for name, h := range r.hosts {
 			h.around.Store(new(func(method string, real func() error) error {
 				mu.Lock()
-				if call := (driverCall{name, method}); !slices.Contains(found.calls, call) {
+				call := driverCall{name, method}
+				if !slices.Contains(found.calls, call) {
 					found.calls = append(found.calls, call)
 				}
 				mu.Unlock()
@@ -353,8 +363,8 @@ func (r *trial) survey(s scenario) (targets []*target, endings []operationdb.Sta
 	return targets, endings
 }
 
-func (r *trial) try(s scenario, step string, m mishap) []operationdb.State {
-	r.struck.Store(false)
+func (r *trial) try(s scenario, step string, m stepFault) []operationdb.State {
+	r.injected.Store(false)
 	var undone sync.Map
 	defer func() {
 		if r.t.Failed() {
@@ -362,23 +372,23 @@ func (r *trial) try(s scenario, step string, m mishap) []operationdb.State {
 		}
 	}()
 	endings := r.run(s, func(ctx context.Context, at runner.Attempt, work func() error) error {
-		if at.Undoing && m.shakyUndo {
+		if at.Undoing && m.flakyUndo {
 			if _, again := undone.LoadOrStore(at, true); !again {
 				return failAfter(r, ctx, at, work)
 			}
-		} else if !at.Undoing && at.Kind+"/"+at.Step == step && !r.struck.Swap(true) {
-			return m.strike(r, ctx, at, work)
+		} else if !at.Undoing && at.Kind+"/"+at.Step == step && !r.injected.Swap(true) {
+			return m.inject(r, ctx, at, work)
 		}
 		return work()
 	})
-	require.True(r.t, r.struck.Load(), "the step was not reached")
+	require.True(r.t, r.injected.Load(), "the step was not reached")
 	return endings
 }
 
-// The steps are found by watching the scenarios, so a new one is tried with no change here. Each is
-// tried in the first scenario that has it; with EVERY_SCENARIO set, as in `make soak`, in all of them.
-// SCENARIO picks some by a regular expression.
-func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
+// The steps are found by watching the scenarios, so a new step is tested with no change here. Each is tried
+// in the first scenario that reaches it, or in all of them if EVERY_SCENARIO is set, as it is in `make soak`.
+// SCENARIO selects scenarios by a regular expression.
+func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 	t.Parallel()
 	var reached, registered sync.Map
 	t.Cleanup(func() {
@@ -406,12 +416,12 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 			if layout == "shared" {
 				c.share()
 			}
-			r := &trial{cloud: c, tap: &tap{}, later: make(chan func())}
-			c.tapConductor(r.tap)
+			r := &trial{cloud: c, interceptor: &interceptor{}, later: make(chan func())}
+			c.interceptConductor(r.interceptor)
 			tried, trials := map[string]bool{}, 0
-			if isFurther { // a plain move's steps are left to the first part
-				targets, _ := r.survey(acting("confirm", Migrate, Confirm))
-				moving, _ := r.survey(moveScenarios[0])
+			if isFurther { // The steps of a plain move are tried by the subtests with no comma in their names.
+				targets, _ := r.discoverSteps(actionScenario("confirm", Migrate, Confirm))
+				moving, _ := r.discoverSteps(moveScenarios[0])
 				for _, target := range append(targets, moving...) {
 					tried[target.step] = true
 				}
@@ -421,33 +431,37 @@ func TestEveryStepOfEveryOperationSurvivesEveryMishap(t *testing.T) {
 				if only != "" && !regexp.MustCompile(only).MatchString(s.name) {
 					continue
 				}
-				targets, undisturbed := r.survey(s)
+				targets, undisturbed := r.discoverSteps(s)
 				for _, target := range targets {
-					// Nothing waits for the tidying of a dead host, so only chance shows it here. Another scenario has it.
+					// Nothing waits for the cleanup of a dead host, so this scenario reaches its steps only by chance.
+					// Another scenario covers them.
 					if s.name == "evacuate" && strings.HasPrefix(target.step, "tidy/") {
 						continue
 					}
-					if reached.Store(target.step, true); tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
+					reached.Store(target.step, true)
+					if tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
 						continue
 					}
 					tried[target.step] = true
-					mishaps := slices.Clone(stepMishaps)
+					faults := slices.Clone(stepFaults)
 					for _, call := range target.calls {
-						mishaps = append(mishaps, callMishaps(call)...)
+						faults = append(faults, callFaults(call)...)
 					}
-					for _, m := range mishaps {
+					for _, m := range faults {
 						want, endings := undisturbed, r.try(s, target.step, m)
-						// An agent that dies in a start never learns that it failed. The guest may have run, so the move stands.
+						// An agent that dies in a start never learns that it failed. The guest may have run, so the move
+						// stands.
 						if s.name == failedStart && m.name == "loses its agent after Start on host2" {
 							want = []operationdb.State{operationdb.Done}
 						}
-						if trials++; m.harmless {
+						trials++
+						if m.harmless {
 							require.Equal(t, want, endings, "in the scenario %q, when %s %s", s.name, target.step, m.name)
 						}
 					}
 				}
 			}
-			for step := range r.tap.steps.Range {
+			for step := range r.interceptor.steps.Range {
 				registered.Store(step, true)
 			}
 			t.Logf("%d trials", trials)

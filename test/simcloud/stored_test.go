@@ -17,7 +17,7 @@ import (
 
 const sixAddresses = `network.flat=[{name="lan", bridge="br0", cidr="10.0.0.0/29"}, {name="v6", bridge="br0", cidr="fd00::/64", gateway="fd00::1"}]`
 
-// These depend on the database's locks, collation and SQL, so they run on both.
+// These checks depend on the database's locks, collation and SQL, so they run on both engines.
 func TestWhatTheDatabaseDecides(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 2, sixAddresses, database)
@@ -29,8 +29,8 @@ func TestWhatTheDatabaseDecides(t *testing.T) {
 	})
 }
 
-// together makes the calls at once, and counts their statuses.
-func together(n int, call func(i int) Reply) map[int]int {
+// concurrently makes n calls at once, and counts their statuses.
+func concurrently(n int, call func(i int) Reply) map[int]int {
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	statuses := map[int]int{}
@@ -46,13 +46,13 @@ func together(n int, call func(i int) Reply) map[int]int {
 	return statuses
 }
 
-func (c *cloud) askFor(u User, more string) Reply {
+func (c *cloud) postServer(u User, more string) Reply {
 	return u.Post("servers",
 		JSONf(`{"server": {"name": "n", "flavorRef": "small", "imageRef": %s, "networks": "none"`, c.image)+more+"}}")
 }
 
-// settled waits for all of a project's builds.
-func settled(u User) (servers []Server) {
+// awaitServers waits for the latest operation of each of a project's servers, and returns the servers.
+func awaitServers(u User) (servers []Server) {
 	for _, id := range u.Get("servers").Each("servers", "id") {
 		servers = append(servers, Server{User: u, ID: id})
 		servers[len(servers)-1].Ends()
@@ -89,7 +89,7 @@ func serversSortAndPage(c *cloud) {
 	for i, name := range []string{"b", "a", "b", "c"} {
 		u.Create(name, []string{"small", "large"}[i%2], c.image, fmt.Sprintf(`, "description": "%d"`, i))
 	}
-	servers := settled(u)
+	servers := awaitServers(u)
 	servers[1].Does(`{"lock": null}`, "ACTIVE")
 	walk := func(query string) (order string) {
 		for page := u.Get("servers/detail?limit=1&" + query); page.Has("servers_links"); {
@@ -127,11 +127,11 @@ func quotasHoldUnderRaces(c *cloud) {
 	}
 	cores := func() string { return u.Get("os-quota-sets/" + u.ProjectID + "/detail").Text("quota_set/cores") }
 	set(`"instances": 4, "cores": 5, "key_pairs": 2`).Want(http.StatusOK)
-	assert.Equal(t, map[int]int{202: 4, 403: 8}, together(12, func(int) Reply { return c.askFor(u, "") }))
-	servers := settled(u)
+	assert.Equal(t, map[int]int{202: 4, 403: 8}, concurrently(12, func(int) Reply { return c.postServer(u, "") }))
+	servers := awaitServers(u)
 	assert.Equal(t, map[int]int{202: 1, 403: 3},
-		together(4, func(i int) Reply { return servers[i].Act(ResizeTo("large")) }))
-	settled(u)
+		concurrently(4, func(i int) Reply { return servers[i].Act(ResizeTo("large")) }))
+	awaitServers(u)
 	grown := slices.IndexFunc(servers, func(s Server) bool { return s.Show().Text("status") == "VERIFY_RESIZE" })
 	other := servers[(grown+1)%4]
 	other.As(c.admin).Act(ResizeTo("large")).
@@ -149,10 +149,10 @@ func quotasHoldUnderRaces(c *cloud) {
 		s.Delete()
 	}
 
-	c.askFor(u, `, "min_count": 5`).Refused(403, "instances: Requested 5, but already used 0 of 4")
-	c.askFor(u, `, "min_count": 2, "max_count": 9`).Want(http.StatusAccepted)
+	c.postServer(u, `, "min_count": 5`).Refused(403, "instances: Requested 5, but already used 0 of 4")
+	c.postServer(u, `, "min_count": 2, "max_count": 9`).Want(http.StatusAccepted)
 	assert.Equal(t, []string{"n-4", "n-3", "n-2", "n-1"}, u.Get("servers").Each("servers", "name"))
-	assert.Equal(t, map[int]int{201: 2, 403: 4}, together(6, func(i int) Reply {
+	assert.Equal(t, map[int]int{201: 2, 403: 4}, concurrently(6, func(i int) Reply {
 		return u.Post("os-keypairs", JSONf(`{"keypair": {"name": %s, "public_key": %s}}`, fmt.Sprint("k", i), publicKey))
 	}))
 }
@@ -166,13 +166,13 @@ func addressesAreNeverShared(c *cloud) {
 	fixed := func(ip string) string {
 		return JSONf(`, "networks": [{"uuid": %s, "fixed_ip": %s}, {"uuid": %s}]`, networks[0], ip, networks[1])
 	}
-	c.askFor(u, fixed("10.0.0.7")).Refused(400, "those are 10.0.0.1 to 10.0.0.6")
-	first := Server{User: u, ID: c.askFor(u, fixed("10.0.0.5")).Want(http.StatusAccepted).Text("server/id")}
+	c.postServer(u, fixed("10.0.0.7")).Refused(400, "those are 10.0.0.1 to 10.0.0.6")
+	first := Server{User: u, ID: c.postServer(u, fixed("10.0.0.5")).Want(http.StatusAccepted).Text("server/id")}
 	assert.JSONEq(t, `{"lan": [{"version": 4, "addr": "10.0.0.5"}], "v6": [{"version": 6, "addr": "fd00::2"}]}`,
 		u.Get("servers/"+first.ID+"/ips").Text("addresses"))
-	c.askFor(u, fixed("10.0.0.5")).Refused(400, "already in use")
-	assert.Equal(t, map[int]int{202: 5, 409: 3}, together(8, func(int) Reply { return c.askFor(u, auto) }))
-	settled(u)
+	c.postServer(u, fixed("10.0.0.5")).Refused(400, "already in use")
+	assert.Equal(t, map[int]int{202: 5, 409: 3}, concurrently(8, func(int) Reply { return c.postServer(u, auto) }))
+	awaitServers(u)
 	all := u.Get("servers/detail")
 	assert.ElementsMatch(t, strings.Fields("10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4 10.0.0.5 10.0.0.6"),
 		all.Each("servers", "addresses/lan/0/addr"))
@@ -193,10 +193,10 @@ func addressesAreNeverShared(c *cloud) {
 	first.Do(http.MethodDelete, "servers/"+first.ID, "").Want(http.StatusNoContent)
 	<-reached
 	assert.Equal(t, "5", u.Get("limits").Text("limits/absolute/totalInstancesUsed"))
-	c.askFor(u, auto).Refused(409, "Network lan has no free address")
+	c.postServer(u, auto).Refused(409, "Network lan has no free address")
 	release()
 	first.Ends()
-	reborn := c.askFor(u, auto).Want(http.StatusAccepted).Text("server/id")
+	reborn := c.postServer(u, auto).Want(http.StatusAccepted).Text("server/id")
 	assert.Equal(t, "10.0.0.5", u.Get("servers/"+reborn+"/ips/lan").Text("lan/0/addr"))
 }
 

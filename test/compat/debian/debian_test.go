@@ -28,7 +28,8 @@ import (
 
 var image string
 
-// TestMain builds the image, once for each recipe, while there is still a network.
+// TestMain builds the image before it enters the network namespace, because the build needs the network. The
+// image is cached under the hash of the build script.
 func TestMain(m *testing.M) {
 	recipe, err := os.ReadFile("build-image")
 	if err != nil {
@@ -88,12 +89,11 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	first.Delete()
 	s, ssh := resizeDebian(t, admin, content, key, "q35", "0x29c0")
 
-	// Both hosts lose the bridge's name. The guest stays plugged in.
+	// Renaming the bridge takes it from both hosts, while the guest stays plugged into it.
 	booted := ssh("cat /proc/sys/kernel/random/boot_id")
 	run(t, "sh", "-ec", "ip link set br-test down; ip link set br-test name br-other; ip link set br-other up")
-	if reply := s.Act(
-		Migrate,
-	); reply.Status == http.StatusAccepted { // before the next heartbeat, the destination itself refuses
+	// Until the next heartbeat the scheduler does not know, so the destination itself refuses the move.
+	if s.Act(Migrate).Status == http.StatusAccepted {
 		op := s.Settles("ACTIVE")
 		assert.Contains(t, op.Text("failure"), "br-test")
 		assert.NotContains(t, op.Each("steps", "name"), "resize_instance")
@@ -105,8 +105,8 @@ func TestADebianGuestIsTheSameMachineAfterAResize(t *testing.T) {
 	assert.Equal(t, booted, ssh("cat /proc/sys/kernel/random/boot_id"))
 }
 
-// resizeDebian boots the image on a machine type, resizes it to the other host, and returns a way to run commands in it.
-// chipset is the PCI id of that type's host bridge.
+// resizeDebian boots the image on a machine type, resizes it to the other host, and returns a way to run
+// commands in it. chipset is the PCI id of that type's host bridge.
 func resizeDebian(
 	t *testing.T, admin User, content []byte, key, machineType, chipset string,
 ) (s Server, ssh func(command string) string) {
@@ -129,8 +129,8 @@ func resizeDebian(
 	}
 	const identity = `hostname; cat /var/lib/cloud/data/instance-id /var/first-boot /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; ip -br link; sudo cat /sys/class/dmi/id/product_uuid`
 	logIn := func() (is string, freeMiB int) {
-		for deadline := time.Now().
-			Add(20 * time.Minute); !strings.Contains(s.Console(), " finished at "); time.Sleep(time.Second) {
+		deadline := time.Now().Add(20 * time.Minute)
+		for ; !strings.Contains(s.Console(), " finished at "); time.Sleep(time.Second) {
 			require.True(t, time.Now().Before(deadline), "cloud-init did not finish:\n%s", s.Console())
 		}
 		freeMiB, err := strconv.Atoi(ssh("df -m --output=size / | tail -1"))

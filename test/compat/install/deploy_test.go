@@ -15,10 +15,10 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 )
 
-func (s *site) ferry(command string) string { return s.on("ctl2", ". ./openrc; ferry "+command) }
+func (s *deployment) ferry(command string) string { return s.on("ctl2", ". ./openrc; ferry "+command) }
 
-// booted waits for the guest, which must find its data whole.
-func (s *site) booted(host string) guest.Report {
+// booted waits for the guest's report, which must say that its data is intact.
+func (s *deployment) booted(host string) guest.Report {
 	s.t.Helper()
 	report, err := guest.Await(s.t.Context(), func(context.Context) (string, error) {
 		return s.ferry("server log db1") + "\n", nil
@@ -32,7 +32,7 @@ func (s *site) booted(host string) guest.Report {
 }
 
 func TestAnOperatorFollowsTheDocs(t *testing.T) {
-	s := newSite(t)
+	s := newDeployment(t)
 	run(t, checkout, nil, "scripts/package", s.work, "amd64")
 	image, err := guest.Image(t.Context(), guest.Records, t.Output())
 	require.NoError(t, err)
@@ -81,7 +81,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 			"the renewed certificate at %s", service)
 	}
 
-	// The backup is older than the move that follows it, which the second controller makes alone.
+	// The backup is taken before the next move, which the second controller carries out alone.
 	operating := s.open("operating.md")
 	operating.FollowUntil("Restore")
 	s.on("ctl1", "systemctl stop ferry-api ferry-conductor ferry-scheduler ferry-master")

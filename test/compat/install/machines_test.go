@@ -22,16 +22,17 @@ import (
 
 const hostsFile = manual.HostsFile + "192.0.2.2 cloud.example.org\n"
 
-// site is four machines on one bridge. They share the directory work, which stands for the copying of files.
-type site struct {
+// deployment is four machines on one bridge. They share the directory work, so that no files have to be
+// copied between them.
+type deployment struct {
 	t         *testing.T
 	dir, work string
-	// inits holds the id of each machine's first process.
+	// inits maps each machine to the PID of its init process.
 	inits map[string]string
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{t: t, dir: services.TempDir(t), inits: map[string]string{}}
+func newDeployment(t *testing.T) *deployment {
+	s := &deployment{t: t, dir: services.TempDir(t), inits: map[string]string{}}
 	s.work = filepath.Join(s.dir, "work")
 	require.NoError(t,
 		errors.Join(os.Mkdir(s.work, 0o755), os.WriteFile(filepath.Join(s.dir, "hosts"), []byte(hostsFile), 0o644)))
@@ -64,20 +65,20 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) try(machine, script string) (string, error) {
+func (s *deployment) try(machine, script string) (string, error) {
 	cmd := exec.Command("nsenter", "--all", "--target", s.inits[machine], "bash", "-ec", "cd "+s.work+"\n"+script)
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin", "HOME=" + s.work, "LANG=C.UTF-8"}
 	output, err := process.Output(cmd)
 	return strings.TrimSpace(output), err
 }
 
-func (s *site) on(machine, script string) string {
+func (s *deployment) on(machine, script string) string {
 	s.t.Helper()
 	output, err := s.try(machine, script)
 	require.NoError(s.t, err, "on %s:\n%s\n%s", machine, script, output)
 	return output
 }
 
-func (s *site) open(name string) *manual.Page {
+func (s *deployment) open(name string) *manual.Page {
 	return manual.Open(s.t, filepath.Join(checkout, "docs", name), s.on)
 }

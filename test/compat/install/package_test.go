@@ -24,9 +24,9 @@ import (
 
 const checkout = "../../.."
 
-// TestMain leaves the tests no network but what they make.
+// TestMain runs the tests in an empty network namespace.
 func TestMain(m *testing.M) {
-	if !services.Isolated() { // while the proxies can be reached
+	if !services.Isolated() { // Building the image needs the network.
 		if _, err := guest.Image(context.Background(), guest.Records, os.Stderr); err != nil {
 			log.Fatal(err)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry/ferry/test/apitest"
 )
 
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 // Browser is one tab. Its methods wait for what they need, and fail T if that never comes.
 type Browser struct {
@@ -24,7 +24,7 @@ type Browser struct {
 func NewBrowser(t *testing.T) Browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath("chromium"), chromedp.NoSandbox, chromedp.DisableGPU,
-		chromedp.WindowSize(1200, 800), chromedp.WSURLReadTimeout(patience), chromedp.Flag("no-proxy-server", true),
+		chromedp.WindowSize(1200, 800), chromedp.WSURLReadTimeout(waitTimeout), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("force-prefers-reduced-motion", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
@@ -34,10 +34,10 @@ func NewBrowser(t *testing.T) Browser {
 	return Browser{t, tab}
 }
 
-// Run takes any action in the tab.
+// Run runs a chromedp action in the tab and returns its result.
 func Run[T any](b Browser, action chromedp.Action[T]) T {
 	b.T.Helper()
-	ctx, cancel := context.WithTimeout(b.tab, patience)
+	ctx, cancel := context.WithTimeout(b.tab, waitTimeout)
 	defer cancel()
 	result, err := chromedp.Run(ctx, action)
 	require.NoError(b.T, err)
@@ -50,11 +50,12 @@ func (b Browser) Open(url string) {
 	Run(b, chromedp.Navigate(url))
 }
 
-// Until waits for an expression to be true, through any navigation. Its arguments are put in as JSON.
+// Until waits for a JavaScript expression to be true, even across a navigation. The arguments are inserted as
+// JSON.
 func (b Browser) Until(format string, args ...any) {
 	b.T.Helper()
 	expression := apitest.JSONf(format, args...)
-	ctx, cancel := context.WithTimeout(b.tab, patience)
+	ctx, cancel := context.WithTimeout(b.tab, waitTimeout)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		holds, _ := chromedp.Run(ctx,
@@ -72,7 +73,7 @@ func (b Browser) Sees(selector, text string) {
 	b.Until(`document.querySelector(%s).innerText.includes(%s)`, selector, text)
 }
 
-// Text is what the elements show now.
+// Text returns the present text of the elements that match, one per line.
 func (b Browser) Text(selector string) string {
 	b.T.Helper()
 	return strings.Join(Run(b,
@@ -80,8 +81,8 @@ func (b Browser) Text(selector string) string {
 		"\n")
 }
 
-// Click waits for an element that can be seen and used. It finds and clicks it in one turn of the
-// page, which live updates may otherwise shift in between.
+// Click waits until an element is visible and enabled, and clicks it. One script both finds and clicks the
+// element, because a live update could otherwise change the page in between.
 func (b Browser) Click(selector string) {
 	b.T.Helper()
 	b.Until(`(e => e.checkVisibility() && !e.disabled && (e.click(), true))(document.querySelector(%s))`, selector)
@@ -91,7 +92,7 @@ func (b Browser) Click(selector string) {
 func (b Browser) Follow(selector string) {
 	b.T.Helper()
 	b.Until(`window.left = true`)
-	// The click comes after the reply, which a navigation could otherwise swallow.
+	// The click is deferred until the script has returned, because the navigation could discard its result.
 	b.Until(`(e => e.checkVisibility() && !e.disabled && setTimeout(() => e.click()))(document.querySelector(%s))`,
 		selector)
 	b.Until(`!window.left`)
@@ -107,7 +108,7 @@ func (b Browser) Fill(name, value string) {
 	)
 }
 
-// Login uses the keyboard alone, on the form that is shown.
+// Login fills in the login form that is shown, and submits it with the keyboard.
 func (b Browser) Login(user, password string) {
 	b.T.Helper()
 	b.Until(`document.activeElement.name == "user"`)

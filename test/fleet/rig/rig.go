@@ -49,7 +49,7 @@ type Cloud struct {
 	URL      string
 	// API is logged in as the user operator, who has the fleet role and no other.
 	API *client.Client
-	// Program is what Spawn runs: the test's own, unless it is set.
+	// Program is the executable that Spawn runs. If it is empty, the test's own executable is used.
 	Program string
 }
 
@@ -106,7 +106,7 @@ type Cluster struct {
 	Master *Role
 }
 
-// NewCluster configures a master, and does not start it. The settings hold for its minions too.
+// NewCluster configures a master, and does not start it. The settings apply to its minions too.
 func (c *Cloud) NewCluster(t *testing.T, name string, settings ...string) *Cluster {
 	cluster := &Cluster{Cloud: c, T: t, Name: name, Dir: t.TempDir()}
 	cfg, address := c.Config, "127.0.0.1:"+services.FreePort(t)
@@ -128,7 +128,7 @@ func (c *Cluster) NewMinion(name string, settings ...string) *Role {
 	return c.role(c.T, serve.Minion, cfg)
 }
 
-// Accept has minions' keys accepted before they first connect.
+// Accept enrols and accepts minions' keys, so that they are trusted when they first connect.
 func (c *Cluster) Accept(minions ...*Role) {
 	keys, all := make([]client.KeyRef, len(minions)), store.New(c.DB, c.Config)
 	var enrolments errgroup.Group
@@ -148,7 +148,7 @@ func (c *Cluster) Accept(minions ...*Role) {
 	require.NoError(c.T, c.API.AcceptKeys(c.T.Context(), keys...))
 }
 
-// Await waits until a glob takes n minions that have a status.
+// Await waits until exactly n of the minions that match the glob have the status.
 func (c *Cluster) Await(glob string, n int, status string) {
 	c.T.Helper()
 	apitest.Until(c.T, fmt.Sprint(n, " of ", glob, " are ", status), func() bool {

@@ -42,7 +42,7 @@ func (c *Cloud) role(t *testing.T, role serve.Role, cfg config.Config) *Role {
 	return r
 }
 
-// Name is a minion's.
+// Name returns a minion's id.
 func (r *Role) Name() string { return r.Config.Minion.ID }
 
 func (r *Role) statePath() string {
@@ -74,7 +74,7 @@ func (r *Role) Start() *Role {
 	return r
 }
 
-// Ferry makes a ferry command, of a program or else of the test's own.
+// Ferry prepares a ferry command. If program is empty, the test's own executable acts as ferry.
 func Ferry(t *testing.T, program string, args ...string) *exec.Cmd {
 	self, err := os.Executable()
 	require.NoError(t, err)
@@ -99,7 +99,7 @@ func (r *Role) Spawn(flags ...string) *Role {
 	child, err := process.Start(cmd)
 	require.NoError(r.t, err)
 	r.child, r.stop = child, func() {
-		// One that is stopped while it starts has not yet caught the signal.
+		// A process that is stopped while it starts has no signal handler yet, so SIGTERM terminates it.
 		err := child.Stop(time.Minute)
 		if err != nil && !strings.Contains(err.Error(), "terminated") {
 			r.t.Errorf("the %s did not stop cleanly: %v\n%s", r.role, err, r.Logged())

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Received is the kernel's count of the bytes that each of this process's connections to the master
-// has been sent, by its local port. Those are the connections of the minions that Start runs.
+// Received returns the kernel's count of received bytes for each of this process's connections to the master,
+// keyed by local port. Those are the connections of the minions that Start runs.
 func (c *Cluster) Received() map[int]uint64 {
 	master := netip.MustParseAddrPort(c.Master.Config.Master.Listen)
 	descriptors, err := os.ReadDir("/proc/self/fd")
@@ -34,7 +34,8 @@ func (c *Cluster) Received() map[int]uint64 {
 	return received
 }
 
-// Touched counts the connections that have been sent anything, opened or closed since before.
+// Touched counts the connections that have received data, been opened or been closed since Received returned
+// before.
 func (c *Cluster) Touched(before map[int]uint64) (n int) {
 	after := c.Received()
 	for port, bytes := range after {

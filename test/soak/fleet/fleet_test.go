@@ -39,12 +39,12 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 type soak struct {
 	*rig.Cloud
-	t        *testing.T
-	ledgers  string
-	masters  []*rig.Role
-	networks []*services.Proxy
-	// mortal minions are processes, which are killed too.
-	mortal []*rig.Role
+	t         *testing.T
+	startLogs string
+	masters   []*rig.Role
+	networks  []*services.Proxy
+	// spawned holds the minions that run in their own processes, and so can be killed.
+	spawned []*rig.Role
 }
 
 func setting(t *testing.T, name string, otherwise uint64) uint64 {
@@ -53,12 +53,12 @@ func setting(t *testing.T, name string, otherwise uint64) uint64 {
 	return value
 }
 
-// Each execution appends its job's id to its minion's ledger, so starts are counted outside Ferry.
+// Each execution appends its job's id to a file of its minion's, so starts are counted outside Ferry.
 func TestAHundredThousandExecutions(t *testing.T) {
 	seed, jobs := setting(t, "SEED", rand.Uint64()), int(setting(t, "EXECUTIONS", 100_000))/(clusters*minionsEach)
 	t.Log("SEED", seed)
 	s := start(t)
-	command := "echo $FERRY_JOB_ID >> '" + s.ledgers + "'/$FERRY_MINION_ID; echo $FERRY_MINION_ID $FERRY_JOB_ID"
+	command := "echo $FERRY_JOB_ID >> '" + s.startLogs + "'/$FERRY_MINION_ID; echo $FERRY_MINION_ID $FERRY_JOB_ID"
 	_, err := s.API.AddScript(t.Context(), "count", []byte(command))
 	require.NoError(t, err)
 
@@ -86,8 +86,9 @@ func TestAHundredThousandExecutions(t *testing.T) {
 	go func() { _ = group.Wait(); close(ended) }()
 	random, faults, done := rand.New(rand.NewPCG(seed, 0)), map[string]int{}, 0
 	for range ended {
-		if done++; done%jobsPerFault == 0 && next.Load() < int64(jobs) {
-			faults[s.strike(random, done/jobsPerFault)]++
+		done++
+		if done%jobsPerFault == 0 && next.Load() < int64(jobs) {
+			faults[s.injectFault(random, done/jobsPerFault)]++
 		}
 		if done%(max(jobs/10, 1)) == 0 {
 			t.Logf("%d of %d jobs after %v", done, jobs, time.Since(began).Round(time.Second))
@@ -99,8 +100,9 @@ func TestAHundredThousandExecutions(t *testing.T) {
 }
 
 func start(t *testing.T) *soak {
-	// Nothing may be excused as undelivered or as away for too long.
-	s := &soak{Cloud: rig.Start(t, "fleet.deadline=30m", "master.lost_after=30m"), t: t, ledgers: t.TempDir()}
+	// The timeouts are long, so that no execution can be excused as undelivered or as lost with an absent
+	// minion.
+	s := &soak{Cloud: rig.Start(t, "fleet.deadline=30m", "master.lost_after=30m"), t: t, startLogs: t.TempDir()}
 	for i := range clusters {
 		c := s.NewCluster(t, fmt.Sprint("cluster", i+1))
 		s.masters = append(s.masters, c.Master.Spawn())
@@ -109,8 +111,9 @@ func start(t *testing.T) *soak {
 				s.networks = append(s.networks, services.StartProxy(t, c.Master.Config.Master.Listen))
 			}
 			m := c.NewMinion(fmt.Sprint(c.Name, "-host", j+1), "minion.master="+s.networks[len(s.networks)-1].Address)
-			if c.Accept(m); j == 0 {
-				s.mortal = append(s.mortal, m.Spawn())
+			c.Accept(m)
+			if j == 0 {
+				s.spawned = append(s.spawned, m.Spawn())
 			} else {
 				m.Start()
 			}
@@ -119,7 +122,8 @@ func start(t *testing.T) *soak {
 	return s
 }
 
-// run sees a job through however long the database is away, which its id makes safe.
+// run starts a job and waits for it, and retries for as long as the database is down. The job's fixed id
+// makes a retry safe.
 func (s *soak) run(ctx context.Context, request client.JobRequest) (report client.JobReport, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
@@ -135,15 +139,18 @@ func (s *soak) run(ctx context.Context, request client.JobRequest) (report clien
 	}
 }
 
-// strike does one harm. The servers take seconds to return, so they have fixed turns.
-func (s *soak) strike(random *rand.Rand, turn int) string {
-	time.Sleep(time.Duration(random.Int64N(int64(200 * time.Millisecond)))) // into the middle of the other jobs
-	switch n := random.IntN(10); {
-	case turn%45 == 5:
+// injectFault injects one fault and returns its kind. The broker and the database take seconds to restart, so
+// they are killed in fixed rounds and not at random.
+func (s *soak) injectFault(random *rand.Rand, round int) string {
+	// The delay puts the fault in the middle of the other jobs.
+	time.Sleep(time.Duration(random.Int64N(int64(200 * time.Millisecond))))
+	n := random.IntN(10)
+	switch {
+	case round%45 == 5:
 		s.Broker.Kill(s.t)
 		s.Broker.Start(s.t)
 		return "broker killed"
-	case turn%70 == 25:
+	case round%70 == 25:
 		s.Database.Kill(s.t)
 		s.Database.Start(s.t)
 		return "database killed"
@@ -153,7 +160,7 @@ func (s *soak) strike(random *rand.Rand, turn int) string {
 		master.Spawn()
 		return "master killed"
 	case n < 6:
-		minion := s.mortal[random.IntN(len(s.mortal))]
+		minion := s.spawned[random.IntN(len(s.spawned))]
 		minion.Kill()
 		minion.Spawn()
 		return "minion killed"
@@ -168,21 +175,22 @@ func (s *soak) strike(random *rand.Rand, turn int) string {
 
 func (s *soak) check(reports []client.JobReport) map[string]int {
 	starts, outcomes := map[string]int{}, map[string]int{}
-	ledgers, err := os.ReadDir(s.ledgers)
+	startLogs, err := os.ReadDir(s.startLogs)
 	require.NoError(s.t, err)
-	for _, ledger := range ledgers {
-		ids, err := os.ReadFile(filepath.Join(s.ledgers, ledger.Name()))
+	for _, startLog := range startLogs {
+		ids, err := os.ReadFile(filepath.Join(s.startLogs, startLog.Name()))
 		require.NoError(s.t, err)
 		for id := range strings.Lines(string(ids)) {
-			starts[ledger.Name()+" "+id]++
+			starts[startLog.Name()+" "+id]++
 		}
 	}
 	for _, report := range reports {
 		require.Len(s.t, report.Results, clusters*minionsEach)
 		for _, r := range report.Results {
 			execution := r.Minion + " " + report.Job.ID + "\n"
-			if outcomes[r.Status]++; r.Status == "unknown" {
-				require.True(s.t, slices.ContainsFunc(s.mortal, func(m *rig.Role) bool { return m.Name() == r.Minion }),
+			outcomes[r.Status]++
+			if r.Status == "unknown" {
+				require.True(s.t, slices.ContainsFunc(s.spawned, func(m *rig.Role) bool { return m.Name() == r.Minion }),
 					"%s was lost: %s", execution, r.Reason)
 				require.Equal(s.t, "the minion died while it ran", r.Reason, execution)
 				require.LessOrEqual(s.t, starts[execution], 1, "%s started twice", execution)

@@ -1,6 +1,7 @@
 //go:build soak
 
-// These tests hold that one member, doing the worst that the limits allow, neither ends the process nor holds up another.
+// These tests check that one member who loads the API as heavily as the limits allow neither crashes the
+// process nor delays another user.
 package members_test
 
 import (
@@ -29,7 +30,7 @@ import (
 
 const hosts = 20
 
-// cloud is `ferry dev` with every role in one process, and 1 GiB of data at most.
+// cloud is `ferry dev` with every role in one process, whose data segment is limited to 1 GiB.
 type cloud struct {
 	t     *testing.T
 	child *process.Child
@@ -84,7 +85,8 @@ func (c *cloud) cpuTicks() (ticks int) {
 	return ticks
 }
 
-// watch shows the victim's server again and again for a time, and returns the 95th percentile. Each must succeed.
+// watch fetches the victim's server repeatedly for a time, and returns the 95th percentile of the latency.
+// Every request must succeed.
 func (c *cloud) watch(span time.Duration) time.Duration {
 	var times []time.Duration
 	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
@@ -99,7 +101,7 @@ func (c *cloud) watch(span time.Duration) time.Duration {
 // request is one that a member sends again and again.
 type request struct {
 	method, path, header string
-	// body is given the number of the try.
+	// body makes the body of the nth request.
 	body func(n int64) io.Reader
 }
 
@@ -107,7 +109,8 @@ func text(body string) func(int64) io.Reader {
 	return func(int64) io.Reader { return strings.NewReader(body) }
 }
 
-// flood sends a request on so many connections until stop, which returns how often each status came. 0 counts those with no reply.
+// flood repeats a request on many connections until stop is called. stop returns how often each status came,
+// with 0 for requests that got no reply.
 func flood(u apitest.User, connections int, r request) (stop func() map[int]int) {
 	ctx, cancel := context.WithCancel(context.Background())
 	sender := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: connections}}

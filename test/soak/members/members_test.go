@@ -40,8 +40,8 @@ func getting(path, header string) func(*cloud, apitest.User) request {
 	return func(*cloud, apitest.User) request { return request{method: http.MethodGet, path: path, header: header} }
 }
 
-// hoarding fills the member's quotas with the largest images and servers, and then lists them.
-func hoarding(path string) func(*cloud, apitest.User) request {
+// listingLarge fills the member's quotas with the largest images and servers, and then lists them.
+func listingLarge(path string) func(*cloud, apitest.User) request {
 	return func(c *cloud, u apitest.User) request {
 		metadata := map[string]string{}
 		for i := range 128 {
@@ -50,7 +50,8 @@ func hoarding(path string) func(*cloud, apitest.User) request {
 		for i := range 100 {
 			image, reply := u.Upload(apitest.JSONf(`{"disk_format": "raw", "a": %s, "b": %[1]s, "c": %[2]s}`,
 				megabyte[:65000], fmt.Sprint(i)), []byte("x"))
-			if reply.Want(http.StatusNoContent); i < 10 {
+			reply.Want(http.StatusNoContent)
+			if i < 10 {
 				u.Create("s", "1", image, apitest.JSONf(`, "metadata": %s, "user_data": %s`, metadata, megabyte[:65532])).
 					Settles("ACTIVE")
 			}
@@ -97,7 +98,7 @@ func wrongLogins(*cloud, apitest.User) request {
 	}}
 }
 
-// loudJob has every host print 2 MB, each its own, and then views the job's page.
+// loudJob has every host print 2 MB of different output, and then views the job's page.
 func loudJob(c *cloud, u apitest.User) request {
 	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+u.ProjectID+"/users/"+u.ID+"/roles/fleet", "").
 		Want(http.StatusNoContent)
@@ -121,7 +122,7 @@ func TestOneMemberHoldsUpNoOther(t *testing.T) {
 	for _, s := range []struct {
 		name        string
 		connections int
-		// reached is a status that shows that the requests got as far as they were meant to.
+		// reached is a status which shows that the requests got as far into the API as intended.
 		reached int
 		prepare func(*cloud, apitest.User) request
 	}{
@@ -138,8 +139,8 @@ func TestOneMemberHoldsUpNoOther(t *testing.T) {
 		{"small reads", 1024, 200, getting("/compute/v2.1/flavors/1", "")},
 		{"unknown paths", 256, 404, getting("/nowhere", "")},
 		{"small changes", 256, 200, renaming},
-		{"lists of large servers", 64, 200, hoarding(servers + "/detail")},
-		{"lists of large images", 64, 200, hoarding(images + "?limit=1000")},
+		{"lists of large servers", 64, 200, listingLarge(servers + "/detail")},
+		{"lists of large images", 64, 200, listingLarge(images + "?limit=1000")},
 		{"stalled uploads", 1024, 429, stallingUploads},
 		{"event streams", 256, 429, getting("/ferry/v1/events", "")},
 		{"open pages", 256, 200, getting("/servers", "Accept: text/event-stream")},

@@ -1,7 +1,7 @@
 //go:build soak
 
-// These tests move servers without pause on real processes over MariaDB and RabbitMQ, while those are
-// killed, frozen and cut off and the hosts' disks fill up. docs/failures.md gives the method.
+// These tests move servers without pause, on real processes over MariaDB and RabbitMQ. Meanwhile processes
+// are killed, stopped and cut off, and the hosts' disks fill up. docs/failures.md gives the method.
 package moves_test
 
 import (
@@ -118,7 +118,8 @@ func (c *cloud) mountDisk(host string) {
 	require.NoError(c.t, os.Symlink(hypervisor, filepath.Join(state, "sim")))
 }
 
-// keepRunning does for a second instance of a role what `ferry dev` does for the first.
+// keepRunning runs a second instance of a role and restarts it when it dies, as `ferry dev` does for the
+// first.
 func (c *cloud) keepRunning(name string, log io.Writer, args ...string) {
 	var supervising sync.WaitGroup
 	c.t.Cleanup(supervising.Wait)
@@ -140,7 +141,7 @@ func (c *cloud) keepRunning(name string, log io.Writer, args ...string) {
 	})
 }
 
-// watch connects the invariants to the database and the hypervisors, past the proxies.
+// watch connects the invariant checker directly to the database and the hypervisors, bypassing the proxies.
 func (c *cloud) watch(databaseURL string) {
 	var err error
 	c.DB, err = db.Open(c.t.Context(), databaseURL)

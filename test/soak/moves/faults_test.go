@@ -24,15 +24,16 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-// blow is a fault that was dealt.
-type blow struct {
+// injectedFault records a fault's kind and how long it lasted.
+type injectedFault struct {
 	kind       string
 	from, till time.Time
 }
 
 const fullDisk = "a full disk"
 
-// signal reaches a process of this cloud by the id in its pid file, if the id is still that process's.
+// signal sends a signal to the process that a pid file names, and returns its PID, or 0 if none was sent. A
+// process in another mount namespace is skipped, because it has only reused the PID.
 func (c *cloud) signal(name string, signal syscall.Signal) (pid int) {
 	text, _ := os.ReadFile(c.path("run", name+".pid"))
 	pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
@@ -44,10 +45,10 @@ func (c *cloud) signal(name string, signal syscall.Signal) (pid int) {
 	return pid
 }
 
-// faults each return once they are over.
-func (c *cloud) faults(dice *rand.Rand) map[string]func() {
-	pick := func(names ...string) string { return names[dice.IntN(len(names))] }
-	freeze := func(pid int, d time.Duration) {
+// faults returns a function for each kind of fault. Each function returns once its fault is over.
+func (c *cloud) faults(random *rand.Rand) map[string]func() {
+	pick := func(names ...string) string { return names[random.IntN(len(names))] }
+	resumeAfter := func(pid int, d time.Duration) {
 		if pid != 0 {
 			time.Sleep(d)
 			assert.NoError(c.t, syscall.Kill(pid, syscall.SIGCONT))
@@ -64,10 +65,10 @@ func (c *cloud) faults(dice *rand.Rand) map[string]func() {
 		"kill -9 of the broker":   restart(c.broker.Daemon),
 		"SIGTERM of a conductor":  func() { c.signal(pick("conductor", "conductor-2"), syscall.SIGTERM) },
 		"SIGSTOP past a lease": func() {
-			freeze(c.signal(pick("conductor", "conductor-2"), syscall.SIGSTOP), 9*time.Second)
+			resumeAfter(c.signal(pick("conductor", "conductor-2"), syscall.SIGSTOP), 9*time.Second)
 		},
-		"SIGSTOP of an agent": func() { freeze(c.signal(pick(c.names...), syscall.SIGSTOP), 4*time.Second) },
-		"cut connections":     func() { c.proxies[dice.IntN(len(c.proxies))].Cut() },
+		"SIGSTOP of an agent": func() { resumeAfter(c.signal(pick(c.names...), syscall.SIGSTOP), 4*time.Second) },
+		"cut connections":     func() { c.proxies[random.IntN(len(c.proxies))].Cut() },
 		fullDisk:              func() { c.fillDisk(pick(c.names...), 3*time.Second) },
 	}
 	if c.real {
@@ -89,40 +90,41 @@ func (c *cloud) fillDisk(host string, d time.Duration) {
 	require.NoError(c.t, errors.Join(ballast.Close(), os.Remove(ballast.Name())))
 }
 
-// wreak deals the faults in shuffled rounds until ctx ends, the ones that are over at once more often.
-// Each comes while a move is under way, once so many more have ended.
-func (c *cloud) wreak(ctx context.Context, dice *rand.Rand, every int64) (blows []blow) {
-	faults := c.faults(dice)
-	deck := slices.Sorted(maps.Keys(faults))
-	for _, kind := range slices.Clone(deck) {
+// injectFaults injects the faults in shuffled rounds until ctx ends. Kills of a conductor, an agent or
+// libvirtd are over at once, so they come three times as often. Before each fault it waits until the given
+// number of further moves have ended, and until a move is under way.
+func (c *cloud) injectFaults(ctx context.Context, random *rand.Rand, every int64) (injected []injectedFault) {
+	faults := c.faults(random)
+	kinds := slices.Sorted(maps.Keys(faults))
+	for _, kind := range slices.Clone(kinds) {
 		if strings.HasSuffix(kind, "9 of a conductor") ||
 			strings.HasSuffix(kind, "9 of an agent") || strings.HasSuffix(kind, "libvirtd") {
-			deck = append(deck, kind, kind)
+			kinds = append(kinds, kind, kind)
 		}
 	}
 	for {
-		dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		for _, kind := range deck {
+		random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
+		for _, kind := range kinds {
 			var err error
 			for due := c.movesEnded(ctx) + every; err == nil && c.movesEnded(ctx) < due; {
 				err = backoff.Sleep(ctx, 100*time.Millisecond)
 			}
 			for moving := false; err == nil && !moving; {
-				err = backoff.Sleep(ctx, time.Duration(dice.Int64N(int64(time.Second))))
+				err = backoff.Sleep(ctx, time.Duration(random.Int64N(int64(time.Second))))
 				moving, _ = db.Exists[operationdb.Operation](c.DB.Read(ctx).
 					Where("kind = 'move' AND state IN ?", operationdb.Unfinished))
 			}
 			if err != nil {
-				return blows
+				return injected
 			}
 			from := time.Now()
 			faults[kind]()
-			blows = append(blows, blow{kind, from, time.Now()})
+			injected = append(injected, injectedFault{kind, from, time.Now()})
 		}
 	}
 }
 
-// movesEnded waits for a database that is still starting.
+// movesEnded counts the moves that have ended. It retries while the database is down.
 func (c *cloud) movesEnded(ctx context.Context) (n int64) {
 	for c.DB.Read(ctx).Model(&operationdb.Operation{}).
 		Where("kind = 'move' AND finished_at IS NOT NULL").Count(&n).Error != nil {

@@ -59,7 +59,7 @@ func (c *cloud) soak(image string, users, moves int, movesPerFault int64) {
 	defer working.Wait()
 	defer stop()
 	for i := range users {
-		u := &user{cloud: c, name: fmt.Sprint("server", i), image: image, dice: rand.New(rand.NewPCG(seed, uint64(i+1)))}
+		u := &user{cloud: c, name: fmt.Sprint("server", i), image: image, random: rand.New(rand.NewPCG(seed, uint64(i+1)))}
 		working.Go(func() { u.work(ctx) })
 	}
 	working.Go(func() {
@@ -69,7 +69,7 @@ func (c *cloud) soak(image string, users, moves int, movesPerFault int64) {
 		stop()
 	})
 	began := time.Now()
-	blows := c.wreak(ctx, rand.New(rand.NewPCG(seed, 0)), movesPerFault)
+	injected := c.injectFaults(ctx, rand.New(rand.NewPCG(seed, 0)), movesPerFault)
 	working.Wait()
 
 	assert.Empty(c.t, c.Await(c.t.Context(), 2*time.Minute))
@@ -81,29 +81,31 @@ func (c *cloud) soak(image string, users, moves int, movesPerFault int64) {
 	diagnosis, err := c.apis[0].Examine(c.t.Context(), client.DoctorOptions{})
 	require.NoError(c.t, err)
 	assert.True(c.t, diagnosis.Agrees, "%+v", diagnosis.Findings)
-	c.report(blows, moves, time.Since(began))
+	c.report(injected, moves, time.Since(began))
 }
 
 func (c *cloud) everyGuestStillWrites() {
 	servers, err := c.apis[0].Servers(c.t.Context(), client.ServerFilter{})
 	require.NoError(c.t, err)
 	for _, server := range servers {
-		if s := (apitest.Server{User: c.admin, ID: server.ID}); c.real && server.Host != "" {
+		if c.real && server.Host != "" {
+			s := apitest.Server{User: c.admin, ID: server.ID}
 			before := guest.LastWrite(s.Console())
 			apitest.Until(c.t, server.Name+" writes", func() bool { return guest.LastWrite(s.Console()) > before })
 		}
 	}
 }
 
-// report holds the moves that met a crash, and no full disk, to their target.
-func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
+// report logs the results, and checks that at least 90% of the moves that met a crash, but no full disk,
+// completed.
+func (c *cloud) report(injected []injectedFault, wanted int, took time.Duration) {
 	moves, err := db.All[operationdb.Operation](c.DB.Read(c.t.Context()).Omit("data").Where("kind = 'move'"))
 	require.NoError(c.t, err)
 	var completed, crashed, survived int
 	undone := map[string]int{}
 	for _, m := range moves {
 		var met []string
-		for _, b := range blows {
+		for _, b := range injected {
 			if m.FinishedAt != nil && b.from.Before(*m.FinishedAt) && m.CreatedAt.Before(b.till) {
 				met = append(met, b.kind)
 			}
@@ -114,13 +116,16 @@ func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
 		}
 		if m.State != operationdb.Done {
 			undone[fmt.Sprintf("%s (only crashes: %t)", m.Failure.For(false), onlyCrashes)]++
-		} else if completed++; onlyCrashes {
+			continue
+		}
+		completed++
+		if onlyCrashes {
 			survived++
 		}
 	}
-	dealt := map[string]int{}
-	for _, b := range blows {
-		dealt[b.kind]++
+	faultCounts := map[string]int{}
+	for _, b := range injected {
+		faultCounts[b.kind]++
 	}
 	events, err := c.Events()
 	require.NoError(c.t, err)
@@ -136,28 +141,28 @@ func (c *cloud) report(blows []blow, wanted int, took time.Duration) {
 		crashed,
 		len(counted),
 	)
-	for _, tally := range []map[string]int{dealt, undone} {
+	for _, tally := range []map[string]int{faultCounts, undone} {
 		for _, key := range slices.Sorted(maps.Keys(tally)) {
 			c.t.Logf("%5d  %s", tally[key], key)
 		}
 	}
 	assert.GreaterOrEqual(c.t, len(moves), wanted)
 	assert.GreaterOrEqual(c.t, len(counted), completed*9/10)
-	assert.Len(c.t, dealt, len(c.faults(nil)), "every kind of fault was dealt")
+	assert.Len(c.t, faultCounts, len(c.faults(nil)), "every kind of fault was dealt")
 	assert.GreaterOrEqual(c.t, float64(survived)/float64(crashed), 0.9)
 }
 
-// user owns one server, and asks for whatever its state allows. They shrug at any refusal or outage.
+// user owns one server, and requests whatever its state allows. It ignores refusals and outages.
 type user struct {
 	*cloud
 	name, image string
-	dice        *rand.Rand
+	random      *rand.Rand
 }
 
 func (u *user) work(ctx context.Context) {
 	for backoff.Sleep(ctx, 100*time.Millisecond) == nil {
-		// A request is left to end by itself, so that one which hangs shows.
-		err := u.next(u.t.Context(), u.apis[u.dice.IntN(len(u.apis))])
+		// A request is not cancelled when the run ends, so that one which hangs is noticed.
+		err := u.next(u.t.Context(), u.apis[u.random.IntN(len(u.apis))])
 		refusal, ok := errors.AsType[*client.Error](err)
 		if ok && refusal.Status == http.StatusInternalServerError || errors.Is(err, context.DeadlineExceeded) {
 			u.t.Errorf("the API must answer 503 in an outage, but: %v", err)
@@ -173,12 +178,13 @@ func (u *user) next(ctx context.Context, api *client.Client) error {
 		_, err = api.CreateServer(ctx, client.NewServer{Name: u.name, FlavorID: "a", ImageID: u.image})
 		return err
 	}
-	s, roll := found[0], u.dice.IntN(100)
+	s, roll := found[0], u.random.IntN(100)
 	if s.Task != "" {
 		return nil
 	}
-	if u.real && s.Running { // the guest is to have reported its data, and to be writing
-		if console, err := api.ConsoleLog(ctx, s.ID); guest.LastWrite(console) == 0 {
+	if u.real && s.Running { // The guest must first have reported its data and begun to write.
+		console, err := api.ConsoleLog(ctx, s.ID)
+		if guest.LastWrite(console) == 0 {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ var (
 	bootReport = regexp.MustCompile(`READY .* data=(\w+) .* writes=(\d+)\s`)
 )
 
-// run is one life of a QEMU with a guest's disk open.
+// run is one QEMU process that has a guest's disk open, from its start to its exit.
 type run struct {
 	on      invariant.Event
 	console string
@@ -102,7 +102,8 @@ func (c *cloud) runOn(disk string) run {
 	return r
 }
 
-// eventsOf gives a run's start and stop, with the writes that the guest found and that it has announced.
+// eventsOf returns a run's start and stop events. The start has the writes that the guest found at boot, and
+// the stop has those that it has announced since.
 func (c *cloud) eventsOf(r run) []invariant.Event {
 	on, off := r.on, r.on
 	off.At, off.On = time.Now(), false

@@ -24,15 +24,15 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// spoil loses, repeats and delays messages, each with the given chance. Delays reorder them.
-func spoil(seed uint64, chance float64, delays *atomic.Int64) func([]byte, func()) {
+// unreliableDelivery loses, repeats and delays messages, each with the given chance. Delays reorder them.
+func unreliableDelivery(seed uint64, chance float64, delays *atomic.Int64) func([]byte, func()) {
 	var mu sync.Mutex
-	dice := mathrand.New(mathrand.NewPCG(seed, 0))
+	random := mathrand.New(mathrand.NewPCG(seed, 0))
 	return func(_ []byte, deliver func()) {
 		mu.Lock()
-		fate, delay := dice.Float64()/chance, time.Duration(dice.ExpFloat64()*float64(200*time.Millisecond))
+		roll, delay := random.Float64()/chance, time.Duration(random.ExpFloat64()*float64(200*time.Millisecond))
 		mu.Unlock()
-		lost, repeated, delayed := fate < 1, 1 <= fate && fate < 2, 2 <= fate && fate < 3
+		lost, repeated, delayed := roll < 1, 1 <= roll && roll < 2, 2 <= roll && roll < 3
 		if !lost && !delayed {
 			deliver()
 		}
@@ -43,16 +43,17 @@ func spoil(seed uint64, chance float64, delays *atomic.Int64) func([]byte, func(
 	}
 }
 
-// wish is one request of a user's, after which they wait so long at most for the server to be idle.
-type wish struct {
+// userRequest is one request of a user's. The user then waits at most Patience for the server to be idle.
+type userRequest struct {
 	Server   int
 	Action   string
 	Patience time.Duration
 }
 
-// grant sends a wish. Any answer will do but an internal error, since others are at the same servers.
-func (c *cloud) grant(w wish) {
-	name := fmt.Sprint("server", w.Server)
+// sendRequest sends a user's request. Any answer but an internal error is accepted, because other users act
+// on the same servers.
+func (c *cloud) sendRequest(request userRequest) {
+	name := fmt.Sprint("server", request.Server)
 	found := c.admin.Get("servers?name="+name).Want(http.StatusOK).Each("servers", "id")
 	if len(found) == 0 {
 		body := JSONf(`{"server": {"name": %s, "flavorRef": "small", "imageRef": %s, "networks": "none"}}`, name, c.image)
@@ -61,16 +62,17 @@ func (c *cloud) grant(w wish) {
 	}
 	s := Server{User: c.admin, ID: found[0]}
 	var reply Reply
-	switch latest := migration(s); {
-	case w.Action == "delete":
+	latest := migration(s)
+	switch {
+	case request.Action == "delete":
 		reply = s.Do(http.MethodDelete, "servers/"+s.ID, "")
-	case w.Action != "cancel":
-		reply = s.Act(w.Action)
+	case request.Action != "cancel":
+		reply = s.Act(request.Action)
 	case latest.Body != nil:
 		reply = s.Post("/ferry/v1/moves/"+latest.Text("uuid")+"/cancel", "")
 	}
 	assert.NotEqual(c.t, http.StatusInternalServerError, reply.Status, "%s", reply.Body)
-	for deadline := time.Now().Add(w.Patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(request.Patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		busy, _ := db.Exists[serverdb.Server](c.backends.DB.Read(c.t.Context()).Where("id = ? AND operation_id <> 0", s.ID))
 		if !busy {
 			return
@@ -81,10 +83,10 @@ func (c *cloud) grant(w wish) {
 func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.T) {
 	c := newCloud(t, 3, "log.level=error", "resize.same_host=allow",
 		"resize.max_concurrent_moves=2", "compute.memory_mb=2048", "bus.rpc_response_timeout=1500ms")
-	c.startConductor("second conductor", &tap{})
-	wishes := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) wish {
+	c.startConductor("second conductor", &interceptor{})
+	requests := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) userRequest {
 		actions := []string{Migrate, Confirm, Revert, ResizeTo("large"), "cancel", Migrate, Confirm, Revert, "delete"}
-		return wish{
+		return userRequest{
 			Server: rapid.IntRange(1, 3).Draw(t, "server"), Action: rapid.SampledFrom(actions).Draw(t, "action"),
 			Patience: rapid.SampledFrom([]time.Duration{3 * time.Second, 0, 30 * time.Millisecond}).Draw(t, "patience"),
 		}
@@ -93,19 +95,19 @@ func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.
 	rapid.Check(t, func(r *rapid.T) {
 		var delays atomic.Int64
 		var users sync.WaitGroup
-		scripts := rapid.SliceOfN(wishes, 3, 4).Draw(r, "users")
-		c.link.mischief.Store(new(spoil(rapid.Uint64().Draw(r, "seed"),
+		scripts := rapid.SliceOfN(requests, 3, 4).Draw(r, "users")
+		c.link.intercept.Store(new(unreliableDelivery(rapid.Uint64().Draw(r, "seed"),
 			rapid.Float64Range(0.03, 0.1).Draw(r, "chance"), &delays)))
 		for _, script := range scripts {
 			users.Go(func() {
-				for _, w := range script {
-					c.grant(w)
+				for _, request := range script {
+					c.sendRequest(request)
 				}
 			})
 		}
 		users.Wait()
-		c.rests()
-		c.link.mischief.Store(nil)
+		c.waitUntilIdle()
+		c.link.intercept.Store(nil)
 		Until(t, "the late messages have come", func() bool { return delays.Load() == 0 })
 		c.recovers(r)
 		moves += int64(len(c.admin.Get("os-migrations").Each("migrations", "id")))

@@ -19,7 +19,7 @@ import (
 	"github.com/ferry/ferry/test/apitest"
 )
 
-// dialect is how one command line says each thing that an operator does.
+// dialect holds one command-line client's format string for each thing that an operator does.
 type dialect struct {
 	program string
 	// These take a server's name first.
@@ -63,12 +63,12 @@ var nova = dialect{
 	deleteFlavor: "flavor-delete %s",
 }
 
-func TestAnOperatorsDayWithOpenstack(t *testing.T) { spendDay(t, openstack) }
+func TestAnOperatorsDayWithOpenstack(t *testing.T) { runWorkflow(t, openstack) }
 
-func TestAnOperatorsDayWithNova(t *testing.T) { spendDay(t, nova) }
+func TestAnOperatorsDayWithNova(t *testing.T) { runWorkflow(t, nova) }
 
-// day is a cloud of two hosts with real guests, and the command line that drives it.
-type day struct {
+// workflow is a cloud of two hosts with real guests, and the command-line client that drives it.
+type workflow struct {
 	*cloud
 	dialect
 	t *testing.T
@@ -76,23 +76,23 @@ type day struct {
 	db1, idle apitest.Server
 }
 
-func (d *day) try(format string, args ...any) (string, error) {
+func (d *workflow) try(format string, args ...any) (string, error) {
 	return process.Output(d.command(d.program, strings.Fields(fmt.Sprintf(format, args...))...))
 }
 
-func (d *day) do(format string, args ...any) string {
+func (d *workflow) do(format string, args ...any) string {
 	d.t.Helper()
 	output, err := d.try(format, args...)
 	require.NoError(d.t, err, "%s\n%s", format, output)
 	return output
 }
 
-func (d *day) onHost1(format string) string {
+func (d *workflow) onHost1(format string) string {
 	d.t.Helper()
 	return d.do(format, "host1", d.admin.Get("os-services?host=host1").Text("services/0/id"))
 }
 
-func (d *day) newServer(name string) apitest.Server {
+func (d *workflow) newServer(name string) apitest.Server {
 	d.do(d.create, name)
 	return apitest.Server{User: d.admin, ID: d.admin.Get("servers?name=" + name).Text("servers/0/id")}
 }
@@ -112,11 +112,13 @@ func guestImage(t *testing.T) string {
 	return path
 }
 
-func spendDay(t *testing.T, speaks dialect) {
-	row(t, speaks.program, "on real guests: upgrade, undo, empty a host, bring it back, find out why a move failed")
-	d := &day{
-		cloud: startCloud(t, "--driver", "libvirt", "--hosts", "2", "--host-size",
-			"ram=2048", "--set", "resize.same_host=never"), dialect: speaks, t: t,
+func runWorkflow(t *testing.T, commands dialect) {
+	row(t, commands.program, "on real guests: upgrade, undo, empty a host, bring it back, find out why a move failed")
+	d := &workflow{
+		cloud: startCloud(t, "--driver", "libvirt", "--hosts", "2",
+			"--host-size", "ram=2048", "--set", "resize.same_host=never"),
+		dialect: commands,
+		t:       t,
 	}
 	run(t, d.command("openstack", "image", "create", "--disk-format", "qcow2", "--file", guestImage(t), "guest"))
 	d.admin.NewFlavor("small", `"vcpus": 1, "ram": 128, "disk": 1`)
@@ -133,12 +135,12 @@ func spendDay(t *testing.T, speaks dialect) {
 	d.undo()
 	d.emptyHost()
 	d.bringBack()
-	d.findOutWhy()
+	d.diagnoseFailure()
 	assert.Equal(t, first.Checksum, booted(d.db1).Checksum)
 	assert.Equal(t, addresses, d.db1.Show().Text("addresses"))
 }
 
-func (d *day) upgrade() {
+func (d *workflow) upgrade() {
 	_, err := d.try(d.resize, "db1", "m1.large")
 	require.ErrorContains(d.t, err, "host2: needs 8192 MiB of RAM, has 2048")
 	d.do(d.resize, "db1", "medium")
@@ -153,7 +155,7 @@ func (d *day) upgrade() {
 	require.Equal(d.t, []string{"host2", "host1"}, []string{d.db1.Host(), d.idle.Host()})
 }
 
-func (d *day) undo() {
+func (d *workflow) undo() {
 	d.do(d.resize, "db1", "large")
 	d.do(d.deleteFlavor, "medium")
 	d.do(d.revert, "db1")
@@ -163,7 +165,7 @@ func (d *day) undo() {
 	assert.Equal(d.t, 2048, booted(d.db1).DiskMiB)
 }
 
-func (d *day) emptyHost() {
+func (d *workflow) emptyHost() {
 	d.onHost1(d.disable)
 	_, err := d.try(d.migrate, "db1")
 	require.ErrorContains(d.t, err, "host1: is disabled")
@@ -175,7 +177,7 @@ func (d *day) emptyHost() {
 	assert.NotContains(d.t, d.onHost1(d.serversOn)+d.onHost1(d.leaving), d.idle.ID)
 }
 
-func (d *day) bringBack() {
+func (d *workflow) bringBack() {
 	assert.Regexp(d.t, `disabled +\| up .* kernel-patch`, d.onHost1(d.service))
 	d.onHost1(d.enable)
 	assert.NotContains(d.t, d.onHost1(d.service), "kernel-patch")
@@ -190,16 +192,17 @@ func (d *day) bringBack() {
 	booted(d.db1)
 }
 
-func (d *day) instancesOf(host string) string {
+func (d *workflow) instancesOf(host string) string {
 	return filepath.Join(d.dir, "hosts", host, "state", "instances")
 }
 
-// findOutWhy breaks the destination by putting a file where its disks belong.
-func (d *day) findOutWhy() {
+// diagnoseFailure makes a move fail, by putting a file in place of the destination's instances directory, and
+// checks that the client shows the cause.
+func (d *workflow) diagnoseFailure() {
 	instances := d.instancesOf("host2")
 	require.NoError(d.t, os.Rename(instances, instances+".away"))
 	require.NoError(d.t, os.WriteFile(instances, nil, 0o600))
-	_, _ = d.try(d.migrateTo, "db1", "host2") // how the waiters exit is not Ferry's to decide
+	_, _ = d.try(d.migrateTo, "db1", "host2") // The exit status of a client's wait is not Ferry's to decide.
 	request := d.db1.Settles("ACTIVE").Text("request_id")
 	assert.Regexp(d.t, `\| error +\|`, d.do(d.migrations, d.db1.ID))
 	assert.Regexp(d.t, request+`.* Error `, d.do(d.events, "db1"))
@@ -214,10 +217,11 @@ func (d *day) findOutWhy() {
 	d.db1.Settles("ACTIVE")
 }
 
-// The day needs few of the commands. These are the others that people type, each with something that it must print.
+// The operator's workflow uses few of the client's commands. This test runs the other common ones, each with
+// a text that it must print.
 func TestTheOtherOpenstackCommands(t *testing.T) {
 	summary := row(t, "openstack, the rest", "did not run")
-	d := &day{cloud: startCloud(t), dialect: openstack, t: t}
+	d := &workflow{cloud: startCloud(t), dialect: openstack, t: t}
 	require.NoError(t, os.WriteFile(filepath.Join(d.dir, "disk"), []byte("any bytes"), 0o600))
 	lines := [][2]string{
 		{"project create shop", "shop"},

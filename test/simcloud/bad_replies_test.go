@@ -12,13 +12,13 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 )
 
-// garble has edit rewrite every message.
-func (c *cloud) garble(edit func(body []byte) []byte) { c.link.edit.Store(&edit) }
+// editMessages passes every later message through edit.
+func (c *cloud) editMessages(edit func(body []byte) []byte) { c.link.edit.Store(&edit) }
 
 func TestADestinationThatNamesNoPeerIsReplaced(t *testing.T) {
 	c := newCloud(t, 3)
 	s := c.admin.Boot("small", c.image)
-	c.garble(func(body []byte) []byte {
+	c.editMessages(func(body []byte) []byte {
 		if bytes.Contains(body, []byte(`"host":"host2"`)) {
 			return bytes.Replace(body, []byte(`"result":{"peer"`), []byte(`"result":{"pier"`), 1)
 		}
@@ -33,8 +33,8 @@ func TestADestinationThatNamesNoPeerIsReplaced(t *testing.T) {
 
 func TestAPanicFailsOneOperation(t *testing.T) {
 	c := newCloud(t, 2, "log.level=error")
-	s, p := c.admin.Boot("small", c.image), &tap{}
-	c.tapConductor(p)
+	s, p := c.admin.Boot("small", c.image), &interceptor{}
+	c.interceptConductor(p)
 	panicAt := func(pick func(runner.Attempt) bool) {
 		p.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
 			if pick(at) {
@@ -51,7 +51,7 @@ func TestAPanicFailsOneOperation(t *testing.T) {
 	panicAt(func(at runner.Attempt) bool { return at.Step == "precopy" && !at.Undoing })
 	assert.Regexp(t, "precopy on host1: .*panic: a bug", fails("ACTIVE"))
 	p.around.Store(nil)
-	for host, method := range map[string]string{"host1": "Freeze", "host2": "Define"} {
+	for host, method := range map[string]string{"host1": "SnapshotDisks", "host2": "Define"} {
 		c.hosts[host].hooks.Store(method, func() error { c.hosts[host].hooks.Delete(method); panic("a bug") })
 		assert.Regexp(t, " on "+host+": .*panic: a bug", fails("ACTIVE"))
 	}
@@ -69,12 +69,13 @@ func TestAPanicFailsOneOperation(t *testing.T) {
 	c.recovers(t)
 	s.Does(Confirm, "ACTIVE")
 
-	// An undo that can never succeed gives the server up, rather than have each conductor break on it.
+	// When an undo can never succeed, the server goes to ERROR. Otherwise every conductor would keep failing on
+	// it.
 	panicAt(func(at runner.Attempt) bool { return at.Step == "check_source" })
 	assert.Contains(t, fails("ERROR"), "could be neither finished nor undone")
 	p.around.Store(nil)
-	c.examine(`{"repair": true}`)
-	c.rests()
+	c.runDoctor(`{"repair": true}`)
+	c.waitUntilIdle()
 	s.Does(HardReboot, "ACTIVE")
 	c.recovers(t)
 }

@@ -29,7 +29,7 @@ func TestARefusedRequestTravelsNowhereAndIsQuotedBriefly(t *testing.T) {
 	for _, field := range []string{
 		"name", "imageRef", "flavorRef", "description", "key_name", "availability_zone", "OS-DCF:diskConfig", long,
 	} {
-		reply := c.askFor(u, JSONf(`, %s: %s`, field, long[:len(long)-len(field)])).Want(http.StatusBadRequest)
+		reply := c.postServer(u, JSONf(`, %s: %s`, field, long[:len(long)-len(field)])).Want(http.StatusBadRequest)
 		assert.Less(t, len(reply.Body), 1500, "%.20s", field)
 	}
 	u.Post("servers", strings.Repeat(`{"a":`, 30)+JSONf("%s", long)+strings.Repeat("}", 30)).Want(http.StatusBadRequest)
@@ -65,7 +65,7 @@ func TestAMemberCannotTakeEveryStreamUploadOrLogin(t *testing.T) {
 	assert.Equal(t, map[int]int{200: 32, 429: 1}, statuses)
 	assert.Equal(t, http.StatusOK, other.Status(http.MethodGet, "/ferry/v1/events", ""))
 
-	// The server asks for the body of each upload that it has admitted.
+	// The API answers 100 Continue to each upload that it has admitted.
 	upload := func() int {
 		id := greedy.Post(imagesPath, `{"disk_format": "raw"}`).Want(http.StatusCreated).Text("id")
 		return <-stall(t, greedy,
@@ -80,7 +80,7 @@ func TestAMemberCannotTakeEveryStreamUploadOrLogin(t *testing.T) {
 	reply.Want(http.StatusNoContent)
 
 	assert.Positive(t,
-		together(60, func(i int) Reply {
+		concurrently(60, func(i int) Reply {
 			return loginAs(greedy, fmt.Sprint("nobody", i), "guess")
 		})[http.StatusTooManyRequests])
 	loginAs(other, "other", "pw").Want(http.StatusCreated)

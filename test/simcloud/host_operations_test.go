@@ -19,41 +19,43 @@ import (
 	"github.com/ferry/ferry/test/invariant"
 )
 
-const hostOperations = "/ferry/v1/host-operations"
+const operationsPath = "/ferry/v1/host-operations"
 
-// upkeep is a host operation.
-type upkeep struct {
+// hostOperation is a drain, a restore or a maintenance, as one user sees it through the API.
+type hostOperation struct {
 	User
 	path string
 }
 
-// askOf posts a host operation. more is further JSON for its object, from a comma on.
-func (c *cloud) askOf(kind, target, more string) Reply {
-	return c.admin.Post(hostOperations, JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
+// postOperation requests a host operation. more is extra JSON fields for the request, starting with a comma.
+func (c *cloud) postOperation(kind, target, more string) Reply {
+	return c.admin.Post(operationsPath, JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
 }
 
-func (c *cloud) begin(kind, target, more string) upkeep {
-	return upkeep{
-		c.admin, hostOperations + "/" + c.askOf(kind, target, more).Want(http.StatusAccepted).Text("host_operation/id"),
-	}
+func (c *cloud) startOperation(kind, target, more string) hostOperation {
+	id := c.postOperation(kind, target, more).Want(http.StatusAccepted).Text("host_operation/id")
+	return hostOperation{c.admin, operationsPath + "/" + id}
 }
 
-func (u upkeep) show() Reply { return u.Get(u.path).Want(http.StatusOK).Part("host_operation") }
-
-func (u upkeep) steer(verb string) upkeep {
-	u.Post(u.path+"/"+verb, "").Want(http.StatusAccepted)
-	return u
+func (op hostOperation) show() Reply {
+	return op.Get(op.path).Want(http.StatusOK).Part("host_operation")
 }
 
-func (u upkeep) ends(state string) Reply {
-	u.T.Helper()
-	Until(u.T, "the host operation ends", func() bool { return u.show().Has("finished_at") })
-	shown := u.show()
-	require.Equal(u.T, state, shown.Text("state"), "%s", shown.Body)
+// control requests a pause, a resume or a cancel, which must be accepted.
+func (op hostOperation) control(verb string) hostOperation {
+	op.Post(op.path+"/"+verb, "").Want(http.StatusAccepted)
+	return op
+}
+
+func (op hostOperation) ends(state string) Reply {
+	op.T.Helper()
+	Until(op.T, "the host operation ends", func() bool { return op.show().Has("finished_at") })
+	shown := op.show()
+	require.Equal(op.T, state, shown.Text("state"), "%s", shown.Body)
 	return shown
 }
 
-func (c *cloud) on(host, flavor, more string) Server {
+func (c *cloud) bootOn(host, flavor, more string) Server {
 	s := c.admin.Create(flavor, flavor, c.image, JSONf(`, "host": %s`, host)+more)
 	s.Settles("ACTIVE")
 	return s
@@ -67,8 +69,8 @@ func (c *cloud) moveCount() int { return len(c.admin.Get("os-migrations").Each("
 
 func draining() scenario {
 	return scenario{"drain", func(c *cloud) func() {
-		c.on("host1", "small", "")
-		return func() { c.begin("drain", "host1", "") }
+		c.bootOn("host1", "small", "")
+		return func() { c.startOperation("drain", "host1", "") }
 	}}
 }
 
@@ -77,16 +79,17 @@ func TestADrainKeepsPowerStatesAndARestoreBringsServersBack(t *testing.T) {
 }
 
 func drainAndRestore(t *testing.T, c *cloud) {
-	running, stopped, elsewhere := c.on("host1", "small", ""), c.on("host1", "large", ""), c.on("host1", "small", "")
+	running, stopped := c.bootOn("host1", "small", ""), c.bootOn("host1", "large", "")
+	elsewhere := c.bootOn("host1", "small", "")
 	stopped.Does(Stop, "SHUTOFF")
-	plan := c.admin.Post(hostOperations+"/dry-run", `{"kind": "drain", "target": "host1"}`).
+	plan := c.admin.Post(operationsPath+"/dry-run", `{"kind": "drain", "target": "host1"}`).
 		Want(http.StatusOK).Part("plan")
 	assert.Equal(t, []string{"large", "small", "small"}, plan.Each("moves", "name"))
 	assert.Equal(t, []string{"false", "true", "true"}, plan.Each("moves", "restarts"))
 	assert.NotEqual(t, "0", plan.Text("moves/1/off_seconds"))
 	assert.True(t, c.enabled("host1"))
 
-	drained := c.begin("drain", "host1", "").ends("done")
+	drained := c.startOperation("drain", "host1", "").ends("done")
 	assert.Equal(t, plan.Each("moves", "destination"), drained.Each("moves", "destination"))
 	assert.Equal(t, []string{"ACTIVE", "SHUTOFF"}, []string{running.Show().Text("status"), stopped.Show().Text("status")})
 	assert.Equal(t, []string{"confirmed", "confirmed", "confirmed"},
@@ -96,7 +99,7 @@ func drainAndRestore(t *testing.T, c *cloud) {
 
 	elsewhere.Does(Migrate, "VERIFY_RESIZE")
 	elsewhere.Does(Confirm, "ACTIVE")
-	c.begin("restore", "host1", `, "return": true`).ends("done")
+	c.startOperation("restore", "host1", `, "return": true`).ends("done")
 	assert.True(t, c.enabled("host1"))
 	assert.Equal(t, []string{"host1", "host1"}, []string{running.Host(), stopped.Host()})
 	assert.NotEqual(t, "host1", elsewhere.Host(), "somebody has put it where it is")
@@ -106,17 +109,17 @@ func drainAndRestore(t *testing.T, c *cloud) {
 func TestADrainThatDoesNotFitMovesNothingUnlessToldTo(t *testing.T) {
 	c := newCloud(t, 1)
 	c.admin.NewFlavor("half", `"vcpus": 1, "ram": 10000, "disk": 1`)
-	servers := []Server{c.on("host1", "half", ""), c.on("host1", "half", ""), c.on("host1", "small", "")}
-	c.askOf("drain", "host1", "").Refused(http.StatusConflict, "small on host1: No valid host was found")
+	servers := []Server{c.bootOn("host1", "half", ""), c.bootOn("host1", "half", ""), c.bootOn("host1", "small", "")}
+	c.postOperation("drain", "host1", "").Refused(http.StatusConflict, "small on host1: No valid host was found")
 
 	c.addHost("host10")
-	c.on("host10", "half", "")
+	c.bootOn("host10", "half", "")
 	assert.Regexp(t, `(?s)half on host1: No valid host.*host10: needs 10000 MiB`,
-		c.askOf("drain", "host1", "").Want(http.StatusConflict).Message())
+		c.postOperation("drain", "host1", "").Want(http.StatusConflict).Message())
 	assert.True(t, c.enabled("host1"))
 	assert.Zero(t, c.moveCount())
 
-	assert.Contains(t, c.begin("drain", "host1", `, "partial": true`).ends("failed").Text("outcome"),
+	assert.Contains(t, c.startOperation("drain", "host1", `, "partial": true`).ends("failed").Text("outcome"),
 		"half has not moved")
 	assert.Equal(t, []string{"host10", "host1", "host10"},
 		[]string{servers[0].Host(), servers[1].Host(), servers[2].Host()})
@@ -126,28 +129,28 @@ func TestADrainThatDoesNotFitMovesNothingUnlessToldTo(t *testing.T) {
 
 func TestADrainIsNotUndoneUnderItsFeet(t *testing.T) {
 	c := newCloud(t, 2)
-	first, second := c.on("host1", "large", ""), c.on("host1", "small", "")
-	reached, release := c.hold("host1", "Freeze")
-	drain := c.begin("drain", "host1", `, "parallel": 1`)
+	first, second := c.bootOn("host1", "large", ""), c.bootOn("host1", "small", "")
+	reached, release := c.hold("host1", "SnapshotDisks")
+	drain := c.startOperation("drain", "host1", `, "parallel": 1`)
 	<-reached
-	c.askOf("restore", "host1", "").Refused(http.StatusConflict, "ferry operation cancel")
-	c.askOf("drain", "host1", "").Refused(http.StatusConflict, "is in operation")
+	c.postOperation("restore", "host1", "").Refused(http.StatusConflict, "ferry operation cancel")
+	c.postOperation("drain", "host1", "").Refused(http.StatusConflict, "is in operation")
 	service := "os-services/" + c.admin.Get("os-services?host=host1").Text("services/0/id")
 	c.admin.Do(http.MethodPut, service, `{"status": "enabled"}`).Refused(http.StatusConflict, "is in operation")
 
-	drain.steer("pause")
+	drain.control("pause")
 	release()
 	assert.Equal(t, []string{"moved", "planned"}, drain.ends("paused").Each("moves", "phase"))
 
-	reached, release = c.hold("host1", "Freeze")
-	drain.steer("resume")
+	reached, release = c.hold("host1", "SnapshotDisks")
+	drain.control("resume")
 	<-reached
-	drain.steer("cancel")
+	drain.control("cancel")
 	Until(t, "the move is turned back", func() bool { return second.Latest().Has("failure") })
 	release()
 	drain.ends("cancelled")
 	drain.Post(drain.path+"/resume", "").Refused(http.StatusConflict, "is cancelled")
-	c.begin("restore", "host1", "").ends("done")
+	c.startOperation("restore", "host1", "").ends("done")
 	assert.Equal(t, []string{"host2", "host1"}, []string{first.Host(), second.Host()})
 	c.recovers(t)
 }
@@ -159,15 +162,15 @@ func TestAGuestThatShowsNoLifeGoesBackAndItsNewerDiskIsKept(t *testing.T) {
 			if layout == "shared" {
 				c.share()
 			}
-			dead, alive := c.on("host1", "large", `, "metadata": {"sim_life": "none"}`), c.on("host1", "small", "")
-			outcome := c.begin("drain", "host1", `, "life_timeout_seconds": 1`).ends("failed").Text("outcome")
+			dead, alive := c.bootOn("host1", "large", `, "metadata": {"sim_life": "none"}`), c.bootOn("host1", "small", "")
+			outcome := c.startOperation("drain", "host1", `, "life_timeout_seconds": 1`).ends("failed").Text("outcome")
 			assert.Contains(t, outcome, "large has not moved. It showed no sign of life (disk) on host2 within 1s")
 			assert.Equal(t, []string{"host1", "ACTIVE", "host2"},
 				[]string{dead.Host(), dead.Show().Text("status"), alive.Host()})
 			assert.Equal(t, 2, c.moveCount(), "it is not tried again")
-			found := c.examine(`{}`)
+			found := c.runDoctor(`{}`)
 			require.Equal(t, []string{"quarantine"}, found.Each("findings", "kind"))
-			c.examine(JSONf(`{"discard": %s}`, dead.ID))
+			c.runDoctor(JSONf(`{"discard": %s}`, dead.ID))
 			c.recovers(t)
 		})
 	}
@@ -175,15 +178,15 @@ func TestAGuestThatShowsNoLifeGoesBackAndItsNewerDiskIsKept(t *testing.T) {
 
 func TestADrainNamesWhatItCannotMove(t *testing.T) {
 	c := newCloud(t, 2)
-	locked, paused, pending, broken := c.on("host1", "small", ""), c.on("host1",
-		"small", ""), c.on("host1", "small", ""), c.on("host1", "small", "")
-	tagged := c.on("host1", "small", `, "tags": ["do-not-move"]`)
+	locked, paused := c.bootOn("host1", "small", ""), c.bootOn("host1", "small", "")
+	pending, broken := c.bootOn("host1", "small", ""), c.bootOn("host1", "small", "")
+	tagged := c.bootOn("host1", "small", `, "tags": ["do-not-move"]`)
 	c.accepts(locked, `{"lock": null}`)
 	c.accepts(broken, `{"os-resetState": {"state": "error"}}`)
 	paused.Does(`{"pause": null}`, "PAUSED")
 	pending.Does(ResizeTo("large"), "VERIFY_RESIZE")
 
-	drain := c.begin("drain", "host1", "")
+	drain := c.startOperation("drain", "host1", "")
 	assert.Regexp(t, `(?s)is locked.*is paused.*--confirm-pending.*in ERROR.*tag do-not-move`,
 		drain.ends("failed").Text("outcome"))
 	assert.Equal(t, "VERIFY_RESIZE", pending.Show().Text("status"))
@@ -192,33 +195,32 @@ func TestADrainNamesWhatItCannotMove(t *testing.T) {
 	paused.Does(`{"unpause": null}`, "ACTIVE")
 	broken.Delete()
 	tagged.Do(http.MethodDelete, "servers/"+tagged.ID+"/tags", "").Want(http.StatusNoContent)
-	assert.NotContains(t, drain.steer("resume").ends("failed").Text("outcome"), "\n", "only the resize is left")
+	assert.NotContains(t, drain.control("resume").ends("failed").Text("outcome"), "\n", "only the resize is left")
 
 	c.defineForeign("host1")
 	assert.Contains(t,
-		c.begin("drain", "host1", `, "confirm_pending": true`).ends("failed").Text("outcome"), "not Ferry's")
+		c.startOperation("drain", "host1", `, "confirm_pending": true`).ends("failed").Text("outcome"), "not Ferry's")
 	assert.Equal(t, "ACTIVE", pending.Show().Text("status"))
 	c.dropForeign("host1", false)
-	c.begin("drain", "host1", "").ends("done")
+	c.startOperation("drain", "host1", "").ends("done")
 	c.recovers(t)
 }
 
 func TestADrainKeepsGroupsWhole(t *testing.T) {
 	c := newCloud(t, 3)
 	member := func(hint string) Server {
-		s := c.hinted(c.admin, `, "host": "host1"`, hint)
-		c.lands(s)
+		s := c.createWithHints(c.admin, `, "host": "host1"`, hint)
+		c.builtOn(s)
 		return s
 	}
 	_, affinity := newGroup(c.admin, `"policy": "affinity"`)
 	_, antiAffinity := newGroup(c.admin, `"policy": "anti-affinity", "rules": {"max_server_per_host": 2}`)
-	together, apart := []Server{member(affinity), member(affinity), member(affinity)}, []Server{
-		member(antiAffinity), member(antiAffinity),
-	}
+	together := []Server{member(affinity), member(affinity), member(affinity)}
+	apart := []Server{member(antiAffinity), member(antiAffinity)}
 	follower := member(JSONf(`"same_host": %s`, apart[0].ID))
 
-	// The first try at one member fails, so all of them have to go back and set off again.
-	p, failed := &tap{}, false
+	// The first attempt to move one member fails, so the whole group has to go back and move again.
+	p, failed := &interceptor{}, false
 	p.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
 		if at.Subject == together[1].ID && at.Step == "prep_resize" && !failed {
 			failed = true
@@ -226,8 +228,8 @@ func TestADrainKeepsGroupsWhole(t *testing.T) {
 		}
 		return work()
 	}))
-	c.tapConductor(p)
-	c.begin("drain", "host1", `, "parallel": 6`).ends("done")
+	c.interceptConductor(p)
+	c.startOperation("drain", "host1", `, "parallel": 6`).ends("done")
 	assert.Equal(t, []string{together[0].Host(), together[0].Host()}, []string{together[1].Host(), together[2].Host()})
 	assert.Equal(t, apart[0].Host(), follower.Host())
 
@@ -243,15 +245,15 @@ func TestADrainKeepsGroupsWhole(t *testing.T) {
 	assert.Equal(t, []bool{true, true, false, true, false, true}, power, "the two were never off together")
 }
 
-// maintainable gives each host a minion, and the administrator the right to use them.
-func (c *cloud) maintainable(scripts map[string]string) {
+// enableFleet gives each host a minion, and the administrator the fleet role, as a maintenance needs.
+func (c *cloud) enableFleet(scripts map[string]string) {
 	c.startMinions(scripts)
 	c.admin.Do(http.MethodPut, "/identity/v3/projects/"+c.admin.ProjectID+"/users/"+c.admin.ID+"/roles/fleet", "").
 		Want(http.StatusNoContent)
 	c.admin = Login(c.t, c.admin.URL, "admin", "pw")
 }
 
-func (c *cloud) patched() []string {
+func (c *cloud) scriptLog() []string {
 	log, _ := os.ReadFile(filepath.Join(c.dir, "patched"))
 	return strings.Fields(string(log))
 }
@@ -260,17 +262,17 @@ func TestTenHostsWithThirtyServersArePatchedWithThirtyMoves(t *testing.T) {
 	for _, atOnce := range []int{1, 3} {
 		t.Run(fmt.Sprint(atOnce, " at a time"), func(t *testing.T) {
 			c := newCloud(t, 10)
-			c.maintainable(map[string]string{
+			c.enableFleet(map[string]string{
 				"patch": "cd '" + c.dir + `'; [ -z "$(ls "$FERRY_MINION_ID/instances")" ] && echo "$FERRY_MINION_ID" >>patched`,
 			})
 			for i := range 30 {
 				c.admin.Create("server", "small", c.image, fmt.Sprintf(`, "host": "host%d"`, i%9+1))
 			}
-			c.rests()
-			c.begin("maintain", "*", fmt.Sprint(`, "script": "patch", "max_unavailable": `, atOnce)).ends("done")
+			c.waitUntilIdle()
+			c.startOperation("maintain", "*", fmt.Sprint(`, "script": "patch", "max_unavailable": `, atOnce)).ends("done")
 			assert.Equal(t, 30, c.moveCount())
-			assert.Equal(t, "host10", c.patched()[0], "the emptiest goes first")
-			assert.ElementsMatch(t, slices.Collect(maps.Keys(c.hosts)), c.patched())
+			assert.Equal(t, "host10", c.scriptLog()[0], "the emptiest goes first")
+			assert.ElementsMatch(t, slices.Collect(maps.Keys(c.hosts)), c.scriptLog())
 			assert.NotContains(t, c.admin.Get("/ferry/v1/hosts").Each("hosts", "enabled"), "false")
 			c.recovers(t)
 		})
@@ -279,40 +281,41 @@ func TestTenHostsWithThirtyServersArePatchedWithThirtyMoves(t *testing.T) {
 
 func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
 	c := newCloud(t, 4, "compute.host=host4")
-	c.askOf("maintain", "*", `, "script": "patch"`).Want(http.StatusForbidden)
-	c.maintainable(map[string]string{
+	c.postOperation("maintain", "*", `, "script": "patch"`).Want(http.StatusForbidden)
+	c.enableFleet(map[string]string{
 		"patch": "cd '" + c.dir +
 			`'; [ ! -e "break-$FERRY_MINION_ID" ] || { echo no space >&2; exit 9; }; echo "$FERRY_MINION_ID" >>patched`,
 		"health": "cd '" + c.dir + `'; [ -e "asked-$1" ] || { touch "asked-$1"; exit 1; }`,
 	})
-	servers := []Server{c.on("host2", "small", ""), c.on("host3", "large", "")}
+	servers := []Server{c.bootOn("host2", "small", ""), c.bootOn("host3", "large", "")}
 	c.setService("host4", `{"status": "disabled", "disabled_reason": "bad fan"}`)
+	const pastDeadline = `, "script": "patch", "stop_by": "2020-01-01T00:00:00Z"`
 	for cause, refused := range map[string]Reply{
-		"host9 could not be found":   c.askOf("drain", "host9", ""),
-		"No host matches":            c.askOf("maintain", "host", `, "script": "patch"`),
-		"nothing":                    c.askOf("maintain", "*", `, "script": "nothing"`),
-		"host4 runs the last live":   c.askOf("maintain", "*", `, "reboot": true`),
-		"tcp:PORT":                   c.askOf("drain", "host1", `, "life": "tcp:0"`),
-		"has passed":                 c.askOf("maintain", "*", `, "script": "patch", "stop_by": "2020-01-01T00:00:00Z"`),
-		"only for a maintenance":     c.askOf("drain", "host1", `, "reboot": true`),
-		"a script, a reboot or both": c.askOf("maintain", "*", ""),
+		"host9 could not be found":   c.postOperation("drain", "host9", ""),
+		"No host matches":            c.postOperation("maintain", "host", `, "script": "patch"`),
+		"nothing":                    c.postOperation("maintain", "*", `, "script": "nothing"`),
+		"host4 runs the last live":   c.postOperation("maintain", "*", `, "reboot": true`),
+		"tcp:PORT":                   c.postOperation("drain", "host1", `, "life": "tcp:0"`),
+		"has passed":                 c.postOperation("maintain", "*", pastDeadline),
+		"only for a maintenance":     c.postOperation("drain", "host1", `, "reboot": true`),
+		"a script, a reboot or both": c.postOperation("maintain", "*", ""),
 	} {
 		assert.Contains(t, refused.Message(), cause)
 	}
 
 	broken := filepath.Join(c.dir, "break-host2")
 	require.NoError(t, os.WriteFile(broken, nil, 0o600))
-	maintenance := c.begin("maintain", "*", `, "script": "patch", "life": "script:health"`)
+	maintenance := c.startOperation("maintain", "*", `, "script": "patch", "life": "script:health"`)
 	assert.Regexp(t, `^host2: .*exit code 9: "no space"`, maintenance.ends("failed").Text("outcome"))
-	assert.Equal(t, []string{"host1", "host4"}, c.patched())
+	assert.Equal(t, []string{"host1", "host4"}, c.scriptLog())
 	assert.Equal(t, []string{"true", "false", "true", "false"}, c.admin.Get("/ferry/v1/hosts").Each("hosts", "enabled"))
 	c.recovers(t)
 
 	require.NoError(t, os.Remove(broken))
 	maintenance.Post(maintenance.path+"/resume", `{"stop_by": "2020-01-01T00:00:00Z"}`).Want(http.StatusAccepted)
 	assert.Contains(t, maintenance.ends("paused").Text("outcome"), "no host is started after")
-	maintenance.steer("resume").ends("done")
-	assert.Equal(t, []string{"host1", "host4", "host2", "host3"}, c.patched())
+	maintenance.control("resume").ends("done")
+	assert.Equal(t, []string{"host1", "host4", "host2", "host3"}, c.scriptLog())
 	assert.Equal(t, "bad fan", c.admin.Get("/ferry/v1/hosts/host4").Text("host/disabled_reason"))
 	assert.FileExists(t, filepath.Join(c.dir, "asked-"+servers[1].ID))
 
@@ -320,16 +323,16 @@ func TestAFailingScriptStopsAMaintenanceWhichCanBeResumed(t *testing.T) {
 	Until(t, "the minion is offline", func() bool {
 		return c.admin.Get("/ferry/v1/fleet/minions").Text("minions/0/status") != "online"
 	})
-	c.askOf("maintain", "*", `, "script": "patch"`).Refused(http.StatusConflict, "minion of host1 is offline")
+	c.postOperation("maintain", "*", `, "script": "patch"`).Refused(http.StatusConflict, "minion of host1 is offline")
 	c.recovers(t)
 }
 
 func TestAHostThatFailsItsCheckStaysDisabled(t *testing.T) {
 	c := newCloud(t, 2)
-	c.maintainable(map[string]string{
+	c.enableFleet(map[string]string{
 		"patch": "true", "check": `[ "$FERRY_MINION_ID" = host1 ] || { echo wrong kernel >&2; exit 1; }`,
 	})
 	assert.Regexp(t, `^host2: .*"wrong kernel"`,
-		c.begin("maintain", "*", `, "script": "patch", "check": "check"`).ends("failed").Text("outcome"))
+		c.startOperation("maintain", "*", `, "script": "patch", "check": "check"`).ends("failed").Text("outcome"))
 	assert.Equal(t, []bool{true, false}, []bool{c.enabled("host1"), c.enabled("host2")})
 }
