@@ -53,7 +53,7 @@ func Run(ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node
 	var collector sync.WaitGroup
 	defer collector.Wait()
 	defer stop()
-	collector.Go(func() { panics.Restart(collectCtx, log, func() { store.KeepCollecting(collectCtx, log) }) })
+	collector.Go(func() { panics.Restart(collectCtx, log, func() { store.RunCollector(collectCtx, log) }) })
 	listener, err := listen(ctx, cfg.API)
 	if err != nil {
 		return err
@@ -138,17 +138,17 @@ func NewHandler(
 		return nil, err
 	}
 	// This call is made for its side effect, which is to set the database's disk reserve aside.
-	_ = database.RequireRoom()
+	_ = database.RequireFreeSpace()
 	server := &rest.Server{
-		Identify:    authority.Identify,
-		LoginURL:    authority.URL(),
-		PublicURL:   cfg.API.PublicURL,
-		Auditor:     rest.NewAuditor(database),
-		Stopping:    ctx.Done(),
-		MaxRequests: cfg.API.MaxRequests,
-		RequireRoom: database.RequireRoom,
-		Log:         log,
-		Patience:    4 * cfg.Bus.ResponseTimeout.Duration,
+		Identify:         authority.Identify,
+		LoginURL:         authority.URL(),
+		PublicURL:        cfg.API.PublicURL,
+		Auditor:          rest.NewAuditor(database),
+		Stopping:         ctx.Done(),
+		MaxRequests:      cfg.API.MaxRequests,
+		RequireFreeSpace: database.RequireFreeSpace,
+		Log:              log,
+		QueueTimeout:     4 * cfg.Bus.ResponseTimeout.Duration,
 	}
 	router, health := mux.NewRouter().SkipClean(true), monitor.Of(ctx)
 	router.HandleFunc("/healthz", health.Healthz).Methods(http.MethodGet, http.MethodHead)

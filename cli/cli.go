@@ -29,7 +29,7 @@ func Main(plugins ...plugin.Plugin) {
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	if err := root(plugins).ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "ferry:", output.Message(err))
+		fmt.Fprintln(os.Stderr, "ferry:", output.ErrorMessage(err))
 		os.Exit(1)
 	}
 	os.Exit(0)

@@ -101,7 +101,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	defer close(beats)
 	keepRunning(func() {
 		for range beats {
-			a.guests.ResumeStalled(ctx)
+			a.guests.ResumeAfterIOError(ctx)
 		}
 	})
 	panics.Restart(ctx, log, func() { a.runHeartbeats(ctx, beats) })

@@ -38,7 +38,7 @@ func (a *agent) runHeartbeats(ctx context.Context, beats wakeup.Signal) {
 		beats.Send()
 		report, err := a.describe(ctx)
 		last.FreeDiskBytes = report.FreeDiskBytes // Free space always drifts, so it does not count as a change.
-		if a.tasks.TakeWorked() || !reflect.DeepEqual(report, last) {
+		if a.tasks.TakeTaskEnded() || !reflect.DeepEqual(report, last) {
 			unchanged = 0
 		}
 		if err == nil {
@@ -49,7 +49,7 @@ func (a *agent) runHeartbeats(ctx context.Context, beats wakeup.Signal) {
 			unchanged = 0
 			a.log.Warn("a heartbeat failed", "error", err)
 		}
-		monitor.Of(ctx).Note("heartbeat", err)
+		monitor.Of(ctx).SetStatus("heartbeat", err)
 	}
 }
 
@@ -70,7 +70,7 @@ func (a *agent) sendHeartbeat(ctx context.Context, report wire.HostReport, full 
 }
 
 func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error) {
-	host, err := a.guests.Describe(ctx, virt.Prompt)
+	host, err := a.guests.Describe(ctx, virt.AllowCached)
 	if err != nil {
 		return report, err
 	}

@@ -48,7 +48,7 @@ func (a *agent) rejoin(ctx context.Context) error {
 		if fault.Is(err, fault.Unavailable) {
 			return err
 		} else if err == nil {
-			err = g.Files.ListLayers()
+			err = g.Files.RecordLayers()
 		}
 		if err != nil {
 			a.log.Warn("a guest differs from the journal; see `ferry doctor`", "server", g.ID, "error", err)

@@ -77,7 +77,7 @@ func showHostPlan(v *pageRequest) (any, error) {
 		var plan client.HostPlan
 		plan, refusal = v.api.PlanHostOperation(v.Context(), request)
 		if refusal == nil {
-			p.Plan, p.Hosts = &plan, natural.Fold(plan.Hosts)
+			p.Plan, p.Hosts = &plan, natural.Abbreviate(plan.Hosts)
 			p.Moves, pageErr = slicePage(v, "from", pageSize, urgentFirst(plan.Moves))
 		}
 	}
@@ -111,11 +111,11 @@ func startHostOperation(v *pageRequest) (string, error) {
 
 type hostOperationPage struct {
 	client.HostOperation
-	Turns     listing[client.HostTurn]
-	Trips     listing[client.HostMove]
-	Runs      listing[client.HostScript]
-	Moved     int
-	CanResume bool
+	HostTasks   listing[client.HostTurn]
+	ServerMoves listing[client.HostMove]
+	Runs        listing[client.HostScript]
+	Moved       int
+	CanResume   bool
 }
 
 func (p hostOperationPage) finished() bool { return p.FinishedAt != nil }
@@ -130,7 +130,7 @@ func showHostOperation(v *pageRequest) (any, error) {
 	tasks, tasksErr := slicePage(v, "hosts_from", pageSize, op.Hosts)
 	moves, movesErr := slicePage(v, "from", pageSize, urgentFirst(op.Moves))
 	runs, runsErr := slicePage(v, "runs_from", pageSize, op.Scripts)
-	p := hostOperationPage{HostOperation: op, Turns: tasks, Trips: moves, Runs: runs, CanResume: canResume(op)}
+	p := hostOperationPage{HostOperation: op, HostTasks: tasks, ServerMoves: moves, Runs: runs, CanResume: canResume(op)}
 	for _, move := range op.Moves {
 		if move.Phase == string(hostop.MoveDone) {
 			p.Moved++

@@ -51,7 +51,7 @@ func mergeResults(results []client.JobTail) []outcomeGroup {
 	}
 	for i := range groups {
 		g := &groups[i]
-		g.Names, g.Count = natural.Fold(names[g.outcome]), len(names[g.outcome])
+		g.Names, g.Count = natural.Abbreviate(names[g.outcome]), len(names[g.outcome])
 		g.StdoutCut, g.StderrCut = len(g.Stdout) < g.StdoutBytes, len(g.Stderr) < g.StderrBytes
 		g.Stdout, g.Stderr = asText(g.Stdout), asText(g.Stderr)
 	}

@@ -64,7 +64,7 @@ func showRun(v *pageRequest) (any, error) {
 	}
 	p := runPage{Scripts: scripts, Request: request, Matched: len(minions), Refusal: asClientError(refusal)}
 	for _, status := range slices.Sorted(maps.Keys(byStatus)) {
-		p.Groups = append(p.Groups, hostGroup{status, natural.Fold(byStatus[status]), len(byStatus[status])})
+		p.Groups = append(p.Groups, hostGroup{status, natural.Abbreviate(byStatus[status]), len(byStatus[status])})
 	}
 	return p, err
 }

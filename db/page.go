@@ -116,9 +116,9 @@ func after(marked *gorm.DB, keys []SortKey) clause.Expr {
 		value, value, after(marked, keys[1:]))
 }
 
-// Through forces a query to use an index. Left to itself, MariaDB uses only the first column of the index
+// ForceIndex forces a query to use an index. Left to itself, MariaDB uses only the first column of the index
 // that gives the order, and so scans every row before a page's marker.
-func Through(query *gorm.DB, table, index string) *gorm.DB {
+func ForceIndex(query *gorm.DB, table, index string) *gorm.DB {
 	if query.Name() == sqlite.DriverName {
 		return query
 	}

@@ -38,9 +38,9 @@ func (r reserve) fill() (full bool) {
 
 func (r reserve) release() bool { return r != "" && os.Remove(string(r)) == nil }
 
-// RequireRoom returns an error while a SQLite database's disk is too full to restore the reserve. Call it
+// RequireFreeSpace returns an error while a SQLite database's disk is too full to restore the reserve. Call it
 // before a change that can wait.
-func (d *DB) RequireRoom() error {
+func (d *DB) RequireFreeSpace() error {
 	if d.reserve.fill() {
 		return fault.New(
 			fault.NoSpace,

@@ -30,7 +30,7 @@ func readAll(ctx context.Context, database *db.DB) ([]hostRow, error) {
 }
 
 func readSome(read *gorm.DB, names []string) ([]hostRow, error) {
-	list, err := hosts.Some(read, names...)
+	list, err := hosts.ListByName(read, names...)
 	if err != nil {
 		return nil, err
 	}

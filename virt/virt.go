@@ -52,8 +52,8 @@ type Hypervisor interface {
 	// ShowsLife reports whether a running guest has written to a disk since its start. For hostop.LifeByAgent
 	// it reports instead whether the guest agent answers.
 	ShowsLife(ctx context.Context, id string, check hostop.LifeCheckKind) (bool, error)
-	// ResumeStalled resumes those of Ferry's guests that were paused because a write failed.
-	ResumeStalled(ctx context.Context) error
+	// ResumeAfterIOError resumes those of Ferry's guests that were paused because a write failed.
+	ResumeAfterIOError(ctx context.Context) error
 	// SnapshotDisks makes a running guest write to new layers, all at one instant. layers maps each file that
 	// is to stop changing to the path of the layer to put over it.
 	SnapshotDisks(ctx context.Context, id string, layers map[string]string) error
@@ -119,8 +119,8 @@ type Definition struct {
 	// is missing.
 	AuxFiles map[string]string `json:"Attachments"`
 	Console  string
-	// Withdrawn are features of the pinned CPU that the host no longer has. They are disabled in the guest.
-	Withdrawn []string `json:"-"`
+	// DisabledCPUFeatures are features of the pinned CPU that the host no longer has. They are disabled in the guest.
+	DisabledCPUFeatures []string `json:"-"`
 }
 
 // Disk is the file that a guest writes to, and which of the server's disks that is.
@@ -171,6 +171,6 @@ type Freshness int
 const (
 	// Fresh waits, since a guest is about to be defined or started on the strength of the description.
 	Fresh Freshness = iota
-	// Prompt falls back to the last description, since a late heartbeat marks the host down.
-	Prompt
+	// AllowCached falls back to the last description, since a late heartbeat marks the host down.
+	AllowCached
 )

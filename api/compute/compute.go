@@ -47,7 +47,7 @@ func New(cfg config.Config, b Backends) rest.API {
 		Fleet:       store.New(b.DB, cfg),
 	}
 	routes := []rest.Route{rest.Get("", rest.Public, nova.ListVersions)}
-	add := func(method rest.Maker, path string, access rest.Access, h nova.Handler) {
+	add := func(method rest.RouteFunc, path string, access rest.Access, h nova.Handler) {
 		route := method("/{root:v2(?:\\.1)?}"+path, access, nova.Negotiated(h))
 		if path == serverapi.ActionPath {
 			route.OnlyReads = serverapi.ReadsConsole

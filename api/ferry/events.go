@@ -114,7 +114,7 @@ func (w *watcher) sendChanges() error {
 // viewQueued renders an operation after waiting in its user's queue. Each stream may have a long history to
 // catch up on, and the queue limits a user's streams to that user's share of the database.
 func (w *watcher) viewQueued(op operationdb.Operation) (client.Operation, error) {
-	leave, err := w.eventQueues.Enter(w.r.Context(), w.r.Caller.UserID, share.Whole)
+	leave, err := w.eventQueues.Enter(w.r.Context(), w.r.Caller.UserID, share.FullWeight)
 	if err != nil {
 		return client.Operation{}, err
 	}

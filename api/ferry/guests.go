@@ -83,6 +83,6 @@ func (a *api) callConsole(r *rest.Request, request wire.ConsoleRequest) (none wi
 	}
 	request.ServerID = server.ID
 	// The agent waits for the guest's output, so let the user's other requests go ahead.
-	r.Idle()
+	r.LeaveQueue()
 	return rpc.Call(r.Context(), a.node, wire.AgentQueue(server.Host), wire.UseConsole, request)
 }

@@ -41,7 +41,7 @@ func (a *api) listHosts(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
-	found, err := hosts.Some(a.db.Read(r.Context()), r.Var("name"))
+	found, err := hosts.ListByName(a.db.Read(r.Context()), r.Var("name"))
 	if err != nil {
 		return rest.Reply{}, err
 	}
@@ -57,7 +57,7 @@ func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
 
 // setTrait gives a host a trait, or for a DELETE takes it away.
 func (a *api) setTrait(r *rest.Request) (rest.Reply, error) {
-	r.Made(r.Var("name"))
+	r.SetAuditSubject(r.Var("name"))
 	err := hosts.SetTrait(r.Context(), a.db, r.Var("name"), r.Var("trait"), r.Method == http.MethodPut)
 	return rest.Empty(http.StatusNoContent), err
 }

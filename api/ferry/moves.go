@@ -38,7 +38,7 @@ func (a *api) listMoves(r *rest.Request) (rest.Reply, error) {
 	if r.Query.Has("host") {
 		err = cmp.Or(r.Require(rest.Admin), err)
 	}
-	if err := cmp.Or(err, r.OnlyQuery("server", "status", "host", "limit", "marker"), r.Heavy()); err != nil {
+	if err := cmp.Or(err, r.OnlyQuery("server", "status", "host", "limit", "marker"), r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	moves, err := servers.Moves(r.Context(), a.db, r.Caller, servers.MoveFilter{

@@ -15,7 +15,7 @@ func (a *api) searchServers(r *rest.Request) (rest.Reply, error) {
 	if r.Query.Has("host") {
 		err = cmp.Or(r.Require(rest.Admin), err)
 	}
-	if err := cmp.Or(err, r.OnlyQuery("search", "status", "host", "limit", "marker"), r.Heavy()); err != nil {
+	if err := cmp.Or(err, r.OnlyQuery("search", "status", "host", "limit", "marker"), r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	search := servers.Search{
@@ -38,7 +38,7 @@ func (a *api) searchServers(r *rest.Request) (rest.Reply, error) {
 func (a *api) listOperations(r *rest.Request) (rest.Reply, error) {
 	page, pageErr := r.Page()
 	server, err := servers.GetEvenDeleted(a.db.Read(r.Context()), r.Caller, r.Var("id"))
-	if err := cmp.Or(err, pageErr, r.OnlyQuery("limit", "marker"), r.Heavy()); err != nil {
+	if err := cmp.Or(err, pageErr, r.OnlyQuery("limit", "marker"), r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, servers.Period{}, page)

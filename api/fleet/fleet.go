@@ -92,7 +92,7 @@ func pollParams(r *rest.Request) (after int64, timeout time.Duration, err error)
 	wait, err := r.QueryBool("wait")
 	if wait {
 		timeout = longPollTimeout
-		r.Idle()
+		r.LeaveQueue()
 	}
 	return after, timeout, err
 }

@@ -100,7 +100,7 @@ func viewResult(t *fleetdb.Target) client.JobResult {
 func followJob(s *store.Store, r *rest.Request) (rest.Reply, error) {
 	after, timeout, err := pollParams(r)
 	if err == nil && timeout == 0 {
-		err = r.Heavy()
+		err = r.WaitAsHeavy()
 	}
 	if err != nil {
 		return rest.Reply{}, err

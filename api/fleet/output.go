@@ -13,7 +13,7 @@ import (
 const maxOutputPage = 1 << 20
 
 func showOverview(s *store.Store, r *rest.Request) (rest.Reply, error) {
-	if err := cmp.Or(r.OnlyQuery(), r.Heavy()); err != nil {
+	if err := cmp.Or(r.OnlyQuery(), r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	job, tails, err := s.Overview(r.Context(), r.Var("id"))

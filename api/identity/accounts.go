@@ -94,12 +94,12 @@ func (a *api) createProject(r *rest.Request) (rest.Reply, error) {
 	project := accountdb.Project{Enabled: true}
 	given.ToProject(&project)
 	err = a.directory.CreateProject(r.Context(), &project)
-	r.Made(project.ID)
+	r.SetAuditSubject(project.ID)
 	return rest.OK("project", viewProject(r, &project)).WithStatus(http.StatusCreated), err
 }
 
 func (a *api) showProject(r *rest.Request) (rest.Reply, error) {
-	if !r.Caller.Sees(r.Var("id")) {
+	if !r.Caller.CanSee(r.Var("id")) {
 		return rest.Reply{}, r.Require(rest.Admin)
 	}
 	project, err := a.directory.Project(r.Context(), r.Var("id"))
@@ -151,7 +151,7 @@ func (a *api) createUser(r *rest.Request) (rest.Reply, error) {
 	user := accountdb.User{Enabled: true}
 	given.ToUser(&user)
 	err = a.directory.CreateUser(r.Context(), &user, *cmp.Or(given.Password, new("")))
-	r.Made(user.ID)
+	r.SetAuditSubject(user.ID)
 	return rest.OK("user", viewUser(r, &user)).WithStatus(http.StatusCreated), fault.AsInvalid(err)
 }
 

@@ -72,13 +72,13 @@ func (a *api) createCredential(r *rest.Request) (rest.Reply, error) {
 		err = fault.New(fault.Forbidden, "Only a user can make that user's application credentials.")
 	}
 	session, sessionErr := a.directory.Validate(r.Context(), r.Token())
-	if err := cmp.Or(err, sessionErr, r.Heavy()); err != nil {
+	if err := cmp.Or(err, sessionErr, r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	secret, err := a.directory.CreateCredential(r.Context(), session, &credential, given.Secret)
 	view := viewCredential(r, &credential)
 	view.Secret = secret
-	r.Made(credential.ID)
+	r.SetAuditSubject(credential.ID)
 	return rest.OK(credentialKey, view).WithStatus(http.StatusCreated), err
 }
 
@@ -101,7 +101,7 @@ func (a *api) deleteCredential(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err); err != nil {
 		return rest.Reply{}, err
 	}
-	r.Made(r.Var("credential"))
+	r.SetAuditSubject(r.Var("credential"))
 	err = a.directory.DeleteCredential(r.Context(), session, r.Var("id"), r.Var("credential"))
 	return rest.Empty(http.StatusNoContent), err
 }

@@ -118,13 +118,13 @@ func (a *api) login(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, setRetryAfter(r, err)
 	}
 	r.Caller = session.Caller()
-	r.Issued(secret)
+	r.CacheToken(secret)
 	r.Writer.Header().Set(subjectHeader, secret)
 	return rest.OK("token", a.viewToken(r, session)).WithStatus(http.StatusCreated), nil
 }
 
 func setRetryAfter(r *rest.Request, err error) error {
-	if soon, ok := errors.AsType[identity.TooSoon](err); ok {
+	if soon, ok := errors.AsType[identity.ThrottledError](err); ok {
 		r.Writer.Header().Set("Retry-After", strconv.Itoa(soon.Seconds))
 	}
 	return err
@@ -137,7 +137,7 @@ func (a *api) changePassword(r *rest.Request) (rest.Reply, error) {
 			Next    string `json:"password" is:"required"`
 		} `json:"user" is:"required"`
 	}](r)
-	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err, r.Heavy()); err != nil {
+	if err := cmp.Or(selfOrAdmin(r, r.Var("id")), err, r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	current := identity.Password{User: identity.Ref{ID: r.Var("id")}, Secret: body.User.Present, Source: r.Source()}

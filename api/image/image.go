@@ -98,7 +98,7 @@ func (a *api) list(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(err, r.Listing(demand.Images)); err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Parts[catalogdb.Image, view]{
+	return rest.ChunkedPage[catalogdb.Image, view]{
 		Key: "images", Marker: func(i *catalogdb.Image) string { return i.ID },
 		Read: func(page db.Page) ([]catalogdb.Image, bool, error) {
 			return a.catalog.Search(r.Context(), r.Caller, "", r.Query, page)
@@ -122,7 +122,7 @@ func (a *api) create(r *rest.Request) (rest.Reply, error) {
 	if err := a.catalog.Create(r.Context(), r.Caller, &image); err != nil {
 		return rest.Reply{}, err
 	}
-	r.Made(image.ID)
+	r.SetAuditSubject(image.ID)
 	r.Writer.Header().Set("Location", r.Origin+prefix+"/v2/images/"+image.ID)
 	return rest.Reply{Status: http.StatusCreated, Body: viewOf(&image)}, nil
 }
@@ -182,5 +182,5 @@ func (a *api) downloadable(r *rest.Request) (catalogdb.Image, error) {
 		return catalogdb.Image{}, err
 	}
 	image, err := images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
-	return image, cmp.Or(err, r.Lasting(rest.Downloads))
+	return image, cmp.Or(err, r.CountLongRunning(rest.Downloads))
 }

@@ -89,7 +89,7 @@ func (a *api) setMemberStatus(r *rest.Request) (rest.Reply, error) {
 	if err := cmp.Or(a.requireVisible(r), err); err != nil {
 		return rest.Reply{}, err
 	}
-	return memberReply(a.catalog.Answer(r.Context(), r.Caller, r.Var("id"), r.Var("project"), body.Status))
+	return memberReply(a.catalog.SetMemberStatus(r.Context(), r.Caller, r.Var("id"), r.Var("project"), body.Status))
 }
 
 func (a *api) removeMember(r *rest.Request) (rest.Reply, error) {

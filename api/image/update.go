@@ -42,7 +42,7 @@ func (p patch) apply(keys map[string]json.RawMessage) error {
 
 func (a *api) update(r *rest.Request) (rest.Reply, error) {
 	patches, err := rest.DecodeList[patch](r)
-	if err := cmp.Or(err, r.Heavy()); err != nil {
+	if err := cmp.Or(err, r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	image, err := a.catalog.Update(r.Context(), r.Caller, r.Var("id"), func(image *catalogdb.Image) error {

@@ -80,7 +80,7 @@ func collection[View any](kind string, find func(*rest.Request) ([]View, error))
 		if err := r.OnlyQuery(allowed...); err != nil {
 			return nil, err
 		}
-		if err := r.Heavy(); err != nil {
+		if err := r.WaitAsHeavy(); err != nil {
 			return nil, err
 		}
 		all, err := find(r)

@@ -105,5 +105,5 @@ func (a *Auditor) save(ctx context.Context, r *Request) error {
 	})
 }
 
-// Made records the ID of the resource that the request created or changed, as the audit entry's subject.
-func (r *Request) Made(id string) { r.subject = id }
+// SetAuditSubject records the ID of the resource that the request created or changed, as the audit entry's subject.
+func (r *Request) SetAuditSubject(id string) { r.subject = id }

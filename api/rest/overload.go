@@ -23,8 +23,8 @@ import (
 // request's weight in the queue stands for the memory that it will hold: the size of its body, or the user's
 // whole share for a list.
 const (
-	readWeight      = share.Whole / 4
-	minChangeWeight = share.Whole / 16
+	readWeight      = share.FullWeight / 4
+	minChangeWeight = share.FullWeight / 16
 	// maxHeavyUsers is how many users can have their whole share of heavy requests under way.
 	maxHeavyUsers   = 16
 	minQueueTimeout = 30 * time.Second
@@ -41,21 +41,21 @@ const (
 	cacheSize = 16384
 )
 
-// Kind is a kind of long-running request. Each kind has its own limit on open requests.
-type Kind string
+// LongRunningKind is a kind of long-running request. Each kind has its own limit on open requests.
+type LongRunningKind string
 
 // These are the kinds of long-running request.
 const (
-	Streams   Kind = "streams"
-	Uploads   Kind = "uploads"
-	Downloads Kind = "downloads"
+	Streams   LongRunningKind = "streams"
+	Uploads   LongRunningKind = "uploads"
+	Downloads LongRunningKind = "downloads"
 )
 
 // limits holds a server's slots, queues and rate limiters, which protect it from overload.
 type limits struct {
 	// Requests with no known token are counted by address in anonymous, so they cannot use up the users' slots.
 	users, anonymous        share.Slots
-	longRunning             map[Kind]*share.Slots
+	longRunning             map[LongRunningKind]*share.Slots
 	reads, changes, uploads share.Queues
 	heavy                   *semaphore.Weighted
 	// tokenUsers maps a token's digest to its user. It only picks the queue; every token is still validated.
@@ -67,8 +67,8 @@ func newLimits(maxRequests int) *limits {
 	l := &limits{
 		users:     share.Slots{Total: maxRequests},
 		anonymous: share.Slots{Total: maxRequests},
-		heavy:     semaphore.NewWeighted(maxHeavyUsers * share.Cores() * share.Whole),
-		longRunning: map[Kind]*share.Slots{
+		heavy:     semaphore.NewWeighted(maxHeavyUsers * share.Cores() * share.FullWeight),
+		longRunning: map[LongRunningKind]*share.Slots{
 			Streams: {Total: 1024, Each: 32}, Uploads: {Total: 256, Each: 16}, Downloads: {Total: 256, Each: 16},
 		},
 	}
@@ -137,9 +137,9 @@ func (r *Request) enqueue(user string) error {
 func (r *Request) isRead() bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
 func (r *Request) wait(weight int64) error {
-	r.Idle()
+	r.LeaveQueue()
 	l, ctx := r.server.limits, r.Context()
-	timeout := max(r.server.Patience, minQueueTimeout)
+	timeout := max(r.server.QueueTimeout, minQueueTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	queues := &l.changes
@@ -160,26 +160,26 @@ func (r *Request) wait(weight int64) error {
 	return nil
 }
 
-// Heavy waits until the request can have its user's whole share. Call it before costly work, such as reading
+// WaitAsHeavy waits until the request can have its user's whole share. Call it before costly work, such as reading
 // a list or generating a key.
-func (r *Request) Heavy() error {
+func (r *Request) WaitAsHeavy() error {
 	// A request with a large body has already waited, with the weight of that body.
 	if r.usage.heavy || len(r.body) > minChangeWeight {
 		return nil
 	}
 	r.usage.heavy = true
-	return r.wait(share.Whole)
+	return r.wait(share.FullWeight)
 }
 
-// Idle leaves the queue, so that the user's other requests can go ahead while this one mostly waits.
-func (r *Request) Idle() { release(&r.usage.leaveQueue) }
+// LeaveQueue leaves the queue, so that the user's other requests can go ahead while this one mostly waits.
+func (r *Request) LeaveQueue() { release(&r.usage.leaveQueue) }
 
 // Detach stops counting a request that has a limit of its own elsewhere.
 func (r *Request) Detach() { r.releaseLimits() }
 
-// Lasting counts an authenticated request against its user's limit on streams, uploads or downloads, instead
+// CountLongRunning counts an authenticated request against its user's limit on streams, uploads or downloads, instead
 // of the limit on ordinary requests.
-func (r *Request) Lasting(kind Kind) error {
+func (r *Request) CountLongRunning(kind LongRunningKind) error {
 	slot, held := r.server.limits.longRunning[kind].Take(r.Caller.UserID)
 	if slot == nil {
 		return tooMany(string(kind), "This API process has %d of your %s open, which is your share", held, kind)
@@ -199,9 +199,9 @@ func (r *Request) cachedUser() string {
 	return user
 }
 
-// Issued records which user a token belongs to, so that its next request goes straight to that user's queue
+// CacheToken records which user a token belongs to, so that its next request goes straight to that user's queue
 // rather than behind anonymous requests.
-func (r *Request) Issued(token string) {
+func (r *Request) CacheToken(token string) {
 	r.server.limits.tokenUsers.Add(sha256.Sum256([]byte(token)), r.Caller.Name())
 }
 
@@ -210,7 +210,7 @@ func (r *Request) authenticateAndRequeue() error {
 	if err := r.Authenticate(); err != nil || r.usage.user != "" {
 		return err
 	}
-	r.Issued(r.Token())
+	r.CacheToken(r.Token())
 	return r.enqueue(r.Caller.Name())
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/ferry/ferry/db"
 )
 
-// Parts reads and sends one page of a list in several parts, because its rows may be too large to hold at
+// ChunkedPage reads and sends one page of a list in several parts, because its rows may be too large to hold at
 // once.
-type Parts[Row, View any] struct {
+type ChunkedPage[Row, View any] struct {
 	Key string
 	// Read returns the next part, and whether the page has more, as db.Scan.Part does.
 	Read   func(db.Page) (rows []Row, more bool, err error)
@@ -24,7 +24,7 @@ type Parts[Row, View any] struct {
 
 // Reply returns an ordinary reply if the page fits in one part. Otherwise it streams the page itself, and
 // returns the zero Reply.
-func (p Parts[Row, View]) Reply(r *Request, page db.Page) (Reply, error) {
+func (p ChunkedPage[Row, View]) Reply(r *Request, page db.Page) (Reply, error) {
 	var out *Stream
 	for prefix := "{" + strconv.Quote(p.Key) + ":["; ; prefix = "," {
 		rows, more, err := p.Read(page)

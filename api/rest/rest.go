@@ -60,12 +60,12 @@ func (r *Request) Authenticate() (err error) {
 	return err
 }
 
-// Listing refuses a query parameter that the list would not honour, and then waits as Heavy does.
+// Listing refuses a query parameter that the list would not honour, and then waits as WaitAsHeavy does.
 func (r *Request) Listing(list demand.List) error {
 	if err := list.Check(r.Query, r.Version); err != nil {
 		return err
 	}
-	return r.Heavy()
+	return r.WaitAsHeavy()
 }
 
 // Var returns a variable from the route's path.
@@ -118,11 +118,11 @@ func (r Route) changes(request *Request) bool {
 	return r.Method != http.MethodGet && r.Method != http.MethodHead && (r.OnlyReads == nil || !r.OnlyReads(request))
 }
 
-// Maker makes the routes of one method.
-type Maker func(path string, access Access, h Handler) Route
+// RouteFunc makes the routes of one method.
+type RouteFunc func(path string, access Access, h Handler) Route
 
 // On returns the maker for a method.
-func On(method string) Maker {
+func On(method string) RouteFunc {
 	return func(path string, access Access, h Handler) Route {
 		return Route{Method: method, Path: path, Access: access, Handler: h}
 	}

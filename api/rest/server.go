@@ -31,13 +31,13 @@ type Server struct {
 	// MaxRequests is how many requests may be under way at once, not counting streams, uploads and downloads. 0
 	// means no limit.
 	MaxRequests int
-	// Patience is how long a request may wait behind its user's earlier ones. A value below minQueueTimeout is
+	// QueueTimeout is how long a request may wait behind its user's earlier ones. A value below minQueueTimeout is
 	// raised to that.
-	Patience time.Duration
-	Log      *slog.Logger
+	QueueTimeout time.Duration
+	Log          *slog.Logger
 
-	// RequireRoom, if set, refuses changes other than deletions while a disk is full.
-	RequireRoom func() error
+	// RequireFreeSpace, if set, refuses changes other than deletions while a disk is full.
+	RequireFreeSpace func() error
 
 	limits *limits
 }
@@ -145,8 +145,8 @@ func (s *Server) beginChange(r *Request) error {
 	if err := r.limitChangeRate(); err != nil {
 		return err
 	}
-	if s.RequireRoom != nil {
-		err := s.RequireRoom()
+	if s.RequireFreeSpace != nil {
+		err := s.RequireFreeSpace()
 		if err != nil && r.Method != http.MethodDelete {
 			return err
 		}

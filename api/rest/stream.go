@@ -22,12 +22,12 @@ const OctetStream = "application/octet-stream"
 // Upload returns a reader for a body of any length. It has no overall timeout, but fails if no data arrives
 // for uploadReadTimeout. Between reads it holds a place in the user's upload queue, so that a user's uploads
 // together keep only that user's share of the processors busy.
-func (r *Request) Upload() (io.Reader, error) { return upload{r}, r.Lasting(Uploads) }
+func (r *Request) Upload() (io.Reader, error) { return upload{r}, r.CountLongRunning(Uploads) }
 
 type upload struct{ r *Request }
 
 func (u upload) Read(into []byte) (int, error) {
-	u.r.Idle()
+	u.r.LeaveQueue()
 	connection := http.NewResponseController(u.r.Writer)
 	_ = connection.SetReadDeadline(time.Now().Add(uploadReadTimeout))
 	n, err := u.r.Request.Body.Read(into)
@@ -36,7 +36,7 @@ func (u upload) Read(into []byte) (int, error) {
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	if err == nil {
-		u.r.usage.leaveQueue, err = u.r.server.limits.uploads.Enter(u.r.Context(), u.r.queueKey(), share.Whole)
+		u.r.usage.leaveQueue, err = u.r.server.limits.uploads.Enter(u.r.Context(), u.r.queueKey(), share.FullWeight)
 	}
 	return n, err
 }
@@ -52,7 +52,7 @@ type Stream struct {
 // Stream starts a long-running 200 reply, which counts against the user's limit on streams. The handler must
 // then return the zero Reply.
 func (r *Request) Stream(contentType string) (Stream, error) {
-	if err := r.Lasting(Streams); err != nil {
+	if err := r.CountLongRunning(Streams); err != nil {
 		return Stream{}, err
 	}
 	r.Writer.Header().Set("Cache-Control", "no-store")

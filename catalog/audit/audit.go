@@ -33,13 +33,13 @@ const (
 // Record logs a change in the transaction that makes it. action is a short name such as "job.create",
 // subject names the thing changed, and detail must hold no secret.
 func Record(tx *gorm.DB, caller cloud.Caller, action, subject, detail string) error {
-	entry := By(caller)
+	entry := NewEntry(caller)
 	entry.Action, entry.Subject, entry.Detail, entry.Outcome = action, subject, detail, Done
 	return Save(tx, &entry)
 }
 
-// By returns a new entry that names the caller.
-func By(caller cloud.Caller) accountdb.AuditEntry {
+// NewEntry returns a new entry that names the caller.
+func NewEntry(caller cloud.Caller) accountdb.AuditEntry {
 	return accountdb.AuditEntry{UserID: caller.UserID, UserName: caller.UserName, ProjectID: caller.ProjectID}
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/ferry/ferry/internal/metrics"
 )
 
-// Take sets the metrics that describe the whole cloud.
-func Take(ctx context.Context, database *db.DB) (err error) {
+// UpdateMetrics sets the metrics that describe the whole cloud.
+func UpdateMetrics(ctx context.Context, database *db.DB) (err error) {
 	read := database.Read(ctx)
 	hosts := func() *gorm.DB { return read.Table("hosts") }
 	moves := func() *gorm.DB { return read.Table("moves") }

@@ -144,8 +144,8 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 	return err
 }
 
-// Describe replaces a flavor's description.
-func (c *Catalog) Describe(
+// SetDescription replaces a flavor's description.
+func (c *Catalog) SetDescription(
 	ctx context.Context, caller cloud.Caller, id string, description *string,
 ) (catalogdb.Flavor, error) {
 	return c.change(ctx, caller, id, func(tx *gorm.DB, f *catalogdb.Flavor) error {

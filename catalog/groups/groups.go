@@ -35,7 +35,7 @@ func Create(ctx context.Context, database *db.DB, caller cloud.Caller, g serverd
 	}
 	g.ID, g.ProjectID, g.UserID = uuid.NewString(), caller.ProjectID, caller.UserID
 	return Group{ServerGroup: g}, database.Tx(ctx, func(tx *gorm.DB) error {
-		if err := quotas.Hold(tx, g.ProjectID); err != nil {
+		if err := quotas.Lock(tx, g.ProjectID); err != nil {
 			return err
 		}
 		owner := quotas.Holder{ProjectID: g.ProjectID, UserID: g.UserID}
@@ -71,7 +71,7 @@ func Admit(tx *gorm.DB, caller cloud.Caller, id string) error {
 func Find(query *gorm.DB, caller cloud.Caller, id string) (serverdb.ServerGroup, error) {
 	missing := fault.New(fault.NotFound, "Instance group %s could not be found.", id)
 	g, err := db.One[serverdb.ServerGroup](query.Where("id = ?", id), missing)
-	if err == nil && !caller.Sees(g.ProjectID) {
+	if err == nil && !caller.CanSee(g.ProjectID) {
 		return serverdb.ServerGroup{}, missing
 	}
 	return g, err
@@ -115,8 +115,8 @@ func withMembers(read *gorm.DB, rows []serverdb.ServerGroup) ([]Group, error) {
 	return list, err
 }
 
-// Of returns the ids of the groups that a server is in. The slice has at most one id, and is never nil.
-func Of(read *gorm.DB, serverID string) ([]string, error) {
+// IDsOfServer returns the ids of the groups that a server is in. The slice has at most one id, and is never nil.
+func IDsOfServer(read *gorm.DB, serverID string) ([]string, error) {
 	ids := []string{}
 	err := read.Model(&serverdb.ServerGroup{}).
 		Where("id IN (SELECT group_id FROM server_hints WHERE server_id = ?)", serverID).Pluck("id", &ids).Error

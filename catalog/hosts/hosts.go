@@ -47,8 +47,8 @@ func List(ctx context.Context, database *db.DB) ([]Host, error) {
 	return withUsage(database.Read(ctx), database.Read(ctx))
 }
 
-// Some is like List, but returns only the hosts that have the given names.
-func Some(read *gorm.DB, names ...string) ([]Host, error) {
+// ListByName is like List, but returns only the hosts that have the given names.
+func ListByName(read *gorm.DB, names ...string) ([]Host, error) {
 	return withUsage(read.Where("name IN ?", names), read.Where("host IN ?", names))
 }
 
@@ -83,13 +83,15 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 		if err != nil {
 			return err
 		}
-		if change.Disabled != nil {
+		if change.Disabled != nil && !*change.Disabled {
 			// Refuse to enable a host that a host operation is working on. A guest that was placed there now could
 			// be rebooted with the host.
 			err := hostdb.RequireNoOperation(tx.Where("phase <> ?", hostop.HostWaiting), name)
-			if err != nil && !*change.Disabled {
+			if err != nil {
 				return err
 			}
+		}
+		if change.Disabled != nil {
 			host.Disabled, host.DisabledReason = *change.Disabled, change.DisabledReason
 		}
 		if change.ForcedDown != nil {

@@ -53,7 +53,7 @@ func Find(read *gorm.DB, s Search, defaultZone string) ([]Host, error) {
 	if err := query.Order("name").Limit(s.Limit).Pluck("name", &names).Error; err != nil {
 		return nil, err
 	}
-	return Some(read, names...)
+	return ListByName(read, names...)
 }
 
 // Ratios returns each host's allocation ratios, keyed by the host's name.

@@ -200,7 +200,7 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 			return err
 		}
 		if project.ID == fresh {
-			if err := quotas.Lift(tx, project.ID); err != nil {
+			if err := quotas.SetUnlimited(tx, project.ID); err != nil {
 				return err
 			}
 		}

@@ -36,7 +36,7 @@ func describeOwned(query *gorm.DB, kind string) (string, error) {
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		project, err := db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
-		if err := cmp.Or(err, quotas.Hold(tx, id)); err != nil {
+		if err := cmp.Or(err, quotas.Lock(tx, id)); err != nil {
 			return err
 		}
 		servers, serversErr := describeOwned(tx.Table("servers").

@@ -22,17 +22,17 @@ const (
 	failureMemory = time.Hour
 )
 
-// TooSoon is the error for a login that comes too soon after failed ones. It does not reveal whether the
+// ThrottledError is the error for a login that comes too soon after failed ones. It does not reveal whether the
 // password was right.
-type TooSoon struct {
+type ThrottledError struct {
 	Seconds int
 	// AnyUser means that the limit for the whole address was reached, rather than the limit for one user.
 	AnyUser bool
 }
 
-func (t TooSoon) Error() string { return t.Unwrap().Error() }
+func (t ThrottledError) Error() string { return t.Unwrap().Error() }
 
-func (t TooSoon) Unwrap() error {
+func (t ThrottledError) Unwrap() error {
 	whose := map[bool]string{false: "for this user "}[t.AnyUser]
 	return fault.New(fault.TooMany, "There have been too many wrong passwords %sfrom this address; try again in %d s.",
 		whose, t.Seconds)
@@ -46,7 +46,7 @@ func failuresOf(query *gorm.DB, key string) (accountdb.LoginFailure, error) {
 	}
 	wait := min(time.Second<<min(f.Failures-freeFailures, 16), maxWait)
 	if left := time.Until(f.FailedAt.Add(wait)); left > 0 {
-		return f, TooSoon{Seconds: int(math.Ceil(left.Seconds()))}
+		return f, ThrottledError{Seconds: int(math.Ceil(left.Seconds()))}
 	}
 	return f, nil
 }

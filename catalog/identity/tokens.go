@@ -85,7 +85,7 @@ func (d *Directory) Rescope(
 	ctx context.Context, token, source string, scope Scope,
 ) (secret string, session Session, err error) {
 	var user accountdb.User
-	err = d.runQueued(ctx, "address "+source, share.Whole/4, func() (err error) {
+	err = d.runQueued(ctx, "address "+source, share.FullWeight/4, func() (err error) {
 		session, err = d.Validate(ctx, token)
 		if err == nil {
 			user, err = d.User(ctx, session.UserID)
@@ -96,7 +96,7 @@ func (d *Directory) Rescope(
 		err = fault.New(fault.Forbidden, "A token from an application credential cannot be traded for another.")
 	}
 	if err == nil {
-		err = d.runQueued(ctx, "account "+source+" "+user.Name, share.Whole, func() (err error) {
+		err = d.runQueued(ctx, "account "+source+" "+user.Name, share.FullWeight, func() (err error) {
 			secret, session, err = d.issue(ctx, user, scope, session.ExpiresAt)
 			return err
 		})

@@ -58,28 +58,28 @@ func (d *Directory) failuresFrom(source string) *rate.Limiter {
 // and only then joins the shared queue for hashing, so that one client cannot starve the rest.
 func (d *Directory) verify(ctx context.Context, source, secret string, find func(*gorm.DB) (account, error)) error {
 	var a account
-	err := d.runQueued(ctx, "address "+source, share.Whole/4, func() (err error) {
+	err := d.runQueued(ctx, "address "+source, share.FullWeight/4, func() (err error) {
 		a, err = find(d.db.Read(ctx))
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	failures, tooMany := d.failuresFrom(source), TooSoon{Seconds: 1, AnyUser: true}
+	failures, tooMany := d.failuresFrom(source), ThrottledError{Seconds: 1, AnyUser: true}
 	if a.hash == "" && !failures.Allow() {
 		metrics.Overloads.WithLabelValues("logins").Inc()
 		return tooMany
 	}
-	err = d.runQueued(ctx, "account "+source+" "+a.name, share.Whole, func() error {
+	err = d.runQueued(ctx, "account "+source+" "+a.name, share.FullWeight, func() error {
 		return d.throttled(ctx, a.name, source, func() (right bool, err error) {
-			err = d.runQueued(ctx, "hashing", share.Whole, func() error {
+			err = d.runQueued(ctx, "hashing", share.FullWeight, func() error {
 				right = matches(a.hash, secret)
 				return nil
 			})
 			return right, err
 		})
 	})
-	_, tooSoon := errors.AsType[TooSoon](err)
+	_, tooSoon := errors.AsType[ThrottledError](err)
 	if (tooSoon || errors.Is(err, errBadLogin)) && a.hash != "" && !failures.Allow() {
 		return tooMany
 	}

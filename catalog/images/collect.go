@@ -55,9 +55,9 @@ func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args
 	})
 }
 
-// KeepCollecting runs until ctx ends. It periodically deletes the files of abandoned uploads, and those of
+// RunCollector runs until ctx ends. It periodically deletes the files of abandoned uploads, and those of
 // deleted images that no server needs any more.
-func (c *Catalog) KeepCollecting(ctx context.Context, log *slog.Logger) {
+func (c *Catalog) RunCollector(ctx context.Context, log *slog.Logger) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = collectInterval {
 		err := errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted))
 		if err != nil && ctx.Err() == nil {

@@ -78,7 +78,7 @@ func Get(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, error
 // owned finds an image that the caller may change.
 func owned(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, error) {
 	image, err := Get(query, caller, id)
-	if err == nil && !caller.Sees(image.ProjectID) {
+	if err == nil && !caller.CanSee(image.ProjectID) {
 		err = fault.New(fault.Forbidden, "Image %s belongs to another project.", id)
 	}
 	return image, err

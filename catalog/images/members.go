@@ -33,7 +33,7 @@ func requireShared(image catalogdb.Image, err error) error {
 func visibleMembers(read *gorm.DB, caller cloud.Caller, id string) (*gorm.DB, error) {
 	image, err := Get(read, caller, id)
 	query := read.Where("image_id = ?", id)
-	if !caller.Sees(image.ProjectID) {
+	if !caller.CanSee(image.ProjectID) {
 		query = query.Where("project_id = ?", caller.ProjectID)
 	}
 	return query, requireShared(image, err)
@@ -85,9 +85,9 @@ func (c *Catalog) Share(
 	return member, err
 }
 
-// Answer records whether a project accepts an image that was shared with it. The image's owner cannot answer
+// SetMemberStatus records whether a project accepts an image that was shared with it. The image's owner cannot answer
 // on the project's behalf.
-func (c *Catalog) Answer(
+func (c *Catalog) SetMemberStatus(
 	ctx context.Context, caller cloud.Caller, id, project, status string,
 ) (member catalogdb.ImageMember, err error) {
 	if !slices.Contains(memberStatuses, status) {
@@ -97,7 +97,7 @@ func (c *Catalog) Answer(
 		member, err = Member(tx, caller, id, project)
 		if err != nil {
 			return err
-		} else if !caller.Sees(project) {
+		} else if !caller.CanSee(project) {
 			return fault.New(fault.Forbidden, "Only project %s may accept or reject the image.", project)
 		}
 		member.Status = status

@@ -90,7 +90,7 @@ type quotaReader struct {
 	io.Reader
 	uploads *pendingUploads
 	project string
-	quota   quotas.ImageRoom
+	quota   quotas.ImageUsage
 	read    int64
 }
 

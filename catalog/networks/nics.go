@@ -31,9 +31,9 @@ func (c Catalog) NICs(ports []cloud.Port) (nics []vm.NIC, err error) {
 	return nics, nil
 }
 
-// Retake is the inverse of NICs. It records the addresses of a guest that already uses them, but whose
+// RestorePorts is the inverse of NICs. It records the addresses of a guest that already uses them, but whose
 // records have been lost.
-func (c Catalog) Retake(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cloud.Port, err error) {
+func (c Catalog) RestorePorts(tx *gorm.DB, serverID string, nics []vm.NIC) (ports []cloud.Port, err error) {
 	if err := db.Lock(tx, addressLock); err != nil {
 		return nil, err
 	}

@@ -17,9 +17,9 @@ import (
 
 var ofServers = []Resource{Instances, Cores, RAM, Disk}
 
-// Hold locks a project's quota, so that its other quota checks wait until the transaction ends. Call it
+// Lock locks a project's quota, so that its other quota checks wait until the transaction ends. Call it
 // before a check, or two requests could both pass the check and exceed the quota together.
-func Hold(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+projectID) }
+func Lock(tx *gorm.DB, projectID string) error { return db.Lock(tx, "quota/"+projectID) }
 
 // Allow refuses a total of keypairs, groups, group members or metadata items that is over the limit.
 func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
@@ -96,7 +96,7 @@ func admit(tx *gorm.DB, user Holder, each Amounts, least, most int64) (int64, er
 // Set changes the limits of a project or of a user in it. Without force it refuses a limit that is already
 // exceeded.
 func Set(tx *gorm.DB, h Holder, wanted Amounts, force bool) error {
-	if err := Hold(tx, h.ProjectID); err != nil {
+	if err := Lock(tx, h.ProjectID); err != nil {
 		return err
 	}
 	usage, err := CountAll(tx, h)

@@ -106,8 +106,8 @@ func Reset(tx *gorm.DB, h Holder) error {
 	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&accountdb.QuotaLimit{}).Error
 }
 
-// Lift takes away a project's limits on servers, images, keypairs and groups.
-func Lift(tx *gorm.DB, projectID string) error {
+// SetUnlimited takes away a project's limits on servers, images, keypairs and groups.
+func SetUnlimited(tx *gorm.DB, projectID string) error {
 	return Store(tx, Holder{ProjectID: projectID}, Amounts{
 		Instances:    Unlimited,
 		Cores:        Unlimited,

@@ -26,28 +26,28 @@ func countDisk(query *gorm.DB, h Holder) (inUse, reserved int64, err error) {
 	return inUse, reserved, err
 }
 
-// ImageRoom holds a project's image usage and its limits.
-type ImageRoom struct {
+// ImageUsage holds a project's image usage and its limits.
+type ImageUsage struct {
 	Count, Bytes int64
 	limits       Amounts
 }
 
 // CountImages returns a project's image usage and limits. Deleted images do not count, although their files
 // are kept while a server uses them.
-func CountImages(query *gorm.DB, projectID string) (ImageRoom, error) {
+func CountImages(query *gorm.DB, projectID string) (ImageUsage, error) {
 	used, err := db.One[struct{ Count, Bytes int64 }](query.Table("images").
 		Where("project_id = ? AND visibility <> 'deleted'", projectID).
 		Select("COUNT(*) AS count, CAST(COALESCE(SUM(size), 0) AS SIGNED) AS bytes"), nil)
 	if err != nil {
-		return ImageRoom{}, err
+		return ImageUsage{}, err
 	}
 	limits, err := Limits(query, Holder{ProjectID: projectID})
-	return ImageRoom{used.Count, used.Bytes, limits}, err
+	return ImageUsage{used.Count, used.Bytes, limits}, err
 }
 
 // Admit refuses to add images and bytes beyond the quota. The error is TooLarge, as in Glance, whereas Nova's
 // quota errors are Forbidden.
-func (r ImageRoom) Admit(images, bytes int64) error {
+func (r ImageUsage) Admit(images, bytes int64) error {
 	limit := r.limits[Images]
 	if limit != Unlimited && images > 0 && r.Count+images > limit {
 		return fault.New(fault.TooLarge, "Quota exceeded for %s: the project has %d, and the limit is %d.",
@@ -63,7 +63,7 @@ func (r ImageRoom) Admit(images, bytes int64) error {
 
 // AdmitImages locks the project's quota, counts its images, and calls Admit.
 func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
-	if err := Hold(tx, projectID); err != nil {
+	if err := Lock(tx, projectID); err != nil {
 		return err
 	}
 	room, err := CountImages(tx, projectID)

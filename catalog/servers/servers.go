@@ -25,7 +25,7 @@ func visible(query *gorm.DB, caller cloud.Caller) *gorm.DB {
 
 // inProjectOrder makes a query for a page of one project's servers use the index servers_by_project.
 func inProjectOrder(query *gorm.DB) *gorm.DB {
-	return db.Through(query, "servers", "servers_by_project")
+	return db.ForceIndex(query, "servers", "servers_by_project")
 }
 
 // Get finds a server. A deleted server, or another project's, is reported as not found.
@@ -125,8 +125,8 @@ func omitLargeColumns(query *gorm.DB) *gorm.DB {
 	return query.Omit("metadata", "user_data", "public_key", "tags")
 }
 
-// On lists the ids of a host's servers.
-func On(query *gorm.DB, host string) (ids []string, err error) {
+// IDsOnHost lists the ids of a host's servers.
+func IDsOnHost(query *gorm.DB, host string) (ids []string, err error) {
 	err = query.Model(&serverdb.Server{}).Where("host = ? AND vm_state <> ?", host, cloud.Deleted).
 		Order("ordinal DESC").Pluck("id", &ids).Error
 	return ids, err

@@ -164,7 +164,7 @@ func (d *demo) move(
 	if err != nil {
 		return err
 	}
-	d.printLine("  %s", server.Cost(move))
+	d.printLine("  %s", server.DescribeCost(move))
 	if err := d.checkGuest(ctx, demoLarge); err != nil {
 		return err
 	}

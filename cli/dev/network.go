@@ -14,7 +14,7 @@ import (
 // libvirtd (system or session) that defined them.
 func (c *cloud) chooseNetworking(context.Context) (err error) {
 	networks := c.cfg.Network.Flat
-	bridged := len(networks) > 0 && libvirtd.CanBeSystem(c.dir) &&
+	bridged := len(networks) > 0 && libvirtd.CanUseSystemMode(c.dir) &&
 		!slices.ContainsFunc(networks, func(n config.FlatNetwork) bool { return !hostinfo.HasBridge(n.Bridge) })
 	c.cfg.Libvirt.Networking, err = c.loadOrStore("networking", map[bool]string{true: "bridge", false: "user"}[bridged])
 	return err

@@ -95,7 +95,7 @@ func (role Role) serve(ctx context.Context, cfg config.Config, plugins []plugin.
 			return err
 		}
 		defer func() { _ = backends.DB.Close() }()
-		monitor.Of(ctx).Need("database", backends.DB.Ping)
+		monitor.Of(ctx).AddCheck("database", backends.DB.Ping)
 		if err := schema.Check(ctx, backends.DB); err != nil {
 			return err
 		}

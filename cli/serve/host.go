@@ -69,7 +69,7 @@ func HostDoctorCommand() *cobra.Command {
 		},
 	}
 	flags.bind(cmd)
-	cmd.Flags().DurationVar(&timeout, "timeout", hostcheck.Patience,
+	cmd.Flags().DurationVar(&timeout, "timeout", hostcheck.DefaultTimeout,
 		"how long to wait for libvirt, and then for the other checks")
 	return cmd
 }

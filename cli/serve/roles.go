@@ -72,7 +72,7 @@ func (role Role) monitored(ctx context.Context, cfg config.Config, run func(cont
 }
 
 func watchBroker(ctx context.Context, transport rpc.Transport) {
-	monitor.Of(ctx).Need("broker", func(context.Context) error { return transport.Check() })
+	monitor.Of(ctx).AddCheck("broker", func(context.Context) error { return transport.Check() })
 }
 
 func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Logger) error {
@@ -90,10 +90,10 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 	defer node.Close()
 	watchBroker(ctx, backends.Transport)
 	if role == API || role == Conductor {
-		monitor.Of(ctx).OnScrape(func(ctx context.Context) error { return census.Take(ctx, backends.DB) })
+		monitor.Of(ctx).OnScrape(func(ctx context.Context) error { return census.UpdateMetrics(ctx, backends.DB) })
 	}
 	if role != Compute {
-		monitor.Of(ctx).Need("database", backends.DB.Ping)
+		monitor.Of(ctx).AddCheck("database", backends.DB.Ping)
 		announceCtx, stop := context.WithCancel(ctx)
 		var announcer sync.WaitGroup
 		defer announcer.Wait()
@@ -122,7 +122,7 @@ func OpenDriver(cfg config.Config) (virt.Driver, error) {
 		return sim.New(cfg.Compute.StatePath)
 	}
 	driver, err := libvirt.New(cfg.Libvirt)
-	driver.Checks = hostcheck.New(cfg, hostcheck.Patience)
+	driver.Checks = hostcheck.New(cfg, hostcheck.DefaultTimeout)
 	return driver, err
 }
 
@@ -141,7 +141,7 @@ func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (
 		if !fault.Is(err, fault.Unavailable) {
 			return database, err
 		}
-		monitor.Of(ctx).Note("database", err)
+		monitor.Of(ctx).SetStatus("database", err)
 		log.Warn("cannot reach the database", "error", err)
 		if delay.Wait(ctx) != nil {
 			return nil, err
@@ -151,7 +151,7 @@ func awaitDatabase(ctx context.Context, cfg config.Database, log *slog.Logger) (
 
 // awaitBroker waits for a broker that is down, as awaitDatabase does for the database.
 func awaitBroker(ctx context.Context, cfg config.Bus, log *slog.Logger) (rpc.Transport, error) {
-	monitor.Of(ctx).Note("broker", errors.New("not yet connected"))
+	monitor.Of(ctx).SetStatus("broker", errors.New("not yet connected"))
 	return rpc.DialRabbit(ctx, cfg, log)
 }
 

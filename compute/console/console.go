@@ -119,9 +119,19 @@ func (s *Consoles) sessionFor(request wire.ConsoleRequest) *session {
 			s.log.Info("a console has ended", "server", request.ServerID, "reason", err)
 		}
 		c.update(func() { c.ended = "the guest has stopped, or has no serial port that can be attached to" })
+		// The caller has this long to fetch the last output.
+		time.AfterFunc(idleTimeout, func() { s.forget(request.ServerID, c) })
 	})
 	s.sessions[request.ServerID] = c
 	return c
+}
+
+func (s *Consoles) forget(serverID string, ended *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sessions[serverID] == ended {
+		delete(s.sessions, serverID)
+	}
 }
 
 func (c *session) update(change func()) {

@@ -111,12 +111,12 @@ func (f Files) TopsOf(c journal.Copy, guest virt.Guest) (tops map[string]string,
 	return tops, foreign
 }
 
-// ListLayers adds the layers below the copies' top layers to the journal. A record from an older journal
+// RecordLayers adds the layers below the copies' top layers to the journal. A record from an older journal
 // version names only the top layers.
-func (f Files) ListLayers() error {
+func (f Files) RecordLayers() error {
 	byDir := map[string][]string{}
 	for _, c := range f.journal.Copies() {
-		if !c.Whole() {
+		if !c.Complete() {
 			continue
 		}
 		chains, err := f.Chains(c)

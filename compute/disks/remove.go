@@ -37,7 +37,7 @@ func (f Files) Discard(c journal.Copy, shared bool) error {
 		if err != nil {
 			return err
 		}
-		return f.ListLayers()
+		return f.RecordLayers()
 	}
 	if held := f.journal.HeldByOthers(c); len(held) > 0 {
 		return fault.New(fault.Conflict, "the disk is still needed").

@@ -17,9 +17,9 @@ func (s *Store) Reserve(ctx context.Context, target string, bytes int64) error {
 	return s.checkWithEviction(ctx, func() error { return s.space.Reserve(target, bytes) })
 }
 
-// CheckRoom checks the free space as Reserve does, but reserves nothing. It is for a directory that is not
+// CheckSpace checks the free space as Reserve does, but reserves nothing. It is for a directory that is not
 // Ferry's.
-func (s *Store) CheckRoom(ctx context.Context, dir string, bytes int64) error {
+func (s *Store) CheckSpace(ctx context.Context, dir string, bytes int64) error {
 	return s.checkWithEviction(ctx, func() error { return s.space.Check(dir, bytes) })
 }
 

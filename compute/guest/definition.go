@@ -19,7 +19,7 @@ func (g *Guest) definitionOf(c journal.Copy) virt.Definition {
 	dir := g.Files.Dir(c)
 	definition := virt.Definition{
 		ID: g.ID, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), AuxFiles: map[string]string{},
-		Withdrawn: g.host.cpu.withdrawnFrom(c.Machine.Hardware),
+		DisabledCPUFeatures: g.host.cpu.withdrawnFrom(c.Machine.Hardware),
 	}
 	for _, role := range disks.AuxRoles(c) {
 		if role != layers.Swap {
@@ -106,7 +106,7 @@ func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
 
 // Undefine removes the domain if it is defined on c.
 func (g *Guest) Undefine(ctx context.Context, c journal.Copy) error {
-	if !c.Whole() { // It has never had a domain, so it can be removed even while the hypervisor is down.
+	if !c.Complete() { // It has never had a domain, so it can be removed even while the hypervisor is down.
 		return nil
 	}
 	domain, err := g.Inspect(ctx)

@@ -79,13 +79,13 @@ func (h *Host) StartTime() time.Duration {
 	return cmp.Or(time.Duration(h.lastStart.Load()), typical)
 }
 
-// ResumeStalled resumes the guests that a full disk has paused, once there is free space again.
-func (h *Host) ResumeStalled(ctx context.Context) {
+// ResumeAfterIOError resumes the guests that a full disk has paused, once there is free space again.
+func (h *Host) ResumeAfterIOError(ctx context.Context) {
 	if h.Store.IsFull(ctx) {
 		h.Log.Warn("the disk is full; guests that write are paused until there is room", "path", h.Store.Instances)
 		return
 	}
-	err := h.Hypervisor.ResumeStalled(ctx)
+	err := h.Hypervisor.ResumeAfterIOError(ctx)
 	if err != nil && !fault.Is(err, fault.Unavailable) && ctx.Err() == nil {
 		h.Log.Warn("cannot resume a paused guest", "error", err)
 	}

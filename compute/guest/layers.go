@@ -134,7 +134,7 @@ func (g *Guest) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.C
 		return err
 	}
 	progress := g.reportMerge(bytes)
-	if err := g.hypervisor.PullLayers(ctx, g.ID, top, chain.Under.Path, progress); err != nil {
+	if err := g.hypervisor.PullLayers(ctx, g.ID, top, chain.Backing.Path, progress); err != nil {
 		return err
 	}
 	progress(1, 1)
@@ -149,7 +149,7 @@ func (g *Guest) reserveForCommit(ctx context.Context, dir layers.Dir, chain laye
 		return 0, err
 	}
 	if home := filepath.Dir(dir.Join(chain.Names[0])); home != dir.Path { // An adopted overlay lies elsewhere.
-		return bytes, g.host.Store.CheckRoom(ctx, home, bytes)
+		return bytes, g.host.Store.CheckSpace(ctx, home, bytes)
 	}
 	return bytes, g.host.Store.Reserve(ctx, dir.Path, bytes)
 }

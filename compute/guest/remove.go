@@ -55,7 +55,7 @@ func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
 	if !known {
 		return nil
 	}
-	if !c.Whole() {
+	if !c.Complete() {
 		return g.discard(ctx, args.DiscardArgs)
 	}
 	// The decision to quarantine is journalled before halt runs, because halt clears MayHaveRun, on which the
@@ -125,5 +125,5 @@ func (g *Guest) preserve(ctx context.Context, args wire.PreserveArgs) error {
 	if err := g.Journal.UpdateCopy(&kept, func(c *journal.Copy) { c.Tops = tops }); err != nil {
 		return err
 	}
-	return g.Files.ListLayers()
+	return g.Files.RecordLayers()
 }

@@ -45,8 +45,8 @@ type Copy struct {
 	Merged map[string]int `json:"merged,omitempty"`
 }
 
-// Whole reports whether all of the copy's disks have been made or have arrived.
-func (c Copy) Whole() bool { return c.Ticket == "" && c.Tops != nil }
+// Complete reports whether all of the copy's disks have been made or have arrived.
+func (c Copy) Complete() bool { return c.Ticket == "" && c.Tops != nil }
 
 // HasTPM reports whether the copy's machine has one.
 func (c Copy) HasTPM() bool { return c.Machine.Hardware.TPM != vm.TPM{} }

@@ -73,7 +73,7 @@ type Entry struct {
 
 	journal *Journal
 	mu      sync.Mutex
-	file    durable.Twin
+	file    durable.DoubleBufferedFile
 	record  Record
 }
 

@@ -24,7 +24,7 @@ func open(t *testing.T, dir string) *Journal {
 
 func writeRecord(t *testing.T, dir, text string) string {
 	path := filepath.Join(dir, "server.json")
-	require.NoError(t, (&durable.Twin{Path: path}).Write([]byte(text), true))
+	require.NoError(t, (&durable.DoubleBufferedFile{Path: path}).Write([]byte(text), true))
 	return path
 }
 

@@ -53,7 +53,7 @@ func (r *Record) convertFrom2(encoded []byte) error {
 			c.Role = Quarantined
 		case was.Sealed:
 			c.Role = Sealed
-		case !c.Whole() || prepared:
+		case !c.Complete() || prepared:
 			c.Role = Incoming
 		default:
 			c.Role = Active

@@ -80,7 +80,7 @@ func (in inbox) Accept(ctx context.Context, name, path string) error {
 	if name == baseName {
 		return errors.Join(in.store.Bases.Install(ctx, c.Machine.Base, path), space.Release(path))
 	}
-	if layers.Travels(name) {
+	if layers.IsTransferred(name) {
 		return durable.Rename(path, in.files.AuxFile(c, name))
 	}
 	name, raw := strings.CutSuffix(name, rawSuffix)

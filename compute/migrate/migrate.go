@@ -70,7 +70,7 @@ func (s *Service) ReopenTickets() {
 }
 
 // MeasureCopy estimates what moving a copy would cost.
-func (s *Service) MeasureCopy(_ context.Context, query wire.CopyQuery) (measure wire.CopyMeasure, err error) {
+func (s *Service) MeasureCopy(_ context.Context, query wire.CopyQuery) (measure wire.MoveEstimate, err error) {
 	g := s.Guests.Guest(query.ServerID)
 	c, known := g.Journal.FindCopy(query.Copy)
 	if !known {
@@ -81,7 +81,7 @@ func (s *Service) MeasureCopy(_ context.Context, query wire.CopyQuery) (measure 
 		return measure, err
 	}
 	bytes, err := chains.Allocated()
-	measure = wire.CopyMeasure{
+	measure = wire.MoveEstimate{
 		Dir: c.Dir, Bytes: bytes, BytesOff: bytes, Rate: s.Sender.Rate(), Start: s.Guests.StartTime(),
 	}
 	if s.Precopy {

@@ -42,7 +42,7 @@ type Runner struct {
 	// alive ends when the agent stops. The agent then waits for the workers.
 	alive   context.Context
 	workers sync.WaitGroup
-	// taskEnded is whether a task has ended since TakeWorked was last called.
+	// taskEnded is whether a task has ended since TakeTaskEnded was last called.
 	taskEnded atomic.Bool
 
 	mu      sync.Mutex
@@ -67,8 +67,8 @@ func (r *Runner) Capabilities() []hosttrait.Trait { return r.capabilities }
 // Wait returns once every task has stopped.
 func (r *Runner) Wait() { r.workers.Wait() }
 
-// TakeWorked reports whether a task has ended since the last call.
-func (r *Runner) TakeWorked() bool { return r.taskEnded.Swap(false) }
+// TakeTaskEnded reports whether a task has ended since the last call.
+func (r *Runner) TakeTaskEnded() bool { return r.taskEnded.Swap(false) }
 
 // SetLowestFences makes the runner refuse the tasks that conductors gave up while the agent was down.
 func (r *Runner) SetLowestFences(reply wire.RejoinReply) {

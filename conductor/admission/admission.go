@@ -114,7 +114,7 @@ func (g *Gate) Create(
 	var started []operationdb.Operation
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
 		started = nil
-		if err := quotas.Hold(tx, caller.ProjectID); err != nil {
+		if err := quotas.Lock(tx, caller.ProjectID); err != nil {
 			return err
 		}
 		repeated, err := db.Exists[serverdb.Server](tx.Where("id = ?", firstID))
@@ -152,8 +152,8 @@ func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Requ
 
 func (req *Request) requestID() string { return requestid.From(req.Tx.Statement.Context) }
 
-// Origin names the server and the request, for work that is left for later.
-func (req *Request) Origin() operationdb.Operation {
+// NewOperation names the server and the request, for work that is left for later.
+func (req *Request) NewOperation() operationdb.Operation {
 	return operationdb.Operation{
 		Subject: req.Server.ID, RequestID: req.requestID(), UserID: req.Caller.UserID, ProjectID: req.Caller.ProjectID,
 	}
@@ -171,7 +171,7 @@ func (req *Request) unlessRepeated(admit func(*Request) error) error {
 // Start stores an operation, and makes it the one that holds the server.
 func Start[S any](req *Request, w *runner.Workflow[S], op *operation.Operation, state S) (err error) {
 	req.Server.Generation++
-	row := req.Origin()
+	row := req.NewOperation()
 	row.Action, row.Generation = op.Action, req.Server.Generation
 	req.Operation, err = runner.Start(req.Tx, req.runner, w, row, state)
 	if err != nil {

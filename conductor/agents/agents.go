@@ -122,7 +122,7 @@ func RunTask[Args, Result any](
 	}
 	var machine *vm.Machine
 	if described, ok := any(&args).(wire.HasMachine); ok {
-		machine = described.TheMachine()
+		machine = described.MachineRef()
 	}
 	if err := c.fitToAgent(ctx, host, &task, machine); err != nil {
 		return result, err

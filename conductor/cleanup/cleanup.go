@@ -39,7 +39,7 @@ func New(database *db.DB, r *runner.Runner, agents *agents.Client) *Service {
 	s.workflow = runner.Register(r, &runner.Workflow[Task]{
 		Kind: operation.Cleanup.Kind,
 		Steps: []runner.Step[Task]{
-			{Name: operation.StepRetire, Host: func(c *Task) string { return c.Host }, Decided: true, Do: s.retire},
+			{Name: operation.StepRetire, Host: func(c *Task) string { return c.Host }, Irreversible: true, Do: s.retire},
 		},
 	})
 	return s

@@ -101,7 +101,7 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 		return server, err
 	}
 	server.Image.Base = machine.Base
-	server.Ports, err = s.networks.Retake(tx, id, machine.Hardware.NICs)
+	server.Ports, err = s.networks.RestorePorts(tx, id, machine.Hardware.NICs)
 	if err != nil {
 		return server, err
 	}

@@ -39,7 +39,7 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 			wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, agents.UntilSilent())
 		if err == nil && result.Problem != "" {
 			err = fault.Hide(fault.Internal, "the host could not define the domain",
-				errors.New(wire.Shorten(result.Problem)))
+				errors.New(wire.Truncate(result.Problem)))
 		}
 		return err
 	}

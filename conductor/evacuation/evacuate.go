@@ -104,7 +104,7 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 			} else if !now.SameAs(plan.position) {
 				return endpoint.ErrChanged(&req.Server)
 			}
-			if _, err := requireDead(req.Tx, now.Dead); err != nil {
+			if _, err := requireDead(req.Tx, now.DeadHost); err != nil {
 				return err
 			}
 			if err := s.closeOpenWork(req, now); err != nil {
@@ -152,7 +152,7 @@ func (s *Service) planEvacuation(
 	if err != nil {
 		return nil, err
 	}
-	dead, err := requireDead(req.Tx, plan.position.Dead)
+	dead, err := requireDead(req.Tx, plan.position.DeadHost)
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +204,7 @@ func (s *Service) requireDisksAt(
 		return &ledger.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
 	}
 	otherwise := "`ferry server evacuate --lose-disks` builds it afresh from its image"
-	if pos.Closed == cloud.Confirmed && pos.Move.Status != cloud.Confirming && !pos.Stacked() {
+	if pos.FinalStatus == cloud.Confirmed && pos.Move.Status != cloud.Confirming && !pos.Stacked() {
 		otherwise = "`ferry server revert` brings back the disks from before the move; " + otherwise
 	}
 	reason := "does not see the server's disks (" + otherwise + ")"
@@ -252,11 +252,11 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 			},
 			repin.Step(destination, func(state *evacuationState) repin.Record { return state.Repin }),
 			{
-				Name:    operation.StepMerge,
-				Host:    destination,
-				Decided: true,
-				Do:      merge,
-				Skip:    func(state *evacuationState) bool { return !state.Shared },
+				Name:         operation.StepMerge,
+				Host:         destination,
+				Irreversible: true,
+				Do:           merge,
+				Skip:         func(state *evacuationState) bool { return !state.Shared },
 			},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
@@ -323,7 +323,7 @@ func (s *Service) closeOpenWork(req *admission.Request, pos endpoint.Position) e
 	server := pos.Guest.AsServer(req.Server.ID, pos.Running)
 	server.VMState = cloud.PowerState(pos.Running)
 	err := cmp.Or(db.Update(req.Tx, &server, append(endpoint.Columns(), "vm_state")...),
-		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.Closed}, "status"))
+		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.FinalStatus}, "status"))
 	if err != nil || pos.Other.Copy == "" {
 		return err
 	}
@@ -337,5 +337,5 @@ func (s *Service) closeOpenWork(req *admission.Request, pos endpoint.Position) e
 		err = ledger.Release(req.Tx, server.ID, pos.Other.Host)
 	}
 	task := cleanup.Task{Host: pos.Other.Host, RetireArgs: retire}
-	return errors.Join(err, s.cleanup.Schedule(req.Tx, req.Origin(), task))
+	return errors.Join(err, s.cleanup.Schedule(req.Tx, req.NewOperation(), task))
 }

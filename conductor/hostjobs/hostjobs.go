@@ -94,8 +94,8 @@ func (c *Client) Run(ctx context.Context, op operationdb.Operation, job Job) (ex
 	return row.Outcome, job.failure(fmt.Errorf("%s; see `ferry job show %s`", describe(row.Outcome), spec.ID))
 }
 
-// Made reports whether the job with this key has been created.
-func (c *Client) Made(ctx context.Context, op operationdb.Operation, key string) (bool, error) {
+// Exists reports whether the job with this key has been created.
+func (c *Client) Exists(ctx context.Context, op operationdb.Operation, key string) (bool, error) {
 	_, err := c.store.Follow(ctx, ID(op, key), 0, 0)
 	if fault.Is(err, fault.NotFound) {
 		return false, nil
@@ -103,13 +103,13 @@ func (c *Client) Made(ctx context.Context, op operationdb.Operation, key string)
 	return err == nil, err
 }
 
-// Reach resolves a target expression to the minions that it matches and the machines that cannot be reached.
-func (c *Client) Reach(ctx context.Context, kind target.Kind, expression string) (store.Reach, error) {
+// ResolveTarget resolves a target expression to the minions that it matches and the machines that cannot be reached.
+func (c *Client) ResolveTarget(ctx context.Context, kind target.Kind, expression string) (store.Reach, error) {
 	return c.store.Reach(ctx, kind, expression)
 }
 
-// Status returns the status of a host's minion, or "" if the host has no accepted key.
-func (c *Client) Status(ctx context.Context, host string) (string, error) {
+// MinionStatus returns the status of a host's minion, or "" if the host has no accepted key.
+func (c *Client) MinionStatus(ctx context.Context, host string) (string, error) {
 	minions, err := c.store.MinionsNamed(ctx, []string{host})
 	if len(minions) == 0 {
 		return "", err

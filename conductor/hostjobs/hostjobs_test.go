@@ -34,7 +34,7 @@ func TestAStepThatHasBeenOvertakenMakesNoJob(t *testing.T) {
 	for _, op.Epoch = range []int64{1, 2} {
 		_, err = c.Run(ctx, op, Job{Key: "before", Host: "host1", Function: "test.ping", Deadline: time.Millisecond})
 		require.ErrorContains(t, err, map[int64]string{1: "taken over", 2: "undelivered"}[op.Epoch])
-		made, err := c.Made(ctx, op, "before")
+		made, err := c.Exists(ctx, op, "before")
 		require.NoError(t, err)
 		assert.Equal(t, op.Epoch == 2, made)
 	}

@@ -88,13 +88,13 @@ func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 	return &runner.Workflow[deleteState]{
 		Kind: operation.Delete.Kind,
 		Steps: []runner.Step[deleteState]{
-			{Name: operation.StepTerminate, Host: (*deleteState).firstHost, Decided: true, Do: s.terminate, End: markDeleted},
+			{Name: operation.StepTerminate, Host: (*deleteState).firstHost, Irreversible: true, Do: s.terminate, End: markDeleted},
 			{
-				Name:    operation.StepPurge,
-				Host:    (*deleteState).firstHost,
-				Decided: true,
-				Do:      s.purge,
-				Skip:    func(d *deleteState) bool { return len(d.Hosts) == 0 },
+				Name:         operation.StepPurge,
+				Host:         (*deleteState).firstHost,
+				Irreversible: true,
+				Do:           s.purge,
+				Skip:         func(d *deleteState) bool { return len(d.Hosts) == 0 },
 			},
 		},
 	}

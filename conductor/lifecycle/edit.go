@@ -90,7 +90,7 @@ func (s *Service) EditMetadata(ctx context.Context, edit wire.MetadataEdit) (map
 }
 
 // EditTags applies an edit and returns the resulting tags.
-func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.TagsEdited, err error) {
+func (s *Service) EditTags(ctx context.Context, edit wire.TagEdit) (edited wire.TagEditResult, err error) {
 	err = s.AdmitEvenLocked(ctx, edit.ServerRequest, recorded(func(req *admission.Request) (err error) {
 		before := req.Server.Tags
 		if edit.Delete != "" && !slices.Contains(before, edit.Delete) {

@@ -154,7 +154,7 @@ func (s *Service) draft(ctx context.Context, options hostop.Options) (*draft, er
 	if err != nil {
 		return nil, err
 	}
-	known, err := hosts.Some(s.db.Read(ctx), names...)
+	known, err := hosts.ListByName(s.db.Read(ctx), names...)
 	if err := cmp.Or(err, hostdb.RequireNoOperation(s.db.Read(ctx), names...)); err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (s *Service) Change(ctx context.Context, request wire.HostOperationChange) 
 		current, wanted := hostOp.State, request.State
 		switch {
 		case current == running && changesOptions:
-			return fault.New(fault.Conflict, "Operation %s is running, so its terms cannot change. Pause it first.",
+			return fault.New(fault.Conflict, "Operation %s is running, so its options cannot change. Pause it first.",
 				hostOp.UUID)
 		case current == wanted,
 			current == hostop.Pausing && wanted == paused,

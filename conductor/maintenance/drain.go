@@ -55,7 +55,7 @@ func (w *worker) requirePrerequisites(ctx context.Context, task *hostdb.HostTask
 	if err != nil || w.options.Kind != hostop.Maintain {
 		return err
 	}
-	status, err := w.jobs.Status(ctx, task.Host)
+	status, err := w.jobs.MinionStatus(ctx, task.Host)
 	if err == nil && status == "" {
 		err = fault.New(fault.Conflict, "it no longer has a minion with an accepted key; see `ferry key list`")
 	}

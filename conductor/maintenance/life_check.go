@@ -126,7 +126,7 @@ func (g *moveGroup) probeLife(
 		Args:     args,
 		Timeout:  g.options.LifeTimeout,
 	}
-	made, err := g.jobs.Made(ctx, g.op, job.Key)
+	made, err := g.jobs.Exists(ctx, g.op, job.Key)
 	if err == nil && !made {
 		job.Script, err = g.pinned(g.db.Read(ctx), purposeLife)
 	}

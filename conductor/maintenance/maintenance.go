@@ -56,7 +56,7 @@ func New(
 		db: moves.DB, runner: moves.Runner, node: node, agents: agents, mover: moves, jobs: jobs, cfg: cfg, log: log,
 	}
 	s.workflow = runner.Register(s.runner, &runner.Workflow[runState]{
-		Kind: "upkeep", Steps: []runner.Step[runState]{{Name: "work", Decided: true, Do: s.work}}, Done: finish,
+		Kind: "upkeep", Steps: []runner.Step[runState]{{Name: "work", Irreversible: true, Do: s.work}}, Done: finish,
 	})
 	return s
 }

@@ -255,7 +255,7 @@ func (g *moveGroup) awaitDecision(
 ) (status cloud.MoveStatus, err error) {
 	decide, tries, began := g.mover.ConfirmMove, 0, time.Now()
 	if serverMove.Phase == hostop.MoveReverting {
-		decide = g.mover.RevertKeeping
+		decide = g.mover.RevertAndQuarantine
 	}
 	err = g.waitUntil(ctx, func() (bool, error) {
 		move, _, err := hostops.MoveOf(g.db.Read(ctx), serverMove)

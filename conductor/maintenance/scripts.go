@@ -66,7 +66,7 @@ func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
 		return controllers.RequireOtherControllers(w.db.Read(ctx), task.Host)
 	})
 	if outcome.Status == execution.TargetUnknown && isRefusal(err) && w.requireHostOf(ctx, task) == nil {
-		if status, _ := w.jobs.Status(ctx, task.Host); status != store.Online {
+		if status, _ := w.jobs.MinionStatus(ctx, task.Host); status != store.Online {
 			return fault.New(fault.Conflict, "it has not come back from its reboot within %s (fleet.timeout). %s",
 				w.cfg.Fleet.Timeout, deadHostAdvice(task.Host))
 		}
@@ -79,7 +79,7 @@ func (w *worker) reboot(ctx context.Context, task *hostdb.HostTask) error {
 func (w *worker) runJob(
 	ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, prepare func() error,
 ) (execution.Outcome, error) {
-	made, err := w.jobs.Made(ctx, w.op, job.Key)
+	made, err := w.jobs.Exists(ctx, w.op, job.Key)
 	if err == nil && !made {
 		err = w.requireHostOf(ctx, task)
 		if err == nil {
@@ -114,7 +114,7 @@ func (w *worker) requireHostOf(ctx context.Context, task *hostdb.HostTask) (err 
 // checkJob is called each second while a job runs. It never stops a job whose minion is online, because a
 // patch that is half applied is worse than a finished one.
 func (wait *hostWait) checkJob(ctx context.Context, task *hostdb.HostTask, job *hostjobs.Job, sent bool) error {
-	status, err := wait.jobs.Status(ctx, task.Host)
+	status, err := wait.jobs.MinionStatus(ctx, task.Host)
 	state, stateErr := wait.state(wait.db.Read(ctx))
 	if err := cmp.Or(err, stateErr); err != nil {
 		return err
@@ -198,7 +198,7 @@ func (p purpose) verify(read *gorm.DB, options *hostop.Options, began time.Time)
 		return err
 	}
 	option := map[purpose]string{
-		purposeScript: "--script NAME", purposeCheck: "--check NAME", purposeLife: "--life SIGN",
+		purposeScript: "--script NAME", purposeCheck: "--check NAME", purposeLife: "--life CHECK",
 	}[p]
 	return staleScriptError{
 		fault.New(fault.Conflict, "%v Say what is to run instead: resume with %s.", store.ScriptReplaced(planned), option),

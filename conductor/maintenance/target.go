@@ -28,7 +28,7 @@ func (s *Service) match(ctx context.Context, options hostop.Options) (names, lef
 			return nil, nil, err
 		}
 	}
-	reach, err := s.jobs.Reach(ctx, target.Kind(options.TargetKind), options.Target)
+	reach, err := s.jobs.ResolveTarget(ctx, target.Kind(options.TargetKind), options.Target)
 	leftOut = describeUnreachable(reach.Others)
 	switch {
 	case err != nil:
@@ -82,7 +82,7 @@ func describeUnreachable(machines []store.Unreachable) (lines []string) {
 func abbreviateNames(names []string) string {
 	const most = 1000
 	if len(names) > most {
-		return natural.Fold(names[:most]) + " and more"
+		return natural.Abbreviate(names[:most]) + " and more"
 	}
-	return natural.Fold(names)
+	return natural.Abbreviate(names)
 }

@@ -58,11 +58,18 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 		d.moveState, err = s.plan(req, request)
 		return err
 	})
-	// This check comes after the database reads, since it may call the scheduler.
-	if err == nil && d != nil && request.FlavorID != "" {
-		err = s.placer.Check(ctx, demand.ExtraSpec, d.New.Flavor.ExtraSpecs)
+	if err != nil || d == nil {
+		return d, err
 	}
-	return d, err
+	return d, s.checkDemands(ctx, request, d.moveState)
+}
+
+// checkDemands may call the scheduler, so it must run outside the database's transaction.
+func (s *Service) checkDemands(ctx context.Context, request wire.MoveRequest, m *moveState) error {
+	if request.FlavorID == "" {
+		return nil
+	}
+	return s.placer.Check(ctx, demand.ExtraSpec, m.New.Flavor.ExtraSpecs)
 }
 
 func (s *Service) admit(req *admission.Request, d *draft, offer placement.Offer) error {
@@ -92,7 +99,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 		if err != nil {
 			return nil, fault.AsInvalid(err)
 		}
-		flavor, stay = wanted.Copy(), wire.Stay(s.cfg.Resize.SameHost)
+		flavor, stay = wanted.Copy(), wire.SameHostPolicy(s.cfg.Resize.SameHost)
 		if err := cmp.Or(quotas.AdmitResize(req.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
 			return nil, err
 		}
@@ -183,7 +190,7 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 // begin stores the claim, the move's record, its operation and the task state together.
 func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
 	if operationOf(request) == operation.Resize {
-		err := cmp.Or(quotas.Hold(req.Tx, req.Server.ProjectID), quotas.AdmitResize(req.Tx, &req.Server, m.New.Flavor))
+		err := cmp.Or(quotas.Lock(req.Tx, req.Server.ProjectID), quotas.AdmitResize(req.Tx, &req.Server, m.New.Flavor))
 		if err != nil {
 			return err
 		}

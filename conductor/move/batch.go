@@ -63,9 +63,9 @@ func (s *Service) ConfirmMove(ctx context.Context, caller cloud.Caller, m server
 		operation.Confirm, onlyForMove(m, s.startConfirm))
 }
 
-// RevertKeeping is Revert for one particular move, but it quarantines the newer disks instead of deleting
+// RevertAndQuarantine is Revert for one particular move, but it quarantines the newer disks instead of deleting
 // them.
-func (s *Service) RevertKeeping(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
+func (s *Service) RevertAndQuarantine(ctx context.Context, caller cloud.Caller, m serverdb.Move) error {
 	return s.decide(ctx, wire.ServerRequest{Caller: caller, ServerID: m.ServerID}, operation.Revert,
 		onlyForMove(m, func(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 			d.KeepNew = m.WasRunning

@@ -45,7 +45,10 @@ func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveS
 		}
 		return err
 	})
-	return m, err
+	if err != nil {
+		return m, err
+	}
+	return m, s.checkDemands(ctx, request, m)
 }
 
 func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (wire.MovePlan, error) {

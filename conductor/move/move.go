@@ -229,7 +229,7 @@ func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 	if m.Repinned {
 		m.Machine.Hardware = result.Hardware
 	}
-	m.Running, m.Figures.Problem = m.WasRunning && result.Problem == "", wire.Shorten(result.Problem)
+	m.Running, m.Figures.Problem = m.WasRunning && result.Problem == "", wire.Truncate(result.Problem)
 	if m.Running {
 		m.Figures.Off = time.Since(m.StoppedAt)
 	}

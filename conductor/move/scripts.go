@@ -62,7 +62,7 @@ func (s *Service) beforeScript() runner.Step[moveState] {
 // step.
 func (s *Service) afterScript() runner.Step[moveState] {
 	return runner.Step[moveState]{
-		Name: operation.StepAfterScript, Host: func(m *moveState) string { return m.New.Host }, Decided: true,
+		Name: operation.StepAfterScript, Host: func(m *moveState) string { return m.New.Host }, Irreversible: true,
 		Skip: func(m *moveState) bool { return s.cfg.Fleet.AfterMove == "" || !m.WasRunning },
 		Do: func(ctx context.Context, run *moveRun) error {
 			return runner.Tolerate(s.runScript(ctx, run, s.cfg.Fleet.AfterMove, phaseAfter, run.State.New.Host))

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
@@ -106,6 +107,7 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 				setProgress(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
 		}
 	}
+	m.Machine = vm.Machine{} // The history must not keep the user data.
 	status := cloud.MoveFailed
 	if cancelled {
 		status = cloud.MoveCancelled

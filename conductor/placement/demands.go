@@ -11,7 +11,7 @@ import (
 
 // Check refuses the first key and value that would not be honoured, given the filters that the scheduler
 // runs.
-func (p *Placer) Check(ctx context.Context, place demand.Place, pairs map[string]string) error {
+func (p *Placer) Check(ctx context.Context, place demand.Source, pairs map[string]string) error {
 	return demand.Check(place, pairs, p.Scheduler(ctx))
 }
 

@@ -78,7 +78,7 @@ func checkHints(read *gorm.DB, caller cloud.Caller, hints cloud.Hints) error {
 		return err
 	}
 	for _, id := range named {
-		if !slices.ContainsFunc(found, func(s serverdb.Server) bool { return s.ID == id && caller.Sees(s.ProjectID) }) {
+		if !slices.ContainsFunc(found, func(s serverdb.Server) bool { return s.ID == id && caller.CanSee(s.ProjectID) }) {
 			return fault.New(fault.Invalid, "Instance %s, which a scheduler hint names, could not be found.", id)
 		}
 	}

@@ -44,7 +44,7 @@ func (r *Record) Store(tx *gorm.DB, serverID string) error {
 // the guest could not have started with those features.
 func Step[S any](host func(*S) string, record func(*S) Record) runner.Step[S] {
 	return runner.Step[S]{
-		Name: operation.StepKeepCPU, Host: host, Decided: true,
+		Name: operation.StepKeepCPU, Host: host, Irreversible: true,
 		Skip: func(state *S) bool { return len(record(state).Lost) == 0 },
 		Do: func(_ context.Context, run *runner.Run[S]) error {
 			return runner.Tolerate(fault.New(fault.Refused,

@@ -163,7 +163,7 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	}
 	switch {
 	case cause == nil, isTolerated(err) && cause.Kind != fault.Unavailable:
-	case cause.Kind == fault.Unavailable, undoing, step.Decided, step.UndoOnlyIf != nil && !step.UndoOnlyIf(err):
+	case cause.Kind == fault.Unavailable, undoing, step.Irreversible, step.UndoOnlyIf != nil && !step.UndoOnlyIf(err):
 		again, run.waiting = true, *cause
 		record = func(tx *gorm.DB, _ *Run[S]) error {
 			return updateOpenStep(tx, run.Operation.ID, operationdb.Step{Waiting: cause}, "waiting")

@@ -66,7 +66,7 @@ func (f *fixture) newRunner() (*runner.Runner, *runner.Workflow[[]string]) {
 	w := &runner.Workflow[[]string]{Kind: "test", CancelBefore: "c"}
 	for _, name := range []string{"a", "b", "c"} {
 		w.Steps = append(w.Steps, runner.Step[[]string]{
-			Name: name, Do: f.call(name), Undo: f.call("-" + name), Decided: name == "c",
+			Name: name, Do: f.call(name), Undo: f.call("-" + name), Irreversible: name == "c",
 		})
 	}
 	r := runner.New(f.db, slog.New(slog.DiscardHandler))

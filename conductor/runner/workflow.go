@@ -26,8 +26,8 @@ type Step[S any] struct {
 	Do, Undo func(context.Context, *Run[S]) error
 	// Begin and End run in the transactions that record the step's start and its success.
 	Begin, End func(*gorm.DB, *Run[S]) error
-	// Decided marks a step that cannot be undone: Do is tried until it succeeds.
-	Decided bool
+	// Irreversible marks a step that cannot be undone: Do is tried until it succeeds.
+	Irreversible bool
 	// UndoOnlyIf, when set, allows the undo only after the errors that it accepts. Those must prove that the
 	// step did nothing which an undo would lose. After any other error, Do runs again.
 	UndoOnlyIf func(error) bool

@@ -49,7 +49,7 @@ func (m *master) runCentral(ctx context.Context, backends Backends) error {
 	d := newDispatcher(m, central, false)
 	m.central.Store(d)
 	m.started()
-	monitor.Of(ctx).Need("database", database.Ping)
+	monitor.Of(ctx).AddCheck("database", database.Ping)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.run(ctx) })
 	group.Go(func() error { return m.listenToBroker(ctx, backends, central) })
@@ -60,7 +60,7 @@ func (m *master) runCentral(ctx context.Context, backends Backends) error {
 		})
 	})
 	group.Go(func() error {
-		return m.every(ctx, store.LookInterval, "record the socket's jobs", func() error {
+		return m.every(ctx, store.PollInterval, "record the socket's jobs", func() error {
 			return m.recordLocal(ctx, central)
 		})
 	})
@@ -73,7 +73,7 @@ func (m *master) runCentral(ctx context.Context, backends Backends) error {
 }
 
 func (m *master) renewLease(ctx context.Context, central *store.Store) error {
-	return central.Hold(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, store.MasterLease)
+	return central.RenewLease(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, store.MasterLease)
 }
 
 func (m *master) takeCluster(ctx context.Context, central *store.Store) error {
@@ -82,7 +82,7 @@ func (m *master) takeCluster(ctx context.Context, central *store.Store) error {
 		if err == nil {
 			err = central.Disconnect(ctx, m.cfg.Fleet.Cluster)
 		}
-		if !fault.Is(err, fault.Unavailable) || backoff.Sleep(ctx, store.LookInterval) != nil {
+		if !fault.Is(err, fault.Unavailable) || backoff.Sleep(ctx, store.PollInterval) != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
 	}
@@ -92,7 +92,7 @@ func (m *master) leaveCluster(central *store.Store) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	// A lease of 0 releases the cluster at once. If this fails, the old lease runs out by itself.
-	_ = central.Hold(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, 0)
+	_ = central.RenewLease(ctx, m.cfg.Fleet.Cluster, m.identity.Fingerprint, 0)
 }
 
 // every repeats fn until ctx ends, and logs when it starts to fail.
@@ -151,7 +151,7 @@ func (m *master) reportPresence(ctx context.Context, central *store.Store) error
 		m.mu.Unlock()
 		for batch := range slices.Chunk(changes, presenceBatch) {
 			for central.SetPresence(ctx, batch) != nil { // The dispatcher already logs a database outage.
-				if backoff.Sleep(ctx, store.LookInterval) != nil {
+				if backoff.Sleep(ctx, store.PollInterval) != nil {
 					return nil
 				}
 			}

@@ -37,7 +37,7 @@ func newDispatcher(m *master, s *store.Store, isLocal bool) *dispatcher {
 }
 
 func (d *dispatcher) run(ctx context.Context) error {
-	tick := time.NewTicker(store.LookInterval)
+	tick := time.NewTicker(store.PollInterval)
 	defer tick.Stop()
 	for due := true; ; {
 		changed := d.store.Changed()

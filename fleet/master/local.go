@@ -67,7 +67,7 @@ func (m *master) liveRoster() store.Roster {
 
 func (m *master) recordLocal(ctx context.Context, central *store.Store) error {
 	if local := m.local.Load(); local != nil {
-		return local.store.RecordIn(ctx, central)
+		return local.store.CopyJobsTo(ctx, central)
 	}
 	return nil
 }

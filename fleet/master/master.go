@@ -95,7 +95,7 @@ func Run(ctx context.Context, cfg config.Config, backends Backends, log *slog.Lo
 		return err
 	}
 	metrics.MinionsConnected.WithLabelValues(cfg.Fleet.Cluster).Set(0)
-	monitor.Of(ctx).Note("database", errNoDatabase)
+	monitor.Of(ctx).SetStatus("database", errNoDatabase)
 	monitor.Of(ctx).Started()
 	log.Info("the master is ready", "cluster", cfg.Fleet.Cluster,
 		"listen", listener.Addr(), "fingerprint", m.identity.Fingerprint)

@@ -108,7 +108,7 @@ func (t *task) awaitReconnect(ctx context.Context, a store.Assignment) time.Dura
 		return left
 	}
 	reason := fmt.Sprintf("it was sent the job, and has been away for %s", lostAfter)
-	if t.dispatcher.store.GiveUp(ctx, a, reason) != nil {
+	if t.dispatcher.store.MarkUnknown(ctx, a, reason) != nil {
 		return retryPause
 	}
 	return 0

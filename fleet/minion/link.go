@@ -34,7 +34,7 @@ type link struct {
 func (l *link) now() time.Time { return l.masterTime.Add(time.Since(l.greeted)) }
 
 func (m *minion) connect(ctx context.Context) (*link, error) {
-	conn, err := (&net.Dialer{Timeout: protocol.Patience}).DialContext(ctx, "tcp", m.cfg.Minion.Master)
+	conn, err := (&net.Dialer{Timeout: protocol.Timeout}).DialContext(ctx, "tcp", m.cfg.Minion.Master)
 	if err != nil {
 		return nil, err
 	}

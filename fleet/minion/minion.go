@@ -58,7 +58,7 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger) error {
 	}
 	defer m.running.Wait()
 	m.log.Info("the minion has started", "master", cfg.Minion.Master, "fingerprint", m.identity.Fingerprint)
-	monitor.Of(ctx).Need("master", m.checkLink)
+	monitor.Of(ctx).AddCheck("master", m.checkLink)
 	monitor.Of(ctx).Started()
 	m.recoverJobs()
 	m.stayConnected(ctx)

@@ -19,6 +19,9 @@ const keepUnusedScripts = 30 * 24 * time.Hour
 
 var isDigest = regexp.MustCompile(`^[0-9a-f]{64}$`).MatchString
 
+// maxPillarJSON is just under the 128 KiB that Linux allows for one variable of the environment.
+const maxPillarJSON = 127 << 10
+
 func runScript(ctx context.Context, j *job) error {
 	body, err := j.fetchScript(ctx)
 	if err != nil {
@@ -31,6 +34,10 @@ func runScript(ctx context.Context, j *job) error {
 	pillar := []byte("{}")
 	if len(j.Pillar) > 0 {
 		pillar, _ = json.Marshal(j.Pillar) // A map of strings always encodes.
+	}
+	if len(pillar) > maxPillarJSON {
+		return fmt.Errorf("it was not started, because its pillar is %d bytes as JSON, and a script can be given %d",
+			len(pillar), maxPillarJSON)
 	}
 	return j.execute(ctx, []string{"FERRY_SCRIPT=" + j.arg(0), "FERRY_PILLAR=" + string(pillar)}, command...)
 }

@@ -26,8 +26,8 @@ import (
 const (
 	// version is negotiated in the TLS handshake. It rises only with a change that a peer could not ignore.
 	version = "ferry-fleet/1"
-	// Patience is the timeout of a handshake, and of each request.
-	Patience = 30 * time.Second
+	// Timeout is the timeout of a handshake, and of each request.
+	Timeout = 30 * time.Second
 	// backlog limits how many requests a peer can make the other side buffer.
 	backlog = 8
 )
@@ -80,7 +80,7 @@ func (id Identity) TLS() *tls.Config {
 
 // Peer completes the handshake and returns the other end's key.
 func Peer(conn *tls.Conn) (key ed25519.PublicKey, fingerprint string, err error) {
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(Patience)), conn.Handshake()); err != nil {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(Timeout)), conn.Handshake()); err != nil {
 		return nil, "", err
 	}
 	state := conn.ConnectionState()
@@ -102,7 +102,7 @@ func Multiplex(
 		return nil, err
 	}
 	cfg := yamux.DefaultConfig()
-	cfg.AcceptBacklog, cfg.KeepAliveInterval, cfg.StreamCloseTimeout = backlog, keepalive, Patience
+	cfg.AcceptBacklog, cfg.KeepAliveInterval, cfg.StreamCloseTimeout = backlog, keepalive, Timeout
 	cfg.LogOutput, cfg.Logger = nil, quiet
 	return side(conn, cfg)
 }
@@ -126,7 +126,7 @@ func exchange[T any](ctx context.Context, session *yamux.Session, request T) (Re
 		return Reply{}, err
 	}
 	defer func() { _ = stream.Close() }()
-	_ = stream.SetDeadline(time.Now().Add(Patience))
+	_ = stream.SetDeadline(time.Now().Add(Timeout))
 	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
 	if err := Write(stream, request); err != nil {
 		return Reply{}, err
@@ -137,7 +137,7 @@ func exchange[T any](ctx context.Context, session *yamux.Session, request T) (Re
 // Answer serves the one request of a stream.
 func Answer[T Request | Delivery](stream net.Conn, handle func(T) (Reply, error)) {
 	defer func() { _ = stream.Close() }()
-	_ = stream.SetDeadline(time.Now().Add(Patience))
+	_ = stream.SetDeadline(time.Now().Add(Timeout))
 	frame := bufio.NewReaderSize(stream, 16)
 	release, err := acquireBudget(frame)
 	if err != nil {
@@ -168,7 +168,7 @@ func acquireBudget(frame *bufio.Reader) (release func(), err error) {
 	if size <= largeFrame || size > MaxFrame {
 		return func() {}, nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), Patience/2)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout/2)
 	defer cancel()
 	return func() { largeFrameBudget.Release(size) }, largeFrameBudget.Acquire(ctx, size)
 }

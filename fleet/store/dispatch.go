@@ -89,8 +89,8 @@ func (s *Store) AddOutput(ctx context.Context, id, minion string, chunks []execu
 	})
 }
 
-// GiveUp ends a running target with the status unknown. A result that arrives later still replaces that.
-func (s *Store) GiveUp(ctx context.Context, a Assignment, reason string) error {
+// MarkUnknown ends a running target with the status unknown. A result that arrives later still replaces that.
+func (s *Store) MarkUnknown(ctx context.Context, a Assignment, reason string) error {
 	return s.writeBatched(ctx, func(c *change) error {
 		return c.endTargets(execution.TargetUnknown, reason,
 			"job_id = ? AND minion = ? AND status = ?", a.JobID, a.Minion, execution.TargetRunning)

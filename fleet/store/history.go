@@ -65,9 +65,9 @@ func (s *Store) purgeEach(
 	}
 }
 
-// RecordIn copies a master's local jobs that have ended to the cloud's store and its audit log. It copies a
+// CopyJobsTo copies a master's local jobs that have ended to the cloud's store and its audit log. It copies a
 // job again if a late result has changed it.
-func (s *Store) RecordIn(ctx context.Context, central *Store) error {
+func (s *Store) CopyJobsTo(ctx context.Context, central *Store) error {
 	now, err := readCounters(s.db.Read(ctx))
 	jobs, jobsErr := db.All[fleetdb.Job](s.db.Read(ctx).Order("id").Where(
 		"finished_at IS NOT NULL AND EXISTS (SELECT 1 FROM fleet_targets WHERE job_id = fleet_jobs.id AND revision > recorded)"),

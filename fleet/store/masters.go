@@ -24,8 +24,8 @@ func (s *Store) Masters(ctx context.Context) ([]fleetdb.Master, error) {
 	return db.All[fleetdb.Master](masters(s.db.Read(ctx)).Order("cluster"))
 }
 
-// Hold takes or renews a master's lease on its cluster. It fails if another master of that cluster is up.
-func (s *Store) Hold(ctx context.Context, cluster, fingerprint string, lease time.Duration) error {
+// RenewLease takes or renews a master's lease on its cluster. It fails if another master of that cluster is up.
+func (s *Store) RenewLease(ctx context.Context, cluster, fingerprint string, lease time.Duration) error {
 	return s.db.Tx(ctx, func(tx *gorm.DB) error {
 		now, err := readCounters(db.Locked(tx))
 		if err != nil {

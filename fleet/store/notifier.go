@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// LookInterval is how often the database is polled. A lost notification delays a change by at most this
+	// PollInterval is how often the database is polled. A lost notification delays a change by at most this
 	// long.
-	LookInterval = time.Second
+	PollInterval = time.Second
 	// notifyPause is the pause between notifications. It lets a stream of commits be announced, and so be read,
 	// in fewer and larger batches.
 	notifyPause   = 10 * time.Millisecond
@@ -138,7 +138,7 @@ func (n *notifier) subscribe(ctx context.Context) error {
 	return err
 }
 
-// await calls check at once, after each change and at each LookInterval, until it finds something or the
+// await calls check at once, after each change and at each PollInterval, until it finds something or the
 // timeout passes.
 func (s *Store) await(ctx context.Context, timeout time.Duration, check func() (found bool, err error)) error {
 	if timeout > 0 {
@@ -146,7 +146,7 @@ func (s *Store) await(ctx context.Context, timeout time.Duration, check func() (
 			return err
 		}
 	}
-	tick := time.NewTicker(LookInterval)
+	tick := time.NewTicker(PollInterval)
 	defer tick.Stop()
 	end := time.After(timeout)
 	for {
@@ -171,7 +171,7 @@ func (s *Store) await(ctx context.Context, timeout time.Duration, check func() (
 }
 
 // reloadMasters returns once the masters of these clusters have read the keys again. One that does
-// not answer reads them within LookInterval.
+// not answer reads them within PollInterval.
 func (s *Store) reloadMasters(ctx context.Context, clusters map[string]bool) {
 	node := s.notifier.node.Load()
 	if node == nil {

@@ -32,5 +32,5 @@ func (c Caller) Has(role string) bool { return slices.Contains(c.Roles, role) }
 // Admin reports whether the caller administers the whole cloud.
 func (c Caller) Admin() bool { return c.Has(RoleAdmin) }
 
-// Sees reports whether the caller may see the resources of a project.
-func (c Caller) Sees(project string) bool { return c.Admin() || c.ProjectID == project }
+// CanSee reports whether the caller may see the resources of a project.
+func (c Caller) CanSee(project string) bool { return c.Admin() || c.ProjectID == project }

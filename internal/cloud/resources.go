@@ -100,15 +100,15 @@ func (c *Capacity) Check(kind Resource, want, held *Resources) Shortfall {
 	if need <= own {
 		return Shortfall{}
 	}
-	if has := c.Room(kind, own); need > has {
+	if has := c.Available(kind, own); need > has {
 		return Shortfall{Lacks: kind, Need: need, Has: max(has, 0)}
 	}
 	return Shortfall{}
 }
 
-// Room is the most of one resource that a server may have, given that it already holds the amount own. No
+// Available is the most of one resource that a server may have, given that it already holds the amount own. No
 // single server may exceed the physical total, whatever the ratio.
-func (c *Capacity) Room(kind Resource, own int64) int64 {
+func (c *Capacity) Available(kind Resource, own int64) int64 {
 	return min(c.Total.Of(kind), c.Limit(kind)-c.Used.Of(kind)+own)
 }
 

@@ -13,15 +13,15 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Place is where a demand is written.
-type Place string
+// Source is where a demand is written.
+type Source string
 
 // These are the places. The query parameters of list routes have their own table, Lists.
 const (
-	ExtraSpec     Place = "extra spec"
-	ImageProperty Place = "image property"
-	AggregateKey  Place = "aggregate key"
-	Hint          Place = "scheduler hint"
+	ExtraSpec     Source = "extra spec"
+	ImageProperty Source = "image property"
+	AggregateKey  Source = "aggregate key"
+	Hint          Source = "scheduler hint"
 )
 
 // row describes one demand, or several that follow the same rule.
@@ -48,8 +48,8 @@ const (
 	inHardware
 )
 
-func (r *row) names(place Place) []string {
-	return strings.Fields(map[Place]string{
+func (r *row) names(place Source) []string {
+	return strings.Fields(map[Source]string{
 		ExtraSpec: r.specs, ImageProperty: r.properties, AggregateKey: r.aggregate, Hint: r.hints,
 	}[place])
 }
@@ -59,9 +59,9 @@ type pattern struct {
 	row *row
 }
 
-var patterns = sync.OnceValue(func() map[Place][]pattern {
-	all := map[Place][]pattern{}
-	for _, place := range []Place{ExtraSpec, ImageProperty, AggregateKey, Hint} {
+var patterns = sync.OnceValue(func() map[Source][]pattern {
+	all := map[Source][]pattern{}
+	for _, place := range []Source{ExtraSpec, ImageProperty, AggregateKey, Hint} {
 		for _, r := range table() {
 			if names := r.names(place); len(names) > 0 {
 				either := strings.NewReplacer(`\*`, ".*", " ", "|").Replace(regexp.QuoteMeta(strings.Join(names, " ")))
@@ -73,7 +73,7 @@ var patterns = sync.OnceValue(func() map[Place][]pattern {
 })
 
 // find returns the first row that matches a key, or nil for a free-form key.
-func find(place Place, key string) *row {
+func find(place Source, key string) *row {
 	for _, p := range patterns()[place] {
 		if p.MatchString(key) {
 			return p.row
@@ -93,7 +93,7 @@ type Scheduler struct {
 type AskScheduler func() (Scheduler, error)
 
 // Check refuses the first of the pairs that would not be honoured. An empty value asks for nothing.
-func Check(place Place, pairs map[string]string, ask AskScheduler) error {
+func Check(place Source, pairs map[string]string, ask AskScheduler) error {
 	ask = sync.OnceValues(ask)
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		why, err := refusalReason(place, key, pairs[key], ask)
@@ -107,12 +107,12 @@ func Check(place Place, pairs map[string]string, ask AskScheduler) error {
 	return nil
 }
 
-func refuse(place Place, key, value, why string) error {
+func refuse(place Source, key, value, why string) error {
 	return fault.New(fault.Invalid, "Ferry cannot honour the %s %.80s=%.40q: %s.", place, key, value, why)
 }
 
 // refusalReason says why a demand is refused. It returns "" if the demand is honoured.
-func refusalReason(place Place, key, value string, ask AskScheduler) (string, error) {
+func refusalReason(place Source, key, value string, ask AskScheduler) (string, error) {
 	r := find(place, key)
 	switch {
 	case r == nil || strings.TrimSpace(value) == "":
@@ -145,7 +145,7 @@ func assumeAllFilters() (Scheduler, error) {
 
 // split separates the honoured keys of a flavor or an image from the refused ones. It leaves out free-form
 // keys.
-func split(place Place, pairs map[string]string) (honoured map[string]string, refused []string) {
+func split(place Source, pairs map[string]string) (honoured map[string]string, refused []string) {
 	honoured = map[string]string{}
 	for key, value := range pairs {
 		why, _ := refusalReason(place, key, value, assumeAllFilters)
@@ -162,7 +162,7 @@ func split(place Place, pairs map[string]string) (honoured map[string]string, re
 
 // Refused lists the keys of a flavor or an image that Check would refuse, whatever filters the scheduler
 // runs.
-func Refused(place Place, pairs map[string]string) []string {
+func Refused(place Source, pairs map[string]string) []string {
 	_, refused := split(place, pairs)
 	return refused
 }

@@ -25,7 +25,7 @@ func TestTheDocsHoldTheTable(t *testing.T) {
 }
 
 func TestNoRowIsHiddenByAnEarlierOne(t *testing.T) {
-	for _, place := range []Place{ExtraSpec, ImageProperty, AggregateKey, Hint} {
+	for _, place := range []Source{ExtraSpec, ImageProperty, AggregateKey, Hint} {
 		for _, r := range table() {
 			for _, name := range r.names(place) {
 				assert.Equal(t, r.names(place), find(place, strings.ReplaceAll(name, "*", "zz")).names(place), name)

@@ -42,7 +42,7 @@ func Markdown() string {
 		line(columns...)
 		fmt.Fprintf(&out, "|%s\n", strings.Repeat("---|", len(columns)))
 	}
-	rows := func(title string, all []row, places ...Place) {
+	rows := func(title string, all []row, places ...Source) {
 		var columns []string
 		for _, place := range places {
 			columns = append(columns, string(place))

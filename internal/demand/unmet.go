@@ -21,7 +21,7 @@ func Unmet(flavor cloud.Flavor, properties map[string]string, has vm.Hardware) [
 			wanted.SecureBoot == vm.SecureBootRequired && has.SecureBoot != wanted.SecureBoot,
 	}
 	keys := slices.Concat(Refused(ExtraSpec, flavor.ExtraSpecs), Refused(ImageProperty, properties))
-	for place, pairs := range map[Place]map[string]string{ExtraSpec: r.specs, ImageProperty: r.properties} {
+	for place, pairs := range map[Source]map[string]string{ExtraSpec: r.specs, ImageProperty: r.properties} {
 		for key := range pairs {
 			if unmet[find(place, key).storedIn] {
 				keys = append(keys, key)

@@ -59,7 +59,7 @@ func traitIn(key string) (trait string, isTrait bool) {
 }
 
 // keyRefusalReason checks the part of a key that matched a *, which is a trait's or a weigher's name.
-func keyRefusalReason(place Place, key string, ask AskScheduler) (string, error) {
+func keyRefusalReason(place Source, key string, ask AskScheduler) (string, error) {
 	trait, isTrait := traitIn(key)
 	if isTrait && !hostfacts.IsTrait(trait) {
 		return "no host reports a trait of that name, and an operator's own start with CUSTOM_", nil

@@ -1,6 +1,7 @@
 package domainxml
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -93,4 +94,14 @@ func TestAnAdoptedGuestKeepsItsDevicesInItsPin(t *testing.T) {
 	assert.Empty(t, hardware.Platform)
 	assert.Contains(t, hardware.Definition, mac)
 	assert.Equal(t, vm.DeviceAddress{Bus: "virtio", Target: "vda", Slot: "pci:0000:00:04.0"}, hardware.Disks[0].Device)
+}
+
+func TestTheDiskAfterVdzIsVdaa(t *testing.T) {
+	m := storedMachine(t)
+	for n := len(m.Disks()); n < 28; n++ {
+		m.Hardware.Disks = append(m.Hardware.Disks, vm.Disk{Name: fmt.Sprint("data", n), Bytes: cloud.GiB})
+	}
+	devices := rendered(t, m)
+	assert.Equal(t, []string{"vdz ", "vdaa ", "vdab "},
+		[]string{devices["/ferry/data25"], devices["/ferry/data26"], devices["/ferry/data27"]})
 }

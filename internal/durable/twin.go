@@ -15,11 +15,11 @@ import (
 // slotUnit keeps each slot in disk blocks of its own.
 const slotUnit = 4096
 
-// Twin is a double-buffered file for one JSON value that changes often. It has two slots of equal size, each
+// DoubleBufferedFile is a double-buffered file for one JSON value that changes often. It has two slots of equal size, each
 // a line of JSON, and a write never touches the slot that was flushed last. A write therefore takes one
 // flush, where replacing a file takes several, and a torn write damages only a slot that nothing has relied
 // on.
-type Twin struct {
+type DoubleBufferedFile struct {
 	Path string
 
 	slotSize, serial int64
@@ -36,7 +36,7 @@ type slot struct {
 func (s slot) checksum() uint32 { return crc32.ChecksumIEEE(s.Value) ^ uint32(s.Serial) }
 
 // Read returns the latest value, and flushes it, since the last process may have died before it could.
-func (t *Twin) Read() (value json.RawMessage, err error) {
+func (t *DoubleBufferedFile) Read() (value json.RawMessage, err error) {
 	content, err := os.ReadFile(t.Path)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func (t *Twin) Read() (value json.RawMessage, err error) {
 
 // Write stores a value, which must come from json.Marshal. If flush is false, a power cut may bring back the
 // last value that was flushed.
-func (t *Twin) Write(value json.RawMessage, flush bool) error {
+func (t *DoubleBufferedFile) Write(value json.RawMessage, flush bool) error {
 	t.serial++
 	line := fmt.Appendf(nil, `{"serial":%d,"crc":%d,"value":%s}`,
 		t.serial, slot{Serial: t.serial, Value: value}.checksum(), value)

@@ -17,9 +17,9 @@ import (
 func TestATornWriteLeavesTheLastValueThatWasFlushed(t *testing.T) {
 	dir := t.TempDir()
 	rapid.Check(t, func(r *rapid.T) {
-		twin := &Twin{Path: filepath.Join(dir, rand.Text())}
+		twin := &DoubleBufferedFile{Path: filepath.Join(dir, rand.Text())}
 		read := func() string {
-			twin = &Twin{Path: twin.Path}
+			twin = &DoubleBufferedFile{Path: twin.Path}
 			value, err := twin.Read()
 			require.NoError(r, err)
 			return string(value)
@@ -52,7 +52,7 @@ func TestATornWriteLeavesTheLastValueThatWasFlushed(t *testing.T) {
 
 func TestAFileWithNoGoodSlotIsRefused(t *testing.T) {
 	for _, content := range []string{"", "{}", strings.Repeat("\x00", 2*slotUnit)} {
-		twin := &Twin{Path: filepath.Join(t.TempDir(), "twin")}
+		twin := &DoubleBufferedFile{Path: filepath.Join(t.TempDir(), "twin")}
 		require.NoError(t, os.WriteFile(twin.Path, []byte(content), 0o600))
 		_, err := twin.Read()
 		require.ErrorContains(t, err, "is damaged")

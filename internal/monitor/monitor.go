@@ -51,17 +51,17 @@ func Of(ctx context.Context) *Monitor {
 // Started marks the end of start-up. A role is not ready before that.
 func (m *Monitor) Started() { m.started.Store(true) }
 
-// Need makes the role ready only while check succeeds.
-func (m *Monitor) Need(name string, check func(context.Context) error) {
+// AddCheck makes the role ready only while check succeeds.
+func (m *Monitor) AddCheck(name string, check func(context.Context) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.checks[name] = check
 }
 
-// Note is Need for a dependency that the role checks by itself. The role is not ready while the last err that
+// SetStatus is Need for a dependency that the role checks by itself. The role is not ready while the last err that
 // it noted is not nil.
-func (m *Monitor) Note(name string, err error) {
-	m.Need(name, func(context.Context) error { return err })
+func (m *Monitor) SetStatus(name string, err error) {
+	m.AddCheck(name, func(context.Context) error { return err })
 }
 
 // OnScrape registers a function that updates some metrics just before each scrape.

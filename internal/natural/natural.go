@@ -29,8 +29,8 @@ func Compare(a, b string) int {
 		cmp.Compare(len(x.digits), len(y.digits)), cmp.Compare(x.digits, y.digits))
 }
 
-// Fold abbreviates a set of names with ranges, as in host[1-3,7],web1.
-func Fold(names []string) string {
+// Abbreviate abbreviates a set of names with ranges, as in host[1-3,7],web1.
+func Abbreviate(names []string) string {
 	names = slices.SortedFunc(slices.Values(names), Compare)
 	var groups []string
 	for len(names) > 0 {

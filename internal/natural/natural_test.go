@@ -17,6 +17,6 @@ func TestFold(t *testing.T) {
 		"h1 h02 h3":                     "h[1,3,02]",
 		"h99999999999999999999 h1 7 8 ": "[7-8],h[1,99999999999999999999]",
 	} {
-		assert.Equal(t, folded, Fold(strings.Fields(names)))
+		assert.Equal(t, folded, Abbreviate(strings.Fields(names)))
 	}
 }

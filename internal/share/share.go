@@ -59,9 +59,9 @@ type queue struct {
 	users int
 }
 
-// Whole is the weight of work that keeps one processor busy. A holder may have Cores() times that weight in
+// FullWeight is the weight of work that keeps one processor busy. A holder may have Cores() times that weight in
 // progress.
-const Whole = 1 << 20
+const FullWeight = 1 << 20
 
 // Enter waits until the holder may start work of the given weight. It fails only if ctx ends.
 func (q *Queues) Enter(ctx context.Context, holder string, weight int64) (leave func(), err error) {
@@ -71,7 +71,7 @@ func (q *Queues) Enter(ctx context.Context, holder string, weight int64) (leave 
 		if q.queues == nil {
 			q.queues = map[string]*queue{}
 		}
-		own = &queue{Weighted: semaphore.NewWeighted(Cores() * Whole)}
+		own = &queue{Weighted: semaphore.NewWeighted(Cores() * FullWeight)}
 		q.queues[holder] = own
 	}
 	own.users++
@@ -84,7 +84,7 @@ func (q *Queues) Enter(ctx context.Context, holder string, weight int64) (leave 
 			delete(q.queues, holder)
 		}
 	}
-	weight = min(weight, Whole)
+	weight = min(weight, FullWeight)
 	if err := own.Acquire(ctx, weight); err != nil {
 		forget()
 		return func() {}, err

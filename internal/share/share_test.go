@@ -33,13 +33,13 @@ func TestAHolderWaitsOnlyBehindItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var queues Queues
 		for range Cores() {
-			leave, err := queues.Enter(t.Context(), "a", 2*Whole)
+			leave, err := queues.Enter(t.Context(), "a", 2*FullWeight)
 			require.NoError(t, err)
 			defer leave()
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), 1)
 		defer cancel()
-		_, err := queues.Enter(ctx, "b", Whole)
+		_, err := queues.Enter(ctx, "b", FullWeight)
 		require.NoError(t, err)
 		_, err = queues.Enter(ctx, "a", 1)
 		require.ErrorIs(t, err, context.DeadlineExceeded)

@@ -26,10 +26,10 @@ func TaskCapabilities(kind string) []hosttrait.Trait {
 }
 
 // HasMachine is implemented by pointers to those task arguments that describe a machine.
-type HasMachine interface{ TheMachine() *vm.Machine }
+type HasMachine interface{ MachineRef() *vm.Machine }
 
-// TheMachine implements HasMachine.
-func (c *NewCopy) TheMachine() *vm.Machine { return &c.Machine }
+// MachineRef implements HasMachine.
+func (c *NewCopy) MachineRef() *vm.Machine { return &c.Machine }
 
 // RequireCapabilities refuses a task for an agent that lacks some of what it requires. The conductor calls it
 // before it sends the task, because an agent of schema 7 would ignore the requirement.

@@ -131,7 +131,7 @@ func (r HostReport) SenderHost() string { return r.Name }
 const (
 	UpdateServer Method[ServerUpdate, None]              = "update_server"
 	EditMetadata Method[MetadataEdit, map[string]string] = "edit_metadata"
-	EditTags     Method[TagEdit, TagsEdited]             = "edit_tags"
+	EditTags     Method[TagEdit, TagEditResult]          = "edit_tags"
 	LockServer   Method[LockRequest, None]               = "lock_server"
 	ResetState   Method[StateReset, None]                = "reset_state"
 )
@@ -164,8 +164,8 @@ type TagEdit struct {
 	Delete  string   `json:"delete,omitempty"`
 }
 
-// TagsEdited gives a server's tags, and whether there are more than before.
-type TagsEdited struct {
+// TagEditResult gives a server's tags, and whether there are more than before.
+type TagEditResult struct {
 	Tags []string `json:"tags"`
 	Grew bool     `json:"grew"`
 }

@@ -10,11 +10,11 @@ import (
 
 // These are queries to an agent. They change nothing, so they are not tasks.
 const (
-	ConsoleLog   Method[GuestQuery, Console]    = "console_log"
-	InspectGuest Method[GuestQuery, GuestPower] = "inspect_guest"
-	MeasureCopy  Method[CopyQuery, CopyMeasure] = "measure_copy"
-	FindFiles    Method[FileQuery, FilesFound]  = "find_files"
-	HostUptime   Method[None, Uptime]           = "host_uptime"
+	ConsoleLog   Method[GuestQuery, Console]     = "console_log"
+	InspectGuest Method[GuestQuery, GuestPower]  = "inspect_guest"
+	MeasureCopy  Method[CopyQuery, MoveEstimate] = "measure_copy"
+	FindFiles    Method[FileQuery, FilesFound]   = "find_files"
+	HostUptime   Method[None, Uptime]            = "host_uptime"
 )
 
 // Uptime is how long a host has run, and its load averages over 1, 5 and 15 minutes.
@@ -46,8 +46,8 @@ type CopyQuery struct {
 	CopyRef
 }
 
-// CopyMeasure holds the source host's estimates for moving a copy.
-type CopyMeasure struct {
+// MoveEstimate holds the source host's estimates for moving a copy.
+type MoveEstimate struct {
 	Dir string `json:"dir"`
 	// Bytes is the space that the copy's layers take. BytesOff is the part that would be sent while the guest
 	// is off.

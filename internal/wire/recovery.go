@@ -36,20 +36,20 @@ const (
 	Preserve TaskKind[PreserveArgs, None] = "preserve"
 )
 
-// Keep says when Retire quarantines a copy. One that has not finished arriving is always deleted.
-type Keep string
+// QuarantinePolicy says when Retire quarantines a copy. One that has not finished arriving is always deleted.
+type QuarantinePolicy string
 
 // The choices of Keep.
 const (
-	KeepNever   Keep = "never"
-	KeepIfItRan Keep = "if_it_ran"
-	KeepAlways  Keep = "always"
+	KeepNever   QuarantinePolicy = "never"
+	KeepIfItRan QuarantinePolicy = "if_it_ran"
+	KeepAlways  QuarantinePolicy = "always"
 )
 
 // RetireArgs names the copy to retire.
 type RetireArgs struct {
 	DiscardArgs
-	Keep Keep `json:"keep"`
+	Keep QuarantinePolicy `json:"keep"`
 }
 
 // PreserveArgs names this host's copy, and the Other copy, whose layers another host has put on top of it.

@@ -37,11 +37,11 @@ func DecodeReply[Reply any](request any, encoded json.RawMessage) (Reply, error)
 }
 
 func invalidReply(why error) *fault.Error {
-	return fault.Hide(fault.Internal, "the answer made no sense", errors.New(Shorten(why.Error())))
+	return fault.Hide(fault.Internal, "the answer made no sense", errors.New(Truncate(why.Error())))
 }
 
-// Shorten truncates text from a host to a length that can be stored.
-func Shorten(text string) string { return fmt.Sprintf("%.*s", maxCause, text) }
+// Truncate truncates text from a host to a length that can be stored.
+func Truncate(text string) string { return fmt.Sprintf("%.*s", maxCause, text) }
 
 // DecodeFailure truncates a fault from another role to a size that can be stored. The fault is invalid if it
 // has no message, a malformed kind, or a kind that only a conductor may give. An internal fault then takes
@@ -52,7 +52,7 @@ func DecodeFailure(reported *fault.Error) (failure *fault.Error, valid bool) {
 		why := fmt.Errorf("it is a failure of the kind %q, which says %q", reported.Kind, reported.Message)
 		return invalidReply(why), false
 	}
-	return &fault.Error{Kind: reported.Kind, Message: Shorten(reported.Message), Detail: Shorten(reported.Detail)}, true
+	return &fault.Error{Kind: reported.Kind, Message: Truncate(reported.Message), Detail: Truncate(reported.Detail)}, true
 }
 
 // Check refuses a report that the ledger could not work with.
@@ -91,7 +91,7 @@ func checkReply(request, reply any) error {
 		return checkPinned(r)
 	case vm.Machine:
 		return checkMachine(request, r)
-	case CopyMeasure:
+	case MoveEstimate:
 		return cmp.Or(nonNegative(r.Bytes, r.BytesOff, int64(r.Start)), must(r.Rate > 0, "its link has no rate"))
 	case []vm.Domain:
 		return checkEach(r, checkDomain)

@@ -79,17 +79,17 @@ type Source struct {
 	Host string `json:"host"`
 	// Held is the server's present claim there.
 	Held cloud.Resources `json:"held"`
-	Stay Stay            `json:"stay"`
+	Stay SameHostPolicy  `json:"stay"`
 }
 
-// Stay says whether a move may end on its source. The values are those of resize.same_host.
-type Stay string
+// SameHostPolicy says whether a move may end on its source. The values are those of resize.same_host.
+type SameHostPolicy string
 
 // The choices of Stay.
 const (
-	StayNever  Stay = "never"
-	StayAllow  Stay = "allow"
-	StayPrefer Stay = "prefer"
+	StayNever  SameHostPolicy = "never"
+	StayAllow  SameHostPolicy = "allow"
+	StayPrefer SameHostPolicy = "prefer"
 )
 
 // Refusal is why one host did not take a server.

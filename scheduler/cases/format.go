@@ -107,8 +107,8 @@ type group struct {
 
 // source is where a moving server is, and what it holds there.
 type source struct {
-	Host     string    `json:"host"`
-	SameHost wire.Stay `json:"same_host"`
+	Host     string              `json:"host"`
+	SameHost wire.SameHostPolicy `json:"same_host"`
 	size
 }
 

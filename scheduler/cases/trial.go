@@ -111,7 +111,7 @@ func (r *request) check() error {
 		return fmt.Errorf("request: %q is not a server group's policy", r.Group.Policy)
 	}
 	if r.Source != nil &&
-		!slices.Contains([]wire.Stay{wire.StayNever, wire.StayAllow, wire.StayPrefer}, r.Source.SameHost) {
+		!slices.Contains([]wire.SameHostPolicy{wire.StayNever, wire.StayAllow, wire.StayPrefer}, r.Source.SameHost) {
 		return errors.New("request: source.same_host must be never, allow or prefer")
 	}
 	if err := inRange(r.Flavor.VCPUs, r.Flavor.MemoryMB, r.Flavor.RootGB); err != nil {

@@ -91,9 +91,9 @@ func index(cfg *config.Scheduler, entries []*entry) *Fleet {
 func (f *Fleet) numbers(e *entry) [columnCount]float64 {
 	row := [columnCount]float64{
 		isUp: float64(bit(e.Up)), isEnabled: float64(bit(e.Enabled)),
-		ramRoom:      float64(e.room.Room(cloud.RAM, 0)),
-		cpuRoom:      float64(e.room.Room(cloud.CPU, 0)),
-		diskRoom:     float64(e.room.Room(cloud.Disk, 0)),
+		ramRoom:      float64(e.room.Available(cloud.RAM, 0)),
+		cpuRoom:      float64(e.room.Available(cloud.CPU, 0)),
+		diskRoom:     float64(e.room.Available(cloud.Disk, 0)),
 		ioRoom:       float64(f.cfg.MaxIOOpsPerHost - e.IOOps),
 		instanceRoom: float64(f.cfg.MaxInstancesPerHost - e.Instances),
 		freeRAM:      float64(max(e.Total.RAMMiB-e.Used.RAMMiB, 0)),

@@ -206,7 +206,7 @@ func TestTheHostWithMostFreeRAMWinsUnlessConfiguredOtherwise(t *testing.T) {
 		names, _ := rank(t, hosts, asking(request), settings...)
 		return names
 	}
-	from := func(stay wire.Stay) wire.Placement {
+	from := func(stay wire.SameHostPolicy) wire.Placement {
 		return wire.Placement{Source: &wire.Source{Host: "a", Stay: stay}}
 	}
 	assert.Equal(t, []string{"b", "d", "c", "a"}, order(from(wire.StayAllow)))

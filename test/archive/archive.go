@@ -36,9 +36,9 @@ const (
 // Archive holds the files that one release stored. A newline is appended to each file, and Unpack removes it.
 type Archive struct{ txtar.Archive }
 
-// Wanted returns the name that WRITE_FORMATS gives the present release's archives, or "" if none are to be
+// NameToWrite returns the name that WRITE_FORMATS gives the present release's archives, or "" if none are to be
 // written.
-func Wanted() string { return os.Getenv("WRITE_FORMATS") }
+func NameToWrite() string { return os.Getenv("WRITE_FORMATS") }
 
 // All reads every release's archive of one kind, keyed by file name.
 func All(t *testing.T, kind string) map[string]Archive {
@@ -88,7 +88,7 @@ func (a *Archive) Add(name string, content []byte) {
 func (a Archive) Save(t *testing.T, kind string) {
 	require.NoError(t, os.MkdirAll(formatsDir, 0o755))
 	require.NoError(t,
-		os.WriteFile(filepath.Join(formatsDir, Wanted()+"."+kind+".txtar"), txtar.Format(&a.Archive), 0o644))
+		os.WriteFile(filepath.Join(formatsDir, NameToWrite()+"."+kind+".txtar"), txtar.Format(&a.Archive), 0o644))
 }
 
 // Unpack fills a cloud's directory and its database.

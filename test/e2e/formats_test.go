@@ -34,7 +34,7 @@ func newStoredCloud(t *testing.T) *cloud {
 
 func TestTheDisksAndDomainsOfEachReleaseOpenAndRevert(t *testing.T) {
 	t.Parallel()
-	if archive.Wanted() != "" {
+	if archive.NameToWrite() != "" {
 		newStoredCloud(t).storeTwoResizes()
 	}
 	for name, stored := range archive.All(t, archiveKind) {

@@ -35,7 +35,7 @@ func TestAHostShowsItsAgentsVersionAndCapabilities(t *testing.T) {
 	assert.Contains(t, current.Text("capabilities"), "lanes")
 	assert.NotContains(t, old.Text("capabilities"), "lanes")
 
-	found := c.examine(`{}`)
+	found := c.runDoctor(`{}`)
 	assert.Equal(t, []string{"true", "version", "old"},
 		[]string{found.Text("agrees"), found.Text("findings/0/kind"), found.Text("findings/0/host")})
 }
@@ -43,7 +43,7 @@ func TestAHostShowsItsAgentsVersionAndCapabilities(t *testing.T) {
 func TestAnOldAgentIsNotGivenADiskThatItWouldIgnore(t *testing.T) {
 	c := newCloud(t, 1)
 	c.addOldHost("old")
-	plain, s := c.on("host1", "small", ""), c.on("host1", "small", "")
+	plain, s := c.bootOn("host1", "small", ""), c.bootOn("host1", "small", "")
 	c.attachDisk(s, "data")
 
 	plain.Does(Migrate, "VERIFY_RESIZE")
@@ -55,19 +55,19 @@ func TestARepairOnAnOldAgentHoldsTheServer(t *testing.T) {
 	c := newCloud(t, 0, "resize.same_host=prefer")
 	c.addOldHost("host1")
 	s := c.withUnmergedLayers()
-	reached, release := c.hold("host1", "Fold")
-	c.examine(`{"repair": true}`)
+	reached, release := c.hold("host1", "MergeLayers")
+	c.runDoctor(`{"repair": true}`)
 	<-reached
 
 	s.Act(Stop).Refused(http.StatusConflict, "repair")
 	release()
-	c.rests()
+	c.waitUntilIdle()
 	c.isOnlyOn(s, "host1", true)
 }
 
 func TestTheDescriptorsListExactlyTheStepsThatRun(t *testing.T) {
-	c, registered := newCloud(t, 0), &tap{}
-	c.tapConductor(registered)
+	c, registered := newCloud(t, 0), &interceptor{}
+	c.interceptConductor(registered)
 	c.addHost("host1") // By now the new conductor has registered its workflows.
 
 	described := map[string]bool{}

@@ -54,7 +54,7 @@ func TestTheRowsOfDisksAndPortsFollowAResizeARevertAndADelete(t *testing.T) {
 		assert.Equal(t, ports, c.count("SELECT COUNT(*) FROM ports"))
 
 		s.Delete()
-		c.rests()
+		c.waitUntilIdle()
 		assert.Zero(t, c.count("SELECT COUNT(*) FROM ports")+c.count("SELECT COUNT(*) FROM disks"))
 	})
 }

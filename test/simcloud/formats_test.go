@@ -61,7 +61,7 @@ func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c, engine := newCloud(t, 0, sixAddresses, database), filepath.Base(t.Name())
 		fields := c.resizeAndRecordFields()
-		if archive.Wanted() != "" {
+		if archive.NameToWrite() != "" {
 			c.startMinions(map[string]string{"hook": "printf stored"})
 			c.runStoredScript()
 			for _, stop := range c.stops {

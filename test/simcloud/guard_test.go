@@ -184,10 +184,11 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 					break
 				}
 			}
+			sender := u
 			if strings.HasSuffix(name, "/file") {
-				u = u.With("Content-Type: application/octet-stream")
+				sender = u.With("Content-Type: application/octet-stream")
 			}
-			status := u.Status(r.method, r.fill(ids), body)
+			status := sender.Status(r.method, r.fill(ids), body)
 			want := pick(expected)
 			switch {
 			case want != passes:

@@ -17,7 +17,7 @@ import (
 func (c *cloud) withUnmergedLayers() Server {
 	s := c.admin.Boot("small", c.image)
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
-	c.hosts["host1"].fail("Fold", 1)
+	c.hosts["host1"].fail("MergeLayers", 1)
 	s.Does(Confirm, "ACTIVE")
 	require.Len(c.t, c.files("host1"), 2)
 	return s
@@ -26,28 +26,28 @@ func (c *cloud) withUnmergedLayers() Server {
 func TestAnOwnerCanRebootButNotResizeWhileTheDoctorMerges(t *testing.T) {
 	c := newCloud(t, 1, "resize.same_host=prefer")
 	s := c.withUnmergedLayers()
-	reached, release := c.hold("host1", "Fold")
-	c.examine(`{"repair": true}`)
+	reached, release := c.hold("host1", "MergeLayers")
+	c.runDoctor(`{"repair": true}`)
 	<-reached
 
 	s.Act(ResizeTo("huge")).Refused(http.StatusConflict, "repair")
 	s.Act(`{"reboot": {"type": "HARD"}}`).Want(http.StatusAccepted)
 	release()
-	c.rests()
+	c.waitUntilIdle()
 	c.isOnlyOn(s, "host1", true)
-	assert.Equal(t, "[]", c.examine(`{}`).Text("findings"))
+	assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))
 }
 
 func TestADeleteEndsBackgroundWork(t *testing.T) {
 	c := newCloud(t, 1, "resize.same_host=prefer")
 	s := c.withUnmergedLayers()
-	reached, release := c.hold("host1", "Fold")
-	c.examine(`{"repair": true}`)
+	reached, release := c.hold("host1", "MergeLayers")
+	c.runDoctor(`{"repair": true}`)
 	<-reached
 
 	s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
 	release()
-	c.rests()
+	c.waitUntilIdle()
 	c.isOnlyOn(s, "", false)
 	c.recovers(t)
 }
@@ -55,12 +55,12 @@ func TestADeleteEndsBackgroundWork(t *testing.T) {
 func TestAClaimForAnotherPurposeTakesRoomAndOutlastsTheDoctor(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 2, database)
-		s := c.on("host1", "small", "")
+		s := c.bootOn("host1", "small", "")
 		standby := ledger.Claim{ServerID: s.ID, Host: "host2", Purpose: "standby", Holds: domain.Resources{DiskGiB: 190}}
 		require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return ledger.Set(tx, standby) }))
 		diskUsed := func() string { return c.admin.Get("/ferry/v1/hosts/host2").Text("host/disk_gib/used") }
 
-		assert.Equal(t, "[]", c.examine(`{"repair": true}`).Text("findings"))
+		assert.Equal(t, "[]", c.runDoctor(`{"repair": true}`).Text("findings"))
 		assert.Equal(t, "190", diskUsed())
 		s.Act(ResizeTo("large")).Want(http.StatusBadRequest)
 
@@ -69,7 +69,7 @@ func TestAClaimForAnotherPurposeTakesRoomAndOutlastsTheDoctor(t *testing.T) {
 		s.Does(Revert, "ACTIVE")
 		assert.Equal(t, "190", diskUsed())
 		s.Delete()
-		c.rests()
+		c.waitUntilIdle()
 		assert.Equal(t, "0", diskUsed())
 	})
 }

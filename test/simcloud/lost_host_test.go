@@ -164,9 +164,6 @@ func TestADrainWhoseHostsDieUnderAMoveLeavesAWayOut(t *testing.T) {
 				c.startAgent(dead)
 				Until(t, dead+" is up", func() bool { return c.admin.Get("/ferry/v1/hosts/"+dead).Text("host/up") == "true" })
 				c.waitUntilIdle()
-				if s.Show().Text("OS-EXT-STS:power_state") != "1" {
-					t.Log("the guest lost its power with its host")
-				}
 				drain.resumeWith(`{"life": "disk"}`).Want(http.StatusAccepted)
 				drain.ends("done")
 				assert.Equal(t, "host2", s.Host())

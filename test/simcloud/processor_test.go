@@ -8,8 +8,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/operation"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/virt"
 )
@@ -29,7 +31,7 @@ func (h hookedHypervisor) Describe(ctx context.Context, freshness virt.Freshness
 }
 
 func (h hookedHypervisor) AdaptToHost(_ context.Context, d virt.Definition) (vm.Hardware, error) {
-	return d.Machine.Hardware.WithoutCPUFeatures(d.Withdrawn), nil
+	return d.Machine.Hardware.WithoutCPUFeatures(d.DisabledCPUFeatures), nil
 }
 
 func (h hookedHypervisor) pinFeatures(d virt.Definition, pinned vm.Hardware) vm.Hardware {
@@ -39,7 +41,7 @@ func (h hookedHypervisor) pinFeatures(d virt.Definition, pinned vm.Hardware) vm.
 			pinned.Needs = hosttrait.Set(append(slices.Clone(pinned.Needs), hosttrait.CPU.Of(name)))
 		}
 	}
-	return pinned.WithoutCPUFeatures(d.Withdrawn)
+	return pinned.WithoutCPUFeatures(d.DisabledCPUFeatures)
 }
 
 func (c *cloud) setFeatures(features ...string) {
@@ -101,4 +103,19 @@ func TestAGuestLosesAFeatureThatAnUpdateTookButNotOneThatAHostNeverHad(t *testin
 		"keep_cpu", "so the revert brought it back")
 	s.Does(Confirm, "ACTIVE")
 	assert.NotContains(t, s.Does(Reboot, "ACTIVE").Each("steps", "name"), "keep_cpu", "it is said once")
+}
+
+func TestAGuestThatHasStartedOnItsDestinationIsNotEvacuatedFromItsSource(t *testing.T) {
+	c := newCloud(t, 3)
+	s := c.serverWithHLE()
+	c.setFeatures("sse2")
+	reached, release := c.holdStep(func(at runner.Attempt) bool { return at.Step == operation.StepKeepCPU })
+	c.accepts(s, MigrateTo("host2"))
+	<-reached
+	c.loseHost("host1")
+
+	evacuate(s, true).Refused(http.StatusBadRequest, "host2")
+	release()
+	s.Settles("VERIFY_RESIZE")
+	assert.Equal(t, "host2", s.Host())
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
-// Patience is the default timeout of one check. It is long because a libvirt that has just started spends
+// DefaultTimeout is the default timeout of one check. It is long because a libvirt that has just started spends
 // some seconds probing QEMU.
-const Patience = 30 * time.Second
+const DefaultTimeout = 30 * time.Second
 
 // host is what the checks look at.
 type host struct {

@@ -63,7 +63,7 @@ func (h host) kvm() []virt.Finding {
 		emulate = `; or set libvirt.virt_type = "qemu" to accept emulation`
 	)
 	setting := h.cfg.Libvirt.VirtType
-	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), hostinfo.BacksKVM([]byte(h.read("/proc/cpuinfo")))
+	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), hostinfo.CPUSupportsKVM([]byte(h.read("/proc/cpuinfo")))
 	reason, remedy := "libvirt does not offer KVM, though the processor has it", load
 	if !backed {
 		reason, remedy = "the processor has neither vmx nor svm", enable

@@ -18,8 +18,8 @@ type Chain struct {
 	// Files hold the disk's data above the base, from the lowest up. An adopted disk can have more Files than
 	// Names.
 	Files []virt.File
-	// Under is the backing file of the lowest layer: the base, nothing, or a layer that Above has left out.
-	Under virt.File
+	// Backing is the backing file of the lowest layer: the base, nothing, or a layer that Above has left out.
+	Backing virt.File
 	// needsRebase maps each layer whose header names another host's path to its correct backing file here.
 	needsRebase map[string]virt.File
 }
@@ -32,7 +32,7 @@ func (c Chain) Above(names []string) Chain {
 	for i, name := range slices.Backward(c.Names) {
 		if slices.Contains(names, name) {
 			first := len(c.Files) - len(c.Names) + i + 1
-			return Chain{Names: c.Names[i+1:], Files: c.Files[first:], Under: c.Files[first-1]}
+			return Chain{Names: c.Names[i+1:], Files: c.Files[first:], Backing: c.Files[first-1]}
 		}
 	}
 	return c
@@ -51,7 +51,7 @@ func (d Dir) Chain(top string) (Chain, error) {
 	if !ok {
 		return chain, fmt.Errorf("%s is not one of Ferry's layers", d.Join(top))
 	}
-	chain.Under = d.Under(disk)
+	chain.Backing = d.Under(disk)
 	for n >= 0 {
 		name := Name(disk, n)
 		adopted := d.Adopted[disk]

@@ -46,8 +46,8 @@ var (
 	transferredRole = regexp.MustCompile(`^(` + transferredRoles + `)$`)
 )
 
-// Travels reports whether a move sends the auxiliary file of this role.
-func Travels(role string) bool { return transferredRole.MatchString(role) }
+// IsTransferred reports whether a move sends the auxiliary file of this role.
+func IsTransferred(role string) bool { return transferredRole.MatchString(role) }
 
 // GuestWrites reports whether the auxiliary file of this role is created by the guest's first start, and
 // changes while the guest runs.

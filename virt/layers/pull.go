@@ -30,8 +30,8 @@ func (d Dir) EndPull(chain Chain) error {
 	if err != nil {
 		return err
 	}
-	if filepath.Base(header.Backing) != filepath.Base(chain.Under.Path) ||
-		d.NameOf(header.Backing) != d.NameOf(chain.Under.Path) {
+	if filepath.Base(header.Backing) != filepath.Base(chain.Backing.Path) ||
+		d.NameOf(header.Backing) != d.NameOf(chain.Backing.Path) {
 		return fmt.Errorf("%s still has the backing file %q after its pull", top, header.Backing)
 	}
 	return errors.Join(durable.Remove(top+pullSuffix), durable.Sync(d.Path))

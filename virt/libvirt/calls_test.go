@@ -59,7 +59,7 @@ func TestAHeartbeatDoesNotWaitForAGuestWhoseQEMUHangs(t *testing.T) {
 	h := startHost(t)
 	g := h.ferryGuest(t, nil).define().start()
 	heartbeat := func() {
-		_, err := h.driver.Describe(t.Context(), virt.Prompt)
+		_, err := h.driver.Describe(t.Context(), virt.AllowCached)
 		require.NoError(t, err)
 		guests, err := h.driver.Overview(t.Context())
 		require.NoError(t, err)

@@ -21,7 +21,10 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 		return hardware, err
 	}
 	domain, roles, err := host.BuildDomain(ctx, d)
-	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
+	if err != nil {
+		return hardware, err
+	}
+	if err := h.loadTPM(d); err != nil {
 		return hardware, err
 	}
 	removeExtras := definition.AddExtras(domain, d.Machine)
@@ -40,7 +43,7 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 		return hardware, err
 	}
 	removeExtras(domain)
-	d.Machine.Hardware = hardware.WithoutCPUFeatures(d.Withdrawn)
+	d.Machine.Hardware = hardware.WithoutCPUFeatures(d.DisabledCPUFeatures)
 	return h.pin(ctx, d.Machine, domain, roles)
 }
 
@@ -53,21 +56,24 @@ func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Har
 		saved, err = readSaved(conn, domain)
 		return err
 	})
-	if err := cmp.Or(err, h.loadTPM(d)); err != nil {
+	if err != nil {
+		return hardware, err
+	}
+	if err := h.loadTPM(d); err != nil {
 		return hardware, err
 	}
 	chainsRemoved := definition.RemovePartialChains(saved)
 	portsChanged, err := hostinfo.SetVirtualPorts(ctx, saved)
-	if err != nil || !chainsRemoved && !portsChanged && len(d.Withdrawn) == 0 {
+	if err != nil || !chainsRemoved && !portsChanged && len(d.DisabledCPUFeatures) == 0 {
 		return hardware, err
 	}
 	pinned := &libvirtxml.Domain{}
 	if err := pinned.Unmarshal(hardware.Pin()); err != nil {
 		return hardware, err
 	}
-	definition.DisableFeatures(saved.CPU, d.Withdrawn)
-	definition.DisableFeatures(pinned.CPU, d.Withdrawn)
-	hardware = hardware.WithoutCPUFeatures(d.Withdrawn)
+	definition.DisableFeatures(saved.CPU, d.DisabledCPUFeatures)
+	definition.DisableFeatures(pinned.CPU, d.DisabledCPUFeatures)
+	hardware = hardware.WithoutCPUFeatures(d.DisabledCPUFeatures)
 	text, err := saved.Marshal()
 	pin, pinErr := pinned.Marshal()
 	if err := cmp.Or(err, pinErr); err != nil {

@@ -53,7 +53,7 @@ func (h *hypervisor) reprobe(ctx context.Context) (*hostinfo.Host, error) {
 // networks.
 func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ virt.Host, err error) {
 	var p *hostinfo.Host
-	if freshness == virt.Prompt {
+	if freshness == virt.AllowCached {
 		p, err = freshOrCached(ctx, h, "probe", h.reprobe, h.probe)
 	} else {
 		p, err = h.reprobe(ctx)
@@ -62,11 +62,11 @@ func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ 
 		return virt.Host{}, err
 	}
 	host, offers := p.Host, slices.Clone(p.Facts.Offers)
-	uefi, loaders := hostinfo.FindFirmware(p.Descriptors, p.LibvirtVersion, false)
+	uefi, loaders := hostinfo.FindFirmware(p.FirmwareDir, p.LibvirtVersion, false)
 	if uefi.Code.Filename != "" {
 		offers = append(offers, hosttrait.AnyUEFI)
 	}
-	if secure, _ := hostinfo.FindFirmware(p.Descriptors, p.LibvirtVersion, true); secure.Code.Filename != "" {
+	if secure, _ := hostinfo.FindFirmware(p.FirmwareDir, p.LibvirtVersion, true); secure.Code.Filename != "" {
 		offers = append(offers, hosttrait.SecureBootFirmware)
 	}
 	offers = append(offers, p.DeviceOffers()...)

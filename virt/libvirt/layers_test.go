@@ -121,7 +121,7 @@ func TestACommitIsTriedOnlyWhereAppArmorAllowsIt(t *testing.T) {
 func TestALiveMergeLeavesTheLayersBelowItAlone(t *testing.T) {
 	for _, way := range []string{"commit", "pull"} {
 		t.Run(way, func(t *testing.T) {
-			g := startHost(t).designed(t, nil)
+			g := startHost(t).ferryGuest(t, nil)
 			d := g.layerDisk(0, true)
 			held, err := os.ReadFile(d.overlay)
 			require.NoError(t, err)

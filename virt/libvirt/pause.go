@@ -53,8 +53,8 @@ func undefineWithSavedMemory(conn *lv.Libvirt, domain lv.Domain) error {
 	return conn.DomainUndefineFlags(domain, flags)
 }
 
-// ResumeStalled relies on QEMU pausing a guest, and keeping its write, when the host's disk is full.
-func (h *hypervisor) ResumeStalled(ctx context.Context) error {
+// ResumeAfterIOError relies on QEMU pausing a guest, and keeping its write, when the host's disk is full.
+func (h *hypervisor) ResumeAfterIOError(ctx context.Context) error {
 	return h.Call(ctx, func(conn *lv.Libvirt) error {
 		paused, _, err := conn.ConnectListAllDomains(1, lv.ConnectListDomainsPaused)
 		for _, domain := range paused {

@@ -40,7 +40,7 @@ func (h *hypervisor) pin(
 	for _, path := range definition.FilePaths(domain) {
 		role := roles[*path]
 		*path = domainxml.Placeholder + role
-		if layers.Travels(role) {
+		if layers.IsTransferred(role) {
 			hardware.AuxFiles = append(hardware.AuxFiles, role)
 		}
 	}
@@ -75,7 +75,7 @@ func (h *hypervisor) needsOf(ctx context.Context, domain *libvirtxml.Domain) ([]
 	needs := []hosttrait.Trait{hosttrait.DomainType.Of(domain.Type), hosttrait.MachineType.Of(domain.OS.Type.Machine)}
 	// Hosts do not advertise firmware at an operator's own path, so it cannot be a need. The destination of a
 	// move checks for that file itself.
-	_, loaders := hostinfo.FindFirmware(host.Descriptors, host.LibvirtVersion, false)
+	_, loaders := hostinfo.FindFirmware(host.FirmwareDir, host.LibvirtVersion, false)
 	if slices.Contains(loaders, definition.LoaderPath(domain)) {
 		needs = append(needs, hosttrait.Firmware.Of(definition.LoaderPath(domain)))
 	} else if domain.OS.Firmware == "efi" {

@@ -51,12 +51,12 @@ func TestAGuestStartsWithoutAFeatureThatAnUpdateHasTaken(t *testing.T) {
 	require.ErrorContains(t, h.driver.Start(t.Context(), g.ID), "aes")
 	require.ErrorContains(t, h.driver.Validate(t.Context(), g.Definition), "aes")
 
-	g.Withdrawn = []string{"aes"}
+	g.DisabledCPUFeatures = []string{"aes"}
 	require.NoError(t, h.driver.Validate(t.Context(), g.Definition))
 	pinned, err := h.driver.AdaptToHost(t.Context(), g.Definition)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"aes"}, g.Machine.Hardware.CPUFeaturesLostIn(pinned))
-	g.Machine.Hardware, g.Withdrawn = pinned, nil
+	g.Machine.Hardware, g.DisabledCPUFeatures = pinned, nil
 	assert.Equal(t, []string{"the disk vdx was added"}, g.start().changes(), "that is neither dropped nor pinned")
 	assert.Contains(t, h.Virsh("dumpxml", g.ID), "policy='disable' name='aes'")
 	assert.NoError(t, h.driver.Validate(t.Context(), g.Definition))
@@ -80,7 +80,7 @@ func TestAQcow2FirmwareIsNotTakenForRaw(t *testing.T) {
 		g.qemuImg("convert", "-f", "raw", "-O", "qcow2", raw.Filename, path)
 		return hostinfo.FlashFile{Filename: path, Format: cloud.Qcow2}
 	}
-	probe.Descriptors = g.dir
+	probe.FirmwareDir = g.dir
 	describe("10-mixed.json", hostinfo.Firmware{Code: installed.Code, Variables: convert(installed.Variables)})
 	describe("20-qcow2.json", hostinfo.Firmware{Code: convert(installed.Code), Variables: convert(installed.Variables)})
 

@@ -62,5 +62,5 @@ func PowerEvents(statePath string) (events []PowerEvent, err error) {
 	return events, ignoreMissing(err)
 }
 
-// ResumeStalled has nothing to do: a simulated guest that cannot write fails at once.
-func (*hypervisor) ResumeStalled(context.Context) error { return nil }
+// ResumeAfterIOError has nothing to do: a simulated guest that cannot write fails at once.
+func (*hypervisor) ResumeAfterIOError(context.Context) error { return nil }

@@ -59,13 +59,13 @@ func viewFlavor(r *nova.Request, f *catalogdb.Flavor) flavorView {
 
 func (a *api) listFlavors(r *nova.Request) (rest.Reply, error) {
 	found, next, err := a.findFlavors(r)
-	return nova.Listed("flavors",
+	return nova.ListReply("flavors",
 		rest.Map(found, func(item *catalogdb.Flavor) flavorSummary { return summariseFlavor(r, item) }), next), err
 }
 
 func (a *api) listFlavorDetails(r *nova.Request) (rest.Reply, error) {
 	found, next, err := a.findFlavors(r)
-	return nova.Listed("flavors",
+	return nova.ListReply("flavors",
 		rest.Map(found, func(item *catalogdb.Flavor) flavorView { return viewFlavor(r, item) }), next), err
 }
 
@@ -157,7 +157,7 @@ func (a *api) createFlavor(r *nova.Request) (rest.Reply, error) {
 		Public:       bool(*cmp.Or(given.Public, new(rest.Bool(true)))),
 	}
 	err = a.Flavors.Create(r.Context(), &f)
-	r.Made(f.ID)
+	r.SetAuditSubject(f.ID)
 	return rest.OK("flavor", viewFlavor(r, &f)), err
 }
 
@@ -170,7 +170,7 @@ func (a *api) updateFlavor(r *nova.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	f, err := a.Flavors.Describe(r.Context(), r.Caller, r.Var("id"), body.Flavor.Description)
+	f, err := a.Flavors.SetDescription(r.Context(), r.Caller, r.Var("id"), body.Flavor.Description)
 	return rest.OK("flavor", viewFlavor(r, &f)), err
 }
 

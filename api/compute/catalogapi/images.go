@@ -15,7 +15,7 @@ import (
 )
 
 // addImages adds the read-only routes of Nova's proxy to the Image API.
-func (a *api) addImages(add nova.Adder) {
+func (a *api) addImages(add nova.AddRouteFunc) {
 	add(rest.Get, "/images", rest.Reader, nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, summariseImage))))
 	add(rest.Get, "/images/detail", rest.Reader,
 		nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, viewImage))))
@@ -72,7 +72,7 @@ func glanceQuery(filters url.Values) url.Values {
 		case "changes-since":
 			query.Set("updated_at", "gte:"+value)
 		case "server":
-			query.Set("instance_uuid", nova.IdOf(value))
+			query.Set("instance_uuid", nova.IDOf(value))
 		case "type", "minRam", "minDisk":
 			query.Set(map[string]string{"type": "image_type", "minRam": "min_ram_min", "minDisk": "min_disk_min"}[key], value)
 		default:
@@ -90,7 +90,7 @@ func listImages[View any](a *api, view func(*nova.Request, *catalogdb.Image) Vie
 		if err != nil {
 			return rest.Reply{}, err
 		}
-		return rest.Parts[catalogdb.Image, View]{
+		return rest.ChunkedPage[catalogdb.Image, View]{
 			Key: "images", Marker: func(i *catalogdb.Image) string { return i.ID }, After: r.LinkToNext("images_links"),
 			Read: func(page db.Page) ([]catalogdb.Image, bool, error) {
 				return a.Images.Search(r.Context(), r.Caller, r.Token(), glanceQuery(r.Query), page)

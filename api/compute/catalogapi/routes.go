@@ -10,13 +10,13 @@ import (
 type api struct{ *nova.Base }
 
 // AddRoutes adds the routes of flavors and images.
-func AddRoutes(base *nova.Base, add nova.Adder) {
+func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	a := &api{base}
 	a.addFlavors(add)
 	a.addImages(add)
 }
 
-func (a *api) addFlavors(add nova.Adder) {
+func (a *api) addFlavors(add nova.AddRouteFunc) {
 	add(rest.Get, "/flavors", rest.Reader, nova.Listing(demand.Flavors, a.listFlavors))
 	add(rest.Get, "/flavors/detail", rest.Reader, nova.Listing(demand.Flavors, a.listFlavorDetails))
 	add(rest.Post, "/flavors", rest.Admin, a.createFlavor)

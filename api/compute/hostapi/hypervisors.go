@@ -77,7 +77,7 @@ func (a *api) viewHypervisor(
 ) (view hypervisorView, err error) {
 	view = hypervisorView{ID: keyOf(r, &h.Host), Hostname: h.Name, liveness: livenessOf(&h.Host)}
 	if withServers {
-		hosted, err := servers.On(a.DB.Read(r.Context()), h.Name)
+		hosted, err := servers.IDsOnHost(a.DB.Read(r.Context()), h.Name)
 		if err != nil {
 			return view, err
 		}
@@ -115,7 +115,7 @@ func (a *api) hypervisorList(
 	for i := 0; i < len(found) && err == nil; i++ {
 		views[i], err = a.viewHypervisor(r, &found[i], detail, withServers)
 	}
-	return nova.Listed("hypervisors", views, next), err
+	return nova.ListReply("hypervisors", views, next), err
 }
 
 func (a *api) listHypervisors(detail bool) nova.Handler {

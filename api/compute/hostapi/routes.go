@@ -11,12 +11,12 @@ import (
 type api struct{ *nova.Base }
 
 // AddRoutes adds the routes of aggregates, zones, services and hypervisors.
-func AddRoutes(base *nova.Base, add nova.Adder) {
+func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	a := &api{base}
 	a.addHosts(add)
 }
 
-func (a *api) addHosts(add nova.Adder) {
+func (a *api) addHosts(add nova.AddRouteFunc) {
 	add(rest.Get, "/os-aggregates", rest.Admin, a.listAggregates)
 	add(rest.Post, "/os-aggregates", rest.Admin, a.createAggregate)
 	add(rest.Get, "/os-aggregates/{id}", rest.Admin, a.showAggregate)

@@ -27,7 +27,7 @@ type zoneService struct {
 // listZones counts a zone as available if it has an enabled host, as Nova does.
 func (a *api) listZones(detail bool) nova.Handler {
 	return func(r *nova.Request) (rest.Reply, error) {
-		if err := r.Heavy(); err != nil {
+		if err := r.WaitAsHeavy(); err != nil {
 			return rest.Reply{}, err
 		}
 		all, err := hosts.List(r.Context(), a.DB)

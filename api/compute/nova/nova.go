@@ -41,8 +41,8 @@ type Base struct {
 }
 
 type (
-	Handler func(*Request) (rest.Reply, error)
-	Adder   func(method rest.Maker, path string, access rest.Access, h Handler)
+	Handler      func(*Request) (rest.Reply, error)
+	AddRouteFunc func(method rest.RouteFunc, path string, access rest.Access, h Handler)
 )
 
 // DecodeAction reads a body whose one key names the action. Its value is often null.
@@ -88,8 +88,8 @@ func Required[T ~string](field string, value T) error {
 	return nil
 }
 
-// IdOf returns the ID in a reference, which is either the ID itself or a URL that ends in it.
-func IdOf(reference string) string {
+// IDOf returns the ID in a reference, which is either the ID itself or a URL that ends in it.
+func IDOf(reference string) string {
 	if strings.Contains(reference, "://") {
 		return path.Base(reference)
 	}

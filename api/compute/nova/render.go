@@ -94,13 +94,13 @@ func (r *Request) linkAfter(marker string) string {
 	return r.Origin + r.URL.EscapedPath() + "?" + r.QueryAfter(marker)
 }
 
-// Listed returns a reply with one page of a list, and with the link to the next page unless next is "".
-func Listed[View any](key string, items []View, next string) rest.Reply {
-	return ListedWith(key, key+"_links", items, next)
+// ListReply returns a reply with one page of a list, and with the link to the next page unless next is "".
+func ListReply[View any](key string, items []View, next string) rest.Reply {
+	return ListReplyWithLinksKey(key, key+"_links", items, next)
 }
 
-// ListedWith is like Listed, but puts the link under linksKey.
-func ListedWith[View any](key, linksKey string, items []View, next string) rest.Reply {
+// ListReplyWithLinksKey is like Listed, but puts the link under linksKey.
+func ListReplyWithLinksKey[View any](key, linksKey string, items []View, next string) rest.Reply {
 	body := rest.Object{{Key: key, Value: items}}
 	if next != "" {
 		body = append(body, rest.Field{Key: linksKey, Value: []rest.Link{{Rel: "next", Href: next}}})

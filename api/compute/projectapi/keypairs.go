@@ -49,7 +49,7 @@ func (a *api) listKeypairs(r *nova.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	found, err := keypairs.List(a.DB.Read(r.Context()), owner, page)
-	return nova.Listed("keypairs", rest.Map(found, func(k *accountdb.Keypair) map[string]keypairView {
+	return nova.ListReply("keypairs", rest.Map(found, func(k *accountdb.Keypair) map[string]keypairView {
 		return map[string]keypairView{"keypair": viewKeypair(r, k)}
 	}), nova.NextPage(r, page, found, func(k *accountdb.Keypair) string { return k.Name })), err
 }
@@ -77,7 +77,7 @@ func (a *api) createKeypair(r *nova.Request) (rest.Reply, error) {
 	given := body.Keypair
 	owner, ownerErr := keypairOwner(r, given.UserID)
 	if err == nil && given.PublicKey == "" {
-		err = r.Heavy()
+		err = r.WaitAsHeavy()
 	}
 	if err := cmp.Or(err, ownerErr); err != nil {
 		return rest.Reply{}, err

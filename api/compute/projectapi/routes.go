@@ -11,13 +11,13 @@ import (
 type api struct{ *nova.Base }
 
 // AddRoutes adds the routes of keypairs, server groups, quotas and usage.
-func AddRoutes(base *nova.Base, add nova.Adder) {
+func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	a := &api{base}
 	a.addProjects(add)
 }
 
 // addProjects adds the routes of everything that a project has, other than its servers.
-func (a *api) addProjects(add nova.Adder) {
+func (a *api) addProjects(add nova.AddRouteFunc) {
 	add(rest.Get, "/os-keypairs", rest.Reader, nova.Listing(demand.Keypairs, a.listKeypairs))
 	add(rest.Post, "/os-keypairs", rest.Member, a.createKeypair)
 	add(rest.Get, "/os-keypairs/{name}", rest.Reader, a.showKeypair)

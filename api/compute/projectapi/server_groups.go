@@ -92,7 +92,7 @@ func (a *api) createServerGroup(r *nova.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	g, err := groups.Create(r.Context(), a.DB, r.Caller, wanted)
-	r.Made(g.ID)
+	r.SetAuditSubject(g.ID)
 	return rest.OK("server_group", viewGroup(r, &g)), err
 }
 

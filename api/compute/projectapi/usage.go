@@ -93,11 +93,11 @@ func (a *api) listUsage(r *nova.Request) (rest.Reply, error) {
 	for i := 0; i < len(usages) && !detailed; i++ {
 		usages[i].Servers = nil
 	}
-	return nova.Listed("tenant_usages", nova.List(usages), next), cmp.Or(err, flagErr)
+	return nova.ListReply("tenant_usages", nova.List(usages), next), cmp.Or(err, flagErr)
 }
 
 func (a *api) showUsage(r *nova.Request) (rest.Reply, error) {
-	if !r.Caller.Sees(r.Var("id")) {
+	if !r.Caller.CanSee(r.Var("id")) {
 		return rest.Reply{}, r.Require(rest.Admin)
 	}
 	usages, next, err := a.findUsage(r, r.Var("id"))

@@ -127,7 +127,7 @@ func (a *api) resize(r *nova.Request, encoded json.RawMessage) error {
 		FlavorRef  rest.Text `json:"flavorRef" is:"required,min=1"`
 		DiskConfig string    `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
 	}]("resize", encoded)
-	flavor := nova.IdOf(string(args.FlavorRef))
+	flavor := nova.IDOf(string(args.FlavorRef))
 	if err := cmp.Or(err, nova.Required("flavorRef", flavor)); err != nil {
 		return err
 	}

@@ -86,11 +86,12 @@ func (s *newServer) ports(r *nova.Request) ([]cloud.PortRequest, error) {
 	if len(requested) > maxPorts {
 		err = rest.Invalid("networks", "a server may have at most 16")
 	}
-	return rest.Map(requested, func(w *networkRequest) cloud.PortRequest {
+	ports := rest.Map(requested, func(w *networkRequest) cloud.PortRequest {
 		err = cmp.Or(err, nova.Required("networks.uuid", w.UUID))
 		ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
 		return cloud.PortRequest{NetworkID: w.UUID, IP: ip}
-	}), err
+	})
+	return ports, err
 }
 
 func (s *newServer) checkBlockDevices() error {
@@ -105,7 +106,7 @@ func (s *newServer) checkBlockDevices() error {
 			Size        rest.Int `json:"volume_size"`
 		}
 		if json.Unmarshal(encoded, &device) != nil || device.Source != "image" ||
-			device.Destination != "local" || device.UUID != nova.IdOf(s.ImageRef) {
+			device.Destination != "local" || device.UUID != nova.IDOf(s.ImageRef) {
 			return unsupported("block_device_mapping_v2", "volumes, or disks beyond the flavor's")
 		}
 		if device.Bus+device.Tag != "" || device.Size != 0 || cmp.Or(device.Type, "disk") != "disk" {
@@ -127,7 +128,7 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 		MaxCount:      int64(*cmp.Or(s.MaxCount, &minCount)),
 		Name:          s.Name,
 		Description:   s.Description,
-		FlavorID:      nova.IdOf(string(s.FlavorRef)),
+		FlavorID:      nova.IDOf(string(s.FlavorRef)),
 		Metadata:      s.Metadata,
 		Tags:          s.Tags,
 		DiskConfig:    cmp.Or(s.DiskConfig, "MANUAL"),
@@ -151,7 +152,7 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 		slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
 		err = rest.Invalid("fixed_ip", "several servers cannot share one")
 	default:
-		message.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IdOf(s.ImageRef))
+		message.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IDOf(s.ImageRef))
 	}
 	return message, err
 }
@@ -168,7 +169,7 @@ func (a *api) createServer(r *nova.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	r.Made(message.ID)
+	r.SetAuditSubject(message.ID)
 	if body.Server.ReturnReservation {
 		return rest.OK("reservation_id", message.ReservationID).WithStatus(http.StatusAccepted), nil
 	}

@@ -95,7 +95,7 @@ func (a *api) deleteMetadataItem(r *nova.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusNoContent), err
 }
 
-func (a *api) editTags(r *nova.Request, edit wire.TagEdit) (wire.TagsEdited, error) {
+func (a *api) editTags(r *nova.Request, edit wire.TagEdit) (wire.TagEditResult, error) {
 	edit.ServerRequest = serverRequest(r)
 	return rpc.Call(r.Context(), a.Node, wire.ConductorQueue, wire.EditTags, edit)
 }

@@ -121,7 +121,7 @@ func matching(field serverField) filterParser {
 
 func equal(field serverField) filterParser {
 	return func(r *nova.Request, key string) (serverTest, error) {
-		wanted := nova.IdOf(r.Query.Get(key))
+		wanted := nova.IDOf(r.Query.Get(key))
 		return func(s *serverdb.Server) bool { return wanted == "" || field(s) == wanted }, nil
 	}
 }

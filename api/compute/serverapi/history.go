@@ -121,7 +121,7 @@ func (a *api) listActions(r *nova.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.DB, server, period, page)
-	return nova.ListedWith(
+	return nova.ListReplyWithLinksKey(
 		"instanceActions", "links",
 		rest.Map(ops, func(op *operationdb.Operation) actionView { return viewAction(r, op) }),
 		nova.NextPage(r, page, ops, func(op *operationdb.Operation) string { return op.RequestID }),

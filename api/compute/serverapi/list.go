@@ -73,9 +73,9 @@ func findServers[View any](a *api, r *nova.Request, views func([]serverdb.Server
 	err = cmp.Or(pageErr, sortErr, err)
 	// In this list, unlike the others, a limit of 0 asks for no rows.
 	if err != nil || r.Query.Get("limit") == "0" {
-		return nova.Listed("servers", []View{}, ""), err
+		return nova.ListReply("servers", []View{}, ""), err
 	}
-	return rest.Parts[serverdb.Server, View]{
+	return rest.ChunkedPage[serverdb.Server, View]{
 		Key:    "servers",
 		Marker: func(s *serverdb.Server) string { return s.ID },
 		Views:  views,

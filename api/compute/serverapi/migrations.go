@@ -36,7 +36,7 @@ func (a *api) listMigrations(r *nova.Request) (rest.Reply, error) {
 	hidden, hiddenErr := r.QueryBool("hidden")
 	err := cmp.Or(pageErr, periodErr, hiddenErr)
 	if err != nil || hidden { // Ferry has no hidden migrations.
-		return nova.Listed("migrations", []migrationView{}, ""), err
+		return nova.ListReply("migrations", []migrationView{}, ""), err
 	}
 	q := r.Query
 	filter := servers.MoveFilter{Host: q.Get("host"), Changed: period, Page: page, Like: serverdb.Move{
@@ -50,7 +50,7 @@ func (a *api) listMigrations(r *nova.Request) (rest.Reply, error) {
 	}
 	known, err := hosts.Named(a.DB.Read(r.Context()),
 		rest.Map(moves, func(m *serverdb.Move) string { return m.Destination }))
-	return nova.Listed("migrations", rest.Map(moves, func(m *serverdb.Move) migrationView {
+	return nova.ListReply("migrations", rest.Map(moves, func(m *serverdb.Move) migrationView {
 		return migrationView{
 			ID: m.ID, ServerID: m.ServerID, Status: m.Status, SourceCompute: m.Source, SourceNode: m.Source,
 			DestCompute: m.Destination, DestNode: m.Destination, DestHost: known[m.Destination].IP,

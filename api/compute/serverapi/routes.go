@@ -11,14 +11,14 @@ import (
 type api struct{ *nova.Base }
 
 // AddRoutes adds the routes of servers, their history and their networks.
-func AddRoutes(base *nova.Base, add nova.Adder) {
+func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	a := &api{base}
 	a.addServers(add)
 }
 
 const ActionPath = "/servers/{id}/action"
 
-func (a *api) addServers(add nova.Adder) {
+func (a *api) addServers(add nova.AddRouteFunc) {
 	add(rest.Get, "/servers", rest.Reader, nova.Listing(demand.Servers, a.listServers))
 	add(rest.Get, "/servers/detail", rest.Reader, nova.Listing(demand.Servers, a.listServerDetails))
 	add(rest.Post, "/servers", rest.Member, a.createServer)
@@ -56,4 +56,4 @@ func (a *api) addServers(add nova.Adder) {
 
 // AddUnsupportedRoutes adds a refusal for each of Nova's routes that Ferry lacks. Call it last, because its
 // patterns also match some routes that Ferry has.
-func AddUnsupportedRoutes(base *nova.Base, add nova.Adder) { (&api{base}).addUnsupported(add) }
+func AddUnsupportedRoutes(base *nova.Base, add nova.AddRouteFunc) { (&api{base}).addUnsupported(add) }

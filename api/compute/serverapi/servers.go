@@ -236,7 +236,7 @@ func (a *api) viewOneServer(r *nova.Request) (serverView, error) {
 	view := a.viewServer(r, &server, host)
 	if r.Version >= 71 {
 		var ids []string
-		ids, err = groups.Of(a.DB.Read(r.Context()), server.ID)
+		ids, err = groups.IDsOfServer(a.DB.Read(r.Context()), server.ID)
 		view.Groups = nova.When(true, nova.List(ids))
 	}
 	return view, err

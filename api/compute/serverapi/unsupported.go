@@ -92,14 +92,14 @@ func (a *api) notSupported(feature string) nova.Handler {
 	}
 }
 
-func (a *api) addUnsupported(add nova.Adder) {
+func (a *api) addUnsupported(add nova.AddRouteFunc) {
 	for _, path := range slices.Sorted(maps.Keys(unsupportedPaths)) {
 		read, write := rest.Reader, rest.Member
 		if strings.Contains(path, "aggregates") {
 			read, write = rest.Admin, rest.Admin
 		}
 		add(rest.Get, path+"{rest:(?:/.*)?}", read, a.notSupported(unsupportedPaths[path]))
-		for _, method := range []rest.Maker{rest.Post, rest.Put, rest.Delete} {
+		for _, method := range []rest.RouteFunc{rest.Post, rest.Put, rest.Delete} {
 			add(method, path+"{rest:(?:/.*)?}", write, a.notSupported(unsupportedPaths[path]))
 		}
 	}

@@ -25,8 +25,8 @@ exec "$0"`
 // machine's files there.
 var hidden = []string{"/run/", "/var/lib/", "/var/cache/", "/var/log/"}
 
-// CanBeSystem reports whether a cloud in dir can have daemons that plug guests into bridges.
-func CanBeSystem(dir string) bool {
+// CanUseSystemMode reports whether a cloud in dir can have daemons that plug guests into bridges.
+func CanUseSystemMode(dir string) bool {
 	return os.Geteuid() == 0 &&
 		!slices.ContainsFunc(hidden, func(prefix string) bool { return strings.HasPrefix(dir, prefix) })
 }

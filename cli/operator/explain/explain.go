@@ -32,7 +32,7 @@ func verdictTable(hosts []client.Verdict) output.Table {
 	for _, h := range hosts {
 		if sameReason := otherZones[h.Reason]; len(sameReason) > 1 {
 			if sameReason[0] == h.Host {
-				t.Add(natural.Fold(sameReason), h.Filter, h.Reason)
+				t.Add(natural.Abbreviate(sameReason), h.Filter, h.Reason)
 			}
 			continue
 		} else if h.Filter != "" {

@@ -88,7 +88,7 @@ func showJob(s *session.Session, report client.JobReport, err error) error {
 	if job.ScriptVersion > 0 {
 		t.Field("Script version", fmt.Sprint(job.ScriptVersion))
 	}
-	t.Field("Timeout", output.Span(job.TimeoutSeconds))
+	t.Field("Timeout", output.Duration(job.TimeoutSeconds))
 	t.Field("Batch", job.Batch)
 	t.Field("Retry of", job.RetryOf)
 	t.Field("Started", output.LocalTime(job.CreatedAt))

@@ -54,7 +54,7 @@ func listMinions(s *session.Session, target, targetType string, mustMatch bool) 
 }
 
 func labelMinion(s *session.Session) error {
-	labels, err := session.Pairs(s.Args[1:])
+	labels, err := session.ParseKeyValues(s.Args[1:])
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func setPillar(s *session.Session) error {
 		names[i] = m.Name
 	}
 	if err == nil {
-		s.Note("%s is for %s.", entry.Key, cmp.Or(natural.Fold(names), "no minion at present"))
+		s.Note("%s is for %s.", entry.Key, cmp.Or(natural.Abbreviate(names), "no minion at present"))
 	}
 	return err
 }

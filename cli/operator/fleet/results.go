@@ -71,7 +71,7 @@ func formatResults(results []client.JobResult) string {
 	}
 	var text strings.Builder
 	for _, key := range slices.Concat(succeeded, others) {
-		text.WriteString(natural.Fold(names[key]) + ": " + key.status + "\n" +
+		text.WriteString(natural.Abbreviate(names[key]) + ": " + key.status + "\n" +
 			output.Indent("    ", key.stdout) + output.Indent("  ! ", key.stderr))
 	}
 	return text.String()

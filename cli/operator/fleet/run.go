@@ -84,12 +84,12 @@ func followJob(s *session.Session, dispatch client.Dispatch, err error) error {
 	}
 	for _, status := range slices.Sorted(maps.Keys(byStatus)) {
 		if status != "online" {
-			s.Note("%s: %s; waiting up to %s", natural.Fold(byStatus[status]),
-				strings.ReplaceAll(status, "_", " "), output.Span(dispatch.Job.DeadlineSeconds))
+			s.Note("%s: %s; waiting up to %s", natural.Abbreviate(byStatus[status]),
+				strings.ReplaceAll(status, "_", " "), output.Duration(dispatch.Job.DeadlineSeconds))
 		}
 	}
 	if len(dispatch.Skipped) > 0 {
-		s.Note("%s: left out, for want of a minion with an accepted key", natural.Fold(dispatch.Skipped))
+		s.Note("%s: left out, for want of a minion with an accepted key", natural.Abbreviate(dispatch.Skipped))
 	}
 	async, _ := s.Flags.GetBool("async")
 	if async || s.NoWait {

@@ -29,7 +29,7 @@ func hostOperationCommand(
 	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first, as a maintenance otherwise does")
 	flags.IntVar(&request.Parallel, "parallel", 2, "how many servers leave a host at a time")
 	flags.StringVar(&request.Life, "life", "disk",
-		"the `SIGN` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
+		"the `CHECK` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
 	flags.Var(session.SecondsFlag{Seconds: &request.LifeTimeoutSeconds},
 		"life-timeout", "revert a move that shows no sign for this long (default 5m)")
 	flags.BoolVar(&request.Partial, "partial", false, "go on although some servers cannot move")

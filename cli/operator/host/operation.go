@@ -41,7 +41,7 @@ func operationCommand() *cobra.Command {
 	resume.Flags().Var(session.TimeFlag{At: &resumeOptions.StopBy}, "stop-by", stopByUsage)
 	resume.Flags().StringVar(&resumeOptions.Script, "script", "", "a corrected `SCRIPT`, for every host that is not done")
 	resume.Flags().StringVar(&resumeOptions.Check, "check", "", "a corrected check `SCRIPT`")
-	resume.Flags().StringVar(&resumeOptions.Life, "life", "", "another `SIGN` on which a move is confirmed")
+	resume.Flags().StringVar(&resumeOptions.Life, "life", "", "another `CHECK` on which a move is confirmed")
 	cmd := &cobra.Command{
 		Use:     "operation",
 		Short:   "Follow and steer drains, restores and maintenances",
@@ -159,7 +159,7 @@ func scriptRunsTable(runs []client.HostScript) output.Table {
 	}
 	t := output.Table{{"RAN", "AS", "SHA-256", "STATUS", "ON"}}
 	for _, kind := range kinds {
-		t.Add(kind.Script, kind.Purpose, fmt.Sprintf(shortDigest, kind.SHA256), kind.Status, natural.Fold(hosts[kind]))
+		t.Add(kind.Script, kind.Purpose, fmt.Sprintf(shortDigest, kind.SHA256), kind.Status, natural.Abbreviate(hosts[kind]))
 	}
 	return t
 }

@@ -16,8 +16,8 @@ func Seconds(s float64) string { return fmt.Sprintf("%.2f s", s) }
 // Size shows bytes in binary units.
 func Size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
-// Span shows seconds as a duration.
-func Span(seconds float64) string {
+// Duration shows seconds as a duration.
+func Duration(seconds float64) string {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
 }
 

@@ -55,8 +55,8 @@ func PrintableLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Message formats an error for a terminal. Each of the scheduler's reasons gets a line of its own.
-func Message(err error) string {
+// ErrorMessage formats an error for a terminal. Each of the scheduler's reasons gets a line of its own.
+func ErrorMessage(err error) string {
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
 		before, reasons, found := strings.Cut(line, wire.NoValidHost+" ")

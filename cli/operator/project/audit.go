@@ -40,9 +40,9 @@ func auditCommand() *cobra.Command {
 	flags.StringVar(&filter.Subject, "subject", "", "show only those about the thing with this `ID`")
 	flags.StringVar(&filter.Outcome, "outcome", "",
 		"show only those with this `OUTCOME`: done, refused, failed or unknown")
-	flags.Var(session.PastFlag{At: &filter.Since}, "since",
+	flags.Var(session.PastTimeFlag{At: &filter.Since}, "since",
 		"start at this `TIME`: \"2027-01-31 05:00\", a date, or a duration ago such as 24h")
-	flags.Var(session.PastFlag{At: &filter.Before}, "before", "end before this `TIME`")
+	flags.Var(session.PastTimeFlag{At: &filter.Before}, "before", "end before this `TIME`")
 	flags.IntVar(&filter.Last, "last", 100, "show only this `COUNT` of the newest; 0 is all")
 	cmd.MarkFlagsMutuallyExclusive("server", "subject")
 	return cmd

@@ -16,7 +16,7 @@ func quotaCommand() *cobra.Command {
 	var change client.QuotaChange
 	set := session.Command("set PROJECT RESOURCE=LIMIT...", "Set limits; -1 is none", func(s *session.Session) error {
 		id, err := quotaProjectID(s)
-		given, pairsErr := session.Pairs(s.Args[1:])
+		given, pairsErr := session.ParseKeyValues(s.Args[1:])
 		change.Limits = map[string]int64{}
 		for resource, text := range given {
 			var parseErr error

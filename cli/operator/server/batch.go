@@ -151,7 +151,7 @@ func summarise(s *session.Session, outcomes []outcome, asJSON any) error {
 	}
 	text := fmt.Sprintf("%d of %d servers failed", failed, len(outcomes))
 	for _, cause := range causes {
-		text += "\n" + natural.Fold(names[cause]) + ": " + cause
+		text += "\n" + natural.Abbreviate(names[cause]) + ": " + cause
 	}
 	return errors.New(text)
 }

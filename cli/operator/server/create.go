@@ -63,7 +63,7 @@ func createServer(s *session.Session, f createFlags) error {
 	image, imageErr := s.API.Image(s.Ctx, f.image)
 	hints, hintErr := readHints(s, f.hints)
 	ports, portErr := readPorts(s, f.networks)
-	metadata, metadataErr := session.Pairs(f.properties)
+	metadata, metadataErr := session.ParseKeyValues(f.properties)
 	userData, dataErr := readFile(s, "--user-data", f.userData, maxUserData)
 	publicKey, keyErr := readPublicKey(s, f.keyFile)
 	if err := errors.Join(flavorErr, imageErr, hintErr, portErr, metadataErr, dataErr, keyErr); err != nil {

@@ -64,7 +64,7 @@ func showMove(s *session.Session, moveOrServer string) error {
 	t.Field("Flavor", formatChange(m.OldFlavor, m.NewFlavor))
 	t.Field("Host", formatChange(m.Source, m.Destination))
 	t.Field("Started", output.LocalTime(m.CreatedAt))
-	t.Field("Cost", Cost(m))
+	t.Field("Cost", DescribeCost(m))
 	t.Field("Problem", m.Problem)
 	steps := output.Table{{"STEP", "HOST", "TIME", "BYTES", "STATE"}}
 	for _, op := range m.Operations {
@@ -87,8 +87,8 @@ func formatChange(from, to string) string {
 	return from + " -> " + to
 }
 
-// Cost describes how much a move sent, and how long its guest was off.
-func Cost(m client.Move) string {
+// DescribeCost describes how much a move sent, and how long its guest was off.
+func DescribeCost(m client.Move) string {
 	text := "Sent " + output.Size(m.BytesSent) + "."
 	if m.OffSeconds > 0 {
 		text = fmt.Sprintf("Sent %s, of it %s while the guest was off. It took %s to shut down and was off for %s.",

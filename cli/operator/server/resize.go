@@ -125,7 +125,7 @@ func move(s *session.Session, flags moveFlags) error {
 	if err != nil {
 		return err
 	}
-	s.Note("%s\nCheck the guest, then run `ferry server confirm` or `ferry server revert`.", Cost(move))
+	s.Note("%s\nCheck the guest, then run `ferry server confirm` or `ferry server revert`.", DescribeCost(move))
 	if err := showServer(s, id); err != nil || move.Problem == "" {
 		return err
 	}

@@ -57,7 +57,7 @@ var filterKeys = map[string]func(*session.Session, *client.Server) []string{
 // filterServers lists the servers that match both apiFilter and the command's --filter flags.
 func filterServers(s *session.Session, apiFilter client.ServerFilter) ([]client.Server, error) {
 	given, _ := s.Flags.GetStringArray("filter")
-	globs, err := session.Pairs(given)
+	globs, err := session.ParseKeyValues(given)
 	for key, glob := range globs {
 		if filterKeys[key] == nil {
 			err = fmt.Errorf("--filter has no key %.40q; it has %s",

@@ -70,8 +70,8 @@ func AddCompletion(cmd *cobra.Command) {
 	placeholders := strings.Fields(cmd.Use)[1:]
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		at := len(args)
-		if strings.HasSuffix(cmd.Use, "[SERVER...]") {
-			at = 0
+		if strings.HasSuffix(strings.TrimSuffix(cmd.Use, "]"), "...") { // The last argument may be repeated.
+			at = min(at, len(placeholders)-1)
 		}
 		if at >= len(placeholders) {
 			return nil, cobra.ShellCompDirectiveNoFileComp

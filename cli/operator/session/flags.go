@@ -10,8 +10,8 @@ import (
 	"github.com/ferry/ferry/internal/config"
 )
 
-// Pairs reads arguments of the form KEY=VALUE.
-func Pairs(given []string) (map[string]string, error) {
+// ParseKeyValues reads arguments of the form KEY=VALUE.
+func ParseKeyValues(given []string) (map[string]string, error) {
 	values := map[string]string{}
 	for _, pair := range given {
 		key, value, paired := strings.Cut(pair, "=")

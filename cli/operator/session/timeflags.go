@@ -39,15 +39,15 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 	return now, errors.New(`write it as 05:00, "2027-01-31 05:00", or a duration such as 4h`)
 }
 
-// PastFlag parses a time in this machine's time zone. A duration or a time of day is taken to lie in the
+// PastTimeFlag parses a time in this machine's time zone. A duration or a time of day is taken to lie in the
 // past.
-type PastFlag struct{ At *time.Time }
+type PastTimeFlag struct{ At *time.Time }
 
-func (PastFlag) String() string { return "" }
+func (PastTimeFlag) String() string { return "" }
 
-func (PastFlag) Type() string { return "TIME" }
+func (PastTimeFlag) Type() string { return "TIME" }
 
-func (f PastFlag) Set(text string) (err error) {
+func (f PastTimeFlag) Set(text string) (err error) {
 	now := time.Now()
 	if ago, err := time.ParseDuration(text); err == nil {
 		*f.At = now.Add(-ago.Abs())

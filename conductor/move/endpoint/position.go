@@ -19,15 +19,15 @@ type Position struct {
 	// Guest is the copy that has the newest writes, and Running is whether it should run.
 	Guest   Endpoint
 	Running bool
-	// Dead names the host that must be dead for the server to need an evacuation.
-	Dead string
+	// DeadHost names the host that must be dead for the server to need an evacuation.
+	DeadHost string
 
 	Op operationdb.Operation
 	// Move is the server's open move, if any. Other is that move's other copy, and Closed is the status with
 	// which an evacuation would end the move.
-	Move   serverdb.Move
-	Other  Endpoint
-	Closed cloud.MoveStatus
+	Move        serverdb.Move
+	Other       Endpoint
+	FinalStatus cloud.MoveStatus
 }
 
 // OfMove gives a move's two endpoints.
@@ -43,7 +43,7 @@ func (pos *Position) Stacked() bool {
 
 // SameAs reports whether a plan made for one position still holds for the other.
 func (pos *Position) SameAs(other Position) bool {
-	return pos.Guest.Copy == other.Guest.Copy && pos.Dead == other.Dead && pos.Running == other.Running
+	return pos.Guest.Copy == other.Guest.Copy && pos.DeadHost == other.DeadHost && pos.Running == other.Running
 }
 
 // PositionOf finds a server's position. It applies lock to the query for the server's operation, so passing
@@ -52,7 +52,7 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	pos.Guest = Endpoint{
 		Host: server.Host, Copy: server.Copy, Flavor: server.Flavor, Holds: server.Flavor.Needs(server.Image.Base),
 	}
-	pos.Running, pos.Dead = server.Running || server.PausedState != "", server.Host
+	pos.Running, pos.DeadHost = server.Running || server.PausedState != "", server.Host
 	pos.Op, err = db.One[operationdb.Operation](lock(tx).Omit("data").Where("id = ?", server.OperationID), nil)
 	if err != nil {
 		return pos, err
@@ -64,13 +64,15 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	pos.Move = m
 	older, newer := OfMove(m, server.Image.Base)
 	onOld := func(closed cloud.MoveStatus) {
-		pos.Guest, pos.Other, pos.Dead, pos.Closed, pos.Running = older, newer, older.Host, closed, m.WasRunning
+		pos.Guest, pos.Other, pos.DeadHost, pos.FinalStatus, pos.Running = older, newer, older.Host, closed, m.WasRunning
 	}
-	onNew := func() { pos.Guest, pos.Other, pos.Dead, pos.Closed = newer, older, newer.Host, cloud.Confirmed }
+	onNew := func() {
+		pos.Guest, pos.Other, pos.DeadHost, pos.FinalStatus = newer, older, newer.Host, cloud.Confirmed
+	}
 	doing := func(step string) bool { return pos.Op.State == operationdb.Doing && pos.Op.Step == step }
 	switch {
 	case m.Kind == cloud.Evacuation && server.Copy == m.NewCopy:
-		pos.Closed = cloud.MoveDone
+		pos.FinalStatus = cloud.MoveDone
 	case m.Kind == cloud.Evacuation, doing(operation.StepFinishResize) && !pos.Stacked():
 		return pos, mayBeStarting(server, pos.Op, m.Destination)
 	case doing(operation.StepFinishRevert) && !pos.Stacked():
@@ -79,13 +81,13 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	case m.Status == cloud.Reverting && (server.Copy == m.OldCopy || doing(operation.StepFinishRevert)):
 		onOld(cloud.Reverted)
 	case !slices.Contains(cloud.MovesUnderWay, m.Status),
-		doing(operation.StepFinishResize), doing(operation.StepAfterScript):
+		doing(operation.StepFinishResize), doing(operation.StepKeepCPU), doing(operation.StepAfterScript):
 		onNew()
 	// The destination was written off, and the source has neither kept the newer layers nor started again.
 	case pos.Stacked() && pos.Op.Step == operation.StepFinishResize &&
 		pos.Op.Failure != nil && MayHaveRunOnNew(pos.Op.Failure):
 		onNew()
-		pos.Dead = older.Host
+		pos.DeadHost = older.Host
 	default:
 		onOld(cloud.MoveCancelled)
 	}

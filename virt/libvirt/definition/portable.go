@@ -42,7 +42,7 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 		devices.Disks[i].BackingStore = nil
 	}
 	for i := range devices.Serials {
-		devices.Serials[i].Source, devices.Serials[i].Log, devices.Serials[i].Protocol = Terminal(), nil, nil
+		devices.Serials[i].Source, devices.Serials[i].Log, devices.Serials[i].Protocol = PTYSource(), nil, nil
 	}
 	// libvirt recreates the console of the first serial port by itself.
 	devices.Consoles = slices.DeleteFunc(devices.Consoles, func(c libvirtxml.DomainConsole) bool {
@@ -90,8 +90,8 @@ func FilePaths(domain *libvirtxml.Domain) (all []*string) {
 	return slices.DeleteFunc(all, func(path *string) bool { return *path == "" })
 }
 
-// Terminal returns the source of a character device on a pseudo-terminal.
-func Terminal() *libvirtxml.DomainChardevSource {
+// PTYSource returns the source of a character device on a pseudo-terminal.
+func PTYSource() *libvirtxml.DomainChardevSource {
 	return &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}
 }
 

@@ -67,8 +67,8 @@ func AskDaemon(connectionURI string) (Daemon, error) {
 // Uses reports whether the daemon confines guests with a security model.
 func (d Daemon) Uses(model string) bool { return slices.Contains(d.SecurityModels, model) }
 
-// BacksKVM reports whether the text of /proc/cpuinfo shows hardware virtualisation.
-func BacksKVM(cpuinfo []byte) bool { return hardwareVirtualisation.Match(cpuinfo) }
+// CPUSupportsKVM reports whether the text of /proc/cpuinfo shows hardware virtualisation.
+func CPUSupportsKVM(cpuinfo []byte) bool { return hardwareVirtualisation.Match(cpuinfo) }
 
 // BridgeNames lists the bridges that guests could be plugged into.
 func BridgeNames() ([]string, error) { return Bridges(context.Background()) }

@@ -29,8 +29,8 @@ type Host struct {
 	VirtType       string
 	UserNetworking bool
 	LibvirtVersion uint64
-	// Descriptors is the directory of QEMU's firmware descriptors.
-	Descriptors string
+	// FirmwareDir is the directory of QEMU's firmware descriptors.
+	FirmwareDir string
 	// Abilities is the result of ReadDomainCapabilities from which the other fields were derived.
 	Abilities DomainCapabilities
 	devices   libvirtxml.DomainCapsDevices
@@ -132,7 +132,7 @@ func describeCPU(info *hostfacts.CPUInfo, cpu *libvirtxml.CapsHostCPU) {
 
 // Probe asks libvirt what the host is and what it can run.
 func Probe(ctx context.Context, client *connection.Client, cfg config.Libvirt) (*Host, error) {
-	p := &Host{UserNetworking: cfg.Networking == "user", Descriptors: DescriptorDir}
+	p := &Host{UserNetworking: cfg.Networking == "user", FirmwareDir: DescriptorDir}
 	var capabilities string
 	err := client.Call(ctx, func(conn *lv.Libvirt) error {
 		_, memoryKiB, cpus, _, cells, sockets, cores, threads, err := conn.NodeGetInfo()

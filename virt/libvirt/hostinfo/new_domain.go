@@ -39,7 +39,7 @@ func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
 		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
 		Devices: &libvirtxml.DomainDeviceList{
-			Serials: []libvirtxml.DomainSerial{{Source: definition.Terminal()}},
+			Serials: []libvirtxml.DomainSerial{{Source: definition.PTYSource()}},
 			Controllers: []libvirtxml.DomainController{
 				{Type: "usb", Model: cmp.Or(map[string]string{"usb": "qemu-xhci"}[h.InputBus], "none")},
 			},
@@ -86,7 +86,7 @@ func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 }
 
 func (p *Host) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {
-	uefi, _ := FindFirmware(p.Descriptors, p.LibvirtVersion, secureBoot != "")
+	uefi, _ := FindFirmware(p.FirmwareDir, p.LibvirtVersion, secureBoot != "")
 	if uefi.Code.Filename == "" && secureBoot == vm.SecureBootOptional {
 		return p.addUEFI(domain, "")
 	} else if uefi.Code.Filename == "" {
@@ -145,7 +145,7 @@ func (p *Host) BuildDomain(
 			hardware.NICs[i].Device.Bus = vm.UserNetworking
 		}
 	}
-	definition.DisableFeatures(domain.CPU, d.Withdrawn)
+	definition.DisableFeatures(domain.CPU, d.DisabledCPUFeatures)
 	roles, err = definition.ApplyDevices(domain, d)
 	_, portsErr := SetVirtualPorts(ctx, domain)
 	return domain, roles, cmp.Or(portsErr, err)
