@@ -26,6 +26,7 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/release"
 	"github.com/ferry/ferry/test/services"
 )
 
@@ -36,11 +37,14 @@ const (
 
 // TestMain gives the benchmark a network and a /run of its own, so that it shapes no real link.
 func TestMain(m *testing.M) {
-	// The guests are built first: that needs the real network.
+	// The guests and the last release are built first: that needs the real network.
 	for _, workload := range []guest.Workload{guest.Idle, guest.Stream} {
 		if _, err := guest.Image(context.Background(), workload, os.Stderr); err != nil {
 			log.Fatal(err)
 		}
+	}
+	if _, err := release.Program(); err != nil {
+		log.Fatal(err)
 	}
 	os.Exit(services.RunIsolated(m, syscall.CLONE_NEWNET|syscall.CLONE_NEWNS))
 }
@@ -57,7 +61,13 @@ type rig struct {
 	shared string
 }
 
+const thisBuild = "../../bin/ferry"
+
 func newRig(t *testing.T, shared string, flags ...string) *rig {
+	return newRigOf(t, thisBuild, shared, flags...)
+}
+
+func newRigOf(t *testing.T, program, shared string, flags ...string) *rig {
 	r := &rig{t: t, dir: t.TempDir(), shared: shared}
 	r.run("ip", "link", "set", "lo", "up")
 	r.noise = r.path("noise")
@@ -65,7 +75,7 @@ func newRig(t *testing.T, shared string, flags ...string) *rig {
 	_, _ = rand.Read(noise)
 	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
 
-	cmd := exec.Command("../../bin/ferry", "dev", "--dir", r.path("cloud"), "--hosts",
+	cmd := exec.Command(program, "dev", "--dir", r.path("cloud"), "--hosts",
 		"2", "--set", "log.level=warn", "--set", "compute.instances_path="+shared)
 	cmd.Args = append(cmd.Args, flags...)
 	cmd.Stderr = t.Output()

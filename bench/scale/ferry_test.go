@@ -64,13 +64,17 @@ type ferry struct {
 	*stack
 	admin apitest.User
 	db    *db.DB
+	// program is the binary, and settings are those that differ from its defaults.
+	program  string
+	settings []string
 }
 
 func (f *ferry) command(args ...string) *exec.Cmd {
-	program, err := filepath.Abs(cmp.Or(os.Getenv("FERRY"), "../../bin/ferry"))
-	require.NoError(f.t, err)
-	require.FileExists(f.t, program, "`make bench` builds it")
-	return exec.Command(program, append(args, "--config", "ferry.toml")...)
+	args = append(args, "--config", "/dev/null")
+	for _, setting := range f.settings {
+		args = append(args, "--set", setting)
+	}
+	return exec.Command(f.program, args...)
 }
 
 var timerSlack = regexp.MustCompile(`(?m)^TimerSlackNSec=(.*)$`)
@@ -90,13 +94,21 @@ func (f *ferry) serve(label, role string, cmd *exec.Cmd) {
 
 // startFerry runs the controller roles. Each resize changes host, as it does in Nova by default.
 func startFerry(t *testing.T, settings ...string) *ferry {
-	f := &ferry{stack: newStack(t)}
+	program, err := filepath.Abs(cmp.Or(os.Getenv("FERRY"), "../../bin/ferry"))
+	require.NoError(t, err)
+	require.FileExists(t, program, "`make bench` builds it")
+	return startProgram(t, program, settings...)
+}
+
+func startProgram(t *testing.T, program string, settings ...string) *ferry {
+	f := &ferry{stack: newStack(t), program: program}
 	cfg, address := config.Default(), "127.0.0.1:"+services.FreePort(t)
-	require.NoError(t, cfg.Override(append(settings,
+	f.settings = append(settings,
 		"database.connection="+f.database.NewDatabase(t), "bus.transport_url="+f.broker.URL(),
 		"api.listen="+address, "api.token_expiration=12h", "images.path=images", "images.url=http://"+address+"/image",
 		"resize.same_host=never", "resize.allow_downsize=true", "transfer.listen=127.0.0.1:0",
-		"compute.driver=sim", "compute.vcpus=1000", "compute.memory_mb=800000", "compute.disk_gb=600000")...))
+		"compute.driver=sim", "compute.vcpus=1000", "compute.memory_mb=800000", "compute.disk_gb=600000")
+	require.NoError(t, cfg.Override(f.settings...))
 	document, err := cfg.TOML()
 	require.NoError(t, err)
 	f.write("ferry.toml", string(document))

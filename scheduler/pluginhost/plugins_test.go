@@ -234,7 +234,7 @@ func TestBadPluginsStopStartUp(t *testing.T) {
 		{setting: `weighers=[{name="ram", expression="1"}]`, cause: "has the name of a built-in weigher"},
 		{`filters=[{name="mine", expression="true"}]`, "two plugins are named mine", []plugin.Plugin{pass}},
 		{`filters=[]`, "two plugins are named mine", []plugin.Plugin{pass, pass}},
-		{`filters=[]`, "plugin 1 of cli.Main, a plugins.neither, is neither", []plugin.Plugin{neither{}}},
+		{`filters=[]`, "plugin 1 of cli.Main, a pluginhost.neither, is neither", []plugin.Plugin{neither{}}},
 	} {
 		_, err := tryBench(t, []string{"scheduler." + test.setting}, test.compiled...)
 		assert.ErrorContains(t, err, test.cause)

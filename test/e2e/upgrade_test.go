@@ -18,20 +18,14 @@ import (
 	"github.com/ferry/ferry/internal/process"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/hypervisor"
+	"github.com/ferry/ferry/test/release"
 	"github.com/ferry/ferry/test/services"
 )
 
-// lastRelease is the commit of the release with schema 7.
-const lastRelease = "db2d7a2d40881885b42f0c188e072b4dfe5f088b"
-
-// buildLastRelease builds that commit from git, and returns the program's path.
-func buildLastRelease(t *testing.T) string {
-	dir := t.TempDir()
-	_, err := process.Run(t.Context(), "sh", "-ec",
-		`git -C ../.. archive "$1" | tar -xC "$0"; cd "$0"; CGO_ENABLED=0 go build -trimpath -o old ./cmd/ferry`,
-		dir, lastRelease)
+func lastRelease(t *testing.T) string {
+	program, err := release.Program()
 	require.NoError(t, err)
-	return filepath.Join(dir, "old")
+	return program
 }
 
 // serve runs one role of a build of ferry until the test ends.
@@ -46,7 +40,7 @@ func serve(t *testing.T, program, role string, env ...string) *process.Child {
 
 func TestGuestsThatTheLastReleaseLeftResizedAndInMidMoveFinishUnderThis(t *testing.T) {
 	t.Parallel()
-	released := buildLastRelease(t)
+	released := lastRelease(t)
 	for engine, newDatabase := range services.Engines(t) {
 		t.Run(engine, func(t *testing.T) {
 			flags := []string{"--hosts", "2", "--set", "resize.same_host=never"}
@@ -92,7 +86,7 @@ func TestGuestsThatTheLastReleaseLeftResizedAndInMidMoveFinishUnderThis(t *testi
 
 func TestAGuestMovesBetweenAnAgentOfTheLastReleaseAndOneOfThis(t *testing.T) {
 	t.Parallel()
-	released, scratch := buildLastRelease(t), t.TempDir()
+	released, scratch := lastRelease(t), t.TempDir()
 	bus := rabbitMQ(t)
 	c := startCloud(t, "--split", "--hosts", "1", "--db", mariaDB(t), "--bus", bus, "--set", "resize.same_host=never")
 	daemon := hypervisor.Start(t, hypervisor.Options{})

@@ -19,7 +19,7 @@ func (c *cloud) addOldHost(name string) {
 	capability := regexp.MustCompile(`"agent:[a-z_]+",?|"agent_version":"[^"]*",?`)
 	comma := regexp.MustCompile(`,([\]}])`)
 	c.link.edit.Store(new(func(body []byte) []byte {
-		if !bytes.Contains(body, []byte(`"host":"`+name+`"`)) {
+		if !bytes.Contains(body, []byte(`"name":"`+name+`"`)) {
 			return body
 		}
 		return comma.ReplaceAll(capability.ReplaceAll(body, nil), []byte("$1"))

@@ -28,6 +28,11 @@ func (c *cloud) diskRows(s Server) (rows []string) {
 	return rows
 }
 
+func (c *cloud) rowsIn(table string) (count int64) {
+	require.NoError(c.t, c.backends.DB.Read(c.t.Context()).Table(table).Count(&count).Error)
+	return count
+}
+
 // attachDisk gives a server the row of a disk that no flavor gave it.
 func (c *cloud) attachDisk(s Server, name string) {
 	disk := serverdb.Disk{
@@ -44,17 +49,17 @@ func TestTheRowsOfDisksAndPortsFollowAResizeARevertAndADelete(t *testing.T) {
 		s := c.admin.Create("server", "swapping", c.image, `, "networks": "auto"`)
 		s.Settles("ACTIVE")
 		assert.Equal(t, []string{"root 1024", "swap 64"}, c.diskRows(s))
-		ports := c.count("SELECT COUNT(*) FROM ports")
+		ports := c.rowsIn("ports")
 		assert.Positive(t, ports)
 
 		s.Does(ResizeTo("roomy"), "VERIFY_RESIZE")
 		assert.Equal(t, []string{"root 2048", "ephemeral 3072"}, c.diskRows(s))
 		s.Does(Revert, "ACTIVE")
 		assert.Equal(t, []string{"root 1024", "swap 64"}, c.diskRows(s))
-		assert.Equal(t, ports, c.count("SELECT COUNT(*) FROM ports"))
+		assert.Equal(t, ports, c.rowsIn("ports"))
 
 		s.Delete()
 		c.waitUntilIdle()
-		assert.Zero(t, c.count("SELECT COUNT(*) FROM ports")+c.count("SELECT COUNT(*) FROM disks"))
+		assert.Zero(t, c.rowsIn("ports")+c.rowsIn("disks"))
 	})
 }
