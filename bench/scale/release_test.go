@@ -39,7 +39,11 @@ func TestCPUBesideTheLastRelease(t *testing.T) {
 	current()
 	var before, now, ratios []float64
 	for round := range 15 {
-		before, now = append(before, released()), append(now, current())
+		if round%2 == 0 {
+			before, now = append(before, released()), append(now, current())
+		} else {
+			now, before = append(now, current()), append(before, released())
+		}
 		ratios = append(ratios, now[round]/before[round])
 	}
 	t.Logf("ms of CPU for a resize and confirm: the last release %.1f, this build %.1f; the median ratio is %.3f",

@@ -63,12 +63,15 @@ func (f Files) Disown(c journal.Copy) error {
 func (f Files) Forget(c journal.Copy) error { return f.forget(c, func() error { return nil }) }
 
 func (f Files) forget(c journal.Copy, deleteFiles func() error) error {
-	base := f.IncomingBase(c)
+	base, changed := f.IncomingBase(c), []string{f.Dir(c).Path, f.store.Instances}
+	if _, err := os.Lstat(base); !errors.Is(err, fs.ErrNotExist) {
+		changed = append(changed, filepath.Dir(base))
+	}
 	if err := errors.Join(transfer.RemovePartial(base), space.Release(base), deleteFiles()); err != nil {
 		return err
 	}
 	// Without these flushes, a power cut could bring back files that the journal no longer knows.
-	for _, dir := range []string{f.Dir(c).Path, f.store.Instances, filepath.Dir(base)} {
+	for _, dir := range changed {
 		err := durable.Sync(dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

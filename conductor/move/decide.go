@@ -37,6 +37,9 @@ type decisionState struct {
 	KeepOld bool `json:"keep_old,omitempty"`
 	// Repin lets a revert record the old copy's hardware again.
 	Repin repin.Record `json:"repin,omitzero"`
+
+	// decidedBefore means that an earlier confirm or revert of this move has failed. It is not stored.
+	decidedBefore bool
 }
 
 type (
@@ -56,6 +59,9 @@ func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error
 }
 
 func (s *Service) startConfirm(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
+	if !d.decidedBefore {
+		return cloud.Confirming, admission.Start(req, s.confirm, operation.Confirm, d)
+	}
 	reverts, err := db.All[operationdb.Operation](req.Tx.Select("failure").
 		Where("subject = ? AND action = ? AND id > (SELECT operation_id FROM moves WHERE id = ?)",
 			req.Server.ID, cloud.ActionRevert, d.MoveID))
@@ -108,6 +114,7 @@ func (s *Service) decide(
 		m.Status, err = start(req, decisionState{
 			Pair:    endpoint.Pair{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
 			Running: req.Server.Running, RanOnNew: req.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
+			decidedBefore: m.DecisionID != 0,
 		})
 		if err != nil {
 			return err
