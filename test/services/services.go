@@ -24,11 +24,11 @@ const startTimeout = 4 * time.Minute
 // are then used instead of Debian's MariaDB and RabbitMQ.
 const PrefixVariable = "FERRY_TEST_SERVERS"
 
-// Need skips the test under `go test -short`, which runs only what needs no other program than Go.
-func Need(t testing.TB, program string) {
+// Need skips the test under `go test -short`, which leaves out all that needs another program or a long time.
+func Need(t testing.TB, what string) {
 	t.Helper()
 	if testing.Short() {
-		t.Skip("-short leaves out tests that need " + program)
+		t.Skip("-short leaves out tests that need " + what)
 	}
 }
 

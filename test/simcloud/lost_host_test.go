@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry/ferry/cli/serve"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 // host2Dies stops host2's minion, agent and guests, and expires its heartbeat.
@@ -80,6 +81,7 @@ func (c *cloud) dieDuringScript(word string) hostOperation {
 }
 
 func TestAHostThatIsLostAtAnyStageLeavesAWayOut(t *testing.T) {
+	services.Need(t, "a long time")
 	t.Parallel()
 	for stage, reach := range hostTaskStages {
 		for _, then := range []string{"stays dead", "is forced down", "is removed", "the operation is cancelled"} {
@@ -117,6 +119,7 @@ func TestAHostThatIsLostAtAnyStageLeavesAWayOut(t *testing.T) {
 }
 
 func TestADrainWhoseHostsDieUnderAMoveLeavesAWayOut(t *testing.T) {
+	services.Need(t, "a long time")
 	t.Parallel()
 	// Each function leaves the drain of host1 waiting for a dead host, and returns the drain and that host.
 	for stage, reach := range map[string]func(c *cloud) (hostOperation, string){

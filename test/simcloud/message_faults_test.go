@@ -1,10 +1,13 @@
 package simcloud_test
 
 import (
+	"flag"
 	"fmt"
 	mathrand "math/rand/v2"
 	"net/http"
 	"os"
+	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,6 +24,8 @@ import (
 
 func TestMain(m *testing.M) {
 	services.QuickChecks(3)
+	// These tests mostly wait, so by default more of them run at once than there are processors.
+	_ = flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
 	os.Exit(m.Run())
 }
 
@@ -81,6 +86,7 @@ func (c *cloud) sendRequest(request userRequest) {
 }
 
 func TestConcurrentRequestsSurviveMessagesThatAreLostRepeatedAndLate(t *testing.T) {
+	services.Need(t, "a long time")
 	c := newCloud(t, 3, "log.level=error", "resize.same_host=allow",
 		"resize.max_concurrent_moves=2", "compute.memory_mb=2048", "bus.rpc_response_timeout=1500ms")
 	c.startConductor("second conductor", &interceptor{})

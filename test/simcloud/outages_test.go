@@ -23,6 +23,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	domain "github.com/ferry/ferry/internal/cloud"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 // outage is what happens to a host during the first attempt at a step.
@@ -282,6 +283,7 @@ func named(scenarios []scenario, pattern string) []scenario {
 // tried in all of them, and its host also dies after each driver call. Drains and maintenances are tested in
 // lost_host_test.go.
 func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
+	services.Need(t, "a long time")
 	t.Parallel()
 	parts := map[string][]scenario{
 		"shared, power":      named(otherScenarios, "^(stop|start|reboot)$"),

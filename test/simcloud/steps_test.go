@@ -29,6 +29,7 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 // scenario prepares a server, and returns a function that starts the operations under test.
@@ -389,6 +390,7 @@ func (r *trial) try(s scenario, step string, m stepFault) []operationdb.State {
 // in the first scenario that reaches it, or in all of them if EVERY_SCENARIO is set, as it is in `make soak`.
 // SCENARIO selects scenarios by a regular expression.
 func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
+	services.Need(t, "a long time")
 	t.Parallel()
 	var reached, registered sync.Map
 	t.Cleanup(func() {

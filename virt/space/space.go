@@ -24,7 +24,7 @@ const Suffix = ".reserved"
 const (
 	// spareBytes is left free for the journal, the consoles and the guests' next writes.
 	spareBytes = 16 << 20
-	// A need under smallBytes is not recorded, or compared with the reservations, since spareBytes covers it.
+	// A need under smallBytes is checked but not recorded, since spareBytes covers it.
 	smallBytes = 1 << 20
 )
 
@@ -84,16 +84,12 @@ type Reservations struct {
 func (r *Reservations) Reserve(target string, bytes int64) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	earlier := reservedSize(target)
-	if earlier == 0 && bytes < smallBytes {
-		return checkFree(filepath.Dir(target), bytes, 0)
-	}
-	final := Used(target) + bytes
+	earlier, final := reservedSize(target), Used(target)+bytes
 	if earlier > 0 && final <= earlier {
 		return nil
 	}
 	if bytes < smallBytes {
-		return checkFree(filepath.Dir(target), bytes, 0)
+		return r.check(filepath.Dir(target), target, bytes)
 	}
 	// The reservation is written before the check, so that if two hosts reserve at once, at least one sees the
 	// other's.
@@ -126,10 +122,6 @@ func (r *Reservations) check(dir, own string, bytes int64) error {
 			reserved += outstanding(other, own)
 		}
 	}
-	return checkFree(dir, bytes, reserved)
-}
-
-func checkFree(dir string, bytes, reserved int64) error {
 	free, _, err := Measure(dir)
 	if err == nil && bytes+spareBytes > free-reserved {
 		return &Shortage{Dir: dir, Need: bytes + spareBytes, Free: free, Reserved: reserved}

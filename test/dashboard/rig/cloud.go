@@ -34,6 +34,7 @@ type Cloud struct {
 
 // NewCloud runs a cloud until the test ends.
 func NewCloud(t *testing.T, settings ...string) *Cloud {
+	services.Need(t, "Chromium")
 	address := "127.0.0.1:" + services.FreePort(t)
 	c := &Cloud{t: t, Dir: t.TempDir(), URL: "http://" + address}
 	c.args = []string{"dev", "--driver", "sim", "--dir", c.Dir, "--listen", address}
