@@ -150,6 +150,7 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/ferry/ferry/cli/operator
             - github.com/ferry/ferry/client
             - github.com/ferry/ferry/internal
         # Floor 5

@@ -79,8 +79,9 @@ func (k *Keystone) validate(ctx context.Context, token string) (validated, error
 			// tokens.Get would make Keystone build the whole catalogue for each token.
 			var result tokens.GetResult
 			options := &gophercloud.RequestOpts{MoreHeaders: map[string]string{"X-Subject-Token": token}}
+			//nolint:bodyclose // gophercloud closes it.
 			_, result.Err = client.Get(ctx, client.ServiceURL("auth/tokens?nocatalog"),
-				&result.Body, options) //nolint:bodyclose // gophercloud closes it.
+				&result.Body, options)
 			err = result.ExtractInto(&t)
 			return t, err
 		})

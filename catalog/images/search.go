@@ -136,7 +136,10 @@ func visibilityCondition(caller cloud.Caller, query url.Values) (clause.Expressi
 	if status != "all" && !caller.Admin() {
 		conditions = append(conditions, gorm.Expr(
 			"(visibility <> ? OR project_id = ? OR id IN (SELECT image_id FROM image_members WHERE project_id = ? AND status = ?))",
-			shared, caller.ProjectID, caller.ProjectID, status,
+			shared,
+			caller.ProjectID,
+			caller.ProjectID,
+			status,
 		))
 	}
 	return clause.And(conditions...), nil

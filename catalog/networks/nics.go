@@ -52,7 +52,9 @@ func (c Catalog) RestorePorts(tx *gorm.DB, serverID string, nics []vm.NIC) (port
 			err = fault.New(
 				fault.Conflict,
 				"Server %s has the address %s, which is recorded for server %s. If that one is gone, delete it, and repair again.",
-				serverID, port.IP, holder.ServerID,
+				serverID,
+				port.IP,
+				holder.ServerID,
 			)
 		}
 		if err != nil {

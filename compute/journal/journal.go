@@ -78,7 +78,9 @@ func (j *Journal) Entry(serverID string) *Entry {
 	defer j.mu.Unlock()
 	entry, known := j.entries[serverID]
 	if !known {
-		entry = &Entry{ServerID: serverID, journal: j, file: durable.DoubleBufferedFile{Path: filepath.Join(j.dir, serverID+".json")}}
+		entry = &Entry{
+			ServerID: serverID, journal: j, file: durable.DoubleBufferedFile{Path: filepath.Join(j.dir, serverID+".json")},
+		}
 		j.entries[serverID] = entry
 	}
 	return entry

@@ -88,7 +88,13 @@ func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 	return &runner.Workflow[deleteState]{
 		Kind: operation.Delete.Kind,
 		Steps: []runner.Step[deleteState]{
-			{Name: operation.StepTerminate, Host: (*deleteState).firstHost, Irreversible: true, Do: s.terminate, End: markDeleted},
+			{
+				Name:         operation.StepTerminate,
+				Host:         (*deleteState).firstHost,
+				Irreversible: true,
+				Do:           s.terminate,
+				End:          markDeleted,
+			},
 			{
 				Name:         operation.StepPurge,
 				Host:         (*deleteState).firstHost,

@@ -57,8 +57,17 @@ func (run *Run[S]) save(tx *gorm.DB) error {
 	result := tx.Exec(
 		"UPDATE operations SET state = ?, step = ?, generation = ?, sequence = ?, data = ?, failure = ?, finished_at = ?, lease_until = ? "+
 			"WHERE id = ? AND epoch = ? AND sequence = ?",
-		op.State, op.Step, op.Generation, op.Sequence, op.Data, failure, op.FinishedAt, db.After(tx, leaseDuration),
-		op.ID, op.Epoch, op.Sequence-1,
+		op.State,
+		op.Step,
+		op.Generation,
+		op.Sequence,
+		op.Data,
+		failure,
+		op.FinishedAt,
+		db.After(tx, leaseDuration),
+		op.ID,
+		op.Epoch,
+		op.Sequence-1,
 	)
 	if result.Error == nil && result.RowsAffected == 0 {
 		return errLeaseLost

@@ -62,7 +62,8 @@ func Load(cfg config.Scheduler, compiled []plugin.Plugin, log *slog.Logger) (*Se
 		if filtering.method(p) == nil && weighing.method(p) == nil {
 			return nil, fmt.Errorf(
 				"plugin %d of cli.Main, a %T, is neither a plugin.Filter nor a plugin.Weigher: check its methods' signatures and receivers",
-				i+1, p,
+				i+1,
+				p,
 			)
 		}
 	}

@@ -121,7 +121,10 @@ func TestAGuestMovesBetweenAnAgentOfTheLastReleaseAndOneOfThis(t *testing.T) {
 
 	// The old minion takes a command and a script from the new master.
 	Until(t, "its key is accepted", func() bool { _, err := c.try("ferry", "key", "accept", "old"); return err == nil })
-	Until(t, "the old minion answers", func() bool { _, err := c.try("ferry", "run", "old", "test.ping"); return err == nil })
+	Until(t, "the old minion answers", func() bool {
+		_, err := c.try("ferry", "run", "old", "test.ping")
+		return err == nil
+	})
 	script := filepath.Join(scratch, "script")
 	require.NoError(t, os.WriteFile(script, []byte(`echo "ran on $FERRY_MINION_ID"`), 0o600))
 	c.run("ferry", "script", "add", "hello", script)

@@ -36,7 +36,12 @@ func (c *cloud) rowsIn(table string) (count int64) {
 // attachDisk gives a server the row of a disk that no flavor gave it.
 func (c *cloud) attachDisk(s Server, name string) {
 	disk := serverdb.Disk{
-		ID: uuid.NewString(), ProjectID: s.Show().Text("tenant_id"), ServerID: s.ID, Position: 9, Name: name, Bytes: 1 << 30,
+		ID:        uuid.NewString(),
+		ProjectID: s.Show().Text("tenant_id"),
+		ServerID:  s.ID,
+		Position:  9,
+		Name:      name,
+		Bytes:     1 << 30,
 	}
 	require.NoError(c.t, c.backends.DB.Tx(c.t.Context(), func(tx *gorm.DB) error { return tx.Create(&disk).Error }))
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ferry/ferry/client"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 func (c *cloud) bases(host string) []string {
@@ -118,6 +119,7 @@ func TestAMoveWorksAgainAfterOneWhoseCleanUpFailed(t *testing.T) {
 }
 
 func TestACopyThatKeepsAdvancingOutlastsEveryTimeout(t *testing.T) {
+	services.Need(t, "a long time")
 	c := newCloud(t, 2, "transfer.bandwidth=64KiB/s", "transfer.stall_timeout=5s",
 		"conductor.service_down_time=5s", "bus.rpc_response_timeout=5s")
 	noise := make([]byte, 512<<10)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry/ferry/cli/serve"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 	"github.com/ferry/ferry/virt/sim"
 )
 
@@ -99,6 +100,7 @@ func TestABuildThatFailsMovesOnAndThenSaysWhy(t *testing.T) {
 }
 
 func TestASilentDestinationIsReplacedAndCleanedUpWhenItReturns(t *testing.T) {
+	services.Need(t, "a long time")
 	c := newCloud(t, 3, "conductor.service_down_time=6s")
 	s := c.admin.Boot("small", c.image)
 	reached, release := c.hold("host1", "SnapshotDisks")

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 // dieAfter stops a host's agent right after its next call of a method, before the agent can answer. The
@@ -44,6 +45,7 @@ func waitingOf(s Server) string {
 }
 
 func TestAMoveWaitsForASilentDestinationUntilItIsForcedDown(t *testing.T) {
+	services.Need(t, "a long time")
 	for layout, keeper := range map[string]string{"apart": "host2", "shared": "host1"} {
 		t.Run(layout, func(t *testing.T) {
 			c := newCloud(t, 2, "conductor.service_down_time=4s")
@@ -140,6 +142,7 @@ func TestAHostThatStillReportsIsNotWrittenOff(t *testing.T) {
 }
 
 func TestADecisionDoesWithoutAHostThatIsForcedDown(t *testing.T) {
+	services.Need(t, "a long time")
 	for _, test := range []struct{ decision, lost, home string }{
 		{Revert, "host2", "host1"}, {Confirm, "host1", "host2"},
 	} {

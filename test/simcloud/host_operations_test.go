@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/invariant"
+	"github.com/ferry/ferry/test/services"
 )
 
 const operationsPath = "/ferry/v1/host-operations"
@@ -259,6 +260,7 @@ func (c *cloud) scriptLog() []string {
 }
 
 func TestTenHostsWithThirtyServersArePatchedWithThirtyMoves(t *testing.T) {
+	services.Need(t, "a long time")
 	for _, atOnce := range []int{1, 3} {
 		t.Run(fmt.Sprint(atOnce, " at a time"), func(t *testing.T) {
 			c := newCloud(t, 10)

@@ -47,6 +47,7 @@ func TestAnAuditBetweenAnyTwoStepsFindsEachFlavorChargedOnce(t *testing.T) {
 }
 
 func TestASecondDestinationIsTriedWhileTheFirstIsStillBeingCleared(t *testing.T) {
+	services.Need(t, "a long time")
 	c := newCloud(t, 3)
 	s := c.admin.Boot("small", c.image)
 	c.hosts["host2"].fail("Rebase", 1)

@@ -92,6 +92,7 @@ func TestABadActionNamesItsCauseAndChangesNothing(t *testing.T) {
 }
 
 func TestAMoveNeedsHostsThatAreUp(t *testing.T) {
+	services.Need(t, "a long time")
 	c := newCloud(t, 2, "conductor.service_down_time=5s")
 	s := c.admin.Boot("small", c.image)
 	c.setService("host1", `{"forced_down": true}`)

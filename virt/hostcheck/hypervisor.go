@@ -38,7 +38,9 @@ func (c *Checker) askLibvirt(ctx context.Context) (*hostinfo.Daemon, []virt.Find
 		return nil, problem(
 			"install libvirt-daemon-system and run `systemctl enable --now libvirtd` (virtqemud.socket where the daemons are modular), "+
 				"or correct libvirt.connection_uri",
-			"libvirt does not answer at %s: %v", got.Address, got.err,
+			"libvirt does not answer at %s: %v",
+			got.Address,
+			got.err,
 		)
 	}
 	return &got.Daemon, versionFindings(got.Daemon)
@@ -63,7 +65,8 @@ func (h host) kvm() []virt.Finding {
 		emulate = `; or set libvirt.virt_type = "qemu" to accept emulation`
 	)
 	setting := h.cfg.Libvirt.VirtType
-	offered, backed := slices.Contains(h.daemon.DomainTypes, "kvm"), hostinfo.CPUSupportsKVM([]byte(h.read("/proc/cpuinfo")))
+	offered, backed := slices.Contains(h.daemon.DomainTypes,
+		"kvm"), hostinfo.CPUSupportsKVM([]byte(h.read("/proc/cpuinfo")))
 	reason, remedy := "libvirt does not offer KVM, though the processor has it", load
 	if !backed {
 		reason, remedy = "the processor has neither vmx nor svm", enable

@@ -159,7 +159,8 @@ func scriptRunsTable(runs []client.HostScript) output.Table {
 	}
 	t := output.Table{{"RAN", "AS", "SHA-256", "STATUS", "ON"}}
 	for _, kind := range kinds {
-		t.Add(kind.Script, kind.Purpose, fmt.Sprintf(shortDigest, kind.SHA256), kind.Status, natural.Abbreviate(hosts[kind]))
+		t.Add(kind.Script, kind.Purpose, fmt.Sprintf(shortDigest, kind.SHA256),
+			kind.Status, natural.Abbreviate(hosts[kind]))
 	}
 	return t
 }
