@@ -36,8 +36,6 @@ func (r reserve) fill() (full bool) {
 	return false
 }
 
-func (r reserve) release() bool { return r != "" && os.Remove(string(r)) == nil }
-
 // RequireFreeSpace returns an error while a SQLite database's disk is too full to restore the reserve. Call it
 // before a change that can wait.
 func (d *DB) RequireFreeSpace() error {

@@ -1,6 +1,7 @@
 package db
 
 import (
+	"os"
 	"cmp"
 	"context"
 	"database/sql"
@@ -33,7 +34,9 @@ func (d *DB) Write(ctx context.Context, fn func(*gorm.DB) error) error {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	err := d.write(ctx, fn)
-	if errors.Is(Classify(err), errFull) && d.reserve.release() {
+	if errors.Is(Classify(err), errFull) && d.reserve != "" {
+		// Another write may have deleted the reserve a moment ago, so this tries again in either case.
+		_ = os.Remove(string(d.reserve))
 		err = d.write(ctx, fn)
 	}
 	if errors.Is(err, sql.ErrTxDone) { // the driver rolled it back when ctx ended

@@ -3,6 +3,7 @@
 package downtime_test
 
 import (
+	"slices"
 	"fmt"
 	"testing"
 
@@ -15,21 +16,25 @@ import (
 func TestOffTimeBesideTheLastRelease(t *testing.T) {
 	released, err := release.Program()
 	require.NoError(t, err)
-	moves := map[string][]move{}
-	// This order cancels a steady drift in the machine's speed.
-	for _, program := range []string{released, thisBuild, thisBuild, released} {
-		require.True(t, t.Run("moves", func(t *testing.T) {
-			r := newRigOf(t, program, "")
-			s := r.stoppedServer(guest.Idle, 100)
-			defer s.Delete()
-			r.plainStart(s)
-			for range 2 * runs {
-				moves[program] = append(moves[program], r.migrate(s))
-			}
-		}))
+	moves, programs := map[string][]move{}, []string{released, thisBuild}
+	migrate := map[string]func() move{}
+	for _, program := range programs {
+		r := newRigOf(t, program, "")
+		s := r.stoppedServer(guest.Idle, 100)
+		defer s.Delete()
+		r.plainStart(s)
+		r.awaitWorkload(s)
+		migrate[program] = func() move { return r.migrate(s) }
+	}
+	// The clouds take turns, since the machine's speed changes by the minute.
+	for range 4 * runs {
+		for _, program := range programs {
+			moves[program] = append(moves[program], migrate[program]())
+		}
+		slices.Reverse(programs)
 	}
 	off := func(program string) float64 { return median(moves[program], func(m move) float64 { return m.off }) }
 	fmt.Printf("\nOff time: the last release %.3f s, this build %.3f s.\n\n", off(released), off(thisBuild))
-	// Two series of one build differ by up to a tenth.
+	// Single moves vary by more than a tenth, so a smaller difference could not be told from chance.
 	atMost(t, "off time against the last release's", 1.1, off(thisBuild)/off(released))
 }

@@ -75,7 +75,8 @@ func newRigOf(t *testing.T, program, shared string, flags ...string) *rig {
 	_, _ = rand.Read(noise)
 	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
 
-	cmd := exec.Command(program, "dev", "--dir", r.path("cloud"), "--hosts",
+	address := "127.0.0.1:" + services.FreePort(t)
+	cmd := exec.Command(program, "dev", "--listen", address, "--dir", r.path("cloud"), "--hosts",
 		"2", "--set", "log.level=warn", "--set", "compute.instances_path="+shared)
 	cmd.Args = append(cmd.Args, flags...)
 	cmd.Stderr = t.Output()
@@ -84,7 +85,7 @@ func newRigOf(t *testing.T, program, shared string, flags ...string) *rig {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.dev.Stop(time.Minute)) })
 	apitest.Until(t, "the cloud is ready", func() bool { _, err := os.Stat(r.path("cloud/openrc")); return err == nil })
-	r.admin = apitest.Login(t, "http://127.0.0.1:8774", "admin", r.read(r.path("cloud/admin-password")))
+	r.admin = apitest.Login(t, "http://"+address, "admin", r.read(r.path("cloud/admin-password")))
 	r.admin.NewFlavor("bench", `"vcpus": 1, "ram": 128, "disk": 8`)
 	return r
 }

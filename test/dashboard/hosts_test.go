@@ -31,7 +31,7 @@ func (s session) drainAndRestore() {
 	assert.Equal(s.T, "true", s.admin.Get("/ferry/v1/hosts/"+home).Text("host/enabled"), "a plan changes nothing")
 	s.do("start")
 	s.Sees("#status", "done")
-	s.Sees("#trips", "moved")
+	s.Sees("#server-moves", "moved")
 	s.inspect("drain")
 	assert.NotEqual(s.T, home, s.db.Host())
 

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"errors"
 	"bytes"
 	"fmt"
 	"net/http"
@@ -36,7 +37,12 @@ func TestAFullDiskSaysSoAndLetsPeopleMakeRoom(t *testing.T) {
 	_, refusal := admin.Upload(`{"disk_format": "raw"}`, bytes.Repeat([]byte("y"), 32<<20))
 	refusal.Refused(http.StatusRequestEntityTooLarge, "is full")
 
-	require.ErrorIs(t, os.WriteFile(filepath.Join(seen, "filler"), make([]byte, 64<<20), 0o600), syscall.ENOSPC)
+	// os.WriteFile would write again after the disk had filled, and could take the reserve if Ferry had just freed it.
+	filler, err := syscall.Creat(filepath.Join(seen, "filler"), 0o600)
+	require.NoError(t, err)
+	written, err := syscall.Write(filler, make([]byte, 64<<20))
+	require.NoError(t, errors.Join(err, syscall.Close(filler)))
+	require.Less(t, written, 64<<20, "the disk is full")
 	var reply Reply
 	for i := 0; i < 5000 && reply.Status < http.StatusBadRequest; i++ { // the database's own files have some room left
 		reply = admin.Post("os-aggregates", JSONf(`{"aggregate": {"name": %s}}`, fmt.Sprint(i)))
