@@ -1,12 +1,12 @@
 package db
 
 import (
-	"os"
 	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"gorm.io/gorm"

@@ -3,8 +3,8 @@
 package downtime_test
 
 import (
-	"slices"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
