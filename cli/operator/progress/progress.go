@@ -72,8 +72,9 @@ func (f *follower) show(op client.Operation) {
 		if step.Error != "" {
 			outcome = StepState(step)
 		}
-		// The command's own error will give the cause, so it is not repeated here.
-		if step.Error != "" && strings.Contains(op.Failure, step.Error) {
+		// The command's own error will give the cause, so it is not repeated here. That holds for a failed
+		// schedule even if the operation has not ended yet.
+		if step.Error != "" && (step.Name == operation.StepSchedule || strings.Contains(op.Failure, step.Error)) {
 			outcome = "failed"
 		}
 		f.write(fmt.Sprintf("%s%8s  %s", stepLabel(step), output.Seconds(Elapsed(step).Seconds()), outcome))
