@@ -13,9 +13,11 @@ type HostRequest struct {
 	Kind       string `json:"kind"`
 	Target     string `json:"target"`
 	TargetType string `json:"target_type,omitempty"`
+	// Mode says how running servers move: "live", "cold", or by default "auto", which is live where it can be.
+	Mode string `json:"mode,omitempty"`
 	// Parallel is how many servers leave one host at a time. The default is 2.
 	Parallel int `json:"parallel,omitempty"`
-	// Life is the life check that a moved guest must pass before its move is confirmed: "disk", "agent",
+	// Life is the life check that a restarted guest must pass before its move is confirmed: "disk", "agent",
 	// "tcp:PORT" or "script:NAME". It must pass within LifeTimeoutSeconds, which defaults to five minutes.
 	Life               string  `json:"life,omitempty"`
 	LifeTimeoutSeconds float64 `json:"life_timeout_seconds,omitempty"`
@@ -92,6 +94,11 @@ type HostMove struct {
 	Destination string `json:"destination,omitempty"`
 	// Restarts means that the guest runs, and so is stopped and started.
 	Restarts bool `json:"restarts"`
+	// RestartReason says why it does not move live instead.
+	RestartReason string `json:"restart_reason,omitempty"`
+	// Live means that it moves while it runs, with a pause of PauseSeconds.
+	Live         bool    `json:"live"`
+	PauseSeconds float64 `json:"pause_seconds,omitempty"`
 	// Phase is planned, blocked, moving, awaiting_life, confirming, reverting, moved or failed.
 	Phase   string `json:"phase"`
 	Problem string `json:"problem,omitempty"`

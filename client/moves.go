@@ -6,6 +6,39 @@ import (
 	"net/http"
 )
 
+// LiveMove holds what is particular to a live migration.
+type LiveMove struct {
+	// PauseSeconds is how long the guest was paused. It is 0 for one that was paused anyway, and if the source
+	// could not report it.
+	PauseSeconds float64 `json:"pause_seconds"`
+	// ThrottlePercent is the share of their time that the guest's processors were denied, at most.
+	ThrottlePercent int `json:"throttle_percent"`
+	// Pass counts the passes over the memory, and PauseBudgetSeconds is the pause that is allowed now. Both are
+	// set only while the memory is being sent, and never in a list.
+	Pass               int64   `json:"pass,omitempty"`
+	PauseBudgetSeconds float64 `json:"pause_budget_seconds,omitempty"`
+	// Forced means that the guest was paused early, by ForceMove.
+	Forced bool `json:"forced"`
+	// InDoubt means that only the destination knows whether it has the guest, which may be paused until it
+	// answers.
+	InDoubt bool `json:"in_doubt"`
+	// Restarted means that the guest's memory was lost in a crash, and that it was booted from its disks.
+	Restarted bool `json:"restarted"`
+}
+
+// LivePlan is what a live migration is expected to cost, from watching the guest for a second.
+type LivePlan struct {
+	Seconds      float64 `json:"seconds"`
+	PauseSeconds float64 `json:"pause_seconds"`
+	// DirtyBytesPerSecond is how fast the guest changes its memory.
+	DirtyBytesPerSecond int64 `json:"dirty_bytes_per_second"`
+	// LinkBytesPerSecond is the speed of the source's last large transfer, or 1 Gbit/s if there was none, and at
+	// most transfer.bandwidth.
+	LinkBytesPerSecond int64 `json:"link_bytes_per_second"`
+	// Throttled means that the guest is too busy for the link, and would be slowed down.
+	Throttled bool `json:"throttled"`
+}
+
 // MoveFilter narrows a list of moves. Its zero value matches all that the user may see.
 type MoveFilter struct {
 	ServerID, Status string
@@ -48,6 +81,11 @@ func (c *Client) Move(ctx context.Context, moveOrServer string) (Move, error) {
 // CancelMove asks for a move to be undone. That is possible until the destination may have started the guest.
 func (c *Client) CancelMove(ctx context.Context, moveID string) error {
 	return c.exec(ctx, http.MethodPost, ferryService, pathOf("moves", moveID, "cancel"), nil)
+}
+
+// ForceMove lets a running live migration finish, by pausing the guest as soon as its disks have been copied.
+func (c *Client) ForceMove(ctx context.Context, moveID string) error {
+	return c.exec(ctx, http.MethodPost, ferryService, pathOf("moves", moveID, "force-complete"), nil)
 }
 
 // StartMove is Resize or Migrate with Ferry's own options.

@@ -45,7 +45,7 @@ type Move struct {
 	ID         string `json:"id"`
 	ServerID   string `json:"server_id"`
 	ServerName string `json:"server_name"`
-	// Kind is resize or migration, and Status that of Nova's migration record.
+	// Kind is resize, migration, live-migration or evacuation, and Status that of Nova's migration record.
 	Kind        string    `json:"kind"`
 	Status      string    `json:"status"`
 	Source      string    `json:"source,omitempty"`
@@ -67,6 +67,8 @@ type Move struct {
 	ForcedOff bool `json:"forced_off"`
 	// Problem says why a guest that reached its destination is not running there.
 	Problem string `json:"problem,omitempty"`
+	// Live is set for a live migration.
+	Live *LiveMove `json:"live,omitempty"`
 	// Operations holds the move itself, then its latest confirm or revert. Lists leave it out.
 	Operations []Operation `json:"operations,omitempty"`
 }
@@ -79,6 +81,8 @@ type MoveOptions struct {
 	Host string `json:"host,omitempty"`
 	// NoForce undoes the move rather than cut the power of a guest that does not shut down in time.
 	NoForce bool `json:"no_force,omitempty"`
+	// Live migrates the guest while it runs. Such a move needs no confirm.
+	Live bool `json:"live,omitempty"`
 }
 
 // MovePlan is what a move would do if it began now.
@@ -91,6 +95,8 @@ type MovePlan struct {
 	Bytes int64 `json:"bytes"`
 	// OffSeconds leaves out the guest's own shutdown and boot.
 	OffSeconds float64 `json:"off_seconds"`
+	// Live is set for a live migration. Bytes then includes the memory, and what the guest is expected to change.
+	Live *LivePlan `json:"live,omitempty"`
 	Explanation
 }
 

@@ -157,7 +157,7 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 	})
 	a.moves = &migrate.Service{
 		Guests: a.guests, Store: store, Sender: transfer.NewSender(int64(cfg.Transfer.Bandwidth), stall),
-		Receiver: receiver, Address: a.address, Precopy: cfg.Transfer.Precopy, Log: a.log,
+		Receiver: receiver, Address: a.address, Precopy: cfg.Transfer.Precopy, Live: cfg.LiveMigration, Log: a.log,
 	}
 	a.moves.ReopenTickets()
 	options := tasks.Options{
@@ -181,6 +181,10 @@ func (a *agent) addHandlers() {
 	rpc.Handle(a.node, wire.MeasureCopy, a.moves.MeasureCopy)
 	rpc.Handle(a.node, wire.FindFiles, a.moves.FindFiles)
 	rpc.Handle(a.node, wire.FindDisks, a.moves.FindDisks)
+	rpc.Handle(a.node, wire.FindMigrationBlockers, a.moves.FindMigrationBlockers)
+	rpc.Handle(a.node, wire.MeasureMigration, a.moves.MeasureMigration)
+	rpc.Handle(a.node, wire.WatchMigration, a.moves.WatchMigration)
+	rpc.HandleAction(a.node, wire.PauseForMigration, a.moves.PauseForMigration)
 	rpc.Handle(a.node, wire.UseConsole, a.consoles.Use)
 	rpc.Handle(a.node, wire.GetInventory, a.getInventory)
 	rpc.Handle(a.node, wire.HostUptime, hostUptime)

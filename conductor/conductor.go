@@ -73,6 +73,8 @@ func Run(
 	rpc.HandleAction(node, wire.LockServer, lifecycles.Lock)
 	rpc.HandleAction(node, wire.ResetState, lifecycles.ResetState)
 	rpc.HandleAction(node, wire.MoveServer, moves.Move)
+	rpc.HandleAction(node, wire.MigrateLive, moves.Move)
+	rpc.HandleAction(node, wire.ForceMigration, moves.Force)
 	handleDryRuns(node, lifecycles, moves)
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
@@ -128,5 +130,6 @@ func handleDryRuns(node *rpc.Node, lifecycles *lifecycle.Service, moves *move.Se
 	rpc.Handle(node, wire.PlanServer, lifecycles.Plan)
 	rpc.Handle(node, wire.DescribeServer, lifecycles.Describe)
 	rpc.Handle(node, wire.PlanMove, moves.Plan)
+	rpc.Handle(node, wire.PlanLiveMigration, moves.Plan)
 	rpc.Handle(node, wire.DescribeMove, moves.Describe)
 }

@@ -30,6 +30,7 @@ func hostRequest(v *pageRequest) (client.HostRequest, error) {
 		Kind:           v.Field("kind"),
 		Target:         v.Field("target"),
 		TargetType:     v.Field("target_type"),
+		Mode:           v.Field("mode"),
 		Parallel:       parallel,
 		Life:           v.Field("life"),
 		Partial:        v.Field("partial") != "",

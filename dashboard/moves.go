@@ -36,9 +36,12 @@ type movePage struct {
 }
 
 func (p movePage) CanCancel() bool {
-	early := p.Status == string(cloud.PreMigrating) || p.Status == string(cloud.Migrating)
+	status := cloud.MoveStatus(p.Status)
+	early := slices.Contains(cloud.MovesUnderWay, status) && status != cloud.PostMigrating
 	return early && p.Kind != string(cloud.Evacuation) && len(p.Operations) > 0 && p.Operations[0].State == "doing"
 }
+
+func (p movePage) CanForce() bool { return p.Status == string(cloud.LiveRunning) && p.CanCancel() }
 
 func (p movePage) CanDecide() bool { return p.Status == string(cloud.MoveFinished) }
 
@@ -68,6 +71,7 @@ func unconfirmedMove(v *pageRequest, moveID string) (client.Move, error) {
 
 var moveActions = map[string]action{
 	"cancel": func(v *pageRequest) (string, error) { return "", v.api.CancelMove(v.Context(), v.PathValue("move")) },
+	"force":  func(v *pageRequest) (string, error) { return "", v.api.ForceMove(v.Context(), v.PathValue("move")) },
 	"confirm": func(v *pageRequest) (string, error) {
 		move, err := unconfirmedMove(v, v.PathValue("move"))
 		if err == nil {

@@ -79,7 +79,8 @@ var overviewPage = client.Page{Limit: overviewLimit + 1}
 func (o *overview) readActiveMoves(v *pageRequest) error {
 	// Moves that are under way come before those that may only be queued.
 	for _, status := range []cloud.MoveStatus{
-		cloud.PostMigrating, cloud.Migrating, cloud.Reverting, cloud.Confirming, cloud.PreMigrating,
+		cloud.PostMigrating, cloud.Migrating, cloud.LiveRunning, cloud.Reverting, cloud.Confirming,
+		cloud.LivePreparing, cloud.PreMigrating, cloud.LiveQueued,
 	} {
 		moves, err := v.api.MovesPage(v.Context(), client.MoveFilter{Status: string(status)}, overviewPage)
 		if err != nil {

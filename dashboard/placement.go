@@ -72,6 +72,7 @@ func formatChange(difference int64, unit func(int64) string) string {
 
 type migratePage struct {
 	Server  client.Server
+	Live    bool
 	Plan    client.MovePlan
 	Refusal *client.Error
 	Hosts   listing[client.Verdict]
@@ -82,13 +83,16 @@ func showMigrate(v *pageRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, refusal := v.api.PlanMove(v.Context(), server.ID, client.MoveOptions{})
+	live := v.Field("live") != ""
+	plan, refusal := v.api.PlanMove(v.Context(), server.ID, client.MoveOptions{Live: live})
 	hosts, err := slicePage(v, "from", pageSize, plan.Hosts)
-	return migratePage{server, plan, asClientError(refusal), hosts}, err
+	return migratePage{server, live, plan, asClientError(refusal), hosts}, err
 }
 
 var startMoveActions = map[string]action{
-	"migrate": func(v *pageRequest) (string, error) { return startMove(v, client.MoveOptions{Host: v.Field("host")}) },
+	"migrate": func(v *pageRequest) (string, error) {
+		return startMove(v, client.MoveOptions{Host: v.Field("host"), Live: v.Field("live") != ""})
+	},
 	"resize": func(v *pageRequest) (string, error) {
 		if v.Field("flavor") == "" { // The API would take a move with no flavor for a migration.
 			return "", refuse(http.StatusBadRequest, "Choose a flavor.")

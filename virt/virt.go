@@ -27,6 +27,7 @@ type Driver struct {
 // means that the call may have taken effect; any other means that it did not.
 type Hypervisor interface {
 	Pauser
+	Migrator
 	Adopter
 	DefinitionChecker
 	Describe(ctx context.Context, freshness Freshness) (Host, error)
@@ -34,7 +35,8 @@ type Hypervisor interface {
 	List(ctx context.Context) ([]Guest, error)
 	// Overview is List for a heartbeat: it may leave out any guest's Files, and waits for no guest.
 	Overview(ctx context.Context) ([]Guest, error)
-	// Inspect returns the zero Guest if there is none. It first waits for a SnapshotDisks that is under way.
+	// Inspect returns the zero Guest if there is none. It first waits for a SnapshotDisks that is under way,
+	// but not for a migration. A guest that is still arriving has no Files.
 	Inspect(ctx context.Context, id string) (Guest, error)
 	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the pinned hardware,
 	// from which any host can define the same guest.
@@ -101,6 +103,8 @@ type Guest struct {
 	// Copy is the id of the copy that the guest is defined on, or "" if the guest is not Ferry's.
 	Copy    string
 	Running bool
+	// Paused means that it is Running, but that its processors are stopped. Only Inspect says so.
+	Paused bool
 	// Suspended means that it is stopped with its memory saved. Only Inspect says so.
 	Suspended bool
 	// Files are those that the guest writes to: the top layer of each disk.
@@ -127,6 +131,8 @@ type Definition struct {
 type Disk struct {
 	Role string
 	File
+	// Below lists the files under it, from the lowest up. Only PrepareMigration needs it.
+	Below []File `json:"-"`
 }
 
 // File is a disk file and its format.

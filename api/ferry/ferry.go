@@ -36,6 +36,7 @@ func New(
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),
+		rest.Post("/moves/{id}/force-complete", rest.Admin, a.forceMove),
 		rest.Post("/doctor", rest.Admin, a.runDoctor),
 		rest.Get("/openapi.yaml", rest.Reader, serveOpenAPI),
 		rest.Get("/events", rest.Reader, a.streamEvents),

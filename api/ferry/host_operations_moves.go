@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/hostops"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
@@ -17,6 +18,8 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
+const lostMemory = "its live migration lost its memory; see `ferry move show`"
+
 func viewPlannedMoves(read *gorm.DB, serverMoves []wire.PlannedMove) ([]client.HostMove, error) {
 	moves := rest.Map(serverMoves, func(m *wire.PlannedMove) client.HostMove {
 		phase := hostop.MovePlanned
@@ -24,16 +27,19 @@ func viewPlannedMoves(read *gorm.DB, serverMoves []wire.PlannedMove) ([]client.H
 			phase = hostop.MoveBlocked
 		}
 		return client.HostMove{
-			Host:        m.Host,
-			ServerID:    m.ServerID,
-			Name:        m.Name,
-			Source:      m.Source,
-			Destination: m.Destination,
-			Restarts:    m.Running,
-			Phase:       string(phase),
-			Problem:     m.Problem,
-			Bytes:       m.Bytes,
-			OffSeconds:  m.Off.Seconds(),
+			Host:          m.Host,
+			ServerID:      m.ServerID,
+			Name:          m.Name,
+			Source:        m.Source,
+			Destination:   m.Destination,
+			Restarts:      m.Running,
+			Phase:         string(phase),
+			Problem:       m.Problem,
+			Bytes:         m.Bytes,
+			OffSeconds:    m.Off.Seconds(),
+			Live:          m.Live,
+			RestartReason: m.RestartReason,
+			PauseSeconds:  m.Pause.Seconds(),
 		}
 	})
 	return moves, addServers(read, moves)
@@ -51,24 +57,30 @@ func viewServerMoves(r *rest.Request, read *gorm.DB, hostOperationID int64) ([]c
 	}
 	serverMoves, err := db.All[serverMoveRow](read.Table("trips").
 		Where("trips.upkeep_id = ?", hostOperationID).Order("turns.position, trips.id").
-		Select("trips.*, COALESCE(moves.uuid, '') AS move_uuid, COALESCE(moves.operation_id, 0) AS move_operation, " +
+		Select("trips.*, COALESCE(moves.uuid, '') AS move_uuid, COALESCE(moves.operation_id, 0) AS move_operation, "+
 			"COALESCE(moves.was_running, trips.running) AS was_running, COALESCE(moves.figures, '{}') AS figures").
 		Joins("JOIN turns ON turns.upkeep_id = trips.upkeep_id AND turns.host = trips.host").
-		Joins("LEFT JOIN operations ON operations.subject = trips.server_id AND operations.request_id = trips.request_id AND operations.kind = 'move'").
+		Joins("LEFT JOIN operations ON operations.subject = trips.server_id AND operations.request_id = trips.request_id AND operations.kind IN ?", hostops.MoveKinds).
 		Joins("LEFT JOIN moves ON moves.server_id = trips.server_id AND moves.operation_id = operations.id"))
 	moves := dropSuperseded(rest.Map(serverMoves, func(m *serverMoveRow) client.HostMove {
 		move := client.HostMove{
-			Host:        m.Host,
-			ServerID:    m.ServerID,
-			Name:        m.Name,
-			Source:      m.Source,
-			Destination: m.Destination,
-			Restarts:    m.WasRunning,
-			Phase:       string(m.Phase),
-			Problem:     m.Problem,
-			MoveID:      m.MoveUUID,
-			Bytes:       m.Figures.BytesSent,
-			OffSeconds:  m.Figures.Off.Seconds(),
+			Host:          m.Host,
+			ServerID:      m.ServerID,
+			Name:          m.Name,
+			Source:        m.Source,
+			Destination:   m.Destination,
+			Restarts:      m.WasRunning,
+			Phase:         string(m.Phase),
+			Problem:       m.Problem,
+			MoveID:        m.MoveUUID,
+			Bytes:         m.Figures.BytesSent,
+			OffSeconds:    m.Figures.Off.Seconds(),
+			Live:          m.Live,
+			RestartReason: m.RestartReason,
+			PauseSeconds:  m.Figures.Pause.Seconds(),
+		}
+		if m.Figures.Restarted {
+			move.Live, move.RestartReason = false, lostMemory
 		}
 		if m.Phase == hostop.MoveMoving && err == nil {
 			move.Step, err = currentStep(r, read, m.MoveOperation)
@@ -113,7 +125,7 @@ func dropSuperseded(moves []client.HostMove) []client.HostMove {
 }
 
 // addServers fills in each move's project and power state. On entry, Restarts must say whether the guest
-// runs. A blocked move restarts nothing, so it shows the server's current power state.
+// runs. A blocked or a live move restarts nothing, so it shows the server's current power state.
 func addServers(read *gorm.DB, moves []client.HostMove) error {
 	power := map[bool]string{true: "running", false: "stopped"}
 	for batch := range slices.Chunk(moves, 500) {
@@ -130,10 +142,10 @@ func addServers(read *gorm.DB, moves []client.HostMove) error {
 		for i := range batch {
 			move, server := &batch[i], byID[batch[i].ServerID]
 			move.ProjectID, move.Power = server.ProjectID, power[move.Restarts]
-			if move.Phase != string(hostop.MoveBlocked) {
+			if move.Phase != string(hostop.MoveBlocked) && !move.Live {
 				continue
 			}
-			move.Restarts = false
+			move.Restarts, move.RestartReason = false, ""
 			switch server.VMState {
 			case "", cloud.Deleted:
 			case cloud.Paused, cloud.Suspended:

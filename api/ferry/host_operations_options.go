@@ -3,6 +3,7 @@ package ferry
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,6 +30,7 @@ func decodeHostOperation(r *rest.Request) (wire.HostOperationRequest, error) {
 		Kind:           hostop.Kind(body.Kind),
 		Target:         body.Target,
 		TargetKind:     body.TargetType,
+		Mode:           cmp.Or(hostop.Mode(body.Mode), hostop.ModeAuto),
 		Parallel:       cmp.Or(body.Parallel, defaultParallel),
 		Life:           life,
 		LifeTimeout:    cmp.Or(time.Duration(body.LifeTimeoutSeconds*float64(time.Second)), defaultLifeTimeout),
@@ -82,6 +84,10 @@ func checkOptions(opts hostop.Options) error {
 		return rest.Invalid("kind", "it must be drain, restore or maintain")
 	case opts.Target == "":
 		return rest.Invalid("target", "it must name the hosts")
+	case !slices.Contains([]hostop.Mode{"", hostop.ModeAuto, hostop.ModeLive, hostop.ModeCold}, opts.Mode):
+		return rest.Invalid("mode", "it must be auto, live or cold")
+	case opts.Mode == hostop.ModeLive && opts.Life.Kind != hostop.LifeByDisk:
+		return rest.Invalid("life", "it checks guests that restart, and in the mode live none does")
 	case opts.Parallel < 1 || opts.Parallel > maxParallel:
 		return rest.Invalid("parallel", "it must be from 1 to 1000")
 	case opts.MaxUnavailable < 0 || opts.MaxUnavailable > maxParallel:
@@ -139,6 +145,7 @@ func viewOptions(opts hostop.Options) client.HostRequest {
 		Kind:               string(opts.Kind),
 		Target:             opts.Target,
 		TargetType:         opts.TargetKind,
+		Mode:               string(cmp.Or(opts.Mode, hostop.ModeCold)),
 		Parallel:           opts.Parallel,
 		Life:               life,
 		LifeTimeoutSeconds: opts.LifeTimeout.Seconds(),

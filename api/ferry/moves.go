@@ -26,8 +26,16 @@ func (a *api) viewMoves(r *rest.Request, moves []serverdb.Move) ([]client.Move, 
 			BytesSent: m.Figures.BytesSent, BytesSentOff: m.Figures.BytesSentOff,
 			ShutdownSeconds: m.Figures.Shutdown.Seconds(), OffSeconds: m.Figures.Off.Seconds(), ForcedOff: m.Figures.Forced,
 		}
+		problem := "the destination could not start the guest again"
+		if m.Kind == cloud.LiveMigration {
+			view.ForcedOff, problem = false, "the guest could not be resumed"
+			view.Live = &client.LiveMove{
+				PauseSeconds: m.Figures.Pause.Seconds(), ThrottlePercent: m.Figures.ThrottlePercent, Forced: m.Figures.Forced,
+				InDoubt: m.Figures.InDoubt && m.Status == cloud.LiveRunning, Restarted: m.Figures.Restarted,
+			}
+		}
 		if m.Figures.Problem != "" {
-			view.Problem = cmp.Or(adminOnly(r, m.Figures.Problem), "the destination could not start the guest again")
+			view.Problem = cmp.Or(adminOnly(r, m.Figures.Problem), problem)
 		}
 		return view
 	}), err
@@ -64,6 +72,10 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	view := views[0]
+	if progress := servers.LiveProgress(r.Context(), a.node, move); progress.PauseBudget > 0 {
+		view.Live.Pass, view.Live.ThrottlePercent = progress.Pass, progress.ThrottlePercent
+		view.Live.PauseBudgetSeconds = progress.PauseBudget.Seconds()
+	}
 	for _, op := range ops {
 		operation, err := a.viewOperation(r, op)
 		if err == nil && r.Caller.Admin() {
@@ -89,6 +101,12 @@ func (a *api) cancelMove(r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusAccepted), err
 }
 
+func (a *api) forceMove(r *rest.Request) (rest.Reply, error) {
+	_, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue,
+		wire.ForceMigration, wire.CancelRequest{Caller: r.Caller, MoveID: r.Var("id")})
+	return rest.Empty(http.StatusAccepted), err
+}
+
 func decodeMove(r *rest.Request) (wire.MoveRequest, error) {
 	options, err := rest.Decode[client.MoveOptions](r)
 	if err == nil && (options.FlavorID == "" || options.Host != "") {
@@ -96,14 +114,15 @@ func decodeMove(r *rest.Request) (wire.MoveRequest, error) {
 	}
 	return wire.MoveRequest{
 		ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")},
-		FlavorID:      options.FlavorID, Host: options.Host, NoForce: options.NoForce,
+		FlavorID:      options.FlavorID, Host: options.Host, NoForce: options.NoForce, Live: options.Live,
 	}, err
 }
 
 func (a *api) startMove(r *rest.Request) (rest.Reply, error) {
 	request, err := decodeMove(r)
 	if err == nil {
-		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.MoveServer, request)
+		start, _ := request.Methods()
+		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, start, request)
 	}
 	return rest.Empty(http.StatusAccepted), err
 }
@@ -113,13 +132,22 @@ func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanMove, request)
+	_, dryRun := request.Methods()
+	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, dryRun, request)
+	var live *client.LivePlan
+	if e := plan.Live; e != nil {
+		live = &client.LivePlan{
+			Seconds: e.Duration.Seconds(), PauseSeconds: e.Pause.Seconds(), Throttled: e.Throttled,
+			DirtyBytesPerSecond: int64(e.DirtyRate), LinkBytesPerSecond: int64(e.LinkRate),
+		}
+	}
 	return rest.OK("plan", client.MovePlan{
 		Source:      adminOnly(r, plan.Source),
 		Destination: adminOnly(r, plan.Destination),
 		SameHost:    plan.Source == plan.Destination,
 		Bytes:       plan.Bytes,
 		OffSeconds:  plan.Off.Seconds(),
+		Live:        live,
 		Explanation: viewExplanation(r, plan.Explanation),
 	}), err
 }

@@ -109,6 +109,15 @@ paths:
       responses:
         "202": {description: Accepted}
         default: {$ref: "#/components/responses/Error"}
+  /moves/{id}/force-complete:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Let a running live migration finish, by pausing the guest as soon as its disks have been copied.
+      x-role: admin
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
   /events:
     get:
       summary: "Follow operations as server-sent events. Each event is named operation, and its data is the whole Operation, sent again whenever it changes."

@@ -323,11 +323,17 @@
           type: string
         host:
           type: string
+        live:
+          description: live means that it moves while it runs, with a pause of pause_seconds.
+          type: boolean
         move_id:
           type: string
         name:
           type: string
         off_seconds:
+          format: double
+          type: number
+        pause_seconds:
           format: double
           type: number
         phase:
@@ -340,6 +346,9 @@
           type: string
         project_id:
           description: project_id is the project that owns the server.
+          type: string
+        restart_reason:
+          description: restart_reason says why it does not move live instead.
           type: string
         restarts:
           description: restarts means that the guest runs, and so is stopped and started.
@@ -424,7 +433,7 @@
           description: kind is "drain", "restore" or "maintain". target is a host's name or, for a maintenance, a target as in a JobRequest.
           type: string
         life:
-          description: 'life is the life check that a moved guest must pass before its move is confirmed: "disk", "agent", "tcp:PORT" or "script:NAME". It must pass within life_timeout_seconds, which defaults to five minutes.'
+          description: 'life is the life check that a restarted guest must pass before its move is confirmed: "disk", "agent", "tcp:PORT" or "script:NAME". It must pass within life_timeout_seconds, which defaults to five minutes.'
           type: string
         life_sha256:
           type: string
@@ -433,6 +442,9 @@
           type: number
         max_unavailable:
           type: integer
+        mode:
+          description: 'mode says how running servers move: "live", "cold", or by default "auto", which is live where it can be.'
+          type: string
         parallel:
           description: parallel is how many servers leave one host at a time. The default is 2.
           type: integer
@@ -743,6 +755,54 @@
             type: string
           type: object
       type: object
+    LiveMove:
+      description: LiveMove holds what is particular to a live migration.
+      properties:
+        forced:
+          description: forced means that the guest was paused early, by ForceMove.
+          type: boolean
+        in_doubt:
+          description: in_doubt means that only the destination knows whether it has the guest, which may be paused until it answers.
+          type: boolean
+        pass:
+          description: pass counts the passes over the memory, and pause_budget_seconds is the pause that is allowed now. Both are set only while the memory is being sent, and never in a list.
+          format: int64
+          type: integer
+        pause_budget_seconds:
+          format: double
+          type: number
+        pause_seconds:
+          description: pause_seconds is how long the guest was paused. It is 0 for one that was paused anyway, and if the source could not report it.
+          format: double
+          type: number
+        restarted:
+          description: restarted means that the guest's memory was lost in a crash, and that it was booted from its disks.
+          type: boolean
+        throttle_percent:
+          description: throttle_percent is the share of their time that the guest's processors were denied, at most.
+          type: integer
+      type: object
+    LivePlan:
+      description: LivePlan is what a live migration is expected to cost, from watching the guest for a second.
+      properties:
+        dirty_bytes_per_second:
+          description: dirty_bytes_per_second is how fast the guest changes its memory.
+          format: int64
+          type: integer
+        link_bytes_per_second:
+          description: link_bytes_per_second is the speed of the source's last large transfer, or 1 Gbit/s if there was none, and at most transfer.bandwidth.
+          format: int64
+          type: integer
+        pause_seconds:
+          format: double
+          type: number
+        seconds:
+          format: double
+          type: number
+        throttled:
+          description: throttled means that the guest is too busy for the link, and would be slowed down.
+          type: boolean
+      type: object
     Master:
       description: Master is a cluster's master.
       properties:
@@ -828,8 +888,10 @@
         id:
           type: string
         kind:
-          description: kind is resize or migration, and status that of Nova's migration record.
+          description: kind is resize, migration, live-migration or evacuation, and status that of Nova's migration record.
           type: string
+        live:
+          $ref: '#/components/schemas/LiveMove'
         new_flavor:
           type: string
         off_seconds:
@@ -870,6 +932,9 @@
         host:
           description: host names the destination, which is for administrators too.
           type: string
+        live:
+          description: live migrates the guest while it runs. Such a move needs no confirm.
+          type: boolean
         no_force:
           description: no_force undoes the move rather than cut the power of a guest that does not shut down in time.
           type: boolean
@@ -888,6 +953,8 @@
           items:
             $ref: '#/components/schemas/Verdict'
           type: array
+        live:
+          $ref: '#/components/schemas/LivePlan'
         off_seconds:
           description: off_seconds leaves out the guest's own shutdown and boot.
           format: double

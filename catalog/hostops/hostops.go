@@ -23,12 +23,15 @@ func HostTasks(read *gorm.DB, hostOperationID int64) ([]hostdb.HostTask, error) 
 	return db.All[hostdb.HostTask](read.Where("upkeep_id = ?", hostOperationID).Order("position"))
 }
 
+// MoveKinds lists the kinds of operation with which a host operation moves a server.
+var MoveKinds = []string{operation.Migrate.Kind, operation.LiveMigrate.Kind}
+
 // MoveOf returns the move that was started for a planned server move, and the operation that runs it. Both
 // are zero if the move has not been admitted.
 func MoveOf(read *gorm.DB, serverMove *hostdb.ServerMove) (serverdb.Move, operationdb.Operation, error) {
 	op, err := db.One[operationdb.Operation](read.Omit("data").
-		Where("subject = ? AND request_id = ? AND kind = ?",
-			serverMove.ServerID, serverMove.RequestID, operation.Migrate.Kind), nil)
+		Where("subject = ? AND request_id = ? AND kind IN ?",
+			serverMove.ServerID, serverMove.RequestID, MoveKinds), nil)
 	if err != nil || op.ID == 0 {
 		return serverdb.Move{}, op, err
 	}

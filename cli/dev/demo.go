@@ -70,7 +70,7 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 		return err
 	}
 	err = d.boot(ctx, image)
-	for _, step := range []func(context.Context) error{d.resize, d.migrate} {
+	for _, step := range []func(context.Context) error{d.resize, d.migrate, d.migrateLive} {
 		if err == nil {
 			err = step(ctx)
 		}
@@ -79,7 +79,7 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 	if err := errors.Join(err, d.cloud.stop()); err != nil {
 		return err
 	}
-	d.printLine("The demo passed: the guest kept every write through a resize, a migration and a revert.")
+	d.printLine("The demo passed: the guest kept every write through a resize, a migration, a revert and a live migration.")
 	return nil
 }
 
@@ -137,6 +137,32 @@ func (d *demo) migrate(ctx context.Context) error {
 	if d.server.Host != originalHost || d.lastReport.Writes != writesBefore {
 		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d",
 			d.server.Host, d.lastReport.Writes, originalHost, writesBefore)
+	}
+	return nil
+}
+
+// migrateLive checks that the guest counts its writes on, with no gap and no second boot.
+func (d *demo) migrateLive(ctx context.Context) error {
+	d.printLine("\n6. Migrate it live")
+	source := d.server.Host
+	err := d.requestAndWait(ctx, func(ctx context.Context, id string) (client.Request, error) {
+		return d.api.StartMove(ctx, id, client.MoveOptions{Live: true})
+	})
+	if err != nil {
+		return err
+	}
+	move, err := d.api.Move(ctx, d.server.ID)
+	if err != nil {
+		return err
+	}
+	d.printLine("  %s", server.DescribeCost(move))
+	last, err := guest.AwaitWrite(ctx, func(ctx context.Context) (string, error) { return d.api.ConsoleLog(ctx, d.server.ID) })
+	if err != nil {
+		return err
+	}
+	d.printLine("  It has left %s for %s without a restart, and is at write %d.", source, move.Destination, last)
+	if move.Live.Restarted {
+		return errors.New("the guest was restarted")
 	}
 	return nil
 }

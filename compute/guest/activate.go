@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/ferry/ferry/compute/journal"
@@ -13,6 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/layers"
 )
 
 // Activate makes a copy the guest, and starts it if asked.
@@ -75,6 +77,8 @@ func (g *Guest) start(ctx context.Context, c journal.Copy) error {
 	if err != nil {
 		return err
 	}
+	// A boot begins a new console log, without the part that a live migration may have brought along.
+	_ = os.Remove(g.Files.Dir(c).Join(layers.OlderConsoleName))
 	began := time.Now()
 	err = g.hypervisor.Start(ctx, g.ID)
 	if err == nil {

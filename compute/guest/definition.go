@@ -106,13 +106,18 @@ func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
 
 // Undefine removes the domain if it is defined on c.
 func (g *Guest) Undefine(ctx context.Context, c journal.Copy) error {
-	if !c.Complete() { // It has never had a domain, so it can be removed even while the hypervisor is down.
+	// Such a copy has never had a domain, so it can be removed even while the hypervisor is down.
+	if !c.Complete() && !c.Live {
 		return nil
 	}
 	domain, err := g.Inspect(ctx)
 	switch {
 	case err != nil || domain.Copy != c.ID:
 		return err
+	case c.Live && c.Role != journal.Active:
+		if err := g.stop(ctx, c); err != nil {
+			return err
+		}
 	case domain.Running:
 		return fmt.Errorf("copy %s was started behind Ferry's back; shut the domain down", c.ID)
 	}

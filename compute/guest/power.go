@@ -78,7 +78,7 @@ func (g *Guest) halt(ctx context.Context, ref wire.CopyRef) error {
 	if err != nil || !running {
 		return err
 	}
-	return g.Kill(ctx)
+	return g.stop(ctx, c)
 }
 
 // restore lifts a copy's seal, and makes it the guest again.
@@ -88,6 +88,9 @@ func (g *Guest) restore(ctx context.Context, args wire.RestoreArgs) error {
 		return err
 	} else if c.Role == journal.Quarantined {
 		return fault.New(fault.Conflict, "this copy of the server is quarantined")
+	} else if c.Live && running {
+		_, err := g.FinishMigration(ctx, wire.FinishMigrationArgs{CopyRef: args.CopyRef})
+		return err
 	}
 	// A guest whose power button has been pressed is shutting down, and must finish before it can be started
 	// again.
@@ -97,7 +100,7 @@ func (g *Guest) restore(ctx context.Context, args wire.RestoreArgs) error {
 		}
 	}
 	err = g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
-		c.Role, c.StopBy, c.Forced = journal.Active, time.Time{}, false
+		c.Role, c.StopBy, c.Forced, c.Live = journal.Active, time.Time{}, false, false
 	})
 	if err != nil {
 		return err

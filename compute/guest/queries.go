@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -37,15 +38,26 @@ func (h *Host) ConsoleLog(_ context.Context, query wire.GuestQuery) (wire.Consol
 		if c.Role == journal.Quarantined {
 			continue
 		}
-		path := g.Files.Dir(c).Join(layers.ConsoleName)
-		// An adopted guest writes to its old log until it first starts from a definition that Ferry made.
-		if !disks.Exists(path) && c.Adopted.Console != "" {
-			path = c.Adopted.Console
-		}
-		tail, err := layers.ConsoleTail(path, maxConsoleBytes)
-		return wire.Console{Output: strings.ToValidUTF8(string(tail), "\uFFFD")}, err
+		output, err := g.ConsoleOf(c)
+		return wire.Console{Output: output}, err
 	}
 	return wire.Console{}, fault.New(fault.Conflict, "the server is not on its host yet")
+}
+
+// KeepConsole stores what the guest printed on its former host, as the older part of a copy's console log.
+func (g *Guest) KeepConsole(c journal.Copy, output string) error {
+	return os.WriteFile(g.Files.Dir(c).Join(layers.OlderConsoleName), []byte(output), 0o600)
+}
+
+// ConsoleOf returns the end of a copy's console log.
+func (g *Guest) ConsoleOf(c journal.Copy) (string, error) {
+	path := g.Files.Dir(c).Join(layers.ConsoleName)
+	// An adopted guest writes to its old log until it first starts from a definition that Ferry made.
+	if !disks.Exists(path) && c.Adopted.Console != "" {
+		path = c.Adopted.Console
+	}
+	tail, err := layers.ConsoleTail(path, maxConsoleBytes)
+	return strings.ToValidUTF8(string(tail), "\uFFFD"), err
 }
 
 // DescribeCopy returns the machine that the journal has for a copy.

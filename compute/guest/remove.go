@@ -10,16 +10,24 @@ import (
 	"github.com/ferry/ferry/virt/layers"
 )
 
+// RevokeTicket ends the transfers into a copy, and returns the copy as they have left it. A live migration
+// may make it the guest until then.
+func (g *Guest) RevokeTicket(copyID string) (_ journal.Copy, known bool) {
+	if c, _ := g.Journal.FindCopy(copyID); c.Ticket != "" {
+		g.host.RevokeTicket(c.Ticket)
+	}
+	return g.Journal.FindCopy(copyID)
+}
+
 // discard deletes a copy and its domain.
 func (g *Guest) discard(ctx context.Context, args wire.DiscardArgs) error {
-	c, known := g.Journal.FindCopy(args.Copy)
+	c, known := g.RevokeTicket(args.Copy)
 	if !known {
 		return nil
 	}
 	if err := g.Undefine(ctx, c); err != nil {
 		return err
 	}
-	g.host.RevokeTicket(c.Ticket)
 	return g.Files.Discard(c, args.Shared)
 }
 
@@ -27,6 +35,9 @@ func (g *Guest) discard(ctx context.Context, args wire.DiscardArgs) error {
 func (g *Guest) destroy(ctx context.Context, _ wire.None) error {
 	if len(g.Journal.Copies()) == 0 {
 		return nil
+	}
+	for _, c := range g.Journal.Copies() {
+		g.RevokeTicket(c.ID)
 	}
 	domain, err := g.hypervisor.Inspect(ctx, g.ID)
 	if err != nil {
@@ -41,7 +52,6 @@ func (g *Guest) destroy(ctx context.Context, _ wire.None) error {
 		}
 	}
 	for _, c := range g.Journal.Copies() {
-		g.host.RevokeTicket(c.Ticket)
 		if err := g.Files.Destroy(c); err != nil {
 			return err
 		}
@@ -51,7 +61,7 @@ func (g *Guest) destroy(ctx context.Context, _ wire.None) error {
 
 // retire cuts the power of a copy's guest, and then deletes the copy or quarantines it.
 func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
-	c, known := g.Journal.FindCopy(args.Copy)
+	c, known := g.RevokeTicket(args.Copy)
 	if !known {
 		return nil
 	}

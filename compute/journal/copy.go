@@ -35,6 +35,10 @@ type Copy struct {
 	// cut.
 	StopBy time.Time `json:"stop_by,omitzero"`
 	Forced bool      `json:"forced,omitempty"`
+	// Live means that the copy is one end of a live migration, so that its QEMU may be paused by that.
+	Live bool `json:"live,omitempty"`
+	// PauseForMove names a live migration for which the guest is to be paused early.
+	PauseForMove int64 `json:"pause_for_move,omitempty"`
 	// MayHaveRun is whether a guest has been started on it since it was made or last sealed.
 	MayHaveRun bool `json:"may_have_run,omitempty"`
 	// BootID is the host's boot in which it last ran.
@@ -45,8 +49,11 @@ type Copy struct {
 	Merged map[string]int `json:"merged,omitempty"`
 }
 
-// Complete reports whether all of the copy's disks have been made or have arrived.
-func (c Copy) Complete() bool { return c.Ticket == "" && c.Tops != nil }
+// Complete reports whether all of the copy's disks have been made or have arrived. A live migration's
+// ticket outlasts the handover.
+func (c Copy) Complete() bool {
+	return (c.Ticket == "" || c.MayHaveRun || c.Role == Quarantined) && c.Tops != nil
+}
 
 // HasTPM reports whether the copy's machine has one.
 func (c Copy) HasTPM() bool { return c.Machine.Hardware.TPM != vm.TPM{} }

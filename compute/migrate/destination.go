@@ -22,7 +22,7 @@ func (m *move) prepResize(ctx context.Context, args wire.PrepResizeArgs) (none w
 	if err := m.guest.CheckFit(ctx, args.Machine); err != nil {
 		return none, err
 	}
-	c, sizes := journal.Copy{ID: args.Copy, Machine: args.Machine}, args.Machine.Sizes()
+	c, sizes := journal.Copy{ID: args.Copy, Machine: args.Machine, Live: args.Live}, args.Machine.Sizes()
 	for disk, size := range args.Source.Sizes {
 		if size > sizes[disk] {
 			return none, fault.New(fault.Invalid, "the %s disk holds %s, and a disk never shrinks to the flavor's %s",
@@ -31,6 +31,11 @@ func (m *move) prepResize(ctx context.Context, args wire.PrepResizeArgs) (none w
 	}
 	if err := m.guest.Validate(ctx, c); err != nil {
 		return none, err
+	}
+	if args.Live {
+		if err := m.requireNoGuest(ctx); err != nil {
+			return none, err
+		}
 	}
 	if args.Over != "" {
 		return none, m.prepareInPlace(ctx, c, args.Over)
@@ -89,6 +94,8 @@ func (m *move) prepareToReceive(
 	}
 	switch {
 	case c.Tops != nil:
+	case c.Borrowed && c.Live:
+		err = m.files.Create(ctx, c, args.Source.Tops)
 	case c.Borrowed:
 		err = m.files.CreateOver(ctx, c, args.Source.Tops)
 	default:
@@ -117,12 +124,17 @@ func (m *move) finishResize(ctx context.Context, args wire.FinishResizeArgs) err
 		if !maps.Equal(c.Merged, args.Layers) {
 			return fmt.Errorf("the source sent the layers %v, but only %v have arrived", args.Layers, c.Merged)
 		}
-		if err := m.files.ReleaseSpace(c); err != nil {
-			return err
-		}
-		if err := m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Ticket, c.Merged = "", nil }); err != nil {
+		if err := m.endTransfer(c); err != nil {
 			return err
 		}
 	}
 	return m.guest.Activate(ctx, args.Copy, args.Start)
+}
+
+// endTransfer records that all of a copy has arrived. Its ticket must have been revoked.
+func (m *move) endTransfer(c journal.Copy) error {
+	if err := m.files.ReleaseSpace(c); err != nil {
+		return err
+	}
+	return m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Ticket, c.Merged = "", nil })
 }

@@ -34,8 +34,13 @@ type inbox struct {
 
 // openTicket lets a source send files for a copy that has a ticket.
 func (m *move) openTicket(c journal.Copy) {
-	if c.Ticket != "" {
-		m.service.Receiver.Admit(c.Ticket, inbox{m.service.Store, m.files, m.journal, c.ID})
+	files := inbox{m.service.Store, m.files, m.journal, c.ID}
+	switch {
+	case c.Ticket == "" || c.Role != journal.Incoming:
+	case c.Live:
+		m.service.Receiver.Admit(c.Ticket, liveInbox{files, m.service})
+	default:
+		m.service.Receiver.Admit(c.Ticket, files)
 	}
 }
 
@@ -43,6 +48,9 @@ func (m *move) openTicket(c journal.Copy) {
 // reservation of space, because a guest goes on writing while its disks are sent.
 func (in inbox) Expect(ctx context.Context, name string, size, allocated int64) (string, error) {
 	c, _ := in.journal.FindCopy(in.copyID)
+	if c.Role != journal.Incoming {
+		return "", errors.New("the copy takes no more files")
+	}
 	path, err := in.pathFor(c, name, size)
 	if path == "" || name == baseName || err != nil {
 		return path, err

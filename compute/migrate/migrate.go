@@ -7,11 +7,13 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/compute/tasks"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/transfer"
@@ -27,7 +29,11 @@ type Service struct {
 	Address string
 	// Precopy is the setting transfer.precopy.
 	Precopy bool
+	Live    config.LiveMigration
 	Log     *slog.Logger
+
+	// progress maps each server that is migrating live to its latest wire.MigrationProgress.
+	progress sync.Map
 }
 
 // move is one task of a move.
@@ -56,6 +62,12 @@ func (s *Service) Handlers() []tasks.Handler {
 		tasks.Method(wire.Precopy, open, (*move).precopy, "the disk could not be copied"),
 		tasks.Method(wire.ResizeInstance, open, (*move).resizeInstance, "the server could not leave its host"),
 		guest.Activation(wire.FinishResize, s.Guests, finishResize, "the destination could not start the guest"),
+		tasks.Method(wire.LivePrecopy, open, (*move).livePrecopy, "the disk could not be copied"),
+		tasks.Method(wire.LiveMigrate, open, (*move).liveMigrate, "the running guest could not be sent"),
+		tasks.Method(wire.AbortMigration, open, (*move).abortMigration, "the migration could not be aborted"),
+		tasks.Method(wire.CloseMigration, open, (*move).closeMigration, "the migration could not be closed"),
+		tasks.Method(wire.FinishMigration, open, (*move).finishMigration, "the host could not resume the guest").
+			WaitsOutOutage(),
 		guest.Activation(wire.Inherit, s.Guests, inherit, "the host could not take the disks over"),
 		tasks.Method(wire.ExpectBase, open, (*move).expectBase, "the host could not get ready for the base image"),
 		tasks.Method(wire.DonateBase, open, (*move).donateBase, "the base image could not be sent"),

@@ -59,13 +59,17 @@ func (u *upload) sendLayers(ctx context.Context, c journal.Copy, guestIsOff bool
 		}
 		u.delivered[disk] = ready
 	}
+	return u.send(ctx, append(files, u.auxFiles(c, guestIsOff)...))
+}
+
+func (u *upload) auxFiles(c journal.Copy, withChanging bool) (files []namedFile) {
 	for _, role := range c.Machine.Hardware.AuxFiles {
 		path := u.files.AuxFile(c, role)
-		if !layers.GuestWrites(role) || guestIsOff && disks.Exists(path) {
+		if !layers.GuestWrites(role) || withChanging && disks.Exists(path) {
 			files = append(files, namedFile{role, path})
 		}
 	}
-	return u.send(ctx, files)
+	return files
 }
 
 func (u *upload) send(ctx context.Context, files []namedFile) error {

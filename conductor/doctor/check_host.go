@@ -57,7 +57,10 @@ func (chk *checker) copies(host *hostView) {
 			chk.problem("copy", host.Name, c.ServerID,
 				"has copy %s in %s, which the database does not know of", c.Copy, path).
 				advise("it is left alone until the server's own copy is found, since it may be the guest")
-		case domain.Running && domain.Copy == c.Copy:
+		case domain.Running && domain.Copy == c.Copy && c.Live && c.Arriving && !c.Sealed:
+			chk.problem("copy", host.Name, c.ServerID, "is arriving on copy %s, which the database does not know of", c.Copy).
+				advise("repair again once that live migration has ended")
+		case domain.Running && domain.Copy == c.Copy && (!c.Live || !c.Sealed):
 			chk.problem("copy", host.Name, c.ServerID, "runs on copy %s, which is not the server's", c.Copy).
 				advise("find out which copy has the data, and shut the other down with virsh")
 		case c.Quarantined:

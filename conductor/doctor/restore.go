@@ -74,8 +74,9 @@ func (chk *checker) locate(serverID string) (guests, others []hostCopy) {
 		}
 		for _, c := range host.Copies {
 			switch {
-			case c.ServerID != serverID, c.Arriving:
-			case !c.Sealed && c.Damage == "" && host.domainOf(serverID).Copy == c.Copy:
+			// A live migration can make a copy the guest with no word from a conductor.
+			case c.ServerID != serverID, c.Arriving && (!c.Live || c.Sealed):
+			case !c.Sealed && !c.Arriving && c.Damage == "" && host.domainOf(serverID).Copy == c.Copy:
 				guests = append(guests, hostCopy{host, c})
 			default:
 				others = append(others, hostCopy{host, c})

@@ -90,17 +90,23 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 	for i, m := range d.moves {
 		planned := &plan.Moves[i]
 		*planned = wire.PlannedMove{
-			Host:        m.Host,
-			ServerID:    m.ServerID,
-			Name:        m.Name,
-			Source:      m.Source,
-			Destination: m.Destination,
-			Running:     m.Running,
-			Problem:     m.Problem,
+			Host:          m.Host,
+			ServerID:      m.ServerID,
+			Name:          m.Name,
+			Source:        m.Source,
+			Destination:   m.Destination,
+			Running:       m.Running,
+			Problem:       m.Problem,
+			Live:          m.Live,
+			RestartReason: m.RestartReason,
 		}
 		if m.Phase == hostop.MovePlanned {
 			estimates.Go(func() error {
-				planned.Bytes, planned.Off, _ = s.mover.Estimate(ctx, d.servers[m.ServerID], m.Destination)
+				cost, _ := s.mover.Estimate(ctx, d.servers[m.ServerID], m.Destination, m.Live)
+				planned.Bytes, planned.Off = cost.Bytes, cost.Off
+				if cost.Live != nil {
+					planned.Pause = cost.Live.Pause
+				}
 				return nil
 			})
 		}

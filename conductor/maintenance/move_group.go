@@ -23,8 +23,8 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// moveGroup is one server, or an affinity group whose members all arrive or all go back. Its server moves
-// change phase together.
+// moveGroup is one server, or an affinity group whose members all arrive or all go back. Only a member that has
+// moved live stays where it has arrived. The group's server moves change phase together.
 type moveGroup struct {
 	*hostWait
 	moves []hostdb.ServerMove
@@ -137,7 +137,7 @@ func (g *moveGroup) admit(ctx context.Context) error {
 	if err != nil || move.ID != 0 {
 		return err
 	}
-	var ids []string
+	live := map[string]bool{}
 	for _, serverMove := range g.moves {
 		// The server may have been locked, tagged or moved since the plan was made.
 		server, err := db.One[serverdb.Server](read.Where("id = ?", serverMove.ServerID), db.ErrNoRow)
@@ -148,10 +148,10 @@ func (g *moveGroup) admit(ctx context.Context) error {
 		if problem != "" || server.Host != serverMove.Source {
 			return fault.New(fault.Conflict, "%s", cmp.Or(problem, "It had left already."))
 		}
-		ids = append(ids, serverMove.ServerID)
+		live[serverMove.ServerID] = serverMove.Live
 	}
 	return g.mover.Migrate(requestid.With(ctx, lead.RequestID),
-		g.hostOp.Caller, ids, lead.AffinityGroup, lead.Destination)
+		g.hostOp.Caller, live, lead.AffinityGroup, lead.Destination)
 }
 
 func (g *moveGroup) move(ctx context.Context) error {
@@ -193,7 +193,9 @@ func (g *moveGroup) move(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			retry := move.Status == cloud.MoveFailed && !stopped && op.Failure.Host != move.Source
+			// A live migration's step runs on the source, even if it is the destination that refuses.
+			otherHostMayDo := op.Failure.Host != move.Source || g.moves[i].Live && op.Failure.Cause.Kind == fault.Refused
+			retry := move.Status == cloud.MoveFailed && !stopped && !move.Figures.Restarted && otherHostMayDo
 			g.setProblem(i, "Its move failed at "+op.Failure.For(true)+".", retry)
 		}
 	}
@@ -239,7 +241,7 @@ func (g *moveGroup) decide(ctx context.Context) error {
 				" Its move is left for you to confirm or revert: " + fault.From(err).For(true))
 		case err != nil:
 			return err
-		case status == cloud.Confirmed:
+		case status == cloud.Confirmed, status == cloud.LiveCompleted:
 			serverMove.Phase, serverMove.Problem = hostop.MoveDone, ""
 			continue
 		}

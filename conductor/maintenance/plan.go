@@ -38,14 +38,17 @@ type movePlan struct {
 	// to place them.
 	drafts  map[string]hostdb.ServerMove
 	request wire.BatchPlacement
+	// coldRequests holds what a live move would ask of the scheduler if it were cold.
+	coldRequests map[string]wire.Placement
 }
 
 func newMovePlan() *movePlan {
 	return &movePlan{
-		servers:  map[string]*serverdb.Server{},
-		blocked:  map[string]bool{},
-		unplaced: map[string]bool{},
-		drafts:   map[string]hostdb.ServerMove{},
+		servers:      map[string]*serverdb.Server{},
+		blocked:      map[string]bool{},
+		unplaced:     map[string]bool{},
+		drafts:       map[string]hostdb.ServerMove{},
+		coldRequests: map[string]wire.Placement{},
 	}
 }
 
@@ -74,8 +77,8 @@ func obstacle(server *serverdb.Server, options hostop.Options) string {
 		return fmt.Sprintf("It is locked by its %s. Have it unlocked.", server.LockedBy)
 	case server.VMState == cloud.Resized && !options.ConfirmPending:
 		return "Its last move awaits a decision. Confirm or revert that, or give --confirm-pending."
-	case server.VMState == cloud.Paused, server.VMState == cloud.Suspended:
-		return fmt.Sprintf("It is %s, and a move would lose its memory. Have it resumed or stopped.", server.VMState)
+	case server.VMState == cloud.Suspended:
+		return "It is suspended, and a move would lose its memory. Have it resumed or stopped."
 	case server.Status() == "ERROR":
 		return "It is in ERROR. Run `ferry doctor`, then reboot it or delete it."
 	}
@@ -89,6 +92,7 @@ func (s *Service) planDrain(
 ) (*movePlan, error) {
 	plan, read := newMovePlan(), s.db.Read(ctx)
 	plan.request.Later = later
+	var leaving []candidate
 	for _, task := range tasks {
 		if !task.HasAgent {
 			continue
@@ -112,13 +116,33 @@ func (s *Service) planDrain(
 				// The server is arriving or leaving, and the drain waits for that.
 				continue
 			}
-			zone := host.ZoneOr(s.cfg.Scheduler.DefaultZone)
-			if err := plan.add(read, server, task.Host, zone, options, failed); err != nil {
-				return nil, err
-			}
+			leaving = append(leaving, candidate{server, task.Host, host.ZoneOr(s.cfg.Scheduler.DefaultZone)})
 		}
 	}
-	return plan, s.place(ctx, plan)
+	return plan, s.planMoves(ctx, plan, leaving, options, failed)
+}
+
+// candidate is a server that the task for a host would move, and the zone that it must stay in.
+type candidate struct {
+	*serverdb.Server
+	taskHost, zone string
+}
+
+func (s *Service) planMoves(
+	ctx context.Context, plan *movePlan, candidates []candidate, options hostop.Options, failed []hostdb.ServerMove,
+) error {
+	var servers []*serverdb.Server
+	for _, c := range candidates {
+		servers = append(servers, c.Server)
+	}
+	notLive, err := s.whyNotLive(ctx, options.Mode, servers)
+	for i := 0; i < len(candidates) && err == nil; i++ {
+		err = plan.add(s.db.Read(ctx), candidates[i], notLive[candidates[i].ID], options, failed)
+	}
+	if err != nil {
+		return err
+	}
+	return s.place(ctx, plan, options.Mode)
 }
 
 // listForeign lists the domains that are not Ferry's as blocked. It asks only a host that has reported such
@@ -160,22 +184,31 @@ func (s *Service) planReturn(
 		SELECT 1 FROM trips JOIN operations ON operations.request_id = trips.request_id AND operations.subject = trips.server_id
 		JOIN moves ON moves.operation_id = operations.id
 		WHERE trips.server_id = servers.id AND trips.host = ? AND trips.source = trips.host AND trips.phase = ?
-		AND NOT EXISTS (SELECT 1 FROM moves later WHERE later.server_id = servers.id AND later.id > moves.id AND later.status = ? AND later.source <> later.destination))`,
-		host, hostop.MoveDone, cloud.Confirmed))
-	for i := 0; i < len(away) && err == nil; i++ {
-		err = plan.add(read, &away[i], host, away[i].RequestedZone, options, failed)
+		AND NOT EXISTS (SELECT 1 FROM moves later WHERE later.server_id = servers.id AND later.id > moves.id AND later.status IN ? AND later.source <> later.destination))`,
+		host, hostop.MoveDone, []cloud.MoveStatus{cloud.Confirmed, cloud.LiveCompleted}))
+	if err != nil {
+		return nil, err
 	}
-	return plan, cmp.Or(err, s.place(ctx, plan))
+	var returning []candidate
+	for i := range away {
+		returning = append(returning, candidate{&away[i], host, away[i].RequestedZone})
+	}
+	return plan, s.planMoves(ctx, plan, returning, options, failed)
 }
 
+// add drafts a server's move, or blocks it. whyNotLive is "" if the server is stopped or can move live.
 func (plan *movePlan) add(
-	read *gorm.DB, server *serverdb.Server, host, zone string, options hostop.Options, failed []hostdb.ServerMove,
+	read *gorm.DB, c candidate, whyNotLive string, options hostop.Options, failed []hostdb.ServerMove,
 ) error {
+	server := c.Server
 	request, err := placement.ForMove(read, server, server.Flavor)
 	machine, machineErr := serverdb.MachineOf(read, server, server.Flavor)
-	request.Zone, request.Source = zone, &wire.Source{Host: server.Host}
+	request.Zone, request.Source = c.zone, &wire.Source{Host: server.Host}
 	request.Require(machine)
 	problem := obstacle(server, options)
+	if problem == "" && whyNotLive != "" {
+		problem = restartObstacle(server, options.Mode, whyNotLive)
+	}
 	for _, serverMove := range failed {
 		if serverMove.ServerID != server.ID {
 			continue
@@ -189,7 +222,7 @@ func (plan *movePlan) add(
 	}
 	if problem != "" {
 		plan.block(hostdb.ServerMove{
-			Host:     host,
+			Host:     c.taskHost,
 			ServerID: server.ID,
 			Name:     server.Name,
 			Source:   server.Host,
@@ -200,6 +233,11 @@ func (plan *movePlan) add(
 	}
 	serverMove := hostdb.ServerMove{
 		ServerID: server.ID, Name: server.Name, Running: server.Running, Follows: len(request.Hints.SameHost) > 0,
+		Live: server.Running && whyNotLive == "", RestartReason: fmt.Sprintf("%.*s", maxRestartReason, whyNotLive),
+	}
+	if serverMove.Live {
+		plan.coldRequests[server.ID] = request
+		request.RequireLive(machine)
 	}
 	var group serverdb.ServerGroup
 	if request.Hints.Group != "" && err == nil {
@@ -215,11 +253,14 @@ func (plan *movePlan) add(
 	return cmp.Or(err, machineErr)
 }
 
-func (s *Service) place(ctx context.Context, plan *movePlan) error {
+func (s *Service) place(ctx context.Context, plan *movePlan, mode hostop.Mode) error {
 	if len(plan.request.Servers) == 0 {
 		return nil
 	}
 	assignments, err := rpc.Call(ctx, s.node, wire.SchedulerQueue, wire.PlanMoves, plan.request)
+	if err == nil && plan.fallBackToCold(assignments, mode) {
+		assignments, err = rpc.Call(ctx, s.node, wire.SchedulerQueue, wire.PlanMoves, plan.request)
+	}
 	for _, assignment := range assignments {
 		serverMove := plan.drafts[assignment.ServerID]
 		serverMove.Host = cmp.Or(plan.request.Fill, assignment.From)

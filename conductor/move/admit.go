@@ -27,7 +27,7 @@ import (
 // maxAdmitting is about how many moves a busy conductor can place before their callers stop waiting.
 const maxAdmitting = 256
 
-// Move admits a resize or a cold migration. It schedules and claims before it answers, because
+// Move admits a resize or a migration. It schedules and claims before it answers, because
 // OpenStack's clients report a move that is accepted and then fails as a success.
 func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 	defer s.admitting.Add(-1)
@@ -40,6 +40,11 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 		return err
 	}
 	return s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
+		if request.NoDiskCopy {
+			if err := s.requireShared(ctx, request.ServerID, plan.moveState, offer.Host); err != nil {
+				return err
+			}
+		}
 		return s.Admit(ctx, request.ServerRequest, func(req *admission.Request) error { return s.admit(req, plan, offer) })
 	})
 }
@@ -64,9 +69,11 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 	return d, s.checkDemands(ctx, request, d.moveState)
 }
 
-// checkDemands may call the scheduler, so it must run outside the database's transaction.
+// checkDemands may call the scheduler or the source, so it must run outside the database's transaction.
 func (s *Service) checkDemands(ctx context.Context, request wire.MoveRequest, m *moveState) error {
-	if request.FlavorID == "" {
+	if request.Live {
+		return s.requireNoBlocker(ctx, request.ServerID, m.Old.Host)
+	} else if request.FlavorID == "" {
 		return nil
 	}
 	return s.placer.Check(ctx, demand.ExtraSpec, m.New.Flavor.ExtraSpecs)
@@ -81,7 +88,9 @@ func (s *Service) admit(req *admission.Request, d *draft, offer placement.Offer)
 }
 
 func operationOf(request wire.MoveRequest) *operation.Operation {
-	if request.FlavorID == "" {
+	if request.Live {
+		return operation.LiveMigrate
+	} else if request.FlavorID == "" {
 		return operation.Migrate
 	}
 	return operation.Resize
@@ -109,7 +118,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 		}
 	}
 	source, err := req.RequireHost(op)
-	if err != nil {
+	if err := cmp.Or(err, requireMode(request, server, source)); err != nil {
 		return nil, err
 	}
 	base := server.Image.Base
@@ -123,6 +132,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 		Image:           server.Image,
 		DiskConfig:      cmp.Or(request.DiskConfig, server.DiskConfig),
 		NoForce:         request.NoForce,
+		Live:            request.Live,
 		ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
 	m.Scripts, err = s.pinScripts(req.Tx)
@@ -138,6 +148,9 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 		return nil, err
 	}
 	m.Placement.Require(m.Machine)
+	if m.Live {
+		m.Placement.RequireLive(m.Machine)
+	}
 	m.Placement.Source = &wire.Source{Host: server.Host, Held: m.Old.Holds, Stay: stay}
 	m.Placement.Zone = source.ZoneOr(s.cfg.Scheduler.DefaultZone)
 	if request.Host == "" {
@@ -145,7 +158,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 	}
 	// A move crosses zones only if it names the host, and only if the server's owner asked for no zone.
 	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
-	if request.Host == server.Host && op == operation.Migrate {
+	if request.Host == server.Host && op != operation.Resize {
 		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.",
 			server.ID, server.Host)
 	}
@@ -200,6 +213,7 @@ func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m move
 	}
 	m.setDestination(offer.Host, cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone), req.Server.Generation+1)
 	m.WasRunning, m.Running = req.Server.Running, req.Server.Running
+	m.WasPaused, m.Paused = req.Server.VMState == cloud.Paused, req.Server.VMState == cloud.Paused
 	if !m.InPlace() {
 		err := s.findSlots(req.Tx, &m)
 		_, queued := errors.AsType[hostFullError](err)
@@ -207,6 +221,9 @@ func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m move
 			return err
 		}
 		m.Unqueued = err == nil
+	}
+	if m.Live {
+		return endpoint.Start(req, s.live, operation.LiveMigrate, &m, cloud.LiveMigration)
 	}
 	kind := cloud.Resize
 	if operationOf(request) == operation.Migrate {
@@ -234,6 +251,8 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 		return err
 	case record.Status == cloud.MoveCancelled:
 		return nil
+	case record.Kind == cloud.LiveMigration && record.Status != cloud.MoveFailed:
+		return fault.New(fault.Conflict, "Move %s cannot be cancelled: the guest runs on the destination.", record.UUID)
 	case record.Status == cloud.MoveFailed, record.DecisionID != 0 && record.Status != cloud.MoveFinished:
 		return fault.New(fault.Conflict, "Move %s cannot be cancelled: its status is %s.", record.UUID, record.Status)
 	}

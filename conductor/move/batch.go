@@ -2,8 +2,8 @@ package move
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"time"
 
 	"gorm.io/gorm"
 
@@ -19,14 +19,15 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// Migrate admits the migration of several servers to one host, all or none. If group is not "", they make up
-// that affinity group. Its rule is left out of their placement, since it would keep any one member from
-// leaving the others.
-func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []string, group, host string) error {
-	plans := map[string]*draft{}
+// Migrate admits the migration of several servers to one host, all or none. live says of each server whether
+// it moves while it runs. If group is not "", they make up that affinity group, but for any members that are on
+// the host already. Its rule is left out of their placement, since it would keep any one member from leaving
+// the others.
+func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, live map[string]bool, group, host string) error {
+	plans, serverIDs := map[string]*draft{}, slices.Sorted(maps.Keys(live))
 	for _, id := range serverIDs {
 		plan, err := s.draft(ctx, wire.MoveRequest{
-			ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host,
+			ServerRequest: wire.ServerRequest{Caller: caller, ServerID: id}, Host: host, Live: live[id],
 		})
 		if err != nil || plan == nil {
 			return err
@@ -38,7 +39,7 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 	}
 	return s.placer.Place(ctx, plans[serverIDs[0]].Placement, func(offer placement.Offer) error {
 		return s.AdmitAll(ctx, caller, serverIDs, func(req *admission.Request) error {
-			if err := requireWholeGroup(req.Tx, group, serverIDs); err != nil {
+			if err := requireWholeGroup(req.Tx, group, host, serverIDs); err != nil {
 				return err
 			}
 			plan := plans[req.Server.ID]
@@ -47,10 +48,10 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, serverIDs []
 	})
 }
 
-func requireWholeGroup(tx *gorm.DB, groupID string, serverIDs []string) error {
+func requireWholeGroup(tx *gorm.DB, groupID, destination string, serverIDs []string) error {
 	group, err := ledger.GroupClaims(db.Locked(tx), tx, groupID)
-	for _, members := range group.Members {
-		if slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
+	for host, members := range group.Members {
+		if host != destination && slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
 			return fault.New(fault.Conflict, "Its affinity group has a member that would stay behind.")
 		}
 	}
@@ -84,16 +85,16 @@ func onlyForMove(m serverdb.Move, start decisionStart) decisionStart {
 
 // Estimate asks a server's host and a destination what a migration would cost.
 func (s *Service) Estimate(
-	ctx context.Context, server *serverdb.Server, destination string,
-) (bytes int64, off time.Duration, err error) {
+	ctx context.Context, server *serverdb.Server, destination string, live bool,
+) (wire.MovePlan, error) {
 	m := &moveState{
 		Image: server.Image,
+		Live:  live,
 		Pair: endpoint.Pair{
 			Old:        endpoint.Endpoint{Host: server.Host, Copy: server.Copy},
 			New:        endpoint.Endpoint{Host: destination},
 			WasRunning: server.Running,
 		},
 	}
-	plan, err := s.estimate(ctx, server.ID, m)
-	return plan.Bytes, plan.Off, err
+	return s.estimate(ctx, server.ID, m)
 }

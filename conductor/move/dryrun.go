@@ -51,15 +51,24 @@ func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveS
 	return m, s.checkDemands(ctx, request, m)
 }
 
+func copyQuery(serverID, copyID string) wire.CopyQuery {
+	return wire.CopyQuery{GuestQuery: wire.GuestQuery{ServerID: serverID}, CopyRef: wire.CopyRef{Copy: copyID}}
+}
+
+// compareFiles asks the source what the server's copy holds, and a destination which of that it has.
+func (s *Service) compareFiles(
+	ctx context.Context, serverID string, m *moveState, host string,
+) (disk wire.MoveEstimate, has wire.FilesFound, err error) {
+	disk, err = agents.Ask(ctx, s.agents, m.Old.Host, wire.MeasureCopy, copyQuery(serverID, m.Old.Copy))
+	if err == nil {
+		has, err = agents.Ask(ctx, s.agents, host, wire.FindFiles, wire.FileQuery{Dir: disk.Dir, Base: m.Image.Base})
+	}
+	return disk, has, err
+}
+
 func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (wire.MovePlan, error) {
 	plan := wire.MovePlan{Source: m.Old.Host, Destination: m.New.Host}
-	disk, err := agents.Ask(ctx, s.agents, m.Old.Host, wire.MeasureCopy, wire.CopyQuery{
-		GuestQuery: wire.GuestQuery{ServerID: serverID}, CopyRef: m.Old.Ref(),
-	})
-	if err != nil {
-		return plan, err
-	}
-	has, err := agents.Ask(ctx, s.agents, m.New.Host, wire.FindFiles, wire.FileQuery{Dir: disk.Dir, Base: m.Image.Base})
+	disk, has, err := s.compareFiles(ctx, serverID, m, m.New.Host)
 	if err != nil {
 		return plan, err
 	}
@@ -71,7 +80,16 @@ func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (
 	if !has.Base && download == nil {
 		plan.Bytes += m.Image.Base.Size
 	}
-	if m.WasRunning {
+	if m.Live && err == nil {
+		// A base that the destination has to download takes as long as one that is sent.
+		query := wire.MigrationQuery{CopyQuery: copyQuery(serverID, m.Old.Copy), DiskBytes: plan.Bytes, Shared: has.Dir}
+		live, err := agents.Ask(ctx, s.agents, m.Old.Host, wire.MeasureMigration, query)
+		if !has.Base && download != nil && err == nil {
+			live.Duration += time.Duration(float64(m.Image.Base.Size) / disk.Rate * float64(time.Second))
+		}
+		plan.Bytes, plan.Live = live.Bytes, &live
+		return plan, err
+	} else if m.WasRunning {
 		plan.Off = disk.Start + time.Duration(float64(disk.BytesOff)/disk.Rate*float64(time.Second))
 	}
 	return plan, err

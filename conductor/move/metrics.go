@@ -16,6 +16,7 @@ const (
 func initMetrics() {
 	for _, outcome := range []string{outcomeDone, outcomeFailed, outcomeCancelled} {
 		metrics.Moves.WithLabelValues(outcome)
+		metrics.LiveMigrations.WithLabelValues(outcome)
 	}
 }
 
@@ -30,6 +31,12 @@ func recordMetrics(run *moveRun) {
 	metrics.Moves.WithLabelValues(outcome).Inc()
 	metrics.MoveBytes.WithLabelValues("running").Add(float64(max(figures.BytesSent-figures.BytesSentOff, 0)))
 	metrics.MoveBytes.WithLabelValues("off").Add(float64(max(figures.BytesSentOff, 0)))
+	if run.State.Live {
+		metrics.LiveMigrations.WithLabelValues(outcome).Inc()
+	}
+	if figures.Pause > 0 {
+		metrics.PauseSeconds.WithLabelValues().Observe(figures.Pause.Seconds())
+	}
 	if figures.Off > 0 {
 		metrics.OffSeconds.WithLabelValues().Observe(figures.Off.Seconds())
 	}

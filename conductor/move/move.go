@@ -37,6 +37,9 @@ type moveState struct {
 	DiskConfig      string         `json:"disk_config"`
 	ShutdownTimeout time.Duration  `json:"shutdown_timeout"`
 	NoForce         bool           `json:"no_force"`
+	// Live marks a live migration. WasPaused means that its guest was paused when it began.
+	Live      bool `json:"live,omitempty"`
+	WasPaused bool `json:"was_paused,omitempty"`
 	// Scripts holds the texts that the settings named when the move was admitted.
 	Scripts map[string]execution.PinnedScript `json:"scripts,omitempty"`
 
@@ -51,6 +54,7 @@ type moveState struct {
 	Repin    repin.Record `json:"repin,omitzero"`
 	// Running is whether the guest runs once the move has ended, whether it succeeded or was undone.
 	Running bool `json:"running"`
+	Paused  bool `json:"paused,omitempty"`
 }
 
 type moveRun = runner.Run[moveState]
@@ -60,22 +64,29 @@ func (m *moveState) setDestination(host, zone string, generation int64) {
 	m.New.Host, m.New.Copy = host, vm.CopyID(generation, len(m.Placement.Tried)+1)
 }
 
+func source(m *moveState) string      { return m.Old.Host }
+func destination(m *moveState) string { return m.New.Host }
+
+// preparationSteps are how every move begins. leftQueue, if set, runs when the move has its slots.
+func (s *Service) preparationSteps(leftQueue func(*gorm.DB, *moveRun) error) []runner.Step[moveState] {
+	return []runner.Step[moveState]{
+		{Name: operation.StepSchedule, Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
+		{Name: operation.StepQueue, Do: s.queue, Skip: func(m *moveState) bool { return m.InPlace() || m.Unqueued }},
+		{Name: operation.StepCheckSource, Host: source, Do: s.checkSource, Undo: s.undoCheckSource, Begin: leftQueue},
+		{Name: operation.StepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
+		{
+			Name: operation.StepSendBase, Host: source, Do: s.sendBase,
+			Skip: func(m *moveState) bool { return !m.Prepared.NeedsBase },
+		},
+	}
+}
+
 // moveWorkflow takes an admitted server to its destination. The source keeps a whole, bootable disk
 // throughout.
 func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
-	source := func(m *moveState) string { return m.Old.Host }
-	destination := func(m *moveState) string { return m.New.Host }
 	return &runner.Workflow[moveState]{
 		Kind: operation.Resize.Kind,
-		Steps: []runner.Step[moveState]{
-			{Name: operation.StepSchedule, Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
-			{Name: operation.StepQueue, Do: s.queue, Skip: func(m *moveState) bool { return m.InPlace() || m.Unqueued }},
-			{Name: operation.StepCheckSource, Host: source, Do: s.checkSource, Undo: s.undoCheckSource},
-			{Name: operation.StepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
-			{
-				Name: operation.StepSendBase, Host: source, Do: s.sendBase,
-				Skip: func(m *moveState) bool { return !m.Prepared.NeedsBase },
-			},
+		Steps: append(s.preparationSteps(nil), []runner.Step[moveState]{
 			{
 				Name:  operation.StepPrecopy,
 				Host:  source,
@@ -95,7 +106,7 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 			},
 			repin.Step(destination, func(m *moveState) repin.Record { return m.Repin }),
 			s.afterScript(),
-		},
+		}...),
 		CancelBefore: operation.StepFinishResize,
 		Done:         awaitDecision,
 		Undone:       s.retryOrGiveUp,
@@ -149,6 +160,7 @@ func (s *Service) prepResize(ctx context.Context, run *moveRun) error {
 		NewCopy:  wire.NewCopy{CopyRef: m.New.Ref(), Machine: m.Machine, Download: download},
 		Source:   m.Source,
 		Replaces: m.Old.Copy,
+		Live:     m.Live,
 	}
 	if m.InPlace() {
 		args.Over = m.Old.Copy

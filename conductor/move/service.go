@@ -1,5 +1,5 @@
-// Package move resizes and cold-migrates servers, and confirms or reverts those moves. A migration is a
-// resize to the same flavor, so both run the same workflow. Not for import by other programs.
+// Package move resizes and migrates servers, and confirms or reverts those moves. A cold migration is a resize
+// to the same flavor, so both run the same workflow. Not for import by other programs.
 package move
 
 import (
@@ -28,7 +28,7 @@ type Service struct {
 	// admitting counts the requests for moves that have not been answered.
 	admitting atomic.Int64
 
-	move            *runner.Workflow[moveState]
+	move, live      *runner.Workflow[moveState]
 	confirm, revert *runner.Workflow[decisionState]
 }
 
@@ -39,6 +39,7 @@ func New(
 	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
 	initMetrics()
 	s.move = runner.Register(gate.Runner, s.moveWorkflow())
+	s.live = runner.Register(gate.Runner, s.liveWorkflow())
 	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())
 	s.revert = runner.Register(gate.Runner, s.revertWorkflow())
 	return s

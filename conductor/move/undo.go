@@ -79,12 +79,12 @@ func (s *Service) undoCheckSource(ctx context.Context, run *moveRun) error {
 	return runner.Tolerate(err)
 }
 
-// worthAnotherHost reports whether another destination might succeed, at no further cost to the guest.
+// worthAnotherHost reports whether another destination might succeed, without stopping the guest.
 func worthAnotherHost(failure *operationdb.Failure) bool {
 	switch failure.Step {
 	case operation.StepPrepResize:
 		return failure.Cause.Kind != fault.Cancelled && failure.Cause.Kind != fault.Invalid
-	case operation.StepSendBase, operation.StepPrecopy:
+	case operation.StepSendBase, operation.StepPrecopy, operation.StepLivePrecopy, operation.StepLiveMigrate:
 		return failure.Cause.Kind == fault.Refused
 	}
 	return false
@@ -98,13 +98,18 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 			return false, err
 		}
 		failure.Host = m.New.Host
-		again = worthAnotherHost(&failure) && s.placer.Retry(&m.Placement, &failure)
+		// A guest that a live migration has restarted or left paused is not put through another.
+		unharmed := !m.Figures.Restarted && m.Figures.Problem == ""
+		again = unharmed && worthAnotherHost(&failure) && s.placer.Retry(&m.Placement, &failure)
 		if again && failure.Cancelled {
 			cancelled = true
 		} else if again {
 			m.New.Host, m.Prepared, m.Shared, m.Unqueued = "", wire.PrepResizeResult{}, false, false
-			return true, errors.Join(db.Update(tx, &serverdb.Move{ID: m.MoveID}, "has_slots"),
-				setProgress(cloud.ResizePrep, cloud.PreMigrating)(tx, run))
+			restart := setProgress(cloud.ResizePrep, cloud.PreMigrating)
+			if m.Live {
+				restart = setProgress(cloud.LiveMigrating, cloud.LiveQueued)
+			}
+			return true, errors.Join(db.Update(tx, &serverdb.Move{ID: m.MoveID}, "has_slots"), restart(tx, run))
 		}
 	}
 	m.Machine = vm.Machine{} // The history must not keep the user data.
@@ -112,6 +117,15 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 	if cancelled {
 		status = cloud.MoveCancelled
 	}
+	return false, errors.Join(release(tx, run), m.record(tx, status))
+}
+
+// release frees the server, in the power state in which the move has left it.
+func release(tx *gorm.DB, run *moveRun) error {
+	m := &run.State
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(m.Running), Running: m.Running}
-	return false, errors.Join(admission.Release(tx, server, "vm_state", "running"), m.record(tx, status))
+	if m.Paused {
+		server.VMState, server.PausedState = cloud.Paused, cloud.Paused
+	}
+	return admission.Release(tx, server, "vm_state", "running", "frozen")
 }

@@ -155,6 +155,12 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	} else if run.panics >= maxPanics {
 		return false, err
 	}
+	if undoing && errors.Is(err, ErrTookEffect) {
+		return false, run.saveOutcome(ctx, func(tx *gorm.DB, next *Run[S]) error {
+			next.Operation.State = operationdb.Doing
+			return next.advance(tx, fault.New(fault.Conflict, "%s, so the operation goes on", ErrTookEffect))
+		})
+	}
 	cause := fault.From(err)
 	record := func(tx *gorm.DB, next *Run[S]) error { return next.advance(tx, cause) }
 	if cause != nil {

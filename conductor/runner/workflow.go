@@ -62,6 +62,10 @@ func (s *Step[S]) host(state *S) string {
 	return s.Host(state)
 }
 
+// ErrTookEffect is returned by the Undo of the step that failed, if it finds that the step has succeeded after
+// all and cannot be taken back. The operation then goes on with the next step.
+var ErrTookEffect = errors.New("the step had taken effect")
+
 // tolerated is a failure that is recorded with its step, and does not stop the operation.
 type tolerated struct{ error }
 

@@ -57,7 +57,10 @@ type ServerMove struct {
 	AntiAffinityGroup string `gorm:"column:apart"`
 	Follows           bool
 	Running           bool
-	Phase             hostop.MovePhase
+	// Live means that the guest moves while it runs. RestartReason says why a running one does not.
+	Live          bool
+	RestartReason string
+	Phase         hostop.MovePhase
 	// OperationID is the run of the host operation that started the move. RequestID is the move's request id.
 	OperationID int64
 	RequestID   string

@@ -6,7 +6,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 )
 
-// Move is a resize or a cold migration, from its admission to its confirm or revert.
+// Move is a resize, a migration or an evacuation, from its admission to its end.
 type Move struct {
 	ID       int64
 	UUID     string
@@ -42,7 +42,15 @@ type MoveFigures struct {
 	// Shutdown is how long the guest took to stop. Off is the time from then until it ran on the destination.
 	Shutdown time.Duration `json:"shutdown"`
 	Off      time.Duration `json:"off"`
-	// Forced means that the guest did not stop in time, and its power was cut.
+	// Pause is how long a live migration stopped the guest, and ThrottlePercent the most that it slowed it by.
+	Pause           time.Duration `json:"pause,omitempty"`
+	ThrottlePercent int           `json:"throttle_percent,omitempty"`
+	// InDoubt means that a live migration keeps the guest paused until the destination says whether it has it.
+	InDoubt bool `json:"in_doubt,omitempty"`
+	// Restarted means that a live migration lost the guest's memory, so that it was booted from its disks.
+	Restarted bool `json:"restarted,omitempty"`
+	// Forced means that the guest did not stop in time, and its power was cut. For a live migration it means
+	// that the guest was paused early, on request.
 	Forced bool `json:"forced,omitempty"`
 	// Problem says why a guest that may have run on the destination is not running there.
 	Problem string `json:"problem,omitempty"`

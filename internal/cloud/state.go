@@ -37,6 +37,7 @@ const (
 	ResizeMigrating TaskState = "resize_migrating"
 	ResizeFinish    TaskState = "resize_finish"
 	ResizeReverting TaskState = "resize_reverting"
+	LiveMigrating   TaskState = "migrating"
 	Rebuilding      TaskState = "rebuilding"
 	Deleting        TaskState = "deleting"
 )
@@ -65,7 +66,7 @@ func StatesOf(status string) (vm VMState, tasks, overriding []TaskState) {
 
 var statusDuring = map[TaskState]string{
 	ResizePrep: "RESIZE", ResizeMigrating: "RESIZE", ResizeFinish: "RESIZE", ResizeReverting: "REVERT_RESIZE",
-	Rebuilding: "REBUILD", Rebooting: "REBOOT", RebootingHard: "HARD_REBOOT",
+	Rebuilding: "REBUILD", Rebooting: "REBOOT", RebootingHard: "HARD_REBOOT", LiveMigrating: "MIGRATING",
 }
 
 var statusOf = map[VMState]string{
@@ -73,14 +74,15 @@ var statusOf = map[VMState]string{
 	Resized: "VERIFY_RESIZE", Errored: "ERROR", Deleted: "DELETED",
 }
 
-// MoveKind says whether a move is a resize, a cold migration or an evacuation.
+// MoveKind says whether a move is a resize, a cold or a live migration, or an evacuation.
 type MoveKind string
 
 // The kinds of move, as Nova's migration_type names them.
 const (
-	Resize     MoveKind = "resize"
-	Migration  MoveKind = "migration"
-	Evacuation MoveKind = "evacuation"
+	Resize        MoveKind = "resize"
+	Migration     MoveKind = "migration"
+	LiveMigration MoveKind = "live-migration"
+	Evacuation    MoveKind = "evacuation"
 )
 
 // MoveStatus is a move's state, in the words of Nova's migration records.
@@ -101,30 +103,45 @@ const (
 	MoveCancelled MoveStatus = "cancelled"
 )
 
+// A live migration goes through these states, with PostMigrating before the last.
+const (
+	LiveQueued    MoveStatus = "queued"
+	LivePreparing MoveStatus = "preparing"
+	LiveRunning   MoveStatus = "running"
+	LiveCompleted MoveStatus = "completed"
+)
+
+// An owner gives a server these tags to forbid a kind of migration.
+const (
+	NoLiveMigration = "no-live-migration"
+	NoColdMigration = "no-cold-migration"
+)
+
 // Action names something done to a server, as Nova's instance actions do.
 type Action string
 
 // The actions.
 const (
-	ActionCreate   Action = "create"
-	ActionDelete   Action = "delete"
-	ActionStart    Action = "start"
-	ActionStop     Action = "stop"
-	ActionReboot   Action = "reboot"
-	ActionPause    Action = "pause"
-	ActionUnpause  Action = "unpause"
-	ActionSuspend  Action = "suspend"
-	ActionResume   Action = "resume"
-	ActionLock     Action = "lock"
-	ActionUnlock   Action = "unlock"
-	ActionReset    Action = "resetState"
-	ActionResize   Action = "resize"
-	ActionMigrate  Action = "migrate"
-	ActionConfirm  Action = "confirmResize"
-	ActionRevert   Action = "revertResize"
-	ActionAdopt    Action = "adopt"
-	ActionEvacuate Action = "evacuate"
-	ActionRepair   Action = "repair"
+	ActionCreate      Action = "create"
+	ActionDelete      Action = "delete"
+	ActionStart       Action = "start"
+	ActionStop        Action = "stop"
+	ActionReboot      Action = "reboot"
+	ActionPause       Action = "pause"
+	ActionUnpause     Action = "unpause"
+	ActionSuspend     Action = "suspend"
+	ActionResume      Action = "resume"
+	ActionLock        Action = "lock"
+	ActionUnlock      Action = "unlock"
+	ActionReset       Action = "resetState"
+	ActionResize      Action = "resize"
+	ActionMigrate     Action = "migrate"
+	ActionLiveMigrate Action = "live-migration"
+	ActionConfirm     Action = "confirmResize"
+	ActionRevert      Action = "revertResize"
+	ActionAdopt       Action = "adopt"
+	ActionEvacuate    Action = "evacuate"
+	ActionRepair      Action = "repair"
 )
 
 // Locker is who has locked a server.
@@ -147,6 +164,6 @@ func PowerState(running bool) VMState {
 // MovesUnderWay lists the statuses of a move whose guest has not yet arrived. MovesEnded lists the final
 // ones.
 var (
-	MovesUnderWay = []MoveStatus{PreMigrating, Migrating, PostMigrating}
-	MovesEnded    = []MoveStatus{Confirmed, Reverted, MoveDone, MoveFailed, MoveCancelled}
+	MovesUnderWay = []MoveStatus{PreMigrating, Migrating, PostMigrating, LiveQueued, LivePreparing, LiveRunning}
+	MovesEnded    = []MoveStatus{Confirmed, Reverted, MoveDone, LiveCompleted, MoveFailed, MoveCancelled}
 )

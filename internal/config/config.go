@@ -10,25 +10,26 @@ import (
 
 // Config is every setting. Each role reads the sections that concern it.
 type Config struct {
-	Log       Log       `toml:"log"`
-	Database  Database  `toml:"database"`
-	Bus       Bus       `toml:"bus"`
-	API       API       `toml:"api"`
-	Monitor   Monitor   `toml:"monitor"`
-	Keystone  Keystone  `toml:"keystone"`
-	Images    Images    `toml:"images"`
-	Glance    Glance    `toml:"glance"`
-	Network   Network   `toml:"network"`
-	Conductor Conductor `toml:"conductor"`
-	Resize    Resize    `toml:"resize"`
-	Scheduler Scheduler `toml:"scheduler"`
-	Compute   Compute   `toml:"compute"`
-	Libvirt   Libvirt   `toml:"libvirt"`
-	Transfer  Transfer  `toml:"transfer"`
-	Sim       Sim       `toml:"sim"`
-	Fleet     Fleet     `toml:"fleet"`
-	Master    Master    `toml:"master"`
-	Minion    Minion    `toml:"minion"`
+	Log           Log           `toml:"log"`
+	Database      Database      `toml:"database"`
+	Bus           Bus           `toml:"bus"`
+	API           API           `toml:"api"`
+	Monitor       Monitor       `toml:"monitor"`
+	Keystone      Keystone      `toml:"keystone"`
+	Images        Images        `toml:"images"`
+	Glance        Glance        `toml:"glance"`
+	Network       Network       `toml:"network"`
+	Conductor     Conductor     `toml:"conductor"`
+	Resize        Resize        `toml:"resize"`
+	Scheduler     Scheduler     `toml:"scheduler"`
+	Compute       Compute       `toml:"compute"`
+	Libvirt       Libvirt       `toml:"libvirt"`
+	Transfer      Transfer      `toml:"transfer"`
+	LiveMigration LiveMigration `toml:"live_migration"`
+	Sim           Sim           `toml:"sim"`
+	Fleet         Fleet         `toml:"fleet"`
+	Master        Master        `toml:"master"`
+	Minion        Minion        `toml:"minion"`
 }
 
 // Log is the [log] section.
@@ -147,6 +148,13 @@ type Transfer struct {
 	StallTimeout Duration `toml:"stall_timeout"`
 }
 
+// LiveMigration is the [live_migration] section.
+type LiveMigration struct {
+	PauseBudget    Duration `toml:"pause_budget"`
+	MaxPauseBudget Duration `toml:"max_pause_budget"`
+	StallTimeout   Duration `toml:"stall_timeout"`
+}
+
 // Sim is the [sim] section.
 type Sim struct {
 	StepDelay Duration `toml:"step_delay"`
@@ -182,9 +190,12 @@ func Default() Config {
 			SwtpmPath: "/var/lib/libvirt/swtpm", Timeout: seconds(30),
 		},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
-		Fleet:    defaultFleet(),
-		Master:   defaultMaster(),
-		Minion:   defaultMinion(),
+		LiveMigration: LiveMigration{
+			PauseBudget: Duration{50 * time.Millisecond}, MaxPauseBudget: Duration{500 * time.Millisecond}, StallTimeout: seconds(10),
+		},
+		Fleet:  defaultFleet(),
+		Master: defaultMaster(),
+		Minion: defaultMinion(),
 	}
 }
 

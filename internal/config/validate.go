@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // hostName is strict because a host's name becomes part of its queue's name.
@@ -54,7 +55,19 @@ func (c *Config) Validate() error {
 		must(c.Transfer.Bandwidth >= 0, "transfer.bandwidth must not be negative"),
 		positive("libvirt.timeout", c.Libvirt.Timeout.Seconds()),
 		positive("transfer.stall_timeout", c.Transfer.StallTimeout.Seconds()),
+		c.LiveMigration.validate(),
 		validateFleet(c.Fleet, c.Master, c.Minion),
+	)
+}
+
+// validate keeps to the range of QEMU's downtime limit.
+func (l LiveMigration) validate() error {
+	first, last := l.PauseBudget.Duration, l.MaxPauseBudget.Duration
+	return errors.Join(
+		must(time.Millisecond <= first && first <= last && last <= 2000*time.Second, fmt.Sprintf(
+			"live_migration.pause_budget is %s and max_pause_budget %s, but they must be in that order, from 1ms to 2000s",
+			first, last)),
+		positive("live_migration.stall_timeout", l.StallTimeout.Seconds()),
 	)
 }
 

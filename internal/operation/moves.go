@@ -28,6 +28,25 @@ var Migrate = &Operation{
 	From: Resize.From, AdmissionEvents: Resize.AdmissionEvents, Steps: Resize.Steps,
 }
 
+// LiveMigrate moves a server to another host while it runs. It needs no confirm.
+var LiveMigrate = &Operation{
+	Action: cloud.ActionLiveMigrate, Kind: "live_move", Title: "Live migration", Task: cloud.LiveMigrating,
+	From:            []cloud.VMState{cloud.Active, cloud.Paused},
+	AdmissionEvents: []string{"conductor_live_migrate_instance"},
+	Steps: []Step{
+		{Name: StepSchedule, Label: "Choose another host", Event: "conductor_live_migrate_instance"},
+		{Name: StepQueue, Label: "Wait for a slot", Event: "compute_check_can_live_migrate_source"},
+		checkSource.withEvent("compute_check_can_live_migrate_source"),
+		{Name: StepPrepResize, Label: "Prepare the destination", Event: "compute_pre_live_migration"},
+		sendBase.withEvent("compute_pre_live_migration"),
+		{Name: StepLivePrecopy, Label: "Copy the disks", Event: "compute_live_migration"},
+		{Name: StepLiveMigrate, Label: "Send the memory, and hand over", Event: "compute_live_migration"},
+		{Name: StepFinishMigration, Label: "Check the guest", Event: "compute_post_live_migration_at_destination"},
+		{Name: StepDiscard, Label: "Delete the old copy", Event: "compute_post_live_migration_at_destination"},
+		merge.withEvent("compute_post_live_migration_at_destination"),
+	},
+}
+
 // Confirm makes a move final. As in Nova, it shows no task state. It needs the destination, to check that the
 // new copy is whole, but not the source.
 var Confirm = &Operation{

@@ -108,7 +108,7 @@ func Of(action cloud.Action) *Operation {
 // All lists every descriptor.
 func All() []*Operation {
 	return slices.Concat([]*Operation{
-		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, Confirm, Revert, Evacuate, Adopt,
+		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, LiveMigrate, Confirm, Revert, Evacuate, Adopt,
 		Repair, BackgroundRepair, ResetState, Cleanup,
 	}, SimpleOperations)
 }

@@ -10,17 +10,20 @@ import (
 // The API sends these requests to a conductor. A reply means that the operation is stored, not that it is
 // done. Repeating a request under the same request id changes nothing.
 const (
-	CreateServer       Method[NewServer, None]       = "create_server"
-	DeleteServer       Method[ServerRequest, None]   = "delete_server"
-	StartServer        Method[ServerRequest, None]   = "start_server"
-	StopServer         Method[ServerRequest, None]   = "stop_server"
-	RebootServer       Method[RebootRequest, None]   = "reboot_server"
-	RunSimpleOperation Method[SimpleRequest, None]   = "pause_server"
-	MoveServer         Method[MoveRequest, None]     = "move_server"
-	PlanMove           Method[MoveRequest, MovePlan] = "plan_move"
-	ConfirmResize      Method[ServerRequest, None]   = "confirm_resize"
-	RevertResize       Method[ServerRequest, None]   = "revert_resize"
-	CancelMove         Method[CancelRequest, None]   = "cancel_move"
+	CreateServer       Method[NewServer, None]     = "create_server"
+	DeleteServer       Method[ServerRequest, None] = "delete_server"
+	StartServer        Method[ServerRequest, None] = "start_server"
+	StopServer         Method[ServerRequest, None] = "stop_server"
+	RebootServer       Method[RebootRequest, None] = "reboot_server"
+	RunSimpleOperation Method[SimpleRequest, None] = "pause_server"
+	// A live migration has requests of its own, because an older conductor would take it for a cold one.
+	MigrateLive       Method[MoveRequest, None]     = "migrate_live"
+	PlanLiveMigration Method[MoveRequest, MovePlan] = "plan_live_migration"
+	MoveServer        Method[MoveRequest, None]     = "move_server"
+	PlanMove          Method[MoveRequest, MovePlan] = "plan_move"
+	ConfirmResize     Method[ServerRequest, None]   = "confirm_resize"
+	RevertResize      Method[ServerRequest, None]   = "revert_resize"
+	CancelMove        Method[CancelRequest, None]   = "cancel_move"
 )
 
 // NewServer asks for one server, or for several identical ones.
@@ -75,6 +78,18 @@ type MoveRequest struct {
 	DiskConfig string `json:"disk_config,omitempty"`
 	// NoForce undoes the move rather than cut the power of a guest that does not shut down.
 	NoForce bool `json:"no_force,omitempty"`
+	// Live migrates the guest while it runs.
+	Live bool `json:"live,omitempty"`
+	// NoDiskCopy allows only a destination that shares the server's directory.
+	NoDiskCopy bool `json:"no_disk_copy,omitempty"`
+}
+
+// Methods returns the requests that start the move, and that plan it.
+func (r MoveRequest) Methods() (Method[MoveRequest, None], Method[MoveRequest, MovePlan]) {
+	if r.Live {
+		return MigrateLive, PlanLiveMigration
+	}
+	return MoveServer, PlanMove
 }
 
 // MovePlan is what a move would do. PlanMove stores nothing.
@@ -84,9 +99,11 @@ type MovePlan struct {
 	Bytes       int64         `json:"bytes"`
 	Off         time.Duration `json:"off"`
 	Explanation Explanation   `json:"explanation"`
+	// Live is set for a live migration, whose Off is 0.
+	Live *MigrationEstimate `json:"live,omitempty"`
 }
 
-// CancelRequest names the move to undo.
+// CancelRequest names the move to undo, or to force.
 type CancelRequest struct {
 	Caller cloud.Caller `json:"caller"`
 	MoveID string       `json:"move_id"`

@@ -67,6 +67,8 @@ type InventoryCopy struct {
 	// Arriving means that the copy is not yet complete. Size is the size of its machine.
 	Arriving bool    `json:"arriving,omitempty"`
 	Size     vm.Size `json:"size"`
+	// Live means that the copy is one end of a live migration.
+	Live bool `json:"live,omitempty"`
 	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.
 	Uses    []string `json:"uses"`
 	Layered bool     `json:"layered,omitempty"`

@@ -104,7 +104,7 @@ func checkReply(request, reply any) error {
 		asked, _ := request.(BatchPlacement)
 		return checkAssignments(asked, r)
 	}
-	return nil
+	return checkLiveReply(reply)
 }
 
 func must(holds bool, format string, args ...any) error {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
@@ -54,6 +55,8 @@ type Placement struct {
 	// Traits is what a host must offer to run the server, and Forbidden what it must not.
 	Traits    []hosttrait.Trait `json:"traits,omitempty"`
 	Forbidden []hosttrait.Trait `json:"forbidden_traits,omitempty"`
+	// InUse lists the processor features that the guest cannot lose, since it moves while it runs.
+	InUse []string `json:"features_in_use,omitempty"`
 	// Zone is the only zone allowed, and Host the only host; "" allows any.
 	Zone string `json:"zone,omitempty"`
 	Host string `json:"host,omitempty"`
@@ -72,6 +75,13 @@ type Placement struct {
 func (p *Placement) Require(machine vm.Machine) {
 	p.Traits = hosttrait.Set(append(machine.Needs(), hosttrait.Placement.All(machine.Extras.Required)...))
 	p.Forbidden = hosttrait.Placement.All(machine.Extras.Forbidden)
+}
+
+// RequireLive adds to Require what a live migration needs. A running guest cannot do without a processor
+// feature, so a host that an update has taken one from is ruled out.
+func (p *Placement) RequireLive(machine vm.Machine) {
+	p.Traits = hosttrait.Set(slices.Concat(p.Traits, TaskCapabilities(string(LiveMigrate))))
+	p.InUse = machine.Hardware.CPUFeatures()
 }
 
 // Source is the host that a server moves from.

@@ -121,6 +121,8 @@ type PrepResizeArgs struct {
 	Replaces string `json:"replaces,omitempty"`
 	// Over names the copy to build upon, when the server stays on its host.
 	Over string `json:"over,omitempty"`
+	// Live is for a live migration. Only an agent that knows LiveMigrate is given it.
+	Live bool `json:"live,omitempty"`
 }
 
 // PrepResizeResult is a destination's answer.

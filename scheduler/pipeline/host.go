@@ -63,7 +63,7 @@ func newEntry(h Host, cfg *config.Scheduler) *entry {
 	e := &entry{
 		Host:   h,
 		zone:   cmp.Or(h.Zone, cfg.DefaultZone),
-		offers: unique.Make(fmt.Sprint(h.Facts.Offers, h.Facts.Unfit != "")),
+		offers: unique.Make(fmt.Sprint(h.Facts.Offers, h.Facts.Withdrawn, h.Facts.Unfit != "")),
 	}
 	e.room = cloud.Capacity{
 		Total: h.Total, Used: h.Used, Ratios: cloud.HostRatios(h.Facts.Ratios, cfg.Ratios(), h.eachMetadata),

@@ -31,6 +31,18 @@ func hardwareRule(f *Fleet, r *Request) (checks []check) {
 			others = append(others, need)
 		}
 	}
+	if len(r.InUse) > 0 {
+		lost := func(e *entry) []hosttrait.Trait {
+			return hosttrait.CPU.All(slices.DeleteFunc(slices.Clone(e.Facts.Withdrawn), func(name string) bool {
+				return !slices.Contains(r.InUse, name)
+			}))
+		}
+		checks = append(checks, check{
+			keep:    f.byAttribute(offersAttribute, func(e *entry) bool { return len(lost(e)) == 0 }),
+			summary: "lacks a processor feature that the running guest uses",
+			reason:  func(e *entry) string { return hosttrait.DescribeMissing(lost(e)) + ", which the running guest uses" },
+		})
+	}
 	if len(others) > 0 {
 		checks = append(checks, offerCheck(f, others, "lacks hardware or a network that the server needs"))
 	}

@@ -5,7 +5,6 @@ package planner
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
@@ -126,12 +125,11 @@ func moveGroups(servers []*pipeline.Request) [][]*pipeline.Request {
 // place finds the best host for a move group's first server that also has room for the others, and adds their
 // usage to that host.
 func (s *planner) place(moveGroup []*pipeline.Request, only string, avoid []string) (string, error) {
-	first := s.current(moveGroup[0], only)
-	group := s.groups[first.Hints.Group]
-	if group.Policy == cloud.Affinity &&
-		len(slices.Concat(slices.Collect(maps.Values(group.Members))...)) > len(moveGroup) {
-		return "", fault.New(fault.NoHost, "Another member of its affinity group cannot move with it.")
+	only, err := s.hostOfTheRest(moveGroup, only)
+	if err != nil {
+		return "", err
 	}
+	first := s.current(moveGroup[0], only)
 	first.IgnoreHosts = avoid
 	for {
 		best, err := s.pipeline.Decide(s.ctx, s.fleet, first)
@@ -155,6 +153,27 @@ func (s *planner) place(moveGroup []*pipeline.Request, only string, avoid []stri
 		s.fleet = before
 		first.Denied = append(slices.Clip(first.Denied), wire.Refusal{Host: host, Summary: reason, Reason: reason})
 	}
+}
+
+// hostOfTheRest narrows only to the host of an affinity group's other members, if it has any. A live migration
+// cannot be reverted, so a group that has arrived in part must follow those that have.
+func (s *planner) hostOfTheRest(moveGroup []*pipeline.Request, only string) (string, error) {
+	group := s.groups[moveGroup[0].Hints.Group]
+	if group.Policy != cloud.Affinity {
+		return only, nil
+	}
+	staying := func(id string) bool {
+		return !slices.ContainsFunc(moveGroup, func(r *pipeline.Request) bool { return r.ServerID == id })
+	}
+	for host, members := range group.Members {
+		if !slices.ContainsFunc(members, staying) {
+			continue
+		} else if host == s.at[moveGroup[0].ServerID] || cmp.Or(only, host) != host {
+			return "", fault.New(fault.NoHost, "Another member of its affinity group cannot move with it.")
+		}
+		only = host
+	}
+	return only, nil
 }
 
 // current returns the request as it would be made after the moves that are planned so far.

@@ -79,6 +79,8 @@ const (
 	// NonceName is the file by which another host finds out that it shares the directory.
 	NonceName   = "nonce"
 	ConsoleName = "console.log"
+	// OlderConsoleName is the part of the log that comes just before ConsoleName.
+	OlderConsoleName = ConsoleName + ".0"
 	// GuestName is the file that holds the id of the guest's current copy. A host that takes the directory over
 	// reads it.
 	GuestName = "guest"

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/libvirt/connection"
 	"github.com/ferry/ferry/virt/libvirt/definition"
+	"github.com/ferry/ferry/virt/libvirt/migration"
 )
 
 const (
@@ -46,32 +47,21 @@ func guestOf(domain *libvirtxml.Domain) virt.Guest {
 	return guest
 }
 
-// inspect waits until the domain has no job, so that the files which it returns are not about to change.
+// inspect waits until the domain has no job, so that the files which it returns are not about to change. A
+// migration changes none.
 func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error) {
 	timeout := connection.SlowCall * h.cfg.Timeout.Duration
 	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); {
 		var guest virt.Guest
-		job := int32(lv.DomainJobNone)
-		err := h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
-			// An agent that died may have left a snapshot job running. libvirt refuses this call for a stopped
-			// domain, which has no job.
-			kind, _, _, _, _, _, _, _, _, _, _, _, err := conn.DomainGetJobInfo(domain)
-			if err == nil {
-				job = kind
-			}
-			parsed, err := readDomain(conn, domain)
-			if err != nil {
-				return err
-			}
-			guest = guestOf(parsed)
-			if guest.Running {
-				return nil
-			}
-			saved, err := conn.DomainHasManagedSaveImage(domain, 0)
-			guest.Suspended = saved == 1
+		var settled bool
+		err := h.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+			// An agent that died may have left a snapshot job running.
+			busy, direction := migration.Job(conn, domain)
+			settled = !busy || direction != migration.None
+			guest, err = readState(conn, domain, direction)
 			return err
 		})
-		if err != nil || job == int32(lv.DomainJobNone) {
+		if err != nil || settled {
 			return guest, ignoreMissing(err)
 		}
 		if err := backoff.Sleep(ctx, jobPoll); err != nil {
@@ -81,6 +71,29 @@ func (h *hypervisor) inspect(ctx context.Context, id string) (virt.Guest, error)
 	return virt.Guest{}, connection.GuestHung(
 		fmt.Errorf("libvirt has been busy with the guest for %s; `virsh domjobinfo` says with what", timeout),
 	)
+}
+
+func readState(conn *lv.Libvirt, domain lv.Domain, direction migration.Direction) (guest virt.Guest, err error) {
+	// From libvirt 11, the XML of a guest that is arriving cannot be read until it has arrived.
+	if direction == migration.Incoming {
+		guest = bareGuest(domain)
+		guest.Running, guest.Paused = true, true
+		guest.Copy, err = markedCopy(conn, domain)
+		return guest, err
+	}
+	parsed, err := readDomain(conn, domain)
+	if err != nil {
+		return guest, err
+	}
+	guest = guestOf(parsed)
+	if guest.Running {
+		state, _, err := conn.DomainGetState(domain, 0)
+		guest.Paused = lv.DomainState(state) == lv.DomainPaused
+		return guest, err
+	}
+	saved, err := conn.DomainHasManagedSaveImage(domain, 0)
+	guest.Suspended = saved == 1
+	return guest, err
 }
 
 func (h *hypervisor) Undefine(ctx context.Context, id string) error {

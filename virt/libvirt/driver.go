@@ -12,11 +12,13 @@ import (
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/libvirt/connection"
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
+	"github.com/ferry/ferry/virt/libvirt/migration"
 	"github.com/ferry/ferry/virt/qemuimg"
 )
 
 type hypervisor struct {
 	*connection.Client
+	*migration.Migrator
 	cfg        config.Libvirt
 	refreshing singleflight.Group
 	// tpmMu keeps each TPM's state consistent with the owner file beside it.
@@ -33,6 +35,7 @@ type hypervisor struct {
 func New(cfg config.Libvirt) (_ virt.Driver, err error) {
 	h := &hypervisor{cfg: cfg}
 	h.Client, err = connection.New(cfg, h.forgetHost)
+	h.Migrator = migration.New(h.Client)
 	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, err
 }
 

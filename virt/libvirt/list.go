@@ -86,7 +86,13 @@ func markedCopy(conn *lv.Libvirt, domain lv.Domain) (string, error) {
 // busy.
 func isBusy(conn *lv.Libvirt, domain lv.Domain) bool {
 	state, _, _, err := conn.DomainGetControlInfo(domain, 0)
-	return err == nil && lv.DomainControlState(state) != lv.DomainControlOk
+	if err != nil || lv.DomainControlState(state) != lv.DomainControlOk {
+		return err == nil
+	}
+	// The job of a migration does not show in that state.
+	power, reason, _ := conn.DomainGetState(domain, 0)
+	return lv.DomainState(power) == lv.DomainPaused && (lv.DomainPausedReason(reason) == lv.DomainPausedMigration ||
+		lv.DomainPausedReason(reason) == lv.DomainPausedStartingUp)
 }
 
 func readGuest(conn *lv.Libvirt, domain lv.Domain) (virt.Guest, error) {

@@ -7,7 +7,6 @@ import (
 	lv "github.com/digitalocean/go-libvirt"
 
 	"github.com/ferry/ferry/virt/libvirt/connection"
-	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 func (h *hypervisor) Pause(ctx context.Context, id string) error {
@@ -58,10 +57,11 @@ func (h *hypervisor) ResumeAfterIOError(ctx context.Context) error {
 	return h.Call(ctx, func(conn *lv.Libvirt) error {
 		paused, _, err := conn.ConnectListAllDomains(1, lv.ConnectListDomainsPaused)
 		for _, domain := range paused {
-			parsed, readErr := readDomain(conn, domain)
 			_, reason, stateErr := conn.DomainGetState(domain, 0)
-			if readErr == nil && stateErr == nil && definition.CopyOf(parsed) != "" &&
-				lv.DomainPausedReason(reason) == lv.DomainPausedIoerror {
+			if stateErr != nil || lv.DomainPausedReason(reason) != lv.DomainPausedIoerror {
+				continue
+			}
+			if copyID, _ := markedCopy(conn, domain); copyID != "" {
 				err = errors.Join(err, conn.DomainResume(domain))
 			}
 		}

@@ -7,9 +7,13 @@ func (h *hypervisor) Pause(_ context.Context, id string) error { return h.setPau
 func (h *hypervisor) Unpause(_ context.Context, id string) error { return h.setPaused(id, false) }
 
 func (h *hypervisor) setPaused(id string, paused bool) error {
-	return h.change(id, func(d *domain) error {
+	return h.change(id, func(d *domain) (err error) {
 		d.Paused = paused
-		return nil
+		if d.Running && d.Migrated && !paused {
+			d.Migrated = false
+			_, err = d.write("resume")
+		}
+		return err
 	})
 }
 

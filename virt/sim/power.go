@@ -25,7 +25,7 @@ type PowerEvent struct {
 func (h *hypervisor) logPower(d *domain) error {
 	disk, _, err := flatten(d.Definition.Disks[0].Path)
 	event := PowerEvent{
-		At: time.Now(), ServerID: d.Definition.ID, Copy: d.Definition.Copy, On: d.Running, Writes: len(disk.Blocks),
+		At: time.Now(), ServerID: d.Definition.ID, Copy: d.Definition.Copy, On: d.executes(), Writes: len(disk.Blocks),
 	}
 	if err != nil { // a guest whose disk is gone can still be stopped
 		event.Writes = -1

@@ -1,7 +1,7 @@
 // Package sim stands in for the hypervisor and the disks' contents, for tests of scale and of
 // faults. Its guests are files, so they outlive their agent. Not for import by other programs.
 //
-// A guest writes one block to its root disk when it boots or resumes and one when it shuts down, and reports
+// A guest writes one block to its root disk when it boots, resumes or migrates, and one when it shuts down, and reports
 // on its console how many it finds, so a lost layer shows.
 package sim
 
@@ -33,6 +33,8 @@ type hypervisor struct {
 	mu  sync.Mutex
 	// listed caches the result of List. It is set only once the directory has been unchanged for a second.
 	listed atomic.Pointer[listing]
+	// migrations maps the ids of the guests that are migrating to their *migration.
+	migrations sync.Map
 }
 
 type listing struct {
@@ -45,7 +47,12 @@ type domain struct {
 	Running    bool
 	// A Paused guest ignores its power button. Saved stands for a suspended guest's memory.
 	Paused, Saved bool
+	// Migrated means that a migration has paused the guest, or has brought it here and not yet let it run.
+	Migrated bool
 }
+
+// executes reports whether the guest counts as running in the power log.
+func (d *domain) executes() bool { return d.Running && !d.Migrated }
 
 // New returns a driver that keeps its guests under an agent's state path.
 func New(statePath string) (virt.Driver, error) {
@@ -67,19 +74,19 @@ func (h *hypervisor) change(id string, fn func(*domain) error) error {
 	if err != nil {
 		return err
 	}
-	was := d.Running
+	was := d.executes()
 	if err := fn(&d); err != nil {
 		return err
 	}
 	// A stop is logged before it is stored, and a start afterwards. A crash can then leave a run out of the
 	// log, but never leaves a start without its stop.
-	if was && !d.Running {
+	if was && !d.executes() {
 		err = h.logPower(&d)
 	}
 	if err == nil {
 		err = h.store(d)
 	}
-	if err == nil && !was && d.Running {
+	if err == nil && !was && d.executes() {
 		_ = h.logPower(&d)
 	}
 	return err
@@ -147,6 +154,7 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 	d, err := load[domain](h.path(id))
 	guest := virt.Guest{
 		ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running, Suspended: d.Saved && !d.Running,
+		Paused: d.Running && d.Paused,
 	}
 	for _, disk := range d.Definition.Disks {
 		guest.Files = append(guest.Files, disk.Path)
@@ -171,7 +179,7 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		d.Running, d.Paused, d.Saved = true, false, false
+		d.Running, d.Paused, d.Saved, d.Migrated = true, false, false, false
 		machine := d.Definition.Machine
 		return os.WriteFile(d.Definition.Console, fmt.Appendf(nil,
 			"This guest is simulated.\ncpus=%d\nram_mib=%d\ndisk_mib=%d\nearlier_writes=%d\n",

@@ -5,6 +5,8 @@
 // A connection carries one file after another. For each the sender writes a hello line, the receiver answers
 // with a status line that says where to start, and the sender writes chunks in rising order, the last of them
 // ending at the file's size. The receiver sends a status each second, and one when it is done.
+//
+// A live migration uses the same port for streams, which carry messages or QEMU's own bytes both ways.
 package transfer
 
 import (
@@ -32,6 +34,8 @@ type hello struct {
 	Size   int64  `json:"size"`
 	// Allocated is the disk space that the file takes. A sender of an earlier release leaves it out.
 	Allocated int64 `json:"allocated,omitempty"`
+	// Stream, in place of a file's name and size, turns the connection into a Stream.
+	Stream string `json:"stream,omitempty"`
 }
 
 type status struct {

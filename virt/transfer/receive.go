@@ -3,9 +3,9 @@ package transfer
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"io"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +17,7 @@ import (
 
 // incomingFile is the receiver's side of one connection.
 type incomingFile struct {
-	conn         net.Conn
+	conn         *tls.Conn
 	reader       *bufio.Reader
 	stallTimeout time.Duration
 }

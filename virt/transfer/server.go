@@ -16,7 +16,10 @@ import (
 	"github.com/ferry/ferry/internal/selfsigned"
 )
 
-const helloTimeout = 10 * time.Second
+const (
+	helloTimeout = 10 * time.Second
+	wrongTicket  = "the transfer ticket is wrong or has expired"
+)
 
 // Inbox is the destination of the files that are sent under one ticket. Its calls never overlap.
 type Inbox interface {
@@ -38,6 +41,8 @@ type Server struct {
 	mu sync.Mutex
 	// tickets is keyed by digest, so that the time a lookup takes tells nothing of a ticket.
 	tickets map[[sha256.Size]byte]*ticketState
+	// relays maps the digests of AdmitRelays' tickets to their relay.
+	relays sync.Map
 }
 
 // ticketState belongs to a ticket that is in force. A ticket serves one connection at a time.
@@ -123,23 +128,31 @@ func (s *Server) handle(serving context.Context, socket net.Conn) {
 	for more := true; more; {
 		_ = conn.SetDeadline(time.Now().Add(helloTimeout))
 		request, err := readLine[hello](r.reader)
+		if err == nil && request.Stream != "" && request.Stream != controlStream {
+			s.serveRelay(socket, r, request)
+			return
+		}
 		more = err == nil && s.serveFile(serving, socket, r, request)
 	}
 }
 
-// serveFile receives one file, and reports whether the connection can carry another.
+// serveFile receives one file or serves a control stream, and reports whether the connection can carry another.
 func (s *Server) serveFile(serving context.Context, socket net.Conn, r *incomingFile, request hello) bool {
 	ctx, disconnect := context.WithCancel(serving)
 	defer disconnect()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	state := s.takeOver(request.Ticket, disconnect)
 	if state == nil {
-		r.sendStatus(status{Refusal: "the transfer ticket is wrong or has expired"})
+		r.sendStatus(status{Refusal: wrongTicket})
 		return false
 	}
 	state.busy.Lock()
 	defer state.busy.Unlock()
 	if ctx.Err() != nil {
+		return false
+	}
+	if controller, ok := state.inbox.(Controller); ok && request.Stream == controlStream {
+		controller.Control(ctx, r.acceptStream())
 		return false
 	}
 	var err error

@@ -60,6 +60,8 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		return accepted, a.resize(r, args)
 	case "migrate":
 		return accepted, a.migrate(r, args)
+	case liveAction:
+		return accepted, a.migrateLive(r, args)
 	case "evacuate":
 		return a.evacuate(r, args)
 	case "confirmResize":
@@ -83,7 +85,7 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		simple += string(op.Action) + ", "
 	}
 	return rest.Reply{}, nova.NoSuchAction(name, "os-start, os-stop, reboot, "+simple+"lock, unlock, "+
-		"resize, migrate, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+consoleAction)
+		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+consoleAction)
 }
 
 func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {
@@ -167,14 +169,18 @@ func (a *api) evacuate(r *nova.Request, encoded json.RawMessage) (rest.Reply, er
 	err = nova.CallConductor(a.Base, r, wire.EvacuateServer, wire.EvacuationRequest{
 		ServerRequest: serverRequest(r), Host: args.Host, AdminPass: args.AdminPass,
 	})
-	if bool(args.Force) && fault.Is(err, fault.NoHost) {
-		err = fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.",
-			err)
-	}
+	err = explainForce(err, args.Force)
 	if r.Version < 14 && args.AdminPass != "" {
 		return rest.OK("adminPass", args.AdminPass), err
 	}
 	return rest.Empty(http.StatusOK), err
+}
+
+func explainForce(err error, force rest.Bool) error {
+	if bool(force) && fault.Is(err, fault.NoHost) {
+		return fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.", err)
+	}
+	return err
 }
 
 func (a *api) consoleOutput(r *nova.Request, encoded json.RawMessage) (rest.Reply, error) {

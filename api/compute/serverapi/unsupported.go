@@ -15,7 +15,6 @@ import (
 const (
 	lacksVolumes        = "volumes"
 	lacksSnapshots      = "snapshots or backups"
-	lacksLiveMigration  = "live migration; migrate moves a server with a short stop"
 	lacksConsoles       = "remote consoles; `ferry server console` attaches to the serial port"
 	lacksSecurityGroups = "security groups, so a server has no firewall but its own"
 	lacksFloatingIPs    = "floating addresses"
@@ -33,7 +32,6 @@ var unsupportedActions = map[string]string{
 	"unrescue":            "rescue",
 	"createImage":         lacksSnapshots,
 	"createBackup":        lacksSnapshots,
-	"os-migrateLive":      lacksLiveMigration,
 	"changePassword":      lacksPasswords,
 	"os-getVNCConsole":    lacksConsoles,
 	"os-getSPICEConsole":  lacksConsoles,
@@ -52,29 +50,28 @@ var unsupportedActions = map[string]string{
 
 // unsupportedPaths does the same for routes. Each entry also covers every path below it.
 var unsupportedPaths = map[string]string{
-	"/os-volumes":                          lacksVolumes,
-	"/os-volumes_boot":                     lacksVolumes,
-	"/os-snapshots":                        lacksSnapshots,
-	"/os-assisted-volume-snapshots":        lacksSnapshots,
-	"/os-security-groups":                  lacksSecurityGroups,
-	"/os-security-group-rules":             lacksSecurityGroups,
-	"/os-floating-ips":                     lacksFloatingIPs,
-	"/os-floating-ip-pools":                lacksFloatingIPs,
-	"/images":                              "changing images through the Compute API; use the Image API",
-	"/os-hosts":                            "os-hosts; use os-services and os-hypervisors",
-	"/os-tenant-networks":                  "tenant networks; use os-networks",
-	"/os-console-auth-tokens":              lacksConsoles,
-	"/os-server-external-events":           "events from Neutron or Cinder",
-	"/os-instance_usage_audit_log":         "the usage audit task",
-	"/os-aggregates/{aggregate}/images":    "caching images ahead; a host fetches one before it needs it",
-	"/servers/{id}/os-volume_attachments":  lacksVolumes,
-	"/servers/{id}/remote-consoles":        lacksConsoles,
-	"/servers/{id}/os-interface":           lacksPorts,
-	"/servers/{id}/os-security-groups":     lacksSecurityGroups,
-	"/servers/{id}/os-server-password":     lacksPasswords,
-	"/servers/{id}/migrations/{migration}": lacksLiveMigration,
-	"/servers/{id}/diagnostics":            "diagnostics",
-	"/servers/{id}/topology":               "NUMA topologies",
+	"/os-volumes":                         lacksVolumes,
+	"/os-volumes_boot":                    lacksVolumes,
+	"/os-snapshots":                       lacksSnapshots,
+	"/os-assisted-volume-snapshots":       lacksSnapshots,
+	"/os-security-groups":                 lacksSecurityGroups,
+	"/os-security-group-rules":            lacksSecurityGroups,
+	"/os-floating-ips":                    lacksFloatingIPs,
+	"/os-floating-ip-pools":               lacksFloatingIPs,
+	"/images":                             "changing images through the Compute API; use the Image API",
+	"/os-hosts":                           "os-hosts; use os-services and os-hypervisors",
+	"/os-tenant-networks":                 "tenant networks; use os-networks",
+	"/os-console-auth-tokens":             lacksConsoles,
+	"/os-server-external-events":          "events from Neutron or Cinder",
+	"/os-instance_usage_audit_log":        "the usage audit task",
+	"/os-aggregates/{aggregate}/images":   "caching images ahead; a host fetches one before it needs it",
+	"/servers/{id}/os-volume_attachments": lacksVolumes,
+	"/servers/{id}/remote-consoles":       lacksConsoles,
+	"/servers/{id}/os-interface":          lacksPorts,
+	"/servers/{id}/os-security-groups":    lacksSecurityGroups,
+	"/servers/{id}/os-server-password":    lacksPasswords,
+	"/servers/{id}/diagnostics":           "diagnostics",
+	"/servers/{id}/topology":              "NUMA topologies",
 }
 
 // notSupported answers a GET with 404, which clients take for "there is none", and any other method with 400.

@@ -76,3 +76,30 @@ func Await(ctx context.Context, readConsole func(context.Context) (string, error
 		}
 	}
 }
+
+// AwaitWrite polls the console log until the guest has announced two more writes, and returns the last one's
+// number. It fails if the log has a gap.
+func AwaitWrite(ctx context.Context, readConsole func(context.Context) (string, error)) (int, error) {
+	first := -1
+	for deadline := time.Now().Add(bootTimeout); time.Now().Before(deadline); {
+		console, err := readConsole(ctx)
+		if err != nil {
+			return 0, err
+		}
+		writes := Writes(console)
+		for i := 1; i < len(writes); i++ {
+			if writes[i].Number != writes[i-1].Number+1 {
+				return 0, fmt.Errorf("the console log goes from write %d to write %d", writes[i-1].Number, writes[i].Number)
+			}
+		}
+		if last := LastWrite(console); first < 0 {
+			first = last
+		} else if last >= first+2 {
+			return last, nil
+		}
+		if err := backoff.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return 0, err
+		}
+	}
+	return 0, fmt.Errorf("the guest has not written since write %d", first)
+}

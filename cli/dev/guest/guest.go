@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,7 +26,7 @@ import (
 //go:embed init.sh
 var initScript []byte
 
-const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet no_timer_check cryptomgr.notests workload="
+const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet maxcpus=1 no_timer_check cryptomgr.notests workload="
 
 // The disk has a FAT partition to boot from and an ext4 partition for data. Sizes are in sectors.
 const (
@@ -48,6 +50,18 @@ const (
 
 	StreamPiece = 256 << 10
 )
+
+// The guest's services.
+const (
+	EchoPort = 7
+	// DirtyPort keeps the guest rewriting its memory for as long as a connection is open.
+	DirtyPort = 9
+)
+
+// Address is the address that the guest gives its first interface. It does not read its config drive.
+func Address(mac net.HardwareAddr) netip.Addr {
+	return netip.AddrFrom4([4]byte{198, 18, mac[4], mac[5]})
+}
 
 // Image returns the path of the guest's qcow2 image, and builds it first if the user's cache lacks it.
 func Image(ctx context.Context, workload Workload, progress io.Writer) (string, error) {

@@ -8,7 +8,12 @@ mount -t proc proc /proc
 mount -t sysfs sys /sys
 exec >/dev/ttyS0 2>&1
 
-for module in /modules/*; do insmod "$module"; done
+for module in /modules/*; do
+	case $module in *failover* | *_net*) grep -q '1af41000\|1af41041' /proc/bus/pci/devices || continue ;; esac
+	insmod "$module"
+done
+# The kernel boots on one processor, because QEMU's emulation of several can miss code that it patches meanwhile.
+for cpu in /sys/devices/system/cpu/cpu*/online; do [ ! -e "$cpu" ] || echo 1 >"$cpu"; done
 mount -t ext4 /dev/vda2 /data
 cd /data || exit
 
@@ -31,6 +36,23 @@ BUTTON
 chmod +x /etc/acpi/PWRF/00000080
 acpid -f -l /dev/null -p /acpid.pid &
 until ls -l /proc/$!/fd | grep -q input/event; do usleep 20000; done
+
+# The address is 198.18.0.0/16 plus the last two bytes of the MAC address. Port 7 echoes. While a connection to
+# port 9 is open, the guest rewrites 24 MiB of its memory as fast as it can.
+if [ -e /sys/class/net/eth0 ]; then
+	IFS=: read -r _ _ _ _ high low </sys/class/net/eth0/address
+	ip address add "198.18.$((0x$high)).$((0x$low))/16" dev eth0
+	ip link set eth0 up
+	cat >/dirty <<'DIRTY'
+#!/bin/sh
+while :; do dd if=/dev/urandom of=/ballast bs=1M count=24 conv=notrunc 2>/dev/null; done &
+cat >/dev/null
+kill $!
+DIRTY
+	chmod +x /dirty
+	nc -ll -p 7 -e cat &
+	nc -ll -p 9 -e /dirty &
+fi
 
 # A TPM counts its resets in the state that it keeps. The bytes are the command ReadClock.
 if [ -e /dev/tpm0 ]; then

@@ -16,7 +16,8 @@ import (
 // modules lists the kernel modules in load order. A module that is built into the kernel has no file, and is
 // skipped.
 var modules = strings.Fields(
-	"virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button",
+	"virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button " +
+		"failover net_failover virtio_net",
 )
 
 var kernelPackage = regexp.MustCompile(`Depends: (linux-image-\S+)`)

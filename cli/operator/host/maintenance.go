@@ -27,9 +27,11 @@ func hostOperationCommand(
 	flags := cmd.Flags()
 	flags.BoolVar(&dryRun, "dry-run", false, "show the moves, their bytes and their off times, and change nothing")
 	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first, as a maintenance otherwise does")
+	flags.StringVar(&request.Mode, "mode", "auto",
+		"the `MODE` in which running servers move: live, cold, or auto for live where it can be")
 	flags.IntVar(&request.Parallel, "parallel", 2, "how many servers leave a host at a time")
 	flags.StringVar(&request.Life, "life", "disk",
-		"the `CHECK` on which a move is confirmed: disk, agent, tcp:PORT or script:NAME")
+		"the `CHECK` on which a cold move is confirmed: disk, agent, tcp:PORT or script:NAME")
 	flags.Var(session.SecondsFlag{Seconds: &request.LifeTimeoutSeconds},
 		"life-timeout", "revert a move that shows no sign for this long (default 5m)")
 	flags.BoolVar(&request.Partial, "partial", false, "go on although some servers cannot move")
@@ -104,7 +106,7 @@ func runHostOperation(s *session.Session, ask bool, request client.HostRequest, 
 }
 
 func planTables(s *session.Session, plan client.HostPlan) []output.Table {
-	moves, summary := movesTables(s, plan.Moves, true)
+	moves, summary := movesTables(s, plan.Moves, plan.Request.Mode, true)
 	if len(plan.Hosts) > 1 {
 		summary = append(output.Table{{"Hosts, in order", strings.Join(plan.Hosts, ", ")}}, summary...)
 	}
@@ -132,14 +134,15 @@ func scriptFields(request client.HostRequest) (t output.Table) {
 	return t
 }
 
-// movesTables returns a table each for the moves that are planned or done, those under way and those that
-// have a problem, and a summary. Empty tables are left out.
+// movesTables returns a table each for the moves that are planned or done, those that restart their guest,
+// those under way and those that have a problem, and a summary. Empty tables are left out.
 func movesTables(
-	s *session.Session, moves []client.HostMove, planned bool,
+	s *session.Session, moves []client.HostMove, mode string, planned bool,
 ) (tables []output.Table, summary output.Table) {
 	moved := output.Table{{"SERVER", "FROM", "TO", "BYTES", "OFF TIME", "PROJECT"}}
 	notMoved := output.Table{{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"}}
 	moving := output.Table{{"UNDER WAY", "FROM", "TO", "PHASE", "PROJECT"}}
+	restarted := output.Table{{"RESTARTS", "WHY"}}
 	var bytes int64
 	restarts, about := 0, map[bool]string{true: "about "}[planned]
 	for _, m := range moves {
@@ -157,6 +160,11 @@ func movesTables(
 			if m.Restarts && m.OffSeconds == 0 {
 				off = "not known"
 			}
+			if m.Live {
+				off = describePause(m, about)
+			} else if m.RestartReason != "" && mode != "cold" {
+				restarted.Add(m.Name, m.RestartReason)
+			}
 			moved.Add(m.Name, m.Source, m.Destination, output.Size(m.Bytes), off, s.ProjectName(m.ProjectID))
 		}
 	}
@@ -166,7 +174,14 @@ func movesTables(
 	}
 	summary.Add("Guests restarted", fmt.Sprint(restarts))
 	onlyHeader := func(t output.Table) bool { return len(t) == 1 }
-	return slices.DeleteFunc([]output.Table{moved, moving, notMoved}, onlyHeader), summary
+	return slices.DeleteFunc([]output.Table{moved, restarted, moving, notMoved}, onlyHeader), summary
+}
+
+func describePause(m client.HostMove, about string) string {
+	if m.PauseSeconds == 0 {
+		return "live"
+	}
+	return "live, paused " + about + output.Pause(m.PauseSeconds)
 }
 
 const stopByUsage = "start no host after this `TIME`: 05:00, \"2027-01-31 05:00\", or a duration such as 4h"

@@ -108,7 +108,7 @@ func operationTables(s *session.Session, op client.HostOperation, withOutcome bo
 	moves := slices.DeleteFunc(slices.Clone(op.Moves), func(m client.HostMove) bool {
 		return m.Problem != "" && strings.Contains(op.Outcome, m.Name+" has not moved. "+m.Problem)
 	})
-	tables, summary := movesTables(s, moves, false)
+	tables, summary := movesTables(s, moves, op.Request.Mode, false)
 	if len(op.Scripts) > 0 {
 		tables = append(tables, scriptRunsTable(op.Scripts))
 	}

@@ -60,6 +60,8 @@ func describeMove(m client.HostMove) (line, detail string) {
 		cmp.Or(m.Destination, "nowhere"), strings.ReplaceAll(m.Phase, "_", " "))
 	if m.Phase == "moved" && m.Restarts {
 		line += ", off for " + output.Seconds(m.OffSeconds)
+	} else if m.Phase == "moved" && m.Live {
+		line += " " + describePause(m, "")
 	} else if m.Step != nil && m.Step.Waiting != "" {
 		line += ", " + m.Step.Waiting
 	} else if m.Step != nil {

@@ -28,3 +28,11 @@ func Shorten(text string, limit int) string {
 	}
 	return text
 }
+
+// Pause formats a time that is usually below a second.
+func Pause(seconds float64) string {
+	if seconds < 1 {
+		return fmt.Sprintf("%.0f ms", seconds*1000)
+	}
+	return Seconds(seconds)
+}

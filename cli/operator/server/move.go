@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ func moveCommand() *cobra.Command {
 		session.Command("show MOVE", "Show a move's steps; a server's name stands for its latest move",
 			func(s *session.Session) error { return showMove(s, s.Args[0]) }),
 		session.WaitingCommand("cancel MOVE", "Undo a move whose guest has not yet started on the destination", cancelMove),
+		session.WaitingCommand("force-complete MOVE", "Let a live migration finish by pausing its guest early", forceMove),
 	)
 	return cmd
 }
@@ -90,7 +92,9 @@ func formatChange(from, to string) string {
 // DescribeCost describes how much a move sent, and how long its guest was off.
 func DescribeCost(m client.Move) string {
 	text := "Sent " + output.Size(m.BytesSent) + "."
-	if m.OffSeconds > 0 {
+	if m.Live != nil {
+		return text + describeLive(*m.Live)
+	} else if m.OffSeconds > 0 {
 		text = fmt.Sprintf("Sent %s, of it %s while the guest was off. It took %s to shut down and was off for %s.",
 			output.Size(m.BytesSent), output.Size(m.BytesSentOff),
 			output.Seconds(m.ShutdownSeconds), output.Seconds(m.OffSeconds))
@@ -99,6 +103,40 @@ func DescribeCost(m client.Move) string {
 		text += " It did not shut down in time, so its power was cut."
 	}
 	return text
+}
+
+func describeLive(live client.LiveMove) (text string) {
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			text += " " + fmt.Sprintf(format, args...)
+		}
+	}
+	add(live.Pass > 0, "This is pass %d over the memory, with a pause budget of %s.",
+		live.Pass, output.Pause(live.PauseBudgetSeconds))
+	add(live.PauseSeconds > 0, "The guest was paused for %s.", output.Pause(live.PauseSeconds))
+	add(live.Forced, "It was forced to complete.")
+	add(live.ThrottlePercent > 0, "Its processors were slowed by up to %d%%.", live.ThrottlePercent)
+	add(live.InDoubt, "Only the destination knows whether it has taken the guest, which may be paused until it answers.")
+	add(live.Restarted, "The guest's memory was lost, so it was restarted from its disks.")
+	return text
+}
+
+func forceMove(s *session.Session) error {
+	m, err := s.API.Move(s.Ctx, s.Args[0])
+	if err == nil {
+		err = s.API.ForceMove(s.Ctx, m.ID)
+	}
+	if err == nil && !s.NoWait {
+		_, err = followMove(s, m)
+	}
+	if err != nil {
+		return err
+	}
+	return showMove(s, m.ID)
+}
+
+func followMove(s *session.Session, m client.Move) (client.Operation, error) {
+	return progress.Follow(s.Ctx, s.API, client.Request{ID: m.Operations[0].RequestID, ServerID: m.ServerID}, s.Notes)
 }
 
 func cancelMove(s *session.Session) error {
@@ -112,10 +150,11 @@ func cancelMove(s *session.Session) error {
 	if !s.NoWait {
 		// A cancelled move ends as a failure, which is what this command wants. So the error counts only if the
 		// move has not ended.
-		op, err := progress.Follow(s.Ctx, s.API,
-			client.Request{ID: m.Operations[0].RequestID, ServerID: m.ServerID}, s.Notes)
+		op, err := followMove(s, m)
 		if op.FinishedAt == nil {
 			return err
+		} else if err == nil {
+			return cmp.Or(showMove(s, m.ID), errors.New("the guest had been handed over already, so the move has completed"))
 		}
 	}
 	return showMove(s, m.ID)

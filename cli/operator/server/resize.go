@@ -48,10 +48,12 @@ func resizeCommand() *cobra.Command {
 
 func migrateCommand() *cobra.Command {
 	var flags moveFlags
-	cmd := multiServerCommand("migrate", "Move servers to other hosts; then confirm or revert",
+	cmd := multiServerCommand("migrate", "Move servers to other hosts: live, or with a restart and then a confirm or revert",
 		func(s *session.Session) error { return move(s, flags) })
-	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1"
+	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1\n" +
+		"  ferry server migrate db1 --live --dry-run"
 	flags.bind(cmd)
+	cmd.Flags().BoolVar(&flags.Live, "live", false, "move the guest while it runs")
 	return cmd
 }
 
@@ -65,9 +67,16 @@ func planMove(s *session.Session, options client.MoveOptions) error {
 	if server.Running {
 		off = "about " + output.Seconds(plan.OffSeconds) + ", besides the guest's own shutdown and boot"
 	}
-	return explain.PrintPlan(s, plan,
-		output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}, {"Off time", off}},
-		plan.Explanation, err)
+	t := output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}}
+	if live := plan.Live; live != nil {
+		t.Add("Duration", fmt.Sprintf("about %s, at %s/s", output.Seconds(live.Seconds), output.Size(live.LinkBytesPerSecond)))
+		t.Add("Pause", "about "+output.Pause(live.PauseSeconds))
+		t.Add("Dirty rate", output.Size(live.DirtyBytesPerSecond)+"/s"+
+			map[bool]string{true: ", too much for the link: the guest would be throttled"}[live.Throttled])
+	} else {
+		t.Add("Off time", off)
+	}
+	return explain.PrintPlan(s, plan, t, plan.Explanation, err)
 }
 
 // moveEach moves several servers. A dry run plans each server on its own, so two plans may count on the same
@@ -78,6 +87,9 @@ func moveEach(s *session.Session, flags moveFlags) error {
 			plan, err := s.API.PlanMove(s.Ctx, id, flags.MoveOptions)
 			if err != nil {
 				return "", err
+			} else if plan.Live != nil {
+				return fmt.Sprintf("would go to %s with %s in about %s, paused for about %s", destination(plan),
+					output.Size(plan.Bytes), output.Seconds(plan.Live.Seconds), output.Pause(plan.Live.PauseSeconds)), nil
 			}
 			return fmt.Sprintf("would go to %s with %s, off for about %s",
 				destination(plan), output.Size(plan.Bytes), output.Seconds(plan.OffSeconds)), nil
@@ -87,13 +99,14 @@ func moveEach(s *session.Session, flags moveFlags) error {
 		send: func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) },
 		result: func(id string) (string, error) {
 			move, err := s.API.Move(s.Ctx, id)
-			if err == nil && move.Problem != "" {
-				err = errors.New("the guest is not running: " + move.Problem)
-			}
+			err = cmp.Or(err, harmOf(move))
 			status, statusErr := serverStatus(s, id)
 			status = strings.TrimSuffix(status+" on "+move.Destination, " on ")
 			if move.OffSeconds > 0 {
 				status += ", off for " + output.Seconds(move.OffSeconds)
+			}
+			if move.Live != nil && move.Live.PauseSeconds > 0 {
+				status += ", paused for " + output.Pause(move.Live.PauseSeconds)
 			}
 			if move.ForcedOff {
 				status += " after its power was cut"
@@ -125,9 +138,19 @@ func move(s *session.Session, flags moveFlags) error {
 	if err != nil {
 		return err
 	}
-	s.Note("%s\nCheck the guest, then run `ferry server confirm` or `ferry server revert`.", DescribeCost(move))
-	if err := showServer(s, id); err != nil || move.Problem == "" {
-		return err
+	s.Note("%s", DescribeCost(move))
+	if move.Live == nil {
+		s.Note("Check the guest, then run `ferry server confirm` or `ferry server revert`.")
 	}
-	return errors.New("the guest is not running: " + move.Problem)
+	return cmp.Or(showServer(s, id), harmOf(move))
+}
+
+// harmOf returns an error for a move that has arrived, but has not left its guest as it found it.
+func harmOf(move client.Move) error {
+	if move.Problem != "" {
+		return errors.New("the guest is not running: " + move.Problem)
+	} else if move.Live != nil && move.Live.Restarted {
+		return errors.New("the guest has moved, but was restarted")
+	}
+	return nil
 }

@@ -99,6 +99,9 @@ func Start[S any, P HasPair[S]](
 		Source: m.Old.Host, OldCopy: m.Old.Copy, OldFlavor: m.Old.Flavor,
 		Destination: m.New.Host, NewCopy: m.New.Copy, NewFlavor: m.New.Flavor,
 	}
+	if kind == cloud.LiveMigration {
+		record.Status = cloud.LiveQueued
+	}
 	if err := req.Tx.Create(&record).Error; err != nil {
 		return err
 	}

@@ -72,6 +72,17 @@ var MovesUnderWay = []MovePhase{MoveMoving, MoveAwaitingLife, MoveConfirming, Mo
 // DoNotMove is the tag that keeps a server out of every drain.
 const DoNotMove = "do-not-move"
 
+// Mode says how a host operation moves running servers.
+type Mode string
+
+// The modes. A host operation that was stored without one is cold.
+const (
+	// ModeAuto moves a server live where that is possible, and cold otherwise.
+	ModeAuto Mode = "auto"
+	ModeLive Mode = "live"
+	ModeCold Mode = "cold"
+)
+
 // LifeCheck says how to check that a guest has survived its move.
 type LifeCheck struct {
 	Kind   LifeCheckKind `json:"kind"`
@@ -98,6 +109,7 @@ type Options struct {
 	Target     string `json:"target"`
 	TargetKind string `json:"target_kind,omitempty"`
 
+	Mode Mode `json:"mode,omitempty"`
 	// Parallel is how many servers leave one host at a time.
 	Parallel       int           `json:"parallel"`
 	Life           LifeCheck     `json:"life"`

@@ -49,6 +49,8 @@ type Client struct {
 	// poweredOff holds the time at which each guest powered itself off. libvirt reports it as running until it
 	// has cleaned up after it.
 	poweredOff map[string]time.Time
+	// paused holds the time at which each paused guest was paused.
+	paused map[string]time.Time
 }
 
 // New returns a client. It calls onConnect after each new connection for events, since libvirtd may have been
@@ -62,7 +64,7 @@ func New(cfg config.Libvirt, onConnect func()) (*Client, error) {
 		uri: uri, timeout: cfg.Timeout.Duration, onConnect: onConnect,
 		domainCalls: make(chan struct{}, maxDomainCalls), subscribing: make(chan struct{}, 1),
 		sessions: map[*session]bool{}, unfinished: map[string]chan struct{}{},
-		changed: make(chan struct{}), poweredOff: map[string]time.Time{},
+		changed: make(chan struct{}), poweredOff: map[string]time.Time{}, paused: map[string]time.Time{},
 	}, nil
 }
 

@@ -57,6 +57,10 @@ func (c *Client) handleEvent(event lv.DomainEventLifecycleMsg) {
 		c.poweredOff[id] = cmp.Or(c.poweredOff[id], time.Now())
 	case lv.DomainEventStarted, lv.DomainEventUndefined:
 		delete(c.poweredOff, id)
+	case lv.DomainEventSuspended:
+		c.paused[id] = cmp.Or(c.paused[id], time.Now())
+	case lv.DomainEventResumed, lv.DomainEventStopped:
+		delete(c.paused, id)
 	}
 	close(c.changed)
 	c.changed = make(chan struct{})
@@ -82,4 +86,11 @@ func (c *Client) NextChange() <-chan struct{} {
 	c.eventsMu.Lock()
 	defer c.eventsMu.Unlock()
 	return c.changed
+}
+
+// PausedAt is when the guest was paused. It is zero if the guest is not paused, or if the event was missed.
+func (c *Client) PausedAt(id string) time.Time {
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	return c.paused[id]
 }

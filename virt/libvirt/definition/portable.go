@@ -44,10 +44,7 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 	for i := range devices.Serials {
 		devices.Serials[i].Source, devices.Serials[i].Log, devices.Serials[i].Protocol = PTYSource(), nil, nil
 	}
-	// libvirt recreates the console of the first serial port by itself.
-	devices.Consoles = slices.DeleteFunc(devices.Consoles, func(c libvirtxml.DomainConsole) bool {
-		return c.Target == nil || c.Target.Type == "serial"
-	})
+	devices.Consoles = slices.DeleteFunc(devices.Consoles, isSerialConsole)
 	for _, channel := range devices.Channels {
 		if channel.Source != nil && channel.Source.UNIX != nil {
 			*channel.Source.UNIX = libvirtxml.DomainChardevSourceUNIX{}
@@ -67,6 +64,11 @@ func RemoveHostDetails(domain *libvirtxml.Domain) {
 			portableListeners(&display.Spice.Listen, &display.Spice.Listeners)
 		}
 	}
+}
+
+// isSerialConsole matches the console of the first serial port, which libvirt adds by itself.
+func isSerialConsole(c libvirtxml.DomainConsole) bool {
+	return c.Target == nil || c.Target.Type == "serial"
 }
 
 func portableListeners(address *string, listeners *[]libvirtxml.DomainGraphicListener) {

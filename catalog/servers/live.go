@@ -1,0 +1,26 @@
+package servers
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+const progressTimeout = time.Second
+
+// LiveProgress asks the source how far a live migration has come. The progress is zero for any other move, and
+// if the source does not answer at once.
+func LiveProgress(ctx context.Context, node *rpc.Node, move serverdb.Move) wire.MigrationProgress {
+	if move.Status != cloud.LiveRunning {
+		return wire.MigrationProgress{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, progressTimeout)
+	defer cancel()
+	progress, _ := rpc.Call(ctx, node, wire.AgentQueue(move.Source), wire.WatchMigration,
+		wire.GuestQuery{ServerID: move.ServerID})
+	return progress
+}
