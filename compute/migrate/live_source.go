@@ -161,6 +161,8 @@ func (d *departure) send(ctx context.Context, abort context.CancelCauseFunc, kee
 		d.inDoubt = taken.Refusal == nil
 		return cmp.Or(err, errors.New("the destination neither took nor refused the guest"))
 	}
+	d.guest.Progress.Total.Store(run.sent.Load())
+	d.guest.Progress.Done.Store(run.sent.Load())
 	if !sent.PausedAt.IsZero() {
 		d.result.Pause = time.Since(sent.PausedAt)
 	}

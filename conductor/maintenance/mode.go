@@ -33,7 +33,10 @@ func (s *Service) whyNotLive(
 			byHost[server.Host] = append(byHost[server.Host], server)
 		}
 	}
-	known, err := hosts.Named(s.db.Read(ctx), slices.Collect(maps.Keys(byHost)))
+	if len(byHost) == 0 {
+		return reasons, nil
+	}
+	known, err := hosts.ListByName(s.db.Read(ctx), slices.Collect(maps.Keys(byHost))...)
 	if err != nil {
 		return nil, err
 	}
@@ -42,9 +45,9 @@ func (s *Service) whyNotLive(
 	var mu sync.Mutex
 	var asking errgroup.Group
 	asking.SetLimit(maxConcurrentEstimates)
-	for name, running := range byHost {
+	for _, host := range known {
 		asking.Go(func() error {
-			found := s.whyNotLiveOn(ctx, known[name], running)
+			found := s.whyNotLiveOn(ctx, host.Host, byHost[host.Name])
 			mu.Lock()
 			defer mu.Unlock()
 			maps.Copy(reasons, found)

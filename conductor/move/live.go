@@ -33,9 +33,8 @@ func (s *Service) liveWorkflow() *runner.Workflow[moveState] {
 			},
 			{Name: operation.StepLiveMigrate, Host: source, Do: s.liveMigrate, Undo: s.findGuest, End: recordHandover},
 			{
-				Name: operation.StepFinishMigration, Host: destination, Irreversible: true,
-				Do:  func(ctx context.Context, run *moveRun) error { return s.finishMigration(ctx, run, run.State.New) },
-				End: func(tx *gorm.DB, run *moveRun) error { return run.State.Repin.Store(tx, run.Subject()) },
+				Name: operation.StepFinishMigration, Host: destination, Do: s.finishOnDestination, Undo: takeHandoverBack,
+				UndoOnlyIf: func(err error) bool { return fault.Is(err, fault.WrittenOff) }, End: releaseSource,
 			},
 			{Name: operation.StepDiscard, Host: source, Irreversible: true, Do: s.discardSource},
 			{
@@ -84,7 +83,10 @@ func (s *Service) liveMigrate(ctx context.Context, run *moveRun) error {
 // findGuest returns nil only on proof that the destination will never run the guest: the source's word that it
 // did not offer it, the destination's that it did not take it, or an operator's that the destination is off.
 func (s *Service) findGuest(ctx context.Context, run *moveRun) error {
-	if run.Operation.Failure.Cause.Kind != fault.Silent && !run.State.Figures.InDoubt {
+	if run.State.WroteOff(run.State.New.Host) {
+		run.State.Figures.InDoubt = false
+		return nil
+	} else if run.Operation.Failure.Cause.Kind != fault.Silent && !run.State.Figures.InDoubt {
 		old := run.State.Old
 		aborted, err := agents.RunTask(ctx, s.agents, run, old.Host, wire.AbortMigration, old.Ref(), agents.UntilSilent())
 		if err == nil && aborted.Kept {
@@ -114,34 +116,56 @@ func (s *Service) findGuest(ctx context.Context, run *moveRun) error {
 
 // recordHandover names the destination as the server's host, whatever becomes of the source afterwards.
 func recordHandover(tx *gorm.DB, run *moveRun) error {
+	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), run.State.New, true), run.State.record(tx, cloud.PostMigrating))
+}
+
+// finishOnDestination can do without a destination that dies, since the source still has the disks.
+func (s *Service) finishOnDestination(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), m.New, true),
-		endpoint.KeepClaim(tx, run.Subject(), m.New, m.Old), m.record(tx, cloud.PostMigrating))
+	consequence := "the guest is restarted on " + m.Old.Host + ", and what it has written to a disk of its own since is quarantined"
+	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, consequence,
+		wire.FinishMigration, wire.FinishMigrationArgs{CopyRef: m.New.Ref(), Paused: m.WasPaused})
+	if err == nil {
+		m.noteGuest(result)
+		m.Repin.Pinned = result.Hardware
+	}
+	return err
+}
+
+func takeHandoverBack(ctx context.Context, run *moveRun) error {
+	return run.Update(ctx, func(tx *gorm.DB, run *moveRun) error {
+		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), run.State.Old, true), run.State.record(tx, cloud.LiveRunning))
+	})
+}
+
+func releaseSource(tx *gorm.DB, run *moveRun) error {
+	m := &run.State
+	return errors.Join(endpoint.KeepClaim(tx, run.Subject(), m.New, m.Old), m.Repin.Store(tx, run.Subject()))
+}
+
+func (m *moveState) noteGuest(result wire.FinishMigrationResult) {
+	m.Running, m.Paused = result.Running, result.Paused
+	m.Figures.Restarted, m.Figures.Problem = m.Figures.Restarted || result.Restarted, wire.Truncate(result.Problem)
 }
 
 // stayOnSource has the source keep the guest, and merges the snapshot away.
 func (s *Service) stayOnSource(ctx context.Context, run *moveRun) error {
-	if err := s.finishMigration(ctx, run, run.State.Old); err != nil || run.State.Shared {
+	m := &run.State
+	args := wire.FinishMigrationArgs{CopyRef: m.Old.Ref(), Paused: m.WasPaused, Restart: m.Shared && m.WroteOff(m.New.Host)}
+	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.FinishMigration, args, agents.WaitForever())
+	if err != nil {
 		return err
 	}
+	m.noteGuest(result)
+	if m.Shared {
+		return nil
+	}
 	// The update also raises the fence, which the second task needs.
-	err := run.Update(ctx, func(tx *gorm.DB, run *moveRun) error { return run.State.record(tx, cloud.LiveRunning) })
+	err = run.Update(ctx, func(tx *gorm.DB, run *moveRun) error { return run.State.record(tx, cloud.LiveRunning) })
 	if err != nil {
 		return err
 	}
 	return s.undoPrecopy(ctx, run)
-}
-
-func (s *Service) finishMigration(ctx context.Context, run *moveRun, at endpoint.Endpoint) error {
-	m := &run.State
-	args := wire.FinishMigrationArgs{CopyRef: at.Ref(), Paused: m.WasPaused, Restart: m.Shared && m.WroteOff(m.New.Host)}
-	result, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.FinishMigration, args, agents.WaitForever())
-	if err != nil {
-		return err
-	}
-	m.Running, m.Paused, m.Repin.Pinned = result.Running, result.Paused, result.Hardware
-	m.Figures.Restarted, m.Figures.Problem = m.Figures.Restarted || result.Restarted, wire.Truncate(result.Problem)
-	return nil
 }
 
 // discardSource does not hold the server up for a source that is silent or cannot delete its copy. That copy

@@ -133,15 +133,16 @@ func (s Server) Delete() {
 
 // These are the request bodies of the actions that take no arguments.
 const (
-	Migrate = `{"migrate": null}`
-	Confirm = `{"confirmResize": null}`
-	Revert  = `{"revertResize": null}`
-	Stop    = `{"os-stop": null}`
-	Start   = `{"os-start": null}`
-	Pause   = `{"pause": null}`
-	Unpause = `{"unpause": null}`
-	Suspend = `{"suspend": null}`
-	Resume  = `{"resume": null}`
+	Migrate     = `{"migrate": null}`
+	MigrateLive = `{"os-migrateLive": {"host": null, "block_migration": "auto"}}`
+	Confirm     = `{"confirmResize": null}`
+	Revert      = `{"revertResize": null}`
+	Stop        = `{"os-stop": null}`
+	Start       = `{"os-start": null}`
+	Pause       = `{"pause": null}`
+	Unpause     = `{"unpause": null}`
+	Suspend     = `{"suspend": null}`
+	Resume      = `{"resume": null}`
 
 	Reboot     = `{"reboot": {"type": "SOFT"}}`
 	HardReboot = `{"reboot": {"type": "HARD"}}`
@@ -152,3 +153,14 @@ func ResizeTo(flavor string) string { return JSONf(`{"resize": {"flavorRef": %s}
 
 // MigrateTo is the body of a migration to a host.
 func MigrateTo(host string) string { return JSONf(`{"migrate": {"host": %s}}`, host) }
+
+// MigrateLiveTo is the body of a live migration to a host.
+func MigrateLiveTo(host string) string {
+	return JSONf(`{"os-migrateLive": {"host": %s, "block_migration": "auto"}}`, host)
+}
+
+// Move returns the server's latest move, with its steps.
+func (s Server) Move() Reply {
+	id := s.Get("/ferry/v1/moves?limit=1&server=" + s.ID).Want(http.StatusOK).Text("moves/0/id")
+	return s.Get("/ferry/v1/moves/" + id).Want(http.StatusOK).Part("move")
+}

@@ -83,6 +83,10 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 		shown.Text("status"), shown.Text("name"), shown.Text("tenant_id"), shown.Text("flavor/original_name"),
 	})
 
+	// One goes there and back live first, and so its log is no longer the file that it came with.
+	c.migratesLive(layered.Server, "host2")
+	c.migratesLive(layered.Server, "host1")
+	layered.console = filepath.Join(filepath.Dir(c.disk("host1", layered.Server, "vda")), "console.log")
 	for _, h := range []handmade{plain, layered} {
 		first := booted(h.Server)
 		h.Does(Migrate, "VERIFY_RESIZE")

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"bytes"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -62,6 +63,9 @@ func TestATPMAndAFlavorsDevicesFollowTheGuest(t *testing.T) {
 	s.Does(Revert, "ACTIVE")
 	has("host1", equipped, "900", 2)
 	c.isEmpty("host2")
+	c.migratesLive(s, "host2")
+	s.Does(HardReboot, "ACTIVE")
+	has("host2", equipped, "900", 3)
 	c.run("ferry", "doctor")
 	s.Delete()
 	assert.Empty(t, c.run("find", c.dir, "-name", "*.permall"), "the TPM's secrets go with the server")
@@ -85,6 +89,16 @@ func TestSecureBootTurnsAwayAnUnsignedLoaderOnEachHost(t *testing.T) {
 		Until(t, "the firmware refuses the loader", func() bool { return strings.Contains(s.Console(), "Access Denied") })
 	}
 	denies()
+	variables := func() []byte {
+		files, _ := filepath.Glob(filepath.Join(c.dir, "hosts", s.Host(), "state/instances/*/nvram.*"))
+		require.Len(t, files, 1)
+		content, err := os.ReadFile(files[0])
+		require.NoError(t, err)
+		return content
+	}
+	written := variables()
+	s.Does(MigrateLive, "ACTIVE")
+	assert.True(t, bytes.Equal(written, variables()), "the UEFI variables follow a live migration")
 	s.Does(Migrate, "VERIFY_RESIZE")
 	denies()
 }

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"net/http"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,12 +16,15 @@ import (
 
 func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 	t.Parallel()
+	shared := t.TempDir()
 	c := startCloud(t, "--split", "--hosts", "2", "--db", mariaDB(t), "--bus", rabbitMQ(t),
-		"--set", "compute.instances_path="+t.TempDir(), "--set", "conductor.service_down_time=8s")
+		"--set", "compute.instances_path="+shared, "--set", "conductor.service_down_time=8s")
 	image := c.addGuest("qcow2")
 	c.admin.Post("flavors/small/os-extra_specs", `{"extra_specs": {"hw:tpm_version": "2.0"}}`).Want(http.StatusOK)
-	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
+	s := c.admin.Create("server", "small", image, `, "host": "host2"`)
 	s.Settles("ACTIVE")
+	c.migratesLive(s, "host1")
+	assert.Equal(t, filepath.Join(shared, s.ID+".1-1", "root.qcow2"), c.disk("host1", s, "vda"), "no disk was copied")
 	first, announced := booted(s), guest.LastWrite(s.Console())
 	resets := tpmResets(s)
 	_, err := c.try("ferry", "server", "evacuate", s.ID)

@@ -3,6 +3,7 @@
 package hosts_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,11 +52,15 @@ type machine struct {
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
 
+func (m *machine) image() string {
+	return cmp.Or(os.Getenv("FERRY_TEST_IMAGE_"+m.name), os.Getenv("FERRY_TEST_IMAGE"))
+}
+
 // create makes the machine's disk and its port on the bridge.
 func (m *machine) create() {
 	require.NoError(m.t, os.MkdirAll(m.dir, 0o755))
 	native(m.t, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b",
-		filepath.Join(os.Getenv("FERRY_TEST_IMAGE"), "root.img"), m.path("disk"))
+		filepath.Join(m.image(), "root.img"), m.path("disk"))
 	native(m.t, "ip", "tuntap", "add", m.name, "mode", "tap")
 	native(m.t, "ip", "link", "set", m.name, "up", "master", "site")
 }
@@ -73,7 +78,7 @@ func (m *machine) pid() int {
 
 // powerOn starts the machine's QEMU, and does not wait for the boot.
 func (m *machine) powerOn() {
-	image, address := os.Getenv("FERRY_TEST_IMAGE"), manual.Addresses[m.name]
+	image, address := m.image(), manual.Addresses[m.name]
 	// At this log level AppArmor's denials reach the console log, which survives a power cut. Rate limiting is
 	// off so that none is dropped.
 	kernel := "root=/dev/vda rw console=ttyS0 loglevel=6 sysctl.kernel.printk_ratelimit=0 net.ifnames=0 mitigations=off no_timer_check cryptomgr.notests " +

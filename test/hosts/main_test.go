@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,7 +24,11 @@ import (
 
 const checkout = "../.."
 
-var suites = map[string]string{"debian12": "bookworm", "debian13": "trixie"}
+// suites gives each site's Debian release, and then that of its host2. The mixed site runs only when ONLY names
+// it.
+var suites = map[string][2]string{
+	"debian12": {"bookworm", "bookworm"}, "debian13": {"trixie", "trixie"}, "mixed": {"bookworm", "trixie"},
+}
 
 var (
 	// machinesDir holds the machines of one Debian release. It is set only in the process that runs that
@@ -53,8 +56,8 @@ func TestMain(m *testing.M) {
 // runReleases runs the tests once for each Debian release. The releases run in parallel, because one alone
 // seldom keeps two processors busy.
 func runReleases() error {
-	releases, cases := slices.Sorted(maps.Keys(suites)), os.Getenv("ONLY")
-	if release, rest, _ := strings.Cut(cases, "/"); suites[release] != "" {
+	releases, cases := []string{"debian12", "debian13"}, os.Getenv("ONLY")
+	if release, rest, _ := strings.Cut(cases, "/"); suites[release][0] != "" {
 		releases, cases = []string{release}, rest
 	}
 	dir, err := os.MkdirTemp("", "ferry-test-")
@@ -93,7 +96,11 @@ func prepareFiles(files string) error {
 
 // runRelease runs this program again in its own mount and network namespaces, which have no outside network.
 func runRelease(release, cases, scratch string) error {
-	image, err := machineImage(suites[release])
+	image, err := machineImage(suites[release][0])
+	if err != nil {
+		return err
+	}
+	secondImage, err := machineImage(suites[release][1])
 	if err != nil {
 		return err
 	}
@@ -110,7 +117,8 @@ func runRelease(release, cases, scratch string) error {
 	}
 	cmd := exec.Command(command[0], slices.Concat(command[1:], os.Args, []string{"-test.run=" + cases})...)
 	cmd.Env = append(os.Environ(), "FERRY_TEST_SITE="+dir,
-		"FERRY_TEST_IMAGE="+image, "FERRY_TEST_FILES="+filepath.Join(scratch, "files"))
+		"FERRY_TEST_IMAGE="+image, "FERRY_TEST_IMAGE_host2="+secondImage,
+		"FERRY_TEST_FILES="+filepath.Join(scratch, "files"))
 	output, input := io.Pipe()
 	cmd.Stdout, cmd.Stderr = input, input
 	child, err := process.Start(cmd)

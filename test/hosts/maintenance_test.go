@@ -32,6 +32,7 @@ func TestAMaintenanceDrainsPatchesAndRebootsEachHost(t *testing.T) {
 		require.NoError(t, err)
 		assert.True(t, shown.Enabled)
 	}
-	s.booted(2, before)
+	assert.Regexp(t, `Guests restarted +0\n`, summary)
+	s.ranOn()
 	s.settledOn(c.host2)
 }

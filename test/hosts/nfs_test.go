@@ -24,7 +24,7 @@ func TestOnNFSAResizeCopiesNothing(t *testing.T) {
 	assert.Zero(t, move.BytesSent)
 
 	s.noteWrites()
-	c.ferry("host", "drain", "host2")
+	c.ferry("host", "drain", "host2", "--mode", "cold")
 	s.booted(5, after)
 	s.settledOn(c.host1)
 }

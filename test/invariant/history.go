@@ -81,6 +81,8 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 		expected = l.writes[before.Copy]
 	case e.On && elsewhere && !r.mayGoBack(e.At):
 		c.fail("lost data: %s went back from copy %s to %s, which nobody decided", r.ID, before.Copy, e.Copy)
+	case e.On && elsewhere && r.sharedItsLayers(before.Copy):
+		expected = l.writes[before.Copy]
 	case e.On && elsewhere && !r.choseToRevert(e):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	}
@@ -113,7 +115,16 @@ func underWay(op operationdb.Operation, at time.Time) bool {
 
 // hostWasForcedDown reports whether an operation failed because a silent host was forced down.
 func hostWasForcedDown(op operationdb.Operation) bool {
-	return op.Failure != nil && op.Failure.Cause.Kind == fault.WrittenOff
+	return op.Failure != nil && (op.Failure.Cause.Kind == fault.WrittenOff ||
+		op.Action == cloud.ActionLiveMigrate && strings.Contains(op.Data, `"written_off"`))
+}
+
+// sharedItsLayers reports whether a live migration made a copy in a shared directory. It then wrote to the
+// same files as the copy before it.
+func (r *record) sharedItsLayers(copyID string) bool {
+	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool {
+		return m.Kind == cloud.LiveMigration && m.NewCopy == copyID && m.Shared
+	})
 }
 
 // revertedTo covers an evacuation that follows a revert before the old copy has been started again. If the

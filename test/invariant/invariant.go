@@ -148,7 +148,7 @@ func (c *check) nothingIsStuck(r *record) {
 	}
 	for _, m := range r.moves {
 		ended := slices.Contains([]cloud.MoveStatus{
-			cloud.Confirmed, cloud.Reverted, cloud.MoveDone, cloud.MoveFailed, cloud.MoveCancelled,
+			cloud.Confirmed, cloud.Reverted, cloud.MoveDone, cloud.LiveCompleted, cloud.MoveFailed, cloud.MoveCancelled,
 		}, m.Status)
 		if !ended && (m.ID != r.undecided().ID || r.VMState != cloud.Resized) {
 			c.fail("stuck: move %s of %s is %s", m.UUID, r.ID, m.Status)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -316,6 +317,32 @@ func (h hookedHypervisor) PullLayers(ctx context.Context, id, top, base string, 
 
 func (h hookedHypervisor) Kill(ctx context.Context, id string) error {
 	return h.before("Kill", func() error { return h.Hypervisor.Kill(ctx, id) })
+}
+
+func (h hookedHypervisor) PrepareMigration(
+	ctx context.Context, d virt.Definition, offer virt.MigrationOffer,
+) (cookie []byte, err error) {
+	err = h.before("PrepareMigration", func() (err error) { cookie, err = h.Hypervisor.PrepareMigration(ctx, d, offer); return err })
+	return cookie, err
+}
+
+func (h hookedHypervisor) PerformMigration(
+	ctx context.Context, id string, cookie []byte, relay func(string, net.Conn),
+) (sent virt.Migrated, err error) {
+	err = h.before("PerformMigration", func() (err error) { sent, err = h.Hypervisor.PerformMigration(ctx, id, cookie, relay); return err })
+	return sent, err
+}
+
+func (h hookedHypervisor) FinishMigration(ctx context.Context, id string, cookie []byte) error {
+	return h.before("FinishMigration", func() error { return h.Hypervisor.FinishMigration(ctx, id, cookie) })
+}
+
+func (h hookedHypervisor) Unpause(ctx context.Context, id string) error {
+	return h.before("Unpause", func() error { return h.Hypervisor.Unpause(ctx, id) })
+}
+
+func (h hookedHypervisor) StopMigrated(ctx context.Context, id string) error {
+	return h.before("StopMigrated", func() error { return h.Hypervisor.StopMigrated(ctx, id) })
 }
 
 type hookedDisks struct {

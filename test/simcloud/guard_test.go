@@ -43,7 +43,7 @@ var guards = []struct {
 }{
 	{`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?|network)$|^POST /identity/v3/auth/tokens$`, open, ""},
 	{`/ferry/v1/fleet/`, fleetOnly, ""},
-	{`/servers/{id}/(migrations|evacuation)$|/os-hypervisors/`, adminOnly, ""},
+	{`/servers/{id}/(migrations|evacuation)|/force-complete$|/os-hypervisors/`, adminOnly, ""},
 	{`^PUT .*/servers/{id}$`, ownedWrite, `{"server": {"name": "taken"}}`},
 	{`^POST .*/servers/{id}/action$`, ownedWrite, Stop},
 	{`^P.*/servers/{id}/metadata$`, ownedWrite, `{"metadata": {"k": "taken"}}`},

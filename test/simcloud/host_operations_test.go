@@ -28,9 +28,17 @@ type hostOperation struct {
 	path string
 }
 
-// postOperation requests a host operation. more is extra JSON fields for the request, starting with a comma.
+// operationBody is the request for a host operation, whose moves are cold unless more says otherwise. more is
+// extra JSON fields, starting with a comma.
+func operationBody(kind, target, more string) string {
+	if !strings.Contains(more, `"mode"`) {
+		more += `, "mode": "cold"`
+	}
+	return JSONf(`{"kind": %s, "target": %s`, kind, target) + more + "}"
+}
+
 func (c *cloud) postOperation(kind, target, more string) Reply {
-	return c.admin.Post(operationsPath, JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
+	return c.admin.Post(operationsPath, operationBody(kind, target, more))
 }
 
 func (c *cloud) startOperation(kind, target, more string) hostOperation {
@@ -83,7 +91,7 @@ func drainAndRestore(t *testing.T, c *cloud) {
 	running, stopped := c.bootOn("host1", "small", ""), c.bootOn("host1", "large", "")
 	elsewhere := c.bootOn("host1", "small", "")
 	stopped.Does(Stop, "SHUTOFF")
-	plan := c.admin.Post(operationsPath+"/dry-run", `{"kind": "drain", "target": "host1"}`).
+	plan := c.planOperation("drain", "host1", "").
 		Want(http.StatusOK).Part("plan")
 	assert.Equal(t, []string{"large", "small", "small"}, plan.Each("moves", "name"))
 	assert.Equal(t, []string{"false", "true", "true"}, plan.Each("moves", "restarts"))

@@ -62,7 +62,7 @@ func (c *cloud) replaceScript(name, text string) {
 }
 
 func (c *cloud) planOperation(kind, target, more string) Reply {
-	return c.admin.Post(operationsPath+"/dry-run", JSONf(`{"kind": %s, "target": %s`, kind, target)+more+"}")
+	return c.admin.Post(operationsPath+"/dry-run", operationBody(kind, target, more))
 }
 
 func (op hostOperation) resumeWith(body string) Reply { return op.Post(op.path+"/resume", body) }

@@ -156,7 +156,7 @@ func outagesOf(t *target) []outage {
 		},
 	}
 	kind, _, _ := strings.Cut(t.step, "/")
-	if slices.Contains([]string{"move", "confirm", "revert"}, kind) {
+	if slices.Contains([]string{"move", "live_move", "confirm", "revert"}, kind) {
 		all = append(all, outage{name: "loses the other host", inject: otherHostDies})
 	}
 	for _, call := range t.calls {
@@ -290,6 +290,8 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 		"shared, pauses":     named(otherScenarios, "^(pause|unpause|suspend|resume)$"),
 		"shared, evacuation": {evacuation(false)},
 		"apart, the others":  named(otherScenarios, "^(create|delete|adopt|repair.*)$"),
+		"apart, live":        liveScenarios[:2],
+		"shared, live":       liveScenarios[:2],
 		"apart, evacuation":  {evacuation(true)},
 	}
 	for _, layout := range []string{"apart", "in place", "shared", "shared in place"} {

@@ -69,6 +69,19 @@ var moveScenarios = []scenario{
 	actionScenario("revert stopped", Stop, ResizeTo("large"), Revert),
 }
 
+var liveScenarios = []scenario{
+	actionScenario("live", MigrateLive),
+	actionScenario("live paused", Pause, MigrateLive),
+	{"live without the image, past a host that refuses", func(c *cloud) func() {
+		image := c.admin.NewImage("raw", []byte(rand.Text()))
+		s := c.admin.Create("server", "small", image, `, "host": "host1"`)
+		c.waitUntilIdle()
+		c.forgetImage(image)
+		c.hosts["host2"].fail("Rebase", 1)
+		return func() { c.accepts(s, MigrateLive) }
+	}},
+}
+
 // evacuationWithADonor leaves the server's base only on the dead host and on host3, which is disabled. The
 // destination has to fetch it from host3.
 var evacuationWithADonor = scenario{"evacuate", func(c *cloud) func() {
@@ -406,6 +419,8 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart":                moveScenarios,
 		"apart, the others":    otherScenarios,
 		"apart, whole hosts":   {evacuation(true), draining()},
+		"apart, live":          liveScenarios,
+		"shared, live":         liveScenarios[:2],
 		"in place":             moveScenarios,
 		"shared":               moveScenarios,
 		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},

@@ -37,11 +37,11 @@ chmod +x /etc/acpi/PWRF/00000080
 acpid -f -l /dev/null -p /acpid.pid &
 until ls -l /proc/$!/fd | grep -q input/event; do usleep 20000; done
 
-# The address is 198.18.0.0/16 plus the last two bytes of the MAC address. Port 7 echoes. While a connection to
+# The address is 198.18 and then the last two bytes of the MAC address. Port 7 echoes. While a connection to
 # port 9 is open, the guest rewrites 24 MiB of its memory as fast as it can.
 if [ -e /sys/class/net/eth0 ]; then
 	IFS=: read -r _ _ _ _ high low </sys/class/net/eth0/address
-	ip address add "198.18.$((0x$high)).$((0x$low))/16" dev eth0
+	ip address add "198.18.$((0x$high)).$((0x$low))/15" dev eth0
 	ip link set eth0 up
 	cat >/dirty <<'DIRTY'
 #!/bin/sh

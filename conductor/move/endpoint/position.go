@@ -73,10 +73,12 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	switch {
 	case m.Kind == cloud.Evacuation && server.Copy == m.NewCopy:
 		pos.FinalStatus = cloud.MoveDone
+	// A live migration is past these steps, either way, only once the destination has answered or is written off.
+	case pos.Op.Step == operation.StepLiveMigrate, pos.Op.Step == operation.StepFinishMigration:
+		return pos, mayBeStarting(server, pos.Op, m.Destination)
 	case m.Kind == cloud.LiveMigration && server.Copy == m.NewCopy:
 		pos.Other, pos.FinalStatus = older, cloud.LiveCompleted
-	// A live migration's step is undone only once the destination has said that it does not have the guest.
-	case pos.Op.Step == operation.StepLiveMigrate, m.Kind == cloud.Evacuation, doing(operation.StepFinishResize) && !pos.Stacked():
+	case m.Kind == cloud.Evacuation, doing(operation.StepFinishResize) && !pos.Stacked():
 		return pos, mayBeStarting(server, pos.Op, m.Destination)
 	case doing(operation.StepFinishRevert) && !pos.Stacked():
 		return pos, mayBeStarting(server, pos.Op, m.Source)
