@@ -19,6 +19,8 @@ type LiveMove struct {
 	PauseBudgetSeconds float64 `json:"pause_budget_seconds,omitempty"`
 	// Forced means that the guest was paused early, by ForceMove.
 	Forced bool `json:"forced"`
+	// WholeMemory is as in a LivePlan.
+	WholeMemory bool `json:"whole_memory"`
 	// InDoubt means that only the destination knows whether it has the guest, which may be paused until it
 	// answers.
 	InDoubt bool `json:"in_doubt"`
@@ -37,6 +39,9 @@ type LivePlan struct {
 	LinkBytesPerSecond int64 `json:"link_bytes_per_second"`
 	// Throttled means that the guest is too busy for the link, and would be slowed down.
 	Throttled bool `json:"throttled"`
+	// WholeMemory means that the guest is paused while all its memory is sent. That is for an emulated guest
+	// under a QEMU before version 9, which would otherwise corrupt it.
+	WholeMemory bool `json:"whole_memory"`
 }
 
 // MoveFilter narrows a list of moves. Its zero value matches all that the user may see.

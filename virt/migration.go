@@ -69,6 +69,8 @@ type MigrationOffer struct {
 	// Disks names the guest's devices that are mirrored.
 	Disks  []string `json:"disks"`
 	Shared bool     `json:"shared"`
+	// MustPause is as in GuestLoad.
+	MustPause bool `json:"-"`
 }
 
 // Migrated is the result of a PerformMigration.
@@ -96,4 +98,7 @@ type GuestLoad struct {
 	UsedMemory int64
 	// DirtyRate and WriteRate are the bytes a second by which the guest changes its memory and its disks.
 	DirtyRate, WriteRate float64
+	// MustPause means that the hypervisor cannot track the guest's writes to memory, so that the guest is paused
+	// while all of that is sent.
+	MustPause bool
 }

@@ -32,6 +32,7 @@ func (a *api) viewMoves(r *rest.Request, moves []serverdb.Move) ([]client.Move, 
 			view.Live = &client.LiveMove{
 				PauseSeconds: m.Figures.Pause.Seconds(), ThrottlePercent: m.Figures.ThrottlePercent, Forced: m.Figures.Forced,
 				InDoubt: m.Figures.InDoubt && m.Status == cloud.LiveRunning, Restarted: m.Figures.Restarted,
+				WholeMemory: m.Figures.WholeMemory,
 			}
 		}
 		if m.Figures.Problem != "" {
@@ -137,7 +138,7 @@ func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
 	var live *client.LivePlan
 	if e := plan.Live; e != nil {
 		live = &client.LivePlan{
-			Seconds: e.Duration.Seconds(), PauseSeconds: e.Pause.Seconds(), Throttled: e.Throttled,
+			Seconds: e.Duration.Seconds(), PauseSeconds: e.Pause.Seconds(), Throttled: e.Throttled, WholeMemory: e.WholeMemory,
 			DirtyBytesPerSecond: int64(e.DirtyRate), LinkBytesPerSecond: int64(e.LinkRate),
 		}
 	}

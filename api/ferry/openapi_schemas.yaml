@@ -781,6 +781,9 @@
         throttle_percent:
           description: throttle_percent is the share of their time that the guest's processors were denied, at most.
           type: integer
+        whole_memory:
+          description: whole_memory is as in a LivePlan.
+          type: boolean
       type: object
     LivePlan:
       description: LivePlan is what a live migration is expected to cost, from watching the guest for a second.
@@ -801,6 +804,9 @@
           type: number
         throttled:
           description: throttled means that the guest is too busy for the link, and would be slowed down.
+          type: boolean
+        whole_memory:
+          description: whole_memory means that the guest is paused while all its memory is sent. That is for an emulated guest under a QEMU before version 9, which would otherwise corrupt it.
           type: boolean
       type: object
     Master:

@@ -100,10 +100,15 @@ var reply = regexp.MustCompile(`(?m)^\[([\d.]+)\] \d+ bytes from`)
 // longestGap pings a guest every 10 ms, from before fn until after it, and returns the longest time between two
 // replies in seconds.
 func (r *rig) longestGap(address netip.Addr, fn func()) (longest float64) {
-	answers := func() { r.Run("ping", "-q", "-i", "0.05", "-c", "5", "-w", "120", address.String()) }
+	answers := func() {
+		apitest.Until(r.T, "the guest answers", func() bool {
+			_, err := process.Run(r.T.Context(), "ping", "-q", "-i", "0.05", "-c", "5", "-w", "2", address.String())
+			return err == nil
+		})
+	}
 	answers()
 	var output bytes.Buffer
-	cmd := exec.Command("ping", "-D", "-n", "-i", "0.01", "-w", "600", address.String())
+	cmd := exec.Command("ping", "-D", "-n", "-i", "0.01", "-c", "60000", address.String())
 	cmd.Stdout = &output
 	ping, err := process.Start(cmd)
 	require.NoError(r.T, err)

@@ -14,7 +14,8 @@ import (
 	"github.com/ferry/ferry/test/bridged"
 )
 
-// bareGuest is the same guest, defined by hand on the same daemons, which only virsh moves.
+// bareGuest is the same guest, defined by hand on the same daemons, which only virsh moves. It has the
+// same odd size of memory, without which an old QEMU would corrupt it.
 type bareGuest struct {
 	*rig
 	dir, image, host string
@@ -40,7 +41,10 @@ func (g *bareGuest) prepare(host string) string {
 		<disk type="file"><driver name="qemu" type="qcow2" cache="none"/><source file=%q/><target dev="vda"/></disk>
 		<interface type="bridge"><mac address=%q/><source bridge=%q/><model type="virtio"/><rom enabled="no"/></interface>
 		<serial type="pty"><log file="%[1]s.log"/></serial><video><model type="vga"/></video>
-		<controller type="usb" model="none"/><memballoon model="none"/></devices></domain>`,
+		<controller type="usb" model="none"/><memballoon model="none"/></devices>
+		<commandline xmlns="http://libvirt.org/schemas/domain/qemu/1.0"><arg value="-machine"/><arg value="memory-backend=odd"/>
+		<arg value="-object"/><arg value="memory-backend-ram,id=odd,size=131080k"/><arg value="-m"/><arg value="size=131080k"/>
+		</commandline></domain>`,
 		disk, bareMAC, bridged.Bridge), 0o600))
 	return file
 }

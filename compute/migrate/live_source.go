@@ -202,6 +202,7 @@ func (d *departure) offer(ctx context.Context) (prepared answer, err error) {
 	if err != nil {
 		return prepared, err
 	}
+	d.result.WholeMemory = message.MustPause
 	return exchange(d, message, prepareTimeout)
 }
 

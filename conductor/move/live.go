@@ -76,6 +76,7 @@ func (s *Service) liveMigrate(ctx context.Context, run *moveRun) error {
 	if err == nil {
 		m.Figures.BytesSent += result.Bytes
 		m.Figures.Pause, m.Figures.ThrottlePercent, m.Figures.Forced = result.Pause, result.ThrottlePercent, result.Forced
+		m.Figures.WholeMemory = result.WholeMemory
 	}
 	return m.nameDestination(err)
 }

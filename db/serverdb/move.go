@@ -45,6 +45,8 @@ type MoveFigures struct {
 	// Pause is how long a live migration stopped the guest, and ThrottlePercent the most that it slowed it by.
 	Pause           time.Duration `json:"pause,omitempty"`
 	ThrottlePercent int           `json:"throttle_percent,omitempty"`
+	// WholeMemory means that the guest was paused while all its memory was sent.
+	WholeMemory bool `json:"whole_memory,omitempty"`
 	// InDoubt means that a live migration keeps the guest paused until the destination says whether it has it.
 	InDoubt bool `json:"in_doubt,omitempty"`
 	// Restarted means that a live migration lost the guest's memory, so that it was booted from its disks.

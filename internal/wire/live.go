@@ -42,6 +42,8 @@ type LiveMigrateResult struct {
 	ThrottlePercent int `json:"throttle_percent,omitempty"`
 	// Forced means that the guest was paused early, because somebody asked for that.
 	Forced bool `json:"forced,omitempty"`
+	// WholeMemory is as in MigrationEstimate.
+	WholeMemory bool `json:"whole_memory,omitempty"`
 }
 
 // AbortMigrationResult says whether the destination must be asked before the guest may run on the source.
@@ -107,6 +109,8 @@ type MigrationEstimate struct {
 	LinkRate  float64 `json:"link_rate"`
 	// Throttled means that the guest is too busy for the link, and would be slowed down.
 	Throttled bool `json:"throttled,omitempty"`
+	// WholeMemory means that the guest would be paused while all its memory is sent, for a fault of its QEMU.
+	WholeMemory bool `json:"whole_memory,omitempty"`
 }
 
 // MigrationProgress is the state of a live migration.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -86,6 +87,8 @@ func TestDomainsMadeByHandAreAdoptedWhileTheyRun(t *testing.T) {
 	// One goes there and back live first, and so its log is no longer the file that it came with.
 	c.migratesLive(layered.Server, "host2")
 	c.migratesLive(layered.Server, "host1")
+	oldQEMU := regexp.MustCompile(`QEMU [78]\.`).MatchString(c.virsh("host1", "version"))
+	assert.Equal(t, fmt.Sprint(oldQEMU), layered.Move().Text("live/whole_memory"), "it was not started by Ferry")
 	layered.console = filepath.Join(filepath.Dir(c.disk("host1", layered.Server, "vda")), "console.log")
 	for _, h := range []handmade{plain, layered} {
 		first := booted(h.Server)

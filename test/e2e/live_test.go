@@ -52,6 +52,7 @@ func TestAGuestWithEveryKindOfDiskMigratesLive(t *testing.T) {
 	c.migratesLive(s, "host2")
 	c.runsOnOneOverlay("host2", s)
 	c.isEmpty("host1")
+	assert.Equal(t, "false", s.Move().Text("live/whole_memory"))
 	assert.Regexp(t, `The guest was paused for [\d.]+ m?s`, c.run("ferry", "move", "show", s.ID))
 
 	// The cap on host2 makes the way back last long enough to be watched and aborted.

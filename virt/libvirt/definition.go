@@ -28,6 +28,7 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 		return hardware, err
 	}
 	removeExtras := definition.AddExtras(domain, d.Machine)
+	definition.AddOddMemory(domain, uint64(host.Facts.HypervisorVersion))
 	text, err := domain.Marshal()
 	if err != nil {
 		return hardware, err

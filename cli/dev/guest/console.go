@@ -80,9 +80,10 @@ func Await(ctx context.Context, readConsole func(context.Context) (string, error
 // AwaitWrite polls the console log until the guest has announced two more writes, and returns the last one's
 // number. It fails if the log has a gap.
 func AwaitWrite(ctx context.Context, readConsole func(context.Context) (string, error)) (int, error) {
-	first := -1
+	first, console := -1, ""
 	for deadline := time.Now().Add(bootTimeout); time.Now().Before(deadline); {
-		console, err := readConsole(ctx)
+		var err error
+		console, err = readConsole(ctx)
 		if err != nil {
 			return 0, err
 		}
@@ -101,5 +102,5 @@ func AwaitWrite(ctx context.Context, readConsole func(context.Context) (string, 
 			return 0, err
 		}
 	}
-	return 0, fmt.Errorf("the guest has not written since write %d", first)
+	return 0, fmt.Errorf("the guest has stopped writing; its console says:\n%s", console)
 }

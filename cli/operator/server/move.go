@@ -105,6 +105,8 @@ func DescribeCost(m client.Move) string {
 	return text
 }
 
+const wholeMemory = "all its memory, since its QEMU emulates it and is too old to track its writes"
+
 func describeLive(live client.LiveMove) (text string) {
 	add := func(applies bool, format string, args ...any) {
 		if applies {
@@ -114,6 +116,7 @@ func describeLive(live client.LiveMove) (text string) {
 	add(live.Pass > 0, "This is pass %d over the memory, with a pause budget of %s.",
 		live.Pass, output.Pause(live.PauseBudgetSeconds))
 	add(live.PauseSeconds > 0, "The guest was paused for %s.", output.Pause(live.PauseSeconds))
+	add(live.WholeMemory, "That was for %s.", wholeMemory)
 	add(live.Forced, "It was forced to complete.")
 	add(live.ThrottlePercent > 0, "Its processors were slowed by up to %d%%.", live.ThrottlePercent)
 	add(live.InDoubt, "Only the destination knows whether it has taken the guest, which may be paused until it answers.")

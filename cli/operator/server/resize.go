@@ -70,7 +70,7 @@ func planMove(s *session.Session, options client.MoveOptions) error {
 	t := output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}}
 	if live := plan.Live; live != nil {
 		t.Add("Duration", fmt.Sprintf("about %s, at %s/s", output.Seconds(live.Seconds), output.Size(live.LinkBytesPerSecond)))
-		t.Add("Pause", "about "+output.Pause(live.PauseSeconds))
+		t.Add("Pause", "about "+output.Pause(live.PauseSeconds)+map[bool]string{true: ", for " + wholeMemory}[live.WholeMemory])
 		t.Add("Dirty rate", output.Size(live.DirtyBytesPerSecond)+"/s"+
 			map[bool]string{true: ", too much for the link: the guest would be throttled"}[live.Throttled])
 	} else {

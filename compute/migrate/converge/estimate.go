@@ -34,7 +34,9 @@ func (f Forecast) Estimate() wire.MigrationEstimate {
 	rate := max(f.LinkRate-f.WriteRate, f.LinkRate/2)
 	share, left := f.DirtyRate/rate, float64(f.UsedMemory)
 	sent := float64(f.DiskBytes) + left
-	if share > minShrink {
+	if f.MustPause {
+		e.WholeMemory, e.Pause = true, seconds(left/f.LinkRate)
+	} else if share > minShrink {
 		e.Throttled, e.Pause = true, f.Limit
 		sent += throttledPasses * min(left, max(f.DirtyRate, rate))
 	} else {

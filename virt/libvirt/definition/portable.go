@@ -19,6 +19,7 @@ var ownershipElement = regexp.MustCompile(`(?s)\s*<(?:\w+:)?server [^>]*` + Owne
 // RemoveHostDetails removes the server's size, and whatever is specific to the present host or its libvirt.
 func RemoveHostDetails(domain *libvirtxml.Domain) {
 	domain.ID, domain.CurrentMemory, domain.VCPU, domain.SecLabel = nil, nil, nil, nil
+	removeOddMemory(domain)
 	// The memory is kept if there are memory limits, because resize adjusts them relative to it.
 	if domain.MemoryTune == nil {
 		domain.Memory = nil

@@ -3,17 +3,20 @@ package migration
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/libvirt/connection"
+	"github.com/ferry/ferry/virt/libvirt/definition"
 )
 
 const (
@@ -32,22 +35,35 @@ func (m *Migrator) CheckMigration(ctx context.Context, id string) error {
 	return refusal(fault.Conflict, cannotMigrate, err)
 }
 
-// BeginMigration keeps others from changing the domain until the migration has ended.
-func (m *Migrator) BeginMigration(
-	ctx context.Context, id string, options virt.MigrationOptions,
-) (offer virt.MigrationOffer, err error) {
+// readRunning returns a running domain, and whether it must be paused while its memory is sent.
+func (m *Migrator) readRunning(ctx context.Context, id string) (live *libvirtxml.Domain, mustPause bool, err error) {
 	var text string
 	err = m.client.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
 		text, err = conn.DomainGetXMLDesc(domain, 0)
 		return err
 	})
+	live, parseErr := domainxml.Parse(text)
+	if err := cmp.Or(err, parseErr); err != nil || !definition.MissesWrites(live, 0) {
+		return live, false, err
+	}
+	// The guest is asked, since it may run an older QEMU than the one that is installed.
+	answer, err := m.ask(ctx, id, `{"execute": "query-version"}`)
+	var reply struct {
+		Return struct{ QEMU struct{ Major uint64 } }
+	}
+	err = cmp.Or(err, json.Unmarshal([]byte(answer), &reply))
+	return live, definition.MissesWrites(live, reply.Return.QEMU.Major*1_000_000), err
+}
+
+// BeginMigration keeps others from changing the domain until the migration has ended.
+func (m *Migrator) BeginMigration(
+	ctx context.Context, id string, options virt.MigrationOptions,
+) (offer virt.MigrationOffer, err error) {
+	live, mustPause, err := m.readRunning(ctx, id)
 	if err != nil {
 		return offer, err
 	}
-	live, err := domainxml.Parse(text)
-	if err != nil {
-		return offer, err
-	}
+	offer.MustPause = mustPause
 	offer.Shared = options.Shared
 	for _, disk := range live.Devices.Disks {
 		if slices.Contains(options.Mirror, domainxml.PathOf(disk.Source)) {
@@ -59,6 +75,9 @@ func (m *Migrator) BeginMigration(
 		return offer, err
 	}
 	own.flags |= lv.MigrateChangeProtection
+	if mustPause { // libvirt then pauses the guest once its disks are mirrored.
+		own.flags &^= lv.MigrateLive
+	}
 	// QEMU cannot turn throttling on in mid-migration, so it starts with steps too small to matter.
 	for _, name := range []string{lv.MigrateParamAutoConvergeInitial, lv.MigrateParamAutoConvergeIncrement} {
 		own.params = append(own.params, lv.TypedParam{Field: name, Value: *lv.NewTypedParamValueInt(1)})

@@ -91,6 +91,10 @@ func (m *Migrator) MeasureGuest(ctx context.Context, id string) (load virt.Guest
 		}
 		return err
 	}
+	_, mustPause, err := m.readRunning(ctx, id)
+	if err != nil {
+		return load, err
+	}
 	err = m.client.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
 		err := conn.DomainStartDirtyRateCalc(domain, 1, 0)
 		readErr := read(conn, domain)
@@ -111,6 +115,7 @@ func (m *Migrator) MeasureGuest(ctx context.Context, id string) (load virt.Guest
 		}
 	}
 	return virt.GuestLoad{
+		MustPause:  mustPause,
 		UsedMemory: min(stats["balloon.rss"], stats["balloon.maximum"]) << 10,
 		DirtyRate:  float64(stats["dirtyrate.megabytes_per_second"] * cloud.MiB),
 		WriteRate:  float64(max(bytesWritten(stats)-writtenBefore, 0)) / time.Since(began).Seconds(),
@@ -126,13 +131,18 @@ func bytesWritten(stats map[string]int64) (total int64) {
 	return total
 }
 
-// monitor sends QEMU a command for which libvirt has no call.
-func (m *Migrator) monitor(ctx context.Context, id, command string) error {
-	var answer string
-	err := m.client.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+// ask sends QEMU a command for which libvirt has no call.
+func (m *Migrator) ask(ctx context.Context, id, command string) (answer string, err error) {
+	err = m.client.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
 		answer, err = conn.QEMUDomainMonitorCommand(domain, command, 0)
 		return err
 	})
+	return answer, err
+}
+
+// monitor is ask for a command that returns nothing.
+func (m *Migrator) monitor(ctx context.Context, id, command string) error {
+	answer, err := m.ask(ctx, id, command)
 	if err != nil {
 		return err
 	}
