@@ -35,6 +35,7 @@ enabled_filters = ComputeFilter, PciPassthroughFilter,
 [Libvirt]
 virt_type = lxc
 migration_inbound_addr = ${DEFAULT.my_ip}
+live_migration_downtime = 300
 cpu_mode = custom
 cpu_models = Haswell,IvyBridge
 [neutron]
@@ -69,7 +70,7 @@ func TestSharedOptionsAreConvertedAndTheRestListed(t *testing.T) {
 			"scheduler.ram_allocation_ratio=1.25", "compute.ram_allocation_ratio=1.25",
 			"scheduler.cpu_allocation_ratio=8", "compute.reserved_host_memory_mb=4096",
 			"scheduler.enabled_filters=ComputeFilter,RamFilter,AvailabilityZoneFilter,CoreFilter,DiskFilter",
-			"libvirt.cpu_mode=custom", "libvirt.cpu_models=Haswell,IvyBridge"))
+			"live_migration.max_pause_budget=300ms", "libvirt.cpu_mode=custom", "libvirt.cpu_models=Haswell,IvyBridge"))
 	assert.Equal(t, want, got)
 	assert.Contains(t, document, `Ferry has no filter "PciPassthroughFilter"`)
 	assert.True(t, strings.HasSuffix(document, `no such setting.

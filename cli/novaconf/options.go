@@ -85,6 +85,10 @@ func rules() []rule {
 			"image_cache.remove_unused_original_minimum_age_seconds DEFAULT.remove_unused_original_minimum_age_seconds",
 			"compute.unused_base_age", nil,
 		},
+		{
+			"libvirt.live_migration_downtime", "live_migration.max_pause_budget",
+			func(_ *conversion, milliseconds string) (string, error) { return milliseconds + "ms", nil },
+		},
 		{"libvirt.connection_uri", "libvirt.connection_uri", nil},
 		{"libvirt.cpu_models libvirt.cpu_model", "libvirt.cpu_models", nil},
 		{

@@ -88,7 +88,8 @@ func Send[Message any](s *Stream, message Message) error {
 	if err != nil {
 		return err
 	}
-	return s.write(encoded)
+	// A decoder needs the byte after a string or a number to see that it has ended.
+	return s.write(append(encoded, '\n'))
 }
 
 // Receive reads one message. The two ends must take turns.
