@@ -39,7 +39,7 @@ func TestThreeHostsAreMaintainedWithTheirGuestsDataIntact(t *testing.T) {
 
 	_, err := c.try("ferry", "host", "maintain", "host*", "--script", "patch", "--reboot")
 	require.ErrorContains(t, err, "--yes")
-	summary := c.run("ferry", "host", "maintain", "host*", "--script", "patch", "--reboot", "--yes")
+	summary := c.run("ferry", "host", "maintain", "host*", "--script", "patch", "--reboot", "--yes", "--mode", "cold")
 	assert.Regexp(t, `Moves +2, .*\nGuests restarted +2\nHosts done +host3, host1, host2\n`, summary)
 	assert.Equal(t, []string{"host3", "host1", "host2"}, strings.Fields(c.run("cat", log)))
 	assert.NotEqual(t, bootID, c.read("run", "host1.boot_id"))
@@ -54,7 +54,7 @@ func TestThreeHostsAreMaintainedWithTheirGuestsDataIntact(t *testing.T) {
 	// A guest that only sits in its firmware counts as running too.
 	c.admin.Upload(`{"name": "blank", "disk_format": "raw", "os_shutdown_timeout": "0"}`, make([]byte, 1<<20))
 	lifeless := c.bootOn("host2")
-	_, err = c.try("ferry", "host", "drain", "host2", "--life-timeout", "3s")
+	_, err = c.try("ferry", "host", "drain", "host2", "--mode", "cold", "--life-timeout", "3s")
 	require.ErrorContains(t, err, "showed no sign of life")
 	assert.Equal(t, "host2", lifeless.Host())
 	assert.Contains(t, c.run("ferry", "doctor"), "quarantine")

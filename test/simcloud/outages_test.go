@@ -321,11 +321,9 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 					targets, _ := r.discoverSteps(s)
 					for _, target := range targets {
 						// A cleanup task does not block any server, so an outage during one strands nobody.
-						if target.host == "" || target.step == "tidy/retire" ||
-							tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
+						if target.host == "" || target.step == "tidy/retire" || !firstTry(tried, target.step) {
 							continue
 						}
-						tried[target.step] = true
 						for _, o := range outagesOf(target) {
 							r.runOutage(s, target.step, o)
 							trials++

@@ -399,8 +399,18 @@ func (r *trial) try(s scenario, step string, m stepFault) []operationdb.State {
 	return endings
 }
 
-// The steps are found by watching the scenarios, so a new step is tested with no change here. Each is tried
-// in the first scenario that reaches it, or in all of them if EVERY_SCENARIO is set, as it is in `make soak`.
+// coldMoveStep matches the steps of a live migration that run the same code as those of a cold move.
+var coldMoveStep = regexp.MustCompile("^live_move/(check_source|prep_resize|send_base)$")
+
+// firstTry has each step tried in the first scenario that reaches it, or in all of them if EVERY_SCENARIO is
+// set, as it is in `make soak`.
+func firstTry(tried map[string]bool, step string) bool {
+	repeat := tried[step] || coldMoveStep.MatchString(step)
+	tried[step] = true
+	return !repeat || os.Getenv("EVERY_SCENARIO") != ""
+}
+
+// The steps are found by watching the scenarios, so a new step is tested with no change here.
 // SCENARIO selects scenarios by a regular expression.
 func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 	services.Need(t, "a long time")
@@ -456,10 +466,9 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 						continue
 					}
 					reached.Store(target.step, true)
-					if tried[target.step] && os.Getenv("EVERY_SCENARIO") == "" {
+					if !firstTry(tried, target.step) {
 						continue
 					}
-					tried[target.step] = true
 					faults := slices.Clone(stepFaults)
 					for _, call := range target.calls {
 						faults = append(faults, callFaults(call)...)
