@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 )
 
@@ -95,10 +94,7 @@ func (c *Client) ForceMove(ctx context.Context, moveID string) error {
 
 // StartMove is Resize or Migrate with Ferry's own options.
 func (c *Client) StartMove(ctx context.Context, serverID string, options MoveOptions) (Request, error) {
-	_, id, err := do[json.RawMessage](ctx, c, call{
-		method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "moves"), body: options,
-	})
-	return Request{ID: id, ServerID: serverID}, err
+	return c.postForServer(ctx, serverID, call{path: pathOf("servers", serverID, "moves"), body: options})
 }
 
 // PlanMove returns what StartMove would do, or the error that it would fail with, and changes nothing. If no

@@ -69,6 +69,11 @@ type Move struct {
 	Problem string `json:"problem,omitempty"`
 	// Live is set for a live migration.
 	Live *LiveMove `json:"live,omitempty"`
+	// Resize is set for a resize that was live, or that the server's metadata asked to be.
+	Resize *ResizeOutcome `json:"resize,omitempty"`
+	// KeptWrites means that a revert took the guest's writes back to the old host, for which it sent BytesReturned.
+	KeptWrites    bool  `json:"kept_writes,omitempty"`
+	BytesReturned int64 `json:"bytes_returned,omitempty"`
 	// Operations holds the move itself, then its latest confirm or revert. Lists leave it out.
 	Operations []Operation `json:"operations,omitempty"`
 }
@@ -81,8 +86,11 @@ type MoveOptions struct {
 	Host string `json:"host,omitempty"`
 	// NoForce undoes the move rather than cut the power of a guest that does not shut down in time.
 	NoForce bool `json:"no_force,omitempty"`
-	// Live migrates the guest while it runs. Such a move needs no confirm.
+	// Live migrates or resizes the guest while it runs, or refuses. A live migration needs no confirm.
 	Live bool `json:"live,omitempty"`
+	// GrowFilesystem has the guest agent grow the last partition of the root disk and its filesystem, once a live
+	// resize is confirmed.
+	GrowFilesystem bool `json:"grow_filesystem,omitempty"`
 }
 
 // MovePlan is what a move would do if it began now.
@@ -97,6 +105,8 @@ type MovePlan struct {
 	OffSeconds float64 `json:"off_seconds"`
 	// Live is set for a live migration. Bytes then includes the memory, and what the guest is expected to change.
 	Live *LivePlan `json:"live,omitempty"`
+	// Resize is set for a resize. One that is live and changes host has Live too.
+	Resize *ResizePlan `json:"resize,omitempty"`
 	Explanation
 }
 

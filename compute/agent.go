@@ -154,6 +154,7 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 	a.guests = guest.NewHost(guest.Options{
 		Hypervisor: driver.Hypervisor, Journal: records, Store: store, Health: a.health, RevokeTicket: receiver.Revoke,
 		BootID: strings.TrimSpace(string(bootID)), StatePath: statePath, Simulated: simulated, Log: a.log,
+		LiveResize: cfg.LiveResize,
 	})
 	a.moves = &migrate.Service{
 		Guests: a.guests, Store: store, Sender: transfer.NewSender(int64(cfg.Transfer.Bandwidth), stall),
@@ -178,6 +179,8 @@ func (a *agent) addHandlers() {
 	rpc.Handle(a.node, wire.ProbeLife, a.guests.ProbeLife)
 	rpc.Handle(a.node, wire.DescribeCopy, a.guests.DescribeCopy)
 	rpc.Handle(a.node, wire.ListForeignDomains, a.guests.ListForeignDomains)
+	rpc.Handle(a.node, wire.CheckLiveResize, a.guests.CheckLiveResize)
+	rpc.Handle(a.node, wire.CountWrites, a.guests.CountWrites)
 	rpc.Handle(a.node, wire.MeasureCopy, a.moves.MeasureCopy)
 	rpc.Handle(a.node, wire.FindFiles, a.moves.FindFiles)
 	rpc.Handle(a.node, wire.FindDisks, a.moves.FindDisks)

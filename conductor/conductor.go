@@ -78,6 +78,8 @@ func Run(
 	handleDryRuns(node, lifecycles, moves)
 	rpc.HandleAction(node, wire.ConfirmResize, moves.Confirm)
 	rpc.HandleAction(node, wire.RevertResize, moves.Revert)
+	rpc.HandleAction(node, wire.ConfirmWithOptions, moves.ConfirmWithOptions)
+	rpc.HandleAction(node, wire.RevertWithOptions, moves.RevertWithOptions)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
 	rpc.HandleAction(node, wire.EvacuateServer, evacuation.New(gate, agentClient, placer, cleanups, cfg).Evacuate)
 	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient, cleanups).Adopt)
@@ -131,5 +133,6 @@ func handleDryRuns(node *rpc.Node, lifecycles *lifecycle.Service, moves *move.Se
 	rpc.Handle(node, wire.DescribeServer, lifecycles.Describe)
 	rpc.Handle(node, wire.PlanMove, moves.Plan)
 	rpc.Handle(node, wire.PlanLiveMigration, moves.Plan)
+	rpc.Handle(node, wire.PlanRevert, moves.PlanRevert)
 	rpc.Handle(node, wire.DescribeMove, moves.Describe)
 }

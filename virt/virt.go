@@ -28,6 +28,7 @@ type Driver struct {
 type Hypervisor interface {
 	Pauser
 	Migrator
+	Resizer
 	Adopter
 	DefinitionChecker
 	Describe(ctx context.Context, freshness Freshness) (Host, error)
@@ -38,8 +39,8 @@ type Hypervisor interface {
 	// Inspect returns the zero Guest if there is none. It first waits for a SnapshotDisks that is under way,
 	// but not for a migration. A guest that is still arriving has no Files.
 	Inspect(ctx context.Context, id string) (Guest, error)
-	// Define creates a stopped guest, or replaces a stopped guest's definition. It returns the pinned hardware,
-	// from which any host can define the same guest.
+	// Define creates a stopped guest, or replaces the definition from which a guest next starts. It returns the
+	// pinned hardware, from which any host can define the same guest.
 	Define(ctx context.Context, definition Definition) (vm.Hardware, error)
 	Undefine(ctx context.Context, id string) error
 	// SaveTPM writes the state of the guest's TPM to the definition's TPM file. It does nothing unless the
@@ -109,6 +110,8 @@ type Guest struct {
 	Suspended bool
 	// Files are those that the guest writes to: the top layer of each disk.
 	Files []string
+	// Size is what one of Ferry's guests has been given, if it is running. Only List is sure to say so.
+	Size vm.Compute
 	// Uses is filled in for guests that are not Ferry's.
 	Uses cloud.Resources
 }
@@ -125,6 +128,10 @@ type Definition struct {
 	Console  string
 	// DisabledCPUFeatures are features of the pinned CPU that the host no longer has. They are disabled in the guest.
 	DisabledCPUFeatures []string `json:"-"`
+	// Limit is the size to which the guest may grow while it runs.
+	Limit vm.Compute `json:",omitzero"`
+	// Resizing means that the running guest need not have the machine's vCPUs and memory.
+	Resizing bool `json:"-"`
 }
 
 // Disk is the file that a guest writes to, and which of the server's disks that is.
@@ -163,6 +170,23 @@ type DiskTool interface {
 	Grow(ctx context.Context, path string, size int64) error
 	// Check fails if the layer's tables are damaged.
 	Check(ctx context.Context, path string) error
+	// OpenLayers reads a disk as its guest would, from these layers alone. They are listed from the lowest up.
+	OpenLayers(ctx context.Context, layers []File) (LayerReader, error)
+	// Extract makes a layer that holds these parts of the disk whose top layer is from, and nothing else.
+	Extract(ctx context.Context, from File, size int64, parts []Extent, path string) error
+}
+
+// Extent is a part of a disk.
+type Extent struct{ Offset, Length int64 }
+
+// LayerReader reads the parts of a disk that some of its layers hold.
+type LayerReader interface {
+	// Extents lists those parts in order, zeroed ones included.
+	Extents() []Extent
+	// ReadAt fills in the parts that it can, and zeroes the rest. gaps lists that rest.
+	// sure is false if it could not read a part that it holds.
+	ReadAt(data []byte, offset int64) (gaps []Extent, sure bool, err error)
+	Close() error
 }
 
 // Header holds a layer's virtual size and the path of its backing file.

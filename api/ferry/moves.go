@@ -25,13 +25,14 @@ func (a *api) viewMoves(r *rest.Request, moves []serverdb.Move) ([]client.Move, 
 			OldFlavor: m.OldFlavor.Name, NewFlavor: m.NewFlavor.Name, CreatedAt: m.CreatedAt, WasRunning: m.WasRunning,
 			BytesSent: m.Figures.BytesSent, BytesSentOff: m.Figures.BytesSentOff,
 			ShutdownSeconds: m.Figures.Shutdown.Seconds(), OffSeconds: m.Figures.Off.Seconds(), ForcedOff: m.Figures.Forced,
+			KeptWrites: m.Figures.KeptWrites, BytesReturned: m.Figures.BytesReturned, Resize: viewResize(m),
 		}
 		problem := "the destination could not start the guest again"
-		if m.Kind == cloud.LiveMigration {
+		if m.Kind == cloud.LiveMigration || m.IsLiveResize() && m.Source != m.Destination {
 			view.ForcedOff, problem = false, "the guest could not be resumed"
 			view.Live = &client.LiveMove{
 				PauseSeconds: m.Figures.Pause.Seconds(), ThrottlePercent: m.Figures.ThrottlePercent, Forced: m.Figures.Forced,
-				InDoubt: m.Figures.InDoubt && m.Status == cloud.LiveRunning, Restarted: m.Figures.Restarted,
+				InDoubt: m.Figures.InDoubt && m.SendsMemory(), Restarted: m.Figures.Restarted,
 				WholeMemory: m.Figures.WholeMemory,
 			}
 		}
@@ -73,7 +74,7 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	view := views[0]
-	if progress := servers.LiveProgress(r.Context(), a.node, move); progress.PauseBudget > 0 {
+	if progress := servers.LiveProgress(r.Context(), a.node, move); progress.PauseBudget > 0 && view.Live != nil {
 		view.Live.Pass, view.Live.ThrottlePercent = progress.Pass, progress.ThrottlePercent
 		view.Live.PauseBudgetSeconds = progress.PauseBudget.Seconds()
 	}
@@ -114,8 +115,9 @@ func decodeMove(r *rest.Request) (wire.MoveRequest, error) {
 		err = r.Require(rest.Admin)
 	}
 	return wire.MoveRequest{
-		ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")},
+		ServerRequest: serverRequest(r),
 		FlavorID:      options.FlavorID, Host: options.Host, NoForce: options.NoForce, Live: options.Live,
+		GrowFilesystem: options.GrowFilesystem,
 	}, err
 }
 
@@ -149,6 +151,7 @@ func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
 		Bytes:       plan.Bytes,
 		OffSeconds:  plan.Off.Seconds(),
 		Live:        live,
+		Resize:      (*client.ResizePlan)(plan.Resize),
 		Explanation: viewExplanation(r, plan.Explanation),
 	}), err
 }

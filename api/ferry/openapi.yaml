@@ -78,6 +78,35 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/MovePlan"}}}}}}
         default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/confirm:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Confirm a move, with options that Nova lacks."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ConfirmOptions"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/revert:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Revert a move, with options that Nova lacks."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RevertOptions"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/revert/dry-run:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Say what a plain revert would drop, and change nothing."
+      x-role: member
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/RevertPlan"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /moves:
     get:
       summary: "List moves, newest first."

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/db/serverdb"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
@@ -15,7 +14,7 @@ const progressTimeout = time.Second
 // LiveProgress asks the source how far a live migration has come. The progress is zero for any other move, and
 // if the source does not answer at once.
 func LiveProgress(ctx context.Context, node *rpc.Node, move serverdb.Move) wire.MigrationProgress {
-	if move.Status != cloud.LiveRunning {
+	if !move.SendsMemory() {
 		return wire.MigrationProgress{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, progressTimeout)

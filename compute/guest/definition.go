@@ -16,10 +16,11 @@ import (
 )
 
 func (g *Guest) definitionOf(c journal.Copy) virt.Definition {
-	dir := g.Files.Dir(c)
+	dir, room := g.Files.Dir(c), g.host.LiveResize
 	definition := virt.Definition{
 		ID: g.ID, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), AuxFiles: map[string]string{},
 		DisabledCPUFeatures: g.host.cpu.withdrawnFrom(c.Machine.Hardware),
+		Limit:               c.Machine.Limit(room.HeadroomFactor, vm.Compute{VCPUs: room.MaxVCPUs, RAMMiB: room.MaxMemoryMB}),
 	}
 	for _, role := range disks.AuxRoles(c) {
 		if role != layers.Swap {
@@ -94,7 +95,11 @@ func (g *Guest) Validate(ctx context.Context, c journal.Copy) error {
 // RequireUnchanged refuses a domain that somebody has edited. The next definition is made from the pin, so
 // the edit would be lost.
 func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
-	changes, err := g.hypervisor.Changes(ctx, g.definitionOf(c))
+	return g.requireAsDefined(ctx, g.definitionOf(c))
+}
+
+func (g *Guest) requireAsDefined(ctx context.Context, definition virt.Definition) error {
+	changes, err := g.hypervisor.Changes(ctx, definition)
 	if err != nil || len(changes) == 0 {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/build"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -33,6 +34,7 @@ type Options struct {
 	RevokeTicket func(ticket string)
 	// BootID names the host's present boot, and StatePath is the agent's state directory.
 	BootID, StatePath string
+	LiveResize        config.LiveResize
 	// Simulated is true if the guests are simulated, and so have no network on which they could be probed.
 	Simulated bool
 	Log       *slog.Logger
@@ -98,6 +100,9 @@ func (h *Host) Handlers() []tasks.Handler {
 		tasks.Method(wire.Spawn, open, (*Guest).spawn, "the host could not build the server"),
 		tasks.Method(wire.PowerOn, open, (*Guest).powerOn, "the host could not start the guest").BesideBackground(),
 		tasks.Action(wire.PowerOff, open, (*Guest).powerOff, "the host could not stop the guest").BesideBackground(),
+		tasks.Method(wire.HotPlug, open, (*Guest).hotPlug, "the host could not resize the guest"),
+		tasks.Method(wire.GrowDisks, open, (*Guest).growDisks, "the host could not grow the disks"),
+		tasks.Action(wire.GrowFilesystem, open, (*Guest).growFilesystem, "the guest could not grow its filesystem"),
 		tasks.Action(wire.Halt, open, (*Guest).halt, "the host could not stop the guest"),
 		Activation(wire.Restore, h, (*Guest).restore, "the host could not bring the guest back"),
 		tasks.Action(wire.Merge, open, (*Guest).merge, "the disk's layers could not be merged").Yields(),

@@ -95,7 +95,7 @@ func (h *Host) Inventory(ctx context.Context) (wire.Inventory, error) {
 	for _, domain := range domains {
 		byID[domain.ID] = domain
 		inventory.Domains = append(inventory.Domains,
-			wire.InventoryDomain{ID: domain.ID, Copy: domain.Copy, Running: domain.Running})
+			wire.InventoryDomain{ID: domain.ID, Copy: domain.Copy, Running: domain.Running, Size: domain.Size})
 	}
 	for serverID, c := range h.Journal.Copies() {
 		inventory.Copies = append(inventory.Copies, h.Store.Of(serverID).Describe(c, byID[serverID]))

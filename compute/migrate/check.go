@@ -9,7 +9,6 @@ import (
 
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/cloud"
-	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
 )
@@ -85,11 +84,5 @@ func (m *move) requireMovable(ctx context.Context, c journal.Copy, sizes map[str
 	if err := cmp.Or(m.guest.RequireUnchanged(ctx, c), m.guest.SaveTPM(ctx, c)); err != nil {
 		return err
 	}
-	chains, err := m.files.Chains(c)
-	for disk, chain := range chains {
-		if err := layers.CheckGrowth(chain.Files, sizes[disk]); err != nil {
-			return fault.Hide(fault.Conflict, "the server's "+disk+" disk cannot grow as it is", err)
-		}
-	}
-	return err
+	return m.guest.RequireGrowable(c, sizes)
 }

@@ -84,6 +84,14 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 			return err
 		}
 	}
+	// A live resize that was not confirmed has not grown the disks yet.
+	c, running, err := m.guest.Load(ctx, c.ID)
+	if err == nil {
+		err = m.guest.GrowToMachine(ctx, c, running)
+	}
+	if err != nil {
+		return err
+	}
 	return m.guest.Activate(ctx, c.ID, !args.StayOff)
 }
 

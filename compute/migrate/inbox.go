@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 	"github.com/ferry/ferry/virt/space"
 )
@@ -39,6 +40,8 @@ func (m *move) openTicket(c journal.Copy) {
 	case c.Ticket == "" || c.Role != journal.Incoming:
 	case c.Live:
 		m.service.Receiver.Admit(c.Ticket, liveInbox{files, m.service})
+	case c.Replaces != "" && !c.Borrowed:
+		m.service.Receiver.Admit(c.Ticket, returnInbox{files})
 	default:
 		m.service.Receiver.Admit(c.Ticket, files)
 	}
@@ -56,7 +59,7 @@ func (in inbox) Expect(ctx context.Context, name string, size, allocated int64) 
 		return path, err
 	}
 	_, n, _ := layers.Parse(name)
-	if n > 0 || strings.HasSuffix(name, rawSuffix) {
+	if n > 0 || c.Planned != nil || strings.HasSuffix(name, rawSuffix) {
 		allocated *= 2 // The file lies beside the overlay while it is merged or converted into it.
 	}
 	return path, in.store.Reserve(ctx, in.files.Dir(c).Path, max(allocated-space.Used(path), 0))
@@ -109,10 +112,11 @@ func (in inbox) Accept(ctx context.Context, name, path string) error {
 	if header.Size > size {
 		return fmt.Errorf("%s holds %d bytes, more than the flavor's %d", name, header.Size, size)
 	}
-	if n == 0 {
+	// A disk that lies over a kept copy's gets only changes, from its first layer on.
+	if n == 0 && c.Planned[disk] == "" {
 		err = in.acceptOverlay(ctx, in.files.Dir(c), disk, path, size)
 	} else {
-		err = in.acceptLayer(ctx, in.files.Dir(c), disk, path)
+		err = in.acceptLayer(ctx, in.files.Dir(c).Layer(c.Tops[disk]), path)
 	}
 	if err != nil {
 		return err
@@ -140,8 +144,7 @@ func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, disk, path st
 
 // acceptLayer commits a layer into the overlay. It rebases the layer first, because its header still names
 // the source's overlay and a commit would write there.
-func (in inbox) acceptLayer(ctx context.Context, dir layers.Dir, disk, path string) error {
-	overlay := dir.Layer(layers.Name(disk, 0))
+func (in inbox) acceptLayer(ctx context.Context, overlay virt.File, path string) error {
 	if err := in.store.Tool.Rebase(ctx, path, overlay); err != nil {
 		return err
 	}

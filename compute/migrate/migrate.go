@@ -58,6 +58,7 @@ func (s *Service) Handlers() []tasks.Handler {
 	return []tasks.Handler{
 		tasks.Method(wire.CheckCopy, open, (*move).checkCopy, "the server's disk did not pass its check"),
 		tasks.Method(wire.PrepResize, open, (*move).prepResize, "the destination could not get ready"),
+		tasks.Method(wire.PrepReturn, open, (*move).prepReturn, "the old host could not get ready"),
 		tasks.Method(wire.SendBase, open, (*move).sendBase, "the base image could not be sent"),
 		tasks.Method(wire.Precopy, open, (*move).precopy, "the disk could not be copied"),
 		tasks.Method(wire.ResizeInstance, open, (*move).resizeInstance, "the server could not leave its host"),

@@ -1,8 +1,10 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 
 	"github.com/ferry/ferry/compute/disks"
@@ -19,6 +21,7 @@ import (
 type upload struct {
 	sender   *transfer.Sender
 	peer     wire.Peer
+	store    *disks.Store
 	files    disks.Files
 	progress *tasks.Progress
 
@@ -32,7 +35,8 @@ type namedFile struct{ name, path string }
 
 func (m *move) uploadTo(peer wire.Peer) *upload {
 	return &upload{
-		sender: m.service.Sender, peer: peer, files: m.files, progress: m.guest.Progress, delivered: map[string]int{},
+		sender: m.service.Sender, peer: peer, store: m.service.Store, files: m.files, progress: m.guest.Progress,
+		delivered: map[string]int{},
 	}
 }
 
@@ -44,12 +48,25 @@ func (u *upload) sendLayers(ctx context.Context, c journal.Copy, guestIsOff bool
 	if err != nil {
 		return err
 	}
+	var changes map[string]string
+	// These are the disks whose overlays have stopped changing, and have yet to be sent.
+	due := maps.Clone(chains)
+	maps.DeleteFunc(due, func(disk string, chain layers.Chain) bool {
+		return u.delivered[disk] > 0 || len(chain.Files) == 1 && !guestIsOff
+	})
+	if u.peer.Compare != "" && len(due) > 0 {
+		changes, err = u.findChanges(ctx, c, due)
+		if err != nil {
+			return err
+		}
+	}
 	var files []namedFile
 	for disk, chain := range chains {
 		ready := len(chain.Files)
 		if !guestIsOff {
 			ready--
 		}
+		chain.Files[0].Path = cmp.Or(changes[disk], chain.Files[0].Path)
 		for n := u.delivered[disk]; n < ready; n++ {
 			name := layers.Name(disk, n)
 			if chain.Files[n].Format == cloud.Raw {

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/build"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -120,6 +121,9 @@ func (chk *checker) expected(host *hostView, server serverdb.Server, at expected
 		problem(kindPower, "is shown as %s, but its guest is %s",
 			server.Status(), map[bool]string{true: "running", false: "off"}[domain.Running]).
 			repairBy("record the guest's real state")
+	case !domain.Size.Within(vm.Compute{VCPUs: at.holds.VCPUs, RAMMiB: at.holds.RAMMiB}):
+		problem("size", "runs with %s, which is more than it is charged", domain.Size).
+			advise("stop and start it, or take back with virsh what was added outside Ferry")
 	case c.Layered && !undecided:
 		f := chk.note("layers", host.Name, server.ID, "has a disk of several layers, which is whole but slower")
 		if server.VMState == cloud.Suspended {

@@ -39,7 +39,8 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 		return cmp.Or(err,
 			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
 			moves().
-				Where("status = ? AND old_copy = (SELECT copy FROM servers WHERE servers.id = server_id)", cloud.Reverting).
+				Where("status = ? AND old_copy <> new_copy", cloud.Reverting).
+				Where("old_copy = (SELECT copy FROM servers WHERE servers.id = server_id)").
 				Update("status", cloud.Reverted).Error,
 			moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).
 				Update("status", cloud.MoveFinished).Error,

@@ -154,7 +154,9 @@ func (v *view) expectedCopies(server serverdb.Server) (expected []expectedCopy) 
 		return nil
 	}
 	expected = append(expected, expectedCopy{server.Host, server.Copy, server.Flavor.Needs(server.Image.Base), true})
-	if m, ok := v.undecided[server.ID]; ok {
+	if m, ok := v.undecided[server.ID]; ok && m.IsLiveResize() {
+		expected[0].holds = expected[0].holds.Max(m.OldFlavor.Needs(server.Image.Base))
+	} else if ok {
 		expected = append(expected, expectedCopy{m.Source, m.OldCopy, m.OldFlavor.Needs(server.Image.Base), false})
 	}
 	return expected

@@ -323,7 +323,8 @@ func (s *Service) closeOpenWork(req *admission.Request, pos endpoint.Position) e
 	server := pos.Guest.AsServer(req.Server.ID, pos.Running)
 	server.VMState = cloud.PowerState(pos.Running)
 	err := cmp.Or(db.Update(req.Tx, &server, append(endpoint.Columns(), "vm_state")...),
-		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.FinalStatus}, "status"))
+		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: pos.FinalStatus}, "status"),
+		pos.DropThird(req, s.cleanup))
 	if err != nil || pos.Other.Copy == "" {
 		return err
 	}

@@ -74,7 +74,8 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 		undecided, err := db.All[serverdb.Move](read.Where("status = ? AND ? IN (source, destination)",
 			cloud.MoveFinished, task.Host))
 		for _, m := range undecided {
-			if w.options.ConfirmPending && err == nil {
+			// A live resize leaves nothing on its source.
+			if w.options.ConfirmPending && err == nil && (!m.IsLiveResize() || m.Destination == task.Host) {
 				if asked[m.ID] {
 					return false, fault.New(fault.Conflict, "move %s could not be confirmed; see `ferry move show %[1]s`", m.UUID)
 				}

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
@@ -39,14 +40,19 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 	if err != nil || plan == nil {
 		return err
 	}
-	return s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
+	return s.preferLive(ctx, plan, func(plan *draft) error { return s.place(ctx, plan) })
+}
+
+func (s *Service) place(ctx context.Context, plan *draft) error {
+	request := plan.request
+	return plan.explain(s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
 		if request.NoDiskCopy {
 			if err := s.requireShared(ctx, request.ServerID, plan.moveState, offer.Host); err != nil {
 				return err
 			}
 		}
 		return s.Admit(ctx, request.ServerRequest, func(req *admission.Request) error { return s.admit(req, plan, offer) })
-	})
+	}))
 }
 
 // draft is a plan that was made without a lock, so it holds only for one generation of its server.
@@ -54,6 +60,11 @@ type draft struct {
 	*moveState
 	request    wire.MoveRequest
 	generation int64
+	// wantsLive means that the server's metadata asks for a live resize, and the request does not.
+	wantsLive bool
+	// resized is the machine that a live resize ends with. whyStay says why it may not migrate on the way.
+	resized vm.Machine
+	whyStay string
 }
 
 // draft checks and plans a move. It returns nil for a request that has been admitted before.
@@ -61,22 +72,31 @@ func (s *Service) draft(ctx context.Context, request wire.MoveRequest) (d *draft
 	err = s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
 		d = &draft{request: request, generation: req.Server.Generation}
 		d.moveState, err = s.plan(req, request)
+		if err != nil || request.FlavorID == "" {
+			return err
+		} else if request.Live {
+			return s.planLiveResize(req, d)
+		}
+		d.wantsLive, err = wantsLiveResize(&req.Server)
 		return err
 	})
 	if err != nil || d == nil {
 		return d, err
 	}
-	return d, s.checkDemands(ctx, request, d.moveState)
+	return d, s.checkDemands(ctx, d)
 }
 
 // checkDemands may call the scheduler or the source, so it must run outside the database's transaction.
-func (s *Service) checkDemands(ctx context.Context, request wire.MoveRequest, m *moveState) error {
-	if request.Live {
-		return s.requireNoBlocker(ctx, request.ServerID, m.Old.Host)
-	} else if request.FlavorID == "" {
+func (s *Service) checkDemands(ctx context.Context, d *draft) error {
+	if d.request.FlavorID == "" && d.Live {
+		return s.requireNoBlocker(ctx, d.request.ServerID, d.Old.Host)
+	} else if d.request.FlavorID == "" {
 		return nil
 	}
-	return s.placer.Check(ctx, demand.ExtraSpec, m.New.Flavor.ExtraSpecs)
+	if err := s.placer.Check(ctx, demand.ExtraSpec, d.New.Flavor.ExtraSpecs); err != nil || !d.Live {
+		return err
+	}
+	return s.checkLiveResize(ctx, d)
 }
 
 func (s *Service) admit(req *admission.Request, d *draft, offer placement.Offer) error {
@@ -88,9 +108,12 @@ func (s *Service) admit(req *admission.Request, d *draft, offer placement.Offer)
 }
 
 func operationOf(request wire.MoveRequest) *operation.Operation {
-	if request.Live {
+	switch {
+	case request.Live && request.FlavorID == "":
 		return operation.LiveMigrate
-	} else if request.FlavorID == "" {
+	case request.Live:
+		return operation.LiveResize
+	case request.FlavorID == "":
 		return operation.Migrate
 	}
 	return operation.Resize
@@ -103,7 +126,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 		return nil, err
 	}
 	flavor, stay := server.Flavor, wire.StayNever
-	if op == operation.Resize {
+	if request.FlavorID != "" {
 		wanted, err := flavors.Get(req.Tx, req.Caller, request.FlavorID)
 		if err != nil {
 			return nil, fault.AsInvalid(err)
@@ -133,6 +156,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 		DiskConfig:      cmp.Or(request.DiskConfig, server.DiskConfig),
 		NoForce:         request.NoForce,
 		Live:            request.Live,
+		Running:         server.Running,
 		ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 	}
 	m.Scripts, err = s.pinScripts(req.Tx)
@@ -158,7 +182,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 	}
 	// A move crosses zones only if it names the host, and only if the server's owner asked for no zone.
 	m.Placement.Host, m.Placement.Zone = request.Host, server.RequestedZone
-	if request.Host == server.Host && op != operation.Resize {
+	if request.Host == server.Host && request.FlavorID == "" {
 		return nil, fault.New(fault.Invalid, "Instance %s is already on %s; a migration needs another host.",
 			server.ID, server.Host)
 	}
@@ -202,7 +226,7 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 
 // begin stores the claim, the move's record, its operation and the task state together.
 func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
-	if operationOf(request) == operation.Resize {
+	if request.FlavorID != "" {
 		err := cmp.Or(quotas.Lock(req.Tx, req.Server.ProjectID), quotas.AdmitResize(req.Tx, &req.Server, m.New.Flavor))
 		if err != nil {
 			return err
@@ -222,14 +246,20 @@ func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m move
 		}
 		m.Unqueued = err == nil
 	}
-	if m.Live {
-		return endpoint.Start(req, s.live, operation.LiveMigrate, &m, cloud.LiveMigration)
-	}
-	kind := cloud.Resize
-	if operationOf(request) == operation.Migrate {
+	op, workflow, kind := operationOf(request), s.move, cloud.Resize
+	switch op {
+	case operation.LiveMigrate:
+		workflow, kind = s.live, cloud.LiveMigration
+	case operation.LiveResize:
+		workflow = s.liveResize
+	case operation.Migrate:
 		kind = cloud.Migration
 	}
-	return endpoint.Start(req, s.move, operationOf(request), &m, kind)
+	err := endpoint.Start(req, workflow, op, &m, kind)
+	if err != nil || m.Figures.Resize == (serverdb.ResizeFigures{}) {
+		return err
+	}
+	return m.record(req.Tx, cloud.PreMigrating)
 }
 
 // Cancel undoes a move that is under way, unless the destination may already have started the guest.

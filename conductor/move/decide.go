@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -38,6 +39,13 @@ type decisionState struct {
 	// Repin lets a revert record the old copy's hardware again.
 	Repin repin.Record `json:"repin,omitzero"`
 
+	// Figures are those of a live resize, which its decision updates. Restart allows that to restart the guest,
+	// with ShutdownTimeout for it to stop. Base gives the root disk's size if the flavor does not.
+	Figures         serverdb.MoveFigures `json:"figures,omitzero"`
+	Restart         bool                 `json:"restart,omitempty"`
+	ShutdownTimeout time.Duration        `json:"shutdown_timeout,omitempty"`
+	Base            cloud.Base           `json:"base,omitzero"`
+
 	// decidedBefore means that an earlier confirm or revert of this move has failed. It is not stored.
 	decidedBefore bool
 }
@@ -59,7 +67,9 @@ func (s *Service) Confirm(ctx context.Context, request wire.ServerRequest) error
 }
 
 func (s *Service) startConfirm(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
-	if !d.decidedBefore {
+	if d.Figures.Resize.Live {
+		return cloud.Confirming, admission.Start(req, s.liveConfirm, operation.LiveConfirm, d)
+	} else if !d.decidedBefore {
 		return cloud.Confirming, admission.Start(req, s.confirm, operation.Confirm, d)
 	}
 	reverts, err := db.All[operationdb.Operation](req.Tx.Select("failure").
@@ -85,6 +95,8 @@ func (s *Service) Revert(ctx context.Context, request wire.ServerRequest) error 
 func (s *Service) startRevert(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 	if _, err := req.RequireUp(operation.Revert, "former host", d.Old.Host); err != nil {
 		return "", err
+	} else if d.Figures.Resize.Live {
+		return cloud.Reverting, admission.Start(req, s.liveRevert, operation.LiveRevert, d)
 	}
 	return cloud.Reverting, admission.Start(req, s.revert, operation.Revert, d)
 }
@@ -94,7 +106,7 @@ func (s *Service) decide(
 ) error {
 	return s.Admit(ctx, request, func(req *admission.Request) error {
 		if op == operation.Revert {
-			if err := supersedeForRevert(req); err != nil {
+			if err := s.supersedeForRevert(req); err != nil {
 				return err
 			}
 		}
@@ -105,17 +117,20 @@ func (s *Service) decide(
 		if err != nil {
 			return err
 		}
-		m, err := db.One[serverdb.Move](req.Tx.Where("server_id = ? AND status = ?", req.Server.ID, cloud.MoveFinished).
-			Order("server_id DESC, id DESC"), db.ErrNoRow)
+		m, err := undecidedMove(req)
 		if err != nil {
 			return err
 		}
 		older, newer := endpoint.OfMove(m, req.Server.Image.Base)
-		m.Status, err = start(req, decisionState{
+		d := decisionState{
 			Pair:    endpoint.Pair{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
 			Running: req.Server.Running, RanOnNew: req.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
 			decidedBefore: m.DecisionID != 0,
-		})
+		}
+		if m.IsLiveResize() {
+			d.Figures, d.Base = m.Figures, req.Server.Image.Base
+		}
+		m.Status, err = start(req, d)
 		if err != nil {
 			return err
 		}
@@ -124,8 +139,13 @@ func (s *Service) decide(
 	})
 }
 
+func undecidedMove(req *admission.Request) (serverdb.Move, error) {
+	return db.One[serverdb.Move](req.Tx.Where("server_id = ? AND status = ?", req.Server.ID, cloud.MoveFinished).
+		Order("server_id DESC, id DESC"), db.ErrNoRow)
+}
+
 // supersedeForRevert ends an operation that waits to start the new copy on a host that is dead.
-func supersedeForRevert(req *admission.Request) error {
+func (s *Service) supersedeForRevert(req *admission.Request) error {
 	if req.Server.OperationID == 0 || req.Server.VMState != cloud.Resized {
 		return nil
 	}
@@ -145,6 +165,7 @@ func supersedeForRevert(req *admission.Request) error {
 	return errors.Join(
 		runner.Supersede(req.Tx, pos.Op.ID, fault.New(fault.Cancelled, "the move was reverted")),
 		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: cloud.MoveFinished}, "status"),
+		pos.DropThird(req, s.cleanup),
 	)
 }
 

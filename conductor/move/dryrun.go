@@ -1,54 +1,68 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/ferry/ferry/catalog/images"
-	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
 // Plan runs Move's checks and scheduling without taking a claim, and then asks the two hosts for an estimate.
 // If no host fits, that is not an error: the plan's explanation says why.
-func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (wire.MovePlan, error) {
-	m, err := s.preview(ctx, request)
+func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (plan wire.MovePlan, err error) {
+	d, err := s.preview(ctx, request)
 	if err != nil {
-		return wire.MovePlan{}, err
+		return plan, err
 	}
-	host, explanation, err := s.placer.DryRun(ctx, s.DB, m.Placement)
-	if err != nil || host == "" {
-		return wire.MovePlan{Source: m.Old.Host, Explanation: explanation}, err
+	err = s.preferLive(ctx, d, func(d *draft) (err error) {
+		plan, err = s.dryRun(ctx, d)
+		if refusal := plan.Explanation.Refusal; err == nil && refusal != nil && d.Live != request.Live {
+			return d.explain(refusal)
+		}
+		return err
+	})
+	return plan, err
+}
+
+func (s *Service) dryRun(ctx context.Context, d *draft) (plan wire.MovePlan, err error) {
+	host, explanation, err := s.placer.DryRun(ctx, s.DB, d.Placement)
+	plan.Source, plan.Destination, d.New.Host, d.WasRunning = d.Old.Host, host, host, d.Running
+	if err == nil && host != "" && (!d.Live || !d.InPlace()) {
+		plan, err = s.estimate(ctx, d.request.ServerID, d.moveState)
 	}
-	m.New.Host = host
-	plan, err := s.estimate(ctx, request.ServerID, m)
 	plan.Explanation = explanation
+	if explanation.Refusal != nil {
+		plan.Explanation.Refusal = fault.From(d.explain(explanation.Refusal))
+	}
+	if d.request.FlavorID != "" {
+		plan.Resize = &wire.ResizePlan{Live: d.Live}
+	}
+	if plan.Resize != nil && !d.Live {
+		plan.Resize.WhyCold = cmp.Or(d.Figures.Resize.WhyCold, "A live resize was not asked for.")
+	}
 	return plan, err
 }
 
 // Describe returns the request that Move would send to the scheduler.
 func (s *Service) Describe(ctx context.Context, request wire.MoveRequest) (wire.Placement, error) {
-	m, err := s.preview(ctx, request)
+	d, err := s.preview(ctx, request)
 	if err != nil {
 		return wire.Placement{}, err
 	}
-	return m.Placement, nil
+	return d.Placement, nil
 }
 
-func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*moveState, error) {
-	m := &moveState{}
-	err := s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
-		m, err = s.plan(req, request)
-		if err == nil {
-			m.WasRunning = req.Server.Running
-		}
-		return err
-	})
-	if err != nil {
-		return m, err
+// preview is draft for a request that stores nothing, and so is never a repeat.
+func (s *Service) preview(ctx context.Context, request wire.MoveRequest) (*draft, error) {
+	d, err := s.draft(ctx, request)
+	if err == nil && d == nil {
+		err = fault.New(fault.Conflict, "A request with this id has been carried out already.")
 	}
-	return m, s.checkDemands(ctx, request, m)
+	return d, err
 }
 
 func copyQuery(serverID, copyID string) wire.CopyQuery {

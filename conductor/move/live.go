@@ -117,7 +117,9 @@ func (s *Service) findGuest(ctx context.Context, run *moveRun) error {
 
 // recordHandover names the destination as the server's host, whatever becomes of the source afterwards.
 func recordHandover(tx *gorm.DB, run *moveRun) error {
-	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), run.State.New, true), run.State.record(tx, cloud.PostMigrating))
+	arrived := run.State.New
+	arrived.Flavor = run.State.Old.Flavor // A live resize has yet to change the guest.
+	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), arrived, true), run.State.record(tx, cloud.PostMigrating))
 }
 
 // finishOnDestination can do without a destination that dies, since the source still has the disks.

@@ -44,10 +44,10 @@ func WhyNotCold(server *serverdb.Server) string {
 func requireMode(request wire.MoveRequest, server *serverdb.Server, source hostdb.Host) error {
 	why, kind := WhyNotCold(server), "cold"
 	switch {
-	case request.Live && request.FlavorID != "":
-		return fault.New(fault.Invalid, "Ferry does not support a live resize.")
+	case request.GrowFilesystem && (!request.Live || request.FlavorID == ""):
+		return fault.New(fault.Invalid, "grow_filesystem is for a live resize. After a cold one, cloud-init grows it.")
 	case request.Live && request.NoForce:
-		return fault.New(fault.Invalid, "no_force is for a cold move; a live migration never cuts a guest's power.")
+		return fault.New(fault.Invalid, "no_force is for a cold move; a live one never cuts a guest's power.")
 	case request.FlavorID != "":
 		return nil
 	case request.Live:
@@ -94,7 +94,7 @@ func (s *Service) Force(ctx context.Context, request wire.CancelRequest) error {
 		return err
 	case !request.Caller.Admin():
 		return fault.New(fault.Forbidden, "Only an administrator may force a migration to complete.")
-	case record.Kind != cloud.LiveMigration || record.Status != cloud.LiveRunning:
+	case !record.SendsMemory():
 		return fault.New(fault.Conflict,
 			"Move %s cannot be forced to complete: only a live-migration that is running can, and this %s is %s.",
 			record.UUID, record.Kind, record.Status)

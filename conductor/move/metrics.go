@@ -17,6 +17,7 @@ func initMetrics() {
 	for _, outcome := range []string{outcomeDone, outcomeFailed, outcomeCancelled} {
 		metrics.Moves.WithLabelValues(outcome)
 		metrics.LiveMigrations.WithLabelValues(outcome)
+		metrics.LiveResizes.WithLabelValues(outcome)
 	}
 }
 
@@ -31,7 +32,9 @@ func recordMetrics(run *moveRun) {
 	metrics.Moves.WithLabelValues(outcome).Inc()
 	metrics.MoveBytes.WithLabelValues("running").Add(float64(max(figures.BytesSent-figures.BytesSentOff, 0)))
 	metrics.MoveBytes.WithLabelValues("off").Add(float64(max(figures.BytesSentOff, 0)))
-	if run.State.Live {
+	if figures.Resize.Live {
+		metrics.LiveResizes.WithLabelValues(outcome).Inc()
+	} else if run.State.Live {
 		metrics.LiveMigrations.WithLabelValues(outcome).Inc()
 	}
 	if figures.Pause > 0 {

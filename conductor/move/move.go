@@ -37,7 +37,9 @@ type moveState struct {
 	DiskConfig      string         `json:"disk_config"`
 	ShutdownTimeout time.Duration  `json:"shutdown_timeout"`
 	NoForce         bool           `json:"no_force"`
-	// Live marks a live migration. WasPaused means that its guest was paused when it began.
+	// Kept is the old copy, in a revert that keeps the guest's writes. Old is then the guest's copy.
+	Kept endpoint.Endpoint `json:"kept,omitzero"`
+	// Live marks a live migration or a live resize. WasPaused means that its guest was paused when it began.
 	Live      bool `json:"live,omitempty"`
 	WasPaused bool `json:"was_paused,omitempty"`
 	// Scripts holds the texts that the settings named when the move was admitted.
@@ -62,6 +64,9 @@ type moveRun = runner.Run[moveState]
 func (m *moveState) setDestination(host, zone string, generation int64) {
 	m.Machine = m.Machine.InZone(zone)
 	m.New.Host, m.New.Copy = host, vm.CopyID(generation, len(m.Placement.Tried)+1)
+	if m.Live && m.InPlace() {
+		m.New.Copy = m.Old.Copy
+	}
 }
 
 func source(m *moveState) string      { return m.Old.Host }
@@ -122,6 +127,9 @@ func setProgress(task cloud.TaskState, status cloud.MoveStatus) func(*gorm.DB, *
 }
 
 func (m *moveState) record(tx *gorm.DB, status cloud.MoveStatus) error {
+	if m.Figures.Resize.Live {
+		status = cmp.Or(resizeStatuses[status], status)
+	}
 	return db.Update(tx, &serverdb.Move{ID: m.MoveID, Status: status, Figures: m.Figures, Shared: m.Shared},
 		"status", "figures", "shared")
 }

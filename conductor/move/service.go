@@ -28,8 +28,8 @@ type Service struct {
 	// admitting counts the requests for moves that have not been answered.
 	admitting atomic.Int64
 
-	move, live      *runner.Workflow[moveState]
-	confirm, revert *runner.Workflow[decisionState]
+	move, live, liveResize, keepWrites       *runner.Workflow[moveState]
+	confirm, revert, liveConfirm, liveRevert *runner.Workflow[decisionState]
 }
 
 // New registers the workflows with the gate's runner.
@@ -42,6 +42,10 @@ func New(
 	s.live = runner.Register(gate.Runner, s.liveWorkflow())
 	s.confirm = runner.Register(gate.Runner, s.confirmWorkflow())
 	s.revert = runner.Register(gate.Runner, s.revertWorkflow())
+	s.liveResize = runner.Register(gate.Runner, s.liveResizeWorkflow())
+	s.liveConfirm = runner.Register(gate.Runner, s.liveConfirmWorkflow())
+	s.liveRevert = runner.Register(gate.Runner, s.liveRevertWorkflow())
+	s.keepWrites = runner.Register(gate.Runner, s.keepWritesWorkflow())
 	return s
 }
 

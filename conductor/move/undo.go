@@ -106,7 +106,7 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 		} else if again {
 			m.New.Host, m.Prepared, m.Shared, m.Unqueued = "", wire.PrepResizeResult{}, false, false
 			restart := setProgress(cloud.ResizePrep, cloud.PreMigrating)
-			if m.Live {
+			if m.Live && !m.Figures.Resize.Live {
 				restart = setProgress(cloud.LiveMigrating, cloud.LiveQueued)
 			}
 			return true, errors.Join(db.Update(tx, &serverdb.Move{ID: m.MoveID}, "has_slots"), restart(tx, run))

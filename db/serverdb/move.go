@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // Move is a resize, a migration or an evacuation, from its admission to its end.
@@ -55,5 +56,31 @@ type MoveFigures struct {
 	// that the guest was paused early, on request.
 	Forced bool `json:"forced,omitempty"`
 	// Problem says why a guest that may have run on the destination is not running there.
-	Problem string `json:"problem,omitempty"`
+	Problem string        `json:"problem,omitempty"`
+	Resize  ResizeFigures `json:"resize,omitzero"`
+	// KeptWrites means that a revert took the guest's writes back to the old host, for which it sent BytesReturned.
+	KeptWrites    bool  `json:"kept_writes,omitempty"`
+	BytesReturned int64 `json:"bytes_returned,omitempty"`
+}
+
+// ResizeFigures records whether a resize was live, and what the guest made of it.
+type ResizeFigures struct {
+	Live bool `json:"live,omitempty"`
+	// WhyCold is set if the server's metadata asked for a live resize in vain.
+	WhyCold        string `json:"why_cold,omitempty"`
+	GrowFilesystem bool   `json:"grow_filesystem,omitempty"`
+	// Has is the guest's size after the latest change. Online and Problem are as in wire.HotPlugResult.
+	Has       vm.Compute `json:"has,omitzero"`
+	Online    bool       `json:"online,omitempty"`
+	Problem   string     `json:"problem,omitempty"`
+	Restarted bool       `json:"restarted,omitempty"`
+}
+
+// IsLiveResize reports whether the move is a resize of a guest that keeps running. Once that has arrived, the
+// server has only one copy.
+func (m Move) IsLiveResize() bool { return m.Figures.Resize.Live }
+
+// SendsMemory reports whether the move may be sending a running guest to another host now.
+func (m Move) SendsMemory() bool {
+	return m.Status == cloud.LiveRunning || m.IsLiveResize() && m.Status == cloud.Migrating
 }

@@ -117,6 +117,9 @@ const (
 	NoColdMigration = "no-cold-migration"
 )
 
+// LiveResizeKey is the metadata by which an owner has a plain resize made live where it can be.
+const LiveResizeKey = "ferry:live_resize"
+
 // Action names something done to a server, as Nova's instance actions do.
 type Action string
 

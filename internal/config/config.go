@@ -26,6 +26,7 @@ type Config struct {
 	Libvirt       Libvirt       `toml:"libvirt"`
 	Transfer      Transfer      `toml:"transfer"`
 	LiveMigration LiveMigration `toml:"live_migration"`
+	LiveResize    LiveResize    `toml:"live_resize"`
 	Sim           Sim           `toml:"sim"`
 	Fleet         Fleet         `toml:"fleet"`
 	Master        Master        `toml:"master"`
@@ -155,6 +156,14 @@ type LiveMigration struct {
 	StallTimeout   Duration `toml:"stall_timeout"`
 }
 
+// LiveResize is the [live_resize] section.
+type LiveResize struct {
+	HeadroomFactor int64    `toml:"headroom_factor"`
+	MaxVCPUs       int64    `toml:"max_vcpus"`
+	MaxMemoryMB    int64    `toml:"max_memory_mb"`
+	Timeout        Duration `toml:"timeout"`
+}
+
 // Sim is the [sim] section.
 type Sim struct {
 	StepDelay Duration `toml:"step_delay"`
@@ -189,7 +198,8 @@ func Default() Config {
 			ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge",
 			SwtpmPath: "/var/lib/libvirt/swtpm", Timeout: seconds(30),
 		},
-		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
+		Transfer:   Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
+		LiveResize: LiveResize{HeadroomFactor: 4, MaxVCPUs: 64, MaxMemoryMB: 256 << 10, Timeout: Duration{10 * time.Second}},
 		LiveMigration: LiveMigration{
 			PauseBudget: Duration{50 * time.Millisecond}, MaxPauseBudget: Duration{500 * time.Millisecond}, StallTimeout: seconds(10),
 		},

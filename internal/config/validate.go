@@ -56,6 +56,7 @@ func (c *Config) Validate() error {
 		positive("libvirt.timeout", c.Libvirt.Timeout.Seconds()),
 		positive("transfer.stall_timeout", c.Transfer.StallTimeout.Seconds()),
 		c.LiveMigration.validate(),
+		c.LiveResize.validate(),
 		validateFleet(c.Fleet, c.Master, c.Minion),
 	)
 }
@@ -69,6 +70,18 @@ func (l LiveMigration) validate() error {
 			first, last)),
 		positive("live_migration.stall_timeout", l.StallTimeout.Seconds()),
 	)
+}
+
+// validate keeps within what every machine type can address: 255 processors, and a memory of 40 bits.
+func (l LiveResize) validate() error {
+	within := func(name string, value, most int64) error {
+		if value < 1 || value > most {
+			return fmt.Errorf("live_resize.%s is %d, but must be from 1 to %d", name, value, most)
+		}
+		return nil
+	}
+	return errors.Join(within("headroom_factor", l.HeadroomFactor, 256), within("max_vcpus", l.MaxVCPUs, 255),
+		within("max_memory_mb", l.MaxMemoryMB, 896<<10), positive("live_resize.timeout", l.Timeout.Seconds()))
 }
 
 func (m Monitor) validate() (err error) {

@@ -36,6 +36,7 @@ func (r *request) hardware() vm.Hardware {
 		DiskBus: cmp.Or(r.property("hw_disk_bus"), "virtio"), CDBus: r.property("hw_cdrom_bus"),
 		NICModel: cmp.Or(r.property("hw_vif_model"), "virtio"), GuestAgent: isTrue(r.property("hw_qemu_guest_agent")),
 		Windows: r.property("os_type") == "windows", TPM: r.tpm(), InputBus: r.property("hw_input_bus"),
+		NoHeadroom: !isTrue(cmp.Or(r.property("ferry_headroom"), "true")),
 	}
 	if video := r.property("hw_video_model"); video != "vga" {
 		h.Video = video

@@ -121,6 +121,10 @@ var guestRows = []row{
 		takes: between(0, math.MaxUint32/1024), storedIn: inExtras,
 		does: "Limits on each interface, in KiB a second, and for the burst in KiB. A peak or a burst needs its average.",
 	},
+	{
+		properties: "ferry_headroom", takes: boolean,
+		does: "With `false`, the guest starts with no room to [grow while it runs](live-resize.md#headroom).",
+	},
 	{properties: "hw_qemu_guest_agent", takes: boolean, does: "A channel for QEMU's guest agent."},
 	{
 		properties: "os_type",

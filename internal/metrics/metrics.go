@@ -42,6 +42,7 @@ var (
 	OffSeconds  = histogram("move_off_seconds", "From a guest's stop on the source to its start on the destination.",
 		[]float64{0.25, 0.5, 1, 2, 5, 10, 30, 60, 300})
 	LiveMigrations = counter("live_migrations_total", "The live migrations among those moves, by outcome.", "outcome")
+	LiveResizes    = counter("live_resizes_total", "The live resizes among those moves, by outcome.", "outcome")
 	PauseSeconds   = histogram("move_pause_seconds", "How long a live migration paused its guest.",
 		[]float64{0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 10})
 	MoveBytes = counter("move_bytes_total",

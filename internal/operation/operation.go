@@ -84,12 +84,16 @@ const (
 // Allows reports whether an idle server in a state admits the operation.
 func (o *Operation) Allows(state cloud.VMState) bool { return slices.Contains(o.From, state) }
 
-// Step returns the step with the given name. A step that this release does not know gets its name as its
-// label.
+// Step returns the step with the given name, from any way of carrying out the same action. A step that this
+// release does not know gets its name as its label.
 func (o *Operation) Step(name string) Step {
 	step := Step{Name: name, Label: name}
-	if at := slices.IndexFunc(o.Steps, func(s Step) bool { return s.Name == name }); at >= 0 {
-		step = o.Steps[at]
+	for _, way := range append([]*Operation{o}, All()...) {
+		at := slices.IndexFunc(way.Steps, func(s Step) bool { return s.Name == name })
+		if at >= 0 && way.Action == o.Action {
+			step = way.Steps[at]
+			break
+		}
 	}
 	step.Event = cmp.Or(step.Event, name)
 	return step
@@ -109,6 +113,6 @@ func Of(action cloud.Action) *Operation {
 func All() []*Operation {
 	return slices.Concat([]*Operation{
 		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, LiveMigrate, Confirm, Revert, Evacuate, Adopt,
-		Repair, BackgroundRepair, ResetState, Cleanup,
+		LiveResize, LiveConfirm, LiveRevert, RevertKeepingWrites, Repair, BackgroundRepair, ResetState, Cleanup,
 	}, SimpleOperations)
 }

@@ -78,8 +78,10 @@ type MoveRequest struct {
 	DiskConfig string `json:"disk_config,omitempty"`
 	// NoForce undoes the move rather than cut the power of a guest that does not shut down.
 	NoForce bool `json:"no_force,omitempty"`
-	// Live migrates the guest while it runs.
+	// Live migrates or resizes the guest while it runs.
 	Live bool `json:"live,omitempty"`
+	// GrowFilesystem has the confirm of a live resize grow the guest's filesystem too.
+	GrowFilesystem bool `json:"grow_filesystem,omitempty"`
 	// NoDiskCopy allows only a destination that shares the server's directory.
 	NoDiskCopy bool `json:"no_disk_copy,omitempty"`
 }
@@ -100,7 +102,8 @@ type MovePlan struct {
 	Off         time.Duration `json:"off"`
 	Explanation Explanation   `json:"explanation"`
 	// Live is set for a live migration, whose Off is 0.
-	Live *MigrationEstimate `json:"live,omitempty"`
+	Live   *MigrationEstimate `json:"live,omitempty"`
+	Resize *ResizePlan        `json:"resize,omitempty"`
 }
 
 // CancelRequest names the move to undo, or to force.

@@ -81,6 +81,8 @@ type InventoryDomain struct {
 	ID      string `json:"id"`
 	Copy    string `json:"copy,omitempty"`
 	Running bool   `json:"running"`
+	// Size is what a running guest has been given. An older agent leaves it out.
+	Size vm.Compute `json:"size,omitzero"`
 }
 
 // InventoryEntry is a directory or a file directly under Inventory.Path.

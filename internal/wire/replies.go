@@ -75,6 +75,12 @@ func checkReply(request, reply any) error {
 	case PrepResizeResult:
 		asked, _ := request.(PrepResizeArgs)
 		return r.check(asked)
+	case PrepReturnResult:
+		asked, _ := request.(PrepReturnArgs)
+		return r.check(asked)
+	case HotPlugResult:
+		asked, _ := request.(HotPlugArgs)
+		return r.check(asked)
 	case SendResult:
 		return nonNegative(r.Bytes)
 	case ResizeInstanceResult:

@@ -139,6 +139,9 @@ type Peer struct {
 	Address     string `json:"address"`
 	Fingerprint string `json:"fingerprint"`
 	Ticket      string `json:"ticket"`
+	// Compare names the destination's copy, if that has older disks and needs only what has changed in them. An
+	// agent that ignores it sends the whole overlays, with the same result.
+	Compare string `json:"compare,omitempty"`
 }
 
 // SendArgs names what to send, and where.

@@ -49,6 +49,7 @@ var guards = []struct {
 	{`^P.*/servers/{id}/metadata$`, ownedWrite, `{"metadata": {"k": "taken"}}`},
 	{`^PUT .*/servers/{id}/metadata/`, ownedWrite, `{"meta": {"k": "taken"}}`},
 	{`^PUT .*/servers/{id}/tags$`, ownedWrite, `{"tags": ["k", "taken"]}`},
+	{`^POST /ferry/v1/servers/{id}/(confirm|revert)`, ownedWrite, `{}`},
 	{`^POST /ferry/v1/servers/{id}/moves`, ownedWrite, `{"flavor_id": "huge"}`},
 	{`^PATCH /image/`, ownedWrite, `[{"op": "add", "path": "/k", "value": "taken"}]`},
 	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images|ports)/{id}`, ownedRead, ""},

@@ -42,7 +42,7 @@ const transferredRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
 
 var (
 	layerName       = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
-	auxName         = regexp.MustCompile(`^(swap|config|` + transferredRoles + `)\..+\.img$`)
+	auxName         = regexp.MustCompile(`^(swap|config|changes|` + transferredRoles + `)\..+\.img$`)
 	transferredRole = regexp.MustCompile(`^(` + transferredRoles + `)$`)
 )
 
@@ -73,6 +73,9 @@ func Parse(name string) (disk string, n int, ok bool) {
 
 // AuxName is the name of a copy's auxiliary file of the given role.
 func AuxName(role, copyID string) string { return role + "." + copyID + ".img" }
+
+// ChangesName is the name of the layer that holds what a disk has and a copy on another host lacks.
+func ChangesName(disk, copyID string) string { return AuxName("changes", disk+"."+copyID) }
 
 // The files of an instance directory that hold no disk.
 const (

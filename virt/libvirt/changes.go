@@ -42,6 +42,13 @@ func (h *hypervisor) Changes(ctx context.Context, d virt.Definition) (changes []
 		return nil, err
 	}
 	definition.AddExtras(expected, d.Machine)
+	if d.Machine.Hardware.Adopted == nil {
+		definition.RemoveHeadroom(saved)
+		definition.RemoveHeadroom(live)
+	}
+	if d.Resizing {
+		live.VCPU, live.Memory, saved.VCPU, saved.Memory = expected.VCPU, expected.Memory, expected.VCPU, expected.Memory
+	}
 	// Automatic firmware and a host-model CPU are no changes: the pinned XML holds what they resolved to.
 	definition.CopyFirmware(saved, expected)
 	if saved.CPU != nil && saved.CPU.Mode == "host-model" {

@@ -28,6 +28,7 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 		return hardware, err
 	}
 	removeExtras := definition.AddExtras(domain, d.Machine)
+	definition.AddHeadroom(domain, d.Limit)
 	definition.AddOddMemory(domain, uint64(host.Facts.HypervisorVersion))
 	text, err := domain.Marshal()
 	if err != nil {
@@ -42,6 +43,9 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 	})
 	if err != nil {
 		return hardware, err
+	}
+	if hardware.Adopted == nil {
+		definition.RemoveHeadroom(domain)
 	}
 	removeExtras(domain)
 	d.Machine.Hardware = hardware.WithoutCPUFeatures(d.DisabledCPUFeatures)
@@ -63,9 +67,16 @@ func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Har
 	if err := h.loadTPM(d); err != nil {
 		return hardware, err
 	}
-	chainsRemoved := definition.RemovePartialChains(saved)
+	host, err := h.probe(ctx)
+	if err != nil {
+		return hardware, err
+	}
+	changed := definition.RemovePartialChains(saved)
+	if hardware.Adopted == nil && definition.RenewHeadroom(saved, d.Limit, uint64(host.Facts.HypervisorVersion)) {
+		changed = true
+	}
 	portsChanged, err := hostinfo.SetVirtualPorts(ctx, saved)
-	if err != nil || !chainsRemoved && !portsChanged && len(d.DisabledCPUFeatures) == 0 {
+	if err != nil || !changed && !portsChanged && len(d.DisabledCPUFeatures) == 0 {
 		return hardware, err
 	}
 	pinned := &libvirtxml.Domain{}

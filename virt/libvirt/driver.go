@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/libvirt/connection"
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
+	"github.com/ferry/ferry/virt/libvirt/hotplug"
 	"github.com/ferry/ferry/virt/libvirt/migration"
 	"github.com/ferry/ferry/virt/qemuimg"
 )
@@ -19,6 +20,7 @@ import (
 type hypervisor struct {
 	*connection.Client
 	*migration.Migrator
+	hotplug.Resizer
 	cfg        config.Libvirt
 	refreshing singleflight.Group
 	// tpmMu keeps each TPM's state consistent with the owner file beside it.
@@ -35,7 +37,7 @@ type hypervisor struct {
 func New(cfg config.Libvirt) (_ virt.Driver, err error) {
 	h := &hypervisor{cfg: cfg}
 	h.Client, err = connection.New(cfg, h.forgetHost)
-	h.Migrator = migration.New(h.Client)
+	h.Migrator, h.Resizer = migration.New(h.Client), hotplug.New(h.Client)
 	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, err
 }
 

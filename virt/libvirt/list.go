@@ -102,6 +102,10 @@ func readGuest(conn *lv.Libvirt, domain lv.Domain) (virt.Guest, error) {
 	}
 	guest := guestOf(parsed)
 	if guest.Copy != "" {
+		if guest.Running {
+			definition.RemoveHeadroom(parsed)
+			guest.Size.VCPUs, guest.Size.RAMMiB = definition.SizeOfDomain(parsed)
+		}
 		return guest, nil
 	}
 	if parsed.VCPU != nil && parsed.Memory != nil { // libvirt always reports memory in KiB

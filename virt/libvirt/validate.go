@@ -27,6 +27,7 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 		return err
 	}
 	definition.AddExtras(domain, d.Machine)
+	definition.AddHeadroom(domain, d.Limit)
 	// libvirt would make a tap device for each interface, even for a command line that it only prints.
 	nics := domain.Devices.Interfaces
 	domain.Devices.Interfaces = nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/ferry/ferry/virt"
@@ -87,8 +88,8 @@ func (diskTool) Commit(_ context.Context, top, into string) error {
 	if err != nil {
 		return err
 	}
-	if paths[len(paths)-1] != into {
-		return fmt.Errorf("%s is not the overlay under %s", into, top)
+	if !slices.Contains(paths[1:], into) {
+		return fmt.Errorf("%s is not a layer under %s", into, top)
 	}
 	return changeLayer(into, func(l *layer) { l.Blocks, l.Size = merged.Blocks, merged.Size })
 }

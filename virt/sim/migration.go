@@ -51,7 +51,8 @@ func (h *hypervisor) BeginMigration(
 	ctx context.Context, id string, options virt.MigrationOptions,
 ) (virt.MigrationOffer, error) {
 	d, err := load[domain](h.path(id))
-	offer := virt.MigrationOffer{Shared: options.Shared}
+	size, _ := json.Marshal(d.liveSize())
+	offer := virt.MigrationOffer{Shared: options.Shared, Domain: string(size)}
 	for _, disk := range d.Definition.Disks {
 		if slices.Contains(options.Mirror, disk.Path) {
 			offer.Disks = append(offer.Disks, disk.Role)
@@ -62,12 +63,12 @@ func (h *hypervisor) BeginMigration(
 }
 
 func (h *hypervisor) PrepareMigration(
-	_ context.Context, definition virt.Definition, _ virt.MigrationOffer,
+	_ context.Context, definition virt.Definition, offer virt.MigrationOffer,
 ) ([]byte, error) {
 	h.migrations.Store(definition.ID, &migration{arrived: make(chan error, 1)})
 	return nil, h.change(definition.ID, func(d *domain) error {
 		d.Running, d.Paused, d.Migrated = true, true, true
-		return nil
+		return json.Unmarshal([]byte(offer.Domain), &d.Size)
 	})
 }
 

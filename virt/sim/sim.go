@@ -49,6 +49,8 @@ type domain struct {
 	Paused, Saved bool
 	// Migrated means that a migration has paused the guest, or has brought it here and not yet let it run.
 	Migrated bool
+	// Size is that of a guest that has been started. One that an earlier release started has none.
+	Size virt.LiveSize `json:",omitzero"`
 }
 
 // executes reports whether the guest counts as running in the power log.
@@ -156,6 +158,9 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 		ID: d.Definition.ID, Copy: d.Definition.Copy, Running: d.Running, Suspended: d.Saved && !d.Running,
 		Paused: d.Running && d.Paused,
 	}
+	if d.Running {
+		guest.Size = d.liveSize().Has
+	}
 	for _, disk := range d.Definition.Disks {
 		guest.Files = append(guest.Files, disk.Path)
 	}
@@ -165,7 +170,14 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (vm.Hardware, error) {
 	hardware := definition.Machine.Hardware
 	hardware.Definition, hardware.Disks = hostfacts.SimulatedHypervisor, definition.Machine.Disks()
-	return hardware, h.store(domain{Definition: definition})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	d, _ := load[domain](h.path(definition.ID))
+	if !d.Running || d.Definition.Copy != definition.Copy {
+		d = domain{}
+	}
+	d.Definition = definition
+	return hardware, h.store(d)
 }
 
 func (h *hypervisor) Undefine(_ context.Context, id string) error { return durable.Remove(h.path(id)) }
@@ -181,6 +193,7 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 		}
 		d.Running, d.Paused, d.Saved, d.Migrated = true, false, false, false
 		machine := d.Definition.Machine
+		d.Size = sizeAtBoot(d.Definition)
 		return os.WriteFile(d.Definition.Console, fmt.Appendf(nil,
 			"This guest is simulated.\ncpus=%d\nram_mib=%d\ndisk_mib=%d\nearlier_writes=%d\n",
 			machine.VCPUs, machine.RAMMiB, disk.Size/cloud.MiB, len(disk.Blocks)), 0o600)

@@ -15,8 +15,11 @@ func (*hypervisor) Validate(context.Context, virt.Definition) error { return nil
 // Changes finds none, since only Ferry can change a simulated guest.
 func (*hypervisor) Changes(context.Context, virt.Definition) ([]string, error) { return nil, nil }
 
-func (*hypervisor) AdaptToHost(_ context.Context, definition virt.Definition) (vm.Hardware, error) {
-	return definition.Machine.Hardware, nil
+func (h *hypervisor) AdaptToHost(_ context.Context, definition virt.Definition) (vm.Hardware, error) {
+	return definition.Machine.Hardware, h.change(definition.ID, func(d *domain) error {
+		d.Definition.Limit = definition.Limit
+		return nil
+	})
 }
 
 // SaveTPM has nothing to save, since a simulated guest writes nothing.

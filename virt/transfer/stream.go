@@ -41,6 +41,8 @@ type Stream struct {
 	reader *bufio.Reader
 	// socket is nil at the receiver, which does not buffer what it writes.
 	socket *bufferedWriteConn
+	// carried counts the bytes of the messages, both ways.
+	carried int64
 }
 
 // OpenControl opens the control stream of the peer's ticket. It is closed when ctx ends. A *RefusedError means
@@ -71,7 +73,7 @@ func openStream(ctx context.Context, peer wire.Peer, name string, timeout time.D
 		c.close()
 		return nil, err
 	}
-	return &Stream{c.conn, c.statuses, c.socket}, c.conn.SetDeadline(time.Time{})
+	return &Stream{conn: c.conn, reader: c.statuses, socket: c.socket}, c.conn.SetDeadline(time.Time{})
 }
 
 func (s *Stream) write(data []byte) error {
@@ -88,15 +90,21 @@ func Send[Message any](s *Stream, message Message) error {
 	if err != nil {
 		return err
 	}
+	s.carried += int64(len(encoded))
 	// A decoder needs the byte after a string or a number to see that it has ended.
 	return s.write(append(encoded, '\n'))
 }
 
 // Receive reads one message. The two ends must take turns.
 func Receive[Message any](s *Stream) (message Message, err error) {
-	err = json.NewDecoder(io.LimitReader(s.reader, maxMessage)).Decode(&message)
+	decoder := json.NewDecoder(io.LimitReader(s.reader, maxMessage))
+	err = decoder.Decode(&message)
+	s.carried += decoder.InputOffset()
 	return message, err
 }
+
+// Carried counts the bytes of the messages that have gone either way.
+func (s *Stream) Carried() int64 { return s.carried }
 
 // SetDeadline fails the stream's reads and writes after the given time.
 func (s *Stream) SetDeadline(deadline time.Time) { _ = s.conn.SetDeadline(deadline) }

@@ -68,6 +68,9 @@ func showMove(s *session.Session, moveOrServer string) error {
 	t.Field("Started", output.LocalTime(m.CreatedAt))
 	t.Field("Cost", DescribeCost(m))
 	t.Field("Problem", m.Problem)
+	if m.Resize != nil {
+		t.Field("Problem", m.Resize.Problem)
+	}
 	steps := output.Table{{"STEP", "HOST", "TIME", "BYTES", "STATE"}}
 	for _, op := range m.Operations {
 		t.Field("Failure", op.Failure)
@@ -92,7 +95,12 @@ func formatChange(from, to string) string {
 // DescribeCost describes how much a move sent, and how long its guest was off.
 func DescribeCost(m client.Move) string {
 	text := "Sent " + output.Size(m.BytesSent) + "."
-	if m.Live != nil {
+	live := m.Resize != nil && m.Resize.Live
+	if live && m.Live == nil {
+		return "It was live, in place. " + describeSize(*m.Resize)
+	} else if live {
+		return text + describeLive(*m.Live) + " " + describeSize(*m.Resize)
+	} else if m.Live != nil {
 		return text + describeLive(*m.Live)
 	} else if m.OffSeconds > 0 {
 		text = fmt.Sprintf("Sent %s, of it %s while the guest was off. It took %s to shut down and was off for %s.",
@@ -101,6 +109,12 @@ func DescribeCost(m client.Move) string {
 	}
 	if m.ForcedOff {
 		text += " It did not shut down in time, so its power was cut."
+	}
+	if m.Resize != nil {
+		text += " It was not live: " + m.Resize.WhyCold
+	}
+	if m.KeptWrites {
+		text += " The revert kept the guest's writes, and sent " + output.Size(m.BytesReturned) + " back."
 	}
 	return text
 }

@@ -43,6 +43,9 @@ func resizeCommand() *cobra.Command {
 	cmd.Example = "  ferry server resize db1 --flavor m1.large\n  ferry server confirm db1\n  ferry server resize --filter 'name=web*' --flavor m1.large --parallel 2"
 	session.RequiredFlag(cmd, &flavorName, "flavor", "the new `FLAVOR`'s name or id")
 	flags.bind(cmd)
+	cmd.Flags().BoolVar(&flags.Live, "live", false, "resize the guest while it runs, or refuse; its disk grows at the confirm")
+	cmd.Flags().BoolVar(&flags.GrowFilesystem, "grow-filesystem", false,
+		"with --live, have the guest agent grow the last partition and its filesystem at the confirm")
 	return cmd
 }
 
@@ -68,12 +71,15 @@ func planMove(s *session.Session, options client.MoveOptions) error {
 		off = "about " + output.Seconds(plan.OffSeconds) + ", besides the guest's own shutdown and boot"
 	}
 	t := output.Table{{"Destination", destination(plan)}, {"To send", output.Size(plan.Bytes)}}
+	if plan.Resize != nil {
+		t.Add("Mode", describeMode(plan))
+	}
 	if live := plan.Live; live != nil {
 		t.Add("Duration", fmt.Sprintf("about %s, at %s/s", output.Seconds(live.Seconds), output.Size(live.LinkBytesPerSecond)))
 		t.Add("Pause", "about "+output.Pause(live.PauseSeconds)+map[bool]string{true: ", for " + wholeMemory}[live.WholeMemory])
 		t.Add("Dirty rate", output.Size(live.DirtyBytesPerSecond)+"/s"+
 			map[bool]string{true: ", too much for the link: the guest would be throttled"}[live.Throttled])
-	} else {
+	} else if plan.Resize == nil || !plan.Resize.Live {
 		t.Add("Off time", off)
 	}
 	return explain.PrintPlan(s, plan, t, plan.Explanation, err)
@@ -87,6 +93,8 @@ func moveEach(s *session.Session, flags moveFlags) error {
 			plan, err := s.API.PlanMove(s.Ctx, id, flags.MoveOptions)
 			if err != nil {
 				return "", err
+			} else if plan.Resize != nil && plan.Resize.Live && plan.SameHost {
+				return "would be resized live, in place", nil
 			} else if plan.Live != nil {
 				return fmt.Sprintf("would go to %s with %s in about %s, paused for about %s", destination(plan),
 					output.Size(plan.Bytes), output.Seconds(plan.Live.Seconds), output.Pause(plan.Live.PauseSeconds)), nil
@@ -116,6 +124,16 @@ func moveEach(s *session.Session, flags moveFlags) error {
 	})
 }
 
+func describeMode(plan client.MovePlan) string {
+	switch {
+	case !plan.Resize.Live:
+		return "cold, with a restart. " + plan.Resize.WhyCold
+	case plan.SameHost:
+		return "live, in place, since its host has room. A disk grows at the confirm."
+	}
+	return "live, after a live migration, since its host cannot have it at that size. A disk grows at the confirm."
+}
+
 func destination(plan client.MovePlan) string {
 	return cmp.Or(plan.Destination, map[bool]string{true: "the same host", false: "another host"}[plan.SameHost])
 }
@@ -139,7 +157,10 @@ func move(s *session.Session, flags moveFlags) error {
 		return err
 	}
 	s.Note("%s", DescribeCost(move))
-	if move.Live == nil {
+	if move.Resize != nil && move.Resize.DiskGrows {
+		s.Note("Its disk grows at the confirm, since a disk cannot shrink again.")
+	}
+	if move.Live == nil || move.Resize != nil {
 		s.Note("Check the guest, then run `ferry server confirm` or `ferry server revert`.")
 	}
 	return cmp.Or(showServer(s, id), harmOf(move))
@@ -151,6 +172,8 @@ func harmOf(move client.Move) error {
 		return errors.New("the guest is not running: " + move.Problem)
 	} else if move.Live != nil && move.Live.Restarted {
 		return errors.New("the guest has moved, but was restarted")
+	} else if move.Resize != nil && move.Resize.Problem != "" {
+		return errors.New(move.Resize.Problem)
 	}
 	return nil
 }

@@ -29,9 +29,7 @@ func serverCommand() *cobra.Command {
 		multiServerCommand("delete", "Delete servers, whatever their state", deleteServers),
 		actionCommand("start", "Start stopped servers", (*client.Client).Start),
 		actionCommand("stop", "Shut servers down", (*client.Client).Stop),
-		actionCommand("confirm", "Make moves final, and free the old hosts", (*client.Client).Confirm),
-		actionCommand("revert", "Take moves back; what a guest has written since its move is dropped",
-			(*client.Client).Revert),
+		confirmCommand(), revertCommand(),
 	)
 	for _, op := range operation.SimpleOperations {
 		act := func(api *client.Client, ctx context.Context, id string) (client.Request, error) {

@@ -5,12 +5,16 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
 )
 
 // Position says which copy of a server an evacuation starts from, whatever operation the server is in the
@@ -28,10 +32,26 @@ type Position struct {
 	Move        serverdb.Move
 	Other       Endpoint
 	FinalStatus cloud.MoveStatus
+	// Third is the further copy of a revert that keeps the guest's writes. It is on the host of Guest or of Other.
+	Third Endpoint
 }
 
-// OfMove gives a move's two endpoints.
+// Returning gives the copy that a revert makes on the old host in order to keep the guest's writes. It has the old
+// flavor, but the disks cannot shrink again.
+func Returning(older, newer Endpoint, base cloud.Base, generation int64) Endpoint {
+	flavor := older.Flavor
+	if newer.Flavor.RootBytes(base) > flavor.RootBytes(base) {
+		flavor.RootGiB = newer.Flavor.RootGiB
+	}
+	flavor.EphemeralGiB = newer.Flavor.EphemeralGiB
+	return Endpoint{Host: older.Host, Copy: vm.CopyID(generation, 1), Flavor: flavor, Holds: flavor.Needs(base)}
+}
+
+// OfMove gives a move's two endpoints. Those of a live resize that has arrived differ only in their flavors.
 func OfMove(m serverdb.Move, base cloud.Base) (older, newer Endpoint) {
+	if m.IsLiveResize() && !slices.Contains(cloud.MovesUnderWay, m.Status) {
+		m.Source, m.OldCopy = m.Destination, m.NewCopy
+	}
 	return Endpoint{Host: m.Source, Copy: m.OldCopy, Flavor: m.OldFlavor, Holds: m.OldFlavor.Needs(base)},
 		Endpoint{Host: m.Destination, Copy: m.NewCopy, Flavor: m.NewFlavor, Holds: m.NewFlavor.Needs(base)}
 }
@@ -71,11 +91,31 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	}
 	doing := func(step string) bool { return pos.Op.State == operationdb.Doing && pos.Op.Step == step }
 	switch {
+	case pos.Op.Kind == operation.RevertKeepingWrites.Kind:
+		onNew()
+		pos.Third = Returning(older, newer, server.Image.Base, pos.Op.Generation)
+		// Stacked copies use the same layers, so the guest's writes are the same on either.
+		if server.Copy == pos.Third.Copy {
+			pos.Guest, pos.Other, pos.Third = pos.Third, newer, older
+			pos.DeadHost, pos.FinalStatus = older.Host, cloud.Reverted
+		} else if doing(operation.StepFinishResize) && older.Host != newer.Host {
+			return pos, mayBeStarting(server, pos.Op, older.Host)
+		}
 	case m.Kind == cloud.Evacuation && server.Copy == m.NewCopy:
 		pos.FinalStatus = cloud.MoveDone
 	// A live migration is past these steps, either way, only once the destination has answered or is written off.
 	case pos.Op.Step == operation.StepLiveMigrate, pos.Op.Step == operation.StepFinishMigration:
 		return pos, mayBeStarting(server, pos.Op, m.Destination)
+	case m.IsLiveResize() && server.Copy == m.NewCopy:
+		pos.FinalStatus = cloud.Confirmed
+		if older.Copy != newer.Copy {
+			pos.Other = older
+		}
+		if m.Status == cloud.Reverting {
+			pos.Guest, pos.FinalStatus = older, cloud.Reverted
+		} else if slices.Contains(cloud.MovesUnderWay, m.Status) {
+			pos.FinalStatus = cloud.MoveCancelled
+		}
 	case m.Kind == cloud.LiveMigration && server.Copy == m.NewCopy:
 		pos.Other, pos.FinalStatus = older, cloud.LiveCompleted
 	case m.Kind == cloud.Evacuation, doing(operation.StepFinishResize) && !pos.Stacked():
@@ -97,6 +137,18 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 		onOld(cloud.MoveCancelled)
 	}
 	return pos, nil
+}
+
+// DropThird schedules the removal of Third, if there is one. It is kept only if it may have writes of its own.
+func (pos *Position) DropThird(req *admission.Request, cleanups *cleanup.Service) error {
+	if pos.Third.Copy == "" {
+		return nil
+	}
+	retire := wire.RetireArgs{DiscardArgs: pos.Third.DiscardArgs(), Keep: wire.KeepIfItRan}
+	if pos.Stacked() || pos.FinalStatus == cloud.Reverted {
+		retire.Shared, retire.Keep = true, wire.KeepNever
+	}
+	return cleanups.Schedule(req.Tx, req.NewOperation(), cleanup.Task{Host: pos.Third.Host, RetireArgs: retire})
 }
 
 func mayBeStarting(server *serverdb.Server, op operationdb.Operation, host string) error {

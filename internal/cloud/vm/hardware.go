@@ -19,6 +19,7 @@ type Hardware struct {
 	NICModel    string `json:"nic_model,omitempty"`
 	GuestAgent  bool   `json:"guest_agent,omitempty"`
 	Windows     bool   `json:"windows,omitempty"`
+	NoHeadroom  bool   `json:"no_headroom,omitempty"`
 	SecureBoot  string `json:"secure_boot,omitempty"`
 	TPM         TPM    `json:"tpm,omitzero"`
 	// Video is the display adapter's model, or "" for the default. InputBus is the bus of the tablet and the

@@ -12,8 +12,8 @@ func SizeOfDomain(domain *libvirtxml.Domain) (vcpus, ramMiB int64) {
 	return int64(cmp.Or(domain.VCPU.Current, domain.VCPU.Value)), int64(domain.Memory.Value+1023) >> 10
 }
 
-// resize sets a domain's size, and all that depends on the size. A guest grows only by a move, so no room is
-// kept for hot-plugging vCPUs or memory.
+// resize sets a domain's size, and all that depends on the size. It leaves no room for hot-plugging, which
+// is for AddHeadroom to add.
 func resize(domain *libvirtxml.Domain, vcpus, ramMiB int64) {
 	ram := uint(ramMiB << 10)
 	if tune := domain.MemoryTune; tune != nil {
