@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"time"
 	"cmp"
 	"context"
 	"errors"
@@ -92,6 +93,7 @@ func (m *Migrator) FinishMigration(ctx context.Context, id string, cookie []byte
 		var failed int32
 		if cookie == nil {
 			failed = 1
+			awaitExit(conn, own.domain)
 		}
 		_, _, err := conn.DomainMigrateFinish3Params(own.params, cookie, uint32(own.flags), failed)
 		if answer, _ := errors.AsType[lv.Error](err); lv.ErrorNumber(answer.Code) == lv.ErrMigrateFinishOk {
@@ -100,4 +102,13 @@ func (m *Migrator) FinishMigration(ctx context.Context, id string, cookie []byte
 		return err
 	})
 	return refusal(fault.Refused, cannotReceive, err)
+}
+
+// awaitExit gives a QEMU that is giving up a moment to do so, since only then does libvirt have its last words.
+func awaitExit(conn *lv.Libvirt, domain lv.Domain) {
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(jobPoll) {
+		if active, _ := conn.DomainIsActive(domain); active == 0 {
+			return
+		}
+	}
 }
