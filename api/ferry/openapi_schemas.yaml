@@ -876,6 +876,9 @@
     Move:
       description: Move is a resize or a cold migration.
       properties:
+        bytes_returned:
+          format: int64
+          type: integer
         bytes_sent:
           description: bytes_sent counts the bytes sent from the source to the destination. bytes_sent_off is the part that was sent while the guest was off.
           format: int64
@@ -893,6 +896,9 @@
           type: boolean
         id:
           type: string
+        kept_writes:
+          description: kept_writes means that a revert took the guest's writes back to the old host, for which it sent bytes_returned.
+          type: boolean
         kind:
           description: kind is resize, migration, live-migration or evacuation, and status that of Nova's migration record.
           type: string
@@ -913,6 +919,8 @@
         problem:
           description: problem says why a guest that reached its destination is not running there.
           type: string
+        resize:
+          $ref: '#/components/schemas/ResizeOutcome'
         server_id:
           type: string
         server_name:
@@ -935,11 +943,14 @@
         flavor_id:
           description: flavor_id makes it a resize. Without it, it is a migration, which is for administrators.
           type: string
+        grow_filesystem:
+          description: grow_filesystem has the guest agent grow the last partition of the root disk and its filesystem, once a live resize is confirmed.
+          type: boolean
         host:
           description: host names the destination, which is for administrators too.
           type: string
         live:
-          description: live migrates the guest while it runs. Such a move needs no confirm.
+          description: live migrates or resizes the guest while it runs, or refuses. A live migration needs no confirm.
           type: boolean
         no_force:
           description: no_force undoes the move rather than cut the power of a guest that does not shut down in time.
@@ -971,6 +982,8 @@
         refusal:
           description: refusal is set if no host fits.
           type: string
+        resize:
+          $ref: '#/components/schemas/ResizePlan'
         same_host:
           type: boolean
         source:
@@ -1049,6 +1062,45 @@
             format: int64
             type: integer
           type: object
+      type: object
+    ResizeOutcome:
+      description: ResizeOutcome says whether a resize left its guest running, and what the guest has made of it.
+      properties:
+        disk_grows:
+          description: disk_grows means that the confirm has a disk to grow, and grow_filesystem that it grows the filesystem too.
+          type: boolean
+        grow_filesystem:
+          type: boolean
+        live:
+          type: boolean
+        online:
+          description: online means that the guest agent reports those to be in use. Without an agent, nobody knows.
+          type: boolean
+        problem:
+          description: problem says what the guest has not done.
+          type: string
+        ram_mib:
+          format: int64
+          type: integer
+        restarted:
+          description: restarted means that a confirm or a revert restarted the guest, as it was allowed to.
+          type: boolean
+        vcpus:
+          description: vcpus and ram_mib are what is plugged into the guest, as of the resize or its latest confirm or revert.
+          format: int64
+          type: integer
+        why_cold:
+          description: why_cold is set unless it is live.
+          type: string
+      type: object
+    ResizePlan:
+      description: ResizePlan says whether a resize would leave its guest running.
+      properties:
+        live:
+          type: boolean
+        why_cold:
+          description: why_cold is set unless it is live.
+          type: string
       type: object
     Resumption:
       description: ResumeOptions replaces some of an operation's options when it resumes. A StopBy that has passed is dropped.

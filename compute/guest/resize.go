@@ -14,7 +14,7 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-const plugPoll = 50 * time.Millisecond
+const plugPoll = 20 * time.Millisecond
 
 // hotPlug reports what the guest will not do as a problem, and not as a failure, since the conductor has to
 // know what the guest holds either way.
@@ -90,11 +90,13 @@ func (g *Guest) plug(ctx context.Context, c journal.Copy, wanted vm.Compute, res
 	timeout := g.host.LiveResize.Timeout.Duration
 	refused := g.hypervisor.RequestMemory(ctx, g.ID, wanted.RAMMiB)
 	var seen vm.Compute
-	var inUse int64
+	var inUse, askedAt int64
 	for deadline := (time.Time{}); refused == nil; {
-		// libvirt asks for one vCPU at a time, and stops at the first that the guest is slow to give back.
-		if size.Has.VCPUs != wanted.VCPUs && size.Has.VCPUs != seen.VCPUs {
-			refused = g.hypervisor.RequestVCPUs(ctx, g.ID, wanted.VCPUs)
+		// vCPUs are added after the memory, since they are the harder to take back. libvirt removes one at a time,
+		// and stops at the first that the guest is slow to give back.
+		due := size.Has.VCPUs > wanted.VCPUs || size.Has.VCPUs < wanted.VCPUs && size.Has.RAMMiB >= wanted.RAMMiB
+		if due && size.Has.VCPUs != askedAt {
+			askedAt, refused = size.Has.VCPUs, g.hypervisor.RequestVCPUs(ctx, g.ID, wanted.VCPUs)
 		}
 		if size.Has != seen {
 			seen, deadline = size.Has, time.Now().Add(timeout)

@@ -75,7 +75,7 @@ func whyOutOfReach(machine vm.Machine, size virt.LiveSize, wanted vm.Compute) st
 		return fmt.Sprintf("its headroom for memory ends at %d MiB, short of %d; %s", size.Most.RAMMiB, wanted.RAMMiB,
 			cmp.Or(whyNoRAM, restart))
 	case wanted.VCPUs < size.Least.VCPUs:
-		return fmt.Sprintf("it started with %d vCPUs that cannot be unplugged", size.Least.VCPUs)
+		return "its vCPUs cannot be unplugged, since " + cmp.Or(whyNoVCPUs, "it is emulated or started with no headroom")
 	case wanted.RAMMiB < size.Least.RAMMiB:
 		return fmt.Sprintf("it started with %d MiB of memory, and can give back only what was added since", size.Least.RAMMiB)
 	case (wanted.RAMMiB-size.Least.RAMMiB)%virt.MemoryBlockMiB != 0:

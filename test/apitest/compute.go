@@ -117,11 +117,7 @@ func (s Server) Settles(status string) Reply {
 // Does posts an action and waits for it. The action must succeed, and leave the server with the status.
 func (s Server) Does(action, status string) Reply {
 	s.T.Helper()
-	reply := s.Act(action)
-	require.Contains(s.T, []int{http.StatusAccepted, http.StatusNoContent}, reply.Status, "%s", reply.Body)
-	op := s.Settles(status)
-	require.Equal(s.T, "done", op.Text("state"), "%s", op.Body)
-	return op
+	return s.Succeeds(s.Act(action), status)
 }
 
 // Delete deletes the server and waits until its hosts have removed it.
@@ -163,4 +159,23 @@ func MigrateLiveTo(host string) string {
 func (s Server) Move() Reply {
 	id := s.Get("/ferry/v1/moves?limit=1&server=" + s.ID).Want(http.StatusOK).Text("moves/0/id")
 	return s.Get("/ferry/v1/moves/" + id).Want(http.StatusOK).Part("move")
+}
+
+// ResizeLive asks Ferry's own API for a live resize. more is extra JSON fields, starting with a comma.
+func (s Server) ResizeLive(flavor, more string) Reply {
+	return s.Post("/ferry/v1/servers/"+s.ID+"/moves", JSONf(`{"live": true, "flavor_id": %s`, flavor)+more+"}")
+}
+
+// Decide asks Ferry's own API for a "confirm" or a "revert".
+func (s Server) Decide(decision, options string) Reply {
+	return s.Post("/ferry/v1/servers/"+s.ID+"/"+decision, options)
+}
+
+// Succeeds waits for a request's operation, which must succeed and leave the server with the status.
+func (s Server) Succeeds(request Reply, status string) Reply {
+	s.T.Helper()
+	require.Contains(s.T, []int{http.StatusAccepted, http.StatusNoContent}, request.Status, "%s", request.Body)
+	op := s.Settles(status)
+	require.Equal(s.T, "done", op.Text("state"), "%s", op.Body)
+	return op
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt/sim"
 )
 
@@ -116,14 +117,15 @@ func underWay(op operationdb.Operation, at time.Time) bool {
 // hostWasForcedDown reports whether an operation failed because a silent host was forced down.
 func hostWasForcedDown(op operationdb.Operation) bool {
 	return op.Failure != nil && (op.Failure.Cause.Kind == fault.WrittenOff ||
-		op.Action == cloud.ActionLiveMigrate && strings.Contains(op.Data, `"written_off"`))
+		(op.Action == cloud.ActionLiveMigrate || op.Kind == operation.LiveResize.Kind) &&
+			strings.Contains(op.Data, `"written_off"`))
 }
 
 // sharedItsLayers reports whether a live migration made a copy in a shared directory. It then wrote to the
 // same files as the copy before it.
 func (r *record) sharedItsLayers(copyID string) bool {
 	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool {
-		return m.Kind == cloud.LiveMigration && m.NewCopy == copyID && m.Shared
+		return (m.Kind == cloud.LiveMigration || m.IsLiveResize()) && m.NewCopy == copyID && m.Shared
 	})
 }
 

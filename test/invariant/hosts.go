@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 	"github.com/ferry/ferry/virt/space"
@@ -30,7 +31,7 @@ func (c *check) hosts() error {
 		}
 	}
 	for _, r := range c.records {
-		for _, host := range []string{r.Host, r.undecided().Source} {
+		for _, host := range []string{r.Host, r.kept().Source} {
 			if r.placed() && host != "" && !present[host+r.ID] {
 				c.fail("lost data: %s has no domain on %s", r.ID, host)
 			}
@@ -51,7 +52,13 @@ func (c *check) domainIsExpected(host Host, guest virt.Guest) bool {
 		if guest.Running != r.Running {
 			c.fail("power: %s is shown as %s, but running is %t on %s", r.ID, r.Status(), guest.Running, host.Host)
 		}
-	case r != nil && r.undecided().Source == host.Host && r.undecided().OldCopy == guest.Copy:
+		// Until a live resize is decided, the guest may have anything that its claim covers.
+		claim := r.claims[host.Host]
+		if guest.Running && guest.Size != vm.ComputeOf(r.Flavor) &&
+			(!r.undecided().IsLiveResize() || !guest.Size.Within(vm.Compute{VCPUs: claim.VCPUs, RAMMiB: claim.RAMMiB})) {
+			c.fail("size: %s of flavor %s runs with %s", r.ID, r.Flavor.Name, guest.Size)
+		}
+	case r != nil && r.kept().Source == host.Host && r.kept().OldCopy == guest.Copy:
 		if guest.Running {
 			c.fail("two running copies: the old copy of %s runs on %s", r.ID, host.Host)
 		}
@@ -73,7 +80,7 @@ func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]boo
 			if err != nil {
 				c.fail("lost data: %s on %s: %v", r.ID, host.Host, err)
 			}
-			if depth == 1 && r.undecided().ID == 0 && !c.aMergeFailed(r) {
+			if depth == 1 && r.kept().ID == 0 && !c.aMergeFailed(r) {
 				c.fail("leftover: %s on %s has more than one layer", r.ID, host.Host)
 			}
 			needed[path], path = true, header.Backing
@@ -117,7 +124,7 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 
 // ownsAuxFile reports whether a path is an auxiliary file of a copy that should exist.
 func (r *record) ownsAuxFile(path string) bool {
-	return slices.ContainsFunc([]string{r.Copy, r.undecided().OldCopy}, func(copyID string) bool {
+	return slices.ContainsFunc([]string{r.Copy, r.kept().OldCopy}, func(copyID string) bool {
 		return strings.HasSuffix(path, "."+copyID+".img")
 	})
 }

@@ -135,6 +135,14 @@ func (r *record) undecided() serverdb.Move {
 	return serverdb.Move{}
 }
 
+// kept is the undecided move if it has left an old copy, or else the zero Move.
+func (r *record) kept() serverdb.Move {
+	if m := r.undecided(); !m.IsLiveResize() {
+		return m
+	}
+	return serverdb.Move{}
+}
+
 func (r *record) placed() bool { return r.VMState != cloud.Deleted && r.Host != "" }
 
 func (c *check) nothingIsStuck(r *record) {
@@ -187,7 +195,8 @@ func (c *check) claimsAreReal(r *record) {
 		expected[r.Host] = r.Flavor.Needs(r.Image.Base)
 	}
 	if m := r.undecided(); m.ID != 0 {
-		expected[m.Source] = expected[m.Source].Max(m.OldFlavor.Needs(r.Image.Base))
+		host := map[bool]string{true: m.Destination, false: m.Source}[m.IsLiveResize()]
+		expected[host] = expected[host].Max(m.OldFlavor.Needs(r.Image.Base))
 	}
 	if !maps.Equal(expected, r.claims) {
 		c.fail("claims: %s is charged %v, but holds %v", r.ID, r.claims, expected)

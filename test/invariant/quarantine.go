@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt/sim"
 )
 
@@ -26,7 +27,7 @@ func keepsNew(revert operationdb.Operation) bool {
 func (r *record) choseToRevert(e Event) bool {
 	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool { return m.OldCopy == e.Copy }) &&
 		slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
-			return op.Action == cloud.ActionRevert && !keepsNew(op) && underWay(op, e.At)
+			return op.Kind == operation.Revert.Kind && !keepsNew(op) && underWay(op, e.At)
 		})
 }
 

@@ -50,7 +50,8 @@ type cloud struct {
 }
 
 type host struct {
-	cfg config.Config
+	outrun atomic.Int64
+	cfg    config.Config
 	// driver is the one that the agent uses, and runs the hooks. plain is the same driver without them.
 	driver, plain virt.Driver
 	// around, when set, wraps every driver call that can have a hook.
@@ -335,6 +336,28 @@ func (h hookedHypervisor) PerformMigration(
 
 func (h hookedHypervisor) FinishMigration(ctx context.Context, id string, cookie []byte) error {
 	return h.before("FinishMigration", func() error { return h.Hypervisor.FinishMigration(ctx, id, cookie) })
+}
+
+// MigrationProgress shows a guest that rewrites as much in each pass as in the one before, while the host's
+// outrun is set.
+func (h hookedHypervisor) MigrationProgress(ctx context.Context, id string) (virt.MigrationProgress, error) {
+	if h.outrun.Load() > 0 {
+		pass := h.outrun.Add(1)
+		return virt.MigrationProgress{Pass: pass, Memory: virt.MigrationBytes{Processed: pass << 20}}, nil
+	}
+	return h.Hypervisor.MigrationProgress(ctx, id)
+}
+
+func (h hookedHypervisor) RequestMemory(ctx context.Context, id string, ramMiB int64) error {
+	return h.before("RequestMemory", func() error { return h.Hypervisor.RequestMemory(ctx, id, ramMiB) })
+}
+
+func (h hookedHypervisor) RequestVCPUs(ctx context.Context, id string, vcpus int64) error {
+	return h.before("RequestVCPUs", func() error { return h.Hypervisor.RequestVCPUs(ctx, id, vcpus) })
+}
+
+func (h hookedHypervisor) GrowDisk(ctx context.Context, id, path string, size int64) error {
+	return h.before("GrowDisk", func() error { return h.Hypervisor.GrowDisk(ctx, id, path, size) })
 }
 
 func (h hookedHypervisor) Unpause(ctx context.Context, id string) error {

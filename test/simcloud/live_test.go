@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/internal/fault"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 func tag(s Server, name string) {
@@ -62,8 +63,6 @@ func TestALiveMigrationThatCannotBeIsRefusedByName(t *testing.T) {
 	s := c.serverWithHLE()
 	owned := c.admin.NewTenant("owner", "member").Boot("small", c.image)
 	owned.Act(MigrateLive).Want(http.StatusForbidden)
-	owned.Post("/ferry/v1/servers/"+owned.ID+"/moves", `{"live": true, "flavor_id": "large"}`).
-		Refused(http.StatusBadRequest, "does not support a live resize")
 	s.Act(MigrateLiveTo("host1")).Refused(http.StatusBadRequest, "needs another host")
 	s.Act(`{"os-migrateLive": {"host": null, "block_migration": false}}`).
 		Refused(http.StatusBadRequest, "does not share the server's disks")
@@ -240,5 +239,25 @@ func TestAnAffinityGroupThatHasArrivedInPartFollowsOnAResume(t *testing.T) {
 	require.NotEqual(t, first.Host(), second.Host())
 	drain.control("resume").ends("done")
 	assert.Equal(t, first.Host(), second.Host())
+	c.recovers(t)
+}
+
+func TestAGuestThatOutrunsEveryThrottleStaysWhereItIs(t *testing.T) {
+	services.Need(t, "a long time")
+	c := newCloud(t, 2, "live_migration.max_pause_budget=50ms", "live_migration.stall_timeout=5m")
+	s := c.bootOn("host1", "small", "")
+	c.hosts["host1"].outrun.Store(1)
+	sending, release := c.hold("host1", "PerformMigration")
+	s.Act(MigrateLive).Want(http.StatusAccepted)
+	<-sending
+	// The source stops asking for the progress once it has given up.
+	Until(t, "the source gives up", func() bool {
+		passes := c.hosts["host1"].outrun.Load()
+		time.Sleep(3 * time.Second)
+		return passes > 100 && c.hosts["host1"].outrun.Load() == passes
+	})
+	release()
+	assert.Contains(t, s.Settles("ACTIVE").Text("failure"), "faster than the link")
+	c.isOnlyOn(s, "host1", true)
 	c.recovers(t)
 }

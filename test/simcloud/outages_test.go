@@ -292,6 +292,7 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 		"apart, the others":  named(otherScenarios, "^(create|delete|adopt|repair.*)$"),
 		"apart, live":        liveScenarios[:2],
 		"shared, live":       liveScenarios[:2],
+		"apart, live resize": append(liveResizeScenarios[:3:3], keepingWrites),
 		"apart, evacuation":  {evacuation(true)},
 	}
 	for _, layout := range []string{"apart", "in place", "shared", "shared in place"} {

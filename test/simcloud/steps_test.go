@@ -82,6 +82,43 @@ var liveScenarios = []scenario{
 	}},
 }
 
+// requestScenario is actionScenario for requests of any kind.
+func requestScenario(name string, requests ...func(Server) Reply) scenario {
+	return scenario{name, func(c *cloud) func() {
+		image, _ := c.admin.Upload(`{"name": "agent", "disk_format": "raw", "hw_qemu_guest_agent": "yes"}`, []byte("bytes"))
+		s := c.create(image)
+		send := func(request func(Server) Reply) {
+			reply := request(s)
+			require.Less(c.t, reply.Status, 300, "%s", reply.Body)
+		}
+		for _, request := range requests[:len(requests)-1] {
+			send(request)
+			c.waitUntilIdle()
+		}
+		return func() { send(requests[len(requests)-1]) }
+	}}
+}
+
+func growLive(s Server) Reply { return s.ResizeLive("large", `, "grow_filesystem": true`) }
+
+var liveResizeScenarios = []scenario{
+	requestScenario("live resize", growLive),
+	requestScenario("live confirm", growLive, func(s Server) Reply { return s.Act(Confirm) }),
+	requestScenario("live revert", growLive, func(s Server) Reply { return s.Act(Revert) }),
+}
+
+var liveResizePastARefusal = scenario{"live resize without the image, past a host that refuses", func(c *cloud) func() {
+	image := c.admin.NewImage("raw", []byte(rand.Text()))
+	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
+	c.waitUntilIdle()
+	c.forgetImage(image)
+	c.hosts["host2"].fail("Rebase", 1)
+	return func() { s.ResizeLive("large", "").Want(http.StatusAccepted) }
+}}
+
+var keepingWrites = requestScenario("keep the writes",
+	func(s Server) Reply { return s.Act(ResizeTo("large")) }, func(s Server) Reply { return s.Decide("revert", keepWrites) })
+
 // evacuationWithADonor leaves the server's base only on the dead host and on host3, which is disabled. The
 // destination has to fetch it from host3.
 var evacuationWithADonor = scenario{"evacuate", func(c *cloud) func() {
@@ -399,15 +436,24 @@ func (r *trial) try(s scenario, step string, m stepFault) []operationdb.State {
 	return endings
 }
 
-// coldMoveStep matches the steps of a live migration that run the same code as those of a cold move.
-var coldMoveStep = regexp.MustCompile("^live_move/(check_source|prep_resize|send_base)$")
+// sharedStep matches the steps that run the same code as those of a cold move or of a live migration.
+var sharedStep = regexp.MustCompile(`^(live_move/(check_source|prep_resize|send_base)|return/(check_source|merge)|` +
+	`live_resize/(schedule|queue|check_source|prep_resize|send_base|live_precopy|live_migrate|finish_migration|discard|merge))$`)
 
 // firstTry has each step tried in the first scenario that reaches it, or in all of them if EVERY_SCENARIO is
 // set, as it is in `make soak`.
 func firstTry(tried map[string]bool, step string) bool {
-	repeat := tried[step] || coldMoveStep.MatchString(step)
+	repeat := tried[step] || sharedStep.MatchString(step)
 	tried[step] = true
 	return !repeat || os.Getenv("EVERY_SCENARIO") != ""
+}
+
+// withEveryScenario adds scenarios that only `make soak` has time for.
+func withEveryScenario(always []scenario, more ...scenario) []scenario {
+	if os.Getenv("EVERY_SCENARIO") == "" {
+		return always
+	}
+	return slices.Concat(always, more)
 }
 
 // The steps are found by watching the scenarios, so a new step is tested with no change here.
@@ -430,9 +476,10 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, the others":    otherScenarios,
 		"apart, whole hosts":   {evacuation(true), draining()},
 		"apart, live":          liveScenarios,
-		"shared, live":         liveScenarios[:2],
-		"in place":             moveScenarios,
-		"shared":               moveScenarios,
+		"shared, live":         append(liveScenarios[:2:2], liveResizeScenarios[0]),
+		"apart, live resize":   append(liveResizeScenarios[:3:3], liveResizePastARefusal, keepingWrites),
+		"in place":             withEveryScenario(moveScenarios, append(liveResizeScenarios[:3:3], keepingWrites)...),
+		"shared":               withEveryScenario(moveScenarios, keepingWrites),
 		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
 		"apart, updated hosts": updateScenarios,
 	} {

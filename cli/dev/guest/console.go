@@ -16,6 +16,7 @@ const bootTimeout = 3 * time.Minute
 
 var (
 	readyLine = regexp.MustCompile(`READY boot=.* writes=\d+\s`)
+	sizeLine  = regexp.MustCompile(`SIZE cpus=.* filesystem_mib=\d+\s`)
 	wroteLine = regexp.MustCompile(`WROTE (\d+) (\d+)\s`)
 )
 
@@ -103,4 +104,33 @@ func AwaitWrite(ctx context.Context, readConsole func(context.Context) (string, 
 		}
 	}
 	return 0, fmt.Errorf("the guest has stopped writing; its console says:\n%s", console)
+}
+
+// Size is what a running guest has in use. FilesystemMiB is 0 unless it has the Agent.
+type Size struct{ CPUs, MemoryMiB, DiskMiB, FilesystemMiB int }
+
+// LastSize returns the latest size that a console log announces.
+func LastSize(console string) (s Size) {
+	if lines := sizeLine.FindAllString(console, -1); len(lines) > 0 {
+		_, _ = fmt.Sscanf(lines[len(lines)-1], "SIZE cpus=%d memory_mib=%d disk_mib=%d filesystem_mib=%d",
+			&s.CPUs, &s.MemoryMiB, &s.DiskMiB, &s.FilesystemMiB)
+	}
+	return s
+}
+
+// AwaitSize polls the console log until the guest announces a size that matches.
+func AwaitSize(
+	ctx context.Context, readConsole func(context.Context) (string, error), matches func(Size) bool,
+) (Size, error) {
+	for deadline := time.Now().Add(bootTimeout); ; {
+		console, err := readConsole(ctx)
+		size := LastSize(console)
+		if err != nil || matches(size) {
+			return size, err
+		} else if time.Now().After(deadline) {
+			return size, fmt.Errorf("the guest stays at %+v; its console ends with:\n%s", size, console[max(len(console)-2000, 0):])
+		} else if err := backoff.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return size, err
+		}
+	}
 }

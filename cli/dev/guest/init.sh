@@ -8,12 +8,21 @@ mount -t proc proc /proc
 mount -t sysfs sys /sys
 exec >/dev/ttyS0 2>&1
 
+# shellcheck disable=SC2154 # the kernel sets it
+[ "$workload" = agent ] || echo online_movable >/sys/devices/system/memory/auto_online_blocks
 for module in /modules/*; do
-	case $module in *failover* | *_net*) grep -q '1af41000\|1af41041' /proc/bus/pci/devices || continue ;; esac
+	case $module in
+	*failover* | *_net*) grep -q '1af41000\|1af41041' /proc/bus/pci/devices || continue ;;
+	*_mem*) grep -q 1af41058 /proc/bus/pci/devices || continue ;;
+	*_console*) [ "$workload" = agent ] || continue ;;
+	esac
 	insmod "$module"
 done
 # The kernel boots on one processor, because QEMU's emulation of several can miss code that it patches meanwhile.
-for cpu in /sys/devices/system/cpu/cpu*/online; do [ ! -e "$cpu" ] || echo 1 >"$cpu"; done
+start_cpus() {
+	for cpu in /sys/devices/system/cpu/cpu*/online; do [ ! -e "$cpu" ] || echo 1 >"$cpu"; done 2>/dev/null
+}
+start_cpus
 mount -t ext4 /dev/vda2 /data
 cd /data || exit
 
@@ -53,6 +62,8 @@ DIRTY
 	nc -ll -p 7 -e cat &
 	nc -ll -p 9 -e /dirty &
 fi
+
+[ "$workload" != agent ] || qemu-ga --retry-path --statedir / --pidfile /agent.pid --path /dev/vport*p1 &
 
 # A TPM counts its resets in the state that it keeps. The bytes are the command ReadClock.
 if [ -e /dev/tpm0 ]; then
@@ -97,10 +108,33 @@ stream() {
 	[ $early -le 0 ] || usleep $((early * 10000))
 }
 
+agent() {
+	records
+	filesystem=$(df -m /data | awk 'END { print $2 }')
+}
+
+# watch_size brings new processors online unless that is left to the agent, and announces each new size.
+watch_size() {
+	read -r present </sys/devices/system/cpu/present
+	read -r online </sys/devices/system/cpu/online
+	if [ "$workload" != agent ] && [ "$online" != "$present" ]; then
+		start_cpus
+		read -r online </sys/devices/system/cpu/online
+	fi
+	read -r _ memory _ </proc/meminfo
+	read -r sectors </sys/block/vda/size
+	[ "${size:-}" != "$online $memory $sectors ${filesystem:-0}" ] || return
+	size="$online $memory $sectors ${filesystem:-0}"
+	echo "SIZE cpus=$(grep -c ^processor /proc/cpuinfo) memory_mib=$((memory / 1024)) disk_mib=$((sectors / 2048))" \
+		"filesystem_mib=${filesystem:-0}"
+}
+
 now
 began=$now
-# shellcheck disable=SC2154 # the kernel sets it
-while [ ! -e /stop ]; do "$workload"; done
+while [ ! -e /stop ]; do
+	watch_size
+	"$workload"
+done
 mount -o remount,ro /data
 echo "DOWN"
 poweroff -f

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/ferry/ferry/internal/process"
@@ -17,7 +18,7 @@ import (
 // skipped.
 var modules = strings.Fields(
 	"virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk evdev button " +
-		"failover net_failover virtio_net",
+		"failover net_failover virtio_net virtio_mem virtio_console",
 )
 
 var kernelPackage = regexp.MustCompile(`Depends: (linux-image-\S+)`)
@@ -32,7 +33,11 @@ func (b *builder) unpackPackages() error {
 			err,
 		)
 	}
-	_, err = b.run("apt-get", "download", "-q", kernel[1], "syslinux", "syslinux-common", "mtools", "busybox-static")
+	packages := []string{kernel[1], "syslinux", "syslinux-common", "mtools", "busybox-static"}
+	if b.workload == Agent {
+		packages = append(packages, "qemu-guest-agent", "fdisk", "libfdisk1", "libreadline8")
+	}
+	_, err = b.run("apt-get", append([]string{"download", "-q"}, packages...)...)
 	if err != nil {
 		return fmt.Errorf("%w (is `apt-get update` overdue?)", err)
 	}
@@ -81,6 +86,11 @@ func (b *builder) makeInitrd() error {
 			names, err = append(names, name), errors.Join(err, b.include(path, name))
 		}
 	}
+	if err == nil && b.workload == Agent {
+		var more []string
+		more, err = b.includeAgent()
+		names = append(names, more...)
+	}
 	if err != nil {
 		return err
 	}
@@ -97,4 +107,34 @@ func (b *builder) include(path, name string) error {
 		return err
 	}
 	return os.WriteFile(b.path("initrd.d", name), content, 0o755)
+}
+
+var libraryPath = regexp.MustCompile(`(?m)(/\S+) \(0x`)
+
+// includeAgent adds the guest agent, the programs that grow a filesystem, and their libraries. It takes from this
+// machine what it has not unpacked, and returns the names that it has added.
+func (b *builder) includeAgent() (names []string, err error) {
+	names = []string{"lib", "lib64"}
+	err = errors.Join(os.Mkdir(b.path("initrd.d/lib"), 0o755), os.Symlink("lib", b.path("initrd.d/lib64")))
+	for _, name := range []string{"qemu-ga", "sfdisk", "partx", "resize2fs"} {
+		program, _ := process.Find(name)
+		for _, dir := range []string{"root/sbin", "root/usr/sbin"} {
+			if unpacked, err := exec.LookPath(b.path(dir, name)); err == nil {
+				program = unpacked
+			}
+		}
+		const libraries = "LD_LIBRARY_PATH=root/lib/x86_64-linux-gnu:root/usr/lib/x86_64-linux-gnu"
+		needs, lddErr := b.run("env", libraries, "ldd", program)
+		if lddErr != nil || strings.Contains(needs, "not found") {
+			return nil, errors.Join(fmt.Errorf("%s or one of its libraries is missing: %s", name, needs), lddErr)
+		}
+		names, err = append(names, "bin/"+name), errors.Join(err, b.include(program, "bin/"+name))
+		for _, match := range libraryPath.FindAllStringSubmatch(strings.ReplaceAll(needs, " root/", " "+b.path("root")+"/"), -1) {
+			library := "lib/" + filepath.Base(match[1])
+			if !slices.Contains(names, library) {
+				names, err = append(names, library), errors.Join(err, b.include(match[1], library))
+			}
+		}
+	}
+	return names, err
 }

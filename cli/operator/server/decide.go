@@ -104,6 +104,8 @@ func describeSize(r client.ResizeOutcome) string {
 	switch {
 	case r.Restarted:
 		return text + " It was restarted for that."
+	case r.Problem != "":
+		return text
 	case r.Online:
 		return text + " Its agent reports them online."
 	}

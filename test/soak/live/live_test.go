@@ -81,18 +81,11 @@ func TestABusyGuestGetsALongerPauseAndIsThenThrottled(t *testing.T) {
 	settled(c, s)
 }
 
-func TestAGuestThatOutrunsEveryThrottleStaysUnlessItIsForced(t *testing.T) {
-	c := bridged.Start(t, ferry, "--set", "transfer.bandwidth=16MiB/s",
-		"--set", "live_migration.pause_budget=1ms", "--set", "live_migration.max_pause_budget=1ms")
+func TestABusyGuestThatIsForcedIsPausedInsteadOfThrottled(t *testing.T) {
+	c := bridged.Start(t, ferry, "--set", "transfer.bandwidth=16MiB/s")
 	s := c.Boot(guest.Records)
 	watchWrites(c, c.Path("hosts/*/state/instances"))
 	bridged.Dial(s, guest.DirtyPort)
-	s.Act(MigrateLive).Want(http.StatusAccepted)
-	follow(t, s, func(_, _ float64) {})
-	assert.Contains(t, s.Latest().Text("failure"), "faster than the link")
-	require.Equal(t, "host1", s.Host())
-	settled(c, s)
-
 	s.Act(MigrateLive).Want(http.StatusAccepted)
 	Until(t, "it is running", func() bool { return s.Move().Text("status") == "running" })
 	s.Post("/ferry/v1/moves/"+s.Move().Text("id")+"/force-complete", "").Want(http.StatusAccepted)

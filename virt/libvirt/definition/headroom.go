@@ -47,9 +47,16 @@ func AddHeadroom(domain *libvirtxml.Domain, limit vm.Compute) {
 	})
 }
 
+// keepsVCPUs is true for an emulated guest. QEMU does not tell libvirt that such a vCPU has gone, and aborts once
+// more have been plugged in than the guest has room for, counting those that have gone.
+func keepsVCPUs(domain *libvirtxml.Domain) bool { return domain.Type == "qemu" }
+
 // addVCPUHeadroom makes every vCPU but the first hot-pluggable, so that the guest can shrink as well.
 func addVCPUHeadroom(domain *libvirtxml.Domain, vcpus, limit uint) {
 	domain.VCPU = &libvirtxml.DomainVCPU{Value: limit, Current: vcpus}
+	if keepsVCPUs(domain) {
+		return
+	}
 	domain.VCPUs = &libvirtxml.DomainVCPUs{}
 	yesOrNo := map[bool]string{true: "yes", false: "no"}
 	for id := range limit {
@@ -95,8 +102,9 @@ func isHeadroom(device libvirtxml.DomainMemorydev) bool {
 func Bounds(domain *libvirtxml.Domain) (least, most vm.Compute) {
 	least.VCPUs, least.RAMMiB = SizeOfDomain(domain)
 	most = least
-	if domain.VCPUs != nil {
-		least.VCPUs, most.VCPUs = 1, int64(domain.VCPU.Value)
+	most.VCPUs = int64(domain.VCPU.Value)
+	if domain.VCPUs != nil && !keepsVCPUs(domain) {
+		least.VCPUs = 1
 	}
 	if device := MemoryDevice(domain); device != nil {
 		least.RAMMiB -= int64(device.Target.Size.Value >> 10)
@@ -106,11 +114,11 @@ func Bounds(domain *libvirtxml.Domain) (least, most vm.Compute) {
 
 // RemoveHeadroom leaves a domain of Ferry's own making with the size that it has been asked to have.
 func RemoveHeadroom(domain *libvirtxml.Domain) {
-	if domain.VCPUs != nil {
-		vcpus, _ := SizeOfDomain(domain)
-		domain.VCPU, domain.VCPUs = &libvirtxml.DomainVCPU{Value: uint(vcpus)}, nil
+	if domain.VCPUs != nil && !keepsVCPUs(domain) {
 		setQueues(domain, nil)
 	}
+	vcpus, _ := SizeOfDomain(domain)
+	domain.VCPU, domain.VCPUs = &libvirtxml.DomainVCPU{Value: uint(vcpus)}, nil
 	device := MemoryDevice(domain)
 	if device == nil {
 		return
