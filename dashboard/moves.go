@@ -41,7 +41,10 @@ func (p movePage) CanCancel() bool {
 	return early && p.Kind != string(cloud.Evacuation) && len(p.Operations) > 0 && p.Operations[0].State == "doing"
 }
 
-func (p movePage) CanForce() bool { return p.Status == string(cloud.LiveRunning) && p.CanCancel() }
+func (p movePage) CanForce() bool {
+	sending := p.Status == string(cloud.LiveRunning) || p.Status == string(cloud.Migrating)
+	return p.Live != nil && sending && p.CanCancel()
+}
 
 func (p movePage) CanDecide() bool { return p.Status == string(cloud.MoveFinished) }
 

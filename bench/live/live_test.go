@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/test/apitest"
@@ -76,24 +75,13 @@ func TestLiveMigrationsBesideTheirBaselines(t *testing.T) {
 	gap, bareGap, coldGap := median(moves[100], gapOf), median(bareGaps, itself), median(coldGaps, itself)
 	t.Logf("longest gaps: %.0f ms live, %.0f ms with 4 GiB, %.0f ms by bare virsh, %.2f s cold",
 		1000*gap, 1000*median(moves[4096], gapOf), 1000*bareGap, coldGap)
-	for _, target := range []struct {
-		what        string
-		ratio, most float64
-	}{
-		{"the gap against bare virsh's", gap / bareGap, 1.2},
-		{"the gap against a cold move's", gap / coldGap, 1.0 / 20},
-		{"the gap with 4 GiB against 100 MiB", median(moves[4096], gapOf) / gap, 1.5},
-		{"the duration against the link's", median(moves[1024], func(m move) float64 {
-			return m.duration / (m.toMove / linkRate)
-		}), 1.3},
-		{"the bytes sent against overlay and memory", median(moves[1024], func(m move) float64 {
-			return m.sent / m.toMove
-		}), 1.1},
-		{"the dry run's error", median(moves[1024], func(m move) float64 {
-			return math.Abs(m.expected/m.duration - 1)
-		}), 0.3},
-	} {
-		t.Logf("%s: %.3f, at most %.2f", target.what, target.ratio, target.most)
-		assert.LessOrEqual(t, target.ratio, target.most, target.what)
-	}
+	check(t, "the gap against bare virsh's", gap/bareGap, 1.2)
+	check(t, "the gap against a cold move's", gap/coldGap, 1.0/20)
+	check(t, "the gap with 4 GiB against 100 MiB", median(moves[4096], gapOf)/gap, 1.5)
+	check(t, "the duration against the link's",
+		median(moves[1024], func(m move) float64 { return m.duration / (m.toMove / linkRate) }), 1.3)
+	check(t, "the bytes sent against overlay and memory",
+		median(moves[1024], func(m move) float64 { return m.sent / m.toMove }), 1.1)
+	check(t, "the dry run's error",
+		median(moves[1024], func(m move) float64 { return math.Abs(m.expected/m.duration - 1) }), 0.3)
 }

@@ -35,7 +35,7 @@ const (
 	noiseMiB = 64
 )
 
-func TestMain(m *testing.M) { bridged.Main(m, guest.Stream) }
+func TestMain(m *testing.M) { bridged.Main(m, guest.Stream, guest.Records) }
 
 type rig struct {
 	*bridged.Cloud

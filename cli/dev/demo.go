@@ -19,8 +19,9 @@ import (
 )
 
 var (
-	demoSmall = client.Flavor{ID: "demo.small", Name: "demo.small", VCPUs: 1, RAMMiB: 128, DiskGiB: 1}
-	demoLarge = client.Flavor{ID: "demo.large", Name: "demo.large", VCPUs: 2, RAMMiB: 256, DiskGiB: 2}
+	demoSmall  = client.Flavor{ID: "demo.small", Name: "demo.small", VCPUs: 1, RAMMiB: 256, DiskGiB: 1}
+	demoMedium = client.Flavor{ID: "demo.medium", Name: "demo.medium", VCPUs: 2, RAMMiB: 384, DiskGiB: 2}
+	demoLarge  = client.Flavor{ID: "demo.large", Name: "demo.large", VCPUs: 2, RAMMiB: 512, DiskGiB: 3}
 )
 
 // DemoCommand is `ferry demo`.
@@ -64,13 +65,13 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 	d.printLine("Starting a cloud of two hosts, each with a libvirtd of its own.")
 	d.cloud, err = start(ctx, options{
 		dir: dir, listen: "127.0.0.1:0", driver: config.DriverLibvirt, hosts: 2, zones: 1, hostSize: defaultHostSize,
-		overrides: []string{"resize.same_host=never", "log.level=warn"},
+		overrides: []string{"log.level=warn"},
 	}, logs)
 	if err != nil {
 		return err
 	}
 	err = d.boot(ctx, image)
-	for _, step := range []func(context.Context) error{d.resize, d.migrate, d.migrateLive} {
+	for _, step := range []func(context.Context) error{d.resizeLive, d.resize, d.migrateLive} {
 		if err == nil {
 			err = step(ctx)
 		}
@@ -79,7 +80,7 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 	if err := errors.Join(err, d.cloud.stop()); err != nil {
 		return err
 	}
-	d.printLine("The demo passed: the guest kept every write through a resize, a migration, a revert and a live migration.")
+	d.printLine("The demo passed: the guest kept every write through a live resize, a cold one, a revert and a live migration.")
 	return nil
 }
 
@@ -95,8 +96,9 @@ func (d *demo) boot(ctx context.Context, imagePath string) (err error) {
 	defer func() { _ = file.Close() }()
 	image, err := d.api.CreateImage(ctx, client.Image{Name: "demo", DiskFormat: "qcow2"}, file)
 	_, smallErr := d.api.CreateFlavor(ctx, demoSmall)
+	_, mediumErr := d.api.CreateFlavor(ctx, demoMedium)
 	_, largeErr := d.api.CreateFlavor(ctx, demoLarge)
-	if err := cmp.Or(err, smallErr, largeErr); err != nil {
+	if err := cmp.Or(err, smallErr, mediumErr, largeErr); err != nil {
 		return err
 	}
 	d.printLine("\n1. Boot a guest that writes to its disk ten times a second")
@@ -111,52 +113,83 @@ func (d *demo) boot(ctx context.Context, imagePath string) (err error) {
 	return d.checkGuest(ctx, demoSmall)
 }
 
-func (d *demo) resize(ctx context.Context) error {
-	d.printLine("\n2. Resize it from %s to %s, on the other host", demoSmall.Name, demoLarge.Name)
-	if err := d.move(ctx, d.api.Resize, demoLarge.ID); err != nil {
-		return err
-	}
-	d.printLine("\n3. Confirm the resize, which frees the old host")
-	return d.requestAndWait(ctx, d.api.Confirm)
+func (d *demo) console(ctx context.Context) (string, error) {
+	return d.api.ConsoleLog(ctx, d.server.ID)
 }
 
-func (d *demo) migrate(ctx context.Context) error {
-	d.printLine("\n4. Migrate it")
-	originalHost := d.server.Host
-	if err := d.move(ctx, d.api.Migrate, ""); err != nil {
+func (d *demo) startMove(ctx context.Context, options client.MoveOptions) (client.Move, error) {
+	err := d.requestAndWait(ctx, func(ctx context.Context, id string) (client.Request, error) {
+		return d.api.StartMove(ctx, id, options)
+	})
+	if err != nil {
+		return client.Move{}, err
+	}
+	return d.api.Move(ctx, d.server.ID)
+}
+
+// resizeLive takes the guest's own word for its size. Its console log would begin again at a restart.
+func (d *demo) resizeLive(ctx context.Context) error {
+	d.printLine("\n2. Resize it from %s to %s while it runs", demoSmall.Name, demoMedium.Name)
+	if _, err := d.startMove(ctx, client.MoveOptions{FlavorID: demoMedium.ID, Live: true}); err != nil {
 		return err
 	}
-	writesBefore := d.lastReport.Writes
-	d.printLine("\n5. Revert the migration, which brings back the disk as it left %s", originalHost)
-	if err := d.requestAndWait(ctx, d.api.Revert); err != nil {
+	d.printLine("\n3. Confirm the resize, which grows the disk")
+	if err := d.requestAndWait(ctx, d.api.Confirm); err != nil {
 		return err
 	}
-	if err := d.checkGuest(ctx, demoLarge); err != nil {
+	wanted := guest.Size{
+		CPUs: int(demoMedium.VCPUs), DiskMiB: int(demoMedium.DiskGiB << 10),
+		MemoryMiB: d.lastReport.MemoryMiB + int(demoMedium.RAMMiB-demoSmall.RAMMiB),
+	}
+	size, err := guest.AwaitSize(ctx, d.console, func(size guest.Size) bool { return size == wanted })
+	if err != nil {
 		return err
 	}
-	if d.server.Host != originalHost || d.lastReport.Writes != writesBefore {
-		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d",
-			d.server.Host, d.lastReport.Writes, originalHost, writesBefore)
+	report, err := guest.Await(ctx, d.console)
+	if err != nil || report.Boot != 1 {
+		return cmp.Or(err, errors.New("the guest was restarted"))
 	}
+	d.printLine("  The guest, still in its first boot, reports: CPUs %d, memory %d MiB, disk %d MiB.",
+		size.CPUs, size.MemoryMiB, size.DiskMiB)
 	return nil
+}
+
+func (d *demo) resize(ctx context.Context) error {
+	d.printLine("\n4. Resize it to %s on the other host, with a restart", demoLarge.Name)
+	originalHost := d.server.Host
+	if err := d.move(ctx, map[bool]string{true: "host2", false: "host1"}[originalHost == "host1"]); err != nil {
+		return err
+	}
+	d.printLine("\n5. Revert that, and keep what the guest has written since it left %s", originalHost)
+	console, err := d.console(ctx)
+	if err != nil {
+		return err
+	}
+	err = d.requestAndWait(ctx, func(ctx context.Context, id string) (client.Request, error) {
+		return d.api.RevertWith(ctx, id, client.RevertOptions{KeepWrites: true})
+	})
+	grown := demoMedium
+	grown.DiskGiB = demoLarge.DiskGiB
+	if err == nil {
+		err = d.checkGuest(ctx, grown)
+	}
+	if announced := guest.LastWrite(console); err == nil && (d.server.Host != originalHost || d.lastReport.Writes < announced) {
+		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d or more",
+			d.server.Host, d.lastReport.Writes, originalHost, announced)
+	}
+	return err
 }
 
 // migrateLive checks that the guest counts its writes on, with no gap and no second boot.
 func (d *demo) migrateLive(ctx context.Context) error {
 	d.printLine("\n6. Migrate it live")
 	source := d.server.Host
-	err := d.requestAndWait(ctx, func(ctx context.Context, id string) (client.Request, error) {
-		return d.api.StartMove(ctx, id, client.MoveOptions{Live: true})
-	})
-	if err != nil {
-		return err
-	}
-	move, err := d.api.Move(ctx, d.server.ID)
+	move, err := d.startMove(ctx, client.MoveOptions{Live: true})
 	if err != nil {
 		return err
 	}
 	d.printLine("  %s", server.DescribeCost(move))
-	last, err := guest.AwaitWrite(ctx, func(ctx context.Context) (string, error) { return d.api.ConsoleLog(ctx, d.server.ID) })
+	last, err := guest.AwaitWrite(ctx, d.console)
 	if err != nil {
 		return err
 	}
@@ -176,17 +209,9 @@ func (d *demo) requestAndWait(ctx context.Context, send func(context.Context, st
 }
 
 // move moves the guest, and checks that it still has every write that it announced before the move.
-func (d *demo) move(
-	ctx context.Context, send func(context.Context, string, string) (client.Request, error), target string,
-) error {
+func (d *demo) move(ctx context.Context, host string) error {
 	source := d.server.Host
-	err := d.requestAndWait(ctx, func(ctx context.Context, id string) (client.Request, error) {
-		return send(ctx, id, target)
-	})
-	if err != nil {
-		return err
-	}
-	move, err := d.api.Move(ctx, d.server.ID)
+	move, err := d.startMove(ctx, client.MoveOptions{FlavorID: demoLarge.ID, Host: host})
 	if err != nil {
 		return err
 	}
@@ -219,7 +244,7 @@ func (d *demo) checkGuest(ctx context.Context, flavor client.Flavor) (err error)
 	if err != nil {
 		return err
 	}
-	r, err := guest.Await(ctx, func(ctx context.Context) (string, error) { return d.api.ConsoleLog(ctx, d.server.ID) })
+	r, err := guest.Await(ctx, d.console)
 	if err != nil {
 		return err
 	}

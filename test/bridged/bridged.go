@@ -104,14 +104,17 @@ func (c *Cloud) Virsh(host string, args ...string) string {
 }
 
 // Boot creates a server on host1, and waits until its guest is at work.
-func (c *Cloud) Boot(workload guest.Workload) apitest.Server {
+func (c *Cloud) Boot(workload guest.Workload) apitest.Server { return c.BootAs(workload, "small") }
+
+// BootAs is Boot with another flavor.
+func (c *Cloud) BootAs(workload guest.Workload, flavor string) apitest.Server {
 	path, err := guest.Image(c.T.Context(), workload, c.T.Output())
 	require.NoError(c.T, err)
 	image, err := os.ReadFile(path)
 	require.NoError(c.T, err)
 	body := apitest.JSONf(
-		`{"server": {"name": "guest", "flavorRef": "small", "imageRef": %s, "networks": "auto", "host": "host1"}}`,
-		c.Admin.NewImage("qcow2", image))
+		`{"server": {"name": "guest", "flavorRef": %s, "imageRef": %s, "networks": "auto", "host": "host1"}}`,
+		flavor, c.Admin.NewImage("qcow2", image))
 	s := apitest.Server{User: c.Admin, ID: c.Admin.Post("servers", body).Want(http.StatusAccepted).Text("server/id")}
 	s.Settles("ACTIVE")
 	Booted(s)
@@ -140,4 +143,13 @@ func Dial(s apitest.Server, port int) net.Conn {
 	require.NoError(s.T, err)
 	s.T.Cleanup(func() { _ = conn.Close() })
 	return conn
+}
+
+// Uses waits until the guest says that it has these processors, and this much more memory than at its boot.
+func Uses(s apitest.Server, cpus, addedMiB int) {
+	s.T.Helper()
+	memory := Booted(s).MemoryMiB + addedMiB
+	_, err := guest.AwaitSize(s.T.Context(), func(context.Context) (string, error) { return s.Console(), nil },
+		func(size guest.Size) bool { return size.CPUs == cpus && size.MemoryMiB == memory })
+	require.NoError(s.T, err)
 }

@@ -14,8 +14,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/bridged"
 )
 
 const (
@@ -45,8 +47,8 @@ func automationTools(t *testing.T) (dir string) {
 
 // automatedCloud starts a cloud with an image and a member. It returns the environment variables with which a
 // program logs in by the member's application credential.
-func automatedCloud(t *testing.T) (c *cloud, member apitest.User, env []string) {
-	c = startCloud(t)
+func automatedCloud(t *testing.T, flags ...string) (c *cloud, member apitest.User, env []string) {
+	c = startCloud(t, flags...)
 	c.admin.NewImage("raw", []byte("any bytes"))
 	member = c.admin.NewTenant("web", "member")
 	made := member.Post("/identity/v3/users/"+member.ID+"/application_credentials",
@@ -89,8 +91,46 @@ func TestAnsible(t *testing.T) {
 func TestOpenTofu(t *testing.T) {
 	row(t, "OpenTofu, provider "+providerVersion,
 		"a key, a server group and two servers, then a resize and destroy; each second plan is empty")
-	tools := automationTools(t)
 	c, member, env := automatedCloud(t)
+	tofu := initTofu(t, c, env)
+	for _, step := range []struct{ flavor, outcome string }{
+		{"m1.tiny", "4 added, 0 changed, 0 destroyed"}, {"m1.small", "0 added, 2 changed, 0 destroyed"},
+	} {
+		size := "-var=flavor=" + step.flavor
+		assert.Contains(t, tofu("apply", "-auto-approve", size), step.outcome)
+		assert.Contains(t, tofu("plan", "-detailed-exitcode", size), "No changes.")
+	}
+	assert.Equal(t, []string{"m1.small", "m1.small"},
+		member.Get("servers/detail").Each("servers", "flavor/original_name"))
+	assert.Contains(t, tofu("destroy", "-auto-approve"), "4 destroyed")
+}
+
+func TestOpenTofuResizesLive(t *testing.T) {
+	row(t, "OpenTofu, real guests", "grows two running guests that have ferry:live_resize, with no restart")
+	c, member, env := automatedCloud(t, "--driver", "libvirt")
+	path, err := guest.Image(t.Context(), guest.Records, t.Output())
+	require.NoError(t, err)
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	c.admin.Upload(`{"name": "guest", "visibility": "public", "disk_format": "qcow2"}`, content)
+	tofu := initTofu(t, c, append(env, "TF_VAR_image=guest", "TF_VAR_live=true"))
+	tofu("apply", "-auto-approve")
+	var servers []apitest.Server
+	for _, id := range member.Get("servers").Each("servers", "id") {
+		servers = append(servers, apitest.Server{User: member, ID: id})
+		bridged.Booted(servers[len(servers)-1])
+	}
+	require.Len(t, servers, 2)
+	assert.Contains(t, tofu("apply", "-auto-approve", "-var=flavor=m1.small"), "2 changed")
+	for _, s := range servers {
+		bridged.Uses(s, 1, 2048-512)
+		assert.Equal(t, 1, bridged.Booted(s).Boot)
+	}
+}
+
+// initTofu returns a function that runs OpenTofu on the cloud's copy of main.tf.
+func initTofu(t *testing.T, c *cloud, env []string) func(args ...string) string {
+	tools := automationTools(t)
 	work, mirror := filepath.Join(c.dir, "work"), filepath.Join(c.dir, "plugins")
 	plugin := filepath.Join(mirror, "registry.terraform.io/terraform-provider-openstack/openstack",
 		providerVersion, "linux_"+runtime.GOARCH)
@@ -107,14 +147,5 @@ func TestOpenTofu(t *testing.T) {
 				filepath.Join(tools, "tools/bin/tofu"), args...))
 	}
 	tofu("init")
-	for _, step := range []struct{ flavor, outcome string }{
-		{"m1.tiny", "4 added, 0 changed, 0 destroyed"}, {"m1.small", "0 added, 2 changed, 0 destroyed"},
-	} {
-		size := "-var=flavor=" + step.flavor
-		assert.Contains(t, tofu("apply", "-auto-approve", size), step.outcome)
-		assert.Contains(t, tofu("plan", "-detailed-exitcode", size), "No changes.")
-	}
-	assert.Equal(t, []string{"m1.small", "m1.small"},
-		member.Get("servers/detail").Each("servers", "flavor/original_name"))
-	assert.Contains(t, tofu("destroy", "-auto-approve"), "4 destroyed")
+	return tofu
 }

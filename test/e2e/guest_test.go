@@ -25,7 +25,7 @@ func TestTheDemoPasses(t *testing.T) {
 	require.NoError(t, err, output)
 	assert.Regexp(
 		t,
-		`(?s)on host1, reports: CPUs 1, .* disk 1024 MiB.*was off for .*on host2, reports: CPUs 2, .* disk 2048 MiB.*was paused for .*without a restart.*The demo passed`,
+		`(?s)on host1, reports: CPUs 1, .* disk 1024 MiB.*first boot, reports: CPUs 2, .* disk 2048 MiB.*was off for .*on host2, reports: CPUs 2, .* disk 3072 MiB.*was paused for .*without a restart.*The demo passed`,
 		output,
 	)
 	left, err := os.ReadDir(scratch)

@@ -53,14 +53,19 @@ type server struct {
 // boot creates a server of the flavor "before", and waits until its guest writes.
 func (c *cloud) boot(host *machine) *server {
 	c.t.Helper()
+	return c.bootAs(host, before)
+}
+
+func (c *cloud) bootAs(host *machine, flavor client.Flavor) *server {
+	c.t.Helper()
 	image, err := c.api.Image(ctx, guestImage)
 	require.NoError(c.t, err)
 	request, err := c.api.CreateServer(ctx, client.NewServer{
-		Name: "guest", FlavorID: before.ID, ImageID: image.ID, Host: host.name,
+		Name: "guest", FlavorID: flavor.ID, ImageID: image.ID, Host: host.name,
 	})
 	s := &server{cloud: c, id: request.ServerID}
 	s.does(request, err)
-	s.booted(1, before)
+	s.booted(1, flavor)
 	return s
 }
 
@@ -149,7 +154,11 @@ func (s *server) booted(boots int, flavor client.Flavor) {
 	require.GreaterOrEqual(s.t, report.Writes, s.written, "every record that it announced is there")
 	assert.EqualValues(s.t, flavor.VCPUs, report.CPUs)
 	assert.EqualValues(s.t, flavor.DiskGiB<<10, report.DiskMiB)
-	assert.InDelta(s.t, flavor.RAMMiB-32, report.MemoryMiB, 31, "its kernel keeps some memory")
+	kept := int64(32)
+	if flavor.RAMMiB >= 256 { // With headroom for memory it also keeps a bounce buffer.
+		kept += 64
+	}
+	assert.InDelta(s.t, flavor.RAMMiB-kept, report.MemoryMiB, 31, "its kernel keeps some memory")
 }
 
 // qemu returns the PID of the guest's QEMU on a host. It checks that QEMU uses KVM, is confined by its own

@@ -12,6 +12,8 @@ import (
 
 const asksForLive = `, "metadata": {"ferry:live_resize": "True"}`
 
+const mayStay = "resize.same_host=allow"
+
 func behaves(how string) string { return JSONf(`, "metadata": {"sim_hotplug": %s}`, how) }
 
 // hasSize checks the size of the running guest, and the sizes that it booted with.
@@ -27,7 +29,7 @@ func (c *cloud) hasSize(s Server, vcpus, ramMiB int64, booted string) {
 const bootedSmall, bootedLarge = "cpus=1\nram_mib=512\ndisk_mib=1024\n", "cpus=2\nram_mib=2048\ndisk_mib=20480\n"
 
 func TestALiveResizeIsRevertedAndConfirmedWithoutARestart(t *testing.T) {
-	c := newCloud(t, 2)
+	c := newCloud(t, 2, mayStay)
 	owner := c.admin.NewTenant("owner", "member")
 	s := owner.Boot("small", c.image)
 	seen, home := s.As(c.admin), s.As(c.admin).Host()
@@ -53,7 +55,7 @@ func TestALiveResizeIsRevertedAndConfirmedWithoutARestart(t *testing.T) {
 }
 
 func TestAGuestWhoseHostHasNoRoomMigratesAndThenGrows(t *testing.T) {
-	c := newCloud(t, 1)
+	c := newCloud(t, 1, mayStay)
 	c.addHost("tight", "compute.memory_mb=1536")
 	s := c.bootOn("tight", "small", asksForLive)
 	tag(s, "no-live-migration")
@@ -69,7 +71,7 @@ func TestAGuestWhoseHostHasNoRoomMigratesAndThenGrows(t *testing.T) {
 }
 
 func TestAResizeThatCannotBeLiveIsRefusedOrElseCold(t *testing.T) {
-	c := newCloud(t, 2, "resize.allow_downsize=true")
+	c := newCloud(t, 2, mayStay, "resize.allow_downsize=true")
 	for name, sizes := range map[string]string{
 		"wide": `"vcpus": 5, "ram": 512`, "deep": `"vcpus": 1, "ram": 4096`, "odd": `"vcpus": 1, "ram": 513`,
 		"swapping": `"vcpus": 1, "ram": 512, "swap": 64`, "shallow": `"vcpus": 1, "ram": 256`,
@@ -98,7 +100,7 @@ func TestAResizeThatCannotBeLiveIsRefusedOrElseCold(t *testing.T) {
 }
 
 func TestAGuestThatDoesNotTakeItsMemoryKeepsItsOldSize(t *testing.T) {
-	c := newCloud(t, 1, "live_resize.timeout=100ms")
+	c := newCloud(t, 1, mayStay, "live_resize.timeout=100ms")
 	s := c.bootOn("host1", "small", behaves("deaf"))
 	s.ResizeLive("large", "").Want(http.StatusAccepted)
 	assert.Contains(t, s.Settles("ACTIVE").Text("failure"), "has 1 vCPU and 512 MiB of memory in place of 2 vCPUs")
@@ -108,7 +110,7 @@ func TestAGuestThatDoesNotTakeItsMemoryKeepsItsOldSize(t *testing.T) {
 }
 
 func TestAGuestThatGivesNothingBackIsRestartedOnlyOnRequest(t *testing.T) {
-	c := newCloud(t, 1, "live_resize.timeout=100ms", "resize.allow_downsize=true")
+	c := newCloud(t, 1, mayStay, "live_resize.timeout=100ms", "resize.allow_downsize=true")
 	c.admin.NewFlavor("narrow", `"vcpus": 1, "ram": 2048, "disk": 20`)
 	s := c.bootOn("host1", "small", behaves("greedy"))
 	s.Succeeds(s.ResizeLive("large", ""), "VERIFY_RESIZE")
@@ -129,7 +131,7 @@ func TestAGuestThatGivesNothingBackIsRestartedOnlyOnRequest(t *testing.T) {
 }
 
 func TestAnEvacuationBeforeTheConfirmGrowsTheDisk(t *testing.T) {
-	c := newCloud(t, 2)
+	c := newCloud(t, 2, mayStay)
 	c.share()
 	s := c.bootOn("host1", "small", "")
 	s.Succeeds(s.ResizeLive("large", ""), "VERIFY_RESIZE")
@@ -153,7 +155,7 @@ func TestARevertCanKeepTheWritesAndIsChargedForTheGrownDisk(t *testing.T) {
 			s.Does(ResizeTo("two disks"), "VERIFY_RESIZE")
 			s.Succeeds(s.Decide("revert", keepWrites), "ACTIVE")
 			c.hasSize(s, 1, 512, "cpus=1\nram_mib=512\ndisk_mib=20480\nearlier_writes=4")
-			c.isOnlyOn(s, "host1", true)
+			assert.Equal(t, "host1", s.Host())
 			flavor := s.Show().Part("flavor")
 			assert.Equal(t, []string{"small", "20", "1", "reverted"},
 				[]string{flavor.Text("original_name"), flavor.Text("disk"), flavor.Text("ephemeral"), s.Move().Text("status")})

@@ -79,6 +79,13 @@ func afterAnUpdate(name string, actions ...string) scenario {
 var updateScenarios = []scenario{
 	afterAnUpdate("migrate", Migrate), afterAnUpdate("revert", Migrate, Revert),
 	afterAnUpdate("start", Stop, Start), afterAnUpdate("reboot", Reboot),
+	{"keep the writes", func(c *cloud) func() {
+		s := c.serverWithHLE()
+		c.accepts(s, ResizeTo("large"))
+		c.waitUntilIdle()
+		c.setFeatures("sse2")
+		return func() { s.Decide("revert", keepWrites).Want(http.StatusAccepted) }
+	}},
 }
 
 var evacuationAfterAnUpdate = scenario{"evacuate", func(c *cloud) func() {

@@ -477,7 +477,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, whole hosts":   {evacuation(true), draining()},
 		"apart, live":          liveScenarios,
 		"shared, live":         append(liveScenarios[:2:2], liveResizeScenarios[0]),
-		"apart, live resize":   append(liveResizeScenarios[:3:3], liveResizePastARefusal, keepingWrites),
+		"apart, live resize":   append(liveResizeScenarios[:3:3], liveResizePastARefusal),
 		"in place":             withEveryScenario(moveScenarios, append(liveResizeScenarios[:3:3], keepingWrites)...),
 		"shared":               withEveryScenario(moveScenarios, keepingWrites),
 		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
