@@ -31,7 +31,8 @@ func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
 	moves := func() *gorm.DB { return tx.Model(&serverdb.Move{}).Where("server_id = ?", server.ID) }
 	err = errors.Join(
 		moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
-		moves().Where("status = ? AND old_copy = ? AND old_copy <> new_copy", cloud.Reverting, server.Copy).Update("status", cloud.Reverted).Error,
+		moves().Where("status = ? AND old_copy = ? AND old_copy <> new_copy", cloud.Reverting, server.Copy).
+			Update("status", cloud.Reverted).Error,
 		moves().Where("status IN ?", []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}).
 			Update("status", cloud.MoveFinished).Error,
 	)

@@ -60,7 +60,8 @@ func viewServerMoves(r *rest.Request, read *gorm.DB, hostOperationID int64) ([]c
 		Select("trips.*, COALESCE(moves.uuid, '') AS move_uuid, COALESCE(moves.operation_id, 0) AS move_operation, "+
 			"COALESCE(moves.was_running, trips.running) AS was_running, COALESCE(moves.figures, '{}') AS figures").
 		Joins("JOIN turns ON turns.upkeep_id = trips.upkeep_id AND turns.host = trips.host").
-		Joins("LEFT JOIN operations ON operations.subject = trips.server_id AND operations.request_id = trips.request_id AND operations.kind IN ?", hostops.MoveKinds).
+		Joins("LEFT JOIN operations ON operations.subject = trips.server_id AND operations.request_id = trips.request_id AND operations.kind IN ?",
+			hostops.MoveKinds).
 		Joins("LEFT JOIN moves ON moves.server_id = trips.server_id AND moves.operation_id = operations.id"))
 	moves := dropSuperseded(rest.Map(serverMoves, func(m *serverMoveRow) client.HostMove {
 		move := client.HostMove{

@@ -140,8 +140,12 @@ func (a *api) planMove(r *rest.Request) (rest.Reply, error) {
 	var live *client.LivePlan
 	if e := plan.Live; e != nil {
 		live = &client.LivePlan{
-			Seconds: e.Duration.Seconds(), PauseSeconds: e.Pause.Seconds(), Throttled: e.Throttled, WholeMemory: e.WholeMemory,
-			DirtyBytesPerSecond: int64(e.DirtyRate), LinkBytesPerSecond: int64(e.LinkRate),
+			Seconds:             e.Duration.Seconds(),
+			PauseSeconds:        e.Pause.Seconds(),
+			Throttled:           e.Throttled,
+			WholeMemory:         e.WholeMemory,
+			DirtyBytesPerSecond: int64(e.DirtyRate),
+			LinkBytesPerSecond:  int64(e.LinkRate),
 		}
 	}
 	return rest.OK("plan", client.MovePlan{

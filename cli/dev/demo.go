@@ -80,7 +80,9 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 	if err := errors.Join(err, d.cloud.stop()); err != nil {
 		return err
 	}
-	d.printLine("The demo passed: the guest kept every write through a live resize, a cold one, a revert and a live migration.")
+	d.printLine(
+		"The demo passed: the guest kept every write through a live resize, a cold one, a revert and a live migration.",
+	)
 	return nil
 }
 
@@ -173,7 +175,8 @@ func (d *demo) resize(ctx context.Context) error {
 	if err == nil {
 		err = d.checkGuest(ctx, grown)
 	}
-	if announced := guest.LastWrite(console); err == nil && (d.server.Host != originalHost || d.lastReport.Writes < announced) {
+	if announced := guest.LastWrite(console); err == nil &&
+		(d.server.Host != originalHost || d.lastReport.Writes < announced) {
 		return fmt.Errorf("the guest is on %s with %d writes, not on %s with %d or more",
 			d.server.Host, d.lastReport.Writes, originalHost, announced)
 	}

@@ -20,7 +20,8 @@ func (g *Guest) definitionOf(c journal.Copy) virt.Definition {
 	definition := virt.Definition{
 		ID: g.ID, Copy: c.ID, Machine: c.Machine, Console: dir.Join(layers.ConsoleName), AuxFiles: map[string]string{},
 		DisabledCPUFeatures: g.host.cpu.withdrawnFrom(c.Machine.Hardware),
-		Limit:               c.Machine.Limit(room.HeadroomFactor, vm.Compute{VCPUs: room.MaxVCPUs, RAMMiB: room.MaxMemoryMB}),
+		Limit: c.Machine.Limit(room.HeadroomFactor,
+			vm.Compute{VCPUs: room.MaxVCPUs, RAMMiB: room.MaxMemoryMB}),
 	}
 	for _, role := range disks.AuxRoles(c) {
 		if role != layers.Swap {

@@ -25,10 +25,26 @@ func (g *Guest) discard(ctx context.Context, args wire.DiscardArgs) error {
 	if !known {
 		return nil
 	}
+	if err := g.giveDomainBack(ctx, c); err != nil {
+		return err
+	}
 	if err := g.Undefine(ctx, c); err != nil {
 		return err
 	}
 	return g.Files.Discard(c, args.Shared)
+}
+
+// giveDomainBack defines the domain on a copy that is kept for a revert, if c had taken it from that copy.
+func (g *Guest) giveDomainBack(ctx context.Context, c journal.Copy) error {
+	others := g.Journal.OthersInDir(c)
+	if len(others) != 1 || others[0].Role != journal.Sealed || !c.Complete() {
+		return nil
+	}
+	domain, err := g.Inspect(ctx)
+	if err != nil || domain.Copy != c.ID || domain.Running {
+		return err
+	}
+	return g.define(ctx, others[0])
 }
 
 // destroy removes the server's domain and all of its copies from this host.

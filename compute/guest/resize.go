@@ -48,7 +48,9 @@ func (g *Guest) hotPlug(ctx context.Context, args wire.HotPlugArgs) (result wire
 		}
 		result = wire.HotPlugResult{}
 	}
-	if err := g.redefineAs(ctx, c.ID, func(m *vm.Machine) { m.VCPUs, m.RAMMiB = args.Size.VCPUs, args.Size.RAMMiB }); err != nil {
+	if err := g.redefineAs(ctx, c.ID, func(m *vm.Machine) {
+		m.VCPUs, m.RAMMiB = args.Size.VCPUs, args.Size.RAMMiB
+	}); err != nil {
 		return result, err
 	}
 	if !result.Running {

@@ -77,7 +77,8 @@ func whyOutOfReach(machine vm.Machine, size virt.LiveSize, wanted vm.Compute) st
 	case wanted.VCPUs < size.Least.VCPUs:
 		return "its vCPUs cannot be unplugged, since " + cmp.Or(whyNoVCPUs, "it is emulated or started with no headroom")
 	case wanted.RAMMiB < size.Least.RAMMiB:
-		return fmt.Sprintf("it started with %d MiB of memory, and can give back only what was added since", size.Least.RAMMiB)
+		return fmt.Sprintf("it started with %d MiB of memory, and can give back only what was added since",
+			size.Least.RAMMiB)
 	case (wanted.RAMMiB-size.Least.RAMMiB)%virt.MemoryBlockMiB != 0:
 		return fmt.Sprintf("its memory changes only in steps of %d MiB", virt.MemoryBlockMiB)
 	}

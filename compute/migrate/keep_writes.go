@@ -82,7 +82,9 @@ type returnInbox struct{ inbox }
 func (in returnInbox) Control(ctx context.Context, stream *transfer.Stream) {
 	c, _ := in.journal.FindCopy(in.copyID)
 	kept, _ := in.journal.FindCopy(c.Replaces)
-	wanted := slices.DeleteFunc(slices.Collect(maps.Keys(c.Planned)), func(disk string) bool { return c.Merged[disk] > 0 })
+	wanted := slices.DeleteFunc(slices.Collect(maps.Keys(c.Planned)), func(disk string) bool {
+		return c.Merged[disk] > 0
+	})
 	opened := map[string]virt.LayerReader{}
 	defer func() {
 		for _, disk := range opened {

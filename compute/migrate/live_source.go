@@ -185,7 +185,9 @@ func (d *departure) offer(ctx context.Context) (prepared answer, err error) {
 	}
 	message := offer{Layers: map[string]int{}}
 	options := virt.MigrationOptions{
-		Mirror: []string{d.files.AuxFile(c, layers.Swap)}, Shared: d.Shared, PauseBudget: d.service.Live.PauseBudget.Duration,
+		Mirror:      []string{d.files.AuxFile(c, layers.Swap)},
+		Shared:      d.Shared,
+		PauseBudget: d.service.Live.PauseBudget.Duration,
 	}
 	for disk, chain := range chains {
 		if !d.Shared {

@@ -51,7 +51,8 @@ func (s *Service) Migrate(ctx context.Context, caller cloud.Caller, live map[str
 func requireWholeGroup(tx *gorm.DB, groupID, destination string, serverIDs []string) error {
 	group, err := ledger.GroupClaims(db.Locked(tx), tx, groupID)
 	for host, members := range group.Members {
-		if host != destination && slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
+		if host != destination &&
+			slices.ContainsFunc(members, func(id string) bool { return !slices.Contains(serverIDs, id) }) {
 			return fault.New(fault.Conflict, "Its affinity group has a member that would stay behind.")
 		}
 	}

@@ -150,9 +150,10 @@ func (s *Service) supersedeForRevert(req *admission.Request) error {
 		return nil
 	}
 	pos, err := endpoint.PositionOf(req.Tx, db.Locked, &req.Server)
-	if fault.Is(err, fault.Conflict) ||
-		pos.Move.Status != cloud.MoveFinished &&
-			(pos.Move.Status != cloud.Reverting || pos.Op.State != operationdb.Undoing) {
+	// A revert that keeps the writes needs the guest's host until it has started the guest on the other.
+	returning := pos.Third.Copy != "" && pos.FinalStatus == cloud.Confirmed
+	undoingRevert := pos.Move.Status == cloud.Reverting && pos.Op.State == operationdb.Undoing
+	if fault.Is(err, fault.Conflict) || pos.Move.Status != cloud.MoveFinished && !undoingRevert && !returning {
 		return nil
 	} else if err != nil {
 		return err
@@ -162,7 +163,11 @@ func (s *Service) supersedeForRevert(req *admission.Request) error {
 		return err
 	}
 	req.Server.OperationID, req.Server.TaskState = 0, cloud.NoTask
+	if returning {
+		err = dropRoomToReturn(req.Tx, req.Server.ID, pos.Other, pos.Guest)
+	}
 	return errors.Join(
+		err,
 		runner.Supersede(req.Tx, pos.Op.ID, fault.New(fault.Cancelled, "the move was reverted")),
 		db.Update(req.Tx, &serverdb.Move{ID: pos.Move.ID, Status: cloud.MoveFinished}, "status"),
 		pos.DropThird(req, s.cleanup),

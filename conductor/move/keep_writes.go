@@ -41,7 +41,8 @@ func (s *Service) PlanRevert(ctx context.Context, request wire.ServerRequest) (p
 	}
 	ctx, cancel := context.WithTimeout(ctx, blockersTimeout)
 	defer cancel()
-	if written, err := agents.Ask(ctx, s.agents, server.Host, wire.CountWrites, wire.GuestQuery{ServerID: server.ID}); err == nil {
+	if written, err := agents.Ask(ctx, s.agents, server.Host,
+		wire.CountWrites, wire.GuestQuery{ServerID: server.ID}); err == nil {
 		plan.Written = &written
 	}
 	return plan, nil
@@ -96,6 +97,10 @@ func heldOnOld(older, newer endpoint.Endpoint) cloud.Resources {
 		return older.Holds.Max(newer.Holds)
 	}
 	return older.Holds
+}
+
+func dropRoomToReturn(tx *gorm.DB, serverID string, older, newer endpoint.Endpoint) error {
+	return ledger.Shrink(tx, ledger.Claim{ServerID: serverID, Host: older.Host, Holds: heldOnOld(older, newer)})
 }
 
 // startKeepingWrites takes the offer, which is nil if the server needs no more room.
@@ -221,7 +226,7 @@ func undoKeepingWrites(tx *gorm.DB, run *moveRun) (bool, error) {
 	m := &run.State
 	m.Machine = vm.Machine{}
 	return false, errors.Join(
-		ledger.Shrink(tx, ledger.Claim{ServerID: run.Subject(), Host: m.Kept.Host, Holds: heldOnOld(m.Kept, m.Old)}),
+		dropRoomToReturn(tx, run.Subject(), m.Kept, m.Old),
 		admission.Release(tx, serverdb.Server{ID: run.Subject(), Running: m.Running}, "running"),
 		m.SetStatus(tx, cloud.MoveFinished))
 }

@@ -125,7 +125,8 @@ func recordHandover(tx *gorm.DB, run *moveRun) error {
 // finishOnDestination can do without a destination that dies, since the source still has the disks.
 func (s *Service) finishOnDestination(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	consequence := "the guest is restarted on " + m.Old.Host + ", and what it has written to a disk of its own since is quarantined"
+	consequence := "the guest is restarted on " + m.Old.Host +
+		", and what it has written to a disk of its own since is quarantined"
 	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, consequence,
 		wire.FinishMigration, wire.FinishMigrationArgs{CopyRef: m.New.Ref(), Paused: m.WasPaused})
 	if err == nil {
@@ -137,7 +138,8 @@ func (s *Service) finishOnDestination(ctx context.Context, run *moveRun) error {
 
 func takeHandoverBack(ctx context.Context, run *moveRun) error {
 	return run.Update(ctx, func(tx *gorm.DB, run *moveRun) error {
-		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), run.State.Old, true), run.State.record(tx, cloud.LiveRunning))
+		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), run.State.Old, true),
+			run.State.record(tx, cloud.LiveRunning))
 	})
 }
 
@@ -154,7 +156,9 @@ func (m *moveState) noteGuest(result wire.FinishMigrationResult) {
 // stayOnSource has the source keep the guest, and merges the snapshot away.
 func (s *Service) stayOnSource(ctx context.Context, run *moveRun) error {
 	m := &run.State
-	args := wire.FinishMigrationArgs{CopyRef: m.Old.Ref(), Paused: m.WasPaused, Restart: m.Shared && m.WroteOff(m.New.Host)}
+	args := wire.FinishMigrationArgs{
+		CopyRef: m.Old.Ref(), Paused: m.WasPaused, Restart: m.Shared && m.WroteOff(m.New.Host),
+	}
 	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.FinishMigration, args, agents.WaitForever())
 	if err != nil {
 		return err

@@ -58,7 +58,9 @@ func (s *Service) liveConfirmWorkflow() *runner.Workflow[decisionState] {
 	growDisks := func(ctx context.Context, run *decisionRun) (err error) {
 		d := &run.State
 		machine := vm.NewMachine("", d.New.Flavor, d.Base, vm.Hardware{})
-		args := wire.GrowDisksArgs{CopyRef: d.New.Ref(), RootBytes: machine.RootBytes, EphemeralBytes: machine.EphemeralBytes}
+		args := wire.GrowDisksArgs{
+			CopyRef: d.New.Ref(), RootBytes: machine.RootBytes, EphemeralBytes: machine.EphemeralBytes,
+		}
 		d.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, d.New.Host, wire.GrowDisks, args, agents.WaitForever())
 		return err
 	}

@@ -155,7 +155,8 @@ func (s *Service) liveResizeWorkflow() *runner.Workflow[moveState] {
 func (s *Service) hotPlug(
 	ctx context.Context, step agents.Step, host string, args wire.HotPlugArgs, figures *serverdb.ResizeFigures,
 ) (wire.HotPlugResult, error) {
-	result, err := agents.RunTask(ctx, s.agents, step, host, wire.HotPlug, args, agents.UntilStalled(args.ShutdownTimeout))
+	result, err := agents.RunTask(ctx, s.agents, step, host,
+		wire.HotPlug, args, agents.UntilStalled(args.ShutdownTimeout))
 	if err == nil {
 		figures.Has, figures.Online, figures.Problem = result.Has, result.Online, wire.Truncate(result.Problem)
 		figures.Restarted = figures.Restarted || result.Restarted

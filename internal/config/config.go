@@ -198,10 +198,14 @@ func Default() Config {
 			ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge",
 			SwtpmPath: "/var/lib/libvirt/swtpm", Timeout: seconds(30),
 		},
-		Transfer:   Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
-		LiveResize: LiveResize{HeadroomFactor: 4, MaxVCPUs: 64, MaxMemoryMB: 256 << 10, Timeout: Duration{10 * time.Second}},
+		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
+		LiveResize: LiveResize{
+			HeadroomFactor: 4, MaxVCPUs: 64, MaxMemoryMB: 256 << 10, Timeout: Duration{10 * time.Second},
+		},
 		LiveMigration: LiveMigration{
-			PauseBudget: Duration{50 * time.Millisecond}, MaxPauseBudget: Duration{500 * time.Millisecond}, StallTimeout: seconds(10),
+			PauseBudget:    Duration{50 * time.Millisecond},
+			MaxPauseBudget: Duration{500 * time.Millisecond},
+			StallTimeout:   seconds(10),
 		},
 		Fleet:  defaultFleet(),
 		Master: defaultMaster(),

@@ -37,7 +37,12 @@ var RevertKeepingWrites = &Operation{
 		{Name: StepPrepReturn, Label: "Prepare the old host", Event: "compute_revert_resize"},
 		{Name: StepPrecopy, Label: "Send the changes while it runs", Event: "compute_revert_resize"},
 		{Name: StepResizeInstance, Label: "Stop, and send the rest", Event: "compute_revert_resize", SwitchesPower: true},
-		{Name: StepFinishResize, Label: "Start on the old host", Event: "compute_finish_revert_resize", SwitchesPower: true},
+		{
+			Name:          StepFinishResize,
+			Label:         "Start on the old host",
+			Event:         "compute_finish_revert_resize",
+			SwitchesPower: true,
+		},
 		keepCPU,
 		{Name: StepDiscard, Label: "Delete the new copy", Event: "compute_finish_revert_resize"},
 		{Name: StepDiscardKept, Label: "Release the old copy", Event: "compute_finish_revert_resize"},

@@ -35,7 +35,8 @@ func (c *cloud) addGrowingFlavors() {
 
 func TestARunningGuestGrowsInPlaceAndThroughAMove(t *testing.T) {
 	t.Parallel()
-	c := startCloud(t, "--hosts", "2", "--set", "host1:compute.memory_mb=512", "--set", "scheduler.ram_allocation_ratio=1",
+	c := startCloud(t, "--hosts", "2", "--set", "host1:compute.memory_mb=512",
+		"--set", "scheduler.ram_allocation_ratio=1",
 		"--set", "compute.reserved_host_memory_mb=0")
 	image := c.addGuest("qcow2")
 	c.addGrowingFlavors()
@@ -85,7 +86,9 @@ func TestTheGuestAgentBringsTheGrowthOnlineAndGrowsTheFilesystem(t *testing.T) {
 	c.addGrowingFlavors()
 	s := c.admin.Boot("first", image)
 	assert.Less(t, uses(s, 1, 0, 1024).FilesystemMiB, 128)
-	Until(t, "the agent is connected", func() bool { return strings.Contains(c.virsh("host1", "dumpxml", s.ID), "'connected'") })
+	Until(t, "the agent is connected", func() bool {
+		return strings.Contains(c.virsh("host1", "dumpxml", s.ID), "'connected'")
+	})
 
 	s.Succeeds(s.ResizeLive("second", `, "grow_filesystem": true`), "VERIFY_RESIZE")
 	assert.Equal(t, "true", s.Move().Text("resize/online"))
@@ -136,7 +139,8 @@ func TestARevertThatKeepsTheWritesSendsOnlyThoseBack(t *testing.T) {
 	assert.GreaterOrEqual(t, again.Writes, announced)
 	c.runsOnOneOverlay("host1", s)
 	c.isEmpty("host2")
-	c.run("qemu-io", "-r", "-U", "-f", "qcow2", "-c", "read -P 0 520M 1M", "-c", "read -P 7 1536M 100k", c.disk("host1", s, "vda"))
+	c.run("qemu-io", "-r", "-U", "-f", "qcow2", "-c", "read -P 0 520M 1M",
+		"-c", "read -P 7 1536M 100k", c.disk("host1", s, "vda"))
 	sent, err := strconv.Atoi(s.Move().Text("bytes_returned"))
 	require.NoError(t, err)
 	assert.Less(t, sent, 4<<20, "the 32 MiB that both hosts have stay where they are")

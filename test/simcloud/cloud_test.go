@@ -323,14 +323,20 @@ func (h hookedHypervisor) Kill(ctx context.Context, id string) error {
 func (h hookedHypervisor) PrepareMigration(
 	ctx context.Context, d virt.Definition, offer virt.MigrationOffer,
 ) (cookie []byte, err error) {
-	err = h.before("PrepareMigration", func() (err error) { cookie, err = h.Hypervisor.PrepareMigration(ctx, d, offer); return err })
+	err = h.before("PrepareMigration", func() (err error) {
+		cookie, err = h.Hypervisor.PrepareMigration(ctx, d, offer)
+		return err
+	})
 	return cookie, err
 }
 
 func (h hookedHypervisor) PerformMigration(
 	ctx context.Context, id string, cookie []byte, relay func(string, net.Conn),
 ) (sent virt.Migrated, err error) {
-	err = h.before("PerformMigration", func() (err error) { sent, err = h.Hypervisor.PerformMigration(ctx, id, cookie, relay); return err })
+	err = h.before("PerformMigration", func() (err error) {
+		sent, err = h.Hypervisor.PerformMigration(ctx, id, cookie, relay)
+		return err
+	})
 	return sent, err
 }
 

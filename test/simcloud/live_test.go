@@ -49,7 +49,8 @@ func TestALiveMigrationIsShownAsNovaShowsIt(t *testing.T) {
 	s.Settles("ACTIVE")
 	c.isOnlyOn(s, "host2", true)
 	record := s.Get("os-migrations").Part("migrations/0")
-	assert.Equal(t, []string{"completed", "live-migration"}, []string{record.Text("status"), record.Text("migration_type")})
+	assert.Equal(t, []string{"completed", "live-migration"},
+		[]string{record.Text("status"), record.Text("migration_type")})
 	s.Get(path).Refused(http.StatusNotFound, "its status is completed")
 	assert.Equal(t, "live-migration", s.Latest().Text("action"))
 	assert.Regexp(t, `earlier_writes=0\nmigrated`, s.Console(), "the log goes on")

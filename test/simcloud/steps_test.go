@@ -117,7 +117,9 @@ var liveResizePastARefusal = scenario{"live resize without the image, past a hos
 }}
 
 var keepingWrites = requestScenario("keep the writes",
-	func(s Server) Reply { return s.Act(ResizeTo("large")) }, func(s Server) Reply { return s.Decide("revert", keepWrites) })
+	func(s Server) Reply { return s.Act(ResizeTo("large")) }, func(s Server) Reply {
+		return s.Decide("revert", keepWrites)
+	})
 
 // evacuationWithADonor leaves the server's base only on the dead host and on host3, which is disabled. The
 // destination has to fetch it from host3.

@@ -32,7 +32,8 @@ type layerReader struct {
 // OpenLayers implements virt.DiskTool. Nothing may write to the layers meanwhile.
 func (Tool) OpenLayers(ctx context.Context, layers []virt.File) (virt.LayerReader, error) {
 	top, r := layers[len(layers)-1], &layerReader{}
-	output, err := process.Run(ctx, "qemu-img", "map", "--force-share", "--output=json", "-f", string(top.Format), top.Path)
+	output, err := process.Run(ctx, "qemu-img", "map", "--force-share",
+		"--output=json", "-f", string(top.Format), top.Path)
 	if err := cmp.Or(err, json.Unmarshal([]byte(output), &r.mappings)); err != nil {
 		return nil, err
 	}

@@ -58,7 +58,9 @@ func openStream(ctx context.Context, peer wire.Peer, name string, timeout time.D
 	}
 	context.AfterFunc(ctx, c.close)
 	if raw, err := c.socket.Conn.(*net.TCPConn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
+		})
 	}
 	_ = c.conn.SetDeadline(time.Now().Add(timeout))
 	var answer status

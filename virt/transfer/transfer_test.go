@@ -181,7 +181,8 @@ func TestAChunkThatFailsItsChecksumIsNotWritten(t *testing.T) {
 	require.NoError(t, err)
 	defer part.close()
 	conn, _ := net.Pipe()
-	require.ErrorIs(t, (&incomingFile{conn: tls.Server(conn, nil), reader: bufio.NewReader(&stream)}).readChunks(part, 8), errCorrupt)
+	require.ErrorIs(t,
+		(&incomingFile{conn: tls.Server(conn, nil), reader: bufio.NewReader(&stream)}).readChunks(part, 8), errCorrupt)
 	assert.EqualValues(t, 4, part.offset.Load(), "the next connection starts at the bad chunk")
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)

@@ -85,7 +85,8 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		simple += string(op.Action) + ", "
 	}
 	return rest.Reply{}, nova.NoSuchAction(name, "os-start, os-stop, reboot, "+simple+"lock, unlock, "+
-		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+consoleAction)
+		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+
+		consoleAction)
 }
 
 func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {
@@ -178,7 +179,8 @@ func (a *api) evacuate(r *nova.Request, encoded json.RawMessage) (rest.Reply, er
 
 func explainForce(err error, force rest.Bool) error {
 	if bool(force) && fault.Is(err, fault.NoHost) {
-		return fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.", err)
+		return fault.New(fault.NoHost, "%v. Ferry does not let force put a server on a host that the scheduler refuses.",
+			err)
 	}
 	return err
 }

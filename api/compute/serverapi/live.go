@@ -69,7 +69,8 @@ func (a *api) viewLiveMigration(r *nova.Request, m serverdb.Move) (liveMigration
 		return view, hostsErr
 	}
 	precopy, err := db.One[operationdb.Step](read.
-		Where("operation_id = ? AND name = ? AND NOT undoing", m.OperationID, operation.StepLivePrecopy).Order("id DESC"), nil)
+		Where("operation_id = ? AND name = ? AND NOT undoing", m.OperationID, operation.StepLivePrecopy).Order("id DESC"),
+		nil)
 	p := servers.LiveProgress(r.Context(), a.Node, m)
 	view.MemoryTotal, view.MemoryProcessed, view.MemoryRemaining = &p.Memory.Total, &p.Memory.Processed, &p.Memory.Remaining
 	view.DiskTotal, view.DiskProcessed = new(precopy.BytesTotal+p.Disk.Total), new(precopy.BytesDone+p.Disk.Processed)
@@ -127,7 +128,8 @@ func (a *api) changeLiveMigration(
 ) (rest.Reply, error) {
 	server, err := a.server(r)
 	if err == nil && server.TaskState != cloud.LiveMigrating {
-		err = fault.New(fault.Conflict, "Instance %s is not being migrated live: its status is %s.", server.ID, server.Status())
+		err = fault.New(fault.Conflict, "Instance %s is not being migrated live: its status is %s.",
+			server.ID, server.Status())
 	}
 	if err != nil {
 		return rest.Reply{}, err

@@ -128,7 +128,8 @@ func AwaitSize(
 		if err != nil || matches(size) {
 			return size, err
 		} else if time.Now().After(deadline) {
-			return size, fmt.Errorf("the guest stays at %+v; its console ends with:\n%s", size, console[max(len(console)-2000, 0):])
+			return size, fmt.Errorf("the guest stays at %+v; its console ends with:\n%s",
+				size, console[max(len(console)-2000, 0):])
 		} else if err := backoff.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return size, err
 		}

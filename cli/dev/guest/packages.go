@@ -129,7 +129,8 @@ func (b *builder) includeAgent() (names []string, err error) {
 			return nil, errors.Join(fmt.Errorf("%s or one of its libraries is missing: %s", name, needs), lddErr)
 		}
 		names, err = append(names, "bin/"+name), errors.Join(err, b.include(program, "bin/"+name))
-		for _, match := range libraryPath.FindAllStringSubmatch(strings.ReplaceAll(needs, " root/", " "+b.path("root")+"/"), -1) {
+		for _, match := range libraryPath.FindAllStringSubmatch(strings.ReplaceAll(needs, " root/", " "+b.path("root")+"/"),
+			-1) {
 			library := "lib/" + filepath.Base(match[1])
 			if !slices.Contains(names, library) {
 				names, err = append(names, library), errors.Join(err, b.include(match[1], library))

@@ -43,7 +43,8 @@ func resizeCommand() *cobra.Command {
 	cmd.Example = "  ferry server resize db1 --flavor m1.large\n  ferry server confirm db1\n  ferry server resize --filter 'name=web*' --flavor m1.large --parallel 2"
 	session.RequiredFlag(cmd, &flavorName, "flavor", "the new `FLAVOR`'s name or id")
 	flags.bind(cmd)
-	cmd.Flags().BoolVar(&flags.Live, "live", false, "resize the guest while it runs, or refuse; its disk grows at the confirm")
+	cmd.Flags().
+		BoolVar(&flags.Live, "live", false, "resize the guest while it runs, or refuse; its disk grows at the confirm")
 	cmd.Flags().BoolVar(&flags.GrowFilesystem, "grow-filesystem", false,
 		"with --live, have the guest agent grow the last partition and its filesystem at the confirm")
 	return cmd
@@ -51,7 +52,8 @@ func resizeCommand() *cobra.Command {
 
 func migrateCommand() *cobra.Command {
 	var flags moveFlags
-	cmd := multiServerCommand("migrate", "Move servers to other hosts: live, or with a restart and then a confirm or revert",
+	cmd := multiServerCommand("migrate",
+		"Move servers to other hosts: live, or with a restart and then a confirm or revert",
 		func(s *session.Session) error { return move(s, flags) })
 	cmd.Example = "  ferry server migrate db1 --host host2\n  ferry server confirm db1\n" +
 		"  ferry server migrate db1 --live --dry-run"
@@ -75,8 +77,10 @@ func planMove(s *session.Session, options client.MoveOptions) error {
 		t.Add("Mode", describeMode(plan))
 	}
 	if live := plan.Live; live != nil {
-		t.Add("Duration", fmt.Sprintf("about %s, at %s/s", output.Seconds(live.Seconds), output.Size(live.LinkBytesPerSecond)))
-		t.Add("Pause", "about "+output.Pause(live.PauseSeconds)+map[bool]string{true: ", for " + wholeMemory}[live.WholeMemory])
+		t.Add("Duration",
+			fmt.Sprintf("about %s, at %s/s", output.Seconds(live.Seconds), output.Size(live.LinkBytesPerSecond)))
+		t.Add("Pause",
+			"about "+output.Pause(live.PauseSeconds)+map[bool]string{true: ", for " + wholeMemory}[live.WholeMemory])
 		t.Add("Dirty rate", output.Size(live.DirtyBytesPerSecond)+"/s"+
 			map[bool]string{true: ", too much for the link: the guest would be throttled"}[live.Throttled])
 	} else if plan.Resize == nil || !plan.Resize.Live {

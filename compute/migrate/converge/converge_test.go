@@ -14,7 +14,8 @@ import (
 func follow(next func(last int64) int64) (steps []Action, budgets []time.Duration) {
 	policy := Policy{Budget: 50 * time.Millisecond, Limit: 500 * time.Millisecond}
 	sample, size := virt.MigrationProgress{Pass: 1}, int64(1<<40)
-	for now := time.Unix(0, 0); size > 0 && sample.Pass < 100 && !slices.Contains(steps, Abort); now = now.Add(time.Second) {
+	for now := time.Unix(0, 0); size > 0 && sample.Pass < 100 &&
+		!slices.Contains(steps, Abort); now = now.Add(time.Second) {
 		sample.Pass, sample.Memory.Processed, size = sample.Pass+1, sample.Memory.Processed+size, next(size)
 		if action := policy.Next(now, sample); action != Continue {
 			steps, budgets = append(steps, action), append(budgets, policy.Budget/time.Millisecond)

@@ -104,7 +104,8 @@ func (r Resizer) GrowFilesystem(ctx context.Context, id string) error {
 		err = cmp.Or(err, backoff.Sleep(ctx, 50*time.Millisecond))
 	}
 	if err == nil && (end.ExitCode == nil || *end.ExitCode != 0) {
-		return fault.New(fault.Conflict, "the guest could not grow its filesystem: %.500s", strings.TrimSpace(string(end.Stderr)))
+		return fault.New(fault.Conflict, "the guest could not grow its filesystem: %.500s",
+			strings.TrimSpace(string(end.Stderr)))
 	}
 	return err
 }

@@ -1,12 +1,12 @@
 package migration
 
 import (
-	"time"
 	"cmp"
 	"context"
 	"errors"
 	"net"
 	"slices"
+	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"

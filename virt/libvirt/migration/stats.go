@@ -70,7 +70,9 @@ func (m *Migrator) MigrationProgress(ctx context.Context, id string) (progress v
 				Remaining: n[lv.DomainJobMemoryRemaining],
 			},
 			Disk: virt.MigrationBytes{
-				Total: n[lv.DomainJobDiskTotal], Processed: n[lv.DomainJobDiskProcessed], Remaining: n[lv.DomainJobDiskRemaining],
+				Total:     n[lv.DomainJobDiskTotal],
+				Processed: n[lv.DomainJobDiskProcessed],
+				Remaining: n[lv.DomainJobDiskRemaining],
 			},
 			Pass: n[lv.DomainJobMemoryIteration], ThrottlePercent: int(n[lv.DomainJobAutoConvergeThrottle]),
 		}
