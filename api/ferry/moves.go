@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 
+	"github.com/ferry/ferry/api/progress"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
@@ -74,9 +75,9 @@ func (a *api) showMove(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	view := views[0]
-	if progress := servers.LiveProgress(r.Context(), a.node, move); progress.PauseBudget > 0 && view.Live != nil {
-		view.Live.Pass, view.Live.ThrottlePercent = progress.Pass, progress.ThrottlePercent
-		view.Live.PauseBudgetSeconds = progress.PauseBudget.Seconds()
+	if sending := progress.OfMigration(r.Context(), a.node, move); sending.PauseBudget > 0 && view.Live != nil {
+		view.Live.Pass, view.Live.ThrottlePercent = sending.Pass, sending.ThrottlePercent
+		view.Live.PauseBudgetSeconds = sending.PauseBudget.Seconds()
 	}
 	for _, op := range ops {
 		operation, err := a.viewOperation(r, op)

@@ -20,7 +20,7 @@ func (c *cloud) flavor(vcpus, ramMiB, diskGiB int64) client.Flavor {
 		Name: fmt.Sprint(vcpus, "-", ramMiB), VCPUs: vcpus, RAMMiB: ramMiB, DiskGiB: diskGiB,
 	})
 	require.NoError(c.t, err)
-	c.t.Cleanup(func() { c.openstack("DELETE", "flavors/"+flavor.ID, "") })
+	c.ctl1.atEnd(". ./openrc; openstack flavor delete " + flavor.ID)
 	return flavor
 }
 

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/api/compute/nova"
+	"github.com/ferry/ferry/api/progress"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
-	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
@@ -71,7 +71,7 @@ func (a *api) viewLiveMigration(r *nova.Request, m serverdb.Move) (liveMigration
 	precopy, err := db.One[operationdb.Step](read.
 		Where("operation_id = ? AND name = ? AND NOT undoing", m.OperationID, operation.StepLivePrecopy).Order("id DESC"),
 		nil)
-	p := servers.LiveProgress(r.Context(), a.Node, m)
+	p := progress.OfMigration(r.Context(), a.Node, m)
 	view.MemoryTotal, view.MemoryProcessed, view.MemoryRemaining = &p.Memory.Total, &p.Memory.Processed, &p.Memory.Remaining
 	view.DiskTotal, view.DiskProcessed = new(precopy.BytesTotal+p.Disk.Total), new(precopy.BytesDone+p.Disk.Processed)
 	view.DiskRemaining = new(*view.DiskTotal - *view.DiskProcessed)

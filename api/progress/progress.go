@@ -1,4 +1,6 @@
-package servers
+// Package progress asks a host how far a live migration has come, for both of the APIs that show it. Not for
+// import by other programs.
+package progress
 
 import (
 	"context"
@@ -11,9 +13,9 @@ import (
 
 const progressTimeout = time.Second
 
-// LiveProgress asks the source how far a live migration has come. The progress is zero for any other move, and
+// OfMigration asks the source how far a live migration has come. The progress is zero for any other move, and
 // if the source does not answer at once.
-func LiveProgress(ctx context.Context, node *rpc.Node, move serverdb.Move) wire.MigrationProgress {
+func OfMigration(ctx context.Context, node *rpc.Node, move serverdb.Move) wire.MigrationProgress {
 	if !move.SendsMemory() {
 		return wire.MigrationProgress{}
 	}
