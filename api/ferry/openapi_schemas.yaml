@@ -71,6 +71,13 @@
         user_name:
           type: string
       type: object
+    ConfirmOptions:
+      description: ConfirmOptions are what Ferry adds to Nova's confirm.
+      properties:
+        restart:
+          description: restart restarts a guest that does not reach the size of its live resize while it runs.
+          type: boolean
+      type: object
     ConsoleExchange:
       description: ConsoleExchange is one request in a console session. If Input is set, it is typed into the guest, and Typed counts the bytes that the session typed before it. Otherwise the request asks for the output after the first Seen bytes.
       properties:
@@ -1116,6 +1123,28 @@
           format: date-time
           nullable: true
           type: string
+      type: object
+    RevertOptions:
+      description: RevertOptions are what Ferry adds to Nova's revert.
+      properties:
+        keep_writes:
+          description: keep_writes takes along what the guest has written since a cold move. Its disks keep their new sizes.
+          type: boolean
+        restart:
+          description: restart restarts a guest that does not give back what a live resize gave it.
+          type: boolean
+      type: object
+    RevertPlan:
+      description: RevertPlan is what a revert without KeepWrites would drop.
+      properties:
+        bytes_written:
+          description: bytes_written counts the guest's writes since it last started. It is missing if its host cannot say.
+          format: int64
+          nullable: true
+          type: integer
+        keeps_writes:
+          description: keeps_writes is true after a live resize, whose revert drops nothing.
+          type: boolean
       type: object
     Score:
       description: Score is one weigher's part of a weight. Value is Raw after it is normalised and multiplied by the weigher's multiplier.

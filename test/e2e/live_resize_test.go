@@ -77,7 +77,7 @@ func TestARunningGuestGrowsInPlaceAndThroughAMove(t *testing.T) {
 
 func TestTheGuestAgentBringsTheGrowthOnlineAndGrowsTheFilesystem(t *testing.T) {
 	t.Parallel()
-	c := startCloud(t, "--hosts", "1")
+	c := startCloud(t, "--hosts", "1", "--set", "live_resize.headroom_factor=1")
 	path, err := guest.Image(t.Context(), guest.Agent, t.Output())
 	require.NoError(t, err)
 	content, err := os.ReadFile(path)
@@ -85,6 +85,15 @@ func TestTheGuestAgentBringsTheGrowthOnlineAndGrowsTheFilesystem(t *testing.T) {
 	image, _ := c.admin.Upload(`{"name": "agent", "disk_format": "qcow2", "hw_qemu_guest_agent": "yes"}`, content)
 	c.addGrowingFlavors()
 	s := c.admin.Boot("first", image)
+	booted(s)
+	s.ResizeLive("second", "").Refused(http.StatusConflict, "new headroom at its next start")
+	c.stop()
+	c.flags = c.flags[:2]
+	c.start()
+	s.User = c.admin
+	Until(t, "it has restarted", func() bool {
+		return strings.Contains(c.virsh("host1", "dumpxml", s.ID), "virtio-mem") && strings.Contains(s.Console(), "boot=2")
+	})
 	assert.Less(t, uses(s, 1, 0, 1024).FilesystemMiB, 128)
 	Until(t, "the agent is connected", func() bool {
 		return strings.Contains(c.virsh("host1", "dumpxml", s.ID), "'connected'")
@@ -105,7 +114,7 @@ func TestTheGuestAgentBringsTheGrowthOnlineAndGrowsTheFilesystem(t *testing.T) {
 	announced := writesOn(s)
 	c.run("ferry", "server", "revert", s.ID, "--restart")
 	again := booted(s)
-	assert.Equal(t, []int{2, 2}, []int{again.Boot, again.CPUs})
+	assert.Equal(t, []int{3, 2}, []int{again.Boot, again.CPUs})
 	assert.GreaterOrEqual(t, again.Writes, announced)
 
 	// This guest sits in its firmware, so it has no driver.
