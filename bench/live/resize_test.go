@@ -51,8 +51,8 @@ func (r *rig) residentMiB(s apitest.Server) float64 {
 // An emulated guest cannot give a vCPU back, so each run begins with a fresh boot.
 func TestLiveResizesBesideTheirBaselines(t *testing.T) {
 	r := newRig(t)
-	r.Admin.NewFlavor("before", `"vcpus": 1, "ram": 256, "disk": 8`)
-	r.Admin.NewFlavor("after", `"vcpus": 2, "ram": 512, "disk": 8`)
+	r.Admin.NewFlavor("before", `"vcpus": 1, "ram": 512, "disk": 8`)
+	r.Admin.NewFlavor("after", `"vcpus": 2, "ram": 768, "disk": 8`)
 	s := r.BootAs(guest.Records, "before")
 	grown, address := bridged.Booted(s).MemoryMiB+addedMiB, bridged.Address(s)
 	var live, bare, gaps []float64

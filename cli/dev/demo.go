@@ -19,9 +19,9 @@ import (
 )
 
 var (
-	demoSmall  = client.Flavor{ID: "demo.small", Name: "demo.small", VCPUs: 1, RAMMiB: 256, DiskGiB: 1}
-	demoMedium = client.Flavor{ID: "demo.medium", Name: "demo.medium", VCPUs: 2, RAMMiB: 384, DiskGiB: 2}
-	demoLarge  = client.Flavor{ID: "demo.large", Name: "demo.large", VCPUs: 2, RAMMiB: 512, DiskGiB: 3}
+	demoSmall  = client.Flavor{ID: "demo.small", Name: "demo.small", VCPUs: 1, RAMMiB: 512, DiskGiB: 1}
+	demoMedium = client.Flavor{ID: "demo.medium", Name: "demo.medium", VCPUs: 2, RAMMiB: 640, DiskGiB: 2}
+	demoLarge  = client.Flavor{ID: "demo.large", Name: "demo.large", VCPUs: 2, RAMMiB: 768, DiskGiB: 3}
 )
 
 // DemoCommand is `ferry demo`.

@@ -28,26 +28,26 @@ func uses(s Server, cpus, addedMiB, diskMiB int) guest.Size {
 }
 
 func (c *cloud) addGrowingFlavors() {
-	c.admin.NewFlavor("first", `"vcpus": 1, "ram": 256, "disk": 1`)
-	c.admin.NewFlavor("second", `"vcpus": 2, "ram": 384, "disk": 2`)
-	c.admin.NewFlavor("third", `"vcpus": 2, "ram": 640, "disk": 2`)
+	c.admin.NewFlavor("first", `"vcpus": 1, "ram": 512, "disk": 1`)
+	c.admin.NewFlavor("second", `"vcpus": 2, "ram": 640, "disk": 2`)
+	c.admin.NewFlavor("third", `"vcpus": 2, "ram": 896, "disk": 2`)
 }
 
 func TestARunningGuestGrowsInPlaceAndThroughAMove(t *testing.T) {
 	t.Parallel()
-	c := startCloud(t, "--hosts", "2", "--set", "host1:compute.memory_mb=512",
+	c := startCloud(t, "--hosts", "2", "--set", "host1:compute.memory_mb=768",
 		"--set", "scheduler.ram_allocation_ratio=1",
-		"--set", "compute.reserved_host_memory_mb=0")
+		"--set", "compute.reserved_host_memory_mb=256")
 	image := c.addGuest("qcow2")
 	c.addGrowingFlavors()
-	c.admin.NewFlavor("too far", `"vcpus": 5, "ram": 256, "disk": 1`)
+	c.admin.NewFlavor("too far", `"vcpus": 5, "ram": 512, "disk": 1`)
 	s := c.admin.Create("server", "first", image, `, "host": "host1", "metadata": {"ferry:live_resize": "true"}`)
 	s.Settles("ACTIVE")
 	first := booted(s)
 	s.ResizeLive("too far", "").Refused(http.StatusConflict, "headroom for vCPUs ends at 4")
 
 	assert.Contains(t, c.run("ferry", "server", "resize", s.ID, "--flavor", "second", "--dry-run"), "live, in place")
-	c.admin.NewFlavor("roomier", `"vcpus": 1, "ram": 384, "disk": 2`)
+	c.admin.NewFlavor("roomier", `"vcpus": 1, "ram": 640, "disk": 2`)
 	s.Succeeds(s.ResizeLive("roomier", ""), "VERIFY_RESIZE")
 	uses(s, 1, 128, 1024)
 	s.Does(Revert, "ACTIVE")
@@ -106,7 +106,7 @@ func TestTheGuestAgentBringsTheGrowthOnlineAndGrowsTheFilesystem(t *testing.T) {
 	Until(t, "the filesystem has grown", func() bool { return guest.LastSize(s.Console()).FilesystemMiB > 1800 })
 
 	// An emulated guest cannot give a vCPU back, so only a restart reverts this.
-	c.admin.NewFlavor("wider", `"vcpus": 3, "ram": 384, "disk": 2`)
+	c.admin.NewFlavor("wider", `"vcpus": 3, "ram": 640, "disk": 2`)
 	c.run("ferry", "server", "resize", s.ID, "--flavor", "wider", "--live")
 	uses(s, 3, 128, 2048)
 	_, err = c.try("ferry", "server", "revert", s.ID)

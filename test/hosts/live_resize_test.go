@@ -31,7 +31,7 @@ func TestARunningGuestGrowsShrinksAndKeepsItsWrites(t *testing.T) {
 		host.run(`sed -i '/^\[compute\]/a vcpus = 2' /etc/ferry/ferry.toml; ` + restartAgent)
 	}
 	c.awaitHosts()
-	first, second, third := c.flavor(1, 256, 1), c.flavor(2, 384, 2), c.flavor(2, 512, 2)
+	first, second, third := c.flavor(1, 512, 1), c.flavor(2, 640, 2), c.flavor(2, 768, 2)
 	s := c.bootAs(c.host1, first)
 	atBoot := guest.LastSize(s.console()).MemoryMiB
 	uses := func(flavor client.Flavor, diskGiB int64) {

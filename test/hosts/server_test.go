@@ -155,7 +155,7 @@ func (s *server) booted(boots int, flavor client.Flavor) {
 	assert.EqualValues(s.t, flavor.VCPUs, report.CPUs)
 	assert.EqualValues(s.t, flavor.DiskGiB<<10, report.DiskMiB)
 	kept := int64(32)
-	if flavor.RAMMiB >= 256 { // With headroom for memory it also keeps a bounce buffer.
+	if flavor.RAMMiB >= 512 { // With headroom for memory it also keeps a bounce buffer.
 		kept += 64
 	}
 	assert.InDelta(s.t, flavor.RAMMiB-kept, report.MemoryMiB, 31, "its kernel keeps some memory")

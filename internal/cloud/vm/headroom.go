@@ -31,9 +31,9 @@ func (m Machine) Compute() Compute { return Compute{m.VCPUs, m.RAMMiB} }
 // ComputeOf returns a flavor's vCPUs and memory.
 func ComputeOf(f cloud.Flavor) Compute { return Compute{f.VCPUs, f.RAMMiB} }
 
-// minRAMForHeadroom is twice the 128 MiB in which Linux adds memory. A smaller guest could not afford the
-// bounce buffer of 64 MiB that Linux sets aside once it may get memory above 4 GiB.
-const minRAMForHeadroom = 256
+// A guest with less than minRAMForHeadroom could not afford the bounce buffer of 64 MiB that Linux sets aside once
+// it may get memory above 4 GiB.
+const minRAMForHeadroom = 512
 
 // WhyNoHeadroom says why the machine starts with no room for more vCPUs, and why with none for more memory.
 // A reason is "" if only the host's settings limit that room.

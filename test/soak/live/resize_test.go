@@ -16,10 +16,10 @@ import (
 )
 
 func TestAConnectionSurvivesThreeGrowthsAndAMove(t *testing.T) {
-	c := bridged.Start(t, ferry, "--set", "host1:compute.memory_mb=512", "--set", "scheduler.ram_allocation_ratio=1",
+	c := bridged.Start(t, ferry, "--set", "host1:compute.memory_mb=768", "--set", "scheduler.ram_allocation_ratio=1",
 		"--set", "compute.reserved_host_memory_mb=0")
 	for n := range 4 {
-		c.Admin.NewFlavor(fmt.Sprint("size", n), fmt.Sprintf(`"vcpus": %d, "ram": %d, "disk": %[1]d`, n+1, 256+128*n))
+		c.Admin.NewFlavor(fmt.Sprint("size", n), fmt.Sprintf(`"vcpus": %d, "ram": %d, "disk": %[1]d`, n+1, 512+128*n))
 	}
 	s := c.BootAs(guest.Records, "size0")
 	s.Post("servers/"+s.ID+"/metadata", `{"metadata": {"ferry:live_resize": "true"}}`).Want(http.StatusOK)
