@@ -49,7 +49,7 @@ func newRig(t *testing.T) *rig {
 	noise := make([]byte, noiseMiB*mib)
 	_, _ = rand.Read(noise)
 	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
-	r.Run("tc", "qdisc", "add", "dev", "lo", "root", "tbf", "rate", "1gbit", "burst", "1mb", "latency", "20ms")
+	r.Run("tc", "qdisc", "replace", "dev", "lo", "root", "tbf", "rate", "1gbit", "burst", "1mb", "latency", "20ms")
 	return r
 }
 
