@@ -55,7 +55,7 @@ func TestLiveResizesBesideTheirBaselines(t *testing.T) {
 	r.Admin.NewFlavor("after", `"vcpus": 2, "ram": 768, "disk": 8`)
 	s := r.BootAs(guest.Records, "before")
 	grown, address := bridged.Booted(s).MemoryMiB+addedMiB, bridged.Address(s)
-	var live, bare, gaps []float64
+	var live, bare, gaps, bareGaps []float64
 	for range resizeRuns {
 		gaps = append(gaps, r.longestGap(address, func() {
 			live = append(live, r.untilItUses(s, grown, func() { s.ResizeLive("after", "").Want(http.StatusAccepted) }))
@@ -65,12 +65,12 @@ func TestLiveResizesBesideTheirBaselines(t *testing.T) {
 		bridged.Booted(s)
 
 		host := s.Host()
-		r.longestGap(address, func() {
+		bareGaps = append(bareGaps, r.longestGap(address, func() {
 			bare = append(bare, r.untilItUses(s, grown, func() {
 				r.Virsh(host, fmt.Sprintf("update-memory-device %s --requested-size %dMiB --live; setvcpus %[1]s 2 --live",
 					s.ID, addedMiB))
 			}))
-		})
+		}))
 		s.Does(apitest.HardReboot, "ACTIVE")
 		bridged.Booted(s)
 	}
@@ -90,7 +90,7 @@ func TestLiveResizesBesideTheirBaselines(t *testing.T) {
 
 	of := func(samples []float64) float64 { return median(samples, func(x float64) float64 { return x }) }
 	t.Logf("seconds until the guest uses its new size: live %.3f, bare virsh %.3f, cold %.3f", live, bare, cold)
-	t.Logf("longest gaps: resize %.3f, migration %.3f", gaps, migrationGaps)
+	t.Logf("longest gaps: resize %.3f, bare virsh %.3f, migration %.3f", gaps, bareGaps, migrationGaps)
 	check(t, "the time against bare virsh's", of(live)/of(bare), 1.5)
 	check(t, "the time against a cold resize's", of(live)/of(cold), 1.0/5)
 	check(t, "the gap against a live migration's", of(gaps)/of(migrationGaps), 1)

@@ -89,14 +89,16 @@ func (g *Guest) plug(ctx context.Context, c journal.Copy, wanted vm.Compute, res
 	if err != nil || result.Problem != "" {
 		return err
 	}
-	timeout := g.host.LiveResize.Timeout.Duration
+	timeout, ramBefore := g.host.LiveResize.Timeout.Duration, size.Has.RAMMiB
 	refused := g.hypervisor.RequestMemory(ctx, g.ID, wanted.RAMMiB)
 	var seen vm.Compute
 	var inUse, askedAt int64
 	for deadline := (time.Time{}); refused == nil; {
-		// vCPUs are added after the memory, since they are the harder to take back. libvirt removes one at a time,
-		// and stops at the first that the guest is slow to give back.
-		due := size.Has.VCPUs > wanted.VCPUs || size.Has.VCPUs < wanted.VCPUs && size.Has.RAMMiB >= wanted.RAMMiB
+		// vCPUs are the harder to take back, so they are added only once the guest has begun to take its memory. To
+		// wait for all of that would cost a second, since QEMU reports it no more often.
+		takesMemory := size.Has.RAMMiB >= wanted.RAMMiB || size.Has.RAMMiB > ramBefore
+		due := size.Has.VCPUs > wanted.VCPUs || size.Has.VCPUs < wanted.VCPUs && takesMemory
+		// libvirt removes one at a time, and stops at the first that the guest is slow to give back.
 		if due && size.Has.VCPUs != askedAt {
 			askedAt, refused = size.Has.VCPUs, g.hypervisor.RequestVCPUs(ctx, g.ID, wanted.VCPUs)
 		}
