@@ -37,7 +37,7 @@ func TestARunningGuestGrowsInPlaceAndThroughAMove(t *testing.T) {
 	t.Parallel()
 	c := startCloud(t, "--hosts", "2", "--set", "host1:compute.memory_mb=768",
 		"--set", "scheduler.ram_allocation_ratio=1",
-		"--set", "compute.reserved_host_memory_mb=256")
+		"--set", "compute.reserved_host_memory_mb=0")
 	image := c.addGuest("qcow2")
 	c.addGrowingFlavors()
 	c.admin.NewFlavor("too far", `"vcpus": 5, "ram": 512, "disk": 1`)

@@ -52,7 +52,8 @@ func TestTheChangesTurnTheOlderDiskIntoTheNewer(t *testing.T) {
 	require.NoError(t, err)
 	// The compressed cluster cannot be read in place, so it counts as changed. What was rewritten as it was does not.
 	assert.Equal(t, []virt.Extent{
-		{Offset: 1 << 20, Length: blockSize}, {Offset: 9 << 20, Length: blockSize}, {Offset: 12 << 20, Length: 2 * blockSize},
+		{Offset: 1 << 20, Length: blockSize}, {Offset: 9 << 20, Length: blockSize},
+		{Offset: 12 << 20, Length: 2 * blockSize},
 		{Offset: 32 << 20, Length: blockSize}, {Offset: 128 << 20, Length: blockSize},
 	}, changed)
 
