@@ -167,7 +167,8 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 	if simulated {
 		options.Delay = cfg.Sim.StepDelay.Duration
 	}
-	a.tasks = tasks.NewRunner(ctx, options, slices.Concat(a.guests.Handlers(), a.moves.Handlers()))
+	a.tasks = tasks.NewRunner(ctx, options, slices.Concat(a.guests.Handlers(), a.moves.Handlers(),
+		a.snapshotHandlers(), a.backupHandlers(), a.imageHandlers(), a.rebuildHandlers()))
 	a.guests.Capabilities = a.tasks.Capabilities()
 	return listener, nil
 }

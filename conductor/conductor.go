@@ -30,6 +30,21 @@ import (
 	"github.com/ferry/ferry/rpc"
 )
 
+// services are the parts on which each family of operations is built.
+type services struct {
+	cfg        config.Config
+	node       *rpc.Node
+	log        *slog.Logger
+	gate       *admission.Gate
+	agents     *agents.Client
+	placer     *placement.Placer
+	cleanups   *cleanup.Service
+	lifecycles *lifecycle.Service
+	moves      *move.Service
+	// loops run for as long as the conductor does.
+	loops []func(context.Context)
+}
+
 // Run runs a conductor until ctx ends. It closes the node, so that no handler outlives it. Only tests pass an
 // interceptor.
 func Run(
@@ -61,6 +76,14 @@ func Run(
 	defer beats.reconciling.Wait()
 	defer node.Close()
 
+	s := &services{
+		cfg: cfg, node: node, log: log, gate: gate, agents: agentClient, placer: placer, cleanups: cleanups,
+		lifecycles: lifecycles, moves: moves,
+	}
+	s.addSnapshots()
+	s.addImages()
+	s.addRebuilds()
+	s.addBackups()
 	rpc.HandleAction(node, wire.CreateServer, lifecycles.Create)
 	rpc.HandleAction(node, wire.DeleteServer, lifecycles.Delete)
 	rpc.HandleAction(node, wire.StartServer, lifecycles.Start)
@@ -108,6 +131,9 @@ func Run(
 	startLoop(func() { moves.RunAutoConfirm(ctx, log) })
 	startLoop(func() { beats.runStore(ctx) })
 	startLoop(func() { retention.Run(ctx, database, cfg.Database.KeepHistory.Duration, doctors.WithoutCopies, log) })
+	for _, loop := range s.loops {
+		startLoop(func() { loop(ctx) })
+	}
 	runUntilHandedOver(ctx, gate.Runner, node)
 	return nil
 }

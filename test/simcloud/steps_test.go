@@ -484,6 +484,10 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"shared":               withEveryScenario(moveScenarios, keepingWrites),
 		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
 		"apart, updated hosts": updateScenarios,
+		"apart, snapshots":     snapshotScenarios,
+		"apart, backups":       backupScenarios,
+		"apart, images":        imageScenarios,
+		"apart, rebuilds":      rebuildScenarios,
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")

@@ -66,6 +66,8 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		return a.evacuate(r, args)
 	case "confirmResize":
 		return rest.Empty(http.StatusNoContent), nova.CallConductor(a.Base, r, wire.ConfirmResize, serverRequest(r))
+	case "createImage", "createBackup":
+		return a.saveImage(r, name, args)
 	case "lock":
 		return accepted, a.lock(r, args)
 	case "unlock":
@@ -85,8 +87,8 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		simple += string(op.Action) + ", "
 	}
 	return rest.Reply{}, nova.NoSuchAction(name, "os-start, os-stop, reboot, "+simple+"lock, unlock, "+
-		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, forceDelete and "+
-		consoleAction)
+		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, createImage, createBackup, "+
+		"forceDelete and "+consoleAction)
 }
 
 func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {

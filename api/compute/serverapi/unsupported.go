@@ -14,7 +14,6 @@ import (
 
 const (
 	lacksVolumes        = "volumes"
-	lacksSnapshots      = "snapshots or backups"
 	lacksConsoles       = "remote consoles; `ferry server console` attaches to the serial port"
 	lacksSecurityGroups = "security groups, so a server has no firewall but its own"
 	lacksFloatingIPs    = "floating addresses"
@@ -30,8 +29,6 @@ var unsupportedActions = map[string]string{
 	"unshelve":            "shelving",
 	"rescue":              "rescue",
 	"unrescue":            "rescue",
-	"createImage":         lacksSnapshots,
-	"createBackup":        lacksSnapshots,
 	"changePassword":      lacksPasswords,
 	"os-getVNCConsole":    lacksConsoles,
 	"os-getSPICEConsole":  lacksConsoles,
@@ -52,13 +49,12 @@ var unsupportedActions = map[string]string{
 var unsupportedPaths = map[string]string{
 	"/os-volumes":                         lacksVolumes,
 	"/os-volumes_boot":                    lacksVolumes,
-	"/os-snapshots":                       lacksSnapshots,
-	"/os-assisted-volume-snapshots":       lacksSnapshots,
+	"/os-snapshots":                       lacksVolumes,
+	"/os-assisted-volume-snapshots":       lacksVolumes,
 	"/os-security-groups":                 lacksSecurityGroups,
 	"/os-security-group-rules":            lacksSecurityGroups,
 	"/os-floating-ips":                    lacksFloatingIPs,
 	"/os-floating-ip-pools":               lacksFloatingIPs,
-	"/images":                             "changing images through the Compute API; use the Image API",
 	"/os-hosts":                           "os-hosts; use os-services and os-hypervisors",
 	"/os-tenant-networks":                 "tenant networks; use os-networks",
 	"/os-console-auth-tokens":             lacksConsoles,

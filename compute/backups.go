@@ -1,0 +1,5 @@
+package compute
+
+import "github.com/ferry/ferry/compute/tasks"
+
+func (a *agent) backupHandlers() []tasks.Handler { return nil }

@@ -1,0 +1,5 @@
+package compute
+
+import "github.com/ferry/ferry/compute/tasks"
+
+func (a *agent) imageHandlers() []tasks.Handler { return nil }

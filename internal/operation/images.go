@@ -1,0 +1,3 @@
+package operation
+
+var imageOperations = []*Operation{}

@@ -1,0 +1,3 @@
+package simcloud_test
+
+var snapshotScenarios = []scenario{}
