@@ -112,6 +112,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Database.Connection = cmp.Or(c.database, "sqlite://"+c.path("ferry.db"))
 	_ = cfg.Bus.TransportURL.UnmarshalText([]byte(c.bus)) // The URLs are checked when they are dialled.
 	cfg.Images.Path, cfg.Images.URL = c.path("images"), c.url+"/image"
+	cfg.Backup.Store = c.path("backups")
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")

@@ -124,6 +124,9 @@ func RunTask[Args, Result any](
 	if described, ok := any(&args).(wire.HasMachine); ok {
 		machine = described.MachineRef()
 	}
+	if needy, ok := any(args).(wire.HasNeeds); ok {
+		task.Requires = needy.AgentNeeds()
+	}
 	if err := c.fitToAgent(ctx, host, &task, machine); err != nil {
 		return result, err
 	}

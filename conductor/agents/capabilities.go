@@ -16,7 +16,7 @@ import (
 // any. machine is the one in the task's arguments, or nil. For an older agent, its pinned hardware is
 // converted to a whole domain definition.
 func (c *Client) fitToAgent(ctx context.Context, host string, task *wire.Task, machine *vm.Machine) error {
-	task.Requires = wire.TaskCapabilities(task.Kind)
+	task.Requires = append(task.Requires, wire.TaskCapabilities(task.Kind)...)
 	if task.Lane != operation.MainLane {
 		task.Requires = append(task.Requires, hosttrait.Lanes)
 	}

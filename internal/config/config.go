@@ -27,6 +27,7 @@ type Config struct {
 	Transfer      Transfer      `toml:"transfer"`
 	LiveMigration LiveMigration `toml:"live_migration"`
 	LiveResize    LiveResize    `toml:"live_resize"`
+	Backup        Backup        `toml:"backup"`
 	Sim           Sim           `toml:"sim"`
 	Fleet         Fleet         `toml:"fleet"`
 	Master        Master        `toml:"master"`
@@ -207,6 +208,7 @@ func Default() Config {
 			MaxPauseBudget: Duration{500 * time.Millisecond},
 			StallTimeout:   seconds(10),
 		},
+		Backup: Backup{Region: "us-east-1", Timeout: seconds(30)},
 		Fleet:  defaultFleet(),
 		Master: defaultMaster(),
 		Minion: defaultMinion(),

@@ -57,6 +57,7 @@ func (c *Config) Validate() error {
 		positive("transfer.stall_timeout", c.Transfer.StallTimeout.Seconds()),
 		c.LiveMigration.validate(),
 		c.LiveResize.validate(),
+		c.Backup.validate(),
 		validateFleet(c.Fleet, c.Master, c.Minion),
 	)
 }

@@ -31,6 +31,17 @@ type HasMachine interface{ MachineRef() *vm.Machine }
 // MachineRef implements HasMachine.
 func (c *NewCopy) MachineRef() *vm.Machine { return &c.Machine }
 
+// HasNeeds is implemented by task arguments with a field that an older agent must not ignore.
+type HasNeeds interface{ AgentNeeds() []hosttrait.Trait }
+
+// AgentNeeds implements HasNeeds.
+func (c NewCopy) AgentNeeds() []hosttrait.Trait {
+	if c.Backup == "" {
+		return nil
+	}
+	return []hosttrait.Trait{hosttrait.FromBackup}
+}
+
 // RequireCapabilities refuses a task for an agent that lacks some of what it requires. The conductor calls it
 // before it sends the task, because an agent of schema 7 would ignore the requirement.
 func RequireCapabilities(host, version string, required, offered []hosttrait.Trait) error {

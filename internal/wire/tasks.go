@@ -67,6 +67,9 @@ type NewCopy struct {
 	Download *Download `json:"download,omitempty"`
 	// StayOff keeps Spawn from starting it.
 	StayOff bool `json:"stay_off,omitempty"`
+	// Backup names a backup from which the disks are filled. The machine must have that backup's base, and each of
+	// its disks at no smaller a size. The agent needs the capability hosttrait.FromBackup.
+	Backup string `json:"backup,omitempty"`
 }
 
 // Download lets an agent fetch one image from the image API.

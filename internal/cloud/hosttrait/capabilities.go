@@ -9,7 +9,9 @@ const (
 	Devices Trait = "agent:devices"
 	// Lanes means that the agent runs a server's background task beside its other tasks.
 	Lanes Trait = "agent:lanes"
+	// FromBackup means that the agent fills a new copy's disks from the backup that wire.NewCopy names.
+	FromBackup Trait = "agent:from_backup"
 )
 
 // Capabilities lists this release's capabilities, except those that are named after tasks.
-func Capabilities() []Trait { return []Trait{Devices, Lanes} }
+func Capabilities() []Trait { return []Trait{Devices, Lanes, FromBackup} }
