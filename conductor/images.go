@@ -1,3 +1,10 @@
 package conductor
 
-func (s *services) addImages() {}
+import (
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+func (s *services) addImages() {
+	rpc.HandleAction(s.node, wire.SaveImage, imaging.New(s.gate, s.agents).Create)
+}

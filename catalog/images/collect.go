@@ -18,8 +18,10 @@ import (
 
 const (
 	// deleted is the visibility of an image that no user sees any more, but whose file a host may still need.
-	deleted         = "deleted"
+	deleted = "deleted"
+	// All deleted images are looked at every collectInterval, and newly deleted ones every recentInterval.
 	collectInterval = time.Hour
+	recentInterval  = 5 * time.Second
 )
 
 // inUse reports whether a server is based on the image's content. Evacuating that server would need the file.
@@ -58,8 +60,15 @@ func (c *Catalog) dropIfUnneeded(ctx context.Context, id, condition string, args
 // RunCollector runs until ctx ends. It periodically deletes the files of abandoned uploads, and those of
 // deleted images that no server needs any more.
 func (c *Catalog) RunCollector(ctx context.Context, log *slog.Logger) {
-	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = collectInterval {
-		err := errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted))
+	var collected time.Time
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause) == nil; pause = recentInterval {
+		var err error
+		if time.Since(collected) >= collectInterval {
+			collected = time.Now()
+			err = errors.Join(c.removeAbandoned(ctx), c.dropUnneeded(ctx, "visibility = ?", deleted))
+		} else {
+			err = c.dropUnneeded(ctx, "visibility = ? AND updated_at > ?", deleted, db.Now().Add(-3*recentInterval))
+		}
 		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot delete the files of deleted images or abandoned uploads", "error", err)
 		}

@@ -26,7 +26,9 @@ const sector = 512
 
 func queued(query *gorm.DB, caller cloud.Caller, id string) (catalogdb.Image, error) {
 	image, err := owned(query, caller, id)
-	if err == nil && image.Status != Queued {
+	if err == nil && image.Status == Saving {
+		err = fault.New(fault.Conflict, "Image %s is being saved from a server.", id)
+	} else if err == nil && image.Status != Queued {
 		err = fault.New(fault.Conflict, "Image %s already has its file, which never changes.", id)
 	}
 	return image, err
@@ -39,25 +41,42 @@ func (c *Catalog) Upload(ctx context.Context, caller cloud.Caller, id string, co
 	if err != nil {
 		return err
 	}
+	image.Status = Active
+	return c.upload(ctx, image, content, declared, func(tx *gorm.DB) (catalogdb.Image, error) {
+		current, err := queued(tx, caller, id)
+		if err == nil && current.DiskFormat != image.DiskFormat {
+			err = fault.New(fault.Conflict, "The disk_format of image %s changed during its upload.", id)
+		}
+		return current, err
+	})
+}
+
+// upload stores an image's file within its project's quota. reread finds the image once the file has arrived,
+// and fails if it may no longer take it.
+func (c *Catalog) upload(
+	ctx context.Context, image catalogdb.Image, content io.Reader, declared int64,
+	reread func(*gorm.DB) (catalogdb.Image, error),
+) error {
 	quota, err := quotas.CountImages(c.db.Read(ctx), image.ProjectID)
+	quota.Bytes -= image.Size // The new file replaces any earlier one.
 	if err := cmp.Or(err, c.checkCap(declared), quota.Admit(0, declared), c.requireSpace(declared)); err != nil {
 		return err
 	}
 	upload := &quotaReader{Reader: content, uploads: &c.uploads, project: image.ProjectID, quota: quota}
 	defer func() { c.uploads.add(upload.project, -upload.read) }()
-	image.Status, image.Properties, image.Tags = Active, nil, nil
+	image.Properties, image.Tags = nil, nil
 	return c.store(ctx, &image, upload, func(tx *gorm.DB) error {
-		if err := quotas.AdmitImages(tx, image.ProjectID, 0, image.Size); err != nil {
+		if err := quotas.Lock(tx, image.ProjectID); err != nil {
 			return err
 		}
-		current, err := queued(db.Locked(tx), caller, id)
+		current, err := reread(db.Locked(tx))
 		if err != nil {
 			return err
 		}
-		if current.DiskFormat != image.DiskFormat {
-			return fault.New(fault.Conflict, "The disk_format of image %s changed during its upload.", id)
+		if err := quotas.AdmitImages(tx, image.ProjectID, 0, image.Size-current.Size); err != nil {
+			return err
 		}
-		return db.Update(tx, &image, "status", "size", "virtual_size", "sha256", "md5")
+		return db.Update(tx, &image, "status", "disk_format", "size", "virtual_size", "sha256", "md5")
 	})
 }
 

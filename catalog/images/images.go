@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 	"gorm.io/gorm"
@@ -21,9 +22,11 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// An image is queued until its file has arrived whole and has been checked.
+// An image is queued until its file has arrived whole and has been checked. One that is made of a server's
+// disk is saving instead.
 const (
 	Queued = "queued"
+	Saving = "saving"
 	Active = "active"
 )
 
@@ -31,13 +34,18 @@ const (
 	public        = "public"
 	community     = "community"
 	shared        = "shared"
+	private       = "private"
 	maxProperties = 128
 	// maxPropertyBytes limits the size of all of an image's properties together, encoded as JSON.
 	maxPropertyBytes = 128 << 10
 	maxValue         = 65535
 )
 
-var visibilities = []string{public, community, shared, "private"}
+var visibilities = []string{public, community, shared, private}
+
+// fieldNames are the keys of an image's own fields in the Image API, which shows its properties beside them.
+var fieldNames = strings.Fields(`id name owner visibility protected os_hidden container_format disk_format min_ram
+	min_disk tags status size virtual_size checksum os_hash_algo os_hash_value created_at updated_at self file schema`)
 
 // Catalog holds images.
 type Catalog struct {
@@ -193,6 +201,9 @@ func validate(image *catalogdb.Image) error {
 		cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
 	for key, value := range image.Properties {
 		err = cmp.Or(err, cloud.CheckName("a property's name", key), cloud.CheckText(key, value, maxValue))
+		if slices.Contains(fieldNames, key) {
+			return fault.New(fault.Invalid, "%s is a field of every image, so no property may have that name.", key)
+		}
 	}
 	for _, tag := range image.Tags {
 		err = cmp.Or(err, cloud.CheckName("a tag", tag))
@@ -210,11 +221,7 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 		if image.Protected {
 			return fault.New(fault.Forbidden, "Image %s is protected and cannot be deleted.", id)
 		}
-		image.Visibility = deleted
-		return cmp.Or(
-			db.Update(tx, &image, "visibility"),
-			tx.Where("image_id = ?", id).Delete(&catalogdb.ImageMember{}).Error,
-		)
+		return Discard(tx, id)
 	})
 	if err != nil {
 		return err

@@ -31,7 +31,9 @@ func (c *Catalog) Describe(ctx context.Context, caller cloud.Caller, _, id strin
 // Resolve implements Source.
 func (c *Catalog) Resolve(ctx context.Context, caller cloud.Caller, _, id string) (cloud.Image, error) {
 	image, err := Get(c.db.Read(ctx), caller, id)
-	if err == nil && image.Status != Active {
+	if err == nil && image.Status == Saving {
+		err = fault.New(fault.Invalid, "Image %s is not active: it is still being saved.", image.ID)
+	} else if err == nil && image.Status != Active {
 		err = fault.New(fault.Invalid, "Image %s is not active: its file has not been uploaded.", image.ID)
 	}
 	return image.Copy(), fault.AsInvalid(err)

@@ -58,6 +58,17 @@ func Hostname(name, id string) string {
 	return cmp.Or(strings.TrimRight(label[:min(len(label), 63)], "-"), "server-"+id)
 }
 
+var validHostname = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,61}[a-zA-Z0-9]$`)
+
+// CheckHostname refuses a hostname that is given and is not one DNS label.
+func CheckHostname(hostname *string) error {
+	if hostname != nil && !validHostname.MatchString(*hostname) {
+		return fault.New(fault.Invalid,
+			"hostname is %.80q, but must be 2 to 63 letters, digits and hyphens, with no hyphen at either end", *hostname)
+	}
+	return nil
+}
+
 // SizeOfPairs returns the total length of the keys and the values, in bytes.
 func SizeOfPairs(pairs map[string]string) (bytes int) {
 	for key, value := range pairs {

@@ -49,6 +49,8 @@ type NewServer struct {
 	KeyName    string                 `json:"key_name,omitempty"`
 	UserData   string                 `json:"user_data,omitempty"`
 	AdminPass  string                 `json:"admin_pass,omitempty"`
+	// Hostname replaces the one that is made from the name.
+	Hostname string `json:"hostname,omitempty"`
 }
 
 // ServerRequest names the server to act on.
@@ -163,6 +165,7 @@ type ServerUpdate struct {
 	AccessIPv4 *string `json:"access_ipv4,omitempty"`
 	AccessIPv6 *string `json:"access_ipv6,omitempty"`
 	DiskConfig *string `json:"disk_config,omitempty"`
+	Hostname   *string `json:"hostname,omitempty"`
 	// Describe means that Description is to be stored, even if it is nil.
 	Describe    bool    `json:"describe,omitempty"`
 	Description *string `json:"description,omitempty"`

@@ -1,0 +1,6 @@
+package demand
+
+// RequiresQuiesce reports whether an image's guests may be copied while they run only with their filesystems frozen.
+func RequiresQuiesce(properties map[string]string) bool {
+	return isTrue(properties["os_require_quiesce"])
+}
