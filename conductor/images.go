@@ -1,6 +1,7 @@
 package conductor
 
 import (
+	"github.com/ferry/ferry/conductor/imaging"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )

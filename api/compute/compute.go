@@ -1,4 +1,4 @@
-// Package compute serves Nova's Compute API, microversions 2.1 to 2.84. Each resource has a file in one of
+// Package compute serves Nova's Compute API, microversions 2.1 to 2.93. Each resource has a file in one of
 // the subpackages, which holds all of its differences between versions. Not for import by other programs.
 package compute
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
@@ -20,6 +21,7 @@ import (
 	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )

@@ -64,12 +64,12 @@ func TestAProjectSeesOnlyItsOwn(t *testing.T) {
 func TestMicroversionsAreNegotiated(t *testing.T) {
 	c := newCloud(t, 1)
 	version := User{T: t, URL: c.admin.URL}.Get("/compute/v2.1/").Want(http.StatusOK)
-	assert.Equal(t, []string{"2.1", "2.84"}, []string{
+	assert.Equal(t, []string{"2.1", "2.93"}, []string{
 		version.Text("version/min_version"), version.Text("version/version"),
 	})
 	for header, want := range map[string]string{
 		"":                                      "2.1",
-		"OpenStack-API-Version: compute latest": "2.84",
+		"OpenStack-API-Version: compute latest": "2.93",
 		"OpenStack-API-Version: volume 3.0, compute 2.10": "2.10",
 		"X-OpenStack-Nova-API-Version: 2.47":              "2.47",
 		"OpenStack-API-Version: volume 3.0":               "2.1",
@@ -79,7 +79,7 @@ func TestMicroversionsAreNegotiated(t *testing.T) {
 		assert.Equal(t, want, reply.Header.Get("X-OpenStack-Nova-API-Version"))
 		assert.Contains(t, reply.Header.Get("Vary"), "OpenStack-API-Version")
 	}
-	for asked, status := range map[string]int{"2.85": 406, "2.0": 406, "3.1": 406, "2": 400, "2.01": 400, "two": 400} {
+	for asked, status := range map[string]int{"2.94": 406, "2.0": 406, "3.1": 406, "2": 400, "2.01": 400, "two": 400} {
 		c.admin.At(asked).Get("flavors").Refused(status, asked)
 	}
 

@@ -11,10 +11,10 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// A microversion is held as its minor number: 84 is 2.84.
+// A microversion is held as its minor number: 93 is 2.93.
 const (
 	minVersion = 1
-	maxVersion = 84
+	maxVersion = 93
 
 	legacyRoot = "v2"
 
