@@ -26,6 +26,7 @@ import (
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/compute/migrate"
 	"github.com/ferry/ferry/compute/tasks"
+	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/internal/panics"
@@ -97,6 +98,11 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	log.Info("the agent is ready", "transfer", a.address)
 	keepRunning(func() { a.guests.Store.RunEviction(ctx) })
 	keepRunning(func() { a.guests.RunTPMSaver(ctx) })
+	keepRunning(func() {
+		for ok := true; ok; ok = backoff.Sleep(ctx, cfg.Compute.ReportInterval.Duration) == nil {
+			a.guests.ReleaseRestraints(ctx)
+		}
+	})
 	beats := wakeup.New()
 	defer close(beats)
 	keepRunning(func() {

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/conductor/maintenance"
 	"github.com/ferry/ferry/conductor/move"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/rebuild"
 	"github.com/ferry/ferry/conductor/retention"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
@@ -32,15 +33,18 @@ import (
 
 // services are the parts on which each family of operations is built.
 type services struct {
-	cfg        config.Config
-	node       *rpc.Node
-	log        *slog.Logger
-	gate       *admission.Gate
-	agents     *agents.Client
-	placer     *placement.Placer
-	cleanups   *cleanup.Service
-	lifecycles *lifecycle.Service
-	moves      *move.Service
+	cfg         config.Config
+	node        *rpc.Node
+	log         *slog.Logger
+	gate        *admission.Gate
+	agents      *agents.Client
+	placer      *placement.Placer
+	cleanups    *cleanup.Service
+	lifecycles  *lifecycle.Service
+	moves       *move.Service
+	evacuations *evacuation.Service
+	doctors     *doctor.Service
+	rebuilds    *rebuild.Service
 	// loops run for as long as the conductor does.
 	loops []func(context.Context)
 }
@@ -78,7 +82,8 @@ func Run(
 
 	s := &services{
 		cfg: cfg, node: node, log: log, gate: gate, agents: agentClient, placer: placer, cleanups: cleanups,
-		lifecycles: lifecycles, moves: moves,
+		lifecycles: lifecycles, moves: moves, doctors: doctors,
+		evacuations: evacuation.New(gate, agentClient, placer, cleanups, cfg),
 	}
 	s.addSnapshots()
 	s.addImages()
@@ -104,7 +109,7 @@ func Run(
 	rpc.HandleAction(node, wire.ConfirmWithOptions, moves.ConfirmWithOptions)
 	rpc.HandleAction(node, wire.RevertWithOptions, moves.RevertWithOptions)
 	rpc.HandleAction(node, wire.CancelMove, moves.Cancel)
-	rpc.HandleAction(node, wire.EvacuateServer, evacuation.New(gate, agentClient, placer, cleanups, cfg).Evacuate)
+	rpc.HandleAction(node, wire.EvacuateServer, s.evacuations.Evacuate)
 	rpc.Handle(node, wire.AdoptDomains, adoption.New(gate, agentClient, cleanups).Adopt)
 	rpc.Handle(node, wire.PlanHostOperation, hostOps.Plan)
 	rpc.Handle(node, wire.StartHostOperation, hostOps.Start)

@@ -26,3 +26,25 @@ type DiskWriter interface {
 	// Close returns once all that was written is on disk.
 	Close() error
 }
+
+// Tracking says which of a disk's checkpoints to keep; all others are dropped. A checkpoint is a dirty bitmap in
+// the disk's top layer. It marks at least every block that differs from the disk as it was when the checkpoint was
+// made. Whatever gives a disk another top layer carries the checkpoints over whole, or not at all.
+type Tracking struct {
+	// Checkpoint is made anew, and Since is an earlier one. If both are "", the checkpoints stay as they are.
+	Checkpoint, Since string
+}
+
+// Exporter reads a running guest's disks while it goes on writing to them.
+type Exporter interface {
+	// Freeze has the guest agent flush and freeze the filesystems. Even if it fails, they may be frozen.
+	Freeze(ctx context.Context, id string) error
+	Thaw(ctx context.Context, id string) error
+	// BeginExport returns readers of the disks as they are now, which work until ctx ends. scratch maps each disk's
+	// top layer to a new file, which keeps what the guest overwrites meanwhile. The result has the same keys.
+	BeginExport(
+		ctx context.Context, id string, scratch map[string]string, tracking Tracking,
+	) (map[string]DiskReader, error)
+	// EndExport ends the guest's export, if it has one.
+	EndExport(ctx context.Context, id string) error
+}

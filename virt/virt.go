@@ -29,6 +29,7 @@ type Hypervisor interface {
 	Pauser
 	Migrator
 	Resizer
+	Exporter
 	Adopter
 	DefinitionChecker
 	Describe(ctx context.Context, freshness Freshness) (Host, error)
@@ -66,6 +67,9 @@ type Hypervisor interface {
 	// PullLayers copies into a running guest's top layer all that lies between it and base, which may be "".
 	// When it returns, that is on disk and the layer is backed by base.
 	PullLayers(ctx context.Context, id, top, base string, progress Progress) error
+	// CopyTop copies a running guest's top layer into the empty layer to, whose backing files it opens anew. It then
+	// calls beforeSwitch, and makes the guest write to that layer.
+	CopyTop(ctx context.Context, id, top, to string, beforeSwitch func() error, progress Progress) error
 	// Console attaches to the guest's first serial port until ctx ends or the guest stops. It disconnects any
 	// earlier Console.
 	Console(ctx context.Context, id string, input io.Reader, output io.Writer) error
@@ -110,6 +114,8 @@ type Guest struct {
 	Suspended bool
 	// Files are those that the guest writes to: the top layer of each disk.
 	Files []string
+	// Backing lists the files below those, as far as the hypervisor knows them.
+	Backing []string
 	// Size is what one of Ferry's guests has been given, if it is running. Only List is sure to say so.
 	Size vm.Compute
 	// Uses is filled in for guests that are not Ferry's.
@@ -152,7 +158,7 @@ type File struct {
 type DiskTool interface {
 	// Header reads a layer's header without following it, and refuses one that is not safe to open.
 	Header(path string) (Header, error)
-	// CreateLayer makes an empty layer over backing, without opening backing.
+	// CreateLayer makes an empty layer over backing, without opening it. The zero File stands for no backing.
 	CreateLayer(ctx context.Context, path string, backing File, size int64) error
 	// CreateEphemeral makes a layer with no backing that holds an empty filesystem.
 	CreateEphemeral(ctx context.Context, path string, size int64) error
@@ -164,8 +170,8 @@ type DiskTool interface {
 	Convert(ctx context.Context, raw, path string) error
 	// Rebase replaces a layer's backing name without opening the old one. The zero File removes it.
 	Rebase(ctx context.Context, path string, backing File) error
-	// Commit writes the data of the layers from top down into the layer into. The upper layers are left
-	// unchanged.
+	// Commit writes the data of the layers from top down into the layer into, which it first grows to top's size.
+	// The upper layers are left unchanged.
 	Commit(ctx context.Context, top, into string) error
 	Grow(ctx context.Context, path string, size int64) error
 	// Check fails if the layer's tables are damaged.
@@ -174,6 +180,16 @@ type DiskTool interface {
 	OpenLayers(ctx context.Context, layers []File) (LayerReader, error)
 	// Extract makes a layer that holds these parts of the disk whose top layer is from, and nothing else.
 	Extract(ctx context.Context, from File, size int64, parts []Extent, path string) error
+	// OpenDisk reads the disk whose top layer is file, until ctx ends. since names one of its checkpoints, or is "".
+	OpenDisk(ctx context.Context, file File, since string) (DiskReader, error)
+	// WriteDisk writes to the disk whose top layer is file, until ctx ends.
+	WriteDisk(ctx context.Context, file File) (DiskWriter, error)
+	// Track changes a disk's checkpoints. It does nothing for a file that can have none.
+	Track(ctx context.Context, top File, tracking Tracking) error
+	// InheritCheckpoints gives a layer that is still empty the checkpoints of the layer below it.
+	InheritCheckpoints(ctx context.Context, path string, below File) error
+	// DropBrokenCheckpoints removes those that a crash has left incomplete, since QEMU cannot grow their file.
+	DropBrokenCheckpoints(ctx context.Context, file File) error
 }
 
 // Extent is a part of a disk.

@@ -104,7 +104,7 @@ func (f Files) TopsOf(c journal.Copy, guest virt.Guest) (tops map[string]string,
 		disk, _, isLayer := layers.Parse(name)
 		if isLayer && tops[disk] != "" {
 			tops[disk] = name
-		} else if path != f.AuxFile(c, layers.Swap) {
+		} else if path != f.AuxFile(c, layers.Swap) && path != f.AuxFile(c, layers.Rescue) {
 			foreign = fmt.Errorf("the domain uses %s, which Ferry did not give it", path)
 		}
 	}

@@ -52,6 +52,8 @@ type Host struct {
 	// savingTPM has a mutex for each server, so that an older state of its TPM is never written over a newer
 	// one.
 	savingTPM sync.Map
+	// restraining has a mutex for each server, which is held by whoever sets or releases its restraints.
+	restraining sync.Map
 }
 
 // NewHost returns a host.

@@ -21,6 +21,12 @@ type Copy struct {
 	// Tops maps each disk to its top layer. While the guest is defined on this copy, the hypervisor's view is
 	// newer.
 	Tops map[string]string `json:"tops,omitempty"`
+	// Snapshots maps the id of each of the server's snapshots to the top layers that its disks then had.
+	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
+	// Over names the layer of a snapshot that each arriving disk is put over.
+	Over map[string]string `json:"over,omitempty"`
+	// Restraints are what the agent must undo in the running guest, even after a crash of its own.
+	Restraints Restraints `json:"restraints,omitzero"`
 	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.
 	Planned map[string]string `json:"planned,omitempty"`
 	// Replaces names the copy under this one in a shared directory. This copy takes over that copy's auxiliary
@@ -136,4 +142,11 @@ func (e *Entry) RemoveCopy(id string) error {
 	return e.Update(func(r *Record) {
 		r.Copies = slices.DeleteFunc(r.Copies, func(c Copy) bool { return c.ID == id })
 	})
+}
+
+// Restraints are the ways in which the agent holds a running guest back for a while.
+type Restraints struct {
+	Frozen   bool `json:"frozen,omitempty"`
+	Paused   bool `json:"paused,omitempty"`
+	Exported bool `json:"exported,omitempty"`
 }

@@ -60,6 +60,7 @@ func (r Record) clone() Record {
 	for i := range r.Copies {
 		c := &r.Copies[i]
 		c.Tops, c.Merged, c.Adopted.Disks = maps.Clone(c.Tops), maps.Clone(c.Merged), maps.Clone(c.Adopted.Disks)
+		c.Snapshots = maps.Clone(c.Snapshots)
 	}
 	for i := range r.Layers {
 		r.Layers[i].Holders = slices.Clone(r.Layers[i].Holders)

@@ -14,6 +14,9 @@ type Flavor struct {
 	ExtraSpecs   map[string]string `json:"extra_specs,omitempty"`
 	// Extras was computed from the extra specs and the server's image when the server got this flavor.
 	Extras Extras `json:"extras,omitzero"`
+	// SnapshotGiB is the room that the server's snapshots take beside its disks. It is kept here because claims and
+	// quotas follow from a server's flavor, on whichever hosts it has a copy.
+	SnapshotGiB int64 `json:"snapshot_gib,omitempty"`
 }
 
 // RootBytes is the root disk's size. A flavor with no root size takes the image's.
@@ -27,5 +30,5 @@ func (f Flavor) RootBytes(base Base) int64 {
 // Needs is what a server of this flavor claims on its host.
 func (f Flavor) Needs(base Base) Resources {
 	disks := f.RootBytes(base) + f.EphemeralGiB*GiB + f.SwapMiB*MiB
-	return Resources{VCPUs: f.VCPUs, RAMMiB: f.RAMMiB, DiskGiB: WholeGiB(disks)}
+	return Resources{VCPUs: f.VCPUs, RAMMiB: f.RAMMiB, DiskGiB: WholeGiB(disks) + f.SnapshotGiB}
 }

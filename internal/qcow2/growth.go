@@ -6,15 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 )
 
 const (
 	// maxL1Entries is QEMU's limit on the L1 table. With the cluster size, it sets the largest size of a disk.
 	maxL1Entries = 4 << 20
-	maxBitmaps   = 65535
-
-	autoclearBitmaps = 1 << 0
-	bitmapInUse      = 1 << 0
 )
 
 // CheckGrowth fails if QEMU would refuse to grow a file to this size, and says what to do about it.
@@ -50,39 +47,19 @@ func CheckGrowth(path string, size int64) error {
 	return checkBitmaps(file, found.bitmapsAt)
 }
 
-// checkBitmaps refuses a file that has a bitmap marked as in use. It cannot tell whether a crash left the
-// mark or a running guest is using the bitmap.
+// checkBitmaps refuses a file with somebody else's bitmap that is marked as in use. It cannot tell whether a crash
+// left the mark or a running guest is using the bitmap. Ferry drops such a bitmap of its own before it grows a file.
 func checkBitmaps(file io.ReaderAt, extension int64) error {
-	var directory struct {
-		Count  uint32
-		_      [12]byte
-		Offset int64
-	}
-	err := readAt(file, extension, &directory)
-	for n, at := uint32(0), directory.Offset; err == nil && n < min(directory.Count, maxBitmaps); n++ {
-		var entry struct {
-			_          [12]byte
-			Flags      uint32
-			_          [2]byte
-			NameLength uint16
-			ExtraBytes uint32
-		}
-		err = readAt(file, at, &entry)
-		at += int64(binary.Size(entry)) + int64(entry.ExtraBytes)
-		if entry.Flags&bitmapInUse != 0 {
-			name := make([]byte, entry.NameLength)
-			_, _ = file.ReadAt(name, at)
+	bitmaps, err := readBitmaps(file, extension)
+	for _, bitmap := range bitmaps {
+		if bitmap.InUse && !strings.HasPrefix(bitmap.Name, OwnBitmap) {
 			return fmt.Errorf(
 				"its bitmap %q is inconsistent or in use; stop the guest, and remove it with `qemu-img bitmap --remove`",
-				name,
+				bitmap.Name,
 			)
 		}
-		at = (at + int64(entry.NameLength) + 7) &^ 7
 	}
-	if err != nil {
-		return fmt.Errorf("its list of bitmaps is damaged: %w", err)
-	}
-	return nil
+	return err
 }
 
 func readAt[T any](file io.ReaderAt, offset int64, into *T) error {

@@ -28,6 +28,8 @@ const (
 	// Swap and ConfigDrive are made anew for each copy.
 	Swap        = vm.SwapDisk
 	ConfigDrive = vm.ConfigDrive
+	// Rescue is the disk that a rescued guest boots from.
+	Rescue = "rescue"
 	// NVRAM holds the firmware's variables, and TPM the state of the TPM. A move sends both once the guest is
 	// off.
 	NVRAM = "nvram"
@@ -42,7 +44,7 @@ const transferredRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
 
 var (
 	layerName       = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
-	auxName         = regexp.MustCompile(`^(swap|config|changes|` + transferredRoles + `)\..+\.img$`)
+	auxName         = regexp.MustCompile(`^(swap|config|changes|scratch|rescue|` + transferredRoles + `)\..+\.img$`)
 	transferredRole = regexp.MustCompile(`^(` + transferredRoles + `)$`)
 )
 
@@ -76,6 +78,9 @@ func AuxName(role, copyID string) string { return role + "." + copyID + ".img" }
 
 // ChangesName is the name of the layer that holds what a disk has and a copy on another host lacks.
 func ChangesName(disk, copyID string) string { return AuxName("changes", disk+"."+copyID) }
+
+// ScratchName is the name of the file that keeps what a guest overwrites while its disk is exported.
+func ScratchName(disk, copyID string) string { return AuxName("scratch", disk+"."+copyID) }
 
 // The files of an instance directory that hold no disk.
 const (

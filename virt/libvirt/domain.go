@@ -42,6 +42,9 @@ func guestOf(domain *libvirtxml.Domain) virt.Guest {
 		path := domainxml.PathOf(disk.Source)
 		if path != "" && disk.Device == "disk" {
 			guest.Files = append(guest.Files, path)
+			for store := disk.BackingStore; store != nil && domainxml.PathOf(store.Source) != ""; store = store.BackingStore {
+				guest.Backing = append(guest.Backing, domainxml.PathOf(store.Source))
+			}
 		}
 	}
 	return guest

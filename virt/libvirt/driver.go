@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/libvirt/connection"
+	"github.com/ferry/ferry/virt/libvirt/export"
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 	"github.com/ferry/ferry/virt/libvirt/hotplug"
 	"github.com/ferry/ferry/virt/libvirt/migration"
@@ -21,6 +22,7 @@ type hypervisor struct {
 	*connection.Client
 	*migration.Migrator
 	hotplug.Resizer
+	*export.Exporter
 	cfg        config.Libvirt
 	refreshing singleflight.Group
 	// tpmMu keeps each TPM's state consistent with the owner file beside it.
@@ -37,7 +39,7 @@ type hypervisor struct {
 func New(cfg config.Libvirt) (_ virt.Driver, err error) {
 	h := &hypervisor{cfg: cfg}
 	h.Client, err = connection.New(cfg, h.forgetHost)
-	h.Migrator, h.Resizer = migration.New(h.Client), hotplug.New(h.Client)
+	h.Migrator, h.Resizer, h.Exporter = migration.New(h.Client), hotplug.New(h.Client), export.New(h.Client)
 	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, err
 }
 

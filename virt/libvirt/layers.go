@@ -40,11 +40,13 @@ func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[st
 		return err
 	}
 	snapshot := libvirtxml.DomainSnapshot{Disks: &libvirtxml.DomainSnapshotDisks{}}
+	var lower []virt.File
 	for _, disk := range disks {
 		entry := libvirtxml.DomainSnapshotDisk{Name: disk.Target.Dev, Snapshot: "no"}
 		if top, ok := layers[domainxml.PathOf(disk.Source)]; ok {
 			entry.Snapshot, entry.Source = "external", domainxml.FileSource(top)
 			entry.Driver = &libvirtxml.DomainDiskDriver{Type: string(cloud.Qcow2)}
+			lower = append(lower, virt.File{Path: domainxml.PathOf(disk.Source), Format: cloud.DiskFormat(disk.Driver.Type)})
 		}
 		snapshot.Disks.Disks = append(snapshot.Disks.Disks, entry)
 	}
@@ -52,11 +54,25 @@ func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[st
 	if err != nil {
 		return err
 	}
-	return h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+	err = h.Change(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
 		const flags = lv.DomainSnapshotCreateDiskOnly | lv.DomainSnapshotCreateNoMetadata | lv.DomainSnapshotCreateAtomic
 		_, err := conn.DomainSnapshotCreateXML(domain, text, uint32(flags))
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return h.CarryCheckpoints(ctx, id, lower...)
+}
+
+// carryCheckpointsUp comes before a job that takes the layers below a disk's top out of its chain.
+func (h *hypervisor) carryCheckpointsUp(ctx context.Context, id, top string) error {
+	disk, err := h.readJob(ctx, id, []string{top})
+	if store := disk.BackingStore; err == nil && store != nil && store.Format != nil && disk.Mirror == nil {
+		below := virt.File{Path: domainxml.PathOf(store.Source), Format: cloud.DiskFormat(store.Format.Type)}
+		return h.CarryCheckpoints(ctx, id, below)
+	}
+	return err
 }
 
 // profileDir is where libvirt writes each running guest's AppArmor rules.
@@ -117,6 +133,9 @@ func deniesWrite(id, path string) bool {
 
 // PullLayers runs a block pull. It first aborts any active commit on the disk, which leaves the chain intact.
 func (h *hypervisor) PullLayers(ctx context.Context, id, top, base string, progress virt.Progress) error {
+	if err := h.carryCheckpointsUp(ctx, id, top); err != nil {
+		return err
+	}
 	var started bool
 	return h.driveJob(ctx, id, []string{top}, progress,
 		func(disk diskJob) (request connection.DomainCall, ended bool, err error) {

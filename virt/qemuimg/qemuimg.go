@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strconv"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/internal/qcow2"
@@ -31,8 +32,11 @@ func (Tool) Header(path string) (virt.Header, error) {
 
 // CreateLayer implements virt.DiskTool.
 func (Tool) CreateLayer(ctx context.Context, path string, backing virt.File, size int64) error {
-	return write(ctx, path, "create", "-f", "qcow2", "-u", "-b",
-		backing.Path, "-F", string(backing.Format), path, decimal(size))
+	args := []string{"create", "-f", "qcow2"}
+	if backing.Path != "" {
+		args = append(args, "-u", "-b", backing.Path, "-F", string(backing.Format))
+	}
+	return write(ctx, path, append(args, path, decimal(size))...)
 }
 
 // CreateEphemeral implements virt.DiskTool. The label is the one that cloud-init mounts.
@@ -72,20 +76,42 @@ func (Tool) Rebase(ctx context.Context, path string, backing virt.File) error {
 }
 
 // Commit implements virt.DiskTool. Naming the target keeps the commit out of the base, which is shared.
-func (Tool) Commit(ctx context.Context, top, into string) error {
+func (t Tool) Commit(ctx context.Context, top, into string) error {
+	// An adopted disk's lowest layer may be raw. Only the header above it can say so, since a guest can write any.
+	layered := !isRaw(top, into)
+	if layered {
+		if err := t.DropBrokenCheckpoints(ctx, virt.File{Path: into, Format: cloud.Qcow2}); err != nil {
+			return err
+		}
+	}
 	_, err := process.Run(ctx, "qemu-img", "commit", "-f", "qcow2", "-t", "writeback", "-d", "-b", into, top)
+	if err == nil && layered {
+		err = copyCheckpoints(ctx, top, into)
+	}
 	if err != nil {
 		return err
 	}
 	return durable.Sync(into)
 }
 
+// isRaw reports whether the chain under top has the file at path as a raw one. It is true if that cannot be told.
+func isRaw(top, path string) bool {
+	header, err := qcow2.ReadFile(top)
+	for err == nil && header.Backing != path && header.BackingFormat == string(cloud.Qcow2) {
+		header, err = qcow2.ReadFile(header.Backing)
+	}
+	return err != nil || header.BackingFormat != string(cloud.Qcow2)
+}
+
 // Grow implements virt.DiskTool. qemu-img refuses to shrink unless told to.
-func (Tool) Grow(ctx context.Context, path string, size int64) error {
+func (t Tool) Grow(ctx context.Context, path string, size int64) error {
 	header, err := qcow2.ReadFile(path)
 	// QEMU refuses to resize some files, even to the size that they have.
 	if err == nil && header.Size == size {
 		return nil
+	}
+	if err := t.DropBrokenCheckpoints(ctx, virt.File{Path: path, Format: cloud.Qcow2}); err != nil {
+		return err
 	}
 	return write(ctx, path, "resize", "-f", "qcow2", path, decimal(size))
 }

@@ -22,6 +22,8 @@ type layerHeader struct {
 	Simulated bool   `json:"simulated"`
 	Size      int64  `json:"size"`
 	Backing   string `json:"backing,omitempty"`
+	// Checkpoints has the disk's blocks as they were at each checkpoint.
+	Checkpoints map[string]blocks `json:"checkpoints,omitempty"`
 }
 
 func createLayer(path, backing string, size int64) error {
@@ -55,6 +57,9 @@ func flatten(top string) (merged layer, paths []string, err error) {
 		}
 		maps.Copy(l.Blocks, merged.Blocks)
 		merged.Blocks, merged.Size = l.Blocks, max(merged.Size, l.Size)
+		if path == top {
+			merged.Checkpoints = l.Checkpoints
+		}
 		paths, path = append(paths, path), l.Backing
 	}
 	return merged, paths, nil
@@ -91,7 +96,9 @@ func (diskTool) Commit(_ context.Context, top, into string) error {
 	if !slices.Contains(paths[1:], into) {
 		return fmt.Errorf("%s is not a layer under %s", into, top)
 	}
-	return changeLayer(into, func(l *layer) { l.Blocks, l.Size = merged.Blocks, merged.Size })
+	return changeLayer(into, func(l *layer) {
+		l.Blocks, l.Size, l.Checkpoints = merged.Blocks, merged.Size, merged.Checkpoints
+	})
 }
 
 func (diskTool) Grow(_ context.Context, path string, size int64) error {

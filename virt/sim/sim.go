@@ -49,6 +49,8 @@ type domain struct {
 	Paused, Saved bool
 	// Migrated means that a migration has paused the guest, or has brought it here and not yet let it run.
 	Migrated bool
+	// Frozen means that the guest agent has frozen the filesystems.
+	Frozen bool `json:",omitempty"`
 	// Size is that of a guest that has been started. One that an earlier release started has none.
 	Size virt.LiveSize `json:",omitzero"`
 }
@@ -191,7 +193,7 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		d.Running, d.Paused, d.Saved, d.Migrated = true, false, false, false
+		d.Running, d.Paused, d.Saved, d.Migrated, d.Frozen = true, false, false, false, false
 		machine := d.Definition.Machine
 		d.Size = sizeAtBoot(d.Definition)
 		return os.WriteFile(d.Definition.Console, fmt.Appendf(nil,
@@ -237,53 +239,6 @@ func (h *hypervisor) Kill(_ context.Context, id string) error {
 		d.Running = false
 		return nil
 	}))
-}
-
-func (h *hypervisor) SnapshotDisks(_ context.Context, id string, layers map[string]string) error {
-	return h.changeDisks(id, func(disk *virt.File) error {
-		top, ok := layers[disk.Path]
-		if !ok {
-			return nil
-		}
-		header, err := diskTool{}.Header(disk.Path)
-		if err == nil {
-			err = createLayer(top, disk.Path, header.Size)
-		}
-		disk.Path = top
-		return err
-	})
-}
-
-func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, _ virt.Progress) error {
-	return h.changeDisks(id, func(disk *virt.File) error {
-		if disk.Path != top {
-			return nil
-		}
-		disk.Path = into
-		return diskTool{}.Commit(ctx, top, into)
-	})
-}
-
-func (h *hypervisor) PullLayers(_ context.Context, id, top, base string, _ virt.Progress) error {
-	return h.changeDisks(id, func(disk *virt.File) error {
-		if disk.Path != top {
-			return nil
-		}
-		merged, _, err := flatten(top)
-		if err != nil {
-			return err
-		}
-		return changeLayer(top, func(l *layer) { l.Blocks, l.Backing = merged.Blocks, base })
-	})
-}
-
-func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
-	return h.change(id, func(d *domain) (err error) {
-		for i := range d.Definition.Disks {
-			err = errors.Join(err, fn(&d.Definition.Disks[i].File))
-		}
-		return err
-	})
 }
 
 // ShowsLife is true unless the server's metadata had sim_life=none when it was defined.

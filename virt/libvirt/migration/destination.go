@@ -79,7 +79,7 @@ func (m *Migrator) DialMigration(ctx context.Context, id, stream string) (net.Co
 	if err != nil {
 		return nil, err
 	}
-	return (&net.Dialer{}).DialContext(ctx, "unix", own.sockets.path(stream))
+	return (&net.Dialer{}).DialContext(ctx, "unix", own.sockets.Path(stream))
 }
 
 // FinishMigration with no cookie says that the source has failed. The error then tells what this host's QEMU

@@ -43,7 +43,7 @@ func New(client *connection.Client) *Migrator {
 type migration struct {
 	*connection.Held
 	domain  lv.Domain
-	sockets sockets
+	sockets connection.Sockets
 	flags   lv.DomainMigrateFlags
 	params  []lv.TypedParam
 }
@@ -55,25 +55,21 @@ func (m *Migrator) open(ctx context.Context, id, name string, disks []string, sh
 	if err != nil {
 		return nil, err
 	}
-	qemu, err := m.readConfinement(ctx)
-	if err != nil {
-		return nil, err
-	}
 	own := &migration{domain: domain, flags: baseFlags}
-	own.sockets, err = makeSockets(qemu, name)
+	own.sockets, err = m.client.MakeSockets(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	own.Held, err = m.client.Hold(ctx)
 	if err != nil {
-		own.sockets.remove()
+		own.sockets.Remove()
 		return nil, err
 	}
-	own.params = []lv.TypedParam{text(lv.MigrateParamURI, "unix://"+own.sockets.memory)}
+	own.params = []lv.TypedParam{text(lv.MigrateParamURI, "unix://"+own.sockets.Memory)}
 	if len(disks) > 0 {
 		// With synchronous writes, the mirror catches up with a guest that writes faster than the link.
 		own.flags |= lv.MigrateNonSharedInc | lv.MigrateNonSharedSynchronousWrites
-		own.params = append(own.params, text(lv.MigrateParamDisksURI, "unix://"+own.sockets.disk))
+		own.params = append(own.params, text(lv.MigrateParamDisksURI, "unix://"+own.sockets.Disk))
 	}
 	for _, disk := range disks {
 		own.params = append(own.params, text(lv.MigrateParamMigrateDisks, disk))
@@ -106,7 +102,7 @@ func (m *Migrator) close(id string) {
 	m.mu.Unlock()
 	if own != nil {
 		own.Close()
-		own.sockets.remove()
+		own.sockets.Remove()
 	}
 }
 

@@ -101,7 +101,7 @@ func (m *Migrator) PerformMigration(
 	var accepting sync.WaitGroup
 	defer accepting.Wait()
 	for _, stream := range []string{virt.MemoryStream, virt.DiskStream} {
-		listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", own.sockets.path(stream))
+		listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", own.sockets.Path(stream))
 		if err != nil {
 			return result, err
 		}

@@ -37,6 +37,8 @@ func Job(conn *lv.Libvirt, domain lv.Domain) (busy bool, _ Direction) {
 		return false, None
 	case numbers(params)[lv.DomainJobOperationStr] == int64(lv.DomainJobOperationStrMigrationOut):
 		return true, Outgoing
+	case numbers(params)[lv.DomainJobOperationStr] == int64(lv.DomainJobOperationStrBackup):
+		return false, None // An export lasts for hours, and hinders nothing.
 	}
 	return true, None
 }

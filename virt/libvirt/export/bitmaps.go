@@ -1,0 +1,258 @@
+package export
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	lv "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/domainxml"
+	"github.com/ferry/ferry/internal/qcow2"
+	"github.com/ferry/ferry/virt"
+)
+
+// The bitmaps are managed through QEMU's monitor. libvirt's own checkpoints would keep a domain from being
+// undefined, and cannot span layers of different sizes.
+
+// changesBitmap is a copy of a checkpoint's bitmap that has stopped recording, as an export needs.
+const changesBitmap = "changes-for-ferry"
+
+func bitmapOf(checkpoint string) string { return qcow2.OwnBitmap + checkpoint }
+
+// disk is one of a running guest's disks.
+type disk struct {
+	target, path string
+	// layers are listed from the top down.
+	layers []node
+}
+
+// node is QEMU's description of a layer.
+type node struct {
+	Name  string `json:"node-name"`
+	Image struct {
+		Size   int64 `json:"virtual-size"`
+		Format struct {
+			Data struct{ Compat string }
+		} `json:"format-specific"`
+	}
+	Bitmaps []bitmap `json:"dirty-bitmaps"`
+}
+
+type bitmap struct {
+	Name                    string
+	Recording, Inconsistent bool
+}
+
+func (d disk) top() node {
+	if len(d.layers) == 0 {
+		return node{}
+	}
+	return d.layers[0]
+}
+
+func (d disk) changesExport() string { return d.target + "-changes" }
+
+func (n node) has(name string) bool {
+	return slices.ContainsFunc(n.Bitmaps, func(b bitmap) bool { return b.Name == name })
+}
+
+func (n node) tracks(name string) bool {
+	return slices.Contains(n.Bitmaps, bitmap{Name: name, Recording: true})
+}
+
+// monitor sends commands to a guest's QEMU.
+type monitor struct {
+	conn   *lv.Libvirt
+	domain lv.Domain
+}
+
+func call[Result, Args any](m monitor, name string, args Args) (Result, error) {
+	var reply struct {
+		Return Result
+		Error  *struct{ Desc string }
+	}
+	command, err := json.Marshal(struct {
+		Execute   string `json:"execute"`
+		Arguments Args   `json:"arguments"`
+	}{name, args})
+	if err != nil {
+		return reply.Return, err
+	}
+	answer, err := m.conn.QEMUDomainMonitorCommand(m.domain, string(command), 0)
+	if err == nil {
+		err = json.Unmarshal([]byte(answer), &reply)
+	}
+	if reply.Error != nil {
+		err = fmt.Errorf("QEMU refused %s: %s", name, reply.Error.Desc)
+	}
+	return reply.Return, err
+}
+
+// readDisks lists all of a guest's drives, and with nodes also their layers.
+func readDisks(conn *lv.Libvirt, domain lv.Domain, withNodes bool) (disks []disk, err error) {
+	var live libvirtxml.Domain
+	text, err := conn.DomainGetXMLDesc(domain, 0)
+	if err := cmp.Or(err, live.Unmarshal(text)); err != nil {
+		return nil, err
+	}
+	var nodes []node
+	if withNodes {
+		nodes, err = call[[]node](monitor{conn, domain}, "query-named-block-nodes", map[string]bool{"flat": true})
+	}
+	for _, drive := range live.Devices.Disks {
+		d := disk{target: drive.Target.Dev, path: domainxml.PathOf(drive.Source)}
+		// libvirt names each node after the index that it gives the layer.
+		add := func(index uint) {
+			name := fmt.Sprintf("libvirt-%d-format", index)
+			d.layers = append(d.layers, node{})
+			if at := slices.IndexFunc(nodes, func(n node) bool { return n.Name == name }); at >= 0 {
+				d.layers[len(d.layers)-1] = nodes[at]
+			}
+		}
+		if d.path != "" {
+			add(drive.Source.Index)
+		}
+		for store := drive.BackingStore; store != nil && store.Source != nil; store = store.BackingStore {
+			add(store.Index)
+		}
+		disks = append(disks, d)
+	}
+	return disks, err
+}
+
+// action is one part of a transaction on bitmaps.
+type action struct {
+	Type string     `json:"type"`
+	Data bitmapArgs `json:"data"`
+}
+
+type bitmapArgs struct {
+	Node       string       `json:"node"`
+	Name       string       `json:"name,omitempty"`
+	Persistent bool         `json:"persistent,omitempty"`
+	Disabled   bool         `json:"disabled,omitempty"`
+	Target     string       `json:"target,omitempty"`
+	Bitmaps    []bitmapArgs `json:"bitmaps,omitempty"`
+}
+
+func remove(n node, name string) action {
+	return action{"block-dirty-bitmap-remove", bitmapArgs{Node: n.Name, Name: name}}
+}
+
+func merge(into node, target string, from node, name string) action {
+	source := []bitmapArgs{{Node: from.Name, Name: name}}
+	return action{"block-dirty-bitmap-merge", bitmapArgs{Node: into.Name, Target: target, Bitmaps: source}}
+}
+
+func (m monitor) transact(actions []action) (err error) {
+	if len(actions) > 0 {
+		_, err = call[struct{}](m, "transaction", map[string][]action{"actions": actions})
+	}
+	return err
+}
+
+// carry makes a bitmap of the top layer whole. A snapshot gives the new layer empty bitmaps of the same names, and
+// leaves the earlier writes marked only below it. A disk grows only after its bitmaps have been made whole.
+func (d disk) carry(name string) (actions []action) {
+	for _, lower := range d.layers[1:] {
+		if !lower.tracks(name) || lower.Image.Size != d.top().Image.Size {
+			break
+		}
+		actions = append(actions, merge(d.top(), name, lower, name))
+	}
+	return actions
+}
+
+// CarryCheckpoints makes a guest's checkpoints whole after a snapshot, and again before lower layers leave the
+// chain, in case the agent died in between. It does nothing unless one of these lower layers has a checkpoint.
+func (e *Exporter) CarryCheckpoints(ctx context.Context, id string, lower ...virt.File) error {
+	tracked := slices.ContainsFunc(lower, func(file virt.File) bool {
+		if file.Format != cloud.Qcow2 {
+			return false
+		}
+		bitmaps, _, err := qcow2.OwnBitmaps(file.Path)
+		return len(bitmaps) > 0 || err != nil
+	})
+	if !tracked {
+		return nil
+	}
+	return e.client.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) error {
+		disks, err := readDisks(conn, domain, true)
+		var actions []action
+		for _, d := range disks {
+			for _, b := range d.top().Bitmaps {
+				if strings.HasPrefix(b.Name, qcow2.OwnBitmap) && d.top().tracks(b.Name) {
+					actions = append(actions, d.carry(b.Name)...)
+				}
+			}
+		}
+		return cmp.Or(err, monitor{conn, domain}.transact(actions))
+	})
+}
+
+func (m monitor) track(disks []disk, tracking virt.Tracking) error {
+	since := bitmapOf(tracking.Since)
+	for _, d := range disks {
+		top := d.top()
+		if top.Image.Format.Data.Compat != "1.1" { // Only version 3 of qcow2 stores bitmaps.
+			continue
+		}
+		var actions []action
+		for _, b := range top.Bitmaps {
+			if b.Name == since && top.tracks(since) {
+				actions = append(actions, d.carry(since)...)
+			} else if strings.HasPrefix(b.Name, qcow2.OwnBitmap) || b.Name == changesBitmap {
+				actions = append(actions, remove(top, b.Name))
+			}
+		}
+		add := action{"block-dirty-bitmap-add", bitmapArgs{Node: top.Name, Name: bitmapOf(tracking.Checkpoint), Persistent: true}}
+		// A name is free only once the transaction that removes its bitmap has ended.
+		if top.has(add.Data.Name) {
+			if err := m.transact(actions); err != nil {
+				return err
+			}
+			actions = nil
+		}
+		if tracking.Checkpoint != "" {
+			actions = append(actions, add)
+		}
+		if err := m.transact(actions); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// exportChanges adds an export for each disk's bitmap to the backup job's server, which ends them when it stops.
+func (m monitor) exportChanges(disks []disk, since string) error {
+	for _, d := range disks {
+		top := d.top()
+		if !top.tracks(bitmapOf(since)) {
+			continue
+		}
+		err := m.transact([]action{
+			{"block-dirty-bitmap-add", bitmapArgs{Node: top.Name, Name: changesBitmap, Disabled: true}},
+			merge(top, changesBitmap, top, bitmapOf(since)),
+		})
+		if err != nil {
+			return err
+		}
+		_, err = call[struct{}](m, "block-export-add", struct {
+			Type    string   `json:"type"`
+			ID      string   `json:"id"`
+			Node    string   `json:"node-name"`
+			Name    string   `json:"name"`
+			Bitmaps []string `json:"bitmaps"`
+		}{"nbd", d.changesExport(), top.Name, d.changesExport(), []string{changesBitmap}})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
