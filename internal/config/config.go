@@ -99,6 +99,8 @@ type Conductor struct {
 	ShutdownTimeout Duration `toml:"shutdown_timeout"`
 	HostTimeout     Duration `toml:"host_timeout"`
 	StallTimeout    Duration `toml:"stall_timeout"`
+	// ShelvedOffloadTime is negative if shelved servers are never offloaded.
+	ShelvedOffloadTime SignedDuration `toml:"shelved_offload_time"`
 }
 
 // Resize is the [resize] section.

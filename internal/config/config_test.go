@@ -27,6 +27,7 @@ enabled_filters = "RamFilter, CoreFilter,"
 [conductor]
 service_down_time = 90
 shutdown_timeout = "2 m"
+shelved_offload_time = -1
 [resize]
 allow_downsize = "True"
 max_concurrent_moves = '8'
@@ -43,6 +44,7 @@ bandwidth = "1Gbit/s"
 	want.Scheduler.RAMAllocationRatio, want.Scheduler.CPUAllocationRatio = 2.5, 16
 	want.Scheduler.EnabledFilters = List{"RamFilter", "CoreFilter"}
 	want.Conductor.ServiceDownTime, want.Conductor.ShutdownTimeout = seconds(90), Duration{2 * time.Minute}
+	want.Conductor.ShelvedOffloadTime.Duration = -time.Second
 	want.Resize = Resize{
 		SameHost: "allow", AllowDownsize: true, MaxConcurrent: 8, ConfirmWindow: Duration{36 * time.Hour},
 	}

@@ -40,6 +40,22 @@ func (d *Duration) UnmarshalText(text []byte) error {
 // MarshalText implements encoding.TextMarshaler.
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
+// SignedDuration is a Duration that may be negative. Nova's settings write -1 for never.
+type SignedDuration struct{ time.Duration }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *SignedDuration) UnmarshalText(text []byte) error {
+	magnitude, negative := strings.CutPrefix(strings.TrimSpace(string(text)), "-")
+	err := (*Duration)(d).UnmarshalText([]byte(magnitude))
+	if err == nil && negative {
+		d.Duration = -d.Duration
+	}
+	return err
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (d SignedDuration) MarshalText() ([]byte, error) { return Duration(d).MarshalText() }
+
 // Number is written as 1.5 or "1.5".
 type Number float64
 
