@@ -1,5 +1,8 @@
 package compute
 
-import "github.com/ferry/ferry/compute/tasks"
+import (
+	"github.com/ferry/ferry/compute/backup"
+	"github.com/ferry/ferry/compute/tasks"
+)
 
-func (a *agent) backupHandlers() []tasks.Handler { return nil }
+func (a *agent) backupHandlers() []tasks.Handler { return []tasks.Handler{backup.Handler(a.guests)} }

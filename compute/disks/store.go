@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/backupstore"
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/virt"
@@ -31,6 +32,7 @@ type Store struct {
 	MayBeShared bool
 	Bases       *bases.Cache
 	Tool        virt.DiskTool
+	Backups     *backupstore.Store
 
 	journal   *journal.Journal
 	space     space.Reservations
@@ -55,6 +57,7 @@ func Open(
 		Instances:   instances,
 		MayBeShared: cfg.Compute.InstancesPath != "" || !space.IsLocal(instances),
 		Tool:        tool,
+		Backups:     backupstore.Open(cfg.Backup),
 		journal:     j,
 		images:      imageSource{cfg.Images.URL, &http.Client{Transport: transport}, cfg.Transfer.StallTimeout.Duration},
 		unusedAge:   cfg.Compute.UnusedBaseAge.Duration,

@@ -109,17 +109,23 @@ func Activation[Args interface{ CopyID() string }](
 	return tasks.Method(kind, h.ForTask, activate, failure).WaitsOutOutage()
 }
 
-func (g *Guest) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, error) {
+// MakeCopy makes a new copy whole, and does not activate it. It is safe to run twice.
+func (g *Guest) MakeCopy(ctx context.Context, args wire.NewCopy) (journal.Copy, error) {
 	if err := g.CheckFit(ctx, args.Machine); err != nil {
-		return vm.Hardware{}, err
+		return journal.Copy{}, err
 	}
 	c, err := g.Journal.AddCopy(journal.Copy{ID: args.Copy, Machine: args.Machine})
 	if err == nil && c.Tops == nil {
-		err = g.host.Store.FetchBase(ctx, args, g.Progress)
-		if err == nil {
-			err = g.Files.Create(ctx, c, nil)
-		}
+		err = g.Files.Fill(ctx, c, args, g.Progress)
 	}
+	if err != nil {
+		return c, err
+	}
+	return g.Journal.RequireCopy(c.ID)
+}
+
+func (g *Guest) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, error) {
+	c, err := g.MakeCopy(ctx, args)
 	if err == nil {
 		err = g.Activate(ctx, c.ID, !args.StayOff)
 	}
@@ -128,3 +134,4 @@ func (g *Guest) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, erro
 	}
 	return g.pinOf(c.ID)
 }
+

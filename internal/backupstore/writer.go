@@ -105,8 +105,10 @@ func (w *Writer) notIncremental(why string) {
 	w.manifest.Result.WhyFull = cmp.Or(w.manifest.Result.WhyFull, why)
 }
 
-// Parent is the backup that Source.Changed must refer to, or "".
-func (w *Writer) Parent() string { return w.manifest.Parent }
+// Checkpoints names this backup's instant, and the parent's, to which Source.Changed must refer. Each attempt has a
+// name of its own, so that one attempt's checkpoint is never taken for that of another's manifest.
+func (w *Writer) Checkpoints() (this, parent string) { return w.manifest.Run, w.parent.Run }
+
 
 // AddDisk stores a disk.
 func (w *Writer) AddDisk(ctx context.Context, name string, source Source) error {
@@ -129,6 +131,7 @@ func (w *Writer) Commit(ctx context.Context, at time.Time, frozen bool) (wire.Ba
 	result := &w.manifest.Result
 	result.At, result.Frozen, result.Incremental = at.UTC(), frozen, result.WhyFull == ""
 	result.BytesRead, result.BytesStored = w.read.Load(), w.stored.Load()
+	result.DataBytes = w.manifest.PackedBytes()
 	if err := cmp.Or(w.manifest.validate(), w.requireLock(ctx, w.lock)); err != nil {
 		return *result, err
 	}

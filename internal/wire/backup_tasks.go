@@ -54,6 +54,8 @@ type BackupResult struct {
 	// if the store lacked it, but without the manifest.
 	BytesRead   int64 `json:"bytes_read"`
 	BytesStored int64 `json:"bytes_stored"`
+	// DataBytes is what the backup would take alone, without its base.
+	DataBytes int64 `json:"data_bytes"`
 	// Incremental means that only what had changed since the parent was read. If not, WhyFull gives the reason.
 	Incremental bool   `json:"incremental"`
 	WhyFull     string `json:"why_full,omitempty"`
