@@ -109,3 +109,25 @@ func (c *Client) AcceptImage(ctx context.Context, id string) error {
 	path := pathOf("v2", "images", id, "members", c.CurrentProject().ID)
 	return c.exec(ctx, http.MethodPut, imageService, path, map[string]string{"status": "accepted"})
 }
+
+// SaveImage asks for an image of a server's root disk, and returns the image's id. The image is active once the
+// request's work has ended.
+func (c *Client) SaveImage(
+	ctx context.Context, serverID, name string, properties map[string]string,
+) (imageID string, _ Request, _ error) {
+	type args struct {
+		Name     string            `json:"name"`
+		Metadata map[string]string `json:"metadata,omitempty"`
+	}
+	action := actionCall(serverID, "createImage", nil)
+	action.body = map[string]args{"createImage": {name, properties}}
+	reply, id, err := do[struct {
+		ImageID string `json:"image_id"`
+	}](ctx, c, action)
+	return reply.ImageID, Request{ID: id, ServerID: serverID}, err
+}
+
+// DeleteImage deletes an image. Servers that were built from it keep their disks.
+func (c *Client) DeleteImage(ctx context.Context, id string) error {
+	return c.exec(ctx, http.MethodDelete, imageService, pathOf("v2", "images", id), nil)
+}

@@ -4,7 +4,7 @@ package image
 
 import (
 	"cmp"
-	_ "embed" // for the schema
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"mime"
@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -30,12 +31,15 @@ type api struct {
 	authority identity.Authority
 }
 
-// New returns the API. With an external Glance it serves only the route from which agents download images.
+// New returns the API. With an external Glance it serves only the routes by which agents download and upload.
 func New(database *db.DB, catalog *images.Catalog, authority identity.Authority, externalGlance bool) rest.API {
 	a := &api{database, catalog, authority}
-	// The route is public because download checks access itself: it accepts an agent's grant as well as a
-	// token.
-	routes := []rest.Route{rest.Get("/v2/images/{id}/file", rest.Public, a.download)}
+	// These routes are public because their handlers check access themselves. A download takes an agent's grant or
+	// a token, and this upload only a grant.
+	routes := []rest.Route{
+		rest.Get("/v2/images/{id}/file", rest.Public, a.download),
+		rest.Put("/v2/images/{id}/saved/{format}", rest.Public, a.uploadSaved),
+	}
 	if externalGlance {
 		return rest.API{Prefix: prefix, Routes: routes}
 	}
@@ -148,6 +152,16 @@ func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	err = a.catalog.Upload(r.Context(), r.Caller, r.Var("id"), content, r.ContentLength)
+	return rest.Empty(http.StatusNoContent), err
+}
+
+// uploadSaved takes the file of an image that is being made of a server's disk.
+func (a *api) uploadSaved(r *rest.Request) (rest.Reply, error) {
+	image, err := images.RedeemUpload(a.db.Read(r.Context()), r.Var("id"), r.Header.Get(wire.GrantHeader))
+	if err != nil {
+		return rest.Reply{}, err
+	}
+	err = a.catalog.UploadSaved(r.Context(), image, cloud.DiskFormat(r.Var("format")), r.AgentUpload(), r.ContentLength)
 	return rest.Empty(http.StatusNoContent), err
 }
 

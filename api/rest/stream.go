@@ -24,6 +24,12 @@ const OctetStream = "application/octet-stream"
 // together keep only that user's share of the processors busy.
 func (r *Request) Upload() (io.Reader, error) { return upload{r}, r.CountLongRunning(Uploads) }
 
+// AgentUpload is Upload for an agent, which has no account, and sends only what its tasks need.
+func (r *Request) AgentUpload() io.Reader {
+	r.Detach()
+	return upload{r}
+}
+
 type upload struct{ r *Request }
 
 func (u upload) Read(into []byte) (int, error) {

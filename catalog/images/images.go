@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 	"gorm.io/gorm"
@@ -42,10 +41,6 @@ const (
 )
 
 var visibilities = []string{public, community, shared, private}
-
-// fieldNames are the keys of an image's own fields in the Image API, which shows its properties beside them.
-var fieldNames = strings.Fields(`id name owner visibility protected os_hidden container_format disk_format min_ram
-	min_disk tags status size virtual_size checksum os_hash_algo os_hash_value created_at updated_at self file schema`)
 
 // Catalog holds images.
 type Catalog struct {
@@ -197,13 +192,10 @@ func validate(image *catalogdb.Image) error {
 		return fault.New(fault.Invalid, "%s is %q, but must be a whole number of seconds",
 			cloud.ShutdownTimeoutProperty, timeout)
 	}
-	err = cmp.Or(checkFormats(image.DiskFormat, image.ContainerFormat),
+	err = cmp.Or(checkFormats(image.DiskFormat, image.ContainerFormat), checkPropertyNames(image.Properties),
 		cloud.CheckText("name", image.Name, cloud.MaxNameLength), cloud.CheckText("owner", image.ProjectID, 64))
 	for key, value := range image.Properties {
 		err = cmp.Or(err, cloud.CheckName("a property's name", key), cloud.CheckText(key, value, maxValue))
-		if slices.Contains(fieldNames, key) {
-			return fault.New(fault.Invalid, "%s is a field of every image, so no property may have that name.", key)
-		}
 	}
 	for _, tag := range image.Tags {
 		err = cmp.Or(err, cloud.CheckName("a tag", tag))

@@ -21,6 +21,12 @@ type Source interface {
 	Search(
 		ctx context.Context, caller cloud.Caller, token string, query url.Values, page db.Page,
 	) (_ []catalogdb.Image, more bool, _ error)
+	// Remove deletes an image of the caller's.
+	Remove(ctx context.Context, caller cloud.Caller, token, id string) error
+	// EditProperties changes an image of the caller's, and returns its properties.
+	EditProperties(
+		ctx context.Context, caller cloud.Caller, token, id string, edit PropertyEdit,
+	) (map[string]string, error)
 }
 
 // Describe implements Source.

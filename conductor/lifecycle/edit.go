@@ -47,18 +47,19 @@ func recorded(edit func(*admission.Request) error) func(*admission.Request) erro
 	}
 }
 
-// Update changes a server's name, description, disk config and access addresses. As in Nova, a lock does not
-// prevent that.
+// Update changes a server's name, hostname, description, disk config and access addresses. As in Nova, a lock does
+// not prevent that.
 func (s *Service) Update(ctx context.Context, u wire.ServerUpdate) error {
 	return s.AdmitEvenLocked(ctx, u.ServerRequest, recorded(func(req *admission.Request) error {
 		server := &req.Server
 		server.Name, server.DiskConfig = *cmp.Or(u.Name, &server.Name), *cmp.Or(u.DiskConfig, &server.DiskConfig)
 		server.AccessIPv4 = *cmp.Or(u.AccessIPv4, &server.AccessIPv4)
 		server.AccessIPv6 = canonicalAddress(*cmp.Or(u.AccessIPv6, &server.AccessIPv6))
+		server.Hostname = *cmp.Or(u.Hostname, &server.Hostname)
 		if u.Describe {
 			server.Description = u.Description
 		}
-		return db.Update(req.Tx, server, "name", "description", "disk_config", "access_ipv4", "access_ipv6")
+		return db.Update(req.Tx, server, "name", "hostname", "description", "disk_config", "access_ipv4", "access_ipv6")
 	}))
 }
 

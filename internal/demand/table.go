@@ -307,13 +307,17 @@ var otherRows = []row{
 		does:  "It describes the image, and asks for nothing.",
 	},
 	{
-		properties: "os_require_quiesce hw_rescue_bus hw_rescue_device os_skip_agent_inject_files_at_boot os_skip_agent_inject_ssh",
+		properties: "os_require_quiesce", takes: anything,
+		does: "With `yes`, an image of the running server is made only if the guest agent freezes its filesystems.",
+	},
+	{
+		properties: "hw_rescue_bus hw_rescue_device os_skip_agent_inject_files_at_boot os_skip_agent_inject_ssh",
 		takes:      anything,
-		does:       "It says how to take a snapshot, rescue or inject, each of which is refused when it is asked for.",
+		does:       "It says how to rescue or inject, each of which is refused when it is asked for.",
 	},
 	{
 		specs:      "hw:* hw_rng:* hw_video:* os:* quota:*",
 		properties: "hw_*",
-		lacks:      "there is no such key; check its spelling",
+		lacks:      misspelt,
 	},
 }

@@ -88,7 +88,7 @@ func (r CancelRequest) Validate() error { return checkShort("the move's id", r.M
 // Validate implements Validator.
 func (u ServerUpdate) Validate() error {
 	return cmp.Or(u.ServerRequest.Validate(), cloud.CheckName("name", *cmp.Or(u.Name, new("unchanged"))),
-		checkShortIfSet("description", u.Description))
+		checkShortIfSet("description", u.Description), cloud.CheckHostname(u.Hostname))
 }
 
 // Validate implements Validator.

@@ -27,7 +27,11 @@ type layerHeader struct {
 }
 
 func createLayer(path, backing string, size int64) error {
-	return store(path, layer{layerHeader{Simulated: true, Size: size, Backing: backing}, map[string]string{}})
+	inherited, err := blocksOfBase(backing)
+	if err != nil {
+		return err
+	}
+	return store(path, layer{layerHeader{Simulated: true, Size: size, Backing: backing}, inherited})
 }
 
 func changeLayer[Layer any](path string, change func(*Layer)) error {

@@ -6,6 +6,7 @@ import (
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/internal/demand"
 )
 
 func (a *api) listExtraSpecs(r *nova.Request) (rest.Reply, error) {
@@ -48,6 +49,11 @@ func (a *api) storeExtraSpecs(r *nova.Request, given map[string]rest.Text) error
 	specs := make(map[string]string, len(given))
 	for key, value := range given {
 		specs[key] = string(value)
+	}
+	if r.Version >= 86 {
+		if err := demand.ValidateSpecs(specs); err != nil {
+			return err
+		}
 	}
 	return a.Flavors.SetExtraSpecs(r.Context(), r.Caller, r.Var("id"), specs)
 }

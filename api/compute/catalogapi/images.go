@@ -2,6 +2,7 @@ package catalogapi
 
 import (
 	"cmp"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -11,17 +12,21 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/demand"
-	"github.com/ferry/ferry/internal/fault"
 )
 
-// addImages adds the read-only routes of Nova's proxy to the Image API.
+// addImages adds the routes of Nova's proxy to the Image API.
 func (a *api) addImages(add nova.AddRouteFunc) {
 	add(rest.Get, "/images", rest.Reader, nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, summariseImage))))
 	add(rest.Get, "/images/detail", rest.Reader,
 		nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, viewImage))))
 	add(rest.Get, "/images/{image}", rest.Reader, nova.Before(36, a.showImage))
+	add(rest.Delete, "/images/{image}", rest.Member, nova.Before(36, a.deleteImage))
 	add(rest.Get, "/images/{image}/metadata", rest.Reader, nova.Before(39, a.showImageMetadata))
-	add(rest.Get, "/images/{image}/metadata/{key}", rest.Reader, nova.Before(39, a.showImageMetadata))
+	add(rest.Post, "/images/{image}/metadata", rest.Member, nova.Before(39, a.setImageMetadata(false)))
+	add(rest.Put, "/images/{image}/metadata", rest.Member, nova.Before(39, a.setImageMetadata(true)))
+	add(rest.Get, "/images/{image}/metadata/{key:.+}", rest.Reader, nova.Before(39, a.showImageMetadata))
+	add(rest.Put, "/images/{image}/metadata/{key:.+}", rest.Member, nova.Before(39, a.setImageMetadataItem))
+	add(rest.Delete, "/images/{image}/metadata/{key:.+}", rest.Member, nova.Before(39, a.deleteImageMetadataItem))
 }
 
 type imageView struct {
@@ -34,6 +39,13 @@ type imageView struct {
 	Metadata map[string]string `json:"metadata"`
 	Created  string            `json:"created"`
 	Updated  string            `json:"updated"`
+	Server   *imageServer      `json:"server,omitempty"`
+}
+
+// imageServer is the server that an image was made of.
+type imageServer struct {
+	ID    string      `json:"id"`
+	Links []rest.Link `json:"links"`
 }
 
 func summariseImage(r *nova.Request, i *catalogdb.Image) nova.SummaryView {
@@ -42,18 +54,23 @@ func summariseImage(r *nova.Request, i *catalogdb.Image) nova.SummaryView {
 
 func viewImage(r *nova.Request, i *catalogdb.Image) imageView {
 	status := map[string]string{
-		images.Active: "ACTIVE", images.Queued: "SAVING", "saving": "SAVING", "killed": "ERROR",
+		images.Active: "ACTIVE", images.Queued: "SAVING", images.Saving: "SAVING", "killed": "ERROR",
 	}[i.Status]
+	var server *imageServer
+	if id := i.Properties["instance_uuid"]; id != "" {
+		server = &imageServer{id, r.Links("servers", id)}
+	}
 	return imageView{
 		SummaryView: summariseImage(r, i),
 		Status:      cmp.Or(status, "UNKNOWN"),
-		Progress:    map[string]int{images.Queued: 25, "saving": 50, images.Active: 100}[i.Status],
+		Progress:    map[string]int{images.Queued: 25, images.Saving: 50, images.Active: 100}[i.Status],
 		MinRAM:      i.MinRAMMiB,
 		MinDisk:     i.MinDiskGiB,
 		Size:        i.Size,
 		Metadata:    nova.Object(i.Properties),
 		Created:     rest.Seconds(i.CreatedAt),
 		Updated:     rest.Seconds(i.UpdatedAt),
+		Server:      server,
 	}
 }
 
@@ -107,15 +124,7 @@ func (a *api) showImage(r *nova.Request) (rest.Reply, error) {
 	return rest.OK("image", viewImage(r, &image)), err
 }
 
-func (a *api) showImageMetadata(r *nova.Request) (rest.Reply, error) {
-	image, err := a.Images.Describe(r.Context(), r.Caller, r.Token(), r.Var("image"))
-	key := r.Var("key")
-	if key == "" {
-		return rest.OK("metadata", nova.Object(image.Properties)), err
-	}
-	value, has := image.Properties[key]
-	if err == nil && !has {
-		err = fault.New(fault.NotFound, "Image %s has no property %s.", image.ID, key)
-	}
-	return rest.OK("meta", map[string]string{key: value}), err
+func (a *api) deleteImage(r *nova.Request) (rest.Reply, error) {
+	r.SetAuditSubject(r.Var("image"))
+	return rest.Empty(http.StatusNoContent), a.Images.Remove(r.Context(), r.Caller, r.Token(), r.Var("image"))
 }

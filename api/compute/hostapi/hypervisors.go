@@ -3,21 +3,16 @@ package hostapi
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/servers"
-	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
-	"github.com/ferry/ferry/internal/wire"
-	"github.com/ferry/ferry/rpc"
 )
 
 type hypervisorView struct {
@@ -25,7 +20,7 @@ type hypervisorView struct {
 	Hostname string  `json:"hypervisor_hostname"`
 	liveness
 	Servers nova.Optional[[]hostedServer] `json:"servers,omitzero"`
-	Uptime  string                        `json:"uptime,omitempty"`
+	Uptime  nova.Optional[*string]        `json:"uptime,omitzero"`
 	*hypervisorDetail
 }
 
@@ -39,13 +34,14 @@ type hypervisorDetail struct {
 	Version int64  `json:"hypervisor_version"`
 	IP      string `json:"host_ip"`
 	// CPU is a JSON object. Below 2.28 it is a string that contains that object.
-	CPU     json.RawMessage `json:"cpu_info"`
+	CPU     json.RawMessage `json:"cpu_info,omitempty"`
 	Service struct {
 		ID             hostKey `json:"id"`
 		Host           string  `json:"host"`
 		DisabledReason *string `json:"disabled_reason"`
 	} `json:"service"`
-	usageView
+	// The usage and CPU are left out from 2.88 on.
+	*usageView
 }
 
 // usageView is the capacity and usage of one host, or the sum over many.
@@ -89,12 +85,16 @@ func (a *api) viewHypervisor(
 	}
 	d := &hypervisorDetail{Type: h.Facts.HypervisorType, Version: h.Facts.HypervisorVersion, IP: h.IP}
 	d.Service.ID, d.Service.Host, d.Service.DisabledReason = view.ID, h.Name, nova.Nullable(h.DisabledReason)
+	view.hypervisorDetail = d
+	if r.Version >= 88 {
+		return view, nil
+	}
+	d.usageView = &usageView{}
 	d.add(h)
 	d.CPU, err = json.Marshal(h.Facts.CPU)
 	if err == nil && r.Version < 28 {
 		d.CPU, err = json.Marshal(string(d.CPU))
 	}
-	view.hypervisorDetail = d
 	return view, err
 }
 
@@ -114,6 +114,9 @@ func (a *api) hypervisorList(
 	views := make([]hypervisorView, len(found))
 	for i := 0; i < len(found) && err == nil; i++ {
 		views[i], err = a.viewHypervisor(r, &found[i], detail, withServers)
+	}
+	if detail && err == nil {
+		a.addUptimes(r, views)
 	}
 	return nova.ListReply("hypervisors", views, next), err
 }
@@ -156,25 +159,9 @@ func (a *api) showHypervisor(r *nova.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	view, err := a.viewHypervisor(r, host, true, withServers)
-	return rest.OK("hypervisor", view), err
-}
-
-func (a *api) hypervisorUptime(r *nova.Request) (rest.Reply, error) {
-	host, err := a.hostByKey(r, "Hypervisor")
-	if err != nil {
-		return rest.Reply{}, err
-	}
-	if !host.Up() {
-		return rest.Reply{}, fault.New(fault.Invalid, "Compute service of %s is unavailable at this time.", host.Name)
-	}
-	uptime, err := rpc.Call(r.Context(), a.Node, wire.AgentQueue(host.Name), wire.HostUptime, wire.None{})
-	minutes, loads := int(uptime.Up.Minutes()), uptime.Loads
-	return rest.OK("hypervisor", hypervisorView{
-		ID: keyOf(r, &host.Host), Hostname: host.Name, liveness: livenessOf(&host.Host),
-		// Clients parse this as the output of uptime(1). Ferry does not count users.
-		Uptime: fmt.Sprintf(" %s up %d days, %2d:%02d,  0 users,  load average: %.2f, %.2f, %.2f\n",
-			db.Now().Format(time.TimeOnly), minutes/(24*60), minutes/60%24, minutes%60, loads[0], loads[1], loads[2]),
-	}), err
+	views := []hypervisorView{view}
+	a.addUptimes(r, views)
+	return rest.OK("hypervisor", views[0]), err
 }
 
 func (a *api) hypervisorStatistics(r *nova.Request) (rest.Reply, error) {

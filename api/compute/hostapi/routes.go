@@ -32,9 +32,9 @@ func (a *api) addHosts(add nova.AddRouteFunc) {
 
 	add(rest.Get, "/os-hypervisors", rest.Admin, nova.Listing(demand.Hypervisors, a.listHypervisors(false)))
 	add(rest.Get, "/os-hypervisors/detail", rest.Admin, nova.Listing(demand.Hypervisors, a.listHypervisors(true)))
-	add(rest.Get, "/os-hypervisors/statistics", rest.Admin, a.hypervisorStatistics)
+	add(rest.Get, "/os-hypervisors/statistics", rest.Admin, nova.Before(88, a.hypervisorStatistics))
 	add(rest.Get, "/os-hypervisors/{id}", rest.Admin, a.showHypervisor)
-	add(rest.Get, "/os-hypervisors/{id}/uptime", rest.Admin, a.hypervisorUptime)
+	add(rest.Get, "/os-hypervisors/{id}/uptime", rest.Admin, nova.Before(88, a.hypervisorUptime))
 	add(rest.Get, "/os-hypervisors/{pattern}/search", rest.Admin, nova.Before(53, a.searchHypervisors(false)))
 	add(rest.Get, "/os-hypervisors/{pattern}/servers", rest.Admin, nova.Before(53, a.searchHypervisors(true)))
 }

@@ -76,7 +76,9 @@ func (a *api) createKeypair(r *nova.Request) (rest.Reply, error) {
 	}](r.Request)
 	given := body.Keypair
 	owner, ownerErr := keypairOwner(r, given.UserID)
-	if err == nil && given.PublicKey == "" {
+	if err == nil && given.PublicKey == "" && r.Version >= 92 {
+		err = rest.Invalid("public_key", "it is required from microversion 2.92 on, which generates no keypairs")
+	} else if err == nil && given.PublicKey == "" {
 		err = r.WaitAsHeavy()
 	}
 	if err := cmp.Or(err, ownerErr); err != nil {

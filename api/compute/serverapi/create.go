@@ -27,17 +27,18 @@ type createRequest struct {
 
 type newServer struct {
 	placementFields
-	Name        string            `json:"name" is:"required"`
-	ImageRef    string            `json:"imageRef" is:"max=1024"`
-	FlavorRef   rest.Text         `json:"flavorRef" is:"required,min=1"`
-	Metadata    map[string]string `json:"metadata"`
-	DiskConfig  string            `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
-	AccessIPv4  string            `json:"accessIPv4" is:"ipv4"`
-	AccessIPv6  string            `json:"accessIPv6" is:"ipv6"`
-	KeyName     *string           `json:"key_name"`
-	UserData    *string           `json:"user_data" is:"base64,max=65535"`
-	Description *string           `json:"description" from:"19"`
-	Tags        []string          `json:"tags" from:"52"`
+	Name        string                `json:"name" is:"required"`
+	ImageRef    string                `json:"imageRef" is:"max=1024"`
+	FlavorRef   rest.Text             `json:"flavorRef" is:"required,min=1"`
+	Metadata    map[string]string     `json:"metadata"`
+	DiskConfig  string                `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
+	AccessIPv4  string                `json:"accessIPv4" is:"ipv4"`
+	AccessIPv6  string                `json:"accessIPv6" is:"ipv6"`
+	KeyName     *string               `json:"key_name"`
+	UserData    *string               `json:"user_data" is:"base64,max=65535"`
+	Description *string               `json:"description" from:"19"`
+	Tags        []string              `json:"tags" from:"52"`
+	Hostname    nova.Optional[string] `json:"hostname" from:"90"`
 	// Networks is a list, or from 2.37 "auto" or "none".
 	Networks          json.RawMessage `json:"networks"`
 	MinCount          *rest.Int       `json:"min_count" is:"min=1,max=200"`
@@ -127,6 +128,7 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 		MinCount:      int64(minCount),
 		MaxCount:      int64(*cmp.Or(s.MaxCount, &minCount)),
 		Name:          s.Name,
+		Hostname:      s.Hostname.Value,
 		Description:   s.Description,
 		FlavorID:      nova.IDOf(string(s.FlavorRef)),
 		Metadata:      s.Metadata,
@@ -143,6 +145,7 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	message.Placement, placementErr = s.placementOptions(r, body.Hints, body.OtherHints)
 	err := cmp.Or(
 		s.checkBlockDevices(), nova.Required("imageRef", s.ImageRef), portsErr, placementErr, message.Validate(),
+		cloud.CheckHostname(s.Hostname.Pointer()),
 	)
 	switch {
 	case err != nil:
@@ -151,6 +154,8 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	case message.MaxCount > 1 &&
 		slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
 		err = rest.Invalid("fixed_ip", "several servers cannot share one")
+	case message.MaxCount > 1 && message.Hostname != "":
+		err = rest.Invalid("hostname", "several servers cannot share one")
 	default:
 		message.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IDOf(s.ImageRef))
 	}

@@ -19,6 +19,7 @@ func (a *api) updateServer(r *nova.Request) (rest.Reply, error) {
 			AccessIPv6  nova.Optional[string]  `json:"accessIPv6" is:"ipv6"`
 			DiskConfig  nova.Optional[string]  `json:"OS-DCF:diskConfig" enum:"AUTO MANUAL"`
 			Description nova.Optional[*string] `json:"description" from:"19"`
+			Hostname    nova.Optional[string]  `json:"hostname" from:"90"`
 		} `json:"server" is:"required"`
 	}](r.Request)
 	if err != nil {
@@ -31,6 +32,7 @@ func (a *api) updateServer(r *nova.Request) (rest.Reply, error) {
 		AccessIPv4:    s.AccessIPv4.Pointer(),
 		AccessIPv6:    s.AccessIPv6.Pointer(),
 		DiskConfig:    s.DiskConfig.Pointer(),
+		Hostname:      s.Hostname.Pointer(),
 		Describe:      s.Description.Present,
 		Description:   s.Description.Value,
 	})

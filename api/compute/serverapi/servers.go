@@ -69,6 +69,7 @@ type extendedView struct {
 	TerminatedAt *string               `json:"OS-SRV-USG:terminated_at"`
 	Volumes      [0]struct{}           `json:"os-extended-volumes:volumes_attached"`
 	HostStatus   nova.Optional[string] `json:"host_status,omitzero"`
+	Hostname     nova.Optional[string] `json:"OS-EXT-SRV-ATTR:hostname,omitzero"`
 	*placementView
 	*bootView
 }
@@ -82,7 +83,6 @@ type placementView struct {
 
 // bootView is shown only to administrators, from 2.3 on.
 type bootView struct {
-	Hostname      string  `json:"OS-EXT-SRV-ATTR:hostname"`
 	ReservationID string  `json:"OS-EXT-SRV-ATTR:reservation_id"`
 	LaunchIndex   int     `json:"OS-EXT-SRV-ATTR:launch_index"`
 	KernelID      string  `json:"OS-EXT-SRV-ATTR:kernel_id"`
@@ -153,6 +153,7 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 			LaunchedAt:   nova.NullableTime(s.LaunchedAt),
 			TerminatedAt: nova.NullableTime(s.TerminatedAt),
 			HostStatus:   nova.When(r.Version >= 16 && admin, hostStatus(host)),
+			Hostname:     nova.When(r.Version >= 3 && admin || r.Version >= 90, s.Hostname),
 		},
 	}
 	if s.Fault != nil {
@@ -163,7 +164,6 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 	}
 	if admin && r.Version >= 3 {
 		v.bootView = &bootView{
-			Hostname:      s.Hostname,
 			ReservationID: s.ReservationID,
 			LaunchIndex:   s.LaunchIndex,
 			RootDevice:    rootDevice,

@@ -18,9 +18,10 @@ func imageCommand() *cobra.Command {
 	})
 	list.Flags().BoolVar(&offered, "offered", false,
 		"list those that other projects offer, and that you have not accepted")
-	cmd := &cobra.Command{Use: "image", Short: "List images, and share them between projects"}
+	cmd := &cobra.Command{Use: "image", Short: "List and delete images, and share them between projects"}
 	cmd.Example = "  ferry image list\n  ferry image share debian-12 web\n  ferry image accept 3f2a9c1e-7d41-4b0e-9a55-0c6b1f0e2d77"
 	cmd.AddCommand(list,
+		session.Command("delete IMAGE", "Delete an image; its servers keep their disks", deleteImage),
 		sharingCommand("share", "Offer an image to another project, which then accepts it", (*client.Client).ShareImage),
 		sharingCommand("unshare", "Take an offer back; the project's servers keep their disks",
 			(*client.Client).UnshareImage),
@@ -56,4 +57,12 @@ func listImages(s *session.Session, offered bool) error {
 		t.Add(i.ID, i.Name, i.Status, i.DiskFormat, output.Size(i.Size), i.Visibility, s.ProjectName(i.Owner))
 	}
 	return s.Print(images, t)
+}
+
+func deleteImage(s *session.Session) error {
+	image, err := s.API.Image(s.Ctx, s.Args[0])
+	if err != nil {
+		return err
+	}
+	return s.API.DeleteImage(s.Ctx, image.ID)
 }
