@@ -46,7 +46,7 @@ func TestABadActionNamesItsCauseAndChangesNothing(t *testing.T) {
 		{`{}`, 400, "exactly one action"},
 		{`{"os-stop": null, "migrate": null}`, 400, "exactly one action"},
 		{`{"dance": null}`, 400, "no such action: dance"},
-		{`{"shelve": null}`, 400, "Ferry does not support shelving"},
+		{`{"trigger_crash_dump": null}`, 400, "Ferry does not support crash dumps"},
 		{`{"os-migrateLive": {"host": null}}`, 400, "block_migration: it is required"},
 		{`{"os-migrateLive": {"host": null, "block_migration": "maybe"}}`, 400, `it must be true, false or`},
 		{`{"os-migrateLive": {"host": "nowhere", "block_migration": true}}`, 400, "nowhere"},
