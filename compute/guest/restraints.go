@@ -95,7 +95,9 @@ func (g *Guest) release(ctx context.Context, copyID string) error {
 
 // whileFrozen calls fn with the filesystems frozen if the guest agent can do that, and otherwise says why not.
 // Call it within restrain. exporting records that fn begins an export.
-func (g *Guest) whileFrozen(ctx context.Context, copyID string, exporting bool, fn func() error) (whyNot string, _ error) {
+func (g *Guest) whileFrozen(
+	ctx context.Context, copyID string, exporting bool, fn func() error,
+) (whyNot string, _ error) {
 	size, err := g.hypervisor.ReadSize(ctx, g.ID)
 	domain, inspectErr := g.Inspect(ctx)
 	switch {

@@ -1,4 +1,10 @@
+package simcloud_test
 
+import (
+	"github.com/stretchr/testify/require"
+
+	. "github.com/ferry/ferry/test/apitest"
+)
 
 // imageScenario also checks that the trial before it has left no image saving.
 func imageScenario(name string, actions ...string) scenario {

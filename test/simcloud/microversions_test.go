@@ -1,6 +1,18 @@
 package simcloud_test
 
 import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	. "github.com/ferry/ferry/test/apitest"
 )
 

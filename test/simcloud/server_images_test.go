@@ -1,6 +1,21 @@
 package simcloud_test
 
 import (
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/internal/wire"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -107,19 +122,20 @@ func backupImagesRotate(c *cloud) {
 
 func aFailedImageLeavesNothing(c *cloud) {
 	t, u := c.t, c.admin.NewTenant("short", "member")
-	quiesced, _ := u.Upload(`{"name": "base", "disk_format": "raw", "os_require_quiesce": "yes"}`, []byte("q"))
+	quiesced, _ := c.admin.Upload(`{"name": "base", "disk_format": "raw", "visibility": "public",
+		"os_require_quiesce": "yes"}`, []byte("q"))
 	s := u.Boot("small", quiesced)
 	fails := func(cause string) {
 		op := s.Settles("ACTIVE")
 		assert.Contains(t, op.Text("failure"), cause)
-		assert.Equal(t, []string{"base"}, imageNames(u, "owner="+u.ProjectID))
+		assert.Empty(t, imageNames(u, "owner="+u.ProjectID))
 	}
 	s.Act(createImage("unfrozen")).Want(http.StatusAccepted)
 	fails("os_require_quiesce")
 
 	const plain = `{"createImage": {"name": "plain", "metadata": {"os_require_quiesce": "no"}}}`
 	setQuota := func(limits string) {
-		c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+u.ProjectID, limits).Want(http.StatusOK)
+		c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+u.ProjectID, `{"limits": `+limits+"}").Want(http.StatusOK)
 	}
 	reached, release := c.hold("host1", "CreateLayer")
 	s.Act(plain).Want(http.StatusAccepted)
@@ -128,7 +144,7 @@ func aFailedImageLeavesNothing(c *cloud) {
 	release()
 	fails("Quota exceeded for image_gigabytes")
 	s.Act(plain).Refused(413, "Quota exceeded for image_gigabytes")
-	setQuota(`{"image_gigabytes": 1, "images": 1}`)
+	setQuota(`{"image_gigabytes": 1, "images": 0}`)
 	s.Act(plain).Refused(413, "Quota exceeded for images")
 }
 
@@ -185,13 +201,13 @@ func badImageRequestsAreRefused(c *cloud) {
 	u := c.admin.NewTenant("clumsy", "member")
 	s := u.Boot("small", c.image)
 	for body, cause := range map[string]string{
-		`{"createImage": {}}`:                 "name",
-		createImage(strings.Repeat("n", 256)): "the limit is 255",
-		createBackup("b", "daily", -1):        "rotation",
-		`{"createImage": {"name": "n", "rotation": 1}}`:                      "rotation",
-		`{"createImage": {"name": "n", "metadata": {"": ""}}}`:               "must not be empty",
-		`{"createImage": {"name": "n", "metadata": {"status": "active"}}}`:   "a field of every image",
-		`{"createBackup": {"name": "n", "backup_type": "daily"}}`:            "rotation",
+		`{"createImage": {}}`:                                              "name",
+		createImage(strings.Repeat("n", 256)):                              "the limit is 255",
+		createBackup("b", "daily", -1):                                     "rotation",
+		`{"createImage": {"name": "n", "rotation": 1}}`:                    "rotation",
+		`{"createImage": {"name": "n", "metadata": {"": ""}}}`:             "must not be empty",
+		`{"createImage": {"name": "n", "metadata": {"status": "active"}}}`: "a field of every image",
+		`{"createBackup": {"name": "n", "backup_type": "daily"}}`:          "rotation",
 		`{"createBackup": {"name": "n", "backup_type": "daily", "rotation": 1,
 			"metadata": {"instance_uuid": "another"}}}`: "may not set instance_uuid",
 	} {
