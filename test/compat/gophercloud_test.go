@@ -14,7 +14,7 @@ import (
 )
 
 func TestGophercloud(t *testing.T) {
-	row(t, "gophercloud v2", "create, resize, confirm, migrate, revert and delete, with no microversion and at 2.84")
+	row(t, "gophercloud v2", "create, resize, confirm, migrate, revert and delete, with no microversion and at 2.93")
 	c, ctx := startCloud(t, "--set", "resize.same_host=never"), t.Context()
 	image := c.admin.NewImage("raw", []byte("any bytes"))
 	provider, err := gopherstack.AuthenticatedClient(ctx, gophercloud.AuthOptions{
@@ -25,7 +25,7 @@ func TestGophercloud(t *testing.T) {
 		TenantName:       "admin",
 	})
 	require.NoError(t, err)
-	for _, version := range []string{"", "2.84"} {
+	for _, version := range []string{"", "2.93"} {
 		compute, err := gopherstack.NewComputeV2(provider, gophercloud.EndpointOpts{Region: "RegionOne"})
 		require.NoError(t, err)
 		compute.Microversion = version

@@ -118,7 +118,15 @@ func TestAnExistingKeystoneAndGlance(t *testing.T) {
 			apitest.JSONf(`{"server": {"name": "n", "flavorRef": "1", "imageRef": %s, "networks": "none"}}`, image))
 	}
 	create(hidden).Refused(400, "No image found")
-	e.openstack(t, "shop", "image delete guest")
+	s.Act(`{"createImage": {"name": "n"}}`).Refused(400, "createImage with an external Glance")
+	proxy, metadata := shop.At("2.35"), "images/"+image+"/metadata"
+	proxy.Do(http.MethodPut, metadata, `{"metadata": {"a/b": "1", "c": "2"}}`).Want(http.StatusOK)
+	proxy.Post(metadata, `{"metadata": {"c": "3"}}`).Want(http.StatusOK)
+	assert.JSONEq(t, `{"a/b": "1", "c": "3"}`, proxy.Get(metadata).Text("metadata"))
+	proxy.Do(http.MethodDelete, metadata+"/a/b", "").Want(http.StatusNoContent)
+	assert.JSONEq(t, `{"c": "3"}`, proxy.Get(metadata).Text("metadata"))
+	proxy.Do(http.MethodDelete, "images/"+hidden, "").Refused(404, "No image found")
+	proxy.Do(http.MethodDelete, "images/"+image, "").Want(http.StatusNoContent)
 	create(image).Refused(400, "No image found")
 	s.Act(apitest.Migrate).Refused(403, "admin role")
 	shop.Post("/identity/v3/auth/tokens", "{}").Want(http.StatusNotFound)

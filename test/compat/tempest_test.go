@@ -20,7 +20,9 @@ import (
 )
 
 const (
-	testPrefix = "tempest.api.compute."
+	// required.txt leaves out the package of the Compute API's tests, and "tempest." before a scenario.
+	computeTests  = "tempest.api.compute"
+	scenarioTests = "tempest.scenario"
 	// Tempest's tests share state, so each cloud runs them one at a time. They mostly sleep, so running several
 	// clouds at once saves time.
 	shards = 4
@@ -29,7 +31,7 @@ const (
 var (
 	classAndTest = regexp.MustCompile(`\.[A-Z].*`)
 	resultLine   = regexp.MustCompile(
-		`(?m)^\{0\} (?:\w+Class \()?tempest\.api\.compute\.([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)(.*)`,
+		`(?m)^\{0\} (?:\w+Class \()?tempest\.(?:api\.compute\.)?([\w.]+).* \.\.\. (ok|FAILED|SKIPPED)(.*)`,
 	)
 )
 
@@ -55,10 +57,12 @@ func TestTheSameModulesAtALateVersion(t *testing.T) {
 	*summary = tally(results)
 }
 
+// requiredTests leaves out those that do not match the regular expression in TEMPEST, if that is set.
 func requiredTests(t *testing.T) []string {
 	list, err := os.ReadFile("tempest/required.txt")
 	require.NoError(t, err)
-	return strings.Fields(string(list))
+	wanted := regexp.MustCompile(os.Getenv("TEMPEST"))
+	return slices.DeleteFunc(strings.Fields(string(list)), func(name string) bool { return !wanted.MatchString(name) })
 }
 
 func tally(results map[string]string) string {
@@ -81,17 +85,26 @@ func runTempest(t *testing.T, minVersion string, exclusions ...string) map[strin
 	for _, name := range requiredTests(t) {
 		modules = append(modules, classAndTest.ReplaceAllString(name, ""))
 	}
-	var sharded [shards][]string
+	// The scenarios are in another package, and so have a cloud of their own, the last.
+	var sharded [shards + 1][]string
 	for i, module := range slices.Compact(modules) {
-		sharded[i%shards] = append(sharded[i%shards], "^"+regexp.QuoteMeta(testPrefix+module+"."))
+		shard, path := i%shards, computeTests+"."+module
+		if name, isScenario := strings.CutPrefix(module, "scenario."); isScenario {
+			shard, path = shards, scenarioTests+"."+name
+		}
+		sharded[shard] = append(sharded[shard], "^"+regexp.QuoteMeta(path+"."))
 	}
 	results := map[string]string{}
 	var mu sync.Mutex
 	var running sync.WaitGroup
 	for i, patterns := range sharded {
+		if len(patterns) == 0 {
+			continue
+		}
+		pkg := map[bool]string{false: computeTests, true: scenarioTests}[i == shards]
 		running.Go(func() {
 			t.Run(fmt.Sprint("cloud", i+1), func(t *testing.T) {
-				found := runShard(t, minVersion, strings.Join(patterns, "\n"), string(excluded))
+				found := runShard(t, minVersion, pkg, strings.Join(patterns, "\n"), string(excluded))
 				mu.Lock()
 				defer mu.Unlock()
 				maps.Copy(results, found)
@@ -102,7 +115,7 @@ func runTempest(t *testing.T, minVersion string, exclusions ...string) map[strin
 	return results
 }
 
-func runShard(t *testing.T, minVersion, included, excluded string) map[string]string {
+func runShard(t *testing.T, minVersion, pkg, included, excluded string) map[string]string {
 	c := startCloud(t)
 	c.admin.NewFlavor("larger", `"vcpus": 2, "ram": 1024, "disk": 2`)
 	workspace := filepath.Join(c.dir, "tempest")
@@ -113,8 +126,9 @@ func runShard(t *testing.T, minVersion, included, excluded string) map[string]st
 		})
 	for name, content := range map[string]string{
 		"included": included, "excluded": excluded,
-		// Listing only the Compute API's tests saves loading all the others.
-		".stestr.conf": "[DEFAULT]\ntest_path=" + debianModules + "/tempest/api/compute\ntop_dir=" + debianModules + "\n",
+		// Listing only one package's tests saves loading all the others.
+		".stestr.conf": fmt.Sprintf("[DEFAULT]\ntest_path=%s/%s\ntop_dir=%[1]s\n",
+			debianModules, strings.ReplaceAll(pkg, ".", "/")),
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(workspace, name), []byte(content), 0o600))
 	}
