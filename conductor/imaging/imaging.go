@@ -79,6 +79,13 @@ func Begin(req *admission.Request, spec Spec) error {
 		"user_id": req.Caller.UserID, "owner_id": server.ProjectID,
 		"image_location": "snapshot", "image_state": "available",
 	})
+	// An adopted guest, or one whose flavor asked for Secure Boot, has UEFI although no image says so.
+	hardware, err := serverdb.HardwareOf(req.Tx, *server)
+	if err != nil {
+		return err
+	} else if hardware[server.ID].UEFI {
+		properties["hw_firmware_type"] = "uefi"
+	}
 	maps.Copy(properties, spec.Properties)
 	return images.BeginSaving(req.Tx, &catalogdb.Image{
 		ID: spec.ID, Name: spec.Name, ProjectID: server.ProjectID, Protected: spec.Protected, Properties: properties,

@@ -26,6 +26,8 @@ POST servers/{id}/action {"reboot": {"type": "HARD"}}
 POST servers/{id}/action {"lock": {"locked_reason": "r"}}
 POST servers/{id}/action {"os-resetState": {"state": "active"}}
 POST servers/{id}/action {"os-getConsoleOutput": {"length": 1}}
+POST servers/{id}/action {"createImage": {"name": "i", "metadata": {"k": "v"}}}
+POST servers/{id}/action {"createBackup": {"name": "b", "backup_type": "daily", "rotation": 1, "metadata": {"k": "v"}}}
 POST servers/{id}/metadata {"metadata": {"k": "v"}}
 PUT servers/{id}/metadata/{key} {"meta": {"k": "v"}}
 PUT servers/{id}/tags {"tags": ["k", "l"]}
@@ -104,7 +106,7 @@ func TestNoRequestGetsA500(t *testing.T) {
 		return r.method != http.MethodGet || strings.Contains(r.pattern, "{rest}")
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		u := c.admin.At(rapid.SampledFrom([]string{"2.84", "2.84", "2.84", "2.1", "2.36", "2.52"}).Draw(t, "version"))
+		u := c.admin.At(rapid.SampledFrom([]string{"2.93", "2.84", "2.84", "2.1", "2.36", "2.52"}).Draw(t, "version"))
 		send := func(method, path, body string) {
 			if status := u.Status(method, path, body); status >= 500 {
 				t.Fatalf("%s %s %.2000s: %d", method, path, body, status)

@@ -1,6 +1,7 @@
 package simcloud_test
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path"
@@ -14,9 +15,13 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/internal/wire"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
+	"github.com/ferry/ferry/virt/sim"
+	"github.com/ferry/ferry/virt/space"
 )
 
 func createImage(name string) string { return JSONf(`{"createImage": {"name": %s}}`, name) }
@@ -245,4 +250,42 @@ func theImageProxyEdits(c *cloud) {
 	u.At("2.36").Do(http.MethodDelete, "images/"+id, "").Refused(404, "2.36")
 	u.Do(http.MethodDelete, "images/"+id, "").Want(http.StatusNoContent)
 	u.Get("images/" + id).Want(http.StatusNotFound)
+}
+
+func TestAnImageNeedsRoomAndANewAgentButOutlastsTheAPI(t *testing.T) {
+	c := newCloud(t, 1, "images.image_size_cap=120B")
+	s := c.admin.Boot("small", c.image)
+	fails := func(cause string) {
+		s.Act(createImage("failed")).Want(http.StatusAccepted)
+		assert.Contains(t, s.Settles("ACTIVE").Text("failure"), cause)
+		assert.Empty(t, imageNames(c.admin, "name=failed"))
+	}
+
+	reached, release := c.hold("host1", "CreateLayer")
+	id := s.Act(createImage("patient")).Want(http.StatusAccepted).Text("image_id")
+	<-reached
+	c.stops[string(serve.API)]()
+	release()
+	Until(t, "the host has written the file", func() bool {
+		scratch, _ := filepath.Glob(filepath.Join(c.dir, "host1", "instances", "*", "scratch.image.*"))
+		return len(scratch) == 1 && sim.Writes(scratch[0]) == 1
+	})
+	c.startRole(serve.API)
+	Until(t, "the API listens", func() bool { return services.Listens(c.cfg.API.Listen) })
+	s.Settles("ACTIVE")
+	assert.Equal(t, "active", s.Get(imagesPath+"/"+id).Text("status"))
+
+	all := filepath.Join(c.dir, "host1", "instances", "another"+space.Suffix)
+	require.NoError(t, os.WriteFile(all, fmt.Append(nil, 1<<60), 0o600))
+	fails("free disk space")
+	require.NoError(t, os.Remove(all))
+
+	for range 3 {
+		s.Does(Reboot, "ACTIVE")
+	}
+	fails("images.image_size_cap")
+
+	c.addOldHost("old")
+	assert.Contains(t, c.bootOn("old", "small", "").Act(createImage("old")).Message(), "upgrade it")
+	c.recovers(t)
 }
