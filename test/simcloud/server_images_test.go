@@ -286,6 +286,6 @@ func TestAnImageNeedsRoomAndANewAgentButOutlastsTheAPI(t *testing.T) {
 	fails("images.image_size_cap")
 
 	c.addOldHost("old")
-	assert.Contains(t, c.bootOn("old", "small", "").Act(createImage("old")).Message(), "upgrade it")
+	c.bootOn("old", "small", "").Act(createImage("old")).Refused(409, "upgrade it")
 	c.recovers(t)
 }
