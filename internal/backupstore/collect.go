@@ -214,7 +214,7 @@ func (c *collector) usedBases(ctx context.Context) (map[string]bool, error) {
 // sweepBase removes a base unless it has come into use. A backup takes its lock and then looks for a sweep's, and a
 // sweep does the reverse, so one of them always sees the other.
 func (c *collector) sweepBase(ctx context.Context, base string) error {
-	limited, cancel := context.WithTimeout(ctx, sweepFor)
+	limited, cancel := context.WithTimeout(ctx, c.sweepFor)
 	defer cancel()
 	release, err := c.hold(limited, lock{purpose: forSweeping, nonce: nonce(), base: base})
 	defer release()

@@ -193,8 +193,11 @@ func (d directory) list(_ context.Context, folder string) (entries []entry, err 
 	return entries, err
 }
 
-func (d directory) remove(_ context.Context, key string) error {
+func (d directory) remove(ctx context.Context, key string) error {
 	return d.in(func(root *os.Root) error {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		if err := root.Remove(key); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

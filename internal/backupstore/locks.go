@@ -18,8 +18,6 @@ const (
 	// staleAfter is the age at which Collect takes a lock or a half-written file to be a leftover. A wrong clock can
 	// therefore fail a running backup, which checks its lock at the end, but it cannot harm a finished one.
 	staleAfter = time.Hour
-	// sweepFor is how long Collect may delete a base under one lock. A backup waits three times as long for it.
-	sweepFor = 20 * time.Second
 	// unlockWithin keeps a store that hangs from delaying the end of a task for long.
 	unlockWithin = 3 * time.Second
 )
@@ -135,7 +133,7 @@ func (c *session) awaitSweeps(ctx context.Context, base string) error {
 		switch {
 		case at < 0:
 			return err
-		case time.Since(began) > 3*sweepFor:
+		case time.Since(began) > 3*c.sweepFor:
 			err = c.remove(ctx, locks[at].key())
 		default:
 			err = delay.Wait(ctx)

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ferry/ferry/internal/certs"
 	"github.com/ferry/ferry/internal/config"
@@ -40,6 +41,8 @@ type Store struct {
 	seen atomic.Bool
 	// baseOf remembers the base of each backup that Collect has read.
 	baseOf sync.Map
+	// sweepFor is how long Collect may delete a base under one lock. A backup waits three times as long for it.
+	sweepFor time.Duration
 	// wrap lets a test come between the store and its backend.
 	wrap func(backend) backend
 }
@@ -50,6 +53,7 @@ func Open(cfg config.Backup) *Store {
 		cfg:       cfg,
 		transport: sync.OnceValues(func() (*http.Transport, error) { return certs.Transport(cfg.CAFile) }),
 		buffers:   bufferPool{inUse: make(chan struct{}, workers)},
+		sweepFor:  20 * time.Second,
 	}
 }
 

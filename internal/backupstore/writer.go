@@ -109,7 +109,6 @@ func (w *Writer) notIncremental(why string) {
 // name of its own, so that one attempt's checkpoint is never taken for that of another's manifest.
 func (w *Writer) Checkpoints() (this, parent string) { return w.manifest.Run, w.parent.Run }
 
-
 // AddDisk stores a disk.
 func (w *Writer) AddDisk(ctx context.Context, name string, source Source) error {
 	if before, found := w.parent.find(diskKind, name); !found || before.Bytes > source.Size {

@@ -169,7 +169,8 @@ type LiveResize struct {
 
 // Sim is the [sim] section.
 type Sim struct {
-	StepDelay Duration `toml:"step_delay"`
+	StepDelay  Duration `toml:"step_delay"`
+	UploadTime Duration `toml:"upload_time"`
 }
 
 // The values of compute.driver.
@@ -211,6 +212,7 @@ func Default() Config {
 			StallTimeout:   seconds(10),
 		},
 		Backup: Backup{Region: "us-east-1", Timeout: seconds(30)},
+		Sim:    Sim{UploadTime: seconds(1)},
 		Fleet:  defaultFleet(),
 		Master: defaultMaster(),
 		Minion: defaultMinion(),

@@ -139,3 +139,23 @@ func TestTheSampleShowsEverySettingAtItsDefault(t *testing.T) {
 	want.Compute.Host = cfg.Compute.Host
 	assert.Equal(t, want, cfg)
 }
+
+func TestTheBackupStoreIsAPathOrABucket(t *testing.T) {
+	s3 := []string{"backup.s3_endpoint=https://s3.example.org/", "backup.s3_credentials_file=/keys"}
+	for store, prefix := range map[string]string{"s3://ferry": "", "s3://ferry/": "", "s3://ferry/a//b/": "a/b/"} {
+		cfg := Default()
+		require.NoError(t, cfg.Override(append(s3, "backup.store="+store)...))
+		bucket, got, _ := cfg.Backup.S3()
+		assert.Equal(t, []string{"ferry", prefix}, []string{bucket, got})
+	}
+	for want, settings := range map[string][]string{
+		"must be an absolute path":  {"backup.store=s3://id:hunter2@ferry"},
+		"needs backup.s3_endpoint":  {"backup.store=s3://ferry"},
+		"that starts with s3://":    append(s3, "backup.store=/backups"),
+		"only a scheme, a host and": append(s3, "backup.store=s3://ferry", "backup.s3_endpoint=http://id:hunter2@s3"),
+	} {
+		err := new(Default()).Override(settings...)
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
