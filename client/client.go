@@ -63,6 +63,8 @@ func hasStatus(err error, status int) bool {
 type call struct {
 	method, service, path string
 	query                 url.Values
+	// microversion is set for a call that needs a later one than the others.
+	microversion string
 	// body is sent as JSON, unless upload is set.
 	body   any
 	upload io.Reader
@@ -155,7 +157,7 @@ func (c *Client) send(ctx context.Context, address, token string, request call, 
 		return nil, err
 	}
 	r.Header.Set("Content-Type", contentType)
-	r.Header.Set("OpenStack-API-Version", microversion)
+	r.Header.Set("OpenStack-API-Version", cmp.Or(request.microversion, microversion))
 	r.Header.Set("X-Auth-Token", token)
 	if request.subject != "" {
 		r.Header.Set("X-Subject-Token", request.subject)

@@ -39,8 +39,8 @@ func release(tx *gorm.DB, op operationdb.Operation, cause *fault.Error) error {
 	undecided, findErr := db.Exists[serverdb.Move](moves().Where("status = ?", cloud.MoveFinished))
 	if err := cmp.Or(err, findErr); err != nil {
 		return err
-	} else if undecided {
-		// The move awaits a decision again, so a confirm or a revert can be retried.
+	} else if undecided || server.VMState == cloud.Rescued || server.VMState.IsShelved() {
+		// The server keeps its state, so a confirm, a revert, an unrescue or an unshelve can be tried again.
 		return admission.Release(tx, server)
 	}
 	server.VMState, server.Fault = cloud.Errored, cause.WithDetail("%s; run `ferry doctor --repair`, then a hard reboot",

@@ -53,7 +53,7 @@ var toneOf = func() map[string]string {
 	for tone, states := range map[string]string{
 		"good": "ACTIVE done ok online confirmed completed moved accepted up",
 		"bad":  "ERROR error failed timed_out undelivered unknown blocked down offline master_down denied rejected undone",
-		"warn": "VERIFY_RESIZE finished pending disabled removed paused undoing",
+		"warn": "VERIFY_RESIZE RESCUE finished pending disabled removed paused undoing",
 		"busy": "BUILD RESIZE REVERT_RESIZE REBUILD REBOOT HARD_REBOOT pre-migrating migrating post-migrating confirming reverting " +
 			"MIGRATING queued preparing doing running moving awaiting_life draining script verifying rebooting checking restoring pausing cancelling",
 	} {

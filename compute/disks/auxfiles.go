@@ -37,7 +37,11 @@ func AuxRoles(c journal.Copy) []string {
 }
 
 func auxNames(c journal.Copy) (names []string) {
-	for _, role := range AuxRoles(c) {
+	roles := AuxRoles(c)
+	if c.Rescue != nil {
+		roles = append(roles, rescueRoles...)
+	}
+	for _, role := range roles {
 		names = append(names, layers.AuxName(role, c.ID))
 	}
 	return names

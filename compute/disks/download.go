@@ -2,9 +2,7 @@ package disks
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +13,9 @@ import (
 
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/bases"
 	"github.com/ferry/ferry/virt/space"
 )
 
@@ -37,8 +37,14 @@ func (s *Store) FetchBase(ctx context.Context, args wire.NewCopy, progress *task
 	if base.SHA256 == "" { // An adopted disk may have no base.
 		return nil
 	}
-	return s.Bases.Fetch(ctx, base, func(into *os.File) error {
-		if args.Download == nil {
+	return s.fetch(ctx, s.Bases, base, args.Download, progress)
+}
+
+func (s *Store) fetch(
+	ctx context.Context, cache *bases.Cache, base cloud.Base, from *wire.Download, progress *tasks.Progress,
+) error {
+	return cache.Fetch(ctx, base, func(into *os.File) error {
+		if from == nil {
 			return errImageGone
 		}
 		if err := s.Reserve(ctx, into.Name(), base.Size); err != nil {
@@ -49,12 +55,12 @@ func (s *Store) FetchBase(ctx context.Context, args wire.NewCopy, progress *task
 		progress.Done.Store(0)
 		delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 2 * time.Second}
 		for try := 1; ; try++ {
-			err := s.images.download(ctx, *args.Download, into, base.Size, progress)
+			err := s.images.download(ctx, *from, into, base.Size, progress)
 			if err == nil {
 				return into.Truncate(base.Size)
 			}
 			if errors.Is(err, errImageGone) || try == downloadTries || delay.Wait(ctx) != nil {
-				return fmt.Errorf("download image %s: %w", args.Download.ImageID, err)
+				return fmt.Errorf("download image %s: %w", from.ImageID, err)
 			}
 		}
 	})
@@ -115,8 +121,5 @@ func (s imageSource) open(ctx context.Context, image wire.Download, offset int64
 	if response.StatusCode == http.StatusNotFound {
 		return nil, errImageGone
 	}
-	var refusal struct{ Error struct{ Message string } }
-	_ = json.NewDecoder(io.LimitReader(response.Body, 4096)).Decode(&refusal) // A proxy's page has no message.
-	return nil, fmt.Errorf("%s answered %s: %s", address, response.Status,
-		cmp.Or(refusal.Error.Message, "no reason was given"))
+	return nil, fmt.Errorf("%s answered %s: %s", address, response.Status, reasonOf(response))
 }

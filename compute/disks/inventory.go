@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
@@ -19,7 +20,7 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 	entry := wire.InventoryCopy{
 		ServerID: f.journal.ServerID, Copy: c.ID, Dir: c.Dir, Size: c.Machine.Size(),
 		Sealed: !c.Role.MayStart(), Quarantined: c.Role == journal.Quarantined, Arriving: !c.Complete(),
-		Live: c.Live,
+		Live: c.Live, Rescued: c.Rescued,
 	}
 	if err := f.listFiles(c, guest, &entry); err != nil {
 		entry.Damage = err.Error()
@@ -46,6 +47,9 @@ func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.Inventory
 	}
 	entry.Uses = slices.Concat(chains.Names(), needed, auxNames(c))
 	required := []string{f.Dir(c).Base.Path}
+	if c.Rescued {
+		required = append(required, f.AuxFile(c, vm.RescueDisk), f.store.Bases.File(c.Rescue.Base).Path)
+	}
 	for _, role := range AuxRoles(c) {
 		if !layers.GuestWrites(role) && c.Role != journal.Quarantined {
 			required = append(required, f.AuxFile(c, role))

@@ -77,7 +77,7 @@ func (s *Store) evictBases(ctx context.Context, age time.Duration) {
 // so a base that has just been fetched counts as used.
 func (s *Store) usesBase(digest string) bool {
 	for _, c := range s.journal.Copies() {
-		if c.Machine.Base.SHA256 == digest {
+		if c.Machine.Base.SHA256 == digest || c.Rescue != nil && c.Rescue.Base.SHA256 == digest {
 			return true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/ferry/ferry/compute/disks"
@@ -27,6 +28,10 @@ func (g *Guest) definitionOf(c journal.Copy) virt.Definition {
 		if role != layers.Swap {
 			definition.AuxFiles[role] = g.Files.AuxFile(c, role)
 		}
+	}
+	if c.Rescued {
+		definition.Machine.Rescue = c.Rescue
+		maps.Copy(definition.AuxFiles, g.Files.RescueFiles(c))
 	}
 	for _, disk := range c.Machine.Disks() {
 		if top := c.Tops[disk.Name]; top != "" {
@@ -52,7 +57,7 @@ func (g *Guest) define(ctx context.Context, c journal.Copy) error {
 // changes.
 func (g *Guest) redefine(ctx context.Context, c journal.Copy) error {
 	before, _ := g.Journal.FindCopy(c.ID)
-	if err := g.RequireUnchanged(ctx, before); err != nil {
+	if err := g.RequireUnchanged(ctx, before); err != nil && !c.Rescued {
 		return err
 	}
 	return g.define(ctx, c)
@@ -74,7 +79,8 @@ func (g *Guest) savePin(ctx context.Context, c journal.Copy, pinned vm.Hardware)
 	// The disks' sizes follow from the machine, so a new size alone does not count as a new pin. That saves a
 	// journal write while the guest is off.
 	c.Machine.Hardware.Disks = c.Machine.Disks()
-	if c.Machine.Hardware.SamePin(pinned) {
+	// A rescue's devices and boot order must not outlast it.
+	if c.Rescued || c.Machine.Hardware.SamePin(pinned) {
 		return nil
 	}
 	if lost := c.Machine.Hardware.CPUFeaturesLostIn(pinned); len(lost) > 0 {
@@ -96,6 +102,10 @@ func (g *Guest) Validate(ctx context.Context, c journal.Copy) error {
 // RequireUnchanged refuses a domain that somebody has edited. The next definition is made from the pin, so
 // the edit would be lost.
 func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
+	if c.Rescued {
+		return fault.New(fault.Conflict,
+			"the guest boots from a rescue disk; run `ferry doctor --repair`, then unrescue it")
+	}
 	return g.requireAsDefined(ctx, g.definitionOf(c))
 }
 

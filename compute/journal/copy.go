@@ -49,6 +49,10 @@ type Copy struct {
 	MayHaveRun bool `json:"may_have_run,omitempty"`
 	// BootID is the host's boot in which it last ran.
 	BootID string `json:"boot_id,omitempty"`
+	// Rescue is the copy's rescue disk, from before that is made until the rescue is over. Rescued means that the
+	// guest boots from it.
+	Rescue  *vm.Rescue `json:"rescue,omitempty"`
+	Rescued bool       `json:"rescued,omitempty"`
 	// Ticket lets a source host send files for this copy, and is cleared once they have all arrived. Merged
 	// counts the layers of each disk that have arrived.
 	Ticket string         `json:"ticket,omitempty"`

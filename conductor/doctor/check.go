@@ -27,6 +27,8 @@ type finding struct {
 	cleanup    *cleanup.Task
 	// unrecorded is a guest that the database lacks. Its host must describe it before it can be recorded.
 	unrecorded *hostCopy
+	// relocated is the guest that write records, if that may have been rebuilt since.
+	relocated *hostCopy
 	// copy is the quarantined copy, in a finding of kindQuarantine.
 	copy wire.InventoryCopy
 }
@@ -63,6 +65,7 @@ func check(v *view) *checker {
 	}
 	chk.operations()
 	chk.ledger()
+	chk.shelves()
 	for i := range v.hosts {
 		if host := &v.hosts[i]; host.unreachable != nil {
 			chk.problem("host", host.Name, "", "cannot be examined: %v", host.unreachable).advise("start its agent")

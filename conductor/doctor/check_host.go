@@ -110,6 +110,11 @@ func (chk *checker) expected(host *hostView, server serverdb.Server, at expected
 	case !at.guest && domain.Running && domain.Copy == at.copy:
 		problem("domain", "runs on the copy that is kept for a revert").advise("shut that domain down with virsh")
 	case !at.guest:
+	case server.VMState == cloud.Shelved && c.Sealed:
+	case server.VMState == cloud.Shelved && domain.Running, c.Rescued != (server.VMState == cloud.Rescued) && !c.Sealed:
+		problem("state", "is shown as %s, but its guest boots from %s", server.Status(),
+			map[bool]string{true: "a rescue disk", false: "its own disk"}[c.Rescued]).
+			repairBy("record the guest's real state").write = recordState(server.ID, c, domain.Running)
 	case c.Sealed:
 		f := problem("copy", "has its own copy sealed, so it cannot start")
 		f.advise("find out whether another copy is the guest")
@@ -126,7 +131,9 @@ func (chk *checker) expected(host *hostView, server serverdb.Server, at expected
 			advise("stop and start it, or take back with virsh what was added outside Ferry")
 	case c.Layered && !undecided:
 		f := chk.note("layers", host.Name, server.ID, "has a disk of several layers, which is whole but slower")
-		if server.VMState == cloud.Suspended {
+		if server.VMState == cloud.Rescued {
+			f.advise("unrescue it, and repair then")
+		} else if server.VMState == cloud.Suspended {
 			// The saved memory refers to the layers, so they cannot be merged yet.
 			f.advise("resume it, and repair then")
 		} else {

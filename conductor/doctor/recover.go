@@ -19,14 +19,14 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-// unrecorded finds the guests that were built after the backup from which the database was restored. They are
+// unrecorded finds the guests that were built or unshelved after the backup from which the database was restored. They are
 // marked busy, so that the other checks skip them until they are recorded.
 func (chk *checker) unrecorded() {
 	for i := range chk.hosts {
 		for _, c := range chk.hosts[i].Copies {
 			server, known := chk.servers[c.ServerID]
 			neverBuilt := server.VMState == cloud.Errored && server.LaunchedAt == nil
-			if chk.busy[c.ServerID] || known && !neverBuilt {
+			if chk.busy[c.ServerID] || known && !neverBuilt && server.VMState != cloud.ShelvedOffloaded {
 				continue
 			}
 			if guests, _ := chk.locate(c.ServerID); len(guests) == 1 {
@@ -43,12 +43,9 @@ func (chk *checker) unrecorded() {
 func (s *Service) recovery(
 	ctx context.Context, caller cloud.Caller, server serverdb.Server, guest hostCopy,
 ) (func(*gorm.DB) error, error) {
-	query := wire.CopyQuery{
-		GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy},
-	}
-	machine, err := agents.Ask(ctx, s.agents, guest.host.Name, wire.DescribeCopy, query)
+	machine, err := s.describe(ctx, guest)
 	if err != nil {
-		return nil, fmt.Errorf("ask %s about server %s: %w", guest.host.Name, guest.ServerID, err)
+		return nil, err
 	}
 	return func(tx *gorm.DB) (err error) {
 		found := server
@@ -57,6 +54,9 @@ func (s *Service) recovery(
 			if err != nil {
 				return err
 			}
+		}
+		if err := recordBase(tx, &found, machine.Base); err != nil {
+			return err
 		}
 		found.Flavor, err = flavorOf(tx, guest, machine, found.Flavor)
 		if err != nil {
@@ -91,16 +91,7 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 		Metadata:    seed.Metadata,
 		UserData:    seed.UserData,
 	}
-	sameBase := tx.Where("sha256 = ? AND sha256 <> ''", machine.Base.SHA256).Order("ordinal")
-	image, err := db.One[catalogdb.Image](sameBase, nil)
-	if err != nil {
-		return server, err
-	}
-	server.Image, err = serverdb.StoreProperties(tx, image.Copy())
-	if err != nil {
-		return server, err
-	}
-	server.Image.Base = machine.Base
+	var err error
 	server.Ports, err = s.networks.RestorePorts(tx, id, machine.Hardware.NICs)
 	if err != nil {
 		return server, err
@@ -111,3 +102,40 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 // aboveAnyGeneration returns a generation that no agent can have seen. The time in milliseconds is higher
 // than any generation reached by counting, and than any set by an earlier restore.
 func aboveAnyGeneration() int64 { return time.Now().UnixMilli() }
+
+func (s *Service) describe(ctx context.Context, guest hostCopy) (vm.Machine, error) {
+	query := wire.CopyQuery{
+		GuestQuery: wire.GuestQuery{ServerID: guest.ServerID}, CopyRef: wire.CopyRef{Copy: guest.Copy},
+	}
+	machine, err := agents.Ask(ctx, s.agents, guest.host.Name, wire.DescribeCopy, query)
+	if err != nil {
+		return machine, fmt.Errorf("ask %s about server %s: %w", guest.host.Name, guest.ServerID, err)
+	}
+	return machine, nil
+}
+
+// recordBase gives a server the image that has its guest's base, unless it has that already. With another base, its
+// next move would put the overlay on the wrong one.
+func recordBase(tx *gorm.DB, server *serverdb.Server, base cloud.Base) error {
+	if server.Image.Base == base {
+		return nil
+	}
+	image, err := db.One[catalogdb.Image](tx.Where("sha256 = ? AND sha256 <> ''", base.SHA256).Order("ordinal"), nil)
+	if err != nil {
+		return err
+	}
+	server.Image = image.Copy()
+	server.Image.Base = base
+	return serverdb.SetImage(tx, server.ID, server.Image)
+}
+
+// withMachine returns a write that first records the base and the hardware of a guest, which a rebuild may have changed.
+func (s *Service) withMachine(
+	ctx context.Context, server serverdb.Server, guest hostCopy, write func(*gorm.DB) error,
+) (func(*gorm.DB) error, error) {
+	machine, err := s.describe(ctx, guest)
+	return func(tx *gorm.DB) error {
+		found := server
+		return cmp.Or(recordBase(tx, &found, machine.Base), write(tx), serverdb.SetHardware(tx, found.ID, machine.Hardware))
+	}, err
+}

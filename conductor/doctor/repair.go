@@ -162,6 +162,14 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 			return err
 		}
 	}
+	for _, f := range findings {
+		if f.relocated != nil {
+			f.write, err = s.withMachine(ctx, seen, *f.relocated, f.write)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	lockServer := func(tx *gorm.DB) (serverdb.Server, error) {
 		return db.One[serverdb.Server](db.Locked(tx).Where("id = ?", findings[0].ServerID), nil)
 	}

@@ -104,7 +104,12 @@ func (chk *checker) checkMisplaced(server serverdb.Server, f *finding) {
 func (chk *checker) offerRelocation(server serverdb.Server, guest hostCopy, f *finding) {
 	move, undecided := chk.undecided[server.ID]
 	remedy := fmt.Sprintf("record that its guest is copy %s on %s", guest.Copy, guest.host.Name)
+	f.relocated = &guest
 	f.repairBy(remedy).write = func(tx *gorm.DB) error {
+		server, err := db.One[serverdb.Server](tx.Where("id = ?", server.ID), db.ErrNoRow)
+		if err != nil {
+			return err
+		}
 		machine, err := serverdb.MachineOf(tx, &server, server.Flavor)
 		if err != nil {
 			return err

@@ -37,6 +37,7 @@ type view struct {
 	claims  []ledger.Claim
 	// undecided holds the moves that await a confirm or a revert, by server.
 	undecided map[string]serverdb.Move
+	shelfOf   map[string]shelfView
 	// busy holds the servers that changed, or could have, while the view was read. They are not checked.
 	busy map[string]bool
 	// open holds the present step of each unfinished operation.
@@ -76,6 +77,11 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before),
 		servers: map[string]serverdb.Server{}, undecided: map[string]serverdb.Move{}, busy: map[string]bool{},
 	}
+	shelves, err := readShelves(read)
+	if err != nil {
+		return nil, err
+	}
+	v.shelfOf = shelves
 	v.open, openErr = openSteps()
 	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?",
 		cloud.Deleted, v.otherServerIDs(before)))

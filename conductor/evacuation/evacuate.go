@@ -21,8 +21,10 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
@@ -41,6 +43,8 @@ type Service struct {
 	cleanup  *cleanup.Service
 	cfg      config.Config
 	workflow *runner.Workflow[evacuationState]
+	// drops has the functions that OnSupersede was given, by the kind of operation.
+	drops map[string]func(*admission.Request, operationdb.Operation) error
 }
 
 // New registers the workflow with the gate's runner.
@@ -48,6 +52,7 @@ func New(
 	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config,
 ) *Service {
 	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg}
+	s.drops = map[string]func(*admission.Request, operationdb.Operation) error{}
 	s.workflow = runner.Register(gate.Runner, s.evacuationWorkflow())
 	return s
 }
@@ -60,6 +65,8 @@ type evacuationState struct {
 	Machine vm.Machine   `json:"machine"`
 	Running bool         `json:"running"`
 	Repin   repin.Record `json:"repin,omitzero"`
+	// Replacement, if set, says how to fill the new disks. Image is then new to the server.
+	Replacement *wire.NewCopy `json:"replacement,omitempty"`
 	// Donor, if set, sends the base to Peer.
 	Donor string    `json:"donor,omitempty"`
 	Peer  wire.Peer `json:"peer,omitzero"`
@@ -81,9 +88,13 @@ type evacuationPlan struct {
 
 // Evacuate admits the restart of a server whose host is dead, even in the middle of another operation.
 func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) error {
+	return s.evacuate(ctx, request, Replacement{Operation: operation.Evacuate})
+}
+
+func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, replacement Replacement) error {
 	var plan *evacuationPlan
 	err := s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
-		plan, err = s.planEvacuation(req, request)
+		plan, err = s.planEvacuation(req, request, replacement)
 		return err
 	})
 	if err != nil || plan == nil {
@@ -93,7 +104,9 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 		if err := s.requireDisksAt(ctx, offer.Host, request, plan.position); err != nil {
 			return err
 		}
-		plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image)
+		if plan.Replacement == nil {
+			plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image)
+		}
 		if err != nil {
 			return err
 		}
@@ -110,7 +123,11 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 			if err := s.closeOpenWork(req, now); err != nil {
 				return err
 			}
-			return s.beginEvacuation(req, plan.evacuationState, offer)
+			err = s.beginEvacuation(req, replacement.Operation, plan.evacuationState, offer)
+			if err != nil || replacement.Admitted == nil {
+				return err
+			}
+			return replacement.Admitted(req)
 		})
 	})
 }
@@ -134,7 +151,7 @@ func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
 }
 
 func (s *Service) planEvacuation(
-	req *admission.Request, request wire.EvacuationRequest,
+	req *admission.Request, request wire.EvacuationRequest, replacement Replacement,
 ) (_ *evacuationPlan, err error) {
 	server, plan := &req.Server, &evacuationPlan{generation: req.Server.Generation}
 	switch {
@@ -144,6 +161,10 @@ func (s *Service) planEvacuation(
 			"Cannot 'evacuate' instance %s while its status is BUILD. A build goes to another host once its own is forced down.",
 			server.ID,
 		)
+	case server.VMState.IsShelved():
+		return nil, fault.New(fault.Conflict,
+			"Cannot '%s' instance %s while its status is %s. An unshelve starts it on a host that is up.",
+			replacement.Operation.Action, server.ID, server.Status())
 	case server.Host == "" || server.TaskState == cloud.Deleting:
 		return nil, fault.New(fault.Conflict, "Cannot 'evacuate' instance %s, which has no guest or is being deleted.",
 			server.ID)
@@ -162,15 +183,23 @@ func (s *Service) planEvacuation(
 	plan.Machine, err = serverdb.MachineOf(req.Tx, server, at.Flavor)
 	if err != nil {
 		return nil, err
+	} else if replacement.Plan != nil {
+		server, err = replacement.apply(plan, *server)
+		if err != nil {
+			return nil, err
+		}
 	} else if request.LoseDisks && plan.Machine.Hardware.Adopted != nil {
 		return nil, fault.New(fault.Invalid,
 			"Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.",
 			server.ID)
 	}
 	plan.Machine = plan.Machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
-	place, err := placement.ForMove(req.Tx, server, at.Flavor)
+	place, err := placement.ForMove(req.Tx, server, plan.New.Flavor)
 	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
 	place.Require(plan.Machine)
+	if plan.Replacement != nil {
+		place.Traits = hosttrait.Set(append(place.Traits, plan.Replacement.AgentNeeds()...))
+	}
 	place.Zone = dead.ZoneOr(s.cfg.Scheduler.DefaultZone)
 	if request.Host != "" && err == nil {
 		place.Host, place.Zone = request.Host, server.RequestedZone
@@ -211,7 +240,9 @@ func (s *Service) requireDisksAt(
 	return &ledger.Denial{Summary: reason, Reason: reason}
 }
 
-func (s *Service) beginEvacuation(req *admission.Request, state evacuationState, offer placement.Offer) error {
+func (s *Service) beginEvacuation(
+	req *admission.Request, op *operation.Operation, state evacuationState, offer placement.Offer,
+) error {
 	oldClaim := ledger.Claim{ServerID: req.Server.ID, Host: state.Old.Host, Holds: state.Old.Holds}
 	err := errors.Join(ledger.Set(req.Tx, oldClaim), offer.Claim(req.Tx, req.Server.ID))
 	if err != nil {
@@ -219,7 +250,7 @@ func (s *Service) beginEvacuation(req *admission.Request, state evacuationState,
 	}
 	state.New.Host, state.New.Copy = offer.Host, vm.CopyID(req.Server.Generation+1, 1)
 	state.Machine = state.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
-	return endpoint.Start(req, s.workflow, operation.Evacuate, &state, cloud.Evacuation)
+	return endpoint.Start(req, s.workflow, op, &state, cloud.Evacuation)
 }
 
 func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
@@ -284,9 +315,8 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	}
 	const consequence = "the evacuation is undone, and can be tried again"
 	var result wire.ActivateResult
-	fresh := wire.NewCopy{
-		CopyRef: state.New.Ref(), Machine: state.Machine, Download: download, StayOff: !state.WasRunning,
-	}
+	fresh := *cmp.Or(state.Replacement, &wire.NewCopy{})
+	fresh.CopyRef, fresh.Machine, fresh.Download, fresh.StayOff = state.New.Ref(), state.Machine, download, !state.WasRunning
 	if state.Shared {
 		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence,
 			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: state.Old.Copy})
@@ -307,6 +337,11 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	if state.Shared {
 		retire.Keep = wire.KeepNever
 	}
+	if state.Replacement != nil {
+		if err := serverdb.SetImage(tx, run.Subject(), state.Image); err != nil {
+			return err
+		}
+	}
 	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), state.New, state.Running),
 		endpoint.KeepClaim(tx, run.Subject(), state.New, state.Old), state.Repin.Store(tx, run.Subject()),
 		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: state.Old.Host, RetireArgs: retire}))
@@ -314,6 +349,9 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 
 // closeOpenWork ends the server's operations and its open move, and leaves it with only the guest's copy.
 func (s *Service) closeOpenWork(req *admission.Request, pos endpoint.Position) error {
+	if err := s.dropUnfinished(req, pos.Op); err != nil {
+		return err
+	}
 	if err := req.SupersedeAll(fault.New(fault.Cancelled, "the server was evacuated")); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
@@ -156,5 +157,5 @@ func markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but the owner's metadata and user data are cleared.
 	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"),
-		serverdb.DeleteDevices(tx, server.ID))
+		serverdb.DeleteDevices(tx, server.ID), images.DropShelf(tx, server.ID))
 }

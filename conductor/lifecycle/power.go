@@ -22,7 +22,7 @@ type powerState struct {
 	Copy    string        `json:"copy"`
 	On      bool          `json:"on"`
 	Timeout time.Duration `json:"timeout"`
-	// From is the server's state before the operation. A server that awaits a confirm keeps that state.
+	// From is the server's state before the operation. A server that awaits a confirm or is rescued keeps that state.
 	From  cloud.VMState `json:"from"`
 	Repin repin.Record  `json:"repin,omitzero"`
 }
@@ -114,7 +114,7 @@ func (s *Service) powerOff(ctx context.Context, run *powerRun) error {
 
 func finishPower(tx *gorm.DB, serverID string, from cloud.VMState, running bool) error {
 	server := serverdb.Server{ID: serverID, VMState: from, Running: running}
-	if from != cloud.Resized {
+	if from != cloud.Resized && from != cloud.Rescued {
 		server.VMState = cloud.PowerState(running)
 	}
 	if from == cloud.Errored {

@@ -23,7 +23,7 @@ var systemCaller = cloud.Caller{Roles: []string{cloud.RoleAdmin}}
 func (s *Service) Reconcile(ctx context.Context, report wire.HostReport) error {
 	idle, err := db.All[serverdb.Server](s.DB.Read(ctx).Select("id", "running", "generation").
 		Where("host = ? AND vm_state IN ? AND operation_id = 0", report.Name,
-			[]cloud.VMState{cloud.Active, cloud.Stopped, cloud.Paused, cloud.Resized}))
+			[]cloud.VMState{cloud.Active, cloud.Stopped, cloud.Paused, cloud.Resized, cloud.Rescued}))
 	for _, server := range idle {
 		if server.Running != slices.Contains(report.Running, server.ID) {
 			err = errors.Join(err, s.reconcile(requestid.With(ctx, requestid.New()), report.Name, server))

@@ -79,6 +79,10 @@ func obstacle(server *serverdb.Server, options hostop.Options) string {
 		return "Its last move awaits a decision. Confirm or revert that, or give --confirm-pending."
 	case server.VMState == cloud.Suspended:
 		return "It is suspended, and a move would lose its memory. Have it resumed or stopped."
+	case server.VMState == cloud.Rescued:
+		return "It is being rescued, and cannot move meanwhile. Have it unrescued."
+	case server.VMState == cloud.Shelved:
+		return "It is shelved. Run `ferry server offload`, which frees the host."
 	case server.Status() == "ERROR":
 		return "It is in ERROR. Run `ferry doctor`, then reboot it or delete it."
 	}

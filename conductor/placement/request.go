@@ -41,13 +41,14 @@ func ForCreate(
 		}
 	}
 	server.RequestedZone = request.Zone
-	if err := checkZone(read, options.Zone, defaultZone); err != nil {
+	if err := CheckZone(read, options.Zone, defaultZone); err != nil {
 		return request, err
 	}
 	return request, checkHints(read, caller, options.Hints)
 }
 
-func checkZone(read *gorm.DB, zone, defaultZone string) error {
+// CheckZone refuses a zone that no host is in.
+func CheckZone(read *gorm.DB, zone, defaultZone string) error {
 	if zone == "" {
 		return nil
 	}

@@ -25,7 +25,7 @@ func SetHardware(tx *gorm.DB, serverID string, hardware vm.Hardware) error {
 	if err != nil {
 		return err
 	}
-	hardware, err = domainxml.Split(server.machine(server.Flavor, hardware))
+	hardware, err = domainxml.Split(server.MachineWith(server.Flavor, hardware))
 	if err != nil {
 		return err
 	}
@@ -56,10 +56,11 @@ func HardwareOf(query *gorm.DB, servers ...Server) (map[string]vm.Hardware, erro
 // MachineOf describes a server at the size of a flavor, with its stored hardware.
 func MachineOf(query *gorm.DB, s *Server, flavor cloud.Flavor) (vm.Machine, error) {
 	hardware, err := HardwareOf(query, *s)
-	return s.machine(flavor, hardware[s.ID]), err
+	return s.MachineWith(flavor, hardware[s.ID]), err
 }
 
-func (s *Server) machine(flavor cloud.Flavor, hardware vm.Hardware) vm.Machine {
+// MachineWith describes the server at the size of a flavor, with the given hardware.
+func (s *Server) MachineWith(flavor cloud.Flavor, hardware vm.Hardware) vm.Machine {
 	machine := vm.NewMachine(s.Name, flavor, s.Image.Base, hardware)
 	if hardware.Adopted == nil {
 		machine.Seed = &vm.Seed{

@@ -79,3 +79,13 @@ func PruneProperties(ctx context.Context, d *db.DB, before time.Time) error {
 	}
 	return err
 }
+
+// SetImage records that a server's disks now come from an image, which must have all its properties.
+func SetImage(tx *gorm.DB, serverID string, image cloud.Image) error {
+	image.PropertySet = ""
+	stored, err := StoreProperties(tx, image)
+	if err != nil {
+		return err
+	}
+	return db.Update(tx, &Server{ID: serverID, Image: stored}, "image")
+}

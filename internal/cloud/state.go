@@ -15,7 +15,14 @@ const (
 	Resized   VMState = "resized"
 	Errored   VMState = "error"
 	Deleted   VMState = "deleted"
+	Rescued   VMState = "rescued"
+	// A Shelved server still has its copy and its claim. A ShelvedOffloaded one has neither, and no host.
+	Shelved          VMState = "shelved"
+	ShelvedOffloaded VMState = "shelved_offloaded"
 )
+
+// IsShelved reports whether the server's disks are kept as images, whether or not it has been offloaded.
+func (s VMState) IsShelved() bool { return s == Shelved || s == ShelvedOffloaded }
 
 // TaskState is what is being done to a server, in Nova's words.
 type TaskState string
@@ -39,6 +46,11 @@ const (
 	ResizeReverting TaskState = "resize_reverting"
 	LiveMigrating   TaskState = "migrating"
 	Rebuilding      TaskState = "rebuilding"
+	Rescuing        TaskState = "rescuing"
+	Unrescuing      TaskState = "unrescuing"
+	Shelving        TaskState = "shelving"
+	ShelvingUpload  TaskState = "shelving_image_uploading"
+	Unshelving      TaskState = "unshelving"
 	Deleting        TaskState = "deleting"
 )
 
@@ -72,6 +84,7 @@ var statusDuring = map[TaskState]string{
 var statusOf = map[VMState]string{
 	Building: "BUILD", Active: "ACTIVE", Stopped: "SHUTOFF", Paused: "PAUSED", Suspended: "SUSPENDED",
 	Resized: "VERIFY_RESIZE", Errored: "ERROR", Deleted: "DELETED",
+	Rescued: "RESCUE", Shelved: "SHELVED", ShelvedOffloaded: "SHELVED_OFFLOADED",
 }
 
 // MoveKind says whether a move is a resize, a cold or a live migration, or an evacuation.
@@ -145,6 +158,13 @@ const (
 	ActionAdopt       Action = "adopt"
 	ActionEvacuate    Action = "evacuate"
 	ActionRepair      Action = "repair"
+	ActionRebuild     Action = "rebuild"
+	ActionRestoreOver Action = "restoreBackup"
+	ActionRescue      Action = "rescue"
+	ActionUnrescue    Action = "unrescue"
+	ActionShelve      Action = "shelve"
+	ActionOffload     Action = "shelveOffload"
+	ActionUnshelve    Action = "unshelve"
 )
 
 // Locker is who has locked a server.

@@ -7,7 +7,9 @@ import (
 
 // table returns every row. The first row that matches a key decides. The names are those of Nova's extra spec
 // validators, image metadata and filters, and of Glance's useful image properties, as of August 2026.
-func table() []row { return slices.Concat(guestRows, placementRows, unsupportedRows, otherRows) }
+func table() []row {
+	return slices.Concat(guestRows, rescueRows, placementRows, unsupportedRows, otherRows)
+}
 
 // These bounds are libvirt's and QEMU's.
 const (
@@ -311,9 +313,9 @@ var otherRows = []row{
 		does: "With `yes`, an image of the running server is made only if the guest agent freezes its filesystems.",
 	},
 	{
-		properties: "hw_rescue_bus hw_rescue_device os_skip_agent_inject_files_at_boot os_skip_agent_inject_ssh",
+		properties: "os_skip_agent_inject_files_at_boot os_skip_agent_inject_ssh",
 		takes:      anything,
-		does:       "It says how to rescue or inject, each of which is refused when it is asked for.",
+		does:       "It says how to inject files or keys, which is refused when it is asked for.",
 	},
 	{
 		specs:      "hw:* hw_rng:* hw_video:* os:* quota:*",

@@ -69,6 +69,8 @@ type InventoryCopy struct {
 	Size     vm.Size `json:"size"`
 	// Live means that the copy is one end of a live migration.
 	Live bool `json:"live,omitempty"`
+	// Rescued means that the guest boots from a rescue image.
+	Rescued bool `json:"rescued,omitempty"`
 	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.
 	Uses    []string `json:"uses"`
 	Layered bool     `json:"layered,omitempty"`

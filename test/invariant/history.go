@@ -71,6 +71,7 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 	expected, ranBefore := l.writes[e.Copy]
 	switch {
 	case !ranBefore && r.attemptAtBuild(before.Copy, e.Copy):
+	case !ranBefore && r.rebuiltBetween(before.Copy, e.Copy), ranBefore && r.ofFailedRebuild(before.Copy):
 	case !ranBefore && r.builtAfresh(e.Copy):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	case !ranBefore && r.revertedTo(before.Copy, e.Copy) != "":

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
@@ -124,6 +125,9 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 
 // ownsAuxFile reports whether a path is an auxiliary file of a copy that should exist.
 func (r *record) ownsAuxFile(path string) bool {
+	if strings.HasPrefix(filepath.Base(path), layers.Rescue+".") && r.VMState != cloud.Rescued {
+		return false
+	}
 	return slices.ContainsFunc([]string{r.Copy, r.kept().OldCopy}, func(copyID string) bool {
 		return strings.HasSuffix(path, "."+copyID+".img")
 	})

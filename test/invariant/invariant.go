@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/db"
@@ -18,6 +19,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -84,7 +86,7 @@ func (c *check) fail(format string, args ...any) {
 // a claim that differs from reality, a leftover file or domain, or a stuck task.
 func (c Cloud) Check(ctx context.Context) []string {
 	k := &check{Cloud: c, ctx: ctx, records: map[string]*record{}}
-	for _, part := range []func() error{k.read, k.history, k.hosts} {
+	for _, part := range []func() error{k.read, k.history, k.shelves, k.hosts} {
 		if err := part(); err != nil {
 			return []string{"cannot check: " + err.Error()}
 		}
@@ -179,6 +181,14 @@ func (c *check) powerIsAsAsked(r *record) {
 			mayRun, mayBeOff, suspended = mayRun && !done, mayBeOff || done, done
 		case cloud.ActionEvacuate: // its memory is gone, so a suspended guest boots
 			mayRun = mayRun || suspended
+		case cloud.ActionRebuild, cloud.ActionRestoreOver: // It starts a server that is in ERROR.
+			mayRun = mayRun || strings.Contains(op.Data, `"from":"error"`) || op.Kind == operation.Evacuate.Kind
+		case cloud.ActionRescue:
+			mayRun, mayBeOff = mayRun || done, mayBeOff && !done
+		case cloud.ActionUnrescue, cloud.ActionUnshelve: // These end with the guest off if it does not start.
+			mayRun, mayBeOff = mayRun || done, !done || strings.Contains(op.Data, `"running":false`)
+		case cloud.ActionShelve:
+			mayRun, mayBeOff = mayRun && !done, mayBeOff || done
 		case cloud.ActionReboot:
 			mayRun, mayBeOff = true, !done
 		default:

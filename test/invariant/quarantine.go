@@ -15,7 +15,8 @@ import (
 
 // quarantines reports whether an operation may leave a quarantined disk.
 func quarantines(op operationdb.Operation) bool {
-	return hostWasForcedDown(op) || op.Action == cloud.ActionEvacuate || op.Action == cloud.ActionRevert && keepsNew(op)
+	return hostWasForcedDown(op) || op.Kind == operation.Evacuate.Kind ||
+		op.Action == cloud.ActionRevert && keepsNew(op)
 }
 
 func keepsNew(revert operationdb.Operation) bool {

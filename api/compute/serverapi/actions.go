@@ -34,6 +34,8 @@ var (
 		"os-stop":      wire.StopServer,
 		"revertResize": wire.RevertResize,
 		"forceDelete":  wire.DeleteServer,
+		"unrescue":     wire.UnrescueServer,
+		"shelve":       wire.ShelveServer,
 	}
 )
 
@@ -68,6 +70,17 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 		return rest.Empty(http.StatusNoContent), nova.CallConductor(a.Base, r, wire.ConfirmResize, serverRequest(r))
 	case "createImage", "createBackup":
 		return a.saveImage(r, name, args)
+	case "rebuild":
+		return a.rebuild(r, args)
+	case "rescue":
+		return a.rescue(r, args)
+	case "shelveOffload":
+		if err := r.Require(rest.Admin); err != nil {
+			return rest.Reply{}, err
+		}
+		return accepted, nova.CallConductor(a.Base, r, wire.OffloadServer, serverRequest(r))
+	case "unshelve":
+		return accepted, a.unshelve(r, args)
 	case "lock":
 		return accepted, a.lock(r, args)
 	case "unlock":
@@ -88,7 +101,7 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 	}
 	return rest.Reply{}, nova.NoSuchAction(name, "os-start, os-stop, reboot, "+simple+"lock, unlock, "+
 		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, createImage, createBackup, "+
-		"forceDelete and "+consoleAction)
+		"rebuild, rescue, unrescue, shelve, shelveOffload, unshelve, forceDelete and "+consoleAction)
 }
 
 func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {

@@ -23,12 +23,6 @@ const (
 
 // unsupportedActions maps each server action that Ferry lacks to the feature that its refusal names.
 var unsupportedActions = map[string]string{
-	"rebuild":             "rebuild",
-	"shelve":              "shelving",
-	"shelveOffload":       "shelving",
-	"unshelve":            "shelving",
-	"rescue":              "rescue",
-	"unrescue":            "rescue",
 	"changePassword":      lacksPasswords,
 	"os-getVNCConsole":    lacksConsoles,
 	"os-getSPICEConsole":  lacksConsoles,

@@ -25,12 +25,13 @@ func serverCommand() *cobra.Command {
 		listServersCommand(), createCommand(), resizeCommand(), migrateCommand(), evacuateCommand(), consoleCommand(),
 		session.Command("show SERVER", "Show a server", func(s *session.Session) error { return showServer(s, s.Args[0]) }),
 		session.Command("log SERVER", "Print a server's console log", printLog),
-		rebootCommand(),
+		rebootCommand(), imageCommand(),
 		multiServerCommand("delete", "Delete servers, whatever their state", deleteServers),
 		actionCommand("start", "Start stopped servers", (*client.Client).Start),
 		actionCommand("stop", "Shut servers down", (*client.Client).Stop),
 		confirmCommand(), revertCommand(),
 	)
+	cmd.AddCommand(rebuildCommands()...)
 	for _, op := range operation.SimpleOperations {
 		act := func(api *client.Client, ctx context.Context, id string) (client.Request, error) {
 			return api.Act(ctx, id, string(op.Action))

@@ -25,6 +25,8 @@ type Machine struct {
 	Extras   cloud.Extras `json:"extras,omitzero"`
 	// Seed is nil if Ferry does not make a config drive for the server.
 	Seed *Seed `json:"seed,omitempty"`
+	// Rescue is set only in the definition of a guest that boots from a rescue disk.
+	Rescue *Rescue `json:"rescue,omitempty"`
 }
 
 // Seed is the content of the config drive, which a guest reads at its first boot.
@@ -40,7 +42,7 @@ type Seed struct {
 	Zone          string `json:"zone,omitempty"`
 	FlavorName    string `json:"flavor_name,omitempty"`
 	ReservationID string `json:"reservation_id,omitempty"`
-	// AdminPass is given only at a build or an evacuation, and is not kept with the server.
+	// AdminPass is given only at a build, a rebuild or an evacuation, and is not kept with the server.
 	AdminPass string `json:"admin_pass,omitempty"`
 }
 

@@ -34,6 +34,7 @@ func ApplyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[strin
 		files[disk.Role] = disk.Path
 	}
 	domainxml.RenderDevices(domain, d.Machine)
+	domainxml.RenderRescue(domain, d.Machine)
 	for _, disk := range d.Disks {
 		element := domainxml.FindDisk(domain, disk.Role)
 		if element == nil {
