@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -208,6 +209,9 @@ func (c *Catalog) Delete(ctx context.Context, caller cloud.Caller, id string) er
 	err := c.db.Tx(ctx, func(tx *gorm.DB) error {
 		image, err := owned(db.Locked(tx), caller, id)
 		if err != nil {
+			return err
+		}
+		if err := serverdb.RequireNotShelved(tx, id); err != nil {
 			return err
 		}
 		if image.Protected {

@@ -74,9 +74,9 @@ func TestARebuildReplacesTheDisksOrLeavesAllAsItWas(t *testing.T) {
 
 	for body, cause := range map[string]string{
 		RebuildFrom(uuid.NewString(), ""):                              "No image found",
-		RebuildFrom(c.publicImage(`"min_ram": 1024`), ""):                "needs at least 1024",
-		RebuildFrom(c.publicImage(`"hw_numa_nodes": "2"`), ""):           "hw_numa_nodes",
-		RebuildFrom(c.publicImage(`"hw_architecture": "aarch64"`), ""):   "",
+		RebuildFrom(c.publicImage(`"min_ram": 1024`), ""):              "needs at least 1024",
+		RebuildFrom(c.publicImage(`"hw_numa_nodes": "2"`), ""):         "hw_numa_nodes",
+		RebuildFrom(c.publicImage(`"hw_architecture": "aarch64"`), ""): "",
 		RebuildFrom(other, `, "key_name": "missing"`):                  "missing",
 		RebuildFrom(other, `, "hostname": "no.dots"`):                  "hostname",
 		RebuildFrom(other, `, "user_data": "!"`):                       "user_data",
@@ -251,7 +251,7 @@ func TestAServerThatIsShelvedOnItsHostHasAWayOut(t *testing.T) {
 	s, offloaded, halfway := c.bootOn("host1", "small",
 		""), c.bootOn("host1", "small", ""), c.bootOn("host1", "small", "")
 	s.Does(Pause, "PAUSED")
-	c.hosts["host1"].fail("PressPowerButton", 1)
+	c.hosts["host1"].fail("Unpause", 1)
 	s.Act(Shelve).Want(http.StatusAccepted)
 	assert.Equal(t, "undone", s.Settles("PAUSED").Text("state"))
 	s.Does(Shelve, "SHELVED")
