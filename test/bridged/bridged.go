@@ -51,7 +51,9 @@ func Main(m *testing.M, workloads ...guest.Workload) {
 type Cloud struct {
 	T     *testing.T
 	Admin apitest.User
-	dir   string
+	// DevPID is the process of `ferry dev`.
+	DevPID int
+	dir    string
 }
 
 // Start runs program as `ferry dev` until the test ends.
@@ -62,6 +64,7 @@ func Start(t *testing.T, program string, flags ...string) *Cloud {
 	cmd.Args, cmd.Stderr = append(cmd.Args, flags...), t.Output()
 	dev, err := process.Start(cmd)
 	require.NoError(t, err)
+	c.DevPID = dev.PID()
 	t.Cleanup(func() { assert.NoError(t, dev.Stop(time.Minute)) })
 	apitest.Until(t, "the cloud is ready", func() bool { _, err := os.Stat(c.Path("openrc")); return err == nil })
 	c.Admin = apitest.Login(t, "http://"+address, "admin", c.Read("admin-password"))
