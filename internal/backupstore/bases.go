@@ -47,7 +47,7 @@ func basePartLength(base cloud.Base, n int) int {
 // returns the path of the base, once it has checked the file's digest.
 func (w *Writer) AddBase(ctx context.Context, locate func() (string, error)) error {
 	base := w.manifest.Machine.Base
-	if base.SHA256 == "" {
+	if base.SHA256 == "" || base.Size == 0 {
 		return nil
 	}
 	if err := w.awaitSweeps(ctx, base.SHA256); err != nil {
@@ -66,8 +66,10 @@ func (w *Writer) AddBase(ctx context.Context, locate func() (string, error)) err
 			w.meter.add(0, int64(basePartLength(base, n)))
 		}
 	}
-	if missing == nil {
+	if missing == nil && w.parent.ID != "" {
 		return nil
+	} else if missing == nil {
+		return w.flush(ctx, folder) // Another backup may have stored the base, and not flushed it yet.
 	}
 	path, err := locate()
 	if err != nil {

@@ -29,7 +29,9 @@ func (s *Store) Collect(ctx context.Context, serverID string) (freed int64, err 
 	c := &collector{session: session}
 	servers := []entry{{name: serverID}}
 	if err = c.breakStaleLocks(ctx); err == nil && serverID == "" {
-		servers, err = c.list(ctx, serversFolder)
+		if err = c.discardParts(ctx); err == nil {
+			servers, err = c.list(ctx, serversFolder)
+		}
 	}
 	if err != nil {
 		return 0, err
@@ -152,38 +154,45 @@ func (c *collector) collectFolder(ctx context.Context, folder string, dead map[s
 
 func (c *collector) collectBases(ctx context.Context) error {
 	bases, err := c.list(ctx, basesFolder)
-	if err == nil {
-		err = c.discardParts(ctx, backupsFolder)
-	}
 	if err != nil || len(bases) == 0 {
 		return err
 	}
 	used, err := c.usedBases(ctx)
 	for _, base := range bases {
-		switch {
-		case err != nil || !validDigest.MatchString(base.name):
-		case used[base.name]:
-			err = c.discardParts(ctx, baseFolder(base.name))
-		default:
+		if err == nil && validDigest.MatchString(base.name) && !used[base.name] {
 			err = c.sweepBase(ctx, base.name)
 		}
 	}
 	return err
 }
 
-// discardParts removes the files that a killed process was writing. S3 has none.
-func (c *collector) discardParts(ctx context.Context, folder string) error {
+
+// discardParts removes the manifests and the parts of bases that a killed process was writing. S3 has none.
+func (c *collector) discardParts(ctx context.Context) error {
 	if _, _, isS3 := c.cfg.S3(); isS3 {
 		return nil
 	}
-	objects, err := c.list(ctx, folder)
-	for _, object := range objects {
-		if err == nil && strings.HasSuffix(object.name, partSuffix) && time.Since(object.modified) > staleAfter {
-			err = c.discard(ctx, folder, object)
+	bases, err := c.list(ctx, basesFolder)
+	folders := []string{backupsFolder}
+	for _, base := range bases {
+		if validDigest.MatchString(base.name) {
+			folders = append(folders, baseFolder(base.name))
+		}
+	}
+	for _, folder := range folders {
+		var objects []entry
+		if err == nil {
+			objects, err = c.list(ctx, folder)
+		}
+		for _, object := range objects {
+			if err == nil && strings.HasSuffix(object.name, partSuffix) && time.Since(object.modified) > staleAfter {
+				err = c.discard(ctx, folder, object)
+			}
 		}
 	}
 	return err
 }
+
 
 // usedBases fails if a manifest is damaged, since that backup may use any base.
 func (c *collector) usedBases(ctx context.Context) (map[string]bool, error) {

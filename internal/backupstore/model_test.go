@@ -3,6 +3,7 @@ package backupstore
 import (
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -87,6 +88,10 @@ func (h history) check() {
 func (h history) emptiesOut() {
 	for id := range h.kept {
 		require.NoError(h.t, h.drop(id))
+	}
+	for _, folder := range []string{backupsFolder, locksFolder} {
+		require.NoError(h.t, os.MkdirAll(h.path(folder), 0o700))
+		require.NoError(h.t, os.WriteFile(h.path(folder+"/half"+partSuffix), nil, 0o600))
 	}
 	h.anHourPasses()
 	h.store = Open(h.cfg)
