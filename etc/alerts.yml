@@ -60,6 +60,21 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.host }} fails the check {{ $labels.check }}. `ferry doctor` says what to do."}
+      - alert: FerryBackupSchedulesBehind
+        expr: max by (state) (ferry_backup_schedules{state=~"late|failing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} backup schedules are {{ $labels.state }}. `ferry doctor` gives the causes."}
+      - alert: FerryBackupStoreFailing
+        expr: ferry_backup_store_failing > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot read the backup store. `ferry doctor` gives the cause."}
+      - alert: FerryBackupsDamaged
+        expr: sum(max by (status) (ferry_backups{status=~"damaged|missing"})) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} backups cannot be restored. See `ferry doctor`."}
       - alert: FerryMinionsLost
         expr: ferry_minions_connected < 0.9 * max_over_time(ferry_minions_connected[1h])
         for: 5m

@@ -50,7 +50,7 @@ func New(
 		rest.Delete("/hosts/{name}/traits/{trait}", rest.Admin, a.setTrait),
 		rest.Get("/quotas/{id}", rest.Reader, a.showQuotas),
 		rest.Put("/quotas/{id}", rest.Admin, a.setQuotas),
-	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes())}
+	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes(), a.backupRoutes())}
 }
 
 // adminOnly returns text to an administrator and "" to anyone else. It keeps host names from owners.
@@ -59,4 +59,23 @@ func adminOnly(r *rest.Request, text string) string {
 		return text
 	}
 	return ""
+}
+
+// problemFor returns the message that the caller may read, or "" if there is no problem.
+func problemFor(r *rest.Request, problem *fault.Error) string {
+	if problem == nil {
+		return ""
+	}
+	return problem.For(r.Caller.Admin())
+}
+
+// checkProject allows the caller's own project, and to an administrator any that exists.
+func (a *api) checkProject(r *rest.Request, id string) error {
+	switch {
+	case id == r.Caller.ProjectID:
+		return nil
+	case !r.Caller.Admin():
+		return r.Require(rest.Admin)
+	}
+	return a.authority.CheckProject(r.Context(), r.Token(), id)
 }

@@ -44,14 +44,9 @@ func viewWithSteps(r *rest.Request, op *operationdb.Operation, steps []operation
 }
 
 func viewStep(r *rest.Request, s *operationdb.Step) client.Step {
-	message := func(f *fault.Error) string {
-		if f == nil {
-			return ""
-		}
-		return f.For(r.Caller.Admin())
-	}
 	return client.Step{
 		Name: s.Name, Undo: s.Undoing, Host: adminOnly(r, s.Host), BytesDone: s.BytesDone, BytesTotal: s.BytesTotal,
-		Waiting: message(s.Waiting), Error: message(s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
+		Waiting: problemFor(r, s.Waiting), Error: problemFor(r, s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
 	}
 }
+

@@ -19,15 +19,10 @@ import (
 // projects with no limits of their own.
 func (a *api) quotaHolder(r *rest.Request) (quotas.Holder, error) {
 	project := r.Var("id")
-	switch {
-	case project == quotas.DefaultClass:
+	if project == quotas.DefaultClass {
 		return quotas.Holder{Class: project}, nil
-	case project == r.Caller.ProjectID:
-		return quotas.Holder{ProjectID: project}, nil
-	case !r.Caller.Admin():
-		return quotas.Holder{}, r.Require(rest.Admin)
 	}
-	return quotas.Holder{ProjectID: project}, a.authority.CheckProject(r.Context(), r.Token(), project)
+	return quotas.Holder{ProjectID: project}, a.checkProject(r, project)
 }
 
 func (a *api) showQuotas(r *rest.Request) (rest.Reply, error) {

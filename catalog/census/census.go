@@ -7,7 +7,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/backups"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/execution"
@@ -45,6 +47,32 @@ func UpdateMetrics(ctx context.Context, database *db.DB) (err error) {
 			return err
 		}
 		gauge.Set(float64(count))
+	}
+	return countBackups(read)
+}
+
+func countBackups(read *gorm.DB) error {
+	counted, countErr := db.All[struct {
+		Status backupdb.Status
+		Count  float64
+	}](read.Table("backups").Select("status, COUNT(*) AS count").Group("status"))
+	schedules, listErr := db.All[backupdb.Schedule](read.Select("id", "next_run_at"))
+	health, err := backups.HealthOf(read, schedules...)
+	if err := cmp.Or(countErr, listErr, err); err != nil {
+		return err
+	}
+	byStatus, byState := map[backupdb.Status]float64{}, map[backups.State]float64{}
+	for _, row := range counted {
+		byStatus[row.Status] = row.Count
+	}
+	for _, h := range health {
+		byState[h.State]++
+	}
+	for _, status := range backupdb.Statuses {
+		metrics.BackupRecords.WithLabelValues(string(status)).Set(byStatus[status])
+	}
+	for _, state := range []backups.State{backups.OK, backups.Late, backups.Failing} {
+		metrics.BackupSchedules.WithLabelValues(string(state)).Set(byState[state])
 	}
 	return nil
 }

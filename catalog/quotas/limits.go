@@ -28,10 +28,16 @@ const (
 	Disk     Resource = "disk_gigabytes"
 	Images   Resource = "images"
 	ImageGiB Resource = "image_gigabytes"
+	Snapshots Resource = "snapshots"
+	Backups Resource = "backups"
+	BackupGiB Resource = "backup_gigabytes"
 )
 
 // Enforced lists every resource that is enforced.
-var Enforced = []Resource{Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems}
+var Enforced = []Resource{
+	Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems,
+	Snapshots, Backups, BackupGiB,
+}
 
 // Unlimited, as a limit, means that there is no limit.
 const Unlimited = -1
@@ -46,7 +52,7 @@ type Amounts map[Resource]int64
 // limits are stored but not enforced.
 var builtIn = Amounts{
 	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
-	Disk: Unlimited, Images: 100, ImageGiB: 1000,
+	Disk: Unlimited, Images: 100, ImageGiB: 1000, Snapshots: 100, Backups: 1000, BackupGiB: 1000,
 	"injected_files": 5, "injected_file_content_bytes": 10240, "injected_file_path_bytes": 255,
 	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
 }
@@ -106,7 +112,7 @@ func Reset(tx *gorm.DB, h Holder) error {
 	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&accountdb.QuotaLimit{}).Error
 }
 
-// SetUnlimited takes away a project's limits on servers, images, keypairs and groups.
+// SetUnlimited takes away a project's limits on servers, images, snapshots, backups, keypairs and groups.
 func SetUnlimited(tx *gorm.DB, projectID string) error {
 	return Store(tx, Holder{ProjectID: projectID}, Amounts{
 		Instances:    Unlimited,
@@ -118,5 +124,8 @@ func SetUnlimited(tx *gorm.DB, projectID string) error {
 		Disk:         Unlimited,
 		Images:       Unlimited,
 		ImageGiB:     Unlimited,
+		Snapshots: Unlimited,
+		Backups: Unlimited,
+		BackupGiB: Unlimited,
 	})
 }

@@ -73,7 +73,7 @@ func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
 	return room.Admit(images, bytes)
 }
 
-// CountAll is like Count, but also counts disks and images.
+// CountAll is like Count, but also counts disks, images, snapshots and backups.
 func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage, err := Count(query, h)
 	if err != nil {
@@ -85,5 +85,9 @@ func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	}
 	images, err := CountImages(query, h.ProjectID)
 	usage.InUse[Images], usage.InUse[ImageGiB] = images.Count, cloud.WholeGiB(images.Bytes)
-	return usage, err
+	backups, backupsErr := countBackups(query, h.ProjectID)
+	usage.InUse[Backups], usage.InUse[BackupGiB] = backups.Count, cloud.WholeGiB(backups.Bytes)
+	snapshots, snapshotsErr := countSnapshots(query, h.ProjectID)
+	usage.InUse[Snapshots] = snapshots
+	return usage, cmp.Or(err, backupsErr, snapshotsErr)
 }

@@ -4,6 +4,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
@@ -20,6 +22,19 @@ func Background(query *gorm.DB) *gorm.DB {
 		Where("state IN ? AND lane <> ?", operationdb.Unfinished, operation.MainLane)
 }
 
+// StartInBackground stores an operation in its descriptor's lane. The server stays free for the operations
+// that may run beside it.
+func StartInBackground[S any](req *Request, w *runner.Workflow[S], op *operation.Operation, state S) (err error) {
+	req.Server.Generation++
+	row := req.NewOperation()
+	row.Action, row.Lane, row.Generation = op.Action, op.Lane, req.Server.Generation
+	req.Operation, err = runner.Start(req.Tx, req.runner, w, row, state)
+	if err != nil {
+		return err
+	}
+	return db.Update(req.Tx, &req.Server, "generation")
+}
+
 // SupersedeAll ends the server's operations in every lane. The caller's operation takes their place, and must
 // clean up after them.
 func (req *Request) SupersedeAll(cause *fault.Error) error {
@@ -27,6 +42,9 @@ func (req *Request) SupersedeAll(cause *fault.Error) error {
 	err := Background(req.Tx).Where("subject = ?", req.Server.ID).Pluck("id", &ids).Error
 	if req.Server.OperationID != 0 {
 		ids = append(ids, req.Server.OperationID)
+	}
+	if err == nil && len(ids) > 0 {
+		err = backupdb.FailUnfinished(req.Tx, req.Server.ID, cause)
 	}
 	for _, id := range ids {
 		if err == nil {

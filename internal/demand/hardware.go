@@ -11,8 +11,14 @@ import (
 // Hardware computes the hardware that a new server keeps for life. Call Check on its flavor and image first.
 func Hardware(flavor cloud.Flavor, properties map[string]string, nics []vm.NIC) (vm.Hardware, error) {
 	r := newRequest(flavor, properties)
-	h := r.hardware()
-	h.NICs = nics
+	return Unpinned(r.hardware(), nics), r.err
+}
+
+// Unpinned returns hardware with the same choices of firmware and devices, for a guest that no host has defined
+// yet.
+func Unpinned(h vm.Hardware, nics []vm.NIC) vm.Hardware {
+	h.Platform, h.Definition, h.Disks, h.NICs, h.AuxFiles = "", "", nil, nics, nil
+	h.MachineType = cmp.Or(h.MachineType, "pc")
 	h.Needs = h.DeviceNeeds()
 	// Every host has the default machine type, so most servers need nothing and cost the scheduler nothing.
 	if h.MachineType != "pc" {
@@ -27,7 +33,7 @@ func Hardware(flavor cloud.Flavor, properties map[string]string, nics []vm.NIC) 
 		h.Needs = append(h.Needs, hosttrait.Bridge.Of(nic.Bridge))
 	}
 	h.Needs = hosttrait.Set(h.Needs)
-	return h, r.err
+	return h
 }
 
 func (r *request) hardware() vm.Hardware {
