@@ -46,7 +46,7 @@ func viewBackup(r *rest.Request, b *backupdb.Backup) client.Backup {
 	return client.Backup{
 		ID: b.ID, Name: b.Name, Status: string(b.Status), Problem: problemFor(r, b.Problem),
 		ServerID: b.ServerID, ServerName: b.ServerName, ProjectID: b.ProjectID, ScheduleID: b.ScheduleID,
-		Imported: b.Imported, Frozen: c.Frozen, Incremental: c.DiskBytes > 0 && c.FullReason == "", FullReason: c.FullReason,
+		Imported: b.Imported, Frozen: c.Frozen, Incremental: c.Incremental, FullReason: c.FullReason,
 		DiskBytes: c.DiskBytes, BytesRead: c.BytesRead, BytesStored: c.BytesStored,
 		CreatedAt: b.CreatedAt, VerifiedAt: b.VerifiedAt,
 	}

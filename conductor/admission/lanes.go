@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/catalog/images"
 )
 
 // An operation in a background lane does not hold its server. It begins only while the server is idle, and
@@ -43,13 +44,13 @@ func (req *Request) SupersedeAll(cause *fault.Error) error {
 	if req.Server.OperationID != 0 {
 		ids = append(ids, req.Server.OperationID)
 	}
-	if err == nil && len(ids) > 0 {
-		err = backupdb.FailUnfinished(req.Tx, req.Server.ID, cause)
-	}
 	for _, id := range ids {
 		if err == nil {
 			err = runner.Supersede(req.Tx, id, cause)
 		}
 	}
-	return err
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	return cmp.Or(backupdb.FailUnfinished(req.Tx, req.Server.ID, cause), images.DiscardAbandoned(req.Tx))
 }

@@ -32,7 +32,14 @@ type Service struct {
 	// reconcile records the power states of a host's guests.
 	reconcile func(context.Context, wire.HostReport) error
 	repairs   *runner.Workflow[repairState]
+	checks []Check
 }
+
+// Check finds what is wrong with something that the hosts do not report.
+type Check func(context.Context) ([]wire.Finding, error)
+
+// AddCheck adds a check to every later examination. Call it before the conductor serves requests.
+func (s *Service) AddCheck(check Check) { s.checks = append(s.checks, check) }
 
 // New registers the workflow of repairs with the gate's runner.
 func New(gate *admission.Gate, agents *agents.Client,
@@ -69,6 +76,15 @@ func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire
 	if s.ownProjects {
 		if err := found.ownerless(read); err != nil {
 			return wire.DoctorReport{}, err
+		}
+	}
+	for _, check := range s.checks {
+		more, err := check(ctx)
+		if err != nil {
+			return wire.DoctorReport{}, err
+		}
+		for _, f := range more {
+			found.findings = append(found.findings, &finding{Finding: f})
 		}
 	}
 	findings := found.sorted()

@@ -28,6 +28,8 @@ type buildState struct {
 	Placement wire.Placement `json:"placement"`
 	Image     cloud.Image    `json:"image"`
 	Machine   vm.Machine     `json:"machine"`
+	// Backup, if set, is where the disks come from.
+	Backup string `json:"backup,omitempty"`
 	// Pinned is the hardware as the host has defined it.
 	Pinned vm.Hardware `json:"pinned,omitzero"`
 	// Host is set exactly while the server has a claim there.
@@ -36,6 +38,13 @@ type buildState struct {
 }
 
 type buildRun = runner.Run[buildState]
+
+// newBuild describes the build of a server that has been stored.
+func newBuild(server *serverdb.Server, machine vm.Machine, place wire.Placement) buildState {
+	place.ServerID, place.PropertySet, place.ImageProperties = server.ID, server.Image.PropertySet, nil
+	place.Require(machine)
+	return buildState{Placement: place, Image: server.Image, Machine: machine}
+}
 
 func (s *Service) buildWorkflow() *runner.Workflow[buildState] {
 	return &runner.Workflow[buildState]{
@@ -80,7 +89,7 @@ func (s *Service) spawn(ctx context.Context, run *buildRun) error {
 	if err != nil {
 		return err
 	}
-	fresh := wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download}
+	fresh := wire.NewCopy{CopyRef: wire.CopyRef{Copy: b.Copy}, Machine: b.Machine, Download: download, Backup: b.Backup}
 	b.Pinned, err = agents.RunTask(ctx, s.agents, run, b.Host, wire.Spawn, fresh, untilForcedDown(run))
 	return err
 }

@@ -48,14 +48,7 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 		if err != nil {
 			return err
 		}
-		state := buildState{
-			Placement: place,
-			Image:     server.Image,
-			Machine:   machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass }),
-		}
-		state.Placement.ServerID = server.ID
-		state.Placement.PropertySet, state.Placement.ImageProperties = server.Image.PropertySet, nil
-		state.Placement.Require(machine)
+		state := newBuild(server, machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass }), place)
 		if err := placement.StoreHints(req.Tx, r.Caller, state.Placement); err != nil {
 			return err
 		}
@@ -96,6 +89,7 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 		ID:            r.ID,
 		Name:          r.Name,
 		Description:   r.Description,
+		Hostname: r.Hostname,
 		ProjectID:     r.Caller.ProjectID,
 		UserID:        r.Caller.UserID,
 		Flavor:        flavor.Copy(),
@@ -144,7 +138,7 @@ func (s *Service) draftBatch(
 			suffix := "-" + strconv.Itoa(i+1)
 			server.Name = fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), template.Name, suffix)
 		}
-		server.Hostname = cloud.Hostname(server.Name, server.ID)
+		server.Hostname = cmp.Or(template.Hostname, cloud.Hostname(server.Name, server.ID))
 		server.Ports, err = s.networks.Assign(tx, server.ID, ports)
 		if err != nil {
 			return nil, err

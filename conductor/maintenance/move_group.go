@@ -21,6 +21,7 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/conductor/admission"
 )
 
 // moveGroup is one server, or an affinity group whose members all arrive or all go back. Only a member that has
@@ -82,13 +83,31 @@ func (g *moveGroup) begin(ctx context.Context) error {
 		g.moves[i].RequestID, g.moves[i].OperationID = request, g.op.ID
 	}
 	return g.waitUntil(ctx, func() (bool, error) {
-		err := g.enter(ctx, hostop.MoveMoving, g.mayBegin)
+		working, err := g.withBackgroundWork(ctx)
+		if err != nil {
+			return false, err
+		} else if working.ID != "" {
+			return false, cmp.Or(g.requireRunning(g.db.Read(ctx)),
+				g.checkServer(ctx, working, "waiting for the operation on "+working.Name+" to end"))
+		}
+		err = g.enter(ctx, hostop.MoveMoving, g.mayBegin)
 		if busy, isBusy := errors.AsType[groupBusy](err); isBusy {
 			return false, g.checkServer(ctx, busy.member,
 				g.moves[0].Name+" waits for "+busy.member.Name+", of its anti-affinity group")
 		}
 		return true, cmp.Or(err, g.setWaiting(ctx, ""))
 	})
+}
+
+// withBackgroundWork returns one of the group's servers that has work in the background, such as a backup that
+// began after the plan was made. Its move would be refused.
+func (g *moveGroup) withBackgroundWork(ctx context.Context) (serverdb.Server, error) {
+	read, ids := g.db.Read(ctx), make([]string, len(g.moves))
+	for i, serverMove := range g.moves {
+		ids[i] = serverMove.ServerID
+	}
+	return db.One[serverdb.Server](read.Select("id", "name").
+		Where("id IN ? AND id IN (?)", ids, admission.Background(read).Select("subject")), nil)
 }
 
 func (g *moveGroup) mayBegin(tx *gorm.DB) error {

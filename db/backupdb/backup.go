@@ -42,8 +42,6 @@ type Backup struct {
 	Problem *fault.Error `gorm:"serializer:json"`
 	// Imported means that the backup was found in the store, and not made by this cloud.
 	Imported bool
-	// Suspect means that the backup may share pieces with a damaged one, so no new backup builds on it.
-	Suspect bool
 	// OperationID is the latest operation that made, verified or deleted the backup.
 	OperationID int64
 	Contents    Contents `gorm:"serializer:json"`
@@ -56,7 +54,8 @@ type Backup struct {
 // Contents says what a finished backup holds, and what it cost.
 type Contents struct {
 	Frozen bool `json:"frozen,omitempty"`
-	// FullReason says why the disks were read whole. It is "" for an incremental backup.
+	Incremental bool `json:"incremental,omitempty"`
+	// FullReason says why the backup is not incremental.
 	FullReason string `json:"full_reason,omitempty"`
 	// DiskBytes is the size of the disks, and DataBytes how much of them the backup holds, without the base.
 	DiskBytes   int64 `json:"disk_bytes"`
@@ -65,7 +64,7 @@ type Contents struct {
 	BytesStored int64 `json:"bytes_stored"`
 }
 
-// Hold keeps a backup from being deleted until an operation has ended.
+// Hold keeps a backup from being deleted until an operation that restores it has ended.
 type Hold struct {
 	BackupID    string `gorm:"primaryKey"`
 	OperationID int64  `gorm:"primaryKey;autoIncrement:false"`

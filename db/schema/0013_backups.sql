@@ -10,7 +10,6 @@ CREATE TABLE IF NOT EXISTS backups (
     status        VARCHAR(16)  NOT NULL,
     problem       {json},
     imported      BOOLEAN      NOT NULL,
-    suspect       BOOLEAN      NOT NULL,
     operation_id  BIGINT       NOT NULL,
     contents      {json},
     charged_bytes BIGINT       NOT NULL,

@@ -17,7 +17,7 @@ func Hardware(flavor cloud.Flavor, properties map[string]string, nics []vm.NIC) 
 // Unpinned returns hardware with the same choices of firmware and devices, for a guest that no host has defined
 // yet.
 func Unpinned(h vm.Hardware, nics []vm.NIC) vm.Hardware {
-	h.Platform, h.Definition, h.Disks, h.NICs, h.AuxFiles = "", "", nil, nics, nil
+	h.Platform, h.Definition, h.Disks, h.NICs = "", "", nil, nics
 	h.MachineType = cmp.Or(h.MachineType, "pc")
 	h.Needs = h.DeviceNeeds()
 	// Every host has the default machine type, so most servers need nothing and cost the scheduler nothing.

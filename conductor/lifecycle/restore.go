@@ -1,0 +1,124 @@
+package lifecycle
+
+// CreateFromBackup admits the build of a server whose disks come from a backup. admitted runs in the same
+// transaction, once the operation is stored.
+//
+// The backup's own flavor and image are not checked against what this cloud honours, because that must not
+// keep anybody from their data.
+func (s *Service) CreateFromBackup(
+	ctx context.Context, caller cloud.Caller, r wire.RestoredServer, backup backupstore.Manifest,
+	admitted func(*admission.Request) error,
+) error {
+	server, err := s.draftFromBackup(ctx, caller, r, backup)
+	if err != nil {
+		return err
+	}
+	ports, err := s.portsFor(r, backup.Machine.Hardware)
+	if err != nil {
+		return err
+	}
+	place, err := placement.ForCreate(s.DB.Read(ctx), caller, &server, cloud.PlacementOptions{Host: r.Host},
+		s.cfg.Scheduler.DefaultZone)
+	if err != nil {
+		return err
+	}
+	caller.ProjectID = server.ProjectID
+	return s.Gate.Create(ctx, caller, server.ID, func(tx *gorm.DB) (_ []serverdb.Server, err error) {
+		if _, err := quotas.AdmitServers(tx, &server, 1, 1); err != nil {
+			return nil, err
+		}
+		stored := server
+		if stored.Image, err = serverdb.StoreProperties(tx, server.Image); err != nil {
+			return nil, err
+		}
+		return s.draftBatch(tx, stored, 1, ports)
+	}, func(req *admission.Request) error {
+		machine, err := s.storeRestoredHardware(req.Tx, &req.Server, backup.Machine.Hardware)
+		if err != nil {
+			return err
+		}
+		state := newBuild(&req.Server, machine, place)
+		state.Backup = backup.ID
+		state.Placement.Traits = hosttrait.Set(append(state.Placement.Traits, hosttrait.FromBackup))
+		if err := admission.Start(req, s.build, operation.Create, state); err != nil {
+			return err
+		}
+		return admitted(req)
+	})
+}
+
+func (s *Service) draftFromBackup(
+	ctx context.Context, caller cloud.Caller, r wire.RestoredServer, backup backupstore.Manifest,
+) (server serverdb.Server, err error) {
+	was := backup.Description
+	server = serverdb.Server{
+		ID: r.ID, Name: r.Name, ProjectID: r.ProjectID, UserID: caller.UserID, Flavor: was.Flavor, Image: was.Image,
+		Metadata: was.Metadata, Tags: was.Tags, KeyName: was.KeyName, PublicKey: was.PublicKey,
+		DiskConfig: "MANUAL", VMState: cloud.Building, ReservationID: "r-" + r.ID[:8],
+	}
+	if r.ProjectID == was.ProjectID && caller.ProjectID != was.ProjectID {
+		// An administrator restores it on its owner's behalf.
+		server.UserID = was.UserID
+	}
+	if r.FlavorID == "" {
+		return server, nil
+	}
+	chosen, err := flavors.Get(s.DB.Read(ctx), caller, r.FlavorID)
+	if err != nil {
+		return server, fault.AsInvalid(err)
+	}
+	server.Flavor = chosen.Copy()
+	flavor, hardware := &server.Flavor, backup.Machine.Hardware
+	err = cmp.Or(requireRoom(*flavor, backup.Machine), server.Image.CheckFits(*flavor),
+		s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs), demand.CheckResize(*flavor, hardware))
+	if err == nil {
+		flavor.Extras, err = demand.Extras(*flavor, server.Image.Properties, hardware)
+	}
+	return server, err
+}
+
+// requireRoom refuses a flavor that has no room for one of a backup's disks.
+func requireRoom(flavor cloud.Flavor, was vm.Machine) error {
+	has, needs := vm.NewMachine("", flavor, was.Base, was.Hardware).Sizes(), was.Sizes()
+	for _, disk := range slices.Sorted(maps.Keys(needs)) {
+		if has[disk] < needs[disk] {
+			return fault.New(fault.Invalid, "Flavor %s has %d GiB for the %s disk, and the backup's has %d.",
+				flavor.Name, cloud.WholeGiB(max(has[disk], 0)), disk, cloud.WholeGiB(needs[disk]))
+		}
+	}
+	return nil
+}
+
+// portsFor puts a restored server on the networks that it asks for, or else on those that it was on.
+func (s *Service) portsFor(r wire.RestoredServer, was vm.Hardware) (ports []cloud.PortRequest, err error) {
+	if was.Adopted != nil && len(r.NetworkIDs) > 0 {
+		return nil, fault.New(fault.Invalid,
+			"The backup is of an adopted server, which keeps its own interfaces, so it takes no networks.")
+	}
+	for _, id := range r.NetworkIDs {
+		ports = append(ports, cloud.PortRequest{NetworkID: id})
+	}
+	if len(ports) > 0 {
+		return ports, nil
+	}
+	for _, nic := range was.NICs {
+		// A network that is gone has no id here, which asks for the default one.
+		network, _ := s.networks.Get(nic.NetworkID)
+		ports = append(ports, cloud.PortRequest{NetworkID: network.ID})
+	}
+	return ports, nil
+}
+
+// storeRestoredHardware leaves the platform for the new host to pin, so that any host will do. An adopted guest
+// has nothing but its definition, and keeps that.
+func (s *Service) storeRestoredHardware(tx *gorm.DB, server *serverdb.Server, was vm.Hardware) (vm.Machine, error) {
+	nics, err := s.networks.NICs(server.Ports)
+	hardware := demand.Unpinned(was, nics)
+	if was.Adopted != nil && err == nil {
+		hardware, err = domainxml.ForNewServer(was, server.ID)
+	}
+	if err := cmp.Or(err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
+		return vm.Machine{}, err
+	}
+	return serverdb.MachineOf(tx, server, server.Flavor)
+}
