@@ -565,6 +565,112 @@ paths:
       responses:
         "202": {description: Accepted}
         default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/backups:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Start a backup."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/BackupOptions"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [backup], properties: {backup: {$ref: "#/components/schemas/Backup"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /backups:
+    get:
+      summary: "List backups, newest first. An administrator's list first imports those that only the store has."
+      x-role: reader
+      parameters:
+        - {name: name, in: query, schema: {type: string}, description: "A backup's name or id."}
+        - {name: server, in: query, schema: {type: string}, description: "A server's name or id. The server may be gone."}
+        - {name: schedule, in: query, schema: {type: string}, description: "A schedule's id."}
+        - {name: status, in: query, schema: {type: string}, description: "As in a backup."}
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 1000."}
+        - {name: marker, in: query, schema: {type: string}, description: "The id of the last item of the page before."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [backups], properties: {backups: {type: array, items: {$ref: "#/components/schemas/Backup"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /backups/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show a backup with its latest operation."
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [backup], properties: {backup: {$ref: "#/components/schemas/Backup"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: "Start to delete a backup. It is 404 once that has ended."
+      x-role: member
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [backup], properties: {backup: {$ref: "#/components/schemas/Backup"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /backups/{id}/verify:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Start to read and check all that a backup needs."
+      x-role: member
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [backup], properties: {backup: {$ref: "#/components/schemas/Backup"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /backups/{id}/restore:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Start a restore over the backup's server, or to a new one. It is an operation on that server."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RestoreOptions"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [restore], properties: {restore: {$ref: "#/components/schemas/Request"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /backup-schedules:
+    get:
+      summary: "List backup schedules, oldest first."
+      x-role: reader
+      parameters:
+        - {name: limit, in: query, schema: {type: integer}, description: "At most 1000."}
+        - {name: marker, in: query, schema: {type: string}, description: "The id of the last item of the page before."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [schedules], properties: {schedules: {type: array, items: {$ref: "#/components/schemas/BackupSchedule"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: "Add a backup schedule."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/BackupScheduleOptions"}}}}
+      responses:
+        "201": {description: Created, content: {application/json: {schema: {type: object, required: [schedule], properties: {schedule: {$ref: "#/components/schemas/BackupSchedule"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /backup-schedules/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show a schedule, with the backups that it has yet to make."
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [schedule], properties: {schedule: {$ref: "#/components/schemas/BackupSchedule"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: "Replace a schedule's options."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/BackupScheduleOptions"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [schedule], properties: {schedule: {$ref: "#/components/schemas/BackupSchedule"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: "Delete a schedule, and keep its backups."
+      x-role: member
+      responses:
+        "204": {description: No Content}
+        default: {$ref: "#/components/responses/Error"}
+  /backup-schedules/{id}/run:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Make a schedule's backups due now."
+      x-role: member
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [schedule], properties: {schedule: {$ref: "#/components/schemas/BackupSchedule"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     token: {type: apiKey, in: header, name: X-Auth-Token}

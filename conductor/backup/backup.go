@@ -69,8 +69,11 @@ func (s *Service) inTime(ctx context.Context, use func(context.Context) error) e
 	ctx, cancel := context.WithTimeout(ctx, s.replyTimeout)
 	defer cancel()
 	err := use(ctx)
-	if err != nil && ctx.Err() != nil {
-		return fault.Hide(fault.Refused, "the backup store did not answer in time", err)
+	switch cause := fault.From(err); {
+	case err != nil && ctx.Err() != nil:
+		return fault.Hide(fault.Unavailable, "the backup store did not answer in time", err)
+	case fault.Is(err, fault.Refused): // That kind has no HTTP status of its own.
+		return &fault.Error{Kind: fault.Unavailable, Message: cause.Message, Detail: cause.Detail}
 	}
 	return err
 }

@@ -139,7 +139,7 @@ func (s *Service) storeDisks(ctx context.Context, run *createRun) error {
 func describe(read *gorm.DB, backup backupdb.Backup, server serverdb.Server) (_ wire.BackupDescription, err error) {
 	image := server.Image
 	image.Properties, err = serverdb.Properties(read, image.PropertySet, image.Properties)
-	image.PropertySet = ""
+	image.PropertySet, server.Flavor.SnapshotGiB = "", 0
 	return wire.BackupDescription{
 		Name: backup.Name, Schedule: backup.ScheduleID,
 		ServerID: server.ID, ServerName: server.Name, ProjectID: server.ProjectID, UserID: server.UserID,

@@ -42,6 +42,8 @@ var guards = []struct {
 	body string
 }{
 	{`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?|network)$|^POST /identity/v3/auth/tokens$`, open, ""},
+	// An agent's upload needs a grant, for which no token can stand in.
+	{`^PUT /image/v2/images/{id}/saved/`, verdicts{404, 404, 404, 404}, ""},
 	{`/ferry/v1/fleet/`, fleetOnly, ""},
 	{`/servers/{id}/(migrations|evacuation)|/force-complete$|/os-hypervisors/`, adminOnly, ""},
 	{`^PUT .*/servers/{id}$`, ownedWrite, `{"server": {"name": "taken"}}`},
@@ -51,6 +53,11 @@ var guards = []struct {
 	{`^PUT .*/servers/{id}/tags$`, ownedWrite, `{"tags": ["k", "taken"]}`},
 	{`^POST /ferry/v1/servers/{id}/(confirm|revert)`, ownedWrite, `{}`},
 	{`^POST /ferry/v1/servers/{id}/moves`, ownedWrite, `{"flavor_id": "huge"}`},
+	{`^PUT .*/backup-schedules/{id}$`, ownedWrite, `{"name": "taken", "cron": "@daily"}`},
+	{`^GET .*/(backups|backup-schedules)/{id}$`, ownedRead, ""},
+	{`/(backups|backup-schedules)/{id}`, ownedWrite, ""},
+	{`^GET .*/v1/(backups|backup-schedules)$`, anyRead, ""},
+	{`^POST .*/backup-schedules$`, anyWrite, ""},
 	{`^PATCH /image/`, ownedWrite, `[{"op": "add", "path": "/k", "value": "taken"}]`},
 	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images|ports)/{id}`, ownedRead, ""},
 	{`/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedWrite, ""},
@@ -141,6 +148,8 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 	return owner, reader, s, map[string]string{
 		"servers":             s.ID,
 		"images":              image,
+		"backups": backUp(s, "available").Text("id"),
+		"backup-schedules": newSchedule(owner, "yearly", `, "tag": "none"`).id,
 		"moves":               owner.Get("/ferry/v1/moves").Text("moves/0/id"),
 		"operations":          request,
 		"os-instance-actions": request,
@@ -171,7 +180,8 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 	nobody, stranger := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("stranger", "member")
 	holdings := func() string {
 		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) +
-			string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body)
+			string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body) +
+			string(owner.Get("/ferry/v1/backups").Body) + string(owner.Get("/ferry/v1/backup-schedules").Body)
 	}
 	before, routes := holdings(), c.routes()
 	require.Greater(t, len(routes), 200)
@@ -186,7 +196,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 				}
 			}
 			sender := u
-			if strings.HasSuffix(name, "/file") {
+			if strings.HasSuffix(name, "/file") || strings.Contains(name, "/saved/") {
 				sender = u.With("Content-Type: application/octet-stream")
 			}
 			status := sender.Status(r.method, r.fill(ids), body)

@@ -29,22 +29,31 @@ const (
 	plainInterval = 5 * time.Second
 )
 
-// Follow waits for a request's work, and writes a line to w for each step as it ends. On a terminal
-// the step under way has a bar, with its bytes and the time left.
+// Follow waits for a request's work, and shows it on w as Watch does.
 func Follow(ctx context.Context, api *client.Client, request client.Request, w io.Writer) (client.Operation, error) {
-	f := &follower{lines: w, lastWritten: time.Now()}
-	file, isFile := w.(*os.File)
-	if isFile && term.IsTerminal(int(file.Fd())) {
-		f.caption.Store(&caption{})
-		progress := mpb.New(mpb.WithOutput(w), mpb.WithWidth(24))
-		f.lines, f.bar = progress, progress.AddBar(barScale, mpb.BarRemoveOnComplete(),
-			mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return f.caption.Load().before })),
-			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return f.caption.Load().after })))
-		defer progress.Wait()
-		defer f.bar.SetCurrent(barScale)
-	}
-	return api.Wait(ctx, request, f.show)
+	watch, done := Watch(w)
+	defer done()
+	return api.Wait(ctx, request, watch)
 }
+
+// Watch returns a function that is given each state of an operation, and writes a line to w for each step as it
+// ends. On a terminal the step under way has a bar, with its bytes and the time left, until done is called.
+func Watch(w io.Writer) (watch func(client.Operation), done func()) {
+	f := &follower{lines: w, lastWritten: time.Now()}
+	if file, isFile := w.(*os.File); !isFile || !term.IsTerminal(int(file.Fd())) {
+		return f.show, func() {}
+	}
+	f.caption.Store(&caption{})
+	progress := mpb.New(mpb.WithOutput(w), mpb.WithWidth(24))
+	f.lines, f.bar = progress, progress.AddBar(barScale, mpb.BarRemoveOnComplete(),
+		mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return f.caption.Load().before })),
+		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return f.caption.Load().after })))
+	return f.show, func() {
+		f.bar.SetCurrent(barScale)
+		progress.Wait()
+	}
+}
+
 
 type caption struct{ before, after string }
 
