@@ -53,7 +53,9 @@ func (a *api) scheduleReply(r *rest.Request, id string) (rest.Reply, error) {
 	return rest.OK("schedule", viewSchedule(r, &schedule, health[id])), err
 }
 
-func (a *api) showSchedule(r *rest.Request) (rest.Reply, error) { return a.scheduleReply(r, r.Var("id")) }
+func (a *api) showSchedule(r *rest.Request) (rest.Reply, error) {
+	return a.scheduleReply(r, r.Var("id"))
+}
 
 func (a *api) saveSchedule(
 	r *rest.Request, method wire.Method[wire.BackupSchedule, wire.None], id string,

@@ -182,4 +182,3 @@ func (a *api) restoreProject(r *rest.Request, backup backupdb.Backup, options cl
 	}
 	return project, err
 }
-

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/share"
 	"github.com/ferry/ferry/rpc"
 )

@@ -5,7 +5,6 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db/operationdb"
-	"github.com/ferry/ferry/internal/fault"
 )
 
 func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
@@ -49,4 +48,3 @@ func viewStep(r *rest.Request, s *operationdb.Step) client.Step {
 		Waiting: problemFor(r, s.Waiting), Error: problemFor(r, s.Error), StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
 	}
 }
-

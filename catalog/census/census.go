@@ -2,6 +2,7 @@
 package census
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"

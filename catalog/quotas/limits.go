@@ -25,11 +25,11 @@ const (
 	Groups        Resource = "server_groups"
 	GroupMembers  Resource = "server_group_members"
 	// Nova's quota sets have no keys for these.
-	Disk     Resource = "disk_gigabytes"
-	Images   Resource = "images"
-	ImageGiB Resource = "image_gigabytes"
+	Disk      Resource = "disk_gigabytes"
+	Images    Resource = "images"
+	ImageGiB  Resource = "image_gigabytes"
 	Snapshots Resource = "snapshots"
-	Backups Resource = "backups"
+	Backups   Resource = "backups"
 	BackupGiB Resource = "backup_gigabytes"
 )
 
@@ -124,8 +124,8 @@ func SetUnlimited(tx *gorm.DB, projectID string) error {
 		Disk:         Unlimited,
 		Images:       Unlimited,
 		ImageGiB:     Unlimited,
-		Snapshots: Unlimited,
-		Backups: Unlimited,
-		BackupGiB: Unlimited,
+		Snapshots:    Unlimited,
+		Backups:      Unlimited,
+		BackupGiB:    Unlimited,
 	})
 }

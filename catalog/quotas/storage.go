@@ -1,6 +1,8 @@
 package quotas
 
 import (
+	"cmp"
+
 	"github.com/dustin/go-humanize"
 	"gorm.io/gorm"
 

@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferry/ferry/cli/operator/backup"
 	"github.com/ferry/ferry/cli/operator/fleet"
 	"github.com/ferry/ferry/cli/operator/host"
 	"github.com/ferry/ferry/cli/operator/project"
 	"github.com/ferry/ferry/cli/operator/server"
 	"github.com/ferry/ferry/cli/operator/session"
-	"github.com/ferry/ferry/cli/operator/backup"
 )
 
 // Commands returns `ferry server`, `ferry host` and the other commands that use the API.

@@ -1,15 +1,17 @@
 package admission
 
 import (
+	"cmp"
+
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/backupdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
-	"github.com/ferry/ferry/catalog/images"
 )
 
 // An operation in a background lane does not hold its server. It begins only while the server is idle, and

@@ -1,5 +1,23 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/backups"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // A verification and a deletion are operations whose subject is the backup, since its server may be gone. The
 // backup's row lock orders them and the restores, as a server's does the operations on the server.
 

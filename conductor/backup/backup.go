@@ -3,7 +3,6 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"time"

@@ -1,5 +1,12 @@
 package backup
 
+import (
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+)
+
 // A server's backups share their data. Each is charged to the quota for what it added to the store, and passes
 // its charge on when it is deleted, because the next may still need that data. No backup is charged more than
 // it would take alone.

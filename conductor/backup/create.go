@@ -1,5 +1,28 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // keptFailures is how many records of a server's earlier failed backups a new backup leaves.
 const keptFailures = 3
 

@@ -1,5 +1,20 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // deleteState is the stored state of a deletion.
 type deleteState struct {
 	ServerID string `json:"server_id"`

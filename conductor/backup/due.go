@@ -1,5 +1,28 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/db/hostdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/requestid"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 const (
 	passInterval = time.Second
 	// backupsPerHost is how many backups a host may be making when a schedule starts no more there.

@@ -1,5 +1,18 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ferry/ferry/catalog/backups"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // maxListed is how many findings of one kind the doctor gives.
 const maxListed = 20
 

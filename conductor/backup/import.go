@@ -1,5 +1,25 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 const (
 	importInterval  = 5 * time.Minute
 	collectInterval = time.Hour

@@ -1,5 +1,21 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/ferry/ferry/catalog/backups"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/rebuild"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/internal/backupstore"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // Restore admits a restore over the backup's server, or to a new one.
 func (s *Service) Restore(ctx context.Context, r wire.RestoreRequest) error {
 	backup, err := backups.Get(s.DB.Read(ctx), r.Caller, r.ID)

@@ -1,5 +1,20 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // deletionsAtOnce keeps each transaction short. The next pass goes on with the rest.
 const deletionsAtOnce = 20
 

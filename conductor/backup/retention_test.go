@@ -1,5 +1,17 @@
 package backup
 
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 func TestRetentionKeepsTheNewestOfEachPeriod(t *testing.T) {
 	// Newest first, in UTC. The 5th of January 2026 is a Monday.
 	times := []string{"02-02 23:30", "02-02 01:00", "02-01 12:00", "01-31 12:00", "01-05 12:00", "01-04 12:00"}

@@ -1,9 +1,23 @@
 package backup
 
 import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
 	_ "time/tzdata" // A conductor's machine may have no time zone database.
 
 	"github.com/robfig/cron/v3"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/backups"
+	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
 )
 
 // maxSchedules is how many schedules a project may have.

@@ -1,5 +1,24 @@
 package backup
 
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/backupdb"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/internal/backupstore"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 const (
 	// verificationsAtOnce keeps verifications from taking all of a conductor's processors and bandwidth.
 	verificationsAtOnce = 2

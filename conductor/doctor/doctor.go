@@ -32,7 +32,7 @@ type Service struct {
 	// reconcile records the power states of a host's guests.
 	reconcile func(context.Context, wire.HostReport) error
 	repairs   *runner.Workflow[repairState]
-	checks []Check
+	checks    []Check
 }
 
 // Check finds what is wrong with something that the hosts do not report.
@@ -71,6 +71,9 @@ func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire
 	}
 	found, read := check(view), s.DB.Read(ctx)
 	if err := found.demands(read, s.placer.Scheduler(ctx)); err != nil {
+		return wire.DoctorReport{}, err
+	}
+	if err := found.abandonedImages(read); err != nil {
 		return wire.DoctorReport{}, err
 	}
 	if s.ownProjects {

@@ -89,7 +89,7 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 		ID:            r.ID,
 		Name:          r.Name,
 		Description:   r.Description,
-		Hostname: r.Hostname,
+		Hostname:      r.Hostname,
 		ProjectID:     r.Caller.ProjectID,
 		UserID:        r.Caller.UserID,
 		Flavor:        flavor.Copy(),

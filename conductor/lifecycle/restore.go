@@ -1,5 +1,29 @@
 package lifecycle
 
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/backupstore"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/demand"
+	"github.com/ferry/ferry/internal/domainxml"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+)
+
 // CreateFromBackup admits the build of a server whose disks come from a backup. admitted runs in the same
 // transaction, once the operation is stored.
 //

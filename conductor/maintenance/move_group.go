@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/hostops"
+	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
@@ -21,7 +22,6 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
-	"github.com/ferry/ferry/conductor/admission"
 )
 
 // moveGroup is one server, or an affinity group whose members all arrive or all go back. Only a member that has

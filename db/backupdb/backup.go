@@ -32,9 +32,9 @@ var Statuses = []Status{Creating, Available, Failed, Damaged, Missing, Deleting}
 // Backup is the record of a backup. The store has all that a restore needs, so the record can be made again
 // from there.
 type Backup struct {
-	Ordinal                        int64 `gorm:"->"`
-	ID, Name, ProjectID            string
-	ServerID, ServerName           string
+	Ordinal              int64 `gorm:"->"`
+	ID, Name, ProjectID  string
+	ServerID, ServerName string
 	// ScheduleID names the schedule whose retention may delete the backup.
 	ScheduleID string
 	Status     Status
@@ -53,7 +53,7 @@ type Backup struct {
 
 // Contents says what a finished backup holds, and what it cost.
 type Contents struct {
-	Frozen bool `json:"frozen,omitempty"`
+	Frozen      bool `json:"frozen,omitempty"`
 	Incremental bool `json:"incremental,omitempty"`
 	// FullReason says why the backup is not incremental.
 	FullReason string `json:"full_reason,omitempty"`

@@ -47,10 +47,10 @@ var (
 		[]float64{0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 10})
 	MoveBytes = counter("move_bytes_total",
 		"Bytes sent between hosts, by whether the guest was running or off.", "guest")
-	Backups = counter("backups_total", "Backups that have ended, by outcome: done or failed.", "outcome")
-	BackupBytes = counter("backup_bytes_total", "Bytes that backups have read from disks, and stored.", "kind")
+	Backups            = counter("backups_total", "Backups that have ended, by outcome: done or failed.", "outcome")
+	BackupBytes        = counter("backup_bytes_total", "Bytes that backups have read from disks, and stored.", "kind")
 	BackupStoreFailing = gauge("backup_store_failing", "1 if this conductor could not read the backup store last time.").
-		WithLabelValues()
+				WithLabelValues()
 
 	SchedulingSeconds = histogram("scheduling_seconds",
 		"The time to rank the hosts for one request.", shortBuckets, "outcome")
@@ -73,11 +73,11 @@ var (
 
 // These metrics are read from the database at each scrape, so every controller reports the same values.
 var (
-	QueueDepth = gauge("queue_depth", "Moves that wait for a slot, and job targets that wait for a minion.", "queue")
-	OpenMoves  = gauge("moves_open", "Moves that are under_way, or undecided.", "state")
-	HeldUp     = gauge("operations_held_up", "Operations that wait for a host or a service that does not answer.")
-	Hosts      = gauge("hosts", "Hosts that are up, disabled, forced_down or down.", "state")
-	BackupRecords = gauge("backups", "Backups, by status.", "status")
+	QueueDepth      = gauge("queue_depth", "Moves that wait for a slot, and job targets that wait for a minion.", "queue")
+	OpenMoves       = gauge("moves_open", "Moves that are under_way, or undecided.", "state")
+	HeldUp          = gauge("operations_held_up", "Operations that wait for a host or a service that does not answer.")
+	Hosts           = gauge("hosts", "Hosts that are up, disabled, forced_down or down.", "state")
+	BackupRecords   = gauge("backups", "Backups, by status.", "status")
 	BackupSchedules = gauge("backup_schedules", "Backup schedules that are ok, late or failing.", "state")
 )
 

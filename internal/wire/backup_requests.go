@@ -9,9 +9,9 @@ import (
 
 // The API sends these requests about backups to a conductor.
 const (
-	CreateBackup  Method[NewBackup, None]     = "create_backup"
-	VerifyBackup  Method[BackupRequest, None] = "verify_backup"
-	DeleteBackup  Method[BackupRequest, None] = "delete_backup"
+	CreateBackup  Method[NewBackup, None]      = "create_backup"
+	VerifyBackup  Method[BackupRequest, None]  = "verify_backup"
+	DeleteBackup  Method[BackupRequest, None]  = "delete_backup"
 	RestoreBackup Method[RestoreRequest, None] = "restore_backup"
 	// ImportBackups records the backups that the store has and the database lacks.
 	ImportBackups Method[None, None] = "import_backups"

@@ -1,4 +1,18 @@
-package e2e
+package e2e_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/cli/dev/guest"
+	"github.com/ferry/ferry/client"
+	. "github.com/ferry/ferry/test/apitest"
+)
 
 func (c *cloud) backUp(server string) (backup client.Backup) {
 	output := c.run("sh", "-c", `"$0" backup create "$1" --format json 2>/dev/null`, ferryCommand(c.t).Path, server)

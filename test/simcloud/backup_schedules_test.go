@@ -1,4 +1,17 @@
-package simcloud
+package simcloud_test
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/ferry/ferry/test/apitest"
+)
 
 const schedulesPath = "/ferry/v1/backup-schedules"
 
@@ -48,12 +61,12 @@ func TestASchedulesOptionsAreChecked(t *testing.T) {
 	for more, cause := range map[string]string{
 		`"cron": ""`: "empty", `"cron": "* * * * * *"`: "5 fields", `"cron": "61 * * * *"`: "above maximum",
 		`"cron": "@every 1s"`: "five fields", `"cron": "TZ=UTC"`: "five fields", `"cron": "0 0 30 2 *"`: "names no time",
-		`"cron": "@daily", "time_zone": "Mars/Base"`:       "no time zone",
-		`"cron": "@daily", "time_zone": "Local"`:           "no time zone",
-		`"cron": "@daily", "keep": {"last": -1}`:           "between 0 and 1000",
-		`"cron": "@daily", "keep": {"hourly": 1}`:          "hourly",
-		`"cron": "@daily", "tag": "a,b"`:                   "comma",
-		`"cron": "@daily", "tag": "a", "server_id": "b"`:   "not for both",
+		`"cron": "@daily", "time_zone": "Mars/Base"`:          "no time zone",
+		`"cron": "@daily", "time_zone": "Local"`:              "no time zone",
+		`"cron": "@daily", "keep": {"last": -1}`:              "between 0 and 1000",
+		`"cron": "@daily", "keep": {"hourly": 1}`:             "hourly",
+		`"cron": "@daily", "tag": "a,b"`:                      "comma",
+		`"cron": "@daily", "tag": "a", "server_id": "b"`:      "not for both",
 		JSONf(`"cron": "@daily", "server_id": %s`, theirs.ID): "could not be found",
 	} {
 		ann.Post(schedulesPath, `{"name": "n", `+more+`}`).Refused(http.StatusBadRequest, cause)

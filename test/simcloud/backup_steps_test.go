@@ -1,4 +1,13 @@
-package simcloud
+package simcloud_test
+
+import (
+	"net/http"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/internal/backupstore"
+	. "github.com/ferry/ferry/test/apitest"
+)
 
 // onBackup returns a scenario that starts with a server and a backup of it.
 func onBackup(name string, request func(c *cloud, backupID string) Reply) scenario {

@@ -1,8 +1,30 @@
-package simcloud
+package simcloud_test
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/internal/backupstore"
+	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/invariant"
+	"github.com/ferry/ferry/virt/sim"
+)
 
 const backupsPath = "/ferry/v1/backups"
 
-func startBackup(s Server, body string) Reply { return s.Post("/ferry/v1/servers/"+s.ID+"/backups", body) }
+func startBackup(s Server, body string) Reply {
+	return s.Post("/ferry/v1/servers/"+s.ID+"/backups", body)
+}
 
 func showBackup(u User, id string) Reply {
 	return u.Get(backupsPath + "/" + id).Want(http.StatusOK).Part("backup")

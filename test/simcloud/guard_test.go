@@ -148,8 +148,8 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 	return owner, reader, s, map[string]string{
 		"servers":             s.ID,
 		"images":              image,
-		"backups": backUp(s, "available").Text("id"),
-		"backup-schedules": newSchedule(owner, "yearly", `, "tag": "none"`).id,
+		"backups":             backUp(s, "available").Text("id"),
+		"backup-schedules":    newSchedule(owner, "yearly", `, "tag": "none"`).id,
 		"moves":               owner.Get("/ferry/v1/moves").Text("moves/0/id"),
 		"operations":          request,
 		"os-instance-actions": request,

@@ -2,9 +2,20 @@
 package backup
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
 	"github.com/ferry/ferry/cli/operator/output"
 	"github.com/ferry/ferry/cli/operator/progress"
 	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
 )
 
 // Command returns `ferry backup`.
@@ -79,7 +90,9 @@ func deleteCommand() *cobra.Command {
 	return cmd
 }
 
-func yesFlag(cmd *cobra.Command, yes *bool) { cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask") }
+func yesFlag(cmd *cobra.Command, yes *bool) {
+	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask")
+}
 
 // deleteBackups asks only on a terminal, since `ferry server delete` needs no --yes in a script either. Its JSON
 // output lists the backups that were deleted.

@@ -1,9 +1,16 @@
 package backup
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
 	"github.com/ferry/ferry/cli/operator/output"
 	"github.com/ferry/ferry/cli/operator/server"
 	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
 )
 
 type restoreFlags struct {

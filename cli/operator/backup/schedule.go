@@ -1,8 +1,16 @@
 package backup
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
 	"github.com/ferry/ferry/cli/operator/output"
 	"github.com/ferry/ferry/cli/operator/session"
+	"github.com/ferry/ferry/client"
 )
 
 func scheduleCommand() *cobra.Command {

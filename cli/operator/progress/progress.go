@@ -54,7 +54,6 @@ func Watch(w io.Writer) (watch func(client.Operation), done func()) {
 	}
 }
 
-
 type caption struct{ before, after string }
 
 type follower struct {

@@ -50,8 +50,8 @@ var listers = map[string]lister{
 	"KEYPAIR":   namesOf((*client.Client).Keypairs, func(k client.Keypair) string { return k.Name }),
 	"PROJECT":   namesOf((*client.Client).Projects, func(p client.Project) string { return p.Name }),
 	"SCRIPT":    namesOf((*client.Client).Scripts, func(s client.Script) string { return s.Name }),
-	"BACKUP": namesOf(allBackups, func(b client.Backup) string { return b.Name }),
-	"SCHEDULE": namesOf((*client.Client).BackupSchedules, func(s client.BackupSchedule) string { return s.Name }),
+	"BACKUP":    namesOf(allBackups, func(b client.Backup) string { return b.Name }),
+	"SCHEDULE":  namesOf((*client.Client).BackupSchedules, func(s client.BackupSchedule) string { return s.Name }),
 	"OPERATION": namesOf((*client.Client).HostOperations, func(o client.HostOperation) string { return o.ID }),
 }
 
