@@ -71,6 +71,149 @@
         user_name:
           type: string
       type: object
+    Backup:
+      description: Backup is a copy of a server's disks in the backup store. It outlives the server.
+      properties:
+        bytes_read:
+          format: int64
+          type: integer
+        bytes_stored:
+          description: bytes_stored is what the backup added to the store.
+          format: int64
+          type: integer
+        created_at:
+          format: date-time
+          type: string
+        disk_bytes:
+          description: disk_bytes is the size of the disks as the guest saw them.
+          format: int64
+          type: integer
+        frozen:
+          description: frozen means that the guest agent had frozen the filesystems.
+          type: boolean
+        full_reason:
+          description: full_reason says why the backup was not incremental.
+          type: string
+        id:
+          type: string
+        imported:
+          description: imported means that the backup was found in the store, and not made by this cloud.
+          type: boolean
+        incremental:
+          description: incremental means that only the changes since an earlier backup were read.
+          type: boolean
+        name:
+          type: string
+        operation:
+          $ref: '#/components/schemas/Operation'
+        problem:
+          description: problem says why the backup is failed, damaged or missing.
+          type: string
+        project_id:
+          type: string
+        schedule_id:
+          description: schedule_id names the schedule whose retention may delete the backup.
+          type: string
+        server_id:
+          type: string
+        server_name:
+          type: string
+        status:
+          description: status is creating, available, failed, damaged, missing or deleting.
+          type: string
+        verified_at:
+          description: verified_at is when the backup was last found whole.
+          format: date-time
+          nullable: true
+          type: string
+      type: object
+    BackupOptions:
+      description: BackupOptions describe a backup to make.
+      properties:
+        name:
+          description: name defaults to the server's name and the time.
+          type: string
+        wait:
+          description: wait holds the reply for up to a second, so that a quick backup has ended by then.
+          type: boolean
+      type: object
+    BackupRetention:
+      description: 'BackupRetention says which of a schedule''s backups of each server are kept: the last so many, and the newest of each of so many days, weeks and months. With no counts, all are kept.'
+      properties:
+        daily:
+          format: int64
+          type: integer
+        last:
+          format: int64
+          type: integer
+        monthly:
+          format: int64
+          type: integer
+        weekly:
+          format: int64
+          type: integer
+      type: object
+    BackupSchedule:
+      description: BackupSchedule makes backups at set times, and deletes its old ones.
+      properties:
+        cron:
+          description: cron has crontab's five fields, or is a word such as @daily.
+          type: string
+        due:
+          description: due lists the backups that the schedule has yet to make.
+          items:
+            $ref: '#/components/schemas/DueBackup'
+          type: array
+        id:
+          type: string
+        keep:
+          $ref: '#/components/schemas/BackupRetention'
+        last_run_at:
+          format: date-time
+          nullable: true
+          type: string
+        name:
+          description: name is unique within the project.
+          type: string
+        next_run_at:
+          format: date-time
+          type: string
+        project_id:
+          description: project_id lets an administrator name another project. It never changes.
+          type: string
+        server_id:
+          type: string
+        state:
+          description: state is ok, late or failing.
+          type: string
+        tag:
+          type: string
+        time_zone:
+          description: time_zone is a name such as Europe/Berlin. The default is UTC.
+          type: string
+      type: object
+    BackupScheduleOptions:
+      description: BackupScheduleOptions say what a schedule backs up, when, and what it keeps. With neither a server nor a tag, it backs up the whole project.
+      properties:
+        cron:
+          description: cron has crontab's five fields, or is a word such as @daily.
+          type: string
+        keep:
+          $ref: '#/components/schemas/BackupRetention'
+        name:
+          description: name is unique within the project.
+          type: string
+        project_id:
+          description: project_id lets an administrator name another project. It never changes.
+          type: string
+        server_id:
+          type: string
+        tag:
+          type: string
+        time_zone:
+          description: time_zone is a name such as Europe/Berlin. The default is UTC.
+          type: string
+      type: object
     ConfirmOptions:
       description: ConfirmOptions are what Ferry adds to Nova's confirm.
       properties:
@@ -142,6 +285,26 @@
           items:
             type: string
           type: array
+      type: object
+    DueBackup:
+      description: DueBackup is a backup that a schedule has yet to make.
+      properties:
+        backup_id:
+          description: backup_id names the attempt that is under way.
+          type: string
+        due_at:
+          format: date-time
+          type: string
+        problem:
+          description: problem is why the last attempt failed, or why none has begun.
+          type: string
+        server_id:
+          type: string
+        server_name:
+          type: string
+        state:
+          description: state is ok, late or failing.
+          type: string
       type: object
     Enrolment:
       description: Enrolment is a token for the setting minion.token. It is shown only once.
@@ -1070,6 +1233,14 @@
             type: integer
           type: object
       type: object
+    Request:
+      description: Request is a request that the cloud has accepted.
+      properties:
+        request_id:
+          type: string
+        server_id:
+          type: string
+      type: object
     ResizeOutcome:
       description: ResizeOutcome says whether a resize left its guest running, and what the guest has made of it.
       properties:
@@ -1107,6 +1278,27 @@
           type: boolean
         why_cold:
           description: why_cold is set unless it is live.
+          type: string
+      type: object
+    RestoreOptions:
+      description: RestoreOptions describe a restore. The zero value replaces the disks of the backup's own server.
+      properties:
+        flavor_id:
+          description: flavor_id defaults to the flavor that the server had, even if that is gone.
+          type: string
+        host:
+          description: host is for administrators.
+          type: string
+        name:
+          description: name restores to a new server. The other options need it.
+          type: string
+        network_ids:
+          description: network_ids default to the server's networks, with the default network for any that is gone.
+          items:
+            type: string
+          type: array
+        project_id:
+          description: project_id is for administrators. It defaults to the backup's project, or the caller's if that is unknown.
           type: string
       type: object
     Resumption:
