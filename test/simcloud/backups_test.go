@@ -225,7 +225,7 @@ func TestWorkBesideABackup(t *testing.T) {
 	deleteBackup(c.admin, parent)
 	drain := c.startOperation("drain", "host1", "")
 	Until(t, "the drain waits", func() bool {
-		return strings.Contains(string(c.admin.Get("/ferry/v1/host-operations/"+drain.id).Body), "waiting for the operation")
+		return strings.Contains(string(drain.show().Body), "waiting for the operation")
 	})
 	release()
 	backupEnds(c.admin, running, "available")
