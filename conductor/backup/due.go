@@ -96,7 +96,7 @@ func (s *Service) runWhenDue(ctx context.Context) error {
 // covers reports whether a schedule backs a server up. A server that has no disks on a host is left out.
 func covers(schedule backupdb.Schedule, server serverdb.Server) bool {
 	hasDisks := server.Host != "" && server.TaskState != cloud.Deleting &&
-		!slices.Contains([]cloud.VMState{cloud.Building, cloud.Deleted, "shelved"}, server.VMState)
+		!slices.Contains([]cloud.VMState{cloud.Building, cloud.Deleted, cloud.Shelved}, server.VMState)
 	return hasDisks && server.ProjectID == schedule.ProjectID && cmp.Or(schedule.ServerID, server.ID) == server.ID &&
 		(schedule.Tag == "" || slices.Contains(server.Tags, schedule.Tag))
 }
