@@ -60,8 +60,7 @@ func Begin(req *admission.Request, spec Spec) error {
 	if err != nil {
 		return err
 	}
-	needs := wire.TaskCapabilities(string(wire.UploadImage))
-	if err := wire.RequireCapabilities(host.Name, host.Facts.AgentVersion, needs, host.Facts.Offers); err != nil {
+	if err := req.RequireTasks(host, string(wire.UploadImage)); err != nil {
 		return err
 	}
 	inherited, err := serverdb.Properties(req.Tx, server.Image.PropertySet, server.Image.Properties)
