@@ -188,6 +188,7 @@ func (a *agent) addHandlers() {
 	rpc.Handle(a.node, wire.ListForeignDomains, a.guests.ListForeignDomains)
 	rpc.Handle(a.node, wire.CheckLiveResize, a.guests.CheckLiveResize)
 	rpc.Handle(a.node, wire.CountWrites, a.guests.CountWrites)
+	rpc.Handle(a.node, wire.MeasureSnapshot, a.guests.MeasureSnapshot)
 	rpc.Handle(a.node, wire.MeasureCopy, a.moves.MeasureCopy)
 	rpc.Handle(a.node, wire.FindFiles, a.moves.FindFiles)
 	rpc.Handle(a.node, wire.FindDisks, a.moves.FindDisks)

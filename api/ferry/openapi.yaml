@@ -107,6 +107,49 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/RevertPlan"}}}}}}
         default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/snapshots:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "List a server's snapshots, oldest first."
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [snapshots], properties: {snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Take a snapshot of all the server's disks.
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/SnapshotOptions"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [snapshot], properties: {snapshot: {$ref: "#/components/schemas/Snapshot"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/snapshots/{snapshot}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: snapshot, in: path, required: true, schema: {type: string}, description: Its id or its name.}
+    get:
+      summary: Show a snapshot.
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [snapshot], properties: {snapshot: {$ref: "#/components/schemas/Snapshot"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: "Delete a snapshot, and merge its layers in the background."
+      x-role: member
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/snapshots/{snapshot}/rollback:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: snapshot, in: path, required: true, schema: {type: string}, description: Its id or its name.}
+    post:
+      summary: Put the server's disks back as they were in a snapshot.
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RollbackOptions"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
   /moves:
     get:
       summary: "List moves, newest first."

@@ -68,11 +68,14 @@ var bodies = []any{
 	client.Resumption{},
 	client.RevertOptions{},
 	client.RevertPlan{},
+	client.RollbackOptions{},
 	client.Script{},
 	client.ScriptUpload{},
 	client.ServerOptions{},
 	client.ServerPlan{},
 	client.ServerSummary{},
+	client.Snapshot{},
+	client.SnapshotOptions{},
 	client.Zone{},
 }
 

@@ -89,7 +89,7 @@ func (f Files) Link(ctx context.Context, c journal.Copy) error {
 func (f Files) RecordTops(c journal.Copy, next map[string]string) error {
 	dir := f.Dir(c)
 	if f.store.MayBeShared || dir.HasCopy(c.ID) {
-		return dir.RecordTops(c.ID, layers.Tops{Now: c.Tops, Next: next})
+		return dir.RecordTops(c.ID, layers.Tops{Now: c.Tops, Next: next, Snapshots: c.Snapshots})
 	}
 	return nil
 }

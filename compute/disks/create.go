@@ -44,7 +44,7 @@ func (f Files) Create(ctx context.Context, c journal.Copy, given map[string]stri
 			return err
 		}
 	}
-	if err := f.RecordTops(journal.Copy{ID: c.ID, Dir: c.Dir, Tops: tops}, nil); err != nil {
+	if err := f.RecordTops(journal.Copy{ID: c.ID, Dir: c.Dir, Tops: tops, Snapshots: c.Snapshots}, nil); err != nil {
 		return err
 	}
 	if err := errors.Join(durable.Sync(dir.Path), durable.Sync(f.store.Instances)); err != nil {

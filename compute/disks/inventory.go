@@ -45,6 +45,13 @@ func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.Inventory
 	for _, chain := range chains {
 		entry.Layered = entry.Layered || len(chain.Above(needed).Names) > 1
 	}
+	if lower, _, _, _ := f.Unheld(c); lower != "" {
+		entry.Layered = true
+	}
+	entry.Snapshots, err = f.SnapshotUsage(c)
+	if err != nil {
+		entry.SnapshotDamage = err.Error()
+	}
 	entry.Uses = slices.Concat(chains.Names(), needed, auxNames(c))
 	required := []string{f.Dir(c).Base.Path}
 	if c.Rescued {

@@ -39,9 +39,13 @@ func (f Files) Discard(c journal.Copy, shared bool) error {
 		}
 		return f.RecordLayers()
 	}
-	if held := f.journal.HeldByOthers(c); len(held) > 0 {
-		return fault.New(fault.Conflict, "the disk is still needed").
-			WithDetail("the layer %s is held by %s, so its copy cannot be deleted", held[0].Name, held[0].Holders[0])
+	for _, layer := range f.journal.HeldByOthers(c) {
+		for _, holder := range layer.Holders {
+			if holder.Copy != c.ID {
+				return fault.New(fault.Conflict, "the disk is still needed").
+					WithDetail("the layer %s is held by %s, so its copy cannot be deleted", layer.Name, holder)
+			}
+		}
 	}
 	return f.Destroy(c)
 }

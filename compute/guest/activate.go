@@ -45,6 +45,11 @@ func (g *Guest) Activate(ctx context.Context, copyID string, start bool) error {
 
 func (g *Guest) activateStopped(ctx context.Context, c journal.Copy, defined, start bool) error {
 	err := errors.Join(g.Files.Link(ctx, c), g.Files.InheritAuxFiles(ctx, c, true), g.Files.RecordTops(c, nil))
+	if err == nil {
+		if err := g.Files.PrepareCheckpoints(ctx, c); err != nil {
+			g.log.WarnContext(ctx, "the next backup may have to read the whole disk", "server", g.ID, "error", err)
+		}
+	}
 	switch {
 	case err != nil:
 	case !defined || c.Machine.Hardware.Pin() == "":
@@ -134,4 +139,3 @@ func (g *Guest) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, erro
 	}
 	return g.pinOf(c.ID)
 }
-

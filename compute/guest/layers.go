@@ -25,35 +25,57 @@ func (g *Guest) merge(ctx context.Context, ref wire.CopyRef) error {
 	return g.mergeLayers(ctx, ref.Copy)
 }
 
-// mergeLayers merges each disk's layers into one, leaving out those that another holder needs. Until a merge
-// has ended only the whole chain is valid, so the merged layers are deleted last.
+// mergeLayers merges the layers that no holder needs as they are. Until a merge has ended only the whole chain is
+// valid, so the merged layers are deleted last.
 func (g *Guest) mergeLayers(ctx context.Context, copyID string) error {
-	domain, err := g.Inspect(ctx)
-	if err != nil {
-		return err
-	}
-	c, err := g.Journal.RequireCopy(copyID)
+	c, _, err := g.Load(ctx, copyID)
 	if err != nil {
 		return err
 	}
 	if c.Borrowed || len(g.Journal.OthersInDir(c)) > 0 {
 		return errors.New("another copy still needs the overlay as it is")
 	}
+	defer func() { _ = space.Release(g.Files.Dir(c).Path) }()
 	// Files left by another host's copy are deleted first, so that they are gone even if the merge fails.
-	if err := g.sweep(&c); err != nil {
+	if err := g.reopenAndSweep(ctx, copyID, nil); err != nil {
+		return err
+	}
+	if err := g.mergeTops(ctx, copyID); err != nil {
+		return err
+	}
+	return g.mergeUnheld(ctx, copyID)
+}
+
+var errSuspended = fault.New(fault.Conflict, "a suspended guest's saved memory names its disks' layers; resume it first")
+
+// mergeTops merges the layers of each disk that lie above all those which other holders need.
+func (g *Guest) mergeTops(ctx context.Context, copyID string) error {
+	c, domain, err := g.loadDomain(ctx, copyID)
+	if err != nil {
 		return err
 	}
 	chains, err := g.Files.Mergeable(c)
-	defer func() { _ = space.Release(g.Files.Dir(c).Path) }()
 	switch {
 	case err != nil || len(chains) == 0:
 		return err
-	case domain.Copy == copyID && domain.Suspended:
-		return fault.New(fault.Conflict, "a suspended guest's saved memory names its disks' layers; resume it first")
-	case domain.Copy == copyID && domain.Running:
+	case domain.Suspended:
+		return errSuspended
+	case domain.Running:
 		return g.mergeRunning(ctx, c, chains)
 	}
 	return g.mergeStopped(ctx, c, chains)
+}
+
+// loadDomain is Load with the domain, which is the zero Guest unless it is defined on the copy.
+func (g *Guest) loadDomain(ctx context.Context, copyID string) (journal.Copy, virt.Guest, error) {
+	domain, err := g.Inspect(ctx)
+	if err != nil {
+		return journal.Copy{}, domain, err
+	} else if domain.Copy != copyID {
+		domain = virt.Guest{}
+	}
+	c, err := g.Journal.RequireCopy(copyID)
+	return c, domain, err
 }
 
 // sweep deletes the layers in a copy's directory that nothing needs.

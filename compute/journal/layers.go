@@ -19,6 +19,8 @@ type Layer struct {
 type Holder struct {
 	Kind HolderKind `json:"kind"`
 	ID   string     `json:"id"`
+	// Copy names the copy that a snapshot belongs to, and goes with.
+	Copy string `json:"copy,omitempty"`
 }
 
 func (h Holder) String() string { return string(h.Kind) + " " + h.ID }
@@ -26,12 +28,14 @@ func (h Holder) String() string { return string(h.Kind) + " " + h.ID }
 // HolderKind says what a holder is. The values are stored.
 type HolderKind string
 
-// Each copy holds its top layers under its own id, with the kind that follows from its role. A holder of any
-// other kind stays until whoever recorded it removes it, or until the server is deleted.
+// Each copy holds its top layers under its own id, with the kind that follows from its role, and those of its
+// snapshots under their ids. Any other holder stays until whoever recorded it removes it, or until the server is
+// deleted.
 const (
 	GuestHolder      HolderKind = "guest"
 	RevertHolder     HolderKind = "revert"
 	QuarantineHolder HolderKind = "quarantine"
+	SnapshotHolder   HolderKind = "snapshot"
 )
 
 var holderKinds = map[Role]HolderKind{
@@ -47,14 +51,20 @@ func (h Holder) IsCopy() bool {
 // layer that stops being a copy's top stays in the list, with no holder, until it is merged.
 func (r *Record) updateCopyHolders() {
 	for i := range r.Layers {
-		r.Layers[i].Holders = slices.DeleteFunc(r.Layers[i].Holders, Holder.IsCopy)
+		r.Layers[i].Holders = slices.DeleteFunc(r.Layers[i].Holders, func(h Holder) bool { return h.IsCopy() || h.Copy != "" })
 	}
 	dirs := map[string]bool{}
 	for _, c := range r.Copies {
 		dirs[c.Dir] = true
 		for _, top := range slices.Sorted(maps.Values(c.Tops)) {
 			layer := r.layer(c.Dir, top)
-			layer.Holders = append(layer.Holders, Holder{holderKinds[c.Role], c.ID})
+			layer.Holders = append(layer.Holders, Holder{Kind: holderKinds[c.Role], ID: c.ID})
+		}
+		for _, id := range slices.Sorted(maps.Keys(c.Snapshots)) {
+			for _, top := range slices.Sorted(maps.Values(c.Snapshots[id])) {
+				layer := r.layer(c.Dir, top)
+				layer.Holders = append(layer.Holders, Holder{Kind: SnapshotHolder, ID: id, Copy: c.ID})
+			}
 		}
 	}
 	r.Layers = slices.DeleteFunc(r.Layers, func(layer Layer) bool { return !dirs[layer.Dir] })

@@ -61,8 +61,12 @@ func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.Cop
 	if args.Leaving {
 		writeNonce(c, dir, &report)
 	}
-	bytes, err := chains.Allocated()
+	bytes, err := m.files.Allocated(c)
 	report.Bytes += bytes
+	if err == nil && len(c.Snapshots) > 0 {
+		report.Snapshots = c.Snapshots
+		_, report.Over, err = segmentsOf(m.files, c)
+	}
 	return report, err
 }
 

@@ -48,7 +48,7 @@ func (m *move) prepareInPlace(ctx context.Context, c journal.Copy, oldID string)
 	if err != nil {
 		return err
 	}
-	c.Dir, c.Replaces = old.Dir, old.ID
+	c.Dir, c.Replaces, c.Snapshots = old.Dir, old.ID, old.Snapshots
 	c.Adopted = virt.AdoptedFiles{Base: old.Adopted.Base, Disks: old.Adopted.Disks}
 	c, err = m.journal.AddCopy(c)
 	if err != nil || c.Tops != nil {
@@ -74,7 +74,10 @@ func (m *move) prepareToReceive(
 	c.Ticket, c.Borrowed = rand.Text(), m.service.sharesDirectory(args.Source)
 	if c.Borrowed {
 		c.Dir, c.Replaces = args.Source.Dir, args.Replaces
+	} else {
+		c.Over = args.Source.Over
 	}
+	c.Snapshots = args.Source.Snapshots
 	c, err := m.journal.AddCopy(c)
 	if err != nil {
 		return wire.PrepResizeResult{}, err
@@ -112,7 +115,7 @@ func (m *move) createToReceive(ctx context.Context, c journal.Copy, source wire.
 	}
 	arriving := map[string]string{}
 	for disk := range source.Sizes {
-		arriving[disk] = layers.Name(disk, 0)
+		arriving[disk] = topAbove(source.Snapshots, disk)
 	}
 	return m.files.Create(ctx, c, arriving)
 }
@@ -136,5 +139,5 @@ func (m *move) endTransfer(c journal.Copy) error {
 	if err := m.files.ReleaseSpace(c); err != nil {
 		return err
 	}
-	return m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Ticket, c.Merged = "", nil })
+	return m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Ticket, c.Merged, c.Over = "", nil, nil })
 }

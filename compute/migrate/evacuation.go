@@ -77,6 +77,13 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 				return err
 			}
 		}
+		snapshots, err := m.files.Dir(c).SnapshotsOf(args.Replaces, tops)
+		if err == nil && len(snapshots) > 0 {
+			err = m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Snapshots = snapshots })
+		}
+		if err != nil {
+			return err
+		}
 		if err := m.service.Store.FetchBase(ctx, args.NewCopy, m.guest.Progress); err != nil {
 			return err
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/journal"
@@ -16,7 +15,7 @@ import (
 	"github.com/ferry/ferry/virt/space"
 )
 
-// In a transfer, a layer is named by layers.Name, an auxiliary file by its role, and the base image by
+// In a transfer, a layer is named by its segment, an auxiliary file by its role, and the base image by
 // baseName.
 const (
 	baseName = "base"
@@ -25,7 +24,7 @@ const (
 )
 
 // inbox receives the files of an incoming copy. It merges each layer as it arrives, so that the copy is
-// always one overlay on its base.
+// always one overlay on its base or on its snapshots.
 type inbox struct {
 	store   *disks.Store
 	files   disks.Files
@@ -58,8 +57,7 @@ func (in inbox) Expect(ctx context.Context, name string, size, allocated int64) 
 	if path == "" || name == baseName || err != nil {
 		return path, err
 	}
-	_, n, _ := layers.Parse(name)
-	if n > 0 || c.Planned != nil || strings.HasSuffix(name, rawSuffix) {
+	if _, n, raw, _ := parseSegment(name); n > 0 || c.Planned != nil || raw {
 		allocated *= 2 // The file lies beside the overlay while it is merged or converted into it.
 	}
 	return path, in.store.Reserve(ctx, in.files.Dir(c).Path, max(allocated-space.Used(path), 0))
@@ -75,15 +73,29 @@ func (in inbox) pathFor(c journal.Copy, name string, size int64) (string, error)
 		}
 		return in.files.AuxFile(c, name) + ".part", nil
 	}
-	name, raw := strings.CutSuffix(name, rawSuffix)
-	disk, n, isLayer := layers.Parse(name)
+	s, n, _, isLayer := parseSegment(name)
+	place, expected := placeOf(c, s)
 	switch {
-	case !isLayer || raw && n > 0 || c.Borrowed || c.Tops[disk] == "" || size <= 0 || n > c.Merged[disk]:
+	case !isLayer || !expected || c.Borrowed || size <= 0 || n > c.Merged[s.key()]:
 		return "", fmt.Errorf("a file %q of %d bytes was not expected", name, size)
-	case n < c.Merged[disk]: // It has been merged, and merging it again would put old data over new.
+	case n < c.Merged[s.key()]: // It has been merged, and merging it again would put old data over new.
 		return "", nil
+	case s.disk == "":
+		return in.files.Dir(c).Join(place.layer + ".part"), nil
 	}
-	return in.files.Dir(c).Join(name + ".part"), nil
+	return in.files.Dir(c).Join(layers.Name(s.disk, n) + ".part"), nil
+}
+
+// placeOf fills in the names of the layer that a segment becomes, and of the one below it. That one must have arrived.
+func placeOf(c journal.Copy, s segment) (place segment, expected bool) {
+	if s.disk != "" {
+		place = segment{disk: s.disk, layer: c.Tops[s.disk], below: c.Over[s.disk]}
+		return place, place.layer != "" && (place.below == "" || c.Merged[place.below] > 0)
+	}
+	disk, n, _ := layers.Parse(s.layer)
+	_, top, _ := layers.Parse(c.Tops[disk])
+	s.disk = disk
+	return s, c.Planned == nil && n < top && (s.below == "" || c.Merged[s.below] > 0)
 }
 
 func (in inbox) Accept(ctx context.Context, name, path string) error {
@@ -94,10 +106,11 @@ func (in inbox) Accept(ctx context.Context, name, path string) error {
 	if layers.IsTransferred(name) {
 		return durable.Rename(path, in.files.AuxFile(c, name))
 	}
-	name, raw := strings.CutSuffix(name, rawSuffix)
-	disk, n, _ := layers.Parse(name)
+	s, n, raw, _ := parseSegment(name)
+	place, _ := placeOf(c, s)
+	dir := in.files.Dir(c)
 	if raw {
-		converted := in.files.Dir(c).Join(name)
+		converted := dir.Join(place.layer)
 		if err := errors.Join(in.store.Tool.Convert(ctx, path, converted), os.Remove(path)); err != nil {
 			return err
 		}
@@ -108,15 +121,18 @@ func (in inbox) Accept(ctx context.Context, name, path string) error {
 	if err != nil {
 		return err
 	}
-	size := c.Machine.Sizes()[disk]
+	size := c.Machine.Sizes()[place.disk]
 	if header.Size > size {
 		return fmt.Errorf("%s holds %d bytes, more than the flavor's %d", name, header.Size, size)
 	}
+	if s.disk == "" { // A snapshot keeps its size.
+		size = header.Size
+	}
 	// A disk that lies over a kept copy's gets only changes, from its first layer on.
-	if n == 0 && c.Planned[disk] == "" {
-		err = in.acceptOverlay(ctx, in.files.Dir(c), disk, path, size)
+	if n == 0 && c.Planned[place.disk] == "" {
+		err = in.acceptOverlay(ctx, dir, place, path, size)
 	} else {
-		err = in.acceptLayer(ctx, in.files.Dir(c).Layer(c.Tops[disk]), path)
+		err = in.acceptLayer(ctx, dir.Layer(place.layer), path)
 	}
 	if err != nil {
 		return err
@@ -125,12 +141,16 @@ func (in inbox) Accept(ctx context.Context, name, path string) error {
 		if c.Merged == nil {
 			c.Merged = map[string]int{}
 		}
-		c.Merged[disk] = n + 1
+		c.Merged[s.key()] = n + 1
 	})
 }
 
-func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, disk, path string, size int64) error {
-	if err := in.store.Tool.Rebase(ctx, path, dir.Under(disk)); err != nil {
+func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, place segment, path string, size int64) error {
+	backing := dir.Under(place.disk)
+	if place.below != "" {
+		backing = dir.Layer(place.below)
+	}
+	if err := in.store.Tool.Rebase(ctx, path, backing); err != nil {
 		return err
 	}
 	if err := in.store.Tool.Check(ctx, path); err != nil {
@@ -139,7 +159,7 @@ func (in inbox) acceptOverlay(ctx context.Context, dir layers.Dir, disk, path st
 	if err := in.store.Tool.Grow(ctx, path, size); err != nil {
 		return err
 	}
-	return durable.Rename(path, dir.Join(layers.Name(disk, 0)))
+	return durable.Rename(path, dir.Join(place.layer))
 }
 
 // acceptLayer commits a layer into the overlay. It rebases the layer first, because its header still names

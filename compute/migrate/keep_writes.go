@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -48,6 +49,7 @@ func (m *move) prepReturn(ctx context.Context, args wire.PrepReturnArgs) (result
 	}
 	kept, _ := m.journal.FindCopy(args.Kept)
 	c.Dir, c.Adopted = kept.Dir, virt.AdoptedFiles{Base: kept.Adopted.Base, Disks: kept.Adopted.Disks}
+	c.Snapshots = kept.Snapshots
 	guest, inPlace := m.journal.FindCopy(args.Replaces)
 	switch {
 	case !args.Stacked:
@@ -68,6 +70,9 @@ func (m *move) prepReturn(ctx context.Context, args wire.PrepReturnArgs) (result
 		err = m.files.CreateOver(ctx, c, kept.Tops)
 	}
 	if err == nil && !args.Stacked {
+		// The layers must inherit before the changes arrive, so that those are marked.
+		c, _ = m.journal.FindCopy(c.ID)
+		err = m.files.PrepareCheckpoints(ctx, c)
 		m.openTicket(c)
 		result.Peer = m.service.peerFor(c)
 		result.Peer.Compare = c.ID
@@ -93,11 +98,12 @@ func (in returnInbox) Control(ctx context.Context, stream *transfer.Stream) {
 	}()
 	answer := func(request digestRequest) ([]byte, error) {
 		if opened[request.Disk] == nil {
-			chain, err := in.files.Dir(kept).Chain(kept.Tops[request.Disk])
-			if err != nil {
-				return nil, err
+			segments, _, err := segmentsOf(in.files, kept)
+			at := slices.IndexFunc(segments, func(s segment) bool { return s.disk != "" && s.disk == request.Disk })
+			if at < 0 {
+				return nil, cmp.Or(err, fmt.Errorf("there is no disk %q", request.Disk))
 			}
-			disk, err := in.store.Tool.OpenLayers(ctx, chain.Files)
+			disk, err := in.store.Tool.OpenLayers(ctx, segments[at].files)
 			if err != nil {
 				return nil, err
 			}
@@ -120,7 +126,10 @@ func (in returnInbox) Control(ctx context.Context, stream *transfer.Stream) {
 
 // findChanges returns, for each disk of which the old host wants only the changes, a layer that holds them. That
 // layer is sent in place of the disk's overlay, which must have stopped changing.
-func (u *upload) findChanges(ctx context.Context, c journal.Copy, chains disks.Chains) (map[string]string, error) {
+func (u *upload) findChanges(ctx context.Context, c journal.Copy, overlays map[string]virt.File) (map[string]string, error) {
+	if len(overlays) == 0 {
+		return nil, nil
+	}
 	ctx, closeStream := context.WithCancel(ctx)
 	defer closeStream()
 	stream, err := u.sender.OpenControl(ctx, u.peer, compareTimeout)
@@ -134,7 +143,7 @@ func (u *upload) findChanges(ctx context.Context, c journal.Copy, chains disks.C
 		return nil, lostOldHost(err)
 	}
 	paths, dir := map[string]string{}, u.files.Dir(c)
-	for disk, chain := range chains {
+	for disk, overlay := range overlays {
 		if !slices.Contains(wanted, disk) {
 			continue
 		}
@@ -143,7 +152,7 @@ func (u *upload) findChanges(ctx context.Context, c journal.Copy, chains disks.C
 		if disks.Exists(paths[disk]) {
 			continue
 		}
-		if err := u.extractChanges(ctx, stream, dir, disk, chain.Files[0], paths[disk]); err != nil {
+		if err := u.extractChanges(ctx, stream, dir, disk, overlay, paths[disk]); err != nil {
 			return nil, err
 		}
 	}

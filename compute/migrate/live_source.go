@@ -179,7 +179,7 @@ func (d *departure) offer(ctx context.Context) (prepared answer, err error) {
 		return prepared, cmp.Or(err, error(errNotRunning))
 	}
 	// The pre-copy may have taken hours, in which somebody could have edited the domain.
-	chains, err := d.files.Chains(c)
+	segments, _, err := segmentsOf(d.files, c)
 	if err := cmp.Or(err, d.guest.RequireUnchanged(ctx, c)); err != nil {
 		return prepared, err
 	}
@@ -189,10 +189,12 @@ func (d *departure) offer(ctx context.Context) (prepared answer, err error) {
 		Shared:      d.Shared,
 		PauseBudget: d.service.Live.PauseBudget.Duration,
 	}
-	for disk, chain := range chains {
+	for _, s := range segments {
 		if !d.Shared {
-			message.Layers[disk] = len(chain.Files) - 1
-			options.Mirror = append(options.Mirror, d.files.Dir(c).Join(chain.Top()))
+			message.Layers[s.key()] = s.ready(false)
+		}
+		if !d.Shared && s.disk != "" {
+			options.Mirror = append(options.Mirror, d.files.Dir(c).Join(c.Tops[s.disk]))
 		}
 	}
 	message.Console, _ = d.guest.ConsoleOf(c) // A log that cannot be read is no reason to stay.

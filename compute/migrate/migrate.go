@@ -89,11 +89,7 @@ func (s *Service) MeasureCopy(_ context.Context, query wire.CopyQuery) (measure 
 	if !known {
 		return measure, fault.New(fault.Conflict, "the server is not on its host")
 	}
-	chains, err := g.Files.Chains(c)
-	if err != nil {
-		return measure, err
-	}
-	bytes, err := chains.Allocated()
+	bytes, err := g.Files.Allocated(c)
 	measure = wire.MoveEstimate{
 		Dir: c.Dir, Bytes: bytes, BytesOff: bytes, Rate: s.Sender.Rate(), Start: s.Guests.StartTime(),
 	}

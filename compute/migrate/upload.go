@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"os"
+	"slices"
 
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/compute/tasks"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 	"github.com/ferry/ferry/virt/transfer"
 )
@@ -26,7 +26,7 @@ type upload struct {
 	progress *tasks.Progress
 
 	sent wire.SendResult
-	// delivered counts the layers of each disk that the destination is known to have.
+	// delivered counts the files of each segment that the destination is known to have.
 	delivered map[string]int
 }
 
@@ -40,41 +40,36 @@ func (m *move) uploadTo(peer wire.Peer) *upload {
 	}
 }
 
-// sendLayers sends each disk's layers from the overlay up, and the auxiliary files. Until the guest is off it
-// leaves out what the guest still writes to: the top layers, the UEFI variables and the TPM's state. The
-// destination knows a layer by its place in the chain, and skips those that it has.
+// sendLayers sends the layers of each disk and its snapshots from the overlay up, and the auxiliary files. Until the
+// guest is off it leaves out what the guest still writes to: the top layers, the UEFI variables and the TPM's state.
+// The destination knows a layer by its place in its segment, and skips those that it has.
 func (u *upload) sendLayers(ctx context.Context, c journal.Copy, guestIsOff bool) error {
-	chains, err := u.files.Chains(c)
+	segments, _, err := segmentsOf(u.files, c)
 	if err != nil {
 		return err
 	}
 	var changes map[string]string
-	// These are the disks whose overlays have stopped changing, and have yet to be sent.
-	due := maps.Clone(chains)
-	maps.DeleteFunc(due, func(disk string, chain layers.Chain) bool {
-		return u.delivered[disk] > 0 || len(chain.Files) == 1 && !guestIsOff
-	})
-	if u.peer.Compare != "" && len(due) > 0 {
-		changes, err = u.findChanges(ctx, c, due)
-		if err != nil {
+	if u.peer.Compare != "" {
+		// The old host has the snapshots, which cannot have changed since the guest left it.
+		segments = slices.DeleteFunc(segments, func(s segment) bool { return s.disk == "" })
+		// These are the overlays that have stopped changing, and have yet to be sent.
+		due := map[string]virt.File{}
+		for _, s := range segments {
+			if u.delivered[s.disk] == 0 && s.ready(guestIsOff) > 0 {
+				due[s.disk] = s.files[0]
+			}
+		}
+		if changes, err = u.findChanges(ctx, c, due); err != nil {
 			return err
 		}
 	}
 	var files []namedFile
-	for disk, chain := range chains {
-		ready := len(chain.Files)
-		if !guestIsOff {
-			ready--
+	for _, s := range segments {
+		s.files[0].Path = cmp.Or(changes[s.disk], s.files[0].Path)
+		for n := u.delivered[s.key()]; n < s.ready(guestIsOff); n++ {
+			files = append(files, namedFile{s.nameOf(n), s.files[n].Path})
 		}
-		chain.Files[0].Path = cmp.Or(changes[disk], chain.Files[0].Path)
-		for n := u.delivered[disk]; n < ready; n++ {
-			name := layers.Name(disk, n)
-			if chain.Files[n].Format == cloud.Raw {
-				name += rawSuffix
-			}
-			files = append(files, namedFile{name, chain.Files[n].Path})
-		}
-		u.delivered[disk] = ready
+		u.delivered[s.key()] = s.ready(guestIsOff)
 	}
 	return u.send(ctx, append(files, u.auxFiles(c, guestIsOff)...))
 }

@@ -98,6 +98,9 @@ func (chk *checker) expected(host *hostView, server serverdb.Server, at expected
 		remedy = "the move can be confirmed, but not reverted"
 	}
 	_, undecided := chk.undecided[server.ID]
+	if has && at.guest && c.Damage == "" {
+		chk.checkSnapshots(host, server, c)
+	}
 	switch {
 	case !has:
 		f := problem("copy", "should have copy %s here, but the journal has none", at.copy)

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/snapshotdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -35,6 +36,8 @@ type view struct {
 	servers map[string]serverdb.Server
 	live    int
 	claims  []ledger.Claim
+	// snapshots lists them by server.
+	snapshots map[string][]snapshotdb.Snapshot
 	// undecided holds the moves that await a confirm or a revert, by server.
 	undecided map[string]serverdb.Move
 	shelfOf   map[string]shelfView
@@ -70,11 +73,12 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	claims, claimsErr := db.All[ledger.Claim](ledger.Guests(read).Order("host, server_id"))
 	moves, movesErr := db.All[serverdb.Move](read.Where("status = ?", cloud.MoveFinished))
 	hosts, hostsErr := db.All[hostdb.Host](hostdb.Query(read).Order("name"))
-	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr); err != nil {
+	snapshots, snapshotsErr := readSnapshots(read)
+	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr, snapshotsErr); err != nil {
 		return nil, err
 	}
 	v := &view{
-		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before),
+		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before), snapshots: snapshots,
 		servers: map[string]serverdb.Server{}, undecided: map[string]serverdb.Move{}, busy: map[string]bool{},
 	}
 	shelves, err := readShelves(read)

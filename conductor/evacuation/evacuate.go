@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/snapshot"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
@@ -342,9 +343,13 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 			return err
 		}
 	}
-	return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), state.New, state.Running),
+	err := errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), state.New, state.Running),
 		endpoint.KeepClaim(tx, run.Subject(), state.New, state.Old), state.Repin.Store(tx, run.Subject()),
 		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: state.Old.Host, RetireArgs: retire}))
+	if err != nil || state.Shared {
+		return err
+	}
+	return snapshot.ForgetAll(tx, run.Subject())
 }
 
 // closeOpenWork ends the server's operations and its open move, and leaves it with only the guest's copy.

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/snapshotdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
@@ -157,5 +158,5 @@ func markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but the owner's metadata and user data are cleared.
 	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"),
-		serverdb.DeleteDevices(tx, server.ID), images.DropShelf(tx, server.ID))
+		serverdb.DeleteDevices(tx, server.ID), images.DropShelf(tx, server.ID), snapshotdb.DeleteAll(tx, server.ID))
 }

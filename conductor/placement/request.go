@@ -106,5 +106,9 @@ func StoreHints(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error 
 // the server was created with.
 func ForMove(read *gorm.DB, server *serverdb.Server, flavor cloud.Flavor) (wire.Placement, error) {
 	stored, err := db.One[serverdb.ServerHint](read.Where("server_id = ?", server.ID), nil)
-	return describe(server, flavor, stored.Hints), err
+	request := describe(server, flavor, stored.Hints)
+	if flavor.SnapshotGiB > 0 { // An older agent would merge the snapshots away.
+		request.Traits = wire.TaskCapabilities(string(wire.TakeSnapshot))
+	}
+	return request, err
 }

@@ -21,7 +21,6 @@ const (
 
 // The task states of those actions.
 const (
-	Snapshotting     TaskState = "snapshotting"
-	RollingBack      TaskState = "rolling_back"
-	DeletingSnapshot TaskState = "deleting_snapshot"
+	Snapshotting TaskState = "snapshotting"
+	RollingBack  TaskState = "rolling_back"
 )

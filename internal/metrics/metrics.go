@@ -79,6 +79,7 @@ var (
 	Hosts           = gauge("hosts", "Hosts that are up, disabled, forced_down or down.", "state")
 	BackupRecords   = gauge("backups", "Backups, by status.", "status")
 	BackupSchedules = gauge("backup_schedules", "Backup schedules that are ok, late or failing.", "state")
+	Snapshots       = gauge("snapshots", "Snapshots that lie on the hosts.")
 )
 
 func init() {

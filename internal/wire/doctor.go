@@ -74,6 +74,9 @@ type InventoryCopy struct {
 	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.
 	Uses    []string `json:"uses"`
 	Layered bool     `json:"layered,omitempty"`
+	// Snapshots is what the copy's snapshots take. SnapshotDamage says why one of them cannot be read.
+	Snapshots      SnapshotUsage `json:"snapshots,omitzero"`
+	SnapshotDamage string        `json:"snapshot_damage,omitempty"`
 	// Damage says why it could not boot.
 	Damage string `json:"damage,omitempty"`
 }

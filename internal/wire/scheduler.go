@@ -73,7 +73,7 @@ type Placement struct {
 
 // Require sets the traits that a host must have, and must not have, to run the machine.
 func (p *Placement) Require(machine vm.Machine) {
-	p.Traits = hosttrait.Set(append(machine.Needs(), hosttrait.Placement.All(machine.Extras.Required)...))
+	p.Traits = hosttrait.Set(slices.Concat(p.Traits, machine.Needs(), hosttrait.Placement.All(machine.Extras.Required)))
 	p.Forbidden = hosttrait.Placement.All(machine.Extras.Forbidden)
 }
 

@@ -113,6 +113,10 @@ type CopyReport struct {
 	Dir   string            `json:"dir,omitempty"`
 	Tops  map[string]string `json:"tops,omitempty"`
 	Nonce string            `json:"nonce,omitempty"`
+	// Snapshots gives the top layers of each snapshot, which keep their names on every host. Over names the one of
+	// their layers on which each disk's own lie.
+	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
+	Over      map[string]string            `json:"over,omitempty"`
 }
 
 // PrepResizeArgs asks a destination to get ready.

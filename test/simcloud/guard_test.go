@@ -51,7 +51,7 @@ var guards = []struct {
 	{`^P.*/servers/{id}/metadata$`, ownedWrite, `{"metadata": {"k": "taken"}}`},
 	{`^PUT .*/servers/{id}/metadata/`, ownedWrite, `{"meta": {"k": "taken"}}`},
 	{`^PUT .*/servers/{id}/tags$`, ownedWrite, `{"tags": ["k", "taken"]}`},
-	{`^POST /ferry/v1/servers/{id}/(confirm|revert)`, ownedWrite, `{}`},
+	{`^POST /ferry/v1/servers/{id}/(confirm|revert|snapshots)`, ownedWrite, `{}`},
 	{`^POST /ferry/v1/servers/{id}/moves`, ownedWrite, `{"flavor_id": "huge"}`},
 	{`^PUT .*/backup-schedules/{id}$`, ownedWrite, `{"name": "taken", "cron": "@daily"}`},
 	{`^GET .*/(backups|backup-schedules)/{id}$`, ownedRead, ""},
@@ -146,6 +146,7 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 	s.Settles("ACTIVE")
 	request := s.Does(ResizeTo("large"), "VERIFY_RESIZE").Text("request_id")
 	s.Does(Confirm, "ACTIVE")
+	s.Succeeds(s.Snapshot("k"), "ACTIVE")
 	return owner, reader, s, map[string]string{
 		"servers":             s.ID,
 		"images":              image,

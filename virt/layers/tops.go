@@ -28,18 +28,21 @@ type Tops struct {
 	// Next names the layers that a snapshot is about to put over those. If such a file exists, it is either
 	// empty or the new top.
 	Next map[string]string `json:"next,omitempty"`
+	// Snapshots gives the top layers of each of the copy's snapshots.
+	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
 }
 
 // RecordTops saves a copy's Tops, unless they are unchanged. On a full disk it leaves no record rather than a
-// wrong one.
+// wrong one, unless the copy has snapshots, which no host could find without it.
 func (d Dir) RecordTops(copyID string, tops Tops) error {
 	path := d.Join(TopsName(copyID))
 	recorded, err := durable.ReadJSON[Tops](path)
-	if err == nil && maps.Equal(recorded.Now, tops.Now) && maps.Equal(recorded.Next, tops.Next) {
+	if err == nil && maps.Equal(recorded.Now, tops.Now) && maps.Equal(recorded.Next, tops.Next) &&
+		maps.EqualFunc(recorded.Snapshots, tops.Snapshots, maps.Equal) {
 		return nil
 	}
 	err = durable.WriteJSON(path, tops)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if len(tops.Snapshots) == 0 && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
 		return durable.Remove(path)
 	}
 	return err
@@ -96,4 +99,17 @@ func (d Dir) inferTop(disk string) (string, error) {
 		}
 	}
 	return Name(disk, highest), nil
+}
+
+// SnapshotsOf returns the recorded snapshots of a copy whose top layers are tops. It leaves out one that was still
+// being taken, and so has a layer to which the guest writes.
+func (d Dir) SnapshotsOf(copyID string, tops map[string]string) (map[string]map[string]string, error) {
+	recorded, err := durable.ReadJSON[Tops](d.Join(TopsName(copyID)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	maps.DeleteFunc(recorded.Snapshots, func(_ string, held map[string]string) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Keys(held)), func(disk string) bool { return held[disk] == tops[disk] })
+	})
+	return recorded.Snapshots, err
 }

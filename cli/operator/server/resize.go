@@ -17,7 +17,16 @@ import (
 // moveFlags are what resize and migrate share.
 type moveFlags struct {
 	client.MoveOptions
-	dryRun bool
+	dryRun, snapshot bool
+}
+
+func (f *moveFlags) start(s *session.Session, serverID string) (client.Request, error) {
+	if f.snapshot {
+		if err := snapshotBeforeMove(s, serverID, f.MoveOptions); err != nil {
+			return client.Request{}, err
+		}
+	}
+	return s.API.StartMove(s.Ctx, serverID, f.MoveOptions)
 }
 
 func (f *moveFlags) bind(cmd *cobra.Command) {
@@ -45,6 +54,7 @@ func resizeCommand() *cobra.Command {
 	flags.bind(cmd)
 	cmd.Flags().
 		BoolVar(&flags.Live, "live", false, "resize the guest while it runs, or refuse; its disk grows at the confirm")
+	cmd.Flags().BoolVar(&flags.snapshot, "snapshot", false, "take a snapshot first, which stays until it is deleted")
 	cmd.Flags().BoolVar(&flags.GrowFilesystem, "grow-filesystem", false,
 		"with --live, have the guest agent grow the last partition and its filesystem at the confirm")
 	return cmd
@@ -108,7 +118,7 @@ func moveEach(s *session.Session, flags moveFlags) error {
 		}})
 	}
 	return actOnEach(s, serverAction{
-		send: func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) },
+		send: func(id string) (client.Request, error) { return flags.start(s, id) },
 		result: func(id string) (string, error) {
 			move, err := s.API.Move(s.Ctx, id)
 			err = cmp.Or(err, harmOf(move))
@@ -148,7 +158,7 @@ func move(s *session.Session, flags moveFlags) error {
 	} else if flags.dryRun {
 		return planMove(s, flags.MoveOptions)
 	}
-	id, err := act(s, func(id string) (client.Request, error) { return s.API.StartMove(s.Ctx, id, flags.MoveOptions) })
+	id, err := act(s, func(id string) (client.Request, error) { return flags.start(s, id) })
 	if err != nil {
 		return err
 	}

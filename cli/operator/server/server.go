@@ -111,4 +111,6 @@ func printLog(s *session.Session) error {
 }
 
 // Commands returns `ferry server` and `ferry move`.
-func Commands() []*cobra.Command { return []*cobra.Command{serverCommand(), moveCommand()} }
+func Commands() []*cobra.Command {
+	return []*cobra.Command{serverCommand(), moveCommand(), snapshotCommand()}
+}

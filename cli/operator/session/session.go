@@ -123,7 +123,7 @@ func (s *Session) Open(path string) (io.ReadCloser, error) {
 
 // Confirm asks the user a question, and fails unless the answer is yes. Without a terminal it fails at once.
 func (s *Session) Confirm(question string) error {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	if !s.CanAsk() {
 		return errors.New("nothing was changed: give --yes to go ahead")
 	}
 	_, _ = fmt.Fprint(s.Notes, question, " [y/N] ")
@@ -151,3 +151,6 @@ func (s *Session) PrintLine(item any, cells ...string) error {
 		output.Table{slices.DeleteFunc(cells, func(cell string) bool { return cell == "" })}.String())
 	return err
 }
+
+// CanAsk reports whether a person is there to answer.
+func (*Session) CanAsk() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
