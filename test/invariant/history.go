@@ -88,6 +88,9 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 	case e.On && elsewhere && !r.choseToRevert(e):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 	}
+	if e.On && r.rolledBack(before.At, e.At) {
+		expected = 0
+	}
 	if e.Writes != Unknown && e.Writes < expected {
 		c.fail("lost data: copy %s of %s on %s has %d writes of %d", e.Copy, r.ID, e.Host, e.Writes, expected)
 	}

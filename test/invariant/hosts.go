@@ -74,9 +74,11 @@ func (c *check) domainIsExpected(host Host, guest virt.Guest) bool {
 func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]bool) {
 	r := c.records[guest.ID]
 	needed[filepath.Join(host.instances(), guest.ID+"."+guest.Copy)] = true // an adopted guest's disks lie elsewhere
+	held := c.snapshotsAreWhole(host, guest)
+	maps.Copy(needed, held)
 	for _, path := range guest.Files {
 		needed[filepath.Dir(path)], needed[path] = true, true
-		for depth := 0; strings.HasSuffix(path, ".qcow2"); depth++ {
+		for depth := 0; strings.HasSuffix(path, ".qcow2") && !held[path]; depth++ {
 			header, err := host.Disks.Header(path)
 			if err != nil {
 				c.fail("lost data: %s on %s: %v", r.ID, host.Host, err)
@@ -93,8 +95,8 @@ func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]boo
 // keeps several layers.
 func (c *check) aMergeFailed(r *record) bool {
 	failed, _ := db.Exists[operationdb.Step](c.DB.Read(c.ctx).
-		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)",
-			r.ID),
+		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name IN ? OR undoing)",
+			r.ID, []string{operation.StepMerge, operation.StepDeleteSnapshot}),
 	)
 	return failed
 }

@@ -189,6 +189,8 @@ func (c *check) powerIsAsAsked(r *record) {
 			mayRun, mayBeOff = mayRun || done, !done || strings.Contains(op.Data, `"running":false`)
 		case cloud.ActionShelve:
 			mayRun, mayBeOff = mayRun && !done, mayBeOff || done
+		case cloud.ActionRollback: // It leaves a guest off that does not start again.
+			mayBeOff = true
 		case cloud.ActionReboot:
 			mayRun, mayBeOff = true, !done
 		default:
