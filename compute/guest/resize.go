@@ -48,9 +48,7 @@ func (g *Guest) hotPlug(ctx context.Context, args wire.HotPlugArgs) (result wire
 		}
 		result = wire.HotPlugResult{}
 	}
-	if err := g.redefineAs(ctx, c.ID, func(m *vm.Machine) {
-		m.VCPUs, m.RAMMiB = args.Size.VCPUs, args.Size.RAMMiB
-	}); err != nil {
+	if err := g.redefineAs(ctx, c.ID, args.Size); err != nil {
 		return result, err
 	}
 	if !result.Running {
@@ -64,21 +62,20 @@ func (g *Guest) hotPlug(ctx context.Context, args wire.HotPlugArgs) (result wire
 	return result, err
 }
 
-// redefineAs changes the machine that a copy next starts as. The journal follows the hypervisor, so it never has
+// redefineAs changes the size at which a copy next starts. The journal follows the hypervisor, so it never has
 // a size that the hypervisor has refused.
-func (g *Guest) redefineAs(ctx context.Context, copyID string, change func(*vm.Machine)) error {
+func (g *Guest) redefineAs(ctx context.Context, copyID string, size vm.Compute) error {
 	c, _, err := g.Load(ctx, copyID)
 	if err != nil {
 		return err
 	}
-	change(&c.Machine)
+	c.Machine.VCPUs, c.Machine.RAMMiB = size.VCPUs, size.RAMMiB
 	pinned, err := g.hypervisor.Define(ctx, g.definitionOf(c))
 	if err != nil {
 		return err
 	}
 	return g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
-		change(&c.Machine)
-		c.Machine.Hardware = pinned
+		c.Machine.VCPUs, c.Machine.RAMMiB, c.Machine.Hardware = size.VCPUs, size.RAMMiB, pinned
 	})
 }
 
@@ -121,14 +118,19 @@ func (g *Guest) plug(ctx context.Context, c journal.Copy, wanted vm.Compute, res
 	if fault.Is(refused, fault.Unavailable) {
 		return refused
 	}
-	result.Problem = fmt.Sprintf("the guest has %s in place of %s, and has not changed that for %s (live_resize.timeout)",
-		size.Has, wanted, timeout)
-	if refused != nil {
-		result.Problem = fmt.Sprintf("the guest has %s, and the hypervisor refused it %s: %v", size.Has, wanted, refused)
-	} else if size.Has == wanted {
-		result.Problem = fmt.Sprintf("the guest has %s, but its agent brings only %d of the vCPUs online", wanted, inUse)
-	}
+	result.Problem = describeShortfall(size.Has, wanted, inUse, timeout, refused)
 	return nil
+}
+
+func describeShortfall(has, wanted vm.Compute, inUse int64, timeout time.Duration, refused error) string {
+	switch {
+	case refused != nil:
+		return fmt.Sprintf("the guest has %s, and the hypervisor refused it %s: %v", has, wanted, refused)
+	case has == wanted:
+		return fmt.Sprintf("the guest has %s, but its agent brings only %d of the vCPUs online", wanted, inUse)
+	}
+	return fmt.Sprintf("the guest has %s in place of %s, and has not changed that for %s (live_resize.timeout)",
+		has, wanted, timeout)
 }
 
 // readSizeInUse has the guest agent bring online what is plugged in. It returns 0 vCPUs in use if the guest has
@@ -171,7 +173,9 @@ func (g *Guest) GrowToMachine(ctx context.Context, c journal.Copy, running bool)
 		case running:
 			err = g.hypervisor.GrowDisk(ctx, g.ID, path, wanted)
 		default:
-			err = cmp.Or(g.Files.Link(ctx, c), dir.Tool.Grow(ctx, path, wanted))
+			if err = g.Files.Link(ctx, c); err == nil {
+				err = dir.Tool.Grow(ctx, path, wanted)
+			}
 		}
 		if err != nil {
 			return err

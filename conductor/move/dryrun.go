@@ -21,7 +21,7 @@ func (s *Service) Plan(ctx context.Context, request wire.MoveRequest) (plan wire
 	err = s.preferLive(ctx, d, func(d *draft) (err error) {
 		plan, err = s.dryRun(ctx, d)
 		if refusal := plan.Explanation.Refusal; err == nil && refusal != nil && d.Live != request.Live {
-			return d.explain(refusal)
+			return refusal
 		}
 		return err
 	})

@@ -26,15 +26,13 @@ var resizeStatuses = map[cloud.MoveStatus]cloud.MoveStatus{
 }
 
 func wantsLiveResize(server *serverdb.Server) (bool, error) {
-	switch value := server.Metadata[cloud.LiveResizeKey]; strings.ToLower(strings.TrimSpace(value)) {
-	case "true", "yes", "on", "1":
-		return true, nil
-	case "", "false", "no", "off", "0":
-		return false, nil
-	default:
+	value := server.Metadata[cloud.LiveResizeKey]
+	wanted, known := demand.Truth(cmp.Or(strings.TrimSpace(value), "false"))
+	if !known {
 		return false, fault.New(fault.Invalid, "The server's metadata has %s=%.40q, which is neither true nor false.",
 			cloud.LiveResizeKey, value)
 	}
+	return wanted, nil
 }
 
 // preferLive calls fn with a live resize if the server's metadata asks for one. If that is refused, or was not
@@ -91,9 +89,7 @@ func (s *Service) planLiveResize(req *admission.Request, d *draft) error {
 	if d.Placement.Source.Stay != wire.StayNever {
 		d.Placement.Source.Stay = wire.StayPrefer
 	}
-	if slices.Contains(server.Tags, cloud.NoLiveMigration) {
-		d.whyStay = "it has the tag " + cloud.NoLiveMigration
-	}
+	d.whyStay = WhyNotLive(server, source)
 	return nil
 }
 

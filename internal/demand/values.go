@@ -42,6 +42,9 @@ var (
 	isFalse = oneOf("false", "f", "no", "n", "off", "0").contains
 )
 
+// Truth reads a word for true or false.
+func Truth(text string) (truth, known bool) { return isTrue(text), isTrue(text) || isFalse(text) }
+
 var (
 	anything    = valueSet{"any", func(string) bool { return true }}
 	boolean     = valueSet{"true or false", func(text string) bool { return isTrue(text) || isFalse(text) }}

@@ -1,0 +1,312 @@
+package e2e_test
+
+import (
+	"pgregory.net/rapid"
+
+	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/compute/journal"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+const (
+	modelBytes = 8 << 20
+	cluster    = 64 << 10
+)
+
+// modelled is a server whose guest boots nothing. The test writes to its disks through QEMU, as a guest would, and
+// keeps a model of what they and each snapshot and backup must hold.
+type modelled struct {
+	*cloud
+	s      Server
+	random *rand.Rand
+	disks  diskModel
+	// snapshots and backups map their ids to their models.
+	snapshots, backups map[string]diskModel
+	// tracked is true while nothing has happened that allows the next backup to read everything.
+	tracked bool
+	rootGiB int
+}
+
+// diskModel has the start of the root disk and of the ephemeral one. The rest of them is zeros.
+type diskModel [2][]byte
+
+func (m diskModel) clone() diskModel { return diskModel{slices.Clone(m[0]), slices.Clone(m[1])} }
+
+func startModelled(t *testing.T, seed uint64, shared bool) *modelled {
+	flags := []string{"--hosts", "2", "--set", "conductor.shutdown_timeout=1ms", "--set", "resize.same_host=prefer"}
+	if shared {
+		flags = append(flags, "--set", "compute.instances_path="+t.TempDir())
+	}
+	m := &modelled{
+		cloud: startCloud(t, flags...), random: rand.New(rand.NewPCG(seed, 0)), rootGiB: 1,
+		disks:     diskModel{make([]byte, modelBytes), make([]byte, modelBytes)},
+		snapshots: map[string]diskModel{}, backups: map[string]diskModel{},
+	}
+	base := bytes.Repeat([]byte("the base"), modelBytes/16)
+	copy(m.disks[0], base)
+	m.s = m.admin.Boot(m.newFlavor(), m.admin.NewImage("raw", base))
+	m.qemuIO(1, "write -z -u 0 1G") // This clears the ephemeral disk's filesystem.
+	return m
+}
+
+func (m *modelled) newFlavor() string {
+	name := uuid.NewString()
+	m.admin.NewFlavor(name, fmt.Sprintf(`"vcpus": 1, "ram": 32, "disk": %d, "OS-FLV-EXT-DATA:ephemeral": 1`, m.rootGiB))
+	return name
+}
+
+func (m *modelled) qemuIO(disk int, commands ...string) {
+	var script []string
+	for _, command := range append(commands, "flush") {
+		script = append(script, fmt.Sprintf(
+			`qemu-monitor-command %s --hmp 'qemu-io -d /machine/peripheral/virtio-disk%d/virtio-backend "%s"'`,
+			m.s.ID, disk, command))
+	}
+	assert.NotContains(m.t, m.virsh(m.s.Host(), strings.Join(script, "; ")), "rror")
+}
+
+// write writes, zeroes and discards a few parts of each disk.
+func (m *modelled) write() {
+	for disk, model := range m.disks {
+		var commands []string
+		for range 1 + m.random.IntN(3) {
+			verb, unit, pattern := "write -z", 512<<m.random.IntN(8), 0
+			switch m.random.IntN(4) {
+			case 0:
+			case 1: // A part of a cluster need not be discarded.
+				verb, unit = "discard", cluster
+			default:
+				pattern = 1 + m.random.IntN(255)
+				verb = fmt.Sprint("write -P ", pattern)
+			}
+			length := unit * (1 + m.random.IntN(8))
+			offset := unit * m.random.IntN((modelBytes-length)/unit)
+			copy(model[offset:], bytes.Repeat([]byte{byte(pattern)}, length))
+			commands = append(commands, fmt.Sprintf("%s -q %d %d", verb, offset, length))
+		}
+		m.qemuIO(disk, commands...)
+	}
+}
+
+// copyOf returns the copy that a server runs on, and its directory.
+func (m *modelled) copyOf(s Server) (own journal.Copy, dir string) {
+	host := s.Host()
+	file := durable.DoubleBufferedFile{Path: filepath.Join(m.dir, "hosts", host, "state", "journal", s.ID+".json")}
+	encoded, err := file.Read()
+	var record journal.Record
+	require.NoError(m.t, cmp.Or(err, json.Unmarshal(encoded, &record)))
+	require.Len(m.t, record.Copies, 1)
+	top := regexp.MustCompile(`vda\s+(.+)`).FindStringSubmatch(m.virsh(host, "domblklist", s.ID))
+	return record.Copies[0], filepath.Dir(top[1])
+}
+
+func (m *modelled) holds(what, dir string, tops map[string]string, model diskModel) {
+	for disk, name := range []string{"root", "ephemeral"} {
+		path := filepath.Join(m.t.TempDir(), "model")
+		require.NoError(m.t, os.WriteFile(path, model[disk], 0o600))
+		output, err := process.Run(m.t.Context(), "qemu-img", "compare", "-U", "-f", "raw", "-F", "qcow2",
+			path, filepath.Join(dir, tops[name]))
+		require.NoError(m.t, err, "the %s disk of %s: %s", name, what, output)
+	}
+}
+
+// check compares the disks and all snapshots with their models, and finds no layer that nothing needs.
+func (m *modelled) check() {
+	own, dir := m.copyOf(m.s)
+	m.holds("the guest", dir, own.Tops, m.disks)
+	require.Len(m.t, own.Snapshots, len(m.snapshots))
+	for id, model := range m.snapshots {
+		m.holds("a snapshot", dir, own.Snapshots[id], model)
+	}
+	require.Equal(m.t, "[]", m.admin.Post("/ferry/v1/doctor", `{}`).Text("problems"))
+}
+
+// checkBackups restores each backup to a new server.
+func (m *modelled) checkBackups() {
+	for id, model := range m.backups {
+		var restored client.Server
+		require.NoError(m.t, json.Unmarshal([]byte(m.run("ferry", "backup", "restore", id, "--name", id, "-f", "json")), &restored))
+		s := Server{User: m.admin, ID: restored.ID}
+		own, dir := m.copyOf(s)
+		m.holds("a backup", dir, own.Tops, model)
+		s.Delete()
+	}
+}
+
+func (m *modelled) anySnapshot() string {
+	ids := m.s.Snapshots().Each("snapshots", "id")
+	if len(ids) == 0 {
+		m.snapshot()
+		m.write()
+		return m.anySnapshot()
+	}
+	return ids[m.random.IntN(len(ids))]
+}
+
+func (m *modelled) noteNewestSnapshot() {
+	ids := m.s.Snapshots().Each("snapshots", "id")
+	m.snapshots[ids[len(ids)-1]] = m.disks.clone()
+}
+
+func (m *modelled) snapshot() {
+	m.s.Succeeds(m.s.Snapshot(""), m.s.Show().Text("status"))
+	m.noteNewestSnapshot()
+}
+
+func (m *modelled) deleteSnapshot(id string) {
+	m.s.Succeeds(m.s.DeleteSnapshot(id), m.s.Show().Text("status"))
+	delete(m.snapshots, id)
+}
+
+func (m *modelled) rollBack(discard bool) {
+	id := m.anySnapshot()
+	m.s.Succeeds(m.s.RollBack(id, fmt.Sprintf(`{"discard": %t}`, discard)), "ACTIVE")
+	if !discard {
+		m.noteNewestSnapshot()
+	}
+	m.disks, m.tracked = m.snapshots[id].clone(), false
+}
+
+func (m *modelled) backUp() {
+	backup := m.admin.Post("/ferry/v1/servers/"+m.s.ID+"/backups", `{}`).Want(http.StatusAccepted).Part("backup")
+	require.Equal(m.t, "done", m.s.Ends().Text("state"))
+	backup = m.admin.Get("/ferry/v1/backups/" + backup.Text("id")).Part("backup")
+	if m.tracked {
+		require.Equal(m.t, "true", backup.Text("incremental"), "%s", backup.Body)
+	}
+	m.backups[backup.Text("id")], m.tracked = m.disks.clone(), true
+}
+
+func (m *modelled) whileStopped(do func()) {
+	m.s.Does(Stop, "SHUTOFF")
+	do()
+	m.s.Does(Start, "ACTIVE")
+}
+
+// moveCold lets the guest write before the move is decided.
+func (m *modelled) moveCold(action, decision, options string) {
+	before := m.disks.clone()
+	m.s.Does(action, "VERIFY_RESIZE")
+	m.write()
+	m.s.Succeeds(m.s.Decide(decision, options), "ACTIVE")
+	if decision == "revert" && options == `{}` {
+		m.disks = before
+	}
+}
+
+func (m *modelled) crashGuest() {
+	pidFiles, _ := filepath.Glob(filepath.Join(m.libvirtDir(m.s.Host()), "*", "libvirt", "qemu", "run", "*.pid"))
+	pidFiles = slices.DeleteFunc(pidFiles, func(path string) bool { return filepath.Base(path) == "driver.pid" })
+	require.Len(m.t, pidFiles, 1)
+	text, err := os.ReadFile(pidFiles[0])
+	pid, parseErr := strconv.Atoi(strings.TrimSpace(string(text)))
+	require.NoError(m.t, cmp.Or(err, parseErr))
+	require.NoError(m.t, syscall.Kill(pid, syscall.SIGKILL))
+	Until(m.t, "libvirt has noticed", func() bool { return m.virsh(m.s.Host(), "domstate", m.s.ID) == "shut off" })
+	Until(m.t, "it reboots", func() bool { return m.s.Act(HardReboot).Status == http.StatusAccepted })
+	m.s.Settles("ACTIVE")
+	m.tracked = false
+}
+
+// killCloud kills the conductor, the agents and their libvirtds at some moment of an operation that has begun.
+func (m *modelled) killCloud(begun Reply) {
+	begun.Want(http.StatusAccepted)
+	time.Sleep(time.Duration(m.random.IntN(250)) * time.Millisecond)
+	require.NoError(m.t, syscall.Kill(m.child.PID(), syscall.SIGKILL))
+	<-m.child.Done()
+	m.start()
+	m.s.User = m.admin
+	require.Equal(m.t, "done", m.s.Ends().Text("state"))
+}
+
+var modelActions = map[string]func(*modelled){
+	"snapshot":         (*modelled).snapshot,
+	"snapshot stopped": func(m *modelled) { m.whileStopped(m.snapshot) },
+	"delete":           func(m *modelled) { m.deleteSnapshot(m.anySnapshot()) },
+	"delete the oldest": func(m *modelled) {
+		m.anySnapshot()
+		m.deleteSnapshot(m.s.Snapshots().Text("snapshots/0/id"))
+	},
+	"delete stopped": func(m *modelled) {
+		id := m.anySnapshot()
+		m.whileStopped(func() { m.deleteSnapshot(id) })
+	},
+	"roll back":         func(m *modelled) { m.rollBack(false) },
+	"roll back to drop": func(m *modelled) { m.rollBack(true) },
+	"back up":           (*modelled).backUp,
+	"back up stopped":   func(m *modelled) { m.whileStopped(m.backUp) },
+	"delete a backup": func(m *modelled) {
+		if ids := slices.Sorted(maps.Keys(m.backups)); len(ids) > 1 {
+			id := ids[m.random.IntN(len(ids))]
+			m.run("ferry", "backup", "delete", "--yes", id)
+			delete(m.backups, id)
+			m.tracked = false
+		}
+	},
+	"migrate":         func(m *modelled) { m.moveCold(Migrate, "confirm", `{}`) },
+	"revert":          func(m *modelled) { m.moveCold(Migrate, "revert", `{}`) },
+	"keep the writes": func(m *modelled) { m.moveCold(Migrate, "revert", `{"keep_writes": true}`) },
+	"migrate live":    func(m *modelled) { m.s.Does(MigrateLive, "ACTIVE") },
+	"grow": func(m *modelled) {
+		m.rootGiB++
+		m.moveCold(ResizeTo(m.newFlavor()), "confirm", `{}`)
+	},
+	"grow live": func(m *modelled) {
+		m.rootGiB++
+		m.s.Succeeds(m.s.ResizeLive(m.newFlavor(), ""), "VERIFY_RESIZE")
+		m.s.Does(Confirm, "ACTIVE")
+	},
+	"crash the guest": (*modelled).crashGuest,
+	"kill a snapshot": func(m *modelled) {
+		m.killCloud(m.s.Snapshot(""))
+		m.noteNewestSnapshot()
+	},
+	"kill a delete": func(m *modelled) {
+		id := m.anySnapshot()
+		m.killCloud(m.s.DeleteSnapshot(id))
+		delete(m.snapshots, id)
+	},
+	"kill a backup": func(m *modelled) {
+		begun := m.admin.Post("/ferry/v1/servers/"+m.s.ID+"/backups", `{}`)
+		m.killCloud(begun)
+		m.backups[begun.Text("backup/id")], m.tracked = m.disks.clone(), true
+	},
+}
+
+// playModel writes to the disks before each action, and checks them and the snapshots after it.
+func playModel(t *testing.T, seed uint64, shared bool, actions []string) {
+	m := startModelled(t, seed, shared)
+	for _, action := range actions {
+		began := time.Now()
+		m.write()
+		t.Log(action)
+		modelActions[action](m)
+		m.check()
+		t.Log(" took", time.Since(began).Round(time.Millisecond))
+	}
+	m.checkBackups()
+}
+
+func TestSnapshotsAndBackupsEqualAModelThroughMovesAndACrash(t *testing.T) {
+	t.Parallel()
+	playModel(t, 1, false, []string{
+		"back up", "snapshot", "snapshot", "migrate live", "delete the oldest", "grow", "delete", "snapshot", "migrate",
+		"back up", "crash the guest", "back up", "roll back",
+	})
+}
+
+// RAPID_CHECKS sets the number of cases, as `make soak` does. Each takes about a minute.
+func TestSnapshotsAndBackupsEqualAModelWhateverHappens(t *testing.T) {
+	if os.Getenv("RAPID_CHECKS") == "" {
+		t.Skip("it runs in make soak")
+	}
+	names := slices.Sorted(maps.Keys(modelActions))
+	names = append(names, "snapshot", "snapshot", "back up", "back up", "back up")
+	rapid.Check(t, func(r *rapid.T) {
+		seed, shared := rapid.Uint64().Draw(r, "seed"), rapid.Bool().Draw(r, "shared")
+		actions := rapid.Permutation(names).Draw(r, "actions")
+		if !t.Run("case", func(t *testing.T) { playModel(t, seed, shared, append(actions, "back up")) }) {
+			r.Fail()
+		}
+	})
+}
