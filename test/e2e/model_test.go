@@ -118,7 +118,9 @@ func (m *modelled) check() {
 	for id, model := range m.snapshots {
 		m.holds("a snapshot", dir, own.Snapshots[id], model)
 	}
-	require.Equal(m.t, "[]", m.admin.Post("/ferry/v1/doctor", `{}`).Text("problems"))
+	diagnosis := m.admin.Post("/ferry/v1/doctor", `{}`)
+	require.Empty(m.t, slices.DeleteFunc(diagnosis.Each("findings", "server_id"), func(id string) bool { return id != m.s.ID }),
+		"%s", diagnosis.Body)
 }
 
 // checkBackups restores each backup to a new server.
@@ -195,7 +197,7 @@ func (m *modelled) moveCold(action, decision, options string) {
 }
 
 func (m *modelled) crashGuest() {
-	pidFiles, _ := filepath.Glob(filepath.Join(m.libvirtDir(m.s.Host()), "*", "libvirt", "qemu", "run", "*.pid"))
+	pidFiles, _ := filepath.Glob(filepath.Join(m.dir, "hosts", m.s.Host(), "*", "run", "libvirt", "qemu", "run", "*.pid"))
 	pidFiles = slices.DeleteFunc(pidFiles, func(path string) bool { return filepath.Base(path) == "driver.pid" })
 	require.Len(m.t, pidFiles, 1)
 	text, err := os.ReadFile(pidFiles[0])

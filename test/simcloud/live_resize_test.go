@@ -60,6 +60,8 @@ func TestAGuestWhoseHostHasNoRoomMigratesAndThenGrows(t *testing.T) {
 	s := c.bootOn("tight", "small", asksForLive)
 	tag(s, "no-live-migration")
 	s.ResizeLive("large", "").Refused(http.StatusBadRequest, "It cannot migrate live to another, since it has the tag")
+	plan := s.Post("/ferry/v1/servers/"+s.ID+"/moves/dry-run", `{"flavor_id": "large"}`)
+	assert.Equal(t, 1, strings.Count(plan.Text("plan/resize/why_cold"), "It cannot migrate live"), "%s", plan.Body)
 	s.Do(http.MethodDelete, "servers/"+s.ID+"/tags", "").Want(http.StatusNoContent)
 
 	s.Does(ResizeTo("large"), "VERIFY_RESIZE")
@@ -128,6 +130,39 @@ func TestAGuestThatGivesNothingBackIsRestartedOnlyOnRequest(t *testing.T) {
 	c.hasSize(s, 2, 2048, bootedLarge)
 	s.Succeeds(s.Decide("confirm", `{"restart": true}`), "ACTIVE")
 	c.hasSize(s, 1, 2048, "cpus=1")
+}
+
+// The guest gives its vCPU back only after the first revert has given up, and while the second waits.
+func TestASlowUnplugIsAwaitedAndNothingIsPluggedMeanwhile(t *testing.T) {
+	c := newCloud(t, 1, mayStay, "live_resize.timeout=100ms")
+	s, host := c.admin.Boot("small", c.image), c.hosts["host1"]
+	s.Succeeds(s.ResizeLive("large", ""), "VERIFY_RESIZE")
+	var requests atomic.Int64
+	asked, removed := make(chan struct{}), make(chan struct{})
+	host.around.Store(new(func(method string, real func() error) error {
+		if method != "RequestVCPUs" {
+			return real()
+		} else if requests.Add(1) == 1 {
+			return nil
+		}
+		host.around.Store(nil)
+		close(asked)
+		<-removed
+		return real()
+	}))
+	s.Act(Revert).Want(http.StatusAccepted)
+	assert.Equal(t, "undone", s.Settles("VERIFY_RESIZE").Text("state"))
+	c.hasSize(s, 2, 2048, bootedSmall)
+
+	s.Act(Revert).Want(http.StatusAccepted)
+	<-asked
+	s.ResizeLive("large", "").Refused(http.StatusConflict, "resize_reverting")
+	s.Act(Confirm).Refused(http.StatusConflict, "resize_reverting")
+	s.Act(Revert).Refused(http.StatusConflict, "resize_reverting")
+	require.NoError(t, host.plain.Hypervisor.RequestVCPUs(t.Context(), s.ID, 1))
+	close(removed)
+	assert.Equal(t, "done", s.Settles("ACTIVE").Text("state"))
+	c.hasSize(s, 1, 512, bootedSmall+"earlier_writes=0")
 }
 
 func TestAnEvacuationBeforeTheConfirmGrowsTheDisk(t *testing.T) {
