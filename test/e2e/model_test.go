@@ -1,10 +1,32 @@
 package e2e_test
 
 import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/process"
 	. "github.com/ferry/ferry/test/apitest"
 )
 

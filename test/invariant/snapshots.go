@@ -1,6 +1,21 @@
 package invariant
 
-import "github.com/ferry/ferry/db/snapshotdb"
+import (
+	"cmp"
+	"encoding/json"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/snapshotdb"
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/sim"
+)
 
 // snapshotsAreWhole checks that a guest's copy has exactly the server's snapshots, and that they are charged. It
 // returns the paths of their layers.

@@ -2,7 +2,9 @@ package simcloud_test
 
 import . "github.com/ferry/ferry/test/apitest"
 
-func snapshotNamed(name string) func(Server) Reply { return func(s Server) Reply { return s.Snapshot(name) } }
+func snapshotNamed(name string) func(Server) Reply {
+	return func(s Server) Reply { return s.Snapshot(name) }
+}
 
 var snapshotScenarios = withEveryScenario([]scenario{
 	requestScenario("snapshot", snapshotNamed("a")),

@@ -1,8 +1,22 @@
 package simcloud_test
 
 import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
 	"github.com/ferry/ferry/db/snapshotdb"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/sim"
 )
 
 func (h hookedHypervisor) Freeze(ctx context.Context, id string) error {
@@ -50,7 +64,10 @@ func TestSnapshotsFollowTheirServerThroughEveryKindOfMove(t *testing.T) {
 
 			for _, move := range []func(){
 				func() { s.Does(ResizeTo("roomy"), "VERIFY_RESIZE"); c.recovers(t); s.Does(Revert, "ACTIVE") },
-				func() { s.Does(ResizeTo("roomy"), "VERIFY_RESIZE"); s.Succeeds(s.Decide("revert", keepWrites), "ACTIVE") },
+				func() {
+					s.Does(ResizeTo("roomy"), "VERIFY_RESIZE")
+					s.Succeeds(s.Decide("revert", keepWrites), "ACTIVE")
+				},
 				func() { s.Does(ResizeTo("roomy"), "VERIFY_RESIZE"); s.Does(Confirm, "ACTIVE") },
 				func() { s.Does(MigrateLive, "ACTIVE") },
 				func() { s.Succeeds(s.ResizeLive("roomier", ""), "VERIFY_RESIZE"); s.Does(Confirm, "ACTIVE") },
