@@ -11,6 +11,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/repin"

@@ -97,7 +97,7 @@ func TestASnapshotIsRefusedWithTheReason(t *testing.T) {
 		owner := c.admin.NewTenant("owner", "member")
 		s := owner.Boot("small", c.image)
 		limit := func(change string) {
-			c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+owner.ProjectID, `{"limits": `+change+`}`).Want(http.StatusOK)
+			c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+owner.ProjectID, `{"limits": `+change+`}`).Want(http.StatusNoContent)
 		}
 		limit(`{"disk_gigabytes": 1}`)
 		s.Snapshot("a").Refused(http.StatusForbidden, "disk")

@@ -365,6 +365,7 @@ func (c *cloud) empty() {
 	servers, err := db.All[serverdb.Server](c.backends.DB.Read(ctx).Where("vm_state <> 'deleted'"))
 	require.NoError(c.t, err)
 	for _, server := range servers {
+		server = c.comeBack(server)
 		s := Server{User: c.admin, ID: server.ID}
 		if server.PausedState != "" {
 			c.accepts(s, HardReboot)
