@@ -1338,6 +1338,16 @@
           description: keeps_writes is true after a live resize, whose revert drops nothing.
           type: boolean
       type: object
+    RollbackOptions:
+      description: RollbackOptions say what becomes of the disks that a rollback replaces. By default they are kept as a snapshot that is named after the time.
+      properties:
+        discard:
+          description: discard keeps none, and cuts the guest's power in place of a shutdown.
+          type: boolean
+        keep_as:
+          description: keep_as names that snapshot.
+          type: string
+      type: object
     Score:
       description: Score is one weigher's part of a weight. Value is Raw after it is normalised and multiplied by the weigher's multiplier.
       properties:
@@ -1438,6 +1448,41 @@
         status:
           type: string
         task:
+          type: string
+      type: object
+    Snapshot:
+      description: Snapshot is all of a server's disks at one instant. It lies on the server's host, and moves with the server.
+      properties:
+        bytes:
+          description: bytes is the space that it adds to that of older snapshots.
+          format: int64
+          type: integer
+        consistency:
+          description: 'consistency is "frozen" if the guest agent had frozen the filesystems, "stopped" if the guest was off, and otherwise "crash": as a power cut would have left them. why_not_frozen gives the reason for that.'
+          type: string
+        created_at:
+          format: date-time
+          type: string
+        description:
+          type: string
+        id:
+          type: string
+        name:
+          type: string
+        ready:
+          description: ready is false while it is being taken or deleted.
+          type: boolean
+        server_id:
+          type: string
+        why_not_frozen:
+          type: string
+      type: object
+    SnapshotOptions:
+      description: SnapshotOptions describe a new snapshot. One with no Name is named after the time.
+      properties:
+        description:
+          type: string
+        name:
           type: string
       type: object
     Step:
