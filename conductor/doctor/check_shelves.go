@@ -19,6 +19,9 @@ func (chk *checker) shelves() {
 	for server := range chk.idle() {
 		shelf, has := chk.shelfOf[server.ID]
 		switch shelved := server.VMState.IsShelved(); {
+		case has && !shelved && !chk.hasOwnCopy(server):
+			chk.problem("shelf", server.Host, server.ID, "is not shelved, but has the images of a shelve").
+				advise("they are left alone until the server's own copy is found, since they may be its only disks")
 		case has && !shelved:
 			chk.problem("shelf", server.Host, server.ID, "is not shelved, but has the images of a shelve").
 				repairBy("delete them").write = func(tx *gorm.DB) error { return images.DropShelf(tx, server.ID) }

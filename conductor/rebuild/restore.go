@@ -49,7 +49,7 @@ func (s *Service) Restore(ctx context.Context, r Restoration) error {
 	switch {
 	case err == nil && elsewhere:
 		return s.evacuations.Replace(ctx, r.ServerRequest, evacuation.Replacement{
-			Operation: operation.RestoreOver, Plan: r.over, Admitted: r.Admitted,
+			Operation: operation.RestoreOver, Plan: r.over, Admitted: r.admitElsewhere,
 		})
 	case err != nil || d == nil:
 		return err
@@ -71,4 +71,11 @@ func (r Restoration) over(server *serverdb.Server) (fresh wire.NewCopy, err erro
 		}
 	}
 	return fresh, err
+}
+
+func (r Restoration) admitElsewhere(req *admission.Request) error {
+	if err := admitDisks(req, req.Server.Flavor.Needs(r.Image.Base)); err != nil || r.Admitted == nil {
+		return err
+	}
+	return r.Admitted(req)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/operation"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
@@ -298,4 +299,33 @@ func TestADatabaseFromBeforeARebuildARescueAndAnUnshelveIsRepaired(t *testing.T)
 	assert.Equal(t, "ACTIVE", unshelved.As(c.admin).Show().Text("status"))
 	assert.Empty(t, c.admin.Get("/image/v2/images?visibility=private").Each("images", "id"))
 	rescued.As(c.admin).Does(Unrescue, "ACTIVE")
+}
+
+func TestARestoreOverAServerUndoesARebuildEvenWithoutItsHost(t *testing.T) {
+	c := newCloud(t, 2, "resize.same_host=prefer")
+	c.admin.NewFlavor("scratch", `"vcpus": 1, "ram": 512, "disk": 2, "OS-FLV-EXT-DATA:ephemeral": 1`)
+	s, other := c.bootOn("host1", "small", ""), c.publicImage(`"hw_firmware_type": "uefi"`)
+	s.Does(Reboot, "ACTIVE")
+	backup := backUp(s, "available").Text("id")
+	s.Does(ResizeTo("scratch"), "VERIFY_RESIZE")
+	s.Does(Confirm, "ACTIVE")
+	restoresOn := func(host string) {
+		t.Helper()
+		assert.Equal(t, "restoreBackup", s.Succeeds(restoreBackup(c.admin, backup, `{}`), "ACTIVE").Text("action"))
+		assert.Equal(t, []string{host, c.image, "3"}, []string{s.Host(), s.Show().Text("image/id"), earlierWrites(s)})
+		assert.Contains(t, s.Console(), "disk_mib=2048", "it keeps its flavor")
+		hardware, err := serverdb.HardwareOf(c.backends.DB.Read(t.Context()), serverdb.Server{ID: s.ID})
+		require.NoError(t, err)
+		assert.False(t, hardware[s.ID].UEFI, "it has the backup's firmware")
+	}
+	s.Does(RebuildFrom(other, ""), "ACTIVE")
+	restoresOn("host1")
+	c.doctorAgrees()
+
+	s.Does(RebuildFrom(other, ""), "ACTIVE")
+	c.loseHost("host1")
+	restoresOn("host2")
+	c.reviveHost("host1")
+	c.recovers(t)
+	assert.Equal(t, []string{"quarantine"}, c.runDoctor(`{}`).Each("findings", "kind"), "the dead host's disk is kept")
 }
