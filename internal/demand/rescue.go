@@ -7,17 +7,6 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
-var rescueRows = []row{
-	{
-		properties: "hw_rescue_device", takes: oneOf("disk", "cdrom"),
-		does: "The kind of device that the image is in a rescue. With this or `hw_rescue_bus`, the server's own disks keep their places.",
-	},
-	{
-		properties: "hw_rescue_bus", takes: oneOf("virtio", "scsi", "sata", "ide", "usb"),
-		does: "The bus of that device. The default is the root disk's, or for a CD-ROM the config drive's.",
-	},
-}
-
 // Rescue computes the rescue disk that an image gives a server with the given hardware. The guest keeps that hardware,
 // so of the image's other demands only its firmware counts.
 func Rescue(base cloud.Base, properties map[string]string, has vm.Hardware) (vm.Rescue, error) {

@@ -8,7 +8,7 @@ import (
 // table returns every row. The first row that matches a key decides. The names are those of Nova's extra spec
 // validators, image metadata and filters, and of Glance's useful image properties, as of August 2026.
 func table() []row {
-	return slices.Concat(guestRows, rescueRows, placementRows, unsupportedRows, otherRows)
+	return slices.Concat(guestRows, placementRows, unsupportedRows, otherRows)
 }
 
 // These bounds are libvirt's and QEMU's.
@@ -57,6 +57,14 @@ var guestRows = []row{
 		properties: "hw_disk_bus",
 		takes:      oneOf("virtio", "scsi", "sata", "ide"),
 		does:       "The disks' bus. The default is `virtio`.",
+	},
+	{
+		properties: "hw_rescue_device", takes: oneOf("disk", "cdrom"),
+		does: "The kind of device that the image is in a rescue. With this or `hw_rescue_bus`, the server's own disks keep their places.",
+	},
+	{
+		properties: "hw_rescue_bus", takes: oneOf("virtio", "scsi", "sata", "ide", "usb"),
+		does: "The bus of that device. The default is the root disk's, or for a CD-ROM the config drive's.",
 	},
 	{
 		properties: "hw_cdrom_bus",
