@@ -58,7 +58,7 @@ func HealthOf(read *gorm.DB, schedules ...backupdb.Schedule) (map[string]Health,
 			found[s.ID] = Health{State: Late}
 		}
 	}
-	query := read.Joins("JOIN servers ON servers.id = due_backups.server_id").
+	query := read.Joins("JOIN servers ON servers.id = due_backups.server_id AND vm_state <> ?", cloud.Deleted).
 		Select("due_backups.*, servers.name AS server_name").Order("due_at, server_id")
 	if len(schedules) == 1 {
 		query = query.Where("schedule_id = ?", schedules[0].ID)

@@ -117,12 +117,14 @@ func makeDue(tx *gorm.DB, schedule backupdb.Schedule) error {
 				backupdb.DueBackup{ScheduleID: schedule.ID, ServerID: server.ID, DueAt: now, LateAt: lateAt, TryAt: now})
 		}
 	}
-	tryAgain := clause.OnConflict{
-		Columns:   []clause.Column{{Name: "schedule_id"}, {Name: "server_id"}},
-		DoUpdates: clause.AssignmentColumns([]string{"try_at"}),
-	}
-	return cmp.Or(err, tx.Clauses(tryAgain).CreateInBatches(due, 100).Error,
+	return cmp.Or(err, retryNow(tx, schedule.ID),
+		tx.Clauses(clause.OnConflict{DoNothing: true}).CreateInBatches(due, 100).Error,
 		db.Update(tx, &schedule, "next_run_at", "last_run_at"))
+}
+
+// retryNow ends the pauses of a schedule's due backups. Those that it no longer covers are then dropped.
+func retryNow(tx *gorm.DB, scheduleID string) error {
+	return tx.Model(&backupdb.DueBackup{}).Where("schedule_id = ?", scheduleID).Update("try_at", db.Now()).Error
 }
 
 func (s *Service) startDueBackups(ctx context.Context) error {

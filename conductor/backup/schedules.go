@@ -123,6 +123,9 @@ func (s *Service) UpdateSchedule(ctx context.Context, r wire.BackupSchedule) err
 		if err := configure(tx, &schedule, r); err != nil {
 			return err
 		}
+		if err := retryNow(tx, schedule.ID); err != nil {
+			return err
+		}
 		schedule.NeedsPruning = true
 		return db.OnDuplicate(db.Update(tx, &schedule, "name", "server_id", "tag", "cron", "time_zone", "next_run_at",
 			"keep_last", "keep_daily", "keep_weekly", "keep_monthly", "needs_pruning"), nameTaken(r.Name))

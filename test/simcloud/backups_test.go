@@ -121,8 +121,10 @@ func TestABackupLeavesItsServerAsItWasAndOutlivesIt(t *testing.T) {
 		s.Settles("ACTIVE")
 		address := s.Show().Text("addresses/lan/0/addr")
 
-		first := startBackup(s, `{"name": "first 🚢", "wait": true}`)
-		first = backupEnds(ann, first, "available")
+		s.Act(`{"lock": null}`).Want(http.StatusAccepted)
+		first := backupEnds(ann, startBackup(s, `{"name": "first 🚢"}`), "available")
+		restoreBackup(ann, first.Text("id"), `{}`).Refused(http.StatusConflict, "locked")
+		s.Act(`{"unlock": null}`).Want(http.StatusAccepted)
 		assert.Equal(t, []string{"true", "false", "21474836480"},
 			[]string{first.Text("frozen"), first.Text("incremental"), first.Text("disk_bytes")})
 		assert.NotEmpty(t, first.Text("full_reason"))
@@ -162,7 +164,7 @@ func TestABackupLeavesItsServerAsItWasAndOutlivesIt(t *testing.T) {
 		restoreBackup(ann, latest, `{"flavor_id": "huge"}`).Refused(http.StatusBadRequest, "needs a name")
 		s.Succeeds(restoreBackup(ann, latest, `{}`), "ACTIVE")
 		starts := c.writesAtStarts(s)
-		assert.Equal(t, starts[len(starts)-2], starts[len(starts)-1], "it starts again from the disk of the backup")
+		assert.Equal(t, []int{writes, writes}, starts[len(starts)-2:], "it starts again from the disk of the backup")
 		assert.Equal(t, address, s.Show().Text("addresses/lan/0/addr"))
 
 		s.Delete()
@@ -183,7 +185,7 @@ func TestABackupLeavesItsServerAsItWasAndOutlivesIt(t *testing.T) {
 		assert.Equal(t, []string{ann.ID, "large", `["prod"]`, "v"},
 			[]string{shown.Text("user_id"), shown.Text("flavor/original_name"), shown.Text("tags"), shown.Text("metadata/k")})
 		assert.NotEqual(t, address, shown.Text("addresses/lan/0/addr"))
-		assert.Equal(t, starts[len(starts)-1:], c.writesAtStarts(restored))
+		assert.Equal(t, []int{writes}, c.writesAtStarts(restored))
 		c.isOnlyOn(restored, "host2", true)
 		restored.As(c.admin).Does(Migrate, "VERIFY_RESIZE")
 		startBackup(restored, `{}`).Refused(http.StatusConflict, "VERIFY_RESIZE")
@@ -350,6 +352,20 @@ func TestANewCloudRestoresFromTheStoreAlone(t *testing.T) {
 	own.runs()
 	own.runs()
 	verifyBackup(c.admin, second, "available")
+	c.recovers(t)
+}
+
+func TestAnAdoptedServerIsRestoredBesideItself(t *testing.T) {
+	c := newCloud(t, 2, oneNetwork)
+	c.defineForeign("host1")
+	c.admin.Post("/ferry/v1/hosts/host1/adoptions", `{"all": true}`).Want(http.StatusOK)
+	c.waitUntilIdle()
+	s := Server{User: c.admin, ID: c.admin.Get("servers").Text("servers/0/id")}
+	id := backUp(s, "available").Text("id")
+	restoreBackup(c.admin, id, `{"name": "n", "network_ids": ["any"]}`).Refused(http.StatusBadRequest, "adopted")
+	restored := restoredServer(c.admin, restoreBackup(c.admin, id, `{"name": "n", "host": "host2"}`))
+	restored.Settles("ACTIVE")
+	assert.Equal(t, c.diskRows(s), c.diskRows(restored))
 	c.recovers(t)
 }
 
