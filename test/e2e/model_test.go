@@ -140,7 +140,7 @@ func (m *modelled) check() {
 	for id, model := range m.snapshots {
 		m.holds("a snapshot", dir, own.Snapshots[id], model)
 	}
-	diagnosis := m.admin.Post("/ferry/v1/doctor", `{}`)
+	diagnosis := m.admin.Post("/ferry/v1/doctor", `{}`).Part("diagnosis")
 	require.Empty(m.t, slices.DeleteFunc(diagnosis.Each("findings", "server_id"), func(id string) bool { return id != m.s.ID }),
 		"%s", diagnosis.Body)
 }
