@@ -103,8 +103,6 @@ type figures struct {
 
 func (r *rig) measureBackups(runs int) (f figures) {
 	s := r.server(guest.Idle, *largeMiB)
-	// The peak so far is that of hashing the administrator's password.
-	require.NoError(r.T, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", r.DevPID), []byte("5"), 0))
 	for run := range runs {
 		var first, second apitest.Reply
 		var restored apitest.Server

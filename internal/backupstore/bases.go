@@ -94,7 +94,7 @@ func (w *Writer) AddBase(ctx context.Context, locate func() (string, error)) err
 
 func (w *Writer) putBasePart(ctx context.Context, file io.ReaderAt, n int, b *buffers) error {
 	base := w.manifest.Machine.Base
-	part := b.main()[:basePartLength(base, n)]
+	part := b.plain()[:basePartLength(base, n)]
 	if _, err := file.ReadAt(part, int64(n)*basePartSize); err != nil {
 		return fmt.Errorf("read the base image: %w", err)
 	}
@@ -132,7 +132,7 @@ func (r *Reader) ReadBase(ctx context.Context, into io.WriterAt) error {
 			case err != nil:
 				return err
 			case len(part) == 0:
-				part = b.main()[:length]
+				part = b.plain()[:length]
 				clear(part)
 			case len(part) != length:
 				return corrupt(key)

@@ -1,8 +1,10 @@
 package backupstore
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"weak"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -10,50 +12,60 @@ import (
 const (
 	// workers is how many packs a process works on at once, for all its backups and restores together.
 	workers = 4
+	// headroom is more than encryption adds to a pack. A pack that starts there can be encrypted in place, since
+	// the output never catches up with the input.
+	headroom = 8 << 10
 	// bufferSize holds a full pack, also when it is encrypted.
-	bufferSize = headSize + packBlocks*blockSize + 2*blockSize
+	bufferSize = (packBlocks + 2) * blockSize
+	// baseBlocks is how much of a base is read at once.
+	baseBlocks = 16
 )
 
 // buffers is the memory for one pack. The nil value has none, and makes its users allocate.
-type buffers struct{ first, second []byte }
+type buffers struct{ object, base []byte }
 
-func (b *buffers) main() []byte {
+// stored holds an object as the store has it.
+func (b *buffers) stored() []byte {
 	if b == nil {
 		return nil
 	}
-	b.first = sized(b.first, bufferSize)
-	return b.first
+	b.object = sized(b.object, bufferSize)
+	return b.object
 }
 
-// scratch holds a pack's encrypted form, or a base's blocks.
-func (b *buffers) scratch() []byte {
-	if b == nil {
-		return nil
+// plain holds an object that is to be put, and overlaps stored.
+func (b *buffers) plain() []byte { return b.stored()[headroom:] }
+
+func (b *buffers) ofBase() []byte {
+	b.base = sized(b.base, baseBlocks*blockSize)
+	return b.base
+}
+
+// bufferPool has a slot for each worker. The pointers are weak, so that an idle process gives the memory back.
+type bufferPool chan weak.Pointer[buffers]
+
+func newBufferPool() bufferPool {
+	pool := make(bufferPool, workers)
+	for range workers {
+		pool <- weak.Pointer[buffers]{}
 	}
-	b.second = sized(b.second, bufferSize)
-	return b.second
-}
-
-type bufferPool struct {
-	inUse chan struct{}
-	free  sync.Pool
+	return pool
 }
 
 // with waits its turn for buffers. It drops them after an error, since a request that timed out may still use them.
-func (p *bufferPool) with(ctx context.Context, work func(*buffers) error) error {
+func (p bufferPool) with(ctx context.Context, work func(*buffers) error) error {
+	var b *buffers
 	select {
-	case p.inUse <- struct{}{}:
-		defer func() { <-p.inUse }()
+	case slot := <-p:
+		b = cmp.Or(slot.Value(), &buffers{})
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	b, _ := p.free.Get().(*buffers)
-	if b == nil {
-		b = &buffers{}
-	}
+	var kept *buffers
+	defer func() { p <- weak.Make(kept) }()
 	err := work(b)
 	if err == nil {
-		p.free.Put(b)
+		kept = b
 	}
 	return err
 }

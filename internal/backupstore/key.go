@@ -55,8 +55,9 @@ func (k *key) encrypt(spare, data []byte) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// decrypt reads until into is full or the file ends.
-func (k *key) decrypt(into, file []byte) ([]byte, error) {
+// decrypt returns a file's first bytes, up to limit. It writes them over the part of the file that it has read.
+func (k *key) decrypt(file []byte, limit int) ([]byte, error) {
+	into := file[:min(limit, len(file))]
 	r, err := age.Decrypt(bytes.NewReader(file), k.identity)
 	// io.ReadFull would not tell a file that ends early from one that was cut short.
 	filled := 0

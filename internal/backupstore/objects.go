@@ -124,10 +124,11 @@ func (c *session) flush(ctx context.Context, folder string) error {
 	return c.request(ctx, func(ctx context.Context) error { return c.backend.flush(ctx, folder) })
 }
 
-// put stores an object, encrypted if there is a key, and returns the size that it has in the store. b may be nil.
+// put stores an object, encrypted if there is a key, and returns the size that it has in the store. data is the
+// start of b.plain, which put may overwrite, or b is nil.
 func (c *session) put(ctx context.Context, key string, data []byte, b *buffers) (size int64, err error) {
 	if c.key != nil {
-		if data, err = c.key.encrypt(b.scratch(), data); err != nil {
+		if data, err = c.key.encrypt(b.stored(), data); err != nil {
 			return 0, err
 		}
 	}
@@ -147,9 +148,9 @@ func (c *session) get(ctx context.Context, key string, limit int, b *buffers) ([
 // getStart is get for an object's first bytes.
 func (c *session) getStart(ctx context.Context, key string, limit int, b *buffers) (data []byte, err error) {
 	if c.key == nil {
-		data, err = c.getRaw(ctx, key, limit, b.main())
-	} else if data, err = c.getRaw(ctx, key, encryptedLimit(limit), b.scratch()); err == nil {
-		if data, err = c.key.decrypt(sized(b.main(), min(limit, len(data))), data); err != nil {
+		data, err = c.getRaw(ctx, key, limit, b.stored())
+	} else if data, err = c.getRaw(ctx, key, encryptedLimit(limit), b.stored()); err == nil {
+		if data, err = c.key.decrypt(data, limit); err != nil {
 			return nil, corrupt(key)
 		}
 	}

@@ -92,7 +92,7 @@ func (t *target) Zero(part Extent) error {
 
 // baseDisk is what a guest sees of baseFile, which has a part of zeros and a short last part.
 var (
-	baseDisk = model{8 * blockSize, map[int64]uint64{0: 1, 1: 1, 2: 2, 5: 3}}
+	baseDisk = model{48 * blockSize, map[int64]uint64{0: 1, 1: 1, 2: 2, 40: 3}}
 	baseFile = append(make([]byte, basePartSize), "the rest of the base"...)
 	base     = cloud.Base{SHA256: digest(baseFile), Format: cloud.Qcow2, Size: int64(len(baseFile))}
 )

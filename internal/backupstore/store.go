@@ -52,7 +52,7 @@ func Open(cfg config.Backup) *Store {
 	return &Store{
 		cfg:       cfg,
 		transport: sync.OnceValues(func() (*http.Transport, error) { return certs.Transport(cfg.CAFile) }),
-		buffers:   bufferPool{inUse: make(chan struct{}, workers)},
+		buffers:   newBufferPool(),
 		sweepFor:  20 * time.Second,
 	}
 }

@@ -23,7 +23,8 @@ import (
 
 func TestABackupReadsAndStoresOnlyWhatItMust(t *testing.T) {
 	r := newRig(t, true)
-	r.write(100, 200)
+	r.write(10, 30)
+	r.write(130, 170)
 	first, firstID := r.backup(), r.latest
 	assert.Equal(t, "the server has no earlier backup", first.WhyFull)
 	assert.EqualValues(t, 204*blockSize, first.BytesRead)

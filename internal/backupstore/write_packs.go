@@ -57,7 +57,7 @@ func (r *regionWriter) writePacks(ctx context.Context) (err error) {
 
 // writePack reads these blocks, and further ones until it has a pack's worth that must be stored.
 func (r *regionWriter) writePack(ctx context.Context, blocks []int, b *buffers) (err error) {
-	p := pack(b.main())
+	p := pack(b.plain())
 	clear(p[:headSize])
 	var kept []int
 	for len(blocks) > 0 {
@@ -99,19 +99,17 @@ func (r *regionWriter) fill(ctx context.Context, p pack, kept, blocks []int, b *
 		return nil, fmt.Errorf("read the disk %s: %w", r.disk.Name, err)
 	}
 	r.read.Add(read)
-	var ofBase []byte
-	if slices.ContainsFunc(blocks, baseData.has) {
-		ofBase = b.scratch()
-		if _, err := r.readBlocks(r.base, blocks, ofBase); err != nil {
-			return nil, fmt.Errorf("read the base image: %w", err)
-		}
-	}
 	for i, block := range blocks {
+		if next := blocks[i:min(i+baseBlocks, len(blocks))]; i%baseBlocks == 0 && slices.ContainsFunc(next, baseData.has) {
+			if _, err := r.readBlocks(r.base, next, b.ofBase()); err != nil {
+				return nil, fmt.Errorf("read the base image: %w", err)
+			}
+		}
 		data := p.blocks(free+i, 1)
 		if isZero(data) {
 			r.places[block] = r.zeros(r.region, block)
 			continue
-		} else if baseData.has(block) && bytes.Equal(data, ofBase[i*blockSize:][:blockSize]) {
+		} else if baseData.has(block) && bytes.Equal(data, b.ofBase()[i%baseBlocks*blockSize:][:blockSize]) {
 			r.places[block] = place{pack: basePack}
 			continue
 		}
