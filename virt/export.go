@@ -31,7 +31,7 @@ type DiskWriter interface {
 // the disk's top layer. It marks at least every block that differs from the disk as it was when the checkpoint was
 // made. Whatever gives a disk another top layer carries the checkpoints over whole, or not at all.
 type Tracking struct {
-	// Checkpoint is made anew, and Since is an earlier one. If both are "", the checkpoints stay as they are.
+	// Checkpoint is made anew, and Since is an earlier one. An export with neither changes no checkpoint.
 	Checkpoint, Since string
 }
 

@@ -73,8 +73,10 @@ func (g *Guest) exportStopped(ctx context.Context, export *Export, options Expor
 	}
 	dir := g.Files.Dir(export.Copy)
 	for disk, top := range export.Copy.Tops {
-		if err := dir.Tool.Track(ctx, dir.Layer(top), options); err != nil {
-			return err
+		if options != (ExportOptions{}) {
+			if err := dir.Tool.Track(ctx, dir.Layer(top), options); err != nil {
+				return err
+			}
 		}
 		reader, err := dir.Tool.OpenDisk(ctx, dir.Layer(top), options.Since)
 		if err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// DefineIncoming defines the domain that a live migration is to arrive in. It changes no layer, because the
-// source may be writing to the same files.
+// DefineIncoming defines the domain that a live migration is to arrive in. It changes no shared layer,
+// because the source is writing to those.
 func (g *Guest) DefineIncoming(ctx context.Context, c journal.Copy) (virt.Definition, error) {
 	chains, err := g.Files.Chains(c)
 	if err := errors.Join(err, g.Files.InheritAuxFiles(ctx, c, true)); err != nil {
@@ -23,6 +23,12 @@ func (g *Guest) DefineIncoming(ctx context.Context, c journal.Copy) (virt.Defini
 		chain, layered := chains[disk.Role]
 		if !layered {
 			continue
+		}
+		// libvirt sends the checkpoints with the memory, and QEMU refuses one that the file has already.
+		if !c.Borrowed {
+			if err := g.host.Store.Tool.Track(ctx, disk.File, virt.Tracking{}); err != nil {
+				return definition, err
+			}
 		}
 		if chain.Backing.Path != "" {
 			definition.Disks[i].Below = []virt.File{chain.Backing}

@@ -43,7 +43,7 @@ func changeBitmaps(ctx context.Context, path string, names []string, change ...s
 // Track implements virt.DiskTool.
 func (Tool) Track(ctx context.Context, top virt.File, tracking virt.Tracking) error {
 	whole, broken, possible := bitmapsOf(top)
-	if !possible || tracking == (virt.Tracking{}) {
+	if !possible {
 		return nil
 	}
 	old := slices.DeleteFunc(whole, func(name string) bool { return name == qcow2.OwnBitmap+tracking.Since })

@@ -45,8 +45,10 @@ func (h *hypervisor) BeginExport(
 		if scratch[disk.Path] == "" {
 			return nil
 		}
-		if err := (diskTool{}).Track(ctx, *disk, tracking); err != nil {
-			return err
+		if tracking != (virt.Tracking{}) {
+			if err := (diskTool{}).Track(ctx, *disk, tracking); err != nil {
+				return err
+			}
 		}
 		readers[disk.Path], err = diskTool{}.OpenDisk(ctx, *disk, tracking.Since)
 		return err
@@ -66,7 +68,7 @@ func (l layer) byOffset() blocks {
 
 func (diskTool) Track(_ context.Context, top virt.File, tracking virt.Tracking) error {
 	disk, _, err := flatten(top.Path)
-	if err != nil || tracking == (virt.Tracking{}) {
+	if err != nil {
 		return err
 	}
 	kept := map[string]blocks{tracking.Checkpoint: disk.byOffset()}
