@@ -3,8 +3,10 @@ package image
 import (
 	"cmp"
 	"encoding/json"
+	"mime"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ferry/ferry/api/rest"
@@ -17,6 +19,39 @@ type patch struct {
 	Op    string          `json:"op" is:"required" enum:"add replace remove"`
 	Path  string          `json:"path" is:"required,min=2"`
 	Value json.RawMessage `json:"value"`
+}
+
+// olderPatchType is the media type of the Image API 2.0's patches.
+const olderPatchType = "application/openstack-images-v2.0-json-patch"
+
+// olderPatch is a patch of that type, in which the operation is a key and the path is its value.
+type olderPatch struct {
+	Add     string          `json:"add" is:"min=2"`
+	Replace string          `json:"replace" is:"min=2"`
+	Remove  string          `json:"remove" is:"min=2"`
+	Value   json.RawMessage `json:"value"`
+}
+
+func decodePatches(r *rest.Request) ([]patch, error) {
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != olderPatchType {
+		return rest.DecodeList[patch](r)
+	}
+	older, err := rest.DecodeList[olderPatch](r)
+	if err != nil {
+		return nil, err
+	}
+	var patches []patch
+	for i, p := range older {
+		for op, path := range map[string]string{"add": p.Add, "replace": p.Replace, "remove": p.Remove} {
+			if path != "" {
+				patches = append(patches, patch{op, path, p.Value})
+			}
+		}
+		if len(patches) != i+1 {
+			return nil, rest.Invalid(strconv.Itoa(i), "it must have exactly one of add, replace and remove")
+		}
+	}
+	return patches, nil
 }
 
 var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~")
@@ -41,7 +76,7 @@ func (p patch) apply(keys map[string]json.RawMessage) error {
 }
 
 func (a *api) update(r *rest.Request) (rest.Reply, error) {
-	patches, err := rest.DecodeList[patch](r)
+	patches, err := decodePatches(r)
 	if err := cmp.Or(err, r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}

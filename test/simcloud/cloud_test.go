@@ -105,7 +105,7 @@ func serialEmptyCloud(t *testing.T, settings ...string) *cloud {
 		"api.listen=" + address, "images.url=http://" + address + "/image", "images.path=" + filepath.Join(c.dir, "images"),
 		"compute.driver=sim", "compute.disk_gb=200", "compute.report_interval=500ms", "transfer.listen=127.0.0.1:0",
 		"conductor.service_down_time=20s", "resize.same_host=never", "log.level=warn",
-		"backup.store=" + filepath.Join(c.dir, "backups"),
+		"backup.store=" + filepath.Join(c.dir, "backups"), "sim.upload_time=0s",
 	}, settings...)...))
 	c.log = serve.NewLogger(t.Output(), c.cfg.Log)
 	database, err := db.Open(t.Context(), cmp.Or(c.cfg.Database.Connection, "sqlite://"+filepath.Join(c.dir, "ferry.db")))

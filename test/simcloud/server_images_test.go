@@ -140,7 +140,7 @@ func aFailedImageLeavesNothing(c *cloud) {
 
 	const plain = `{"createImage": {"name": "plain", "metadata": {"os_require_quiesce": "no"}}}`
 	setQuota := func(limits string) {
-		c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+u.ProjectID, `{"limits": `+limits+"}").Want(http.StatusOK)
+		c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+u.ProjectID, `{"limits": `+limits+"}").Want(http.StatusNoContent)
 	}
 	reached, release := c.hold("host1", "CreateLayer")
 	s.Act(plain).Want(http.StatusAccepted)
@@ -243,6 +243,10 @@ func theImageProxyEdits(c *cloud) {
 	u.Do(http.MethodDelete, metadata+"/a", "").Refused(404, "no property a")
 	u.Post(metadata, `{"metadata": {"size": "1"}}`).Refused(400, "a field of every image")
 	assert.JSONEq(t, `{"b": "2", "c": "3"}`, u.Get(metadata).Text("metadata"))
+	older := u.With("Content-Type: application/openstack-images-v2.0-json-patch")
+	older.Do(http.MethodPatch, imagesPath+"/"+id, `[{"add": "/d", "remove": "/b"}]`).Refused(400, "exactly one")
+	older.Do(http.MethodPatch, imagesPath+"/"+id, `[{"add": "/d", "value": "4"}, {"remove": "/b"}]`).Want(http.StatusOK)
+	assert.JSONEq(t, `{"c": "3", "d": "4"}`, u.Get(metadata).Text("metadata"))
 	u.At("2.39").Post(metadata, `{"metadata": {}}`).Refused(404, "2.39")
 
 	u.Post("images/"+c.image+"/metadata", `{"metadata": {"k": "v"}}`).Refused(403, "another project")

@@ -20,6 +20,8 @@ func (a *api) addImages(add nova.AddRouteFunc) {
 	add(rest.Get, "/images/detail", rest.Reader,
 		nova.Before(36, nova.Listing(demand.ImageProxy, listImages(a, viewImage))))
 	add(rest.Get, "/images/{image}", rest.Reader, nova.Before(36, a.showImage))
+	// Nova answers 404, not 405, to a delete with a blank id.
+	add(rest.Delete, "/images", rest.Member, nova.Before(36, a.deleteImage))
 	add(rest.Delete, "/images/{image}", rest.Member, nova.Before(36, a.deleteImage))
 	add(rest.Get, "/images/{image}/metadata", rest.Reader, nova.Before(39, a.showImageMetadata))
 	add(rest.Post, "/images/{image}/metadata", rest.Member, nova.Before(39, a.setImageMetadata(false)))
