@@ -126,7 +126,9 @@ func TestARebuildReplacesTheDisksOrLeavesAllAsItWas(t *testing.T) {
 	// A server whose files are gone has a way out.
 	require.NoError(t, os.RemoveAll(filepath.Dir(c.ownFile(s, "root.qcow2"))))
 	s.As(c.admin).Act(`{"os-resetState": {"state": "error"}}`).Want(http.StatusAccepted)
-	s.Does(RebuildFrom(c.image, ""), "ACTIVE")
+	reply = s.As(c.admin.At("2.75")).Act(RebuildFrom(c.image, ""))
+	s.Succeeds(reply, "ACTIVE")
+	assert.NotContains(t, string(reply.Body), "OS-EXT-SRV-ATTR:user_data")
 	assert.False(t, s.Show().Has("fault"))
 	s.Does(Pause, "PAUSED")
 	s.Act(RebuildFrom(c.image, "")).Refused(http.StatusConflict, "PAUSED")
@@ -323,9 +325,34 @@ func TestARestoreOverAServerUndoesARebuildEvenWithoutItsHost(t *testing.T) {
 	c.doctorAgrees()
 
 	s.Does(RebuildFrom(other, ""), "ACTIVE")
+	s.Succeeds(snapshotNamed("kept")(s), "ACTIVE")
+	for _, refused := range []Reply{s.Act(RebuildFrom(other, "")), s.Act(Shelve), restoreBackup(c.admin, backup, `{}`)} {
+		refused.Refused(http.StatusConflict, "kept")
+	}
+	s.Rescues("")
+	s.Does(Unrescue, "ACTIVE")
+	c.doctorAgrees()
 	c.loseHost("host1")
 	restoresOn("host2")
 	c.reviveHost("host1")
 	c.recovers(t)
 	assert.Equal(t, []string{"quarantine"}, c.runDoctor(`{}`).Each("findings", "kind"), "the dead host's disk is kept")
+}
+
+func TestOnASharedDirectoryAnEvacuationEndsARescueAndKeepsTheDisk(t *testing.T) {
+	c := newCloud(t, 2)
+	c.share()
+	s := c.bootOn("host2", "small", "")
+	s.Does(RebuildFrom(c.image, ""), "ACTIVE")
+	s.Does(MigrateTo("host1"), "VERIFY_RESIZE")
+	s.Does(Confirm, "ACTIVE")
+	s.Does(Shelve, "SHELVED_OFFLOADED")
+	s.Succeeds(s.As(c.admin.At("2.91")).Act(`{"unshelve": {"host": "host1"}}`), "ACTIVE")
+	s.Rescues("")
+	c.doctorAgrees()
+	c.loseHost("host1")
+	s.Succeeds(evacuate(s, false), "ACTIVE")
+	assert.Equal(t, []string{"host2", "7"}, []string{s.Host(), earlierWrites(s)})
+	c.reviveHost("host1")
+	c.doctorAgrees()
 }

@@ -61,6 +61,8 @@ type rebuiltView struct {
 	// KeyName hides the one in serverView, which is left out below 2.75.
 	KeyName  nova.Optional[*string] `json:"key_name,omitzero"`
 	UserData nova.Optional[*string] `json:"user_data,omitzero"`
+	// ExtendedUserData is never set. It hides the key that administrators see elsewhere, as Nova does here.
+	ExtendedUserData *string `json:"OS-EXT-SRV-ATTR:user_data,omitempty"`
 }
 
 // rebuild replies with the server as it is to be, as Nova does. Its record changes only once the rebuild has worked.
