@@ -165,7 +165,7 @@ func anImageIsInterrupted(c *cloud) {
 	id, release := begin()
 	assert.Equal(t, "image_uploading", s.Show().Text("OS-EXT-STS:task_state"))
 	assert.Equal(t, "SAVING", u.At("2.35").Get("images/"+id).Text("image/status"))
-	assert.Empty(t, c.runDoctor(`{}`).Each("findings", "detail"))
+	assert.Equal(t, "true", c.runDoctor(`{}`).Text("agrees"), "an image that is being saved is no problem")
 	s.Act(createImage("second")).Refused(409, "image_uploading")
 	u.Post("servers", JSONf(`{"server": {"name": "n", "flavorRef": "small", "networks": "none", "imageRef": %s}}`, id)).
 		Refused(400, "still being saved")
