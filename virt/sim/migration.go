@@ -23,8 +23,8 @@ type migration struct {
 	arrived chan error
 }
 
-// migratedState is all that the stream carries: the blocks of each mirrored disk's top layer, by its role.
-type migratedState map[string]map[string]string
+// migratedState is all that the stream carries: each mirrored disk's top layer, by its role.
+type migratedState map[string]layer
 
 func (h *hypervisor) migrationOf(id string) (*migration, error) {
 	if found, ok := h.migrations.Load(id); ok {
@@ -84,8 +84,11 @@ func (h *hypervisor) DialMigration(_ context.Context, id, _ string) (net.Conn, e
 		err := json.NewDecoder(near).Decode(&state)
 		err = errors.Join(err, h.change(id, func(d *domain) (err error) {
 			for _, disk := range d.Definition.Disks {
-				if blocks := state[disk.Role]; blocks != nil && d.Running {
-					err = errors.Join(err, changeLayer(disk.Path, func(l *layer) { maps.Copy(l.Blocks, blocks) }))
+				if sent, mirrored := state[disk.Role]; mirrored && d.Running {
+					err = errors.Join(err, changeLayer(disk.Path, func(l *layer) {
+						maps.Copy(l.Blocks, sent.Blocks)
+						l.Checkpoints = sent.Checkpoints
+					}))
 				}
 			}
 			return err
@@ -112,7 +115,7 @@ func (h *hypervisor) PerformMigration(
 		for _, disk := range d.Definition.Disks {
 			if slices.Contains(own.disks, disk.Role) {
 				top, topErr := load[layer](disk.Path)
-				state[disk.Role], err = top.Blocks, errors.Join(err, topErr)
+				state[disk.Role], err = top, errors.Join(err, topErr)
 			}
 		}
 		d.Paused, d.Migrated = true, true
