@@ -88,7 +88,8 @@ func (a *api) updateSchedule(r *rest.Request) (rest.Reply, error) {
 }
 
 func (a *api) runSchedule(r *rest.Request) (rest.Reply, error) {
-	if _, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.RunBackupSchedule, backupRequest(r)); err != nil {
+	if _, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue,
+		wire.RunBackupSchedule, backupRequest(r)); err != nil {
 		return rest.Reply{}, err
 	}
 	reply, err := a.showSchedule(r)

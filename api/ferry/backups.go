@@ -78,7 +78,9 @@ func (a *api) createBackup(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	request := wire.NewBackup{ServerRequest: serverRequest(r), ID: uuid.NewString(), Name: options.Name, Wait: options.Wait}
+	request := wire.NewBackup{
+		ServerRequest: serverRequest(r), ID: uuid.NewString(), Name: options.Name, Wait: options.Wait,
+	}
 	if options.Wait {
 		r.LeaveQueue()
 	}

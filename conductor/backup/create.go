@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -16,7 +17,6 @@ import (
 	"github.com/ferry/ferry/db/backupdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/operation"
@@ -89,8 +89,10 @@ func (s *Service) admit(req *admission.Request, backup backupdb.Backup) error {
 	}
 	backup.ProjectID, backup.ServerID, backup.ServerName = server.ProjectID, server.ID, server.Name
 	backup.Status, backup.OperationID, backup.CreatedAt = backupdb.Creating, req.Operation.ID, db.Now()
-	backup.Name = cmp.Or(backup.Name, defaultName(server.Name, backup.CreatedAt))
-	return cmp.Or(tx.Create(&backup).Error, forgetOldFailures(tx, server.ID))
+	if backup.Name == "" {
+		backup.Name, err = freeName(tx, backup)
+	}
+	return cmp.Or(err, tx.Create(&backup).Error, forgetOldFailures(tx, server.ID))
 }
 
 func newestFirst(query *gorm.DB, serverID string, status backupdb.Status) *gorm.DB {
@@ -98,9 +100,24 @@ func newestFirst(query *gorm.DB, serverID string, status backupdb.Status) *gorm.
 		Order("created_at DESC, ordinal DESC")
 }
 
+// defaultName leaves room for the number that freeName may add.
 func defaultName(server string, at time.Time) string {
-	suffix := at.UTC().Format("-20060102-150405")
-	return fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), server, suffix)
+	const maxServerPart = 200
+	return fmt.Sprintf("%.*s-%s", maxServerPart, server, at.UTC().Format("20060102-150405"))
+}
+
+// freeName numbers the default names of a server's backups that begin in the same second.
+func freeName(tx *gorm.DB, backup backupdb.Backup) (string, error) {
+	var taken []string
+	err := tx.Model(&backupdb.Backup{}).
+		Where("server_id = ? AND created_at >= ?", backup.ServerID, backup.CreatedAt.Truncate(time.Second)).
+		Pluck("name", &taken).Error
+	first := defaultName(backup.ServerName, backup.CreatedAt)
+	name := first
+	for n := 2; slices.Contains(taken, name); n++ {
+		name = fmt.Sprint(first, "-", n)
+	}
+	return name, err
 }
 
 func forgetOldFailures(tx *gorm.DB, serverID string) error {

@@ -55,7 +55,9 @@ func (s *Service) storeFindings(ctx context.Context) (findings []wire.Finding) {
 		failures, remedy = []error{err}, "check the store, and the [backup] settings of the conductors"
 	}
 	for _, failure := range failures {
-		findings = append(findings, wire.Finding{Kind: "backup-store", Problem: true, Detail: failure.Error(), Remedy: remedy})
+		findings = append(findings, wire.Finding{
+			Kind: "backup-store", Problem: true, Detail: failure.Error(), Remedy: remedy,
+		})
 	}
 	return firstFew(findings)
 }

@@ -1,9 +1,11 @@
 package e2e_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,4 +60,36 @@ func TestAWritingGuestIsRestoredIntoANewCloudFromTheStoreAlone(t *testing.T) {
 	assert.GreaterOrEqual(t, restored.Writes, beforeSecond)
 	assert.LessOrEqual(t, restored.Writes, afterSecond+1)
 	c.runsOnOneOverlay("host1", s)
+}
+
+func TestAFullBackupStoreFailsOneBackupAndHarmsNoOther(t *testing.T) {
+	t.Parallel()
+	store := t.TempDir()
+	c := newCloud(t, "cloud", "--driver", "sim", "--hosts", "1", "--set", "backup.store="+store)
+	c.wrapper = []string{
+		"unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=8m small "$0" && exec "$@"`, store,
+	}
+	c.start()
+	c.addFlavors()
+	for name, size := range map[string]int{"fits": 1 << 20, "overflows": 16 << 20} {
+		image := c.admin.NewImage("raw", bytes.Repeat([]byte(name[:1]), size))
+		c.admin.Create(name, "small", image, "").Settles("ACTIVE")
+	}
+	first := c.backUp("fits")
+	_, err := c.try("ferry", "backup", "create", "overflows")
+	require.ErrorContains(t, err, "the backup store is full")
+	assert.Contains(t, c.run("ferry", "backup", "list", "--status", "failed"), "overflows")
+	c.run("ferry", "backup", "verify", first.Name)
+
+	// The failed backup has given its space back.
+	c.run("ferry", "backup", "schedule", "create", "nightly", "--server", "fits", "--cron", "@yearly", "--keep-last", "3")
+	assert.Regexp(t, `(?s)server fits.*last 3, 2 weekly`,
+		c.run("ferry", "backup", "schedule", "set", "nightly", "--keep-weekly", "2"))
+	c.run("ferry", "backup", "schedule", "run", "nightly")
+	Until(t, "the schedule has made a backup", func() bool {
+		return strings.Contains(c.run("ferry", "backup", "list", "--schedule", "nightly"), "available")
+	})
+	_, err = c.try("ferry", "backup", "restore", first.ID)
+	require.ErrorContains(t, err, "--yes")
+	c.run("ferry", "backup", "restore", first.ID, "--yes")
 }

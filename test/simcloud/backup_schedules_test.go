@@ -94,7 +94,9 @@ func TestSchedulesRunOnceAndKeepWhatTheySay(t *testing.T) {
 
 		c.startConductor("second", &interceptor{})
 		c.backdate("backup_schedules", "next_run_at", 48*time.Hour)
-		Until(t, "both have run", func() bool { return tagged.show().Has("last_run_at") && whole.show().Has("last_run_at") })
+		Until(t, "both have run", func() bool {
+			return tagged.show().Has("last_run_at") && whole.show().Has("last_run_at")
+		})
 		first := tagged.settles()
 		require.Len(t, first, 1)
 		assert.Len(t, whole.settles(), 2)

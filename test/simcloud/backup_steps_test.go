@@ -44,7 +44,9 @@ var backupScenarios = []scenario{
 		s := c.create(c.image)
 		return func() { startBackup(s, `{}`).Want(http.StatusAccepted) }
 	}},
-	onBackup("verify a backup", func(c *cloud, id string) Reply { return c.admin.Post(backupsPath+"/"+id+"/verify", "") }),
+	onBackup("verify a backup", func(c *cloud, id string) Reply {
+		return c.admin.Post(backupsPath+"/"+id+"/verify", "")
+	}),
 	onBackup("delete a backup", func(c *cloud, id string) Reply {
 		return c.admin.Do(http.MethodDelete, backupsPath+"/"+id, "")
 	}),

@@ -129,7 +129,9 @@ func TestABackupLeavesItsServerAsItWasAndOutlivesIt(t *testing.T) {
 			[]string{first.Text("frozen"), first.Text("incremental"), first.Text("disk_bytes")})
 		assert.NotEmpty(t, first.Text("full_reason"))
 		assert.NotEqual(t, "0", first.Text("bytes_stored"))
-		for _, state := range [][3]string{{Pause, "PAUSED", Unpause}, {Suspend, "SUSPENDED", Resume}, {Stop, "SHUTOFF", ""}} {
+		for _, state := range [][3]string{
+			{Pause, "PAUSED", Unpause}, {Suspend, "SUSPENDED", Resume}, {Stop, "SHUTOFF", ""},
+		} {
 			s.Does(state[0], state[1])
 			backup := backUp(s, "available")
 			assert.Equal(t, []string{"false", "true"}, []string{backup.Text("frozen"), backup.Text("incremental")}, state[1])
@@ -140,6 +142,7 @@ func TestABackupLeavesItsServerAsItWasAndOutlivesIt(t *testing.T) {
 		}
 		ids, writes := ann.Get(backupsPath).Each("backups", "id"), c.writesOnDisk(s)
 		require.Len(t, ids, 4)
+		assert.Len(t, slices.Compact(ann.Get(backupsPath).Each("backups", "name")), 4, "default names differ")
 		require.Positive(t, writes)
 		assert.Equal(t, ids[3:], ann.Get(backupsPath+"?limit=2&marker="+ids[2]).Each("backups", "id"))
 		assert.Equal(t, ids[3:], ann.Get(backupsPath+"?name="+url.QueryEscape("first 🚢")).Each("backups", "id"))
@@ -202,7 +205,8 @@ func TestABackupLeavesItsServerAsItWasAndOutlivesIt(t *testing.T) {
 		}
 		at := backupsPath + "/" + latest
 		assert.Subset(t, audited, []string{
-			"POST /ferry/v1/servers/" + s.ID + "/backups", "POST " + at + "/verify", "POST " + at + "/restore", "DELETE " + at,
+			"POST /ferry/v1/servers/" + s.ID + "/backups",
+			"POST " + at + "/verify", "POST " + at + "/restore", "DELETE " + at,
 		})
 		c.recovers(t)
 		assert.Equal(t, "[]", c.runDoctor(`{}`).Text("findings"))

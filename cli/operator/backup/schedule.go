@@ -98,7 +98,10 @@ func applyFlags(s *session.Session, o client.BackupScheduleOptions) (_ client.Ba
 		}
 	}
 	for name, count := range map[string]*int64{
-		"keep-last": &o.Keep.Last, "keep-daily": &o.Keep.Daily, "keep-weekly": &o.Keep.Weekly, "keep-monthly": &o.Keep.Monthly,
+		"keep-last":    &o.Keep.Last,
+		"keep-daily":   &o.Keep.Daily,
+		"keep-weekly":  &o.Keep.Weekly,
+		"keep-monthly": &o.Keep.Monthly,
 	} {
 		if s.Flags.Changed(name) {
 			*count, _ = s.Flags.GetInt64(name) // This fails only for a flag of another type.
