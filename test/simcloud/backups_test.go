@@ -255,6 +255,31 @@ func TestWorkBesideABackup(t *testing.T) {
 	c.recovers(t)
 }
 
+func TestADrainWaitsForABackupThatBeginsAfterItsPlan(t *testing.T) {
+	c := newCloud(t, 2)
+	c.bootOn("host1", "large", "")
+	second := c.bootOn("host1", "small", "")
+	backingUp, endBackup := c.holdBackupStep("store_disks")
+	moving, endMove := c.hold("host2", "Rebase")
+	drain := c.startOperation("drain", "host1", `, "parallel": 1`)
+	<-moving
+	running := startBackup(second, `{}`).Want(http.StatusAccepted)
+	<-backingUp
+	schedule := newSchedule(c.admin, "nightly", JSONf(`, "server_id": %s`, second.ID))
+	schedule.run()
+	Until(t, "the schedule holds back", func() bool {
+		return strings.Contains(schedule.show().Text("due"), "its host is being drained")
+	})
+	endMove()
+	Until(t, "the drain waits", func() bool {
+		return strings.Contains(string(drain.show().Body), "waiting for the operation on small")
+	})
+	endBackup()
+	backupEnds(c.admin, running, "available")
+	assert.Equal(t, []string{"moved", "moved"}, drain.ends("done").Each("moves", "phase"), "no move was refused")
+	assert.Len(t, schedule.settles(), 1)
+}
+
 func TestABadStoreIsNamedAndNothingIsLost(t *testing.T) {
 	c := newCloud(t, 1, "log.level=error")
 	ann := c.admin.NewTenant("ann", "member")

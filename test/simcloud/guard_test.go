@@ -79,7 +79,7 @@ var guards = []struct {
 		anyRead, "",
 	},
 	{`^(POST|DELETE) .*/(servers|servers/dry-run|os-server-groups|os-keypairs.*|v2/images)$`, anyWrite, ""},
-	{`^(POST|PUT|DELETE) .*/v2.1/images/`, anyWrite, ""},
+	{`^(POST|PUT|DELETE) .*/v2.1/images`, anyWrite, ""},
 	{`^GET /network/`, anyRead, ""},
 	{`^GET /compute/v2.1/[^/]+{rest}`, anyRead, ""},
 	{` /compute/v2.1/[^/]+{rest}`, anyWrite, ""},

@@ -23,7 +23,7 @@ func scheduleCommand() *cobra.Command {
 		schedule, err := s.API.CreateBackupSchedule(s.Ctx, options)
 		return showSchedule(s, schedule, err)
 	})
-	create.Example = "  ferry backup schedule create nightly --tag prod --cron '30 2 * * *' --keep-daily 7 --keep-weekly 4"
+	create.Example = "  ferry backup schedule create nightly --tag prod --cron '30 2 * * *' --keep-daily 7"
 	addScheduleFlags(create)
 	create.MarkFlagsOneRequired("cron")
 	create.MarkFlagsOneRequired("server", "tag", "project")
