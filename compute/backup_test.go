@@ -6,10 +6,13 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
@@ -18,6 +21,8 @@ import (
 	"github.com/ferry/ferry/internal/backupstore"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/test/manual"
@@ -155,4 +160,53 @@ func backUpAndRestore(t *testing.T, format cloud.DiskFormat, key string) {
 	assert.ErrorContains(t, refusal(3, restore), filepath.Base(packs[0])+" is corrupt")
 	_, err = byTheManual(vm.RootDisk)
 	assert.Error(t, err)
+}
+
+// storeWithBase returns the path of a store, and a restore of its one backup, which has only a base.
+func storeWithBase(t *testing.T, image string, format cloud.DiskFormat) (string, wire.NewCopy) {
+	content, err := os.ReadFile(image)
+	require.NoError(t, err)
+	ctx, cfg := t.Context(), config.Default().Backup
+	cfg.Store = t.TempDir()
+	restore := wire.NewCopy{CopyRef: first, Backup: uuid.NewString(), Machine: vm.Machine{
+		RootBytes: cloud.GiB,
+		Base:      cloud.Base{SHA256: fmt.Sprintf("%x", sha256.Sum256(content)), Format: format, Size: int64(len(content))},
+	}}
+	store := backupstore.Open(cfg)
+	require.NoError(t, store.Check(ctx))
+	args := wire.BackupArgs{ID: restore.Backup, Description: wire.BackupDescription{ServerID: uuid.NewString()}}
+	w, _, err := store.Begin(ctx, args, restore.Machine, nil)
+	require.NoError(t, err)
+	defer w.Close()
+	require.NoError(t, w.AddBase(ctx, func() (string, error) { return image, nil }))
+	require.NoError(t,
+		w.AddDisk(ctx, vm.RootDisk, backupstore.Source{Data: func(func(backupstore.Extent, error) bool) {}}))
+	_, err = w.Commit(ctx, time.Now(), false)
+	require.NoError(t, err)
+	return cfg.Store, restore
+}
+
+func TestABaseFromTheStoreIsCheckedBeforeUse(t *testing.T) {
+	services.Need(t, "qemu-img")
+	image := filepath.Join(t.TempDir(), "image")
+	require.NoError(t,
+		qemuimg.Tool{}.CreateLayer(t.Context(), image, virt.File{Path: image + ".other", Format: cloud.Raw}, 1<<20))
+	catalogue := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFile(w, r, image)
+	}))
+	defer catalogue.Close()
+	spawn := func(store string, restore wire.NewCopy) *fault.Error {
+		h := prepareHost(t, nil, "transfer.listen=127.0.0.1:0", "backup.store="+store, "images.url="+catalogue.URL)
+		h.start()
+		defer h.stop()
+		return give(h, wire.Fence{Generation: 1, Sequence: 1}, wire.Spawn, restore)
+	}
+	assert.Regexp(t, "base image .* cannot be used: .*backing", spawn(storeWithBase(t, image, cloud.Qcow2)))
+
+	store, restore := storeWithBase(t, image, cloud.Raw)
+	part := filepath.Join("bases", restore.Machine.Base.SHA256, "00000000")
+	require.NoError(t, os.Remove(filepath.Join(store, part)))
+	assert.Regexp(t, part+" is missing", spawn(store, restore))
+	restore.Download = &wire.Download{ImageID: "image"}
+	assert.Nil(t, spawn(store, restore), "the catalogue still has the image")
 }

@@ -23,6 +23,7 @@ const (
 	backupRuns = 3
 	blockSize  = 64 << 10
 	backups    = "/ferry/v1/backups/"
+	rootDevice = "/machine/peripheral/virtio-disk0/virtio-backend"
 )
 
 // backup returns the record of a backup that has ended.
@@ -76,9 +77,8 @@ func (r *rig) scatter(s apitest.Server, pattern int) float64 {
 	blocks := *largeMiB * mib / blockSize
 	var commands []string
 	for _, block := range rand.Perm(blocks)[:blocks/100] {
-		commands = append(commands, fmt.Sprintf(
-			`qemu-monitor-command %s --hmp 'qemu-io -d /machine/peripheral/virtio-disk0/virtio-backend "write -q -P %d %d %d"'`,
-			s.ID, pattern, dataStartMiB*mib+block*blockSize, blockSize))
+		commands = append(commands, fmt.Sprintf(`qemu-monitor-command %s --hmp 'qemu-io -d %s "write -q -P %d %d %d"'`,
+			s.ID, rootDevice, pattern, dataStartMiB*mib+block*blockSize, blockSize))
 	}
 	require.Empty(r.T, r.Virsh(s.Host(), strings.Join(commands, ";")))
 	return float64(len(commands) * blockSize)

@@ -60,7 +60,8 @@ func (r *rig) server(workload guest.Workload, sizeMiB int) apitest.Server {
 	s.Does(apitest.Stop, "SHUTOFF")
 	args := []string{"-f", "qcow2"}
 	for at := 0; at < sizeMiB; at += noiseMiB {
-		args = append(args, "-c", fmt.Sprintf("write -q -s %s %dM %dM", r.noise, dataStartMiB+at, min(noiseMiB, sizeMiB-at)))
+		args = append(args, "-c",
+			fmt.Sprintf("write -q -s %s %dM %dM", r.noise, dataStartMiB+at, min(noiseMiB, sizeMiB-at)))
 	}
 	r.Run("qemu-io", append(args, "-c", "flush", r.overlay(s))...)
 	s.Does(apitest.Start, "ACTIVE")

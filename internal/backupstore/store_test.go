@@ -122,7 +122,8 @@ func TestEveryDamagedPieceIsNamedAndTheNextBackupIsWhole(t *testing.T) {
 				r.backup()
 				harmed := r.latest
 				keys := slices.DeleteFunc(slices.Collect(maps.Keys(r.objects())), func(key string) bool {
-					return !strings.HasSuffix(key, suffix) || key == markerKey || suffix == ".json" && key != manifestKey(harmed) ||
+					return !strings.HasSuffix(key, suffix) || key == markerKey ||
+						suffix == ".json" && key != manifestKey(harmed) ||
 						suffix == mapSuffix && !strings.Contains(key, harmed)
 				})
 				require.Len(t, keys, 1)
