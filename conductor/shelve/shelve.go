@@ -141,8 +141,7 @@ func (s *Service) shelveWorkflow() *runner.Workflow[shelveState] {
 			{
 				Name: operation.StepSaveDisks, Host: host, Do: s.saveDisks,
 				Begin: func(tx *gorm.DB, run *shelveRun) error {
-					server := serverdb.Server{ID: run.Subject(), TaskState: cloud.ShelvingUpload}
-					return db.Update(tx, &server, "task_state", "running", "frozen")
+					return admission.SetTask(tx, run.Subject(), cloud.ShelvingUpload)
 				},
 				Undo: func(ctx context.Context, run *shelveRun) error {
 					return s.saver.Abort(ctx, run, imaging.Source{Host: run.State.At.Host, Copy: run.State.At.Copy})
@@ -213,7 +212,7 @@ func (s *Service) saveDisks(ctx context.Context, run *shelveRun) error {
 
 func (s *Service) recordShelved(tx *gorm.DB, run *shelveRun) error {
 	server := serverdb.Server{ID: run.Subject(), Host: run.State.At.Host, Copy: run.State.At.Copy, VMState: cloud.Shelved}
-	err := errors.Join(admission.Release(tx, server, "vm_state"),
+	err := errors.Join(admission.Release(tx, server, "vm_state", "running", "frozen"),
 		db.Update(tx, &serverdb.Shelf{ServerID: server.ID, ShelvedAt: new(db.Now())}, "shelved_at"))
 	if err != nil || s.cfg.Conductor.ShelvedOffloadTime.Duration != 0 {
 		return err

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"bytes"
 	"net/http"
 	"path/filepath"
 	"testing"
@@ -16,6 +17,9 @@ func TestARealGuestIsRescuedShelvedAndRebuilt(t *testing.T) {
 	t.Parallel()
 	c := startCloud(t, "--hosts", "2")
 	image := c.addGuest("qcow2")
+	// On q35 the rescue disk needs a port that the pinned platform lacks.
+	c.admin.With("Content-Type: application/openstack-images-v2.1-json-patch").Do(http.MethodPatch,
+		"/image/v2/images/"+image, `[{"op": "add", "path": "/hw_machine_type", "value": "q35"}]`).Want(http.StatusOK)
 	c.admin.NewFlavor("scratch", `"vcpus": 1, "ram": 128, "disk": 1, "OS-FLV-EXT-DATA:ephemeral": 1`)
 	c.admin.Post("flavors/scratch/os-extra_specs", `{"extra_specs": {"hw:tpm_version": "2.0"}}`).Want(http.StatusOK)
 	s := c.admin.Create("server", "scratch", image, `, "host": "host1"`)
@@ -62,7 +66,8 @@ func TestARealGuestIsRescuedShelvedAndRebuilt(t *testing.T) {
 
 	// A blank guest shows, without a boot, that QEMU takes each kind of rescue device, and that UEFI variables are kept.
 	blank := func(properties string) string {
-		id, _ := c.admin.Upload(`{"disk_format": "raw", "os_shutdown_timeout": "0", `+properties+"}", make([]byte, 1<<20))
+		id, _ := c.admin.Upload(`{"disk_format": "raw", "os_shutdown_timeout": "0", `+properties+"}",
+			bytes.Repeat([]byte{0xba}, 3<<20+512))
 		return id
 	}
 	s = c.admin.Create("blank", "small", blank(`"hw_firmware_type": "uefi"`), `, "host": "host1"`)
@@ -81,9 +86,14 @@ func TestARealGuestIsRescuedShelvedAndRebuilt(t *testing.T) {
 	}
 	s.Does(Stop, "SHUTOFF")
 	c.run("sh", "-c", `printf 'a marker' | dd of="$0" bs=1 seek=100000 conv=notrunc`, variables())
+	// What the guest has zeroed or discarded must not show the base again.
+	root, before := c.disk("host1", s, "vda"), filepath.Join(t.TempDir(), "before")
+	c.run("qemu-io", "-f", "qcow2", "-c", "write -z 0 100k", "-c", "discard 2M 2M", "-c", "write -P 9 1023M 1M", root)
+	c.run("qemu-img", "convert", "-f", "qcow2", "-O", "raw", root, before)
 	s.Does(Shelve, "SHELVED_OFFLOADED")
 	c.run("ferry", "server", "unshelve", s.ID, "--host", "host2")
 	c.run("grep", "-q", "a marker", variables())
+	c.run("qemu-img", "compare", "-U", "-f", "raw", "-F", "qcow2", before, c.disk("host2", s, "vda"))
 	s.Does(RebuildFrom(blank(`"hw_machine_type": "q35"`), ""), "ACTIVE")
 	assert.NotContains(t, c.virsh("host2", "dumpxml", s.ID), "pflash", "the new image decides the firmware")
 	c.run("ferry", "doctor")

@@ -339,7 +339,7 @@ func TestARestoreOverAServerUndoesARebuildEvenWithoutItsHost(t *testing.T) {
 	assert.Equal(t, []string{"quarantine"}, c.runDoctor(`{}`).Each("findings", "kind"), "the dead host's disk is kept")
 }
 
-func TestOnASharedDirectoryAnEvacuationEndsARescueAndKeepsTheDisk(t *testing.T) {
+func TestOnASharedDirectoryAnEvacuationEndsARescueOrAShelveAndKeepsTheDisk(t *testing.T) {
 	c := newCloud(t, 2)
 	c.share()
 	s := c.bootOn("host2", "small", "")
@@ -354,5 +354,15 @@ func TestOnASharedDirectoryAnEvacuationEndsARescueAndKeepsTheDisk(t *testing.T) 
 	s.Succeeds(evacuate(s, false), "ACTIVE")
 	assert.Equal(t, []string{"host2", "7"}, []string{s.Host(), earlierWrites(s)})
 	c.reviveHost("host1")
+	c.doctorAgrees()
+
+	reached, release := c.holdStep(func(at runner.Attempt) bool { return at.Step == operation.StepSaveDisks })
+	s.Act(Shelve).Want(http.StatusAccepted)
+	<-reached
+	c.loseHost("host2")
+	s.Succeeds(evacuate(s, false), "ACTIVE")
+	release()
+	assert.Equal(t, []string{"host1", "9"}, []string{s.Host(), earlierWrites(s)})
+	c.reviveHost("host2")
 	c.doctorAgrees()
 }
