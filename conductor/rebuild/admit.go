@@ -145,7 +145,8 @@ func withImage(server *serverdb.Server, image cloud.Image, hardware vm.Hardware)
 	return server.MachineWith(server.Flavor, hardware), cmp.Or(image.CheckFits(server.Flavor), err)
 }
 
-// plan makes the checks that a rebuild and a restore on the server's own host share. after is the server as it is to be.
+// plan makes the checks that a rebuild and a restore on the server's own host share. after is the server as it is
+// to be.
 func (s *Service) plan(
 	req *admission.Request, op *operation.Operation, after *serverdb.Server, fresh wire.NewCopy,
 ) (*draft, error) {

@@ -45,8 +45,8 @@ func (s *Service) admitOffload(req *admission.Request) error {
 	return errors.Join(s.offload(req.Tx, &req.Server, req.NewOperation()), req.Record(operation.Offload.Action))
 }
 
-// offload takes the server off its host, whose copy a cleanup then deletes. A copy that has run since it was shelved, as
-// after a restore of the database, is quarantined instead.
+// offload takes the server off its host, whose copy a cleanup then deletes. A copy that has run since it was shelved,
+// as after a restore of the database, is quarantined instead.
 func (s *Service) offload(tx *gorm.DB, server *serverdb.Server, origin operationdb.Operation) error {
 	at := endpoint.Endpoint{Host: server.Host, Copy: server.Copy}
 	server.Host, server.Copy, server.VMState = "", "", cloud.ShelvedOffloaded
