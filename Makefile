@@ -36,7 +36,8 @@ test:
 bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
-	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute)
+	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(MODEL))
+soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 1h -run EqualAModelWhateverHappens ./test/e2e
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/servers test/e2e)
 # Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
 hosts: SUITES = test/hosts

@@ -41,7 +41,7 @@ type Exporter interface {
 	Freeze(ctx context.Context, id string) error
 	Thaw(ctx context.Context, id string) error
 	// BeginExport returns readers of the disks as they are now, which work until ctx ends. scratch maps each disk's
-	// top layer to a new file, which keeps what the guest overwrites meanwhile. The result has the same keys.
+	// top layer to an empty layer of its size, which keeps what the guest overwrites meanwhile. The result has the same keys.
 	BeginExport(
 		ctx context.Context, id string, scratch map[string]string, tracking Tracking,
 	) (map[string]DiskReader, error)

@@ -61,6 +61,9 @@ type Hypervisor interface {
 	// SnapshotDisks makes a running guest write to new layers, all at one instant. layers maps each file that
 	// is to stop changing to the path of the layer to put over it.
 	SnapshotDisks(ctx context.Context, id string, layers map[string]string) error
+	// KnowsTops reports whether a running guest really writes to the Files that Inspect returns. It may not, if the
+	// hypervisor's daemon died in the middle of SnapshotDisks.
+	KnowsTops(ctx context.Context, id string) (bool, error)
 	// MergeLayers merges a running guest's layers, from top down, into the file into, to which the guest then
 	// writes. It fails with ErrCannotCommit if PullLayers should be used instead.
 	MergeLayers(ctx context.Context, id, top, into string, progress Progress) error

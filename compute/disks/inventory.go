@@ -1,6 +1,7 @@
 package disks
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -35,6 +36,9 @@ func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.Inventory
 		if err != nil {
 			return err
 		}
+	}
+	if len(c.LostTops) > 0 {
+		return errors.New("libvirt has lost track of the top layers; a stop and a start of the server mend that")
 	}
 	chains, err := f.Chains(c)
 	if err != nil {

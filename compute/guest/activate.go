@@ -44,6 +44,9 @@ func (g *Guest) Activate(ctx context.Context, copyID string, start bool) error {
 }
 
 func (g *Guest) activateStopped(ctx context.Context, c journal.Copy, defined, start bool) error {
+	if err := g.recoverLostTops(ctx, &c); err != nil {
+		return err
+	}
 	err := errors.Join(g.Files.Link(ctx, c), g.Files.InheritAuxFiles(ctx, c, true), g.Files.RecordTops(c, nil))
 	if err == nil {
 		if err := g.Files.PrepareCheckpoints(ctx, c); err != nil {

@@ -110,6 +110,9 @@ func (g *Guest) RequireUnchanged(ctx context.Context, c journal.Copy) error {
 }
 
 func (g *Guest) requireAsDefined(ctx context.Context, definition virt.Definition) error {
+	if c, _ := g.Journal.FindCopy(definition.Copy); len(c.LostTops) > 0 {
+		return errLostTops
+	}
 	changes, err := g.hypervisor.Changes(ctx, definition)
 	if err != nil || len(changes) == 0 {
 		return err

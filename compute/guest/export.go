@@ -42,6 +42,8 @@ func (g *Guest) ExportDisks(
 		c, running, err := g.Load(ctx, copyID)
 		if err != nil {
 			return err
+		} else if len(c.LostTops) > 0 {
+			return errLostTops
 		}
 		ctx, end := context.WithCancelCause(ctx)
 		export := Export{Copy: c, At: time.Now(), Disks: map[string]virt.DiskReader{}}
@@ -95,6 +97,14 @@ func (g *Guest) exportRunning(ctx context.Context, export *Export, options Expor
 	dir, scratch := g.Files.Dir(c), map[string]string{}
 	for disk, top := range c.Tops {
 		scratch[dir.Join(top)] = dir.Join(layers.ScratchName(disk, c.ID))
+		// libvirt could make the file, but would do that while the guest is frozen.
+		size, err := dir.Size(top)
+		if err == nil {
+			err = dir.Tool.CreateLayer(ctx, scratch[dir.Join(top)], virt.File{}, size)
+		}
+		if err != nil {
+			return errors.Join(err, g.removeScratch(c))
+		}
 	}
 	whyNot, err := g.whileFrozen(ctx, c.ID, true, func() error {
 		readers, err := g.hypervisor.BeginExport(ctx, g.ID, scratch, options)
@@ -108,6 +118,9 @@ func (g *Guest) exportRunning(ctx context.Context, export *Export, options Expor
 		return nil
 	})
 	export.Frozen = whyNot == ""
+	if now, _ := g.Journal.FindCopy(c.ID); !now.Restraints.Exported { // Nothing else will delete the files.
+		err = errors.Join(err, g.removeScratch(c))
+	}
 	return err
 }
 

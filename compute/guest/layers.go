@@ -188,6 +188,9 @@ func (g *Guest) reportMerge(bytes int64) virt.Progress {
 // SnapshotDisks makes a running guest write to new layers over all its disks, at one instant. The layers
 // below stop changing.
 func (g *Guest) SnapshotDisks(ctx context.Context, c journal.Copy) error {
+	if err := g.findLostTops(ctx, c); err != nil {
+		return err
+	}
 	dir := g.Files.Dir(c)
 	over, next := map[string]string{}, map[string]string{}
 	for disk, top := range c.Tops {

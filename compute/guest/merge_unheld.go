@@ -132,6 +132,11 @@ func (g *Guest) reportGrowth(ctx context.Context, dir string, expected int64) (s
 // nothing needs. replaced names disks that are known to have such a layer.
 func (g *Guest) reopenAndSweep(ctx context.Context, copyID string, replaced []string) error {
 	c, domain, err := g.loadDomain(ctx, copyID)
+	if err == nil && (domain.Running || domain.Suspended) {
+		err = g.findLostTops(ctx, c)
+	} else if err == nil {
+		err = g.recoverLostTops(ctx, &c)
+	}
 	if err != nil {
 		return err
 	}

@@ -121,13 +121,11 @@ func (g *Guest) branch(ctx context.Context, c journal.Copy, below map[string]str
 
 // recordSnapshots brings the journal and the directory's own record up to date, and measures the snapshots.
 func (g *Guest) recordSnapshots(ctx context.Context, copyID string) (wire.SnapshotUsage, error) {
-	c, _, err := g.Load(ctx, copyID)
-	if err == nil {
-		err = errors.Join(g.Files.RecordTops(c, nil), g.Files.RecordLayers())
-	}
-	if err != nil {
+	// The sweep also deletes the layers of an attempt that was cut short.
+	if err := g.reopenAndSweep(ctx, copyID, nil); err != nil {
 		return wire.SnapshotUsage{}, err
 	}
+	c, _ := g.Journal.FindCopy(copyID)
 	return g.Files.SnapshotUsage(c)
 }
 

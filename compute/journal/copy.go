@@ -23,6 +23,8 @@ type Copy struct {
 	Tops map[string]string `json:"tops,omitempty"`
 	// Snapshots maps the id of each of the server's snapshots to the top layers that its disks then had.
 	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
+	// LostTops names the layers that the running guest writes to without the hypervisor's daemon knowing it.
+	LostTops map[string]string `json:"lost_tops,omitempty"`
 	// Over names the layer of a snapshot that each arriving disk is put over.
 	Over map[string]string `json:"over,omitempty"`
 	// Restraints are what the agent must undo in the running guest, even after a crash of its own.

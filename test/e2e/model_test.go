@@ -28,6 +28,8 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/process"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
+	"github.com/ferry/ferry/virt/layers"
 )
 
 const (
@@ -54,8 +56,8 @@ type diskModel [2][]byte
 
 func (m diskModel) clone() diskModel { return diskModel{slices.Clone(m[0]), slices.Clone(m[1])} }
 
-func startModelled(t *testing.T, seed uint64, shared bool) *modelled {
-	flags := []string{"--hosts", "2", "--set", "conductor.shutdown_timeout=1ms", "--set", "resize.same_host=prefer"}
+func startModelled(t *testing.T, seed uint64, shared bool, flags ...string) *modelled {
+	flags = append(flags, "--hosts", "2", "--set", "conductor.shutdown_timeout=1ms", "--set", "resize.same_host=prefer")
 	if shared {
 		flags = append(flags, "--set", "compute.instances_path="+t.TempDir())
 	}
@@ -243,6 +245,41 @@ func (m *modelled) killCloud(begun Reply) {
 	require.Equal(m.t, "done", m.s.Ends().Text("state"))
 }
 
+// killRoles is killCloud that spares the libvirtds, which do not survive a kill as they begin a backup job.
+func (m *modelled) killRoles(begun Reply) {
+	begun.Want(http.StatusAccepted)
+	time.Sleep(time.Duration(m.random.IntN(250)) * time.Millisecond)
+	for _, role := range []string{"conductor", "host1", "host2"} {
+		m.signal(role, syscall.SIGKILL)
+	}
+	require.Equal(m.t, "done", m.s.Ends().Text("state"))
+}
+
+// loseASnapshot does to QEMU what libvirtd does just before it records a snapshot, as if it had died then.
+func (m *modelled) loseASnapshot() {
+	own, dir := m.copyOf(m.s)
+	files := layers.Dir{Path: dir}
+	name, err := files.NextName("root")
+	require.NoError(m.t, err)
+	m.run("qemu-img", "create", "-u", "-f", "qcow2", "-F", "qcow2", "-b", files.Join(own.Tops["root"]),
+		files.Join(name), fmt.Sprint(m.rootGiB, "G"))
+	host := m.s.Host()
+	index := regexp.MustCompile(`root[^']*' index='(\d+)'`).FindStringSubmatch(m.virsh(host, "dumpxml", m.s.ID))[1]
+	for _, command := range []string{
+		JSONf(`{"execute": "blockdev-add", "arguments": {"node-name": "lost", "driver": "qcow2", "backing": null,
+			"discard": "unmap", "file": {"driver": "file", "filename": %s}}}`, files.Join(name)),
+		`{"execute": "blockdev-snapshot", "arguments": {"node": "libvirt-` + index + `-format", "overlay": "lost"}}`,
+	} {
+		require.NotContains(m.t, m.virsh(host, "qemu-monitor-command", m.s.ID, command), "error")
+	}
+	m.write()
+	m.s.Snapshot("").Want(http.StatusAccepted)
+	assert.Contains(m.t, m.s.Ends().Text("failure"), "stop and start the server")
+	m.write()
+	m.whileStopped(func() {})
+	m.tracked = false
+}
+
 var modelActions = map[string]func(*modelled){
 	"snapshot":         (*modelled).snapshot,
 	"snapshot stopped": func(m *modelled) { m.whileStopped(m.snapshot) },
@@ -280,11 +317,13 @@ var modelActions = map[string]func(*modelled){
 		m.s.Succeeds(m.s.ResizeLive(m.newFlavor(), ""), "VERIFY_RESIZE")
 		m.s.Does(Confirm, "ACTIVE")
 	},
+	"lose a snapshot": (*modelled).loseASnapshot,
 	"crash the guest": (*modelled).crashGuest,
 	"kill a snapshot": func(m *modelled) {
 		m.killCloud(m.s.Snapshot(""))
 		m.noteNewestSnapshot()
 	},
+	"kill a move": func(m *modelled) { m.killRoles(m.s.Act(MigrateLive)) },
 	"kill a delete": func(m *modelled) {
 		id := m.anySnapshot()
 		m.killCloud(m.s.DeleteSnapshot(id))
@@ -292,14 +331,14 @@ var modelActions = map[string]func(*modelled){
 	},
 	"kill a backup": func(m *modelled) {
 		begun := m.admin.Post("/ferry/v1/servers/"+m.s.ID+"/backups", `{}`)
-		m.killCloud(begun)
+		m.killRoles(begun)
 		m.backups[begun.Text("backup/id")], m.tracked = m.disks.clone(), true
 	},
 }
 
 // playModel writes to the disks before each action, and checks them and the snapshots after it.
-func playModel(t *testing.T, seed uint64, shared bool, actions []string) {
-	m := startModelled(t, seed, shared)
+func playModel(t *testing.T, seed uint64, shared bool, actions []string, flags ...string) {
+	m := startModelled(t, seed, shared, flags...)
 	for _, action := range actions {
 		began := time.Now()
 		m.write()
@@ -315,7 +354,7 @@ func TestSnapshotsAndBackupsEqualAModelThroughMovesAndACrash(t *testing.T) {
 	t.Parallel()
 	playModel(t, 1, false, []string{
 		"back up", "snapshot", "snapshot", "migrate live", "delete the oldest", "grow", "delete", "snapshot", "migrate",
-		"back up", "crash the guest", "back up", "roll back",
+		"back up", "crash the guest", "back up", "lose a snapshot", "roll back",
 	})
 }
 
@@ -326,10 +365,14 @@ func TestSnapshotsAndBackupsEqualAModelWhateverHappens(t *testing.T) {
 	}
 	names := slices.Sorted(maps.Keys(modelActions))
 	names = append(names, "snapshot", "snapshot", "back up", "back up", "back up")
+	database, bus := services.StartMariaDB(t), rabbitMQ(t)
 	rapid.Check(t, func(r *rapid.T) {
 		seed, shared := rapid.Uint64().Draw(r, "seed"), rapid.Bool().Draw(r, "shared")
 		actions := rapid.Permutation(names).Draw(r, "actions")
-		if !t.Run("case", func(t *testing.T) { playModel(t, seed, shared, append(actions, "back up")) }) {
+		passed := t.Run("case", func(t *testing.T) {
+			playModel(t, seed, shared, append(actions, "back up"), "--split", "--db", database.NewDatabase(t), "--bus", bus)
+		})
+		if !passed {
 			r.Fail()
 		}
 	})

@@ -71,3 +71,5 @@ func (h *hypervisor) CopyTop(ctx context.Context, id, top, to string, beforeSwit
 		return changeLayer(to, func(l *layer) { l.Blocks, l.Checkpoints = old.Blocks, old.Checkpoints })
 	})
 }
+
+func (*hypervisor) KnowsTops(context.Context, string) (bool, error) { return true, nil }

@@ -87,7 +87,7 @@ func (e *Exporter) BeginExport(
 		if err := monitor.track(disks, tracking); err != nil {
 			return err
 		}
-		if err := conn.DomainBackupBegin(domain, job, nil, 0); err != nil {
+		if err := conn.DomainBackupBegin(domain, job, nil, lv.DomainBackupBeginReuseExternal); err != nil {
 			return err
 		}
 		return monitor.exportChanges(disks, tracking.Since)
