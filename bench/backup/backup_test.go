@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -148,9 +149,8 @@ func TestBackupsBesideTheirBaselines(t *testing.T) {
 // No target is set for the time that encryption takes.
 func TestEncryptedBackups(t *testing.T) {
 	key := filepath.Join(t.TempDir(), "key")
-	r := newRig(t, "--set", "backup.key_file="+key)
-	r.Run("age-keygen", "-o", key)
-	f := r.measureBackups(1)
+	require.NoError(t, exec.Command("age-keygen", "-o", key).Run())
+	f := newRig(t, "--set", "backup.key_file="+key).measureBackups(1)
 	t.Logf("against qemu-img convert and a flush: a first backup %.2f, a restore %.2f",
 		f.first[0]/f.flushed[0], f.restore[0]/f.flushed[0])
 	check(t, "the peak memory in MiB", f.peakMiB, 128)
