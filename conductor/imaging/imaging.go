@@ -78,7 +78,7 @@ func Begin(req *admission.Request, spec Spec) error {
 		"user_id": req.Caller.UserID, "owner_id": server.ProjectID,
 		"image_location": "snapshot", "image_state": "available",
 	})
-	// An adopted guest, or one whose flavor asked for Secure Boot, has UEFI although no image says so.
+	// An adopted guest may have UEFI although no image says so.
 	hardware, err := serverdb.HardwareOf(req.Tx, *server)
 	if err != nil {
 		return err

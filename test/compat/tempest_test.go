@@ -98,7 +98,8 @@ func runTempest(t *testing.T, minVersion string, exclusions ...string) map[strin
 	var mu sync.Mutex
 	var running sync.WaitGroup
 	for i, patterns := range sharded {
-		if len(patterns) == 0 {
+		// A scenario names no network, which a server needs from 2.37 on.
+		if len(patterns) == 0 || i == shards && minVersion != "2.1" {
 			continue
 		}
 		pkg := map[bool]string{false: computeTests, true: scenarioTests}[i == shards]

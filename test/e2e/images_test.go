@@ -57,20 +57,27 @@ func TestAnImageOfARunningGuestBootsWithItsData(t *testing.T) {
 	cloned := booted(clone)
 	assert.Equal(t, []any{first.Boot + 1, first.Checksum}, []any{cloned.Boot, cloned.Checksum})
 	assert.GreaterOrEqual(t, cloned.Writes, before)
-
-	// A disk that begins with a qcow2 header, which names a file of the host, is saved as the bytes that it holds.
-	clone.Does(Stop, "SHUTOFF")
-	dir := t.TempDir()
-	hostFile, header, raw := filepath.Join(dir, "host"), filepath.Join(dir, "header"), filepath.Join(dir, "raw")
-	require.NoError(t, os.WriteFile(hostFile, bytes.Repeat([]byte("the host's "), 1<<10), 0o600))
-	c.run("qemu-img", "create", "-f", "qcow2", "-b", hostFile, "-F", "raw", header, "1M")
-	c.onDisk(clone, "write -s "+header+" 0 192k")
-	_, withHeader := c.savedImage(clone, "header")
-	c.run("qemu-img", "compare", "-f", "qcow2", "-F", "qcow2", withHeader, c.chain("host1", clone)[0].Filename)
-	c.run("qemu-img", "dd", "-f", "qcow2", "-O", "raw", "bs=64k", "count=3", "if="+withHeader, "of="+raw)
-	c.run("cmp", "-n", "196608", header, raw)
-
-	c.run("ferry", "doctor")
 	clone.Delete()
 	c.isEmpty("host1")
+
+	c.savesARawDiskAsItIs()
+	c.run("ferry", "doctor")
+}
+
+// savesARawDiskAsItIs adopts a guest whose raw disk begins with a qcow2 header, which names a file of the host.
+func (c *cloud) savesARawDiskAsItIs() {
+	dir := c.t.TempDir()
+	hostFile, disk := filepath.Join(dir, "host"), filepath.Join(dir, "disk.img")
+	require.NoError(c.t, os.WriteFile(hostFile, bytes.Repeat([]byte("the host's "), 1<<10), 0o600))
+	c.run("qemu-img", "create", "-f", "qcow2", "-b", hostFile, "-F", "raw", disk, "1G")
+	require.NoError(c.t, os.Truncate(disk, 1<<30))
+	s := c.defineByHand("raw", disk, "raw", "", "").Server
+	c.run("ferry", "host", "adopt", "host1", "raw", "--yes")
+	_, stopped := c.savedImage(s, "stopped")
+	s.Does(Start, "ACTIVE")
+	_, running := c.savedImage(s, "started")
+	for _, image := range []string{stopped, running} {
+		c.run("qemu-img", "compare", "-U", "-f", "qcow2", "-F", "raw", image, disk)
+	}
+	s.Delete()
 }
