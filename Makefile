@@ -4,7 +4,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver-qemu e2fsprogs
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
-	python3-openstackclient chromium ovmf swtpm-tools systemd-boot-efi systemd gcc libc6-dev
+	python3-openstackclient age jq chromium ovmf swtpm-tools systemd-boot-efi systemd gcc libc6-dev
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
@@ -38,7 +38,7 @@ soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(MODEL))
 soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 1h -run EqualAModelWhateverHappens ./test/e2e
-compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/servers test/e2e)
+compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/s3 test/compat/servers test/e2e)
 # Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
 hosts: SUITES = test/hosts
 bench soak compat hosts: build

@@ -112,8 +112,12 @@ type diskWriter struct {
 
 // WriteDisk implements virt.DiskTool.
 func (Tool) WriteDisk(ctx context.Context, file virt.File) (_ virt.DiskWriter, err error) {
-	w := diskWriter{path: file.Path}
-	w.server, err = serve(ctx, file, []string{"--cache=writeback", "--discard=unmap"}, func(socket string) (err error) {
+	// Going past the page cache takes a third of the CPU, and leaves no large flush for the end.
+	w, cache := diskWriter{path: file.Path}, "--cache=writeback"
+	if direct, err := os.OpenFile(file.Path, os.O_RDONLY|syscall.O_DIRECT, 0); err == nil && direct.Close() == nil {
+		cache = "--cache=none"
+	}
+	w.server, err = serve(ctx, file, []string{cache, "--discard=unmap"}, func(socket string) (err error) {
 		w.Client, err = nbd.Dial(ctx, nbd.Address{Socket: socket, Context: nbd.Allocation})
 		return err
 	})

@@ -47,6 +47,8 @@ const (
 	// Stream writes random data in sequence at 2 MiB a second, in pieces of StreamPiece bytes.
 	Stream Workload = "stream"
 	Idle   Workload = "idle"
+	// Busy writes without a break, and prints a dot for each write that is on disk.
+	Busy Workload = "busy"
 	// Agent is Records with QEMU's guest agent, to which it leaves new processors and memory.
 	Agent Workload = "agent"
 

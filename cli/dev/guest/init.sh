@@ -108,6 +108,12 @@ stream() {
 	[ $early -le 0 ] || usleep $((early * 10000))
 }
 
+# busy writes as fast as its disk acknowledges, and prints a dot for each write.
+busy() {
+	[ -e /busy ] || { touch /busy && mount -o remount,sync /data; }
+	for _ in 1 2 3 4 5 6 7 8; do echo 1<>busy && printf .; done
+}
+
 agent() {
 	records
 	filesystem=$(df -m /data | awk 'END { print $2 }')

@@ -74,7 +74,7 @@ func TestAnOperatorFollowsTheDocs(t *testing.T) {
 		}
 	}
 
-	deploy.FollowUntil("Disks on NFS")
+	deploy.FollowUntil("A store for backups")
 	for _, service := range []string{"8774", "5671", "3306 -starttls mysql"} {
 		assert.Equal(t, s.on("ctl1", "openssl x509 -in ctl1.crt"),
 			s.on("ctl2", "openssl s_client -connect ctl1:"+service+" </dev/null 2>/dev/null | openssl x509"),
