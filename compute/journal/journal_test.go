@@ -30,9 +30,9 @@ func writeRecord(t *testing.T, dir, text string) string {
 
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	dir := t.TempDir()
-	writeRecord(t, dir, `{"version":4,"copies":"of another shape"}`)
+	writeRecord(t, dir, `{"version":5,"copies":"of another shape"}`)
 	_, err := Open(dir)
-	require.ErrorContains(t, err, "journal version 4, and this release knows only 1 to 3")
+	require.ErrorContains(t, err, "journal version 5, and this release knows only 1 to 4")
 }
 
 func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {

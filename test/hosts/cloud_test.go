@@ -108,7 +108,7 @@ func (c *cloud) deployDoc() *manual.Page {
 			return "(there is no such machine here)"
 		}
 		if m != c.ctl1 {
-			m.feed(c.ctl1.run("tar -c ca.crt "+name+".* $(find . -maxdepth 1 -name backup.key) | base64"), "base64 -d | tar -x")
+			m.feed(c.ctl1.run("tar -c ca.crt "+name+".* | base64"), "base64 -d | tar -x")
 		}
 		return m.run(script) + "\n(" + time.Since(began).Round(time.Second).String() + ")"
 	})

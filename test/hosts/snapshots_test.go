@@ -8,13 +8,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"filippo.io/age"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/client"
 )
 
 // withBackupStore follows the manual, and takes the store away again afterwards.
 func (c *cloud) withBackupStore() *cloud {
+	key, err := age.GenerateX25519Identity()
+	require.NoError(c.t, err)
+	c.ctl1.atEnd("rm -rf /var/lib/ferry/backups/*")
 	for _, m := range c.machines {
+		m.feed(key.String()+"\n", "cat > backup.key")
 		m.atEnd(`sed -i '/^\[backup\]/,+2d' /etc/ferry/ferry.toml; sed -i /backups/d /etc/fstab
 			systemctl try-restart ferry-conductor ferry-compute; umount -q /var/lib/ferry/backups || true`)
 	}

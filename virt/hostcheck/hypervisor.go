@@ -99,6 +99,8 @@ func (h host) kvm() []virt.Finding {
 // tools are the programs that the agent runs, with the Debian package of each.
 var tools = []struct{ name, from, neededBy string }{
 	{"qemu-img", "qemu-utils", ""},
+	{"qemu-nbd", "qemu-utils", "backups, restores and images of servers"},
+	{"qemu-io", "qemu-utils", "reverts that keep their writes"},
 	{"mke2fs", "e2fsprogs", "flavors with an ephemeral disk"},
 	{"mkswap", "util-linux", "flavors with swap"},
 	{"cp", "coreutils", "copies of a guest's files"},
