@@ -67,7 +67,8 @@ func anImageHasItsServersDisk(c *cloud) {
 	s.Does(Reboot, "ACTIVE")
 	s.Act(`{"lock": null}`).Want(http.StatusAccepted)
 
-	id := saves(s.As(c.admin), `{"createImage": {"name": "gold", "metadata": {"os_distro": "mine"}}}`, "ACTIVE").Text("id")
+	id := saves(s.As(c.admin), `{"createImage": {"name": "gold", "metadata": {"os_distro": "mine"}}}`, "ACTIVE").
+		Text("id")
 	image := owner.Get(imagesPath + "/" + id).Want(http.StatusOK)
 	for key, want := range map[string]string{
 		"status": "active", "owner": owner.ProjectID, "visibility": "private", "min_ram": "256", "min_disk": "1",
