@@ -32,7 +32,9 @@ const (
 
 var largeMiB = flag.Int("large", 4096, "the data of the large disk in MiB; the targets are for the default")
 
-func TestMain(m *testing.M) { bridged.Main(m, guest.Idle, guest.Busy, guest.Stream, guest.Records, guest.Agent) }
+func TestMain(m *testing.M) {
+	bridged.Main(m, guest.Idle, guest.Busy, guest.Stream, guest.Records, guest.Agent)
+}
 
 type rig struct {
 	*bridged.Cloud

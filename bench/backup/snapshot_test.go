@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
+	"github.com/stretchr/testify/require"
 )
 
 const snapshotRuns = 9
@@ -50,6 +52,7 @@ func TestSnapshotsAndRollbacksCostTheSameAtAnySize(t *testing.T) {
 	var gapBySize []float64
 	for _, sizeMiB := range []int{100, *largeMiB} {
 		s := r.server(guest.Busy, sizeMiB)
+		r.writesReachTheDisk(s)
 		var gaps, undisturbed, restarts, rollbacks []float64
 		for n := range snapshotRuns {
 			r.Run("sync", "-f", r.noise)
@@ -78,4 +81,20 @@ func TestSnapshotsAndRollbacksCostTheSameAtAnySize(t *testing.T) {
 		s.Delete()
 	}
 	check(t, "the gap with the large disk against the small", gapBySize[1]/gapBySize[0], 1.5)
+}
+
+// writesReachTheDisk checks that each of the busy guest's dots stands for a request to its disk.
+func (r *rig) writesReachTheDisk(s apitest.Server) {
+	requests := func() float64 {
+		_, after, _ := strings.Cut(r.Virsh(s.Host(), "domblkstat", s.ID, "vda"), "wr_req ")
+		return r.number(strings.Fields(after)[0])
+	}
+	dots := func() int {
+		console, err := os.ReadFile(filepath.Join(filepath.Dir(r.overlay(s)), "console.log"))
+		require.NoError(r.T, err)
+		return len(console)
+	}
+	requestsBefore, dotsBefore := requests(), dots()
+	apitest.Until(r.T, "the guest has written", func() bool { return dots() > dotsBefore+500 })
+	require.GreaterOrEqual(r.T, requests()-requestsBefore, 490.0)
 }

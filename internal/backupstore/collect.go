@@ -166,7 +166,6 @@ func (c *collector) collectBases(ctx context.Context) error {
 	return err
 }
 
-
 // discardParts removes the manifests and the parts of bases that a killed process was writing. S3 has none.
 func (c *collector) discardParts(ctx context.Context) error {
 	if _, _, isS3 := c.cfg.S3(); isS3 {
@@ -192,7 +191,6 @@ func (c *collector) discardParts(ctx context.Context) error {
 	}
 	return err
 }
-
 
 // usedBases fails if a manifest is damaged, since that backup may use any base.
 func (c *collector) usedBases(ctx context.Context) (map[string]bool, error) {

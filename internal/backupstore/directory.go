@@ -102,7 +102,7 @@ func (d directory) put(ctx context.Context, key string, data []byte) error {
 		}
 		share(root, file, 0o660)
 		if len(data) > 0 {
-			if err = transfer(file, data, file.WriteAt); err == nil {
+			if err = transfer(file, data, file.WriteAt); err == nil && !strings.HasSuffix(key, packSuffix) {
 				err = file.Sync()
 			}
 		}
@@ -142,12 +142,15 @@ func transfer(file *os.File, data []byte, move func([]byte, int64) (int, error))
 }
 
 // flush has nothing to do for the folder of manifests until the first one is written.
-func (d directory) flush(_ context.Context, folder string) error {
+func (d directory) flush(_ context.Context, key string) error {
 	return d.in(func(root *os.Root) error {
-		if err := inFolder(root, folder, (*os.File).Sync); folder != backupsFolder || !errors.Is(err, fs.ErrNotExist) {
-			return err
+		file, err := root.OpenFile(key, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		if err == nil {
+			return errors.Join(file.Sync(), file.Close())
+		} else if key == backupsFolder && errors.Is(err, fs.ErrNotExist) {
+			return nil
 		}
-		return nil
+		return err
 	})
 }
 

@@ -21,9 +21,11 @@ var errLongListing = fmt.Errorf("a folder has more than %d entries", maxListing)
 type backend interface {
 	// create makes the place in which the objects are kept.
 	create(ctx context.Context) error
-	// put replaces an object atomically. It survives a power cut once its folder has been flushed.
+	// put replaces an object atomically. It survives a power cut once its folder has been flushed, and a pack
+	// only once it has been flushed itself. To do that for each pack as it is put would double the time.
 	put(ctx context.Context, key string, data []byte) error
-	flush(ctx context.Context, folder string) error
+	// flush takes a folder or a pack.
+	flush(ctx context.Context, key string) error
 	// get returns an object's first bytes, up to limit. It uses spare if that is large enough.
 	get(ctx context.Context, key string, limit int, spare []byte) ([]byte, error)
 	// list returns the objects and folders in a folder, and nothing if there is no such folder.

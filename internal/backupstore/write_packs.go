@@ -15,6 +15,7 @@ const (
 	minReadBlocks = 16
 	// cachedHeads is enough for a region that as many backups have changed.
 	cachedHeads = 512
+	packSuffix  = ".pack"
 )
 
 // regionWriter stores one region of a disk. Each of its blocks is handled by only one worker.
@@ -46,12 +47,18 @@ func (r *regionWriter) writePacks(ctx context.Context) (err error) {
 	if r.heads, err = lru.New[int32, pack](cachedHeads); err != nil {
 		return err
 	}
-	return inParallel(ctx, workers, func(ctx context.Context, _ int) (err error) {
+	err = inParallel(ctx, workers, func(ctx context.Context, _ int) (err error) {
 		// The buffers are given back after each pack, so that backups which run at once take turns.
 		for first := r.take(packBlocks); len(first) > 0 && err == nil; first = r.take(packBlocks) {
 			err = r.buffers.with(ctx, func(b *buffers) error { return r.writePack(ctx, first, b) })
 		}
 		return err
+	})
+	if err != nil {
+		return err
+	}
+	return inParallel(ctx, len(r.newPacks), func(ctx context.Context, i int) error {
+		return r.flush(ctx, r.folder+"/"+r.newPacks[i].Name)
 	})
 }
 
@@ -73,7 +80,7 @@ func (r *regionWriter) writePack(ctx context.Context, blocks []int, b *buffers) 
 		return nil
 	}
 	ref := packRef{
-		Name: fmt.Sprintf("%s.%d.pack", r.manifest.Run, r.packs.Add(1)), Blocks: len(kept), Head: digest(p[:headSize]),
+		Name: fmt.Sprintf("%s.%d%s", r.manifest.Run, r.packs.Add(1), packSuffix), Blocks: len(kept), Head: digest(p[:headSize]),
 	}
 	if ref.Size, err = r.put(ctx, r.folder+"/"+ref.Name, p[:packSize(len(kept))], b); err != nil {
 		return err

@@ -47,6 +47,8 @@ func serve(ctx context.Context, file virt.File, options []string, connect func(s
 		"--persistent", "--shared=0", "--socket="+s.socket, "--format="+string(file.Format), file.Path)...)
 	var complaint strings.Builder
 	cmd.Stderr = &complaint
+	// Direct I/O is faster from huge pages, since it then needs fewer segments.
+	cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
 	s.child, err = process.Start(cmd)
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))

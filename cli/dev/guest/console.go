@@ -66,7 +66,8 @@ func Await(ctx context.Context, readConsole func(context.Context) (string, error
 		_, err = fmt.Sscanf(readyLine.FindString(console),
 			"READY boot=%d cpus=%d memory_mib=%d disk_mib=%d data=%s checksum=%s writes=%d",
 			&r.Boot, &r.CPUs, &r.MemoryMiB, &r.DiskMiB, &r.Data, &r.Checksum, &r.Writes)
-		if err == nil && (LastWrite(console) >= r.Writes+3 || strings.Contains(console, "IDLE")) {
+		if err == nil && (LastWrite(console) >= r.Writes+3 || strings.Contains(console, "IDLE") ||
+			strings.Contains(console, "BUSY")) {
 			return r, nil
 		}
 		if time.Now().After(deadline) || strings.Contains(console, "Kernel panic") {

@@ -110,7 +110,7 @@ stream() {
 
 # busy writes as fast as its disk acknowledges, and prints a dot for each write.
 busy() {
-	[ -e /busy ] || { touch /busy && mount -o remount,sync /data; }
+	[ -e /busy ] || { touch /busy && mount -o remount,sync /data && echo BUSY; }
 	for _ in 1 2 3 4 5 6 7 8; do echo 1<>busy && printf .; done
 }
 
