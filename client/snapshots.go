@@ -48,7 +48,11 @@ func (c *Client) Snapshots(ctx context.Context, serverID string) ([]Snapshot, er
 }
 
 // CreateSnapshot begins a snapshot, and returns it as it is then.
-func (c *Client) CreateSnapshot(ctx context.Context, serverID string, options SnapshotOptions) (Snapshot, Request, error) {
+func (c *Client) CreateSnapshot(
+	ctx context.Context,
+	serverID string,
+	options SnapshotOptions,
+) (Snapshot, Request, error) {
 	reply, id, err := do[map[string]Snapshot](ctx, c, call{
 		method: http.MethodPost, service: ferryService, path: pathOf("servers", serverID, "snapshots"), body: options,
 	})

@@ -142,7 +142,8 @@ func (f Files) Unheld(c journal.Copy) (lower, upper string, tree Tree, err error
 	dir := f.Dir(c)
 	for _, name := range tree.Names() {
 		adopted := filepath.Dir(dir.Join(name)) != dir.Path
-		if over := above[name]; len(over) == 1 && !adopted && !slices.Contains(held, name) && !slices.Contains(own, over[0]) {
+		if over := above[name]; len(over) == 1 && !adopted && !slices.Contains(held, name) &&
+			!slices.Contains(own, over[0]) {
 			return name, over[0], tree, nil
 		}
 	}

@@ -46,7 +46,10 @@ func (g *Guest) mergeLayers(ctx context.Context, copyID string) error {
 	return g.mergeUnheld(ctx, copyID)
 }
 
-var errSuspended = fault.New(fault.Conflict, "a suspended guest's saved memory names its disks' layers; resume it first")
+var errSuspended = fault.New(
+	fault.Conflict,
+	"a suspended guest's saved memory names its disks' layers; resume it first",
+)
 
 // mergeTops merges the layers of each disk that lie above all those which other holders need.
 func (g *Guest) mergeTops(ctx context.Context, copyID string) error {

@@ -46,7 +46,10 @@ func (g *Guest) hold(ctx context.Context, c *journal.Copy, snapshot string) (tak
 	}
 	// An unfinished pull still has to write to the top layer.
 	if g.Files.Dir(*c).Pulling() {
-		return false, fault.New(fault.Conflict, "a merge of the server's disk is unfinished; `ferry doctor --repair` ends it")
+		return false, fault.New(
+			fault.Conflict,
+			"a merge of the server's disk is unfinished; `ferry doctor --repair` ends it",
+		)
 	}
 	if err := g.host.Store.CheckSpace(ctx, g.Files.Dir(*c).Path, 0); err != nil {
 		return false, err

@@ -68,11 +68,11 @@ func TestTheBooleansOfAnOlderRecordBecomeRolesAndHolders(t *testing.T) {
 	assert.Equal(t, []Role{Quarantined, Sealed, Active, Incoming, Incoming, Incoming}, rolesOf(entry))
 	assert.Equal(t, wire.Fence{Generation: 7, Epoch: 1, Sequence: 3}, entry.Record().Fence)
 	assert.Equal(t, []Layer{
-		{"a", "root.qcow2", []Holder{{QuarantineHolder, "1-1"}}},
-		{"b", "root.qcow2", []Holder{{RevertHolder, "2-1"}}},
-		{"b", "root.1.qcow2", []Holder{{GuestHolder, "3-1"}}},
-		{"b", "root.2.qcow2", []Holder{{GuestHolder, "4-1"}}},
-		{"c", "root.qcow2", []Holder{{GuestHolder, "5-1"}}},
+		{"a", "root.qcow2", []Holder{{Kind: QuarantineHolder, ID: "1-1"}}},
+		{"b", "root.qcow2", []Holder{{Kind: RevertHolder, ID: "2-1"}}},
+		{"b", "root.1.qcow2", []Holder{{Kind: GuestHolder, ID: "3-1"}}},
+		{"b", "root.2.qcow2", []Holder{{Kind: GuestHolder, ID: "4-1"}}},
+		{"c", "root.qcow2", []Holder{{Kind: GuestHolder, ID: "5-1"}}},
 	}, entry.Record().Layers)
 }
 

@@ -51,7 +51,10 @@ func (h Holder) IsCopy() bool {
 // layer that stops being a copy's top stays in the list, with no holder, until it is merged.
 func (r *Record) updateCopyHolders() {
 	for i := range r.Layers {
-		r.Layers[i].Holders = slices.DeleteFunc(r.Layers[i].Holders, func(h Holder) bool { return h.IsCopy() || h.Copy != "" })
+		r.Layers[i].Holders = slices.DeleteFunc(
+			r.Layers[i].Holders,
+			func(h Holder) bool { return h.IsCopy() || h.Copy != "" },
+		)
 	}
 	dirs := map[string]bool{}
 	for _, c := range r.Copies {

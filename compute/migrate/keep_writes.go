@@ -126,7 +126,11 @@ func (in returnInbox) Control(ctx context.Context, stream *transfer.Stream) {
 
 // findChanges returns, for each disk of which the old host wants only the changes, a layer that holds them. That
 // layer is sent in place of the disk's overlay, which must have stopped changing.
-func (u *upload) findChanges(ctx context.Context, c journal.Copy, overlays map[string]virt.File) (map[string]string, error) {
+func (u *upload) findChanges(
+	ctx context.Context,
+	c journal.Copy,
+	overlays map[string]virt.File,
+) (map[string]string, error) {
 	if len(overlays) == 0 {
 		return nil, nil
 	}

@@ -134,12 +134,13 @@ func (chk *checker) expected(host *hostView, server serverdb.Server, at expected
 			advise("stop and start it, or take back with virsh what was added outside Ferry")
 	case c.Layered && !undecided:
 		f := chk.note("layers", host.Name, server.ID, "has a disk of several layers, which is whole but slower")
-		if server.VMState == cloud.Rescued {
+		switch server.VMState {
+		case cloud.Rescued:
 			f.advise("unrescue it, and repair then")
-		} else if server.VMState == cloud.Suspended {
+		case cloud.Suspended:
 			// The saved memory refers to the layers, so they cannot be merged yet.
 			f.advise("resume it, and repair then")
-		} else {
+		default:
 			f.repairBy("merge them").hostRepair = &repairState{Host: host.Name, Copy: at.copy}
 		}
 	}

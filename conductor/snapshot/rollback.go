@@ -95,7 +95,15 @@ func (s *Service) powerOff(ctx context.Context, r *run) error {
 // powerOn tolerates a guest that does not start. The server is then shown as stopped, and its history says why.
 func (s *Service) powerOn(ctx context.Context, r *run) (err error) {
 	st := &r.State
-	st.Repin.Pinned, err = agents.RunTask(ctx, s.agents, r, st.Host, wire.PowerOn, st.args().CopyRef, agents.WaitForever())
+	st.Repin.Pinned, err = agents.RunTask(
+		ctx,
+		s.agents,
+		r,
+		st.Host,
+		wire.PowerOn,
+		st.args().CopyRef,
+		agents.WaitForever(),
+	)
 	st.Running = err == nil
 	if agents.Reported(err) && !fault.Is(err, fault.Unavailable) {
 		return runner.Tolerate(err)

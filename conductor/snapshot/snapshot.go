@@ -159,7 +159,10 @@ func add(req *admission.Request, id, name, description string) error {
 		return err
 	}
 	taken := func(name string) bool {
-		return slices.ContainsFunc(others, func(other snapshotdb.Snapshot) bool { return other.Name == name || other.ID == name })
+		return slices.ContainsFunc(
+			others,
+			func(other snapshotdb.Snapshot) bool { return other.Name == name || other.ID == name },
+		)
 	}
 	if name == "" {
 		stamp := row.CreatedAt.UTC().Format("20060102-150405")

@@ -43,7 +43,8 @@ func (s *Service) charge(req *admission.Request, bytes int64) error {
 	if short := room.Check(cloud.Disk, &needs, &held); short.Lacks != 0 {
 		const refusal = "Instance %s needs %d GiB more for a snapshot, and its host %s."
 		more := needs.DiskGiB - held.DiskGiB
-		return fault.New(fault.Conflict, refusal, server.ID, more, short.Summary()).WithDetail(refusal, server.ID, more, short)
+		return fault.New(fault.Conflict, refusal, server.ID, more, short.Summary()).
+			WithDetail(refusal, server.ID, more, short)
 	}
 	return setCharge(tx, server, flavor.SnapshotGiB)
 }
@@ -87,7 +88,10 @@ func ForgetAll(tx *gorm.DB, serverID string) error {
 func recordTaken(tx *gorm.DB, r *run) error {
 	result := r.State.Result
 	row := snapshotdb.Snapshot{
-		ID: r.State.Snapshot, Ready: true, Consistency: result.Consistency, WhyNotFrozen: wire.Truncate(result.WhyNotFrozen),
+		ID:           r.State.Snapshot,
+		Ready:        true,
+		Consistency:  result.Consistency,
+		WhyNotFrozen: wire.Truncate(result.WhyNotFrozen),
 	}
 	if err := db.Update(tx, &row, "ready", "consistency", "why_not_frozen"); err != nil {
 		return err

@@ -65,7 +65,7 @@ func (k *key) decrypt(file []byte, limit int) ([]byte, error) {
 		var n int
 		n, err = r.Read(into[filled:])
 		filled += n
-		if err == io.EOF {
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF means that the file was cut short.
 			return into[:filled], nil
 		}
 	}

@@ -80,7 +80,14 @@ func (r *regionWriter) writePack(ctx context.Context, blocks []int, b *buffers) 
 		return nil
 	}
 	ref := packRef{
-		Name: fmt.Sprintf("%s.%d%s", r.manifest.Run, r.packs.Add(1), packSuffix), Blocks: len(kept), Head: digest(p[:headSize]),
+		Name: fmt.Sprintf(
+			"%s.%d%s",
+			r.manifest.Run,
+			r.packs.Add(1),
+			packSuffix,
+		),
+		Blocks: len(kept),
+		Head:   digest(p[:headSize]),
 	}
 	if ref.Size, err = r.put(ctx, r.folder+"/"+ref.Name, p[:packSize(len(kept))], b); err != nil {
 		return err

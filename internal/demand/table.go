@@ -59,8 +59,9 @@ var guestRows = []row{
 		does:       "The disks' bus. The default is `virtio`.",
 	},
 	{
-		properties: "hw_rescue_device", takes: oneOf("disk", "cdrom"),
-		does: "The kind of device that the image is in a rescue. With this or `hw_rescue_bus`, the server's own disks keep their places.",
+		properties: "hw_rescue_device",
+		takes:      oneOf("disk", "cdrom"),
+		does:       "The kind of device that the image is in a rescue. With this or `hw_rescue_bus`, the server's own disks keep their places.",
 	},
 	{
 		properties: "hw_rescue_bus", takes: oneOf("virtio", "scsi", "sata", "ide", "usb"),

@@ -143,15 +143,22 @@ func (m *modelled) check() {
 		m.holds("a snapshot", dir, own.Snapshots[id], model)
 	}
 	diagnosis := m.admin.Post("/ferry/v1/doctor", `{}`).Part("diagnosis")
-	require.Empty(m.t, slices.DeleteFunc(diagnosis.Each("findings", "server_id"), func(id string) bool { return id != m.s.ID }),
-		"%s", diagnosis.Body)
+	require.Empty(
+		m.t,
+		slices.DeleteFunc(diagnosis.Each("findings", "server_id"), func(id string) bool { return id != m.s.ID }),
+		"%s",
+		diagnosis.Body,
+	)
 }
 
 // checkBackups restores each backup to a new server.
 func (m *modelled) checkBackups() {
 	for id, model := range m.backups {
 		var restored client.Server
-		require.NoError(m.t, json.Unmarshal([]byte(m.run("ferry", "backup", "restore", id, "--name", id, "-f", "json")), &restored))
+		require.NoError(
+			m.t,
+			json.Unmarshal([]byte(m.run("ferry", "backup", "restore", id, "--name", id, "-f", "json")), &restored),
+		)
 		s := Server{User: m.admin, ID: restored.ID}
 		own, dir := m.copyOf(s)
 		m.holds("a backup", dir, own.Tops, model)

@@ -97,7 +97,8 @@ func TestASnapshotIsRefusedWithTheReason(t *testing.T) {
 		owner := c.admin.NewTenant("owner", "member")
 		s := owner.Boot("small", c.image)
 		limit := func(change string) {
-			c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+owner.ProjectID, `{"limits": `+change+`}`).Want(http.StatusNoContent)
+			c.admin.Do(http.MethodPut, "/ferry/v1/quotas/"+owner.ProjectID, `{"limits": `+change+`}`).
+				Want(http.StatusNoContent)
 		}
 		limit(`{"disk_gigabytes": 1}`)
 		s.Snapshot("a").Refused(http.StatusForbidden, "disk")
@@ -196,7 +197,11 @@ func TestTheDoctorFindsSnapshotsThatTheDatabaseHasWrong(t *testing.T) {
 	require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error {
 		return tx.Model(&snapshotdb.Snapshot{}).Where("id = ?", id).Update("id", "of another time").Error
 	}))
-	Until(t, "the doctor has repaired both", func() bool { return len(c.runDoctor(`{"repair": true}`).Each("findings", "kind")) == 2 })
+	Until(
+		t,
+		"the doctor has repaired both",
+		func() bool { return len(c.runDoctor(`{"repair": true}`).Each("findings", "kind")) == 2 },
+	)
 	c.recovers(t)
 	assert.Equal(t, []string{"recovered-" + id}, s.Snapshots().Each("snapshots", "name"))
 	rollsBackTo(s, id, 1)

@@ -109,7 +109,10 @@ func (d Dir) SnapshotsOf(copyID string, tops map[string]string) (map[string]map[
 		return nil, nil
 	}
 	maps.DeleteFunc(recorded.Snapshots, func(_ string, held map[string]string) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(held)), func(disk string) bool { return held[disk] == tops[disk] })
+		return slices.ContainsFunc(
+			slices.Collect(maps.Keys(held)),
+			func(disk string) bool { return held[disk] == tops[disk] },
+		)
 	})
 	return recorded.Snapshots, err
 }

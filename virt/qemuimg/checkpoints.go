@@ -83,7 +83,18 @@ func copyCheckpoints(ctx context.Context, from, to string) error {
 	}{File: file{"file", from}})
 	for _, name := range lacking(virt.File{Path: from, Format: cloud.Qcow2}, to) {
 		if err == nil {
-			err = changeBitmaps(ctx, to, []string{name}, "--add", "--merge", name, "-F", "qcow2", "-b", "json:"+string(source))
+			err = changeBitmaps(
+				ctx,
+				to,
+				[]string{name},
+				"--add",
+				"--merge",
+				name,
+				"-F",
+				"qcow2",
+				"-b",
+				"json:"+string(source),
+			)
 		}
 	}
 	return err

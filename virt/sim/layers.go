@@ -55,7 +55,12 @@ func (h *hypervisor) changeDisks(id string, fn func(*virt.File) error) error {
 	})
 }
 
-func (h *hypervisor) CopyTop(ctx context.Context, id, top, to string, beforeSwitch func() error, _ virt.Progress) error {
+func (h *hypervisor) CopyTop(
+	ctx context.Context,
+	id, top, to string,
+	beforeSwitch func() error,
+	_ virt.Progress,
+) error {
 	if err := beforeSwitch(); err != nil {
 		return err
 	}

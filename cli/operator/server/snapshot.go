@@ -72,7 +72,10 @@ func findSnapshot(s *session.Session, serverID, nameOrID string) (client.Snapsho
 	snapshots, err := s.API.Snapshots(s.Ctx, serverID)
 	at := slices.IndexFunc(snapshots, func(v client.Snapshot) bool { return v.ID == nameOrID || v.Name == nameOrID })
 	if at < 0 {
-		return client.Snapshot{}, cmp.Or(err, fmt.Errorf("the server has no snapshot %q; see `ferry snapshot list`", nameOrID))
+		return client.Snapshot{}, cmp.Or(
+			err,
+			fmt.Errorf("the server has no snapshot %q; see `ferry snapshot list`", nameOrID),
+		)
 	}
 	return snapshots[at], nil
 }
@@ -135,9 +138,13 @@ func rollBack(s *session.Session, options client.RollbackOptions) error {
 }
 
 func deleteSnapshot(s *session.Session) error {
-	return actOnSnapshot(s, fmt.Sprintf("Delete the snapshot %s of %s?", s.Args[1], s.Args[0]), func(serverID, snapshotID string) (client.Request, error) {
-		return s.API.DeleteSnapshot(s.Ctx, serverID, snapshotID)
-	})
+	return actOnSnapshot(
+		s,
+		fmt.Sprintf("Delete the snapshot %s of %s?", s.Args[1], s.Args[0]),
+		func(serverID, snapshotID string) (client.Request, error) {
+			return s.API.DeleteSnapshot(s.Ctx, serverID, snapshotID)
+		},
+	)
 }
 
 // snapshotBeforeMove takes none if the move would be refused.
@@ -145,7 +152,11 @@ func snapshotBeforeMove(s *session.Session, serverID string, options client.Move
 	if _, err := s.API.PlanMove(s.Ctx, serverID, options); err != nil {
 		return err
 	}
-	snapshot, request, err := s.API.CreateSnapshot(s.Ctx, serverID, client.SnapshotOptions{Description: "Before a resize"})
+	snapshot, request, err := s.API.CreateSnapshot(
+		s.Ctx,
+		serverID,
+		client.SnapshotOptions{Description: "Before a resize"},
+	)
 	if err == nil {
 		_, err = progress.Follow(s.Ctx, s.API, request, io.Discard)
 	}

@@ -116,7 +116,10 @@ func (m monitor) track(disks []disk, tracking virt.Tracking) error {
 				actions = append(actions, remove(top, b.Name))
 			}
 		}
-		add := action{"block-dirty-bitmap-add", bitmapArgs{Node: top.Name, Name: bitmapOf(tracking.Checkpoint), Persistent: true}}
+		add := action{
+			"block-dirty-bitmap-add",
+			bitmapArgs{Node: top.Name, Name: bitmapOf(tracking.Checkpoint), Persistent: true},
+		}
 		// A name is free only once the transaction that removes its bitmap has ended.
 		if top.has(add.Data.Name) {
 			if err := m.transact(actions); err != nil {

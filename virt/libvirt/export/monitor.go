@@ -111,7 +111,8 @@ func (e *Exporter) KnowsTops(ctx context.Context, id string) (agree bool, err er
 		disks, err := readDisks(conn, domain, true)
 		drives, drivesErr := call[[]drive](monitor{conn, domain}, "query-block", struct{}{})
 		agree = !slices.ContainsFunc(disks, func(d disk) bool {
-			return d.path != "" && !slices.ContainsFunc(drives, func(in drive) bool { return in.Inserted.Name == d.top().Name })
+			return d.path != "" &&
+				!slices.ContainsFunc(drives, func(in drive) bool { return in.Inserted.Name == d.top().Name })
 		})
 		return cmp.Or(err, drivesErr)
 	})
