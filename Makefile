@@ -9,7 +9,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
-TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
+TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -timeout 30m
 
 .PHONY: build package demo test bench soak compat hosts lint format clean
 
@@ -25,11 +25,12 @@ demo:
 	@$(MAKE) --no-print-directory build
 	bin/ferry demo
 
-# Emulated guests would starve the other tests, so they run last.
+# The simulated clouds take longest and mostly wait, so they start first. Emulated guests would starve the other
+# tests, so they run last.
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
-	$(TEST) $$(go list ./... | grep -v /test/e2e)
-	$(TEST) ./test/e2e
+	$(TEST) -parallel 7 ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud')
+	$(TEST) -parallel 4 ./test/e2e
 
 # Each long run is a package of tests under its own build tag, with the Debian packages that it needs
 # in its file "packages". ONLY=NAME picks one folder.

@@ -78,13 +78,13 @@ func layerNames(t *testing.T, dir string) (names []string) {
 	return names
 }
 
-func TestOnlyTheLayersAboveAHeldOneAreMerged(t *testing.T) {
-	bottom, held, top := layers.Name("root", 0), layers.Name("root", 1), layers.Name("root", 2)
+func TestLayersAreMergedOnEitherSideOfAHeldOne(t *testing.T) {
+	held, top := layers.Name("root", 1), layers.Name("root", 2)
 	h, dir := layeredHost(t, 5, held)
 	succeed(h, 2, wire.Merge, first)
 	h.stop()
 
-	assert.ElementsMatch(t, []string{bottom, held, top}, layerNames(t, dir))
+	assert.ElementsMatch(t, []string{held, top}, layerNames(t, dir))
 	for n := range 5 {
 		assert.NoError(t, qemuIO(t, filepath.Join(dir, top), "read", n, n+1), "the guest has every write")
 	}
@@ -96,7 +96,7 @@ func TestOnlyTheLayersAboveAHeldOneAreMerged(t *testing.T) {
 		holders[layer.Name] = layer.Holders
 	}
 	assert.Equal(t, map[string][]journal.Holder{
-		bottom: nil, held: {snapshot}, top: {{Kind: journal.GuestHolder, ID: first.Copy}},
+		held: {snapshot}, top: {{Kind: journal.GuestHolder, ID: first.Copy}},
 	}, holders)
 }
 

@@ -1,10 +1,6 @@
 package operation
 
-import (
-	"slices"
-
-	"github.com/ferry/ferry/internal/cloud"
-)
+import "github.com/ferry/ferry/internal/cloud"
 
 // The steps of a rebuild, a rescue and a shelve.
 const (
@@ -36,7 +32,7 @@ var Rebuild = &Operation{
 // RestoreOver is a rebuild from a backup. If the server's host is forced down, it runs as an evacuation.
 var RestoreOver = &Operation{
 	Action: cloud.ActionRestoreOver, Kind: Rebuild.Kind, Title: "Restore", Task: cloud.Rebuilding,
-	From: Rebuild.From, Steps: append(slices.Clone(Rebuild.Steps), keepCPU),
+	From: Rebuild.From, Steps: Rebuild.Steps,
 }
 
 // Rescue boots a server from a rescue image, with its own disks attached.

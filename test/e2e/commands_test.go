@@ -138,6 +138,6 @@ func TestTheCommandLineFinishesTheJob(t *testing.T) {
 
 	assert.Regexp(t, `web1 +web +deleted\nweb2 +web +deleted`, member.must("server", "delete", "web1", "web2"))
 	assert.NotContains(t,
-		admin.refused("there is no section [backup]", "config", "check",
-			"--config", member.file("[backup]\nstore = 'x'\n")), "did you mean")
+		admin.refused("there is no section [telemetry]", "config", "check",
+			"--config", member.file("[telemetry]\nstore = 'x'\n")), "did you mean")
 }

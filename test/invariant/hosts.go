@@ -11,7 +11,6 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
-	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
 	"github.com/ferry/ferry/virt/space"
@@ -97,10 +96,10 @@ func (c *check) disksAreWhole(host Host, guest virt.Guest, needed map[string]boo
 // keeps several layers.
 func (c *check) aMergeFailed(r *record) bool {
 	failed, _ := db.Exists[operationdb.Step](c.DB.Read(c.ctx).
-		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name IN ? OR undoing)",
-			r.ID, []string{operation.StepMerge, operation.StepDeleteSnapshot}),
+		Where("operation_id IN (SELECT id FROM operations WHERE subject = ?) AND error IS NOT NULL AND (name = 'merge' OR undoing)",
+			r.ID),
 	)
-	return failed
+	return failed || c.aSnapshotIsUnmerged(r)
 }
 
 func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
@@ -116,7 +115,8 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 			left = append(left, dir)
 		}
 		for _, file := range files {
-			if needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file)) && !c.records[serverID].ownsAuxFile(file) {
+			unused := needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file))
+			if unused && !r.ownsAuxFile(file) && !c.aSnapshotIsUnmerged(r) {
 				left = append(left, file)
 			}
 		}

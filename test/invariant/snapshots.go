@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/snapshotdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/sim"
 )
@@ -61,4 +63,12 @@ func (r *record) rolledBack(after, before time.Time) bool {
 		return op.Action == cloud.ActionRollback && op.State != operationdb.Undone && op.CreatedAt.Before(before) &&
 			(op.FinishedAt == nil || op.FinishedAt.After(after))
 	})
+}
+
+// aSnapshotIsUnmerged reports whether the merge of a deleted snapshot has failed. Its layers are then left to the doctor.
+func (c *check) aSnapshotIsUnmerged(r *record) bool {
+	failed, _ := db.Exists[operationdb.Step](c.DB.Read(c.ctx).Where(
+		"operation_id IN (SELECT id FROM operations WHERE subject = ?) AND name = ? AND error LIKE '%not free yet%'",
+		r.ID, operation.StepDeleteSnapshot))
+	return failed
 }

@@ -295,6 +295,9 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 		"apart, live resize": append(liveResizeScenarios[:3:3], keepingWrites),
 		"apart, evacuation":  {evacuation(true)},
 	}
+	if os.Getenv("EVERY_SCENARIO") != "" {
+		parts["shared, snapshots"], parts["apart, snapshots"] = snapshotScenarios, snapshotScenarios
+	}
 	for _, layout := range []string{"apart", "in place", "shared", "shared in place"} {
 		for _, name := range []string{"resize", "confirm", "revert"} {
 			parts[layout+", "+name] = named(moveScenarios, "^"+name)

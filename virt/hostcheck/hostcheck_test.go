@@ -275,7 +275,7 @@ func TestEachCheckPassesAndFails(t *testing.T) {
 		{"programs", "sound", nil, "ok: qemu-img"},
 		{
 			"programs", "missing", func(r *rig) { r.t.Setenv("PATH", r.root) },
-			"fatal: qemu-img is not installed.*qemu-utils\nproblem: cp ",
+			"fatal: qemu-img is not installed.*qemu-utils\nproblem: qemu-nbd .*\nproblem: qemu-io .*\nproblem: cp ",
 		},
 	} {
 		t.Run(c.check+"/"+c.name, func(t *testing.T) {
