@@ -9,9 +9,9 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
-TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -timeout 30m
+TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
 
-.PHONY: build package demo test bench soak compat hosts lint format clean
+.PHONY: build package demo test test-faults test-packages bench soak compat hosts lint format clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/ferry/ferry/internal/build.version=v$$(scripts/version)" -o bin/ferry ./cmd/ferry
@@ -25,18 +25,24 @@ demo:
 	@$(MAKE) --no-print-directory build
 	bin/ferry demo
 
-# The simulated clouds take longest and mostly wait, so they start first. Emulated guests would starve the other
-# tests, so they run last.
+# Emulated guests would starve the other tests, so they run last.
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
-	$(TEST) -parallel 7 ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud')
-	$(TEST) -parallel 4 ./test/e2e
+	@$(MAKE) --no-print-directory -j2 test-faults test-packages
+	$(TEST) ./test/e2e
+
+# The walks through every step's faults mostly wait. Under the race detector they run only in `make soak`.
+test-faults:
+	go test -count=1 -parallel 4 -timeout 30m -run '^TestEveryStep' ./test/simcloud
+
+test-packages:
+	$(TEST) -skip '^TestEveryStep' ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud')
 
 # Each long run is a package of tests under its own build tag, with the Debian packages that it needs
 # in its file "packages". ONLY=NAME picks one folder.
 bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
-soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 go test -count=1 -timeout 1h -parallel 4 \
+soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 $(TEST) -timeout 3h \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(MODEL))
 soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 1h -run EqualAModelWhateverHappens ./test/e2e
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/s3 test/compat/servers test/e2e)

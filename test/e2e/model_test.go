@@ -373,8 +373,11 @@ func TestSnapshotsAndBackupsEqualAModelWhateverHappens(t *testing.T) {
 	names := slices.Sorted(maps.Keys(modelActions))
 	names = append(names, "snapshot", "snapshot", "back up", "back up", "back up")
 	database, bus := services.StartMariaDB(t), rabbitMQ(t)
+	var shared bool
 	rapid.Check(t, func(r *rapid.T) {
-		seed, shared := rapid.Uint64().Draw(r, "seed"), rapid.Bool().Draw(r, "shared")
+		// The cases take turns, so that even two cover both layouts.
+		seed := rapid.Uint64().Draw(r, "seed")
+		shared = !shared
 		actions := rapid.Permutation(names).Draw(r, "actions")
 		passed := t.Run("case", func(t *testing.T) {
 			playModel(t, seed, shared, append(actions, "back up"), "--split", "--db", database.NewDatabase(t), "--bus", bus)
