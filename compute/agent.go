@@ -199,6 +199,7 @@ func (a *agent) addHandlers() {
 	rpc.Handle(a.node, wire.UseConsole, a.consoles.Use)
 	rpc.Handle(a.node, wire.GetInventory, a.getInventory)
 	rpc.Handle(a.node, wire.HostUptime, hostUptime)
+	a.addFailoverHandlers()
 }
 
 // getInventory adds the findings of the host's own checks to its inventory.

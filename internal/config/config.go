@@ -28,6 +28,9 @@ type Config struct {
 	LiveMigration LiveMigration `toml:"live_migration"`
 	LiveResize    LiveResize    `toml:"live_resize"`
 	Backup        Backup        `toml:"backup"`
+	Replication   Replication   `toml:"replication"`
+	Fencing       Fencing       `toml:"fencing"`
+	Failover      Failover      `toml:"failover"`
 	Sim           Sim           `toml:"sim"`
 	Fleet         Fleet         `toml:"fleet"`
 	Master        Master        `toml:"master"`
@@ -211,11 +214,14 @@ func Default() Config {
 			MaxPauseBudget: Duration{500 * time.Millisecond},
 			StallTimeout:   seconds(10),
 		},
-		Backup: Backup{Region: "us-east-1", Timeout: seconds(30)},
-		Sim:    Sim{UploadTime: seconds(1)},
-		Fleet:  defaultFleet(),
-		Master: defaultMaster(),
-		Minion: defaultMinion(),
+		Backup:      Backup{Region: "us-east-1", Timeout: seconds(30)},
+		Replication: defaultReplication(),
+		Fencing:     defaultFencing(),
+		Failover:    defaultFailover(),
+		Sim:         Sim{UploadTime: seconds(1)},
+		Fleet:       defaultFleet(),
+		Master:      defaultMaster(),
+		Minion:      defaultMinion(),
 	}
 }
 

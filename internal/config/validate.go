@@ -58,6 +58,9 @@ func (c *Config) Validate() error {
 		c.LiveMigration.validate(),
 		c.LiveResize.validate(),
 		c.Backup.validate(),
+		c.Replication.validate(),
+		c.Fencing.validate(),
+		c.Failover.validate(),
 		validateFleet(c.Fleet, c.Master, c.Minion),
 	)
 }

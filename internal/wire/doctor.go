@@ -69,6 +69,8 @@ type InventoryCopy struct {
 	Size     vm.Size `json:"size"`
 	// Live means that the copy is one end of a live migration.
 	Live bool `json:"live,omitempty"`
+	// Standby means that the copy is a standby. Its files change at any time, so none is listed or checked.
+	Standby bool `json:"standby,omitempty"`
 	// Rescued means that the guest boots from a rescue image.
 	Rescued bool `json:"rescued,omitempty"`
 	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.

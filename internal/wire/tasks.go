@@ -94,6 +94,8 @@ type CheckCopyArgs struct {
 	Leaving bool `json:"leaving,omitempty"`
 	// Sizes are the sizes that a move will give the disks. If they are set, the copy must also be fit to move.
 	Sizes map[string]int64 `json:"sizes,omitempty"`
+	// ToStandby means that the destination has the server's standby, which is to be brought up to date.
+	ToStandby bool `json:"to_standby,omitempty"`
 }
 
 // DiscardArgs names the copy to delete. Shared keeps its files, because another host's copy depends on them.
@@ -117,6 +119,11 @@ type CopyReport struct {
 	// their layers on which each disk's own lie.
 	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
 	Over      map[string]string            `json:"over,omitempty"`
+	// Checkpoint is the one that the standby holds, if ToStandby was asked for and the standby is up to date.
+	// Otherwise WhyWhole says why the disks will be sent whole. Sent counts what it took to bring it up to date.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	WhyWhole   string `json:"why_whole,omitempty"`
+	Sent       int64  `json:"sent,omitempty"`
 }
 
 // PrepResizeArgs asks a destination to get ready.
@@ -130,6 +137,8 @@ type PrepResizeArgs struct {
 	Over string `json:"over,omitempty"`
 	// Live is for a live migration. Only an agent that knows LiveMigrate is given it.
 	Live bool `json:"live,omitempty"`
+	// Standby names the server's standby on the destination, if it has one there.
+	Standby string `json:"standby,omitempty"`
 }
 
 // PrepResizeResult is a destination's answer.
@@ -139,6 +148,9 @@ type PrepResizeResult struct {
 	NeedsBase bool  `json:"needs_base,omitempty"`
 	// Shared means that the destination sees the source's disks, so that only a base may need sending.
 	Shared bool `json:"shared,omitempty"`
+	// FromStandby means that the new copy is built on the standby, so that only the changes are sent. The standby
+	// stays whole until the guest starts there. A live migration then has to end with Merge on the destination.
+	FromStandby bool `json:"from_standby,omitempty"`
 }
 
 // Peer holds what a source needs to connect to a destination, to verify it, and to be admitted by it.
@@ -149,6 +161,8 @@ type Peer struct {
 	// Compare names the destination's copy, if that has older disks and needs only what has changed in them. An
 	// agent that ignores it sends the whole overlays, with the same result.
 	Compare string `json:"compare,omitempty"`
+	// Since, if set with Compare, names the checkpoint that those disks hold.
+	Since string `json:"since,omitempty"`
 }
 
 // SendArgs names what to send, and where.
@@ -194,6 +208,8 @@ type ActivateResult struct {
 	Problem string `json:"problem,omitempty"`
 	// Hardware has any disk that the new flavor added.
 	Hardware vm.Hardware `json:"hardware,omitzero"`
+	// Promoted is what the standby held, in the result of Promote.
+	Promoted StandbyStatus `json:"promoted,omitzero"`
 }
 
 // RestoreArgs names the copy that is to be the guest, and whether it runs.

@@ -1,0 +1,3 @@
+package compute
+
+func (a *agent) addFailoverHandlers() {}
