@@ -84,6 +84,8 @@ func (a *agent) describe(ctx context.Context) (report wire.HostReport, err error
 	}
 	offered := a.cfg.Compute
 	host.Facts.Ratios, host.Facts.Reserved, host.Facts.Unfit = offered.Ratios(), offered.Reserved(), a.health.Unfit()
+	host.Facts.LocalDisks = !a.guests.Store.MayBeShared
+	host.Facts.TransferAddress, host.Facts.TransferKey = a.address, a.moves.Receiver.Fingerprint
 	host.Facts.Bases, err = a.guests.Store.Bases.Digests()
 	if err != nil {
 		a.log.Warn("cannot list the base images", "error", err)

@@ -117,6 +117,7 @@ func (m *master) listenToBroker(ctx context.Context, backends Backends, central 
 	rpc.HandleAction(node, wire.ReloadRoster, func(ctx context.Context, _ wire.None) error {
 		return m.refreshRoster(ctx, central)
 	})
+	rpc.Handle(node, wire.PingMinion, m.pingMinion)
 	if err := node.Serve(ctx, wire.MasterQueue(m.cfg.Fleet.Cluster)); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}

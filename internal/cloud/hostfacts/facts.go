@@ -34,6 +34,11 @@ type Facts struct {
 	Reserved cloud.Resources `json:"reserved,omitzero"`
 	// Bases lists the SHA-256 of each base image that the host has cached.
 	Bases []string `json:"bases,omitempty"`
+	// LocalDisks means that no other host is expected to see the directory of its guests' disks.
+	LocalDisks bool `json:"local_disks,omitempty"`
+	// TransferAddress is where other agents reach this one, and TransferKey the fingerprint of its key there.
+	TransferAddress string `json:"transfer_address,omitempty"`
+	TransferKey     string `json:"transfer_key,omitempty"`
 }
 
 // SimulatedHypervisor labels hosts that run no real guests.
