@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"time"
 )
 
 // AdoptionOptions pick the domains to adopt. All takes every domain of the host that is not Ferry's, and
@@ -44,6 +45,18 @@ type EvacuationOptions struct {
 	Host string `json:"host,omitempty"`
 	// LoseDisks builds the server afresh from its image, with none of its data.
 	LoseDisks bool `json:"lose_disks,omitempty"`
+	// AcceptLag starts the server from a standby that was further behind than failover.max_lag.
+	AcceptLag bool `json:"accept_lag,omitempty"`
+}
+
+// Recovery says what a server loses by starting from its standby.
+type Recovery struct {
+	// At is the instant that the standby held. Every write before it is kept, and later ones are lost.
+	At time.Time `json:"at"`
+	// LagSeconds is how far the standby was behind when the dead host was last heard of.
+	LagSeconds float64 `json:"lag_seconds"`
+	// LostSnapshots names the snapshots that the standby lacked.
+	LostSnapshots []string `json:"lost_snapshots,omitempty"`
 }
 
 // Evacuate restarts a server whose host has been forced down. It is for administrators.

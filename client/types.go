@@ -23,6 +23,8 @@ type Operation struct {
 	StartedAt  time.Time  `json:"started_at"`
 	FinishedAt *time.Time `json:"finished_at,omitempty"`
 	Steps      []Step     `json:"steps"`
+	// Recovery is set for an evacuation that has started the server from its standby.
+	Recovery *Recovery `json:"recovery,omitempty"`
 }
 
 // Step is one step of an operation, or its undo.
@@ -74,6 +76,8 @@ type Move struct {
 	// KeptWrites means that a revert took the guest's writes back to the old host, for which it sent BytesReturned.
 	KeptWrites    bool  `json:"kept_writes,omitempty"`
 	BytesReturned int64 `json:"bytes_returned,omitempty"`
+	// Recovery is set for an evacuation that has started the server from its standby.
+	Recovery *Recovery `json:"recovery,omitempty"`
 	// Operations holds the move itself, then its latest confirm or revert. Lists leave it out.
 	Operations []Operation `json:"operations,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -45,9 +46,17 @@ func (a *api) evacuate(r *rest.Request) (rest.Reply, error) {
 			ServerRequest: wire.ServerRequest{Caller: r.Caller, ServerID: r.Var("id")},
 			Host:          body.Host,
 			LoseDisks:     body.LoseDisks,
+			AcceptLag:     body.AcceptLag,
 		})
 	}
 	return rest.Empty(http.StatusAccepted), err
+}
+
+func viewRecovery(r *serverdb.Recovery) *client.Recovery {
+	if r == nil {
+		return nil
+	}
+	return &client.Recovery{At: r.At, LagSeconds: r.Lag().Seconds(), LostSnapshots: r.LostSnapshots}
 }
 
 func (a *api) openConsole(r *rest.Request) (rest.Reply, error) {

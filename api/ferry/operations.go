@@ -5,6 +5,8 @@ import (
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db/operationdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
 )
 
 func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
@@ -22,7 +24,13 @@ func (a *api) showOperation(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) viewOperation(r *rest.Request, op operationdb.Operation) (client.Operation, error) {
 	steps, err := servers.Steps(a.db.Read(r.Context()), op.ID)
-	return viewWithSteps(r, &op, steps), err
+	view := viewWithSteps(r, &op, steps)
+	if err != nil || op.Action != cloud.ActionEvacuate {
+		return view, err
+	}
+	recoveries, err := serverdb.Recoveries(a.db.Read(r.Context()), op.Subject)
+	view.Recovery = viewRecovery(recoveries[op.ID])
+	return view, err
 }
 
 func viewWithSteps(r *rest.Request, op *operationdb.Operation, steps []operationdb.Step) client.Operation {

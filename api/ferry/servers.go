@@ -42,6 +42,10 @@ func (a *api) listOperations(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, err
 	}
 	ops, err := servers.Actions(r.Context(), a.db, server, servers.Period{}, page)
-	return rest.OK("operations",
-		rest.Map(ops, func(op *operationdb.Operation) client.Operation { return viewWithSteps(r, op, nil) })), err
+	recoveries, recoveriesErr := serverdb.Recoveries(a.db.Read(r.Context()), server.ID)
+	return rest.OK("operations", rest.Map(ops, func(op *operationdb.Operation) client.Operation {
+		view := viewWithSteps(r, op, nil)
+		view.Recovery = viewRecovery(recoveries[op.ID])
+		return view
+	})), cmp.Or(err, recoveriesErr)
 }

@@ -61,6 +61,8 @@ type MoveFigures struct {
 	// KeptWrites means that a revert took the guest's writes back to the old host, for which it sent BytesReturned.
 	KeptWrites    bool  `json:"kept_writes,omitempty"`
 	BytesReturned int64 `json:"bytes_returned,omitempty"`
+	// Recovery is set for an evacuation from a standby.
+	Recovery *Recovery `json:"recovery,omitempty"`
 }
 
 // ResizeFigures records whether a resize was live, and what the guest made of it.

@@ -69,8 +69,10 @@ type EvacuationRequest struct {
 	ServerRequest
 	Host string `json:"host,omitempty"`
 	// LoseDisks rebuilds the server from its image. Without it, the new host must see the old host's instance
-	// directory.
+	// directory, or have the server's standby.
 	LoseDisks bool `json:"lose_disks,omitempty"`
+	// AcceptLag allows a standby that is older than failover.max_lag.
+	AcceptLag bool `json:"accept_lag,omitempty"`
 	// AdminPass goes on the config drive.
 	AdminPass string `json:"admin_pass,omitempty"`
 }

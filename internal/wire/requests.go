@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -33,7 +34,7 @@ func checkMetadata(pairs map[string]string) error {
 		return fault.New(fault.Forbidden, "Quota exceeded for metadata_items: one request may set at most %d.",
 			maxMetadataItems)
 	}
-	return cloud.CheckPairs("metadata", pairs)
+	return cmp.Or(cloud.CheckPairs("metadata", pairs), demand.CheckMetadata(pairs))
 }
 
 // TagSet checks a server's tags, sorts them and removes duplicates.

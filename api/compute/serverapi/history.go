@@ -139,6 +139,22 @@ func (a *api) showAction(r *nova.Request) (rest.Reply, error) {
 	}
 	steps, err := servers.Steps(a.DB.Read(r.Context()), op.ID)
 	view := viewAction(r, &op)
-	view.Events = nova.When(r.Version >= 51 || r.Caller.Admin(), viewEvents(r, server, op, steps))
+	events := viewEvents(r, server, op, steps)
+	if err == nil && op.Action == cloud.ActionEvacuate && r.Version >= 84 {
+		err = a.addRecovery(r, op, events)
+	}
+	view.Events = nova.When(r.Version >= 51 || r.Caller.Admin(), events)
 	return rest.OK("instanceAction", view), err
+}
+
+// addRecovery puts what an evacuation from a standby has lost in the details of the event that started the guest.
+func (a *api) addRecovery(r *nova.Request, op operationdb.Operation, events []eventView) error {
+	recoveries, err := serverdb.Recoveries(a.DB.Read(r.Context()), op.Subject)
+	start := operation.Evacuate.Step(operation.StepRebuild).Event
+	for i := range events {
+		if recovery := recoveries[op.ID]; recovery != nil && events[i].Event == start {
+			events[i].Details = nova.When(true, new(recovery.String()))
+		}
+	}
+	return err
 }

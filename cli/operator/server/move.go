@@ -67,6 +67,9 @@ func showMove(s *session.Session, moveOrServer string) error {
 	t.Field("Host", formatChange(m.Source, m.Destination))
 	t.Field("Started", output.LocalTime(m.CreatedAt))
 	t.Field("Cost", DescribeCost(m))
+	if m.Recovery != nil {
+		t.Field("Standby", DescribeRecovery(*m.Recovery))
+	}
 	t.Field("Problem", m.Problem)
 	if m.Resize != nil {
 		t.Field("Problem", m.Resize.Problem)
