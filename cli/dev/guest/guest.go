@@ -46,7 +46,11 @@ const (
 	Records Workload = "records"
 	// Stream writes random data in sequence at 2 MiB a second, in pieces of StreamPiece bytes.
 	Stream Workload = "stream"
-	Idle   Workload = "idle"
+	// Logged is Stream with a record for each piece, so that the next boot counts the pieces.
+	Logged Workload = "logged"
+	// Flood rewrites 512 MiB as fast as it can, and announces each 16 MiB.
+	Flood Workload = "flood"
+	Idle  Workload = "idle"
 	// Busy writes without a break, and prints a dot for each write that is on disk.
 	Busy Workload = "busy"
 	// Agent is Records with QEMU's guest agent, to which it leaves new processors and memory.

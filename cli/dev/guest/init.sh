@@ -95,17 +95,31 @@ idle() {
 	usleep 200000
 }
 
-records() {
+record() {
 	# The limit keeps the file inside its partition.
-	[ "$writes" -lt 20000 ] && printf '%-4095d\n' $((writes + 1)) >>records && sync -d records && announce
+	[ "$writes" -lt 20000 ] && printf '%-4095d\n' $((writes + 1)) >>records && sync -d records
+}
+
+records() {
+	record && announce
 	usleep 100000
 }
 
-# stream writes 2 MiB a second, past the partitions. It catches up after a slow write.
+# stream writes 2 MiB a second, past the partitions. It catches up after a slow write. Its argument runs before
+# each announcement.
 stream() {
-	dd if=random of=/dev/vda bs=256k count=1 skip=$((writes % 4)) seek=$((1024 + writes % 2048)) oflag=direct conv=fsync 2>/dev/null && announce
-	early=$((began + writes * 25 / 2 - now))
+	dd if=random of=/dev/vda bs=256k count=1 skip=$((writes % 4)) seek=$((1024 + writes % 2048)) oflag=direct conv=fsync 2>/dev/null &&
+		${1:-:} && announce
+	early=$((began + (writes - found) * 25 / 2 - now))
 	[ $early -le 0 ] || usleep $((early * 10000))
+}
+
+logged() { stream record; }
+
+# flood rewrites the same 512 MiB as fast as it can, and announces each 16 MiB.
+flood() {
+	[ -e /noise ] || for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16; do cat random; done >/noise
+	dd if=/noise of=/dev/vda bs=4M seek=$((64 + writes % 32 * 4)) oflag=direct conv=fsync 2>/dev/null && announce
 }
 
 # busy writes as fast as its disk acknowledges, and prints a dot for each write.
@@ -136,7 +150,7 @@ watch_size() {
 }
 
 now
-began=$now
+began=$now found=$writes
 while [ ! -e /stop ]; do
 	watch_size
 	"$workload"
