@@ -25,6 +25,7 @@ import (
 	"github.com/ferry/ferry/compute/health"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/compute/migrate"
+	"github.com/ferry/ferry/compute/standby"
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
@@ -52,6 +53,7 @@ type agent struct {
 	consoles *console.Consoles
 	guests   *guest.Host
 	moves    *migrate.Service
+	standbys *standby.Service
 	tasks    *tasks.Runner
 	workers  sync.WaitGroup
 }
@@ -98,6 +100,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	log.Info("the agent is ready", "transfer", a.address)
 	keepRunning(func() { a.guests.Store.RunEviction(ctx) })
 	keepRunning(func() { a.guests.RunTPMSaver(ctx) })
+	keepRunning(func() { a.standbys.Run(ctx) })
 	keepRunning(func() {
 		for ok := true; ok; ok = backoff.Sleep(ctx, cfg.Compute.ReportInterval.Duration) == nil {
 			a.guests.ReleaseRestraints(ctx)
@@ -119,6 +122,7 @@ func (a *agent) wait() {
 	a.consoles.Wait()
 	if a.tasks != nil {
 		a.tasks.Wait()
+		a.standbys.Wait()
 	}
 }
 
@@ -162,18 +166,24 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 		BootID: strings.TrimSpace(string(bootID)), StatePath: statePath, Simulated: simulated, Log: a.log,
 		LiveResize: cfg.LiveResize,
 	})
+	sender := transfer.NewSender(int64(cfg.Transfer.Bandwidth), stall)
+	a.standbys = standby.New(standby.Options{
+		Host: cfg.Compute.Host, Address: a.address, Guests: a.guests, Sender: sender, Receiver: receiver, Node: a.node,
+		Interval: cfg.Replication.Interval.Duration, StallTimeout: stall, Log: a.log,
+	})
 	a.moves = &migrate.Service{
-		Guests: a.guests, Store: store, Sender: transfer.NewSender(int64(cfg.Transfer.Bandwidth), stall),
+		Guests: a.guests, Standbys: a.standbys, Store: store, Sender: sender,
 		Receiver: receiver, Address: a.address, Precopy: cfg.Transfer.Precopy, Live: cfg.LiveMigration, Log: a.log,
 	}
 	a.moves.ReopenTickets()
 	options := tasks.Options{
 		Host: cfg.Compute.Host, Journal: records, Node: a.node, Log: a.log, OutageLimit: cfg.Libvirt.Timeout.Duration,
+		Hold: a.standbys.Hold,
 	}
 	if simulated {
 		options.Delay = cfg.Sim.StepDelay.Duration
 	}
-	a.tasks = tasks.NewRunner(ctx, options, slices.Concat(a.guests.Handlers(), a.moves.Handlers(),
+	a.tasks = tasks.NewRunner(ctx, options, slices.Concat(a.guests.Handlers(), a.moves.Handlers(), a.standbys.Handlers(),
 		a.snapshotHandlers(), a.backupHandlers(), a.imageHandlers(), a.rebuildHandlers()))
 	a.guests.Capabilities = a.tasks.Capabilities()
 	return listener, nil
@@ -196,6 +206,8 @@ func (a *agent) addHandlers() {
 	rpc.Handle(a.node, wire.MeasureMigration, a.moves.MeasureMigration)
 	rpc.Handle(a.node, wire.WatchMigration, a.moves.WatchMigration)
 	rpc.HandleAction(a.node, wire.PauseForMigration, a.moves.PauseForMigration)
+	rpc.HandleAction(a.node, wire.CheckStandbys, a.standbys.Check)
+	rpc.Handle(a.node, wire.DescribeStandby, a.standbys.Describe)
 	rpc.Handle(a.node, wire.UseConsole, a.consoles.Use)
 	rpc.Handle(a.node, wire.GetInventory, a.getInventory)
 	rpc.Handle(a.node, wire.HostUptime, hostUptime)
@@ -214,6 +226,7 @@ func (a *agent) getInventory(ctx context.Context, _ wire.None) (wire.Inventory, 
 	case <-time.After(freshFindingsWait):
 	}
 	inventory, err := a.guests.Inventory(ctx)
+	a.standbys.OmitWorkingFiles(&inventory)
 	inventory.Findings = a.health.Findings()
 	return inventory, err
 }

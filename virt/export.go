@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"iter"
+	"strings"
 )
 
 // DiskReader reads a disk as its guest saw it at one instant, base image included. It is safe for concurrent use.
@@ -27,12 +28,25 @@ type DiskWriter interface {
 	Close() error
 }
 
-// Tracking says which of a disk's checkpoints to keep; all others are dropped. A checkpoint is a dirty bitmap in
-// the disk's top layer. It marks at least every block that differs from the disk as it was when the checkpoint was
-// made. Whatever gives a disk another top layer carries the checkpoints over whole, or not at all.
+// Tracking says which of a disk's checkpoints to keep. A checkpoint is a dirty bitmap in the disk's top layer. It
+// marks at least every block that differs from the disk as it was when the checkpoint was made. Whatever gives a
+// disk another top layer carries the checkpoints over whole, or not at all.
 type Tracking struct {
 	// Checkpoint is made anew, and Since is an earlier one. An export with neither changes no checkpoint.
 	Checkpoint, Since string
+}
+
+// StandbyCheckpoint begins the names of a standby's checkpoints. All others are those of backups.
+const StandbyCheckpoint = "standby."
+
+// ForStandby reports whether the new checkpoint is a standby's.
+func (t Tracking) ForStandby() bool { return strings.HasPrefix(t.Checkpoint, StandbyCheckpoint) }
+
+// Drops reports whether an existing checkpoint is to go. Backups and standbys leave each other's alone, and the
+// zero Tracking drops all.
+func (t Tracking) Drops(checkpoint string) bool {
+	return checkpoint != t.Since &&
+		(t == Tracking{} || strings.HasPrefix(checkpoint, StandbyCheckpoint) == t.ForStandby())
 }
 
 // Exporter reads a running guest's disks while it goes on writing to them.
@@ -45,6 +59,8 @@ type Exporter interface {
 	BeginExport(
 		ctx context.Context, id string, scratch map[string]string, tracking Tracking,
 	) (map[string]DiskReader, error)
+	// Unchanged reports whether all of these top layers have the checkpoint, and nothing is marked in it.
+	Unchanged(ctx context.Context, id string, tops []string, checkpoint string) (bool, error)
 	// EndExport ends the guest's export, if it has one.
 	EndExport(ctx context.Context, id string) error
 }

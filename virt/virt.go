@@ -181,12 +181,15 @@ type DiskTool interface {
 	Check(ctx context.Context, path string) error
 	// OpenLayers reads a disk as its guest would, from these layers alone. They are listed from the lowest up.
 	OpenLayers(ctx context.Context, layers []File) (LayerReader, error)
-	// Extract makes a layer that holds these parts of the disk whose top layer is from, and nothing else.
+	// Extract makes a layer that holds these parts of the disk whose top layer is from, and its checkpoints.
 	Extract(ctx context.Context, from File, size int64, parts []Extent, path string) error
 	// OpenDisk reads the disk whose top layer is file, until ctx ends. since names one of its checkpoints, or is "".
 	OpenDisk(ctx context.Context, file File, since string) (DiskReader, error)
 	// WriteDisk writes to the disk whose top layer is file, until ctx ends.
 	WriteDisk(ctx context.Context, file File) (DiskWriter, error)
+	// Checkpoints lists those that are whole in a file, which leaves out any that a guest is still marking.
+	// possible is false for a file that can have none.
+	Checkpoints(file File) (whole []string, possible bool)
 	// Track changes a disk's checkpoints. It does nothing for a file that can have none.
 	Track(ctx context.Context, top File, tracking Tracking) error
 	// InheritCheckpoints gives a layer that is still empty the checkpoints of the layer below it.

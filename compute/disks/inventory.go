@@ -21,7 +21,10 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 	entry := wire.InventoryCopy{
 		ServerID: f.journal.ServerID, Copy: c.ID, Dir: c.Dir, Size: c.Machine.Size(),
 		Sealed: !c.Role.MayStart(), Quarantined: c.Role == journal.Quarantined, Arriving: !c.Complete(),
-		Live: c.Live, Rescued: c.Rescued,
+		Live: c.Live, Rescued: c.Rescued, Standby: c.Role == journal.Standby,
+	}
+	if entry.Standby {
+		return entry
 	}
 	if err := f.listFiles(c, guest, &entry); err != nil {
 		entry.Damage = err.Error()

@@ -109,6 +109,10 @@ func Activation[Args interface{ CopyID() string }](
 		hardware, pinErr := g.pinOf(args.CopyID())
 		result.Hardware, err = hardware, cmp.Or(err, pinErr)
 		c, _ := g.Journal.FindCopy(args.CopyID())
+		if !c.Point.At.IsZero() {
+			result.Promoted = StandbyStatus(g.ID, c)
+			result.Promoted.Standby = c.Replaces
+		}
 		if err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
 			result.Problem, err = err.Error(), nil
 		}

@@ -56,6 +56,9 @@ func (g *Guest) define(ctx context.Context, c journal.Copy) error {
 // redefine points a stopped guest at other layers of its copy, unless that would overwrite somebody else's
 // changes.
 func (g *Guest) redefine(ctx context.Context, c journal.Copy) error {
+	if c.Role == journal.Standby { // It has no domain.
+		return g.recordTops(&c)
+	}
 	before, _ := g.Journal.FindCopy(c.ID)
 	if err := g.RequireUnchanged(ctx, before); err != nil && !c.Rescued {
 		return err

@@ -106,18 +106,27 @@ func (g *Guest) exportRunning(ctx context.Context, export *Export, options Expor
 			return errors.Join(err, g.removeScratch(c))
 		}
 	}
-	whyNot, err := g.whileFrozen(ctx, c.ID, true, func() error {
+	begin := func() error {
+		export.At = time.Now()
 		readers, err := g.hypervisor.BeginExport(ctx, g.ID, scratch, options)
 		if err != nil {
 			return err
 		}
-		export.At = time.Now()
 		for disk, top := range c.Tops {
 			export.Disks[disk] = readers[dir.Join(top)]
 		}
 		return nil
-	})
-	export.Frozen = whyNot == ""
+	}
+	var err error
+	if options.ForStandby() { // A freeze every few seconds would make the guest wait.
+		if err = g.setRestraint(c.ID, func(r *journal.Restraints) { r.Exported = true }); err == nil {
+			err = begin()
+		}
+	} else {
+		var whyNot string
+		whyNot, err = g.whileFrozen(ctx, c.ID, true, begin)
+		export.Frozen = whyNot == ""
+	}
 	if now, _ := g.Journal.FindCopy(c.ID); !now.Restraints.Exported { // Nothing else will delete the files.
 		err = errors.Join(err, g.removeScratch(c))
 	}

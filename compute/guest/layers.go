@@ -22,12 +22,15 @@ func (g *Guest) merge(ctx context.Context, ref wire.CopyRef) error {
 			return err
 		}
 	}
-	return g.mergeLayers(ctx, ref.Copy)
+	if _, err := g.UseUpStandby(ref.Copy); err != nil {
+		return err
+	}
+	return g.MergeLayers(ctx, ref.Copy)
 }
 
-// mergeLayers merges the layers that no holder needs as they are. Until a merge has ended only the whole chain is
+// MergeLayers merges the layers that no holder needs as they are. Until a merge has ended only the whole chain is
 // valid, so the merged layers are deleted last.
-func (g *Guest) mergeLayers(ctx context.Context, copyID string) error {
+func (g *Guest) MergeLayers(ctx context.Context, copyID string) error {
 	c, _, err := g.Load(ctx, copyID)
 	if err != nil {
 		return err
@@ -99,24 +102,33 @@ func (g *Guest) sweepMerged(ctx context.Context, copyID string) error {
 }
 
 func (g *Guest) mergeStopped(ctx context.Context, c journal.Copy, chains disks.Chains) error {
-	if err := g.Files.Link(ctx, c); err != nil {
+	merged, err := g.commitStopped(ctx, c, chains)
+	if err != nil {
 		return err
-	}
-	dir, merged := g.Files.Dir(c), c
-	merged.Tops = maps.Clone(c.Tops)
-	for disk, chain := range chains {
-		merged.Tops[disk] = chain.Names[0]
-		if _, err := g.reserveForCommit(ctx, dir, chain); err != nil {
-			return err
-		}
-		if err := dir.Tool.Commit(ctx, dir.Join(chain.Top()), dir.Join(chain.Names[0])); err != nil {
-			return err
-		}
 	}
 	if err := g.redefine(ctx, merged); err != nil {
 		return err
 	}
 	return g.sweepMerged(ctx, c.ID)
+}
+
+// commitStopped returns the copy with the top layers that it may have from now on.
+func (g *Guest) commitStopped(ctx context.Context, c journal.Copy, chains disks.Chains) (journal.Copy, error) {
+	if err := g.Files.Link(ctx, c); err != nil {
+		return c, err
+	}
+	dir := g.Files.Dir(c)
+	c.Tops = maps.Clone(c.Tops)
+	for disk, chain := range chains {
+		c.Tops[disk] = chain.Names[0]
+		if _, err := g.reserveForCommit(ctx, dir, chain); err != nil {
+			return c, err
+		}
+		if err := dir.Tool.Commit(ctx, dir.Join(chain.Top()), dir.Join(chain.Names[0])); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
 }
 
 // mergeRunning merges one disk at a time, so that it needs free space for only one.

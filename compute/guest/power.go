@@ -36,7 +36,7 @@ func (g *Guest) powerOff(ctx context.Context, args wire.PowerOffArgs) error {
 		}
 	}
 	// This is a second chance for layers that could not be merged while the guest ran.
-	if err := g.mergeLayers(ctx, args.Copy); err != nil {
+	if err := g.MergeLayers(ctx, args.Copy); err != nil {
 		g.log.WarnContext(ctx, "the disk keeps its layers", "server", g.ID, "error", err)
 	}
 	return nil

@@ -35,7 +35,7 @@ func (h *Host) InspectGuest(ctx context.Context, query wire.GuestQuery) (wire.Gu
 func (h *Host) ConsoleLog(_ context.Context, query wire.GuestQuery) (wire.Console, error) {
 	g := h.Guest(query.ServerID)
 	for _, c := range slices.Backward(g.Journal.Copies()) {
-		if c.Role == journal.Quarantined {
+		if c.Role == journal.Quarantined || c.Role == journal.Standby {
 			continue
 		}
 		output, err := g.ConsoleOf(c)

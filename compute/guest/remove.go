@@ -19,8 +19,8 @@ func (g *Guest) RevokeTicket(copyID string) (_ journal.Copy, known bool) {
 	return g.Journal.FindCopy(copyID)
 }
 
-// discard deletes a copy and its domain.
-func (g *Guest) discard(ctx context.Context, args wire.DiscardArgs) error {
+// Discard deletes a copy and its domain.
+func (g *Guest) Discard(ctx context.Context, args wire.DiscardArgs) error {
 	c, known := g.RevokeTicket(args.Copy)
 	if !known {
 		return nil
@@ -82,7 +82,7 @@ func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
 		return nil
 	}
 	if !c.Complete() {
-		return g.discard(ctx, args.DiscardArgs)
+		return g.Discard(ctx, args.DiscardArgs)
 	}
 	// The decision to quarantine is journalled before halt runs, because halt clears MayHaveRun, on which the
 	// decision depends.
@@ -100,7 +100,7 @@ func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
 		return err
 	}
 	if !keep {
-		return g.discard(ctx, args.DiscardArgs)
+		return g.Discard(ctx, args.DiscardArgs)
 	}
 	if err := g.SaveTPM(ctx, c); err != nil {
 		g.log.WarnContext(ctx, "the quarantined disk has an older state of its TPM, or none", "server", g.ID, "error", err)

@@ -141,7 +141,7 @@ func (g *Guest) deleteSnapshot(ctx context.Context, args wire.SnapshotArgs) (res
 	if err != nil {
 		return result, err
 	}
-	err = g.mergeLayers(ctx, c.ID)
+	err = g.MergeLayers(ctx, c.ID)
 	if ctx.Err() != nil || fault.Is(err, fault.Unavailable) {
 		return result, cmp.Or(err, ctx.Err())
 	} else if err != nil {

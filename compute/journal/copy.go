@@ -27,6 +27,8 @@ type Copy struct {
 	LostTops map[string]string `json:"lost_tops,omitempty"`
 	// Over names the layer of a snapshot that each arriving disk is put over.
 	Over map[string]string `json:"over,omitempty"`
+	// Point says what a standby holds. A copy keeps it when it is promoted, or is about to become a standby.
+	Point Point `json:"point,omitzero"`
 	// Restraints are what the agent must undo in the running guest, even after a crash of its own.
 	Restraints Restraints `json:"restraints,omitzero"`
 	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.
@@ -70,9 +72,9 @@ func (c Copy) Complete() bool {
 // HasTPM reports whether the copy's machine has one.
 func (c Copy) HasTPM() bool { return c.Machine.Hardware.TPM != vm.TPM{} }
 
-// Seal keeps the copy from starting. A quarantined one stays quarantined.
+// Seal keeps the copy from starting. One that never starts keeps its role.
 func (c *Copy) Seal() {
-	if c.Role != Quarantined {
+	if c.Role != Quarantined && c.Role != Standby {
 		c.Role = Sealed
 	}
 }
@@ -155,4 +157,14 @@ type Restraints struct {
 	Frozen   bool `json:"frozen,omitempty"`
 	Paused   bool `json:"paused,omitempty"`
 	Exported bool `json:"exported,omitempty"`
+}
+
+// Point is a point in the history of a guest's disks.
+type Point struct {
+	// At is an instant whose writes the disks all have. It is zero for a standby that is not whole yet.
+	At time.Time `json:"at,omitzero"`
+	// Checkpoint marks, on the guest's host, what has changed since. Snapshot names the last snapshot to which the
+	// standby has gone on from there; the checkpoint counts only for a disk that lies on that snapshot.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Snapshot   string `json:"snapshot,omitempty"`
 }

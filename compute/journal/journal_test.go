@@ -30,9 +30,9 @@ func writeRecord(t *testing.T, dir, text string) string {
 
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	dir := t.TempDir()
-	writeRecord(t, dir, `{"version":5,"copies":"of another shape"}`)
+	writeRecord(t, dir, `{"version": 6,"copies":"of another shape"}`)
 	_, err := Open(dir)
-	require.ErrorContains(t, err, "journal version 5, and this release knows only 1 to 4")
+	require.ErrorContains(t, err, "journal version 6, and this release knows only 1 to 5")
 }
 
 func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {
@@ -100,15 +100,15 @@ func TestAConversionThatIsCutOffAtAnyByteCanRunAgain(t *testing.T) {
 func TestOnlyTheListedChangesOfRoleAreStored(t *testing.T) {
 	allowed := []string{
 		"incoming>active", "incoming>sealed", "incoming>quarantined", "active>sealed", "active>quarantined",
-		"sealed>active", "sealed>quarantined",
+		"sealed>active", "sealed>standby", "standby>quarantined", "sealed>quarantined",
 	}
-	roles := []Role{Incoming, Active, Sealed, Quarantined}
+	roles := []Role{Incoming, Active, Sealed, Quarantined, Standby}
 	j := open(t, t.TempDir())
 	for _, from := range roles {
-		for _, to := range append(roles, "", "standby") {
+		for _, to := range append(roles, "", "unknown") {
 			change := string(from + ">" + to)
 			entry := j.Entry(change)
-			c, err := entry.AddCopy(Copy{ID: "1-1"})
+			c, err := entry.AddCopy(Copy{ID: "1-1", Role: map[Role]Role{Standby: Standby}[from]})
 			require.NoError(t, cmp.Or(err, entry.UpdateCopy(&c, func(c *Copy) { c.Role = from })))
 			err = entry.UpdateCopy(&c, func(c *Copy) { c.Role = to })
 			if from == to || slices.Contains(allowed, change) {

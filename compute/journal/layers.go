@@ -35,16 +35,18 @@ const (
 	GuestHolder      HolderKind = "guest"
 	RevertHolder     HolderKind = "revert"
 	QuarantineHolder HolderKind = "quarantine"
+	StandbyHolder    HolderKind = "standby"
 	SnapshotHolder   HolderKind = "snapshot"
 )
 
 var holderKinds = map[Role]HolderKind{
 	Incoming: GuestHolder, Active: GuestHolder, Sealed: RevertHolder, Quarantined: QuarantineHolder,
+	Standby: StandbyHolder,
 }
 
 // IsCopy reports whether the holder is one of the server's copies.
 func (h Holder) IsCopy() bool {
-	return h.Kind == GuestHolder || h.Kind == RevertHolder || h.Kind == QuarantineHolder
+	return h.Kind == GuestHolder || h.Kind == RevertHolder || h.Kind == QuarantineHolder || h.Kind == StandbyHolder
 }
 
 // updateCopyHolders runs at every change of the record, so the holders never disagree with the copies. A

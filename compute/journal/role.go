@@ -21,15 +21,19 @@ const (
 	// Quarantined is a copy that never starts again. It is kept because it may have writes that the guest
 	// lacks.
 	Quarantined Role = "quarantined"
+	// Standby is a copy that follows the guest's on another host. It never starts itself: a move or a failover
+	// builds a new copy on its layers.
+	Standby Role = "standby"
 )
 
 // nextRoles lists every change of role that is allowed. The role "" stands for a copy that is being added. A
 // copy in any role can be removed.
 var nextRoles = map[Role][]Role{
-	"":          {Incoming, Active, Quarantined},
+	"":          {Incoming, Active, Quarantined, Standby},
 	Incoming:    {Active, Sealed, Quarantined},
 	Active:      {Sealed, Quarantined},
-	Sealed:      {Active, Quarantined},
+	Sealed:      {Active, Quarantined, Standby},
+	Standby:     {Quarantined},
 	Quarantined: {},
 }
 

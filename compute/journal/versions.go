@@ -11,10 +11,11 @@ import (
 //   - 2 has the same fields, but a disk's overlay may be any of its layers.
 //   - 3 gives each copy a role in place of two booleans, and adds the lanes and the layers.
 //   - 4 adds snapshots, restraints and rescues. An older agent must refuse it, or it would merge the snapshots away.
+//   - 5 adds standbys.
 //
 // An older record is converted in memory, and stays on disk as it is until its next change. That change is
 // one atomic write, so a conversion cannot be left half done.
-const version = 4
+const version = 5
 
 func (e *Entry) read() error {
 	encoded, err := e.file.Read()

@@ -61,6 +61,11 @@ func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.Cop
 	if args.Leaving {
 		writeNonce(c, dir, &report)
 	}
+	if args.ToStandby {
+		if err := m.catchUp(ctx, c, &report); err != nil {
+			return report, err
+		}
+	}
 	bytes, err := m.files.Allocated(c)
 	report.Bytes += bytes
 	if err == nil && len(c.Snapshots) > 0 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -78,11 +79,19 @@ func (m *move) prepareToReceive(
 		c.Over = args.Source.Over
 	}
 	c.Snapshots = args.Source.Snapshots
+	standby, usable := m.usableStandby(args)
+	if usable && !c.Borrowed {
+		c.Over = nil
+		c = guest.Over(standby, c)
+	}
 	c, err := m.journal.AddCopy(c)
 	if err != nil {
 		return wire.PrepResizeResult{}, err
 	}
 	result := wire.PrepResizeResult{Shared: c.Borrowed, Peer: m.service.peerFor(c)}
+	if result.FromStandby = !c.Borrowed && c.Replaces != ""; result.FromStandby {
+		result.Peer.Compare, result.Peer.Since = c.ID, args.Source.Checkpoint
+	}
 	fetchErr := store.FetchBase(ctx, args.NewCopy, m.guest.Progress)
 	if ctx.Err() != nil || fault.Is(fetchErr, fault.Refused) {
 		return result, fetchErr
@@ -97,6 +106,8 @@ func (m *move) prepareToReceive(
 	}
 	switch {
 	case c.Tops != nil:
+	case result.FromStandby:
+		err = m.files.CreateOver(ctx, c, standby.Tops)
 	case c.Borrowed && c.Live:
 		err = m.files.Create(ctx, c, args.Source.Tops)
 	case c.Borrowed:
@@ -131,7 +142,7 @@ func (m *move) finishResize(ctx context.Context, args wire.FinishResizeArgs) err
 			return err
 		}
 	}
-	return m.guest.Activate(ctx, args.Copy, args.Start)
+	return m.guest.ActivateOverStandby(ctx, args.Copy, args.Start)
 }
 
 // endTransfer records that all of a copy has arrived. Its ticket must have been revoked.

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ferry/ferry/compute/diff"
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/journal"
-	"github.com/ferry/ferry/compute/migrate/diff"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -133,6 +133,8 @@ func (u *upload) findChanges(
 ) (map[string]string, error) {
 	if len(overlays) == 0 {
 		return nil, nil
+	} else if u.peer.Since != "" {
+		return u.extractMarked(ctx, c, overlays)
 	}
 	ctx, closeStream := context.WithCancel(ctx)
 	defer closeStream()
@@ -190,12 +192,22 @@ func (u *upload) extractChanges(
 		u.progress.Total.Add(bytes)
 		u.progress.Done.Add(bytes)
 	})
-	header, headerErr := dir.Tool.Header(overlay.Path)
+	if err != nil {
+		return err
+	}
+	return u.extract(ctx, dir, overlay, changed, path)
+}
+
+// extract makes a layer with the changed parts of an overlay.
+func (u *upload) extract(
+	ctx context.Context, dir layers.Dir, overlay virt.File, changed []virt.Extent, path string,
+) error {
+	header, err := dir.Tool.Header(overlay.Path)
 	var bytes int64
 	for _, part := range changed {
 		bytes += part.Length
 	}
-	if err := cmp.Or(err, headerErr, u.store.CheckSpace(ctx, dir.Path, bytes)); err != nil {
+	if err := cmp.Or(err, u.store.CheckSpace(ctx, dir.Path, bytes)); err != nil {
 		return err
 	}
 	if err := dir.Tool.Extract(ctx, overlay, header.Size, changed, path+".part"); err != nil {

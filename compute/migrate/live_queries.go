@@ -16,7 +16,9 @@ func (s *Service) FindMigrationBlockers(ctx context.Context, serverIDs []string)
 		domain, err := s.Guests.Hypervisor.Inspect(ctx, id)
 		if err == nil && domain.Running {
 			if c, _ := s.Guests.Journal.Entry(id).FindCopy(domain.Copy); !c.Live {
+				release := s.Standbys.Hold(id, string(wire.FindMigrationBlockers)) // libvirt refuses during an export.
 				err = s.Guests.Hypervisor.CheckMigration(ctx, id)
+				release()
 			}
 		}
 		if fault.Is(err, fault.Conflict) {

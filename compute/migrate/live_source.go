@@ -179,7 +179,7 @@ func (d *departure) offer(ctx context.Context) (prepared answer, err error) {
 		return prepared, cmp.Or(err, error(errNotRunning))
 	}
 	// The pre-copy may have taken hours, in which somebody could have edited the domain.
-	segments, _, err := segmentsOf(d.files, c)
+	segments, err := segmentsFor(d.files, c, d.Peer)
 	if err := cmp.Or(err, d.guest.RequireUnchanged(ctx, c)); err != nil {
 		return prepared, err
 	}

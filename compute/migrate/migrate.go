@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/compute/standby"
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
@@ -22,6 +23,7 @@ import (
 // Service is one host's part in moves.
 type Service struct {
 	Guests   *guest.Host
+	Standbys *standby.Service
 	Store    *disks.Store
 	Sender   *transfer.Sender
 	Receiver *transfer.Server

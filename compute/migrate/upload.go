@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
 
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/journal"
@@ -24,6 +23,8 @@ type upload struct {
 	store    *disks.Store
 	files    disks.Files
 	progress *tasks.Progress
+	// aside lets the server's standby be sent its rounds until resume is called.
+	aside func() (resume func())
 
 	sent wire.SendResult
 	// delivered counts the files of each segment that the destination is known to have.
@@ -36,7 +37,7 @@ type namedFile struct{ name, path string }
 func (m *move) uploadTo(peer wire.Peer) *upload {
 	return &upload{
 		sender: m.service.Sender, peer: peer, store: m.service.Store, files: m.files, progress: m.guest.Progress,
-		delivered: map[string]int{},
+		delivered: map[string]int{}, aside: func() func() { return m.service.Standbys.Release(m.guest.ID) },
 	}
 }
 
@@ -44,14 +45,12 @@ func (m *move) uploadTo(peer wire.Peer) *upload {
 // guest is off it leaves out what the guest still writes to: the top layers, the UEFI variables and the TPM's state.
 // The destination knows a layer by its place in its segment, and skips those that it has.
 func (u *upload) sendLayers(ctx context.Context, c journal.Copy, guestIsOff bool) error {
-	segments, _, err := segmentsOf(u.files, c)
+	segments, err := segmentsFor(u.files, c, u.peer)
 	if err != nil {
 		return err
 	}
 	var changes map[string]string
 	if u.peer.Compare != "" {
-		// The old host has the snapshots, which cannot have changed since the guest left it.
-		segments = slices.DeleteFunc(segments, func(s segment) bool { return s.disk == "" })
 		// These are the overlays that have stopped changing, and have yet to be sent.
 		due := map[string]virt.File{}
 		for _, s := range segments {
@@ -85,6 +84,7 @@ func (u *upload) auxFiles(c journal.Copy, withChanging bool) (files []namedFile)
 }
 
 func (u *upload) send(ctx context.Context, files []namedFile) error {
+	defer u.aside()()
 	sizes := make([]int64, len(files))
 	for i, file := range files {
 		info, err := os.Stat(file.path)

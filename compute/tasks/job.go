@@ -72,6 +72,9 @@ func (r *Runner) perform(ctx context.Context, j *job, task *wire.Task) (result j
 	if err := cmp.Or(ctx.Err(), backoff.Sleep(ctx, r.Delay)); err != nil {
 		return nil, err
 	}
+	if r.Hold != nil {
+		defer r.Hold(task.ServerID, task.Kind)()
+	}
 	info := Task{ServerID: task.ServerID, Accepts: task.Accepts, Progress: &j.progress}
 	err = panics.Catch(ctx, r.Log, func() (err error) {
 		result, err = j.handler.run(ctx, info, task.Args)

@@ -29,6 +29,8 @@ type Options struct {
 	// OutageLimit is how long the hypervisor may be unreachable before a task fails instead of being tried
 	// again.
 	OutageLimit time.Duration
+	// Hold, if set, stops the work on a server that is not a task, until release is called.
+	Hold func(serverID, task string) (release func())
 	// Delay is a pause before each task. It is for simulated hosts.
 	Delay time.Duration
 }

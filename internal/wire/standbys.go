@@ -113,6 +113,8 @@ type Standby struct {
 type PromoteArgs struct {
 	NewCopy
 	Standby string `json:"standby"`
+	// Deleted lists snapshots that the standby still has, and the new copy is not to have.
+	Deleted []string `json:"deleted,omitempty"`
 }
 
 // StandbyComparison is the result of VerifyStandby.

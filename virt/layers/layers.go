@@ -82,6 +82,9 @@ func ChangesName(disk, copyID string) string { return AuxName("changes", disk+".
 // ScratchName is the name of the file that keeps what a guest overwrites while its disk is exported.
 func ScratchName(disk, copyID string) string { return AuxName("scratch", disk+"."+copyID) }
 
+// IsScratch reports whether a name is one that ScratchName gives.
+func IsScratch(name string) bool { return strings.HasPrefix(name, "scratch.") }
+
 // The files of an instance directory that hold no disk.
 const (
 	// NonceName is the file by which another host finds out that it shares the directory.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
@@ -40,13 +41,24 @@ func changeBitmaps(ctx context.Context, path string, names []string, change ...s
 	return nil
 }
 
+// Checkpoints implements virt.DiskTool.
+func (Tool) Checkpoints(file virt.File) (whole []string, possible bool) {
+	bitmaps, _, possible := bitmapsOf(file)
+	for _, name := range bitmaps {
+		whole = append(whole, strings.TrimPrefix(name, qcow2.OwnBitmap))
+	}
+	return whole, possible
+}
+
 // Track implements virt.DiskTool.
 func (Tool) Track(ctx context.Context, top virt.File, tracking virt.Tracking) error {
 	whole, broken, possible := bitmapsOf(top)
 	if !possible {
 		return nil
 	}
-	old := slices.DeleteFunc(whole, func(name string) bool { return name == qcow2.OwnBitmap+tracking.Since })
+	old := slices.DeleteFunc(whole, func(name string) bool {
+		return !tracking.Drops(strings.TrimPrefix(name, qcow2.OwnBitmap))
+	})
 	err := changeBitmaps(ctx, top.Path, append(old, broken...), "--remove")
 	if err != nil || tracking.Checkpoint == "" {
 		return err

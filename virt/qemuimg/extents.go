@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/virt"
@@ -107,6 +108,11 @@ func (t Tool) Extract(ctx context.Context, from virt.File, size int64, parts []v
 	for batch := range slices.Chunk(reads, readsPerRun) {
 		args := slices.Concat([]string{"--copy-on-read", "-t", "writeback", "-f", "qcow2"}, batch, []string{path})
 		if _, err := process.Run(ctx, "qemu-io", args...); err != nil {
+			return err
+		}
+	}
+	if from.Format == cloud.Qcow2 {
+		if err := copyCheckpoints(ctx, from.Path, path); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-// layer is the content of a simulated layer file. As in qcow2, a block hides the same block below it.
+// layer is the content of a simulated layer file. As in qcow2, a block hides the same block below it. An
+// empty text stands for a block of zeros.
 type layer struct {
 	layerHeader
 	Blocks map[string]string `json:"blocks"`
@@ -51,7 +52,14 @@ func changeHeader(path string, change func(*layerHeader)) error {
 	return changeLayer(path, func(l *rawLayer) { change(&l.layerHeader) })
 }
 
-// flatten returns what a guest sees through top, and the layers that it looked through.
+// view returns what a guest sees through top.
+func view(top string) (layer, error) {
+	disk, _, err := flatten(top)
+	maps.DeleteFunc(disk.Blocks, func(_, text string) bool { return text == "" })
+	return disk, err
+}
+
+// flatten returns one layer that could take the place of top and those below it, and their paths.
 func flatten(top string) (merged layer, paths []string, err error) {
 	merged.Blocks = map[string]string{}
 	for path := top; path == top || strings.HasSuffix(path, ".qcow2"); {

@@ -55,6 +55,16 @@ func (h *hypervisor) BeginExport(
 	})
 }
 
+func (*hypervisor) Unchanged(_ context.Context, _ string, tops []string, checkpoint string) (bool, error) {
+	for _, top := range tops {
+		disk, err := view(top)
+		if since, has := disk.Checkpoints[checkpoint]; err != nil || !has || !maps.Equal(since, disk.byOffset()) {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
 // EndExport has nothing to do, since a simulated reader holds the whole disk.
 func (*hypervisor) EndExport(context.Context, string) error { return nil }
 
@@ -66,16 +76,22 @@ func (l layer) byOffset() blocks {
 	return all
 }
 
+func (diskTool) Checkpoints(file virt.File) (whole []string, possible bool) {
+	header, _ := load[layerHeader](file.Path)
+	return slices.Collect(maps.Keys(header.Checkpoints)), true
+}
+
 func (diskTool) Track(_ context.Context, top virt.File, tracking virt.Tracking) error {
-	disk, _, err := flatten(top.Path)
+	disk, err := view(top.Path)
 	if err != nil {
 		return err
 	}
-	kept := map[string]blocks{tracking.Checkpoint: disk.byOffset()}
-	if since, has := disk.Checkpoints[tracking.Since]; has {
-		kept[tracking.Since] = since
+	kept := map[string]blocks{}
+	maps.Copy(kept, disk.Checkpoints)
+	maps.DeleteFunc(kept, func(name string, _ blocks) bool { return tracking.Drops(name) })
+	if tracking.Checkpoint != "" {
+		kept[tracking.Checkpoint] = disk.byOffset()
 	}
-	delete(kept, "")
 	return changeHeader(top.Path, func(h *layerHeader) { h.Checkpoints = kept })
 }
 
@@ -101,7 +117,7 @@ func (diskTool) OpenDisk(_ context.Context, file virt.File, since string) (virt.
 		_, err := os.Stat(file.Path)
 		return diskReader{}, err
 	}
-	disk, _, err := flatten(file.Path)
+	disk, err := view(file.Path)
 	return diskReader{disk.byOffset(), disk.Checkpoints[since], disk.Size}, err
 }
 
@@ -142,16 +158,17 @@ func (r diskReader) Changed(context.Context) iter.Seq2[virt.Extent, error] {
 
 func (diskReader) Close() error { return nil }
 
-// diskWriter takes whole blocks. A block of zeros is not stored.
+// diskWriter takes whole blocks.
 type diskWriter struct {
-	path    string
-	mu      sync.Mutex
-	written blocks
+	path string
+	mu   sync.Mutex
+	// shown has the blocks that the disk had when it was opened.
+	shown, written blocks
 }
 
 func (diskTool) WriteDisk(_ context.Context, file virt.File) (virt.DiskWriter, error) {
-	l, err := load[layer](file.Path)
-	return &diskWriter{path: file.Path, written: l.byOffset()}, err
+	disk, err := view(file.Path)
+	return &diskWriter{path: file.Path, shown: disk.byOffset(), written: blocks{}}, err
 }
 
 func (w *diskWriter) WriteAt(data []byte, offset int64) (int, error) {
@@ -170,15 +187,20 @@ func (w *diskWriter) WriteAt(data []byte, offset int64) (int, error) {
 func (w *diskWriter) Zero(part virt.Extent) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.written, func(at int64, _ string) bool { return at >= part.Offset && at < part.Offset+part.Length })
+	for _, known := range []blocks{w.shown, w.written} {
+		for at := range known {
+			if at >= part.Offset && at < part.Offset+part.Length {
+				w.written[at] = ""
+			}
+		}
+	}
 	return nil
 }
 
 func (w *diskWriter) Close() error {
 	return changeLayer(w.path, func(l *layer) {
-		clear(l.Blocks)
 		for offset, text := range w.written {
-			if text != "" {
+			if text != w.shown[offset] {
 				l.Blocks[fmt.Sprint(offset/blockSize)] = text
 			}
 		}

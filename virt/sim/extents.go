@@ -62,5 +62,6 @@ func (diskTool) Extract(_ context.Context, from virt.File, size int64, parts []v
 			return offsetOf(name) >= part.Offset && offsetOf(name) < part.Offset+part.Length
 		})
 	})
-	return store(path, layer{layerHeader{Simulated: true, Size: size, Backing: from.Path}, disk.Blocks})
+	header := layerHeader{Simulated: true, Size: size, Backing: from.Path, Checkpoints: disk.Checkpoints}
+	return store(path, layer{header, disk.Blocks})
 }

@@ -23,7 +23,7 @@ type PowerEvent struct {
 }
 
 func (h *hypervisor) logPower(d *domain) error {
-	disk, _, err := flatten(d.Definition.Disks[0].Path)
+	disk, err := view(d.Definition.Disks[0].Path)
 	event := PowerEvent{
 		At: time.Now(), ServerID: d.Definition.ID, Copy: d.Definition.Copy, On: d.executes(), Writes: len(disk.Blocks),
 	}
@@ -43,7 +43,7 @@ func (h *hypervisor) logPower(d *domain) error {
 // Writes counts the blocks that a guest would see through a layer. It returns -1 if the layer cannot be read
 // as a simulated one.
 func Writes(top string) int {
-	disk, _, err := flatten(top)
+	disk, err := view(top)
 	if err != nil {
 		return -1
 	}

@@ -205,7 +205,7 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 // write adds a block to the root disk, and returns the disk as it was before.
 func (d *domain) write(text string) (layer, error) {
 	top := d.Definition.Disks[0].Path
-	disk, _, err := flatten(top)
+	disk, err := view(top)
 	if err != nil {
 		return disk, err
 	}

@@ -11,7 +11,9 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -220,4 +222,40 @@ func (r *incomingFile) acceptStream() *Stream {
 	r.sendStatus(status{})
 	_ = r.conn.SetDeadline(time.Time{})
 	return &Stream{conn: r.conn, reader: r.reader}
+}
+
+// Read implements io.Reader, for a stream that carries neither Send's messages nor a relay.
+func (s *Stream) Read(data []byte) (int, error) { return s.reader.Read(data) }
+
+// Write implements io.Writer for such a stream.
+func (s *Stream) Write(data []byte) (int, error) { return len(data), s.write(data) }
+
+// Throttle returns a writer to a stream that this sender has opened. It keeps to the cap on bandwidth, and adds what
+// it puts on the network to sent. Each write gives the peer the stall timeout to take it and to answer.
+func (s *Sender) Throttle(ctx context.Context, stream *Stream, sent *atomic.Int64) io.Writer {
+	return throttled{s, ctx, stream, sent}
+}
+
+type throttled struct {
+	*Sender
+	alive  context.Context
+	stream *Stream
+	sent   *atomic.Int64
+}
+
+func (t throttled) Write(data []byte) (n int, err error) {
+	for part := range slices.Chunk(data, t.chunk) {
+		if err := t.limiter.WaitN(t.alive, len(part)); err != nil {
+			return n, err
+		}
+		t.stream.SetDeadline(time.Now().Add(t.stallTimeout))
+		err := t.stream.write(part)
+		t.sent.Add(t.stream.socket.written)
+		t.stream.socket.written = 0
+		if err != nil {
+			return n, err
+		}
+		n += len(part)
+	}
+	return n, nil
 }

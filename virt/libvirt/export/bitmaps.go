@@ -28,7 +28,7 @@ func (n node) has(name string) bool {
 }
 
 func (n node) tracks(name string) bool {
-	return slices.Contains(n.Bitmaps, bitmap{Name: name, Recording: true})
+	return slices.ContainsFunc(n.Bitmaps, func(b bitmap) bool { return b.Name == name && b.Recording && !b.Inconsistent })
 }
 
 // action is one part of a transaction on bitmaps.
@@ -101,6 +101,23 @@ func (e *Exporter) CarryCheckpoints(ctx context.Context, id string, lower ...vir
 	})
 }
 
+// Unchanged implements virt.Exporter. It looks at the lower layers too, whose marks may not have been carried up.
+func (e *Exporter) Unchanged(ctx context.Context, id string, tops []string, checkpoint string) (bool, error) {
+	var disks []disk
+	err := e.client.OnDomain(ctx, id, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
+		disks, err = readDisks(conn, domain, true)
+		return err
+	})
+	name := bitmapOf(checkpoint)
+	marked := func(n node) bool {
+		return slices.ContainsFunc(n.Bitmaps, func(b bitmap) bool { return b.Name == name && b.Count > 0 })
+	}
+	clean := slices.DeleteFunc(disks, func(d disk) bool {
+		return !slices.Contains(tops, d.path) || !d.top().tracks(name) || slices.ContainsFunc(d.layers, marked)
+	})
+	return err == nil && len(clean) == len(tops), err
+}
+
 func (m monitor) track(disks []disk, tracking virt.Tracking) error {
 	since := bitmapOf(tracking.Since)
 	for _, d := range disks {
@@ -110,9 +127,10 @@ func (m monitor) track(disks []disk, tracking virt.Tracking) error {
 		}
 		var actions []action
 		for _, b := range top.Bitmaps {
+			checkpoint, own := strings.CutPrefix(b.Name, qcow2.OwnBitmap)
 			if b.Name == since && top.tracks(since) {
 				actions = append(actions, d.carry(since)...)
-			} else if strings.HasPrefix(b.Name, qcow2.OwnBitmap) || b.Name == changesBitmap {
+			} else if own && (b.Name == since || tracking.Drops(checkpoint)) || b.Name == changesBitmap {
 				actions = append(actions, remove(top, b.Name))
 			}
 		}

@@ -35,6 +35,8 @@ type node struct {
 type bitmap struct {
 	Name                    string
 	Recording, Inconsistent bool
+	// Count is the number of bytes that are marked.
+	Count int64
 }
 
 func (d disk) top() node {

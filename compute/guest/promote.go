@@ -1,0 +1,148 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
+)
+
+// StandbyStatus says what a standby holds.
+func StandbyStatus(serverID string, c journal.Copy) wire.StandbyStatus {
+	return wire.StandbyStatus{
+		StandbyRef: wire.StandbyRef{ServerID: serverID, Standby: c.ID},
+		At:         c.Point.At, Snapshots: slices.Sorted(maps.Keys(c.Snapshots)),
+	}
+}
+
+// Over returns c as a copy that is built on a standby's layers.
+func Over(standby, c journal.Copy) journal.Copy {
+	c.Dir, c.Replaces, c.Snapshots = standby.Dir, standby.ID, standby.Snapshots
+	c.Adopted = virt.AdoptedFiles{Base: standby.Adopted.Base, Disks: standby.Adopted.Disks}
+	return c
+}
+
+// promote gives the new copy the standby's own top layers, so that nothing is left to merge. Both copies hold them
+// until the guest may have run.
+func (g *Guest) promote(ctx context.Context, args wire.PromoteArgs) error {
+	if err := g.CheckFit(ctx, args.Machine); err != nil {
+		return err
+	}
+	c, _ := g.Journal.FindCopy(args.Copy)
+	if c.Tops == nil {
+		if err := g.createFromStandby(ctx, args); err != nil {
+			return err
+		}
+	}
+	c, running, err := g.Load(ctx, args.Copy)
+	if err == nil {
+		err = g.GrowToMachine(ctx, c, running)
+	}
+	if err == nil {
+		err = g.Activate(ctx, c.ID, !args.StayOff)
+	}
+	if c, _ = g.Journal.FindCopy(c.ID); err != nil || !c.MayHaveRun {
+		return err
+	}
+	if _, err = g.UseUpStandby(c.ID); err == nil {
+		err = g.sweep(&c)
+	}
+	if err != nil {
+		g.log.WarnContext(ctx, "the standby has not been cleared away yet", "server", g.ID, "error", err)
+	}
+	return nil
+}
+
+func (g *Guest) createFromStandby(ctx context.Context, args wire.PromoteArgs) error {
+	standby, _ := g.Journal.FindCopy(args.Standby)
+	switch {
+	case standby.Role != journal.Standby:
+		return fault.New(fault.Refused, "the host does not have the server's standby")
+	case standby.Point.At.IsZero():
+		return fault.New(fault.Refused, "the standby is not whole yet")
+	case standby.Machine.Base.SHA256 != args.Machine.Base.SHA256:
+		return fault.New(fault.Refused, "the standby is from before the server's disks were replaced")
+	}
+	if err := g.dropArrivals(ctx); err != nil {
+		return err
+	}
+	// Once a guest may have written to the layers, no record on another host says how they differ.
+	point := journal.Point{At: standby.Point.At}
+	if err := g.Journal.UpdateCopy(&standby, func(c *journal.Copy) { c.Point = point }); err != nil {
+		return err
+	}
+	c := Over(standby, journal.Copy{ID: args.Copy, Machine: args.Machine, Point: point})
+	c.Snapshots = maps.Clone(c.Snapshots)
+	maps.DeleteFunc(c.Snapshots, func(id string, _ map[string]string) bool { return slices.Contains(args.Deleted, id) })
+	c, err := g.Journal.AddCopy(c)
+	if err != nil {
+		return err
+	}
+	return g.Files.Create(ctx, c, standby.Tops)
+}
+
+// dropArrivals deletes what a move from the dead host had brought so far, which may include a waiting QEMU.
+func (g *Guest) dropArrivals(ctx context.Context) error {
+	for _, c := range g.Journal.Copies() {
+		if c.Ticket == "" || c.Role == journal.Quarantined {
+			continue
+		}
+		if c, _ = g.RevokeTicket(c.ID); c.MayHaveRun {
+			return fault.New(fault.Conflict, "a live migration has brought the guest to this host already")
+		}
+		if err := g.Discard(ctx, wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: c.ID}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// UseUpStandby forgets the standby on which a copy is built, if there is one, and leaves its files to that copy.
+func (g *Guest) UseUpStandby(copyID string) (found bool, _ error) {
+	c, _ := g.Journal.FindCopy(copyID)
+	standby, _ := g.Journal.FindCopy(c.Replaces)
+	if standby.Role != journal.Standby {
+		return false, nil
+	}
+	return true, g.Files.Forget(standby)
+}
+
+// ActivateOverStandby is Activate for a copy whose changes may have arrived in layers over a standby's. It merges
+// those first, since that is quick while the guest is off, and might copy the whole disk once it runs.
+func (g *Guest) ActivateOverStandby(ctx context.Context, copyID string, start bool) error {
+	found, err := g.UseUpStandby(copyID)
+	if err != nil {
+		return err
+	} else if !found {
+		return g.Activate(ctx, copyID, start)
+	}
+	c, _ := g.Journal.FindCopy(copyID)
+	chains, err := g.Files.Mergeable(c)
+	if err == nil {
+		c, err = g.commitStopped(ctx, c, chains)
+	}
+	if err == nil {
+		err = errors.Join(g.recordTops(&c), g.Files.ReleaseSpace(c))
+	}
+	if err == nil {
+		err = g.Activate(ctx, copyID, start)
+	}
+	if err != nil {
+		return err
+	}
+	if err := g.sweep(&c); err != nil {
+		g.log.WarnContext(ctx, "the merged layers have not been deleted yet", "server", g.ID, "error", err)
+	}
+	return nil
+}
+
+// recordTops stores the top layers of a copy on which no domain is defined.
+func (g *Guest) recordTops(c *journal.Copy) error {
+	tops := c.Tops
+	return g.Journal.UpdateCopy(c, func(c *journal.Copy) { c.Tops = tops })
+}
