@@ -48,6 +48,7 @@ type modelled struct {
 	snapshots, backups map[string]diskModel
 	// tracked is true while nothing has happened that allows the next backup to read everything.
 	tracked bool
+	shared  bool
 	rootGiB int
 }
 
@@ -62,7 +63,7 @@ func startModelled(t *testing.T, seed uint64, shared bool, flags ...string) *mod
 		flags = append(flags, "--set", "compute.instances_path="+t.TempDir())
 	}
 	m := &modelled{
-		cloud: startCloud(t, flags...), random: rand.New(rand.NewPCG(seed, 0)), rootGiB: 1,
+		cloud: startCloud(t, flags...), random: rand.New(rand.NewPCG(seed, 0)), rootGiB: 1, shared: shared,
 		disks:     diskModel{make([]byte, modelBytes), make([]byte, modelBytes)},
 		snapshots: map[string]diskModel{}, backups: map[string]diskModel{},
 	}
@@ -188,7 +189,17 @@ func (m *modelled) snapshot() {
 
 func (m *modelled) deleteSnapshot(id string) {
 	m.s.Succeeds(m.s.DeleteSnapshot(id), m.s.Show().Text("status"))
+	m.noteDeleted(id)
+}
+
+// noteDeleted stops the guest if the deletion has said that it needs that. Only a live migration in a shared directory
+// leads there, since these hosts keep their bases under different paths.
+func (m *modelled) noteDeleted(id string) {
 	delete(m.snapshots, id)
+	if strings.Contains(string(m.s.Latest().Body), "the layers name another host's paths") {
+		require.True(m.t, m.shared)
+		m.whileStopped(func() {})
+	}
 }
 
 func (m *modelled) rollBack(discard bool) {
@@ -334,7 +345,7 @@ var modelActions = map[string]func(*modelled){
 	"kill a delete": func(m *modelled) {
 		id := m.anySnapshot()
 		m.killCloud(m.s.DeleteSnapshot(id))
-		delete(m.snapshots, id)
+		m.noteDeleted(id)
 	},
 	"kill a backup": func(m *modelled) {
 		begun := m.admin.Post("/ferry/v1/servers/"+m.s.ID+"/backups", `{}`)
