@@ -49,11 +49,19 @@ type Offer struct {
 }
 
 func (o Offer) assumptions() ledger.Assumptions {
-	return ledger.Assumptions{Zone: o.Zone, Ratios: o.Ratios, Group: o.request.Hints.Group}
+	assumptions := ledger.Assumptions{Zone: o.Zone, Ratios: o.Ratios, Group: o.request.Hints.Group}
+	if o.request.ForStandby {
+		assumptions.GuestHost = o.request.Source.Host
+	}
+	return assumptions
 }
 
 func (o Offer) claim(serverID string) ledger.Claim {
-	return ledger.Claim{ServerID: serverID, Host: o.Host, Holds: o.request.Needs}
+	claim := ledger.Claim{ServerID: serverID, Host: o.Host, Holds: o.request.Needs}
+	if o.request.ForStandby {
+		claim.Purpose = ledger.Standby
+	}
+	return claim
 }
 
 // Claim takes the offer for a server. The caller must return its error to Place, which then tries another
@@ -122,9 +130,11 @@ func (p *Placer) Place(ctx context.Context, request wire.Placement, commit func(
 	}
 }
 
-// keepsHost reports whether the best host is the server's own, for which no other placement competes.
+// keepsHost reports whether the best host is the server's own or its standby's, for which no other placement
+// competes.
 func keepsHost(request wire.Placement, best wire.Candidate) bool {
-	return request.Source != nil && request.Source.Host == best.Host
+	return request.Source != nil && request.Source.Host == best.Host ||
+		request.Standby != nil && request.Standby.Host == best.Host
 }
 
 // DryRun is Place with an explanation for every host, and no claim. If no host fits, host is "" and the

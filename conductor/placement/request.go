@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 
 	"gorm.io/gorm"
@@ -103,12 +104,14 @@ func StoreHints(tx *gorm.DB, caller cloud.Caller, request wire.Placement) error 
 }
 
 // ForMove builds the placement request for a server that is to have the given flavor. It uses the hints that
-// the server was created with.
+// the server was created with, and says where its standby is.
 func ForMove(read *gorm.DB, server *serverdb.Server, flavor cloud.Flavor) (wire.Placement, error) {
-	stored, err := db.One[serverdb.ServerHint](read.Where("server_id = ?", server.ID), nil)
+	stored, hintsErr := db.One[serverdb.ServerHint](read.Where("server_id = ?", server.ID), nil)
 	request := describe(server, flavor, stored.Hints)
 	if flavor.SnapshotGiB > 0 { // An older agent would merge the snapshots away.
 		request.Traits = wire.TaskCapabilities(string(wire.TakeSnapshot))
 	}
-	return request, err
+	var err error
+	request.Standby, err = standbyPlace(read, server)
+	return request, cmp.Or(hintsErr, err)
 }

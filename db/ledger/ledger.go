@@ -25,6 +25,10 @@ type Purpose string
 // that took it.
 const Guest Purpose = "guest"
 
+// Standby is the purpose of the claim for a server's standby, and for the room to start it. A guest that arrives
+// on that host takes the same room, so the two claims count as the larger of them.
+const Standby Purpose = "standby"
+
 // Claim is what a server holds on a host for one purpose.
 type Claim struct {
 	ServerID string `gorm:"primaryKey"`
@@ -35,6 +39,8 @@ type Claim struct {
 }
 
 func (c Claim) purpose() Purpose { return cmp.Or(c.Purpose, Guest) }
+
+func (c Claim) sharesRoom() bool { return c.purpose() == Guest || c.Purpose == Standby }
 
 func (c Claim) row(tx *gorm.DB) *gorm.DB {
 	return tx.Where("server_id = ? AND host = ? AND purpose = ?", c.ServerID, c.Host, c.purpose())
@@ -60,6 +66,8 @@ type Assumptions struct {
 	Load *cloud.Load
 	// Group is the id of the server's group, if it is in one.
 	Group string
+	// GuestHost is where the guest is, if the claim is for its standby.
+	GuestHost string
 }
 
 // Denial is the ledger's refusal of a claim.
@@ -95,7 +103,9 @@ func Check(tx *gorm.DB, claim Claim, assumptions Assumptions) (held cloud.Resour
 	if err != nil {
 		return held, err
 	}
-	if !group.Allows(claim.ServerID, claim.Host) {
+	if claim.Purpose == Standby && !group.AllowsStandby(claim.ServerID, assumptions.GuestHost, claim.Host) {
+		return held, deny(group.StandbyRefusal())
+	} else if claim.Purpose != Standby && !group.Allows(claim.ServerID, claim.Host) {
 		summary, reason := group.Refusal(claim.Host)
 		return held, &Denial{Summary: summary, Reason: reason}
 	}
@@ -116,8 +126,16 @@ func Check(tx *gorm.DB, claim Claim, assumptions Assumptions) (held cloud.Resour
 	}
 	var own Claim
 	var usage Usage
+	// rooms has what each server holds for its guest and its standby together.
+	rooms := map[string]cloud.Resources{}
 	for _, other := range claims {
-		usage.Used = usage.Used.Plus(other.Holds)
+		adds := other.Holds
+		if other.sharesRoom() {
+			before := rooms[other.ServerID]
+			rooms[other.ServerID] = before.Max(other.Holds)
+			adds = rooms[other.ServerID].Minus(before)
+		}
+		usage.Used = usage.Used.Plus(adds)
 		if other.Purpose == Guest {
 			usage.Servers++
 		}
@@ -125,10 +143,14 @@ func Check(tx *gorm.DB, claim Claim, assumptions Assumptions) (held cloud.Resour
 			own = other
 		}
 	}
+	ownRoom := own.Holds
+	if claim.sharesRoom() {
+		ownRoom = rooms[claim.ServerID]
+	}
 	load := LoadOf(&host, usage)
 	room := cloud.Capacity{Total: host.Total, Used: load.Used, Ratios: assumptions.Ratios}
 	for _, kind := range []cloud.Resource{cloud.RAM, cloud.CPU, cloud.Disk} {
-		if short := room.Check(kind, &claim.Holds, &own.Holds); short.Lacks != 0 {
+		if short := room.Check(kind, &claim.Holds, &ownRoom); short.Lacks != 0 {
 			return held, &Denial{Summary: short.Summary(), Reason: short.String()}
 		}
 	}
@@ -171,13 +193,20 @@ type Usage struct {
 // Usages adds up, by host, the claims that query selects.
 func Usages(query *gorm.DB) (map[string]Usage, error) {
 	rows, err := db.All[Usage](query.Table("claims").Group("host").Select(
-		"host, SUM(purpose = ?) AS servers, SUM(vcpus) AS vcpus, SUM(ram_mib) AS ram_mib, SUM(disk_gib) AS disk_gib",
-		Guest))
+		"host, SUM(purpose = ?) AS servers, "+sumOf("vcpus")+", "+sumOf("ram_mib")+", "+sumOf("disk_gib"), Guest))
 	byHost := make(map[string]Usage, len(rows))
 	for _, row := range rows {
 		byHost[row.Host] = row
 	}
 	return byHost, err
+}
+
+// sumOf returns SQL that adds up a column. A standby adds only what it holds beyond its guest on the same host.
+func sumOf(column string) string {
+	return fmt.Sprintf(`SUM(CASE WHEN purpose <> '%[2]s' THEN %[1]s ELSE COALESCE((
+		SELECT CASE WHEN claims.%[1]s > own.%[1]s THEN claims.%[1]s - own.%[1]s ELSE 0 END FROM claims own
+		WHERE own.server_id = claims.server_id AND own.host = claims.host AND own.purpose = '%[3]s'
+	), %[1]s) END) AS %[1]s`, column, Standby, Guest)
 }
 
 // GroupClaims returns a group's policy and the hosts on which its members hold claims. It reads the group
@@ -191,11 +220,20 @@ func GroupClaims(query, tx *gorm.DB, id string) (cloud.Group, error) {
 	if err != nil || row.ID == "" {
 		return cloud.Group{}, err
 	}
-	claims, err := db.All[Claim](Guests(serverdb.Members(tx, id)).Joins("JOIN claims ON claims.server_id = servers.id").
-		Select("claims.server_id, claims.host").Order("servers.ordinal"))
+	claims, err := db.All[struct {
+		ServerID, Host, GuestHost string
+		Purpose                   Purpose
+	}](serverdb.Members(tx, id).Joins("JOIN claims ON claims.server_id = servers.id").
+		Select("claims.server_id, claims.host, claims.purpose, servers.host AS guest_host").Order("servers.ordinal"))
 	group := cloud.Group{Policy: row.Policy, MaxPerHost: row.MaxPerHost, Members: map[string][]string{}}
 	for _, claim := range claims {
-		group.Members[claim.Host] = append(group.Members[claim.Host], claim.ServerID)
+		switch claim.Purpose {
+		case Guest:
+			group.Members[claim.Host] = append(group.Members[claim.Host], claim.ServerID)
+		case Standby:
+			group.Standbys = append(group.Standbys,
+				cloud.MemberStandby{ServerID: claim.ServerID, Host: claim.Host, GuestHost: claim.GuestHost})
+		}
 	}
 	return group, err
 }

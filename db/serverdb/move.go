@@ -56,8 +56,9 @@ type MoveFigures struct {
 	// that the guest was paused early, on request.
 	Forced bool `json:"forced,omitempty"`
 	// Problem says why a guest that may have run on the destination is not running there.
-	Problem string        `json:"problem,omitempty"`
-	Resize  ResizeFigures `json:"resize,omitzero"`
+	Problem string         `json:"problem,omitempty"`
+	Resize  ResizeFigures  `json:"resize,omitzero"`
+	Standby StandbyFigures `json:"standby,omitzero"`
 	// KeptWrites means that a revert took the guest's writes back to the old host, for which it sent BytesReturned.
 	KeptWrites    bool  `json:"kept_writes,omitempty"`
 	BytesReturned int64 `json:"bytes_returned,omitempty"`

@@ -62,6 +62,10 @@ type Placement struct {
 	Host string `json:"host,omitempty"`
 	// Source is where a moving server is now.
 	Source *Source `json:"source,omitempty"`
+	// Standby is where the server's standby is, if it has one.
+	Standby *StandbyPlace `json:"standby,omitempty"`
+	// ForStandby means that the host is wanted for a standby of the guest on Source.
+	ForStandby bool `json:"for_standby,omitempty"`
 	// Tried lists hosts that were given the server and refused it; RetryFilter rules them out.
 	Tried []Refusal `json:"tried,omitempty"`
 	// Denied lists hosts on which the ledger has refused the claim; they are always ruled out.
@@ -90,6 +94,25 @@ type Source struct {
 	// Held is the server's present claim there.
 	Held cloud.Resources `json:"held"`
 	Stay SameHostPolicy  `json:"stay"`
+}
+
+// StandbyPlace is the host of a server's standby. Its claim there is the server's own room.
+type StandbyPlace struct {
+	Host string          `json:"host"`
+	Held cloud.Resources `json:"held"`
+	// Whole means that a move to that host sends little, so that it is preferred to all but the server's own.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// HeldOn is what the server claims on a host already.
+func (p *Placement) HeldOn(host string) (held cloud.Resources) {
+	if p.Source != nil && p.Source.Host == host {
+		held = p.Source.Held
+	}
+	if p.Standby != nil && p.Standby.Host == host {
+		held = held.Max(p.Standby.Held)
+	}
+	return held
 }
 
 // SameHostPolicy says whether a move may end on its source. The values are those of resize.same_host.

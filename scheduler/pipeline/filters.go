@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -147,11 +148,7 @@ func capacityFilter(kind cloud.Resource, room column) func(*Fleet, *Request) []c
 			return nil
 		}
 		shortfall := func(e *entry) cloud.Shortfall {
-			var held cloud.Resources
-			if r.Source != nil && r.Source.Host == e.Name {
-				held = r.Source.Held
-			}
-			return e.room.Check(kind, &r.Needs, &held)
+			return e.room.Check(kind, &r.Needs, new(r.HeldOn(e.Name)))
 		}
 		// The column counts the server's own claim as used, although a resize in place can reuse it. So the
 		// source host is checked separately.
@@ -159,8 +156,12 @@ func capacityFilter(kind cloud.Resource, room column) func(*Fleet, *Request) []c
 		if exempt != noHost && shortfall(f.entries[exempt]).Lacks != 0 {
 			exempt = noHost
 		}
+		keep := atLeast(f.columns[room], float64(need), exempt)
+		if r.Standby != nil {
+			keep = f.where(func(e *entry) bool { return shortfall(e).Lacks == 0 })
+		}
 		return []check{{
-			keep:    atLeast(f.columns[room], float64(need), exempt),
+			keep:    keep,
 			summary: cloud.Shortfall{Lacks: kind, Need: need}.Summary(),
 			reason:  func(e *entry) string { return shortfall(e).String() },
 		}}
@@ -187,7 +188,9 @@ func numInstancesFilter(f *Fleet, r *Request) []check {
 }
 
 func affinityFilter(f *Fleet, r *Request) []check {
-	if r.Group.Policy != cloud.Affinity || len(r.Group.Members) == 0 {
+	if r.Group.Policy == cloud.Affinity && r.ForStandby {
+		return standbyGroupCheck(f, r)
+	} else if r.Group.Policy != cloud.Affinity || len(r.Group.Members) == 0 {
 		return nil
 	}
 	return groupCheck(&r.Group, only(f.find(slices.Collect(maps.Keys(r.Group.Members)))))
@@ -197,10 +200,23 @@ func antiAffinityFilter(f *Fleet, r *Request) []check {
 	if r.Group.Policy != cloud.AntiAffinity {
 		return nil
 	}
-	full := slices.DeleteFunc(slices.Collect(maps.Keys(r.Group.Members)), func(host string) bool {
-		return r.Group.Allows(r.ServerID, host)
-	})
+	if r.ForStandby {
+		return standbyGroupCheck(f, r)
+	}
+	taken := slices.Collect(maps.Keys(r.Group.Members))
+	for _, standby := range r.Group.Standbys {
+		taken = append(taken, standby.Host)
+	}
+	full := slices.DeleteFunc(taken, func(host string) bool { return r.Group.Allows(r.ServerID, host) })
 	return groupCheck(&r.Group, except(f.find(full)))
+}
+
+func standbyGroupCheck(f *Fleet, r *Request) []check {
+	guestHost := cmp.Or(r.Source, &wire.Source{}).Host
+	return []check{{
+		keep:    f.where(func(e *entry) bool { return r.Group.AllowsStandby(r.ServerID, guestHost, e.Name) }),
+		summary: r.Group.StandbyRefusal(),
+	}}
 }
 
 func groupCheck(group *cloud.Group, keep hostSet) []check {

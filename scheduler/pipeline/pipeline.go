@@ -137,13 +137,23 @@ func (p *Pipeline) Decide(ctx context.Context, f *Fleet, r *Request) ([]wire.Can
 	return d.candidates(), nil
 }
 
-// preferred returns the source host's position in passed if the server prefers to stay there, and -1
-// otherwise. A preferred host comes first whatever its weight.
+// preferred returns the position in passed of the host that comes first whatever its weight, or -1. That is the
+// source if the server prefers to stay there. A server with a whole standby stays if it may, and otherwise goes
+// to the standby's host.
 func (d *decision) preferred() int {
-	if s := d.request.Source; s != nil && s.Stay == wire.StayPrefer {
-		if k, passed := slices.BinarySearch(d.passed, d.fleet.source(d.request)); passed {
+	r := d.request
+	hasStandby := r.Standby != nil && r.Standby.Whole
+	if r.Source != nil && (r.Source.Stay == wire.StayPrefer || hasStandby) {
+		if k, passed := slices.BinarySearch(d.passed, d.fleet.source(r)); passed {
 			return k
 		}
+	}
+	if !hasStandby {
+		return -1
+	}
+	i, known := d.fleet.byName[r.Standby.Host]
+	if k, passed := slices.BinarySearch(d.passed, i); known && passed {
+		return k
 	}
 	return -1
 }

@@ -78,7 +78,12 @@ func (s *planner) placeAll(
 			if err != nil {
 				assignment.Refusal = fault.From(err).For(true)
 			} else {
-				moved = append(moved, wire.Source{Host: assignment.From, Held: r.Needs})
+				left := wire.Source{Host: assignment.From, Held: r.Needs}
+				if r.Standby != nil && r.Standby.Host == to {
+					// The copy that it leaves becomes its standby, and keeps its room.
+					r.Standby, left.Held = &wire.StandbyPlace{Host: left.Host, Held: r.Needs, Whole: true}, cloud.Resources{}
+				}
+				moved = append(moved, left)
 				on[to] = append(on[to], r)
 				s.recordMove(r, to)
 			}
@@ -142,7 +147,11 @@ func (s *planner) place(moveGroup []*pipeline.Request, only string, avoid []stri
 				_, err = s.pipeline.Decide(s.ctx, s.fleet, s.current(moveGroup[i], host))
 			}
 			s.change(host, func(h *pipeline.Host) {
-				h.Used = h.Used.Plus(moveGroup[i].Needs)
+				var held cloud.Resources
+				if standby := moveGroup[i].Standby; standby != nil && standby.Host == host {
+					held = standby.Held
+				}
+				h.Used = h.Used.Plus(moveGroup[i].Needs.Max(held).Minus(held))
 				h.Instances++
 			})
 		}
@@ -206,6 +215,12 @@ func (s *planner) recordMove(r *pipeline.Request, to string) {
 			delete(members, from)
 		}
 		members[to] = append(members[to], r.ServerID)
+	}
+	standbys := s.groups[r.Hints.Group].Standbys
+	for i := range standbys {
+		if standbys[i].ServerID == r.ServerID && r.Standby != nil {
+			standbys[i].Host, standbys[i].GuestHost = r.Standby.Host, to
+		}
 	}
 	s.at[r.ServerID] = to
 }

@@ -56,7 +56,7 @@ func TestAClaimForAnotherPurposeTakesRoomAndOutlastsTheDoctor(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		c := newCloud(t, 2, database)
 		s := c.bootOn("host1", "small", "")
-		standby := ledger.Claim{ServerID: s.ID, Host: "host2", Purpose: "standby", Holds: domain.Resources{DiskGiB: 190}}
+		standby := ledger.Claim{ServerID: s.ID, Host: "host2", Purpose: "other", Holds: domain.Resources{DiskGiB: 190}}
 		require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error { return ledger.Set(tx, standby) }))
 		diskUsed := func() string { return c.admin.Get("/ferry/v1/hosts/host2").Text("host/disk_gib/used") }
 
