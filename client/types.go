@@ -73,6 +73,10 @@ type Move struct {
 	Live *LiveMove `json:"live,omitempty"`
 	// Resize is set for a resize that was live, or that the server's metadata asked to be.
 	Resize *ResizeOutcome `json:"resize,omitempty"`
+	// FromStandby means that the new copy was built on the server's standby, so that only the changes were sent.
+	// WhyWhole says why a protected server's disks were sent whole.
+	FromStandby bool   `json:"from_standby,omitempty"`
+	WhyWhole    string `json:"why_whole,omitempty"`
 	// KeptWrites means that a revert took the guest's writes back to the old host, for which it sent BytesReturned.
 	KeptWrites    bool  `json:"kept_writes,omitempty"`
 	BytesReturned int64 `json:"bytes_returned,omitempty"`

@@ -27,7 +27,8 @@ func (a *api) viewMoves(r *rest.Request, moves []serverdb.Move) ([]client.Move, 
 			BytesSent: m.Figures.BytesSent, BytesSentOff: m.Figures.BytesSentOff,
 			ShutdownSeconds: m.Figures.Shutdown.Seconds(), OffSeconds: m.Figures.Off.Seconds(), ForcedOff: m.Figures.Forced,
 			KeptWrites: m.Figures.KeptWrites, BytesReturned: m.Figures.BytesReturned, Resize: viewResize(m),
-			Recovery: viewRecovery(m.Figures.Recovery),
+			Recovery:    viewRecovery(m.Figures.Recovery),
+			FromStandby: m.Figures.Standby.Used, WhyWhole: m.Figures.Standby.WhyWhole,
 		}
 		problem := "the destination could not start the guest again"
 		if m.Kind == cloud.LiveMigration || m.IsLiveResize() && m.Source != m.Destination {

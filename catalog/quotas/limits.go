@@ -31,12 +31,13 @@ const (
 	Snapshots Resource = "snapshots"
 	Backups   Resource = "backups"
 	BackupGiB Resource = "backup_gigabytes"
+	Protected Resource = "protected_servers"
 )
 
 // Enforced lists every resource that is enforced.
 var Enforced = []Resource{
 	Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems,
-	Snapshots, Backups, BackupGiB,
+	Snapshots, Backups, BackupGiB, Protected,
 }
 
 // Unlimited, as a limit, means that there is no limit.
@@ -52,7 +53,7 @@ type Amounts map[Resource]int64
 // limits are stored but not enforced.
 var builtIn = Amounts{
 	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
-	Disk: Unlimited, Images: 100, ImageGiB: 1000, Snapshots: 100, Backups: 1000, BackupGiB: 1000,
+	Disk: Unlimited, Images: 100, ImageGiB: 1000, Snapshots: 100, Backups: 1000, BackupGiB: 1000, Protected: 5,
 	"injected_files": 5, "injected_file_content_bytes": 10240, "injected_file_path_bytes": 255,
 	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
 }
@@ -127,5 +128,6 @@ func SetUnlimited(tx *gorm.DB, projectID string) error {
 		Snapshots:    Unlimited,
 		Backups:      Unlimited,
 		BackupGiB:    Unlimited,
+		Protected:    Unlimited,
 	})
 }

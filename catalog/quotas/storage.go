@@ -75,7 +75,7 @@ func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
 	return room.Admit(images, bytes)
 }
 
-// CountAll is like Count, but also counts disks, images, snapshots and backups.
+// CountAll is like Count, but also counts disks, images, snapshots, backups and protected servers.
 func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage, err := Count(query, h)
 	if err != nil {
@@ -91,5 +91,7 @@ func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage.InUse[Backups], usage.InUse[BackupGiB] = backups.Count, cloud.WholeGiB(backups.Bytes)
 	snapshots, snapshotsErr := countSnapshots(query, h.ProjectID)
 	usage.InUse[Snapshots] = snapshots
-	return usage, cmp.Or(err, backupsErr, snapshotsErr)
+	protected, protectedErr := countProtected(query, h.ProjectID)
+	usage.InUse[Protected] = protected
+	return usage, cmp.Or(err, backupsErr, snapshotsErr, protectedErr)
 }

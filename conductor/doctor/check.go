@@ -29,7 +29,7 @@ type finding struct {
 	unrecorded *hostCopy
 	// relocated is the guest that write records, if that may have been rebuilt since.
 	relocated *hostCopy
-	// copy is the quarantined copy, in a finding of kindQuarantine.
+	// copy is the quarantined copy or the unknown standby, which may be discarded.
 	copy wire.InventoryCopy
 }
 
@@ -37,6 +37,7 @@ type finding struct {
 const (
 	kindPower      = "power"
 	kindQuarantine = "quarantine"
+	kindStandby    = "standby"
 )
 
 // checker gathers the findings of one view.
@@ -58,6 +59,9 @@ func check(v *view) *checker {
 			chk.serversByHost[at.host] = append(chk.serversByHost[at.host], server.ID)
 		}
 	}
+	for _, dir := range v.standbyDirs() {
+		chk.uses[dir] = nil
+	}
 	for _, host := range v.hosts {
 		for _, c := range host.Copies {
 			chk.uses[c.Dir] = append(chk.uses[c.Dir], c.Uses...)
@@ -71,6 +75,7 @@ func check(v *view) *checker {
 			chk.problem("host", host.Name, "", "cannot be examined: %v", host.unreachable).advise("start its agent")
 		} else {
 			chk.copies(host)
+			chk.checkStandbys(host)
 			chk.domains(host)
 			chk.files(host)
 			chk.setup(host)

@@ -95,7 +95,7 @@ func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire
 		return wire.DoctorReport{}, err
 	}
 	if request.Discard != "" {
-		if err := offerDiscard(view, findings, request.Discard); err != nil {
+		if err := found.offerDiscard(findings, request.Discard); err != nil {
 			return wire.DoctorReport{}, err
 		}
 	}

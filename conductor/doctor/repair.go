@@ -95,8 +95,9 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 	return nil
 }
 
-// offerDiscard gives each of the server's quarantined copies a cleanup task that deletes it.
-func offerDiscard(v *view, findings []*finding, serverID string) error {
+// offerDiscard offers to delete the server's quarantined copies, and its standbys that the database does not know of.
+func (chk *checker) offerDiscard(findings []*finding, serverID string) error {
+	v := chk.view
 	at := slices.IndexFunc(v.hosts, func(h hostView) bool {
 		return h.unreachable != nil && h.Name == v.servers[serverID].Host
 	})
@@ -111,6 +112,11 @@ func offerDiscard(v *view, findings []*finding, serverID string) error {
 			f.repairBy("delete it").cleanup = &cleanup.Task{
 				Host: f.Host, RetireArgs: wire.RetireArgs{DiscardArgs: v.discardArgs(f.Host, f.copy), Keep: wire.KeepNever},
 			}
+		} else if f.copy.Standby && f.ServerID == serverID {
+			found = true
+			if err := chk.offerToDrop(f); err != nil {
+				return err
+			}
 		}
 	}
 	if !found {
@@ -124,7 +130,7 @@ func (s *Service) repair(ctx context.Context, request wire.DoctorRequest, v *vie
 	byServer := map[string][]*finding{}
 	for _, f := range findings {
 		switch {
-		case !f.Repairable, !request.Repair && f.Kind != kindQuarantine:
+		case !f.Repairable, !request.Repair && f.Kind != kindQuarantine && f.Kind != kindStandby:
 		case f.Kind == kindPower:
 			if err := s.reconcile(ctx, v.reportOf(f.Host)); err != nil {
 				return err

@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/snapshotdb"
+	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -41,6 +42,7 @@ type view struct {
 	// undecided holds the moves that await a confirm or a revert, by server.
 	undecided map[string]serverdb.Move
 	shelfOf   map[string]shelfView
+	standbys  map[standbyKey]standbyView
 	// busy holds the servers that changed, or could have, while the view was read. They are not checked.
 	busy map[string]bool
 	// open holds the present step of each unfinished operation.
@@ -50,6 +52,8 @@ type view struct {
 type hostView struct {
 	hostdb.Host
 	wire.Inventory
+	// standbys are left out of the inventory's copies.
+	standbys    []wire.InventoryCopy
 	unreachable error
 }
 
@@ -74,7 +78,8 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	moves, movesErr := db.All[serverdb.Move](read.Where("status = ?", cloud.MoveFinished))
 	hosts, hostsErr := db.All[hostdb.Host](hostdb.Query(read).Order("name"))
 	snapshots, snapshotsErr := readSnapshots(read)
-	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr, snapshotsErr); err != nil {
+	standbys, standbysErr := db.All[standbydb.Standby](read)
+	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr, snapshotsErr, standbysErr); err != nil {
 		return nil, err
 	}
 	v := &view{
@@ -89,9 +94,11 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	v.open, openErr = openSteps()
 	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?",
 		cloud.Deleted, v.otherServerIDs(before)))
-	if err := cmp.Or(openErr, serversErr); err != nil {
+	standbysAfter, standbysErr := db.All[standbydb.Standby](read)
+	if err := cmp.Or(openErr, serversErr, standbysErr); err != nil {
 		return nil, err
 	}
+	v.addStandbys(standbys, standbysAfter)
 
 	for _, m := range moves {
 		v.undecided[m.ServerID] = m

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/catalog/flavors"
 	"github.com/ferry/ferry/catalog/keypairs"
 	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/catalog/standbys"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db/accountdb"
@@ -49,7 +50,8 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 			return err
 		}
 		state := newBuild(server, machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = r.AdminPass }), place)
-		if err := placement.StoreHints(req.Tx, r.Caller, state.Placement); err != nil {
+		err = cmp.Or(placement.StoreHints(req.Tx, r.Caller, state.Placement), standbys.ProtectIfAsked(req.Tx, server))
+		if err != nil {
 			return err
 		}
 		return admission.Start(req, s.build, operation.Create, state)

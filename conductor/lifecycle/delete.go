@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/snapshotdb"
+	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
@@ -70,6 +71,9 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 		}
 		for _, claim := range claims {
 			involved = append(involved, claim.Host)
+		}
+		if err := standbydb.Unprotect(req.Tx, req.Server.ID); err != nil {
+			return err
 		}
 		slices.Sort(involved)
 		return admission.Start(req, s.delete, operation.Delete, deleteState{Hosts: slices.Compact(involved)})

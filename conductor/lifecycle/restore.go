@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/flavors"
 	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/catalog/standbys"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db/serverdb"
@@ -64,7 +65,8 @@ func (s *Service) CreateFromBackup(
 		state := newBuild(&req.Server, machine, place)
 		state.Backup = backup.ID
 		state.Placement.Traits = hosttrait.Set(append(state.Placement.Traits, hosttrait.FromBackup))
-		if err := admission.Start(req, s.build, operation.Create, state); err != nil {
+		err = cmp.Or(standbys.ProtectIfAsked(req.Tx, &req.Server), admission.Start(req, s.build, operation.Create, state))
+		if err != nil {
 			return err
 		}
 		return admitted(req)

@@ -44,7 +44,10 @@ func (w *worker) drain(ctx context.Context, task *hostdb.HostTask) error {
 	if err != nil {
 		return err
 	}
-	return w.verifyEmpty(ctx, task)
+	if err := w.verifyEmpty(ctx, task); err != nil || w.options.Kind != hostop.Drain {
+		return err
+	}
+	return w.moveStandbysOff(ctx, task)
 }
 
 // requirePrerequisites checks what the later phases need, so that no guest is restarted for a host task that
@@ -85,8 +88,9 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 		background := admission.Background(read).Select("subject")
 		busy, busyErr := db.One[serverdb.Server](read.Select("id", "name").
 			Where("operation_id <> 0 OR id IN (?)", background).Where(
-			"id IN (SELECT server_id FROM claims WHERE host = ?) OR id IN (SELECT server_id FROM moves WHERE status IN ? AND ? IN (source, destination))",
-			task.Host, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, task.Host),
+			"id IN (SELECT server_id FROM claims WHERE host = ? AND purpose <> ?) OR "+
+				"id IN (SELECT server_id FROM moves WHERE status IN ? AND ? IN (source, destination))",
+			task.Host, ledger.Standby, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}, task.Host),
 			nil)
 		if err := cmp.Or(err, busyErr); err != nil {
 			return false, err
@@ -98,12 +102,13 @@ func (w *worker) awaitIdleServers(ctx context.Context, task *hostdb.HostTask) er
 }
 
 // verifyEmpty checks that the host has no claim, domain or copy left, and waits for cleanups that are still
-// running. Quarantined disks may stay, since no server needs them.
+// running. Quarantined disks and standbys may stay, since no guest runs on them.
 func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 	read, began, wait := w.db.Read(ctx), time.Now(), w.newWait(task.Host)
 	return w.waitUntil(ctx, func() (bool, error) {
 		var left []string
-		claimsErr := read.Model(&ledger.Claim{}).Where("host = ?", task.Host).Pluck("server_id", &left).Error
+		claimsErr := read.Model(&ledger.Claim{}).Where("host = ? AND purpose <> ?", task.Host, ledger.Standby).
+			Pluck("server_id", &left).Error
 		var busy []string
 		busyErr := read.Model(&operationdb.Operation{}).
 			Where("state IN ?", operationdb.Unfinished).Pluck("subject", &busy).Error
@@ -118,7 +123,7 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 			}
 		}
 		for _, c := range inventory.Copies {
-			if !c.Quarantined {
+			if !c.Quarantined && !c.Standby {
 				left = append(left, c.ServerID)
 			}
 		}

@@ -127,7 +127,8 @@ func (wait *hostWait) checkMove(ctx context.Context, server string, move serverd
 func (wait *hostWait) checkServer(ctx context.Context, server serverdb.Server, waiting string) error {
 	read := wait.db.Read(ctx)
 	var names []string
-	claimsErr := read.Model(&ledger.Claim{}).Where("server_id = ?", server.ID).Pluck("host", &names).Error
+	claimsErr := read.Model(&ledger.Claim{}).Where("server_id = ? AND purpose <> ?", server.ID, ledger.Standby).
+		Pluck("host", &names).Error
 	decision, err := db.One[serverdb.Move](read.Where("server_id = ? AND status IN ?",
 		server.ID, []cloud.MoveStatus{cloud.Confirming, cloud.Reverting}), nil)
 	if err := cmp.Or(claimsErr, err); err != nil {

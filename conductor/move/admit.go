@@ -228,7 +228,8 @@ func (s *Service) checkResize(server *serverdb.Server, to cloud.Flavor) error {
 // begin stores the claim, the move's record, its operation and the task state together.
 func (s *Service) begin(req *admission.Request, request wire.MoveRequest, m moveState, offer placement.Offer) error {
 	if request.FlavorID != "" {
-		err := cmp.Or(quotas.Lock(req.Tx, req.Server.ProjectID), quotas.AdmitResize(req.Tx, &req.Server, m.New.Flavor))
+		err := cmp.Or(quotas.Lock(req.Tx, req.Server.ProjectID), quotas.AdmitResize(req.Tx, &req.Server, m.New.Flavor),
+			admitFlavorsStandby(req.Tx, &req.Server, m.New.Flavor))
 		if err != nil {
 			return err
 		}

@@ -36,6 +36,9 @@ type decisionState struct {
 	// KeepOld makes a confirm quarantine the old copy. It may have run again, in an earlier revert that wrote
 	// off its host.
 	KeepOld bool `json:"keep_old,omitempty"`
+	// LeftAt is as in serverdb.StandbyFigures. Swapped means that the copy which is given up is the standby now.
+	LeftAt  time.Time `json:"left_at,omitzero"`
+	Swapped bool      `json:"swapped,omitempty"`
 	// Repin lets a revert record the old copy's hardware again.
 	Repin repin.Record `json:"repin,omitzero"`
 
@@ -125,7 +128,7 @@ func (s *Service) decide(
 		d := decisionState{
 			Pair:    endpoint.Pair{MoveID: m.ID, WasRunning: m.WasRunning, Shared: m.Shared, Old: older, New: newer},
 			Running: req.Server.Running, RanOnNew: req.Server.Running, KeepNew: host.ForcedDown && m.WasRunning,
-			decidedBefore: m.DecisionID != 0,
+			LeftAt: m.Figures.Standby.LeftAt, decidedBefore: m.DecisionID != 0,
 		}
 		if m.IsLiveResize() {
 			d.Figures, d.Base = m.Figures, req.Server.Image.Base
@@ -180,14 +183,7 @@ func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 	return &runner.Workflow[decisionState]{
 		Kind: operation.Confirm.Kind,
 		Steps: []runner.Step[decisionState]{
-			{
-				Name: operation.StepCheckDestination,
-				Host: newHost,
-				Do:   s.check(newEndpoint),
-				End: func(tx *gorm.DB, run *decisionRun) error {
-					return endpoint.KeepClaim(tx, run.Subject(), run.State.New, run.State.Old)
-				},
-			},
+			{Name: operation.StepCheckDestination, Host: newHost, Do: s.check(newEndpoint), End: leaveOld},
 			{Name: operation.StepConfirmResize, Host: oldHost, Irreversible: true, Do: s.discard(oldEndpoint)},
 			{
 				Name:         operation.StepMerge,
@@ -200,6 +196,14 @@ func (s *Service) confirmWorkflow() *runner.Workflow[decisionState] {
 		Done:   finishDecision(cloud.Confirmed),
 		Undone: undoDecision,
 	}
+}
+
+func leaveOld(tx *gorm.DB, run *decisionRun) (err error) {
+	d := &run.State
+	if err = d.protectIfAsked(tx, run.Subject()); err == nil && !d.KeepOld {
+		d.Swapped, err = swap(tx, run.Subject(), &d.Pair, d.Old, d.LeftAt)
+	}
+	return errors.Join(err, endpoint.KeepClaim(tx, run.Subject(), d.New, d.Old))
 }
 
 // revertWorkflow deletes the new copy only once the old one is the guest again. If the old one cannot start,
@@ -233,9 +237,12 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 		_, err = endpoint.RunOrWriteOff(ctx, s.agents, run, d.Old.Host, "the revert is undone", wire.Preserve, args)
 		return err
 	}
-	backOnOld := func(tx *gorm.DB, run *decisionRun) error {
+	backOnOld := func(tx *gorm.DB, run *decisionRun) (err error) {
 		d := &run.State
-		return errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), d.Old, d.Running),
+		if !d.KeepNew {
+			d.Swapped, err = swap(tx, run.Subject(), &d.Pair, d.New, time.Time{})
+		}
+		return errors.Join(err, endpoint.SetGuestCopy(tx, run.Subject(), d.Old, d.Running),
 			endpoint.KeepClaim(tx, run.Subject(), d.Old, d.New), d.Repin.Store(tx, run.Subject()))
 	}
 	return &runner.Workflow[decisionState]{
@@ -278,6 +285,11 @@ func (s *Service) halt(pick func(*decisionState) endpoint.Endpoint) decisionStep
 func (s *Service) discard(pick func(*decisionState) endpoint.Endpoint) decisionStep {
 	return func(ctx context.Context, run *decisionRun) error {
 		at := pick(&run.State)
+		if run.State.Swapped {
+			if kept, err := awaitSwap(ctx, s, run, at); kept || err != nil {
+				return err
+			}
+		}
 		retire := wire.RetireArgs{
 			DiscardArgs: wire.DiscardArgs{CopyRef: at.Ref(), Shared: run.State.Shared}, Keep: wire.KeepNever,
 		}

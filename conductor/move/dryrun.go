@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -86,8 +87,14 @@ func (s *Service) estimate(ctx context.Context, serverID string, m *moveState) (
 	if err != nil {
 		return plan, err
 	}
-	if has.Dir {
+	standby, err := standbydb.Of(s.DB.Read(ctx), serverID)
+	switch {
+	case err != nil:
+		return plan, err
+	case has.Dir:
 		disk.Bytes, disk.BytesOff = 0, 0
+	case standby.Host == m.New.Host && standby.Instant != nil:
+		disk.Bytes = disk.BytesOff
 	}
 	download, err := images.Grant(s.DB.Read(ctx), m.Image)
 	plan.Bytes = disk.Bytes

@@ -150,6 +150,9 @@ func (s *Service) keepWritesWorkflow() *runner.Workflow[moveState] {
 		if err == nil && m.Repinned {
 			err = serverdb.SetHardware(tx, run.Subject(), m.Machine.Hardware)
 		}
+		if err == nil {
+			m.Swapped, err = swap(tx, run.Subject(), &m.Pair, m.Old, m.Figures.Standby.LeftAt)
+		}
 		return err
 	}
 	return &runner.Workflow[moveState]{
@@ -161,7 +164,10 @@ func (s *Service) keepWritesWorkflow() *runner.Workflow[moveState] {
 				Name: operation.StepPrecopy, Host: source, Do: s.precopy, Undo: s.undoPrecopy,
 				Skip: func(m *moveState) bool { return m.Stacked() },
 			},
-			{Name: operation.StepResizeInstance, Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance},
+			{
+				Name: operation.StepResizeInstance, Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance,
+				Begin: noteLeaving,
+			},
 			{
 				Name: operation.StepFinishResize, Host: destination, Do: s.finishResize, End: arrive,
 				Undo: func(ctx context.Context, run *moveRun) error {

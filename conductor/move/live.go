@@ -31,7 +31,10 @@ func (s *Service) liveWorkflow() *runner.Workflow[moveState] {
 				Name: operation.StepLivePrecopy, Host: source, Do: s.livePrecopy, Undo: s.stayOnSource,
 				Begin: setStatus(cloud.LiveRunning),
 			},
-			{Name: operation.StepLiveMigrate, Host: source, Do: s.liveMigrate, Undo: s.findGuest, End: recordHandover},
+			{
+				Name: operation.StepLiveMigrate, Host: source, Do: s.liveMigrate, Undo: s.findGuest,
+				Begin: noteLeaving, End: recordHandover,
+			},
 			{
 				Name: operation.StepFinishMigration, Host: destination, Do: s.finishOnDestination, Undo: takeHandoverBack,
 				UndoOnlyIf: func(err error) bool { return fault.Is(err, fault.WrittenOff) }, End: releaseSource,
@@ -42,7 +45,7 @@ func (s *Service) liveWorkflow() *runner.Workflow[moveState] {
 				Do: func(ctx context.Context, run *moveRun) error {
 					return endpoint.MergeLayers(ctx, s.agents, run, run.State.New)
 				},
-				Skip: func(m *moveState) bool { return !m.Shared },
+				Skip: func(m *moveState) bool { return !m.Shared && !m.Prepared.FromStandby },
 			},
 		}...),
 		CancelBefore: operation.StepFinishMigration,
@@ -143,9 +146,13 @@ func takeHandoverBack(ctx context.Context, run *moveRun) error {
 	})
 }
 
-func releaseSource(tx *gorm.DB, run *moveRun) error {
+func releaseSource(tx *gorm.DB, run *moveRun) (err error) {
 	m := &run.State
-	return errors.Join(endpoint.KeepClaim(tx, run.Subject(), m.New, m.Old), m.Repin.Store(tx, run.Subject()))
+	if err := useUpStandby(tx, run); err != nil {
+		return err
+	}
+	m.Swapped, err = swap(tx, run.Subject(), &m.Pair, m.Old, m.Figures.Standby.LeftAt)
+	return errors.Join(err, endpoint.KeepClaim(tx, run.Subject(), m.New, m.Old), m.Repin.Store(tx, run.Subject()))
 }
 
 func (m *moveState) noteGuest(result wire.FinishMigrationResult) {
@@ -178,6 +185,11 @@ func (s *Service) stayOnSource(ctx context.Context, run *moveRun) error {
 // discardSource does not hold the server up for a source that is silent or cannot delete its copy. That copy
 // is sealed, so a cleanup task can remove it later.
 func (s *Service) discardSource(ctx context.Context, run *moveRun) error {
+	if run.State.Swapped {
+		if kept, err := awaitSwap(ctx, s, run, run.State.Old); kept || err != nil {
+			return err
+		}
+	}
 	m := &run.State
 	args := wire.DiscardArgs{CopyRef: m.Old.Ref(), Shared: m.Shared}
 	_, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Discard, args, agents.UntilSilentBriefly())

@@ -64,6 +64,9 @@ func (s *Service) liveConfirmWorkflow() *runner.Workflow[decisionState] {
 		d.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, d.New.Host, wire.GrowDisks, args, agents.WaitForever())
 		return err
 	}
+	keepNew := func(tx *gorm.DB, run *decisionRun) error {
+		return errors.Join(keepOnly(newEndpoint)(tx, run), run.State.protectIfAsked(tx, run.Subject()))
+	}
 	growFilesystem := func(ctx context.Context, run *decisionRun) error {
 		d := &run.State
 		_, err := agents.RunTask(ctx, s.agents, run, d.New.Host, wire.GrowFilesystem, d.New.Ref(), agents.WaitForever())
@@ -76,7 +79,7 @@ func (s *Service) liveConfirmWorkflow() *runner.Workflow[decisionState] {
 		Kind: operation.LiveConfirm.Kind,
 		Steps: []runner.Step[decisionState]{
 			{Name: operation.StepHotPlug, Host: newHost, Do: s.settleSize(newEndpoint, "confirm")},
-			{Name: operation.StepGrowDisks, Host: newHost, Irreversible: true, Do: growDisks, End: keepOnly(newEndpoint)},
+			{Name: operation.StepGrowDisks, Host: newHost, Irreversible: true, Do: growDisks, End: keepNew},
 			{
 				Name: operation.StepGrowFilesystem, Host: newHost, Irreversible: true, Do: growFilesystem,
 				Skip: func(d *decisionState) bool { return !d.Figures.Resize.GrowFilesystem },

@@ -51,6 +51,10 @@ type moveState struct {
 	Layers    map[string]int        `json:"layers"`
 	StoppedAt time.Time             `json:"stopped_at"`
 	Figures   serverdb.MoveFigures  `json:"figures"`
+	// Standby names the standby on the destination, until the guest has arrived. Swapped means that the copy
+	// which the guest has left is its standby now.
+	Standby string `json:"standby,omitempty"`
+	Swapped bool   `json:"swapped,omitempty"`
 	// Repinned means that Machine has hardware which the database does not have yet.
 	Repinned bool         `json:"repinned,omitempty"`
 	Repin    repin.Record `json:"repin,omitzero"`
@@ -78,7 +82,7 @@ func (s *Service) preparationSteps(leftQueue func(*gorm.DB, *moveRun) error) []r
 		{Name: operation.StepSchedule, Do: s.schedule, Skip: func(m *moveState) bool { return m.New.Host != "" }},
 		{Name: operation.StepQueue, Do: s.queue, Skip: func(m *moveState) bool { return m.InPlace() || m.Unqueued }},
 		{Name: operation.StepCheckSource, Host: source, Do: s.checkSource, Undo: s.undoCheckSource, Begin: leftQueue},
-		{Name: operation.StepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize},
+		{Name: operation.StepPrepResize, Host: destination, Do: s.prepResize, Undo: s.undoPrepResize, End: holdStandby},
 		{
 			Name: operation.StepSendBase, Host: source, Do: s.sendBase,
 			Skip: func(m *moveState) bool { return !m.Prepared.NeedsBase },
@@ -103,11 +107,14 @@ func (s *Service) moveWorkflow() *runner.Workflow[moveState] {
 			s.beforeScript(),
 			{
 				Name: operation.StepResizeInstance, Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance,
-				Begin: setProgress(cloud.ResizeMigrating, cloud.Migrating),
+				Begin: func(tx *gorm.DB, run *moveRun) error {
+					return errors.Join(noteLeaving(tx, run), setProgress(cloud.ResizeMigrating, cloud.Migrating)(tx, run))
+				},
 			},
 			{
 				Name: operation.StepFinishResize, Host: destination, Do: s.finishResize, Undo: s.undoFinishResize,
 				Begin: setProgress(cloud.ResizeFinish, cloud.PostMigrating), UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
+				End: useUpStandby,
 			},
 			repin.Step(destination, func(m *moveState) repin.Record { return m.Repin }),
 			s.afterScript(),
@@ -153,8 +160,13 @@ func (s *Service) schedule(ctx context.Context, run *moveRun) error {
 
 func (s *Service) checkSource(ctx context.Context, run *moveRun) (err error) {
 	m := &run.State
-	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy,
-		wire.CheckCopyArgs{CopyRef: m.Old.Ref(), Leaving: !m.InPlace(), Sizes: m.Machine.Sizes()}, agents.UntilSilent())
+	if err := m.findStandby(s.DB.Read(ctx), run.Subject()); err != nil {
+		return err
+	}
+	m.Source, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.CheckCopy, wire.CheckCopyArgs{
+		CopyRef: m.Old.Ref(), Leaving: !m.InPlace(), Sizes: m.Machine.Sizes(), ToStandby: m.Standby != "",
+	}, agents.UntilSilent())
+	m.Figures.BytesSent += max(m.Source.Sent, 0)
 	return err
 }
 
@@ -169,6 +181,7 @@ func (s *Service) prepResize(ctx context.Context, run *moveRun) error {
 		Source:   m.Source,
 		Replaces: m.Old.Copy,
 		Live:     m.Live,
+		Standby:  m.Standby,
 	}
 	if m.InPlace() {
 		args.Over = m.Old.Copy

@@ -94,7 +94,8 @@ func (s *Service) retryOrGiveUp(tx *gorm.DB, run *moveRun) (again bool, err erro
 	m, failure := &run.State, *run.Operation.Failure
 	cancelled := failure.Cause.Kind == fault.Cancelled
 	if m.New.Host != "" {
-		if err := endpoint.KeepClaim(tx, run.Subject(), m.Old, m.New); err != nil {
+		err := errors.Join(endpoint.KeepClaim(tx, run.Subject(), m.Old, m.New), m.releaseStandby(tx, run.Subject()))
+		if err != nil {
 			return false, err
 		}
 		failure.Host = m.New.Host

@@ -312,6 +312,14 @@ var unsupportedRows = []row{
 
 var otherRows = []row{
 	{
+		specs: "ferry:protect", takes: boolean,
+		does: "A server that is created with the flavor, or resized to it, gets a [standby](standbys.md).",
+	},
+	{
+		specs: "ferry:failover_priority", takes: between(-1000, 1000),
+		does: "Servers with a higher number [restart first](failover.md#the-order) when their host dies. The default is 0.",
+	},
+	{
 		properties: "os_distro os_version os_admin_user img_type img_version img_owner_id owner_id instance_uuid rootfs_uuid " +
 			"img_root_device_name root_device_name",
 		takes: anything,

@@ -111,12 +111,17 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
 		serverID, _, _ := strings.Cut(filepath.Base(dir), ".")
 		r := c.records[serverID]
+		if r != nil && r.standby.Host == host.Host && filepath.Base(dir) == r.ID+"."+r.standby.Copy {
+			continue // Its files change with every round.
+		}
 		if !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, quarantines)) {
 			left = append(left, dir)
 		}
 		for _, file := range files {
 			unused := needed[dir] && !needed[file] && layers.IsDisk(filepath.Base(file))
-			if unused && !r.ownsAuxFile(file) && !c.aSnapshotIsUnmerged(r) {
+			if unused && r.standby.Copy != "" && layers.IsScratch(filepath.Base(file)) {
+				continue
+			} else if unused && !r.ownsAuxFile(file) && !c.aSnapshotIsUnmerged(r) {
 				left = append(left, file)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -68,7 +69,10 @@ type record struct {
 	// operations and moves are oldest first.
 	operations []operationdb.Operation
 	moves      []serverdb.Move
-	claims     map[string]cloud.Resources
+	// claims leaves out those for standbys, which are in standbyClaims.
+	claims, standbyClaims map[string]cloud.Resources
+	protection            standbydb.Protection
+	standby               standbydb.Standby
 }
 
 type check struct {
@@ -86,7 +90,7 @@ func (c *check) fail(format string, args ...any) {
 // a claim that differs from reality, a leftover file or domain, or a stuck task.
 func (c Cloud) Check(ctx context.Context) []string {
 	k := &check{Cloud: c, ctx: ctx, records: map[string]*record{}}
-	for _, part := range []func() error{k.read, k.history, k.shelves, k.hosts} {
+	for _, part := range []func() error{k.read, k.history, k.shelves, k.standbys, k.hosts} {
 		if err := part(); err != nil {
 			return []string{"cannot check: " + err.Error()}
 		}
@@ -108,7 +112,8 @@ func (c *check) read() error {
 	of := func(id string) *record {
 		if c.records[id] == nil {
 			c.records[id] = &record{
-				Server: serverdb.Server{ID: id, VMState: cloud.Deleted}, claims: map[string]cloud.Resources{},
+				Server: serverdb.Server{ID: id, VMState: cloud.Deleted},
+				claims: map[string]cloud.Resources{}, standbyClaims: map[string]cloud.Resources{},
 			}
 		}
 		return c.records[id]
@@ -123,7 +128,11 @@ func (c *check) read() error {
 		of(m.ServerID).moves = append(of(m.ServerID).moves, m)
 	}
 	for _, claim := range claims {
-		of(claim.ServerID).claims[claim.Host] = claim.Holds
+		if claim.Purpose == ledger.Standby {
+			of(claim.ServerID).standbyClaims[claim.Host] = claim.Holds
+		} else {
+			of(claim.ServerID).claims[claim.Host] = claim.Holds
+		}
 	}
 	return cmp.Or(serversErr, operationsErr, movesErr, claimsErr)
 }

@@ -70,6 +70,10 @@ func showMove(s *session.Session, moveOrServer string) error {
 	if m.Recovery != nil {
 		t.Field("Standby", DescribeRecovery(*m.Recovery))
 	}
+	if m.FromStandby {
+		t.Field("Standby", "The new copy was built on it, so only the changes were sent.")
+	}
+	t.Field("Sent whole", m.WhyWhole)
 	t.Field("Problem", m.Problem)
 	if m.Resize != nil {
 		t.Field("Problem", m.Resize.Problem)

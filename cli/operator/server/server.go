@@ -29,7 +29,8 @@ func serverCommand() *cobra.Command {
 		multiServerCommand("delete", "Delete servers, whatever their state", deleteServers),
 		actionCommand("start", "Start stopped servers", (*client.Client).Start),
 		actionCommand("stop", "Shut servers down", (*client.Client).Stop),
-		confirmCommand(), revertCommand(),
+		confirmCommand(), revertCommand(), protectCommand(),
+		actionCommand("unprotect", "Give up servers' standbys", (*client.Client).Unprotect),
 	)
 	cmd.AddCommand(rebuildCommands()...)
 	for _, op := range operation.SimpleOperations {
@@ -87,7 +88,16 @@ func showServer(s *session.Session, nameOrID string) error {
 	t.Field("Key", server.KeyName)
 	t.Field("Tags", strings.Join(server.Tags, ", "))
 	t.Field("Created", output.LocalTime(server.CreatedAt))
-	return s.Print(server, t)
+	standby, err := standbyOf(s, server.ID)
+	if err != nil {
+		return err
+	} else if standby != nil {
+		addStandbyFields(&t, standby)
+	}
+	return s.Print(struct {
+		client.Server
+		Standby *client.Standby `json:"standby,omitempty"`
+	}{server, standby}, t)
 }
 
 func printLog(s *session.Session) error {

@@ -1,0 +1,98 @@
+package standby
+
+import (
+	"context"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+
+	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/snapshot"
+	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// verifyState is the stored state of a verification.
+type verifyState struct {
+	Host    string                  `json:"host"`
+	Copy    string                  `json:"copy"`
+	Standby string                  `json:"standby"`
+	Result  *wire.StandbyComparison `json:"result,omitempty"`
+}
+
+type verifyRun = runner.Run[verifyState]
+
+// Verify admits a comparison of the standby with the guest's disks.
+func (s *Service) Verify(ctx context.Context, request wire.ServerRequest) error {
+	return s.Admit(ctx, request, func(req *admission.Request) error {
+		op, server := operation.VerifyStandby, &req.Server
+		if err := req.Require(op); err != nil {
+			return err
+		}
+		standby, err := standbydb.Whole(req.Tx, server)
+		if err != nil {
+			return err
+		} else if standby.Copy == "" {
+			return fault.New(fault.Conflict,
+				"Instance %s has no whole standby to verify. `ferry server protect` waits until it has one.", server.ID)
+		} else if _, err := req.RequireUp(op, "standby's host", standby.Host); err != nil {
+			return fault.New(fault.Conflict, "%s", fault.From(err).For(false))
+		}
+		return admission.StartInBackground(req, s.verify, op,
+			verifyState{Host: server.Host, Copy: server.Copy, Standby: standby.Copy})
+	})
+}
+
+func (s *Service) verifyWorkflow() *runner.Workflow[verifyState] {
+	return &runner.Workflow[verifyState]{
+		Kind: operation.VerifyStandby.Kind,
+		Steps: []runner.Step[verifyState]{{
+			Name: operation.StepVerifyStandby, Host: func(v *verifyState) string { return v.Host }, Do: s.compare,
+		}},
+		Done:   recordComparison,
+		Undone: func(tx *gorm.DB, run *verifyRun) (bool, error) { return false, recordComparison(tx, run) },
+	}
+}
+
+func (s *Service) compare(ctx context.Context, run *verifyRun) error {
+	v := &run.State
+	result, err := agents.RunTask(ctx, s.agents, run, v.Host, wire.VerifyStandby, wire.CopyRef{Copy: v.Copy},
+		agents.UntilSilent())
+	if err != nil {
+		return err
+	} else if min(result.Compared, result.Repaired) < 0 || len(result.BadSnapshots) > snapshot.MaxPerServer ||
+		slices.ContainsFunc(result.BadSnapshots, func(id string) bool { return uuid.Validate(id) != nil }) {
+		return fault.New(fault.Internal, "the answer made no sense")
+	}
+	v.Result = &result
+	if len(result.BadSnapshots) > 0 {
+		return fault.New(fault.Conflict, "the standby differs in %s, so a new one is made",
+			english.Plural(len(result.BadSnapshots), "snapshot", ""))
+	} else if result.Repaired > 0 {
+		return fault.New(fault.Conflict, "%s of the standby differed from the guest's disks, and has been sent again",
+			humanize.IBytes(uint64(result.Repaired)))
+	}
+	return nil
+}
+
+func recordComparison(tx *gorm.DB, run *verifyRun) error {
+	v := &run.State
+	if v.Result == nil {
+		return nil
+	}
+	// The server may have been unprotected meanwhile, so that neither row need exist.
+	err := tx.Model(&standbydb.Protection{ServerID: run.Subject()}).
+		Updates(&standbydb.Protection{Comparison: v.Result}).Error
+	if err != nil || len(v.Result.BadSnapshots) == 0 {
+		return err
+	}
+	return tx.Model(&standbydb.Standby{}).Where("server_id = ? AND copy = ?", run.Subject(), v.Standby).
+		Update("spoiled", "differs in a snapshot").Error
+}
