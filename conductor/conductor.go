@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/doctor"
 	"github.com/ferry/ferry/conductor/evacuation"
+	"github.com/ferry/ferry/conductor/fencing"
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/lifecycle"
 	"github.com/ferry/ferry/conductor/maintenance"
@@ -45,6 +46,7 @@ type services struct {
 	evacuations *evacuation.Service
 	doctors     *doctor.Service
 	rebuilds    *rebuild.Service
+	fences      *fencing.Service
 	// loops run for as long as the conductor does.
 	loops []func(context.Context)
 }

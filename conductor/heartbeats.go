@@ -1,7 +1,9 @@
 package conductor
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"reflect"
 	"slices"
@@ -10,10 +12,13 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/audit"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fencedb"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/wakeup"
@@ -63,19 +68,49 @@ func (h *heartbeats) runStore(ctx context.Context) {
 		pause = min(time.Duration(len(beats))*20*time.Millisecond, h.downTime/20, time.Second)
 		// Past 1,000 values MariaDB turns a list into a subquery, and no longer uses the index.
 		for batch := range slices.Chunk(beats, 500) {
-			var names, uuids []string
-			for _, beat := range batch {
-				names, uuids = append(names, beat.Name), append(uuids, beat.UUID)
-			}
-			err := h.db.Write(ctx, func(tx *gorm.DB) error {
-				return tx.Exec("UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ?",
-					db.After(tx, h.downTime), db.Now(), names, uuids).Error
-			})
+			err := h.store(ctx, batch)
 			if err != nil && ctx.Err() == nil {
 				h.log.Warn("cannot store the heartbeats", "hosts", len(batch), "error", err)
 			}
 		}
 	}
+}
+
+// store needs only one statement, unless a heartbeat is from a host that is fenced or unknown.
+func (h *heartbeats) store(ctx context.Context, batch []wire.HostHeartbeat) error {
+	var names, uuids []string
+	for _, beat := range batch {
+		names, uuids = append(names, beat.Name), append(uuids, beat.UUID)
+	}
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	var stored int64
+	renew := func(tx *gorm.DB) error {
+		result := tx.Exec(
+			"UPDATE hosts SET alive_until = ?, reported_at = ? WHERE name IN ? AND uuid IN ? AND fence_id = 0",
+			db.After(tx, h.downTime), db.Now(), names, uuids)
+		stored = result.RowsAffected
+		return result.Error
+	}
+	if err := h.db.Write(ctx, renew); err != nil || stored == int64(len(names)) {
+		return err
+	}
+	return h.db.Tx(ctx, func(tx *gorm.DB) error {
+		fenced, err := db.All[hostdb.Host](db.Locked(tx).Where("name IN ? AND uuid IN ? AND fence_id <> 0", names, uuids))
+		for i := 0; i < len(fenced) && err == nil; i++ {
+			err = endProof(tx, &fenced[i])
+		}
+		return cmp.Or(err, renew(tx))
+	})
+}
+
+// endProof puts a fenced host back in service. A heartbeat that is merely late ends the proof too, because it
+// cannot be told from that of a host whose device has cut another machine's power.
+func endProof(tx *gorm.DB, host *hostdb.Host) error {
+	if host.FenceID == 0 {
+		return nil
+	}
+	return errors.Join(fencedb.EndProof(tx, host, fencedb.Returned),
+		audit.Record(tx, cloud.Caller{}, "fence.end", host.Name, "its agent has reported"))
 }
 
 func (h *heartbeats) handleReport(ctx context.Context, report wire.HostReport) error {
@@ -131,6 +166,9 @@ func (h *heartbeats) record(tx *gorm.DB, report wire.HostReport) error {
 	} else if err = mayReplace(tx, known, report); err == nil {
 		err = db.Update(tx, &host, "uuid", "ip", "facts", "total_vcpus", "total_ram_mib", "total_disk_gib",
 			"foreign_vcpus", "foreign_ram_mib", "foreign_disk_gib", "free_disk_bytes", "reported_at")
+	}
+	if err == nil {
+		err = endProof(tx, &known)
 	}
 	if err == nil && (known.ID == 0 || !sameCapacityAndFacts(known, report)) {
 		err = hostdb.NoteChange(tx, host.Name)

@@ -65,6 +65,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} backup schedules are {{ $labels.state }}. `ferry doctor` gives the causes."}
+      - alert: FerryFenceDeviceFailing
+        expr: max(ferry_fence_checks{state="failing"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The fence devices of {{ $value }} hosts have failed their check. `ferry doctor` gives the causes."}
       - alert: FerryBackupStoreFailing
         expr: ferry_backup_store_failing > 0
         for: 10m

@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/panics"
@@ -77,7 +78,7 @@ func NewNode(ctx context.Context, transport Transport, timeout time.Duration, lo
 		transport: transport, log: log, timeout: timeout, address: prefix + uuid.NewString(),
 		handlers: map[string]handler{}, calls: map[string]call{},
 	}
-	n.open, n.shutdown = context.WithCancel(context.Background())
+	n.open, n.shutdown = context.WithCancel(cable.With(context.Background(), cable.Of(ctx)))
 	if err := n.consume(ctx, Queue{Name: n.address, Private: true}); err != nil {
 		n.shutdown()
 		return nil, err

@@ -233,6 +233,31 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [host], properties: {host: {$ref: "#/components/schemas/Host"}, traits: {type: array, items: {type: string}}, capabilities: {type: array, items: {type: string}}}}}}}
         default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}/fences:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "List a host's latest fences, newest first."
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [fences], properties: {fences: {type: array, items: {$ref: "#/components/schemas/Fence"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: "Cut a host's power through its fence devices, or join the fence that is under way."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/FenceOptions"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [fence], properties: {fence: {$ref: "#/components/schemas/Fence"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}/fence-check:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Ask each of a host's fence devices for its status, which changes nothing."
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [devices], properties: {devices: {type: array, items: {$ref: "#/components/schemas/FenceDevice"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /hosts/{name}/traits/{trait}:
     parameters:
       - {name: name, in: path, required: true, schema: {type: string}}

@@ -331,6 +331,9 @@
     EvacuationOptions:
       description: EvacuationOptions describe an evacuation.
       properties:
+        accept_lag:
+          description: accept_lag starts the server from a standby that was further behind than failover.max_lag.
+          type: boolean
         host:
           type: string
         lose_disks:
@@ -346,6 +349,63 @@
         repair:
           description: repair makes the repairs that can lose nothing.
           type: boolean
+      type: object
+    Fence:
+      description: Fence is one attempt to power a host off through its fence devices.
+      properties:
+        asked_by:
+          type: string
+        created_at:
+          format: date-time
+          type: string
+        devices:
+          description: devices names the devices that have confirmed it.
+          items:
+            type: string
+          type: array
+        ended_at:
+          format: date-time
+          nullable: true
+          type: string
+        ended_by:
+          description: ended_by is returned if the host has reported, withdrawn if an operator has undone its force-down, or replaced if a later fence is the proof.
+          type: string
+        host:
+          type: string
+        id:
+          format: int64
+          type: integer
+        off_at:
+          format: date-time
+          nullable: true
+          type: string
+        problem:
+          description: problem says why it has failed.
+          type: string
+        reason:
+          type: string
+        state:
+          description: state is running, off, failed or ended. Only off is proof that the host is off. A proof has ended once the host has reported again.
+          type: string
+      type: object
+    FenceDevice:
+      description: FenceDevice is what one of a host's fence devices said when it was checked.
+      properties:
+        agent:
+          type: string
+        name:
+          type: string
+        power:
+          description: power is on or off. It is empty if the device did not say.
+          type: string
+        problem:
+          type: string
+      type: object
+    FenceOptions:
+      description: FenceOptions describe a new fence.
+      properties:
+        reason:
+          type: string
       type: object
     Finding:
       description: Finding is a difference between the database and a host or, if it is not a Problem, a remark.
@@ -1089,6 +1149,8 @@
         problem:
           description: problem says why a guest that reached its destination is not running there.
           type: string
+        recovery:
+          $ref: '#/components/schemas/Recovery'
         resize:
           $ref: '#/components/schemas/ResizeOutcome'
         server_id:
@@ -1176,6 +1238,8 @@
           format: date-time
           nullable: true
           type: string
+        recovery:
+          $ref: '#/components/schemas/Recovery'
         request_id:
           type: string
         server_id:
@@ -1232,6 +1296,23 @@
             format: int64
             type: integer
           type: object
+      type: object
+    Recovery:
+      description: Recovery says what a server loses by starting from its standby.
+      properties:
+        at:
+          description: at is the instant that the standby held. Every write before it is kept, and later ones are lost.
+          format: date-time
+          type: string
+        lag_seconds:
+          description: lag_seconds is how far the standby was behind when the dead host was last heard of.
+          format: double
+          type: number
+        lost_snapshots:
+          description: lost_snapshots names the snapshots that the standby lacked.
+          items:
+            type: string
+          type: array
       type: object
     Request:
       description: Request is a request that the cloud has accepted.

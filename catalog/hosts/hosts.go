@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/fencedb"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
@@ -95,9 +96,20 @@ func Set(ctx context.Context, database *db.DB, name string, change Change) (host
 			host.Disabled, host.DisabledReason = *change.Disabled, change.DisabledReason
 		}
 		if change.ForcedDown != nil {
-			host.ForcedDown = *change.ForcedDown
+			if err := setForcedDown(tx, &host, *change.ForcedDown); err != nil {
+				return err
+			}
 		}
 		return errors.Join(db.Update(tx, &host, "disabled", "disabled_reason", "forced_down"), hostdb.NoteChange(tx, name))
 	})
 	return host, err
+}
+
+// setForcedDown puts an operator's word in the place of a fence's.
+func setForcedDown(tx *gorm.DB, host *hostdb.Host, down bool) error {
+	host.ForcedDown = down
+	if down {
+		return fencedb.KeepForcedDown(tx, host)
+	}
+	return fencedb.EndProof(tx, host, fencedb.Withdrawn)
 }

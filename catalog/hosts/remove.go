@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/fencedb"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
@@ -35,6 +36,8 @@ func Remove(tx *gorm.DB, name string) error {
 			"The agent of host %s is still reporting, and would register again. Stop it first.", name)
 	}
 	return errors.Join(
+		fencedb.EndProof(tx, &host, fencedb.Withdrawn),
+		tx.Delete(&fencedb.FenceCheck{Host: name}).Error,
 		tx.Where("host = ?", name).Delete(&ledger.Claim{}).Error,
 		tx.Where("host = ?", name).Delete(&catalogdb.AggregateHost{}).Error,
 		tx.Delete(&hostdb.Host{ID: host.ID}).Error,

@@ -42,6 +42,8 @@ type cloud struct {
 
 	// units holds the roles and the libvirt daemons, keyed by the names of their pid files.
 	units map[string]*unit
+	// machines holds the hosts by their names.
+	machines map[string]*machine
 	// failed receives the error of a role or a process that has ended and will not be restarted.
 	failed chan error
 	// teardown holds the cleanups, which stop runs in reverse order.
@@ -55,6 +57,7 @@ func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
 		logs:     logs,
 		backends: serve.Backends{Plugins: o.plugins},
 		units:    map[string]*unit{},
+		machines: map[string]*machine{},
 		failed:   make(chan error, 1),
 	}
 	for _, step := range []func(context.Context) error{c.configure, c.lockDir, c.chooseNetworking, c.connect, c.launch} {
@@ -113,6 +116,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	_ = cfg.Bus.TransportURL.UnmarshalText([]byte(c.bus)) // The URLs are checked when they are dialled.
 	cfg.Images.Path, cfg.Images.URL = c.path("images"), c.url+"/image"
 	cfg.Backup.Store = c.path("backups")
+	cfg.Fencing.DevicesPath, cfg.Fencing.AgentsPath = c.path("fence"), c.path("fence")
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
@@ -210,6 +214,9 @@ func (c *cloud) launch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := c.writeFenceDevices(); err != nil {
+		return err
+	}
 	hosts, err := c.prepareHosts()
 	if err != nil {
 		return err
@@ -219,18 +226,18 @@ func (c *cloud) launch(ctx context.Context) error {
 		return err
 	}
 	services := []service{
-		{"master", serve.Master, c.cfg}, {"conductor", serve.Conductor, c.cfg},
-		{"scheduler", serve.Scheduler, c.cfg}, {"api", serve.API, c.cfg},
+		{"master", serve.Master, c.cfg, nil}, {"conductor", serve.Conductor, c.cfg, nil},
+		{"scheduler", serve.Scheduler, c.cfg, nil}, {"api", serve.API, c.cfg, nil},
 	}
-	for _, host := range hosts {
-		services = append(services, service{host.Compute.Host, serve.Compute, host})
+	for i, host := range hosts {
+		services = append(services, service{host.Compute.Host, serve.Compute, host, c.machines[hostName(i)]})
 	}
-	for _, minion := range minions {
-		services = append(services, service{minionName(minion.Minion.ID), serve.Minion, minion})
+	for i, minion := range minions {
+		services = append(services, service{minionName(minion.Minion.ID), serve.Minion, minion, c.machines[hostName(i)]})
 	}
 	minionsConnected := c.minionsConnected(ctx, keys)
 	ready := c.run(services)
-	err = cmp.Or(c.serveSystemctl(hosts), c.seedCatalog(ctx, len(known) == 0), c.grantFleetRole(ctx))
+	err = cmp.Or(c.serveControl(), c.seedCatalog(ctx, len(known) == 0), c.grantFleetRole(ctx))
 	if err != nil {
 		return err
 	}

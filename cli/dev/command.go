@@ -56,7 +56,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 			return errors.Join(c.wait(cmd.Context()), c.stop())
 		},
 	}
-	cmd.AddCommand(systemctlCommand())
+	cmd.AddCommand(failCommand(), mendCommand(), systemctlCommand(), stripCommand())
 	flags := cmd.Flags()
 	flags.StringVar(&o.dir, "dir", "", "the `DIR` that holds all state (default ~/.local/state/ferry/dev)")
 	flags.StringVar(&o.listen, "listen", config.Default().API.Listen, "the API's `ADDR`")

@@ -36,7 +36,7 @@ func (c *cloud) configureMinions(
 		cfg.Bus = config.Default().Bus
 		cfg.Minion.ID, cfg.Minion.StatePath, cfg.Minion.PIDFile = name, c.path("hosts", name, "minion"), ""
 		cfg.Minion.Master, cfg.Minion.MasterFingerprint = c.masterAddress, master.Fingerprint
-		cfg.Minion.Systemctl = config.List{program, "dev", "systemctl", c.systemctlSocket(), name}
+		cfg.Minion.Systemctl = config.List{program, "dev", "systemctl", c.path("run", controlSocket), name}
 		minions = append(minions, cfg)
 
 		identity, err := protocol.LoadIdentity(cfg.Minion.StatePath)

@@ -51,16 +51,24 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if host.Compute.Driver == config.DriverLibvirt {
-			if err := c.startLibvirtd(host); err != nil {
-				return nil, err
-			}
+		m := &machine{}
+		if c.split {
+			m.cableFile = c.path("run", hostName(i)+".cable")
 		}
+		if err = m.setCable(0); err == nil && host.Compute.Driver == config.DriverLibvirt {
+			err = c.startLibvirtd(m, host)
+		}
+		if err != nil {
+			return nil, err
+		}
+		m.cfg, c.machines[hostName(i)] = *host, m
 	}
 	c.onStop(func() error {
 		var all errgroup.Group
-		for _, host := range hosts {
-			all.Go(func() error { return stopGuests(host) })
+		for _, m := range c.machines {
+			if !m.off {
+				all.Go(func() error { return stopGuests(m.cfg) })
+			}
 		}
 		return all.Wait()
 	})
@@ -73,7 +81,7 @@ func writeNewBootID(host config.Config) error {
 	return durable.WriteFile(host.Compute.BootIDFile, []byte(rand.Text()), 0o600)
 }
 
-func (c *cloud) startLibvirtd(host *config.Config) error {
+func (c *cloud) startLibvirtd(m *machine, host *config.Config) error {
 	name := host.Compute.Host
 	daemon, err := libvirtd.Prepare(c.path("hosts", name, "libvirt"), c.cfg.Libvirt.Networking == "bridge")
 	if err != nil {
@@ -103,8 +111,11 @@ func (c *cloud) startLibvirtd(host *config.Config) error {
 				name, err, logPath))
 		}
 	}
-	u := c.startUnit("libvirtd-"+name, func() func() error { return c.supervise("libvirtd-"+name, command, exited) })
-	c.onStop(func() error { u.down(); return nil })
+	m.daemon = daemon
+	m.libvirtd = c.startUnit("libvirtd-"+name, func(ctx context.Context) {
+		c.supervise(ctx, "libvirtd-"+name, command, exited)
+	})
+	c.onStop(func() error { m.libvirtd.down(); return nil })
 	host.Libvirt.ConnectionURI, host.Libvirt.SwtpmPath = daemon.URI(), daemon.SwtpmPath()
 	return durable.WriteFile(c.path("run", name+".uri"), []byte(daemon.URI()+"\n"), 0o600)
 }

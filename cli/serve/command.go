@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/build"
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
 	"github.com/ferry/ferry/scheduler"
@@ -19,6 +20,16 @@ import (
 type settings struct {
 	path      string
 	overrides []string
+	// cableFile is set only by `ferry dev --split`.
+	cableFile string
+}
+
+// context returns the context in which a role runs.
+func (s *settings) context(cmd *cobra.Command) context.Context {
+	if s.cableFile == "" {
+		return cmd.Context()
+	}
+	return cable.With(cmd.Context(), cable.FromFile(s.cableFile))
 }
 
 func (s *settings) bind(cmd *cobra.Command) {
@@ -56,6 +67,8 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 		Example: "  ferry serve conductor --config /etc/ferry/ferry.toml",
 	}
 	flags.bind(cmd)
+	cmd.PersistentFlags().StringVar(&flags.cableFile, "cable", "", "the `FILE` through which ferry dev cuts the host off")
+	_ = cmd.PersistentFlags().MarkHidden("cable")
 	for role, short := range map[Role]string{
 		API:       "Serve the HTTP APIs",
 		Conductor: "Run the operations on servers",
@@ -76,7 +89,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 					allocateBallast()
 				}
 				log.Info("starting", "version", build.Version())
-				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error {
+				return role.monitored(flags.context(cmd), cfg, func(ctx context.Context) error {
 					return role.serve(ctx, cfg, plugins, log)
 				})
 			},

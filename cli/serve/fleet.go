@@ -46,7 +46,7 @@ func fleetCommand(role Role, short string, flags *settings) *cobra.Command {
 			}
 			log.Info("starting", "version", build.Version())
 			return d.run(cmd.Context(), cmd.ErrOrStderr(), log, func() error {
-				return role.monitored(cmd.Context(), cfg, func(ctx context.Context) error { return run(ctx, cfg, log) })
+				return role.monitored(flags.context(cmd), cfg, func(ctx context.Context) error { return run(ctx, cfg, log) })
 			})
 		},
 	}

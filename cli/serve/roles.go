@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/minion"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/monitor"
@@ -83,6 +84,7 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 		return runMaster(ctx, cfg, log, func(context.Context) (*db.DB, error) { return backends.DB, nil },
 			func(context.Context) (rpc.Transport, error) { return backends.Transport, nil })
 	}
+	backends.Transport = rpc.Through(cable.Of(ctx), backends.Transport)
 	node, err := rpc.NewNode(ctx, backends.Transport, cfg.Bus.ResponseTimeout.Duration, log)
 	if err != nil {
 		return err

@@ -31,6 +31,8 @@ type Host struct {
 	Disabled       bool
 	DisabledReason string
 	ForcedDown     bool
+	// FenceID is the fence which proves that the host is off, or 0. Only fencedb changes it.
+	FenceID int64
 	// AliveUntil is the value of db.Clock at which the last heartbeat expires.
 	AliveUntil int64
 	ReportedAt time.Time

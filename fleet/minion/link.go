@@ -17,6 +17,7 @@ import (
 
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -34,7 +35,7 @@ type link struct {
 func (l *link) now() time.Time { return l.masterTime.Add(time.Since(l.greeted)) }
 
 func (m *minion) connect(ctx context.Context) (*link, error) {
-	conn, err := (&net.Dialer{Timeout: protocol.Timeout}).DialContext(ctx, "tcp", m.cfg.Minion.Master)
+	conn, err := cable.Dial(ctx, &net.Dialer{Timeout: protocol.Timeout}, m.cfg.Minion.Master)
 	if err != nil {
 		return nil, err
 	}

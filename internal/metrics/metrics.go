@@ -52,6 +52,8 @@ var (
 	BackupStoreFailing = gauge("backup_store_failing", "1 if this conductor could not read the backup store last time.").
 				WithLabelValues()
 
+	Fences = counter("fences_total", "Fences of hosts that have ended, by outcome: off or failed.", "outcome")
+
 	SchedulingSeconds = histogram("scheduling_seconds",
 		"The time to rank the hosts for one request.", shortBuckets, "outcome")
 	HTTPSeconds = histogram("http_request_seconds",
@@ -79,6 +81,7 @@ var (
 	Hosts           = gauge("hosts", "Hosts that are up, disabled, forced_down or down.", "state")
 	BackupRecords   = gauge("backups", "Backups, by status.", "status")
 	BackupSchedules = gauge("backup_schedules", "Backup schedules that are ok, late or failing.", "state")
+	FenceChecks     = gauge("fence_checks", "Hosts whose fence devices were ok or failing at their last check.", "state")
 	Snapshots       = gauge("snapshots", "Snapshots that lie on the hosts.")
 )
 

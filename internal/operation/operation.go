@@ -113,6 +113,6 @@ func Of(action cloud.Action) *Operation {
 func All() []*Operation {
 	return slices.Concat([]*Operation{
 		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, LiveMigrate, Confirm, Revert, Evacuate, Adopt,
-		LiveResize, LiveConfirm, LiveRevert, RevertKeepingWrites, Repair, BackgroundRepair, ResetState, Cleanup,
+		LiveResize, LiveConfirm, LiveRevert, RevertKeepingWrites, Repair, BackgroundRepair, ResetState, Cleanup, Fence,
 	}, SimpleOperations, snapshotOperations, backupOperations, imageOperations, rebuildOperations)
 }

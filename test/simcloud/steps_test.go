@@ -489,6 +489,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, backups":       backupScenarios,
 		"apart, images":        imageScenarios,
 		"apart, rebuilds":      rebuildScenarios,
+		"apart, fences":        {fenceScenario},
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")

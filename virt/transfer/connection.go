@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -26,12 +27,12 @@ type connection struct {
 }
 
 func dial(ctx context.Context, peer wire.Peer, timeout time.Duration) (*connection, error) {
-	raw, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, "tcp", peer.Address)
+	raw, err := cable.DialBare(ctx, &net.Dialer{Timeout: timeout}, peer.Address)
 	if err != nil {
 		return nil, err
 	}
 	socket := &bufferedWriteConn{Conn: raw}
-	conn := tls.Client(socket, pinnedTLSConfig(peer.Fingerprint))
+	conn := tls.Client(cable.Of(ctx).Carry(socket), pinnedTLSConfig(peer.Fingerprint))
 	return &connection{socket, conn, bufio.NewReader(conn)}, nil
 }
 
@@ -45,7 +46,7 @@ func (c *connection) sendHello(h hello) error {
 	return cmp.Or(json.NewEncoder(c.conn).Encode(h), c.socket.buffer.Flush())
 }
 
-func (c *connection) close() { _ = c.socket.Close() }
+func (c *connection) close() { _ = c.conn.NetConn().Close() }
 
 // idleConnections keeps connections open for a moment, so that the last layer needs no handshake while the
 // guest is off.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/panics"
 	"github.com/ferry/ferry/internal/selfsigned"
 )
@@ -110,7 +111,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			connections.Go(func() {
 				// After a panic, the sender sees its connection close.
 				_ = panics.Catch(ctx, s.log, func() error {
-					s.handle(ctx, conn)
+					s.handle(ctx, cable.Of(ctx).Carry(conn))
 					return nil
 				})
 			})

@@ -28,7 +28,7 @@ func hostCommand() *cobra.Command {
 			return changeHosts(s, func(host string) error { return s.API.EnableHost(s.Ctx, host) })
 		}))
 	cmd.AddCommand(drainCommand(), restoreCommand(), maintainCommand(),
-		adoptCommand(), forceDownCommand(), removeHostCommand())
+		adoptCommand(), fenceCommand(), checkFenceCommand(), forceDownCommand(), removeHostCommand())
 	return cmd
 }
 
@@ -133,7 +133,8 @@ func showHost(s *session.Session) error {
 	found, err := s.API.SearchHosts(s.Ctx, client.HostSearch{Name: host.Name}, client.Page{Limit: 1})
 	traits, traitsErr := s.API.Traits(s.Ctx, host.Name)
 	capabilities, capabilitiesErr := s.API.Capabilities(s.Ctx, host.Name)
-	if err := cmp.Or(err, traitsErr, capabilitiesErr); err != nil {
+	fences, fencesErr := s.API.Fences(s.Ctx, host.Name)
+	if err := cmp.Or(err, traitsErr, capabilitiesErr, fencesErr); err != nil {
 		return err
 	}
 	h := append(found, client.HostCapacity{Host: host})[0]
@@ -151,6 +152,7 @@ func showHost(s *session.Session) error {
 	t.Field("Zone", h.Zone)
 	t.Field("State", hostState(h.Host))
 	t.Field("Disabled because", h.DisabledReason)
+	addFenceFields(&t, fences)
 	t.Field("Last heartbeat", output.LocalTime(h.ReportedAt))
 	t.Field("Hypervisor", h.Hypervisor)
 	t.Field("Agent", cmp.Or(h.AgentVersion, "schema 7 or earlier"))
@@ -162,9 +164,10 @@ func showHost(s *session.Session) error {
 	t.Field("Traits", strings.Join(traits, ", "))
 	return s.Print(struct {
 		client.HostCapacity
-		Traits       []string `json:"traits"`
-		Capabilities []string `json:"capabilities"`
-	}{h, traits, capabilities}, t)
+		Traits       []string       `json:"traits"`
+		Capabilities []string       `json:"capabilities"`
+		Fences       []client.Fence `json:"fences,omitempty"`
+	}{h, traits, capabilities, fences}, t)
 }
 
 func hostState(h client.Host) string {
