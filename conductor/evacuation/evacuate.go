@@ -10,7 +10,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/hosts"
-	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
@@ -18,12 +17,12 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
-	"github.com/ferry/ferry/conductor/snapshot"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
@@ -32,9 +31,6 @@ import (
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
-
-// askTimeout keeps one host that hangs from using up the whole of a request's time.
-const askTimeout = 8 * time.Second
 
 // Service admits and runs evacuations.
 type Service struct {
@@ -71,6 +67,11 @@ type evacuationState struct {
 	// Donor, if set, sends the base to Peer.
 	Donor string    `json:"donor,omitempty"`
 	Peer  wire.Peer `json:"peer,omitzero"`
+	// Standby, if set, is the id of the standby that the new copy is made of. Held is what that holds.
+	Standby string             `json:"standby,omitempty"`
+	Held    wire.StandbyStatus `json:"held,omitzero"`
+	// LastHeard is the last heartbeat of the dead host.
+	LastHeard time.Time `json:"last_heard,omitzero"`
 }
 
 // OneHost is always false. Even if the copy left behind is on the destination, the guest does not run on it,
@@ -85,6 +86,12 @@ type evacuationPlan struct {
 	position   endpoint.Position
 	placement  wire.Placement
 	generation int64
+	request    wire.EvacuationRequest
+	// localDisks means that the dead host did not expect others to see its disks.
+	localDisks bool
+	// standby is the server's, whole or not. Its Copy is "" if there is none.
+	standby standbydb.Standby
+	dryRun  bool
 }
 
 // Evacuate admits the restart of a server whose host is dead, even in the middle of another operation.
@@ -92,20 +99,27 @@ func (s *Service) Evacuate(ctx context.Context, request wire.EvacuationRequest) 
 	return s.evacuate(ctx, request, Replacement{Operation: operation.Evacuate})
 }
 
+// EvacuateAnd is Evacuate, and calls admitted in the transaction that stores the operation.
+func (s *Service) EvacuateAnd(
+	ctx context.Context, request wire.EvacuationRequest, admitted func(*admission.Request) error,
+) error {
+	return s.evacuate(ctx, request, Replacement{Operation: operation.Evacuate, Admitted: admitted})
+}
+
 func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, replacement Replacement) error {
+	if request.LoseDisks && request.AcceptLag {
+		return fault.New(fault.Invalid, "accept_lag is for a start from a standby, and lose_disks asks for none.")
+	}
 	var plan *evacuationPlan
 	err := s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
-		plan, err = s.planEvacuation(req, request, replacement)
+		plan, err = s.planEvacuation(req, request, replacement, requireDead)
 		return err
 	})
 	if err != nil || plan == nil {
 		return err
 	}
-	return s.placer.Place(ctx, plan.placement, func(offer placement.Offer) (err error) {
-		if err := s.requireDisksAt(ctx, offer.Host, request, plan.position); err != nil {
-			return err
-		}
-		if plan.Replacement == nil {
+	return s.placeWithDisks(ctx, plan, func(offer placement.Offer) (err error) {
+		if plan.Replacement == nil && plan.Standby == "" {
 			plan.Donor, err = s.findDonor(ctx, offer.Host, plan.Image)
 		}
 		if err != nil {
@@ -133,6 +147,30 @@ func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, 
 	})
 }
 
+// Plan says where Evacuate would start a server if its host were known to be off, and changes nothing. recovery
+// is nil unless the server would start from its standby.
+func (s *Service) Plan(
+	ctx context.Context, request wire.EvacuationRequest,
+) (destination string, recovery *serverdb.Recovery, err error) {
+	var plan *evacuationPlan
+	err = s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
+		plan, err = s.planEvacuation(req, request, Replacement{Operation: operation.Evacuate}, hosts.Get)
+		return err
+	})
+	if err != nil || plan == nil {
+		return "", nil, err
+	}
+	plan.dryRun = true
+	err = s.placeWithDisks(ctx, plan, func(offer placement.Offer) (err error) {
+		destination = offer.Host
+		if plan.Standby != "" {
+			recovery, _, err = plan.recovery(s.DB.Read(ctx), request.ServerID)
+		}
+		return err
+	})
+	return destination, recovery, err
+}
+
 // requireDead locks the host's row, so an agent that comes back is either seen to be alive here, or finds
 // that its server has been evacuated.
 func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
@@ -153,8 +191,9 @@ func requireDead(tx *gorm.DB, name string) (hostdb.Host, error) {
 
 func (s *Service) planEvacuation(
 	req *admission.Request, request wire.EvacuationRequest, replacement Replacement,
+	getDeadHost func(*gorm.DB, string) (hostdb.Host, error),
 ) (_ *evacuationPlan, err error) {
-	server, plan := &req.Server, &evacuationPlan{generation: req.Server.Generation}
+	server, plan := &req.Server, &evacuationPlan{generation: req.Server.Generation, request: request}
 	switch {
 	case server.VMState == cloud.Building:
 		return nil, fault.New(
@@ -174,7 +213,12 @@ func (s *Service) planEvacuation(
 	if err != nil {
 		return nil, err
 	}
-	dead, err := requireDead(req.Tx, plan.position.DeadHost)
+	dead, err := getDeadHost(req.Tx, plan.position.DeadHost)
+	if err != nil {
+		return nil, err
+	}
+	plan.LastHeard, plan.localDisks = dead.ReportedAt, dead.Facts.LocalDisks
+	plan.standby, err = standbydb.Of(req.Tx, server.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -210,37 +254,6 @@ func (s *Service) planEvacuation(
 	return plan, fault.AsInvalid(err)
 }
 
-func askWithTimeout[Query, Reply any](
-	ctx context.Context, s *Service, host string, question wire.Method[Query, Reply], query Query,
-) (Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	return agents.Ask(ctx, s.agents, host, question, query)
-}
-
-func (s *Service) requireDisksAt(
-	ctx context.Context, host string, request wire.EvacuationRequest, pos endpoint.Position,
-) error {
-	if request.LoseDisks {
-		return nil
-	}
-	sees, err := askWithTimeout(ctx, s, host, wire.FindDisks, wire.CopyQuery{
-		GuestQuery: wire.GuestQuery{ServerID: request.ServerID}, CopyRef: pos.Guest.Ref(),
-	})
-	if sees || ctx.Err() != nil {
-		return err
-	} else if err != nil {
-		const reason = "cannot open the server's disks yet (NFS holds them until the dead host's lease ends, usually after 90 s: ask again)"
-		return &ledger.Denial{Summary: reason, Reason: reason + ": " + err.Error()}
-	}
-	otherwise := "`ferry server evacuate --lose-disks` builds it afresh from its image"
-	if pos.FinalStatus == cloud.Confirmed && pos.Move.Status != cloud.Confirming && !pos.Stacked() {
-		otherwise = "`ferry server revert` brings back the disks from before the move; " + otherwise
-	}
-	reason := "does not see the server's disks (" + otherwise + ")"
-	return &ledger.Denial{Summary: reason, Reason: reason}
-}
-
 func (s *Service) beginEvacuation(
 	req *admission.Request, op *operation.Operation, state evacuationState, offer placement.Offer,
 ) error {
@@ -251,105 +264,15 @@ func (s *Service) beginEvacuation(
 	}
 	state.New.Host, state.New.Copy = offer.Host, vm.CopyID(req.Server.Generation+1, 1)
 	state.Machine = state.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
-	return endpoint.Start(req, s.workflow, op, &state, cloud.Evacuation)
-}
-
-func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
-	destination := func(state *evacuationState) string { return state.New.Host }
-	merge := func(ctx context.Context, run *evacuationRun) error {
-		return endpoint.MergeLayers(ctx, s.agents, run, run.State.New)
-	}
-	undoRebuild := func(ctx context.Context, run *evacuationRun) error {
-		if err := endpoint.SealOrWriteOff(ctx, s.agents, run, run.State.New); err != nil {
-			return err
-		}
-		task := cleanup.Task{
-			Host:       run.State.New.Host,
-			RetireArgs: wire.RetireArgs{DiscardArgs: run.State.New.DiscardArgs(), Keep: wire.KeepIfItRan},
-		}
-		return run.Update(ctx, func(tx *gorm.DB, run *evacuationRun) error {
-			return s.cleanup.Schedule(tx, run.Operation, task)
-		})
-	}
-	return &runner.Workflow[evacuationState]{
-		Kind: operation.Evacuate.Kind,
-		Steps: append(s.baseSteps(), []runner.Step[evacuationState]{
-			{
-				Name:       operation.StepRebuild,
-				Host:       destination,
-				Do:         s.rebuild,
-				Undo:       undoRebuild,
-				UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
-				End:        s.leaveDeadHost,
-			},
-			repin.Step(destination, func(state *evacuationState) repin.Record { return state.Repin }),
-			{
-				Name:         operation.StepMerge,
-				Host:         destination,
-				Irreversible: true,
-				Do:           merge,
-				Skip:         func(state *evacuationState) bool { return !state.Shared },
-			},
-		}...),
-		Done: func(tx *gorm.DB, run *evacuationRun) error {
-			server := serverdb.Server{
-				ID: run.Subject(), VMState: cloud.PowerState(run.State.Running), LaunchedAt: new(db.Now()),
-			}
-			run.State.Machine = vm.Machine{}
-			return errors.Join(admission.Release(tx, server, "vm_state", "launched_at", "frozen", "fault"),
-				run.State.SetStatus(tx, cloud.MoveDone))
-		},
-		Undone: func(tx *gorm.DB, run *evacuationRun) (bool, error) {
-			state := &run.State
-			state.Machine = vm.Machine{}
-			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), state.Old, state.New),
-				admission.Release(tx, serverdb.Server{ID: run.Subject()}), state.SetStatus(tx, cloud.MoveFailed))
-		},
-	}
-}
-
-func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
-	state := &run.State
-	download, err := images.Grant(s.DB.Read(ctx), state.Image)
-	if err != nil {
+	err = endpoint.Start(req, s.workflow, op, &state, cloud.Evacuation)
+	if err != nil || state.Standby == "" {
 		return err
 	}
-	const consequence = "the evacuation is undone, and can be tried again"
-	var result wire.ActivateResult
-	fresh := *cmp.Or(state.Replacement, &wire.NewCopy{})
-	fresh.CopyRef, fresh.Machine, fresh.Download, fresh.StayOff = state.New.Ref(), state.Machine, download, !state.WasRunning
-	if state.Shared {
-		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence,
-			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: state.Old.Copy})
-	} else {
-		result.Hardware, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence, wire.Spawn, fresh)
+	err = standbydb.Hold(req.Tx, wire.StandbyRef{ServerID: req.Server.ID, Standby: state.Standby}, req.Operation.ID)
+	if errors.Is(err, db.ErrNoRow) {
+		return endpoint.ErrChanged(&req.Server)
 	}
-	state.Running, state.Repin.Pinned = state.WasRunning && result.Problem == "", result.Hardware
 	return err
-}
-
-// leaveDeadHost makes the new copy the guest, and schedules the cleanup of the old one in case its host ever
-// returns. The old disks are quarantined then, unless the new copy shares them.
-func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
-	state := &run.State
-	retire := wire.RetireArgs{
-		DiscardArgs: wire.DiscardArgs{CopyRef: state.Old.Ref(), Shared: state.Shared}, Keep: wire.KeepAlways,
-	}
-	if state.Shared {
-		retire.Keep = wire.KeepNever
-	}
-	if state.Replacement != nil {
-		if err := serverdb.SetImage(tx, run.Subject(), state.Image); err != nil {
-			return err
-		}
-	}
-	err := errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), state.New, state.Running),
-		endpoint.KeepClaim(tx, run.Subject(), state.New, state.Old), state.Repin.Store(tx, run.Subject()),
-		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: state.Old.Host, RetireArgs: retire}))
-	if err != nil || state.Shared {
-		return err
-	}
-	return snapshot.ForgetAll(tx, run.Subject())
 }
 
 // closeOpenWork ends the server's operations and its open move, and leaves it with only the guest's copy.
@@ -380,6 +303,10 @@ func (s *Service) closeOpenWork(req *admission.Request, pos endpoint.Position) e
 	if pos.Other.Host != pos.Guest.Host {
 		err = ledger.Release(req.Tx, server.ID, pos.Other.Host)
 	}
-	task := cleanup.Task{Host: pos.Other.Host, RetireArgs: retire}
-	return errors.Join(err, s.cleanup.Schedule(req.Tx, req.NewOperation(), task))
+	// A copy that the guest has left may have become its standby already.
+	standby, standbyErr := standbydb.Of(req.Tx, server.ID)
+	if err := cmp.Or(err, standbyErr); err != nil || standby.Host == pos.Other.Host && standby.Copy == pos.Other.Copy {
+		return err
+	}
+	return s.cleanup.Schedule(req.Tx, req.NewOperation(), cleanup.Task{Host: pos.Other.Host, RetireArgs: retire})
 }
