@@ -70,6 +70,21 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The fence devices of {{ $value }} hosts have failed their check. `ferry doctor` gives the causes."}
+      - alert: FerryFailoverHeld
+        expr: max by (cause) (ferry_failover_held_hosts{cause!="maintenance"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} hosts are down, and are not fenced ({{ $labels.cause }}). See `ferry failover status`."}
+      - alert: FerryFailoverServersWaiting
+        expr: max(ferry_failover_waiting_servers) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} servers wait on a dead host. `ferry doctor` gives the causes."}
+      - alert: FerryFailoverDisarmed
+        expr: max(ferry_failover_disarmed) > 0
+        for: 12h
+        labels: {severity: warning}
+        annotations: {summary: "Failover has been disarmed for 12 hours. `ferry failover arm` arms it."}
       - alert: FerryBackupStoreFailing
         expr: ferry_backup_store_failing > 0
         for: 10m

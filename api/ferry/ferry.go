@@ -56,7 +56,8 @@ func New(
 		rest.Delete("/hosts/{name}/traits/{trait}", rest.Admin, a.setTrait),
 		rest.Get("/quotas/{id}", rest.Reader, a.showQuotas),
 		rest.Put("/quotas/{id}", rest.Admin, a.setQuotas),
-	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes(), a.backupRoutes(), a.fenceRoutes())}
+	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes(), a.backupRoutes(), a.fenceRoutes(),
+		a.failoverRoutes())}
 }
 
 // adminOnly returns text to an administrator and "" to anyone else. It keeps host names from owners.

@@ -545,7 +545,7 @@ paths:
     parameters:
       - {name: id, in: path, required: true, schema: {type: string}}
     post:
-      summary: "Restart a server whose host has been forced down."
+      summary: "Restart a server whose host is fenced or forced down, from shared storage or its standby."
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EvacuationOptions"}}}}
       responses:
@@ -570,6 +570,60 @@ paths:
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ConsoleExchange"}}}}
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [console], properties: {console: {$ref: "#/components/schemas/ConsoleOutput"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}/evacuation:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Fence a dead host if that is needed, and restart its servers on others."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HostEvacuationOptions"}}}}
+      responses:
+        "202": {description: Accepted, content: {application/json: {schema: {type: object, required: [failover], properties: {failover: {$ref: "#/components/schemas/Failover"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /hosts/{name}/evacuation/dry-run:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Say where each server would start and what it would lose, and change nothing."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HostEvacuationOptions"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [plan], properties: {plan: {$ref: "#/components/schemas/HostEvacuationPlan"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /failovers:
+    get:
+      summary: "List failovers and evacuations of hosts, newest first."
+      x-role: admin
+      parameters:
+        - {name: host, in: query, schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer}, description: At most 1000.}
+        - {name: marker, in: query, schema: {type: string}, description: The id of the last item of the page before.}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [failovers], properties: {failovers: {type: array, items: {$ref: "#/components/schemas/Failover"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /failovers/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show one with its servers."
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [failover], properties: {failover: {$ref: "#/components/schemas/Failover"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /failover-status:
+    get:
+      summary: "Say whether failover is on, and which hosts are down and not fenced."
+      x-role: admin
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [status], properties: {status: {$ref: "#/components/schemas/FailoverStatus"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: "Arm or disarm failover for the whole cloud."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/FailoverArming"}}}}
+      responses:
+        "204": {description: No Content}
         default: {$ref: "#/components/responses/Error"}
   /host-operations:
     get:

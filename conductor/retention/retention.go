@@ -33,7 +33,7 @@ type WithoutCopies func(ctx context.Context, serverIDs []string) ([]string, erro
 func Run(ctx context.Context, database *db.DB, age time.Duration, withoutCopies WithoutCopies, log *slog.Logger) {
 	for pause := time.Duration(0); age > 0 && backoff.Sleep(ctx, pause) == nil; pause = interval {
 		p := &purge{db: database, cutoff: db.Now().Add(-age)}
-		err := cmp.Or(p.hostOperations(ctx), p.moves(ctx), p.operations(ctx),
+		err := cmp.Or(p.hostOperations(ctx), p.failovers(ctx), p.moves(ctx), p.operations(ctx),
 			p.servers(ctx, withoutCopies), serverdb.PruneProperties(ctx, database, p.cutoff))
 		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot delete all old history", "error", err)
@@ -94,6 +94,11 @@ func (p *purge) hostOperations(ctx context.Context) error {
 		"(SELECT 1 FROM turns JOIN hosts ON hosts.name = turns.host WHERE upkeep_id = upkeeps.id AND disabled)",
 		p.cutoff, hostop.HoldingHosts),
 		reference{"trips", "upkeep_id"}, reference{"turns", "upkeep_id"}, reference{"script_runs", "upkeep_id"})
+}
+
+func (p *purge) failovers(ctx context.Context) error {
+	return p.oldestFirst(ctx, "failovers", gorm.Expr("finished_at < ?", p.cutoff),
+		reference{"failover_servers", "failover_id"})
 }
 
 func (p *purge) moves(ctx context.Context) error {

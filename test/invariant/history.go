@@ -42,6 +42,17 @@ type powerHistory struct {
 	// latest is the last event. writes holds the highest count of writes that each copy is known to have had.
 	latest Event
 	writes map[string]int
+	events []Event
+}
+
+// writesAt is the count of writes that the guest is known to have had at an instant.
+func (l *powerHistory) writesAt(instant time.Time) (writes int) {
+	for _, e := range l.events {
+		if e.At.Before(instant) {
+			writes = e.Writes
+		}
+	}
+	return writes
 }
 
 func (c *check) history() error {
@@ -74,6 +85,7 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 	case !ranBefore && r.rebuiltBetween(before.Copy, e.Copy), ranBefore && r.ofFailedRebuild(before.Copy):
 	case !ranBefore && r.builtAfresh(e.Copy):
 		c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
+		expected = l.writesAt(r.recoveredAsOf(e.Copy))
 	case !ranBefore && r.revertedTo(before.Copy, e.Copy) != "":
 		expected = l.writes[r.revertedTo(before.Copy, e.Copy)]
 		if slices.ContainsFunc(r.operations, keepsNew) {
@@ -94,7 +106,7 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 	if e.Writes != Unknown && e.Writes < expected {
 		c.fail("lost data: copy %s of %s on %s has %d writes of %d", e.Copy, r.ID, e.Host, e.Writes, expected)
 	}
-	l.latest, l.writes[e.Copy] = e, max(e.Writes, expected)
+	l.latest, l.writes[e.Copy], l.events = e, max(e.Writes, expected), append(l.events, e)
 }
 
 // attemptAtBuild reports whether both copies come from attempts at the server's first build. The earlier one
@@ -147,7 +159,17 @@ func (r *record) revertedTo(left, evacuated string) string {
 	return ""
 }
 
-// builtAfresh reports whether a copy was made by an evacuation that was asked to give up the disks.
+// recoveredAsOf returns the instant that the standby held of which a copy was made, or the zero time.
+func (r *record) recoveredAsOf(copyID string) time.Time {
+	for _, m := range r.moves {
+		if m.NewCopy == copyID && m.Figures.Recovery != nil {
+			return m.Figures.Recovery.At
+		}
+	}
+	return time.Time{}
+}
+
+// builtAfresh reports whether a copy was made by an evacuation that gave up the disks, for a standby or an image.
 func (r *record) builtAfresh(copyID string) bool {
 	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool {
 		return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared

@@ -28,7 +28,7 @@ func hostCommand() *cobra.Command {
 			return changeHosts(s, func(host string) error { return s.API.EnableHost(s.Ctx, host) })
 		}))
 	cmd.AddCommand(drainCommand(), restoreCommand(), maintainCommand(),
-		adoptCommand(), fenceCommand(), checkFenceCommand(), forceDownCommand(), removeHostCommand())
+		adoptCommand(), fenceCommand(), checkFenceCommand(), forceDownCommand(), evacuateCommand(), removeHostCommand())
 	return cmd
 }
 
@@ -191,7 +191,7 @@ func usage(u client.Usage, limit int64) string {
 	return text
 }
 
-// Commands returns `ferry host`, `ferry operation` and `ferry doctor`.
+// Commands returns `ferry host`, `ferry operation`, `ferry failover` and `ferry doctor`.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{hostCommand(), operationCommand(), doctorCommand()}
+	return []*cobra.Command{hostCommand(), operationCommand(), failoverCommand(), doctorCommand()}
 }
