@@ -48,7 +48,7 @@ type refusal struct {
 }
 
 // evacuateAll goes over the host's servers until none is left or the host is back. It follows the servers that
-// wait only while failover is on, since nobody would otherwise expect them to start later.
+// wait only while failover is enabled and armed, since nobody would otherwise expect them to start later.
 func (s *Service) evacuateAll(ctx context.Context, run *failoverRun) error {
 	f, err := failoverdb.Get(s.db.Read(ctx), run.Subject())
 	if err != nil {
@@ -92,14 +92,13 @@ func (e *evacuator) goOverServers(ctx context.Context) (over bool, err error) {
 		state.Outcome = "the host came back, or is no longer known to be off"
 		return true, nil
 	}
-	if e.failover.State == failoverdb.Waiting {
-		disarming, err := failoverdb.Disarmed(read)
-		if err != nil {
-			return false, err
-		} else if disarming.ID != 0 || !e.cfg.Failover.Enabled {
-			state.Outcome = someLeft
-			return true, nil
-		}
+	disarming, err := failoverdb.Disarmed(read)
+	armed := e.cfg.Failover.Enabled && disarming.ID == 0
+	if err != nil {
+		return false, err
+	} else if e.failover.State == failoverdb.Waiting && !armed {
+		state.Outcome = someLeft
+		return true, nil
 	}
 	busy := false
 	for _, server := range residents {
@@ -110,21 +109,21 @@ func (e *evacuator) goOverServers(ctx context.Context) (over bool, err error) {
 				return false, err
 			}
 		}
-		busy = busy || row.State == failoverdb.ServerStarting || e.refusals[server.ID].mayPass
+		busy = busy || row.State != failoverdb.ServerWaiting || e.refusals[server.ID].mayPass
 	}
 	if e.failover.State == failoverdb.Waiting || busy && time.Since(*e.failover.FencedAt) < patience {
 		return false, nil
 	}
-	return e.settle(ctx, len(residents))
+	return e.settle(ctx, armed, len(residents))
 }
 
 const someLeft = "not every server could be started on another host"
 
 // settle ends the failover, or has it wait.
-func (e *evacuator) settle(ctx context.Context, left int) (over bool, err error) {
+func (e *evacuator) settle(ctx context.Context, armed bool, left int) (over bool, err error) {
 	e.log.ErrorContext(ctx, "servers of a dead host cannot start elsewhere; see `ferry failover show`",
 		"host", e.failover.Host, "servers", left, "failover", e.failover.UUID)
-	if !e.cfg.Failover.Enabled {
+	if !armed {
 		e.run.State.Outcome = someLeft
 		return true, nil
 	}
@@ -153,14 +152,15 @@ func (e *evacuator) updateRows(ctx context.Context, residents []resident) (map[s
 	for _, server := range stored {
 		row := server.Server
 		before[row.ServerID] = server.Stored
-		if rows[row.ServerID] != nil {
+		switch resides := rows[row.ServerID] != nil; {
+		case resides && row.State == failoverdb.ServerLeft: // The undo of a move has brought it back.
+			rows[row.ServerID], row.State = &row, failoverdb.ServerWaiting
+		case resides:
 			rows[row.ServerID] = &row
-		} else if row.State == failoverdb.ServerWaiting {
+		case row.State == failoverdb.ServerWaiting:
 			row.State, row.Problem = failoverdb.ServerLeft, ""
-		}
-		// One that had left can be back, since the undo of a move returns it to its source.
-		if rows[row.ServerID] != nil && row.State == failoverdb.ServerLeft {
-			row.State = failoverdb.ServerWaiting
+		case row.State == failoverdb.ServerStarting: // It runs, and only the merge of its layers is left.
+			row.State = failoverdb.ServerEvacuated
 		}
 		if row.State != server.Stored {
 			changed = append(changed, row)
