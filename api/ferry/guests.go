@@ -16,13 +16,13 @@ import (
 
 // guestRoutes are the routes that adopt existing libvirt domains, evacuate a server and reach its console.
 func (a *api) guestRoutes() []rest.Route {
-	return []rest.Route{
+	return append([]rest.Route{
 		rest.Post("/hosts/{name}/adoptions", rest.Admin, a.adopt),
 		rest.Post("/servers/{id}/evacuation", rest.Admin, a.evacuate),
 		rest.Post("/servers/{id}/console", rest.Member, a.openConsole),
 		// What is typed may be a password, so only the opening is audited.
 		rest.Post("/servers/{id}/console/{session}", rest.Member, a.useConsole).ReadOnly(),
-	}
+	}, a.standbyRoutes()...)
 }
 
 func (a *api) adopt(r *rest.Request) (rest.Reply, error) {

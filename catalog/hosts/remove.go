@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/db/fencedb"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
+	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -22,9 +23,8 @@ func Remove(tx *gorm.DB, name string) error {
 	if err != nil {
 		return err
 	}
-	occupied, err := db.Exists[ledger.Claim](
-		tx.Where("host = ? AND server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", name, cloud.Deleted),
-	)
+	occupied, err := db.Exists[ledger.Claim](tx.Where("host = ? AND purpose <> ?", name, ledger.Standby).
+		Where("server_id IN (SELECT id FROM servers WHERE vm_state <> ?)", cloud.Deleted))
 	switch {
 	case err != nil:
 		return err
@@ -34,6 +34,9 @@ func Remove(tx *gorm.DB, name string) error {
 	case host.Alive:
 		return fault.New(fault.Conflict,
 			"The agent of host %s is still reporting, and would register again. Stop it first.", name)
+	}
+	if err := standbydb.ForgetHost(tx, name); err != nil {
+		return err
 	}
 	return errors.Join(
 		fencedb.EndProof(tx, &host, fencedb.Withdrawn),

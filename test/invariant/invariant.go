@@ -73,6 +73,8 @@ type record struct {
 	claims, standbyClaims map[string]cloud.Resources
 	protection            standbydb.Protection
 	standby               standbydb.Standby
+	// standbyDir is the name of the standby's directory, which a swapped one has from its earlier roles.
+	standbyDir string
 }
 
 type check struct {

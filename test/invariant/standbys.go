@@ -67,20 +67,24 @@ func (c *check) standbyIsUsable(r *record, guestHost, host *hostdb.Host) {
 		settled && held != needs && (r.VMState != cloud.Resized || held.Max(needs) != held) {
 		c.fail("claims: %s is charged %v for its standby on %s, but needs %v", r.ID, r.standbyClaims, host.Name, needs)
 	}
+	if settled && standby.Instant == nil && standby.Problem == nil && standby.HostProblem == nil {
+		c.fail("standby: that of %s on %s is not whole, and nothing says why", r.ID, host.Name)
+	}
 	at := slices.IndexFunc(c.Hosts, func(h Host) bool { return h.Host == host.Name })
-	if at < 0 || standby.Instant == nil {
-		if settled && standby.Problem == nil && standby.HostProblem == nil && standby.Instant == nil {
-			c.fail("standby: that of %s on %s is not whole, and nothing says why", r.ID, host.Name)
-		}
+	if at < 0 {
 		return
 	}
 	file := durable.DoubleBufferedFile{Path: filepath.Join(c.Hosts[at].StatePath, "journal", r.ID+".json")}
 	encoded, err := file.Read()
 	var journalled journal.Record
 	err = cmp.Or(err, json.Unmarshal(encoded, &journalled))
-	if !slices.ContainsFunc(journalled.Copies, func(own journal.Copy) bool {
-		return own.ID == standby.Copy && own.Role == journal.Standby && !own.Point.At.IsZero()
-	}) {
+	var whole bool
+	for _, own := range journalled.Copies {
+		if own.ID == standby.Copy && own.Role == journal.Standby {
+			r.standbyDir, whole = own.Dir, !own.Point.At.IsZero()
+		}
+	}
+	if standby.Instant != nil && !whole {
 		c.fail("lost data: the journal of %s on %s lacks the whole standby %s: %v", r.ID, host.Name, standby.Copy, err)
 	}
 }
