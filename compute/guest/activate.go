@@ -113,6 +113,11 @@ func Activation[Args interface{ CopyID() string }](
 			result.Promoted = StandbyStatus(g.ID, c)
 			result.Promoted.Standby = c.Replaces
 		}
+		if string(kind) == string(wire.Inherit) {
+			if usage, err := g.Files.SnapshotUsage(c); err == nil {
+				result.Snapshots = &usage
+			}
+		}
 		if err != nil && c.MayHaveRun && !fault.Is(err, fault.Unavailable) {
 			result.Problem, err = err.Error(), nil
 		}

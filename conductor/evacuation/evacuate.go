@@ -70,6 +70,8 @@ type evacuationState struct {
 	// Standby, if set, is the id of the standby that the new copy is made of. Held is what that holds.
 	Standby string             `json:"standby,omitempty"`
 	Held    wire.StandbyStatus `json:"held,omitzero"`
+	// Found has the snapshots that came with the disks in a shared directory.
+	Found *wire.SnapshotUsage `json:"found,omitempty"`
 	// LastHeard is the last heartbeat of the dead host.
 	LastHeard time.Time `json:"last_heard,omitzero"`
 }

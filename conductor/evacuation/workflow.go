@@ -92,6 +92,7 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	case state.Shared:
 		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence,
 			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: state.Old.Copy})
+		state.Found = result.Snapshots
 	case state.Standby != "":
 		result, err = s.promote(ctx, run, fresh)
 	default:
@@ -120,6 +121,8 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 		endpoint.KeepClaim(tx, run.Subject(), state.New, state.Old), state.Repin.Store(tx, run.Subject()),
 		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: state.Old.Host, RetireArgs: retire}))
 	switch {
+	case err == nil && state.Found != nil:
+		return snapshot.RecordFound(tx, run.Subject(), *state.Found)
 	case err != nil || state.Shared:
 		return err
 	case state.Standby != "":

@@ -85,6 +85,21 @@ func ForgetAll(tx *gorm.DB, serverID string) error {
 	return RecordUsage(tx, serverID, wire.SnapshotUsage{})
 }
 
+// RecordFound is for a server whose disks another host has taken over, perhaps in the middle of an operation on a
+// snapshot. It keeps those that were found there, and forgets the others.
+func RecordFound(tx *gorm.DB, serverID string, found wire.SnapshotUsage) error {
+	rows, err := snapshotdb.Of(tx, serverID)
+	for _, row := range rows {
+		if _, has := found.Each[row.ID]; !has {
+			err = cmp.Or(err, tx.Delete(&row).Error)
+		} else if !row.Ready {
+			row.Ready, row.Consistency = true, cmp.Or(row.Consistency, cloud.AsAfterCrash)
+			err = cmp.Or(err, db.Update(tx, &row, "ready", "consistency"))
+		}
+	}
+	return cmp.Or(err, RecordUsage(tx, serverID, found))
+}
+
 func recordTaken(tx *gorm.DB, r *run) error {
 	result := r.State.Result
 	row := snapshotdb.Snapshot{

@@ -208,6 +208,8 @@ type ActivateResult struct {
 	Problem string `json:"problem,omitempty"`
 	// Hardware has any disk that the new flavor added.
 	Hardware vm.Hardware `json:"hardware,omitzero"`
+	// Snapshots is what the copy has, in the result of Inherit. An older agent leaves it out.
+	Snapshots *SnapshotUsage `json:"snapshots,omitempty"`
 	// Promoted is what the standby held, in the result of Promote.
 	Promoted StandbyStatus `json:"promoted,omitzero"`
 }
