@@ -252,15 +252,16 @@ func (m *modelled) crashGuest() {
 	m.tracked = false
 }
 
-// killCloud kills the conductor, the agents and their libvirtds at some moment of an operation that has begun.
-func (m *modelled) killCloud(begun Reply) {
+// killCloud kills the conductor, the agents and their libvirtds at some moment of an operation that has begun, and
+// returns the operation once it has ended.
+func (m *modelled) killCloud(begun Reply) Reply {
 	begun.Want(http.StatusAccepted)
 	time.Sleep(time.Duration(m.random.IntN(250)) * time.Millisecond)
 	require.NoError(m.t, syscall.Kill(m.child.PID(), syscall.SIGKILL))
 	<-m.child.Done()
 	m.start()
 	m.s.User = m.admin
-	require.Equal(m.t, "done", m.s.Ends().Text("state"))
+	return m.s.Ends()
 }
 
 // killRoles is killCloud that spares the libvirtds, which do not survive a kill as they begin a backup job.
@@ -292,7 +293,12 @@ func (m *modelled) loseASnapshot() {
 	}
 	m.write()
 	m.s.Snapshot("").Want(http.StatusAccepted)
-	assert.Contains(m.t, m.s.Ends().Text("failure"), "stop and start the server")
+	m.mendLostSnapshot(m.s.Ends())
+}
+
+// mendLostSnapshot does what a snapshot says to do after libvirtd has died in the middle of it.
+func (m *modelled) mendLostSnapshot(failed Reply) {
+	require.Contains(m.t, failed.Text("failure"), "stop and start the server")
 	m.write()
 	m.whileStopped(func() {})
 	m.tracked = false
@@ -338,13 +344,16 @@ var modelActions = map[string]func(*modelled){
 	"lose a snapshot": (*modelled).loseASnapshot,
 	"crash the guest": (*modelled).crashGuest,
 	"kill a snapshot": func(m *modelled) {
-		m.killCloud(m.s.Snapshot(""))
-		m.noteNewestSnapshot()
+		if ended := m.killCloud(m.s.Snapshot("")); ended.Text("state") == "done" {
+			m.noteNewestSnapshot()
+		} else {
+			m.mendLostSnapshot(ended)
+		}
 	},
 	"kill a move": func(m *modelled) { m.killRoles(m.s.Act(MigrateLive)) },
 	"kill a delete": func(m *modelled) {
 		id := m.anySnapshot()
-		m.killCloud(m.s.DeleteSnapshot(id))
+		require.Equal(m.t, "done", m.killCloud(m.s.DeleteSnapshot(id)).Text("state"))
 		m.noteDeleted(id)
 	},
 	"kill a backup": func(m *modelled) {
