@@ -72,6 +72,8 @@ type evacuationState struct {
 	Held    wire.StandbyStatus `json:"held,omitzero"`
 	// Found has the snapshots that came with the disks in a shared directory.
 	Found *wire.SnapshotUsage `json:"found,omitempty"`
+	// Unmerged means that the standby had snapshots which the server no longer has, whose layers are left.
+	Unmerged bool `json:"unmerged,omitempty"`
 	// LastHeard is the last heartbeat of the dead host.
 	LastHeard time.Time `json:"last_heard,omitzero"`
 }

@@ -88,6 +88,7 @@ func (s *Service) promote(ctx context.Context, run *evacuationRun, fresh wire.Ne
 	deleted := slices.DeleteFunc(slices.Clone(state.Held.Snapshots), func(id string) bool {
 		return slices.ContainsFunc(snapshots, func(row snapshotdb.Snapshot) bool { return row.ID == id && row.Ready })
 	})
+	state.Unmerged = len(deleted) > 0
 	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence,
 		wire.Promote, wire.PromoteArgs{NewCopy: fresh, Standby: state.Standby, Deleted: deleted})
 	// A round may have ended since the standby was described. A reply without its instant leaves the earlier one.

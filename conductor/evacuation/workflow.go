@@ -59,7 +59,7 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 				Host:         destination,
 				Irreversible: true,
 				Do:           merge,
-				Skip:         func(state *evacuationState) bool { return !state.Shared },
+				Skip:         func(state *evacuationState) bool { return !state.Shared && !state.Unmerged },
 			},
 		}...),
 		Done: func(tx *gorm.DB, run *evacuationRun) error {
