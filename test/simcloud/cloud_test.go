@@ -24,6 +24,7 @@ import (
 	"github.com/ferry/ferry/compute"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/schema"
+	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
@@ -175,7 +176,8 @@ func (c *cloud) startAgent(name string) {
 }
 
 func (c *cloud) runAgent(ctx context.Context, cfg config.Config, driver virt.Driver, log *slog.Logger) error {
-	node, err := rpc.NewNode(ctx, c.backends.Transport, cfg.Bus.ResponseTimeout.Duration, log)
+	transport := rpc.Through(cable.Of(ctx), c.backends.Transport)
+	node, err := rpc.NewNode(ctx, transport, cfg.Bus.ResponseTimeout.Duration, log)
 	if err != nil {
 		return err
 	}

@@ -294,6 +294,7 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 		"shared, live":       liveScenarios[:2],
 		"apart, live resize": append(liveResizeScenarios[:3:3], keepingWrites),
 		"apart, evacuation":  {evacuation(true)},
+		"apart, promotion":   {promotion},
 	}
 	if os.Getenv("EVERY_SCENARIO") != "" {
 		parts["shared, snapshots"], parts["apart, snapshots"] = snapshotScenarios, snapshotScenarios
