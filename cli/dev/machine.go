@@ -61,7 +61,7 @@ func (m *machine) boot() error {
 // cutPower ends everything on the host with no shutdown. An agent or a minion that shares this process cannot
 // be killed, so it is cut off first and then cancelled.
 func (m *machine) cutPower() error {
-	m.cut.Store(uint32(cable.All))
+	m.cut.Store(uint32(cable.All | cable.Power))
 	m.agent.kill()
 	m.minion.kill()
 	var err error

@@ -23,6 +23,8 @@ const (
 	TCPIn
 	BrokerOut
 	BrokerIn
+	// Power makes the connections that are cut fail at once, so that a role with no process of its own ends quickly.
+	Power
 
 	All = TCPOut | TCPIn | BrokerOut | BrokerIn
 )
@@ -94,7 +96,7 @@ type conn struct {
 
 func (c *conn) await(kind Cut, deadline *atomic.Pointer[time.Time]) error {
 	for ; c.cable.Blocks(kind); time.Sleep(pollInterval) {
-		if c.closed.Load() {
+		if c.closed.Load() || c.cable.Blocks(Power) {
 			return net.ErrClosed
 		} else if at := deadline.Load(); at != nil && !at.IsZero() && time.Now().After(*at) {
 			return os.ErrDeadlineExceeded
