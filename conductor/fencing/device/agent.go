@@ -83,7 +83,8 @@ func (d Device) run(ctx context.Context, action string) (outcome, error) {
 func (d Device) execute(ctx context.Context, call invocation) (outcome, error) {
 	var stdout, stderr cappedOutput
 	cmd := exec.CommandContext(ctx, d.program())
-	cmd.Dir, cmd.Env = "/", append(call.env, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C.UTF-8")
+	cmd.Dir, cmd.Env = "/", append(call.env, "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C.UTF-8",
+		"PYTHONWARNINGS=ignore")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(call.input), &stdout, &stderr
 	// The agent's own children must end too, or one of them could cut the power later.
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
