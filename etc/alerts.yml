@@ -65,6 +65,16 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} backup schedules are {{ $labels.state }}. `ferry doctor` gives the causes."}
+      - alert: FerryStandbyBehind
+        expr: max by (server) (ferry_standby_lag_seconds) > 60
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The standby of {{ $labels.server }} is {{ $value }} s behind. `ferry server show` says why."}
+      - alert: FerryStandbyMissing
+        expr: max(ferry_standbys{state="failed"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} protected servers have no standby. `ferry doctor` gives the causes."}
       - alert: FerryFenceDeviceFailing
         expr: max(ferry_fence_checks{state="failing"}) > 0
         for: 10m

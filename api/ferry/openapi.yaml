@@ -541,6 +541,43 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {type: object, required: [adoptions], properties: {adoptions: {type: array, items: {$ref: "#/components/schemas/Adoption"}}}}}}}
         default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/protect:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Give the server a standby on another host. Only an administrator may name that host."
+      x-role: member
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ProtectOptions"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/unprotect:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Give the server's standby up."
+      x-role: member
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/standby:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show the state and the lag of the server's standby."
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [standby], properties: {standby: {$ref: "#/components/schemas/Standby"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/standby/verify:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: "Compare every block of the standby with the guest's. The operation fails if any differs."
+      x-role: member
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
   /servers/{id}/evacuation:
     parameters:
       - {name: id, in: path, required: true, schema: {type: string}}

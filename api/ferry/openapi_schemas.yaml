@@ -350,6 +350,106 @@
           description: repair makes the repairs that can lose nothing.
           type: boolean
       type: object
+    Failover:
+      description: Failover is the restart of a dead host's servers on other hosts, whether or not somebody asked for it.
+      properties:
+        automatic:
+          description: automatic means that Ferry took the host for dead, on this evidence.
+          type: boolean
+        evidence:
+          type: string
+        fenced_at:
+          format: date-time
+          nullable: true
+          type: string
+        finished_at:
+          format: date-time
+          nullable: true
+          type: string
+        host:
+          type: string
+        id:
+          type: string
+        last_heard_at:
+          format: date-time
+          type: string
+        outcome:
+          description: outcome says why it failed, or is incomplete.
+          type: string
+        servers:
+          description: servers is left out of lists.
+          items:
+            $ref: '#/components/schemas/FailoverServer'
+          type: array
+        started_at:
+          format: date-time
+          type: string
+        state:
+          description: state is fencing, evacuating or waiting, and in the end done, incomplete (with servers left on the host) or failed (with no proof that the host is off).
+          type: string
+        user_name:
+          description: user_name is who asked for it, if it is not automatic.
+          type: string
+      type: object
+    FailoverArming:
+      description: FailoverArming arms or disarms failover for the whole cloud.
+      properties:
+        armed:
+          description: armed must be given.
+          nullable: true
+          type: boolean
+        reason:
+          description: reason tells others why it is disarmed.
+          type: string
+      type: object
+    FailoverServer:
+      description: FailoverServer is one server in a failover, or in its plan.
+      properties:
+        destination:
+          type: string
+        from:
+          description: from is standby or shared_storage, once the server has a destination.
+          type: string
+        move_id:
+          type: string
+        name:
+          type: string
+        priority:
+          type: integer
+        problem:
+          description: problem says why it waits.
+          type: string
+        recovery:
+          $ref: '#/components/schemas/Recovery'
+        server_id:
+          type: string
+        state:
+          description: state is planned, starting, evacuated, waiting, or left if something else has taken it off the host.
+          type: string
+      type: object
+    FailoverStatus:
+      description: FailoverStatus says whether a dead host would be fenced unasked.
+      properties:
+        armed:
+          description: armed is false from the time that an operator disarms failover until one arms it again.
+          type: boolean
+        disarmed_at:
+          format: date-time
+          nullable: true
+          type: string
+        disarmed_by:
+          type: string
+        enabled:
+          description: enabled is the setting failover.enabled.
+          type: boolean
+        held:
+          description: held lists the hosts that are down, and are not fenced.
+          items:
+            $ref: '#/components/schemas/HeldHost'
+          type: array
+        reason:
+          type: string
+      type: object
     Fence:
       description: Fence is one attempt to power a host off through its fence devices.
       properties:
@@ -461,6 +561,17 @@
           format: int64
           type: integer
       type: object
+    HeldHost:
+      description: HeldHost is a host that is down, and is not fenced.
+      properties:
+        cause:
+          description: cause is disarmed, maintenance, too_many, controller_away, alive, no_witness or no_fence.
+          type: string
+        host:
+          type: string
+        reason:
+          type: string
+      type: object
     Host:
       description: Host is a hypervisor.
       properties:
@@ -539,6 +650,29 @@
           $ref: '#/components/schemas/Usage'
         zone:
           type: string
+      type: object
+    HostEvacuationOptions:
+      description: HostEvacuationOptions describe the evacuation of a whole host.
+      properties:
+        accept_lag:
+          description: accept_lag starts standbys that were further behind than failover.max_lag.
+          type: boolean
+      type: object
+    HostEvacuationPlan:
+      description: HostEvacuationPlan is what EvacuateHost would do.
+      properties:
+        fence:
+          description: fence means that the host's power would be cut first.
+          type: boolean
+        host:
+          type: string
+        refusal:
+          description: refusal is why nothing would be done.
+          type: string
+        servers:
+          items:
+            $ref: '#/components/schemas/FailoverServer'
+          type: array
       type: object
     HostMove:
       description: HostMove is one server's move, as part of the task on Host. Its figures are estimates in a plan, and measurements otherwise.
@@ -1124,6 +1258,9 @@
         forced_off:
           description: forced_off means that the guest did not shut down in time, and its power was cut.
           type: boolean
+        from_standby:
+          description: from_standby means that the new copy was built on the server's standby, so that only the changes were sent. why_whole says why a protected server's disks were sent whole.
+          type: boolean
         id:
           type: string
         kept_writes:
@@ -1168,6 +1305,8 @@
         was_running:
           description: was_running means that the guest ran when the move began.
           type: boolean
+        why_whole:
+          type: string
       type: object
     MoveOptions:
       description: MoveOptions describe a move to start or to plan.
@@ -1269,6 +1408,13 @@
         target:
           type: string
         value:
+          type: string
+      type: object
+    ProtectOptions:
+      description: ProtectOptions describe a standby.
+      properties:
+        host:
+          description: host, for administrators, is where the standby is made. If that host fails, it is rebuilt on another.
           type: string
       type: object
     Quota:
@@ -1564,6 +1710,65 @@
         description:
           type: string
         name:
+          type: string
+      type: object
+    Standby:
+      description: Standby says how well a server is protected against the death of its host.
+      properties:
+        bytes_done:
+          description: bytes_done and bytes_total are the progress of the round under way. bytes_sent counts from the last start of the agent on the guest's host.
+          format: int64
+          type: integer
+        bytes_sent:
+          format: int64
+          type: integer
+        bytes_total:
+          format: int64
+          type: integer
+        host:
+          description: host is shown only to administrators.
+          type: string
+        instant:
+          description: instant is the moment of the guest's disks that a whole standby holds. lag_seconds is its age.
+          format: date-time
+          nullable: true
+          type: string
+        lag_seconds:
+          format: double
+          type: number
+        problem:
+          description: problem says why there is no standby, or why it falls behind.
+          type: string
+        resync:
+          description: resync says why the whole disk was last read, and resync_at when.
+          type: string
+        resync_at:
+          format: date-time
+          nullable: true
+          type: string
+        state:
+          description: state is "unprotected"; "waiting" while the server has no standby; "copying" until that is "whole"; or "failed" if it will not become whole until somebody removes the cause.
+          type: string
+        verification:
+          $ref: '#/components/schemas/StandbyVerification'
+      type: object
+    StandbyVerification:
+      description: StandbyVerification is the result of comparing a standby with its guest's disks.
+      properties:
+        bad_snapshots:
+          description: bad_snapshots lists the ids of the snapshots that differed, for which the standby is made anew.
+          items:
+            type: string
+          type: array
+        bytes_compared:
+          format: int64
+          type: integer
+        bytes_repaired:
+          description: bytes_repaired counts the bytes that differed, and have been sent again.
+          format: int64
+          type: integer
+        instant:
+          format: date-time
           type: string
       type: object
     Step:

@@ -69,6 +69,7 @@ var bodies = []any{
 	client.MovePlan{},
 	client.Operation{},
 	client.PillarEntry{},
+	client.ProtectOptions{},
 	client.Quota{},
 	client.QuotaChange{},
 	client.Request{},
@@ -84,6 +85,7 @@ var bodies = []any{
 	client.ServerSummary{},
 	client.Snapshot{},
 	client.SnapshotOptions{},
+	client.Standby{},
 	client.Zone{},
 }
 

@@ -120,7 +120,8 @@ func (chk *checker) offerDiscard(findings []*finding, serverID string) error {
 		}
 	}
 	if !found {
-		return fault.New(fault.Invalid, "No host that answers has a quarantined disk of an idle server with the id %q.",
+		return fault.New(fault.Invalid,
+			"No host that answers has a quarantined disk of an idle server with the id %q, or an unknown standby of it.",
 			serverID)
 	}
 	return nil

@@ -71,12 +71,18 @@ func (t *tending) tend(ctx context.Context) error {
 
 func (t *tending) zoneOf(host hostdb.Host) string { return host.ZoneOr(t.cfg.Scheduler.DefaultZone) }
 
-// refusal returns the reason for which the standby's host does not take its writes, or nil.
+// refusal returns the reason for which the standby's host does not take its writes, or nil. An internal failure may
+// be either host's, so it counts only while there is no whole standby to lose.
 func (t *tending) refusal() *fault.Error {
-	if problem := t.Standby.Problem; problem != nil && problem.Kind == fault.Refused {
-		return cmp.Or(t.Standby.HostProblem, problem)
+	problem := t.Standby.Problem
+	switch {
+	case t.Standby.HostProblem != nil, problem == nil:
+		return t.Standby.HostProblem
+	case problem.Kind == fault.Refused,
+		t.Standby.Instant == nil && (problem.Kind == fault.Internal || problem.Kind == fault.NoSpace):
+		return problem
 	}
-	return t.Standby.HostProblem
+	return nil
 }
 
 // trouble says what is wrong with the standby's place, and how long that may last before it is rebuilt elsewhere.
@@ -93,6 +99,8 @@ func (t *tending) trouble(ctx context.Context) (what string, grace time.Duration
 		return "is refused by its host", brief, nil
 	case t.refusal() != nil:
 		return "is refused by its host", grace, nil
+	case t.Standby.Problem != nil && t.Standby.Problem.Kind == fault.Unavailable:
+		return "cannot be reached", grace, nil
 	}
 	group, err := t.rooms.groupOf(t.DB.Read(ctx), t.Server.ID)
 	if !group.AllowsStandby(t.Server.ID, t.Server.Host, t.Standby.Host) {

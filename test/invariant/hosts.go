@@ -111,7 +111,7 @@ func (c *check) nothingIsLeft(host Host, needed map[string]bool) error {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
 		serverID, _, _ := strings.Cut(filepath.Base(dir), ".")
 		r := c.records[serverID]
-		if r != nil && r.standby.Host == host.Host && filepath.Base(dir) == r.standbyDir {
+		if r != nil && dir == r.standbyDir {
 			continue // Its files change with every round.
 		}
 		if !needed[dir] && (r == nil || !slices.ContainsFunc(r.operations, quarantines)) {

@@ -73,7 +73,7 @@ type record struct {
 	claims, standbyClaims map[string]cloud.Resources
 	protection            standbydb.Protection
 	standby               standbydb.Standby
-	// standbyDir is the name of the standby's directory, which a swapped one has from its earlier roles.
+	// standbyDir is the standby's directory. A swapped one's is named after an earlier copy.
 	standbyDir string
 }
 

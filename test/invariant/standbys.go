@@ -81,7 +81,7 @@ func (c *check) standbyIsUsable(r *record, guestHost, host *hostdb.Host) {
 	var whole bool
 	for _, own := range journalled.Copies {
 		if own.ID == standby.Copy && own.Role == journal.Standby {
-			r.standbyDir, whole = own.Dir, !own.Point.At.IsZero()
+			r.standbyDir, whole = filepath.Join(c.Hosts[at].instances(), own.Dir), !own.Point.At.IsZero()
 		}
 	}
 	if standby.Instant != nil && !whole {

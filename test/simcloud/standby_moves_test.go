@@ -183,3 +183,23 @@ func TestAMoveToTheStandbyIsUndoneAtEachStep(t *testing.T) {
 	s.Does(Migrate, "VERIFY_RESIZE")
 	assert.Equal(t, "true", s.Move().Text("from_standby"))
 }
+
+func TestAStandbyIsMadeAnewOnASharedDirectoryAndInAnotherZone(t *testing.T) {
+	c := newCloud(t, 4, fastRounds)
+	c.share()
+	c.newAggregate("far", `"availability_zone": "far"`, "host3", "host4")
+	s := c.bootOn("host1", "small", "")
+	postProtect(s, "host3").Refused(http.StatusBadRequest, "is in zone far, not nova")
+	c.protect(s, "host2")
+	s.Does(MigrateTo("host2"), "VERIFY_RESIZE")
+	s.Does(Confirm, "ACTIVE")
+	c.awaitStandby(s, "host1")
+	assert.False(t, c.standbyRow(s).Swapped)
+	c.replicates(s)
+	c.recovers(t)
+	assert.Equal(t, "[]", c.runDoctor(`{"repair": true}`).Text("findings"))
+
+	s.Does(MigrateLiveTo("host3"), "ACTIVE")
+	c.awaitStandby(s, "host4")
+	c.recovers(t)
+}

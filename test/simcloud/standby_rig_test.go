@@ -92,11 +92,15 @@ func (c *cloud) standbyTop(s Server) string {
 	row := c.standbyRow(s)
 	file := durable.DoubleBufferedFile{Path: filepath.Join(c.dir, row.Host, "journal", s.ID+".json")}
 	encoded, _ := file.Read()
+	instances := filepath.Join(c.dir, row.Host, "instances")
+	if h := c.hosts[row.Host]; h != nil {
+		instances = cmp.Or(h.cfg.Compute.InstancesPath, instances)
+	}
 	var record journal.Record
 	_ = json.Unmarshal(encoded, &record)
 	for _, own := range record.Copies {
 		if own.ID == row.Copy && own.Role == journal.Standby && own.Tops[vm.RootDisk] != "" {
-			return filepath.Join(c.dir, row.Host, "instances", own.Dir, own.Tops[vm.RootDisk])
+			return filepath.Join(instances, own.Dir, own.Tops[vm.RootDisk])
 		}
 	}
 	return ""

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/virt"
 )
 
 func TestAnOwnerProtectsAServer(t *testing.T) {
@@ -60,6 +61,19 @@ func TestAnOwnerProtectsAServer(t *testing.T) {
 		s.Succeeds(verifyStandby(s), "ACTIVE")
 		assert.NotEqual(t, "0", showStandby(s).Text("verification/bytes_compared"))
 		assert.Equal(t, "0", showStandby(s).Text("verification/bytes_repaired"))
+		Until(t, "a verification finds a block that was spoilt", func() bool {
+			// A merge may replace the layer meanwhile.
+			disk, err := c.hosts["host2"].plain.Disks.WriteDisk(t.Context(), virt.File{Path: c.standbyTop(s)})
+			if err == nil {
+				_, err = disk.WriteAt([]byte("rot"), 0)
+				err = cmp.Or(err, disk.Close())
+			}
+			verifyStandby(s).Want(http.StatusAccepted)
+			return s.Ends().Has("failure") && err == nil
+		})
+		assert.Contains(t, s.Latest().Text("failure"), "differed from the guest's disks, and has been sent again")
+		assert.NotEqual(t, "0", showStandby(s).Text("verification/bytes_repaired"))
+		s.Succeeds(verifyStandby(s), "ACTIVE")
 
 		// The quota counts a protection that a flavor asks for too.
 		c.admin.NewFlavor("safe", `"vcpus": 1, "ram": 1024, "disk": 1`)
@@ -74,7 +88,7 @@ func TestAnOwnerProtectsAServer(t *testing.T) {
 		create().Refused(http.StatusBadRequest, "ferry:protect")
 		specs("true").Want(http.StatusOK)
 		quota := "/ferry/v1/quotas/" + owner.ProjectID
-		c.admin.Do(http.MethodPut, quota, `{"limits": {"protected_servers": 1}}`).Want(http.StatusOK)
+		c.admin.Do(http.MethodPut, quota, `{"limits": {"protected_servers": 1}}`).Want(http.StatusNoContent)
 		other := owner.Boot("small", c.image)
 		const exceeded = "Quota exceeded for protected_servers"
 		postProtect(other, "").Refused(http.StatusForbidden, exceeded)
@@ -237,6 +251,7 @@ func TestAHostThatRefusesAStandbyIsPassedOver(t *testing.T) {
 
 func TestAGroupsRuleHoldsAfterAnyOneHostFails(t *testing.T) {
 	c := newCloud(t, 3, fastRounds)
+	c.startConductor("another conductor", &interceptor{})
 	member := func(hint, host string) Server {
 		s := c.createWithHints(c.admin, JSONf(`, "host": %s`, host), hint)
 		s.Settles("ACTIVE")
@@ -294,4 +309,14 @@ func TestAReportOnStandbysIsChecked(t *testing.T) {
 		return len(problemOf(status)) == 4000 && strings.HasPrefix(status.Text("lag_seconds"), "6")
 	})
 	assert.Len(t, plan.Send, 1)
+
+	// Disks that no host can take end the wait for the standby.
+	c.hosts["host3"].fail("CreateLayer", math.MaxInt64)
+	postProtect(s, "host3").Want(http.StatusAccepted)
+	Until(t, "the protection has failed", func() bool {
+		_, err = send("host1", wire.ReplicationStatus{Problem: fault.New(fault.Invalid, "the disk is raw")})
+		require.NoError(t, err)
+		status := c.standbyOf(s)
+		return status.Text("state") == "failed" && problemOf(status) == "the disk is raw"
+	})
 }

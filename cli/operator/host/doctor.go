@@ -25,7 +25,8 @@ func doctorCommand() *cobra.Command {
 	cmd.Long = cmd.Short + ". It exits 0 only if they agree, and every repair that was asked for has been made."
 	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "make the repairs that can lose nothing")
-	cmd.Flags().StringVar(&options.Discard, "discard", "", "delete the quarantined disks of the server with this `ID`")
+	cmd.Flags().StringVar(&options.Discard, "discard", "",
+		"delete the quarantined disks, and the unknown standbys, of the server with this `ID`")
 	return cmd
 }
 
