@@ -4,7 +4,8 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver-qemu e2fsprogs
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
-	python3-openstackclient age jq chromium ovmf swtpm-tools systemd-boot-efi systemd gcc libc6-dev
+	python3-openstackclient age jq chromium ovmf swtpm-tools systemd-boot-efi systemd gcc libc6-dev \
+	fence-agents ipmitool openipmi
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.

@@ -69,8 +69,8 @@ func (l *link) receive() (answer reply, _ error) {
 	}
 	if answer.Error != nil {
 		failure, _ := wire.DecodeFailure(answer.Error)
-		if failure.Kind == fault.Internal {
-			return answer, fault.Hide(fault.Internal, "the standby's host could not store the changes", failure)
+		if failure.Kind == fault.Internal || failure.Kind == fault.NoSpace {
+			return answer, fault.Hide(fault.Refused, "the standby's host could not store the changes", failure)
 		}
 		return answer, failure
 	}
