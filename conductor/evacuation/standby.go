@@ -39,7 +39,8 @@ func (s *Service) placeOnStandby(ctx context.Context, plan *evacuationPlan, comm
 	if !fault.Is(err, fault.NoHost) {
 		return err
 	}
-	err = fault.From(err).WithDetail("The server's standby is on %s. %s", plan.standby.Host, err)
+	err = fault.From(err).WithDetail("The server's standby is on %s, and can start only there (failing that, %s). %s",
+		plan.standby.Host, plan.otherWays(), err)
 	if unsure {
 		return passing{err}
 	}

@@ -248,9 +248,12 @@ func (r *rack) survive(kind string, random *rand.Rand, tally *soakTally) {
 	}
 	f.pause(500 * time.Millisecond)
 	failureKinds[kind](f)
-	r.mendAll()
+	r.bringAllUp()
 	for _, j := range f.servers {
 		j.stop()
+	}
+	r.mendAll()
+	for _, j := range f.servers {
 		moves := r.evacuationsOf(j.Server)
 		violations, givenUp := r.checkWrites(j, moves)
 		require.Empty(r.t, violations)
@@ -259,6 +262,10 @@ func (r *rack) survive(kind string, random *rand.Rand, tally *soakTally) {
 		tally.writes, tally.givenUp = tally.writes+len(j.writes), tally.givenUp+givenUp
 		tally.promotions += len(slices.DeleteFunc(moves, func(m serverdb.Move) bool { return m.Figures.Recovery == nil }))
 		tally.Unlock()
+		if len(moves) > 0 { // The doctor refuses if nothing is in quarantine. Otherwise the next check would find it.
+			r.admin.Post("/ferry/v1/doctor", JSONf(`{"discard": %s}`, j.ID))
+			r.waitUntilIdle()
+		}
 	}
 	r.empty()
 	tally.Lock()

@@ -127,8 +127,14 @@ func (m *machine) mend() {
 	m.stop = func() { cancel(); running.Wait() }
 }
 
-// mendAll returns once every host is up, and every invariant holds. A fence may still be on its way to a host.
+// mendAll returns once every host is up, and every invariant holds.
 func (r *rack) mendAll() {
+	r.bringAllUp()
+	r.recovers(r.t)
+}
+
+// bringAllUp keeps mending the machines, since a fence may still be on its way to one.
+func (r *rack) bringAllUp() {
 	Until(r.t, "every host is up, and the cloud is idle", func() bool {
 		for _, m := range r.machines {
 			m.mend()
@@ -138,7 +144,6 @@ func (r *rack) mendAll() {
 		return idle && cmp.Or(idleErr, err) == nil &&
 			!slices.ContainsFunc(all, func(h hostdb.Host) bool { return !h.Up() || !r.machines[h.Name].isOn() })
 	})
-	r.recovers(r.t)
 }
 
 // shareAmong gives some hosts one directory for their disks. They must have no servers yet.
