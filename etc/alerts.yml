@@ -66,10 +66,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} backup schedules are {{ $labels.state }}. `ferry doctor` gives the causes."}
       - alert: FerryStandbyBehind
-        expr: max by (server) (ferry_standby_lag_seconds) > 60
+        expr: max(ferry_standby_longest_lag_seconds) > 60
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "The standby of {{ $labels.server }} is {{ $value }} s behind. `ferry server show` says why."}
+        annotations: {summary: "A standby is {{ $value }} s behind. `ferry doctor` says which, and why."}
       - alert: FerryStandbyMissing
         expr: max(ferry_standbys{state="failed"}) > 0
         for: 10m

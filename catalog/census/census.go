@@ -50,7 +50,7 @@ func UpdateMetrics(ctx context.Context, database *db.DB) (err error) {
 		}
 		gauge.Set(float64(count))
 	}
-	return cmp.Or(countBackups(read), countStandbys(read), countFenceChecks(read))
+	return cmp.Or(countBackups(read), countStandbys(read), countFenceChecks(read), countFailovers(read))
 }
 
 func countBackups(read *gorm.DB) error {

@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/snapshot"
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
@@ -87,12 +89,13 @@ func recordComparison(tx *gorm.DB, run *verifyRun) error {
 	if v.Result == nil {
 		return nil
 	}
-	// The server may have been unprotected meanwhile, so that neither row need exist.
-	err := tx.Model(&standbydb.Protection{ServerID: run.Subject()}).
-		Updates(&standbydb.Protection{Comparison: v.Result}).Error
-	if err != nil || len(v.Result.BadSnapshots) == 0 {
+	// The standby may have been replaced or given up meanwhile.
+	standby, err := standbydb.Of(db.Locked(tx), run.Subject())
+	if err != nil || standby.Copy != v.Standby {
 		return err
+	} else if len(v.Result.BadSnapshots) > 0 {
+		standby.Spoiled = "differs in a snapshot"
+		err = db.Update(tx, &standby, "spoiled")
 	}
-	return tx.Model(&standbydb.Standby{}).Where("server_id = ? AND copy = ?", run.Subject(), v.Standby).
-		Update("spoiled", "differs in a snapshot").Error
+	return cmp.Or(err, db.Update(tx, &standbydb.Protection{ServerID: run.Subject(), Comparison: v.Result}, "comparison"))
 }

@@ -18,7 +18,7 @@ type Protection struct {
 	Problem *fault.Error `gorm:"serializer:json"`
 	// Refusals lists the hosts that would not take a standby since the server last had a whole one.
 	Refusals []Refusal `gorm:"serializer:json"`
-	// Comparison is the result of the last verification.
+	// Comparison is the result of the last verification of the present standby.
 	Comparison *wire.StandbyComparison `gorm:"serializer:json"`
 	CreatedAt  time.Time
 }

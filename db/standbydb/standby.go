@@ -135,6 +135,7 @@ func Drop(tx *gorm.DB, serverID string) error {
 	}
 	standby.State = Dropped
 	return errors.Join(db.Update(tx, &standby, "state"),
+		tx.Model(&Protection{ServerID: serverID}).Select("comparison").Updates(&Protection{}).Error,
 		ledger.Set(tx, ledger.Claim{ServerID: serverID, Host: standby.Host, Purpose: ledger.Standby}))
 }
 

@@ -486,6 +486,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
 		"apart, updated hosts": updateScenarios,
 		"apart, snapshots":     snapshotScenarios,
+		"apart, promotion":     {promotion, hostEvacuation},
 		"apart, standbys":      standbyScenarios,
 		"apart, backups":       backupScenarios,
 		"apart, images":        imageScenarios,
