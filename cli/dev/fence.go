@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -28,6 +30,9 @@ power=$(%s "$plug" "$action") || exit 1
 echo "Status: $power"
 [ "$action $power" != "status OFF" ] || exit 2
 `
+
+// ownVariable matches the names of Ferry's environment variables that are not settings.
+var ownVariable = regexp.MustCompile(`^FERRY(_[A-Z]+)+$`)
 
 func stripCommand() *cobra.Command {
 	return &cobra.Command{
@@ -57,7 +62,15 @@ func (c *cloud) writeFenceDevices() error {
 	if err := cmp.Or(programErr, os.MkdirAll(c.path("fence"), 0o700)); err != nil {
 		return err
 	}
-	command := shellQuote(program) + " dev strip " + shellQuote(c.path("run", controlSocket))
+	// A fence agent gets an empty environment. A program that embeds Ferry, as the tests do, may act as it only
+	// when a variable says so. The variables that hold settings, and so perhaps secrets, are left out.
+	var command string
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); ownVariable.MatchString(name) {
+			command += name + "=" + shellQuote(value) + " "
+		}
+	}
+	command += shellQuote(program) + " dev strip " + shellQuote(c.path("run", controlSocket))
 	err := os.WriteFile(c.path("fence", fenceAgentName), fmt.Appendf(nil, fenceAgent, command), 0o700)
 	for i := 0; i < c.hosts && err == nil; i++ {
 		path := c.path("fence", hostName(i)+".toml")
