@@ -53,9 +53,12 @@ type Strip struct {
 }
 
 // New returns a strip that answers on loopback until the test ends.
-func New(t testing.TB) *Strip {
+func New(t testing.TB) *Strip { return NewAt(t, "127.0.0.1") }
+
+// NewAt is New at an address in a network namespace that the test has made.
+func NewAt(t testing.TB, address string) *Strip {
 	s := &Strip{Dir: t.TempDir(), t: t}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
 	require.NoError(t, err)
 	var serving sync.WaitGroup
 	t.Cleanup(func() {
@@ -67,7 +70,7 @@ func New(t testing.TB) *Strip {
 			serving.Go(func() { s.answer(conn) })
 		}
 	})
-	address, port, _ := net.SplitHostPort(listener.Addr().String())
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
 	// A child that was forked while the file is open for writing would keep it from being run.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()

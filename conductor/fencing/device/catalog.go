@@ -105,8 +105,9 @@ func (c *Catalog) Of(host string) ([]Device, error) {
 }
 
 func (c *Catalog) read(path string) ([]Device, error) {
-	info, err := os.Stat(path)
-	if err != nil {
+	info, fileErr := os.Stat(path)
+	dir, err := os.Stat(c.cfg.DevicesPath)
+	if err := cmp.Or(fileErr, err); err != nil {
 		return nil, err
 	} else if !info.Mode().IsRegular() || info.Size() > maxFileSize {
 		return nil, fmt.Errorf("%s must be a file of at most %d KiB", path, maxFileSize>>10)
@@ -134,7 +135,7 @@ func (c *Catalog) read(path string) ([]Device, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: device %d: %w", path, i+1, err)
 		}
-		d.Exposed = info.Mode().Perm()&0o004 != 0 && len(d.options.secrets()) > 0
+		d.Exposed = info.Mode()&0o004 != 0 && dir.Mode()&0o001 != 0 && len(d.options.secrets()) > 0
 		devices = append(devices, d)
 	}
 	return devices, nil

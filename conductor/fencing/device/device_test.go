@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -121,14 +122,16 @@ func TestTheRealAgentsMetadataRefusesWhatWouldBeIgnoredOrUnsafe(t *testing.T) {
 		{"fence_ipmilan", "hexadecimal_kg = 'abcd'", "command line of ipmitool"},
 		{"fence_apc_snmp", "community = 'private'", "command line of snmpget"},
 		{"fence_scsi", "", "cuts no power"},
-		{"fence_redfish", "ip = '127.0.0.1'\nusername = 'a'\npassword = 'b'\nssl_insecure = true", ""},
+		{"fence_redfish", "ip = '127.0.0.1'\nusername = 'a'\npassword = 'b'\nssl_insecure = false", ""},
 		{"fence_apc", "ip = '127.0.0.1'\nplug = 3\nssh = true\nusername = 'a'\npassword = 'b'", ""},
 		{"fence_absent", "", "not installed"},
 	} {
 		d := only(t, "/usr/sbin", c.agent, c.options)
 		described, err := d.describe(t.Context())
 		if err == nil {
-			_, err = d.prepare(described, "status")
+			var call invocation
+			call, err = d.prepare(described, "status")
+			assert.NotContains(t, call.input, "ssl_insecure", "fence_redfish would stop checking certificates")
 		}
 		if c.cause == "" {
 			assert.NoError(t, err, c.agent)
@@ -136,4 +139,16 @@ func TestTheRealAgentsMetadataRefusesWhatWouldBeIgnoredOrUnsafe(t *testing.T) {
 			assert.ErrorContains(t, err, c.cause, c.agent)
 		}
 	}
+}
+
+func TestASecretIsExposedOnlyIfEveryAccountCanReachIt(t *testing.T) {
+	d := scripted(t, "")
+	exposed := func(dir, file os.FileMode) bool {
+		require.NoError(t, cmp.Or(os.Chmod(d.catalog.cfg.DevicesPath, dir), os.Chmod(d.catalog.Path("host1"), file)))
+		devices, err := d.catalog.Of("host1")
+		require.NoError(t, err)
+		return devices[0].Exposed
+	}
+	assert.Equal(t, []bool{true, false, false},
+		[]bool{exposed(0o755, 0o644), exposed(0o750, 0o644), exposed(0o755, 0o640)})
 }

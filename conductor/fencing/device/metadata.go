@@ -18,7 +18,11 @@ import (
 // metadata is how an agent describes itself.
 type metadata struct {
 	Parameters []struct {
-		Name string `xml:"name,attr"`
+		Name    string `xml:"name,attr"`
+		Content struct {
+			Type    string `xml:"type,attr"`
+			Default string `xml:"default,attr"`
+		} `xml:"content"`
 	} `xml:"parameters>parameter"`
 	Actions []agentAction `xml:"actions>action"`
 }
@@ -58,8 +62,14 @@ func (d Device) describe(ctx context.Context) (described metadata, err error) {
 // know. It also keeps secrets from the agents that would put them on another program's command line.
 func (d Device) prepare(described metadata, action string) (invocation, error) {
 	var known []string
+	d.options = maps.Clone(d.options)
 	for _, parameter := range described.Parameters {
-		known = append(known, strings.ReplaceAll(parameter.Name, "-", "_"))
+		name := strings.ReplaceAll(parameter.Name, "-", "_")
+		known = append(known, name)
+		// Some agents take a switch such as ssl_insecure for true whenever it is given.
+		if c := parameter.Content; c.Type == "boolean" && isFalse(cmp.Or(c.Default, "0")) && isFalse(d.options[name]) {
+			delete(d.options, name)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.options)) {
 		if !slices.Contains(known, name) {
@@ -78,6 +88,10 @@ func (d Device) prepare(described metadata, action string) (invocation, error) {
 			"use SNMP version 3, with defAuthPassphrase and defPrivPassphrase in snmp.conf")
 	}
 	return invocation{input: d.options.input(action)}, nil
+}
+
+func isFalse(text string) bool {
+	return slices.Contains([]string{"0", "no", "off", "false"}, strings.ToLower(text))
 }
 
 // prepareIPMI passes the password in the environment, because the agent would give it to ipmitool as -P. The
