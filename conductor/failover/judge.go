@@ -51,7 +51,7 @@ func (s *Service) judge(ctx context.Context, name string) error {
 	}
 	if err == nil {
 		err = s.beginAutomatic(requestid.With(ctx, requestid.New()), host, evidence)
-	} else if now, err := hosts.Get(s.db.Read(ctx), name); err != nil || now.Alive {
+	} else if now, err := hosts.Get(s.db.Read(ctx), name); err != nil || now.Alive || now.ForcedDown {
 		return err
 	}
 	why, held := errors.AsType[*hold](err)
