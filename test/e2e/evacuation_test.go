@@ -52,4 +52,15 @@ func TestAGuestOnASharedDirectoryOutlivesItsHost(t *testing.T) {
 		return c.virsh("host1", "list", "--all", "--uuid") == ""
 	})
 	c.runsOnOneOverlay("host2", s)
+
+	// With --split, a cut and a fence have to reach other processes.
+	c.run("ferry", "dev", "fail", "host2", "--dir", c.dir, "--how", "network")
+	Until(t, "it is down", func() bool { return c.admin.Get("/ferry/v1/hosts/host2").Text("host/up") == "false" })
+	require.Len(t, qemusOf(s), 1)
+	c.run("ferry", "host", "fence", "host2", "--yes")
+	assert.Empty(t, processesUsing(filepath.Join(c.dir, "run", "host2.cable")), "its agent and its minion are gone")
+	assert.Empty(t, qemusOf(s))
+	s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
+	c.run("ferry", "dev", "mend", "host2", "--dir", c.dir)
+	Until(t, "the host deletes it", func() bool { return c.virsh("host2", "list", "--all", "--uuid") == "" })
 }
