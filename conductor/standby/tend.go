@@ -71,18 +71,12 @@ func (t *tending) tend(ctx context.Context) error {
 
 func (t *tending) zoneOf(host hostdb.Host) string { return host.ZoneOr(t.cfg.Scheduler.DefaultZone) }
 
-// refusal returns the reason for which the standby's host does not take its writes, or nil. An internal failure may
-// be either host's, so it counts only while there is no whole standby to lose.
+// refusal returns the reason for which the standby's host does not take its writes, or nil.
 func (t *tending) refusal() *fault.Error {
-	problem := t.Standby.Problem
-	switch {
-	case t.Standby.HostProblem != nil, problem == nil:
-		return t.Standby.HostProblem
-	case problem.Kind == fault.Refused,
-		t.Standby.Instant == nil && (problem.Kind == fault.Internal || problem.Kind == fault.NoSpace):
-		return problem
+	if problem := t.Standby.Problem; problem != nil && problem.Kind == fault.Refused {
+		return cmp.Or(t.Standby.HostProblem, problem)
 	}
-	return nil
+	return t.Standby.HostProblem
 }
 
 // trouble says what is wrong with the standby's place, and how long that may last before it is rebuilt elsewhere.

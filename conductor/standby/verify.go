@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -16,6 +17,7 @@ import (
 	"github.com/ferry/ferry/conductor/snapshot"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
@@ -63,17 +65,36 @@ func (s *Service) verifyWorkflow() *runner.Workflow[verifyState] {
 	}
 }
 
+// runComparison tries again while the two hosts are not in touch, as after the restart of either's agent. It
+// gives up after the time in which a host would count as down.
+func (s *Service) runComparison(ctx context.Context, run *verifyRun) (wire.StandbyComparison, error) {
+	delay := backoff.Delay{Min: 50 * time.Millisecond, Max: 5 * time.Second}
+	var failingSince time.Time
+	for {
+		result, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.VerifyStandby,
+			wire.CopyRef{Copy: run.State.Copy}, agents.UntilSilent())
+		failingSince = cmp.Or(failingSince, time.Now())
+		mayPass := fault.Is(err, fault.Conflict) || fault.Is(err, fault.Refused)
+		if !mayPass || time.Since(failingSince) > s.cfg.Conductor.ServiceDownTime.Duration {
+			return result, err
+		}
+		run.Report(ctx, wire.Progress{}, fault.From(err))
+		// The update raises the fence, or the agent would only repeat its answer.
+		if err := cmp.Or(delay.Wait(ctx), run.Update(ctx, func(*gorm.DB, *verifyRun) error { return nil })); err != nil {
+			return result, err
+		}
+	}
+}
+
 func (s *Service) compare(ctx context.Context, run *verifyRun) error {
-	v := &run.State
-	result, err := agents.RunTask(ctx, s.agents, run, v.Host, wire.VerifyStandby, wire.CopyRef{Copy: v.Copy},
-		agents.UntilSilent())
+	result, err := s.runComparison(ctx, run)
 	if err != nil {
 		return err
 	} else if min(result.Compared, result.Repaired) < 0 || len(result.BadSnapshots) > snapshot.MaxPerServer ||
 		slices.ContainsFunc(result.BadSnapshots, func(id string) bool { return uuid.Validate(id) != nil }) {
 		return fault.New(fault.Internal, "the answer made no sense")
 	}
-	v.Result = &result
+	run.State.Result = &result
 	if len(result.BadSnapshots) > 0 {
 		return fault.New(fault.Conflict, "the standby differs in %s, so a new one is made",
 			english.Plural(len(result.BadSnapshots), "snapshot", ""))
