@@ -95,7 +95,9 @@ type evacuationPlan struct {
 	localDisks bool
 	// standby is the server's, whole or not. Its Copy is "" if there is none.
 	standby standbydb.Standby
-	dryRun  bool
+	// leads is the id of the affinity group that the server is the first to take off the dead host.
+	leads  string
+	dryRun bool
 }
 
 // Evacuate admits the restart of a server whose host is dead, even in the middle of another operation.
@@ -139,7 +141,7 @@ func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, 
 			if _, err := requireDead(req.Tx, now.DeadHost); err != nil {
 				return err
 			}
-			if err := s.closeOpenWork(req, now); err != nil {
+			if err := cmp.Or(plan.requireLead(req), s.closeOpenWork(req, now)); err != nil {
 				return err
 			}
 			err = s.beginEvacuation(req, replacement.Operation, plan.evacuationState, offer)
@@ -255,7 +257,7 @@ func (s *Service) planEvacuation(
 		_, err = hosts.Get(req.Tx, request.Host)
 	}
 	plan.placement = place
-	return plan, fault.AsInvalid(err)
+	return plan, cmp.Or(fault.AsInvalid(err), plan.leadGroup(req.Tx))
 }
 
 func (s *Service) beginEvacuation(

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"slices"
 	"strconv"
@@ -132,6 +133,22 @@ func (f *drill) pause(atMost time.Duration) {
 
 func (f *drill) downTime() time.Duration { return f.cfg.Conductor.ServiceDownTime.Duration }
 
+// addServer tries again, since a host with so short a heartbeat seems to be down whenever this machine stalls.
+func (f *drill) addServer() {
+	var s Server
+	Until(f.t, "a server is built", func() bool {
+		s = f.admin.Create("server", "small", f.image, JSONf(`, "host": %s`, f.victim.name))
+		if s.Ends().Text("state") == "done" {
+			return true
+		}
+		s.Delete()
+		return false
+	})
+	f.servers = append(f.servers, f.keepWriting(s))
+	Until(f.t, "it is protected", func() bool { return postProtect(s, f.standby.name).Status == http.StatusAccepted })
+	f.awaitStandby(s, f.standby.name)
+}
+
 func (f *drill) awaitFailover() {
 	Until(f.t, "every server runs on another host", func() bool {
 		return !slices.ContainsFunc(f.servers, func(j *writeLog) bool {
@@ -242,9 +259,7 @@ func (r *rack) survive(kind string, random *rand.Rand, tally *soakTally) {
 	f := &drill{rack: r, random: random, victim: r.machines[names[0]], standby: r.machines[names[1]]}
 	fences := r.fencesSoFar()
 	for range 1 + random.IntN(4)/3 {
-		s := r.bootOn(f.victim.name, "small", "")
-		f.servers = append(f.servers, r.keepWriting(s))
-		r.protect(s, f.standby.name)
+		f.addServer()
 	}
 	f.pause(500 * time.Millisecond)
 	failureKinds[kind](f)
@@ -252,7 +267,7 @@ func (r *rack) survive(kind string, random *rand.Rand, tally *soakTally) {
 	for _, j := range f.servers {
 		j.stop()
 	}
-	r.mendAll()
+	r.recovers(r.t)
 	for _, j := range f.servers {
 		moves := r.evacuationsOf(j.Server)
 		violations, givenUp := r.checkWrites(j, moves)
@@ -290,10 +305,10 @@ func TestFailoverNeverRunsTwoCopiesAndNeverLosesAnOlderWrite(t *testing.T) {
 	tally := &soakTally{kinds: map[string]int{}}
 	var next atomic.Int64
 	var clouds sync.WaitGroup
-	for i := range numberFromEnv(t, "CLOUDS", min(count/3+1, 20)) {
+	for i := range numberFromEnv(t, "CLOUDS", min(count/3+1, 22)) {
 		clouds.Go(func() {
 			t.Run(fmt.Sprint("cloud ", i), func(cloudT *testing.T) {
-				r := newRack(cloudT, 3, failoverOn, "conductor.service_down_time=1600ms", "compute.report_interval=300ms")
+				r := newRack(cloudT, 3, failoverOn, "conductor.service_down_time=2s", "compute.report_interval=300ms")
 				r.interceptConductor(&interceptor{})
 				for n := int(next.Add(1)); n <= count && !t.Failed(); n = int(next.Add(1)) {
 					func() {

@@ -33,6 +33,7 @@ func TestAHostThatIsCutOffIsFencedBeforeItsServersStartElsewhere(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
 		t.Parallel()
 		r := newRack(t, 2, database, failoverOn)
+		r.startConductor("second conductor", &interceptor{})
 		r.admin.NewFlavor("urgent", `"vcpus": 1, "ram": 512, "disk": 1`)
 		specs := func(value string) Reply {
 			return r.admin.Post("flavors/urgent/os-extra_specs",
@@ -70,6 +71,7 @@ func TestAHostThatIsCutOffIsFencedBeforeItsServersStartElsewhere(t *testing.T) {
 		r.mendAll()
 		assert.Contains(t, r.failoverOf("host1", "incomplete").Text("outcome"), "came back")
 		assert.True(t, r.runsOn(plain, "host1") && r.runsOn(first, "host2"))
+		assert.Len(t, r.admin.Get("/ferry/v1/failovers").Each("failovers", "id"), 1, "both conductors began one")
 		assert.NotContains(t, r.runDoctor(`{}`).Each("findings", "kind"), "failover")
 	})
 }
@@ -103,6 +105,20 @@ func TestSharedDisksAreWaitedForAndPreferredToAStandby(t *testing.T) {
 	assert.Contains(t, r.writesOf(s), "not replicated")
 	assert.False(t, s.Move().Has("recovery"))
 	r.mendAll()
+}
+
+func TestAnAffinityGroupLeavesADeadHostTogether(t *testing.T) {
+	c := newCloud(t, 3)
+	c.share()
+	_, together := newGroup(c.admin, `"policy": "affinity"`)
+	a := c.createWithHints(c.admin, "", together)
+	dead := c.builtOn(a)
+	b := c.createWithHints(c.admin, "", together)
+	c.builtOn(b)
+	c.loseHost(dead)
+	c.evacuateHost(dead, `{}`).Want(http.StatusAccepted)
+	c.failoverOf(dead, "done")
+	assert.Equal(t, a.Host(), b.Host())
 }
 
 func TestAHostThatAnyWitnessReachesIsNotFenced(t *testing.T) {

@@ -133,16 +133,21 @@ func (r *rack) mendAll() {
 	r.recovers(r.t)
 }
 
-// bringAllUp keeps mending the machines, since a fence may still be on its way to one.
+// bringAllUp keeps mending the machines until each has reported anew, since a fence may still be on its way to one.
 func (r *rack) bringAllUp() {
+	for _, m := range r.machines {
+		m.mend()
+	}
+	mended := time.Now()
 	Until(r.t, "every host is up, and the cloud is idle", func() bool {
-		for _, m := range r.machines {
-			m.mend()
-		}
-		idle, idleErr := r.invariants().Idle(r.t.Context())
 		all, err := db.All[hostdb.Host](hostdb.Query(r.backends.DB.Read(r.t.Context())))
-		return idle && cmp.Or(idleErr, err) == nil &&
-			!slices.ContainsFunc(all, func(h hostdb.Host) bool { return !h.Up() || !r.machines[h.Name].isOn() })
+		idle, idleErr := r.invariants().Idle(r.t.Context())
+		up := idle && cmp.Or(idleErr, err) == nil
+		for _, h := range all {
+			up = up && h.Up() && h.ReportedAt.After(mended) && r.machines[h.Name].isOn()
+			r.machines[h.Name].mend()
+		}
+		return up
 	})
 }
 
