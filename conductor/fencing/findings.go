@@ -19,7 +19,9 @@ const freshChecksWait = 3 * time.Second
 // hosts that are fenced.
 func (s *Service) Findings(ctx context.Context) (findings []wire.Finding, err error) {
 	add := func(problem bool, host, detail, remedy string) {
-		findings = append(findings, wire.Finding{Kind: "fence", Problem: problem, Host: host, Detail: detail, Remedy: remedy})
+		findings = append(findings, wire.Finding{
+			Kind: "fence", Problem: problem, Host: host, Detail: detail, Remedy: remedy,
+		})
 	}
 	configured, err := s.devices.Hosts()
 	if err != nil {

@@ -81,7 +81,9 @@ func TestOnlyAConfirmedFenceIsProofAndOnlyUntilTheHostIsHeardFrom(t *testing.T) 
 		c.admin.Post("/ferry/v1/hosts/host1/fences", JSONf(`{"reason": %s}`, strings.Repeat("x", 256))).
 			Refused(http.StatusBadRequest, "reason")
 		fails(`device 1: fence_test failed at "off"`, func(string) int { return fencedevice.Failed })
-		fails("device 2: it says that the power is still on", new(outlet).plug(), func(string) int { return fencedevice.On })
+		fails("device 2: it says that the power is still on", new(outlet).plug(), func(string) int {
+			return fencedevice.On
+		})
 		fails("another machine's", new(outlet).plug())
 		assert.Contains(t, c.fenceFindings(), "host1: the fence device 1 failed its check")
 

@@ -146,7 +146,8 @@ func checkFences(s *session.Session) error {
 		for _, d := range h.Devices {
 			t.Add(h.Host, d.Name, cmp.Or(d.Agent, "-"), cmp.Or(d.Power, "-"), cmp.Or(d.Problem, "-"))
 		}
-		if len(h.Devices) == 0 || slices.ContainsFunc(h.Devices, func(d client.FenceDevice) bool { return d.Problem != "" }) {
+		if len(h.Devices) == 0 ||
+			slices.ContainsFunc(h.Devices, func(d client.FenceDevice) bool { return d.Problem != "" }) {
 			failing++
 		}
 	}

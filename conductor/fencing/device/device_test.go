@@ -89,7 +89,8 @@ func TestABadFileIsRefusedWithItsCauseAndWithoutItsPassword(t *testing.T) {
 
 func TestAnAgentGetsItsSecretsOnlyOnItsInputAndCannotRepeatThem(t *testing.T) {
 	t.Setenv("FERRY_DATABASE__PASSWORD", "the conductor's own")
-	err := scripted(t, `printf '%s\n' "$# arguments" "$input" "'\\''quoted'\\''" "<$FERRY_DATABASE__PASSWORD>" >&2; exit 1`).
+	err := scripted(t,
+		`printf '%s\n' "$# arguments" "$input" "'\\''quoted'\\''" "<$FERRY_DATABASE__PASSWORD>" >&2; exit 1`).
 		Off(t.Context())
 	assert.EqualError(t, err, `fence_script failed at "off" with exit code 1: `+
 		`0 arguments; password=[hidden]; action=off; '\''[hidden]'\''; <>`)

@@ -94,7 +94,8 @@ func TestTheRealIPMIAgentAgainstASimulatedBMC(t *testing.T) {
 
 	// A wrapper sees the command line that ipmitool would get. No device's file may name one.
 	wrapper := filepath.Join(dir, "ipmitool")
-	require.NoError(t, os.WriteFile(wrapper, []byte("#!/bin/sh\necho \"$@\" >>\"$0.log\"\nexec ipmitool \"$@\"\n"), 0o700))
+	require.NoError(t,
+		os.WriteFile(wrapper, []byte("#!/bin/sh\necho \"$@\" >>\"$0.log\"\nexec ipmitool \"$@\"\n"), 0o700))
 	working.options["ipmitool_path"] = wrapper
 	require.NoError(t, os.Remove(filepath.Join(dir, "stuck")))
 	require.NoError(t, working.Off(t.Context()))
