@@ -79,7 +79,7 @@ func (s *Service) Protect(ctx context.Context, request wire.ProtectRequest) erro
 			}
 			now, err := standbydb.Of(req.Tx, server.ID)
 			if err == nil && offer != nil && !satisfies(now, &server, request.Host) {
-				err = replace(req.Tx, &req.Server, *offer)
+				err = s.replace(req.Tx, &req.Server, *offer, place.Zone)
 			}
 			// Hosts that have refused are asked again, since whoever repeats the request may have mended them.
 			return cmp.Or(err, db.Update(req.Tx, &standbydb.Protection{ServerID: server.ID}, "problem", "refusals"),
@@ -129,7 +129,11 @@ func (s *Service) Unprotect(ctx context.Context, request wire.ServerRequest) err
 
 // replace gives a server a new standby on the offer's host. The old one is dropped after the claim, since its
 // room and its place in a group count as the server's own.
-func replace(tx *gorm.DB, server *serverdb.Server, offer placement.Offer) error {
+func (s *Service) replace(tx *gorm.DB, server *serverdb.Server, offer placement.Offer, zone string) error {
+	// The scheduler keeps to the zone only if that filter is enabled.
+	if offered := cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone); offered != zone {
+		return &ledger.Denial{Summary: "is not in zone " + zone, Reason: "is in zone " + offered + ", not " + zone}
+	}
 	if err := offer.Claim(tx, server.ID); err != nil {
 		return err
 	}

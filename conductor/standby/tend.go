@@ -200,7 +200,7 @@ func (t *tending) place(ctx context.Context, why string, elsewhere bool) error {
 			return err
 		}
 		return t.change(ctx, func(tx *gorm.DB) error {
-			if err := replace(tx, &t.Server, offer); err != nil {
+			if err := t.replace(tx, &t.Server, offer, request.Zone); err != nil {
 				return err
 			}
 			return db.Update(tx, &standbydb.Protection{ServerID: t.Server.ID, Refusals: refusals}, "problem", "refusals")

@@ -185,7 +185,7 @@ func TestAMoveToTheStandbyIsUndoneAtEachStep(t *testing.T) {
 }
 
 func TestAStandbyIsMadeAnewOnASharedDirectoryAndInAnotherZone(t *testing.T) {
-	c := newCloud(t, 4, fastRounds)
+	c := newCloud(t, 4, fastRounds, "scheduler.enabled_filters=ComputeFilter") // The zone holds without its filter.
 	c.share()
 	c.newAggregate("far", `"availability_zone": "far"`, "host3", "host4")
 	s := c.bootOn("host1", "small", "")

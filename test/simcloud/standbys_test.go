@@ -61,7 +61,7 @@ func TestAnOwnerProtectsAServer(t *testing.T) {
 		s.Succeeds(verifyStandby(s), "ACTIVE")
 		assert.NotEqual(t, "0", showStandby(s).Text("verification/bytes_compared"))
 		assert.Equal(t, "0", showStandby(s).Text("verification/bytes_repaired"))
-		Until(t, "a verification finds a block that was spoilt", func() bool {
+		Until(t, "a verification finds a block that was damaged", func() bool {
 			// A merge may replace the layer meanwhile.
 			disk, err := c.hosts["host2"].plain.Disks.WriteDisk(t.Context(), virt.File{Path: c.standbyTop(s)})
 			if err == nil {
