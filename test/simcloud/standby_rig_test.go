@@ -87,8 +87,8 @@ func (c *cloud) standbyRow(s Server) standbydb.Standby {
 	return row
 }
 
-// standbyTop returns the path of the top layer of the standby's root disk, or "" if it has none.
-func (c *cloud) standbyTop(s Server) string {
+// standbyCopy reads the standby from its host's journal. dir is "" if that has none.
+func (c *cloud) standbyCopy(s Server) (dir string, _ journal.Copy) {
 	row := c.standbyRow(s)
 	file := durable.DoubleBufferedFile{Path: filepath.Join(c.dir, row.Host, "journal", s.ID+".json")}
 	encoded, _ := file.Read()
@@ -99,11 +99,17 @@ func (c *cloud) standbyTop(s Server) string {
 	var record journal.Record
 	_ = json.Unmarshal(encoded, &record)
 	for _, own := range record.Copies {
-		if own.ID == row.Copy && own.Role == journal.Standby && own.Tops[vm.RootDisk] != "" {
-			return filepath.Join(instances, own.Dir, own.Tops[vm.RootDisk])
+		if own.ID == row.Copy && own.Role == journal.Standby {
+			return filepath.Join(instances, own.Dir), own
 		}
 	}
-	return ""
+	return "", journal.Copy{}
+}
+
+// standbyTop returns the path of the top layer of the standby's root disk.
+func (c *cloud) standbyTop(s Server) string {
+	dir, own := c.standbyCopy(s)
+	return filepath.Join(dir, own.Tops[vm.RootDisk])
 }
 
 func (c *cloud) standbyHas(s Server, text string) (has, readable bool) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,7 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -159,7 +163,8 @@ func TestAStandbyFollowsEverythingThatIsDoneToItsServer(t *testing.T) {
 }
 
 func TestALostStandbyIsRebuiltButTheLastCopyIsKept(t *testing.T) {
-	c := newCloud(t, 2, fastRounds, "replication.rebuild_after=1h", "replication.lag_warning=1s")
+	c := newCloud(t, 2, fastRounds, "replication.rebuild_after=1h", "replication.lag_warning=1s",
+		"conductor.service_down_time=1h")
 	s := c.bootOn("host1", "small", "")
 	c.protect(s, "host2")
 	first := c.standbyRow(s).Copy
@@ -240,12 +245,51 @@ func TestAHostThatRefusesAStandbyIsPassedOver(t *testing.T) {
 	c := newCloud(t, 2, fastRounds, "replication.rebuild_after=0s", "log.level=error")
 	s := c.bootOn("host1", "small", "")
 	c.hosts["host2"].fail("CreateLayer", math.MaxInt64)
-	postProtect(s, "").Want(http.StatusAccepted)
-	status := c.awaitStandbyProblem(s, "is refused by its host, and cannot be replaced")
-	assert.Equal(t, "failed", status.Text("state"))
+	api, err := client.Login(t.Context(), client.Credentials{
+		AuthURL: c.admin.URL + "/identity", Username: "admin", Password: "pw", ProjectID: c.admin.ProjectID,
+	})
+	require.NoError(t, err)
+	_, err = api.Protect(t.Context(), s.ID, client.ProtectOptions{})
+	require.NoError(t, err)
+	status, err := api.WaitForStandby(t.Context(), s.ID, nil)
+	require.ErrorContains(t, err, "and cannot be replaced. No valid host was found.")
+	assert.Equal(t, "failed", status.State)
 	assert.Contains(t, c.runDoctor(`{}`).Text("findings"), "is to be protected, but has no whole standby")
 	c.addHost("host3")
 	c.awaitStandby(s, "host3")
+	c.recovers(t)
+}
+
+func TestADamagedStandbyIsMadeAgain(t *testing.T) {
+	c := newCloud(t, 2, fastRounds)
+	s := c.bootOn("host1", "small", "")
+	s.Succeeds(s.Snapshot("a"), "ACTIVE")
+	c.protect(s, "host2")
+	text := c.replicates(s)
+
+	c.stops["host2"]()
+	dir, _ := c.standbyCopy(s)
+	require.NoError(t, os.RemoveAll(dir))
+	require.NoError(t, os.Remove(filepath.Join(c.dir, "host2", "journal", s.ID+".json")))
+	c.startAgent("host2")
+	c.replicates(s)
+	has, _ := c.standbyHas(s, text)
+	assert.True(t, has)
+	c.awaitStandby(s, "host2")
+
+	// Nothing but a new standby mends a snapshot.
+	first := c.standbyRow(s).Copy
+	dir, own := c.standbyCopy(s)
+	layer := filepath.Join(dir, own.Snapshots[s.Snapshots().Text("snapshots/0/id")][vm.RootDisk])
+	disk, err := c.hosts["host2"].plain.Disks.WriteDisk(t.Context(), virt.File{Path: layer})
+	require.NoError(t, err)
+	_, err = disk.WriteAt([]byte("rot"), 0)
+	require.NoError(t, cmp.Or(err, disk.Close()))
+	verifyStandby(s).Want(http.StatusAccepted)
+	assert.Contains(t, s.Ends().Text("failure"), "differs in 1 snapshot")
+	Until(t, "it is replaced", func() bool { return c.standbyRow(s).Copy != first })
+	assert.False(t, c.awaitStandby(s, "host2").Has("verification"))
+	s.Succeeds(verifyStandby(s), "ACTIVE")
 	c.recovers(t)
 }
 
