@@ -22,7 +22,7 @@ func (g *Guest) merge(ctx context.Context, ref wire.CopyRef) error {
 			return err
 		}
 	}
-	if _, err := g.UseUpStandby(ref.Copy); err != nil {
+	if err := g.useUpStandby(ref.Copy); err != nil {
 		return err
 	}
 	return g.MergeLayers(ctx, ref.Copy)

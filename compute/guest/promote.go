@@ -22,7 +22,7 @@ func StandbyStatus(serverID string, c journal.Copy) wire.StandbyStatus {
 
 // Over returns c as a copy that is built on a standby's layers.
 func Over(standby, c journal.Copy) journal.Copy {
-	c.Dir, c.Replaces, c.Snapshots = standby.Dir, standby.ID, standby.Snapshots
+	c.Dir, c.Replaces, c.OverStandby, c.Snapshots = standby.Dir, standby.ID, true, standby.Snapshots
 	c.Adopted = virt.AdoptedFiles{Base: standby.Adopted.Base, Disks: standby.Adopted.Disks}
 	return c
 }
@@ -49,7 +49,7 @@ func (g *Guest) promote(ctx context.Context, args wire.PromoteArgs) error {
 	if c, _ = g.Journal.FindCopy(c.ID); err != nil || !c.MayHaveRun {
 		return err
 	}
-	if _, err = g.UseUpStandby(c.ID); err == nil {
+	if err = g.useUpStandby(c.ID); err == nil {
 		err = g.sweep(&c)
 	}
 	if err != nil {
@@ -102,26 +102,25 @@ func (g *Guest) dropArrivals(ctx context.Context) error {
 	return nil
 }
 
-// UseUpStandby forgets the standby on which a copy is built, if there is one, and leaves its files to that copy.
-func (g *Guest) UseUpStandby(copyID string) (found bool, _ error) {
+// useUpStandby forgets the standby on which a copy is built, if there is one, and leaves its files to that copy.
+func (g *Guest) useUpStandby(copyID string) error {
 	c, _ := g.Journal.FindCopy(copyID)
-	standby, _ := g.Journal.FindCopy(c.Replaces)
-	if standby.Role != journal.Standby {
-		return false, nil
+	if standby, _ := g.Journal.FindCopy(c.Replaces); standby.Role == journal.Standby {
+		return g.Files.Forget(standby)
 	}
-	return true, g.Files.Forget(standby)
+	return nil
 }
 
 // ActivateOverStandby is Activate for a copy whose changes may have arrived in layers over a standby's. It merges
 // those first, since that is quick while the guest is off, and might copy the whole disk once it runs.
 func (g *Guest) ActivateOverStandby(ctx context.Context, copyID string, start bool) error {
-	found, err := g.UseUpStandby(copyID)
-	if err != nil {
-		return err
-	} else if !found {
+	c, _ := g.Journal.FindCopy(copyID)
+	if !c.OverStandby {
 		return g.Activate(ctx, copyID, start)
 	}
-	c, _ := g.Journal.FindCopy(copyID)
+	if err := g.useUpStandby(copyID); err != nil {
+		return err
+	}
 	chains, err := g.Files.Mergeable(c)
 	if err == nil {
 		c, err = g.commitStopped(ctx, c, chains)

@@ -36,6 +36,8 @@ type Copy struct {
 	// Replaces names the copy under this one in a shared directory. This copy takes over that copy's auxiliary
 	// files.
 	Replaces string `json:"replaces,omitempty"`
+	// OverStandby means that the copy under this one is a standby, or was one.
+	OverStandby bool `json:"over_standby,omitempty"`
 	// Adopted lists the files of a guest that Ferry did not make. They stay where they were.
 	Adopted virt.AdoptedFiles `json:"adopted,omitzero"`
 	// Borrowed means that the copy is built on another host's copy in a shared directory. This host deletes no

@@ -89,8 +89,8 @@ func (m *move) prepareToReceive(
 		return wire.PrepResizeResult{}, err
 	}
 	result := wire.PrepResizeResult{Shared: c.Borrowed, Peer: m.service.peerFor(c)}
-	if result.FromStandby = !c.Borrowed && c.Replaces != ""; result.FromStandby {
-		result.Peer.Compare, result.Peer.Since = c.ID, args.Source.Checkpoint
+	if c.OverStandby {
+		result.FromStandby, result.Peer.Compare, result.Peer.Since = true, c.ID, args.Source.Checkpoint
 	}
 	fetchErr := store.FetchBase(ctx, args.NewCopy, m.guest.Progress)
 	if ctx.Err() != nil || fault.Is(fetchErr, fault.Refused) {
@@ -106,8 +106,8 @@ func (m *move) prepareToReceive(
 	}
 	switch {
 	case c.Tops != nil:
-	case result.FromStandby:
-		err = m.files.CreateOver(ctx, c, standby.Tops)
+	case c.OverStandby:
+		err = m.createOverStandby(ctx, c, standby)
 	case c.Borrowed && c.Live:
 		err = m.files.Create(ctx, c, args.Source.Tops)
 	case c.Borrowed:

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -33,6 +34,16 @@ func (m *move) usableStandby(args wire.PrepResizeArgs) (_ journal.Copy, usable b
 	c, _ := m.journal.FindCopy(args.Standby)
 	same := args.Source.Checkpoint != "" && c.Point.Checkpoint == args.Source.Checkpoint && c.Point.Snapshot == ""
 	return c, c.Role == journal.Standby && same && len(m.journal.OthersInDir(c)) == 0
+}
+
+// createOverStandby first drops the checkpoints that an interrupted merge has left broken. libvirt could merge none
+// of the guest's into a layer that has one.
+func (m *move) createOverStandby(ctx context.Context, c, standby journal.Copy) error {
+	chains, err := m.files.Mergeable(standby)
+	for _, chain := range chains {
+		err = cmp.Or(err, m.service.Store.Tool.DropBrokenCheckpoints(ctx, chain.Files[0]))
+	}
+	return cmp.Or(err, m.files.CreateOver(ctx, c, standby.Tops))
 }
 
 // segmentsFor lists the segments that a peer lacks. One that has older disks has the snapshots too. A standby also

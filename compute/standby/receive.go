@@ -46,7 +46,9 @@ func (k *keeper) Control(ctx context.Context, stream *transfer.Stream) {
 			return r.serve(ctx, first, requests, replies)
 		})
 	}
-	if fault.Is(err, fault.Refused) {
+	if ctx.Err() != nil {
+		return
+	} else if fault.Is(err, fault.Refused) {
 		_ = k.note(err)
 	}
 	// The sender may be busy writing blocks, and reads the cause only once that has failed.

@@ -18,7 +18,7 @@ func (r *round) sendDisk(ctx context.Context, c course, name string, disk virt.D
 	open := diskRequest{Name: name, Size: disk.Size(), Branch: c.branch || held.Sizes[name] > disk.Size(), Over: c.parent}
 	marked := disk.Changed(ctx)
 	if marked == nil || open.Branch || held.Sizes[name] == 0 {
-		r.noteResync(ctx, whyResync(held, c, name))
+		r.noteResync(ctx, name, whyResync(held, c, name))
 		_, err := r.compareDisk(ctx, open, disk, true)
 		return err
 	}

@@ -133,8 +133,8 @@ func (s *sender) noteInstant(at time.Time) {
 	s.last.At = at
 }
 
-func (s *sender) noteResync(ctx context.Context, why string) {
-	s.service.Log.InfoContext(ctx, "reading a whole disk for its standby", "server", s.ServerID, "reason", why)
+func (s *sender) noteResync(ctx context.Context, disk, why string) {
+	s.service.Log.InfoContext(ctx, "reading a whole disk for its standby", "server", s.ServerID, "disk", disk, "reason", why)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.last.Resync, s.last.ResyncAt = why, time.Now()
