@@ -1,6 +1,7 @@
 package virt
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"iter"
@@ -39,8 +40,11 @@ type Tracking struct {
 // StandbyCheckpoint begins the names of a standby's checkpoints. All others are those of backups.
 const StandbyCheckpoint = "standby."
 
-// ForStandby reports whether the new checkpoint is a standby's.
-func (t Tracking) ForStandby() bool { return strings.HasPrefix(t.Checkpoint, StandbyCheckpoint) }
+// NoStandby drops all the checkpoints of standbys, and makes none.
+var NoStandby = Tracking{Since: StandbyCheckpoint}
+
+// ForStandby reports whether its checkpoints are a standby's.
+func (t Tracking) ForStandby() bool { return strings.HasPrefix(cmp.Or(t.Checkpoint, t.Since), StandbyCheckpoint) }
 
 // Drops reports whether an existing checkpoint is to go. Backups and standbys leave each other's alone, and the
 // zero Tracking drops all.

@@ -18,8 +18,8 @@ import (
 var errLostTops = fault.New(fault.Conflict,
 	"libvirt died in the middle of a snapshot and has lost track of the server's disks; stop and start the server")
 
-// findLostTops fails if the running guest has such layers, and records them.
-func (g *Guest) findLostTops(ctx context.Context, c journal.Copy) error {
+// FindLostTops fails if the running guest has such layers, and records them.
+func (g *Guest) FindLostTops(ctx context.Context, c journal.Copy) error {
 	if len(c.LostTops) > 0 {
 		return errLostTops
 	}

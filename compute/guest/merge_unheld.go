@@ -133,7 +133,7 @@ func (g *Guest) reportGrowth(ctx context.Context, dir string, expected int64) (s
 func (g *Guest) reopenAndSweep(ctx context.Context, copyID string, replaced []string) error {
 	c, domain, err := g.loadDomain(ctx, copyID)
 	if err == nil && (domain.Running || domain.Suspended) {
-		err = g.findLostTops(ctx, c)
+		err = g.FindLostTops(ctx, c)
 	} else if err == nil {
 		err = g.recoverLostTops(ctx, &c)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt"
 )
 
 // SnapshotHandlers lists the tasks on snapshots.
@@ -113,6 +114,12 @@ func (g *Guest) branch(ctx context.Context, c journal.Copy, below map[string]str
 		}
 		if err := dir.Tool.InheritCheckpoints(ctx, dir.Join(name), lower); err != nil {
 			return err
+		}
+		// A standby may have gone on to a later snapshot, whose writes the older one's checkpoint has not marked.
+		if lower != dir.Layer(top) {
+			if err := dir.Tool.Track(ctx, dir.Layer(name), virt.NoStandby); err != nil {
+				return err
+			}
 		}
 		next.Tops[disk] = name
 	}

@@ -165,8 +165,6 @@ type Restraints struct {
 type Point struct {
 	// At is an instant whose writes the disks all have. It is zero for a standby that is not whole yet.
 	At time.Time `json:"at,omitzero"`
-	// Checkpoint marks, on the guest's host, what has changed since. Snapshot names the last snapshot to which the
-	// standby has gone on from there; the checkpoint counts only for a disk that lies on that snapshot.
+	// Checkpoint marks, on the guest's host, at least all that has changed since.
 	Checkpoint string `json:"checkpoint,omitempty"`
-	Snapshot   string `json:"snapshot,omitempty"`
 }

@@ -32,7 +32,7 @@ func (m *move) catchUp(ctx context.Context, c journal.Copy, report *wire.CopyRep
 // usableStandby returns the standby on this host, and whether it is just as the source has left it.
 func (m *move) usableStandby(args wire.PrepResizeArgs) (_ journal.Copy, usable bool) {
 	c, _ := m.journal.FindCopy(args.Standby)
-	same := args.Source.Checkpoint != "" && c.Point.Checkpoint == args.Source.Checkpoint && c.Point.Snapshot == ""
+	same := args.Source.Checkpoint != "" && c.Point.Checkpoint == args.Source.Checkpoint
 	return c, c.Role == journal.Standby && same && len(m.journal.OthersInDir(c)) == 0
 }
 

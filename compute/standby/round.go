@@ -43,6 +43,11 @@ func (r *round) run(ctx context.Context) error {
 	} else if c.Role != journal.Active {
 		return fault.New(fault.Conflict, "the server is being moved")
 	}
+	if running { // The layers that libvirt names would seem never to change.
+		if err := r.guest.FindLostTops(ctx, c); err != nil {
+			return err
+		}
+	}
 	r.source, r.snapshots = c, finishedSnapshots(c)
 	if err := r.open(ctx); err != nil {
 		return err
@@ -131,7 +136,7 @@ func (r *round) begin(top string) (c course, _ error) {
 	c.parent = cmp.Or(below...)
 	kept := slices.DeleteFunc(slices.Clone(held.Below), func(id string) bool { return !slices.Contains(r.snapshots, id) })
 	c.branch = cmp.Or(kept...) != c.parent
-	if !c.branch && (held.Point.Snapshot == "" || held.Point.Snapshot == c.parent) {
+	if !c.branch {
 		c.since = held.Point.Checkpoint
 	}
 	_, err = r.link.call(request{Begin: &begin{Checkpoint: held.Point.Checkpoint}})
@@ -153,7 +158,7 @@ func (r *round) sendSnapshot(ctx context.Context, id string) error {
 	}
 	held := r.link.state
 	_, err = r.link.call(request{End: &end{
-		Point: journal.Point{At: held.Point.At, Checkpoint: c.since, Snapshot: id}, Snapshot: id,
+		Point: journal.Point{At: held.Point.At, Checkpoint: c.since}, Snapshot: id,
 		Disks: slices.Collect(maps.Keys(tops)), Snapshots: r.snapshots, Files: slices.Collect(maps.Keys(held.Files)),
 	}})
 	return err
@@ -206,7 +211,7 @@ func (r *round) sendGuest(ctx context.Context, running bool) error {
 // unchanged spares an idle guest the export.
 func (r *round) unchanged(ctx context.Context, c course, running bool) (bool, error) {
 	held := r.link.state
-	if c.since == "" || held.Point.Snapshot != "" || r.comparison != nil || len(r.source.LostTops) > 0 {
+	if c.since == "" || r.comparison != nil || len(r.source.LostTops) > 0 {
 		return false, nil
 	} else if !running {
 		return r.stopped != "" && r.stopped == r.stampTops(), nil
