@@ -20,6 +20,7 @@ import (
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/rpc"
 )
@@ -47,6 +48,9 @@ func New(
 		db: evacuations.DB, runner: evacuations.Runner, node: node, fences: fences, evacuations: evacuations,
 		cfg: cfg, log: log, downTime: cfg.Conductor.ServiceDownTime.Duration,
 		watch: watch{judging: map[string]bool{}, held: map[string]hold{}},
+	}
+	for cause := range remedies {
+		metrics.FailoverHeld.WithLabelValues(string(cause)) // This makes the series, so that it shows as 0.
 	}
 	s.workflow = runner.Register(s.runner, s.failoverWorkflow())
 	return s

@@ -46,12 +46,13 @@ var (
 )
 
 var remedies = map[cause]string{
-	causeDisarmed:   "run `ferry failover arm` when the planned work is over",
-	causeTooMany:    "check the network; run `ferry host evacuate HOST` for each host that is really dead",
-	causeController: "check the broker and the database; the host is judged once they have worked for that long",
-	causeAlive:      "start its agent, or mend its link to the broker; `ferry host evacuate HOST` fences it anyway",
-	causeNoWitness:  "find out whether it is dead; if so, run `ferry host evacuate HOST`",
-	causeNoFence:    "mend its fence device, or power it off and run `ferry host force-down HOST`; then evacuate it",
+	causeMaintenance: "if it is dead, run `ferry host evacuate HOST`",
+	causeDisarmed:    "run `ferry failover arm` when the planned work is over",
+	causeTooMany:     "check the network; run `ferry host evacuate HOST` for each host that is really dead",
+	causeController:  "check the broker and the database; the host is judged once they have worked for that long",
+	causeAlive:       "start its agent, or mend its link to the broker; `ferry host evacuate HOST` fences it anyway",
+	causeNoWitness:   "find out whether it is dead; if so, run `ferry host evacuate HOST`",
+	causeNoFence:     "mend its fence device, or power it off and run `ferry host force-down HOST`; then evacuate it",
 }
 
 // replaceHeld tells the log and the metrics of each change. The caller must have locked the watch.

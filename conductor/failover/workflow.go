@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/metrics"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -34,10 +35,10 @@ type failoverRun = runner.Run[failoverState]
 // failoverWorkflow has no undo. Each evacuation is an operation of its own, and only a person turns a host on.
 func (s *Service) failoverWorkflow() *runner.Workflow[failoverState] {
 	return &runner.Workflow[failoverState]{
-		Kind: "failover",
+		Kind: operation.Failover.Kind,
 		Steps: []runner.Step[failoverState]{
-			{Name: "fence", Do: s.awaitProof, End: recordFenced},
-			{Name: "evacuate", Irreversible: true, Do: s.evacuateAll},
+			{Name: operation.StepFence, Do: s.awaitProof, End: recordFenced},
+			{Name: operation.StepEvacuate, Irreversible: true, Do: s.evacuateAll},
 		},
 		Done: func(tx *gorm.DB, run *failoverRun) error {
 			f, err := failoverdb.Get(tx, run.Subject())

@@ -305,7 +305,7 @@ func TestFailoverNeverRunsTwoCopiesAndNeverLosesAnOlderWrite(t *testing.T) {
 	tally := &soakTally{kinds: map[string]int{}}
 	var next atomic.Int64
 	var clouds sync.WaitGroup
-	for i := range numberFromEnv(t, "CLOUDS", min(count/3+1, 22)) {
+	for i := range numberFromEnv(t, "CLOUDS", min(count/3+1, 26)) {
 		clouds.Go(func() {
 			t.Run(fmt.Sprint("cloud ", i), func(cloudT *testing.T) {
 				r := newRack(cloudT, 3, failoverOn, "conductor.service_down_time=2s", "compute.report_interval=300ms")
