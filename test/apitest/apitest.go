@@ -177,6 +177,14 @@ func (r Reply) Text(path string) string {
 	return text
 }
 
+// Optional is Text for a value that may be missing, and is then "".
+func (r Reply) Optional(path string) string {
+	if !r.Has(path) {
+		return ""
+	}
+	return r.Text(path)
+}
+
 // Each returns the Text of field for every item of the list at path, or "" where an item lacks the field.
 func (r Reply) Each(path, field string) []string {
 	r.t.Helper()
@@ -184,9 +192,7 @@ func (r Reply) Each(path, field string) []string {
 	require.NoError(r.t, json.Unmarshal([]byte(r.Text(path)), &items))
 	texts := make([]string, len(items))
 	for i := range items {
-		if item := fmt.Sprintf("%s/%d/%s", path, i, field); r.Has(item) {
-			texts[i] = r.Text(item)
-		}
+		texts[i] = r.Optional(fmt.Sprintf("%s/%d/%s", path, i, field))
 	}
 	return texts
 }

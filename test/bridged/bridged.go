@@ -52,13 +52,13 @@ type Cloud struct {
 	T     *testing.T
 	Admin apitest.User
 	// DevPID is the process of `ferry dev`.
-	DevPID int
-	dir    string
+	DevPID       int
+	dir, program string
 }
 
 // Start runs program as `ferry dev` until the test ends.
 func Start(t *testing.T, program string, flags ...string) *Cloud {
-	c, address := &Cloud{T: t, dir: t.TempDir()}, "127.0.0.1:"+services.FreePort(t)
+	c, address := &Cloud{T: t, dir: t.TempDir(), program: program}, "127.0.0.1:"+services.FreePort(t)
 	cmd := exec.Command(program, "dev", "--listen", address, "--dir", c.dir, "--hosts", "2", "--set", "log.level=warn",
 		"--set", `network.flat=[{name = "lan", bridge = "`+Bridge+`", cidr = "198.18.0.0/16"}]`)
 	cmd.Args, cmd.Stderr = append(cmd.Args, flags...), t.Output()
@@ -95,6 +95,12 @@ func (c *Cloud) Run(program string, args ...string) string {
 	output, err := process.Run(context.WithoutCancel(c.T.Context()), program, args...)
 	require.NoError(c.T, err, output)
 	return strings.TrimSpace(output)
+}
+
+// Ferry runs an operator's command, which must succeed.
+func (c *Cloud) Ferry(args ...string) string {
+	c.T.Helper()
+	return c.Run("sh", append([]string{"-c", `. "$0" && exec "$@"`, c.Path("openrc"), c.program}, args...)...)
 }
 
 // URI is the address of a host's libvirtd.

@@ -49,6 +49,8 @@ type modelled struct {
 	// tracked is true while nothing has happened that allows the next backup to read everything.
 	tracked bool
 	shared  bool
+	// discard is the command of qemu-io that frees clusters.
+	discard string
 	rootGiB int
 }
 
@@ -63,7 +65,7 @@ func startModelled(t *testing.T, seed uint64, shared bool, flags ...string) *mod
 		flags = append(flags, "--set", "compute.instances_path="+t.TempDir())
 	}
 	m := &modelled{
-		cloud: startCloud(t, flags...), random: rand.New(rand.NewPCG(seed, 0)), rootGiB: 1, shared: shared,
+		cloud: startCloud(t, flags...), random: rand.New(rand.NewPCG(seed, 0)), rootGiB: 1, shared: shared, discard: "discard",
 		disks:     diskModel{make([]byte, modelBytes), make([]byte, modelBytes)},
 		snapshots: map[string]diskModel{}, backups: map[string]diskModel{},
 	}
@@ -99,7 +101,7 @@ func (m *modelled) write() {
 			switch m.random.IntN(4) {
 			case 0:
 			case 1: // A part of a cluster need not be discarded.
-				verb, unit = "discard", cluster
+				verb, unit = m.discard, cluster
 			default:
 				pattern = 1 + m.random.IntN(255)
 				verb = fmt.Sprint("write -P ", pattern)

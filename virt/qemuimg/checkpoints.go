@@ -31,10 +31,11 @@ func bitmapsOf(file virt.File) (whole, broken []string, possible bool) {
 	return whole, broken, possible && err == nil
 }
 
+// changeBitmaps is never interrupted, since that would leave all of the file's bitmaps broken.
 func changeBitmaps(ctx context.Context, path string, names []string, change ...string) error {
 	for _, name := range names {
 		args := slices.Concat([]string{"bitmap", "-f", "qcow2"}, change, []string{path, name})
-		if _, err := process.Run(ctx, "qemu-img", args...); err != nil {
+		if _, err := process.Run(context.WithoutCancel(ctx), "qemu-img", args...); err != nil {
 			return err
 		}
 	}
