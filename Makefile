@@ -45,13 +45,16 @@ bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 $(TEST) -timeout 3h \
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(MODEL))
-soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 1h -run EqualAModelWhateverHappens ./test/e2e
+soak: FAILOVERS = $(if $(filter-out failover,$(ONLY)),,FAILURES=1000 go test -count=1 -timeout 30m -v \
+	-run TestFailoverNeverRuns ./test/simcloud)
+soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 2h -run AModelWhateverHappens ./test/e2e
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/s3 test/compat/servers test/e2e)
 # Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
 hosts: SUITES = test/hosts
 bench soak compat hosts: build
 	@scripts/install-packages $(TEST_PACKAGES) $(strip $(foreach list,$(wildcard $(addsuffix /packages,$(SUITES))),$(file <$(list))))
 	go test -tags $@ -p 1 -count=1 -timeout 2h -v $(addprefix ./,$(wildcard $(SUITES)))
+	$(FAILOVERS)
 	$(AT_LENGTH)
 
 lint: $(GOLANGCI_LINT)
