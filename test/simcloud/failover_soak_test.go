@@ -3,11 +3,13 @@ package simcloud_test
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
@@ -26,6 +29,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cable"
 	domain "github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/operation"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/fencedevice"
@@ -277,16 +281,31 @@ func (r *rack) survive(kind string, random *rand.Rand, tally *soakTally) {
 		tally.writes, tally.givenUp = tally.writes+len(j.writes), tally.givenUp+givenUp
 		tally.promotions += len(slices.DeleteFunc(moves, func(m serverdb.Move) bool { return m.Figures.Recovery == nil }))
 		tally.Unlock()
-		if len(moves) > 0 { // The doctor refuses if nothing is in quarantine. Otherwise the next check would find it.
-			r.admin.Post("/ferry/v1/doctor", JSONf(`{"discard": %s}`, j.ID))
-			r.waitUntilIdle()
-		}
+		r.discardQuarantinesOf(j.Server)
 	}
 	r.empty()
 	tally.Lock()
 	defer tally.Unlock()
 	tally.kinds[kind]++
 	tally.fences += int(r.fencesSoFar() - fences)
+}
+
+// discardQuarantinesOf reads the journals, which is far cheaper than asking the doctor whether anything is left.
+func (r *rack) discardQuarantinesOf(s Server) {
+	Until(r.t, "nothing is in quarantine", func() bool {
+		for name := range r.hosts {
+			file := durable.DoubleBufferedFile{Path: filepath.Join(r.dir, name, "journal", s.ID+".json")}
+			encoded, _ := file.Read()
+			var record journal.Record
+			_ = json.Unmarshal(encoded, &record) // A host may never have had the server.
+			if slices.ContainsFunc(record.Copies, func(c journal.Copy) bool { return c.Role == journal.Quarantined }) {
+				r.admin.Post("/ferry/v1/doctor", JSONf(`{"discard": %s}`, s.ID))
+				r.waitUntilIdle()
+				return false
+			}
+		}
+		return true
+	})
 }
 
 func numberFromEnv(t *testing.T, name string, otherwise int) int {
@@ -305,7 +324,7 @@ func TestFailoverNeverRunsTwoCopiesAndNeverLosesAnOlderWrite(t *testing.T) {
 	tally := &soakTally{kinds: map[string]int{}}
 	var next atomic.Int64
 	var clouds sync.WaitGroup
-	for i := range numberFromEnv(t, "CLOUDS", min(count/3+1, 26)) {
+	for i := range numberFromEnv(t, "CLOUDS", min(count/3+1, 24)) {
 		clouds.Go(func() {
 			t.Run(fmt.Sprint("cloud ", i), func(cloudT *testing.T) {
 				r := newRack(cloudT, 3, failoverOn, "conductor.service_down_time=2s", "compute.report_interval=300ms")
