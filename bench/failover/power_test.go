@@ -47,7 +47,7 @@ func TestPowerCuts(t *testing.T) {
 
 		found := bridged.Booted(s).Writes
 		require.GreaterOrEqual(t, found, writes.Before(bridged.Instant(s.Move(), "recovery/at")))
-		fence := c.Admin.Get("/ferry/v1/hosts/" + dead).Part("host/fences/0")
+		fence := c.LastFence(dead)
 		fenced := bridged.Instant(fence, "off_at").Sub(bridged.Instant(fence, "created_at")).Seconds()
 		require.Positive(t, fenced)
 		lostSeconds = append(lostSeconds, float64(writes.Last()-found)/piecesPerSecond)

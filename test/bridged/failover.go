@@ -23,6 +23,11 @@ func (c *Cloud) Fail(host, how string) { c.Ferry("dev", "fail", host, "--dir", c
 // Mend returns once a host is back in service.
 func (c *Cloud) Mend(host string) { c.Ferry("dev", "mend", host, "--dir", c.dir) }
 
+// LastFence returns a host's latest fence, which has no fields if there is none.
+func (c *Cloud) LastFence(host string) apitest.Reply {
+	return c.Admin.Get("/ferry/v1/hosts/" + host + "/fences").Want(http.StatusOK).Part("fences/0")
+}
+
 // Protected waits until a server's standby has all that was written before the call, and returns its host.
 func Protected(s apitest.Server) (host string) {
 	s.T.Helper()

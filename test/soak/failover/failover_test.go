@@ -68,10 +68,6 @@ func (k soak) leaves(host string) {
 	apitest.Until(k.T, "the guest has left its host", func() bool { return k.s.Host() != host })
 }
 
-func (k soak) fenceState(host string) string {
-	return k.Admin.Get("/ferry/v1/hosts/" + host).Optional("host/fences/0/state")
-}
-
 // A failure returns once it has had its effect. The hosts are mended afterwards.
 var kinds = []struct {
 	name   string
@@ -94,14 +90,16 @@ var kinds = []struct {
 			k.Fail(host, "network")
 			time.Sleep(downTime/2 + rand.N(downTime*3/4))
 			k.Mend(host)
-			time.Sleep(rand.N(downTime / 2))
+			// A fence may begin before the host's first heartbeat has arrived.
+			time.Sleep(downTime/2 + rand.N(downTime/2))
+			k.Mend(host)
 		}
 	}},
 	{"a conductor that dies in the failover", func(k soak, host, _ string) {
-		before := k.Admin.Get("/ferry/v1/hosts/" + host).Optional("host/fences/0/id")
+		before := k.LastFence(host).Optional("id")
 		k.Fail(host, "network")
 		apitest.Until(k.T, "the fence has begun", func() bool {
-			return k.Admin.Get("/ferry/v1/hosts/"+host).Optional("host/fences/0/id") != before
+			return k.LastFence(host).Optional("id") != before
 		})
 		time.Sleep(rand.N(time.Second))
 		require.NoError(k.T, syscall.Kill(k.PID("run", "conductor.pid"), syscall.SIGKILL))
@@ -174,7 +172,7 @@ func TestFailuresOfRealGuests(t *testing.T) {
 			require.Equal(t, host, k.s.Host())
 			writes.Last()
 		}
-		t.Logf("%d: %s of %s: %s; the fence is %q", n+1, kind.name, host, outcome, k.fenceState(host))
+		t.Logf("%d: %s of %s: %s", n+1, kind.name, host, outcome)
 		outcomes[kind.name+": "+outcome]++
 	}
 	t.Log(outcomes)
