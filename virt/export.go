@@ -44,7 +44,9 @@ const StandbyCheckpoint = "standby."
 var NoStandby = Tracking{Since: StandbyCheckpoint}
 
 // ForStandby reports whether its checkpoints are a standby's.
-func (t Tracking) ForStandby() bool { return strings.HasPrefix(cmp.Or(t.Checkpoint, t.Since), StandbyCheckpoint) }
+func (t Tracking) ForStandby() bool {
+	return strings.HasPrefix(cmp.Or(t.Checkpoint, t.Since), StandbyCheckpoint)
+}
 
 // Drops reports whether an existing checkpoint is to go. Backups and standbys leave each other's alone, and the
 // zero Tracking drops all.

@@ -85,7 +85,9 @@ func TestTheBytesOfARound(t *testing.T) {
 	for _, block := range rand.Perm(4096 * mib / blockSize)[:changed] {
 		commands = append(commands, fmt.Sprintf(
 			`qemu-monitor-command %s --hmp 'qemu-io -d /machine/peripheral/virtio-disk0/virtio-backend "write -q -P 7 %d 4k"'`,
-			s.ID, 1024*mib+block*blockSize))
+			s.ID,
+			1024*mib+block*blockSize,
+		))
 	}
 	before = transferred(c, host)
 	require.Empty(t, c.Virsh(s.Host(), strings.Join(commands, ";")))

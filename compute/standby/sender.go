@@ -134,7 +134,16 @@ func (s *sender) noteInstant(at time.Time) {
 }
 
 func (s *sender) noteResync(ctx context.Context, disk, why string) {
-	s.service.Log.InfoContext(ctx, "reading a whole disk for its standby", "server", s.ServerID, "disk", disk, "reason", why)
+	s.service.Log.InfoContext(
+		ctx,
+		"reading a whole disk for its standby",
+		"server",
+		s.ServerID,
+		"disk",
+		disk,
+		"reason",
+		why,
+	)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.last.Resync, s.last.ResyncAt = why, time.Now()

@@ -65,9 +65,16 @@ func startModelled(t *testing.T, seed uint64, shared bool, flags ...string) *mod
 		flags = append(flags, "--set", "compute.instances_path="+t.TempDir())
 	}
 	m := &modelled{
-		cloud: startCloud(t, flags...), random: rand.New(rand.NewPCG(seed, 0)), rootGiB: 1, shared: shared, discard: "discard",
+		cloud: startCloud(
+			t,
+			flags...),
+		random:    rand.New(rand.NewPCG(seed, 0)),
+		rootGiB:   1,
+		shared:    shared,
+		discard:   "discard",
 		disks:     diskModel{make([]byte, modelBytes), make([]byte, modelBytes)},
-		snapshots: map[string]diskModel{}, backups: map[string]diskModel{},
+		snapshots: map[string]diskModel{},
+		backups:   map[string]diskModel{},
 	}
 	base := bytes.Repeat([]byte("the base"), modelBytes/16)
 	copy(m.disks[0], base)
