@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/internal/process"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/archive"
+	"github.com/ferry/ferry/test/bridged"
 )
 
 // These archives hold real overlays and libvirt's own definitions. Their image is blank, to keep them small.
@@ -35,7 +36,7 @@ func newStoredCloud(t *testing.T) *cloud {
 func TestTheDisksAndDomainsOfEachReleaseOpenAndRevert(t *testing.T) {
 	t.Parallel()
 	if archive.NameToWrite() != "" {
-		newStoredCloud(t).storeTwoResizes()
+		newStoredCloud(t).storeServers()
 	}
 	for name, stored := range archive.All(t, archiveKind) {
 		t.Run(name, func(t *testing.T) {
@@ -44,6 +45,10 @@ func TestTheDisksAndDomainsOfEachReleaseOpenAndRevert(t *testing.T) {
 			stored.Unpack(t, c.dir, c.openDatabase())
 			c.repointLayers(archive.Root, c.dir)
 			c.start()
+			// The releases that have standbys have stored one.
+			for _, id := range c.admin.Get("servers?name=protected").Each("servers", "id") {
+				c.checkStoredStandby(Server{User: c.admin, ID: id})
+			}
 			c.run("ferry", "doctor")
 			ids := c.admin.Get("servers?status=VERIFY_RESIZE").Each("servers", "id")
 			require.Len(t, ids, len(storedServers))
@@ -60,6 +65,17 @@ func TestTheDisksAndDomainsOfEachReleaseOpenAndRevert(t *testing.T) {
 			c.isEmpty("host2")
 		})
 	}
+}
+
+func (c *cloud) checkStoredStandby(s Server) {
+	bridged.Protected(s)
+	c.run("ferry", "server", "protect", s.ID, "--verify")
+	assert.NotContains(c.t, s.Standby().Optional("resync"), "compared", "the stored checkpoint was used")
+	s.Delete()
+	Until(c.t, "the standby is gone", func() bool {
+		dirs, _ := filepath.Glob(filepath.Join(c.dir, "hosts", "host2", "state", "instances", s.ID+"*"))
+		return len(dirs) == 0 && !strings.Contains(string(c.admin.Post("/ferry/v1/doctor", `{}`).Body), s.ID)
+	})
 }
 
 // onDisk runs a command of qemu-io, which fails if a read does not find its pattern.
@@ -92,7 +108,7 @@ func (c *cloud) repointLayers(from, to string) {
 	}
 }
 
-func (c *cloud) storeTwoResizes() {
+func (c *cloud) storeServers() {
 	c.start()
 	c.addFlavors()
 	image := c.admin.NewImage("raw", make([]byte, 1<<20))
@@ -104,6 +120,11 @@ func (c *cloud) storeTwoResizes() {
 		c.run("ferry", "server", "resize", s.ID, "--flavor", "large", "--host", host)
 		c.onDisk(s, "write "+afterMove)
 	}
+	s := c.admin.Create("protected", "small", image, `, "networks": "auto", "host": "host1"`)
+	s.Settles("ACTIVE")
+	s.Does(Stop, "SHUTOFF")
+	c.onDisk(s, "write "+beforeMove)
+	c.run("ferry", "server", "protect", s.ID)
 	c.stop()
 	c.repointLayers(c.dir, archive.Root)
 	kept := regexp.MustCompile(

@@ -106,7 +106,7 @@ func (r *rack) checkWrites(j *writeLog, moves []serverdb.Move) (violations []str
 func TestBothChecksOfTheFailoverSoakCanFail(t *testing.T) {
 	t.Parallel()
 	r := newRack(t, 2, failoverOn)
-	s := r.protectedOn("host1", "host2", "")
+	s := r.protectedOn("host2", "")
 	j := r.keepWriting(s)
 	r.strip.Connect("host1", fencedevice.Working(func() {}, func() bool { return false }))
 	r.machines["host1"].cutCable(cable.All)

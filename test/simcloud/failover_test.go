@@ -44,8 +44,8 @@ func TestAHostThatIsCutOffIsFencedBeforeItsServersStartElsewhere(t *testing.T) {
 			JSONf(`{"server": {"name": "a", "flavorRef": "urgent", "imageRef": %s, "networks": "none"}}`,
 				r.image)).Refused(http.StatusBadRequest, "from -1000 to 1000")
 		specs("5").Want(http.StatusOK)
-		last, plain := r.protectedOn("host1", "host2", priority("-1")), r.bootOn("host1", "small", priority("9"))
-		second, first := r.bootOn("host1", "urgent", ""), r.protectedOn("host1", "host2", priority("7"))
+		last, plain := r.protectedOn("host2", priority("-1")), r.bootOn("host1", "small", priority("9"))
+		second, first := r.bootOn("host1", "urgent", ""), r.protectedOn("host2", priority("7"))
 		r.protect(second, "host2")
 		last.Post("servers/"+last.ID+"/metadata", `{"metadata": {"ferry:failover_priority": "1001"}}`).
 			Refused(http.StatusBadRequest, "from -1000 to 1000")
@@ -80,7 +80,7 @@ func TestSharedDisksAreWaitedForAndPreferredToAStandby(t *testing.T) {
 	t.Parallel()
 	r := newRack(t, 3, failoverOn)
 	r.shareAmong("host1", "host3")
-	s, plain := r.protectedOn("host1", "host2", ""), r.bootOn("host1", "small", "")
+	s, plain := r.protectedOn("host2", ""), r.bootOn("host1", "small", "")
 	r.machines["host1"].cutCable(cable.TCPOut | cable.TCPIn)
 	r.write(s, "host1", "not replicated")
 	// This is the lock that QEMU holds, and that an NFS server keeps for a while.
@@ -125,7 +125,7 @@ func TestAHostThatAnyWitnessReachesIsNotFenced(t *testing.T) {
 	t.Parallel()
 	r := newRack(t, 2, failoverOn)
 	r.startMinions(nil)
-	s := r.protectedOn("host1", "host2", "")
+	s := r.protectedOn("host2", "")
 	r.machines["host1"].cutCable(cable.BrokerOut | cable.BrokerIn)
 	r.stops["minion-host1"]()
 	assert.Equal(t, "host2 reaches it", r.isHeld("host1", "alive"))
@@ -196,7 +196,7 @@ func TestNoHostIsFencedWhileTheFaultMayBeTheNetworksOrTheControllers(t *testing.
 func TestFailoverCanBeDisarmedAndNeedsAFenceThatWorks(t *testing.T) {
 	t.Parallel()
 	r := newRack(t, 3, failoverOn)
-	s := r.protectedOn("host1", "host2", "")
+	s := r.protectedOn("host2", "")
 	r.bootOn("host3", "small", "")
 	stopping, release := r.hold("host3", "PressPowerButton")
 	drain := r.startOperation("drain", "host3", `, "mode": "cold"`)

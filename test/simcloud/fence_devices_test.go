@@ -38,7 +38,9 @@ func (c *cloud) latestFence(host string) Reply {
 }
 
 // fenceByHand returns the fence once it is no longer running.
-func (c *cloud) fenceByHand(host string) Reply {
+// fenceByHand fences host1.
+func (c *cloud) fenceByHand() Reply {
+	const host = "host1"
 	c.askForFence(host).Want(http.StatusAccepted)
 	Until(c.t, "the fence ends", func() bool { return c.latestFence(host).Text("state") != "running" })
 	return c.latestFence(host)
@@ -71,7 +73,7 @@ func TestOnlyAConfirmedFenceIsProofAndOnlyUntilTheHostIsHeardFrom(t *testing.T) 
 		fails := func(cause string, plugs ...fencedevice.Plug) {
 			t.Helper()
 			strip.Connect("host1", plugs...)
-			fence := c.fenceByHand("host1")
+			fence := c.fenceByHand()
 			assert.Equal(t, "failed", fence.Text("state"))
 			assert.Contains(t, fence.Text("problem"), cause)
 			assert.Equal(t, "false", c.admin.Get("/ferry/v1/hosts/host1").Text("host/forced_down"))
@@ -90,7 +92,7 @@ func TestOnlyAConfirmedFenceIsProofAndOnlyUntilTheHostIsHeardFrom(t *testing.T) 
 		// The last heartbeat is good for ten minutes more, and the proof does not wait for it.
 		c.powerOff("host1")
 		strip.Connect("host1", new(outlet).plug(), new(outlet).plug())
-		fence := c.fenceByHand("host1")
+		fence := c.fenceByHand()
 		assert.Equal(t, []string{"off", "admin", "it hangs", "2"},
 			[]string{fence.Text("state"), fence.Text("asked_by"), fence.Text("reason"), fence.Text("devices/1")})
 		require.True(t, c.countsAsOff("host1"))
@@ -107,14 +109,14 @@ func TestOnlyAConfirmedFenceIsProofAndOnlyUntilTheHostIsHeardFrom(t *testing.T) 
 		c.expireHeartbeat("host1")
 		require.False(t, c.countsAsOff("host1"), "silence after the proof has ended is no proof")
 
-		c.fenceByHand("host1")
+		c.fenceByHand()
 		c.setService("host1", `{"forced_down": false}`)
 		assert.Equal(t, "withdrawn", c.latestFence("host1").Text("ended_by"))
 		require.False(t, c.countsAsOff("host1"))
 
 		// A host that is turned on is back in service, and starts its server.
-		c.fenceByHand("host1")
-		c.fenceByHand("host1")
+		c.fenceByHand()
+		c.fenceByHand()
 		c.startAgent("host1")
 		Until(t, "the guest runs again", func() bool {
 			guest, err := c.hosts["host1"].plain.Hypervisor.Inspect(t.Context(), s.ID)
@@ -127,7 +129,7 @@ func TestOnlyAConfirmedFenceIsProofAndOnlyUntilTheHostIsHeardFrom(t *testing.T) 
 
 		// An operator's own force-down outlasts the proof.
 		c.powerOff("host1")
-		c.fenceByHand("host1")
+		c.fenceByHand()
 		c.setService("host1", `{"forced_down": true}`)
 		c.startAgent("host1")
 		Until(t, "the proof ends", func() bool { return c.latestFence("host1").Text("state") == "ended" })

@@ -109,7 +109,7 @@ func (c *cloud) awaitReports(host string) {
 func TestAStandbyThatIsUnfitNeverStartsAndTheOldCopyRunsAgain(t *testing.T) {
 	t.Parallel()
 	r := newRack(t, 3)
-	rebased, unreachable := r.protectedOn("host1", "host2", ""), r.protectedOn("host1", "host3", "")
+	rebased, unreachable := r.protectedOn("host2", ""), r.protectedOn("host3", "")
 	partial, plain := r.bootOn("host1", "small", ""), r.bootOn("host1", "small", "")
 	r.machines["host1"].cutCable(cable.TCPOut | cable.TCPIn)
 	postProtect(partial, "host2").Want(http.StatusAccepted)
@@ -183,7 +183,7 @@ func TestAStandbyStartsInTheMiddleOfAnyOperation(t *testing.T) {
 		{MigrateLiveTo("host2"), "live_precopy", true},
 		{HardReboot, "", false},
 	} {
-		s := r.protectedOn("host1", "host2", "")
+		s := r.protectedOn("host2", "")
 		r.write(s, "host1", "replicated")
 		r.awaitRound(s)
 		dead := make(chan struct{})
@@ -214,14 +214,14 @@ func TestAStandbyStartsInTheMiddleOfAnyOperation(t *testing.T) {
 
 // promotion is a scenario of the tests of every step.
 var promotion = scenario{"evacuate", func(c *cloud) func() {
-	s := c.protectedOn("host1", "host2", "")
+	s := c.protectedOn("host2", "")
 	c.loseHost("host1")
 	return func() { evacuate(s, false).Want(http.StatusAccepted) }
 }}
 
 // hostEvacuation reaches the steps of a failover.
 var hostEvacuation = scenario{"evacuate", func(c *cloud) func() {
-	c.protectedOn("host1", "host2", "")
+	c.protectedOn("host2", "")
 	c.loseHost("host1")
 	return func() { c.evacuateHost("host1", `{}`).Want(http.StatusAccepted) }
 }}

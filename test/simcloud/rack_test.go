@@ -173,9 +173,9 @@ func (c *cloud) serverRow(s Server) serverdb.Server {
 	return row
 }
 
-// protectedOn boots a server, and returns once it has a whole standby.
-func (c *cloud) protectedOn(host, standbyHost, more string) Server {
-	s := c.bootOn(host, "small", more)
+// protectedOn boots a server on host1, and returns once it has a whole standby.
+func (c *cloud) protectedOn(standbyHost, more string) Server {
+	s := c.bootOn("host1", "small", more)
 	c.protect(s, standbyHost)
 	return s
 }

@@ -72,13 +72,11 @@ func problemOf(status Reply) string {
 	return status.Text("problem")
 }
 
-func (c *cloud) awaitStandbyProblem(s Server, problem string) (status Reply) {
+func (c *cloud) awaitStandbyProblem(s Server, problem string) {
 	c.t.Helper()
 	Until(c.t, "the standby's problem is: "+problem, func() bool {
-		status = c.standbyOf(s)
-		return strings.Contains(problemOf(status), problem)
+		return strings.Contains(problemOf(c.standbyOf(s)), problem)
 	})
-	return status
 }
 
 func (c *cloud) standbyRow(s Server) standbydb.Standby {
