@@ -153,6 +153,7 @@ func (s *Server) serveFile(serving context.Context, socket net.Conn, r *incoming
 		return false
 	}
 	if controller, ok := state.inbox.(Controller); ok && request.Stream == controlStream {
+		state.refusal = "" // The sender begins anew, and a standby's ticket outlasts the cause.
 		controller.Control(ctx, r.acceptStream())
 		return false
 	}

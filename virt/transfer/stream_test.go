@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -34,6 +35,20 @@ func TestAMessageIsReadWhileItsStreamStaysOpen(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, text, echo)
 	}
+}
+
+func TestARefusalIsForgottenOnceAControlStreamIsOpened(t *testing.T) {
+	r, sender := newRig(t), NewSender(0, patience)
+	r.peer.Ticket, r.inbox.refuse = "control", errors.New("the disk is full")
+	r.server.Admit(r.peer.Ticket, echoInbox{r.inbox})
+	for range 2 { // The second attempt would find the file.
+		_, err := r.send(t.Context(), sender, random(100))
+		require.ErrorContains(t, err, "the disk is full")
+	}
+	_, err := sender.OpenControl(t.Context(), r.peer, patience)
+	require.NoError(t, err)
+	_, err = r.send(t.Context(), sender, random(100))
+	require.NoError(t, err)
 }
 
 func TestAControlStreamNeedsItsTicket(t *testing.T) {
