@@ -158,25 +158,6 @@ func (s *Service) Wait(ctx context.Context, id int64) (fencedb.Fence, error) {
 	}
 }
 
-// Fence is Start and Wait in one. Its error is nil only if the fence that it returns is proof. A fence that has
-// failed gives a fault of the kind Conflict.
-func (s *Service) Fence(ctx context.Context, r Request) (fence fencedb.Fence, err error) {
-	err = s.db.Tx(ctx, func(tx *gorm.DB) (err error) {
-		fence, err = s.Start(tx, r)
-		return err
-	})
-	if err == nil {
-		fence, err = s.Wait(ctx, fence.ID)
-	}
-	switch {
-	case err != nil || fence.State() == fencedb.Off:
-		return fence, err
-	case fence.State() == fencedb.Failed:
-		return fence, refusal("%s could not be fenced: %s", r.Host, fence.Failure())
-	}
-	return fence, refusal("%s was fenced, but the proof has ended: %s", r.Host, fence.EndedBy)
-}
-
 // refusal returns a fault whose cause only administrators read, since failover may show it to a server's owner.
 func refusal(format string, args ...any) *fault.Error {
 	return fault.New(fault.Conflict, "the host could not be fenced").WithDetail(format, args...)

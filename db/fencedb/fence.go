@@ -30,7 +30,7 @@ type Ending string
 // The ways in which a proof ends.
 const (
 	Returned  Ending = "returned"  // the host's agent was heard from
-	Withdrawn Ending = "withdrawn" // an operator has undone the force-down, or removed the host
+	Withdrawn Ending = "withdrawn" // an operator has undone the force-down, removed the host, or restored the database
 	Replaced  Ending = "replaced"  // a later fence is the proof
 )
 
@@ -91,12 +91,6 @@ func Get(read *gorm.DB, id int64) (Fence, error) {
 // Latest returns a host's newest fence, or the zero Fence.
 func Latest(read *gorm.DB, host string) (Fence, error) {
 	return db.One[Fence](Query(read).Where("host = ?", host).Order("id DESC"), nil)
-}
-
-// Proof returns the fence which proves that a host is off, or the zero Fence. The answer holds for as long as
-// the caller has locked the host's row.
-func Proof(read *gorm.DB, host string) (Fence, error) {
-	return db.One[Fence](Query(read).Where("id = (SELECT fence_id FROM hosts WHERE name = ?)", host), nil)
 }
 
 // RecordProof makes a fence the proof that its host is off. It forces the host down and ends its last
