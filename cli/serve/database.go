@@ -16,10 +16,10 @@ import (
 // DatabaseCommand is `ferry db`.
 func DatabaseCommand() *cobra.Command {
 	var flags settings
+	var cfg config.Config
 	onDatabase := func(run func(*cobra.Command, *db.DB) (string, error)) func(*cobra.Command, []string) error {
-		return func(cmd *cobra.Command, _ []string) error {
-			cfg, err := flags.load(nil)
-			if err != nil {
+		return func(cmd *cobra.Command, _ []string) (err error) {
+			if cfg, err = flags.load(nil); err != nil {
 				return err
 			}
 			database, err := openDatabase(cmd.Context(), cfg.Database)
@@ -63,11 +63,12 @@ func DatabaseCommand() *cobra.Command {
 			if err := schema.Check(cmd.Context(), database); err != nil {
 				return "", err
 			}
-			ended, err := doctor.AfterRestore(cmd.Context(), database)
-			return fmt.Sprintf(
-				"Operations that were under way at the backup, and are now ended: %d.\nStart the roles, then run `ferry doctor --repair`.",
-				ended,
-			), err
+			next := "Start the roles, then run `ferry doctor --repair`."
+			if cfg.Failover.Enabled {
+				next += "\nFailover is disarmed. Run `ferry failover arm` once the doctor has reached every host."
+			}
+			ended, err := doctor.AfterRestore(cmd.Context(), database, cfg.Failover.Enabled)
+			return fmt.Sprintf("Operations that were under way at the backup, and are now ended: %d.\n%s", ended, next), err
 		}),
 	}
 

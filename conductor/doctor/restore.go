@@ -11,6 +11,8 @@ import (
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
+	"github.com/ferry/ferry/db/failoverdb"
+	"github.com/ferry/ferry/db/fencedb"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
@@ -23,8 +25,8 @@ import (
 
 // AfterRestore prepares a database that was restored from a backup, and returns how many operations it has
 // ended. If those were resumed, they would act on a state that the hosts have since left, and might start a
-// second copy.
-func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
+// second copy. So might a failover, which is therefore disarmed if it is enabled.
+func AfterRestore(ctx context.Context, database *db.DB, failoverEnabled bool) (ended int, err error) {
 	cause := fault.New(fault.Cancelled, "the database was restored from a backup")
 	err = database.Tx(ctx, func(tx *gorm.DB) error {
 		var unfinished []int64
@@ -33,10 +35,15 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 			err = cmp.Or(err, runner.Supersede(tx, id, cause))
 		}
 		ended = len(unfinished)
+		if failoverEnabled {
+			err = cmp.Or(err, failoverdb.Disarm(tx, "ferry", cause.Message))
+		}
 		moves := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }
 		servers := func() *gorm.DB { return tx.Model(&serverdb.Server{}) }
 		const undecided = "EXISTS (SELECT 1 FROM moves WHERE server_id = servers.id AND status = ?)"
-		return cmp.Or(err,
+		return cmp.Or(err, endProofs(tx),
+			tx.Model(&failoverdb.Failover{}).Where("finished_at IS NULL").Updates(
+				&failoverdb.Failover{State: failoverdb.Incomplete, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
 			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
 			moves().
 				Where("status = ? AND old_copy <> new_copy", cloud.Reverting).
@@ -56,6 +63,15 @@ func AfterRestore(ctx context.Context, database *db.DB) (ended int, err error) {
 		)
 	})
 	return ended, err
+}
+
+// endProofs forgets that hosts were off, since any of them may have been turned on after the backup.
+func endProofs(tx *gorm.DB) error {
+	fenced, err := db.All[hostdb.Host](db.Locked(tx).Where("fence_id <> 0"))
+	for i := range fenced {
+		err = cmp.Or(err, fencedb.EndProof(tx, &fenced[i], fencedb.Withdrawn))
+	}
+	return err
 }
 
 // hostCopy is a copy and the host that has it.

@@ -23,7 +23,7 @@ func (c *cloud) stopControllers() {
 // restore loads a backup and restarts the controllers. It returns how many operations the restore has ended.
 func (c *cloud) restore(backup []string) int {
 	services.Restore(c.t, c.backends.DB, backup)
-	ended, err := doctor.AfterRestore(c.t.Context(), c.backends.DB)
+	ended, err := doctor.AfterRestore(c.t.Context(), c.backends.DB, c.cfg.Failover.Enabled)
 	require.NoError(c.t, err)
 	c.start(0)
 	assert.Equal(c.t, "false", c.runDoctor(`{}`).Text("agrees"))
