@@ -82,8 +82,18 @@ func (g *Guest) createFromStandby(ctx context.Context, args wire.PromoteArgs) er
 	c, err := g.Journal.AddCopy(c)
 	if err != nil {
 		return err
+	} else if g.UnderQuarantine(standby) { // The guest's writes must not change that disk.
+		return g.Files.CreateOver(ctx, c, standby.Tops)
 	}
 	return g.Files.Create(ctx, c, standby.Tops)
+}
+
+// UnderQuarantine reports whether a copy that was built on a standby has been quarantined, as when this host died
+// while it started the guest.
+func (g *Guest) UnderQuarantine(standby journal.Copy) bool {
+	return slices.ContainsFunc(g.Journal.OthersInDir(standby), func(c journal.Copy) bool {
+		return c.Role == journal.Quarantined
+	})
 }
 
 // dropArrivals deletes what a move from the dead host had brought so far, which may include a waiting QEMU.

@@ -139,6 +139,9 @@ func (a *arrival) begin(b begin) (err error) {
 	a.dir = a.guest.Files.Dir(a.standby)
 	switch {
 	case err != nil:
+	case a.guest.UnderQuarantine(a.standby):
+		err = fault.New(fault.Refused,
+			"a quarantined disk lies on the standby's layers, until `ferry doctor --discard` deletes it")
 	case len(a.guest.Journal.OthersInDir(a.standby)) > 0:
 		err = errInUse
 	case a.standby.Point.Checkpoint != b.Checkpoint:
