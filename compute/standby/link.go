@@ -40,8 +40,13 @@ func (s *sender) connect(ctx context.Context) (*link, error) {
 	return l, nil
 }
 
+// farEnd marks a failure of the standby's host, or of the way to it. Only those are a reason to replace a standby.
+type farEnd struct{ error }
+
+func (f farEnd) Unwrap() error { return f.error }
+
 func unreachable(cause error) error {
-	return fault.Hide(fault.Unavailable, "the standby cannot be reached", cause)
+	return farEnd{fault.Hide(fault.Unavailable, "the standby cannot be reached", cause)}
 }
 
 // send sends a request that is not answered. If that fails, the standby may have said why.
@@ -70,9 +75,9 @@ func (l *link) receive() (answer reply, _ error) {
 	if answer.Error != nil {
 		failure, _ := wire.DecodeFailure(answer.Error)
 		if failure.Kind == fault.Internal || failure.Kind == fault.NoSpace {
-			return answer, fault.Hide(fault.Refused, "the standby's host could not store the changes", failure)
+			failure = fault.Hide(fault.Refused, "the standby's host could not store the changes", failure)
 		}
-		return answer, failure
+		return answer, farEnd{failure}
 	}
 	if answer.State != nil {
 		l.state = *answer.State

@@ -20,6 +20,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 	"github.com/ferry/ferry/virt/layers"
+	"github.com/ferry/ferry/virt/transfer"
 )
 
 // round brings a standby up to date: first to each snapshot that it lacks, oldest first, and then to the guest's
@@ -110,8 +111,10 @@ func (r *round) open(ctx context.Context) (err error) {
 		r.counted.Done.Store(before + offset)
 	})
 	r.sent.Add(sent)
-	if err != nil {
-		return fault.Hide(fault.Unavailable, "the standby did not take the base image", err)
+	if _, refused := errors.AsType[*transfer.RefusedError](err); refused {
+		return farEnd{fault.Hide(fault.Refused, "the standby did not take the base image", err)}
+	} else if err != nil {
+		return err
 	}
 	r.link, err = r.connect(ctx)
 	return err

@@ -107,13 +107,26 @@ func (s *sender) disconnect() {
 	s.link, s.stopped = nil, ""
 }
 
-func (s *sender) noteOutcome(ctx context.Context, err error) {
-	if err != nil && fault.From(err).Kind == fault.Internal {
-		err = fault.Hide(fault.Internal, "the changes could not be sent", err)
+// problemOf makes this host's own failures fault.Internal, so that its full disk is not taken for the standby's.
+func problemOf(err error) *fault.Error {
+	problem := fault.From(err)
+	if _, far := errors.AsType[farEnd](err); far || err == nil {
+		return problem
 	}
+	switch problem.Kind {
+	case fault.Conflict, fault.Invalid:
+		return problem
+	case fault.Internal:
+		return fault.Hide(fault.Internal, "the changes could not be sent", err)
+	}
+	const preface = "the guest's host could not send the changes: %s"
+	return fault.New(fault.Internal, preface, problem.Message).WithDetail(preface, problem)
+}
+
+func (s *sender) noteOutcome(ctx context.Context, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	before, now := s.last.Problem, fault.From(err)
+	before, now := s.last.Problem, problemOf(err)
 	s.last.Problem = now
 	if (before == nil) == (now == nil) && (now == nil || now.Message == before.Message) {
 		return
@@ -134,16 +147,8 @@ func (s *sender) noteInstant(at time.Time) {
 }
 
 func (s *sender) noteResync(ctx context.Context, disk, why string) {
-	s.service.Log.InfoContext(
-		ctx,
-		"reading a whole disk for its standby",
-		"server",
-		s.ServerID,
-		"disk",
-		disk,
-		"reason",
-		why,
-	)
+	s.service.Log.InfoContext(ctx, "reading a whole disk for its standby",
+		"server", s.ServerID, "disk", disk, "reason", why)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.last.Resync, s.last.ResyncAt = why, time.Now()

@@ -151,10 +151,14 @@ func setClaim(tx *gorm.DB, server *serverdb.Server, host string) error {
 const senderTimeout = 2 * time.Second
 
 // requireSender must pass before a whole standby is given up. A host that has just died still counts as up, and
-// the standby may then be the last copy.
+// the standby may then be the last copy. So it may if that host is up and cannot read the guest's disks.
 func (s *Service) requireSender(ctx context.Context, server *serverdb.Server, standby standbydb.Standby) error {
 	if standby.Instant == nil && !standby.Swapped {
 		return nil
+	}
+	if problem := standby.Problem; problem != nil && problem.Kind == fault.Internal && standby.Sender == server.Copy {
+		const preface = "The guest's host could not fill another standby, so this one stays as it is: %s"
+		return fault.New(fault.Conflict, preface, problem.Message).WithDetail(preface, problem)
 	}
 	ctx, cancel := context.WithTimeout(ctx, senderTimeout)
 	defer cancel()

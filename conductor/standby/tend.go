@@ -52,6 +52,12 @@ func (t *tending) tend(ctx context.Context) error {
 		return t.drop(ctx, "the guest has another base, or has come to the standby's host")
 	case t.StandbyHost.Name == "" || t.zoneOf(t.StandbyHost) != t.zoneOf(t.GuestHost):
 		return t.drop(ctx, "the guest is in another zone")
+	case standby.Sender != server.Copy: // The guest may have moved to an agent that will never send.
+		if _, err := t.source(ctx); err != nil {
+			return t.tryTo(ctx, func() error { return err })
+		}
+	}
+	switch {
 	case standby.Spoiled != "":
 		return t.tryTo(ctx, func() error { return t.place(ctx, standby.Spoiled, false) })
 	case standby.Leaving && t.StandbyHost.Disabled:
@@ -219,6 +225,12 @@ func (t *tending) place(ctx context.Context, why string, elsewhere bool) error {
 	return fault.New(fault.NoHost, "%s %s", preface, cause.For(false)).WithDetail("%s %s", preface, cause.For(true))
 }
 
+// source returns the guest's host, and refuses one whose agent knows nothing of standbys.
+func (t *tending) source(ctx context.Context) (hostdb.Host, error) {
+	host, err := hosts.Get(t.DB.Read(ctx), t.Server.Host)
+	return host, cmp.Or(err, (&admission.Request{Server: t.Server}).RequireTasks(host, string(wire.Promote)))
+}
+
 // maxRefusals bounds the stored list.
 const maxRefusals = 10
 
@@ -226,11 +238,8 @@ const maxRefusals = 10
 func (t *tending) request(ctx context.Context) (wire.Placement, []standbydb.Refusal, error) {
 	read := t.DB.Read(ctx)
 	server, serverErr := db.One[serverdb.Server](read.Where("id = ?", t.Server.ID), errChanged)
-	source, err := hosts.Get(read, t.Server.Host)
+	source, err := t.source(ctx)
 	if err := cmp.Or(serverErr, err); err != nil {
-		return wire.Placement{}, nil, err
-	}
-	if err := (&admission.Request{Server: server}).RequireTasks(source, string(wire.Promote)); err != nil {
 		return wire.Placement{}, nil, err
 	}
 	request, err := placement.ForStandby(read, &server, t.zoneOf(source))
