@@ -25,7 +25,8 @@ type Diagnosis struct {
 
 // Finding is a difference between the database and a host or, if it is not a Problem, a remark.
 type Finding struct {
-	// Kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine or foreign.
+	// Kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine, foreign,
+	// backup, standby, fence or failover.
 	Kind     string `json:"kind"`
 	Problem  bool   `json:"problem"`
 	Host     string `json:"host,omitempty"`
