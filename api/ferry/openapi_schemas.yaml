@@ -515,7 +515,7 @@
         host:
           type: string
         kind:
-          description: kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine or foreign.
+          description: kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine, foreign, backup, standby, fence or failover.
           type: string
         problem:
           type: boolean
