@@ -12,7 +12,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
 TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
 
-.PHONY: build package demo test test-faults test-packages bench soak compat hosts lint format clean
+.PHONY: build package demo test test-faults test-packages test-guests test-libvirt bench soak compat hosts lint format clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/ferry/ferry/internal/build.version=v$$(scripts/version)" -o bin/ferry ./cmd/ferry
@@ -30,21 +30,28 @@ demo:
 test:
 	@scripts/install-packages $(TEST_PACKAGES)
 	@$(MAKE) --no-print-directory -j2 test-faults test-packages
-	$(TEST) ./test/e2e
+	@$(MAKE) --no-print-directory -j2 test-guests test-libvirt
 
-# The walks through every step's faults mostly wait. Under the race detector they run only in `make soak`.
+# The walks through every step's faults, and the tests of whole clouds with real guests, have the race detector only
+# in `make soak`.
 test-faults:
 	go test -count=1 -parallel 4 -timeout 30m -run '^TestEveryStep' ./test/simcloud
 
+test-guests:
+	go test -count=1 -parallel 4 -timeout 30m ./test/e2e
+
 test-packages:
-	$(TEST) -skip '^TestEveryStep' ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud')
+	$(TEST) -skip '^TestEveryStep' ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud\|/virt/libvirt$$')
+
+test-libvirt:
+	$(TEST) ./virt/libvirt
 
 # Each long run is a package of tests under its own build tag, with the Debian packages that it needs
 # in its file "packages". ONLY=NAME picks one folder.
 bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 $(TEST) -timeout 3h \
-	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(MODEL))
+	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(TEST) ./test/e2e && $(MODEL))
 soak: FAILOVERS = $(if $(filter-out failover,$(ONLY)),,FAILURES=1000 go test -count=1 -timeout 30m -v \
 	-run TestFailoverNeverRuns ./test/simcloud)
 soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 2h -run AModelWhateverHappens ./test/e2e
