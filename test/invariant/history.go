@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt/sim"
@@ -93,7 +94,7 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 		}
 	case !ranBefore:
 		expected = l.writes[before.Copy]
-	case e.On && elsewhere && !r.mayGoBack(e.At):
+	case e.On && elsewhere && !r.mayGoBack(e.At) && !r.ofWrittenOffEvacuation(before.Copy):
 		c.fail("lost data: %s went back from copy %s to %s, which nobody decided", r.ID, before.Copy, e.Copy)
 	case e.On && elsewhere && r.sharedItsLayers(before.Copy):
 		expected = l.writes[before.Copy]
@@ -122,6 +123,14 @@ func (r *record) attemptAtBuild(earlier, later string) bool {
 func (r *record) mayGoBack(at time.Time) bool {
 	return slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
 		return underWay(op, at) && (op.Action == cloud.ActionRevert || hostWasForcedDown(op))
+	})
+}
+
+// ofWrittenOffEvacuation reports whether a copy was made by an evacuation that was undone because its destination was
+// forced down too. The old copy then starts whenever its own host returns.
+func (r *record) ofWrittenOffEvacuation(copyID string) bool {
+	return slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
+		return op.Kind == operation.Evacuate.Kind && hostWasForcedDown(op) && copyID == vm.CopyID(op.Generation, 1)
 	})
 }
 

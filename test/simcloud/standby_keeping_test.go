@@ -1,10 +1,12 @@
 package simcloud_test
 
 import (
+	"bytes"
 	"net/http"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -81,6 +83,35 @@ func TestAStandbyUnderAQuarantinedDiskSaysSoAndLeavesItAlone(t *testing.T) {
 	assert.Contains(t, c.writesOf(s), "later")
 	s.Does(Stop, "SHUTOFF") // This merges the layers.
 	c.recovers(t)
+}
+
+// The standby's host dies before it can report that it has started the guest. The old host then comes back.
+func TestWritesOnAStandbyWhoseHostDiedTooAreQuarantined(t *testing.T) {
+	c := newCloud(t, 2, fastRounds, "log.level=error")
+	s := c.protectedOn("host2", "")
+	c.loseHost("host1")
+	started := make(chan struct{})
+	noteStart := sync.OnceFunc(func() { close(started) })
+	c.link.intercept.Store(new(func(body []byte, deliver func()) {
+		if bytes.Contains(body, []byte(`"promoted"`)) {
+			noteStart()
+		} else {
+			deliver()
+		}
+	}))
+	evacuate(s, false).Want(http.StatusAccepted)
+	<-started
+	c.write(s, "host2", "in between")
+	c.loseHost("host2")
+	Until(t, "the evacuation is undone", func() bool { return c.serverRow(s).OperationID == 0 })
+	c.link.intercept.Store(nil)
+	c.reviveHost("host2")
+	time.Sleep(time.Second) // The invariants take a start that comes sooner for a part of the undo.
+	c.reviveHost("host1")
+	Until(t, "the guest runs on its old host", func() bool { return c.runsOn(s, "host1") })
+	c.recovers(t)
+	assert.NotContains(t, c.writesOf(s), "in between")
+	assert.Contains(t, c.writesLeftOn(s, "host2"), "in between")
 }
 
 // The backup has a guest on a host that it has since left, and that has been switched off.
