@@ -77,7 +77,9 @@ func TestAUEFIVariableMovesAndRevertsWithTheDisk(t *testing.T) {
 		term := c.attach(s)
 		defer term.detach()
 		term.enter("", "Shell>")
-		old := term.enter(variable, `(?i)\b(C0 DE \w\w|Unable to get)`)
+		// The read waits for its own prompt, which the write would otherwise take for the end of its work.
+		const content = `(?is)\b(C0 DE \w\w|Unable to get)`
+		old := regexp.MustCompile(content).FindString(term.enter(variable, content+`.*Shell>`))
 		term.enter(variable+" -nv -bs ="+value, `(?s)\n.*Shell>`)
 		return old
 	}
