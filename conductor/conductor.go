@@ -87,6 +87,7 @@ func Run(
 		lifecycles: lifecycles, moves: moves, doctors: doctors,
 		evacuations: evacuation.New(gate, agentClient, placer, cleanups, cfg),
 	}
+	s.addVolumes()
 	s.addSnapshots()
 	s.addImages()
 	s.addRebuilds()

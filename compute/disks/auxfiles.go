@@ -22,7 +22,7 @@ func (f Files) AuxFile(c journal.Copy, role string) string {
 func AuxRoles(c journal.Copy) []string {
 	roles := slices.Clone(c.Machine.Hardware.AuxFiles)
 	for _, disk := range c.Machine.Disks() {
-		if !disk.HasLayers() {
+		if disk.IsAuxFile() {
 			roles = append(roles, disk.Name)
 		}
 	}

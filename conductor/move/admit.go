@@ -132,7 +132,7 @@ func (s *Service) plan(req *admission.Request, request wire.MoveRequest) (*moveS
 			return nil, fault.AsInvalid(err)
 		}
 		flavor, stay = wanted.Copy(), wire.SameHostPolicy(s.cfg.Resize.SameHost)
-		flavor.SnapshotGiB = server.Flavor.SnapshotGiB
+		flavor = flavor.InPlaceOf(server.Flavor)
 		if err := cmp.Or(quotas.AdmitResize(req.Tx, server, flavor), s.checkResize(server, flavor)); err != nil {
 			return nil, err
 		}

@@ -22,6 +22,7 @@ type Disk struct {
 	Name                    string
 	Bytes                   int64
 	Device                  vm.DeviceAddress `gorm:"embedded"`
+	Volume                  vm.Volume        `gorm:"serializer:json"`
 }
 
 // Port is a server's connection to a network. Position orders a server's ports.
@@ -62,7 +63,7 @@ func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
 	for _, disk := range disks {
 		hardware := byServer[disk.ServerID]
 		hardware.Disks = append(hardware.Disks, vm.Disk{
-			ID: disk.ID, Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device,
+			ID: disk.ID, Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device, Volume: disk.Volume,
 		})
 		byServer[disk.ServerID] = hardware
 	}
@@ -76,13 +77,17 @@ func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
 }
 
 // setDevices writes a server's disk and port rows. It deletes only the disks that the flavor no longer
-// provides, so a host that does not know of a disk cannot make the database forget it.
+// provides, so a host that does not know of a disk cannot make the database forget it. Of a volume it writes
+// only the place, so no report can attach one or bring back its old size.
 func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
-	disks, dropped := make([]Disk, len(hardware.Disks)), slices.Clone(vm.OptionalDisks)
+	var disks []Disk
+	dropped := slices.Clone(vm.OptionalDisks)
 	for i, disk := range hardware.Disks {
-		disks[i] = Disk{
-			ID: cmp.Or(disk.ID, vm.DiskID(s.ID, disk.Name)), ProjectID: s.ProjectID, ServerID: s.ID, Position: i,
-			Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device,
+		row := diskRow(s, disk, i)
+		if !disk.IsVolume() {
+			disks = append(disks, row)
+		} else if err := tx.Model(&row).Select("position", "bus", "target", "slot").Updates(&row).Error; err != nil {
+			return err
 		}
 		dropped = slices.DeleteFunc(dropped, func(name string) bool { return name == disk.Name })
 	}
@@ -98,6 +103,33 @@ func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
 		upsert(tx, disks, "position", "bytes", "bus", "target", "slot"),
 		upsert(tx, ports, "bus", "slot"),
 	)
+}
+
+func diskRow(s *Server, disk vm.Disk, position int) Disk {
+	return Disk{
+		ID: cmp.Or(disk.ID, vm.DiskID(s.ID, disk.Name)), ProjectID: s.ProjectID, ServerID: s.ID, Position: position,
+		Name: disk.Name, Bytes: disk.Bytes, Device: disk.Device, Volume: disk.Volume,
+	}
+}
+
+// PutVolumeDisk gives a server a disk that is a volume, or changes its size and where its data lies.
+func PutVolumeDisk(tx *gorm.DB, s *Server, disk vm.Disk) error {
+	var position int
+	if disk.Name != vm.RootDisk {
+		// A new server's other disks may have no rows yet, and come first.
+		const afterFlavorDisks = 8
+		err := tx.Model(&Disk{}).Where("server_id = ?", s.ID).
+			Select("COALESCE(MAX(position), 0) + ?", afterFlavorDisks).Scan(&position).Error
+		if err != nil {
+			return err
+		}
+	}
+	return upsert(tx, []Disk{diskRow(s, disk, position)}, "bytes", "volume")
+}
+
+// DeleteVolumeDisk takes a volume out of its server's hardware.
+func DeleteVolumeDisk(tx *gorm.DB, attachmentID string) error {
+	return tx.Where("id = ?", attachmentID).Delete(&Disk{}).Error
 }
 
 // upsert inserts rows. If a row already exists, only the named columns are updated.

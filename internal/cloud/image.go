@@ -47,6 +47,7 @@ func (i Image) CheckFits(flavor Flavor) error {
 	case flavor.RAMMiB < i.MinRAMMiB:
 		return fault.New(fault.Invalid, "Flavor %s has %d MiB of RAM, and the image needs at least %d.",
 			flavor.Name, flavor.RAMMiB, i.MinRAMMiB)
+	case flavor.RootOnVolume:
 	case root < i.MinDiskGiB*GiB:
 		return fault.New(fault.Invalid, "Flavor %s has a disk of %d GiB, and the image needs at least %d.",
 			flavor.Name, flavor.RootGiB, i.MinDiskGiB)

@@ -112,21 +112,7 @@ func freeTarget(elements []libvirtxml.DomainDisk, disks []vm.Disk, bus string) s
 	for _, disk := range disks {
 		taken[disk.Device.Target] = true
 	}
-	prefix := cmp.Or(map[string]string{"virtio": "vd", "ide": "hd"}[bus], "sd")
-	for n := 0; ; n++ {
-		if name := prefix + driveLetters(n); !taken[name] {
-			return name
-		}
-	}
-}
-
-// driveLetters counts as Linux names its disks: a to z, and then aa.
-func driveLetters(n int) string {
-	letter := string(rune('a' + n%26))
-	if n < 26 {
-		return letter
-	}
-	return driveLetters(n/26-1) + letter
+	return vm.FreeTarget(bus, taken)
 }
 
 // FindDisk returns the element whose source is the placeholder for a disk's name, or nil.

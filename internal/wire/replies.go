@@ -149,7 +149,7 @@ func checkPinned(h vm.Hardware) error {
 }
 
 func (r CopyReport) check() error {
-	err := cmp.Or(nonNegative(r.Bytes), must(r.Sizes[vm.RootDisk] > 0, "it has no root disk"),
+	err := cmp.Or(nonNegative(r.Bytes), must(r.Sizes[vm.RootDisk] > 0 || r.RemoteRoot, "it has no root disk"),
 		must(r.Nonce == "" || r.Dir != "", "it names no directory"))
 	for disk, size := range r.Sizes {
 		err = cmp.Or(err, nonNegative(size),
@@ -171,7 +171,7 @@ func (r PrepResizeResult) check(asked PrepResizeArgs) error {
 
 func (r ResizeInstanceResult) check(asked ResizeInstanceArgs) error {
 	err := cmp.Or(nonNegative(r.Bytes, int64(r.Off)),
-		must(asked.Peer == nil || r.Layers[vm.RootDisk] > 0, "it sent no root disk"))
+		must(asked.Peer == nil || r.Layers[vm.RootDisk] > 0 || r.RootStays, "it sent no root disk"))
 	for disk, layers := range r.Layers {
 		err = cmp.Or(err, must(layers > 0, "it sent no layer of the %s disk", disk))
 	}

@@ -70,6 +70,9 @@ type NewCopy struct {
 	// Backup names a backup from which the disks are filled. The machine must have that backup's base, and each of
 	// its disks at no smaller a size. The agent needs the capability hosttrait.FromBackup.
 	Backup string `json:"backup,omitempty"`
+	// Volumes says, by the name of its disk, where each local volume lies on this host. Each is linked in as by
+	// AttachVolume. A new copy never makes up an empty disk for a volume.
+	Volumes map[string]VolumeRef `json:"volumes,omitempty"`
 }
 
 // Download lets an agent fetch one image from the image API.
@@ -110,6 +113,8 @@ type CopyReport struct {
 	Bytes int64 `json:"bytes"`
 	// Sizes gives each disk's size as the guest sees it.
 	Sizes map[string]int64 `json:"sizes"`
+	// RemoteRoot means that the root disk is not among them, since it lies in Ceph.
+	RemoteRoot bool `json:"remote_root,omitempty"`
 	// Dir is the copy's instance directory, and Tops names each disk's top layer. The source has just written
 	// Nonce to a file in that directory. A destination that finds the nonce knows that it shares the directory.
 	Dir   string            `json:"dir,omitempty"`
@@ -189,6 +194,8 @@ type ResizeInstanceResult struct {
 	SendResult
 	// Layers counts each disk's layers, all of which the destination must have merged.
 	Layers map[string]int `json:"layers"`
+	// RootStays means that the root disk did not have to be sent.
+	RootStays bool `json:"root_stays,omitempty"`
 	// Shutdown is how long the guest took to stop. Off is how long it has been off since.
 	Shutdown time.Duration `json:"shutdown"`
 	Off      time.Duration `json:"off"`

@@ -43,7 +43,7 @@ const (
 const transferredRoles = `nvram|tpm|kernel|initrd|media[0-9]+`
 
 var (
-	layerName       = regexp.MustCompile(`^(root|ephemeral|data[0-9]+)(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
+	layerName       = regexp.MustCompile(`^(root|ephemeral|data[0-9]+|vol-[0-9a-f-]{36})(?:\.([1-9][0-9]{0,8}))?\.qcow2$`)
 	auxName         = regexp.MustCompile(`^(swap|config|changes|scratch|rescue|` + transferredRoles + `)\..+\.img$`)
 	transferredRole = regexp.MustCompile(`^(` + transferredRoles + `)$`)
 )

@@ -11,7 +11,9 @@ const (
 	Lanes Trait = "agent:lanes"
 	// FromBackup means that the agent fills a new copy's disks from the backup that wire.NewCopy names.
 	FromBackup Trait = "agent:from_backup"
+	// Volumes means that the agent keeps volumes, and runs and moves a machine that has some.
+	Volumes Trait = "agent:volumes"
 )
 
 // Capabilities lists this release's capabilities, except those that are named after tasks.
-func Capabilities() []Trait { return []Trait{Devices, Lanes, FromBackup} }
+func Capabilities() []Trait { return []Trait{Devices, Lanes, FromBackup, Volumes} }

@@ -118,6 +118,9 @@ const (
 	OfferMultiqueue    Trait = "feature:multiqueue interfaces"
 )
 
+// OfferRBD means that the host is set up for volumes in Ceph.
+const OfferRBD Trait = "feature:rbd volumes"
+
 // Name is the second part of the trait.
 func (t Trait) Name() string {
 	_, name, _ := strings.Cut(string(t), ":")

@@ -30,11 +30,15 @@ type Disk struct {
 	Name   string        `json:"name"`
 	Bytes  int64         `json:"bytes,omitempty"`
 	Device DeviceAddress `json:"device,omitzero"`
+	// Volume is set if the disk is one. ID is then that of its attachment.
+	Volume Volume `json:"volume,omitzero"`
 }
 
-// HasLayers is false for swap and the config drive, which are made again for each copy instead of being
-// moved.
-func (d Disk) HasLayers() bool { return d.Name != SwapDisk && d.Name != ConfigDrive }
+// IsAuxFile is true for swap and the config drive, which are made again for each copy instead of being moved.
+func (d Disk) IsAuxFile() bool { return d.Name == SwapDisk || d.Name == ConfigDrive }
+
+// HasLayers reports whether a move has to send the disk.
+func (d Disk) HasLayers() bool { return !d.IsAuxFile() && !d.IsRemote() }
 
 // DiskID is the id of a disk that a flavor or an adoption gave a server.
 func DiskID(serverID, name string) string {
@@ -88,7 +92,9 @@ func (m Machine) Disks() []Disk {
 	for _, disk := range m.Hardware.Disks {
 		at := slices.IndexFunc(wanted, func(d Disk) bool { return d.Name == disk.Name })
 		if at >= 0 {
-			disk.Bytes = wanted[at].Bytes
+			if !disk.IsVolume() {
+				disk.Bytes = wanted[at].Bytes
+			}
 			wanted = slices.Delete(wanted, at, at+1)
 		} else if slices.Contains(OptionalDisks, disk.Name) {
 			continue

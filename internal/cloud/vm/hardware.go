@@ -98,7 +98,9 @@ func (h Hardware) WithPin(text string) Hardware {
 
 // SamePin reports whether a later report of a guest's hardware says nothing new, and so need not be stored.
 func (h Hardware) SamePin(other Hardware) bool {
-	sameDisk := func(a, b Disk) bool { return a.Name == b.Name && a.Bytes == b.Bytes && a.Device == b.Device }
+	sameDisk := func(a, b Disk) bool {
+		return a.Name == b.Name && a.Bytes == b.Bytes && a.Device == b.Device && a.Volume == b.Volume
+	}
 	sameNIC := func(a, b NIC) bool { return a.MAC == b.MAC && a.Device == b.Device }
 	return h.Pin() == other.Pin() && slices.Equal(h.Needs, other.Needs) &&
 		slices.EqualFunc(h.Disks, other.Disks, sameDisk) && slices.EqualFunc(h.NICs, other.NICs, sameNIC)

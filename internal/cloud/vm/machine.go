@@ -142,9 +142,15 @@ func (m Machine) RequiredCPUFeatures() (names []string) {
 }
 
 // AgentNeeds lists the capabilities without which an agent would leave out a part of the machine.
-func (m Machine) AgentNeeds() []hosttrait.Trait {
+func (m Machine) AgentNeeds() (needs []hosttrait.Trait) {
 	if m.HasAttachedDisks() {
-		return []hosttrait.Trait{hosttrait.Devices}
+		needs = append(needs, hosttrait.Devices)
 	}
-	return nil
+	for _, disk := range m.Volumes() {
+		needs = append(needs, hosttrait.Volumes)
+		if disk.IsRemote() {
+			needs = append(needs, hosttrait.OfferRBD)
+		}
+	}
+	return hosttrait.Set(needs)
 }

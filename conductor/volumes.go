@@ -1,0 +1,3 @@
+package conductor
+
+func (s *services) addVolumes() {}

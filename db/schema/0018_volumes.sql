@@ -1,0 +1,92 @@
+CREATE TABLE IF NOT EXISTS volumes (
+    ordinal        {serial},
+    id             VARCHAR(36)  NOT NULL UNIQUE,
+    project_id     VARCHAR(64)  NOT NULL,
+    user_id        VARCHAR(64)  NOT NULL,
+    name           VARCHAR(255),
+    description    VARCHAR(255),
+    metadata       {json},
+    size_gib       BIGINT       NOT NULL,
+    type_id        VARCHAR(36)  NOT NULL,
+    zone           VARCHAR(255) NOT NULL,
+    status         VARCHAR(32)  NOT NULL,
+    fault          {json},
+    backend        VARCHAR(16)  NOT NULL,
+    host           VARCHAR(255) NOT NULL,
+    copy           VARCHAR(64)  NOT NULL,
+    image          VARCHAR(512) NOT NULL,
+    image_metadata {json},
+    bootable       BOOLEAN      NOT NULL,
+    generation     BIGINT       NOT NULL,
+    operation_id   BIGINT       NOT NULL,
+    created_at     {time}       NOT NULL,
+    updated_at     {time}       NOT NULL,
+    snapshot_id    VARCHAR(36)  NOT NULL,
+    source_id      VARCHAR(36)  NOT NULL,
+    read_only      BOOLEAN      NOT NULL,
+    server_id      VARCHAR(36)  NOT NULL,
+    attachment_id  VARCHAR(36)  NOT NULL,
+    disk           VARCHAR(64)  NOT NULL,
+    device         VARCHAR(64)  NOT NULL,
+    tag            VARCHAR(64)  NOT NULL,
+    attached_at    {time},
+    delete_on_termination BOOLEAN NOT NULL
+) {options};
+CREATE INDEX {if_new} volumes_by_project ON volumes (project_id);
+CREATE INDEX {if_new} volumes_by_server ON volumes (server_id);
+CREATE INDEX {if_new} volumes_by_host ON volumes (host);
+
+CREATE TABLE IF NOT EXISTS volume_snapshots (
+    ordinal        {serial},
+    id             VARCHAR(36)  NOT NULL UNIQUE,
+    project_id     VARCHAR(64)  NOT NULL,
+    user_id        VARCHAR(64)  NOT NULL,
+    name           VARCHAR(255),
+    description    VARCHAR(255),
+    metadata       {json},
+    size_gib       BIGINT       NOT NULL,
+    type_id        VARCHAR(36)  NOT NULL,
+    zone           VARCHAR(255) NOT NULL,
+    status         VARCHAR(32)  NOT NULL,
+    fault          {json},
+    backend        VARCHAR(16)  NOT NULL,
+    host           VARCHAR(255) NOT NULL,
+    copy           VARCHAR(64)  NOT NULL,
+    image          VARCHAR(512) NOT NULL,
+    image_metadata {json},
+    bootable       BOOLEAN      NOT NULL,
+    generation     BIGINT       NOT NULL,
+    operation_id   BIGINT       NOT NULL,
+    created_at     {time}       NOT NULL,
+    updated_at     {time}       NOT NULL,
+    volume_id      VARCHAR(36)  NOT NULL
+) {options};
+CREATE INDEX {if_new} volume_snapshots_by_project ON volume_snapshots (project_id);
+CREATE INDEX {if_new} volume_snapshots_by_volume ON volume_snapshots (volume_id);
+CREATE INDEX {if_new} volume_snapshots_by_host ON volume_snapshots (host);
+
+CREATE TABLE IF NOT EXISTS volume_types (
+    ordinal     {serial},
+    id          VARCHAR(36)  NOT NULL UNIQUE,
+    name        VARCHAR(255) NOT NULL UNIQUE,
+    description VARCHAR(255),
+    public      BOOLEAN      NOT NULL,
+    backend     VARCHAR(16)  NOT NULL,
+    extra_specs {json},
+    created_at  {time}       NOT NULL
+) {options};
+INSERT INTO volume_types (id, name, description, public, backend, extra_specs, created_at)
+SELECT '10ca1000-0000-4000-8000-000000000001', 'local', 'A file on a host, which travels with its server', TRUE, 'local', '{}', CURRENT_TIMESTAMP
+FROM (SELECT 1) one WHERE NOT EXISTS (SELECT 1 FROM volume_types done WHERE done.name = 'local');
+INSERT INTO volume_types (id, name, description, public, backend, extra_specs, created_at)
+SELECT '10ca1000-0000-4000-8000-000000000002', 'rbd', 'An image in Ceph', TRUE, 'rbd', '{}', CURRENT_TIMESTAMP
+FROM (SELECT 1) one WHERE NOT EXISTS (SELECT 1 FROM volume_types done WHERE done.name = 'rbd');
+
+CREATE TABLE IF NOT EXISTS volume_type_access (
+    type_id    VARCHAR(36) NOT NULL,
+    project_id VARCHAR(64) NOT NULL,
+    PRIMARY KEY (type_id, project_id)
+) {options};
+
+-- A server's disk may be a volume.
+ALTER TABLE disks ADD COLUMN volume {json};
