@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"gorm.io/gorm"
@@ -21,7 +22,7 @@ import (
 func describeOwned(query *gorm.DB, kind string) (string, error) {
 	const maxNamed = 5
 	var names []string
-	err := query.Order("ordinal").Pluck("CASE name WHEN '' THEN id ELSE name END", &names).Error
+	err := query.Order("ordinal").Pluck("COALESCE(NULLIF(name, ''), id)", &names).Error
 	if err != nil || len(names) == 0 {
 		return "", err
 	}
@@ -32,7 +33,7 @@ func describeOwned(query *gorm.DB, kind string) (string, error) {
 }
 
 // DeleteProject removes a project with its grants, groups, credentials, tokens and quotas. It refuses a
-// project that still has servers or images, because those hold somebody's data.
+// project that still has servers, volumes or images, because those hold somebody's data.
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		project, err := db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
@@ -43,19 +44,21 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 			Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting), "servers")
 		images, imagesErr := describeOwned(tx.Table("images").
 			Where("project_id = ? AND visibility <> 'deleted'", id), "images")
-		if err := cmp.Or(serversErr, imagesErr); err != nil {
+		volumes, volumesErr := describeOwned(tx.Table("volumes").Where("project_id = ?", id), "volumes")
+		snapshots, snapshotsErr := describeOwned(tx.Table("volume_snapshots").Where("project_id = ?", id),
+			"snapshots of volumes")
+		if err := cmp.Or(serversErr, imagesErr, volumesErr, snapshotsErr); err != nil {
 			return err
 		}
-		if servers != "" && images != "" {
-			servers += " and "
-		}
-		if servers+images != "" {
+		owned := slices.DeleteFunc([]string{servers, volumes, snapshots, images}, func(s string) bool { return s == "" })
+		if len(owned) > 0 {
 			return fault.New(fault.Conflict,
 				"Project %s still has %s. Delete them first, or give the images to another project.",
-				project.Name, servers+images)
+				project.Name, strings.Join(owned, " and "))
 		}
 		for _, table := range []string{
 			"role_grants", "flavor_grants", "image_members", "server_groups", "application_credentials", "tokens",
+			"volume_type_access",
 		} {
 			if err := tx.Exec("DELETE FROM "+table+" WHERE project_id = ?", id).Error; err != nil {
 				return err

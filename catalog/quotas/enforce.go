@@ -32,17 +32,23 @@ func Allow(query *gorm.DB, h Holder, resource Resource, total int64) error {
 	return err
 }
 
+// charged is what a server counts against the quotas of servers. Its volumes have quotas of their own.
+func charged(flavor cloud.Flavor, base cloud.Base) cloud.Resources {
+	flavor.VolumeGiB = 0
+	return flavor.Needs(base)
+}
+
 // AdmitServers returns how many servers like this one its user may add, up to most. It returns an error if
 // fewer than least fit in the quota.
 func AdmitServers(tx *gorm.DB, like *serverdb.Server, least, most int64) (int64, error) {
-	each := like.Flavor.Needs(like.Image.Base)
+	each := charged(like.Flavor, like.Image.Base)
 	return admit(tx, Holder{ProjectID: like.ProjectID, UserID: like.UserID},
 		Amounts{Instances: 1, Cores: each.VCPUs, RAM: each.RAMMiB, Disk: each.DiskGiB}, least, most)
 }
 
 // AdmitResize refuses growth beyond the quota of the server's owner, whoever asks for it.
 func AdmitResize(tx *gorm.DB, server *serverdb.Server, to cloud.Flavor) error {
-	more := to.Needs(server.Image.Base).Minus(server.Flavor.Needs(server.Image.Base))
+	more := charged(to, server.Image.Base).Minus(charged(server.Flavor, server.Image.Base))
 	if max(more.VCPUs, more.RAMMiB, more.DiskGiB) <= 0 {
 		return nil
 	}

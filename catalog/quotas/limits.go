@@ -32,12 +32,17 @@ const (
 	Backups   Resource = "backups"
 	BackupGiB Resource = "backup_gigabytes"
 	Protected Resource = "protected_servers"
+	// Cinder's quota sets have these under shorter names. VolumeGiB counts volumes and their snapshots.
+	Volumes         Resource = "volumes"
+	VolumeGiB       Resource = "volume_gigabytes"
+	VolumeSnapshots Resource = "volume_snapshots"
+	PerVolumeGiB    Resource = "per_volume_gigabytes"
 )
 
 // Enforced lists every resource that is enforced.
 var Enforced = []Resource{
 	Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems,
-	Snapshots, Backups, BackupGiB, Protected,
+	Snapshots, Backups, BackupGiB, Protected, Volumes, VolumeGiB, VolumeSnapshots, PerVolumeGiB,
 }
 
 // Unlimited, as a limit, means that there is no limit.
@@ -49,11 +54,13 @@ const DefaultClass = "default"
 // Amounts holds a number for each resource.
 type Amounts map[Resource]int64
 
-// builtIn holds Nova's default limits. Old microversions also show limits on things that Ferry lacks. Those
+// builtIn holds Nova's and Cinder's default limits. Old microversions also show limits on things that Ferry lacks. Those
 // limits are stored but not enforced.
 var builtIn = Amounts{
 	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
 	Disk: Unlimited, Images: 100, ImageGiB: 1000, Snapshots: 100, Backups: 1000, BackupGiB: 1000, Protected: 5,
+	Volumes: 10, VolumeGiB: 1000, VolumeSnapshots: 10, PerVolumeGiB: Unlimited,
+	"volume_backups": 10, "volume_backup_gigabytes": 1000, "volume_groups": 10,
 	"injected_files": 5, "injected_file_content_bytes": 10240, "injected_file_path_bytes": 255,
 	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
 }
@@ -113,7 +120,7 @@ func Reset(tx *gorm.DB, h Holder) error {
 	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&accountdb.QuotaLimit{}).Error
 }
 
-// SetUnlimited takes away a project's limits on servers, images, snapshots, backups, keypairs and groups.
+// SetUnlimited takes away a project's limits on servers, images, volumes, snapshots, backups, keypairs and groups.
 func SetUnlimited(tx *gorm.DB, projectID string) error {
 	return Store(tx, Holder{ProjectID: projectID}, Amounts{
 		Instances:    Unlimited,
@@ -129,5 +136,9 @@ func SetUnlimited(tx *gorm.DB, projectID string) error {
 		Backups:      Unlimited,
 		BackupGiB:    Unlimited,
 		Protected:    Unlimited,
+
+		Volumes:         Unlimited,
+		VolumeGiB:       Unlimited,
+		VolumeSnapshots: Unlimited,
 	})
 }

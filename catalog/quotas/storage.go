@@ -2,6 +2,7 @@ package quotas
 
 import (
 	"cmp"
+	"maps"
 
 	"github.com/dustin/go-humanize"
 	"gorm.io/gorm"
@@ -21,7 +22,7 @@ func countDisk(query *gorm.DB, h Holder) (inUse, reserved int64, err error) {
 	servers, err := db.All[sized](withOpenMoves(query, h).
 		Select("servers.flavor, servers.image, moves.old_flavor, moves.new_flavor"))
 	for _, s := range servers {
-		disk := func(f cloud.Flavor) int64 { return f.Needs(s.Image.Base).DiskGiB }
+		disk := func(f cloud.Flavor) int64 { return charged(f, s.Image.Base).DiskGiB }
 		inUse += disk(s.Flavor)
 		reserved += max(disk(s.OldFlavor), disk(s.NewFlavor), disk(s.Flavor)) - disk(s.Flavor)
 	}
@@ -75,7 +76,7 @@ func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
 	return room.Admit(images, bytes)
 }
 
-// CountAll is like Count, but also counts disks, images, snapshots, backups and protected servers.
+// CountAll is like Count, but also counts disks, images, snapshots, backups, volumes and protected servers.
 func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage, err := Count(query, h)
 	if err != nil {
@@ -93,5 +94,7 @@ func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage.InUse[Snapshots] = snapshots
 	protected, protectedErr := countProtected(query, h.ProjectID)
 	usage.InUse[Protected] = protected
-	return usage, cmp.Or(err, backupsErr, snapshotsErr, protectedErr)
+	volumes, volumesErr := CountVolumes(query, h.ProjectID)
+	maps.Copy(usage.InUse, volumes)
+	return usage, cmp.Or(err, backupsErr, snapshotsErr, protectedErr, volumesErr)
 }

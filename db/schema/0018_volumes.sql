@@ -76,10 +76,10 @@ CREATE TABLE IF NOT EXISTS volume_types (
     created_at  {time}       NOT NULL
 ) {options};
 INSERT INTO volume_types (id, name, description, public, backend, extra_specs, created_at)
-SELECT '10ca1000-0000-4000-8000-000000000001', 'local', 'A file on a host, which travels with its server', TRUE, 'local', '{}', CURRENT_TIMESTAMP
+SELECT '10ca1000-0000-4000-8000-000000000001', 'local', 'A file on a host, which travels with its server', TRUE, 'local', '{"volume_backend_name":"local"}', CURRENT_TIMESTAMP
 FROM (SELECT 1) one WHERE NOT EXISTS (SELECT 1 FROM volume_types done WHERE done.name = 'local');
 INSERT INTO volume_types (id, name, description, public, backend, extra_specs, created_at)
-SELECT '10ca1000-0000-4000-8000-000000000002', 'rbd', 'An image in Ceph', TRUE, 'rbd', '{}', CURRENT_TIMESTAMP
+SELECT '10ca1000-0000-4000-8000-000000000002', 'rbd', 'An image in Ceph', TRUE, 'rbd', '{"volume_backend_name":"rbd"}', CURRENT_TIMESTAMP
 FROM (SELECT 1) one WHERE NOT EXISTS (SELECT 1 FROM volume_types done WHERE done.name = 'rbd');
 
 CREATE TABLE IF NOT EXISTS volume_type_access (
@@ -90,3 +90,10 @@ CREATE TABLE IF NOT EXISTS volume_type_access (
 
 -- A server's disk may be a volume.
 ALTER TABLE disks ADD COLUMN volume {json};
+
+-- A project or a class with no limit on its servers gets none on its volumes.
+INSERT INTO quota_limits (class, project_id, user_id, resource, most)
+SELECT lifted.class, lifted.project_id, '', added.resource, -1
+FROM quota_limits lifted, (SELECT 'volumes' AS resource UNION ALL SELECT 'volume_gigabytes' UNION ALL SELECT 'volume_snapshots') added
+WHERE lifted.resource = 'instances' AND lifted.most = -1 AND lifted.user_id = '' AND NOT EXISTS (
+    SELECT 1 FROM quota_limits done WHERE done.class = lifted.class AND done.project_id = lifted.project_id AND done.resource = added.resource);
