@@ -28,6 +28,8 @@ type Backup struct {
 	Incremental bool `json:"incremental"`
 	// FullReason says why the backup was not incremental.
 	FullReason string `json:"full_reason,omitempty"`
+	// Volumes is nil if the server had none.
+	Volumes *BackupVolumes `json:"volumes,omitempty"`
 	// DiskBytes is the size of the disks as the guest saw them.
 	DiskBytes int64 `json:"disk_bytes"`
 	BytesRead int64 `json:"bytes_read"`
@@ -38,6 +40,13 @@ type Backup struct {
 	VerifiedAt *time.Time `json:"verified_at,omitempty"`
 	// Operation is the latest one that made, verified or deleted the backup. Lists leave it out.
 	Operation *Operation `json:"operation,omitempty"`
+}
+
+// BackupVolumes names the volumes that a server had, each by its name and its id.
+type BackupVolumes struct {
+	Held []string `json:"held,omitempty"`
+	// LeftOut lists those in Ceph, which a backup does not hold.
+	LeftOut []string `json:"left_out,omitempty"`
 }
 
 // BackupOptions describe a backup to make.

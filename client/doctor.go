@@ -10,7 +10,7 @@ import (
 type DoctorOptions struct {
 	// Repair makes the repairs that can lose nothing.
 	Repair bool `json:"repair,omitempty"`
-	// Discard is the id of a server whose quarantined disks are to be deleted.
+	// Discard is the id of a server whose quarantined disks are to be deleted, or of a volume whose data has no record.
 	Discard string `json:"discard,omitempty"`
 }
 
@@ -26,11 +26,13 @@ type Diagnosis struct {
 // Finding is a difference between the database and a host or, if it is not a Problem, a remark.
 type Finding struct {
 	// Kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine, foreign,
-	// backup, standby, fence or failover.
+	// backup, standby, fence, failover, volume or ceph.
 	Kind     string `json:"kind"`
 	Problem  bool   `json:"problem"`
 	Host     string `json:"host,omitempty"`
 	ServerID string `json:"server_id,omitempty"`
+	// VolumeID names a volume or a snapshot of one.
+	VolumeID string `json:"volume_id,omitempty"`
 	Detail   string `json:"detail"`
 	// Remedy says what a repair does if the finding is Repairable, and otherwise what an operator can do.
 	Remedy     string `json:"remedy,omitempty"`

@@ -87,6 +87,9 @@ type HostTurn struct {
 // HostMove is one server's move, as part of the task on Host. Its figures are estimates in a plan, and
 // measurements otherwise.
 type HostMove struct {
+	// Kind is empty for a server, or else volume or volume_snapshot. VolumeID is then set in place of ServerID.
+	Kind        string `json:"kind,omitempty"`
+	VolumeID    string `json:"volume_id,omitempty"`
 	Host        string `json:"host"`
 	ServerID    string `json:"server_id"`
 	Name        string `json:"name"`

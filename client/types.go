@@ -134,6 +134,9 @@ type Host struct {
 	VCPUs   Usage `json:"vcpus"`
 	RAMMiB  Usage `json:"ram_mib"`
 	DiskGiB Usage `json:"disk_gib"`
+	// Volumes and VolumeSnapshots count the local ones that lie here outside any server. Only a single host has them.
+	Volumes         int64 `json:"volumes,omitempty"`
+	VolumeSnapshots int64 `json:"volume_snapshots,omitempty"`
 	// AgentVersion is empty for an agent of schema 7.
 	AgentVersion string `json:"agent_version,omitempty"`
 }

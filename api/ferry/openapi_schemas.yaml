@@ -126,6 +126,8 @@
           format: date-time
           nullable: true
           type: string
+        volumes:
+          $ref: '#/components/schemas/BackupVolumes'
       type: object
     BackupOptions:
       description: BackupOptions describe a backup to make.
@@ -213,6 +215,19 @@
         time_zone:
           description: time_zone is a name such as Europe/Berlin. The default is UTC.
           type: string
+      type: object
+    BackupVolumes:
+      description: BackupVolumes names the volumes that a server had, each by its name and its id.
+      properties:
+        held:
+          items:
+            type: string
+          type: array
+        left_out:
+          description: left_out lists those in Ceph, which a backup does not hold.
+          items:
+            type: string
+          type: array
       type: object
     ConfirmOptions:
       description: ConfirmOptions are what Ferry adds to Nova's confirm.
@@ -344,7 +359,7 @@
       description: DoctorOptions says what Examine may change. With the zero value it changes nothing.
       properties:
         discard:
-          description: discard is the id of a server whose quarantined disks are to be deleted.
+          description: discard is the id of a server whose quarantined disks are to be deleted, or of a volume whose data has no record.
           type: string
         repair:
           description: repair makes the repairs that can lose nothing.
@@ -515,7 +530,7 @@
         host:
           type: string
         kind:
-          description: kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine, foreign, backup, standby, fence or failover.
+          description: kind is host, setup, version, waiting, busy, task, claim, copy, disk, domain, power, layers, file, quarantine, foreign, backup, standby, fence, failover, volume or ceph.
           type: string
         problem:
           type: boolean
@@ -531,6 +546,9 @@
           description: repairing means that the repair has been made or begun. A later call of Examine shows its result.
           type: boolean
         server_id:
+          type: string
+        volume_id:
+          description: volume_id names a volume or a snapshot of one.
           type: string
       type: object
     FleetEvent:
@@ -604,6 +622,13 @@
           type: boolean
         vcpus:
           $ref: '#/components/schemas/Usage'
+        volume_snapshots:
+          format: int64
+          type: integer
+        volumes:
+          description: volumes and volume_snapshots count the local ones that lie here outside any server. Only a single host has them.
+          format: int64
+          type: integer
         zone:
           type: string
       type: object
@@ -648,6 +673,13 @@
           type: integer
         vcpus:
           $ref: '#/components/schemas/Usage'
+        volume_snapshots:
+          format: int64
+          type: integer
+        volumes:
+          description: volumes and volume_snapshots count the local ones that lie here outside any server. Only a single host has them.
+          format: int64
+          type: integer
         zone:
           type: string
       type: object
@@ -687,6 +719,9 @@
           type: string
         host:
           type: string
+        kind:
+          description: kind is empty for a server, or else volume or volume_snapshot. volume_id is then set in place of server_id.
+          type: string
         live:
           description: live means that it moves while it runs, with a pause of pause_seconds.
           type: boolean
@@ -723,6 +758,8 @@
           type: string
         step:
           $ref: '#/components/schemas/Step'
+        volume_id:
+          type: string
       type: object
     HostOperation:
       description: HostOperation is a drain, a restore or a maintenance. A list leaves out Hosts, Moves and Scripts.

@@ -46,9 +46,11 @@ func (HostTask) TableName() string { return "turns" }
 
 // ServerMove is one server's move within the host task for Host.
 type ServerMove struct {
-	ID                  int64
-	HostOperationID     int64 `gorm:"column:upkeep_id"`
-	Host                string
+	ID              int64
+	HostOperationID int64 `gorm:"column:upkeep_id"`
+	Host            string
+	// Kind is "" for a server. Otherwise ServerID is the id of a volume or of its snapshot.
+	Kind                hostop.MoveKind
 	ServerID, Name      string
 	Source, Destination string
 	// AffinityGroup and AntiAffinityGroup are the ids of the server's groups. Follows means that the server has

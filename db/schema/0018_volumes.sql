@@ -24,6 +24,7 @@ CREATE TABLE IF NOT EXISTS volumes (
     snapshot_id    VARCHAR(36)  NOT NULL,
     source_id      VARCHAR(36)  NOT NULL,
     read_only      BOOLEAN      NOT NULL,
+    left_in        {json},
     server_id      VARCHAR(36)  NOT NULL,
     attachment_id  VARCHAR(36)  NOT NULL,
     disk           VARCHAR(64)  NOT NULL,
@@ -97,3 +98,7 @@ SELECT lifted.class, lifted.project_id, '', added.resource, -1
 FROM quota_limits lifted, (SELECT 'volumes' AS resource UNION ALL SELECT 'volume_gigabytes' UNION ALL SELECT 'volume_snapshots') added
 WHERE lifted.resource = 'instances' AND lifted.most = -1 AND lifted.user_id = '' AND NOT EXISTS (
     SELECT 1 FROM quota_limits done WHERE done.class = lifted.class AND done.project_id = lifted.project_id AND done.resource = added.resource);
+
+-- A standby may lack a volume that was attached since its last round, and a drain moves volumes too.
+ALTER TABLE standbys ADD COLUMN disks {json};
+ALTER TABLE trips ADD COLUMN kind VARCHAR(32) NOT NULL DEFAULT '';

@@ -62,6 +62,8 @@ type Standby struct {
 	// of db.Clock at that instant. The standby itself may be a round ahead.
 	Instant      *time.Time
 	InstantClock int64
+	// Disks names the disks that its host says it has.
+	Disks []string `gorm:"serializer:json"`
 	// Sender is the guest's copy whose host last reported on it, at ReportClock. The rest is as in that report.
 	Sender                           string
 	ReportClock                      int64

@@ -45,6 +45,16 @@ type Volume struct {
 	SnapshotID, SourceID string
 	ReadOnly             bool
 	Attachment           `gorm:"embedded"`
+	// LeftIn is set while a local volume's only data is in the copy of a server that no longer has it.
+	LeftIn *LeftIn `gorm:"serializer:json"`
+}
+
+// LeftIn names the disk that a forced detach has left on a dead host.
+type LeftIn struct {
+	Host     string `json:"host"`
+	ServerID string `json:"server_id"`
+	Copy     string `json:"copy"`
+	Disk     string `json:"disk"`
 }
 
 // Attachment ties a volume to one server, from the admission of an attach until the end of a detach. It is part of

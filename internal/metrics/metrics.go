@@ -83,6 +83,8 @@ var (
 	BackupSchedules = gauge("backup_schedules", "Backup schedules that are ok, late or failing.", "state")
 	FenceChecks     = gauge("fence_checks", "Hosts whose fence devices were ok or failing at their last check.", "state")
 	Snapshots       = gauge("snapshots", "Snapshots that lie on the hosts.")
+	Volumes         = gauge("volumes", "Volumes, by backend and status.", "backend", "status")
+	VolumeGiB       = gauge("volume_gibibytes", "The size of the volumes, by backend and status.", "backend", "status")
 )
 
 func init() {

@@ -42,6 +42,26 @@ type BackupDescription struct {
 	PublicKey string            `json:"public_key,omitempty"`
 	// UserData is in base64.
 	UserData string `json:"user_data,omitempty"`
+	// Volumes lists those of the server, of any type. The backup holds the local ones.
+	Volumes []BackupVolume `json:"volumes,omitempty"`
+}
+
+// BackupVolume is all that is needed to make a volume again when the original is gone.
+type BackupVolume struct {
+	ID            string            `json:"id"`
+	Name          *string           `json:"name,omitempty"`
+	Description   *string           `json:"description,omitempty"`
+	Metadata      map[string]string `json:"metadata,omitempty"`
+	SizeGiB       int64             `json:"size_gib"`
+	Backend       cloud.Backend     `json:"backend"`
+	TypeID        string            `json:"type_id"`
+	Bootable      bool              `json:"bootable,omitempty"`
+	ImageMetadata map[string]string `json:"image_metadata,omitempty"`
+	// Disk is the name of the server's disk, and Device the guest's.
+	Disk                string `json:"disk"`
+	Device              string `json:"device"`
+	Tag                 string `json:"tag,omitempty"`
+	DeleteOnTermination bool   `json:"delete_on_termination,omitempty"`
 }
 
 // BackupResult says how a backup was made. It is stored too.

@@ -12,7 +12,7 @@ const RunDoctor Method[DoctorRequest, DoctorReport] = "examine"
 type DoctorRequest struct {
 	Caller cloud.Caller `json:"caller"`
 	Repair bool         `json:"repair,omitempty"`
-	// Discard names a server whose quarantined copies are to be deleted.
+	// Discard names a server whose quarantined copies are to be deleted, or a volume whose data has no record.
 	Discard string `json:"discard,omitempty"`
 }
 
@@ -30,6 +30,8 @@ type Finding struct {
 	Problem  bool   `json:"problem"`
 	Host     string `json:"host,omitempty"`
 	ServerID string `json:"server_id,omitempty"`
+	// VolumeID names a volume or a snapshot of one.
+	VolumeID string `json:"volume_id,omitempty"`
 	Detail   string `json:"detail"`
 	// Remedy says what a repair does if the finding is Repairable, and otherwise what an operator can do.
 	Remedy     string `json:"remedy,omitempty"`
@@ -71,6 +73,12 @@ type InventoryCopy struct {
 	Live bool `json:"live,omitempty"`
 	// Standby means that the copy is a standby. Its files change at any time, so none is listed or checked.
 	Standby bool `json:"standby,omitempty"`
+	// Volume means that the copy is a volume's own, or a snapshot's, whose id is then ServerID. Bytes is its size.
+	Volume bool  `json:"volume,omitempty"`
+	Bytes  int64 `json:"bytes,omitempty"`
+	// Volumes lists the disks of a server's copy that are volumes. Unplugged names those that its domain lacks.
+	Volumes   []vm.Disk `json:"volumes,omitempty"`
+	Unplugged []string  `json:"unplugged,omitempty"`
 	// Rescued means that the guest boots from a rescue image.
 	Rescued bool `json:"rescued,omitempty"`
 	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.

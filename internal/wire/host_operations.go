@@ -33,18 +33,20 @@ type HostOperationPlan struct {
 // PlannedMove is a move that is planned as part of the task for Host. Problem says what blocks it, if
 // anything.
 type PlannedMove struct {
-	Host          string        `json:"host"`
-	ServerID      string        `json:"server_id"`
-	Name          string        `json:"name"`
-	Source        string        `json:"source"`
-	Destination   string        `json:"destination,omitempty"`
-	Running       bool          `json:"running,omitempty"`
-	Live          bool          `json:"live,omitempty"`
-	RestartReason string        `json:"restart_reason,omitempty"`
-	Problem       string        `json:"problem,omitempty"`
-	Bytes         int64         `json:"bytes,omitempty"`
-	Off           time.Duration `json:"off,omitempty"`
-	Pause         time.Duration `json:"pause,omitempty"`
+	// Kind is "" for a server. Otherwise ServerID is the id of a volume or of its snapshot.
+	Kind          hostop.MoveKind `json:"kind,omitempty"`
+	Host          string          `json:"host"`
+	ServerID      string          `json:"server_id"`
+	Name          string          `json:"name"`
+	Source        string          `json:"source"`
+	Destination   string          `json:"destination,omitempty"`
+	Running       bool            `json:"running,omitempty"`
+	Live          bool            `json:"live,omitempty"`
+	RestartReason string          `json:"restart_reason,omitempty"`
+	Problem       string          `json:"problem,omitempty"`
+	Bytes         int64           `json:"bytes,omitempty"`
+	Off           time.Duration   `json:"off,omitempty"`
+	Pause         time.Duration   `json:"pause,omitempty"`
 }
 
 // HostOperationChange resumes, pauses or cancels a host operation, according to State. On a resume, the

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/operation"
 )
 
@@ -88,6 +89,9 @@ const Inherit TaskKind[InheritArgs, ActivateResult] = "inherit"
 type InheritArgs struct {
 	NewCopy
 	Replaces string `json:"replaces"`
+	// LeftBehind lists the local volumes that were detached by force. Their layers go to a quarantined copy, which
+	// has the id Replaces.
+	LeftBehind []vm.Disk `json:"left_behind,omitempty"`
 }
 
 // These tasks send a base from one host to another when its image is no longer in the catalogue.

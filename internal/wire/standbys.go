@@ -74,8 +74,10 @@ type StandbyStatus struct {
 	// At is zero until the standby is whole. It goes by the clock of the guest's host.
 	At time.Time `json:"at,omitzero"`
 	// Snapshots lists the ids of the snapshots that it has.
-	Snapshots []string     `json:"snapshots,omitempty"`
-	Problem   *fault.Error `json:"problem,omitempty"`
+	Snapshots []string `json:"snapshots,omitempty"`
+	// Disks names the disks that it has, in order.
+	Disks   []string     `json:"disks,omitempty"`
+	Problem *fault.Error `json:"problem,omitempty"`
 }
 
 // StandbyPlan is all that a host is to do for standbys.

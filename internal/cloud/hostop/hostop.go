@@ -130,3 +130,12 @@ type Options struct {
 	// LeftOut names the machines that may match Target but cannot be included, each with the reason.
 	LeftOut []string `json:"left_out,omitempty"`
 }
+
+// MoveKind says what a move takes off a host, if that is not a server. The values are stored and shown.
+type MoveKind string
+
+// A local volume that no guest has, and a snapshot of a local volume, each move by themselves.
+const (
+	VolumeMove         MoveKind = "volume"
+	VolumeSnapshotMove MoveKind = "volume_snapshot"
+)
