@@ -27,6 +27,7 @@ import (
 	"github.com/ferry/ferry/compute/migrate"
 	"github.com/ferry/ferry/compute/standby"
 	"github.com/ferry/ferry/compute/tasks"
+	"github.com/ferry/ferry/compute/volume"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
@@ -54,6 +55,7 @@ type agent struct {
 	guests   *guest.Host
 	moves    *migrate.Service
 	standbys *standby.Service
+	volumes  *volume.Service
 	tasks    *tasks.Runner
 	workers  sync.WaitGroup
 }
@@ -104,6 +106,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	keepRunning(func() {
 		for ok := true; ok; ok = backoff.Sleep(ctx, cfg.Compute.ReportInterval.Duration) == nil {
 			a.guests.ReleaseRestraints(ctx)
+			a.guests.ReplugVolumes(ctx)
 		}
 	})
 	beats := wakeup.New()
@@ -184,7 +187,7 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 		options.Delay = cfg.Sim.StepDelay.Duration
 	}
 	a.tasks = tasks.NewRunner(ctx, options, slices.Concat(a.guests.Handlers(), a.moves.Handlers(), a.standbys.Handlers(),
-		a.snapshotHandlers(), a.backupHandlers(), a.imageHandlers(), a.rebuildHandlers()))
+		a.snapshotHandlers(), a.backupHandlers(), a.imageHandlers(), a.rebuildHandlers(), a.volumeHandlers()))
 	a.guests.Capabilities = a.tasks.Capabilities()
 	return listener, nil
 }
@@ -212,6 +215,7 @@ func (a *agent) addHandlers() {
 	rpc.Handle(a.node, wire.GetInventory, a.getInventory)
 	rpc.Handle(a.node, wire.HostUptime, hostUptime)
 	a.addFailoverHandlers()
+	a.addVolumeHandlers()
 }
 
 // getInventory adds the findings of the host's own checks to its inventory.

@@ -29,6 +29,7 @@ type Hypervisor interface {
 	Pauser
 	Migrator
 	Resizer
+	Plugger
 	Exporter
 	Adopter
 	DefinitionChecker
@@ -119,6 +120,8 @@ type Guest struct {
 	Files []string
 	// Backing lists the files below those, as far as the hypervisor knows them.
 	Backing []string
+	// Volumes lists the serials of its disks, which are the ids of its volumes. It goes with Files.
+	Volumes []string
 	// Size is what one of Ferry's guests has been given, if it is running. Only List is sure to say so.
 	Size vm.Compute
 	// Uses is filled in for guests that are not Ferry's.

@@ -4,16 +4,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt/layers"
 )
 
 // Create makes a copy's directory and disks, and then records its top layers. given names the top layers that
-// exist already or will arrive from another host; those disks are not made.
+// exist already or will arrive from another host; those disks are not made. A volume is never made here.
 func (f Files) Create(ctx context.Context, c journal.Copy, given map[string]string) error {
 	dir := f.Dir(c)
 	if err := os.MkdirAll(dir.Path, 0o711); err != nil {
@@ -25,6 +28,9 @@ func (f Files) Create(ctx context.Context, c journal.Copy, given map[string]stri
 		tops[disk] = cmp.Or(given[disk], layers.Name(disk, 0))
 		switch {
 		case given[disk] != "":
+		case slices.Contains(c.Machine.LocalVolumes(), disk):
+			volume, _ := c.Machine.Disk(disk)
+			err = fault.New(fault.Conflict, "the data of volume %s is not on this host", volume.Volume.ID)
 		case disk == vm.RootDisk:
 			err = dir.Tool.CreateLayer(ctx, dir.Join(tops[disk]), dir.Base, size)
 		default:
@@ -55,7 +61,12 @@ func (f Files) Create(ctx context.Context, c journal.Copy, given map[string]stri
 
 // CreateOver makes a copy's disks as empty layers of the new sizes over an older copy's, which stay
 // unchanged.
-func (f Files) CreateOver(ctx context.Context, c journal.Copy, oldTops map[string]string) (err error) {
+func (f Files) CreateOver(ctx context.Context, c journal.Copy, oldTops map[string]string) error {
+	return f.CreateBeside(ctx, c, oldTops, nil)
+}
+
+// CreateBeside is CreateOver for a copy that also has the given top layers as they are.
+func (f Files) CreateBeside(ctx context.Context, c journal.Copy, oldTops, given map[string]string) (err error) {
 	dir := f.Dir(c)
 	if err := f.store.Reserve(ctx, dir.Path, 0); err != nil {
 		return err
@@ -78,7 +89,10 @@ func (f Files) CreateOver(ctx context.Context, c journal.Copy, oldTops map[strin
 			return err
 		}
 	}
-	return f.Create(ctx, c, c.Planned)
+	tops := map[string]string{}
+	maps.Copy(tops, given)
+	maps.Copy(tops, c.Planned)
+	return f.Create(ctx, c, tops)
 }
 
 // MarkGuest records in the directory which copy is the guest, so that a host which takes the disks over can

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,7 +26,12 @@ func (f Files) Discard(c journal.Copy, shared bool) error {
 		// The host that owns the directory deletes the layers. That host may be dead, so this one deletes the
 		// copy's auxiliary files itself.
 		return f.forget(c, func() (err error) {
-			for _, name := range auxNames(c) {
+			names := auxNames(c)
+			// A revert that never started has put these over this host's own copy, and nothing has written to them.
+			if len(others) > 0 && c.Role == journal.Incoming {
+				names = slices.AppendSeq(append(names, layers.TopsName(c.ID)), maps.Values(c.Planned))
+			}
+			for _, name := range names {
 				err = errors.Join(err, durable.Remove(f.Dir(c).Join(name)))
 			}
 			return err

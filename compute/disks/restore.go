@@ -22,12 +22,24 @@ import (
 
 // Fill makes the disks of a new copy that has a directory of its own, from a backup or else from the image. The copy
 // is complete only once all of it has been checked and flushed, and until then Fill may run again.
-func (f Files) Fill(ctx context.Context, c journal.Copy, args wire.NewCopy, progress *tasks.Progress) (err error) {
+// Its volumes come from where args names them, else from the backup, and else from the copy that it is to replace.
+func (f Files) Fill(
+	ctx context.Context, c journal.Copy, args wire.NewCopy, replaces journal.Copy, progress *tasks.Progress,
+) (err error) {
 	var restored map[string]string
 	if args.Backup == "" {
 		err = f.store.FetchBase(ctx, args, progress)
 	} else {
 		restored, err = f.restore(ctx, c, args, progress)
+	}
+	if err == nil {
+		restored, err = f.LinkVolumes(ctx, c, args.Volumes, restored)
+	}
+	for _, name := range c.Machine.LocalVolumes() {
+		was, _ := replaces.Machine.Disk(name)
+		if disk, _ := c.Machine.Disk(name); err == nil && restored[name] == "" && was.Volume == disk.Volume {
+			restored[name], err = f.ShareDisk(replaces, c, name)
+		}
 	}
 	if err != nil {
 		return err

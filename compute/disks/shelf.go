@@ -93,7 +93,8 @@ func (f Files) Unshelve(
 			return fmt.Errorf("make the %s disk: %w", disk, err)
 		}
 	}
-	if err := f.writeFirmwareFiles(c, args.Files); err != nil {
+	tops, err := f.LinkVolumes(ctx, c, args.Volumes, tops)
+	if err := cmp.Or(err, f.writeFirmwareFiles(c, args.Files)); err != nil {
 		return err
 	}
 	return f.Create(ctx, c, tops)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -37,16 +38,24 @@ func (s *Store) UploadImage(
 	if err != nil {
 		return "", err
 	}
-	address, err := url.JoinPath(s.images.url, "v2/images", args.ImageID, "saved", string(file.Format))
+	return s.UploadContent(ctx, args, file.Format, io.NewSectionReader(content, 0, info.Size()), progress)
+}
+
+// UploadContent is UploadImage for bytes that need not be a file.
+func (s *Store) UploadContent(
+	ctx context.Context, args wire.UploadImageArgs, format cloud.DiskFormat, content *io.SectionReader,
+	progress *tasks.Progress,
+) (digest string, err error) {
+	address, err := url.JoinPath(s.images.url, "v2/images", args.ImageID, "saved", string(format))
 	if err != nil {
 		return "", err
 	}
 	before := progress.Done.Load()
-	progress.Total.Store(before + info.Size())
+	progress.Total.Store(before + content.Size())
 	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 2 * time.Second}
 	for try := 1; ; try++ {
 		progress.Done.Store(before)
-		digest, err = s.images.upload(ctx, address, args.Grant, io.NewSectionReader(content, 0, info.Size()), progress)
+		digest, err = s.images.upload(ctx, address, args.Grant, io.NewSectionReader(content, 0, content.Size()), progress)
 		if _, refused := errors.AsType[*fault.Error](err); err == nil || refused {
 			return digest, err
 		}

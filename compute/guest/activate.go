@@ -126,14 +126,15 @@ func Activation[Args interface{ CopyID() string }](
 	return tasks.Method(kind, h.ForTask, activate, failure).WaitsOutOutage()
 }
 
-// MakeCopy makes a new copy whole, and does not activate it. It is safe to run twice.
-func (g *Guest) MakeCopy(ctx context.Context, args wire.NewCopy) (journal.Copy, error) {
+// MakeCopy makes a new copy whole, and does not activate it. It is safe to run twice. The new copy shares
+// the volumes that it has in common with from, which may be the zero Copy.
+func (g *Guest) MakeCopy(ctx context.Context, args wire.NewCopy, from journal.Copy) (journal.Copy, error) {
 	if err := g.CheckFit(ctx, args.Machine); err != nil {
 		return journal.Copy{}, err
 	}
 	c, err := g.Journal.AddCopy(journal.Copy{ID: args.Copy, Machine: args.Machine})
 	if err == nil && c.Tops == nil {
-		err = g.Files.Fill(ctx, c, args, g.Progress)
+		err = g.Files.Fill(ctx, c, args, from, g.Progress)
 	}
 	if err != nil {
 		return c, err
@@ -142,7 +143,7 @@ func (g *Guest) MakeCopy(ctx context.Context, args wire.NewCopy) (journal.Copy, 
 }
 
 func (g *Guest) spawn(ctx context.Context, args wire.NewCopy) (vm.Hardware, error) {
-	c, err := g.MakeCopy(ctx, args)
+	c, err := g.MakeCopy(ctx, args, journal.Copy{})
 	if err == nil {
 		err = g.Activate(ctx, c.ID, !args.StayOff)
 	}

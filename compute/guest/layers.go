@@ -203,7 +203,7 @@ func (g *Guest) reportMerge(bytes int64) virt.Progress {
 // SnapshotDisks makes a running guest write to new layers over all its disks, at one instant. The layers
 // below stop changing.
 func (g *Guest) SnapshotDisks(ctx context.Context, c journal.Copy) error {
-	if err := g.FindLostTops(ctx, c); err != nil {
+	if err := g.FindLostTops(ctx, c); err != nil || len(c.Tops) == 0 {
 		return err
 	}
 	dir := g.Files.Dir(c)

@@ -33,7 +33,11 @@ func (g *Guest) prepRebuild(ctx context.Context, args wire.PrepRebuildArgs) erro
 	if err := g.Validate(ctx, journal.Copy{ID: args.Copy, Machine: args.Machine}); err != nil {
 		return err
 	}
-	if _, err := g.MakeCopy(ctx, args.NewCopy); err != nil || !args.KeepEphemeral {
+	old, _ := g.Journal.FindCopy(args.Replaces)
+	if err := RequireVolumesIn(old, args.Machine.Sizes()); err != nil {
+		return err
+	}
+	if _, err := g.MakeCopy(ctx, args.NewCopy, old); err != nil || !args.KeepEphemeral {
 		return err
 	}
 	return g.handEphemeralOver(args.Replaces, args.Copy)
@@ -45,7 +49,7 @@ func (g *Guest) handEphemeralOver(fromID, toID string) error {
 	if err := cmp.Or(fromErr, toErr); err != nil {
 		return err
 	}
-	top, err := g.Files.ShareEphemeral(from, to)
+	top, err := g.Files.ShareDisk(from, to, vm.EphemeralDisk)
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,9 @@ func (h *Host) MeasureSnapshot(_ context.Context, query wire.CopyQuery) (int64, 
 // hold records a snapshot on a copy's top layers, before new ones are put over them. taken is true if an earlier
 // attempt has done both.
 func (g *Guest) hold(ctx context.Context, c *journal.Copy, snapshot string) (taken bool, _ error) {
+	if len(c.Tops) == 0 {
+		return false, fault.New(fault.Conflict, "all of the server's disks lie in Ceph; take snapshots of its volumes")
+	}
 	if held, known := c.Snapshots[snapshot]; known && !maps.Equal(held, c.Tops) {
 		return true, nil
 	}

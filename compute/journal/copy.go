@@ -15,12 +15,15 @@ import (
 type Copy struct {
 	ID   string `json:"id"`
 	Role Role   `json:"role"`
+	// Volume means that it is a volume, or a snapshot of one, that lies outside any server. Its entry has the
+	// volume's id, its one layer is the root disk's overlay, and it never has a domain.
+	Volume bool `json:"volume,omitempty"`
 	// Dir names its instance directory. A copy that is made in place shares the directory of the copy under it.
 	Dir     string     `json:"dir"`
 	Machine vm.Machine `json:"machine"`
 	// Tops maps each disk to its top layer. While the guest is defined on this copy, the hypervisor's view is
-	// newer.
-	Tops map[string]string `json:"tops,omitempty"`
+	// newer. It is nil until the disks are made, and empty if all of them lie in Ceph.
+	Tops map[string]string `json:"tops,omitzero"`
 	// Snapshots maps the id of each of the server's snapshots to the top layers that its disks then had.
 	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
 	// LostTops names the layers that the running guest writes to without the hypervisor's daemon knowing it.
@@ -31,6 +34,8 @@ type Copy struct {
 	Point Point `json:"point,omitzero"`
 	// Restraints are what the agent must undo in the running guest, even after a crash of its own.
 	Restraints Restraints `json:"restraints,omitzero"`
+	// Unplugging names the disks that the running guest was asked to release, and did not. It may yet.
+	Unplugging []string `json:"unplugging,omitempty"`
 	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.
 	Planned map[string]string `json:"planned,omitempty"`
 	// Replaces names the copy under this one in a shared directory. This copy takes over that copy's auxiliary

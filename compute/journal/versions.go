@@ -12,10 +12,11 @@ import (
 //   - 3 gives each copy a role in place of two booleans, and adds the lanes and the layers.
 //   - 4 adds snapshots, restraints and rescues. An older agent must refuse it, or it would merge the snapshots away.
 //   - 5 adds standbys.
+//   - 6 adds volumes.
 //
 // An older record is converted in memory, and stays on disk as it is until its next change. That change is
 // one atomic write, so a conversion cannot be left half done.
-const version = 5
+const version = 6
 
 func (e *Entry) read() error {
 	encoded, err := e.file.Read()

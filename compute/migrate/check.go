@@ -7,8 +7,10 @@ import (
 	"os"
 	"slices"
 
+	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"
 )
@@ -35,6 +37,8 @@ func (m *move) checkCopy(ctx context.Context, args wire.CheckCopyArgs) (wire.Cop
 	if err != nil {
 		return report, err
 	}
+	root, _ := c.Machine.Disk(vm.RootDisk)
+	report.RemoteRoot = root.IsRemote()
 	dir := m.files.Dir(c)
 	for disk, top := range c.Tops {
 		report.Sizes[disk], err = dir.Size(top)
@@ -90,6 +94,9 @@ func writeNonce(c journal.Copy, dir layers.Dir, report *wire.CopyReport) {
 
 // requireMovable refuses a copy that could not be moved, and grown to these sizes, without losing anything.
 func (m *move) requireMovable(ctx context.Context, c journal.Copy, sizes map[string]int64) error {
+	if err := guest.RequireVolumesIn(c, sizes); err != nil && sizes != nil {
+		return err
+	}
 	if err := cmp.Or(m.guest.RequireUnchanged(ctx, c), m.guest.SaveTPM(ctx, c)); err != nil {
 		return err
 	}

@@ -39,6 +39,7 @@ type (
 
 // prepReturn makes a third copy, so that the kept one stays whole until the guest has started again. The changes
 // arrive in new layers over the kept copy's. If the guest's own layers lie there already, they are used as they are.
+// A disk whose changes are not wanted gets a new layer over the kept copy's, which stays empty.
 func (m *move) prepReturn(ctx context.Context, args wire.PrepReturnArgs) (result wire.PrepReturnResult, err error) {
 	c := journal.Copy{ID: args.Copy, Machine: args.Machine, Replaces: args.Kept}
 	if err := cmp.Or(m.guest.CheckFit(ctx, args.Machine), m.guest.Validate(ctx, c)); err != nil {
@@ -55,15 +56,25 @@ func (m *move) prepReturn(ctx context.Context, args wire.PrepReturnArgs) (result
 	case !args.Stacked:
 		c.Ticket = rand.Text()
 	case inPlace:
-		c.Replaces = guest.ID
 	case m.service.sharesDirectory(args.Source):
-		c.Replaces, c.Borrowed, guest.Tops = args.Replaces, true, args.Source.Tops
+		c.Borrowed, guest.Tops = true, args.Source.Tops
 	default:
 		return result, fault.New(fault.Refused, "the old host no longer sees the server's directory")
+	}
+	// The firmware's state comes from the same copy as the root disk.
+	if args.Stacked && (!args.OnlyVolumes || c.Machine.BootsFromVolume()) {
+		c.Replaces = args.Replaces
 	}
 	c, err = m.journal.AddCopy(c)
 	switch {
 	case err != nil, c.Tops != nil:
+	case args.Stacked && args.OnlyVolumes:
+		older, newer := maps.Clone(kept.Tops), map[string]string{}
+		for _, disk := range c.Machine.LocalVolumes() {
+			newer[disk] = guest.Tops[disk]
+			delete(older, disk)
+		}
+		err = m.files.CreateBeside(ctx, c, older, newer)
 	case args.Stacked:
 		err = m.files.Create(ctx, c, guest.Tops)
 	default:
@@ -75,7 +86,7 @@ func (m *move) prepReturn(ctx context.Context, args wire.PrepReturnArgs) (result
 		err = m.files.PrepareCheckpoints(ctx, c)
 		m.openTicket(c)
 		result.Peer = m.service.peerFor(c)
-		result.Peer.Compare = c.ID
+		result.Peer.Compare, result.Peer.OnlyVolumes = c.ID, args.OnlyVolumes
 	}
 	return result, err
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -47,8 +48,10 @@ func (m *move) precopy(ctx context.Context, args wire.SendArgs) (wire.SendResult
 			return u.sent, err
 		}
 		var tops []virt.File
-		for _, top := range c.Tops {
-			tops = append(tops, m.files.Dir(c).Layer(top))
+		for disk, top := range c.Tops {
+			if u.sends(c, disk) {
+				tops = append(tops, m.files.Dir(c).Layer(top))
+			}
 		}
 		remainder, err := layers.Allocated(tops...)
 		if err != nil || !worthAnotherRound(round, remainder, lastRemainder) {
@@ -100,6 +103,7 @@ func (m *move) resizeInstance(
 		u := m.uploadTo(*args.Peer)
 		err = u.sendLayers(ctx, c, true)
 		result.Layers, result.SendResult = u.delivered, u.sent
+		result.RootStays = !u.sends(c, vm.RootDisk)
 	}
 	result.Shutdown, result.Off, result.Forced = stopped.Sub(began), time.Since(stopped), c.Forced
 	return result, err

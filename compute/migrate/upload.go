@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 
 	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/journal"
@@ -49,6 +50,7 @@ func (u *upload) sendLayers(ctx context.Context, c journal.Copy, guestIsOff bool
 	if err != nil {
 		return err
 	}
+	segments = slices.DeleteFunc(segments, func(s segment) bool { return s.disk != "" && !u.sends(c, s.disk) })
 	var changes map[string]string
 	if u.peer.Compare != "" {
 		// These are the overlays that have stopped changing, and have yet to be sent.
@@ -73,7 +75,16 @@ func (u *upload) sendLayers(ctx context.Context, c journal.Copy, guestIsOff bool
 	return u.send(ctx, append(files, u.auxFiles(c, guestIsOff)...))
 }
 
+// sends reports whether the peer is to get a disk.
+func (u *upload) sends(c journal.Copy, disk string) bool {
+	return c.Tops[disk] != "" && (!u.peer.OnlyVolumes || slices.Contains(c.Machine.LocalVolumes(), disk))
+}
+
+// auxFiles lists none if the root disk goes back to an older state, since the firmware's state must match it.
 func (u *upload) auxFiles(c journal.Copy, withChanging bool) (files []namedFile) {
+	if u.peer.OnlyVolumes && !c.Machine.BootsFromVolume() {
+		return nil
+	}
 	for _, role := range c.Machine.Hardware.AuxFiles {
 		path := u.files.AuxFile(c, role)
 		if !layers.GuestWrites(role) || withChanging && disks.Exists(path) {

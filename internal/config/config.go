@@ -144,6 +144,7 @@ type Libvirt struct {
 	Networking    string   `toml:"networking"`
 	SwtpmPath     string   `toml:"swtpm_path"`
 	Timeout       Duration `toml:"timeout"`
+	DetachTimeout Duration `toml:"device_detach_timeout"`
 }
 
 // Transfer is the [transfer] section.
@@ -202,6 +203,7 @@ func Default() Config {
 			UnusedBaseAge: Duration{day}, ReportInterval: seconds(10), BootIDFile: "/proc/sys/kernel/random/boot_id",
 		},
 		Libvirt: Libvirt{
+			DetachTimeout: seconds(20),
 			ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge",
 			SwtpmPath: "/var/lib/libvirt/swtpm", Timeout: seconds(30),
 		},

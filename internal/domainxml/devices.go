@@ -36,6 +36,9 @@ func RenderDevices(domain *libvirtxml.Domain, m vm.Machine) {
 				}
 				disk.Device.Target = freeTarget(devices.Disks, disks, disk.Device.Bus)
 			}
+			if disk.IsVolume() && i > 0 && disk.Device.Slot == "" && !isQ35(domain) {
+				disk.Device.Slot = FreeSlot(m, disk, domain)
+			}
 			devices.Disks = append(devices.Disks, diskElement(disk))
 			element = &devices.Disks[len(devices.Disks)-1]
 		}
@@ -63,6 +66,10 @@ func diskElement(disk vm.Disk) libvirtxml.DomainDisk {
 		Driver:  &libvirtxml.DomainDiskDriver{Name: "qemu", Type: string(cloud.Raw), Discard: "unmap"},
 		Target:  &libvirtxml.DomainDiskTarget{Dev: disk.Device.Target, Bus: disk.Device.Bus},
 		Address: parseSlot(disk.Device.Slot),
+		Serial:  disk.Volume.ID,
+	}
+	if disk.Volume.ReadOnly {
+		element.ReadOnly = &libvirtxml.DomainDiskReadOnly{}
 	}
 	if disk.Name == vm.ConfigDrive {
 		element.Device, element.Driver.Discard, element.ReadOnly = "cdrom", "", &libvirtxml.DomainDiskReadOnly{}
@@ -83,8 +90,7 @@ func interfaceElement(nic vm.NIC, model string) libvirtxml.DomainInterface {
 // addUserNIC passes arguments straight to QEMU, because libvirt cannot keep user-mode networking from
 // reaching the outside.
 func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
-	const firstSlot = 0x0f // This is above the slots that libvirt assigns.
-	slot := uint(firstSlot + i)
+	slot := uint(firstUserNICSlot + i)
 	address := parseSlot(nic.Device.Slot)
 	if address != nil && address.PCI != nil {
 		slot = *address.PCI.Slot
@@ -125,8 +131,23 @@ func FindDisk(domain *libvirtxml.Domain, name string) *libvirtxml.DomainDisk {
 	return nil
 }
 
+// isDisk also knows a volume by its serial, since one in Ceph has no path.
 func isDisk(element libvirtxml.DomainDisk, disk vm.Disk) bool {
-	return PathOf(element.Source) == Placeholder+disk.Name
+	return PathOf(element.Source) == Placeholder+disk.Name || disk.IsVolume() && element.Serial == disk.Volume.ID
+}
+
+// FindVolume returns the element of a disk that is a volume, whatever its source is now, or nil.
+func FindVolume(domain *libvirtxml.Domain, disk vm.Disk) *libvirtxml.DomainDisk {
+	at := slices.IndexFunc(domain.Devices.Disks, func(e libvirtxml.DomainDisk) bool { return isDisk(e, disk) })
+	if at < 0 {
+		return nil
+	}
+	return &domain.Devices.Disks[at]
+}
+
+// AddressOf is where the guest sees a disk.
+func AddressOf(element *libvirtxml.DomainDisk) vm.DeviceAddress {
+	return vm.DeviceAddress{Bus: element.Target.Bus, Target: element.Target.Dev, Slot: formatSlot(element.Address)}
 }
 
 // FileSource is the source element for a local file.

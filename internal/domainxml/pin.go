@@ -16,10 +16,12 @@ func Pin(domain *libvirtxml.Domain, m vm.Machine) (hardware vm.Hardware, err err
 	hardware = m.Hardware
 	hardware.Disks, hardware.NICs = m.Disks(), slices.Clone(hardware.NICs)
 	for i, disk := range hardware.Disks {
-		if element := FindDisk(domain, disk.Name); element != nil {
-			hardware.Disks[i].Device = vm.DeviceAddress{
-				Bus: element.Target.Bus, Target: element.Target.Dev, Slot: formatSlot(element.Address),
-			}
+		isThis := func(element libvirtxml.DomainDisk) bool { return isDisk(element, disk) }
+		if at := slices.IndexFunc(domain.Devices.Disks, isThis); at >= 0 {
+			hardware.Disks[i].Device = AddressOf(&domain.Devices.Disks[at])
+		}
+		if disk.IsVolume() { // Even an adopted guest's volumes come and go with their rows.
+			domain.Devices.Disks = slices.DeleteFunc(domain.Devices.Disks, isThis)
 		}
 	}
 	for i, nic := range hardware.NICs {

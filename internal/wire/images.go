@@ -49,6 +49,8 @@ type UploadImageArgs struct {
 	Grant string `json:"grant"`
 	// Quiesce fails the task if the guest runs and its filesystems cannot be frozen.
 	Quiesce bool `json:"quiesce,omitempty"`
+	// Raw asks for a raw image in place of qcow2. It is for volumes.
+	Raw bool `json:"raw,omitempty"`
 }
 
 // UploadImageResult has the digest of what the agent sent.

@@ -61,6 +61,8 @@ type PrepReturnArgs struct {
 	Source   CopyReport `json:"source"`
 	// Stacked means that the guest's layers lie over the kept copy's, so that nothing has to travel.
 	Stacked bool `json:"stacked,omitempty"`
+	// OnlyVolumes takes only the volumes from the guest's copy, and the other disks from the kept one.
+	OnlyVolumes bool `json:"only_volumes,omitempty"`
 }
 
 // PrepReturnResult has no Peer if the copies are stacked.
@@ -102,6 +104,8 @@ type DecisionRequest struct {
 	Restart bool `json:"restart,omitempty"`
 	// KeepWrites has the revert of a cold move take along what the guest has written since.
 	KeepWrites bool `json:"keep_writes,omitempty"`
+	// RollBackVolumes lets a revert do without what the guest has written to its local volumes, which is quarantined.
+	RollBackVolumes bool `json:"roll_back_volumes,omitempty"`
 }
 
 // RevertPlan is what a plain revert would drop.

@@ -70,6 +70,9 @@ type NewCopy struct {
 	// Backup names a backup from which the disks are filled. The machine must have that backup's base, and each of
 	// its disks at no smaller a size. The agent needs the capability hosttrait.FromBackup.
 	Backup string `json:"backup,omitempty"`
+	// BackupVolumes maps each local volume that is filled from the backup to its disk there. The backup's other
+	// volumes are left out.
+	BackupVolumes map[string]string `json:"backup_volumes,omitempty"`
 	// Volumes says, by the name of its disk, where each local volume lies on this host. Each is linked in as by
 	// AttachVolume. A new copy never makes up an empty disk for a volume.
 	Volumes map[string]VolumeRef `json:"volumes,omitempty"`
@@ -168,6 +171,8 @@ type Peer struct {
 	Compare string `json:"compare,omitempty"`
 	// Since, if set with Compare, names the checkpoint that those disks hold.
 	Since string `json:"since,omitempty"`
+	// OnlyVolumes, if set with Compare, means that the destination keeps its older disks but for the volumes.
+	OnlyVolumes bool `json:"only_volumes,omitempty"`
 }
 
 // SendArgs names what to send, and where.

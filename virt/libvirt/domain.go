@@ -6,6 +6,7 @@ import (
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/backoff"
@@ -39,6 +40,9 @@ func readXML(conn *lv.Libvirt, domain lv.Domain, flags lv.DomainXMLFlags) (*libv
 func guestOf(domain *libvirtxml.Domain) virt.Guest {
 	guest := virt.Guest{ID: domain.UUID, Copy: definition.CopyOf(domain), Running: definition.IsRunning(domain)}
 	for _, disk := range domain.Devices.Disks {
+		if disk.Serial != "" && uuid.Validate(disk.Serial) == nil {
+			guest.Volumes = append(guest.Volumes, disk.Serial)
+		}
 		path := domainxml.PathOf(disk.Source)
 		if path != "" && disk.Device == "disk" {
 			guest.Files = append(guest.Files, path)

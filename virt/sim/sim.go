@@ -1,8 +1,8 @@
 // Package sim stands in for the hypervisor and the disks' contents, for tests of scale and of
 // faults. Its guests are files, so they outlive their agent. Not for import by other programs.
 //
-// A guest writes one block to its root disk when it boots, resumes or migrates, and one when it shuts down, and reports
-// on its console how many it finds, so a lost layer shows.
+// A guest writes one block to its root disk and to each volume when it boots, resumes or migrates, and one when it
+// shuts down. It reports on its console how many it finds on the root disk, so a lost layer shows.
 package sim
 
 import (
@@ -166,6 +166,9 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 	for _, disk := range d.Definition.Disks {
 		guest.Files = append(guest.Files, disk.Path)
 	}
+	for _, disk := range d.Definition.Machine.Volumes() {
+		guest.Volumes = append(guest.Volumes, disk.Volume.ID)
+	}
 	return guest, ignoreMissing(err)
 }
 
@@ -202,9 +205,19 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 	})
 }
 
-// write adds a block to the root disk, and returns the disk as it was before.
+// write adds a block to the root disk and to each volume, and returns the root disk as it was before.
 func (d *domain) write(text string) (layer, error) {
-	top := d.Definition.Disks[0].Path
+	for _, file := range d.Definition.Disks[1:] {
+		if disk, _ := d.Definition.Machine.Disk(file.Role); disk.IsVolume() && !disk.Volume.ReadOnly {
+			if _, err := addBlock(file.Path, text); err != nil {
+				return layer{}, err
+			}
+		}
+	}
+	return addBlock(d.Definition.Disks[0].Path, text)
+}
+
+func addBlock(top, text string) (layer, error) {
 	disk, err := view(top)
 	if err != nil {
 		return disk, err

@@ -71,6 +71,9 @@ func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 		domain.Devices.Controllers = append(domain.Devices.Controllers,
 			libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
 	}
+	if h.Q35() {
+		addRootPorts(domain)
+	}
 	if h.GuestAgent {
 		domain.Devices.Channels = []libvirtxml.DomainChannel{{
 			Source: &libvirtxml.DomainChardevSource{UNIX: &libvirtxml.DomainChardevSourceUNIX{}},
@@ -83,6 +86,17 @@ func (p *Host) NewDomain(id string, h vm.Hardware) (*libvirtxml.Domain, error) {
 		applyWindowsDefaults(domain)
 	}
 	return domain, nil
+}
+
+// rootPorts leaves about ten for volumes. On q35 each device needs one, and none can be added while the guest runs.
+const rootPorts = 16
+
+func addRootPorts(domain *libvirtxml.Domain) {
+	controllers := &domain.Devices.Controllers
+	*controllers = append(*controllers, libvirtxml.DomainController{Type: "pci", Model: "pcie-root"})
+	for range rootPorts {
+		*controllers = append(*controllers, libvirtxml.DomainController{Type: "pci", Model: "pcie-root-port"})
+	}
 }
 
 func (p *Host) addUEFI(domain *libvirtxml.Domain, secureBoot string) error {

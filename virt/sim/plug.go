@@ -1,0 +1,44 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/virt"
+)
+
+// PlugDisk has a running guest write a block to its new disk.
+func (h *hypervisor) PlugDisk(_ context.Context, definition virt.Definition, name string) (vm.DeviceAddress, error) {
+	disk, _ := definition.Machine.Disk(name)
+	return disk.Device, h.change(definition.ID, func(d *domain) error {
+		named := func(disk virt.Disk) bool { return disk.Role == name }
+		at := slices.IndexFunc(definition.Disks, named)
+		if at < 0 {
+			return fmt.Errorf("the definition has no disk %s", name)
+		} else if slices.ContainsFunc(d.Definition.Disks, named) {
+			return nil
+		}
+		d.Definition.Machine = d.Definition.Machine.WithDisk(disk)
+		d.Definition.Disks = append(d.Definition.Disks, definition.Disks[at])
+		if !d.Running || d.Paused || disk.Volume.ReadOnly {
+			return nil
+		}
+		_, err := addBlock(definition.Disks[at].Path, "attach")
+		return err
+	})
+}
+
+// UnplugDisk fails for a paused guest, and for one whose server had the metadata sim_hotplug=greedy.
+func (h *hypervisor) UnplugDisk(_ context.Context, id string, disk vm.Disk) error {
+	return ignoreMissing(h.change(id, func(d *domain) error {
+		named := func(own virt.Disk) bool { return own.Role == disk.Name }
+		if slices.ContainsFunc(d.Definition.Disks, named) && d.Running && (d.Paused || d.behaves("greedy")) {
+			return virt.ErrNotReleased
+		}
+		d.Definition.Machine = d.Definition.Machine.WithoutDisk(disk.Name)
+		d.Definition.Disks = slices.DeleteFunc(d.Definition.Disks, named)
+		return nil
+	}))
+}
