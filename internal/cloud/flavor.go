@@ -34,6 +34,9 @@ func (f Flavor) RootBytes(base Base) int64 {
 	return f.RootGiB * GiB
 }
 
+// LocalRootGiB is RootGiB, or 0 for a server that boots from a volume.
+func (f Flavor) LocalRootGiB() int64 { return WholeGiB(f.RootBytes(Base{})) }
+
 // Needs is what a server of this flavor claims on its host.
 func (f Flavor) Needs(base Base) Resources {
 	disks := f.RootBytes(base) + f.EphemeralGiB*GiB + f.SwapMiB*MiB

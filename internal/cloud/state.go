@@ -50,6 +50,7 @@ const (
 	Unrescuing      TaskState = "unrescuing"
 	Shelving        TaskState = "shelving"
 	ShelvingUpload  TaskState = "shelving_image_uploading"
+	ShelvingOffload TaskState = "shelving_offloading"
 	Unshelving      TaskState = "unshelving"
 	Deleting        TaskState = "deleting"
 )

@@ -14,6 +14,13 @@ var CreateImage = &Operation{
 	Steps: []Step{uploadImage.withEvent("compute_snapshot_instance")},
 }
 
+// CreateImageOfVolumes is CreateImage for a server that boots from a volume. The image only names the snapshots.
+var CreateImageOfVolumes = &Operation{
+	Action: CreateImage.Action, Kind: "image_of_volumes", Title: CreateImage.Title, Task: "image_snapshot",
+	From:  CreateImage.From,
+	Steps: []Step{{Name: StepSnapshotVolumes, Label: "Take a snapshot of each volume", Event: "api_snapshot_instance"}},
+}
+
 // CreateBackupImage is Nova's createBackup: a CreateImage after which the server's oldest such images are deleted.
 var CreateBackupImage = &Operation{
 	Action: "createBackup", Kind: CreateImage.Kind, Title: "Backup image", Task: "image_backup",
@@ -21,4 +28,4 @@ var CreateBackupImage = &Operation{
 	Steps: []Step{uploadImage.withEvent("compute_backup_instance")},
 }
 
-var imageOperations = []*Operation{CreateImage, CreateBackupImage}
+var imageOperations = []*Operation{CreateImage, CreateImageOfVolumes, CreateBackupImage}

@@ -7,6 +7,7 @@ var Create = &Operation{
 	Action: cloud.ActionCreate, Kind: "build", Title: "Build", Task: cloud.Scheduling, HostDown: Allow,
 	Steps: []Step{
 		{Name: StepSchedule, Label: "Choose a host", Event: "conductor_schedule_and_build_instances"},
+		prepVolumes.withEvent("compute__do_build_and_run_instance"),
 		{Name: StepSpawn, Label: "Make the disks and start the guest", Event: "compute__do_build_and_run_instance"},
 	},
 }
@@ -15,6 +16,7 @@ var Create = &Operation{
 var Delete = &Operation{
 	Action: cloud.ActionDelete, Kind: "delete", Title: "Delete", Task: cloud.Deleting, HostDown: Allow,
 	Steps: []Step{
+		keepVolumes.withEvent("compute_terminate_instance"),
 		{Name: StepTerminate, Label: "Remove it from the hosts that answer", Event: "compute_terminate_instance"},
 		{Name: StepPurge, Label: "Wait for the other hosts", Event: "compute_terminate_instance"},
 	},

@@ -15,13 +15,16 @@ const (
 	StepUnshelve     = "unshelve"
 )
 
-var rebuildOperations = []*Operation{Rebuild, RestoreOver, Rescue, Unrescue, Shelve, Offload, Unshelve}
+var rebuildOperations = []*Operation{
+	Rebuild, RestoreOver, Rescue, Unrescue, Shelve, Offload, OffloadWithVolumes, Unshelve,
+}
 
 // Rebuild gives a server new disks from an image.
 var Rebuild = &Operation{
 	Action: cloud.ActionRebuild, Kind: "rebuild", Title: "Rebuild", Task: cloud.Rebuilding,
 	From: []cloud.VMState{cloud.Active, cloud.Stopped, cloud.Errored},
 	Steps: []Step{
+		{Name: StepReimageVolume, Label: "Make the boot volume's new data", Event: "compute_rebuild_instance"},
 		{Name: StepPrepRebuild, Label: "Make the new disks", Event: "compute_rebuild_instance"},
 		{Name: StepSetAside, Label: "Stop the guest", Event: "compute_rebuild_instance"},
 		{Name: StepRebuild, Label: "Switch to the new disks", Event: "compute_rebuild_instance"},
@@ -61,6 +64,7 @@ var Shelve = &Operation{
 	Steps: []Step{
 		{Name: StepShelve, Label: "Stop the guest", Event: "compute_shelve_instance"},
 		{Name: StepSaveDisks, Label: "Save the disks as images", Event: "compute_shelve_instance"},
+		keepVolumes.withEvent("compute_shelve_offload_instance"),
 	},
 }
 
@@ -70,11 +74,18 @@ var Offload = &Operation{
 	From: []cloud.VMState{cloud.Shelved},
 }
 
+// OffloadWithVolumes is the offload of a server with local volumes, which its host must first take out of its copy.
+var OffloadWithVolumes = &Operation{
+	Action: Offload.Action, Kind: "offload", Title: Offload.Title, Task: cloud.ShelvingOffload, From: Offload.From,
+	Steps: []Step{keepVolumes.withEvent("compute_shelve_offload_instance")},
+}
+
 // Unshelve starts a shelved server again, on its host if it still has one that is up.
 var Unshelve = &Operation{
 	Action: cloud.ActionUnshelve, Kind: "unshelve", Title: "Unshelve", Task: cloud.Unshelving, HostDown: Allow,
 	From: []cloud.VMState{cloud.Shelved, cloud.ShelvedOffloaded},
 	Steps: []Step{
+		prepVolumes.withEvent("compute_unshelve_instance"),
 		{Name: StepPrepUnshelve, Label: "Make the disks from their images", Event: "compute_unshelve_instance"},
 		{Name: StepUnshelve, Label: "Start the guest", Event: "compute_unshelve_instance"},
 		keepCPU,

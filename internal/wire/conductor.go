@@ -51,6 +51,9 @@ type NewServer struct {
 	AdminPass  string                 `json:"admin_pass,omitempty"`
 	// Hostname replaces the one that is made from the name.
 	Hostname string `json:"hostname,omitempty"`
+	// Volumes are in the order of their devices, so one that the server boots from is the first. Image may then be
+	// empty.
+	Volumes []BlockDevice `json:"volumes,omitempty"`
 }
 
 // ServerRequest names the server to act on.

@@ -17,6 +17,8 @@ type RebuildRequest struct {
 	Changes           RebuildChanges `json:"changes,omitzero"`
 	PreserveEphemeral bool           `json:"preserve_ephemeral,omitempty"`
 	AdminPass         string         `json:"admin_pass,omitempty"`
+	// Reimage replaces the data of the volume that the server boots from, if it does.
+	Reimage bool `json:"reimage,omitempty"`
 }
 
 // RebuildChanges are the changes that a rebuild makes to the server's record. A nil field stays as it is.

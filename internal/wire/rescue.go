@@ -20,6 +20,8 @@ type RescueRequest struct {
 	// Image is nil for the server's own.
 	Image     *cloud.Image `json:"image,omitempty"`
 	AdminPass string       `json:"admin_pass,omitempty"`
+	// VolumeBacked allows a server that boots from a volume.
+	VolumeBacked bool `json:"volume_backed,omitempty"`
 }
 
 // Validate implements Validator.
