@@ -21,15 +21,33 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 	entry := wire.InventoryCopy{
 		ServerID: f.journal.ServerID, Copy: c.ID, Dir: c.Dir, Size: c.Machine.Size(),
 		Sealed: !c.Role.MayStart(), Quarantined: c.Role == journal.Quarantined, Arriving: !c.Complete(),
-		Live: c.Live, Rescued: c.Rescued, Standby: c.Role == journal.Standby,
+		Live: c.Live, Rescued: c.Rescued, Standby: c.Role == journal.Standby, Volume: c.Volume,
 	}
 	if entry.Standby {
 		return entry
 	}
-	if err := f.listFiles(c, guest, &entry); err != nil {
+	entry.Volumes, entry.Unplugged = c.Machine.Volumes(), f.Unplugged(c, guest)
+	err := f.listFiles(c, guest, &entry)
+	if err == nil && c.Volume && c.Complete() {
+		entry.Bytes, err = f.Dir(c).Size(c.Tops[vm.RootDisk])
+	}
+	if err != nil {
 		entry.Damage = err.Error()
 	}
 	return entry
+}
+
+// Unplugged names the local volumes of a copy that the domain on it lacks.
+func (f Files) Unplugged(c journal.Copy, guest virt.Guest) []string {
+	if guest.Copy != c.ID || c.Rescued {
+		return nil
+	}
+	return slices.DeleteFunc(c.Machine.LocalVolumes(), func(name string) bool {
+		return slices.ContainsFunc(guest.Files, func(path string) bool {
+			disk, _, _ := layers.Parse(f.Dir(c).NameOf(path))
+			return disk == name
+		})
+	})
 }
 
 // listFiles fails if a file that the copy needs is missing, or does not fit the layers around it.

@@ -16,7 +16,7 @@ import (
 func StandbyStatus(serverID string, c journal.Copy) wire.StandbyStatus {
 	return wire.StandbyStatus{
 		StandbyRef: wire.StandbyRef{ServerID: serverID, Standby: c.ID},
-		At:         c.Point.At, Snapshots: slices.Sorted(maps.Keys(c.Snapshots)),
+		At:         c.Point.At, Snapshots: slices.Sorted(maps.Keys(c.Snapshots)), Disks: slices.Sorted(maps.Keys(c.Tops)),
 	}
 }
 
@@ -25,6 +25,26 @@ func Over(standby, c journal.Copy) journal.Copy {
 	c.Dir, c.Replaces, c.OverStandby, c.Snapshots = standby.Dir, standby.ID, true, standby.Snapshots
 	c.Adopted = virt.AdoptedFiles{Base: standby.Adopted.Base, Disks: standby.Adopted.Disks}
 	return c
+}
+
+// OnlyDisks returns those of some top layers that belong to the named disks.
+func OnlyDisks(tops map[string]string, disks []string) map[string]string {
+	kept := map[string]string{}
+	for _, disk := range disks {
+		if top := tops[disk]; top != "" {
+			kept[disk] = top
+		}
+	}
+	return kept
+}
+
+// SnapshotsFor returns snapshots without the disks that a machine no longer has.
+func SnapshotsFor(machine vm.Machine, snapshots map[string]map[string]string) map[string]map[string]string {
+	kept, disks := maps.Clone(snapshots), slices.Collect(maps.Keys(machine.Sizes()))
+	for id, tops := range kept {
+		kept[id] = OnlyDisks(tops, disks)
+	}
+	return kept
 }
 
 // promote gives the new copy the standby's own top layers, so that nothing is left to merge. Both copies hold them
@@ -68,6 +88,11 @@ func (g *Guest) createFromStandby(ctx context.Context, args wire.PromoteArgs) er
 	case standby.Machine.Base.SHA256 != args.Machine.Base.SHA256:
 		return fault.New(fault.Refused, "the standby is from before the server's disks were replaced")
 	}
+	for _, disk := range args.Machine.Volumes() {
+		if disk.IsLocalVolume() && standby.Tops[disk.Name] == "" {
+			return fault.New(fault.Refused, "the standby does not have volume %s", disk.Volume.ID)
+		}
+	}
 	if err := g.dropArrivals(ctx); err != nil {
 		return err
 	}
@@ -77,15 +102,17 @@ func (g *Guest) createFromStandby(ctx context.Context, args wire.PromoteArgs) er
 		return err
 	}
 	c := Over(standby, journal.Copy{ID: args.Copy, Machine: args.Machine, Point: point})
-	c.Snapshots = maps.Clone(c.Snapshots)
+	// The standby may still have a volume that was detached after its last round.
+	tops := OnlyDisks(standby.Tops, slices.Collect(maps.Keys(c.Machine.Sizes())))
+	c.Snapshots = SnapshotsFor(c.Machine, c.Snapshots)
 	maps.DeleteFunc(c.Snapshots, func(id string, _ map[string]string) bool { return slices.Contains(args.Deleted, id) })
 	c, err := g.Journal.AddCopy(c)
 	if err != nil {
 		return err
 	} else if g.UnderQuarantine(standby) { // The guest's writes must not change that disk.
-		return g.Files.CreateOver(ctx, c, standby.Tops)
+		return g.Files.CreateOver(ctx, c, tops)
 	}
-	return g.Files.Create(ctx, c, standby.Tops)
+	return g.Files.Create(ctx, c, tops)
 }
 
 // UnderQuarantine reports whether a copy that was built on a standby has been quarantined, as when this host died

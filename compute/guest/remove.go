@@ -112,6 +112,9 @@ func (g *Guest) retire(ctx context.Context, args wire.RetireArgs) error {
 // shouldQuarantine decides whether a retired copy is kept. A borrowed copy normally is not, because another
 // host keeps its files. The exception is wire.KeepAlways when no other host is left to keep the directory.
 func shouldQuarantine(c journal.Copy, args wire.RetireArgs) bool {
+	if len(c.Tops) == 0 && !c.HasTPM() && c.Role != journal.Quarantined { // All that its guest wrote is in Ceph.
+		return false
+	}
 	switch args.Keep {
 	case wire.KeepAlways:
 		return !c.Borrowed || !args.Shared

@@ -70,6 +70,9 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 		}
 	}
 	if c.Tops == nil {
+		if err := m.quarantineLeftBehind(c, args); err != nil {
+			return err
+		}
 		tops := map[string]string{}
 		for disk := range c.Machine.Sizes() {
 			tops[disk], err = m.files.Dir(c).TopOf(args.Replaces, disk)
@@ -79,7 +82,7 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 		}
 		snapshots, err := m.files.Dir(c).SnapshotsOf(args.Replaces, tops)
 		if err == nil && len(snapshots) > 0 {
-			err = m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Snapshots = snapshots })
+			err = m.journal.UpdateCopy(&c, func(c *journal.Copy) { c.Snapshots = guest.SnapshotsFor(c.Machine, snapshots) })
 		}
 		if err != nil {
 			return err
@@ -100,6 +103,37 @@ func (m *move) inherit(ctx context.Context, args wire.InheritArgs) (err error) {
 		return err
 	}
 	return m.guest.Activate(ctx, c.ID, !args.StayOff)
+}
+
+// quarantineLeftBehind links the layers of the volumes that were detached by force into a directory of their own.
+// They are those volumes' only data, and the new copy would sweep them away.
+func (m *move) quarantineLeftBehind(c journal.Copy, args wire.InheritArgs) error {
+	if len(args.LeftBehind) == 0 {
+		return nil
+	}
+	from := journal.Copy{Dir: c.Dir, Tops: map[string]string{}}
+	kept := journal.Copy{ID: args.Replaces, Role: journal.Quarantined, Dir: m.guest.ID + "." + c.ID + "-volumes"}
+	kept.Machine.Hardware.Disks = args.LeftBehind
+	kept, err := m.journal.AddCopy(kept)
+	if err != nil || kept.Tops != nil {
+		return err
+	}
+	tops := map[string]string{}
+	for _, disk := range args.LeftBehind {
+		if from.Tops[disk.Name], err = m.files.Dir(c).TopOf(args.Replaces, disk.Name); err != nil {
+			return err
+		}
+		if tops[disk.Name], err = m.files.ShareDisk(from, kept, disk.Name); err != nil {
+			return err
+		}
+	}
+	if err := durable.Sync(m.service.Store.Instances); err != nil {
+		return err
+	}
+	if err := m.journal.UpdateCopy(&kept, func(c *journal.Copy) { c.Tops = tops }); err != nil {
+		return err
+	}
+	return m.files.RecordLayers()
 }
 
 // forgetCopiesIn drops this host's records of the copies in a directory. Such a copy is left when the other

@@ -33,6 +33,7 @@ func (m *move) catchUp(ctx context.Context, c journal.Copy, report *wire.CopyRep
 func (m *move) usableStandby(args wire.PrepResizeArgs) (_ journal.Copy, usable bool) {
 	c, _ := m.journal.FindCopy(args.Standby)
 	same := args.Source.Checkpoint != "" && c.Point.Checkpoint == args.Source.Checkpoint
+	same = same && maps.EqualFunc(c.Tops, args.Source.Sizes, func(string, int64) bool { return true })
 	return c, c.Role == journal.Standby && same && len(m.journal.OthersInDir(c)) == 0
 }
 

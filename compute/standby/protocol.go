@@ -96,21 +96,41 @@ type state struct {
 	Files map[string]string
 }
 
-// snapshotsBelow lists the snapshots that lie under a root disk's layer, from the top down.
-func snapshotsBelow(files disks.Files, c journal.Copy, top string) (ids []string, _ error) {
-	if len(c.Snapshots) == 0 || top == "" {
+// snapshotsBelow lists the snapshots that lie under some top layers, from the top down.
+func snapshotsBelow(files disks.Files, c journal.Copy, tops map[string]string) (ids []string, _ error) {
+	disk := oldestDisk(c)
+	top := tops[disk]
+	if top == "" {
 		return nil, nil
 	}
 	chain, err := files.Dir(c).Chain(top)
 	for _, name := range slices.Backward(chain.Names) {
-		for id, tops := range c.Snapshots {
-			if tops[vm.RootDisk] == name && name != top {
+		for id, held := range c.Snapshots {
+			if held[disk] == name && name != top {
 				ids = append(ids, id)
 			}
 		}
 	}
 	return ids, err
 }
+
+// oldestDisk names the disk that most snapshots have, or "" if none has any. Its layers show how the snapshots lie on
+// each other. It is the root disk unless that is in Ceph.
+func oldestDisk(c journal.Copy) (oldest string) {
+	counts := map[string]int{}
+	for _, held := range c.Snapshots {
+		for disk := range held {
+			counts[disk]++
+		}
+	}
+	for _, disk := range append([]string{vm.RootDisk}, slices.Sorted(maps.Keys(counts))...) {
+		if counts[disk] > counts[oldest] {
+			oldest = disk
+		}
+	}
+	return oldest
+}
+
 
 // stampsOf tells the contents of a copy's auxiliary files apart. Only the small ones ever change.
 func stampsOf(files disks.Files, c journal.Copy) (map[string]string, error) {

@@ -71,7 +71,7 @@ func (k *keeper) describe() (*state, error) {
 			return nil, err
 		}
 	}
-	if now.Below, err = snapshotsBelow(files, c, c.Tops[vm.RootDisk]); err != nil {
+	if now.Below, err = snapshotsBelow(files, c, c.Tops); err != nil {
 		return nil, err
 	}
 	now.Files, err = stampsOf(files, c)
@@ -279,7 +279,7 @@ func (a *arrival) end(ctx context.Context, e end) error {
 	snapshots := map[string]map[string]string{}
 	for id, held := range a.standby.Snapshots {
 		if slices.Contains(e.Snapshots, id) {
-			snapshots[id] = held
+			snapshots[id] = guest.OnlyDisks(held, e.Disks)
 		}
 	}
 	if e.Snapshot != "" {
@@ -288,6 +288,9 @@ func (a *arrival) end(ctx context.Context, e end) error {
 			return err
 		}
 	}
+	if err := a.removeParts(); err != nil {
+		return err
+	}
 	for _, role := range a.files {
 		path := a.guest.Files.AuxFile(a.standby, role)
 		if err := durable.Rename(path+".part", path); err != nil {
@@ -295,7 +298,7 @@ func (a *arrival) end(ctx context.Context, e end) error {
 		}
 	}
 	defer a.arrived.Send()
-	if a.standby.Point.At.IsZero() {
+	if a.standby.Point.At.IsZero() || !sameDisks(tops, a.standby.Tops) {
 		defer a.service.changed.Send()
 	}
 	return a.guest.Journal.UpdateCopy(&a.standby, func(c *journal.Copy) {
@@ -320,4 +323,19 @@ func (a *arrival) cover(ctx context.Context, tops map[string]string) error {
 		tops[disk] = name
 	}
 	return durable.Sync(a.dir.Path)
+}
+
+// removeParts deletes what a broken round has left of a volume that has been detached since.
+func (a *arrival) removeParts() error {
+	entries, err := os.ReadDir(a.dir.Path)
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasPrefix(name, vm.VolumeDisk("")) && strings.HasSuffix(name, ".part") {
+			err = errors.Join(err, durable.Remove(a.dir.Join(name)))
+		}
+	}
+	return err
+}
+
+func sameDisks[A, B any](a map[string]A, b map[string]B) bool {
+	return maps.EqualFunc(a, b, func(A, B) bool { return true })
 }

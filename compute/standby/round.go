@@ -49,6 +49,9 @@ func (r *round) run(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := r.requirePlugged(ctx, c); err != nil {
+		return err
+	}
 	r.source, r.snapshots = c, finishedSnapshots(c)
 	if err := r.open(ctx); err != nil {
 		return err
@@ -76,14 +79,37 @@ func (r *round) run(ctx context.Context) error {
 	return r.compareSnapshots(ctx)
 }
 
+// requirePlugged holds the rounds up in the middle of a detach, which may yet end either way. The hypervisor cannot
+// export that disk, and a standby must have all of its disks as of one instant.
+func (r *round) requirePlugged(ctx context.Context, c journal.Copy) error {
+	if len(c.Machine.LocalVolumes()) == 0 {
+		return nil
+	}
+	domain, err := r.guest.Inspect(ctx)
+	if unplugged := r.guest.Files.Unplugged(c, domain); err == nil && len(unplugged) > 0 {
+		disk, _ := c.Machine.Disk(unplugged[0])
+		return fault.New(fault.Conflict, "the next round waits for volume %s, which the guest has released", disk.Volume.ID)
+	}
+	return err
+}
+
+// finishedSnapshots lists the oldest first. A later snapshot has all the disks of an earlier one, since a volume
+// that is detached leaves them all.
 func finishedSnapshots(c journal.Copy) []string {
+	disk := oldestDisk(c)
 	age := func(id string) int {
-		_, n, _ := layers.Parse(c.Snapshots[id][vm.RootDisk])
+		_, n, _ := layers.Parse(c.Snapshots[id][disk])
 		return n
 	}
-	ids := slices.SortedFunc(maps.Keys(c.Snapshots), func(a, b string) int { return cmp.Compare(age(a), age(b)) })
-	return slices.DeleteFunc(ids, func(id string) bool { return c.Snapshots[id][vm.RootDisk] == c.Tops[vm.RootDisk] })
+	ids := slices.SortedFunc(maps.Keys(c.Snapshots), func(a, b string) int {
+		return cmp.Or(cmp.Compare(len(c.Snapshots[a]), len(c.Snapshots[b])), cmp.Compare(age(a), age(b)))
+	})
+	return slices.DeleteFunc(ids, func(id string) bool {
+		top := c.Snapshots[id][disk]
+		return top != "" && top == c.Tops[disk]
+	})
 }
+
 
 // open connects if need be, and gives the standby its base.
 func (r *round) open(ctx context.Context) (err error) {
@@ -120,7 +146,7 @@ func (r *round) open(ctx context.Context) (err error) {
 	return err
 }
 
-// course says how the standby gets from its disks to those with a given root layer.
+// course says how the standby gets from its disks to those with given top layers.
 type course struct {
 	// parent is the snapshot on which the wanted disks lie. branch means that the standby's lie on another.
 	parent string
@@ -129,10 +155,10 @@ type course struct {
 	since string
 }
 
-// begin begins a round that is to end with the disks whose root layer is top.
-func (r *round) begin(top string) (c course, _ error) {
+// begin begins a round that is to end with the disks whose top layers are tops.
+func (r *round) begin(tops map[string]string) (c course, _ error) {
 	held := r.link.state
-	below, err := snapshotsBelow(r.guest.Files, r.source, top)
+	below, err := snapshotsBelow(r.guest.Files, r.source, tops)
 	if err != nil {
 		return c, err
 	}
@@ -149,7 +175,7 @@ func (r *round) begin(top string) (c course, _ error) {
 // sendSnapshot leaves the standby's instant as it is, since a snapshot that it lacks was taken after that.
 func (r *round) sendSnapshot(ctx context.Context, id string) error {
 	tops := r.source.Snapshots[id]
-	c, err := r.begin(tops[vm.RootDisk])
+	c, err := r.begin(tops)
 	if err != nil {
 		return err
 	}
@@ -186,11 +212,17 @@ func (r *round) readSnapshot(ctx context.Context, id, since string, read func(st
 }
 
 func (r *round) sendGuest(ctx context.Context, running bool) error {
-	c, err := r.begin(r.source.Tops[vm.RootDisk])
+	c, err := r.begin(r.source.Tops)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
+	if len(r.source.Tops) == 0 { // All the disks are in Ceph, so only the auxiliary files are left.
+		if r.comparison != nil {
+			r.comparison.At = now
+		}
+		return r.end(ctx, journal.Point{At: now})
+	}
 	if same, err := r.unchanged(ctx, c, running); err != nil {
 		return err
 	} else if same {
@@ -262,7 +294,7 @@ func (r *round) end(ctx context.Context, point journal.Point) error {
 		Files: slices.Collect(maps.Keys(stamps)),
 	}
 	if point.Checkpoint == held.Point.Checkpoint && r.comparison == nil && maps.Equal(stamps, held.Files) &&
-		len(held.Snapshots) == len(r.snapshots) {
+		len(held.Snapshots) == len(r.snapshots) && sameDisks(held.Sizes, r.source.Tops) && !held.Point.At.IsZero() {
 		message = &end{Point: journal.Point{At: point.At}, Same: true}
 	}
 	if _, err := r.link.call(request{End: message}); err != nil {
@@ -293,7 +325,7 @@ func (r *round) sendFile(role string) error {
 
 // compareGuest compares all of the disks that a round has just sent, and mends what differs.
 func (r *round) compareGuest(ctx context.Context, export guest.Export, point journal.Point) error {
-	if _, err := r.begin(r.source.Tops[vm.RootDisk]); err != nil {
+	if _, err := r.begin(r.source.Tops); err != nil {
 		return err
 	}
 	r.comparison.At = point.At
@@ -311,7 +343,7 @@ func (r *round) compareSnapshots(ctx context.Context) error {
 	if r.comparison == nil || len(r.snapshots) == 0 {
 		return nil
 	}
-	_, err := r.begin(r.source.Tops[vm.RootDisk])
+	_, err := r.begin(r.source.Tops)
 	for _, id := range r.snapshots {
 		if err != nil {
 			break
