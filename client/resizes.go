@@ -42,12 +42,16 @@ type RevertOptions struct {
 	Restart bool `json:"restart,omitempty"`
 	// KeepWrites takes along what the guest has written since a cold move. Its disks keep their new sizes.
 	KeepWrites bool `json:"keep_writes,omitempty"`
+	// RollBackVolumes gives up what the guest has written to its local volumes since, as when its host is dead.
+	RollBackVolumes bool `json:"roll_back_volumes,omitempty"`
 }
 
 // RevertPlan is what a revert without KeepWrites would drop.
 type RevertPlan struct {
 	// KeepsWrites is true after a live resize, whose revert drops nothing.
 	KeepsWrites bool `json:"keeps_writes"`
+	// KeepsVolumes means that the server has volumes, which keep their part of the writes.
+	KeepsVolumes bool `json:"keeps_volumes,omitempty"`
 	// BytesWritten counts the guest's writes since it last started. It is missing if its host cannot say.
 	BytesWritten *int64 `json:"bytes_written,omitempty"`
 }

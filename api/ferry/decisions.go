@@ -40,13 +40,17 @@ func (a *api) confirm(r *rest.Request) (rest.Reply, error) {
 func (a *api) revert(r *rest.Request) (rest.Reply, error) {
 	options, err := rest.Decode[client.RevertOptions](r)
 	if err == nil {
-		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.RevertWithOptions,
-			wire.DecisionRequest{ServerRequest: serverRequest(r), Restart: options.Restart, KeepWrites: options.KeepWrites})
+		_, err = rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.RevertWithOptions, wire.DecisionRequest{
+			ServerRequest: serverRequest(r), Restart: options.Restart, KeepWrites: options.KeepWrites,
+			RollBackVolumes: options.RollBackVolumes,
+		})
 	}
 	return rest.Empty(http.StatusAccepted), err
 }
 
 func (a *api) planRevert(r *rest.Request) (rest.Reply, error) {
 	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanRevert, serverRequest(r))
-	return rest.OK("plan", client.RevertPlan{KeepsWrites: plan.KeepsWrites, BytesWritten: plan.Written}), err
+	return rest.OK("plan", client.RevertPlan{
+		KeepsWrites: plan.KeepsWrites, KeepsVolumes: plan.KeepsVolumes, BytesWritten: plan.Written,
+	}), err
 }

@@ -1589,6 +1589,9 @@
         restart:
           description: restart restarts a guest that does not give back what a live resize gave it.
           type: boolean
+        roll_back_volumes:
+          description: roll_back_volumes gives up what the guest has written to its local volumes since, as when its host is dead.
+          type: boolean
       type: object
     RevertPlan:
       description: RevertPlan is what a revert without KeepWrites would drop.
@@ -1598,6 +1601,9 @@
           format: int64
           nullable: true
           type: integer
+        keeps_volumes:
+          description: keeps_volumes means that the server has volumes, which keep their part of the writes.
+          type: boolean
         keeps_writes:
           description: keeps_writes is true after a live resize, whose revert drops nothing.
           type: boolean

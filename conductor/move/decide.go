@@ -39,6 +39,8 @@ type decisionState struct {
 	// LeftAt is as in serverdb.StandbyFigures. Swapped means that the copy which is given up is the standby now.
 	LeftAt  time.Time `json:"left_at,omitzero"`
 	Swapped bool      `json:"swapped,omitempty"`
+	// HasVolumes gives the guest ShutdownTimeout to stop in a revert.
+	HasVolumes bool `json:"has_volumes,omitempty"`
 	// Repin lets a revert record the old copy's hardware again.
 	Repin repin.Record `json:"repin,omitzero"`
 
@@ -100,6 +102,17 @@ func (s *Service) startRevert(req *admission.Request, d decisionState) (cloud.Mo
 		return "", err
 	} else if d.Figures.Resize.Live {
 		return cloud.Reverting, admission.Start(req, s.liveRevert, operation.LiveRevert, d)
+	} else if d.WasRunning && req.Server.Flavor.VolumeGiB > 0 {
+		return s.startKeepingVolumes(req, d)
+	}
+	return s.startPlainRevert(req, d)
+}
+
+func (s *Service) startPlainRevert(req *admission.Request, d decisionState) (_ cloud.MoveStatus, err error) {
+	if d.HasVolumes, err = hasVolumes(req); err != nil {
+		return "", err
+	} else if d.HasVolumes {
+		d.ShutdownTimeout = s.shutdownTimeout(&req.Server)
 	}
 	return cloud.Reverting, admission.Start(req, s.revert, operation.Revert, d)
 }
@@ -229,7 +242,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 	}
 	haltNew := func(ctx context.Context, run *decisionRun) error {
 		d := &run.State
-		err := endpoint.SealOrWriteOff(ctx, s.agents, run, d.New)
+		err := s.stopNew(ctx, run)
 		if err != nil || !d.KeepNew || !d.Shared {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -33,6 +35,8 @@ func (s *Service) PlanRevert(ctx context.Context, request wire.ServerRequest) (p
 		server, plan.KeepsWrites = req.Server, m.IsLiveResize()
 		if !m.WasRunning {
 			plan.Written = new(int64(0))
+		} else if err == nil {
+			plan.KeepsVolumes, err = hasVolumes(req)
 		}
 		return err
 	})
@@ -68,6 +72,10 @@ func (s *Service) RevertWithOptions(ctx context.Context, request wire.DecisionRe
 	switch {
 	case err != nil:
 		return err
+	case request.KeepWrites && request.RollBackVolumes:
+		return fault.New(fault.Invalid, "A revert cannot both keep the writes and roll the volumes back.")
+	case request.RollBackVolumes:
+		return revert(s.mayRestart(request, s.startRollingBackVolumes))
 	case !request.KeepWrites:
 		return revert(s.mayRestart(request, s.startRevert))
 	case room == nil:
@@ -110,25 +118,9 @@ func (s *Service) startKeepingWrites(offer *placement.Offer) decisionStart {
 			return s.startRevert(req, d)
 		}
 		server, op := &req.Server, operation.RevertKeepingWrites
-		_, guestErr := req.RequireUp(op, "host", d.New.Host)
-		old, err := req.RequireUp(op, "former host", d.Old.Host)
-		if err := cmp.Or(guestErr, err); err != nil {
-			return "", err
-		}
-		m := moveState{
-			Pair: endpoint.Pair{
-				MoveID: d.MoveID, Old: d.New, New: endpoint.Returning(d.Old, d.New, server.Image.Base, server.Generation+1),
-				WasRunning: d.Running, Shared: d.Shared,
-			},
-			Kept: d.Old, Image: server.Image, Running: d.Running,
-			ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
-		}
-		m.Machine, err = serverdb.MachineOf(req.Tx, server, m.New.Flavor)
-		m.Machine = m.Machine.InZone(old.ZoneOr(s.cfg.Scheduler.DefaultZone))
-		err = cmp.Or(err, wire.RequireCapabilities(old.Name, old.Facts.AgentVersion,
-			wire.TaskCapabilities(string(wire.PrepReturn)), old.Facts.Offers))
+		m, err := s.planReturn(req, op, d, endpoint.Returning(d.Old, d.New, server.Image.Base, server.Generation+1))
 		if held := heldOnOld(d.Old, d.New); err == nil && held.Max(m.New.Holds) != held {
-			if offer == nil || offer.Host != old.Name {
+			if offer == nil || offer.Host != d.Old.Host {
 				return "", endpoint.ErrChanged(server)
 			}
 			err = offer.Claim(req.Tx, server.ID)
@@ -140,9 +132,33 @@ func (s *Service) startKeepingWrites(offer *placement.Offer) decisionStart {
 	}
 }
 
+// planReturn describes the move from the guest's copy to a third one on the old host.
+func (s *Service) planReturn(
+	req *admission.Request, op *operation.Operation, d decisionState, third endpoint.Endpoint,
+) (m moveState, _ error) {
+	server := &req.Server
+	_, guestErr := req.RequireUp(op, "host", d.New.Host)
+	old, err := req.RequireUp(op, "former host", d.Old.Host)
+	if err := cmp.Or(guestErr, err); err != nil {
+		return m, err
+	}
+	m = moveState{
+		Pair: endpoint.Pair{MoveID: d.MoveID, Old: d.New, New: third, WasRunning: d.Running, Shared: d.Shared},
+		Kept: d.Old, Image: server.Image, Running: d.Running, ShutdownTimeout: s.shutdownTimeout(server),
+	}
+	m.Machine, err = serverdb.MachineOf(req.Tx, server, third.Flavor)
+	m.Machine = m.Machine.InZone(old.ZoneOr(s.cfg.Scheduler.DefaultZone))
+	return m, cmp.Or(err, wire.RequireCapabilities(old.Name, old.Facts.AgentVersion,
+		wire.TaskCapabilities(string(wire.PrepReturn)), old.Facts.Offers))
+}
+
+func (s *Service) shutdownTimeout(server *serverdb.Server) time.Duration {
+	return server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration)
+}
+
 // keepWritesWorkflow changes neither of the move's two copies until the guest has started on a third. So a failure
 // leaves the server in VERIFY_RESIZE, with every choice open.
-func (s *Service) keepWritesWorkflow() *runner.Workflow[moveState] {
+func (s *Service) keepWritesWorkflow(op *operation.Operation) *runner.Workflow[moveState] {
 	arrive := func(tx *gorm.DB, run *moveRun) error {
 		m := &run.State
 		err := errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), m.New, m.Running),
@@ -156,7 +172,7 @@ func (s *Service) keepWritesWorkflow() *runner.Workflow[moveState] {
 		return err
 	}
 	return &runner.Workflow[moveState]{
-		Kind: operation.RevertKeepingWrites.Kind,
+		Kind: op.Kind,
 		Steps: []runner.Step[moveState]{
 			{Name: operation.StepCheckSource, Host: source, Do: s.checkSource},
 			{Name: operation.StepPrepReturn, Host: destination, Do: s.prepReturn, Undo: s.undoPrepResize},
@@ -165,8 +181,17 @@ func (s *Service) keepWritesWorkflow() *runner.Workflow[moveState] {
 				Skip: func(m *moveState) bool { return m.Stacked() },
 			},
 			{
-				Name: operation.StepResizeInstance, Host: source, Do: s.resizeInstance, Undo: s.undoResizeInstance,
-				Begin: noteLeaving,
+				Name: operation.StepResizeInstance, Host: source, Do: s.resizeInstance,
+				Undo: func(ctx context.Context, run *moveRun) (err error) {
+					run.State.Running, err = s.restore(ctx, run, run.State.Old, run.State.Running)
+					return err
+				},
+				Begin: func(tx *gorm.DB, run *moveRun) error {
+					if run.State.OnlyVolumes { // The copy that is left has writes which the guest will lack.
+						return nil
+					}
+					return noteLeaving(tx, run)
+				},
 			},
 			{
 				Name: operation.StepFinishResize, Host: destination, Do: s.finishResize, End: arrive,
@@ -194,7 +219,7 @@ func (s *Service) prepReturn(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	result, err := agents.RunTask(ctx, s.agents, run, m.New.Host, wire.PrepReturn, wire.PrepReturnArgs{
 		NewCopy: wire.NewCopy{CopyRef: m.New.Ref(), Machine: m.Machine},
-		Kept:    m.Kept.Copy, Replaces: m.Old.Copy, Source: m.Source, Stacked: m.Stacked(),
+		Kept:    m.Kept.Copy, Replaces: m.Old.Copy, Source: m.Source, Stacked: m.Stacked(), OnlyVolumes: m.OnlyVolumes,
 	}, agents.UntilSilent())
 	m.Prepared.Peer = result.Peer
 	return err
@@ -223,8 +248,8 @@ func finishKeepingWrites(tx *gorm.DB, run *moveRun) error {
 	if err != nil {
 		return err
 	}
-	record.Status, record.Figures.KeptWrites, record.Figures.BytesReturned = cloud.Reverted, true, m.Figures.BytesSent
-	record.Figures.Problem = m.Figures.Problem
+	record.Status, record.Figures.Problem = cloud.Reverted, m.Figures.Problem
+	record.Figures.KeptWrites, record.Figures.BytesReturned = !m.OnlyVolumes, m.Figures.BytesSent
 	return errors.Join(release(tx, run), db.Update(tx, &record, "status", "figures"))
 }
 

@@ -27,7 +27,7 @@ func (s *Service) ConfirmWithOptions(ctx context.Context, request wire.DecisionR
 func (s *Service) mayRestart(request wire.DecisionRequest, start decisionStart) decisionStart {
 	return func(req *admission.Request, d decisionState) (cloud.MoveStatus, error) {
 		if request.Restart && d.Running {
-			d.Restart, d.ShutdownTimeout = true, req.Server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration)
+			d.Restart, d.ShutdownTimeout = true, s.shutdownTimeout(&req.Server)
 		}
 		return start(req, d)
 	}

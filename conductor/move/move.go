@@ -39,6 +39,8 @@ type moveState struct {
 	NoForce         bool           `json:"no_force"`
 	// Kept is the old copy, in a revert that keeps the guest's writes. Old is then the guest's copy.
 	Kept endpoint.Endpoint `json:"kept,omitzero"`
+	// OnlyVolumes means that such a revert keeps only the writes to volumes.
+	OnlyVolumes bool `json:"only_volumes,omitempty"`
 	// Live marks a live migration or a live resize. WasPaused means that its guest was paused when it began.
 	Live      bool `json:"live,omitempty"`
 	WasPaused bool `json:"was_paused,omitempty"`

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/internal/config"
+	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -28,6 +29,7 @@ type Service struct {
 	// admitting counts the requests for moves that have not been answered.
 	admitting atomic.Int64
 
+	keepVolumes                              *runner.Workflow[moveState]
 	move, live, liveResize, keepWrites       *runner.Workflow[moveState]
 	confirm, revert, liveConfirm, liveRevert *runner.Workflow[decisionState]
 }
@@ -45,7 +47,8 @@ func New(
 	s.liveResize = runner.Register(gate.Runner, s.liveResizeWorkflow())
 	s.liveConfirm = runner.Register(gate.Runner, s.liveConfirmWorkflow())
 	s.liveRevert = runner.Register(gate.Runner, s.liveRevertWorkflow())
-	s.keepWrites = runner.Register(gate.Runner, s.keepWritesWorkflow())
+	s.keepWrites = runner.Register(gate.Runner, s.keepWritesWorkflow(operation.RevertKeepingWrites))
+	s.keepVolumes = runner.Register(gate.Runner, s.keepWritesWorkflow(operation.RevertKeepingVolumes))
 	return s
 }
 

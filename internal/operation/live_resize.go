@@ -50,4 +50,10 @@ var RevertKeepingWrites = &Operation{
 	},
 }
 
+// RevertKeepingVolumes is the revert of a server with local volumes. Only their writes go back with it.
+var RevertKeepingVolumes = &Operation{
+	Action: cloud.ActionRevert, Kind: "return_volumes", Title: Revert.Title, Task: Revert.Task, From: Revert.From,
+	Steps: RevertKeepingWrites.Steps,
+}
+
 var hotPlug = Step{Name: StepHotPlug, Label: "Set the vCPUs and the memory"}

@@ -114,6 +114,6 @@ func All() []*Operation {
 	return slices.Concat([]*Operation{
 		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, LiveMigrate, Confirm, Revert, Evacuate, Adopt,
 		LiveResize, LiveConfirm, LiveRevert, RevertKeepingWrites, Repair, BackgroundRepair, ResetState, Cleanup, Fence,
-		Failover,
+		Failover, RevertKeepingVolumes,
 	}, SimpleOperations, snapshotOperations, backupOperations, imageOperations, rebuildOperations, standbyOperations)
 }

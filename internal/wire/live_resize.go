@@ -111,8 +111,9 @@ type DecisionRequest struct {
 // RevertPlan is what a plain revert would drop.
 type RevertPlan struct {
 	// KeepsWrites is true for a live resize. Otherwise Written is nil if the guest's host cannot count it.
-	KeepsWrites bool   `json:"keeps_writes"`
-	Written     *int64 `json:"written,omitempty"`
+	KeepsWrites  bool   `json:"keeps_writes"`
+	Written      *int64 `json:"written,omitempty"`
+	KeepsVolumes bool   `json:"keeps_volumes,omitempty"`
 }
 
 // ResizePlan says whether a resize would be live, and if not, why not.

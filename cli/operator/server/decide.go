@@ -37,7 +37,7 @@ func revertCommand() *cobra.Command {
 		func(s *session.Session) error {
 			return decide(s, func(id string) (client.Request, error) {
 				if !options.KeepWrites && !isBatch(s) {
-					noteWhatIsDropped(s, id)
+					noteWhatIsDropped(s, id, options.RollBackVolumes)
 				}
 				if options == (client.RevertOptions{}) {
 					return s.API.Revert(s.Ctx, id)
@@ -48,14 +48,19 @@ func revertCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Restart, "restart", false, restartHelp)
 	cmd.Flags().BoolVar(&options.KeepWrites, "keep-writes", false,
 		"after a cold move, take along what the guest has written since; a disk that has grown stays grown")
+	cmd.Flags().BoolVar(&options.RollBackVolumes, "roll-back-volumes", false,
+		"also give up what the guest has written to its local volumes, as when its host is dead")
 	return cmd
 }
 
 // noteWhatIsDropped ignores an error, since the revert itself will then say what is wrong.
-func noteWhatIsDropped(s *session.Session, id string) {
+func noteWhatIsDropped(s *session.Session, id string, rollsBack bool) {
 	plan, err := s.API.PlanRevert(s.Ctx, id)
 	switch {
 	case err != nil, plan.KeepsWrites:
+	case plan.KeepsVolumes && !rollsBack:
+		s.Note("This drops what the guest has written since the move, except to its volumes. " +
+			"`--keep-writes` would keep all of it.")
 	case plan.BytesWritten == nil:
 		s.Note("This drops all that the guest has written since the move. `--keep-writes` would keep it.")
 	case *plan.BytesWritten > 0:

@@ -47,6 +47,12 @@ func Returning(older, newer Endpoint, base cloud.Base, generation int64) Endpoin
 	return Endpoint{Host: older.Host, Copy: vm.CopyID(generation, 1), Flavor: flavor, Holds: flavor.Needs(base)}
 }
 
+// ReturningVolumes is Returning for a revert that keeps only the writes to volumes, so the disks have their old sizes.
+func ReturningVolumes(older Endpoint, generation int64) Endpoint {
+	older.Copy = vm.CopyID(generation, 1)
+	return older
+}
+
 // OfMove gives a move's two endpoints. Those of a live resize that has arrived differ only in their flavors.
 func OfMove(m serverdb.Move, base cloud.Base) (older, newer Endpoint) {
 	if m.IsLiveResize() && !slices.Contains(cloud.MovesUnderWay, m.Status) {
@@ -91,9 +97,12 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	}
 	doing := func(step string) bool { return pos.Op.State == operationdb.Doing && pos.Op.Step == step }
 	switch {
-	case pos.Op.Kind == operation.RevertKeepingWrites.Kind:
+	case pos.Op.Kind == operation.RevertKeepingWrites.Kind, pos.Op.Kind == operation.RevertKeepingVolumes.Kind:
 		onNew()
 		pos.Third = Returning(older, newer, server.Image.Base, pos.Op.Generation)
+		if pos.Op.Kind == operation.RevertKeepingVolumes.Kind {
+			pos.Third = ReturningVolumes(older, pos.Op.Generation)
+		}
 		// Stacked copies use the same layers, so the guest's writes are the same on either.
 		if server.Copy == pos.Third.Copy {
 			pos.Guest, pos.Other, pos.Third = pos.Third, newer, older
