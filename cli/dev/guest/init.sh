@@ -100,8 +100,37 @@ record() {
 	[ "$writes" -lt 20000 ] && printf '%-4095d\n' $((writes + 1)) >>records && sync -d records
 }
 
+# A volume has a copy of the random file and then its checksum, followed by records of 512 bytes. It is written
+# through a node of its own, since dd would make a file of a name in /dev that has just gone.
+open_volume() {
+	IFS=: read -r major minor <"$disk/dev" && mknod "$node" b "$major" "$minor" || return
+	[ -n "$(dd if="$node" skip=2048 count=1 2>/dev/null | tr -d '\0')" ] ||
+		cat random checksum | dd of="$node" bs=64k conv=fsync 2>/dev/null
+	sum=$(head -c 1048576 "$node" | sha256sum | cut -c1-12)
+	[ "$sum" = "$(dd if="$node" skip=2048 count=1 2>/dev/null | head -c 12)" ] || sum=BAD
+	count=$(dd if="$node" bs=64k skip=32 2>/dev/null | tr '\0' '\n' | awk '$1 != NR { exit } { n = NR } END { print n + 0 }')
+	echo "VOLUME $serial device=${disk##*/} checksum=$sum found=$count"
+}
+
+# volumes appends a record to each disk that has a serial, and to its last sector too.
+volumes() {
+	for disk in /sys/block/vd[b-z]; do
+		serial='' count=''
+		[ ! -e "$disk" ] || read -r serial <"$disk/serial"
+		[ -n "$serial" ] && read -r attachment <"$disk/diskseq" && read -r sectors <"$disk/size" || continue
+		node=/volume$attachment
+		if [ -e "$node" ]; then read -r count <"$node.count"; else open_volume || continue; fi
+		printf '%-511d\n' $((count + 1)) >/record
+		dd if=/record of="$node" seek=$((sectors - 1)) oflag=direct 2>/dev/null &&
+			dd if=/record of="$node" seek=$((4096 + count)) oflag=direct conv=fsync 2>/dev/null &&
+			count=$((count + 1)) && echo "VOLUME $serial wrote=$count size_mib=$((sectors / 2048))"
+		echo "$count" >"$node.count"
+	done 2>/dev/null
+}
+
 records() {
 	record && announce
+	volumes
 	usleep 100000
 }
 
