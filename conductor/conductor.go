@@ -23,6 +23,7 @@ import (
 	"github.com/ferry/ferry/conductor/rebuild"
 	"github.com/ferry/ferry/conductor/retention"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/monitor"
@@ -47,6 +48,7 @@ type services struct {
 	doctors     *doctor.Service
 	rebuilds    *rebuild.Service
 	fences      *fencing.Service
+	volumes     *volume.Service
 	// loops run for as long as the conductor does.
 	loops []func(context.Context)
 }
@@ -58,7 +60,6 @@ func Run(
 	node *rpc.Node, log *slog.Logger, interceptors ...runner.Interceptor,
 ) error {
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
-	gate.Runner.Abandoned = release
 	for _, interceptor := range interceptors {
 		gate.Runner.Interceptor = interceptor
 	}

@@ -1,8 +1,11 @@
 package conductor
 
 import (
+	"maps"
+
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
@@ -25,6 +28,13 @@ func lowestFences(read *gorm.DB, request wire.RejoinRequest) (wire.RejoinReply, 
 		generations[server.ID] = server.Generation
 		reply.Fences[server.ID] = wire.Fence{Generation: server.Generation + 1}
 	}
+	if len(servers) < len(request.Servers) {
+		ofVolumes, err := volume.LowestFences(read, request.Servers)
+		if err != nil {
+			return reply, err
+		}
+		maps.Copy(reply.Fences, ofVolumes)
+	}
 	unfinished, err := db.All[operationdb.Operation](read.Select("subject", "lane", "generation", "epoch", "sequence").
 		Where("subject IN ? AND state IN ?", request.Servers, operationdb.Unfinished))
 	for _, op := range unfinished {
@@ -34,7 +44,7 @@ func lowestFences(read *gorm.DB, request wire.RejoinRequest) (wire.RejoinReply, 
 				reply.LaneFences[op.Subject] = map[operation.Lane]wire.Fence{}
 			}
 			reply.LaneFences[op.Subject][op.Lane] = fence
-		} else if op.Generation == generations[op.Subject] {
+		} else if generation, isServer := generations[op.Subject]; isServer && op.Generation == generation {
 			reply.Fences[op.Subject] = fence
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
@@ -24,6 +25,8 @@ import (
 type Gate struct {
 	DB     *db.DB
 	Runner *runner.Runner
+	// Superseded runs in the transaction in which SupersedeAll ends some operations.
+	Superseded func(tx *gorm.DB, operationIDs []int64, cause *fault.Error) error
 
 	creating projectQueues
 }
@@ -36,7 +39,7 @@ type Request struct {
 	// Operation is set by Start.
 	Operation operationdb.Operation
 
-	runner *runner.Runner
+	gate *Gate
 }
 
 // Admit locks the server's row and calls admit, which may Start an operation. A request that has been
@@ -74,7 +77,7 @@ func (g *Gate) AdmitAll(
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) (err error) {
 		// The rows are locked in the order of their ids, so that two batches cannot deadlock.
 		for i, id := range slices.Sorted(slices.Values(serverIDs)) {
-			requests[i] = &Request{Tx: tx, Caller: caller, runner: g.Runner}
+			requests[i] = &Request{Tx: tx, Caller: caller, gate: g}
 			requests[i].Server, err = servers.Get(db.Locked(tx), caller, id)
 			if err != nil {
 				return err
@@ -123,7 +126,7 @@ func (g *Gate) Create(
 		}
 		drafts, err := draft(tx)
 		for i := 0; i < len(drafts) && err == nil; i++ {
-			req := &Request{Tx: tx, Server: drafts[i], Caller: caller, runner: g.Runner}
+			req := &Request{Tx: tx, Server: drafts[i], Caller: caller, gate: g}
 			err = tx.Create(&req.Server).Error
 			if err == nil {
 				err = admit(req)
@@ -141,7 +144,7 @@ func (g *Gate) Create(
 func (g *Gate) commit(ctx context.Context, caller cloud.Caller, admit func(*Request) error) error {
 	var req *Request
 	err := g.DB.Tx(ctx, func(tx *gorm.DB) error {
-		req = &Request{Tx: tx, Caller: caller, runner: g.Runner}
+		req = &Request{Tx: tx, Caller: caller, gate: g}
 		return admit(req)
 	})
 	if err == nil && req.Operation.ID != 0 {
@@ -173,7 +176,7 @@ func Start[S any](req *Request, w *runner.Workflow[S], op *operation.Operation, 
 	req.Server.Generation++
 	row := req.NewOperation()
 	row.Action, row.Generation = op.Action, req.Server.Generation
-	req.Operation, err = runner.Start(req.Tx, req.runner, w, row, state)
+	req.Operation, err = runner.Start(req.Tx, req.gate.Runner, w, row, state)
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func StartInBackground[S any](req *Request, w *runner.Workflow[S], op *operation
 	req.Server.Generation++
 	row := req.NewOperation()
 	row.Action, row.Lane, row.Generation = op.Action, op.Lane, req.Server.Generation
-	req.Operation, err = runner.Start(req.Tx, req.runner, w, row, state)
+	req.Operation, err = runner.Start(req.Tx, req.gate.Runner, w, row, state)
 	if err != nil {
 		return err
 	}
@@ -54,5 +54,6 @@ func (req *Request) SupersedeAll(cause *fault.Error) error {
 	if err != nil || len(ids) == 0 {
 		return err
 	}
-	return cmp.Or(backupdb.FailUnfinished(req.Tx, req.Server.ID, cause), images.DiscardAbandoned(req.Tx))
+	return cmp.Or(backupdb.FailUnfinished(req.Tx, req.Server.ID, cause), images.DiscardAbandoned(req.Tx),
+		req.gate.Superseded(req.Tx, ids, cause))
 }

@@ -29,6 +29,10 @@ const Guest Purpose = "guest"
 // on that host takes the same room, so the two claims count as the larger of them.
 const Standby Purpose = "standby"
 
+// Volume is the purpose of the claim of a local volume or snapshot that lies outside any server. The claim's ServerID
+// is the id of the volume or the snapshot.
+const Volume Purpose = "volume"
+
 // Claim is what a server holds on a host for one purpose.
 type Claim struct {
 	ServerID string `gorm:"primaryKey"`

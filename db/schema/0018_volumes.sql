@@ -9,12 +9,19 @@ CREATE TABLE IF NOT EXISTS volumes (
     size_gib       BIGINT       NOT NULL,
     type_id        VARCHAR(36)  NOT NULL,
     zone           VARCHAR(255) NOT NULL,
+    zone_requested BOOLEAN      NOT NULL,
     status         VARCHAR(32)  NOT NULL,
     fault          {json},
     backend        VARCHAR(16)  NOT NULL,
     host           VARCHAR(255) NOT NULL,
     copy           VARCHAR(64)  NOT NULL,
     image          VARCHAR(512) NOT NULL,
+    next_backend   VARCHAR(16)  NOT NULL,
+    next_host      VARCHAR(255) NOT NULL,
+    next_copy      VARCHAR(64)  NOT NULL,
+    next_image     VARCHAR(512) NOT NULL,
+    next_sent      BOOLEAN      NOT NULL,
+    copying_from   VARCHAR(36)  NOT NULL,
     image_metadata {json},
     bootable       BOOLEAN      NOT NULL,
     generation     BIGINT       NOT NULL,
@@ -24,6 +31,7 @@ CREATE TABLE IF NOT EXISTS volumes (
     snapshot_id    VARCHAR(36)  NOT NULL,
     source_id      VARCHAR(36)  NOT NULL,
     read_only      BOOLEAN      NOT NULL,
+    base           {json},
     left_in        {json},
     server_id      VARCHAR(36)  NOT NULL,
     attachment_id  VARCHAR(36)  NOT NULL,
@@ -36,6 +44,8 @@ CREATE TABLE IF NOT EXISTS volumes (
 CREATE INDEX {if_new} volumes_by_project ON volumes (project_id);
 CREATE INDEX {if_new} volumes_by_server ON volumes (server_id);
 CREATE INDEX {if_new} volumes_by_host ON volumes (host);
+CREATE INDEX {if_new} volumes_by_operation ON volumes (operation_id);
+CREATE INDEX {if_new} volumes_by_source ON volumes (copying_from);
 
 CREATE TABLE IF NOT EXISTS volume_snapshots (
     ordinal        {serial},
@@ -48,12 +58,19 @@ CREATE TABLE IF NOT EXISTS volume_snapshots (
     size_gib       BIGINT       NOT NULL,
     type_id        VARCHAR(36)  NOT NULL,
     zone           VARCHAR(255) NOT NULL,
+    zone_requested BOOLEAN      NOT NULL,
     status         VARCHAR(32)  NOT NULL,
     fault          {json},
     backend        VARCHAR(16)  NOT NULL,
     host           VARCHAR(255) NOT NULL,
     copy           VARCHAR(64)  NOT NULL,
     image          VARCHAR(512) NOT NULL,
+    next_backend   VARCHAR(16)  NOT NULL,
+    next_host      VARCHAR(255) NOT NULL,
+    next_copy      VARCHAR(64)  NOT NULL,
+    next_image     VARCHAR(512) NOT NULL,
+    next_sent      BOOLEAN      NOT NULL,
+    copying_from   VARCHAR(36)  NOT NULL,
     image_metadata {json},
     bootable       BOOLEAN      NOT NULL,
     generation     BIGINT       NOT NULL,
@@ -65,6 +82,8 @@ CREATE TABLE IF NOT EXISTS volume_snapshots (
 CREATE INDEX {if_new} volume_snapshots_by_project ON volume_snapshots (project_id);
 CREATE INDEX {if_new} volume_snapshots_by_volume ON volume_snapshots (volume_id);
 CREATE INDEX {if_new} volume_snapshots_by_host ON volume_snapshots (host);
+CREATE INDEX {if_new} volume_snapshots_by_operation ON volume_snapshots (operation_id);
+CREATE INDEX {if_new} volume_snapshots_by_source ON volume_snapshots (copying_from);
 
 CREATE TABLE IF NOT EXISTS volume_types (
     ordinal     {serial},

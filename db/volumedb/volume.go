@@ -17,11 +17,18 @@ type Stored struct {
 	Metadata          map[string]string `gorm:"serializer:json"`
 	SizeGiB           int64             `gorm:"column:size_gib"`
 	TypeID            string
-	Zone              string
-	Status            cloud.VolumeStatus
+	// Zone follows the host of a local one, unless ZoneRequested says that its owner has named it.
+	Zone          string
+	ZoneRequested bool
+	Status        cloud.VolumeStatus
 	// Fault says why the latest operation failed.
 	Fault    *fault.Error `gorm:"serializer:json"`
 	Location `gorm:"embedded"`
+	// Next is a copy that the host Next.Host is making, and NextSent means that all of it has been sent there.
+	Next     Location `gorm:"embedded;embeddedPrefix:next_"`
+	NextSent bool
+	// CopyingFrom is the volume or the snapshot that it is still being made from, which cannot change meanwhile.
+	CopyingFrom string
 	// ImageMetadata describes the image that the data came from, with Cinder's keys.
 	ImageMetadata map[string]string `gorm:"serializer:json"`
 	Bootable      bool
@@ -45,6 +52,10 @@ type Volume struct {
 	SnapshotID, SourceID string
 	ReadOnly             bool
 	Attachment           `gorm:"embedded"`
+	// Base is the content of the image that it is made from.
+	Base cloud.Base `gorm:"serializer:json"`
+	// IsSnapshot is not stored. It marks what Snapshot.AsVolume returns.
+	IsSnapshot bool `gorm:"-"`
 	// LeftIn is set while a local volume's only data is in the copy of a server that no longer has it.
 	LeftIn *LeftIn `gorm:"serializer:json"`
 }

@@ -115,5 +115,6 @@ func All() []*Operation {
 		Create, Delete, Start, Stop, Reboot, HardReboot, Resize, Migrate, LiveMigrate, Confirm, Revert, Evacuate, Adopt,
 		LiveResize, LiveConfirm, LiveRevert, RevertKeepingWrites, Repair, BackgroundRepair, ResetState, Cleanup, Fence,
 		Failover, RevertKeepingVolumes,
-	}, SimpleOperations, snapshotOperations, backupOperations, imageOperations, rebuildOperations, standbyOperations)
+	}, SimpleOperations, snapshotOperations, backupOperations, imageOperations, rebuildOperations, standbyOperations,
+		volumeOperations)
 }

@@ -30,11 +30,12 @@ type NewVolume struct {
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	SizeGiB     int64             `json:"size_gib,omitempty"`
 	// Type is the name or the id of a volume type.
-	Type       string `json:"type,omitempty"`
-	Zone       string `json:"zone,omitempty"`
-	ImageID    string `json:"image_id,omitempty"`
-	SnapshotID string `json:"snapshot_id,omitempty"`
-	SourceID   string `json:"source_id,omitempty"`
+	Type string `json:"type,omitempty"`
+	Zone string `json:"zone,omitempty"`
+	// Image has been looked up by the API, as for a server.
+	Image      cloud.Image `json:"image,omitzero"`
+	SnapshotID string      `json:"snapshot_id,omitempty"`
+	SourceID   string      `json:"source_id,omitempty"`
 	// Near names a server on whose host a local volume is to be made.
 	Near string `json:"near,omitempty"`
 }
