@@ -19,6 +19,8 @@ import (
 type Driver struct {
 	Hypervisor Hypervisor
 	Disks      DiskTool
+	// Pool is nil unless the host is set up for Ceph.
+	Pool Pool
 	// Checks is nil where there is no real host to check.
 	Checks HostChecker
 }

@@ -27,6 +27,7 @@ type Config struct {
 	Transfer      Transfer      `toml:"transfer"`
 	LiveMigration LiveMigration `toml:"live_migration"`
 	LiveResize    LiveResize    `toml:"live_resize"`
+	Ceph          Ceph          `toml:"ceph"`
 	Backup        Backup        `toml:"backup"`
 	Replication   Replication   `toml:"replication"`
 	Fencing       Fencing       `toml:"fencing"`
@@ -175,6 +176,7 @@ type LiveResize struct {
 type Sim struct {
 	StepDelay  Duration `toml:"step_delay"`
 	UploadTime Duration `toml:"upload_time"`
+	CephPath   string   `toml:"ceph_path"`
 }
 
 // The values of compute.driver.
@@ -216,6 +218,7 @@ func Default() Config {
 			MaxPauseBudget: Duration{500 * time.Millisecond},
 			StallTimeout:   seconds(10),
 		},
+		Ceph:        defaultCeph(),
 		Backup:      Backup{Region: "us-east-1", Timeout: seconds(30)},
 		Replication: defaultReplication(),
 		Fencing:     defaultFencing(),

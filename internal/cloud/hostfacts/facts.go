@@ -36,6 +36,8 @@ type Facts struct {
 	Bases []string `json:"bases,omitempty"`
 	// LocalDisks means that no other host is expected to see the directory of its guests' disks.
 	LocalDisks bool `json:"local_disks,omitempty"`
+	// RBDPool names the pool in which the host makes rbd volumes, if it offers them.
+	RBDPool string `json:"rbd_pool,omitempty"`
 	// TransferAddress is where other agents reach this one, and TransferKey the fingerprint of its key there.
 	TransferAddress string `json:"transfer_address,omitempty"`
 	TransferKey     string `json:"transfer_key,omitempty"`

@@ -1,0 +1,38 @@
+package virt
+
+// Pool keeps disks that every host can open. An image is named POOL/IMAGE, and a snapshot POOL/IMAGE@SNAPSHOT. A
+// name that Ferry could not have given is refused. A call fails with fault.NotFound if what it needs is missing, and
+// with fault.Refused once the pool has been silent for ceph.timeout. Either may still have taken effect.
+type Pool interface {
+	// Name is that of the pool in which new images are made.
+	Name() string
+	// List names the images that Ferry has made in that pool.
+	List(ctx context.Context) ([]string, error)
+	// Warning returns what the cluster says of its health, or "" if it is healthy.
+	Warning(ctx context.Context) (string, error)
+	// Size is that of an image or a snapshot.
+	Size(ctx context.Context, name string) (int64, error)
+
+	// Create makes an image that reads as zeros. It fails with fault.Conflict if the name is taken.
+	Create(ctx context.Context, image string, size int64) error
+	// Clone makes an image that begins as a snapshot does, and outlives it. It fails as Create does.
+	Clone(ctx context.Context, snapshot, image string) error
+	// Snapshot does nothing if the snapshot exists.
+	Snapshot(ctx context.Context, snapshot string) error
+	// Grow does nothing if the image is as large already. No guest may have the image open.
+	Grow(ctx context.Context, image string, size int64) error
+	// Delete deletes a snapshot, or an image and its snapshots. It does nothing if that is gone already.
+	Delete(ctx context.Context, name string) error
+	// InUse reports whether an image has clones or is open.
+	InUse(ctx context.Context, image string) (bool, error)
+
+	// Read opens an image or a snapshot, and Write an image, until ctx ends.
+	Read(ctx context.Context, name string) (DiskReader, error)
+	Write(ctx context.Context, image string) (DiskWriter, error)
+
+	// RecordClients stores the addresses of the clients that have an image open, since Ceph forgets one that has
+	// been cut off for half a minute.
+	RecordClients(ctx context.Context, image string) error
+	// Blocklist shuts out the clients that have an image open, hold its lock, or were last recorded.
+	Blocklist(ctx context.Context, image string) error
+}
