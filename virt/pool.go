@@ -1,5 +1,7 @@
 package virt
 
+import "context"
+
 // Pool keeps disks that every host can open. An image is named POOL/IMAGE, and a snapshot POOL/IMAGE@SNAPSHOT. A
 // name that Ferry could not have given is refused. A call fails with fault.NotFound if what it needs is missing, and
 // with fault.Refused once the pool has been silent for ceph.timeout. Either may still have taken effect.

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"regexp"
+	"strings"
 )
 
 // Ceph is the [ceph] section. A host keeps rbd volumes only if it names a pool.

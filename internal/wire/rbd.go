@@ -1,5 +1,11 @@
 package wire
 
+import (
+	"time"
+
+	"github.com/ferry/ferry/internal/operation"
+)
+
 // Blocklist has Ceph refuse every client that has one of the images open, or that had it open on a host which has
 // since been cut off. It must succeed before another guest opens them, and never be sent after that. Its subject is
 // a server or a volume, and it may go to any host that offers hosttrait.OfferRBD. It has no undo.
