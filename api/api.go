@@ -23,6 +23,7 @@ import (
 	imageapi "github.com/ferry/ferry/api/image"
 	networkapi "github.com/ferry/ferry/api/network"
 	"github.com/ferry/ferry/api/rest"
+	volumeapi "github.com/ferry/ferry/api/volume"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
 	"github.com/ferry/ferry/catalog/networks"
@@ -121,6 +122,7 @@ func Assemble(
 	return append(apis,
 		computeapi.New(cfg, computeapi.Backends{DB: database, Node: node, Authority: authority, Images: source}),
 		imageapi.New(database, store, authority, cfg.Glance.Endpoint != ""),
+		volumeapi.New(database, node, authority, source, cfg.Scheduler.DefaultZone),
 		networkapi.New(database, networks.New(cfg.Network)),
 		fleetapi.New(cfg, database, node),
 		ferryapi.NewCapacity(database, cfg.Scheduler),
@@ -179,8 +181,8 @@ func withRequestID(router http.Handler) http.Handler {
 		w.Header().Set("X-Compute-Request-Id", id)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		// Clients ask for /v2.1/ as well as /v2.1, and some do not follow redirects.
-		if r.URL.Path != "/" {
-			r.URL.Path = computeapi.WithoutProject(strings.TrimSuffix(r.URL.Path, "/"))
+		if r.URL.Path != "/" && !volumeapi.LacksID(r.URL.Path) {
+			r.URL.Path = volumeapi.WithoutProject(computeapi.WithoutProject(strings.TrimSuffix(r.URL.Path, "/")))
 		}
 		router.ServeHTTP(w, r.WithContext(requestid.With(r.Context(), id)))
 	})

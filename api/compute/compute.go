@@ -3,8 +3,6 @@
 package compute
 
 import (
-	"cmp"
-	"net/http"
 	"regexp"
 
 	"github.com/ferry/ferry/api/compute/catalogapi"
@@ -62,7 +60,7 @@ func New(cfg config.Config, b Backends) rest.API {
 	projectapi.AddRoutes(a, add)
 	hostapi.AddRoutes(a, add)
 	serverapi.AddUnsupportedRoutes(a, add)
-	return rest.API{Prefix: nova.Prefix, Routes: routes, ErrorBody: faultBody, AuditBodies: true}
+	return rest.API{Prefix: nova.Prefix, Routes: routes, ErrorBody: nova.FaultBody, AuditBodies: true}
 }
 
 var projectInPath = regexp.MustCompile(`^(` + nova.Prefix + `/v2(?:\.1)?)/(?:[0-9a-f]{32}|[0-9a-f-]{36})(/|$)`)
@@ -70,22 +68,3 @@ var projectInPath = regexp.MustCompile(`^(` + nova.Prefix + `/v2(?:\.1)?)/(?:[0-
 // WithoutProject drops the project ID that older service catalogs put after the version in a path. Only the
 // token decides the project.
 func WithoutProject(path string) string { return projectInPath.ReplaceAllString(path, "$1$2") }
-
-var faultNames = map[int]string{
-	http.StatusBadRequest:            "badRequest",
-	http.StatusForbidden:             "forbidden",
-	http.StatusNotFound:              "itemNotFound",
-	http.StatusMethodNotAllowed:      "badMethod",
-	http.StatusConflict:              "conflictingRequest",
-	http.StatusRequestEntityTooLarge: "overLimit",
-	http.StatusNotImplemented:        "notImplemented",
-	http.StatusServiceUnavailable:    "serviceUnavailable",
-}
-
-func faultBody(status int, message string) any {
-	type body struct {
-		Code    int    `json:"code"`
-		Message string `json:"message"`
-	}
-	return map[string]body{cmp.Or(faultNames[status], "computeFault"): {status, message}}
-}

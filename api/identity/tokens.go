@@ -225,6 +225,7 @@ func (a *api) catalog(r *rest.Request) (services []service) {
 	for _, entry := range []struct{ kind, name, url string }{
 		{"identity", "keystone", r.Origin + "/identity/v3"}, {"compute", "nova", r.Origin + "/compute/v2.1"},
 		{"image", "glance", cmp.Or(a.glance, r.Origin+"/image")}, {"network", "neutron", r.Origin + "/network"},
+		{"volumev3", "cinderv3", r.Origin + "/volume/v3"}, {"block-storage", "cinder", r.Origin + "/volume/v3"},
 		{"ferry", "ferry", r.Origin + "/ferry/v1"},
 	} {
 		listed := service{ID: entry.kind, Type: entry.kind, Name: entry.name}

@@ -54,6 +54,8 @@ func New(database *db.DB, catalog *images.Catalog, authority identity.Authority,
 		rest.Patch("/v2/images/{id}", rest.Member, a.update),
 		rest.Delete("/v2/images/{id}", rest.Member, a.delete),
 		rest.Put("/v2/images/{id}/file", rest.Member, a.upload),
+		rest.Post("/v2/images/{id}/actions/deactivate", rest.Member, a.setActive(false)),
+		rest.Post("/v2/images/{id}/actions/reactivate", rest.Member, a.setActive(true)),
 		rest.Put("/v2/images/{id}/tags/{tag}", rest.Member, a.tag),
 		rest.Delete("/v2/images/{id}/tags/{tag}", rest.Member, a.tag),
 	)}
@@ -140,6 +142,12 @@ func (a *api) delete(r *rest.Request) (rest.Reply, error) {
 	return rest.Empty(http.StatusNoContent), a.catalog.Delete(r.Context(), r.Caller, r.Var("id"))
 }
 
+func (a *api) setActive(active bool) rest.Handler {
+	return func(r *rest.Request) (rest.Reply, error) {
+		return rest.Empty(http.StatusNoContent), a.catalog.SetActive(r.Context(), r.Caller, r.Var("id"), active)
+	}
+}
+
 func (a *api) upload(r *rest.Request) (rest.Reply, error) {
 	// Refuse other content types, or the encoding of a form upload would be stored as part of the disk.
 	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
@@ -167,7 +175,7 @@ func (a *api) uploadSaved(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) download(r *rest.Request) (rest.Reply, error) {
 	image, err := a.downloadable(r)
-	if err != nil || image.Status != images.Active {
+	if err != nil || !images.HasFile(&image) {
 		return rest.Empty(http.StatusNoContent), err
 	}
 	file, err := a.catalog.OpenFile(image)
@@ -196,5 +204,8 @@ func (a *api) downloadable(r *rest.Request) (catalogdb.Image, error) {
 		return catalogdb.Image{}, err
 	}
 	image, err := images.Get(a.db.Read(r.Context()), r.Caller, r.Var("id"))
+	if image.Status == images.Deactivated && !r.Caller.Admin() {
+		err = fault.New(fault.Forbidden, "Image %s has been deactivated, so only administrators download it.", image.ID)
+	}
 	return image, cmp.Or(err, r.CountLongRunning(rest.Downloads))
 }

@@ -63,7 +63,7 @@ func viewOf(i *catalogdb.Image) view {
 		},
 		i.Properties,
 	}
-	if i.Status == images.Active {
+	if images.HasFile(i) {
 		v.Size, v.VirtualSize = &i.Size, &i.VirtualSize
 		v.Checksum, v.HashAlgo, v.HashValue = &i.MD5, new("sha256"), &i.SHA256
 	}

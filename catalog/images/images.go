@@ -25,9 +25,10 @@ import (
 // An image is queued until its file has arrived whole and has been checked. One that is made of a server's
 // disk is saving instead.
 const (
-	Queued = "queued"
-	Saving = "saving"
-	Active = "active"
+	Queued      = "queued"
+	Saving      = "saving"
+	Active      = "active"
+	Deactivated = "deactivated"
 )
 
 const (

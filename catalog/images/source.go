@@ -39,6 +39,8 @@ func (c *Catalog) Resolve(ctx context.Context, caller cloud.Caller, _, id string
 	image, err := Get(c.db.Read(ctx), caller, id)
 	if err == nil && image.Status == Saving {
 		err = fault.New(fault.Invalid, "Image %s is not active: it is still being saved.", image.ID)
+	} else if err == nil && image.Status == Deactivated {
+		err = fault.New(fault.Invalid, "Image %s is not active: it has been deactivated.", image.ID)
 	} else if err == nil && image.Status != Active {
 		err = fault.New(fault.Invalid, "Image %s is not active: its file has not been uploaded.", image.ID)
 	}

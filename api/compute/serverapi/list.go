@@ -61,7 +61,8 @@ func (a *api) listServerDetails(r *nova.Request) (rest.Reply, error) {
 	return findServers(a, r, func(found []serverdb.Server) ([]serverView, error) {
 		known, err := hosts.Named(a.DB.Read(r.Context()),
 			rest.Map(found, func(s *serverdb.Server) string { return s.Host }))
-		return rest.Map(found, func(s *serverdb.Server) serverView { return a.viewServer(r, s, known[s.Host]) }), err
+		views := rest.Map(found, func(s *serverdb.Server) serverView { return a.viewServer(r, s, known[s.Host]) })
+		return views, cmp.Or(err, a.addVolumes(r, views...))
 	})
 }
 

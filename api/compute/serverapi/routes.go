@@ -14,6 +14,7 @@ type api struct{ *nova.Base }
 func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	a := &api{base}
 	a.addServers(add)
+	a.addAttachments(add)
 }
 
 const ActionPath = "/servers/{id}/action"
@@ -43,7 +44,6 @@ func (a *api) addServers(add nova.AddRouteFunc) {
 
 	add(rest.Get, "/servers/{id}/ips", rest.Reader, a.listAddresses)
 	add(rest.Get, "/servers/{id}/ips/{label}", rest.Reader, a.listAddressesOnNetwork)
-	add(rest.Get, "/servers/{id}/os-volume_attachments", rest.Reader, a.listEmpty("volumeAttachments"))
 	add(rest.Get, "/servers/{id}/os-security-groups", rest.Reader, a.listEmpty("security_groups"))
 
 	add(rest.Get, "/servers/{id}/os-instance-actions", rest.Reader, nova.Listing(demand.Actions, a.listActions))

@@ -67,7 +67,7 @@ type extendedView struct {
 	PowerState   int                   `json:"OS-EXT-STS:power_state"`
 	LaunchedAt   *string               `json:"OS-SRV-USG:launched_at"`
 	TerminatedAt *string               `json:"OS-SRV-USG:terminated_at"`
-	Volumes      [0]struct{}           `json:"os-extended-volumes:volumes_attached"`
+	Volumes      []attachedVolume      `json:"os-extended-volumes:volumes_attached"`
 	HostStatus   nova.Optional[string] `json:"host_status,omitzero"`
 	Hostname     nova.Optional[string] `json:"OS-EXT-SRV-ATTR:hostname,omitzero"`
 	*placementView
@@ -234,7 +234,7 @@ func (a *api) viewOneServer(r *nova.Request) (serverView, error) {
 		return serverView{}, err
 	}
 	view := a.viewServer(r, &server, host)
-	if r.Version >= 71 {
+	if err = a.addVolumes(r, view); err == nil && r.Version >= 71 {
 		var ids []string
 		ids, err = groups.IDsOfServer(a.DB.Read(r.Context()), server.ID)
 		view.Groups = nova.When(true, nova.List(ids))

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	lacksVolumes        = "volumes"
+	lacksVolumeProxy    = "Nova's proxy for volumes; use the Block Storage API"
 	lacksConsoles       = "remote consoles; `ferry server console` attaches to the serial port"
 	lacksSecurityGroups = "security groups, so a server has no firewall but its own"
 	lacksFloatingIPs    = "floating addresses"
@@ -41,27 +41,26 @@ var unsupportedActions = map[string]string{
 
 // unsupportedPaths does the same for routes. Each entry also covers every path below it.
 var unsupportedPaths = map[string]string{
-	"/os-volumes":                         lacksVolumes,
-	"/os-volumes_boot":                    lacksVolumes,
-	"/os-snapshots":                       lacksVolumes,
-	"/os-assisted-volume-snapshots":       lacksVolumes,
-	"/os-security-groups":                 lacksSecurityGroups,
-	"/os-security-group-rules":            lacksSecurityGroups,
-	"/os-floating-ips":                    lacksFloatingIPs,
-	"/os-floating-ip-pools":               lacksFloatingIPs,
-	"/os-hosts":                           "os-hosts; use os-services and os-hypervisors",
-	"/os-tenant-networks":                 "tenant networks; use os-networks",
-	"/os-console-auth-tokens":             lacksConsoles,
-	"/os-server-external-events":          "events from Neutron or Cinder",
-	"/os-instance_usage_audit_log":        "the usage audit task",
-	"/os-aggregates/{aggregate}/images":   "caching images ahead; a host fetches one before it needs it",
-	"/servers/{id}/os-volume_attachments": lacksVolumes,
-	"/servers/{id}/remote-consoles":       lacksConsoles,
-	"/servers/{id}/os-interface":          lacksPorts,
-	"/servers/{id}/os-security-groups":    lacksSecurityGroups,
-	"/servers/{id}/os-server-password":    lacksPasswords,
-	"/servers/{id}/diagnostics":           "diagnostics",
-	"/servers/{id}/topology":              "NUMA topologies",
+	"/os-volumes":                       lacksVolumeProxy,
+	"/os-volumes_boot":                  lacksVolumeProxy,
+	"/os-snapshots":                     lacksVolumeProxy,
+	"/os-assisted-volume-snapshots":     lacksVolumeProxy,
+	"/os-security-groups":               lacksSecurityGroups,
+	"/os-security-group-rules":          lacksSecurityGroups,
+	"/os-floating-ips":                  lacksFloatingIPs,
+	"/os-floating-ip-pools":             lacksFloatingIPs,
+	"/os-hosts":                         "os-hosts; use os-services and os-hypervisors",
+	"/os-tenant-networks":               "tenant networks; use os-networks",
+	"/os-console-auth-tokens":           lacksConsoles,
+	"/os-server-external-events":        "events from Neutron or Cinder",
+	"/os-instance_usage_audit_log":      "the usage audit task",
+	"/os-aggregates/{aggregate}/images": "caching images ahead; a host fetches one before it needs it",
+	"/servers/{id}/remote-consoles":     lacksConsoles,
+	"/servers/{id}/os-interface":        lacksPorts,
+	"/servers/{id}/os-security-groups":  lacksSecurityGroups,
+	"/servers/{id}/os-server-password":  lacksPasswords,
+	"/servers/{id}/diagnostics":         "diagnostics",
+	"/servers/{id}/topology":            "NUMA topologies",
 }
 
 // notSupported answers a GET with 404, which clients take for "there is none", and any other method with 400.
@@ -92,8 +91,8 @@ func (a *api) addUnsupported(add nova.AddRouteFunc) {
 	}
 }
 
-// listEmpty serves a server's volumes and its security groups, as empty lists. Clients ask for both before
-// they show or change a server.
+// listEmpty serves a server's security groups, as an empty list. Clients ask for it before they
+// show or change a server.
 func (a *api) listEmpty(key string) nova.Handler {
 	return func(r *nova.Request) (rest.Reply, error) {
 		_, err := a.server(r)
