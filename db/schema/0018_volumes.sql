@@ -77,7 +77,8 @@ CREATE TABLE IF NOT EXISTS volume_snapshots (
     operation_id   BIGINT       NOT NULL,
     created_at     {time}       NOT NULL,
     updated_at     {time}       NOT NULL,
-    volume_id      VARCHAR(36)  NOT NULL
+    volume_id      VARCHAR(36)  NOT NULL,
+    progress       VARCHAR(16)  NOT NULL
 ) {options};
 CREATE INDEX {if_new} volume_snapshots_by_project ON volume_snapshots (project_id);
 CREATE INDEX {if_new} volume_snapshots_by_volume ON volume_snapshots (volume_id);

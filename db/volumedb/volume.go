@@ -84,6 +84,8 @@ type Attachment struct {
 type Snapshot struct {
 	Stored   `gorm:"embedded"`
 	VolumeID string
+	// Progress is what a client has reported with os-update_snapshot_status, or "".
+	Progress string
 }
 
 // TableName keeps the table apart from that of servers' snapshots.
