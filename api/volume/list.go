@@ -94,7 +94,8 @@ func storedTest(key, value string) (func(*volumedb.Stored) bool, error) {
 			return hasAll(s.ImageMetadata, wanted)
 		}, nil
 	}
-	return nil, fault.New(fault.Invalid, "Invalid input for query parameters: Ferry does not filter this list by %s.", key)
+	return nil, fault.New(fault.Invalid, "Invalid input for query parameters: Ferry does not filter this list by %s.",
+		key)
 }
 
 func hasAll(pairs, wanted map[string]string) bool {

@@ -42,7 +42,8 @@ func viewMessage(r *rest.Request, kind volumes.Kind, s *volumedb.Stored) message
 }
 
 func (a *api) listMessages(r *rest.Request) (rest.Reply, error) {
-	if err := cmp.Or(r.OnlyQuery("resource_uuid", "resource_type", "limit", "marker", "offset"), r.WaitAsHeavy()); err != nil {
+	if err := cmp.Or(r.OnlyQuery("resource_uuid", "resource_type", "limit", "marker", "offset"),
+		r.WaitAsHeavy()); err != nil {
 		return rest.Reply{}, err
 	}
 	messages := []messageView{}

@@ -252,13 +252,12 @@ func (a *api) createVolume(r *rest.Request) (rest.Reply, error) {
 	message := wire.NewVolume{
 		VolumeRequest: wire.VolumeRequest{Caller: r.Caller, ID: uuid.NewString()},
 		Metadata:      v.Metadata, SizeGiB: int64(*cmp.Or(v.Size, new(rest.Int))), Type: text(v.Type), Zone: text(v.Zone),
-		ImageID:    nova.IDOf(cmp.Or(text(v.ImageRef), text(v.ImageID))),
 		SnapshotID: text(v.SnapshotID), SourceID: text(v.SourceID), Near: cmp.Or(body.Hints, v.Hints, &hints{}).Near,
 	}
 	v.applyTo(&message.Name, &message.Description)
 	err = volumes.CheckLabels(message.Name, message.Description, message.Metadata)
-	if err == nil && message.ImageID != "" {
-		_, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), message.ImageID)
+	if image := cmp.Or(text(v.ImageRef), text(v.ImageID)); err == nil && image != "" {
+		message.Image, err = a.images.Resolve(r.Context(), r.Caller, r.Token(), nova.IDOf(image))
 	}
 	if err == nil {
 		err = ask(a, r, wire.AddVolume, message)

@@ -119,7 +119,9 @@ const ReadOnlyKey = "readonly"
 func SetReadOnly(ctx context.Context, database *db.DB, caller cloud.Caller, id string, readOnly bool) error {
 	return editVolume(ctx, database, caller, id, func(v *volumedb.Volume) error {
 		v.ReadOnly = readOnly
-		v.Metadata = With(v.Metadata, map[string]string{ReadOnlyKey: map[bool]string{true: "True", false: "False"}[readOnly]})
+		v.Metadata = With(v.Metadata, map[string]string{
+			ReadOnlyKey: map[bool]string{true: "True", false: "False"}[readOnly],
+		})
 		return requireDetached(v, "made read-only or writable")
 	}, "read_only", "metadata")
 }

@@ -29,7 +29,8 @@ func GetType(query *gorm.DB, caller cloud.Caller, nameOrID string) (volumedb.Typ
 	nameOrID = cmp.Or(nameOrID, volumedb.LocalTypeID)
 	found, err := db.All[volumedb.Type](visibleTypes(query, caller).Where("id = ? OR name = ?", nameOrID, nameOrID))
 	if err != nil || len(found) == 0 {
-		return volumedb.Type{}, cmp.Or[error](err, fault.New(fault.NotFound, "Volume type %s could not be found.", nameOrID))
+		return volumedb.Type{}, cmp.Or[error](err,
+			fault.New(fault.NotFound, "Volume type %s could not be found.", nameOrID))
 	}
 	return found[max(0, slices.IndexFunc(found, func(t volumedb.Type) bool { return t.ID == nameOrID }))], nil
 }

@@ -144,6 +144,7 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 		Certificates: nova.When(r.Version >= 63, nova.Null),
 		LockedReason: nova.When(r.Version >= 73, s.LockedReason),
 		extendedView: &extendedView{
+			Volumes:      []attachedVolume{},
 			KeyName:      nova.Nullable(s.KeyName),
 			ConfigDrive:  "True",
 			Zone:         a.zoneOf(s, host),
