@@ -9,6 +9,8 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
 )
 
 func (s *services) addVolumes() {
@@ -20,4 +22,13 @@ func (s *services) addVolumes() {
 	for _, op := range []*operation.Operation{operation.AttachVolume, operation.DetachVolume} {
 		s.evacuations.OnSupersede(op.Kind, s.volumes.EndForEvacuation)
 	}
+	rpc.HandleAction(s.node, wire.AddVolume, s.volumes.Create)
+	rpc.HandleAction(s.node, wire.RemoveVolume, s.volumes.Delete)
+	rpc.HandleAction(s.node, wire.ExtendVolume, s.volumes.Extend)
+	rpc.HandleAction(s.node, wire.MoveVolume, s.volumes.Move)
+	rpc.HandleAction(s.node, wire.SaveVolumeImage, s.volumes.SaveImage)
+	rpc.HandleAction(s.node, wire.AddAttachment, s.volumes.Attach)
+	rpc.HandleAction(s.node, wire.RemoveAttachment, s.volumes.Detach)
+	rpc.HandleAction(s.node, wire.AddVolumeSnapshot, s.volumes.Snapshot)
+	rpc.HandleAction(s.node, wire.RemoveVolumeSnapshot, s.volumes.DeleteSnapshot)
 }

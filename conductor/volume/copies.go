@@ -26,7 +26,7 @@ func (s *Service) PlanCopy(tx *gorm.DB, v *volumedb.Volume, backend cloud.Backen
 	if err != nil {
 		return err
 	}
-	image := maker.Name + "/" + v.ID
+	image := cloud.RBDImage(maker.Facts.RBDPool, v.ID, v.Generation+1)
 	return s.setNext(tx, v, volumedb.Location{Backend: backend, Host: host, Image: image})
 }
 

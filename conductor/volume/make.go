@@ -106,7 +106,9 @@ func (s *Service) place(tx *gorm.DB, v *volumedb.Volume, near string) error {
 		return cmp.Or(s.TakeRoom(tx, v, host), s.PlanCopy(tx, v, v.Backend, host), s.followZone(tx, v, host),
 			volumedb.Update(tx, v, "zone"))
 	} else if v.IsSnapshot {
-		return s.setNext(tx, v, volumedb.Location{Backend: v.Backend, Host: host, Image: from.Image + "@" + v.ID})
+		return s.setNext(tx, v, volumedb.Location{
+			Backend: v.Backend, Host: host, Image: cloud.RBDSnapshot(from.Image, v.ID),
+		})
 	}
 	return s.PlanCopy(tx, v, v.Backend, host)
 }

@@ -28,28 +28,24 @@ type Service struct {
 	cfg    config.Config
 
 	cleanup *runner.Workflow[cleanupState]
-	delete  *runner.Workflow[state]
+
+	create, delete, extend, upload, move, attach, detach, forceDetach *runner.Workflow[state]
 }
 
 // New registers the workflows with the gate's runner.
 func New(gate *admission.Gate, agents *agents.Client, cfg config.Config) *Service {
 	s := &Service{Gate: gate, agents: agents, cfg: cfg}
 	s.cleanup = runner.Register(gate.Runner, s.cleanupWorkflow())
+	s.create = runner.Register(gate.Runner, s.createWorkflow())
 	s.delete = runner.Register(gate.Runner, s.deleteWorkflow())
+	s.extend = runner.Register(gate.Runner, s.extendWorkflow())
+	s.upload = runner.Register(gate.Runner, s.uploadWorkflow())
+	s.move = runner.Register(gate.Runner, s.moveWorkflow())
+	s.attach = runner.Register(gate.Runner, s.attachWorkflow())
+	s.detach = runner.Register(gate.Runner, s.detachWorkflow())
+	s.forceDetach = runner.Register(gate.Runner, s.forceDetachWorkflow())
 	return s
 }
-
-// state is the stored state of an operation on one volume or snapshot. The rest is in that one's row.
-type state struct {
-	ID string `json:"id"`
-	// Host is where the work is done, and Copy is the server's copy there if the tasks go to that.
-	Host string `json:"host,omitempty"`
-	Copy string `json:"copy,omitempty"`
-}
-
-type run = runner.Run[state]
-
-func (s *state) host() string { return s.Host }
 
 // volumeStep makes a volume the subject of a step's tasks.
 type volumeStep struct {

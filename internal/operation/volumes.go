@@ -79,7 +79,7 @@ var ForceDetachVolume = &Operation{
 	Action: DetachVolume.Action, Kind: "force_detach_volume", Title: DetachVolume.Title, From: DetachVolume.From,
 	HostDown: Allow,
 	Steps: []Step{
-		{Name: "blocklist", Label: "Cut the dead host off from Ceph", Event: "compute_detach_volume"},
+		{Name: StepBlocklist, Label: "Cut the dead host off from Ceph", Event: "compute_detach_volume"},
 		{Name: StepForgetVolume, Label: "Wait for the host to give the disk up", Event: "compute_detach_volume"},
 	},
 }
