@@ -54,10 +54,10 @@ func (c *Client) Examine(ctx context.Context, options DoctorOptions) (Diagnosis,
 
 // ForceDown asserts that a host is powered off, or takes that back. It is for administrators.
 func (c *Client) ForceDown(ctx context.Context, host string, down bool) error {
-	return c.changeService(ctx, host, http.MethodPut, map[string]bool{"forced_down": down})
+	return c.changeService(ctx, host, call{method: http.MethodPut, body: map[string]bool{"forced_down": down}})
 }
 
-func (c *Client) changeService(ctx context.Context, host, method string, body any) error {
+func (c *Client) changeService(ctx context.Context, host string, request call) error {
 	type service struct {
 		ID string `json:"id"`
 	}
@@ -72,9 +72,8 @@ func (c *Client) changeService(ctx context.Context, host, method string, body an
 	}
 	found, err := exactlyOne("host", host, services, func(s service) string { return s.ID })
 	if err == nil {
-		_, _, err = do[json.RawMessage](ctx, c, call{
-			method: method, service: computeService, path: pathOf("os-services", found.ID), body: body,
-		})
+		request.service, request.path = computeService, pathOf("os-services", found.ID)
+		_, _, err = do[json.RawMessage](ctx, c, request)
 	}
 	return err
 }

@@ -54,7 +54,7 @@ type FailoverServer struct {
 	Priority int    `json:"priority"`
 	// State is planned, starting, evacuated, waiting, or left if something else has taken it off the host.
 	State string `json:"state"`
-	// From is standby or shared_storage, once the server has a Destination.
+	// From is standby, shared_storage or ceph, once the server has a Destination.
 	From        string `json:"from,omitempty"`
 	Destination string `json:"destination,omitempty"`
 	MoveID      string `json:"move_id,omitempty"`

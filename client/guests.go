@@ -69,5 +69,10 @@ func (c *Client) Evacuate(ctx context.Context, serverID string, options Evacuati
 
 // RemoveHost forgets a host that has no servers and whose agent has stopped. It is for administrators.
 func (c *Client) RemoveHost(ctx context.Context, host string) error {
-	return c.changeService(ctx, host, http.MethodDelete, nil)
+	return c.changeService(ctx, host, call{method: http.MethodDelete})
+}
+
+// ForceRemoveHost is RemoveHost for a host that has local volumes. Their data is given up, and they are left in error.
+func (c *Client) ForceRemoveHost(ctx context.Context, host string) error {
+	return c.changeService(ctx, host, call{method: http.MethodDelete, query: queryOf("force", "true")})
 }

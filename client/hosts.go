@@ -31,12 +31,12 @@ func (c *Client) DisableHost(ctx context.Context, host, reason string) error {
 	if reason != "" {
 		change["disabled_reason"] = reason
 	}
-	return c.changeService(ctx, host, http.MethodPut, change)
+	return c.changeService(ctx, host, call{method: http.MethodPut, body: change})
 }
 
 // EnableHost lets a host take servers again. It is for administrators.
 func (c *Client) EnableHost(ctx context.Context, host string) error {
-	return c.changeService(ctx, host, http.MethodPut, map[string]string{"status": "enabled"})
+	return c.changeService(ctx, host, call{method: http.MethodPut, body: map[string]string{"status": "enabled"}})
 }
 
 // Traits lists the traits that a host reports, and those added with AddTrait. It is for administrators.

@@ -89,6 +89,8 @@ func Run(
 		evacuations: evacuation.New(gate, agentClient, placer, cleanups, cfg),
 	}
 	s.addVolumes()
+	hostOps.MoveVolumesWith(s.volumes)
+	doctors.RepairVolumesWith(s.volumes)
 	s.addSnapshots()
 	s.addImages()
 	s.addRebuilds()

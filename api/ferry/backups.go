@@ -43,12 +43,16 @@ func backupRequest(r *rest.Request) wire.BackupRequest {
 
 func viewBackup(r *rest.Request, b *backupdb.Backup) client.Backup {
 	c := b.Contents
+	var volumes *client.BackupVolumes
+	if len(c.Volumes)+len(c.VolumesLeftOut) > 0 {
+		volumes = &client.BackupVolumes{Held: c.Volumes, LeftOut: c.VolumesLeftOut}
+	}
 	return client.Backup{
 		ID: b.ID, Name: b.Name, Status: string(b.Status), Problem: problemFor(r, b.Problem),
 		ServerID: b.ServerID, ServerName: b.ServerName, ProjectID: b.ProjectID, ScheduleID: b.ScheduleID,
 		Imported: b.Imported, Frozen: c.Frozen, Incremental: c.Incremental, FullReason: c.FullReason,
 		DiskBytes: c.DiskBytes, BytesRead: c.BytesRead, BytesStored: c.BytesStored,
-		CreatedAt: b.CreatedAt, VerifiedAt: b.VerifiedAt,
+		CreatedAt: b.CreatedAt, VerifiedAt: b.VerifiedAt, Volumes: volumes,
 	}
 }
 

@@ -65,6 +65,7 @@ func (a *api) planHostEvacuation(r *rest.Request) (rest.Reply, error) {
 const (
 	fromStandby = "standby"
 	fromShared  = "shared_storage"
+	fromCeph    = "ceph"
 )
 
 func viewPlannedEvacuation(p *wire.PlannedEvacuation) client.FailoverServer {
@@ -74,6 +75,8 @@ func viewPlannedEvacuation(p *wire.PlannedEvacuation) client.FailoverServer {
 	}
 	if p.Problem != "" {
 		view.State, view.From = string(failoverdb.ServerWaiting), ""
+	} else if p.FromCeph {
+		view.From = fromCeph
 	} else if !p.At.IsZero() {
 		view.From = fromStandby
 		view.Recovery = viewRecovery(&serverdb.Recovery{At: p.At, LastHeard: p.LastHeard, LostSnapshots: p.LostSnapshots})
@@ -116,6 +119,8 @@ func (a *api) showFailover(r *rest.Request, id string) (rest.Reply, error) {
 			server.Recovery = viewRecovery(row.Move.Figures.Recovery)
 			if row.Move.Shared {
 				server.From = fromShared
+			} else if row.Move.Figures.FromCeph {
+				server.From = fromCeph
 			}
 		}
 		if row.State == failoverdb.ServerStarting && err == nil {

@@ -13,8 +13,10 @@ import (
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hostop"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -27,6 +29,7 @@ func viewPlannedMoves(read *gorm.DB, serverMoves []wire.PlannedMove) ([]client.H
 			phase = hostop.MoveBlocked
 		}
 		return client.HostMove{
+			Kind:          string(m.Kind),
 			Host:          m.Host,
 			ServerID:      m.ServerID,
 			Name:          m.Name,
@@ -42,7 +45,7 @@ func viewPlannedMoves(read *gorm.DB, serverMoves []wire.PlannedMove) ([]client.H
 			PauseSeconds:  m.Pause.Seconds(),
 		}
 	})
-	return moves, addServers(read, moves)
+	return moves, addOwners(read, moves)
 }
 
 // viewServerMoves lists a host operation's server moves in the order of its host tasks. The tables trips and
@@ -65,6 +68,7 @@ func viewServerMoves(r *rest.Request, read *gorm.DB, hostOperationID int64) ([]c
 		Joins("LEFT JOIN moves ON moves.server_id = trips.server_id AND moves.operation_id = operations.id"))
 	moves := dropSuperseded(rest.Map(serverMoves, func(m *serverMoveRow) client.HostMove {
 		move := client.HostMove{
+			Kind:          string(m.Kind),
 			Host:          m.Host,
 			ServerID:      m.ServerID,
 			Name:          m.Name,
@@ -83,12 +87,15 @@ func viewServerMoves(r *rest.Request, read *gorm.DB, hostOperationID int64) ([]c
 		if m.Figures.Restarted {
 			move.Live, move.RestartReason = false, lostMemory
 		}
+		if m.Kind != "" && m.RequestID != "" && err == nil {
+			m.MoveOperation, move.Bytes, err = volumeProgress(read, &m.ServerMove)
+		}
 		if m.Phase == hostop.MoveMoving && err == nil {
 			move.Step, err = currentStep(r, read, m.MoveOperation)
 		}
 		return move
 	}))
-	return moves, cmp.Or(err, addServers(read, moves))
+	return moves, cmp.Or(err, addOwners(read, moves))
 }
 
 func currentStep(r *rest.Request, read *gorm.DB, operationID int64) (*client.Step, error) {
@@ -97,6 +104,28 @@ func currentStep(r *rest.Request, read *gorm.DB, operationID int64) (*client.Ste
 		return nil, err
 	}
 	return new(viewStep(r, &step)), nil
+}
+
+// volumeProgress returns the operation that moves a volume, and the bytes that it has sent.
+func volumeProgress(read *gorm.DB, planned *hostdb.ServerMove) (operationID, bytes int64, _ error) {
+	op, opErr := hostops.VolumeMoveOf(read, planned)
+	step, err := db.One[operationdb.Step](read.Where("operation_id = ? AND NOT undoing", op.ID).Order("id DESC"), nil)
+	return op.ID, step.BytesDone, cmp.Or(opErr, err)
+}
+
+// addOwners fills in what the moves have from their servers and their volumes, and gives a volume's id its own field.
+func addOwners(read *gorm.DB, moves []client.HostMove) error {
+	err := addServers(read, moves)
+	for i := 0; i < len(moves) && err == nil; i++ {
+		if move := &moves[i]; move.Kind != "" {
+			var v volumedb.Volume
+			if v, err = volumedb.Find(read.Select("id", "project_id"), move.ServerID); fault.Is(err, fault.NotFound) {
+				err = nil
+			}
+			move.VolumeID, move.ServerID, move.ProjectID, move.Power = move.ServerID, "", v.ProjectID, ""
+		}
+	}
+	return err
 }
 
 // dropSuperseded lists a server a second time only if it really moves a second time. A new attempt replaces a

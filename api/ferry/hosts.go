@@ -49,10 +49,11 @@ func (a *api) showHost(r *rest.Request) (rest.Reply, error) {
 		return rest.Reply{}, fault.New(fault.NotFound, "Compute host %s could not be found.", r.Var("name"))
 	}
 	view := a.viewHost(&found[0])
+	view.Volumes, view.VolumeSnapshots, err = hosts.CountVolumes(a.db.Read(r.Context()), view.Name)
 	return rest.Reply{Status: http.StatusOK, Body: rest.Object{
 		{Key: "host", Value: view}, {Key: "traits", Value: found[0].AllTraits()},
 		{Key: "capabilities", Value: found[0].Facts.Capabilities()},
-	}}, nil
+	}}, err
 }
 
 // setTrait gives a host a trait, or for a DELETE takes it away.

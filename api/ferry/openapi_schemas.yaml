@@ -423,7 +423,7 @@
         destination:
           type: string
         from:
-          description: from is standby or shared_storage, once the server has a destination.
+          description: from is standby, shared_storage or ceph, once the server has a destination.
           type: string
         move_id:
           type: string

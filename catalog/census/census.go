@@ -50,7 +50,8 @@ func UpdateMetrics(ctx context.Context, database *db.DB) (err error) {
 		}
 		gauge.Set(float64(count))
 	}
-	return cmp.Or(countBackups(read), countStandbys(read), countFenceChecks(read), countFailovers(read))
+	return cmp.Or(countBackups(read), countStandbys(read), countFenceChecks(read), countFailovers(read),
+		countVolumes(read))
 }
 
 func countBackups(read *gorm.DB) error {

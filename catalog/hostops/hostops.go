@@ -2,12 +2,15 @@
 package hostops
 
 import (
+	"cmp"
+
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 )
@@ -38,4 +41,14 @@ func MoveOf(read *gorm.DB, serverMove *hostdb.ServerMove) (serverdb.Move, operat
 	move, err := db.One[serverdb.Move](read.Where("server_id = ? AND operation_id = ?", serverMove.ServerID, op.ID),
 		db.ErrNoRow)
 	return move, op, err
+}
+
+// VolumeMoveOf returns the operation that was started for the planned move of a volume or a snapshot, which is zero if
+// that has not been admitted. Its subject is the volume, or the offloaded server that has it.
+func VolumeMoveOf(read *gorm.DB, planned *hostdb.ServerMove) (operationdb.Operation, error) {
+	var servers []string
+	err := read.Model(&volumedb.Volume{}).Where("id = ?", planned.ServerID).Pluck("server_id", &servers).Error
+	op, opErr := db.One[operationdb.Operation](read.Omit("data").Where("subject IN ? AND request_id = ? AND kind = ?",
+		append(servers, planned.ServerID), planned.RequestID, operation.MoveVolume.Kind), nil)
+	return op, cmp.Or(err, opErr)
 }

@@ -1,6 +1,7 @@
 package hosts
 
 import (
+	"cmp"
 	"errors"
 
 	"gorm.io/gorm"
@@ -16,9 +17,9 @@ import (
 )
 
 // Remove deletes a host, together with any claims that deleted servers still have on it. It refuses a host
-// whose agent is still reporting, or on which any other server has a claim. If the agent comes back later, it
-// registers as a new host.
-func Remove(tx *gorm.DB, name string) error {
+// whose agent is still reporting, on which any other server has a claim, or which has volumes unless loseVolumes is
+// set. If the agent comes back later, it registers as a new host.
+func Remove(tx *gorm.DB, name string, loseVolumes bool) error {
 	host, err := Get(db.Locked(tx), name)
 	if err != nil {
 		return err
@@ -35,7 +36,7 @@ func Remove(tx *gorm.DB, name string) error {
 		return fault.New(fault.Conflict,
 			"The agent of host %s is still reporting, and would register again. Stop it first.", name)
 	}
-	if err := standbydb.ForgetHost(tx, name); err != nil {
+	if err := cmp.Or(standbydb.ForgetHost(tx, name), giveVolumesUp(tx, name, loseVolumes)); err != nil {
 		return err
 	}
 	return errors.Join(

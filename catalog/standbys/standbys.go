@@ -3,6 +3,7 @@ package standbys
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -13,6 +14,7 @@ import (
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
@@ -39,6 +41,8 @@ type Status struct {
 	// GuestHost and StandbyHost are as hosts.Named gives them.
 	GuestHost, StandbyHost hostdb.Host
 	Clock                  int64
+	// Volumes are those that the guest has, with only their names, backends and disks.
+	Volumes []volumedb.Volume
 }
 
 // List returns the status of every protected server, the longest protected first.
@@ -70,14 +74,23 @@ func list(read *gorm.DB, narrowed func(idColumn string) *gorm.DB) ([]Status, err
 	}
 	known, hostsErr := hosts.Named(read, names)
 	clock, err := standbydb.Clock(read)
+	volumes, volumesErr := db.All[volumedb.Volume](narrowed("server_id").
+		Where("server_id IN (SELECT server_id FROM protections) AND attached_at IS NOT NULL").
+		Select("id", "name", "backend", "server_id", "disk").Order("ordinal"))
+	attached := map[string][]volumedb.Volume{}
+	for _, volume := range volumes {
+		attached[volume.ServerID] = append(attached[volume.ServerID], volume)
+	}
 	var all []Status
 	for _, protection := range protections {
 		if server, found := serverByID[protection.ServerID]; found {
 			standby := standbyByServer[server.ID]
-			all = append(all, Status{protection, server, standby, known[server.Host], known[standby.Host], clock})
+			all = append(all, Status{
+				protection, server, standby, known[server.Host], known[standby.Host], clock, attached[server.ID],
+			})
 		}
 	}
-	return all, cmp.Or(serversErr, keptErr, hostsErr, err)
+	return all, cmp.Or(serversErr, keptErr, hostsErr, volumesErr, err)
 }
 
 // HasStandby reports whether the server has a standby, whole or not.
@@ -86,12 +99,22 @@ func (s *Status) HasStandby() bool { return s.Standby.Copy != "" }
 // Lag is the age of the instant that a whole standby is known to hold. It goes on growing when reports stop.
 func (s *Status) Lag() time.Duration { return s.Standby.Lag(s.Clock) }
 
+// lacking returns a local volume of the guest that the standby does not have, or nil.
+func (s *Status) lacking() *volumedb.Volume {
+	for i, volume := range s.Volumes {
+		if volume.Backend == cloud.LocalBackend && !slices.Contains(s.Standby.Disks, volume.Disk) {
+			return &s.Volumes[i]
+		}
+	}
+	return nil
+}
+
 // State sums the status up.
 func (s *Status) State() State {
 	switch {
 	case s.Server.ID == "":
 		return Unprotected
-	case s.Standby.Instant != nil && s.Standby.Serves(&s.Server):
+	case s.Standby.Instant != nil && s.Standby.Serves(&s.Server) && s.lacking() == nil:
 		return Whole
 	case s.Protection.Problem != nil, s.Standby.Problem != nil && s.Standby.Problem.Kind == fault.Invalid:
 		return Failed
@@ -124,7 +147,11 @@ func (s *Status) Problem() *fault.Error {
 		return fault.New(fault.Silent, "The standby's host is down.").
 			WithDetail("The standby's host, %s, is down.", s.Standby.Host)
 	}
-	return cmp.Or(s.Standby.HostProblem, s.Standby.Problem)
+	problem := cmp.Or(s.Standby.HostProblem, s.Standby.Problem)
+	if volume := s.lacking(); problem == nil && volume != nil && s.Standby.Instant != nil {
+		return waits("The standby does not have volume " + volume.Label() + " yet.")
+	}
+	return problem
 }
 
 // ProtectIfAsked protects a new server whose flavor asks for that.

@@ -26,7 +26,7 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 	if entry.Standby {
 		return entry
 	}
-	entry.Volumes, entry.Unplugged = c.Machine.Volumes(), f.Unplugged(c, guest)
+	entry.Volumes, entry.Unplugged = c.Machine.Volumes(), Unplugged(c, guest)
 	err := f.listFiles(c, guest, &entry)
 	if err == nil && c.Volume && c.Complete() {
 		entry.Bytes, err = f.Dir(c).Size(c.Tops[vm.RootDisk])
@@ -37,17 +37,17 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 	return entry
 }
 
-// Unplugged names the local volumes of a copy that the domain on it lacks.
-func (f Files) Unplugged(c journal.Copy, guest virt.Guest) []string {
-	if guest.Copy != c.ID || c.Rescued {
+// Unplugged names the volumes of a copy that the domain on it lacks. A list of guests gives no disks for a busy one.
+func Unplugged(c journal.Copy, guest virt.Guest) (disks []string) {
+	if guest.Copy != c.ID || c.Rescued || len(guest.Files)+len(guest.Volumes) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(c.Machine.LocalVolumes(), func(name string) bool {
-		return slices.ContainsFunc(guest.Files, func(path string) bool {
-			disk, _, _ := layers.Parse(f.Dir(c).NameOf(path))
-			return disk == name
-		})
-	})
+	for _, disk := range c.Machine.Volumes() {
+		if !slices.Contains(guest.Volumes, disk.Volume.ID) {
+			disks = append(disks, disk.Name)
+		}
+	}
+	return disks
 }
 
 // listFiles fails if a file that the copy needs is missing, or does not fit the layers around it.

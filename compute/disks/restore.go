@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 
@@ -64,7 +65,8 @@ func (f Files) restore(
 		return nil, err
 	}
 	defer backup.Close()
-	if err := checkBackupFits(&backup.Manifest, c); err != nil {
+	wanted, err := disksToRestore(&backup.Manifest, args.BackupVolumes)
+	if err := cmp.Or(err, checkBackupFits(&backup.Manifest, wanted, c)); err != nil {
 		return nil, err
 	}
 	dir := f.Dir(c)
@@ -72,11 +74,13 @@ func (f Files) restore(
 		return nil, err
 	}
 	tops = map[string]string{}
-	for _, disk := range backup.Disks {
+	for name := range wanted {
 		// What an earlier attempt wrote would count against the free space.
-		tops[disk.Name] = layers.Name(disk.Name, 0)
-		err = errors.Join(err, durable.Remove(dir.Join(tops[disk.Name])))
+		tops[name] = layers.Name(name, 0)
+		err = errors.Join(err, durable.Remove(dir.Join(tops[name])))
 	}
+	// The disks that are left out need no room.
+	backup.Disks = slices.Collect(maps.Values(wanted))
 	defer func() { _ = space.Release(dir.Path) }()
 	if err := cmp.Or(err, f.store.Reserve(ctx, dir.Path, backup.PackedBytes())); err != nil {
 		return nil, err
@@ -87,16 +91,35 @@ func (f Files) restore(
 			err = restoreFile(ctx, backup, file, f.AuxFile(c, file.Name))
 		}
 	}
-	for _, disk := range backup.Disks {
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if err == nil {
-			err = restoreDisk(ctx, backup, disk, dir, c.Machine.Sizes()[disk.Name])
+			err = restoreDisk(ctx, backup, wanted[name], dir, name, c.Machine.Sizes()[name])
 		}
 	}
 	return tops, err
 }
 
+// disksToRestore maps the names of the new copy's disks to the backup's. A volume is restored only if it is asked
+// for, since it may belong to another server by now.
+func disksToRestore(backup *backupstore.Manifest, volumes map[string]string) (map[string]backupstore.Disk, error) {
+	wanted := map[string]backupstore.Disk{}
+	for _, disk := range backup.Disks {
+		if was, _ := backup.Machine.Disk(disk.Name); !was.IsVolume() {
+			wanted[disk.Name] = disk
+		}
+	}
+	for name, from := range volumes {
+		at := slices.IndexFunc(backup.Disks, func(d backupstore.Disk) bool { return d.Name == from })
+		if at < 0 {
+			return nil, fault.New(fault.Conflict, "the backup has no disk %s", from)
+		}
+		wanted[name] = backup.Disks[at]
+	}
+	return wanted, nil
+}
+
 // checkBackupFits refuses a machine that would lose a part of the backup, or lack a part that it needs.
-func checkBackupFits(backup *backupstore.Manifest, c journal.Copy) error {
+func checkBackupFits(backup *backupstore.Manifest, wanted map[string]backupstore.Disk, c journal.Copy) error {
 	refuse := func(format string, args ...any) error {
 		return fault.New(fault.Conflict, "the backup does not fit the server: "+format, args...)
 	}
@@ -105,11 +128,11 @@ func checkBackupFits(backup *backupstore.Manifest, c journal.Copy) error {
 	}
 	if was, is := backup.Machine.Base, c.Machine.Base; was.SHA256 != is.SHA256 || was.Format != is.Format {
 		return refuse("it was made on another image")
-	} else if !has(backup.Disks, vm.RootDisk) {
+	} else if _, found := wanted[vm.RootDisk]; !found && !c.Machine.BootsFromVolume() {
 		return refuse("it has no root disk")
 	}
-	for _, disk := range backup.Disks {
-		if size, found := c.Machine.Sizes()[disk.Name]; !found || size < disk.Bytes {
+	for name, disk := range wanted {
+		if size, found := c.Machine.Sizes()[name]; !found || size < disk.Bytes {
 			return refuse("its disk %s has %d MiB, and the server's %d", disk.Name, disk.Bytes/cloud.MiB, size/cloud.MiB)
 		}
 	}
@@ -159,14 +182,10 @@ func restoreFile(ctx context.Context, backup *backupstore.Reader, file backupsto
 }
 
 func restoreDisk(
-	ctx context.Context, backup *backupstore.Reader, disk backupstore.Disk, dir layers.Dir, size int64,
+	ctx context.Context, backup *backupstore.Reader, disk backupstore.Disk, dir layers.Dir, name string, size int64,
 ) error {
-	var backing virt.File
-	if disk.Name == vm.RootDisk {
-		backing = dir.Base
-	}
-	layer := dir.Layer(layers.Name(disk.Name, 0))
-	if err := dir.Tool.CreateLayer(ctx, layer.Path, backing, size); err != nil {
+	layer := dir.Layer(layers.Name(name, 0))
+	if err := dir.Tool.CreateLayer(ctx, layer.Path, dir.Under(name), size); err != nil {
 		return err
 	}
 	writer, err := dir.Tool.WriteDisk(ctx, layer)

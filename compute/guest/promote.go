@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"

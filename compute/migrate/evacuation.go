@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
+	"github.com/ferry/ferry/internal/durable"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt/layers"

@@ -3,6 +3,7 @@ package migrate
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/ferry/ferry/compute/disks"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 
@@ -130,7 +131,6 @@ func oldestDisk(c journal.Copy) (oldest string) {
 	}
 	return oldest
 }
-
 
 // stampsOf tells the contents of a copy's auxiliary files apart. Only the small ones ever change.
 func stampsOf(files disks.Files, c journal.Copy) (map[string]string, error) {

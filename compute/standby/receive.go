@@ -9,10 +9,12 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/compute/diff"
 	"github.com/ferry/ferry/compute/disks"
+	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/durable"

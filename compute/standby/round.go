@@ -12,10 +12,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ferry/ferry/compute/disks"
 	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/compute/tasks"
-	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -86,9 +86,11 @@ func (r *round) requirePlugged(ctx context.Context, c journal.Copy) error {
 		return nil
 	}
 	domain, err := r.guest.Inspect(ctx)
-	if unplugged := r.guest.Files.Unplugged(c, domain); err == nil && len(unplugged) > 0 {
-		disk, _ := c.Machine.Disk(unplugged[0])
-		return fault.New(fault.Conflict, "the next round waits for volume %s, which the guest has released", disk.Volume.ID)
+	for _, name := range disks.Unplugged(c, domain) {
+		if disk, _ := c.Machine.Disk(name); disk.HasLayers() {
+			return fault.New(fault.Conflict, "the next round waits for volume %s, which the guest has released",
+				disk.Volume.ID)
+		}
 	}
 	return err
 }
@@ -109,7 +111,6 @@ func finishedSnapshots(c journal.Copy) []string {
 		return top != "" && top == c.Tops[disk]
 	})
 }
-
 
 // open connects if need be, and gives the standby its base.
 func (r *round) open(ctx context.Context) (err error) {

@@ -76,7 +76,7 @@ func (s *Service) admit(req *admission.Request, backup backupdb.Backup) error {
 	if err := cmp.Or(s.requireStore(), req.Require(operation.Backup)); err != nil {
 		return err
 	}
-	if err := quotas.AdmitBackup(tx, server.ProjectID); err != nil {
+	if err := cmp.Or(requireLocalDisks(tx, server), quotas.AdmitBackup(tx, server.ProjectID)); err != nil {
 		return err
 	}
 	parent, err := db.One[backupdb.Backup](newestFirst(tx, server.ID, backupdb.Available).Select("id"), nil)
@@ -161,7 +161,7 @@ func (s *Service) storeDisks(ctx context.Context, run *createRun) error {
 	backup, backupErr := db.One[backupdb.Backup](read.Where("id = ?", c.ID), db.ErrNoRow)
 	server, err := db.One[serverdb.Server](read.Where("id = ?", run.Subject()), db.ErrNoRow)
 	machine, machineErr := serverdb.MachineOf(read, &server, server.Flavor)
-	description, describeErr := describe(read, backup, server)
+	description, describeErr := describe(read, backup, server, machine)
 	if err := cmp.Or(backupErr, err, machineErr, describeErr); err != nil {
 		return err
 	}
@@ -171,12 +171,15 @@ func (s *Service) storeDisks(ctx context.Context, run *createRun) error {
 	c.Sent = true
 	args := wire.BackupArgs{CopyRef: wire.CopyRef{Copy: c.Copy}, ID: c.ID, Parent: c.Parent, Description: description}
 	result, err := agents.RunTask(ctx, s.agents, run, c.Host, wire.MakeBackup, args, agents.UntilSilent())
-	c.Contents = contentsOf(result, machine)
+	c.Contents = contentsOf(result, machine, description)
 	return err
 }
 
 // describe leaves out the user data. It has done its work on the disks, and must not run on them again.
-func describe(read *gorm.DB, backup backupdb.Backup, server serverdb.Server) (_ wire.BackupDescription, err error) {
+func describe(
+	read *gorm.DB, backup backupdb.Backup, server serverdb.Server, machine vm.Machine,
+) (_ wire.BackupDescription, err error) {
+	volumes, volumesErr := describeVolumes(read, server.ID, machine)
 	image := server.Image
 	image.Properties, err = serverdb.Properties(read, image.PropertySet, image.Properties)
 	image.PropertySet, server.Flavor.SnapshotGiB = "", 0
@@ -184,15 +187,16 @@ func describe(read *gorm.DB, backup backupdb.Backup, server serverdb.Server) (_ 
 		Name: backup.Name, Schedule: backup.ScheduleID,
 		ServerID: server.ID, ServerName: server.Name, ProjectID: server.ProjectID, UserID: server.UserID,
 		Flavor: server.Flavor, Image: image, Metadata: server.Metadata, Tags: server.Tags,
-		KeyName: server.KeyName, PublicKey: server.PublicKey,
-	}, err
+		KeyName: server.KeyName, PublicKey: server.PublicKey, Volumes: volumes,
+	}, cmp.Or(volumesErr, err)
 }
 
-func contentsOf(result wire.BackupResult, machine vm.Machine) backupdb.Contents {
+func contentsOf(result wire.BackupResult, machine vm.Machine, d wire.BackupDescription) backupdb.Contents {
 	c := backupdb.Contents{
 		Frozen: result.Frozen, Incremental: result.Incremental, FullReason: wire.Truncate(result.WhyFull),
 		DataBytes: max(result.DataBytes, 0), BytesRead: max(result.BytesRead, 0), BytesStored: max(result.BytesStored, 0),
 	}
+	c.Volumes, c.VolumesLeftOut = labelsOf(d.Volumes)
 	for _, bytes := range machine.Sizes() {
 		c.DiskBytes += bytes
 	}

@@ -136,7 +136,7 @@ func (s *Service) importOne(ctx context.Context, id string) error {
 	} else if err != nil {
 		return err
 	}
-	d, contents := manifest.Description, contentsOf(manifest.Result, manifest.Machine)
+	d, contents := manifest.Description, contentsOf(manifest.Result, manifest.Machine, manifest.Description)
 	record := backupdb.Backup{
 		ID: id, ProjectID: d.ProjectID, ServerID: d.ServerID, ServerName: d.ServerName, Status: backupdb.Available,
 		Name: cmp.Or(d.Name, defaultName(d.ServerName, manifest.Result.At)), Imported: true, Contents: contents,

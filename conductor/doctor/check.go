@@ -10,8 +10,10 @@ import (
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/cleanup"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -31,6 +33,12 @@ type finding struct {
 	relocated *hostCopy
 	// copy is the quarantined copy or the unknown standby, which may be discarded.
 	copy wire.InventoryCopy
+	// change corrects the row of a volume, and changeGuest that of its server too. Each is given them locked.
+	change      func(*gorm.DB, *volumedb.Volume) error
+	changeGuest func(*gorm.DB, *serverdb.Server, *volumedb.Volume) error
+	// stray is a volume's data that no row names. It may be discarded if strayIsSpare, and discard says that it is to be.
+	stray                 *volumedb.Location
+	strayIsSpare, discard bool
 }
 
 // The kinds of finding that a repair treats specially. Scripts read the kinds, so none ever changes.
@@ -50,7 +58,7 @@ type checker struct {
 	serversByHost map[string][]string
 }
 
-func check(v *view) *checker {
+func check(v *view, volumes *volume.Service) *checker {
 	chk := &checker{view: v, uses: map[string][]string{}, serversByHost: map[string][]string{}}
 	chk.unrecorded()
 	for server := range chk.idle() {
@@ -63,7 +71,7 @@ func check(v *view) *checker {
 		chk.uses[dir] = nil
 	}
 	for _, host := range v.hosts {
-		for _, c := range host.Copies {
+		for _, c := range slices.Concat(host.Copies, host.volumes) {
 			chk.uses[c.Dir] = append(chk.uses[c.Dir], c.Uses...)
 		}
 	}
@@ -81,12 +89,14 @@ func check(v *view) *checker {
 			chk.setup(host)
 		}
 	}
+	chk.checkVolumes(volumes)
 	return chk
 }
 
 func (chk *checker) sorted() []*finding {
 	slices.SortStableFunc(chk.findings, func(a, b *finding) int {
-		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ServerID, b.ServerID))
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ServerID, b.ServerID),
+			cmp.Compare(a.VolumeID, b.VolumeID))
 	})
 	return chk.findings
 }

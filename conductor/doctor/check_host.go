@@ -66,7 +66,7 @@ func (chk *checker) copies(host *hostView) {
 				advise("find out which copy has the data, and shut the other down with virsh")
 		case c.Quarantined:
 			f := chk.note(kindQuarantine, host.Name, c.ServerID,
-				"has a quarantined disk in %s, which may hold writes that the guest lacks", path)
+				"has a quarantined disk in %s, which may hold writes that the guest lacks%s", path, chk.localVolumesIn(c))
 			f.copy, f.Remedy = c, "save what is wanted of it, then run `ferry doctor --discard "+c.ServerID+"`"
 		default:
 			chk.problem("copy", host.Name, c.ServerID,

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/internal/config"
@@ -27,6 +28,7 @@ type Service struct {
 	cleanup  *cleanup.Service
 	networks networks.Catalog
 	placer   *placement.Placer
+	volumes  *volume.Service
 	// ownProjects is false where a Keystone keeps the projects.
 	ownProjects bool
 	// reconcile records the power states of a host's guests.
@@ -69,7 +71,7 @@ func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire
 	if err != nil {
 		return wire.DoctorReport{}, err
 	}
-	found, read := check(view), s.DB.Read(ctx)
+	found, read := check(view, s.volumes), s.DB.Read(ctx)
 	if err := found.demands(read, s.placer.Scheduler(ctx)); err != nil {
 		return wire.DoctorReport{}, err
 	}
@@ -95,7 +97,7 @@ func (s *Service) Examine(ctx context.Context, request wire.DoctorRequest) (wire
 		return wire.DoctorReport{}, err
 	}
 	if request.Discard != "" {
-		if err := found.offerDiscard(findings, request.Discard); err != nil {
+		if err := s.offerDiscard(found, findings, request.Discard); err != nil {
 			return wire.DoctorReport{}, err
 		}
 	}

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
@@ -29,12 +31,19 @@ type repairState struct {
 	Copy string `json:"copy,omitempty"`
 	// Define gives the copy a domain again. Otherwise its layers are merged and its unused files are deleted.
 	Define bool `json:"define,omitempty"`
+	// Action, if set, is done to Disk instead. Quarantined describes the copy.
+	Action      diskAction `json:"action,omitempty"`
+	Disk        vm.Disk    `json:"disk,omitzero"`
+	Quarantined bool       `json:"quarantined,omitempty"`
 }
 
+type repairRun = runner.Run[repairState]
+
+func (r *repairState) merges() bool { return r.Copy != "" && !r.Define && r.Action == "" }
+
 func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
-	type run = runner.Run[repairState]
 	host := func(state *repairState) string { return state.Host }
-	define := func(ctx context.Context, run *run) error {
+	define := func(ctx context.Context, run *repairRun) error {
 		result, err := agents.RunTask(ctx, s.agents, run, run.State.Host, wire.Restore,
 			wire.RestoreArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, agents.UntilSilent())
 		if err == nil && result.Problem != "" {
@@ -43,21 +52,21 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 		}
 		return err
 	}
-	merge := func(ctx context.Context, run *run) error {
+	merge := func(ctx context.Context, run *repairRun) error {
 		_, err := agents.RunTask(ctx, s.agents, run, run.State.Host,
 			wire.Merge, wire.CopyRef{Copy: run.State.Copy}, agents.UntilSilent())
 		return err
 	}
-	release := func(tx *gorm.DB, run *run) error {
+	release := func(tx *gorm.DB, run *repairRun) error {
 		if run.Lane() != operation.MainLane {
 			// A background repair never held the server.
 			return nil
 		}
-		return admission.Release(tx, serverdb.Server{ID: run.Subject()})
+		return cmp.Or(admission.Release(tx, serverdb.Server{ID: run.Subject()}), s.releaseVolume(tx, run))
 	}
 	return &runner.Workflow[repairState]{
 		Kind: operation.Repair.Kind,
-		Steps: []runner.Step[repairState]{
+		Steps: append([]runner.Step[repairState]{
 			{
 				Name: operation.StepDefine,
 				Host: host,
@@ -68,11 +77,11 @@ func (s *Service) repairWorkflow() *runner.Workflow[repairState] {
 				Name: operation.StepMerge,
 				Host: host,
 				Do:   merge,
-				Skip: func(state *repairState) bool { return state.Copy == "" || state.Define },
+				Skip: func(state *repairState) bool { return !state.merges() },
 			},
-		},
+		}, s.volumeSteps()...),
 		Done:   release,
-		Undone: func(tx *gorm.DB, run *run) (bool, error) { return false, release(tx, run) },
+		Undone: func(tx *gorm.DB, run *repairRun) (bool, error) { return false, release(tx, run) },
 	}
 }
 
@@ -96,7 +105,8 @@ func addRepairFailures(read *gorm.DB, findings []*finding) error {
 }
 
 // offerDiscard offers to delete the server's quarantined copies, and its standbys that the database does not know of.
-func (chk *checker) offerDiscard(findings []*finding, serverID string) error {
+// Given a volume's id, it offers the data that no row names.
+func (s *Service) offerDiscard(chk *checker, findings []*finding, serverID string) error {
 	v := chk.view
 	at := slices.IndexFunc(v.hosts, func(h hostView) bool {
 		return h.unreachable != nil && h.Name == v.servers[serverID].Host
@@ -109,6 +119,9 @@ func (chk *checker) offerDiscard(findings []*finding, serverID string) error {
 	for _, f := range findings {
 		if f.Kind == kindQuarantine && f.ServerID == serverID {
 			found = true
+			if err := v.requireNoneLeftIn(f.copy); err != nil {
+				return err
+			}
 			f.repairBy("delete it").cleanup = &cleanup.Task{
 				Host: f.Host, RetireArgs: wire.RetireArgs{DiscardArgs: v.discardArgs(f.Host, f.copy), Keep: wire.KeepNever},
 			}
@@ -117,11 +130,17 @@ func (chk *checker) offerDiscard(findings []*finding, serverID string) error {
 			if err := chk.offerToDrop(f); err != nil {
 				return err
 			}
+		} else if f.stray != nil && f.VolumeID == serverID {
+			found = true
+			if err := s.offerToDropStray(f); err != nil {
+				return err
+			}
 		}
 	}
 	if !found {
 		return fault.New(fault.Invalid,
-			"No host that answers has a quarantined disk of an idle server with the id %q, or an unknown standby of it.",
+			"No host that answers has a quarantined disk of an idle server with the id %q, or an unknown standby of it, "+
+				"or unknown data of such a volume.",
 			serverID)
 	}
 	return nil
@@ -129,20 +148,22 @@ func (chk *checker) offerDiscard(findings []*finding, serverID string) error {
 
 func (s *Service) repair(ctx context.Context, request wire.DoctorRequest, v *view, findings []*finding) error {
 	byServer := map[string][]*finding{}
+	// One server's failure must not keep the others from being repaired.
+	var failures error
 	for _, f := range findings {
 		switch {
-		case !f.Repairable, !request.Repair && f.Kind != kindQuarantine && f.Kind != kindStandby:
+		case !f.Repairable, !request.Repair && f.Kind != kindQuarantine && f.Kind != kindStandby && !f.discard:
 		case f.Kind == kindPower:
 			if err := s.reconcile(ctx, v.reportOf(f.Host)); err != nil {
 				return err
 			}
 			f.Repairing = true
+		case f.change != nil:
+			failures = errors.Join(failures, s.repairVolume(ctx, v, f))
 		default:
 			byServer[f.ServerID] = append(byServer[f.ServerID], f)
 		}
 	}
-	// One server's failure must not keep the others from being repaired.
-	var failures error
 	for _, own := range byServer {
 		failures = errors.Join(failures, s.repairServer(ctx, request.Caller, v, own))
 	}
@@ -200,6 +221,8 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 			switch {
 			case f.write != nil:
 				err = f.write(tx)
+			case f.changeGuest != nil:
+				err = v.changeGuest(tx, f)
 			case f.cleanup != nil:
 				err = s.cleanup.Schedule(tx, origin, *f.cleanup)
 			case work.Copy != "" && work != *f.hostRepair:
@@ -220,6 +243,9 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 		}
 		origin.Generation, origin.Lane = server.Generation+1, v.repairOperation(work).Lane
 		op, err = runner.Start(tx, s.Runner, s.repairs, origin, work)
+		if err == nil {
+			err = s.holdVolume(tx, v, work, op.ID)
+		}
 		if err != nil {
 			return err
 		}
@@ -229,7 +255,9 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 		}
 		return db.Update(tx, &server, "generation", "operation_id")
 	})
-	if err != nil {
+	if errors.Is(err, errVolumeChanged) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	for _, f := range made {
@@ -244,7 +272,7 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 // repairOperation picks the background lane for a merge, if the host's agent supports lanes.
 func (v *view) repairOperation(work repairState) *operation.Operation {
 	hasLanes := func(h hostView) bool { return h.Name == work.Host && h.Facts.Has(hosttrait.Lanes) }
-	if work.Copy != "" && !work.Define && slices.ContainsFunc(v.hosts, hasLanes) {
+	if work.merges() && slices.ContainsFunc(v.hosts, hasLanes) {
 		return operation.BackgroundRepair
 	}
 	return operation.Repair

@@ -41,7 +41,7 @@ func AfterRestore(ctx context.Context, database *db.DB, failoverEnabled bool) (e
 		moves := func() *gorm.DB { return tx.Model(&serverdb.Move{}) }
 		servers := func() *gorm.DB { return tx.Model(&serverdb.Server{}) }
 		const undecided = "EXISTS (SELECT 1 FROM moves WHERE server_id = servers.id AND status = ?)"
-		return cmp.Or(err, endProofs(tx),
+		return cmp.Or(err, endProofs(tx), abandonVolumes(tx, cause),
 			tx.Model(&failoverdb.Failover{}).Where("finished_at IS NULL").Updates(
 				&failoverdb.Failover{State: failoverdb.Incomplete, Outcome: cause.Message, FinishedAt: new(db.Now())}).Error,
 			moves().Where("status IN ?", cloud.MovesUnderWay).Update("status", cloud.MoveFailed).Error,
@@ -161,6 +161,7 @@ func flavorOf(tx *gorm.DB, guest hostCopy, machine vm.Machine, likely ...cloud.F
 		likely = append(likely, flavor.Copy())
 	}
 	for _, flavor := range likely {
+		flavor.RootOnVolume = machine.BootsFromVolume()
 		if vm.NewMachine("", flavor, machine.Base, machine.Hardware).Size() == guest.Size {
 			return flavor, err
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/snapshotdb"
 	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -32,6 +33,7 @@ const (
 // view is the state of the cloud as the database and the hosts reported it. They are read at slightly
 // different moments.
 type view struct {
+	volumeView
 	hosts []hostView
 	// servers holds the servers that exist, and the deleted ones that still have a claim or a copy.
 	servers map[string]serverdb.Server
@@ -52,12 +54,13 @@ type view struct {
 type hostView struct {
 	hostdb.Host
 	wire.Inventory
-	// standbys are left out of the inventory's copies.
-	standbys    []wire.InventoryCopy
-	unreachable error
+	// standbys, and the volumes' own copies, are left out of the inventory's copies.
+	standbys, volumes []wire.InventoryCopy
+	unreachable       error
 }
 
 type openStep struct {
+	ID                        int64
 	Kind, Subject, Name, Host string
 	Waiting                   *fault.Error `gorm:"serializer:json"`
 }
@@ -67,35 +70,45 @@ type openStep struct {
 func (s *Service) collect(ctx context.Context) (*view, error) {
 	read := s.DB.Read(ctx)
 	openSteps := func() ([]openStep, error) {
-		return db.All[openStep](read.Table("operations").Select("kind, subject, name, host, waiting").
+		return db.All[openStep](read.Table("operations").Select("operations.id, kind, subject, name, host, waiting").
 			Joins("JOIN steps ON steps.operation_id = operations.id AND steps.finished_at IS NULL").
 			Where("state IN ?", operationdb.Unfinished).Order("operations.id"))
 	}
 	began := db.Now()
 	openBefore, openErr := openSteps()
 	before, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ?", cloud.Deleted))
+	volumesBefore, volumesErr := readVolumes(read)
 	claims, claimsErr := db.All[ledger.Claim](ledger.Guests(read).Order("host, server_id"))
+	volumeClaims, volumeClaimsErr := db.All[ledger.Claim](read.Where("purpose = ?", ledger.Volume).
+		Order("host, server_id"))
 	moves, movesErr := db.All[serverdb.Move](read.Where("status = ?", cloud.MoveFinished))
 	hosts, hostsErr := db.All[hostdb.Host](hostdb.Query(read).Order("name"))
 	snapshots, snapshotsErr := readSnapshots(read)
 	standbys, standbysErr := db.All[standbydb.Standby](read)
-	if err := cmp.Or(openErr, serversErr, claimsErr, movesErr, hostsErr, snapshotsErr, standbysErr); err != nil {
+	err := cmp.Or(openErr, serversErr, volumesErr, claimsErr,
+		volumeClaimsErr, movesErr, hostsErr, snapshotsErr, standbysErr)
+	if err != nil {
 		return nil, err
 	}
+	pools := make(chan map[string]poolView, 1)
+	go func() { pools <- s.inspectPools(ctx, hosts) }()
 	v := &view{
 		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before), snapshots: snapshots,
 		servers: map[string]serverdb.Server{}, undecided: map[string]serverdb.Move{}, busy: map[string]bool{},
 	}
+	v.pools, v.volumeClaims = <-pools, volumeClaims
+	v.setVolumesApart()
 	shelves, err := readShelves(read)
 	if err != nil {
 		return nil, err
 	}
 	v.shelfOf = shelves
 	v.open, openErr = openSteps()
+	volumesAfter, volumesErr := readVolumes(read)
 	after, serversErr := db.Bulk[serverdb.Server](read.Where("vm_state <> ? OR id IN ?",
-		cloud.Deleted, v.otherServerIDs(before)))
+		cloud.Deleted, v.otherServerIDs(before, volumesAfter)))
 	standbysAfter, standbysErr := db.All[standbydb.Standby](read)
-	if err := cmp.Or(openErr, serversErr, standbysErr); err != nil {
+	if err := cmp.Or(openErr, volumesErr, serversErr, standbysErr); err != nil {
 		return nil, err
 	}
 	v.addStandbys(standbys, standbysAfter)
@@ -117,6 +130,7 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 		v.busy[server.ID] = v.busy[server.ID] || now.Generation != server.Generation ||
 			!now.UpdatedAt.Equal(server.UpdatedAt)
 	}
+	v.addVolumes(volumesBefore, volumesAfter, slices.Concat(openBefore, v.open))
 	return v, nil
 }
 
@@ -141,9 +155,12 @@ func (s *Service) getInventories(ctx context.Context, hosts []hostdb.Host) []hos
 	return views
 }
 
-// otherServerIDs lists the servers that have a claim or a copy and are not among the known ones.
-func (v *view) otherServerIDs(known []serverdb.Server) []string {
+// otherServerIDs lists the servers that have a claim, a copy or a volume, and are not among the known ones.
+func (v *view) otherServerIDs(known []serverdb.Server, volumes map[string]volumedb.Volume) []string {
 	mentioned := map[string]bool{}
+	for _, row := range volumes {
+		mentioned[row.ServerID] = true
+	}
 	for _, claim := range v.claims {
 		mentioned[claim.ServerID] = true
 	}

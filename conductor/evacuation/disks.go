@@ -10,6 +10,7 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -36,12 +37,19 @@ func MayPass(err error) bool {
 	return marked || fault.Is(err, fault.Conflict) || fault.Is(err, fault.Unavailable)
 }
 
-// placeWithDisks calls commit with the hosts that have the server's data, until the ledger accepts one. Disks on
-// shared storage have every write, so the standby is used only if no host that could take the server sees those.
+// placeWithDisks calls commit with the hosts that have the server's data, until the ledger accepts one.
 func (s *Service) placeWithDisks(ctx context.Context, plan *evacuationPlan, commit func(placement.Offer) error) error {
 	if plan.request.LoseDisks {
 		return s.placer.Place(ctx, plan.placement, commit)
+	} else if plan.allInCeph() {
+		return s.placeFromCeph(ctx, plan, commit)
 	}
+	return s.placeWithFiles(ctx, plan, commit)
+}
+
+// placeWithFiles prefers disks on shared storage, which have every write. The standby is used only if no host that
+// could take the server sees those.
+func (s *Service) placeWithFiles(ctx context.Context, plan *evacuationPlan, commit func(placement.Offer) error) error {
 	useStandby := plan.standby.Copy != "" && cmp.Or(plan.request.Host, plan.standby.Host) == plan.standby.Host
 	// The search is spared for local disks, since a host that has just died too would hold it up.
 	if !useStandby || !plan.localDisks {
@@ -93,6 +101,11 @@ func (plan *evacuationPlan) denyUnseen() error {
 // otherWays says what is left to do for a server whose disks no host has.
 func (plan *evacuationPlan) otherWays() string {
 	ways, pos := "`ferry server evacuate --lose-disks` builds it afresh from its image", plan.position
+	if root, _ := plan.Machine.Disk(vm.RootDisk); root.IsLocalVolume() {
+		ways = "`ferry backup restore` puts a backup in place of its disks"
+	} else if root.IsRemote() {
+		ways = "`ferry server evacuate --lose-disks` starts it with only what is in Ceph"
+	}
 	if pos.FinalStatus == cloud.Confirmed && pos.Move.Status != cloud.Confirming && !pos.Stacked() {
 		ways = "`ferry server revert` brings back the disks from before the move; " + ways
 	}

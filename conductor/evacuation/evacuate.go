@@ -23,6 +23,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
@@ -70,6 +71,8 @@ type evacuationState struct {
 	// Standby, if set, is the id of the standby that the new copy is made of. Held is what that holds.
 	Standby string             `json:"standby,omitempty"`
 	Held    wire.StandbyStatus `json:"held,omitzero"`
+	// FromCeph means that the server keeps its disks because they all lie in Ceph.
+	FromCeph bool `json:"from_ceph,omitempty"`
 	// Found has the snapshots that came with the disks in a shared directory.
 	Found *wire.SnapshotUsage `json:"found,omitempty"`
 	// Unmerged means that the standby had snapshots which the server no longer has, whose layers are left.
@@ -95,6 +98,8 @@ type evacuationPlan struct {
 	localDisks bool
 	// standby is the server's, whole or not. Its Copy is "" if there is none.
 	standby standbydb.Standby
+	// volumes are the server's, if its machine has any.
+	volumes []volumedb.Volume
 	// leads is the id of the affinity group that the server is the first to take off the dead host.
 	leads  string
 	dryRun bool
@@ -153,28 +158,33 @@ func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, 
 	})
 }
 
-// Plan says where Evacuate would start a server if its host were known to be off, and changes nothing. recovery
-// is nil unless the server would start from its standby.
-func (s *Service) Plan(
-	ctx context.Context, request wire.EvacuationRequest,
-) (destination string, recovery *serverdb.Recovery, err error) {
+// Start says how an evacuation would start a server.
+type Start struct {
+	Destination string
+	// Recovery is nil unless the server would start from its standby. FromCeph means that it needs no host's files.
+	Recovery *serverdb.Recovery
+	FromCeph bool
+}
+
+// Plan says how Evacuate would start a server if its host were known to be off, and changes nothing.
+func (s *Service) Plan(ctx context.Context, request wire.EvacuationRequest) (start Start, err error) {
 	var plan *evacuationPlan
 	err = s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
 		plan, err = s.planEvacuation(req, request, Replacement{Operation: operation.Evacuate}, hosts.Get)
 		return err
 	})
 	if err != nil || plan == nil {
-		return "", nil, err
+		return start, err
 	}
 	plan.dryRun = true
 	err = s.placeWithDisks(ctx, plan, func(offer placement.Offer) (err error) {
-		destination = offer.Host
+		start = Start{Destination: offer.Host, FromCeph: plan.FromCeph}
 		if plan.Standby != "" {
-			recovery, _, err = plan.recovery(s.DB.Read(ctx), request.ServerID)
+			start.Recovery, _, err = plan.recovery(s.DB.Read(ctx), request.ServerID)
 		}
 		return err
 	})
-	return destination, recovery, err
+	return start, err
 }
 
 // requireDead locks the host's row, so an agent that comes back is either seen to be alive here, or finds
@@ -244,6 +254,9 @@ func (s *Service) planEvacuation(
 			"Instance %s was adopted, so there is no image to build it from. Only its host, or its disks, can bring it back.",
 			server.ID)
 	}
+	if err := plan.planVolumes(req.Tx, server.ID); err != nil {
+		return nil, err
+	}
 	plan.Machine = plan.Machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
 	place, err := placement.ForMove(req.Tx, server, plan.New.Flavor)
 	place.Source = &wire.Source{Host: dead.Name, Held: at.Holds, Stay: wire.StayNever}
@@ -271,7 +284,9 @@ func (s *Service) beginEvacuation(
 	state.New.Host, state.New.Copy = offer.Host, vm.CopyID(req.Server.Generation+1, 1)
 	state.Machine = state.Machine.InZone(cmp.Or(offer.Zone, s.cfg.Scheduler.DefaultZone))
 	err = endpoint.Start(req, s.workflow, op, &state, cloud.Evacuation)
-	if err != nil || state.Standby == "" {
+	if err == nil && state.FromCeph {
+		return db.Update(req.Tx, &serverdb.Move{ID: state.MoveID, Figures: serverdb.MoveFigures{FromCeph: true}}, "figures")
+	} else if err != nil || state.Standby == "" {
 		return err
 	}
 	err = standbydb.Hold(req.Tx, wire.StandbyRef{ServerID: req.Server.ID, Standby: state.Standby}, req.Operation.ID)

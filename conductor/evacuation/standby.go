@@ -67,6 +67,9 @@ func (s *Service) chooseStandby(ctx context.Context, plan *evacuationPlan) error
 		return fault.New(fault.Invalid, "The standby of instance %s is not whole, so it cannot start: %s.",
 			id, plan.otherWays())
 	}
+	if err := plan.requireVolumes(held); err != nil {
+		return err
+	}
 	lag, limit := serverdb.Recovery{At: held.At, LastHeard: plan.LastHeard}.Lag(), s.cfg.Failover.MaxLag.Duration
 	if lag > limit && !plan.request.AcceptLag {
 		return fault.New(fault.Invalid,

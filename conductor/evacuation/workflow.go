@@ -45,6 +45,7 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 	return &runner.Workflow[evacuationState]{
 		Kind: operation.Evacuate.Kind,
 		Steps: append(s.baseSteps(), []runner.Step[evacuationState]{
+			s.blocklistStep(),
 			{
 				Name:       operation.StepRebuild,
 				Host:       destination,
@@ -90,8 +91,11 @@ func (s *Service) rebuild(ctx context.Context, run *evacuationRun) error {
 	fresh.CopyRef, fresh.Machine, fresh.Download, fresh.StayOff = state.New.Ref(), state.Machine, download, !state.WasRunning
 	switch {
 	case state.Shared:
-		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence,
-			wire.Inherit, wire.InheritArgs{NewCopy: fresh, Replaces: state.Old.Copy})
+		args := wire.InheritArgs{NewCopy: fresh, Replaces: state.Old.Copy}
+		if args.LeftBehind, err = leftBehind(s.DB.Read(ctx), run.Subject(), state.Old.Copy); err != nil {
+			return err
+		}
+		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, state.New.Host, consequence, wire.Inherit, args)
 		state.Found = result.Snapshots
 	case state.Standby != "":
 		result, err = s.promote(ctx, run, fresh)

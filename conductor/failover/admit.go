@@ -144,15 +144,15 @@ func (s *Service) Plan(ctx context.Context, request wire.HostEvacuation) (plan w
 
 func (s *Service) planServer(ctx context.Context, request wire.HostEvacuation, server resident) wire.PlannedEvacuation {
 	planned := wire.PlannedEvacuation{ServerID: server.ID, Name: server.Name, Priority: server.priority}
-	destination, recovery, err := s.evacuations.Plan(ctx, wire.EvacuationRequest{
+	start, err := s.evacuations.Plan(ctx, wire.EvacuationRequest{
 		ServerRequest: wire.ServerRequest{Caller: request.Caller, ServerID: server.ID}, AcceptLag: request.AcceptLag,
 	})
 	if err != nil {
 		planned.Problem = wire.Truncate(err.Error())
 		return planned
 	}
-	planned.Destination = destination
-	if recovery != nil {
+	planned.Destination, planned.FromCeph = start.Destination, start.FromCeph
+	if recovery := start.Recovery; recovery != nil {
 		planned.At, planned.LastHeard, planned.LostSnapshots = recovery.At, recovery.LastHeard, recovery.LostSnapshots
 	}
 	return planned

@@ -38,7 +38,7 @@ func serversOn(read *gorm.DB, host hostdb.Host) ([]resident, error) {
 		if !server.VMState.IsShelved() {
 			residents = append(residents, resident{
 				Server: server, priority: demand.FailoverPriority(server.Metadata, server.Flavor.ExtraSpecs),
-				stuck: host.Facts.LocalDisks && !slices.Contains(protected, server.ID),
+				stuck: host.Facts.LocalDisks && !allInCeph(server.Flavor) && !slices.Contains(protected, server.ID),
 			})
 		}
 	}
@@ -47,6 +47,10 @@ func serversOn(read *gorm.DB, host hostdb.Host) ([]resident, error) {
 		return cmp.Or(falseFirst(a.stuck, b.stuck), cmp.Compare(b.priority, a.priority), falseFirst(!a.Running, !b.Running))
 	})
 	return residents, cmp.Or(err, protectedErr)
+}
+
+func allInCeph(flavor cloud.Flavor) bool {
+	return flavor.RootOnVolume && flavor.VolumeGiB == 0 && flavor.EphemeralGiB == 0
 }
 
 func falseFirst(a, b bool) int {

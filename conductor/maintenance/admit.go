@@ -90,6 +90,7 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 	for i, m := range d.moves {
 		planned := &plan.Moves[i]
 		*planned = wire.PlannedMove{
+			Kind:          m.Kind,
 			Host:          m.Host,
 			ServerID:      m.ServerID,
 			Name:          m.Name,
@@ -100,7 +101,9 @@ func (s *Service) Plan(ctx context.Context, request wire.HostOperationRequest) (
 			Live:          m.Live,
 			RestartReason: m.RestartReason,
 		}
-		if m.Phase == hostop.MovePlanned {
+		if m.Kind != "" { // Only its data is sent, which is at most this.
+			planned.Bytes = d.volumeBytes[m.ServerID]
+		} else if m.Phase == hostop.MovePlanned {
 			estimates.Go(func() error {
 				cost, _ := s.mover.Estimate(ctx, d.servers[m.ServerID], m.Destination, m.Live)
 				planned.Bytes, planned.Off = cost.Bytes, cost.Off

@@ -35,6 +35,9 @@ func (w *worker) drain(ctx context.Context, task *hostdb.HostTask) error {
 		if err := w.awaitIdleServers(ctx, task); err != nil {
 			return nil, err
 		}
+		if err := w.awaitIdleVolumes(ctx, task); err != nil {
+			return nil, err
+		}
 		later, err := w.laterHosts(ctx, task)
 		if err != nil {
 			return nil, err
@@ -107,13 +110,14 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 	read, began, wait := w.db.Read(ctx), time.Now(), w.newWait(task.Host)
 	return w.waitUntil(ctx, func() (bool, error) {
 		var left []string
+		nouns := map[string]string{}
 		claimsErr := read.Model(&ledger.Claim{}).Where("host = ? AND purpose <> ?", task.Host, ledger.Standby).
 			Pluck("server_id", &left).Error
 		var busy []string
 		busyErr := read.Model(&operationdb.Operation{}).
 			Where("state IN ?", operationdb.Unfinished).Pluck("subject", &busy).Error
 		inventory, err := w.awaitInventory(ctx, task)
-		if err := cmp.Or(claimsErr, busyErr, err); err != nil {
+		if err := cmp.Or(claimsErr, busyErr, err, requireNoneLeftBehind(read, task.Host)); err != nil {
 			return false, err
 		}
 		for _, domain := range inventory.Domains {
@@ -126,17 +130,21 @@ func (w *worker) verifyEmpty(ctx context.Context, task *hostdb.HostTask) error {
 			if !c.Quarantined && !c.Standby {
 				left = append(left, c.ServerID)
 			}
+			if c.Volume {
+				nouns[c.ServerID] = "volume"
+			}
 		}
+		named := func(id string) string { return cmp.Or(nouns[id], "server") + " " + id }
 		at := slices.IndexFunc(left, func(id string) bool { return !slices.Contains(busy, id) })
 		if at >= 0 {
-			return false, fault.New(fault.Conflict, "it still has something of server %s; run `ferry doctor`", left[at])
+			return false, fault.New(fault.Conflict, "it still has something of %s; run `ferry doctor`", named(left[at]))
 		} else if len(left) == 0 {
 			return true, nil
 		} else if time.Since(began) > w.hostTimeout() {
-			return false, fault.New(fault.Conflict, "server %s has not been cleared away within %s; run `ferry doctor`",
-				left[0], w.hostTimeout())
+			return false, fault.New(fault.Conflict, "%s has not been cleared away within %s; run `ferry doctor`",
+				named(left[0]), w.hostTimeout())
 		}
-		return false, cmp.Or(wait.setWaiting(ctx, "waiting for server "+left[0]+" to be cleared away"),
+		return false, cmp.Or(wait.setWaiting(ctx, "waiting for "+named(left[0])+" to be cleared away"),
 			w.requireRunning(read))
 	})
 }
@@ -207,13 +215,16 @@ func unmovedError(serverMoves []hostdb.ServerMove) error {
 }
 
 // runRound moves the servers in two waves. Those with a same_host hint go in the second, after the servers
-// that they follow.
+// that they follow. Volumes go in a third, so that they take no room that was planned for a server.
 func (w *worker) runRound(ctx context.Context, serverMoves []hostdb.ServerMove) error {
-	var waves [2][]*moveGroup
+	var waves [3][]*moveGroup
 	byAffinityGroup := map[string]*moveGroup{}
 	for _, serverMove := range serverMoves {
 		group := byAffinityGroup[serverMove.AffinityGroup]
 		wave := map[bool]int{true: 1}[serverMove.Follows]
+		if serverMove.Kind != "" {
+			wave = 2
+		}
 		if group == nil || serverMove.AffinityGroup == "" {
 			group = &moveGroup{hostWait: w.newWait(serverMove.Host)}
 			byAffinityGroup[serverMove.AffinityGroup], waves[wave] = group, append(waves[wave], group)

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/conductor/hostjobs"
 	"github.com/ferry/ferry/conductor/move"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
@@ -32,6 +33,7 @@ type Service struct {
 	node     *rpc.Node
 	agents   *agents.Client
 	mover    *move.Service
+	volumes  *volume.Service
 	jobs     *hostjobs.Client
 	cfg      config.Config
 	log      *slog.Logger

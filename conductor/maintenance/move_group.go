@@ -46,6 +46,11 @@ func (g *moveGroup) run(ctx context.Context) (err error) {
 		hostop.MoveConfirming:   g.decide,
 		hostop.MoveReverting:    g.decide,
 	}
+	if g.moves[0].Kind != "" {
+		phases = map[hostop.MovePhase]func(context.Context) error{
+			hostop.MovePlanned: g.moveVolume, hostop.MoveMoving: g.moveVolume,
+		}
+	}
 	for next := phases[g.moves[0].Phase]; next != nil && err == nil; next = phases[g.moves[0].Phase] {
 		err = next(ctx)
 	}

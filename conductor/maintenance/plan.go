@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/ledger"
@@ -40,6 +41,9 @@ type movePlan struct {
 	request wire.BatchPlacement
 	// coldRequests holds what a live move would ask of the scheduler if it were cold.
 	coldRequests map[string]wire.Placement
+	// volumes places the volumes and the snapshots that move by themselves, and volumeBytes has their sizes.
+	volumes     volume.DrainPlan
+	volumeBytes map[string]int64
 }
 
 func newMovePlan() *movePlan {
@@ -49,6 +53,7 @@ func newMovePlan() *movePlan {
 		unplaced:     map[string]bool{},
 		drafts:       map[string]hostdb.ServerMove{},
 		coldRequests: map[string]wire.Placement{},
+		volumeBytes:  map[string]int64{},
 	}
 }
 
@@ -89,14 +94,15 @@ func obstacle(server *serverdb.Server, options hostop.Options) string {
 	return ""
 }
 
-// planDrain places the servers of the tasks' hosts, in the order of the tasks. later names hosts that will be
-// drained afterwards, and failed holds the server moves that must not be repeated.
+// planDrain places the servers and the volumes of the tasks' hosts, in the order of the tasks. later names hosts that
+// will be drained afterwards, and failed holds the server moves that must not be repeated.
 func (s *Service) planDrain(
 	ctx context.Context, options hostop.Options, tasks []hostdb.HostTask, later []string, failed []hostdb.ServerMove,
 ) (*movePlan, error) {
 	plan, read := newMovePlan(), s.db.Read(ctx)
 	plan.request.Later = later
 	var leaving []candidate
+	var drained []hostdb.Host
 	for _, task := range tasks {
 		if !task.HasAgent {
 			continue
@@ -113,6 +119,7 @@ func (s *Service) planDrain(
 		if err := cmp.Or(hostErr, err, s.listForeign(ctx, plan, host)); err != nil {
 			return nil, err
 		}
+		drained = append(drained, host)
 		for i := range claimants {
 			server := &claimants[i]
 			pending := server.VMState == cloud.Resized && !options.ConfirmPending
@@ -123,7 +130,12 @@ func (s *Service) planDrain(
 			leaving = append(leaving, candidate{server, task.Host, host.ZoneOr(s.cfg.Scheduler.DefaultZone)})
 		}
 	}
-	return plan, s.planMoves(ctx, plan, leaving, options, failed)
+	err := s.planMoves(ctx, plan, leaving, options, failed)
+	plan.volumes.Later = slices.Concat(later, plan.request.Empty)
+	for i := 0; i < len(drained) && err == nil; i++ {
+		err = s.planVolumes(read, plan, drained[i], failed)
+	}
+	return plan, err
 }
 
 // candidate is a server that the task for a host would move, and the zone that it must stay in.

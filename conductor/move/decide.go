@@ -267,7 +267,7 @@ func (s *Service) revertWorkflow() *runner.Workflow[decisionState] {
 				Name:       operation.StepFinishRevert,
 				Host:       oldHost,
 				Do:         resumeOld,
-				Undo:       s.halt(oldEndpoint),
+				Undo:       s.haltOld,
 				End:        backOnOld,
 				UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
 			},
@@ -289,10 +289,12 @@ func (s *Service) check(pick func(*decisionState) endpoint.Endpoint) decisionSte
 	}
 }
 
-func (s *Service) halt(pick func(*decisionState) endpoint.Endpoint) decisionStep {
-	return func(ctx context.Context, run *decisionRun) error {
-		return endpoint.SealOrWriteOff(ctx, s.agents, run, pick(&run.State))
+func (s *Service) haltOld(ctx context.Context, run *decisionRun) error {
+	d := &run.State
+	if err := endpoint.SealOrWriteOff(ctx, s.agents, run, d.Old); err != nil || !d.WroteOff(d.Old.Host) {
+		return err
 	}
+	return endpoint.Blocklist(ctx, s.agents, s.DB.Read(ctx), run, d.New.Host)
 }
 
 func (s *Service) discard(pick func(*decisionState) endpoint.Endpoint) decisionStep {

@@ -57,7 +57,7 @@ func (s *Service) stopNew(ctx context.Context, run *decisionRun) error {
 	_, err := endpoint.RunOrWriteOff(ctx, s.agents, run, d.New.Host,
 		"the guest is started on the other host", wire.SetAside, args)
 	if fault.Is(err, fault.WrittenOff) {
-		return nil
+		return endpoint.Blocklist(ctx, s.agents, s.DB.Read(ctx), run, d.Old.Host)
 	}
 	return err
 }

@@ -196,7 +196,10 @@ func (s *Service) keepWritesWorkflow(op *operation.Operation) *runner.Workflow[m
 			{
 				Name: operation.StepFinishResize, Host: destination, Do: s.finishResize, End: arrive,
 				Undo: func(ctx context.Context, run *moveRun) error {
-					return endpoint.SealOrWriteOff(ctx, s.agents, run, run.State.New)
+					if err := endpoint.SealOrWriteOff(ctx, s.agents, run, run.State.New); err != nil {
+						return err
+					}
+					return s.blocklistDestination(ctx, run)
 				},
 				UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
 			},

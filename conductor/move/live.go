@@ -89,7 +89,7 @@ func (s *Service) liveMigrate(ctx context.Context, run *moveRun) error {
 func (s *Service) findGuest(ctx context.Context, run *moveRun) error {
 	if run.State.WroteOff(run.State.New.Host) {
 		run.State.Figures.InDoubt = false
-		return nil
+		return s.blocklistDestination(ctx, run)
 	} else if run.Operation.Failure.Cause.Kind != fault.Silent && !run.State.Figures.InDoubt {
 		old := run.State.Old
 		aborted, err := agents.RunTask(ctx, s.agents, run, old.Host, wire.AbortMigration, old.Ref(), agents.UntilSilent())
@@ -115,7 +115,7 @@ func (s *Service) findGuest(ctx context.Context, run *moveRun) error {
 	if err == nil && *closed.Taken {
 		return runner.ErrTookEffect
 	}
-	return nil
+	return s.blocklistDestination(ctx, run)
 }
 
 // recordHandover names the destination as the server's host, whatever becomes of the source afterwards.
@@ -163,8 +163,10 @@ func (m *moveState) noteGuest(result wire.FinishMigrationResult) {
 // stayOnSource has the source keep the guest, and merges the snapshot away.
 func (s *Service) stayOnSource(ctx context.Context, run *moveRun) error {
 	m := &run.State
+	// The guest's memory is worthless if another may have written to its disks.
+	sharesDisks := m.Shared || len(endpoint.ImagesOf(m.Machine)) > 0
 	args := wire.FinishMigrationArgs{
-		CopyRef: m.Old.Ref(), Paused: m.WasPaused, Restart: m.Shared && m.WroteOff(m.New.Host),
+		CopyRef: m.Old.Ref(), Paused: m.WasPaused, Restart: sharesDisks && m.WroteOff(m.New.Host),
 	}
 	result, err := agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.FinishMigration, args, agents.WaitForever())
 	if err != nil {

@@ -27,12 +27,24 @@ import (
 func (s *Service) undoFinishResize(ctx context.Context, run *moveRun) error {
 	m := &run.State
 	err := endpoint.SealOrWriteOff(ctx, s.agents, run, m.New)
+	if err == nil {
+		err = s.blocklistDestination(ctx, run)
+	}
 	if err != nil || !m.Shared || !endpoint.MayHaveRunOnNew(run.Operation.Failure) {
 		return err
 	}
 	_, err = agents.RunTask(ctx, s.agents, run, m.Old.Host, wire.Preserve,
 		wire.PreserveArgs{CopyRef: m.Old.Ref(), Other: m.New.Copy}, agents.WaitForever())
 	return err
+}
+
+// blocklistDestination does nothing unless the destination is written off, and the server has volumes in Ceph.
+func (s *Service) blocklistDestination(ctx context.Context, run *moveRun) error {
+	m := &run.State
+	if !m.WroteOff(m.New.Host) {
+		return nil
+	}
+	return endpoint.Blocklist(ctx, s.agents, s.DB.Read(ctx), run, m.Old.Host)
 }
 
 func (s *Service) undoResizeInstance(ctx context.Context, run *moveRun) (err error) {

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -142,6 +143,8 @@ type rooms struct {
 	groupID map[string]string
 	// groups has those that have been read since the last change, by their own ids.
 	groups map[string]cloud.Group
+	// offers has those of the hosts that have been read, by their names.
+	offers map[string][]hosttrait.Trait
 }
 
 func readRooms(read *gorm.DB) (*rooms, error) {
@@ -150,7 +153,10 @@ func readRooms(read *gorm.DB) (*rooms, error) {
 	hints, err := db.All[serverdb.ServerHint](read.Select("server_id", "group_id").Where(protected).
 		Where("group_id IN (SELECT id FROM server_groups WHERE policy IN ?)",
 			[]cloud.Policy{cloud.Affinity, cloud.AntiAffinity}))
-	r := &rooms{claims: map[string]ledger.Claim{}, groupID: map[string]string{}, groups: map[string]cloud.Group{}}
+	r := &rooms{
+		claims: map[string]ledger.Claim{}, groupID: map[string]string{}, groups: map[string]cloud.Group{},
+		offers: map[string][]hosttrait.Trait{},
+	}
 	for _, claim := range claims {
 		r.claims[claim.ServerID] = claim
 	}
@@ -169,4 +175,15 @@ func (r *rooms) groupOf(read *gorm.DB, serverID string) (group cloud.Group, err 
 		}
 	}
 	return group, err
+}
+
+func (r *rooms) offersOf(read *gorm.DB, name string) ([]hosttrait.Trait, error) {
+	if offers, known := r.offers[name]; known {
+		return offers, nil
+	}
+	host, err := hosts.Get(read, name)
+	if err == nil {
+		r.offers[name] = host.Facts.Offers
+	}
+	return host.Facts.Offers, err
 }

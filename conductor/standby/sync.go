@@ -25,6 +25,8 @@ const (
 	maxEntries = 10_000
 	// maxPeerText is the width of the columns for an address and a fingerprint.
 	maxPeerText = 300
+	// maxDisks is more than a server can have, and maxDiskName the width of the column for a disk's name.
+	maxDisks, maxDiskName = 256, 64
 	// rowsPerUpdate keeps a statement within every engine's limit on variables.
 	rowsPerUpdate = 100
 )
@@ -95,6 +97,11 @@ func checkReport(report wire.StandbyReport) error {
 		return min(int64(r.Lag), r.BytesSent, r.Progress.Done, r.Progress.Total) < 0
 	}):
 		why = "it has a negative count"
+	case slices.ContainsFunc(report.Keeping, func(s wire.StandbyStatus) bool {
+		return len(s.Disks) > maxDisks ||
+			slices.ContainsFunc(s.Disks, func(name string) bool { return len(name) > maxDiskName })
+	}):
+		why = "it has a standby with too many disks, or with one whose name is too long"
 	default:
 		return nil
 	}
@@ -155,6 +162,10 @@ func (e *exchange) noteKeeping(p *pair, status *wire.StandbyStatus) {
 		p.Fingerprint != before.Fingerprint || !sameProblem(p.HostProblem, before.HostProblem) {
 		e.update(p.Standby, "present", "admits", "address", "fingerprint", "host_problem")
 		e.toTell = append(e.toTell, p.GuestHost)
+	}
+	if !slices.Equal(p.Disks, status.Disks) {
+		p.Disks = status.Disks
+		e.update(p.Standby, "disks")
 	}
 	instant := storable(status.At)
 	switch {

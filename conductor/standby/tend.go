@@ -18,6 +18,8 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/standbydb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -102,11 +104,27 @@ func (t *tending) trouble(ctx context.Context) (what string, grace time.Duration
 	case t.Standby.Problem != nil && t.Standby.Problem.Kind == fault.Unavailable:
 		return "cannot be reached", grace, nil
 	}
+	if missing, err := t.missingForVolumes(ctx); err != nil || len(missing) > 0 {
+		return "is on a host that could not run the server with its volumes", 0, err
+	}
 	group, err := t.rooms.groupOf(t.DB.Read(ctx), t.Server.ID)
 	if !group.AllowsStandby(t.Server.ID, t.Server.Host, t.Standby.Host) {
 		return "would break its group's rule", brief, err
 	}
 	return "", 0, err
+}
+
+// missingForVolumes lists what the standby's host lacks for volumes that were attached after it was chosen.
+func (t *tending) missingForVolumes(ctx context.Context) ([]hosttrait.Trait, error) {
+	if len(t.Volumes) == 0 {
+		return nil, nil
+	}
+	var machine vm.Machine
+	for _, volume := range t.Volumes {
+		machine = machine.WithDisk(vm.Disk{Name: volume.Disk, Volume: vm.Volume{ID: volume.ID, Backend: volume.Backend}})
+	}
+	offers, err := t.rooms.offersOf(t.DB.Read(ctx), t.Standby.Host)
+	return hosttrait.Missing(machine.AgentNeeds(), offers), err
 }
 
 // noteTrouble starts or stops the grace. It does not run while the guest's host is down too, so an outage of the
@@ -138,7 +156,8 @@ func (t *tending) change(ctx context.Context, fn func(*gorm.DB) error) error {
 		if err != nil {
 			return err
 		} else if now.State() == standbys.Unprotected || now.Standby.Ref() != t.Standby.Ref() ||
-			now.GuestHost.Up() != t.GuestHost.Up() || now.Server.Flavor.SnapshotGiB != seen.Flavor.SnapshotGiB {
+			now.GuestHost.Up() != t.GuestHost.Up() ||
+			now.Server.Flavor.Needs(seen.Image.Base) != seen.Flavor.Needs(seen.Image.Base) {
 			return errChanged
 		}
 		return fn(tx)

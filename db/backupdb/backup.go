@@ -62,6 +62,9 @@ type Contents struct {
 	DataBytes   int64 `json:"data_bytes"`
 	BytesRead   int64 `json:"bytes_read"`
 	BytesStored int64 `json:"bytes_stored"`
+	// Volumes names the server's volumes that the backup holds, and VolumesLeftOut those in Ceph.
+	Volumes        []string `json:"volumes,omitempty"`
+	VolumesLeftOut []string `json:"volumes_left_out,omitempty"`
 }
 
 // Hold keeps a backup from being deleted until an operation that restores it has ended.

@@ -64,6 +64,8 @@ type MoveFigures struct {
 	BytesReturned int64 `json:"bytes_returned,omitempty"`
 	// Recovery is set for an evacuation from a standby.
 	Recovery *Recovery `json:"recovery,omitempty"`
+	// FromCeph marks the evacuation of a server whose disks all lie in Ceph.
+	FromCeph bool `json:"from_ceph,omitempty"`
 }
 
 // ResizeFigures records whether a resize was live, and what the guest made of it.

@@ -53,9 +53,9 @@ func (c *change) delete(by cloud.Caller, key *fleetdb.Key, why string) error {
 
 // RemoveHost removes a host together with its keys and the tokens for its name, so that it returns only if
 // somebody accepts it. A rejected key stays rejected.
-func (s *Store) RemoveHost(ctx context.Context, by cloud.Caller, name string) error {
+func (s *Store) RemoveHost(ctx context.Context, by cloud.Caller, name string, loseVolumes bool) error {
 	return s.write(ctx, func(c *change) error {
-		if err := hosts.Remove(c.tx, name); err != nil {
+		if err := hosts.Remove(c.tx, name, loseVolumes); err != nil {
 			return err
 		}
 		keys, err := db.All[fleetdb.Key](c.tx.Where("name = ? AND state <> ?", name, execution.KeyRejected))

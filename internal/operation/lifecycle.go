@@ -59,7 +59,13 @@ var Adopt = &Operation{
 // Repair repairs one server for `ferry doctor --repair`.
 var Repair = &Operation{
 	Action: cloud.ActionRepair, Kind: "repair", Title: "Repair",
-	Steps: []Step{{Name: StepDefine, Label: "Define the domain again"}, merge},
+	Steps: []Step{
+		{Name: StepDefine, Label: "Define the domain again"},
+		merge,
+		{Name: StepAttachVolume, Label: "Plug a volume in again"},
+		{Name: StepReleaseVolume, Label: "Give a volume its data back"},
+		{Name: StepForgetVolume, Label: "Take the volume out of the copy"},
+	},
 }
 
 // BackgroundRepair is a repair that only merges. A merge can take hours, so it leaves the owner free to stop,

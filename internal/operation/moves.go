@@ -80,6 +80,7 @@ var Evacuate = &Operation{
 	Steps: []Step{
 		{Name: StepExpectBase, Label: "Prepare for the base image"},
 		sendBase,
+		{Name: StepBlocklist, Label: "Shut the lost guest out of Ceph"},
 		{Name: StepRebuild, Label: "Start on another host", Event: "compute_rebuild_instance"},
 		keepCPU,
 		merge.withEvent("compute_rebuild_instance"),

@@ -63,6 +63,8 @@ type PlannedEvacuation struct {
 	Priority    int    `json:"priority"`
 	Destination string `json:"destination,omitempty"`
 	Problem     string `json:"problem,omitempty"`
+	// FromCeph means that all of its disks lie in Ceph.
+	FromCeph bool `json:"from_ceph,omitempty"`
 	// At is zero unless the server would start from its standby.
 	At            time.Time `json:"at,omitzero"`
 	LastHeard     time.Time `json:"last_heard,omitzero"`

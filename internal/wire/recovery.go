@@ -2,6 +2,7 @@ package wire
 
 import (
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/operation"
 )
@@ -92,6 +93,14 @@ type InheritArgs struct {
 	// LeftBehind lists the local volumes that were detached by force. Their layers go to a quarantined copy, which
 	// has the id Replaces.
 	LeftBehind []vm.Disk `json:"left_behind,omitempty"`
+}
+
+// AgentNeeds implements HasNeeds. An older agent would sweep the layers of LeftBehind away.
+func (a InheritArgs) AgentNeeds() []hosttrait.Trait {
+	if len(a.LeftBehind) == 0 {
+		return nil
+	}
+	return []hosttrait.Trait{hosttrait.Volumes}
 }
 
 // These tasks send a base from one host to another when its image is no longer in the catalogue.

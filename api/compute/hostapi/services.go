@@ -136,10 +136,11 @@ func (a *api) updateService(r *nova.Request) (rest.Reply, error) {
 
 func (a *api) deleteService(r *nova.Request) (rest.Reply, error) {
 	host, err := a.hostByKey(r, "Service")
-	if err != nil {
+	force, forceErr := r.QueryBool("force") // Nova has no such parameter.
+	if err := cmp.Or(err, forceErr); err != nil {
 		return rest.Reply{}, err
 	}
-	return rest.Empty(http.StatusNoContent), a.Fleet.RemoveHost(r.Context(), r.Caller, host.Name)
+	return rest.Empty(http.StatusNoContent), a.Fleet.RemoveHost(r.Context(), r.Caller, host.Name, force)
 }
 
 // serviceChange is the request and the reply of the routes below 2.53.

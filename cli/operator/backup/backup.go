@@ -198,6 +198,10 @@ func show(s *session.Session, b client.Backup) error {
 		t.Field("Read", output.Size(b.BytesRead))
 		t.Field("Stored", output.Size(b.BytesStored))
 	}
+	if b.Volumes != nil {
+		t.Field("Volumes", strings.Join(b.Volumes.Held, ", "))
+		t.Field("Not held, in Ceph", strings.Join(b.Volumes.LeftOut, ", "))
+	}
 	if b.VerifiedAt != nil {
 		t.Field("Verified", output.LocalTime(*b.VerifiedAt))
 	}

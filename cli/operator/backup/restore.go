@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -45,6 +46,10 @@ func restore(s *session.Session, f restoreFlags) error {
 	}
 	options, err := f.resolve(s)
 	if err == nil && f.name == "" && !f.yes {
+		if backup.Volumes != nil && len(backup.Volumes.Held) > 0 {
+			s.Note("These volumes are put back too, if the server still has them: %s.",
+				output.Printable(strings.Join(backup.Volumes.Held, ", ")))
+		}
 		err = s.Confirm(fmt.Sprintf("Replace the disks of %s with those of %s? All that it wrote since is lost.",
 			output.Printable(backup.ServerName), output.LocalTime(backup.CreatedAt)))
 	}

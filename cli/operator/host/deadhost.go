@@ -7,10 +7,16 @@ import (
 )
 
 func removeHostCommand() *cobra.Command {
-	return session.Command("remove HOST",
+	var force bool
+	cmd := session.Command("remove HOST",
 		"Forget a host that has no servers and will not return, and its minion's key", func(s *session.Session) error {
+			if force {
+				return s.API.ForceRemoveHost(s.Ctx, s.Args[0])
+			}
 			return s.API.RemoveHost(s.Ctx, s.Args[0])
 		})
+	cmd.Flags().BoolVar(&force, "force", false, "give up the local volumes and snapshots on it, and leave them in error")
+	return cmd
 }
 
 func forceDownCommand() *cobra.Command {

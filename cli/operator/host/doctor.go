@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -26,7 +27,7 @@ func doctorCommand() *cobra.Command {
 	cmd.Example = "  ferry doctor\n  ferry doctor --repair"
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "make the repairs that can lose nothing")
 	cmd.Flags().StringVar(&options.Discard, "discard", "",
-		"delete the quarantined disks, and the unknown standbys, of the server with this `ID`")
+		"delete the quarantined disks and unknown standbys of the server, or the unknown data of the volume, with this `ID`")
 	return cmd
 }
 
@@ -36,13 +37,13 @@ func runDoctorOnce(s *session.Session, options client.DoctorOptions) (client.Dia
 	repairing := map[string]bool{}
 	for _, f := range d.Findings {
 		if f.Repairing {
-			repairing[f.ServerID] = true
+			repairing[cmp.Or(f.ServerID, f.VolumeID)] = true
 			s.Note("Repairing: %s; %s.", output.Printable(subjectOf(f)+f.Detail), f.Remedy)
 		}
 	}
 	// Merging layers may take long, so this wait has no deadline. A repair that stalls is reported as waiting
 	// or failed rather than busy, which ends the wait.
-	busy := func(f client.Finding) bool { return f.Kind == "busy" && repairing[f.ServerID] }
+	busy := func(f client.Finding) bool { return f.Kind == "busy" && repairing[cmp.Or(f.ServerID, f.VolumeID)] }
 	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: 5 * time.Second}
 	stillRepairing := len(repairing) > 0
 	for err == nil && stillRepairing {
@@ -107,6 +108,9 @@ func subjectOf(f client.Finding) (subject string) {
 	}
 	if f.ServerID != "" {
 		subject += "server " + f.ServerID + " "
+	}
+	if f.VolumeID != "" && f.ServerID == "" {
+		subject += "volume " + f.VolumeID + " "
 	}
 	return subject
 }

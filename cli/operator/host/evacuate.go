@@ -106,7 +106,7 @@ func failoverTables(servers []client.FailoverServer) []output.Table {
 		data := "not known yet"
 		if row.Recovery != nil {
 			data = server.DescribeRecovery(*row.Recovery)
-		} else if row.From == "shared_storage" {
+		} else if row.From == "shared_storage" || row.From == "ceph" {
 			data = "nothing is lost"
 		}
 		if row.Destination == "" || row.Problem != "" {

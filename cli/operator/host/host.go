@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/cli/operator/output"
@@ -138,6 +139,7 @@ func showHost(s *session.Session) error {
 		return err
 	}
 	h := append(found, client.HostCapacity{Host: host})[0]
+	h.Volumes, h.VolumeSnapshots = host.Volumes, host.VolumeSnapshots
 	servers, err := s.API.Servers(s.Ctx, client.ServerFilter{AllProjects: true, Host: h.Name})
 	if err != nil {
 		return err
@@ -161,6 +163,10 @@ func showHost(s *session.Session) error {
 	t.Field("RAM (MiB)", usage(h.RAMMiB, h.RAMLimitMiB))
 	t.Field("Disk (GiB)", usage(h.DiskGiB, h.DiskLimitGiB))
 	t.Field("Servers", strings.Join(names, ", "))
+	if h.Volumes+h.VolumeSnapshots > 0 {
+		t.Field("Outside servers", english.Plural(int(h.Volumes), "volume", "")+", "+
+			english.Plural(int(h.VolumeSnapshots), "volume snapshot", ""))
+	}
 	t.Field("Traits", strings.Join(traits, ", "))
 	return s.Print(struct {
 		client.HostCapacity

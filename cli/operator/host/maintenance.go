@@ -143,6 +143,7 @@ func movesTables(
 	notMoved := output.Table{{"NOT MOVED", "ON", "POWER", "PROJECT", "WHY"}}
 	moving := output.Table{{"UNDER WAY", "FROM", "TO", "PHASE", "PROJECT"}}
 	restarted := output.Table{{"RESTARTS", "WHY"}}
+	volumes := output.Table{{"VOLUME", "FROM", "TO", "BYTES", "PROJECT"}}
 	var bytes int64
 	restarts, about := 0, map[bool]string{true: "about "}[planned]
 	for _, m := range moves {
@@ -152,6 +153,9 @@ func movesTables(
 			notMoved.Add(m.Name, m.Source, m.Power, s.ProjectName(m.ProjectID), m.Problem)
 		case m.Phase != "moved" && m.Phase != "planned":
 			moving.Add(m.Name, m.Source, m.Destination, strings.ReplaceAll(m.Phase, "_", " "), s.ProjectName(m.ProjectID))
+		case m.Kind != "" && (m.Phase == "moved" || planned):
+			volumes.Add(m.Name, m.Source, m.Destination, map[bool]string{true: "at most "}[planned]+output.Size(m.Bytes),
+				s.ProjectName(m.ProjectID))
 		case m.Phase == "moved" || planned:
 			bytes += m.Bytes
 			if m.Restarts {
@@ -173,8 +177,11 @@ func movesTables(
 		summary[0][1] = fmt.Sprintf("%d, which sent %s", len(moved)-1, output.Size(bytes))
 	}
 	summary.Add("Guests restarted", fmt.Sprint(restarts))
+	if len(volumes) > 1 {
+		summary.Add("Volumes and snapshots", fmt.Sprint(len(volumes)-1))
+	}
 	onlyHeader := func(t output.Table) bool { return len(t) == 1 }
-	return slices.DeleteFunc([]output.Table{moved, restarted, moving, notMoved}, onlyHeader), summary
+	return slices.DeleteFunc([]output.Table{moved, volumes, restarted, moving, notMoved}, onlyHeader), summary
 }
 
 func describePause(m client.HostMove, about string) string {

@@ -33,11 +33,11 @@ func showOperation(b *progress.Board, op client.HostOperation) {
 		}
 		for _, m := range op.Moves {
 			if m.Host == task.Host && m.EarlierFailure != "" {
-				show("earlier"+m.ServerID+m.Host, "  "+m.Name+", at an earlier try: "+m.EarlierFailure, "", true)
+				show("earlier"+m.ServerID+m.VolumeID+m.Host, "  "+m.Name+", at an earlier try: "+m.EarlierFailure, "", true)
 			}
 			if m.Host == task.Host && m.Phase != "planned" && m.Phase != "blocked" {
 				line, detail := describeMove(m)
-				show(m.ServerID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"],
+				show(m.ServerID+m.VolumeID+m.Host+m.Destination+map[bool]string{true: m.MoveID}[m.Phase == "failed"],
 					line, detail, m.Phase == "moved" || m.Phase == "failed")
 			}
 		}
