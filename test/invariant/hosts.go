@@ -29,8 +29,10 @@ func (c *check) hosts() error {
 			present[host.Host+guest.ID] = true
 			if guest.Copy != "" && c.domainIsExpected(host, guest) {
 				c.disksAreWhole(host, guest, needed)
+				c.guestHasItsVolumes(host, guest)
 			}
 		}
+		c.ownCopiesAreWhole(host, needed)
 	}
 	for _, r := range c.records {
 		for _, host := range []string{r.Host, r.kept().Source} {

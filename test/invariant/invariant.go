@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/standbydb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
@@ -79,8 +80,10 @@ type record struct {
 
 type check struct {
 	Cloud
-	ctx        context.Context
-	records    map[string]*record
+	ctx     context.Context
+	records map[string]*record
+	// volumes has their snapshots too.
+	volumes    []volumedb.Volume
 	violations []string
 }
 
@@ -92,7 +95,7 @@ func (c *check) fail(format string, args ...any) {
 // a claim that differs from reality, a leftover file or domain, or a stuck task.
 func (c Cloud) Check(ctx context.Context) []string {
 	k := &check{Cloud: c, ctx: ctx, records: map[string]*record{}}
-	for _, part := range []func() error{k.read, k.history, k.shelves, k.standbys, k.hosts} {
+	for _, part := range []func() error{k.read, k.readVolumes, k.history, k.shelves, k.standbys, k.hosts, k.pool} {
 		if err := part(); err != nil {
 			return []string{"cannot check: " + err.Error()}
 		}
@@ -110,7 +113,7 @@ func (c *check) read() error {
 	servers, serversErr := db.All[serverdb.Server](read)
 	operations, operationsErr := db.All[operationdb.Operation](read.Order("id"))
 	moves, movesErr := db.All[serverdb.Move](read.Order("id"))
-	claims, claimsErr := db.All[ledger.Claim](read)
+	claims, claimsErr := db.All[ledger.Claim](read.Where("purpose <> ?", ledger.Volume))
 	of := func(id string) *record {
 		if c.records[id] == nil {
 			c.records[id] = &record{
