@@ -109,7 +109,7 @@ func Assemble(
 	ctx context.Context, cfg config.Config, database *db.DB, node *rpc.Node,
 ) (apis []rest.API, authority identity.Authority, err error) {
 	if cfg.Keystone.AuthURL == "" {
-		directory := identity.New(database, cfg.API.TokenExpiration.Duration)
+		directory := identity.New(database, cfg.API)
 		authority, apis = directory, append(apis, identityapi.New(directory, cfg.API.Region, cfg.Glance.Endpoint))
 	} else if authority, err = identity.NewKeystone(cfg.Keystone); err != nil {
 		return nil, nil, err

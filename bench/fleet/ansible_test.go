@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/catalog/identity"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/fleet/rig"
 )
@@ -26,7 +27,7 @@ func TestAShellCommandAgainstAnsible(t *testing.T) {
 		command       = "uname -r && echo ran"
 	)
 	c := startCloud(t).NewCluster(t, "default")
-	require.NoError(t, identity.New(c.DB, 0).Bootstrap(t.Context(), "pw"))
+	require.NoError(t, identity.New(c.DB, config.Default().API).Bootstrap(t.Context(), "pw"))
 	require.NoError(t, c.DB.Read(t.Context()).Exec(
 		"UPDATE users, (SELECT password_hash FROM users WHERE name = 'admin') AS admin SET users.password_hash = admin.password_hash").
 		Error,

@@ -60,7 +60,7 @@ func (d *Directory) UpdateProject(
 
 // UpdateUser changes a user. Setting a password or disabling the user revokes all of the user's tokens.
 func (d *Directory) UpdateUser(ctx context.Context, id string, change Change) (user accountdb.User, err error) {
-	hash, err := hashPassword(*cmp.Or(change.Password, new("")))
+	hash, err := d.hashPassword(*cmp.Or(change.Password, new("")))
 	project := change.DefaultProjectID
 	if err == nil && project != nil && *project != "" {
 		err = d.CheckProject(ctx, "", *project)

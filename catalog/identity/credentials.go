@@ -64,7 +64,7 @@ func (d *Directory) CreateCredential(
 	}
 	err := cmp.Or(by.requireUnrestricted(), checkCredential(by, c, secret))
 	if err == nil {
-		c.SecretHash, err = hashPassword(digest(secret)) // a secret may be longer than bcrypt reads
+		c.SecretHash, err = d.hashPassword(digest(secret)) // a secret may be longer than bcrypt reads
 	}
 	if err != nil {
 		return "", err

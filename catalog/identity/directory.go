@@ -4,8 +4,10 @@ package identity
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -18,6 +20,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/share"
 )
@@ -33,17 +36,25 @@ var Roles = []string{cloud.RoleAdmin, cloud.RoleMember, cloud.RoleReader, cloud.
 
 // Directory is the built-in identity service.
 type Directory struct {
-	db        *db.DB
-	tokenLife time.Duration
+	db         *db.DB
+	tokenLife  time.Duration
+	hashRounds int
+	// dummyHash is checked when the user does not exist, so that such a login takes as long as any other.
+	dummyHash func() string
 	// loginQueues limits how many logins run at once. failures limits the rate of failed logins per address.
 	loginQueues share.Queues
 	failures    *lru.Cache[string, *rate.Limiter]
 }
 
-// New returns a directory whose tokens last for tokenLife.
-func New(database *db.DB, tokenLife time.Duration) *Directory {
-	failures, _ := lru.New[string, *rate.Limiter](16384) // it fails only for a size of 0
-	return &Directory{db: database, tokenLife: tokenLife, failures: failures}
+// New returns a directory.
+func New(database *db.DB, cfg config.API) *Directory {
+	d := &Directory{db: database, tokenLife: cfg.TokenExpiration.Duration, hashRounds: cfg.PasswordHashRounds}
+	d.failures, _ = lru.New[string, *rate.Limiter](16384) // it fails only for a size of 0
+	d.dummyHash = sync.OnceValue(func() string {
+		hash, _ := d.hashPassword(rand.Text())
+		return hash
+	})
+	return d
 }
 
 // newID returns an id in Keystone's format, which is a UUID without dashes.
@@ -108,7 +119,7 @@ func (d *Directory) CreateUser(ctx context.Context, user *accountdb.User, passwo
 		_, err = d.Project(ctx, user.DefaultProjectID)
 	}
 	if err == nil {
-		user.PasswordHash, err = hashPassword(password)
+		user.PasswordHash, err = d.hashPassword(password)
 	}
 	if err != nil {
 		return err
@@ -117,14 +128,14 @@ func (d *Directory) CreateUser(ctx context.Context, user *accountdb.User, passwo
 	return d.db.Tx(ctx, func(tx *gorm.DB) error { return db.Insert(tx, user, nameTaken("user", user.Name)) })
 }
 
-func hashPassword(password string) (string, error) {
+func (d *Directory) hashPassword(password string) (string, error) {
 	if len(password) > maxPasswordBytes {
 		return "", fault.New(fault.Invalid, "A password may have at most %d bytes.", maxPasswordBytes)
 	}
 	if password == "" {
 		return "", nil
 	}
-	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.DefaultCost)
+	hash, err := bcrypt.GenerateFromPassword([]byte(password), d.hashRounds)
 	return string(hash), err
 }
 
@@ -186,7 +197,7 @@ func (d *Directory) Bootstrap(ctx context.Context, password string) error {
 	if password == "" {
 		return fault.New(fault.Invalid, "the administrator's password must not be empty")
 	}
-	hash, err := hashPassword(password)
+	hash, err := d.hashPassword(password)
 	if err != nil {
 		return err
 	}

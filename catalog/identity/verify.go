@@ -2,9 +2,7 @@ package identity
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"sync"
 	"time"
 
 	"golang.org/x/crypto/bcrypt"
@@ -23,12 +21,6 @@ const (
 	failureBurst      = 20
 	loginQueueTimeout = 30 * time.Second
 )
-
-// dummyHash is checked when the user does not exist, so that such a login takes as long as any other.
-var dummyHash = sync.OnceValue(func() string {
-	hash, _ := hashPassword(rand.Text())
-	return hash
-})
 
 // account is what a secret is checked against. Its hash is "" if there is no such account.
 type account struct{ name, hash string }
@@ -73,7 +65,7 @@ func (d *Directory) verify(ctx context.Context, source, secret string, find func
 	err = d.runQueued(ctx, "account "+source+" "+a.name, share.FullWeight, func() error {
 		return d.throttled(ctx, a.name, source, func() (right bool, err error) {
 			err = d.runQueued(ctx, "hashing", share.FullWeight, func() error {
-				right = matches(a.hash, secret)
+				right = d.matches(a.hash, secret)
 				return nil
 			})
 			return right, err
@@ -86,9 +78,9 @@ func (d *Directory) verify(ctx context.Context, source, secret string, find func
 	return err
 }
 
-func matches(hash, secret string) bool {
+func (d *Directory) matches(hash, secret string) bool {
 	if hash == "" {
-		hash = dummyHash()
+		hash = d.dummyHash()
 	}
 	return bcrypt.CompareHashAndPassword([]byte(hash), []byte(secret)) == nil && len(secret) <= maxPasswordBytes
 }

@@ -92,6 +92,6 @@ func (c *cloud) grantFleetRole(ctx context.Context) error {
 	if err := cmp.Or(userErr, err); err != nil {
 		return err
 	}
-	return identity.New(c.backends.DB, 0).
+	return identity.New(c.backends.DB, c.cfg.API).
 		Grant(ctx, accountdb.RoleGrant{UserID: user.ID, ProjectID: project.ID, Role: domain.RoleFleet})
 }

@@ -41,7 +41,7 @@ func (c *cloud) seedCatalog(ctx context.Context, isNew bool) error {
 		AuthURL: c.url + "/identity/v3", Username: identity.Admin, Password: password, ProjectName: identity.Admin,
 		UserDomainName: "Default", ProjectDomainName: "Default", Region: c.cfg.API.Region,
 	}
-	err = identity.New(c.backends.DB, 0).Bootstrap(ctx, password)
+	err = identity.New(c.backends.DB, c.cfg.API).Bootstrap(ctx, password)
 	if err != nil || !isNew {
 		return err
 	}

@@ -48,7 +48,7 @@ func DatabaseCommand() *cobra.Command {
 			if err := errors.Join(err, schema.Check(cmd.Context(), database)); err != nil {
 				return "", err
 			}
-			err = identity.New(database, 0).Bootstrap(cmd.Context(), password)
+			err = identity.New(database, cfg.API).Bootstrap(cmd.Context(), password)
 			return "The user admin can log in to the project admin.", err
 		}),
 	}

@@ -45,13 +45,14 @@ type Log struct {
 
 // API is the [api] section.
 type API struct {
-	Listen          string   `toml:"listen"`
-	CertFile        string   `toml:"certfile"`
-	KeyFile         string   `toml:"keyfile"`
-	PublicURL       string   `toml:"public_url"`
-	Region          string   `toml:"region"`
-	TokenExpiration Duration `toml:"token_expiration"`
-	MaxRequests     int      `toml:"max_requests"`
+	Listen             string   `toml:"listen"`
+	CertFile           string   `toml:"certfile"`
+	KeyFile            string   `toml:"keyfile"`
+	PublicURL          string   `toml:"public_url"`
+	Region             string   `toml:"region"`
+	TokenExpiration    Duration `toml:"token_expiration"`
+	PasswordHashRounds int      `toml:"password_hash_rounds"`
+	MaxRequests        int      `toml:"max_requests"`
 }
 
 // Monitor is the [monitor] section: where each role serves its health and its metrics.
@@ -191,7 +192,10 @@ func Default() Config {
 		Log:      Log{Level: "info"},
 		Database: Database{KeepHistory: Duration{90 * day}},
 		Bus:      Bus{TransportURL: URLs{}, Heartbeat: seconds(60), ResponseTimeout: seconds(15)},
-		API:      API{Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600), MaxRequests: 1024},
+		API: API{
+			Listen: "127.0.0.1:8774", Region: "RegionOne", TokenExpiration: seconds(3600), MaxRequests: 1024,
+			PasswordHashRounds: 10,
+		},
 		Keystone: Keystone{TokenCacheTime: seconds(300)},
 		Network:  Network{Flat: []FlatNetwork{}},
 		Images:   Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},

@@ -27,6 +27,8 @@ func (c *Config) Validate() error {
 		address("api.listen", c.API.Listen),
 		webURL("api.public_url", c.API.PublicURL),
 		positive("api.token_expiration", c.API.TokenExpiration.Seconds()),
+		must(c.API.PasswordHashRounds >= 4 && c.API.PasswordHashRounds <= 16,
+			"api.password_hash_rounds must be from 4 to 16"),
 		webURL("keystone.auth_url", c.Keystone.AuthURL),
 		webURL("glance.endpoint_override", c.Glance.Endpoint),
 		c.Network.validate(),

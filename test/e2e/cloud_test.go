@@ -117,6 +117,8 @@ func (c *cloud) spawn() {
 			c.flags...)...)
 	if c.program != "" {
 		cmd = exec.Command(c.program, cmd.Args[1:]...)
+	} else {
+		cmd.Args = append(cmd.Args, "--set", "api.password_hash_rounds=4") // Each command logs in.
 	}
 	if c.wrapper != nil {
 		cmd = exec.Command(c.wrapper[0], slices.Concat(c.wrapper[1:], cmd.Args)...)

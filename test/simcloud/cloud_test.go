@@ -76,7 +76,7 @@ func (c *cloud) populate(hosts int) *cloud {
 	t := c.t
 	_, err := schema.Migrate(t.Context(), c.backends.DB)
 	require.NoError(t, err)
-	require.NoError(t, identity.New(c.backends.DB, 0).Bootstrap(t.Context(), "pw"))
+	require.NoError(t, identity.New(c.backends.DB, c.cfg.API).Bootstrap(t.Context(), "pw"))
 	c.start(hosts)
 	c.admin.NewFlavor("small", `"vcpus": 1, "ram": 512, "disk": 1`)
 	c.admin.NewFlavor("large", `"vcpus": 2, "ram": 2048, "disk": 20`)
@@ -106,7 +106,7 @@ func serialEmptyCloud(t *testing.T, settings ...string) *cloud {
 		"api.listen=" + address, "images.url=http://" + address + "/image", "images.path=" + filepath.Join(c.dir, "images"),
 		"compute.driver=sim", "compute.disk_gb=200", "compute.report_interval=500ms", "transfer.listen=127.0.0.1:0",
 		"conductor.service_down_time=20s", "resize.same_host=never", "log.level=warn",
-		"backup.store=" + filepath.Join(c.dir, "backups"), "sim.upload_time=0s",
+		"backup.store=" + filepath.Join(c.dir, "backups"), "sim.upload_time=0s", "api.password_hash_rounds=4",
 	}, settings...)...))
 	c.log = serve.NewLogger(t.Output(), c.cfg.Log)
 	database, err := db.Open(t.Context(), cmp.Or(c.cfg.Database.Connection, "sqlite://"+filepath.Join(c.dir, "ferry.db")))
