@@ -33,6 +33,7 @@ const (
 	ferryService    = "ferry"
 	identityService = "identity"
 	networkService  = "network"
+	volumeService   = "volumev3"
 )
 
 // Client is one user's connection to a cloud. It is safe for concurrent use, and logs in again when its token expires.

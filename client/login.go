@@ -133,6 +133,10 @@ func (c *Client) login(ctx context.Context) error {
 	if found && s.endpoints[ferryService] == "" {
 		s.endpoints[ferryService] = origin + "/ferry/v1"
 	}
+	// Such a catalogue may also list another Cinder, whose volumes Ferry's servers cannot have.
+	if found {
+		s.endpoints[volumeService] = origin + "/volume/v3"
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.session = s

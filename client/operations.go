@@ -17,10 +17,16 @@ const outageTimeout = time.Minute
 type Request struct {
 	ID       string `json:"request_id"`
 	ServerID string `json:"server_id"`
+	// VolumeID is set in place of ServerID for work on a volume, or on a snapshot of one.
+	VolumeID string `json:"volume_id,omitempty"`
 }
 
 // Operation returns the present state of a request's work.
 func (c *Client) Operation(ctx context.Context, request Request) (Operation, error) {
+	if request.VolumeID != "" {
+		return get[Operation](ctx, c, ferryService,
+			pathOf("volumes", request.VolumeID, "operations", request.ID), "operation", nil)
+	}
 	return get[Operation](ctx, c, ferryService,
 		pathOf("servers", request.ServerID, "operations", request.ID), "operation", nil)
 }

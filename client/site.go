@@ -52,6 +52,7 @@ func (s Site) Resume(ctx context.Context, token string) (*Client, Account, error
 	}
 	endpoints := map[string]string{
 		computeService: s.Origin + "/compute/v2.1", ferryService: s.Origin + "/ferry/v1", identityService: s.AuthURL,
+		volumeService: s.Origin + "/volume/v3",
 	}
 	resumed := session{
 		token:     token,

@@ -57,7 +57,7 @@ func New(
 		rest.Get("/quotas/{id}", rest.Reader, a.showQuotas),
 		rest.Put("/quotas/{id}", rest.Admin, a.setQuotas),
 	}, a.schedulingRoutes(), a.guestRoutes(), a.hostOperationRoutes(), a.backupRoutes(), a.fenceRoutes(),
-		a.failoverRoutes())}
+		a.failoverRoutes(), a.volumeRoutes())}
 }
 
 // adminOnly returns text to an administrator and "" to anyone else. It keeps host names from owners.

@@ -150,6 +150,47 @@ paths:
       responses:
         "202": {description: Accepted}
         default: {$ref: "#/components/responses/Error"}
+  /volumes:
+    get:
+      summary: "List volumes, newest first."
+      x-role: reader
+      parameters:
+        - {name: name, in: query, schema: {type: string}, description: The whole name.}
+        - {name: all_projects, in: query, schema: {type: boolean}, description: For administrators.}
+        - {name: limit, in: query, schema: {type: integer}, description: At most 1000.}
+        - {name: marker, in: query, schema: {type: string}, description: The id of the last item of the page before.}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [volumes], properties: {volumes: {type: array, items: {$ref: "#/components/schemas/Volume"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /volumes/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: Show a volume with its fault and the operation under way.
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [volume], properties: {volume: {$ref: "#/components/schemas/Volume"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /volumes/{id}/operations/{request}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}, description: The id of a volume or of a snapshot of one.}
+      - {name: request, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Show the progress of the operation that a request started, also after a deletion."
+      x-role: reader
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [operation], properties: {operation: {$ref: "#/components/schemas/Operation"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /volumes/{id}/move:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Take a detached local volume to another host.
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/VolumeMove"}}}}
+      responses:
+        "202": {description: Accepted}
+        default: {$ref: "#/components/responses/Error"}
   /moves:
     get:
       summary: "List moves, newest first."

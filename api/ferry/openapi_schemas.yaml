@@ -1504,6 +1504,9 @@
           type: string
         server_id:
           type: string
+        volume_id:
+          description: volume_id is set in place of server_id for work on a volume, or on a snapshot of one.
+          type: string
       type: object
     ResizeOutcome:
       description: ResizeOutcome says whether a resize left its guest running, and what the guest has made of it.
@@ -1875,6 +1878,66 @@
           description: weight is the sum of the scores' values. If only one host fits, it is not weighed.
           format: double
           type: number
+      type: object
+    Volume:
+      description: Volume is a disk that outlives its server.
+      properties:
+        backend:
+          description: backend is local or rbd.
+          type: string
+        bootable:
+          type: boolean
+        created_at:
+          format: date-time
+          type: string
+        delete_on_termination:
+          type: boolean
+        description:
+          type: string
+        device:
+          type: string
+        fault:
+          description: fault says why the latest operation failed.
+          type: string
+        host:
+          description: host holds a local volume. It is set only for administrators.
+          type: string
+        id:
+          type: string
+        metadata:
+          additionalProperties:
+            type: string
+          type: object
+        name:
+          type: string
+        operation:
+          $ref: '#/components/schemas/Operation'
+        project_id:
+          type: string
+        read_only:
+          type: boolean
+        server_id:
+          description: server_id is set from the beginning of an attach to the end of a detach.
+          type: string
+        server_name:
+          type: string
+        size_gib:
+          format: int64
+          type: integer
+        status:
+          description: status is Cinder's, such as available or in-use.
+          type: string
+        type:
+          description: type is the name of its type.
+          type: string
+        zone:
+          type: string
+      type: object
+    VolumeMove:
+      description: VolumeMove names the host for a detached local volume, or leaves that to the scheduler.
+      properties:
+        host:
+          type: string
       type: object
     Zone:
       description: Zone counts the hosts of an availability zone.

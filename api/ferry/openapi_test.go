@@ -86,6 +86,8 @@ var bodies = []any{
 	client.Snapshot{},
 	client.SnapshotOptions{},
 	client.Standby{},
+	client.Volume{},
+	client.VolumeMove{},
 	client.Zone{},
 }
 

@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	// required.txt leaves out the package of the Compute API's tests, and "tempest." before a scenario.
+	// required.txt leaves out the package of the Compute API's tests, and "tempest." before the others.
 	computeTests  = "tempest.api.compute"
+	volumeTests   = "tempest.api.volume"
 	scenarioTests = "tempest.scenario"
 	// Tempest's tests share state, so each cloud runs them one at a time. They mostly sleep, so running several
 	// clouds at once saves time.
@@ -85,12 +86,14 @@ func runTempest(t *testing.T, minVersion string, exclusions ...string) map[strin
 	for _, name := range requiredTests(t) {
 		modules = append(modules, classAndTest.ReplaceAllString(name, ""))
 	}
-	// The scenarios are in another package, and so have a cloud of their own, the last.
-	var sharded [shards + 1][]string
+	// A cloud runs the tests of one package, and those of the Compute API are dealt among several.
+	packages := append(slices.Repeat([]string{computeTests}, shards), volumeTests, scenarioTests)
+	sharded := make([][]string, len(packages))
 	for i, module := range slices.Compact(modules) {
 		shard, path := i%shards, computeTests+"."+module
-		if name, isScenario := strings.CutPrefix(module, "scenario."); isScenario {
-			shard, path = shards, scenarioTests+"."+name
+		inPackage := func(pkg string) bool { return strings.HasPrefix("tempest."+module, pkg+".") }
+		if at := slices.IndexFunc(packages, inPackage); at >= 0 {
+			shard, path = at, "tempest."+module
 		}
 		sharded[shard] = append(sharded[shard], "^"+regexp.QuoteMeta(path+"."))
 	}
@@ -98,14 +101,13 @@ func runTempest(t *testing.T, minVersion string, exclusions ...string) map[strin
 	var mu sync.Mutex
 	var running sync.WaitGroup
 	for i, patterns := range sharded {
-		// A scenario names no network, which a server needs from 2.37 on.
-		if len(patterns) == 0 || i == shards && minVersion != "2.1" {
+		// The tests outside the Compute API's name no network, which a server needs from 2.37 on.
+		if len(patterns) == 0 || i >= shards && minVersion != "2.1" {
 			continue
 		}
-		pkg := map[bool]string{false: computeTests, true: scenarioTests}[i == shards]
 		running.Go(func() {
 			t.Run(fmt.Sprint("cloud", i+1), func(t *testing.T) {
-				found := runShard(t, minVersion, pkg, strings.Join(patterns, "\n"), string(excluded))
+				found := runShard(t, minVersion, packages[i], strings.Join(patterns, "\n"), string(excluded))
 				mu.Lock()
 				defer mu.Unlock()
 				maps.Copy(results, found)

@@ -268,7 +268,7 @@ func TestOldAndNewClientsGetTheirOwnForms(t *testing.T) {
 		c.admin.At(first).Get(path+"?colour=red").Refused(400, "there is no colour here")
 	}
 	c.admin.At("2.36").Get("os-networks").Refused(404, "gone from microversion 2.36 on")
-	c.admin.Post("servers/"+s.ID+"/os-volume_attachments", "{}").Refused(400, "does not support volumes")
+	c.admin.Post("os-volumes", "{}").Refused(400, "does not support Nova's proxy for volumes")
 
 	legacy := c.admin.Get("/compute/v2/" + c.admin.ProjectID + "/servers/" + s.ID).Want(http.StatusOK)
 	assert.Equal(t, "small", legacy.Text("server/flavor/id"), "/v2 ignores the microversion")

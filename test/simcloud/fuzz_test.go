@@ -50,6 +50,19 @@ POST /identity/v3/projects {"project": {"name": "p", "description": "d", "enable
 PATCH /identity/v3/users/{id} {"user": {"name": "u", "email": "e", "default_project_id": "PROJECT"}}
 POST /image/v2/images {"name": "i", "disk_format": "raw", "min_ram": 1, "tags": ["t"], "owner": "PROJECT", "os_shutdown_timeout": "1"}
 PATCH /image/v2/images/{id} [{"op": "replace", "path": "/name", "value": "n"}, {"op": "add", "path": "/min_disk", "value": 1}]
+POST servers/{id}/os-volume_attachments {"volumeAttachment": {"volumeId": "v", "device": "/dev/vdc", "tag": "t", "delete_on_termination": true}}
+PUT servers/{id}/os-volume_attachments/{volume} {"volumeAttachment": {"volumeId": "v", "device": "/dev/vdc", "tag": "t", "delete_on_termination": true}}
+POST /volume/v3/volumes {"volume": {"size": 1, "name": "n", "description": "d", "metadata": {"k": "v"}, "volume_type": "local", "availability_zone": "nova", "imageRef": "IMAGE"}, "OS-SCH-HNT:scheduler_hints": {"local_to_instance": "s"}}
+PUT /volume/v3/volumes/{id} {"volume": {"name": "n", "display_description": "d", "metadata": {"k": "v"}}}
+POST /volume/v3/volumes/{id}/action {"os-attach": {"instance_uuid": "s", "mountpoint": "/dev/vdb", "mode": "rw"}}
+POST /volume/v3/volumes/{id}/action {"os-retype": {"new_type": "local", "migration_policy": "never"}}
+POST /volume/v3/volumes/{id}/action {"os-volume_upload_image": {"image_name": "i", "disk_format": "raw", "force": false}}
+POST /volume/v3/volumes/{id}/action {"os-set_image_metadata": {"metadata": {"k": "v"}}}
+POST /volume/v3/volumes/{id}/action {"os-reset_status": {"status": "in-use", "attach_status": "attached"}}
+POST /volume/v3/snapshots {"snapshot": {"volume_id": "v", "name": "n", "force": "True", "metadata": {"k": "v"}}}
+POST /volume/v3/types {"volume_type": {"name": "t", "description": "d", "extra_specs": {"k": "v"}, "is_public": false}}
+POST /volume/v3/types/{id}/action {"addProjectAccess": {"project": "PROJECT"}}
+PUT /volume/v3/os-quota-sets/{id} {"quota_set": {"volumes": 99, "gigabytes_local": "-1"}}
 POST /ferry/v1/servers/{id}/moves/dry-run {"flavor_id": "huge", "host": "host2", "no_force": true}
 POST /ferry/v1/servers/dry-run {"flavor_id": "small", "image_id": "IMAGE", "availability_zone": "nova", "hints": {"group": ["g"]}}
 `
@@ -66,7 +79,8 @@ var (
 	}
 	queryKeys = strings.Fields(
 		`limit marker offset sort sort_key sort_dir name status ip tags locked changes-since changes-before created_at all_tenants
-		deleted host user_id project_id tenant_id minRam is_public start end after since id tag server with_servers hypervisor_hostname_pattern`,
+		deleted host user_id project_id tenant_id minRam is_public start end after since id tag server with_servers hypervisor_hostname_pattern
+		metadata bootable size`,
 	)
 	oddText = rapid.OneOf(rapid.SampledFrom(oddTexts), rapid.String())
 )

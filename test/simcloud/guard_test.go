@@ -41,10 +41,27 @@ var guards = []struct {
 	verdicts
 	body string
 }{
-	{`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?|network)$|^POST /identity/v3/auth/tokens$`, open, ""},
+	{
+		`^GET /(compute(/v2.1)?|identity(/v3)?|image(/versions)?|network|volume(/v3)?)$|^POST /identity/v3/auth/tokens$`,
+		open, "",
+	},
 	// An agent's upload needs a grant, for which no token can stand in.
 	{`^PUT /image/v2/images/{id}/saved/`, verdicts{404, 404, 404, 404}, ""},
 	{`/ferry/v1/fleet/`, fleetOnly, ""},
+	{`/volume/v3/(os-quota-class-sets|os-hosts)|/os-volume-type-access|/types/{id}/encryption|/move$`, adminOnly, ""},
+	{`^GET /volume/v3/os-services|^(P|D).* /volume/v3/(types|os-quota-sets)`, adminOnly, ""},
+	{`^GET /volume/v3/os-quota-sets/{id}$`, ownAccount, ""},
+	{`^GET .*/(volumes|v3/snapshots)/{id}`, ownedRead, ""},
+	{`^GET /volume/v3/|^GET /ferry/v1/volumes$`, anyRead, ""},
+	{`^PUT /volume/v3/volumes/{id}$`, ownedWrite, `{"volume": {"name": "taken"}}`},
+	{`^PUT /volume/v3/snapshots/{id}$`, ownedWrite, `{"snapshot": {"name": "taken"}}`},
+	{`^P.* /volume/.*/metadata$`, ownedWrite, `{"metadata": {"k": "taken"}}`},
+	{`^PUT /volume/.*/metadata/`, ownedWrite, `{"meta": {"k": "taken"}}`},
+	{`^POST /volume/v3/volumes/{id}/action`, ownedWrite, `{"os-set_bootable": {"bootable": true}}`},
+	{`^POST /volume/v3/snapshots/{id}/action`, ownedWrite, `{"os-update_snapshot_status": {"status": "error"}}`},
+	{` /volume/v3/(volumes|snapshots)/{id}`, ownedWrite, ""},
+	{` /volume/v3/`, anyWrite, ""},
+	{`^P.*/os-volume_attachments`, ownedWrite, `{"volumeAttachment": {"volumeId": "taken"}}`},
 	{`/servers/{id}/(migrations|evacuation)|/force-complete$|/os-hypervisors/`, adminOnly, ""},
 	{`^PUT .*/servers/{id}$`, ownedWrite, `{"server": {"name": "taken"}}`},
 	{`^POST .*/servers/{id}/action$`, ownedWrite, Stop},
@@ -121,11 +138,17 @@ func (c *cloud) routes() (routes []route) {
 	return append(routes, deletes...)
 }
 
-// fill replaces each variable with the value that is given for its collection, or with "k" if there is none.
+// fill replaces each variable with the value that is given for its collection, or with "k" if there is none. Where two
+// collections have one name, a value may be given under more of the path.
 func (r route) fill(values map[string]string) string {
 	return variable.ReplaceAllStringFunc(r.pattern, func(part string) string {
 		match := variable.FindStringSubmatch(part)
 		value, known := values[match[1]]
+		for collection, other := range values {
+			if strings.HasSuffix(collection, "/"+match[1]) && strings.Contains(r.pattern, collection) {
+				value, known = other, true
+			}
+		}
 		if match[2] == "rest" {
 			return match[1]
 		} else if known {
@@ -147,14 +170,22 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 	request := s.Does(ResizeTo("large"), "VERIFY_RESIZE").Text("request_id")
 	s.Does(Confirm, "ACTIVE")
 	s.Succeeds(s.Snapshot("k"), "ACTIVE")
+	volume := makeVolume(owner, `"size": 1, "metadata": {"k": "v"}`)
+	snapshot := volume.snapshot(`, "metadata": {"k": "v"}`)
+	volume.attachTo(s, "")
 	return owner, reader, s, map[string]string{
-		"servers":             s.ID,
-		"images":              image,
-		"backups":             backUp(s, "available").Text("id"),
-		"backup-schedules":    newSchedule(owner, "yearly", `, "tag": "none"`).id,
-		"moves":               owner.Get("/ferry/v1/moves").Text("moves/0/id"),
-		"operations":          request,
-		"os-instance-actions": request,
+		"volumes":                 volume.id,
+		"os-volume_attachments":   volume.id,
+		"v3/snapshots":            snapshot.id,
+		"volumes/{id}/operations": volume.made,
+		"types":                   "local",
+		"servers":                 s.ID,
+		"images":                  image,
+		"backups":                 backUp(s, "available").Text("id"),
+		"backup-schedules":        newSchedule(owner, "yearly", `, "tag": "none"`).id,
+		"moves":                   owner.Get("/ferry/v1/moves").Text("moves/0/id"),
+		"operations":              request,
+		"os-instance-actions":     request,
 		"os-server-groups": owner.Post("os-server-groups", `{"server_group": {"name": "g", "policy": "affinity"}}`).
 			Text("server_group/id"),
 		"os-quota-sets":          owner.ProjectID,
@@ -183,6 +214,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 	holdings := func() string {
 		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) +
 			string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body) +
+			string(owner.Get("/volume/v3/volumes/detail").Body) + string(owner.Get("/volume/v3/snapshots").Body) +
 			string(owner.Get("/ferry/v1/backups").Body) + string(owner.Get("/ferry/v1/backup-schedules").Body)
 	}
 	before, routes := holdings(), c.routes()

@@ -39,6 +39,10 @@ func allBackups(api *client.Client, ctx context.Context) ([]client.Backup, error
 	return api.Backups(ctx, client.BackupFilter{})
 }
 
+func ownVolumes(api *client.Client, ctx context.Context) ([]client.Volume, error) {
+	return api.Volumes(ctx, false)
+}
+
 var hostNames = namesOf((*client.Client).Hosts, func(h client.Host) string { return h.Name })
 
 // listers maps each placeholder in a command's usage to the function that lists its possible values.
@@ -52,6 +56,7 @@ var listers = map[string]lister{
 	"SCRIPT":    namesOf((*client.Client).Scripts, func(s client.Script) string { return s.Name }),
 	"BACKUP":    namesOf(allBackups, func(b client.Backup) string { return b.Name }),
 	"SCHEDULE":  namesOf((*client.Client).BackupSchedules, func(s client.BackupSchedule) string { return s.Name }),
+	"VOLUME":    namesOf(ownVolumes, func(v client.Volume) string { return v.Name }),
 	"OPERATION": namesOf((*client.Client).HostOperations, func(o client.HostOperation) string { return o.ID }),
 }
 

@@ -1,0 +1,3 @@
+plugin: openstack.cloud.openstack
+expand_hostvars: true
+fail_on_errors: true
