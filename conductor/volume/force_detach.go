@@ -33,7 +33,7 @@ func (s *Service) admitForcedDetach(req *request, volumeID string) error {
 	initial := state{ID: v.ID, Host: server.Host, Copy: server.Copy, Disk: DiskOf(v), Lost: lost}
 	if v.IsLocal() { // Nothing has to be cut off, so the volume is free once the operation is stored.
 		return admission.Start(req.onServer, s.forceDetach, operation.ForceDetachVolume, initial)
-	} else if _, err := RBDHost(req.tx, ""); err != nil {
+	} else if initial.CephHost, err = RBDHost(req.tx, ""); err != nil {
 		return err
 	}
 	return s.start(req, s.forceDetach, operation.ForceDetachVolume, v, cloud.VolumeDetaching, initial)
@@ -66,7 +66,7 @@ func (s *Service) forceDetachWorkflow() *runner.Workflow[state] {
 		Kind: operation.ForceDetachVolume.Kind,
 		Steps: []runner.Step[state]{
 			{
-				Name: operation.StepBlocklist, Do: s.blocklist,
+				Name: operation.StepBlocklist, Host: func(at *state) string { return at.CephHost }, Do: s.blocklist,
 				Skip: func(at *state) bool { return !at.Disk.IsRemote() },
 			},
 			{
@@ -94,12 +94,10 @@ func (s *Service) forceDetachWorkflow() *runner.Workflow[state] {
 	}
 }
 
+// blocklist never changes its host. A task that was left running on another could shut the next guest out.
 func (s *Service) blocklist(ctx context.Context, run *run) error {
-	host, err := RBDHost(s.DB.Read(ctx), "")
-	if err == nil {
-		args := wire.BlocklistArgs{Images: []string{run.State.Disk.Volume.Image}}
-		_, err = agents.RunTask(ctx, s.agents, run, host, wire.Blocklist, args, agents.UntilSilent())
-	}
+	args := wire.BlocklistArgs{Images: []string{run.State.Disk.Volume.Image}}
+	_, err := agents.RunTask(ctx, s.agents, run, run.State.CephHost, wire.Blocklist, args, agents.UntilSilent())
 	return err
 }
 

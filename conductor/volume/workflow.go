@@ -33,7 +33,9 @@ type state struct {
 	// Snapshots is what the server's snapshots take after a detach.
 	Snapshots wire.SnapshotUsage `json:"snapshots,omitzero"`
 	// Lost names the disks that forced detaches have taken from the server, and that its host still has.
-	Lost []string `json:"lost,omitempty"`
+	// CephHost is the one that cuts the dead host off from Ceph.
+	Lost     []string `json:"lost,omitempty"`
+	CephHost string   `json:"ceph_host,omitempty"`
 	// OldGiB is the size before an extend, and OldStatus the status before a move.
 	OldGiB    int64              `json:"old_gib,omitempty"`
 	OldStatus cloud.VolumeStatus `json:"old_status,omitempty"`
