@@ -103,6 +103,10 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	keepRunning(func() { a.guests.Store.RunEviction(ctx) })
 	keepRunning(func() { a.guests.RunTPMSaver(ctx) })
 	keepRunning(func() { a.standbys.Run(ctx) })
+	if driver.Pool != nil {
+		keepRunning(func() { a.volumes.RunRecorder(ctx, cfg.Compute.ReportInterval.Duration) })
+		keepRunning(func() { a.volumes.RunEviction(ctx, cfg.Compute.UnusedBaseAge.Duration) })
+	}
 	keepRunning(func() {
 		for ok := true; ok; ok = backoff.Sleep(ctx, cfg.Compute.ReportInterval.Duration) == nil {
 			a.guests.ReleaseRestraints(ctx)
@@ -167,7 +171,7 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 	a.guests = guest.NewHost(guest.Options{
 		Hypervisor: driver.Hypervisor, Journal: records, Store: store, Health: a.health, RevokeTicket: receiver.Revoke,
 		BootID: strings.TrimSpace(string(bootID)), StatePath: statePath, Simulated: simulated, Log: a.log,
-		LiveResize: cfg.LiveResize,
+		LiveResize: cfg.LiveResize, Pool: driver.Pool,
 	})
 	sender := transfer.NewSender(int64(cfg.Transfer.Bandwidth), stall)
 	a.standbys = standby.New(standby.Options{
@@ -181,7 +185,7 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 	a.moves.ReopenTickets()
 	options := tasks.Options{
 		Host: cfg.Compute.Host, Journal: records, Node: a.node, Log: a.log, OutageLimit: cfg.Libvirt.Timeout.Duration,
-		Hold: a.standbys.Hold,
+		Hold: a.hold,
 	}
 	if simulated {
 		options.Delay = cfg.Sim.StepDelay.Duration

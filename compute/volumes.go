@@ -14,4 +14,16 @@ func (a *agent) volumeHandlers() []tasks.Handler {
 	return slices.Concat(a.volumes.Handlers(), a.guests.VolumeHandlers(), a.moves.VolumeHandlers())
 }
 
-func (a *agent) addVolumeHandlers() { rpc.HandleAction(a.node, wire.DropVolume, a.volumes.Drop) }
+func (a *agent) addVolumeHandlers() {
+	rpc.HandleAction(a.node, wire.DropVolume, a.volumes.Drop)
+	rpc.Handle(a.node, wire.InspectPool, a.volumes.InspectPool)
+}
+
+// hold is called before each task, and returns what is called after it.
+func (a *agent) hold(serverID, kind string) (release func()) {
+	releaseStandby := a.standbys.Hold(serverID, kind)
+	return func() {
+		releaseStandby()
+		a.volumes.TaskEnded(serverID)
+	}
+}

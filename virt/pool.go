@@ -1,6 +1,10 @@
 package virt
 
-import "context"
+import (
+	"context"
+
+	"github.com/ferry/ferry/internal/cloud/vm"
+)
 
 // Pool keeps disks that every host can open. An image is named POOL/IMAGE, and a snapshot POOL/IMAGE@SNAPSHOT. A
 // name that Ferry could not have given is refused. A call fails with fault.NotFound if what it needs is missing, and
@@ -37,4 +41,29 @@ type Pool interface {
 	RecordClients(ctx context.Context, image string) error
 	// Blocklist shuts out the clients that have an image open, hold its lock, or were last recorded.
 	Blocklist(ctx context.Context, image string) error
+}
+
+// RemoteDisks works on those disks of a guest that lie in the pool, or are on their way into it or out of it.
+//
+// The methods of a mirror name one disk of a definition, which has that disk in its new place.
+type RemoteDisks interface {
+	// GrowRemoteDisk grows a running guest's disk to its Bytes.
+	GrowRemoteDisk(ctx context.Context, id string, disk vm.Disk) error
+	// MirrorDisk copies a running guest's disk to its new place, which must exist. When it returns, that has all the
+	// data, and each write goes to both places until the mirror ends.
+	MirrorDisk(ctx context.Context, to Definition, name string, progress Progress) error
+	// SwitchDisk ends a mirror, and leaves the guest on the new place. It fails unless the mirror is whole.
+	SwitchDisk(ctx context.Context, to Definition, name string) error
+	// EndMirror gives up any mirror of the disk. It reports whether the guest, running or not, has been switched.
+	EndMirror(ctx context.Context, to Definition, name string) (switched bool, err error)
+}
+
+// FileOf returns the file of the disk with a role, or the zero File if that has none.
+func (d Definition) FileOf(role string) File {
+	for _, disk := range d.Disks {
+		if disk.Role == role {
+			return disk.File
+		}
+	}
+	return File{}
 }

@@ -32,6 +32,7 @@ type Hypervisor interface {
 	Migrator
 	Resizer
 	Plugger
+	RemoteDisks
 	Exporter
 	Adopter
 	DefinitionChecker

@@ -60,7 +60,9 @@ func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
 		machines: map[string]*machine{},
 		failed:   make(chan error, 1),
 	}
-	for _, step := range []func(context.Context) error{c.configure, c.lockDir, c.chooseNetworking, c.connect, c.launch} {
+	for _, step := range []func(context.Context) error{
+		c.configure, c.lockDir, c.chooseNetworking, c.connect, c.startCeph, c.launch,
+	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.stop())
 		}
@@ -121,6 +123,11 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
 	cfg.Network.Flat = []config.FlatNetwork{config.DevNetwork()}
+	if c.ceph {
+		if err := c.useCeph(&cfg); err != nil {
+			return err
+		}
+	}
 	if err := cfg.Override(c.overridesFor("")...); err != nil {
 		return fmt.Errorf("--set: %w", err)
 	}

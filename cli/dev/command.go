@@ -24,7 +24,7 @@ type options struct {
 	hosts, zones        int
 	hostSize            string
 	database, bus       string
-	split               bool
+	split, ceph         bool
 	overrides           []string
 	plugins             []plugin.Plugin
 }
@@ -67,6 +67,7 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 	flags.StringVar(&o.database, "db", "", "a `URL` such as mysql://user:pass@host:port/name (default SQLite)")
 	flags.StringVar(&o.bus, "bus", "", "a `URL` such as amqp://user:pass@host:port/ (default in process)")
 	flags.BoolVar(&o.split, "split", false, "run each role in a process of its own; needs --db and --bus")
+	flags.BoolVar(&o.ceph, "ceph", false, "run a private Ceph for rbd volumes; with the sim driver, a simulated one")
 	flags.StringArrayVar(&o.overrides, "set", nil,
 		"override a setting, as `KEY=VALUE`; for one host's agent, as HOST:KEY=VALUE")
 	return cmd

@@ -121,9 +121,9 @@ func (role Role) run(ctx context.Context, cfg config.Config, backends Backends, 
 // OpenDriver returns the driver that compute.driver names.
 func OpenDriver(cfg config.Config) (virt.Driver, error) {
 	if cfg.Compute.Driver == config.DriverSim {
-		return sim.New(cfg.Compute.StatePath)
+		return sim.NewWithCeph(cfg)
 	}
-	driver, err := libvirt.New(cfg.Libvirt)
+	driver, err := libvirt.NewWithCeph(cfg.Libvirt, cfg.Ceph)
 	driver.Checks = hostcheck.New(cfg, hostcheck.DefaultTimeout)
 	return driver, err
 }

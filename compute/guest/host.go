@@ -27,9 +27,11 @@ import (
 // Options are what a Host needs.
 type Options struct {
 	Hypervisor virt.Hypervisor
-	Journal    *journal.Journal
-	Store      *disks.Store
-	Health     *health.Checker
+	// Pool is nil on a host without Ceph.
+	Pool    virt.Pool
+	Journal *journal.Journal
+	Store   *disks.Store
+	Health  *health.Checker
 	// RevokeTicket ends the transfers into a copy that is being removed.
 	RevokeTicket func(ticket string)
 	// BootID names the host's present boot, and StatePath is the agent's state directory.
@@ -71,6 +73,9 @@ func (h *Host) Describe(ctx context.Context, freshness virt.Freshness) (virt.Hos
 	facts := &host.Facts
 	if withdrawn := h.withdrawnFeatures(ctx, host); len(withdrawn) > 0 {
 		facts.Withdrawn = withdrawn
+	}
+	if h.Pool != nil {
+		facts.Offers, facts.RBDPool = append(slices.Clip(facts.Offers), hosttrait.OfferRBD), h.Pool.Name()
 	}
 	facts.Offers = hosttrait.Set(slices.Concat(facts.Offers, hosttrait.CPU.All(facts.Withdrawn), h.Capabilities))
 	facts.AgentVersion = build.Version()

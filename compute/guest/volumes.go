@@ -16,6 +16,8 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
+var errNoPool = fault.New(fault.Refused, "the host is not set up for rbd volumes")
+
 // VolumeHandlers lists the tasks on the volumes of a server, except the one that copies them.
 func (h *Host) VolumeHandlers() []tasks.Handler {
 	open := h.ForTask
@@ -227,7 +229,17 @@ func (g *Guest) growVolume(ctx context.Context, args wire.GrowAttachedArgs) erro
 	}
 	disk.Bytes = max(disk.Bytes, args.Bytes)
 	c.Machine = c.Machine.WithDisk(disk)
-	if err := g.GrowToMachine(ctx, c, domain.Running); err != nil {
+	switch {
+	case !disk.IsRemote():
+		err = g.GrowToMachine(ctx, c, domain.Running)
+	case g.host.Pool == nil:
+		err = errNoPool
+	case domain.Running:
+		err = g.hypervisor.GrowRemoteDisk(ctx, g.ID, disk)
+	default:
+		err = g.host.Pool.Grow(ctx, disk.Volume.Image, disk.Bytes)
+	}
+	if err != nil {
 		return err
 	}
 	return g.Journal.UpdateCopy(&c, func(c *journal.Copy) { c.Machine = c.Machine.WithDisk(disk) })

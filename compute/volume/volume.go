@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 )
@@ -35,12 +37,16 @@ type Service struct {
 	guests   *guest.Host
 	local    local
 	backends map[cloud.Backend]backend
+	recorder recorder
 }
 
 // New returns the service.
 func New(guests *guest.Host) *Service {
 	s := &Service{guests: guests, local: local{guests}}
 	s.backends = map[cloud.Backend]backend{cloud.LocalBackend: s.local}
+	if guests.Pool != nil {
+		s.backends[cloud.RBDBackend], s.recorder.wake = ceph{guests.Pool, guests, &sync.Map{}}, wakeup.New()
+	}
 	return s
 }
 
@@ -66,6 +72,7 @@ func (s *Service) Handlers() []tasks.Handler {
 		tasks.Action(wire.DeleteVolume, open, task.delete, "the host could not delete the data"),
 		tasks.Action(wire.GrowVolume, open, task.grow, "the host could not grow the volume"),
 		tasks.Method(wire.UploadVolume, open, task.upload, "the host could not make the image"),
+		tasks.Action(wire.Blocklist, open, task.blocklist, "the host could not shut the old guest out of Ceph"),
 		tasks.Action(wire.CopyAttachedVolume, open, task.copyAttached, "the host could not copy the volume").Yields(),
 	}
 }

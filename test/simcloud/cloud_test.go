@@ -107,6 +107,7 @@ func serialEmptyCloud(t *testing.T, settings ...string) *cloud {
 		"compute.driver=sim", "compute.disk_gb=200", "compute.report_interval=500ms", "transfer.listen=127.0.0.1:0",
 		"conductor.service_down_time=20s", "resize.same_host=never", "log.level=warn",
 		"backup.store=" + filepath.Join(c.dir, "backups"), "sim.upload_time=0s", "api.password_hash_rounds=4",
+		"sim.ceph_path=" + filepath.Join(c.dir, "ceph"),
 	}, settings...)...))
 	c.log = serve.NewLogger(t.Output(), c.cfg.Log)
 	database, err := db.Open(t.Context(), cmp.Or(c.cfg.Database.Connection, "sqlite://"+filepath.Join(c.dir, "ferry.db")))
@@ -159,10 +160,13 @@ func (c *cloud) addHost(name string, settings ...string) {
 	require.NoError(c.t,
 		h.cfg.Override(append([]string{"compute.host=" + name, "compute.state_path=" + filepath.Join(c.dir, name)},
 			settings...)...))
-	driver, err := sim.New(h.cfg.Compute.StatePath)
+	driver, err := sim.NewWithCeph(h.cfg)
 	require.NoError(c.t, err)
 	h.plain = driver
 	h.driver = virt.Driver{Hypervisor: hookedHypervisor{driver.Hypervisor, h}, Disks: hookedDisks{driver.Disks, h}}
+	if driver.Pool != nil {
+		h.driver.Pool = hookedPool{driver.Pool, h}
+	}
 	c.hosts[name] = h
 	c.startAgent(name)
 	apitest.Until(c.t, name+" registers", func() bool {

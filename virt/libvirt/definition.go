@@ -20,7 +20,7 @@ func (h *hypervisor) Define(ctx context.Context, d virt.Definition) (vm.Hardware
 	if err != nil {
 		return hardware, err
 	}
-	domain, roles, err := host.BuildDomain(ctx, d)
+	domain, roles, err := h.buildDomain(ctx, host, d)
 	if err != nil {
 		return hardware, err
 	}
@@ -72,6 +72,11 @@ func (h *hypervisor) AdaptToHost(ctx context.Context, d virt.Definition) (vm.Har
 		return hardware, err
 	}
 	changed := definition.RemovePartialChains(saved)
+	if !h.ceph.Enabled() && len(definition.Images(saved)) > 0 {
+		return hardware, errNoCeph
+	} else if definition.SetLogin(saved, h.ceph) {
+		changed = true
+	}
 	if hardware.Adopted == nil && definition.RenewHeadroom(saved, d.Limit, uint64(host.Facts.HypervisorVersion)) {
 		changed = true
 	}

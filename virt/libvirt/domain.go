@@ -108,6 +108,9 @@ func (h *hypervisor) Undefine(ctx context.Context, id string) error {
 }
 
 func (h *hypervisor) Start(ctx context.Context, id string) error {
+	if err := h.reachCephToStart(ctx, id); err != nil {
+		return err
+	}
 	h.ForgetPowerOff(id)
 	return h.Change(ctx, id, unlessAlready(true, coldBoot))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hotplug"
 	"github.com/ferry/ferry/virt/libvirt/migration"
 	"github.com/ferry/ferry/virt/qemuimg"
+	"github.com/ferry/ferry/virt/rbd"
 )
 
 type hypervisor struct {
@@ -24,6 +25,7 @@ type hypervisor struct {
 	hotplug.Resizer
 	*export.Exporter
 	cfg        config.Libvirt
+	ceph       config.Ceph
 	refreshing singleflight.Group
 	// tpmMu keeps each TPM's state consistent with the owner file beside it.
 	tpmMu sync.Mutex
@@ -35,12 +37,19 @@ type hypervisor struct {
 	listed map[lv.UUID]listedGuest
 }
 
-// New returns the driver.
-func New(cfg config.Libvirt) (_ virt.Driver, err error) {
-	h := &hypervisor{cfg: cfg}
+// New returns the driver of a host without Ceph.
+func New(cfg config.Libvirt) (virt.Driver, error) { return NewWithCeph(cfg, config.Ceph{}) }
+
+// NewWithCeph returns the driver, which has a pool if the settings name one.
+func NewWithCeph(cfg config.Libvirt, ceph config.Ceph) (_ virt.Driver, err error) {
+	h := &hypervisor{cfg: cfg, ceph: ceph}
 	h.Client, err = connection.New(cfg, h.forgetHost)
 	h.Migrator, h.Resizer, h.Exporter = migration.New(h.Client), hotplug.New(h.Client), export.New(h.Client)
-	return virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}, err
+	driver := virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}
+	if ceph.Enabled() {
+		driver.Pool = rbd.New(ceph)
+	}
+	return driver, err
 }
 
 // forgetHost makes the next call probe the host again.

@@ -233,7 +233,7 @@ func (h *hypervisor) driveJob(ctx context.Context, id string, tops []string, pro
 	}
 }
 
-// readJob returns the disk that writes to one of tops, and its block job. If there is no job it reads the
+// readJob returns the disk whose path or serial is one of tops, and its block job. If there is no job it reads the
 // disk again, so that a job which has just ended is always seen with its effect.
 func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job diskJob, err error) {
 	found := false
@@ -244,7 +244,7 @@ func (h *hypervisor) readJob(ctx context.Context, id string, tops []string) (job
 				return err
 			}
 			at := slices.IndexFunc(live.Devices.Disks, func(d libvirtxml.DomainDisk) bool {
-				return slices.Contains(tops, domainxml.PathOf(d.Source))
+				return slices.Contains(tops, domainxml.PathOf(d.Source)) || d.Serial != "" && slices.Contains(tops, d.Serial)
 			})
 			found = at >= 0
 			if found {

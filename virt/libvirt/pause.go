@@ -25,6 +25,9 @@ func (h *hypervisor) Suspend(ctx context.Context, id string) error {
 }
 
 func (h *hypervisor) Resume(ctx context.Context, id string) error {
+	if err := h.reachCephToStart(ctx, id); err != nil {
+		return err
+	}
 	h.ForgetPowerOff(id)
 	return h.ChangeWithin(ctx, id, connection.MemoryCall, unlessAlready(true, (*lv.Libvirt).DomainCreate))
 }

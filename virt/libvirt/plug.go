@@ -59,6 +59,9 @@ func (h *hypervisor) PlugDisk(ctx context.Context, d virt.Definition, name strin
 	}
 	if live == nil && s.live != nil {
 		flags |= lv.DomainDeviceModifyLive
+		if err := h.reachCeph(ctx, disk.Volume.Image); err != nil {
+			return disk.Device, err
+		}
 	}
 	if flags == 0 {
 		return disk.Device, nil
@@ -95,7 +98,7 @@ func (h *hypervisor) renderDisk(
 	if err != nil {
 		return "", err
 	}
-	domain, _, err := host.BuildDomain(ctx, d)
+	domain, _, err := h.buildDomain(ctx, host, d)
 	if err != nil {
 		return "", err
 	}
@@ -130,6 +133,10 @@ func (h *hypervisor) UnplugDisk(ctx context.Context, id string, disk vm.Disk) er
 			return h.detach(ctx, id, saved, lv.DomainDeviceModifyConfig)
 		case asked && time.Now().After(deadline):
 			return fmt.Errorf("%w within %s (libvirt.device_detach_timeout)", virt.ErrNotReleased, h.cfg.DetachTimeout)
+		case !asked:
+			if err := h.reachCeph(ctx, disk.Volume.Image); err != nil {
+				return err
+			}
 		}
 		err = h.detach(ctx, id, live, lv.DomainDeviceModifyLive)
 		// QEMU refuses a request while an earlier one is pending.

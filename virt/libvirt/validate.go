@@ -22,8 +22,11 @@ func (h *hypervisor) Validate(ctx context.Context, d virt.Definition) error {
 	if err != nil {
 		return err
 	}
-	domain, _, err := host.BuildDomain(ctx, d)
+	domain, _, err := h.buildDomain(ctx, host, d)
 	if err != nil {
+		return err
+	}
+	if err := h.reachCeph(ctx, d.Machine.Images()...); err != nil {
 		return err
 	}
 	definition.AddExtras(domain, d.Machine)

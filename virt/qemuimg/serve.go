@@ -34,6 +34,13 @@ type server struct {
 
 // serve starts qemu-nbd, and calls connect until that finds it listening.
 func serve(ctx context.Context, file virt.File, options []string, connect func(socket string) error) (*server, error) {
+	return serveUntil(ctx, file, options, stopGrace, connect)
+}
+
+// serveUntil gives a qemu-nbd that it cannot connect to grace to exit.
+func serveUntil(
+	ctx context.Context, file virt.File, options []string, grace time.Duration, connect func(socket string) error,
+) (*server, error) {
 	program, err := process.Find("qemu-nbd")
 	if err != nil {
 		return nil, err
@@ -67,6 +74,7 @@ func serve(ctx context.Context, file virt.File, options []string, connect func(s
 				continue
 			}
 		}
+		_ = s.child.Stop(grace)
 		_ = s.stop() // Its complaint says more.
 		return nil, fmt.Errorf("qemu-nbd: %s: %w", strings.TrimSpace(complaint.String()), err)
 	}

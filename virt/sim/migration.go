@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -68,7 +69,7 @@ func (h *hypervisor) PrepareMigration(
 	h.migrations.Store(definition.ID, &migration{arrived: make(chan error, 1)})
 	return nil, h.change(definition.ID, func(d *domain) error {
 		d.Running, d.Paused, d.Migrated = true, true, true
-		return json.Unmarshal([]byte(offer.Domain), &d.Size)
+		return cmp.Or(h.openImages(d, definition.Machine.Images()...), json.Unmarshal([]byte(offer.Domain), &d.Size))
 	})
 }
 

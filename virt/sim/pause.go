@@ -27,6 +27,9 @@ func (h *hypervisor) Suspend(_ context.Context, id string) error {
 func (h *hypervisor) Resume(ctx context.Context, id string) error {
 	err := h.change(id, func(d *domain) (err error) {
 		if d.Saved {
+			if err := h.openImages(d, d.Definition.Machine.Images()...); err != nil {
+				return err
+			}
 			d.Saved, d.Running = false, true
 			_, err = d.write("resume")
 		}

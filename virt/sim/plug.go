@@ -12,6 +12,7 @@ import (
 // PlugDisk has a running guest write a block to its new disk.
 func (h *hypervisor) PlugDisk(_ context.Context, definition virt.Definition, name string) (vm.DeviceAddress, error) {
 	disk, _ := definition.Machine.Disk(name)
+	definition = h.withImages(definition)
 	return disk.Device, h.change(definition.ID, func(d *domain) error {
 		named := func(disk virt.Disk) bool { return disk.Role == name }
 		at := slices.IndexFunc(definition.Disks, named)
@@ -19,6 +20,11 @@ func (h *hypervisor) PlugDisk(_ context.Context, definition virt.Definition, nam
 			return fmt.Errorf("the definition has no disk %s", name)
 		} else if slices.ContainsFunc(d.Definition.Disks, named) {
 			return nil
+		}
+		if d.Running {
+			if err := h.openImages(d, disk.Volume.Image); err != nil {
+				return err
+			}
 		}
 		d.Definition.Machine = d.Definition.Machine.WithDisk(disk)
 		d.Definition.Disks = append(d.Definition.Disks, definition.Disks[at])
@@ -36,6 +42,10 @@ func (h *hypervisor) UnplugDisk(_ context.Context, id string, disk vm.Disk) erro
 		named := func(own virt.Disk) bool { return own.Role == disk.Name }
 		if slices.ContainsFunc(d.Definition.Disks, named) && d.Running && (d.Paused || d.behaves("greedy")) {
 			return virt.ErrNotReleased
+		} else if d.Running && d.isRemote(disk.Name) {
+			if err := h.pool.reach(); err != nil {
+				return err
+			}
 		}
 		d.Definition.Machine = d.Definition.Machine.WithoutDisk(disk.Name)
 		d.Definition.Disks = slices.DeleteFunc(d.Definition.Disks, named)

@@ -30,7 +30,9 @@ import (
 
 type hypervisor struct {
 	dir string
-	mu  sync.Mutex
+	// pool is the zero Pool on a host without Ceph.
+	pool Pool
+	mu   sync.Mutex
 	// listed caches the result of List. It is set only once the directory has been unchanged for a second.
 	listed atomic.Pointer[listing]
 	// migrations maps the ids of the guests that are migrating to their *migration.
@@ -53,6 +55,10 @@ type domain struct {
 	Frozen bool `json:",omitempty"`
 	// Size is that of a guest that has been started. One that an earlier release started has none.
 	Size virt.LiveSize `json:",omitzero"`
+	// Opened counts, for the layer of each image, the blocklistings from before the guest opened it.
+	Opened map[string]int `json:",omitempty"`
+	// Mirrors maps a disk's role to a second layer that takes its writes.
+	Mirrors map[string]string `json:",omitempty"`
 }
 
 // executes reports whether the guest counts as running in the power log.
@@ -164,7 +170,9 @@ func (h *hypervisor) Inspect(_ context.Context, id string) (virt.Guest, error) {
 		guest.Size = d.liveSize().Has
 	}
 	for _, disk := range d.Definition.Disks {
-		guest.Files = append(guest.Files, disk.Path)
+		if !d.isRemote(disk.Role) {
+			guest.Files = append(guest.Files, disk.Path)
+		}
 	}
 	for _, disk := range d.Definition.Machine.Volumes() {
 		guest.Volumes = append(guest.Volumes, disk.Volume.ID)
@@ -181,7 +189,7 @@ func (h *hypervisor) Define(_ context.Context, definition virt.Definition) (vm.H
 	if !d.Running || d.Definition.Copy != definition.Copy {
 		d = domain{}
 	}
-	d.Definition = definition
+	d.Definition = h.withImages(definition)
 	return hardware, h.store(d)
 }
 
@@ -191,6 +199,10 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 	return h.change(id, func(d *domain) error {
 		if d.Running {
 			return nil
+		}
+		d.Mirrors = nil
+		if err := h.openImages(d, d.Definition.Machine.Images()...); err != nil {
+			return err
 		}
 		disk, err := d.write("boot")
 		if err != nil {
@@ -209,12 +221,12 @@ func (h *hypervisor) Start(_ context.Context, id string) error {
 func (d *domain) write(text string) (layer, error) {
 	for _, file := range d.Definition.Disks[1:] {
 		if disk, _ := d.Definition.Machine.Disk(file.Role); disk.IsVolume() && !disk.Volume.ReadOnly {
-			if _, err := addBlock(file.Path, text); err != nil {
+			if _, err := d.writeTo(file, text); err != nil {
 				return layer{}, err
 			}
 		}
 	}
-	return addBlock(d.Definition.Disks[0].Path, text)
+	return d.writeTo(d.Definition.Disks[0], text)
 }
 
 func addBlock(top, text string) (layer, error) {

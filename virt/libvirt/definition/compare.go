@@ -93,7 +93,7 @@ func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 	for i := range devices.Disks {
 		disk := &devices.Disks[i]
 		s, path := disk.Source, domainxml.PathOf(disk.Source)
-		if path != "" && disk.Driver != nil {
+		if path = cmp.Or(path, ImageOf(s)); path != "" && disk.Driver != nil {
 			disk.Source, disk.Mirror = domainxml.FileSource(path), nil
 			disk.Driver.Cache, disk.Driver.IO, disk.Driver.MetadataCache = "", "", nil
 		} else if s == nil || s.File != nil || s.Block != nil && s.Block.Dev == "" { // The drive is empty.

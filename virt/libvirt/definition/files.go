@@ -35,6 +35,7 @@ func ApplyDevices(domain *libvirtxml.Domain, d virt.Definition) (roles map[strin
 	}
 	domainxml.RenderDevices(domain, d.Machine)
 	domainxml.RenderRescue(domain, d.Machine)
+	setRemoteSources(domain, d.Machine)
 	for _, disk := range d.Disks {
 		element := domainxml.FindDisk(domain, disk.Role)
 		if element == nil {

@@ -51,7 +51,9 @@ func adaptDisk(live *libvirtxml.DomainDisk, defined []libvirtxml.DomainDisk, dis
 		return fmt.Errorf("the guest runs with a disk %s that the server lacks", live.Target.Dev)
 	}
 	own := defined[at]
-	if domainxml.PathOf(live.Source) == "" { // The drive is empty.
+	if there, here := ImageOf(live.Source), ImageOf(own.Source); there != here {
+		return fmt.Errorf("the guest runs with the image %q as %s, and the server has %q", there, live.Target.Dev, here)
+	} else if here == "" && domainxml.PathOf(live.Source) == "" { // The drive is empty.
 		return nil
 	}
 	live.Source, live.BackingStore = own.Source, nil
