@@ -111,6 +111,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 		for ok := true; ok; ok = backoff.Sleep(ctx, cfg.Compute.ReportInterval.Duration) == nil {
 			a.guests.ReleaseRestraints(ctx)
 			a.guests.ReplugVolumes(ctx)
+			a.guests.SettleRetypes(ctx)
 		}
 	})
 	beats := wakeup.New()

@@ -11,7 +11,8 @@ import (
 
 func (a *agent) volumeHandlers() []tasks.Handler {
 	a.volumes = volume.New(a.guests)
-	return slices.Concat(a.volumes.Handlers(), a.guests.VolumeHandlers(), a.moves.VolumeHandlers())
+	return slices.Concat(a.volumes.Handlers(), a.guests.VolumeHandlers(), a.guests.RetypeHandlers(),
+		a.moves.VolumeHandlers())
 }
 
 func (a *agent) addVolumeHandlers() {

@@ -36,6 +36,8 @@ type Copy struct {
 	Restraints Restraints `json:"restraints,omitzero"`
 	// Unplugging names the disks that the running guest was asked to release, and did not. It may yet.
 	Unplugging []string `json:"unplugging,omitempty"`
+	// Retype is set while one of its volumes moves to another backend.
+	Retype Retype `json:"retype,omitzero"`
 	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.
 	Planned map[string]string `json:"planned,omitempty"`
 	// Replaces names the copy under this one in a shared directory. This copy takes over that copy's auxiliary
@@ -172,4 +174,14 @@ type Point struct {
 	At time.Time `json:"at,omitzero"`
 	// Checkpoint marks, on the guest's host, at least all that has changed since.
 	Checkpoint string `json:"checkpoint,omitempty"`
+}
+
+// Retype is the move of a copy's volume to another backend. The guest has been switched once Machine has To.
+type Retype struct {
+	Disk string    `json:"disk"`
+	To   vm.Volume `json:"to"`
+	// Copied means that a stopped guest's disk has been copied whole.
+	Copied bool `json:"copied,omitempty"`
+	// Paused means that the guest is paused for the switch, and must not run until the outcome is recorded.
+	Paused bool `json:"paused,omitempty"`
 }

@@ -110,6 +110,8 @@ func (s *Service) interrupt(tx *gorm.DB, id string, cause *fault.Error) error {
 		return err
 	}
 	switch op.Kind {
+	case operation.RetypeVolume.Kind:
+		return interruptRetype(tx, op.ID, &v, cause)
 	case operation.DeleteVolume.Kind:
 		return letGo(tx, &v, cloud.VolumeErrorDeleting, cause)
 	case operation.ExtendVolume.Kind:

@@ -29,7 +29,7 @@ type Service struct {
 
 	cleanup *runner.Workflow[cleanupState]
 
-	create, delete, extend, upload, move, attach, detach, forceDetach *runner.Workflow[state]
+	create, delete, extend, upload, move, attach, detach, forceDetach, retype *runner.Workflow[state]
 }
 
 // New registers the workflows with the gate's runner.
@@ -44,6 +44,7 @@ func New(gate *admission.Gate, agents *agents.Client, cfg config.Config) *Servic
 	s.attach = s.register(s.attachWorkflow())
 	s.detach = s.register(s.detachWorkflow())
 	s.forceDetach = s.register(s.forceDetachWorkflow())
+	s.retype = runner.Register(gate.Runner, s.retypeWorkflow())
 	return s
 }
 

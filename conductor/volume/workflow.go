@@ -39,6 +39,8 @@ type state struct {
 	// OldGiB is the size before an extend, and OldStatus the status before a move.
 	OldGiB    int64              `json:"old_gib,omitempty"`
 	OldStatus cloud.VolumeStatus `json:"old_status,omitempty"`
+	// Retype is set for a retype, whose Copy and Disk are set if a server's copy has the volume.
+	Retype retypeState `json:"retype,omitzero"`
 	// ImageID and Format describe the image that an upload makes.
 	ImageID string           `json:"image_id,omitempty"`
 	Format  cloud.DiskFormat `json:"format,omitempty"`

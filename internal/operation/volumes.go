@@ -92,5 +92,5 @@ var CleanupVolume = &Operation{
 
 var volumeOperations = []*Operation{
 	CreateVolume, SnapshotVolume, DeleteVolume, ExtendVolume, UploadVolume, MoveVolume, AttachVolume, DetachVolume,
-	ForceDetachVolume, CleanupVolume,
+	ForceDetachVolume, CleanupVolume, RetypeVolume,
 }
