@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 )
@@ -138,12 +139,12 @@ func (r *rig) measureBackups(runs int) (f figures) {
 
 func TestBackupsBesideTheirBaselines(t *testing.T) {
 	f := newRig(t).measureBackups(backupRuns)
-	check(t, "a second backup's bytes stored, less 1 MiB, against the changed blocks", median(f.stored), 1.2)
-	check(t, "a second backup's bytes read, less 1 MiB, against the changed blocks", median(f.read), 1.2)
-	check(t, "a second backup against qemu-img convert", median(f.second)/median(f.convert), 1.0/20)
-	check(t, "a first backup against qemu-img convert and a flush", median(f.first)/median(f.flushed), 1.3)
-	check(t, "a restore against qemu-img convert and a flush", median(f.restore)/median(f.flushed), 1.3)
-	check(t, "the peak memory in MiB", f.peakMiB, 128)
+	measure.AtMost(t, "a second backup's bytes stored, less 1 MiB, against the changed blocks", measure.Median(f.stored), 1.2)
+	measure.AtMost(t, "a second backup's bytes read, less 1 MiB, against the changed blocks", measure.Median(f.read), 1.2)
+	measure.AtMost(t, "a second backup against qemu-img convert", measure.Median(f.second)/measure.Median(f.convert), 1.0/20)
+	measure.AtMost(t, "a first backup against qemu-img convert and a flush", measure.Median(f.first)/measure.Median(f.flushed), 1.3)
+	measure.AtMost(t, "a restore against qemu-img convert and a flush", measure.Median(f.restore)/measure.Median(f.flushed), 1.3)
+	measure.AtMost(t, "the peak memory in MiB", f.peakMiB, 128)
 }
 
 // No target is set for the time that encryption takes.
@@ -153,5 +154,5 @@ func TestEncryptedBackups(t *testing.T) {
 	f := newRig(t, "--set", "backup.key_file="+key).measureBackups(1)
 	t.Logf("against qemu-img convert and a flush: a first backup %.2f, a restore %.2f",
 		f.first[0]/f.flushed[0], f.restore[0]/f.flushed[0])
-	check(t, "the peak memory in MiB", f.peakMiB, 128)
+	measure.AtMost(t, "the peak memory in MiB", f.peakMiB, 128)
 }

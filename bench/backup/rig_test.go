@@ -5,27 +5,21 @@
 package backup_test
 
 import (
-	"crypto/rand"
 	"flag"
-	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
 )
 
 const (
-	mib      = 1 << 20
-	noiseMiB = 64
+	mib = 1 << 20
 	// dataStartMiB is where a server's added data begins, beyond the guest's own partitions.
 	dataStartMiB = 1024
 )
@@ -43,11 +37,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, flags ...string) *rig {
-	r := &rig{bridged.Start(t, "../../bin/ferry", flags...), filepath.Join(t.TempDir(), "noise")}
-	noise := make([]byte, noiseMiB*mib)
-	_, _ = rand.Read(noise)
-	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
-	return r
+	return &rig{bridged.Start(t, "../../bin/ferry", flags...), measure.Noise(t)}
 }
 
 func (r *rig) overlay(s apitest.Server) string {
@@ -60,12 +50,7 @@ func (r *rig) overlay(s apitest.Server) string {
 func (r *rig) server(workload guest.Workload, sizeMiB int) apitest.Server {
 	s := r.Boot(workload)
 	s.Does(apitest.Stop, "SHUTOFF")
-	args := []string{"-f", "qcow2"}
-	for at := 0; at < sizeMiB; at += noiseMiB {
-		args = append(args, "-c",
-			fmt.Sprintf("write -q -s %s %dM %dM", r.noise, dataStartMiB+at, min(noiseMiB, sizeMiB-at)))
-	}
-	r.Run("qemu-io", append(args, "-c", "flush", r.overlay(s))...)
+	measure.Fill(r.T, r.overlay(s), r.noise, dataStartMiB, sizeMiB)
 	s.Does(apitest.Start, "ACTIVE")
 	bridged.Booted(s)
 	return s
@@ -80,15 +65,5 @@ func (r *rig) number(text string) float64 {
 // seconds times fn, once the machine has written out what came before.
 func (r *rig) seconds(fn func()) float64 {
 	r.Run("sync", "-f", r.noise)
-	began := time.Now()
-	fn()
-	return time.Since(began).Seconds()
-}
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-func check(t *testing.T, what string, ratio, most float64) {
-	t.Helper()
-	t.Logf("%s: %.3f, at most %.2f", what, ratio, most)
-	assert.LessOrEqual(t, ratio, most, what)
+	return measure.Seconds(fn)
 }

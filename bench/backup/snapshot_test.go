@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
-	"github.com/stretchr/testify/require"
 )
 
 const snapshotRuns = 9
@@ -75,12 +76,12 @@ func TestSnapshotsAndRollbacksCostTheSameAtAnySize(t *testing.T) {
 		}
 		t.Logf("%d MiB: gaps %.3f, without a snapshot %.3f; rollbacks %.2f, stops and starts %.2f",
 			sizeMiB, gaps, undisturbed, rollbacks, restarts)
-		check(t, fmt.Sprintf("a rollback of %d MiB against a stop and a start", sizeMiB),
-			median(rollbacks)/median(restarts), 1.5)
-		gapBySize = append(gapBySize, median(gaps))
+		measure.AtMost(t, fmt.Sprintf("a rollback of %d MiB against a stop and a start", sizeMiB),
+			measure.Median(rollbacks)/measure.Median(restarts), 1.5)
+		gapBySize = append(gapBySize, measure.Median(gaps))
 		s.Delete()
 	}
-	check(t, "the gap with the large disk against the small", gapBySize[1]/gapBySize[0], 1.5)
+	measure.AtMost(t, "the gap with the large disk against the small", gapBySize[1]/gapBySize[0], 1.5)
 }
 
 // writesReachTheDisk checks that each of the busy guest's dots stands for a request to its disk.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
@@ -29,7 +30,7 @@ func TestPowerCuts(t *testing.T) {
 	var starts []float64
 	for range 5 {
 		s.Does(apitest.Stop, "SHUTOFF")
-		starts = append(starts, seconds(func() { s.Does(apitest.Start, "ACTIVE") }))
+		starts = append(starts, measure.Seconds(func() { s.Does(apitest.Start, "ACTIVE") }))
 		bridged.Booted(s)
 	}
 	c.Ferry("server", "protect", s.ID)
@@ -52,12 +53,12 @@ func TestPowerCuts(t *testing.T) {
 		require.Positive(t, fenced)
 		lostSeconds = append(lostSeconds, float64(writes.Last()-found)/piecesPerSecond)
 		away, fences = append(away, took), append(fences, fenced)
-		spare = append(spare, (took-downTime.Seconds()-fenced)/median(starts))
+		spare = append(spare, (took-downTime.Seconds()-fenced)/measure.Median(starts))
 		c.Mend(dead)
 		c.DiscardQuarantine(s)
 	}
 	t.Logf("seconds' worth of writes lost %.1f; until the guest ran %.2f; fences %.2f; plain starts %.2f",
 		lostSeconds, away, fences, starts)
-	atMost(t, "the most writes lost, in intervals", slices.Max(lostSeconds)/interval.Seconds(), 2)
-	atMost(t, "the longest time beyond service_down_time and the fence, in plain starts", slices.Max(spare), 3)
+	measure.AtMost(t, "the most writes lost, in intervals", slices.Max(lostSeconds)/interval.Seconds(), 2)
+	measure.AtMost(t, "the longest time beyond service_down_time and the fence, in plain starts", slices.Max(spare), 3)
 }

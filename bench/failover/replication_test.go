@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
@@ -36,7 +37,7 @@ func TestWhatProtectionCostsTheGuest(t *testing.T) {
 			}
 			rate := func() float64 {
 				before := count()
-				took := seconds(func() { time.Sleep(span) })
+				took := measure.Seconds(func() { time.Sleep(span) })
 				return float64(count()-before) / took
 			}
 			var plain, protected []float64
@@ -50,7 +51,7 @@ func TestWhatProtectionCostsTheGuest(t *testing.T) {
 				c.Run("sync", "-f", c.Path())
 			}
 			t.Logf("writes a second: %.1f unprotected, %.1f protected", plain, protected)
-			atLeast(t, "the throughput, protected against not", median(protected)/median(plain), 0.9)
+			atLeast(t, "the throughput, protected against not", measure.Median(protected)/measure.Median(plain), 0.9)
 		})
 	}
 }
@@ -79,7 +80,7 @@ func TestTheBytesOfARound(t *testing.T) {
 
 	before := transferred(c, host)
 	time.Sleep(time.Minute)
-	atMost(t, "KiB in a minute for an idle guest", (transferred(c, host)-before)/1024, 10)
+	measure.AtMost(t, "KiB in a minute for an idle guest", (transferred(c, host)-before)/1024, 10)
 
 	var commands []string
 	for _, block := range rand.Perm(4096 * mib / blockSize)[:changed] {
@@ -94,14 +95,14 @@ func TestTheBytesOfARound(t *testing.T) {
 	bridged.Protected(s)
 	ratio := (transferred(c, host) - before) / (changed * blockSize)
 	require.GreaterOrEqual(t, ratio, 1.0)
-	atMost(t, "the bytes sent against the changed blocks", ratio, 1.1)
+	measure.AtMost(t, "the bytes sent against the changed blocks", ratio, 1.1)
 }
 
 func TestAMoveToTheStandby(t *testing.T) {
 	c := start(t)
 	s := c.Boot(guest.Logged)
 	s.Does(apitest.Stop, "SHUTOFF")
-	args, data := []string{"-f", "qcow2"}, noise(t)
+	args, data := []string{"-f", "qcow2"}, measure.Noise(t)
 	for at := 1024; at < 1024+4096; at += 64 {
 		args = append(args, "-c", fmt.Sprintf("write -q -s %s %dM 64M", data, at))
 	}
@@ -111,7 +112,7 @@ func TestAMoveToTheStandby(t *testing.T) {
 
 	move := func() float64 {
 		c.Run("sync", "-f", data)
-		took := seconds(func() { s.Does(apitest.Migrate, "VERIFY_RESIZE") })
+		took := measure.Seconds(func() { s.Does(apitest.Migrate, "VERIFY_RESIZE") })
 		t.Logf("%.2f s, %s bytes sent, off for %s s", took, s.Move().Text("bytes_sent"), s.Move().Text("off_seconds"))
 		s.Does(apitest.Confirm, "ACTIVE")
 		bridged.Booted(s)
@@ -134,9 +135,9 @@ func TestAMoveToTheStandby(t *testing.T) {
 	shape()
 	plain := move()
 	unshape()
-	t.Logf("the first copy took %.1f s", seconds(func() { c.Ferry("server", "protect", s.ID) }))
-	t.Logf("on the unshaped loopback: %.1f times sooner", plainUnshaped/median(toStandby()))
+	t.Logf("the first copy took %.1f s", measure.Seconds(func() { c.Ferry("server", "protect", s.ID) }))
+	t.Logf("on the unshaped loopback: %.1f times sooner", plainUnshaped/measure.Median(toStandby()))
 	shape()
 	defer unshape()
-	atLeast(t, "at 1 Gbit/s, times sooner", plain/median(toStandby()), 10)
+	atLeast(t, "at 1 Gbit/s, times sooner", plain/measure.Median(toStandby()), 10)
 }

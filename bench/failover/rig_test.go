@@ -4,10 +4,7 @@
 package failover_test
 
 import (
-	"crypto/rand"
-	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -32,32 +29,10 @@ func start(t *testing.T, flags ...string) *bridged.Cloud {
 	return bridged.Start(t, "../../bin/ferry", flags...)
 }
 
-func seconds(fn func()) float64 {
-	began := time.Now()
-	fn()
-	return time.Since(began).Seconds()
-}
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-func atMost(t *testing.T, what string, value, most float64) {
-	t.Helper()
-	t.Logf("%s: %.3f, at most %.2f", what, value, most)
-	assert.LessOrEqual(t, value, most, what)
-}
-
 func atLeast(t *testing.T, what string, value, least float64) {
 	t.Helper()
 	t.Logf("%s: %.3f, at least %.2f", what, value, least)
 	assert.GreaterOrEqual(t, value, least, what)
-}
-
-// noise returns a file of 64 MiB that does not compress.
-func noise(t *testing.T) string {
-	path, data := filepath.Join(t.TempDir(), "noise"), make([]byte, 64*mib)
-	_, _ = rand.Read(data)
-	require.NoError(t, os.WriteFile(path, data, 0o600))
-	return path
 }
 
 // file finds a file of the server's only copy on its host.

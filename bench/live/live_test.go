@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
 )
@@ -75,13 +76,13 @@ func TestLiveMigrationsBesideTheirBaselines(t *testing.T) {
 	gap, bareGap, coldGap := median(moves[100], gapOf), median(bareGaps, itself), median(coldGaps, itself)
 	t.Logf("longest gaps: %.0f ms live, %.0f ms with 4 GiB, %.0f ms by bare virsh, %.2f s cold",
 		1000*gap, 1000*median(moves[4096], gapOf), 1000*bareGap, coldGap)
-	check(t, "the gap against bare virsh's", gap/bareGap, 1.2)
-	check(t, "the gap against a cold move's", gap/coldGap, 1.0/20)
-	check(t, "the gap with 4 GiB against 100 MiB", median(moves[4096], gapOf)/gap, 1.5)
-	check(t, "the duration against the link's",
+	measure.AtMost(t, "the gap against bare virsh's", gap/bareGap, 1.2)
+	measure.AtMost(t, "the gap against a cold move's", gap/coldGap, 1.0/20)
+	measure.AtMost(t, "the gap with 4 GiB against 100 MiB", median(moves[4096], gapOf)/gap, 1.5)
+	measure.AtMost(t, "the duration against the link's",
 		median(moves[1024], func(m move) float64 { return m.duration / (m.toMove / linkRate) }), 1.3)
-	check(t, "the bytes sent against overlay and memory",
+	measure.AtMost(t, "the bytes sent against overlay and memory",
 		median(moves[1024], func(m move) float64 { return m.sent / m.toMove }), 1.1)
-	check(t, "the dry run's error",
+	measure.AtMost(t, "the dry run's error",
 		median(moves[1024], func(m move) float64 { return math.Abs(m.expected/m.duration - 1) }), 0.3)
 }

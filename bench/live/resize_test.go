@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
@@ -91,15 +92,9 @@ func TestLiveResizesBesideTheirBaselines(t *testing.T) {
 	of := func(samples []float64) float64 { return median(samples, func(x float64) float64 { return x }) }
 	t.Logf("seconds until the guest uses its new size: live %.3f, bare virsh %.3f, cold %.3f", live, bare, cold)
 	t.Logf("longest gaps: resize %.3f, bare virsh %.3f, migration %.3f", gaps, bareGaps, migrationGaps)
-	check(t, "the time against bare virsh's", of(live)/of(bare), 1.5)
-	check(t, "the time against a cold resize's", of(live)/of(cold), 1.0/5)
-	check(t, "the gap against a live migration's", of(gaps)/of(migrationGaps), 1)
-}
-
-func check(t *testing.T, what string, ratio, most float64) {
-	t.Helper()
-	t.Logf("%s: %.3f, at most %.2f", what, ratio, most)
-	assert.LessOrEqual(t, ratio, most, what)
+	measure.AtMost(t, "the time against bare virsh's", of(live)/of(bare), 1.5)
+	measure.AtMost(t, "the time against a cold resize's", of(live)/of(cold), 1.0/5)
+	measure.AtMost(t, "the gap against a live migration's", of(gaps)/of(migrationGaps), 1)
 }
 
 func TestWhatHeadroomCosts(t *testing.T) {
@@ -152,5 +147,5 @@ func TestARevertSendsBackOnlyWhatHasChanged(t *testing.T) {
 	require.NoError(t, err)
 	changed := runMiB*mib + scattered*64<<10
 	t.Logf("%d bytes were sent for %d changed, in %s", sent, changed, took.Round(10*time.Millisecond))
-	check(t, "the bytes sent, less 1 MiB, against those changed", float64(sent-mib)/float64(changed), 1.1)
+	measure.AtMost(t, "the bytes sent, less 1 MiB, against those changed", float64(sent-mib)/float64(changed), 1.1)
 }

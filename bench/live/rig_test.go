@@ -6,7 +6,6 @@ package live_test
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
@@ -32,7 +32,6 @@ const (
 	mib = 1 << 20
 	// linkRate is 1 Gbit/s, in bytes.
 	linkRate = 125e6
-	noiseMiB = 64
 )
 
 func TestMain(m *testing.M) { bridged.Main(m, guest.Stream, guest.Records) }
@@ -45,10 +44,7 @@ type rig struct {
 
 // newRig limits loopback, and so the link between the hosts, to 1 Gbit/s. The guests' bridge is not limited.
 func newRig(t *testing.T) *rig {
-	r := &rig{bridged.Start(t, "../../bin/ferry"), filepath.Join(t.TempDir(), "noise")}
-	noise := make([]byte, noiseMiB*mib)
-	_, _ = rand.Read(noise)
-	require.NoError(t, os.WriteFile(r.noise, noise, 0o600))
+	r := &rig{bridged.Start(t, "../../bin/ferry"), measure.Noise(t)}
 	r.Run("tc", "qdisc", "replace", "dev", "lo", "root", "tbf", "rate", "1gbit", "burst", "1mb", "latency", "20ms")
 	return r
 }
@@ -68,11 +64,7 @@ func (r *rig) server(sizeMiB int) apitest.Server {
 	s.Does(apitest.Stop, "SHUTOFF")
 	s.Does(apitest.Migrate, "VERIFY_RESIZE")
 	s.Does(apitest.Confirm, "SHUTOFF")
-	args := []string{"-f", "qcow2"}
-	for at := 0; at < sizeMiB; at += noiseMiB {
-		args = append(args, "-c", fmt.Sprintf("write -q -s %s %dM %dM", r.noise, 1024+at, min(noiseMiB, sizeMiB-at)))
-	}
-	r.Run("qemu-io", append(args, "-c", "flush", r.overlay(s))...)
+	measure.Fill(r.T, r.overlay(s), r.noise, 1024, sizeMiB)
 	s.Does(apitest.Start, "ACTIVE")
 	bridged.Booted(s)
 	return s

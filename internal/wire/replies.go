@@ -140,7 +140,7 @@ func checkPinned(h vm.Hardware) error {
 	}
 	_, err := domainxml.Split(vm.Machine{Hardware: h})
 	return cmp.Or(err, checkEach(h.Disks, func(d vm.Disk) error {
-		return must(d.Name != "" && len(d.Name+d.Device.Bus+d.Device.Target+d.Device.Slot) <= maxDevice,
+		return must(d.Name != "" && max(len(d.Name), len(d.Device.Bus+d.Device.Target+d.Device.Slot)) <= maxDevice,
 			"it has the disk %q", d.Name)
 	}), checkEach(h.NICs, func(n vm.NIC) error {
 		_, err := net.ParseMAC(n.MAC)
