@@ -254,7 +254,11 @@ var stepFaults = []stepFault{
 			return err
 		},
 	},
-	meanwhile("meets a delete", func(_ *cloud, s Server) { s.Do(http.MethodDelete, "servers/"+s.ID, "") }),
+	meanwhile("meets a delete", func(_ *cloud, s Server) {
+		if s.Do(http.MethodDelete, "servers/"+s.ID, "").Status == http.StatusNotFound {
+			s.VolumeByID(s.ID).Act(`{"os-force_delete": {}}`)
+		}
+	}),
 	meanwhile("meets a cancel", func(c *cloud, s Server) {
 		if latest := migration(s); latest.Body != nil {
 			s.Post("/ferry/v1/moves/"+latest.Text("uuid")+"/cancel", "")
@@ -379,6 +383,7 @@ func (c *cloud) empty() {
 		s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
 	}
 	c.recovers(c.t)
+	c.deleteVolumes()
 	// The history has been checked and is dropped, or each check would take longer than the last.
 	require.NoError(c.t, c.backends.DB.Tx(ctx, func(tx *gorm.DB) error {
 		return errors.Join(tx.Exec("DELETE FROM servers").Error,
@@ -475,27 +480,30 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 	})
 	// The parts run side by side, since they mostly wait.
 	for part, scenarios := range map[string][]scenario{
-		"apart":                moveScenarios,
-		"apart, the others":    otherScenarios,
-		"apart, whole hosts":   {evacuation(true), draining()},
-		"apart, live":          liveScenarios,
-		"shared, live":         append(liveScenarios[:2:2], liveResizeScenarios[0]),
-		"apart, live resize":   append(liveResizeScenarios[:3:3], liveResizePastARefusal),
-		"in place":             withEveryScenario(moveScenarios, append(liveResizeScenarios[:3:3], keepingWrites)...),
-		"shared":               withEveryScenario(moveScenarios, keepingWrites),
-		"shared, a dead host":  {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
-		"apart, updated hosts": updateScenarios,
-		"apart, snapshots":     snapshotScenarios,
-		"apart, promotion":     {promotion, hostEvacuation},
-		"apart, standbys":      standbyScenarios,
-		"apart, backups":       backupScenarios,
-		"apart, images":        imageScenarios,
-		"apart, rebuilds":      rebuildScenarios,
-		"apart, fences":        {fenceScenario},
+		"apart":                  moveScenarios,
+		"apart, the others":      otherScenarios,
+		"apart, whole hosts":     {evacuation(true), draining()},
+		"apart, live":            liveScenarios,
+		"shared, live":           append(liveScenarios[:2:2], liveResizeScenarios[0]),
+		"apart, live resize":     append(liveResizeScenarios[:3:3], liveResizePastARefusal),
+		"in place":               withEveryScenario(moveScenarios, append(liveResizeScenarios[:3:3], keepingWrites)...),
+		"shared":                 withEveryScenario(moveScenarios, keepingWrites),
+		"shared, a dead host":    {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
+		"apart, updated hosts":   updateScenarios,
+		"apart, snapshots":       snapshotScenarios,
+		"apart, promotion":       {promotion, hostEvacuation},
+		"apart, standbys":        standbyScenarios,
+		"apart, backups":         backupScenarios,
+		"apart, images":          imageScenarios,
+		"apart, rebuilds":        rebuildScenarios,
+		"apart, volumes":         volumeScenarios,
+		"apart, attachments":     attachScenarios,
+		"apart, forced detaches": forcedDetachScenarios,
+		"apart, fences":          {fenceScenario},
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")
-			c := newCloud(t, 3, "log.level=error",
+			c := newCloud(t, 3, "log.level=error", withCeph,
 				"resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
 			if layout == "shared" {
 				c.share()
