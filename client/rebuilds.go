@@ -12,22 +12,33 @@ type RebuildOptions struct {
 	KeyName           string `json:"key_name,omitempty"`
 	UserData          []byte `json:"user_data,omitempty"`
 	PreserveEphemeral bool   `json:"preserve_ephemeral,omitempty"`
+	// ReimageBootVolume replaces the data of the volume that the server boots from. Without it such a server keeps
+	// that data, and ImageID must be the volume's own image.
+	ReimageBootVolume bool `json:"-"`
 }
 
-// Rebuild asks for a server to get new disks from an image. What is on its present ones is lost.
+// Rebuild asks for a server to get new disks from an image. What is on its present ones is lost, but not on its
+// volumes.
 func (c *Client) Rebuild(ctx context.Context, serverID string, options RebuildOptions) (Request, error) {
 	action := actionCall(serverID, "rebuild", nil)
 	action.body = map[string]RebuildOptions{"rebuild": options}
+	if options.ReimageBootVolume {
+		action.microversion = "compute 2.93"
+	}
 	_, id, err := do[json.RawMessage](ctx, c, action)
 	return Request{ID: id, ServerID: serverID}, err
 }
 
 // Rescue asks for a server to boot from an image, or from its own if imageID is "".
 func (c *Client) Rescue(ctx context.Context, serverID, imageID string) (Request, error) {
-	if imageID == "" {
-		return c.act(ctx, serverID, "rescue", nil)
+	var args map[string]string
+	if imageID != "" {
+		args = map[string]string{"rescue_image_ref": imageID}
 	}
-	return c.act(ctx, serverID, "rescue", map[string]string{"rescue_image_ref": imageID})
+	action := actionCall(serverID, "rescue", args)
+	action.microversion = "compute 2.87" // It allows a server that boots from a volume.
+	_, id, err := do[json.RawMessage](ctx, c, action)
+	return Request{ID: id, ServerID: serverID}, err
 }
 
 // UnshelveOptions may say where an offloaded server goes.

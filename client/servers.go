@@ -20,9 +20,10 @@ type Server struct {
 	Running   bool   `json:"running"`
 	ProjectID string `json:"project_id"`
 	// Host is shown only to administrators.
-	Host      string    `json:"host,omitempty"`
-	Zone      string    `json:"zone"`
-	Flavor    Flavor    `json:"flavor"`
+	Host   string `json:"host,omitempty"`
+	Zone   string `json:"zone"`
+	Flavor Flavor `json:"flavor"`
+	// ImageID is "" if the server boots from a volume.
 	ImageID   string    `json:"image_id"`
 	CreatedAt time.Time `json:"created_at"`
 	// Fault is why the status is ERROR.
@@ -32,20 +33,34 @@ type Server struct {
 	Tags     []string          `json:"tags,omitempty"`
 	// Addresses is keyed by network name.
 	Addresses map[string][]string `json:"addresses,omitempty"`
+	VolumeIDs []string            `json:"volume_ids,omitempty"`
+}
+
+// serverImage is a server's image. The Compute API shows "" in its place if the server boots from a volume.
+type serverImage struct {
+	ID string `json:"id"`
+}
+
+func (i *serverImage) UnmarshalJSON(data []byte) error {
+	if string(data) == `""` {
+		return nil
+	}
+	type plain serverImage
+	return json.Unmarshal(data, (*plain)(i))
 }
 
 // novaServer is a server as the Compute API shows it.
 type novaServer struct {
-	ID        string    `json:"id"`
-	Name      string    `json:"name"`
-	Status    string    `json:"status"`
-	Task      string    `json:"OS-EXT-STS:task_state"`
-	Power     int       `json:"OS-EXT-STS:power_state"`
-	ProjectID string    `json:"tenant_id"`
-	Host      string    `json:"OS-EXT-SRV-ATTR:host"`
-	Zone      string    `json:"OS-EXT-AZ:availability_zone"`
-	Created   time.Time `json:"created"`
-	Image     Image     `json:"image"`
+	ID        string      `json:"id"`
+	Name      string      `json:"name"`
+	Status    string      `json:"status"`
+	Task      string      `json:"OS-EXT-STS:task_state"`
+	Power     int         `json:"OS-EXT-STS:power_state"`
+	ProjectID string      `json:"tenant_id"`
+	Host      string      `json:"OS-EXT-SRV-ATTR:host"`
+	Zone      string      `json:"OS-EXT-AZ:availability_zone"`
+	Created   time.Time   `json:"created"`
+	Image     serverImage `json:"image"`
 	Flavor    struct {
 		Flavor
 		OriginalName string `json:"original_name"`
@@ -59,6 +74,9 @@ type novaServer struct {
 	Addresses map[string][]struct {
 		Address string `json:"addr"`
 	} `json:"addresses"`
+	Volumes []struct {
+		ID string `json:"id"`
+	} `json:"os-extended-volumes:volumes_attached"`
 }
 
 func (s novaServer) server() Server {
@@ -81,6 +99,9 @@ func (s novaServer) server() Server {
 	}
 	if len(s.Tags) > 0 {
 		server.Tags = s.Tags
+	}
+	for _, volume := range s.Volumes {
+		server.VolumeIDs = append(server.VolumeIDs, volume.ID)
 	}
 	for network, addresses := range s.Addresses {
 		for _, a := range addresses {
@@ -161,8 +182,9 @@ var isUUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).M
 type NewServer struct {
 	Name     string `json:"name"`
 	FlavorID string `json:"flavorRef"`
-	ImageID  string `json:"imageRef"`
-	Zone     string `json:"availability_zone,omitempty"`
+	// ImageID may be "" if the server boots from one of its Volumes.
+	ImageID string `json:"imageRef"`
+	Zone    string `json:"availability_zone,omitempty"`
 	// Host is for administrators.
 	Host string `json:"host,omitempty"`
 	// Hints are scheduler hints, such as group or different_host.
@@ -173,7 +195,50 @@ type NewServer struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 	Tags     []string          `json:"tags,omitempty"`
 	// Ports are the server's interfaces. With none given, the cloud picks a network.
-	Ports []NewPort `json:"-"`
+	Ports   []NewPort     `json:"-"`
+	Volumes []BlockDevice `json:"-"`
+}
+
+// BlockDevice is a volume of a new server: the existing one that VolumeID names, or else a new one, which is empty
+// unless it has an ImageID or a SnapshotID.
+type BlockDevice struct {
+	VolumeID, ImageID, SnapshotID string
+	SizeGiB                       int64
+	// Type is the name or the id of a new volume's type.
+	Type string
+	// Boot makes it the server's root disk.
+	Boot                bool
+	DeleteOnTermination bool
+}
+
+// novaMapping is a BlockDevice as the Compute API takes it.
+type novaMapping struct {
+	Source              string `json:"source_type"`
+	Destination         string `json:"destination_type"`
+	ID                  string `json:"uuid,omitempty"`
+	BootIndex           int    `json:"boot_index"`
+	SizeGiB             int64  `json:"volume_size,omitempty"`
+	Type                string `json:"volume_type,omitempty"`
+	DeleteOnTermination bool   `json:"delete_on_termination"`
+}
+
+func (d BlockDevice) mapping() novaMapping {
+	m := novaMapping{
+		Source: "blank", Destination: "volume", BootIndex: -1,
+		SizeGiB: d.SizeGiB, Type: d.Type, DeleteOnTermination: d.DeleteOnTermination,
+	}
+	switch {
+	case d.VolumeID != "":
+		m.Source, m.ID = "volume", d.VolumeID
+	case d.SnapshotID != "":
+		m.Source, m.ID = "snapshot", d.SnapshotID
+	case d.ImageID != "":
+		m.Source, m.ID = "image", d.ImageID
+	}
+	if d.Boot {
+		m.BootIndex = 0
+	}
+	return m
 }
 
 // NewPort is an interface on a network. Address is optional, and asks for a particular IP address.
@@ -188,12 +253,16 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, e
 		Server struct {
 			NewServer
 			Networks json.RawMessage `json:"networks"`
+			Mappings []novaMapping   `json:"block_device_mapping_v2,omitempty"`
 		} `json:"server"`
 		Hints map[string][]string `json:"os:scheduler_hints,omitempty"`
 	}
 	body.Server.NewServer, body.Server.Networks, body.Hints = server, json.RawMessage(`"auto"`), server.Hints
 	if len(server.Ports) > 0 {
 		body.Server.Networks, _ = json.Marshal(server.Ports) // Strings always encode.
+	}
+	for _, device := range server.Volumes {
+		body.Server.Mappings = append(body.Server.Mappings, device.mapping())
 	}
 	reply, id, err := do[map[string]novaServer](ctx, c, call{
 		method: http.MethodPost, service: computeService, path: "/servers", body: body,

@@ -7,5 +7,5 @@ import (
 )
 
 func (s *services) addImages() {
-	rpc.HandleAction(s.node, wire.SaveImage, imaging.New(s.gate, s.agents).Create)
+	rpc.HandleAction(s.node, wire.SaveImage, imaging.New(s.gate, s.agents, s.volumes).Create)
 }

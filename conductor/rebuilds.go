@@ -11,14 +11,15 @@ import (
 )
 
 func (s *services) addRebuilds() {
-	s.rebuilds = rebuild.New(s.gate, s.agents, s.placer, s.cleanups, s.evacuations, s.cfg)
+	s.lifecycles.UseVolumes(s.volumes)
+	s.rebuilds = rebuild.New(s.gate, s.agents, s.placer, s.cleanups, s.evacuations, s.volumes, s.cfg)
 	rpc.HandleAction(s.node, wire.RebuildServer, s.rebuilds.Rebuild)
 
 	rescues := rescue.New(s.gate, s.agents, s.cfg)
 	rpc.HandleAction(s.node, wire.RescueServer, rescues.Rescue)
 	rpc.HandleAction(s.node, wire.UnrescueServer, rescues.Unrescue)
 
-	shelves := shelve.New(s.gate, s.agents, s.placer, s.cleanups, s.evacuations, s.cfg)
+	shelves := shelve.New(s.gate, s.agents, s.placer, s.cleanups, s.evacuations, s.volumes, s.cfg)
 	rpc.HandleAction(s.node, wire.ShelveServer, shelves.Shelve)
 	rpc.HandleAction(s.node, wire.OffloadServer, shelves.Offload)
 	rpc.HandleAction(s.node, wire.UnshelveServer, shelves.Unshelve)

@@ -18,8 +18,8 @@ func viewResize(m *serverdb.Move) *client.ResizeOutcome {
 	return &client.ResizeOutcome{
 		ResizePlan: client.ResizePlan{Live: f.Live, WhyCold: f.WhyCold},
 		VCPUs:      f.Has.VCPUs, RAMMiB: f.Has.RAMMiB, Online: f.Online, Restarted: f.Restarted, Problem: f.Problem,
-		DiskGrows: f.Live &&
-			(m.NewFlavor.RootGiB > m.OldFlavor.RootGiB || m.NewFlavor.EphemeralGiB > m.OldFlavor.EphemeralGiB),
+		DiskGrows: f.Live && (m.NewFlavor.LocalRootGiB() > m.OldFlavor.LocalRootGiB() ||
+			m.NewFlavor.EphemeralGiB > m.OldFlavor.EphemeralGiB),
 		GrowFilesystem: f.GrowFilesystem,
 	}
 }

@@ -175,7 +175,7 @@ func (a *api) uploadSaved(r *rest.Request) (rest.Reply, error) {
 
 func (a *api) download(r *rest.Request) (rest.Reply, error) {
 	image, err := a.downloadable(r)
-	if err != nil || !images.HasFile(&image) {
+	if err != nil || !images.HasFile(&image) || image.SHA256 == "" {
 		return rest.Empty(http.StatusNoContent), err
 	}
 	file, err := a.catalog.OpenFile(image)

@@ -65,6 +65,8 @@ func viewOf(i *catalogdb.Image) view {
 	}
 	if images.HasFile(i) {
 		v.Size, v.VirtualSize = &i.Size, &i.VirtualSize
+	}
+	if images.HasFile(i) && i.SHA256 != "" { // An image that only names snapshots of volumes has no digest.
 		v.Checksum, v.HashAlgo, v.HashValue = &i.MD5, new("sha256"), &i.SHA256
 	}
 	return v

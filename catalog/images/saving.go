@@ -75,6 +75,16 @@ func Activate(tx *gorm.DB, id string) (cloud.Image, error) {
 	return image.Copy(), db.Update(tx, &image, "status")
 }
 
+// ActivateWithoutFile is Activate for an image that only names snapshots of volumes.
+func ActivateWithoutFile(tx *gorm.DB, id string) error {
+	image, err := Saved(db.Locked(tx), id)
+	if err != nil {
+		return err
+	}
+	image.Status = Active
+	return db.Update(tx, &image, "status")
+}
+
 // Discard deletes images, even protected ones, for a role that cannot reach their files. The API's collector
 // deletes those once no server uses them.
 func Discard(tx *gorm.DB, ids ...string) error {

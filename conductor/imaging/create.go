@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
@@ -20,9 +21,11 @@ import (
 
 // Service admits and runs createImage and createBackup.
 type Service struct {
-	gate     *admission.Gate
-	saver    Saver
-	workflow *runner.Workflow[state]
+	gate      *admission.Gate
+	saver     Saver
+	volumes   *volume.Service
+	workflow  *runner.Workflow[state]
+	ofVolumes *runner.Workflow[volumesState]
 }
 
 // state is the stored state of either action.
@@ -36,8 +39,9 @@ type state struct {
 type run = runner.Run[state]
 
 // New registers the workflow with the gate's runner.
-func New(gate *admission.Gate, agents *agents.Client) *Service {
-	s := &Service{gate: gate, saver: Saver{DB: gate.DB, Agents: agents}}
+func New(gate *admission.Gate, agents *agents.Client, volumes *volume.Service) *Service {
+	s := &Service{gate: gate, saver: Saver{DB: gate.DB, Agents: agents}, volumes: volumes}
+	s.ofVolumes = runner.Register(gate.Runner, s.volumesWorkflow())
 	s.workflow = runner.Register(gate.Runner, &runner.Workflow[state]{
 		Kind: operation.CreateImage.Kind,
 		Steps: []runner.Step[state]{{
@@ -75,6 +79,12 @@ func (s *Service) Create(ctx context.Context, request wire.ImageRequest) error {
 		server := &req.Server
 		if err := req.Require(op); err != nil {
 			return err
+		}
+		if server.Flavor.RootOnVolume && rotation != nil {
+			return fault.New(fault.Invalid,
+				"Backup is not supported for volume-backed instances. Use createImage, or `ferry backup create`.")
+		} else if server.Flavor.RootOnVolume {
+			return s.startOfVolumes(req, spec)
 		}
 		if rotation != nil && rotation.Keep == 0 { // The new image would be deleted with the others.
 			return errors.Join(rotate(req.Tx, server.ProjectID, server.ID, *rotation), req.Record(op.Action))

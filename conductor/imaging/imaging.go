@@ -21,6 +21,7 @@ import (
 	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backoff"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/demand"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
@@ -40,7 +41,7 @@ const (
 var notInherited = []string{
 	"cache_in_nova", "bittorrent", "cinder_encryption_key_id", "cinder_encryption_key_deletion_policy",
 	"img_signature", "img_signature_hash_method", "img_signature_key_type", "img_signature_certificate_uuid",
-	backupTypeProperty,
+	backupTypeProperty, cloud.MappingsProperty, "img_" + cloud.MappingsProperty,
 }
 
 // Spec describes an image to make.
@@ -88,7 +89,7 @@ func Begin(req *admission.Request, spec Spec) error {
 	maps.Copy(properties, spec.Properties)
 	return images.BeginSaving(req.Tx, &catalogdb.Image{
 		ID: spec.ID, Name: spec.Name, ProjectID: server.ProjectID, Protected: spec.Protected, Properties: properties,
-		MinRAMMiB: server.Image.MinRAMMiB, MinDiskGiB: max(server.Image.MinDiskGiB, server.Flavor.RootGiB),
+		MinRAMMiB: server.Image.MinRAMMiB, MinDiskGiB: max(server.Image.MinDiskGiB, server.Flavor.LocalRootGiB()),
 	})
 }
 

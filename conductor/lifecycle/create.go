@@ -15,8 +15,10 @@ import (
 	"github.com/ferry/ferry/catalog/standbys"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db/accountdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/demand"
@@ -38,14 +40,14 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 			return nil, err
 		}
 		stored := template
-		stored.Image, err = serverdb.StoreProperties(tx, r.Image)
+		stored.Image, err = serverdb.StoreProperties(tx, template.Image)
 		if err != nil {
 			return nil, err
 		}
 		return s.draftBatch(tx, stored, int(count), r.Ports)
 	}, func(req *admission.Request) error {
 		server := &req.Server
-		machine, err := s.storeHardware(req.Tx, server, r.Image.Properties)
+		machine, err := s.storeHardware(req.Tx, server, template.Image.Properties)
 		if err != nil {
 			return err
 		}
@@ -54,7 +56,16 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 		if err != nil {
 			return err
 		}
-		return admission.Start(req, s.build, operation.Create, state)
+		var reserved []volumedb.Volume
+		if len(r.Volumes) > 0 {
+			if reserved, err = s.reserveVolumes(req, r.Volumes, &state); err != nil {
+				return err
+			}
+		}
+		if err := admission.Start(req, s.build, operation.Create, state); err != nil {
+			return err
+		}
+		return volume.HoldAll(req.Tx, reserved, req.Operation.ID)
 	})
 }
 
@@ -87,6 +98,10 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 			return serverdb.Server{}, fault.AsInvalid(err)
 		}
 	}
+	image, err := s.imageOf(read, r)
+	if err != nil {
+		return serverdb.Server{}, err
+	}
 	server := serverdb.Server{
 		ID:            r.ID,
 		Name:          r.Name,
@@ -95,7 +110,7 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 		ProjectID:     r.Caller.ProjectID,
 		UserID:        r.Caller.UserID,
 		Flavor:        flavor.Copy(),
-		Image:         r.Image,
+		Image:         image,
 		Metadata:      r.Metadata,
 		Tags:          tags,
 		DiskConfig:    r.DiskConfig,
@@ -107,6 +122,7 @@ func (s *Service) draft(read *gorm.DB, r wire.NewServer) (serverdb.Server, error
 		PublicKey:     key.PublicKey,
 		UserData:      r.UserData,
 	}
+	server.Flavor.RootOnVolume = r.BootDevice() != nil
 	return server, cmp.Or(checkMetadata(read, &server), server.Image.CheckFits(server.Flavor))
 }
 

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -27,6 +28,7 @@ import (
 type deleteState struct {
 	// Hosts lists the hosts that may still have a domain or files of the server.
 	Hosts []string `json:"hosts"`
+	volumeDeletion
 }
 
 func (d *deleteState) firstHost() string {
@@ -58,6 +60,10 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 		if req.Server.TaskState == cloud.Deleting {
 			return nil
 		}
+		var state deleteState
+		if err := state.plan(req); err != nil {
+			return err
+		}
 		if err := req.SupersedeAll(fault.New(fault.Cancelled, "the server was deleted")); err != nil {
 			return err
 		}
@@ -72,11 +78,17 @@ func (s *Service) Delete(ctx context.Context, request wire.ServerRequest) error 
 		for _, claim := range claims {
 			involved = append(involved, claim.Host)
 		}
-		if err := standbydb.Unprotect(req.Tx, req.Server.ID); err != nil {
+		state.Hosts = slices.Compact(slices.Sorted(slices.Values(involved)))
+		if !state.HasStandby {
+			err = standbydb.Unprotect(req.Tx, req.Server.ID)
+		}
+		if err := cmp.Or(err, state.sortVolumes(req, claims)); err != nil {
 			return err
 		}
-		slices.Sort(involved)
-		return admission.Start(req, s.delete, operation.Delete, deleteState{Hosts: slices.Compact(involved)})
+		if err := admission.Start(req, s.delete, operation.Delete, state); err != nil {
+			return err
+		}
+		return state.holdVolumes(req)
 	})
 }
 
@@ -91,18 +103,27 @@ func closeMove(tx *gorm.DB, serverID string) ([]string, error) {
 	return []string{move.Source, move.Destination}, db.Update(tx, &move, "status")
 }
 
-// deleteWorkflow shows the server as deleted after its first step. The second step waits for the hosts that
+// deleteWorkflow shows the server as deleted after terminate. The last step waits for the hosts that
 // were silent, and their claims stay until they answer.
 func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 	return &runner.Workflow[deleteState]{
-		Kind: operation.Delete.Kind,
+		Kind:   operation.Delete.Kind,
+		Undone: s.giveUpDelete,
 		Steps: []runner.Step[deleteState]{
+			{
+				Name:       operation.StepKeepVolumes,
+				Host:       func(d *deleteState) string { return d.Guest.Host },
+				Skip:       func(d *deleteState) bool { return len(d.ToKeep) == 0 },
+				Do:         s.keepVolumesFirst,
+				UndoOnlyIf: func(err error) bool { return errors.Is(err, errOnlyStandbyLeft) },
+				End:        func(tx *gorm.DB, run *deleteRun) error { return standbydb.Unprotect(tx, run.Subject()) },
+			},
 			{
 				Name:         operation.StepTerminate,
 				Host:         (*deleteState).firstHost,
 				Irreversible: true,
 				Do:           s.terminate,
-				End:          markDeleted,
+				End:          s.markDeleted,
 			},
 			{
 				Name:         operation.StepPurge,
@@ -115,7 +136,11 @@ func (s *Service) deleteWorkflow() *runner.Workflow[deleteState] {
 	}
 }
 
+// terminate leaves every host alone while a volume is still to be taken out, since hosts may share its files.
 func (s *Service) terminate(ctx context.Context, run *deleteRun) error {
+	if len(run.State.ToKeep) > 0 {
+		return nil
+	}
 	known, err := hosts.Named(s.DB.Read(ctx), run.State.Hosts)
 	if err != nil {
 		return err
@@ -134,6 +159,9 @@ func (s *Service) terminate(ctx context.Context, run *deleteRun) error {
 
 // purge tries every host on each attempt, so that one which never returns does not hold up the others.
 func (s *Service) purge(ctx context.Context, run *deleteRun) error {
+	if err := s.keepVolumes(ctx, run); err != nil {
+		return err
+	}
 	known, waiting := hosts.Named(s.DB.Read(ctx), run.State.Hosts)
 	for _, name := range slices.Clone(run.State.Hosts) {
 		if _, exists := known[name]; !exists {
@@ -144,11 +172,19 @@ func (s *Service) purge(ctx context.Context, run *deleteRun) error {
 			waiting = err
 		}
 	}
-	return waiting
+	if !run.State.HoldsVolumes {
+		return waiting
+	}
+	return cmp.Or(run.Update(ctx, s.freeVolumes), waiting)
 }
 
 func (s *Service) destroyOn(ctx context.Context, run *deleteRun, host string) error {
-	_, err := agents.RunTask(ctx, s.agents, run, host, wire.Destroy, wire.None{}, agents.UntilSilent())
+	var err error
+	if run.State.spares(host) {
+		err = s.retireOn(ctx, run, host)
+	} else {
+		_, err = agents.RunTask(ctx, s.agents, run, host, wire.Destroy, wire.None{}, agents.UntilSilent())
+	}
 	if err != nil {
 		return err
 	}
@@ -158,7 +194,10 @@ func (s *Service) destroyOn(ctx context.Context, run *deleteRun, host string) er
 	})
 }
 
-func markDeleted(tx *gorm.DB, run *deleteRun) error {
+func (s *Service) markDeleted(tx *gorm.DB, run *deleteRun) error {
+	if err := s.freeVolumes(tx, run); err != nil {
+		return err
+	}
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but the owner's metadata and user data are cleared.
 	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"),

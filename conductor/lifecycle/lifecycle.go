@@ -8,6 +8,7 @@ import (
 	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -17,6 +18,7 @@ type Service struct {
 	agents   *agents.Client
 	placer   *placement.Placer
 	cleanup  *cleanup.Service
+	volumes  *volume.Service
 	networks networks.Catalog
 	cfg      config.Config
 
@@ -40,3 +42,6 @@ func New(
 	s.delete = runner.Register(gate.Runner, s.deleteWorkflow())
 	return s
 }
+
+// UseVolumes gives the service that of volumes, which is made later. Call it before any request is served.
+func (s *Service) UseVolumes(volumes *volume.Service) { s.volumes = volumes }

@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/snapshotdb"
 	"github.com/ferry/ferry/internal/cloud"
@@ -36,6 +37,7 @@ type Service struct {
 	placer      *placement.Placer
 	cleanup     *cleanup.Service
 	evacuations *evacuation.Service
+	volumes     *volume.Service
 	cfg         config.Config
 	workflow    *runner.Workflow[rebuildState]
 }
@@ -43,9 +45,11 @@ type Service struct {
 // New registers the workflow with the gate's runner.
 func New(
 	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service,
-	evacuations *evacuation.Service, cfg config.Config,
+	evacuations *evacuation.Service, volumes *volume.Service, cfg config.Config,
 ) *Service {
-	s := &Service{Gate: gate, agents: agents, placer: placer, cleanup: cleanups, evacuations: evacuations, cfg: cfg}
+	s := &Service{
+		Gate: gate, agents: agents, placer: placer, cleanup: cleanups, evacuations: evacuations, volumes: volumes, cfg: cfg,
+	}
 	s.workflow = runner.Register(gate.Runner, s.rebuildWorkflow())
 	evacuations.OnSupersede(operation.Rebuild.Kind, s.dropOtherCopy)
 	return s
@@ -71,7 +75,7 @@ func (s *Service) Rebuild(ctx context.Context, request wire.RebuildRequest) erro
 	if err != nil || d == nil {
 		return err
 	}
-	if err := s.placer.Check(ctx, demand.ImageProperty, request.Image.Properties); err != nil {
+	if err := s.placer.Check(ctx, demand.ImageProperty, d.Image.Properties); err != nil {
 		return err
 	}
 	return s.admit(ctx, request.ServerRequest, d)
@@ -99,23 +103,32 @@ func (s *Service) planRebuild(req *admission.Request, request wire.RebuildReques
 		}
 	}
 	keepEphemeral := request.PreserveEphemeral && after.Flavor.EphemeralGiB > 0
-	hardware, err := newHardware(req, request.Image, keepEphemeral)
+	image, err := imageAfter(req, request)
 	if err != nil {
 		return nil, err
 	}
-	machine, err := withImage(&after, request.Image, hardware)
+	hardware, err := newHardware(req, image, keepEphemeral)
+	if err != nil {
+		return nil, err
+	}
+	machine, err := withImage(&after, image, hardware)
 	if err != nil {
 		return nil, err
 	}
 	machine = machine.WithSeed(func(seed *vm.Seed) { seed.AdminPass = request.AdminPass })
 	d, err := s.plan(req, operation.Rebuild, &after, wire.NewCopy{Machine: machine})
-	if err == nil {
-		d.Changes, d.PublicKey, d.KeepEphemeral = changes, after.PublicKey, keepEphemeral
+	if err != nil {
+		return nil, err
 	}
-	return d, err
+	d.Changes, d.PublicKey, d.KeepEphemeral = changes, after.PublicKey, keepEphemeral
+	if after.Flavor.RootOnVolume && request.Reimage {
+		d.Reimage = &request.Image
+		d.admitted = func(req *admission.Request) error { return s.volumes.PlanReimage(req, request.Image) }
+	}
+	return d, nil
 }
 
-// newHardware is the hardware that a new server would get from the image, with this server's ports.
+// newHardware is the hardware that a new server would get from the image, with this server's ports and volumes.
 func newHardware(req *admission.Request, image cloud.Image, keepEphemeral bool) (vm.Hardware, error) {
 	server := &req.Server
 	old, err := serverdb.MachineOf(req.Tx, server, server.Flavor)
@@ -134,7 +147,7 @@ func newHardware(req *admission.Request, image cloud.Image, keepEphemeral bool) 
 		err = fault.New(fault.Invalid, "preserve_ephemeral keeps the TPM too, in which the disk's key may be sealed, "+
 			"and the new image does not ask for a TPM of version %s.", old.Hardware.TPM.Version)
 	}
-	return hardware, err
+	return withVolumesOf(old, server.MachineWith(server.Flavor, hardware)).Hardware, err
 }
 
 // withImage gives the server an image, if that suits its flavor, and returns the machine that results.

@@ -31,6 +31,8 @@ type rebuildState struct {
 	New   endpoint.Endpoint `json:"new"`
 	Image cloud.Image       `json:"image"`
 	Fresh wire.NewCopy      `json:"fresh,omitzero"`
+	// Reimage, if set, is the image for the boot volume's new data.
+	Reimage *cloud.Image `json:"reimage,omitempty"`
 	// Changes, PublicKey and Pinned go into the server's record once the new copy is the guest.
 	Changes   wire.RebuildChanges `json:"changes,omitzero"`
 	PublicKey string              `json:"public_key,omitempty"`
@@ -56,11 +58,17 @@ func (s *Service) rebuildWorkflow() *runner.Workflow[rebuildState] {
 		Kind: operation.Rebuild.Kind,
 		Steps: []runner.Step[rebuildState]{
 			{
+				Name: operation.StepReimageVolume, Host: host, Skip: func(r *rebuildState) bool { return r.Reimage == nil },
+				Do: func(ctx context.Context, run *rebuildRun) error {
+					return s.volumes.Reimage(ctx, run, *run.State.Reimage, &run.State.Fresh)
+				},
+			},
+			{
 				Name: operation.StepPrepRebuild, Host: host, Do: s.prepare,
 				Undo: func(ctx context.Context, run *rebuildRun) error { return s.discard(ctx, run, run.State.New) },
 			},
 			{Name: operation.StepSetAside, Host: host, Do: s.setAside, Undo: s.bringBack},
-			{Name: operation.StepRebuild, Host: host, Do: s.activate, Undo: s.halt, End: recordRebuild},
+			{Name: operation.StepRebuild, Host: host, Do: s.activate, Undo: s.halt, End: s.recordRebuild},
 			{
 				Name: operation.StepDiscard, Host: host, Irreversible: true,
 				Do: func(ctx context.Context, run *rebuildRun) error { return s.discard(ctx, run, run.State.Old) },
@@ -76,8 +84,13 @@ func (s *Service) rebuildWorkflow() *runner.Workflow[rebuildState] {
 			if r.From != cloud.Errored {
 				server.VMState, columns = cloud.PowerState(r.Running), append(columns, "vm_state")
 			}
-			if run.Operation.Failure.Step != operation.StepPrepRebuild {
+			if step := run.Operation.Failure.Step; step != operation.StepPrepRebuild && step != operation.StepReimageVolume {
 				columns = append(columns, "frozen")
+			}
+			if r.Reimage != nil {
+				if err := s.volumes.ReleaseAll(tx, run.Operation); err != nil {
+					return false, err
+				}
 			}
 			return false, errors.Join(endpoint.KeepClaim(tx, server.ID, r.Old, r.New),
 				admission.Release(tx, server, columns...))
@@ -136,7 +149,7 @@ func (s *Service) halt(ctx context.Context, run *rebuildRun) error {
 
 // recordRebuild makes the new copy the guest. It applies the changes to the record as that is now, since a server can
 // be renamed while it is rebuilt.
-func recordRebuild(tx *gorm.DB, run *rebuildRun) error {
+func (s *Service) recordRebuild(tx *gorm.DB, run *rebuildRun) error {
 	r := &run.State
 	before, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", run.Subject()), db.ErrNoRow)
 	if err != nil {
@@ -153,7 +166,7 @@ func recordRebuild(tx *gorm.DB, run *rebuildRun) error {
 	defer r.forgetSecrets()
 	return errors.Join(db.Update(tx, &server, columns...), endpoint.SetGuestCopy(tx, server.ID, r.New, r.Running),
 		serverdb.SetImage(tx, server.ID, r.Image), serverdb.SetHardware(tx, server.ID, r.Pinned),
-		endpoint.KeepClaim(tx, server.ID, r.New, r.Old))
+		endpoint.KeepClaim(tx, server.ID, r.New, r.Old), s.recordVolumes(tx, run))
 }
 
 // discard deletes a copy, or leaves it to a cleanup if the host cannot do that now.

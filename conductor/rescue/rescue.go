@@ -75,6 +75,9 @@ func (s *Service) Rescue(ctx context.Context, request wire.RescueRequest) error 
 		if err := cmp.Or(err, req.RequireTasks(host, string(wire.Rescue))); err != nil {
 			return err
 		}
+		if err := checkImage(&req.Server, request); err != nil {
+			return err
+		}
 		state, image := s.stateOf(&req.Server), *cmp.Or(request.Image, &req.Server.Image)
 		state.ImageID, state.AdminPass = image.ID, request.AdminPass
 		state.Disk, err = rescueDisk(req, image, request.Image == nil)
@@ -83,6 +86,22 @@ func (s *Service) Rescue(ctx context.Context, request wire.RescueRequest) error 
 		}
 		return admission.Start(req, s.rescue, operation.Rescue, state)
 	})
+}
+
+// checkImage refuses a rescue that has no image to boot. As in Nova, a server that boots from a volume needs a caller
+// who knows of such rescues.
+func checkImage(server *serverdb.Server, request wire.RescueRequest) error {
+	switch {
+	case server.Flavor.RootOnVolume && !request.VolumeBacked:
+		return fault.New(fault.Invalid,
+			"Instance %s boots from a volume, and its rescue needs microversion 2.87 or later.", server.ID)
+	case request.Image != nil:
+		return request.Image.RequireFile()
+	case server.Flavor.RootOnVolume:
+		return fault.New(fault.Invalid,
+			"Instance %s boots from a volume that was not made from an image. Name a rescue image.", server.ID)
+	}
+	return nil
 }
 
 func rescueDisk(req *admission.Request, image cloud.Image, isOwn bool) (vm.Rescue, error) {

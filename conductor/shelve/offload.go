@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/move/endpoint"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/ledger"
 	"github.com/ferry/ferry/db/operationdb"
@@ -42,7 +43,20 @@ func (s *Service) admitOffload(req *admission.Request) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.offload(req.Tx, &req.Server, req.NewOperation()), req.Record(operation.Offload.Action))
+	local, err := localVolumes(req)
+	if err != nil {
+		return err
+	} else if len(local) == 0 {
+		return errors.Join(s.offload(req.Tx, &req.Server, req.NewOperation()), req.Record(operation.Offload.Action))
+	}
+	if _, err := req.RequireHost(operation.OffloadWithVolumes); err != nil {
+		return err
+	}
+	state := offloadState{At: endpoint.Endpoint{Host: req.Server.Host, Copy: req.Server.Copy}, Volumes: idsOf(local)}
+	if err := admission.Start(req, s.takeOut, operation.OffloadWithVolumes, state); err != nil {
+		return err
+	}
+	return volume.HoldAll(req.Tx, local, req.Operation.ID)
 }
 
 // offload takes the server off its host, whose copy a cleanup then deletes. A copy that has run since it was shelved,

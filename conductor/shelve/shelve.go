@@ -23,6 +23,7 @@ import (
 	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
@@ -41,22 +42,25 @@ type Service struct {
 	agents   *agents.Client
 	placer   *placement.Placer
 	cleanup  *cleanup.Service
+	volumes  *volume.Service
 	saver    imaging.Saver
 	cfg      config.Config
 	shelve   *runner.Workflow[shelveState]
+	takeOut  *runner.Workflow[offloadState]
 	unshelve *runner.Workflow[unshelveState]
 }
 
 // New registers the workflows with the gate's runner.
 func New(
 	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service,
-	evacuations *evacuation.Service, cfg config.Config,
+	evacuations *evacuation.Service, volumes *volume.Service, cfg config.Config,
 ) *Service {
 	s := &Service{
-		Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg,
+		Gate: gate, agents: agents, placer: placer, cleanup: cleanups, volumes: volumes, cfg: cfg,
 		saver: imaging.Saver{DB: gate.DB, Agents: agents},
 	}
 	s.shelve = runner.Register(gate.Runner, s.shelveWorkflow())
+	s.takeOut = runner.Register(gate.Runner, s.offloadWorkflow())
 	s.unshelve = runner.Register(gate.Runner, s.unshelveWorkflow())
 	evacuations.OnSupersede(operation.Shelve.Kind, func(req *admission.Request, _ operationdb.Operation) error {
 		return images.DropShelf(req.Tx, req.Server.ID)
@@ -75,6 +79,9 @@ type shelveState struct {
 	Running    bool `json:"running"`
 	// Paused is the state to which an undo returns a guest that was paused or suspended.
 	Paused cloud.VMState `json:"paused,omitempty"`
+	// Volumes lists the local volumes. Offload means that the server leaves its host at once, and they its copy.
+	Volumes []string `json:"volumes,omitempty"`
+	Offload bool     `json:"offload,omitempty"`
 }
 
 type shelveRun = runner.Run[shelveState]
@@ -92,7 +99,7 @@ func (s *Service) Shelve(ctx context.Context, request wire.ServerRequest) error 
 			snapshotdb.RequireNone(req.Tx, server.ID, string(op.Action)))
 		if err != nil {
 			return err
-		} else if machine.Hardware.Adopted != nil || machine.HasAttachedDisks() {
+		} else if machine.Hardware.Adopted != nil || withoutVolumes(machine).HasAttachedDisks() {
 			return fault.New(fault.Invalid,
 				"Instance %s was adopted or has disks beyond its flavor's, and a shelf cannot keep those. Stop it instead.",
 				server.ID)
@@ -101,18 +108,41 @@ func (s *Service) Shelve(ctx context.Context, request wire.ServerRequest) error 
 		if err != nil {
 			return err
 		}
-		return admission.Start(req, s.shelve, op, shelveState{
+		state := shelveState{
 			At: endpoint.Endpoint{Host: server.Host, Copy: server.Copy}, Images: shelf.Images(),
 			ShutdownTimeout: server.Image.ShutdownTimeout(s.cfg.Conductor.ShutdownTimeout.Duration),
 			WasRunning:      server.Running || server.PausedState != "", Paused: server.PausedState,
-		})
+			// As in Nova, a server that boots from a volume does not wait for its offload.
+			Offload: server.Flavor.RootOnVolume || s.cfg.Conductor.ShelvedOffloadTime.Duration == 0,
+		}
+		local, err := localVolumes(req)
+		if err != nil {
+			return err
+		}
+		state.Volumes = idsOf(local)
+		if err := admission.Start(req, s.shelve, op, state); err != nil || !state.Offload {
+			return err
+		}
+		return volume.HoldAll(req.Tx, local, req.Operation.ID)
 	})
 }
+
+func withoutVolumes(machine vm.Machine) vm.Machine {
+	for _, disk := range machine.Volumes() {
+		machine = machine.WithoutDisk(disk.Name)
+	}
+	return machine
+}
+
+func (state *shelveState) takesVolumesOut() bool { return state.Offload && len(state.Volumes) > 0 }
 
 // beginShelf stores the server's shelf and the records of its images, in place of any that a broken operation has left.
 func beginShelf(req *admission.Request, zone string) (serverdb.Shelf, error) {
 	server := &req.Server
-	shelf := serverdb.Shelf{ServerID: server.ID, Zone: zone, RootImageID: uuid.NewString()}
+	shelf := serverdb.Shelf{ServerID: server.ID, Zone: zone}
+	if !server.Flavor.RootOnVolume {
+		shelf.RootImageID = uuid.NewString()
+	}
 	if server.Flavor.EphemeralGiB > 0 {
 		shelf.EphemeralImageID = uuid.NewString()
 	}
@@ -140,11 +170,19 @@ func (s *Service) shelveWorkflow() *runner.Workflow[shelveState] {
 			{Name: operation.StepShelve, Host: host, Do: s.stop, Undo: s.bringBack},
 			{
 				Name: operation.StepSaveDisks, Host: host, Do: s.saveDisks,
+				Skip: func(state *shelveState) bool { return len(state.Images) == 0 },
 				Begin: func(tx *gorm.DB, run *shelveRun) error {
 					return admission.SetTask(tx, run.Subject(), cloud.ShelvingUpload)
 				},
 				Undo: func(ctx context.Context, run *shelveRun) error {
 					return s.saver.Abort(ctx, run, imaging.Source{Host: run.State.At.Host, Copy: run.State.At.Copy})
+				},
+			},
+			{
+				Name: operation.StepKeepVolumes, Host: host,
+				Skip: func(state *shelveState) bool { return !state.takesVolumesOut() },
+				Do: func(ctx context.Context, run *shelveRun) error {
+					return volume.TakeOut(ctx, s.volumes, run, run.State.Volumes, run.State.At)
 				},
 			},
 		},
@@ -154,6 +192,11 @@ func (s *Service) shelveWorkflow() *runner.Workflow[shelveState] {
 			server := serverdb.Server{ID: run.Subject(), VMState: cloud.PowerState(state.Running), Running: state.Running}
 			if state.Running && state.Paused != "" {
 				server.VMState, server.PausedState, server.Running = state.Paused, state.Paused, state.Paused == cloud.Paused
+			}
+			if state.takesVolumesOut() {
+				if err := s.volumes.ReleaseAll(tx, run.Operation); err != nil {
+					return false, err
+				}
 			}
 			return false, errors.Join(admission.Release(tx, server, "vm_state", "running", "frozen"),
 				images.DropShelf(tx, server.ID))
@@ -214,7 +257,12 @@ func (s *Service) recordShelved(tx *gorm.DB, run *shelveRun) error {
 	server := serverdb.Server{ID: run.Subject(), Host: run.State.At.Host, Copy: run.State.At.Copy, VMState: cloud.Shelved}
 	err := errors.Join(admission.Release(tx, server, "vm_state", "running", "frozen"),
 		db.Update(tx, &serverdb.Shelf{ServerID: server.ID, ShelvedAt: new(db.Now())}, "shelved_at"))
-	if err != nil || s.cfg.Conductor.ShelvedOffloadTime.Duration != 0 {
+	if err == nil && run.State.takesVolumesOut() {
+		err = s.recordTakenOut(tx, run.Operation, run.State.Volumes)
+	}
+	// An earlier release stored no decision.
+	due := run.State.Offload || len(run.State.Volumes) == 0 && s.cfg.Conductor.ShelvedOffloadTime.Duration == 0
+	if err != nil || !due {
 		return err
 	}
 	return s.offload(tx, &server, run.Operation)

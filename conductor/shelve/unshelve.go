@@ -16,9 +16,11 @@ import (
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/repin"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
@@ -39,6 +41,9 @@ type unshelveState struct {
 	RequestedZone string       `json:"requested_zone,omitempty"`
 	Running       bool         `json:"running"`
 	Repin         repin.Record `json:"repin,omitzero"`
+	// HoldsVolumes lasts until the new copy is the guest. Volumes says where the local ones lie on its host.
+	HoldsVolumes bool                      `json:"holds_volumes,omitempty"`
+	Volumes      map[string]wire.VolumeRef `json:"volumes,omitempty"`
 }
 
 type unshelveRun = runner.Run[unshelveState]
@@ -48,10 +53,14 @@ func (s *Service) Unshelve(ctx context.Context, request wire.UnshelveRequest) er
 	var state unshelveState
 	var place wire.Placement
 	var seen *serverdb.Server
+	var volumes []volumedb.Volume
 	err := s.Preview(ctx, request.ServerRequest, func(req *admission.Request) (err error) {
 		seen = &req.Server
 		state, place, err = s.planUnshelve(req, request)
-		return err
+		if err == nil && state.Offloaded {
+			volumes, err = volumesToGather(req, state.Machine)
+		}
+		return cmp.Or(err, volume.KeepToZone(&place, volumes))
 	})
 	if err != nil || seen == nil {
 		return err
@@ -74,18 +83,26 @@ func (s *Service) Unshelve(ctx context.Context, request wire.UnshelveRequest) er
 			return admission.Start(req, s.unshelve, operation.Unshelve, state)
 		})
 	}
-	return s.placer.Place(ctx, place, func(offer placement.Offer) error {
-		return admit(func(req *admission.Request) error { return s.begin(req, state, offer) })
+	state.HoldsVolumes = len(volumes) > 0
+	return volume.PlaceServer(ctx, s.placer, place, volumes, func(offer placement.Offer, claim volume.ClaimFunc) error {
+		return admit(func(req *admission.Request) error {
+			if err := s.begin(req, state, offer, claim); err != nil {
+				return err
+			}
+			return holdVolumes(req, volumes)
+		})
 	})
 }
 
-func (s *Service) begin(req *admission.Request, state unshelveState, offer placement.Offer) error {
+func (s *Service) begin(
+	req *admission.Request, state unshelveState, offer placement.Offer, claim volume.ClaimFunc,
+) error {
 	if req.Server.Host != "" {
 		if err := s.offload(req.Tx, &req.Server, req.NewOperation()); err != nil {
 			return err
 		}
 	}
-	if err := offer.Claim(req.Tx, req.Server.ID); err != nil {
+	if err := claim(req.Tx); err != nil {
 		return err
 	}
 	state.At.Host, state.At.Copy = offer.Host, vm.CopyID(req.Server.Generation+1, 1)
@@ -121,7 +138,7 @@ func (s *Service) planUnshelve(
 	base, err := images.Grant(req.Tx, server.Image)
 	if err := cmp.Or(disksErr, err); err != nil {
 		return state, place, err
-	} else if base == nil {
+	} else if base == nil && !server.Flavor.RootOnVolume {
 		server.Image.Base, state.NewBase = disks[vm.RootDisk].File, true
 	}
 	state.Offloaded, state.Image = true, server.Image
@@ -188,12 +205,23 @@ func (s *Service) unshelveWorkflow() *runner.Workflow[unshelveState] {
 		Kind: operation.Unshelve.Kind,
 		Steps: []runner.Step[unshelveState]{
 			{
+				Name: operation.StepPrepVolumes, Host: host,
+				Skip: func(state *unshelveState) bool { return !state.HoldsVolumes },
+				Do: func(ctx context.Context, run *unshelveRun) error {
+					return volume.Gather(ctx, s.volumes, run, run.State.At.Host)
+				},
+				End: func(tx *gorm.DB, run *unshelveRun) (err error) {
+					run.State.Volumes, err = volume.Gathered(tx, run.Subject(), &run.State.Machine)
+					return err
+				},
+			},
+			{
 				Name: operation.StepPrepUnshelve, Host: host, Do: s.prepare,
 				Skip: func(state *unshelveState) bool { return !state.Offloaded },
 			},
 			{
 				Name: operation.StepUnshelve, Host: host, Do: s.start, UndoOnlyIf: endpoint.NeverRanOrWrittenOff,
-				End: recordUnshelved,
+				End: s.recordUnshelved,
 			},
 			repin.Step(host, func(state *unshelveState) repin.Record { return state.Repin }),
 		},
@@ -203,6 +231,9 @@ func (s *Service) unshelveWorkflow() *runner.Workflow[unshelveState] {
 		Undone: func(tx *gorm.DB, run *unshelveRun) (bool, error) {
 			run.State.Machine = vm.Machine{} // The history must not keep the user data.
 			err := admission.Release(tx, serverdb.Server{ID: run.Subject()})
+			if err == nil && run.State.HoldsVolumes {
+				err = s.volumes.ReleaseAll(tx, run.Operation)
+			}
 			if err != nil || !run.State.Offloaded {
 				return false, err
 			}
@@ -225,7 +256,7 @@ func (s *Service) prepare(ctx context.Context, run *unshelveRun) error {
 		delete(disks, vm.RootDisk)
 	}
 	_, err = agents.RunTask(ctx, s.agents, run, state.At.Host, wire.PrepUnshelve, wire.PrepUnshelveArgs{
-		NewCopy: wire.NewCopy{CopyRef: state.At.Ref(), Machine: state.Machine, Download: base},
+		NewCopy: wire.NewCopy{CopyRef: state.At.Ref(), Machine: state.Machine, Download: base, Volumes: state.Volumes},
 		Disks:   disks, Files: shelf.Files,
 	}, agents.UntilSilent())
 	return err
@@ -246,7 +277,7 @@ func (s *Service) start(ctx context.Context, run *unshelveRun) error {
 	return nil
 }
 
-func recordUnshelved(tx *gorm.DB, run *unshelveRun) error {
+func (s *Service) recordUnshelved(tx *gorm.DB, run *unshelveRun) error {
 	state := &run.State
 	state.Machine = vm.Machine{}
 	server := serverdb.Server{
@@ -257,6 +288,11 @@ func recordUnshelved(tx *gorm.DB, run *unshelveRun) error {
 	if state.NewBase {
 		columns = append(columns, "image")
 	}
-	return errors.Join(db.Update(tx, &server, columns...), state.Repin.Store(tx, server.ID),
+	err := errors.Join(db.Update(tx, &server, columns...), state.Repin.Store(tx, server.ID),
 		images.DropShelf(tx, server.ID))
+	if err != nil || !state.HoldsVolumes {
+		return err
+	}
+	state.HoldsVolumes = false
+	return s.volumes.Arrive(tx, server.ID)
 }

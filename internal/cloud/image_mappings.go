@@ -2,6 +2,8 @@ package cloud
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/ferry/ferry/internal/fault"
@@ -37,4 +39,11 @@ func (i Image) RequireFile() error {
 	}
 	return fault.New(fault.Invalid,
 		"Image %s has no disk of its own: it only names snapshots of volumes, from which a new server can boot.", i.ID)
+}
+
+// OnVolume returns what a server keeps of the image if its root disk is a volume: the demands, but no file.
+func (i Image) OnVolume() Image {
+	properties := maps.Clone(i.Properties)
+	maps.DeleteFunc(properties, func(key, _ string) bool { return slices.Contains(MappingProperties, key) })
+	return Image{MinRAMMiB: i.MinRAMMiB, Properties: properties}
 }

@@ -293,9 +293,9 @@ var unsupportedRows = []row{
 		lacks:      "guests boot only from their disks",
 	},
 	{
-		properties: "block_device_mapping img_block_device_mapping mappings img_mappings",
+		properties: "mappings img_mappings",
 		takes:      oneOf("[]"),
-		lacks:      "there are no volumes",
+		lacks:      "swap and ephemeral disks follow from the flavor",
 	},
 	{properties: "img_signature*", lacks: "signatures are not checked"},
 	{
@@ -324,6 +324,10 @@ var otherRows = []row{
 			"img_root_device_name root_device_name",
 		takes: anything,
 		does:  "It describes the image, and asks for nothing.",
+	},
+	{
+		properties: "block_device_mapping img_block_device_mapping bdm_v2 img_bdm_v2", takes: anything,
+		does: "A new server gets these [volumes](guests.md#volumes-at-a-create).",
 	},
 	{
 		properties: "os_require_quiesce", takes: anything,

@@ -148,7 +148,7 @@ func TestABadCreateIsRefused(t *testing.T) {
 		`"tags": ["a/b"]`:                  "a slash or a comma",
 		`"personality": []`:                "gone from microversion 2.57 on",
 		`"networks": [{"port": "p"}]`:      "does not support Neutron's ports",
-		`"block_device_mapping_v2": [{"source_type": "volume"}]`: "does not support volumes",
+		`"block_device_mapping_v2": [{"source_type": "volume"}]`: "uuid is required",
 		`"colour": "red"`: "no such field",
 	} {
 		c.admin.Post("servers",

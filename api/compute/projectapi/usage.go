@@ -47,7 +47,7 @@ func viewUsage(s *serverdb.Server, start, stop time.Time) serverUsage {
 		Sub(slices.MaxFunc([]time.Time{s.CreatedAt, start}, time.Time.Compare))
 	view := serverUsage{
 		ID: s.ID, Name: s.Name, ProjectID: s.ProjectID, Flavor: s.Flavor.Name, State: s.VMState,
-		VCPUs: s.Flavor.VCPUs, RAM: s.Flavor.RAMMiB, Disk: s.Flavor.RootGiB + s.Flavor.EphemeralGiB,
+		VCPUs: s.Flavor.VCPUs, RAM: s.Flavor.RAMMiB, Disk: s.Flavor.LocalRootGiB() + s.Flavor.EphemeralGiB,
 		StartedAt: rest.Microseconds(s.CreatedAt), EndedAt: nova.NullableTime(s.TerminatedAt),
 		Hours: max(within.Hours(), 0), Uptime: int64(end.Sub(s.CreatedAt).Seconds()),
 	}

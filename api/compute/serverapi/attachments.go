@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/catalog/volumes"
 	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -36,6 +37,9 @@ func (a *api) addVolumes(r *nova.Request, views ...serverView) error {
 		rest.Map(views, func(v *serverView) string { return v.ID })...)
 	for _, view := range views {
 		view.Volumes = rest.Map(byServer[view.ID], func(v *volumedb.Volume) attachedVolume {
+			if v.Disk == vm.RootDisk && view.bootView != nil {
+				view.RootDevice = v.Device
+			}
 			return attachedVolume{v.ID, nova.When(r.Version >= 3, v.DeleteOnTermination)}
 		})
 	}

@@ -45,14 +45,13 @@ type newServer struct {
 	MaxCount          *rest.Int       `json:"max_count" is:"min=1,max=200"`
 	ReturnReservation rest.Bool       `json:"return_reservation_id"`
 	// AdminPass goes on the config drive, as in Nova.
-	AdminPass *string `json:"adminPass"`
-	// Devices may hold only what clients add by themselves: the image as the local boot disk.
-	Devices        []json.RawMessage `json:"block_device_mapping_v2"`
-	SecurityGroups json.RawMessage   `json:"security_groups" lacks:"security groups, not even default: a server has no firewall but its own"`
-	ConfigDrive    rest.Bool         `json:"config_drive"` // ignored, since every server has one
-	Personality    json.RawMessage   `json:"personality" before:"57" lacks:"file injection"`
-	Volumes        json.RawMessage   `json:"block_device_mapping" lacks:"volumes"`
-	Certificates   json.RawMessage   `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
+	AdminPass      *string         `json:"adminPass"`
+	Mappings       []mapping       `json:"block_device_mapping_v2" is:"max=64"`
+	LegacyMappings []legacyMapping `json:"block_device_mapping" is:"max=64"`
+	SecurityGroups json.RawMessage `json:"security_groups" lacks:"security groups, not even default: a server has no firewall but its own"`
+	ConfigDrive    rest.Bool       `json:"config_drive"` // ignored, since every server has one
+	Personality    json.RawMessage `json:"personality" before:"57" lacks:"file injection"`
+	Certificates   json.RawMessage `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
 }
 
 type networkRequest struct {
@@ -63,10 +62,6 @@ type networkRequest struct {
 }
 
 func passwordOrRandom(given *string) string { return *cmp.Or(given, new(rand.Text()[:12])) }
-
-func unsupported(field, feature string) error {
-	return rest.Invalid(field, "Ferry does not support "+feature)
-}
 
 func (s *newServer) ports(r *nova.Request) ([]cloud.PortRequest, error) {
 	anyNetwork := []cloud.PortRequest{{}}
@@ -95,29 +90,6 @@ func (s *newServer) ports(r *nova.Request) ([]cloud.PortRequest, error) {
 	return ports, err
 }
 
-func (s *newServer) checkBlockDevices() error {
-	for _, encoded := range s.Devices {
-		var device struct {
-			UUID        string   `json:"uuid"`
-			Source      string   `json:"source_type"`
-			Destination string   `json:"destination_type"`
-			Bus         string   `json:"disk_bus"`
-			Type        string   `json:"device_type"`
-			Tag         string   `json:"tag"`
-			Size        rest.Int `json:"volume_size"`
-		}
-		if json.Unmarshal(encoded, &device) != nil || device.Source != "image" ||
-			device.Destination != "local" || device.UUID != nova.IDOf(s.ImageRef) {
-			return unsupported("block_device_mapping_v2", "volumes, or disks beyond the flavor's")
-		}
-		if device.Bus+device.Tag != "" || device.Size != 0 || cmp.Or(device.Type, "disk") != "disk" {
-			return unsupported("block_device_mapping_v2",
-				"disk_bus, device_type, tag or volume_size here: the image and the flavor decide the boot disk")
-		}
-	}
-	return nil
-}
-
 func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewServer, error) {
 	s := &body.Server
 	minCount := *cmp.Or(s.MinCount, new(rest.Int(1)))
@@ -143,10 +115,7 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	var portsErr, placementErr error
 	message.Ports, portsErr = s.ports(r)
 	message.Placement, placementErr = s.placementOptions(r, body.Hints, body.OtherHints)
-	err := cmp.Or(
-		s.checkBlockDevices(), nova.Required("imageRef", s.ImageRef), portsErr, placementErr, message.Validate(),
-		cloud.CheckHostname(s.Hostname.Pointer()),
-	)
+	err := cmp.Or(portsErr, placementErr, message.Validate(), cloud.CheckHostname(s.Hostname.Pointer()))
 	switch {
 	case err != nil:
 	case message.MinCount > message.MaxCount:
@@ -157,7 +126,7 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	case message.MaxCount > 1 && message.Hostname != "":
 		err = rest.Invalid("hostname", "several servers cannot share one")
 	default:
-		message.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IDOf(s.ImageRef))
+		err = a.addDisks(r, s, &message)
 	}
 	return message, err
 }

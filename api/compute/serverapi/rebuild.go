@@ -10,6 +10,8 @@ import (
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/groups"
 	"github.com/ferry/ferry/catalog/servers"
+	"github.com/ferry/ferry/catalog/volumes"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -73,7 +75,7 @@ func (a *api) rebuild(r *nova.Request, encoded json.RawMessage) (rest.Reply, err
 	}
 	request := wire.RebuildRequest{
 		ServerRequest: serverRequest(r), Changes: args.changes(), PreserveEphemeral: bool(args.PreserveEphemeral),
-		AdminPass: passwordOrRandom(args.AdminPass),
+		AdminPass: passwordOrRandom(args.AdminPass), Reimage: r.Version >= 93,
 	}
 	server, host, err := servers.GetWithHost(a.DB.Read(r.Context()), r.Caller, r.Var("id"))
 	if err == nil {
@@ -112,8 +114,15 @@ func (a *api) rescue(r *nova.Request, encoded json.RawMessage) (rest.Reply, erro
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	request := wire.RescueRequest{ServerRequest: serverRequest(r), AdminPass: passwordOrRandom(args.AdminPass)}
-	_, err = a.server(r)
+	request := wire.RescueRequest{
+		ServerRequest: serverRequest(r), AdminPass: passwordOrRandom(args.AdminPass), VolumeBacked: r.Version >= 87,
+	}
+	server, err := a.server(r)
+	if err == nil && args.ImageRef == nil && server.Flavor.RootOnVolume && request.VolumeBacked {
+		var root volumedb.Volume
+		root, err = volumes.BootVolume(a.DB.Read(r.Context()), server.ID)
+		args.ImageRef = nova.Nullable(volumes.ImageOf(root.Stored).ID)
+	}
 	if err == nil && args.ImageRef != nil {
 		request.Image = &cloud.Image{}
 		*request.Image, err = a.Images.Resolve(r.Context(), r.Caller, r.Token(), nova.IDOf(*args.ImageRef))

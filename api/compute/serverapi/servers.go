@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"net/http"
 	"slices"
 
@@ -35,7 +36,7 @@ type serverView struct {
 	UserID     string                   `json:"user_id"`
 	Metadata   map[string]string        `json:"metadata"`
 	HostID     string                   `json:"hostId"`
-	Image      reference                `json:"image"`
+	Image      serverImage              `json:"image"`
 	Flavor     serverFlavor             `json:"flavor"`
 	Created    string                   `json:"created"`
 	Updated    string                   `json:"updated"`
@@ -96,6 +97,19 @@ type reference struct {
 	Links []rest.Link `json:"links"`
 }
 
+// serverImage is a link to the image, or "" for a server that boots from a volume.
+type serverImage struct {
+	reference
+	onVolume bool
+}
+
+func (i serverImage) MarshalJSON() ([]byte, error) {
+	if i.onVolume {
+		return json.Marshal("")
+	}
+	return json.Marshal(i.reference)
+}
+
 // serverFlavor is a link to the flavor below 2.47, and a copy of its values from then on.
 type serverFlavor struct {
 	*reference
@@ -127,16 +141,18 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 		UserID:      s.UserID,
 		Metadata:    nova.Object(s.Metadata),
 		HostID:      hostID(s.ProjectID, s.Host),
-		Image:       reference{s.Image.ID, []rest.Link{r.Bookmark("images", s.Image.ID)}},
-		Flavor:      viewServerFlavor(r, s.Flavor),
-		Created:     rest.Seconds(s.CreatedAt),
-		Updated:     rest.Seconds(s.UpdatedAt),
-		Progress:    nova.When(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
-		Addresses:   viewAddresses(s.Ports, true),
-		ports:       s.Ports,
-		AccessIPv4:  s.AccessIPv4,
-		AccessIPv6:  s.AccessIPv6,
-		DiskConfig:  s.DiskConfig,
+		Image: serverImage{
+			reference{s.Image.ID, []rest.Link{r.Bookmark("images", s.Image.ID)}}, s.Flavor.RootOnVolume,
+		},
+		Flavor:     viewServerFlavor(r, s.Flavor),
+		Created:    rest.Seconds(s.CreatedAt),
+		Updated:    rest.Seconds(s.UpdatedAt),
+		Progress:   nova.When(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
+		Addresses:  viewAddresses(s.Ports, true),
+		ports:      s.Ports,
+		AccessIPv4: s.AccessIPv4,
+		AccessIPv6: s.AccessIPv6,
+		DiskConfig: s.DiskConfig,
 
 		Locked:       nova.When(r.Version >= 9, s.LockedBy != ""),
 		Description:  nova.When(r.Version >= 19, s.Description),

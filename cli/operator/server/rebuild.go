@@ -41,8 +41,15 @@ func rebuildCommand() *cobra.Command {
 			}
 			options.UserData = data
 			options.ImageID, err = imageIDOr(s, image, server.ImageID)
+			lost := map[bool]string{true: "root disk", false: "disks"}[options.PreserveEphemeral]
+			if server.ImageID == "" && len(server.VolumeIDs) > 0 {
+				options.ReimageBootVolume = true
+				lost = map[bool]string{true: "boot volume", false: "boot volume and the disks"}[options.PreserveEphemeral]
+			}
+			if err == nil && options.ImageID == "" {
+				err = fmt.Errorf("%s has no image of its own: name one with --image", output.Printable(server.Name))
+			}
 			if err == nil && !yes {
-				lost := map[bool]string{true: "root disk", false: "disks"}[options.PreserveEphemeral]
 				err = s.Confirm(fmt.Sprintf("Delete all that is on the %s of %s?", lost, output.Printable(server.Name)))
 			}
 			if err != nil {

@@ -84,6 +84,9 @@ func showServer(s *session.Session, nameOrID string) error {
 		t.Field("Address", strings.Join(server.Addresses[network], ", ")+" on "+network)
 	}
 	t.Field("Image", server.ImageID)
+	for _, id := range server.VolumeIDs {
+		t.Field("Volume", id)
+	}
 	t.Field("Project", s.ProjectName(server.ProjectID))
 	t.Field("Key", server.KeyName)
 	t.Field("Tags", strings.Join(server.Tags, ", "))
