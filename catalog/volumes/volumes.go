@@ -37,7 +37,7 @@ func GetSnapshot(query *gorm.DB, caller cloud.Caller, id string) (volumedb.Snaps
 // OfServers returns the volumes of some servers, in the order of their devices, with only their ids and attachments.
 func OfServers(query *gorm.DB, serverIDs ...string) (map[string][]volumedb.Volume, error) {
 	rows, err := db.All[volumedb.Volume](query.Where("server_id IN ?", serverIDs).
-		Select("id, server_id, attachment_id, device, tag, delete_on_termination").Order("LENGTH(device), device"))
+		Select("id, server_id, attachment_id, disk, device, tag, delete_on_termination").Order("LENGTH(device), device"))
 	byServer := map[string][]volumedb.Volume{}
 	for _, row := range rows {
 		byServer[row.ServerID] = append(byServer[row.ServerID], row)

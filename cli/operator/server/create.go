@@ -29,6 +29,7 @@ type createFlags struct {
 	keyName, keyFile, userData        string
 	hints, networks, properties, tags []string
 	dryRun                            bool
+	volumes                           volumeFlags
 }
 
 func createCommand() *cobra.Command {
@@ -37,10 +38,11 @@ func createCommand() *cobra.Command {
 		return createServer(s, f)
 	})
 	cmd.Example = "  ferry server create db1 --flavor m1.small --image debian --key-file ~/.ssh/id_ed25519.pub --user-data db.yaml\n" +
+		"  ferry server create db3 --flavor m1.small --image debian --boot-from-volume 40 --volume data\n" +
 		"  ferry server create db2 --flavor m1.small --image debian --hint different_host=db1 --dry-run"
 	session.RequiredFlag(cmd, &f.flavor, "flavor", "the `FLAVOR`'s name or id")
-	session.RequiredFlag(cmd, &f.image, "image", "the `IMAGE`'s name or id")
 	flags := cmd.Flags()
+	flags.StringVar(&f.image, "image", "", "the `IMAGE`'s name or id")
 	flags.StringVar(&f.zone, "availability-zone", "", "the `ZONE` to build it in; administrators may give ZONE:HOST")
 	flags.StringVar(&f.host, "host", "",
 		"the `HOST` to build it on, which must pass the filters (default: the scheduler picks)")
@@ -55,23 +57,25 @@ func createCommand() *cobra.Command {
 	flags.StringArrayVar(&f.properties, "property", nil, "metadata, as `KEY=VALUE`")
 	flags.StringArrayVar(&f.tags, "tag", nil, "a `TAG`; repeat for more")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show where it would go and why, and change nothing")
+	f.volumes.addTo(cmd)
 	return cmd
 }
 
 func createServer(s *session.Session, f createFlags) error {
 	flavor, flavorErr := s.API.Flavor(s.Ctx, f.flavor)
-	image, imageErr := s.API.Image(s.Ctx, f.image)
+	imageID, imageErr := imageIDOr(s, f.image, "")
+	volumes, volumesErr := f.volumes.read(s, imageID)
 	hints, hintErr := readHints(s, f.hints)
 	ports, portErr := readPorts(s, f.networks)
 	metadata, metadataErr := session.ParseKeyValues(f.properties)
 	userData, dataErr := readFile(s, "--user-data", f.userData, maxUserData)
 	publicKey, keyErr := readPublicKey(s, f.keyFile)
-	if err := errors.Join(flavorErr, imageErr, hintErr, portErr, metadataErr, dataErr, keyErr); err != nil {
+	if err := errors.Join(flavorErr, imageErr, volumesErr, hintErr, portErr, metadataErr, dataErr, keyErr); err != nil {
 		return err
 	}
 	if f.dryRun {
 		plan, err := s.API.PlanServer(s.Ctx, client.ServerOptions{
-			FlavorID: flavor.ID, ImageID: image.ID, Zone: f.zone, Host: f.host, Hints: hints,
+			FlavorID: flavor.ID, ImageID: imageID, Zone: f.zone, Host: f.host, Hints: hints,
 		})
 		return explain.PrintPlan(s, plan,
 			output.Table{{"Destination", cmp.Or(plan.Host, "a host that fits")}}, plan.Explanation, err)
@@ -84,8 +88,8 @@ func createServer(s *session.Session, f createFlags) error {
 		}
 	}
 	request, err := s.API.CreateServer(s.Ctx, client.NewServer{
-		Name: s.Args[0], FlavorID: flavor.ID, ImageID: image.ID, Zone: f.zone, Host: f.host, Hints: hints,
-		KeyName: f.keyName, UserData: userData, Metadata: metadata, Tags: f.tags, Ports: ports,
+		Name: s.Args[0], FlavorID: flavor.ID, ImageID: imageID, Zone: f.zone, Host: f.host, Hints: hints,
+		KeyName: f.keyName, UserData: userData, Metadata: metadata, Tags: f.tags, Ports: ports, Volumes: volumes,
 	})
 	if err := await(s, request, err); err != nil {
 		return err
