@@ -81,6 +81,10 @@ func (s *Service) reserveVolumes(
 		}
 		if device.Boot {
 			wanted.Disk = vm.RootDisk
+			// The volume's row takes the place of the one that the flavor gave.
+			if err := serverdb.DeleteVolumeDisk(req.Tx, vm.DiskID(req.Server.ID, vm.RootDisk)); err != nil {
+				return nil, err
+			}
 		}
 		disk, err := volume.Reserve(req.Tx, &v, req.Server.ID, state.Machine, wanted)
 		if err != nil {

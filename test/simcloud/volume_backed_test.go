@@ -49,7 +49,7 @@ func TestAServerKeepsItsVolumesThroughAShelveARebuildAndARescue(t *testing.T) {
 }
 
 func TestTheLifeOfAServerThatBootsFromAVolume(t *testing.T) {
-	c := newCloud(t, 2, "conductor.shelved_offload_time=-1s", "ceph.rbd_pool=volumes")
+	c := newCloud(t, 2, "conductor.shelved_offload_time=-1s", withCeph)
 	other := c.publicImage(`"os_distro": "other"`)
 	for _, kind := range []string{"local", "rbd"} {
 		s := c.volumeBacked(kind, "")
@@ -127,7 +127,7 @@ func TestTheLifeOfAServerThatBootsFromAVolume(t *testing.T) {
 }
 
 func TestAVolumeInCephIsFreeOnlyOnceNoGuestCanHaveIt(t *testing.T) {
-	c := newCloud(t, 2, "ceph.rbd_pool=volumes")
+	c := newCloud(t, 2, withCeph)
 	c.admin.Create("importer", "small", "", `, "host": "host2"`+mappings(c.bootImage("rbd", ""))).Settles("ACTIVE")
 	s := c.admin.Create("server", "small", "",
 		`, "host": "host1"`+mappings(c.bootImage("rbd", ""), blank("rbd", goesWith)))
