@@ -2,6 +2,7 @@ package agents
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
@@ -39,6 +40,8 @@ func (c *Client) fitToAgent(ctx context.Context, host string, task *wire.Task, m
 		// This counts as the agent's own refusal, since it proves just as well that the task had no effect.
 		return reported{err}
 	}
+	// The agent checks the list again, but only against its capabilities, and those say nothing of Ceph.
+	task.Requires = slices.DeleteFunc(task.Requires, func(t hosttrait.Trait) bool { return t.Kind() != hosttrait.Agent })
 	if hasPlatform && !facts.Has(hosttrait.Devices) {
 		machine.Hardware, err = domainxml.Join(*machine)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
+	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/volume"
@@ -146,6 +147,9 @@ func (s *Service) undoSpawn(ctx context.Context, run *buildRun) error {
 		if !fault.Is(err, fault.WrittenOff) {
 			return err
 		}
+	}
+	if err := endpoint.Blocklist(ctx, s.agents, s.DB.Read(ctx), run, run.State.Host); err != nil {
+		return err
 	}
 	retire := wire.RetireArgs{
 		DiscardArgs: wire.DiscardArgs{CopyRef: wire.CopyRef{Copy: run.State.Copy}}, Keep: wire.KeepNever,

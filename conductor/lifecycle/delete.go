@@ -175,7 +175,7 @@ func (s *Service) purge(ctx context.Context, run *deleteRun) error {
 	if !run.State.HoldsVolumes {
 		return waiting
 	}
-	return cmp.Or(run.Update(ctx, s.freeVolumes), waiting)
+	return cmp.Or(s.freeAfterPurge(ctx, run), waiting)
 }
 
 func (s *Service) destroyOn(ctx context.Context, run *deleteRun, host string) error {

@@ -49,7 +49,7 @@ type volumeDeletion struct {
 	Failures int               `json:"failures,omitempty"`
 	// HasStandby means that the standby stays until those volumes are safe.
 	HasStandby bool `json:"has_standby,omitempty"`
-	// MayRunOn lists the hosts on which the guest may be running.
+	// MayRunOn lists the hosts on which the guest may be running, until it is shut out of its volumes.
 	MayRunOn []string `json:"may_run_on,omitempty"`
 	// Copies lists the server's copies, and Spared those that are quarantined since they have a volume's data.
 	Copies []copyOnHost `json:"copies,omitempty"`
@@ -265,6 +265,31 @@ func (s *Service) retireOn(ctx context.Context, run *deleteRun, host string) err
 	return nil
 }
 
+// unanswered lists the hosts on which the guest may still be running.
+func (d *deleteState) unanswered() []string {
+	return slices.DeleteFunc(slices.Clone(d.MayRunOn), func(host string) bool { return !slices.Contains(d.Hosts, host) })
+}
+
+// freeAfterPurge is freeVolumes that does without the hosts which are dead. A guest that runs there after all is
+// first shut out of Ceph.
+func (s *Service) freeAfterPurge(ctx context.Context, run *deleteRun) error {
+	read, unanswered := s.DB.Read(ctx), run.State.unanswered()
+	for _, host := range unanswered {
+		if dead, err := agents.Dead(read, host); err != nil || !dead {
+			return err
+		}
+	}
+	if len(unanswered) > 0 {
+		if err := endpoint.Blocklist(ctx, s.agents, read, run, unanswered[0]); err != nil {
+			return err
+		}
+	}
+	return run.Update(ctx, func(tx *gorm.DB, run *deleteRun) error {
+		run.State.MayRunOn = nil
+		return s.freeVolumes(tx, run)
+	})
+}
+
 // freeVolumes frees or deletes the volumes that no guest can have any more. Those that go with the server's files
 // need not wait, just as its quota does not.
 func (s *Service) freeVolumes(tx *gorm.DB, run *deleteRun) error {
@@ -272,15 +297,7 @@ func (s *Service) freeVolumes(tx *gorm.DB, run *deleteRun) error {
 	if !d.HoldsVolumes {
 		return nil
 	}
-	stopped := len(d.ToKeep) == 0
-	for _, host := range d.MayRunOn {
-		if stopped && slices.Contains(d.Hosts, host) {
-			var err error
-			if stopped, err = agents.Dead(tx, host); err != nil {
-				return err
-			}
-		}
-	}
+	stopped := len(d.ToKeep) == 0 && len(d.unanswered()) == 0
 	d.HoldsVolumes = !stopped
 	return volume.EachOf(tx, run.Subject(), func(v *volumedb.Volume) error {
 		switch {

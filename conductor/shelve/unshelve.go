@@ -197,8 +197,8 @@ func disksOf(query *gorm.DB, shelf serverdb.Shelf) (map[string]wire.ShelvedDisk,
 	return disks, nil
 }
 
-// unshelveWorkflow has no undos. It is undone only if the guest has not run or its host is powered off, and a cleanup
-// then removes the new copy.
+// unshelveWorkflow is undone only if the guest has not run or its host is powered off, and a cleanup then removes
+// the new copy.
 func (s *Service) unshelveWorkflow() *runner.Workflow[unshelveState] {
 	host := func(state *unshelveState) string { return state.At.Host }
 	return &runner.Workflow[unshelveState]{
@@ -209,6 +209,12 @@ func (s *Service) unshelveWorkflow() *runner.Workflow[unshelveState] {
 				Skip: func(state *unshelveState) bool { return !state.HoldsVolumes },
 				Do: func(ctx context.Context, run *unshelveRun) error {
 					return volume.Gather(ctx, s.volumes, run, run.State.At.Host)
+				},
+				Undo: func(ctx context.Context, run *unshelveRun) error {
+					if run.Operation.Failure.Cause.Kind != fault.WrittenOff {
+						return nil
+					}
+					return endpoint.Blocklist(ctx, s.agents, s.DB.Read(ctx), run, run.State.At.Host)
 				},
 				End: func(tx *gorm.DB, run *unshelveRun) (err error) {
 					run.State.Volumes, err = volume.Gathered(tx, run.Subject(), &run.State.Machine)

@@ -51,12 +51,6 @@ func (c *cloud) volumeBacked(volumeType, more string) Server {
 	return c.admin.Create("server", "small", "", mappings(c.bootImage(volumeType, ""), blank(volumeType, ""))+more)
 }
 
-func (c *cloud) volumeRow(id string) volumedb.Volume {
-	row, err := db.One[volumedb.Volume](c.backends.DB.Read(c.t.Context()).Where("id = ?", id), nil)
-	require.NoError(c.t, err)
-	return row
-}
-
 func (c *cloud) volumeRows(s Server) []volumedb.Volume {
 	rows, err := volumedb.OfServer(c.backends.DB.Read(c.t.Context()), s.ID)
 	require.NoError(c.t, err)
@@ -173,7 +167,7 @@ func TestEachKeyOfAMappingIsHonouredOrRefusedByName(t *testing.T) {
 	c.doctorAgrees()
 	made := c.volumeRows(s)[2].ID
 	s.Delete()
-	assert.Empty(t, c.volumeRow(made).ID)
+	c.admin.VolumeByID(made).Gone()
 
 	// The first form, on a host that the volumes have to be brought to.
 	s = c.admin.Create("server", "small", "", JSONf(`, "host": "host1", "block_device_mapping": [

@@ -4,11 +4,13 @@ import (
 	"net/http"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"testing"
 
-	. "github.com/ferry/ferry/test/apitest"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	. "github.com/ferry/ferry/test/apitest"
 )
 
 func TestAServerKeepsItsVolumesThroughAShelveARebuildAndARescue(t *testing.T) {
@@ -136,6 +138,8 @@ func TestAVolumeInCephIsFreeOnlyOnceNoGuestCanHaveIt(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, bases, "an image that Ceph has is not downloaded")
 
+	var blocklisted atomic.Int64
+	c.hosts["host2"].hooks.Store("Blocklist", func() error { blocklisted.Add(1); return nil })
 	rows := c.volumeRows(s)
 	c.stops["host1"]()
 	c.expireHeartbeat("host1")
@@ -144,9 +148,9 @@ func TestAVolumeInCephIsFreeOnlyOnceNoGuestCanHaveIt(t *testing.T) {
 	assert.Len(t, c.volumeRows(s), 2, "the guest still runs")
 
 	c.loseHost("host1")
-	Until(t, "one volume is free, and the other deleted", func() bool {
-		return c.volumeRow(rows[0].ID).Status == "available" && c.volumeRow(rows[1].ID).ID == ""
-	})
+	c.admin.VolumeByID(rows[1].ID).Gone()
+	assert.Equal(t, "available", string(c.volumeRow(rows[0].ID).Status))
+	assert.EqualValues(t, 2, blocklisted.Load())
 	c.reviveHost("host1")
 	c.doctorAgrees()
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/volumedb"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
@@ -35,7 +34,7 @@ func Blocklist[S any](
 	ctx context.Context, client *agents.Client, read *gorm.DB, run *runner.Run[S], host string,
 ) error {
 	var images []string
-	err := read.Model(&volumedb.Volume{}).Where("server_id = ? AND backend = ?", run.Subject(), cloud.RBDBackend).
+	err := read.Model(&volumedb.Volume{}).Where("server_id = ? AND image <> ''", run.Subject()).
 		Order("ordinal").Pluck("image", &images).Error
 	if err != nil || len(images) == 0 {
 		return err
