@@ -298,6 +298,9 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 	}
 	if os.Getenv("EVERY_SCENARIO") != "" {
 		parts["shared, snapshots"], parts["apart, snapshots"] = snapshotScenarios, snapshotScenarios
+		for _, layout := range []string{"apart", "shared"} {
+			parts[layout+", revert with volumes"] = []scenario{keepingVolumes}
+		}
 	}
 	for _, layout := range []string{"apart", "in place", "shared", "shared in place"} {
 		for _, name := range []string{"resize", "confirm", "revert"} {

@@ -86,6 +86,11 @@ var updateScenarios = []scenario{
 		c.setFeatures("sse2")
 		return func() { s.Decide("revert", keepWrites).Want(http.StatusAccepted) }
 	}},
+	{"keep the volumes", func(c *cloud) func() {
+		begin := c.prepareToKeepVolumes(c.serverWithHLE())
+		c.setFeatures("sse2")
+		return begin
+	}},
 }
 
 var evacuationAfterAnUpdate = scenario{"evacuate", func(c *cloud) func() {

@@ -17,7 +17,8 @@ import (
 	"github.com/ferry/ferry/virt/sim"
 )
 
-// precious is the name of the volumes and the snapshots that must hold what a guest wrote when it got the volume.
+// precious is the name of the volumes and the snapshots that must hold what a guest wrote when it got the volume,
+// or else the text of their description.
 const precious = "precious"
 
 // serverOn builds a server on a host.
@@ -88,7 +89,8 @@ func (c *cloud) deleteVolumes() {
 	}
 	for _, v := range volumes {
 		if v.Name != nil && *v.Name == precious && v.HasData() && v.Status != "error_deleting" {
-			require.Contains(c.t, c.writtenTo(v.ID), "attach", "%s %s has lost its data", v.Noun(), v.ID)
+			require.Contains(c.t, c.writtenTo(v.ID), *cmp.Or(v.Description, new("attach")),
+				"%s %s has lost its data", v.Noun(), v.ID)
 		}
 	}
 	for _, v := range volumes {
