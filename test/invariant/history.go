@@ -92,6 +92,8 @@ func (c *check) checkEvent(r *record, l *powerHistory, e Event) {
 		if slices.ContainsFunc(r.operations, keepsNew) {
 			c.requireQuarantine(r, before, l.writes[before.Copy], e.At)
 		}
+	case !ranBefore && r.keptOnlyVolumes(e.Copy) != "":
+		expected = l.writes[r.keptOnlyVolumes(e.Copy)]
 	case !ranBefore:
 		expected = l.writes[before.Copy]
 	case e.On && elsewhere && !r.mayGoBack(e.At) && !r.ofWrittenOffEvacuation(before.Copy):
@@ -166,6 +168,21 @@ func (r *record) revertedTo(left, evacuated string) string {
 		}
 	}
 	return ""
+}
+
+// keptOnlyVolumes returns the old copy whose root disk a copy has, if a revert made it to keep the volumes' writes.
+func (r *record) keptOnlyVolumes(copyID string) (old string) {
+	for _, op := range r.operations {
+		if op.Kind != operation.RevertKeepingVolumes.Kind || copyID != vm.CopyID(op.Generation, 1) {
+			continue
+		}
+		for _, m := range r.moves {
+			if m.OperationID < op.ID {
+				old = m.OldCopy
+			}
+		}
+	}
+	return old
 }
 
 // recoveredAsOf returns the instant that the standby held of which a copy was made, or the zero time.
