@@ -59,7 +59,8 @@ func (v Volume) Becomes(status string) Volume {
 	var shown string
 	Until(v.T, "the "+v.kind+" is "+status, func() bool {
 		shown = v.Show().Text("status")
-		return shown == status || shown != "maintenance" && (!strings.HasSuffix(shown, "ing") || strings.HasPrefix(shown, "error"))
+		return shown == status ||
+			shown != "maintenance" && (!strings.HasSuffix(shown, "ing") || strings.HasPrefix(shown, "error"))
 	})
 	if shown != status {
 		require.Equal(v.T, status, shown, "%s", v.Get("/volume/v3/messages/"+v.ID).Body)

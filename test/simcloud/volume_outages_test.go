@@ -1,12 +1,19 @@
 package simcloud_test
 
 import (
+	"context"
+	mathrand "math/rand/v2"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/conductor/runner"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/test/services"
 )
 
 func TestAForcedDetachLeavesADeadHostsGuestWithoutItsVolumes(t *testing.T) {
@@ -108,4 +115,107 @@ func TestWithCephDownEveryOperationOnAVolumeEndsWithTheCause(t *testing.T) {
 	spare.Gone()
 	unmade.Delete()
 	c.recovers(t)
+}
+
+func TestAVolumeStaysWholeWhereItWasIfItsDestinationDies(t *testing.T) {
+	c := newCloud(t, 2)
+	s := c.serverOn("host1")
+	v := c.preciousIn(s, "local")
+	s.Detach(v)
+	c.powerOff("host2")
+	v.Act(`{"os-migrate_volume": {"host": "host2"}}`).Want(http.StatusAccepted)
+	require.Equal(t, "2 1", c.usedDisk())
+	c.loseHost("host2")
+	require.Contains(t, v.Becomes("available").Fault(), "the host")
+	require.Equal(t, "2 0", c.usedDisk())
+
+	// The cleanup waits for the dead host, and keeps nobody else waiting.
+	s.Attach(v)
+	c.reviveHost("host2")
+	c.recovers(t)
+	require.Equal(t, []string{"attach", "attach"}, c.writtenTo(v.ID))
+}
+
+func TestAnAbandonedAttachKeepsItsVolumeUntilADetach(t *testing.T) {
+	c, p := newCloud(t, 1, "log.level=error"), &interceptor{}
+	s, other := c.serverOn("host1"), c.serverOn("host1")
+	v := c.volumeBeside(s, "local")
+	c.interceptConductor(p)
+	p.around.Store(new(func(_ context.Context, at runner.Attempt, work func() error) error {
+		if !at.Undoing {
+			_ = work()
+		}
+		panic("a bug")
+	}))
+	s.AskToAttach(v, "").Want(http.StatusOK)
+	s.Settles("ERROR")
+	p.around.Store(nil)
+
+	other.AskToAttach(v.Becomes("reserved"), "").Refused(http.StatusBadRequest, "already attached")
+	s.Detach(v)
+	other.Attach(v)
+	c.recovers(t)
+	require.Equal(t, []string{"attach", "attach"}, c.writtenTo(v.ID))
+}
+
+func TestAVolumeThatIsBeingDetachedOutlivesItsServer(t *testing.T) {
+	c := newCloud(t, 1)
+	s := c.serverOn("host1")
+	v := c.volumeBeside(s, "local")
+	s.AskToAttach(v, `, "delete_on_termination": true`).Want(http.StatusOK)
+	c.waitUntilIdle()
+	reached, release := c.hold("host1", "UnplugDisk")
+	s.AskToDetach(v).Want(http.StatusAccepted)
+	<-reached
+	s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
+	release()
+	c.recovers(t)
+	require.Contains(t, c.writtenTo(v.Becomes("available").ID), "attach")
+}
+
+func TestVolumesSurviveConcurrentRequestsAndMessagesThatAreLostRepeatedAndLate(t *testing.T) {
+	services.Need(t, "a long time")
+	c := newCloud(t, 2, withCeph, "log.level=error", "bus.rpc_response_timeout=1500ms")
+	c.startConductor("second conductor", &interceptor{})
+	servers := []Server{c.serverOn("host1"), c.serverOn("host2")}
+	volumes := []Volume{
+		c.preciousIn(servers[0], "local"), c.preciousIn(servers[1], "local"), c.preciousIn(servers[0], "rbd"),
+	}
+	var size atomic.Int64
+	size.Store(1)
+	detach := func(_ Server, v Volume) Reply { return v.Act(`{"os-detach": {}}`) }
+	attach := func(s Server, v Volume) Reply { return s.AskToAttach(v, "") }
+	requests := []func(Server, Volume) Reply{
+		attach, attach, attach, detach, detach, detach,
+		func(_ Server, v Volume) Reply { return v.AskForSnapshot(precious) },
+		func(_ Server, v Volume) Reply { return v.Extend(int(size.Add(1))) },
+		func(_ Server, v Volume) Reply {
+			return v.AskForVolume(JSONf(`"name": %s, "source_volid": %s`, precious, v.ID))
+		},
+		func(s Server, _ Volume) Reply { return s.Act(HardReboot) },
+	}
+	seed := mathrand.Uint64()
+	t.Log("seed", seed)
+	var delays, accepted atomic.Int64
+	c.link.intercept.Store(new(unreliableDelivery(seed, 0.05, &delays)))
+	var users sync.WaitGroup
+	for user := range uint64(3) {
+		random := mathrand.New(mathrand.NewPCG(seed, user))
+		users.Go(func() {
+			for sent := 0; sent < 20 || accepted.Load() < 20 && sent < 500; sent++ {
+				reply := requests[random.IntN(len(requests))](servers[random.IntN(2)], volumes[random.IntN(3)])
+				assert.NotEqual(t, http.StatusInternalServerError, reply.Status, "%s", reply.Body)
+				if reply.Status < 300 {
+					accepted.Add(1)
+				}
+			}
+		})
+	}
+	users.Wait()
+	c.waitUntilIdle()
+	c.link.intercept.Store(nil)
+	Until(t, "the late messages have come", func() bool { return delays.Load() == 0 })
+	c.recovers(t)
+	require.GreaterOrEqual(t, accepted.Load(), int64(20))
+	c.empty()
 }

@@ -59,9 +59,11 @@ func (c *cloud) writtenTo(id string) []string {
 		top = c.pool().Path(v.Image)
 	} else if !v.InServer() {
 		own := c.hosts[v.Host].cfg.Compute
-		top = filepath.Join(cmp.Or(own.InstancesPath, filepath.Join(own.StatePath, "instances")), id+"."+v.Copy, "root.qcow2")
+		top = filepath.Join(cmp.Or(own.InstancesPath, filepath.Join(own.StatePath, "instances")),
+			id+"."+v.Copy, "root.qcow2")
 	} else {
-		guest, err := c.hosts[Server{User: c.admin, ID: v.ServerID}.Host()].plain.Hypervisor.Inspect(c.t.Context(), v.ServerID)
+		guest, err := c.hosts[Server{User: c.admin, ID: v.ServerID}.Host()].plain.Hypervisor.Inspect(c.t.Context(),
+			v.ServerID)
 		require.NoError(c.t, err)
 		for _, path := range guest.Files {
 			if strings.HasPrefix(filepath.Base(path), v.Disk+".") {
@@ -101,7 +103,9 @@ func (c *cloud) deleteVolumes() {
 	c.recovers(c.t)
 }
 
-func (h hookedHypervisor) PlugDisk(ctx context.Context, d virt.Definition, name string) (at vm.DeviceAddress, err error) {
+func (h hookedHypervisor) PlugDisk(
+	ctx context.Context, d virt.Definition, name string,
+) (at vm.DeviceAddress, err error) {
 	err = h.before("PlugDisk", func() (err error) { at, err = h.Hypervisor.PlugDisk(ctx, d, name); return err })
 	return at, err
 }

@@ -1,13 +1,17 @@
 package simcloud_test
 
 import (
+	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 
 	. "github.com/ferry/ferry/test/apitest"
 )
@@ -178,7 +182,8 @@ func TestAVolumeGoesWhereThereIsRoomOrIsRefusedWithNumbers(t *testing.T) {
 	c := newCloud(t, 1, "compute.disk_gb=20")
 	c.addHost("host2", "compute.disk_gb=30")
 	c.addHost("host3", "compute.disk_gb=10")
-	edge := c.admin.Post("os-aggregates", `{"aggregate": {"name": "edge", "availability_zone": "edge"}}`).Text("aggregate/id")
+	edge := c.admin.Post("os-aggregates", `{"aggregate": {"name": "edge", "availability_zone": "edge"}}`).
+		Text("aggregate/id")
 	c.admin.Post("os-aggregates/"+edge+"/action", `{"add_host": {"host": "host3"}}`).Want(http.StatusOK)
 	tenant := c.admin.NewTenant("tenant", "member")
 
@@ -250,4 +255,33 @@ func TestAShelvedServerGetsAndLosesVolumes(t *testing.T) {
 	s.Does(`{"unshelve": null}`, "ACTIVE")
 	c.recovers(t)
 	require.ElementsMatch(t, []string{"attach", "boot"}, c.writtenTo(kept.Becomes("in-use").ID))
+}
+
+func TestAnOldAgentIsGivenNoVolume(t *testing.T) {
+	c := newCloud(t, 0)
+	c.addOldHost("old")
+	s := c.serverOn("old")
+	c.admin.AskForVolume(`"size": 1`).Refused(http.StatusBadRequest, "none is up, enabled and able to take it")
+	c.addHost("host1")
+	s.AskToAttach(c.admin.NewVolume(`"size": 1`), "").Refused(http.StatusConflict, "too old for volumes")
+}
+
+func TestTheInvariantsNoticeADamagedVolume(t *testing.T) {
+	c := newCloud(t, 1, withCeph)
+	s := c.serverOn("host1")
+	attached, own, remote := c.preciousIn(s, "local"), c.volumeBeside(s, "local"), c.volumeBeside(s, "rbd")
+	c.recovers(t)
+	dir := filepath.Join(c.dir, "host1", "instances", own.ID+"."+c.volumeRow(own.ID).Copy)
+	require.NoError(t, os.Rename(dir, dir+"0"))
+	require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error {
+		return errors.Join(tx.Exec("DELETE FROM claims WHERE purpose = 'volume'").Error,
+			tx.Exec("DELETE FROM volumes WHERE id IN ?", []string{attached.ID, remote.ID}).Error)
+	}))
+	found := strings.Join(c.invariants().Check(t.Context()), "\n")
+	for _, violation := range []string{
+		"lost data: volume " + own.ID, "leftover: " + dir + "0", "the volumes are charged", "GiB for volumes",
+		"the servers' hardware has", "has [" + attached.ID + "]", "in Ceph",
+	} {
+		require.Contains(t, found, violation)
+	}
 }
