@@ -1,6 +1,7 @@
 package simcloud_test
 
 import (
+	"bytes"
 	"context"
 	mathrand "math/rand/v2"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/conductor/runner"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
@@ -218,4 +220,36 @@ func TestVolumesSurviveConcurrentRequestsAndMessagesThatAreLostRepeatedAndLate(t
 	c.recovers(t)
 	require.GreaterOrEqual(t, accepted.Load(), int64(20))
 	c.empty()
+}
+
+// One step sends three tasks, so the next conductor must not take one's outcome for another's.
+func TestAnotherConductorGoesOnWithAVolumesTransferAtAnyOfItsTasks(t *testing.T) {
+	c := newCloud(t, 2)
+	s := c.serverOn("host1")
+	v := c.preciousIn(s, "local")
+	s.Detach(v)
+	for i, task := range []string{"expect_volume", "send_volume", "accept_volume"} {
+		c.waitUntilIdle()
+		var sent, answered atomic.Bool
+		c.link.intercept.Store(new(func(body []byte, deliver func()) {
+			if bytes.Contains(body, []byte(JSONf(`"kind":%s`, task))) {
+				sent.Store(true)
+			} else if sent.Load() && bytes.Contains(body, []byte(`"outcome"`)) {
+				answered.Store(true)
+				return
+			}
+			deliver()
+		}))
+		destination := []string{"host2", "host1"}[i%2]
+		v.Act(JSONf(`{"os-migrate_volume": {"host": %s}}`, destination)).Want(http.StatusAccepted)
+		Until(t, "the task has ended", answered.Load)
+		planned := c.volumeRow(v.ID).Next
+		require.Equal(t, destination, planned.Host)
+		c.stops["conductor"]()
+		c.link.intercept.Store(nil)
+		c.startRole(serve.Conductor)
+		c.recovers(t)
+		require.Equal(t, planned, c.volumeRow(v.ID).Location, task)
+		require.Equal(t, []string{"attach"}, c.writtenTo(v.ID))
+	}
 }
