@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"gorm.io/gorm"
@@ -22,7 +21,7 @@ import (
 func describeOwned(query *gorm.DB, kind string) (string, error) {
 	const maxNamed = 5
 	var names []string
-	err := query.Order("ordinal").Pluck("COALESCE(NULLIF(name, ''), id)", &names).Error
+	err := query.Order("ordinal").Pluck("CASE name WHEN '' THEN id ELSE name END", &names).Error
 	if err != nil || len(names) == 0 {
 		return "", err
 	}
@@ -33,7 +32,8 @@ func describeOwned(query *gorm.DB, kind string) (string, error) {
 }
 
 // DeleteProject removes a project with its grants, groups, credentials, tokens and quotas. It refuses a
-// project that still has servers, volumes or images, because those hold somebody's data.
+// project that still has servers or images, because those hold somebody's data. Its volumes are kept for an
+// administrator, since OpenStack's clients expect to delete a project whose servers have left some behind.
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		project, err := db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
@@ -44,17 +44,16 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 			Where("project_id = ? AND vm_state <> ? AND task_state <> ?", id, cloud.Deleted, cloud.Deleting), "servers")
 		images, imagesErr := describeOwned(tx.Table("images").
 			Where("project_id = ? AND visibility <> 'deleted'", id), "images")
-		volumes, volumesErr := describeOwned(tx.Table("volumes").Where("project_id = ?", id), "volumes")
-		snapshots, snapshotsErr := describeOwned(tx.Table("volume_snapshots").Where("project_id = ?", id),
-			"snapshots of volumes")
-		if err := cmp.Or(serversErr, imagesErr, volumesErr, snapshotsErr); err != nil {
+		if err := cmp.Or(serversErr, imagesErr); err != nil {
 			return err
 		}
-		owned := slices.DeleteFunc([]string{servers, volumes, snapshots, images}, func(s string) bool { return s == "" })
-		if len(owned) > 0 {
+		if servers != "" && images != "" {
+			servers += " and "
+		}
+		if servers+images != "" {
 			return fault.New(fault.Conflict,
 				"Project %s still has %s. Delete them first, or give the images to another project.",
-				project.Name, strings.Join(owned, " and "))
+				project.Name, servers+images)
 		}
 		for _, table := range []string{
 			"role_grants", "flavor_grants", "image_members", "server_groups", "application_credentials", "tokens",

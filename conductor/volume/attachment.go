@@ -86,6 +86,10 @@ func addressFor(v *volumedb.Volume, machine vm.Machine, wanted volumedb.Attachme
 		return first, nil
 	}
 	prefix := first.Target[:2]
+	// Clients that were written for Xen use its names on every cloud, and Nova reads them as those of the guest's bus.
+	if letter, ofXen := strings.CutPrefix(target, "xvd"); ofXen {
+		target = prefix + letter
+	}
 	if len(target) != 3 || target[:2] != prefix || target[2] < 'a' || target[2] > 'z' {
 		return first, refuse(fault.Invalid, v, "attach", "the instance's volumes are /dev/%sb to /dev/%[1]sz, and not %q",
 			prefix, wanted.Device)

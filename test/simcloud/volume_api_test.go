@@ -166,7 +166,6 @@ func cinderEdits(t *testing.T, c *cloud, u User) {
 
 	u.Do(http.MethodDelete, v.path(), "").Refused(400, "snapshots")
 	u.Do(http.MethodDelete, v.path()+"?force=true", "").Refused(403, "admin role")
-	c.admin.Do(http.MethodDelete, "/identity/v3/projects/"+u.ProjectID, "").Refused(409, "volumes ("+v.id+")")
 	deletion := u.Do(http.MethodDelete, v.path()+"?cascade=true", "").Want(http.StatusAccepted).RequestID()
 	Until(t, "the deletion has ended", func() bool {
 		return u.Get("/ferry/v1/volumes/"+v.id+"/operations/"+deletion).Text("operation/state") == "done"
@@ -295,7 +294,7 @@ func cinderAttachments(t *testing.T, c *cloud, u User) {
 	v.act(`{"os-detach": {}}`).Want(http.StatusAccepted)
 	v.becomes("available")
 	u.Get(path).Refused(404, "not attached")
-	v.act(JSONf(`{"os-attach": {"instance_uuid": %s, "mountpoint": "/dev/vdc"}}`, other.ID)).Want(http.StatusAccepted)
+	v.act(JSONf(`{"os-attach": {"instance_uuid": %s, "mountpoint": "/dev/xvdc"}}`, other.ID)).Want(http.StatusAccepted)
 	v.becomes("in-use")
 	assert.Equal(t, []string{"/dev/vdc"},
 		u.Get("servers/"+other.ID+"/os-volume_attachments").Each("volumeAttachments", "device"))
@@ -332,4 +331,7 @@ func cinderRefusals(t *testing.T, c *cloud, u User) {
 	atCinder(c.admin.NewTenant("stranger", "member"), "3.3").Get(cinder + "messages/" + v.id).Want(http.StatusNotFound)
 	late.Do(http.MethodDelete, cinder+"messages/"+v.id, "").Want(http.StatusNoContent)
 	assert.Empty(t, late.Get(cinder+"messages").Each("messages", "id"))
+
+	c.admin.Do(http.MethodDelete, "/identity/v3/projects/"+u.ProjectID, "").Want(http.StatusNoContent)
+	assert.Equal(t, "available", v.as(c.admin).show().Text("status"), "a volume outlives its project")
 }
