@@ -17,8 +17,8 @@ import (
 type Replacement struct {
 	// Operation is what the server's history shows.
 	Operation *operation.Operation
-	// Plan sets the server's new image, and describes its new copy.
-	Plan func(*serverdb.Server) (wire.NewCopy, error)
+	// Plan sets the server's new image, and describes its new copy. It is given the server's present machine.
+	Plan func(*serverdb.Server, vm.Machine) (wire.NewCopy, error)
 	// Admitted, if set, runs in the transaction that stores the operation.
 	Admitted func(*admission.Request) error
 }
@@ -31,7 +31,7 @@ func (s *Service) Replace(ctx context.Context, request wire.ServerRequest, repla
 // apply changes a plan to the replacement's image and copy, and returns the server as it is to be.
 func (r Replacement) apply(plan *evacuationPlan, server serverdb.Server) (*serverdb.Server, error) {
 	server.Flavor = plan.Old.Flavor
-	fresh, err := r.Plan(&server)
+	fresh, err := r.Plan(&server, plan.Machine)
 	plan.Image, plan.Machine = server.Image, fresh.Machine
 	plan.New.Flavor, plan.New.Holds = server.Flavor, server.Flavor.Needs(server.Image.Base)
 	plan.WasRunning = plan.WasRunning || server.VMState == cloud.Errored

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/catalog/standbys"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backupstore"
 	"github.com/ferry/ferry/internal/cloud"
@@ -35,7 +36,7 @@ func (s *Service) CreateFromBackup(
 	admitted func(*admission.Request) error,
 ) error {
 	server, err := s.draftFromBackup(ctx, caller, r, backup)
-	if err != nil {
+	if err := cmp.Or(requireRoot(backup), err); err != nil {
 		return err
 	}
 	ports, err := s.portsFor(r, backup.Machine.Hardware)
@@ -58,18 +59,22 @@ func (s *Service) CreateFromBackup(
 		}
 		return s.draftBatch(tx, stored, 1, ports)
 	}, func(req *admission.Request) error {
-		machine, err := s.storeRestoredHardware(req.Tx, &req.Server, backup.Machine.Hardware)
+		machine, err := s.storeRestoredHardware(req.Tx, &req.Server, withoutVolumes(backup.Machine).Hardware)
 		if err != nil {
 			return err
 		}
 		state := newBuild(&req.Server, machine, place)
 		state.Backup = backup.ID
 		state.Placement.Traits = hosttrait.Set(append(state.Placement.Traits, hosttrait.FromBackup))
+		made, err := s.restoreVolumes(req, backup, &state)
+		if err != nil {
+			return err
+		}
 		err = cmp.Or(standbys.ProtectIfAsked(req.Tx, &req.Server), admission.Start(req, s.build, operation.Create, state))
 		if err != nil {
 			return err
 		}
-		return admitted(req)
+		return cmp.Or(volume.HoldAll(req.Tx, made, req.Operation.ID), admitted(req))
 	})
 }
 
@@ -82,6 +87,7 @@ func (s *Service) draftFromBackup(
 		Metadata: was.Metadata, Tags: was.Tags, KeyName: was.KeyName, PublicKey: was.PublicKey,
 		DiskConfig: "MANUAL", VMState: cloud.Building, ReservationID: "r-" + r.ID[:8],
 	}
+	server.Flavor.VolumeGiB = 0 // The volumes count once they have their data.
 	if r.ProjectID == was.ProjectID && caller.ProjectID != was.ProjectID {
 		// An administrator restores it on its owner's behalf.
 		server.UserID = was.UserID
@@ -93,7 +99,7 @@ func (s *Service) draftFromBackup(
 	if err != nil {
 		return server, fault.AsInvalid(err)
 	}
-	server.Flavor = chosen.Copy()
+	server.Flavor = chosen.Copy().InPlaceOf(server.Flavor)
 	flavor, hardware := &server.Flavor, backup.Machine.Hardware
 	err = cmp.Or(requireRoom(*flavor, backup.Machine), server.Image.CheckFits(*flavor),
 		s.placer.Check(ctx, demand.ExtraSpec, flavor.ExtraSpecs), demand.CheckResize(*flavor, hardware))

@@ -2,6 +2,7 @@ package rebuild
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/evacuation"
@@ -9,6 +10,7 @@ import (
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/wire"
@@ -40,7 +42,11 @@ func (s *Service) Restore(ctx context.Context, r Restoration) error {
 			return err
 		}
 		after := req.Server
-		fresh, err := r.over(&after)
+		present, err := serverdb.MachineOf(req.Tx, &after, after.Flavor)
+		if err != nil {
+			return err
+		}
+		fresh, err := r.over(&after, present)
 		if err == nil {
 			d, err = s.plan(req, operation.RestoreOver, &after, fresh)
 		}
@@ -58,13 +64,17 @@ func (s *Service) Restore(ctx context.Context, r Restoration) error {
 	return s.admit(ctx, r.ServerRequest, d)
 }
 
-// over gives the server the backup's image, and describes its new copy.
-func (r Restoration) over(server *serverdb.Server) (fresh wire.NewCopy, err error) {
+// over gives the server the backup's image, and describes its new copy. That has the volumes of its present machine.
+func (r Restoration) over(server *serverdb.Server, present vm.Machine) (fresh wire.NewCopy, err error) {
 	fresh = r.Copy
+	if fresh.BackupVolumes, err = volumesToRestore(r.Copy.Machine, present); err != nil {
+		return fresh, err
+	}
 	fresh.Machine, err = withImage(server, r.Image, r.Copy.Machine.Hardware)
+	fresh.Machine = withPresentVolumes(fresh.Machine, present)
 	sizes := fresh.Machine.Sizes()
 	for disk, size := range r.Copy.Machine.Sizes() {
-		if size > sizes[disk] {
+		if was, _ := r.Copy.Machine.Disk(disk); !was.IsVolume() && size > sizes[disk] {
 			return fresh, fault.New(fault.Invalid,
 				"The backup's %s disk holds %d GiB, and flavor %s gives it %d. Resize the server, or restore to a new one.",
 				disk, cloud.WholeGiB(size), server.Flavor.Name, cloud.WholeGiB(sizes[disk]))
@@ -78,4 +88,55 @@ func (r Restoration) admitElsewhere(req *admission.Request) error {
 		return err
 	}
 	return r.Admitted(req)
+}
+
+// volumesToRestore maps the disks of the volumes that a server still has to their disks in a backup.
+func volumesToRestore(backup, present vm.Machine) (map[string]string, error) {
+	restored := map[string]string{}
+	for _, was := range backup.Volumes() {
+		for _, disk := range present.Volumes() {
+			switch {
+			case disk.Volume.ID != was.Volume.ID || was.IsRemote():
+			case disk.IsRemote():
+				return nil, fault.New(fault.Conflict,
+					"Volume %s has moved to Ceph since the backup, and a restore fills only local volumes. Change its type "+
+						"back or detach it, or restore to a new server.", disk.Volume.ID)
+			default:
+				restored[disk.Name] = was.Name
+			}
+		}
+	}
+	return restored, nil
+}
+
+// withPresentVolumes gives a backup's machine the server's volumes in place of those that it had. They keep their
+// devices, and their slots too unless the backup's platform is another or uses them otherwise.
+func withPresentVolumes(restored, present vm.Machine) vm.Machine {
+	if len(restored.Volumes())+len(present.Volumes()) == 0 {
+		return restored
+	}
+	keepSlots := restored.Hardware.Pin() == present.Hardware.Pin()
+	isTaken := func(address vm.DeviceAddress) bool {
+		return slices.ContainsFunc(present.Volumes(), func(volume vm.Disk) bool {
+			return address.Target != "" && address.Target == volume.Device.Target ||
+				keepSlots && address.Slot != "" && address.Slot == volume.Device.Slot
+		})
+	}
+	keepSlots = keepSlots &&
+		!slices.ContainsFunc(restored.Hardware.NICs, func(nic vm.NIC) bool { return isTaken(nic.Device) })
+	for _, disk := range restored.Disks() {
+		if disk.IsVolume() && disk.Name != vm.RootDisk {
+			restored = restored.WithoutDisk(disk.Name)
+		} else if !disk.IsVolume() && isTaken(disk.Device) {
+			disk.Device = vm.DeviceAddress{}
+			restored = restored.WithDisk(disk)
+		}
+	}
+	if !keepSlots {
+		return withVolumesOf(present, restored)
+	}
+	for _, disk := range present.Volumes() {
+		restored = restored.WithDisk(disk)
+	}
+	return restored
 }

@@ -175,7 +175,8 @@ func Gathered(tx *gorm.DB, serverID string, machine *vm.Machine) (map[string]wir
 func (s *Service) Arrive(tx *gorm.DB, serverID string) error {
 	return eachWithServer(tx, serverID, func(server *serverdb.Server, v *volumedb.Volume) error {
 		if !v.HasData() { // It has come from a backup, straight into the copy.
-			return cmp.Or(Attached(tx, v), Charge(tx, server), s.Release(tx, v, nil))
+			return cmp.Or(s.followZone(tx, v, server.Host), volumedb.Update(tx, v, "zone"), Attached(tx, v),
+				Charge(tx, server), s.Release(tx, v, nil))
 		}
 		return cmp.Or(s.Linked(tx, server, v), s.Release(tx, v, nil))
 	})

@@ -50,16 +50,6 @@ func (s *Service) Move(ctx context.Context, r wire.MoveVolumeRequest) error {
 	})
 }
 
-// Destination says where Move would take a volume or a snapshot, and changes nothing.
-func (s *Service) Destination(ctx context.Context, stored volumedb.Stored) (string, error) {
-	read, v := s.DB.Read(ctx), &volumedb.Volume{Stored: stored}
-	rooms, err := s.candidates(read, v, s.zoneOf(read, v), needs())
-	if err != nil {
-		return "", err
-	}
-	return rooms[0].Name, nil
-}
-
 // zoneOf prefers the zone of the volume's host, which may have changed since the volume came there.
 func (s *Service) zoneOf(query *gorm.DB, v *volumedb.Volume) string {
 	current := *v

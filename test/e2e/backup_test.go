@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -29,6 +30,15 @@ func TestAWritingGuestIsRestoredIntoANewCloudFromTheStoreAlone(t *testing.T) {
 	s := old.admin.Create("db", "small", old.addGuest("qcow2"), "")
 	s.Settles("ACTIVE")
 	original := booted(s)
+	v := old.admin.NewVolume(`"name": "data", "size": 1`)
+	device := s.Attach(v)
+	written := func(id string, beyond int) guest.Volume {
+		found, err := guest.AwaitVolume(t.Context(), func(context.Context) (string, error) { return s.Console(), nil },
+			id, beyond)
+		require.NoError(t, err)
+		return found
+	}
+	written(v.ID, 0)
 	first := old.backUp("db")
 	assert.False(t, first.Incremental)
 	afterFirst := guest.LastWrite(s.Console())
@@ -37,7 +47,10 @@ func TestAWritingGuestIsRestoredIntoANewCloudFromTheStoreAlone(t *testing.T) {
 		beforeSecond = guest.LastWrite(s.Console())
 		return beforeSecond > afterFirst+1
 	})
+	volumeBefore := written(v.ID, guest.LastVolume(s.Console(), v.ID).Wrote)
 	second := old.backUp("db")
+	volumeAfter := guest.LastVolume(s.Console(), v.ID)
+	assert.Equal(t, &client.BackupVolumes{Held: []string{"data (" + v.ID + ")"}}, second.Volumes)
 	afterSecond := guest.LastWrite(s.Console())
 	assert.True(t, second.Incremental, second.FullReason)
 	assert.Positive(t, second.BytesRead)
@@ -59,6 +72,15 @@ func TestAWritingGuestIsRestoredIntoANewCloudFromTheStoreAlone(t *testing.T) {
 	// The guest announces a write once it is done, so the disk may have one more.
 	assert.GreaterOrEqual(t, restored.Writes, beforeSecond)
 	assert.LessOrEqual(t, restored.Writes, afterSecond+1)
+	attachment := s.Get("servers/" + s.ID + "/os-volume_attachments").Part("volumeAttachments/0")
+	assert.Equal(t, device, attachment.Text("device"))
+	v = c.admin.VolumeByID(attachment.Text("volumeId"))
+	volume := written(v.ID, 0)
+	assert.Equal(t, volumeBefore.Checksum, volume.Checksum)
+	assert.GreaterOrEqual(t, volume.Found, volumeBefore.Wrote)
+	assert.LessOrEqual(t, volume.Found, volumeAfter.Wrote+1)
+	s.Detach(v)
+	v.Delete()
 	c.runsOnOneOverlay("host1", s)
 }
 

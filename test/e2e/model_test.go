@@ -54,10 +54,22 @@ type modelled struct {
 	rootGiB int
 }
 
-// diskModel has the start of the root disk and of the ephemeral one. The rest of them is zeros.
-type diskModel [2][]byte
+// diskModel has the start of the root disk, of the ephemeral one, and of a volume if there is one. The rest of them is
+// zeros.
+type diskModel [][]byte
 
-func (m diskModel) clone() diskModel { return diskModel{slices.Clone(m[0]), slices.Clone(m[1])} }
+func (m diskModel) clone() (cloned diskModel) {
+	for _, disk := range m {
+		cloned = append(cloned, slices.Clone(disk))
+	}
+	return cloned
+}
+
+// attachVolume gives the server its third disk.
+func (m *modelled) attachVolume() {
+	m.s.Attach(m.admin.NewVolume(`"size": 1`))
+	m.disks = append(m.disks, make([]byte, modelBytes))
+}
 
 func startModelled(t *testing.T, seed uint64, shared bool, flags ...string) *modelled {
 	flags = append(flags, "--hosts", "2", "--set", "conductor.shutdown_timeout=1ms", "--set", "resize.same_host=prefer")
@@ -135,7 +147,14 @@ func (m *modelled) copyOf(s Server) (own journal.Copy, dir string) {
 }
 
 func (m *modelled) holds(what, dir string, tops map[string]string, model diskModel) {
-	for disk, name := range []string{"root", "ephemeral"} {
+	names := []string{"root", "ephemeral"}
+	for name := range tops {
+		if strings.HasPrefix(name, "vol-") {
+			names = append(names, name)
+		}
+	}
+	require.Len(m.t, names, len(model), "the disks of %s", what)
+	for disk, name := range names {
 		path := filepath.Join(m.t.TempDir(), "model")
 		require.NoError(m.t, os.WriteFile(path, model[disk], 0o600))
 		output, err := process.Run(m.t.Context(), "qemu-img", "compare", "-U", "-f", "raw", "-F", "qcow2",
@@ -243,7 +262,7 @@ func (m *modelled) moveCold(action, decision, options string) {
 	m.write()
 	m.s.Succeeds(m.s.Decide(decision, options), "ACTIVE")
 	if decision == "revert" && options == `{}` {
-		m.disks = before
+		copy(m.disks, before[:2]) // A volume keeps its writes.
 	}
 }
 

@@ -98,7 +98,7 @@ func (p protected) cutARound() {
 	p.mend(host)
 	Until(p.t, "the second disk is arriving", func() bool {
 		arriving, _ := filepath.Glob(filepath.Join(dir, "*.qcow2.part"))
-		return len(arriving) == 2
+		return len(arriving) >= 2
 	})
 	p.fail(host, "power")
 	c, _, _ := p.standby()
@@ -159,13 +159,15 @@ var mayReadAll = []string{
 	"roll back", "roll back to drop", "revert", "keep the writes", "crash the guest", "lose a snapshot", "fail over",
 }
 
-// playProtected is playModel for a server with a standby. Every move goes to the standby's host.
+// playProtected is playModel for a server with a standby, which then gets a volume. Every move goes to the standby's
+// host.
 func playProtected(t *testing.T, seed uint64, actions []string) {
 	m := startModelled(t, seed, false, "--set", "replication.interval=200ms", "--set", "transfer.bandwidth=16MiB/s",
 		"--set", "log.level=info")
 	m.discard = "write -z -u" // QEMU may ignore a discard during an export.
 	p := protected{m, []string{"host1", "host2"}}
 	p.run("ferry", "server", "protect", p.s.ID)
+	p.attachVolume()
 	p.checkStandby()
 	require.Equal(t, len(p.disks), p.wholeReads())
 	for _, action := range actions {

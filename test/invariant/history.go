@@ -198,6 +198,6 @@ func (r *record) recoveredAsOf(copyID string) time.Time {
 // builtAfresh reports whether a copy was made by an evacuation that gave up the disks, for a standby or an image.
 func (r *record) builtAfresh(copyID string) bool {
 	return slices.ContainsFunc(r.moves, func(m serverdb.Move) bool {
-		return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared
+		return m.Kind == cloud.Evacuation && m.NewCopy == copyID && !m.Shared && !m.Figures.FromCeph
 	})
 }

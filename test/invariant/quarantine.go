@@ -8,7 +8,9 @@ import (
 
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/virt/sim"
 )
@@ -39,7 +41,11 @@ func (c *check) requireQuarantine(r *record, left Event, writes int, at time.Tim
 	discarded := slices.ContainsFunc(r.operations, func(op operationdb.Operation) bool {
 		return op.Action == cloud.ActionRepair && op.CreatedAt.After(at)
 	})
-	if !r.placed() || discarded {
+	// A root disk in Ceph is the same for every copy, and so loses nothing.
+	inCeph := slices.ContainsFunc(c.volumes, func(v volumedb.Volume) bool {
+		return v.ServerID == r.ID && v.Disk == vm.RootDisk && !v.IsLocal()
+	})
+	if !r.placed() || discarded || inCeph {
 		return
 	}
 	var own string
