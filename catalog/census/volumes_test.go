@@ -1,7 +1,9 @@
 package census
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,7 +22,7 @@ import (
 
 func TestVolumesAreCountedByBackendAndStatus(t *testing.T) {
 	for engine, newDatabase := range services.Engines(t) {
-		database, err := db.Open(t.Context(), newDatabase(t))
+		database, err := db.Open(t.Context(), cmp.Or(newDatabase(t), "sqlite://"+filepath.Join(t.TempDir(), "ferry.db")))
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = database.Close() })
 		_, err = schema.Migrate(t.Context(), database)
