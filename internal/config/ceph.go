@@ -18,7 +18,7 @@ type Ceph struct {
 // These leave out the characters that have a meaning in QEMU's and Ceph's names for an image.
 var (
 	cephName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
-	cephPath = regexp.MustCompile(`^/[^:=,;$\\\s]{1,1000}$`)
+	cephPath = regexp.MustCompile(`^/[^:=,;#$\\\s]{1,1000}$`)
 )
 
 func defaultCeph() Ceph {
@@ -34,7 +34,7 @@ func (c Ceph) Enabled() bool { return c.Pool != "" }
 func (c Ceph) validate() error {
 	const (
 		name = " must be at most 64 letters, digits, dots, dashes and underscores"
-		path = ` must be an absolute path with no spaces, and none of : = , ; $ \`
+		path = ` must be an absolute path with no spaces, and none of : = , ; # $ \`
 	)
 	return errors.Join(
 		must(!c.Enabled() || cephName.MatchString(c.Pool), "ceph.rbd_pool"+name),

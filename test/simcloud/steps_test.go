@@ -499,6 +499,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, volumes":         volumeScenarios,
 		"apart, attachments":     attachScenarios,
 		"apart, forced detaches": forcedDetachScenarios,
+		"apart, retypes":         retypeScenarios,
 		"apart, fences":          {fenceScenario},
 	} {
 		t.Run(part, func(t *testing.T) {

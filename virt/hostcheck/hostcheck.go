@@ -64,6 +64,7 @@ var checks = []check{
 	{name: "bridges", run: host.bridges, timeoutRemedy: overloaded},
 	{name: "clock", run: host.clock, timeoutRemedy: overloaded},
 	{name: "libvirt-guests", run: host.libvirtGuests, timeoutRemedy: overloaded},
+	{name: "ceph", run: host.ceph, timeoutRemedy: overloaded},
 }
 
 // Checker implements virt.HostChecker.

@@ -16,17 +16,18 @@ import (
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// maxDepth is the most ancestors that a clone may have, since a read may have to ask each of them in turn.
-const maxDepth = 8
-
 // busyPoll is how often the deletion of an image that is still open is tried.
 const busyPoll = time.Second
 
 // Pool implements virt.Pool.
-type Pool struct{ cfg config.Ceph }
+type Pool struct {
+	cfg config.Ceph
+	// maxDepth is the most ancestors that a clone may have, since a read may have to ask each of them in turn.
+	maxDepth int
+}
 
 // New returns the pool that the settings name. It runs nothing.
-func New(cfg config.Ceph) *Pool { return &Pool{cfg} }
+func New(cfg config.Ceph) *Pool { return &Pool{cfg: cfg, maxDepth: 8} }
 
 // Name implements virt.Pool.
 func (p *Pool) Name() string { return p.cfg.Pool }
@@ -98,7 +99,7 @@ func (p *Pool) Clone(ctx context.Context, snapshot, image string) error {
 	}
 	info, err := p.info(ctx, image)
 	for depth := 1; err == nil && info.Parent != nil; depth++ {
-		if depth > maxDepth {
+		if depth > p.maxDepth {
 			return p.change(ctx, []string{"flatten"}, image)
 		}
 		// An ancestor that has been deleted has only its id.

@@ -1,0 +1,133 @@
+//go:build soak
+
+package e2e_test
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ferry/ferry/cli/dev/guest"
+	. "github.com/ferry/ferry/test/apitest"
+)
+
+func qemuOf(t *testing.T, s Server) int {
+	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range paths {
+		if line, _ := os.ReadFile(path); bytes.Contains(line, []byte("\x00-uuid\x00"+s.ID)) {
+			pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			require.NoError(t, err)
+			return pid
+		}
+	}
+	require.FailNow(t, "the guest has no QEMU")
+	return 0
+}
+
+func TestAGuestFromCephIsShutOutLongAfterItWasCutOff(t *testing.T) {
+	c := startCephCloud(t, "--set", "conductor.service_down_time=10s")
+	root := c.admin.NewVolume(JSONf(`"size": 1, "volume_type": "rbd", "imageRef": %s`, c.addGuest("qcow2")))
+	s := c.admin.Create("server", "small", "", JSONf(`, "host": "host2", "block_device_mapping_v2": [`+
+		`{"boot_index": 0, "source_type": "volume", "destination_type": "volume", "uuid": %s}]`, root.ID))
+	s.Settles("ACTIVE")
+	first := booted(s)
+	s.Does(MigrateTo("host1"), "VERIFY_RESIZE")
+	s.Does(Confirm, "ACTIVE")
+	assert.Equal(t, "0", c.admin.Get("/ferry/v1/moves").Text("moves/0/bytes_sent"))
+	assert.Equal(t, first.Checksum, booted(s).Checksum)
+
+	c.stop()
+	c.start()
+	s = s.As(c.admin)
+	Until(t, "the guest is started again", func() bool { return s.Latest().Text("action") == "start" })
+	s.Settles("ACTIVE")
+	assert.Equal(t, 3, booted(s).Boot, "Ceph has kept the disk through a restart of the cloud")
+
+	// A paused guest gives the lock to whoever asks, so in the end only the record has its address.
+	image := c.imageOf("host1", s)
+	client, qemu := c.recordedClient(image), qemuOf(t, s)
+	c.virsh("host1", "suspend", s.ID)
+	announced := guest.LastWrite(s.Console())
+	c.run("qemu-io", "-f", "raw", "-c", "write -z 1023M 4k",
+		"rbd:"+image+":conf="+filepath.Join(c.dir, "ceph", "ceph.conf"))
+	require.Empty(t, c.ceph("rbd", "lock", "ls", image))
+	c.run("ferry", "dev", "fail", "host1", "--dir", c.dir, "--how", "network")
+	require.NoError(t, syscall.Kill(qemu, syscall.SIGSTOP))
+	defer func() { _ = syscall.Kill(qemu, syscall.SIGKILL) }()
+	Until(t, "Ceph forgets the client", func() bool {
+		return strings.Contains(c.ceph("rbd", "status", image), "Watchers: none")
+	})
+	c.run("ferry", "host", "force-down", "host1")
+	c.run("ferry", "server", "evacuate", s.ID)
+	assert.Contains(t, c.ceph("ceph", "osd", "blocklist", "ls"), client)
+	moved := booted(s)
+	assert.Equal(t, first.Checksum, moved.Checksum)
+	assert.GreaterOrEqual(t, moved.Writes, announced)
+
+	require.NoError(t, syscall.Kill(qemu, syscall.SIGCONT))
+	c.virsh("host1", "resume", s.ID)
+	Until(t, "Ceph refuses the old guest's writes", func() bool {
+		return strings.Contains(c.virsh("host1", "domblkerror", s.ID), "unspecified error")
+	})
+	s.Does(Stop, "SHUTOFF")
+	s.Does(Start, "ACTIVE")
+	assert.Equal(t, moved.Boot+1, booted(s).Boot)
+}
+
+func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
+	c := startCephCloud(t)
+	s := c.admin.Create("server", "small", c.addGuest("qcow2"), `, "host": "host1"`)
+	v := &written{Volume: c.admin.NewVolume(`"size": 1, "volume_type": "rbd"`)}
+	s.Settles("ACTIVE")
+	s.Attach(v.Volume)
+	v.isFoundBy(s)
+	other := map[string]string{"local": "rbd", "rbd": "local"}
+	const rounds = 10
+	for round := range rounds {
+		from := v.Show().Text("volume_type")
+		askToRetype(v.Volume, other[from])
+		// Half of the blows fall in the switch, and the others anywhere before it.
+		if round%4 < 2 {
+			Until(t, "the switch has begun", func() bool {
+				return slices.Contains(s.Latest().Each("steps", "name"), "switch_volume")
+			})
+			time.Sleep(rand.N(60 * time.Millisecond))
+		} else {
+			time.Sleep(rand.N(time.Second))
+		}
+		killsGuest := round >= rounds-2
+		if killsGuest {
+			require.NoError(t, syscall.Kill(qemuOf(t, s), syscall.SIGKILL))
+		} else {
+			c.signal("libvirtd-host1", syscall.SIGKILL)
+		}
+		now := v.Becomes("in-use").Show().Text("volume_type")
+		t.Logf("round %d: from %s to %s, %s", round, from, now, s.Latest().Text("failure"))
+		if killsGuest {
+			v.last.Wrote = guest.LastVolume(s.Console(), v.ID).Wrote
+			Until(t, "the server is SHUTOFF", func() bool { return s.Show().Text("status") == "SHUTOFF" })
+			s.Does(Start, "ACTIVE")
+			v.isFoundBy(s)
+		}
+		v.goesOn(s)
+		assert.Equal(t, now == "rbd", c.imageOf("host1", s) != "", "the database names what the guest writes to")
+	}
+	s.Does(Stop, "SHUTOFF")
+	v.last.Wrote = guest.LastVolume(s.Console(), v.ID).Wrote
+	for range 2 {
+		retypeTo(v.Volume, other[v.Show().Text("volume_type")])
+	}
+	s.Does(Start, "ACTIVE")
+	v.isFoundBy(s)
+	c.run("ferry", "doctor")
+}
