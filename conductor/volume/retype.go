@@ -81,7 +81,8 @@ func requireMayMove(tx *gorm.DB, v *volumedb.Volume, r wire.RetypeRequest) error
 	case err != nil:
 		return err
 	case !r.MayMove:
-		return refuse(fault.Invalid, v, verb, "the new type has another backend, which needs the migration policy on-demand")
+		return refuse(fault.Invalid, v, verb,
+			"the new type has another backend, which needs the migration policy on-demand")
 	case hasSnapshots:
 		return refuse(fault.Invalid, v, verb, "it has snapshots, which cannot move to another backend")
 	case v.ServerID != "" && v.AttachedAt == nil:
@@ -152,7 +153,9 @@ func (s *Service) retypeWorkflow() *runner.Workflow[state] {
 func (s *Service) copyAcross(ctx context.Context, run *run) error {
 	v, err := volumedb.Find(s.DB.Read(ctx), run.State.ID)
 	if err == nil {
-		args := wire.CreateVolumeArgs{SizedVolume: wire.SizedVolume{Volume: NextRef(&v), Bytes: v.Bytes()}, Source: RefOf(&v)}
+		args := wire.CreateVolumeArgs{
+			SizedVolume: wire.SizedVolume{Volume: NextRef(&v), Bytes: v.Bytes()}, Source: RefOf(&v),
+		}
 		_, err = agents.RunTask(ctx, s.agents, Step(run, &v), v.Next.Host, wire.CreateVolume, args, agents.UntilSilent())
 	}
 	return err
@@ -192,7 +195,8 @@ func (s *Service) mirror(ctx context.Context, run *run) error {
 
 func (s *Service) switchOver(ctx context.Context, run *run) error {
 	at := &run.State
-	_, err := agents.RunTask(ctx, s.agents, run, at.Host, wire.SwitchVolume, at.diskRef(at.Disk.Name), agents.WaitForever())
+	_, err := agents.RunTask(ctx, s.agents, run, at.Host,
+		wire.SwitchVolume, at.diskRef(at.Disk.Name), agents.WaitForever())
 	return err
 }
 

@@ -253,3 +253,28 @@ func TestAnotherConductorGoesOnWithAVolumesTransferAtAnyOfItsTasks(t *testing.T)
 		require.Equal(t, []string{"attach"}, c.writtenTo(v.ID))
 	}
 }
+
+func TestATaskThatArrivesAfterItsVolumeWasGivenUpMakesNothing(t *testing.T) {
+	c := newCloud(t, 1)
+	late := make(chan func(), 1)
+	var refused atomic.Bool
+	c.link.intercept.Store(new(func(body []byte, deliver func()) {
+		refused.CompareAndSwap(false, bytes.Contains(body, []byte("has overtaken")))
+		if !bytes.Contains(body, []byte(`"kind":"create_volume"`)) {
+			deliver()
+		} else if len(late) == 0 {
+			late <- deliver
+		}
+	}))
+	v := c.admin.CreateVolume(`"size": 1`)
+	Until(t, "the task is on its way", func() bool { return len(late) > 0 })
+	c.loseHost("host1")
+	v.Becomes("error").Delete()
+	c.reviveHost("host1")
+	c.recovers(t)
+
+	refused.Store(false)
+	(<-late)()
+	Until(t, "the agent refuses it", refused.Load)
+	c.recovers(t)
+}
