@@ -253,7 +253,14 @@ func (s *Service) finishResize(ctx context.Context, run *moveRun) error {
 		RestoreArgs: wire.RestoreArgs{CopyRef: m.New.Ref(), Start: m.WasRunning}, Layers: m.Layers,
 	}
 	consequence := "the guest goes back to " + m.Old.Host + ", and what it may have written since is quarantined"
-	result, err := endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, consequence, wire.FinishResize, args)
+	var result wire.ActivateResult
+	var err error
+	// As in any revert of stacked copies, the host is not written off. An evacuation takes the new layers over.
+	if m.OnlyVolumes && m.Stacked() {
+		result, err = agents.RunTask(ctx, s.agents, run, m.New.Host, wire.FinishResize, args, agents.WaitForever())
+	} else {
+		result, err = endpoint.RunOrWriteOff(ctx, s.agents, run, m.New.Host, consequence, wire.FinishResize, args)
+	}
 	if err != nil {
 		return err
 	}

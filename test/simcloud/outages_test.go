@@ -193,13 +193,25 @@ func (c *cloud) recoverServer(server serverdb.Server) (usable bool) {
 	}
 	refusal := evacuate(s, false)
 	require.NotEqual(c.t, http.StatusInternalServerError, refusal.Status, "%s", refusal.Body)
-	if bytes.Contains(refusal.Body, []byte("--lose-disks")) && s.Act(Revert).Status != http.StatusAccepted {
+	if bytes.Contains(refusal.Body, []byte("--lose-disks")) && !revertsSomehow(s) {
 		if bytes.Contains(refusal.Body, []byte("ferry server revert")) || c.hosts["host1"].cfg.Compute.InstancesPath != "" {
 			return false
 		}
 		evacuate(s, true)
 	}
 	return false
+}
+
+// revertsSomehow gives up the volumes' writes if the refusal of a plain revert says that nothing else helps.
+func revertsSomehow(s Server) bool {
+	reply := s.Act(Revert)
+	if bytes.Contains(reply.Body, []byte("--roll-back-volumes")) {
+		for _, id := range s.Show().Each("os-extended-volumes:volumes_attached", "id") {
+			s.Do(http.MethodPut, s.VolumeByID(id).Path(), `{"volume": {"description": "attach"}}`).Want(http.StatusOK)
+		}
+		reply = s.Decide("revert", `{"roll_back_volumes": true}`)
+	}
+	return reply.Status == http.StatusAccepted
 }
 
 // runOutage runs a scenario with an outage at one step. Every server must become usable again while the host
@@ -298,7 +310,7 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 	}
 	if os.Getenv("EVERY_SCENARIO") != "" {
 		parts["shared, snapshots"], parts["apart, snapshots"] = snapshotScenarios, snapshotScenarios
-		for _, layout := range []string{"apart", "shared"} {
+		for _, layout := range []string{"apart", "shared", "shared in place"} {
 			parts[layout+", revert with volumes"] = []scenario{keepingVolumes}
 		}
 	}

@@ -100,11 +100,13 @@ func PositionOf(tx *gorm.DB, lock func(*gorm.DB) *gorm.DB, server *serverdb.Serv
 	case pos.Op.Kind == operation.RevertKeepingWrites.Kind, pos.Op.Kind == operation.RevertKeepingVolumes.Kind:
 		onNew()
 		pos.Third = Returning(older, newer, server.Image.Base, pos.Op.Generation)
-		if pos.Op.Kind == operation.RevertKeepingVolumes.Kind {
+		onlyVolumes := pos.Op.Kind == operation.RevertKeepingVolumes.Kind
+		if onlyVolumes {
 			pos.Third = ReturningVolumes(older, pos.Op.Generation)
 		}
-		// Stacked copies use the same layers, so the guest's writes are the same on either.
-		if server.Copy == pos.Third.Copy {
+		// Stacked copies use the same layers, so the guest's writes are the same on either. But if only the volumes
+		// are kept, the third copy has a root disk of its own from the moment that it may have started.
+		if server.Copy == pos.Third.Copy || onlyVolumes && pos.Stacked() && doing(operation.StepFinishResize) {
 			pos.Guest, pos.Other, pos.Third = pos.Third, newer, older
 			pos.DeadHost, pos.FinalStatus = older.Host, cloud.Reverted
 		} else if doing(operation.StepFinishResize) && older.Host != newer.Host {
