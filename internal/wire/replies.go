@@ -182,7 +182,7 @@ func checkMachine(request any, m vm.Machine) error {
 	if asked, adopted := request.(NewCopy); adopted {
 		return cmp.Or(checkPinned(m.Hardware), must(m.Size() == asked.Machine.Size(), "the guest has %s", m.Size()))
 	}
-	return must(min(m.VCPUs, m.RAMMiB, m.RootBytes) > 0, "the guest has %s", m.Size())
+	return must(min(m.VCPUs, m.RAMMiB) > 0 && (m.RootBytes > 0 || m.BootsFromVolume()), "the guest has %s", m.Size())
 }
 
 func checkDomain(d vm.Domain) error {

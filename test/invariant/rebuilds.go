@@ -29,7 +29,7 @@ func (c *check) shelves() error {
 		if err := cmp.Or(shelfErr, err); err != nil {
 			return err
 		}
-		whole := len(kept) > 0 && len(kept) == len(shelf.Images()) &&
+		whole := (len(kept) > 0 || r.Flavor.RootOnVolume && shelf.ServerID != "") && len(kept) == len(shelf.Images()) &&
 			!slices.ContainsFunc(kept, func(image catalogdb.Image) bool { return image.Status != "active" })
 		if r.VMState.IsShelved() && !whole {
 			c.fail("lost data: the shelved %s lacks an image of a disk", r.ID)

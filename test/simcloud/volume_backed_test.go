@@ -53,7 +53,7 @@ func TestAServerKeepsItsVolumesThroughAShelveARebuildAndARescue(t *testing.T) {
 func TestTheLifeOfAServerThatBootsFromAVolume(t *testing.T) {
 	c := newCloud(t, 2, "conductor.shelved_offload_time=-1s", withCeph)
 	other := c.publicImage(`"os_distro": "other"`)
-	for _, kind := range []string{"local", "rbd"} {
+	for _, kind := range []string{"rbd", "local"} {
 		s := c.volumeBacked(kind, "")
 		s.Settles("ACTIVE")
 		rows := c.volumeRows(s)
