@@ -21,7 +21,10 @@ func (c *cloud) useCeph(cfg *config.Config) error {
 
 // startCeph comes before the hosts, so that it stops after their guests. Simulated hosts need only a directory.
 func (c *cloud) startCeph(ctx context.Context) error {
-	if _, err := os.Stat(c.path("ceph")); err == nil && !c.ceph {
+	// A cluster that was made whole has the first of these, and a simulated pool with images has the second.
+	_, realErr := os.Stat(c.path("ceph", ceph.MadeFile))
+	_, simErr := os.Stat(c.path("ceph", ceph.Settings("").Pool))
+	if !c.ceph && (realErr == nil || simErr == nil) {
 		return fmt.Errorf("%s holds a cloud with Ceph: give --ceph, or another --dir", c.dir)
 	}
 	if !c.ceph || c.cfg.Compute.Driver == config.DriverSim {

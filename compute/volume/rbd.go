@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/compute/guest"
 	"github.com/ferry/ferry/compute/tasks"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
 )
@@ -42,7 +43,9 @@ func (c ceph) Clone(ctx context.Context, to wire.SizedVolume, source wire.Volume
 
 func (c ceph) clone(ctx context.Context, snapshot string, to wire.SizedVolume) error {
 	image := to.Volume.Image
-	if err := disks.MakeImage(ctx, c.pool, image, func() error { return c.pool.Clone(ctx, snapshot, image) }); err != nil {
+	if err := disks.MakeImage(ctx, c.pool, image, func() error {
+		return c.pool.Clone(ctx, snapshot, image)
+	}); err != nil {
 		return err
 	}
 	return c.pool.Grow(ctx, image, to.Bytes)
@@ -102,7 +105,12 @@ func (t task) blocklist(ctx context.Context, args wire.BlocklistArgs) error {
 	var group errgroup.Group
 	group.SetLimit(4)
 	for _, image := range args.Images {
-		group.Go(func() error { return t.guests.Pool.Blocklist(ctx, image) })
+		group.Go(func() error {
+			if err := t.guests.Pool.Blocklist(ctx, image); !fault.Is(err, fault.NotFound) {
+				return err
+			}
+			return nil // No client can write to an image that is gone.
+		})
 	}
 	return group.Wait()
 }

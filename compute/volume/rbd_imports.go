@@ -130,7 +130,9 @@ func (c ceph) lockImport(ctx context.Context, digest string, progress *tasks.Pro
 
 // writeImport reads the image through a layer, as a guest would. The import has the size of the smallest volume
 // that can hold it.
-func (c ceph) writeImport(ctx context.Context, image string, args wire.CreateVolumeArgs, progress *tasks.Progress) error {
+func (c ceph) writeImport(
+	ctx context.Context, image string, args wire.CreateVolumeArgs, progress *tasks.Progress,
+) error {
 	store, size := c.host.Store, max(cloud.WholeGiB(args.Base.VirtualSize), 1)*cloud.GiB
 	base := wire.NewCopy{Machine: vm.Machine{Base: args.Base}, Download: args.Download}
 	if err := store.FetchBase(ctx, base, progress); err != nil {

@@ -174,8 +174,14 @@ func (s *Service) recordRetyped(tx *gorm.DB, run *run, server *serverdb.Server, 
 
 // storeType writes a volume's type and place wherever they count. server may be nil.
 func storeType(tx *gorm.DB, server *serverdb.Server, v *volumedb.Volume, to typeRef) error {
-	v.TypeID = to.ID
-	err := volumedb.Update(tx, v, "type_id", "backend", "host", "copy", "image")
+	// The type may have been deleted while no volume had it.
+	exists, err := db.Exists[volumedb.Type](db.Locked(tx).Where("id = ?", to.ID))
+	if v.TypeID = to.ID; !exists && v.IsLocal() {
+		v.TypeID = volumedb.LocalTypeID
+	} else if !exists {
+		v.TypeID = volumedb.RBDTypeID
+	}
+	err = cmp.Or(err, volumedb.Update(tx, v, "type_id", "backend", "host", "copy", "image"))
 	if err != nil || server == nil {
 		return err
 	}

@@ -46,6 +46,9 @@ func TestAGuestFromCephIsShutOutLongAfterItWasCutOff(t *testing.T) {
 	assert.Equal(t, "0", c.admin.Get("/ferry/v1/moves").Text("moves/0/bytes_sent"))
 	assert.Equal(t, first.Checksum, booted(s).Checksum)
 
+	retypeTo(root, "local")
+	retypeTo(root, "rbd")
+
 	c.stop()
 	c.start()
 	s = s.As(c.admin)

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/cli/dev/ceph"
 	"github.com/ferry/ferry/cli/dev/guest"
 	. "github.com/ferry/ferry/test/apitest"
 )
@@ -55,7 +56,8 @@ func askToRetype(v Volume, kind string) {
 func retypeTo(v Volume, kind string) {
 	v.T.Helper()
 	askToRetype(v, kind)
-	require.Equal(v.T, kind, v.Becomes("in-use").Show().Text("volume_type"), "%s", v.Get("/volume/v3/messages/"+v.ID).Body)
+	require.Equal(v.T, kind, v.Becomes("in-use").Show().Text("volume_type"), "%s",
+		v.Get("/volume/v3/messages/"+v.ID).Body)
 }
 
 // recordedClient waits until the address of an image's one client is recorded, and returns it.
@@ -74,14 +76,15 @@ func (c *cloud) showsNoKey() {
 	assert.Empty(c.t, processesUsing(key))
 	assert.NotContains(c.t, c.log.String(), key)
 	definitions := 0
-	require.NoError(c.t, filepath.WalkDir(filepath.Join(c.dir, "hosts"), func(path string, entry fs.DirEntry, _ error) error {
-		if ext := filepath.Ext(path); entry.Type().IsRegular() && ext != ".qcow2" && ext != ".img" {
-			content, _ := os.ReadFile(path) // It may have gone meanwhile.
-			assert.False(c.t, bytes.Contains(content, []byte(key)), path)
-			definitions += bytes.Count(content, []byte("<secret type='ceph'"))
-		}
-		return nil
-	}))
+	require.NoError(c.t,
+		filepath.WalkDir(filepath.Join(c.dir, "hosts"), func(path string, entry fs.DirEntry, _ error) error {
+			if ext := filepath.Ext(path); entry.Type().IsRegular() && ext != ".qcow2" && ext != ".img" {
+				content, _ := os.ReadFile(path) // It may have gone meanwhile.
+				assert.False(c.t, bytes.Contains(content, []byte(key)), path)
+				definitions += bytes.Count(content, []byte("<secret type='ceph'"))
+			}
+			return nil
+		}))
 	assert.Positive(c.t, definitions)
 }
 
@@ -93,6 +96,14 @@ func TestVolumesInCeph(t *testing.T) {
 	v := c.admin.NewVolume(`"size": 1, "volume_type": "rbd"`)
 	s.Settles("ACTIVE")
 	booted(s)
+
+	settings := ceph.Settings(filepath.Join(c.dir, "ceph"))
+	// Other checks may find problems, since these settings are not the host's own.
+	checked, _ := c.try("ferry", "doctor", "host", "--config", os.DevNull, "--set", "ceph.rbd_pool="+settings.Pool,
+		"--set", "ceph.rbd_ceph_conf="+settings.Conf, "--set", "ceph.rbd_keyring="+settings.Keyring,
+		"--set", "libvirt.connection_uri="+c.read("run", "host1.uri"), "--set", "compute.state_path="+t.TempDir(),
+		"--set", "images.url="+c.admin.URL+"/image")
+	assert.Regexp(t, `ok +ceph +the pool ferry answers to client.ferry`, checked)
 
 	// libvirtd forgets the secret when it restarts.
 	before := c.read("run", "libvirtd-host1.pid")

@@ -9,7 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/db/volumedb"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	. "github.com/ferry/ferry/test/apitest"
+	"github.com/ferry/ferry/virt/sim"
 )
 
 func askToRetype(v Volume, kind string) Reply {
@@ -126,7 +129,9 @@ func TestAnImageIsImportedIntoCephOnce(t *testing.T) {
 	c := newCloud(t, 2, withCeph)
 	fromImage := JSONf(`"size": 2, "volume_type": "rbd", "imageRef": %s`, c.image)
 	imports := func() []string {
-		return slices.DeleteFunc(c.pool().Images(), func(name string) bool { return !strings.Contains(name, "ferry-image-") })
+		return slices.DeleteFunc(c.pool().Images(), func(name string) bool {
+			return !strings.Contains(name, "ferry-image-")
+		})
 	}
 	for _, h := range c.hosts {
 		h.fail("SnapshotImage", 1<<30)
@@ -148,5 +153,31 @@ func TestAnImageIsImportedIntoCephOnce(t *testing.T) {
 	assert.LessOrEqual(t, len(made), 2*len(c.hosts), "each import has one snapshot")
 	c.admin.NewVolume(fromImage)
 	assert.Equal(t, made, imports())
+	c.recovers(t)
+}
+
+func TestABootVolumeIsRetypedUnderItsStandby(t *testing.T) {
+	c := newCloud(t, 2, withCeph, "replication.interval=50ms")
+	s := c.volumeBacked("local", `, "host": "host1"`)
+	s.Settles("ACTIVE")
+	rows := c.volumeRows(s)
+	v := c.admin.VolumeByID(rows[slices.IndexFunc(rows, func(v volumedb.Volume) bool {
+		return v.Disk == vm.RootDisk
+	})].ID)
+	c.protect(s, "host2")
+	require.Equal(t, "rbd", c.retype(v, "rbd"))
+	Until(t, "the standby has dropped the disk", func() bool {
+		_, own := c.standbyCopy(s)
+		return len(own.Tops) == 1
+	})
+	written, err := sim.Write(c.hosts["host1"].plain, s.ID, "in Ceph")
+	require.NoError(t, err)
+	require.True(t, written)
+	require.Equal(t, "local", c.retype(v, "local"))
+	c.replicates(s)
+	has, _ := c.standbyHas(s, "in Ceph")
+	assert.True(t, has)
+	s.Does(MigrateLive, "ACTIVE")
+	assert.Contains(t, c.writtenTo(v.ID), "in Ceph")
 	c.recovers(t)
 }

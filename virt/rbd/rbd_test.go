@@ -104,7 +104,8 @@ func testClones(t *testing.T, r rig) {
 	assert.True(t, fault.Is(r.Create(r.ctx, parent, size), fault.Conflict))
 	require.NoError(t, errors.Join(r.Snapshot(r.ctx, snapshot), r.Snapshot(r.ctx, snapshot)))
 	r.write(parent, "later", 9*cloud.MiB)
-	require.NoError(t, errors.Join(r.Clone(r.ctx, snapshot, clone), r.Grow(r.ctx, clone, 2*size), r.Grow(r.ctx, clone, size)))
+	require.NoError(t,
+		errors.Join(r.Clone(r.ctx, snapshot, clone), r.Grow(r.ctx, clone, 2*size), r.Grow(r.ctx, clone, size)))
 	r.write(clone, "clone", size+cloud.MiB)
 	frozen, total := r.content(snapshot)
 	assert.Equal(t, []string{"parent"}, frozen)

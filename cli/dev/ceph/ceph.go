@@ -23,7 +23,9 @@ import (
 )
 
 const (
-	pool = "ferry"
+	// MadeFile is written once the cluster has been made.
+	MadeFile = "made"
+	pool     = "ferry"
 	// osdPorts is how many ports the OSD may choose from.
 	osdPorts = 200
 	// diskBytes is the size of the OSD's sparse file.
@@ -103,7 +105,7 @@ func Start(ctx context.Context, dir string, start func(daemon string, command fu
 	}
 	awaitPool := run("rbd", "pool", "init", pool)
 	steps := []func() error{c.checkPort, startMon, startOSD, awaitPool}
-	if _, err := os.Stat(c.path("made")); err != nil {
+	if _, err := os.Stat(c.path(MadeFile)); err != nil {
 		osd := uuid.NewString()
 		steps = []func() error{
 			func() error { return c.prepare(ctx) },
@@ -111,7 +113,7 @@ func Start(ctx context.Context, dir string, start func(daemon string, command fu
 			startMon, run("ceph", "osd", "new", osd),
 			run("ceph-osd", "-i", "0", "--mkfs", "--osd-uuid", osd), startOSD,
 			run("ceph", "osd", "pool", "create", pool, "4", "4"), awaitPool,
-			func() error { return durable.WriteFile(c.path("made"), nil, 0o600) },
+			func() error { return durable.WriteFile(c.path(MadeFile), nil, 0o600) },
 		}
 	}
 	for _, step := range steps {
