@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -43,6 +44,8 @@ type Runner struct {
 	// id is this runner's name in the leases that it holds.
 	id        string
 	workflows map[string]workflow
+	// enqueued is set by Enqueue, and has a sweep follow the end of the next operation.
+	enqueued atomic.Bool
 
 	alive   context.Context
 	stop    context.CancelFunc
@@ -100,6 +103,7 @@ func Enqueue[S any](tx *gorm.DB, r *Runner, w *Workflow[S], op operationdb.Opera
 	if err != nil {
 		return err
 	}
+	r.enqueued.Store(true)
 	return db.Update(tx, &operationdb.Operation{ID: op.ID}, "lease_until")
 }
 
@@ -120,6 +124,9 @@ func (r *Runner) Launch(op operationdb.Operation) {
 	r.workers.Go(func() {
 		defer r.drop(op.ID, mine)
 		err := panics.Catch(ctx, r.log, func() error { return r.workflows[op.Kind].drive(ctx, r, op) })
+		if r.enqueued.Swap(false) {
+			r.Wake()
+		}
 		if isBroken(err) || panics.Caught(err) {
 			err = r.abandon(ctx, op, err)
 		}
