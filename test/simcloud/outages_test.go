@@ -197,7 +197,11 @@ func (c *cloud) recoverServer(server serverdb.Server) (usable bool) {
 		if bytes.Contains(refusal.Body, []byte("ferry server revert")) || c.hosts["host1"].cfg.Compute.InstancesPath != "" {
 			return false
 		}
-		evacuate(s, true)
+		if bytes.Contains(evacuate(s, true).Body, []byte("ferry volume detach")) {
+			for _, id := range s.Show().Each("os-extended-volumes:volumes_attached", "id") {
+				s.VolumeByID(id).Act(forceDetach)
+			}
+		}
 	}
 	return false
 }
