@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -184,10 +185,22 @@ func (c volumeChecker) leftBehind(v *volumedb.Volume) (found bool) {
 			f.advise("it is given back once that copy is quarantined, and the server is idle")
 		} else {
 			f.repairBy("give it back to the volume").hostRepair = diskRepair(h, recoverDisk)
+			if c.keptOnlyFor(v.ID, server, h) {
+				f.hostRepair.Discard = c.discardArgs(h.host.Name, h.InventoryCopy)
+			}
 		}
 		return true
 	}
 	return false
+}
+
+// keptOnlyFor reports whether a quarantined copy has no use once a volume has its data back. Either it is the copy that
+// its server's deletion has spared, or it has no machine, and so was made to keep volumes.
+func (c volumeChecker) keptOnlyFor(id string, server serverdb.Server, h heldDisk) bool {
+	spared := server.VMState == cloud.Deleted && server.Host == h.host.Name && server.Copy == h.Copy
+	others := h.InventoryCopy
+	others.Volumes = slices.DeleteFunc(slices.Clone(h.Volumes), func(disk vm.Disk) bool { return disk.Volume.ID == id })
+	return h.Quarantined && (spared || h.Size == vm.Size{}) && c.requireNoneLeftIn(others) == nil
 }
 
 func isGuest(server serverdb.Server, h heldDisk) bool {

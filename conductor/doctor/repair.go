@@ -35,6 +35,8 @@ type repairState struct {
 	Action      diskAction `json:"action,omitempty"`
 	Disk        vm.Disk    `json:"disk,omitzero"`
 	Quarantined bool       `json:"quarantined,omitempty"`
+	// Discard, if set, deletes the copy afterwards.
+	Discard wire.DiscardArgs `json:"discard,omitzero"`
 }
 
 type repairRun = runner.Run[repairState]

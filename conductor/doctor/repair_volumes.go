@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/conductor/agents"
+	"github.com/ferry/ferry/conductor/cleanup"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
@@ -64,6 +65,13 @@ func (s *Service) volumeSteps() []runner.Step[repairState] {
 		{
 			Name: operation.StepForgetVolume, Host: host, Skip: unless(recoverDisk, forgetDisk), Irreversible: true,
 			Do: s.forget,
+			End: func(tx *gorm.DB, run *repairRun) error {
+				if run.State.Discard.Copy == "" {
+					return nil
+				}
+				retire := wire.RetireArgs{DiscardArgs: run.State.Discard, Keep: wire.KeepNever}
+				return s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: run.State.Host, RetireArgs: retire})
+			},
 		},
 	}
 }

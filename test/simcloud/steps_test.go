@@ -500,6 +500,7 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, attachments":          attachScenarios,
 		"apart, forced detaches":      forcedDetachScenarios,
 		"apart, retypes":              retypeScenarios,
+		"apart, volume repairs":       append(volumeRepairScenarios, evacuationWithCeph),
 		"apart, fences":               {fenceScenario},
 		"apart, servers with volumes": serverVolumeScenarios,
 	} {

@@ -162,7 +162,6 @@ func TestVolumesOnASharedDirectoryOutliveTheirHost(t *testing.T) {
 	assert.Subset(t, c.writtenTo(forced.ID), []string{"attach", "newest"})
 
 	c.reviveHost("host1")
-	Until(t, "the quarantined copy is deleted", func() bool { return discard(c.admin, s.ID).Status == http.StatusOK })
 	c.recovers(t)
 	s.Succeeds(s.RollBack("both", `{"discard": true}`), "ACTIVE")
 	assert.Contains(t, c.writtenTo(leaving.ID), "attach")
