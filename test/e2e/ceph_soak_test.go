@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"bytes"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,7 +96,7 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 	s.Attach(v.Volume)
 	v.isFoundBy(s)
 	other := map[string]string{"local": "rbd", "rbd": "local"}
-	const rounds = 10
+	const rounds = 16
 	for round := range rounds {
 		from := v.Show().Text("volume_type")
 		askToRetype(v.Volume, other[from])
@@ -106,16 +107,20 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 			})
 			time.Sleep(rand.N(60 * time.Millisecond))
 		} else {
-			time.Sleep(rand.N(time.Second))
+			time.Sleep(rand.N(400 * time.Millisecond))
 		}
-		killsGuest := round >= rounds-2
+		killsGuest := round >= rounds-4
 		if killsGuest {
 			require.NoError(t, syscall.Kill(qemuOf(t, s), syscall.SIGKILL))
 		} else {
 			c.signal("libvirtd-host1", syscall.SIGKILL)
+			Until(t, "libvirtd is back", func() bool {
+				_, err := c.try("virsh", "-c", c.read("run", "host1.uri"), "domstate", s.ID)
+				return err == nil
+			})
 		}
 		now := v.Becomes("in-use").Show().Text("volume_type")
-		t.Logf("round %d: from %s to %s, %s", round, from, now, s.Latest().Text("failure"))
+		t.Logf("round %d: from %s to %s, %s", round, from, now, v.Get("/volume/v3/messages/"+v.ID).Body)
 		if killsGuest {
 			v.last.Wrote = guest.LastVolume(s.Console(), v.ID).Wrote
 			Until(t, "the server is SHUTOFF", func() bool { return s.Show().Text("status") == "SHUTOFF" })
@@ -132,5 +137,39 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 	}
 	s.Does(Start, "ACTIVE")
 	v.isFoundBy(s)
+	c.run("ferry", "doctor")
+}
+
+func TestAnImageComesBackFromCephThroughEveryKindOfCopy(t *testing.T) {
+	c := startCephCloud(t)
+	content, original := make([]byte, 9<<20+512), filepath.Join(t.TempDir(), "original")
+	_, _ = rand.NewChaCha8([32]byte{}).Read(content[1<<20:])
+	require.NoError(t, os.WriteFile(original, content, 0o600))
+	fromImage := JSONf(`"size": 1, "volume_type": "rbd", "imageRef": %s`, c.admin.NewImage("raw", content))
+	first := c.admin.NewVolume(fromImage)
+	began := time.Now()
+	second := c.admin.NewVolume(fromImage)
+	t.Logf("a volume of an image that has been imported took %s", time.Since(began))
+	assert.Equal(t, 1, strings.Count(c.ceph("rbd", "ls", "ferry"), "ferry-image-"))
+
+	restored := c.admin.NewVolume(JSONf(`"size": 2, "snapshot_id": %s`, first.Snapshot("kept").ID))
+	clone := c.admin.NewVolume(JSONf(`"source_volid": %s`, restored.ID))
+	for _, v := range []Volume{first, second, restored} {
+		v.Delete()
+	}
+	clone.Extend(3).Want(http.StatusAccepted)
+	for _, kind := range []string{"local", "rbd"} {
+		askToRetype(clone.Becomes("available"), kind)
+		require.Equal(t, kind, clone.Becomes("available").Show().Text("volume_type"))
+	}
+	saved := clone.Act(`{"os-volume_upload_image": {"image_name": "saved", "disk_format": "qcow2"}}`).
+		Want(http.StatusAccepted).Text("os-volume_upload_image/image_id")
+	clone.Becomes("available").Delete()
+	back := filepath.Join(t.TempDir(), "back")
+	require.NoError(t, os.WriteFile(back, c.admin.Get("/image/v2/images/"+saved+"/file").Want(http.StatusOK).Body, 0o600))
+	c.run("qemu-img", "compare", "-f", "raw", "-F", "qcow2", original, back)
+
+	Until(t, "only the import is left", func() bool { return !strings.Contains(c.ceph("rbd", "ls", "ferry"), "volume") })
+	assert.Empty(t, c.ceph("rbd", "trash", "ls", "--all", "ferry"))
 	c.run("ferry", "doctor")
 }

@@ -24,8 +24,9 @@ import (
 // keyText matches a key, and whatever Ceph's parser of keyrings quotes in the place of one.
 var keyText = regexp.MustCompile(`AQ[A-Za-z0-9+/]{30,}={0,2}|val=\S+`)
 
-// logLine matches a line of a library's log. The program's own words follow, and say the same.
-var logLine = regexp.MustCompile(`(?m)\d{4}-\d\d-\d\dT\S+ [0-9a-f]+ +-?\d+ .*$|[A-Z][a-z ]+: \d+% complete\.\.\.(failed\.)?`)
+// logLine matches a report of progress, or a line of a library's log. The program's own words follow those.
+var logLine = regexp.MustCompile(`(?m)\d{4}-\d\d-\d\dT\S+ [0-9a-f]+ +-?\d+ .*$|` +
+	`[A-Z][a-z ]+: \d+% complete\.\.\.(failed\.)?`)
 
 // Key reads the user's key from the keyring. Its error quotes nothing of that file.
 func (p *Pool) Key(ctx context.Context) ([]byte, error) {
@@ -117,7 +118,7 @@ func classify(program, complaint string) error {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 	}
 	switch {
-	case has("connect", "error opening pool", "config file", "initializing"):
+	case has("couldn't connect", "error connecting", "error opening pool", "config file", "Error initializing"):
 		return misconfigured(cause)
 	case has("(2) No such file"):
 		return fault.Hide(fault.NotFound, "the data is not in Ceph", cause)
