@@ -47,6 +47,8 @@ type EvacuationOptions struct {
 	LoseDisks bool `json:"lose_disks,omitempty"`
 	// AcceptLag starts the server from a standby that was further behind than failover.max_lag.
 	AcceptLag bool `json:"accept_lag,omitempty"`
+	// LeaveVolumes detaches the local volumes that cannot come along. They are in error until the host returns.
+	LeaveVolumes bool `json:"leave_volumes,omitempty"`
 }
 
 // Recovery says what a server loses by starting from its standby.

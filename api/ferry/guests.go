@@ -47,6 +47,7 @@ func (a *api) evacuate(r *rest.Request) (rest.Reply, error) {
 			Host:          body.Host,
 			LoseDisks:     body.LoseDisks,
 			AcceptLag:     body.AcceptLag,
+			LeaveVolumes:  body.LeaveVolumes,
 		})
 	}
 	return rest.Empty(http.StatusAccepted), err

@@ -351,6 +351,9 @@
           type: boolean
         host:
           type: string
+        leave_volumes:
+          description: leave_volumes detaches the local volumes that cannot come along. They are in error until the host returns.
+          type: boolean
         lose_disks:
           description: lose_disks builds the server afresh from its image, with none of its data.
           type: boolean

@@ -98,8 +98,10 @@ type evacuationPlan struct {
 	localDisks bool
 	// standby is the server's, whole or not. Its Copy is "" if there is none.
 	standby standbydb.Standby
-	// volumes are the server's, if its machine has any.
-	volumes []volumedb.Volume
+	// volumes are the server's, and volumeDisks its disks for them. leaves has the ids of those that it does without.
+	volumes     []volumedb.Volume
+	volumeDisks []vm.Disk
+	leaves      []string
 	// leads is the id of the affinity group that the server is the first to take off the dead host.
 	leads  string
 	dryRun bool
@@ -146,10 +148,16 @@ func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, 
 			if _, err := requireDead(req.Tx, now.DeadHost); err != nil {
 				return err
 			}
-			if err := cmp.Or(plan.requireLead(req), s.closeOpenWork(req, now)); err != nil {
+			if err := cmp.Or(plan.requireLead(req), plan.requireSameVolumes(req)); err != nil {
+				return err
+			}
+			if err := cmp.Or(s.closeOpenWork(req, now), plan.leaveVolumes(req)); err != nil {
 				return err
 			}
 			err = s.beginEvacuation(req, replacement.Operation, plan.evacuationState, offer)
+			if err == nil && len(plan.leaves) > 0 { // The offer may be from before those were known.
+				err = ledger.Shrink(req.Tx, ledger.Claim{ServerID: req.Server.ID, Host: offer.Host, Holds: plan.New.Holds})
+			}
 			if err != nil || replacement.Admitted == nil {
 				return err
 			}
@@ -242,6 +250,7 @@ func (s *Service) planEvacuation(
 	plan.Pair = endpoint.Pair{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running}
 	plan.Image = server.Image
 	plan.Machine, err = serverdb.MachineOf(req.Tx, server, at.Flavor)
+	plan.volumeDisks = plan.Machine.Volumes()
 	if err != nil {
 		return nil, err
 	} else if replacement.Plan != nil {

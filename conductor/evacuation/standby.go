@@ -67,15 +67,15 @@ func (s *Service) chooseStandby(ctx context.Context, plan *evacuationPlan) error
 		return fault.New(fault.Invalid, "The standby of instance %s is not whole, so it cannot start: %s.",
 			id, plan.otherWays())
 	}
-	if err := plan.requireVolumes(held); err != nil {
-		return err
-	}
 	lag, limit := serverdb.Recovery{At: held.At, LastHeard: plan.LastHeard}.Lag(), s.cfg.Failover.MaxLag.Duration
 	if lag > limit && !plan.request.AcceptLag {
 		return fault.New(fault.Invalid,
 			"The standby of instance %s holds its disks as of %s, which is %s before its host was last heard of. "+
 				"That is more than failover.max_lag (%s), so it starts only with --accept-lag.",
 			id, held.At.UTC().Format(time.RFC3339), lag.Round(time.Millisecond), limit)
+	}
+	if err := plan.requireVolumes(held); err != nil {
+		return err
 	}
 	plan.Shared, plan.Standby, plan.Held = false, standby.Copy, held
 	return nil

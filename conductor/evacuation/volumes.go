@@ -8,10 +8,13 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/move/endpoint"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/runner"
+	"github.com/ferry/ferry/conductor/volume"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/db/volumedb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
@@ -20,23 +23,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-const forcedDetach = "`ferry volume detach --force`"
-
-// localVolumes returns those of the plan's local volumes that lacks picks, as a list for a message.
-func (plan *evacuationPlan) localVolumes(lacks func(disk string) bool) string {
-	var labels []string
-	for _, volume := range plan.volumes {
-		if disk, _ := plan.Machine.Disk(volume.Disk); disk.IsLocalVolume() && lacks(disk.Name) {
-			labels = append(labels, volume.Label())
-		}
-	}
-	if len(labels) == 0 {
-		return ""
-	}
-	return english.PluralWord(len(labels), "volume", "") + " " + english.WordSeries(labels, "and")
-}
-
-// planVolumes refuses an evacuation that would leave a local volume on the dead host.
+// planVolumes reads the server's volumes, and settles what becomes of the local ones if its disks are given up.
 func (plan *evacuationPlan) planVolumes(read *gorm.DB, serverID string) (err error) {
 	if len(plan.Machine.Volumes()) == 0 {
 		return nil
@@ -46,29 +33,82 @@ func (plan *evacuationPlan) planVolumes(read *gorm.DB, serverID string) (err err
 		return err
 	}
 	restored := cmp.Or(plan.Replacement, &wire.NewCopy{}).BackupVolumes
-	left := plan.localVolumes(func(disk string) bool { return restored[disk] == "" })
-	if root, _ := plan.Machine.Disk(vm.RootDisk); root.IsLocalVolume() && restored[vm.RootDisk] == "" {
-		return fault.New(fault.Conflict,
-			"Instance %s boots from the local volume %s, which lies on its dead host. Only that host, shared storage, "+
-				"a standby or a backup can bring it back.", serverID, root.Volume.ID)
-	} else if left != "" {
-		return fault.New(fault.Conflict,
-			"Instance %s would leave the local %s on its dead host. To go on without, run %s first; "+
-				"`ferry doctor --repair` gives the data back if the host returns.", serverID, left, forcedDetach)
+	return plan.doWithout(func(disk string) bool { return restored[disk] == "" },
+		"Instance %s would leave the local %s on its dead host.")
+}
+
+// requireVolumes makes sure that a standby which lacks a volume gives the guest no empty disk for it.
+func (plan *evacuationPlan) requireVolumes(held wire.StandbyStatus) error {
+	return plan.doWithout(func(disk string) bool { return !slices.Contains(held.Disks, disk) },
+		"The standby of instance %s does not have the %s, which came after its last round.")
+}
+
+// doWithout takes the local volumes that lacks picks out of the plan, if the request allows that. Otherwise it
+// refuses, in words that are given the server's id and the volumes.
+func (plan *evacuationPlan) doWithout(lacks func(disk string) bool, refusal string) error {
+	var left []volumedb.Volume
+	var labels []string
+	for _, v := range plan.volumes {
+		if disk, _ := plan.Machine.Disk(v.Disk); !disk.IsLocalVolume() || !lacks(disk.Name) {
+			continue
+		} else if disk.Name == vm.RootDisk {
+			return fault.New(fault.Invalid,
+				"Instance %s boots from the local volume %s, which lies on its dead host. Only that host, shared storage, "+
+					"a standby that has it, or a backup can bring it back.", plan.request.ServerID, v.Label())
+		}
+		left, labels = append(left, v), append(labels, v.Label())
+	}
+	if len(left) > 0 && !plan.request.LeaveVolumes {
+		way := "add `--leave-volumes` to `ferry server evacuate`"
+		if plan.Replacement != nil {
+			way = "run `ferry volume detach --force` first"
+		}
+		return fault.New(fault.Invalid,
+			refusal+" To go on without, %s; `ferry doctor --repair` gives the data back if the host returns.",
+			plan.request.ServerID, english.PluralWord(len(left), "volume", "")+" "+english.WordSeries(labels, "and"), way)
+	}
+	for _, v := range left {
+		plan.Machine, plan.leaves = plan.Machine.WithoutDisk(v.Disk), append(plan.leaves, v.ID)
+		for _, at := range []*endpoint.Endpoint{&plan.Old, &plan.New} {
+			at.Flavor.VolumeGiB -= v.SizeGiB
+			at.Holds.DiskGiB -= v.SizeGiB
+		}
 	}
 	return nil
 }
 
-// requireVolumes refuses a standby that lacks a volume, since the guest must get neither an empty disk nor none.
-func (plan *evacuationPlan) requireVolumes(held wire.StandbyStatus) error {
-	lacking := plan.localVolumes(func(disk string) bool { return !slices.Contains(held.Disks, disk) })
-	if lacking == "" {
+// requireSameVolumes refuses a plan from before the server's operation changed its volumes, which takes no new
+// generation. The guest could otherwise start with a volume that another has by then.
+func (plan *evacuationPlan) requireSameVolumes(req *admission.Request) error {
+	if req.Server.OperationID == 0 {
 		return nil
 	}
-	return fault.New(fault.Invalid,
-		"The standby of instance %s does not have the %s, which came after its last round. To start it without, "+
-			"run %s first; `ferry doctor --repair` gives the data back if the host returns.",
-		plan.request.ServerID, lacking, forcedDetach)
+	now, err := serverdb.MachineOf(req.Tx, &req.Server, req.Server.Flavor)
+	if err == nil && !slices.Equal(now.Volumes(), plan.volumeDisks) {
+		return endpoint.ErrChanged(&req.Server)
+	}
+	return err
+}
+
+// leaveVolumes detaches the volumes that the plan does without. Their data is quarantined with the old copy.
+func (plan *evacuationPlan) leaveVolumes(req *admission.Request) error {
+	if len(plan.leaves) == 0 {
+		return nil
+	}
+	const left = "its server was evacuated without it, and its data is on %s, which is down"
+	cause := fault.New(fault.WrittenOff, left, "a host").
+		WithDetail(left+". `ferry doctor --repair` recovers it once that host is back", plan.Old.Host)
+	for _, id := range plan.leaves {
+		v, err := volume.Lock(req.Tx, id)
+		if err != nil {
+			return err
+		} else if !v.InServer() || v.ServerID != req.Server.ID {
+			return endpoint.ErrChanged(&req.Server)
+		} else if err := volume.LeaveIn(req.Tx, &v, plan.Old.Host, plan.Old.Copy, cause); err != nil {
+			return err
+		}
+	}
+	return db.Update(req.Tx, &serverdb.Server{ID: req.Server.ID, Flavor: plan.Old.Flavor}, "flavor")
 }
 
 // allInCeph reports whether no disk of the server lies on a host.
@@ -103,7 +143,7 @@ func (s *Service) blocklistStep() runner.Step[evacuationState] {
 	}
 }
 
-// leftBehind lists the disks that forced detaches have left in a copy.
+// leftBehind lists the disks that volumes which were detached by force have left in a copy.
 func leftBehind(read *gorm.DB, serverID, copyID string) (disks []vm.Disk, _ error) {
 	volumes, err := volumedb.LeftBehind(read, func(in volumedb.LeftIn) bool {
 		return in.ServerID == serverID && in.Copy == copyID

@@ -75,6 +75,8 @@ type EvacuationRequest struct {
 	LoseDisks bool `json:"lose_disks,omitempty"`
 	// AcceptLag allows a standby that is older than failover.max_lag.
 	AcceptLag bool `json:"accept_lag,omitempty"`
+	// LeaveVolumes detaches the local volumes that cannot come along, and leaves their data on the dead host.
+	LeaveVolumes bool `json:"leave_volumes,omitempty"`
 	// AdminPass goes on the config drive.
 	AdminPass string `json:"admin_pass,omitempty"`
 }

@@ -197,10 +197,8 @@ func (c *cloud) recoverServer(server serverdb.Server) (usable bool) {
 		if bytes.Contains(refusal.Body, []byte("ferry server revert")) || c.hosts["host1"].cfg.Compute.InstancesPath != "" {
 			return false
 		}
-		if bytes.Contains(evacuate(s, true).Body, []byte("ferry volume detach")) {
-			for _, id := range s.Show().Each("os-extended-volumes:volumes_attached", "id") {
-				s.VolumeByID(id).Act(forceDetach)
-			}
+		if bytes.Contains(evacuate(s, true).Body, []byte("--leave-volumes")) {
+			evacuateWithoutVolumes(s, true)
 		}
 	}
 	return false
@@ -275,11 +273,16 @@ func (r *trial) runOutage(s scenario, step string, o outage) {
 	r.empty()
 }
 
-// discardQuarantines discards every quarantined disk, and requires that the doctor then finds no problem on
-// any host.
+// discardQuarantines gives volumes their data back and discards every quarantined disk. It requires that the doctor
+// then finds no problem on any host.
 func (c *cloud) discardQuarantines() {
 	Until(c.t, "only quarantined disks are left", func() bool {
 		found := c.runDoctor(`{}`)
+		if bytes.Contains(found.Body, []byte("give it back to the volume")) {
+			c.runDoctor(`{"repair": true}`)
+			c.recovers(c.t)
+			return false
+		}
 		if at := slices.Index(found.Each("findings", "kind"), "quarantine"); at >= 0 {
 			c.admin.Post("/ferry/v1/doctor", JSONf(`{"discard": %s}`, found.Each("findings", "server_id")[at]))
 			c.recovers(c.t)
@@ -317,6 +320,11 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 		for _, layout := range []string{"apart", "shared", "shared in place"} {
 			parts[layout+", revert with volumes"] = []scenario{keepingVolumes}
 		}
+		for _, layout := range []string{"apart", "shared"} {
+			for _, s := range withBothVolumes {
+				parts[layout+", with volumes, "+s.name] = []scenario{s}
+			}
+		}
 	}
 	for _, layout := range []string{"apart", "in place", "shared", "shared in place"} {
 		for _, name := range []string{"resize", "confirm", "revert"} {
@@ -333,7 +341,7 @@ func TestEveryStepLeavesAWayOutWhenAHostDiesHangsOrTalksNonsense(t *testing.T) {
 			defer func() { <-slots }()
 			t.Run(part, func(t *testing.T) {
 				sameHost := map[bool]string{true: "prefer", false: "never"}[strings.Contains(part, "in place")]
-				c := serialEmptyCloud(t, "log.level=error", "resize.same_host="+sameHost,
+				c := serialEmptyCloud(t, "log.level=error", "resize.same_host="+sameHost, withCeph,
 					"bus.rpc_response_timeout=6s", "conductor.stall_timeout=3s", "conductor.shutdown_timeout=2s").populate(3)
 				if strings.HasPrefix(part, "shared") {
 					c.share()

@@ -44,7 +44,7 @@ func TestABackupHoldsLocalVolumesAndARestoreTouchesOnlyItsOwn(t *testing.T) {
 
 	// A restore elsewhere cannot take along what is not in the backup.
 	c.loseHost(home)
-	restoreBackup(owner, id, `{}`).Refused(http.StatusConflict, since.ID)
+	restoreBackup(owner, id, `{}`).Refused(http.StatusBadRequest, since.ID)
 	detachByForce(since.As(c.admin))
 	s.Succeeds(restoreBackup(owner, id, `{}`), "ACTIVE")
 	assert.Contains(t, c.writtenTo(stays.ID), "backed up")
@@ -121,7 +121,7 @@ func TestABackupOfAServerThatBootsFromAVolume(t *testing.T) {
 	c.recovers(t)
 
 	c.loseHost("host1")
-	evacuate(s, true).Refused(http.StatusConflict, "boots from the local volume")
+	evacuate(s, true).Refused(http.StatusBadRequest, "boots from the local volume")
 	s.Succeeds(restoreBackup(c.admin, ids[s], `{}`), "ACTIVE")
 	assert.Contains(t, c.writtenTo(c.volumeRows(s)[0].ID), "backed up")
 }

@@ -64,6 +64,7 @@ func TestAFailoverNeitherLosesNorInventsAVolume(t *testing.T) {
 	for _, s := range []Server{behind, plain, inCeph} {
 		c.write(s, "host1", "newest")
 	}
+	plain.Does(`{"suspend": null}`, "SUSPENDED") // No volume can be detached in this state.
 	c.loseHost("host1")
 	resume()
 
@@ -72,7 +73,7 @@ func TestAFailoverNeitherLosesNorInventsAVolume(t *testing.T) {
 	assert.Contains(t, whole.Ends().Text("failure"), "Ceph")
 	require.NoError(t, c.pool().SetDown(false))
 	c.requireBlocklistedAtStart("host2", remote)
-	whole.Succeeds(evacuate(whole, false), "ACTIVE")
+	whole.Succeeds(evacuateWithoutVolumes(whole, false), "ACTIVE") // It leaves none that can come along.
 	assert.Contains(t, c.writtenTo(local.ID), "replicated")
 
 	sources := func(r Reply) map[string]string {
@@ -87,7 +88,7 @@ func TestAFailoverNeitherLosesNorInventsAVolume(t *testing.T) {
 	c.evacuateHost("host1", `{}`).Want(http.StatusAccepted)
 	from := sources(c.failoverOf("host1", "incomplete"))
 	assert.Equal(t, []string{"ceph", "standby"}, []string{from[inCeph.ID], from[ahead.ID]})
-	assert.Regexp(t, "does not have the volume precious .*"+late.ID+".*detach --force", from[behind.ID])
+	assert.Regexp(t, "does not have the volume precious .*"+late.ID+".*--leave-volumes", from[behind.ID])
 	for _, v := range c.volumeRows(inCeph) {
 		assert.Contains(t, c.writtenTo(v.ID), "newest")
 		assert.Equal(t, 1, c.blocklistings(v.ID))
@@ -97,11 +98,11 @@ func TestAFailoverNeitherLosesNorInventsAVolume(t *testing.T) {
 	invented, _ := filepath.Glob(filepath.Join(c.dir, "host3", "instances", ahead.ID+".*", "vol-*"))
 	assert.Empty(t, invented)
 
-	evacuate(plain, true).Refused(http.StatusConflict, stranded.ID)
-	detachByForce(stranded)
-	plain.Succeeds(evacuate(plain, true), "ACTIVE")
-	detachByForce(late)
-	behind.Succeeds(evacuate(behind, false), "ACTIVE")
+	evacuate(plain, true).Refused(http.StatusBadRequest, stranded.ID)
+	plain.Succeeds(evacuateWithoutVolumes(plain, true), "ACTIVE")
+	behind.Succeeds(evacuateWithoutVolumes(behind, false), "ACTIVE")
+	assert.Contains(t, late.Becomes("error").Fault(), "evacuated without it")
+	assert.NotContains(t, c.runDoctor(`{}`).Each("findings", "kind"), "claim")
 	assert.Contains(t, c.findingOn(late.ID), "repair when that host is back")
 
 	c.reviveHost("host1")
@@ -211,3 +212,36 @@ var evacuationWithCeph = scenario{"evacuate", func(c *cloud) func() {
 	c.loseHost("host1")
 	return func() { evacuate(s, true).Want(http.StatusAccepted) }
 }}
+
+func evacuateWithoutVolumes(s Server, loseDisks bool) Reply {
+	return s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", JSONf(`{"lose_disks": %s, "leave_volumes": true}`, loseDisks))
+}
+
+// besideCeph is volumeScenario for a server that has a volume in Ceph too.
+func besideCeph(name string, attached bool, prepare func(*cloud, Server, Volume) func() Reply) scenario {
+	return volumeScenario(name, "local", attached, func(c *cloud, s Server, v Volume) func() Reply {
+		c.preciousIn(s, "rbd")
+		return prepare(c, s, v)
+	})
+}
+
+// actingOn prepares with all the actions but the last, which is the request.
+func actingOn(actions ...string) func(*cloud, Server, Volume) func() Reply {
+	return func(c *cloud, s Server, _ Volume) func() Reply {
+		for _, action := range actions[:len(actions)-1] {
+			c.accepts(s, action)
+			c.waitUntilIdle()
+		}
+		return func() Reply { return s.Act(actions[len(actions)-1]) }
+	}
+}
+
+var withBothVolumes = []scenario{
+	besideCeph("stop", true, actingOn(Stop)),
+	besideCeph("resize", true, actingOn(ResizeTo("large"))),
+	besideCeph("confirm", true, actingOn(ResizeTo("large"), Confirm)),
+	besideCeph("live", true, actingOn(MigrateLive)),
+	besideCeph("attach", false, attachElsewhere),
+	besideCeph("detach", true, detachVolume),
+	besideCeph("extend", true, extendVolume),
+}

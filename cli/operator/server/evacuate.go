@@ -20,6 +20,8 @@ func evacuateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&options.Host, "host", "", "the new `HOST` (default: the scheduler picks)")
 	cmd.Flags().BoolVar(&options.LoseDisks, "lose-disks", false, "build it afresh from its image, with none of its data")
 	cmd.Flags().BoolVar(&options.AcceptLag, "accept-lag", false, "start a standby that is older than failover.max_lag")
+	cmd.Flags().BoolVar(&options.LeaveVolumes, "leave-volumes", false,
+		"detach the local volumes that cannot come along; their data stays on the dead host")
 	return cmd
 }
 
