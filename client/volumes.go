@@ -189,10 +189,17 @@ func (c *Client) ExtendVolume(ctx context.Context, id string, sizeGiB int64) (Re
 	return actOnVolume(ctx, c, id, "os-extend", map[string]int64{"new_size": sizeGiB})
 }
 
-// RetypeVolume gives a volume another type, and moves its data if that has another backend.
+// RetypeVolume gives a volume another type, and moves its data if that has another backend. Otherwise there is nothing
+// to wait for, and the request has no ID.
 func (c *Client) RetypeVolume(ctx context.Context, id, typeNameOrID string) (Request, error) {
-	return actOnVolume(ctx, c, id, "os-retype",
+	request, err := actOnVolume(ctx, c, id, "os-retype",
 		map[string]string{"new_type": typeNameOrID, "migration_policy": "on-demand"})
+	if err != nil {
+		return request, err
+	} else if _, err := c.Operation(ctx, request); hasStatus(err, http.StatusNotFound) {
+		request.ID = ""
+	}
+	return request, nil
 }
 
 // MoveVolume takes a detached local volume to another host. It is for administrators.

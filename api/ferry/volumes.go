@@ -66,6 +66,16 @@ func (a *api) listVolumes(r *rest.Request) (rest.Reply, error) {
 	}.Reply(r, page)
 }
 
+// viewVolumeOperation names a server only if the operation's subject is one.
+func (a *api) viewVolumeOperation(r *rest.Request, op operationdb.Operation) (client.Operation, error) {
+	view, viewErr := a.viewOperation(r, op)
+	names, err := servers.Names(a.db.Read(r.Context()), []string{op.Subject})
+	if len(names) == 0 {
+		view.ServerID = ""
+	}
+	return view, cmp.Or(viewErr, err)
+}
+
 func (a *api) showVolume(r *rest.Request) (rest.Reply, error) {
 	read := a.db.Read(r.Context())
 	volume, err := volumes.Get(read, r.Caller, r.Var("id"))
@@ -77,7 +87,7 @@ func (a *api) showVolume(r *rest.Request) (rest.Reply, error) {
 		return rest.OK("volume", views[0]), err
 	}
 	op, opErr := db.One[operationdb.Operation](read.Omit("data").Where("id = ?", volume.OperationID), nil)
-	view, err := a.viewOperation(r, op)
+	view, err := a.viewVolumeOperation(r, op)
 	views[0].Operation = &view
 	return rest.OK("volume", views[0]), cmp.Or(opErr, err)
 }
@@ -87,7 +97,7 @@ func (a *api) showVolumeOperation(r *rest.Request) (rest.Reply, error) {
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	view, err := a.viewOperation(r, op)
+	view, err := a.viewVolumeOperation(r, op)
 	return rest.OK("operation", view), err
 }
 

@@ -15,7 +15,9 @@ func TestTheVolumeCommands(t *testing.T) {
 	c := startCloud(t, "--driver", "sim", "--hosts", "2")
 	c.addFlavors()
 	image := c.admin.NewImage("raw", []byte("any bytes"))
-	c.admin.NewTenant("web", "member").Create("db", "small", image, `, "networks": "auto"`).Settles("ACTIVE")
+	web := c.admin.NewTenant("web", "member")
+	web.Create("db", "small", image, `, "networks": "auto"`).Settles("ACTIVE")
+	web.Create("greedy", "small", image, `, "networks": "auto", "metadata": {"sim_hotplug": "greedy"}`).Settles("ACTIVE")
 	admin := terminalUser{c, nil}
 	member := terminalUser{c, []string{"OS_USERNAME=web", "OS_PASSWORD=pw", "OS_PROJECT_NAME=web"}}
 	volume := func(words string) []string { return strings.Fields("volume " + words) }
@@ -44,6 +46,11 @@ func TestTheVolumeCommands(t *testing.T) {
 	assert.Contains(t, member.must(volume("create system --image saved --size 3 --format json")...), `"bootable": true`)
 	assert.Regexp(t, `volumes +4 +10\nvolume_gigabytes +15 +1000`, member.must("quota", "show"))
 	assert.Regexp(t, `system +available +3 GiB +local +- +host\d +web`, admin.must(volume("list --all-projects")...))
+
+	member.must(volume("attach twin greedy")...)
+	member.refused("release", volume("detach twin")...)
+	assert.Regexp(t, `status +in-use\nfault +.*release`, member.must(volume("show twin")...))
+	member.must("server", "delete", "greedy")
 
 	member.refused(`No volume has the name or id "nothing"`, volume("delete copy nothing")...)
 	member.must(volume("snapshot delete monday")...)

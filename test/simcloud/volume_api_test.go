@@ -67,8 +67,10 @@ func (v cinderItem) attachTo(s Server, more string) Reply {
 	return reply.Part("volumeAttachment")
 }
 
-func TestCindersAPI(t *testing.T) {
-	c := newCloud(t, 2)
+func TestCindersAPI(t *testing.T) { onBothDatabases(t, cindersAPI) }
+
+func cindersAPI(t *testing.T, database string) {
+	c := newCloud(t, 2, database)
 	for name, part := range map[string]func(*testing.T, *cloud, User){
 		"versions": cinderVersions, "lists": cinderLists, "edits": cinderEdits, "types": cinderTypes,
 		"quotas": cinderQuotas, "attachments": cinderAttachments, "refusals": cinderRefusals,

@@ -124,7 +124,7 @@ func show(s *session.Session, nameOrID string) error {
 // await follows an accepted request to its end, unless --no-wait was given. If the request failed, it returns
 // requestErr.
 func await(s *session.Session, request client.Request, requestErr error) error {
-	if requestErr != nil || s.NoWait {
+	if requestErr != nil || s.NoWait || request.ID == "" {
 		return requestErr
 	}
 	_, err := progress.Follow(s.Ctx, s.API, request, s.Notes)
