@@ -5,7 +5,7 @@ DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
 	python3-openstackclient age jq chromium ovmf swtpm-tools systemd-boot-efi systemd gcc libc6-dev \
-	fence-agents ipmitool openipmi
+	fence-agents ipmitool openipmi ceph-mon ceph-osd ceph-common qemu-block-extra
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
@@ -54,7 +54,8 @@ soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 $(TEST) -timeou
 	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(TEST) ./test/e2e && $(MODEL))
 soak: FAILOVERS = $(if $(filter-out failover,$(ONLY)),,FAILURES=1000 go test -count=1 -timeout 30m -v \
 	-run TestFailoverNeverRuns ./test/simcloud)
-soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 2h -run AModelWhateverHappens ./test/e2e
+soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 2h -run AModelWhateverHappens ./test/e2e && \
+	go test -tags soak -count=1 -timeout 30m -run 'FromCeph|RetypesLose' ./test/e2e
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/s3 test/compat/servers test/e2e)
 # Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
 hosts: SUITES = test/hosts

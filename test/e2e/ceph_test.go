@@ -88,10 +88,11 @@ func (c *cloud) showsNoKey() {
 	assert.Positive(c.t, definitions)
 }
 
-func TestVolumesInCeph(t *testing.T) {
+func TestVolumesOfBothTypes(t *testing.T) {
 	t.Parallel()
 	c := startCephCloud(t, "--set", "ceph.timeout=10s", "--set", "conductor.service_down_time=10s")
 	image := c.addGuest("qcow2")
+	volumesFollowTheirGuest(t, c, image, "local", "rbd")
 	s := c.admin.Create("server", "small", image, `, "host": "host1"`)
 	v := c.admin.NewVolume(`"size": 1, "volume_type": "rbd"`)
 	s.Settles("ACTIVE")

@@ -95,8 +95,4 @@ func volumesFollowTheirGuest(t *testing.T, c *cloud, image string, types ...stri
 	}
 }
 
-func TestVolumesFollowTheirGuest(t *testing.T) {
-	t.Parallel()
-	c := startCloud(t, "--hosts", "2")
-	volumesFollowTheirGuest(t, c, c.addGuest("qcow2"), "local")
-}
+
