@@ -70,7 +70,7 @@ func TestTokensEnd(t *testing.T) {
 	ann = Login(t, ann.URL, "ann", "new")
 	stored, err := db.One[accountdb.User](c.backends.DB.Read(t.Context()).Where("id = ?", ann.ID), db.ErrNoRow)
 	require.NoError(t, err)
-	assert.Regexp(t, `^\$2a\$10\$`, stored.PasswordHash)
+	assert.Regexp(t, `^\$2a\$04\$`, stored.PasswordHash, "bcrypt, at the cost that the setting gives")
 
 	c.admin.Do(http.MethodPatch, "/identity/v3/projects/"+ann.ProjectID, `{"project": {"enabled": false}}`).
 		Want(http.StatusOK)
