@@ -50,7 +50,7 @@ func (m *move) expectVolume(_ context.Context, volume wire.SizedVolume) (wire.Pe
 
 func (m *move) sendVolume(ctx context.Context, args wire.SendVolumeArgs) (wire.SendResult, error) {
 	_, file, err := m.service.Store.FindVolume(args.Volume)
-	if err != nil || args.Peer.Ticket == "" { // With no ticket, the destination has accepted it before.
+	if err != nil {
 		return wire.SendResult{}, err
 	}
 	u := m.uploadTo(args.Peer)

@@ -58,8 +58,9 @@ func (s *Service) volumeSteps() []runner.Step[repairState] {
 				if err != nil {
 					return err
 				}
-				v.LeftIn = nil
-				return cmp.Or(volumedb.Update(tx, &v, "left_in"), s.volumes.UseNext(tx, &v))
+				// The host may have died before an extend reached it.
+				v.LeftIn, v.SizeGiB = nil, cloud.WholeGiB(run.State.Disk.Bytes)
+				return cmp.Or(volumedb.Update(tx, &v, "left_in", "size_gib"), s.volumes.UseNext(tx, &v))
 			},
 		},
 		{

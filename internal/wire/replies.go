@@ -81,6 +81,8 @@ func checkReply(request, reply any) error {
 	case HotPlugResult:
 		asked, _ := request.(HotPlugArgs)
 		return r.check(asked)
+	case Peer:
+		return must(r.Address != "" && r.Fingerprint != "" && r.Ticket != "", "it names no peer to send to")
 	case SendResult:
 		return nonNegative(r.Bytes)
 	case ResizeInstanceResult:
