@@ -30,8 +30,9 @@ func volumeBackedScenario(name, kind string, action func(*cloud) string) scenari
 func buildWithVolumes(kind string) func(*cloud, Server, Volume) func() Reply {
 	return func(c *cloud, _ Server, v Volume) func() Reply {
 		return func() Reply {
-			return c.admin.Post("servers", `{"server": {"name": "n", "flavorRef": "small", "networks": "none", "host": "host2"`+
-				mappings(c.bootImage(kind, ""), mapped("volume", v.ID, ""))+"}}")
+			return c.admin.Post("servers",
+				`{"server": {"name": "n", "flavorRef": "small", "networks": "none", "host": "host2"`+
+					mappings(c.bootImage(kind, ""), mapped("volume", v.ID, ""))+"}}")
 		}
 	}
 }

@@ -319,3 +319,88 @@ func TestVolumesSurviveADeleteInEveryState(t *testing.T) {
 		})
 	})
 }
+
+func TestADeleteDropsNoCopyThatMayBeAVolumesLast(t *testing.T) {
+	c := newCloud(t, 2, "conductor.shelved_offload_time=-1s")
+	remove := func(s Server) Reply { return s.Do(http.MethodDelete, "servers/"+s.ID, "") }
+	holdAt := func(step string) (<-chan struct{}, func()) {
+		return c.holdStep(func(at runner.Attempt) bool { return at.Step == step })
+	}
+	awaitUp := func() {
+		Until(t, "the host is back", func() bool { return c.admin.Get("/ferry/v1/hosts/host1").Text("host/up") == "true" })
+	}
+
+	// A volume that is being detached is kept, whatever its flag says.
+	s := c.admin.Create("server", "small", c.image, `, "host": "host1"`+mappings(blank("local", goesWith)))
+	s.Settles("ACTIVE")
+	v := c.admin.VolumeByID(c.volumeRows(s)[0].ID)
+	reached, release := holdAt(operation.StepReleaseVolume)
+	s.AskToDetach(v).Want(http.StatusAccepted)
+	<-reached
+	c.keepsVolumes(s, s.Delete)
+	release()
+
+	s = c.serverOn("host2")
+	reached, release = holdAt(operation.StepAttachVolume)
+	s.AskToAttach(v, "").Want(http.StatusOK)
+	<-reached
+	c.keepsVolumes(s, s.Delete)
+	release()
+	c.doctorAgrees()
+
+	// Only a shelved server's own host can give its volume up.
+	s = c.serverOn("host1")
+	s.Attach(v)
+	s.Does(Shelve, "SHELVED")
+	c.loseHost("host1")
+	s.Act(Offload).Refused(409, "is forced down")
+	s.Act(Unshelve).Refused(409, "host1 is down")
+	c.reviveHost("host1")
+	awaitUp()
+	s.Does(Unshelve, "ACTIVE")
+
+	// The host dies once the delete has been admitted, and leaves the standby with the last copy.
+	c.protect(s, "host2")
+	reached, release = holdAt(operation.StepKeepVolumes)
+	remove(s).Want(http.StatusNoContent)
+	<-reached
+	c.loseHost("host1")
+	release()
+	s.Settles("ERROR")
+	assert.Contains(t, s.Show().Text("fault/message"), "evacuate the server")
+	remove(s).Refused(409, "evacuated or reverted first")
+	s.Succeeds(s.Post("/ferry/v1/servers/"+s.ID+"/evacuation", `{"accept_lag": true}`), "ACTIVE")
+	s.Do(http.MethodDelete, "servers/"+s.ID, "").Want(http.StatusNoContent)
+	v.Becomes("available")
+	assert.Contains(t, c.writtenTo(v.ID), "attach")
+}
+
+func TestAVolumeThatItsHostCannotTakeOutIsLeftInQuarantine(t *testing.T) {
+	c := newCloud(t, 1)
+	s := c.serverOn("host1")
+	v := c.preciousIn(s, "local")
+	c.hosts["host1"].fail("Kill", 3)
+	s.Delete()
+	assert.Contains(t, v.Becomes("error").Fault(), "left in the quarantined disks")
+	c.runDoctor(`{"repair": true}`)
+	c.waitUntilIdle()
+	v.Becomes("available")
+	assert.Contains(t, c.writtenTo(v.ID), "attach")
+}
+
+func TestADeleteOnSharedStorageKeepsTheVolumes(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, database string) {
+		c := newCloud(t, 2, database)
+		c.share()
+		s := c.volumeBacked("local", "")
+		s.Settles("ACTIVE")
+		s.Does(Shelve, "SHELVED_OFFLOADED")
+		s.Does(Unshelve, "ACTIVE")
+		s.Does(Migrate, "VERIFY_RESIZE")
+		rows := c.volumeRows(s)
+		written := c.writtenTo(rows[1].ID)
+		s.Delete()
+		c.doctorAgrees()
+		assert.GreaterOrEqual(t, len(c.writtenTo(rows[1].ID)), len(written))
+	})
+}
