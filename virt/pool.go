@@ -54,8 +54,16 @@ type RemoteDisks interface {
 	MirrorDisk(ctx context.Context, to Definition, name string, progress Progress) error
 	// SwitchDisk ends a mirror, and leaves the guest on the new place. It fails unless the mirror is whole.
 	SwitchDisk(ctx context.Context, to Definition, name string) error
-	// EndMirror gives up any mirror of the disk. It reports whether the guest, running or not, has been switched.
-	EndMirror(ctx context.Context, to Definition, name string) (switched bool, err error)
+	// EndMirror gives up any mirror of the disk, and says where that leaves the guest, running or not.
+	EndMirror(ctx context.Context, to Definition, name string) (MirrorEnd, error)
+}
+
+// MirrorEnd is the outcome of a mirror.
+type MirrorEnd struct {
+	Switched bool
+	// Unnoticed means that the hypervisor's daemon died during the switch, and names the old place for as long as the
+	// guest runs.
+	Unnoticed bool
 }
 
 // FileOf returns the file of the disk with a role, or the zero File if that has none.

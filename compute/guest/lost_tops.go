@@ -13,10 +13,10 @@ import (
 
 // If libvirtd dies between QEMU's snapshot and its own record of that, it goes on naming the old top layers while
 // the guest writes to the new ones. Only a restart of the guest mends that. Until then nothing else may touch the
-// disks, and above all the new layers must not be taken for leftovers.
+// disks, and above all the new layers must not be taken for leftovers. The same goes for the switch of a retype.
 
 var errLostTops = fault.New(fault.Conflict,
-	"libvirt died in the middle of a snapshot and has lost track of the server's disks; stop and start the server")
+	"libvirt died during a snapshot or a retype and has lost track of the server's disks; stop and start the server")
 
 // FindLostTops fails if the running guest has such layers, and records them.
 func (g *Guest) FindLostTops(ctx context.Context, c journal.Copy) error {
@@ -53,6 +53,7 @@ func (g *Guest) recoverLostTops(ctx context.Context, c *journal.Copy) error {
 	}
 	c.Tops = maps.Clone(c.Tops)
 	maps.Copy(c.Tops, c.LostTops)
+	maps.DeleteFunc(c.Tops, func(_, top string) bool { return top == "" })
 	if err := g.define(ctx, *c); err != nil {
 		return err
 	}

@@ -153,7 +153,7 @@ func (g *Guest) switchVolume(ctx context.Context, ref wire.DiskRef) error {
 	case domain.Running:
 		err = g.switchRunning(ctx, c, domain.Paused)
 	case c.Retype.Copied:
-		err = g.recordSwitch(&c)
+		err = g.recordSwitch(&c, false)
 	}
 	switched, settleErr := g.settleRetype(context.WithoutCancel(ctx), ref.Copy)
 	if switched || settleErr != nil {
@@ -183,8 +183,13 @@ func (g *Guest) switchRunning(ctx context.Context, c journal.Copy, paused bool) 
 	return g.hypervisor.SwitchDisk(ctx, g.definitionOf(retyped(c)), c.Retype.Disk)
 }
 
-func (g *Guest) recordSwitch(c *journal.Copy) error {
-	return g.Journal.UpdateCopy(c, func(c *journal.Copy) { *c = retyped(*c) })
+// recordSwitch also keeps every other task from the disks, if the hypervisor's daemon has not noticed the switch.
+func (g *Guest) recordSwitch(c *journal.Copy, unnoticed bool) error {
+	return g.Journal.UpdateCopy(c, func(c *journal.Copy) {
+		if *c = retyped(*c); unnoticed {
+			c.LostTops = map[string]string{c.Retype.Disk: c.Tops[c.Retype.Disk]}
+		}
+	})
 }
 
 // settleRetype ends any mirror, makes the journal and the definition name the place that the guest is on, and lets
@@ -196,8 +201,10 @@ func (g *Guest) settleRetype(ctx context.Context, copyID string) (switched bool,
 	}
 	switched = isSwitched(c)
 	if !switched && domain.ID != "" {
-		if switched, err = g.hypervisor.EndMirror(ctx, g.definitionOf(retyped(c)), c.Retype.Disk); switched && err == nil {
-			err = g.recordSwitch(&c)
+		var end virt.MirrorEnd
+		end, err = g.hypervisor.EndMirror(ctx, g.definitionOf(retyped(c)), c.Retype.Disk)
+		if switched = end.Switched; switched && err == nil {
+			err = g.recordSwitch(&c, end.Unnoticed)
 		}
 	}
 	if switched && err == nil {

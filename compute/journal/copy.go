@@ -26,7 +26,8 @@ type Copy struct {
 	Tops map[string]string `json:"tops,omitzero"`
 	// Snapshots maps the id of each of the server's snapshots to the top layers that its disks then had.
 	Snapshots map[string]map[string]string `json:"snapshots,omitempty"`
-	// LostTops names the layers that the running guest writes to without the hypervisor's daemon knowing it.
+	// LostTops names the layers that the running guest writes to without the hypervisor's daemon knowing it. A disk
+	// that a retype has put into Ceph has "".
 	LostTops map[string]string `json:"lost_tops,omitempty"`
 	// Over names the layer of a snapshot that each arriving disk is put over.
 	Over map[string]string `json:"over,omitempty"`

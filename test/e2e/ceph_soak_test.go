@@ -67,7 +67,7 @@ func TestAGuestFromCephIsShutOutLongAfterItWasCutOff(t *testing.T) {
 	require.Empty(t, c.ceph("rbd", "lock", "ls", image))
 	c.run("ferry", "dev", "fail", "host1", "--dir", c.dir, "--how", "network")
 	require.NoError(t, syscall.Kill(qemu, syscall.SIGSTOP))
-	defer func() { _ = syscall.Kill(qemu, syscall.SIGKILL) }()
+	defer func() { _ = syscall.Kill(qemu, syscall.SIGCONT) }()
 	Until(t, "Ceph forgets the client", func() bool {
 		return strings.Contains(c.ceph("rbd", "status", image), "Watchers: none")
 	})
@@ -80,9 +80,12 @@ func TestAGuestFromCephIsShutOutLongAfterItWasCutOff(t *testing.T) {
 
 	require.NoError(t, syscall.Kill(qemu, syscall.SIGCONT))
 	c.virsh("host1", "resume", s.ID)
-	Until(t, "Ceph refuses the old guest's writes", func() bool {
-		return strings.Contains(c.virsh("host1", "domblkerror", s.ID), "unspecified error")
+	Until(t, "Ceph refuses the old guest", func() bool {
+		_, err := c.try("virsh", "-c", c.read("run", "host1.uri"), "domblkerror", s.ID)
+		return err != nil && strings.Contains(err.Error(), "Cannot send after transport endpoint shutdown")
 	})
+	c.run("ferry", "dev", "mend", "host1", "--dir", c.dir)
+	Until(t, "its host has ended it", func() bool { return len(qemusOf(s)) == 1 })
 	s.Does(Stop, "SHUTOFF")
 	s.Does(Start, "ACTIVE")
 	assert.Equal(t, moved.Boot+1, booted(s).Boot)
@@ -120,8 +123,14 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 			})
 		}
 		now := v.Becomes("in-use").Show().Text("volume_type")
-		t.Logf("round %d: from %s to %s, %s", round, from, now, v.Get("/volume/v3/messages/"+v.ID).Body)
-		if killsGuest {
+		diagnosis, _ := c.try("ferry", "doctor") // It fails if libvirt has lost track of the disk.
+		unnoticed := strings.Contains(diagnosis, "libvirt has lost track")
+		t.Logf("round %d: from %s to %s; unnoticed by libvirt: %t", round, from, now, unnoticed)
+		if unnoticed {
+			v.goesOn(s)
+			s.Does(Stop, "SHUTOFF")
+		}
+		if killsGuest || unnoticed {
 			v.last.Wrote = guest.LastVolume(s.Console(), v.ID).Wrote
 			Until(t, "the server is SHUTOFF", func() bool { return s.Show().Text("status") == "SHUTOFF" })
 			s.Does(Start, "ACTIVE")

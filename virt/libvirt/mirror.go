@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path/filepath"
 
 	lv "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -37,8 +38,8 @@ func placeOf(source *libvirtxml.DomainDiskSource) string {
 
 func (m mirror) switched(disk libvirtxml.DomainDisk) bool { return placeOf(disk.Source) == m.place }
 
-func (m mirror) runsOn(disk libvirtxml.DomainDisk) bool {
-	return disk.Mirror != nil && placeOf(disk.Mirror.Source) == m.place
+func (m mirror) runsOn(disk diskJob) bool {
+	return disk.kind == lv.DomainBlockJobTypeCopy && disk.Mirror != nil && placeOf(disk.Mirror.Source) == m.place
 }
 
 func noProgress(_, _ int64) {}
@@ -62,7 +63,7 @@ func (h *hypervisor) MirrorDisk(ctx context.Context, to virt.Definition, name st
 	var started bool
 	return h.driveJob(ctx, to.ID, m.serial(), progress, func(disk diskJob) (connection.DomainCall, bool, error) {
 		switch {
-		case m.runsOn(disk.DomainDisk):
+		case m.runsOn(disk):
 			started = true
 			return nil, disk.Mirror.Ready == "yes", nil
 		case started:
@@ -87,7 +88,7 @@ func (h *hypervisor) SwitchDisk(ctx context.Context, to virt.Definition, name st
 		switch {
 		case m.switched(disk.DomainDisk):
 			return nil, true, nil
-		case !m.runsOn(disk.DomainDisk):
+		case !m.runsOn(disk):
 			return nil, false, errMirrorBroken
 		case disk.Mirror.Ready == "yes":
 			return abortJob(disk, lv.DomainBlockJobAbortPivot), false, nil
@@ -96,22 +97,27 @@ func (h *hypervisor) SwitchDisk(ctx context.Context, to virt.Definition, name st
 	})
 }
 
-// EndMirror lets a pivot that has been asked for come to its end, whichever that is.
-func (h *hypervisor) EndMirror(ctx context.Context, to virt.Definition, name string) (switched bool, _ error) {
+// EndMirror lets a pivot that has been asked for come to its end. It then asks QEMU where the guest writes, because a
+// libvirtd that dies in a pivot forgets the job, or takes it for one that was given up.
+func (h *hypervisor) EndMirror(ctx context.Context, to virt.Definition, name string) (end virt.MirrorEnd, _ error) {
 	m := mirrorOf(to, name)
 	s, err := h.readSides(ctx, to.ID)
 	if err != nil {
-		return false, ignoreMissing(err)
+		return end, ignoreMissing(err)
 	}
 	if saved, live := s.find(m.Disk); live == nil {
-		return saved != nil && m.switched(*saved), nil
+		return virt.MirrorEnd{Switched: saved != nil && m.switched(*saved)}, nil
 	}
 	err = h.driveJob(ctx, to.ID, m.serial(), noProgress, func(disk diskJob) (connection.DomainCall, bool, error) {
-		switched = m.switched(disk.DomainDisk)
-		if m.runsOn(disk.DomainDisk) && disk.Mirror.Ready != "pivot" && disk.Mirror.Ready != "abort" {
+		end.Switched = m.switched(disk.DomainDisk)
+		if m.runsOn(disk) && disk.Mirror.Ready != "pivot" && disk.Mirror.Ready != "abort" {
 			return abortJob(disk, 0), false, nil
 		}
-		return nil, !m.runsOn(disk.DomainDisk), nil
+		return nil, !m.runsOn(disk), nil
 	})
-	return switched, err
+	if err == nil && !end.Switched {
+		end.Unnoticed, err = h.WritesTo(ctx, to.ID, filepath.Base(m.place))
+		end.Switched = end.Unnoticed
+	}
+	return end, err
 }

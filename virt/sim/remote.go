@@ -114,10 +114,10 @@ func (h *hypervisor) SwitchDisk(_ context.Context, to virt.Definition, name stri
 	})
 }
 
-func (h *hypervisor) EndMirror(_ context.Context, to virt.Definition, name string) (switched bool, err error) {
+func (h *hypervisor) EndMirror(_ context.Context, to virt.Definition, name string) (end virt.MirrorEnd, err error) {
 	err = h.change(to.ID, func(d *domain) error {
-		d.Mirrors, switched = nil, d.Definition.FileOf(name) == h.withImages(to).FileOf(name)
+		d.Mirrors, end.Switched = nil, d.Definition.FileOf(name) == h.withImages(to).FileOf(name)
 		return nil
 	})
-	return switched, ignoreMissing(err)
+	return end, ignoreMissing(err)
 }
