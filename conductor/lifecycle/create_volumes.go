@@ -41,6 +41,11 @@ func (s *Service) imageOf(read *gorm.DB, r wire.NewServer) (_ cloud.Image, err e
 	} else {
 		root, err = s.volumes.Draft(read, newVolumeOf(r.Caller, *boot))
 	}
+	if err == nil && !root.Bootable && boot.SnapshotID != "" {
+		// As in Nova, it is enough that the snapshot's volume has been marked since.
+		root.Bootable, err = db.Exists[volumedb.Volume](read.
+			Where("bootable AND id IN (SELECT volume_id FROM volume_snapshots WHERE id = ?)", boot.SnapshotID))
+	}
 	if err != nil {
 		return cloud.Image{}, fault.AsInvalid(err)
 	} else if !root.Bootable && boot.VolumeID+boot.SnapshotID != "" {

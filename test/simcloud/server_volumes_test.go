@@ -150,6 +150,16 @@ func TestEachKeyOfAMappingIsHonouredOrRefusedByName(t *testing.T) {
 	assert.Empty(t, c.admin.Get("servers").Each("servers", "id"))
 	assert.Equal(t, "available", string(c.volumeRow(data).Status), "a refusal reserves nothing")
 
+	snapshot := c.admin.VolumeByID(data).Snapshot("data")
+	fromSnapshot := mappings(mapped("snapshot", snapshot.ID, boots+goesWith))
+	create("", fromSnapshot).Refused(400, "is not bootable")
+	c.admin.VolumeByID(data).Act(`{"os-set_bootable": {"bootable": true}}`).Want(http.StatusOK)
+	marked := c.admin.Create("server", "small", "", `, "host": "host1"`+fromSnapshot)
+	marked.Settles("ACTIVE")
+	marked.Delete()
+	snapshot.Delete()
+	c.waitUntilIdle()
+
 	// The host that has the volumes is the fuller one, and gets the server.
 	s := c.admin.Create("server", "large", "", mappings(
 		blank("local", goesWith), mapped("volume", data, `, "device_name": "vdb", "tag": "db"`),
