@@ -32,16 +32,17 @@ test:
 	@$(MAKE) --no-print-directory -j2 test-faults test-packages
 	@$(MAKE) --no-print-directory -j2 test-guests test-libvirt
 
-# The walks through every step's faults, and the tests of whole clouds with real guests, have the race detector only
-# in `make soak`.
+# The walks through every fault, and the tests of whole clouds with real guests, have the race detector only in
+# `make soak`.
+WALKS := ^(TestEveryStep|TestEveryDamagedPiece|TestCollectIsSafeAtEveryRequest)
 test-faults:
-	go test -count=1 -parallel 4 -timeout 30m -run '^TestEveryStep' ./test/simcloud
+	go test -count=1 -parallel 4 -timeout 30m -run '$(WALKS)' ./test/simcloud ./internal/backupstore
 
 test-guests:
 	go test -count=1 -parallel 4 -timeout 30m ./test/e2e
 
 test-packages:
-	$(TEST) -skip '^TestEveryStep' ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud\|/virt/libvirt$$')
+	$(TEST) -skip '$(WALKS)' ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud\|/virt/libvirt$$')
 
 test-libvirt:
 	$(TEST) ./virt/libvirt
@@ -51,7 +52,8 @@ test-libvirt:
 bench: SUITES = bench/$(or $(ONLY),*)
 soak: SUITES = test/soak/$(or $(ONLY),*)
 soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 $(TEST) -timeout 3h \
-	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && $(TEST) ./test/e2e && $(MODEL))
+	-run 'EveryStep|ConcurrentRequests|ContentEquals' ./test/simcloud ./compute && \
+	$(TEST) ./internal/backupstore ./test/e2e && $(MODEL))
 soak: FAILOVERS = $(if $(filter-out failover,$(ONLY)),,FAILURES=1000 go test -count=1 -timeout 30m -v \
 	-run TestFailoverNeverRuns ./test/simcloud)
 soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 2h -run AModelWhateverHappens ./test/e2e && \
