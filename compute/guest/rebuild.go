@@ -3,6 +3,7 @@ package guest
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferry/ferry/compute/disks"
@@ -33,14 +34,33 @@ func (g *Guest) prepRebuild(ctx context.Context, args wire.PrepRebuildArgs) erro
 	if err := g.Validate(ctx, journal.Copy{ID: args.Copy, Machine: args.Machine}); err != nil {
 		return err
 	}
-	old, _ := g.Journal.FindCopy(args.Replaces)
-	if err := RequireVolumesIn(old, args.Machine.Sizes()); err != nil {
+	old, err := g.loadToHandOver(ctx, args)
+	if err := cmp.Or(err, RequireVolumesIn(old, args.Machine.Sizes())); err != nil {
 		return err
 	}
 	if _, err := g.MakeCopy(ctx, args.NewCopy, old); err != nil || !args.KeepEphemeral {
 		return err
 	}
 	return g.handEphemeralOver(args.Replaces, args.Copy)
+}
+
+// loadToHandOver returns the copy that a rebuild replaces. If the new copy is to share any of its disks, the top layers
+// must be those with the guest's newest writes, since the rest goes with the old copy.
+func (g *Guest) loadToHandOver(ctx context.Context, args wire.PrepRebuildArgs) (journal.Copy, error) {
+	old, known := g.Journal.FindCopy(args.Replaces)
+	sharesVolume := slices.ContainsFunc(old.Machine.LocalVolumes(), func(disk string) bool {
+		return args.Volumes[disk].ID == "" && args.BackupVolumes[disk] == ""
+	})
+	if !known || !sharesVolume && !args.KeepEphemeral {
+		return old, nil
+	}
+	old, running, err := g.Load(ctx, args.Replaces)
+	if err == nil && running {
+		err = g.FindLostTops(ctx, old)
+	} else if err == nil {
+		err = g.recoverLostTops(ctx, &old)
+	}
+	return old, err
 }
 
 func (g *Guest) handEphemeralOver(fromID, toID string) error {
