@@ -53,7 +53,14 @@ func giveVolumesUp(tx *gorm.DB, name string, forced bool) error {
 		}
 	}
 	for i := range volumes {
-		giveUp("volume", &volumes[i], &volumes[i].Stored)
+		v := &volumes[i]
+		offloaded := v.Host != "" && v.AttachedAt != nil
+		giveUp("volume", v, &v.Stored)
+		// An attached volume with no host would pass for one that lies among its server's files.
+		if err == nil && offloaded && v.Host == "" {
+			v.AttachedAt = nil
+			err = volumedb.Update(tx, v, "attached_at")
+		}
 	}
 	for i := range snapshots {
 		giveUp("snapshot", &snapshots[i], &snapshots[i].Stored)

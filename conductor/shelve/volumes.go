@@ -95,7 +95,10 @@ func volumesToGather(req *admission.Request, machine vm.Machine) ([]volumedb.Vol
 	}
 	volumes, err := volumedb.OfServer(req.Tx, req.Server.ID)
 	for i := 0; i < len(volumes) && err == nil; i++ {
-		if v := &volumes[i]; v.IsLocal() {
+		if v := &volumes[i]; !v.HasData() {
+			err = fault.New(fault.Conflict, "Cannot 'unshelve' instance %s: the data of its volume %s was on a host that "+
+				"has been removed. Detach the volume, or bring that host back.", req.Server.ID, v.ID)
+		} else if v.IsLocal() {
 			err = volume.RequireHost(req.Tx, v, verb, cmp.Or(v.Host, req.Server.Host))
 		}
 	}

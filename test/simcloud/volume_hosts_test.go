@@ -97,3 +97,21 @@ func TestADrainMovesVolumesAndAHostThatHasSomeIsNotRemovedInSilence(t *testing.T
 		c.recovers(t)
 	})
 }
+
+func TestAnOffloadedServerCanDoWithoutAVolumeWhoseHostWasRemoved(t *testing.T) {
+	c := newCloud(t, 2, "conductor.shelved_offload_time=0s")
+	s := c.serverOn("host1")
+	v := c.preciousIn(s, "local")
+	s.Does(`{"shelve": null}`, "SHELVED_OFFLOADED")
+	c.waitUntilIdle()
+	c.loseHost("host1")
+	service := "os-services/" + c.admin.Get("os-services?host=host1").Text("services/0/id")
+	c.admin.Do(http.MethodDelete, service+"?force=true", "").Want(http.StatusNoContent)
+	s.Act(`{"unshelve": null}`).Refused(http.StatusConflict, "Detach the volume")
+	s.AskToDetach(v).Want(http.StatusAccepted)
+	s.Does(`{"unshelve": null}`, "ACTIVE")
+	c.startAgent("host1")
+	Until(t, "the host is back", func() bool { return c.admin.Get("/ferry/v1/hosts/host1").Status == http.StatusOK })
+	c.repairAll()
+	assert.Contains(t, c.writtenTo(v.Becomes("available").ID), "attach")
+}
