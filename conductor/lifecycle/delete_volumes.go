@@ -91,6 +91,11 @@ func (d *volumeDeletion) plan(req *admission.Request) error {
 	} else if err != nil {
 		return err
 	}
+	// That copy may be in the same directory as one that has to be spared.
+	if d.unsettled != "" && len(d.Spared) > 0 {
+		return refuseDelete(server, "its disks have the only data of a volume that was detached by force, and %s",
+			d.unsettled)
+	}
 	d.Guest = endpoint.Endpoint{Host: pos.Guest.Host, Copy: pos.Guest.Copy}
 	for _, c := range []copyOnHost{
 		{pos.Guest.Host, pos.Guest.Copy}, {pos.Third.Host, pos.Third.Copy}, {pos.Move.Destination, pos.Move.NewCopy},
@@ -190,7 +195,8 @@ func (s *Service) keepVolumesFirst(ctx context.Context, run *deleteRun) error {
 // giveUpDelete ends a delete that has deleted nothing, and whose host is dead.
 func (s *Service) giveUpDelete(tx *gorm.DB, run *deleteRun) (again bool, err error) {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: errOnlyStandbyLeft}
-	return false, cmp.Or(s.volumes.ReleaseAll(tx, run.Operation), admission.Release(tx, server, "vm_state", "fault"))
+	return false, cmp.Or(s.volumes.ReleaseAll(tx, run.Operation), admission.Release(tx, server, "vm_state", "fault"),
+		s.volumes.ResumeForgetting(tx, run.Operation))
 }
 
 // keepVolumes takes the volumes that are to survive out of the guest's copy. If its host is dead or keeps failing,

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
+	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -59,6 +60,55 @@ func supersedeVolumeWork(req *admission.Request) (lost []string, err error) {
 	err = req.SupersedeAll(fault.New(fault.Cancelled, "a forced detach took its place"))
 	req.Server.OperationID = 0
 	return lost, err
+}
+
+// ResumeForgetting is for an operation that was to take a server off its dead host, and has been undone. The copy there
+// is still the guest, and may have disks whose volumes have been freed. A forced detach holds the server until it has not.
+func (s *Service) ResumeForgetting(tx *gorm.DB, undone operationdb.Operation) error {
+	server, err := lockServer(tx, undone.Subject)
+	if err != nil {
+		return err
+	}
+	lost, err := freedDisks(tx, &server)
+	if err != nil || len(lost) == 0 {
+		return err
+	}
+	server.Generation++
+	err = runner.Enqueue(tx, s.Runner, s.forceDetach, operationdb.Operation{
+		Subject: server.ID, Action: operation.ForceDetachVolume.Action, Generation: server.Generation,
+		RequestID: requestid.New(), UserID: undone.UserID, ProjectID: undone.ProjectID,
+	}, state{Host: server.Host, Copy: server.Copy, Lost: lost})
+	if err != nil {
+		return err
+	}
+	op, err := db.One[operationdb.Operation](tx.Select("id").Where("subject = ?", server.ID).Order("id DESC"),
+		db.ErrNoRow)
+	server.OperationID = op.ID
+	return cmp.Or(err, db.Update(tx, &server, "generation", "operation_id"))
+}
+
+// freedDisks names the disks that a server's copy may have although their volumes are not the server's.
+func freedDisks(tx *gorm.DB, server *serverdb.Server) (disks []string, _ error) {
+	kinds := []string{operation.AttachVolume.Kind, operation.DetachVolume.Kind, operation.ForceDetachVolume.Kind}
+	ops, opsErr := db.All[operationdb.Operation](tx.Select("data").
+		Where("subject = ? AND state = ? AND kind IN ?", server.ID, operationdb.Superseded, kinds))
+	left, leftErr := volumedb.LeftBehind(tx, func(in volumedb.LeftIn) bool {
+		return in.ServerID == server.ID && in.Copy == server.Copy
+	})
+	own, err := volumedb.OfServer(tx, server.ID)
+	for _, op := range ops {
+		var at state
+		// A damaged record must not keep the undo from ending. The doctor reports such a disk.
+		if json.Unmarshal([]byte(op.Data), &at) == nil && at.Copy == server.Copy {
+			disks = append(append(disks, at.Lost...), at.Disk.Name)
+		}
+	}
+	for _, v := range left {
+		disks = append(disks, v.LeftIn.Disk)
+	}
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(disks))), func(disk string) bool {
+		return disk == "" || slices.ContainsFunc(own, func(v volumedb.Volume) bool { return v.Disk == disk })
+	}), cmp.Or(opsErr, leftErr, err)
 }
 
 func (s *Service) forceDetachWorkflow() *runner.Workflow[state] {
