@@ -22,6 +22,7 @@ func (s *services) addVolumes() {
 	for _, op := range []*operation.Operation{operation.AttachVolume, operation.DetachVolume} {
 		s.evacuations.OnSupersede(op.Kind, s.volumes.EndForEvacuation)
 	}
+	s.evacuations.Undone = s.volumes.ResumeForgetting
 	s.evacuations.OnSupersede(operation.RetypeVolume.Kind, s.volumes.EndRetypeForEvacuation)
 	rpc.HandleAction(s.node, wire.RetypeVolume, s.volumes.Retype)
 	rpc.HandleAction(s.node, wire.AddVolume, s.volumes.Create)

@@ -43,6 +43,8 @@ type Service struct {
 	workflow *runner.Workflow[evacuationState]
 	// drops has the functions that OnSupersede was given, by the kind of operation.
 	drops map[string]func(*admission.Request, operationdb.Operation) error
+	// Undone is called as an undone evacuation frees its server. Set it before the conductor takes requests.
+	Undone func(*gorm.DB, operationdb.Operation) error
 }
 
 // New registers the workflow with the gate's runner.

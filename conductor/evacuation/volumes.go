@@ -155,3 +155,18 @@ func leftBehind(read *gorm.DB, serverID, copyID string) (disks []vm.Disk, _ erro
 	}
 	return disks, err
 }
+
+// recordLeftOn records that a host has quarantined the disks that leftBehind lists, so that a delete spares them there.
+func recordLeftOn(tx *gorm.DB, serverID, copyID, host string) error {
+	volumes, err := volumedb.LeftBehind(tx, func(in volumedb.LeftIn) bool {
+		return in.ServerID == serverID && in.Copy == copyID
+	})
+	for i := 0; i < len(volumes) && err == nil; i++ {
+		var v volumedb.Volume
+		if v, err = volume.Lock(tx, volumes[i].ID); err == nil && v.LeftIn != nil {
+			v.LeftIn.Host = host
+			err = volumedb.Update(tx, &v, "left_in")
+		}
+	}
+	return err
+}

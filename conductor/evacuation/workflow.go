@@ -75,7 +75,8 @@ func (s *Service) evacuationWorkflow() *runner.Workflow[evacuationState] {
 			state := &run.State
 			state.Machine = vm.Machine{}
 			return false, errors.Join(endpoint.KeepClaim(tx, run.Subject(), state.Old, state.New),
-				admission.Release(tx, serverdb.Server{ID: run.Subject()}), state.SetStatus(tx, cloud.MoveFailed))
+				admission.Release(tx, serverdb.Server{ID: run.Subject()}), state.SetStatus(tx, cloud.MoveFailed),
+				s.Undone(tx, run.Operation))
 		},
 	}
 }
@@ -124,6 +125,9 @@ func (s *Service) leaveDeadHost(tx *gorm.DB, run *evacuationRun) error {
 	err := errors.Join(endpoint.SetGuestCopy(tx, run.Subject(), state.New, state.Running),
 		endpoint.KeepClaim(tx, run.Subject(), state.New, state.Old), state.Repin.Store(tx, run.Subject()),
 		s.cleanup.Schedule(tx, run.Operation, cleanup.Task{Host: state.Old.Host, RetireArgs: retire}))
+	if err == nil && state.Shared {
+		err = recordLeftOn(tx, run.Subject(), state.Old.Copy, state.New.Host)
+	}
 	switch {
 	case err == nil && state.Found != nil:
 		return snapshot.RecordFound(tx, run.Subject(), *state.Found)

@@ -128,7 +128,8 @@ func TestVolumesOnASharedDirectoryOutliveTheirHost(t *testing.T) {
 	c.share()
 	s, busy := c.serverOn("host1"), c.serverOn("host1")
 	kept, forced, idle := c.preciousIn(s, "local"), c.preciousIn(s, "local"), c.volumeBeside(s, "local")
-	leaving := c.preciousIn(busy, "local")
+	doomed := c.serverOn("host1")
+	leaving, orphan := c.preciousIn(busy, "local"), c.preciousIn(doomed, "local")
 	s.Succeeds(s.Snapshot("both"), "ACTIVE")
 	c.write(s, "host1", "newest")
 	c.waitUntilIdle()
@@ -152,8 +153,11 @@ func TestVolumesOnASharedDirectoryOutliveTheirHost(t *testing.T) {
 	assert.Contains(t, leaving.Becomes("in-use").Fault(), "evacuated")
 
 	detachByForce(forced)
+	detachByForce(orphan)
 	s.Succeeds(evacuate(s, false), "ACTIVE")
 	assert.Contains(t, c.writtenTo(kept.ID), "newest")
+	doomed.Succeeds(evacuate(doomed, false), "ACTIVE")
+	doomed.Delete()
 	c.reviveHost("host1")
 	c.waitUntilIdle()
 	c.loseHost("host1")
@@ -161,6 +165,8 @@ func TestVolumesOnASharedDirectoryOutliveTheirHost(t *testing.T) {
 	Until(t, "the volume has its data", func() bool { return forced.Show().Text("status") == "available" })
 	assert.Equal(t, "host2", c.volumeRow(forced.ID).Host)
 	assert.Subset(t, c.writtenTo(forced.ID), []string{"attach", "newest"})
+	Until(t, "a volume outlives its server", func() bool { return orphan.Show().Text("status") == "available" })
+	assert.Contains(t, c.writtenTo(orphan.ID), "attach")
 
 	c.reviveHost("host1")
 	c.recovers(t)
@@ -169,6 +175,26 @@ func TestVolumesOnASharedDirectoryOutliveTheirHost(t *testing.T) {
 	s.Attach(idle)
 	c.waitUntilIdle()
 	assert.Empty(t, c.runDoctor(`{}`).Each("findings", "detail"))
+}
+
+func TestAGuestWhoseEvacuationFailsDoesNotGetAFreedVolumeBack(t *testing.T) {
+	c := newCloud(t, 2, withCeph)
+	s, next := c.serverOn("host1"), c.serverOn("host2")
+	remote, local := c.preciousIn(s, "rbd"), c.preciousIn(s, "local")
+	c.loseHost("host1")
+	remote.Act(forceDetach).Want(http.StatusAccepted)
+	next.Attach(remote.Becomes("available"))
+	c.hosts["host2"].fail("CreateLayer", 1)
+	evacuateWithoutVolumes(s, true).Want(http.StatusAccepted)
+	Until(t, "a detach follows the evacuation", func() bool { return s.Latest().Text("action") == "detach_volume" })
+
+	c.reviveHost("host1")
+	c.waitUntilIdle()
+	require.Equal(t, "host1", s.Host())
+	guest, err := c.hosts["host1"].plain.Hypervisor.Inspect(t.Context(), s.ID)
+	require.NoError(t, err)
+	assert.Empty(t, guest.Volumes)
+	assert.Contains(t, c.writtenTo(local.Becomes("available").ID), "attach")
 }
 
 func TestAGuestGoesBackFromADeadHostOnlyOnceCephHasShutItOut(t *testing.T) {
