@@ -99,18 +99,20 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 	s.Attach(v.Volume)
 	v.isFoundBy(s)
 	other := map[string]string{"local": "rbd", "rbd": "local"}
-	const rounds = 16
+	const rounds = 32
 	for round := range rounds {
 		from := v.Show().Text("volume_type")
 		askToRetype(v.Volume, other[from])
 		// Half of the blows fall in the switch, and the others anywhere before it.
 		if round%4 < 2 {
 			Until(t, "the switch has begun", func() bool {
-				return slices.Contains(s.Latest().Each("steps", "name"), "switch_volume")
+				latest := s.Latest()
+				require.NotEqual(t, "undone", latest.Text("state"), "%s", latest.Body)
+				return slices.Contains(latest.Each("steps", "name"), "switch_volume")
 			})
-			time.Sleep(rand.N(60 * time.Millisecond))
+			time.Sleep(rand.N(30 * time.Millisecond))
 		} else {
-			time.Sleep(rand.N(400 * time.Millisecond))
+			time.Sleep(rand.N(250 * time.Millisecond))
 		}
 		killsGuest := round >= rounds-4
 		if killsGuest {
@@ -123,6 +125,14 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 			})
 		}
 		now := v.Becomes("in-use").Show().Text("volume_type")
+		// libvirt may come back without the guest, whose QEMU is then left paused.
+		if !killsGuest && c.virsh("host1", "domstate", s.ID) == "shut off" {
+			t.Logf("round %d: libvirt has forgotten the guest; its log ends with:\n%s",
+				round, c.run("tail", "-n", "8", filepath.Join(c.dir, "hosts", "host1", "libvirtd.log")))
+			if killsGuest = true; len(qemusOf(s)) > 0 {
+				require.NoError(t, syscall.Kill(qemuOf(t, s), syscall.SIGKILL))
+			}
+		}
 		diagnosis, _ := c.try("ferry", "doctor") // It fails if libvirt has lost track of the disk.
 		unnoticed := strings.Contains(diagnosis, "libvirt has lost track")
 		t.Logf("round %d: from %s to %s; unnoticed by libvirt: %t", round, from, now, unnoticed)

@@ -110,7 +110,9 @@ func (h *hypervisor) EndMirror(ctx context.Context, to virt.Definition, name str
 	}
 	err = h.driveJob(ctx, to.ID, m.serial(), noProgress, func(disk diskJob) (connection.DomainCall, bool, error) {
 		end.Switched = m.switched(disk.DomainDisk)
-		if m.runsOn(disk) && disk.Mirror.Ready != "pivot" && disk.Mirror.Ready != "abort" {
+		// A libvirtd that died while it started the job knows of it, but not of its target.
+		halfKnown := disk.kind == lv.DomainBlockJobTypeCopy && disk.Mirror == nil
+		if halfKnown || m.runsOn(disk) && disk.Mirror.Ready != "pivot" && disk.Mirror.Ready != "abort" {
 			return abortJob(disk, 0), false, nil
 		}
 		return nil, !m.runsOn(disk), nil
