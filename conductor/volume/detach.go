@@ -91,7 +91,7 @@ func (s *Service) detachWorkflow() *runner.Workflow[state] {
 
 func (s *Service) unplug(ctx context.Context, run *run) error {
 	at := &run.State
-	args := wire.ReleaseVolumeArgs{DiskRef: at.diskRef(at.Disk.Name)}
+	args := wire.ReleaseVolumeArgs{DiskRef: at.diskRef(at.Disk.Name), Image: at.Disk.Volume.Image}
 	if at.Disk.IsLocalVolume() {
 		v, err := volumedb.Find(s.DB.Read(ctx), at.ID)
 		if err != nil {

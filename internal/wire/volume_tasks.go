@@ -105,6 +105,8 @@ type AttachVolumeArgs struct {
 type ReleaseVolumeArgs struct {
 	DiskRef
 	To VolumeRef `json:"to,omitzero"`
+	// Image is set for a volume in Ceph. The task fails if the server's copy has the volume's data elsewhere.
+	Image string `json:"image,omitempty"`
 	// Final is for a server that is being deleted or offloaded. The guest's power is cut instead of the unplug, and
 	// the copy is sealed. The disk may then be the root disk.
 	Final bool `json:"final,omitempty"`
