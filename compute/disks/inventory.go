@@ -52,14 +52,14 @@ func Unplugged(c journal.Copy, guest virt.Guest) (disks []string) {
 
 // listFiles fails if a file that the copy needs is missing, or does not fit the layers around it.
 func (f Files) listFiles(c journal.Copy, guest virt.Guest, entry *wire.InventoryCopy) (err error) {
+	if len(c.LostTops) > 0 {
+		return errors.New("libvirt has lost track of the top layers; a stop and a start of the server mend that")
+	}
 	if guest.Copy == c.ID && len(guest.Files) > 0 {
 		c.Tops, err = f.TopsOf(c, guest)
 		if err != nil {
 			return err
 		}
-	}
-	if len(c.LostTops) > 0 {
-		return errors.New("libvirt has lost track of the top layers; a stop and a start of the server mend that")
 	}
 	chains, err := f.Chains(c)
 	if err != nil {
