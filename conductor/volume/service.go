@@ -36,22 +36,16 @@ type Service struct {
 func New(gate *admission.Gate, agents *agents.Client, cfg config.Config) *Service {
 	s := &Service{Gate: gate, agents: agents, cfg: cfg}
 	s.cleanup = runner.Register(gate.Runner, s.cleanupWorkflow())
-	s.create = s.register(s.createWorkflow())
-	s.delete = s.register(s.deleteWorkflow())
-	s.extend = s.register(s.extendWorkflow())
-	s.upload = s.register(s.uploadWorkflow())
-	s.move = s.register(s.moveWorkflow())
-	s.attach = s.register(s.attachWorkflow())
-	s.detach = s.register(s.detachWorkflow())
-	s.forceDetach = s.register(s.forceDetachWorkflow())
+	s.create = runner.Register(gate.Runner, s.createWorkflow())
+	s.delete = runner.Register(gate.Runner, s.deleteWorkflow())
+	s.extend = runner.Register(gate.Runner, s.extendWorkflow())
+	s.upload = runner.Register(gate.Runner, s.uploadWorkflow())
+	s.move = runner.Register(gate.Runner, s.moveWorkflow())
+	s.attach = runner.Register(gate.Runner, s.attachWorkflow())
+	s.detach = runner.Register(gate.Runner, s.detachWorkflow())
+	s.forceDetach = runner.Register(gate.Runner, s.forceDetachWorkflow())
 	s.retype = runner.Register(gate.Runner, s.retypeWorkflow())
 	return s
-}
-
-// register has the runner look for cleanups when an operation ends, so that its leftovers go at once.
-func (s *Service) register(w *runner.Workflow[state]) *runner.Workflow[state] {
-	w.Ended = func(*run) { s.Runner.Wake() }
-	return runner.Register(s.Runner, w)
 }
 
 // volumeStep makes a volume the subject of a step's tasks.

@@ -62,6 +62,12 @@ func TestTheDisksAndDomainsOfEachReleaseOpenAndRevert(t *testing.T) {
 				c.runsOnOneOverlay("host1", s)
 				s.Delete()
 			}
+			// The releases that have volumes have stored one in a moved server, and one by itself with a snapshot.
+			for _, id := range c.admin.Get("/volume/v3/volumes").Each("volumes", "id") {
+				v := c.admin.VolumeByID(id).Becomes("available")
+				c.onVolume(v, "read "+beforeMove)
+				v.Delete()
+			}
 			c.isEmpty("host2")
 		})
 	}
@@ -83,6 +89,13 @@ func (c *cloud) onDisk(s Server, command string) {
 	c.run("qemu-io", "-f", "qcow2", "-c", command, c.chain(s.Host(), s)[0].Filename)
 }
 
+// onVolume is onDisk for a volume that lies outside any server.
+func (c *cloud) onVolume(v Volume, command string) {
+	files, _ := filepath.Glob(filepath.Join(c.dir, "hosts", "*", "state", "instances", v.ID+".*", "root.qcow2"))
+	require.Len(c.t, files, 1)
+	c.run("qemu-io", "-f", "qcow2", "-c", command, files[0])
+}
+
 func (c *cloud) openDatabase() *db.DB {
 	database, err := db.Open(c.t.Context(), "sqlite://"+filepath.Join(c.dir, "ferry.db"))
 	require.NoError(c.t, err)
@@ -102,6 +115,9 @@ func (c *cloud) repointLayers(from, to string) {
 		info, err := process.Run(c.t.Context(), "qemu-img", "info", "-f", "qcow2", "--output=json", path)
 		require.NoError(c.t, err)
 		require.NoError(c.t, json.Unmarshal([]byte(info), &backing))
+		if backing.Name == "" {
+			continue
+		}
 		_, err = process.Run(c.t.Context(), "qemu-img", "rebase", "-u", "-f", "qcow2",
 			"-F", backing.Format, "-b", strings.Replace(backing.Name, from, to, 1), path)
 		require.NoError(c.t, err)
@@ -117,6 +133,13 @@ func (c *cloud) storeServers() {
 		s.Settles("ACTIVE")
 		s.Does(Stop, "SHUTOFF")
 		c.onDisk(s, "write "+beforeMove)
+		v := c.admin.NewVolume(`"size": 1`)
+		c.onVolume(v, "write "+beforeMove)
+		if host == "host1" {
+			v.Snapshot("stored")
+		} else {
+			s.Attach(v)
+		}
 		c.run("ferry", "server", "resize", s.ID, "--flavor", "large", "--host", host)
 		c.onDisk(s, "write "+afterMove)
 	}

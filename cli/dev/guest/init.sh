@@ -116,7 +116,8 @@ open_volume() {
 volumes() {
 	for disk in /sys/block/vd[b-z]; do
 		serial='' count=''
-		[ ! -e "$disk" ] || read -r serial <"$disk/serial"
+		# A disk with partitions is another guest's root disk, as in a rescue.
+		[ ! -e "$disk" ] || [ -e "$disk/${disk##*/}1" ] || read -r serial <"$disk/serial"
 		[ -n "$serial" ] && read -r attachment <"$disk/diskseq" && read -r sectors <"$disk/size" || continue
 		node=/volume$attachment
 		if [ -e "$node" ]; then read -r count <"$node.count"; else open_volume || continue; fi
