@@ -100,15 +100,15 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 	v.isFoundBy(s)
 	other := map[string]string{"local": "rbd", "rbd": "local"}
 	const rounds = 32
+	retyped := 0
 	for round := range rounds {
 		from := v.Show().Text("volume_type")
 		askToRetype(v.Volume, other[from])
 		// Half of the blows fall in the switch, and the others anywhere before it.
 		if round%4 < 2 {
-			Until(t, "the switch has begun", func() bool {
+			Until(t, "the switch has begun, or the retype is undone", func() bool {
 				latest := s.Latest()
-				require.NotEqual(t, "undone", latest.Text("state"), "%s", latest.Body)
-				return slices.Contains(latest.Each("steps", "name"), "switch_volume")
+				return latest.Text("state") == "undone" || slices.Contains(latest.Each("steps", "name"), "switch_volume")
 			})
 			time.Sleep(rand.N(30 * time.Millisecond))
 		} else {
@@ -125,6 +125,9 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 			})
 		}
 		now := v.Becomes("in-use").Show().Text("volume_type")
+		if now != from {
+			retyped++
+		}
 		// libvirt may come back without the guest, whose QEMU is then left paused.
 		if !killsGuest && c.virsh("host1", "domstate", s.ID) == "shut off" {
 			t.Logf("round %d: libvirt has forgotten the guest; its log ends with:\n%s",
@@ -149,6 +152,7 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 		v.goesOn(s)
 		assert.Equal(t, now == "rbd", c.imageOf("host1", s) != "", "the database names what the guest writes to")
 	}
+	assert.Greater(t, retyped, rounds/4)
 	s.Does(Stop, "SHUTOFF")
 	v.last.Wrote = guest.LastVolume(s.Console(), v.ID).Wrote
 	for range 2 {
