@@ -139,11 +139,31 @@ func (r *rig) measureBackups(runs int) (f figures) {
 
 func TestBackupsBesideTheirBaselines(t *testing.T) {
 	f := newRig(t).measureBackups(backupRuns)
-	measure.AtMost(t, "a second backup's bytes stored, less 1 MiB, against the changed blocks", measure.Median(f.stored), 1.2)
+	measure.AtMost(
+		t,
+		"a second backup's bytes stored, less 1 MiB, against the changed blocks",
+		measure.Median(f.stored),
+		1.2,
+	)
 	measure.AtMost(t, "a second backup's bytes read, less 1 MiB, against the changed blocks", measure.Median(f.read), 1.2)
-	measure.AtMost(t, "a second backup against qemu-img convert", measure.Median(f.second)/measure.Median(f.convert), 1.0/20)
-	measure.AtMost(t, "a first backup against qemu-img convert and a flush", measure.Median(f.first)/measure.Median(f.flushed), 1.3)
-	measure.AtMost(t, "a restore against qemu-img convert and a flush", measure.Median(f.restore)/measure.Median(f.flushed), 1.3)
+	measure.AtMost(
+		t,
+		"a second backup against qemu-img convert",
+		measure.Median(f.second)/measure.Median(f.convert),
+		1.0/20,
+	)
+	measure.AtMost(
+		t,
+		"a first backup against qemu-img convert and a flush",
+		measure.Median(f.first)/measure.Median(f.flushed),
+		1.3,
+	)
+	measure.AtMost(
+		t,
+		"a restore against qemu-img convert and a flush",
+		measure.Median(f.restore)/measure.Median(f.flushed),
+		1.3,
+	)
 	measure.AtMost(t, "the peak memory in MiB", f.peakMiB, 128)
 }
 

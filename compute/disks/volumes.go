@@ -99,7 +99,11 @@ func (s *Store) FindVolume(ref wire.VolumeRef) (journal.Copy, virt.File, error) 
 	files := s.Of(ref.ID)
 	c, _ := files.journal.FindCopy(ref.Copy)
 	if !c.Volume || !c.Complete() {
-		return c, virt.File{}, fault.New(fault.Conflict, "the host does not have the data of %s; see `ferry doctor`", ref.ID)
+		return c, virt.File{}, fault.New(
+			fault.Conflict,
+			"the host does not have the data of %s; see `ferry doctor`",
+			ref.ID,
+		)
 	}
 	file := files.Dir(c).Layer(volumeLayer)
 	header, err := s.Tool.Header(file.Path)

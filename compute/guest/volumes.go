@@ -90,7 +90,11 @@ func (g *Guest) addDisk(ctx context.Context, c *journal.Copy, args wire.AttachVo
 func (g *Guest) releaseVolume(ctx context.Context, args wire.ReleaseVolumeArgs) error {
 	c, _ := g.Journal.FindCopy(args.Copy)
 	if disk, known := c.Machine.Disk(args.Disk); known && args.Image != "" && disk.Volume.Image != args.Image {
-		return fault.New(fault.Conflict, "the guest has newer data of volume %s than Ceph; see `ferry doctor`", disk.Volume.ID)
+		return fault.New(
+			fault.Conflict,
+			"the guest has newer data of volume %s than Ceph; see `ferry doctor`",
+			disk.Volume.ID,
+		)
 	}
 	var err error
 	if args.Final {

@@ -27,7 +27,10 @@ func (l local) Create(ctx context.Context, to wire.SizedVolume, from virt.DiskRe
 		if from != nil {
 			return store.FillVolume(ctx, file, to.Bytes, from, progress)
 		}
-		return cmp.Or(store.CheckSpace(ctx, store.Instances, 0), store.Tool.CreateLayer(ctx, file.Path, virt.File{}, to.Bytes))
+		return cmp.Or(
+			store.CheckSpace(ctx, store.Instances, 0),
+			store.Tool.CreateLayer(ctx, file.Path, virt.File{}, to.Bytes),
+		)
 	})
 }
 

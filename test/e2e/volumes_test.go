@@ -94,5 +94,3 @@ func volumesFollowTheirGuest(t *testing.T, c *cloud, image string, types ...stri
 		v.Becomes("available").Delete()
 	}
 }
-
-

@@ -26,7 +26,10 @@ func (g *testGuest) plug() (vm.Disk, error) {
 	g.qemuImg("create", "-f", "qcow2", path, "1M")
 	with := g.Definition
 	with.Machine = g.Machine.WithDisk(disk)
-	with.Disks = append(slices.Clone(g.Disks), virt.Disk{Role: disk.Name, File: virt.File{Path: path, Format: cloud.Qcow2}})
+	with.Disks = append(
+		slices.Clone(g.Disks),
+		virt.Disk{Role: disk.Name, File: virt.File{Path: path, Format: cloud.Qcow2}},
+	)
 	address, err := g.driver.PlugDisk(g.t.Context(), with, disk.Name)
 	if err != nil {
 		return disk, err
