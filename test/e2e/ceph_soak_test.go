@@ -58,7 +58,7 @@ func TestAGuestFromCephIsShutOutLongAfterItWasCutOff(t *testing.T) {
 	assert.Equal(t, 3, booted(s).Boot, "Ceph has kept the disk through a restart of the cloud")
 
 	// A paused guest gives the lock to whoever asks, so in the end only the record has its address.
-	image := c.imageOf("host1", s)
+	image := c.imageOf(s)
 	client, qemu := c.recordedClient(image), qemuOf(t, s)
 	c.virsh("host1", "suspend", s.ID)
 	announced := guest.LastWrite(s.Console())
@@ -150,7 +150,7 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 			v.isFoundBy(s)
 		}
 		v.goesOn(s)
-		assert.Equal(t, now == "rbd", c.imageOf("host1", s) != "", "the database names what the guest writes to")
+		assert.Equal(t, now == "rbd", c.imageOf(s) != "", "the database names what the guest writes to")
 	}
 	assert.Greater(t, retyped, rounds/4)
 	s.Does(Stop, "SHUTOFF")

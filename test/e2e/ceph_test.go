@@ -34,9 +34,9 @@ func (c *cloud) ceph(program string, args ...string) string {
 	return c.run(program, append([]string{"--conf", filepath.Join(c.dir, "ceph", "ceph.conf")}, args...)...)
 }
 
-// imageOf returns the image that a guest has open, or "".
-func (c *cloud) imageOf(host string, s Server) string {
-	return regexp.MustCompile(`ferry/ferry-volume-\S+`).FindString(c.virsh(host, "domblklist", s.ID))
+// imageOf returns the image that a guest on host1 has open, or "".
+func (c *cloud) imageOf(s Server) string {
+	return regexp.MustCompile(`ferry/ferry-volume-\S+`).FindString(c.virsh("host1", "domblklist", s.ID))
 }
 
 // writesToVolume waits for the guest to add some records to a volume.
@@ -111,15 +111,15 @@ func TestVolumesOfBothTypes(t *testing.T) {
 	c.signal("libvirtd-host1", syscall.SIGKILL)
 	Until(t, "libvirtd is back", func() bool { return c.read("run", "libvirtd-host1.pid") != before })
 	s.Attach(v)
-	first, firstImage := writesToVolume(s, v), c.imageOf("host1", s)
+	first, firstImage := writesToVolume(s, v), c.imageOf(s)
 	require.Contains(t, firstImage, v.ID)
 	c.recordedClient(firstImage)
 
 	retypeTo(v, "local")
-	assert.Empty(t, c.imageOf("host1", s))
+	assert.Empty(t, c.imageOf(s))
 	writesToVolume(s, v)
 	retypeTo(v, "rbd")
-	last, lastImage := writesToVolume(s, v), c.imageOf("host1", s)
+	last, lastImage := writesToVolume(s, v), c.imageOf(s)
 	assert.Equal(t, []any{first.Device, first.Found}, []any{last.Device, last.Found}, "the guest saw no change")
 	assert.Contains(t, c.virsh("host1", "dumpxml", "--inactive", s.ID), lastImage)
 	left, _ := filepath.Glob(filepath.Join(c.dir, "hosts", "host1", "state", "instances", "*", "vol-*"))

@@ -98,7 +98,7 @@ func TestTheLifeOfAServerThatBootsFromAVolume(t *testing.T) {
 		reimaging.Does(RebuildFrom(other, ""), "ACTIVE")
 		assert.Equal(t, first, writes())
 		assert.Equal(t, other, c.volumeRow(root).ImageMetadata["image_id"])
-		assert.Equal(t, rows[0].Attachment.AttachmentID, c.volumeRow(root).AttachmentID)
+		assert.Equal(t, rows[0].AttachmentID, c.volumeRow(root).AttachmentID)
 		c.doctorAgrees()
 
 		s.Act(`{"createBackup": {"name": "b", "backup_type": "daily", "rotation": 1}}`).Refused(400, "volume-backed")

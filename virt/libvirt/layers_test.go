@@ -54,8 +54,6 @@ func (g *testGuest) crash() {
 		time.Minute, 20*time.Millisecond)
 }
 
-func noProgress(int64, int64) {}
-
 func TestWhatAPullHasCopiedOutlastsACrash(t *testing.T) {
 	g := startHost(t).ferryGuest(t, nil)
 	disks := []layeredDisk{g.layerDisk(0, true), g.layerDisk(1, false)}

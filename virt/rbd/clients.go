@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/ferry/ferry/internal/fault"
 )
 
 // blocklistTime replaces Ceph's default of an hour, which a host that is cut off may well outlast.
@@ -55,7 +53,7 @@ func (p *Pool) RecordClients(ctx context.Context, image string) error {
 
 func (p *Pool) forgetClients(ctx context.Context, image string) error {
 	_, err := p.onRecord(ctx, image, "", "rm")
-	return ignore(fault.NotFound, err)
+	return ignoreMissing(err)
 }
 
 // Blocklist leaves the lock to the next client, which breaks it once its holder is blocklisted.
@@ -69,7 +67,7 @@ func (p *Pool) Blocklist(ctx context.Context, image string) error {
 		return err
 	}
 	recorded, err := p.onRecord(ctx, image, "", "get", "-")
-	if err := ignore(fault.NotFound, err); err != nil {
+	if err := ignoreMissing(err); err != nil {
 		return err
 	}
 	all := slices.Concat(watchers, addresses(lockers), strings.Fields(string(recorded)))

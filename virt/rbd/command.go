@@ -160,8 +160,8 @@ func checkNames(names ...string) error {
 	return nil
 }
 
-func ignore(kind fault.Kind, err error) error {
-	if fault.Is(err, kind) {
+func ignoreMissing(err error) error {
+	if fault.Is(err, fault.NotFound) {
 		return nil
 	}
 	return err

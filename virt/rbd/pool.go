@@ -129,14 +129,14 @@ func (p *Pool) Grow(ctx context.Context, image string, size int64) error {
 // the timeout for an image that is open, since Ceph takes half a minute to notice that a client has died.
 func (p *Pool) Delete(ctx context.Context, name string) error {
 	if strings.Contains(name, "@") {
-		return ignore(fault.NotFound, p.change(ctx, []string{"snap", "rm"}, name))
+		return ignoreMissing(p.change(ctx, []string{"snap", "rm"}, name))
 	}
 	// An image whose deletion was cut short cannot be opened, but can be removed.
-	if err := ignore(fault.NotFound, p.change(ctx, []string{"snap", "purge"}, name)); err != nil {
+	if err := ignoreMissing(p.change(ctx, []string{"snap", "purge"}, name)); err != nil {
 		return err
 	}
 	for deadline := time.Now().Add(p.cfg.Timeout.Duration); ; {
-		err := ignore(fault.NotFound, p.change(ctx, []string{"rm", "--rbd-move-parent-to-trash-on-remove=true"}, name))
+		err := ignoreMissing(p.change(ctx, []string{"rm", "--rbd-move-parent-to-trash-on-remove=true"}, name))
 		if err == nil {
 			return p.forgetClients(ctx, name)
 		}
