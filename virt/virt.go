@@ -68,9 +68,12 @@ type Hypervisor interface {
 	// KnowsTops reports whether a running guest really writes to the Files that Inspect returns. It may not, if the
 	// hypervisor's daemon died in the middle of SnapshotDisks.
 	KnowsTops(ctx context.Context, id string) (bool, error)
+	// WritesTo reports whether a running guest really writes to a file, which a switch of layers may have hidden
+	// from such a daemon too.
+	WritesTo(ctx context.Context, id, path string) (bool, error)
 	// MergeLayers merges a running guest's layers, from top down, into the file into, to which the guest then
-	// writes. It fails with ErrCannotCommit if PullLayers should be used instead.
-	MergeLayers(ctx context.Context, id, top, into string, progress Progress) error
+	// writes. It calls beforeSwitch once the two are level. It fails with ErrCannotCommit if PullLayers should be used instead.
+	MergeLayers(ctx context.Context, id, top, into string, beforeSwitch func() error, progress Progress) error
 	// PullLayers copies into a running guest's top layer all that lies between it and base, which may be "".
 	// When it returns, that is on disk and the layer is backed by base.
 	PullLayers(ctx context.Context, id, top, base string, progress Progress) error

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -134,9 +135,14 @@ func (g *Guest) commitStopped(ctx context.Context, c journal.Copy, chains disks.
 // mergeRunning merges one disk at a time, so that it needs free space for only one.
 func (g *Guest) mergeRunning(ctx context.Context, c journal.Copy, chains disks.Chains) error {
 	dir := g.Files.Dir(c)
-	for _, chain := range chains {
-		if err := g.commitOrPull(ctx, dir, chain); err != nil {
-			return err
+	for disk, chain := range chains {
+		// An earlier attempt may have switched the guest down unnoticed. Its old top would then hide newer writes.
+		err := g.requireNotOn(ctx, c, disk, chain.Names[0])
+		if err == nil {
+			err = g.commitOrPull(ctx, c, chain)
+		}
+		if err != nil {
+			return cmp.Or(g.requireNotOn(ctx, c, disk, chain.Names[0]), err)
 		}
 		if err := errors.Join(g.sweepMerged(ctx, c.ID), space.Release(dir.Path)); err != nil {
 			return err
@@ -148,12 +154,20 @@ func (g *Guest) mergeRunning(ctx context.Context, c journal.Copy, chains disks.C
 // commitOrPull prefers a block commit, which copies only the upper layers. But a commit changes which layer
 // is the top, and after a crash another host could not tell whether that had happened. So a directory that
 // may be shared always gets a block pull.
-func (g *Guest) commitOrPull(ctx context.Context, dir layers.Dir, chain layers.Chain) error {
+func (g *Guest) commitOrPull(ctx context.Context, c journal.Copy, chain layers.Chain) error {
+	dir := g.Files.Dir(c)
 	store, top := g.host.Store, dir.Join(chain.Top())
+	if err := g.setPivot(c.ID, journal.Pivot{}); err != nil {
+		return err
+	}
 	if !store.MayBeShared && !dir.Pulling() {
 		bytes, err := g.reserveForCommit(ctx, dir, chain)
 		if err == nil {
-			err = g.hypervisor.MergeLayers(ctx, g.ID, top, dir.Join(chain.Names[0]), g.reportMerge(bytes))
+			note := func() error { return g.setPivot(c.ID, journal.Pivot{From: chain.Top(), To: chain.Names[0]}) }
+			err = g.hypervisor.MergeLayers(ctx, g.ID, top, dir.Join(chain.Names[0]), note, g.reportMerge(bytes))
+		}
+		if err == nil {
+			return g.setPivot(c.ID, journal.Pivot{})
 		}
 		if !errors.Is(err, virt.ErrCannotCommit) && !fault.Is(err, fault.Refused) {
 			return err

@@ -29,6 +29,8 @@ type Copy struct {
 	// LostTops names the layers that the running guest writes to without the hypervisor's daemon knowing it. A disk
 	// that a retype has put into Ceph has "".
 	LostTops map[string]string `json:"lost_tops,omitempty"`
+	// Pivot is the commit that was last about to switch the guest down, until the hypervisor is known to have noticed.
+	Pivot Pivot `json:"pivot,omitzero"`
 	// Over names the layer of a snapshot that each arriving disk is put over.
 	Over map[string]string `json:"over,omitempty"`
 	// Point says what a standby holds. A copy keeps it when it is promoted, or is about to become a standby.
@@ -185,4 +187,10 @@ type Retype struct {
 	Copied bool `json:"copied,omitempty"`
 	// Paused means that the guest is paused for the switch, and must not run until the outcome is recorded.
 	Paused bool `json:"paused,omitempty"`
+}
+
+// Pivot names a disk's top layer, and the lower one that a commit has brought level with it.
+type Pivot struct {
+	From string `json:"from"`
+	To   string `json:"to"`
 }

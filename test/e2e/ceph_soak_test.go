@@ -118,11 +118,7 @@ func TestRetypesLoseNoWriteWhileLibvirtdAndQEMUAreKilled(t *testing.T) {
 		if killsGuest {
 			require.NoError(t, syscall.Kill(qemuOf(t, s), syscall.SIGKILL))
 		} else {
-			c.signal("libvirtd-host1", syscall.SIGKILL)
-			Until(t, "libvirtd is back", func() bool {
-				_, err := c.try("virsh", "-c", c.read("run", "host1.uri"), "domstate", s.ID)
-				return err == nil
-			})
+			c.killLibvirtd(s)
 		}
 		now := v.Becomes("in-use").Show().Text("volume_type")
 		if now != from {

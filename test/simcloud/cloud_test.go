@@ -314,8 +314,13 @@ func (h hookedHypervisor) SnapshotDisks(ctx context.Context, id string, layers m
 	return h.before("SnapshotDisks", func() error { return h.Hypervisor.SnapshotDisks(ctx, id, layers) })
 }
 
-func (h hookedHypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
-	return h.before("MergeLayers", func() error { return h.Hypervisor.MergeLayers(ctx, id, top, into, progress) })
+func (h hookedHypervisor) MergeLayers(
+	ctx context.Context, id, top, into string, beforeSwitch func() error, progress virt.Progress,
+) error {
+	return h.before(
+		"MergeLayers",
+		func() error { return h.Hypervisor.MergeLayers(ctx, id, top, into, beforeSwitch, progress) },
+	)
 }
 
 // PullLayers shares the hook of MergeLayers, so that a test breaks a live merge whichever way it is made.

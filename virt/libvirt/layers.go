@@ -92,7 +92,9 @@ type diskJob struct {
 
 // MergeLayers runs an active block commit and then pivots. It always names the target, because a repeated
 // commit with no target would go on into the shared base.
-func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, progress virt.Progress) error {
+func (h *hypervisor) MergeLayers(
+	ctx context.Context, id, top, into string, beforeSwitch func() error, progress virt.Progress,
+) error {
 	var started bool
 	var firstTotal int64
 	return h.driveJob(ctx, id, []string{top, into}, progress,
@@ -100,6 +102,9 @@ func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, prog
 			switch {
 			case domainxml.PathOf(disk.Source) == into:
 				return nil, true, nil
+			case disk.Mirror == nil && disk.kind == lv.DomainBlockJobTypeActiveCommit:
+				// A libvirtd that died while it started the job knows of it, but not of its target.
+				return abortJob(disk, 0), false, nil
 			case disk.Mirror == nil && started:
 				return nil, false, endedEarly(top)
 			case disk.Mirror == nil && deniesWrite(id, into):
@@ -112,6 +117,9 @@ func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, prog
 			case domainxml.PathOf(disk.Mirror.Source) != into:
 				return nil, false, foreignJob(top)
 			case disk.Mirror.Ready == "yes":
+				if err := beforeSwitch(); err != nil {
+					return abortJob(disk, 0), false, err
+				}
 				return abortJob(disk, lv.DomainBlockJobAbortPivot), false, nil
 			case firstTotal == 0:
 				firstTotal = disk.total

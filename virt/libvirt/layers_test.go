@@ -103,11 +103,15 @@ func TestACommitIsTriedOnlyWhereAppArmorAllowsIt(t *testing.T) {
 
 	rules := filepath.Join(profileDir, "libvirt-"+g.ID+".files")
 	require.NoError(t, os.WriteFile(rules, fmt.Appendf(nil, "  %[1]q rk,\n  deny %[1]q w,\n", d.overlay), 0o600))
-	require.ErrorIs(t, g.driver.MergeLayers(t.Context(), g.ID, d.top, d.overlay, noProgress), virt.ErrCannotCommit)
+	require.ErrorIs(
+		t,
+		g.driver.MergeLayers(t.Context(), g.ID, d.top, d.overlay, goAhead, noProgress),
+		virt.ErrCannotCommit,
+	)
 
 	require.NoError(t, os.Remove(rules))
 	for range 2 { // the second commit must not go on into the base
-		require.NoError(t, g.driver.MergeLayers(t.Context(), g.ID, d.top, d.overlay, noProgress))
+		require.NoError(t, g.driver.MergeLayers(t.Context(), g.ID, d.top, d.overlay, goAhead, noProgress))
 	}
 	g.crash()
 	g.qemuImg("compare", "-f", "raw", "-F", "qcow2", d.content, d.overlay)
@@ -129,7 +133,7 @@ func TestALiveMergeLeavesTheLayersBelowItAlone(t *testing.T) {
 
 			kept, merged := d.top, newest
 			if way == "commit" {
-				err = g.driver.MergeLayers(t.Context(), g.ID, newest, d.top, noProgress)
+				err = g.driver.MergeLayers(t.Context(), g.ID, newest, d.top, goAhead, noProgress)
 			} else {
 				kept, merged = newest, d.top
 				err = g.driver.PullLayers(t.Context(), g.ID, newest, d.overlay, noProgress)
@@ -147,3 +151,5 @@ func TestALiveMergeLeavesTheLayersBelowItAlone(t *testing.T) {
 		})
 	}
 }
+
+func goAhead() error { return nil }

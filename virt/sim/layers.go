@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/ferry/ferry/virt"
 )
@@ -23,7 +24,8 @@ func (h *hypervisor) SnapshotDisks(ctx context.Context, id string, layers map[st
 	})
 }
 
-func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, _ virt.Progress) error {
+// MergeLayers copies and switches in one change, so there is no moment before the switch.
+func (h *hypervisor) MergeLayers(ctx context.Context, id, top, into string, _ func() error, _ virt.Progress) error {
 	return h.changeDisks(id, func(disk *virt.File) error {
 		if disk.Path != top {
 			return nil
@@ -78,3 +80,8 @@ func (h *hypervisor) CopyTop(
 }
 
 func (*hypervisor) KnowsTops(context.Context, string) (bool, error) { return true, nil }
+
+func (h *hypervisor) WritesTo(ctx context.Context, id, path string) (bool, error) {
+	guest, err := h.Inspect(ctx, id)
+	return slices.Contains(guest.Files, path), err
+}
