@@ -10,7 +10,9 @@ TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-cl
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.
 UNWATCHED := $(foreach library,modernc.org/... golang.org/x/crypto/blowfish,'-gcflags=$(library)=-race=false -d=checkptr=0')
-TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" go test -race -count=1 -parallel 4 -timeout 30m
+# `make lint` runs vet. Tables for debuggers and a tight heap would only cost the tests time.
+GO_TEST = GOGC=400 go test -vet=off -ldflags=-w -count=1 -parallel 4 -timeout 30m
+TEST = CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) $(UNWATCHED)" $(GO_TEST) -race
 
 .PHONY: build package demo test test-faults test-packages test-guests test-libvirt bench soak compat hosts lint format clean
 
@@ -36,10 +38,10 @@ test:
 # `make soak`.
 WALKS := ^(TestEveryStep|TestEveryDamagedPiece|TestCollectIsSafeAtEveryRequest)
 test-faults:
-	go test -count=1 -parallel 4 -timeout 30m -run '$(WALKS)' ./test/simcloud ./internal/backupstore
+	$(GO_TEST) -run '$(WALKS)' ./test/simcloud ./internal/backupstore
 
 test-guests:
-	go test -count=1 -parallel 4 -timeout 30m ./test/e2e
+	$(GO_TEST) ./test/e2e
 
 test-packages:
 	$(TEST) -skip '$(WALKS)' ./test/simcloud $$(go list ./... | grep -v '/test/e2e\|/test/simcloud\|/virt/libvirt$$')

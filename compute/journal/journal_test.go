@@ -30,9 +30,9 @@ func writeRecord(t *testing.T, dir, text string) string {
 
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	dir := t.TempDir()
-	writeRecord(t, dir, `{"version": 6,"copies":"of another shape"}`)
+	writeRecord(t, dir, `{"version": 7,"copies":"of another shape"}`)
 	_, err := Open(dir)
-	require.ErrorContains(t, err, "journal version 6, and this release knows only 1 to 5")
+	require.ErrorContains(t, err, "journal version 7, and this release knows only 1 to 6")
 }
 
 func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {

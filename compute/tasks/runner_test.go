@@ -143,8 +143,8 @@ func TestATaskThatNeedsAnUnknownCapabilityIsRefusedAndDisturbsNothing(t *testing
 	running := r.send(move, operation.MainLane, 1, "move", hosttrait.Devices)
 	r.expect("move starts")
 
-	assert.ErrorContains(t, r.failureOf(r.send(move, operation.MainLane, 2, "later", hosttrait.Agent.Of("volumes"))),
-		"volumes; upgrade it")
+	assert.ErrorContains(t, r.failureOf(r.send(move, operation.MainLane, 2, "later", hosttrait.Agent.Of("wings"))),
+		"wings; upgrade it")
 	assert.ErrorContains(t, r.failureOf(r.send("teleport", operation.MainLane, 3, "later")), "teleport; upgrade it")
 	r.release("move")
 	assert.Nil(t, r.failureOf(running))

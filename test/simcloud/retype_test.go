@@ -38,12 +38,12 @@ func retypeTo(kind string, first ...string) func(*cloud, Server, Volume) func() 
 
 var retypeScenarios = withEveryScenario([]scenario{
 	volumeScenario("retype an attached volume to rbd", "local", true, retypeTo("rbd")),
+	volumeScenario("retype a volume to local", "rbd", false, retypeTo("local")),
 },
 	volumeScenario("retype an attached volume to local", "rbd", true, retypeTo("local")),
 	volumeScenario("retype a stopped server's volume to rbd", "local", true, retypeTo("rbd", Stop)),
 	volumeScenario("retype a stopped server's volume to local", "rbd", true, retypeTo("local", Stop)),
 	volumeScenario("retype a volume to rbd", "local", false, retypeTo("rbd")),
-	volumeScenario("retype a volume to local", "rbd", false, retypeTo("local")),
 )
 
 func TestARetypeKeepsTheDataAndTheAttachment(t *testing.T) {
