@@ -40,15 +40,23 @@ func (h *Host) lockRestraints(serverID string, wait bool) (unlock func()) {
 
 // ReleaseRestraints undoes those that a crash of the agent, or a guest that did not answer, has left.
 func (h *Host) ReleaseRestraints(ctx context.Context) {
+	restrained := func(c journal.Copy) bool { return c.Restraints != journal.Restraints{} }
+	h.mendIdle(ctx, restrained, (*Guest).release, "the guest is still held back")
+}
+
+// mendIdle calls mend for each copy that needs it, unless a task is restraining its guest. It logs a failure.
+func (h *Host) mendIdle(
+	ctx context.Context, needs func(journal.Copy) bool, mend func(*Guest, context.Context, string) error, failure string,
+) {
 	for serverID, c := range h.Journal.Copies() {
-		if c.Restraints == (journal.Restraints{}) {
+		if !needs(c) {
 			continue
 		}
 		if unlock := h.lockRestraints(serverID, false); unlock != nil {
-			err := h.Guest(serverID).release(ctx, c.ID)
+			err := mend(h.Guest(serverID), ctx, c.ID)
 			unlock()
 			if err != nil && ctx.Err() == nil {
-				h.Log.WarnContext(ctx, "the guest is still held back", "server", serverID, "error", err)
+				h.Log.WarnContext(ctx, failure, "server", serverID, "error", err)
 			}
 		}
 	}

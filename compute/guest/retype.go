@@ -244,16 +244,9 @@ func (g *Guest) endRetype(ctx context.Context, ref wire.DiskRef) error {
 // SettleRetypes lets the guests run that a crash of the agent has left paused for a switch, even while no conductor
 // sends that task again.
 func (h *Host) SettleRetypes(ctx context.Context) {
-	for serverID, c := range h.Journal.Copies() {
-		if !c.Retype.Paused || c.Role != journal.Active {
-			continue
-		}
-		if unlock := h.lockRestraints(serverID, false); unlock != nil {
-			_, err := h.Guest(serverID).settleRetype(ctx, c.ID)
-			unlock()
-			if err != nil && ctx.Err() == nil {
-				h.Log.WarnContext(ctx, "the guest is still paused for a retype", "server", serverID, "error", err)
-			}
-		}
-	}
+	paused := func(c journal.Copy) bool { return c.Retype.Paused && c.Role == journal.Active }
+	h.mendIdle(ctx, paused, func(g *Guest, ctx context.Context, copyID string) error {
+		_, err := g.settleRetype(ctx, copyID)
+		return err
+	}, "the guest is still paused for a retype")
 }

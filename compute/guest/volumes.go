@@ -170,18 +170,8 @@ func (g *Guest) setUnplugging(c *journal.Copy, disk string, pending bool) error 
 // ReplugVolumes gives guests the disks back that they have released too late. A request to unplug cannot be
 // withdrawn, and the volume's owner has been told that it stays attached.
 func (h *Host) ReplugVolumes(ctx context.Context) {
-	for serverID, c := range h.Journal.Copies() {
-		if len(c.Unplugging) == 0 || c.Role != journal.Active {
-			continue
-		}
-		if unlock := h.lockRestraints(serverID, false); unlock != nil {
-			err := h.Guest(serverID).replug(ctx, c.ID)
-			unlock()
-			if err != nil && ctx.Err() == nil {
-				h.Log.WarnContext(ctx, "the guest may lack a volume that is attached", "server", serverID, "error", err)
-			}
-		}
-	}
+	asked := func(c journal.Copy) bool { return len(c.Unplugging) > 0 && c.Role == journal.Active }
+	h.mendIdle(ctx, asked, (*Guest).replug, "the guest may lack a volume that is attached")
 }
 
 func (g *Guest) replug(ctx context.Context, copyID string) error {

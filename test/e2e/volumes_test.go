@@ -1,7 +1,6 @@
 package e2e_test
 
 import (
-	"context"
 	"net/http"
 	"testing"
 
@@ -21,9 +20,7 @@ type written struct {
 // goesOn waits for the guest's next records.
 func (v *written) goesOn(s Server) {
 	s.T.Helper()
-	console := func(context.Context) (string, error) { return s.Console(), nil }
-	now, err := guest.AwaitVolume(s.T.Context(), console, v.ID, guest.LastVolume(s.Console(), v.ID).Wrote+1)
-	require.NoError(s.T, err)
+	now := writesToVolume(s, v.Volume)
 	v.last.Wrote, v.last.SizeMiB = now.Wrote, now.SizeMiB
 }
 

@@ -145,11 +145,8 @@ func (h *hypervisor) UnplugDisk(ctx context.Context, id string, disk vm.Disk) er
 		}
 		if err != nil {
 			// The guest may have answered an earlier request, or have stopped, just now.
-			if s, readErr := h.readSides(
-				ctx,
-				id,
-			); readErr != nil ||
-				s.live != nil && domainxml.FindVolume(s.live, disk) != nil {
+			now, readErr := h.readSides(ctx, id)
+			if readErr != nil || now.live != nil && domainxml.FindVolume(now.live, disk) != nil {
 				return err
 			}
 		}
