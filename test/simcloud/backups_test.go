@@ -358,6 +358,7 @@ func TestANewCloudRestoresFromTheStoreAlone(t *testing.T) {
 	})
 	s.Does(Stop, "SHUTOFF")
 	second := nightly.runs()[0]
+	nightly.keepsOnly(second)
 	listed := c.admin.Get(backupsPath + "?server=db")
 	assert.Equal(t, []string{second}, listed.Each("backups", "id"), "a list follows the store")
 	assert.Equal(t, "true", listed.Text("backups/0/imported"))

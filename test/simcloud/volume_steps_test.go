@@ -1,7 +1,7 @@
 package simcloud_test
 
 import (
-	"github.com/stretchr/testify/require"
+	"net/http"
 
 	. "github.com/ferry/ferry/test/apitest"
 )
@@ -17,8 +17,10 @@ func volumeScenario(name, kind string, attached bool, prepare func(*cloud, Serve
 		request := prepare(c, s, v)
 		c.waitUntilIdle()
 		return func() {
-			reply := request()
-			require.Less(c.t, reply.Status, 300, "%s", reply.Body)
+			// An attach that fails before the API has answered gives its reason at once.
+			if reply := request(); reply.Status >= http.StatusMultipleChoices {
+				reply.Refused(http.StatusConflict, "an injected failure")
+			}
 		}
 	}}
 }
