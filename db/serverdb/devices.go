@@ -11,7 +11,6 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/ferry/ferry/db"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
@@ -35,25 +34,33 @@ type Port struct {
 	Bus, Slot               string
 }
 
-// PortSettings are a port's address, and its network's settings as they were when the port was made.
+// PortSettings are what a guest and its host need to know of a port's network and addresses.
 type PortSettings struct {
 	Bridge  string       `json:"bridge"`
 	Address netip.Prefix `json:"address"`
 	Gateway netip.Addr   `json:"gateway,omitzero"`
 	DNS     []netip.Addr `json:"dns,omitempty"`
+	vm.NetworkDetails
 }
 
 // SettingsOf picks the settings out of a NIC.
 func SettingsOf(nic vm.NIC) PortSettings {
-	return PortSettings{Bridge: nic.Bridge, Address: nic.Address, Gateway: nic.Gateway, DNS: nic.DNS}
+	return PortSettings{
+		Bridge: nic.Bridge, Address: nic.Address, Gateway: nic.Gateway, DNS: nic.DNS, NetworkDetails: nic.NetworkDetails,
+	}
 }
 
-func (p Port) nic() vm.NIC {
+// NIC is the port as a device of its server.
+func (p Port) NIC() vm.NIC {
 	s := p.Settings
-	return vm.NIC{
+	nic := vm.NIC{
 		NetworkID: p.NetworkID, MAC: p.MAC, Bridge: s.Bridge, Address: s.Address, Gateway: s.Gateway, DNS: s.DNS,
-		Device: vm.DeviceAddress{Bus: p.Bus, Slot: p.Slot},
+		NetworkDetails: s.NetworkDetails, Device: vm.DeviceAddress{Bus: p.Bus, Slot: p.Slot},
 	}
+	if p.ID != nic.PortID(p.ServerID) {
+		nic.ID = p.ID
+	}
+	return nic
 }
 
 // addDevices fills in the disks and the ports of each server's hardware.
@@ -70,7 +77,7 @@ func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
 	ports, err := db.All[Port](query.Where("server_id IN ?", ids).Order("position"))
 	for _, port := range ports {
 		hardware := byServer[port.ServerID]
-		hardware.NICs = append(hardware.NICs, port.nic())
+		hardware.NICs = append(hardware.NICs, port.NIC())
 		byServer[port.ServerID] = hardware
 	}
 	return cmp.Or(disksErr, err)
@@ -94,7 +101,7 @@ func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
 	ports := make([]Port, len(hardware.NICs))
 	for i, nic := range hardware.NICs {
 		ports[i] = Port{
-			ID: cloud.PortID(s.ID, nic.MAC), ProjectID: s.ProjectID, ServerID: s.ID, Position: i,
+			ID: nic.PortID(s.ID), ProjectID: s.ProjectID, ServerID: s.ID, Position: i,
 			NetworkID: nic.NetworkID, MAC: nic.MAC, Settings: SettingsOf(nic), Bus: nic.Device.Bus, Slot: nic.Device.Slot,
 		}
 	}

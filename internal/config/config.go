@@ -197,7 +197,7 @@ func Default() Config {
 			PasswordHashRounds: 10,
 		},
 		Keystone: Keystone{TokenCacheTime: seconds(300)},
-		Network:  Network{Flat: []FlatNetwork{}},
+		Network:  Network{Flat: []FlatNetwork{}, RepairInterval: Duration{time.Minute}, PhysicalMTU: 1500},
 		Images:   Images{Path: "/var/lib/ferry/images", SizeCap: 1 << 40, URL: "http://127.0.0.1:8774/image"},
 		Conductor: Conductor{
 			ServiceDownTime: seconds(30), ShutdownTimeout: seconds(60), HostTimeout: seconds(600), StallTimeout: seconds(900),

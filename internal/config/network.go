@@ -11,7 +11,28 @@ import (
 // Network is the [network] section.
 type Network struct {
 	Flat []FlatNetwork `toml:"flat"`
+	// NorthboundConnection lists the addresses of OVN's northbound database. With none, the cloud has no OVN.
+	NorthboundConnection string `toml:"ovn_nb_connection"`
+	NorthboundKey        string `toml:"ovn_nb_private_key"`
+	NorthboundCert       string `toml:"ovn_nb_certificate"`
+	NorthboundCA         string `toml:"ovn_nb_ca_cert"`
+	// RepairInterval is how often all of OVN's northbound database is compared with Ferry's.
+	RepairInterval Duration `toml:"ovn_repair_interval"`
+	// PhysicalMTU is the MTU of the provider networks, and of the network that carries the tunnels.
+	PhysicalMTU int `toml:"global_physnet_mtu"`
 }
+
+// SimulatedOVN, as the northbound connection, gives a cloud of simulated hosts the whole API with no OVN.
+const SimulatedOVN = "sim"
+
+// geneveOverhead is what a tunnel over IPv4 adds to a packet, with OVN's option.
+const geneveOverhead = 58
+
+// HasOVN reports whether networks, groups and routers can be made.
+func (n Network) HasOVN() bool { return n.NorthboundConnection != "" }
+
+// OverlayMTU is the largest MTU of a network that is not a provider network.
+func (n Network) OverlayMTU() int { return n.PhysicalMTU - geneveOverhead }
 
 // FlatNetwork is a subnet that every host reaches through a bridge of the same name.
 type FlatNetwork struct {

@@ -30,7 +30,7 @@ func Unpinned(h vm.Hardware, nics []vm.NIC) vm.Hardware {
 		h.Needs = append(h.Needs, hosttrait.AnyUEFI)
 	}
 	for _, nic := range nics {
-		h.Needs = append(h.Needs, hosttrait.Bridge.Of(nic.Bridge))
+		h.Needs = append(h.Needs, nic.Needs()...)
 	}
 	h.Needs = hosttrait.Set(h.Needs)
 	return h

@@ -13,7 +13,9 @@ const (
 	FromBackup Trait = "agent:from_backup"
 	// Volumes means that the agent keeps volumes, and runs and moves a machine that has some.
 	Volumes Trait = "agent:volumes"
+	// Ports means that the agent knows ports under OVN, ports with ids of their own, and ports with several addresses.
+	Ports Trait = "agent:ports"
 )
 
 // Capabilities lists this release's capabilities, except those that are named after tasks.
-func Capabilities() []Trait { return []Trait{Devices, Lanes, FromBackup, Volumes} }
+func Capabilities() []Trait { return []Trait{Devices, Lanes, FromBackup, Volumes, Ports} }

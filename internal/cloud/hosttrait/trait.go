@@ -30,6 +30,10 @@ const (
 	Input       Kind = "input"
 	TPM         Kind = "tpm"
 	Video       Kind = "video"
+	// Provider names a physical network that the host's OVN chassis is connected to.
+	Provider Kind = "provider"
+	// Chassis gives the name of the host's OVN chassis. No guest needs it.
+	Chassis Kind = "chassis"
 	// Placement is the kind of the traits that have OpenStack Placement's names. Only the scheduler knows which
 	// of them a host has.
 	Placement Kind = "trait"
@@ -42,6 +46,8 @@ const (
 	// AnyBridge satisfies the need for any bridge. A host offers it if it connects guests to no real bridge,
 	// because it is simulated or uses user-mode networking.
 	AnyBridge Trait = "bridge:*"
+	// AnyProvider is the same for provider networks. Only a simulated host offers it.
+	AnyProvider Trait = "provider:*"
 )
 
 var kindNouns = map[Kind]string{
@@ -52,6 +58,7 @@ var kindNouns = map[Kind]string{
 	MachineType: "machine type",
 	Network:     "libvirt network",
 	DomainType:  "domain type",
+	Provider:    "provider network",
 	Input:       "input bus",
 	TPM:         "TPM version",
 	Video:       "display adapter",
@@ -79,10 +86,12 @@ func Set(traits []Trait) []Trait { return slices.Compact(slices.Sorted(slices.Va
 
 // Missing lists the needs that the offers do not meet. The offers must be sorted.
 func Missing(needs, offers []Trait) (missing []Trait) {
-	_, anyBridge := slices.BinarySearch(offers, AnyBridge)
 	for _, need := range needs {
 		_, offered := slices.BinarySearch(offers, need)
-		if !offered && (!anyBridge || !strings.HasPrefix(string(need), string(Bridge))) {
+		if kind := need.Kind(); !offered && (kind == Bridge || kind == Provider) {
+			_, offered = slices.BinarySearch(offers, kind.Of("*"))
+		}
+		if !offered {
 			missing = append(missing, need)
 		}
 	}
@@ -120,6 +129,13 @@ const (
 
 // OfferRBD means that the host is set up for volumes in Ceph.
 const OfferRBD Trait = "feature:rbd volumes"
+
+const (
+	// OfferOVN means that the host is an OVN chassis.
+	OfferOVN Trait = "feature:OVN networks"
+	// OfferGateway means that the chassis is marked as a gateway for routers.
+	OfferGateway Trait = "feature:OVN gateway"
+)
 
 // Name is the second part of the trait.
 func (t Trait) Name() string {

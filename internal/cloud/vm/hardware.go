@@ -2,7 +2,6 @@ package vm
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -44,17 +43,6 @@ type Hardware struct {
 	AuxFiles []string `json:"attachments,omitempty"`
 	// Adopted maps each disk to the size that it had at adoption. It is nil if Ferry created the guest.
 	Adopted map[string]int64 `json:"adopted,omitempty"`
-}
-
-// NIC is a port with its network's settings, as they were when the server was made.
-type NIC struct {
-	NetworkID string        `json:"network_id"`
-	Bridge    string        `json:"bridge"`
-	MAC       string        `json:"mac"`
-	Address   netip.Prefix  `json:"address"`
-	Gateway   netip.Addr    `json:"gateway,omitzero"`
-	DNS       []netip.Addr  `json:"dns,omitempty"`
-	Device    DeviceAddress `json:"device,omitzero"`
 }
 
 // TPM describes an emulated TPM, with Nova's names for its version and its model.

@@ -127,6 +127,9 @@ func (m Machine) Needs() []hosttrait.Trait {
 			needs = append(needs, offer)
 		}
 	}
+	for _, nic := range m.Hardware.NICs {
+		needs = append(needs, nic.Needs()...)
+	}
 	return hosttrait.Set(append(needs, m.AgentNeeds()...))
 }
 
@@ -145,6 +148,9 @@ func (m Machine) RequiredCPUFeatures() (names []string) {
 func (m Machine) AgentNeeds() (needs []hosttrait.Trait) {
 	if m.HasAttachedDisks() {
 		needs = append(needs, hosttrait.Devices)
+	}
+	if slices.ContainsFunc(m.Hardware.NICs, NIC.needsNewAgent) {
+		needs = append(needs, hosttrait.Ports)
 	}
 	for _, disk := range m.Volumes() {
 		needs = append(needs, hosttrait.Volumes)

@@ -1,0 +1,79 @@
+package vm
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
+)
+
+// NIC is a port with its network's settings.
+type NIC struct {
+	// ID is empty if the port's id follows from its server's. Use PortID.
+	ID        string `json:"id,omitempty"`
+	NetworkID string `json:"network_id"`
+	// Bridge is empty for a port under OVN.
+	Bridge string `json:"bridge"`
+	MAC    string `json:"mac"`
+	// Address is the port's first address, if it has any.
+	Address netip.Prefix `json:"address"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	DNS     []netip.Addr `json:"dns,omitempty"`
+	NetworkDetails
+	Device DeviceAddress `json:"device,omitzero"`
+}
+
+// NetworkDetails are the settings that an agent knows only if it has the capability Ports.
+type NetworkDetails struct {
+	// PhysicalNetwork is the provider network to which the host must be connected.
+	PhysicalNetwork string `json:"physical_network,omitempty"`
+	MTU             int    `json:"mtu,omitempty"`
+	// Routes are those of the first address's subnet.
+	Routes        []Route      `json:"routes,omitempty"`
+	MoreAddresses []NICAddress `json:"more_addresses,omitempty"`
+}
+
+// NICAddress is an address with its subnet's settings.
+type NICAddress struct {
+	Address netip.Prefix `json:"address"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	DNS     []netip.Addr `json:"dns,omitempty"`
+	Routes  []Route      `json:"routes,omitempty"`
+}
+
+// Route is a static route.
+type Route struct {
+	Destination netip.Prefix `json:"destination"`
+	NextHop     netip.Addr   `json:"nexthop"`
+}
+
+// PortID is the id of the NIC's port, which is also its name in OVN.
+func (n NIC) PortID(serverID string) string { return cmp.Or(n.ID, cloud.PortID(serverID, n.MAC)) }
+
+// UnderOVN reports whether the NIC is plugged into OVN's integration bridge.
+func (n NIC) UnderOVN() bool { return n.Bridge == "" }
+
+// Addresses lists all the NIC's addresses.
+func (n NIC) Addresses() []NICAddress {
+	if !n.Address.IsValid() {
+		return nil
+	}
+	return append([]NICAddress{{n.Address, n.Gateway, n.DNS, n.Routes}}, n.MoreAddresses...)
+}
+
+// Needs is what a host must offer to connect the NIC.
+func (n NIC) Needs() []hosttrait.Trait {
+	switch {
+	case !n.UnderOVN():
+		return []hosttrait.Trait{hosttrait.Bridge.Of(n.Bridge)}
+	case n.PhysicalNetwork != "":
+		return []hosttrait.Trait{hosttrait.OfferOVN, hosttrait.Provider.Of(n.PhysicalNetwork)}
+	}
+	return []hosttrait.Trait{hosttrait.OfferOVN}
+}
+
+// needsNewAgent reports whether an agent without the capability Ports would get the NIC wrong.
+func (n NIC) needsNewAgent() bool {
+	return n.UnderOVN() || n.ID != "" || !n.Address.IsValid() || len(n.Routes)+len(n.MoreAddresses) > 0
+}
