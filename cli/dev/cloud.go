@@ -122,7 +122,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
-	cfg.Network.Flat = []config.FlatNetwork{config.DevNetwork()}
+	c.useNetwork(&cfg)
 	if c.ceph {
 		if err := c.useCeph(&cfg); err != nil {
 			return err

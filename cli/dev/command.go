@@ -21,6 +21,7 @@ const defaultHostSize = "vcpus=16,ram=16384,disk=200"
 // options are the flags of `ferry dev`.
 type options struct {
 	dir, listen, driver string
+	network             string
 	hosts, zones        int
 	hostSize            string
 	database, bus       string
@@ -61,6 +62,8 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 	flags.StringVar(&o.dir, "dir", "", "the `DIR` that holds all state (default ~/.local/state/ferry/dev)")
 	flags.StringVar(&o.listen, "listen", config.Default().API.Listen, "the API's `ADDR`")
 	flags.StringVar(&o.driver, "driver", config.DriverLibvirt, "libvirt for real guests, or sim for simulated ones")
+	flags.StringVar(&o.network, "network", networkFlat,
+		"flat for one bridge, or ovn for a private OVN, which needs root; with the sim driver, a simulated one")
 	flags.IntVar(&o.hosts, "hosts", 3, "the number of hosts")
 	flags.IntVar(&o.zones, "zones", 1, "the number of zones, to which hosts are dealt in turn")
 	flags.StringVar(&o.hostSize, "host-size", defaultHostSize, "what each host offers, in MiB and GiB")
@@ -77,6 +80,8 @@ func (o *options) check() error {
 	switch {
 	case o.driver != config.DriverLibvirt && o.driver != config.DriverSim:
 		return fmt.Errorf("--driver is %q, but must be libvirt or sim", o.driver)
+	case o.network != networkFlat && o.network != networkOVN:
+		return fmt.Errorf("--network is %q, but must be flat or ovn", o.network)
 	case o.hosts < 1:
 		return errors.New("--hosts must be at least 1")
 	case o.zones < 1 || o.zones > o.hosts:

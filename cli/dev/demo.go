@@ -65,7 +65,7 @@ func (d *demo) run(ctx context.Context, logs io.Writer) error {
 	d.printLine("Starting a cloud of two hosts, each with a libvirtd of its own.")
 	d.cloud, err = start(ctx, options{
 		dir: dir, listen: "127.0.0.1:0", driver: config.DriverLibvirt, hosts: 2, zones: 1, hostSize: defaultHostSize,
-		overrides: []string{"log.level=warn"},
+		network: networkFlat, overrides: []string{"log.level=warn"},
 	}, logs)
 	if err != nil {
 		return err

@@ -9,6 +9,20 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 )
 
+// These are the values of --network.
+const (
+	networkFlat = "flat"
+	networkOVN  = "ovn"
+)
+
+func (c *cloud) useNetwork(cfg *config.Config) {
+	if c.network == networkFlat {
+		cfg.Network.Flat = []config.FlatNetwork{config.DevNetwork()}
+	} else {
+		cfg.Network.NorthboundConnection = config.SimulatedOVN
+	}
+}
+
 // chooseNetworking plugs guests into real bridges if the machine has every configured bridge and the cloud is
 // allowed to use them. The choice of the first start is kept, because a host's domains stay with the kind of
 // libvirtd (system or session) that defined them.

@@ -144,6 +144,7 @@ type Libvirt struct {
 	CPUMode       string   `toml:"cpu_mode"`
 	CPUModels     List     `toml:"cpu_models"`
 	Networking    string   `toml:"networking"`
+	OVSRunDir     string   `toml:"ovs_run_dir"`
 	SwtpmPath     string   `toml:"swtpm_path"`
 	Timeout       Duration `toml:"timeout"`
 	DetachTimeout Duration `toml:"device_detach_timeout"`
@@ -211,7 +212,7 @@ func Default() Config {
 		Libvirt: Libvirt{
 			DetachTimeout: seconds(20),
 			ConnectionURI: "qemu:///system", VirtType: "auto", CPUMode: "auto", CPUModels: List{}, Networking: "bridge",
-			SwtpmPath: "/var/lib/libvirt/swtpm", Timeout: seconds(30),
+			SwtpmPath: "/var/lib/libvirt/swtpm", OVSRunDir: "/run/openvswitch", Timeout: seconds(30),
 		},
 		Transfer: Transfer{Listen: "127.0.0.1:8779", Precopy: true, StallTimeout: seconds(60)},
 		LiveResize: LiveResize{
