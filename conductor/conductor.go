@@ -19,6 +19,7 @@ import (
 	"github.com/ferry/ferry/conductor/lifecycle"
 	"github.com/ferry/ferry/conductor/maintenance"
 	"github.com/ferry/ferry/conductor/move"
+	"github.com/ferry/ferry/conductor/ovn"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/rebuild"
 	"github.com/ferry/ferry/conductor/retention"
@@ -49,6 +50,7 @@ type services struct {
 	rebuilds    *rebuild.Service
 	fences      *fencing.Service
 	volumes     *volume.Service
+	ovn         *ovn.Service
 	// loops run for as long as the conductor does.
 	loops []func(context.Context)
 }
@@ -88,6 +90,7 @@ func Run(
 		lifecycles: lifecycles, moves: moves, doctors: doctors,
 		evacuations: evacuation.New(gate, agentClient, placer, cleanups, cfg),
 	}
+	s.addNetworks()
 	s.addVolumes()
 	hostOps.MoveVolumesWith(s.volumes)
 	doctors.RepairVolumesWith(s.volumes)

@@ -94,6 +94,24 @@ func (n *Node) Serve(ctx context.Context, queue string) error {
 	return n.consume(ctx, Queue{Name: queue})
 }
 
+// ServeWhile takes requests from a shared queue only while work runs, for a queue that has one consumer at a time.
+// It does not run work if the queue cannot be declared.
+func (n *Node) ServeWhile(ctx context.Context, queue string, work func()) error {
+	stop, err := n.transport.Consume(ctx, Queue{Name: queue}, n.receive)
+	if err != nil {
+		return err
+	}
+	stop = sync.OnceFunc(stop)
+	defer stop()
+	n.mu.Lock()
+	n.stops = append(n.stops, stop)
+	n.mu.Unlock()
+	if ctx.Err() == nil {
+		work()
+	}
+	return nil
+}
+
 func (n *Node) consume(ctx context.Context, queue Queue) error {
 	stop, err := n.transport.Consume(ctx, queue, n.receive)
 	if err != nil {

@@ -134,6 +134,13 @@ CREATE TABLE IF NOT EXISTS network_changes (
 ) {options};
 CREATE INDEX {if_new} network_changes_by_id ON network_changes (id);
 
+CREATE TABLE IF NOT EXISTS network_writers (
+    id          BIGINT      NOT NULL PRIMARY KEY,
+    cloud_id    VARCHAR(36) NOT NULL,
+    holder      VARCHAR(36) NOT NULL,
+    lease_until BIGINT      NOT NULL
+) {options};
+
 -- A port may now outlive its server. The defaults describe the ports that earlier releases make.
 ALTER TABLE ports ADD COLUMN name VARCHAR(255) NOT NULL DEFAULT '';
 ALTER TABLE ports ADD COLUMN description VARCHAR(255) NOT NULL DEFAULT '';

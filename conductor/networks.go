@@ -1,0 +1,17 @@
+package conductor
+
+import (
+	"github.com/ferry/ferry/conductor/ovn"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/rpc"
+)
+
+func (s *services) addNetworks() {
+	s.ovn = ovn.New(s.cfg.Network, s.gate.DB, s.node, s.log)
+	if !s.cfg.Network.HasOVN() {
+		return
+	}
+	rpc.HandleAction(s.node, wire.NetworksChanged, s.ovn.HandleChanged)
+	rpc.HandleAction(s.node, wire.AwaitPorts, s.ovn.HandleAwait)
+	s.loops = append(s.loops, s.ovn.Run)
+}
