@@ -42,6 +42,7 @@ func New(
 		rest.Get("/servers/{id}/snapshots/{snapshot}", rest.Reader, a.showSnapshot),
 		rest.Delete("/servers/{id}/snapshots/{snapshot}", rest.Member, a.deleteSnapshot),
 		rest.Post("/servers/{id}/snapshots/{snapshot}/rollback", rest.Member, a.rollBack),
+		rest.Get("/servers/{id}/traffic", rest.Reader, a.explainTraffic),
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),

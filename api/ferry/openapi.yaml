@@ -601,6 +601,20 @@ paths:
       responses:
         "202": {description: Accepted}
         default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/traffic:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      summary: "Say whether a connection to the server gets in, and what decides. No packet is sent."
+      x-role: reader
+      parameters:
+        - {name: from, in: query, required: true, schema: {type: string}, description: "The sender's address."}
+        - {name: protocol, in: query, schema: {type: string, default: tcp}, description: "tcp, udp, sctp, icmp for a ping, or a number."}
+        - {name: port, in: query, schema: {type: integer}, description: "The server's port, for tcp, udp and sctp."}
+        - {name: to, in: query, schema: {type: string}, description: "A fixed or floating address of the server. The default is the one that fares best."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object, required: [traffic], properties: {traffic: {$ref: "#/components/schemas/TrafficAnswer"}}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /servers/{id}/standby:
     parameters:
       - {name: id, in: path, required: true, schema: {type: string}}

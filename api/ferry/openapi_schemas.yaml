@@ -1849,6 +1849,68 @@
           description: waiting is why the step is held up, and error why it failed.
           type: string
       type: object
+    TrafficAnswer:
+      description: TrafficAnswer says whether a connection gets in, and what decides.
+      properties:
+        allowed:
+          type: boolean
+        checks:
+          items:
+            $ref: '#/components/schemas/TrafficCheck'
+          type: array
+        from:
+          type: string
+        nearest_rules:
+          items:
+            $ref: '#/components/schemas/TrafficRule'
+          type: array
+        other_addresses:
+          items:
+            type: string
+          type: array
+        port_id:
+          type: string
+        rule:
+          $ref: '#/components/schemas/TrafficRule'
+        service:
+          description: service is what was asked for, such as "tcp port 22".
+          type: string
+        source:
+          description: source is the sender's address as the server's firewall sees it, after any translation.
+          type: string
+        to:
+          description: to is the server's address that the answer is for. It is empty if the server has none of the sender's family.
+          type: string
+      type: object
+    TrafficCheck:
+      description: TrafficCheck is one thing that could stop a connection.
+      properties:
+        detail:
+          type: string
+        fix:
+          description: fix is a command that would let the connection pass this stage.
+          type: string
+        passed:
+          type: boolean
+        stage:
+          description: stage is server, port, path, sender or firewall.
+          type: string
+      type: object
+    TrafficRule:
+      description: TrafficRule is a security group's rule in words.
+      properties:
+        allows:
+          type: string
+        group_id:
+          type: string
+        group_name:
+          type: string
+        id:
+          type: string
+        lacks:
+          description: lacks says why the rule does not cover the connection.
+          type: string
+      type: object
     Usage:
       description: Usage is how much of a resource a host has, with no overcommit, and how much is claimed.
       properties:

@@ -86,6 +86,7 @@ var bodies = []any{
 	client.Snapshot{},
 	client.SnapshotOptions{},
 	client.Standby{},
+	client.TrafficAnswer{},
 	client.Volume{},
 	client.VolumeMove{},
 	client.Zone{},
