@@ -36,6 +36,7 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/ovs"
 	"github.com/ferry/ferry/virt/transfer"
 )
 
@@ -182,6 +183,9 @@ func (a *agent) open(ctx context.Context, driver virt.Driver, statePath string) 
 	a.moves = &migrate.Service{
 		Guests: a.guests, Standbys: a.standbys, Store: store, Sender: sender,
 		Receiver: receiver, Address: a.address, Precopy: cfg.Transfer.Precopy, Live: cfg.LiveMigration, Log: a.log,
+	}
+	if !simulated {
+		a.moves.Switch = ovs.Switch{RunDir: cfg.Libvirt.OVSRunDir}
 	}
 	a.moves.ReopenTickets()
 	options := tasks.Options{

@@ -7,17 +7,19 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"sync"
 
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
+	"github.com/ferry/ferry/virt/ovs"
 	"github.com/ferry/ferry/virt/transfer"
 )
 
 // On the control stream of a live migration, the destination first answers unasked. That proves that no
 // earlier stream has taken the guest, or still can. The source then sends an offer, a handover and the end of
-// the console log, and the destination answers each.
+// the console log, and the destination answers each. A guest's connections under OVN come before and after the handover.
 type (
 	offer struct {
 		virt.MigrationOffer
@@ -29,6 +31,8 @@ type (
 	handover struct {
 		Cookie []byte `json:"cookie"`
 		Paused bool   `json:"paused"`
+		// Tracked makes this a message about connections instead.
+		Tracked *tracked `json:"tracked,omitempty"`
 	}
 	answer struct {
 		// Refusal proves that the guest has not run on the destination, and will not on this stream.
@@ -52,6 +56,9 @@ type arrival struct {
 	hypervisor virt.Hypervisor
 	stream     *transfer.Stream
 	copy       journal.Copy
+	// zones has the guest's ports under OVN. tracking runs while connections are added to them.
+	zones    map[string]ovs.Zone
+	tracking sync.WaitGroup
 }
 
 // Control runs outside any task. Every task that decides the copy's fate revokes its ticket first, and so
@@ -66,10 +73,13 @@ func (in liveInbox) Control(ctx context.Context, stream *transfer.Stream) {
 	streams, endStreams := context.WithCancel(ctx)
 	defer endStreams()
 	err := a.receive(streams)
+	if err != nil {
+		endStreams()
+	}
+	a.tracking.Wait()
 	if err == nil {
 		return
 	}
-	endStreams()
 	m.service.Log.WarnContext(ctx, "a live migration to this host broke off", "server", m.guest.ID, "error", err)
 	if !a.copy.MayHaveRun {
 		_ = transfer.Send(stream, answer{Refusal: fault.From(err)}) // Without it, the source asks again.
@@ -102,7 +112,7 @@ func (a *arrival) receive(ctx context.Context) error {
 	if err := transfer.Send(a.stream, answer{Cookie: cookie, Ticket: ticket}); err != nil {
 		return err
 	}
-	given, err := transfer.Receive[handover](a.stream)
+	given, err := a.receiveAfterConnections(ctx)
 	if err != nil {
 		return err
 	}
@@ -115,6 +125,12 @@ func (a *arrival) receive(ctx context.Context) error {
 	}
 	if err := transfer.Send(a.stream, answer{Taken: true}); err != nil {
 		return err
+	}
+	if len(a.zones) > 0 {
+		_, err := a.receiveAfterConnections(ctx)
+		if err := cmp.Or(err, transfer.Send(a.stream, answer{})); err != nil {
+			return err
+		}
 	}
 	console, err := transfer.Receive[string](a.stream)
 	if err != nil {
@@ -137,6 +153,9 @@ func (a *arrival) prepare(ctx context.Context, offered offer) (cookie []byte, er
 		return nil, err
 	}
 	cookie, err = a.hypervisor.PrepareMigration(ctx, definition, offered.MigrationOffer)
+	if err == nil {
+		err = a.awaitWired(ctx)
+	}
 	return cookie, cmp.Or(err, a.keepConsole(offered.Console))
 }
 

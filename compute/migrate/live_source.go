@@ -143,12 +143,18 @@ func (d *departure) send(ctx context.Context, abort context.CancelCauseFunc, kee
 	if err != nil {
 		return err
 	}
+	connections, err := d.sendConnections(ctx)
+	if err != nil {
+		return err
+	}
 	run := d.newTransmission(prepared.Ticket)
 	defer func() {
 		abort(nil)
 		d.result.Bytes = run.wait()
 	}()
+	stopFollowing := connections.follow(ctx)
 	sent, err := run.perform(ctx, abort, prepared.Cookie)
+	stopFollowing()
 	if err != nil {
 		return d.explain(ctx, err)
 	}
@@ -166,6 +172,7 @@ func (d *departure) send(ctx context.Context, abort context.CancelCauseFunc, kee
 	if !sent.PausedAt.IsZero() {
 		d.result.Pause = time.Since(sent.PausedAt)
 	}
+	connections.finish(ctx)
 	// The guest has arrived, so a failure only costs the last lines of its log.
 	console, _ := d.guest.ConsoleOf(d.copy)
 	_, _ = exchange(d, console, doubtTimeout)

@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/virt/ovs"
 	"github.com/ferry/ferry/virt/transfer"
 )
 
@@ -32,7 +33,9 @@ type Service struct {
 	// Precopy is the setting transfer.precopy.
 	Precopy bool
 	Live    config.LiveMigration
-	Log     *slog.Logger
+	// Switch is the zero value on a simulated host.
+	Switch ovs.Switch
+	Log    *slog.Logger
 
 	// progress maps each server that is migrating live to its latest wire.MigrationProgress.
 	progress sync.Map

@@ -46,6 +46,11 @@ func (s *Service) Move(ctx context.Context, request wire.MoveRequest) error {
 func (s *Service) place(ctx context.Context, plan *draft) error {
 	request := plan.request
 	return plan.explain(s.placer.Place(ctx, plan.Placement, func(offer placement.Offer) error {
+		if s.RequireNetwork != nil && plan.Running && offer.Host != plan.Old.Host {
+			if err := s.RequireNetwork(ctx, request.ServerID); err != nil {
+				return err
+			}
+		}
 		if request.NoDiskCopy {
 			if err := s.requireShared(ctx, request.ServerID, plan.moveState, offer.Host); err != nil {
 				return err

@@ -26,6 +26,8 @@ type Service struct {
 	cleanup *cleanup.Service
 	cfg     config.Config
 	jobs    *hostjobs.Client
+	// RequireNetwork, if set, fails if a server's ports could not follow it to another host.
+	RequireNetwork func(ctx context.Context, serverID string) error
 	// admitting counts the requests for moves that have not been answered.
 	admitting atomic.Int64
 

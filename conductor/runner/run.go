@@ -124,6 +124,9 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op operationdb.Opera
 	if w.Ended != nil {
 		w.Ended(run)
 	}
+	if r.Follower != nil {
+		r.Follower.Ended(ctx, run.Subject())
+	}
 	r.log.InfoContext(ctx, "an operation has ended",
 		"kind", w.Kind, "subject", run.Subject(), "state", run.Operation.State)
 	return nil
@@ -141,7 +144,14 @@ func (run *Run[S]) attempt(ctx context.Context) (again bool, err error) {
 	}
 	began := time.Now()
 	err = panics.Catch(ctx, run.runner.log, func() error {
-		return run.runner.Interceptor.Attempt(ctx, attempt, func() error { return work(ctx, run) })
+		return run.runner.Interceptor.Attempt(ctx, attempt, func() error {
+			if follower := run.runner.Follower; follower != nil {
+				if err := follower.BeforeAttempt(ctx, attempt, run.lock); err != nil {
+					return err
+				}
+			}
+			return work(ctx, run)
+		})
 	})
 	if !undoing {
 		metrics.StepSeconds.WithLabelValues(attempt.Kind, step.Name).Observe(time.Since(began).Seconds())

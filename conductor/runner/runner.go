@@ -38,6 +38,8 @@ type Runner struct {
 	// Abandoned runs in the transaction that ends an operation whose data cannot be read, or which keeps
 	// panicking.
 	Abandoned func(*gorm.DB, operationdb.Operation, *fault.Error) error
+	// Follower may be set before Serve.
+	Follower Follower
 
 	db  *db.DB
 	log *slog.Logger
