@@ -1,6 +1,9 @@
 package conductor
 
 import (
+	"context"
+
+	"github.com/ferry/ferry/conductor/binding"
 	"github.com/ferry/ferry/conductor/ovn"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -13,5 +16,9 @@ func (s *services) addNetworks() {
 	}
 	rpc.HandleAction(s.node, wire.NetworksChanged, s.ovn.HandleChanged)
 	rpc.HandleAction(s.node, wire.AwaitPorts, s.ovn.HandleAwait)
-	s.loops = append(s.loops, s.ovn.Run)
+	bindings := &binding.Service{DB: s.gate.DB, OVN: s.ovn, Log: s.log}
+	s.gate.Runner.Follower, s.moves.RequireNetwork = bindings, bindings.RequireOVN
+	s.loops = append(s.loops, s.ovn.Run, func(ctx context.Context) {
+		bindings.Run(ctx, s.cfg.Network.RepairInterval.Duration)
+	})
 }
