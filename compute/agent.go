@@ -111,7 +111,7 @@ func Run(ctx context.Context, cfg config.Config, driver virt.Driver, node *rpc.N
 	keepRunning(func() {
 		for ok := true; ok; ok = backoff.Sleep(ctx, cfg.Compute.ReportInterval.Duration) == nil {
 			a.guests.ReleaseRestraints(ctx)
-			a.guests.ReplugVolumes(ctx)
+			a.guests.ReplugDevices(ctx)
 			a.guests.SettleRetypes(ctx)
 		}
 	})

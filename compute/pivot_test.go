@@ -53,7 +53,7 @@ func TestAGuestThatWasLostAtTheEndOfAMergeStartsOnTheLayerThatItLastWroteTo(t *t
 		require.NoError(t, err)
 		require.NotNil(t, succeed(h, 3, wire.DeleteSnapshot, snapshot).Unmerged)
 
-		succeed(h, 4, wire.PowerOn, first)
+		succeed(h, 4, wire.PowerOn, wire.PowerOnArgs{CopyRef: first})
 		guest, err := plain.Hypervisor.Inspect(t.Context(), h.serverID)
 		require.NoError(t, err)
 		written, err := sim.Written(guest.Files[0])

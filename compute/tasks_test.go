@@ -50,7 +50,7 @@ func TestOnlyARestoreLiftsASeal(t *testing.T) {
 		}))
 	h.stop()
 	h.start()
-	assert.ErrorContains(t, give(h, wire.Fence{Generation: 3}, wire.PowerOn, first), "sealed")
+	assert.ErrorContains(t, give(h, wire.Fence{Generation: 3}, wire.PowerOn, wire.PowerOnArgs{CopyRef: first}), "sealed")
 	assert.False(t, h.running())
 	require.Nil(t, give(h, wire.Fence{Generation: 4}, wire.Restore, wire.RestoreArgs{CopyRef: first, Start: true}))
 	assert.True(t, h.running())
@@ -78,9 +78,9 @@ func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
 	h.stop()
 	h.rejoinReply.Fences = map[string]wire.Fence{h.serverID: {Generation: 3, Sequence: 2}}
 	h.start()
-	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, first).Kind)
+	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, wire.PowerOnArgs{CopyRef: first}).Kind)
 	assert.False(t, h.running())
-	require.Nil(t, give(h, wire.Fence{Generation: 3, Sequence: 2}, wire.PowerOn, first))
+	require.Nil(t, give(h, wire.Fence{Generation: 3, Sequence: 2}, wire.PowerOn, wire.PowerOnArgs{CopyRef: first}))
 }
 
 func TestAPortIsASignOfLifeOnlyWhileItIsOpen(t *testing.T) {

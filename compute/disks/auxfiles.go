@@ -54,6 +54,11 @@ func (f Files) createAuxFiles(ctx context.Context, c journal.Copy) error {
 			return err
 		}
 	}
+	return f.CreateConfigDrive(ctx, c)
+}
+
+// CreateConfigDrive makes a copy's config drive, or replaces that of a stopped guest.
+func (f Files) CreateConfigDrive(ctx context.Context, c journal.Copy) error {
 	if c.Machine.Seed == nil {
 		return nil
 	}

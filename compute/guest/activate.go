@@ -78,9 +78,14 @@ func (g *Guest) activateStopped(ctx context.Context, c journal.Copy, defined, st
 // start records that the guest may have run, and only then starts it. It clears that flag again only if the
 // guest has certainly not run.
 func (g *Guest) start(ctx context.Context, c journal.Copy) error {
+	if c.StaleConfigDrive {
+		if err := g.Files.CreateConfigDrive(ctx, c); err != nil {
+			return err
+		}
+	}
 	ranBefore := c.MayHaveRun
 	err := g.Journal.UpdateCopy(&c, func(c *journal.Copy) {
-		c.Role, c.MayHaveRun, c.BootID = journal.Active, true, g.host.BootID
+		c.Role, c.MayHaveRun, c.BootID, c.StaleConfigDrive = journal.Active, true, g.host.BootID, false
 	})
 	if err != nil {
 		return err

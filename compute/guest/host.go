@@ -107,6 +107,8 @@ func (h *Host) Handlers() []tasks.Handler {
 		tasks.Method(wire.Spawn, open, (*Guest).spawn, "the host could not build the server"),
 		tasks.Method(wire.PowerOn, open, (*Guest).powerOn, "the host could not start the guest").BesideBackground(),
 		tasks.Action(wire.PowerOff, open, (*Guest).powerOff, "the host could not stop the guest").BesideBackground(),
+		tasks.Method(wire.PlugInterface, open, (*Guest).plugInterface, "the host could not plug the interface in"),
+		tasks.Action(wire.UnplugInterface, open, (*Guest).unplugInterface, "the host could not unplug the interface"),
 		tasks.Method(wire.HotPlug, open, (*Guest).hotPlug, "the host could not resize the guest"),
 		tasks.Method(wire.GrowDisks, open, (*Guest).growDisks, "the host could not grow the disks"),
 		tasks.Action(wire.GrowFilesystem, open, (*Guest).growFilesystem, "the guest could not grow its filesystem"),

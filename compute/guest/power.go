@@ -12,11 +12,16 @@ import (
 	"github.com/ferry/ferry/virt"
 )
 
-func (g *Guest) powerOn(ctx context.Context, ref wire.CopyRef) (vm.Hardware, error) {
-	if err := g.Activate(ctx, ref.Copy, true); err != nil {
+func (g *Guest) powerOn(ctx context.Context, args wire.PowerOnArgs) (vm.Hardware, error) {
+	if args.NICs != nil {
+		if err := g.setNICs(ctx, args.Copy, *args.NICs); err != nil {
+			return vm.Hardware{}, err
+		}
+	}
+	if err := g.Activate(ctx, args.Copy, true); err != nil {
 		return vm.Hardware{}, err
 	}
-	return g.pinOf(ref.Copy)
+	return g.pinOf(args.Copy)
 }
 
 func (g *Guest) powerOff(ctx context.Context, args wire.PowerOffArgs) error {

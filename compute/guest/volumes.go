@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/compute/tasks"
@@ -29,7 +28,7 @@ func (h *Host) VolumeHandlers() []tasks.Handler {
 	}
 }
 
-// loadSettled is loadDomain for a change to the list of disks, which the guest's saved memory would not match.
+// loadSettled is loadDomain for a change to the list of devices, which the guest's saved memory would not match.
 func (g *Guest) loadSettled(ctx context.Context, copyID string) (journal.Copy, virt.Guest, error) {
 	c, domain, err := g.loadDomain(ctx, copyID)
 	switch {
@@ -145,45 +144,11 @@ func (g *Guest) unplug(ctx context.Context, ref wire.DiskRef) (journal.Copy, err
 			return c, err
 		}
 	}
-	err = g.hypervisor.UnplugDisk(ctx, g.ID, disk)
-	pending := errors.Is(err, virt.ErrNotReleased)
-	if (err == nil || pending) && pending != slices.Contains(c.Unplugging, disk.Name) {
-		if err := g.setUnplugging(&c, disk.Name, pending); err != nil {
-			return c, err
-		}
-	}
-	if pending {
+	err = g.noteUnplug(&c, disk.Name, g.hypervisor.UnplugDisk(ctx, g.ID, disk))
+	if errors.Is(err, virt.ErrNotReleased) {
 		return c, fault.New(fault.Conflict, "%v, so it stays attached. Unmount it in the guest, or stop the server", err)
 	}
 	return c, err
-}
-
-func (g *Guest) setUnplugging(c *journal.Copy, disk string, pending bool) error {
-	return g.Journal.UpdateCopy(c, func(c *journal.Copy) {
-		c.Unplugging = slices.DeleteFunc(slices.Clone(c.Unplugging), func(name string) bool { return name == disk })
-		if pending {
-			c.Unplugging = append(c.Unplugging, disk)
-		}
-	})
-}
-
-// ReplugVolumes gives guests the disks back that they have released too late. A request to unplug cannot be
-// withdrawn, and the volume's owner has been told that it stays attached.
-func (h *Host) ReplugVolumes(ctx context.Context) {
-	asked := func(c journal.Copy) bool { return len(c.Unplugging) > 0 && c.Role == journal.Active }
-	h.mendIdle(ctx, asked, (*Guest).replug, "the guest may lack a volume that is attached")
-}
-
-func (g *Guest) replug(ctx context.Context, copyID string) error {
-	c, running, err := g.Load(ctx, copyID)
-	for _, disk := range c.Unplugging {
-		if _, attached := c.Machine.Disk(disk); err == nil && running && attached {
-			_, err = g.hypervisor.PlugDisk(ctx, g.definitionOf(c), disk)
-		} else if err == nil {
-			err = g.setUnplugging(&c, disk, false)
-		}
-	}
-	return err
 }
 
 func (g *Guest) forgetVolume(ctx context.Context, ref wire.DiskRef) (result wire.ForgetVolumeResult, _ error) {

@@ -37,8 +37,11 @@ type Copy struct {
 	Point Point `json:"point,omitzero"`
 	// Restraints are what the agent must undo in the running guest, even after a crash of its own.
 	Restraints Restraints `json:"restraints,omitzero"`
-	// Unplugging names the disks that the running guest was asked to release, and did not. It may yet.
+	// Unplugging names the disks, and the MAC addresses of the NICs, that the running guest was asked to release, and
+	// did not. It may yet.
 	Unplugging []string `json:"unplugging,omitempty"`
+	// StaleConfigDrive means that the NICs have changed since the config drive was made.
+	StaleConfigDrive bool `json:"stale_config_drive,omitempty"`
 	// Retype is set while one of its volumes moves to another backend.
 	Retype Retype `json:"retype,omitzero"`
 	// Planned names the layers to put over another copy's, so that a second attempt makes the same files.

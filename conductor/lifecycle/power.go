@@ -98,10 +98,14 @@ func (s *Service) powerWorkflow() *runner.Workflow[powerState] {
 	}
 }
 
-func (s *Service) powerOn(ctx context.Context, run *powerRun) (err error) {
+func (s *Service) powerOn(ctx context.Context, run *powerRun) error {
 	p := &run.State
-	p.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, p.Host,
-		wire.PowerOn, wire.CopyRef{Copy: p.Copy}, agents.UntilStalled(0))
+	nics, err := serverdb.NICsOf(s.DB.Read(ctx), run.Subject())
+	if err != nil {
+		return err
+	}
+	args := wire.PowerOnArgs{CopyRef: wire.CopyRef{Copy: p.Copy}, NICs: &nics}
+	p.Repin.Pinned, err = agents.RunTask(ctx, s.agents, run, p.Host, wire.PowerOn, args, agents.UntilStalled(0))
 	return err
 }
 

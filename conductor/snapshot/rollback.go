@@ -93,17 +93,14 @@ func (s *Service) powerOff(ctx context.Context, r *run) error {
 }
 
 // powerOn tolerates a guest that does not start. The server is then shown as stopped, and its history says why.
-func (s *Service) powerOn(ctx context.Context, r *run) (err error) {
+func (s *Service) powerOn(ctx context.Context, r *run) error {
 	st := &r.State
-	st.Repin.Pinned, err = agents.RunTask(
-		ctx,
-		s.agents,
-		r,
-		st.Host,
-		wire.PowerOn,
-		st.args().CopyRef,
-		agents.WaitForever(),
-	)
+	nics, err := serverdb.NICsOf(s.DB.Read(ctx), r.Subject())
+	if err != nil {
+		return err
+	}
+	args := wire.PowerOnArgs{CopyRef: st.args().CopyRef, NICs: &nics}
+	st.Repin.Pinned, err = agents.RunTask(ctx, s.agents, r, st.Host, wire.PowerOn, args, agents.WaitForever())
 	st.Running = err == nil
 	if agents.Reported(err) && !fault.Is(err, fault.Unavailable) {
 		return runner.Tolerate(err)

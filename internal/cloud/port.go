@@ -14,9 +14,11 @@ type Port struct {
 	MAC       string     `json:"mac"`
 }
 
-// PortRequest asks for a port. Without a NetworkID it gets the first network, if there is one. Without an IP
+// PortRequest asks for a port. Without a NetworkID it gets the default network, if there is one. Without an IP
 // it gets any free address.
 type PortRequest struct {
+	// PortID names a port that exists already. The other fields are then empty.
+	PortID    string     `json:"port_id,omitempty"`
 	NetworkID string     `json:"network_id,omitempty"`
 	IP        netip.Addr `json:"ip,omitzero"`
 }

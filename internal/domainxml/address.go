@@ -3,11 +3,8 @@ package domainxml
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"libvirt.org/go/libvirtxml"
-
-	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
 // The forms of vm.DeviceAddress.Slot.
@@ -42,21 +39,4 @@ func parseSlot(slot string) *libvirtxml.DomainAddress {
 		return &libvirtxml.DomainAddress{Drive: drive}
 	}
 	return nil
-}
-
-// nicAddress finds a port among a domain's interfaces, or among the arguments that addUserNIC writes.
-func nicAddress(domain *libvirtxml.Domain, mac string) (_ vm.DeviceAddress, found bool) {
-	for _, element := range domain.Devices.Interfaces {
-		if element.MAC != nil && element.MAC.Address == mac {
-			return vm.DeviceAddress{Slot: formatSlot(element.Address)}, true
-		}
-	}
-	for _, arg := range cmp.Or(domain.QEMUCommandline, &libvirtxml.DomainQEMUCommandline{}).Args {
-		var slot uint
-		_, rest, _ := strings.Cut(arg.Value, ",mac="+mac+",")
-		if _, err := fmt.Sscanf(rest, "addr=0x%x", &slot); err == nil {
-			return vm.DeviceAddress{Bus: vm.UserNetworking, Slot: fmt.Sprintf(pciSlot, 0, 0, slot, 0)}, true
-		}
-	}
-	return vm.DeviceAddress{}, false
 }

@@ -5,7 +5,6 @@ package domainxml
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"libvirt.org/go/libvirtxml"
@@ -48,13 +47,13 @@ func RenderDevices(domain *libvirtxml.Domain, m vm.Machine) {
 	}
 	model := cmp.Or(m.Hardware.NICModel, "virtio")
 	for i, nic := range m.Hardware.NICs {
-		if _, present := nicAddress(domain, nic.MAC); present {
+		if _, present := NICAddress(domain, nic.MAC); present {
 			continue
 		}
 		if nic.Device.Bus == vm.UserNetworking {
 			addUserNIC(domain, i, nic, model)
 		} else {
-			devices.Interfaces = append(devices.Interfaces, interfaceElement(nic, model))
+			devices.Interfaces = append(devices.Interfaces, interfaceElement(domain.UUID, nic, model))
 		}
 	}
 }
@@ -75,37 +74,6 @@ func diskElement(disk vm.Disk) libvirtxml.DomainDisk {
 		element.Device, element.Driver.Discard, element.ReadOnly = "cdrom", "", &libvirtxml.DomainDiskReadOnly{}
 	}
 	return element
-}
-
-func interfaceElement(nic vm.NIC, model string) libvirtxml.DomainInterface {
-	return libvirtxml.DomainInterface{
-		MAC:     &libvirtxml.DomainInterfaceMAC{Address: nic.MAC},
-		Model:   &libvirtxml.DomainInterfaceModel{Type: model},
-		ROM:     &libvirtxml.DomainROM{Enabled: "no"},
-		Source:  &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: nic.Bridge}},
-		Address: parseSlot(nic.Device.Slot),
-	}
-}
-
-// addUserNIC passes arguments straight to QEMU, because libvirt cannot keep user-mode networking from
-// reaching the outside.
-func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
-	slot := uint(firstUserNICSlot + i)
-	address := parseSlot(nic.Device.Slot)
-	if address != nil && address.PCI != nil {
-		slot = *address.PCI.Slot
-	}
-	if model == "virtio" {
-		model = "virtio-net-pci"
-	}
-	line := cmp.Or(domain.QEMUCommandline, &libvirtxml.DomainQEMUCommandline{})
-	for _, arg := range []string{
-		"-netdev", fmt.Sprintf("user,id=user%d,restrict=on", i),
-		"-device", fmt.Sprintf("%s,netdev=user%d,mac=%s,addr=%#x,romfile=", model, i, nic.MAC, slot),
-	} {
-		line.Args = append(line.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
-	}
-	domain.QEMUCommandline = line
 }
 
 // freeTarget returns the first unused target name on a bus. It also avoids the targets of stored disks that

@@ -25,7 +25,11 @@ func Pin(domain *libvirtxml.Domain, m vm.Machine) (hardware vm.Hardware, err err
 		}
 	}
 	for i, nic := range hardware.NICs {
-		hardware.NICs[i].Device, _ = nicAddress(domain, nic.MAC)
+		hardware.NICs[i].Device, _ = NICAddress(domain, nic.MAC)
+		// So do its ports.
+		domain.Devices.Interfaces = slices.DeleteFunc(domain.Devices.Interfaces, func(e libvirtxml.DomainInterface) bool {
+			return e.MAC != nil && e.MAC.Address == nic.MAC
+		})
 	}
 	hardware.Platform, hardware.Definition = "", ""
 	if hardware.Adopted != nil {

@@ -14,6 +14,7 @@ import (
 // On a conventional PCI bus libvirt gives out the slots from the lowest up. It does not know of the interfaces in
 // QEMU's own arguments, so those and the volumes take higher ones.
 const (
+	firstNICSlot     = 0x03
 	firstUserNICSlot = 0x0f
 	firstVolumeSlot  = 0x14
 	lastSlot         = 0x1f
@@ -31,11 +32,24 @@ func FreeSlot(m vm.Machine, disk vm.Disk, domains ...*libvirtxml.Domain) string 
 	if disk.Device.Bus != "virtio" {
 		return ""
 	}
+	return firstFree(hotPlugSlots(domains[0], firstVolumeSlot), m, domains)
+}
+
+// FreeNICSlot returns a slot for one more port that is free in all of the domains, or "" if there is none.
+func FreeNICSlot(m vm.Machine, bus string, domains ...*libvirtxml.Domain) string {
+	if bus == vm.UserNetworking {
+		return firstFree(rootSlots(firstUserNICSlot, lastSlot-1), m, domains) // The last is taken on q35.
+	}
+	return firstFree(hotPlugSlots(domains[0], firstNICSlot), m, domains)
+}
+
+func firstFree(slots []string, m vm.Machine, domains []*libvirtxml.Domain) string {
 	taken := map[string]bool{}
 	for _, other := range m.Disks() {
 		taken[other.Device.Slot] = true
 	}
 	for i, nic := range m.Hardware.NICs {
+		taken[nic.Device.Slot] = true
 		if nic.Device.Bus == vm.UserNetworking {
 			taken[cmp.Or(nic.Device.Slot, slotAt(0, firstUserNICSlot+uint(i)))] = true
 		}
@@ -47,7 +61,7 @@ func FreeSlot(m vm.Machine, disk vm.Disk, domains ...*libvirtxml.Domain) string 
 			taken["pci:0000:"+match[1]+":"+match[2]+".0"] = true
 		}
 	}
-	for _, slot := range volumeSlots(domains[0]) {
+	for _, slot := range slots {
 		if !taken[slot] {
 			return slot
 		}
@@ -55,13 +69,17 @@ func FreeSlot(m vm.Machine, disk vm.Disk, domains ...*libvirtxml.Domain) string 
 	return ""
 }
 
-// volumeSlots lists the slots that take a disk while the guest runs. On q35 each has a root port to itself.
-func volumeSlots(domain *libvirtxml.Domain) (slots []string) {
+func rootSlots(first, last uint) (slots []string) {
+	for slot := first; slot <= last; slot++ {
+		slots = append(slots, slotAt(0, slot))
+	}
+	return slots
+}
+
+// hotPlugSlots lists the slots that take a device while the guest runs. On q35 each has a root port to itself.
+func hotPlugSlots(domain *libvirtxml.Domain, first uint) (slots []string) {
 	if !isQ35(domain) {
-		for slot := uint(firstVolumeSlot); slot <= lastSlot; slot++ {
-			slots = append(slots, slotAt(0, slot))
-		}
-		return slots
+		return rootSlots(first, lastSlot)
 	}
 	for _, controller := range domain.Devices.Controllers {
 		if controller.Model == "pcie-root-port" && controller.Index != nil {

@@ -116,5 +116,5 @@ func All() []*Operation {
 		LiveResize, LiveConfirm, LiveRevert, RevertKeepingWrites, Repair, BackgroundRepair, ResetState, Cleanup, Fence,
 		Failover, RevertKeepingVolumes,
 	}, SimpleOperations, snapshotOperations, backupOperations, imageOperations, rebuildOperations, standbyOperations,
-		volumeOperations)
+		volumeOperations, interfaceOperations)
 }

@@ -54,6 +54,8 @@ type NewServer struct {
 	// Volumes are in the order of their devices, so one that the server boots from is the first. Image may then be
 	// empty.
 	Volumes []BlockDevice `json:"volumes,omitempty"`
+	// SecurityGroups are names or ids, for the ports that are made with the server.
+	SecurityGroups []string `json:"security_groups,omitempty"`
 }
 
 // ServerRequest names the server to act on.

@@ -97,6 +97,8 @@ func checkReply(request, reply any) error {
 		return checkPinned(r.Hardware)
 	case vm.Hardware:
 		return checkPinned(r)
+	case vm.DeviceAddress:
+		return must(len(r.Bus+r.Slot) <= maxDevice, "it gives the port the slot %q", r.Slot)
 	case vm.Machine:
 		return checkMachine(request, r)
 	case MoveEstimate:

@@ -58,7 +58,10 @@ func TagSet(tags []string) ([]string, error) {
 func (s NewServer) Validate() error {
 	_, err := TagSet(s.Tags)
 	for _, port := range s.Ports {
-		err = cmp.Or(err, checkShort("a network's uuid", port.NetworkID))
+		err = cmp.Or(err, checkPort(port))
+	}
+	for _, group := range s.SecurityGroups {
+		err = cmp.Or(err, checkShort("a security group's name", group))
 	}
 	return cmp.Or(cloud.CheckName("name", s.Name),
 		checkShortIfSet("description", s.Description), checkShort("flavorRef", s.FlavorID),

@@ -16,7 +16,7 @@ const (
 	// Spawn makes a server's first copy and starts it. It returns the pinned hardware.
 	Spawn TaskKind[NewCopy, vm.Hardware] = operation.StepSpawn
 	// PowerOn starts a copy, unless it is sealed. It returns the pinned hardware.
-	PowerOn TaskKind[CopyRef, vm.Hardware] = operation.StepPowerOn
+	PowerOn TaskKind[PowerOnArgs, vm.Hardware] = operation.StepPowerOn
 	// PowerOff shuts the guest down.
 	PowerOff TaskKind[PowerOffArgs, None] = operation.StepPowerOff
 	// Destroy removes all that a host has of a server.

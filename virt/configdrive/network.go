@@ -3,9 +3,9 @@ package configdrive
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
 )
 
@@ -46,40 +46,59 @@ type service struct {
 	Address string `json:"address"`
 }
 
-// describeNetworks gives each NIC its static address. The first gateway of each address family becomes the
-// default route.
+// describeNetworks gives each NIC its static addresses. The first gateway of each address family becomes the
+// default route. A NIC with no address is only a link.
 func describeNetworks(serverID string, nics []vm.NIC) networkData {
 	data := networkData{Links: []link{}, Networks: []network{}, Services: []service{}}
 	routed := map[string]bool{}
 	for i, nic := range nics {
-		ip, family, anyAddress := nic.Address.Addr(), "ipv4", "0.0.0.0"
-		if ip.Is6() {
-			family, anyAddress = "ipv6", "::"
+		l := link{ID: fmt.Sprint("link", i), Type: "phy", MAC: nic.MAC, PortID: nic.PortID(serverID)}
+		if nic.MTU > 0 {
+			l.MTU = &nic.MTU
 		}
-		n := network{
-			ID:        fmt.Sprint("network", i),
-			Type:      family,
-			Link:      fmt.Sprint("link", i),
-			NetworkID: nic.NetworkID,
-			Address:   ip.String(),
-			Netmask:   net.IP(net.CIDRMask(nic.Address.Bits(), ip.BitLen())).String(),
-			Routes:    []route{},
-			Services:  []service{},
-		}
-		if nic.Gateway.IsValid() && !routed[family] {
-			n.Routes, routed[family] = []route{{anyAddress, anyAddress, nic.Gateway.String()}}, true
-		}
-		for _, dns := range nic.DNS {
-			s := service{"dns", dns.String()}
-			n.Services = append(n.Services, s)
-			if !slices.Contains(data.Services, s) {
-				data.Services = append(data.Services, s)
+		data.Links = append(data.Links, l)
+		for _, address := range nic.Addresses() {
+			n := describeAddress(address, routed)
+			n.ID, n.Link, n.NetworkID = fmt.Sprint("network", len(data.Networks)), l.ID, nic.NetworkID
+			data.Networks = append(data.Networks, n)
+			for _, s := range n.Services {
+				if !slices.Contains(data.Services, s) {
+					data.Services = append(data.Services, s)
+				}
 			}
 		}
-		data.Links = append(data.Links, link{
-			ID: n.Link, Type: "phy", MAC: nic.MAC, PortID: cloud.PortID(serverID, nic.MAC),
-		})
-		data.Networks = append(data.Networks, n)
 	}
 	return data
+}
+
+// describeAddress records in routed that the address's family has its default route.
+func describeAddress(address vm.NICAddress, routed map[string]bool) network {
+	n := network{
+		Type: "ipv4", Address: address.Address.Addr().String(), Netmask: netmask(address.Address),
+		Routes: []route{}, Services: []service{},
+	}
+	everywhere := netip.PrefixFrom(address.Address.Addr(), 0).Masked()
+	if everywhere.Addr().Is6() {
+		n.Type = "ipv6"
+	}
+	routes := slices.Clone(address.Routes)
+	if address.Gateway.IsValid() { // A subnet's own default route comes before its gateway, as with DHCP.
+		routes = append(routes, vm.Route{Destination: everywhere, NextHop: address.Gateway})
+	}
+	for _, r := range routes {
+		if r.Destination == everywhere && routed[n.Type] {
+			continue
+		}
+		routed[n.Type] = routed[n.Type] || r.Destination == everywhere
+		n.Routes = append(n.Routes, route{r.Destination.Addr().String(), netmask(r.Destination), r.NextHop.String()})
+	}
+	for _, dns := range address.DNS {
+		n.Services = append(n.Services, service{"dns", dns.String()})
+	}
+	return n
+}
+
+func netmask(prefix netip.Prefix) string {
+	mask, _ := netip.AddrFromSlice(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()))
+	return mask.String()
 }

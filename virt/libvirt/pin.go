@@ -60,6 +60,11 @@ func (h *hypervisor) pin(
 		if err != nil {
 			return hardware, err
 		}
+		if slices.ContainsFunc(hardware.NICs, vm.NIC.UnderOVN) { // Such a port has needs of its own.
+			hardware.Needs = slices.DeleteFunc(hardware.Needs, func(need hosttrait.Trait) bool {
+				return need == hosttrait.Bridge.Of(domainxml.IntegrationBridge)
+			})
+		}
 		hardware.Needs = hosttrait.Set(append(hardware.Needs, hardware.DeviceNeeds()...))
 	}
 	definition.RemoveHostDetails(domain)

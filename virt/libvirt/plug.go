@@ -115,30 +115,47 @@ func (h *hypervisor) renderDisk(
 	return element.Marshal()
 }
 
-// UnplugDisk changes the saved definition last, so a guest that keeps the disk also has it after a restart. libvirt
-// waits some seconds for the guest, and then returns with no error. A guest that is still booting misses the request,
-// so it is repeated.
 func (h *hypervisor) UnplugDisk(ctx context.Context, id string, disk vm.Disk) error {
+	find := func(domain *libvirtxml.Domain) device {
+		element := domainxml.FindVolume(domain, disk)
+		if element == nil {
+			return nil
+		}
+		// libvirt finds a disk by its target alone.
+		return &libvirtxml.DomainDisk{Device: element.Device, Source: domainxml.FileSource(""), Target: element.Target}
+	}
+	return h.unplug(ctx, id, find, func() error { return h.reachCeph(ctx, disk.Volume.Image) })
+}
+
+// device is an element that libvirt can attach or detach.
+type device interface{ Marshal() (string, error) }
+
+// unplug changes the saved definition last, so a guest that keeps the device also has it after a restart. libvirt
+// waits some seconds for the guest, and then returns with no error. A guest that is still booting misses the request,
+// so it is repeated. check, if set, runs before a running guest is first asked.
+func (h *hypervisor) unplug(
+	ctx context.Context, id string, find func(*libvirtxml.Domain) device, check func() error,
+) error {
 	deadline := time.Now().Add(h.cfg.DetachTimeout.Duration)
 	for asked := false; ; asked = true {
 		s, err := h.readSides(ctx, id)
 		if err != nil {
 			return ignoreMissing(err)
 		}
-		saved, live := s.find(disk)
+		inUse := s.live != nil && find(s.live) != nil
 		switch {
-		case live == nil && saved == nil:
+		case !inUse && find(s.saved) == nil:
 			return nil
-		case live == nil:
-			return h.detach(ctx, id, saved, lv.DomainDeviceModifyConfig)
+		case !inUse:
+			return h.detach(ctx, id, find(s.saved), lv.DomainDeviceModifyConfig)
 		case asked && time.Now().After(deadline):
 			return fmt.Errorf("%w within %s (libvirt.device_detach_timeout)", virt.ErrNotReleased, h.cfg.DetachTimeout)
-		case !asked:
-			if err := h.reachCeph(ctx, disk.Volume.Image); err != nil {
+		case !asked && check != nil:
+			if err := check(); err != nil {
 				return err
 			}
 		}
-		err = h.detach(ctx, id, live, lv.DomainDeviceModifyLive)
+		err = h.detach(ctx, id, find(s.live), lv.DomainDeviceModifyLive)
 		// QEMU refuses a request while an earlier one is pending.
 		if err != nil && strings.Contains(err.Error(), "already in the process of unplug") {
 			err = backoff.Sleep(ctx, missedEventPoll)
@@ -146,20 +163,15 @@ func (h *hypervisor) UnplugDisk(ctx context.Context, id string, disk vm.Disk) er
 		if err != nil {
 			// The guest may have answered an earlier request, or have stopped, just now.
 			now, readErr := h.readSides(ctx, id)
-			if readErr != nil || now.live != nil && domainxml.FindVolume(now.live, disk) != nil {
+			if readErr != nil || now.live != nil && find(now.live) != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (h *hypervisor) detach(
-	ctx context.Context, id string, element *libvirtxml.DomainDisk, side lv.DomainDeviceModifyFlags,
-) error {
-	// libvirt finds a disk by its target alone.
-	text, err := (&libvirtxml.DomainDisk{
-		Device: element.Device, Source: domainxml.FileSource(""), Target: element.Target,
-	}).Marshal()
+func (h *hypervisor) detach(ctx context.Context, id string, element device, side lv.DomainDeviceModifyFlags) error {
+	text, err := element.Marshal()
 	if err != nil {
 		return err
 	}

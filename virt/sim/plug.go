@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/virt"
 )
 
@@ -49,6 +50,30 @@ func (h *hypervisor) UnplugDisk(_ context.Context, id string, disk vm.Disk) erro
 		}
 		d.Definition.Machine = d.Definition.Machine.WithoutDisk(disk.Name)
 		d.Definition.Disks = slices.DeleteFunc(d.Definition.Disks, named)
+		return nil
+	}))
+}
+
+// PlugNIC does not take a running guest to another bridge if its server had the metadata sim_hotplug=greedy.
+func (h *hypervisor) PlugNIC(_ context.Context, definition virt.Definition, mac string) (vm.DeviceAddress, error) {
+	nic, _ := definition.Machine.NIC(mac)
+	return nic.Device, h.change(definition.ID, func(d *domain) error {
+		if has, present := d.Definition.Machine.NIC(mac); present && has.Bridge != nic.Bridge && d.Running &&
+			d.behaves("greedy") {
+			return fault.New(fault.Conflict, "the running guest's interface cannot go to another bridge; stop the server first")
+		}
+		d.Definition.Machine = d.Definition.Machine.WithNIC(nic)
+		return nil
+	})
+}
+
+// UnplugNIC fails when UnplugDisk does.
+func (h *hypervisor) UnplugNIC(_ context.Context, definition virt.Definition, mac string) error {
+	return ignoreMissing(h.change(definition.ID, func(d *domain) error {
+		if _, present := d.Definition.Machine.NIC(mac); present && d.Running && (d.Paused || d.behaves("greedy")) {
+			return virt.ErrNotReleased
+		}
+		d.Definition.Machine = d.Definition.Machine.WithoutNIC(mac)
 		return nil
 	}))
 }

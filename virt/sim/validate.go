@@ -28,7 +28,7 @@ func (*hypervisor) SaveTPM(context.Context, virt.Definition) error { return nil 
 // offers holds all that a flavor or an image can ask for.
 var offers = hosttrait.Set(slices.Concat(
 	[]hosttrait.Trait{
-		hosttrait.AnyBridge, hosttrait.AnyUEFI, hosttrait.SecureBootFirmware,
+		hosttrait.AnyBridge, hosttrait.OfferOVN, hosttrait.AnyProvider, hosttrait.AnyUEFI, hosttrait.SecureBootFirmware,
 		hosttrait.OfferTopology, hosttrait.OfferRNG, hosttrait.OfferWatchdog,
 		hosttrait.OfferDiskLimits, hosttrait.OfferNetworkLimits, hosttrait.OfferMultiqueue,
 	},

@@ -113,6 +113,10 @@ func CopyID(generation int64, attempt int) string { return fmt.Sprintf("%d-%d", 
 // Needs is what a host's hypervisor must offer to run the machine.
 func (m Machine) Needs() []hosttrait.Trait {
 	needs, e := slices.Clone(m.Hardware.Needs), m.Extras
+	// Ports come and go after the needs were pinned. Only an adopted guest has interfaces besides its ports.
+	if m.Hardware.Adopted == nil {
+		needs = slices.DeleteFunc(needs, isNICNeed)
+	}
 	networked := len(m.Hardware.NICs) > 0 || m.Hardware.Adopted != nil
 	for offer, needed := range map[hosttrait.Trait]bool{
 		hosttrait.OfferTopology:      e.Topology != cloud.Topology{},

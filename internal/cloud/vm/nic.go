@@ -3,6 +3,7 @@ package vm
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
@@ -76,4 +77,40 @@ func (n NIC) Needs() []hosttrait.Trait {
 // needsNewAgent reports whether an agent without the capability Ports would get the NIC wrong.
 func (n NIC) needsNewAgent() bool {
 	return n.UnderOVN() || n.ID != "" || !n.Address.IsValid() || len(n.Routes)+len(n.MoreAddresses) > 0
+}
+
+// MaxNICs is how many ports one server may have. With its other devices, they fill one PCI bus.
+const MaxNICs = 16
+
+// NIC returns the NIC with a MAC address.
+func (m Machine) NIC(mac string) (_ NIC, found bool) {
+	for _, nic := range m.Hardware.NICs {
+		if nic.MAC == mac {
+			return nic, true
+		}
+	}
+	return NIC{}, false
+}
+
+// WithNIC returns the machine with a NIC added, or put in the place of the one that has its MAC address.
+func (m Machine) WithNIC(nic NIC) Machine {
+	nics := slices.Clone(m.Hardware.NICs)
+	if at := slices.IndexFunc(nics, func(n NIC) bool { return n.MAC == nic.MAC }); at >= 0 {
+		nics[at] = nic
+	} else {
+		nics = append(nics, nic)
+	}
+	m.Hardware.NICs = nics
+	return m
+}
+
+// WithoutNIC returns the machine without a NIC. The others keep their addresses.
+func (m Machine) WithoutNIC(mac string) Machine {
+	m.Hardware.NICs = slices.DeleteFunc(slices.Clone(m.Hardware.NICs), func(n NIC) bool { return n.MAC == mac })
+	return m
+}
+
+// isNICNeed reports whether a need is of a kind that NIC.Needs gives.
+func isNICNeed(need hosttrait.Trait) bool {
+	return need == hosttrait.OfferOVN || need.Kind() == hosttrait.Bridge || need.Kind() == hosttrait.Provider
 }

@@ -104,6 +104,9 @@ func removeNonHardware(domain *libvirtxml.Domain, live bool) {
 	for i := range devices.Interfaces {
 		nic := &devices.Interfaces[i]
 		nic.VirtualPort = nil
+		if live { // A guest keeps the MTU that it started with.
+			nic.MTU = nil
+		}
 		if nic.Link != nil && nic.Link.State == "up" {
 			nic.Link = nil
 		}

@@ -23,8 +23,11 @@ func AdaptIncoming(live, defined *libvirtxml.Domain, disks []virt.Disk, sharesCo
 			len(there.Interfaces), len(there.Serials), len(there.Channels),
 			len(here.Interfaces), len(here.Serials), len(here.Channels))
 	}
-	for i, nic := range here.Interfaces {
-		own := &there.Interfaces[i]
+	for _, nic := range here.Interfaces {
+		own := domainxml.FindInterface(live, nic.MAC.Address)
+		if own == nil {
+			return fmt.Errorf("the guest runs without the server's interface %s", nic.MAC.Address)
+		}
 		own.Source, own.VirtualPort, own.Target = nic.Source, nic.VirtualPort, nic.Target
 	}
 	for i, serial := range here.Serials {

@@ -11,6 +11,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/internal/process"
 )
 
@@ -77,26 +78,21 @@ func HasBridge(name string) bool {
 func SetVirtualPorts(ctx context.Context, domain *libvirtxml.Domain) (changed bool, err error) {
 	for i := range domain.Devices.Interfaces {
 		nic := &domain.Devices.Interfaces[i]
-		if nic.Source == nil || nic.Source.Bridge == nil {
+		name := domainxml.BridgeOf(nic)
+		// OVN knows a port by the id that it has been given.
+		if name == "" || name == domainxml.IntegrationBridge && nic.VirtualPort != nil {
 			continue
 		}
 		kinds, err := linkKinds()
 		if err != nil {
 			return false, err
 		}
-		name := nic.Source.Bridge.Bridge
 		switch {
 		case kinds[name] == "bridge":
 			changed, nic.VirtualPort = changed || nic.VirtualPort != nil, nil
 		case nic.VirtualPort == nil && slices.Contains(ovsBridges(ctx, kinds), name):
 			// Without an id, libvirt would make up a new one at each definition.
-			port := &libvirtxml.DomainInterfaceVirtualPortParamsOpenVSwitch{
-				InterfaceID: cloud.PortID(domain.UUID, nic.MAC.Address),
-			}
-			changed = true
-			nic.VirtualPort = &libvirtxml.DomainInterfaceVirtualPort{
-				Params: &libvirtxml.DomainInterfaceVirtualPortParams{OpenVSwitch: port},
-			}
+			changed, nic.VirtualPort = true, domainxml.VirtualPort(cloud.PortID(domain.UUID, nic.MAC.Address))
 		}
 	}
 	return changed, nil

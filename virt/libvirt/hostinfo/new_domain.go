@@ -155,7 +155,10 @@ func (p *Host) BuildDomain(
 	}
 	hardware.NICs = slices.Clone(hardware.NICs)
 	for i, nic := range hardware.NICs {
-		if p.UserNetworking && nic.Device == (vm.DeviceAddress{}) {
+		if p.UserNetworking && nic.UnderOVN() {
+			return nil, nil, fault.New(fault.Refused, "the host cannot connect a port under OVN").
+				WithDetail(`a host with libvirt.networking = "user" cannot connect a port under OVN`)
+		} else if p.UserNetworking && nic.Device == (vm.DeviceAddress{}) {
 			hardware.NICs[i].Device.Bus = vm.UserNetworking
 		}
 	}
