@@ -22,6 +22,7 @@ import (
 	identityapi "github.com/ferry/ferry/api/identity"
 	imageapi "github.com/ferry/ferry/api/image"
 	networkapi "github.com/ferry/ferry/api/network"
+	"github.com/ferry/ferry/api/network/neutron"
 	"github.com/ferry/ferry/api/rest"
 	volumeapi "github.com/ferry/ferry/api/volume"
 	"github.com/ferry/ferry/catalog/identity"
@@ -123,7 +124,7 @@ func Assemble(
 		computeapi.New(cfg, computeapi.Backends{DB: database, Node: node, Authority: authority, Images: source}),
 		imageapi.New(database, store, authority, cfg.Glance.Endpoint != ""),
 		volumeapi.New(database, node, authority, source, cfg.Scheduler.DefaultZone),
-		networkapi.New(database, networks.New(cfg.Network)),
+		networkapi.New(neutron.NewStore(database, node, cfg.Network), authority),
 		fleetapi.New(cfg, database, node),
 		ferryapi.NewCapacity(database, cfg.Scheduler),
 		ferryapi.New(database, node, authority, source, cfg.Scheduler.DefaultZone),
@@ -138,6 +139,9 @@ func NewHandler(
 	apis, authority, err := Assemble(ctx, cfg, database, node)
 	if err != nil {
 		return nil, err
+	}
+	if err := networks.AddFlat(ctx, database, cfg.Network); err != nil {
+		return nil, fmt.Errorf("store network.flat: %w", err)
 	}
 	// This call is made for its side effect, which is to set the database's disk reserve aside.
 	_ = database.RequireFreeSpace()

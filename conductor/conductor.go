@@ -4,10 +4,12 @@ package conductor
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/adoption"
 	"github.com/ferry/ferry/conductor/agents"
@@ -61,6 +63,10 @@ func Run(
 	ctx context.Context, cfg config.Config, database *db.DB,
 	node *rpc.Node, log *slog.Logger, interceptors ...runner.Interceptor,
 ) error {
+	if err := networks.SyncFlat(ctx, database, cfg.Network); err != nil {
+		node.Close()
+		return fmt.Errorf("store network.flat: %w", err)
+	}
 	gate := &admission.Gate{DB: database, Runner: runner.New(database, log)}
 	for _, interceptor := range interceptors {
 		gate.Runner.Interceptor = interceptor

@@ -6,13 +6,14 @@ package network
 import (
 	"encoding/json"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
+	"github.com/ferry/ferry/api/network/neutron"
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/fault"
@@ -24,14 +25,15 @@ const (
 )
 
 type api struct {
+	*neutron.API
 	db       *db.DB
 	networks networks.Catalog
 }
 
 // New returns the API.
-func New(database *db.DB, catalog networks.Catalog) rest.API {
-	a := &api{database, catalog}
-	return rest.API{Prefix: prefix, ErrorBody: errorBody, Routes: slices.Concat(
+func New(store *networks.Store, authority identity.Authority) rest.API {
+	a := &api{&neutron.API{Store: store, Authority: authority}, store.DB, networks.New(store.Settings)}
+	return rest.API{Prefix: prefix, ErrorBodyFor: neutron.ErrorBody, AuditBodies: true, Routes: slices.Concat(
 		[]rest.Route{
 			rest.Get("", rest.Public, listVersions),
 			// Clients ask for these even if no extension announces them. Ferry has none of them, so they are empty.
@@ -43,17 +45,6 @@ func New(database *db.DB, catalog networks.Catalog) rest.API {
 		},
 		collection("network", a.findNetworks), collection("subnet", a.findSubnets), collection("port", a.findPorts),
 	)}
-}
-
-func errorBody(status int, message string) any {
-	type body struct {
-		Type    string `json:"type"`
-		Message string `json:"message"`
-		Detail  string `json:"detail"`
-	}
-	return map[string]body{
-		"NeutronError": {Type: "HTTP" + strings.ReplaceAll(http.StatusText(status), " ", ""), Message: message},
-	}
 }
 
 func listVersions(r *rest.Request) (rest.Reply, error) {

@@ -51,7 +51,9 @@ func (s *Server) failure(r *Request, api API, err error) Reply {
 	}
 	message := errorText(f, r.Caller.Admin())
 	// In OpenStack a 401 comes from Keystone's middleware, whichever service is behind it.
-	if api.ErrorBody == nil || status == http.StatusUnauthorized {
+	if api.ErrorBodyFor != nil && status != http.StatusUnauthorized {
+		return Reply{status, api.ErrorBodyFor(status, message, err)}
+	} else if api.ErrorBody == nil || status == http.StatusUnauthorized {
 		return Reply{status, map[string]keystoneError{"error": {status, http.StatusText(status), message}}}
 	}
 	return Reply{status, api.ErrorBody(status, message)}

@@ -144,6 +144,8 @@ type API struct {
 	Routes []Route
 	// ErrorBody wraps an error's message; nil gives Keystone's form.
 	ErrorBody func(status int, message string) any
+	// ErrorBodyFor replaces ErrorBody in an API whose errors say more than that.
+	ErrorBodyFor func(status int, message string, err error) any
 	// AuditBodies puts request bodies in the audit log, with the values that look like secrets masked.
 	AuditBodies bool
 }

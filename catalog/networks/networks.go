@@ -1,39 +1,69 @@
-// Package networks holds the flat networks that the settings define, and allocates their addresses. Not for
-// import by other programs.
+// Package networks keeps networks, subnets and ports, and deals out their addresses. A function that takes a
+// transaction needs one that holds networkdb.Lock, unless it says otherwise. Not for import by other programs.
 package networks
 
 import (
-	"slices"
+	"cmp"
+	"context"
 
-	"github.com/google/uuid"
+	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
 
-// Network is a flat network and its id.
-type Network struct {
-	ID string
-	config.FlatNetwork
+// Store is the way in for the APIs.
+type Store struct {
+	DB       *db.DB
+	Settings config.Network
+	// Wake tells the reconciler that there are changes. It must not wait.
+	Wake func(context.Context)
 }
 
-// Catalog lists the networks, the default first.
-type Catalog []Network
-
-// New returns the configured networks. Each id is derived from the network's name, so all roles agree on it.
-func New(cfg config.Network) Catalog {
-	catalog := make(Catalog, len(cfg.Flat))
-	for i, flat := range cfg.Flat {
-		catalog[i] = Network{uuid.NewSHA1(uuid.NameSpaceURL, []byte("urn:ferry:network:"+flat.Name)).String(), flat}
+// Change runs fn in a transaction that holds networkdb.Lock, and then wakes the reconciler.
+func (s *Store) Change(ctx context.Context, fn func(tx *gorm.DB) error) error {
+	err := s.DB.Tx(ctx, func(tx *gorm.DB) error {
+		if err := networkdb.Lock(tx); err != nil {
+			return err
+		}
+		return fn(tx)
+	})
+	if err == nil && s.Settings.HasOVN() {
+		s.Wake(ctx)
 	}
-	return catalog
+	return err
 }
 
-// Get finds a network by its id.
-func (c Catalog) Get(id string) (Network, error) {
-	at := slices.IndexFunc(c, func(n Network) bool { return n.ID == id })
-	if at < 0 {
-		return Network{}, fault.New(fault.NotFound, "Network %s could not be found.", id)
+// RequireOVN refuses to make things, such as "routers", in a cloud that has no OVN.
+func (s *Store) RequireOVN(things string) error {
+	if s.Settings.HasOVN() {
+		return nil
 	}
-	return c[at], nil
+	return invalid("This cloud cannot make %s, because it has no OVN: network.ovn_nb_connection is not set.", things)
 }
+
+func invalid(format string, args ...any) error {
+	return networkdb.Refuse(fault.Invalid, "InvalidInput", format, args...)
+}
+
+func conflict(name, format string, args ...any) error {
+	return networkdb.Refuse(fault.Conflict, name, format, args...)
+}
+
+func forbidden(format string, args ...any) error {
+	return networkdb.Refuse(fault.Forbidden, "PolicyNotAuthorized", "Policy doesn't allow this request: "+format, args...)
+}
+
+func notFound(kind, id string) error {
+	return networkdb.Refuse(fault.NotFound, kind+"NotFound", "%s %s could not be found.", kind, id)
+}
+
+// notOnBridge refuses something that only OVN can give.
+func notOnBridge(network *networkdb.Network, things string) error {
+	return invalid("Network %s is a flat bridge that is not under OVN, so it has no %s.", network.Name, things)
+}
+
+// label is what to call a resource in a message.
+func label(r *networkdb.Resource) string { return cmp.Or(r.Name, r.ID) }

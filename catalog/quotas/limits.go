@@ -37,12 +37,21 @@ const (
 	VolumeGiB       Resource = "volume_gigabytes"
 	VolumeSnapshots Resource = "volume_snapshots"
 	PerVolumeGiB    Resource = "per_volume_gigabytes"
+	// Neutron's quotas have these in the singular.
+	Networks           Resource = "networks"
+	Subnets            Resource = "subnets"
+	Ports              Resource = "ports"
+	Routers            Resource = "routers"
+	FloatingIPs        Resource = "floating_ips"
+	SecurityGroups     Resource = "security_groups"
+	SecurityGroupRules Resource = "security_group_rules"
 )
 
 // Enforced lists every resource that is enforced.
 var Enforced = []Resource{
 	Instances, Cores, RAM, Disk, Images, ImageGiB, Groups, GroupMembers, KeyPairs, MetadataItems,
 	Snapshots, Backups, BackupGiB, Protected, Volumes, VolumeGiB, VolumeSnapshots, PerVolumeGiB,
+	Networks, Subnets, Ports, Routers, FloatingIPs, SecurityGroups, SecurityGroupRules,
 }
 
 // Unlimited, as a limit, means that there is no limit.
@@ -54,15 +63,16 @@ const DefaultClass = "default"
 // Amounts holds a number for each resource.
 type Amounts map[Resource]int64
 
-// builtIn holds Nova's and Cinder's default limits. Old microversions also show limits on things that Ferry lacks. Those
-// limits are stored but not enforced.
+// builtIn holds Nova's, Cinder's and Neutron's default limits. Old microversions also show limits on things that
+// Ferry lacks. Those limits are stored but not enforced.
 var builtIn = Amounts{
 	Instances: 10, Cores: 20, RAM: 51200, MetadataItems: 128, KeyPairs: 100, Groups: 10, GroupMembers: 10,
 	Disk: Unlimited, Images: 100, ImageGiB: 1000, Snapshots: 100, Backups: 1000, BackupGiB: 1000, Protected: 5,
 	Volumes: 10, VolumeGiB: 1000, VolumeSnapshots: 10, PerVolumeGiB: Unlimited,
 	"volume_backups": 10, "volume_backup_gigabytes": 1000, "volume_groups": 10,
 	"injected_files": 5, "injected_file_content_bytes": 10240, "injected_file_path_bytes": 255,
-	"fixed_ips": Unlimited, "floating_ips": Unlimited, "security_groups": Unlimited, "security_group_rules": Unlimited,
+	"fixed_ips": Unlimited,
+	Networks:    100, Subnets: 100, Ports: 500, Routers: 10, FloatingIPs: 50, SecurityGroups: 10, SecurityGroupRules: 100,
 }
 
 // Holder is what a limit applies to: a quota class, a project, or one user in a project.
@@ -120,7 +130,7 @@ func Reset(tx *gorm.DB, h Holder) error {
 	return tx.Where("class = '' AND project_id = ?", h.ProjectID).Delete(&accountdb.QuotaLimit{}).Error
 }
 
-// SetUnlimited takes away a project's limits on servers, images, volumes, snapshots, backups, keypairs and groups.
+// SetUnlimited takes away a project's limits on all that it can own.
 func SetUnlimited(tx *gorm.DB, projectID string) error {
 	return Store(tx, Holder{ProjectID: projectID}, Amounts{
 		Instances:    Unlimited,
@@ -140,5 +150,13 @@ func SetUnlimited(tx *gorm.DB, projectID string) error {
 		Volumes:         Unlimited,
 		VolumeGiB:       Unlimited,
 		VolumeSnapshots: Unlimited,
+
+		Networks:           Unlimited,
+		Subnets:            Unlimited,
+		Ports:              Unlimited,
+		Routers:            Unlimited,
+		FloatingIPs:        Unlimited,
+		SecurityGroups:     Unlimited,
+		SecurityGroupRules: Unlimited,
 	})
 }

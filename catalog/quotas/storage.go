@@ -76,7 +76,7 @@ func AdmitImages(tx *gorm.DB, projectID string, images, bytes int64) error {
 	return room.Admit(images, bytes)
 }
 
-// CountAll is like Count, but also counts disks, images, snapshots, backups, volumes and protected servers.
+// CountAll is like Count, but also counts disks, images, snapshots, backups, volumes, protected servers and networks.
 func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage, err := Count(query, h)
 	if err != nil {
@@ -96,5 +96,7 @@ func CountAll(query *gorm.DB, h Holder) (Usage, error) {
 	usage.InUse[Protected] = protected
 	volumes, volumesErr := CountVolumes(query, h.ProjectID)
 	maps.Copy(usage.InUse, volumes)
-	return usage, cmp.Or(err, backupsErr, snapshotsErr, protectedErr, volumesErr)
+	networks, networksErr := CountNetworks(query, h.ProjectID)
+	maps.Copy(usage.InUse, networks)
+	return usage, cmp.Or(err, backupsErr, snapshotsErr, protectedErr, volumesErr, networksErr)
 }

@@ -3,6 +3,7 @@
 package networkdb
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -77,4 +78,20 @@ type Subnet struct {
 	DHCP        bool         `gorm:"column:dhcp"`
 	AddressMode IPv6Mode
 	RAMode      IPv6Mode `gorm:"column:ra_mode"`
+	// GapSearch is where the search for a free address last ended, once the pools' highest address is taken.
+	GapSearch netip.Addr `gorm:"serializer:text"`
+}
+
+// Version is 4 or 6.
+func (s *Subnet) Version() int {
+	if s.CIDR.Addr().Is4() {
+		return 4
+	}
+	return 6
+}
+
+// Automatic reports whether a guest derives its address from its MAC.
+func (s *Subnet) Automatic() bool {
+	mode := cmp.Or(s.AddressMode, s.RAMode)
+	return mode == SLAAC || mode == DHCPv6Stateless
 }

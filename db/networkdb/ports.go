@@ -51,6 +51,8 @@ type Port struct {
 	ServerID  string
 	Position  int
 	Bus, Slot string
+	// LastServerID is the deleted server that a kept port on a bridge was taken from. Its guest may still be running.
+	LastServerID string
 	// DeviceID and DeviceOwner are empty for a server's port.
 	DeviceID, DeviceOwner string
 
@@ -69,6 +71,22 @@ type Port struct {
 
 // UnderOVN reports whether OVN has the port.
 func (p *Port) UnderOVN() bool { return p.Settings.Bridge == "" }
+
+// OfRouter reports whether the port is a router's interface or its gateway.
+func (p *Port) OfRouter() bool {
+	return p.DeviceOwner == OwnerRouterInterface || p.DeviceOwner == OwnerRouterGateway
+}
+
+// OfService reports whether the port is a router's or a floating address's.
+func (p *Port) OfService() bool { return p.OfRouter() || p.DeviceOwner == OwnerFloatingIP }
+
+// Device is the part of the port that makes it a server's device.
+func (p *Port) Device() serverdb.Port {
+	return serverdb.Port{
+		ID: p.ID, ProjectID: p.ProjectID, ServerID: p.ServerID, Position: p.Position, NetworkID: p.NetworkID,
+		MAC: p.MAC, Settings: p.Settings, Bus: p.Bus, Slot: p.Slot,
+	}
+}
 
 // PortGroup puts a port into a security group.
 type PortGroup struct {

@@ -39,7 +39,8 @@ CREATE TABLE IF NOT EXISTS subnets (
     routes      {json},
     dhcp        BOOLEAN      NOT NULL,
     address_mode VARCHAR(32)  NOT NULL,
-    ra_mode     VARCHAR(32)  NOT NULL
+    ra_mode     VARCHAR(32)  NOT NULL,
+    gap_search  VARCHAR(64)  NOT NULL
 ) {options};
 CREATE INDEX {if_new} subnets_by_project ON subnets (project_id);
 CREATE INDEX {if_new} subnets_by_network ON subnets (network_id);
@@ -160,7 +161,9 @@ ALTER TABLE ports ADD COLUMN next_host VARCHAR(255) NOT NULL DEFAULT '';
 ALTER TABLE ports ADD COLUMN live BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE ports ADD COLUMN up BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE ports ADD COLUMN problem VARCHAR(1024) NOT NULL DEFAULT '';
-CREATE INDEX {if_new} ports_by_mac ON ports (network_id, mac);
+ALTER TABLE ports ADD COLUMN last_server_id VARCHAR(36) NOT NULL DEFAULT '';
+CREATE INDEX {if_new} ports_by_mac ON ports (mac);
+CREATE INDEX {if_new} ports_by_network ON ports (network_id);
 CREATE INDEX {if_new} ports_by_device ON ports (device_id);
 
 -- A port may have several addresses. SQLite cannot drop a constraint, so its table is made again.
@@ -176,3 +179,12 @@ CREATE INDEX {if_new} ports_by_device ON ports (device_id);
 {sqlite_only} INSERT INTO addresses SELECT network_id, number, mac, server_id FROM addresses_18;
 {sqlite_only} DROP TABLE addresses_18;
 CREATE INDEX {if_new} addresses_by_mac ON addresses (mac);
+
+-- A project or a class with no limit on its servers gets none on its networks.
+INSERT INTO quota_limits (class, project_id, user_id, resource, most)
+SELECT lifted.class, lifted.project_id, '', added.resource, -1
+FROM quota_limits lifted, (
+    SELECT 'networks' AS resource UNION ALL SELECT 'subnets' UNION ALL SELECT 'ports' UNION ALL SELECT 'routers'
+    UNION ALL SELECT 'floating_ips' UNION ALL SELECT 'security_groups' UNION ALL SELECT 'security_group_rules') added
+WHERE lifted.resource = 'instances' AND lifted.most = -1 AND lifted.user_id = '' AND NOT EXISTS (
+    SELECT 1 FROM quota_limits done WHERE done.class = lifted.class AND done.project_id = lifted.project_id AND done.resource = added.resource);
