@@ -11,10 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
 
+	"github.com/ferry/ferry/cli/dev/ovn"
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/db"
@@ -40,12 +42,18 @@ type cloud struct {
 	logs          io.Writer
 	log           *slog.Logger
 
+	// ovn is nil unless the cloud runs an OVN of its own.
+	ovn *ovn.Network
+
 	// units holds the roles and the libvirt daemons, keyed by the names of their pid files.
 	units map[string]*unit
 	// machines holds the hosts by their names.
 	machines map[string]*machine
 	// failed receives the error of a role or a process that has ended and will not be restarted.
 	failed chan error
+	// abort ends the start. It must not be called once started is set.
+	abort   context.CancelCauseFunc
+	started atomic.Bool
 	// teardown holds the cleanups, which stop runs in reverse order.
 	teardown []func() error
 }
@@ -60,13 +68,15 @@ func start(ctx context.Context, o options, logs io.Writer) (*cloud, error) {
 		machines: map[string]*machine{},
 		failed:   make(chan error, 1),
 	}
+	ctx, c.abort = context.WithCancelCause(ctx)
 	for _, step := range []func(context.Context) error{
-		c.configure, c.lockDir, c.chooseNetworking, c.connect, c.startCeph, c.launch,
+		c.configure, c.checkOVN, c.lockDir, c.chooseNetworking, c.connect, c.startCeph, c.startOVN, c.launch,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.stop())
 		}
 	}
+	c.started.Store(true)
 	return c, nil
 }
 
@@ -224,7 +234,7 @@ func (c *cloud) launch(ctx context.Context) error {
 	if err := c.writeFenceDevices(); err != nil {
 		return err
 	}
-	hosts, err := c.prepareHosts()
+	hosts, err := c.prepareHosts(ctx)
 	if err != nil {
 		return err
 	}

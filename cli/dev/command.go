@@ -49,10 +49,11 @@ func Command(plugins ...plugin.Plugin) *cobra.Command {
 			}
 			_, _ = fmt.Fprintf(
 				cmd.OutOrStdout(),
-				"Ferry is ready at %s with %s. A browser finds the dashboard there. In another terminal:\n\n  source %s\n  ferry host list\n\n",
+				"Ferry is ready at %s with %s. A browser finds the dashboard there. In another terminal:\n\n  source %s\n  ferry host list\n\n%s",
 				c.url,
 				c.describeHosts(),
 				shellQuote(c.path("openrc")),
+				c.describeOutside(),
 			)
 			return errors.Join(c.wait(cmd.Context()), c.stop())
 		},

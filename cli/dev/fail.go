@@ -37,7 +37,7 @@ func failCommand() *cobra.Command {
 	cmd := hostCommand("fail HOST", "Cut the power or the network of a running cloud's host",
 		func(host string) controlRequest { return controlRequest{Host: host, Verb: verbFail, Argument: how} })
 	cmd.Long = cmd.Short + ".\n\n" +
-		"  power     kills its agent, its minion, its libvirtd and its guests\n" +
+		"  power     kills its agent, its minion, its libvirtd, its OVN chassis and its guests\n" +
 		"  network   cuts its traffic with the broker, the master and other hosts; its guests go on running\n" +
 		"  outbound  lets none of that traffic leave\n" +
 		"  inbound   lets none of it arrive\n" +

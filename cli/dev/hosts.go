@@ -38,7 +38,7 @@ func (c *cloud) describeHosts() string {
 }
 
 // prepareHosts starts each host's hypervisor, and returns the settings of each host's agent.
-func (c *cloud) prepareHosts() ([]config.Config, error) {
+func (c *cloud) prepareHosts(ctx context.Context) ([]config.Config, error) {
 	c.onStop(background(process.ReapOrphans))
 	hosts := make([]config.Config, c.hosts)
 	for i := range hosts {
@@ -56,7 +56,7 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 			m.cableFile = c.path("run", hostName(i)+".cable")
 		}
 		if err = m.setCable(0); err == nil && host.Compute.Driver == config.DriverLibvirt {
-			err = c.startLibvirtd(m, host)
+			err = c.startLibvirtd(ctx, m, host)
 		}
 		if err != nil {
 			return nil, err
@@ -72,6 +72,11 @@ func (c *cloud) prepareHosts() ([]config.Config, error) {
 		}
 		return all.Wait()
 	})
+	for _, m := range c.machines {
+		if err := m.awaitChassis(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return hosts, nil
 }
 
@@ -81,13 +86,19 @@ func writeNewBootID(host config.Config) error {
 	return durable.WriteFile(host.Compute.BootIDFile, []byte(rand.Text()), 0o600)
 }
 
-func (c *cloud) startLibvirtd(m *machine, host *config.Config) error {
+func (c *cloud) startLibvirtd(ctx context.Context, m *machine, host *config.Config) error {
 	name := host.Compute.Host
 	daemon, err := libvirtd.Prepare(c.path("hosts", name, "libvirt"), c.cfg.Libvirt.Networking == "bridge")
 	if err != nil {
 		return err
 	}
 	c.onStop(daemon.Unlink)
+	m.daemon = daemon
+	if c.ovn != nil {
+		if err := c.connectChassis(ctx, m, host); err != nil {
+			return err
+		}
+	}
 	logPath := c.path("hosts", name, "libvirtd.log")
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -111,7 +122,6 @@ func (c *cloud) startLibvirtd(m *machine, host *config.Config) error {
 				name, err, logPath))
 		}
 	}
-	m.daemon = daemon
 	m.libvirtd = c.startUnit("libvirtd-"+name, func(ctx context.Context) {
 		c.supervise(ctx, "libvirtd-"+name, command, exited)
 	})

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferry/ferry/cli/dev/libvirtd"
+	"github.com/ferry/ferry/cli/dev/ovn"
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/internal/cable"
 	"github.com/ferry/ferry/internal/config"
@@ -19,6 +20,9 @@ type machine struct {
 	cfg                     config.Config
 	agent, minion, libvirtd *unit
 	daemon                  *libvirtd.Daemon
+	// chassis is nil without a private OVN. switching holds its daemons, in the order of their start.
+	chassis   *ovn.Chassis
+	switching []*unit
 	// cut is the state of the cable. With --split, the host's processes read it from cableFile.
 	cut       atomic.Uint32
 	cableFile string
@@ -45,11 +49,15 @@ func (m *machine) reboot() error {
 	if m.libvirtd != nil {
 		m.libvirtd.down()
 	}
+	m.stopChassis()
 	return errors.Join(err, m.boot())
 }
 
 func (m *machine) boot() error {
-	err := writeNewBootID(m.cfg)
+	for _, u := range m.switching {
+		u.up()
+	}
+	err := errors.Join(writeNewBootID(m.cfg), m.awaitChassis(context.Background()))
 	if m.libvirtd != nil {
 		m.libvirtd.up()
 	}
@@ -64,6 +72,10 @@ func (m *machine) cutPower() error {
 	m.cut.Store(uint32(cable.All | cable.Power))
 	m.agent.kill()
 	m.minion.kill()
+	for _, u := range m.switching {
+		u.kill()
+	}
+	m.stopChassis()
 	var err error
 	if m.libvirtd != nil {
 		m.libvirtd.kill()

@@ -49,8 +49,8 @@ func (h *hypervisor) reprobe(ctx context.Context) (*hostinfo.Host, error) {
 	return h.probe(ctx)
 }
 
-// Describe checks again whatever can change while an agent runs: QEMU, firmware, bridges and libvirt's
-// networks.
+// Describe checks again whatever can change while an agent runs: QEMU, firmware, bridges, OVN and
+// libvirt's networks.
 func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ virt.Host, err error) {
 	var p *hostinfo.Host
 	if freshness == virt.AllowCached {
@@ -79,6 +79,8 @@ func (h *hypervisor) Describe(ctx context.Context, freshness virt.Freshness) (_ 
 	}
 	if p.UserNetworking {
 		offers = append(offers, hosttrait.AnyBridge)
+	} else {
+		offers = append(offers, h.chassis.Offers(ctx)...)
 	}
 	// The error is ignored, because a libvirtd may have no network driver.
 	_ = h.Call(ctx, func(conn *lv.Libvirt) error {

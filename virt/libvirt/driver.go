@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/virt/libvirt/hostinfo"
 	"github.com/ferry/ferry/virt/libvirt/hotplug"
 	"github.com/ferry/ferry/virt/libvirt/migration"
+	"github.com/ferry/ferry/virt/ovs"
 	"github.com/ferry/ferry/virt/qemuimg"
 	"github.com/ferry/ferry/virt/rbd"
 )
@@ -26,6 +27,7 @@ type hypervisor struct {
 	*export.Exporter
 	cfg        config.Libvirt
 	ceph       config.Ceph
+	chassis    *ovs.Watcher
 	refreshing singleflight.Group
 	// tpmMu keeps each TPM's state consistent with the owner file beside it.
 	tpmMu sync.Mutex
@@ -42,7 +44,7 @@ func New(cfg config.Libvirt) (virt.Driver, error) { return NewWithCeph(cfg, conf
 
 // NewWithCeph returns the driver, which has a pool if the settings name one.
 func NewWithCeph(cfg config.Libvirt, ceph config.Ceph) (_ virt.Driver, err error) {
-	h := &hypervisor{cfg: cfg, ceph: ceph}
+	h := &hypervisor{cfg: cfg, ceph: ceph, chassis: &ovs.Watcher{Switch: ovs.Switch{RunDir: cfg.OVSRunDir}}}
 	h.Client, err = connection.New(cfg, h.forgetHost)
 	h.Migrator, h.Resizer, h.Exporter = migration.New(h.Client), hotplug.New(h.Client), export.New(h.Client)
 	driver := virt.Driver{Hypervisor: h, Disks: qemuimg.Tool{}}

@@ -32,7 +32,7 @@ func (s Switch) Command(ctx context.Context, program string, args ...string) (*e
 		return nil, err
 	}
 	cmd := exec.CommandContext(ctx, path, append([]string{"--timeout=10", "--verbose=syslog:off"}, args...)...)
-	cmd.Env = append(os.Environ(), "OVS_RUNDIR="+s.RunDir, "OVN_RUNDIR="+filepath.Join(s.RunDir, "..", "ovn"))
+	cmd.Env = append(os.Environ(), "OVS_RUNDIR="+s.RunDir, "OVN_RUNDIR="+s.controllerDir())
 	return cmd, nil
 }
 

@@ -55,6 +55,8 @@ const (
 	Busy Workload = "busy"
 	// Agent is Records with QEMU's guest agent, to which it leaves new processors and memory.
 	Agent Workload = "agent"
+	// Network is Idle with DHCP and SLAAC on every interface, hot-plugged ones too, and a shell on ShellPort.
+	Network Workload = "network"
 
 	StreamPiece = 256 << 10
 )
@@ -66,7 +68,8 @@ const (
 	DirtyPort = 9
 )
 
-// Address is the address that the guest gives its first interface. It does not read its config drive.
+// Address is the address that the guest gives its first interface, unless its workload is Network. It does not read
+// its config drive.
 func Address(mac net.HardwareAddr) netip.Addr {
 	return netip.AddrFrom4([4]byte{198, 18, mac[4], mac[5]})
 }

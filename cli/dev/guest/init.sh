@@ -12,7 +12,7 @@ exec >/dev/ttyS0 2>&1
 [ "$workload" = agent ] || echo online_movable >/sys/devices/system/memory/auto_online_blocks
 for module in /modules/*; do
 	case $module in
-	*failover* | *_net*) grep -q '1af41000\|1af41041' /proc/bus/pci/devices || continue ;;
+	*failover* | *_net*) [ "$workload" = network ] || grep -q '1af41000\|1af41041' /proc/bus/pci/devices || continue ;;
 	*_mem*) grep -q 1af41058 /proc/bus/pci/devices || continue ;;
 	*_console*) [ "$workload" = agent ] || continue ;;
 	esac
@@ -46,9 +46,27 @@ chmod +x /etc/acpi/PWRF/00000080
 acpid -f -l /dev/null -p /acpid.pid &
 until ls -l /proc/$!/fd | grep -q input/event; do usleep 20000; done
 
-# The address is 198.18 and then the last two bytes of the MAC address. Port 7 echoes. While a connection to
-# port 9 is open, the guest rewrites 24 MiB of its memory as fast as it can.
-if [ -e /sys/class/net/eth0 ]; then
+# The workload "network" echoes on ports 7 and 80, and has a shell on port 23. Only its first interface may give it
+# a default route.
+if [ "$workload" = network ]; then
+	cat >/lease <<'LEASE'
+#!/bin/sh
+[ "$1" = bound ] || exit 0
+ip link set "$interface" mtu "${mtu:-1500}"
+ip address add "$ip/$mask" dev "$interface"
+[ "$interface" != eth0 ] || [ -z "$router" ] || ip route add default via "$router"
+echo "LEASE mac=$(cat /sys/class/net/"$interface"/address) address=$ip/$mask router=$router mtu=$mtu dns=$dns"
+LEASE
+	chmod +x /lease
+	echo 0 | tee /proc/sys/net/ipv6/conf/*/accept_dad >/dev/null
+	ip link set lo up
+	for port in 7 80; do nc -ll -p $port -e cat & done
+	nc -ll -p 23 -e sh &
+fi
+
+# Otherwise the address is 198.18 and then the last two bytes of the MAC address. Port 7 echoes. While a
+# connection to port 9 is open, the guest rewrites 24 MiB of its memory as fast as it can.
+if [ "$workload" != network ] && [ -e /sys/class/net/eth0 ]; then
 	IFS=: read -r _ _ _ _ high low </sys/class/net/eth0/address
 	ip address add "198.18.$((0x$high)).$((0x$low))/15" dev eth0
 	ip link set eth0 up
@@ -93,6 +111,22 @@ announce() {
 idle() {
 	[ -e /idle ] || { touch /idle && echo IDLE; }
 	usleep 200000
+}
+
+# network starts a DHCP client on each interface that it has not seen, and announces each new set of them.
+network() {
+	macs=''
+	for nic in /sys/class/net/eth*; do
+		read -r index <"$nic/ifindex" && read -r mac <"$nic/address" || continue
+		macs="$macs $mac"
+		[ ! -e "/nic$index" ] || continue
+		: >"/nic$index"
+		ip link set "${nic##*/}" up
+		udhcpc -fqn -t 120 -T 1 -O mtu -i "${nic##*/}" -s /lease >/dev/ttyS0 &
+	done 2>/dev/null
+	[ "$macs" = "${announced:-}" ] || echo "NICS$macs"
+	announced=$macs
+	idle
 }
 
 record() {

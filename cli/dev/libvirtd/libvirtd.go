@@ -41,6 +41,8 @@ type Daemon struct {
 	// home and etc are short symbolic links to the daemon's directories. A Unix socket's path may have only 107
 	// characters, and libvirt adds over 80 to etc for a guest agent's socket.
 	home, etc string
+	// namespace is the path of a system daemon's network namespace, or "" for the machine's own.
+	namespace string
 }
 
 // Prepare writes a daemon's configuration in dir.

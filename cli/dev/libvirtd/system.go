@@ -33,7 +33,11 @@ func CanUseSystemMode(dir string) bool {
 
 func (d *Daemon) systemCommand() *exec.Cmd {
 	cmd := exec.Command("sh", "-c", systemScript, d.program, d.home)
-	cmd.Dir, cmd.Env = "/", []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	path := "/usr/sbin:/usr/bin:/sbin:/bin"
+	if d.namespace != "" {
+		cmd, path = exec.Command("nsenter", append([]string{"--net=" + d.namespace}, cmd.Args...)...), "/run/bin:"+path
+	}
+	cmd.Dir, cmd.Env = "/", []string{"PATH=" + path}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	return cmd
 }
