@@ -43,22 +43,6 @@ func (c *Client) CreateFlavor(ctx context.Context, flavor Flavor) (Flavor, error
 	return reply["flavor"], err
 }
 
-// Network is a network on which a server can have a port.
-type Network struct {
-	ID   string `json:"id"`
-	Name string `json:"name"`
-}
-
-// Network finds a network by its id or its name.
-func (c *Client) Network(ctx context.Context, nameOrID string) (Network, error) {
-	all, err := get[[]Network](ctx, c, networkService, "/v2.0/networks", "networks", nil)
-	if err != nil {
-		return Network{}, err
-	}
-	all = slices.DeleteFunc(all, func(n Network) bool { return n.ID != nameOrID && n.Name != nameOrID })
-	return exactlyOne("network", nameOrID, all, func(n Network) string { return n.ID })
-}
-
 // Keypair is a user's public key, under a name.
 type Keypair struct {
 	Name        string `json:"name"`

@@ -3,9 +3,12 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -33,7 +36,24 @@ type Server struct {
 	Tags     []string          `json:"tags,omitempty"`
 	// Addresses is keyed by network name.
 	Addresses map[string][]string `json:"addresses,omitempty"`
-	VolumeIDs []string            `json:"volume_ids,omitempty"`
+	// FloatingAddresses are those of Addresses that are floating.
+	FloatingAddresses []string `json:"floating_addresses,omitempty"`
+	SecurityGroups    []string `json:"security_groups,omitempty"`
+	VolumeIDs         []string `json:"volume_ids,omitempty"`
+}
+
+// AddressLines describes the server's addresses, with one line for each network.
+func (s Server) AddressLines() (lines []string) {
+	for _, network := range slices.Sorted(maps.Keys(s.Addresses)) {
+		addresses := slices.Clone(s.Addresses[network])
+		for i, address := range addresses {
+			if slices.Contains(s.FloatingAddresses, address) {
+				addresses[i] += " (floating)"
+			}
+		}
+		lines = append(lines, strings.Join(addresses, ", ")+" on "+network)
+	}
+	return lines
 }
 
 // serverImage is a server's image. The Compute API shows "" in its place if the server boots from a volume.
@@ -73,7 +93,11 @@ type novaServer struct {
 	Tags      []string          `json:"tags"`
 	Addresses map[string][]struct {
 		Address string `json:"addr"`
+		Type    string `json:"OS-EXT-IPS:type"`
 	} `json:"addresses"`
+	Groups []struct {
+		Name string `json:"name"`
+	} `json:"security_groups"`
 	Volumes []struct {
 		ID string `json:"id"`
 	} `json:"os-extended-volumes:volumes_attached"`
@@ -109,6 +133,15 @@ func (s novaServer) server() Server {
 				server.Addresses = map[string][]string{}
 			}
 			server.Addresses[network] = append(server.Addresses[network], a.Address)
+			if a.Type == "floating" {
+				server.FloatingAddresses = append(server.FloatingAddresses, a.Address)
+			}
+		}
+	}
+	slices.Sort(server.FloatingAddresses)
+	for _, group := range s.Groups {
+		if !slices.Contains(server.SecurityGroups, group.Name) {
+			server.SecurityGroups = append(server.SecurityGroups, group.Name)
 		}
 	}
 	return server
@@ -197,6 +230,8 @@ type NewServer struct {
 	// Ports are the server's interfaces. With none given, the cloud picks a network.
 	Ports   []NewPort     `json:"-"`
 	Volumes []BlockDevice `json:"-"`
+	// SecurityGroups are names or ids, for the ports that are made with the server. With none, it is in "default".
+	SecurityGroups []string `json:"-"`
 }
 
 // BlockDevice is a volume of a new server: the existing one that VolumeID names, or else a new one, which is empty
@@ -241,10 +276,12 @@ func (d BlockDevice) mapping() novaMapping {
 	return m
 }
 
-// NewPort is an interface on a network. Address is optional, and asks for a particular IP address.
+// NewPort is an interface on a network, or else the existing port that PortID names. Address is optional, and asks for
+// a particular IP address on the network.
 type NewPort struct {
-	NetworkID string `json:"uuid"`
+	NetworkID string `json:"uuid,omitempty"`
 	Address   string `json:"fixed_ip,omitempty"`
+	PortID    string `json:"port,omitempty"`
 }
 
 // CreateServer asks for a server.
@@ -252,14 +289,18 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (Request, e
 	var body struct {
 		Server struct {
 			NewServer
-			Networks json.RawMessage `json:"networks"`
-			Mappings []novaMapping   `json:"block_device_mapping_v2,omitempty"`
+			Networks json.RawMessage     `json:"networks"`
+			Mappings []novaMapping       `json:"block_device_mapping_v2,omitempty"`
+			Groups   []map[string]string `json:"security_groups,omitempty"`
 		} `json:"server"`
 		Hints map[string][]string `json:"os:scheduler_hints,omitempty"`
 	}
 	body.Server.NewServer, body.Server.Networks, body.Hints = server, json.RawMessage(`"auto"`), server.Hints
 	if len(server.Ports) > 0 {
 		body.Server.Networks, _ = json.Marshal(server.Ports) // Strings always encode.
+	}
+	for _, group := range server.SecurityGroups {
+		body.Server.Groups = append(body.Server.Groups, map[string]string{"name": group})
 	}
 	for _, device := range server.Volumes {
 		body.Server.Mappings = append(body.Server.Mappings, device.mapping())

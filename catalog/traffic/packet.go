@@ -51,13 +51,13 @@ func NewPacket(from netip.Addr, protocol string, port int64) (Packet, error) {
 			p.Protocol = number
 		}
 	}
-	if number, err := strconv.ParseUint(protocol, 10, 8); err == nil {
+	if number, err := strconv.ParseUint(protocol, 10, 8); err == nil && number > 0 {
 		p.Protocol = int(number)
 	}
 	switch {
 	case p.Protocol < 0:
 		return p, fault.New(fault.Invalid,
-			"The protocol is %.40q, but must be tcp, udp, sctp, icmp or a number up to 255.", protocol)
+			"The protocol is %.40q, but must be tcp, udp, sctp, icmp or a number from 1 to 255.", protocol)
 	case hasPorts(p.Protocol) && (port < 1 || port > 65535):
 		return p, fault.New(fault.Invalid, "Protocol %s needs a port from 1 to 65535.", protocolName(p.Protocol))
 	case !hasPorts(p.Protocol) && port != 0:

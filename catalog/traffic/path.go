@@ -153,7 +153,7 @@ func (e explainer) floatingPath(p path, floating *networkdb.FloatingIP) path {
 	return e.leaveCloud(e.through(p, router, e.interfaceTo(router, "", floating.FixedAddress), gateway))
 }
 
-// through closes a path if the router or one of the ports that it uses is disabled.
+// through closes a path if the router, or a port or a network that it uses, is disabled.
 func (e explainer) through(p path, router *networkdb.Router, ports ...*networkdb.Port) path {
 	name, visible := e.name("router", router.Resource), e.Caller.CanSee(router.ProjectID)
 	fix := func(kind, id string) string {
@@ -168,6 +168,8 @@ func (e explainer) through(p path, router *networkdb.Router, ports ...*networkdb
 	for _, port := range ports {
 		if port != nil && port.Disabled {
 			return p.closed(fix("port", port.ID), "The way leads through a disabled port of %s.", name)
+		} else if port != nil && e.network(port.NetworkID).Disabled {
+			return p.closed("", "The way leads through %s, which is disabled.", e.networkName(port.NetworkID))
 		}
 	}
 	return p

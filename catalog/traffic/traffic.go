@@ -164,6 +164,8 @@ func (e explainer) checkPort(port *networkdb.Port) Check {
 	switch {
 	case port.Disabled:
 		check.Detail, check.Fix = name+" is disabled.", "openstack port set --enable "+port.ID
+	case e.network(port.NetworkID).Disabled:
+		check.Detail = name + " is DOWN, because the network is disabled."
 	case port.UnderOVN() && port.Problem != "":
 		check.Detail = name + " is DOWN: " + port.Problem
 	case !e.Server.Running:

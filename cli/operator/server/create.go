@@ -28,6 +28,7 @@ type createFlags struct {
 	flavor, image, zone, host         string
 	keyName, keyFile, userData        string
 	hints, networks, properties, tags []string
+	ports, groups                     []string
 	dryRun                            bool
 	volumes                           volumeFlags
 }
@@ -53,6 +54,9 @@ func createCommand() *cobra.Command {
 		"a `FILE` with the public SSH key that may log in; it is stored as a keypair, under --key-name if given")
 	flags.StringArrayVar(&f.networks, "network", nil,
 		"give it a port on a `NETWORK`, or on NETWORK=ADDRESS; repeat for more (default: the cloud picks)")
+	flags.StringArrayVar(&f.ports, "port", nil, "give it the existing `PORT`, after those of --network; repeat for more")
+	flags.StringArrayVar(&f.groups, "security-group", nil,
+		"put its new ports into a security `GROUP`; repeat for more (default: the group default)")
 	flags.StringVar(&f.userData, "user-data", "", "a `FILE` for cloud-init; - reads standard input")
 	flags.StringArrayVar(&f.properties, "property", nil, "metadata, as `KEY=VALUE`")
 	flags.StringArrayVar(&f.tags, "tag", nil, "a `TAG`; repeat for more")
@@ -66,7 +70,7 @@ func createServer(s *session.Session, f createFlags) error {
 	imageID, imageErr := imageIDOr(s, f.image, "")
 	volumes, volumesErr := f.volumes.read(s, imageID)
 	hints, hintErr := readHints(s, f.hints)
-	ports, portErr := readPorts(s, f.networks)
+	ports, portErr := readPorts(s, f.networks, f.ports)
 	metadata, metadataErr := session.ParseKeyValues(f.properties)
 	userData, dataErr := readFile(s, "--user-data", f.userData, maxUserData)
 	publicKey, keyErr := readPublicKey(s, f.keyFile)
@@ -90,6 +94,7 @@ func createServer(s *session.Session, f createFlags) error {
 	request, err := s.API.CreateServer(s.Ctx, client.NewServer{
 		Name: s.Args[0], FlavorID: flavor.ID, ImageID: imageID, Zone: f.zone, Host: f.host, Hints: hints,
 		KeyName: f.keyName, UserData: userData, Metadata: metadata, Tags: f.tags, Ports: ports, Volumes: volumes,
+		SecurityGroups: f.groups,
 	})
 	if err := await(s, request, err); err != nil {
 		return err
@@ -117,14 +122,21 @@ func readHints(s *session.Session, given []string) (map[string][]string, error) 
 	return hints, nil
 }
 
-func readPorts(s *session.Session, given []string) (ports []client.NewPort, err error) {
-	for _, text := range given {
+func readPorts(s *session.Session, networks, existing []string) (ports []client.NewPort, err error) {
+	for _, text := range networks {
 		name, address, _ := strings.Cut(text, "=")
 		network, err := s.API.Network(s.Ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		ports = append(ports, client.NewPort{NetworkID: network.ID, Address: address})
+	}
+	for _, name := range existing {
+		port, err := s.API.Ports().Find(s.Ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		ports = append(ports, client.NewPort{PortID: port.ID})
 	}
 	return ports, nil
 }

@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -80,9 +78,10 @@ func showServer(s *session.Session, nameOrID string) error {
 	t.Field("Flavor", fmt.Sprintf("%s (vCPUs %d, RAM %d MiB, disk %d GiB)", f.Name, f.VCPUs, f.RAMMiB, f.DiskGiB))
 	t.Field("Host", server.Host)
 	t.Field("Zone", server.Zone)
-	for _, network := range slices.Sorted(maps.Keys(server.Addresses)) {
-		t.Field("Address", strings.Join(server.Addresses[network], ", ")+" on "+network)
+	for _, line := range server.AddressLines() {
+		t.Field("Address", line)
 	}
+	t.Field("Groups", strings.Join(server.SecurityGroups, ", "))
 	t.Field("Image", server.ImageID)
 	for _, id := range server.VolumeIDs {
 		t.Field("Volume", id)

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -43,6 +44,12 @@ func ownVolumes(api *client.Client, ctx context.Context) ([]client.Volume, error
 	return api.Volumes(ctx, false)
 }
 
+func networkNames[T any](collection func(*client.Client) client.Collection[T], name func(T) string) lister {
+	return namesOf(func(api *client.Client, ctx context.Context) ([]T, error) {
+		return collection(api).List(ctx, client.NetworkFilter{})
+	}, name)
+}
+
 var hostNames = namesOf((*client.Client).Hosts, func(h client.Host) string { return h.Name })
 
 // listers maps each placeholder in a command's usage to the function that lists its possible values.
@@ -57,6 +64,11 @@ var listers = map[string]lister{
 	"BACKUP":    namesOf(allBackups, func(b client.Backup) string { return b.Name }),
 	"SCHEDULE":  namesOf((*client.Client).BackupSchedules, func(s client.BackupSchedule) string { return s.Name }),
 	"VOLUME":    namesOf(ownVolumes, func(v client.Volume) string { return v.Name }),
+	"NETWORK":   networkNames((*client.Client).Networks, func(n client.Network) string { return cmp.Or(n.Name, n.ID) }),
+	"SUBNET":    networkNames((*client.Client).Subnets, func(s client.Subnet) string { return cmp.Or(s.Name, s.ID) }),
+	"PORT":      networkNames((*client.Client).Ports, func(p client.Port) string { return cmp.Or(p.Name, p.ID) }),
+	"ROUTER":    networkNames((*client.Client).Routers, func(r client.Router) string { return cmp.Or(r.Name, r.ID) }),
+	"GROUP":     networkNames((*client.Client).SecurityGroups, func(g client.SecurityGroup) string { return g.Name }),
 	"OPERATION": namesOf((*client.Client).HostOperations, func(o client.HostOperation) string { return o.ID }),
 }
 
