@@ -7,9 +7,11 @@ import (
 
 	"github.com/ferry/ferry/api/compute/catalogapi"
 	"github.com/ferry/ferry/api/compute/hostapi"
+	"github.com/ferry/ferry/api/compute/networkapi"
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/compute/projectapi"
 	"github.com/ferry/ferry/api/compute/serverapi"
+	"github.com/ferry/ferry/api/network/neutron"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/aggregates"
 	"github.com/ferry/ferry/catalog/flavors"
@@ -34,15 +36,16 @@ type Backends struct {
 func New(cfg config.Config, b Backends) rest.API {
 	zone := cfg.Scheduler.DefaultZone
 	a := &nova.Base{
-		DB:          b.DB,
-		Node:        b.Node,
-		Authority:   b.Authority,
-		Images:      b.Images,
-		DefaultZone: zone,
-		Flavors:     flavors.New(b.DB),
-		Aggregates:  aggregates.New(b.DB, zone),
-		Networks:    networks.New(cfg.Network),
-		Fleet:       store.New(b.DB, cfg),
+		DB:           b.DB,
+		Node:         b.Node,
+		Authority:    b.Authority,
+		Images:       b.Images,
+		DefaultZone:  zone,
+		Flavors:      flavors.New(b.DB),
+		Aggregates:   aggregates.New(b.DB, zone),
+		Networks:     networks.New(cfg.Network),
+		NetworkStore: neutron.NewStore(b.DB, b.Node, cfg.Network),
+		Fleet:        store.New(b.DB, cfg),
 	}
 	routes := []rest.Route{rest.Get("", rest.Public, nova.ListVersions)}
 	add := func(method rest.RouteFunc, path string, access rest.Access, h nova.Handler) {
@@ -56,6 +59,7 @@ func New(cfg config.Config, b Backends) rest.API {
 	add(rest.Get, "/extensions", rest.Reader, nova.ListExtensions)
 	add(rest.Get, "/extensions/{id}", rest.Reader, nova.ShowExtension)
 	serverapi.AddRoutes(a, add)
+	networkapi.AddRoutes(a, add)
 	catalogapi.AddRoutes(a, add)
 	projectapi.AddRoutes(a, add)
 	hostapi.AddRoutes(a, add)

@@ -10,8 +10,10 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/quotas"
+	"github.com/ferry/ferry/catalog/secgroups"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/accountdb"
+	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 )
@@ -31,9 +33,9 @@ func describeOwned(query *gorm.DB, kind string) (string, error) {
 	return fmt.Sprintf("%s (%s)", kind, strings.Join(names, ", ")), nil
 }
 
-// DeleteProject removes a project with its grants, groups, credentials, tokens and quotas. It refuses a
-// project that still has servers or images, because those hold somebody's data. Its volumes are kept for an
-// administrator, since OpenStack's clients expect to delete a project whose servers have left some behind.
+// DeleteProject removes a project with its grants, groups, credentials, tokens, quotas and unused security groups. It
+// refuses a project that still has servers or images, because those hold somebody's data. Its volumes and networks are
+// kept for an administrator, since OpenStack's clients expect to delete a project that has left some behind.
 func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 	return d.db.Tx(ctx, func(tx *gorm.DB) error {
 		project, err := db.One[accountdb.Project](db.Locked(tx).Where("id = ?", id), notFound("project", id))
@@ -62,6 +64,9 @@ func (d *Directory) DeleteProject(ctx context.Context, id string) error {
 			if err := tx.Exec("DELETE FROM "+table+" WHERE project_id = ?", id).Error; err != nil {
 				return err
 			}
+		}
+		if err := cmp.Or(networkdb.Lock(tx), secgroups.DeleteUnused(tx, id)); err != nil {
+			return err
 		}
 		return errors.Join(tx.Exec("UPDATE users SET default_project_id = '' WHERE default_project_id = ?", id).Error,
 			quotas.Reset(tx, quotas.Holder{ProjectID: id}), tx.Delete(&project).Error)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/google/uuid"
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/db"
@@ -14,7 +13,8 @@ import (
 // DefaultName is the name of the group that a port gets if it names none. A project has at most one such group.
 const DefaultName = "default"
 
-func findDefault(read *gorm.DB, projectID string) (string, error) {
+// FindDefault returns the id of a project's default group, or "" if it has none yet.
+func FindDefault(read *gorm.DB, projectID string) (string, error) {
 	group, err := db.One[networkdb.SecurityGroup](read.Select("id").
 		Where("project_id = ? AND name = ?", projectID, DefaultName), nil)
 	return group.ID, err
@@ -23,11 +23,11 @@ func findDefault(read *gorm.DB, projectID string) (string, error) {
 // DefaultID returns the id of a project's default group, which it makes if need be, whatever the quota. That group
 // lets in only what its own members send.
 func DefaultID(tx *gorm.DB, projectID string) (string, error) {
-	id, err := findDefault(tx, projectID)
+	id, err := FindDefault(tx, projectID)
 	if err != nil || id != "" {
 		return id, err
 	}
-	group := networkdb.SecurityGroup{Resource: newResource(projectID)}
+	group := networkdb.SecurityGroup{Resource: networkdb.NewResource(projectID)}
 	group.Name, group.Description = DefaultName, "Default security group"
 	rules := slices.Concat(allowAll(&group, networkdb.Egress, ""), allowAll(&group, networkdb.Ingress, group.ID))
 	return group.ID, insert(tx, &group, rules)
@@ -39,7 +39,7 @@ func allowAll(
 ) (rules []networkdb.SecurityGroupRule) {
 	for _, version := range []int{4, 6} {
 		rules = append(rules, networkdb.SecurityGroupRule{
-			Resource: newResource(group.ProjectID),
+			Resource: networkdb.NewResource(group.ProjectID),
 			GroupID:  group.ID, Direction: direction, IPVersion: version, RemoteGroupID: remoteGroupID,
 		})
 	}
@@ -48,9 +48,4 @@ func allowAll(
 
 func insert(tx *gorm.DB, group *networkdb.SecurityGroup, rules []networkdb.SecurityGroupRule) error {
 	return cmp.Or(tx.Create(group).Error, tx.Create(&rules).Error, networkdb.Touch(tx, networkdb.KindGroup, group.ID))
-}
-
-func newResource(projectID string) networkdb.Resource {
-	now := db.Now()
-	return networkdb.Resource{ID: uuid.NewString(), ProjectID: projectID, CreatedAt: &now, UpdatedAt: &now}
 }

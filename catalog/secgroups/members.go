@@ -16,7 +16,7 @@ import (
 const MaxPerPort = 64
 
 func notFound(id string) error {
-	return fault.New(fault.NotFound, "Security group %s does not exist.", id)
+	return networkdb.Refuse(fault.NotFound, "SecurityGroupNotFound", "Security group %s does not exist.", id)
 }
 
 func checkCount(groups int) error {

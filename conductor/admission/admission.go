@@ -51,7 +51,7 @@ func (g *Gate) Admit(ctx context.Context, request wire.ServerRequest, admit func
 
 func unlessLocked(admit func(*Request) error) func(*Request) error {
 	return func(req *Request) error {
-		if err := RequireUnlocked(&req.Server, req.Caller); err != nil {
+		if err := servers.RequireUnlocked(&req.Server, req.Caller); err != nil {
 			return err
 		}
 		return admit(req)

@@ -10,7 +10,6 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/operationdb"
-	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
@@ -110,13 +109,4 @@ func (req *Request) deadHostAdvice(host string) string {
 		return evacuate + " that sees its disks, and a revert goes back to a former host that is up"
 	}
 	return evacuate
-}
-
-// RequireUnlocked refuses all but administrators while a server is locked.
-func RequireUnlocked(s *serverdb.Server, caller cloud.Caller) error {
-	if s.LockedBy != "" && !caller.Admin() {
-		return fault.New(fault.Conflict, "Instance %s is locked by its %s: %s.",
-			s.ID, s.LockedBy, *cmp.Or(s.LockedReason, new("no reason was given")))
-	}
-	return nil
 }

@@ -281,7 +281,7 @@ func (s *Service) Cancel(ctx context.Context, request wire.CancelRequest) error 
 	cause := fault.New(fault.Cancelled, "the move was cancelled by %s", request.Caller.Name())
 	err = s.Runner.Cancel(ctx, record.OperationID, cause, func(tx *gorm.DB) error {
 		server, err := db.One[serverdb.Server](db.Locked(tx).Where("id = ?", record.ServerID), nil)
-		return cmp.Or(err, admission.RequireUnlocked(&server, request.Caller))
+		return cmp.Or(err, servers.RequireUnlocked(&server, request.Caller))
 	})
 	switch {
 	case !errors.Is(err, runner.ErrTooLate):

@@ -6,7 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/db/serverdb"
@@ -22,7 +22,7 @@ import (
 func (s *Service) Attach(ctx context.Context, r wire.AttachRequest) error {
 	return s.admitOnServer(ctx, r.ServerRequest, func(req *request) error {
 		tx, server := req.tx, &req.onServer.Server
-		err := cmp.Or(admission.RequireUnlocked(server, r.Caller), req.lock(byID(r.Caller, r.VolumeID)),
+		err := cmp.Or(servers.RequireUnlocked(server, r.Caller), req.lock(byID(r.Caller, r.VolumeID)),
 			req.requireServer(operation.AttachVolume))
 		if err != nil {
 			return err

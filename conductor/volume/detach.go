@@ -6,7 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/ferry/ferry/conductor/admission"
+	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
 	"github.com/ferry/ferry/conductor/snapshot"
@@ -24,7 +24,7 @@ import (
 func (s *Service) Detach(ctx context.Context, r wire.DetachRequest) error {
 	return s.admitOnServer(ctx, r.ServerRequest, func(req *request) error {
 		tx, server := req.tx, &req.onServer.Server
-		if err := admission.RequireUnlocked(server, r.Caller); err != nil {
+		if err := servers.RequireUnlocked(server, r.Caller); err != nil {
 			return err
 		} else if r.Force && server.Host != "" {
 			if dead, err := agents.Dead(db.Locked(tx), server.Host); err != nil {

@@ -29,15 +29,16 @@ const (
 
 // Base has the services that the handlers call.
 type Base struct {
-	DB          *db.DB
-	Node        *rpc.Node
-	Authority   identity.Authority
-	Images      images.Source
-	DefaultZone string
-	Flavors     *flavors.Catalog
-	Aggregates  *aggregates.Catalog
-	Networks    networks.Catalog
-	Fleet       *store.Store
+	DB           *db.DB
+	Node         *rpc.Node
+	Authority    identity.Authority
+	Images       images.Source
+	DefaultZone  string
+	Flavors      *flavors.Catalog
+	Aggregates   *aggregates.Catalog
+	Networks     networks.Catalog
+	NetworkStore *networks.Store
+	Fleet        *store.Store
 }
 
 type (

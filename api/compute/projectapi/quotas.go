@@ -25,7 +25,7 @@ func quotaKeys(r *nova.Request, class bool) []quotas.Resource {
 		keys = append(keys, quotas.Groups, quotas.GroupMembers)
 	}
 	if r.Version < 36 || class && r.Version < 50 {
-		keys = append(keys, "fixed_ips", "floating_ips", "security_groups", "security_group_rules")
+		keys = append(keys, "fixed_ips", quotas.FloatingIPs, quotas.SecurityGroups, quotas.SecurityGroupRules)
 	}
 	if r.Version < 57 {
 		keys = append(keys, "injected_files", "injected_file_content_bytes", "injected_file_path_bytes")
@@ -87,7 +87,13 @@ func (a *api) usage(r *nova.Request, h quotas.Holder) (quotas.Amounts, quotas.Us
 	var groupsErr, keysErr error
 	usage.InUse[quotas.Groups], groupsErr = groups.Count(read, h.ProjectID)
 	usage.InUse[quotas.KeyPairs], keysErr = keypairs.Count(read, h.UserID)
-	return limits, usage, cmp.Or(limitsErr, usageErr, groupsErr, keysErr)
+	var networksErr error
+	if slices.Contains(quotaKeys(r, false), quotas.FloatingIPs) {
+		var used quotas.Amounts
+		used, networksErr = quotas.CountNetworks(read, h.ProjectID)
+		maps.Copy(usage.InUse, used)
+	}
+	return limits, usage, cmp.Or(limitsErr, usageErr, groupsErr, keysErr, networksErr)
 }
 
 func (a *api) showQuotaDetail(r *nova.Request) (rest.Reply, error) {
@@ -188,9 +194,9 @@ var limitNames = map[quotas.Resource][2]string{
 	quotas.KeyPairs:               {"maxTotalKeypairs"},
 	quotas.Groups:                 {"maxServerGroups", "totalServerGroupsUsed"},
 	quotas.GroupMembers:           {"maxServerGroupMembers"},
-	"floating_ips":                {"maxTotalFloatingIps", "totalFloatingIpsUsed"},
-	"security_groups":             {"maxSecurityGroups", "totalSecurityGroupsUsed"},
-	"security_group_rules":        {"maxSecurityGroupRules"},
+	quotas.FloatingIPs:            {"maxTotalFloatingIps", "totalFloatingIpsUsed"},
+	quotas.SecurityGroups:         {"maxSecurityGroups", "totalSecurityGroupsUsed"},
+	quotas.SecurityGroupRules:     {"maxSecurityGroupRules"},
 	"injected_files":              {"maxPersonality"},
 	"injected_file_content_bytes": {"maxPersonalitySize"},
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/ferry/ferry/api/compute/networkapi"
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
@@ -51,6 +52,9 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 	if op := operation.Of(cloud.Action(name)); op.Simple != nil {
 		return accepted, nova.CallConductor(a.Base, r, wire.RunSimpleOperation,
 			wire.SimpleRequest{ServerRequest: serverRequest(r), Action: op.Action})
+	}
+	if act, ok := networkapi.Actions[name]; ok {
+		return accepted, act(a.Base, r, args)
 	}
 	if feature, ok := unsupportedActions[name]; ok {
 		return a.notSupported(feature)(r)
@@ -101,7 +105,8 @@ func (a *api) actOnServer(r *nova.Request) (rest.Reply, error) {
 	}
 	return rest.Reply{}, nova.NoSuchAction(name, "os-start, os-stop, reboot, "+simple+"lock, unlock, "+
 		"resize, migrate, os-migrateLive, confirmResize, revertResize, evacuate, os-resetState, createImage, createBackup, "+
-		"rebuild, rescue, unrescue, shelve, shelveOffload, unshelve, forceDelete and "+consoleAction)
+		"rebuild, rescue, unrescue, shelve, shelveOffload, unshelve, addSecurityGroup, removeSecurityGroup, "+
+		"addFloatingIp, removeFloatingIp, forceDelete and "+consoleAction)
 }
 
 func (a *api) reboot(r *nova.Request, encoded json.RawMessage) error {

@@ -44,7 +44,6 @@ func (a *api) addServers(add nova.AddRouteFunc) {
 
 	add(rest.Get, "/servers/{id}/ips", rest.Reader, a.listAddresses)
 	add(rest.Get, "/servers/{id}/ips/{label}", rest.Reader, a.listAddressesOnNetwork)
-	add(rest.Get, "/servers/{id}/os-security-groups", rest.Reader, a.listEmpty("security_groups"))
 
 	add(rest.Get, "/servers/{id}/os-instance-actions", rest.Reader, nova.Listing(demand.Actions, a.listActions))
 	add(rest.Get, "/servers/{id}/os-instance-actions/{request}", rest.Reader, a.showAction)

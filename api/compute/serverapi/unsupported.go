@@ -13,12 +13,10 @@ import (
 )
 
 const (
-	lacksVolumeProxy    = "Nova's proxy for volumes; use the Block Storage API"
-	lacksConsoles       = "remote consoles; `ferry server console` attaches to the serial port"
-	lacksSecurityGroups = "security groups, so a server has no firewall but its own"
-	lacksFloatingIPs    = "floating addresses"
-	lacksPorts          = "changing a server's networks"
-	lacksPasswords      = "setting or reading a guest's password"
+	lacksVolumeProxy = "Nova's proxy for volumes; use the Block Storage API"
+	lacksConsoles    = "remote consoles; `ferry server console` attaches to the serial port"
+	lacksPorts       = "changing a server's networks"
+	lacksPasswords   = "setting or reading a guest's password"
 )
 
 // unsupportedActions maps each server action that Ferry lacks to the feature that its refusal names.
@@ -28,10 +26,6 @@ var unsupportedActions = map[string]string{
 	"os-getSPICEConsole":  lacksConsoles,
 	"os-getSerialConsole": lacksConsoles,
 	"os-getRDPConsole":    lacksConsoles,
-	"addSecurityGroup":    lacksSecurityGroups,
-	"removeSecurityGroup": lacksSecurityGroups,
-	"addFloatingIp":       lacksFloatingIPs,
-	"removeFloatingIp":    lacksFloatingIPs,
 	"addFixedIp":          lacksPorts,
 	"removeFixedIp":       lacksPorts,
 	"resetNetwork":        lacksPorts,
@@ -45,10 +39,6 @@ var unsupportedPaths = map[string]string{
 	"/os-volumes_boot":                  lacksVolumeProxy,
 	"/os-snapshots":                     lacksVolumeProxy,
 	"/os-assisted-volume-snapshots":     lacksVolumeProxy,
-	"/os-security-groups":               lacksSecurityGroups,
-	"/os-security-group-rules":          lacksSecurityGroups,
-	"/os-floating-ips":                  lacksFloatingIPs,
-	"/os-floating-ip-pools":             lacksFloatingIPs,
 	"/os-hosts":                         "os-hosts; use os-services and os-hypervisors",
 	"/os-tenant-networks":               "tenant networks; use os-networks",
 	"/os-console-auth-tokens":           lacksConsoles,
@@ -57,7 +47,6 @@ var unsupportedPaths = map[string]string{
 	"/os-aggregates/{aggregate}/images": "caching images ahead; a host fetches one before it needs it",
 	"/servers/{id}/remote-consoles":     lacksConsoles,
 	"/servers/{id}/os-interface":        lacksPorts,
-	"/servers/{id}/os-security-groups":  lacksSecurityGroups,
 	"/servers/{id}/os-server-password":  lacksPasswords,
 	"/servers/{id}/diagnostics":         "diagnostics",
 	"/servers/{id}/topology":            "NUMA topologies",
@@ -88,14 +77,5 @@ func (a *api) addUnsupported(add nova.AddRouteFunc) {
 		for _, method := range []rest.RouteFunc{rest.Post, rest.Put, rest.Delete} {
 			add(method, path+"{rest:(?:/.*)?}", write, a.notSupported(unsupportedPaths[path]))
 		}
-	}
-}
-
-// listEmpty serves a server's security groups, as an empty list. Clients ask for it before they
-// show or change a server.
-func (a *api) listEmpty(key string) nova.Handler {
-	return func(r *nova.Request) (rest.Reply, error) {
-		_, err := a.server(r)
-		return rest.OK(key, [0]struct{}{}), err
 	}
 }
