@@ -139,9 +139,9 @@ func span(subnet *networkdb.Subnet) (first, last netip.Addr) {
 	return first, last
 }
 
-// hosts is the range of a prefix's addresses that a port may have. IPv6 has no broadcast address, and the smallest
+// Hosts is the range of a prefix's addresses that a port may have. IPv6 has no broadcast address, and the smallest
 // prefixes set none aside.
-func hosts(prefix netip.Prefix) networkdb.Pool {
+func Hosts(prefix netip.Prefix) networkdb.Pool {
 	all := networkdb.Pool{Start: prefix.Addr(), End: config.FlatNetwork{CIDR: prefix}.Broadcast()}
 	if prefix.Addr().BitLen()-prefix.Bits() < 2 {
 		return all
@@ -152,5 +152,5 @@ func hosts(prefix netip.Prefix) networkdb.Pool {
 }
 
 func isHost(prefix netip.Prefix, ip netip.Addr) bool {
-	return prefix.Contains(ip) && inPool(hosts(prefix), ip)
+	return prefix.Contains(ip) && inPool(Hosts(prefix), ip)
 }

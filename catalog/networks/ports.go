@@ -56,7 +56,8 @@ func CreatePort(tx *gorm.DB, caller cloud.Caller, network *networkdb.Network, wa
 		return port, err
 	}
 	port.Settings = SettingsOf(network, d.subnets, &port)
-	return port, cmp.Or(tx.Create(&port).Error, join(tx, &port), TouchPort(tx, &port))
+	err = cmp.Or(tx.Create(&port).Error, join(tx, &port), TouchPort(tx, &port))
+	return port, err
 }
 
 func admitPort(tx *gorm.DB, caller cloud.Caller, network *networkdb.Network, port *networkdb.Port) error {
@@ -78,10 +79,6 @@ func admitPort(tx *gorm.DB, caller cloud.Caller, network *networkdb.Network, por
 		return nil
 	}
 	return quotas.AdmitNetworking(tx, port.ProjectID, quotas.Ports, 1)
-}
-
-func onlyOwner(network *networkdb.Network, what string) error {
-	return forbidden("only the owner of network %s may %s on it.", label(&network.Resource), what)
 }
 
 // identify gives a new port its MAC and its id.

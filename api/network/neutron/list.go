@@ -34,14 +34,18 @@ var standardSortKeys = map[string]string{
 var listParameters = []string{"fields", "limit", "marker", "sort_key", "sort_dir", "page_reverse"}
 
 // search is a list's query, split by where each part is evaluated.
-type search struct {
+type search[View any] struct {
 	inSQL []func(*gorm.DB) (*gorm.DB, error)
 	// onRows has the filters by tags, and onViews those that only the rendered attributes can answer.
 	onRows, onViews url.Values
+	keep            func(*View) bool
 }
 
-func (h handlers[Row, View]) parseSearch(r *rest.Request) (search, error) {
-	s := search{onRows: url.Values{}, onViews: url.Values{}}
+func (h handlers[Row, View]) parseSearch(r *rest.Request) (search[View], error) {
+	s := search[View]{onRows: url.Values{}, onViews: url.Values{}}
+	if h.Sieve != nil {
+		s.keep = h.Sieve(r)
+	}
 	for _, key := range slices.Sorted(maps.Keys(r.Query)) {
 		values, filter := r.Query[key], h.Filters[key]
 		switch column := cmp.Or(h.Columns[key], standardColumns[key]); {
@@ -142,7 +146,7 @@ func (h handlers[Row, View]) list(r *rest.Request) (rest.Reply, error) {
 
 // find returns a page's views and their ids.
 func (h handlers[Row, View]) find(
-	r *rest.Request, s search, page db.Page, order db.Order,
+	r *rest.Request, s search[View], page db.Page, order db.Order,
 ) (views []View, ids []string, err error) {
 	read, wanted := h.api.Read(r), page.Limit
 	scope := h.visible(read, r.Caller).Session(&gorm.Session{})
@@ -153,7 +157,7 @@ func (h handlers[Row, View]) find(
 		}
 	}
 	// A row that is deleted meanwhile could not mark the next batch, so the rows are read in one statement.
-	if len(s.onRows)+len(s.onViews) > 0 {
+	if len(s.onRows)+len(s.onViews) > 0 || s.keep != nil {
 		page.Limit = 0
 	}
 	rows, err := db.Paged[Row](query, scope, page, order)
@@ -167,7 +171,9 @@ func (h handlers[Row, View]) find(
 			return nil, nil, err
 		}
 		for i, view := range rendered {
-			if len(s.onViews) == 0 || attributesOf(view).match(s.onViews) {
+			if s.keep != nil && !s.keep(&view) {
+				continue
+			} else if len(s.onViews) == 0 || attributesOf(view).match(s.onViews) {
 				views, ids = append(views, view), append(ids, standardOf(&batch[i]).ID)
 			}
 			if wanted > 0 && len(views) == wanted {

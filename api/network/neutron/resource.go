@@ -37,6 +37,8 @@ type Resource[Row, View any] struct {
 	Columns, Flags map[string]string
 	// Filters are the query parameters that need SQL of their own.
 	Filters map[string]Filter
+	// Sieve finishes the work of a Filter that could only narrow the search. It returns nil if a request has none.
+	Sieve func(r *rest.Request) func(*View) bool
 	// Order replaces the order of creation, in a table with no ordinal.
 	Order []db.SortKey
 	// SkipsUnknownFilters is for a list to which clients send parameters that Neutron ignores.
