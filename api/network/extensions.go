@@ -19,6 +19,8 @@ var extensions = []extension{
 	{"external-net", "External Networks", "A network may carry gateways and floating IPs.", false},
 	{"extra_dhcp_opt", "Extra DHCP Options", "A port may have DHCP options of its own.", true},
 	{"extraroute", "Extra Routes", "A router may have static routes.", true},
+	{"extraroute-atomic", "Atomic Extra Routes", "A router's routes can be added and removed one by one.", true},
+	{"fip-port-details", "Floating IP Port Details", "A floating IP shows its port.", true},
 	{"ip-substring-filtering", "IP Substring Filtering", "Ports can be found by part of an address.", false},
 	{"net-mtu", "Network MTU", "A network shows its MTU.", false},
 	{"net-mtu-writable", "Writable Network MTU", "A network's MTU can be set.", true},

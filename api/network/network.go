@@ -4,7 +4,9 @@ package network
 import (
 	"slices"
 
+	"github.com/ferry/ferry/api/network/groupapi"
 	"github.com/ferry/ferry/api/network/neutron"
+	"github.com/ferry/ferry/api/network/routerapi"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/networks"
@@ -23,11 +25,9 @@ func New(store *networks.Store, authority identity.Authority) rest.API {
 			rest.Get(root, rest.Reader, listResources),
 			rest.Get(root+"/extensions", rest.Reader, a.listExtensions),
 			rest.Get(root+"/extensions/{alias}", rest.Reader, a.showExtension),
-			rest.Get(root+"/security-groups", rest.Reader, listEmpty("security_groups")),
-			rest.Get(root+"/floatingips", rest.Reader, listEmpty("floatingips")),
-			rest.Get(root+"/routers", rest.Reader, listEmpty("routers")),
 		},
 		a.networkRoutes(), a.subnetRoutes(), a.portRoutes(), a.quotaRoutes(),
+		groupapi.Routes(a.API), routerapi.Routes(a.API),
 	)}
 }
 
@@ -54,8 +54,4 @@ func listResources(r *rest.Request) (rest.Reply, error) {
 	return rest.OK("resources", rest.Map([]string{"network", "subnet", "port"}, func(name *string) resource {
 		return resource{*name, *name + "s", selfLink(r, *name+"s")}
 	})), nil
-}
-
-func listEmpty(key string) rest.Handler {
-	return func(*rest.Request) (rest.Reply, error) { return rest.OK(key, [0]struct{}{}), nil }
 }

@@ -142,21 +142,3 @@ func ExistingDuring(query *gorm.DB, projectID string, period Period, page db.Pag
 			period.Before.UTC(), period.Since.UTC())
 	return db.Paged[serverdb.Server](existing, query.Where(ofProject), page, db.Order{By: "ordinal", Marker: "id"})
 }
-
-// Port is a port, and whether its server is running.
-type Port struct {
-	serverdb.Port
-	Running bool
-}
-
-// Ports lists the ports of the servers named, or of all servers if ids is nil.
-func Ports(query *gorm.DB, caller cloud.Caller, ids []string) ([]Port, error) {
-	if ids != nil {
-		query = query.Where("server_id IN ?", ids)
-	}
-	if !caller.Admin() {
-		query = query.Where("ports.project_id = ?", caller.ProjectID)
-	}
-	return db.All[Port](query.Table("ports").Select("ports.*, running").
-		Joins("JOIN servers ON servers.id = server_id").Order("ordinal, position"))
-}

@@ -48,6 +48,14 @@ var guards = []struct {
 	// An agent's upload needs a grant, for which no token can stand in.
 	{`^PUT /image/v2/images/{id}/saved/`, verdicts{404, 404, 404, 404}, ""},
 	{`/ferry/v1/fleet/`, fleetOnly, ""},
+	{`^(PUT|DELETE) /network/v2.0/quotas|^GET /network/v2.0/quotas$`, adminOnly, ""},
+	{`^GET /network/v2.0/quotas/{id}(/details.*)?$`, ownAccount, ""},
+	{`^GET /network/v2.0/(networks|subnets|ports)/{id}`, ownedRead, ""},
+	{`^PUT /network/v2.0/networks/{id}$`, ownedWrite, `{"network": {"name": "taken"}}`},
+	{`^PUT /network/v2.0/subnets/{id}$`, ownedWrite, `{"subnet": {"name": "taken"}}`},
+	{`^PUT /network/v2.0/ports/{id}$`, ownedWrite, `{"port": {"name": "taken"}}`},
+	{`^(PUT|DELETE) /network/v2.0/[^/]+/{id}`, ownedWrite, `{"tags": ["k", "taken"]}`},
+	{`^POST /network/`, anyWrite, ""},
 	{`/volume/v3/(os-quota-class-sets|os-hosts)|/os-volume-type-access|/types/{id}/encryption|/move$`, adminOnly, ""},
 	{`^GET /volume/v3/os-services|^(P|D).* /volume/v3/(types|os-quota-sets)`, adminOnly, ""},
 	{`^GET /volume/v3/os-quota-sets/{id}$`, ownAccount, ""},
@@ -76,7 +84,7 @@ var guards = []struct {
 	{`^GET .*/v1/(backups|backup-schedules)$`, anyRead, ""},
 	{`^POST .*/backup-schedules$`, anyWrite, ""},
 	{`^PATCH /image/`, ownedWrite, `[{"op": "add", "path": "/k", "value": "taken"}]`},
-	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images|ports)/{id}`, ownedRead, ""},
+	{`^GET .*/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedRead, ""},
 	{`/(servers|v1/moves|os-server-groups|v2/images)/{id}`, ownedWrite, ""},
 	{`^GET .*/os-quota-sets/{id}/defaults$`, anyRead, ""},
 	{`^GET .*/(os-quota-sets/{id}|os-simple-tenant-usage/{id}|v3/projects/{id}$|v3/users/{id})`, ownAccount, ""},
@@ -173,6 +181,7 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 	volume := makeVolume(owner, `"size": 1, "metadata": {"k": "v"}`)
 	snapshot := volume.snapshot(`, "metadata": {"k": "v"}`)
 	volume.attachTo(s, "")
+	network := owner.Make("network", `"tags": ["k"]`)
 	return owner, reader, s, map[string]string{
 		"volumes":                 volume.id,
 		"os-volume_attachments":   volume.id,
@@ -200,7 +209,9 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 		"quotas":                 owner.ProjectID,
 		"traits":                 "CUSTOM_A",
 		"members":                c.admin.ProjectID,
-		"ports":                  owner.Get("/network/v2.0/ports").Each("ports", "id")[0],
+		"ports":                  network.NewPort(`, "fixed_ips": [], "tags": ["k"]`).ID,
+		"networks":               network.ID,
+		"subnets":                network.NewSubnet("192.168.0.0/24", `, "tags": ["k"]`).ID,
 		"os-aggregates":          c.admin.Post("os-aggregates", `{"aggregate": {"name": "a"}}`).Text("aggregate/id"),
 	}
 }
@@ -208,14 +219,16 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 const oneNetwork = `network.flat=[{name="lan", bridge="br0", cidr="10.0.0.0/24", gateway="10.0.0.1"}]`
 
 func TestEveryRouteIsGuarded(t *testing.T) {
-	c := newCloud(t, 2, oneNetwork)
+	c := newCloud(t, 2, oneNetwork, SimulatedOVN)
 	owner, reader, s, ids := c.createOneOfEach()
 	nobody, stranger := User{T: t, URL: c.admin.URL}, c.admin.NewTenant("stranger", "member")
 	holdings := func() string {
 		return string(s.Show().Body) + string(owner.Get("/image/v2/images").Body) +
 			string(owner.Get("os-server-groups").Body) + string(owner.Get("limits").Body) +
 			string(owner.Get("/volume/v3/volumes/detail").Body) + string(owner.Get("/volume/v3/snapshots").Body) +
-			string(owner.Get("/ferry/v1/backups").Body) + string(owner.Get("/ferry/v1/backup-schedules").Body)
+			string(owner.Get("/ferry/v1/backups").Body) + string(owner.Get("/ferry/v1/backup-schedules").Body) +
+			string(owner.Get(Neutron+"networks").Body) + string(owner.Get(Neutron+"subnets").Body) +
+			string(owner.Get(Neutron+"ports").Body)
 	}
 	before, routes := holdings(), c.routes()
 	require.Greater(t, len(routes), 200)
