@@ -107,8 +107,10 @@ func Explain(rows Rows, q Question) (Answer, error) {
 		}
 		for _, fixed := range port.IPs {
 			own := []netip.Addr{fixed}
-			if floating := e.floatingOf(port, fixed); floating != nil {
-				own = append(own, floating.Address)
+			for _, floating := range rows.FloatingIPs {
+				if floating.PortID == port.ID && floating.FixedAddress == fixed {
+					own = append(own, floating.Address)
+				}
 			}
 			addresses = append(addresses, own...)
 			if fixed.Is4() == q.Packet.Peer.Is4() && (!q.To.IsValid() || slices.Contains(own, q.To)) {
@@ -202,10 +204,11 @@ func (r Rows) network(id string) *networkdb.Network {
 	return cmp.Or(find(r.Networks, func(n *networkdb.Network) bool { return n.ID == id }), &networkdb.Network{})
 }
 
-func (r Rows) floatingOf(port *networkdb.Port, fixed netip.Addr) *networkdb.FloatingIP {
-	return find(r.FloatingIPs, func(f *networkdb.FloatingIP) bool {
-		return f.PortID == port.ID && f.FixedAddress == fixed
-	})
+// floatingOf prefers the address that was asked about, since a fixed address may have one on each external network.
+func (e explainer) floatingOf(port *networkdb.Port, fixed netip.Addr) *networkdb.FloatingIP {
+	leads := func(f *networkdb.FloatingIP) bool { return f.PortID == port.ID && f.FixedAddress == fixed }
+	asked := func(f *networkdb.FloatingIP) bool { return leads(f) && f.Address == e.To }
+	return cmp.Or(find(e.FloatingIPs, asked), find(e.FloatingIPs, leads))
 }
 
 // name calls a thing by its name, unless that is another project's to know.

@@ -123,6 +123,10 @@ func TestWhatDecides(t *testing.T) {
 		"a sender with no router": {
 			func(w *world) { w.Ports[3].DeviceID = "" }, "10.0.2.5", 443, StagePath, "no router with a gateway",
 		},
+		"a second floating address": {func(w *world) {
+			w.FloatingIPs, w.To = append(w.FloatingIPs, w.FloatingIPs[0]), ip("192.0.2.80")
+			w.FloatingIPs[1].Address = w.To
+		}, outside, 443, "", "floating address 192.0.2.80"},
 		"no floating address": {noFloating, outside, 443, StagePath, "floating add web --to 10.0.1.5"},
 		"the fixed address from outside": {
 			func(w *world) { w.To = ip("10.0.1.5") }, outside, 443, StagePath, "Use the floating address 203.0.113.9",
