@@ -18,6 +18,7 @@ func (s *services) addNetworks() {
 	rpc.HandleAction(s.node, wire.AwaitPorts, s.ovn.HandleAwait)
 	bindings := &binding.Service{DB: s.gate.DB, OVN: s.ovn, Log: s.log}
 	s.gate.Runner.Follower, s.moves.RequireNetwork = bindings, bindings.RequireOVN
+	s.doctors.AddCheck(s.ovn.Findings)
 	s.loops = append(s.loops, s.ovn.Run, func(ctx context.Context) {
 		bindings.Run(ctx, s.cfg.Network.RepairInterval.Duration)
 	})

@@ -68,7 +68,13 @@ func (s *Service) hold(ctx context.Context, lease networkdb.Writer) {
 			}
 		}
 	})
-	err := s.node.ServeWhile(held, wire.NetworkQueue, func() { s.write(held, lease) })
+	err := s.node.ServeWhile(held, wire.NetworkQueue, func() {
+		if s.simulated() {
+			s.serve(held, s.simulate)
+		} else {
+			s.write(held, lease)
+		}
+	})
 	if err != nil && held.Err() == nil {
 		s.log.Warn("could not take the requests for OVN", "error", err)
 	}
@@ -77,11 +83,18 @@ func (s *Service) hold(ctx context.Context, lease networkdb.Writer) {
 // release gives up the lease. A conductor that is stopping also wakes another to take it. If either is lost, the
 // lease lapses.
 func (s *Service) release(ctx context.Context, lease networkdb.Writer) {
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = s.db.Write(last, func(g *gorm.DB) error { return networkdb.SetLease(g, lease.Holder, 0) })
+	briefly := func(do func(context.Context) error) {
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = do(last)
+	}
+	briefly(func(ctx context.Context) error {
+		return s.db.Write(ctx, func(g *gorm.DB) error { return networkdb.SetLease(g, lease.Holder, 0) })
+	})
 	if ctx.Err() != nil {
 		s.node.Close() // Otherwise this conductor might get the message itself.
-		_ = rpc.Cast(last, s.node, wire.ConductorQueue, wire.NetworksChanged, wire.None{})
+		briefly(func(ctx context.Context) error {
+			return rpc.Cast(ctx, s.node, wire.ConductorQueue, wire.NetworksChanged, wire.None{})
+		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/ferry/ferry/conductor/ovn/ovsdb"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
@@ -18,14 +19,18 @@ import (
 )
 
 // awaitTimeout leaves time for another conductor to take over from one that has died.
-const awaitTimeout = leaseDuration + 9*time.Second
+const awaitTimeout = leaseDuration + answerTimeout
+
+// answerTimeout is how long the writer's conductor tries, before it says what it is waiting for.
+const answerTimeout = callTimeout + 2*time.Second
 
 // Service is one conductor's end of the reconciler. In a cloud with no OVN, Wake and Await do nothing.
 type Service struct {
-	cfg  config.Network
-	db   *db.DB
-	node *rpc.Node
-	log  *slog.Logger
+	cfg    config.Network
+	db     *db.DB
+	node   *rpc.Node
+	log    *slog.Logger
+	client ovsdb.Client
 	// changed starts a pass, or an attempt to take the lease.
 	changed wakeup.Signal
 	// requests go to this conductor's writer, while it has one.
@@ -35,12 +40,21 @@ type Service struct {
 // request is an Await that waits for its answer.
 type request struct {
 	ports  []string
-	answer chan error
+	answer chan answer
+}
+
+// answer has the value that sb_cfg will reach when ovn-northd has passed the ports on. It is 0 if OVN is simulated.
+type answer struct {
+	sequence int64
+	err      error
 }
 
 // New returns a service that writes nothing until Run is called.
 func New(cfg config.Network, database *db.DB, node *rpc.Node, log *slog.Logger) *Service {
-	return &Service{cfg: cfg, db: database, node: node, log: log, changed: wakeup.New(), requests: make(chan request)}
+	return &Service{
+		cfg: cfg, db: database, node: node, log: log, client: ovsdb.New(cfg),
+		changed: wakeup.New(), requests: make(chan request),
+	}
 }
 
 // Wake tells the reconciler that changes have been committed. If the message is lost, its next sweep finds them.
@@ -86,18 +100,65 @@ func (s *Service) HandleChanged(context.Context, wire.None) error {
 
 // HandleAwait answers wire.AwaitPorts.
 func (s *Service) HandleAwait(ctx context.Context, ports []string) error {
-	ctx, cancel := context.WithTimeout(ctx, awaitTimeout)
+	bounded, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	asked := request{ports, make(chan error, 1)}
-	select {
-	case s.requests <- asked:
-	case <-ctx.Done():
-		return errHandedOver
-	}
-	select {
-	case err := <-asked.answer:
-		return err
-	case <-ctx.Done():
-		return errHandedOver
+	asked, requests := request{ports, make(chan answer, 1)}, s.requests
+	for {
+		select {
+		case requests <- asked:
+			requests = nil
+		case got := <-asked.answer:
+			if got.err != nil || got.sequence == 0 {
+				return got.err
+			}
+			return s.awaitNorthd(bounded, got.sequence)
+		case <-bounded.Done():
+			if ctx.Err() != nil {
+				return errHandedOver
+			}
+			return unreachable(bounded.Err())
+		}
 	}
 }
+
+func (s *Service) awaitNorthd(ctx context.Context, sequence int64) error {
+	_, err := s.client.Transact(ctx,
+		ovsdb.Await(globalTable, callTimeout, ovsdb.Where("sb_cfg", ">=", ovsdb.Int(sequence))))
+	_, timedOut := errors.AsType[*ovsdb.Refusal](err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(ctx.Err(), context.Canceled):
+		return errHandedOver
+	case timedOut || ctx.Err() != nil:
+		return errNoNorthd
+	}
+	return unreachable(err)
+}
+
+// serve makes a pass at once, and then whenever there may be something to do, until ctx ends. Each pass answers the
+// requests that came before it began.
+func (s *Service) serve(ctx context.Context, pass func(context.Context, []request)) {
+	for pass(ctx, nil); ; {
+		var asked []request
+		select {
+		case <-ctx.Done():
+			return
+		case first := <-s.requests:
+			asked = append(asked, first)
+		case <-s.changed:
+		case <-time.After(sweepInterval):
+		}
+		for more := true; more; {
+			select {
+			case next := <-s.requests:
+				asked = append(asked, next)
+			default:
+				more = false
+			}
+		}
+		pass(ctx, asked)
+	}
+}
+
+func (s *Service) simulated() bool { return s.cfg.NorthboundConnection == config.SimulatedOVN }
