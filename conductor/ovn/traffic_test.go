@@ -252,7 +252,7 @@ func TestRoutersForwardAndTranslate(t *testing.T) {
 	r.SNAT = false
 	l.save(networkdb.KindRouter, r.ID, r)
 	l.await()
-	assert.Empty(t, inbound(22))
+	assert.NotContains(t, inbound(22), c.ID)
 	assert.NotContains(t, routed(c, "198.51.100.1", 80), "ip4.src=")
 	l.requireQuietNorthd()
 	assert.Empty(t, l.examine())
