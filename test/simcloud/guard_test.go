@@ -50,7 +50,15 @@ var guards = []struct {
 	{`/ferry/v1/fleet/`, fleetOnly, ""},
 	{`^(PUT|DELETE) /network/v2.0/quotas|^GET /network/v2.0/quotas$`, adminOnly, ""},
 	{`^GET /network/v2.0/quotas/{id}(/details.*)?$`, ownAccount, ""},
-	{`^GET /network/v2.0/(networks|subnets|ports)/{id}`, ownedRead, ""},
+	{`^GET /network/v2.0/(networks|subnets|ports|security-group.*|routers|floatingips)/{id}`, ownedRead, ""},
+	{`^PUT /network/v2.0/security-groups/{id}$`, ownedWrite, `{"security_group": {"name": "taken"}}`},
+	{`^PUT /network/v2.0/routers/{id}(/.*routes)?$`, ownedWrite, `{"router": {"routes": []}}`},
+	{`^PUT /network/v2.0/routers/{id}/.*interface$`, ownedWrite, `{"subnet_id": "k"}`},
+	{`^PUT /network/v2.0/floatingips/{id}$`, ownedWrite, `{"floatingip": {"description": "taken"}}`},
+	{`^GET .*/os-(security-groups|floating-ips)/{id}`, ownedRead, ""},
+	{`/os-(security-group.*|floating-ips)/{id}`, ownedWrite, `{"security_group": {"name": "taken"}}`},
+	{`^GET /compute/v2.1/os-(security-group|floating-ip)`, anyRead, ""},
+	{`^POST /compute/v2.1/os-(security-group|floating-ip)`, anyWrite, ""},
 	{`^PUT /network/v2.0/networks/{id}$`, ownedWrite, `{"network": {"name": "taken"}}`},
 	{`^PUT /network/v2.0/subnets/{id}$`, ownedWrite, `{"subnet": {"name": "taken"}}`},
 	{`^PUT /network/v2.0/ports/{id}$`, ownedWrite, `{"port": {"name": "taken"}}`},
@@ -182,7 +190,20 @@ func (c *cloud) createOneOfEach() (owner, reader User, s Server, ids map[string]
 	snapshot := volume.snapshot(`, "metadata": {"k": "v"}`)
 	volume.attachTo(s, "")
 	network := owner.Make("network", `"tags": ["k"]`)
+	public := c.admin.Make("network", `"router:external": true`)
+	public.NewSubnet("203.0.113.0/24", "")
+	group := owner.Make("security_group", `"tags": ["k"]`)
+	rule := owner.Make("security_group_rule",
+		JSONf(`"security_group_id": %s, "direction": "ingress", "tags": ["k"]`, group.ID))
+	floating := owner.Make("floatingip", JSONf(`"floating_network_id": %s, "tags": ["k"]`, public.ID))
 	return owner, reader, s, map[string]string{
+		"security-groups":         group.ID,
+		"os-security-groups":      group.ID,
+		"security-group-rules":    rule.ID,
+		"os-security-group-rules": rule.ID,
+		"floatingips":             floating.ID,
+		"os-floating-ips":         floating.ID,
+		"routers":                 owner.Make("router", `"tags": ["k"]`).ID,
 		"volumes":                 volume.id,
 		"os-volume_attachments":   volume.id,
 		"v3/snapshots":            snapshot.id,
@@ -228,7 +249,8 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			string(owner.Get("/volume/v3/volumes/detail").Body) + string(owner.Get("/volume/v3/snapshots").Body) +
 			string(owner.Get("/ferry/v1/backups").Body) + string(owner.Get("/ferry/v1/backup-schedules").Body) +
 			string(owner.Get(Neutron+"networks").Body) + string(owner.Get(Neutron+"subnets").Body) +
-			string(owner.Get(Neutron+"ports").Body)
+			string(owner.Get(Neutron+"ports").Body) + string(owner.Get(Neutron+"security-groups").Body) +
+			string(owner.Get(Neutron+"routers").Body) + string(owner.Get(Neutron+"floatingips").Body)
 	}
 	before, routes := holdings(), c.routes()
 	require.Greater(t, len(routes), 200)
@@ -245,6 +267,8 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			sender := u
 			if strings.HasSuffix(name, "/file") || strings.Contains(name, "/saved/") {
 				sender = u.With("Content-Type: application/octet-stream")
+			} else if strings.Contains(name, "/os-security-group") || strings.Contains(name, "/os-floating-ip") {
+				sender = u.At("2.35")
 			}
 			status := sender.Status(r.method, r.fill(ids), body)
 			want := pick(expected)
