@@ -2,10 +2,13 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Network is the [network] section.
@@ -27,6 +30,9 @@ const SimulatedOVN = "sim"
 
 // geneveOverhead is what a tunnel over IPv4 adds to a packet, with OVN's option.
 const geneveOverhead = 58
+
+// minPhysicalMTU leaves an overlay the 576 bytes that DHCP needs.
+const minPhysicalMTU = 576 + geneveOverhead
 
 // HasOVN reports whether networks, groups and routers can be made.
 func (n Network) HasOVN() bool { return n.NorthboundConnection != "" }
@@ -75,12 +81,30 @@ func (n FlatNetwork) Pool() (first, last netip.Addr) {
 var (
 	networkName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 	bridgeName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,14}$`) // Linux's limit is 15 bytes.
+	ovsdbRemote = regexp.MustCompile(`^(unix:\S+|(ssl|tcp):([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5})$`)
 )
 
 func (n Network) validate() error {
 	for i, network := range n.Flat {
 		if problem := network.problem(n.Flat[:i]); problem != "" {
 			return fmt.Errorf("network.flat: network %d (%q): %s", i+1, network.Name, problem)
+		}
+	}
+	files := []string{n.NorthboundKey, n.NorthboundCert, n.NorthboundCA}
+	switch {
+	case n.PhysicalMTU < minPhysicalMTU || n.PhysicalMTU > math.MaxUint16:
+		return fmt.Errorf("network.global_physnet_mtu must be from %d to %d", minPhysicalMTU, math.MaxUint16)
+	case n.RepairInterval.Duration <= 0:
+		return errors.New("network.ovn_repair_interval must be longer than zero")
+	case slices.Contains(files, "") && strings.Join(files, "") != "":
+		return errors.New("network.ovn_nb_private_key, ovn_nb_certificate and ovn_nb_ca_cert must be set together")
+	case !n.HasOVN() || n.NorthboundConnection == SimulatedOVN:
+		return nil
+	}
+	for remote := range strings.SplitSeq(n.NorthboundConnection, ",") {
+		if remote = strings.TrimSpace(remote); !ovsdbRemote.MatchString(remote) {
+			return fmt.Errorf("network.ovn_nb_connection: %q must look like ssl:HOST:PORT, tcp:HOST:PORT or unix:PATH",
+				remote)
 		}
 	}
 	return nil

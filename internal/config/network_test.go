@@ -37,3 +37,21 @@ func TestNetworksAreCheckedAndWrittenBack(t *testing.T) {
 		len(cfg.Network.Flat), cfg.Network.Flat[0].Name, cfg.Network.Flat[0].Gateway.IsValid(),
 	})
 }
+
+func TestTheSettingsOfOVNAreChecked(t *testing.T) {
+	for setting, cause := range map[string]string{
+		`ovn_nb_connection = "192.0.2.1:6641"`:      "must look like ssl:HOST:PORT",
+		`ovn_nb_connection = "ssl:192.0.2.1"`:       "must look like",
+		`ovn_nb_connection = "tcp:192.0.2.1:6641,"`: `"" must look like`,
+		`ovn_nb_private_key = "key.pem"`:            "must be set together",
+		`ovn_repair_interval = "0s"`:                "ovn_repair_interval must be longer",
+		`global_physnet_mtu = 600`:                  "from 634 to 65535",
+	} {
+		_, err := load(t, "[network]\n"+setting)
+		assert.ErrorContains(t, err, cause, setting)
+	}
+	for _, good := range []string{"sim", "unix:/run/ovn/nb.sock", "ssl:nb1.example:6641, ssl:[2001:db8::1]:6641"} {
+		_, err := load(t, "[network]\novn_nb_connection = '"+good+"'")
+		assert.NoError(t, err, good)
+	}
+}

@@ -128,7 +128,7 @@ func TestAServerStoredWithARefusedDemandStillStartsAndMoves(t *testing.T) {
 // A filter value that matches nothing must either give an empty list, or be refused with an error that names
 // the filter or the value.
 func TestNoFilterOfAListIsIgnored(t *testing.T) {
-	c := newCloud(t, 2, oneNetwork)
+	c := newCloud(t, 2, oneNetwork, SimulatedOVN)
 	_, _, s, _ := c.createOneOfEach()
 	c.admin.Post("os-keypairs", JSONf(`{"keypair": {"name": "k", "public_key": %s}}`, publicKey)).Want(http.StatusCreated)
 	c.admin.Post("/identity/v3/users/"+c.admin.ID+"/application_credentials",

@@ -63,6 +63,13 @@ POST /volume/v3/snapshots {"snapshot": {"volume_id": "v", "name": "n", "force": 
 POST /volume/v3/types {"volume_type": {"name": "t", "description": "d", "extra_specs": {"k": "v"}, "is_public": false}}
 POST /volume/v3/types/{id}/action {"addProjectAccess": {"project": "PROJECT"}}
 PUT /volume/v3/os-quota-sets/{id} {"quota_set": {"volumes": 99, "gigabytes_local": "-1"}}
+POST /network/v2.0/networks {"networks": [{"name": "n", "mtu": 1400, "tags": ["t"], "project_id": "PROJECT", "provider:network_type": "vlan", "provider:physical_network": "p", "provider:segmentation_id": 7}]}
+PUT /network/v2.0/networks/{id} {"network": {"description": "d", "mtu": 1300, "shared": true, "admin_state_up": true}}
+POST /network/v2.0/subnets {"subnet": {"network_id": "NETWORK", "cidr": "fd00::/64", "ip_version": 6, "gateway_ip": "fd00::1", "ipv6_address_mode": "slaac"}}
+PUT /network/v2.0/subnets/{id} {"subnet": {"gateway_ip": null, "dns_nameservers": ["192.0.2.1"], "allocation_pools": [{"start": "192.168.0.9", "end": "192.168.0.99"}], "host_routes": [{"destination": "10.0.0.0/8", "nexthop": "192.168.0.2"}]}}
+POST /network/v2.0/ports {"port": {"network_id": "NETWORK", "mac_address": "02:00:00:00:00:01", "fixed_ips": [{"ip_address": "192.168.0.50"}], "security_groups": [], "binding:host_id": "host1"}}
+PUT /network/v2.0/ports/{id} {"port": {"device_id": "d", "fixed_ips": [{"ip_address": "192.168.0.51"}], "allowed_address_pairs": [{"ip_address": "10.0.0.0/8", "mac_address": "02:00:00:00:00:02"}], "extra_dhcp_opts": [{"opt_name": "mtu", "opt_value": "1300", "ip_version": 4}]}}
+PUT /network/v2.0/quotas/{id} {"quota": {"port": 99, "network": "-1", "force": true}}
 POST /ferry/v1/servers/{id}/moves/dry-run {"flavor_id": "huge", "host": "host2", "no_force": true}
 POST /ferry/v1/servers/dry-run {"flavor_id": "small", "image_id": "IMAGE", "availability_zone": "nova", "hints": {"group": ["g"]}}
 `
@@ -80,7 +87,7 @@ var (
 	queryKeys = strings.Fields(
 		`limit marker offset sort sort_key sort_dir name status ip tags locked changes-since changes-before created_at all_tenants
 		deleted host user_id project_id tenant_id minRam is_public start end after since id tag server with_servers hypervisor_hostname_pattern
-		metadata bootable size`,
+		metadata bootable size fields fixed_ips device_id shared page_reverse changed_since`,
 	)
 	oddText = rapid.OneOf(rapid.SampledFrom(oddTexts), rapid.String())
 )
@@ -112,10 +119,10 @@ func mangle(t *rapid.T, value json.RawMessage) json.RawMessage {
 
 // A panic would break the connection, which fails the test too. For a long run, give -rapid.checks.
 func TestNoRequestGetsA500(t *testing.T) {
-	c := newCloud(t, 2, oneNetwork, "log.level=error")
+	c := newCloud(t, 2, oneNetwork, SimulatedOVN, "log.level=error")
 	owner, _, _, ids := c.createOneOfEach()
-	valid := strings.Split(strings.TrimSpace(strings.NewReplacer("IMAGE", c.image, "PROJECT", owner.ProjectID).
-		Replace(validRequests)), "\n")
+	valid := strings.Split(strings.TrimSpace(strings.
+		NewReplacer("IMAGE", c.image, "PROJECT", owner.ProjectID, "NETWORK", ids["networks"]).Replace(validRequests)), "\n")
 	reads := slices.DeleteFunc(c.routes(), func(r route) bool {
 		return r.method != http.MethodGet || strings.Contains(r.pattern, "{rest}")
 	})

@@ -20,11 +20,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/api/rest"
+	"github.com/ferry/ferry/test/apitest"
 )
 
 func TestTheOpenAPIFileDescribesTheRoutesAndTheirBodies(t *testing.T) {
 	const prefix = "/ferry/v1"
-	c := newCloud(t, 2, oneNetwork)
+	c := newCloud(t, 2, oneNetwork, apitest.SimulatedOVN)
 	_, _, _, ids := c.createOneOfEach()
 	document, err := openapi3.NewLoader().LoadFromData(c.admin.Get(prefix + "/openapi.yaml").Want(http.StatusOK).Body)
 	require.NoError(t, err)
