@@ -5,7 +5,8 @@ DEMO_PACKAGES := qemu-system-x86 qemu-utils libvirt-daemon libvirt-daemon-driver
 # The race detector needs a C compiler; the binary itself does not.
 TEST_PACKAGES := $(DEMO_PACKAGES) libvirt-clients mariadb-server-core mariadb-client-core rabbitmq-server \
 	python3-openstackclient age jq chromium ovmf swtpm-tools systemd-boot-efi systemd gcc libc6-dev \
-	fence-agents ipmitool openipmi ceph-mon ceph-osd ceph-common qemu-block-extra
+	fence-agents ipmitool openipmi ceph-mon ceph-osd ceph-common qemu-block-extra \
+	ovn-central ovn-host openvswitch-switch iproute2 ethtool
 
 # Under the race detector these libraries, which start no goroutines, would take most of the tests' time.
 # The flags go in GOFLAGS so that a test which builds a program finds its packages in the cache.

@@ -132,6 +132,7 @@ func (c *cloud) configure(ctx context.Context) (err error) {
 	cfg.Compute.Driver = c.driver
 	cfg.Compute.ReportInterval.Duration, cfg.Conductor.ServiceDownTime.Duration = 2*time.Second, 10*time.Second
 	cfg.Transfer.Listen, cfg.Master.Listen, cfg.Master.StatePath = "127.0.0.1:0", "127.0.0.1:0", c.path("master")
+	cfg.Libvirt.OVSRunDir = "" // The machine's own switch belongs to none of these hosts.
 	c.useNetwork(&cfg)
 	if c.ceph {
 		if err := c.useCeph(&cfg); err != nil {
@@ -263,6 +264,9 @@ func (c *cloud) launch(ctx context.Context) error {
 	}
 	ready()
 	if err := c.assignZones(ctx, known); err != nil {
+		return err
+	}
+	if err := c.seedNetworks(ctx); err != nil {
 		return err
 	}
 	return c.writeCredentials()

@@ -99,16 +99,18 @@ func (c *cloud) machine(name string) *machine {
 	return nil
 }
 
-// deployDoc opens the deployment guide. Before it runs a block on a host, it copies that host's files from
-// the controller, as an operator would.
-func (c *cloud) deployDoc() *manual.Page {
-	return manual.Open(c.t, filepath.Join(checkout, "docs/deploy.md"), func(name, script string) string {
+func (c *cloud) deployDoc() *manual.Page { return c.doc("deploy.md", "ca.crt") }
+
+// doc opens a guide. Before it runs a block on a host, it copies an authority's certificate and that host's files
+// from the controller, as an operator would.
+func (c *cloud) doc(page, authority string) *manual.Page {
+	return manual.Open(c.t, filepath.Join(checkout, "docs", page), func(name, script string) string {
 		m, began := c.machine(name), time.Now()
 		if m == nil {
 			return "(there is no such machine here)"
 		}
 		if m != c.ctl1 {
-			m.feed(c.ctl1.run("tar -c ca.crt "+name+".* | base64"), "base64 -d | tar -x")
+			m.feed(c.ctl1.run("tar -c "+authority+" "+name+".* | base64"), "base64 -d | tar -x")
 		}
 		return m.run(script) + "\n(" + time.Since(began).Round(time.Second).String() + ")"
 	})
@@ -125,6 +127,8 @@ func (c *cloud) install() {
 	if c.ctl1.pid() == 0 {
 		native(t, "ip", "link", "add", "site", "up", "address", "52:54:00:00:00:fe", "type", "bridge")
 		native(t, "ip", "address", "add", "192.0.2.254/24", "dev", "site")
+		native(t, "ip", "link", "add", "provider", "up", "address", "52:54:00:00:01:fe", "type", "bridge")
+		native(t, "ip", "address", "add", "203.0.113.1/24", "dev", "provider")
 		for _, m := range c.machines {
 			m.create()
 		}

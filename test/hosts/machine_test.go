@@ -56,13 +56,15 @@ func (m *machine) image() string {
 	return cmp.Or(os.Getenv("FERRY_TEST_IMAGE_"+m.name), os.Getenv("FERRY_TEST_IMAGE"))
 }
 
-// create makes the machine's disk and its port on the bridge.
+// create makes the machine's disk and its ports on the bridges.
 func (m *machine) create() {
 	require.NoError(m.t, os.MkdirAll(m.dir, 0o755))
 	native(m.t, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b",
 		filepath.Join(m.image(), "root.img"), m.path("disk"))
-	native(m.t, "ip", "tuntap", "add", m.name, "mode", "tap")
-	native(m.t, "ip", "link", "set", m.name, "up", "master", "site")
+	for tap, bridge := range map[string]string{m.name: "site", m.name + "-out": "provider"} {
+		native(m.t, "ip", "tuntap", "add", tap, "mode", "tap")
+		native(m.t, "ip", "link", "set", tap, "up", "master", bridge)
+	}
 }
 
 // pid returns the PID of the machine's QEMU, or 0 if the machine is off.
@@ -91,10 +93,12 @@ func (m *machine) powerOn() {
 		"-kernel", filepath.Join(image, "vmlinuz"), "-initrd", filepath.Join(image, "initrd"), "-append", kernel,
 		"-chardev", "file,id=console,append=on,path="+m.path("console"),
 		"-serial", "chardev:console", "-pidfile", m.path("pid"),
-		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+m.path("disk"), "-device", "virtio-rng-pci",
-		"-nic",
-		fmt.Sprintf("tap,script=no,downscript=no,model=virtio-net-pci,ifname=%s,mac=52:54:00:00:00:%02x",
-			m.name, net.ParseIP(address).To4()[3]))
+		"-drive", "if=virtio,format=qcow2,cache=unsafe,file="+m.path("disk"), "-device", "virtio-rng-pci")
+	for i, tap := range []string{m.name, m.name + "-out"} {
+		cmd.Args = append(cmd.Args, "-nic",
+			fmt.Sprintf("tap,script=no,downscript=no,model=virtio-net-pci,ifname=%s,mac=52:54:00:00:%02x:%02x",
+				tap, i, net.ParseIP(address).To4()[3]))
+	}
 	if keep != "" {
 		native(m.t, append(cmd.Args, "-daemonize")...)
 		return

@@ -81,17 +81,22 @@ func runReleases() error {
 	return errors.Join(failures...)
 }
 
-// prepareFiles builds the package and the guest image, which an operator starts with. It runs before the
+// prepareFiles builds the package and the guest images, which an operator starts with. It runs before the
 // tests are cut off from the network.
 func prepareFiles(files string) error {
 	if _, err := process.Output(exec.Command(filepath.Join(checkout, "scripts/package"), files, "amd64")); err != nil {
 		return err
 	}
-	image, err := guest.Image(context.Background(), guest.Records, os.Stderr)
-	if err != nil {
-		return err
+	for name, workload := range map[string]guest.Workload{"guest.qcow2": guest.Records, "network.qcow2": guest.Network} {
+		image, err := guest.Image(context.Background(), workload, os.Stderr)
+		if err == nil {
+			err = os.Symlink(image, filepath.Join(files, name))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return os.Symlink(image, filepath.Join(files, "guest.qcow2"))
+	return nil
 }
 
 // runRelease runs this program again in its own mount and network namespaces, which have no outside network.

@@ -65,6 +65,7 @@ var checks = []check{
 	{name: "clock", run: host.clock, timeoutRemedy: overloaded},
 	{name: "libvirt-guests", run: host.libvirtGuests, timeoutRemedy: overloaded},
 	{name: "ceph", run: host.ceph, timeoutRemedy: overloaded},
+	{name: "ovn", run: host.ovn, timeoutRemedy: overloaded},
 }
 
 // Checker implements virt.HostChecker.

@@ -57,6 +57,7 @@ func newRig(t *testing.T) *rig {
 		label:        func(string) string { return "system_u:object_r:virt_image_t:s0" },
 		bridgeNames:  func() ([]string, error) { return []string{"br0"}, nil },
 	}
+	r.cfg.Libvirt.OVSRunDir = filepath.Join(r.root, "openvswitch")
 	r.free(100<<30, 200<<30)
 	r.apiClock(0)
 	r.cfg.Compute.StatePath = services.TempDir(t)

@@ -135,6 +135,9 @@ func (h host) bridges() (found []virt.Finding) {
 		}
 	}
 	if len(found) == 0 && len(names) == 0 {
+		if c, _ := h.readChassis(context.Background()); c.Configured() {
+			return ok("none is needed, since this host is an OVN chassis")
+		}
 		return problem("create the bridge that network.flat names on the controllers",
 			"there is no bridge, so no server with a network can come here")
 	}
