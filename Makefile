@@ -60,7 +60,7 @@ soak: AT_LENGTH = $(if $(ONLY),,EVERY_SCENARIO=1 RAPID_CHECKS=30 $(TEST) -timeou
 soak: FAILOVERS = $(if $(filter-out failover,$(ONLY)),,FAILURES=1000 go test -count=1 -timeout 30m -v \
 	-run TestFailoverNeverRuns ./test/simcloud)
 soak: MODEL = RAPID_CHECKS=10 go test -count=1 -timeout 2h -run AModelWhateverHappens ./test/e2e && \
-	go test -tags soak -count=1 -timeout 30m -run 'FromCeph|LoseNoWrite' ./test/e2e
+	go test -tags soak -count=1 -timeout 30m -run 'FromCeph|LoseNoWrite|UnderOVN' ./test/e2e
 compat: SUITES = $(filter %$(ONLY),test/compat test/compat/debian test/compat/install test/compat/s3 test/compat/servers test/e2e)
 # Here ONLY picks a release, the cases that match, or both: debian13/PowerCut.
 hosts: SUITES = test/hosts

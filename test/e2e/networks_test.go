@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/cli/dev/guest"
+	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/teams"
 )
@@ -59,4 +60,24 @@ func (c *cloud) findsEachFaultOfAChassis(host string) {
 	assert.Regexp(c.t, `ok +ovn +the chassis `+host+` is connected .* \[public\]`, check("1500"))
 	assert.Regexp(c.t, `(?s)PROBLEM +ovn +the MTU of br-underlay is 1500 but must be 9000.*MTU of br-provider`,
 		check("9000"))
+}
+
+func TestADevCloudSeedsItsNetworksAndRefusesAnOVNThatCouldNotWork(t *testing.T) {
+	t.Parallel()
+	c := startCloud(t, "--driver", "sim", "--hosts", "1", "--network", "ovn")
+	assert.ElementsMatch(t, []string{"private", "public"}, c.admin.Find("network", "", "name"))
+	assert.ElementsMatch(t, []string{"network:router_gateway", "network:router_interface"},
+		c.admin.Find("port", "", "device_owner"))
+	c.stop()
+	for cause, flags := range map[string][]string{
+		"must be flat or ovn":              {"--network", "vlan"},
+		"holds a cloud with --network ovn": {"--driver", "sim"},
+		"leave out network.flat": {
+			"--network", "ovn", "--set", `network.flat=[{name="a", bridge="b", cidr="10.0.0.0/8"}]`,
+		},
+	} {
+		_, err := process.Output(ferryCommand(t,
+			append([]string{"dev", "--dir", c.dir, "--listen", "127.0.0.1:0"}, flags...)...))
+		assert.ErrorContains(t, err, cause)
+	}
 }
