@@ -270,7 +270,11 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			} else if strings.Contains(name, "/os-security-group") || strings.Contains(name, "/os-floating-ip") {
 				sender = u.At("2.35")
 			}
-			status := sender.Status(r.method, r.fill(ids), body)
+			path := r.fill(ids)
+			if strings.HasSuffix(path, "/traffic") {
+				path += "?from=192.0.2.7&port=22"
+			}
+			status := sender.Status(r.method, path, body)
 			want := pick(expected)
 			switch {
 			case want != passes:
