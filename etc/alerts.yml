@@ -105,6 +105,25 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations: {summary: "{{ $value }} backups cannot be restored. See `ferry doctor`."}
+      - alert: FerryOVNChangesWaiting
+        expr: max(ferry_ovn_waiting_changes) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} changes to networks and firewalls have not reached OVN. See `ferry doctor`."}
+      - alert: FerryOVNUnreachable
+        expr: sum(increase(ferry_ovn_passes_total{outcome="unavailable"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The conductor cannot compare OVN with the database. See `ferry doctor`."}
+      - alert: FerryOVNRefuses
+        expr: max(ferry_ovn_refused) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "OVN refuses {{ $value }} networks, ports, groups or routers. The conductor's log says why."}
+      - alert: FerryOVNDrifted
+        expr: sum(increase(ferry_ovn_repairs_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Something has changed Ferry's rows in OVN, and the conductor has repaired them."}
       - alert: FerryMinionsLost
         expr: ferry_minions_connected < 0.9 * max_over_time(ferry_minions_connected[1h])
         for: 5m

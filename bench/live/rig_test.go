@@ -10,9 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
@@ -23,7 +21,6 @@ import (
 
 	"github.com/ferry/ferry/bench/measure"
 	"github.com/ferry/ferry/cli/dev/guest"
-	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
 )
@@ -87,34 +84,8 @@ func (r *rig) bytesToMove(s apitest.Server) float64 {
 	return float64(stat.Blocks*512) + float64(used)
 }
 
-var reply = regexp.MustCompile(`(?m)^\[([\d.]+)\] \d+ bytes from`)
-
-// longestGap pings a guest every 10 ms, from before fn until after it, and returns the longest time between two
-// replies in seconds.
-func (r *rig) longestGap(address netip.Addr, fn func()) (longest float64) {
-	answers := func() {
-		apitest.Until(r.T, "the guest answers", func() bool {
-			_, err := process.Run(r.T.Context(), "ping", "-q", "-i", "0.05", "-c", "5", "-w", "2", address.String())
-			return err == nil
-		})
-	}
-	answers()
-	var output bytes.Buffer
-	cmd := exec.Command("ping", "-D", "-n", "-i", "0.01", "-c", "60000", address.String())
-	cmd.Stdout = &output
-	ping, err := process.Start(cmd)
-	require.NoError(r.T, err)
-	answers()
-	fn()
-	answers()
-	require.NoError(r.T, syscall.Kill(ping.PID(), syscall.SIGINT))
-	_ = ping.Wait()
-	replies := reply.FindAllStringSubmatch(output.String(), -1)
-	require.Greater(r.T, len(replies), 20)
-	for i := 1; i < len(replies); i++ {
-		longest = max(longest, r.number(replies[i][1])-r.number(replies[i-1][1]))
-	}
-	return longest
+func (r *rig) longestGap(address netip.Addr, fn func()) float64 {
+	return measure.LongestGap(r.T, "", address, fn)
 }
 
 func (r *rig) number(text string) float64 {

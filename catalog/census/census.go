@@ -34,6 +34,7 @@ func UpdateMetrics(ctx context.Context, database *db.DB) (err error) {
 		metrics.Hosts.WithLabelValues("disabled"):      hosts().Where("disabled AND NOT forced_down"),
 		metrics.Hosts.WithLabelValues("forced_down"):   hosts().Where("forced_down"),
 		metrics.Hosts.WithLabelValues("down"):          hosts().Where("NOT (" + alive + " OR forced_down OR disabled)"),
+		metrics.OVNWaiting.WithLabelValues():           read.Table("network_changes"),
 		metrics.Snapshots.WithLabelValues():            read.Table("snapshots"),
 		metrics.OpenMoves.WithLabelValues("under_way"): moves().Where("status IN ?", cloud.MovesUnderWay),
 		metrics.OpenMoves.WithLabelValues("undecided"): moves().Where("status = ?", cloud.MoveFinished),

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/wakeup"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
@@ -51,6 +52,10 @@ type answer struct {
 
 // New returns a service that writes nothing until Run is called.
 func New(cfg config.Network, database *db.DB, node *rpc.Node, log *slog.Logger) *Service {
+	// An alert sees a counter's first rise only if it was there before.
+	metrics.OVNPasses.WithLabelValues("full", string(fault.Unavailable))
+	metrics.OVNRepairs.WithLabelValues()
+	metrics.OVNRefused.WithLabelValues()
 	return &Service{
 		cfg: cfg, db: database, node: node, log: log, client: ovsdb.New(cfg),
 		changed: wakeup.New(), requests: make(chan request),

@@ -55,7 +55,7 @@ func (s *Service) write(ctx context.Context, lease networkdb.Writer) {
 	w := s.newWriter(lease)
 	defer func() {
 		w.watch.stop()
-		metrics.OVNRefused.Reset()
+		metrics.OVNRefused.WithLabelValues().Set(0)
 		metrics.OVNLastSuccess.Reset()
 	}()
 	s.serve(ctx, w.answer)
@@ -117,8 +117,7 @@ func (w *writer) refusal(ports []string) error {
 func (w *writer) pass(ctx context.Context) error {
 	if !w.compared.IsZero() {
 		err := w.applyChanges(ctx)
-		interval := w.cfg.RepairInterval.Duration
-		if err == nil && (interval <= 0 || time.Since(w.compared) < interval) {
+		if err == nil && time.Since(w.compared) < w.cfg.RepairInterval.Duration {
 			return nil
 		}
 		if err != nil && !errors.Is(err, errOutOfStep) && !errors.Is(err, errFenced) {

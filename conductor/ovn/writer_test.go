@@ -318,6 +318,9 @@ func TestTLS(t *testing.T) {
 	l.cfg.NorthboundConnection = "ssl:127.0.0.1:" + services.FreePort(t) + ", ssl:127.0.0.1:" + port
 	l.cfg.NorthboundKey, l.cfg.NorthboundCert = l.path("client.pem"), l.path("client.pem")
 
+	found, err := l.newService().Findings(t.Context())
+	require.NoError(t, err)
+	assert.Contains(t, found[0].Detail, "needs network.ovn_nb_private_key, ovn_nb_certificate and ovn_nb_ca_cert")
 	l.cfg.NorthboundCA = l.path("client.pem")
 	stop := l.startConductor()
 	l.awaitStatus(tm.server, status{problem: problemWaiting})

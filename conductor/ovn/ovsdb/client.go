@@ -3,6 +3,7 @@ package ovsdb
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,6 +38,8 @@ var ErrTooLarge = errors.New("the transaction is larger than 128 KiB")
 type Client struct {
 	server  string
 	options []string
+	// unusable says which setting is missing. Only conductors need those, so it is not refused with the others.
+	unusable error
 }
 
 // New takes the connection and its TLS files from the settings.
@@ -48,13 +51,16 @@ func New(cfg config.Network) Client {
 	if strings.Contains(c.server, "ssl:") {
 		c.options = append(c.options,
 			"--private-key="+cfg.NorthboundKey, "--certificate="+cfg.NorthboundCert, "--ca-cert="+cfg.NorthboundCA)
+		if slices.Contains([]string{cfg.NorthboundKey, cfg.NorthboundCert, cfg.NorthboundCA}, "") {
+			c.unusable = errors.New("an ssl: connection needs network.ovn_nb_private_key, ovn_nb_certificate and ovn_nb_ca_cert")
+		}
 	}
 	return c
 }
 
 func (c Client) command(ctx context.Context, verb string, args ...string) (*exec.Cmd, error) {
 	path, err := process.Find("ovsdb-client")
-	if err != nil {
+	if err := cmp.Or(c.unusable, err); err != nil {
 		return nil, err
 	}
 	return exec.CommandContext(ctx, path, slices.Concat(c.options, []string{"--", verb, c.server}, args)...), nil
