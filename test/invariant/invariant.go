@@ -95,7 +95,9 @@ func (c *check) fail(format string, args ...any) {
 // a claim that differs from reality, a leftover file or domain, or a stuck task.
 func (c Cloud) Check(ctx context.Context) []string {
 	k := &check{Cloud: c, ctx: ctx, records: map[string]*record{}}
-	for _, part := range []func() error{k.read, k.readVolumes, k.history, k.shelves, k.standbys, k.hosts, k.pool} {
+	for _, part := range []func() error{
+		k.read, k.readVolumes, k.history, k.shelves, k.standbys, k.hosts, k.pool, k.bindings,
+	} {
 		if err := part(); err != nil {
 			return []string{"cannot check: " + err.Error()}
 		}
