@@ -41,6 +41,8 @@ type central struct {
 	t                  *testing.T
 	dir                string
 	northbound, northd *process.Child
+	// cluster, if set, lists the servers of the northbound database.
+	cluster []string
 }
 
 func startCentral(t *testing.T) *central {
@@ -53,8 +55,14 @@ func startCentral(t *testing.T) *central {
 	return c
 }
 
-func (c *central) path(name string) string       { return filepath.Join(c.dir, name) }
-func (c *central) remote(database string) string { return "unix:" + c.path(database+".sock") }
+func (c *central) path(name string) string { return filepath.Join(c.dir, name) }
+
+func (c *central) remote(database string) string {
+	if database == "nb" && c.cluster != nil {
+		return strings.Join(c.cluster, ",")
+	}
+	return "unix:" + c.path(database+".sock")
+}
 
 func (c *central) command(program string, args ...string) *exec.Cmd {
 	path, err := process.Find(program)

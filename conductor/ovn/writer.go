@@ -39,8 +39,6 @@ type writer struct {
 	watch *watch
 	// up is OVN's word on each port.
 	up map[string]bool
-	// passedOn is a value of nb_cfg that OVN got after the last write, or 0.
-	passedOn int64
 	// failure is the last one that was logged.
 	failure string
 }
@@ -68,9 +66,10 @@ func (w *writer) answer(ctx context.Context, asked []request) {
 			w.compared = time.Time{}
 		}
 	}
+	var sequence int64
 	err := w.pass(ctx)
 	if err == nil && len(asked) > 0 {
-		err = w.askNorthd(ctx)
+		sequence, err = w.askNorthd(ctx)
 	}
 	if ctx.Err() != nil {
 		err = errHandedOver
@@ -81,7 +80,7 @@ func (w *writer) answer(ctx context.Context, asked []request) {
 		if err != nil {
 			r.answer <- answer{err: err}
 		} else {
-			r.answer <- answer{sequence: w.passedOn, err: w.refusal(r.ports)}
+			r.answer <- answer{sequence: sequence, err: w.refusal(r.ports)}
 		}
 	}
 }
@@ -209,7 +208,7 @@ func (w *writer) compareAll(ctx context.Context) error {
 	}
 	var steps []step
 	had := w.have
-	w.model, w.up, w.passedOn = fresh, rows.up(), 0
+	w.model, w.up = fresh, rows.up()
 	w.diff, steps = compare(&fresh.Cloud, all, rows)
 	var drifted []step
 	if had != nil {
@@ -256,7 +255,6 @@ func (w *writer) apply(ctx context.Context, steps []step, refused func(step, err
 		switch {
 		case err == nil:
 			w.record(batch)
-			w.passedOn = 0
 		case !isRefusal && !errors.Is(err, ovsdb.ErrTooLarge):
 		case len(batch) == 1:
 			err = refused(batch[0], err)
@@ -274,20 +272,16 @@ func (w *writer) apply(ctx context.Context, steps []step, refused func(step, err
 
 // askNorthd raises nb_cfg, which ovn-northd copies to sb_cfg once it has passed on all that came before. Every chassis
 // answers that too, so it is done only for a caller who waits.
-func (w *writer) askNorthd(ctx context.Context) error {
-	if w.passedOn != 0 {
-		return w.db.Write(ctx, w.confirmLease)
-	}
+func (w *writer) askNorthd(ctx context.Context) (sequence int64, err error) {
 	results, err := w.transact(ctx,
 		ovsdb.Mutate(globalTable, ovsdb.Where("nb_cfg", "+=", ovsdb.Int(1))), ovsdb.Select(globalTable, []string{"nb_cfg"}))
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if len(results[1].Rows) == 0 {
-		return errNoNorthd.WithDetail("%s: it has never run on this database", errNoNorthd.Message)
+		return 0, errNoNorthd.WithDetail("%s: it has never run on this database", errNoNorthd.Message)
 	}
-	w.passedOn = results[1].Rows[0]["nb_cfg"].Int()
-	return nil
+	return results[1].Rows[0]["nb_cfg"].Int(), nil
 }
 
 const (

@@ -26,6 +26,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/services"
 )
 
@@ -211,7 +212,6 @@ func TestPortsSayWhyWhileOVNIsDown(t *testing.T) {
 	assert.False(t, l.connects(tm.client, waiting, 80))
 
 	_ = l.northd.Stop(0)
-	l.savePort(l.newPort(tm.network, tm.group, "10.0.0.8"))
 	assert.ErrorContains(t, l.service.Await(t.Context(), waiting.ID), errNoNorthd.Message)
 }
 
@@ -452,4 +452,33 @@ func TestChangesAddUpToTheWhole(t *testing.T) {
 	inStep()
 	assert.Empty(t, l.nbctl("show")+l.nbctl("list", "DHCP_Options"))
 	assert.Len(t, l.names("Port_Group"), 1)
+}
+
+func TestAClusterThatLosesItsLeader(t *testing.T) {
+	c := startCentral(t)
+	_, _ = c.northbound.Stop(0), c.northd.Stop(0)
+	var members []*process.Child
+	for i := range 3 {
+		name := fmt.Sprint("member", i)
+		if i == 0 {
+			c.run("ovsdb-tool", "create-cluster", c.path(name+".db"), "/usr/share/ovn/ovn-nb.ovsschema", c.remote("raft0"))
+		} else {
+			c.run("ovsdb-tool", "join-cluster", c.path(name+".db"), "OVN_Northbound", c.remote(fmt.Sprint("raft", i)),
+				c.remote("raft0"))
+		}
+		members, c.cluster = append(members, c.startDatabase(name)), append(c.cluster, c.remote(name))
+		c.run("ovsdb-client", "--timeout=60", "wait", c.remote(name), "OVN_Northbound", "connected")
+	}
+	c.startNorthd()
+	l := newLab(c, "")
+	tm := l.team()
+	l.startConductor()
+	l.await()
+
+	_ = members[0].Stop(0)
+	l.rule(tm.group, tcpIn(4, 80))
+	l.await()
+	assert.True(t, l.connects(tm.client, tm.server, 80))
+	l.sbctl("lsp-bind", tm.server.ID, "chassis-host1")
+	l.awaitStatus(tm.server, status{up: true})
 }
