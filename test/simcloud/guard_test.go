@@ -58,7 +58,7 @@ var guards = []struct {
 	{`^GET .*/os-(security-groups|floating-ips)/{id}`, ownedRead, ""},
 	{`/os-(security-group.*|floating-ips)/{id}`, ownedWrite, `{"security_group": {"name": "taken"}}`},
 	{`^GET /compute/v2.1/os-(security-group|floating-ip)`, anyRead, ""},
-	{`^POST /compute/v2.1/os-(security-group|floating-ip)`, anyWrite, ""},
+	{`^(POST|DELETE) /compute/v2.1/os-(security-group|floating-ip)`, anyWrite, ""},
 	{`^PUT /network/v2.0/networks/{id}$`, ownedWrite, `{"network": {"name": "taken"}}`},
 	{`^PUT /network/v2.0/subnets/{id}$`, ownedWrite, `{"subnet": {"name": "taken"}}`},
 	{`^PUT /network/v2.0/ports/{id}$`, ownedWrite, `{"port": {"name": "taken"}}`},

@@ -45,6 +45,10 @@ func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	write(rest.Post, "/os-security-groups", groupsName, a.createGroup)
 	write(rest.Put, "/os-security-groups/{id}", groupsName, a.updateGroup)
 	write(rest.Delete, "/os-security-groups/{id}", groupsName, a.deleteGroup)
+	// Nova takes this for the deletion of a group whose id is empty.
+	write(rest.Delete, "/os-security-groups", groupsName, func(*nova.Request) (rest.Reply, error) {
+		return rest.Reply{}, fault.New(fault.NotFound, "The path names no security group.")
+	})
 	write(rest.Post, "/os-security-group-rules", groupsName, a.createRule)
 	write(rest.Delete, "/os-security-group-rules/{id}", groupsName, a.deleteRule)
 	add(rest.Get, "/servers/{id}/os-security-groups", rest.Reader, a.listGroupsOfServer)
