@@ -53,11 +53,13 @@ func (e Explanation) refusal(requestID string) error {
 
 // ServerOptions describe a server to plan. The fields mean the same as in NewServer.
 type ServerOptions struct {
-	FlavorID string              `json:"flavor_id"`
-	ImageID  string              `json:"image_id"`
-	Zone     string              `json:"availability_zone,omitempty"`
-	Host     string              `json:"host,omitempty"`
-	Hints    map[string][]string `json:"hints,omitempty"`
+	FlavorID       string              `json:"flavor_id"`
+	ImageID        string              `json:"image_id"`
+	Zone           string              `json:"availability_zone,omitempty"`
+	Host           string              `json:"host,omitempty"`
+	Hints          map[string][]string `json:"hints,omitempty"`
+	Ports          []NewPort           `json:"networks,omitempty"`
+	SecurityGroups []string            `json:"security_groups,omitempty"`
 }
 
 // ServerPlan is where a server would be built if it were created now.

@@ -97,6 +97,7 @@ func Run(
 		evacuations: evacuation.New(gate, agentClient, placer, cleanups, cfg),
 	}
 	s.addNetworks()
+	s.addInterfaces()
 	s.addVolumes()
 	hostOps.MoveVolumesWith(s.volumes)
 	doctors.RepairVolumesWith(s.volumes)

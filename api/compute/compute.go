@@ -17,7 +17,6 @@ import (
 	"github.com/ferry/ferry/catalog/flavors"
 	"github.com/ferry/ferry/catalog/identity"
 	"github.com/ferry/ferry/catalog/images"
-	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/fleet/store"
 	"github.com/ferry/ferry/internal/config"
@@ -43,7 +42,6 @@ func New(cfg config.Config, b Backends) rest.API {
 		DefaultZone:  zone,
 		Flavors:      flavors.New(b.DB),
 		Aggregates:   aggregates.New(b.DB, zone),
-		Networks:     networks.New(cfg.Network),
 		NetworkStore: neutron.NewStore(b.DB, b.Node, cfg.Network),
 		Fleet:        store.New(b.DB, cfg),
 	}

@@ -43,6 +43,8 @@ func New(
 		rest.Delete("/servers/{id}/snapshots/{snapshot}", rest.Member, a.deleteSnapshot),
 		rest.Post("/servers/{id}/snapshots/{snapshot}/rollback", rest.Member, a.rollBack),
 		rest.Get("/servers/{id}/traffic", rest.Reader, a.explainTraffic),
+		rest.Post("/servers/{id}/ports/{port}/switch", rest.Admin, a.switchInterface),
+		rest.Post("/networks/{id}/convert", rest.Admin, a.convertNetwork),
 		rest.Get("/moves", rest.Reader, a.listMoves),
 		rest.Get("/moves/{id}", rest.Reader, a.showMove),
 		rest.Post("/moves/{id}/cancel", rest.Member, a.cancelMove),

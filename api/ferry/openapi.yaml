@@ -191,6 +191,28 @@ paths:
       responses:
         "202": {description: Accepted}
         default: {$ref: "#/components/responses/Error"}
+  /networks/{id}/convert:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}, description: The flat network's id or name.}
+    post:
+      summary: "Bring a flat network under OVN, and list the ports that servers still have on its bridge."
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ProviderSegment"}}}}
+      responses:
+        "200":
+          description: OK
+          content: {application/json: {schema: {type: object, properties: {conversion: {$ref: "#/components/schemas/Conversion"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /servers/{id}/ports/{port}/switch:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: port, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Take a server's port from a converted network's bridge to OVN. The answer comes once that is done.
+      x-role: admin
+      responses:
+        "204": {description: The port is under OVN.}
+        default: {$ref: "#/components/responses/Error"}
   /moves:
     get:
       summary: "List moves, newest first."

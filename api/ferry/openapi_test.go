@@ -86,6 +86,8 @@ var bodies = []any{
 	client.Snapshot{},
 	client.SnapshotOptions{},
 	client.Standby{},
+	client.Conversion{},
+	client.ProviderSegment{},
 	client.TrafficAnswer{},
 	client.Volume{},
 	client.VolumeMove{},

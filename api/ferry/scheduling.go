@@ -1,14 +1,19 @@
 package ferry
 
 import (
+	"cmp"
+
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/client"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/rpc"
 )
+
+const maxPlannedGroups = 64
 
 func (a *api) schedulingRoutes() []rest.Route {
 	return []rest.Route{
@@ -33,15 +38,33 @@ func (a *api) hypotheticalServer(r *rest.Request, options client.ServerOptions) 
 	return server, err
 }
 
+func hypotheticalPorts(options client.ServerOptions) (requests []cloud.PortRequest, err error) {
+	if len(options.Ports) > vm.MaxNICs || len(options.SecurityGroups) > maxPlannedGroups {
+		return nil, rest.Invalid("networks and security_groups", "a server may have at most 16 and 64")
+	} else if len(options.Ports) == 0 {
+		return []cloud.PortRequest{{}}, nil
+	}
+	for _, port := range options.Ports {
+		request := cloud.PortRequest{NetworkID: port.NetworkID, PortID: port.PortID}
+		if request.IP.UnmarshalText([]byte(port.Address)) != nil || port.Address != "" && port.PortID != "" {
+			return nil, rest.Invalid("networks.fixed_ip", "it must be an IP address, and cannot be given with a port")
+		}
+		requests = append(requests, request)
+	}
+	return requests, nil
+}
+
 func (a *api) planServer(r *rest.Request) (rest.Reply, error) {
 	options, err := rest.Decode[client.ServerOptions](r)
 	if err != nil {
 		return rest.Reply{}, err
 	}
-	server, err := a.hypotheticalServer(r, options)
-	if err != nil {
+	server, serverErr := a.hypotheticalServer(r, options)
+	server.Ports, err = hypotheticalPorts(options)
+	if err := cmp.Or(serverErr, err); err != nil {
 		return rest.Reply{}, err
 	}
+	server.SecurityGroups = options.SecurityGroups
 	plan, err := rpc.Call(r.Context(), a.node, wire.ConductorQueue, wire.PlanServer, server)
 	return rest.OK("plan", client.ServerPlan{
 		Host: adminOnly(r, plan.Host), Explanation: viewExplanation(r, plan.Explanation),

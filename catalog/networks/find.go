@@ -82,11 +82,15 @@ func SubnetWith(subnets []networkdb.Subnet, networkID string, ip netip.Addr) *ne
 	return nil
 }
 
+// UsableNetworks narrows a query to the networks on which a project's servers can get ports.
+func UsableNetworks(read *gorm.DB, projectID string) *gorm.DB {
+	return read.Where("(project_id = ? OR shared) AND (bridge = '' OR default_rank > 0)", projectID)
+}
+
 // DefaultNetwork returns the network of a server that names none: the first of network.flat, or else the only one that
 // the project can use. It returns nil if there is none.
 func DefaultNetwork(read *gorm.DB, projectID string) (*networkdb.Network, error) {
-	usable, err := db.All[networkdb.Network](read.
-		Where("(project_id = ? OR shared) AND (bridge = '' OR default_rank > 0)", projectID).
+	usable, err := db.All[networkdb.Network](UsableNetworks(read, projectID).
 		Order("default_rank = 0, default_rank, ordinal").Limit(2))
 	switch {
 	case err != nil || len(usable) == 0:

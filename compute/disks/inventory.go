@@ -27,6 +27,10 @@ func (f Files) Describe(c journal.Copy, guest virt.Guest) wire.InventoryCopy {
 		return entry
 	}
 	entry.Volumes, entry.Unplugged = c.Machine.Volumes(), Unplugged(c, guest)
+	entry.NICs = map[string]string{}
+	for _, nic := range c.Machine.Hardware.NICs {
+		entry.NICs[nic.MAC] = nic.Bridge
+	}
 	err := f.listFiles(c, guest, &entry)
 	if err == nil && c.Volume && c.Complete() {
 		entry.Bytes, err = f.Dir(c).Size(c.Tops[vm.RootDisk])

@@ -87,7 +87,8 @@ func (g *Guest) NoteRunning(copyID string) error {
 // CheckFit checks that the host can run the machine, because the scheduler's choice rested on an earlier
 // heartbeat. It also refuses if a domain that this agent did not define has the server's UUID.
 func (g *Guest) CheckFit(ctx context.Context, machine vm.Machine) error {
-	if _, err := g.Inspect(ctx); err != nil {
+	domain, err := g.Inspect(ctx)
+	if err != nil {
 		return err
 	}
 	if err := g.host.Health.RequireFit(ctx); err != nil {
@@ -95,6 +96,9 @@ func (g *Guest) CheckFit(ctx context.Context, machine vm.Machine) error {
 	}
 	host, err := g.host.Describe(ctx, virt.Fresh)
 	missing := hosttrait.Missing(machine.Needs(), host.Facts.Offers)
+	if domain.ID != "" { // The guest's ports are here already, and work again once ovn-controller is back.
+		missing = slices.DeleteFunc(missing, func(need hosttrait.Trait) bool { return need == hosttrait.OfferOVN })
+	}
 	if err == nil && len(missing) > 0 {
 		return fault.New(fault.Refused, "the host lacks hardware or a network that the server needs").
 			WithDetail("the host %s", hosttrait.DescribeMissing(missing))

@@ -100,6 +100,7 @@ func (chk *checker) expected(host *hostView, server serverdb.Server, at expected
 	_, undecided := chk.undecided[server.ID]
 	if has && at.guest && c.Damage == "" {
 		chk.checkSnapshots(host, server, c)
+		chk.checkInterfaces(host, server.ID, c)
 	}
 	switch {
 	case !has:

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
@@ -24,11 +23,10 @@ import (
 // Service runs the doctor's checks and repairs.
 type Service struct {
 	*admission.Gate
-	agents   *agents.Client
-	cleanup  *cleanup.Service
-	networks networks.Catalog
-	placer   *placement.Placer
-	volumes  *volume.Service
+	agents  *agents.Client
+	cleanup *cleanup.Service
+	placer  *placement.Placer
+	volumes *volume.Service
 	// ownProjects is false where a Keystone keeps the projects.
 	ownProjects bool
 	// reconcile records the power states of a host's guests.
@@ -53,7 +51,6 @@ func New(gate *admission.Gate, agents *agents.Client,
 		agents:      agents,
 		cleanup:     cleanups,
 		placer:      placer,
-		networks:    networks.New(cfg.Network),
 		ownProjects: cfg.Keystone.AuthURL == "",
 		reconcile:   reconcile,
 	}

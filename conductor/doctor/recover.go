@@ -9,6 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/catalogdb"
@@ -50,7 +51,7 @@ func (s *Service) recovery(
 	return func(tx *gorm.DB) (err error) {
 		found := server
 		if found.ID == "" {
-			found, err = s.recreate(tx, caller, guest.ServerID, machine)
+			found, err = recreate(tx, caller, guest.ServerID, machine)
 			if err != nil {
 				return err
 			}
@@ -75,7 +76,7 @@ func (s *Service) recovery(
 
 // recreate stores a server from what its host's journal knows. The journal does not say which user created
 // it, so the caller becomes its user.
-func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine vm.Machine) (serverdb.Server, error) {
+func recreate(tx *gorm.DB, caller cloud.Caller, id string, machine vm.Machine) (serverdb.Server, error) {
 	seed := cmp.Or(machine.Seed, &vm.Seed{ProjectID: caller.ProjectID, Hostname: cloud.Hostname(machine.Name, id)})
 	server := serverdb.Server{
 		ID:          id,
@@ -91,9 +92,7 @@ func (s *Service) recreate(tx *gorm.DB, caller cloud.Caller, id string, machine 
 		Metadata:    seed.Metadata,
 		UserData:    seed.UserData,
 	}
-	var err error
-	server.Ports, err = s.networks.RestorePorts(tx, id, machine.Hardware.NICs)
-	if err != nil {
+	if err := networks.RecoverPorts(tx, &server, machine.Hardware.NICs); err != nil {
 		return server, err
 	}
 	return server, tx.Create(&server).Error

@@ -41,6 +41,8 @@ type view struct {
 	claims  []ledger.Claim
 	// snapshots lists them by server.
 	snapshots map[string][]snapshotdb.Snapshot
+	// ports gives, by server, the bridge of each port's MAC address.
+	ports map[string]map[string]string
 	// undecided holds the moves that await a confirm or a revert, by server.
 	undecided map[string]serverdb.Move
 	shelfOf   map[string]shelfView
@@ -84,16 +86,17 @@ func (s *Service) collect(ctx context.Context) (*view, error) {
 	moves, movesErr := db.All[serverdb.Move](read.Where("status = ?", cloud.MoveFinished))
 	hosts, hostsErr := db.All[hostdb.Host](hostdb.Query(read).Order("name"))
 	snapshots, snapshotsErr := readSnapshots(read)
+	ports, portsErr := readPorts(read)
 	standbys, standbysErr := db.All[standbydb.Standby](read)
 	err := cmp.Or(openErr, serversErr, volumesErr, claimsErr,
-		volumeClaimsErr, movesErr, hostsErr, snapshotsErr, standbysErr)
+		volumeClaimsErr, movesErr, hostsErr, snapshotsErr, portsErr, standbysErr)
 	if err != nil {
 		return nil, err
 	}
 	pools := make(chan map[string]poolView, 1)
 	go func() { pools <- s.inspectPools(ctx, hosts) }()
 	v := &view{
-		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before), snapshots: snapshots,
+		hosts: s.getInventories(ctx, hosts), claims: claims, live: len(before), snapshots: snapshots, ports: ports,
 		servers: map[string]serverdb.Server{}, undecided: map[string]serverdb.Move{}, busy: map[string]bool{},
 	}
 	v.pools, v.volumeClaims = <-pools, volumeClaims

@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/catalog/interfaces"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
@@ -182,8 +183,12 @@ func (s *Service) retryOrFail(tx *gorm.DB, run *buildRun) (again bool, err error
 	}
 	// The user data and the password need not stay in the history.
 	*b = buildState{}
-	return false, admission.Release(tx, serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause},
-		"vm_state", "fault", "host", "copy")
+	failed := serverdb.Server{ID: run.Subject(), VMState: cloud.Errored, Fault: failure.Cause}
+	if err := admission.Release(tx, failed, "vm_state", "fault", "host", "copy"); err != nil {
+		return false, err
+	}
+	// The ports that the owner brought are free for another try.
+	return false, interfaces.FreeKept(tx, failed.ID)
 }
 
 // withdrawVolumes readies a build's volumes for another host. A new one is made again if its host no longer answers.

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/catalog/interfaces"
 	"github.com/ferry/ferry/catalog/keypairs"
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/catalog/standbys"
@@ -44,10 +45,12 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 		if err != nil {
 			return nil, err
 		}
-		return s.draftBatch(tx, stored, int(count), r.Ports)
+		return draftBatch(stored, int(count), func(server *serverdb.Server) error {
+			return interfaces.GiveAll(tx, r.Caller, server, r.Ports, r.SecurityGroups)
+		})
 	}, func(req *admission.Request) error {
 		server := &req.Server
-		machine, err := s.storeHardware(req.Tx, server, template.Image.Properties)
+		machine, err := storeHardware(req.Tx, server, template.Image.Properties)
 		if err != nil {
 			return err
 		}
@@ -69,13 +72,10 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 	})
 }
 
-// storeHardware stores the hardware that a new server's flavor, image and ports ask for.
-func (s *Service) storeHardware(
-	tx *gorm.DB, server *serverdb.Server, properties map[string]string,
-) (vm.Machine, error) {
-	nics, nicsErr := s.networks.NICs(server.Ports)
-	hardware, err := demand.Hardware(server.Flavor, properties, nics)
-	if err := cmp.Or(nicsErr, err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
+// storeHardware stores the hardware that a new server's flavor and image ask for. It has its ports already.
+func storeHardware(tx *gorm.DB, server *serverdb.Server, properties map[string]string) (vm.Machine, error) {
+	hardware, err := demand.Hardware(server.Flavor, properties, nil)
+	if err := cmp.Or(err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
 		return vm.Machine{}, err
 	}
 	return serverdb.MachineOf(tx, server, server.Flavor)
@@ -141,11 +141,11 @@ func (s *Service) resolveDemands(ctx context.Context, server *serverdb.Server, h
 	return vm.NewMachine(server.Name, *flavor, server.Image.Base, hardware), err
 }
 
-// draftBatch numbers the names of several servers, and gives each its addresses. The first keeps the
+// draftBatch numbers the names of several servers, and gives each its ports. The first keeps the
 // request's id.
-func (s *Service) draftBatch(
-	tx *gorm.DB, template serverdb.Server, count int, ports []cloud.PortRequest,
-) (servers []serverdb.Server, err error) {
+func draftBatch(
+	template serverdb.Server, count int, givePorts func(*serverdb.Server) error,
+) (servers []serverdb.Server, _ error) {
 	for i := range count {
 		server := template
 		server.LaunchIndex = i
@@ -157,8 +157,7 @@ func (s *Service) draftBatch(
 			server.Name = fmt.Sprintf("%.*s%s", cloud.MaxNameLength-len(suffix), template.Name, suffix)
 		}
 		server.Hostname = cmp.Or(template.Hostname, cloud.Hostname(server.Name, server.ID))
-		server.Ports, err = s.networks.Assign(tx, server.ID, ports)
-		if err != nil {
+		if err := givePorts(&server); err != nil {
 			return nil, err
 		}
 		servers = append(servers, server)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry/ferry/catalog/hosts"
 	"github.com/ferry/ferry/catalog/images"
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/runner"
@@ -201,5 +202,6 @@ func (s *Service) markDeleted(tx *gorm.DB, run *deleteRun) error {
 	server := serverdb.Server{ID: run.Subject(), VMState: cloud.Deleted, TerminatedAt: new(db.Now())}
 	// The row stays for the history, but the owner's metadata and user data are cleared.
 	return errors.Join(admission.Release(tx, server, "vm_state", "running", "terminated_at", "metadata", "user_data"),
-		serverdb.DeleteDevices(tx, server.ID), images.DropShelf(tx, server.ID), snapshotdb.DeleteAll(tx, server.ID))
+		serverdb.DeleteDisks(tx, server.ID), images.DropShelf(tx, server.ID), snapshotdb.DeleteAll(tx, server.ID),
+		networks.ReleasePorts(tx, server.ID))
 }

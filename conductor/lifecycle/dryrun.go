@@ -1,16 +1,24 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/groups"
+	"github.com/ferry/ferry/catalog/interfaces"
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 )
+
+// errDryRun rolls back the ports that a plan has made.
+var errDryRun = fault.New(fault.Cancelled, "it is a dry run")
 
 // Plan runs Create's checks and scheduling for one server. It stores nothing.
 func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerPlan, err error) {
@@ -19,13 +27,20 @@ func (s *Service) Plan(ctx context.Context, r wire.NewServer) (plan wire.ServerP
 		return plan, err
 	}
 	err = s.DB.Tx(ctx, func(tx *gorm.DB) error {
-		_, err := quotas.AdmitServers(tx, &server, 1, 1)
-		if err != nil || request.Hints.Group == "" {
+		if _, err := quotas.AdmitServers(tx, &server, 1, 1); err != nil {
 			return err
 		}
-		return groups.Admit(tx, r.Caller, request.Hints.Group)
+		if err := interfaces.GiveAll(tx, r.Caller, &server, r.Ports, r.SecurityGroups); err != nil {
+			return err
+		}
+		nics, err := serverdb.NICsOf(tx, server.ID)
+		request.Require(server.MachineWith(server.Flavor, vm.Hardware{NICs: nics}))
+		if err == nil && request.Hints.Group != "" {
+			err = groups.Admit(tx, r.Caller, request.Hints.Group)
+		}
+		return cmp.Or(err, error(errDryRun))
 	})
-	if err == nil {
+	if errors.Is(err, errDryRun) {
 		plan.Host, plan.Explanation, err = s.placer.DryRun(ctx, s.DB, request)
 	}
 	return plan, err

@@ -2,7 +2,6 @@
 package lifecycle
 
 import (
-	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/cleanup"
@@ -15,12 +14,11 @@ import (
 // Service admits and runs the operations of a server's life cycle.
 type Service struct {
 	*admission.Gate
-	agents   *agents.Client
-	placer   *placement.Placer
-	cleanup  *cleanup.Service
-	volumes  *volume.Service
-	networks networks.Catalog
-	cfg      config.Config
+	agents  *agents.Client
+	placer  *placement.Placer
+	cleanup *cleanup.Service
+	volumes *volume.Service
+	cfg     config.Config
 
 	build         *runner.Workflow[buildState]
 	power, reboot *runner.Workflow[powerState]
@@ -33,7 +31,7 @@ func New(
 	gate *admission.Gate, agents *agents.Client, placer *placement.Placer, cleanups *cleanup.Service, cfg config.Config,
 ) *Service {
 	s := &Service{
-		Gate: gate, agents: agents, placer: placer, cleanup: cleanups, networks: networks.New(cfg.Network), cfg: cfg,
+		Gate: gate, agents: agents, placer: placer, cleanup: cleanups, cfg: cfg,
 	}
 	s.build = runner.Register(gate.Runner, s.buildWorkflow())
 	s.power = runner.Register(gate.Runner, s.powerWorkflow())

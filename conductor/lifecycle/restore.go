@@ -9,11 +9,15 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/catalog/flavors"
+	"github.com/ferry/ferry/catalog/interfaces"
+	"github.com/ferry/ferry/catalog/networks"
 	"github.com/ferry/ferry/catalog/quotas"
 	"github.com/ferry/ferry/catalog/standbys"
 	"github.com/ferry/ferry/conductor/admission"
 	"github.com/ferry/ferry/conductor/placement"
 	"github.com/ferry/ferry/conductor/volume"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/backupstore"
 	"github.com/ferry/ferry/internal/cloud"
@@ -39,7 +43,7 @@ func (s *Service) CreateFromBackup(
 	if err := cmp.Or(requireRoot(backup), err); err != nil {
 		return err
 	}
-	ports, err := s.portsFor(r, backup.Machine.Hardware)
+	ports, err := portsFor(s.DB.Read(ctx), r, backup.Machine.Hardware)
 	if err != nil {
 		return err
 	}
@@ -57,9 +61,11 @@ func (s *Service) CreateFromBackup(
 		if stored.Image, err = serverdb.StoreProperties(tx, server.Image); err != nil {
 			return nil, err
 		}
-		return s.draftBatch(tx, stored, 1, ports)
+		return draftBatch(stored, 1, func(server *serverdb.Server) error {
+			return interfaces.GiveAll(tx, caller, server, ports, nil)
+		})
 	}, func(req *admission.Request) error {
-		machine, err := s.storeRestoredHardware(req.Tx, &req.Server, withoutVolumes(backup.Machine).Hardware)
+		machine, err := storeRestoredHardware(req.Tx, &req.Server, withoutVolumes(backup.Machine).Hardware)
 		if err != nil {
 			return err
 		}
@@ -122,7 +128,7 @@ func requireRoom(flavor cloud.Flavor, was vm.Machine) error {
 }
 
 // portsFor puts a restored server on the networks that it asks for, or else on those that it was on.
-func (s *Service) portsFor(r wire.RestoredServer, was vm.Hardware) (ports []cloud.PortRequest, err error) {
+func portsFor(read *gorm.DB, r wire.RestoredServer, was vm.Hardware) (ports []cloud.PortRequest, err error) {
 	if was.Adopted != nil && len(r.NetworkIDs) > 0 {
 		return nil, fault.New(fault.Invalid,
 			"The backup is of an adopted server, which keeps its own interfaces, so it takes no networks.")
@@ -134,19 +140,22 @@ func (s *Service) portsFor(r wire.RestoredServer, was vm.Hardware) (ports []clou
 		return ports, nil
 	}
 	for _, nic := range was.NICs {
-		// A network that is gone has no id here, which asks for the default one.
-		network, _ := s.networks.Get(nic.NetworkID)
-		ports = append(ports, cloud.PortRequest{NetworkID: network.ID})
+		// A network that is gone, or that the project cannot use, has no id here, which asks for the default one.
+		network, err := db.One[networkdb.Network](networks.UsableNetworks(read, r.ProjectID).Where("id = ?", nic.NetworkID),
+			nil)
+		if err != nil {
+			return nil, err
+		}
+		ports = append(ports, cloud.PortRequest{NetworkID: network.ID, Tag: nic.Tag})
 	}
 	return ports, nil
 }
 
 // storeRestoredHardware leaves the platform for the new host to pin, so that any host will do. An adopted guest
 // has nothing but its definition, and keeps that.
-func (s *Service) storeRestoredHardware(tx *gorm.DB, server *serverdb.Server, was vm.Hardware) (vm.Machine, error) {
-	nics, err := s.networks.NICs(server.Ports)
-	hardware := demand.Unpinned(was, nics)
-	if was.Adopted != nil && err == nil {
+func storeRestoredHardware(tx *gorm.DB, server *serverdb.Server, was vm.Hardware) (_ vm.Machine, err error) {
+	hardware := demand.Unpinned(was, nil)
+	if was.Adopted != nil {
 		hardware, err = domainxml.ForNewServer(was, server.ID)
 	}
 	if err := cmp.Or(err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {

@@ -9,11 +9,10 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/catalog/hostops"
+	"github.com/ferry/ferry/catalog/interfaces"
 	"github.com/ferry/ferry/conductor/agents"
 	"github.com/ferry/ferry/conductor/hostjobs"
-	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/hostdb"
-	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/fleet/protocol"
 	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
@@ -47,6 +46,10 @@ func (g *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 	if g.options.Life.Kind == hostop.LifeByScript {
 		delay = backoff.Delay{Min: time.Second, Max: 15 * time.Second}
 	}
+	ip, onlyPrivate, err := g.addressOf(ctx, serverMove.ServerID)
+	if err != nil {
+		return "", err
+	}
 	for attempt, began := 0, time.Now(); ; {
 		move, op, err := hostops.MoveOf(g.db.Read(ctx), serverMove)
 		switch {
@@ -54,6 +57,8 @@ func (g *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 			return "", err
 		case move.Figures.Problem != "":
 			return "It could not be started on " + serverMove.Destination + " (" + move.Figures.Problem + ")", nil
+		case onlyPrivate && g.options.Life.Kind == hostop.LifeByTCP:
+			return "It has no floating address and none on a provider network, which the life check tcp needs", nil
 		}
 		if host, err := presentHost(g.db.Read(ctx), serverMove.Destination); err != nil {
 			return "", err
@@ -71,7 +76,7 @@ func (g *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 			continue
 		}
 		overdue := time.Since(*op.FinishedAt) > g.options.LifeTimeout
-		alive, fresh, err := g.probeLife(ctx, serverMove, attempt)
+		alive, fresh, err := g.probeLife(ctx, serverMove, ip, attempt)
 		if _, isStale := errors.AsType[staleScriptError](err); isStale {
 			// The script is gone, which is not the guest's fault.
 			return "", err
@@ -89,20 +94,26 @@ func (g *moveGroup) awaitLife(ctx context.Context, serverMove *hostdb.ServerMove
 	}
 }
 
+// addressOf returns the first of a server's addresses that a host can reach. On a host, an address of a project's own
+// network would lead to some other machine.
+func (g *moveGroup) addressOf(ctx context.Context, serverID string) (_ netip.Addr, onlyPrivate bool, _ error) {
+	summaries, err := interfaces.Summarize(g.db.Read(ctx), serverID)
+	for _, address := range summaries[serverID].Addresses {
+		if !address.Private {
+			return address.IP, false, err
+		}
+		onlyPrivate = true
+	}
+	return netip.Addr{}, onlyPrivate, err
+}
+
 // probeLife probes the guest once. fresh is false if the result comes from a script that an earlier conductor
 // started.
 func (g *moveGroup) probeLife(
-	ctx context.Context, serverMove *hostdb.ServerMove, attempt int,
+	ctx context.Context, serverMove *hostdb.ServerMove, ip netip.Addr, attempt int,
 ) (alive, fresh bool, err error) {
-	server, err := db.One[serverdb.Server](g.db.Read(ctx).Select("ports").Where("id = ?", serverMove.ServerID),
-		db.ErrNoRow)
-	if err != nil {
-		return false, false, err
-	}
-	var ip netip.Addr
 	args := []string{g.options.Life.Script, serverMove.ServerID}
-	if len(server.Ports) > 0 {
-		ip = server.Ports[0].IP
+	if ip.IsValid() {
 		args = append(args, ip.String())
 	}
 	if g.options.Life.Kind != hostop.LifeByScript {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -170,7 +171,7 @@ func (s *Service) plan(
 	if err != nil {
 		return nil, err
 	}
-	if missing := hosttrait.Missing(fresh.Machine.Needs(), host.Facts.Offers); len(missing) > 0 {
+	if missing := hosttrait.Missing(withoutOVN(fresh.Machine.Needs()), host.Facts.Offers); len(missing) > 0 {
 		const refusal = "The host of instance %s cannot run that image: it %s."
 		return nil, fault.New(fault.Invalid, refusal, server.ID, hosttrait.DescribeMissing(missing))
 	}
@@ -190,11 +191,17 @@ func (s *Service) plan(
 	}
 	place, err := placement.ForMove(req.Tx, after, after.Flavor)
 	place.Require(fresh.Machine)
+	place.Traits = withoutOVN(place.Traits)
 	place.Host, place.Source = host.Name, &wire.Source{Host: host.Name, Held: d.Old.Holds, Stay: wire.StayPrefer}
 	// The server is where its hints once put it, whatever has become of the servers that they name.
 	place.Hints = cloud.Hints{}
 	d.placement = &place
 	return d, err
+}
+
+// withoutOVN lets a server be rebuilt on its host while that host's ovn-controller is down.
+func withoutOVN(needs []hosttrait.Trait) []hosttrait.Trait {
+	return slices.DeleteFunc(needs, func(need hosttrait.Trait) bool { return need == hosttrait.OfferOVN })
 }
 
 func endpointOf(server *serverdb.Server) endpoint.Endpoint {

@@ -64,14 +64,15 @@ func (s *Service) Restore(ctx context.Context, r Restoration) error {
 	return s.admit(ctx, r.ServerRequest, d)
 }
 
-// over gives the server the backup's image, and describes its new copy. That has the volumes of its present machine.
+// over gives the server the backup's image, and describes its new copy. That has the volumes and the
+// ports of its present machine.
 func (r Restoration) over(server *serverdb.Server, present vm.Machine) (fresh wire.NewCopy, err error) {
 	fresh = r.Copy
 	if fresh.BackupVolumes, err = volumesToRestore(r.Copy.Machine, present); err != nil {
 		return fresh, err
 	}
 	fresh.Machine, err = withImage(server, r.Image, r.Copy.Machine.Hardware)
-	fresh.Machine = withPresentVolumes(fresh.Machine, present)
+	fresh.Machine = withPresentVolumes(withPresentNICs(fresh.Machine, present), present)
 	sizes := fresh.Machine.Sizes()
 	for disk, size := range r.Copy.Machine.Sizes() {
 		if was, _ := r.Copy.Machine.Disk(disk); !was.IsVolume() && size > sizes[disk] {
@@ -138,5 +139,20 @@ func withPresentVolumes(restored, present vm.Machine) vm.Machine {
 	for _, disk := range present.Volumes() {
 		restored = restored.WithDisk(disk)
 	}
+	return restored
+}
+
+// withPresentNICs gives a backup's machine the server's ports in place of those that it had. One that the backup has
+// too goes where the restored guest knows it. Any other gets a slot from the hypervisor, since its own may be taken.
+func withPresentNICs(restored, present vm.Machine) vm.Machine {
+	nics := slices.Clone(present.Hardware.NICs)
+	for i := range nics {
+		was, _ := restored.NIC(nics[i].MAC)
+		nics[i].Device = was.Device
+		if nics[i].UnderOVN() { // It may have been a user-mode NIC before a rebuild and a switch.
+			nics[i].Device.Bus = ""
+		}
+	}
+	restored.Hardware.NICs = nics
 	return restored
 }

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"context"
-	"time"
 
 	"gorm.io/gorm"
 
@@ -12,16 +11,12 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/operationdb"
 	"github.com/ferry/ferry/db/volumedb"
-	"github.com/ferry/ferry/internal/backoff"
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 	"github.com/ferry/ferry/internal/requestid"
 	"github.com/ferry/ferry/internal/wire"
 )
-
-// waitingPause keeps a request that waits for its server from asking the database too often.
-const waitingPause = 20 * time.Millisecond
 
 // request is one request about a volume or a snapshot, while it is being admitted.
 type request struct {
@@ -115,42 +110,11 @@ func (s *Service) admitAlone(ctx context.Context, r wire.VolumeRequest, fn func(
 	return err
 }
 
-// admitOnServer is for an operation whose subject is a server. Clients ask for several of a server's volumes at once,
-// as Nova allows, so a request that is refused during another's operation waits a while for that to end.
+// admitOnServer is for an operation whose subject is a server.
 func (s *Service) admitOnServer(ctx context.Context, r wire.ServerRequest, fn func(*request) error) error {
-	giveUp := time.Now().Add(s.cfg.Bus.ResponseTimeout.Duration / 2)
-	for {
-		ended, mayPass := s.Runner.NextEnd(), false
-		err := s.AdmitEvenLocked(ctx, r, func(req *admission.Request) error {
-			err := fn(&request{tx: req.Tx, caller: r.Caller, onServer: req})
-			if fault.Is(err, fault.Conflict) || fault.Is(err, fault.Invalid) {
-				mayPass = isBusyWithVolume(req)
-			}
-			return err
-		})
-		if !mayPass || time.Now().After(giveUp) {
-			return err
-		}
-		select {
-		case <-ended:
-		case <-time.After(10 * waitingPause): // Another conductor may be running it.
-		}
-		if backoff.Sleep(ctx, waitingPause) != nil {
-			return err
-		}
-	}
-}
-
-// shortKinds are the kinds of the operations on a server's volumes that are worth waiting for.
-var shortKinds = []string{
-	operation.AttachVolume.Kind, operation.DetachVolume.Kind, operation.ExtendVolume.Kind, operation.CreateVolume.Kind,
-}
-
-// isBusyWithVolume is false if it cannot tell, and the request's refusal then stands.
-func isBusyWithVolume(req *admission.Request) bool {
-	busy, _ := db.Exists[operationdb.Operation](req.Tx.Where("subject = ? AND state IN ? AND kind IN ? AND id <> ?",
-		req.Server.ID, operationdb.Unfinished, shortKinds, req.Operation.ID))
-	return busy
+	return s.AdmitInTurn(ctx, r, s.cfg.Bus.ResponseTimeout.Duration/2, func(req *admission.Request) error {
+		return fn(&request{tx: req.Tx, caller: r.Caller, onServer: req})
+	})
 }
 
 // requireServer refuses an operation on an attached volume unless its server is idle, and in a state that allows it.

@@ -50,7 +50,7 @@ func supersedeVolumeWork(req *admission.Request) (lost []string, err error) {
 			var earlier state
 			err = cmp.Or(err, json.Unmarshal([]byte(op.Data), &earlier))
 			lost = earlier.Lost
-		} else if !slices.Contains(shortKinds, op.Kind) && op.Kind != operation.UploadVolume.Kind {
+		} else if !slices.Contains(admission.ShortKinds, op.Kind) && op.Kind != operation.UploadVolume.Kind {
 			return nil, err
 		}
 	}

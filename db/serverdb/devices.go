@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"net/netip"
 	"slices"
 
 	"gorm.io/gorm"
@@ -22,45 +21,6 @@ type Disk struct {
 	Bytes                   int64
 	Device                  vm.DeviceAddress `gorm:"embedded"`
 	Volume                  vm.Volume        `gorm:"serializer:json"`
-}
-
-// Port is a server's connection to a network. Position orders a server's ports.
-type Port struct {
-	ID, ProjectID, ServerID string
-	Position                int
-	NetworkID               string
-	MAC                     string       `gorm:"column:mac"`
-	Settings                PortSettings `gorm:"serializer:json"`
-	Bus, Slot               string
-}
-
-// PortSettings are what a guest and its host need to know of a port's network and addresses.
-type PortSettings struct {
-	Bridge  string       `json:"bridge"`
-	Address netip.Prefix `json:"address"`
-	Gateway netip.Addr   `json:"gateway,omitzero"`
-	DNS     []netip.Addr `json:"dns,omitempty"`
-	vm.NetworkDetails
-}
-
-// SettingsOf picks the settings out of a NIC.
-func SettingsOf(nic vm.NIC) PortSettings {
-	return PortSettings{
-		Bridge: nic.Bridge, Address: nic.Address, Gateway: nic.Gateway, DNS: nic.DNS, NetworkDetails: nic.NetworkDetails,
-	}
-}
-
-// NIC is the port as a device of its server.
-func (p Port) NIC() vm.NIC {
-	s := p.Settings
-	nic := vm.NIC{
-		NetworkID: p.NetworkID, MAC: p.MAC, Bridge: s.Bridge, Address: s.Address, Gateway: s.Gateway, DNS: s.DNS,
-		NetworkDetails: s.NetworkDetails, Device: vm.DeviceAddress{Bus: p.Bus, Slot: p.Slot},
-	}
-	if p.ID != nic.PortID(p.ServerID) {
-		nic.ID = p.ID
-	}
-	return nic
 }
 
 // addDevices fills in the disks and the ports of each server's hardware.
@@ -84,8 +44,8 @@ func addDevices(query *gorm.DB, byServer map[string]vm.Hardware) error {
 }
 
 // setDevices writes a server's disk and port rows. It deletes only the disks that the flavor no longer
-// provides, so a host that does not know of a disk cannot make the database forget it. Of a volume it writes
-// only the place, so no report can attach one or bring back its old size.
+// provides, so a host that does not know of a disk cannot make the database forget it. Of a volume or a port it
+// writes only the place, so no report can attach one, or bring back its old size or settings.
 func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
 	var disks []Disk
 	dropped := slices.Clone(vm.OptionalDisks)
@@ -98,17 +58,14 @@ func setDevices(tx *gorm.DB, s *Server, hardware vm.Hardware) error {
 		}
 		dropped = slices.DeleteFunc(dropped, func(name string) bool { return name == disk.Name })
 	}
-	ports := make([]Port, len(hardware.NICs))
-	for i, nic := range hardware.NICs {
-		ports[i] = Port{
-			ID: nic.PortID(s.ID), ProjectID: s.ProjectID, ServerID: s.ID, Position: i,
-			NetworkID: nic.NetworkID, MAC: nic.MAC, Settings: SettingsOf(nic), Bus: nic.Device.Bus, Slot: nic.Device.Slot,
+	for _, nic := range hardware.NICs {
+		if err := PlaceNIC(tx, s.ID, nic); err != nil {
+			return err
 		}
 	}
 	return errors.Join(
 		tx.Where("server_id = ? AND name IN ?", s.ID, dropped).Delete(&Disk{}).Error,
 		upsert(tx, disks, "position", "bytes", "bus", "target", "slot"),
-		upsert(tx, ports, "bus", "slot"),
 	)
 }
 
@@ -148,10 +105,7 @@ func upsert[Row any](tx *gorm.DB, rows []Row, columns ...string) error {
 	return tx.Clauses(onConflict).Create(&rows).Error
 }
 
-// DeleteDevices deletes the disks and the ports of a server that is gone.
-func DeleteDevices(tx *gorm.DB, serverID string) error {
-	return errors.Join(
-		tx.Where("server_id = ?", serverID).Delete(&Disk{}).Error,
-		tx.Where("server_id = ?", serverID).Delete(&Port{}).Error,
-	)
+// DeleteDisks deletes the disks of a server that is gone.
+func DeleteDisks(tx *gorm.DB, serverID string) error {
+	return tx.Where("server_id = ?", serverID).Delete(&Disk{}).Error
 }

@@ -19,7 +19,8 @@ type serverHardware struct {
 
 func (serverHardware) TableName() string { return "server_hardware" }
 
-// SetHardware stores a server's platform, disks and ports. The server's row must have its present flavor.
+// SetHardware stores a server's platform and disks, and the places of its ports. The server's row must have its
+// present flavor.
 func SetHardware(tx *gorm.DB, serverID string, hardware vm.Hardware) error {
 	server, err := db.One[Server](tx.Select("id", "project_id", "flavor", "image").Where("id = ?", serverID), db.ErrNoRow)
 	if err != nil {

@@ -28,11 +28,8 @@ type Server struct {
 	LaunchIndex   int
 	// PublicKey is a copy of the keypair's key, taken when the server was created. UserData is in base64.
 	KeyName, PublicKey, UserData string
-	// Ports repeats the addresses of the server's rows in the ports table, so that a list of servers needs no
-	// join.
-	Ports      []cloud.Port `gorm:"serializer:json"`
-	AccessIPv4 string       `gorm:"column:access_ipv4"`
-	AccessIPv6 string       `gorm:"column:access_ipv6"`
+	AccessIPv4                   string `gorm:"column:access_ipv4"`
+	AccessIPv6                   string `gorm:"column:access_ipv6"`
 	// LockedBy is "" if the server is not locked.
 	LockedBy     cloud.Locker
 	LockedReason *string

@@ -6,19 +6,12 @@ import (
 	"github.com/google/uuid"
 )
 
-// Port is a server's place on a network. It belongs to the server, not to a host, so no move changes it.
-type Port struct {
-	NetworkID string     `json:"network_id"`
-	Network   string     `json:"network"`
-	IP        netip.Addr `json:"ip"`
-	MAC       string     `json:"mac"`
-}
-
 // PortRequest asks for a port. Without a NetworkID it gets the default network, if there is one. Without an IP
 // it gets any free address.
 type PortRequest struct {
-	// PortID names a port that exists already. The other fields are then empty.
+	// PortID names a port that exists already, which must then be on the network, if one is named.
 	PortID    string     `json:"port_id,omitempty"`
+	Tag       string     `json:"tag,omitempty"`
 	NetworkID string     `json:"network_id,omitempty"`
 	IP        netip.Addr `json:"ip,omitzero"`
 }

@@ -51,7 +51,7 @@ func RenderDevices(domain *libvirtxml.Domain, m vm.Machine) {
 			continue
 		}
 		if nic.Device.Bus == vm.UserNetworking {
-			addUserNIC(domain, i, nic, model)
+			addUserNIC(domain, m.Hardware.NICs, i, model)
 		} else {
 			devices.Interfaces = append(devices.Interfaces, interfaceElement(domain.UUID, nic, model))
 		}

@@ -8,9 +8,9 @@ import (
 )
 
 // ForNewServer returns an adopted guest's hardware for another server, which may run beside that guest. The
-// hypervisor gives its interfaces new MAC addresses.
+// hypervisor gives its interfaces new MAC addresses, and it has none of that guest's ports.
 func ForNewServer(h vm.Hardware, serverID string) (vm.Hardware, error) {
-	h.Disks = slices.Clone(h.Disks)
+	h.Disks, h.NICs = slices.Clone(h.Disks), nil
 	for i := range h.Disks {
 		h.Disks[i].ID = ""
 	}

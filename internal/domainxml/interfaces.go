@@ -3,6 +3,7 @@ package domainxml
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"libvirt.org/go/libvirtxml"
@@ -59,8 +60,16 @@ func BridgeOf(element *libvirtxml.DomainInterface) string {
 
 // addUserNIC passes arguments straight to QEMU, because libvirt cannot keep user-mode networking from
 // reaching the outside.
-func addUserNIC(domain *libvirtxml.Domain, i int, nic vm.NIC, model string) {
-	slot := uint(firstUserNICSlot + i)
+func addUserNIC(domain *libvirtxml.Domain, nics []vm.NIC, i int, model string) {
+	nic, slot := nics[i], uint(firstUserNICSlot+i)
+	// After a detach, another NIC may have the slot that follows from this one's place in the list.
+	hasSlot := func(other vm.NIC) bool {
+		rendered, _ := NICAddress(domain, other.MAC)
+		return cmp.Or(other.Device.Slot, rendered.Slot) == slotAt(0, slot)
+	}
+	for slices.ContainsFunc(nics, hasSlot) {
+		slot++
+	}
 	address := parseSlot(nic.Device.Slot)
 	if address != nil && address.PCI != nil {
 		slot = *address.PCI.Slot

@@ -79,6 +79,8 @@ type InventoryCopy struct {
 	// Volumes lists the disks of a server's copy that are volumes. Unplugged names those that its domain lacks.
 	Volumes   []vm.Disk `json:"volumes,omitempty"`
 	Unplugged []string  `json:"unplugged,omitempty"`
+	// NICs maps the MAC address of each NIC to its bridge, or to "" under OVN. It is nil from an older agent.
+	NICs map[string]string `json:"nics,omitzero"`
 	// Rescued means that the guest boots from a rescue image.
 	Rescued bool `json:"rescued,omitempty"`
 	// Uses lists the files that the copy needs. Layered means that a disk has layers besides its overlay.

@@ -2,9 +2,11 @@ package wire
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/operation"
 )
 
@@ -15,6 +17,8 @@ const (
 	RemoveInterface Method[InterfaceRequest, None]      = "remove_interface"
 	// SwitchInterface takes a port from its bridge to OVN, once its network has been converted.
 	SwitchInterface Method[InterfaceRequest, None] = "switch_interface"
+	// ConvertNetwork brings a flat network under OVN, and switches those of its ports that no guest has.
+	ConvertNetwork Method[ConvertRequest, Conversion] = "convert_network"
 )
 
 // AddInterfaceRequest asks for one more port for a server.
@@ -29,7 +33,11 @@ func (r AddInterfaceRequest) Validate() error {
 }
 
 func checkPort(port cloud.PortRequest) error {
-	return cmp.Or(checkShort("a network's uuid", port.NetworkID), checkShort("a port's id", port.PortID))
+	if strings.ContainsAny(port.Tag, ",/") {
+		return fault.New(fault.Invalid, "The device tag %q holds a slash or a comma.", port.Tag)
+	}
+	return cmp.Or(checkShort("a network's uuid", port.NetworkID), checkShort("a port's id", port.PortID),
+		cloud.CheckText("a device tag", port.Tag, maxTagLength))
 }
 
 // InterfaceRequest names one of a server's ports.
@@ -41,6 +49,31 @@ type InterfaceRequest struct {
 // Validate implements Validator.
 func (r InterfaceRequest) Validate() error {
 	return cmp.Or(r.ServerRequest.Validate(), checkShort("a port's id", r.PortID))
+}
+
+// ConvertRequest names a flat network by its name or id, and the provider network that it is to become.
+type ConvertRequest struct {
+	Network         string `json:"network"`
+	PhysicalNetwork string `json:"physical_network"`
+	VLAN            int    `json:"vlan,omitempty"`
+}
+
+// Validate implements Validator.
+func (r ConvertRequest) Validate() error {
+	return cmp.Or(checkShort("a network's name", r.Network), checkShort("physical_network", r.PhysicalNetwork))
+}
+
+// Conversion lists the ports that guests still have on a converted network's bridge.
+type Conversion struct {
+	NetworkID string        `json:"network_id"`
+	Bridged   []BridgedPort `json:"bridged"`
+}
+
+// BridgedPort is a port and its server.
+type BridgedPort struct {
+	PortID     string `json:"port_id"`
+	ServerID   string `json:"server_id"`
+	ServerName string `json:"server_name"`
 }
 
 // The tasks on a server's ports. Each is the other's undo.

@@ -30,6 +30,7 @@ func (c *check) hosts() error {
 			if guest.Copy != "" && c.domainIsExpected(host, guest) {
 				c.disksAreWhole(host, guest, needed)
 				c.guestHasItsVolumes(host, guest)
+				c.guestHasItsPorts(host, guest)
 			}
 		}
 		c.ownCopiesAreWhole(host, needed)

@@ -96,7 +96,7 @@ func (c *check) fail(format string, args ...any) {
 func (c Cloud) Check(ctx context.Context) []string {
 	k := &check{Cloud: c, ctx: ctx, records: map[string]*record{}}
 	for _, part := range []func() error{
-		k.read, k.readVolumes, k.history, k.shelves, k.standbys, k.hosts, k.pool, k.bindings,
+		k.read, k.readVolumes, k.history, k.shelves, k.standbys, k.hosts, k.pool, k.ports, k.bindings,
 	} {
 		if err := part(); err != nil {
 			return []string{"cannot check: " + err.Error()}

@@ -25,6 +25,7 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/internal/cable"
+	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/rpc"
@@ -64,6 +65,8 @@ type host struct {
 	hung atomic.Pointer[chan struct{}]
 	// features, when set, are the host's CPU features.
 	features atomic.Pointer[[]string]
+	// withheld, if set, is an offer that the host does not make.
+	withheld atomic.Pointer[hosttrait.Trait]
 }
 
 // newCloud starts a cloud with the hosts host1, host2 and so on, the flavors small, large and huge, and one

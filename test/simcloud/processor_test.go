@@ -24,6 +24,9 @@ func (h hookedHypervisor) Describe(ctx context.Context, freshness virt.Freshness
 	if features := h.features.Load(); features != nil {
 		host.Features = *features
 	}
+	if withheld := h.withheld.Load(); withheld != nil {
+		host.Facts.Offers = slices.DeleteFunc(host.Facts.Offers, func(t hosttrait.Trait) bool { return t == *withheld })
+	}
 	for _, name := range host.Features {
 		host.Facts.Offers = append(host.Facts.Offers, hosttrait.CPU.Of(name))
 	}

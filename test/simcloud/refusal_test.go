@@ -147,7 +147,7 @@ func TestABadCreateIsRefused(t *testing.T) {
 		`"accessIPv4": "::1"`:              "an IPv4 address",
 		`"tags": ["a/b"]`:                  "a slash or a comma",
 		`"personality": []`:                "gone from microversion 2.57 on",
-		`"networks": [{"port": "p"}]`:      "does not support Neutron's ports",
+		`"networks": [{"port": "p"}]`:      "Port p could not be found",
 		`"block_device_mapping_v2": [{"source_type": "volume"}]`: "uuid is required",
 		`"colour": "red"`: "no such field",
 	} {

@@ -480,13 +480,14 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 	})
 	// The parts run side by side, since they mostly wait.
 	for part, scenarios := range map[string][]scenario{
-		"apart":                       moveScenarios,
-		"apart, the others":           otherScenarios,
-		"apart, whole hosts":          {evacuation(true), draining()},
-		"apart, live":                 liveScenarios,
-		"shared, live":                append(liveScenarios[:2:2], liveResizeScenarios[0]),
-		"apart, live resize":          append(liveResizeScenarios[:3:3], liveResizePastARefusal),
-		"in place":                    withEveryScenario(moveScenarios, append(liveResizeScenarios[:3:3], keepingWrites)...),
+		"apart":              moveScenarios,
+		"apart, the others":  otherScenarios,
+		"apart, whole hosts": {evacuation(true), draining()},
+		"apart, live":        liveScenarios,
+		"shared, live":       append(liveScenarios[:2:2], liveResizeScenarios[0]),
+		"apart, live resize": append(liveResizeScenarios[:3:3], liveResizePastARefusal),
+		"in place": withEveryScenario(moveScenarios,
+			append(liveResizeScenarios[:3:3], keepingWrites)...),
 		"shared":                      withEveryScenario(moveScenarios, keepingWrites),
 		"shared, a dead host":         {evacuation(false), evacuationWithADonor, evacuationAfterAnUpdate},
 		"apart, updated hosts":        updateScenarios,
@@ -501,13 +502,20 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, forced detaches":      forcedDetachScenarios,
 		"apart, retypes":              retypeScenarios,
 		"apart, volume repairs":       append(volumeRepairScenarios, evacuationWithCeph),
+		"apart, interfaces":           interfaceScenarios,
 		"apart, fences":               {fenceScenario},
 		"apart, servers with volumes": serverVolumeScenarios,
 	} {
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")
-			c := newCloud(t, 3, "log.level=error", withCeph,
-				"resize.same_host="+map[bool]string{true: "prefer", false: "never"}[layout == "in place"])
+			settings := []string{
+				"log.level=error", withCeph,
+				"resize.same_host=" + map[bool]string{true: "prefer", false: "never"}[layout == "in place"],
+			}
+			if part == "apart, interfaces" {
+				settings = append(settings, oneNetwork, SimulatedOVN)
+			}
+			c := newCloud(t, 3, settings...)
 			if layout == "shared" {
 				c.share()
 			}

@@ -31,11 +31,10 @@ type metaData struct {
 	PublicKeys  map[string]string `json:"public_keys,omitempty"`
 	Keys        []key             `json:"keys,omitempty"`
 	AdminPass   string            `json:"admin_pass,omitempty"`
-	// Later versions added these fields. The two lists are always empty, because Ferry tags no device and pins
-	// no vCPU.
+	// Later versions added these fields. The last is always empty, because Ferry pins no vCPU.
 	RandomSeed    []byte       `json:"random_seed,omitempty"`
 	ProjectID     string       `json:"project_id,omitempty"`
-	Devices       *[0]struct{} `json:"devices,omitempty"`
+	Devices       []device     `json:"devices,omitzero"`
 	DedicatedCPUs *[0]struct{} `json:"dedicated_cpus,omitempty"`
 }
 
@@ -71,7 +70,7 @@ func describe(serverID string, m vm.Machine, version string) metaData {
 		meta.ProjectID = seed.ProjectID
 	}
 	if version >= "2016-06-30" {
-		meta.Devices = new([0]struct{})
+		meta.Devices = taggedDevices(m.Hardware.NICs)
 	}
 	if version >= "2020-10-14" {
 		meta.DedicatedCPUs = new([0]struct{})

@@ -102,3 +102,24 @@ func netmask(prefix netip.Prefix) string {
 	mask, _ := netip.AddrFromSlice(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()))
 	return mask.String()
 }
+
+// device names no bus, since a new guest's drive is made before its NICs have slots. A guest finds one by its MAC.
+type device struct {
+	Type    string   `json:"type"`
+	Bus     string   `json:"bus"`
+	Address string   `json:"address"`
+	MAC     string   `json:"mac"`
+	Tags    []string `json:"tags"`
+}
+
+func taggedDevices(nics []vm.NIC) []device {
+	devices := []device{}
+	for _, nic := range nics {
+		if nic.Tag != "" {
+			devices = append(devices, device{
+				Type: "nic", Bus: "none", Address: "none", MAC: nic.MAC, Tags: []string{nic.Tag},
+			})
+		}
+	}
+	return devices
+}

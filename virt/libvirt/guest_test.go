@@ -82,7 +82,8 @@ func (g *testGuest) addDisk() {
 func (h testHost) ferryGuest(t *testing.T, properties map[string]string) *testGuest {
 	g := h.newGuest(t)
 	var err error
-	g.Machine.Hardware, err = demand.Hardware(cloud.Flavor{}, properties, []vm.NIC{{MAC: "52:54:00:00:00:01"}})
+	g.Machine.Hardware, err = demand.Hardware(cloud.Flavor{},
+		properties, []vm.NIC{{MAC: "52:54:00:00:00:01", Bridge: "br0"}})
 	require.NoError(t, err)
 	g.addDisk()
 	g.addDisk()

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/ferry/ferry/internal/cloud/vm"
@@ -60,7 +61,8 @@ func (h *hypervisor) PlugNIC(_ context.Context, definition virt.Definition, mac 
 	return nic.Device, h.change(definition.ID, func(d *domain) error {
 		if has, present := d.Definition.Machine.NIC(mac); present && has.Bridge != nic.Bridge && d.Running &&
 			d.behaves("greedy") {
-			return fault.New(fault.Conflict, "the running guest's interface cannot go to another bridge; stop the server first")
+			return fault.New(fault.Conflict,
+				"the running guest's interface cannot go to another bridge; stop the server first")
 		}
 		d.Definition.Machine = d.Definition.Machine.WithNIC(nic)
 		return nil
@@ -76,4 +78,10 @@ func (h *hypervisor) UnplugNIC(_ context.Context, definition virt.Definition, ma
 		d.Definition.Machine = d.Definition.Machine.WithoutNIC(mac)
 		return nil
 	}))
+}
+
+// NICs lists those of a guest under an agent's state path.
+func NICs(statePath, id string) ([]vm.NIC, error) {
+	d, err := load[domain](filepath.Join(statePath, "sim", id+".json"))
+	return d.Definition.Machine.Hardware.NICs, err
 }

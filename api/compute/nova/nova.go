@@ -36,7 +36,6 @@ type Base struct {
 	DefaultZone  string
 	Flavors      *flavors.Catalog
 	Aggregates   *aggregates.Catalog
-	Networks     networks.Catalog
 	NetworkStore *networks.Store
 	Fleet        *store.Store
 }

@@ -14,10 +14,9 @@ import (
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 )
-
-const maxPorts = 16
 
 type createRequest struct {
 	Server     newServer                  `json:"server" is:"required"`
@@ -48,17 +47,28 @@ type newServer struct {
 	AdminPass      *string         `json:"adminPass"`
 	Mappings       []mapping       `json:"block_device_mapping_v2" is:"max=64"`
 	LegacyMappings []legacyMapping `json:"block_device_mapping" is:"max=64"`
-	SecurityGroups json.RawMessage `json:"security_groups" lacks:"security groups, not even default: a server has no firewall but its own"`
+	SecurityGroups []groupName     `json:"security_groups" is:"max=64"`
 	ConfigDrive    rest.Bool       `json:"config_drive"` // ignored, since every server has one
 	Personality    json.RawMessage `json:"personality" before:"57" lacks:"file injection"`
 	Certificates   json.RawMessage `json:"trusted_image_certificates" from:"63" lacks:"signed images"`
 }
 
 type networkRequest struct {
-	UUID    string          `json:"uuid" is:"min=1"`
-	FixedIP *string         `json:"fixed_ip" is:"ip"`
-	Port    json.RawMessage `json:"port" lacks:"Neutron's ports"`
-	Tag     json.RawMessage `json:"tag" from:"32" lacks:"device tags"`
+	UUID    string  `json:"uuid" is:"min=1"`
+	FixedIP *string `json:"fixed_ip" is:"ip"`
+	Port    *string `json:"port" is:"min=1"`
+	Tag     string  `json:"tag" from:"32" is:"min=1,max=60"`
+}
+
+func (w *networkRequest) port() (cloud.PortRequest, error) {
+	ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
+	request := cloud.PortRequest{NetworkID: w.UUID, IP: ip, PortID: *cmp.Or(w.Port, new("")), Tag: w.Tag}
+	if w.Port == nil {
+		return request, nova.Required("networks.uuid", w.UUID)
+	} else if ip.IsValid() {
+		return request, rest.Invalid("networks.fixed_ip", "it cannot be given with a port, which has its addresses already")
+	}
+	return request, nil
 }
 
 func passwordOrRandom(given *string) string { return *cmp.Or(given, new(rand.Text()[:12])) }
@@ -79,13 +89,13 @@ func (s *newServer) ports(r *nova.Request) ([]cloud.PortRequest, error) {
 		return nil, r.Needs(37, "networks: "+text, true)
 	}
 	requested, err := rest.ParseAt[[]networkRequest](r.Version, "networks", s.Networks)
-	if len(requested) > maxPorts {
+	if len(requested) > vm.MaxNICs {
 		err = rest.Invalid("networks", "a server may have at most 16")
 	}
 	ports := rest.Map(requested, func(w *networkRequest) cloud.PortRequest {
-		err = cmp.Or(err, nova.Required("networks.uuid", w.UUID))
-		ip, _ := netip.ParseAddr(*cmp.Or(w.FixedIP, new(""))) // the schema has checked it
-		return cloud.PortRequest{NetworkID: w.UUID, IP: ip}
+		port, portErr := w.port()
+		err = cmp.Or(err, portErr)
+		return port
 	})
 	return ports, err
 }
@@ -94,23 +104,24 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	s := &body.Server
 	minCount := *cmp.Or(s.MinCount, new(rest.Int(1)))
 	message := wire.NewServer{
-		Caller:        r.Caller,
-		ID:            uuid.NewString(),
-		ReservationID: "r-" + strings.ToLower(rand.Text()[:8]),
-		MinCount:      int64(minCount),
-		MaxCount:      int64(*cmp.Or(s.MaxCount, &minCount)),
-		Name:          s.Name,
-		Hostname:      s.Hostname.Value,
-		Description:   s.Description,
-		FlavorID:      nova.IDOf(string(s.FlavorRef)),
-		Metadata:      s.Metadata,
-		Tags:          s.Tags,
-		DiskConfig:    cmp.Or(s.DiskConfig, "MANUAL"),
-		AccessIPv4:    s.AccessIPv4,
-		AccessIPv6:    s.AccessIPv6,
-		KeyName:       *cmp.Or(s.KeyName, new("")),
-		UserData:      *cmp.Or(s.UserData, new("")),
-		AdminPass:     passwordOrRandom(s.AdminPass),
+		Caller:         r.Caller,
+		ID:             uuid.NewString(),
+		ReservationID:  "r-" + strings.ToLower(rand.Text()[:8]),
+		MinCount:       int64(minCount),
+		MaxCount:       int64(*cmp.Or(s.MaxCount, &minCount)),
+		Name:           s.Name,
+		Hostname:       s.Hostname.Value,
+		Description:    s.Description,
+		FlavorID:       nova.IDOf(string(s.FlavorRef)),
+		Metadata:       s.Metadata,
+		Tags:           s.Tags,
+		DiskConfig:     cmp.Or(s.DiskConfig, "MANUAL"),
+		AccessIPv4:     s.AccessIPv4,
+		AccessIPv6:     s.AccessIPv6,
+		KeyName:        *cmp.Or(s.KeyName, new("")),
+		UserData:       *cmp.Or(s.UserData, new("")),
+		AdminPass:      passwordOrRandom(s.AdminPass),
+		SecurityGroups: rest.Map(s.SecurityGroups, func(g *groupName) string { return g.Name }),
 	}
 	var portsErr, placementErr error
 	message.Ports, portsErr = s.ports(r)
@@ -123,6 +134,9 @@ func (a *api) newServerMessage(r *nova.Request, body createRequest) (wire.NewSer
 	case message.MaxCount > 1 &&
 		slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.IP.IsValid() }):
 		err = rest.Invalid("fixed_ip", "several servers cannot share one")
+	case message.MaxCount > 1 &&
+		slices.ContainsFunc(message.Ports, func(p cloud.PortRequest) bool { return p.PortID != "" }):
+		err = rest.Invalid("port", "several servers cannot share one")
 	case message.MaxCount > 1 && message.Hostname != "":
 		err = rest.Invalid("hostname", "several servers cannot share one")
 	default:
@@ -149,9 +163,15 @@ func (a *api) createServer(r *nova.Request) (rest.Reply, error) {
 	}
 	created := struct {
 		reference
-		DiskConfig string `json:"OS-DCF:diskConfig"`
-		AdminPass  string `json:"adminPass"`
-	}{reference{message.ID, r.Links("servers", message.ID)}, message.DiskConfig, message.AdminPass}
+		DiskConfig string      `json:"OS-DCF:diskConfig"`
+		AdminPass  string      `json:"adminPass"`
+		Groups     []groupName `json:"security_groups,omitempty"`
+	}{reference{message.ID, r.Links("servers", message.ID)}, message.DiskConfig, message.AdminPass, nil}
+	if a.NetworkStore.Settings.HasOVN() {
+		// The server has been admitted, so a failed read must not make its owner ask for another.
+		ports, _ := a.portsOf(r, message.ID)
+		created.Groups = viewGroups(ports)
+	}
 	r.Writer.Header().Set("Location", created.Links[0].Href)
 	return rest.OK("server", created).WithStatus(http.StatusAccepted), nil
 }

@@ -64,11 +64,10 @@ var serverFilters = map[string]filterParser{
 	"created_at":       sameSecond(func(s *serverdb.Server) *time.Time { return &s.CreatedAt }),
 	"launched_at":      sameSecond(func(s *serverdb.Server) *time.Time { return s.LaunchedAt }),
 	"terminated_at":    sameSecond(func(s *serverdb.Server) *time.Time { return s.TerminatedAt }),
-	"ip":               addressTest(false), "ip6": addressTest(true),
-	"tags":         tagTest(func(has, asked int) bool { return has == asked }),
-	"tags-any":     tagTest(func(has, _ int) bool { return has > 0 }),
-	"not-tags":     tagTest(func(has, asked int) bool { return has < asked }),
-	"not-tags-any": tagTest(func(has, _ int) bool { return has == 0 }),
+	"tags":             tagTest(func(has, asked int) bool { return has == asked }),
+	"tags-any":         tagTest(func(has, _ int) bool { return has > 0 }),
+	"not-tags":         tagTest(func(has, asked int) bool { return has < asked }),
+	"not-tags-any":     tagTest(func(has, _ int) bool { return has == 0 }),
 }
 
 func serverTests(r *nova.Request) (tests []serverTest, err error) {
@@ -146,17 +145,6 @@ func statusTest(r *nova.Request, key string) (serverTest, error) {
 		return nil, fault.New(fault.Invalid, "Invalid status value %s.", wanted[0])
 	}
 	return func(s *serverdb.Server) bool { return slices.Contains(wanted, s.Status()) }, nil
-}
-
-func addressTest(v6 bool) filterParser {
-	return func(r *nova.Request, key string) (serverTest, error) {
-		pattern, err := queryPattern(r, key)
-		return func(s *serverdb.Server) bool {
-			return slices.ContainsFunc(s.Ports, func(p cloud.Port) bool {
-				return p.IP.Is6() == v6 && pattern.MatchString(p.IP.String())
-			})
-		}, err
-	}
 }
 
 func tagTest(predicate func(has, asked int) bool) filterParser {

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/hosts"
+	"github.com/ferry/ferry/catalog/interfaces"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/serverdb"
@@ -61,8 +62,12 @@ func (a *api) listServerDetails(r *nova.Request) (rest.Reply, error) {
 	return findServers(a, r, func(found []serverdb.Server) ([]serverView, error) {
 		known, err := hosts.Named(a.DB.Read(r.Context()),
 			rest.Map(found, func(s *serverdb.Server) string { return s.Host }))
-		views := rest.Map(found, func(s *serverdb.Server) serverView { return a.viewServer(r, s, known[s.Host]) })
-		return views, cmp.Or(err, a.addVolumes(r, views...))
+		ports, portsErr := interfaces.Summarize(a.DB.Read(r.Context()),
+			rest.Map(found, func(s *serverdb.Server) string { return s.ID })...)
+		views := rest.Map(found, func(s *serverdb.Server) serverView {
+			return a.viewServer(r, s, known[s.Host], ports[s.ID])
+		})
+		return views, cmp.Or(err, portsErr, a.addVolumes(r, views...))
 	})
 }
 
@@ -115,6 +120,9 @@ func (a *api) serverFilter(r *nova.Request, page db.Page) (servers.Filter, error
 	} else if project != "" && project != filter.ProjectID {
 		// Match nothing. Nova would ignore the filter and list the caller's own servers instead.
 		filter.Tests = append(filter.Tests, func(*serverdb.Server) bool { return false })
+	}
+	if err := a.addAddressTests(r, &filter); err != nil {
+		return filter, err
 	}
 	zone := q.Get("availability_zone")
 	if zone == "" {

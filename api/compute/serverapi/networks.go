@@ -1,13 +1,18 @@
 package serverapi
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
+
+	"gorm.io/gorm"
 
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/networks"
-	"github.com/ferry/ferry/internal/cloud"
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/networkdb"
+	"github.com/ferry/ferry/internal/config"
 	"github.com/ferry/ferry/internal/fault"
 )
 
@@ -33,69 +38,55 @@ func nullableAddress(address netip.Addr) *string {
 	return new(address.String())
 }
 
-func viewNetwork(r *nova.Request, n *networks.Network) networkView {
-	var dns [2]netip.Addr
-	copy(dns[:], n.DNS)
-	view := networkView{ID: n.ID, Label: n.Name, DNS1: nullableAddress(dns[0]), DNS2: nullableAddress(dns[1])}
-	if n.CIDR.Addr().Is4() {
-		view.CIDR = new(n.CIDR.String())
-		view.Gateway = nullableAddress(n.Gateway)
-		view.Broadcast = nullableAddress(n.Broadcast())
-		view.Netmask = new(net.IP(net.CIDRMask(n.CIDR.Bits(), 32)).String())
-	} else {
-		view.CIDR6, view.Gateway6 = new(n.CIDR.String()), nullableAddress(n.Gateway)
+// viewNetwork shows the first subnet of each IP version.
+func viewNetwork(r *nova.Request, n *networkdb.Network, subnets []networkdb.Subnet) networkView {
+	view := networkView{ID: n.ID, Label: n.Name}
+	var nameServers []netip.Addr
+	for _, s := range subnets {
+		switch {
+		case s.Version() == 4 && view.CIDR == nil:
+			view.CIDR, view.Gateway = new(s.CIDR.String()), nullableAddress(s.Gateway)
+			view.Broadcast = nullableAddress(config.FlatNetwork{CIDR: s.CIDR}.Broadcast())
+			view.Netmask = new(net.IP(net.CIDRMask(s.CIDR.Bits(), 32)).String())
+		case s.Version() == 6 && view.CIDR6 == nil:
+			view.CIDR6, view.Gateway6 = new(s.CIDR.String()), nullableAddress(s.Gateway)
+		}
+		nameServers = append(nameServers, s.DNS...)
 	}
+	var dns [2]netip.Addr
+	copy(dns[:], nameServers)
+	view.DNS1, view.DNS2 = nullableAddress(dns[0]), nullableAddress(dns[1])
 	if r.Caller.Admin() {
 		view.Bridge = n.Bridge
 	}
 	return view
 }
 
+// viewNetworks shows the networks that a query finds, the default first.
+func (a *api) viewNetworks(r *nova.Request, query *gorm.DB) ([]networkView, error) {
+	found, networksErr := db.All[networkdb.Network](query.Order("default_rank = 0, default_rank, ordinal"))
+	subnets, err := db.All[networkdb.Subnet](networks.VisibleSubnets(a.DB.Read(r.Context()), r.Caller).
+		Where("network_id IN ?", rest.Map(found, func(n *networkdb.Network) string { return n.ID })).Order("ordinal"))
+	byNetwork := map[string][]networkdb.Subnet{}
+	for _, subnet := range subnets {
+		byNetwork[subnet.NetworkID] = append(byNetwork[subnet.NetworkID], subnet)
+	}
+	return rest.Map(found, func(n *networkdb.Network) networkView { return viewNetwork(r, n, byNetwork[n.ID]) }),
+		cmp.Or(networksErr, err)
+}
+
 func (a *api) listNetworks(r *nova.Request) (rest.Reply, error) {
-	return rest.OK("networks",
-		rest.Map(a.Networks, func(item *networks.Network) networkView { return viewNetwork(r, item) })), nil
+	views, err := a.viewNetworks(r, networks.UsableNetworks(a.DB.Read(r.Context()), r.Caller.ProjectID))
+	return rest.OK("networks", views), err
 }
 
 func (a *api) showNetwork(r *nova.Request) (rest.Reply, error) {
-	network, err := a.Networks.Get(r.Var("id"))
+	views, err := a.viewNetworks(r,
+		networks.VisibleNetworks(a.DB.Read(r.Context()), r.Caller).Where("id = ?", r.Var("id")))
 	if err != nil {
 		return rest.Reply{}, err
+	} else if len(views) == 0 {
+		return rest.Reply{}, fault.New(fault.NotFound, "Network %s could not be found.", r.Var("id"))
 	}
-	return rest.OK("network", viewNetwork(r, &network)), nil
-}
-
-type addressView struct {
-	Version int    `json:"version"`
-	Address string `json:"addr"`
-	Type    string `json:"OS-EXT-IPS:type,omitempty"`
-	MAC     string `json:"OS-EXT-IPS-MAC:mac_addr,omitempty"`
-}
-
-func viewAddresses(ports []cloud.Port, extended bool) map[string][]addressView {
-	byNetwork := map[string][]addressView{}
-	for _, port := range ports {
-		view := addressView{Version: 4, Address: port.IP.String()}
-		if port.IP.Is6() {
-			view.Version = 6
-		}
-		if extended {
-			view.Type, view.MAC = "fixed", port.MAC
-		}
-		byNetwork[port.Network] = append(byNetwork[port.Network], view)
-	}
-	return byNetwork
-}
-
-func (a *api) listAddresses(r *nova.Request) (rest.Reply, error) {
-	server, err := a.server(r)
-	return rest.OK("addresses", viewAddresses(server.Ports, false)), err
-}
-
-func (a *api) listAddressesOnNetwork(r *nova.Request) (rest.Reply, error) {
-	server, err := a.server(r)
-	found := viewAddresses(server.Ports, false)[r.Var("label")]
-	if err == nil && found == nil {
-		err = fault.New(fault.NotFound, "Instance %s is not a member of network %s.", server.ID, r.Var("label"))
-	}
-	return rest.OK(r.Var("label"), found), err
+	return rest.OK("network", views[0]), nil
 }

@@ -89,12 +89,13 @@ func (a *api) rebuild(r *nova.Request, encoded json.RawMessage) (rest.Reply, err
 	}
 	server = server.Rebuilt(request.Changes)
 	server.Image, server.TaskState, server.Fault = request.Image, cloud.Rebuilding, nil
+	ports, err := a.portsOf(r, server.ID)
 	view := rebuiltView{
-		serverView: a.viewServer(r, &server, host), AdminPass: request.AdminPass,
+		serverView: a.viewServer(r, &server, host, ports), AdminPass: request.AdminPass,
 		KeyName:  nova.When(r.Version >= 54, nova.Nullable(server.KeyName)),
 		UserData: nova.When(r.Version >= 57, nova.Nullable(server.UserData)),
 	}
-	if r.Version >= 71 {
+	if err == nil && r.Version >= 71 {
 		var ids []string
 		ids, err = groups.IDsOfServer(a.DB.Read(r.Context()), server.ID)
 		view.Groups = nova.When(true, nova.List(ids))

@@ -15,6 +15,7 @@ func AddRoutes(base *nova.Base, add nova.AddRouteFunc) {
 	a := &api{base}
 	a.addServers(add)
 	a.addAttachments(add)
+	a.addInterfaces(add)
 }
 
 const ActionPath = "/servers/{id}/action"

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/api/compute/nova"
 	"github.com/ferry/ferry/api/rest"
 	"github.com/ferry/ferry/catalog/groups"
+	"github.com/ferry/ferry/catalog/interfaces"
 	"github.com/ferry/ferry/catalog/servers"
 	"github.com/ferry/ferry/db/hostdb"
 	"github.com/ferry/ferry/db/serverdb"
@@ -55,22 +56,23 @@ type serverView struct {
 	Groups       nova.Optional[[]string] `json:"server_groups,omitzero"`
 	*extendedView
 
-	ports []cloud.Port
+	ports interfaces.Summary
 }
 
 // extendedView is left out of the reply to an update below 2.75.
 type extendedView struct {
-	KeyName      *string               `json:"key_name"`
-	ConfigDrive  string                `json:"config_drive"`
-	Zone         string                `json:"OS-EXT-AZ:availability_zone"`
-	VMState      cloud.VMState         `json:"OS-EXT-STS:vm_state"`
-	TaskState    *cloud.TaskState      `json:"OS-EXT-STS:task_state"`
-	PowerState   int                   `json:"OS-EXT-STS:power_state"`
-	LaunchedAt   *string               `json:"OS-SRV-USG:launched_at"`
-	TerminatedAt *string               `json:"OS-SRV-USG:terminated_at"`
-	Volumes      []attachedVolume      `json:"os-extended-volumes:volumes_attached"`
-	HostStatus   nova.Optional[string] `json:"host_status,omitzero"`
-	Hostname     nova.Optional[string] `json:"OS-EXT-SRV-ATTR:hostname,omitzero"`
+	KeyName        *string               `json:"key_name"`
+	ConfigDrive    string                `json:"config_drive"`
+	Zone           string                `json:"OS-EXT-AZ:availability_zone"`
+	VMState        cloud.VMState         `json:"OS-EXT-STS:vm_state"`
+	TaskState      *cloud.TaskState      `json:"OS-EXT-STS:task_state"`
+	PowerState     int                   `json:"OS-EXT-STS:power_state"`
+	LaunchedAt     *string               `json:"OS-SRV-USG:launched_at"`
+	TerminatedAt   *string               `json:"OS-SRV-USG:terminated_at"`
+	Volumes        []attachedVolume      `json:"os-extended-volumes:volumes_attached"`
+	SecurityGroups []groupName           `json:"security_groups,omitempty"`
+	HostStatus     nova.Optional[string] `json:"host_status,omitzero"`
+	Hostname       nova.Optional[string] `json:"OS-EXT-SRV-ATTR:hostname,omitzero"`
 	*placementView
 	*bootView
 }
@@ -132,7 +134,7 @@ type serverFault struct {
 	Created string `json:"created"`
 }
 
-func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) serverView {
+func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host, ports interfaces.Summary) serverView {
 	admin := r.Caller.Admin()
 	v := serverView{
 		SummaryView: nova.SummaryView{ID: s.ID, Name: s.Name, Links: r.Links("servers", s.ID)},
@@ -148,8 +150,8 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 		Created:    rest.Seconds(s.CreatedAt),
 		Updated:    rest.Seconds(s.UpdatedAt),
 		Progress:   nova.When(slices.Contains([]string{"ACTIVE", "BUILD", "RESIZE", "VERIFY_RESIZE"}, s.Status()), 0),
-		Addresses:  viewAddresses(s.Ports, true),
-		ports:      s.Ports,
+		Addresses:  viewAddresses(ports, true),
+		ports:      ports,
 		AccessIPv4: s.AccessIPv4,
 		AccessIPv6: s.AccessIPv6,
 		DiskConfig: s.DiskConfig,
@@ -160,17 +162,18 @@ func (a *api) viewServer(r *nova.Request, s *serverdb.Server, host hostdb.Host) 
 		Certificates: nova.When(r.Version >= 63, nova.Null),
 		LockedReason: nova.When(r.Version >= 73, s.LockedReason),
 		extendedView: &extendedView{
-			Volumes:      []attachedVolume{},
-			KeyName:      nova.Nullable(s.KeyName),
-			ConfigDrive:  "True",
-			Zone:         a.zoneOf(s, host),
-			VMState:      s.VMState,
-			TaskState:    nova.Nullable(s.TaskState),
-			PowerState:   powerState(s),
-			LaunchedAt:   nova.NullableTime(s.LaunchedAt),
-			TerminatedAt: nova.NullableTime(s.TerminatedAt),
-			HostStatus:   nova.When(r.Version >= 16 && admin, hostStatus(host)),
-			Hostname:     nova.When(r.Version >= 3 && admin || r.Version >= 90, s.Hostname),
+			Volumes:        []attachedVolume{},
+			KeyName:        nova.Nullable(s.KeyName),
+			SecurityGroups: viewGroups(ports),
+			ConfigDrive:    "True",
+			Zone:           a.zoneOf(s, host),
+			VMState:        s.VMState,
+			TaskState:      nova.Nullable(s.TaskState),
+			PowerState:     powerState(s),
+			LaunchedAt:     nova.NullableTime(s.LaunchedAt),
+			TerminatedAt:   nova.NullableTime(s.TerminatedAt),
+			HostStatus:     nova.When(r.Version >= 16 && admin, hostStatus(host)),
+			Hostname:       nova.When(r.Version >= 3 && admin || r.Version >= 90, s.Hostname),
 		},
 	}
 	if s.Fault != nil {
@@ -250,8 +253,9 @@ func (a *api) viewOneServer(r *nova.Request) (serverView, error) {
 	if err != nil {
 		return serverView{}, err
 	}
-	view := a.viewServer(r, &server, host)
-	if err = a.addVolumes(r, view); err == nil && r.Version >= 71 {
+	ports, err := a.portsOf(r, server.ID)
+	view := a.viewServer(r, &server, host, ports)
+	if err = cmp.Or(err, a.addVolumes(r, view)); err == nil && r.Version >= 71 {
 		var ids []string
 		ids, err = groups.IDsOfServer(a.DB.Read(r.Context()), server.ID)
 		view.Groups = nova.When(true, nova.List(ids))

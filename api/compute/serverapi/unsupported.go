@@ -15,7 +15,7 @@ import (
 const (
 	lacksVolumeProxy = "Nova's proxy for volumes; use the Block Storage API"
 	lacksConsoles    = "remote consoles; `ferry server console` attaches to the serial port"
-	lacksPorts       = "changing a server's networks"
+	lacksPorts       = "this way of changing a server's networks; attach an interface, or change its port"
 	lacksPasswords   = "setting or reading a guest's password"
 )
 
@@ -46,7 +46,6 @@ var unsupportedPaths = map[string]string{
 	"/os-instance_usage_audit_log":      "the usage audit task",
 	"/os-aggregates/{aggregate}/images": "caching images ahead; a host fetches one before it needs it",
 	"/servers/{id}/remote-consoles":     lacksConsoles,
-	"/servers/{id}/os-interface":        lacksPorts,
 	"/servers/{id}/os-server-password":  lacksPasswords,
 	"/servers/{id}/diagnostics":         "diagnostics",
 	"/servers/{id}/topology":            "NUMA topologies",

@@ -18,6 +18,6 @@ func Command() *cobra.Command {
 		session.Command("show NETWORK", "Show a network, with its subnets and ports",
 			func(s *session.Session) error { return showNetwork(s, s.Args[0]) }),
 		createCommand(), deleteCommand(), subnetCommand(), portCommand(), groupCommand(), ruleCommand(), routerCommand(),
-		floatingCommand(), explainCommand())
+		floatingCommand(), explainCommand(), convertCommand())
 	return cmd
 }

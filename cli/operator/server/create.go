@@ -79,7 +79,8 @@ func createServer(s *session.Session, f createFlags) error {
 	}
 	if f.dryRun {
 		plan, err := s.API.PlanServer(s.Ctx, client.ServerOptions{
-			FlavorID: flavor.ID, ImageID: imageID, Zone: f.zone, Host: f.host, Hints: hints,
+			FlavorID: flavor.ID, ImageID: imageID, Zone: f.zone, Host: f.host, Hints: hints, Ports: ports,
+			SecurityGroups: f.groups,
 		})
 		return explain.PrintPlan(s, plan,
 			output.Table{{"Destination", cmp.Or(plan.Host, "a host that fits")}}, plan.Explanation, err)

@@ -23,6 +23,8 @@ type NIC struct {
 	DNS     []netip.Addr `json:"dns,omitempty"`
 	NetworkDetails
 	Device DeviceAddress `json:"device,omitzero"`
+	// Tag is the owner's name for the device, which the guest finds on its config drive.
+	Tag string `json:"tag,omitempty"`
 }
 
 // NetworkDetails are the settings that an agent knows only if it has the capability Ports.
@@ -76,7 +78,7 @@ func (n NIC) Needs() []hosttrait.Trait {
 
 // needsNewAgent reports whether an agent without the capability Ports would get the NIC wrong.
 func (n NIC) needsNewAgent() bool {
-	return n.UnderOVN() || n.ID != "" || !n.Address.IsValid() || len(n.Routes)+len(n.MoreAddresses) > 0
+	return n.UnderOVN() || n.ID+n.Tag != "" || !n.Address.IsValid() || len(n.Routes)+len(n.MoreAddresses) > 0
 }
 
 // MaxNICs is how many ports one server may have. With its other devices, they fill one PCI bus.
