@@ -26,7 +26,9 @@ import (
 //go:embed init.sh
 var initScript []byte
 
-const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet maxcpus=1 no_timer_check cryptomgr.notests workload="
+// The options on the second line spare the kernel work at boot that is slow under emulation.
+const bootConfig = "DEFAULT guest\nLABEL guest\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet maxcpus=1 " +
+	"no_timer_check cryptomgr.notests mitigations=off nokaslr noreplace-smp edd=off workload="
 
 // The disk has a FAT partition to boot from and an ext4 partition for data. Sizes are in sectors.
 const (
@@ -90,7 +92,7 @@ func Image(ctx context.Context, workload Workload, progress io.Writer) (string, 
 	}
 	defer func() { _ = lock.Close() }()
 
-	inputsHash := sha256.Sum256(fmt.Append(nil, initScript, bootConfig, modules, dataSectors))
+	inputsHash := sha256.Sum256(fmt.Append(nil, initScript, firstSector, bootConfig, modules, dataSectors))
 	image := filepath.Join(cache, fmt.Sprintf("%s-%x.qcow2", workload, inputsHash[:6]))
 	if _, err := os.Stat(image); err == nil {
 		return image, nil
@@ -149,7 +151,7 @@ func (b *builder) makeDisk() error {
 	for _, command := range [][]string{
 		{
 			"mformat", "-i", "disk.raw@@" + bootOffset, "-T", strconv.Itoa(bootSectors),
-			"-h", "64", "-s", "32", "-H", strconv.Itoa(bootStart), "::",
+			"-c", "8", "-h", "64", "-s", "32", "-H", strconv.Itoa(bootStart), "::",
 		},
 		{"mcopy", "-i", "disk.raw@@" + bootOffset, "vmlinuz", "initrd", "syslinux.cfg", "::"},
 		{"syslinux", "--offset", bootOffset, "--install", "disk.raw"},
@@ -167,7 +169,8 @@ func (b *builder) makeDisk() error {
 	return nil
 }
 
-// writePartitionTable starts the raw disk with syslinux's boot code and a DOS partition table.
+// writePartitionTable starts the raw disk with firstSector and then syslinux's boot code, each with the same DOS
+// partition table.
 func (b *builder) writePartitionTable() error {
 	code, err := os.ReadFile(b.path("root/usr/lib/syslinux/mbr/mbr.bin"))
 	if err != nil {
@@ -189,8 +192,11 @@ func (b *builder) writePartitionTable() error {
 		{Flags: active, Type: fat16, Start: bootStart, Sectors: bootSectors},
 		{Type: linux, Start: dataStart, Sectors: dataSectors},
 	}}
-	copy(record.Code[:], code)
-	encoded, err := binary.Append(nil, binary.LittleEndian, record)
-	return errors.Join(err, os.WriteFile(b.path("disk.raw"), encoded, 0o600),
+	first, second := record, record
+	copy(first.Code[:], firstSector)
+	copy(second.Code[:], code)
+	encoded, firstErr := binary.Append(nil, binary.LittleEndian, first)
+	encoded, err = binary.Append(encoded, binary.LittleEndian, second)
+	return errors.Join(firstErr, err, os.WriteFile(b.path("disk.raw"), encoded, 0o600),
 		os.Truncate(b.path("disk.raw"), (dataStart+dataSectors)*sector))
 }

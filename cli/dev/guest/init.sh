@@ -102,6 +102,11 @@ now() {
 	now=${now%.*}${now#*.}
 }
 
+# pause waits for some seconds without starting a process, which is slow under emulation.
+mkfifo /silent
+exec 4<>/silent
+pause() { read -r -t "$1" _ <&4; }
+
 announce() {
 	writes=$((writes + 1))
 	now
@@ -110,7 +115,7 @@ announce() {
 
 idle() {
 	[ -e /idle ] || { touch /idle && echo IDLE; }
-	usleep 200000
+	pause 0.2
 }
 
 # network starts a DHCP client on each interface that it has not seen, and announces each new set of them.
@@ -166,7 +171,7 @@ volumes() {
 records() {
 	record && announce
 	volumes
-	usleep 100000
+	pause 0.1
 }
 
 # stream writes 2 MiB a second, past the partitions. It catches up after a slow write. Its argument runs before
