@@ -49,7 +49,7 @@ func (s *Server) Mount(router *mux.Router, api API) {
 	}
 	routes := mux.NewRouter().SkipClean(true)
 	for _, route := range api.Routes {
-		routes.Handle(cmp.Or(api.Prefix+route.Path, "/"), s.handler(api, route)).Methods(route.Method)
+		routes.MatcherFunc(matchLazily(route.Method, cmp.Or(api.Prefix+route.Path, "/"), s.handler(api, route)))
 	}
 	refuse := func(kind fault.Kind) http.Handler {
 		return s.handler(api, Get("", Public, func(r *Request) (Reply, error) {
