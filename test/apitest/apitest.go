@@ -11,9 +11,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
+
+// polling keeps its connections open, and sends only GETs. The API may be restarted between two requests, and no
+// other request is sent again when its connection turns out to be dead.
+var polling = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Second}}
 
 // User is a client with a token for one cloud. Its methods fail the test that it was made for.
 type User struct {
@@ -98,7 +103,10 @@ func (u User) Open(method, path, body string) *http.Response {
 	}
 	request, err := http.NewRequest(method, u.URL+path, strings.NewReader(body))
 	require.NoError(u.T, err)
-	request.Close = true // the API may be restarted between two requests
+	client := polling
+	if method != http.MethodGet {
+		client, request.Close = http.DefaultClient, true
+	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("X-Auth-Token", u.Token)
 	if u.Microversion != "" {
@@ -107,7 +115,7 @@ func (u User) Open(method, path, body string) *http.Response {
 	if name, value, given := strings.Cut(u.Header, ": "); given {
 		request.Header.Set(name, value)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := client.Do(request)
 	require.NoError(u.T, err)
 	return response
 }

@@ -11,11 +11,19 @@ import (
 // waitTimeout is long because these tests do not measure speed. It only ends a test that would hang.
 const waitTimeout = 3 * time.Minute
 
+const shortestPause = 25 * time.Millisecond
+
 // Until polls on the test's own goroutine, so that the condition may fail the test.
 func Until(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(25 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	poll(t, what, shortestPause, holds)
+}
+
+// poll pauses for a fifth of the time that it has waited so far, between shortestPause and longestPause.
+func poll(t testing.TB, what string, longestPause time.Duration, holds func() bool) {
+	t.Helper()
+	for began := time.Now(); !holds(); time.Sleep(min(max(time.Since(began)/5, shortestPause), longestPause)) {
+		require.Less(t, time.Since(began), waitTimeout, "gave up waiting until %s", what)
 	}
 }
 
@@ -101,8 +109,12 @@ func (s Server) Latest() Reply {
 // Ends waits for the latest operation to end, and returns it.
 func (s Server) Ends() Reply {
 	s.T.Helper()
-	Until(s.T, "the operation ends", func() bool { return s.Latest().Has("finished_at") })
-	return s.Latest()
+	var op Reply
+	poll(s.T, "the operation ends", 200*time.Millisecond, func() bool {
+		op = s.Latest()
+		return op.Has("finished_at")
+	})
+	return op
 }
 
 // Settles waits like Ends, and then requires that the server has no task and has the status.
