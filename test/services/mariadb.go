@@ -71,7 +71,7 @@ func (m *MariaDB) NewDatabase(t testing.TB) string {
 func Engines(t testing.TB) map[string]func(testing.TB) string {
 	engines := map[string]func(testing.TB) string{"SQLite": func(testing.TB) string { return "" }}
 	if !testing.Short() {
-		engines["MariaDB"] = StartMariaDB(t).NewDatabase
+		engines["MariaDB"] = anyMariaDB(t).NewDatabase
 	}
 	return engines
 }

@@ -3,7 +3,6 @@
 package simcloud_test
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -88,7 +87,7 @@ func (c *cloud) populate(hosts int) *cloud {
 	return c
 }
 
-// emptyCloud marks the test as parallel, and returns a cloud with no roles running and no tables.
+// emptyCloud marks the test as parallel, and returns a cloud with no roles running and no users.
 func emptyCloud(t *testing.T, settings ...string) *cloud {
 	t.Parallel()
 	return serialEmptyCloud(t, settings...)
@@ -113,7 +112,11 @@ func serialEmptyCloud(t *testing.T, settings ...string) *cloud {
 		"sim.ceph_path=" + filepath.Join(c.dir, "ceph"),
 	}, settings...)...))
 	c.log = serve.NewLogger(t.Output(), c.cfg.Log)
-	database, err := db.Open(t.Context(), cmp.Or(c.cfg.Database.Connection, "sqlite://"+filepath.Join(c.dir, "ferry.db")))
+	connection := c.cfg.Database.Connection
+	if connection == "" {
+		connection = newSQLite(t, c.dir)
+	}
+	database, err := db.Open(t.Context(), connection)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, database.Close()) })
 	c.link = &link{Transport: rpc.InProcess()}

@@ -1,13 +1,9 @@
 package simcloud_test
 
 import (
-	"flag"
 	"fmt"
 	mathrand "math/rand/v2"
 	"net/http"
-	"os"
-	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,13 +17,6 @@ import (
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
 )
-
-func TestMain(m *testing.M) {
-	services.QuickChecks(3)
-	// These tests mostly wait, so by default more of them run at once than there are processors.
-	_ = flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
-	os.Exit(m.Run())
-}
 
 // unreliableDelivery loses, repeats and delays messages, each with the given chance. Delays reorder them.
 func unreliableDelivery(seed uint64, chance float64, delays *atomic.Int64) func([]byte, func()) {
