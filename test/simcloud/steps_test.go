@@ -503,9 +503,13 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 		"apart, retypes":              retypeScenarios,
 		"apart, volume repairs":       append(volumeRepairScenarios, evacuationWithCeph),
 		"apart, interfaces":           interfaceScenarios,
+		"on OVN":                      bindingScenarios,
 		"apart, fences":               {fenceScenario},
 		"apart, servers with volumes": serverVolumeScenarios,
 	} {
+		if len(scenarios) == 0 {
+			continue
+		}
 		t.Run(part, func(t *testing.T) {
 			layout, _, isFurther := strings.Cut(part, ",")
 			settings := []string{
@@ -514,6 +518,8 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 			}
 			if part == "apart, interfaces" {
 				settings = append(settings, oneNetwork, SimulatedOVN)
+			} else if part == "on OVN" {
+				settings = append(settings, SimulatedOVN, `network.ovn_repair_interval="1s"`)
 			}
 			c := newCloud(t, 3, settings...)
 			if layout == "shared" {
