@@ -229,6 +229,16 @@
             type: string
           type: array
       type: object
+    BridgedPort:
+      description: BridgedPort is a port that waits for SwitchInterface.
+      properties:
+        port_id:
+          type: string
+        server_id:
+          type: string
+        server_name:
+          type: string
+      type: object
     ConfirmOptions:
       description: ConfirmOptions are what Ferry adds to Nova's confirm.
       properties:
@@ -260,6 +270,17 @@
         seen:
           format: int64
           type: integer
+      type: object
+    Conversion:
+      description: Conversion is a flat network that has been brought under OVN.
+      properties:
+        bridged:
+          description: bridged lists the ports that servers still have on the network's bridge.
+          items:
+            $ref: '#/components/schemas/BridgedPort'
+          type: array
+        network_id:
+          type: string
       type: object
     Count:
       description: Count is how many hosts were refused for one reason.
@@ -1404,6 +1425,16 @@
             $ref: '#/components/schemas/Count'
           type: array
       type: object
+    NewPort:
+      description: NewPort is an interface on a network, or else the existing port that PortID names. Address is optional, and asks for a particular IP address on the network.
+      properties:
+        fixed_ip:
+          type: string
+        port:
+          type: string
+        uuid:
+          type: string
+      type: object
     Operation:
       description: Operation is the work that one request started on a server.
       properties:
@@ -1456,6 +1487,15 @@
         host:
           description: host, for administrators, is where the standby is made. If that host fails, it is rebuilt on another.
           type: string
+      type: object
+    ProviderSegment:
+      description: ProviderSegment is the provider network that a flat network is to become.
+      properties:
+        physical_network:
+          type: string
+        vlan:
+          description: vlan is 0 for a network whose frames are not tagged.
+          type: integer
       type: object
     Quota:
       description: Quota is the most that a project may have of a resource. A Limit of -1 means unlimited.
@@ -1685,6 +1725,14 @@
           type: string
         image_id:
           type: string
+        networks:
+          items:
+            $ref: '#/components/schemas/NewPort'
+          type: array
+        security_groups:
+          items:
+            type: string
+          type: array
       type: object
     ServerPlan:
       description: ServerPlan is where a server would be built if it were created now.

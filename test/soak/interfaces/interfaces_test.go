@@ -25,6 +25,7 @@ import (
 	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/bridged"
+	"github.com/ferry/ferry/test/teams"
 )
 
 func TestMain(m *testing.M) { bridged.Main(m, guest.Records) }
@@ -47,7 +48,7 @@ inside ip link set flat master ` + bridged.Bridge + `
 OVS_RUNDIR="$0/$host.ovs" ovs-vsctl add-br br-lan -- set Bridge br-lan datapath_type=netdev -- add-port br-lan ovn \
 	-- set Open_vSwitch . 'external_ids:ovn-bridge-mappings="public:br-provider,wire:br-lan"'`
 
-// startCloud returns a cloud with both OVN and the flat network "lan". ` + "`ferry dev`" + ` has no setting for that, since its
+// startCloud returns a cloud with both OVN and the flat network "lan". `ferry dev` has no setting for that, since its
 // chassis have no bridge until they are wired here.
 func startCloud(t *testing.T) *bridged.Cloud {
 	c := bridged.Start(t, "../../../bin/ferry", "--network", "ovn", "--set", "network.flat=[]")
