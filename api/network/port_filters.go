@@ -48,10 +48,16 @@ func byFixedIPs(query *gorm.DB, values []string) (*gorm.DB, error) {
 	read := query.Session(&gorm.Session{NewDB: true})
 	addresses := read.Table("addresses").Select("network_id, mac")
 	if wanted.Has("ip_address") {
-		addresses = addresses.Where("number IN ?", rest.Map(wanted["ip_address"], func(text *string) string {
+		numbers := rest.Map(wanted["ip_address"], func(text *string) string {
 			ip, _ := netip.ParseAddr(*text)
 			return networkdb.Number(ip)
-		}))
+		})
+		// With a list of MACs, either database reads only those ports.
+		var macs []string
+		if err := read.Table("addresses").Where("number IN ?", numbers).Pluck("mac", &macs).Error; err != nil {
+			return nil, err
+		}
+		query, addresses = query.Where("mac IN ?", macs), addresses.Where("number IN ?", numbers)
 	}
 	if wanted.Has("subnet_id") {
 		subnets, err := db.All[networkdb.Subnet](read.Where("id IN ?", wanted["subnet_id"]))

@@ -42,16 +42,20 @@ func (d *dealer) addresses() *gorm.DB {
 	return d.tx.Model(&serverdb.Address{}).Where("network_id = ?", d.network.ID)
 }
 
-// take records an address. That of a port which dies with its server names the server, and so outlives the port for as
-// long as the guest may run.
-func (d *dealer) take(ip netip.Addr) error {
-	row := serverdb.Address{NetworkID: d.network.ID, Number: networkdb.Number(ip), MAC: d.port.MAC}
-	if !d.port.Kept {
-		row.ServerID = d.port.ServerID
+// addressRow names the server of a port that dies with it, so that the address outlives the port for as long as the
+// guest may run.
+func addressRow(port *networkdb.Port, ip netip.Addr) serverdb.Address {
+	row := serverdb.Address{NetworkID: port.NetworkID, Number: networkdb.Number(ip), MAC: port.MAC}
+	if !port.Kept {
+		row.ServerID = port.ServerID
 	}
+	return row
+}
+
+func (d *dealer) take(ip netip.Addr) error {
 	d.port.IPs = append(d.port.IPs, ip)
 	slices.SortFunc(d.port.IPs, netip.Addr.Compare)
-	return d.tx.Create(&row).Error
+	return d.tx.Create(new(addressRow(d.port, ip))).Error
 }
 
 // takeAny gives the port an address of each IP version that the network has, and its automatic ones. A floating

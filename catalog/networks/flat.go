@@ -10,6 +10,8 @@ import (
 
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/networkdb"
+	"github.com/ferry/ferry/db/serverdb"
+	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -82,9 +84,7 @@ func planFlat(read *gorm.DB, settings config.Network, edit bool) (writes []write
 		old, exists := stored[network.ID]
 		delete(stored, network.ID)
 		if !exists {
-			writes = append(writes, func(tx *gorm.DB) error {
-				return cmp.Or(tx.Create(&network).Error, tx.Create(&subnet).Error)
-			})
+			writes = append(writes, insertFlat(network, subnet))
 		} else if edit {
 			changes, err := planEdit(read, old, network, subnet)
 			if err != nil {
@@ -103,7 +103,38 @@ func planFlat(read *gorm.DB, settings config.Network, edit bool) (writes []write
 		}
 		writes = append(writes, changes...)
 	}
+	orphans, err := planOrphans(read, settings)
+	return append(writes, orphans...), err
+}
+
+// planOrphans stores each network that had left the settings before networks had rows, as one of its ports knows it.
+func planOrphans(read *gorm.DB, settings config.Network) (writes []write, err error) {
+	ports, err := db.All[serverdb.Port](read.Where(
+		"id IN (SELECT MIN(id) FROM ports WHERE network_id NOT IN (SELECT id FROM networks) GROUP BY network_id)"))
+	if err != nil {
+		return nil, err
+	}
+	for _, port := range ports {
+		server, err := db.One[serverdb.Server](read.Select("ports").Where("id = ?", port.ServerID), nil)
+		if err != nil {
+			return nil, err
+		}
+		at := slices.IndexFunc(server.Ports, func(p cloud.Port) bool { return FlatID(p.Network) == port.NetworkID })
+		if at < 0 ||
+			slices.ContainsFunc(settings.Flat, func(n config.FlatNetwork) bool { return FlatID(n.Name) == port.NetworkID }) {
+			continue
+		}
+		s := port.Settings
+		network, subnet := flatRows(config.FlatNetwork{
+			Name: server.Ports[at].Network, Bridge: s.Bridge, CIDR: s.Address.Masked(), Gateway: s.Gateway, DNS: s.DNS,
+		}, 0, settings.PhysicalMTU)
+		writes = append(writes, insertFlat(network, subnet))
+	}
 	return writes, nil
+}
+
+func insertFlat(network networkdb.Network, subnet networkdb.Subnet) write {
+	return func(tx *gorm.DB) error { return cmp.Or(tx.Create(&network).Error, tx.Create(&subnet).Error) }
 }
 
 // planEdit gives a network that has been brought under OVN only its rank.

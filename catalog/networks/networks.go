@@ -149,23 +149,6 @@ func refuseIfAny(query *gorm.DB, refusal error) error {
 	return err
 }
 
-// spread passes a change of a network or a subnet on to its ports and routers.
-func spread(tx *gorm.DB, network *networkdb.Network) error {
-	ports, err := db.All[networkdb.Port](portsOn(tx, network).Select("id", "device_id", "device_owner").
-		Where("device_owner <> ?", networkdb.OwnerFloatingIP))
-	if err != nil {
-		return err
-	}
-	var portIDs, routerIDs []string
-	for i := range ports {
-		if portIDs = append(portIDs, ports[i].ID); ports[i].OfRouter() {
-			routerIDs = append(routerIDs, ports[i].DeviceID)
-		}
-	}
-	return cmp.Or(networkdb.Touch(tx, networkdb.KindNetwork, network.ID), RefreshSettings(tx, network),
-		networkdb.Touch(tx, networkdb.KindRouter, routerIDs...), networkdb.Touch(tx, networkdb.KindPort, portIDs...))
-}
-
 // DeleteNetwork deletes a network with its subnets and its floating addresses. None of those is associated, or the
 // network would have a router's gateway.
 func DeleteNetwork(tx *gorm.DB, network *networkdb.Network) error {

@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"gorm.io/gorm"
 
+	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/db/serverdb"
 	"github.com/ferry/ferry/internal/cloud/vm"
@@ -49,25 +52,50 @@ func SettingsOf(network *networkdb.Network, subnets []networkdb.Subnet, port *ne
 	return settings
 }
 
-// RefreshSettings rewrites the Settings of all the ports of a network, after a change to it or to a subnet. It touches
-// the ports whose settings changed.
-func RefreshSettings(tx *gorm.DB, network *networkdb.Network) error {
+// refreshSettings rewrites the Settings of a network's ports after a change to it or to a subnet, and returns the
+// ports. It writes many in one statement, since all changes to networks wait for it.
+func refreshSettings(tx *gorm.DB, network *networkdb.Network) ([]networkdb.Port, error) {
+	const perStatement = 200
 	subnets, subnetsErr := SubnetsOf(tx, network.ID)
-	ports, err := networkdb.Ports(tx.Where("network_id = ?", network.ID))
+	ports, err := networkdb.Ports(portsOn(tx, network).
+		Select("id", "network_id", "mac", "settings", "device_id", "device_owner"))
 	if err := cmp.Or(subnetsErr, err); err != nil {
-		return err
+		return nil, err
 	}
-	for i := range ports {
-		port := &ports[i]
-		settings := SettingsOf(network, subnets, port)
-		was, _ := json.Marshal(port.Settings)
-		if now, _ := json.Marshal(settings); bytes.Equal(was, now) {
+	for chunk := range slices.Chunk(ports, perStatement) {
+		var ids []string
+		var cases []any
+		for i := range chunk {
+			was, _ := json.Marshal(chunk[i].Settings)
+			if now, _ := json.Marshal(SettingsOf(network, subnets, &chunk[i])); !bytes.Equal(was, now) {
+				ids, cases = append(ids, chunk[i].ID), append(cases, chunk[i].ID, string(now))
+			}
+		}
+		if len(ids) == 0 {
 			continue
 		}
-		port.Settings = settings
-		if err := cmp.Or(networkdb.Save(tx, port, "settings"), TouchPort(tx, port)); err != nil {
-			return err
+		settings := gorm.Expr("CASE id"+strings.Repeat(" WHEN ? THEN ?", len(ids))+" END", cases...)
+		err := tx.Exec("UPDATE ports SET settings = ?, revision = revision + 1, updated_at = ? WHERE id IN ?",
+			settings, db.Now(), ids).Error
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return ports, nil
+}
+
+// spread passes a change of a network or a subnet on to its ports and routers.
+func spread(tx *gorm.DB, network *networkdb.Network) error {
+	ports, err := refreshSettings(tx, network)
+	var portIDs, routerIDs []string
+	for i := range ports {
+		if port := &ports[i]; port.UnderOVN() && port.DeviceOwner != networkdb.OwnerFloatingIP {
+			portIDs = append(portIDs, port.ID)
+		}
+		if ports[i].OfRouter() {
+			routerIDs = append(routerIDs, ports[i].DeviceID)
+		}
+	}
+	return cmp.Or(err, networkdb.Touch(tx, networkdb.KindNetwork, network.ID),
+		networkdb.Touch(tx, networkdb.KindRouter, routerIDs...), networkdb.Touch(tx, networkdb.KindPort, portIDs...))
 }

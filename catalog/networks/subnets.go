@@ -71,12 +71,17 @@ func checkBeside(subnet *networkdb.Subnet, others []networkdb.Subnet) error {
 }
 
 func addAutomatic(tx *gorm.DB, network *networkdb.Network, subnet *networkdb.Subnet) error {
-	ports, err := db.All[networkdb.Port](portsOn(tx, network).Where("device_owner NOT LIKE 'network:%'"))
-	for i := 0; err == nil && i < len(ports); i++ {
-		d := dealer{tx: tx, network: network, port: &ports[i]}
-		err = d.take(eui64(subnet.CIDR, d.port.MAC))
+	const perStatement = 500
+	ports, err := db.All[networkdb.Port](portsOn(tx, network).Where("device_owner NOT LIKE 'network:%'").
+		Select("network_id", "mac", "kept", "server_id"))
+	if err != nil || len(ports) == 0 {
+		return err
 	}
-	return err
+	rows := make([]serverdb.Address, len(ports))
+	for i := range ports {
+		rows[i] = addressRow(&ports[i], eui64(subnet.CIDR, ports[i].MAC))
+	}
+	return tx.CreateInBatches(rows, perStatement).Error
 }
 
 // UpdateSubnet stores a subnet that has been changed from was. Addresses that its pools no longer have stay in use.

@@ -125,6 +125,6 @@ func (p *purge) servers(ctx context.Context, withoutCopies WithoutCopies) error 
 	if err != nil {
 		return err
 	}
-	return deleteRows(ctx, p, ids, reference{"server_hints", "server_id"},
+	return deleteRows(ctx, p, ids, reference{"server_hints", "server_id"}, reference{"addresses", "server_id"},
 		reference{"server_hardware", "server_id"}, reference{"servers", "id"})
 }

@@ -180,6 +180,9 @@ CREATE INDEX {if_new} ports_by_device ON ports (device_id);
 {sqlite_only} INSERT INTO addresses SELECT network_id, number, mac, server_id FROM addresses_18;
 {sqlite_only} DROP TABLE addresses_18;
 CREATE INDEX {if_new} addresses_by_mac ON addresses (mac);
+CREATE INDEX {if_new} addresses_by_number ON addresses (number);
+-- Earlier releases never freed the address of a deleted server once they had purged its record.
+DELETE FROM addresses WHERE server_id <> '' AND server_id NOT IN (SELECT id FROM servers);
 
 -- A project or a class with no limit on its servers gets none on its networks.
 INSERT INTO quota_limits (class, project_id, user_id, resource, most)
