@@ -40,7 +40,7 @@ func Convert(tx *gorm.DB, nameOrID, physicalNetwork string, vlan int) (networkdb
 		return network, err
 	}
 	return network, cmp.Or(networkdb.Save(tx, &network, "bridge", "physical_network", "vlan", "type"),
-		networkdb.Touch(tx, networkdb.KindNetwork, network.ID), RefreshSettings(tx, &network))
+		spread(tx, &network))
 }
 
 // SettingsUnderOVN returns what a port of a converted network has once it has left the bridge. It needs the port's IPs

@@ -11,7 +11,6 @@ import (
 	"github.com/ferry/ferry/db"
 	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/db/serverdb"
-	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/config"
 )
 
@@ -114,19 +113,28 @@ func planOrphans(read *gorm.DB, settings config.Network) (writes []write, err er
 	if err != nil {
 		return nil, err
 	}
+	// Only the column that earlier releases wrote with each server has the network's name.
+	type formerPort struct {
+		Network string `json:"network"`
+	}
+	type formerServer struct {
+		Ports []formerPort `gorm:"serializer:json"`
+	}
 	for _, port := range ports {
-		server, err := db.One[serverdb.Server](read.Select("ports").Where("id = ?", port.ServerID), nil)
+		server, err := db.One[formerServer](read.Table("servers").Select("ports").Where("id = ?", port.ServerID), nil)
 		if err != nil {
 			return nil, err
 		}
-		at := slices.IndexFunc(server.Ports, func(p cloud.Port) bool { return FlatID(p.Network) == port.NetworkID })
-		if at < 0 ||
-			slices.ContainsFunc(settings.Flat, func(n config.FlatNetwork) bool { return FlatID(n.Name) == port.NetworkID }) {
+		at := slices.IndexFunc(server.Ports, func(p formerPort) bool { return FlatID(p.Network) == port.NetworkID })
+		if at < 0 {
 			continue
 		}
-		s := port.Settings
+		name, s := server.Ports[at].Network, port.Settings
+		if slices.ContainsFunc(settings.Flat, func(flat config.FlatNetwork) bool { return flat.Name == name }) {
+			continue
+		}
 		network, subnet := flatRows(config.FlatNetwork{
-			Name: server.Ports[at].Network, Bridge: s.Bridge, CIDR: s.Address.Masked(), Gateway: s.Gateway, DNS: s.DNS,
+			Name: name, Bridge: s.Bridge, CIDR: s.Address.Masked(), Gateway: s.Gateway, DNS: s.DNS,
 		}, 0, settings.PhysicalMTU)
 		writes = append(writes, insertFlat(network, subnet))
 	}

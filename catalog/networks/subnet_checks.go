@@ -22,7 +22,7 @@ var reserved = []netip.Prefix{
 	netip.MustParsePrefix("::/8"), netip.MustParsePrefix("fe80::/10"), netip.MustParsePrefix("ff00::/8"),
 }
 
-// checkSubnet checks all that needs no other row.
+// checkSubnet checks all that needs no other row, but for the pools.
 func checkSubnet(s *networkdb.Subnet) error {
 	at := slices.IndexFunc(reserved, s.CIDR.Overlaps)
 	switch {
@@ -36,7 +36,7 @@ func checkSubnet(s *networkdb.Subnet) error {
 		(s.Version() == 4 || s.Gateway.Is4() || !s.Gateway.IsLinkLocalUnicast()):
 		return invalid("Gateway %s is not valid on the subnet %s.", s.Gateway, s.CIDR)
 	}
-	return cmp.Or(checkModes(s), checkPools(s), checkGuestSettings(s))
+	return cmp.Or(checkModes(s), checkGuestSettings(s))
 }
 
 func checkModes(s *networkdb.Subnet) error {

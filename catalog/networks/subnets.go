@@ -3,6 +3,7 @@ package networks
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -42,7 +43,8 @@ func (s *Store) CreateSubnet(tx *gorm.DB, caller cloud.Caller, subnet *networkdb
 		return onlyOwner(&network, "make a subnet")
 	}
 	others, err := SubnetsOf(tx, network.ID)
-	err = cmp.Or(err, checkSubnet(subnet), checkRoomForIPv6(&network, *subnet), checkBeside(subnet, others),
+	err = cmp.Or(err, checkSubnet(subnet), checkPools(subnet),
+		checkRoomForIPv6(&network, *subnet), checkBeside(subnet, others),
 		quotas.AdmitNetworking(tx, subnet.ProjectID, quotas.Subnets, 1))
 	if err != nil {
 		return err
@@ -89,6 +91,12 @@ func UpdateSubnet(tx *gorm.DB, was, subnet *networkdb.Subnet) error {
 	network, err := GetNetwork(tx, Ferry, subnet.NetworkID)
 	if err := cmp.Or(err, checkSubnet(subnet)); err != nil {
 		return err
+	}
+	// A pool that came from network.flat may have the gateway in it, which must not stand in the way of other changes.
+	if was.Gateway != subnet.Gateway || !slices.Equal(was.Pools, subnet.Pools) {
+		if err := checkPools(subnet); err != nil {
+			return err
+		}
 	}
 	if was.Gateway.IsValid() && was.Gateway != subnet.Gateway {
 		holder, err := db.One[networkdb.Port](holders(tx, &network, was.Gateway, was.Gateway), nil)

@@ -98,6 +98,7 @@ func followsTheSettings(c *cloud, lan, subnet Resource) {
 	// This is the state after an upgrade, if the network had already left the settings.
 	require.NoError(t, c.backends.DB.Tx(t.Context(), func(tx *gorm.DB) error {
 		return cmp.Or(tx.Exec("DELETE FROM networks WHERE id = ?", lan.ID).Error,
+			tx.Exec(`UPDATE servers SET ports = '[{"network": "lan"}]'`).Error,
 			tx.Exec("DELETE FROM subnets WHERE id = ?", subnet.ID).Error)
 	}))
 	restartWith(`network.flat=[]`)

@@ -173,6 +173,10 @@ func testNeutronLists(t *testing.T, owner, _, _ User) {
 	assert.JSONEq(t, `{"networks": [{"name": "d", "mtu": 1300}]}`,
 		string(owner.Get(Neutron+"networks?name=d&fields=name&fields=mtu&fields=qos_policy_id").Body))
 
+	one := Neutron + "networks/" + owner.Find("network", own+"name=d", "id")[0] + "?"
+	assert.Equal(t, `{"name":"d"}`, owner.Get(one+own+"mtu=1300&fields=name").Text("network"))
+	owner.Get(one+"shared=true").Refused(404, "does not match")
+
 	follow := func(page Reply, rel string) Reply {
 		at := slices.Index(page.Each("networks_links", "rel"), rel)
 		require.GreaterOrEqual(t, at, 0, "%s in %s", rel, page.Body)

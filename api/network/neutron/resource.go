@@ -212,10 +212,20 @@ type handlers[Row, View any] struct {
 	api *API
 }
 
+// show honours a list's filters too, because clients send them when they look for a name or an id.
 func (h handlers[Row, View]) show(r *rest.Request) (rest.Reply, error) {
+	s, searchErr := h.parseSearch(r)
 	row, err := h.Find(r, h.api.Read(r))
-	if err := cmp.Or(r.OnlyQuery("fields"), err); err != nil {
+	if err := cmp.Or(err, searchErr); err != nil {
 		return rest.Reply{}, err
+	}
+	if len(s.inSQL)+len(s.onRows)+len(s.onViews) > 0 {
+		s.inSQL = append(s.inSQL, func(query *gorm.DB) (*gorm.DB, error) { return query.Where("id = ?", r.Var("id")), nil })
+		if views, _, err := h.find(r, s, db.Page{}, db.Order{By: "id"}); err != nil {
+			return rest.Reply{}, err
+		} else if len(views) == 0 {
+			return rest.Reply{}, fault.New(fault.NotFound, "The %s %s does not match the query.", h.noun(), r.Var("id"))
+		}
 	}
 	return h.Reply(r, h.api.Read(r), row)
 }
