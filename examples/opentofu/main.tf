@@ -92,6 +92,8 @@ resource "openstack_compute_instance_v2" "web" {
   network {
     port = openstack_networking_port_v2.web.id
   }
+  # A server does one thing at a time, so its volume grows before it is resized.
+  depends_on = [openstack_blockstorage_volume_v3.data]
 }
 
 resource "openstack_blockstorage_volume_v3" "data" {

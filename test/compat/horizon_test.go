@@ -105,9 +105,17 @@ func (b browser) submits(selector string) {
 	})
 }
 
+// Horizon's calls depend on Neutron's extensions, and a cloud without OVN lists fewer of those.
 func TestHorizon(t *testing.T) {
-	row(t, "Horizon", "in Chromium: log in, list instances, resize, confirm, migrate, revert")
-	c := startCloud(t, "--set", "resize.same_host=never")
+	for _, network := range []string{"flat", "ovn"} {
+		t.Run(network, func(t *testing.T) { useHorizon(t, network) })
+	}
+}
+
+func useHorizon(t *testing.T, network string) {
+	row(t, "Horizon, --network "+network,
+		"in Chromium: log in, list instances and networks, resize, confirm, migrate, revert")
+	c := startCloud(t, "--network", network, "--set", "resize.same_host=never")
 	const name = `<b>db</b> "一" 🚢`
 	s := c.admin.Create(name, "1", c.admin.NewImage("raw", []byte("any bytes")), `, "networks": "auto"`)
 	s.Settles("ACTIVE")
@@ -126,7 +134,7 @@ func TestHorizon(t *testing.T) {
 	b.sees("#project_usage")
 	assert.Contains(t, b.text("#project_usage"), name)
 	open("/project/instances/")
-	assert.Regexp(t, `(?s)🚢.*image.*10\.88\.0\.2.*m1\.tiny.*Active.*Running`, b.text(line))
+	assert.Regexp(t, `(?s)🚢.*image.*10\.88\.0\.\d.*m1\.tiny.*Active.*Running`, b.text(line))
 	assert.Contains(t, b.text(line), name)
 
 	b.do(click(line+" .dropdown-toggle"), click(action("resize")),
@@ -152,11 +160,17 @@ func TestHorizon(t *testing.T) {
 	s.Settles("ACTIVE")
 	assert.Equal(t, from, s.Host())
 
-	for page, table := range map[string]string{
+	pages := map[string]string{
+		"/project/networks/":               "#networks",
 		"/project/instances/" + s.ID + "/": "#instance_details__overview",
 		"/admin/hypervisors/":              "#hypervisors",
 		"/admin/flavors/":                  "#flavors",
-	} {
+	}
+	if network == "ovn" {
+		pages["/project/routers/"], pages["/project/security_groups/"] = "#routers", "#security_groups"
+		pages["/project/floating_ips/"] = "#floating_ips"
+	}
+	for page, table := range pages {
 		b.do(chromedp.Navigate(horizon + page))
 		b.sees(table)
 	}

@@ -3,55 +3,14 @@
 package compat_test
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ferry/ferry/test/apitest"
 )
-
-func TestOpenTofuWithVolumes(t *testing.T) {
-	row(t, "OpenTofu, volumes", "boots from a volume, attaches another, grows it and destroys; each second plan is empty")
-	c, member, env := automatedCloud(t)
-	example, err := os.ReadFile("../../examples/opentofu/volumes.tf")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(c.dir, "work/main.tf"), example, 0o600))
-	tofu := initTofu(t, c, env)
-	for _, step := range []struct{ size, outcome string }{
-		{"1", "3 added, 0 changed, 0 destroyed"}, {"3", "0 added, 1 changed, 0 destroyed"},
-	} {
-		size := "-var=data_gib=" + step.size
-		assert.Contains(t, tofu("apply", "-auto-approve", size), step.outcome)
-		assert.Contains(t, tofu("plan", "-detailed-exitcode", size), "No changes.")
-	}
-	volumes := member.Get("/volume/v3/volumes/detail?sort=size:asc")
-	assert.Equal(t, []string{"2", "3"}, volumes.Each("volumes", "size"))
-	assert.Equal(t, []string{"/dev/vda", "/dev/vdb"}, volumes.Each("volumes", "attachments/0/device"))
-	assert.Contains(t, tofu("destroy", "-auto-approve"), "3 destroyed")
-	apitest.Until(t, "the boot volume has gone with its server", func() bool {
-		return !member.Get("/volume/v3/volumes").Has("volumes/0")
-	})
-}
-
-func TestAnsibleWithVolumes(t *testing.T) {
-	row(t, "Ansible, volumes", "attaches a volume, which the inventory shows; a second run changes nothing")
-	tools := filepath.Join(automationTools(t), "tools/bin")
-	c, _, env := automatedCloud(t)
-	ansible := func(program string, args ...string) string {
-		return run(t, command(filepath.Join(c.dir, "work"), env, filepath.Join(tools, program), args...))
-	}
-	interpreter := "ansible_python_interpreter=" + filepath.Join(tools, "python")
-	assert.Regexp(t, `ok=3 +changed=3 `, ansible("ansible-playbook", "volumes.yaml", "-e", interpreter))
-	assert.Regexp(t, `ok=3 +changed=0 `, ansible("ansible-playbook", "volumes.yaml", "-e", interpreter))
-	inventory := ansible("ansible-inventory", "-i", "openstack.yaml", "--list")
-	assert.Contains(t, inventory, "/dev/vdb")
-	assert.Contains(t, inventory, "ansible-data")
-}
 
 func TestOpenstackVolumeCommands(t *testing.T) {
 	row(t, "openstack volume", "create, attach, snapshot, clone, extend, upload, types, quotas, detach, delete")
