@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -16,6 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/tools/txtar"
 
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/db/schema"
 	"github.com/ferry/ferry/fleet/store"
 	domain "github.com/ferry/ferry/internal/cloud"
@@ -25,14 +30,19 @@ import (
 	"github.com/ferry/ferry/test/services"
 )
 
-const fieldsName = "message-fields"
+const fieldsName, networksName = "message-fields", "network-answers"
 
 func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 	t.Parallel()
 	for engine, newDatabase := range services.Engines(t) {
 		for name, stored := range archive.All(t, engine) {
 			t.Run(name, func(t *testing.T) {
-				c := emptyCloud(t, sixAddresses, "database.connection="+newDatabase(t))
+				settings := []string{sixAddresses, "database.connection=" + newDatabase(t)}
+				hasNetworks := slices.ContainsFunc(stored.Files, func(f txtar.File) bool { return f.Name == networksName })
+				if hasNetworks {
+					settings = append(settings, SimulatedOVN)
+				}
+				c := emptyCloud(t, settings...)
 				stored.Unpack(t, c.dir, c.backends.DB)
 				_, err := schema.Migrate(t.Context(), c.backends.DB)
 				require.NoError(t, err)
@@ -40,6 +50,11 @@ func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 				s := Server{User: c.admin, ID: c.admin.Get("servers").Text("servers/0/id")}
 				Until(t, "the hosts answer", func() bool { return c.runDoctor(`{}`).Text("findings") == "[]" })
 				assert.Equal(t, "done", s.Settles("VERIFY_RESIZE").Text("state"))
+
+				if hasNetworks {
+					c.showsStoredNetworks()
+				}
+				assert.Equal(t, s.Interfaces("port_id"), c.admin.Find("port", "fixed_ips=ip_address=10.0.0.1", "id"))
 
 				s.Does(Revert, "ACTIVE")
 				c.isOnlyOn(s, "host1", true)
@@ -59,16 +74,18 @@ func TestWhatEachReleaseStoredOpensAndItsMoveReverts(t *testing.T) {
 // Agents of the last release still send and read the fields that it had.
 func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, database string) {
-		c, engine := newCloud(t, 0, sixAddresses, database), filepath.Base(t.Name())
+		c, engine := newCloud(t, 0, sixAddresses, SimulatedOVN, database), filepath.Base(t.Name())
 		fields := c.resizeAndRecordFields()
 		if archive.NameToWrite() != "" {
 			c.startMinions(map[string]string{"hook": "printf stored"})
 			c.runStoredScript()
+			answers := c.makeNetworksToStore()
 			for _, stop := range c.stops {
 				stop()
 			}
 			stored := archive.Pack(t, c.dir, c.backends.DB, func(string) bool { return false })
 			stored.Add(fieldsName, []byte(strings.Join(fields, "\n")))
+			stored.Add(networksName, answers)
 			stored.Save(t, engine)
 		}
 		for name, stored := range archive.All(t, engine) {
@@ -76,6 +93,53 @@ func TestMessagesKeepTheFieldsOfEachRelease(t *testing.T) {
 			assert.Subset(t, fields, strings.Fields(string(stored.Files[at].Data)), name)
 		}
 	})
+}
+
+// makeNetworksToStore makes one of each of Neutron's resources. It returns a line with the path and the answer of each.
+func (c *cloud) makeNetworksToStore() (answers []byte) {
+	public := c.admin.Make("network",
+		`"router:external": true, "provider:network_type": "vlan", "provider:physical_network": "wire", `+
+			`"provider:segmentation_id": 7`)
+	outside := public.NewSubnet("203.0.113.0/24", "")
+	network, subnet := c.admin.NewNetwork("team", "192.168.0.0/24")
+	subnet.Set(`"dns_nameservers": ["192.0.2.53"], ` +
+		`"host_routes": [{"destination": "198.51.100.0/24", "nexthop": "192.168.0.9"}]`)
+	group := c.admin.Make("security_group", `"name": "web"`)
+	c.admin.Make("security_group_rule", JSONf(`"security_group_id": %s, "remote_group_id": %s, "direction": "ingress", `+
+		`"protocol": "tcp", "port_range_min": 80, "port_range_max": 90`, group.ID, group.ID))
+	port := network.NewPort(JSONf(`, "security_groups": [%s], "allowed_address_pairs": [{"ip_address": "192.168.0.200"}], `+
+		`"extra_dhcp_opts": [{"opt_name": "bootfile-name", "opt_value": "boot"}]`, group.ID))
+	router := c.admin.Make("router", JSONf(`"external_gateway_info": {"network_id": %s}`, public.ID))
+	c.admin.Do(http.MethodPut, router.Path()+"/add_router_interface", JSONf(`{"subnet_id": %s}`, subnet.ID)).
+		Want(http.StatusOK)
+	floating := c.admin.Make("floatingip", JSONf(`"floating_network_id": %s, "port_id": %s`, public.ID, port.ID))
+	c.waitUntilOVNKnows()
+	for _, r := range []Resource{public, outside, network, subnet, group, port, router, floating} {
+		answers = fmt.Appendf(answers, "%s %s\n", r.Path(), bytes.TrimSpace(c.admin.Get(r.Path()).Want(http.StatusOK).Body))
+	}
+	return answers
+}
+
+func (c *cloud) waitUntilOVNKnows() {
+	Until(c.t, "no change waits", func() bool {
+		waiting, err := db.Exists[networkdb.Change](c.backends.DB.Read(c.t.Context()))
+		return err == nil && !waiting
+	})
+}
+
+// showsStoredNetworks checks that each resource has all the attributes that the release which stored it showed.
+func (c *cloud) showsStoredNetworks() {
+	answers, err := os.ReadFile(filepath.Join(c.dir, networksName))
+	require.NoError(c.t, err)
+	for line := range strings.Lines(string(answers)) {
+		path, answer, _ := strings.Cut(line, " ")
+		var then, now map[string]map[string]any
+		require.NoError(c.t, json.Unmarshal([]byte(answer), &then))
+		require.NoError(c.t, json.Unmarshal(c.admin.Get(path).Want(http.StatusOK).Body, &now))
+		for kind := range then {
+			assert.Subset(c.t, now[kind], then[kind], path)
+		}
+	}
 }
 
 func (c *cloud) runStoredScript() (output string) {
