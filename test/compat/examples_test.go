@@ -96,7 +96,7 @@ func TestTheAnsibleExample(t *testing.T) {
 	sameServer, sameFloating := hasTheExample(t, member, "m1.small")
 	assert.Equal(t, []string{server, floating}, []string{sameServer, sameFloating})
 	inventory := ansible("ansible-inventory", "-i", "openstack.yaml", "--list")
-	assert.Contains(t, inventory, `"ansible_host": "`+floating+`"`)
+	assert.Regexp(t, `"ansible_host": [^,]*"`+floating+`"`, inventory)
 	assert.Contains(t, inventory, "web-data")
 	playTwice("state=absent", "5")
 	hasNothing(t, member)

@@ -33,7 +33,7 @@ type session struct {
 }
 
 func TestDashboard(t *testing.T) {
-	cloud := rig.NewCloud(t, "resize.same_host=never", "fleet.before_move=gate",
+	cloud := rig.NewCloud(t, "resize.same_host=never", "fleet.before_move=gate", "network.ovn_nb_connection=sim",
 		"sim.step_delay="+cmp.Or(os.Getenv("STEP_DELAY"), "0s"))
 	s := session{
 		Browser: rig.NewBrowser(t), cloud: cloud, admin: cloud.Admin, ann: cloud.Admin.NewTenant("ann", "member"),
@@ -66,6 +66,7 @@ func TestDashboard(t *testing.T) {
 		{"keys", session.keys},
 		{"hosts", session.hosts},
 		{"search and paging", session.searchAndPaging},
+		{"addresses", session.addresses},
 		{"restart", session.restart},
 		{"member", session.member},
 	} {
