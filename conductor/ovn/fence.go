@@ -92,9 +92,3 @@ func (w *writer) transact(ctx context.Context, ops ...ovsdb.Op) ([]ovsdb.Result,
 	metrics.OVNWrites.WithLabelValues().Inc()
 	return results[len(guard):], nil
 }
-
-func (w *writer) call(ctx context.Context, ops ...ovsdb.Op) ([]ovsdb.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return w.client.Transact(ctx, ops...)
-}

@@ -40,11 +40,23 @@ const (
 
 // Findings is the doctor's check of OVN. It writes nothing, and reports only what it sees twice.
 func (s *Service) Findings(ctx context.Context) ([]wire.Finding, error) {
+	found, err := s.examineTwice(ctx)
+	if !isUnreachable(err) {
+		return found.summary(), err
+	}
+	detail, waiting := fault.From(err).For(true), int64(0)
+	err = s.db.Read(ctx).Model(&networkdb.Change{}).Count(&waiting).Error
+	return []wire.Finding{{
+		Kind: kindOVN, Problem: true, Detail: fmt.Sprintf("%s; changes that wait: %d", detail, waiting),
+		Remedy: "start it, or correct network.ovn_nb_connection and its TLS files; guests keep their traffic meanwhile",
+	}}, err
+}
+
+func (s *Service) examineTwice(ctx context.Context) (findings, error) {
 	if !s.simulated() {
-		probe, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		if _, err := s.client.Transact(probe, ovsdb.Select(globalTable, []string{"nb_cfg"})); err != nil {
-			return s.whileDown(ctx, unreachable(err))
+		// This fails sooner than a read of all the rows would.
+		if _, err := s.call(ctx, ovsdb.Select(globalTable, []string{"nb_cfg"})); err != nil {
+			return nil, unreachable(err)
 		}
 	}
 	first, err := s.examine(ctx)
@@ -56,16 +68,7 @@ func (s *Service) Findings(ctx context.Context) ([]wire.Finding, error) {
 	}
 	second, err := s.examine(ctx)
 	maps.DeleteFunc(second, func(f wire.Finding, _ bool) bool { return !first[f] })
-	return second.summary(), err
-}
-
-func (s *Service) whileDown(ctx context.Context, cause error) ([]wire.Finding, error) {
-	var waiting int64
-	err := s.db.Read(ctx).Model(&networkdb.Change{}).Count(&waiting).Error
-	return []wire.Finding{{
-		Kind: kindOVN, Problem: true, Detail: fmt.Sprintf("%s; %d changes wait", fault.From(cause).For(true), waiting),
-		Remedy: "start it, or correct network.ovn_nb_connection and its TLS files; guests keep their traffic meanwhile",
-	}}, err
+	return second, err
 }
 
 // findings is a set.

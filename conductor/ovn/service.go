@@ -167,3 +167,9 @@ func (s *Service) serve(ctx context.Context, pass func(context.Context, []reques
 }
 
 func (s *Service) simulated() bool { return s.cfg.NorthboundConnection == config.SimulatedOVN }
+
+func (s *Service) call(ctx context.Context, ops ...ovsdb.Op) ([]ovsdb.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return s.client.Transact(ctx, ops...)
+}

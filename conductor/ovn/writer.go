@@ -98,7 +98,7 @@ func (w *writer) report(ctx context.Context, err error) {
 		w.log.Warn("could not bring OVN up to date", "error", failure.For(true))
 		w.failure = failure.Message
 	}
-	if fault.From(err).Message == unreachableMessage {
+	if isUnreachable(err) {
 		// If this fails too, the next pass tries again.
 		_ = w.explainWaiting(ctx)
 	}
@@ -292,3 +292,7 @@ const (
 var errNoNorthd = fault.New(fault.Unavailable, "ovn-northd does not pass changes on to the hosts")
 
 func unreachable(cause error) error { return fault.Hide(fault.Unavailable, unreachableMessage, cause) }
+
+func isUnreachable(err error) bool {
+	return err != nil && fault.From(err).Message == unreachableMessage
+}

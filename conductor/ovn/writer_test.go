@@ -26,6 +26,7 @@ import (
 	"github.com/ferry/ferry/internal/cloud"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/fault"
+	"github.com/ferry/ferry/internal/metrics"
 	"github.com/ferry/ferry/internal/process"
 	"github.com/ferry/ferry/test/services"
 )
@@ -61,6 +62,17 @@ func (l *lab) awaitComparison(p *networkdb.Port) {
 
 func portGroup(group *networkdb.SecurityGroup) string {
 	return "ferry_" + strings.ReplaceAll(group.ID, "-", "_")
+}
+
+func repairs(t *testing.T) (count float64) {
+	families, err := metrics.Registry.Gather()
+	require.NoError(t, err)
+	for _, family := range families {
+		if family.GetName() == "ferry_ovn_repairs_total" {
+			count = family.GetMetric()[0].GetCounter().GetValue()
+		}
+	}
+	return count
 }
 
 func TestNothingIsWrittenWhileNothingChanges(t *testing.T) {
@@ -127,9 +139,10 @@ func TestDriftIsRepairedAndOthersRowsAreLeft(t *testing.T) {
 			l.nbctl(strings.Fields(edit)...)
 		}
 		assert.Contains(t, strings.Join(l.examine(), "\n"), "drift: OVN differs from the database in", edits)
-		stop := l.startConductor()
+		before, stop := repairs(t), l.startConductor()
 		l.await()
 		stop()
+		assert.Greater(t, repairs(t), before)
 		assert.Equal(t, whole, dump(), edits)
 	}
 
@@ -197,7 +210,7 @@ func TestPortsSayWhyWhileOVNIsDown(t *testing.T) {
 	found, err := l.service.Findings(t.Context())
 	require.NoError(t, err)
 	require.Len(t, found, 1)
-	assert.Regexp(t, "does not answer: .*nb.sock.*; 1 changes wait", found[0].Detail)
+	assert.Regexp(t, "does not answer: .*nb.sock.*; changes that wait: 1", found[0].Detail)
 
 	// It comes back empty, and without ovn-northd.
 	_ = l.northd.Stop(0)
