@@ -37,7 +37,7 @@ func TestOpenstackNetworkCommands(t *testing.T) {
 		{"web", "router show edge -c interfaces_info", "10.0.1.1"},
 		{"web", "router list --long", "10.8.0.0/16"},
 		{"web", "security group create web", "egress"},
-		{"web", "security group rule create --dst-port 8000:8080 --remote-ip 192.0.2.0/24 web", "8080"},
+		{"web", "security group rule create --protocol tcp --dst-port 8000:8080 --remote-ip 192.0.2.0/24 web", "8080"},
 		{"web", "security group rule create --protocol icmp --remote-group default web", "icmp"},
 		{"web", "security group rule list --ingress web", "8000:8080"},
 		{
@@ -83,7 +83,8 @@ func TestOpenstackNetworkCommands(t *testing.T) {
 		assert.NoError(t, err, "%s\n%s", step.command, output)
 		assert.Contains(t, output, step.shows, step.command)
 		apitest.Until(t, "the server is at rest", func() bool {
-			return member.Get("servers/detail").Optional("servers/0/OS-EXT-STS:task_state") == ""
+			tasks := member.Get("servers/detail").Each("servers", "OS-EXT-STS:task_state")
+			return len(tasks) == 0 || tasks[0] == "null"
 		})
 	}
 	hasNothing(t, member)

@@ -29,7 +29,7 @@ const (
 
 // clouds says among how many clouds each package's modules are dealt. Tempest's tests share state, so a cloud runs
 // them one at a time. They mostly sleep, so running several clouds at once saves time.
-var clouds = map[string]int{computeTests: 4, "tempest.api.network": 1, "tempest.api.volume": 1, "tempest.scenario": 1}
+var clouds = map[string]int{computeTests: 4, "tempest.api.network": 2, "tempest.api.volume": 1, "tempest.scenario": 1}
 
 var (
 	classAndTest = regexp.MustCompile(`\.[A-Z].*`)
@@ -191,7 +191,9 @@ func (r tempestRun) runShard(t *testing.T, s shard, included []string) map[strin
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(workspace, name), []byte(content), 0o600))
 	}
-	output, err := process.Output(command(workspace, []string{"PYTHON=" + python}, "tempest",
+	hooks := filepath.Join(workspace, "python")
+	require.NoError(t, os.CopyFS(hooks, os.DirFS("tempest/python")))
+	output, err := process.Output(command(workspace, []string{"PYTHON=" + python, "PYTHONPATH=" + hooks}, "tempest",
 		"run", "--serial", "--include-list", "included", "--exclude-list", "excluded"))
 	results := map[string]string{}
 	for _, match := range resultLine.FindAllStringSubmatch(output, -1) {
