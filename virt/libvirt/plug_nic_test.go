@@ -1,8 +1,11 @@
 package libvirt
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -48,5 +51,43 @@ func TestUserModeInterfacesChangeOnlyWhileTheGuestIsStopped(t *testing.T) {
 		require.ErrorIs(t, plug(first), errUserNIC)
 		require.ErrorIs(t, unplug(second.MAC), errUserNIC)
 		assert.Empty(t, g.changes())
+	}
+}
+
+func TestAStoppedGuestsInterfaceIsWhatItsDefinitionWouldGive(t *testing.T) {
+	t.Parallel()
+	started := startHost(t)
+	cfg := started.Config()
+	cfg.Networking = "bridge"
+	h := hostWith(t, started.Host, cfg)
+	for _, machineType := range []string{"pc", "q35"} {
+		g := h.ferryGuest(t, map[string]string{"hw_machine_type": machineType})
+		g.Machine.VCPUs, g.Machine.Extras.Multiqueue, g.Machine.Extras.Inbound.Average = 2, true, 1024
+		plug := func(nic vm.NIC) {
+			var err error
+			g.Machine = g.Machine.WithNIC(nic)
+			nic.Device, err = g.driver.PlugNIC(t.Context(), g.Definition, nic.MAC)
+			require.NoError(t, err)
+			g.Machine = g.Machine.WithNIC(nic)
+		}
+		first := g.define().Machine.Hardware.NICs[0]
+		for i := 2; i <= vm.MaxNICs; i++ {
+			plug(vm.NIC{MAC: fmt.Sprintf("52:54:00:00:00:%02x", i), ID: uuid.NewString()})
+		}
+		switched := first
+		switched.Bridge, switched.MTU = "", 1400
+		plug(switched)
+		assert.Empty(t, g.changes())
+		saved, placed := g.saved(), g.Machine.Hardware.NICs
+		assert.Equal(t, first.Device, placed[0].Device)
+		for _, part := range []string{"bridge='br-int'", "interfaceid=", "queues='2'", "average='1024'"} {
+			assert.Equal(t, vm.MaxNICs, strings.Count(saved, part), part)
+		}
+		assert.Contains(t, saved, "<mtu size='1400'/>")
+
+		g.Machine = g.Machine.WithoutNIC(first.MAC)
+		require.NoError(t, g.driver.UnplugNIC(t.Context(), g.Definition, first.MAC))
+		assert.Empty(t, g.changes())
+		assert.Equal(t, placed[1:], g.define().Machine.Hardware.NICs)
 	}
 }

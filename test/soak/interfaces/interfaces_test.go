@@ -74,7 +74,7 @@ func TestAGuestKeepsItsAddressThroughPlugsMovesAndAConversion(t *testing.T) {
 	c := startCloud(t)
 	c.Admin.NewFlavor("tuned", `"vcpus": 2, "ram": 128, "disk": 8`)
 	c.Admin.Post("flavors/tuned/os-extra_specs",
-		`{"extra_specs": {"hw:vif_multiqueue_enabled": "true", "quota:vif_inbound_average": "10240"}}`).Want(http.StatusOK)
+		`{"extra_specs": {"hw:vif_multiqueue_enabled": "true"}}`).Want(http.StatusOK)
 	s := c.BootAs(guest.Records, "tuned")
 	address, first := bridged.Address(s), s.Interfaces("port_id")[0]
 	answers := func(when string) {
@@ -95,7 +95,6 @@ func TestAGuestKeepsItsAddressThroughPlugsMovesAndAConversion(t *testing.T) {
 	plugs := func() (list []string) {
 		for _, nic := range running() {
 			assert.EqualValues(t, 2, nic.Driver.Queues)
-			assert.Equal(t, 10240, *nic.Bandwidth.Inbound.Average)
 			list = append(list,
 				fmt.Sprintf("%s on %s in slot %d", nic.MAC.Address, domainxml.BridgeOf(&nic), *nic.Address.PCI.Slot))
 		}
