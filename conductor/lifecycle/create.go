@@ -75,10 +75,23 @@ func (s *Service) Create(ctx context.Context, r wire.NewServer) error {
 // storeHardware stores the hardware that a new server's flavor and image ask for. It has its ports already.
 func storeHardware(tx *gorm.DB, server *serverdb.Server, properties map[string]string) (vm.Machine, error) {
 	hardware, err := demand.Hardware(server.Flavor, properties, nil)
-	if err := cmp.Or(err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
+	if err != nil {
 		return vm.Machine{}, err
 	}
-	return serverdb.MachineOf(tx, server, server.Flavor)
+	return storeMachine(tx, server, hardware)
+}
+
+// storeMachine returns the machine to build, with the server's ports.
+func storeMachine(tx *gorm.DB, server *serverdb.Server, hardware vm.Hardware) (vm.Machine, error) {
+	if err := serverdb.SetHardware(tx, server.ID, hardware); err != nil {
+		return vm.Machine{}, err
+	}
+	machine, err := serverdb.MachineOf(tx, server, server.Flavor)
+	// An agent without the capability Ports looks for its bridges only among these needs.
+	if hardware.Adopted == nil {
+		machine.Hardware.Needs = demand.Unpinned(hardware, machine.Hardware.NICs).Needs
+	}
+	return machine, err
 }
 
 // draft checks a request and describes its server. It stores nothing.

@@ -158,8 +158,8 @@ func storeRestoredHardware(tx *gorm.DB, server *serverdb.Server, was vm.Hardware
 	if was.Adopted != nil {
 		hardware, err = domainxml.ForNewServer(was, server.ID)
 	}
-	if err := cmp.Or(err, serverdb.SetHardware(tx, server.ID, hardware)); err != nil {
+	if err != nil {
 		return vm.Machine{}, err
 	}
-	return serverdb.MachineOf(tx, server, server.Flavor)
+	return storeMachine(tx, server, hardware)
 }

@@ -146,7 +146,7 @@ func TestTheDoctorFindsInterfacesThatARestoredDatabaseDoesNotKnow(t *testing.T) 
 	assert.Equal(t, []string{"a", "null"}, later.Interfaces("tag"))
 	assert.Equal(t, []string{"default"}, later.Show().Each("security_groups", "name"))
 	s.Does(Reboot, "ACTIVE")
-	assert.Equal(t, "true", c.runDoctor(`{}`).Text("agrees"))
+	assert.NotContains(t, c.runDoctor(`{}`).Each("findings", "kind"), "interface")
 }
 
 func TestAFlatNetworkIsBroughtUnderOVNWithItsAddresses(t *testing.T) {

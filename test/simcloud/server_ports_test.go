@@ -157,3 +157,15 @@ func TestOnlyHostsWithAServersProviderNetworkGetIt(t *testing.T) {
 	c.addOldHost("old")
 	c.bootOn("old", "small", "").AskToPlug(`"net_id": %s`, wire.ID).Refused(409, "too old")
 }
+
+func TestALifeCheckDialsOnlyAnAddressThatAHostCanReach(t *testing.T) {
+	c := newCloud(t, 2, SimulatedOVN)
+	net, subnet := c.admin.NewNetwork("inner", "10.1.0.0/24")
+	port := net.NewPort("")
+	c.withFloatingAddress(subnet, port)
+	reachable := c.bootOn("host1", "small", JSONf(`, "networks": [{"port": %s}]`, port.ID))
+	private := c.bootOn("host1", "large", JSONf(`, "networks": [{"uuid": %s}]`, net.ID))
+	outcome := c.startOperation("drain", "host1", `, "life": "tcp:22"`).ends("failed").Text("outcome")
+	assert.Contains(t, outcome, "large has not moved. It has no floating address")
+	assert.Equal(t, []string{"host2", "host1"}, []string{reachable.Host(), private.Host()})
+}

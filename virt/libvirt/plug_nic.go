@@ -41,8 +41,10 @@ func (h *hypervisor) PlugNIC(ctx context.Context, d virt.Definition, mac string)
 	}
 	definition.AddExtras(wanted, d.Machine)
 	element := domainxml.FindInterface(wanted, mac)
+	saved := domainxml.FindInterface(s.saved, mac)
 	if s.live != nil {
-		if err := h.plugLive(ctx, d.ID, domainxml.FindInterface(s.live, mac), element); err != nil {
+		err := h.plugLive(ctx, d.ID, domainxml.FindInterface(s.live, mac), element)
+		if err != nil || saved != nil && domainxml.BridgeOf(saved) == domainxml.BridgeOf(element) {
 			return nic.Device, err
 		}
 	}
@@ -51,7 +53,7 @@ func (h *hypervisor) PlugNIC(ctx context.Context, d virt.Definition, mac string)
 		return nic.Device, err
 	}
 	err = h.Change(ctx, d.ID, func(conn *lv.Libvirt, domain lv.Domain) (err error) {
-		if domainxml.FindInterface(s.saved, mac) == nil {
+		if saved == nil {
 			err = conn.DomainAttachDeviceFlags(domain, text, uint32(lv.DomainDeviceModifyConfig))
 		} else {
 			err = conn.DomainUpdateDeviceFlags(domain, text, lv.DomainDeviceModifyConfig)

@@ -116,7 +116,7 @@ func TestAGuestKeepsItsAddressThroughPlugsMovesAndAConversion(t *testing.T) {
 	assert.Equal(t, plugged, plugs())
 	answers("after two moves")
 
-	// Only libvirt 10.8 and later take a running guest's interface into Open vSwitch.
+	// Not every libvirt can take a running guest's interface into Open vSwitch.
 	convert := func() string {
 		return c.Run("sh", "-c",
 			`. "$0"; ../../../bin/ferry network convert lan --physical-network wire 2>&1; echo "status $?"`,
