@@ -169,6 +169,27 @@ func contract(t *testing.T, newURL func(*testing.T) string) {
 		require.ErrorContains(t, schema.Check(t.Context(), database), "upgrade Ferry")
 	})
 
+	t.Run("the migration to networks lifts quotas and frees the addresses of purged servers", func(t *testing.T) {
+		database := migrated(t, newURL(t))
+		write(t, database, func(tx *gorm.DB) error {
+			return errors.Join(
+				tx.Create([]accountdb.QuotaLimit{
+					{ProjectID: "free", Resource: "instances", Most: -1}, {ProjectID: "bound", Resource: "instances", Most: 5},
+				}).Error,
+				tx.Create(&serverdb.Server{ID: "live"}).Error,
+				tx.Create([]serverdb.Address{{Number: "1", ServerID: "live"}, {Number: "2", ServerID: "purged"}}).Error,
+				tx.Exec("DELETE FROM schema_versions WHERE version_id >= 19").Error)
+		})
+		_, err := schema.Migrate(t.Context(), database)
+		require.NoError(t, err)
+		read := database.Read(t.Context())
+		limits, limitsErr := db.All[accountdb.QuotaLimit](read.Where("resource = 'ports'"))
+		addresses, err := db.All[serverdb.Address](read)
+		require.NoError(t, errors.Join(limitsErr, err))
+		assert.Equal(t, []accountdb.QuotaLimit{{ProjectID: "free", Resource: "ports", Most: -1}}, limits)
+		assert.Equal(t, []serverdb.Address{{Number: "1", ServerID: "live"}}, addresses)
+	})
+
 	t.Run("another program's database is left alone", func(t *testing.T) {
 		database := open(t, newURL(t))
 		require.NoError(t, database.Read(t.Context()).Exec("CREATE TABLE aggregates (id INTEGER)").Error)

@@ -142,7 +142,7 @@ CREATE TABLE IF NOT EXISTS network_writers (
     lease_until BIGINT      NOT NULL
 ) {options};
 
--- A port may now outlive its server. The defaults describe the ports that earlier releases make.
+-- A port may now outlive its server. The defaults describe the ports that earlier releases made.
 ALTER TABLE ports ADD COLUMN name VARCHAR(255) NOT NULL DEFAULT '';
 ALTER TABLE ports ADD COLUMN description VARCHAR(255) NOT NULL DEFAULT '';
 ALTER TABLE ports ADD COLUMN tags {json};
@@ -168,6 +168,8 @@ CREATE INDEX {if_new} ports_by_network ON ports (network_id);
 CREATE INDEX {if_new} ports_by_device ON ports (device_id);
 
 -- A port may have several addresses. SQLite cannot drop a constraint, so its table is made again.
+-- MySQL cannot skip an index that is gone, so a migration that is run again first puts one back.
+{mysql_only} CREATE INDEX {if_new} mac ON addresses (mac);
 {mysql_only} ALTER TABLE addresses DROP INDEX mac;
 {sqlite_only} ALTER TABLE addresses RENAME TO addresses_18;
 {sqlite_only} CREATE TABLE addresses (

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/cli/serve"
 	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/serverdb"
 	. "github.com/ferry/ferry/test/apitest"
 )
 
@@ -22,6 +23,7 @@ func TestOldHistoryGoesAndWhatIsStillNeededStays(t *testing.T) {
 		}
 		deleted, decided := c.create(c.image), c.create(c.image)
 		undecided, quarantined := c.create(c.image), c.create(c.image)
+		require.NoError(t, read.Create(&serverdb.Address{Number: "1", ServerID: deleted.ID}).Error)
 		deleted.Delete()
 		decided.Does(Migrate, "VERIFY_RESIZE")
 		decided.Does(Confirm, "ACTIVE")
@@ -48,8 +50,8 @@ func TestOldHistoryGoesAndWhatIsStillNeededStays(t *testing.T) {
 		assert.Equal(t, []string{"stop"}, actions(decided))
 		assert.Equal(t, []string{"migrate"}, actions(undecided))
 		assert.Equal(t, []string{undecided.ID}, c.admin.Get("os-migrations").Each("migrations", "instance_uuid"))
-		assert.Equal(t, []int64{audited, 3, 0}, []int64{
-			count("audit_entries"), count("server_hardware"),
+		assert.Equal(t, []int64{audited, 3, 0, 0}, []int64{
+			count("audit_entries"), count("server_hardware"), count("addresses"),
 			count("steps WHERE operation_id NOT IN (SELECT id FROM operations)"),
 		})
 

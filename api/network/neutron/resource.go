@@ -55,7 +55,9 @@ type Resource[Row, View any] struct {
 }
 
 // Creator decodes one resource of a request, and returns the function that stores it.
-type Creator[Row any] func(a *API, r *rest.Request, field string, data json.RawMessage) (func(*gorm.DB) (Row, error), error)
+type Creator[Row any] func(
+	a *API, r *rest.Request, field string, data json.RawMessage,
+) (func(*gorm.DB) (Row, error), error)
 
 // Creating makes a Creator. create runs under networkdb.Lock, and is given the new row's standard columns.
 func Creating[Body interface{ standard() New }, Row any](
