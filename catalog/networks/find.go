@@ -88,14 +88,14 @@ func UsableNetworks(read *gorm.DB, projectID string) *gorm.DB {
 }
 
 // DefaultNetwork returns the network of a server that names none: the first of network.flat, or else the only one that
-// the project can use. It returns nil if there is none.
+// the project can use. An external network counts only if there is no other. It returns nil if there is none.
 func DefaultNetwork(read *gorm.DB, projectID string) (*networkdb.Network, error) {
 	usable, err := db.All[networkdb.Network](UsableNetworks(read, projectID).
-		Order("default_rank = 0, default_rank, ordinal").Limit(2))
+		Order("default_rank = 0, default_rank, external, ordinal").Limit(2))
 	switch {
 	case err != nil || len(usable) == 0:
 		return nil, err
-	case len(usable) > 1 && usable[0].DefaultRank == 0:
+	case len(usable) > 1 && usable[0].DefaultRank == 0 && usable[0].External == usable[1].External:
 		return nil, conflict("NetworkAmbiguous", "Multiple possible networks found, use a Network ID to be more specific.")
 	}
 	return &usable[0], nil

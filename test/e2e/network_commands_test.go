@@ -44,6 +44,8 @@ func TestTheNetworkCommands(t *testing.T) {
 	assert.NotContains(t, shows(`shop +private +10.0.1.0/24, fd00:1::/64`, "list"), "twin", "a refusal leaves nothing")
 	assert.NotContains(t, admin.must(network("list")...), "shop")
 	assert.Regexp(t, `shop +private .* web`, admin.must(network("list --all-projects")...))
+	assert.Contains(t, admin.must(strings.Fields("server create plain --flavor small --image image")...), " on private",
+		"the administrator's own external network is not taken for a default")
 	shows(`name +back`, "create back")
 	shows(`back-v4 +10.0.2.0/24`, "subnet create back 10.0.2.0/24")
 	shows(`gateway +203.0.113.\d+ on public.*10.0.2.1 on back`, "router add shop 10.0.2.0/24")
