@@ -93,8 +93,8 @@ func Associate(
 	if fixed, err = chooseFixed(&port, fixed); err != nil {
 		return err
 	}
-	other, err := db.One[networkdb.FloatingIP](tx.Where("port_id = ? AND fixed_address = ? AND network_id = ? AND id <> ?",
-		port.ID, fixed.String(), floating.NetworkID, floating.ID), nil)
+	other, err := db.One[networkdb.FloatingIP](tx.Where("port_id = ? AND fixed_address = ?", port.ID, fixed.String()).
+		Where("network_id = ? AND id <> ?", floating.NetworkID, floating.ID), nil)
 	if other.ID != "" {
 		err = conflict("FloatingIPPortAlreadyAssociated",
 			"The fixed IP %s already has the floating IP %s on that external network.", fixed, other.Address)
