@@ -36,7 +36,9 @@ func (g *Guest) unplugInterface(ctx context.Context, args wire.NICArgs) error {
 		return nil
 	}
 	c, domain, err := g.loadSettled(ctx, args.Copy)
-	if err == nil {
+	if _, known := c.Machine.NIC(args.NIC.MAC); !known && fault.Is(err, fault.Conflict) {
+		return nil // The plug that this undoes was refused for the same reason.
+	} else if err == nil {
 		err = g.disconnect(ctx, &c, domain, args.NIC.MAC)
 	}
 	if errors.Is(err, virt.ErrNotReleased) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -97,6 +98,13 @@ func (s *Service) Unshelve(ctx context.Context, request wire.UnshelveRequest) er
 func (s *Service) begin(
 	req *admission.Request, state unshelveState, offer placement.Offer, claim volume.ClaimFunc,
 ) error {
+	// A port may have been attached or detached since the plan, which takes no operation while there is no guest.
+	samePort := func(a, b vm.NIC) bool { return a.MAC == b.MAC && a.ID == b.ID && a.Bridge == b.Bridge }
+	if nics, err := serverdb.NICsOf(req.Tx, req.Server.ID); err != nil {
+		return err
+	} else if !slices.EqualFunc(nics, state.Machine.Hardware.NICs, samePort) {
+		return endpoint.ErrChanged(&req.Server)
+	}
 	if req.Server.Host != "" {
 		if err := s.offload(req.Tx, &req.Server, req.NewOperation()); err != nil {
 			return err

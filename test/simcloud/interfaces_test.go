@@ -1,6 +1,7 @@
 package simcloud_test
 
 import (
+	"bytes"
 	"net/http"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/wire"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
 )
@@ -79,7 +81,15 @@ func TestInterfacesComeAndGoAndNothingBringsOneBack(t *testing.T) {
 		has(flat.ID)
 		s.Does(Shelve, "SHELVED_OFFLOADED")
 		s.Plug(`"port_id": %s`, kept.ID)
-		s.Unplug(flat.ID)
+		// The other port is detached while an unshelve waits for the scheduler.
+		var once sync.Once
+		c.link.edit.Store(new(func(body []byte) []byte {
+			if bytes.Contains(body, []byte(wire.SelectHosts)) {
+				once.Do(func() { assert.Equal(t, http.StatusAccepted, s.AskToUnplug(flat.ID).Status) })
+			}
+			return body
+		}))
+		s.Act(Unshelve).Want(http.StatusConflict)
 		s.Does(Unshelve, "ACTIVE")
 		has(kept.ID)
 
