@@ -145,7 +145,8 @@ func (f findings) guests(d diff, rows snapshot) {
 		finding := wire.Finding{Kind: kindOVN, Detail: fmt.Sprintf("the %s %s has ports that Ferry did not make: %s",
 			key.Table.Name, rows[key]["name"].Text(), strings.Join(names, ", "))}
 		if d.want.rows[key] == nil {
-			finding.Problem, finding.Remedy = true, "it has been deleted in Ferry, and goes from OVN once you delete those ports"
+			finding.Problem = true
+			finding.Remedy = "it has been deleted in Ferry, and goes from OVN once you delete those ports"
 		}
 		f[finding] = true
 	}

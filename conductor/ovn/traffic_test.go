@@ -67,8 +67,8 @@ func TestPortsSendOnlyAsThemselvesAndTakeOnlyWhatIsAllowed(t *testing.T) {
 	l.await()
 	assert.True(t, l.connects(client, server, 80))
 	assert.False(t, l.connects(open, server, 80))
-	asks := fmt.Sprintf("inport == %q && eth.src == %s && eth.dst == ff:ff:ff:ff:ff:ff && arp.op == 1 && arp.sha == %[2]s && "+
-		"arp.spa == 10.0.0.7 && arp.tpa == 10.0.0.100", open.ID, open.MAC)
+	asks := fmt.Sprintf("inport == %q && eth.src == %s && eth.dst == ff:ff:ff:ff:ff:ff && arp.op == 1 && "+
+		"arp.sha == %[2]s && arp.spa == 10.0.0.7 && arp.tpa == 10.0.0.100", open.ID, open.MAC)
 	assert.Subset(t, l.receivers(asks), []string{client.ID, twin.ID}, "the guests answer for an address that they share")
 	l.removePort(twin)
 	l.await()
@@ -175,9 +175,9 @@ func TestRoutersForwardAndTranslate(t *testing.T) {
 	a, b, c := l.port(red, group, "10.0.0.5", "fd00::5"), l.port(blue, group, "10.0.1.5"), l.port(red, group, "10.0.0.6")
 	upstream := l.port(public, nil, "203.0.113.1")
 	r := &networkdb.Router{Resource: resource(), SNAT: true}
-	r.Routes = []vm.Route{{Destination: prefix("10.9.0.0/16"), NextHop: b.IPs[0]}}
 	toRed := l.routerPort(r, networkdb.OwnerRouterInterface, red, "10.0.0.1", "fd00::1")
 	l.routerPort(r, networkdb.OwnerRouterInterface, blue, "10.0.1.1")
+	r.Routes = []vm.Route{{Destination: prefix("10.9.0.0/16"), NextHop: b.IPs[0]}}
 	gateway := l.routerPort(r, networkdb.OwnerRouterGateway, public, "203.0.113.2", "2001:db8::2")
 	floating := &networkdb.FloatingIP{
 		Resource: resource(), Address: ip("203.0.113.9"), PortID: c.ID, FixedAddress: c.IPs[0], RouterID: r.ID,

@@ -52,7 +52,7 @@ func New(cfg config.Network) Client {
 		c.options = append(c.options,
 			"--private-key="+cfg.NorthboundKey, "--certificate="+cfg.NorthboundCert, "--ca-cert="+cfg.NorthboundCA)
 		if slices.Contains([]string{cfg.NorthboundKey, cfg.NorthboundCert, cfg.NorthboundCA}, "") {
-			c.unusable = errors.New("an ssl: connection needs network.ovn_nb_private_key, ovn_nb_certificate and ovn_nb_ca_cert")
+			c.unusable = errors.New("ssl: needs network.ovn_nb_private_key, ovn_nb_certificate and ovn_nb_ca_cert")
 		}
 	}
 	return c

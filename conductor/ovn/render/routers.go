@@ -157,7 +157,8 @@ func (c *Cloud) routerPort(part *Part, r *Routing, p *networkdb.Port, n *Network
 	}
 	row.Columns["options"] = ovsdb.Map(options)
 	columns := part.Rows[0].Columns
-	columns["type"], columns["addresses"], columns["options"] = ovsdb.String("router"), ovsdb.String("router"), ovsdb.Map(peer)
+	columns["type"], columns["addresses"] = ovsdb.String("router"), ovsdb.String("router")
+	columns["options"] = ovsdb.Map(peer)
 }
 
 func (c *Cloud) addGatewayChassis(part *Part, port Row, r *Routing, p *networkdb.Port) {
