@@ -121,7 +121,7 @@ func runRelease(release, cases, scratch string) error {
 		return fmt.Errorf("the machines in %s no longer run: delete it", dir)
 	}
 	cmd := exec.Command(command[0], slices.Concat(command[1:], os.Args, []string{"-test.run=" + cases})...)
-	cmd.Env = append(os.Environ(), "FERRY_TEST_SITE="+dir,
+	cmd.Env = append(os.Environ(), "FERRY_TEST_SITE="+dir, "SSL_CERT_FILE="+filepath.Join(dir, "ca.crt"),
 		"FERRY_TEST_IMAGE="+image, "FERRY_TEST_IMAGE_host2="+secondImage,
 		"FERRY_TEST_FILES="+filepath.Join(scratch, "files"))
 	output, input := io.Pipe()

@@ -3,8 +3,6 @@
 package hosts_test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net/http"
 	"os"
@@ -42,10 +40,6 @@ func TestTeamsHaveNetworksOnTheKernelsDatapath(t *testing.T) {
 		T: t, Admin: c.plainAdmin(), Silence: 15 * time.Second, Patience: waitTimeout, Flavor: before.ID,
 		Image: c.addImage(string(guest.Network), "network.qcow2"),
 	}
-	if strings.Contains(c.ctl1.run("cat /etc/ferry/ferry.toml"), "ovn_nb_") { // The machines were kept.
-		site.RemoveNetworks("lan")
-		c.ctl1.run(forgetOVN)
-	}
 	t.Cleanup(func() {
 		for _, m := range c.machines {
 			if t.Failed() {
@@ -63,7 +57,12 @@ func TestTeamsHaveNetworksOnTheKernelsDatapath(t *testing.T) {
 			host.run(leaveOVN)
 		}
 	})
-	c.doc("ovn.md", "ovn-sb-ca.crt").FollowUntil("The MTU")
+	if len(site.Admin.Find("network", "name=public", "id")) == 0 {
+		c.ctl1.run(forgetOVN)
+		c.doc("ovn.md", "ovn-sb-ca.crt").FollowUntil("The MTU")
+	} else { // A run that failed has left OVN set up on machines that were kept.
+		site.RemoveNetworks("lan", "public")
+	}
 	for _, host := range c.hosts {
 		assert.Contains(t, host.run("ovs-appctl dpctl/show"), "system@ovs-system", "the datapath is the kernel's")
 	}
@@ -84,13 +83,8 @@ func TestTeamsHaveNetworksOnTheKernelsDatapath(t *testing.T) {
 	c.healthy()
 }
 
-// plainAdmin logs in for requests of plain HTTP, which from now on trust the site's authority.
+// plainAdmin logs in for requests that do not go through Ferry's client.
 func (c *cloud) plainAdmin() apitest.User {
-	authority, err := os.ReadFile(os.Getenv("OS_CACERT"))
-	require.NoError(c.t, err)
-	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM(authority)
-	http.DefaultClient.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}}
 	return apitest.Login(c.t, strings.TrimSuffix(os.Getenv("OS_AUTH_URL"), "/identity/v3"), "admin",
 		os.Getenv("OS_PASSWORD"))
 }
