@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/compute/journal"
 	"github.com/ferry/ferry/internal/cloud/vm"
+	"github.com/ferry/ferry/internal/domainxml"
 	"github.com/ferry/ferry/internal/fault"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/virt"
@@ -17,8 +18,11 @@ import (
 func (g *Guest) plugInterface(ctx context.Context, args wire.NICArgs) (none vm.DeviceAddress, _ error) {
 	defer g.host.lockRestraints(g.ID, true)()
 	c, domain, err := g.loadSettled(ctx, args.Copy)
-	if _, known := c.Machine.NIC(args.NIC.MAC); err == nil && !known {
+	if has, known := c.Machine.NIC(args.NIC.MAC); err == nil && !known {
 		err = g.saveNICs(&c, c.Machine.WithNIC(args.NIC))
+	} else if has.Bridge == args.NIC.Bridge {
+		// The domain keeps an interface as it is, so newer settings wait for the next start.
+		args.NIC = has
 	}
 	if err == nil {
 		err = g.connect(ctx, &c, domain, args.NIC)
@@ -78,6 +82,9 @@ func sameSettings(a, b vm.NIC) bool {
 }
 
 func (g *Guest) connect(ctx context.Context, c *journal.Copy, domain virt.Guest, nic vm.NIC) (err error) {
+	if err := g.splitPin(c); err != nil {
+		return err
+	}
 	if has, known := c.Machine.NIC(nic.MAC); known {
 		nic.Device = has.Device
 	}
@@ -92,6 +99,9 @@ func (g *Guest) connect(ctx context.Context, c *journal.Copy, domain virt.Guest,
 }
 
 func (g *Guest) disconnect(ctx context.Context, c *journal.Copy, domain virt.Guest, mac string) error {
+	if err := g.splitPin(c); err != nil {
+		return err
+	}
 	next := *c
 	next.Machine = c.Machine.WithoutNIC(mac)
 	if domain.Copy == c.ID {
@@ -100,6 +110,16 @@ func (g *Guest) disconnect(ctx context.Context, c *journal.Copy, domain virt.Gue
 		}
 	}
 	return g.saveNICs(c, next.Machine)
+}
+
+// splitPin takes the interfaces out of a pin that an earlier release made. The next definition would bring them back as
+// they were.
+func (g *Guest) splitPin(c *journal.Copy) error {
+	hardware, err := domainxml.Split(c.Machine)
+	if err != nil || hardware.Pin() == c.Machine.Hardware.Pin() {
+		return err
+	}
+	return g.Journal.UpdateCopy(c, func(c *journal.Copy) { c.Machine.Hardware = hardware })
 }
 
 // saveNICs leaves the config drive for the next start, since a running guest has it open.

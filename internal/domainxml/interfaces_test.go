@@ -44,3 +44,12 @@ func TestANewUserModeInterfacePassesOverASlotThatIsTaken(t *testing.T) {
 		assert.Equal(t, slotAt(0, 0x10+uint(i)), address.Slot)
 	}
 }
+
+func TestAnAdoptedGuestsPortKeepsItsSlotWhenStored(t *testing.T) {
+	nics := []vm.NIC{{MAC: "52:54:00:00:00:01", Device: vm.DeviceAddress{Slot: "pci:0000:00:07.0"}}}
+	stored, err := Split(vm.Machine{Hardware: vm.Hardware{
+		Definition: "<domain><devices/></domain>", Adopted: map[string]int64{}, NICs: nics,
+	}})
+	require.NoError(t, err)
+	assert.Equal(t, nics, stored.NICs)
+}

@@ -25,7 +25,9 @@ func Pin(domain *libvirtxml.Domain, m vm.Machine) (hardware vm.Hardware, err err
 		}
 	}
 	for i, nic := range hardware.NICs {
-		hardware.NICs[i].Device, _ = NICAddress(domain, nic.MAC)
+		if address, found := NICAddress(domain, nic.MAC); found {
+			hardware.NICs[i].Device = address
+		}
 		// So do its ports.
 		domain.Devices.Interfaces = slices.DeleteFunc(domain.Devices.Interfaces, func(e libvirtxml.DomainInterface) bool {
 			return e.MAC != nil && e.MAC.Address == nic.MAC

@@ -23,12 +23,8 @@ func AdaptIncoming(live, defined *libvirtxml.Domain, disks []virt.Disk, sharesCo
 			len(there.Interfaces), len(there.Serials), len(there.Channels),
 			len(here.Interfaces), len(here.Serials), len(here.Channels))
 	}
-	for _, nic := range here.Interfaces {
-		own := domainxml.FindInterface(live, nic.MAC.Address)
-		if own == nil {
-			return fmt.Errorf("the guest runs without the server's interface %s", nic.MAC.Address)
-		}
-		own.Source, own.VirtualPort, own.Target = nic.Source, nic.VirtualPort, nic.Target
+	if err := adaptInterfaces(there.Interfaces, here.Interfaces); err != nil {
+		return err
 	}
 	for i, serial := range here.Serials {
 		if serial.Log != nil && sharesConsole {
@@ -44,6 +40,22 @@ func AdaptIncoming(live, defined *libvirtxml.Domain, disks []virt.Disk, sharesCo
 		if err := adaptDisk(&there.Disks[i], here.Disks, disks); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// adaptInterfaces pairs them by MAC address, since one that was plugged in again comes last. Those of an adopted guest
+// that share an address are paired in order.
+func adaptInterfaces(live, defined []libvirtxml.DomainInterface) error {
+	left := slices.Clone(defined)
+	for i := range live {
+		nic := &live[i]
+		at := slices.IndexFunc(left, func(d libvirtxml.DomainInterface) bool { return d.MAC.Address == nic.MAC.Address })
+		if at < 0 {
+			return fmt.Errorf("the guest runs with an interface %s that the server lacks", nic.MAC.Address)
+		}
+		nic.Source, nic.VirtualPort, nic.Target = left[at].Source, left[at].VirtualPort, left[at].Target
+		left = slices.Delete(left, at, at+1)
 	}
 	return nil
 }
