@@ -267,6 +267,8 @@ func (s *Service) repairServer(ctx context.Context, caller cloud.Caller, v *view
 	}
 	if op.ID != 0 && op.FinishedAt == nil {
 		s.Runner.Launch(op)
+	} else if op.ID != 0 {
+		s.Runner.NoteEnd(ctx, op.Subject)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -104,6 +105,8 @@ type evacuationPlan struct {
 	volumes     []volumedb.Volume
 	volumeDisks []vm.Disk
 	leaves      []string
+	// nics are the server's ports as they were planned with.
+	nics []vm.NIC
 	// leads is the id of the affinity group that the server is the first to take off the dead host.
 	leads  string
 	dryRun bool
@@ -150,7 +153,7 @@ func (s *Service) evacuate(ctx context.Context, request wire.EvacuationRequest, 
 			if _, err := requireDead(req.Tx, now.DeadHost); err != nil {
 				return err
 			}
-			if err := cmp.Or(plan.requireLead(req), plan.requireSameVolumes(req)); err != nil {
+			if err := cmp.Or(plan.requireLead(req), plan.requireSameDevices(req)); err != nil {
 				return err
 			}
 			if err := cmp.Or(s.closeOpenWork(req, now), plan.leaveVolumes(req)); err != nil {
@@ -252,7 +255,7 @@ func (s *Service) planEvacuation(
 	plan.Pair = endpoint.Pair{Old: at, New: at, Shared: !request.LoseDisks, WasRunning: plan.position.Running}
 	plan.Image = server.Image
 	plan.Machine, err = serverdb.MachineOf(req.Tx, server, at.Flavor)
-	plan.volumeDisks = plan.Machine.Volumes()
+	plan.volumeDisks, plan.nics = plan.Machine.Volumes(), slices.Clone(plan.Machine.Hardware.NICs)
 	if err != nil {
 		return nil, err
 	} else if replacement.Plan != nil {

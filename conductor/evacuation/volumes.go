@@ -3,6 +3,7 @@ package evacuation
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
 	"github.com/dustin/go-humanize/english"
@@ -77,14 +78,15 @@ func (plan *evacuationPlan) doWithout(lacks func(disk string) bool, refusal stri
 	return nil
 }
 
-// requireSameVolumes refuses a plan from before the server's operation changed its volumes, which takes no new
-// generation. The guest could otherwise start with a volume that another has by then.
-func (plan *evacuationPlan) requireSameVolumes(req *admission.Request) error {
-	if req.Server.OperationID == 0 {
+// requireSameDevices refuses a plan from before the server's operation changed its volumes or its ports, which takes no
+// new generation. The guest could otherwise start with one that another has by then.
+func (plan *evacuationPlan) requireSameDevices(req *admission.Request) error {
+	if plan.position.Op.ID == 0 && req.Server.OperationID == 0 {
 		return nil
 	}
 	now, err := serverdb.MachineOf(req.Tx, &req.Server, req.Server.Flavor)
-	if err == nil && !slices.Equal(now.Volumes(), plan.volumeDisks) {
+	if err == nil &&
+		(!slices.Equal(now.Volumes(), plan.volumeDisks) || !reflect.DeepEqual(now.Hardware.NICs, plan.nics)) {
 		return endpoint.ErrChanged(&req.Server)
 	}
 	return err

@@ -60,6 +60,16 @@ func (l *lab) awaitComparison(p *networkdb.Port) {
 	})
 }
 
+// verdict is Await, asked again for as long as a busy machine keeps OVN from answering.
+func (l *lab) verdict(ports ...string) (err error) {
+	l.t.Helper()
+	l.eventually("OVN's answer", func() bool {
+		err = l.service.Await(l.t.Context(), ports...)
+		return !fault.Is(err, fault.Unavailable)
+	})
+	return err
+}
+
 func portGroup(group *networkdb.SecurityGroup) string {
 	return "ferry_" + strings.ReplaceAll(group.ID, "-", "_")
 }
@@ -183,14 +193,14 @@ func TestARowThatOVNRefusesHoldsUpNoOther(t *testing.T) {
 	l.await()
 	assert.True(t, l.connects(tm.client, good, 443))
 	assert.Empty(t, l.receivers(packet(tm.client, good.MAC, tm.client.IPs[0], good.IPs[0], "ip.proto == 112")))
-	err := l.service.Await(t.Context(), good.ID, bad.ID)
+	err := l.verdict(good.ID, bad.ID)
 	assert.True(t, fault.Is(err, fault.Conflict), err)
 	assert.Contains(t, fault.From(err).For(true), "constraint violation")
 	assert.Equal(t, status{problem: problemRefused}, l.status(bad))
 	assert.Contains(t, l.examine(), "drift: OVN differs from the database in the port "+bad.ID)
 
 	l.nbctl("ls-del", "theirs")
-	require.NoError(t, l.service.Await(t.Context(), bad.ID))
+	require.NoError(t, l.verdict(bad.ID))
 	assert.True(t, l.connects(tm.client, bad, 443))
 	assert.Empty(t, l.status(bad).problem)
 }

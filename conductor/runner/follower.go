@@ -14,3 +14,10 @@ type Follower interface {
 	// Ended is called once an operation's end has been committed. A crash can skip the call.
 	Ended(ctx context.Context, subject string)
 }
+
+// NoteEnd tells the follower that an operation has ended. The caller of Start does so for one that had no step to run.
+func (r *Runner) NoteEnd(ctx context.Context, subject string) {
+	if r.Follower != nil {
+		r.Follower.Ended(ctx, subject)
+	}
+}

@@ -124,9 +124,7 @@ func (w *Workflow[S]) drive(ctx context.Context, r *Runner, op operationdb.Opera
 	if w.Ended != nil {
 		w.Ended(run)
 	}
-	if r.Follower != nil {
-		r.Follower.Ended(ctx, run.Subject())
-	}
+	r.NoteEnd(ctx, run.Subject())
 	r.log.InfoContext(ctx, "an operation has ended",
 		"kind", w.Kind, "subject", run.Subject(), "state", run.Operation.State)
 	return nil

@@ -8,12 +8,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/ferry/ferry/db"
+	"github.com/ferry/ferry/db/networkdb"
 	"github.com/ferry/ferry/internal/cloud/hosttrait"
 	"github.com/ferry/ferry/internal/cloud/vm"
 	"github.com/ferry/ferry/internal/wire"
 	. "github.com/ferry/ferry/test/apitest"
 	"github.com/ferry/ferry/test/services"
+	"github.com/ferry/ferry/virt/sim"
 )
 
 func TestInterfacesComeAndGoAndNothingBringsOneBack(t *testing.T) {
@@ -107,15 +111,26 @@ func TestInterfacesComeAndGoAndNothingBringsOneBack(t *testing.T) {
 }
 
 func TestAGuestThatKeepsAnInterfaceKeepsItsPort(t *testing.T) {
-	c := newCloud(t, 1, oneNetwork)
-	s := c.bootOn("host1", "small", `, "networks": "auto", "metadata": {"sim_hotplug": "greedy"}`)
+	c := newCloud(t, 1, oneNetwork, SimulatedOVN, "bus.rpc_response_timeout=2m")
+	net, _ := c.admin.NewNetwork("inner", "10.1.0.0/24")
+	s := c.bootOn("host1", "small", JSONf(`, "networks": [{"uuid": %s}], "metadata": {"sim_hotplug": "greedy"}`, net.ID))
 	port := s.Interfaces("port_id")[0]
+	mtu := func() int {
+		nics, err := sim.NICs(c.hosts["host1"].cfg.Compute.StatePath, s.ID)
+		require.NoError(t, err)
+		return nics[0].MTU
+	}
+	startedWith := mtu()
+	net.Set(`"mtu": 1300`)
 	s.AskToUnplug(port).Want(http.StatusAccepted)
 	op := s.Settles("ACTIVE")
+	assert.Equal(t, startedWith, mtu(), "the host's record is of the interface that the guest has")
 	assert.Equal(t, "undone", op.Text("state"))
 	assert.Contains(t, string(op.Body), "did not release")
 	assert.Equal(t, []string{port}, s.Interfaces("port_id"))
 	c.postServer(c.admin, `, "networks": "auto", "security_groups": [{"name": "default"}]`).Refused(400, "flat bridge")
+	s.Does(HardReboot, "ACTIVE")
+	assert.Equal(t, 1300, mtu())
 
 	// Clients ask for several at once.
 	var all sync.WaitGroup
@@ -133,7 +148,7 @@ func TestAGuestThatKeepsAnInterfaceKeepsItsPort(t *testing.T) {
 }
 
 func TestTheDoctorFindsInterfacesThatARestoredDatabaseDoesNotKnow(t *testing.T) {
-	c := newCloud(t, 1, oneNetwork, SimulatedOVN)
+	c := newCloud(t, 1, oneNetwork, SimulatedOVN, `network.ovn_repair_interval="1h"`)
 	net, _ := c.admin.NewNetwork("inner", "10.1.0.0/24")
 	s, kept := c.bootOn("host1", "small", `, "networks": "auto"`), net.NewPort("")
 	first := s.Interfaces("port_id")[0]
@@ -153,6 +168,9 @@ func TestTheDoctorFindsInterfacesThatARestoredDatabaseDoesNotKnow(t *testing.T) 
 	assert.Equal(t, []string{first}, s.Interfaces("port_id"), "no report attaches a port")
 	assert.Equal(t, ports, later.Interfaces("port_id"))
 	assert.Equal(t, addresses, addressesOf(later, "inner"))
+	bound, err := db.One[networkdb.Port](c.backends.DB.Read(t.Context()).Where("id = ?", kept.ID), db.ErrNoRow)
+	require.NoError(t, err)
+	assert.Equal(t, "host1", bound.Host, "the repair gives the guest its traffic back")
 	assert.Equal(t, []string{"a", "null"}, later.Interfaces("tag"))
 	assert.Equal(t, []string{"default"}, later.Show().Each("security_groups", "name"))
 	s.Does(Reboot, "ACTIVE")
