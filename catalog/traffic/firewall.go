@@ -28,7 +28,7 @@ func (r Rows) Admits(port *networkdb.Port, direction networkdb.Direction, packet
 // inGroup reports whether an address is one of a member's own, or lies in one of a member's address pairs.
 func (r Rows) inGroup(groupID string, address netip.Addr) bool {
 	paired := func(pair networkdb.AddressPair) bool { return pair.Prefix.Contains(address) }
-	return nil != find(r.Ports, func(p *networkdb.Port) bool {
+	return slices.ContainsFunc(r.Ports, func(p networkdb.Port) bool {
 		return slices.Contains(p.Groups, groupID) &&
 			(slices.Contains(p.IPs, address) || slices.ContainsFunc(p.AddressPairs, paired))
 	})

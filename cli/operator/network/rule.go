@@ -37,7 +37,8 @@ func ruleCommand() *cobra.Command {
 	add.MarkFlagsMutuallyExclusive("from", "to")
 	add.MarkFlagsOneRequired("port", "protocol")
 	cmd := &cobra.Command{Use: "rule", Short: "Open and close ports in a security group"}
-	cmd.Example = "  ferry network rule add web --port 443 --from 0.0.0.0/0\n  ferry network rule add db --port 5432 --from web"
+	cmd.Example = "  ferry network rule add web --port 443 --from 0.0.0.0/0\n" +
+		"  ferry network rule add db --port 5432 --from web"
 	cmd.AddCommand(add, deletion[client.SecurityGroupRule]{
 		use: "delete ID...", short: "Delete rules, which `ferry network group show` lists", kind: "rule",
 		collection: (*client.Client).SecurityGroupRules, id: func(r client.SecurityGroupRule) string { return r.ID },
