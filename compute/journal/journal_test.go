@@ -30,9 +30,9 @@ func writeRecord(t *testing.T, dir, text string) string {
 
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 	dir := t.TempDir()
-	writeRecord(t, dir, `{"version": 7,"copies":"of another shape"}`)
+	writeRecord(t, dir, `{"version": 8,"copies":"of another shape"}`)
 	_, err := Open(dir)
-	require.ErrorContains(t, err, "journal version 7, and this release knows only 1 to 6")
+	require.ErrorContains(t, err, "journal version 8, and this release knows only 1 to 7")
 }
 
 func TestAServerThatLeftLongAgoIsForgottenAndOneThatStayedIsNot(t *testing.T) {

@@ -13,10 +13,11 @@ import (
 //   - 4 adds snapshots, restraints and rescues. An older agent must refuse it, or it would merge the snapshots away.
 //   - 5 adds standbys.
 //   - 6 adds volumes.
+//   - 7 adds ports under OVN, and interfaces that come and go.
 //
 // An older record is converted in memory, and stays on disk as it is until its next change. That change is
 // one atomic write, so a conversion cannot be left half done.
-const version = 6
+const version = 7
 
 func (e *Entry) read() error {
 	encoded, err := e.file.Read()
