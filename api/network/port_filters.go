@@ -1,6 +1,7 @@
 package network
 
 import (
+	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -37,6 +38,11 @@ func byGroups(query *gorm.DB, ids []string) (*gorm.DB, error) {
 
 // byFixedIPs finds the ports that have an address which meets one of the values of each key.
 func byFixedIPs(query *gorm.DB, values []string) (*gorm.DB, error) {
+	// SQLite takes no condition with a thousand terms.
+	const most = 500
+	if len(values) > most {
+		return nil, rest.Invalid("fixed_ips", fmt.Sprintf("it may be given at most %d times", most))
+	}
 	wanted := url.Values{}
 	for _, value := range values {
 		key, text, _ := strings.Cut(value, "=")

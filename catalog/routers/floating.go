@@ -137,6 +137,9 @@ func routerBetween(
 		return "", err
 	}
 	subnet := networks.SubnetWith(subnets, port.NetworkID, fixed)
+	if subnet == nil {
+		return "", invalid("The fixed IP %s is in no subnet of its network, so no router leads to it.", fixed)
+	}
 	for _, inside := range interfaces {
 		if !slices.ContainsFunc(inside.IPs, subnet.CIDR.Contains) {
 			continue

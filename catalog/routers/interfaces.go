@@ -123,6 +123,8 @@ func AddPort(tx *gorm.DB, caller cloud.Caller, router *networkdb.Router, portID 
 	switch {
 	case err != nil:
 		return added, err
+	case !port.UnderOVN():
+		return added, invalid("Port %s is still on the bridge that its network had. Make a new port.", port.ID)
 	case len(subnets) == 0:
 		return added, invalid("Port %s has no fixed IP, which a router's port needs.", port.ID)
 	case len(port.IPs) > 1 && port.IPs[1].Is4():

@@ -130,6 +130,12 @@ func HasPorts(rule *networkdb.SecurityGroupRule) bool {
 	return rule.ProtocolNumber != nil && slices.Contains([]int{tcp, udp, sctp}, *rule.ProtocolNumber)
 }
 
+// NamesPorts is HasPorts for a protocol as a user gives it.
+func NamesPorts(protocol string) bool {
+	_, number, _ := parseProtocol(protocol, 4)
+	return HasPorts(&networkdb.SecurityGroupRule{ProtocolNumber: number})
+}
+
 // checkPorts has some of Neutron's words, which its clients look for.
 func checkPorts(rule *networkdb.SecurityGroupRule) error {
 	low, high := rule.PortMin, rule.PortMax

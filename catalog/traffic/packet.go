@@ -36,6 +36,10 @@ func hasPorts(protocol int) bool { return protocol == TCP || protocol == UDP || 
 
 func isICMP(protocol int) bool { return protocol == ICMP || protocol == ICMPv6 }
 
+func (p Packet) answersDHCP() bool {
+	return p.Protocol == UDP && (p.Peer.Is4() && p.Port == 68 || p.Peer.Is6() && p.Port == 546)
+}
+
 func protocolName(protocol int) string {
 	if name, known := protocolNames[protocol]; known {
 		return name

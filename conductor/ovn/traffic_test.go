@@ -52,6 +52,21 @@ func TestPortsSendOnlyAsThemselvesAndTakeOnlyWhatIsAllowed(t *testing.T) {
 		l.receivers(packet(client, "02:00:00:00:00:99", client.IPs[0], ip("10.0.0.99"), "udp")),
 		"and it gets what is sent to unknown MACs")
 
+	// No rule lets a guest pose as its network's DHCP server.
+	for i, port := range []int{68, 546} {
+		to := func(port int) []string {
+			return l.receivers(packet(client, open.MAC, client.IPs[i], open.IPs[i], fmt.Sprint("udp.dst == ", port)))
+		}
+		assert.Empty(t, to(port))
+		assert.Equal(t, []string{open.ID}, to(port+2))
+	}
+	rows := traffic.Rows{Rules: []networkdb.SecurityGroupRule{anyOut(4)}}
+	rows.Rules[0].GroupID = clients.ID
+	for port, explained := range map[int]bool{68: false, 69: true} {
+		asked := traffic.Packet{Peer: open.IPs[0], Protocol: traffic.UDP, Port: port}
+		assert.Equal(t, explained, rows.Admits(client, networkdb.Egress, asked))
+	}
+
 	// A remote group has its members' address pairs, for as long as any member has them.
 	web := tcpIn(4, 80)
 	web.RemoteGroupID = clients.ID
@@ -176,7 +191,7 @@ func TestRoutersForwardAndTranslate(t *testing.T) {
 	upstream := l.port(public, nil, "203.0.113.1")
 	r := &networkdb.Router{Resource: resource(), SNAT: true}
 	toRed := l.routerPort(r, networkdb.OwnerRouterInterface, red, "10.0.0.1", "fd00::1")
-	l.routerPort(r, networkdb.OwnerRouterInterface, blue, "10.0.1.1")
+	toBlue := l.routerPort(r, networkdb.OwnerRouterInterface, blue, "10.0.1.1")
 	r.Routes = []vm.Route{{Destination: prefix("10.9.0.0/16"), NextHop: b.IPs[0]}}
 	gateway := l.routerPort(r, networkdb.OwnerRouterGateway, public, "203.0.113.2", "2001:db8::2")
 	floating := &networkdb.FloatingIP{
@@ -227,6 +242,8 @@ func TestRoutersForwardAndTranslate(t *testing.T) {
 	}
 	assert.Equal(t, []string{c.ID}, inbound(22))
 	assert.Empty(t, inbound(80))
+	direct := packet(upstream, gateway.MAC, ip("198.51.100.1"), a.IPs[0], "tcp.dst == 22")
+	assert.Empty(t, l.receivers(direct), "a neighbour on the external network cannot reach a fixed address")
 	b.PortSecurity = false
 	l.savePort(b)
 	green, _ := l.network("", "10.0.0.0/24")
@@ -235,6 +252,11 @@ func TestRoutersForwardAndTranslate(t *testing.T) {
 	otherGateway := l.routerPort(other, networkdb.OwnerRouterGateway, public, "203.0.113.3")
 	l.await()
 	assert.Contains(t, routed(a, "10.9.1.1", 22), output(b), "an extra route")
+	sendsAs := func(source string) []string {
+		return l.receivers(packet(b, toBlue.MAC, ip(source), ip("198.51.100.1"), "tcp.dst == 80"))
+	}
+	assert.Contains(t, sendsAs("10.0.1.99"), upstream.ID)
+	assert.Empty(t, sendsAs("203.0.113.3"), "nothing leaves as another project's router")
 	// Another router asks for the floating address by ARP. ovn-trace does not store the answer, so the test does.
 	across := packet(d, toGreen.MAC, d.IPs[0], floating.Address, "tcp.dst == 22")
 	assert.Regexp(t, `(?s)arp.tpa = 0xcb007109.*arp.op = 2`, l.trace("new", across))
@@ -254,6 +276,7 @@ func TestRoutersForwardAndTranslate(t *testing.T) {
 	l.await()
 	assert.NotContains(t, inbound(22), c.ID)
 	assert.NotContains(t, routed(c, "198.51.100.1", 80), "ip4.src=")
+	assert.Equal(t, []string{a.ID}, l.receivers(direct), "with no SNAT, the fixed addresses are routed")
 	l.requireQuietNorthd()
 	assert.Empty(t, l.examine())
 }

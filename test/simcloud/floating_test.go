@@ -62,6 +62,12 @@ func checkFloatingIPs(c *cloud, public string) {
 	assert.Equal(t, []string{router},
 		told(func() { o.edit("floatingip", floating, `"port_id": null`).Want(http.StatusOK) }))
 
+	// A change to network.flat can leave an address outside its subnet.
+	shrunk, shrunkSubnet, _ := o.routed("10.4.0.0/24", public)
+	stray := o.add("port", `"network_id": %s, "fixed_ips": [{"ip_address": "10.4.0.200"}]`, shrunk)
+	c.execSQL("UPDATE subnets SET cidr = '10.4.0.0/25' WHERE id = ?", shrunkSubnet)
+	lead(floating, stray, "").Refused(400, "in no subnet")
+
 	c.limitNetworks(o, `"floatingip": 2`)
 	o.ask("floatingip", on, public).Refused(409, "floatingip")
 	lead(floating, port, "10.0.0.6").Want(http.StatusOK)

@@ -95,6 +95,12 @@ func checkInterfaces(c *cloud) {
 	port := func(ips string) string { return o.add("port", `"network_id": %s, "fixed_ips": [`+ips+`]`, third) }
 	o.join(router, "port_id", port("")).Refused(400, "no fixed IP")
 	o.join(router, "port_id", port(`{"ip_address": "10.3.0.8"}, {"ip_address": "10.3.0.9"}`)).Refused(400, "several IPv4")
+	// A port that was made before its network was brought under OVN is on the bridge until a server takes it.
+	left := port(`{"ip_address": "10.3.0.4"}`)
+	c.execSQL(`UPDATE ports SET settings = '{"bridge": "br0"}' WHERE id = ?`, left)
+	o.join(router, "port_id", left).Refused(400, "still on the bridge")
+	many := strings.Repeat("fixed_ips=ip_address_substr=1&", 1100)
+	o.Get(o.path("port") + "?" + many).Refused(400, "at most 500")
 	own := port(`{"ip_address": "10.3.0.5"}`)
 	assert.Contains(t, c.toldOVN(networkdb.KindPort, func() { o.join(router, "port_id", own).Want(http.StatusOK) }), own)
 	shown := o.one("port", own).Show()

@@ -184,6 +184,9 @@ func checkNovasGroups(c *cloud) {
 	rule("").Refused(400, "needs ip_protocol")
 	first := rule(ping).Want(http.StatusOK).Text("security_group_rule/id")
 	rule(ping).Refused(400, "already exists")
+	for _, protocol := range []string{"TCP", "17", "sctp"} {
+		rule(JSONf(`, "ip_protocol": %s, "from_port": -1, "to_port": -1`, protocol)).Refused(400, "from 1 to 65535")
+	}
 	rule(`, "ip_protocol": "tcp", "from_port": "22", "to_port": "22", "cidr": "fd00::/8"`).Want(http.StatusOK)
 	rule(JSONf(`, "group_id": %s`, web)).Want(http.StatusOK)
 	shown := old.Get("os-security-groups/" + web).Part("security_group")

@@ -111,10 +111,12 @@ func (n *newRule) spec() (secgroups.RuleSpec, error) {
 	if spec.RemoteGroupID != "" && spec.RemotePrefix == "0.0.0.0/0" {
 		spec.RemotePrefix = ""
 	}
-	if n.From != nil && *n.From != anyICMP {
+	// A port of -1 is left in to be refused, as Nova does. Leaving it out would open every port.
+	hasPorts := secgroups.NamesPorts(spec.Protocol)
+	if n.From != nil && (hasPorts || *n.From != anyICMP) {
 		spec.PortMin = new(int(*n.From))
 	}
-	if n.To != nil && *n.To != anyICMP {
+	if n.To != nil && (hasPorts || *n.To != anyICMP) {
 		spec.PortMax = new(int(*n.To))
 	}
 	return spec, checkID("security group", spec.GroupID)

@@ -9,14 +9,15 @@ import (
 	"github.com/ferry/ferry/db/networkdb"
 )
 
-const dropPriority, allowPriority = 1001, 1002
+// No rule overrides what is forbidden, and only an exception does.
+const dropPriority, allowPriority, forbidPriority, exceptPriority = 1001, 1002, 1003, 1004
 
 // side has OVN's words for one direction.
-type side struct{ direction, port, peer string }
+type side struct{ direction, port, own, peer string }
 
 var sides = map[networkdb.Direction]side{
-	networkdb.Ingress: {"to-lport", "outport", "src"},
-	networkdb.Egress:  {"from-lport", "inport", "dst"},
+	networkdb.Ingress: {"to-lport", "outport", "dst", "src"},
+	networkdb.Egress:  {"from-lport", "inport", "src", "dst"},
 }
 
 // symbol makes a name that a match can hold, which a hyphen would end.
@@ -41,12 +42,17 @@ func (c *Cloud) base() []Part {
 		match := fmt.Sprintf("%s == @%s && ip", sides[direction].port, name)
 		part.add(c.acl(dropID+" "+string(direction), direction, dropPriority, match, "drop"), group.Key, "acls")
 	}
+	// A guest that posed as its network's DHCP server would get its neighbours' traffic.
+	answers := fmt.Sprintf("inport == @%s && ((ip4 && udp.dst == 68) || (ip6 && udp.dst == 546))", name)
+	part.add(c.acl(dropID+" "+answersID, networkdb.Egress, forbidPriority, answers, "drop"), group.Key, "acls")
 	return []Part{part}
 }
 
+const answersID = "DHCP answers"
+
 func (c *Cloud) dropLinks() (links []Link) {
-	for _, direction := range []networkdb.Direction{networkdb.Ingress, networkdb.Egress} {
-		acl := c.Key(ACL, dropID+" "+string(direction))
+	for _, id := range []string{string(networkdb.Ingress), string(networkdb.Egress), answersID} {
+		acl := c.Key(ACL, dropID+" "+id)
 		links = append(links, Link{c.Key(PortGroup, dropID), "acls", ovsdb.UUID(acl.ID)})
 	}
 	return links

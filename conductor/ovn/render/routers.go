@@ -142,6 +142,9 @@ func (c *Cloud) routerPort(part *Part, r *Routing, p *networkdb.Port, n *Network
 	if p.ID == r.GatewayPortID {
 		peer["nat-addresses"] = "router" // The gateway announces its floating addresses.
 		c.addGatewayChassis(part, row, r, p)
+		if r.SNAT {
+			c.addGatewayFilter(part, r, p)
+		}
 		if mtu := c.gatewayMTU(r); mtu > 0 {
 			options["gateway_mtu"] = strconv.Itoa(mtu)
 		}
@@ -159,6 +162,31 @@ func (c *Cloud) routerPort(part *Part, r *Routing, p *networkdb.Port, n *Network
 	columns := part.Rows[0].Columns
 	columns["type"], columns["addresses"] = ovsdb.String("router"), ovsdb.String("router")
 	columns["options"] = ovsdb.Map(peer)
+}
+
+// addGatewayFilter lets a gateway send and receive IPv4 only with its own address and its floating ones. OVN's router
+// forwards what it does not translate: inwards to a fixed address, and outwards from any source that a guest makes up.
+func (c *Cloud) addGatewayFilter(part *Part, r *Routing, p *networkdb.Port) {
+	ips := slices.Clone(p.IPs)
+	for _, floating := range r.Floating {
+		ips = append(ips, floating.Address)
+	}
+	var own []string
+	for _, ip := range slices.SortedFunc(slices.Values(ips), netip.Addr.Compare) {
+		if ip.Is4() {
+			own = append(own, ip.String())
+		}
+	}
+	sw := c.Key(Switch, p.NetworkID)
+	for _, direction := range []networkdb.Direction{networkdb.Ingress, networkdb.Egress} {
+		side := sides[direction]
+		id, all := p.ID+" "+string(direction), fmt.Sprintf("%s == %q && ip4", side.port, p.ID)
+		part.add(c.acl(id+" others", direction, forbidPriority, all, "drop"), sw, "acls")
+		if len(own) > 0 {
+			match := fmt.Sprintf("%s && ip4.%s == %s", all, side.own, list(own))
+			part.add(c.acl(id+" own", direction, exceptPriority, match, "allow"), sw, "acls")
+		}
+	}
 }
 
 func (c *Cloud) addGatewayChassis(part *Part, port Row, r *Routing, p *networkdb.Port) {
