@@ -143,12 +143,25 @@ func portsFor(read *gorm.DB, r wire.RestoredServer, was vm.Hardware) (ports []cl
 		// A network that is gone, or that the project cannot use, has no id here, which asks for the default one.
 		network, err := db.One[networkdb.Network](networks.UsableNetworks(read, r.ProjectID).Where("id = ?", nic.NetworkID),
 			nil)
+		if err == nil && network.ID == "" && nic.UnderOVN() {
+			err = requireFilteredDefault(read, r.ProjectID, nic.NetworkID)
+		}
 		if err != nil {
 			return nil, err
 		}
 		ports = append(ports, cloud.PortRequest{NetworkID: network.ID, Tag: nic.Tag})
 	}
 	return ports, nil
+}
+
+// requireFilteredDefault keeps a guest that may rely on its groups from starting, unasked, where it has no firewall.
+func requireFilteredDefault(read *gorm.DB, projectID, goneID string) error {
+	standIn, err := networks.DefaultNetwork(read, projectID)
+	if standIn == nil || standIn.PortSecurity {
+		return err
+	}
+	return fault.New(fault.Invalid, "The server was on network %s, which the project cannot use. Its default network is "+
+		"%s, which has no firewall. Name the networks to restore it on.", goneID, cmp.Or(standIn.Name, standIn.ID))
 }
 
 // storeRestoredHardware leaves the platform for the new host to pin, so that any host will do. An adopted guest

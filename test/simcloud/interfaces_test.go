@@ -69,7 +69,10 @@ func TestInterfacesComeAndGoAndNothingBringsOneBack(t *testing.T) {
 		kept.Set(`"fixed_ips": [{"ip_address": "10.1.0.99"}]`)
 		s.Does(Reboot, "ACTIVE")
 		assert.Equal(t, "10.1.0.99", c.onDrive(s, "network_data.json").Text("networks/0/ip_address"))
-		twin := restoredServer(c.admin, restoreBackup(c.admin, backUp(s, "available").Text("id"), `{"name": "twin"}`))
+		backup = backUp(s, "available").Text("id")
+		restoreBackup(c.admin, backup, JSONf(`{"name": "exposed", "project_id": %s}`, c.newNetOwner("other").ProjectID)).
+			Refused(400, "lan, which has no firewall")
+		twin := restoredServer(c.admin, restoreBackup(c.admin, backup, `{"name": "twin"}`))
 		twin.Settles("ACTIVE")
 		assert.Equal(t, []string{net.ID, lanID}, twin.Interfaces("net_id"))
 		assert.NotContains(t, twin.Interfaces("port_id"), kept.ID)
