@@ -114,7 +114,9 @@ func (e explainer) checkFirewall(
 		check.Detail = "The port has port security off, and so no firewall."
 		return check, nil, nil
 	case direction == networkdb.Egress && p.answersDHCP():
-		return Check{Stage: StageFirewall, Detail: "A port with port security cannot send to a DHCP client's port."}, nil, nil
+		return Check{
+			Stage: StageFirewall, Detail: "A port with port security cannot send to a DHCP client's port.",
+		}, nil, nil
 	}
 	distances := map[string]int{}
 	for i := range e.Rules {
