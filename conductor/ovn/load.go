@@ -249,7 +249,7 @@ func (m *model) readNetworks(read *gorm.DB, ids scope, changed things) error {
 
 // readHosts reports whether any of the hosts differs from the model's.
 func (m *model) readHosts(read *gorm.DB, names scope) (changed bool, err error) {
-	rows, err := db.All[hostdb.Host](names.of(read, "name").Select("name", "facts"))
+	rows, err := db.All[hostdb.Host](names.of(read, "name").Select("name", "facts", "forced_down"))
 	if err != nil {
 		return false, err
 	}
@@ -266,6 +266,11 @@ func (m *model) readHosts(read *gorm.DB, names scope) (changed bool, err error) 
 			case hosttrait.Provider:
 				host.Providers = append(host.Providers, offer.Name())
 			}
+		}
+		// A gateway that hears from no other chassis takes itself to be cut off, and gives up its routers. The last one
+		// alive keeps them only once the dead ones are off their lists.
+		if row.ForcedDown {
+			host.Providers = nil
 		}
 		if host.Chassis != "" {
 			m.Hosts[row.Name] = host
