@@ -78,7 +78,11 @@ func TestATaskThatWasGivenUpWhileTheAgentWasAwayIsRefused(t *testing.T) {
 	h.stop()
 	h.rejoinReply.Fences = map[string]wire.Fence{h.serverID: {Generation: 3, Sequence: 2}}
 	h.start()
-	assert.Equal(t, fault.Stale, give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, wire.PowerOnArgs{CopyRef: first}).Kind)
+	assert.Equal(
+		t,
+		fault.Stale,
+		give(h, wire.Fence{Generation: 3, Sequence: 1}, wire.PowerOn, wire.PowerOnArgs{CopyRef: first}).Kind,
+	)
 	assert.False(t, h.running())
 	require.Nil(t, give(h, wire.Fence{Generation: 3, Sequence: 2}, wire.PowerOn, wire.PowerOnArgs{CopyRef: first}))
 }

@@ -84,8 +84,8 @@ func medianGap(t *testing.T, s apitest.Server, namespace string, address netip.A
 
 func (r rig) northbound() string { return "unix:" + r.Path("ovn", "nb.sock") }
 
-func (r rig) nbctl(args ...string) string {
-	return r.Run("ovn-nbctl", append([]string{"--db=" + r.northbound(), "--timeout=200"}, args...)...)
+func (r rig) nbctl(args ...string) {
+	r.Run("ovn-nbctl", append([]string{"--db=" + r.northbound(), "--timeout=200"}, args...)...)
 }
 
 // settle waits until OVN has nothing left to do.

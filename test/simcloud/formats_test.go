@@ -107,8 +107,10 @@ func (c *cloud) makeNetworksToStore() (answers []byte) {
 	group := c.admin.Make("security_group", `"name": "web"`)
 	c.admin.Make("security_group_rule", JSONf(`"security_group_id": %s, "remote_group_id": %s, "direction": "ingress", `+
 		`"protocol": "tcp", "port_range_min": 80, "port_range_max": 90`, group.ID, group.ID))
-	port := network.NewPort(JSONf(`, "security_groups": [%s], "allowed_address_pairs": [{"ip_address": "192.168.0.200"}], `+
-		`"extra_dhcp_opts": [{"opt_name": "bootfile-name", "opt_value": "boot"}]`, group.ID))
+	port := network.NewPort(
+		JSONf(`, "security_groups": [%s], "allowed_address_pairs": [{"ip_address": "192.168.0.200"}], `+
+			`"extra_dhcp_opts": [{"opt_name": "bootfile-name", "opt_value": "boot"}]`, group.ID),
+	)
 	router := c.admin.Make("router", JSONf(`"external_gateway_info": {"network_id": %s}`, public.ID))
 	c.admin.Do(http.MethodPut, router.Path()+"/add_router_interface", JSONf(`{"subnet_id": %s}`, subnet.ID)).
 		Want(http.StatusOK)

@@ -516,9 +516,10 @@ func TestEveryStepOfEveryOperationSurvivesEveryFault(t *testing.T) {
 				"log.level=error", withCeph,
 				"resize.same_host=" + map[bool]string{true: "prefer", false: "never"}[layout == "in place"],
 			}
-			if part == "apart, interfaces" {
+			switch part {
+			case "apart, interfaces":
 				settings = append(settings, oneNetwork, SimulatedOVN)
-			} else if part == "on OVN" {
+			case "on OVN":
 				settings = append(settings, SimulatedOVN, `network.ovn_repair_interval="1s"`)
 			}
 			c := newCloud(t, 3, settings...)

@@ -92,8 +92,11 @@ func TestAChassisIsCheckedAndOffersOnlyWhatWorks(t *testing.T) {
 	set("system-id=one", "ovn-encap-type=vxlan", "ovn-encap-ip=192.0.2.250",
 		`ovn-bridge-mappings="public:br-ex,dmz:br-dmz"`)
 	vsctl("add-br", "br-ex")
-	becomes(`problem: ovn-controller is not running.*br-int is missing.*"vxlan".*"192.0.2.250", which no.*"br-dmz" is missing`,
-		name, public)
+	becomes(
+		`problem: ovn-controller is not running.*br-int is missing.*"vxlan".*"192.0.2.250", which no.*"br-dmz" is missing`,
+		name,
+		public,
+	)
 	set("ovn-encap-type=geneve", "ovn-encap-ip=127.0.0.1", "ovn-bridge-mappings=public:br-ex",
 		`ovn-cms-options="other,enable-chassis-as-gw"`)
 	vsctl("add-br", "br-int")
