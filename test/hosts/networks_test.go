@@ -66,6 +66,10 @@ func TestTeamsHaveNetworksOnTheKernelsDatapath(t *testing.T) {
 	for _, host := range c.hosts {
 		assert.Contains(t, host.run("ovs-appctl dpctl/show"), "system@ovs-system", "the datapath is the kernel's")
 	}
+	// libvirt reloads the guest's AppArmor profile before it sends anything, which can take an emulated host longer
+	// than a link may be silent.
+	c.host1.set("FERRY_LIVE_MIGRATION__STALL_TIMEOUT=2m")
+	c.awaitHosts()
 	c.healthy()
 
 	step := func(name string, run func()) {
